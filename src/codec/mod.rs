@@ -1,0 +1,1 @@
+//! The filters that h5fs has built in.
