@@ -4,3 +4,5 @@ mod codec;
 mod error;
 mod journal;
 mod model;
+#[cfg(test)]
+mod testing;
