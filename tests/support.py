@@ -1,0 +1,63 @@
+"""Plain helpers for the mount tests: the mount table, waiting, errno and shell commands."""
+
+import contextlib
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+
+def mount_points():
+    """Every mount point, from the kernel's table, which answers even if a mount is dead."""
+    rows = Path("/proc/self/mounts").read_bytes().splitlines()
+    unescaped = (
+        re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), row.split(b" ")[1])
+        for row in rows
+    )
+    return [Path(os.fsdecode(point)) for point in unescaped]
+
+
+def is_mounted(path):
+    return Path(path) in mount_points()
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_until(condition, seconds=10):
+    """Polls until `condition()` is true, and returns its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.01)
+    return value
+
+
+@contextlib.contextmanager
+def fails_with(*errnos):
+    """Expects an OSError with one of these numbers."""
+    with pytest.raises(OSError) as caught:
+        yield
+    assert caught.value.errno in errnos, caught.value
+
+
+def run(*command, **options):
+    """Runs a command that must succeed, and returns its output as text."""
+    done = subprocess.run(
+        [str(word) for word in command],
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+        **options,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
