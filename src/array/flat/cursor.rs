@@ -1,0 +1,76 @@
+//! Where each open file has been reading, and how many are reading through windows at once.
+
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// The kernel's read-ahead requests reach several threads, and so arrive slightly out of order.
+const DISORDER: u64 = 512 << 10;
+/// A reader that pauses for longer gives up its share of the cache.
+const IDLE: Duration = Duration::from_secs(2);
+
+/// The history of one open file's reads.
+#[derive(Default)]
+pub struct Cursor(pub(super) Arc<Mutex<Trail>>);
+
+#[derive(Default)]
+pub(super) struct Trail {
+    /// The bytes read without a jump, up to the latest read.
+    pub run: Range<u64>,
+    /// Counts jumps, so that queued prefetches can tell that they are no longer wanted.
+    pub jumps: u64,
+    /// Windows that start before this have been queued.
+    pub queued: u64,
+    /// Windows that end before this have been given back.
+    pub dropped: u64,
+    /// A window that holds a damaged chunk, and is read piecemeal.
+    pub damaged: Range<u64>,
+    /// When a window was last used, or `None` while one is awaited.
+    pub rested_since: Option<Instant>,
+}
+
+impl Cursor {
+    /// Notes a read, and returns the bytes that were read straight before it.
+    pub fn advance(&self, read: Range<u64>) -> Range<u64> {
+        let mut trail = self.0.lock();
+        // Reads much smaller than the gaps between them are random, however close together.
+        let slack = DISORDER.min(4 * (read.end - read.start));
+        if read.start.abs_diff(trail.run.end) > slack || read.start < trail.run.start {
+            trail.run = read.start..read.start;
+            trail.jumps += 1;
+            (trail.queued, trail.dropped) = (read.start, read.start);
+        }
+        trail.run.end = trail.run.end.max(read.end);
+        trail.run.start..read.start
+    }
+}
+
+/// The cursors that use windows. They divide the cache among them, so that none evicts another's.
+#[derive(Default)]
+pub(in crate::array) struct Readers(Mutex<Vec<Weak<Mutex<Trail>>>>);
+
+impl Readers {
+    /// How many there would be with `cursor` among them.
+    pub(super) fn count_with(&self, cursor: &Cursor) -> u64 {
+        let mut readers = self.0.lock();
+        let active =
+            |trail: Arc<Mutex<Trail>>| trail.lock().rested_since.is_none_or(|at| at.elapsed() < IDLE);
+        readers.retain(|reader| reader.upgrade().is_some_and(active));
+        1 + readers.iter().filter(|reader| reader.as_ptr() != Arc::as_ptr(&cursor.0)).count() as u64
+    }
+
+    /// Counts `cursor` as a reader during `work`, and for a while after it.
+    pub(super) fn during<T>(&self, cursor: &Cursor, work: impl FnOnce() -> T) -> T {
+        cursor.0.lock().rested_since = None;
+        let mut readers = self.0.lock();
+        if !readers.iter().any(|reader| reader.as_ptr() == Arc::as_ptr(&cursor.0)) {
+            readers.push(Arc::downgrade(&cursor.0));
+        }
+        drop(readers);
+        let result = work();
+        cursor.0.lock().rested_since = Some(Instant::now());
+        result
+    }
+}

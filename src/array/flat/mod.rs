@@ -1,0 +1,239 @@
+//! An array as bytes in C order: offsets become hyperslabs.
+//!
+//! A random read selects just its own elements. A sequential reader is served from *windows*, long
+//! stretches of the bytes that the workers assemble ahead of it (see [`Windows`]).
+
+mod cursor;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use cursor::Cursor;
+pub(super) use cursor::Readers;
+
+use super::{Array, Buffer, Engine, Keep, Key, Owner, Piece};
+use crate::error::Result;
+use crate::geometry::{Grid, Windows, cover, element_count};
+
+/// Large enough that handing it to a worker costs nothing, small enough to stay in the CPU's cache.
+const WINDOW: u64 = 4 << 20;
+/// A reader is sequential after this much without a jump. Less is often one frame, picked at random.
+const SEQUENTIAL: u64 = 2 << 20;
+/// A window is kept until the reader is this far past it, for requests that come late.
+const BEHIND: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Flat(Arc<Inner>);
+
+struct Inner {
+    array: Arc<dyn Array>,
+    engine: Arc<Engine>,
+    grain: Vec<u64>,
+    element: u64,
+    size: u64,
+    owner: Owner,
+}
+
+/// The windows that suit one reader's present share of the cache.
+struct Plan {
+    windows: Windows,
+    share: u64,
+    alone: bool,
+}
+
+impl Flat {
+    /// The array's type is not variable. After a write, by any way, reads need a new `Flat`.
+    pub fn new(array: Arc<dyn Array>, engine: &Arc<Engine>) -> Self {
+        let element = array.datatype().size as u64;
+        let size = element_count(array.shape()).saturating_mul(element).min(i64::MAX as u64);
+        let (grain, engine) = (array.grain(), engine.clone());
+        Self(Arc::new(Inner { array, engine, grain, element, size, owner: Owner::unique() }))
+    }
+
+    /// Clamped to `i64::MAX`.
+    pub fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    /// Short only at the end.
+    pub fn read(&self, offset: u64, len: usize, cursor: &Cursor) -> Result<Vec<Piece>> {
+        let end = offset.saturating_add(len as u64).min(self.0.size);
+        let mut pieces = Vec::new();
+        if offset >= end {
+            return Ok(pieces);
+        }
+        let before = cursor.advance(offset..end);
+        let (plan, sequential) = (self.plan(cursor), before.end - before.start >= SEQUENTIAL);
+        let mut at = offset;
+        while at < end {
+            let window = self.window_around(&plan, at);
+            let part = at..end.min(window.end);
+            if sequential {
+                self.prefetch(&plan, &window, cursor);
+            }
+            let worthwhile =
+                sequential || self.reaches_across(before.start.max(window.start)..part.end, &window);
+            pieces.push(match self.window(&plan, &window, worthwhile, cursor) {
+                Some(buffer) => {
+                    let range = (part.start - window.start) as usize..(part.end - window.start) as usize;
+                    if part.end < end && buffer.len() as u64 > plan.share / 2 {
+                        // The next window needs this one's memory.
+                        Piece::Owned(buffer[range].to_vec())
+                    } else {
+                        Piece::Shared(buffer, range)
+                    }
+                }
+                None => {
+                    let buffer = self.load(part.clone(), Keep::All)?;
+                    let skip = (part.start % self.0.element) as usize;
+                    Piece::Shared(Arc::new(buffer), skip..skip + (part.end - part.start) as usize)
+                }
+            });
+            at = part.end;
+        }
+        if sequential && plan.alone {
+            self.drop_behind(&plan, offset, cursor);
+        }
+        Ok(pieces)
+    }
+
+    /// Writes within the size, at any byte offset.
+    pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        let Inner { array, element, .. } = &*self.0;
+        let (mut at, mut rest) = (offset, data);
+        while !rest.is_empty() {
+            let (first, skip, whole) = (at / element, (at % element) as usize, rest.len() as u64 / element);
+            let (count, taken) = match (skip, whole) {
+                (0, 1..) => (whole, (whole * element) as usize),
+                _ => (1, rest.len().min(*element as usize - skip)),
+            };
+            let mut patched;
+            let mut bytes = &rest[..taken];
+            if taken < *element as usize {
+                patched = self.load(at..at + 1, Keep::All)?;
+                patched[skip..skip + taken].copy_from_slice(bytes);
+                bytes = &patched;
+            }
+            for slab in cover(array.shape(), first..first + count) {
+                let (these, later) = bytes.split_at((slab.count() * element) as usize);
+                array.write(&slab, these)?;
+                bytes = later;
+            }
+            (at, rest) = (at + taken as u64, &rest[taken..]);
+        }
+        Ok(())
+    }
+
+    fn elements_of(&self, bytes: Range<u64>) -> Range<u64> {
+        bytes.start / self.0.element..bytes.end.div_ceil(self.0.element)
+    }
+
+    /// The whole elements that hold `bytes`.
+    fn load(&self, bytes: Range<u64>, keep: Keep) -> Result<Buffer> {
+        let Inner { array, engine, element, .. } = &*self.0;
+        let elements = self.elements_of(bytes);
+        let mut buffer = engine.cache.buffer(((elements.end - elements.start) * element) as usize)?;
+        let mut at = 0;
+        for slab in cover(array.shape(), elements) {
+            let len = (slab.count() * element) as usize;
+            array.read(&slab, &mut buffer[at..at + len], keep)?;
+            at += len;
+        }
+        Ok(buffer)
+    }
+
+    fn plan(&self, cursor: &Cursor) -> Plan {
+        let Inner { array, engine, grain, element, .. } = &*self.0;
+        let readers = engine.readers.count_with(cursor);
+        // Powers of two, so that windows do not change with every reader that comes or goes.
+        let share = (engine.cache.budget() / readers.next_power_of_two()).max(256 << 10);
+        let windows = Windows::new(array.shape(), grain, WINDOW.min(share / 4) / element, share / element);
+        Plan { windows, share, alone: readers == 1 }
+    }
+
+    fn window_around(&self, plan: &Plan, offset: u64) -> Range<u64> {
+        let elements = plan.windows.around(offset / self.0.element);
+        elements.start * self.0.element..elements.end.saturating_mul(self.0.element).min(self.0.size)
+    }
+
+    fn key(&self, window: &Range<u64>) -> Key {
+        Key(self.0.owner, window.start, window.end)
+    }
+
+    /// Whether `bytes` need most chunks of a large window, so that loading it costs little more.
+    fn reaches_across(&self, bytes: Range<u64>, window: &Range<u64>) -> bool {
+        let shape = self.0.array.shape();
+        window.end - window.start > WINDOW
+            && Grid::new(shape, &self.0.grain).is_some_and(|grid| {
+                let chunks = |bytes| {
+                    let slabs = cover(shape, self.elements_of(bytes));
+                    slabs.iter().map(|slab| grid.touched(slab).count()).max().unwrap_or(0)
+                };
+                chunks(bytes) > chunks(window.clone()) / 2
+            })
+    }
+
+    fn window(
+        &self,
+        plan: &Plan,
+        window: &Range<u64>,
+        worthwhile: bool,
+        cursor: &Cursor,
+    ) -> Option<Arc<Buffer>> {
+        let engine = &self.0.engine;
+        if !(worthwhile || engine.cache.expects(self.key(window))) || cursor.0.lock().damaged == *window {
+            return None;
+        }
+        let loaded = engine.readers.during(cursor, || self.load_window(window, plan.windows));
+        loaded.inspect_err(|_| cursor.0.lock().damaged = window.clone()).ok()
+    }
+
+    fn load_window(&self, window: &Range<u64>, windows: Windows) -> Result<Arc<Buffer>> {
+        let keep = if windows.cuts_bands() { Keep::Nothing } else { Keep::Unfinished };
+        self.0.engine.cache.get_or_load(self.key(window), || self.load(window.clone(), keep))
+    }
+
+    /// Queues the windows after `current`: further ahead the longer the reader has kept going.
+    fn prefetch(&self, plan: &Plan, current: &Range<u64>, cursor: &Cursor) {
+        let workers = &self.0.engine.workers;
+        let mut trail = cursor.0.lock();
+        let reach = (2 * (trail.run.end - trail.run.start)).min(2 * WINDOW * workers.threads() as u64);
+        let mut start = trail.queued.max(current.end);
+        while start < self.0.size && start - current.end < reach {
+            let window = self.window_around(plan, start);
+            if window.end - current.start > plan.share - plan.share / 8 {
+                break;
+            }
+            (start, trail.queued) = (window.end, window.end);
+            let (flat, windows, jumps, reader) =
+                (self.clone(), plan.windows, trail.jumps, Arc::downgrade(&cursor.0));
+            workers.prefetch(move || {
+                let wanted = reader.upgrade().is_some_and(|trail| {
+                    let trail = trail.lock();
+                    trail.jumps == jumps && trail.run.end < window.end
+                });
+                if wanted && !flat.0.engine.cache.expects(flat.key(&window)) {
+                    // The reader meets an error itself, if it gets that far.
+                    let _ = flat.load_window(&window, windows);
+                }
+            });
+        }
+    }
+
+    /// Gives back the windows behind a scan of more than the cache could keep. Their memory is then used
+    /// again while it is warm, and what else the cache holds survives the scan.
+    fn drop_behind(&self, plan: &Plan, offset: u64, cursor: &Cursor) {
+        if self.0.size <= plan.share / 2 {
+            return;
+        }
+        let mut trail = cursor.0.lock();
+        while trail.dropped < offset {
+            let window = self.window_around(plan, trail.dropped);
+            if window.end + BEHIND > offset {
+                break;
+            }
+            self.0.engine.cache.remove(self.key(&window));
+            trail.dropped = window.end;
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! An array that is held whole, as an attribute's value is.
+
+use super::{Array, Keep, read_fixed};
+use crate::error::Result;
+use crate::geometry::{self, Hyperslab, Region};
+use crate::model::{Datatype, Elements};
+
+#[derive(Clone, Debug)]
+pub struct Memory {
+    pub datatype: Datatype,
+    pub shape: Vec<u64>,
+    pub elements: Elements,
+}
+
+impl Array for Memory {
+    fn datatype(&self) -> &Datatype {
+        &self.datatype
+    }
+
+    fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], _: Keep) -> Result<()> {
+        let packed = slab.shape();
+        let to = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
+        geometry::copy(
+            &self.elements.bytes,
+            Region { shape: &self.shape, slab },
+            out,
+            to,
+            self.datatype.size,
+        );
+        Ok(())
+    }
+
+    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+        Ok(Elements { heap: self.elements.heap.clone(), ..read_fixed(self, slab, keep)? })
+    }
+}

@@ -1,0 +1,61 @@
+//! Reads and writes of regions: the route to a dataset's bytes, the cache, prefetch and dirty chunks.
+
+mod buffer;
+mod cache;
+mod engine;
+mod flat;
+mod memory;
+mod workers;
+
+pub use buffer::{Buffer, Piece, zeroed};
+pub use cache::{Key, Owner};
+pub use engine::Engine;
+pub use flat::{Cursor, Flat};
+pub use memory::Memory;
+
+use crate::error::{Error, Result};
+use crate::geometry::Hyperslab;
+use crate::model::{Datatype, Elements};
+
+/// Which of the chunks that a read decodes are worth keeping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    /// A random read: any may be wanted again.
+    All,
+    /// A scan: only those that it has not used up.
+    Unfinished,
+    /// A pass over more chunks than the cache holds.
+    Nothing,
+}
+
+/// Elements of one type on a grid, in the host's byte order. Every `slab` lies inside the shape.
+pub trait Array: Send + Sync {
+    fn datatype(&self) -> &Datatype;
+
+    fn shape(&self) -> &[u64];
+
+    /// The shape of the blocks that are decoded together: ones, where any element costs the same.
+    fn grain(&self) -> Vec<u64> {
+        vec![1; self.shape().len()]
+    }
+
+    /// Fills `out`, which has exactly the selection's size. Only for types that are not variable.
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()>;
+
+    /// Reads elements of any type. Arrays that can have variable types override this.
+    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+        read_fixed(self, slab, keep)
+    }
+
+    /// The reverse of `read`. Callers let no two writes run at once.
+    fn write(&self, _slab: &Hyperslab, _data: &[u8]) -> Result<()> {
+        Err(Error::refused("this view cannot be written"))
+    }
+}
+
+/// [`Array::elements`] for a type that is not variable.
+pub fn read_fixed<A: Array + ?Sized>(array: &A, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+    let mut bytes = zeroed(slab.count().saturating_mul(array.datatype().size as u64))?;
+    array.read(slab, &mut bytes, keep)?;
+    Ok(bytes.into())
+}

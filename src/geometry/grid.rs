@@ -1,0 +1,106 @@
+//! The chunks of an array, and the part of each that a hyperslab selects.
+
+use super::{Axes, Hyperslab, Span};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grid {
+    shape: Axes<u64>,
+    chunk: Axes<u64>,
+    /// Chunks along each axis.
+    counts: Axes<u64>,
+}
+
+impl Grid {
+    /// `None` if the ranks differ, a chunk is empty or there are too many chunks to number.
+    pub fn new(shape: &[u64], chunk: &[u64]) -> Option<Self> {
+        if shape.len() != chunk.len() || chunk.contains(&0) {
+            return None;
+        }
+        let counts: Axes<u64> =
+            shape.iter().zip(chunk).map(|(extent, side)| extent.div_ceil(*side)).collect();
+        counts.iter().try_fold(1, |product: u64, &count| product.checked_mul(count))?;
+        Some(Self { shape: shape.into(), chunk: chunk.into(), counts })
+    }
+
+    pub fn chunk(&self) -> &[u64] {
+        &self.chunk
+    }
+
+    /// The number, in C order, of the chunk that holds the element at `index`. Growing the first axis
+    /// changes no chunk's number.
+    pub fn number(&self, index: &[u64]) -> Option<u64> {
+        (0..self.shape.len()).try_fold(0, |number, axis| {
+            let index = *index.get(axis).filter(|&&index| index < self.shape[axis])?;
+            Some(number * self.counts[axis] + index / self.chunk[axis])
+        })
+    }
+
+    /// The elements of a chunk that lie inside the array.
+    pub fn extent(&self, mut number: u64) -> Hyperslab {
+        let mut extent = Hyperslab::whole(&self.chunk);
+        for (axis, span) in extent.0.iter_mut().enumerate().rev() {
+            span.start = number % self.counts[axis] * self.chunk[axis];
+            span.count = span.count.min(self.shape[axis] - span.start);
+            number /= self.counts[axis];
+        }
+        extent
+    }
+
+    /// The chunks that hold an element of `slab`, which lies inside the array.
+    pub fn touched<'a>(&'a self, slab: &'a Hyperslab) -> Touched<'a> {
+        let along = |(span, &side): (&Span, &u64)| match span.count {
+            0 => 0,
+            // Each index has a chunk of its own, and chunks between them are passed over.
+            count if span.step >= side => count,
+            count => span.at(count - 1) / side - span.start / side + 1,
+        };
+        Touched { grid: self, slab, counts: slab.0.iter().zip(&self.chunk).map(along).collect() }
+    }
+}
+
+/// The chunks that a hyperslab touches, in C order, each found without walking the others.
+pub struct Touched<'a> {
+    grid: &'a Grid,
+    slab: &'a Hyperslab,
+    counts: Axes<u64>,
+}
+
+/// The elements that a hyperslab and a chunk share.
+#[derive(Debug)]
+pub struct Overlap {
+    pub number: u64,
+    /// Counted from the chunk's corner.
+    pub in_chunk: Hyperslab,
+    /// Counted among the elements that the hyperslab selects.
+    pub in_slab: Hyperslab,
+    /// Whether they are all the elements that the chunk has inside the array.
+    pub whole: bool,
+}
+
+impl Touched<'_> {
+    pub fn count(&self) -> u64 {
+        self.counts.iter().product()
+    }
+
+    /// The `n`th chunk, for `n` below the count.
+    pub fn get(&self, mut n: u64) -> Overlap {
+        let mut overlap =
+            Overlap { number: 0, in_chunk: self.slab.clone(), in_slab: self.slab.clone(), whole: true };
+        let mut stride = 1;
+        for (axis, &span) in self.slab.0.iter().enumerate().rev() {
+            let (side, nth) = (self.grid.chunk[axis], n % self.counts[axis]);
+            let place = if span.step >= side { span.at(nth) / side } else { span.start / side + nth };
+            let corner = place * side;
+            let inside = side.min(self.grid.shape[axis] - corner);
+            let positions = span.positions_in(corner..corner + inside);
+            let indices = span.select(positions);
+            overlap.in_slab.0[axis] = positions;
+            overlap.in_chunk.0[axis] = Span { start: indices.start - corner, ..indices };
+            overlap.whole &= positions.count == inside;
+            overlap.number += place * stride;
+            stride *= self.grid.counts[axis];
+            n /= self.counts[axis];
+        }
+        overlap
+    }
+}

@@ -1,0 +1,17 @@
+//! Pure arithmetic: a range of elements into hyperslabs, a hyperslab into chunks, and two regions
+//! into the runs that copy one to the other.
+
+mod grid;
+mod hyperslab;
+mod runs;
+#[cfg(test)]
+mod tests;
+mod windows;
+
+pub use grid::{Grid, Overlap, Touched};
+pub use hyperslab::{Hyperslab, Span, cover, element_count};
+pub use runs::{Region, contiguous_start, copy, for_each_run};
+pub use windows::Windows;
+
+/// One value for each axis, on the stack for the usual ranks.
+pub type Axes<T> = smallvec::SmallVec<[T; 4]>;

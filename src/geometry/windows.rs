@@ -1,0 +1,56 @@
+//! How to cut an array's C order into windows that a sequential reader takes one at a time.
+//!
+//! C order returns to every chunk of a *band*, one row of chunks, until the band ends. So a window is a
+//! whole number of bands, and each chunk is decoded once. A band too large for memory is cut into as few
+//! windows as fit, and its chunks are decoded once for each.
+
+use std::ops::Range;
+
+use super::element_count;
+
+/// Nested lengths in elements: each starts afresh where the one around it ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Windows {
+    total: u64,
+    /// The stretch in which the banded axis runs through its extent.
+    sweep: u64,
+    band: u64,
+    window: u64,
+}
+
+impl Windows {
+    /// `grain` is the shape of a chunk. Windows are near `usual` elements, and never above `most`.
+    pub fn new(shape: &[u64], grain: &[u64], usual: u64, most: u64) -> Self {
+        let total = element_count(shape).max(1);
+        let (most, usual) = (most.max(1), usual.min(most).max(1));
+        let (row, rows, extent) = (0..shape.len())
+            .map(|axis| (element_count(&shape[axis + 1..]).max(1), grain[axis].min(shape[axis]), shape[axis]))
+            .find(|&(_, rows, _)| rows > 1)
+            .unwrap_or((1, 1, total));
+        let (sweep, band) = (row.saturating_mul(extent), row.saturating_mul(rows));
+        if sweep <= usual {
+            let window = usual / sweep * sweep;
+            Self { total, sweep: total, band: window, window }
+        } else if band <= most {
+            let window = (usual / band).max(1) * band;
+            Self { total, sweep, band: window, window }
+        } else if row <= most {
+            Self { total, sweep, band, window: rows.div_ceil(rows.div_ceil(most / row)) * row }
+        } else {
+            Self { total, sweep, band, window: most }
+        }
+    }
+
+    /// Whether a band takes several windows.
+    pub fn cuts_bands(&self) -> bool {
+        self.window < self.band
+    }
+
+    /// The window that holds `element`.
+    pub fn around(&self, element: u64) -> Range<u64> {
+        [self.sweep, self.band, self.window].into_iter().fold(0..self.total, |outer, length| {
+            let start = element - (element - outer.start) % length;
+            start..start.saturating_add(length).min(outer.end)
+        })
+    }
+}

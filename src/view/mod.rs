@@ -1,0 +1,1 @@
+//! Views: array to array, and array to bytes.
