@@ -125,8 +125,11 @@ fn finish(storage: &impl Storage, marker: &Marker) -> Result<()> {
     storage.sync()?;
     let head = log::replay(storage, marker, |offset, piece| storage.store(offset, piece))?;
     storage.sync()?;
-    storage.store(marker.offset, &head)?;
-    Ok(storage.sync()?)
+    storage.store(marker.offset, &head).and_then(|()| storage.sync()).map_err(|error| {
+        // The disk may still have the marker, so no other program may take the file and cut off the log.
+        let _ = storage.store(marker.offset, &marker.encode());
+        error.into()
+    })
 }
 
 /// Finishes an interrupted commit, and tells whether there was one. A sound file is not written to, nor is
