@@ -9,6 +9,8 @@ mod marker;
 mod overlay;
 mod storage;
 mod superblock;
+#[cfg(test)]
+mod tests;
 
 use std::{fs::File, io, path::Path};
 
