@@ -1,1 +1,27 @@
-//! The filters that h5fs has built in.
+//! HDF5's filters, in both directions and without libhdf5: one filter a file, and the pipeline that
+//! chains them.
+
+mod bitshuffle;
+mod blosc;
+mod bzip2;
+mod catalog;
+mod fletcher32;
+mod gzip;
+mod lz4;
+mod lzf;
+mod pipeline;
+mod rice;
+mod scratch;
+mod shuffle;
+mod spec;
+mod stage;
+mod szip;
+#[cfg(test)]
+mod tests;
+mod transpose;
+mod zstd;
+
+pub use catalog::{ABSENT_FROM_LIBHDF5, built_in, describe, is_lossy, missing, name};
+pub use pipeline::{Pipeline, decode_one, encode_one};
+pub use scratch::Scratch;
+pub use spec::Spec;

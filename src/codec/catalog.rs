@@ -1,0 +1,137 @@
+//! What h5fs knows of each filter id: its name, whether it loses data, and where to get it.
+
+use super::stage::Kind;
+use super::{bitshuffle, blosc, bzip2, fletcher32, gzip, lz4, lzf, shuffle, szip, zstd};
+use crate::error::Error;
+use crate::model::Filter;
+
+pub(super) const KINDS: [&Kind; 10] = [
+    &gzip::KIND,
+    &shuffle::KIND,
+    &fletcher32::KIND,
+    &szip::KIND,
+    &lzf::KIND,
+    &lz4::KIND,
+    &zstd::KIND,
+    &bzip2::KIND,
+    &blosc::KIND,
+    &bitshuffle::KIND,
+];
+
+/// The filters of h5fs that the bundled libhdf5 can only use once they are registered with it.
+pub const ABSENT_FROM_LIBHDF5: &[u32] = &[
+    szip::KIND.id,
+    lzf::KIND.id,
+    lz4::KIND.id,
+    zstd::KIND.id,
+    bzip2::KIND.id,
+    blosc::KIND.id,
+    bitshuffle::KIND.id,
+];
+
+const NBIT: u32 = 5;
+const SCALE_OFFSET: u32 = 6;
+const BLOSC2: u32 = 32026;
+
+/// Built in, but run by libhdf5.
+const INSIDE_LIBHDF5: [(u32, &str); 2] = [(NBIT, "nbit"), (SCALE_OFFSET, "scaleoffset")];
+
+const IN_HDF5PLUGIN: [(u32, &str); 7] = [
+    (32013, "zfp"),
+    (32017, "sz"),
+    (32018, "fcidecomp"),
+    (32024, "sz3"),
+    (BLOSC2, "blosc2"),
+    (32028, "sperr"),
+    (32033, "htj2k"),
+];
+
+const OTHER_PLUGINS: [(u32, &str); 18] = [
+    (305, "lzo"),
+    (32002, "mafisc"),
+    (32003, "snappy"),
+    (32005, "apax"),
+    (32006, "cbf"),
+    (32007, "jpeg-xr"),
+    (32009, "spdp"),
+    (32010, "lpc-rice"),
+    (32011, "ccsds-123"),
+    (32012, "jpeg-ls"),
+    (32014, "fpzip"),
+    (32016, "b3d"),
+    (32019, "jpeg"),
+    (32020, "vbz"),
+    (32021, "fapec"),
+    (32022, "bitgroom"),
+    (32023, "granular-bitround"),
+    (32027, "flac"),
+];
+
+/// LZO, Snappy and VBZ, which have no lossy mode.
+const LOSSLESS_PLUGINS: [u32; 3] = [305, 32003, 32020];
+
+/// A name from a file is cut to this many characters.
+const MAX_NAME: usize = 40;
+
+pub(super) fn kind(id: u32) -> Option<&'static Kind> {
+    KINDS.into_iter().find(|kind| kind.id == id)
+}
+
+/// The filters that need no plugin.
+pub fn built_in() -> Vec<&'static str> {
+    KINDS.iter().map(|kind| kind.name).chain(INSIDE_LIBHDF5.map(|(_, name)| name)).collect()
+}
+
+/// A short name: the usual one, else the start of the file's, else the id.
+pub fn name(filter: &Filter) -> String {
+    let mut others = INSIDE_LIBHDF5.iter().chain(&IN_HDF5PLUGIN).chain(&OTHER_PLUGINS);
+    let known = kind(filter.id).map(|kind| kind.name);
+    if let Some(name) = known.or_else(|| others.find(|(id, _)| *id == filter.id).map(|(_, name)| *name)) {
+        return name.to_owned();
+    }
+    // Plugins store names such as "HDF5 foo filter; see https://...".
+    let plain = |c: &char| c.is_alphanumeric() || " -_.".contains(*c);
+    let start: String = filter.name.chars().take_while(plain).take(MAX_NAME).collect();
+    match start.trim() {
+        "" => filter.id.to_string(),
+        start => start.to_owned(),
+    }
+}
+
+/// The error for a filter that is neither built in nor found among the plugins.
+pub fn missing(filter: &Filter) -> Error {
+    let remedy = if IN_HDF5PLUGIN.iter().any(|(id, _)| *id == filter.id) {
+        "run `pip install hdf5plugin` and mount with HDF5_PLUGIN_PATH set to the folder that \
+         `python -c 'import hdf5plugin; print(hdf5plugin.PLUGIN_PATH)'` prints"
+    } else {
+        "get its HDF5 plugin from the makers of the program that wrote the file (`pip install hdf5plugin` \
+         has only the common ones) and mount with HDF5_PLUGIN_PATH set to the plugin's folder"
+    };
+    Error::io(format!("the filter {} (id {}) is missing: {remedy}", name(filter), filter.id))
+}
+
+/// Whether values may change on their way through the filter. An unknown filter is taken to do so.
+pub fn is_lossy(filter: &Filter) -> bool {
+    const INTEGER_SCALING: u32 = 2;
+    let parameter = |index: usize| filter.parameters.get(index).copied().unwrap_or(0);
+    match filter.id {
+        NBIT => false,
+        // Only for integers, and with no fixed number of bits, does it keep as many as a chunk needs.
+        SCALE_OFFSET => parameter(0) != INTEGER_SCALING || parameter(1) != 0,
+        // Past the shuffles and delta comes truncation of precision, and past Zstandard come ZFP and JPEG 2000.
+        BLOSC2 => parameter(5) > 3 || parameter(6) > 5,
+        id => kind(id).is_none() && !LOSSLESS_PLUGINS.contains(&id),
+    }
+}
+
+/// The pipeline as `shuffle+gzip:4`, or `none`.
+pub fn describe(filters: &[Filter]) -> String {
+    if filters.is_empty() {
+        return "none".to_owned();
+    }
+    let describe_one = |filter: &Filter| {
+        let codec = kind(filter.id).and_then(|kind| (kind.open)(&filter.parameters).ok());
+        name(filter) + &codec.map(|codec| codec.settings()).unwrap_or_default()
+    };
+    filters.iter().map(describe_one).collect::<Vec<_>>().join("+")
+}

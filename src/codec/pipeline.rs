@@ -1,0 +1,151 @@
+//! Chains filters: backwards to decode a chunk, forwards to encode it.
+
+use std::borrow::Cow;
+use std::mem;
+
+use super::catalog;
+use super::scratch::{Buffer, Contexts, Scratch};
+use super::stage::{Codec, Decoded, Fault};
+use crate::error::{Error, Result};
+use crate::model::Filter;
+
+/// A chunk's mask has one bit for each filter.
+pub(super) const MAX_FILTERS: usize = u32::BITS as usize;
+
+pub struct Pipeline {
+    /// In the order of encoding.
+    stages: Vec<Stage>,
+}
+
+struct Stage {
+    /// Its bit in a chunk's mask.
+    bit: u32,
+    name: &'static str,
+    codec: Box<dyn Codec>,
+}
+
+impl Pipeline {
+    /// `None` unless h5fs implements every filter and can use its parameters.
+    pub fn new(filters: &[Filter]) -> Option<Self> {
+        if filters.len() > MAX_FILTERS {
+            return None;
+        }
+        let mut stages = Vec::new();
+        for (index, filter) in filters.iter().enumerate() {
+            stages.push(Stage::open(filter.id, &filter.parameters, 1 << index).ok()?);
+        }
+        stages.retain(|stage| !stage.codec.changes_nothing());
+        Some(Self { stages })
+    }
+
+    /// Undoes the filters whose bit in `skipped` is clear. The result must fill `out` exactly.
+    pub fn decode(&self, stored: &[u8], skipped: u32, out: &mut [u8], scratch: &mut Scratch) -> Result<()> {
+        let Scratch { buffers: [first, second], contexts } = scratch;
+        let (mut source, mut target) = (first, second);
+        // The data so far are the first `len` bytes of `stored` or, once `moved`, of `source`.
+        let (mut moved, mut len) = (false, stored.len());
+        let expected = out.len();
+        let mut remaining = self.stages.iter().filter(|stage| skipped & stage.bit == 0);
+
+        while let Some(stage) = remaining.next_back() {
+            let input = &(if moved { source.bytes() } else { stored })[..len];
+            let explain = |fault| stage.explain(fault);
+            if let Some(kept) = stage.codec.decode_in_place(input).map_err(explain)? {
+                len = kept;
+                continue;
+            }
+            if remaining.clone().next().is_none() {
+                let len = stage.codec.decode(input, out, contexts).map_err(explain)?;
+                return check_length(len, expected);
+            }
+            let growth: Option<usize> = remaining.clone().map(|stage| stage.codec.growth()).sum();
+            let (guess, limit) = match growth {
+                Some(growth) => (expected + growth, expected + growth),
+                None => (expected + expected / 8 + 64, compressed_limit(expected)),
+            };
+            len = stage.decode_growing(input, guess, limit, target, contexts).map_err(explain)?;
+            mem::swap(&mut source, &mut target);
+            moved = true;
+        }
+        check_length(len, expected)?;
+        out.copy_from_slice(&(if moved { source.bytes() } else { stored })[..len]);
+        Ok(())
+    }
+
+    /// Applies every filter, even one that makes the chunk larger, so the chunk's mask is always 0.
+    pub fn encode(&self, chunk: &[u8], scratch: &mut Scratch) -> Result<Vec<u8>> {
+        let mut data = Cow::Borrowed(chunk);
+        for stage in &self.stages {
+            data = Cow::Owned(stage.encode(&data, &mut scratch.contexts)?);
+        }
+        let mut stored = data.into_owned();
+        stored.shrink_to_fit();
+        Ok(stored)
+    }
+}
+
+/// Undoes one filter where the decoded length is unknown, but at most `limit`.
+pub fn decode_one(id: u32, parameters: &[u32], stored: &[u8], limit: usize) -> Result<Vec<u8>> {
+    let stage = Stage::open(id, parameters, 0)?;
+    let guess = stored.len().saturating_mul(4).min(limit);
+    let mut buffer = Buffer::default();
+    let decoded = stage.decode_growing(stored, guess, limit, &mut buffer, &mut Contexts::default());
+    Ok(buffer.into_vec(decoded.map_err(|fault| stage.explain(fault))?))
+}
+
+pub fn encode_one(id: u32, parameters: &[u32], chunk: &[u8]) -> Result<Vec<u8>> {
+    Stage::open(id, parameters, 0)?.encode(chunk, &mut Contexts::default())
+}
+
+impl Stage {
+    fn open(id: u32, parameters: &[u32], bit: u32) -> Result<Self> {
+        let kind = catalog::kind(id).ok_or_else(|| Error::io(format!("filter {id} is not built in")))?;
+        let codec = (kind.open)(parameters).map_err(|error| error.about(kind.name))?;
+        Ok(Self { bit, name: kind.name, codec })
+    }
+
+    /// Decodes into `guess` bytes of `buffer`, and again into more while that is too little.
+    fn decode_growing(
+        &self,
+        stored: &[u8],
+        guess: usize,
+        limit: usize,
+        buffer: &mut Buffer,
+        contexts: &mut Contexts,
+    ) -> Decoded<usize> {
+        let mut room = guess;
+        loop {
+            match self.codec.decode(stored, buffer.room(room), contexts) {
+                Err(Fault::Needs(len)) if room < len && len <= limit => {
+                    room = room.saturating_mul(2).clamp(len, limit);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn encode(&self, chunk: &[u8], contexts: &mut Contexts) -> Result<Vec<u8>> {
+        self.codec.encode(chunk, contexts).map_err(|error| error.about(self.name))
+    }
+
+    fn explain(&self, fault: Fault) -> Error {
+        let cause = match fault {
+            Fault::Needs(_) => "the data decode to more than a chunk holds",
+            Fault::Damaged(cause) => cause,
+        };
+        Error::io(cause).about(self.name)
+    }
+}
+
+/// The most that a chunk may measure between two compressors. The worst that one of them does is
+/// fivefold: LZ4 with blocks of one byte.
+fn compressed_limit(chunk: usize) -> usize {
+    chunk.saturating_mul(8).saturating_add(4096)
+}
+
+fn check_length(len: usize, expected: usize) -> Result<()> {
+    if len == expected {
+        return Ok(());
+    }
+    Err(Error::io(format!("the chunk decodes to {len} bytes instead of {expected}")))
+}

@@ -1,0 +1,156 @@
+//! The decoding transpositions in AVX2. Each goes 32 columns at a step and returns how many it did.
+//! All memory is reached through checked slices.
+
+use std::arch::x86_64::*;
+
+const STEP: usize = size_of::<__m256i>();
+/// Most instructions work within each half of a vector.
+const HALF: usize = STEP / 2;
+
+/// Interleaves `size` planes.
+#[target_feature(enable = "avx2")]
+pub fn join_planes(planes: &[u8], elements: &mut [u8], size: usize) -> usize {
+    match size {
+        2 => join_exactly::<2>(planes, elements),
+        4 => join_exactly::<4>(planes, elements),
+        8 => join_exactly::<8>(planes, elements),
+        16 => join_exactly::<16>(planes, elements),
+        _ => join_any(planes, elements, size),
+    }
+}
+
+#[target_feature(enable = "avx2")]
+fn join_exactly<const N: usize>(planes: &[u8], elements: &mut [u8]) -> usize {
+    let count = planes.len() / N;
+    let planes = split::<N>(planes);
+    for (step, out) in elements.chunks_exact_mut(N * STEP).enumerate() {
+        store_in_order(interleave(load_column(&planes, step)), out);
+    }
+    count / STEP * STEP
+}
+
+/// Moves 16 bytes of each element at a time. For a smaller element, the next one overwrites the excess.
+#[target_feature(enable = "avx2")]
+fn join_any(planes: &[u8], elements: &mut [u8], size: usize) -> usize {
+    let count = planes.len() / size;
+    let excess = HALF.saturating_sub(size);
+    let done = count.saturating_sub(excess.div_ceil(size)) / STEP * STEP;
+    for first in (0..done).step_by(STEP) {
+        for byte in (0..size).step_by(HALF) {
+            // The last group of bytes overlaps the one before it.
+            let byte = byte.min(size.saturating_sub(HALF));
+            let mut vectors = [_mm256_setzero_si256(); HALF];
+            for (plane, vector) in (byte..size).zip(&mut vectors) {
+                *vector = load(&planes[plane * count + first..]);
+            }
+            let vectors = interleave(vectors);
+            let out = &mut elements[first * size + byte..];
+            for (index, &vector) in vectors.iter().enumerate() {
+                store_half(_mm256_castsi256_si128(vector), &mut out[index * size..]);
+            }
+            for (index, &vector) in vectors.iter().enumerate() {
+                store_half(_mm256_extracti128_si256::<1>(vector), &mut out[(HALF + index) * size..]);
+            }
+        }
+    }
+    done
+}
+
+/// Makes a plane of eight rows of bits.
+#[target_feature(enable = "avx2")]
+pub fn join_rows(rows: &[u8], plane: &mut [u8]) -> usize {
+    let width = rows.len() / 8;
+    let rows = split::<8>(rows);
+    for (step, out) in plane.chunks_exact_mut(8 * STEP).enumerate() {
+        // This transposes the 8 by 8 bits of all 32 columns at once.
+        let mut vectors = load_column(&rows, step);
+        swap_bits::<1>(&mut vectors, 0x55);
+        swap_bits::<2>(&mut vectors, 0x33);
+        swap_bits::<4>(&mut vectors, 0x0F);
+        store_in_order(interleave(vectors), out);
+    }
+    width / STEP * STEP
+}
+
+/// Between vectors `DISTANCE` apart, swaps the bits under `mask` in the later one with those `DISTANCE`
+/// higher in the earlier one.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn swap_bits<const DISTANCE: i32>(vectors: &mut [__m256i; 8], mask: i8) {
+    let distance = DISTANCE as usize;
+    for pair in 0..4 {
+        let earlier = pair / distance * 2 * distance + pair % distance;
+        let (a, b) = (vectors[earlier], vectors[earlier + distance]);
+        let differing = _mm256_xor_si256(_mm256_srli_epi16::<DISTANCE>(a), b);
+        let differing = _mm256_and_si256(differing, _mm256_set1_epi8(mask));
+        vectors[earlier] = _mm256_xor_si256(a, _mm256_slli_epi16::<DISTANCE>(differing));
+        vectors[earlier + distance] = _mm256_xor_si256(b, differing);
+    }
+}
+
+/// Interleaves the bytes of `N` vectors, a power of two. The low halves of the result, taken in order,
+/// hold the first 16 columns, and the high halves the rest.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn interleave<const N: usize>(mut vectors: [__m256i; N]) -> [__m256i; N] {
+    for _ in 0..N.ilog2() {
+        let before = vectors;
+        for index in 0..N / 2 {
+            vectors[2 * index] = _mm256_unpacklo_epi8(before[index], before[index + N / 2]);
+            vectors[2 * index + 1] = _mm256_unpackhi_epi8(before[index], before[index + N / 2]);
+        }
+    }
+    vectors
+}
+
+/// Stores what [`interleave`] returns.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn store_in_order<const N: usize>(vectors: [__m256i; N], out: &mut [u8]) {
+    for index in 0..N / 2 {
+        let joined = _mm256_permute2x128_si256::<0x20>(vectors[2 * index], vectors[2 * index + 1]);
+        store(joined, &mut out[index * STEP..]);
+    }
+    for index in 0..N / 2 {
+        let joined = _mm256_permute2x128_si256::<0x31>(vectors[2 * index], vectors[2 * index + 1]);
+        store(joined, &mut out[(N / 2 + index) * STEP..]);
+    }
+}
+
+/// `N` equal parts, each as whole steps.
+#[inline]
+fn split<const N: usize>(bytes: &[u8]) -> [&[[u8; STEP]]; N] {
+    let len = bytes.len() / N;
+    std::array::from_fn(|index| bytes[index * len..][..len].as_chunks().0)
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn load_column<const N: usize>(parts: &[&[[u8; STEP]]; N], step: usize) -> [__m256i; N] {
+    let mut vectors = [_mm256_setzero_si256(); N];
+    for index in 0..N {
+        vectors[index] = load(&parts[index][step]);
+    }
+    vectors
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn load(bytes: &[u8]) -> __m256i {
+    // SAFETY: the slice has the size of a vector, and the load needs no alignment.
+    unsafe { _mm256_loadu_si256(bytes[..STEP].as_ptr().cast()) }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn store(vector: __m256i, out: &mut [u8]) {
+    // SAFETY: the slice has the size of a vector, and the store needs no alignment.
+    unsafe { _mm256_storeu_si256(out[..STEP].as_mut_ptr().cast(), vector) }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn store_half(half: __m128i, out: &mut [u8]) {
+    // SAFETY: the slice has the size of half a vector, and the store needs no alignment.
+    unsafe { _mm_storeu_si128(out[..HALF].as_mut_ptr().cast(), half) }
+}

@@ -1,0 +1,200 @@
+//! The transpositions behind the shuffles. A *plane* is one byte of every element; a *row* is one bit
+//! of every element, packed from the lowest bit up.
+//!
+//! Decoding uses AVX2 where the processor has it. The portable code here does what that leaves over.
+//! Input and output always have the same length.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+
+use super::scratch::Buffer;
+
+/// Elements that the portable loops move at a time, so that their strided side stays in the cache.
+const TILE: usize = 256;
+
+/// Elements into planes. A partial element at the end stays as it is.
+pub fn shuffle(elements: &[u8], planes: &mut [u8], size: usize) {
+    let count = elements.len() / size;
+    let (elements, rest) = elements.split_at(count * size);
+    planes[count * size..].copy_from_slice(rest);
+    // With a constant size, the compiler makes vector code of the loop.
+    match size {
+        2 => split_planes(elements, planes, 2),
+        4 => split_planes(elements, planes, 4),
+        8 => split_planes(elements, planes, 8),
+        _ => split_planes(elements, planes, size),
+    }
+}
+
+#[inline(always)]
+fn split_planes(elements: &[u8], planes: &mut [u8], size: usize) {
+    let count = elements.len() / size;
+    for (index, tile) in elements.chunks(size.saturating_mul(TILE)).enumerate() {
+        for byte in 0..size {
+            let plane = &mut planes[byte * count + index * TILE..];
+            for (to, element) in plane.iter_mut().zip(tile.chunks_exact(size)) {
+                *to = element[byte];
+            }
+        }
+    }
+}
+
+/// Undoes [`shuffle`].
+pub fn unshuffle(planes: &[u8], elements: &mut [u8], size: usize) {
+    let whole = planes.len() / size * size;
+    let (planes, rest) = planes.split_at(whole);
+    let (elements, elements_rest) = elements.split_at_mut(whole);
+    elements_rest.copy_from_slice(rest);
+    if size == 1 {
+        return elements.copy_from_slice(planes);
+    }
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2.
+        let done = unsafe { avx2::join_planes(planes, elements, size) };
+        return join_planes(planes, elements, size, done);
+    }
+    match size {
+        2 => join_few_planes::<2>(planes, elements),
+        4 => join_few_planes::<4>(planes, elements),
+        8 => join_few_planes::<8>(planes, elements),
+        _ => join_planes(planes, elements, size, 0),
+    }
+}
+
+/// Fills the elements from number `first` on.
+fn join_planes(planes: &[u8], elements: &mut [u8], size: usize, first: usize) {
+    let count = planes.len() / size;
+    for (index, tile) in elements[first * size..].chunks_mut(size.saturating_mul(TILE)).enumerate() {
+        for byte in 0..size {
+            let plane = &planes[byte * count + first + index * TILE..];
+            for (element, from) in tile.chunks_exact_mut(size).zip(plane) {
+                element[byte] = *from;
+            }
+        }
+    }
+}
+
+/// In the form that the compiler turns into any processor's interleaving instructions.
+fn join_few_planes<const SIZE: usize>(planes: &[u8], elements: &mut [u8]) {
+    let (elements, _) = elements.as_chunks_mut::<SIZE>();
+    let planes: [&[u8]; SIZE] =
+        std::array::from_fn(|byte| &planes[byte * elements.len()..][..elements.len()]);
+    for (index, element) in elements.iter_mut().enumerate() {
+        *element = std::array::from_fn(|byte| planes[byte][index]);
+    }
+}
+
+/// Elements, of which there is a positive multiple of eight, into rows.
+pub fn bit_shuffle(elements: &[u8], rows: &mut [u8], size: usize, spare: &mut Buffer) {
+    let planes = spare.room(elements.len());
+    shuffle(elements, planes, size);
+    let count = elements.len() / size;
+    for (plane, rows) in planes.chunks_exact(count).zip(rows.chunks_exact_mut(count)) {
+        for (column, bytes) in plane.as_chunks::<8>().0.iter().enumerate() {
+            for (row, byte) in transpose_bits(*bytes).into_iter().enumerate() {
+                rows[row * (count / 8) + column] = byte;
+            }
+        }
+    }
+}
+
+/// Undoes [`bit_shuffle`].
+pub fn bit_unshuffle(rows: &[u8], elements: &mut [u8], size: usize, spare: &mut Buffer) {
+    if size == 1 {
+        return rows_to_plane(rows, elements);
+    }
+    let planes = spare.room(rows.len());
+    let count = rows.len() / size;
+    for (rows, plane) in rows.chunks_exact(count).zip(planes.chunks_exact_mut(count)) {
+        rows_to_plane(rows, plane);
+    }
+    unshuffle(planes, elements, size);
+}
+
+fn rows_to_plane(rows: &[u8], plane: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2.
+        let done = unsafe { avx2::join_rows(rows, plane) };
+        return join_rows(rows, plane, done);
+    }
+    join_rows(rows, plane, 0);
+}
+
+/// Makes a plane of eight rows, from their byte number `first` on.
+fn join_rows(rows: &[u8], plane: &mut [u8], first: usize) {
+    let width = rows.len() / 8;
+    for (column, bytes) in plane.as_chunks_mut::<8>().0.iter_mut().enumerate().skip(first) {
+        *bytes = transpose_bits(std::array::from_fn(|row| rows[row * width + column]));
+    }
+}
+
+/// Bit `j` of byte `i` becomes bit `i` of byte `j`, by swapping ever larger squares across the diagonal.
+fn transpose_bits(bytes: [u8; 8]) -> [u8; 8] {
+    let mut square = u64::from_le_bytes(bytes);
+    for (distance, mask) in [(7, 0x00AA_00AA_00AA_00AA), (14, 0x0000_CCCC_0000_CCCC), (28, 0xF0F0_F0F0)] {
+        let differing = (square ^ square >> distance) & mask;
+        square ^= differing | differing << distance;
+    }
+    square.to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn noise(len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
+        bytes
+    }
+
+    /// What `fill` makes of a buffer with stale content.
+    fn filled(len: usize, fill: impl FnOnce(&mut [u8])) -> Vec<u8> {
+        let mut out = vec![0xA5; len];
+        fill(&mut out);
+        out
+    }
+
+    #[test]
+    fn byte_shuffles_match_their_definition_for_any_size_and_length() {
+        for size in (1..=35).chain([48, 100, 257]) {
+            for count in [0, 1, 31, 32, 33, 37, 64, 69, 255, 300, 545] {
+                let elements = noise(count * size + count % size);
+                let mut planes = elements.clone();
+                for (index, &byte) in elements[..count * size].iter().enumerate() {
+                    planes[index % size * count + index / size] = byte;
+                }
+                assert_eq!(filled(planes.len(), |out| shuffle(&elements, out, size)), planes);
+                assert_eq!(filled(planes.len(), |out| unshuffle(&planes, out, size)), elements);
+
+                let (planes, elements) = (&planes[..count * size], &elements[..count * size]);
+                assert_eq!(filled(planes.len(), |out| join_planes(planes, out, size, 0)), elements);
+                if size == 4 {
+                    assert_eq!(filled(planes.len(), |out| join_few_planes::<4>(planes, out)), elements);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn bit_shuffles_match_their_definition_for_any_size_and_length() {
+        let spare = &mut Buffer::default();
+        for size in [1, 2, 3, 4, 8, 12, 16, 21] {
+            for count in [8, 24, 248, 256, 264, 512, 1000] {
+                let elements = noise(count * size);
+                let mut rows = vec![0; elements.len()];
+                for bit in 0..elements.len() * 8 {
+                    let to = bit % (size * 8) * count + bit / (size * 8);
+                    rows[to / 8] |= (elements[bit / 8] >> (bit % 8) & 1) << (to % 8);
+                }
+                assert_eq!(filled(rows.len(), |out| bit_shuffle(&elements, out, size, spare)), rows);
+                assert_eq!(filled(rows.len(), |out| bit_unshuffle(&rows, out, size, spare)), elements);
+                if size == 1 {
+                    assert_eq!(filled(rows.len(), |out| join_rows(&rows, out, 0)), elements);
+                }
+            }
+        }
+    }
+}
