@@ -19,6 +19,7 @@ pub(super) const KINDS: [&Kind; 10] = [
 ];
 
 /// The filters of h5fs that the bundled libhdf5 can only use once they are registered with it.
+/// `H5Zregister` refuses szip's id as predefined; the library's own `H5Z_register` takes it.
 pub const ABSENT_FROM_LIBHDF5: &[u32] = &[
     szip::KIND.id,
     lzf::KIND.id,

@@ -50,6 +50,7 @@ fn verified(stored: &[u8]) -> Decoded<&[u8]> {
     }
 }
 
+/// Modulo 65535, swapping the bytes of each word swaps those of the sums, so that is done once at the end.
 fn checksum(data: &[u8]) -> u32 {
     // As with libhdf5's end-around carry, a positive multiple of 65535 becomes 65535 and not 0.
     let reduce = |sum: u64| sum.checked_sub(1).map_or(0, |less| less % 65535 + 1);
@@ -66,17 +67,19 @@ fn checksum(data: &[u8]) -> u32 {
         (low, high) = (reduce(low), reduce(high));
     }
     for word in rest.chunks(2) {
-        low += u64::from(u16::from_be_bytes([word[0], word.get(1).copied().unwrap_or(0)]));
+        low += u64::from(u16::from_le_bytes([word[0], word.get(1).copied().unwrap_or(0)]));
         high += low;
     }
-    (reduce(high) << 16 | reduce(low)) as u32
+    ((reduce(low) << 16 | reduce(high)) as u32).swap_bytes()
 }
 
+/// Inlined, the loop does not become vector code.
+#[inline(never)]
 fn column_sums(rows: &[[u8; 2 * COLUMNS]]) -> ([u32; COLUMNS], [u32; COLUMNS]) {
     let (mut sums, mut sums_of_sums) = ([0; COLUMNS], [0; COLUMNS]);
     for row in rows {
         for (column, word) in row.as_chunks().0.iter().enumerate() {
-            sums[column] += u32::from(u16::from_be_bytes(*word));
+            sums[column] += u32::from(u16::from_le_bytes(*word));
             sums_of_sums[column] += sums[column];
         }
     }

@@ -15,7 +15,9 @@ pub fn join_planes(planes: &[u8], elements: &mut [u8], size: usize) -> usize {
         4 => join_exactly::<4>(planes, elements),
         8 => join_exactly::<8>(planes, elements),
         16 => join_exactly::<16>(planes, elements),
-        _ => join_any(planes, elements, size),
+        3 => join_any::<4>(planes, elements, size),
+        5..8 => join_any::<8>(planes, elements, size),
+        _ => join_any::<16>(planes, elements, size),
     }
 }
 
@@ -29,27 +31,37 @@ fn join_exactly<const N: usize>(planes: &[u8], elements: &mut [u8]) -> usize {
     count / STEP * STEP
 }
 
-/// Moves 16 bytes of each element at a time. For a smaller element, the next one overwrites the excess.
+/// Interleaves `N` planes at a time. Smaller elements are padded to `N` bytes and squeezed together
+/// again, and each store overwrites the excess of the one before.
 #[target_feature(enable = "avx2")]
-fn join_any(planes: &[u8], elements: &mut [u8], size: usize) -> usize {
+fn join_any<const N: usize>(planes: &[u8], elements: &mut [u8], size: usize) -> usize {
     let count = planes.len() / size;
-    let excess = HALF.saturating_sub(size);
+    let (width, in_half) = (size.min(N), HALF / N);
+    let squeeze =
+        load(&std::array::from_fn::<_, STEP, _>(|to| (to % HALF / width * N + to % HALF % width) as u8));
+    let excess = HALF - in_half * width;
     let done = count.saturating_sub(excess.div_ceil(size)) / STEP * STEP;
     for first in (0..done).step_by(STEP) {
-        for byte in (0..size).step_by(HALF) {
-            // The last group of bytes overlaps the one before it.
-            let byte = byte.min(size.saturating_sub(HALF));
-            let mut vectors = [_mm256_setzero_si256(); HALF];
-            for (plane, vector) in (byte..size).zip(&mut vectors) {
-                *vector = load(&planes[plane * count + first..]);
+        for group in 0..size.div_ceil(N) {
+            // The last group of planes overlaps the one before it.
+            let byte = (group * N).min(size - width);
+            let mut vectors = [_mm256_setzero_si256(); N];
+            for (index, vector) in vectors.iter_mut().enumerate() {
+                *vector = load(&planes[(byte + index.min(width - 1)) * count + first..]);
             }
-            let vectors = interleave(vectors);
+            let mut vectors = interleave(vectors);
             let out = &mut elements[first * size + byte..];
-            for (index, &vector) in vectors.iter().enumerate() {
-                store_half(_mm256_castsi256_si128(vector), &mut out[index * size..]);
+            for (index, vector) in vectors.iter_mut().enumerate() {
+                if in_half > 1 {
+                    *vector = _mm256_shuffle_epi8(*vector, squeeze);
+                }
+                store_half(_mm256_castsi256_si128(*vector), &mut out[index * in_half * size..]);
             }
             for (index, &vector) in vectors.iter().enumerate() {
-                store_half(_mm256_extracti128_si256::<1>(vector), &mut out[(HALF + index) * size..]);
+                store_half(
+                    _mm256_extracti128_si256::<1>(vector),
+                    &mut out[(HALF + index * in_half) * size..],
+                );
             }
         }
     }

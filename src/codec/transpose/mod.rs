@@ -17,16 +17,30 @@ pub fn shuffle(elements: &[u8], planes: &mut [u8], size: usize) {
     let count = elements.len() / size;
     let (elements, rest) = elements.split_at(count * size);
     planes[count * size..].copy_from_slice(rest);
-    // With a constant size, the compiler makes vector code of the loop.
     match size {
-        2 => split_planes(elements, planes, 2),
-        4 => split_planes(elements, planes, 4),
-        8 => split_planes(elements, planes, 8),
+        2 => split_few_planes(elements, planes, |bytes, shift| (u16::from_le_bytes(bytes) >> shift) as u8),
+        4 => split_few_planes(elements, planes, |bytes, shift| (u32::from_le_bytes(bytes) >> shift) as u8),
+        8 => split_few_planes(elements, planes, |bytes, shift| (u64::from_le_bytes(bytes) >> shift) as u8),
         _ => split_planes(elements, planes, size),
     }
 }
 
-#[inline(always)]
+/// Picks bytes by shifting whole elements, which the compiler turns into vector code.
+fn split_few_planes<const SIZE: usize>(
+    elements: &[u8],
+    planes: &mut [u8],
+    pick: impl Fn([u8; SIZE], usize) -> u8,
+) {
+    let (elements, _) = elements.as_chunks();
+    for (index, tile) in elements.chunks(TILE).enumerate() {
+        for byte in 0..SIZE {
+            for (to, &element) in planes[byte * elements.len() + index * TILE..].iter_mut().zip(tile) {
+                *to = pick(element, 8 * byte);
+            }
+        }
+    }
+}
+
 fn split_planes(elements: &[u8], planes: &mut [u8], size: usize) {
     let count = elements.len() / size;
     for (index, tile) in elements.chunks(size.saturating_mul(TILE)).enumerate() {
