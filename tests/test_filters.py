@@ -1,0 +1,172 @@
+"""Every built-in filter against h5py and hdf5plugin, in both directions, with no plugin loaded."""
+
+import h5py
+import hdf5plugin
+import numpy as np
+import pytest
+
+# Edge chunks are partial on both axes, and a chunk holds no multiple of eight elements.
+SHAPE = (50, 301)
+CHUNKS = (21, 203)
+NUMBERS = ["u1", "<i2", ">u2", "<f4", ">i4", "<f8"]
+RECORDS = ["S3", [("id", "<u4"), ("position", "<f8", (2,))]]
+
+FILTERS = {
+    "gzip": {"compression": "gzip"},
+    "gzip-0": {"compression": "gzip", "compression_opts": 0},
+    "shuffle": {"shuffle": True},
+    "fletcher32": {"fletcher32": True},
+    "shuffle-gzip-fletcher32": {"shuffle": True, "compression": "gzip", "fletcher32": True},
+    "szip-nn": {"compression": "szip", "compression_opts": ("nn", 8)},
+    "szip-nn-10": {"compression": "szip", "compression_opts": ("nn", 10)},
+    "szip-ec": {"compression": "szip", "compression_opts": ("ec", 32)},
+    "lzf": {"compression": "lzf"},
+    "shuffle-lzf": {"shuffle": True, "compression": "lzf"},
+    "lz4": hdf5plugin.LZ4(),
+    "lz4-blocks": hdf5plugin.LZ4(nbytes=1000),
+    "zstd": hdf5plugin.Zstd(),
+    "bzip2": hdf5plugin.BZip2(),
+    "bitshuffle": hdf5plugin.Bitshuffle(cname="none"),
+    "bitshuffle-lz4": hdf5plugin.Bitshuffle(cname="lz4"),
+    "bitshuffle-lz4-blocks": hdf5plugin.Bitshuffle(nelems=64, cname="lz4"),
+    "bitshuffle-zstd": hdf5plugin.Bitshuffle(cname="zstd"),
+    "blosc-noshuffle": hdf5plugin.Blosc(shuffle=hdf5plugin.Blosc.NOSHUFFLE),
+    "blosc-bitshuffle": hdf5plugin.Blosc(shuffle=hdf5plugin.Blosc.BITSHUFFLE),
+    **{
+        f"blosc-{name}": hdf5plugin.Blosc(cname=name)
+        for name in ["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"]
+    },
+    "scaleoffset": {"scaleoffset": 0},
+}
+
+# Orders that h5py's keywords cannot give. The first is netCDF's.
+STAGES = {
+    "fletcher32": lambda plist: plist.set_fletcher32(),
+    "shuffle": lambda plist: plist.set_shuffle(),
+    "gzip": lambda plist: plist.set_deflate(4),
+    "lzf": lambda plist: plist.set_filter(h5py.h5z.FILTER_LZF, h5py.h5z.FLAG_OPTIONAL),
+    "zstd": lambda plist: plist.set_filter(hdf5plugin.ZSTD_ID, h5py.h5z.FLAG_OPTIONAL, (3,)),
+}
+ORDERS = ["fletcher32+shuffle+gzip", "gzip+shuffle", "lzf+fletcher32+zstd"]
+
+
+def noise(dtype, seed):
+    size = np.prod(SHAPE) * np.dtype(dtype).itemsize
+    return np.frombuffer(np.random.default_rng(seed).bytes(size), dtype).reshape(SHAPE).copy()
+
+
+def values(dtype, seed):
+    """Small counts, some rows of zeros, and a first chunk that no filter can shrink."""
+    data = np.random.default_rng(seed).poisson(3, SHAPE).astype(dtype)
+    data[25:35] = np.zeros((), dtype)
+    first = np.s_[: CHUNKS[0], : CHUNKS[1]]
+    data[first] = noise(dtype, seed)[first]
+    return data
+
+
+def pipeline(dataset):
+    plist = dataset.id.get_create_plist()
+    return [plist.get_filter(index)[:3] for index in range(plist.get_nfilters())]
+
+
+def contents(path):
+    with h5py.File(path) as file:
+        return {name: dataset[...].tobytes() for name, dataset in file.items()}
+
+
+def create(file, name, case, dtype):
+    if case in FILTERS:
+        return file.create_dataset(name, SHAPE, dtype, chunks=CHUNKS, **FILTERS[case])
+    plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    plist.set_chunk(CHUNKS)
+    for stage in case.split("+"):
+        STAGES[stage](plist)
+    return file.create_dataset(name, SHAPE, dtype, chunks=CHUNKS, dcpl=plist)
+
+
+def dtypes(case):
+    if case == "scaleoffset":
+        return ["u1", "<i2", "<i4"]
+    return NUMBERS if case.startswith("szip") else NUMBERS + RECORDS
+
+
+@pytest.fixture(params=[*FILTERS, *ORDERS])
+def filtered(request, tmp_path):
+    """A file with one dataset of each type, all under the same filters."""
+    path = tmp_path / "filtered.h5"
+    with h5py.File(path, "w") as file:
+        for index, dtype in enumerate(dtypes(request.param)):
+            dataset = create(file, f"type{index}", request.param, dtype)
+            dataset[...] = values(dtype, index)
+            assert pipeline(dataset)
+    return path
+
+
+def test_a_filtered_dataset_reads_as_in_h5py(mount, filtered):
+    expected = contents(filtered)
+    m = mount(filtered)
+    for name, data in expected.items():
+        assert (m / name).read_bytes() == data, name
+
+
+def test_h5py_reads_what_was_written_in_place(mount, filtered):
+    expected = {name: bytearray(data) for name, data in contents(filtered).items()}
+    with h5py.File(filtered) as file:
+        before = {name: (dataset.dtype, pipeline(dataset)) for name, dataset in file.items()}
+
+    m = mount(filtered, "rw")
+    for name, (dtype, _) in before.items():
+        row = SHAPE[1] * dtype.itemsize
+        patches = {
+            # Chunks that h5py could not shrink, and so stored unfiltered, become compressible.
+            row + 1: bytes(18 * row),
+            # Whole chunks become incompressible.
+            20 * row + 1: noise(dtype, 99).tobytes()[: 23 * row],
+        }
+        with open(m / name, "r+b") as stream:
+            for offset, patch in patches.items():
+                stream.seek(offset)
+                stream.write(patch)
+                expected[name][offset : offset + len(patch)] = patch
+    m.unmount()
+
+    written = contents(filtered)
+    with h5py.File(filtered) as file:
+        for name, dataset in file.items():
+            assert written[name] == expected[name], name
+            assert (dataset.dtype, pipeline(dataset)) == before[name]
+    assert written.keys() == expected.keys()
+
+
+def test_nbit_reads_and_writes(mount, tmp_path):
+    path = tmp_path / "nbit.h5"
+    data = noise("<u2", 0) >> 4
+    with h5py.File(path, "w", libver="latest") as file:
+        twelve_bits = h5py.h5t.STD_U16LE.copy()
+        twelve_bits.set_precision(12)
+        plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        plist.set_chunk(CHUNKS)
+        plist.set_filter(h5py.h5z.FILTER_NBIT, h5py.h5z.FLAG_OPTIONAL)
+        h5py.h5d.create(file.id, b"data", twelve_bits, h5py.h5s.create_simple(SHAPE), plist)
+        file["data"][...] = data
+
+    m = mount(path, "rw")
+    assert (m / "data").read_bytes() == data.tobytes()
+    data[:30] = 4095 - data[:30]
+    with open(m / "data", "r+b") as stream:
+        stream.write(data[:30].tobytes())
+    m.unmount()
+    assert contents(path) == {"data": data.tobytes()}
+
+
+@pytest.mark.parametrize("case", [case for case in FILTERS if case != "scaleoffset"])
+def test_a_filter_works_behind_one_that_libhdf5_runs(mount, tmp_path, case):
+    """n-bit leaves full-width numbers as they are, but sends the chunk through libhdf5."""
+    path = tmp_path / "mixed.h5"
+    data = values("<i2", 0)
+    with h5py.File(path, "w") as file:
+        plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        plist.set_filter(h5py.h5z.FILTER_NBIT, h5py.h5z.FLAG_OPTIONAL)
+        dataset = file.create_dataset("data", data=data, chunks=CHUNKS, dcpl=plist, **FILTERS[case])
+        assert len(pipeline(dataset)) > 1
+    assert (mount(path) / "data").read_bytes() == data.tobytes()
