@@ -6,6 +6,7 @@ import subprocess
 import warnings
 from pathlib import Path
 
+import h5py
 import pytest
 
 from support import REPOSITORY, is_mounted, mount_points
@@ -77,6 +78,29 @@ def fuse():
 
 
 @pytest.fixture
+def file(tmp_path):
+    """A new, open HDF5 file: `data.h5` in the test's folder."""
+    with h5py.File(tmp_path / "data.h5", "w") as opened:
+        yield opened
+
+
+@pytest.fixture
+def sample(tmp_path):
+    """The path of a file whose dataset `greeting` reads "hello"."""
+    with h5py.File(tmp_path / "sample.h5", "w") as opened:
+        opened["greeting"] = "hello"
+        opened["group/numbers"] = range(10)
+    return tmp_path / "sample.h5"
+
+
+@pytest.fixture
+def point(tmp_path):
+    """An empty folder to mount on."""
+    (tmp_path / "mnt").mkdir()
+    return tmp_path / "mnt"
+
+
+@pytest.fixture
 def h5fs(binary, tmp_path):
     """`h5fs(*args, env=None)` runs the binary and returns the CompletedProcess, as text."""
 
@@ -90,19 +114,25 @@ def h5fs(binary, tmp_path):
         )
 
     yield run
-    for point in reversed(mount_points()):
-        if point.is_relative_to(tmp_path):
-            subprocess.run(["umount", "--lazy", point], check=False)
+    for left in reversed(mount_points()):
+        if left.is_relative_to(tmp_path):
+            subprocess.run(["fusermount3", "-uzq", left], check=False)
 
 
 @pytest.fixture
 def mount(fuse, h5fs, request, tmp_path_factory):
-    """`mount(path, *options, env=None, at=None)` mounts in the background and returns a Mount."""
+    """`mount(path, *options, env=None, at=None)` mounts in the background and returns a Mount.
+
+    `path` may be an open h5py file, which is closed first.
+    """
     marker = request.node.get_closest_marker("timeout")
     seconds = float(marker.args[0] if marker else request.config.getini("timeout")) + 5
     mounts = []
 
     def start(path, *options, env=None, at=None, **run_options):
+        if isinstance(path, h5py.File):
+            with path:
+                path = path.filename
         point = at or tmp_path_factory.mktemp("mnt")
         words = ["-o", ",".join(options)] if options else []
         done = h5fs(*words, path, point, env=env, **run_options)

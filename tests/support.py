@@ -61,3 +61,26 @@ def run(*command, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def xattr(path, name):
+    return os.getxattr(path, f"user.{name}").decode()
+
+
+def pread(path, offset, length):
+    with open(path, "rb", buffering=0) as stream:
+        return os.pread(stream.fileno(), length, offset)
+
+
+def peak_memory(pid):
+    """The most bytes that the process has had resident."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+
+
+def assert_refused(done, *mentions, status=1):
+    """The command failed with one line on stderr, which matches each of these patterns."""
+    assert done.returncode == status, done.stderr
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    for mention in mentions:
+        pattern = re.escape(str(mention)) if isinstance(mention, Path) else mention
+        assert re.search(pattern, done.stderr, re.IGNORECASE), done.stderr
