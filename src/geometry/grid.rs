@@ -1,6 +1,6 @@
 //! The chunks of an array, and the part of each that a hyperslab selects.
 
-use super::{Axes, Hyperslab, Span};
+use super::{Axes, Hyperslab, Span, element_count};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Grid {
@@ -20,6 +20,21 @@ impl Grid {
             shape.iter().zip(chunk).map(|(extent, side)| extent.div_ceil(*side)).collect();
         counts.iter().try_fold(1, |product: u64, &count| product.checked_mul(count))?;
         Some(Self { shape: shape.into(), chunk: chunk.into(), counts })
+    }
+
+    /// Cuts an array into tiles of whole chunks, each of about `elements`, that follow C order if they can.
+    pub fn of_tiles(shape: &[u64], chunk: &[u64], elements: u64) -> Option<Self> {
+        let mut tile: Axes<u64> =
+            shape.iter().zip(chunk).map(|(&extent, &side)| side.min(extent).max(1)).collect();
+        for axis in (0..tile.len()).rev() {
+            let room = (elements / element_count(&tile)).max(1);
+            tile[axis] = (tile[axis] * room).min(shape[axis].max(1));
+        }
+        Self::new(shape, &tile)
+    }
+
+    pub fn count(&self) -> u64 {
+        self.counts.iter().product()
     }
 
     pub fn chunk(&self) -> &[u64] {

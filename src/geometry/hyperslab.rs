@@ -28,6 +28,25 @@ impl Span {
         Self { start: self.at(inner.start), step, count: inner.count }
     }
 
+    /// The indices that two spans share, as positions among this one's and among `other`'s. `None` if they
+    /// share none, or if neither step divides the other.
+    pub fn meet(self, other: Self) -> Option<(Self, Self)> {
+        if self.step < other.step {
+            return other.meet(self).map(|(theirs, ours)| (ours, theirs));
+        }
+        let ours = self.positions_in(other.start..other.at(other.count.checked_sub(1)?) + 1);
+        let shared = self.select(ours);
+        let skip = shared.start.checked_sub(other.start).filter(|_| ours.count > 0)?;
+        let fits =
+            skip.is_multiple_of(other.step) && (ours.count == 1 || shared.step.is_multiple_of(other.step));
+        fits.then(|| {
+            (
+                ours,
+                Self { start: skip / other.step, step: (shared.step / other.step).max(1), count: ours.count },
+            )
+        })
+    }
+
     /// The positions among this span's indices of those that lie in `range`.
     pub fn positions_in(self, range: Range<u64>) -> Self {
         let position = |index: u64| index.saturating_sub(self.start).div_ceil(self.step).min(self.count);

@@ -1,6 +1,7 @@
 //! Pure arithmetic: a range of elements into hyperslabs, a hyperslab into chunks, and two regions
 //! into the runs that copy one to the other.
 
+mod blocks;
 mod grid;
 mod hyperslab;
 mod runs;
@@ -8,6 +9,7 @@ mod runs;
 mod tests;
 mod windows;
 
+pub use blocks::Blocks;
 pub use grid::{Grid, Overlap, Touched};
 pub use hyperslab::{Hyperslab, Span, cover, element_count};
 pub use runs::{Region, contiguous_start, copy, for_each_run};

@@ -84,6 +84,27 @@ proptest! {
     }
 
     #[test]
+    fn spans_meet_in_exactly_their_shared_indices(a in (0..9u64, 1..5u64, 1..9u64), b in (0..9u64, 1..5u64, 1..9u64)) {
+        let [a, b] = [a, b].map(|(start, step, count)| Span { start, step, count });
+        let list = |span: Span| (0..span.count).map(|n| span.at(n)).collect::<Vec<_>>();
+        let shared: Vec<u64> = list(a).into_iter().filter(|index| list(b).contains(index)).collect();
+        match a.meet(b) {
+            Some((in_a, in_b)) => prop_assert_eq!([list(a.select(in_a)), list(b.select(in_b))], [shared.clone(), shared]),
+            None => prop_assert!(shared.is_empty() || (a.step % b.step != 0 && b.step % a.step != 0)),
+        }
+    }
+
+    #[test]
+    fn the_blocks_that_a_span_hits_are_those_that_hold_its_indices(
+        (start, length, gap, count) in (0..9u64, 1..4u64, 0..4u64, 1..6u64),
+        span in (0..19u64, 1..7u64, 1..6u64),
+    ) {
+        let (blocks, span) = (Blocks { start, stride: length + gap, count, length }, Span { start: span.0, step: span.1, count: span.2 });
+        let holds = |block: &u64| (0..span.count).any(|n| (0..length).any(|k| start + block * blocks.stride + k == span.at(n)));
+        prop_assert_eq!(blocks.hit_by(span).collect::<Vec<_>>(), (0..count).filter(holds).collect::<Vec<_>>());
+    }
+
+    #[test]
     fn windows_tile_the_array_and_share_no_chunk_unless_bands_are_cut((shape, chunk, _) in cases(), usual in 1..99u64, most in 1..999u64) {
         let (windows, grid) = (Windows::new(&shape, &chunk, usual, most), Grid::new(&shape, &chunk).unwrap());
         let all = indices(&Hyperslab::whole(&shape));

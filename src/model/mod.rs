@@ -1,11 +1,15 @@
 //! Plain data that describes what an HDF5 file holds. Nothing here does I/O.
 
+mod conversion;
 mod datatype;
 mod elements;
 mod filter;
+mod layout;
 mod order;
 
+pub use conversion::Conversion;
 pub use datatype::{Class, Datatype, Member, Padding};
 pub use elements::{Elements, Heap};
 pub use filter::Filter;
+pub use layout::{Chunking, Dataspace, Layout, Segment};
 pub use order::{ByteOrder, Endian, Swaps};

@@ -1,0 +1,8 @@
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    // A plugin from HDF5_PLUGIN_PATH may expect the process to export libhdf5's symbols.
+    println!("cargo::rustc-link-arg-bins=-rdynamic");
+    // For the test that compares the file driver's declarations with the headers.
+    let headers = std::env::var("DEP_HDF5_INCLUDE").unwrap_or_default();
+    println!("cargo::rustc-env=H5FS_HDF5_INCLUDE={headers}");
+}

@@ -1,0 +1,54 @@
+//! HDF5's general selection on one axis, as virtual datasets use it: evenly spaced blocks of indices.
+
+use std::ops::Range;
+
+use super::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blocks {
+    pub start: u64,
+    pub stride: u64,
+    pub count: u64,
+    pub length: u64,
+}
+
+impl Blocks {
+    /// A `count` or `length` without limit.
+    pub const ENDLESS: u64 = u64::MAX;
+
+    pub fn one(start: u64, length: u64) -> Self {
+        Self { start, stride: 1, count: 1, length }
+    }
+
+    /// The same indices, if they are evenly spaced and have an end.
+    pub fn as_span(self) -> Option<Span> {
+        let span = if self.count == 1 || self.stride == self.length {
+            Span::dense(self.start, self.count.checked_mul(self.length)?)
+        } else if self.length == 1 {
+            Span { start: self.start, step: self.stride, count: self.count }
+        } else {
+            return None;
+        };
+        span.count
+            .checked_mul(span.step)?
+            .checked_add(span.start)
+            .filter(|&end| end < Self::ENDLESS)
+            .map(|_| span)
+    }
+
+    /// The numbers of the blocks that hold an index of `span`.
+    pub fn hit_by(self, span: Span) -> impl Iterator<Item = u64> {
+        let (first, last) = (span.start, span.at(span.count.saturating_sub(1)));
+        let from = first
+            .saturating_sub(self.start)
+            .saturating_sub(self.length - self.length.min(1))
+            .div_ceil(self.stride);
+        let to = last.checked_sub(self.start).map_or(0, |reach| self.count.min(reach / self.stride + 1));
+        (from..to).filter(move |&number| span.positions_in(self.block(number)).count > 0)
+    }
+
+    fn block(self, number: u64) -> Range<u64> {
+        let start = self.start + number * self.stride;
+        start..start.saturating_add(self.length)
+    }
+}

@@ -1,0 +1,162 @@
+//! An object's attributes, each read and written whole.
+
+use std::ffi::{c_char, c_void};
+use std::ptr::null_mut;
+
+use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, herr_t};
+use hdf5_sys::h5a::*;
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5t::H5Tset_size;
+
+use super::call::{DEFAULT, Id, bytes_of, c_string};
+use super::types::{self, Mapped};
+use super::{Object, space};
+use crate::error::{Error, Result};
+use crate::geometry::element_count;
+use crate::model::{Class, Dataspace, Datatype, Elements};
+
+pub struct Attribute {
+    pub datatype: Datatype,
+    /// `None` for a null dataspace.
+    pub shape: Option<Vec<u64>>,
+    pub elements: Elements,
+}
+
+impl Object {
+    /// Sorted.
+    pub fn attribute_names(&self) -> Result<Vec<Vec<u8>>> {
+        unsafe extern "C" fn collect(
+            _: hid_t,
+            name: *const c_char,
+            _: *const H5A_info_t,
+            names: *mut c_void,
+        ) -> herr_t {
+            // SAFETY: the library passes a C string, and `names` is the vector below.
+            unsafe { (*names.cast::<Vec<Vec<u8>>>()).push(bytes_of(name).to_vec()) };
+            0
+        }
+        let mut names: Vec<Vec<u8>> = Vec::new();
+        let (by_name, stored_order) = (H5_index_t::H5_INDEX_NAME, H5_iter_order_t::H5_ITER_NATIVE);
+        h5!(H5Aiterate2(
+            self.id.raw(),
+            by_name,
+            stored_order,
+            null_mut(),
+            Some(collect),
+            (&raw mut names).cast()
+        ))?;
+        names.sort();
+        Ok(names)
+    }
+
+    pub fn has_attribute(&self, name: &[u8]) -> Result<bool> {
+        let name = c_string(name)?;
+        Ok(!name.is_empty() && h5!(H5Aexists(self.id.raw(), name.as_ptr()))? > 0)
+    }
+
+    pub(super) fn open_attribute(&self, name: &[u8]) -> Result<Option<Id>> {
+        let c_name = c_string(name)?;
+        self.has_attribute(name)?
+            .then(|| h5_id!(H5Aopen(self.id.raw(), c_name.as_ptr(), DEFAULT)))
+            .transpose()
+    }
+
+    pub fn attribute(&self, name: &[u8]) -> Result<Option<Attribute>> {
+        let Some(id) = self.open_attribute(name)? else { return Ok(None) };
+        let mapped = Mapped::new(&h5_id!(H5Aget_type(id.raw()))?)?;
+        let shape = space::extent(&h5_id!(H5Aget_space(id.raw()))?)?.map(|space| space.shape);
+        let count = shape.as_deref().map_or(0, element_count);
+        let elements = mapped
+            .receive(&self.file, count, |out| h5!(H5Aread(id.raw(), mapped.memory.raw(), out)).map(drop))?;
+        Ok(Some(Attribute { datatype: mapped.datatype, shape, elements }))
+    }
+
+    /// An attribute whose datatype and shape are as given keeps its stored type. If this fails, the old
+    /// value is still there.
+    pub fn set_attribute(
+        &self,
+        name: &[u8],
+        datatype: &Datatype,
+        shape: &[u64],
+        elements: &Elements,
+    ) -> Result<()> {
+        let mut stored = None;
+        if let Some(id) = self.open_attribute(name)? {
+            let old_type = h5_id!(H5Aget_type(id.raw()))?;
+            let mapped = Mapped::new(&old_type)?;
+            let old_shape = space::extent(&h5_id!(H5Aget_space(id.raw()))?)?;
+            if mapped.datatype == *datatype && old_shape.is_some_and(|old| old.shape == shape) {
+                mapped.check_fits(&old_type, &elements.bytes)?;
+                return write(&id, &mapped, elements);
+            }
+            if mapped.datatype == *datatype {
+                stored = Some(old_type);
+            } else if matches!(
+                (&mapped.datatype.class, &datatype.class),
+                (Class::Text { .. }, Class::Text { .. })
+            ) {
+                // A longer string keeps its padding and character set.
+                h5!(H5Tset_size(mapped.memory.raw(), datatype.size))?;
+                stored = Some(mapped.memory);
+            }
+        }
+        let stored = stored.map_or_else(|| types::build(datatype), Ok)?;
+        let mapped = Mapped::new(&stored)?;
+        mapped.check_fits(&stored, &elements.bytes)?;
+        mapped.send(elements, |_| Ok(()))?;
+        write(&self.recreate_attribute(name, &stored, shape)?, &mapped, elements)
+    }
+
+    /// Makes an attribute in place of any of that name, which goes only once its successor is sure to fit.
+    pub(super) fn recreate_attribute(&self, name: &[u8], stored: &Id, shape: &[u64]) -> Result<Id> {
+        let space = space::create(&Dataspace::fixed(shape))?;
+        let create = |name: &[u8]| {
+            let name = c_string(name)?;
+            h5_id!(H5Acreate2(self.id.raw(), name.as_ptr(), stored.raw(), space.raw(), DEFAULT, DEFAULT))
+                .map_err(|error| match error.to_string().contains("too large") {
+                    true => Error::new(
+                        libc::E2BIG,
+                        "in this object's old format, only a string attribute can pass 64 KiB",
+                    ),
+                    false => error,
+                })
+        };
+        if self.has_attribute(name)? {
+            let trial = [name, b"\x01"].concat();
+            drop(create(&trial)?);
+            self.remove_attribute(&trial)?;
+            self.remove_attribute(name)?;
+        }
+        create(name)
+    }
+
+    pub fn remove_attribute(&self, name: &[u8]) -> Result<()> {
+        let name = c_string(name)?;
+        h5!(H5Adelete(self.id.raw(), name.as_ptr())).map(drop)
+    }
+
+    /// Gives `to` each attribute of this object that it lacks, with its stored type and references intact.
+    pub fn copy_attributes(&self, to: &Object) -> Result<()> {
+        for name in self.attribute_names()? {
+            let Some(id) = self.open_attribute(&name)?.filter(|_| to.has_attribute(&name) == Ok(false))
+            else {
+                continue;
+            };
+            let (stored, space) = (h5_id!(H5Aget_type(id.raw()))?, h5_id!(H5Aget_space(id.raw()))?);
+            let (mapped, name) = (Mapped::new(&stored)?, c_string(&name)?);
+            let copy =
+                h5_id!(H5Acreate2(to.id.raw(), name.as_ptr(), stored.raw(), space.raw(), DEFAULT, DEFAULT))?;
+            let count = space::extent(&space)?.map_or(0, |space| element_count(&space.shape));
+            mapped.receive(&self.file, count, |values| {
+                h5!(H5Aread(id.raw(), mapped.memory.raw(), values))?;
+                h5!(H5Awrite(copy.raw(), mapped.memory.raw(), values)).map(drop)
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// `elements` are as many as the attribute has.
+fn write(attribute: &Id, mapped: &Mapped, elements: &Elements) -> Result<()> {
+    mapped.send(elements, |data| h5!(H5Awrite(attribute.raw(), mapped.memory.raw(), data)).map(drop))
+}

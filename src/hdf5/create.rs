@@ -1,0 +1,62 @@
+//! New files and datasets.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use hdf5::globals::{H5P_DATASET_CREATE, H5P_FILE_ACCESS};
+use hdf5_sys::h5d::H5Dcreate_anon;
+use hdf5_sys::h5f::{H5F_ACC_TRUNC, H5F_libver_t, H5Fclose, H5Fcreate};
+use hdf5_sys::h5p::*;
+use hdf5_sys::h5z::{H5Z_FLAG_MANDATORY, H5Z_FLAG_OPTIONAL};
+
+use super::call::{DEFAULT, c_string};
+use super::dataset::access_list;
+use super::{Dataset, Object, space, types};
+use crate::error::{Error, Result};
+use crate::model::{Chunking, Dataspace, Datatype};
+
+pub struct NewDataset {
+    pub datatype: Datatype,
+    pub space: Dataspace,
+    pub chunking: Option<Chunking>,
+}
+
+/// Writes an empty file in the format of HDF5 1.8, the oldest in which attributes can be large.
+pub fn create_file(path: &Path) -> Result<()> {
+    let (name, access) = (c_string(path.as_os_str().as_bytes())?, h5_id!(H5Pcreate(*H5P_FILE_ACCESS))?);
+    h5!(H5Pset_libver_bounds(access.raw(), H5F_libver_t::H5F_LIBVER_V18, H5F_libver_t::H5F_LIBVER_V18))?;
+    let file = h5!(H5Fcreate(name.as_ptr(), H5F_ACC_TRUNC, DEFAULT, access.raw()))?;
+    h5!(H5Fclose(file)).map(drop)
+}
+
+impl Object {
+    /// Makes a dataset that is meant for this group, but has no name yet. Closed without one, it is gone.
+    pub fn create_dataset(&self, new: &NewDataset) -> Result<Dataset> {
+        if new.space.shape.len() > space::MOST_AXES {
+            return Err(Error::invalid(format!("HDF5 allows at most {} axes", space::MOST_AXES)));
+        }
+        let properties = h5_id!(H5Pcreate(*H5P_DATASET_CREATE))?;
+        let list = properties.raw();
+        h5!(H5Pset_obj_track_times(list, 0))?;
+        let order = self.creation_order()?;
+        h5!(H5Pset_attr_creation_order(list, order))?;
+        if let Some(Chunking { shape, filters, .. }) = &new.chunking {
+            h5!(H5Pset_chunk(list, shape.len() as i32, shape.as_ptr()))?;
+            for filter in filters {
+                let flags = if filter.optional { H5Z_FLAG_OPTIONAL } else { H5Z_FLAG_MANDATORY };
+                h5!(H5Pset_filter(
+                    list,
+                    filter.id as i32,
+                    flags,
+                    filter.parameters.len(),
+                    filter.parameters.as_ptr()
+                ))?;
+            }
+        }
+        let (stored, space, access) =
+            (types::build(&new.datatype)?, space::create(&new.space)?, access_list(&self.file, 0)?);
+        let id = h5_id!(H5Dcreate_anon(self.id.raw(), stored.raw(), space.raw(), list, access.raw()))
+            .map_err(|error| error.with_errno(libc::EINVAL).about("HDF5 cannot make such a dataset"))?;
+        Dataset::from_object(Object { id, file: self.file.clone() })
+    }
+}

@@ -1,0 +1,254 @@
+//! An open dataset: what describes it, and hyperslab reads and writes by the library.
+
+use std::os::unix::ffi::OsStrExt;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use hdf5::globals::H5P_DATASET_ACCESS;
+use hdf5_sys::h5::HADDR_UNDEF;
+use hdf5_sys::h5d::*;
+use hdf5_sys::h5p::*;
+use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
+
+use super::call::{DEFAULT, Id, c_string, until_nul};
+use super::space::{self, MOST_AXES};
+use super::types::{self, Mapped};
+use super::{Address, File, LARGEST_CHUNK, Object, filters};
+use crate::error::{Error, Result, lossy};
+use crate::geometry::{Hyperslab, element_count};
+use crate::model::{Chunking, Conversion, Dataspace, Datatype, Elements, Filter, Layout, Segment};
+
+/// The library takes no more parameters than this for one filter.
+const MOST_PARAMETERS: usize = 256;
+/// For a virtual dataset's sources, each of which has such a cache while the library reads it.
+const SOURCE_CACHE: u64 = 8 << 20;
+
+pub struct Dataset {
+    object: Object,
+    stored: Id,
+    mapped: Mapped,
+    pub(super) properties: Id,
+    layout: Layout,
+}
+
+/// External raw storage is looked for beside the file. The library keeps one chunk, of up to `cache` bytes.
+pub(super) fn access_list(file: &File, cache: u64) -> Result<Id> {
+    let access = h5_id!(H5Pcreate(*H5P_DATASET_ACCESS))?;
+    let folder = c_string(file.path().parent().unwrap_or(file.path()).as_os_str().as_bytes())?;
+    h5!(H5Pset_efile_prefix(access.raw(), folder.as_ptr()))?;
+    h5!(H5Pset_chunk_cache(access.raw(), usize::from(cache > 0), cache as usize, 0.75))?;
+    Ok(access)
+}
+
+impl Dataset {
+    pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
+        let dataset = Self::from_object(Object::open(file, address)?)?;
+        // h5fs's cache holds no variable-length data, so the library's has to. It is sized at the first open.
+        let cache = match &dataset.layout {
+            Layout::Chunked(_) if dataset.datatype().is_variable() => LARGEST_CHUNK,
+            Layout::Virtual => SOURCE_CACHE,
+            _ => return Ok(dataset),
+        };
+        drop(dataset);
+        Self::from_object(Object::open_with(file, address, access_list(file, cache)?.raw())?)
+    }
+
+    pub(super) fn from_object(object: Object) -> Result<Self> {
+        let stored = h5_id!(H5Dget_type(object.id.raw()))?;
+        let properties = h5_id!(H5Dget_create_plist(object.id.raw()))?;
+        Ok(Self { mapped: Mapped::new(&stored)?, layout: layout(&properties)?, object, stored, properties })
+    }
+
+    pub(super) fn raw(&self) -> hdf5_sys::h5i::hid_t {
+        self.object.id.raw()
+    }
+
+    pub fn object(&self) -> &Object {
+        &self.object
+    }
+
+    pub fn datatype(&self) -> &Datatype {
+        &self.mapped.datatype
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// What makes stored bytes into elements, if h5fs can do that without the library.
+    pub fn conversion(&self) -> Option<&Conversion> {
+        self.mapped.verbatim.then_some(&self.mapped.conversion)
+    }
+
+    pub fn describe_type(&self) -> Result<String> {
+        types::describe(&self.stored)
+    }
+
+    /// `None` for a null dataspace.
+    pub fn space(&self) -> Result<Option<Dataspace>> {
+        space::extent(&h5_id!(H5Dget_space(self.raw()))?)
+    }
+
+    pub fn stored_size(&self) -> u64 {
+        h5_value!(H5Dget_storage_size(self.raw()))
+    }
+
+    /// Where contiguous data begins in the file, once it has been given room.
+    pub fn offset(&self) -> Option<u64> {
+        (self.layout == Layout::Contiguous && self.stored_size() > 0)
+            .then(|| h5_value!(H5Dget_offset(self.raw())))
+            .filter(|&offset| offset != HADDR_UNDEF)
+    }
+
+    /// The element that unwritten parts read as.
+    pub fn fill_value(&self) -> Result<Elements> {
+        let (mut defined, mut time) =
+            (H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED, H5D_fill_time_t::H5D_FILL_TIME_NEVER);
+        h5!(H5Pfill_value_defined(self.properties.raw(), &mut defined))?;
+        h5!(H5Pget_fill_time(self.properties.raw(), &mut time))?;
+        self.mapped.receive(&self.object.file, 1, |out| match (defined, time) {
+            (_, H5D_fill_time_t::H5D_FILL_TIME_NEVER) if self.layout != Layout::Virtual => Ok(()),
+            (H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED, _) => {
+                h5!(H5Pget_fill_value(self.properties.raw(), self.mapped.memory.raw(), out)).map(drop)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    pub fn allocation_time(&self) -> Result<&'static str> {
+        let mut time = H5D_alloc_time_t::H5D_ALLOC_TIME_DEFAULT;
+        h5!(H5Pget_alloc_time(self.properties.raw(), &mut time))?;
+        Ok(match time {
+            H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY => "early",
+            H5D_alloc_time_t::H5D_ALLOC_TIME_INCR => "incremental",
+            _ => "late",
+        })
+    }
+
+    /// Refuses chunks of an absurd size, before anything is allocated for one.
+    pub fn check_chunk_size(&self) -> Result<()> {
+        let element = self.datatype().size.max(types::size_of(&self.stored)) as u64;
+        match self.layout.chunking().map(|chunking| element_count(&chunking.shape).saturating_mul(element)) {
+            Some(size) if size > LARGEST_CHUNK => {
+                Err(Error::io(format!("a chunk claims {size} bytes; the limit is 4 GiB")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_filters(&self) -> Result<()> {
+        filters::check_available(self.layout.filters())
+    }
+
+    /// `H5Dread` of a type that is not variable.
+    pub fn read(&self, slab: &Hyperslab, out: &mut [u8]) -> Result<()> {
+        self.check_length(slab, out.len())?;
+        // The library skips what was never written, and the padding of what it converts.
+        out.fill(0);
+        self.read_into(slab, out.as_mut_ptr().cast())?;
+        self.mapped.conversion.after_reading(out);
+        Ok(())
+    }
+
+    /// `H5Dread` of any type.
+    pub fn read_elements(&self, slab: &Hyperslab) -> Result<Elements> {
+        self.mapped.receive(&self.object.file, slab.count(), |out| self.read_into(slab, out))
+    }
+
+    fn read_into(&self, slab: &Hyperslab, out: *mut std::ffi::c_void) -> Result<()> {
+        self.transfer(slab, |memory, file| {
+            h5!(H5Dread(self.raw(), self.mapped.memory.raw(), memory, file, DEFAULT, out))
+        })
+    }
+
+    /// Refuses values that would not read back as they are written.
+    pub fn check_fits(&self, elements: &[u8]) -> Result<()> {
+        self.mapped.check_fits(&self.stored, elements)
+    }
+
+    /// `H5Dwrite`.
+    pub fn write(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
+        self.check_length(slab, elements.bytes.len())?;
+        self.mapped.send(elements, |data| {
+            self.transfer(slab, |memory, file| {
+                h5!(H5Dwrite(self.raw(), self.mapped.memory.raw(), memory, file, DEFAULT, data))
+            })
+        })
+    }
+
+    pub fn resize(&self, shape: &[u64]) -> Result<()> {
+        if !self.space()?.is_some_and(|space| space.allows(shape)) {
+            return Err(Error::new(libc::EFBIG, format!("its maxshape does not allow the shape {shape:?}")));
+        }
+        h5!(H5Dset_extent(self.raw(), shape.as_ptr())).map(drop)
+    }
+
+    fn check_length(&self, slab: &Hyperslab, len: usize) -> Result<()> {
+        match slab.count().checked_mul(self.datatype().size as u64) {
+            Some(size) if size == len as u64 => Ok(()),
+            _ => Err(Error::io("internal error: a buffer does not match its selection")),
+        }
+    }
+
+    fn transfer(&self, slab: &Hyperslab, run: impl FnOnce(i64, i64) -> Result<i32>) -> Result<()> {
+        if slab.count() == 0 {
+            return Ok(());
+        }
+        self.check_chunk_size()?;
+        let file = h5_id!(H5Dget_space(self.raw()))?;
+        let memory = space::select(&file, slab)?;
+        // The library's message for a missing filter does not name it.
+        run(memory.raw(), file.raw()).map(drop).or_else(|error| self.check_filters().and(Err(error)))
+    }
+}
+
+fn layout(properties: &Id) -> Result<Layout> {
+    let list = properties.raw();
+    Ok(match h5_value!(H5Pget_layout(list)) {
+        H5D_layout_t::H5D_COMPACT => Layout::Compact,
+        H5D_layout_t::H5D_VIRTUAL => Layout::Virtual,
+        H5D_layout_t::H5D_CONTIGUOUS => match h5!(H5Pget_external_count(list))? as u32 {
+            0 => Layout::Contiguous,
+            count => Layout::External((0..count).map(|n| segment(properties, n)).collect::<Result<_>>()?),
+        },
+        H5D_layout_t::H5D_CHUNKED => {
+            let (mut shape, mut options) = ([0; MOST_AXES], 0);
+            let rank = h5!(H5Pget_chunk(list, MOST_AXES as i32, shape.as_mut_ptr()))? as usize;
+            h5!(H5Pget_chunk_opts(list, &mut options))?;
+            Layout::Chunked(Chunking {
+                shape: shape[..rank.min(MOST_AXES)].to_vec(),
+                filters: (0..h5!(H5Pget_nfilters(list))? as u32)
+                    .map(|n| filter(properties, n))
+                    .collect::<Result<_>>()?,
+                plain_edges: options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS != 0,
+            })
+        }
+        _ => return Err(Error::io("the layout is of no known kind")),
+    })
+}
+
+fn segment(properties: &Id, n: u32) -> Result<Segment> {
+    let (mut name, mut offset, mut size) = (vec![0u8; libc::PATH_MAX as usize], 0, 0);
+    h5!(H5Pget_external(properties.raw(), n, name.len(), name.as_mut_ptr().cast(), &mut offset, &mut size))?;
+    Ok(Segment { file: until_nul(&name).to_vec(), offset: offset as u64, size })
+}
+
+fn filter(properties: &Id, n: u32) -> Result<Filter> {
+    let (mut flags, mut count, mut values, mut name) = (0, MOST_PARAMETERS, [0; MOST_PARAMETERS], [0u8; 256]);
+    let id = h5!(H5Pget_filter2(
+        properties.raw(),
+        n,
+        &mut flags,
+        &mut count,
+        values.as_mut_ptr(),
+        name.len(),
+        name.as_mut_ptr().cast(),
+        null_mut()
+    ))?;
+    Ok(Filter {
+        id: id as u32,
+        name: lossy(until_nul(&name)).into_owned(),
+        parameters: values[..count.min(MOST_PARAMETERS)].to_vec(),
+        optional: flags & H5Z_FLAG_OPTIONAL != 0,
+    })
+}

@@ -1,0 +1,223 @@
+//! An open HDF5 file.
+
+mod diagnosis;
+mod sets;
+
+use std::collections::{HashMap, VecDeque};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
+
+use hdf5::globals::H5P_FILE_ACCESS;
+use hdf5_sys::h5::herr_t;
+use hdf5_sys::h5f::{
+    H5F_ACC_RDONLY, H5F_ACC_RDWR, H5F_ACC_SWMR_READ, H5F_libver_t, H5F_scope_t, H5Fflush, H5Fopen,
+};
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5p::{
+    H5Pcreate, H5Pset_cache, H5Pset_file_locking, H5Pset_libver_bounds, H5Pset_metadata_read_attempts,
+};
+use parking_lot::Mutex;
+
+pub use sets::Driver;
+
+use super::call::{Id, c_string};
+use super::object::header_of;
+use super::storage::{Disk, Disks, driver};
+use super::{Address, Header, Kind, LinkTarget, Object, filters};
+use crate::error::{Error, Result};
+
+unsafe extern "C" {
+    fn H5Pset_relax_file_integrity_checks(access: hid_t, flags: u64) -> herr_t;
+}
+
+/// Lets numbers with many unused bits through, such as 12 in 32, as releases before 2.0 did.
+const UNUSUAL_NUMBERS: u64 = 1;
+/// How often to read metadata whose checksum fails under a SWMR writer. The waits double from 1 ns.
+const SWMR_READ_ATTEMPTS: u32 = 27;
+
+static SET_UP: LazyLock<Result<()>> = LazyLock::new(filters::register);
+
+type Paths = HashMap<Address, Vec<u8>>;
+
+pub struct File {
+    pub(super) id: Id,
+    /// Absolute. For a set of files, its first member.
+    path: PathBuf,
+    disks: Arc<Disks>,
+    first: Arc<Disk>,
+    is_set: bool,
+    modified: SystemTime,
+    /// A path for each object, found when a reference first needs one.
+    paths: Mutex<Option<Arc<Paths>>>,
+}
+
+impl File {
+    /// Opens the file that the user named, by an absolute path, trying each driver unless one is given.
+    pub fn open_main(
+        disks: &Arc<Disks>,
+        path: &Path,
+        driver: Option<Driver>,
+        writable: bool,
+    ) -> Result<Arc<Self>> {
+        let single = match driver {
+            None | Some(Driver::Sec2) => Some(Self::open_single(disks, path, writable)),
+            Some(_) => None,
+        };
+        let file = match (single, driver) {
+            (Some(Ok(file)), _) => file,
+            (Some(Err(error)), Some(_)) => return Err(error),
+            (single, _) => match sets::find(disks, path, driver).filter(|_| !writable) {
+                Some(set) => Self::open_set(disks, &set)?,
+                None => {
+                    return single.unwrap_or_else(|| {
+                        Err(Error::invalid("no set of files of that driver has this name"))
+                    });
+                }
+            },
+        };
+        disks.confine(&file.path)?;
+        Ok(file)
+    }
+
+    /// Opens a file that another one names, by the path from [`Disks::locate`].
+    pub fn open_linked(disks: &Arc<Disks>, path: &Path) -> Result<Arc<Self>> {
+        Self::open_single(disks, path, false).map_err(|error| error.about(path.display()))
+    }
+
+    fn open_single(disks: &Arc<Disks>, path: &Path, writable: bool) -> Result<Arc<Self>> {
+        let first = disks.open(path)?;
+        let flagged = diagnosis::check(&first)?;
+        let access = access_list(disks)?;
+        let flags = match (writable, flagged) {
+            (true, _) => H5F_ACC_RDWR,
+            // A writer, alive or crashed, has not brought the superblock's idea of the size up to date.
+            (false, true) => {
+                h5!(H5Pset_metadata_read_attempts(access.raw(), SWMR_READ_ATTEMPTS))?;
+                H5F_ACC_SWMR_READ
+            }
+            (false, false) => H5F_ACC_RDONLY,
+        };
+        let id = open(path, flags, &access)?;
+        Ok(Self::new(id, path, disks, first.modified(), first, false))
+    }
+
+    fn open_set(disks: &Arc<Disks>, set: &sets::Set) -> Result<Arc<Self>> {
+        set.check_members(disks)?;
+        let id = open(&set.name, H5F_ACC_RDONLY, &set.access_list(disks)?)?;
+        let first = disks.open(&set.first)?;
+        Ok(Self::new(id, &set.first, disks, disks.newest().unwrap_or(first.modified()), first, true))
+    }
+
+    fn new(
+        id: Id,
+        path: &Path,
+        disks: &Arc<Disks>,
+        modified: SystemTime,
+        first: Arc<Disk>,
+        is_set: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            id,
+            path: path.to_owned(),
+            disks: disks.clone(),
+            first,
+            is_set,
+            modified,
+            paths: Mutex::default(),
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn disks(&self) -> &Arc<Disks> {
+        &self.disks
+    }
+
+    /// The file that holds the superblock.
+    pub fn first_disk(&self) -> &Arc<Disk> {
+        &self.first
+    }
+
+    /// The one file in which addresses are offsets, unless this is a set.
+    pub fn disk(&self) -> Option<&Arc<Disk>> {
+        (!self.is_set).then_some(&self.first)
+    }
+
+    pub fn modified(&self) -> SystemTime {
+        self.modified
+    }
+
+    pub fn root(&self) -> Result<Header> {
+        header_of(self.id.raw(), c"/")
+    }
+
+    /// Sends all that the library holds to the driver.
+    pub fn flush(&self) -> Result<()> {
+        h5!(H5Fflush(self.id.raw(), H5F_scope_t::H5F_SCOPE_LOCAL)).map(drop)
+    }
+
+    /// One of the shortest paths to an object, if any leads there.
+    pub fn path_of(self: &Arc<Self>, address: Address) -> Option<Vec<u8>> {
+        let known = self.paths.lock().clone();
+        // The library's own search walks the whole file for every reference.
+        let paths = known.unwrap_or_else(|| Arc::new(self.walk()));
+        *self.paths.lock() = Some(paths.clone());
+        paths.get(&address).cloned()
+    }
+
+    pub(super) fn forget_paths(&self) {
+        *self.paths.lock() = None;
+    }
+
+    fn walk(self: &Arc<Self>) -> Paths {
+        let Ok(root) = self.root() else { return Paths::new() };
+        let mut paths = Paths::from([(root.address, b"/".to_vec())]);
+        let mut pending = VecDeque::from([(root.address, Vec::new())]);
+        while let Some((address, prefix)) = pending.pop_front() {
+            let Ok(group) = Object::open(self, address) else { continue };
+            for link in group.links().unwrap_or_default() {
+                let LinkTarget::Hard(address) = link.target else { continue };
+                paths.entry(address).or_insert_with(|| {
+                    let path = [&prefix[..], b"/", &link.name].concat();
+                    if group.child(&link.name).is_ok_and(|child| child.kind == Kind::Group) {
+                        pending.push_back((address, path.clone()));
+                    }
+                    path
+                });
+            }
+        }
+        paths
+    }
+}
+
+/// A file access property list with h5fs's settings, and the default driver.
+fn plain_access_list() -> Result<Id> {
+    SET_UP.clone()?;
+    let access = h5_id!(H5Pcreate(*H5P_FILE_ACCESS))?;
+    // h5fs has its own chunk cache.
+    h5!(H5Pset_cache(access.raw(), 0, 0, 0, 0.75))?;
+    h5!(H5Pset_file_locking(access.raw(), 0, 1))?;
+    h5!(H5Pset_relax_file_integrity_checks(access.raw(), UNUSUAL_NUMBERS))?;
+    // New objects then take the oldest format that the file's superblock goes with.
+    h5!(H5Pset_libver_bounds(
+        access.raw(),
+        H5F_libver_t::H5F_LIBVER_EARLIEST,
+        hdf5_sys::h5f::H5F_LIBVER_LATEST
+    ))?;
+    Ok(access)
+}
+
+pub(super) fn access_list(disks: &Arc<Disks>) -> Result<Id> {
+    let access = plain_access_list()?;
+    driver::select(&access, disks)?;
+    Ok(access)
+}
+
+fn open(name: &Path, flags: u32, access: &Id) -> Result<Id> {
+    let name = c_string(name.as_os_str().as_bytes())?;
+    h5_id!(H5Fopen(name.as_ptr(), flags, access.raw())).map_err(|error| error.about("the file is damaged"))
+}

@@ -1,0 +1,172 @@
+//! Files that are stored as several: a family of numbered parts, or parts by kind of content.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::ptr::null;
+use std::sync::Arc;
+
+use hdf5_sys::h5p::{H5Pset_fapl_family, H5Pset_fapl_multi, H5Pset_fapl_split};
+
+use super::{access_list, plain_access_list};
+use crate::error::{Error, Result};
+use crate::hdf5::Disks;
+use crate::hdf5::call::Id;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    Sec2,
+    Family,
+    Split,
+    Multi,
+}
+
+/// The member with the superblock comes first.
+const SPLIT_ENDINGS: [&str; 2] = ["-m.h5", "-r.h5"];
+const MULTI_ENDINGS: [&str; 6] = ["-s.h5", "-b.h5", "-r.h5", "-g.h5", "-l.h5", "-o.h5"];
+const WIDEST_NUMBER: usize = 20;
+
+pub(super) struct Set {
+    members: Members,
+    /// What libhdf5 is given: a printf pattern, or a stem.
+    pub name: PathBuf,
+    pub first: PathBuf,
+}
+
+enum Members {
+    Family(Pattern),
+    Split,
+    Multi,
+}
+
+/// A path with a number in it.
+struct Pattern {
+    before: Vec<u8>,
+    width: usize,
+    after: Vec<u8>,
+}
+
+fn path_of(parts: &[&[u8]]) -> PathBuf {
+    OsStr::from_bytes(&parts.concat()).into()
+}
+
+impl Pattern {
+    fn member(&self, number: u64) -> PathBuf {
+        path_of(&[&self.before, format!("{number:00$}", self.width).as_bytes(), &self.after])
+    }
+
+    fn printf(&self) -> PathBuf {
+        let escape = |text: &[u8]| text.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
+        path_of(&[
+            &escape(&self.before),
+            format!("%0{}d", self.width.max(1)).as_bytes(),
+            &escape(&self.after),
+        ])
+    }
+
+    /// The ways to read a name as a pattern (`run%05d.h5`), a member (`run00002.h5`) or a stem (`run`).
+    fn guesses(path: &Path) -> Vec<Self> {
+        let text = path.as_os_str().as_bytes();
+        let name = text.len() - path.file_name().map_or(0, OsStr::len);
+        let digits =
+            |from: usize| from + text[from..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let at = |start: usize, width, end: usize| Self {
+            before: text[..start].into(),
+            width,
+            after: text[end..].into(),
+        };
+        let mut guesses = Vec::new();
+        for start in (name..text.len()).rev() {
+            let end = digits(start + 1);
+            if text[start] == b'%' && matches!(text.get(end), Some(b'd' | b'i' | b'u')) {
+                let width = String::from_utf8_lossy(&text[start + 1..end]).parse().unwrap_or(0);
+                guesses.insert(0, at(start, WIDEST_NUMBER.min(width), end + 1));
+            } else if text[start].is_ascii_digit() {
+                guesses.extend([at(start, end - start, end), at(start, 1, end)]);
+            }
+        }
+        guesses.extend([5, 6, 1].map(|width| Self { before: text.into(), width, after: b".h5".into() }));
+        guesses
+    }
+}
+
+/// The set that `path` names, trying the drivers in h5dump's order.
+pub(super) fn find(disks: &Disks, path: &Path, only: Option<Driver>) -> Option<Set> {
+    // An ordinary file whose name merely looks like a first member's is complete in itself.
+    let begins_set = |first: &Path, id: &[u8; 8]| {
+        disks.open(first).is_ok_and(|disk| {
+            disk.superblock().is_some_and(|superblock| match superblock.driver {
+                Some(driver) => driver == *id,
+                None => only.is_some() || superblock.end_of_file.is_some_and(|end| end > disk.len()),
+            })
+        })
+    };
+    let family = || {
+        let pattern = Pattern::guesses(path).into_iter().find(|pattern| {
+            // A lone truncated file is not a family, whatever digits its name has.
+            let first = pattern.member(0);
+            begins_set(&first, b"NCSAfami")
+                && (first != path || disks.open(&pattern.member(1)).is_ok() || has_driver(disks, &first))
+        })?;
+        Some(Set { name: pattern.printf(), first: pattern.member(0), members: Members::Family(pattern) })
+    };
+    let by_ending = |endings: &[&str], members| {
+        let text = path.as_os_str().as_bytes();
+        let stems = [text]
+            .into_iter()
+            .chain(endings.iter().filter_map(|ending| text.strip_suffix(ending.as_bytes())));
+        let (stem, first) =
+            stems.map(|stem| (stem, path_of(&[stem, endings[0].as_bytes()]))).find(|(_, first)| {
+                begins_set(first, b"NCSAmult") || (first != path && disks.open(first).is_ok())
+            })?;
+        Some(Set { name: path_of(&[stem]), first, members })
+    };
+    let allowed = |driver| only.is_none_or(|only| only == driver);
+    (allowed(Driver::Family).then(family).flatten())
+        .or_else(|| allowed(Driver::Split).then(|| by_ending(&SPLIT_ENDINGS, Members::Split))?)
+        .or_else(|| allowed(Driver::Multi).then(|| by_ending(&MULTI_ENDINGS, Members::Multi))?)
+}
+
+fn has_driver(disks: &Disks, path: &Path) -> bool {
+    disks.open(path).is_ok_and(|disk| disk.superblock().is_some_and(|superblock| superblock.driver.is_some()))
+}
+
+impl Set {
+    /// libhdf5 would call a set with a missing member truncated, or open it and fail later.
+    pub fn check_members(&self, disks: &Disks) -> Result<()> {
+        let open = |member: &Path| {
+            disks.open(member).map_err(|error| error.about(format_args!("member {}", member.display())))
+        };
+        let endings = match &self.members {
+            Members::Split => &SPLIT_ENDINGS[..],
+            Members::Multi => &MULTI_ENDINGS[..],
+            Members::Family(pattern) => {
+                let first = open(&self.first)?;
+                let size = first.superblock().and_then(|superblock| superblock.end_of_file).unwrap_or(0);
+                // Members may be shorter than their share, so only one that is absent tells anything.
+                let mut longest = first.len();
+                let mut number = 1;
+                while longest.saturating_mul(number) < size {
+                    longest = longest.max(open(&pattern.member(number))?.len());
+                    number += 1;
+                }
+                return if longest == 0 { Err(Error::invalid("the first member is empty")) } else { Ok(()) };
+            }
+        };
+        let stem = self.name.as_os_str().as_bytes();
+        endings.iter().try_for_each(|ending| open(&path_of(&[stem, ending.as_bytes()])).map(drop))
+    }
+
+    pub fn access_list(&self, disks: &Arc<Disks>) -> Result<Id> {
+        let (access, member) = (plain_access_list()?, access_list(disks)?);
+        let (list, each) = (access.raw(), member.raw());
+        match self.members {
+            // A member size of 0 takes it from the file.
+            Members::Family(_) => h5!(H5Pset_fapl_family(list, 0, each)),
+            Members::Split => h5!(H5Pset_fapl_split(list, c"-m.h5".as_ptr(), each, c"-r.h5".as_ptr(), each)),
+            // One list for each of the 7 kinds of memory.
+            Members::Multi => h5!(H5Pset_fapl_multi(list, null(), [each; 7].as_ptr(), null(), null(), 1)),
+        }?;
+        Ok(access)
+    }
+}

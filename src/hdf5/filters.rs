@@ -1,0 +1,104 @@
+//! Lends h5fs's codecs to libhdf5, so that `H5Dread` and `H5Dwrite` need no plugin for them.
+
+use std::ffi::{CString, c_uint, c_void};
+use std::panic::catch_unwind;
+use std::{ptr, slice};
+
+use hdf5_sys::h5::{H5allocate_memory, H5free_memory, herr_t};
+use hdf5_sys::h5z::{H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t, H5Zfilter_avail};
+
+use super::LARGEST_CHUNK;
+use super::call::report;
+use crate::codec::{self, ABSENT_FROM_LIBHDF5};
+use crate::error::{Error, Result};
+use crate::model::Filter;
+
+/// `H5Z_class3_t`, which extends the class that the bindings know.
+#[repr(C)]
+struct FilterClass {
+    class: H5Z_class2_t,
+    feature_flags: u64,
+}
+
+unsafe extern "C" {
+    /// What `H5Zregister` calls after refusing numbers below 256, such as szip's. It is internal to the
+    /// library, which is one reason that Cargo.toml pins the library's version.
+    fn H5Z_register(class: *const FilterClass) -> herr_t;
+}
+
+/// The library does not tell a filter function its number, so each gets a function of its own.
+const FUNCTIONS: [H5Z_func_t; 7] = [
+    Some(run::<0>),
+    Some(run::<1>),
+    Some(run::<2>),
+    Some(run::<3>),
+    Some(run::<4>),
+    Some(run::<5>),
+    Some(run::<6>),
+];
+const _: () = assert!(FUNCTIONS.len() == ABSENT_FROM_LIBHDF5.len());
+
+pub fn register() -> Result<()> {
+    for (&id, filter) in ABSENT_FROM_LIBHDF5.iter().zip(FUNCTIONS) {
+        let name = codec::name(&Filter { id, name: String::new(), parameters: Vec::new(), optional: true });
+        // This public call also sets up the library's table of filters.
+        h5!(H5Zfilter_avail(1))?;
+        let class = H5Z_class2_t {
+            version: 3,
+            id: id as i32,
+            encoder_present: 1,
+            decoder_present: 1,
+            // The library keeps the pointer for good.
+            name: CString::new(name).unwrap_or_default().into_raw(),
+            can_apply: None,
+            set_local: None,
+            filter,
+        };
+        h5!(H5Z_register(&FilterClass { class, feature_flags: 0 }))?;
+    }
+    Ok(())
+}
+
+/// Fails for the first filter that is neither built in nor found as a plugin.
+pub fn check_available(filters: &[Filter]) -> Result<()> {
+    match filters.iter().find(|filter| h5!(H5Zfilter_avail(filter.id as i32)) != Ok(1)) {
+        Some(filter) => Err(codec::missing(filter)),
+        None => Ok(()),
+    }
+}
+
+unsafe extern "C" fn run<const N: usize>(
+    flags: c_uint,
+    parameter_count: usize,
+    parameters: *const c_uint,
+    length: usize,
+    capacity: *mut usize,
+    buffer: *mut *mut c_void,
+) -> usize {
+    // SAFETY: the library passes `length` bytes in `*buffer`, and that many parameters.
+    let (input, parameters) = unsafe {
+        let parameters =
+            if parameter_count == 0 { &[] } else { slice::from_raw_parts(parameters, parameter_count) };
+        (slice::from_raw_parts((*buffer).cast::<u8>(), length), parameters)
+    };
+    let id = ABSENT_FROM_LIBHDF5[N];
+    let outcome = catch_unwind(|| match flags & H5Z_FLAG_REVERSE {
+        0 => codec::encode_one(id, parameters, input),
+        _ => codec::decode_one(id, parameters, input, LARGEST_CHUNK as usize),
+    });
+    let Ok(output) = outcome.unwrap_or_else(|_| Err(Error::io("internal error in a filter"))).map_err(report)
+    else {
+        return 0;
+    };
+    // SAFETY: a filter may replace `*buffer` with memory from the library's allocator, and free the old.
+    unsafe {
+        let replacement = H5allocate_memory(output.len(), 0);
+        if replacement.is_null() {
+            return 0;
+        }
+        ptr::copy_nonoverlapping(output.as_ptr(), replacement.cast(), output.len());
+        H5free_memory(buffer.replace(replacement));
+        *capacity = output.len();
+    }
+    output.len()
+}

@@ -1,0 +1,40 @@
+//! The only user of libhdf5. It hands out safe, owned values; no `hid_t` leaves this folder.
+//!
+//! libhdf5 is not thread-safe, so every call takes one global lock. Decoding happens outside it.
+
+#[macro_use]
+mod call;
+
+mod attribute;
+mod chunks;
+mod create;
+mod dataset;
+mod file;
+mod filters;
+mod group;
+mod object;
+mod scales;
+mod space;
+mod storage;
+mod types;
+mod virtual_layout;
+
+pub use attribute::Attribute;
+pub use call::locked;
+pub use chunks::ChunkPlace;
+pub use create::{NewDataset, create_file};
+pub use dataset::Dataset;
+pub use file::{Driver, File};
+pub use group::{Link, LinkTarget};
+pub use object::{Address, Header, Kind, Object};
+pub use storage::{Disk, Disks, Identity, Reach, Reaches, SharedJournal};
+pub use virtual_layout::{Mapping, Selection};
+
+/// The most that one chunk may hold: HDF5's own limit before version 2.
+pub const LARGEST_CHUNK: u64 = u32::MAX as u64;
+
+/// The version of the library that is linked in.
+pub fn version() -> String {
+    let (major, minor, release) = hdf5::library_version();
+    format!("{major}.{minor}.{release}")
+}

@@ -1,0 +1,242 @@
+//! The virtual file driver through which libhdf5 reaches a [`Disk`].
+//!
+//! It has no `lock` callback. libhdf5 then takes no lock, and neither sets nor checks the superblock's
+//! "open for write" flag.
+
+use std::ffi::{OsStr, c_char, c_int, c_uint, c_ulong, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+use std::{ptr, slice};
+
+use hdf5_sys::h5::{haddr_t, herr_t};
+use hdf5_sys::h5f::H5F_ACC_RDWR;
+use hdf5_sys::h5fd::H5FDregister;
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5p::{H5Pget_driver_info, H5Pset_driver};
+
+use super::{Disk, Disks};
+use crate::error::Result;
+use crate::hdf5::call::{Id, bytes_of, report};
+
+/// A callback that this driver does without.
+type Unused = usize;
+
+/// `H5FD_class_t`. The bindings' declaration does not match the bundled headers.
+#[repr(C)]
+struct Class {
+    version: c_uint,
+    value: c_int,
+    name: *const c_char,
+    maxaddr: haddr_t,
+    close_degree: c_int,
+    terminate_and_superblock: [Unused; 4],
+    fapl_size: usize,
+    fapl_get: unsafe extern "C" fn(*const Handle) -> *const Disks,
+    fapl_copy: unsafe extern "C" fn(*const Disks) -> *const Disks,
+    fapl_free: unsafe extern "C" fn(*const Disks) -> herr_t,
+    dxpl: [Unused; 3],
+    open: unsafe extern "C" fn(*const c_char, c_uint, hid_t, haddr_t) -> *mut Handle,
+    close: unsafe extern "C" fn(*mut Handle) -> herr_t,
+    cmp: extern "C" fn(&Handle, &Handle) -> c_int,
+    query: extern "C" fn(*const Handle, &mut c_ulong) -> herr_t,
+    allocation: [Unused; 3],
+    get_eoa: extern "C" fn(&Handle, c_int) -> haddr_t,
+    set_eoa: extern "C" fn(&mut Handle, c_int, haddr_t) -> herr_t,
+    get_eof: extern "C" fn(&Handle, c_int) -> haddr_t,
+    get_handle: Unused,
+    read: unsafe extern "C" fn(&Handle, c_int, hid_t, haddr_t, usize, *mut u8) -> herr_t,
+    write: unsafe extern "C" fn(&Handle, c_int, hid_t, haddr_t, usize, *const u8) -> herr_t,
+    vectors_selections_and_flush: [Unused; 5],
+    truncate: extern "C" fn(&Handle, hid_t, bool) -> herr_t,
+    lock_unlock_del_and_ctl: [Unused; 4],
+    free_lists: [c_int; 7],
+}
+
+/// An open file: `H5FD_t`, which the library fills in, and then the driver's own fields.
+#[repr(C)]
+struct Handle {
+    public: [u64; 10],
+    disks: Arc<Disks>,
+    disk: Arc<Disk>,
+    writable: bool,
+    end_of_allocation: haddr_t,
+}
+
+/// The H5FD_FEAT_* flags for aggregating and accumulating metadata, sieving, aggregating small data and
+/// SWMR. These are the default driver's, so that files are laid out as usual.
+const FEATURES: c_ulong = 0x1 | 0x6 | 0x8 | 0x10 | 0x1000;
+const SUPER: c_int = 1;
+const RAW: c_int = 3;
+
+static DRIVER: LazyLock<Result<hid_t>> = LazyLock::new(|| {
+    let class = Class {
+        version: 1,
+        // From the range that HDF5 leaves to private drivers.
+        value: 505,
+        name: c"h5fs".as_ptr(),
+        maxaddr: i64::MAX as haddr_t,
+        // H5F_CLOSE_WEAK: a file stays open for as long as any of its objects.
+        close_degree: 1,
+        terminate_and_superblock: [0; 4],
+        fapl_size: size_of::<Disks>(),
+        fapl_get,
+        fapl_copy,
+        fapl_free,
+        dxpl: [0; 3],
+        open,
+        close,
+        cmp,
+        query,
+        allocation: [0; 3],
+        get_eoa,
+        set_eoa,
+        get_eof,
+        get_handle: 0,
+        read,
+        write,
+        vectors_selections_and_flush: [0; 5],
+        truncate,
+        lock_unlock_del_and_ctl: [0; 4],
+        // H5FD_FLMAP_DICHOTOMY
+        free_lists: [SUPER, SUPER, SUPER, RAW, RAW, SUPER, SUPER],
+    };
+    h5!(H5FDregister((&raw const class).cast()))
+});
+
+/// Makes files that are opened with `access` come from `disks`. So do their virtual sources.
+pub fn select(access: &Id, disks: &Arc<Disks>) -> Result<()> {
+    let driver = DRIVER.clone()?;
+    h5!(H5Pset_driver(access.raw(), driver, Arc::as_ptr(disks).cast::<c_void>())).map(drop)
+}
+
+// A property list holds one count of the `Arc<Disks>`.
+
+unsafe extern "C" fn fapl_get(handle: *const Handle) -> *const Disks {
+    // SAFETY: the handle came from `open`.
+    Arc::into_raw(unsafe { (*handle).disks.clone() })
+}
+
+unsafe extern "C" fn fapl_copy(disks: *const Disks) -> *const Disks {
+    // SAFETY: the pointer is from an `Arc` that `select` or another property list keeps alive.
+    unsafe { Arc::increment_strong_count(disks) };
+    disks
+}
+
+unsafe extern "C" fn fapl_free(disks: *const Disks) -> herr_t {
+    // SAFETY: this gives up the count from `fapl_get` or `fapl_copy`.
+    unsafe { Arc::decrement_strong_count(disks) };
+    0
+}
+
+unsafe extern "C" fn open(name: *const c_char, flags: c_uint, access: hid_t, _: haddr_t) -> *mut Handle {
+    // SAFETY: the library passes a C string, and a property list that `select` has set up.
+    let (path, disks) = unsafe {
+        let disks = Arc::from_raw(fapl_copy(H5Pget_driver_info(access).cast()));
+        (Path::new(OsStr::from_bytes(bytes_of(name))), disks)
+    };
+    // The cause is not reported, as the library also opens files to see whether they exist.
+    let Ok(disk) = disks.open(path) else { return ptr::null_mut() };
+    let writable = flags & H5F_ACC_RDWR != 0;
+    Box::into_raw(Box::new(Handle { public: [0; 10], disks, disk, writable, end_of_allocation: 0 }))
+}
+
+unsafe extern "C" fn close(handle: *mut Handle) -> herr_t {
+    // SAFETY: the handle came from `open`, and the library is done with it.
+    drop(unsafe { Box::from_raw(handle) });
+    0
+}
+
+/// Equal handles share the library's cached metadata, so two states of one file must differ.
+extern "C" fn cmp(a: &Handle, b: &Handle) -> c_int {
+    (Arc::as_ptr(&a.disk), a.writable).cmp(&(Arc::as_ptr(&b.disk), b.writable)) as c_int
+}
+
+extern "C" fn query(_: *const Handle, flags: &mut c_ulong) -> herr_t {
+    *flags = FEATURES;
+    0
+}
+
+extern "C" fn get_eoa(handle: &Handle, _: c_int) -> haddr_t {
+    handle.end_of_allocation
+}
+
+extern "C" fn set_eoa(handle: &mut Handle, _: c_int, end: haddr_t) -> herr_t {
+    handle.end_of_allocation = end;
+    0
+}
+
+extern "C" fn get_eof(handle: &Handle, _: c_int) -> haddr_t {
+    handle.disk.len()
+}
+
+unsafe extern "C" fn read(
+    handle: &Handle,
+    _: c_int,
+    _: hid_t,
+    offset: haddr_t,
+    len: usize,
+    out: *mut u8,
+) -> herr_t {
+    if len == 0 {
+        return 0;
+    }
+    // SAFETY: the library passes room for `len` bytes, which are initialised before they are borrowed.
+    let out = unsafe {
+        out.write_bytes(0, len);
+        slice::from_raw_parts_mut(out, len)
+    };
+    handle.disk.read_or_zeros(offset, out).map_err(report).map_or(-1, |_| 0)
+}
+
+/// Never fails, as libhdf5 does not survive a failed write. The journal reports at the commit.
+unsafe extern "C" fn write(
+    handle: &Handle,
+    _: c_int,
+    _: hid_t,
+    offset: haddr_t,
+    len: usize,
+    data: *const u8,
+) -> herr_t {
+    if len > 0 {
+        // SAFETY: the library passes `len` bytes.
+        handle.disk.change(|journal| journal.write(offset, unsafe { slice::from_raw_parts(data, len) }));
+    }
+    0
+}
+
+extern "C" fn truncate(handle: &Handle, _: hid_t, _: bool) -> herr_t {
+    handle.disk.change(|journal| journal.set_len(handle.end_of_allocation));
+    0
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn declarations_match_the_bundled_headers() {
+        macro_rules! offsets {
+            ($($ours:ident: $theirs:ident),*) => {
+                [$(format!("offsetof(H5FD_class_t, {}) == {}", stringify!($theirs), offset_of!(Class, $ours))),*]
+            };
+        }
+        let mut claims = Vec::from(offsets!(name: name, close_degree: fc_degree, fapl_size: fapl_size,
+            fapl_free: fapl_free, open: open, query: query, get_eoa: get_eoa, get_eof: get_eof, read: read,
+            write: write, truncate: truncate, free_lists: fl_map));
+        claims.push(format!("sizeof(H5FD_class_t) == {}", size_of::<Class>()));
+        claims.push(format!("sizeof(H5FD_t) == {}", offset_of!(Handle, disks)));
+        claims
+            .push(format!("H5FD_MEM_SUPER == {SUPER} && H5FD_MEM_DRAW == {RAW} && H5FD_CLASS_VERSION == 1"));
+        let checks: String =
+            claims.iter().map(|claim| format!("_Static_assert({claim}, \"{claim}\");\n")).collect();
+        let source = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
+        std::fs::write(&source, format!("#include <stddef.h>\n#include <hdf5.h>\n{checks}")).unwrap();
+        let arguments = ["-fsyntax-only", "-I", env!("H5FS_HDF5_INCLUDE")];
+        let output = Command::new("cc").args(arguments).arg(source.path()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}

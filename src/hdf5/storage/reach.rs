@@ -1,0 +1,76 @@
+//! Which other files an HDF5 file may lead to.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use crate::error::{Error, Result};
+
+/// As many as Linux follows.
+const MOST_SYMLINKS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    None,
+    /// In or below the mounted file's folder.
+    Beside,
+    Any,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reaches {
+    /// For external links and virtual sources, which have to be HDF5 files.
+    pub linked: Reach,
+    /// For external raw storage, which can name any file at all.
+    pub raw: Reach,
+    /// Never entered: h5fs would wait for its own answer.
+    pub mount_point: Option<PathBuf>,
+}
+
+impl Default for Reaches {
+    fn default() -> Self {
+        Self { linked: Reach::Any, raw: Reach::Beside, mount_point: None }
+    }
+}
+
+impl Reaches {
+    /// `realpath` of an absolute path, which stops short of the mount point.
+    pub fn real_path(&self, path: &Path) -> Result<PathBuf> {
+        let parts = |path: &Path| {
+            path.components().rev().map(|part| part.as_os_str().into()).collect::<Vec<OsString>>()
+        };
+        let (mut real, mut pending, mut symlinks) = (PathBuf::new(), parts(path), 0);
+        while let Some(part) = pending.pop() {
+            if part == Component::ParentDir.as_os_str() {
+                real.pop();
+                continue;
+            }
+            real.push(part);
+            if self.mount_point.as_ref() == Some(&real) {
+                return Err(Error::new(libc::EACCES, "it lies under the mount point, which hides it"));
+            }
+            if real.symlink_metadata()?.is_symlink() {
+                symlinks += 1;
+                if symlinks > MOST_SYMLINKS {
+                    return Err(nix::errno::Errno::ELOOP.into());
+                }
+                pending.extend(parts(&real.read_link()?));
+                real.pop();
+            }
+        }
+        Ok(real)
+    }
+}
+
+impl Reach {
+    /// Both paths are real.
+    pub(super) fn check(self, file: &Path, folder: &Path) -> Result<()> {
+        let refusal = match self {
+            Self::None => "-o external=none allows no other file",
+            Self::Beside if !file.starts_with(folder) => {
+                "it is outside the mounted file's folder; mount with -o external=any to allow it"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(libc::EACCES, refusal))
+    }
+}

@@ -1,0 +1,101 @@
+//! References as JSON: a path, or an object with the path and a selection or an attribute.
+
+use std::sync::Arc;
+
+use hdf5_sys::h5r::*;
+use hdf5_sys::h5s::*;
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result, lossy};
+use crate::hdf5::call::{DEFAULT, Id, sized_string};
+use crate::hdf5::file::access_list;
+use crate::hdf5::object::header_of;
+use crate::hdf5::{Address, File};
+
+/// The sizes of the two kinds of reference from before HDF5 1.12.
+pub const OBJECT: usize = 8;
+pub const REGION: usize = 12;
+/// The most blocks or points of a selection that are spelled out.
+const MOST_PARTS: i64 = 1 << 24;
+
+/// # Safety
+/// `reference` is as the library filled it in, or zeros.
+pub unsafe fn describe(file: &Arc<File>, reference: &[u8]) -> Result<Value> {
+    if reference.iter().all(|&byte| byte == 0) {
+        return Ok(Value::Null);
+    }
+    let path = |address| file.path_of(address).map(|path| lossy(&path).into_owned());
+    let (here, pointer) = (file.id.raw(), reference.as_ptr().cast());
+    match reference.first_chunk() {
+        Some(&address) if reference.len() == OBJECT => Ok(path(Address(u64::from_le_bytes(address))).into()),
+        _ if reference.len() == REGION => {
+            let region = H5R_type_t::H5R_DATASET_REGION1;
+            let access = crate::hdf5::dataset::access_list(file, 0)?;
+            let dataset = h5_id!(H5Rdereference2(here, access.raw(), region, pointer))?;
+            let space = h5_id!(H5Rget_region(here, region, pointer))?;
+            Ok(
+                json!({"path": path(header_of(dataset.raw(), c".")?.address), "selection": selection(&space)?}),
+            )
+        }
+        _ => {
+            // SAFETY: the bytes are an `H5R_ref_t`. This copy is aligned, and is only looked at.
+            let mut reference = unsafe { pointer.cast::<H5R_ref_t>().read_unaligned() };
+            current(file, &raw mut reference)
+        }
+    }
+}
+
+fn current(file: &Arc<File>, reference: *mut H5R_ref_t) -> Result<Value> {
+    let access = access_list(file.disks())?;
+    let name = sized_string(|name, size| h5!(H5Rget_file_name(reference, name, size)))?;
+    let elsewhere =
+        name != sized_string(|name, size| h5!(hdf5_sys::h5f::H5Fget_name(file.id.raw(), name, size)))?;
+    let mut described = json!({});
+    if elsewhere {
+        // Only the other file knows the target's path, and it is not opened for that.
+        return Ok(json!({"file": lossy(&name), "path": null}));
+    }
+    let dataset_access = crate::hdf5::dataset::access_list(file, 0)?;
+    let target = h5_id!(H5Ropen_object(reference, access.raw(), dataset_access.raw()))?;
+    described["path"] =
+        file.path_of(header_of(target.raw(), c".")?.address).map(|path| lossy(&path).into_owned()).into();
+    match h5_value!(H5Rget_type(reference)) {
+        H5R_type_t::H5R_ATTR => {
+            described["attribute"] =
+                lossy(&sized_string(|name, size| h5!(H5Rget_attr_name(reference, name, size)))?).into();
+        }
+        H5R_type_t::H5R_DATASET_REGION2 => {
+            described["selection"] = selection(&h5_id!(H5Ropen_region(reference, access.raw(), DEFAULT))?)?;
+        }
+        _ => return Ok(described["path"].take()),
+    }
+    Ok(described)
+}
+
+fn selection(space: &Id) -> Result<Value> {
+    let rank = (h5!(H5Sget_simple_extent_ndims(space.raw()))? as usize).max(1);
+    let room = |count: i64, corners: usize| match count {
+        ..=MOST_PARTS => Ok(vec![0u64; count as usize * corners * rank]),
+        _ => Err(Error::io(format!("a region has {count} parts; the limit is {MOST_PARTS}"))),
+    };
+    Ok(match h5_value!(H5Sget_select_type(space.raw())) {
+        H5S_sel_type::H5S_SEL_ALL => "all".into(),
+        H5S_sel_type::H5S_SEL_POINTS => {
+            let count = h5!(H5Sget_select_elem_npoints(space.raw()))?;
+            let mut points = room(count, 1)?;
+            h5!(H5Sget_select_elem_pointlist(space.raw(), 0, count as u64, points.as_mut_ptr()))?;
+            json!({"points": points.chunks(rank).collect::<Vec<_>>()})
+        }
+        H5S_sel_type::H5S_SEL_HYPERSLABS => {
+            let count = h5!(H5Sget_select_hyper_nblocks(space.raw()))?;
+            let mut corners = room(count, 2)?;
+            h5!(H5Sget_select_hyper_blocklist(space.raw(), 0, count as u64, corners.as_mut_ptr()))?;
+            let block = |corners: &[u64]| {
+                let stop: Vec<u64> = corners[rank..].iter().map(|last| last.saturating_add(1)).collect();
+                json!({"start": corners[..rank], "stop": stop})
+            };
+            json!({"blocks": corners.chunks(2 * rank).map(block).collect::<Vec<_>>()})
+        }
+        _ => "none".into(),
+    })
+}
