@@ -4,8 +4,10 @@ mod array;
 mod codec;
 mod error;
 mod geometry;
+mod hdf5;
 mod journal;
 mod model;
+mod store;
 #[cfg(test)]
 mod testing;
 mod view;

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod cache;
+mod dataset;
 mod engine;
 mod flat;
 mod memory;
@@ -9,6 +10,7 @@ mod workers;
 
 pub use buffer::{Buffer, Piece, zeroed};
 pub use cache::{Key, Owner};
+pub use dataset::{Dataset, Sources};
 pub use engine::Engine;
 pub use flat::{Cursor, Flat};
 pub use memory::Memory;

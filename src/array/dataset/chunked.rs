@@ -1,0 +1,244 @@
+//! Reading chunked data: each chunk comes from the dirty ones, the cache or the file, on all cores.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::index::{Fetched, Index, corner};
+use super::shared_output::SharedOutput;
+use super::{Dataset, State, repeat};
+use crate::array::{Keep, Key, zeroed};
+use crate::codec::{self, Pipeline};
+use crate::error::Result;
+use crate::geometry::{
+    self, Grid, Hyperslab, Overlap, Region, contiguous_start, element_count, for_each_run,
+};
+use crate::model::Chunking;
+
+/// The decoded bytes in one thread's turn: enough to make up for handing it out.
+const BATCH: u64 = 256 << 10;
+
+pub(super) struct Chunked {
+    pub grid: Grid,
+    pub chunk_bytes: usize,
+    pub fill: Vec<u8>,
+    /// `None` where a filter or the datatype needs the library, which then reads a chunk at a time.
+    pipeline: Option<Pipeline>,
+    plain_edges: bool,
+    index: Index,
+    encoder: OnceLock<Result<()>>,
+}
+
+/// One thread's share of a read.
+struct Batch<'a> {
+    dataset: &'a Dataset,
+    state: &'a State,
+    route: &'a Chunked,
+    out: &'a SharedOutput<'a>,
+    packed: &'a [u64],
+    fetched: Fetched<'a>,
+    decoded: &'a mut Vec<u8>,
+    codec: &'a mut codec::Scratch,
+}
+
+impl Chunked {
+    /// `None` if the chunks cannot be numbered.
+    pub fn new(dataset: &Dataset, state: &State, chunking: &Chunking) -> Result<Option<Self>> {
+        let handle = &dataset.handle;
+        let Some(grid) = state.space.as_ref().and_then(|space| Grid::new(&space.shape, &chunking.shape))
+        else {
+            return Ok(None);
+        };
+        let chunk_bytes = element_count(&chunking.shape) * handle.datatype().size as u64;
+        Ok(Some(Self {
+            grid,
+            chunk_bytes: chunk_bytes as usize,
+            fill: handle.fill_value()?.bytes,
+            pipeline: handle.conversion().and_then(|_| Pipeline::new(&chunking.filters)),
+            plain_edges: chunking.plain_edges,
+            index: Index::new(chunk_bytes, !state.written && handle.object().file().disk().is_some()),
+            encoder: OnceLock::new(),
+        }))
+    }
+
+    pub fn read(
+        &self,
+        dataset: &Dataset,
+        state: &State,
+        slab: &Hyperslab,
+        out: &mut [u8],
+        keep: Keep,
+    ) -> Result<()> {
+        let (engine, touched, packed) = (&dataset.engine, self.grid.touched(slab), slab.shape());
+        let (count, chunk_bytes) = (touched.count(), self.chunk_bytes as u64);
+        self.index.prepare(&dataset.handle, &self.grid, count);
+        // Keeping all chunks of a read that is larger than the cache would leave none for its repetition.
+        let room = (engine.cache.budget() / 4 * 3 / chunk_bytes).max(1);
+        let (out, per_batch) = (SharedOutput::new(out, self.fill.len()), (BATCH / chunk_bytes).max(1));
+        engine.workers.for_each(count.div_ceil(per_batch), |turn| {
+            engine.with_scratch(|scratch| {
+                let (fetched, decoded, codec) =
+                    (Fetched::new(&mut scratch.stored), &mut scratch.decoded, &mut scratch.codec);
+                let mut batch = Batch {
+                    dataset,
+                    state,
+                    route: self,
+                    out: &out,
+                    packed: &packed,
+                    fetched,
+                    decoded,
+                    codec,
+                };
+                let end = count.min((turn + 1) * per_batch);
+                (turn * per_batch..end).try_for_each(|n| {
+                    let overlap = touched.get(n);
+                    batch.fetched.upcoming = (end - n - 1) as usize;
+                    batch.deliver(
+                        &overlap,
+                        n < room && (keep == Keep::All || (keep == Keep::Unfinished && !overlap.whole)),
+                    )
+                })
+            })
+        })
+    }
+
+    /// Fills `out` with a whole chunk, as elements in memory.
+    pub fn load(
+        &self,
+        dataset: &Dataset,
+        number: u64,
+        out: &mut [u8],
+        fetched: &mut Fetched,
+        scratch: &mut codec::Scratch,
+    ) -> Result<()> {
+        let handle = &dataset.handle;
+        let mut load = || {
+            match (&self.pipeline, handle.conversion()) {
+                (Some(pipeline), Some(conversion)) => {
+                    let Some((stored, skipped)) = self.index.fetch(handle, &self.grid, number, fetched)?
+                    else {
+                        repeat(&self.fill, out);
+                        return Ok(());
+                    };
+                    pipeline.decode(
+                        stored,
+                        if self.is_plain(number) { u32::MAX } else { skipped },
+                        out,
+                        scratch,
+                    )?;
+                    conversion.after_reading(out);
+                }
+                _ => self.load_by_library(dataset, number, out)?,
+            }
+            dataset.engine.chunks_decoded.fetch_add(1, Relaxed);
+            Ok(())
+        };
+        load().map_err(|error: crate::error::Error| {
+            error.about(format_args!("chunk at {:?}", corner(&self.grid, number)))
+        })
+    }
+
+    fn is_plain(&self, number: u64) -> bool {
+        self.plain_edges && *self.grid.extent(number).shape() != *self.grid.chunk()
+    }
+
+    fn load_by_library(&self, dataset: &Dataset, number: u64, out: &mut [u8]) -> Result<()> {
+        let extent = self.grid.extent(number);
+        let (shape, size) = (extent.shape(), self.fill.len());
+        if *shape == *self.grid.chunk() {
+            return dataset.handle.read(&extent, out);
+        }
+        let mut inside = zeroed(extent.count() * size as u64)?;
+        dataset.handle.read(&extent, &mut inside)?;
+        repeat(&self.fill, out);
+        let slab = &Hyperslab::whole(&shape);
+        geometry::copy(
+            &inside,
+            Region { shape: &shape, slab },
+            out,
+            Region { shape: self.grid.chunk(), slab },
+            size,
+        );
+        Ok(())
+    }
+
+    /// The reverse of [`load`](Self::load). It leaves `chunk` in the stored byte order.
+    pub fn store(&self, dataset: &Dataset, number: u64, chunk: &mut [u8]) -> Result<()> {
+        let handle = &dataset.handle;
+        if let (Some(pipeline), Some(conversion), false) =
+            (&self.pipeline, handle.conversion(), self.is_plain(number))
+        {
+            conversion.before_writing(chunk);
+            let stored = dataset.engine.with_scratch(|scratch| pipeline.encode(chunk, &mut scratch.codec))?;
+            return handle.write_chunk(&corner(&self.grid, number), &stored);
+        }
+        let extent = self.grid.extent(number);
+        let (shape, size) = (extent.shape(), self.fill.len());
+        let (mut inside, slab) = (zeroed(extent.count() * size as u64)?, &Hyperslab::whole(&shape));
+        geometry::copy(
+            chunk,
+            Region { shape: self.grid.chunk(), slab },
+            &mut inside,
+            Region { shape: &shape, slab },
+            size,
+        );
+        handle.write(&extent, &inside.into())
+    }
+
+    /// Tries the filters on one chunk, as a failure after `write` has returned would reach nobody.
+    pub fn check_encoder(&self, dataset: &Dataset) -> Result<()> {
+        let trial = || match &self.pipeline {
+            Some(pipeline) => {
+                let chunk = zeroed(self.chunk_bytes as u64)?;
+                dataset.engine.with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.codec)).map(drop)
+            }
+            None => Ok(()),
+        };
+        self.encoder
+            .get_or_init(trial)
+            .clone()
+            .map_err(|error| error.with_errno(libc::EPERM).about("its filters cannot encode"))
+    }
+}
+
+impl Batch<'_> {
+    fn deliver(&mut self, overlap: &Overlap, keep: bool) -> Result<()> {
+        let Self { dataset, state, route, out, .. } = *self;
+        let (cache, key, size) =
+            (&dataset.engine.cache, Key(state.owner, overlap.number, 0), route.fill.len());
+        let from = Region { shape: route.grid.chunk(), slab: &overlap.in_chunk };
+        let to = Region { shape: self.packed, slab: &overlap.in_slab };
+        // SAFETY: every element of the output is in one chunk's overlap, and every chunk is in one batch.
+        let output = |first, count| unsafe { out.run(first, count) };
+        let scatter = |chunk: &[u8]| {
+            for_each_run(from, to, |from, to, count| {
+                output(to, count).copy_from_slice(&chunk[from as usize * size..][..count as usize * size]);
+            });
+        };
+        let mut load =
+            |into: &mut [u8]| route.load(dataset, overlap.number, into, &mut self.fetched, self.codec);
+        let count = overlap.in_slab.count();
+        if let Some(chunk) = state.dirty.get(overlap.number) {
+            scatter(chunk);
+        } else if route.index.lacks(overlap.number) {
+            for_each_run(to, to, |_, to, count| repeat(&route.fill, output(to, count)));
+        } else if keep {
+            scatter(&cache.get_or_load(key, || {
+                let mut buffer = cache.buffer(route.chunk_bytes)?;
+                load(&mut buffer).map(|()| buffer)
+            })?);
+        } else if let Some(chunk) = cache.get(key) {
+            scatter(&chunk);
+        } else if let Some(first) =
+            contiguous_start(to).filter(|_| count as usize * size == route.chunk_bytes)
+        {
+            load(output(first, count))?;
+        } else {
+            if self.decoded.len() < route.chunk_bytes {
+                *self.decoded = zeroed(route.chunk_bytes as u64)?;
+            }
+            load(&mut self.decoded[..route.chunk_bytes])?;
+            scatter(&self.decoded[..route.chunk_bytes]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,49 @@
+//! Reading contiguous data straight from the file.
+
+use crate::error::{Error, Result};
+use crate::geometry::{Hyperslab, Region, element_count, for_each_run};
+use crate::hdf5;
+
+/// Runs this close together are cut from one read of [`SIEVE`] bytes, which is cheaper than a call each.
+const NEAR: u64 = 4096;
+const SIEVE: u64 = 64 << 10;
+
+pub(super) fn read(
+    dataset: &hdf5::Dataset,
+    offset: u64,
+    shape: &[u64],
+    slab: &Hyperslab,
+    out: &mut [u8],
+) -> Result<()> {
+    let (disk, size) = (dataset.object().file().first_disk(), dataset.datatype().size as u64);
+    let total = element_count(shape).saturating_mul(size);
+    if offset.saturating_add(total) > i64::MAX as u64 {
+        return Err(Error::io("the data lies past the end of the file"));
+    }
+    let (mut sieve, mut sieve_start, mut last_end) = (Vec::new(), 0, None);
+    let mut fetch = |start: u64, out: &mut [u8]| {
+        let end = start + out.len() as u64;
+        let near = last_end.replace(end).is_some_and(|last_end| start - last_end < NEAR);
+        if end > sieve_start + sieve.len() as u64 {
+            if !near || out.len() as u64 > NEAR {
+                return disk.read(offset + start, out);
+            }
+            sieve.resize(SIEVE.min(total - start) as usize, 0);
+            sieve_start = start;
+            disk.read(offset + start, &mut sieve)?;
+        }
+        out.copy_from_slice(&sieve[(start - sieve_start) as usize..][..out.len()]);
+        Ok(())
+    };
+    let (packed, mut outcome) = (slab.shape(), Ok(()));
+    for_each_run(
+        Region { shape, slab },
+        Region { shape: &packed, slab: &Hyperslab::whole(&packed) },
+        |from, to, count| {
+            if outcome.is_ok() {
+                outcome = fetch(from * size, &mut out[(to * size) as usize..][..(count * size) as usize]);
+            }
+        },
+    );
+    outcome.map(|()| dataset.conversion().map_or((), |conversion| conversion.after_reading(out)))
+}

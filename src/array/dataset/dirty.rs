@@ -1,0 +1,143 @@
+//! Chunks that have been written to and not yet encoded.
+//!
+//! Writes from any process meet here, so they need no coordination even inside one chunk. A chunk waits
+//! until it is complete, memory runs short or a commit is due, so a sequential write encodes each once.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+use super::chunked::Chunked;
+use super::index::Fetched;
+use super::{Dataset, repeat};
+use crate::array::{Buffer, Key, Owner};
+use crate::error::Result;
+use crate::geometry::{self, Hyperslab, Overlap, Region};
+
+/// Complete chunks are encoded once there is this much for each thread, and at least a chunk.
+const WORK_PER_THREAD: u64 = 8 << 20;
+/// Beside a chunk's bytes, so that tiny chunks cannot outgrow the budget.
+const OVERHEAD: u64 = 256;
+
+#[derive(Default)]
+pub(super) struct Dirty {
+    chunks: BTreeMap<u64, Chunk>,
+    bytes: u64,
+    complete_bytes: u64,
+}
+
+struct Chunk {
+    data: Buffer,
+    /// Counts down with each element written. Writing one twice only makes the chunk leave early.
+    unwritten: u64,
+}
+
+impl Dirty {
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn get(&self, number: u64) -> Option<&[u8]> {
+        self.chunks.get(&number).map(|chunk| &chunk.data[..])
+    }
+
+    pub fn write(
+        &mut self,
+        dataset: &Dataset,
+        route: &Chunked,
+        owner: Owner,
+        slab: &Hyperslab,
+        data: &[u8],
+    ) -> Result<()> {
+        let (engine, touched, packed) = (&dataset.engine, route.grid.touched(slab), slab.shape());
+        let weight = route.chunk_bytes as u64 + OVERHEAD;
+        let most = engine.cache.budget() / 4 * 3;
+        let round = (WORK_PER_THREAD.max(weight) * engine.workers.threads() as u64).min(most / 2).max(weight);
+        for first in (0..touched.count()).step_by((round / weight) as usize) {
+            let overlaps: Vec<Overlap> =
+                (first..touched.count().min(first + round / weight)).map(|n| touched.get(n)).collect();
+            if self.bytes > most.max(weight)
+                && overlaps.iter().any(|overlap| !self.chunks.contains_key(&overlap.number))
+            {
+                self.flush_all(dataset, route)?;
+            }
+            let clean: Vec<&Overlap> =
+                overlaps.iter().filter(|overlap| !self.chunks.contains_key(&overlap.number)).collect();
+            let opened =
+                engine.workers.map(clean.len() as u64, |n| open(dataset, route, owner, clean[n as usize]))?;
+            self.bytes += weight * opened.len() as u64;
+            self.chunks.extend(clean.iter().map(|overlap| overlap.number).zip(opened));
+            for overlap in &overlaps {
+                let Some(chunk) = self.chunks.get_mut(&overlap.number) else { continue };
+                let to = Region { shape: route.grid.chunk(), slab: &overlap.in_chunk };
+                geometry::copy(
+                    data,
+                    Region { shape: &packed, slab: &overlap.in_slab },
+                    &mut chunk.data,
+                    to,
+                    route.fill.len(),
+                );
+                let before = chunk.unwritten;
+                chunk.unwritten = before.saturating_sub(overlap.in_chunk.count());
+                self.complete_bytes += if before > 0 && chunk.unwritten == 0 { weight } else { 0 };
+            }
+            if self.complete_bytes >= round {
+                self.flush(dataset, route, |chunk| chunk.unwritten == 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn flush_all(&mut self, dataset: &Dataset, route: &Chunked) -> Result<()> {
+        self.flush(dataset, route, |_| true)
+    }
+
+    /// A chunk that fails is dropped, and keeps the values that the file has.
+    fn flush(&mut self, dataset: &Dataset, route: &Chunked, due: impl Fn(&Chunk) -> bool) -> Result<()> {
+        let (leaving, staying): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.chunks).into_iter().partition(|(_, chunk)| due(chunk));
+        self.bytes = staying.len() as u64 * (route.chunk_bytes as u64 + OVERHEAD);
+        (self.chunks, self.complete_bytes) = (staying.into_iter().collect(), 0);
+        let (count, leaving, failure) =
+            (leaving.len() as u64, Mutex::new(leaving.into_iter()), Mutex::new(Ok(())));
+        dataset.engine.workers.for_each(count, |_| {
+            let next = leaving.lock().next();
+            if let Some(Err(error)) =
+                next.map(|(number, mut chunk)| route.store(dataset, number, &mut chunk.data))
+            {
+                *failure.lock() = Err(error.about("a written chunk was lost"));
+            }
+            Ok(())
+        })?;
+        failure.into_inner()
+    }
+}
+
+/// A chunk with its present values, unless `overlap` is about to replace them all.
+fn open(dataset: &Dataset, route: &Chunked, owner: Owner, overlap: &Overlap) -> Result<Chunk> {
+    let (engine, key) = (&dataset.engine, Key(owner, overlap.number, 0));
+    let mut data = engine.cache.buffer(route.chunk_bytes)?;
+    if let Some(cached) = engine.cache.get(key) {
+        data.copy_from_slice(&cached);
+        engine.cache.remove(key);
+    } else if !overlap.whole {
+        engine.with_scratch(|scratch| {
+            route.load(
+                dataset,
+                overlap.number,
+                &mut data,
+                &mut Fetched::new(&mut scratch.stored),
+                &mut scratch.codec,
+            )
+        })?;
+    } else if overlap.in_chunk.count() as usize * route.fill.len() < route.chunk_bytes {
+        // The part past the array's edge shows when the array grows.
+        repeat(&route.fill, &mut data);
+    }
+    // An appender fills the first axis of a chunk that, for now, ends with the array.
+    let mut extent = route.grid.extent(overlap.number);
+    if let Some(rows) = extent.0.first_mut() {
+        rows.count = route.grid.chunk()[0];
+    }
+    Ok(Chunk { data, unwritten: extent.count() })
+}

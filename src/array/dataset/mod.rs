@@ -1,0 +1,317 @@
+//! A dataset as an [`Array`], and the choice of route to its bytes.
+//!
+//! `H5Dread` reads anything, but under the library's lock. The other routes read and decode outside it,
+//! and are taken only for what they are known to get right.
+
+mod chunked;
+mod contiguous;
+mod dirty;
+mod index;
+mod shared_output;
+#[cfg(test)]
+mod tests;
+mod virtual_sources;
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::SystemTime;
+
+use parking_lot::RwLock;
+
+pub use virtual_sources::Sources;
+
+use super::{Array, Engine, Keep, Owner, read_fixed};
+use crate::error::{Error, Result};
+use crate::geometry::Hyperslab;
+use crate::model::{Dataspace, Datatype, Elements, Layout};
+use crate::{codec, hdf5};
+use chunked::Chunked;
+use dirty::Dirty;
+use virtual_sources::Virtual;
+
+pub struct Dataset {
+    handle: hdf5::Dataset,
+    engine: Arc<Engine>,
+    sources: Weak<dyn Sources>,
+    /// Held by every read from start to end, so that none sees a chunk move or caches an old one.
+    state: RwLock<State>,
+}
+
+struct State {
+    /// `None` for a null dataspace.
+    space: Option<Dataspace>,
+    /// Chosen at the first read, as most datasets are only ever listed.
+    route: OnceLock<Result<Route>>,
+    owner: Owner,
+    dirty: Dirty,
+    written: bool,
+}
+
+enum Route {
+    Library,
+    Contiguous { offset: u64 },
+    Chunked(Chunked),
+    Virtual(Virtual),
+}
+
+/// A dataset with the shape that it had at one moment.
+struct Extent {
+    dataset: Arc<Dataset>,
+    shape: Vec<u64>,
+}
+
+impl Dataset {
+    pub fn new(handle: hdf5::Dataset, engine: &Arc<Engine>, sources: Weak<dyn Sources>) -> Result<Arc<Self>> {
+        let (route, dirty) = Default::default();
+        let state = State { space: handle.space()?, route, owner: Owner::unique(), dirty, written: false };
+        Ok(Arc::new(Self { handle, engine: engine.clone(), sources, state: RwLock::new(state) }))
+    }
+
+    pub fn handle(&self) -> &hdf5::Dataset {
+        &self.handle
+    }
+
+    pub fn space(&self) -> Option<Dataspace> {
+        self.state.read().space.clone()
+    }
+
+    /// A null dataspace has one axis and no elements.
+    pub fn array(self: &Arc<Self>) -> Arc<dyn Array> {
+        Arc::new(Extent { dataset: self.clone(), shape: self.space().map_or(vec![0], |space| space.shape) })
+    }
+
+    /// The newest mtime among the files that hold the bytes.
+    pub fn modified(&self) -> SystemTime {
+        let file = self.handle.object().file();
+        let others = match self.handle.layout() {
+            Layout::External(segments) => segments
+                .iter()
+                .filter_map(|segment| file.disks().admit_raw(file.path(), &segment.file).ok())
+                .max(),
+            Layout::Virtual => match self.route(&self.state.read()) {
+                Ok(Route::Virtual(route)) => route.modified(self),
+                _ => None,
+            },
+            _ => None,
+        };
+        file.modified().max(others.unwrap_or(SystemTime::UNIX_EPOCH))
+    }
+
+    /// Fails for a cause that is known without reading any data.
+    pub fn check_readable(&self) -> Result<()> {
+        self.handle.check_filters()?;
+        let state = self.state.read();
+        match (self.route(&state)?, &state.space) {
+            (Route::Virtual(route), Some(space)) => {
+                route.check_sources(self, &Hyperslab::whole(&space.shape))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails unless writing would leave all other values as they are.
+    pub fn check_writable(&self) -> Result<()> {
+        if matches!(self.handle.layout(), Layout::External(_) | Layout::Virtual) {
+            return Err(Error::refused("its data is stored in other files or datasets"));
+        }
+        self.handle.check_filters()?;
+        if let Some(filter) = self.handle.layout().filters().iter().find(|filter| codec::is_lossy(filter)) {
+            let name = codec::name(filter);
+            return Err(Error::refused(format!(
+                "its filter {name} may be lossy, and would alter a value's neighbours"
+            )));
+        }
+        match self.route(&self.state.read())? {
+            Route::Chunked(route) => route.check_encoder(self),
+            _ => Ok(()),
+        }
+    }
+
+    fn route<'a>(&self, state: &'a State) -> Result<&'a Route> {
+        state.route.get_or_init(|| self.choose_route(state)).as_ref().map_err(Error::clone)
+    }
+
+    fn choose_route(&self, state: &State) -> Result<Route> {
+        let (file, Some(space)) = (self.handle.object().file(), &state.space) else {
+            return Ok(Route::Library);
+        };
+        self.handle.check_chunk_size()?;
+        Ok(match self.handle.layout() {
+            Layout::Virtual => Route::Virtual(Virtual::new(self, &space.shape)?),
+            Layout::External(segments) => {
+                for segment in segments {
+                    match file.disks().admit_raw(file.path(), &segment.file) {
+                        // The library fails for just the bytes that an absent file would hold.
+                        Err(error) if error.errno() != libc::ENOENT => {
+                            return Err(error.with_errno(libc::EIO));
+                        }
+                        _ => {}
+                    }
+                }
+                Route::Library
+            }
+            _ if self.handle.datatype().is_variable() => Route::Library,
+            Layout::Chunked(chunking) => {
+                Chunked::new(self, state, chunking)?.map_or(Route::Library, Route::Chunked)
+            }
+            // The library may still hold what was written.
+            Layout::Contiguous
+                if !state.written && file.disk().is_some() && self.handle.conversion().is_some() =>
+            {
+                self.handle.offset().map_or(Route::Library, |offset| Route::Contiguous { offset })
+            }
+            Layout::Contiguous | Layout::Compact => Route::Library,
+        })
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        if slab.count() == 0 {
+            return Ok(());
+        }
+        let state = self.state.read();
+        let shape = state.shape_around(slab)?;
+        match self.route(&state)? {
+            Route::Library => self.handle.read(slab, out),
+            Route::Contiguous { offset } => contiguous::read(&self.handle, *offset, shape, slab, out),
+            Route::Chunked(route) => route.read(self, &state, slab, out, keep),
+            Route::Virtual(route) => route.read(self, slab, out, keep),
+        }
+    }
+
+    fn read_variable(&self, slab: &Hyperslab) -> Result<Elements> {
+        if let Route::Virtual(route) = self.route(&self.state.read())? {
+            route.check_sources(self, slab)?;
+        }
+        self.handle.read_elements(slab)
+    }
+
+    fn write(&self, slab: &Hyperslab, data: &[u8]) -> Result<()> {
+        self.handle.check_fits(data)?;
+        let mut state = self.state.write();
+        state.shape_around(slab)?;
+        if !std::mem::replace(&mut state.written, true) {
+            state.route.take();
+        }
+        self.route(&state)?;
+        match &mut *state {
+            State { route, dirty, owner, .. } if let Some(Ok(Route::Chunked(route))) = route.get() => {
+                dirty.write(self, route, *owner, slab, data)
+            }
+            _ => self.handle.write(slab, &data.to_vec().into()),
+        }
+    }
+
+    /// Writes elements of any type.
+    pub fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
+        match self.handle.datatype().is_variable() {
+            true => self.handle.write(slab, elements),
+            false => self.write(slab, &elements.bytes),
+        }
+    }
+
+    pub fn resize(&self, shape: &[u64]) -> Result<()> {
+        let mut state = self.state.write();
+        // Appending keeps every chunk's number and contents, so the last one need not be encoded yet.
+        let appends = state
+            .space
+            .as_ref()
+            .is_some_and(|old| old.shape.get(1..) == shape.get(1..) && *old.shape <= *shape);
+        if !appends {
+            self.flush_locked(&mut state)?;
+            state.owner = Owner::unique();
+        }
+        let outcome = self.handle.resize(shape);
+        (state.space, state.route, state.written) = (self.handle.space()?, OnceLock::new(), true);
+        outcome
+    }
+
+    pub fn dirty_bytes(&self) -> u64 {
+        self.state.read().dirty.bytes()
+    }
+
+    /// Encodes the dirty chunks and hands them to the library.
+    pub fn flush(&self) -> Result<()> {
+        if self.dirty_bytes() == 0 { Ok(()) } else { self.flush_locked(&mut self.state.write()) }
+    }
+
+    fn flush_locked(&self, state: &mut State) -> Result<()> {
+        self.route(state)?;
+        match state.route.get() {
+            Some(Ok(Route::Chunked(route))) => state.dirty.flush_all(self, route),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl State {
+    /// The shape, which a prefetch may find shrunk since it was queued.
+    fn shape_around(&self, slab: &Hyperslab) -> Result<&[u64]> {
+        let shape = self.space.as_ref().map(|space| &space.shape[..]);
+        let holds = |shape: &&[u64]| {
+            shape.len() == slab.0.len()
+                && slab
+                    .0
+                    .iter()
+                    .zip(*shape)
+                    .all(|(span, &extent)| span.count == 0 || span.at(span.count - 1) < extent)
+        };
+        shape.filter(holds).ok_or_else(|| Error::io("the selection lies outside the dataset"))
+    }
+}
+
+impl Array for Extent {
+    fn datatype(&self) -> &Datatype {
+        self.dataset.handle.datatype()
+    }
+
+    fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    fn grain(&self) -> Vec<u64> {
+        let dataset = &self.dataset;
+        let grain = match dataset.handle.layout() {
+            Layout::Chunked(chunking) => Some(chunking.shape.clone()),
+            Layout::Virtual => match dataset.route(&dataset.state.read()) {
+                Ok(Route::Virtual(route)) => route.grain(dataset),
+                _ => None,
+            },
+            _ => None,
+        };
+        grain.filter(|grain| grain.len() == self.shape.len() && !grain.contains(&0)).unwrap_or(vec![
+            1;
+            self.shape
+                .len()
+        ])
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        self.dataset.read(slab, out, keep)
+    }
+
+    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+        if self.datatype().is_variable() {
+            self.dataset.read_variable(slab)
+        } else {
+            read_fixed(self, slab, keep)
+        }
+    }
+
+    fn write(&self, slab: &Hyperslab, data: &[u8]) -> Result<()> {
+        if self.datatype().is_variable() {
+            return Err(Error::refused("variable-length data cannot be written in place"));
+        }
+        self.dataset.write(slab, data)
+    }
+}
+
+/// Fills `out` with copies of `element`.
+fn repeat(element: &[u8], out: &mut [u8]) {
+    let Some(first) = out.get_mut(..element.len()) else { return };
+    first.copy_from_slice(element);
+    let mut done = element.len();
+    while done < out.len() {
+        let more = done.min(out.len() - done);
+        out.copy_within(..more, done);
+        done += more;
+    }
+}

@@ -1,0 +1,268 @@
+//! Reading a virtual dataset from its sources.
+//!
+//! Mappings between boxes of one shape and type, which is how detectors use them, go to each source's own
+//! route. The library reads the rest. Either way the sources are checked first, as the library takes an
+//! absent one for the fill value without a word.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::{Dataset, repeat};
+use crate::array::{Keep, zeroed};
+use crate::error::{Error, Result, lossy};
+use crate::geometry::{self, Blocks, Hyperslab, Region, Span, contiguous_start};
+use crate::hdf5::{self, Mapping, Selection};
+
+/// Virtual datasets of virtual datasets. A cycle would overflow the library's stack.
+const DEEPEST: usize = 16;
+
+/// Finds the datasets that mappings name.
+pub trait Sources: Send + Sync {
+    /// ENOENT if the file or the dataset is absent.
+    fn source(&self, from: &Arc<hdf5::File>, file: &[u8], path: &[u8]) -> Result<Arc<Dataset>>;
+
+    /// Whether an absent source reads as the fill value.
+    fn fills_missing(&self) -> bool;
+}
+
+pub(super) struct Virtual {
+    parts: Vec<Part>,
+    fill: Vec<u8>,
+    shape: Vec<u64>,
+}
+
+struct Part {
+    mapping: Mapping,
+    /// The target along each axis, or the box around an irregular one.
+    blocks: Vec<Blocks>,
+}
+
+/// A part's share of one read.
+struct Share {
+    source: Arc<Dataset>,
+    in_source: Hyperslab,
+    in_slab: Hyperslab,
+}
+
+thread_local! {
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Runs `work` one source further down.
+fn nested<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    if DEPTH.get() >= DEEPEST {
+        return Err(Error::io(format!(
+            "virtual datasets form a cycle, or are nested more than {DEEPEST} deep"
+        )));
+    }
+    DEPTH.set(DEPTH.get() + 1);
+    let outcome = work();
+    DEPTH.set(DEPTH.get() - 1);
+    outcome
+}
+
+fn whole(shape: &[u64]) -> Vec<Blocks> {
+    shape.iter().map(|&extent| Blocks::one(0, extent)).collect()
+}
+
+fn as_box(selection: &Selection, shape: &[u64]) -> Option<Hyperslab> {
+    match selection {
+        Selection::All => Some(Hyperslab::whole(shape)),
+        Selection::Regular(blocks) if blocks.len() == shape.len() => {
+            blocks.iter().map(|blocks| blocks.as_span()).collect()
+        }
+        _ => None,
+    }
+}
+
+/// The axes that remain when those of one index are left out.
+fn long_axes(slab: &Hyperslab) -> impl Iterator<Item = usize> {
+    (0..slab.0.len()).filter(|&axis| slab.0[axis].count != 1)
+}
+
+/// A name with `%b` replaced by `block`, and whether it had one.
+fn expand(pattern: &[u8], block: u64) -> (Vec<u8>, bool) {
+    let (mut name, mut numbered, mut rest) = (Vec::new(), false, pattern);
+    loop {
+        rest = match rest {
+            [b'%', b'b', rest @ ..] => {
+                name.extend(block.to_string().bytes());
+                numbered = true;
+                rest
+            }
+            [b'%', byte @ b'%', rest @ ..] | [byte, rest @ ..] => {
+                name.push(*byte);
+                rest
+            }
+            [] => return (name, numbered),
+        };
+    }
+}
+
+impl Part {
+    /// The file and dataset of each source that `slab` needs.
+    fn names(&self, slab: &Hyperslab) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let hits = |axis: usize| self.blocks[axis].hit_by(slab.0[axis]);
+        if !(0..slab.0.len()).all(|axis| hits(axis).next().is_some()) {
+            return Vec::new();
+        }
+        let both = |block| (expand(&self.mapping.file, block), expand(&self.mapping.dataset, block));
+        let (file, dataset) = both(0);
+        match self.blocks.iter().position(|blocks| blocks.count == Blocks::ENDLESS) {
+            Some(axis) if file.1 || dataset.1 => {
+                hits(axis).map(both).map(|(file, dataset)| (file.0, dataset.0)).collect()
+            }
+            _ => vec![(file.0, dataset.0)],
+        }
+    }
+
+    /// The target and the source as boxes of one shape, apart from axes of one index.
+    fn boxes(&self, shape: &[u64], source: &Dataset) -> Option<(Hyperslab, Hyperslab)> {
+        let state = source.state.read_recursive();
+        let from = as_box(&self.mapping.source, &state.space.as_ref()?.shape)?;
+        state.shape_around(&from).ok()?;
+        let to = as_box(&self.mapping.target, shape)?;
+        long_axes(&to)
+            .map(|axis| to.0[axis].count)
+            .eq(long_axes(&from).map(|axis| from.0[axis].count))
+            .then_some((to, from))
+    }
+
+    /// `None` unless the source's elements can be copied as they are.
+    fn share(
+        &self,
+        dataset: &Dataset,
+        shape: &[u64],
+        source: Arc<Dataset>,
+        slab: &Hyperslab,
+    ) -> Option<Share> {
+        let (to, from) =
+            self.boxes(shape, &source).filter(|_| source.handle.datatype() == dataset.handle.datatype())?;
+        let (mut in_slab, mut positions) = (slab.clone(), slab.clone());
+        for (axis, (&wanted, &target)) in slab.0.iter().zip(&to.0).enumerate() {
+            (in_slab.0[axis], positions.0[axis]) = wanted.meet(target)?;
+        }
+        let mut in_source = from.clone();
+        for (to_axis, from_axis) in long_axes(&to).zip(long_axes(&from)) {
+            in_source.0[from_axis] = from.0[from_axis].select(positions.0[to_axis]);
+        }
+        Some(Share { source, in_source, in_slab })
+    }
+}
+
+impl Virtual {
+    pub fn new(dataset: &Dataset, shape: &[u64]) -> Result<Self> {
+        let part = |mapping: Mapping| {
+            let blocks = match &mapping.target {
+                Selection::All => whole(shape),
+                Selection::Regular(blocks) | Selection::Within(blocks) => blocks.clone(),
+                Selection::Nothing => return None,
+            };
+            (blocks.len() == shape.len()).then_some(Part { mapping, blocks })
+        };
+        let parts = dataset.handle.mappings()?.into_iter().filter_map(part).collect();
+        Ok(Self { parts, fill: dataset.handle.fill_value()?.bytes, shape: shape.to_vec() })
+    }
+
+    /// Calls `visit` for each source that `slab` needs and that is there.
+    fn for_each_source(
+        &self,
+        dataset: &Dataset,
+        slab: &Hyperslab,
+        mut visit: impl FnMut(&Part, Arc<Dataset>) -> Result<()>,
+    ) -> Result<()> {
+        let sources = dataset.sources.upgrade().ok_or_else(|| Error::io("the file has been closed"))?;
+        for part in &self.parts {
+            for (file, path) in part.names(slab) {
+                match sources.source(dataset.handle.object().file(), &file, &path) {
+                    Err(error) if error.errno() == libc::ENOENT && sources.fills_missing() => Ok(()),
+                    found => found.and_then(|source| visit(part, source)),
+                }
+                .map_err(|error| {
+                    error.with_errno(libc::EIO).about(format_args!(
+                        "source {}:{}",
+                        lossy(&file),
+                        lossy(&path)
+                    ))
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Readies the sources of `slab` for the library.
+    pub fn check_sources(&self, dataset: &Dataset, slab: &Hyperslab) -> Result<()> {
+        self.for_each_source(dataset, slab, |_, source| {
+            nested(|| source.flush().and_then(|()| source.check_readable()))
+        })
+    }
+
+    pub fn read(&self, dataset: &Dataset, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        let mut shares = Vec::new();
+        self.for_each_source(dataset, slab, |part, source| {
+            shares.push(part.share(dataset, &self.shape, source, slab));
+            Ok(())
+        })?;
+        let Some(shares) = shares.into_iter().collect::<Option<Vec<Share>>>() else {
+            self.check_sources(dataset, slab)?;
+            return dataset.handle.read(slab, out);
+        };
+        if !shares.iter().any(|share| share.in_slab.count() == slab.count()) {
+            repeat(&self.fill, out);
+        }
+        let (packed, size) = (slab.shape(), self.fill.len());
+        // In order, so that where mappings overlap the last wins, as in the library.
+        for Share { source, in_source, in_slab } in shares {
+            let (to, len) = (Region { shape: &packed, slab: &in_slab }, in_slab.count() as usize * size);
+            let read = |into: &mut [u8]| {
+                let file = source.handle.object().file().path().display();
+                nested(|| source.read(&in_source, into, keep))
+                    .map_err(|error| error.about(format_args!("source in {file}")))
+            };
+            if let Some(first) = contiguous_start(to) {
+                read(&mut out[first as usize * size..][..len])?;
+            } else {
+                let (mut part, shape) = (zeroed(len as u64)?, in_slab.shape());
+                read(&mut part)?;
+                geometry::copy(
+                    &part,
+                    Region { shape: &shape, slab: &Hyperslab::whole(&shape) },
+                    out,
+                    to,
+                    size,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The chunks of the first element's source, as they lie in the virtual dataset.
+    pub fn grain(&self, dataset: &Dataset) -> Option<Vec<u64>> {
+        let mut grain = vec![1; self.shape.len()];
+        let first = self.parts.first()?.blocks.iter().map(|blocks| Span::dense(blocks.start, 1)).collect();
+        let found = self.for_each_source(dataset, &first, |part, source| {
+            if let (Some((to, from)), Some(chunking)) =
+                (part.boxes(&self.shape, &source), source.handle.layout().chunking())
+            {
+                for (to_axis, from_axis) in long_axes(&to).zip(long_axes(&from)) {
+                    let side =
+                        chunking.shape.get(from_axis).map_or(1, |side| side.div_ceil(from.0[from_axis].step));
+                    grain[to_axis] = if side > 1 { side.saturating_mul(to.0[to_axis].step) } else { 1 };
+                }
+            }
+            Ok(())
+        });
+        found.ok().map(|()| grain)
+    }
+
+    pub fn modified(&self, dataset: &Dataset) -> Option<SystemTime> {
+        let (file, all) = (dataset.handle.object().file(), Hyperslab::whole(&self.shape));
+        let mut names: Vec<Vec<u8>> =
+            self.parts.iter().flat_map(|part| part.names(&all)).map(|(file, _)| file).collect();
+        names.sort();
+        names.dedup();
+        let others = names.iter().filter(|name| *name != b".");
+        others.filter_map(|name| Some(file.disks().locate(file.path(), name).ok()?.1.modified())).max()
+    }
+}

@@ -1,0 +1,87 @@
+//! Getting a file ready for writing: making it, locking it and finishing an interrupted commit.
+
+use std::fs::{self, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::{Access, Settings};
+use crate::error::{Error, Result};
+use crate::hdf5::{self, Disks, SharedJournal};
+use crate::journal::{self, Journal, Superblock};
+
+pub(super) fn lock_error(error: TryLockError) -> Error {
+    match error {
+        TryLockError::WouldBlock => Error::new(libc::EBUSY, "it is locked by another program or mount"),
+        TryLockError::Error(error) => Error::from(error).about("cannot lock it"),
+    }
+}
+
+/// Takes HDF5's exclusive lock, which lasts until the file is closed.
+fn open_locked(path: &Path) -> Result<fs::File> {
+    let file = fs::File::options().read(true).write(true).open(path)?;
+    file.try_lock().map_err(lock_error)?;
+    Ok(file)
+}
+
+/// Finishes an interrupted commit, and says whether there was one.
+pub fn recover(path: &Path) -> Result<bool> {
+    // A sound file need be neither writable nor free.
+    match Superblock::find(&fs::File::open(path)?)? {
+        Some(superblock) if superblock.interrupted => journal::recover(&open_locked(path)?),
+        Some(_) => Ok(false),
+        None => Err(Error::invalid("not an HDF5 file")),
+    }
+}
+
+/// The file appears whole or not at all. An empty file, as `mktemp` leaves, counts as absent.
+fn create_if_absent(path: &Path) -> Result<()> {
+    let (path, empty) = match path.metadata() {
+        Ok(metadata) if metadata.is_file() && metadata.len() == 0 => {
+            (path.canonicalize()?, Some(metadata.permissions()))
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => (path.to_owned(), None),
+        _ => return Ok(()),
+    };
+    let folder = path.parent().unwrap_or(&path);
+    let permissions = empty.clone().unwrap_or(fs::Permissions::from_mode(0o666));
+    let draft =
+        tempfile::Builder::new().prefix(".h5fs").permissions(permissions).tempfile_in(folder).map_err(
+            |error| Error::from(folder.metadata().err().unwrap_or(error)).about("cannot create it"),
+        )?;
+    hdf5::create_file(draft.path())?;
+    draft.as_file().sync_all()?;
+    if empty.is_some() { draft.persist(&path) } else { draft.persist_noclobber(&path) }
+        .map_err(|error| error.error)?;
+    Ok(fs::File::open(folder)?.sync_all()?)
+}
+
+pub(super) fn open(settings: &Settings) -> Result<SharedJournal> {
+    let path = &settings.path;
+    // Opening it for reading gives the reason against anything but one sound file.
+    let check =
+        || hdf5::File::open_main(&Disks::new(settings.reaches.clone(), None), path, settings.driver, false);
+    let refuse_sets = |file: Arc<hdf5::File>| match file.disk() {
+        Some(_) => Ok(file),
+        None => Err(Error::refused("it is stored as several files, which h5fs only reads")),
+    };
+    if settings.access == Access::Create {
+        check().map_or(Ok(()), |file| refuse_sets(file).map(drop))?;
+        create_if_absent(path)?;
+    }
+    if recover(path)
+        .or_else(|error| if error.errno() == libc::EBUSY { Err(error) } else { check().map(|_| false) })?
+    {
+        log::warn!("finished an interrupted commit");
+    }
+    let file = check().and_then(refuse_sets).and_then(|_| open_locked(path))?;
+    if Superblock::find(&file)?.is_some_and(|superblock| superblock.open_for_write || superblock.swmr) {
+        return Err(Error::refused(
+            "it is flagged as open for write; if its writer has crashed, copy it and run `h5clear -s` on the copy",
+        ));
+    }
+    Ok(Arc::new(RwLock::new(Journal::open(file, path.parent().unwrap_or(path))?)))
+}
