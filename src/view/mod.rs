@@ -1,1 +1,39 @@
-//! Views: array to array, and array to bytes.
+//! Views: two small ideas that compose. [`select`] turns an array into another array, and [`format`]
+//! turns an array into bytes. [`parse`] goes the other way, for writing.
+//!
+//! All of them take an array datatype's axes for trailing axes of the array, as h5py does.
+
+mod content;
+mod format;
+mod parse;
+mod select;
+#[cfg(test)]
+mod tests;
+mod text;
+mod value;
+
+use std::sync::Arc;
+
+pub use content::Content;
+pub use format::{Format, dtype_text, is_image};
+pub use parse::{NpyHeader, infer_attribute, parse_attribute, parse_descr, parse_lines, raw_file_array};
+pub use select::{field, field_names, frame, frame_count, full_shape, slice};
+pub use value::{attribute_bytes, write_json};
+
+use crate::array::{Array, Engine};
+use crate::error::Error;
+use crate::model::ByteOrder;
+
+type Shared = Arc<dyn Array>;
+
+#[derive(Clone)]
+pub struct Context {
+    pub engine: Arc<Engine>,
+    /// The order of raw and `.npy` data.
+    pub order: ByteOrder,
+}
+
+/// The error for a view that cannot exist.
+fn impossible(reason: impl Into<String>) -> Error {
+    Error::new(libc::ENOENT, reason)
+}

@@ -1,0 +1,107 @@
+//! Which values of a picture are shown as black and as white.
+//!
+//! That is the finite range, less what would leave the rest one flat grey: a few values far from all
+//! others (hot pixels), and one extreme value however frequent (a fill value, a detector's gaps).
+
+/// Enough to place the percentiles well.
+const SAMPLES: u64 = 1 << 18;
+/// One value in this many, at each end, may be an outlier.
+const TAIL: usize = 100;
+/// An outlier is further from the bulk than this many times the bulk's width.
+const FENCE: f64 = 2.0;
+/// A fill value is further from the rest than this many times their width.
+const GULF: f64 = 20.0;
+
+/// The values that are black and white.
+#[derive(Clone, Copy)]
+pub struct Scale(pub f64, pub f64);
+
+impl Scale {
+    /// NaN is black, and a constant picture is mid-grey.
+    pub fn level(self, value: f64) -> u8 {
+        let Self(black, white) = self;
+        if value == black && value == white {
+            return 128;
+        }
+        // The difference of two doubles can overflow, but not that of their halves.
+        ((value / 2.0 - black / 2.0) / (white / 2.0 - black / 2.0) * 255.0 + 0.5) as u8
+    }
+}
+
+/// The extremes of the finite values, and a sample of them.
+pub struct Survey {
+    pub least: f64,
+    pub greatest: f64,
+    sample: Vec<f64>,
+    /// A value is sampled when `phase` is at most this.
+    chance: u64,
+    phase: u64,
+}
+
+impl Survey {
+    pub fn new(count: u64) -> Self {
+        let chance = u64::MAX / count.div_ceil(SAMPLES).max(1);
+        Self { least: f64::INFINITY, greatest: f64::NEG_INFINITY, sample: Vec::new(), chance, phase: 0 }
+    }
+
+    #[inline]
+    pub fn add(&mut self, value: f64) {
+        if value.is_finite() {
+            (self.least, self.greatest) = (self.least.min(value), self.greatest.max(value));
+            // Steps of the golden ratio fall in with no width of row, as a fixed stride would.
+            self.phase = self.phase.wrapping_add(0x9e37_79b9_7f4a_7c15);
+            if self.phase <= self.chance {
+                self.sample.push(value);
+            }
+        }
+    }
+
+    pub fn scale(mut self) -> Scale {
+        if self.least >= self.greatest {
+            return if self.least.is_finite() { Scale(self.least, self.least) } else { Scale(0.0, 0.0) };
+        }
+        if self.chance < u64::MAX {
+            self.sample.extend([self.least, self.greatest]);
+        }
+        self.sample.sort_unstable_by(f64::total_cmp);
+        let values = without_fill(&self.sample);
+        match without_outliers(values) {
+            Scale(background, white) if background == white => {
+                // A sparse picture: what is to be seen is the few values that are not background.
+                let others: Vec<f64> = values.iter().copied().filter(|&value| value != background).collect();
+                let Scale(black, white) = without_outliers(&others);
+                Scale(black.min(background), white.max(background))
+            }
+            scale => scale,
+        }
+    }
+}
+
+/// `sorted` has two different values at least, and so has the result.
+fn without_fill(sorted: &[f64]) -> &[f64] {
+    let (least, greatest) = (sorted[0], sorted[sorted.len() - 1]);
+    let (start, end) = (sorted.partition_point(|&v| v == least), sorted.partition_point(|&v| v < greatest));
+    for rest in [start..end, start..sorted.len(), 0..end] {
+        if let Some(values @ [first, .., last]) = sorted.get(rest.clone()) {
+            let gulf = GULF * (last - first);
+            let apart = |kept: bool, distance: f64| kept || distance > gulf;
+            if first < last
+                && apart(rest.start == 0, first - least)
+                && apart(rest.end == sorted.len(), greatest - last)
+            {
+                return values;
+            }
+        }
+    }
+    sorted
+}
+
+/// `sorted` is not empty.
+fn without_outliers(sorted: &[f64]) -> Scale {
+    // Small pictures have hot pixels too, and there a few are more than one in a hundred.
+    let tail = (sorted.len() / TAIL).max((sorted.len() / 16).min(8));
+    let (low, high) = (sorted[tail], sorted[sorted.len() - 1 - tail]);
+    let reach = FENCE * (high - low);
+    let first = sorted.partition_point(|&value| value < low - reach);
+    Scale(sorted[first], sorted[sorted.partition_point(|&value| value <= high + reach) - 1])
+}

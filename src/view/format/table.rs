@@ -1,0 +1,163 @@
+//! `.csv` for spreadsheets and `.tsv` for the shell: the same rows and cells, protected differently.
+
+use std::sync::Arc;
+
+use super::Definition;
+use crate::array::Array;
+use crate::error::{Result, lossy};
+use crate::model::{Class, Datatype, Heap};
+use crate::view::select::unfold;
+use crate::view::text::{self, Run};
+use crate::view::value::{enum_name, leaf_count, string, write_float, write_json};
+use crate::view::{Content, Context, Shared, impossible};
+
+pub const CSV: Definition =
+    Definition { check, is_costly: |_| true, render: |array, context| render(array, context, Dialect::Csv) };
+pub const TSV: Definition =
+    Definition { check, is_costly: |_| true, render: |array, context| render(array, context, Dialect::Tsv) };
+
+/// A compound's header is built whole.
+const MOST_COLUMNS: u64 = 1 << 18;
+
+fn check(array: &dyn Array) -> Result<()> {
+    if !(1..=MOST_COLUMNS).contains(&leaf_count(array.datatype().unfolded().1)) {
+        return Err(impossible(format!("a table's record must have 1 to {MOST_COLUMNS} values")));
+    }
+    text::check(array)
+}
+
+fn render(array: Shared, context: &Context, dialect: Dialect) -> Result<Arc<dyn Content>> {
+    let array = unfold(array);
+    let mut table = Table { dialect, header: Vec::new(), columns: Vec::new(), across: 1 };
+    array.datatype().for_each_leaf(0, &mut |offset, leaf| table.columns.push((offset, leaf.clone())));
+    if let Class::Compound(_) = array.datatype().class {
+        let mut names = Vec::new();
+        column_names(array.datatype(), b"", &mut names);
+        for (n, name) in names.iter().enumerate() {
+            dialect.write_text(name, &mut table.header);
+            dialect.end_cell(n + 1 == names.len(), &mut table.header);
+        }
+    } else if let [_, .., last] = array.shape() {
+        table.across = *last;
+    }
+    if array.shape().contains(&0) {
+        return Ok(Arc::new(table.header));
+    }
+    text::render(array, &context.engine, move |run, out| table.print(run, out))
+}
+
+/// In the order of [`Datatype::for_each_leaf`].
+fn column_names(datatype: &Datatype, prefix: &[u8], names: &mut Vec<Vec<u8>>) {
+    fn entries(shape: &[u64], base: &Datatype, prefix: &[u8], names: &mut Vec<Vec<u8>>) {
+        let [extent, inner @ ..] = shape else { return column_names(base, prefix, names) };
+        for index in 0..*extent {
+            entries(inner, base, &[prefix, format!("[{index}]").as_bytes()].concat(), names);
+        }
+    }
+    match &datatype.class {
+        Class::Compound(members) => {
+            let dot: &[u8] = if prefix.is_empty() { b"" } else { b"." };
+            for member in members {
+                column_names(&member.datatype, &[prefix, dot, &member.name].concat(), names);
+            }
+        }
+        Class::Array { shape, base } => entries(shape, base, prefix, names),
+        _ => names.push(prefix.to_vec()),
+    }
+}
+
+struct Table {
+    dialect: Dialect,
+    header: Vec<u8>,
+    /// The cells of one element.
+    columns: Vec<(usize, Datatype)>,
+    /// The elements on one line.
+    across: u64,
+}
+
+impl Table {
+    fn print(&self, run: Run, out: &mut Vec<u8>) {
+        if run.first == 0 {
+            out.extend_from_slice(&self.header);
+        }
+        let mut left = self.across - run.first % self.across;
+        for element in run.elements() {
+            left -= 1;
+            for (n, (offset, datatype)) in self.columns.iter().enumerate() {
+                self.write_cell(datatype, &element[*offset..offset + datatype.size], run.heap, out);
+                self.dialect.end_cell(left == 0 && n + 1 == self.columns.len(), out);
+            }
+            if left == 0 {
+                left = self.across;
+            }
+        }
+    }
+
+    /// A cell is the value's JSON, but a string goes without JSON's quotes and escapes.
+    fn write_cell(&self, datatype: &Datatype, value: &[u8], heap: &Heap, out: &mut Vec<u8>) {
+        match datatype.class {
+            Class::Float { .. } => write_float(value, out),
+            Class::Integer { .. } | Class::Bool => write_json(datatype, value, heap, out),
+            _ => match string(datatype, value, heap).or_else(|| enum_name(datatype, value)) {
+                Some(text) => self.dialect.write_text(text, out),
+                None => {
+                    let mut json = Vec::new();
+                    write_json(datatype, value, heap, &mut json);
+                    let text = serde_json::from_slice(&json).map_or(json, String::into_bytes);
+                    self.dialect.write_text(&text, out);
+                }
+            },
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Dialect {
+    Csv,
+    Tsv,
+}
+
+impl Dialect {
+    fn end_cell(self, ends_line: bool, out: &mut Vec<u8>) {
+        match (self, ends_line) {
+            (Self::Csv, false) => out.push(b','),
+            (Self::Csv, true) => out.extend_from_slice(b"\r\n"),
+            (Self::Tsv, false) => out.push(b'\t'),
+            (Self::Tsv, true) => out.push(b'\n'),
+        }
+    }
+
+    fn write_text(self, text: &[u8], out: &mut Vec<u8>) {
+        match self {
+            Self::Csv => write_csv_text(&lossy(text), out),
+            Self::Tsv => text.iter().for_each(|&byte| match byte {
+                b'\\' | b'\t' | b'\n' => out.extend(byte.escape_ascii()),
+                _ => out.push(byte),
+            }),
+        }
+    }
+}
+
+fn write_csv_text(text: &str, out: &mut Vec<u8>) {
+    // Readers skip a line that is blank, as a lone cell of spaces or of nothing would be.
+    let quoted = text.trim_ascii().is_empty() || text.bytes().any(|byte| b",\"\r\n".contains(&byte));
+    out.extend(quoted.then_some(b'"'));
+    out.extend(is_formula(text).then_some(b'\''));
+    if quoted {
+        out.extend_from_slice(text.replace('"', "\"\"").as_bytes());
+        out.push(b'"');
+    } else {
+        out.extend_from_slice(text.as_bytes());
+    }
+}
+
+/// Whether a spreadsheet might run the text. Some strip white space from a cell before they look.
+fn is_formula(text: &str) -> bool {
+    match text.trim_ascii_start().as_bytes() {
+        _ if text.starts_with(['\t', '\r']) => true,
+        [b'=' | b'@', ..] => true,
+        [b'+' | b'-', b'0'..=b'9' | b'.', ..] => text.trim_ascii().parse::<f64>().is_err(),
+        [b'+' | b'-', _, ..] => true,
+        _ => false,
+    }
+}

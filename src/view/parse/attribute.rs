@@ -1,0 +1,214 @@
+//! An xattr's bytes as an attribute's value: of a type that exists, or of one that suits them.
+
+use serde_json::Value;
+
+use super::number::{parse_float, parse_integer, store_integer};
+use super::{MOST_AXES, excerpt};
+use crate::array::Memory;
+use crate::error::{Error, Result, lossy};
+use crate::geometry::element_count;
+use crate::model::{Class, Datatype, Elements, Endian, Heap, Padding};
+use crate::view::value::attribute_bytes;
+
+/// Strings are padded to the longest, so a short text can ask for much memory.
+const LARGEST: usize = 1 << 30;
+
+/// The inverse of [`attribute_bytes`]. The result's type is `datatype`, unless a fixed string had to grow.
+pub fn parse_attribute(bytes: &[u8], datatype: &Datatype, shape: &[u64]) -> Result<Memory> {
+    let mut elements = Elements::default();
+    let mut datatype = datatype.clone();
+    match (&datatype.class, shape) {
+        (Class::Text { .. } | Class::VarText, []) => {
+            grow(&mut datatype, bytes.len());
+            push_string(bytes, &datatype, &mut elements)?;
+        }
+        (Class::Opaque { .. }, []) => {
+            // `echo` adds a newline.
+            let value = bytes.strip_suffix(b"\n").filter(|value| value.len() == datatype.size);
+            push_opaque(value.unwrap_or(bytes), &datatype, &mut elements)?;
+        }
+        _ => {
+            let mut value = parse_json(bytes, &datatype)?;
+            if element_count(shape) == 1 && !value.is_array() {
+                // netCDF keeps a lone number as a list of one.
+                value = shape.iter().fold(value, |value, _| Value::Array(vec![value]));
+            }
+            grow(&mut datatype, longest_string(&value));
+            push_nested(&value, shape, &datatype, &mut elements)?;
+        }
+    }
+    Ok(Memory { datatype, shape: shape.to_vec(), elements })
+}
+
+/// Numbers if they would read back as the same bytes; else a string; else opaque.
+pub fn infer_attribute(bytes: &[u8]) -> Memory {
+    infer_numbers(bytes).unwrap_or_else(|| {
+        let mut elements = Elements::default();
+        let datatype = if str::from_utf8(bytes).is_ok() && !bytes.contains(&0) {
+            elements.bytes.extend(elements.heap.push(bytes));
+            Datatype::VAR_TEXT
+        } else {
+            elements.bytes.extend(bytes);
+            Datatype { size: bytes.len(), class: Class::Opaque { numpy: None } }
+        };
+        Memory { datatype, shape: Vec::new(), elements }
+    })
+}
+
+fn infer_numbers(bytes: &[u8]) -> Option<Memory> {
+    let value: Value = serde_json::from_slice(bytes).ok()?;
+    let (mut shape, mut inner) = (Vec::new(), &value);
+    while let Value::Array(items) = inner {
+        shape.push(items.len() as u64);
+        inner = items.first().filter(|_| shape.len() <= MOST_AXES)?;
+    }
+    let stored = Endian::HOST;
+    let integer = |signed| Class::Integer { signed, stored };
+    [integer(true), integer(false), Class::Float { stored }].into_iter().find_map(|class| {
+        let (datatype, mut elements) = (Datatype { size: 8, class }, Elements::default());
+        push_nested(&value, &shape, &datatype, &mut elements).ok()?;
+        Some(Memory { datatype, shape: shape.clone(), elements }).filter(|it| attribute_bytes(it) == bytes)
+    })
+}
+
+/// A lone word may go without quotes, which `setfattr` strips: `NaN`, `True`, an enum's name.
+fn parse_json(bytes: &[u8], datatype: &Datatype) -> Result<Value> {
+    serde_json::from_slice(bytes).or_else(|error| match (&datatype.class, bytes.trim_ascii()) {
+        (Class::Integer { .. } | Class::Float { .. } | Class::Enum { .. } | Class::Bool, word)
+            if !word.is_empty() && !word.starts_with(b"[") =>
+        {
+            Ok(lossy(word).into())
+        }
+        _ => Err(Error::invalid(format!("the value is not JSON: {error}"))),
+    })
+}
+
+fn longest_string(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(longest_string).max().unwrap_or(0),
+        _ => value.as_str().map_or(0, str::len),
+    }
+}
+
+/// Makes a fixed string type wide enough for `length` bytes, and for a terminator if it has one.
+fn grow(datatype: &mut Datatype, length: usize) {
+    if let Class::Text { stored } = datatype.class {
+        datatype.size = datatype.size.max(length + usize::from(stored == Padding::Terminated));
+    }
+}
+
+fn expected(what: impl std::fmt::Display, value: &Value) -> Error {
+    Error::invalid(format!("expected {what}, not {}", excerpt(value)))
+}
+
+/// Appends a zeroed element, and returns it.
+fn append<'a>(datatype: &Datatype, out: &'a mut Elements) -> Result<&'a mut [u8]> {
+    let start = out.bytes.len();
+    if start + datatype.size > LARGEST {
+        return Err(Error::invalid(format!("the value would take more than {} MiB", LARGEST >> 20)));
+    }
+    out.bytes.resize(start + datatype.size, 0);
+    Ok(&mut out.bytes[start..])
+}
+
+fn push_slot(data: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<()> {
+    let slot = out.heap.push(data);
+    append(datatype, out).map(|element| element[..Heap::SLOT].copy_from_slice(&slot))
+}
+
+fn push_string(text: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<()> {
+    let lost = match datatype.class {
+        Class::Text { stored: Padding::Nuls } => text.ends_with(b"\0"),
+        Class::Text { stored: Padding::Spaces } if text.ends_with(b" ") => {
+            return Err(Error::invalid("a string that is padded with spaces cannot end in one"));
+        }
+        _ => text.contains(&0),
+    };
+    if lost {
+        Err(Error::invalid("a NUL would end the string"))
+    } else if datatype.is_variable() {
+        push_slot(text, datatype, out)
+    } else if text.len() > datatype.size {
+        Err(Error::invalid(format!("a string of {} bytes does not fit in {}", text.len(), datatype.size)))
+    } else {
+        append(datatype, out).map(|element| element[..text.len()].copy_from_slice(text))
+    }
+}
+
+fn push_opaque(bytes: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<()> {
+    if bytes.len() != datatype.size {
+        return Err(Error::invalid(format!("expected {} bytes, not {}", datatype.size, bytes.len())));
+    }
+    append(datatype, out).map(|element| element.copy_from_slice(bytes))
+}
+
+fn push_nested(value: &Value, shape: &[u64], datatype: &Datatype, out: &mut Elements) -> Result<()> {
+    let [extent, inner @ ..] = shape else { return push(value, datatype, out) };
+    let items = value.as_array().filter(|items| items.len() as u64 == *extent);
+    let items = items.ok_or_else(|| expected(format_args!("a list of {extent}"), value))?;
+    items.iter().try_for_each(|item| push_nested(item, inner, datatype, out))
+}
+
+/// The text of a number, or a string that may hold one.
+fn word(value: &Value) -> Result<&str> {
+    value
+        .as_number()
+        .map(|number| number.as_str())
+        .or(value.as_str())
+        .ok_or_else(|| expected("a number", value))
+}
+
+fn push(value: &Value, datatype: &Datatype, out: &mut Elements) -> Result<()> {
+    match &datatype.class {
+        Class::Integer { signed, .. } => {
+            store_integer(parse_integer(word(value)?)?, *signed, append(datatype, out)?)
+        }
+        Class::Float { .. } => parse_float(word(value)?, append(datatype, out)?),
+        Class::Complex { stored } => {
+            let part = Datatype { size: datatype.size / 2, class: Class::Float { stored: *stored } };
+            push_nested(value, &[2], &part, out)
+        }
+        Class::Bool => {
+            let text = word(value).map_or_else(|_| value.to_string(), str::to_ascii_lowercase);
+            let found = ["false", "true", "0", "1"].iter().position(|known| *known == text);
+            let found = found.ok_or_else(|| expected("true or false", value))?;
+            append(datatype, out).map(|element| element[0] = found as u8 % 2)
+        }
+        Class::Enum { signed, names, .. } => {
+            let named = names.iter().find(|(name, _)| value.as_str() == Some(&lossy(name)));
+            let number = named.map(|(_, number)| *number).or_else(|| parse_integer(word(value).ok()?).ok());
+            let number = number.ok_or_else(|| expected("one of the enum's names", value))?;
+            store_integer(number, *signed, append(datatype, out)?)
+        }
+        Class::Text { .. } | Class::VarText => {
+            push_string(value.as_str().ok_or_else(|| expected("a string", value))?.as_bytes(), datatype, out)
+        }
+        Class::Opaque { .. } => {
+            let bytes = value.as_str().and_then(|digits| hex::decode(digits).ok());
+            push_opaque(&bytes.ok_or_else(|| expected("a string of hex digits", value))?, datatype, out)
+        }
+        Class::Compound(members) => {
+            let object = value.as_object().filter(|object| object.len() == members.len());
+            let object = object.ok_or_else(|| expected(format_args!("{} members", members.len()), value))?;
+            let start = out.bytes.len();
+            append(datatype, out)?;
+            for member in members {
+                let name = lossy(&member.name);
+                let value = object.get(&*name).ok_or_else(|| Error::invalid(format!("{name} is missing")))?;
+                push(value, &member.datatype, out).map_err(|error| error.about(name))?;
+                out.bytes.copy_within(start + datatype.size.., start + member.offset);
+                out.bytes.truncate(start + datatype.size);
+            }
+            Ok(())
+        }
+        Class::Array { shape, base } => push_nested(value, shape, base, out),
+        Class::Sequence(base) => {
+            let (start, items) =
+                (out.bytes.len(), value.as_array().ok_or_else(|| expected("a list", value))?);
+            items.iter().try_for_each(|item| push(item, base, out))?;
+            let items = out.bytes.split_off(start);
+            push_slot(&items, datatype, out)
+        }
+        Class::Reference => Err(Error::refused("references cannot be written")),
+    }
+}

@@ -1,0 +1,26 @@
+//! Bytes to values, for writing: attributes, lines of text, NumPy's types and its files.
+//!
+//! Elements come out in the host's byte order. What does not parse or fit is EINVAL with the cause.
+
+mod attribute;
+mod descr;
+mod file;
+mod lines;
+mod literal;
+mod npy;
+mod number;
+
+pub use attribute::{infer_attribute, parse_attribute};
+pub use descr::parse_descr;
+pub use file::raw_file_array;
+pub use lines::parse_lines;
+pub use npy::{NPY_MAGIC, NpyHeader};
+
+/// HDF5's limit, for an array and for an array datatype.
+const MOST_AXES: usize = 32;
+
+/// The start of a text that may be long, for a message.
+fn excerpt(text: impl ToString) -> String {
+    let text = text.to_string();
+    text.char_indices().nth(40).map(|(end, _)| format!("{}...", &text[..end])).unwrap_or(text)
+}

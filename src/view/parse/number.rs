@@ -1,0 +1,114 @@
+//! Decimal text to an integer or a float of any width, exactly: no digit that was written is lost.
+
+use dashu_int::UBig;
+use dashu_int::ops::{BitTest, DivRem};
+
+use super::excerpt;
+use crate::error::{Error, Result};
+use crate::model::Endian;
+use crate::view::value::{Binary, Float, write_float};
+
+/// Bounds the arithmetic. The smallest extended float is near 1e-4951, and has 11,500 digits in full.
+const MOST_DIGITS: usize = 20_000;
+
+/// `digits` × 10^`power`, where the last digit is not 0.
+struct Decimal {
+    negative: bool,
+    digits: UBig,
+    power: i32,
+}
+
+impl Decimal {
+    fn parse(text: &str) -> Option<Self> {
+        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+        let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        let all = [whole, fraction].concat();
+        if !(1..=MOST_DIGITS).contains(&all.len()) || !all.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let significant = all.trim_end_matches('0');
+        let exponent = exponent.parse::<i32>().ok().filter(|e| e.unsigned_abs() as usize <= MOST_DIGITS)?;
+        let power = exponent + whole.len() as i32 - significant.len() as i32;
+        let (digits, power) =
+            if significant.is_empty() { (UBig::ZERO, 0) } else { (significant.parse().ok()?, power) };
+        Some(Self { negative: text.starts_with('-'), digits, power })
+    }
+
+    /// The nearest float, and whether it is within one unit of the last digit.
+    fn nearest(&self, binary: Binary) -> (Float, bool) {
+        let (unit, below) = (power_of_ten(self.power), power_of_ten(-self.power));
+        let above = &self.digits * &unit;
+        let estimate = above.bit_len() as i32 - below.bit_len() as i32 - binary.precision as i32;
+        let mut exponent = estimate.max(binary.least_exponent());
+        loop {
+            let (up, down) = ((-exponent).max(0) as usize, exponent.max(0) as usize);
+            let divisor = &below << down;
+            let (mut significand, mut error) = (&above << up).div_rem(&divisor);
+            let twice = &error << 1;
+            if twice > divisor || (twice == divisor && significand.bit(0)) {
+                (significand, error) = (significand + UBig::ONE, divisor - error);
+            }
+            match u64::try_from(&significand) {
+                Ok(fitting) if significand.bit_len() <= binary.precision as usize => {
+                    return (Float::Finite { significand: fitting, exponent }, error < &unit << up);
+                }
+                _ => exponent += 1,
+            }
+        }
+    }
+}
+
+/// 1 for a negative power.
+fn power_of_ten(power: i32) -> UBig {
+    UBig::from(10u8).pow(power.max(0) as usize)
+}
+
+fn store(bits: u128, out: &mut [u8]) {
+    out.copy_from_slice(&bits.to_le_bytes()[..out.len()]);
+    if Endian::HOST == Endian::Big {
+        out.reverse();
+    }
+}
+
+pub fn store_integer(value: i128, signed: bool, out: &mut [u8]) -> Result<()> {
+    let bits = 8 * out.len();
+    let range = if signed { -(1 << (bits - 1))..1 << (bits - 1) } else { 0..1 << bits };
+    if !range.contains(&value) {
+        return Err(Error::invalid(format!("{value} is outside {} to {}", range.start, range.end - 1)));
+    }
+    store(value as u128, out);
+    Ok(())
+}
+
+/// A point or an exponent is fine where the value is whole.
+pub fn parse_integer(text: &str) -> Result<i128> {
+    let whole = Decimal::parse(text).filter(|decimal| decimal.power >= 0);
+    let whole = whole.ok_or_else(|| Error::invalid(format!("{} is not a whole number", excerpt(text))))?;
+    let magnitude = i128::try_from(whole.digits * power_of_ten(whole.power));
+    let magnitude = magnitude.map_err(|_| Error::invalid(format!("{} is too large", excerpt(text))))?;
+    Ok(if whole.negative { -magnitude } else { magnitude })
+}
+
+/// `0.1` is taken, as the nearest float agrees with it in every digit given. `16777217` is not, in 32 bits.
+pub fn parse_float(text: &str, out: &mut [u8]) -> Result<()> {
+    let (binary, width) = (Binary::of_size(out.len()), (8 * out.len()).min(80));
+    let problem = |problem: String| Error::invalid(format!("{} {problem}", excerpt(text)));
+    let word = text.strip_prefix(['-', '+']).unwrap_or(text).to_ascii_lowercase();
+    let (float, faithful) = match &word[..] {
+        "nan" => (Float::NaN, true),
+        "inf" | "infinity" => (Float::Infinite, true),
+        _ => Decimal::parse(text).ok_or_else(|| problem("is not a number in range".into()))?.nearest(binary),
+    };
+    let bits = binary.encode(text.starts_with('-'), float);
+    store(bits.ok_or_else(|| problem(format!("is too large for a {width}-bit float")))?, out);
+    if !faithful {
+        let mut nearest = Vec::new();
+        write_float(out, &mut nearest);
+        return Err(problem(format!(
+            "would be rounded to {} in a {width}-bit float",
+            nearest.escape_ascii()
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,14 @@
+//! Array to array: slices, frames, fields, and the same values in another byte order or string type.
+
+mod notation;
+mod part;
+mod slice;
+mod swapped;
+mod tiles;
+mod unicode;
+
+pub use part::{field, field_names, full_shape, unfold};
+pub use slice::{frame, frame_count, slice};
+pub use swapped::in_order;
+pub use tiles::for_each_tile;
+pub use unicode::with_fixed_strings;

@@ -1,0 +1,123 @@
+//! A pass over an array in C order, on all cores, in blocks of bounded size that follow its chunks.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::array::{Engine, Keep, Key, Owner};
+use crate::error::Result;
+use crate::geometry::{Windows, cover, element_count};
+use crate::model::{Datatype, Elements, Heap};
+use crate::view::Shared;
+use crate::view::value::rehome;
+
+/// A block has about this many values, which print in a few milliseconds.
+const VALUES: u64 = 64 << 10;
+/// A block has about this many bytes at most, as elements and as what is made of them.
+const BYTES: u64 = 2 << 20;
+/// Variable elements may be of any size, so their blocks start at this length and grow if they are light.
+const FIRST_LENGTH: u64 = 8;
+const GROWTH: u64 = 8;
+/// Blocks for each thread between two looks at their weight.
+const WAVE: usize = 16;
+
+/// Consecutive elements.
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    /// The first one's position in C order.
+    pub first: u64,
+    pub datatype: &'a Datatype,
+    pub bytes: &'a [u8],
+    pub heap: &'a Heap,
+}
+
+impl<'a> Run<'a> {
+    pub fn elements(self) -> std::slice::ChunksExact<'a, u8> {
+        self.bytes.chunks_exact(self.datatype.size)
+    }
+}
+
+pub struct Scan {
+    array: Shared,
+    engine: Arc<Engine>,
+    owner: Owner,
+    /// Whole rows of chunks where they fit in memory. No block crosses from one into the next.
+    windows: Windows,
+    /// The most elements in a block.
+    longest: u64,
+}
+
+impl Scan {
+    pub fn new(array: Shared, engine: &Arc<Engine>) -> Self {
+        let (size, budget) = (array.datatype().size as u64, engine.cache.budget());
+        let values = VALUES.min(budget / 256).max(256) / super::values_in_element(&*array);
+        let longest = values.min(BYTES / size).max(1);
+        let windows = Windows::new(array.shape(), &array.grain(), longest, longest.max(budget / 4 / size));
+        Self { array, engine: engine.clone(), owner: Owner::unique(), windows, longest }
+    }
+
+    /// Calls `visit` with each block's number and elements, and returns each block's range and weight:
+    /// the bytes that `visit` made of it.
+    pub fn run(&self, visit: impl Fn(usize, Run) -> Result<u64> + Sync) -> Result<Vec<(Range<u64>, u64)>> {
+        let (total, workers) = (element_count(self.array.shape()), &self.engine.workers);
+        let mut growing = self.array.datatype().is_variable();
+        let mut length = if growing { FIRST_LENGTH.min(self.longest) } else { self.longest };
+        let (mut blocks, mut at) = (Vec::new(), 0);
+        while at < total {
+            let mut wave = Vec::new();
+            while at < total && wave.len() < if growing { 1 } else { WAVE * workers.threads() } {
+                let left = self.windows.around(at).end - at;
+                let count = left.div_ceil(left.div_ceil(length));
+                wave.push(at..at + count);
+                at += count;
+            }
+            let weights = workers.map(wave.len() as u64, |n| {
+                self.with(wave[n as usize].clone(), |run| visit(blocks.len() + n as usize, run))?
+            })?;
+            let each = wave.iter().zip(&weights).map(|(block, weight)| weight / (block.end - block.start));
+            let fitting = (BYTES / each.fold(1, u64::max)).clamp(1, self.longest);
+            (length, growing) = (fitting.min(length * GROWTH), fitting > length * GROWTH);
+            blocks.extend(wave.into_iter().zip(weights));
+        }
+        Ok(blocks)
+    }
+
+    /// Calls `visit` with the elements of one block.
+    pub fn with<T>(&self, block: Range<u64>, visit: impl FnOnce(Run) -> T) -> Result<T> {
+        let (datatype, first) = (self.array.datatype(), block.start);
+        if datatype.is_variable() {
+            let elements = self.variable_elements(block)?;
+            return Ok(visit(Run { first, datatype, bytes: &elements.bytes, heap: &elements.heap }));
+        }
+        let (cache, window) = (&self.engine.cache, self.windows.around(first));
+        let key = Key(self.owner, window.start, window.end);
+        let buffer = cache.get_or_load(key, || {
+            let keep = if self.windows.cuts_bands() { Keep::Nothing } else { Keep::Unfinished };
+            let mut buffer = cache.buffer((window.end - window.start) as usize * datatype.size)?;
+            let mut at = 0;
+            for slab in cover(self.array.shape(), window.clone()) {
+                let len = slab.count() as usize * datatype.size;
+                self.array.read(&slab, &mut buffer[at..at + len], keep)?;
+                at += len;
+            }
+            Ok(buffer)
+        })?;
+        if block.end == window.end {
+            cache.remove(key);
+        }
+        let place = |element| (element - window.start) as usize * datatype.size;
+        let bytes = &buffer[place(block.start)..place(block.end)];
+        Ok(visit(Run { first, datatype, bytes, heap: &Heap::default() }))
+    }
+
+    fn variable_elements(&self, block: Range<u64>) -> Result<Elements> {
+        let mut slabs = cover(self.array.shape(), block).into_iter();
+        let read = |slab| self.array.elements(&slab, Keep::Unfinished);
+        let mut all = slabs.next().map(read).transpose()?.unwrap_or_default();
+        for slab in slabs {
+            let mut more = read(slab)?;
+            rehome(self.array.datatype(), &mut more.bytes, &more.heap, &mut all.heap);
+            all.bytes.append(&mut more.bytes);
+        }
+        Ok(all)
+    }
+}
