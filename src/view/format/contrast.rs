@@ -64,36 +64,34 @@ impl Survey {
             self.sample.extend([self.least, self.greatest]);
         }
         self.sample.sort_unstable_by(f64::total_cmp);
-        let values = without_fill(&self.sample);
-        match without_outliers(values) {
-            Scale(background, white) if background == white => {
-                // A sparse picture: what is to be seen is the few values that are not background.
-                let others: Vec<f64> = values.iter().copied().filter(|&value| value != background).collect();
-                let Scale(black, white) = without_outliers(&others);
-                Scale(black.min(background), white.max(background))
-            }
-            scale => scale,
-        }
+        let (sorted, least, greatest) = (&self.sample[..], self.least, self.greatest);
+        let start = sorted.partition_point(|&value| value == least);
+        let end = sorted.partition_point(|&value| value < greatest);
+        let without_fill = [start..end, start..sorted.len(), 0..end].into_iter().find_map(|rest| {
+            let Scale(black, white) = of_interest(sorted.get(rest.clone())?)?;
+            let apart = |distance: f64| distance > GULF * (white - black);
+            let low = rest.start == 0 || apart(black - least);
+            let high = rest.end == sorted.len() || apart(greatest - white);
+            (low && high).then_some(Scale(black, white))
+        });
+        without_fill.or_else(|| of_interest(sorted)).unwrap_or(Scale(least, greatest))
     }
 }
 
-/// `sorted` has two different values at least, and so has the result.
-fn without_fill(sorted: &[f64]) -> &[f64] {
-    let (least, greatest) = (sorted[0], sorted[sorted.len() - 1]);
-    let (start, end) = (sorted.partition_point(|&v| v == least), sorted.partition_point(|&v| v < greatest));
-    for rest in [start..end, start..sorted.len(), 0..end] {
-        if let Some(values @ [first, .., last]) = sorted.get(rest.clone()) {
-            let gulf = GULF * (last - first);
-            let apart = |kept: bool, distance: f64| kept || distance > gulf;
-            if first < last
-                && apart(rest.start == 0, first - least)
-                && apart(rest.end == sorted.len(), greatest - last)
-            {
-                return values;
-            }
-        }
+/// The range without outliers; `None` unless there are two different values.
+fn of_interest(sorted: &[f64]) -> Option<Scale> {
+    if sorted.first() == sorted.last() {
+        return None;
     }
-    sorted
+    Some(match without_outliers(sorted) {
+        Scale(background, white) if background == white => {
+            // A sparse picture: what is to be seen is the few values that are not background.
+            let others: Vec<f64> = sorted.iter().copied().filter(|&value| value != background).collect();
+            let Scale(black, white) = without_outliers(&others);
+            Scale(black.min(background), white.max(background))
+        }
+        scale => scale,
+    })
 }
 
 /// `sorted` is not empty.
