@@ -10,7 +10,7 @@ mod tests;
 mod windows;
 
 pub use blocks::Blocks;
-pub use grid::{Grid, Overlap, Touched};
+pub use grid::{Grid, Overlap};
 pub use hyperslab::{Hyperslab, Span, cover, element_count};
 pub use runs::{Region, contiguous_start, copy, for_each_run};
 pub use windows::Windows;

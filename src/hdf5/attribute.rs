@@ -135,24 +135,24 @@ impl Object {
         h5!(H5Adelete(self.id.raw(), name.as_ptr())).map(drop)
     }
 
-    /// Gives `to` each attribute of this object that it lacks, with its stored type and references intact.
+    /// Gives `to`, which is in the same file, this object's attributes.
     pub fn copy_attributes(&self, to: &Object) -> Result<()> {
-        for name in self.attribute_names()? {
-            let Some(id) = self.open_attribute(&name)?.filter(|_| to.has_attribute(&name) == Ok(false))
-            else {
-                continue;
-            };
-            let (stored, space) = (h5_id!(H5Aget_type(id.raw()))?, h5_id!(H5Aget_space(id.raw()))?);
-            let (mapped, name) = (Mapped::new(&stored)?, c_string(&name)?);
-            let copy =
-                h5_id!(H5Acreate2(to.id.raw(), name.as_ptr(), stored.raw(), space.raw(), DEFAULT, DEFAULT))?;
-            let count = space::extent(&space)?.map_or(0, |space| element_count(&space.shape));
-            mapped.receive(&self.file, count, |values| {
-                h5!(H5Aread(id.raw(), mapped.memory.raw(), values))?;
-                h5!(H5Awrite(copy.raw(), mapped.memory.raw(), values)).map(drop)
-            })?;
-        }
-        Ok(())
+        self.attribute_names()?.iter().try_for_each(|name| self.copy_attribute(name, to, name))
+    }
+
+    /// The copy has the same stored type, and its references are intact.
+    pub fn copy_attribute(&self, name: &[u8], to: &Object, new_name: &[u8]) -> Result<()> {
+        let id = self.open_attribute(name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let (stored, space) = (h5_id!(H5Aget_type(id.raw()))?, h5_id!(H5Aget_space(id.raw()))?);
+        let (mapped, new_name) = (Mapped::new(&stored)?, c_string(new_name)?);
+        let copy =
+            h5_id!(H5Acreate2(to.id.raw(), new_name.as_ptr(), stored.raw(), space.raw(), DEFAULT, DEFAULT))?;
+        let count = space::extent(&space)?.map_or(0, |space| element_count(&space.shape));
+        let copied = mapped.receive(&self.file, count, |values| {
+            h5!(H5Aread(id.raw(), mapped.memory.raw(), values))?;
+            h5!(H5Awrite(copy.raw(), mapped.memory.raw(), values)).map(drop)
+        });
+        copied.map(drop)
     }
 }
 

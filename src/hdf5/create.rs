@@ -10,7 +10,7 @@ use hdf5_sys::h5p::*;
 use hdf5_sys::h5z::{H5Z_FLAG_MANDATORY, H5Z_FLAG_OPTIONAL};
 
 use super::call::{DEFAULT, c_string};
-use super::dataset::access_list;
+
 use super::{Dataset, Object, space, types};
 use crate::error::{Error, Result};
 use crate::model::{Chunking, Dataspace, Datatype};
@@ -53,9 +53,8 @@ impl Object {
                 ))?;
             }
         }
-        let (stored, space, access) =
-            (types::build(&new.datatype)?, space::create(&new.space)?, access_list(&self.file, 0)?);
-        let id = h5_id!(H5Dcreate_anon(self.id.raw(), stored.raw(), space.raw(), list, access.raw()))
+        let (stored, space) = (types::build(&new.datatype)?, space::create(&new.space)?);
+        let id = h5_id!(H5Dcreate_anon(self.id.raw(), stored.raw(), space.raw(), list, DEFAULT))
             .map_err(|error| error.with_errno(libc::EINVAL).about("HDF5 cannot make such a dataset"))?;
         Dataset::from_object(Object { id, file: self.file.clone() })
     }

@@ -1,6 +1,5 @@
 //! An open dataset: what describes it, and hyperslab reads and writes by the library.
 
-use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -10,7 +9,7 @@ use hdf5_sys::h5d::*;
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
 
-use super::call::{DEFAULT, Id, c_string, until_nul};
+use super::call::{DEFAULT, Id, until_nul};
 use super::space::{self, MOST_AXES};
 use super::types::{self, Mapped};
 use super::{Address, File, LARGEST_CHUNK, Object, filters};
@@ -31,12 +30,10 @@ pub struct Dataset {
     layout: Layout,
 }
 
-/// External raw storage is looked for beside the file. The library keeps one chunk, of up to `cache` bytes.
-pub(super) fn access_list(file: &File, cache: u64) -> Result<Id> {
+/// Has the library keep one chunk, of up to `cache` bytes.
+fn access_list(cache: u64) -> Result<Id> {
     let access = h5_id!(H5Pcreate(*H5P_DATASET_ACCESS))?;
-    let folder = c_string(file.path().parent().unwrap_or(file.path()).as_os_str().as_bytes())?;
-    h5!(H5Pset_efile_prefix(access.raw(), folder.as_ptr()))?;
-    h5!(H5Pset_chunk_cache(access.raw(), usize::from(cache > 0), cache as usize, 0.75))?;
+    h5!(H5Pset_chunk_cache(access.raw(), 1, cache as usize, 0.75))?;
     Ok(access)
 }
 
@@ -50,7 +47,7 @@ impl Dataset {
             _ => return Ok(dataset),
         };
         drop(dataset);
-        Self::from_object(Object::open_with(file, address, access_list(file, cache)?.raw())?)
+        Self::from_object(Object::open_with(file, address, access_list(cache)?.raw())?)
     }
 
     pub(super) fn from_object(object: Object) -> Result<Self> {

@@ -38,3 +38,19 @@ pub fn version() -> String {
     let (major, minor, release) = hdf5::library_version();
     format!("{major}.{minor}.{release}")
 }
+
+/// Makes the library open only the files that h5fs has decided on, whatever the environment says.
+///
+/// # Safety
+/// The process has one thread. Call this before anything else here.
+pub unsafe fn set_environment() {
+    // SAFETY: as the caller promises.
+    unsafe {
+        for name in ["DRIVER", "VOL_CONNECTOR", "EXT_PREFIX", "VDS_PREFIX", "USE_FILE_LOCKING"] {
+            std::env::remove_var(format!("HDF5_{name}"));
+        }
+        // External raw storage is beside its file. A property list cannot say so, as the library opens
+        // datasets again with the default one, and then refuses the mismatch.
+        std::env::set_var("HDF5_EXTFILE_PREFIX", "${ORIGIN}");
+    }
+}

@@ -40,7 +40,7 @@ pub struct Object {
 
 impl Object {
     pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
-        Self::open_with(file, address, super::dataset::access_list(file, 0)?.raw())
+        Self::open_with(file, address, DEFAULT)
     }
 
     /// Dereferencing, unlike opening by token, takes a dataset access property list.

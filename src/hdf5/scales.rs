@@ -43,6 +43,21 @@ impl Object {
             .try_for_each(|scale| Object::open(&self.file, scale)?.forget_user(variable))
     }
 
+    /// For a copy, which no scale or variable knows of.
+    pub fn forget_scales(&self) -> Result<()> {
+        let of_scale: [&[u8]; 3] = [USERS, b"CLASS", b"_Netcdf4Dimid"];
+        let of_variable: [&[u8]; 2] = [SCALES, b"_Netcdf4Coordinates"];
+        let is_scale = self
+            .attribute(b"CLASS")?
+            .is_some_and(|class| class.elements.bytes.starts_with(b"DIMENSION_SCALE"));
+        for name in of_scale.into_iter().filter(|_| is_scale).chain(of_variable) {
+            if self.has_attribute(name)? {
+                self.remove_attribute(name)?;
+            }
+        }
+        Ok(())
+    }
+
     fn scales(&self) -> Result<Vec<Address>> {
         let Some(list) = self.open_attribute(SCALES)? else { return Ok(Vec::new()) };
         // `cp -a` brings the attribute along as text, which ties nothing.

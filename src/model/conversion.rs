@@ -23,10 +23,6 @@ impl Conversion {
         Self { element_size: datatype.size, swaps: Swaps::new(datatype, ByteOrder::File), strings }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.swaps.is_empty() && self.strings.is_empty()
-    }
-
     pub fn after_reading(&self, elements: &mut [u8]) {
         self.swaps.apply(elements);
         self.for_each_string(elements, |text, padding| {

@@ -137,6 +137,13 @@ impl Store {
         Ok((object, self.adopt(object.id, handle)?))
     }
 
+    /// Links a copy of a dataset, whose dirty chunks have been flushed.
+    pub fn copy_dataset(&self, id: ObjectId, group: ObjectId, name: &[u8]) -> Result<()> {
+        let group = self.edit_links(group)?;
+        group.link_copy(name, &self.object(id)?)?;
+        self.object(self.identify(0, group.child(name)?).id)?.forget_scales()
+    }
+
     /// Removes a link, and with its last one an object.
     pub fn unlink(&self, group: ObjectId, name: &[u8]) -> Result<()> {
         let handle = self.group(group)?;

@@ -49,10 +49,6 @@ impl Live {
         Ok(Self { settings, engine: engine.clone(), journal, history, current, reopens: 0.into() })
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
     pub fn is_writable(&self) -> bool {
         matches!(self.settings.access, Access::Write | Access::Create)
     }

@@ -27,7 +27,7 @@ use crate::hdf5::{self, Address, Disks, Driver, Header, Identity, Kind, Reaches,
 use edits::History;
 
 /// How many files, groups and datasets each stay open with nobody using them.
-const KEPT_OPEN: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+const KEPT_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Access {

@@ -1,6 +1,5 @@
 //! Reading chunked data: each chunk comes from the dirty ones, the cache or the file, on all cores.
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::index::{Fetched, Index, corner};
@@ -25,7 +24,6 @@ pub(super) struct Chunked {
     pipeline: Option<Pipeline>,
     plain_edges: bool,
     index: Index,
-    encoder: OnceLock<Result<()>>,
 }
 
 /// One thread's share of a read.
@@ -56,7 +54,6 @@ impl Chunked {
             pipeline: handle.conversion().and_then(|_| Pipeline::new(&chunking.filters)),
             plain_edges: chunking.plain_edges,
             index: Index::new(chunk_bytes, !state.written && handle.object().file().disk().is_some()),
-            encoder: OnceLock::new(),
         }))
     }
 
@@ -186,17 +183,10 @@ impl Chunked {
 
     /// Tries the filters on one chunk, as a failure after `write` has returned would reach nobody.
     pub fn check_encoder(&self, dataset: &Dataset) -> Result<()> {
-        let trial = || match &self.pipeline {
-            Some(pipeline) => {
-                let chunk = zeroed(self.chunk_bytes as u64)?;
-                dataset.engine.with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.codec)).map(drop)
-            }
-            None => Ok(()),
-        };
-        self.encoder
-            .get_or_init(trial)
-            .clone()
-            .map_err(|error| error.with_errno(libc::EPERM).about("its filters cannot encode"))
+        let Some(pipeline) = &self.pipeline else { return Ok(()) };
+        let chunk = zeroed(self.chunk_bytes as u64)?;
+        let trial = dataset.engine.with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.codec));
+        trial.map(drop).map_err(|error| error.with_errno(libc::EPERM).about("its filters cannot encode"))
     }
 }
 

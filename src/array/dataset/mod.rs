@@ -32,6 +32,7 @@ pub struct Dataset {
     handle: hdf5::Dataset,
     engine: Arc<Engine>,
     sources: Weak<dyn Sources>,
+    writable: OnceLock<Result<()>>,
     /// Held by every read from start to end, so that none sees a chunk move or caches an old one.
     state: RwLock<State>,
 }
@@ -63,7 +64,13 @@ impl Dataset {
     pub fn new(handle: hdf5::Dataset, engine: &Arc<Engine>, sources: Weak<dyn Sources>) -> Result<Arc<Self>> {
         let (route, dirty) = Default::default();
         let state = State { space: handle.space()?, route, owner: Owner::unique(), dirty, written: false };
-        Ok(Arc::new(Self { handle, engine: engine.clone(), sources, state: RwLock::new(state) }))
+        Ok(Arc::new(Self {
+            handle,
+            engine: engine.clone(),
+            sources,
+            writable: OnceLock::new(),
+            state: RwLock::new(state),
+        }))
     }
 
     pub fn handle(&self) -> &hdf5::Dataset {
@@ -79,10 +86,10 @@ impl Dataset {
         Arc::new(Extent { dataset: self.clone(), shape: self.space().map_or(vec![0], |space| space.shape) })
     }
 
-    /// The newest mtime among the files that hold the bytes.
-    pub fn modified(&self) -> SystemTime {
+    /// The newest mtime among the other files that hold its bytes.
+    pub fn sources_modified(&self) -> Option<SystemTime> {
         let file = self.handle.object().file();
-        let others = match self.handle.layout() {
+        match self.handle.layout() {
             Layout::External(segments) => segments
                 .iter()
                 .filter_map(|segment| file.disks().admit_raw(file.path(), &segment.file).ok())
@@ -92,8 +99,7 @@ impl Dataset {
                 _ => None,
             },
             _ => None,
-        };
-        file.modified().max(others.unwrap_or(SystemTime::UNIX_EPOCH))
+        }
     }
 
     /// Fails for a cause that is known without reading any data.
@@ -110,6 +116,10 @@ impl Dataset {
 
     /// Fails unless writing would leave all other values as they are.
     pub fn check_writable(&self) -> Result<()> {
+        self.writable.get_or_init(|| self.judge_writable()).clone()
+    }
+
+    fn judge_writable(&self) -> Result<()> {
         if matches!(self.handle.layout(), Layout::External(_) | Layout::Virtual) {
             return Err(Error::refused("its data is stored in other files or datasets"));
         }

@@ -46,7 +46,7 @@ impl Reaches {
             }
             real.push(part);
             if self.mount_point.as_ref() == Some(&real) {
-                return Err(Error::new(libc::EACCES, "it lies under the mount point, which hides it"));
+                return Err(Error::new(libc::EBUSY, "it lies under the mount point, which hides it"));
             }
             if real.symlink_metadata()?.is_symlink() {
                 symlinks += 1;

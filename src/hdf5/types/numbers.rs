@@ -1,7 +1,10 @@
 //! Integers and floats: the usual ones as they are, odd ones as the smallest NumPy type that holds them.
 
 use hdf5::globals::*;
-use hdf5_sys::h5t::*;
+use hdf5_sys::h5t::{
+    H5T_class_t, H5T_norm_t, H5T_order_t, H5T_sign_t, H5Tequal, H5Tget_ebias, H5Tget_fields, H5Tget_norm,
+    H5Tget_order, H5Tget_precision, H5Tget_sign, H5Tset_ebias, H5Tset_fields, H5Tset_order, H5Tset_size,
+};
 
 use super::mapping::Part;
 use super::{class_of, copy_of, size_of};

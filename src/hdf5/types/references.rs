@@ -30,8 +30,7 @@ pub unsafe fn describe(file: &Arc<File>, reference: &[u8]) -> Result<Value> {
         Some(&address) if reference.len() == OBJECT => Ok(path(Address(u64::from_le_bytes(address))).into()),
         _ if reference.len() == REGION => {
             let region = H5R_type_t::H5R_DATASET_REGION1;
-            let access = crate::hdf5::dataset::access_list(file, 0)?;
-            let dataset = h5_id!(H5Rdereference2(here, access.raw(), region, pointer))?;
+            let dataset = h5_id!(H5Rdereference2(here, DEFAULT, region, pointer))?;
             let space = h5_id!(H5Rget_region(here, region, pointer))?;
             Ok(
                 json!({"path": path(header_of(dataset.raw(), c".")?.address), "selection": selection(&space)?}),
@@ -55,8 +54,8 @@ fn current(file: &Arc<File>, reference: *mut H5R_ref_t) -> Result<Value> {
         // Only the other file knows the target's path, and it is not opened for that.
         return Ok(json!({"file": lossy(&name), "path": null}));
     }
-    let dataset_access = crate::hdf5::dataset::access_list(file, 0)?;
-    let target = h5_id!(H5Ropen_object(reference, access.raw(), dataset_access.raw()))?;
+
+    let target = h5_id!(H5Ropen_object(reference, access.raw(), DEFAULT))?;
     described["path"] =
         file.path_of(header_of(target.raw(), c".")?.address).map(|path| lossy(&path).into_owned()).into();
     match h5_value!(H5Rget_type(reference)) {

@@ -1,0 +1,85 @@
+//! The bytes of a file, rendered once for each version of its object.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Weak};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::nodes::Node;
+use super::tree::Target;
+use super::{Inode, Vfs, info, xattr};
+use crate::error::{Error, Result};
+use crate::store::{Store, Version};
+use crate::view::Content;
+
+/// Contents that nobody has open. Their entries in the cache can be found only through them.
+const KEPT: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+/// A content that may be held whole is kept only up to this size, or while it is the latest.
+const LARGEST_HELD: u64 = 256 << 10;
+
+#[derive(Default)]
+pub struct Rendered {
+    content: Option<(Version, Weak<dyn Content>)>,
+    /// The version that the kernel's page cache may hold.
+    pub in_page_cache: Option<Version>,
+}
+
+pub struct Recent(Mutex<(LruCache<Inode, Arc<dyn Content>>, Option<Inode>)>);
+
+impl Recent {
+    pub fn new() -> Self {
+        Self(Mutex::new((LruCache::new(KEPT), None)))
+    }
+
+    fn keep(&self, inode: Inode, content: &Arc<dyn Content>, held_whole: bool) {
+        let (contents, large) = &mut *self.0.lock();
+        if held_whole && content.size() > LARGEST_HELD {
+            large.replace(inode).map(|previous| contents.pop(&previous));
+        }
+        contents.put(inode, content.clone());
+    }
+
+    pub fn remove(&self, inode: Inode) {
+        let _closed_outside_the_lock = self.0.lock().0.pop(&inode);
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().0.clear();
+    }
+}
+
+pub fn version(store: &Store, target: &Target) -> Version {
+    target.object().map_or_else(|| store.links_version(), |id| store.version(id))
+}
+
+impl Vfs {
+    pub(super) fn content(&self, store: &Store, node: &Node, target: &Target) -> Result<Arc<dyn Content>> {
+        let (mut rendered, version) = (node.rendered.lock(), version(store, target));
+        let known =
+            rendered.content.as_ref().filter(|known| known.0 == version).and_then(|known| known.1.upgrade());
+        let content = known.map_or_else(|| self.render(store, target), Ok)?;
+        rendered.content = Some((version, Arc::downgrade(&content)));
+        let streamed = target
+            .array()
+            .is_some_and(|(recipe, format)| recipe.attribute.is_none() && format != crate::view::Format::Png);
+        self.recent.keep(node.inode, &content, !streamed);
+        Ok(content)
+    }
+
+    pub(super) fn render(&self, store: &Store, target: &Target) -> Result<Arc<dyn Content>> {
+        if let Some((recipe, format)) = target.array() {
+            return format.render(recipe.array(store)?, &self.context);
+        }
+        let bytes = match target {
+            Target::Attribute(id, name) => {
+                xattr::attribute_bytes(store, *id, name)?.ok_or(Error::quiet(libc::ENOENT))?
+            }
+            Target::Info(found) => info::describe(store, found, self.options.order)?,
+            Target::Datatype(_) | Target::Import(..) => Vec::new(),
+            Target::Broken(cause) => return Err(cause.clone()),
+            _ => return Err(Error::quiet(libc::EISDIR)),
+        };
+        Ok(Arc::new(bytes))
+    }
+}

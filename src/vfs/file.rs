@@ -1,0 +1,168 @@
+//! Open files, and reading them.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::content::version;
+use super::nodes::Node;
+use super::tree::Target;
+use super::write::Writer;
+use super::{Handle, Inode, Vfs};
+use crate::array::{Cursor, Dataset, Piece};
+use crate::error::{Error, Result};
+use crate::store::{Store, Version};
+use crate::view::Content;
+
+/// Smaller files go through the kernel's page cache, which makes small reads cheap. Larger ones bypass
+/// it, which saves a copy and more than doubles the speed of large reads.
+const LARGEST_CACHED: u64 = 16 << 20;
+/// How much of the latest read is remembered, to tell whether the next one goes on in the same data.
+const WITNESS: usize = 256;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Opening {
+    pub write: bool,
+    pub append: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Opened {
+    pub handle: Handle,
+    /// Whether reads should bypass the page cache.
+    pub direct: bool,
+    /// Whether what the page cache holds from earlier opens is still right.
+    pub keep_cache: bool,
+    /// Whether the size may differ from what `stat` last gave.
+    pub snapshot: bool,
+}
+
+pub struct OpenFile {
+    pub node: Arc<Node>,
+    /// A control file, as it was when opened.
+    snapshot: Option<Vec<u8>>,
+    reader: Mutex<Reader>,
+    pub writer: Option<Mutex<Writer>>,
+    /// A dataset that is removed while open lives on until it is closed.
+    _dataset: Option<Arc<Dataset>>,
+}
+
+#[derive(Default)]
+struct Reader {
+    current: Option<(Version, Target, Arc<dyn Content>, Arc<Cursor>)>,
+    /// The end of the latest read, and the bytes before it.
+    witness: (u64, Vec<u8>),
+}
+
+impl Vfs {
+    pub fn open(&self, inode: Inode, opening: Opening) -> Result<Opened> {
+        let node = self.node(inode)?;
+        if let Some(target) = node.control_target() {
+            if opening.write {
+                return Err(Error::quiet(libc::EACCES));
+            }
+            let snapshot = Some(self.control_bytes(&target));
+            let handle = self.files.insert(OpenFile {
+                node,
+                snapshot,
+                reader: Mutex::default(),
+                writer: None,
+                _dataset: None,
+            });
+            return Ok(Opened { handle, direct: true, keep_cache: false, snapshot: true });
+        }
+        if opening.write {
+            return self.open_to_write(&node, opening);
+        }
+        let (file, direct, keep_cache) = self.reading(|store| {
+            let target = self.target(store, &node)?;
+            let (content, version) = (self.content(store, &node, &target)?, version(store, &target));
+            let direct = self.is_writable() || content.size() > LARGEST_CACHED;
+            let keep_cache = node.rendered.lock().in_page_cache.replace(version) == Some(version);
+            let file = self.open_file(store, &node, &target, None)?;
+            file.reader.lock().current = Some((version, target, content, Arc::default()));
+            Ok((file, direct, keep_cache))
+        })?;
+        Ok(Opened { handle: self.files.insert(file), direct, keep_cache, snapshot: false })
+    }
+
+    pub(super) fn open_file(
+        &self,
+        store: &Store,
+        node: &Arc<Node>,
+        target: &Target,
+        writer: Option<Writer>,
+    ) -> Result<OpenFile> {
+        let dataset = target.array().filter(|(recipe, _)| self.is_writable() && recipe.attribute.is_none());
+        let _dataset = dataset.map(|(recipe, _)| store.dataset(recipe.object)).transpose()?;
+        Ok(OpenFile {
+            node: node.clone(),
+            snapshot: None,
+            reader: Mutex::default(),
+            writer: writer.map(Mutex::new),
+            _dataset,
+        })
+    }
+
+    /// A read that comes straight from a program, and not from the page cache, is `direct`. Only that may
+    /// be cut short: the page cache would take the rest for zeros.
+    pub fn read(&self, handle: Handle, offset: u64, len: usize, direct: bool) -> Result<Vec<Piece>> {
+        let file = self.files.get(handle)?;
+        if let Some(snapshot) = &file.snapshot {
+            return snapshot.read(offset, len, &Cursor::default());
+        }
+        if let Some(staged) = file.writer.as_ref().and_then(|writer| writer.lock().read_staged(offset, len)) {
+            return staged.map(|bytes| vec![Piece::Owned(bytes)]);
+        }
+        let pieces = self.reading(|store| {
+            let (content, cursor) = self.content_for(store, &file, direct.then_some(offset))?;
+            let mut outcome = content.read(offset, len, &cursor);
+            // As a disk does, give what lies before the damage, and the error to the read that starts in it.
+            let mut shorter = len;
+            while outcome.is_err() && direct && shorter > 1 && !store.is_stale() {
+                shorter /= 2;
+                outcome = content.read(offset, shorter, &Cursor::default()).or(outcome);
+            }
+            outcome
+        })?;
+        if let Some(last) = pieces.last().filter(|last| !last.is_empty()) {
+            let (end, bytes) = &mut file.reader.lock().witness;
+            *end = offset + pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
+            last[last.len().saturating_sub(WITNESS)..].clone_into(bytes);
+        }
+        Ok(pieces)
+    }
+
+    /// The file's present content. A program that reads on after another has rewritten the file gets an
+    /// error, rather than half of each. One that follows a growing dataset goes on.
+    fn content_for(
+        &self,
+        store: &Store,
+        file: &OpenFile,
+        offset: Option<u64>,
+    ) -> Result<(Arc<dyn Content>, Arc<Cursor>)> {
+        let target = self.target(store, &file.node)?;
+        let (mut reader, version) = (file.reader.lock(), version(store, &target));
+        if let Some((known, of, content, cursor)) = &reader.current
+            && (*known, of.object()) == (version, target.object())
+        {
+            return Ok((content.clone(), cursor.clone()));
+        }
+        let (content, (end, bytes)) = (self.content(store, &file.node, &target)?, &reader.witness);
+        if !self.is_writable() && offset == Some(*end) {
+            let now = content.read(end - bytes.len() as u64, bytes.len(), &Cursor::default())?;
+            if !now.iter().flat_map(|piece| piece.iter()).eq(bytes) {
+                return Err(Error::new(libc::ESTALE, "its data was rewritten in the middle of being read"));
+            }
+        }
+        let cursor = Arc::<Cursor>::default();
+        reader.current = Some((version, target, content.clone(), cursor.clone()));
+        Ok((content, cursor))
+    }
+
+    pub fn release(&self, handle: Handle) {
+        if let Some(file) = self.files.remove(handle) {
+            self.close_writer(&file);
+        }
+    }
+}

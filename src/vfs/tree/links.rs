@@ -1,0 +1,130 @@
+//! HDF5's links as directory entries. A graph becomes a tree, and no symlink leads out of it.
+
+use std::iter;
+use std::sync::Arc;
+
+use super::names::{LONGEST_NAME, is_holdable, looks_like_alias};
+use super::views::may_be_view;
+use super::{CONTROL, Target};
+use crate::error::{Error, Result, lossy};
+use crate::hdf5::{Kind, Link, LinkTarget};
+use crate::store::{Found, ObjectId, Store, components};
+
+/// Each level takes a little stack, and a path this deep is far past `PATH_MAX`.
+const DEEPEST: usize = 2048;
+/// Linux's limit on a symlink's text.
+const LONGEST_TEXT: usize = 4095;
+
+/// A group, and the directories through which it was reached.
+#[derive(Debug)]
+pub struct Lineage {
+    pub found: Found,
+    pub parent: Option<Arc<Lineage>>,
+    /// Whether this directory's name is only one of several for its group.
+    pub is_alias: bool,
+    depth: usize,
+}
+
+pub fn root(store: &Store, path: &[u8]) -> Result<Arc<Lineage>> {
+    let found = store.resolve(&store.root()?, path).and_then(|found| match found.object.kind {
+        Kind::Group => Ok(found),
+        _ => Err(Error::new(libc::ENOTDIR, "it is not a group")),
+    });
+    let found = found.map_err(|error| error.about(format_args!("root group {}", lossy(path))))?;
+    Ok(Arc::new(Lineage { found, parent: None, is_alias: false, depth: 0 }))
+}
+
+fn relative<'a>(up: usize, down: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
+    let parts: Vec<&[u8]> = iter::repeat_n(&b".."[..], up).chain(down).collect();
+    if parts.is_empty() { b".".to_vec() } else { parts.join(&b'/') }
+}
+
+impl Lineage {
+    pub fn id(&self) -> ObjectId {
+        self.found.object.id
+    }
+
+    /// This directory, its parent, and so on to the mount's root.
+    pub fn ancestry(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |lineage| lineage.parent.as_deref())
+    }
+
+    /// The text of a symlink that goes where the HDF5 path does, if that is inside the mount.
+    fn symlink_for(&self, path: &[u8]) -> Option<Vec<u8>> {
+        let names: Vec<&[u8]> = components(path).collect();
+        let start = |(up, ancestor): (usize, &Self)| {
+            let own = &ancestor.found.path;
+            let leads_there =
+                own.len() <= names.len() && own.iter().zip(&names).all(|(own, name)| own == name);
+            (leads_there && ancestor.id().shares_file_with(self.id())).then_some((up, own.len()))
+        };
+        let (up, skip) =
+            if path.starts_with(b"/") { self.ancestry().enumerate().find_map(start)? } else { (0, 0) };
+        let text = relative(up, names[skip..].iter().copied());
+        (names[skip..].iter().all(|name| is_holdable(name, LONGEST_NAME)) && text.len() <= LONGEST_TEXT)
+            .then_some(text)
+    }
+
+    /// Text that shows a link's target and leads nowhere, for where the plain path might lead somewhere.
+    fn dead_end(&self, store: &Store, target: &[u8]) -> Vec<u8> {
+        let mut control = CONTROL.to_vec();
+        while self
+            .ancestry()
+            .last()
+            .is_some_and(|root| matches!(store.link(root.id(), &control), Ok(Some(_))))
+        {
+            control.push(b'~');
+        }
+        let mut text =
+            relative(self.depth, [&control[..], b"dangling", target.strip_prefix(b"/").unwrap_or(target)]);
+        text.truncate(LONGEST_TEXT);
+        text
+    }
+
+    fn dangling(&self, store: &Store, link: &Link, cause: &Error) -> Vec<u8> {
+        let inert = |name: &[u8]| name != CONTROL && !may_be_view(name) && !looks_like_alias(name);
+        let target = match &link.target {
+            LinkTarget::Soft(path) if cause.errno() == libc::ENOENT => {
+                let plain = self.symlink_for(path).filter(|_| components(path).all(inert));
+                return plain.unwrap_or_else(|| self.dead_end(store, path));
+            }
+            LinkTarget::Soft(path) => path.clone(),
+            LinkTarget::External { file, path } => [&file[..], b":", path].concat(),
+            LinkTarget::UserDefined(kind) => format!("user-defined-link-{kind}").into(),
+            LinkTarget::Hard(_) => Vec::new(),
+        };
+        let group = self.found.path_text();
+        log::warn!("{}/{}: the link dangles: {cause}", group.trim_end_matches('/'), lossy(&link.name));
+        self.dead_end(store, &target)
+    }
+}
+
+pub fn of_link(store: &Store, directory: &Arc<Lineage>, link: &Link) -> Target {
+    let is_hard = matches!(link.target, LinkTarget::Hard(_));
+    let found = match store.follow(&directory.found, link) {
+        Ok(found) => found,
+        Err(error) if is_hard => return Target::Broken(error),
+        Err(error) => return Target::Symlink(directory.dangling(store, link, &error)),
+    };
+    if let LinkTarget::Soft(path) = &link.target
+        && let Some(text) = directory.symlink_for(path)
+    {
+        return Target::Symlink(text);
+    }
+    match found.object.kind {
+        Kind::Dataset => Target::Dataset(found.object),
+        Kind::Datatype => Target::Datatype(found.object),
+        Kind::Group => match directory.ancestry().position(|ancestor| ancestor.id() == found.object.id) {
+            Some(up) => Target::Symlink(relative(up, [])),
+            None if directory.depth >= DEEPEST => {
+                Target::Broken(Error::io(format!("groups are nested more than {DEEPEST} deep")))
+            }
+            None => Target::Group(Arc::new(Lineage {
+                is_alias: !is_hard || found.object.links > 1,
+                found,
+                parent: Some(directory.clone()),
+                depth: directory.depth + 1,
+            })),
+        },
+    }
+}

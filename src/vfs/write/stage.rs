@@ -1,0 +1,139 @@
+//! New content, gathered in an unlinked temporary file until it is known to be whole.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use super::Vfs;
+use crate::array::Cursor;
+use crate::error::{Error, Result};
+use crate::store::Store;
+use crate::vfs::tree::Target;
+use crate::view::{Content, Format, NpyHeader};
+
+const BLOCK: usize = 4 << 20;
+
+pub struct Stage {
+    /// What it is to replace or to become.
+    pub goal: Target,
+    /// The attribute takes its type from the value.
+    pub is_new_attribute: bool,
+    /// The xattrs that were set before there was an object to hold them.
+    pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
+    file: Arc<File>,
+    len: u64,
+    limit: u64,
+    /// How much of a `.npy` has come in order without completing its header.
+    header_so_far: Option<u64>,
+    /// After one failed write the content is wrong, whatever follows.
+    failure: Option<Error>,
+    pending: bool,
+    written: bool,
+}
+
+impl Vfs {
+    /// Beside the source, as the system's temporary folder is often held in memory.
+    pub(super) fn temporary_file(&self) -> Result<File> {
+        let path = &self.options.source.path;
+        Ok(tempfile::tempfile_in(path.parent().unwrap_or(path)).or_else(|_| tempfile::tempfile())?)
+    }
+
+    pub(super) fn new_stage(&self, store: &Store, goal: Target) -> Result<Stage> {
+        let is_npy = matches!(goal, Target::Import(..) | Target::View(_, Format::Npy));
+        Ok(Stage {
+            limit: self.largest_replacement(store, &goal)?,
+            goal,
+            is_new_attribute: false,
+            xattrs: Vec::new(),
+            file: self.temporary_file()?.into(),
+            len: 0,
+            header_so_far: is_npy.then_some(0),
+            failure: None,
+            pending: true,
+            written: false,
+        })
+    }
+}
+
+impl Stage {
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether it has changed since it was last applied.
+    pub fn is_pending(&self) -> bool {
+        self.pending
+    }
+
+    /// Whether it has only been emptied so far.
+    pub fn is_untouched(&self) -> bool {
+        !self.written && self.len == 0
+    }
+
+    pub fn file(&self) -> Result<&Arc<File>> {
+        self.failure.clone().map_or(Ok(&self.file), Err)
+    }
+
+    pub fn fail(&mut self, error: Error) -> Error {
+        self.failure.get_or_insert(error).clone()
+    }
+
+    pub fn applied(&mut self) {
+        self.pending = false;
+    }
+
+    pub fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len.saturating_sub(offset).min(len as u64) as usize];
+        self.file.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes)
+    }
+
+    pub fn npy_header(&self) -> Result<Option<NpyHeader>> {
+        NpyHeader::parse(&self.read(0, NpyHeader::LONGEST)?)
+    }
+
+    pub fn write(&mut self, offset: u64, data: &[u8]) -> Result<()> {
+        let end = offset + data.len() as u64;
+        self.written = true;
+        self.change(end, |stage| {
+            stage.file.write_all_at(data, offset)?;
+            stage.len = stage.len.max(end);
+            // A pickle of many gigabytes is refused at its first block.
+            if stage.header_so_far == Some(offset) {
+                stage.header_so_far =
+                    NpyHeader::parse(&stage.read(0, NpyHeader::LONGEST.min(end as usize))?)?
+                        .is_none()
+                        .then_some(end);
+            }
+            Ok(())
+        })
+    }
+
+    pub fn resize(&mut self, len: u64) -> Result<()> {
+        self.change(len, |stage| Ok(stage.file.set_len(len).map(|()| stage.len = len)?))
+    }
+
+    fn change(&mut self, end: u64, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.pending = true;
+        self.file()?;
+        let outcome = match end > self.limit {
+            true => Err(Error::new(
+                libc::EFBIG,
+                format!("the new content is larger than the {} bytes that fit", self.limit),
+            )),
+            false => change(self),
+        };
+        outcome.map_err(|error| self.fail(error))
+    }
+
+    /// Copies in up to `most` bytes from the start of `content`.
+    pub fn fill_from(&mut self, content: &dyn Content, most: u64) -> Result<()> {
+        let (cursor, end) = (Cursor::default(), content.size().min(most));
+        for offset in (0..end).step_by(BLOCK) {
+            for piece in content.read(offset, BLOCK.min((end - offset) as usize), &cursor)? {
+                self.write(self.len, &piece)?;
+            }
+        }
+        Ok(())
+    }
+}
