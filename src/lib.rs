@@ -1,13 +1,22 @@
-//! h5fs mounts an HDF5 file as a file system.
+//! h5fs mounts an HDF5 file as a file system. This crate is the `h5fs` program, and [`run`] is all its API.
+//!
+//! Each layer uses only those after it: `cli`, `fuse`, `vfs` and `diff`, `store` and `view`, `array`,
+//! `hdf5`, `codec` and `journal`, `model` and `geometry`. `docs/architecture.md` follows a read and a write.
 
 mod array;
+mod cli;
 mod codec;
 mod error;
+mod fuse;
 mod geometry;
 mod hdf5;
 mod journal;
+mod logging;
 mod model;
 mod store;
 #[cfg(test)]
 mod testing;
+mod vfs;
 mod view;
+
+pub use cli::run;

@@ -1,0 +1,88 @@
+//! The flags and subcommands, from which help and completions are made.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueHint};
+
+use crate::{codec, hdf5};
+
+const AFTER_HELP: &str = "\
+Mount options (-o):
+  ro | rw | create           read only (default), writable, or writable and made if absent
+  cache=SIZE                 memory for decoded and dirty data [512M]
+  threads=N                  threads that decode and encode [all cores]
+  root=PATH                  mount only this group [/]
+  byteorder=ORDER            native, file, little or big, for raw and .npy data [native]
+  list=FORMAT+...            how listings show a dataset, as in npy or raw+info [raw]
+  driver=NAME                sec2, family, split or multi [tried in turn]
+  external=none|beside|any   which other files may be opened
+  missing=error|fill         what a virtual dataset's absent source reads as [error]
+  lock                       hold HDF5's shared lock while mounted read-only
+  filters=SPEC               filters for new datasets, as in shuffle+gzip:4 [none]
+  log=FILE                   where to log [syslog, or stderr with -f]
+  uid=N, gid=N, umask=NNN, allow_other, and the generic words of mount(8)
+
+Examples:
+  h5fs scan.h5 mnt                          mount; then ls -l mnt, getfattr -d mnt/entry/data
+  cat mnt/entry/data.info                   describe a dataset
+  cp ./mnt/entry/data@0:10,::2.npy part.npy copy a slice
+  h5fs -o rw scan.h5 mnt                    mount for writing
+  h5fs unmount mnt                          returns once all is on disk
+
+See h5fs(1) for the rest.";
+
+fn version() -> String {
+    format!(
+        "{}\nHDF5 {}\nfilters: {}",
+        env!("CARGO_PKG_VERSION"),
+        hdf5::version(),
+        codec::built_in().join(", ")
+    )
+}
+
+/// Mount an HDF5 file: groups as directories, datasets as files of raw bytes, attributes as xattrs
+#[derive(Parser)]
+#[command(name = "h5fs", version = version(), after_help = AFTER_HELP, arg_required_else_help = true)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, args_override_self = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
+    /// Stay in the foreground, and log to stderr
+    #[arg(short, long)]
+    pub foreground: bool,
+
+    /// Log every request
+    #[arg(short, long)]
+    pub verbose: bool,
+
+    /// Mount options, separated by commas (see below)
+    #[arg(short, value_name = "OPTION,...")]
+    pub options: Vec<OsString>,
+
+    /// The HDF5 file, or the pattern, stem or any member of a set of files
+    #[arg(required = true, value_hint = ValueHint::FilePath)]
+    pub file: Option<PathBuf>,
+
+    /// The directory to mount it on
+    #[arg(required = true, value_name = "MOUNTPOINT", value_hint = ValueHint::DirPath)]
+    pub mount_point: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Unmount, and wait until all is on disk; fails if anything written was lost
+    #[command(alias = "umount")]
+    Unmount {
+        #[arg(value_name = "MOUNTPOINT", value_hint = ValueHint::DirPath)]
+        mount_point: PathBuf,
+    },
+    /// Finish a commit that a crash interrupted; a sound file is left as it is
+    Recover {
+        #[arg(value_hint = ValueHint::FilePath)]
+        file: PathBuf,
+    },
+    /// Print a completion script
+    Completions { shell: clap_complete::Shell },
+}

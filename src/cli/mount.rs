@@ -1,0 +1,190 @@
+//! Mounting. A supervising process forks the one that serves, and cleans up if that dies.
+
+use std::fs::File;
+use std::io::{PipeWriter, Read, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use super::options::Options;
+use super::process::{self, Ending};
+use super::unmount::Outcome;
+use super::{FAILURE, fail, finish, mount_table};
+use crate::error::{Error, Result};
+use crate::fuse;
+use crate::logging::{self, Sink};
+use crate::store::{self, Access};
+use crate::vfs::Vfs;
+
+/// What the serving process sends when the mount is usable. Anything else is why it is not.
+const READY: &str = "\n";
+
+pub fn run(file: &Path, mount_point: &Path, options: Options, foreground: bool, verbose: bool) -> ExitCode {
+    let options = match prepare(file, mount_point, options, foreground, verbose) {
+        Ok(options) => options,
+        Err(error) => return fail(&error, FAILURE),
+    };
+    if foreground {
+        return supervise(&options, &mut Starter::Terminal).into();
+    }
+    let wait = || {
+        let (mut receiver, sender) = std::io::pipe()?;
+        process::detach(|| supervise(&options, &mut Starter::Waiting(sender)))?;
+        // The supervising process keeps its end open, to report a crash.
+        let (mut message, mut byte) = (Vec::new(), [0]);
+        while !message.ends_with(b"\n") && receiver.read(&mut byte)? > 0 {
+            message.extend(byte);
+        }
+        match String::from_utf8_lossy(&message) {
+            message if message == READY => Ok(()),
+            message if message.is_empty() => Err(Error::io("the serving process ended without a word")),
+            message => Err(Error::io(message.trim_end())),
+        }
+    };
+    finish(wait())
+}
+
+/// Whoever is to hear whether mounting worked.
+enum Starter {
+    Terminal,
+    Waiting(PipeWriter),
+}
+
+impl Starter {
+    /// A starter that has been told already is gone, and hears nothing more.
+    fn tell(&mut self, outcome: Result<()>) {
+        match (self, outcome) {
+            (Self::Terminal, outcome) => drop(finish(outcome)),
+            (Self::Waiting(pipe), outcome) => {
+                let line =
+                    outcome.map_or_else(|error| logging::one_line(&error.to_string()), |()| String::new());
+                let _ = pipe.write_all(format!("{line}{READY}").as_bytes());
+            }
+        }
+    }
+}
+
+/// Settles the paths and the log, while relative ones still mean what the user meant.
+fn prepare(
+    file: &Path,
+    mount_point: &Path,
+    mut options: Options,
+    foreground: bool,
+    verbose: bool,
+) -> Result<Options> {
+    let point = check_mount_point(mount_point).map_err(|error| error.about(mount_point.display()))?;
+    let source = &mut options.vfs.source;
+    source.path = std::path::absolute(file).map_err(|error| Error::from(error).about(file.display()))?;
+    source.reaches.mount_point = Some(point.clone());
+    if let Err(error) = source.reaches.real_path(&source.path)
+        && error.errno() == libc::EBUSY
+    {
+        return Err(Error::io(format!(
+            "{}: {error}; mount it on another folder than {}",
+            file.display(),
+            point.display()
+        )));
+    }
+    if options.fuse.source.is_empty() {
+        options.fuse.source = source.path.to_string_lossy().into_owned();
+    }
+    options.fuse.mount_point = point;
+    let sink = match &options.log {
+        Some(path) => {
+            let log = File::options().append(true).create(true).open(path);
+            let log =
+                log.map_err(|error| Error::from(error).about(format_args!("log {}", path.display())))?;
+            if path.canonicalize().ok() == file.canonicalize().ok() {
+                return Err(Error::invalid(format!("log {}: it is the file to be mounted", path.display())));
+            }
+            Sink::File(log)
+        }
+        None if foreground => Sink::Stderr,
+        None => Sink::Syslog,
+    };
+    logging::start(sink, verbose);
+    std::panic::set_hook(Box::new(|panic| log::error!("internal error: {panic}")));
+    std::env::set_current_dir("/")?;
+    Ok(options)
+}
+
+fn check_mount_point(path: &Path) -> Result<std::path::PathBuf> {
+    let point = mount_table::real_path(path)?;
+    // `statfs`, unlike `stat`, is never answered from the kernel's cache.
+    match nix::sys::statfs::statfs(&point) {
+        Err(nix::errno::Errno::ENOTCONN) => {
+            Err(Error::io("a dead mount is still there; remove it with `fusermount3 -u`"))
+        }
+        _ if mount_table::find(&point).is_some() => {
+            Err(Error::io("a file is already mounted there; run `h5fs unmount` on it first"))
+        }
+        _ if !point.metadata()?.is_dir() => Err(nix::errno::Errno::ENOTDIR.into()),
+        _ => Ok(point),
+    }
+}
+
+fn supervise(options: &Options, starter: &mut Starter) -> u8 {
+    let (source, point) = (&options.vfs.source, &options.fuse.mount_point);
+    let supervised = Outcome::new()
+        .and_then(|outcome| Ok((process::supervise(|| serve(options, starter, &outcome))?, outcome)));
+    let (signal, outcome) = match supervised {
+        Ok((Ending::Exited(status), _)) => return status,
+        Ok((Ending::Killed(signal), outcome)) => (signal, outcome),
+        Err(error) => {
+            starter.tell(Err(error));
+            return FAILURE;
+        }
+    };
+    let error = process::crash(signal).about(format_args!("{}: the serving process", source.path.display()));
+    let writable = matches!(source.access, Access::Write | Access::Create);
+    match if writable { store::recover(&source.path) } else { Ok(false) } {
+        Ok(false) => {}
+        Ok(true) => log::warn!("{}: finished an interrupted commit", source.path.display()),
+        Err(error) => log::error!("{}: {error}", source.path.display()),
+    }
+    if options.log.is_some() || matches!(starter, Starter::Waiting(_)) {
+        log::error!("{error}");
+    }
+    // Another mount may have taken the place of one that was already unmounted.
+    if nix::sys::statfs::statfs(point).is_err_and(|errno| errno == nix::errno::Errno::ENOTCONN) {
+        let _ = mount_table::unmount(point, true)
+            .inspect_err(|error| log::error!("{}: {error}", point.display()));
+    }
+    outcome.record(&if writable { Err(error.clone()) } else { Ok(()) });
+    starter.tell(Err(error));
+    FAILURE
+}
+
+fn serve(options: &Options, starter: &mut Starter, outcome: &Outcome) -> u8 {
+    let (path, point) = (&options.vfs.source.path, &options.fuse.mount_point);
+    let start = || {
+        let vfs = Arc::new(Vfs::new(options.vfs.clone()).map_err(|error| error.about(path.display()))?);
+        let mounted = fuse::mount(vfs.clone(), &options.fuse, outcome.path());
+        let mounted =
+            mounted.map_err(|error| error.about(format_args!("{}: cannot mount", point.display())))?;
+        let (stop, stopped) = mpsc::channel();
+        let (on_signal, point) = (stop.clone(), point.clone());
+        thread::Builder::new().name("signals".into()).spawn(move || {
+            let _ = process::stop_signals().wait();
+            // What is still open gets errors from here on, as the process ends.
+            let _ = on_signal.send(mount_table::unmount(&point, true));
+        })?;
+        thread::Builder::new().name("session".into()).spawn(move || stop.send(mounted.run()))?;
+        Ok((vfs, stopped))
+    };
+    let (vfs, stopped) = match start() {
+        Ok(started) => started,
+        Err(error) => {
+            starter.tell(Err(error));
+            return FAILURE;
+        }
+    };
+    starter.tell(Ok(()));
+    if let Ok(Err(error)) = stopped.recv() {
+        log::warn!("{}: {error}", point.display());
+    }
+    let closed = vfs.close();
+    outcome.record(&closed);
+    closed.inspect_err(|error| log::error!("not all was saved: {error}")).map_or(FAILURE, |()| 0)
+}

@@ -1,0 +1,74 @@
+//! The file system's answers in fuser's terms.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use fuser::{FileAttr, FileType, FopenFlags, INodeNo};
+
+use super::Options;
+use crate::error::{Error, Result};
+use crate::vfs::{FileKind, Opened, Stat, Vfs};
+
+/// How long the kernel may rely on a name or a size.
+pub const TTL: Duration = Duration::from_millis(600);
+/// Programs size their reads by this.
+const BLOCK_SIZE: u32 = 1 << 20;
+
+/// Turns a panic into an error. On a writable mount it may have left a change half made, which must never
+/// be committed, so there the process ends as in a crash.
+pub fn guarded<T>(vfs: &Vfs, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| match vfs.is_writable() {
+        true => std::process::abort(),
+        false => Err(Error::io("internal error")),
+    })
+}
+
+pub fn ttl(stat: &Stat) -> Duration {
+    if stat.cacheable { TTL } else { Duration::ZERO }
+}
+
+pub fn kind(kind: FileKind) -> FileType {
+    match kind {
+        FileKind::Directory => FileType::Directory,
+        FileKind::File => FileType::RegularFile,
+        FileKind::Symlink => FileType::Symlink,
+    }
+}
+
+pub fn attributes(stat: &Stat, options: &Options) -> FileAttr {
+    let (measures, time) = (stat.measures, stat.measures.modified);
+    FileAttr {
+        ino: INodeNo(stat.inode.0),
+        size: measures.size,
+        // `tar -S` takes a file without blocks for one of zeros.
+        blocks: measures.stored.div_ceil(512).max(measures.size.min(1)),
+        atime: time,
+        mtime: time,
+        ctime: time,
+        crtime: time,
+        kind: kind(stat.kind),
+        perm: match stat.kind {
+            FileKind::Directory => 0o777 & !options.umask,
+            FileKind::File => 0o666 & !options.umask,
+            FileKind::Symlink => 0o777,
+        },
+        nlink: measures.links,
+        uid: options.uid,
+        gid: options.gid,
+        rdev: 0,
+        blksize: BLOCK_SIZE,
+        flags: 0,
+    }
+}
+
+/// Before Linux 6.6 a file that bypasses the page cache cannot be mapped, so there it goes through it.
+pub fn open_flags(opened: &Opened, maps_direct: bool, access_mode: i32) -> FopenFlags {
+    let mut flags = FopenFlags::empty();
+    flags.set(
+        FopenFlags::FOPEN_DIRECT_IO,
+        opened.direct && (maps_direct || opened.snapshot || access_mode == libc::O_WRONLY),
+    );
+    flags.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_cache);
+    flags.set(FopenFlags::FOPEN_NOFLUSH, access_mode == libc::O_RDONLY);
+    flags
+}
