@@ -104,7 +104,7 @@ def filtered(request, tmp_path):
 
 def test_a_filtered_dataset_reads_as_in_h5py(mount, filtered):
     expected = contents(filtered)
-    m = mount(filtered)
+    m = mount(filtered, "byteorder=file")
     for name, data in expected.items():
         assert (m / name).read_bytes() == data, name
 
@@ -114,7 +114,7 @@ def test_h5py_reads_what_was_written_in_place(mount, filtered):
     with h5py.File(filtered) as file:
         before = {name: (dataset.dtype, pipeline(dataset)) for name, dataset in file.items()}
 
-    m = mount(filtered, "rw")
+    m = mount(filtered, "rw", "byteorder=file")
     for name, (dtype, _) in before.items():
         row = SHAPE[1] * dtype.itemsize
         patches = {

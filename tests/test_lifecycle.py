@@ -73,6 +73,8 @@ def test_a_crash_is_logged_and_leaves_no_dead_mount(sample, mount, tmp_path, num
 
 def test_a_stale_mount_point_gets_advice_that_works(sample, mount, h5fs, binary, point):
     m = mount(sample, at=point)
+    # Left running, the server would unmount as soon as its supervisor died.
+    os.kill(m.pid, signal.SIGSTOP)
     for pid in (supervisor_of(m.pid, binary), m.pid):
         os.kill(pid, signal.SIGKILL)
         wait_until(lambda pid=pid: not is_running(pid))

@@ -25,13 +25,17 @@ pub fn zeroed(len: u64) -> Result<Vec<u8>> {
 }
 
 /// The account of all buffers, and those that wait to be used again.
-#[derive(Default)]
 pub(super) struct Ledger {
+    pub budget: u64,
     used: AtomicU64,
     spares: Mutex<Vec<Vec<u8>>>,
 }
 
 impl Ledger {
+    pub fn new(budget: u64) -> Arc<Self> {
+        Arc::new(Self { budget, used: 0.into(), spares: Mutex::default() })
+    }
+
     pub fn used(&self) -> u64 {
         self.used.load(Relaxed)
     }
@@ -65,7 +69,7 @@ impl Ledger {
     }
 
     fn take_back(&self, memory: Vec<u8>) {
-        if memory.len() < LARGE {
+        if memory.len() < LARGE || self.used() > self.budget.saturating_add(PAGE as u64 + OVERHEAD) {
             return self.release(&memory);
         }
         let mut spares = self.spares.lock();

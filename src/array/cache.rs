@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -25,10 +26,12 @@ impl Owner {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key(pub Owner, pub u64, pub u64);
 
+/// An entry that was used within this time is still being read.
+const IN_USE: Duration = Duration::from_secs(2);
+
 type Loaded = Result<Arc<Buffer>>;
 
 pub struct Cache {
-    budget: u64,
     ledger: Arc<Ledger>,
     state: Mutex<State>,
     hits: AtomicU64,
@@ -36,18 +39,31 @@ pub struct Cache {
 }
 
 struct State {
-    entries: LruCache<Key, Arc<Buffer>>,
+    entries: LruCache<Key, Entry>,
     loading: HashMap<Key, Arc<OnceLock<Loaded>>>,
+}
+
+struct Entry {
+    buffer: Arc<Buffer>,
+    used: Instant,
+}
+
+impl State {
+    fn get(&mut self, key: Key) -> Option<Arc<Buffer>> {
+        let entry = self.entries.get_mut(&key)?;
+        entry.used = Instant::now();
+        Some(entry.buffer.clone())
+    }
 }
 
 impl Cache {
     pub fn new(budget: u64) -> Self {
         let state = State { entries: LruCache::unbounded(), loading: HashMap::new() };
-        Self { budget, ledger: Arc::default(), state: Mutex::new(state), hits: 0.into(), misses: 0.into() }
+        Self { ledger: Ledger::new(budget), state: Mutex::new(state), hits: 0.into(), misses: 0.into() }
     }
 
     pub fn budget(&self) -> u64 {
-        self.budget
+        self.ledger.budget
     }
 
     pub fn used(&self) -> u64 {
@@ -69,7 +85,7 @@ impl Cache {
             if let Some(buffer) = self.ledger.reuse(len) {
                 return Ok(buffer);
             }
-            if self.used().saturating_add(len as u64) <= self.budget || !self.free_something() {
+            if self.used().saturating_add(len as u64) <= self.budget() || !self.free_something(len) {
                 return self.ledger.allocate(len);
             }
         }
@@ -82,15 +98,26 @@ impl Cache {
         Ok(buffer)
     }
 
-    fn free_something(&self) -> bool {
+    /// A window may fill the cache, and take a pass over many chunks to make. While it is being read, it does
+    /// not give way to something small.
+    fn free_something(&self, wanted: usize) -> bool {
+        let is_precious = |entry: &Entry| {
+            entry.buffer.len() as u64 > self.budget() / 4
+                && entry.buffer.len() / 8 > wanted
+                && entry.used.elapsed() < IN_USE
+        };
         self.ledger.free_spare() || {
-            let oldest = self.state.lock().entries.pop_lru();
-            oldest.is_some()
+            let mut state = self.state.lock();
+            let oldest =
+                state.entries.iter().rev().find(|(_, entry)| !is_precious(entry)).map(|(key, _)| *key);
+            let freed = oldest.and_then(|key| state.entries.pop(&key));
+            drop(state);
+            freed.is_some()
         }
     }
 
     pub fn get(&self, key: Key) -> Option<Arc<Buffer>> {
-        let found = self.state.lock().entries.get(&key)?.clone();
+        let found = self.state.lock().get(key)?;
         self.hits.fetch_add(1, Relaxed);
         Some(found)
     }
@@ -104,9 +131,9 @@ impl Cache {
     /// Errors reach all who wait for this load, and are not kept.
     pub fn get_or_load(&self, key: Key, load: impl FnOnce() -> Result<Buffer>) -> Loaded {
         let mut state = self.state.lock();
-        if let Some(found) = state.entries.get(&key) {
+        if let Some(found) = state.get(key) {
             self.hits.fetch_add(1, Relaxed);
-            return Ok(found.clone());
+            return Ok(found);
         }
         if let Some(other) = state.loading.get(&key).cloned() {
             drop(state);
@@ -137,7 +164,7 @@ impl Drop for Flight<'_> {
         let outcome = self.outcome.take().unwrap_or_else(|| Err(Error::io("internal error while decoding")));
         let mut state = self.cache.state.lock();
         if let Ok(buffer) = &outcome {
-            state.entries.put(self.key, buffer.clone());
+            state.entries.put(self.key, Entry { buffer: buffer.clone(), used: Instant::now() });
         }
         if let Some(waiting) = state.loading.remove(&self.key) {
             waiting.get_or_init(|| outcome);

@@ -39,7 +39,7 @@ impl Outcome {
 
 pub fn run(mount_point: &Path) -> Result<()> {
     let point = mount_table::real_path(mount_point)?;
-    let mount = mount_table::find(&point).ok_or_else(|| Error::invalid("no h5fs is mounted there"))?;
+    let mount = mount_table::find(&point).ok_or_else(|| Error::invalid("it is not an h5fs mount"))?;
     let outcome =
         xattr::get(&point, OUTCOME_XATTR).and_then(|path| File::open(&*lossy(&path.unwrap_or_default())));
     mount_table::unmount(&point, false)?;

@@ -148,6 +148,7 @@ impl<S: Storage> Journal<S> {
     }
 
     /// Whether `commit` has anything to do.
+    #[cfg(test)]
     pub fn is_dirty(&self) -> bool {
         self.dirty || self.marked.is_some()
     }

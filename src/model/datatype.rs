@@ -36,7 +36,7 @@ pub enum Class {
     Text {
         stored: Padding,
     },
-    /// Bytes as stored. `numpy` is the `descr` in h5py's tag on a date or a duration, such as `<M8[s]`.
+    /// Bytes as stored. `numpy` is the `descr` in h5py's tag, as on a date: `<M8[s]`.
     Opaque {
         numpy: Option<String>,
     },

@@ -211,13 +211,11 @@ impl Batch<'_> {
             scatter(chunk);
         } else if route.index.lacks(overlap.number) {
             for_each_run(to, to, |_, to, count| repeat(&route.fill, output(to, count)));
-        } else if keep {
+        } else if keep || cache.expects(key) {
             scatter(&cache.get_or_load(key, || {
                 let mut buffer = cache.buffer(route.chunk_bytes)?;
                 load(&mut buffer).map(|()| buffer)
             })?);
-        } else if let Some(chunk) = cache.get(key) {
-            scatter(&chunk);
         } else if let Some(first) =
             contiguous_start(to).filter(|_| count as usize * size == route.chunk_bytes)
         {

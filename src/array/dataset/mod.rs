@@ -105,6 +105,7 @@ impl Dataset {
     /// Fails for a cause that is known without reading any data.
     pub fn check_readable(&self) -> Result<()> {
         self.handle.check_filters()?;
+        self.check_storage(true)?;
         let state = self.state.read();
         match (self.route(&state)?, &state.space) {
             (Route::Virtual(route), Some(space)) => {
@@ -136,6 +137,18 @@ impl Dataset {
         }
     }
 
+    /// Fails for a file of external storage that may not be opened, or `also_absent`, is not there.
+    fn check_storage(&self, also_absent: bool) -> Result<()> {
+        let (file, Layout::External(segments)) = (self.handle.object().file(), self.handle.layout()) else {
+            return Ok(());
+        };
+        let mut failures =
+            segments.iter().filter_map(|segment| file.disks().admit_raw(file.path(), &segment.file).err());
+        failures
+            .find(|error| also_absent || error.errno() != libc::ENOENT)
+            .map_or(Ok(()), |error| Err(error.with_errno(libc::EIO)))
+    }
+
     fn route<'a>(&self, state: &'a State) -> Result<&'a Route> {
         state.route.get_or_init(|| self.choose_route(state)).as_ref().map_err(Error::clone)
     }
@@ -147,18 +160,8 @@ impl Dataset {
         self.handle.check_chunk_size()?;
         Ok(match self.handle.layout() {
             Layout::Virtual => Route::Virtual(Virtual::new(self, &space.shape)?),
-            Layout::External(segments) => {
-                for segment in segments {
-                    match file.disks().admit_raw(file.path(), &segment.file) {
-                        // The library fails for just the bytes that an absent file would hold.
-                        Err(error) if error.errno() != libc::ENOENT => {
-                            return Err(error.with_errno(libc::EIO));
-                        }
-                        _ => {}
-                    }
-                }
-                Route::Library
-            }
+            // The library fails for just the bytes that an absent file would hold.
+            Layout::External(_) => self.check_storage(false).map(|()| Route::Library)?,
             _ if self.handle.datatype().is_variable() => Route::Library,
             Layout::Chunked(chunking) => {
                 Chunked::new(self, state, chunking)?.map_or(Route::Library, Route::Chunked)
@@ -180,7 +183,10 @@ impl Dataset {
         let state = self.state.read();
         let shape = state.shape_around(slab)?;
         match self.route(&state)? {
-            Route::Library => self.handle.read(slab, out),
+            // The library does not say which file of external storage it misses.
+            Route::Library => {
+                self.handle.read(slab, out).or_else(|error| self.check_storage(true).and(Err(error)))
+            }
             Route::Contiguous { offset } => contiguous::read(&self.handle, *offset, shape, slab, out),
             Route::Chunked(route) => route.read(self, &state, slab, out, keep),
             Route::Virtual(route) => route.read(self, slab, out, keep),

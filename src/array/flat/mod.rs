@@ -71,8 +71,10 @@ impl Flat {
             if sequential {
                 self.prefetch(&plan, &window, cursor);
             }
-            let worthwhile =
-                sequential || self.reaches_across(before.start.max(window.start)..part.end, &window);
+            // A request that comes late must not bring back a window that the others have left.
+            let late = cursor.0.lock().run.end > window.end.max(end);
+            let worthwhile = !late
+                && (sequential || self.reaches_across(before.start.max(window.start)..part.end, &window));
             pieces.push(match self.window(&plan, &window, worthwhile, cursor) {
                 Some(buffer) => {
                     let range = (part.start - window.start) as usize..(part.end - window.start) as usize;

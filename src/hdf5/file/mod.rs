@@ -62,21 +62,22 @@ impl File {
         writable: bool,
     ) -> Result<Arc<Self>> {
         let single = match driver {
-            None | Some(Driver::Sec2) => Some(Self::open_single(disks, path, writable)),
-            Some(_) => None,
+            None | Some(Driver::Sec2) => Self::open_single(disks, path, writable),
+            Some(_) => Err(Error::invalid("no set of files of that driver has this name")),
         };
-        let file = match (single, driver) {
-            (Some(Ok(file)), _) => file,
-            (Some(Err(error)), Some(_)) => return Err(error),
-            (single, _) => match sets::find(disks, path, driver).filter(|_| !writable) {
-                Some(set) => Self::open_set(disks, &set)?,
-                None => {
-                    return single.unwrap_or_else(|| {
-                        Err(Error::invalid("no set of files of that driver has this name"))
-                    });
-                }
-            },
-        };
+        let file = single.or_else(|error| {
+            if writable || driver == Some(Driver::Sec2) {
+                return Err(error);
+            }
+            match (sets::find(disks, path, driver), sets::absent_first(disks, path)) {
+                (Some(set), _) => Self::open_set(disks, &set),
+                (None, Some(first)) => Err(Error::new(
+                    error.errno(),
+                    format!("{error}; if it is part of a set, {} is missing", first.display()),
+                )),
+                (None, None) => Err(error),
+            }
+        })?;
         disks.confine(&file.path)?;
         Ok(file)
     }

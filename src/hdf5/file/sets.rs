@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use hdf5_sys::h5p::{H5Pset_fapl_family, H5Pset_fapl_multi, H5Pset_fapl_split};
 
-use super::{access_list, plain_access_list};
+use super::{File, access_list, plain_access_list};
 use crate::error::{Error, Result};
-use crate::hdf5::Disks;
 use crate::hdf5::call::Id;
+use crate::hdf5::{Disk, Disks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Driver {
@@ -91,44 +91,58 @@ impl Pattern {
 }
 
 /// The set that `path` names, trying the drivers in h5dump's order.
-pub(super) fn find(disks: &Disks, path: &Path, only: Option<Driver>) -> Option<Set> {
-    // An ordinary file whose name merely looks like a first member's is complete in itself.
-    let begins_set = |first: &Path, id: &[u8; 8]| {
-        disks.open(first).is_ok_and(|disk| {
-            disk.superblock().is_some_and(|superblock| match superblock.driver {
-                Some(driver) => driver == *id,
-                None => only.is_some() || superblock.end_of_file.is_some_and(|end| end > disk.len()),
-            })
-        })
-    };
+pub(super) fn find(disks: &Arc<Disks>, path: &Path, only: Option<Driver>) -> Option<Set> {
+    let allowed = |driver| only.is_none_or(|only| only == driver);
     let family = || {
         let pattern = Pattern::guesses(path).into_iter().find(|pattern| {
-            // A lone truncated file is not a family, whatever digits its name has.
-            let first = pattern.member(0);
-            begins_set(&first, b"NCSAfami")
-                && (first != path || disks.open(&pattern.member(1)).is_ok() || has_driver(disks, &first))
+            // Neither an ordinary file nor a truncated one is a family, whatever digits its name has.
+            let continues = |disk: Arc<Disk>| {
+                disk.superblock()
+                    .is_some_and(|superblock| superblock.end_of_file.is_some_and(|end| end > disk.len()))
+                    && (pattern.member(0) != path || disks.open(&pattern.member(1)).is_ok())
+            };
+            disks.open(&pattern.member(0)).is_ok_and(|disk| {
+                only.is_some() || continues(disk) || names_family(disks, &pattern.member(0))
+            })
         })?;
         Some(Set { name: pattern.printf(), first: pattern.member(0), members: Members::Family(pattern) })
     };
     let by_ending = |endings: &[&str], members| {
-        let text = path.as_os_str().as_bytes();
-        let stems = [text]
-            .into_iter()
-            .chain(endings.iter().filter_map(|ending| text.strip_suffix(ending.as_bytes())));
-        let (stem, first) =
-            stems.map(|stem| (stem, path_of(&[stem, endings[0].as_bytes()]))).find(|(_, first)| {
-                begins_set(first, b"NCSAmult") || (first != path && disks.open(first).is_ok())
-            })?;
+        let (stem, first) = stems(path, endings)
+            .map(|stem| (stem, path_of(&[stem, endings[0].as_bytes()])))
+            .find(|(_, first)| disks.open(first).is_ok_and(|disk| disk.superblock().is_some()))?;
         Some(Set { name: path_of(&[stem]), first, members })
     };
-    let allowed = |driver| only.is_none_or(|only| only == driver);
     (allowed(Driver::Family).then(family).flatten())
         .or_else(|| allowed(Driver::Split).then(|| by_ending(&SPLIT_ENDINGS, Members::Split))?)
         .or_else(|| allowed(Driver::Multi).then(|| by_ending(&MULTI_ENDINGS, Members::Multi))?)
 }
 
-fn has_driver(disks: &Disks, path: &Path) -> bool {
-    disks.open(path).is_ok_and(|disk| disk.superblock().is_some_and(|superblock| superblock.driver.is_some()))
+fn stems<'a>(path: &'a Path, endings: &[&str]) -> impl Iterator<Item = &'a [u8]> {
+    let text = path.as_os_str().as_bytes();
+    [text].into_iter().chain(endings.iter().filter_map(|ending| text.strip_suffix(ending.as_bytes())))
+}
+
+/// Whether a file says that it begins a family. Newer formats say so only where the library looks.
+fn names_family(disks: &Arc<Disks>, path: &Path) -> bool {
+    let in_superblock = disks.open(path).ok().and_then(|disk| disk.superblock()?.driver);
+    in_superblock == Some(*b"NCSAfami")
+        || File::open_single(disks, path, false)
+            .is_err_and(|error| error.to_string().contains("family driver"))
+}
+
+/// The member with the superblock, if `path` seems to name a set that lacks it.
+pub(super) fn absent_first(disks: &Disks, path: &Path) -> Option<PathBuf> {
+    let is_fragment = |path: &Path| disks.open(path).is_ok_and(|disk| disk.superblock().is_none());
+    let families = Pattern::guesses(path).into_iter().map(|pattern| (pattern.member(0), pattern.member(1)));
+    let others = [&MULTI_ENDINGS[..], &SPLIT_ENDINGS].into_iter().flat_map(|endings| {
+        stems(path, endings)
+            .map(|stem| (path_of(&[stem, endings[0].as_bytes()]), path_of(&[stem, endings[1].as_bytes()])))
+    });
+    families
+        .chain(others)
+        .find(|(first, second)| disks.open(first).is_err() && is_fragment(second))
+        .map(|(first, _)| first)
 }
 
 impl Set {

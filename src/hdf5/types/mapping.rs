@@ -96,17 +96,31 @@ fn check_size(size: usize) -> Result<()> {
     }
 }
 
-/// h5py stores NumPy's dates and durations as opaque data with such a tag.
+/// h5py stores NumPy's dates and durations, and on request any simple type, as opaque data with such a tag.
 fn numpy_tag(id: &Id) -> Option<String> {
     let tag = String::from_utf8(h5_value!(take_string(H5Tget_tag(id.raw())))).ok()?;
     let descr = tag.strip_prefix("NUMPY:")?;
-    let unit = descr.strip_prefix(['<', '>'])?.strip_prefix(['M', 'm'])?.strip_prefix('8')?;
-    let plain = unit.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"[]".contains(&byte));
-    (plain && size_of(id) == 8).then(|| descr.to_owned())
+    let (kind, rest) = descr.strip_prefix(['<', '>', '|'])?.split_at_checked(1)?;
+    let (digits, unit) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
+    let width = match kind {
+        "M" | "m" if unit.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"[]".contains(&byte)) => 1,
+        "S" | "b" | "i" | "u" | "f" | "c" if unit.is_empty() => 1,
+        "U" if unit.is_empty() => 4,
+        _ => return None,
+    };
+    (digits.parse::<usize>().ok()?.checked_mul(width)? == size_of(id)).then(|| descr.to_owned())
 }
 
 fn complex(id: &Id) -> Result<Part> {
-    let half = numbers::float(&base_of(id)?, 4)?;
+    let base = base_of(id)?;
+    let mut half = numbers::float(&base, 4)?;
+    // h5py rounds a complex of quadruple floats to `clongdouble`, though it refuses such a float alone.
+    if matches!(half.datatype.class, Class::Opaque { .. }) && half.datatype.size == 16 {
+        half = Part {
+            verbatim: false,
+            ..numbers::float(&numbers::standard_float(16, numbers::endian(&base))?, 4)?
+        };
+    }
     match half.datatype.class {
         Class::Float { stored } if half.verbatim => Part::verbatim(id, Class::Complex { stored }),
         Class::Float { stored } => {
