@@ -6,6 +6,7 @@
 mod array;
 mod cli;
 mod codec;
+mod diff;
 mod error;
 mod fuse;
 mod geometry;

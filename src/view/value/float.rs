@@ -56,6 +56,11 @@ impl Binary {
         1 << (self.precision - 1)
     }
 
+    /// Whether a float of any width is negative, and its magnitude.
+    pub fn split(bytes: &[u8]) -> (bool, Float) {
+        Self::of_size(bytes.len()).decode(bits(bytes))
+    }
+
     /// Whether the number is negative, and its magnitude.
     fn decode(self, bits: u128) -> (bool, Float) {
         let biased = (bits >> self.fraction_bits) as i32 & self.special();

@@ -1,0 +1,168 @@
+//! `h5fs diff`: its arguments, and what it prints.
+
+use std::ffi::OsString;
+use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::{Arc, Once, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::array::Engine;
+use crate::diff::{self, Both, Difference, Listener, Options, Side, Tolerance, Verdict, printable};
+use crate::error::{Error, Result};
+use crate::store::{Settings, Store};
+
+/// For the chunks that lie in more than one tile.
+const CACHE: u64 = 128 << 20;
+/// Work that ends sooner shows no progress bar.
+const PATIENCE: Duration = Duration::from_millis(500);
+const TROUBLE: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// List each differing value: its index, both values and their difference
+    #[arg(short, long)]
+    report: bool,
+    /// Print nothing, and stop at the first difference
+    #[arg(short, long)]
+    quiet: bool,
+    /// With -r, list at most COUNT values for each dataset and attribute
+    #[arg(short = 'n', long, value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Ignore differences of up to DELTA
+    #[arg(short, long, value_parser = limit, allow_negative_numbers = true)]
+    delta: Option<f64>,
+    /// Ignore differences of up to RELATIVE times the value in FILE1
+    #[arg(short = 'p', long, value_parser = limit, allow_negative_numbers = true)]
+    relative: Option<f64>,
+    /// Leave out this object and all below it; may be repeated
+    #[arg(long, value_name = "PATH")]
+    exclude_path: Vec<OsString>,
+    /// The first HDF5 file
+    file1: PathBuf,
+    /// The second HDF5 file, which may be the same
+    file2: PathBuf,
+    /// The object to compare in FILE1
+    #[arg(default_value = "/")]
+    object1: OsString,
+    /// The object to compare in FILE2 [default: OBJECT1]
+    object2: Option<OsString>,
+}
+
+fn limit(text: &str) -> std::result::Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
+    number.ok_or("expected a number that is not negative, such as 0.01 or 1e-6")
+}
+
+pub fn run(arguments: Arguments) -> ExitCode {
+    ExitCode::from(match compare(&arguments) {
+        Ok(Verdict::Same) => 0,
+        Ok(Verdict::Different) => 1,
+        Ok(Verdict::Failed) => TROUBLE,
+        Err(error) => {
+            complain(&error);
+            TROUBLE
+        }
+    })
+}
+
+fn compare(arguments: &Arguments) -> Result<Verdict> {
+    let Arguments { file1, file2, object1, object2, quiet, .. } = arguments;
+    let engine = Engine::new(CACHE, thread::available_parallelism().map_or(1, usize::from));
+    let sides = [open(file1, object1, &engine)?, open(file2, object2.as_ref().unwrap_or(object1), &engine)?];
+    let options = Options {
+        tolerance: Tolerance { absolute: arguments.delta, relative: arguments.relative },
+        excluded: arguments.exclude_path.iter().map(|path| path.as_bytes().to_vec()).collect(),
+        most_listed: if arguments.report { arguments.count.unwrap_or(u64::MAX) } else { 0 },
+        stop_at_first: *quiet,
+    };
+    let printer = Printer::new(sides.each_ref().map(|side| &*side.name), *quiet);
+    let verdict = diff::compare(&sides, &options, &engine, &printer);
+    printer.bar.finish_and_clear();
+    match printer.output_error.into_inner() {
+        Some(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::from(error).about("standard output")),
+        _ => Ok(verdict),
+    }
+}
+
+fn open(file: &Path, object: &OsString, engine: &Arc<Engine>) -> Result<Side> {
+    let name = printable(file.as_os_str().as_bytes());
+    let open = || Store::open(&Settings { path: path::absolute(file)?, ..Settings::default() }, engine);
+    Ok(Side { store: open().map_err(|error| error.about(&name))?, name, object: object.as_bytes().to_vec() })
+}
+
+fn complain(error: &Error) {
+    // There is nowhere else to say that this failed.
+    let _ = writeln!(io::stderr(), "h5fs: {}", printable(error.to_string().as_bytes()));
+}
+
+struct Printer<'a> {
+    files: Both<&'a str>,
+    bar: ProgressBar,
+    /// When the bar appears, if standard error is a terminal.
+    bar_due: Option<Instant>,
+    bar_shown: Once,
+    output_error: OnceLock<io::Error>,
+}
+
+impl<'a> Printer<'a> {
+    fn new(files: Both<&'a str>, quiet: bool) -> Self {
+        let style = ProgressStyle::with_template("{bar:24} {bytes}/{total_bytes}, {eta} left  {wide_msg}");
+        Self {
+            files,
+            bar: ProgressBar::hidden().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
+            bar_due: (!quiet).then(|| Instant::now() + PATIENCE),
+            bar_shown: Once::new(),
+            output_error: OnceLock::new(),
+        }
+    }
+
+    fn print(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> ControlFlow<()> {
+        let mut out = BufWriter::new(io::stdout().lock());
+        let Err(error) = self.bar.suspend(|| write(&mut out).and_then(|()| out.flush())) else {
+            return Continue(());
+        };
+        self.output_error.get_or_init(|| error);
+        Break(())
+    }
+}
+
+impl Listener for Printer<'_> {
+    fn difference(&self, subject: &str, difference: &Difference) -> ControlFlow<()> {
+        let files = self.files;
+        self.print(|out| match difference {
+            Difference::OnlyIn(side) => writeln!(out, "{subject}: only in {}", files[*side]),
+            Difference::Unlike([first, second]) => {
+                writeln!(out, "{subject}: {first} in {}, but {second} in {}", files[0], files[1])
+            }
+            Difference::Values(1) => writeln!(out, "{subject}: 1 difference"),
+            Difference::Values(count) => writeln!(out, "{subject}: {count} differences"),
+        })
+    }
+
+    fn rows(&self, rows: &mut dyn Iterator<Item = &str>) -> ControlFlow<()> {
+        self.print(|out| Iterator::try_for_each(&mut &mut *rows, |row| writeln!(out, "  {row}")))
+    }
+
+    fn failure(&self, error: &Error) {
+        self.bar.suspend(|| complain(error));
+    }
+
+    fn begin(&self, subject: &str, bytes: u64) {
+        self.bar.set_message(subject.to_owned());
+        self.bar.set_length(bytes);
+        self.bar.reset();
+    }
+
+    fn advance(&self, bytes: u64) {
+        if self.bar_due.is_some_and(|due| due <= Instant::now()) {
+            self.bar_shown.call_once(|| self.bar.set_draw_target(ProgressDrawTarget::stderr()));
+        }
+        self.bar.inc(bytes);
+    }
+}

@@ -1,0 +1,167 @@
+//! Reading two arrays of one shape side by side, a tile at a time on each core, and counting what differs.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::matching::{Matching, Values};
+use super::{Both, Listener, Options, tiles};
+use crate::array::{Array, Engine, Keep, zeroed};
+use crate::error::{Error, Result};
+use crate::geometry::{Grid, Hyperslab, cover, element_count};
+use crate::model::Elements;
+
+/// The bytes of one side that all threads hold together, unless a single chunk is larger.
+const MOST_HELD: u64 = 128 << 20;
+/// Two tiles of this size stay in a core's cache between decoding and comparing.
+const TILE: u64 = 512 << 10;
+/// Where layouts differ, a small tile would take short runs from all over a contiguous side.
+const MIXED_TILE: u64 = 16 << 20;
+/// Variable-length elements are read so many at a time, as nothing tells their size beforehand.
+const VARIABLE_RUN: u64 = 128;
+/// A smaller read is over before a second thread has started.
+const WORTH_A_THREAD: u64 = 128 << 10;
+
+pub struct Arrays<'a> {
+    pub arrays: Both<&'a dyn Array>,
+    pub files: Both<&'a str>,
+    pub subject: &'a str,
+    pub matching: &'a Matching<'a>,
+    pub engine: &'a Engine,
+    pub listener: &'a dyn Listener,
+}
+
+pub struct Tally {
+    pub count: u64,
+    pub tiles: Grid,
+    /// The numbers of the tiles that differ, if their values are to be listed.
+    pub differing: Vec<u64>,
+}
+
+/// Memory that one thread uses again for each tile.
+pub type Buffers = Both<Mutex<Elements>>;
+
+impl Arrays<'_> {
+    pub fn shape(&self) -> &[u64] {
+        self.arrays[0].shape()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shape().contains(&0)
+    }
+
+    fn is_variable(&self) -> bool {
+        self.arrays.iter().any(|array| array.datatype().is_variable())
+    }
+
+    fn bytes(&self, elements: u64) -> u64 {
+        elements.saturating_mul(self.arrays[0].datatype().size.max(self.arrays[1].datatype().size) as u64)
+    }
+
+    /// Whether the first elements are the same.
+    pub fn start_alike(&self) -> Result<bool> {
+        let first = Hyperslab::whole(&vec![1; self.shape().len()]);
+        let flow = self.scan(&first, 0, &Buffers::default(), |_, values| match self.matching.count(values) {
+            0 => Continue(()),
+            _ => Break(()),
+        });
+        flow.map(|flow| flow.is_continue())
+    }
+
+    /// If the comparison is to stop at the first difference, the count is only known to be above zero.
+    pub fn count(&self, options: &Options) -> Result<Tally> {
+        let tiles = self.tiles()?;
+        self.listener.begin(self.subject, self.bytes(element_count(self.shape())));
+        // libhdf5 reads variable-length data under its lock, and keeps only the latest chunk.
+        let room = if self.is_variable() { 1 } else { MOST_HELD / self.bytes(element_count(tiles.chunk())) };
+        let threads = room.clamp(1, self.engine.workers.threads() as u64).min(tiles.count());
+        let (next, count, differing) = (AtomicU64::new(0), AtomicU64::new(0), Mutex::new(Vec::new()));
+        let give_up = || next.store(tiles.count(), Relaxed);
+        self.engine.workers.for_each(threads, |_| {
+            let buffers = Buffers::default();
+            while let number = next.fetch_add(1, Relaxed)
+                && number < tiles.count()
+            {
+                let (tile, mut found) = (tiles.extent(number), 0);
+                let tally = |_, values: Both<Values>| {
+                    found += self.matching.count(values);
+                    if found > 0 && options.stop_at_first { Break(()) } else { Continue(()) }
+                };
+                if self.scan(&tile, 0, &buffers, tally).inspect_err(|_| give_up())?.is_break() {
+                    give_up();
+                }
+                count.fetch_add(found, Relaxed);
+                if found > 0 && options.most_listed > 0 {
+                    differing.lock().push(number);
+                }
+                self.listener.advance(self.bytes(tile.count()));
+            }
+            Ok(())
+        })?;
+        Ok(Tally { count: count.into_inner(), tiles, differing: differing.into_inner() })
+    }
+
+    fn tiles(&self) -> Result<Grid> {
+        let grains = self.arrays.map(|array| array.grain());
+        let wanted = match self.is_variable() {
+            true => VARIABLE_RUN,
+            false => (if grains[0] == grains[1] { TILE } else { MIXED_TILE }) / self.bytes(1),
+        };
+        let grains = grains.each_ref().map(|grain| &grain[..]);
+        tiles::cut(self.shape(), grains, wanted, MOST_HELD / self.bytes(1))
+            .ok_or_else(|| Error::io("it has too many elements to compare").about(self.subject))
+    }
+
+    /// Shows `visit` runs of a tile in C order, each with its place in the tile. They hold all elements
+    /// from the one at `start` on, and perhaps some before it.
+    pub fn scan(
+        &self,
+        tile: &Hyperslab,
+        start: u64,
+        buffers: &Buffers,
+        mut visit: impl FnMut(u64, Both<Values>) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        let (run, mut at) = if self.is_variable() { (VARIABLE_RUN, start) } else { (tile.count(), 0) };
+        let shape = tile.shape();
+        let starts = (at..tile.count()).step_by(run as usize);
+        for part in starts.flat_map(|start| cover(&shape, start..start + run)) {
+            self.read(&tile.select(&part), buffers)?;
+            let held = buffers.each_ref().map(Mutex::lock);
+            let values = [0, 1].map(|side| {
+                let length = part.count() as usize * self.arrays[side].datatype().size;
+                Values { bytes: &held[side].bytes[..length], heap: &held[side].heap }
+            });
+            if visit(at, values).is_break() {
+                return Ok(Break(()));
+            }
+            at += part.count();
+        }
+        Ok(Continue(()))
+    }
+
+    fn read(&self, slab: &Hyperslab, buffers: &Buffers) -> Result<()> {
+        let read = |side: u64| {
+            let side = side as usize;
+            fill(self.arrays[side], slab, &mut buffers[side].lock())
+                .map_err(|error| error.about(self.subject).about(self.files[side]))
+        };
+        if self.bytes(slab.count()) < WORTH_A_THREAD {
+            (0..2).try_for_each(read)
+        } else {
+            self.engine.workers.for_each(2, read)
+        }
+    }
+}
+
+/// Puts the selected elements at the start of `buffer`.
+fn fill(array: &dyn Array, slab: &Hyperslab, buffer: &mut Elements) -> Result<()> {
+    if array.datatype().is_variable() {
+        return array.elements(slab, Keep::Unfinished).map(|elements| *buffer = elements);
+    }
+    let length = slab.count().saturating_mul(array.datatype().size as u64);
+    if (buffer.bytes.len() as u64) < length {
+        buffer.bytes = zeroed(length)?;
+    }
+    array.read(slab, &mut buffer.bytes[..length as usize], Keep::Unfinished)
+}

@@ -1,0 +1,130 @@
+//! Comparing two files by their values, on the same read path as a mount.
+//!
+//! [`walk`] pairs the objects of two trees, [`objects`] compares one pair, [`arrays`] reads two arrays
+//! tile by tile, and [`matching`] says which of their values differ.
+
+mod arrays;
+mod matching;
+mod numbers;
+mod objects;
+mod positions;
+mod text;
+mod tiles;
+mod walk;
+
+use std::cell::Cell;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+pub use numbers::Tolerance;
+pub use text::printable;
+
+use crate::array::Engine;
+use crate::error::Error;
+use crate::store::Store;
+
+/// Something of the first file, and its counterpart in the second.
+pub type Both<T> = [T; 2];
+
+/// A file, and the object in it at which the comparison starts.
+pub struct Side {
+    pub store: Arc<Store>,
+    /// What messages call the file.
+    pub name: String,
+    pub object: Vec<u8>,
+}
+
+pub struct Options {
+    pub tolerance: Tolerance,
+    /// Paths that are passed over with all below them: absolute, or counted from the starting objects.
+    pub excluded: Vec<Vec<u8>>,
+    /// How many differing values are listed for each dataset and attribute.
+    pub most_listed: u64,
+    pub stop_at_first: bool,
+}
+
+pub enum Difference {
+    /// Only the file of this index has the object or attribute.
+    OnlyIn(usize),
+    /// Kinds, types, shapes or link targets differ, as these words say.
+    Unlike(Both<String>),
+    /// This many values differ.
+    Values(u64),
+}
+
+/// Hears of what is found, as it is found. `Break` ends the comparison. Only errors may hold control
+/// characters.
+pub trait Listener: Sync {
+    fn difference(&self, subject: &str, difference: &Difference) -> ControlFlow<()>;
+
+    /// The next values of the latest difference: a position, both values and, for numbers, the distance
+    /// between them, with tabs in between.
+    fn rows(&self, rows: &mut dyn Iterator<Item = &str>) -> ControlFlow<()>;
+
+    /// The comparison goes on without what could not be read.
+    fn failure(&self, error: &Error);
+
+    /// A dataset or attribute of so many bytes is next.
+    fn begin(&self, subject: &str, bytes: u64);
+
+    fn advance(&self, bytes: u64);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Same,
+    Different,
+    /// Something could not be read, whether or not the rest differs.
+    Failed,
+}
+
+pub fn compare(sides: &Both<Side>, options: &Options, engine: &Engine, listener: &dyn Listener) -> Verdict {
+    let comparison = Comparison { sides, options, engine, listener, verdict: Cell::new(Verdict::Same) };
+    // Ending early leaves the verdict as it stands.
+    let _ = comparison.walk();
+    comparison.verdict.get()
+}
+
+struct Comparison<'a> {
+    sides: &'a Both<Side>,
+    options: &'a Options,
+    engine: &'a Engine,
+    listener: &'a dyn Listener,
+    verdict: Cell<Verdict>,
+}
+
+impl Comparison<'_> {
+    fn report(&self, subject: &str, difference: Difference) -> ControlFlow<()> {
+        self.verdict.set(self.verdict.get().max(Verdict::Different));
+        if self.options.stop_at_first {
+            return ControlFlow::Break(());
+        }
+        self.listener.difference(subject, &difference)
+    }
+
+    fn fail(&self, error: &Error) {
+        self.verdict.set(Verdict::Failed);
+        self.listener.failure(error);
+    }
+
+    /// Does the same for the side of each index. A failure is reported with the name of its file.
+    fn on_both<T>(&self, subject: &str, get: impl Fn(usize) -> crate::error::Result<T>) -> Option<Both<T>> {
+        let attempt = |side: usize| {
+            get(side).map_err(|error| self.fail(&error.about(subject).about(&self.sides[side].name))).ok()
+        };
+        Some([attempt(0)?, attempt(1)?])
+    }
+}
+
+/// Pairs the items of two lists by name, in the order of the names.
+fn pair_by_name<T>(lists: Both<impl Iterator<Item = (Vec<u8>, T)>>) -> Paired<T> {
+    let mut paired = Paired::new();
+    for (side, list) in lists.into_iter().enumerate() {
+        for (name, item) in list {
+            paired.entry(name).or_default()[side] = Some(item);
+        }
+    }
+    paired
+}
+
+type Paired<T> = std::collections::BTreeMap<Vec<u8>, Both<Option<T>>>;

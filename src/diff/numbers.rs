@@ -1,0 +1,113 @@
+//! Whether two numbers of any widths differ, and by how much.
+
+use super::Both;
+use crate::view::{Binary, Float, to_f64, write_float};
+
+/// A difference counts only if it exceeds each limit that is given.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tolerance {
+    pub absolute: Option<f64>,
+    /// As a share of the first number's magnitude.
+    pub relative: Option<f64>,
+}
+
+/// How far apart two unequal numbers are. It is NaN or infinite if one of them is.
+#[derive(Clone, Copy)]
+pub struct Gap {
+    absolute: f64,
+    relative: f64,
+}
+
+impl Tolerance {
+    #[inline]
+    pub fn is_exceeded(self, gap: Option<Gap>) -> bool {
+        let within = |limit: Option<f64>, size: f64| limit.is_some_and(|limit| size <= limit);
+        gap.is_some_and(|gap| !within(self.absolute, gap.absolute) && !within(self.relative, gap.relative))
+    }
+
+    #[inline]
+    pub fn integers_differ(self, [first, second]: Both<i128>) -> bool {
+        // A float could not hold the distance, but the limit loses nothing by being rounded down.
+        let distance = first.abs_diff(second);
+        distance > 0
+            && self.absolute.is_none_or(|limit| distance > limit as u128)
+            && self.relative.is_none_or(|limit| distance as f64 / first.unsigned_abs() as f64 > limit)
+    }
+}
+
+impl Gap {
+    /// `None` for equal numbers, which two NaNs are, and the two zeros.
+    #[inline]
+    pub fn of_doubles(first: f64, second: f64) -> Option<Self> {
+        let absolute = (first - second).abs();
+        (first != second && !(first.is_nan() && second.is_nan()))
+            .then(|| Self { absolute, relative: absolute / first.abs() })
+    }
+
+    #[inline]
+    pub fn of_floats(floats: Both<&[u8]>) -> Option<Self> {
+        if floats.iter().all(|float| float.len() <= size_of::<f64>()) {
+            return Self::of_doubles(to_f64(floats[0]), to_f64(floats[1]));
+        }
+        match floats.map(Exact::of) {
+            [Some(first), Some(second)] => first.gap_to(second),
+            // Beside NaN or infinity any finite number will do, and rounding might leave none.
+            exact => {
+                let [first, second] = [0, 1].map(|n| exact[n].map_or_else(|| to_f64(floats[n]), |_| 0.0));
+                Self::of_doubles(first, second)
+            }
+        }
+    }
+
+    /// The distance in the complex plane.
+    pub fn of_complex(numbers: Both<&[u8]>) -> Option<Self> {
+        let [first, second] = numbers.map(|number| number.split_at(number.len() / 2));
+        let gaps = [Self::of_floats([first.0, second.0]), Self::of_floats([first.1, second.1])];
+        let absolute = gaps.into_iter().flatten().map(|gap| gap.absolute).reduce(f64::hypot)?;
+        let magnitude = to_f64(first.0).hypot(to_f64(first.1));
+        // An infinite part that both share must not make every change in the other part look small.
+        Some(Self { absolute, relative: if magnitude.is_finite() { absolute / magnitude } else { f64::NAN } })
+    }
+
+    /// Appends the distance, with no more digits than floats of `width` bytes have.
+    pub fn write(self, width: usize, out: &mut Vec<u8>) {
+        match self.absolute as f32 {
+            single if width <= size_of::<f32>() && single.is_finite() => write_float(&single.to_ne_bytes(), out),
+            _ => write_float(&self.absolute.to_ne_bytes(), out),
+        }
+    }
+}
+
+/// A finite float of any width: `significand` × 2^`exponent`, where the significand is 0 or has 64 bits.
+#[derive(Clone, Copy)]
+struct Exact {
+    significand: i128,
+    exponent: i32,
+}
+
+impl Exact {
+    fn of(float: &[u8]) -> Option<Self> {
+        let (negative, Float::Finite { significand, exponent }) = Binary::split(float) else { return None };
+        if significand == 0 {
+            return Some(Self { significand: 0, exponent: i32::MIN / 2 });
+        }
+        let shift = significand.leading_zeros();
+        let magnitude = i128::from(significand << shift);
+        Some(Self { significand: if negative { -magnitude } else { magnitude }, exponent: exponent - shift as i32 })
+    }
+
+    fn gap_to(self, other: Self) -> Option<Gap> {
+        /// The most by which significands can be shifted and still be subtracted in 128 bits.
+        const HEADROOM: i32 = 62;
+        let top = self.exponent.max(other.exponent);
+        let [first, second] =
+            [self, other].map(|number| (number.significand << HEADROOM) >> (top - number.exponent).min(127));
+        let distance = first.abs_diff(second) as f64;
+        // In two steps, as the unit alone may be too small for a double.
+        let absolute = distance * 2f64.powi(-HEADROOM - 64) * 2f64.powi(top + 64);
+        (first != second).then(|| Gap {
+            absolute: absolute.max(f64::from_bits(1)),
+            relative: distance / first.unsigned_abs() as f64,
+        })
+    }
+}
