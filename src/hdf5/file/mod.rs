@@ -180,7 +180,10 @@ impl File {
         let mut pending = VecDeque::from([(root.address, Vec::new())]);
         while let Some((address, prefix)) = pending.pop_front() {
             let Ok(group) = Object::open(self, address) else { continue };
-            for link in group.links().unwrap_or_default() {
+            let mut links = group.links().unwrap_or_default();
+            // An object with several names gets the same one however its links are stored.
+            links.sort_by(|one, other| one.name.cmp(&other.name));
+            for link in links {
                 let LinkTarget::Hard(address) = link.target else { continue };
                 paths.entry(address).or_insert_with(|| {
                     let path = [&prefix[..], b"/", &link.name].concat();
