@@ -113,8 +113,8 @@ impl Arrays<'_> {
             .ok_or_else(|| Error::io("it has too many elements to compare").about(self.subject))
     }
 
-    /// Shows `visit` runs of a tile in C order, each with its place in the tile. They hold all elements
-    /// from the one at `start` on, and perhaps some before it.
+    /// Calls `visit` with successive runs of a tile in C order, and the position of each in the tile. The
+    /// first run begins at `start` or before it.
     pub fn scan(
         &self,
         tile: &Hyperslab,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::numbers::Gap;
+use super::references::same_target;
 use super::{Both, Tolerance, printable, text};
 use crate::model::{Class, Datatype, Heap, Member};
 use crate::view::{enum_name, integer, string, write_json};
@@ -32,7 +33,7 @@ enum Rule<'a> {
     Enums,
     Strings,
     Opaque,
-    References,
+    References { starts: &'a Both<Vec<u8>> },
     Members(Vec<(Both<&'a Member>, Matching<'a>)>),
     Array(&'a [u64], Box<Matching<'a>>),
     Sequence(Box<Matching<'a>>),
@@ -40,9 +41,9 @@ enum Rule<'a> {
 
 impl<'a> Matching<'a> {
     /// `None` if the types are of different classes, or have parts that are.
-    pub fn new(types: Both<&'a Datatype>, tolerance: Tolerance) -> Option<Self> {
+    pub fn new(types: Both<&'a Datatype>, tolerance: Tolerance, starts: &'a Both<Vec<u8>>) -> Option<Self> {
         use Class::*;
-        let inner = |first, second| Self::new([first, second], tolerance);
+        let inner = |first, second| Self::new([first, second], tolerance, starts);
         let (rule, alike) = match types.map(|datatype| &datatype.class) {
             [&Integer { signed: first, .. }, &Integer { signed: second, .. }] => {
                 (Rule::Integers { signed: [first, second] }, first == second)
@@ -53,7 +54,7 @@ impl<'a> Matching<'a> {
             [Text { .. }, Text { .. }] => (Rule::Strings, true),
             [Text { .. } | VarText, Text { .. } | VarText] => (Rule::Strings, false),
             [Opaque { .. }, Opaque { .. }] if types[0] == types[1] => (Rule::Opaque, true),
-            [Reference, Reference] => (Rule::References, false),
+            [Reference, Reference] => (Rule::References { starts }, false),
             [Compound(first), Compound(second)] if first.len() == second.len() => {
                 let pair = |member: &'a Member| {
                     let other = second.iter().find(|other| other.name == member.name)?;
@@ -121,9 +122,6 @@ impl<'a> Matching<'a> {
 
     fn count_element(&self, element: Both<Values>) -> u64 {
         let (bytes, tolerance) = ([element[0].bytes, element[1].bytes], self.tolerance);
-        let unequal = |of: for<'v> fn(&'v Datatype, Values<'v>) -> Option<&'v [u8]>| {
-            of(self.types[0], element[0]) != of(self.types[1], element[1])
-        };
         u64::from(match &self.rule {
             Rule::Integers { signed } => {
                 tolerance.integers_differ([integer(bytes[0], signed[0]), integer(bytes[1], signed[1])])
@@ -131,9 +129,9 @@ impl<'a> Matching<'a> {
             Rule::Floats => tolerance.is_exceeded(Gap::of_floats(bytes)),
             Rule::Complex => tolerance.is_exceeded(Gap::of_complex(bytes)),
             Rule::Enums => label(self.types[0], bytes[0]) != label(self.types[1], bytes[1]),
-            Rule::Strings => unequal(|datatype, part| string(datatype, part.bytes, part.heap)),
+            Rule::Strings => string(self.types[0], bytes[0], element[0].heap) != string(self.types[1], bytes[1], element[1].heap),
             Rule::Opaque => bytes[0] != bytes[1],
-            Rule::References => unequal(|_, part| Some(part.heap.get(part.bytes))),
+            Rule::References { starts } => !same_target(element.map(|part| part.heap.get(part.bytes)), starts),
             Rule::Members(members) => {
                 return members.iter().map(|(pair, inner)| inner.count_element(members_of(*pair, element))).sum();
             }

@@ -8,6 +8,7 @@ mod matching;
 mod numbers;
 mod objects;
 mod positions;
+mod references;
 mod text;
 mod tiles;
 mod walk;
@@ -79,7 +80,8 @@ pub enum Verdict {
 }
 
 pub fn compare(sides: &Both<Side>, options: &Options, engine: &Engine, listener: &dyn Listener) -> Verdict {
-    let comparison = Comparison { sides, options, engine, listener, verdict: Cell::new(Verdict::Same) };
+    let starts = sides.each_ref().map(|side| walk::normal(&side.object));
+    let comparison = Comparison { sides, starts, options, engine, listener, verdict: Cell::new(Verdict::Same) };
     // Ending early leaves the verdict as it stands.
     let _ = comparison.walk();
     comparison.verdict.get()
@@ -87,6 +89,8 @@ pub fn compare(sides: &Both<Side>, options: &Options, engine: &Engine, listener:
 
 struct Comparison<'a> {
     sides: &'a Both<Side>,
+    /// The paths of the starting objects, in [normal](walk::normal) form.
+    starts: Both<Vec<u8>>,
     options: &'a Options,
     engine: &'a Engine,
     listener: &'a dyn Listener,

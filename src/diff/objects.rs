@@ -79,7 +79,7 @@ impl Comparison<'_> {
 
     fn contents(&self, subject: &str, contents: Both<Contents>) -> ControlFlow<()> {
         let types = contents.each_ref().map(|contents| contents.array.datatype());
-        let matching = Matching::new(types, self.options.tolerance);
+        let matching = Matching::new(types, self.options.tolerance, &self.starts);
         let Some(matching) = matching.filter(|_| contents[0].shape() == contents[1].shape()) else {
             let words = [0, 1].map(|side| text::array_words(types[side], contents[side].shape()));
             return self.report(subject, Difference::Unlike(words));

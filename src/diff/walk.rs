@@ -27,9 +27,7 @@ struct Level {
 
 struct Walk<'a> {
     comparison: &'a Comparison<'a>,
-    /// Like every path here, these have a slash before each name, so that the root's is empty.
-    starts: Both<Vec<u8>>,
-    /// Counted from `starts`, as `excluded` are.
+    /// Counted from the starting objects, as `excluded` are.
     path: Vec<u8>,
     excluded: Vec<Vec<u8>>,
     levels: Vec<Level>,
@@ -39,14 +37,13 @@ struct Walk<'a> {
 
 impl Comparison<'_> {
     pub(super) fn walk(&self) -> ControlFlow<()> {
-        let starts = self.sides.each_ref().map(|side| normal(&side.object));
         let mut excluded = Vec::new();
         for path in self.options.excluded.iter().map(|path| normal(path)) {
-            excluded.extend(starts.iter().filter_map(|start| below(start, &path)).map(<[u8]>::to_vec));
+            excluded.extend(self.starts.iter().filter_map(|start| below(start, &path)).map(<[u8]>::to_vec));
             excluded.push(path);
         }
         let (path, levels, met) = Default::default();
-        let mut walk = Walk { comparison: self, starts, path, excluded, levels, met };
+        let mut walk = Walk { comparison: self, path, excluded, levels, met };
         let [first, second] = [0, 1].map(|side| {
             let named = |error: Error| error.about(&self.sides[side].name);
             Entry::at_start(&self.sides[side]).map_err(named)
@@ -119,14 +116,14 @@ impl Walk<'_> {
     }
 
     fn path_in(&self, side: usize) -> String {
-        match &[&self.starts[side][..], &self.path].concat()[..] {
+        match &[&self.comparison.starts[side][..], &self.path].concat()[..] {
             [] => "/".into(),
             path => printable(path),
         }
     }
 
     fn subject(&self) -> String {
-        if self.starts[0] == self.starts[1] {
+        if self.comparison.starts[0] == self.comparison.starts[1] {
             self.path_in(0)
         } else {
             format!("{} and {}", self.path_in(0), self.path_in(1))
@@ -172,7 +169,8 @@ impl Entry {
     }
 }
 
-fn normal(path: &[u8]) -> Vec<u8> {
+/// The path with one slash before each name, so that the root's is empty.
+pub fn normal(path: &[u8]) -> Vec<u8> {
     components(path).flat_map(|name| [b"/", name].concat()).collect()
 }
 
