@@ -2,14 +2,16 @@
 
 import os
 import pty
+import signal
 import subprocess
 import termios
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
-from support import assert_refused
+from support import assert_refused, wait_until
 
 TEXT = h5py.string_dtype()
 
@@ -388,14 +390,19 @@ def test_a_closed_pipe_is_no_error_but_a_full_disk_is(files, diff):
         assert_refused(diff(stdout=full, **streams), "standard output", "space", status=2)
 
 
-def test_long_work_shows_progress_on_a_terminal(binary, files):
+@pytest.fixture
+def endless(binary, files):
+    """A command whose comparison would take days."""
     for file in files:
         file.create_dataset("endless", (2**50,), "u1", chunks=(2**20,))[0] = 1
         file.flush()
+    return [binary, "diff", *(file.filename for file in files)]
+
+
+def test_long_work_shows_progress_on_a_terminal(endless):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
-    command = [binary, "diff", *(file.filename for file in files)]
-    with subprocess.Popen(command, stderr=terminal, env={"TERM": "xterm"}) as process:
+    with subprocess.Popen(endless, stderr=terminal, env={"TERM": "xterm"}) as process:
         os.close(terminal)
         try:
             shown = b""
@@ -405,3 +412,15 @@ def test_long_work_shows_progress_on_a_terminal(binary, files):
             process.terminate()
             os.close(screen)
     assert b"/1.00 PiB" in shown
+
+
+def test_a_crash_is_one_line_and_an_error(endless, tmp_path):
+    with subprocess.Popen(endless, stderr=subprocess.PIPE, text=True, cwd=tmp_path) as process:
+        try:
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+            os.kill(int(wait_until(children.read_text)), signal.SIGABRT)
+            message = process.communicate()[1]
+        finally:
+            process.terminate()
+    done = subprocess.CompletedProcess(endless, process.returncode, stderr=message)
+    assert_refused(done, "crashed", status=2)

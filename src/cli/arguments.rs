@@ -29,6 +29,7 @@ Examples:
   cp ./mnt/entry/data@0:10,::2.npy part.npy copy a slice
   h5fs -o rw scan.h5 mnt                    mount for writing
   h5fs unmount mnt                          returns once all is on disk
+  h5fs diff -r -d 1e-6 old.h5 new.h5        list the values that differ by more than 1e-6
 
 See h5fs(1) for the rest.";
 
@@ -83,6 +84,8 @@ pub enum Command {
         #[arg(value_hint = ValueHint::FilePath)]
         file: PathBuf,
     },
+    /// Compare two files by their values; exits with 0 if the same, 1 if different, 2 on an error
+    Diff(super::diff::Arguments),
     /// Print a completion script
     Completions { shell: clap_complete::Shell },
 }

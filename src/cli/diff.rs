@@ -1,6 +1,6 @@
 //! `h5fs diff`: its arguments, and what it prints.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::unix::ffi::OsStrExt;
@@ -10,8 +10,10 @@ use std::sync::{Arc, Once, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use clap::ValueHint;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use super::{fail, process};
 use crate::array::Engine;
 use crate::diff::{self, Both, Difference, Listener, Options, Side, Tolerance, Verdict, printable};
 use crate::error::{Error, Result};
@@ -44,8 +46,10 @@ pub struct Arguments {
     #[arg(long, value_name = "PATH")]
     exclude_path: Vec<OsString>,
     /// The first HDF5 file
+    #[arg(value_hint = ValueHint::FilePath)]
     file1: PathBuf,
     /// The second HDF5 file, which may be the same
+    #[arg(value_hint = ValueHint::FilePath)]
     file2: PathBuf,
     /// The object to compare in FILE1
     #[arg(default_value = "/")]
@@ -60,12 +64,12 @@ fn limit(text: &str) -> std::result::Result<f64, &'static str> {
 }
 
 pub fn run(arguments: Arguments) -> ExitCode {
-    ExitCode::from(match compare(&arguments) {
+    process::run_guarded(TROUBLE, || match compare(&arguments) {
         Ok(Verdict::Same) => 0,
         Ok(Verdict::Different) => 1,
         Ok(Verdict::Failed) => TROUBLE,
         Err(error) => {
-            complain(&error);
+            fail(&error, TROUBLE);
             TROUBLE
         }
     })
@@ -85,20 +89,17 @@ fn compare(arguments: &Arguments) -> Result<Verdict> {
     let verdict = diff::compare(&sides, &options, &engine, &printer);
     printer.bar.finish_and_clear();
     match printer.output_error.into_inner() {
-        Some(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::from(error).about("standard output")),
+        Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::from(error).about("standard output"))
+        }
         _ => Ok(verdict),
     }
 }
 
-fn open(file: &Path, object: &OsString, engine: &Arc<Engine>) -> Result<Side> {
+fn open(file: &Path, object: &OsStr, engine: &Arc<Engine>) -> Result<Side> {
     let name = printable(file.as_os_str().as_bytes());
     let open = || Store::open(&Settings { path: path::absolute(file)?, ..Settings::default() }, engine);
     Ok(Side { store: open().map_err(|error| error.about(&name))?, name, object: object.as_bytes().to_vec() })
-}
-
-fn complain(error: &Error) {
-    // There is nowhere else to say that this failed.
-    let _ = writeln!(io::stderr(), "h5fs: {}", printable(error.to_string().as_bytes()));
 }
 
 struct Printer<'a> {
@@ -150,7 +151,7 @@ impl Listener for Printer<'_> {
     }
 
     fn failure(&self, error: &Error) {
-        self.bar.suspend(|| complain(error));
+        self.bar.suspend(|| fail(error, TROUBLE));
     }
 
     fn begin(&self, subject: &str, bytes: u64) {

@@ -1,6 +1,7 @@
 //! The command line: arguments, the processes behind a mount, and the subcommands.
 
 mod arguments;
+mod diff;
 mod mount;
 mod mount_table;
 mod options;
@@ -39,6 +40,7 @@ pub fn run() -> ExitCode {
             finish(unmount::run(&mount_point).map_err(|error| error.about(mount_point.display())))
         }
         Some(Command::Recover { file }) => finish(recover(&file)),
+        Some(Command::Diff(arguments)) => diff::run(arguments),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "h5fs", &mut script);

@@ -61,7 +61,9 @@ impl<'a> Matching<'a> {
                     Some(([member, other], inner(&member.datatype, &other.datatype)?))
                 };
                 let members: Vec<_> = first.iter().map(pair).collect::<Option<_>>()?;
-                let alike = members.iter().all(|([one, other], inner)| one.offset == other.offset && inner.same_layout);
+                let alike = members
+                    .iter()
+                    .all(|([one, other], inner)| one.offset == other.offset && inner.same_layout);
                 (Rule::Members(members), alike)
             }
             [Array { shape, base }, Array { shape: other_shape, base: other }] if shape == other_shape => {
@@ -82,7 +84,10 @@ impl<'a> Matching<'a> {
 
     #[inline]
     pub fn slice<'v>(&self, runs: Both<Values<'v>>, elements: Range<usize>) -> Both<Values<'v>> {
-        let cut = |run: Values<'v>, size| Values { bytes: &run.bytes[elements.start * size..elements.end * size], ..run };
+        let cut = |run: Values<'v>, size| Values {
+            bytes: &run.bytes[elements.start * size..elements.end * size],
+            ..run
+        };
         [cut(runs[0], self.types[0].size), cut(runs[1], self.types[1].size)]
     }
 
@@ -115,7 +120,8 @@ impl<'a> Matching<'a> {
         read_first: impl Fn([u8; A]) -> f64,
         read_second: impl Fn([u8; B]) -> f64,
     ) -> u64 {
-        let (pairs, tolerance) = (first.bytes.as_chunks().0.iter().zip(second.bytes.as_chunks().0), self.tolerance);
+        let (pairs, tolerance) =
+            (first.bytes.as_chunks().0.iter().zip(second.bytes.as_chunks().0), self.tolerance);
         let gaps = pairs.map(|(&first, &second)| Gap::of_doubles(read_first(first), read_second(second)));
         gaps.map(|gap| u64::from(tolerance.is_exceeded(gap))).sum()
     }
@@ -129,11 +135,19 @@ impl<'a> Matching<'a> {
             Rule::Floats => tolerance.is_exceeded(Gap::of_floats(bytes)),
             Rule::Complex => tolerance.is_exceeded(Gap::of_complex(bytes)),
             Rule::Enums => label(self.types[0], bytes[0]) != label(self.types[1], bytes[1]),
-            Rule::Strings => string(self.types[0], bytes[0], element[0].heap) != string(self.types[1], bytes[1], element[1].heap),
+            Rule::Strings => {
+                string(self.types[0], bytes[0], element[0].heap)
+                    != string(self.types[1], bytes[1], element[1].heap)
+            }
             Rule::Opaque => bytes[0] != bytes[1],
-            Rule::References { starts } => !same_target(element.map(|part| part.heap.get(part.bytes)), starts),
+            Rule::References { starts } => {
+                !same_target(element.map(|part| part.heap.get(part.bytes)), starts)
+            }
             Rule::Members(members) => {
-                return members.iter().map(|(pair, inner)| inner.count_element(members_of(*pair, element))).sum();
+                return members
+                    .iter()
+                    .map(|(pair, inner)| inner.count_element(members_of(*pair, element)))
+                    .sum();
             }
             Rule::Array(_, base) => return base.count(element),
             Rule::Sequence(base) => return base.items(element).map_or(1, |items| base.count(items)),
@@ -163,9 +177,10 @@ impl<'a> Matching<'a> {
         };
         match &self.rule {
             Rule::Array(shape, base) => each_item(base, element, shape),
-            Rule::Sequence(base) if let Some(items) = base.items(element) => {
-                each_item(base, items, &[base.length(items) as u64]);
-            }
+            Rule::Sequence(base) => match base.items(element) {
+                Some(items) => each_item(base, items, &[base.length(items) as u64]),
+                None => self.write_row(element, position, out),
+            },
             Rule::Members(members) => {
                 for (pair, inner) in members {
                     descend(inner, members_of(*pair, element), &|| format!(".{}", printable(&pair[0].name)));
@@ -186,8 +201,10 @@ impl<'a> Matching<'a> {
                 let distance = integer(bytes[0], signed[0]).abs_diff(integer(bytes[1], signed[1]));
                 columns[2] = distance.to_string().into();
             }
-            Rule::Floats if let Some(gap) = Gap::of_floats(bytes) => gap.write(width, &mut columns[2]),
-            Rule::Complex if let Some(gap) = Gap::of_complex(bytes) => gap.write(width / 2, &mut columns[2]),
+            Rule::Floats => columns[2] = Gap::of_floats(bytes).map_or(Vec::new(), |gap| gap.text(width)),
+            Rule::Complex => {
+                columns[2] = Gap::of_complex(bytes).map_or(Vec::new(), |gap| gap.text(width / 2))
+            }
             _ => {}
         }
         out.push_str(position);

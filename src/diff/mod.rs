@@ -81,7 +81,8 @@ pub enum Verdict {
 
 pub fn compare(sides: &Both<Side>, options: &Options, engine: &Engine, listener: &dyn Listener) -> Verdict {
     let starts = sides.each_ref().map(|side| walk::normal(&side.object));
-    let comparison = Comparison { sides, starts, options, engine, listener, verdict: Cell::new(Verdict::Same) };
+    let comparison =
+        Comparison { sides, starts, options, engine, listener, verdict: Cell::new(Verdict::Same) };
     // Ending early leaves the verdict as it stands.
     let _ = comparison.walk();
     comparison.verdict.get()

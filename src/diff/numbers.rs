@@ -69,12 +69,15 @@ impl Gap {
         Some(Self { absolute, relative: if magnitude.is_finite() { absolute / magnitude } else { f64::NAN } })
     }
 
-    /// Appends the distance, with no more digits than floats of `width` bytes have.
-    pub fn write(self, width: usize, out: &mut Vec<u8>) {
-        match self.absolute as f32 {
-            single if width <= size_of::<f32>() && single.is_finite() => write_float(&single.to_ne_bytes(), out),
-            _ => write_float(&self.absolute.to_ne_bytes(), out),
+    /// The distance, with no more digits than floats of `width` bytes have.
+    pub fn text(self, width: usize) -> Vec<u8> {
+        let (single, mut text) = (self.absolute as f32, Vec::new());
+        if width <= size_of::<f32>() && single.is_finite() {
+            write_float(&single.to_ne_bytes(), &mut text);
+        } else {
+            write_float(&self.absolute.to_ne_bytes(), &mut text);
         }
+        text
     }
 }
 
@@ -93,7 +96,10 @@ impl Exact {
         }
         let shift = significand.leading_zeros();
         let magnitude = i128::from(significand << shift);
-        Some(Self { significand: if negative { -magnitude } else { magnitude }, exponent: exponent - shift as i32 })
+        Some(Self {
+            significand: if negative { -magnitude } else { magnitude },
+            exponent: exponent - shift as i32,
+        })
     }
 
     fn gap_to(self, other: Self) -> Option<Gap> {

@@ -30,7 +30,11 @@ impl Contents {
 
     fn of_attribute(Attribute { datatype, shape, elements }: Attribute) -> Self {
         let null = shape.is_none();
-        Self { array: Arc::new(Memory { datatype, shape: shape.unwrap_or(vec![0]), elements }), null, blank: false }
+        Self {
+            array: Arc::new(Memory { datatype, shape: shape.unwrap_or(vec![0]), elements }),
+            null,
+            blank: false,
+        }
     }
 
     fn shape(&self) -> Option<&[u64]> {
@@ -90,7 +94,12 @@ impl Comparison<'_> {
         })
     }
 
-    fn values(&self, subject: &str, contents: &Both<Contents>, matching: &Matching) -> Result<ControlFlow<()>> {
+    fn values(
+        &self,
+        subject: &str,
+        contents: &Both<Contents>,
+        matching: &Matching,
+    ) -> Result<ControlFlow<()>> {
         let arrays = Arrays {
             arrays: contents.each_ref().map(|contents| &*contents.array),
             files: self.sides.each_ref().map(|side| &*side.name),

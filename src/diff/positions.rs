@@ -90,13 +90,21 @@ impl Arrays<'_> {
     }
 
     /// Offers `round` the differing elements of a tile, beginning at `from`.
-    fn gather(&self, tile: &Hyperslab, from: Place, buffers: &Buffers, round: &mut Round, most: u64) -> Result<()> {
+    fn gather(
+        &self,
+        tile: &Hyperslab,
+        from: Place,
+        buffers: &Buffers,
+        round: &mut Round,
+        most: u64,
+    ) -> Result<()> {
         let (matching, mut rows) = (self.matching, String::new());
         let flow = self.scan(tile, from.in_tile, buffers, |first, values| {
             let (skipped, length) = (from.in_tile.saturating_sub(first) as usize, matching.length(values));
             let differs = |range| matching.count(matching.slice(values, range)) > 0;
             let strides = (skipped..length).step_by(STRIDE).map(|start| start..length.min(start + STRIDE));
-            for n in strides.filter(|stride| differs(stride.clone())).flatten().filter(|&n| differs(n..n + 1)) {
+            for n in strides.filter(|stride| differs(stride.clone())).flatten().filter(|&n| differs(n..n + 1))
+            {
                 let in_tile = first + n as u64;
                 let (index, in_array) = self.locate(tile, in_tile);
                 let place = Place { in_array, in_tile, ..from };
@@ -114,7 +122,8 @@ impl Arrays<'_> {
     fn locate(&self, tile: &Hyperslab, n: u64) -> (Axes<u64>, u64) {
         let mut index = text::unravel(&tile.shape(), n);
         index.iter_mut().zip(&tile.0).for_each(|(index, span)| *index += span.start);
-        let position = index.iter().zip(self.shape()).fold(0, |before, (index, extent)| before * extent + index);
+        let position =
+            index.iter().zip(self.shape()).fold(0, |before, (index, extent)| before * extent + index);
         (index, position)
     }
 }

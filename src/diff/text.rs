@@ -3,15 +3,14 @@
 use std::fmt::Write;
 
 use crate::geometry::Axes;
+use crate::logging::one_line;
 use crate::model::{Class, Datatype};
 
 /// The text with escapes for control characters and for bytes that are not UTF-8.
 pub fn printable(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for part in bytes.utf8_chunks() {
-        for letter in part.valid().chars() {
-            if letter.is_control() { text.extend(letter.escape_default()) } else { text.push(letter) }
-        }
+        text += &one_line(part.valid());
         text.extend(part.invalid().escape_ascii().map(char::from));
     }
     text
@@ -59,7 +58,8 @@ fn type_words(datatype: &Datatype) -> String {
         Class::Opaque { numpy: Some(descr) } => format!("opaque {descr}"),
         Class::Opaque { numpy: None } => format!("{}-byte opaque", datatype.size),
         Class::Compound(members) => {
-            let words = members.iter().map(|m| format!("{}: {}", printable(&m.name), type_words(&m.datatype)));
+            let words =
+                members.iter().map(|m| format!("{}: {}", printable(&m.name), type_words(&m.datatype)));
             format!("{{{}}}", words.collect::<Vec<_>>().join(", "))
         }
         Class::Array { shape, base } => type_words(base) + &index(shape),

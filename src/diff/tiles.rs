@@ -15,8 +15,9 @@ pub fn cut(shape: &[u64], chunks: Both<&[u64]>, wanted: u64, most: u64) -> Optio
     let chunks: Both<Axes<u64>> =
         chunks.map(|chunk| chunk.iter().zip(shape).map(|(&side, &extent)| side.min(extent)).collect());
     let most = most.max(element_count(&chunks[0])).max(element_count(&chunks[1]));
-    let mut tile: Axes<u64> =
-        (0..shape.len()).map(|axis| common_multiple(chunks[0][axis], chunks[1][axis]).min(shape[axis])).collect();
+    let mut tile: Axes<u64> = (0..shape.len())
+        .map(|axis| common_multiple(chunks[0][axis], chunks[1][axis]).min(shape[axis]))
+        .collect();
     while element_count(&tile) > most {
         let halved = (0..tile.len()).filter(|&axis| tile[axis] > 1).flat_map(|axis| {
             let (tile, half) = (&tile, tile[axis].div_ceil(2));

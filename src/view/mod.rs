@@ -18,7 +18,9 @@ pub use content::Content;
 pub use format::{Format, dtype_text, is_image};
 pub use parse::{NpyHeader, infer_attribute, parse_attribute, parse_descr, parse_lines, raw_file_array};
 pub use select::{field, field_names, frame, frame_count, full_shape, slice};
-pub use value::{Binary, Float, attribute_bytes, enum_name, integer, string, to_f64, write_float, write_json};
+pub use value::{
+    Binary, Float, attribute_bytes, enum_name, integer, string, to_f64, write_float, write_json,
+};
 
 use crate::array::{Array, Engine};
 use crate::error::Error;
