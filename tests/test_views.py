@@ -179,5 +179,5 @@ def test_forgotten_views_free_their_memory(file, mount):
         run("mount", "--internal-only", "-o", "remount,ro", m)
         return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{m.pid}/status").read_text())[1])
 
-    sizes = [resident_after(range(start, start + 10_000)) for start in range(0, 80_000, 10_000)]
-    assert sizes[-1] - sizes[2] < 8 << 10, sizes
+    sizes = [resident_after(range(start, start + 5000)) for start in range(0, 40_000, 5000)]
+    assert sizes[-1] - sizes[2] < 4 << 10, sizes

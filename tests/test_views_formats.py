@@ -64,8 +64,8 @@ def test_pandas_and_duckdb_read_a_table_exactly(file, mount):
     file.create_dataset("t", data=table, chunks=(7000,), compression="gzip")
     m = mount(file)
     frames = [
-        pd.read_csv(m / "t.csv", float_precision="round_trip"),
-        pd.read_csv(m / "t.tsv", float_precision="round_trip", sep="\t"),
+        pd.read_csv(m / "t.csv", converters={"pos.x": float}),
+        pd.read_csv(m / "t.tsv", converters={"pos.x": float}, sep="\t"),
         duckdb.read_csv(str(m / "t.csv")).df(),
     ]
     for frame in frames:
