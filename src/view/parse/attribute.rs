@@ -8,7 +8,7 @@ use crate::array::Memory;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype, Elements, Endian, Heap, Padding};
-use crate::view::value::attribute_bytes;
+use crate::view::value::{attribute_bytes, is_string};
 
 /// Strings are padded to the longest, so a short text can ask for much memory.
 const LARGEST: usize = 1 << 30;
@@ -18,7 +18,7 @@ pub fn parse_attribute(bytes: &[u8], datatype: &Datatype, shape: &[u64]) -> Resu
     let mut elements = Elements::default();
     let mut datatype = datatype.clone();
     match (&datatype.class, shape) {
-        (Class::Text { .. } | Class::VarText, []) => {
+        (_, []) if is_string(&datatype) => {
             grow(&mut datatype, bytes.len());
             push_string(bytes, &datatype, &mut elements)?;
         }
@@ -180,12 +180,12 @@ fn push(value: &Value, datatype: &Datatype, out: &mut Elements) -> Result<()> {
             let number = number.ok_or_else(|| expected("one of the enum's names", value))?;
             store_integer(number, *signed, append(datatype, out)?)
         }
-        Class::Text { .. } | Class::VarText => {
-            push_string(value.as_str().ok_or_else(|| expected("a string", value))?.as_bytes(), datatype, out)
-        }
-        Class::Opaque { .. } => {
+        Class::Opaque { .. } if !is_string(datatype) => {
             let bytes = value.as_str().and_then(|digits| hex::decode(digits).ok());
             push_opaque(&bytes.ok_or_else(|| expected("a string of hex digits", value))?, datatype, out)
+        }
+        Class::Text { .. } | Class::VarText | Class::Opaque { .. } => {
+            push_string(value.as_str().ok_or_else(|| expected("a string", value))?.as_bytes(), datatype, out)
         }
         Class::Compound(members) => {
             let object = value.as_object().filter(|object| object.len() == members.len());

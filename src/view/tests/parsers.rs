@@ -48,6 +48,15 @@ fn a_value_that_does_not_fit_says_why() {
 }
 
 #[test]
+fn opaque_data_that_h5py_tagged_as_a_string_is_one() {
+    let tagged = Datatype { size: 3, class: Class::Opaque { numpy: Some("|S3".into()) } };
+    for (bytes, shape) in [(&b"ab"[..], &[][..]), (br#"["ab"]"#, &[1])] {
+        let value = parse_attribute(bytes, &tagged, shape).unwrap();
+        assert_eq!((&attribute_bytes(&value)[..], &value.elements.bytes[..]), (bytes, &b"ab\0"[..]));
+    }
+}
+
+#[test]
 fn a_fixed_string_grows_but_never_shrinks() {
     let size = |stored, bytes: &[u8], shape: &[u64]| {
         let value = parse_attribute(bytes, &Datatype { size: 4, class: Class::Text { stored } }, shape)?;

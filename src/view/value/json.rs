@@ -131,7 +131,7 @@ pub fn attribute_bytes(value: &Memory) -> Vec<u8> {
     }
     if shape.is_empty() {
         let opaque = matches!(datatype.class, Class::Opaque { .. }).then_some(&elements.bytes[..]);
-        if let Some(bytes) = opaque.or_else(|| string(datatype, &elements.bytes, &elements.heap)) {
+        if let Some(bytes) = string(datatype, &elements.bytes, &elements.heap).or(opaque) {
             return bytes.to_vec();
         }
     }

@@ -31,16 +31,22 @@ fn bits(bytes: &[u8]) -> u128 {
     }
 }
 
+/// h5py can store fixed strings as opaque data with a tag, and reads those back as strings.
+#[inline]
+pub fn is_string(datatype: &Datatype) -> bool {
+    match &datatype.class {
+        Class::Opaque { numpy: Some(tag) } => tag.starts_with("|S"),
+        class => matches!(class, Class::Text { .. } | Class::VarText),
+    }
+}
+
 /// The bytes of a string, fixed or variable, without padding; `None` for any other type.
 #[inline]
 pub fn string<'a>(datatype: &Datatype, element: &'a [u8], heap: &'a Heap) -> Option<&'a [u8]> {
-    match datatype.class {
-        Class::Text { .. } => {
-            Some(&element[..element.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)])
-        }
-        Class::VarText => Some(heap.get(element)),
-        _ => None,
-    }
+    is_string(datatype).then(|| match datatype.class {
+        Class::VarText => heap.get(element),
+        _ => &element[..element.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)],
+    })
 }
 
 /// The name of an enum's value, if it has one.
