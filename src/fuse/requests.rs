@@ -32,7 +32,11 @@ macro_rules! or_reply {
 }
 
 fn opening(flags: i32) -> Opening {
-    Opening { write: flags & libc::O_ACCMODE != libc::O_RDONLY, append: flags & libc::O_APPEND != 0 }
+    Opening {
+        write: flags & libc::O_ACCMODE != libc::O_RDONLY,
+        append: flags & libc::O_APPEND != 0,
+        truncate: flags & libc::O_TRUNC != 0,
+    }
 }
 
 fn send_xattr(reply: ReplyXattr, size: u32, value: &[u8]) {
@@ -97,6 +101,8 @@ impl Filesystem for Adapter {
             InitFlags::FUSE_READDIRPLUS_AUTO,
             InitFlags::FUSE_PARALLEL_DIROPS,
             InitFlags::FUSE_AUTO_INVAL_DATA,
+            // Otherwise O_TRUNC comes as a truncation that names no open file to stage it in.
+            InitFlags::FUSE_ATOMIC_O_TRUNC,
             // Spares a request for security.capability before every write.
             InitFlags::FUSE_HANDLE_KILLPRIV_V2,
         ] {

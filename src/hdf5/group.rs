@@ -157,11 +157,20 @@ impl Object {
         })
     }
 
+    /// `H5Lmove` crashes on a group that was not opened by a path.
     pub fn move_link(&self, name: &[u8], to: &Object, new_name: &[u8]) -> Result<()> {
-        let name = c_string(name)?;
+        let old_name = c_string(name)?;
         to.add_link(new_name, |new_name, link| {
-            h5!(H5Lmove(self.id.raw(), name.as_ptr(), to.id.raw(), new_name.as_ptr(), link.raw(), DEFAULT))
-        })
+            h5!(H5Lcopy(
+                self.id.raw(),
+                old_name.as_ptr(),
+                to.id.raw(),
+                new_name.as_ptr(),
+                link.raw(),
+                DEFAULT
+            ))
+        })?;
+        self.unlink(name)
     }
 
     pub fn unlink(&self, name: &[u8]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5s::*;
+use serde_json::{Value, json};
 
 use super::Dataset;
 use super::call::{Id, sized_string};
@@ -29,6 +30,25 @@ pub enum Selection {
     Nothing,
 }
 
+impl Selection {
+    /// A count or block without limit is `null`.
+    pub fn to_json(&self) -> Value {
+        match self {
+            Self::All => "all".into(),
+            Self::Nothing => "none".into(),
+            Self::Within(_) => "irregular".into(),
+            Self::Regular(axes) => {
+                let each = |part: fn(&Blocks) -> u64| -> Vec<_> {
+                    axes.iter()
+                        .map(|axis| Some(part(axis)).filter(|&value| value != Blocks::ENDLESS))
+                        .collect()
+                };
+                json!({"start": each(|a| a.start), "stride": each(|a| a.stride), "count": each(|a| a.count), "block": each(|a| a.length)})
+            }
+        }
+    }
+}
+
 impl Dataset {
     pub fn mappings(&self) -> Result<Vec<Mapping>> {
         let (list, mut count) = (self.properties.raw(), 0);
@@ -46,7 +66,7 @@ impl Dataset {
     }
 }
 
-fn selection(space: &Id) -> Result<Selection> {
+pub(super) fn selection(space: &Id) -> Result<Selection> {
     let (id, [mut start, mut stride, mut count, mut length]) = (space.raw(), [[0; MOST_AXES]; 4]);
     let axes = 0..h5!(H5Sget_simple_extent_ndims(id))? as usize;
     Ok(match h5_value!(H5Sget_select_type(id)) {

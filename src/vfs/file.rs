@@ -24,6 +24,7 @@ const WITNESS: usize = 256;
 pub struct Opening {
     pub write: bool,
     pub append: bool,
+    pub truncate: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +73,11 @@ impl Vfs {
             return Ok(Opened { handle, direct: true, keep_cache: false, snapshot: true });
         }
         if opening.write {
-            return self.open_to_write(&node, opening);
+            let opened = self.open_to_write(&node, opening)?;
+            if opening.truncate {
+                self.truncate(inode, Some(opened.handle), 0).inspect_err(|_| self.release(opened.handle))?;
+            }
+            return Ok(opened);
         }
         let (file, direct, keep_cache) = self.reading(|store| {
             let target = self.target(store, &node)?;

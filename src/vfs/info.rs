@@ -6,7 +6,7 @@ use crate::array::{Dataset, Memory};
 use crate::codec;
 use crate::error::{Result, lossy};
 use crate::geometry::element_count;
-use crate::hdf5::{Attribute, Kind, Mapping, Object, Selection};
+use crate::hdf5::{Attribute, Kind, Mapping, Object};
 use crate::model::{ByteOrder, Class, Datatype, Elements, Layout};
 use crate::store::{Found, Store};
 use crate::view;
@@ -104,20 +104,7 @@ fn dataset_facts(facts: &mut Facts, dataset: &std::sync::Arc<Dataset>, order: By
 }
 
 fn mapping(mapping: &Mapping) -> Value {
-    let selection = |selection: &Selection| match selection {
-        Selection::All => json!("all"),
-        Selection::Nothing => json!("none"),
-        Selection::Within(_) => json!("irregular"),
-        Selection::Regular(axes) => {
-            let each = |part: fn(&crate::geometry::Blocks) -> u64| {
-                axes.iter()
-                    .map(|axis| Some(part(axis)).filter(|&value| value != u64::MAX))
-                    .collect::<Vec<_>>()
-            };
-            json!({"start": each(|a| a.start), "stride": each(|a| a.stride), "count": each(|a| a.count), "block": each(|a| a.length)})
-        }
-    };
-    json!({"file": lossy(&mapping.file), "dataset": lossy(&mapping.dataset), "from": selection(&mapping.source), "to": selection(&mapping.target)})
+    json!({"file": lossy(&mapping.file), "dataset": lossy(&mapping.dataset), "from": mapping.source.to_json(), "to": mapping.target.to_json()})
 }
 
 fn element(datatype: &Datatype, elements: &Elements) -> Value {

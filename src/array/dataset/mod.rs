@@ -124,7 +124,7 @@ impl Dataset {
         if matches!(self.handle.layout(), Layout::External(_) | Layout::Virtual) {
             return Err(Error::refused("its data is stored in other files or datasets"));
         }
-        self.handle.check_filters()?;
+        self.handle.check_filters().map_err(|error| error.with_errno(libc::EPERM))?;
         if let Some(filter) = self.handle.layout().filters().iter().find(|filter| codec::is_lossy(filter)) {
             let name = codec::name(filter);
             return Err(Error::refused(format!(
@@ -208,10 +208,9 @@ impl Dataset {
             state.route.take();
         }
         self.route(&state)?;
-        match &mut *state {
-            State { route, dirty, owner, .. } if let Some(Ok(Route::Chunked(route))) = route.get() => {
-                dirty.write(self, route, *owner, slab, data)
-            }
+        let State { route, dirty, owner, .. } = &mut *state;
+        match route.get() {
+            Some(Ok(Route::Chunked(route))) => dirty.write(self, route, *owner, slab, data),
             _ => self.handle.write(slab, &data.to_vec().into()),
         }
     }

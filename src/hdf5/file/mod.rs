@@ -105,8 +105,8 @@ impl File {
     }
 
     fn open_set(disks: &Arc<Disks>, set: &sets::Set) -> Result<Arc<Self>> {
-        set.check_members(disks)?;
-        let id = open(&set.name, H5F_ACC_RDONLY, &set.access_list(disks)?)?;
+        let opened = open(&set.name, H5F_ACC_RDONLY, &set.access_list(disks)?);
+        let id = set.check_members(disks, opened.as_ref().ok()).and(opened)?;
         let first = disks.open(&set.first)?;
         Ok(Self::new(id, &set.first, disks, disks.newest().unwrap_or(first.modified()), first, true))
     }

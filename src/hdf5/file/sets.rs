@@ -3,10 +3,11 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use hdf5_sys::h5p::{H5Pset_fapl_family, H5Pset_fapl_multi, H5Pset_fapl_split};
+use hdf5_sys::h5f::H5Fget_access_plist;
+use hdf5_sys::h5p::{H5Pget_fapl_multi, H5Pset_fapl_family, H5Pset_fapl_multi, H5Pset_fapl_split};
 
 use super::{File, access_list, plain_access_list};
 use crate::error::{Error, Result};
@@ -76,15 +77,17 @@ impl Pattern {
             after: text[end..].into(),
         };
         let mut guesses = Vec::new();
-        for start in (name..text.len()).rev() {
+        for start in name..text.len() {
             let end = digits(start + 1);
             if text[start] == b'%' && matches!(text.get(end), Some(b'd' | b'i' | b'u')) {
                 let width = String::from_utf8_lossy(&text[start + 1..end]).parse().unwrap_or(0);
-                guesses.insert(0, at(start, WIDEST_NUMBER.min(width), end + 1));
+                guesses.push(at(start, WIDEST_NUMBER.min(width), end + 1));
             } else if text[start].is_ascii_digit() {
                 guesses.extend([at(start, end - start, end), at(start, 1, end)]);
             }
         }
+        // The last number in the name first, and all of its digits before only some.
+        guesses.sort_by_key(|guess| guess.after.len());
         guesses.extend([5, 6, 1].map(|width| Self { before: text.into(), width, after: b".h5".into() }));
         guesses
     }
@@ -145,15 +148,31 @@ pub(super) fn absent_first(disks: &Disks, path: &Path) -> Option<PathBuf> {
         .map(|(first, _)| first)
 }
 
+/// A multi file may keep several kinds of content in one member.
+fn endings_in_use(file: &Id) -> Result<Vec<&'static str>> {
+    // For each of the 7 kinds of memory, the kind whose member holds it, or 0 for its own.
+    let (access, mut homes) = (h5_id!(H5Fget_access_plist(file.raw()))?, [0; 7]);
+    h5!(H5Pget_fapl_multi(
+        access.raw(),
+        homes.as_mut_ptr().cast(),
+        null_mut(),
+        null_mut(),
+        null_mut(),
+        null_mut()
+    ))?;
+    let in_use = |&(_, kind): &(&str, i32)| [0, kind].contains(&homes[kind as usize]);
+    Ok(MULTI_ENDINGS.into_iter().zip(1..).filter(in_use).map(|(ending, _)| ending).collect())
+}
+
 impl Set {
     /// libhdf5 would call a set with a missing member truncated, or open it and fail later.
-    pub fn check_members(&self, disks: &Disks) -> Result<()> {
+    pub fn check_members(&self, disks: &Disks, opened: Option<&Id>) -> Result<()> {
         let open = |member: &Path| {
             disks.open(member).map_err(|error| error.about(format_args!("member {}", member.display())))
         };
         let endings = match &self.members {
-            Members::Split => &SPLIT_ENDINGS[..],
-            Members::Multi => &MULTI_ENDINGS[..],
+            Members::Split => SPLIT_ENDINGS.to_vec(),
+            Members::Multi => opened.map_or(Ok(MULTI_ENDINGS.to_vec()), endings_in_use)?,
             Members::Family(pattern) => {
                 let first = open(&self.first)?;
                 let size = first.superblock().and_then(|superblock| superblock.end_of_file).unwrap_or(0);

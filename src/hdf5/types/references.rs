@@ -1,4 +1,5 @@
 //! References as JSON: a path, or an object with the path and a selection or an attribute.
+//! One whose target is gone is `null`.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::error::{Error, Result, lossy};
 use crate::hdf5::call::{DEFAULT, Id, sized_string};
 use crate::hdf5::file::access_list;
 use crate::hdf5::object::header_of;
-use crate::hdf5::{Address, File};
+use crate::hdf5::{Address, File, virtual_layout};
 
 /// The sizes of the two kinds of reference from before HDF5 1.12.
 pub const OBJECT: usize = 8;
@@ -30,7 +31,9 @@ pub unsafe fn describe(file: &Arc<File>, reference: &[u8]) -> Result<Value> {
         Some(&address) if reference.len() == OBJECT => Ok(path(Address(u64::from_le_bytes(address))).into()),
         _ if reference.len() == REGION => {
             let region = H5R_type_t::H5R_DATASET_REGION1;
-            let dataset = h5_id!(H5Rdereference2(here, DEFAULT, region, pointer))?;
+            let Ok(dataset) = h5_id!(H5Rdereference2(here, DEFAULT, region, pointer)) else {
+                return Ok(Value::Null);
+            };
             let space = h5_id!(H5Rget_region(here, region, pointer))?;
             Ok(
                 json!({"path": path(header_of(dataset.raw(), c".")?.address), "selection": selection(&space)?}),
@@ -49,13 +52,13 @@ fn current(file: &Arc<File>, reference: *mut H5R_ref_t) -> Result<Value> {
     let name = sized_string(|name, size| h5!(H5Rget_file_name(reference, name, size)))?;
     let elsewhere =
         name != sized_string(|name, size| h5!(hdf5_sys::h5f::H5Fget_name(file.id.raw(), name, size)))?;
-    let mut described = json!({});
     if elsewhere {
         // Only the other file knows the target's path, and it is not opened for that.
         return Ok(json!({"file": lossy(&name), "path": null}));
     }
 
-    let target = h5_id!(H5Ropen_object(reference, access.raw(), DEFAULT))?;
+    let Ok(target) = h5_id!(H5Ropen_object(reference, access.raw(), DEFAULT)) else { return Ok(Value::Null) };
+    let mut described = json!({});
     described["path"] =
         file.path_of(header_of(target.raw(), c".")?.address).map(|path| lossy(&path).into_owned()).into();
     match h5_value!(H5Rget_type(reference)) {
@@ -86,7 +89,10 @@ fn selection(space: &Id) -> Result<Value> {
             json!({"points": points.chunks(rank).collect::<Vec<_>>()})
         }
         H5S_sel_type::H5S_SEL_HYPERSLABS => {
-            let count = h5!(H5Sget_select_hyper_nblocks(space.raw()))?;
+            // A selection without limit has no list of blocks.
+            let Ok(count) = h5!(H5Sget_select_hyper_nblocks(space.raw())) else {
+                return Ok(virtual_layout::selection(space)?.to_json());
+            };
             let mut corners = room(count, 2)?;
             h5!(H5Sget_select_hyper_blocklist(space.raw(), 0, count as u64, corners.as_mut_ptr()))?;
             let block = |corners: &[u64]| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::plain::{self, parse_shape};
-use super::{Session, Vfs};
+use super::{Manner, Session, Vfs, manner};
 use crate::error::{Error, Result, lossy};
 use crate::hdf5::Attribute;
 use crate::store::{ObjectId, Store};
@@ -167,11 +167,14 @@ impl Vfs {
 
     pub fn remove_xattr(&self, inode: Inode, name: &[u8]) -> Result<()> {
         let (name, node) = (Name::parse(name).ok_or(Error::quiet(libc::ENODATA))?, self.node(inode)?);
-        let Name::Attribute(shown) = name else {
-            return Err(Error::refused("user.h5fs.* cannot be removed"));
-        };
         self.removing(|store, _| {
-            let id = owner(&self.target(store, &node)?)?;
+            let target = self.target(store, &node)?;
+            let id = owner(&target)?;
+            let Name::Attribute(shown) = name else {
+                // `rsync -X` removes what a new file has and its original lacks.
+                let is_plain = manner(store, &target) == Ok(Manner::Plain);
+                return if is_plain { Ok(()) } else { Err(Error::refused("user.h5fs.* cannot be removed")) };
+            };
             let object = store.object(id)?;
             let name = real_name(&object, shown)?;
             if object.has_attribute(&name)? {
