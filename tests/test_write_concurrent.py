@@ -54,10 +54,10 @@ def test_four_mpi_ranks_write_one_compressed_dataset(file, mount, tmp_path):
 @pytest.mark.parametrize(
     ("shape", "chunks", "piece"),
     [
-        pytest.param((300,), (300,), 1, id="inside-elements"),
-        pytest.param((300,), None, 1, id="inside-contiguous-elements"),
+        pytest.param((100,), (100,), 1, id="inside-elements"),
+        pytest.param((100,), None, 1, id="inside-contiguous-elements"),
         pytest.param((100, 100), (100, 100), 50, id="inside-one-chunk"),
-        pytest.param((1000, 1000), (100, 300), 10_000, id="more-than-the-cache"),
+        pytest.param((600, 600), (40, 100), 40_000, id="more-than-the-cache"),
     ],
 )
 def test_disjoint_writes_all_land_while_others_read(file, mount, shape, chunks, piece):

@@ -89,12 +89,15 @@ def supervisor_of(m):
     return int(Path(f"/proc/{m.pid}/stat").read_text().rpartition(") ")[2].split()[1])
 
 
-def kill(m, *pids):
-    """Kills these processes of the mount, and waits until it has none left."""
-    both = supervisor_of(m), m.pid
-    for pid in pids:
+def kill(m, with_supervisor=False):
+    """Kills the serving process, and waits until the mount has no process left."""
+    supervisor = supervisor_of(m)
+    if with_supervisor:
+        # Either would tidy up in the moment by which it outlived the other.
+        os.kill(supervisor, signal.SIGSTOP)
+    for pid in [m.pid, supervisor] if with_supervisor else [m.pid]:
         os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: not any(map(is_running, both)))
+    wait_until(lambda: not is_running(m.pid) and not is_running(supervisor))
 
 
 def is_unlocked(path):
@@ -109,8 +112,7 @@ def test_a_kill_leaves_the_last_commit_or_the_next(tmp_path, mount, h5fs, name, 
     create_steps(path, **FORMATS[name])
     for round_number in range(4):
         m = mount(path, "rw")
-        victims = [supervisor_of(m), m.pid] if with_supervisor else [m.pid]
-        killer = threading.Timer(chance.uniform(0, 0.06), kill, [m, *victims])
+        killer = threading.Timer(chance.uniform(0, 0.06), kill, [m, with_supervisor])
         with fails_with(errno.ENOTCONN, errno.ECONNABORTED, errno.ENOENT):
             # Unlike a path, a descriptor never reaches the folder under a mount that is gone.
             root = os.open(m, os.O_RDONLY)
@@ -138,6 +140,21 @@ def test_a_kill_leaves_the_last_commit_or_the_next(tmp_path, mount, h5fs, name, 
             assert np.array_equal(data, ramp(20_000) + int(number))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_kill_never_splits_a_replacement_that_is_larger_than_the_cache(file, mount, seed):
+    old, new = ramp(24, 1 << 18), -ramp(24, 1 << 18)
+    file.create_dataset("x", data=old, chunks=(1, 1 << 18))
+    m = writable(mount, file, "cache=1M")
+    killer = threading.Timer(random.Random(seed).uniform(0, 0.1), kill, [m])
+    with contextlib.suppress(OSError), open(m / "x", "wb", buffering=0) as stream:
+        stream.write(new)
+        killer.start()
+        os.fsync(stream.fileno())
+    killer.join()
+    with h5py.File(m.source) as after:
+        assert np.array_equal(after["x"], old) or np.array_equal(after["x"], new)
+
+
 @pytest.fixture
 def m(file, mount):
     file.create_dataset("x", data=ramp(100), chunks=(30,), compression="gzip")
@@ -148,7 +165,7 @@ def test_fsync_commits_a_write_whose_file_is_still_open(m):
     with contextlib.suppress(OSError), open(m / "x", "r+b", buffering=0) as stream:
         stream.write(bytes(400))
         os.fsync(stream.fileno())
-        kill(m, m.pid)
+        kill(m)
     with h5py.File(m.source) as after:
         assert not after["x"][...].any()
 
@@ -216,6 +233,8 @@ def test_a_full_disk_is_enospc_and_the_mount_goes_on(small, mount, h5fs, name, m
     with fails_with(errno.ENOSPC):
         write_durably(m / name, mode, data)
     assert "space" in m.log()
+    if mode == "wb" and name == "packed":
+        assert (m / name).read_bytes() in (bytes(len(data)), data)
     assert_holds(m / "kept", ramp(1000))
     assert snapshot(shutil.copy(small, small.parent.parent))["kept"] == m.before["kept"]
     run("mount", "-o", "remount,size=32M", small.parent)

@@ -195,9 +195,12 @@ def test_a_plain_file_is_a_resizable_dataset_of_bytes(m):
         assert after["notes.txt"].maxshape == (None,)
 
 
-def test_any_unlimited_dataset_of_bytes_is_a_plain_file(file, mount):
-    file.create_dataset("x", data=ramp(100, dtype="u1"), maxshape=(None,), fillvalue=9)
+def test_an_unlimited_dataset_of_bytes_is_a_plain_file_if_its_holes_are_zeros(file, mount):
+    file.create_dataset("x", data=ramp(100, dtype="u1"), maxshape=(None,))
+    file.create_dataset("typed", data=ramp(100, dtype="u1"), maxshape=(None,), fillvalue=9)
     m = writable(mount, file)
+    with fails_with(errno.EINVAL):
+        os.truncate(m / "typed", 4)
     (m / "x").write_bytes(b"ab")
     os.truncate(m / "x", 4)
     assert_only_values_changed(m, x=list(b"ab\0\0"))
@@ -301,6 +304,24 @@ def test_the_filters_option_applies_to_new_datasets(file, mount):
         assert after["scalar"][()] == 1.5
         assert after["words"][...].tolist() == [b"a", b"b"]
     assert m.source.stat().st_size < 200_000
+
+
+@pytest.mark.parametrize("command", ["cp -a tree $m", "tar c tree | tar xC $m", "rsync -a tree $m"])
+def test_an_ordinary_tree_is_copied_in_twice_over(m, tmp_path, command):
+    script = f"""
+        mkdir -p tree/sub/empty; seq 50000 > tree/z; echo one > tree/y.csv; touch tree/sub/none
+        ln -s z tree/a; ln -s ../z tree/sub/up; ln tree/y.csv tree/hard
+        m={m}; {command}; seq 9 > tree/z; {command}
+        diff -r --no-dereference tree $m/tree
+    """
+    shell(script, tmp_path)
+    with reopened(m) as after:
+        assert after["tree/sub/up"][...].tobytes() == (tmp_path / "tree/z").read_bytes()
+
+
+def test_a_plain_files_views_do_not_block_ordinary_names(m):
+    shell("echo a > report; echo b > report.csv; echo c > draft; mv draft report.json", m)
+    assert sorted(os.listdir(m)) == ["report", "report.csv", "report.json", "x"]
 
 
 def test_many_small_files_take_little_room(m):

@@ -100,6 +100,27 @@ def test_ln_s_stores_a_path_that_hdf5_can_follow(m, target, stored):
         assert after.get("a/link", getlink=True).path == stored
 
 
+def test_a_symlink_made_before_its_target_leads_to_it_at_once(m):
+    os.symlink("later", m / "link")
+    assert not (m / "link").exists()
+    (m / "later").write_text("here")
+    assert (m / "link").read_text() == "here"
+
+
+def test_a_symlink_with_dots_leads_to_its_target_after_its_group_has_moved(m):
+    os.symlink("../../y", m / "a/b/link")
+    assert (m / "a/b/link").resolve() == m / "y"
+    os.rename(m / "a/b", m / "b")
+    assert (m / "b/link").resolve() == m / "y"
+
+
+def test_a_new_object_and_its_group_are_dated_now(m):
+    before = (m / "a").stat().st_mtime_ns
+    shell("mkdir a/group; touch a/file", m)
+    for name in ["a", "a/group", "a/file"]:
+        assert (m / name).stat().st_mtime_ns > before, name
+
+
 def test_a_link_made_below_root_is_stored_with_its_whole_path(file, mount):
     file["top/x"] = ramp(3)
     m = writable(mount, file, "root=/top")

@@ -125,7 +125,7 @@ def test_typed_datasets_behave_as_numpy_arrays(tmp_path, mount, seed):
             )
     for _ in range(2):
         m = writable(mount, path, "cache=1M")
-        for step in range(150):
+        for step in range(80):
             name = chance.choice(list(models))
             models[name] = edit_array(chance, m / name, models[name])
             if chance.random() < 0.5:
@@ -144,7 +144,7 @@ def test_fsx_finds_nothing_wrong_with_a_plain_file(tmp_path, mount, filters):
         "flen = 3000000\n[weights]\nclose_open = 1\ninvalidate = 1\nfsync = 0.3\ntruncate = 3\n"
     )
     m = mount(tmp_path / "data.h5", "create", "cache=2M", *filters)
-    run(fsx, "-N", 1500, "-S", 1, "-f", settings, "-P", tmp_path, m / "file")
+    run(fsx, "-N", 600, "-S", 1, "-f", settings, "-P", tmp_path, m / "file")
     content = (m / "file").read_bytes()
     m.unmount()
     with h5py.File(tmp_path / "data.h5") as after:

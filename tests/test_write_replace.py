@@ -41,7 +41,6 @@ def m(file, mount, tmp_path):
     "command",
     [
         "cat new > $x",
-        "{ head -c 1001 new; tail -c +1002 new; } > $x",
         "cp new $x",
         "cp -p new $x",
         "dd if=new of=$x bs=999",
@@ -57,6 +56,11 @@ def m(file, mount, tmp_path):
 def test_a_tool_replaces_the_values_and_nothing_else(m, tmp_path, command):
     shell(f"x={m}/x; {command}", tmp_path)
     assert_holds(m / "x", NEW)
+    assert_only_values_changed(m, x=NEW, alias=NEW)
+
+
+def test_a_replacement_may_be_completed_after_a_short_close_of_its_descriptor(m, tmp_path):
+    shell(f"{{ head -c 1001 new || true; tail -c +1002 new; }} > {m}/x", tmp_path)
     assert_only_values_changed(m, x=NEW, alias=NEW)
 
 
