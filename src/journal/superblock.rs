@@ -24,6 +24,8 @@ pub struct Superblock {
     pub end_of_file: Option<u64>,
     /// The name in the driver information block of versions 0 and 1, such as `NCSAfami` or `NCSAmult`.
     pub driver: Option<[u8; 8]>,
+    /// Whether it has an extension, which is where any unusual handling of free space is recorded.
+    pub extended: bool,
 }
 
 impl Superblock {
@@ -65,6 +67,7 @@ impl Superblock {
         };
         let width = usize::from(*bytes.get(width_at).filter(|width| [2, 4, 8, 16, 32].contains(*width))?);
         let address = |index: usize| decode_address(bytes.get(addresses_at + index * width..)?.get(..width)?);
+        self.extended = address(1).is_some();
         // The stored end counts from the stored base, which is stale if a user block was added afterwards.
         self.end_of_file = address(2)?.checked_sub(address(0)?)?.checked_add(self.offset);
         if version < 2 { address(3)?.checked_add(self.offset) } else { None }

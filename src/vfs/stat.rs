@@ -95,7 +95,12 @@ impl Vfs {
         match self.measure(store, node, target, exact, &mut measures) {
             Ok(Settled::Yes) => *node.measures.lock() = Some((version, measures)),
             Ok(Settled::No) => return Ok(stat(measures, false)),
-            Err(error) if error.errno() == libc::ENOENT => return Err(error),
+            Err(error)
+                if error.errno() == libc::ENOENT
+                    && (error.is_quiet() || !matches!(target, Target::Dataset(_))) =>
+            {
+                return Err(error);
+            }
             // It is listed as empty, and opening it gives the error. So `ls -l` works beside damage.
             Err(_) => return Ok(stat(Measures::empty(modified), false)),
         }

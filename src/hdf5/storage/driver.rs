@@ -21,6 +21,8 @@ use crate::hdf5::call::{Id, bytes_of, report};
 
 /// A callback that this driver does without.
 type Unused = usize;
+/// For each kind of memory, the kind whose list of free space it shares.
+type FreeLists = [c_int; 7];
 
 /// `H5FD_class_t`. The bindings' declaration does not match the bundled headers.
 #[repr(C)]
@@ -40,7 +42,8 @@ struct Class {
     close: unsafe extern "C" fn(*mut Handle) -> herr_t,
     cmp: extern "C" fn(&Handle, &Handle) -> c_int,
     query: extern "C" fn(*const Handle, &mut c_ulong) -> herr_t,
-    allocation: [Unused; 3],
+    get_type_map: extern "C" fn(&Handle, &mut FreeLists) -> herr_t,
+    allocation: [Unused; 2],
     get_eoa: extern "C" fn(&Handle, c_int) -> haddr_t,
     set_eoa: extern "C" fn(&mut Handle, c_int, haddr_t) -> herr_t,
     get_eof: extern "C" fn(&Handle, c_int) -> haddr_t,
@@ -50,7 +53,7 @@ struct Class {
     vectors_selections_and_flush: [Unused; 5],
     truncate: extern "C" fn(&Handle, hid_t, bool) -> herr_t,
     lock_unlock_del_and_ctl: [Unused; 4],
-    free_lists: [c_int; 7],
+    free_lists: FreeLists,
 }
 
 /// An open file: `H5FD_t`, which the library fills in, and then the driver's own fields.
@@ -68,6 +71,8 @@ struct Handle {
 const FEATURES: c_ulong = 0x1 | 0x6 | 0x8 | 0x10 | 0x1000;
 const SUPER: c_int = 1;
 const RAW: c_int = 3;
+/// `H5FD_FLMAP_DICHOTOMY`, the default driver's.
+const RAW_APART: FreeLists = [SUPER, SUPER, SUPER, RAW, RAW, SUPER, SUPER];
 
 static DRIVER: LazyLock<Result<hid_t>> = LazyLock::new(|| {
     let class = Class {
@@ -88,7 +93,8 @@ static DRIVER: LazyLock<Result<hid_t>> = LazyLock::new(|| {
         close,
         cmp,
         query,
-        allocation: [0; 3],
+        get_type_map,
+        allocation: [0; 2],
         get_eoa,
         set_eoa,
         get_eof,
@@ -98,8 +104,7 @@ static DRIVER: LazyLock<Result<hid_t>> = LazyLock::new(|| {
         vectors_selections_and_flush: [0; 5],
         truncate,
         lock_unlock_del_and_ctl: [0; 4],
-        // H5FD_FLMAP_DICHOTOMY
-        free_lists: [SUPER, SUPER, SUPER, RAW, RAW, SUPER, SUPER],
+        free_lists: RAW_APART,
     };
     h5!(H5FDregister((&raw const class).cast()))
 });
@@ -154,6 +159,14 @@ extern "C" fn cmp(a: &Handle, b: &Handle) -> c_int {
 
 extern "C" fn query(_: *const Handle, flags: &mut c_ulong) -> herr_t {
     *flags = FEATURES;
+    0
+}
+
+/// With one list, a removed dataset's chunks and index merge into one gap. At the end of the file that is
+/// cut off at the next commit, which is how `rm` helps a full disk. A file that stores its lists keeps them.
+extern "C" fn get_type_map(handle: &Handle, lists: &mut FreeLists) -> herr_t {
+    let is_usual = handle.disk.superblock().is_some_and(|superblock| !superblock.extended);
+    *lists = if handle.writable && is_usual { [SUPER; 7] } else { RAW_APART };
     0
 }
 
@@ -225,7 +238,7 @@ mod tests {
             };
         }
         let mut claims = Vec::from(offsets!(name: name, close_degree: fc_degree, fapl_size: fapl_size,
-            fapl_free: fapl_free, open: open, query: query, get_eoa: get_eoa, get_eof: get_eof, read: read,
+            fapl_free: fapl_free, open: open, query: query, get_type_map: get_type_map, get_eoa: get_eoa, get_eof: get_eof, read: read,
             write: write, truncate: truncate, free_lists: fl_map));
         claims.push(format!("sizeof(H5FD_class_t) == {}", size_of::<Class>()));
         claims.push(format!("sizeof(H5FD_t) == {}", offset_of!(Handle, disks)));

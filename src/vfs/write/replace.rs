@@ -7,7 +7,7 @@ use super::stage::Stage;
 use super::{Vfs, attributes};
 use crate::array::{Array, Dataset, Keep};
 use crate::error::{Error, Result};
-use crate::geometry::{Grid, Hyperslab, cover};
+use crate::geometry::{Grid, Hyperslab, cover, element_count};
 use crate::model::{Class, Elements, Heap, Swaps};
 use crate::store::{ObjectId, Store};
 use crate::vfs::nodes::Node;
@@ -16,6 +16,7 @@ use crate::view::{self, Format};
 
 /// What is moved from a stage into a dataset at a time.
 const TILE: u64 = 4 << 20;
+const LARGEST_TILE: u64 = 64 << 20;
 /// A string, a sequence or an attribute is held whole. HDF5's own limit is 4 GiB.
 pub const LARGEST_VALUE: u64 = 1 << 30;
 
@@ -34,7 +35,12 @@ pub fn transfer(
     grain: &[u64],
     write: impl Fn(&Hyperslab, &Elements) -> Result<()>,
 ) -> Result<()> {
-    let tiles = Grid::of_tiles(source.shape(), grain, TILE / source.datatype().size as u64);
+    // A source in Fortran order is slow to read in thin tiles.
+    let both: Vec<u64> =
+        grain.iter().zip(source.grain()).map(|(&side, least)| least.next_multiple_of(side)).collect();
+    let size = source.datatype().size as u64;
+    let grain = if element_count(&both).saturating_mul(size) <= LARGEST_TILE { &both } else { grain };
+    let tiles = Grid::of_tiles(source.shape(), grain, TILE / size);
     let tiles = tiles.ok_or_else(|| Error::new(libc::EFBIG, "the shape is too large"))?;
     (0..tiles.count())
         .map(|n| tiles.extent(n))
