@@ -7,7 +7,7 @@ use std::time::{Instant, SystemTime};
 use super::{Object, ObjectId, Store};
 use crate::array::Dataset;
 use crate::error::{Error, Result};
-use crate::hdf5::{Address, Kind, LinkTarget, NewDataset};
+use crate::hdf5::{Address, Header, Kind, LinkTarget, NewDataset};
 use crate::model::Layout;
 
 /// Past this many datasets with dirty chunks, all are flushed.
@@ -130,18 +130,27 @@ impl Store {
     pub fn create_dataset(&self, group: ObjectId, new: &NewDataset) -> Result<(Object, Arc<Dataset>)> {
         self.edit(group)?;
         let handle = self.group(group)?.create_dataset(new)?;
-        let header = handle.object().header()?;
-        // The address may have been an object's that was rolled back.
-        self.history.lock().end_life(header.address);
-        let object = self.identify(0, header);
+        let object = self.identify_new(handle.object().header()?);
         Ok((object, self.adopt(object.id, handle)?))
+    }
+
+    pub fn create_group(&self, parent: ObjectId, name: &[u8]) -> Result<()> {
+        let parent = self.edit_links(parent)?;
+        parent.create_group(name)?;
+        self.edit(self.identify_new(parent.child(name)?).id)
+    }
+
+    /// The address may have been an object's that was rolled back.
+    fn identify_new(&self, header: Header) -> Object {
+        self.history.lock().end_life(header.address);
+        self.identify(0, header)
     }
 
     /// Links a copy of a dataset, whose dirty chunks have been flushed.
     pub fn copy_dataset(&self, id: ObjectId, group: ObjectId, name: &[u8]) -> Result<()> {
         let group = self.edit_links(group)?;
         group.link_copy(name, &self.object(id)?)?;
-        self.object(self.identify(0, group.child(name)?).id)?.forget_scales()
+        self.object(self.identify_new(group.child(name)?).id)?.forget_scales()
     }
 
     /// Removes a link, and with its last one an object.

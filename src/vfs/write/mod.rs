@@ -113,7 +113,17 @@ impl Vfs {
 
     pub(super) fn open_to_write(&self, node: &Arc<Node>, opening: Opening) -> Result<Opened> {
         self.removing(|store, session| {
-            let target = self.target(store, node)?;
+            let mut target = self.target(store, node)?;
+            if let Some(parent) =
+                node.parent().filter(|_| opening.truncate && plain::gives_way(store, &target))
+            {
+                let (group, name) = (
+                    namespace::editable_group(self.target(store, &parent)?)?,
+                    node.place.lock().name.clone(),
+                );
+                target = Target::Dataset(self.create_plain(store, &group, &name)?);
+                self.reseat(store, node, &parent, &name, target.clone());
+            }
             manner(store, &target)?;
             if self.writers(node).iter().all(|file| file.with_writer(|writer| writer.closed)) {
                 self.drop_tail(store, session, node, &target);
@@ -273,12 +283,16 @@ impl Vfs {
             return;
         }
         let _ = self.removing(|store, session| {
-            let outcome = self.settle(store, file, |_| true);
-            if let Err(error) = outcome {
+            let target = file.node.place.lock().target.clone();
+            if let Err(error) = self.settle(store, file, |_| true) {
+                let is_unborn =
+                    file.with_writer(|writer| writer.stage.as_ref().is_some_and(Stage::is_unborn_attribute));
+                if let (Target::Attribute(id, name), true) = (&target, is_unborn) {
+                    let _ = attributes::remove(store, *id, name);
+                }
                 self.report_loss(store, &file.node, &error.about("the new content was dropped"));
             }
-            let target = file.node.place.lock().target.clone();
-            if matches!(target, Target::Import(..)) {
+            if matches!(file.node.place.lock().target, Target::Import(..)) {
                 self.retire(file.node.inode);
             }
             if self.writers(&file.node).is_empty() {

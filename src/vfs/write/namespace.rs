@@ -61,7 +61,7 @@ impl Vfs {
     }
 
     pub fn make_directory(&self, parent: Inode, name: &[u8]) -> Result<Stat> {
-        self.make(parent, name, |store, group| store.edit_links(group.id())?.create_group(name))
+        self.make(parent, name, |store, group| store.create_group(group.id(), name))
     }
 
     pub fn make_file(&self, parent: Inode, name: &[u8]) -> Result<Stat> {

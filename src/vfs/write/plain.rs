@@ -32,6 +32,17 @@ pub fn is_plain(dataset: &Dataset) -> bool {
         && dataset.handle().fill_value().is_ok_and(|fill| fill.bytes == [0])
 }
 
+/// Whether this is a read-only view of a plain file, such as `report.csv` beside `report`. Its name is an
+/// ordinary one for a file, so writing one takes it over.
+pub fn gives_way(store: &Store, target: &Target) -> bool {
+    let is_incidental = match target {
+        Target::View(recipe, format) => recipe.is_whole_dataset() && *format != Format::Npy,
+        _ => matches!(target, Target::Info(_)),
+    };
+    is_incidental
+        && target.object().is_some_and(|id| store.dataset(id).is_ok_and(|dataset| is_plain(&dataset)))
+}
+
 #[derive(Clone, Default)]
 pub struct Description {
     /// `None` also for what cannot be made: JSON Lines, and a null dataspace.

@@ -75,6 +75,11 @@ impl End<'_> {
             found => found.map(Some),
         }
     }
+
+    /// What a rename to this name would replace.
+    fn occupant(&self, store: &Store) -> Result<Option<Target>> {
+        Ok(self.target(store)?.filter(|target| !plain::gives_way(store, target)))
+    }
 }
 
 impl Vfs {
@@ -173,7 +178,7 @@ impl Vfs {
         if !(is_plain || was_plain || same_owner) {
             return Ok(false);
         }
-        let present = match to.target(store)? {
+        let present = match to.occupant(store)? {
             None => self.restore_displaced(store, session, &to.directory, to.name, process)?,
             present => present,
         };
@@ -257,7 +262,7 @@ impl Vfs {
         match &occupant {
             Some(occupant) if from_group.id() == to_group.id() && occupant.name == link.name => return Ok(()),
             Some(occupant) => self.evict(store, &to_group, occupant, source.kind())?,
-            None if name == to.name && to.target(store)?.is_some() => {
+            None if name == to.name && to.occupant(store)?.is_some() => {
                 return Err(Error::refused("the new name is a view"));
             }
             None => {}

@@ -169,7 +169,7 @@ impl Vfs {
     fn replace_dataset(&self, store: &Store, id: ObjectId, stage: &Stage) -> Result<()> {
         let dataset = store.dataset(id)?;
         let shape = match (&dataset.handle().datatype().class, dataset.array().shape()) {
-            (Class::VarText | Class::Sequence(_), []) => Vec::new(),
+            (Class::VarText | Class::Text { .. } | Class::Sequence(_), []) => Vec::new(),
             (Class::VarText, _) => shape_after(&Rows::of(&dataset, 1), count_lines(stage)?, "lines")?,
             _ => shape_after(&Rows::in_bytes(&dataset), stage.len(), "bytes")?,
         };
@@ -184,6 +184,11 @@ impl Vfs {
 pub fn fill(dataset: &Arc<Dataset>, stage: &Stage, order: crate::model::ByteOrder) -> Result<()> {
     let array = dataset.array();
     let (datatype, shape) = (array.datatype(), array.shape());
+    if matches!((&datatype.class, shape), (Class::Text { .. }, [])) {
+        let mut text = stage.read(0, datatype.size)?;
+        text.resize(datatype.size, 0);
+        return dataset.write_elements(&Hyperslab::default(), &text.into());
+    }
     if !datatype.is_variable() {
         let source = view::raw_file_array(stage.file()?.clone(), datatype.clone(), shape.to_vec(), order);
         return transfer(&*source, &array.grain(), |slab, elements| dataset.write_elements(slab, elements));

@@ -29,6 +29,7 @@ pub struct Stage {
     failure: Option<Error>,
     pending: bool,
     written: bool,
+    was_applied: bool,
 }
 
 impl Vfs {
@@ -51,6 +52,7 @@ impl Vfs {
             failure: None,
             pending: true,
             written: false,
+            was_applied: false,
         })
     }
 }
@@ -78,8 +80,13 @@ impl Stage {
         self.failure.get_or_insert(error).clone()
     }
 
+    /// Whether the attribute exists only because its file was created.
+    pub fn is_unborn_attribute(&self) -> bool {
+        self.is_new_attribute && !self.was_applied
+    }
+
     pub fn applied(&mut self) {
-        self.pending = false;
+        (self.pending, self.was_applied) = (false, true);
     }
 
     pub fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
