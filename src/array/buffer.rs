@@ -14,6 +14,8 @@ const MOST_SPARES: usize = 16;
 /// What a cache entry costs beside its bytes, so that tiny chunks cannot outgrow the budget.
 const OVERHEAD: u64 = 192;
 const PAGE: usize = 4096;
+/// Huge pages take one fault instead of 512, and the kernel pins them for a reply in half the time.
+const HUGE_PAGE: usize = 2 << 20;
 /// The kernel copies three times slower on some CPUs when source and target have nearly the same offset
 /// in their pages, and NumPy's buffers start 16 bytes into one.
 const PAGE_OFFSET: usize = 2048;
@@ -24,11 +26,46 @@ pub fn zeroed(len: u64) -> Result<Vec<u8>> {
         .map_err(|()| Error::new(libc::ENOMEM, format!("cannot allocate {len} bytes")))
 }
 
+/// The usable part of an allocation. The rest is never touched, and so takes no memory.
+#[derive(Default)]
+struct Block {
+    memory: Vec<u8>,
+    usable: Range<usize>,
+}
+
+impl Block {
+    fn new(len: usize) -> Result<Self> {
+        if len < LARGE {
+            return Ok(Self { memory: zeroed(len as u64)?, usable: 0..len });
+        }
+        let alignment = if len < HUGE_PAGE { PAGE } else { HUGE_PAGE };
+        let mut memory = zeroed(len.saturating_add(alignment + PAGE_OFFSET) as u64)?;
+        let aligned = memory.as_ptr().align_offset(alignment);
+        let (advice, advised) = match len {
+            // One call is much cheaper than a fault for each page.
+            ..HUGE_PAGE => (libc::MADV_POPULATE_WRITE, len),
+            _ => (libc::MADV_HUGEPAGE, len / HUGE_PAGE * HUGE_PAGE),
+        };
+        // SAFETY: the range is ours, and neither advice changes a byte of it.
+        unsafe { libc::madvise(memory[aligned..].as_mut_ptr().cast(), advised, advice) };
+        Ok(Self { memory, usable: aligned + PAGE_OFFSET..aligned + PAGE_OFFSET + len })
+    }
+
+    fn weight(&self) -> u64 {
+        weight(self.usable.len())
+    }
+}
+
+/// What a buffer of this length counts for.
+pub(super) fn weight(len: usize) -> u64 {
+    (len as u64).saturating_add(if len < LARGE { OVERHEAD } else { 0 })
+}
+
 /// The account of all buffers, and those that wait to be used again.
 pub(super) struct Ledger {
     pub budget: u64,
     used: AtomicU64,
-    spares: Mutex<Vec<Vec<u8>>>,
+    spares: Mutex<Vec<Block>>,
 }
 
 impl Ledger {
@@ -46,82 +83,64 @@ impl Ledger {
             return None;
         }
         let mut spares = self.spares.lock();
-        let fits = len + PAGE..=len + len / 4 + PAGE;
-        let found = spares.iter().rposition(|spare| fits.contains(&spare.len()))?;
-        Some(Buffer::new(spares.remove(found), len, self))
+        let fits = len..=len.saturating_add(len / 4);
+        let found = spares.iter().rposition(|spare| fits.contains(&spare.usable.len()))?;
+        Some(Buffer { block: spares.remove(found), len, ledger: self.clone() })
     }
 
     /// Returns one spare buffer to the system, if there is any.
     pub fn free_spare(&self) -> bool {
         let spare = self.spares.lock().pop();
-        spare.inspect(|memory| self.release(memory)).is_some()
+        spare.map(|block| self.release(block)).is_some()
     }
 
     pub fn allocate(self: &Arc<Self>, len: usize) -> Result<Buffer> {
-        let mut memory = zeroed(if len < LARGE { len } else { len.saturating_add(PAGE) } as u64)?;
-        advise_huge_pages(&mut memory);
-        self.used.fetch_add(memory.len() as u64 + OVERHEAD, Relaxed);
-        Ok(Buffer::new(memory, len, self))
+        let block = Block::new(len)?;
+        self.used.fetch_add(block.weight(), Relaxed);
+        Ok(Buffer { block, len, ledger: self.clone() })
     }
 
-    fn release(&self, memory: &[u8]) {
-        self.used.fetch_sub(memory.len() as u64 + OVERHEAD, Relaxed);
+    fn release(&self, block: Block) {
+        self.used.fetch_sub(block.weight(), Relaxed);
     }
 
-    fn take_back(&self, memory: Vec<u8>) {
-        if memory.len() < LARGE || self.used() > self.budget.saturating_add(PAGE as u64 + OVERHEAD) {
-            return self.release(&memory);
+    fn take_back(&self, block: Block) {
+        if block.usable.len() < LARGE || self.used() > self.budget {
+            return self.release(block);
         }
         let mut spares = self.spares.lock();
-        spares.push(memory);
+        spares.push(block);
         if spares.len() > MOST_SPARES {
             let oldest = spares.remove(0);
             drop(spares);
-            self.release(&oldest);
+            self.release(oldest);
         }
-    }
-}
-
-/// One fault for 2 MiB instead of 512, where the system allows it.
-fn advise_huge_pages(memory: &mut [u8]) {
-    if memory.len() > 2 << 20 {
-        let skip = memory.as_ptr().align_offset(PAGE);
-        let pages = &mut memory[skip..];
-        // SAFETY: the range is ours, and this advice changes no byte of it.
-        unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len() / PAGE * PAGE, libc::MADV_HUGEPAGE) };
     }
 }
 
 pub struct Buffer {
-    memory: Vec<u8>,
-    range: Range<usize>,
+    block: Block,
+    len: usize,
     ledger: Arc<Ledger>,
-}
-
-impl Buffer {
-    fn new(memory: Vec<u8>, len: usize, ledger: &Arc<Ledger>) -> Self {
-        let start = if len < LARGE { 0 } else { PAGE_OFFSET.wrapping_sub(memory.as_ptr() as usize) % PAGE };
-        Self { memory, range: start..start + len, ledger: ledger.clone() }
-    }
 }
 
 impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.memory[self.range.clone()]
+        &self.block.memory[self.block.usable.start..][..self.len]
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.memory[self.range.clone()]
+        &mut self.block.memory[self.block.usable.start..][..self.len]
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.ledger.take_back(std::mem::take(&mut self.memory));
+        self.ledger.take_back(std::mem::take(&mut self.block));
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::buffer::{Buffer, Ledger};
+use super::buffer::{Buffer, Ledger, weight};
 use crate::error::{Error, Result};
 
 /// Whose entries these are. An owner whose data changes takes a new identity, and the old entries age out.
@@ -85,7 +85,7 @@ impl Cache {
             if let Some(buffer) = self.ledger.reuse(len) {
                 return Ok(buffer);
             }
-            if self.used().saturating_add(len as u64) <= self.budget() || !self.free_something(len) {
+            if self.used().saturating_add(weight(len)) <= self.budget() || !self.free_something(len) {
                 return self.ledger.allocate(len);
             }
         }

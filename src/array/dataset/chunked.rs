@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::index::{Fetched, Index, corner};
 use super::shared_output::SharedOutput;
-use super::{Dataset, State, repeat};
+use super::{Dataset, State, repeat, streaming};
 use crate::array::{Keep, Key, zeroed};
 use crate::codec::{self, Pipeline};
 use crate::error::Result;
@@ -199,10 +199,17 @@ impl Batch<'_> {
         let to = Region { shape: self.packed, slab: &overlap.in_slab };
         // SAFETY: every element of the output is in one chunk's overlap, and every chunk is in one batch.
         let output = |first, count| unsafe { out.run(first, count) };
+        let streams = element_count(self.packed) * size as u64 >= streaming::WORTHWHILE;
         let scatter = |chunk: &[u8]| {
-            for_each_run(from, to, |from, to, count| {
-                output(to, count).copy_from_slice(&chunk[from as usize * size..][..count as usize * size]);
-            });
+            let run = |from: u64, count: u64| &chunk[from as usize * size..][..count as usize * size];
+            if streams {
+                for_each_run(from, to, |from, to, count| {
+                    streaming::copy(run(from, count), output(to, count))
+                });
+                streaming::finish();
+            } else {
+                for_each_run(from, to, |from, to, count| output(to, count).copy_from_slice(run(from, count)));
+            }
         };
         let mut load =
             |into: &mut [u8]| route.load(dataset, overlap.number, into, &mut self.fetched, self.codec);

@@ -8,6 +8,7 @@ mod contiguous;
 mod dirty;
 mod index;
 mod shared_output;
+mod streaming;
 #[cfg(test)]
 mod tests;
 mod virtual_sources;

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::array::Owner;
+
 /// The kernel's read-ahead requests reach several threads, and so arrive slightly out of order.
 const DISORDER: u64 = 512 << 10;
 /// A reader that pauses for longer gives up its share of the cache.
@@ -17,6 +19,8 @@ pub struct Cursor(pub(super) Arc<Mutex<Trail>>);
 
 #[derive(Default)]
 pub(super) struct Trail {
+    /// Whose windows it has last used.
+    owner: Option<Owner>,
     /// The bytes read without a jump, up to the latest read.
     pub run: Range<u64>,
     /// Counts jumps, so that queued prefetches can tell that they are no longer wanted.
@@ -61,9 +65,17 @@ impl Readers {
         1 + readers.iter().filter(|reader| reader.as_ptr() != Arc::as_ptr(&cursor.0)).count() as u64
     }
 
+    /// Whether a reader of `owner` has got to somewhere in `bytes`.
+    pub(super) fn any_within(&self, owner: Owner, bytes: Range<u64>) -> bool {
+        let is_there = |trail: &Trail| trail.owner == Some(owner) && bytes.contains(&trail.run.end);
+        self.0.lock().iter().filter_map(Weak::upgrade).any(|trail| is_there(&trail.lock()))
+    }
+
     /// Counts `cursor` as a reader during `work`, and for a while after it.
-    pub(super) fn during<T>(&self, cursor: &Cursor, work: impl FnOnce() -> T) -> T {
-        cursor.0.lock().rested_since = None;
+    pub(super) fn during<T>(&self, cursor: &Cursor, owner: Owner, work: impl FnOnce() -> T) -> T {
+        let mut trail = cursor.0.lock();
+        (trail.owner, trail.rested_since) = (Some(owner), None);
+        drop(trail);
         let mut readers = self.0.lock();
         if !readers.iter().any(|reader| reader.as_ptr() == Arc::as_ptr(&cursor.0)) {
             readers.push(Arc::downgrade(&cursor.0));

@@ -38,7 +38,6 @@ struct Inner {
 struct Plan {
     windows: Windows,
     share: u64,
-    alone: bool,
 }
 
 impl Flat {
@@ -93,7 +92,7 @@ impl Flat {
             });
             at = part.end;
         }
-        if sequential && plan.alone {
+        if sequential {
             self.drop_behind(&plan, offset, cursor);
         }
         Ok(pieces)
@@ -150,7 +149,7 @@ impl Flat {
         // Powers of two, so that windows do not change with every reader that comes or goes.
         let share = (engine.cache.budget() / readers.next_power_of_two()).max(256 << 10);
         let windows = Windows::new(array.shape(), grain, WINDOW.min(share / 4) / element, share / element);
-        Plan { windows, share, alone: readers == 1 }
+        Plan { windows, share }
     }
 
     fn window_around(&self, plan: &Plan, offset: u64) -> Range<u64> {
@@ -186,7 +185,7 @@ impl Flat {
         if !(worthwhile || engine.cache.expects(self.key(window))) || cursor.0.lock().damaged == *window {
             return None;
         }
-        let loaded = engine.readers.during(cursor, || self.load_window(window, plan.windows));
+        let loaded = engine.readers.during(cursor, self.0.owner, || self.load_window(window, plan.windows));
         loaded.inspect_err(|_| cursor.0.lock().damaged = window.clone()).ok()
     }
 
@@ -225,17 +224,20 @@ impl Flat {
     /// Gives back the windows behind a scan of more than the cache could keep. Their memory is then used
     /// again while it is warm, and what else the cache holds survives the scan.
     fn drop_behind(&self, plan: &Plan, offset: u64, cursor: &Cursor) {
-        if self.0.size <= plan.share / 2 {
+        if self.0.size <= self.0.engine.cache.budget() / 2 {
             return;
         }
-        let mut trail = cursor.0.lock();
-        while trail.dropped < offset {
-            let window = self.window_around(plan, trail.dropped);
+        let Inner { engine, owner, .. } = &*self.0;
+        loop {
+            let window = self.window_around(plan, cursor.0.lock().dropped.min(offset));
             if window.end + BEHIND > offset {
-                break;
+                return;
             }
-            self.0.engine.cache.remove(self.key(&window));
-            trail.dropped = window.end;
+            // A reader that is close behind gives it back instead.
+            if !engine.readers.any_within(*owner, window.start.saturating_sub(plan.share / 4)..window.end) {
+                engine.cache.remove(self.key(&window));
+            }
+            cursor.0.lock().dropped = window.end;
         }
     }
 }
