@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use memmap2::{Advice, MmapMut};
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
@@ -13,7 +14,6 @@ const LARGE: usize = 128 << 10;
 const MOST_SPARES: usize = 16;
 /// What a cache entry costs beside its bytes, so that tiny chunks cannot outgrow the budget.
 const OVERHEAD: u64 = 192;
-const PAGE: usize = 4096;
 /// Huge pages take one fault instead of 512, and the kernel pins them for a reply in half the time.
 const HUGE_PAGE: usize = 2 << 20;
 /// The kernel copies three times slower on some CPUs when source and target have nearly the same offset
@@ -26,33 +26,46 @@ pub fn zeroed(len: u64) -> Result<Vec<u8>> {
         .map_err(|()| Error::new(libc::ENOMEM, format!("cannot allocate {len} bytes")))
 }
 
-/// The usable part of an allocation. The rest is never touched, and so takes no memory.
-#[derive(Default)]
-struct Block {
-    memory: Vec<u8>,
-    usable: Range<usize>,
+/// Large blocks bypass the allocator, so that freeing one always returns it to the system.
+enum Block {
+    Small(Vec<u8>),
+    /// The rest of the mapping is never touched, and so takes no memory.
+    Large(MmapMut, Range<usize>),
 }
 
 impl Block {
     fn new(len: usize) -> Result<Self> {
         if len < LARGE {
-            return Ok(Self { memory: zeroed(len as u64)?, usable: 0..len });
+            return zeroed(len as u64).map(Self::Small);
         }
-        let alignment = if len < HUGE_PAGE { PAGE } else { HUGE_PAGE };
-        let mut memory = zeroed(len.saturating_add(alignment + PAGE_OFFSET) as u64)?;
+        let alignment = if len < HUGE_PAGE { 1 } else { HUGE_PAGE };
+        let memory = MmapMut::map_anon(len.saturating_add(alignment + PAGE_OFFSET))?;
         let aligned = memory.as_ptr().align_offset(alignment);
-        let (advice, advised) = match len {
+        // Either is only a hint, which older kernels refuse.
+        let _ = match len {
             // One call is much cheaper than a fault for each page.
-            ..HUGE_PAGE => (libc::MADV_POPULATE_WRITE, len),
-            _ => (libc::MADV_HUGEPAGE, len / HUGE_PAGE * HUGE_PAGE),
+            ..HUGE_PAGE => memory.advise(Advice::PopulateWrite),
+            _ => memory.advise_range(Advice::HugePage, aligned, len / HUGE_PAGE * HUGE_PAGE),
         };
-        // SAFETY: the range is ours, and neither advice changes a byte of it.
-        unsafe { libc::madvise(memory[aligned..].as_mut_ptr().cast(), advised, advice) };
-        Ok(Self { memory, usable: aligned + PAGE_OFFSET..aligned + PAGE_OFFSET + len })
+        Ok(Self::Large(memory, aligned + PAGE_OFFSET..aligned + PAGE_OFFSET + len))
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Small(bytes) => bytes,
+            Self::Large(memory, usable) => &memory[usable.clone()],
+        }
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Small(bytes) => bytes,
+            Self::Large(memory, usable) => &mut memory[usable.clone()],
+        }
     }
 
     fn weight(&self) -> u64 {
-        weight(self.usable.len())
+        weight(self.bytes().len())
     }
 }
 
@@ -84,7 +97,7 @@ impl Ledger {
         }
         let mut spares = self.spares.lock();
         let fits = len..=len.saturating_add(len / 4);
-        let found = spares.iter().rposition(|spare| fits.contains(&spare.usable.len()))?;
+        let found = spares.iter().rposition(|spare| fits.contains(&spare.bytes().len()))?;
         Some(Buffer { block: spares.remove(found), len, ledger: self.clone() })
     }
 
@@ -105,7 +118,7 @@ impl Ledger {
     }
 
     fn take_back(&self, block: Block) {
-        if block.usable.len() < LARGE || self.used() > self.budget {
+        if block.bytes().len() < LARGE || self.used() > self.budget {
             return self.release(block);
         }
         let mut spares = self.spares.lock();
@@ -128,19 +141,19 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.block.memory[self.block.usable.start..][..self.len]
+        &self.block.bytes()[..self.len]
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.block.memory[self.block.usable.start..][..self.len]
+        &mut self.block.bytes_mut()[..self.len]
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.ledger.take_back(std::mem::take(&mut self.block));
+        self.ledger.take_back(std::mem::replace(&mut self.block, Block::Small(Vec::new())));
     }
 }
 

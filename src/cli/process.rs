@@ -10,10 +10,11 @@ use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, s
 
 use crate::error::{Error, Result};
 
-/// From this size on, freed memory goes straight back to the system. Left to itself, glibc raises the
-/// limit as it goes, and each thread's arena then keeps what it has once used.
+/// Working memory for a chunk or a tile is reused, and anything larger goes back to the system. Left to
+/// itself, glibc raises these limits as it goes, and each thread's arena keeps what it has once used.
 #[cfg(target_env = "gnu")]
-const MMAP_THRESHOLD: libc::c_int = 256 << 10;
+const ALLOCATOR: [(libc::c_int, libc::c_int); 3] =
+    [(libc::M_MMAP_THRESHOLD, 5 << 20), (libc::M_TRIM_THRESHOLD, 10 << 20), (libc::M_ARENA_MAX, 4)];
 
 /// Sets up the process while it has one thread.
 pub fn prepare() {
@@ -26,7 +27,9 @@ pub fn prepare() {
     // SAFETY: this only tunes the allocator. Ignoring SIGXFSZ turns a limit on file size into an errno.
     unsafe {
         #[cfg(target_env = "gnu")]
-        libc::mallopt(libc::M_MMAP_THRESHOLD, MMAP_THRESHOLD);
+        for (setting, value) in ALLOCATOR {
+            libc::mallopt(setting, value);
+        }
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
     }
 }

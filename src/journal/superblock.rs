@@ -26,6 +26,8 @@ pub struct Superblock {
     pub driver: Option<[u8; 8]>,
     /// Whether it has an extension, which is where any unusual handling of free space is recorded.
     pub extended: bool,
+    /// Whether addresses and lengths have 8 bytes each, as in nearly every file.
+    pub eight_byte_numbers: bool,
 }
 
 impl Superblock {
@@ -67,6 +69,7 @@ impl Superblock {
         };
         let width = usize::from(*bytes.get(width_at).filter(|width| [2, 4, 8, 16, 32].contains(*width))?);
         let address = |index: usize| decode_address(bytes.get(addresses_at + index * width..)?.get(..width)?);
+        self.eight_byte_numbers = bytes.get(width_at..width_at + 2) == Some(&[8, 8]);
         self.extended = address(1).is_some();
         // The stored end counts from the stored base, which is stale if a user block was added afterwards.
         self.end_of_file = address(2)?.checked_sub(address(0)?)?.checked_add(self.offset);

@@ -2,20 +2,22 @@
 
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, Region, element_count, for_each_run};
-use crate::hdf5;
+use crate::hdf5::Disk;
 
 /// Runs this close together are cut from one read of [`SIEVE`] bytes, which is cheaper than a call each.
 const NEAR: u64 = 4096;
 const SIEVE: u64 = 64 << 10;
 
+/// The stored bytes of elements of `size` bytes each, in an array that starts at `offset`.
 pub(super) fn read(
-    dataset: &hdf5::Dataset,
+    disk: &Disk,
     offset: u64,
+    size: usize,
     shape: &[u64],
     slab: &Hyperslab,
     out: &mut [u8],
 ) -> Result<()> {
-    let (disk, size) = (dataset.object().file().first_disk(), dataset.datatype().size as u64);
+    let size = size as u64;
     let total = element_count(shape).saturating_mul(size);
     if offset.saturating_add(total) > i64::MAX as u64 {
         return Err(Error::io("the data lies past the end of the file"));
@@ -45,5 +47,5 @@ pub(super) fn read(
             }
         },
     );
-    outcome.map(|()| dataset.conversion().map_or((), |conversion| conversion.after_reading(out)))
+    outcome
 }

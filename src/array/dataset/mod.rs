@@ -9,6 +9,7 @@ mod dirty;
 mod index;
 mod shared_output;
 mod streaming;
+mod strings;
 #[cfg(test)]
 mod tests;
 mod virtual_sources;
@@ -16,14 +17,14 @@ mod virtual_sources;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
 
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockWriteGuard};
 
 pub use virtual_sources::Sources;
 
 use super::{Array, Engine, Keep, Owner, read_fixed};
 use crate::error::{Error, Result};
 use crate::geometry::Hyperslab;
-use crate::model::{Dataspace, Datatype, Elements, Layout};
+use crate::model::{Class, Dataspace, Datatype, Elements, Layout};
 use crate::{codec, hdf5};
 use chunked::Chunked;
 use dirty::Dirty;
@@ -51,6 +52,7 @@ struct State {
 enum Route {
     Library,
     Contiguous { offset: u64 },
+    Strings { offset: u64 },
     Chunked(Chunked),
     Virtual(Virtual),
 }
@@ -163,16 +165,16 @@ impl Dataset {
             Layout::Virtual => Route::Virtual(Virtual::new(self, &space.shape)?),
             // The library fails for just the bytes that an absent file would hold.
             Layout::External(_) => self.check_storage(false).map(|()| Route::Library)?,
-            _ if self.handle.datatype().is_variable() => Route::Library,
+            Layout::Chunked(_) if self.handle.datatype().is_variable() => Route::Library,
             Layout::Chunked(chunking) => {
                 Chunked::new(self, state, chunking)?.map_or(Route::Library, Route::Chunked)
             }
             // The library may still hold what was written.
-            Layout::Contiguous
-                if !state.written && file.disk().is_some() && self.handle.conversion().is_some() =>
-            {
-                self.handle.offset().map_or(Route::Library, |offset| Route::Contiguous { offset })
-            }
+            Layout::Contiguous if !state.written && file.disk().is_some() => match self.handle.offset() {
+                Some(offset) if self.handle.conversion().is_some() => Route::Contiguous { offset },
+                Some(offset) if self.handle.datatype().class == Class::VarText => Route::Strings { offset },
+                _ => Route::Library,
+            },
             Layout::Contiguous | Layout::Compact => Route::Library,
         })
     }
@@ -185,29 +187,36 @@ impl Dataset {
         let shape = state.shape_around(slab)?;
         match self.route(&state)? {
             // The library does not say which file of external storage it misses.
-            Route::Library => {
+            Route::Library | Route::Strings { .. } => {
                 self.handle.read(slab, out).or_else(|error| self.check_storage(true).and(Err(error)))
             }
-            Route::Contiguous { offset } => contiguous::read(&self.handle, *offset, shape, slab, out),
+            Route::Contiguous { offset } => {
+                let (disk, size) = (self.handle.object().file().first_disk(), self.handle.datatype().size);
+                contiguous::read(disk, *offset, size, shape, slab, out)?;
+                self.handle.conversion().inspect(|conversion| conversion.after_reading(out));
+                Ok(())
+            }
             Route::Chunked(route) => route.read(self, &state, slab, out, keep),
             Route::Virtual(route) => route.read(self, slab, out, keep),
         }
     }
 
     fn read_variable(&self, slab: &Hyperslab) -> Result<Elements> {
-        if let Route::Virtual(route) = self.route(&self.state.read())? {
-            route.check_sources(self, slab)?;
-        }
-        self.handle.read_elements(slab)
+        let state = self.state.read();
+        let direct = match self.route(&state)? {
+            Route::Virtual(route) => route.check_sources(self, slab).map(|()| None)?,
+            Route::Strings { offset } => {
+                strings::read(&self.handle, *offset, state.shape_around(slab)?, slab)
+            }
+            _ => None,
+        };
+        direct.map_or_else(|| self.handle.read_elements(slab), Ok)
     }
 
     fn write(&self, slab: &Hyperslab, data: &[u8]) -> Result<()> {
         self.handle.check_fits(data)?;
-        let mut state = self.state.write();
+        let mut state = self.state_for_writing();
         state.shape_around(slab)?;
-        if !std::mem::replace(&mut state.written, true) {
-            state.route.take();
-        }
         self.route(&state)?;
         let State { route, dirty, owner, .. } = &mut *state;
         match route.get() {
@@ -216,10 +225,22 @@ impl Dataset {
         }
     }
 
+    /// From the first write on, the routes that trust stored addresses are left.
+    fn state_for_writing(&self) -> RwLockWriteGuard<'_, State> {
+        let mut state = self.state.write();
+        if !std::mem::replace(&mut state.written, true) {
+            state.route.take();
+        }
+        state
+    }
+
     /// Writes elements of any type.
     pub fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
         match self.handle.datatype().is_variable() {
-            true => self.handle.write(slab, elements),
+            true => {
+                let _state = self.state_for_writing();
+                self.handle.write(slab, elements)
+            }
             false => self.write(slab, &elements.bytes),
         }
     }

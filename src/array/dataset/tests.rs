@@ -140,3 +140,21 @@ with h5py.File(sys.argv[1], 'w') as file:
     }
     assert_eq!(engine.chunks_decoded(), 3);
 }
+
+#[test]
+fn strings_come_from_the_global_heap_as_by_the_library() {
+    let script = "import sys, h5py
+with h5py.File(sys.argv[1], 'w', userblock_size=1024) as file:
+    data = file.create_dataset('d', (50, 400), h5py.string_dtype())
+    data[:40] = [['é' * (n * m % 37) for m in range(400)] for n in range(40)]
+    data[3, ::7] = 'rewritten' * 9000";
+    let (file, engine) = (made_by(script, ""), Engine::new(1 << 20, 1));
+    let dataset = datasets(file.path(), &engine).remove(0).1;
+    let strided =
+        Hyperslab::from_iter([Span { start: 3, step: 9, count: 6 }, Span { start: 0, step: 14, count: 20 }]);
+    for slab in [Hyperslab::whole(&[50, 400]), strided] {
+        let direct =
+            super::strings::read(&dataset.handle, dataset.handle.offset().unwrap(), &[50, 400], &slab);
+        assert!(direct == dataset.handle.read_elements(&slab).ok());
+    }
+}

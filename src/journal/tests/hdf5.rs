@@ -82,7 +82,12 @@ fn superblocks_are_read_as_libhdf5_wrote_them() {
     ] {
         let bytes = fs::read(path(name)).unwrap();
         assert_eq!(bytes[offset as usize + 8], version, "{name}");
-        let expected = Superblock { offset, end_of_file: Some(bytes.len() as u64), ..Superblock::default() };
+        let expected = Superblock {
+            offset,
+            end_of_file: Some(bytes.len() as u64),
+            eight_byte_numbers: true,
+            ..Superblock::default()
+        };
         assert_eq!(find(&path(name)), expected, "{name}");
     }
     let flags = |name| (find(&path(name)).open_for_write, find(&path(name)).swmr);
