@@ -7,6 +7,9 @@ import warnings
 from pathlib import Path
 
 import h5py
+
+# Before any test imports netCDF4, whose own Blosc plugin would otherwise be the one that h5py finds.
+import hdf5plugin  # noqa: F401
 import pytest
 
 from support import REPOSITORY, is_mounted, mount_points

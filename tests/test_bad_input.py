@@ -143,3 +143,18 @@ def test_a_name_cannot_forge_a_line_of_the_log(file, mount):
         (m / "x\nforged").read_bytes()
     assert "forged" in m.log()
     assert "\nforged" not in m.log()
+
+
+def test_zeros_in_the_global_heap_give_an_error_and_no_hang(tmp_path, mount):
+    path = tmp_path / "zeroed.h5"
+    with h5py.File(path, "w") as file:
+        file["words"], file["numbers"] = ["word"] * 100, np.arange(3, dtype="u1")
+    image = bytearray(path.read_bytes())
+    start = image.index(b"GCOL") + 16 + 24 * 10
+    image[start : start + 512] = bytes(512)
+    path.write_bytes(image)
+    m = mount(path)
+    with fails_with(errno.EIO):
+        (m / "words").read_bytes()
+    assert "variable-length data" in m.log()
+    assert (m / "numbers").read_bytes() == bytes([0, 1, 2])

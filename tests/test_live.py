@@ -180,3 +180,17 @@ def test_a_file_left_flagged_by_a_crash_mounts_with_a_warning(tmp_path, mount, s
     # A crashed SWMR writer cannot be told from one that is at work, which needs no warning.
     assert swmr or "open for writ" in m.log()
     assert crashed.read_bytes() == before
+
+
+def test_a_file_opened_just_after_a_change_is_not_cut_to_its_old_size(tmp_path, mount):
+    path = tmp_path / "data.h5"
+    with h5py.File(path, "w") as file:
+        file["x"] = np.full(100, 1, "u1")
+    m = mount(path)
+    for size in range(2, 8):
+        with h5py.File(tmp_path / "next.h5", "w") as file:
+            file["x"] = np.full(100 * size, size, "u1")
+        os.replace(tmp_path / "next.h5", path)
+        while (values := np.fromfile(m / "x", "u1"))[0] != size:
+            assert len(values) == 100 * (size - 1)
+        assert len(values) == 100 * size

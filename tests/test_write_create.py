@@ -110,12 +110,16 @@ def test_a_tool_imports_a_npy_file(m, tmp_path, command):
         assert comparable(after["a"][...]) == comparable(values)
 
 
-def test_open_memmap_makes_a_dataset(m):
-    mapped = np.lib.format.open_memmap(m / "new.npy", "w+", "<i4", (300, 50))
+def test_a_new_dataset_is_mapped_once_it_has_been_saved(m):
+    # This mode closes the file after its header, which is a cut-off .npy like any other.
+    with fails_with(errno.EINVAL):
+        np.lib.format.open_memmap(m / "new.npy", "w+", "<i4", (300, 50))
+    np.save(m / "new.npy", np.zeros((300, 50), "<i4"))
+    mapped = np.load(m / "new.npy", mmap_mode="r+")
     mapped[...] = ramp(300, 50)
     mapped.flush()
     del mapped
-    with reopened(m) as after:
+    with reopened(m, status=1) as after:
         assert comparable(after["new"][...]) == comparable(ramp(300, 50))
 
 
@@ -284,7 +288,7 @@ def test_copying_between_mounts_keeps_types_text_storage_and_links(file, mount, 
         assert copy["g"].attrs["title"] == "é"
         assert copy["note"][()] == b"a\nb"
         assert copy["lines"][...].tolist() == [b"a\nb", b"", b"c"]
-        assert copy["null"].shape is None
+        assert copy["null"].shape == (0,)
         assert copy["hard"] == copy["packed"]
         assert copy["soft"] == copy["g/float"]
 

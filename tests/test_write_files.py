@@ -78,7 +78,11 @@ def test_a_writable_mount_that_changes_nothing_leaves_every_byte(source, mount):
     m = mount(source, "rw")
     shell("find . -type f -exec cat {} + | cksum; getfattr -Rd .; cat x.info; : <> x; sync x .", m)
     m.unmount()
-    assert (source.read_bytes(), source.stat().st_mtime_ns) == before
+    assert source.read_bytes() == before[0]
+    # libhdf5 writes as soon as it opens a file that stores its free space, and h5fs takes that back.
+    with h5py.File(source) as file:
+        stores_free_space = file.id.get_create_plist().get_file_space_strategy()[1]
+    assert stores_free_space or source.stat().st_mtime_ns == before[1]
 
 
 def test_creation_order_is_kept_and_continued(tmp_path, mount):

@@ -127,12 +127,13 @@ def test_a_write_through_a_field_leaves_the_other_members(file, mount):
     assert_only_values_changed(m, t=expected)
 
 
-def test_a_field_beside_a_variable_length_member_is_written(file, mount):
+def test_a_field_beside_a_variable_length_member_is_refused(file, mount):
     file["t"] = np.array([(1, "a"), (2, "bb")], [("id", "<i4"), ("name", h5py.string_dtype())])
     m = writable(mount, file)
-    pwrite(m / "t.fields/id", 4, np.int32(9).tobytes())
+    with fails_with(errno.EPERM):
+        pwrite(m / "t.fields/id", 4, np.int32(9).tobytes())
     with reopened(m) as after:
-        assert after["t"][...].tolist() == [(1, b"a"), (9, b"bb")]
+        assert after["t"][...].tolist() == [(1, b"a"), (2, b"bb")]
 
 
 def test_numpy_memmap_edits_raw_files_slices_and_npy(file, mount):

@@ -27,7 +27,7 @@ pub use dataset::Dataset;
 pub use file::{Driver, File};
 pub use group::{Link, LinkTarget};
 pub use object::{Address, Header, Kind, Object};
-pub use storage::{Disk, Disks, Identity, Reach, Reaches, SharedJournal};
+pub use storage::{Disk, Disks, Identity, Reach, Reaches, SharedJournal, global_heap};
 pub use virtual_layout::{Mapping, Selection};
 
 /// The most that one chunk may hold: HDF5's own limit before version 2.

@@ -25,27 +25,30 @@ pub struct Rendered {
     pub in_page_cache: Option<Version>,
 }
 
-pub struct Recent(Mutex<(LruCache<Inode, Arc<dyn Content>>, Option<Inode>)>);
+pub struct Recent {
+    contents: Mutex<LruCache<Inode, Arc<dyn Content>>>,
+    /// The one large content that is held whole.
+    large: Mutex<Option<Inode>>,
+}
 
 impl Recent {
     pub fn new() -> Self {
-        Self(Mutex::new((LruCache::new(KEPT), None)))
+        Self { contents: Mutex::new(LruCache::new(KEPT)), large: Mutex::default() }
     }
 
     fn keep(&self, inode: Inode, content: &Arc<dyn Content>, held_whole: bool) {
-        let (contents, large) = &mut *self.0.lock();
         if held_whole && content.size() > LARGEST_HELD {
-            large.replace(inode).map(|previous| contents.pop(&previous));
+            self.large.lock().replace(inode).inspect(|&previous| self.remove(previous));
         }
-        contents.put(inode, content.clone());
+        self.contents.lock().put(inode, content.clone());
     }
 
     pub fn remove(&self, inode: Inode) {
-        let _closed_outside_the_lock = self.0.lock().0.pop(&inode);
+        let _closed_outside_the_lock = self.contents.lock().pop(&inode);
     }
 
     pub fn clear(&self) {
-        self.0.lock().0.clear();
+        self.contents.lock().clear();
     }
 }
 

@@ -6,12 +6,13 @@ use parking_lot::Mutex;
 
 use super::content::version;
 use super::nodes::Node;
+use super::stat::Measures;
 use super::tree::Target;
 use super::write::Writer;
 use super::{Handle, Inode, Vfs};
 use crate::array::{Cursor, Dataset, Piece};
 use crate::error::{Error, Result};
-use crate::store::{Store, Version};
+use crate::store::{ObjectId, Store, Version};
 use crate::view::Content;
 
 /// Smaller files go through the kernel's page cache, which makes small reads cheap. Larger ones bypass
@@ -50,9 +51,17 @@ pub struct OpenFile {
 
 #[derive(Default)]
 struct Reader {
-    current: Option<(Version, Target, Arc<dyn Content>, Arc<Cursor>)>,
+    current: Option<Current>,
     /// The end of the latest read, and the bytes before it.
     witness: (u64, Vec<u8>),
+}
+
+#[derive(Clone)]
+struct Current {
+    /// What the content was rendered from.
+    of: (Option<ObjectId>, Version),
+    content: Arc<dyn Content>,
+    cursor: Arc<Cursor>,
 }
 
 impl Vfs {
@@ -82,10 +91,16 @@ impl Vfs {
         let (file, direct, keep_cache) = self.reading(|store| {
             let target = self.target(store, &node)?;
             let (content, version) = (self.content(store, &node, &target)?, version(store, &target));
+            // The kernel would cut the new content to the old size. This error makes it look the file up again.
+            let is_outdated = |(_, measures): &mut (Version, Measures)| measures.size != content.size();
+            if !self.is_writable() && node.measures.lock().take_if(is_outdated).is_some() {
+                return Err(Error::quiet(libc::ESTALE));
+            }
             let direct = self.is_writable() || content.size() > LARGEST_CACHED;
             let keep_cache = node.rendered.lock().in_page_cache.replace(version) == Some(version);
             let file = self.open_file(store, &node, &target, None)?;
-            file.reader.lock().current = Some((version, target, content, Arc::default()));
+            file.reader.lock().current =
+                Some(Current { of: (target.object(), version), content, cursor: Arc::default() });
             Ok((file, direct, keep_cache))
         })?;
         Ok(Opened { handle: self.files.insert(file), direct, keep_cache, snapshot: false })
@@ -120,7 +135,7 @@ impl Vfs {
             return staged.map(|bytes| vec![Piece::Owned(bytes)]);
         }
         let pieces = self.reading(|store| {
-            let (content, cursor) = self.content_for(store, &file, direct.then_some(offset))?;
+            let Current { content, cursor, .. } = self.content_for(store, &file, offset)?;
             let mut outcome = content.read(offset, len, &cursor);
             // As a disk does, give what lies before the damage, and the error to the read that starts in it.
             let mut shorter = len;
@@ -140,29 +155,20 @@ impl Vfs {
 
     /// The file's present content. A program that reads on after another has rewritten the file gets an
     /// error, rather than half of each. One that follows a growing dataset goes on.
-    fn content_for(
-        &self,
-        store: &Store,
-        file: &OpenFile,
-        offset: Option<u64>,
-    ) -> Result<(Arc<dyn Content>, Arc<Cursor>)> {
+    fn content_for(&self, store: &Store, file: &OpenFile, offset: u64) -> Result<Current> {
         let target = self.target(store, &file.node)?;
-        let (mut reader, version) = (file.reader.lock(), version(store, &target));
-        if let Some((known, of, content, cursor)) = &reader.current
-            && (*known, of.object()) == (version, target.object())
-        {
-            return Ok((content.clone(), cursor.clone()));
+        let (mut reader, of) = (file.reader.lock(), (target.object(), version(store, &target)));
+        if let Some(current) = reader.current.as_ref().filter(|current| current.of == of) {
+            return Ok(current.clone());
         }
         let (content, (end, bytes)) = (self.content(store, &file.node, &target)?, &reader.witness);
-        if !self.is_writable() && offset == Some(*end) {
+        if !self.is_writable() && offset == *end {
             let now = content.read(end - bytes.len() as u64, bytes.len(), &Cursor::default())?;
             if !now.iter().flat_map(|piece| piece.iter()).eq(bytes) {
                 return Err(Error::new(libc::ESTALE, "its data was rewritten in the middle of being read"));
             }
         }
-        let cursor = Arc::<Cursor>::default();
-        reader.current = Some((version, target, content.clone(), cursor.clone()));
-        Ok((content, cursor))
+        Ok(reader.current.insert(Current { of, content, cursor: Arc::default() }).clone())
     }
 
     pub fn release(&self, handle: Handle) {

@@ -42,7 +42,7 @@ impl Vfs {
             self.recent.clear();
         }
         let mut invalidations = Vec::new();
-        if let Ok(store) = self.live.store() {
+        if let (Some(_shared), Ok(store)) = (self.session.try_read(), self.live.store()) {
             for node in self.files.all().iter().map(|file| &file.node) {
                 let now = version(&store, &node.place.lock().target.clone());
                 // A node that is being rendered has its turn next time.

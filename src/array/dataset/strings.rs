@@ -4,51 +4,19 @@
 //! unusual is left to the library.
 
 use std::num::NonZeroUsize;
-use std::ops::Range;
 
 use lru::LruCache;
 
 use super::contiguous;
 use crate::geometry::Hyperslab;
-use crate::hdf5::{self, Disk};
+use crate::hdf5;
+use crate::hdf5::global_heap::{Collection, number};
 use crate::model::{Elements, Heap};
 
-/// An element, and the header of a collection or of an object, where addresses and lengths have 8 bytes.
+/// An element, where addresses have 8 bytes.
 const RECORD: usize = 16;
-const LARGEST_COLLECTION: u64 = 16 << 20;
 /// A writer fills a few collections at a time.
 const KEPT: NonZeroUsize = NonZeroUsize::new(8).unwrap();
-
-struct Collection {
-    bytes: Vec<u8>,
-    /// By number.
-    objects: Vec<Option<Range<usize>>>,
-}
-
-fn number(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
-}
-
-impl Collection {
-    fn read(disk: &Disk, offset: u64) -> Option<Self> {
-        let mut header = [0; RECORD];
-        disk.read(offset, &mut header).ok()?;
-        let size = Some(number(&header[8..]))
-            .filter(|&size| header.starts_with(b"GCOL\x01") && size <= LARGEST_COLLECTION)?;
-        let mut bytes = vec![0; size as usize];
-        disk.read(offset, &mut bytes).ok()?;
-        let (mut objects, mut at) = (Vec::new(), RECORD);
-        // Object 0 is the free space at the end.
-        while let Some(header) = bytes.get(at..at + RECORD).filter(|header| header[..2] != [0, 0]) {
-            let (index, start) = (number(&header[..2]) as usize, at + RECORD);
-            let end = start.checked_add(number(&header[8..]) as usize).filter(|&end| end <= bytes.len())?;
-            objects.resize(objects.len().max(index + 1), None);
-            objects[index] = Some(start..end);
-            at = end.next_multiple_of(8);
-        }
-        Some(Self { bytes, objects })
-    }
-}
 
 pub(super) fn read(
     dataset: &hdf5::Dataset,
@@ -67,12 +35,9 @@ pub(super) fn read(
         let mut text = &[][..];
         // A string that was never written has no address.
         if address != 0 {
-            let collection = collections.try_get_or_insert(address, || {
-                Collection::read(disk, base.saturating_add(address)).ok_or(())
-            });
-            let Collection { bytes, objects } = collection.ok()?;
-            text = Some(&bytes[objects.get(index as usize)?.clone()?])
-                .filter(|text| text.len() as u64 == len)?;
+            let load = || Collection::read(disk, base.saturating_add(address)).ok().flatten().ok_or(());
+            let collection = collections.try_get_or_insert(address, load).ok()?;
+            text = collection.object(index).filter(|text| text.len() as u64 == len)?;
         }
         strings.bytes.extend(strings.heap.push(&text[..memchr::memchr(0, text).unwrap_or(text.len())]));
     }

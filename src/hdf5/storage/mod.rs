@@ -4,6 +4,7 @@
 mod disk;
 mod disks;
 pub(super) mod driver;
+pub mod global_heap;
 mod reach;
 
 pub use disk::{Disk, Identity, SharedJournal};

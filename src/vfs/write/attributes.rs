@@ -167,13 +167,14 @@ impl Vfs {
 
     pub fn remove_xattr(&self, inode: Inode, name: &[u8]) -> Result<()> {
         let (name, node) = (Name::parse(name).ok_or(Error::quiet(libc::ENODATA))?, self.node(inode)?);
-        self.removing(|store, _| {
+        self.removing(|store, session| {
             let target = self.target(store, &node)?;
             let id = owner(&target)?;
             let Name::Attribute(shown) = name else {
                 // `rsync -X` removes what a new file has and its original lacks.
-                let is_plain = manner(store, &target) == Ok(Manner::Plain);
-                return if is_plain { Ok(()) } else { Err(Error::refused("user.h5fs.* cannot be removed")) };
+                let was_plain =
+                    manner(store, &target) == Ok(Manner::Plain) || session.described.contains_key(&id);
+                return if was_plain { Ok(()) } else { Err(Error::refused("user.h5fs.* cannot be removed")) };
             };
             let object = store.object(id)?;
             let name = real_name(&object, shown)?;
