@@ -8,7 +8,7 @@ from pathlib import Path
 
 import h5py
 
-# Before any test imports netCDF4, whose own Blosc plugin would otherwise be the one that h5py finds.
+# Before any test imports netCDF4, whose own Blosc plugin h5py would otherwise find first.
 import hdf5plugin  # noqa: F401
 import pytest
 

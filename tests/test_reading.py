@@ -72,7 +72,7 @@ def test_a_row_of_chunks_larger_than_the_cache_does_not_thrash(stack, mount):
     assert stats["cache_used"] <= stats["cache_budget"] == 4 << 20
 
 
-@pytest.mark.parametrize("option", ["cache=100K", "threads=1", "threads=7"])
+@pytest.mark.parametrize("option", ["cache=100K", "threads=1", "threads=7", "kernel_cache"])
 def test_tuning_options_do_not_change_the_bytes(stack, mount, option):
     assert_holds(mount(stack, option) / "frames", VALUES)
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import struct
 
 import h5py
 import netCDF4
@@ -79,7 +80,7 @@ def test_a_writable_mount_that_changes_nothing_leaves_every_byte(source, mount):
     shell("find . -type f -exec cat {} + | cksum; getfattr -Rd .; cat x.info; : <> x; sync x .", m)
     m.unmount()
     assert source.read_bytes() == before[0]
-    # libhdf5 writes as soon as it opens a file that stores its free space, and h5fs takes that back.
+    # libhdf5 writes on opening a file that stores its free space, and h5fs takes that back.
     with h5py.File(source) as file:
         stores_free_space = file.id.get_create_plist().get_file_space_strategy()[1]
     assert stores_free_space or source.stat().st_mtime_ns == before[1]
@@ -192,3 +193,24 @@ def test_writing_much_takes_no_more_memory_than_writing_little(tmp_path, mount, 
         return most
 
     assert peak(320) < peak(32) + (24 << 20)
+
+
+def test_a_chunk_that_skipped_its_filter_is_rewritten_at_the_same_size(file, mount):
+    # Shuffling keeps the size, so only the filter mask tells that the chunk is now shuffled.
+    dataset = file.create_dataset("x", (8,), "<i4", chunks=(8,), shuffle=True)
+    dataset.id.write_direct_chunk((0,), ramp(8).astype("<i4").tobytes(), filter_mask=1)
+    m = writable(mount, file)
+    with open(m / "x", "r+b") as stream:
+        stream.write(struct.pack("<i", -5))
+    with reopened(m) as after:
+        assert after["x"][...].tolist() == [-5, *ramp(8)[1:]]
+
+
+def test_bytes_that_look_like_a_damaged_heap_are_only_data(file, mount):
+    data = b"GCOL\x01\0\0\0" + struct.pack("<Q", 4096) + bytes(5000)
+    m = writable(mount, file)
+    with open(m / "plain", "wb") as stream:
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())
+    assert (m / "plain").read_bytes() == data

@@ -8,6 +8,7 @@ from benchmark.runners.common import Work, on_mount
 
 FROMFILE = on_mount(reads.fromfile)
 CAT = tools.shell('cat "$1"')
+DD_4K = tools.shell('dd if="$1" bs=4k status=none')
 
 
 def read(name: str, title: str, target: float | None, aim: float | None = None) -> Case:
@@ -88,7 +89,11 @@ JOBS = [
 SHELL = [
     shell("cat", "cat", CAT, 0.4),
     shell("dd-1M", "dd bs=1M", tools.shell('dd if="$1" bs=1M status=none'), 0.4),
-    shell("dd-4k", "dd bs=4k", tools.shell('dd if="$1" bs=4k status=none')),
+    shell("dd-4k", "dd bs=4k", DD_4K),
+    replace(
+        shell("dd-4k-cached", "dd bs=4k, -o kernel_cache", DD_4K),
+        ours=on_mount(DD_4K, options=("kernel_cache",)),
+    ),
     shell("head", "head -c 1M", tools.shell('head -c 1M "$1"')),
     shell("memmap", "second pass over a numpy.memmap", reads.second_memmap_pass),
 ]

@@ -19,6 +19,7 @@ Mount options (-o):
   external=none|beside|any   which other files may be opened
   missing=error|fill         what a virtual dataset's absent source reads as [error]
   lock                       hold HDF5's shared lock while mounted read-only
+  kernel_cache               cache large files in the kernel: for programs that read 4 KiB at a time
   filters=SPEC               filters for new datasets, as in shuffle+gzip:4 [none]
   log=FILE                   where to log [syslog, or stderr with -f]
   uid=N, gid=N, umask=NNN, allow_other, and the generic words of mount(8)

@@ -56,6 +56,7 @@ pub fn parse(arguments: &[OsString]) -> Result<Options> {
             gid: getgid().as_raw(),
             umask: 0o022,
             allow_other: false,
+            kernel_cache: false,
             flags: Vec::new(),
         },
         log: None,
@@ -114,6 +115,7 @@ impl Options {
             ("rw", None) => combined.writable = true,
             ("create", None) => (combined.writable, combined.create) = (true, true),
             ("lock", None) => combined.lock = true,
+            ("kernel_cache", None) => self.fuse.kernel_cache = true,
             ("allow_other", None) => self.fuse.allow_other = true,
             ("cache", _) => {
                 let size = parse_size::Config::new().with_binary().parse_size(value);

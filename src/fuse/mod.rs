@@ -34,6 +34,8 @@ pub struct Options {
     pub gid: u32,
     pub umask: u16,
     pub allow_other: bool,
+    /// Whether large files go through the page cache too.
+    pub kernel_cache: bool,
     /// mount(8)'s generic words.
     pub flags: Vec<Flag>,
 }

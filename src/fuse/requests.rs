@@ -108,7 +108,8 @@ impl Filesystem for Adapter {
         ] {
             let _ = config.add_capabilities(wanted);
         }
-        self.maps_direct = config.add_capabilities(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP).is_ok();
+        self.maps_direct = !self.options.kernel_cache
+            && config.add_capabilities(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP).is_ok();
         Ok(())
     }
 

@@ -68,39 +68,27 @@ impl Dataset {
         listing.places.is_sorted_by(|a, b| a.number < b.number).then_some(listing.places)
     }
 
-    /// Puts the stored bytes of the chunk at `corner`, which has a value for each axis, into `stored`.
-    /// Returns the filters that it skips, or `None` for a chunk that was never written.
+    /// The stored size of the chunk at `corner`, which has a value for each axis, if it was ever written.
+    fn chunk_size(&self, corner: &[u64]) -> Result<Option<usize>> {
+        // Only the messages tell an absent chunk from a damaged index, and a test holds them to it.
+        const ABSENT: [&str; 2] = ["chunk address isn't defined", "storage is not initialized"];
+        let mut size = 0;
+        match h5!(H5Dread_chunk2(self.raw(), DEFAULT, corner.as_ptr(), &mut 0, ptr::null_mut(), &mut size)) {
+            Err(error) if ABSENT.contains(&&*error.to_string()) => Ok(None),
+            outcome => outcome.map(|_| Some(size)),
+        }
+    }
+
+    /// Puts a chunk's stored bytes into `stored`. Returns the filters that it skips, or `None` for a chunk
+    /// that was never written.
     pub fn read_chunk(&self, corner: &[u64], limit: u64, stored: &mut Vec<u8>) -> Result<Option<u32>> {
-        let (mut skipped, mut size) = (0, 0);
-        match h5!(H5Dread_chunk2(
-            self.raw(),
-            DEFAULT,
-            corner.as_ptr(),
-            &mut skipped,
-            ptr::null_mut(),
-            &mut size
-        )) {
-            // Only the messages tell an absent chunk from a damaged index, and a test holds them to it.
-            Err(error)
-                if ["chunk address isn't defined", "storage is not initialized"]
-                    .contains(&&*error.to_string()) =>
-            {
-                return Ok(None);
-            }
-            outcome => outcome?,
-        };
+        let Some(mut size) = self.chunk_size(corner)? else { return Ok(None) };
         if size as u64 > limit.min(LARGEST_CHUNK) {
             return Err(Error::io(format!("it claims {size} stored bytes")));
         }
         stored.resize(size, 0);
-        h5!(H5Dread_chunk2(
-            self.raw(),
-            DEFAULT,
-            corner.as_ptr(),
-            &mut skipped,
-            stored.as_mut_ptr().cast(),
-            &mut size
-        ))?;
+        let (mut skipped, out) = (0, stored.as_mut_ptr().cast());
+        h5!(H5Dread_chunk2(self.raw(), DEFAULT, corner.as_ptr(), &mut skipped, out, &mut size))?;
         Ok(Some(skipped))
     }
 
@@ -110,16 +98,7 @@ impl Dataset {
             h5!(H5Dwrite_chunk(self.raw(), DEFAULT, 0, corner.as_ptr(), data.len(), data.as_ptr().cast()))
         };
         // The library keeps the old filter mask unless the chunk changes its size, so first make it do so.
-        let (mut skipped, mut size) = (0, 0);
-        let found = h5!(H5Dread_chunk2(
-            self.raw(),
-            DEFAULT,
-            corner.as_ptr(),
-            &mut skipped,
-            ptr::null_mut(),
-            &mut size
-        ));
-        if found.is_ok() && size == stored.len() && !self.layout().filters().is_empty() {
+        if !self.layout().filters().is_empty() && self.chunk_size(corner)? == Some(stored.len()) {
             let mut old = Vec::new();
             if self.read_chunk(corner, LARGEST_CHUNK, &mut old)? != Some(0) {
                 old.push(0);

@@ -12,7 +12,7 @@ use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
 use super::call::{DEFAULT, Id, until_nul};
 use super::space::{self, MOST_AXES};
 use super::types::{self, Mapped};
-use super::{Address, File, LARGEST_CHUNK, Object, filters};
+use super::{Address, File, LARGEST_CHUNK, Object, filters, global_heap};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Hyperslab, element_count};
 use crate::model::{Chunking, Conversion, Dataspace, Datatype, Elements, Filter, Layout, Segment};
@@ -52,7 +52,8 @@ impl Dataset {
 
     pub(super) fn from_object(object: Object) -> Result<Self> {
         let stored = h5_id!(H5Dget_type(object.id.raw()))?;
-        let properties = h5_id!(H5Dget_create_plist(object.id.raw()))?;
+        // This reads a variable-length fill value.
+        let properties = global_heap::guarded(|| h5_id!(H5Dget_create_plist(object.id.raw())))?;
         Ok(Self { mapped: Mapped::new(&stored)?, layout: layout(&properties)?, object, stored, properties })
     }
 

@@ -8,9 +8,9 @@ use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5o::{H5O_INFO_BASIC, H5O_info2_t, H5O_type_t, H5Oget_info_by_name3};
 use hdf5_sys::h5r::{H5R_type_t, H5Rdereference2};
 
-use super::File;
 use super::call::{DEFAULT, Id};
 use super::types::{self, Mapped};
+use super::{File, global_heap};
 use crate::error::{Error, Result};
 use crate::model::Datatype;
 
@@ -46,12 +46,10 @@ impl Object {
     /// Dereferencing, unlike opening by token, takes a dataset access property list.
     pub(super) fn open_with(file: &Arc<File>, address: Address, access: hid_t) -> Result<Self> {
         let reference = address.0.to_le_bytes();
-        let id = h5_id!(H5Rdereference2(
-            file.id.raw(),
-            access,
-            H5R_type_t::H5R_OBJECT1,
-            reference.as_ptr().cast()
-        ))?;
+        // A virtual dataset's mappings are in the global heap.
+        let id = global_heap::guarded(|| {
+            h5_id!(H5Rdereference2(file.id.raw(), access, H5R_type_t::H5R_OBJECT1, reference.as_ptr().cast()))
+        })?;
         Ok(Self { id, file: file.clone() })
     }
 

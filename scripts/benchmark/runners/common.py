@@ -68,12 +68,14 @@ def with_memory(sample: Sample, mount: Mount) -> Sample:
     return replace(sample, peak_memory=peak, cache_budget=budget)
 
 
-def on_mount(work: Work, name: str = "data", cache_share: float | None = None) -> Runner:
+def on_mount(
+    work: Work, name: str = "data", cache_share: float | None = None, options: tuple[str, ...] = ()
+) -> Runner:
     """Does `work` on `name` in a fresh mount. `cache_share` is a part of the dataset's size."""
 
     def run(job: Job) -> Sample:
-        options = [f"cache={int(job.data.size * 1024 * cache_share)}K"] if cache_share else []
-        with mounted(job.h5fs, job.source, *options) as mount:
+        budget = [f"cache={int(job.data.size * 1024 * cache_share)}K"] if cache_share else []
+        with mounted(job.h5fs, job.source, *budget, *options) as mount:
             return with_memory(work(job, mount.path / name), mount)
 
     return run

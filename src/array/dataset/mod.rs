@@ -172,7 +172,12 @@ impl Dataset {
             // The library may still hold what was written.
             Layout::Contiguous if !state.written && file.disk().is_some() => match self.handle.offset() {
                 Some(offset) if self.handle.conversion().is_some() => Route::Contiguous { offset },
-                Some(offset) if self.handle.datatype().class == Class::VarText => Route::Strings { offset },
+                // All datasets share the heap, of which the library may hold a newer state.
+                Some(offset)
+                    if self.handle.datatype().class == Class::VarText && !file.first_disk().is_written() =>
+                {
+                    Route::Strings { offset }
+                }
                 _ => Route::Library,
             },
             Layout::Contiguous | Layout::Compact => Route::Library,

@@ -88,6 +88,10 @@ impl Disk {
         self.stamp.modified
     }
 
+    pub fn is_written(&self) -> bool {
+        self.journal.is_some()
+    }
+
     pub fn superblock(&self) -> Option<&Superblock> {
         self.superblock.as_ref()
     }

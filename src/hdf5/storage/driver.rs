@@ -15,8 +15,7 @@ use hdf5_sys::h5fd::H5FDregister;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{H5Pget_driver_info, H5Pset_driver};
 
-use super::global_heap::{self, Collection};
-use super::{Disk, Disks};
+use super::{Disk, Disks, global_heap};
 use crate::error::Result;
 use crate::hdf5::call::{Id, bytes_of, report};
 
@@ -200,13 +199,8 @@ unsafe extern "C" fn read(
         out.write_bytes(0, len);
         slice::from_raw_parts_mut(out, len)
     };
-    let checked =
-        handle.disk.read_or_zeros(offset, out).and_then(|_| match out.starts_with(global_heap::SIGNATURE) {
-            // The library loops for ever on a collection with zeros where an object should be.
-            true => Collection::read(&handle.disk, offset).map(drop),
-            false => Ok(()),
-        });
-    checked.map_err(report).map_or(-1, |()| 0)
+    let read = handle.disk.read_or_zeros(offset, out);
+    read.and_then(|_| global_heap::check(&handle.disk, offset, out)).map_err(report).map_or(-1, |()| 0)
 }
 
 /// Never fails, as libhdf5 does not survive a failed write. The journal reports at the commit.

@@ -1,11 +1,12 @@
 //! The *collections* of the global heap, which hold variable-length data as numbered objects.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::Disk;
 use crate::error::{Error, Result};
 
-pub const SIGNATURE: &[u8] = b"GCOL\x01";
+const SIGNATURE: &[u8] = b"GCOL\x01";
 /// Of a collection and of an object, where lengths have 8 bytes.
 const HEADER: usize = 16;
 /// A larger one is made for a single object.
@@ -15,6 +16,28 @@ pub struct Collection {
     bytes: Vec<u8>,
     /// By number.
     objects: Vec<Option<Range<usize>>>,
+}
+
+thread_local! {
+    static GUARDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs library calls that may read the heap, and that read no bytes of a user's choosing. The library
+/// loops for ever on a collection with zeros where an object should be, so the driver checks each first.
+pub(in crate::hdf5) fn guarded<T>(calls: impl FnOnce() -> T) -> T {
+    let before = GUARDED.replace(true);
+    let result = calls();
+    GUARDED.set(before);
+    result
+}
+
+/// For the driver, which has just read `bytes` at `offset`.
+pub(super) fn check(disk: &Disk, offset: u64, bytes: &[u8]) -> Result<()> {
+    if GUARDED.get() && bytes.starts_with(SIGNATURE) {
+        Collection::read(disk, offset).map(drop)
+    } else {
+        Ok(())
+    }
 }
 
 /// A little-endian number of up to 8 bytes.

@@ -16,7 +16,7 @@ pub use build::build;
 pub use describe::describe;
 
 use super::call::{DEFAULT, Id};
-use super::{File, space};
+use super::{File, global_heap, space};
 use crate::error::{Error, Result};
 use crate::model::{Conversion, Dataspace, Datatype, Elements};
 
@@ -70,14 +70,16 @@ impl Mapped {
         if count == 0 {
             return Ok(raw.into());
         }
-        read(raw.as_mut_ptr().cast())?;
+        let out = raw.as_mut_ptr().cast();
         let mut elements = if self.datatype.is_variable() {
+            global_heap::guarded(|| read(out))?;
             // SAFETY: the library has just filled `raw` with elements of the memory type.
-            let elements = unsafe { variable::gather(file, &self.datatype, &raw) };
+            let elements = global_heap::guarded(|| unsafe { variable::gather(file, &self.datatype, &raw) });
             let space = space::create(&Dataspace::fixed(&[count]))?;
             h5!(H5Treclaim(self.memory.raw(), space.raw(), DEFAULT, raw.as_mut_ptr().cast()))?;
             elements?
         } else {
+            read(out)?;
             raw.into()
         };
         self.conversion.after_reading(&mut elements.bytes);

@@ -17,7 +17,7 @@ use crate::vfs::xattr::{Name, Trait};
 use crate::{codec, view};
 
 /// A smaller new dataset waits for the next commit, so that copying many does not sync for each.
-const WORTH_A_COMMIT: u64 = 4 << 20;
+pub const WORTH_A_COMMIT: u64 = 4 << 20;
 
 pub fn same_type(a: &dyn Array, b: &dyn Array) -> bool {
     view::dtype_text(a, ByteOrder::Native) == view::dtype_text(b, ByteOrder::Native)
@@ -111,13 +111,21 @@ impl Vfs {
         let datatype =
             stage.npy_header()?.map_or_else(|| source.datatype().clone(), |header| header.datatype);
         let new = description.plan(datatype, source.shape(), &self.options.filters);
-        self.add_dataset(store, group, &name, &new, old, stage.len(), |object, dataset| {
-            fill(dataset)?;
-            stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
-                Some(Name::Attribute(name)) => attributes::set(store, object.id, name, value, false),
-                _ => Ok(()),
-            })
-        })
+        self.add_dataset(
+            store,
+            group,
+            &name,
+            &new,
+            old,
+            old.is_some() || stage.len() >= WORTH_A_COMMIT,
+            |object, dataset| {
+                fill(dataset)?;
+                stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
+                    Some(Name::Attribute(name)) => attributes::set(store, object.id, name, value, false),
+                    _ => Ok(()),
+                })
+            },
+        )
         .map(drop)
     }
 
@@ -130,7 +138,7 @@ impl Vfs {
         name: &[u8],
         new: &NewDataset,
         old: Option<Object>,
-        size: u64,
+        atomic: bool,
         fill: impl FnOnce(Object, &Arc<Dataset>) -> Result<()>,
     ) -> Result<Object> {
         let add = || {
@@ -148,6 +156,6 @@ impl Vfs {
             };
             finish().map(|()| Object { links: 1, ..object }).inspect_err(|_| store.discard(object.id))
         };
-        if size >= WORTH_A_COMMIT { self.live.atomically(add) } else { add() }
+        if atomic { self.live.atomically(add) } else { add() }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::import::WORTH_A_COMMIT;
 use super::replace::{LARGEST_VALUE, count_lines, fill};
 use super::{Session, Vfs, namespace};
 use crate::array::Dataset;
@@ -125,7 +126,7 @@ impl Vfs {
             name,
             &description.plan(Datatype::BYTE, &[0], filters),
             None,
-            0,
+            false,
             |_, _| Ok(()),
         )
     }
@@ -170,9 +171,15 @@ impl Vfs {
         if old.id != id || old.links > 1 {
             return Err(Error::refused("a file with several hard links cannot change its type"));
         }
-        let object = self.add_dataset(store, &group, &link.name, &new, Some(old), size, |_, dataset| {
-            fill(dataset, &stage, ByteOrder::File)
-        })?;
+        let object = self.add_dataset(
+            store,
+            &group,
+            &link.name,
+            &new,
+            Some(old),
+            size >= WORTH_A_COMMIT,
+            |_, dataset| fill(dataset, &stage, ByteOrder::File),
+        )?;
         let description = session.described.remove(&id).unwrap_or_default();
         session.described.insert(object.id, Description { applied: true, ..description });
         self.reseat(store, node, &parent, &name, Target::Dataset(object));
