@@ -85,7 +85,7 @@ fn superblocks_are_read_as_libhdf5_wrote_them() {
         let expected = Superblock {
             offset,
             end_of_file: Some(bytes.len() as u64),
-            eight_byte_numbers: true,
+            eight_byte_numbers: !name.contains("narrow"),
             ..Superblock::default()
         };
         assert_eq!(find(&path(name)), expected, "{name}");
