@@ -215,3 +215,20 @@ def test_a_named_datatype_is_an_empty_file(file, mount):
     assert (m / "kind").read_bytes() == b""
     assert (xattr(m / "kind", "unit"), xattr(m / "kind", "h5fs.dtype")) == ("K", "<f4")
     assert_holds(m / "x", ramp(3, dtype="f4"))
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant != 63, reason="needs x87 long doubles")
+def test_a_complex_of_quadruple_floats_is_rounded_to_clongdouble(tmp_path, mount):
+    # h5py cannot make this type, so the base is put into the encoding of one that it has.
+    half = h5py.h5t.NATIVE_LDOUBLE.copy()
+    half.set_precision(128)
+    half.set_fields(127, 112, 15, 0, 112)
+    stored = h5py.h5t.decode(h5py.h5t.NATIVE_LDOUBLE_COMPLEX.encode()[:10] + half.encode()[2:])
+    # Its numbers are x87's, with 48 more bits of fraction below.
+    number = b"".join(bytes(6) + np.longdouble(part).tobytes()[:10] for part in (1.5, -2))
+    path, space = tmp_path / "quadruple.h5", h5py.h5s.create_simple((1,))
+    with h5py.File(path, "w", libver="latest") as file:
+        dataset = h5py.h5d.create(file.id, b"z", stored, space)
+        dataset.write(space, space, np.frombuffer(number, "V32"), stored)
+        dataset.close()
+    assert np.load(mount(path) / "z.npy").tolist() == [1.5 - 2j]

@@ -220,7 +220,9 @@ def test_a_plain_file_that_is_removed_while_open_goes_on_working(m):
     assert_unchanged(m)
 
 
-@pytest.mark.parametrize("order", itertools.permutations(["dtype", "shape", "bytes"]), ids="-".join)
+@pytest.mark.parametrize(
+    "order", list(itertools.permutations(["dtype", "shape", "bytes"])), ids="-".join
+)
 @pytest.mark.parametrize("held", [False, True], ids=["closed", "open"])
 def test_a_plain_file_becomes_typed_once_dtype_shape_and_size_agree(m, order, held):
     path, values = m / "new", ramp(3, 2, dtype="<f4")

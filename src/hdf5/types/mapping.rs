@@ -114,7 +114,7 @@ fn numpy_tag(id: &Id) -> Option<String> {
 fn complex(id: &Id) -> Result<Part> {
     let base = base_of(id)?;
     let mut half = numbers::float(&base, 4)?;
-    // h5py rounds a complex of quadruple floats to `clongdouble`, though it refuses such a float alone.
+    // h5py's type for a complex of quadruple floats is `clongdouble`, though it refuses such a float alone.
     if matches!(half.datatype.class, Class::Opaque { .. }) && half.datatype.size == 16 {
         half = Part {
             verbatim: false,
