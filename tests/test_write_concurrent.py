@@ -62,7 +62,8 @@ def test_four_mpi_ranks_write_one_compressed_dataset(file, mount, tmp_path):
 )
 def test_disjoint_writes_all_land_while_others_read(file, mount, shape, chunks, piece):
     file.create_dataset("x", shape, ">u8", chunks=chunks, compression=chunks and "gzip")
-    m = writable(mount, file, "cache=2M")
+    # The page cache could give a writer its old bytes back, so this option must have no effect.
+    m = writable(mount, file, "cache=2M", "kernel_cache")
     expected = (np.arange(file_size := (m / "x").stat().st_size) // piece % 4 + 1).astype("u1")
     seen = np.zeros(file_size, bool)
     with writers(PIECES, m / "x", piece) as running:

@@ -61,13 +61,11 @@ pub fn attributes(stat: &Stat, options: &Options) -> FileAttr {
     }
 }
 
-/// Before Linux 6.6 a file that bypasses the page cache cannot be mapped, so there it goes through it.
+/// Before Linux 6.6 a file that bypasses the page cache cannot be mapped, so there it bypasses it only
+/// if it must.
 pub fn open_flags(opened: &Opened, maps_direct: bool, access_mode: i32) -> FopenFlags {
     let mut flags = FopenFlags::empty();
-    flags.set(
-        FopenFlags::FOPEN_DIRECT_IO,
-        opened.direct && (maps_direct || opened.snapshot || access_mode == libc::O_WRONLY),
-    );
+    flags.set(FopenFlags::FOPEN_DIRECT_IO, opened.volatile || (opened.direct && maps_direct));
     flags.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_cache);
     flags.set(FopenFlags::FOPEN_NOFLUSH, access_mode == libc::O_RDONLY);
     flags

@@ -31,12 +31,12 @@ pub struct Opening {
 #[derive(Clone, Copy, Debug)]
 pub struct Opened {
     pub handle: Handle,
-    /// Whether reads should bypass the page cache.
+    /// Whether reads are faster if they bypass the page cache.
     pub direct: bool,
     /// Whether what the page cache holds from earlier opens is still right.
     pub keep_cache: bool,
-    /// Whether the size may differ from what `stat` last gave.
-    pub snapshot: bool,
+    /// Whether the page cache could give wrong bytes, as the content changes without the kernel knowing.
+    pub volatile: bool,
 }
 
 pub struct OpenFile {
@@ -79,7 +79,7 @@ impl Vfs {
                 writer: None,
                 _dataset: None,
             });
-            return Ok(Opened { handle, direct: true, keep_cache: false, snapshot: true });
+            return Ok(Opened { handle, direct: true, keep_cache: false, volatile: true });
         }
         if opening.write {
             let opened = self.open_to_write(&node, opening)?;
@@ -96,14 +96,14 @@ impl Vfs {
             if !self.is_writable() && node.measures.lock().take_if(is_outdated).is_some() {
                 return Err(Error::quiet(libc::ESTALE));
             }
-            let direct = self.is_writable() || content.size() > LARGEST_CACHED;
+            let direct = content.size() > LARGEST_CACHED;
             let keep_cache = node.rendered.lock().in_page_cache.replace(version) == Some(version);
             let file = self.open_file(store, &node, &target, None)?;
             file.reader.lock().current =
                 Some(Current { of: (target.object(), version), content, cursor: Arc::default() });
             Ok((file, direct, keep_cache))
         })?;
-        Ok(Opened { handle: self.files.insert(file), direct, keep_cache, snapshot: false })
+        Ok(Opened { handle: self.files.insert(file), direct, keep_cache, volatile: self.is_writable() })
     }
 
     pub(super) fn open_file(

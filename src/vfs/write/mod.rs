@@ -143,7 +143,7 @@ impl Vfs {
         let writer = Writer { append: opening.append, stage, closed: false };
         let handle = self.files.insert(self.open_file(store, node, target, Some(writer))?);
         node.rendered.lock().in_page_cache = Some(super::content::version(store, target));
-        Ok(Opened { handle, direct: true, keep_cache: false, snapshot: false })
+        Ok(Opened { handle, direct: true, keep_cache: false, volatile: true })
     }
 
     /// The open files that write to a node.
