@@ -15,8 +15,10 @@ pub use engine::Engine;
 pub use flat::{Cursor, Flat};
 pub use memory::Memory;
 
+use std::ops::Range;
+
 use crate::error::{Error, Result};
-use crate::geometry::Hyperslab;
+use crate::geometry::{Hyperslab, cover};
 use crate::model::{Datatype, Elements};
 
 /// Which of the chunks that a read decodes are worth keeping.
@@ -60,4 +62,17 @@ pub fn read_fixed<A: Array + ?Sized>(array: &A, slab: &Hyperslab, keep: Keep) ->
     let mut bytes = zeroed(slab.count().saturating_mul(array.datatype().size as u64))?;
     array.read(slab, &mut bytes, keep)?;
     Ok(bytes.into())
+}
+
+/// Consecutive elements in C order, of a type that is not variable, in memory that counts against the cache.
+pub fn read_range(array: &dyn Array, engine: &Engine, elements: Range<u64>, keep: Keep) -> Result<Buffer> {
+    let size = array.datatype().size;
+    let mut buffer = engine.cache.buffer((elements.end - elements.start) as usize * size)?;
+    let mut at = 0;
+    for slab in cover(array.shape(), elements) {
+        let len = slab.count() as usize * size;
+        array.read(&slab, &mut buffer[at..at + len], keep)?;
+        at += len;
+    }
+    Ok(buffer)
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use cursor::Cursor;
 pub(super) use cursor::Readers;
 
-use super::{Array, Buffer, Engine, Keep, Key, Owner, Piece};
+use super::{Array, Buffer, Engine, Keep, Key, Owner, Piece, read_range};
 use crate::error::Result;
 use crate::geometry::{Grid, Windows, cover, element_count};
 
@@ -131,16 +131,7 @@ impl Flat {
 
     /// The whole elements that hold `bytes`.
     fn load(&self, bytes: Range<u64>, keep: Keep) -> Result<Buffer> {
-        let Inner { array, engine, element, .. } = &*self.0;
-        let elements = self.elements_of(bytes);
-        let mut buffer = engine.cache.buffer(((elements.end - elements.start) * element) as usize)?;
-        let mut at = 0;
-        for slab in cover(array.shape(), elements) {
-            let len = (slab.count() * element) as usize;
-            array.read(&slab, &mut buffer[at..at + len], keep)?;
-            at += len;
-        }
-        Ok(buffer)
+        read_range(&*self.0.array, &self.0.engine, self.elements_of(bytes), keep)
     }
 
     fn plan(&self, cursor: &Cursor) -> Plan {

@@ -142,8 +142,11 @@ impl Vfs {
                 )?;
             }
             // While it is being written, more of the description may follow.
-            let is_open = writers.iter().any(|file| file.with_writer(|writer| !writer.closed));
-            return if is_open { Ok(()) } else { self.become_described(store, session, node, id) };
+            return if self.is_being_written(node) {
+                Ok(())
+            } else {
+                self.become_described(store, session, node, id)
+            };
         }
         match which {
             _ if unchanged => Ok(()),
@@ -167,7 +170,7 @@ impl Vfs {
 
     pub fn remove_xattr(&self, inode: Inode, name: &[u8]) -> Result<()> {
         let (name, node) = (Name::parse(name).ok_or(Error::quiet(libc::ENODATA))?, self.node(inode)?);
-        self.removing(|store, session| {
+        self.alone(|store, session| {
             let target = self.target(store, &node)?;
             let id = owner(&target)?;
             let Name::Attribute(shown) = name else {

@@ -90,8 +90,8 @@ fn manner(store: &Store, target: &Target) -> Result<Manner> {
 }
 
 impl Vfs {
-    /// Runs a request that takes something away, and so may help a full disk.
-    fn removing<T>(&self, request: impl FnOnce(&Store, &mut Session) -> Result<T>) -> Result<T> {
+    /// Runs a request with no other beside it, even on a full disk: it may be one that frees space.
+    fn alone<T>(&self, request: impl FnOnce(&Store, &mut Session) -> Result<T>) -> Result<T> {
         if !self.is_writable() {
             return Err(Error::quiet(libc::EROFS));
         }
@@ -102,17 +102,18 @@ impl Vfs {
         request(&*self.live.store()?, &mut session)
     }
 
+    /// As [`alone`](Self::alone), for a request that needs room on the disk.
     fn writing<T>(&self, request: impl FnOnce(&Store, &mut Session) -> Result<T>) -> Result<T> {
-        self.removing(|store, session| self.live.check_room().and_then(|()| request(store, session)))
+        self.alone(|store, session| self.live.check_room().and_then(|()| request(store, session)))
     }
 
     /// Puts every change on the disk.
     pub fn commit(&self) -> Result<()> {
-        if self.is_writable() { self.removing(|_, _| self.live.commit()) } else { Ok(()) }
+        if self.is_writable() { self.alone(|_, _| self.live.commit()) } else { Ok(()) }
     }
 
     pub(super) fn open_to_write(&self, node: &Arc<Node>, opening: Opening) -> Result<Opened> {
-        self.removing(|store, session| {
+        self.alone(|store, session| {
             let mut target = self.target(store, node)?;
             if let Some(parent) =
                 node.parent().filter(|_| opening.truncate && plain::gives_way(store, &target))
@@ -125,7 +126,7 @@ impl Vfs {
                 self.reseat(store, node, &parent, &name, target.clone());
             }
             manner(store, &target)?;
-            if self.writers(node).iter().all(|file| file.with_writer(|writer| writer.closed)) {
+            if !self.is_being_written(node) {
                 self.drop_tail(store, session, node, &target);
             }
             self.add_writer(store, node, &target, opening, None)
@@ -153,6 +154,11 @@ impl Vfs {
             .into_iter()
             .filter(|file| file.node.inode == node.inode && file.writer.is_some())
             .collect()
+    }
+
+    /// Whether some writer has not closed the file since its last write.
+    fn is_being_written(&self, node: &Node) -> bool {
+        self.writers(node).iter().any(|file| file.with_writer(|writer| !writer.closed))
     }
 
     pub(super) fn staged_size(&self, node: &Node) -> u64 {
@@ -197,7 +203,7 @@ impl Vfs {
         {
             return outcome;
         }
-        self.removing(|store, session| {
+        self.alone(|store, session| {
             let target = self.target(store, &node)?;
             let manner = manner(store, &target)?;
             if manner == Manner::Plain
@@ -235,11 +241,11 @@ impl Vfs {
         if file.writer.is_none() {
             return Ok(());
         }
-        self.removing(|store, session| {
+        self.alone(|store, session| {
             file.with_writer(|writer| writer.closed = true);
             // The shell closes a copy of the descriptor of `>` before anything is written.
             self.settle(store, &file, |stage| !stage.is_untouched())?;
-            if !self.writers(&file.node).iter().all(|file| file.with_writer(|writer| writer.closed)) {
+            if self.is_being_written(&file.node) {
                 return Ok(());
             }
             match self.target(store, &file.node)? {
@@ -257,7 +263,7 @@ impl Vfs {
         if !self.is_writable() {
             return Ok(());
         }
-        self.removing(|store, _| match self.settle(store, &file, |stage| !stage.is_untouched()) {
+        self.alone(|store, _| match self.settle(store, &file, |stage| !stage.is_untouched()) {
             // A replacement may be synced while it is still incomplete. `close` judges it.
             Err(error) if error.errno() != libc::EINVAL => Err(error),
             _ => self.live.commit(),
@@ -282,7 +288,7 @@ impl Vfs {
         if file.writer.is_none() {
             return;
         }
-        let _ = self.removing(|store, session| {
+        let _ = self.alone(|store, session| {
             let target = file.node.place.lock().target.clone();
             if let Err(error) = self.settle(store, file, |_| true) {
                 let is_unborn =

@@ -169,7 +169,7 @@ impl Vfs {
 
     pub fn unlink(&self, parent: Inode, name: &[u8]) -> Result<()> {
         let parent = self.node(parent)?;
-        self.removing(|store, _| {
+        self.alone(|store, _| {
             let directory = self.target(store, &parent)?;
             if let Target::Attribute(id, name) = tree::child(store, &directory, name)? {
                 return attributes::remove(store, id, &name);
@@ -185,7 +185,7 @@ impl Vfs {
 
     pub fn remove_directory(&self, parent: Inode, name: &[u8]) -> Result<()> {
         let parent = self.node(parent)?;
-        self.removing(|store, _| {
+        self.alone(|store, _| {
             let group = editable_group(self.target(store, &parent)?)?;
             let link = tree::link_named(store, &group, name)?
                 .ok_or_else(|| Error::refused("a view cannot be removed"))?;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::array::{Engine, Keep, Key, Owner};
+use crate::array::{Engine, Keep, Key, Owner, read_range};
 use crate::error::Result;
 use crate::geometry::{Windows, cover, element_count};
 use crate::model::{Datatype, Elements, Heap};
@@ -92,14 +92,7 @@ impl Scan {
         let key = Key(self.owner, window.start, window.end);
         let buffer = cache.get_or_load(key, || {
             let keep = if self.windows.cuts_bands() { Keep::Nothing } else { Keep::Unfinished };
-            let mut buffer = cache.buffer((window.end - window.start) as usize * datatype.size)?;
-            let mut at = 0;
-            for slab in cover(self.array.shape(), window.clone()) {
-                let len = slab.count() as usize * datatype.size;
-                self.array.read(&slab, &mut buffer[at..at + len], keep)?;
-                at += len;
-            }
-            Ok(buffer)
+            read_range(&*self.array, &self.engine, window.clone(), keep)
         })?;
         if block.end == window.end {
             cache.remove(key);
