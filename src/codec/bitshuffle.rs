@@ -6,7 +6,8 @@
 
 use super::scratch::Contexts;
 use super::stage::{Codec, Decoded, Fault, INVALID, Input, Kind, claim, no_more, one_number, take};
-use super::{lz4, transpose, zstd};
+use super::transpose::{self, Joining};
+use super::{lz4, zstd};
 use crate::error::{Error, Result};
 
 pub const KIND: Kind = Kind { id: 32008, name: "bitshuffle", open, parse, complete };
@@ -77,7 +78,17 @@ impl Bitshuffle {
 }
 
 impl Codec for Bitshuffle {
-    fn decode(&self, mut stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+        self.decode_last(stored, out, Joining::default(), contexts)
+    }
+
+    fn decode_last(
+        &self,
+        mut stored: &[u8],
+        out: &mut [u8],
+        how: Joining,
+        contexts: &mut Contexts,
+    ) -> Decoded<usize> {
         let (len, block) = match self.compressor {
             None => (stored.len(), self.block),
             Some(_) => lz4::take_header(&mut stored).map(|(len, bytes)| (len, bytes / self.element_size))?,
@@ -90,19 +101,21 @@ impl Codec for Bitshuffle {
                 None => take(&mut stored, out.len())?,
                 Some(compressor) => {
                     let packed = lz4::take_block(&mut stored)?;
-                    let bits = contexts.block.room(out.len());
+                    let bits = contexts.block.room(out.len() + lz4::SLACK);
                     match compressor {
-                        Compressor::Lz4 => lz4::decompress(packed, bits)?,
+                        Compressor::Lz4 => lz4::decompress(packed, bits, out.len())?,
                         Compressor::Zstd(_) => {
-                            if zstd::decompress(packed, bits, &mut contexts.zstd) != Ok(out.len()) {
+                            if zstd::decompress(packed, &mut bits[..out.len()], &mut contexts.zstd)
+                                != Ok(out.len())
+                            {
                                 return Err(INVALID);
                             }
                         }
                     }
-                    bits
+                    &bits[..out.len()]
                 }
             };
-            transpose::bit_unshuffle(bits, out, self.element_size, &mut contexts.planes);
+            transpose::bit_unshuffle(bits, out, self.element_size, how, &mut contexts.planes);
         }
         rest.copy_from_slice(take(&mut stored, rest.len())?);
         Ok(len)

@@ -9,6 +9,10 @@ use super::scratch::Contexts;
 use super::stage::{Codec, Decoded, Fault, INVALID, Kind, claim, one_number, take, take_array, too_large};
 use crate::error::Result;
 
+/// liblz4 copies a match that ends near the end of its output several times slower. With this much room
+/// after a block none does, and bitshuffled counts, whose blocks end in a long run, decode twice as fast.
+pub const SLACK: usize = 128;
+
 const DEFAULT_BLOCK: usize = 1 << 30;
 /// What a user may ask for. A smaller number is most likely meant as a level, and would inflate the data.
 const BLOCKS: RangeInclusive<i32> = 64..=DEFAULT_BLOCK as i32;
@@ -35,7 +39,7 @@ impl Codec for Lz4 {
         for out in claim(out, len)?.chunks_mut(block.max(1)) {
             match take_block(&mut stored)? {
                 plain if plain.len() == out.len() => out.copy_from_slice(plain),
-                packed => decompress(packed, out)?,
+                packed => decompress(packed, out, out.len())?,
             }
         }
         Ok(len)
@@ -93,16 +97,16 @@ pub fn put_block(stored: &mut Vec<u8>, append: impl FnOnce(&mut Vec<u8>) -> Resu
     Ok(())
 }
 
-/// Decodes one block, which must fill `out`.
-pub fn decompress(packed: &[u8], out: &mut [u8]) -> Decoded<()> {
-    let (Ok(packed_len), Ok(len)) = (c_int::try_from(packed.len()), c_int::try_from(out.len())) else {
+/// Decodes one block, which must give `len` bytes. The rest of `out` may be overwritten.
+pub fn decompress(packed: &[u8], out: &mut [u8], len: usize) -> Decoded<()> {
+    let (Ok(packed_len), Ok(room)) = (c_int::try_from(packed.len()), c_int::try_from(out.len())) else {
         return Err(INVALID);
     };
     // SAFETY: the lengths are those of the slices, and this function stays within them on any input.
     let written = unsafe {
-        lz4_sys::LZ4_decompress_safe(packed.as_ptr().cast(), out.as_mut_ptr().cast(), packed_len, len)
+        lz4_sys::LZ4_decompress_safe(packed.as_ptr().cast(), out.as_mut_ptr().cast(), packed_len, room)
     };
-    if written == len { Ok(()) } else { Err(INVALID) }
+    if usize::try_from(written) == Ok(len) { Ok(()) } else { Err(INVALID) }
 }
 
 /// Appends one block to `stored`.

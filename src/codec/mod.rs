@@ -25,3 +25,4 @@ pub use catalog::{ABSENT_FROM_LIBHDF5, built_in, describe, is_lossy, missing, na
 pub use pipeline::{Pipeline, decode_one, encode_one};
 pub use scratch::Scratch;
 pub use spec::Spec;
+pub use transpose::Joining;

@@ -6,6 +6,7 @@ use std::mem;
 use super::catalog;
 use super::scratch::{Buffer, Contexts, Scratch};
 use super::stage::{Codec, Decoded, Fault};
+use super::transpose::{self, Joining};
 use crate::error::{Error, Result};
 use crate::model::Filter;
 
@@ -38,14 +39,30 @@ impl Pipeline {
         Some(Self { stages })
     }
 
+    /// Whether decoding can reverse the bytes of numbers of this width, in a chunk with this mask.
+    pub fn can_reverse(&self, skipped: u32, width: usize) -> bool {
+        self.applied(skipped).next().is_some_and(|stage| stage.codec.can_reverse(width))
+    }
+
+    fn applied(&self, skipped: u32) -> impl DoubleEndedIterator<Item = &Stage> + Clone {
+        self.stages.iter().filter(move |stage| skipped & stage.bit == 0)
+    }
+
     /// Undoes the filters whose bit in `skipped` is clear. The result must fill `out` exactly.
-    pub fn decode(&self, stored: &[u8], skipped: u32, out: &mut [u8], scratch: &mut Scratch) -> Result<()> {
+    pub fn decode(
+        &self,
+        stored: &[u8],
+        skipped: u32,
+        out: &mut [u8],
+        how: Joining,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
         let Scratch { buffers: [first, second], contexts } = scratch;
         let (mut source, mut target) = (first, second);
         // The data so far are the first `len` bytes of `stored` or, once `moved`, of `source`.
         let (mut moved, mut len) = (false, stored.len());
         let expected = out.len();
-        let mut remaining = self.stages.iter().filter(|stage| skipped & stage.bit == 0);
+        let mut remaining = self.applied(skipped);
 
         while let Some(stage) = remaining.next_back() {
             let input = &(if moved { source.bytes() } else { stored })[..len];
@@ -55,8 +72,9 @@ impl Pipeline {
                 continue;
             }
             if remaining.clone().next().is_none() {
-                let len = stage.codec.decode(input, out, contexts).map_err(explain)?;
-                return check_length(len, expected);
+                let decoded = stage.codec.decode_last(input, out, how, contexts);
+                transpose::finish(how);
+                return check_length(decoded.map_err(explain)?, expected);
             }
             let growth: Option<usize> = remaining.clone().map(|stage| stage.codec.growth()).sum();
             let (guess, limit) = match growth {

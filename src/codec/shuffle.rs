@@ -3,7 +3,7 @@
 
 use super::scratch::Contexts;
 use super::stage::{Codec, Decoded, Kind, claim, no_more};
-use super::transpose;
+use super::transpose::{self, Joining};
 use crate::error::{Error, Result};
 
 pub const KIND: Kind = Kind {
@@ -22,9 +22,17 @@ struct Shuffle {
 }
 
 impl Codec for Shuffle {
-    fn decode(&self, stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Decoded<usize> {
-        transpose::unshuffle(stored, claim(out, stored.len())?, self.element_size);
+    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+        self.decode_last(stored, out, Joining::default(), contexts)
+    }
+
+    fn decode_last(&self, stored: &[u8], out: &mut [u8], how: Joining, _: &mut Contexts) -> Decoded<usize> {
+        transpose::unshuffle(stored, claim(out, stored.len())?, self.element_size, how);
         Ok(stored.len())
+    }
+
+    fn can_reverse(&self, width: usize) -> bool {
+        width == self.element_size
     }
 
     fn encode(&self, chunk: &[u8], _: &mut Contexts) -> Result<Vec<u8>> {

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::scratch::Contexts;
+use super::transpose::Joining;
 use crate::error::{Error, Result};
 
 /// A filter that h5fs implements.
@@ -38,6 +39,22 @@ impl Input {
 pub trait Codec: Send + Sync {
     /// Decodes into the start of `out` and returns the length. The rest of `out` may be overwritten.
     fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize>;
+
+    /// Decodes into the chunk itself. A filter may ignore the wish for streaming.
+    fn decode_last(
+        &self,
+        stored: &[u8],
+        out: &mut [u8],
+        _: Joining,
+        contexts: &mut Contexts,
+    ) -> Decoded<usize> {
+        self.decode(stored, out, contexts)
+    }
+
+    /// Whether [`decode_last`](Self::decode_last) can reverse the bytes of numbers of this width.
+    fn can_reverse(&self, _width: usize) -> bool {
+        false
+    }
 
     fn encode(&self, chunk: &[u8], contexts: &mut Contexts) -> Result<Vec<u8>>;
 

@@ -127,7 +127,7 @@ impl Codec for Szip {
         if self.is_shuffled() {
             let planes = contexts.planes.room(len);
             self.decode_lines(stored, planes)?;
-            transpose::unshuffle(planes, out, self.pixel_size);
+            transpose::unshuffle(planes, out, self.pixel_size, Default::default());
         } else {
             self.decode_lines(stored, out)?;
         }

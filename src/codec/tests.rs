@@ -42,7 +42,10 @@ fn encode(filters: &[Filter], chunk: &[u8]) -> Vec<u8> {
 
 fn decode(filters: &[Filter], stored: &[u8], len: usize) -> crate::error::Result<Vec<u8>> {
     let mut out = vec![0xA5; len];
-    Pipeline::new(filters).unwrap().decode(stored, 0, &mut out, &mut Scratch::default()).map(|()| out)
+    Pipeline::new(filters)
+        .unwrap()
+        .decode(stored, 0, &mut out, Joining::default(), &mut Scratch::default())
+        .map(|()| out)
 }
 
 /// Noise, or stretches of constants, sparse ones, small numbers, repeats and noise.
@@ -105,7 +108,12 @@ fn filters_chain_in_any_order_and_a_mask_skips_any_of_them() {
         let applied = filters.iter().enumerate().filter(|(index, _)| skipped >> index & 1 == 0);
         let stored = encode(&applied.map(|(_, filter)| filter.clone()).collect::<Vec<_>>(), &chunk);
         let mut out = vec![0xA5; chunk.len()];
-        Pipeline::new(&filters).unwrap().decode(&stored, skipped, &mut out, scratch).unwrap();
+        let (pipeline, width) = (Pipeline::new(&filters).unwrap(), rng.choice([2, 3, 4, 8, 12]).unwrap());
+        let how = Joining { reversed: pipeline.can_reverse(skipped, width), streamed: rng.bool() };
+        pipeline.decode(&stored, skipped, &mut out, how, scratch).unwrap();
+        if how.reversed {
+            out.chunks_mut(width).for_each(<[u8]>::reverse);
+        }
         assert_eq!(out, chunk, "{filters:?} without {skipped:b}");
     }
 }
@@ -142,7 +150,7 @@ fn a_bomb_between_two_compressors_is_refused_in_little_memory() {
     let bomb = encode(&filters("zstd", 1, &[1 << 24]), &vec![0; 1 << 24]);
     let scratch = &mut Scratch::default();
     let pipeline = Pipeline::new(&filters("gzip+zstd", 1, &[100])).unwrap();
-    assert!(pipeline.decode(&bomb, 0, &mut [0; 100], scratch).is_err());
+    assert!(pipeline.decode(&bomb, 0, &mut [0; 100], Joining::default(), scratch).is_err());
     assert!(scratch.capacity() < 1 << 20);
 }
 

@@ -44,6 +44,15 @@ impl Conversion {
         });
     }
 
+    pub fn changes_nothing(&self) -> bool {
+        self.swaps.is_empty() && self.strings.is_empty()
+    }
+
+    /// If all that it does is to reverse the bytes of each number: their width.
+    pub fn as_reversal(&self) -> Option<usize> {
+        self.swaps.uniform_width()
+    }
+
     /// Whether strings are padded in a way that some values would not survive.
     pub fn alters_strings(&self) -> bool {
         !self.strings.is_empty()

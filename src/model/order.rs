@@ -74,14 +74,22 @@ impl Swaps {
         self.runs.is_empty()
     }
 
+    /// The width of the numbers, if they have one width and fill the elements.
+    pub fn uniform_width(&self) -> Option<usize> {
+        match self.runs.as_slice() {
+            [run] if run.bytes.len() == self.element_size => Some(run.width),
+            _ => None,
+        }
+    }
+
     /// `elements` holds whole elements.
     pub fn apply(&self, elements: &mut [u8]) {
-        match self.runs.as_slice() {
-            [] => {}
-            [run] if run.bytes.len() == self.element_size => reverse_each(elements, run.width),
-            runs => {
+        match self.uniform_width() {
+            Some(width) => reverse_each(elements, width),
+            None if self.is_empty() => {}
+            None => {
                 for element in elements.chunks_exact_mut(self.element_size) {
-                    for run in runs {
+                    for run in &self.runs {
                         reverse_each(&mut element[run.bytes.clone()], run.width);
                     }
                 }

@@ -6,7 +6,7 @@ use super::index::{Fetched, Index, corner};
 use super::shared_output::SharedOutput;
 use super::{Dataset, State, repeat, streaming};
 use crate::array::{Keep, Key, zeroed};
-use crate::codec::{self, Pipeline};
+use crate::codec::{self, Joining, Pipeline};
 use crate::error::Result;
 use crate::geometry::{
     self, Grid, Hyperslab, Overlap, Region, contiguous_start, element_count, for_each_run,
@@ -98,12 +98,13 @@ impl Chunked {
         })
     }
 
-    /// Fills `out` with a whole chunk, as elements in memory.
+    /// Fills `out` with a whole chunk, as elements in memory. It is `distant` if it will not be read soon.
     pub fn load(
         &self,
         dataset: &Dataset,
         number: u64,
         out: &mut [u8],
+        distant: bool,
         fetched: &mut Fetched,
         scratch: &mut codec::Scratch,
     ) -> Result<()> {
@@ -116,13 +117,14 @@ impl Chunked {
                         repeat(&self.fill, out);
                         return Ok(());
                     };
-                    pipeline.decode(
-                        stored,
-                        if self.is_plain(number) { u32::MAX } else { skipped },
-                        out,
-                        scratch,
-                    )?;
-                    conversion.after_reading(out);
+                    let skipped = if self.is_plain(number) { u32::MAX } else { skipped };
+                    let reversed =
+                        conversion.as_reversal().is_some_and(|width| pipeline.can_reverse(skipped, width));
+                    let streamed = distant && (reversed || conversion.changes_nothing());
+                    pipeline.decode(stored, skipped, out, Joining { reversed, streamed }, scratch)?;
+                    if !reversed {
+                        conversion.after_reading(out);
+                    }
                 }
                 _ => self.load_by_library(dataset, number, out)?,
             }
@@ -199,21 +201,21 @@ impl Batch<'_> {
         let to = Region { shape: self.packed, slab: &overlap.in_slab };
         // SAFETY: every element of the output is in one chunk's overlap, and every chunk is in one batch.
         let output = |first, count| unsafe { out.run(first, count) };
-        let streams = element_count(self.packed) * size as u64 >= streaming::WORTHWHILE;
+        let count = overlap.in_slab.count();
+        let streams = element_count(self.packed) * size as u64 >= streaming::WORTHWHILE
+            && count as usize * size >= streaming::SHORTEST;
         let scatter = |chunk: &[u8]| {
             let run = |from: u64, count: u64| &chunk[from as usize * size..][..count as usize * size];
             if streams {
-                for_each_run(from, to, |from, to, count| {
-                    streaming::copy(run(from, count), output(to, count))
-                });
-                streaming::finish();
+                let mut stream = streaming::Stream::default();
+                for_each_run(from, to, |from, to, count| stream.copy(run(from, count), output(to, count)));
             } else {
                 for_each_run(from, to, |from, to, count| output(to, count).copy_from_slice(run(from, count)));
             }
         };
-        let mut load =
-            |into: &mut [u8]| route.load(dataset, overlap.number, into, &mut self.fetched, self.codec);
-        let count = overlap.in_slab.count();
+        let mut load = |into: &mut [u8], distant| {
+            route.load(dataset, overlap.number, into, distant, &mut self.fetched, self.codec)
+        };
         if let Some(chunk) = state.dirty.get(overlap.number) {
             scatter(chunk);
         } else if route.index.lacks(overlap.number) {
@@ -221,17 +223,17 @@ impl Batch<'_> {
         } else if keep || cache.expects(key) {
             scatter(&cache.get_or_load(key, || {
                 let mut buffer = cache.buffer(route.chunk_bytes)?;
-                load(&mut buffer).map(|()| buffer)
+                load(&mut buffer, false).map(|()| buffer)
             })?);
         } else if let Some(first) =
             contiguous_start(to).filter(|_| count as usize * size == route.chunk_bytes)
         {
-            load(output(first, count))?;
+            load(output(first, count), streams)?;
         } else {
             if self.decoded.len() < route.chunk_bytes {
                 *self.decoded = zeroed(route.chunk_bytes as u64)?;
             }
-            load(&mut self.decoded[..route.chunk_bytes])?;
+            load(&mut self.decoded[..route.chunk_bytes], false)?;
             scatter(&self.decoded[..route.chunk_bytes]);
         }
         Ok(())

@@ -126,6 +126,7 @@ fn open(dataset: &Dataset, route: &Chunked, owner: Owner, overlap: &Overlap) -> 
                 dataset,
                 overlap.number,
                 &mut data,
+                false,
                 &mut Fetched::new(&mut scratch.stored),
                 &mut scratch.codec,
             )

@@ -1,32 +1,66 @@
-//! Copying short runs into memory that is far larger than the CPU's caches.
+//! Copying runs into memory that will not be read soon, or not by this core.
 //!
 //! An ordinary store first fetches its cache line, which for scattered runs takes longer than decoding
 //! them did. A streaming store of a whole line fetches nothing.
 
 /// The smallest output that is worth it.
-pub(super) const WORTHWHILE: u64 = 16 << 20;
+pub(super) const WORTHWHILE: u64 = 2 << 20;
+/// The least that makes up for the wait at the end of a stream.
+pub(super) const SHORTEST: usize = 32 << 10;
 
-/// As `copy_from_slice`. Call [`finish`] before the target is used, or this thread's work is handed over.
-#[inline]
-pub(super) fn copy(source: &[u8], target: &mut [u8]) {
-    // Parts of lines are slower this way, and long runs no faster.
+/// A series of copies. Their targets are not to be used or handed over until it is dropped.
+#[derive(Default)]
+pub(super) struct Stream {
     #[cfg(target_arch = "x86_64")]
-    if (target.as_ptr() as usize | target.len()).is_multiple_of(64) && target.len() <= 1024 {
-        use std::arch::x86_64::{_mm_loadu_si128, _mm_stream_si128};
-        for (from, to) in source.as_chunks::<16>().0.iter().zip(target.as_chunks_mut::<16>().0) {
-            // SAFETY: both have a vector's size, the target is aligned, and every x86-64 has SSE2.
-            unsafe { _mm_stream_si128(to.as_mut_ptr().cast(), _mm_loadu_si128(from.as_ptr().cast())) };
-        }
-        return;
-    }
-    target.copy_from_slice(source);
+    previous: usize,
 }
 
-pub(super) fn finish() {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has SSE.
-    unsafe {
-        std::arch::x86_64::_mm_sfence();
+#[cfg(not(target_arch = "x86_64"))]
+impl Stream {
+    pub fn copy(&mut self, source: &[u8], target: &mut [u8]) {
+        target.copy_from_slice(source);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86_64 {
+    use std::arch::x86_64::*;
+
+    const LINE: usize = 64;
+    /// In runs: about the time that memory takes to answer.
+    const AHEAD: usize = 8;
+
+    impl super::Stream {
+        /// As `copy_from_slice`.
+        #[inline]
+        pub fn copy(&mut self, source: &[u8], target: &mut [u8]) {
+            let start = target.as_ptr();
+            let stride = start.addr().wrapping_sub(std::mem::replace(&mut self.previous, start.addr()));
+            let head = (start.addr().wrapping_neg() % LINE).min(target.len());
+            let tail = head + (target.len() - head) / LINE * LINE;
+            // Parts of lines need ordinary stores, so fetch those of a later run.
+            for part in [0..head, tail..target.len()] {
+                if !part.is_empty() {
+                    let later = start.wrapping_add(part.start).wrapping_add(stride.wrapping_mul(AHEAD));
+                    // SAFETY: every x86-64 has SSE, and a prefetch may name any address.
+                    unsafe { _mm_prefetch::<_MM_HINT_T0>(later.cast()) };
+                    target[part.clone()].copy_from_slice(&source[part]);
+                }
+            }
+            let (from, to) =
+                (source[head..tail].as_chunks::<16>().0, target[head..tail].as_chunks_mut::<16>().0);
+            for (from, to) in from.iter().zip(to) {
+                // SAFETY: both have a vector's size, the target is aligned, and every x86-64 has SSE2.
+                unsafe { _mm_stream_si128(to.as_mut_ptr().cast(), _mm_loadu_si128(from.as_ptr().cast())) };
+            }
+        }
+    }
+
+    impl Drop for super::Stream {
+        fn drop(&mut self) {
+            // SAFETY: every x86-64 has SSE.
+            unsafe { _mm_sfence() };
+        }
     }
 }
 
@@ -37,8 +71,7 @@ mod tests {
         let source: Vec<u8> = (1..=255).collect();
         for (start, len) in (0..70).flat_map(|start| (0..200).map(move |len| (start, len))) {
             let (mut ours, mut plain) = ([0; 300], [0; 300]);
-            super::copy(&source[3..3 + len], &mut ours[start..start + len]);
-            super::finish();
+            super::Stream::default().copy(&source[3..3 + len], &mut ours[start..start + len]);
             plain[start..start + len].copy_from_slice(&source[3..3 + len]);
             assert_eq!(ours, plain);
         }

@@ -128,6 +128,28 @@ with h5py.File(sys.argv[1], 'w') as file:
 }
 
 #[test]
+fn long_scans_read_as_by_the_library_at_any_alignment() {
+    let script = "import sys, h5py, hdf5plugin, numpy as np
+values = np.random.default_rng(1).integers(0, 9999, (37, 251, 263))
+with h5py.File(sys.argv[1], 'w') as file:
+    file['contiguous'] = values.astype('f4')
+    for dtype in '<u2', '>i4', '>c8':
+        for chunks in (1, 251, 263), (10, 60, 70):
+            for n, options in enumerate([dict(shuffle=True, compression='lzf'), hdf5plugin.Bitshuffle()]):
+                file.create_dataset(f'{dtype} {chunks} {n}', data=values.astype(dtype), chunks=chunks, **options)";
+    let (file, engine) = (made_by(script, ""), Engine::new(64 << 20, 2));
+    for (name, dataset) in datasets(file.path(), &engine) {
+        let whole = by_library(&dataset, &Hyperslab::whole(dataset.array().shape()));
+        for step in [1 << 20, 999_999] {
+            let (flat, cursor) = (Flat::new(dataset.array(), &engine), Cursor::default());
+            for (offset, wanted) in (0..).step_by(step).zip(whole.chunks(step)) {
+                assert!(bytes(&flat, offset, step, &cursor) == wanted, "{name}: {step} at {offset}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_random_read_decodes_only_the_chunks_that_it_touches() {
     let script = "import sys, h5py, numpy as np
 with h5py.File(sys.argv[1], 'w') as file:

@@ -3,39 +3,54 @@
 
 use std::arch::x86_64::*;
 
+use super::Planes;
+
+/// The unit of the caches.
+pub const LINE: usize = 64;
+
 const STEP: usize = size_of::<__m256i>();
 /// Most instructions work within each half of a vector.
 const HALF: usize = STEP / 2;
 
-/// Interleaves `size` planes.
+/// Interleaves planes. Only elements that start a cache line can be `streamed`.
 #[target_feature(enable = "avx2")]
-pub fn join_planes(planes: &[u8], elements: &mut [u8], size: usize) -> usize {
-    match size {
-        2 => join_exactly::<2>(planes, elements),
-        4 => join_exactly::<4>(planes, elements),
-        8 => join_exactly::<8>(planes, elements),
-        16 => join_exactly::<16>(planes, elements),
-        3 => join_any::<4>(planes, elements, size),
-        5..8 => join_any::<8>(planes, elements, size),
-        _ => join_any::<16>(planes, elements, size),
+pub fn join_planes(planes: Planes, elements: &mut [u8], streamed: bool) -> usize {
+    match planes.size {
+        2 => join_exactly::<2>(planes, elements, streamed),
+        4 => join_exactly::<4>(planes, elements, streamed),
+        8 => join_exactly::<8>(planes, elements, streamed),
+        16 => join_exactly::<16>(planes, elements, streamed),
+        3 => join_any::<4>(planes, elements),
+        5..8 => join_any::<8>(planes, elements),
+        _ => join_any::<16>(planes, elements),
     }
 }
 
 #[target_feature(enable = "avx2")]
-fn join_exactly<const N: usize>(planes: &[u8], elements: &mut [u8]) -> usize {
-    let count = planes.len() / N;
-    let planes = split::<N>(planes);
-    for (step, out) in elements.chunks_exact_mut(N * STEP).enumerate() {
-        store_in_order(interleave(load_column(&planes, step)), out);
+fn join_exactly<const N: usize>(planes: Planes, elements: &mut [u8], streamed: bool) -> usize {
+    let planes: [&[[u8; STEP]]; N] = std::array::from_fn(|byte| planes.get(byte).as_chunks().0);
+    let streamed = streamed && elements.as_ptr().align_offset(LINE) == 0;
+    let steps = elements.chunks_exact_mut(N * STEP).enumerate();
+    if streamed {
+        for (step, out) in steps {
+            // SAFETY: `elements` is aligned, and each vector goes a whole number of vectors into it.
+            in_order(interleave(load_column(&planes, step)), out, |vector, out| unsafe {
+                stream(vector, out)
+            });
+        }
+    } else {
+        for (step, out) in steps {
+            in_order(interleave(load_column(&planes, step)), out, |vector, out| store(vector, out));
+        }
     }
-    count / STEP * STEP
+    elements.len() / N / STEP * STEP
 }
 
 /// Interleaves `N` planes at a time. Smaller elements are padded to `N` bytes and squeezed together
 /// again, and each store overwrites the excess of the one before.
 #[target_feature(enable = "avx2")]
-fn join_any<const N: usize>(planes: &[u8], elements: &mut [u8], size: usize) -> usize {
-    let count = planes.len() / size;
+fn join_any<const N: usize>(planes: Planes, elements: &mut [u8]) -> usize {
+    let (size, count) = (planes.size, elements.len() / planes.size);
     let (width, in_half) = (size.min(N), HALF / N);
     let squeeze =
         load(&std::array::from_fn::<_, STEP, _>(|to| (to % HALF / width * N + to % HALF % width) as u8));
@@ -47,7 +62,7 @@ fn join_any<const N: usize>(planes: &[u8], elements: &mut [u8], size: usize) -> 
             let byte = (group * N).min(size - width);
             let mut vectors = [_mm256_setzero_si256(); N];
             for (index, vector) in vectors.iter_mut().enumerate() {
-                *vector = load(&planes[(byte + index.min(width - 1)) * count + first..]);
+                *vector = load(&planes.get(byte + index.min(width - 1))[first..]);
             }
             let mut vectors = interleave(vectors);
             let out = &mut elements[first * size + byte..];
@@ -79,7 +94,7 @@ pub fn join_rows(rows: &[u8], plane: &mut [u8]) -> usize {
         swap_bits::<1>(&mut vectors, 0x55);
         swap_bits::<2>(&mut vectors, 0x33);
         swap_bits::<4>(&mut vectors, 0x0F);
-        store_in_order(interleave(vectors), out);
+        in_order(interleave(vectors), out, |vector, out| store(vector, out));
     }
     width / STEP * STEP
 }
@@ -118,7 +133,7 @@ fn interleave<const N: usize>(mut vectors: [__m256i; N]) -> [__m256i; N] {
 /// Stores what [`interleave`] returns.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn store_in_order<const N: usize>(vectors: [__m256i; N], out: &mut [u8]) {
+fn in_order<const N: usize>(vectors: [__m256i; N], out: &mut [u8], store: impl Fn(__m256i, &mut [u8])) {
     for index in 0..N / 2 {
         let joined = _mm256_permute2x128_si256::<0x20>(vectors[2 * index], vectors[2 * index + 1]);
         store(joined, &mut out[index * STEP..]);
@@ -158,6 +173,15 @@ fn load(bytes: &[u8]) -> __m256i {
 fn store(vector: __m256i, out: &mut [u8]) {
     // SAFETY: the slice has the size of a vector, and the store needs no alignment.
     unsafe { _mm256_storeu_si256(out[..STEP].as_mut_ptr().cast(), vector) }
+}
+
+/// # Safety
+/// `out` starts at a multiple of a vector's size.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn stream(vector: __m256i, out: &mut [u8]) {
+    // SAFETY: the slice has the size of a vector, and the caller has aligned it.
+    unsafe { _mm256_stream_si256(out[..STEP].as_mut_ptr().cast(), vector) }
 }
 
 #[inline]

@@ -53,8 +53,46 @@ fn split_planes(elements: &[u8], planes: &mut [u8], size: usize) {
     }
 }
 
+/// How elements are put together.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Joining {
+    /// Each with its bytes in reverse, which changes the byte order at no cost.
+    pub reversed: bool,
+    /// Past the processor's caches, as they will be read much later or by another core. An ordinary store
+    /// first fetches the line that it is about to replace. [`finish`] must follow.
+    pub streamed: bool,
+}
+
+/// Some of the elements that planes hold.
+#[derive(Clone, Copy)]
+struct Planes<'a> {
+    bytes: &'a [u8],
+    size: usize,
+    /// The length of a whole plane.
+    count: usize,
+    first: usize,
+    reversed: bool,
+}
+
+impl<'a> Planes<'a> {
+    fn new(bytes: &'a [u8], size: usize, reversed: bool) -> Self {
+        Self { bytes, size, count: bytes.len() / size, first: 0, reversed }
+    }
+
+    /// This byte of each element.
+    #[inline]
+    fn get(&self, byte: usize) -> &'a [u8] {
+        let plane = if self.reversed { self.size - 1 - byte } else { byte };
+        &self.bytes[plane * self.count..][self.first..self.count]
+    }
+
+    fn after(self, elements: usize) -> Self {
+        Self { first: self.first + elements, ..self }
+    }
+}
+
 /// Undoes [`shuffle`].
-pub fn unshuffle(planes: &[u8], elements: &mut [u8], size: usize) {
+pub fn unshuffle(planes: &[u8], elements: &mut [u8], size: usize, how: Joining) {
     let whole = planes.len() / size * size;
     let (planes, rest) = planes.split_at(whole);
     let (elements, elements_rest) = elements.split_at_mut(whole);
@@ -62,27 +100,39 @@ pub fn unshuffle(planes: &[u8], elements: &mut [u8], size: usize) {
     if size == 1 {
         return elements.copy_from_slice(planes);
     }
+    let planes = Planes::new(planes, size, how.reversed);
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
+        let to_line = elements.as_ptr().align_offset(avx2::LINE);
+        let head = if how.streamed && to_line.is_multiple_of(size) { to_line.min(whole) } else { 0 };
+        let (head, body) = elements.split_at_mut(head);
+        join_planes(planes, head);
+        let planes = planes.after(head.len() / size);
         // SAFETY: the processor has AVX2.
-        let done = unsafe { avx2::join_planes(planes, elements, size) };
-        return join_planes(planes, elements, size, done);
+        let done = unsafe { avx2::join_planes(planes, body, how.streamed) };
+        return join_planes(planes.after(done), &mut body[done * size..]);
     }
     match size {
         2 => join_few_planes::<2>(planes, elements),
         4 => join_few_planes::<4>(planes, elements),
         8 => join_few_planes::<8>(planes, elements),
-        _ => join_planes(planes, elements, size, 0),
+        _ => join_planes(planes, elements),
     }
 }
 
-/// Fills the elements from number `first` on.
-fn join_planes(planes: &[u8], elements: &mut [u8], size: usize, first: usize) {
-    let count = planes.len() / size;
-    for (index, tile) in elements[first * size..].chunks_mut(size.saturating_mul(TILE)).enumerate() {
-        for byte in 0..size {
-            let plane = &planes[byte * count + first + index * TILE..];
-            for (element, from) in tile.chunks_exact_mut(size).zip(plane) {
+/// Makes streamed elements safe to read or to hand over.
+pub fn finish(how: Joining) {
+    #[cfg(target_arch = "x86_64")]
+    if how.streamed {
+        // SAFETY: every x86-64 has SSE.
+        unsafe { std::arch::x86_64::_mm_sfence() };
+    }
+}
+
+fn join_planes(planes: Planes, elements: &mut [u8]) {
+    for (index, tile) in elements.chunks_mut(planes.size.saturating_mul(TILE)).enumerate() {
+        for byte in 0..planes.size {
+            for (element, from) in tile.chunks_exact_mut(planes.size).zip(&planes.get(byte)[index * TILE..]) {
                 element[byte] = *from;
             }
         }
@@ -90,10 +140,9 @@ fn join_planes(planes: &[u8], elements: &mut [u8], size: usize, first: usize) {
 }
 
 /// In the form that the compiler turns into any processor's interleaving instructions.
-fn join_few_planes<const SIZE: usize>(planes: &[u8], elements: &mut [u8]) {
+fn join_few_planes<const SIZE: usize>(planes: Planes, elements: &mut [u8]) {
     let (elements, _) = elements.as_chunks_mut::<SIZE>();
-    let planes: [&[u8]; SIZE] =
-        std::array::from_fn(|byte| &planes[byte * elements.len()..][..elements.len()]);
+    let planes: [&[u8]; SIZE] = std::array::from_fn(|byte| &planes.get(byte)[..elements.len()]);
     for (index, element) in elements.iter_mut().enumerate() {
         *element = std::array::from_fn(|byte| planes[byte][index]);
     }
@@ -114,7 +163,7 @@ pub fn bit_shuffle(elements: &[u8], rows: &mut [u8], size: usize, spare: &mut Bu
 }
 
 /// Undoes [`bit_shuffle`].
-pub fn bit_unshuffle(rows: &[u8], elements: &mut [u8], size: usize, spare: &mut Buffer) {
+pub fn bit_unshuffle(rows: &[u8], elements: &mut [u8], size: usize, how: Joining, spare: &mut Buffer) {
     if size == 1 {
         return rows_to_plane(rows, elements);
     }
@@ -123,7 +172,7 @@ pub fn bit_unshuffle(rows: &[u8], elements: &mut [u8], size: usize, spare: &mut 
     for (rows, plane) in rows.chunks_exact(count).zip(planes.chunks_exact_mut(count)) {
         rows_to_plane(rows, plane);
     }
-    unshuffle(planes, elements, size);
+    unshuffle(planes, elements, size, how);
 }
 
 fn rows_to_plane(rows: &[u8], plane: &mut [u8]) {
@@ -181,13 +230,46 @@ mod tests {
                     planes[index % size * count + index / size] = byte;
                 }
                 assert_eq!(filled(planes.len(), |out| shuffle(&elements, out, size)), planes);
-                assert_eq!(filled(planes.len(), |out| unshuffle(&planes, out, size)), elements);
+                assert_eq!(
+                    filled(planes.len(), |out| unshuffle(&planes, out, size, Joining::default())),
+                    elements
+                );
 
                 let (planes, elements) = (&planes[..count * size], &elements[..count * size]);
-                assert_eq!(filled(planes.len(), |out| join_planes(planes, out, size, 0)), elements);
+                assert_eq!(
+                    filled(planes.len(), |out| join_planes(Planes::new(planes, size, false), out)),
+                    elements
+                );
                 if size == 4 {
-                    assert_eq!(filled(planes.len(), |out| join_few_planes::<4>(planes, out)), elements);
+                    assert_eq!(
+                        filled(planes.len(), |out| join_few_planes::<4>(
+                            Planes::new(planes, size, false),
+                            out
+                        )),
+                        elements
+                    );
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn streamed_and_reversed_elements_match_the_portable_code_at_any_alignment() {
+        for (size, count) in
+            [2, 3, 4, 8, 16, 20].into_iter().flat_map(|size| [1, 40, 211].map(|count| (size, count)))
+        {
+            let planes = noise(size * count);
+            for (start, reversed) in (0..64).flat_map(|start| [(start, false), (start, true)]) {
+                let (len, how) = (start + planes.len(), Joining { reversed, streamed: true });
+                let portable = filled(len + 64, |out| {
+                    join_planes(Planes::new(&planes, size, false), &mut out[start..len]);
+                    out[start..len].chunks_mut(if reversed { size } else { 1 }).for_each(<[u8]>::reverse);
+                });
+                let ours = filled(len + 64, |out| {
+                    unshuffle(&planes, &mut out[start..len], size, how);
+                    finish(how);
+                });
+                assert_eq!(ours, portable);
             }
         }
     }
@@ -204,7 +286,10 @@ mod tests {
                     rows[to / 8] |= (elements[bit / 8] >> (bit % 8) & 1) << (to % 8);
                 }
                 assert_eq!(filled(rows.len(), |out| bit_shuffle(&elements, out, size, spare)), rows);
-                assert_eq!(filled(rows.len(), |out| bit_unshuffle(&rows, out, size, spare)), elements);
+                assert_eq!(
+                    filled(rows.len(), |out| bit_unshuffle(&rows, out, size, Joining::default(), spare)),
+                    elements
+                );
                 if size == 1 {
                     assert_eq!(filled(rows.len(), |out| join_rows(&rows, out, 0)), elements);
                 }
