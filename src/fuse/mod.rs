@@ -1,6 +1,7 @@
 //! The only user of fuser: mounting, and translating between the kernel and the [`Vfs`].
 
 mod requests;
+mod rota;
 mod translate;
 
 use std::ffi::OsStr;

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use fuser::*;
 
+use super::rota::Rota;
 use super::translate::{attributes, guarded, kind, open_flags, ttl};
 use super::{OUTCOME_XATTR, Options};
 use crate::error::{Error, Result};
@@ -19,6 +20,7 @@ pub struct Adapter {
     options: Options,
     outcome: String,
     maps_direct: bool,
+    rota: Arc<Rota>,
 }
 
 /// Sends `$reply` the error of a failed request, or else evaluates to its result.
@@ -49,11 +51,21 @@ fn send_xattr(reply: ReplyXattr, size: u32, value: &[u8]) {
 
 impl Adapter {
     pub fn new(vfs: Arc<Vfs>, options: Options, outcome: String) -> Self {
-        Self { vfs, options, outcome, maps_direct: false }
+        Self { vfs, options, outcome, maps_direct: false, rota: Arc::default() }
     }
 
     /// Runs a request on an inode, or on a name in it.
     fn run<T>(
+        &self,
+        ino: INodeNo,
+        name: Option<&OsStr>,
+        request: impl FnOnce(&Vfs, Inode) -> Result<T>,
+    ) -> std::result::Result<T, Errno> {
+        self.rota.recall();
+        self.attempt(ino, name, request)
+    }
+
+    fn attempt<T>(
         &self,
         ino: INodeNo,
         name: Option<&OsStr>,
@@ -267,7 +279,7 @@ impl Filesystem for Adapter {
 
     fn read(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         fh: FileHandle,
         offset: u64,
@@ -277,11 +289,16 @@ impl Filesystem for Adapter {
         reply: ReplyData,
     ) {
         // The kernel names a lock owner only for a read that bypasses the page cache.
-        let pieces = or_reply!(
-            reply,
-            self.run(ino, None, |vfs, _| vfs.read(Handle(fh.0), offset, size as usize, owner.is_some()))
-        );
+        let direct = owner.is_some();
+        let read = |vfs: &Vfs, _| vfs.read(Handle(fh.0), offset, size as usize, direct);
+        let outcome = match direct {
+            true => self.rota.read(request.pid(), || self.attempt(ino, None, read)),
+            false => self.run(ino, None, read),
+        };
+        let pieces = or_reply!(reply, outcome);
         reply.data_vectored(&pieces.iter().map(|piece| IoSlice::new(piece)).collect::<Vec<_>>());
+        drop(pieces);
+        self.rota.rest();
     }
 
     fn write(
