@@ -29,7 +29,8 @@ pub fn zeroed(len: u64) -> Result<Vec<u8>> {
 /// Large blocks bypass the allocator, so that freeing one always returns it to the system.
 enum Block {
     Small(Vec<u8>),
-    /// The rest of the mapping is never touched, and so takes no memory.
+    /// It starts a page, and has [`PAGE_OFFSET`] bytes beyond its capacity. The rest of the mapping is never
+    /// touched, and so takes no memory.
     Large(MmapMut, Range<usize>),
 }
 
@@ -47,7 +48,7 @@ impl Block {
             ..HUGE_PAGE => memory.advise(Advice::PopulateWrite),
             _ => memory.advise_range(Advice::HugePage, aligned, len / HUGE_PAGE * HUGE_PAGE),
         };
-        Ok(Self::Large(memory, aligned + PAGE_OFFSET..aligned + PAGE_OFFSET + len))
+        Ok(Self::Large(memory, aligned..aligned + PAGE_OFFSET + len))
     }
 
     fn bytes(&self) -> &[u8] {
@@ -64,8 +65,17 @@ impl Block {
         }
     }
 
+    /// Where a buffer usually starts.
+    fn margin(&self) -> usize {
+        if matches!(self, Self::Large(..)) { PAGE_OFFSET } else { 0 }
+    }
+
+    fn capacity(&self) -> usize {
+        self.bytes().len() - self.margin()
+    }
+
     fn weight(&self) -> u64 {
-        weight(self.bytes().len())
+        weight(self.capacity())
     }
 }
 
@@ -97,8 +107,8 @@ impl Ledger {
         }
         let mut spares = self.spares.lock();
         let fits = len..=len.saturating_add(len / 4);
-        let found = spares.iter().rposition(|spare| fits.contains(&spare.bytes().len()))?;
-        Some(Buffer { block: spares.remove(found), len, ledger: self.clone() })
+        let found = spares.iter().rposition(|spare| fits.contains(&spare.capacity()))?;
+        Some(self.lend(spares.remove(found), len))
     }
 
     /// Returns one spare buffer to the system, if there is any.
@@ -110,7 +120,11 @@ impl Ledger {
     pub fn allocate(self: &Arc<Self>, len: usize) -> Result<Buffer> {
         let block = Block::new(len)?;
         self.used.fetch_add(block.weight(), Relaxed);
-        Ok(Buffer { block, len, ledger: self.clone() })
+        Ok(self.lend(block, len))
+    }
+
+    fn lend(self: &Arc<Self>, block: Block, len: usize) -> Buffer {
+        Buffer { start: block.margin(), block, len, ledger: self.clone() }
     }
 
     fn release(&self, block: Block) {
@@ -118,7 +132,7 @@ impl Ledger {
     }
 
     fn take_back(&self, block: Block) {
-        if block.bytes().len() < LARGE || self.used() > self.budget {
+        if block.capacity() < LARGE || self.used() > self.budget {
             return self.release(block);
         }
         let mut spares = self.spares.lock();
@@ -133,21 +147,30 @@ impl Ledger {
 
 pub struct Buffer {
     block: Block,
+    start: usize,
     len: usize,
     ledger: Arc<Ledger>,
+}
+
+impl Buffer {
+    /// Moves a large buffer, without its contents, to the start of a page. The kernel then copies it to
+    /// a reader's aligned memory in whole pages rather than in halves.
+    pub fn align_to_page(&mut self) {
+        self.start = 0;
+    }
 }
 
 impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.block.bytes()[..self.len]
+        &self.block.bytes()[self.start..][..self.len]
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.block.bytes_mut()[..self.len]
+        &mut self.block.bytes_mut()[self.start..][..self.len]
     }
 }
 

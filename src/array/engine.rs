@@ -18,8 +18,8 @@ pub struct Engine {
     pub workers: Workers,
     pub(super) readers: Readers,
     pub(super) chunks_decoded: AtomicU64,
-    /// A stack, so that whichever thread decodes next gets the memory that is still warm.
-    scratch: Mutex<Vec<Scratch>>,
+    /// Each with the core that used it last, whose caches may still hold it.
+    scratch: Mutex<Vec<(libc::c_int, Scratch)>>,
 }
 
 /// Working memory for one chunk at a time.
@@ -42,12 +42,15 @@ impl Engine {
     }
 
     pub(super) fn with_scratch<T>(&self, work: impl FnOnce(&mut Scratch) -> T) -> T {
-        let mut scratch = self.scratch.lock().pop().unwrap_or_default();
+        let (mut kept, here) = (self.scratch.lock(), core());
+        let warmest = kept.iter().rposition(|(core, _)| *core == here).or(kept.len().checked_sub(1));
+        let mut scratch = warmest.map(|at| kept.remove(at).1).unwrap_or_default();
+        drop(kept);
         let result = work(&mut scratch);
         let size = scratch.stored.capacity() + scratch.decoded.capacity() + scratch.codec.capacity();
         let mut kept = self.scratch.lock();
         if size <= LARGEST_KEPT_SCRATCH && kept.len() <= self.workers.threads() {
-            kept.push(scratch);
+            kept.push((core(), scratch));
         }
         result
     }
@@ -55,4 +58,9 @@ impl Engine {
     pub fn chunks_decoded(&self) -> u64 {
         self.chunks_decoded.load(Relaxed)
     }
+}
+
+fn core() -> libc::c_int {
+    // SAFETY: it takes no arguments, and only reads.
+    unsafe { libc::sched_getcpu() }
 }

@@ -66,13 +66,16 @@ pub fn read_fixed<A: Array + ?Sized>(array: &A, slab: &Hyperslab, keep: Keep) ->
 
 /// Consecutive elements in C order, of a type that is not variable, in memory that counts against the cache.
 pub fn read_range(array: &dyn Array, engine: &Engine, elements: Range<u64>, keep: Keep) -> Result<Buffer> {
-    let size = array.datatype().size;
-    let mut buffer = engine.cache.buffer((elements.end - elements.start) as usize * size)?;
-    let mut at = 0;
+    let mut buffer = engine.cache.buffer((elements.end - elements.start) as usize * array.datatype().size)?;
+    read_range_into(array, elements, &mut buffer, keep).map(|()| buffer)
+}
+
+fn read_range_into(array: &dyn Array, elements: Range<u64>, out: &mut [u8], keep: Keep) -> Result<()> {
+    let (size, mut at) = (array.datatype().size, 0);
     for slab in cover(array.shape(), elements) {
         let len = slab.count() as usize * size;
-        array.read(&slab, &mut buffer[at..at + len], keep)?;
+        array.read(&slab, &mut out[at..at + len], keep)?;
         at += len;
     }
-    Ok(buffer)
+    Ok(())
 }

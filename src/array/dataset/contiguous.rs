@@ -7,6 +7,8 @@ use crate::hdf5::Disk;
 /// Runs this close together are cut from one read of [`SIEVE`] bytes, which is cheaper than a call each.
 const NEAR: u64 = 4096;
 const SIEVE: u64 = 64 << 10;
+/// Some kernels do not interrupt a copy from the page cache, and the reader may be waiting for this core.
+const LONGEST_READ: usize = 128 << 10;
 
 /// The stored bytes of elements of `size` bytes each, in an array that starts at `offset`.
 pub(super) fn read(
@@ -28,7 +30,8 @@ pub(super) fn read(
         let near = last_end.replace(end).is_some_and(|last_end| start - last_end < NEAR);
         if end > sieve_start + sieve.len() as u64 {
             if !near || out.len() as u64 > NEAR {
-                return disk.read(offset + start, out);
+                let places = (offset + start..).step_by(LONGEST_READ);
+                return places.zip(out.chunks_mut(LONGEST_READ)).try_for_each(|(at, out)| disk.read(at, out));
             }
             sieve.resize(SIEVE.min(total - start) as usize, 0);
             sieve_start = start;

@@ -10,6 +10,9 @@ use crate::array::Owner;
 
 /// The kernel's read-ahead requests reach several threads, and so arrive slightly out of order.
 const DISORDER: u64 = 512 << 10;
+pub(super) const PAGE: u64 = 4096;
+/// A request covers at most 256 pages of the reader's memory, so one of this size starts a page there.
+const FULL_REQUEST: u64 = 256 * PAGE;
 /// A reader that pauses for longer gives up its share of the cache.
 const IDLE: Duration = Duration::from_secs(2);
 
@@ -25,6 +28,8 @@ pub(super) struct Trail {
     pub run: Range<u64>,
     /// Counts jumps, so that queued prefetches can tell that they are no longer wanted.
     pub jumps: u64,
+    /// Whether the latest read was of whole pages, both of the file and of the reader's memory.
+    pub page_aligned: bool,
     /// Windows that start before this have been queued.
     pub queued: u64,
     /// Windows that end before this have been given back.
@@ -46,6 +51,7 @@ impl Cursor {
             trail.jumps += 1;
             (trail.queued, trail.dropped) = (read.start, read.start);
         }
+        trail.page_aligned = read.start.is_multiple_of(PAGE) && read.end - read.start == FULL_REQUEST;
         trail.run.end = trail.run.end.max(read.end);
         trail.run.start..read.start
     }

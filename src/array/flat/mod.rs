@@ -9,9 +9,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use cursor::Cursor;
+use cursor::PAGE;
 pub(super) use cursor::Readers;
 
-use super::{Array, Buffer, Engine, Keep, Key, Owner, Piece, read_range};
+use super::{Array, Buffer, Engine, Keep, Key, Owner, Piece, read_range, read_range_into};
 use crate::error::Result;
 use crate::geometry::{Grid, Windows, cover, element_count};
 
@@ -19,6 +20,10 @@ use crate::geometry::{Grid, Windows, cover, element_count};
 const WINDOW: u64 = 4 << 20;
 /// A reader is sequential after this much without a jump. Less is often one frame, picked at random.
 const SEQUENTIAL: u64 = 2 << 20;
+/// A read of this much from the very start is most likely the first of many.
+const BULK: u64 = 512 << 10;
+/// The worker that shares a core with the reader falls behind. The others may get this many windows ahead.
+const LAG: u64 = 8;
 /// A window is kept until the reader is this far past it, for requests that come late.
 const BEHIND: u64 = 1 << 20;
 
@@ -35,9 +40,12 @@ struct Inner {
 }
 
 /// The windows that suit one reader's present share of the cache.
+#[derive(Clone, Copy)]
 struct Plan {
     windows: Windows,
     share: u64,
+    /// Whether the reader's memory starts a page wherever the file does.
+    page_aligned: bool,
 }
 
 impl Flat {
@@ -63,11 +71,12 @@ impl Flat {
         }
         let before = cursor.advance(offset..end);
         let (plan, sequential) = (self.plan(cursor), before.end - before.start >= SEQUENTIAL);
+        let begins_scan = before.start == 0 && end - offset >= BULK;
         let mut at = offset;
         while at < end {
             let window = self.window_around(&plan, at);
             let part = at..end.min(window.end);
-            if sequential {
+            if sequential || (begins_scan && window.end - window.start <= WINDOW) {
                 self.prefetch(&plan, &window, cursor);
             }
             // A request that comes late must not bring back a window that the others have left.
@@ -140,7 +149,7 @@ impl Flat {
         // Powers of two, so that windows do not change with every reader that comes or goes.
         let share = (engine.cache.budget() / readers.next_power_of_two()).max(256 << 10);
         let windows = Windows::new(array.shape(), grain, WINDOW.min(share / 4) / element, share / element);
-        Plan { windows, share }
+        Plan { windows, share, page_aligned: cursor.0.lock().page_aligned }
     }
 
     fn window_around(&self, plan: &Plan, offset: u64) -> Range<u64> {
@@ -176,20 +185,31 @@ impl Flat {
         if !(worthwhile || engine.cache.expects(self.key(window))) || cursor.0.lock().damaged == *window {
             return None;
         }
-        let loaded = engine.readers.during(cursor, self.0.owner, || self.load_window(window, plan.windows));
+
+        let loaded = engine.readers.during(cursor, self.0.owner, || self.load_window(window, plan));
         loaded.inspect_err(|_| cursor.0.lock().damaged = window.clone()).ok()
     }
 
-    fn load_window(&self, window: &Range<u64>, windows: Windows) -> Result<Arc<Buffer>> {
-        let keep = if windows.cuts_bands() { Keep::Nothing } else { Keep::Unfinished };
-        self.0.engine.cache.get_or_load(self.key(window), || self.load(window.clone(), keep))
+    fn load_window(&self, window: &Range<u64>, plan: &Plan) -> Result<Arc<Buffer>> {
+        let Inner { array, engine, element, .. } = &*self.0;
+        let keep = if plan.windows.cuts_bands() { Keep::Nothing } else { Keep::Unfinished };
+        engine.cache.get_or_load(self.key(window), || {
+            let elements = self.elements_of(window.clone());
+            let mut buffer = engine.cache.buffer(((elements.end - elements.start) * element) as usize)?;
+            if plan.page_aligned && window.start.is_multiple_of(PAGE) {
+                buffer.align_to_page();
+            }
+            read_range_into(&**array, elements, &mut buffer, keep).map(|()| buffer)
+        })
     }
 
     /// Queues the windows after `current`: further ahead the longer the reader has kept going.
     fn prefetch(&self, plan: &Plan, current: &Range<u64>, cursor: &Cursor) {
         let workers = &self.0.engine.workers;
         let mut trail = cursor.0.lock();
-        let reach = (2 * (trail.run.end - trail.run.start)).min(2 * WINDOW * workers.threads() as u64);
+
+        let reach =
+            (2 * (trail.run.end - trail.run.start)).min(WINDOW * (2 * workers.threads() as u64 + LAG));
         let mut start = trail.queued.max(current.end);
         while start < self.0.size && start - current.end < reach {
             let window = self.window_around(plan, start);
@@ -197,8 +217,7 @@ impl Flat {
                 break;
             }
             (start, trail.queued) = (window.end, window.end);
-            let (flat, windows, jumps, reader) =
-                (self.clone(), plan.windows, trail.jumps, Arc::downgrade(&cursor.0));
+            let (flat, plan, jumps, reader) = (self.clone(), *plan, trail.jumps, Arc::downgrade(&cursor.0));
             workers.prefetch(move || {
                 let wanted = reader.upgrade().is_some_and(|trail| {
                     let trail = trail.lock();
@@ -206,7 +225,7 @@ impl Flat {
                 });
                 if wanted && !flat.0.engine.cache.expects(flat.key(&window)) {
                     // The reader meets an error itself, if it gets that far.
-                    let _ = flat.load_window(&window, windows);
+                    let _ = flat.load_window(&window, &plan);
                 }
             });
         }
