@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use memmap2::{Advice, MmapMut};
 use parking_lot::Mutex;
 
+use crate::codec::HUGE_PAGE;
 use crate::error::{Error, Result};
 
 /// From this size on a buffer is reused, as fresh pages cost more than decoding into them.
@@ -14,8 +15,7 @@ const LARGE: usize = 128 << 10;
 const MOST_SPARES: usize = 16;
 /// What a cache entry costs beside its bytes, so that tiny chunks cannot outgrow the budget.
 const OVERHEAD: u64 = 192;
-/// Huge pages take one fault instead of 512, and the kernel pins them for a reply in half the time.
-const HUGE_PAGE: usize = 2 << 20;
+
 /// The kernel copies three times slower on some CPUs when source and target have nearly the same offset
 /// in their pages, and NumPy's buffers start 16 bytes into one.
 const PAGE_OFFSET: usize = 2048;
@@ -39,6 +39,7 @@ impl Block {
         if len < LARGE {
             return zeroed(len as u64).map(Self::Small);
         }
+        // Huge pages take one fault instead of 512, and the kernel pins them for a reply in half the time.
         let alignment = if len < HUGE_PAGE { 1 } else { HUGE_PAGE };
         let memory = MmapMut::map_anon(len.saturating_add(alignment + PAGE_OFFSET))?;
         let aligned = memory.as_ptr().align_offset(alignment);

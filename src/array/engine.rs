@@ -17,7 +17,7 @@ pub struct Engine {
     pub cache: Cache,
     pub workers: Workers,
     pub(super) readers: Readers,
-    pub(super) chunks_decoded: AtomicU64,
+    chunks_decoded: AtomicU64,
     /// Each with the core that used it last, whose caches may still hold it.
     scratch: Mutex<Vec<(libc::c_int, Scratch)>>,
 }
@@ -27,7 +27,14 @@ pub struct Engine {
 pub(super) struct Scratch {
     pub stored: Vec<u8>,
     pub decoded: Vec<u8>,
+    pub decoder: Decoder,
+}
+
+#[derive(Default)]
+pub(super) struct Decoder {
     pub codec: codec::Scratch,
+    /// Counted here first, as cores that share a counter take longer over it than over a small chunk.
+    pub chunks: u64,
 }
 
 impl Engine {
@@ -47,7 +54,8 @@ impl Engine {
         let mut scratch = warmest.map(|at| kept.remove(at).1).unwrap_or_default();
         drop(kept);
         let result = work(&mut scratch);
-        let size = scratch.stored.capacity() + scratch.decoded.capacity() + scratch.codec.capacity();
+        self.chunks_decoded.fetch_add(std::mem::take(&mut scratch.decoder.chunks), Relaxed);
+        let size = scratch.stored.capacity() + scratch.decoded.capacity() + scratch.decoder.codec.capacity();
         let mut kept = self.scratch.lock();
         if size <= LARGEST_KEPT_SCRATCH && kept.len() <= self.workers.threads() {
             kept.push((core(), scratch));

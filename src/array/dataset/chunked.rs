@@ -1,12 +1,13 @@
 //! Reading chunked data: each chunk comes from the dirty ones, the cache or the file, on all cores.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::index::{Fetched, Index, corner};
 use super::shared_output::SharedOutput;
 use super::{Dataset, State, repeat, streaming};
+use crate::array::engine::Decoder;
 use crate::array::{Keep, Key, zeroed};
-use crate::codec::{self, Joining, Pipeline};
+use crate::codec::{Joining, Pipeline};
 use crate::error::Result;
 use crate::geometry::{
     self, Grid, Hyperslab, Overlap, Region, contiguous_start, element_count, for_each_run,
@@ -24,6 +25,8 @@ pub(super) struct Chunked {
     pipeline: Option<Pipeline>,
     plain_edges: bool,
     index: Index,
+    /// No chunk from this number on has been cached, so a scan need not contend for the cache's lock.
+    kept_below: AtomicU64,
 }
 
 /// One thread's share of a read.
@@ -35,7 +38,7 @@ struct Batch<'a> {
     packed: &'a [u64],
     fetched: Fetched<'a>,
     decoded: &'a mut Vec<u8>,
-    codec: &'a mut codec::Scratch,
+    decoder: &'a mut Decoder,
 }
 
 impl Chunked {
@@ -54,6 +57,7 @@ impl Chunked {
             pipeline: handle.conversion().and_then(|_| Pipeline::new(&chunking.filters)),
             plain_edges: chunking.plain_edges,
             index: Index::new(chunk_bytes, !state.written && handle.object().file().disk().is_some()),
+            kept_below: 0.into(),
         }))
     }
 
@@ -73,8 +77,8 @@ impl Chunked {
         let (out, per_batch) = (SharedOutput::new(out, self.fill.len()), (BATCH / chunk_bytes).max(1));
         engine.workers.for_each(count.div_ceil(per_batch), |turn| {
             engine.with_scratch(|scratch| {
-                let (fetched, decoded, codec) =
-                    (Fetched::new(&mut scratch.stored), &mut scratch.decoded, &mut scratch.codec);
+                let (fetched, decoded, decoder) =
+                    (Fetched::new(&mut scratch.stored), &mut scratch.decoded, &mut scratch.decoder);
                 let mut batch = Batch {
                     dataset,
                     state,
@@ -83,7 +87,7 @@ impl Chunked {
                     packed: &packed,
                     fetched,
                     decoded,
-                    codec,
+                    decoder,
                 };
                 let end = count.min((turn + 1) * per_batch);
                 (turn * per_batch..end).try_for_each(|n| {
@@ -106,7 +110,7 @@ impl Chunked {
         out: &mut [u8],
         distant: bool,
         fetched: &mut Fetched,
-        scratch: &mut codec::Scratch,
+        scratch: &mut Decoder,
     ) -> Result<()> {
         let handle = &dataset.handle;
         let mut load = || {
@@ -121,14 +125,20 @@ impl Chunked {
                     let reversed =
                         conversion.as_reversal().is_some_and(|width| pipeline.can_reverse(skipped, width));
                     let streamed = distant && (reversed || conversion.changes_nothing());
-                    pipeline.decode(stored, skipped, out, Joining { reversed, streamed }, scratch)?;
+                    pipeline.decode(
+                        stored,
+                        skipped,
+                        out,
+                        Joining { reversed, streamed },
+                        &mut scratch.codec,
+                    )?;
                     if !reversed {
                         conversion.after_reading(out);
                     }
                 }
                 _ => self.load_by_library(dataset, number, out)?,
             }
-            dataset.engine.chunks_decoded.fetch_add(1, Relaxed);
+            scratch.chunks += 1;
             Ok(())
         };
         load().map_err(|error: crate::error::Error| {
@@ -167,7 +177,8 @@ impl Chunked {
             (&self.pipeline, handle.conversion(), self.is_plain(number))
         {
             conversion.before_writing(chunk);
-            let stored = dataset.engine.with_scratch(|scratch| pipeline.encode(chunk, &mut scratch.codec))?;
+            let stored =
+                dataset.engine.with_scratch(|scratch| pipeline.encode(chunk, &mut scratch.decoder.codec))?;
             return handle.write_chunk(&corner(&self.grid, number), &stored);
         }
         let extent = self.grid.extent(number);
@@ -187,7 +198,8 @@ impl Chunked {
     pub fn check_encoder(&self, dataset: &Dataset) -> Result<()> {
         let Some(pipeline) = &self.pipeline else { return Ok(()) };
         let chunk = zeroed(self.chunk_bytes as u64)?;
-        let trial = dataset.engine.with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.codec));
+        let trial =
+            dataset.engine.with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.decoder.codec));
         trial.map(drop).map_err(|error| error.with_errno(libc::EPERM).about("its filters cannot encode"))
     }
 }
@@ -214,13 +226,14 @@ impl Batch<'_> {
             }
         };
         let mut load = |into: &mut [u8], distant| {
-            route.load(dataset, overlap.number, into, distant, &mut self.fetched, self.codec)
+            route.load(dataset, overlap.number, into, distant, &mut self.fetched, self.decoder)
         };
         if let Some(chunk) = state.dirty.get(overlap.number) {
             scatter(chunk);
         } else if route.index.lacks(overlap.number) {
             for_each_run(to, to, |_, to, count| repeat(&route.fill, output(to, count)));
-        } else if keep || cache.expects(key) {
+        } else if keep || (overlap.number < route.kept_below.load(Relaxed) && cache.expects(key)) {
+            route.kept_below.fetch_max(overlap.number + 1, Relaxed);
             scatter(&cache.get_or_load(key, || {
                 let mut buffer = cache.buffer(route.chunk_bytes)?;
                 load(&mut buffer, false).map(|()| buffer)

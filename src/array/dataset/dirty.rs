@@ -11,6 +11,7 @@ use super::chunked::Chunked;
 use super::index::Fetched;
 use super::{Dataset, repeat};
 use crate::array::{Buffer, Key, Owner};
+
 use crate::error::Result;
 use crate::geometry::{self, Hyperslab, Overlap, Region};
 
@@ -128,7 +129,7 @@ fn open(dataset: &Dataset, route: &Chunked, owner: Owner, overlap: &Overlap) -> 
                 &mut data,
                 false,
                 &mut Fetched::new(&mut scratch.stored),
-                &mut scratch.codec,
+                &mut scratch.decoder,
             )
         })?;
     } else if overlap.in_chunk.count() as usize * route.fill.len() < route.chunk_bytes {
