@@ -32,13 +32,22 @@ mod x86_64 {
 
     impl super::Stream {
         /// As `copy_from_slice`.
-        #[inline]
+        #[inline(always)]
         pub fn copy(&mut self, source: &[u8], target: &mut [u8]) {
+            if (target.as_ptr().addr() | target.len()).is_multiple_of(LINE) {
+                // SAFETY: the target starts a line.
+                unsafe { stream_lines(source, target) }
+            } else {
+                self.copy_ragged(source, target);
+            }
+        }
+
+        /// Parts of lines need ordinary stores, so this fetches those of a later run.
+        fn copy_ragged(&mut self, source: &[u8], target: &mut [u8]) {
             let start = target.as_ptr();
             let stride = start.addr().wrapping_sub(std::mem::replace(&mut self.previous, start.addr()));
             let head = (start.addr().wrapping_neg() % LINE).min(target.len());
             let tail = head + (target.len() - head) / LINE * LINE;
-            // Parts of lines need ordinary stores, so fetch those of a later run.
             for part in [0..head, tail..target.len()] {
                 if !part.is_empty() {
                     let later = start.wrapping_add(part.start).wrapping_add(stride.wrapping_mul(AHEAD));
@@ -47,9 +56,17 @@ mod x86_64 {
                     target[part.clone()].copy_from_slice(&source[part]);
                 }
             }
-            let (from, to) =
-                (source[head..tail].as_chunks::<16>().0, target[head..tail].as_chunks_mut::<16>().0);
-            for (from, to) in from.iter().zip(to) {
+            // SAFETY: if anything is left, it starts a line.
+            unsafe { stream_lines(&source[head..tail], &mut target[head..tail]) };
+        }
+    }
+
+    /// # Safety
+    /// `target` starts a line, or is empty.
+    #[inline(always)]
+    unsafe fn stream_lines(source: &[u8], target: &mut [u8]) {
+        for (from, to) in source.as_chunks::<LINE>().0.iter().zip(target.as_chunks_mut::<LINE>().0) {
+            for (from, to) in from.as_chunks::<16>().0.iter().zip(to.as_chunks_mut::<16>().0) {
                 // SAFETY: both have a vector's size, the target is aligned, and every x86-64 has SSE2.
                 unsafe { _mm_stream_si128(to.as_mut_ptr().cast(), _mm_loadu_si128(from.as_ptr().cast())) };
             }
