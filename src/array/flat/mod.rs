@@ -16,11 +16,12 @@ use super::{Array, Buffer, Engine, Keep, Key, Owner, Piece, read_range, read_ran
 use crate::error::Result;
 use crate::geometry::{Grid, Windows, cover, element_count};
 
-/// Large enough that handing it to a worker costs nothing, small enough to stay in the CPU's cache.
+/// Large enough that handing it to a worker costs nothing, small enough that a reader soon has the first.
 const WINDOW: u64 = 4 << 20;
 /// A reader is sequential after this much without a jump. Less is often one frame, picked at random.
 const SEQUENTIAL: u64 = 2 << 20;
-/// A read of this much from the very start is most likely the first of many.
+/// A read of this much from the very start is most likely the first of many. With small windows, a wrong
+/// guess costs little.
 const BULK: u64 = 512 << 10;
 /// The worker that shares a core with the reader falls behind. The others may get this many windows ahead.
 const LAG: u64 = 8;
@@ -70,13 +71,14 @@ impl Flat {
             return Ok(pieces);
         }
         let before = cursor.advance(offset..end);
-        let (plan, sequential) = (self.plan(cursor), before.end - before.start >= SEQUENTIAL);
-        let begins_scan = before.start == 0 && end - offset >= BULK;
+        let plan = self.plan(cursor);
+        let sequential = before.end - before.start >= SEQUENTIAL
+            || (before.start == 0 && end - offset >= BULK && self.window_around(&plan, 0).end <= WINDOW);
         let mut at = offset;
         while at < end {
             let window = self.window_around(&plan, at);
             let part = at..end.min(window.end);
-            if sequential || (begins_scan && window.end - window.start <= WINDOW) {
+            if sequential {
                 self.prefetch(&plan, &window, cursor);
             }
             // A request that comes late must not bring back a window that the others have left.
