@@ -49,10 +49,10 @@ impl Rota {
         self.recalled.notify_all();
     }
 
-    /// Runs the `work` of a read for the thread whose id is `reader`.
+    /// Runs the `work` of a read for the thread whose id is `reader`, which is 0 for all in other namespaces.
     pub fn read<T>(&self, reader: u32, work: impl FnOnce() -> T) -> T {
         let mut state = self.state.lock();
-        let alone = state.reader == reader && state.reading == 0;
+        let alone = reader != 0 && state.reader == reader && state.reading == 0;
         (state.reader, state.streak, state.reading) = (reader, state.streak + 1, state.reading + 1);
         drop(state);
         if !alone {
