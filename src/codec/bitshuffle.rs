@@ -115,7 +115,7 @@ impl Codec for Bitshuffle {
                     &bits[..out.len()]
                 }
             };
-            transpose::bit_unshuffle(bits, out, self.element_size, how, &mut contexts.planes);
+            transpose::bit_unshuffle(bits, out, self.element_size, how.streamed, &mut contexts.planes);
         }
         rest.copy_from_slice(take(&mut stored, rest.len())?);
         Ok(len)

@@ -109,7 +109,8 @@ fn filters_chain_in_any_order_and_a_mask_skips_any_of_them() {
         let stored = encode(&applied.map(|(_, filter)| filter.clone()).collect::<Vec<_>>(), &chunk);
         let mut out = vec![0xA5; chunk.len()];
         let (pipeline, width) = (Pipeline::new(&filters).unwrap(), rng.choice([2, 3, 4, 8, 12]).unwrap());
-        let how = Joining { reversed: pipeline.can_reverse(skipped, width), streamed: rng.bool() };
+        let how =
+            Joining { reversed: pipeline.can_reverse(skipped, width), streamed: rng.bool(), margins: (0, 0) };
         pipeline.decode(&stored, skipped, &mut out, how, scratch).unwrap();
         if how.reversed {
             out.chunks_mut(width).for_each(<[u8]>::reverse);

@@ -102,13 +102,13 @@ impl Chunked {
         })
     }
 
-    /// Fills `out` with a whole chunk, as elements in memory. It is `distant` if it will not be read soon.
+    /// Fills `out` with a chunk, as elements in memory. `wish` says if it may stream them or leave some out.
     pub fn load(
         &self,
         dataset: &Dataset,
         number: u64,
         out: &mut [u8],
-        distant: bool,
+        wish: Joining,
         fetched: &mut Fetched,
         scratch: &mut Decoder,
     ) -> Result<()> {
@@ -124,12 +124,12 @@ impl Chunked {
                     let skipped = if self.is_plain(number) { u32::MAX } else { skipped };
                     let reversed =
                         conversion.as_reversal().is_some_and(|width| pipeline.can_reverse(skipped, width));
-                    let streamed = distant && (reversed || conversion.changes_nothing());
+                    let streamed = wish.streamed && (reversed || conversion.changes_nothing());
                     pipeline.decode(
                         stored,
                         skipped,
                         out,
-                        Joining { reversed, streamed },
+                        Joining { reversed, streamed, ..wish },
                         &mut scratch.codec,
                     )?;
                     if !reversed {
@@ -144,6 +144,13 @@ impl Chunked {
         load().map_err(|error: crate::error::Error| {
             error.about(format_args!("chunk at {:?}", corner(&self.grid, number)))
         })
+    }
+
+    /// A chunk's bytes before and after the planes that `part` selects from.
+    fn margins(&self, part: &Hyperslab) -> (usize, usize) {
+        let (Some(span), Some(&planes)) = (part.0.first(), self.grid.chunk().first()) else { return (0, 0) };
+        let plane = self.chunk_bytes / planes as usize;
+        (span.start as usize * plane, (planes - 1 - span.at(span.count - 1)) as usize * plane)
     }
 
     fn is_plain(&self, number: u64) -> bool {
@@ -225,8 +232,8 @@ impl Batch<'_> {
                 for_each_run(from, to, |from, to, count| output(to, count).copy_from_slice(run(from, count)));
             }
         };
-        let mut load = |into: &mut [u8], distant| {
-            route.load(dataset, overlap.number, into, distant, &mut self.fetched, self.decoder)
+        let mut load = |into: &mut [u8], wish| {
+            route.load(dataset, overlap.number, into, wish, &mut self.fetched, self.decoder)
         };
         if let Some(chunk) = state.dirty.get(overlap.number) {
             scatter(chunk);
@@ -236,17 +243,18 @@ impl Batch<'_> {
             route.kept_below.fetch_max(overlap.number + 1, Relaxed);
             scatter(&cache.get_or_load(key, || {
                 let mut buffer = cache.buffer(route.chunk_bytes)?;
-                load(&mut buffer, false).map(|()| buffer)
+                load(&mut buffer, Joining::default()).map(|()| buffer)
             })?);
         } else if let Some(first) =
             contiguous_start(to).filter(|_| count as usize * size == route.chunk_bytes)
         {
-            load(output(first, count), streams)?;
+            load(output(first, count), Joining { streamed: streams, ..Joining::default() })?;
         } else {
             if self.decoded.len() < route.chunk_bytes {
                 *self.decoded = zeroed(route.chunk_bytes as u64)?;
             }
-            load(&mut self.decoded[..route.chunk_bytes], false)?;
+            let wish = Joining { margins: route.margins(&overlap.in_chunk), ..Joining::default() };
+            load(&mut self.decoded[..route.chunk_bytes], wish)?;
             scatter(&self.decoded[..route.chunk_bytes]);
         }
         Ok(())

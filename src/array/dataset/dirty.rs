@@ -12,6 +12,7 @@ use super::index::Fetched;
 use super::{Dataset, repeat};
 use crate::array::{Buffer, Key, Owner};
 
+use crate::codec::Joining;
 use crate::error::Result;
 use crate::geometry::{self, Hyperslab, Overlap, Region};
 
@@ -127,7 +128,7 @@ fn open(dataset: &Dataset, route: &Chunked, owner: Owner, overlap: &Overlap) -> 
                 dataset,
                 overlap.number,
                 &mut data,
-                false,
+                Joining::default(),
                 &mut Fetched::new(&mut scratch.stored),
                 &mut scratch.decoder,
             )

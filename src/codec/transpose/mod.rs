@@ -61,6 +61,8 @@ pub struct Joining {
     /// Past the processor's caches, as they will be read much later or by another core. An ordinary store
     /// first fetches the line that it is about to replace. [`finish`] must follow.
     pub streamed: bool,
+    /// The bytes at the start and at the end that nobody will read, and that may be left as they are.
+    pub margins: (usize, usize),
 }
 
 /// Some of the elements that planes hold.
@@ -100,11 +102,14 @@ pub fn unshuffle(planes: &[u8], elements: &mut [u8], size: usize, how: Joining) 
     if size == 1 {
         return elements.copy_from_slice(planes);
     }
-    let planes = Planes::new(planes, size, how.reversed);
+    let (first, end) =
+        (how.margins.0 / size, (whole + rest.len() - how.margins.1).div_ceil(size).min(whole / size));
+    let (planes, elements) =
+        (Planes::new(planes, size, how.reversed).after(first), &mut elements[first * size..end * size]);
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         let to_line = elements.as_ptr().align_offset(avx2::LINE);
-        let head = if how.streamed && to_line.is_multiple_of(size) { to_line.min(whole) } else { 0 };
+        let head = if how.streamed && to_line.is_multiple_of(size) { to_line.min(elements.len()) } else { 0 };
         let (head, body) = elements.split_at_mut(head);
         join_planes(planes, head);
         let planes = planes.after(head.len() / size);
@@ -122,10 +127,12 @@ pub fn unshuffle(planes: &[u8], elements: &mut [u8], size: usize, how: Joining) 
 
 /// Makes streamed elements safe to read or to hand over.
 pub fn finish(how: Joining) {
-    #[cfg(target_arch = "x86_64")]
     if how.streamed {
+        #[cfg(target_arch = "x86_64")]
         // SAFETY: every x86-64 has SSE.
-        unsafe { std::arch::x86_64::_mm_sfence() };
+        unsafe {
+            std::arch::x86_64::_mm_sfence()
+        };
     }
 }
 
@@ -163,7 +170,7 @@ pub fn bit_shuffle(elements: &[u8], rows: &mut [u8], size: usize, spare: &mut Bu
 }
 
 /// Undoes [`bit_shuffle`].
-pub fn bit_unshuffle(rows: &[u8], elements: &mut [u8], size: usize, how: Joining, spare: &mut Buffer) {
+pub fn bit_unshuffle(rows: &[u8], elements: &mut [u8], size: usize, streamed: bool, spare: &mut Buffer) {
     if size == 1 {
         return rows_to_plane(rows, elements);
     }
@@ -172,7 +179,7 @@ pub fn bit_unshuffle(rows: &[u8], elements: &mut [u8], size: usize, how: Joining
     for (rows, plane) in rows.chunks_exact(count).zip(planes.chunks_exact_mut(count)) {
         rows_to_plane(rows, plane);
     }
-    unshuffle(planes, elements, size, how);
+    unshuffle(planes, elements, size, Joining { streamed, ..Joining::default() });
 }
 
 fn rows_to_plane(rows: &[u8], plane: &mut [u8]) {
@@ -260,7 +267,8 @@ mod tests {
         {
             let planes = noise(size * count);
             for (start, reversed) in (0..64).flat_map(|start| [(start, false), (start, true)]) {
-                let (len, how) = (start + planes.len(), Joining { reversed, streamed: true });
+                let (len, how) =
+                    (start + planes.len(), Joining { reversed, streamed: true, margins: (0, 0) });
                 let portable = filled(len + 64, |out| {
                     join_planes(Planes::new(&planes, size, false), &mut out[start..len]);
                     out[start..len].chunks_mut(if reversed { size } else { 1 }).for_each(<[u8]>::reverse);
@@ -271,6 +279,20 @@ mod tests {
                 });
                 assert_eq!(ours, portable);
             }
+        }
+    }
+
+    #[test]
+    fn everything_between_the_margins_is_put_together() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let (size, planes) = (rng.usize(1..20), noise(rng.usize(1..2000)));
+            let start = rng.usize(..planes.len());
+            let end = rng.usize(start + 1..=planes.len());
+            let part =
+                |how| filled(planes.len(), |out| unshuffle(&planes, out, size, how))[start..end].to_vec();
+            let how = Joining { margins: (start, planes.len() - end), ..Joining::default() };
+            assert_eq!(part(how), part(Joining::default()));
         }
     }
 
@@ -286,10 +308,7 @@ mod tests {
                     rows[to / 8] |= (elements[bit / 8] >> (bit % 8) & 1) << (to % 8);
                 }
                 assert_eq!(filled(rows.len(), |out| bit_shuffle(&elements, out, size, spare)), rows);
-                assert_eq!(
-                    filled(rows.len(), |out| bit_unshuffle(&rows, out, size, Joining::default(), spare)),
-                    elements
-                );
+                assert_eq!(filled(rows.len(), |out| bit_unshuffle(&rows, out, size, false, spare)), elements);
                 if size == 1 {
                     assert_eq!(filled(rows.len(), |out| join_rows(&rows, out, 0)), elements);
                 }
