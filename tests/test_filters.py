@@ -170,3 +170,29 @@ def test_a_filter_works_behind_one_that_libhdf5_runs(mount, tmp_path, case):
         dataset = file.create_dataset("data", data=data, chunks=CHUNKS, dcpl=plist, **FILTERS[case])
         assert len(pipeline(dataset)) > 1
     assert (mount(path) / "data").read_bytes() == data.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["<f4", "<f8", ">f4", "<u8"])
+def test_measured_values_are_written_as_small_as_by_h5py(mount, tmp_path, dtype):
+    random = np.random.default_rng(0)
+    frames = {
+        "noisy": random.normal(280, 0.1, (2, 300, 401)),
+        "rounded": random.normal(280, 5, (2, 300, 401)).round(2),
+        "equal-rows": random.normal(1e6, 1e4, 401) * np.ones((2, 300, 1)),
+        "only-noise": random.integers(0, 1 << 64, (2, 256, 256), "u8"),
+    }
+    path = tmp_path / "data.h5"
+    with h5py.File(path, "w") as file:
+        for name, data in frames.items():
+            storage = {"chunks": (1, *data.shape[1:]), "shuffle": True, "compression": "gzip"}
+            theirs = file.create_dataset(f"{name}-h5py", data=data.astype(dtype), **storage)
+            file.create_dataset_like(name, theirs)
+    m = mount(path, "rw")
+    for name, data in frames.items():
+        data.astype(np.dtype(dtype).newbyteorder("=")).tofile(m / name)
+    m.unmount()
+    with h5py.File(path) as file:
+        for name, data in frames.items():
+            np.testing.assert_array_equal(file[name], data.astype(dtype))
+            ours, theirs = (file[each].id.get_storage_size() for each in (name, f"{name}-h5py"))
+            assert ours <= 1.05 * theirs, name

@@ -16,6 +16,12 @@ def read(name: str, title: str, target: float | None, aim: float | None = None) 
     return Case(name, title, name, FROMFILE, reads.h5py_whole, "h5py", target, aim)
 
 
+def write(name: str, title: str, file: str) -> Case:
+    return Case(
+        name, title, file, writes.write_through_mount, writes.write_with_h5py, "h5py", 2.5, 5
+    )
+
+
 def shell(name: str, title: str, work: Work, target: float | None = None) -> Case:
     plain = tools.on_plain_file(work)
     return Case(name, title, "contiguous", on_mount(work), plain, "plain file", target)
@@ -64,16 +70,9 @@ READS = [
 ]
 
 JOBS = [
-    Case(
-        "write",
-        "sequential write, shuffle+gzip",
-        "frames",
-        writes.write_through_mount,
-        writes.write_with_h5py,
-        "h5py",
-        target=2.5,
-        aim=5,
-    ),
+    write("write", "sequential write, shuffle+gzip", "frames"),
+    write("write-rounded", "the same, rounded to 2 decimals", "rounded"),
+    write("write-odd-cubes", "the same, chunks (50,60,70)", "odd-cubes"),
     Case(
         "csv",
         "5 million records as .csv",

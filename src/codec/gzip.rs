@@ -2,11 +2,14 @@
 
 use libdeflater::{CompressionLvl, Compressor, DecompressionError, Decompressor};
 
+use super::noise;
 use super::scratch::Contexts;
 use super::stage::{Codec, Decoded, Fault, INVALID, Kind, as_parsed, one_number, too_large};
 use crate::error::Result;
 
 const DEFAULT_LEVEL: u32 = 4;
+/// RFC 1950: deflate with a window of 32 KiB. The level that it also hints at is of no consequence.
+const HEADER: [u8; 2] = [0x78, 0x9C];
 
 pub const KIND: Kind = Kind {
     id: 1,
@@ -34,9 +37,21 @@ impl Codec for Gzip {
         let (_, deflater) = contexts.deflater.get_or_insert_with(|| {
             (self.level, Compressor::new(CompressionLvl::new(self.level.cast_signed()).unwrap_or_default()))
         });
-        let mut stored = vec![0; deflater.zlib_compress_bound(chunk.len())];
-        let len = deflater.zlib_compress(chunk, &mut stored).map_err(|_| too_large())?;
-        stored.truncate(len);
+        let (noise, rest) = chunk.split_at(noise::prefix_len(chunk));
+        let mut stored = Vec::with_capacity(deflater.zlib_compress_bound(chunk.len()));
+        stored.extend(HEADER);
+        // RFC 1951, 3.2.4. Stored blocks end with a whole byte, so any deflate stream can follow them.
+        for block in noise.chunks(u16::MAX.into()) {
+            let len = block.len() as u16;
+            stored.push(0);
+            stored.extend([len, !len].map(u16::to_le_bytes).as_flattened());
+            stored.extend(block);
+        }
+        let start = stored.len();
+        stored.resize(start + deflater.deflate_compress_bound(rest.len()), 0);
+        let len = deflater.deflate_compress(rest, &mut stored[start..]).map_err(|_| too_large())?;
+        stored.truncate(start + len);
+        stored.extend(libdeflater::adler32(chunk).to_be_bytes());
         Ok(stored)
     }
 

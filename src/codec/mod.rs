@@ -9,6 +9,7 @@ mod fletcher32;
 mod gzip;
 mod lz4;
 mod lzf;
+mod noise;
 mod pipeline;
 mod rice;
 mod scratch;

@@ -98,6 +98,27 @@ fn every_filter_returns_what_it_was_given() {
 }
 
 #[test]
+fn gzip_loses_little_by_storing_noise_as_it_is() {
+    let (rng, filters) = (&mut Rng::with_seed(9), filters("gzip:4", 1, &[1 << 20]));
+    let mut plain = libdeflater::Compressor::new(libdeflater::CompressionLvl::new(4).unwrap());
+    for _ in 0..150 {
+        // Noise, of fewer and fewer values, into which earlier parts are copied ever more often.
+        let (len, values, gap) = (rng.usize(..200_000), 256 - rng.u32(..4).pow(3), 30 << rng.u32(..14));
+        let mut chunk: Vec<u8> = (0..len).map(|_| rng.u32(..values) as u8).collect();
+        for at in (gap..len).step_by(gap) {
+            let (from, copied) = (at - rng.usize(1..at.min(40_000)), rng.usize(..gap / 4).min(len - at));
+            chunk.copy_within(from..from + copied, at);
+        }
+        let rest = rng.usize(..2) * rng.usize(..50_000);
+        chunk.extend(data(rng, rest));
+        let stored = encode(&filters, &chunk);
+        assert_eq!(decode(&filters, &stored, chunk.len()).as_ref(), Ok(&chunk));
+        let least = plain.zlib_compress(&chunk, &mut vec![0; 300_000]).unwrap();
+        assert!(stored.len() <= least + least / 40, "{} against {least}", stored.len());
+    }
+}
+
+#[test]
 fn filters_chain_in_any_order_and_a_mask_skips_any_of_them() {
     let rng = &mut Rng::with_seed(2);
     let scratch = &mut Scratch::default();

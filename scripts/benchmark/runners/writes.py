@@ -8,7 +8,6 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmark.data import field
 from benchmark.measure import Job, Sample
 from benchmark.runners.common import checksum, expect, h5py_checksum, with_memory
 from harness import mounted
@@ -17,8 +16,8 @@ from harness import mounted
 def prepare(job: Job) -> NDArray[np.float32]:
     """Makes the scratch file an empty twin of the source, and returns the values to write."""
     with h5py.File(job.source) as source, h5py.File(job.scratch, "w") as file:
-        depth, height, width = file.create_dataset_like("data", source["data"]).shape
-    return field(range(depth), height, width)
+        file.create_dataset_like("data", source["data"])
+        return np.asarray(source["data"], np.float32)
 
 
 def write_through_mount(job: Job) -> Sample:
