@@ -1,7 +1,8 @@
 //! h5fs mounts an HDF5 file as a file system. This crate is the `h5fs` program, and [`run`] is all its API.
 //!
 //! Each layer uses only those after it: `cli`, `fuse`, `vfs` and `diff`, `store` and `view`, `array`,
-//! `hdf5`, `codec` and `journal`, `model` and `geometry`. `docs/architecture.md` follows a read and a write.
+//! `hdf5`, `codec` and `journal`, `model`, `geometry` and `memory`. `docs/architecture.md` follows a read
+//! and a write.
 
 mod array;
 mod cli;
@@ -13,6 +14,7 @@ mod geometry;
 mod hdf5;
 mod journal;
 mod logging;
+mod memory;
 mod model;
 mod store;
 #[cfg(test)]

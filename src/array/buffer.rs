@@ -4,15 +4,17 @@ use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use memmap2::{Advice, MmapMut};
 use parking_lot::Mutex;
 
-use crate::codec::HUGE_PAGE;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::memory::{Block, HUGE_PAGE, zeroed};
 
-/// From this size on a buffer is reused, as fresh pages cost more than decoding into them.
+/// From this size on a buffer is reused, as fresh pages cost more than decoding into them. It also bypasses
+/// the allocator, so that freeing it always returns it to the system.
 const LARGE: usize = 128 << 10;
 const MOST_SPARES: usize = 16;
+/// A buffer may take more memory than its length, by one part in this many.
+const SLACK: usize = 4;
 /// What a cache entry costs beside its bytes, so that tiny chunks cannot outgrow the budget.
 const OVERHEAD: u64 = 192;
 
@@ -20,69 +22,25 @@ const OVERHEAD: u64 = 192;
 /// in their pages, and NumPy's buffers start 16 bytes into one.
 const PAGE_OFFSET: usize = 2048;
 
-/// Zeroed memory, or an error where the system has none.
-pub fn zeroed(len: u64) -> Result<Vec<u8>> {
-    bytemuck::allocation::try_zeroed_vec(len as usize)
-        .map_err(|()| Error::new(libc::ENOMEM, format!("cannot allocate {len} bytes")))
+/// Where in its block a buffer usually starts.
+fn margin(block: &Block) -> usize {
+    if matches!(block, Block::Mapped(..)) { PAGE_OFFSET } else { 0 }
 }
 
-/// Large blocks bypass the allocator, so that freeing one always returns it to the system.
-enum Block {
-    Small(Vec<u8>),
-    /// It starts a page, and has [`PAGE_OFFSET`] bytes beyond its capacity. The rest of the mapping is never
-    /// touched, and so takes no memory.
-    Large(MmapMut, Range<usize>),
+fn capacity(block: &Block) -> usize {
+    block.len() - margin(block)
 }
 
-impl Block {
-    fn new(len: usize) -> Result<Self> {
-        if len < LARGE {
-            return zeroed(len as u64).map(Self::Small);
-        }
-        // Huge pages take one fault instead of 512, and the kernel pins them for a reply in half the time.
-        let alignment = if len < HUGE_PAGE { 1 } else { HUGE_PAGE };
-        let memory = MmapMut::map_anon(len.saturating_add(alignment + PAGE_OFFSET))?;
-        let aligned = memory.as_ptr().align_offset(alignment);
-        // Either is only a hint, which older kernels refuse.
-        let _ = match len {
-            // One call is much cheaper than a fault for each page.
-            ..HUGE_PAGE => memory.advise(Advice::PopulateWrite),
-            _ => memory.advise_range(Advice::HugePage, aligned, len / HUGE_PAGE * HUGE_PAGE),
-        };
-        Ok(Self::Large(memory, aligned..aligned + PAGE_OFFSET + len))
-    }
-
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Small(bytes) => bytes,
-            Self::Large(memory, usable) => &memory[usable.clone()],
-        }
-    }
-
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        match self {
-            Self::Small(bytes) => bytes,
-            Self::Large(memory, usable) => &mut memory[usable.clone()],
-        }
-    }
-
-    /// Where a buffer usually starts.
-    fn margin(&self) -> usize {
-        if matches!(self, Self::Large(..)) { PAGE_OFFSET } else { 0 }
-    }
-
-    fn capacity(&self) -> usize {
-        self.bytes().len() - self.margin()
-    }
-
-    fn weight(&self) -> u64 {
-        weight(self.capacity())
-    }
+/// Rounds a window's length up to whole huge pages, where that wastes little and spares many small ones.
+fn padded(len: usize) -> usize {
+    let worthwhile =
+        |&whole: &usize| (2 * HUGE_PAGE..=4 * HUGE_PAGE).contains(&whole) && whole - len <= len / SLACK;
+    len.checked_next_multiple_of(HUGE_PAGE).filter(worthwhile).unwrap_or(len)
 }
 
 /// What a buffer of this length counts for.
 pub(super) fn weight(len: usize) -> u64 {
-    (len as u64).saturating_add(if len < LARGE { OVERHEAD } else { 0 })
+    padded(len) as u64 + if len < LARGE { OVERHEAD } else { 0 }
 }
 
 /// The account of all buffers, and those that wait to be used again.
@@ -107,8 +65,8 @@ impl Ledger {
             return None;
         }
         let mut spares = self.spares.lock();
-        let fits = len..=len.saturating_add(len / 4);
-        let found = spares.iter().rposition(|spare| fits.contains(&spare.capacity()))?;
+        let fits = len..=len.saturating_add(len / SLACK);
+        let found = spares.iter().rposition(|spare| fits.contains(&capacity(spare)))?;
         Some(self.lend(spares.remove(found), len))
     }
 
@@ -119,21 +77,24 @@ impl Ledger {
     }
 
     pub fn allocate(self: &Arc<Self>, len: usize) -> Result<Buffer> {
-        let block = Block::new(len)?;
-        self.used.fetch_add(block.weight(), Relaxed);
+        let block = match len {
+            ..LARGE => Block::Allocated(zeroed(len as u64)?),
+            _ => Block::map(padded(len).saturating_add(PAGE_OFFSET))?,
+        };
+        self.used.fetch_add(weight(capacity(&block)), Relaxed);
         Ok(self.lend(block, len))
     }
 
     fn lend(self: &Arc<Self>, block: Block, len: usize) -> Buffer {
-        Buffer { start: block.margin(), block, len, ledger: self.clone() }
+        Buffer { start: margin(&block), block, len, ledger: self.clone() }
     }
 
     fn release(&self, block: Block) {
-        self.used.fetch_sub(block.weight(), Relaxed);
+        self.used.fetch_sub(weight(capacity(&block)), Relaxed);
     }
 
     fn take_back(&self, block: Block) {
-        if block.capacity() < LARGE || self.used() > self.budget {
+        if capacity(&block) < LARGE || self.used() > self.budget {
             return self.release(block);
         }
         let mut spares = self.spares.lock();
@@ -165,19 +126,19 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.block.bytes()[self.start..][..self.len]
+        &self.block[self.start..][..self.len]
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.block.bytes_mut()[self.start..][..self.len]
+        &mut self.block[self.start..][..self.len]
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.ledger.take_back(std::mem::replace(&mut self.block, Block::Small(Vec::new())));
+        self.ledger.take_back(std::mem::take(&mut self.block));
     }
 }
 

@@ -8,7 +8,7 @@ mod flat;
 mod memory;
 mod workers;
 
-pub use buffer::{Buffer, Piece, zeroed};
+pub use buffer::{Buffer, Piece};
 pub use cache::{Key, Owner};
 pub use dataset::{Dataset, Sources};
 pub use engine::Engine;
@@ -19,6 +19,7 @@ use std::ops::Range;
 
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, cover};
+use crate::memory::zeroed;
 use crate::model::{Datatype, Elements};
 
 /// Which of the chunks that a read decodes are worth keeping.

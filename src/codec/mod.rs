@@ -24,6 +24,6 @@ mod zstd;
 
 pub use catalog::{ABSENT_FROM_LIBHDF5, built_in, describe, is_lossy, missing, name};
 pub use pipeline::{Pipeline, decode_one, encode_one};
-pub use scratch::{HUGE_PAGE, Scratch};
+pub use scratch::Scratch;
 pub use spec::Spec;
 pub use transpose::Joining;

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::mem;
 
 use super::catalog;
-use super::scratch::{Buffer, Contexts, Scratch};
+use super::scratch::{Contexts, Scratch};
 use super::stage::{Codec, Decoded, Fault};
-use super::transpose::{self, Joining};
+use super::transpose::Joining;
 use crate::error::{Error, Result};
+use crate::memory::streaming;
 use crate::model::Filter;
 
 /// A chunk's mask has one bit for each filter.
@@ -73,7 +74,9 @@ impl Pipeline {
             }
             if remaining.clone().next().is_none() {
                 let decoded = stage.codec.decode_last(input, out, how, contexts);
-                transpose::finish(how);
+                if how.streamed {
+                    streaming::finish();
+                }
                 return check_length(decoded.map_err(explain)?, expected);
             }
             let growth: Option<usize> = remaining.clone().map(|stage| stage.codec.growth()).sum();
@@ -81,7 +84,8 @@ impl Pipeline {
                 Some(growth) => (expected + growth, expected + growth),
                 None => (expected + expected / 8 + 64, compressed_limit(expected)),
             };
-            len = stage.decode_growing(input, guess, limit, target, contexts).map_err(explain)?;
+            len = growing(guess, limit, |room| stage.codec.decode(input, target.room(room), contexts))
+                .map_err(explain)?;
             mem::swap(&mut source, &mut target);
             moved = true;
         }
@@ -106,9 +110,13 @@ impl Pipeline {
 pub fn decode_one(id: u32, parameters: &[u32], stored: &[u8], limit: usize) -> Result<Vec<u8>> {
     let stage = Stage::open(id, parameters, 0)?;
     let guess = stored.len().saturating_mul(4).min(limit);
-    let mut buffer = Buffer::default();
-    let decoded = stage.decode_growing(stored, guess, limit, &mut buffer, &mut Contexts::default());
-    Ok(buffer.into_vec(decoded.map_err(|fault| stage.explain(fault))?))
+    let (mut out, mut contexts) = (Vec::new(), Contexts::default());
+    let len = growing(guess, limit, |room| {
+        out = vec![0; room];
+        stage.codec.decode(stored, &mut out, &mut contexts)
+    });
+    out.truncate(len.map_err(|fault| stage.explain(fault))?);
+    Ok(out)
 }
 
 pub fn encode_one(id: u32, parameters: &[u32], chunk: &[u8]) -> Result<Vec<u8>> {
@@ -122,26 +130,6 @@ impl Stage {
         Ok(Self { bit, name: kind.name, codec })
     }
 
-    /// Decodes into `guess` bytes of `buffer`, and again into more while that is too little.
-    fn decode_growing(
-        &self,
-        stored: &[u8],
-        guess: usize,
-        limit: usize,
-        buffer: &mut Buffer,
-        contexts: &mut Contexts,
-    ) -> Decoded<usize> {
-        let mut room = guess;
-        loop {
-            match self.codec.decode(stored, buffer.room(room), contexts) {
-                Err(Fault::Needs(len)) if room < len && len <= limit => {
-                    room = room.saturating_mul(2).clamp(len, limit);
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
     fn encode(&self, chunk: &[u8], contexts: &mut Contexts) -> Result<Vec<u8>> {
         self.codec.encode(chunk, contexts).map_err(|error| error.about(self.name))
     }
@@ -152,6 +140,18 @@ impl Stage {
             Fault::Damaged(cause) => cause,
         };
         Error::io(cause).about(self.name)
+    }
+}
+
+/// Has `decode` try `room` bytes, and more while that is too little.
+fn growing(mut room: usize, limit: usize, mut decode: impl FnMut(usize) -> Decoded<usize>) -> Decoded<usize> {
+    loop {
+        match decode(room) {
+            Err(Fault::Needs(len)) if room < len && len <= limit => {
+                room = room.saturating_mul(2).clamp(len, limit)
+            }
+            outcome => return outcome,
+        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! Buffers and library contexts that outlive a chunk, so that decoding one allocates nothing.
 
-use memmap2::{Advice, MmapMut};
 use zstd::zstd_safe::{CCtx, DCtx};
+
+use crate::memory::{Block, HUGE_PAGE};
 
 /// libdeflate does not tell the size of its contexts. These are about right for levels up to 9.
 const INFLATER_BYTES: usize = 12 << 10;
 const DEFLATER_BYTES: usize = 660 << 10;
-pub const HUGE_PAGE: usize = 2 << 20;
 
 /// One thread's working memory. It may serve any pipeline.
 #[derive(Default)]
@@ -46,53 +46,22 @@ pub struct ZstdContexts {
 }
 
 /// Bytes that are never cleared between uses.
-pub enum Buffer {
-    Small(Vec<u8>),
-    /// Whole huge pages, which spare a decoder hundreds of faults at first and of page walks later.
-    Large(MmapMut),
-}
-
-impl Default for Buffer {
-    fn default() -> Self {
-        Self::Small(Vec::new())
-    }
-}
+#[derive(Default)]
+pub struct Buffer(Block);
 
 impl Buffer {
     /// `len` bytes of any content.
     pub fn room(&mut self, len: usize) -> &mut [u8] {
-        if self.bytes().len() < len {
-            // Fresh zeroed pages cost nothing until touched, whereas `resize` would copy and clear.
-            *self = Self::large(len).unwrap_or_else(|| Self::Small(vec![0; len]));
+        if self.0.len() < len {
+            // Whole huge pages spare a decoder hundreds of faults at first, and of page walks later.
+            let pages = len.checked_next_multiple_of(HUGE_PAGE).filter(|_| len >= HUGE_PAGE / 2);
+            let mapped = pages.and_then(|pages| Block::map(pages).ok());
+            self.0 = mapped.unwrap_or_else(|| Block::Allocated(vec![0; len]));
         }
-        match self {
-            Self::Small(bytes) => &mut bytes[..len],
-            Self::Large(memory) => &mut memory[..len],
-        }
-    }
-
-    fn large(len: usize) -> Option<Self> {
-        let pages = len.checked_next_multiple_of(HUGE_PAGE).filter(|_| len >= HUGE_PAGE / 2)?;
-        let memory = MmapMut::map_anon(pages).ok()?;
-        // Only a hint, which some kernels refuse.
-        let _ = memory.advise(Advice::HugePage);
-        Some(Self::Large(memory))
+        &mut self.0[..len]
     }
 
     pub fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Small(bytes) => bytes,
-            Self::Large(memory) => memory,
-        }
-    }
-
-    pub fn into_vec(self, len: usize) -> Vec<u8> {
-        match self {
-            Self::Small(mut bytes) => {
-                bytes.truncate(len);
-                bytes
-            }
-            Self::Large(memory) => memory[..len].to_vec(),
-        }
+        &self.0
     }
 }

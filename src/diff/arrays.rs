@@ -7,9 +7,10 @@ use parking_lot::Mutex;
 
 use super::matching::{Matching, Values};
 use super::{Both, Listener, Options, tiles};
-use crate::array::{Array, Engine, Keep, zeroed};
+use crate::array::{Array, Engine, Keep};
 use crate::error::{Error, Result};
 use crate::geometry::{Grid, Hyperslab, cover, element_count};
+use crate::memory::zeroed;
 use crate::model::Elements;
 
 /// The bytes of one side that all threads hold together, unless a single chunk is larger.

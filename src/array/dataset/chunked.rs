@@ -4,18 +4,24 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::index::{Fetched, Index, corner};
 use super::shared_output::SharedOutput;
-use super::{Dataset, State, repeat, streaming};
+use super::{Dataset, State, repeat};
 use crate::array::engine::Decoder;
-use crate::array::{Keep, Key, zeroed};
+use crate::array::{Keep, Key};
 use crate::codec::{Joining, Pipeline};
 use crate::error::Result;
 use crate::geometry::{
     self, Grid, Hyperslab, Overlap, Region, contiguous_start, element_count, for_each_run,
 };
+use crate::memory::streaming::Stream;
+use crate::memory::zeroed;
 use crate::model::Chunking;
 
 /// The decoded bytes in one thread's turn: enough to make up for handing it out.
 const BATCH: u64 = 256 << 10;
+/// The smallest output that is worth streaming stores.
+const STREAMED_OUTPUT: u64 = 2 << 20;
+/// The least from one chunk that makes up for the wait at the end of a stream.
+const STREAMED_PART: usize = 32 << 10;
 
 pub(super) struct Chunked {
     pub grid: Grid,
@@ -221,12 +227,12 @@ impl Batch<'_> {
         // SAFETY: every element of the output is in one chunk's overlap, and every chunk is in one batch.
         let output = |first, count| unsafe { out.run(first, count) };
         let count = overlap.in_slab.count();
-        let streams = element_count(self.packed) * size as u64 >= streaming::WORTHWHILE
-            && count as usize * size >= streaming::SHORTEST;
+        let streams = element_count(self.packed) * size as u64 >= STREAMED_OUTPUT
+            && count as usize * size >= STREAMED_PART;
         let scatter = |chunk: &[u8]| {
             let run = |from: u64, count: u64| &chunk[from as usize * size..][..count as usize * size];
             if streams {
-                let mut stream = streaming::Stream::default();
+                let mut stream = Stream::default();
                 for_each_run(from, to, |from, to, count| stream.copy(run(from, count), output(to, count)));
             } else {
                 for_each_run(from, to, |from, to, count| output(to, count).copy_from_slice(run(from, count)));

@@ -11,7 +11,6 @@ use super::chunked::Chunked;
 use super::index::Fetched;
 use super::{Dataset, repeat};
 use crate::array::{Buffer, Key, Owner};
-
 use crate::codec::Joining;
 use crate::error::Result;
 use crate::geometry::{self, Hyperslab, Overlap, Region};

@@ -8,7 +8,6 @@ mod contiguous;
 mod dirty;
 mod index;
 mod shared_output;
-mod streaming;
 mod strings;
 #[cfg(test)]
 mod tests;

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::{Dataset, repeat};
-use crate::array::{Keep, zeroed};
+use crate::array::Keep;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{self, Blocks, Hyperslab, Region, Span, contiguous_start};
 use crate::hdf5::{self, Mapping, Selection};
+use crate::memory::zeroed;
 
 /// Virtual datasets of virtual datasets. A cycle would overflow the library's stack.
 const DEEPEST: usize = 16;

@@ -12,6 +12,7 @@ pub use cursor::Cursor;
 use cursor::PAGE;
 pub(super) use cursor::Readers;
 
+use super::buffer::weight;
 use super::{Array, Buffer, Engine, Keep, Key, Owner, Piece, read_range, read_range_into};
 use crate::error::Result;
 use crate::geometry::{Grid, Windows, cover, element_count};
@@ -187,7 +188,6 @@ impl Flat {
         if !(worthwhile || engine.cache.expects(self.key(window))) || cursor.0.lock().damaged == *window {
             return None;
         }
-
         let loaded = engine.readers.during(cursor, self.0.owner, || self.load_window(window, plan));
         loaded.inspect_err(|_| cursor.0.lock().damaged = window.clone()).ok()
     }
@@ -208,14 +208,16 @@ impl Flat {
     /// Queues the windows after `current`: further ahead the longer the reader has kept going.
     fn prefetch(&self, plan: &Plan, current: &Range<u64>, cursor: &Cursor) {
         let workers = &self.0.engine.workers;
+        let len = current.end - current.start;
+        // The length of the windows that fit in most of the share.
+        let room = (plan.share - plan.share / 8) as f64 * len as f64 / weight(len as usize) as f64;
         let mut trail = cursor.0.lock();
-
         let reach =
             (2 * (trail.run.end - trail.run.start)).min(WINDOW * (2 * workers.threads() as u64 + LAG));
         let mut start = trail.queued.max(current.end);
         while start < self.0.size && start - current.end < reach {
             let window = self.window_around(plan, start);
-            if window.end - current.start > plan.share - plan.share / 8 {
+            if window.end - current.start > room as u64 {
                 break;
             }
             (start, trail.queued) = (window.end, window.end);

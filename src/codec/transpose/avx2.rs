@@ -4,9 +4,7 @@
 use std::arch::x86_64::*;
 
 use super::Planes;
-
-/// The unit of the caches.
-pub const LINE: usize = 64;
+use crate::memory::streaming::LINE;
 
 const STEP: usize = size_of::<__m256i>();
 /// Most instructions work within each half of a vector.

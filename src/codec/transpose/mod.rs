@@ -59,7 +59,7 @@ pub struct Joining {
     /// Each with its bytes in reverse, which changes the byte order at no cost.
     pub reversed: bool,
     /// Past the processor's caches, as they will be read much later or by another core. An ordinary store
-    /// first fetches the line that it is about to replace. [`finish`] must follow.
+    /// first fetches the line that it is about to replace. `streaming::finish` must follow.
     pub streamed: bool,
     /// The bytes at the start and at the end that nobody will read, and that may be left as they are.
     pub margins: (usize, usize),
@@ -108,7 +108,7 @@ pub fn unshuffle(planes: &[u8], elements: &mut [u8], size: usize, how: Joining) 
         (Planes::new(planes, size, how.reversed).after(first), &mut elements[first * size..end * size]);
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
-        let to_line = elements.as_ptr().align_offset(avx2::LINE);
+        let to_line = elements.as_ptr().align_offset(crate::memory::streaming::LINE);
         let head = if how.streamed && to_line.is_multiple_of(size) { to_line.min(elements.len()) } else { 0 };
         let (head, body) = elements.split_at_mut(head);
         join_planes(planes, head);
@@ -122,17 +122,6 @@ pub fn unshuffle(planes: &[u8], elements: &mut [u8], size: usize, how: Joining) 
         4 => join_few_planes::<4>(planes, elements),
         8 => join_few_planes::<8>(planes, elements),
         _ => join_planes(planes, elements),
-    }
-}
-
-/// Makes streamed elements safe to read or to hand over.
-pub fn finish(how: Joining) {
-    if how.streamed {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 has SSE.
-        unsafe {
-            std::arch::x86_64::_mm_sfence()
-        };
     }
 }
 
@@ -275,7 +264,7 @@ mod tests {
                 });
                 let ours = filled(len + 64, |out| {
                     unshuffle(&planes, &mut out[start..len], size, how);
-                    finish(how);
+                    crate::memory::streaming::finish();
                 });
                 assert_eq!(ours, portable);
             }

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::for_each_tile;
-use crate::array::{Array, Keep, read_fixed, zeroed};
+use crate::array::{Array, Keep, read_fixed};
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, Region, element_count, for_each_run};
+use crate::memory::zeroed;
 use crate::model::{Class, Datatype, Elements, Member};
 use crate::view::Shared;
 use crate::view::value::rehome;

@@ -3,14 +3,22 @@
 //! An ordinary store first fetches its cache line, which for scattered runs takes longer than decoding
 //! them did. A streaming store of a whole line fetches nothing.
 
-/// The smallest output that is worth it.
-pub(super) const WORTHWHILE: u64 = 2 << 20;
-/// The least that makes up for the wait at the end of a stream.
-pub(super) const SHORTEST: usize = 32 << 10;
+/// The unit of the caches.
+#[cfg(target_arch = "x86_64")]
+pub const LINE: usize = 64;
+
+/// Makes what this thread has streamed safe to read or to hand over.
+pub fn finish() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_sfence()
+    };
+}
 
 /// A series of copies. Their targets are not to be used or handed over until it is dropped.
 #[derive(Default)]
-pub(super) struct Stream {
+pub struct Stream {
     #[cfg(target_arch = "x86_64")]
     previous: usize,
 }
@@ -26,7 +34,8 @@ impl Stream {
 mod x86_64 {
     use std::arch::x86_64::*;
 
-    const LINE: usize = 64;
+    use super::LINE;
+
     /// In runs: about the time that memory takes to answer.
     const AHEAD: usize = 8;
 
@@ -75,8 +84,7 @@ mod x86_64 {
 
     impl Drop for super::Stream {
         fn drop(&mut self) {
-            // SAFETY: every x86-64 has SSE.
-            unsafe { _mm_sfence() };
+            super::finish();
         }
     }
 }

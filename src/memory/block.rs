@@ -1,0 +1,64 @@
+//! Zeroed memory, from the allocator or straight from the system.
+
+use std::ops::{Deref, DerefMut, Range};
+
+use memmap2::{Advice, MmapMut};
+
+use crate::error::{Error, Result};
+
+pub const HUGE_PAGE: usize = 2 << 20;
+
+/// Zeroed memory, or an error where the system has none.
+pub fn zeroed(len: u64) -> Result<Vec<u8>> {
+    bytemuck::allocation::try_zeroed_vec(len as usize)
+        .map_err(|()| Error::new(libc::ENOMEM, format!("cannot allocate {len} bytes")))
+}
+
+pub enum Block {
+    Allocated(Vec<u8>),
+    /// The rest of the mapping is never touched, and so takes no memory.
+    Mapped(MmapMut, Range<usize>),
+}
+
+impl Block {
+    /// A block that starts a page, and returns to the system when it is dropped. As far as it fills huge
+    /// pages it asks for those: each takes one fault instead of 512, and is pinned for a reply in half the time.
+    pub fn map(len: usize) -> Result<Self> {
+        let alignment = if len < HUGE_PAGE { 1 } else { HUGE_PAGE };
+        let memory = MmapMut::map_anon(len.saturating_add(alignment - 1))?;
+        let start = memory.as_ptr().align_offset(alignment);
+        // Either is only a hint, which some kernels refuse.
+        let _ = match len {
+            // One call is much cheaper than a fault for each page.
+            ..HUGE_PAGE => memory.advise(Advice::PopulateWrite),
+            _ => memory.advise_range(Advice::HugePage, start, len / HUGE_PAGE * HUGE_PAGE),
+        };
+        Ok(Self::Mapped(memory, start..start + len))
+    }
+}
+
+impl Default for Block {
+    fn default() -> Self {
+        Self::Allocated(Vec::new())
+    }
+}
+
+impl Deref for Block {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Allocated(bytes) => bytes,
+            Self::Mapped(memory, usable) => &memory[usable.clone()],
+        }
+    }
+}
+
+impl DerefMut for Block {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Allocated(bytes) => bytes,
+            Self::Mapped(memory, usable) => &mut memory[usable.clone()],
+        }
+    }
+}
