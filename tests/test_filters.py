@@ -159,6 +159,36 @@ def test_nbit_reads_and_writes(mount, tmp_path):
     assert contents(path) == {"data": data.tobytes()}
 
 
+def scale_offset_cases(dtype, random):
+    """Values, and the filter's setting: spans of every width, and fixed bits or decimals."""
+    if dtype.kind == "f":
+        for decimals in range(10):
+            for spread in (0, 1e-3, 50, 1e9, 1e20):
+                yield random.normal(-3, spread, 61), decimals
+        yield np.array([2.5, np.nan, -0.0, 0.0, 1.5] * 3), 2
+        return
+    for bits in range(8 * dtype.itemsize + 1):
+        start = random.integers(0, 1 << 64, dtype="u8")
+        yield start + random.integers(0, 1 << bits, 61, "u8"), 0
+        yield random.integers(0, 1 << bits, 61, "u8"), bits
+
+
+@pytest.mark.parametrize("kind", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
+def test_scale_offset_gives_the_bits_that_h5py_does(mount, tmp_path, kind):
+    path, random = tmp_path / "data.h5", np.random.default_rng(0)
+    with h5py.File(path, "w") as file:
+        for dtype in (np.dtype(f"<{kind}"), np.dtype(f">{kind}")):
+            for data, setting in scale_offset_cases(dtype, random):
+                data, index = data.astype(dtype), len(file)
+                storage = {"chunks": (len(data) // 2,), "fillvalue": data[3] if index % 2 else None}
+                if index % 3 == 0:
+                    storage |= {"shuffle": True, "compression": "gzip"}
+                file.create_dataset(f"d{index}", data=data, scaleoffset=setting, **storage)
+    m = mount(path, "byteorder=file")
+    for name, data in contents(path).items():
+        assert (m / name).read_bytes() == data, name
+
+
 @pytest.mark.parametrize("case", [case for case in FILTERS if case != "scaleoffset"])
 def test_a_filter_works_behind_one_that_libhdf5_runs(mount, tmp_path, case):
     """n-bit leaves full-width numbers as they are, but sends the chunk through libhdf5."""

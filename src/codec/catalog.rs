@@ -1,8 +1,9 @@
 //! What h5fs knows of each filter id: its name, whether it loses data, and where to get it.
 
-use super::stage::Kind;
+use super::scale_offset::{self, INTEGER_SCALING};
+use super::stage::{Codec, Kind};
 use super::{bitshuffle, blosc, bzip2, fletcher32, gzip, lz4, lzf, shuffle, szip, zstd};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::model::Filter;
 
 pub(super) const KINDS: [&Kind; 10] = [
@@ -31,11 +32,10 @@ pub const ABSENT_FROM_LIBHDF5: &[u32] = &[
 ];
 
 const NBIT: u32 = 5;
-const SCALE_OFFSET: u32 = 6;
 const BLOSC2: u32 = 32026;
 
-/// Built in, but run by libhdf5.
-const INSIDE_LIBHDF5: [(u32, &str); 2] = [(NBIT, "nbit"), (SCALE_OFFSET, "scaleoffset")];
+/// Built in, but encoded by libhdf5.
+const INSIDE_LIBHDF5: [(u32, &str); 2] = [(NBIT, "nbit"), (scale_offset::ID, scale_offset::NAME)];
 
 const IN_HDF5PLUGIN: [(u32, &str); 7] = [
     (32013, "zfp"),
@@ -78,6 +78,16 @@ pub(super) fn kind(id: u32) -> Option<&'static Kind> {
     KINDS.into_iter().find(|kind| kind.id == id)
 }
 
+/// The name and the codec of a filter that h5fs can decode.
+pub(super) fn open(id: u32, parameters: &[u32]) -> Result<(&'static str, Box<dyn Codec>)> {
+    let (name, codec) = match kind(id) {
+        Some(kind) => (kind.name, (kind.open)(parameters)),
+        None if id == scale_offset::ID => (scale_offset::NAME, scale_offset::open(parameters)),
+        None => return Err(Error::io(format!("filter {id} is not built in"))),
+    };
+    Ok((name, codec.map_err(|error| error.about(name))?))
+}
+
 /// The filters that need no plugin.
 pub fn built_in() -> Vec<&'static str> {
     KINDS.iter().map(|kind| kind.name).chain(INSIDE_LIBHDF5.map(|(_, name)| name)).collect()
@@ -113,12 +123,11 @@ pub fn missing(filter: &Filter) -> Error {
 
 /// Whether values may change on their way through the filter. An unknown filter is taken to do so.
 pub fn is_lossy(filter: &Filter) -> bool {
-    const INTEGER_SCALING: u32 = 2;
     let parameter = |index: usize| filter.parameters.get(index).copied().unwrap_or(0);
     match filter.id {
         NBIT => false,
         // Only for integers, and with no fixed number of bits, does it keep as many as a chunk needs.
-        SCALE_OFFSET => parameter(0) != INTEGER_SCALING || parameter(1) != 0,
+        scale_offset::ID => parameter(0) != INTEGER_SCALING || parameter(1) != 0,
         // Past the shuffles and delta comes truncation of precision, and past Zstandard come ZFP and JPEG 2000.
         BLOSC2 => parameter(5) > 3 || parameter(6) > 5,
         id => kind(id).is_none() && !LOSSLESS_PLUGINS.contains(&id),

@@ -12,6 +12,7 @@ mod lzf;
 mod noise;
 mod pipeline;
 mod rice;
+mod scale_offset;
 mod scratch;
 mod shuffle;
 mod spec;

@@ -27,7 +27,7 @@ struct Stage {
 }
 
 impl Pipeline {
-    /// `None` unless h5fs implements every filter and can use its parameters.
+    /// `None` unless h5fs can decode every filter and can use its parameters.
     pub fn new(filters: &[Filter]) -> Option<Self> {
         if filters.len() > MAX_FILTERS {
             return None;
@@ -38,6 +38,10 @@ impl Pipeline {
         }
         stages.retain(|stage| !stage.codec.changes_nothing());
         Some(Self { stages })
+    }
+
+    pub fn can_encode(&self) -> bool {
+        self.stages.iter().all(|stage| stage.codec.can_encode())
     }
 
     /// Whether decoding can reverse the bytes of numbers of this width, in a chunk with this mask.
@@ -125,9 +129,7 @@ pub fn encode_one(id: u32, parameters: &[u32], chunk: &[u8]) -> Result<Vec<u8>> 
 
 impl Stage {
     fn open(id: u32, parameters: &[u32], bit: u32) -> Result<Self> {
-        let kind = catalog::kind(id).ok_or_else(|| Error::io(format!("filter {id} is not built in")))?;
-        let codec = (kind.open)(parameters).map_err(|error| error.about(kind.name))?;
-        Ok(Self { bit, name: kind.name, codec })
+        catalog::open(id, parameters).map(|(name, codec)| Self { bit, name, codec })
     }
 
     fn encode(&self, chunk: &[u8], contexts: &mut Contexts) -> Result<Vec<u8>> {

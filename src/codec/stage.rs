@@ -58,6 +58,10 @@ pub trait Codec: Send + Sync {
 
     fn encode(&self, chunk: &[u8], contexts: &mut Contexts) -> Result<Vec<u8>>;
 
+    fn can_encode(&self) -> bool {
+        true
+    }
+
     /// The words that [`Kind::parse`] takes, each after a colon.
     fn settings(&self) -> String {
         String::new()

@@ -12,7 +12,7 @@ mod windows;
 pub use blocks::Blocks;
 pub use grid::{Grid, Overlap};
 pub use hyperslab::{Hyperslab, Span, cover, element_count};
-pub use runs::{Region, contiguous_start, copy, for_each_run};
+pub use runs::{Region, Target, contiguous_start, copy, copy_to, for_each_run, run_length};
 pub use windows::Windows;
 
 /// One value for each axis, on the stack for the usual ranks.

@@ -43,13 +43,10 @@ struct Loop {
     to: u64,
 }
 
-/// Calls `visit(position in from, position in to, length)`, in elements, for two selections of one shape.
+/// The first positions, the loops that go through all runs, and the length of each.
 #[inline]
-pub fn for_each_run(from: Region, to: Region, mut visit: impl FnMut(u64, u64, u64)) {
-    if from.slab.count() == 0 {
-        return;
-    }
-    let ((mut from_at, from_steps), (mut to_at, to_steps)) = (from.placement(), to.placement());
+fn plan(from: Region, to: Region) -> ((u64, u64), Axes<Loop>, u64) {
+    let ((from_at, from_steps), (to_at, to_steps)) = (from.placement(), to.placement());
     let mut loops: Axes<Loop> = (from.slab.0.iter().enumerate())
         .filter(|(_, span)| span.count > 1)
         .map(|(axis, span)| Loop { count: span.count, from: from_steps[axis], to: to_steps[axis] })
@@ -59,6 +56,21 @@ pub fn for_each_run(from: Region, to: Region, mut visit: impl FnMut(u64, u64, u6
         run *= last.count;
         loops.pop();
     }
+    ((from_at, to_at), loops, run)
+}
+
+/// The length that [`for_each_run`] gives every run.
+pub fn run_length(from: Region, to: Region) -> u64 {
+    plan(from, to).2
+}
+
+/// Calls `visit(position in from, position in to, length)`, in elements, for two selections of one shape.
+#[inline]
+pub fn for_each_run(from: Region, to: Region, mut visit: impl FnMut(u64, u64, u64)) {
+    if from.slab.count() == 0 {
+        return;
+    }
+    let ((mut from_at, mut to_at), mut loops, run) = plan(from, to);
     let inner = loops.pop().unwrap_or(Loop { count: 1, from: 0, to: 0 });
     let mut done: Axes<u64> = loops.iter().map(|_| 0).collect();
     'rows: loop {
@@ -76,10 +88,45 @@ pub fn for_each_run(from: Region, to: Region, mut visit: impl FnMut(u64, u64, u6
     }
 }
 
+/// Memory that lends out one run of bytes at a time.
+pub trait Target {
+    fn run(&mut self, start: usize, len: usize) -> &mut [u8];
+}
+
+impl Target for &mut [u8] {
+    fn run(&mut self, start: usize, len: usize) -> &mut [u8] {
+        &mut self[start..][..len]
+    }
+}
+
 /// Copies the elements, of `size` bytes each, that `from` selects in `source` to those that `to` selects.
 pub fn copy(source: &[u8], from: Region, target: &mut [u8], to: Region, size: usize) {
-    for_each_run(from, to, |from, to, count| {
-        let length = count as usize * size;
-        target[to as usize * size..][..length].copy_from_slice(&source[from as usize * size..][..length]);
+    copy_to(source, from, target, to, size);
+}
+
+/// [`copy`] to any target, of which it takes only what `to` selects.
+pub fn copy_to(source: &[u8], from: Region, target: impl Target, to: Region, size: usize) {
+    // The runs of a column or of one colour are single numbers, which a known length moves without a call.
+    let copy = match run_length(from, to) as usize * size {
+        1 => copy_runs::<1>,
+        2 => copy_runs::<2>,
+        4 => copy_runs::<4>,
+        8 => copy_runs::<8>,
+        _ => copy_runs::<0>,
+    };
+    copy(source, from, target, to, size);
+}
+
+/// `LEN` is the bytes in a run, or 0 for any number.
+fn copy_runs<const LEN: usize>(
+    source: &[u8],
+    from: Region,
+    mut target: impl Target,
+    to: Region,
+    size: usize,
+) {
+    for_each_run(from, to, move |from, to, count| {
+        let len = if LEN == 0 { count as usize * size } else { LEN };
+        target.run(to as usize * size, len).copy_from_slice(&source[from as usize * size..][..len]);
     });
 }

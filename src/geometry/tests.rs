@@ -84,6 +84,17 @@ proptest! {
     }
 
     #[test]
+    fn a_copy_moves_the_selected_elements_of_any_size((shape, _, slab) in cases(), size in 1..10usize) {
+        let (packed, count) = (slab.shape(), element_count(&shape) as usize);
+        let source: Vec<u8> = (0..count * size).map(|n| (n % 251) as u8).collect();
+        let mut target = vec![255; slab.count() as usize * size];
+        let to = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
+        copy(&source, Region { shape: &shape, slab: &slab }, &mut target, to, size);
+        let wanted = positions(&shape, &slab).into_iter().flat_map(|at| &source[at as usize * size..][..size]);
+        prop_assert_eq!(target, wanted.copied().collect::<Vec<_>>());
+    }
+
+    #[test]
     fn spans_meet_in_exactly_their_shared_indices(a in (0..9u64, 1..5u64, 1..9u64), b in (0..9u64, 1..5u64, 1..9u64)) {
         let [a, b] = [a, b].map(|(start, step, count)| Span { start, step, count });
         let list = |span: Span| (0..span.count).map(|n| span.at(n)).collect::<Vec<_>>();

@@ -4,7 +4,6 @@
 //! them did. A streaming store of a whole line fetches nothing.
 
 /// The unit of the caches.
-#[cfg(target_arch = "x86_64")]
 pub const LINE: usize = 64;
 
 /// Makes what this thread has streamed safe to read or to hand over.

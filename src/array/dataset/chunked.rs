@@ -3,16 +3,16 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::index::{Fetched, Index, corner};
-use super::shared_output::SharedOutput;
+use super::shared_output::{Share, SharedOutput};
 use super::{Dataset, State, repeat};
 use crate::array::engine::Decoder;
 use crate::array::{Keep, Key};
 use crate::codec::{Joining, Pipeline};
 use crate::error::Result;
 use crate::geometry::{
-    self, Grid, Hyperslab, Overlap, Region, contiguous_start, element_count, for_each_run,
+    self, Grid, Hyperslab, Overlap, Region, Target, contiguous_start, element_count, for_each_run, run_length,
 };
-use crate::memory::streaming::Stream;
+use crate::memory::streaming::{LINE, Stream};
 use crate::memory::zeroed;
 use crate::model::Chunking;
 
@@ -27,7 +27,7 @@ pub(super) struct Chunked {
     pub grid: Grid,
     pub chunk_bytes: usize,
     pub fill: Vec<u8>,
-    /// `None` where a filter or the datatype needs the library, which then reads a chunk at a time.
+    /// `None` where a filter or the datatype needs the library, which then reads and writes a chunk at a time.
     pipeline: Option<Pipeline>,
     plain_edges: bool,
     index: Index,
@@ -56,11 +56,12 @@ impl Chunked {
             return Ok(None);
         };
         let chunk_bytes = element_count(&chunking.shape) * handle.datatype().size as u64;
+        let pipeline = handle.conversion().and_then(|_| Pipeline::new(&chunking.filters));
         Ok(Some(Self {
             grid,
             chunk_bytes: chunk_bytes as usize,
             fill: handle.fill_value()?.bytes,
-            pipeline: handle.conversion().and_then(|_| Pipeline::new(&chunking.filters)),
+            pipeline: pipeline.filter(|pipeline| pipeline.can_encode() || !state.written),
             plain_edges: chunking.plain_edges,
             index: Index::new(chunk_bytes, !state.written && handle.object().file().disk().is_some()),
             kept_below: 0.into(),
@@ -80,7 +81,7 @@ impl Chunked {
         self.index.prepare(&dataset.handle, &self.grid, count);
         // Keeping all chunks of a read that is larger than the cache would leave none for its repetition.
         let room = (engine.cache.budget() / 4 * 3 / chunk_bytes).max(1);
-        let (out, per_batch) = (SharedOutput::new(out, self.fill.len()), (BATCH / chunk_bytes).max(1));
+        let (out, per_batch) = (SharedOutput::new(out), (BATCH / chunk_bytes).max(1));
         engine.workers.for_each(count.div_ceil(per_batch), |turn| {
             engine.with_scratch(|scratch| {
                 let (fetched, decoded, decoder) =
@@ -209,7 +210,9 @@ impl Chunked {
 
     /// Tries the filters on one chunk, as a failure after `write` has returned would reach nobody.
     pub fn check_encoder(&self, dataset: &Dataset) -> Result<()> {
-        let Some(pipeline) = &self.pipeline else { return Ok(()) };
+        let Some(pipeline) = self.pipeline.as_ref().filter(|pipeline| pipeline.can_encode()) else {
+            return Ok(());
+        };
         let chunk = zeroed(self.chunk_bytes as u64)?;
         let trial =
             dataset.engine.with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.decoder.codec));
@@ -225,43 +228,46 @@ impl Batch<'_> {
         let from = Region { shape: route.grid.chunk(), slab: &overlap.in_chunk };
         let to = Region { shape: self.packed, slab: &overlap.in_slab };
         // SAFETY: every element of the output is in one chunk's overlap, and every chunk is in one batch.
-        let output = |first, count| unsafe { out.run(first, count) };
+        let mut output = unsafe { out.share() };
+        let bytes = |elements: u64| elements as usize * size;
         let count = overlap.in_slab.count();
-        let streams = element_count(self.packed) * size as u64 >= STREAMED_OUTPUT
-            && count as usize * size >= STREAMED_PART;
-        let scatter = |chunk: &[u8]| {
-            let run = |from: u64, count: u64| &chunk[from as usize * size..][..count as usize * size];
-            if streams {
-                let mut stream = Stream::default();
-                for_each_run(from, to, |from, to, count| stream.copy(run(from, count), output(to, count)));
-            } else {
-                for_each_run(from, to, |from, to, count| output(to, count).copy_from_slice(run(from, count)));
+        let streams =
+            element_count(self.packed) * size as u64 >= STREAMED_OUTPUT && bytes(count) >= STREAMED_PART;
+        let scatter = |chunk: &[u8], mut output: Share| {
+            if !streams || bytes(run_length(from, to)) < LINE {
+                return geometry::copy_to(chunk, from, output, to, size);
             }
+            let mut stream = Stream::default();
+            for_each_run(from, to, |from, to, count| {
+                stream.copy(&chunk[bytes(from)..][..bytes(count)], output.run(bytes(to), bytes(count)));
+            });
         };
         let mut load = |into: &mut [u8], wish| {
             route.load(dataset, overlap.number, into, wish, &mut self.fetched, self.decoder)
         };
         if let Some(chunk) = state.dirty.get(overlap.number) {
-            scatter(chunk);
+            scatter(chunk, output);
         } else if route.index.lacks(overlap.number) {
-            for_each_run(to, to, |_, to, count| repeat(&route.fill, output(to, count)));
+            for_each_run(to, to, |_, to, count| repeat(&route.fill, output.run(bytes(to), bytes(count))));
         } else if keep || (overlap.number < route.kept_below.load(Relaxed) && cache.expects(key)) {
             route.kept_below.fetch_max(overlap.number + 1, Relaxed);
-            scatter(&cache.get_or_load(key, || {
+            let chunk = cache.get_or_load(key, || {
                 let mut buffer = cache.buffer(route.chunk_bytes)?;
                 load(&mut buffer, Joining::default()).map(|()| buffer)
-            })?);
-        } else if let Some(first) =
-            contiguous_start(to).filter(|_| count as usize * size == route.chunk_bytes)
-        {
-            load(output(first, count), Joining { streamed: streams, ..Joining::default() })?;
+            })?;
+            scatter(&chunk, output);
+        } else if let Some(first) = contiguous_start(to).filter(|_| bytes(count) == route.chunk_bytes) {
+            load(
+                output.run(bytes(first), bytes(count)),
+                Joining { streamed: streams, ..Joining::default() },
+            )?;
         } else {
             if self.decoded.len() < route.chunk_bytes {
                 *self.decoded = zeroed(route.chunk_bytes as u64)?;
             }
             let wish = Joining { margins: route.margins(&overlap.in_chunk), ..Joining::default() };
             load(&mut self.decoded[..route.chunk_bytes], wish)?;
-            scatter(&self.decoded[..route.chunk_bytes]);
+            scatter(&self.decoded[..route.chunk_bytes], output);
         }
         Ok(())
     }

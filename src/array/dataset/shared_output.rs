@@ -3,29 +3,37 @@
 use std::marker::PhantomData;
 use std::slice;
 
-pub(super) struct SharedOutput<'a> {
+use crate::geometry::Target;
+
+pub(super) struct SharedOutput<'a>(Share<'a>);
+
+// SAFETY: the only access is through `share`, whose callers keep to disjoint bytes.
+unsafe impl Sync for SharedOutput<'_> {}
+
+/// One thread's way to its part of the output.
+pub(super) struct Share<'a> {
     start: *mut u8,
     len: usize,
-    element: usize,
     borrow: PhantomData<&'a mut [u8]>,
 }
 
-// SAFETY: the only access is `run`, whose callers keep to disjoint elements.
-unsafe impl Sync for SharedOutput<'_> {}
-
 impl<'a> SharedOutput<'a> {
-    pub fn new(out: &'a mut [u8], element: usize) -> Self {
-        Self { start: out.as_mut_ptr(), len: out.len(), element, borrow: PhantomData }
+    pub fn new(out: &'a mut [u8]) -> Self {
+        Self(Share { start: out.as_mut_ptr(), len: out.len(), borrow: PhantomData })
     }
 
     /// # Safety
-    /// Nothing else refers to these elements while the result lives.
-    #[allow(clippy::mut_from_ref)]
+    /// No other share takes any of the bytes that this one does.
+    pub unsafe fn share(&self) -> Share<'_> {
+        Share { ..self.0 }
+    }
+}
+
+impl Target for Share<'_> {
     #[inline]
-    pub unsafe fn run(&self, first: u64, count: u64) -> &mut [u8] {
-        let (start, len) = (first as usize * self.element, count as usize * self.element);
+    fn run(&mut self, start: usize, len: usize) -> &mut [u8] {
         assert!(start <= self.len && len <= self.len - start);
-        // SAFETY: the range is inside the borrowed slice, and the caller has it to itself.
+        // SAFETY: the range is inside the borrowed slice, and this share has it to itself.
         unsafe { slice::from_raw_parts_mut(self.start.add(start), len) }
     }
 }
