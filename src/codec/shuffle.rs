@@ -2,7 +2,7 @@
 //! is the size of an element.
 
 use super::scratch::Contexts;
-use super::stage::{Codec, Decoded, Kind, claim, no_more};
+use super::stage::{Codec, Decoded, Fault, Kind, claim, no_more};
 use super::transpose::{self, Joining};
 use crate::error::{Error, Result};
 
@@ -11,11 +11,14 @@ pub const KIND: Kind = Kind {
     name: "shuffle",
     open: |parameters| match *parameters {
         [size] if size > 0 => Ok(Box::new(Shuffle { element_size: size as usize })),
-        _ => Err(Error::io("the element size is missing")),
+        [] => Ok(Box::new(Sizeless)),
+        _ => Err(Error::io(NO_SIZE)),
     },
     parse: |words| no_more(words).map(|()| Vec::new()),
     complete: |_, input| Some(vec![input.element_size]),
 };
+
+const NO_SIZE: &str = "the element size is missing";
 
 struct Shuffle {
     element_size: usize,
@@ -49,5 +52,22 @@ impl Codec for Shuffle {
 
     fn changes_nothing(&self) -> bool {
         self.element_size == 1
+    }
+}
+
+/// libhdf5 gives no size for variable-length elements, and then skips the filter in every chunk.
+struct Sizeless;
+
+impl Codec for Sizeless {
+    fn decode(&self, _: &[u8], _: &mut [u8], _: &mut Contexts) -> Decoded<usize> {
+        Err(Fault::Damaged(NO_SIZE))
+    }
+
+    fn encode(&self, _: &[u8], _: &mut Contexts) -> Result<Vec<u8>> {
+        Err(Error::io(NO_SIZE))
+    }
+
+    fn can_encode(&self) -> bool {
+        false
     }
 }

@@ -256,7 +256,7 @@ fn szip_keeps_samples_of_any_width_and_order_and_refuses_wider_values() {
 #[test]
 fn a_pipeline_takes_only_filters_that_it_can_run() {
     for other in
-        [filter(5, &[]), filter(6, &[2, 0]), filter(32013, &[]), filter(2, &[]), filter(4, &[32, 7, 8, 8])]
+        [filter(5, &[]), filter(6, &[2, 0]), filter(32013, &[]), filter(2, &[0]), filter(4, &[32, 7, 8, 8])]
     {
         assert!(Pipeline::new(&[filter(1, &[4]), other]).is_none());
     }

@@ -50,22 +50,33 @@ struct Batch<'a> {
 impl Chunked {
     /// `None` if the chunks cannot be numbered.
     pub fn new(dataset: &Dataset, state: &State, chunking: &Chunking) -> Result<Option<Self>> {
-        let handle = &dataset.handle;
-        let Some(grid) = state.space.as_ref().and_then(|space| Grid::new(&space.shape, &chunking.shape))
-        else {
-            return Ok(None);
-        };
-        let chunk_bytes = element_count(&chunking.shape) * handle.datatype().size as u64;
-        let pipeline = handle.conversion().and_then(|_| Pipeline::new(&chunking.filters));
-        Ok(Some(Self {
-            grid,
+        let pipeline = dataset.handle.conversion().and_then(|_| Pipeline::new(&chunking.filters));
+        let pipeline = pipeline.filter(|pipeline| pipeline.can_encode() || !state.written);
+        Ok(Self::with(dataset, state, chunking, pipeline, dataset.handle.fill_value()?.bytes))
+    }
+
+    /// For reading elements of a variable type as they are stored, each as long as `fill`.
+    pub fn verbatim(dataset: &Dataset, state: &State, chunking: &Chunking, fill: Vec<u8>) -> Option<Self> {
+        Self::with(dataset, state, chunking, Some(Pipeline::new(&chunking.filters)?), fill)
+    }
+
+    fn with(
+        dataset: &Dataset,
+        state: &State,
+        chunking: &Chunking,
+        pipeline: Option<Pipeline>,
+        fill: Vec<u8>,
+    ) -> Option<Self> {
+        let chunk_bytes = element_count(&chunking.shape) * fill.len() as u64;
+        Some(Self {
+            grid: Grid::new(&state.space.as_ref()?.shape, &chunking.shape)?,
             chunk_bytes: chunk_bytes as usize,
-            fill: handle.fill_value()?.bytes,
-            pipeline: pipeline.filter(|pipeline| pipeline.can_encode() || !state.written),
+            fill,
+            pipeline,
             plain_edges: chunking.plain_edges,
-            index: Index::new(chunk_bytes, !state.written && handle.object().file().disk().is_some()),
+            index: Index::new(chunk_bytes, !state.written && dataset.handle.object().file().disk().is_some()),
             kept_below: 0.into(),
-        }))
+        })
     }
 
     pub fn read(
@@ -121,17 +132,18 @@ impl Chunked {
     ) -> Result<()> {
         let handle = &dataset.handle;
         let mut load = || {
-            match (&self.pipeline, handle.conversion()) {
-                (Some(pipeline), Some(conversion)) => {
+            match &self.pipeline {
+                Some(pipeline) => {
                     let Some((stored, skipped)) = self.index.fetch(handle, &self.grid, number, fetched)?
                     else {
                         repeat(&self.fill, out);
                         return Ok(());
                     };
                     let skipped = if self.is_plain(number) { u32::MAX } else { skipped };
-                    let reversed =
-                        conversion.as_reversal().is_some_and(|width| pipeline.can_reverse(skipped, width));
-                    let streamed = wish.streamed && (reversed || conversion.changes_nothing());
+                    let conversion = handle.conversion().filter(|conversion| !conversion.changes_nothing());
+                    let width = conversion.and_then(|conversion| conversion.as_reversal());
+                    let reversed = width.is_some_and(|width| pipeline.can_reverse(skipped, width));
+                    let streamed = wish.streamed && (reversed || conversion.is_none());
                     pipeline.decode(
                         stored,
                         skipped,
@@ -139,11 +151,11 @@ impl Chunked {
                         Joining { reversed, streamed, ..wish },
                         &mut scratch.codec,
                     )?;
-                    if !reversed {
+                    if let (Some(conversion), false) = (conversion, reversed) {
                         conversion.after_reading(out);
                     }
                 }
-                _ => self.load_by_library(dataset, number, out)?,
+                None => self.load_by_library(dataset, number, out)?,
             }
             scratch.chunks += 1;
             Ok(())

@@ -27,6 +27,7 @@ use crate::model::{Class, Dataspace, Datatype, Elements, Layout};
 use crate::{codec, hdf5};
 use chunked::Chunked;
 use dirty::Dirty;
+use strings::Strings;
 use virtual_sources::Virtual;
 
 pub struct Dataset {
@@ -51,7 +52,7 @@ struct State {
 enum Route {
     Library,
     Contiguous { offset: u64 },
-    Strings { offset: u64 },
+    Strings(Strings),
     Chunked(Chunked),
     Virtual(Virtual),
 }
@@ -164,6 +165,9 @@ impl Dataset {
             Layout::Virtual => Route::Virtual(Virtual::new(self, &space.shape)?),
             // The library fails for just the bytes that an absent file would hold.
             Layout::External(_) => self.check_storage(false).map(|()| Route::Library)?,
+            _ if self.handle.datatype().class == Class::VarText => {
+                Strings::new(self, state).map_or(Route::Library, Route::Strings)
+            }
             Layout::Chunked(_) if self.handle.datatype().is_variable() => Route::Library,
             Layout::Chunked(chunking) => {
                 Chunked::new(self, state, chunking)?.map_or(Route::Library, Route::Chunked)
@@ -171,12 +175,6 @@ impl Dataset {
             // The library may still hold what was written.
             Layout::Contiguous if !state.written && file.disk().is_some() => match self.handle.offset() {
                 Some(offset) if self.handle.conversion().is_some() => Route::Contiguous { offset },
-                // All datasets share the heap, of which the library may hold a newer state.
-                Some(offset)
-                    if self.handle.datatype().class == Class::VarText && !file.first_disk().is_written() =>
-                {
-                    Route::Strings { offset }
-                }
                 _ => Route::Library,
             },
             Layout::Contiguous | Layout::Compact => Route::Library,
@@ -191,7 +189,7 @@ impl Dataset {
         let shape = state.shape_around(slab)?;
         match self.route(&state)? {
             // The library does not say which file of external storage it misses.
-            Route::Library | Route::Strings { .. } => {
+            Route::Library | Route::Strings(_) => {
                 self.handle.read(slab, out).or_else(|error| self.check_storage(true).and(Err(error)))
             }
             Route::Contiguous { offset } => {
@@ -205,13 +203,11 @@ impl Dataset {
         }
     }
 
-    fn read_variable(&self, slab: &Hyperslab) -> Result<Elements> {
+    fn read_variable(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
         let state = self.state.read();
         let direct = match self.route(&state)? {
             Route::Virtual(route) => route.check_sources(self, slab).map(|()| None)?,
-            Route::Strings { offset } => {
-                strings::read(&self.handle, *offset, state.shape_around(slab)?, slab)
-            }
+            Route::Strings(route) => route.read(self, &state, slab, keep),
             _ => None,
         };
         direct.map_or_else(|| self.handle.read_elements(slab), Ok)
@@ -331,7 +327,7 @@ impl Array for Extent {
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
         if self.datatype().is_variable() {
-            self.dataset.read_variable(slab)
+            self.dataset.read_variable(slab, keep)
         } else {
             read_fixed(self, slab, keep)
         }

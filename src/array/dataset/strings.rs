@@ -1,4 +1,4 @@
-//! Reading contiguous variable-length strings straight from the file's global heap, outside the lock.
+//! Reading variable-length strings straight from the file's global heap, outside the lock.
 //!
 //! An element is a length, the address of a *collection* and an object's number in it. Whatever looks
 //! unusual is left to the library.
@@ -7,30 +7,61 @@ use std::num::NonZeroUsize;
 
 use lru::LruCache;
 
-use super::contiguous;
+use super::chunked::Chunked;
+use super::{Dataset, State, contiguous};
+use crate::array::Keep;
 use crate::geometry::Hyperslab;
-use crate::hdf5;
+use crate::hdf5::Disk;
 use crate::hdf5::global_heap::{Collection, number};
-use crate::model::{Elements, Heap};
+use crate::memory::zeroed;
+use crate::model::{Elements, Heap, Layout};
 
 /// An element, where addresses have 8 bytes.
 const RECORD: usize = 16;
 /// A writer fills a few collections at a time.
 const KEPT: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
-pub(super) fn read(
-    dataset: &hdf5::Dataset,
-    offset: u64,
-    shape: &[u64],
-    slab: &Hyperslab,
-) -> Option<Elements> {
-    let disk = dataset.object().file().first_disk();
-    let base = disk.superblock().filter(|superblock| superblock.eight_byte_numbers)?.offset;
-    let mut records = crate::array::zeroed(slab.count().checked_mul(RECORD as u64)?).ok()?;
-    contiguous::read(disk, offset, RECORD, shape, slab, &mut records).ok()?;
+/// Where the elements are stored.
+pub(super) enum Strings {
+    Contiguous { offset: u64 },
+    Chunked(Chunked),
+}
+
+impl Strings {
+    pub fn new(dataset: &Dataset, state: &State) -> Option<Self> {
+        // All datasets share the heap, of which the library may hold a newer state.
+        let disk =
+            dataset.handle.object().file().disk().filter(|disk| !state.written && !disk.is_written())?;
+        disk.superblock().filter(|superblock| superblock.eight_byte_numbers)?;
+        match dataset.handle.layout() {
+            Layout::Contiguous => Some(Self::Contiguous { offset: dataset.handle.offset()? }),
+            // The elements of an unwritten chunk lead nowhere, so the library finds their fill value.
+            Layout::Chunked(chunking) => {
+                Chunked::verbatim(dataset, state, chunking, vec![0xFF; RECORD]).map(Self::Chunked)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn read(&self, dataset: &Dataset, state: &State, slab: &Hyperslab, keep: Keep) -> Option<Elements> {
+        let (disk, shape) = (dataset.handle.object().file().first_disk(), state.shape_around(slab).ok()?);
+        let mut records = zeroed(slab.count().checked_mul(RECORD as u64)?).ok()?;
+        match self {
+            Self::Contiguous { offset } => {
+                contiguous::read(disk, *offset, RECORD, shape, slab, &mut records).ok()?
+            }
+            Self::Chunked(_) if records.is_empty() => {}
+            Self::Chunked(chunks) => chunks.read(dataset, state, slab, &mut records, keep).ok()?,
+        }
+        follow(disk, records.as_chunks().0)
+    }
+}
+
+fn follow(disk: &Disk, records: &[[u8; RECORD]]) -> Option<Elements> {
+    let base = disk.superblock()?.offset;
     let mut collections = LruCache::new(KEPT);
-    let mut strings = Elements::from(Vec::with_capacity(slab.count() as usize * Heap::SLOT));
-    for record in records.as_chunks::<RECORD>().0 {
+    let mut strings = Elements::from(Vec::with_capacity(records.len() * Heap::SLOT));
+    for record in records {
         let (len, address, index) = (number(&record[..4]), number(&record[4..12]), number(&record[12..]));
         let mut text = &[][..];
         // A string that was never written has no address.

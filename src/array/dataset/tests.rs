@@ -166,17 +166,27 @@ with h5py.File(sys.argv[1], 'w') as file:
 #[test]
 fn strings_come_from_the_global_heap_as_by_the_library() {
     let script = "import sys, h5py
+chunked = dict(chunks=(7, 90), maxshape=(None, 400))
+layouts = [{}, chunked, dict(chunked, compression='gzip'), dict(chunked, shuffle=True, compression='lzf')]
 with h5py.File(sys.argv[1], 'w', userblock_size=1024) as file:
-    data = file.create_dataset('d', (50, 400), h5py.string_dtype())
-    data[:40] = [['é' * (n * m % 37) for m in range(400)] for n in range(40)]
-    data[3, ::7] = 'rewritten' * 9000";
-    let (file, engine) = (made_by(script, ""), Engine::new(1 << 20, 1));
-    let dataset = datasets(file.path(), &engine).remove(0).1;
+    for number, layout in enumerate(layouts):
+        for name, fill in [('empty', None), ('filled', 'n/a')]:
+            data = file.create_dataset(f'{name}{number}', (50, 400), h5py.string_dtype(), fillvalue=fill, **layout)
+            data[:40] = [['é' * (n * m % 37) for m in range(400)] for n in range(40)]
+            data[3, ::7] = 'rewritten' * 9000";
+    let (file, engine) = (made_by(script, ""), Engine::new(1 << 20, 2));
     let strided =
-        Hyperslab::from_iter([Span { start: 3, step: 9, count: 6 }, Span { start: 0, step: 14, count: 20 }]);
-    for slab in [Hyperslab::whole(&[50, 400]), strided] {
-        let direct =
-            super::strings::read(&dataset.handle, dataset.handle.offset().unwrap(), &[50, 400], &slab);
-        assert!(direct == dataset.handle.read_elements(&slab).ok());
+        Hyperslab::from_iter([Span { start: 3, step: 9, count: 5 }, Span { start: 0, step: 14, count: 20 }]);
+    for (name, dataset) in datasets(file.path(), &engine) {
+        let state = dataset.state.read();
+        let route = super::Strings::new(&dataset, &state).expect(&name);
+        for slab in [&Hyperslab::whole(&[42, 400]), &strided] {
+            let direct = route.read(&dataset, &state, slab, Keep::All);
+            assert!(direct == Some(dataset.handle.read_elements(slab).unwrap()), "{name}");
+        }
+        drop(state);
+        let with_unwritten_chunks = Hyperslab::whole(&[50, 400]);
+        let ours = dataset.array().elements(&with_unwritten_chunks, Keep::Nothing).ok();
+        assert!(ours == dataset.handle.read_elements(&with_unwritten_chunks).ok(), "{name}");
     }
 }
