@@ -58,6 +58,7 @@ READS = [
     ),
     read("tiny-chunks", "a million gzip chunks of 256 bytes", 3, 10),
     read("strings", "a million strings, as lines", 1, 3),
+    read("gzip-strings", "the same strings in gzip chunks", 1, 3),
     read("virtual", "virtual dataset over 8 files", 2),
     read("odd-frames", "frames of 487 by 619", 5.5, 8),
     read("odd-cubes", "chunks (50,60,70)", 4.5, 7),
@@ -66,6 +67,16 @@ READS = [
         read("npy", "frames as .npy", 5.5, 8),
         file="frames",
         ours=on_mount(reads.load_npy, "data.npy"),
+    ),
+    read("automatic", "chunks chosen by h5py", None),
+    read("columns", "8 columns, each in its own chunks", None),
+    read("scale-offset", "scale-offset frames", None),
+    # What is left when h5fs has nothing to do but reply.
+    Case(
+        "fuse-alone",
+        "frames, again from the cache",
+        "frames",
+        on_mount(reads.fromfile_again, cache_share=2),
     ),
 ]
 
@@ -89,6 +100,7 @@ SHELL = [
     shell("cat", "cat", CAT, 0.4),
     shell("dd-1M", "dd bs=1M", tools.shell('dd if="$1" bs=1M status=none'), 0.4),
     shell("dd-4k", "dd bs=4k", DD_4K),
+    replace(shell("dd-4k-frames", "dd bs=4k of frames", DD_4K), file="frames"),
     replace(
         shell("dd-4k-cached", "dd bs=4k, -o kernel_cache", DD_4K),
         ours=on_mount(DD_4K, options=("kernel_cache",)),

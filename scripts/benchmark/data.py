@@ -90,11 +90,17 @@ def tiny_chunks(data: Data, path: Path) -> None:
             dataset[start : start + step] = values[0]
 
 
-def strings(data: Data, path: Path) -> None:
+def strings(data: Data, path: Path, compression: str | None = None) -> None:
     lengths = np.random.default_rng(0).integers(0, 24, data.scaled(1_000_000))
     values = [f"cell-{index}-{'ACGT' * 6:.{length}}" for index, length in enumerate(lengths)]
     with h5py.File(path, "w") as file:
-        file.create_dataset("data", data=values, dtype=h5py.string_dtype())
+        file.create_dataset("data", data=values, dtype=h5py.string_dtype(), compression=compression)
+
+
+def stored_anew(data: Data, path: Path, shape: tuple[int, ...], storage: dict[str, object]) -> None:
+    """The frames' values in another shape and storage."""
+    with h5py.File(data.path("contiguous")) as source, h5py.File(path, "w") as file:
+        file.create_dataset("data", data=source["data"][...].reshape(shape), **storage)
 
 
 def virtual(data: Data, path: Path) -> None:
@@ -165,6 +171,12 @@ GENERATORS: dict[str, Callable[[Data, Path], None]] = {
     "bitshuffle": counts,
     "tiny-chunks": tiny_chunks,
     "strings": strings,
+    "gzip-strings": partial(strings, compression="gzip"),
+    "automatic": partial(stored_anew, shape=(-1, 512, 512), storage={"chunks": True, **GZIP}),
+    "columns": partial(stored_anew, shape=(-1, 8), storage={"chunks": True, **GZIP}),
+    "scale-offset": partial(
+        stored_anew, shape=(-1, 512, 512), storage={"chunks": (1, 512, 512), "scaleoffset": 2}
+    ),
     "virtual": virtual,
     "altered": altered,
     "table": table,

@@ -98,7 +98,11 @@ def warm(job: Job, evicted: bool) -> None:
             else:
                 while stream.read(MIB):
                     pass
-    # A virtual machine may hand idle memory back to its host; a first touch then costs tenfold.
+    ready_memory(job)
+
+
+def ready_memory(job: Job) -> None:
+    """A virtual machine may hand idle memory back to its host; a first touch then costs tenfold."""
     np.ones(min(3 * job.data.size, 2048) * MIB, np.uint8)
 
 

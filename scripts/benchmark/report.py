@@ -30,7 +30,7 @@ def machine() -> str:
 def row(result: Result) -> str:
     verdicts = result.verdicts()
     missed = [measure for measure, met in verdicts.items() if not met]
-    verdict = f"NO: {', '.join(missed)}" if missed else "yes" if verdicts else "-"
+    verdict = f"NO: {', '.join(missed)}" if missed else ", ".join(verdicts) or "-"
     if result.size_ratio:
         verdict += f" (file size {result.size_ratio:.3f}x)"
     memory = (result.peak_memory, result.memory_bound)

@@ -8,7 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from benchmark.measure import Job, Sample
+from benchmark.measure import Job, Sample, ready_memory
 from benchmark.runners.common import Work, checksum, expect, h5py_checksum, timed
 
 RANDOM_READS = 1000
@@ -18,6 +18,12 @@ ROW_BYTES = 512 * 4
 def fromfile(_: Job, path: Path) -> Sample:
     seconds, values = timed(lambda: np.fromfile(path, np.uint8))
     return Sample(seconds, checksum(values))
+
+
+def fromfile_again(job: Job, path: Path) -> Sample:
+    expect(fromfile(job, path).checksum == h5py_checksum(job.source), "wrong bytes")
+    ready_memory(job)
+    return fromfile(job, path)
 
 
 def load_npy(_: Job, path: Path) -> Sample:
