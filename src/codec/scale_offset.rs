@@ -1,8 +1,8 @@
 //! Decodes the scale-offset filter; libhdf5 does the encoding.
 //!
 //! A chunk starts with a number of bits and its least value. Each element follows as its distance from
-//! that value, packed into so many bits from the highest down. For floats the distance has been multiplied by a power
-//! of ten and rounded. Where there is a fill value, the largest code stands for it.
+//! that value, packed into so many bits from the highest down. For floats the distance has been multiplied
+//! by a power of ten and rounded. Where there is a fill value, the largest code stands for it.
 
 use super::scratch::Contexts;
 use super::stage::{CUT_SHORT, Codec, Decoded, Fault, claim, take, take_array};

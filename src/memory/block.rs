@@ -21,8 +21,8 @@ pub enum Block {
 }
 
 impl Block {
-    /// A block that starts a page, and returns to the system when it is dropped. As far as it fills huge
-    /// pages it asks for those: each takes one fault instead of 512, and is pinned for a reply in half the time.
+    /// A block that starts a page, and returns to the system when it is dropped. It asks for the huge pages
+    /// that it fills: each takes one fault instead of 512, and is pinned for a reply in half the time.
     pub fn map(len: usize) -> Result<Self> {
         let alignment = if len < HUGE_PAGE { 1 } else { HUGE_PAGE };
         let memory = MmapMut::map_anon(len.saturating_add(alignment - 1))?;

@@ -27,7 +27,7 @@ pub(super) struct Chunked {
     pub grid: Grid,
     pub chunk_bytes: usize,
     pub fill: Vec<u8>,
-    /// `None` where a filter or the datatype needs the library, which then reads and writes a chunk at a time.
+    /// `None` where a filter or the datatype needs the library, which then takes a chunk at a time.
     pipeline: Option<Pipeline>,
     plain_edges: bool,
     index: Index,
