@@ -26,3 +26,10 @@ pub fn python(script: &str, args: &[&OsStr]) -> String {
     );
     String::from_utf8(output.stdout).expect("Python prints UTF-8")
 }
+
+/// Random bytes, the same each time for one length.
+pub fn noise(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
+    bytes
+}

@@ -57,12 +57,7 @@ fn first_repeats(bytes: &[u8], len: usize) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn noise(len: usize) -> Vec<u8> {
-        let mut bytes = vec![0; len];
-        fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
-        bytes
-    }
+    use crate::testing::noise;
 
     #[test]
     fn noise_is_found_up_to_its_last_whole_segment() {

@@ -24,7 +24,7 @@ const KEPT: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 /// Where the elements are stored.
 pub(super) enum Strings {
     Contiguous { offset: u64 },
-    Chunked(Chunked),
+    Chunked(Box<Chunked>),
 }
 
 impl Strings {
@@ -37,7 +37,7 @@ impl Strings {
             Layout::Contiguous => Some(Self::Contiguous { offset: dataset.handle.offset()? }),
             // The elements of an unwritten chunk lead nowhere, so the library finds their fill value.
             Layout::Chunked(chunking) => {
-                Chunked::verbatim(dataset, state, chunking, vec![0xFF; RECORD]).map(Self::Chunked)
+                Some(Self::Chunked(Chunked::verbatim(dataset, state, chunking, vec![0xFF; RECORD])?.into()))
             }
             _ => None,
         }

@@ -202,12 +202,7 @@ fn transpose_bits(bytes: [u8; 8]) -> [u8; 8] {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn noise(len: usize) -> Vec<u8> {
-        let mut bytes = vec![0; len];
-        fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
-        bytes
-    }
+    use crate::testing::noise;
 
     /// What `fill` makes of a buffer with stale content.
     fn filled(len: usize, fill: impl FnOnce(&mut [u8])) -> Vec<u8> {
