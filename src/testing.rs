@@ -1,4 +1,4 @@
-//! What the tests of several modules share: Python, whose h5py is the independent reader and writer.
+//! What the tests of several modules share: noise, and Python, whose h5py is the independent reader and writer.
 
 use std::{env, ffi::OsStr, path::PathBuf, process::Command};
 
