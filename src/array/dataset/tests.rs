@@ -175,12 +175,16 @@ with h5py.File(sys.argv[1], 'w', userblock_size=1024) as file:
             data[:40] = [['é' * (n * m % 37) for m in range(400)] for n in range(40)]
             data[3, ::7] = 'rewritten' * 9000";
     let (file, engine) = (made_by(script, ""), Engine::new(1 << 20, 2));
-    let strided =
-        Hyperslab::from_iter([Span { start: 3, step: 9, count: 5 }, Span { start: 0, step: 14, count: 20 }]);
     for (name, dataset) in datasets(file.path(), &engine) {
         let state = dataset.state.read();
         let route = super::Strings::new(&dataset, &state).expect(&name);
-        for slab in [&Hyperslab::whole(&[42, 400]), &strided] {
+        // Only chunks that were never written are left to the library.
+        let rows: u64 = if dataset.handle.layout().chunking().is_some() { 42 } else { 50 };
+        let strided = Hyperslab::from_iter([
+            Span { start: 3, step: 9, count: (rows - 3).div_ceil(9) },
+            Span { start: 0, step: 14, count: 20 },
+        ]);
+        for slab in [&Hyperslab::whole(&[rows, 400]), &strided] {
             let direct = route.read(&dataset, &state, slab, Keep::All);
             assert!(direct == Some(dataset.handle.read_elements(slab).unwrap()), "{name}");
         }
