@@ -5,6 +5,7 @@
 //! and a write.
 
 mod array;
+mod catalog;
 mod cli;
 mod codec;
 mod diff;
@@ -16,10 +17,10 @@ mod journal;
 mod logging;
 mod memory;
 mod model;
-mod store;
 #[cfg(test)]
 mod testing;
 mod vfs;
 mod view;
+mod volume;
 
 pub use cli::run;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueHint};
 
-use crate::{codec, hdf5};
+use crate::{catalog, codec};
 
 const AFTER_HELP: &str = "\
 Mount options (-o):
@@ -19,6 +19,7 @@ Mount options (-o):
   external=none|beside|any   which other files may be opened
   missing=error|fill         what a virtual dataset's absent source reads as [error]
   lock                       hold HDF5's shared lock while mounted read-only
+  salvage                    mount a truncated file read-only, and serve what is intact
   kernel_cache               cache large files in the kernel: for programs that read 4 KiB at a time
   filters=SPEC               filters for new datasets, as in shuffle+gzip:4 [none]
   log=FILE                   where to log [syslog, or stderr with -f]
@@ -38,7 +39,7 @@ fn version() -> String {
     format!(
         "{}\nHDF5 {}\nfilters: {}",
         env!("CARGO_PKG_VERSION"),
-        hdf5::version(),
+        catalog::version(),
         codec::built_in().join(", ")
     )
 }

@@ -17,7 +17,7 @@ use super::{fail, process};
 use crate::array::Engine;
 use crate::diff::{self, Both, Difference, Listener, Options, Side, Tolerance, Verdict, printable};
 use crate::error::{Error, Result};
-use crate::store::{Settings, Store};
+use crate::volume::{Settings, Snapshot};
 
 /// For the chunks that lie in more than one tile.
 const CACHE: u64 = 128 << 20;
@@ -98,8 +98,12 @@ fn compare(arguments: &Arguments) -> Result<Verdict> {
 
 fn open(file: &Path, object: &OsStr, engine: &Arc<Engine>) -> Result<Side> {
     let name = printable(file.as_os_str().as_bytes());
-    let open = || Store::open(&Settings { path: path::absolute(file)?, ..Settings::default() }, engine);
-    Ok(Side { store: open().map_err(|error| error.about(&name))?, name, object: object.as_bytes().to_vec() })
+    let open = || Snapshot::open(&Settings { path: path::absolute(file)?, ..Settings::default() }, engine);
+    Ok(Side {
+        snapshot: open().map_err(|error| error.about(&name))?,
+        name,
+        object: object.as_bytes().to_vec(),
+    })
 }
 
 struct Printer<'a> {

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::error::{Error, Result};
-use crate::{logging, store};
+use crate::{logging, volume};
 use arguments::{Arguments, Command};
 
 const FAILURE: u8 = 1;
@@ -51,7 +51,7 @@ pub fn run() -> ExitCode {
 }
 
 fn recover(file: &std::path::Path) -> Result<()> {
-    let finished = store::recover(file).map_err(|error| error.about(file.display()))?;
+    let finished = volume::recover(file).map_err(|error| error.about(file.display()))?;
     let verdict = if finished { "finished an interrupted commit" } else { "no commit was interrupted" };
     print(format!("{}: {verdict}\n", logging::one_line(&file.to_string_lossy())).as_bytes());
     Ok(())

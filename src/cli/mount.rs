@@ -14,8 +14,8 @@ use super::{FAILURE, fail, finish, mount_table};
 use crate::error::{Error, Result};
 use crate::fuse;
 use crate::logging::{self, Sink};
-use crate::store::{self, Access};
 use crate::vfs::Vfs;
+use crate::volume::{self, Access};
 
 /// What the serving process sends when the mount is usable. Anything else is why it is not.
 const READY: &str = "\n";
@@ -138,7 +138,7 @@ fn supervise(options: &Options, starter: &mut Starter) -> u8 {
     };
     let error = process::crash(signal).about(format_args!("{}: the serving process", source.path.display()));
     let writable = matches!(source.access, Access::Write | Access::Create);
-    match if writable { store::recover(&source.path) } else { Ok(false) } {
+    match if writable { volume::recover(&source.path) } else { Ok(false) } {
         Ok(false) => {}
         Ok(true) => log::warn!("{}: finished an interrupted commit", source.path.display()),
         Err(error) => log::error!("{}: {error}", source.path.display()),

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use nix::unistd::{Group, User, getgid, getuid};
 
+use crate::catalog::{Driver, Reach};
 use crate::error::{Error, Result, lossy};
-use crate::hdf5::{Driver, Reach};
 use crate::model::ByteOrder;
-use crate::store::{Access, Settings};
 use crate::vfs::Listed;
+use crate::volume::{Access, Settings};
 use crate::{fuse, vfs};
 
 pub const DEFAULT_CACHE: u64 = 512 << 20;
@@ -69,6 +69,9 @@ pub fn parse(arguments: &[OsString]) -> Result<Options> {
     }
     let source = &mut options.vfs.source;
     source.access = match combined {
+        Combined { writable: true, .. } if source.reaches.salvage => {
+            return Err(Error::invalid("-o salvage only reads; leave out rw and create"));
+        }
         Combined { writable: true, create: true, .. } => Access::Create,
         Combined { writable: true, .. } => Access::Write,
         Combined { create: true, .. } => {
@@ -114,6 +117,7 @@ impl Options {
             ("ro", None) => combined.writable = false,
             ("rw", None) => combined.writable = true,
             ("create", None) => (combined.writable, combined.create) = (true, true),
+            ("salvage", None) => vfs.source.reaches.salvage = true,
             ("lock", None) => combined.lock = true,
             ("kernel_cache", None) => self.fuse.kernel_cache = true,
             ("allow_other", None) => self.fuse.allow_other = true,

@@ -19,7 +19,7 @@ const ALLOCATOR: [(libc::c_int, libc::c_int); 3] =
 /// Sets up the process while it has one thread.
 pub fn prepare() {
     // SAFETY: there is no other thread.
-    unsafe { crate::hdf5::set_environment() };
+    unsafe { crate::catalog::set_environment() };
     // A virtual dataset can have thousands of source files.
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);

@@ -22,14 +22,14 @@ pub use text::printable;
 
 use crate::array::Engine;
 use crate::error::Error;
-use crate::store::Store;
+use crate::volume::Snapshot;
 
 /// Something of the first file, and its counterpart in the second.
 pub type Both<T> = [T; 2];
 
 /// A file, and the object in it at which the comparison starts.
 pub struct Side {
-    pub store: Arc<Store>,
+    pub snapshot: Arc<Snapshot>,
     /// What messages call the file.
     pub name: String,
     pub object: Vec<u8>,

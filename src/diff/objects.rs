@@ -7,10 +7,10 @@ use super::arrays::Arrays;
 use super::matching::Matching;
 use super::{Both, Comparison, Difference, pair_by_name, printable, text};
 use crate::array::{Array, Dataset, Memory};
+use crate::catalog::{self, Attribute, Kind};
 use crate::error::{Error, Result};
-use crate::hdf5::{self, Attribute, Kind};
 use crate::model::Layout;
-use crate::store::Object;
+use crate::volume::Object;
 
 /// What a dataset or an attribute holds.
 struct Contents {
@@ -45,15 +45,16 @@ impl Contents {
 impl Comparison<'_> {
     /// A group's members are left to the walk.
     pub(super) fn objects(&self, subject: &str, objects: Both<Object>) -> ControlFlow<()> {
-        let store = |side: usize| &self.sides[side].store;
+        let snapshot = |side: usize| &self.sides[side].snapshot;
         if objects[0].kind == Kind::Dataset {
-            let Some(datasets) = self.on_both(subject, |side| store(side).dataset(objects[side].id)) else {
+            let Some(datasets) = self.on_both(subject, |side| snapshot(side).dataset(objects[side].id))
+            else {
                 return Continue(());
             };
             self.contents(subject, datasets.each_ref().map(Contents::of_dataset))?;
             return self.attributes(subject, datasets.each_ref().map(|dataset| dataset.handle().object()));
         }
-        let Some(opened) = self.on_both(subject, |side| store(side).object(objects[side].id)) else {
+        let Some(opened) = self.on_both(subject, |side| snapshot(side).object(objects[side].id)) else {
             return Continue(());
         };
         if objects[0].kind == Kind::Datatype
@@ -65,7 +66,7 @@ impl Comparison<'_> {
         self.attributes(subject, opened.each_ref())
     }
 
-    fn attributes(&self, owner: &str, objects: Both<&hdf5::Object>) -> ControlFlow<()> {
+    fn attributes(&self, owner: &str, objects: Both<&catalog::Object>) -> ControlFlow<()> {
         let Some(names) = self.on_both(owner, |side| objects[side].attribute_names()) else {
             return Continue(());
         };

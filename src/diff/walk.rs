@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::ops::ControlFlow::{self, Continue};
 
 use super::{Both, Comparison, Difference, Paired, Side, pair_by_name, printable};
+use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Error, Result, lossy};
-use crate::hdf5::{Kind, Link, LinkTarget};
-use crate::store::{Found, Object, ObjectId, Store, components};
+use crate::volume::{Found, Object, ObjectId, Snapshot, components};
 
 /// What a name stands for. Only hard links are followed.
 #[derive(PartialEq)]
@@ -88,7 +88,7 @@ impl Walk<'_> {
         };
         let entries = comparison.on_both(&self.subject(), |side| {
             let link = Link { name: name.clone(), target: targets[side].clone() };
-            Entry::of(&comparison.sides[side].store, groups[side], link)
+            Entry::of(&comparison.sides[side].snapshot, groups[side], link)
         });
         entries.map_or(Continue(()), |entries| self.compare(entries))
     }
@@ -106,7 +106,7 @@ impl Walk<'_> {
             return Continue(());
         }
         comparison.objects(&subject, objects)?;
-        let list = |side: usize| comparison.sides[side].store.links(objects[side].id);
+        let list = |side: usize| comparison.sides[side].snapshot.links(objects[side].id);
         if is_group && let Some(links) = comparison.on_both(&subject, list) {
             let members =
                 pair_by_name(links.map(|links| links.into_iter().map(|link| (link.name, link.target))));
@@ -133,21 +133,21 @@ impl Walk<'_> {
 
 impl Entry {
     /// As in a shell, a link at the end of the path is followed only if a slash comes after it.
-    fn at_start(Side { store, object: path, .. }: &Side) -> Result<Self> {
+    fn at_start(Side { snapshot, object: path, .. }: &Side) -> Result<Self> {
         let absent = || Error::new(libc::ENOENT, format!("there is no object {}", lossy(path)));
         let (parent, name) = path.split_at(memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1));
-        let parent = store.resolve(&store.root()?, parent)?.object;
+        let parent = snapshot.resolve(&snapshot.root()?, parent)?.object;
         match name {
             b"" | b"." => Ok(Self::Object(parent)),
             _ if parent.kind != Kind::Group => Err(absent()),
-            _ => Self::of(store, parent, store.link(parent.id, name)?.ok_or_else(absent)?),
+            _ => Self::of(snapshot, parent, snapshot.link(parent.id, name)?.ok_or_else(absent)?),
         }
     }
 
-    fn of(store: &Store, group: Object, link: Link) -> Result<Self> {
+    fn of(snapshot: &Snapshot, group: Object, link: Link) -> Result<Self> {
         Ok(match link.target {
             LinkTarget::Hard(_) => {
-                Self::Object(store.follow(&Found { object: group, path: Vec::new() }, &link)?.object)
+                Self::Object(snapshot.follow(&Found { object: group, path: Vec::new() }, &link)?.object)
             }
             LinkTarget::Soft(path) => Self::Soft(path),
             LinkTarget::External { file, path } => Self::External { file, path },

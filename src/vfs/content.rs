@@ -10,8 +10,8 @@ use super::nodes::Node;
 use super::tree::Target;
 use super::{Inode, Vfs, info, xattr};
 use crate::error::{Error, Result};
-use crate::store::{Store, Version};
 use crate::view::Content;
+use crate::volume::{Snapshot, Version};
 
 /// Contents that nobody has open. Their entries in the cache can be found only through them.
 const KEPT: NonZeroUsize = NonZeroUsize::new(128).unwrap();
@@ -52,16 +52,21 @@ impl Recent {
     }
 }
 
-pub fn version(store: &Store, target: &Target) -> Version {
-    target.object().map_or_else(|| store.links_version(), |id| store.version(id))
+pub fn version(snapshot: &Snapshot, target: &Target) -> Version {
+    target.object().map_or_else(|| snapshot.links_version(), |id| snapshot.version(id))
 }
 
 impl Vfs {
-    pub(super) fn content(&self, store: &Store, node: &Node, target: &Target) -> Result<Arc<dyn Content>> {
-        let (mut rendered, version) = (node.rendered.lock(), version(store, target));
+    pub(super) fn content(
+        &self,
+        snapshot: &Snapshot,
+        node: &Node,
+        target: &Target,
+    ) -> Result<Arc<dyn Content>> {
+        let (mut rendered, version) = (node.rendered.lock(), version(snapshot, target));
         let known =
             rendered.content.as_ref().filter(|known| known.0 == version).and_then(|known| known.1.upgrade());
-        let content = known.map_or_else(|| self.render(store, target), Ok)?;
+        let content = known.map_or_else(|| self.render(snapshot, target), Ok)?;
         rendered.content = Some((version, Arc::downgrade(&content)));
         let streamed = target
             .array()
@@ -70,15 +75,15 @@ impl Vfs {
         Ok(content)
     }
 
-    pub(super) fn render(&self, store: &Store, target: &Target) -> Result<Arc<dyn Content>> {
+    pub(super) fn render(&self, snapshot: &Snapshot, target: &Target) -> Result<Arc<dyn Content>> {
         if let Some((recipe, format)) = target.array() {
-            return format.render(recipe.array(store)?, &self.context);
+            return format.render(recipe.array(snapshot)?, &self.context);
         }
         let bytes = match target {
             Target::Attribute(id, name) => {
-                xattr::attribute_bytes(store, *id, name)?.ok_or(Error::quiet(libc::ENOENT))?
+                xattr::attribute_bytes(snapshot, *id, name)?.ok_or(Error::quiet(libc::ENOENT))?
             }
-            Target::Info(found) => info::describe(store, found, self.options.order)?,
+            Target::Info(found) => info::describe(snapshot, found, self.options.order)?,
             Target::Datatype(_) | Target::Import(..) => Vec::new(),
             Target::Broken(cause) => return Err(cause.clone()),
             _ => return Err(Error::quiet(libc::EISDIR)),

@@ -25,7 +25,8 @@ impl Vfs {
             let entry = ENTRIES.into_iter().find(|entry| entry.0 == name);
             return entry.map(|entry| Some(entry.1)).ok_or(Error::quiet(libc::ENOENT));
         }
-        let is_real = || self.reading(|store| store.link(tree::root(store, &self.options.root)?.id(), name));
+        let is_real =
+            || self.reading(|snapshot| snapshot.link(tree::root(snapshot, &self.options.root)?.id(), name));
         Ok((parent.inode == Inode::ROOT && name == CONTROL && !matches!(is_real(), Ok(Some(_))))
             .then_some(Target::Control))
     }
@@ -45,7 +46,7 @@ impl Vfs {
                     "chunks_decoded": engine.chunks_decoded(),
                     "inodes": inodes,
                     "open_handles": self.files.all().len() + self.directories.all().len(),
-                    "reopens": self.live.reopens(),
+                    "reopens": self.volume.reopens(),
                 });
                 // Padded, so that the size that `stat` gave is still exact when the counters have moved on.
                 format!("{:511}\n", format!("{stats:#}")).into()

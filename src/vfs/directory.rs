@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use super::nodes::Node;
 use super::tree::{self, Aliases, LONGEST_NAME, Lineage, Listed, Target};
 use super::{FileKind, Handle, Inode, Stat, Vfs, control};
+use crate::catalog::Link;
 use crate::error::{Error, Result};
-use crate::hdf5::Link;
-use crate::store::{Store, Version};
 use crate::view;
+use crate::volume::{Snapshot, Version};
 
 /// `.` and `..` come first.
 const DOTS: u64 = 2;
@@ -34,21 +34,21 @@ enum Listing {
 }
 
 impl Listing {
-    fn of(store: &Store, directory: &Target) -> Result<Self> {
+    fn of(snapshot: &Snapshot, directory: &Target) -> Result<Self> {
         let names = |names: Vec<Vec<u8>>| {
             let aliases = Aliases::of_files(names.iter().map(Vec::as_slice));
             Self::Names(names.iter().map(|name| aliases.shown(name).to_vec()).collect())
         };
         Ok(match directory {
             Target::Group(group) => {
-                let links = store.links(group.id())?;
+                let links = snapshot.links(group.id())?;
                 let aliases = Aliases::of_files(links.iter().map(|link| &link.name[..]));
-                Self::Links(links, aliases, store.links_version())
+                Self::Links(links, aliases, snapshot.links_version())
             }
-            Target::Attributes(id) => names(store.object(*id)?.attribute_names()?),
-            Target::Fields(recipe) => names(view::field_names(&*recipe.array(store)?).unwrap_or_default()),
+            Target::Attributes(id) => names(snapshot.object(*id)?.attribute_names()?),
+            Target::Fields(recipe) => names(view::field_names(&*recipe.array(snapshot)?).unwrap_or_default()),
             Target::Frames(recipe) => {
-                let array = recipe.array(store)?;
+                let array = recipe.array(snapshot)?;
                 let count = view::frame_count(&*array).unwrap_or(0);
                 let images = count > 0 && view::is_image(&*view::frame(array, 0)?);
                 Self::Frames { count, suffix: if images { ".tiff" } else { "" } }
@@ -68,7 +68,7 @@ impl Listing {
     /// The entries for the `n`th name: none if it has gone, and several for a dataset in several forms.
     fn entries(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         directory: &Target,
         n: u64,
         forms: &[Listed],
@@ -76,13 +76,13 @@ impl Listing {
         let name = match (self, directory) {
             (Self::Links(links, aliases, version), Target::Group(group)) => {
                 let listed = &links[n as usize];
-                let link = if *version == store.links_version() {
+                let link = if *version == snapshot.links_version() {
                     Some(listed.clone())
                 } else {
-                    store.link(group.id(), &listed.name)?
+                    snapshot.link(group.id(), &listed.name)?
                 };
                 return Ok(link.map_or(Vec::new(), |link| {
-                    forms_of(store, group, &link, aliases.shown(&link.name), forms)
+                    forms_of(snapshot, group, &link, aliases.shown(&link.name), forms)
                 }));
             }
             (Self::Names(names), _) => names[n as usize].clone(),
@@ -91,26 +91,28 @@ impl Listing {
             }
             _ => return Ok(Vec::new()),
         };
-        Ok(tree::child(store, directory, &name).map(|target| (name, target)).into_iter().collect())
+        Ok(tree::child(snapshot, directory, &name).map(|target| (name, target)).into_iter().collect())
     }
 }
 
 /// A dataset whose listed form is shadowed or impossible is listed raw.
 fn forms_of(
-    store: &Store,
+    snapshot: &Snapshot,
     group: &Arc<Lineage>,
     link: &Link,
     shown: &[u8],
     forms: &[Listed],
 ) -> Vec<(Vec<u8>, Target)> {
-    let target = tree::of_link(store, group, link);
+    let target = tree::of_link(snapshot, group, link);
     let Target::Dataset(_) = target else { return vec![(shown.to_vec(), target)] };
     let view = |form: &Listed| {
         let name = [shown, form.ending()].concat();
         let free = *form != Listed::RAW
             && name.len() <= LONGEST_NAME
-            && matches!(store.link(group.id(), &name), Ok(None));
-        free.then(|| tree::child(store, &Target::Group(group.clone()), &name).ok().map(|view| (name, view)))?
+            && matches!(snapshot.link(group.id(), &name), Ok(None));
+        free.then(|| {
+            tree::child(snapshot, &Target::Group(group.clone()), &name).ok().map(|view| (name, view))
+        })?
     };
     let mut entries: Vec<_> = forms.iter().filter_map(view).collect();
     if entries.len() < forms.len() {
@@ -142,7 +144,7 @@ impl Vfs {
         if offset == 0 || listing.is_none() {
             *listing = Some(match is_control {
                 true => Listing::Names(control::ENTRIES.map(|entry| entry.0.to_vec()).into()),
-                false => self.reading(|store| Listing::of(store, &self.target(store, node)?))?,
+                false => self.reading(|snapshot| Listing::of(snapshot, &self.target(snapshot, node)?))?,
             });
         }
         let Some(listing) = &*listing else { return Ok(()) };
@@ -157,12 +159,12 @@ impl Vfs {
         let (forms, position) = (&self.options.list, offset.saturating_sub(DOTS));
         let slots = forms.len() as u64;
         for n in position / slots..listing.count().min(i64::MAX as u64 / slots - DOTS) {
-            let describe = |store: Option<&Store>, (name, target): (Vec<u8>, Target)| {
+            let describe = |snapshot: Option<&Snapshot>, (name, target): (Vec<u8>, Target)| {
                 let kind = target.kind();
                 let stat = match lookups {
-                    true => self.enter(store, node, &name, target, false),
+                    true => self.enter(snapshot, node, &name, target, false),
                     false => Ok(Stat::bare(
-                        self.nodes.lock().number(&self.key(store, node.inode, &name, &target)),
+                        self.nodes.lock().number(&self.key(snapshot, node.inode, &name, &target)),
                         kind,
                     )),
                 };
@@ -170,9 +172,9 @@ impl Vfs {
             };
             let entries: Vec<_> = match control::ENTRIES.get(n as usize).filter(|_| is_control) {
                 Some((name, target)) => describe(None, (name.to_vec(), target.clone())).into_iter().collect(),
-                None => self.reading(|store| {
-                    let entries = listing.entries(store, &self.target(store, node)?, n, forms)?;
-                    Ok(entries.into_iter().filter_map(|entry| describe(Some(store), entry)).collect())
+                None => self.reading(|snapshot| {
+                    let entries = listing.entries(snapshot, &self.target(snapshot, node)?, n, forms)?;
+                    Ok(entries.into_iter().filter_map(|entry| describe(Some(snapshot), entry)).collect())
                 })?,
             };
             let mut full = false;

@@ -12,8 +12,8 @@ use super::write::Writer;
 use super::{Handle, Inode, Vfs};
 use crate::array::{Cursor, Dataset, Piece};
 use crate::error::{Error, Result};
-use crate::store::{ObjectId, Store, Version};
 use crate::view::Content;
+use crate::volume::{ObjectId, Snapshot, Version};
 
 /// Smaller files go through the kernel's page cache, which makes small reads cheap. Larger ones bypass
 /// it, which saves a copy and more than doubles the speed of large reads.
@@ -42,7 +42,7 @@ pub struct Opened {
 pub struct OpenFile {
     pub node: Arc<Node>,
     /// A control file, as it was when opened.
-    snapshot: Option<Vec<u8>>,
+    frozen: Option<Vec<u8>>,
     reader: Mutex<Reader>,
     pub writer: Option<Mutex<Writer>>,
     /// A dataset that is removed while open lives on until it is closed.
@@ -71,10 +71,10 @@ impl Vfs {
             if opening.write {
                 return Err(Error::quiet(libc::EACCES));
             }
-            let snapshot = Some(self.control_bytes(&target));
+            let frozen = Some(self.control_bytes(&target));
             let handle = self.files.insert(OpenFile {
                 node,
-                snapshot,
+                frozen,
                 reader: Mutex::default(),
                 writer: None,
                 _dataset: None,
@@ -88,9 +88,9 @@ impl Vfs {
             }
             return Ok(opened);
         }
-        let (file, direct, keep_cache) = self.reading(|store| {
-            let target = self.target(store, &node)?;
-            let (content, version) = (self.content(store, &node, &target)?, version(store, &target));
+        let (file, direct, keep_cache) = self.reading(|snapshot| {
+            let target = self.target(snapshot, &node)?;
+            let (content, version) = (self.content(snapshot, &node, &target)?, version(snapshot, &target));
             // The kernel would cut the new content to the old size. This error makes it look the file up again.
             let is_outdated = |(_, measures): &mut (Version, Measures)| measures.size != content.size();
             if !self.is_writable() && node.measures.lock().take_if(is_outdated).is_some() {
@@ -98,7 +98,7 @@ impl Vfs {
             }
             let direct = content.size() > LARGEST_CACHED;
             let keep_cache = node.rendered.lock().in_page_cache.replace(version) == Some(version);
-            let file = self.open_file(store, &node, &target, None)?;
+            let file = self.open_file(snapshot, &node, &target, None)?;
             file.reader.lock().current =
                 Some(Current { of: (target.object(), version), content, cursor: Arc::default() });
             Ok((file, direct, keep_cache))
@@ -108,16 +108,16 @@ impl Vfs {
 
     pub(super) fn open_file(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         node: &Arc<Node>,
         target: &Target,
         writer: Option<Writer>,
     ) -> Result<OpenFile> {
         let dataset = target.array().filter(|(recipe, _)| self.is_writable() && recipe.attribute.is_none());
-        let _dataset = dataset.map(|(recipe, _)| store.dataset(recipe.object)).transpose()?;
+        let _dataset = dataset.map(|(recipe, _)| snapshot.dataset(recipe.object)).transpose()?;
         Ok(OpenFile {
             node: node.clone(),
-            snapshot: None,
+            frozen: None,
             reader: Mutex::default(),
             writer: writer.map(Mutex::new),
             _dataset,
@@ -128,18 +128,18 @@ impl Vfs {
     /// be cut short: the page cache would take the rest for zeros.
     pub fn read(&self, handle: Handle, offset: u64, len: usize, direct: bool) -> Result<Vec<Piece>> {
         let file = self.files.get(handle)?;
-        if let Some(snapshot) = &file.snapshot {
-            return snapshot.read(offset, len, &Cursor::default());
+        if let Some(frozen) = &file.frozen {
+            return frozen.read(offset, len, &Cursor::default());
         }
         if let Some(staged) = file.writer.as_ref().and_then(|writer| writer.lock().read_staged(offset, len)) {
             return staged.map(|bytes| vec![Piece::Owned(bytes)]);
         }
-        let pieces = self.reading(|store| {
-            let Current { content, cursor, .. } = self.content_for(store, &file, offset)?;
+        let pieces = self.reading(|snapshot| {
+            let Current { content, cursor, .. } = self.content_for(snapshot, &file, offset)?;
             let mut outcome = content.read(offset, len, &cursor);
             // As a disk does, give what lies before the damage, and the error to the read that starts in it.
             let mut shorter = len;
-            while outcome.is_err() && direct && shorter > 1 && !store.is_stale() {
+            while outcome.is_err() && direct && shorter > 1 && !snapshot.is_stale() {
                 shorter /= 2;
                 outcome = content.read(offset, shorter, &Cursor::default()).or(outcome);
             }
@@ -155,13 +155,13 @@ impl Vfs {
 
     /// The file's present content. A program that reads on after another has rewritten the file gets an
     /// error, rather than half of each. One that follows a growing dataset goes on.
-    fn content_for(&self, store: &Store, file: &OpenFile, offset: u64) -> Result<Current> {
-        let target = self.target(store, &file.node)?;
-        let (mut reader, of) = (file.reader.lock(), (target.object(), version(store, &target)));
+    fn content_for(&self, snapshot: &Snapshot, file: &OpenFile, offset: u64) -> Result<Current> {
+        let target = self.target(snapshot, &file.node)?;
+        let (mut reader, of) = (file.reader.lock(), (target.object(), version(snapshot, &target)));
         if let Some(current) = reader.current.as_ref().filter(|current| current.of == of) {
             return Ok(current.clone());
         }
-        let (content, (end, bytes)) = (self.content(store, &file.node, &target)?, &reader.witness);
+        let (content, (end, bytes)) = (self.content(snapshot, &file.node, &target)?, &reader.witness);
         if !self.is_writable() && offset == *end {
             let now = content.read(end - bytes.len() as u64, bytes.len(), &Cursor::default())?;
             if !now.iter().flat_map(|piece| piece.iter()).eq(bytes) {

@@ -3,22 +3,22 @@
 use serde_json::{Map, Value, json};
 
 use crate::array::{Dataset, Memory};
+use crate::catalog::{Attribute, Kind, Mapping, Object};
 use crate::codec;
 use crate::error::{Result, lossy};
 use crate::geometry::element_count;
-use crate::hdf5::{Attribute, Kind, Mapping, Object};
 use crate::model::{ByteOrder, Class, Datatype, Elements, Layout};
-use crate::store::{Found, Store};
 use crate::view;
+use crate::volume::{Found, Snapshot};
 
 type Facts = Map<String, Value>;
 
 /// An attribute with more elements or bytes than this is only described. `.attrs/` has its value.
 const LARGEST_VALUE: usize = 64 << 10;
 
-pub fn describe(store: &Store, found: &Found, order: ByteOrder) -> Result<Vec<u8>> {
+pub fn describe(snapshot: &Snapshot, found: &Found, order: ByteOrder) -> Result<Vec<u8>> {
     let (id, mut facts) = (found.object.id, Facts::new());
-    let object = store.object(id)?;
+    let object = snapshot.object(id)?;
     let kind = match found.object.kind {
         Kind::Group => "group",
         Kind::Dataset => "dataset",
@@ -30,7 +30,7 @@ pub fn describe(store: &Store, found: &Found, order: ByteOrder) -> Result<Vec<u8
     }
     let details = match found.object.kind {
         Kind::Group => object.link_count().map(|count| add(&mut facts, json!({"members": count}))),
-        Kind::Dataset => store.dataset(id).and_then(|dataset| dataset_facts(&mut facts, &dataset, order)),
+        Kind::Dataset => snapshot.dataset(id).and_then(|dataset| dataset_facts(&mut facts, &dataset, order)),
         Kind::Datatype => object.named_type().map(|(datatype, words)| {
             let array = Memory { datatype, shape: vec![0], elements: Elements::default() };
             add(&mut facts, json!({"dtype": view::dtype_text(&array, order), "hdf5_type": words}));

@@ -28,7 +28,7 @@ pub use upkeep::Invalidation;
 use crate::array::Engine;
 use crate::error::{Error, Result, lossy};
 use crate::model::ByteOrder;
-use crate::store::{Live, Settings, Store};
+use crate::volume::{Settings, Snapshot, Volume};
 use crate::{codec, view};
 use nodes::{Node, Nodes};
 use tree::Target;
@@ -62,7 +62,7 @@ pub struct Options {
 pub struct Vfs {
     options: Options,
     context: view::Context,
-    live: Live,
+    volume: Volume,
     /// Requests that read share this, and one that changes anything has it alone.
     session: RwLock<write::Session>,
     nodes: Mutex<Nodes>,
@@ -76,12 +76,12 @@ pub struct Vfs {
 impl Vfs {
     pub fn new(options: Options) -> Result<Self> {
         let engine = Engine::new(options.cache, options.threads);
-        let live = Live::open(options.source.clone(), &engine)?;
-        tree::root(&*live.store()?, &options.root)?;
+        let volume = Volume::open(options.source.clone(), &engine)?;
+        tree::root(&*volume.snapshot()?, &options.root)?;
         Ok(Self {
             context: view::Context { engine, order: options.order },
             options,
-            live,
+            volume,
             session: RwLock::default(),
             nodes: Mutex::new(Nodes::new()),
             recent: content::Recent::new(),
@@ -92,7 +92,7 @@ impl Vfs {
     }
 
     pub fn is_writable(&self) -> bool {
-        self.live.is_writable()
+        self.volume.is_writable()
     }
 
     pub fn lookup(&self, parent: Inode, name: &[u8]) -> Result<Stat> {
@@ -103,15 +103,15 @@ impl Vfs {
         if let Some(target) = self.control_child(&parent, name)? {
             return self.enter(None, &parent, name, target, true);
         }
-        self.reading(|store| {
-            let target = tree::child(store, &self.target(store, &parent)?, name)?;
-            self.enter(Some(store), &parent, name, target, true)
+        self.reading(|snapshot| {
+            let target = tree::child(snapshot, &self.target(snapshot, &parent)?, name)?;
+            self.enter(Some(snapshot), &parent, name, target, true)
         })
     }
 
     pub fn readlink(&self, inode: Inode) -> Result<Vec<u8>> {
         let node = self.node(inode)?;
-        self.reading(|store| match self.target(store, &node)? {
+        self.reading(|snapshot| match self.target(snapshot, &node)? {
             Target::Symlink(text) => Ok(text),
             _ => Err(Error::quiet(libc::EINVAL)),
         })
@@ -129,13 +129,13 @@ impl Vfs {
     }
 
     /// Runs a request on one state of the file, and again on the next if it meets a change.
-    fn reading<T>(&self, mut request: impl FnMut(&Store) -> Result<T>) -> Result<T> {
+    fn reading<T>(&self, mut request: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
         for _ in 0..ATTEMPTS {
-            let (shared, seen) = (self.session.read(), self.live.reopens());
-            if let Some(store) = self.live.store().ok().filter(|store| !store.is_stale()) {
+            let (shared, seen) = (self.session.read(), self.volume.reopens());
+            if let Some(snapshot) = self.volume.snapshot().ok().filter(|snapshot| !snapshot.is_stale()) {
                 // Even a success may rest on a read that failed, as for a link that seems to dangle.
-                let outcome = request(&store);
-                if !store.is_stale() {
+                let outcome = request(&snapshot);
+                if !snapshot.is_stale() {
                     return outcome;
                 }
             }
@@ -149,7 +149,7 @@ impl Vfs {
 
     fn refresh(&self, seen: u64) -> Result<()> {
         let _alone = self.is_writable().then(|| self.session.write());
-        self.live.refresh(seen)
+        self.volume.refresh(seen)
     }
 }
 

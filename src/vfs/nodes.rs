@@ -15,7 +15,7 @@ use super::stat::Measures;
 use super::tree::{self, Target};
 use super::{FileKind, Inode, Stat, Vfs};
 use crate::error::{Error, Result};
-use crate::store::{ObjectId, Store, Version};
+use crate::volume::{ObjectId, Snapshot, Version};
 
 /// What makes two lookups the same inode.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -161,22 +161,30 @@ impl Vfs {
         target.object().filter(|id| self.is_writable() && id.is_in_main_file())
     }
 
-    pub(super) fn key(&self, store: Option<&Store>, parent: Inode, name: &[u8], target: &Target) -> Key {
-        match (target, self.lasting_identity(target), store) {
+    pub(super) fn key(
+        &self,
+        snapshot: Option<&Snapshot>,
+        parent: Inode,
+        name: &[u8],
+        target: &Target,
+    ) -> Key {
+        match (target, self.lasting_identity(target), snapshot) {
             (Target::Dataset(_) | Target::Datatype(_), Some(id), _) => Key::Object(id, 0),
-            (Target::Dataset(object) | Target::Datatype(object), None, Some(store)) if object.links > 1 => {
-                Key::Object(object.id, store.generation())
+            (Target::Dataset(object) | Target::Datatype(object), None, Some(snapshot))
+                if object.links > 1 =>
+            {
+                Key::Object(object.id, snapshot.generation())
             }
             (_, identity, _) => Key::Name(parent, name.into(), target.kind(), identity),
         }
     }
 
-    fn place(&self, store: Option<&Store>, parent: &Arc<Node>, name: &[u8], target: Target) -> Place {
-        let valid = match (&target, store) {
-            (Target::Group(_) | Target::Info(_), Some(store)) => Valid::For(store.links_version()),
+    fn place(&self, snapshot: Option<&Snapshot>, parent: &Arc<Node>, name: &[u8], target: Target) -> Place {
+        let valid = match (&target, snapshot) {
+            (Target::Group(_) | Target::Info(_), Some(snapshot)) => Valid::For(snapshot.links_version()),
             (Target::Import(..), _) | (_, None) => Valid::Always,
             _ if self.lasting_identity(&target).is_some() => Valid::Always,
-            (_, Some(store)) => Valid::For(store.links_version()),
+            (_, Some(snapshot)) => Valid::For(snapshot.links_version()),
         };
         Place { parent: Some(parent.clone()), name: name.into(), target, valid }
     }
@@ -184,27 +192,36 @@ impl Vfs {
     /// Counts one lookup. Unless `exact`, a size that would take reading the data may be left out.
     pub(super) fn enter(
         &self,
-        store: Option<&Store>,
+        snapshot: Option<&Snapshot>,
         parent: &Arc<Node>,
         name: &[u8],
         target: Target,
         exact: bool,
     ) -> Result<Stat> {
-        let (key, place) =
-            (self.key(store, parent.inode, name, &target), self.place(store, parent, name, target.clone()));
+        let (key, place) = (
+            self.key(snapshot, parent.inode, name, &target),
+            self.place(snapshot, parent, name, target.clone()),
+        );
         let node = self.nodes.lock().enter(key, place);
-        let stat = self.describe(store, &node, &target, exact);
-        if stat.is_err() || store.is_some_and(Store::is_stale) {
+        let stat = self.describe(snapshot, &node, &target, exact);
+        if stat.is_err() || snapshot.is_some_and(Snapshot::is_stale) {
             self.forget(node.inode, 1);
         }
         stat
     }
 
     /// Gives a node another name or target.
-    pub(super) fn reseat(&self, store: &Store, node: &Node, parent: &Arc<Node>, name: &[u8], target: Target) {
+    pub(super) fn reseat(
+        &self,
+        snapshot: &Snapshot,
+        node: &Node,
+        parent: &Arc<Node>,
+        name: &[u8],
+        target: Target,
+    ) {
         let (key, mut place) = (
-            self.key(Some(store), parent.inode, name, &target),
-            self.place(Some(store), parent, name, target),
+            self.key(Some(snapshot), parent.inode, name, &target),
+            self.place(Some(snapshot), parent, name, target),
         );
         if place.valid != Valid::Always {
             place.valid = Valid::No;
@@ -226,8 +243,8 @@ impl Vfs {
     }
 
     /// What a node stands for now.
-    pub(super) fn target(&self, store: &Store, node: &Arc<Node>) -> Result<Target> {
-        let now = Valid::For(store.links_version());
+    pub(super) fn target(&self, snapshot: &Snapshot, node: &Arc<Node>) -> Result<Target> {
+        let now = Valid::For(snapshot.links_version());
         // The node and those of its ancestors that are out of date, the outermost last.
         let mut outdated = Vec::new();
         let mut at = node.clone();
@@ -237,14 +254,14 @@ impl Vfs {
                 _ if place.valid == Valid::Always || place.valid == now => break place.target,
                 Some(parent) => outdated.push((std::mem::replace(&mut at, parent.clone()), place)),
                 None => {
-                    let target = Target::Group(tree::root(store, &self.options.root)?);
+                    let target = Target::Group(tree::root(snapshot, &self.options.root)?);
                     *at.place.lock() = Place { target: target.clone(), valid: now, ..place };
                     break target;
                 }
             }
         };
         for (node, old) in outdated.into_iter().rev() {
-            target = tree::child(store, &target, &old.name)?;
+            target = tree::child(snapshot, &target, &old.name)?;
             if target.kind() != old.target.kind()
                 || self.lasting_identity(&target) != self.lasting_identity(&old.target)
             {

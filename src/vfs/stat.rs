@@ -7,8 +7,8 @@ use super::nodes::Node;
 use super::tree::Target;
 use super::{Inode, Vfs};
 use crate::error::Result;
-use crate::store::Store;
 use crate::view::Format;
+use crate::volume::Snapshot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FileKind {
@@ -55,7 +55,9 @@ impl Vfs {
         if let Some(target) = node.control_target() {
             return self.describe(None, &node, &target, true);
         }
-        match self.reading(|store| self.describe(Some(store), &node, &self.target(store, &node)?, true)) {
+        match self
+            .reading(|snapshot| self.describe(Some(snapshot), &node, &self.target(snapshot, &node)?, true))
+        {
             // With the file gone, the root still leads to the log that says so.
             Err(_) if inode == Inode::ROOT => Ok(Stat::bare(inode, FileKind::Directory)),
             stat => stat,
@@ -65,7 +67,7 @@ impl Vfs {
     /// The bytes that the file takes up, and the bytes free to add to it.
     pub fn space(&self) -> Result<(u64, u64)> {
         let path = &self.options.source.path;
-        let used = self.live.store().map_or(0, |store| store.main().first_disk().len());
+        let used = self.volume.snapshot().map_or(0, |snapshot| snapshot.main().first_disk().len());
         if !self.is_writable() {
             return Ok((used, 0));
         }
@@ -73,26 +75,26 @@ impl Vfs {
         Ok((used, disk.blocks_available().saturating_mul(disk.fragment_size())))
     }
 
-    /// There is no store for the control files.
+    /// There is no snapshot for the control files.
     pub(super) fn describe(
         &self,
-        store: Option<&Store>,
+        snapshot: Option<&Snapshot>,
         node: &Node,
         target: &Target,
         exact: bool,
     ) -> Result<Stat> {
         let stat = |measures, cacheable| Stat { inode: node.inode, kind: target.kind(), measures, cacheable };
-        let Some(store) = store else {
+        let Some(snapshot) = snapshot else {
             let size = self.control_bytes(target).len() as u64;
             return Ok(stat(Measures { size, ..Measures::empty(SystemTime::now()) }, false));
         };
-        let (version, cacheable) = (version(store, target), !self.is_writable());
+        let (version, cacheable) = (version(snapshot, target), !self.is_writable());
         if let Some((_, measures)) = node.measures.lock().filter(|known| known.0 == version) {
             return Ok(stat(measures, cacheable));
         }
-        let modified = target.object().map_or(Ok(store.main().modified()), |id| store.modified(id))?;
+        let modified = target.object().map_or(Ok(snapshot.main().modified()), |id| snapshot.modified(id))?;
         let mut measures = Measures::empty(modified);
-        match self.measure(store, node, target, exact, &mut measures) {
+        match self.measure(snapshot, node, target, exact, &mut measures) {
             Ok(Settled::Yes) => *node.measures.lock() = Some((version, measures)),
             Ok(Settled::No) => return Ok(stat(measures, false)),
             Err(error)
@@ -109,7 +111,7 @@ impl Vfs {
 
     fn measure(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         node: &Node,
         target: &Target,
         exact: bool,
@@ -123,25 +125,25 @@ impl Vfs {
             }
             _ if target.kind() == FileKind::Directory => 0,
             (_, Some((recipe, format))) => {
-                let array = recipe.array(store)?;
+                let array = recipe.array(snapshot)?;
                 match format.is_costly(&*array) {
                     true if !exact => return Ok(Settled::No),
-                    true => self.content(store, node, target)?.size(),
+                    true => self.content(snapshot, node, target)?.size(),
                     false => format.render(array, &self.context)?.size(),
                 }
             }
             (Target::Info(_), _) if !exact => return Ok(Settled::No),
-            _ => self.content(store, node, target)?.size(),
+            _ => self.content(snapshot, node, target)?.size(),
         };
         measures.stored = measures.size;
         if let Target::Dataset(object) | Target::Datatype(object) = target {
             measures.links =
-                if self.is_writable() { store.object(object.id)?.header()?.links } else { object.links };
+                if self.is_writable() { snapshot.object(object.id)?.header()?.links } else { object.links };
         }
         let Some((recipe, format)) = target.array().filter(|(recipe, _)| recipe.attribute.is_none()) else {
             return Ok(Settled::Yes);
         };
-        let dataset = store.dataset(recipe.object)?;
+        let dataset = snapshot.dataset(recipe.object)?;
         measures.modified =
             dataset.sources_modified().map_or(measures.modified, |other| other.max(measures.modified));
         if measures.size == i64::MAX as u64 {

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::*;
-use crate::store::Access;
 use crate::testing::python;
+use crate::volume::Access;
 
 const SAMPLE: &str = "import sys, h5py, numpy as np
 with h5py.File(sys.argv[1], 'w') as file:
@@ -135,14 +135,14 @@ fn a_short_replacement_fails_at_close_and_changes_nothing() {
 fn a_change_that_fails_halfway_is_rolled_back_and_earlier_ones_stay() {
     let (folder, vfs) = open_sample(Access::Write, &["raw"]);
     vfs.make_directory(Inode::ROOT, b"kept").unwrap();
-    let store = vfs.live.store().unwrap();
+    let snapshot = vfs.volume.snapshot().unwrap();
     let failing = || {
-        store.unlink(store.root()?.object.id, b"words")?;
-        store.main().flush()?;
+        snapshot.unlink(snapshot.root()?.object.id, b"words")?;
+        snapshot.main().flush()?;
         Err::<(), _>(Error::io("halfway"))
     };
-    assert_eq!(vfs.live.atomically(failing), Err(Error::io("halfway")));
-    drop(store);
+    assert_eq!(vfs.volume.atomically(failing), Err(Error::io("halfway")));
+    drop(snapshot);
     assert_eq!(contents(&vfs, "words"), b"a\nb\\nc\n");
     vfs.make_directory(Inode::ROOT, b"later").unwrap();
     vfs.close().unwrap();

@@ -18,7 +18,7 @@ pub enum Invalidation {
 
 impl Vfs {
     pub fn commit_if_due(&self) {
-        if self.live.commit_is_due()
+        if self.volume.commit_is_due()
             && let Err(error) = self.commit()
         {
             log::error!("{error}");
@@ -27,8 +27,8 @@ impl Vfs {
 
     /// Reopens the file if it, or one that it links to, has changed.
     pub fn watch(&self) {
-        let seen = self.live.reopens();
-        if self.live.has_changed()
+        let seen = self.volume.reopens();
+        if self.volume.has_changed()
             && let Err(error) = self.refresh(seen)
         {
             log::warn!("{error}");
@@ -37,14 +37,14 @@ impl Vfs {
 
     /// Names and attributes expire by themselves. The pages of open files do not, and may be mapped.
     pub fn invalidations(&self) -> Vec<Invalidation> {
-        if self.announced.swap(self.live.reopens(), Relaxed) != self.live.reopens() {
+        if self.announced.swap(self.volume.reopens(), Relaxed) != self.volume.reopens() {
             // They would keep the old state's files open.
             self.recent.clear();
         }
         let mut invalidations = Vec::new();
-        if let (Some(_shared), Ok(store)) = (self.session.try_read(), self.live.store()) {
+        if let (Some(_shared), Ok(snapshot)) = (self.session.try_read(), self.volume.snapshot()) {
             for node in self.files.all().iter().map(|file| &file.node) {
-                let now = version(&store, &node.place.lock().target.clone());
+                let now = version(&snapshot, &node.place.lock().target.clone());
                 // A node that is being rendered has its turn next time.
                 if let Some(mut rendered) = node.rendered.try_lock()
                     && rendered.in_page_cache.replace(now).is_some_and(|cached| cached != now)
@@ -71,6 +71,6 @@ impl Vfs {
         handles.into_iter().for_each(|handle| self.release(handle));
         let _alone = self.is_writable().then(|| self.session.write());
         self.recent.clear();
-        self.live.close()
+        self.volume.close()
     }
 }

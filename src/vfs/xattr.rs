@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use super::tree::{Aliases, Target};
 use super::{Inode, Vfs};
 use crate::array::Memory;
+use crate::catalog::{Attribute, Object};
 use crate::codec;
 use crate::error::{Error, Result};
-use crate::hdf5::{Attribute, Object};
 use crate::model::Elements;
-use crate::store::{ObjectId, Store};
 use crate::view::{self, Format};
+use crate::volume::{ObjectId, Snapshot};
 
 const USER: &[u8] = b"user.";
 const OURS: &[u8] = b"h5fs.";
@@ -74,8 +74,8 @@ pub fn real_name(object: &Object, shown: &[u8]) -> Result<Vec<u8>> {
     Ok(real.unwrap_or_else(|| shown.to_vec()))
 }
 
-pub fn attribute_bytes(store: &Store, id: ObjectId, name: &[u8]) -> Result<Option<Vec<u8>>> {
-    Ok(store.object(id)?.attribute(name)?.map(|attribute| match attribute {
+pub fn attribute_bytes(snapshot: &Snapshot, id: ObjectId, name: &[u8]) -> Result<Option<Vec<u8>>> {
+    Ok(snapshot.object(id)?.attribute(name)?.map(|attribute| match attribute {
         Attribute { datatype, shape: Some(shape), elements } => {
             view::attribute_bytes(&Memory { datatype, shape, elements })
         }
@@ -90,14 +90,14 @@ impl Vfs {
         if node.control_target().is_some() {
             return Err(Error::quiet(libc::ENODATA));
         }
-        let value = self.reading(|store| {
-            let target = self.target(store, &node)?;
+        let value = self.reading(|snapshot| {
+            let target = self.target(snapshot, &node)?;
             match (&name, target.attribute_owner()) {
                 (Name::Trait(wanted), _) => {
-                    Ok(self.trait_of(store, &target, *wanted)?.map(String::into_bytes))
+                    Ok(self.trait_of(snapshot, &target, *wanted)?.map(String::into_bytes))
                 }
                 (Name::Attribute(shown), Some(id)) => {
-                    attribute_bytes(store, id, &real_name(&store.object(id)?, shown)?)
+                    attribute_bytes(snapshot, id, &real_name(&snapshot.object(id)?, shown)?)
                 }
                 (Name::Attribute(_), None) => Ok(None),
             }
@@ -116,16 +116,17 @@ impl Vfs {
         if node.control_target().is_some() {
             return Ok(Vec::new());
         }
-        let list = self.reading(|store| {
-            let (target, mut list) = (self.target(store, &node)?, Vec::new());
+        let list = self.reading(|snapshot| {
+            let (target, mut list) = (self.target(snapshot, &node)?, Vec::new());
             for (word, each) in TRAITS {
                 // The attributes of a dataset whose type is refused are still worth having.
-                if let Ok(Some(_)) = self.trait_of(store, &target, each) {
+                if let Ok(Some(_)) = self.trait_of(snapshot, &target, each) {
                     list.extend([USER, OURS, word.as_bytes(), b"\0"].concat());
                 }
             }
-            let names =
-                target.attribute_owner().map_or(Ok(Vec::new()), |id| store.object(id)?.attribute_names())?;
+            let names = target
+                .attribute_owner()
+                .map_or(Ok(Vec::new()), |id| snapshot.object(id)?.attribute_names())?;
             let aliases = aliases(&names);
             list.extend(names.iter().flat_map(|name| xattr_name(aliases.shown(name)).into_iter().chain([0])));
             Ok(list)
@@ -139,15 +140,20 @@ impl Vfs {
         Ok(list)
     }
 
-    pub(super) fn trait_of(&self, store: &Store, target: &Target, wanted: Trait) -> Result<Option<String>> {
+    pub(super) fn trait_of(
+        &self,
+        snapshot: &Snapshot,
+        target: &Target,
+        wanted: Trait,
+    ) -> Result<Option<String>> {
         if let (Target::Datatype(object), Trait::Dtype) = (target, wanted) {
-            let datatype = store.object(object.id)?.named_type()?.0;
+            let datatype = snapshot.object(object.id)?.named_type()?.0;
             let array = Arc::new(Memory { datatype, shape: vec![0], elements: Elements::default() });
             return Ok(Some(view::dtype_text(&*array, self.options.order)));
         }
         let Some((recipe, Format::Raw | Format::Npy)) = target.array() else { return Ok(None) };
-        let array = recipe.array(store)?;
-        let dataset = recipe.is_whole_dataset().then(|| store.dataset(recipe.object)).transpose()?;
+        let array = recipe.array(snapshot)?;
+        let dataset = recipe.is_whole_dataset().then(|| snapshot.dataset(recipe.object)).transpose()?;
         let space = dataset.as_ref().map(|dataset| dataset.space());
         let chunking = dataset.as_ref().and_then(|dataset| dataset.handle().layout().chunking());
         // An array datatype's axes count for all three shapes, so that they go together.

@@ -1,8 +1,8 @@
 //! Reading contiguous data straight from the file.
 
+use crate::catalog::Disk;
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, Region, element_count, for_each_run};
-use crate::hdf5::Disk;
 
 /// Runs this close together are cut from one read of [`SIEVE`] bytes, which is cheaper than a call each.
 const NEAR: u64 = 4096;

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::catalog::{self, ChunkPlace};
 use crate::error::{Error, Result};
 use crate::geometry::{Axes, Grid};
-use crate::hdf5::{self, ChunkPlace};
 
 /// Asking the library for one chunk costs as much as indexing some twenty, and does not run in parallel.
 /// A dataset is indexed once one in this many of its chunks has been asked for.
@@ -44,7 +44,7 @@ impl Index {
     }
 
     /// Notes that `count` chunks are about to be read.
-    pub fn prepare(&self, dataset: &hdf5::Dataset, grid: &Grid, count: u64) {
+    pub fn prepare(&self, dataset: &catalog::Dataset, grid: &Grid, count: u64) {
         if self.places.get().is_none()
             && self.asked.fetch_add(count, Relaxed) + count > grid.count() / WORTH_INDEXING
         {
@@ -60,7 +60,7 @@ impl Index {
     /// A chunk's stored bytes and the filters that it skips, or `None` if it was never written.
     pub fn fetch<'a>(
         &self,
-        dataset: &hdf5::Dataset,
+        dataset: &catalog::Dataset,
         grid: &Grid,
         number: u64,
         fetched: &'a mut Fetched,

@@ -24,14 +24,14 @@ use super::{Array, Engine, Keep, Owner, read_fixed};
 use crate::error::{Error, Result};
 use crate::geometry::Hyperslab;
 use crate::model::{Class, Dataspace, Datatype, Elements, Layout};
-use crate::{codec, hdf5};
+use crate::{catalog, codec};
 use chunked::Chunked;
 use dirty::Dirty;
 use strings::Strings;
 use virtual_sources::Virtual;
 
 pub struct Dataset {
-    handle: hdf5::Dataset,
+    handle: catalog::Dataset,
     engine: Arc<Engine>,
     sources: Weak<dyn Sources>,
     writable: OnceLock<Result<()>>,
@@ -64,7 +64,11 @@ struct Extent {
 }
 
 impl Dataset {
-    pub fn new(handle: hdf5::Dataset, engine: &Arc<Engine>, sources: Weak<dyn Sources>) -> Result<Arc<Self>> {
+    pub fn new(
+        handle: catalog::Dataset,
+        engine: &Arc<Engine>,
+        sources: Weak<dyn Sources>,
+    ) -> Result<Arc<Self>> {
         let (route, dirty) = Default::default();
         let state = State { space: handle.space()?, route, owner: Owner::unique(), dirty, written: false };
         Ok(Arc::new(Self {
@@ -76,7 +80,7 @@ impl Dataset {
         }))
     }
 
-    pub fn handle(&self) -> &hdf5::Dataset {
+    pub fn handle(&self) -> &catalog::Dataset {
         &self.handle
     }
 

@@ -10,9 +10,9 @@ use lru::LruCache;
 use super::chunked::Chunked;
 use super::{Dataset, State, contiguous};
 use crate::array::Keep;
+use crate::catalog::Disk;
+use crate::catalog::global_heap::{Collection, number};
 use crate::geometry::Hyperslab;
-use crate::hdf5::Disk;
-use crate::hdf5::global_heap::{Collection, number};
 use crate::memory::zeroed;
 use crate::model::{Elements, Heap, Layout};
 

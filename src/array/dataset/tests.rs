@@ -5,9 +5,9 @@ use std::sync::{Arc, Weak};
 
 use super::{Dataset, Sources};
 use crate::array::{Cursor, Engine, Flat, Keep};
+use crate::catalog::{self, Disks, Reaches};
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, Span, element_count};
-use crate::hdf5::{self, Disks, Reaches};
 use crate::testing::python;
 
 const EVERY_FILTER_AND_TYPE: &str = r#"
@@ -36,7 +36,7 @@ with h5py.File(sys.argv[1], "w", libver=sys.argv[2], userblock_size=512) as file
 struct NoSources;
 
 impl Sources for NoSources {
-    fn source(&self, _: &Arc<hdf5::File>, _: &[u8], _: &[u8]) -> Result<Arc<Dataset>> {
+    fn source(&self, _: &Arc<catalog::File>, _: &[u8], _: &[u8]) -> Result<Arc<Dataset>> {
         Err(Error::quiet(libc::ENOENT))
     }
 
@@ -46,10 +46,10 @@ impl Sources for NoSources {
 }
 
 fn datasets(path: &Path, engine: &Arc<Engine>) -> Vec<(String, Arc<Dataset>)> {
-    let file = hdf5::File::open_main(&Disks::new(Reaches::default(), None), path, None, false).unwrap();
-    let root = hdf5::Object::open(&file, file.root().unwrap().address).unwrap();
-    let open = |link: hdf5::Link| {
-        let handle = hdf5::Dataset::open(&file, root.child(&link.name).unwrap().address).unwrap();
+    let file = catalog::File::open_main(&Disks::new(Reaches::default(), None), path, None, false).unwrap();
+    let root = catalog::Object::open(&file, file.root().unwrap().address).unwrap();
+    let open = |link: catalog::Link| {
+        let handle = catalog::Dataset::open(&file, root.child(&link.name).unwrap().address).unwrap();
         (
             String::from_utf8(link.name).unwrap(),
             Dataset::new(handle, engine, Weak::<NoSources>::new()).unwrap(),

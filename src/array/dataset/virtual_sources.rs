@@ -10,9 +10,9 @@ use std::time::SystemTime;
 
 use super::{Dataset, repeat};
 use crate::array::Keep;
+use crate::catalog::{self, Mapping, Selection};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{self, Blocks, Hyperslab, Region, Span, contiguous_start};
-use crate::hdf5::{self, Mapping, Selection};
 use crate::memory::zeroed;
 
 /// Virtual datasets of virtual datasets. A cycle would overflow the library's stack.
@@ -21,7 +21,7 @@ const DEEPEST: usize = 16;
 /// Finds the datasets that mappings name.
 pub trait Sources: Send + Sync {
     /// ENOENT if the file or the dataset is absent.
-    fn source(&self, from: &Arc<hdf5::File>, file: &[u8], path: &[u8]) -> Result<Arc<Dataset>>;
+    fn source(&self, from: &Arc<catalog::File>, file: &[u8], path: &[u8]) -> Result<Arc<Dataset>>;
 
     /// Whether an absent source reads as the fill value.
     fn fills_missing(&self) -> bool;

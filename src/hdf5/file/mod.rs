@@ -161,6 +161,18 @@ impl File {
         h5!(H5Fflush(self.id.raw(), H5F_scope_t::H5F_SCOPE_LOCAL)).map(drop)
     }
 
+    /// Flushes, and runs `then` before anything more reaches the journal. Closing a removed dataset, which
+    /// any thread may do, would otherwise leave half a change there. `then` is quick: it takes the journal's
+    /// lock, and the commit runs afterwards, while readers go on using libhdf5.
+    pub fn flush_then<T>(&self, then: impl FnOnce() -> T) -> Result<T> {
+        super::locked(|| self.flush().map(|()| then()))
+    }
+
+    /// Whether libhdf5 has lost what it held of this file, so that all since the last commit must be rolled back.
+    pub fn is_broken(&self) -> bool {
+        false
+    }
+
     /// One of the shortest paths to an object, if any leads there.
     pub fn path_of(self: &Arc<Self>, address: Address) -> Option<Vec<u8>> {
         let known = self.paths.lock().clone();

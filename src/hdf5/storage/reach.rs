@@ -24,11 +24,13 @@ pub struct Reaches {
     pub raw: Reach,
     /// Never entered: h5fs would wait for its own answer.
     pub mount_point: Option<PathBuf>,
+    /// Whether a file that is cut off is opened all the same.
+    pub salvage: bool,
 }
 
 impl Default for Reaches {
     fn default() -> Self {
-        Self { linked: Reach::Any, raw: Reach::Beside, mount_point: None }
+        Self { linked: Reach::Any, raw: Reach::Beside, mount_point: None, salvage: false }
     }
 }
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::names::{LONGEST_NAME, is_holdable, looks_like_alias};
 use super::views::may_be_view;
 use super::{CONTROL, Target};
+use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Error, Result, lossy};
-use crate::hdf5::{Kind, Link, LinkTarget};
-use crate::store::{Found, ObjectId, Store, components};
+use crate::volume::{Found, ObjectId, Snapshot, components};
 
 /// Each level takes a little stack, and a path this deep is far past `PATH_MAX`.
 const DEEPEST: usize = 2048;
@@ -25,8 +25,8 @@ pub struct Lineage {
     depth: usize,
 }
 
-pub fn root(store: &Store, path: &[u8]) -> Result<Arc<Lineage>> {
-    let found = store.resolve(&store.root()?, path).and_then(|found| match found.object.kind {
+pub fn root(snapshot: &Snapshot, path: &[u8]) -> Result<Arc<Lineage>> {
+    let found = snapshot.resolve(&snapshot.root()?, path).and_then(|found| match found.object.kind {
         Kind::Group => Ok(found),
         _ => Err(Error::new(libc::ENOTDIR, "it is not a group")),
     });
@@ -66,12 +66,12 @@ impl Lineage {
     }
 
     /// Text that shows a link's target and leads nowhere, for where the plain path might lead somewhere.
-    fn dead_end(&self, store: &Store, target: &[u8]) -> Vec<u8> {
+    fn dead_end(&self, snapshot: &Snapshot, target: &[u8]) -> Vec<u8> {
         let mut control = CONTROL.to_vec();
         while self
             .ancestry()
             .last()
-            .is_some_and(|root| matches!(store.link(root.id(), &control), Ok(Some(_))))
+            .is_some_and(|root| matches!(snapshot.link(root.id(), &control), Ok(Some(_))))
         {
             control.push(b'~');
         }
@@ -81,12 +81,12 @@ impl Lineage {
         text
     }
 
-    fn dangling(&self, store: &Store, link: &Link, cause: &Error) -> Vec<u8> {
+    fn dangling(&self, snapshot: &Snapshot, link: &Link, cause: &Error) -> Vec<u8> {
         let inert = |name: &[u8]| name != CONTROL && !may_be_view(name) && !looks_like_alias(name);
         let target = match &link.target {
             LinkTarget::Soft(path) if cause.errno() == libc::ENOENT => {
                 let plain = self.symlink_for(path).filter(|_| components(path).all(inert));
-                return plain.unwrap_or_else(|| self.dead_end(store, path));
+                return plain.unwrap_or_else(|| self.dead_end(snapshot, path));
             }
             LinkTarget::Soft(path) => path.clone(),
             LinkTarget::External { file, path } => [&file[..], b":", path].concat(),
@@ -95,16 +95,16 @@ impl Lineage {
         };
         let group = self.found.path_text();
         log::warn!("{}/{}: the link dangles: {cause}", group.trim_end_matches('/'), lossy(&link.name));
-        self.dead_end(store, &target)
+        self.dead_end(snapshot, &target)
     }
 }
 
-pub fn of_link(store: &Store, directory: &Arc<Lineage>, link: &Link) -> Target {
+pub fn of_link(snapshot: &Snapshot, directory: &Arc<Lineage>, link: &Link) -> Target {
     let is_hard = matches!(link.target, LinkTarget::Hard(_));
-    let found = match store.follow(&directory.found, link) {
+    let found = match snapshot.follow(&directory.found, link) {
         Ok(found) => found,
         Err(error) if is_hard => return Target::Broken(error),
-        Err(error) => return Target::Symlink(directory.dangling(store, link, &error)),
+        Err(error) => return Target::Symlink(directory.dangling(snapshot, link, &error)),
     };
     if let LinkTarget::Soft(path) = &link.target
         && let Some(text) = directory.symlink_for(path)

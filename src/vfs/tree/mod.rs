@@ -12,8 +12,8 @@ pub use views::{Listed, Recipe, child, link_named, split_npy};
 
 use super::FileKind;
 use crate::error::Error;
-use crate::store::{Found, Object, ObjectId};
 use crate::view::Format;
+use crate::volume::{Found, Object, ObjectId};
 
 /// The name, in the root, of the directory with the log and the statistics.
 pub const CONTROL: &[u8] = b".h5fs";

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::{Lineage, Target, find_real, of_link};
 use crate::array::{Array, Memory};
+use crate::catalog::{Attribute, Kind, Link};
 use crate::error::{Error, Result};
-use crate::hdf5::{Attribute, Kind, Link};
-use crate::store::{Found, ObjectId, Store};
 use crate::view::{self, Format};
+use crate::volume::{Found, ObjectId, Snapshot};
 
 /// How to get an array from the file. It holds no data, so it outlasts any change.
 #[derive(Clone, Debug)]
@@ -39,11 +39,11 @@ impl Recipe {
         self
     }
 
-    pub fn array(&self, store: &Store) -> Result<Arc<dyn Array>> {
+    pub fn array(&self, snapshot: &Snapshot) -> Result<Arc<dyn Array>> {
         let base: Arc<dyn Array> = match &self.attribute {
-            None => store.dataset(self.object)?.array(),
+            None => snapshot.dataset(self.object)?.array(),
             Some(name) => {
-                let attribute = store.object(self.object)?.attribute(name)?;
+                let attribute = snapshot.object(self.object)?.attribute(name)?;
                 let Attribute { datatype, shape, elements } = attribute.ok_or(Error::quiet(libc::ENOENT))?;
                 Arc::new(Memory { datatype, shape: shape.unwrap_or(vec![0]), elements })
             }
@@ -118,22 +118,22 @@ enum Base {
 }
 
 /// The link that a group's directory shows under this name.
-pub fn link_named(store: &Store, group: &Lineage, shown: &[u8]) -> Result<Option<Link>> {
+pub fn link_named(snapshot: &Snapshot, group: &Lineage, shown: &[u8]) -> Result<Option<Link>> {
     if matches!(shown, b"" | b".") {
         return Ok(None);
     }
-    if let Some(link) = store.link(group.id(), shown)? {
+    if let Some(link) = snapshot.link(group.id(), shown)? {
         return Ok(Some(link));
     }
-    let names = || Ok(store.links(group.id())?.into_iter().map(|link| link.name).collect());
-    find_real(shown, names)?.map_or(Ok(None), |name| store.link(group.id(), &name))
+    let names = || Ok(snapshot.links(group.id())?.into_iter().map(|link| link.name).collect());
+    find_real(shown, names)?.map_or(Ok(None), |name| snapshot.link(group.id(), &name))
 }
 
 /// The entry of a directory that is not a group.
-fn array_named(store: &Store, directory: &Target, shown: &[u8]) -> Result<Option<Recipe>> {
+fn array_named(snapshot: &Snapshot, directory: &Target, shown: &[u8]) -> Result<Option<Recipe>> {
     Ok(match directory {
         Target::Attributes(id) => {
-            let object = store.object(*id)?;
+            let object = snapshot.object(*id)?;
             let name = if object.has_attribute(shown)? {
                 Some(shown.to_vec())
             } else {
@@ -142,7 +142,7 @@ fn array_named(store: &Store, directory: &Target, shown: &[u8]) -> Result<Option
             name.map(|name| Recipe { attribute: Some(name), ..Recipe::dataset(*id) })
         }
         Target::Fields(recipe) => {
-            let names = view::field_names(&*recipe.array(store)?).unwrap_or_default();
+            let names = view::field_names(&*recipe.array(snapshot)?).unwrap_or_default();
             let name = if names.iter().any(|name| name == shown) {
                 Some(shown.to_vec())
             } else {
@@ -158,43 +158,43 @@ fn array_named(store: &Store, directory: &Target, shown: &[u8]) -> Result<Option
     })
 }
 
-pub fn child(store: &Store, directory: &Target, name: &[u8]) -> Result<Target> {
+pub fn child(snapshot: &Snapshot, directory: &Target, name: &[u8]) -> Result<Target> {
     let base = |name| match directory {
         Target::Group(group) => {
             let found =
-                link_named(store, group, name)?.and_then(|link| store.follow(&group.found, &link).ok());
+                link_named(snapshot, group, name)?.and_then(|link| snapshot.follow(&group.found, &link).ok());
             Ok(found.map(Base::Object))
         }
-        _ => array_named(store, directory, name).map(|recipe| recipe.map(Base::Array)),
+        _ => array_named(snapshot, directory, name).map(|recipe| recipe.map(Base::Array)),
     };
     let (stem, suffix) = Suffix::split(name);
     if let Target::Group(group) = directory {
-        match (link_named(store, group, name)?, stem, suffix) {
-            (Some(link), ..) => return Ok(of_link(store, group, &link)),
+        match (link_named(snapshot, group, name)?, stem, suffix) {
+            (Some(link), ..) => return Ok(of_link(snapshot, group, &link)),
             (None, b"", Some(Suffix::Attributes | Suffix::Info)) => {
-                return view_of(store, Base::Object(group.found.clone()), b"", suffix);
+                return view_of(snapshot, Base::Object(group.found.clone()), b"", suffix);
             }
             _ => {}
         }
-    } else if let Some(recipe) = array_named(store, directory, name)? {
+    } else if let Some(recipe) = array_named(snapshot, directory, name)? {
         return match recipe {
             Recipe { object, attribute: Some(name), steps } if steps.is_empty() => {
                 Ok(Target::Attribute(object, name))
             }
-            recipe => view_of(store, Base::Array(recipe), b"", None),
+            recipe => view_of(snapshot, Base::Array(recipe), b"", None),
         };
     }
     // The longest real name is the base.
     for cut in suffix.map(|_| stem.len()).into_iter().chain(memchr::memrchr_iter(b'@', stem)) {
         if let Some(base) = base(&stem[..cut])? {
-            return view_of(store, base, &stem[cut..], suffix);
+            return view_of(snapshot, base, &stem[cut..], suffix);
         }
     }
     Err(Error::quiet(libc::ENOENT))
 }
 
 /// `slices` is empty, or has an `@` before each slice.
-fn view_of(store: &Store, base: Base, slices: &[u8], suffix: Option<Suffix>) -> Result<Target> {
+fn view_of(snapshot: &Snapshot, base: Base, slices: &[u8], suffix: Option<Suffix>) -> Result<Target> {
     let impossible = |reason| Err(Error::new(libc::ENOENT, reason));
     let recipe = match (base, slices, suffix) {
         (Base::Object(found), b"", Some(Suffix::Attributes)) => {
@@ -209,7 +209,7 @@ fn view_of(store: &Store, base: Base, slices: &[u8], suffix: Option<Suffix>) -> 
         .split(|&byte| byte == b'@')
         .skip(1)
         .fold(recipe, |recipe, text| recipe.then(Step::Slice(text.to_vec())));
-    let array = recipe.array(store)?;
+    let array = recipe.array(snapshot)?;
     match suffix.unwrap_or(Suffix::Format(Format::Raw)) {
         Suffix::Format(format) => format.check(&*array).map(|()| Target::View(recipe, format)),
         Suffix::Fields if view::field_names(&*array).is_some() => Ok(Target::Fields(recipe)),

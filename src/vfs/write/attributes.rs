@@ -4,23 +4,23 @@ use std::sync::Arc;
 
 use super::plain::{self, parse_shape};
 use super::{Manner, Session, Vfs, manner};
+use crate::catalog::Attribute;
 use crate::error::{Error, Result, lossy};
-use crate::hdf5::Attribute;
-use crate::store::{ObjectId, Store};
 use crate::vfs::Inode;
 use crate::vfs::nodes::Node;
 use crate::vfs::tree::Target;
 use crate::vfs::xattr::{Name, Trait, attribute_bytes, real_name};
 use crate::view;
+use crate::volume::{ObjectId, Snapshot};
 
 /// Parses `value` as the attribute's present type, unless there is none or it `is_new`.
-pub fn set(store: &Store, id: ObjectId, name: &[u8], value: &[u8], is_new: bool) -> Result<()> {
-    Store::check_editable(id)?;
+pub fn set(snapshot: &Snapshot, id: ObjectId, name: &[u8], value: &[u8], is_new: bool) -> Result<()> {
+    Snapshot::check_editable(id)?;
     // Tools that copy xattrs set even those that could not be parsed, such as references.
-    if attribute_bytes(store, id, name)?.is_some_and(|present| present == value) {
+    if attribute_bytes(snapshot, id, name)?.is_some_and(|present| present == value) {
         return Ok(());
     }
-    let object = store.object(id)?;
+    let object = snapshot.object(id)?;
     let set = || {
         let parsed = match object.attribute(name)?.filter(|_| !is_new) {
             Some(Attribute { datatype, shape: Some(shape), .. }) => {
@@ -29,15 +29,15 @@ pub fn set(store: &Store, id: ObjectId, name: &[u8], value: &[u8], is_new: bool)
             Some(_) => return Err(Error::invalid("its dataspace is null, so it has no room for a value")),
             None => view::infer_attribute(value),
         };
-        store.edit(id)?;
+        snapshot.edit(id)?;
         object.set_attribute(name, &parsed.datatype, &parsed.shape, &parsed.elements)
     };
     set().map_err(|error| error.about(format_args!("attribute {}", lossy(name))))
 }
 
-pub fn remove(store: &Store, id: ObjectId, name: &[u8]) -> Result<()> {
-    store.edit(id)?;
-    store.object(id)?.remove_attribute(name)
+pub fn remove(snapshot: &Snapshot, id: ObjectId, name: &[u8]) -> Result<()> {
+    snapshot.edit(id)?;
+    snapshot.object(id)?.remove_attribute(name)
 }
 
 fn owner(target: &Target) -> Result<ObjectId> {
@@ -57,8 +57,8 @@ impl Vfs {
             }
             None => return Err(Error::quiet(libc::EOPNOTSUPP)),
         };
-        self.writing(|store, session| {
-            let target = self.target(store, &node)?;
+        self.writing(|snapshot, session| {
+            let target = self.target(snapshot, &node)?;
             match (&target, parsed) {
                 (Target::Import(..), _) => {
                     for file in self.writers(&node) {
@@ -68,14 +68,14 @@ impl Vfs {
                     }
                     Ok(())
                 }
-                (_, Name::Trait(which)) => self.set_trait(store, session, &node, &target, which, value),
+                (_, Name::Trait(which)) => self.set_trait(snapshot, session, &node, &target, which, value),
                 (_, Name::Attribute(shown)) => {
-                    let (id, object) = (owner(&target)?, store.object(owner(&target)?)?);
+                    let (id, object) = (owner(&target)?, snapshot.object(owner(&target)?)?);
                     let name = real_name(&object, shown)?;
                     match (must_exist, object.has_attribute(&name)?) {
                         (Some(true), false) => Err(Error::quiet(libc::ENODATA)),
                         (Some(false), true) => Err(Error::quiet(libc::EEXIST)),
-                        _ => set(store, id, &name, value, false),
+                        _ => set(snapshot, id, &name, value, false),
                     }
                 }
             }
@@ -84,14 +84,14 @@ impl Vfs {
 
     fn set_trait(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         session: &mut Session,
         node: &Arc<Node>,
         target: &Target,
         which: Trait,
         value: &[u8],
     ) -> Result<()> {
-        let present = self.trait_of(store, target, which)?;
+        let present = self.trait_of(snapshot, target, which)?;
         let unchanged = present.as_ref().is_some_and(|present| present.as_bytes() == value.trim_ascii());
         let writers = self.writers(node);
         let is_replacing = writers.iter().any(|file| {
@@ -105,7 +105,7 @@ impl Vfs {
                     Ok::<_, Error>(
                         parse_shape::<Vec<u64>>(value)?.get(1..)
                             != Some(
-                                view::full_shape(&*store.dataset(owner(target)?)?.array())
+                                view::full_shape(&*snapshot.dataset(owner(target)?)?.array())
                                     .get(1..)
                                     .unwrap_or_default(),
                             ),
@@ -129,8 +129,8 @@ impl Vfs {
             _ if unchanged || is_replacing => return Ok(()),
             _ => return Err(Error::refused("only a dataset itself can be described")),
         };
-        Store::check_editable(id)?;
-        let dataset = store.dataset(id)?;
+        Snapshot::check_editable(id)?;
+        let dataset = snapshot.dataset(id)?;
         let is_layout = matches!(which, Trait::Chunks | Trait::Maxshape | Trait::Filters);
         if plain::is_plain(&dataset) || (is_layout && !unchanged && session.described.contains_key(&id)) {
             let description = session.described.entry(id).or_default();
@@ -138,14 +138,14 @@ impl Vfs {
             if !plain::is_plain(&dataset) {
                 description.set(
                     Trait::Shape,
-                    self.trait_of(store, target, Trait::Shape)?.unwrap_or_default().as_bytes(),
+                    self.trait_of(snapshot, target, Trait::Shape)?.unwrap_or_default().as_bytes(),
                 )?;
             }
             // While it is being written, more of the description may follow.
             return if self.is_being_written(node) {
                 Ok(())
             } else {
-                self.become_described(store, session, node, id)
+                self.become_described(snapshot, session, node, id)
             };
         }
         match which {
@@ -158,7 +158,7 @@ impl Vfs {
                 let shape = shape.ok_or_else(|| Error::invalid("a dataset keeps its number of axes"))?;
                 match dataset.handle().layout().chunking() {
                     _ if shape == dataset.array().shape() => Ok(()),
-                    Some(_) => store.edit_data(id)?.resize(shape),
+                    Some(_) => snapshot.edit_data(id)?.resize(shape),
                     None => Err(Error::invalid("it is not chunked, so it cannot be resized")),
                 }
             }
@@ -170,19 +170,19 @@ impl Vfs {
 
     pub fn remove_xattr(&self, inode: Inode, name: &[u8]) -> Result<()> {
         let (name, node) = (Name::parse(name).ok_or(Error::quiet(libc::ENODATA))?, self.node(inode)?);
-        self.alone(|store, session| {
-            let target = self.target(store, &node)?;
+        self.alone(|snapshot, session| {
+            let target = self.target(snapshot, &node)?;
             let id = owner(&target)?;
             let Name::Attribute(shown) = name else {
                 // `rsync -X` removes what a new file has and its original lacks.
                 let was_plain =
-                    manner(store, &target) == Ok(Manner::Plain) || session.described.contains_key(&id);
+                    manner(snapshot, &target) == Ok(Manner::Plain) || session.described.contains_key(&id);
                 return if was_plain { Ok(()) } else { Err(Error::refused("user.h5fs.* cannot be removed")) };
             };
-            let object = store.object(id)?;
+            let object = snapshot.object(id)?;
             let name = real_name(&object, shown)?;
             if object.has_attribute(&name)? {
-                remove(store, id, &name)
+                remove(snapshot, id, &name)
             } else {
                 Err(Error::quiet(libc::ENODATA))
             }

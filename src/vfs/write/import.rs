@@ -7,13 +7,13 @@ use super::replace::{resize_if_needed, transfer};
 use super::stage::Stage;
 use super::{Vfs, attributes, namespace};
 use crate::array::{Array, Dataset};
+use crate::catalog::{Kind, LinkTarget, NewDataset};
 use crate::error::{Error, Result, lossy};
-use crate::hdf5::{Kind, LinkTarget, NewDataset};
 use crate::model::ByteOrder;
-use crate::store::{Object, Store};
 use crate::vfs::nodes::Node;
 use crate::vfs::tree::{self, Lineage, Target};
 use crate::vfs::xattr::{Name, Trait};
+use crate::volume::{Object, Snapshot};
 use crate::{codec, view};
 
 /// A smaller new dataset waits for the next commit, so that copying many does not sync for each.
@@ -39,10 +39,14 @@ pub fn complete_array(stage: &Stage) -> Result<Arc<dyn Array>> {
 }
 
 /// The dataset that an import would replace, and the link to it.
-fn predecessor(store: &Store, group: &Lineage, name: &[u8]) -> Result<Option<(crate::hdf5::Link, Object)>> {
-    let Some(link) = tree::link_named(store, group, name)? else { return Ok(None) };
-    match store.follow(&group.found, &link).map(|found| found.object) {
-        Ok(object) if object.kind == Kind::Dataset && !plain::is_plain(&*store.dataset(object.id)?) => {
+fn predecessor(
+    snapshot: &Snapshot,
+    group: &Lineage,
+    name: &[u8],
+) -> Result<Option<(crate::catalog::Link, Object)>> {
+    let Some(link) = tree::link_named(snapshot, group, name)? else { return Ok(None) };
+    match snapshot.follow(&group.found, &link).map(|found| found.object) {
+        Ok(object) if object.kind == Kind::Dataset && !plain::is_plain(&*snapshot.dataset(object.id)?) => {
             Ok(Some((link, object)))
         }
         _ => Err(Error::new(libc::EEXIST, format!("{} exists, and is not a typed dataset", lossy(name)))),
@@ -50,13 +54,19 @@ fn predecessor(store: &Store, group: &Lineage, name: &[u8]) -> Result<Option<(cr
 }
 
 impl Vfs {
-    pub(super) fn import_goal(&self, store: &Store, parent: &Arc<Node>, name: &[u8]) -> Result<Target> {
-        let group = namespace::editable_group(self.target(store, parent)?)?;
-        predecessor(store, &group, name)?;
+    pub(super) fn import_goal(&self, snapshot: &Snapshot, parent: &Arc<Node>, name: &[u8]) -> Result<Target> {
+        let group = namespace::editable_group(self.target(snapshot, parent)?)?;
+        predecessor(snapshot, &group, name)?;
         Ok(Target::Import(group, name.to_vec()))
     }
 
-    pub(super) fn import(&self, store: &Store, group: &Lineage, name: &[u8], stage: &Stage) -> Result<()> {
+    pub(super) fn import(
+        &self,
+        snapshot: &Snapshot,
+        group: &Lineage,
+        name: &[u8],
+        stage: &Stage,
+    ) -> Result<()> {
         let source = complete_array(stage)?;
         let mut description = Description::default();
         for (name, value) in &stage.xattrs {
@@ -74,8 +84,8 @@ impl Vfs {
             })
         };
         let (mut name, mut old) = (name.to_vec(), None);
-        if let Some((link, object)) = predecessor(store, group, &name)? {
-            let dataset = store.dataset(object.id)?;
+        if let Some((link, object)) = predecessor(snapshot, group, &name)? {
+            let dataset = snapshot.dataset(object.id)?;
             let (array, space) = (dataset.array(), dataset.space());
             // An array datatype's axes stay as they are.
             let shape = source
@@ -92,8 +102,8 @@ impl Vfs {
                 || handle.is_attached_scale()?;
             let resizable = dataset.handle().layout().chunking().is_some() && !is_shared;
             if let Some(shape) = shape.filter(|&shape| shape == array.shape() || resizable) {
-                return self.live.atomically(|| {
-                    resize_if_needed(&*store.edit_data(object.id)?, shape).and_then(|()| fill(&dataset))
+                return self.volume.atomically(|| {
+                    resize_if_needed(&*snapshot.edit_data(object.id)?, shape).and_then(|()| fill(&dataset))
                 });
             }
             if is_shared {
@@ -112,7 +122,7 @@ impl Vfs {
             stage.npy_header()?.map_or_else(|| source.datatype().clone(), |header| header.datatype);
         let new = description.plan(datatype, source.shape(), &self.options.filters);
         self.add_dataset(
-            store,
+            snapshot,
             group,
             &name,
             &new,
@@ -121,7 +131,7 @@ impl Vfs {
             |object, dataset| {
                 fill(dataset)?;
                 stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
-                    Some(Name::Attribute(name)) => attributes::set(store, object.id, name, value, false),
+                    Some(Name::Attribute(name)) => attributes::set(snapshot, object.id, name, value, false),
                     _ => Ok(()),
                 })
             },
@@ -133,7 +143,7 @@ impl Vfs {
     #[allow(clippy::too_many_arguments)]
     pub(super) fn add_dataset(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         group: &Lineage,
         name: &[u8],
         new: &NewDataset,
@@ -142,20 +152,20 @@ impl Vfs {
         fill: impl FnOnce(Object, &Arc<Dataset>) -> Result<()>,
     ) -> Result<Object> {
         let add = || {
-            let (object, dataset) = store.create_dataset(group.id(), new)?;
+            let (object, dataset) = snapshot.create_dataset(group.id(), new)?;
             let finish = || {
-                store.edit_data(object.id)?;
+                snapshot.edit_data(object.id)?;
                 if let Some(old) = old {
-                    store.object(old.id)?.copy_attributes(dataset.handle().object())?;
+                    snapshot.object(old.id)?.copy_attributes(dataset.handle().object())?;
                 }
                 fill(object, &dataset)?;
                 if old.is_some() {
-                    self.remove_link(store, group, name)?;
+                    self.remove_link(snapshot, group, name)?;
                 }
-                store.edit_links(group.id())?.link_hard(name, dataset.handle().object())
+                snapshot.edit_links(group.id())?.link_hard(name, dataset.handle().object())
             };
-            finish().map(|()| Object { links: 1, ..object }).inspect_err(|_| store.discard(object.id))
+            finish().map(|()| Object { links: 1, ..object }).inspect_err(|_| snapshot.discard(object.id))
         };
-        if atomic { self.live.atomically(add) } else { add() }
+        if atomic { self.volume.atomically(add) } else { add() }
     }
 }

@@ -8,9 +8,9 @@ use super::{Session, Vfs, plain};
 use crate::array::Dataset;
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
-use crate::store::Store;
 use crate::vfs::nodes::Node;
 use crate::vfs::tree::Target;
+use crate::volume::Snapshot;
 
 /// The part of a row that lies past the dataset's end. It joins the dataset when the row's end is written.
 pub struct Tail {
@@ -101,30 +101,30 @@ impl Vfs {
     /// Appends if there is no offset.
     pub(super) fn write_in_place(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         session: &mut Session,
         target: &Target,
         offset: Option<u64>,
         data: &[u8],
     ) -> Result<()> {
         let id = target.object().ok_or(Error::quiet(libc::EBADF))?;
-        let content = self.render(store, target)?;
+        let content = self.render(snapshot, target)?;
         let size = content.size();
         let offset = offset.unwrap_or_else(|| size + session.tails.get(&id).map_or(0, Tail::end));
         let end = offset.saturating_add(data.len() as u64);
         if end <= size {
-            store.edit_data(id)?;
+            snapshot.edit_data(id)?;
             return content.write(offset, data);
         }
         if !matches!(target, Target::Dataset(_)) {
             return Err(Error::new(libc::EFBIG, "a view cannot grow"));
         }
-        let rows = Rows::in_bytes(&*store.dataset(id)?);
+        let rows = Rows::in_bytes(&*snapshot.dataset(id)?);
         rows.check_room(end)?;
         let whole = end / rows.size * rows.size;
         let (inside, beyond) = data.split_at(whole.saturating_sub(offset) as usize);
         if whole > size || !inside.is_empty() {
-            self.grow(store, session, target, whole, (offset, inside))?;
+            self.grow(snapshot, session, target, whole, (offset, inside))?;
         }
         if beyond.is_empty() {
             return Ok(());
@@ -139,20 +139,20 @@ impl Vfs {
     /// Gives a dataset `size` bytes, which are whole rows, and writes `data`. If that fails it is as it was.
     fn grow(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         session: &mut Session,
         target: &Target,
         size: u64,
         data: (u64, &[u8]),
     ) -> Result<()> {
         let id = target.object().ok_or(Error::quiet(libc::EBADF))?;
-        let dataset = store.edit_data(id)?;
+        let dataset = snapshot.edit_data(id)?;
         let rows = Rows::in_bytes(&dataset);
         if size == rows.total() {
-            return self.render(store, target)?.write(data.0, data.1);
+            return self.render(snapshot, target)?.write(data.0, data.1);
         }
         dataset.resize(&rows.shape_for(size))?;
-        let written = self.render(store, target).and_then(|content| {
+        let written = self.render(snapshot, target).and_then(|content| {
             if let Some(tail) = session.tails.get(&id) {
                 tail.replay(|offset, block| content.write(rows.total() + offset, block))?;
             }
@@ -168,22 +168,22 @@ impl Vfs {
     /// Only a plain file is made smaller in this way.
     pub(super) fn resize_in_place(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         session: &mut Session,
         target: &Target,
         size: u64,
     ) -> Result<()> {
         let Target::Dataset(object) = target else {
-            return if size == self.render(store, target)?.size() {
+            return if size == self.render(snapshot, target)?.size() {
                 Ok(())
             } else {
                 Err(Error::new(libc::EFBIG, "a view cannot grow"))
             };
         };
-        let dataset = store.dataset(object.id)?;
+        let dataset = snapshot.dataset(object.id)?;
         let rows = Rows::in_bytes(&dataset);
         if plain::is_plain(&dataset) {
-            return store.edit_data(object.id)?.resize(&[size]);
+            return snapshot.edit_data(object.id)?.resize(&[size]);
         }
         if size == rows.total() {
             return Ok(());
@@ -192,14 +192,14 @@ impl Vfs {
         if !size.is_multiple_of(rows.size) {
             return Err(Error::invalid(format!("{size} bytes are not whole rows of {} bytes", rows.size)));
         }
-        self.grow(store, session, target, size, (0, &[]))
+        self.grow(snapshot, session, target, size, (0, &[]))
     }
 
-    pub(super) fn drop_tail(&self, store: &Store, session: &mut Session, node: &Node, target: &Target) {
+    pub(super) fn drop_tail(&self, snapshot: &Snapshot, session: &mut Session, node: &Node, target: &Target) {
         if let Target::Dataset(object) = target
             && session.tails.remove(&object.id).is_some()
         {
-            self.report_loss(store, node, &partial_row().about("part of a row was dropped"));
+            self.report_loss(snapshot, node, &partial_row().about("part of a row was dropped"));
         }
     }
 }

@@ -20,8 +20,8 @@ use super::nodes::Node;
 use super::tree::{self, Recipe, Target};
 use super::{Handle, Inode, Opened, Opening, Vfs};
 use crate::error::{Error, Result};
-use crate::store::{ObjectId, Store};
 use crate::view::Format;
+use crate::volume::{ObjectId, Snapshot};
 use stage::Stage;
 
 /// What a writable mount remembers beside the file.
@@ -62,17 +62,17 @@ enum Manner {
     Whole,
 }
 
-fn manner(store: &Store, target: &Target) -> Result<Manner> {
+fn manner(snapshot: &Snapshot, target: &Target) -> Result<Manner> {
     let (recipe, format) = match (target, target.array()) {
-        (Target::Attribute(id, _), _) => return Store::check_editable(*id).map(|()| Manner::Whole),
+        (Target::Attribute(id, _), _) => return Snapshot::check_editable(*id).map(|()| Manner::Whole),
         (Target::Import(..), _) => return Ok(Manner::Whole),
         (_, Some((recipe @ Recipe { attribute: None, .. }, format @ (Format::Raw | Format::Npy)))) => {
             (recipe, format)
         }
         _ => return Err(Error::refused("only raw data, .npy and attributes can be written")),
     };
-    Store::check_editable(recipe.object)?;
-    let dataset = store.dataset(recipe.object)?;
+    Snapshot::check_editable(recipe.object)?;
+    let dataset = snapshot.dataset(recipe.object)?;
     dataset.check_writable()?;
     if !dataset.handle().datatype().is_variable() {
         return Ok(if matches!(target, Target::Dataset(_)) && plain::is_plain(&dataset) {
@@ -91,59 +91,59 @@ fn manner(store: &Store, target: &Target) -> Result<Manner> {
 
 impl Vfs {
     /// Runs a request with no other beside it, even on a full disk: it may be one that frees space.
-    fn alone<T>(&self, request: impl FnOnce(&Store, &mut Session) -> Result<T>) -> Result<T> {
+    fn alone<T>(&self, request: impl FnOnce(&Snapshot, &mut Session) -> Result<T>) -> Result<T> {
         if !self.is_writable() {
             return Err(Error::quiet(libc::EROFS));
         }
         let mut session = self.session.write();
-        if self.live.store()?.is_stale() {
-            self.live.refresh(self.live.reopens())?;
+        if self.volume.snapshot()?.is_stale() {
+            self.volume.refresh(self.volume.reopens())?;
         }
-        request(&*self.live.store()?, &mut session)
+        request(&*self.volume.snapshot()?, &mut session)
     }
 
     /// As [`alone`](Self::alone), for a request that needs room on the disk.
-    fn writing<T>(&self, request: impl FnOnce(&Store, &mut Session) -> Result<T>) -> Result<T> {
-        self.alone(|store, session| self.live.check_room().and_then(|()| request(store, session)))
+    fn writing<T>(&self, request: impl FnOnce(&Snapshot, &mut Session) -> Result<T>) -> Result<T> {
+        self.alone(|snapshot, session| self.volume.check_room().and_then(|()| request(snapshot, session)))
     }
 
     /// Puts every change on the disk.
     pub fn commit(&self) -> Result<()> {
-        if self.is_writable() { self.alone(|_, _| self.live.commit()) } else { Ok(()) }
+        if self.is_writable() { self.alone(|_, _| self.volume.commit()) } else { Ok(()) }
     }
 
     pub(super) fn open_to_write(&self, node: &Arc<Node>, opening: Opening) -> Result<Opened> {
-        self.alone(|store, session| {
-            let mut target = self.target(store, node)?;
+        self.alone(|snapshot, session| {
+            let mut target = self.target(snapshot, node)?;
             if let Some(parent) =
-                node.parent().filter(|_| opening.truncate && plain::gives_way(store, &target))
+                node.parent().filter(|_| opening.truncate && plain::gives_way(snapshot, &target))
             {
                 let (group, name) = (
-                    namespace::editable_group(self.target(store, &parent)?)?,
+                    namespace::editable_group(self.target(snapshot, &parent)?)?,
                     node.place.lock().name.clone(),
                 );
-                target = Target::Dataset(self.create_plain(store, &group, &name)?);
-                self.reseat(store, node, &parent, &name, target.clone());
+                target = Target::Dataset(self.create_plain(snapshot, &group, &name)?);
+                self.reseat(snapshot, node, &parent, &name, target.clone());
             }
-            manner(store, &target)?;
+            manner(snapshot, &target)?;
             if !self.is_being_written(node) {
-                self.drop_tail(store, session, node, &target);
+                self.drop_tail(snapshot, session, node, &target);
             }
-            self.add_writer(store, node, &target, opening, None)
+            self.add_writer(snapshot, node, &target, opening, None)
         })
     }
 
     fn add_writer(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         node: &Arc<Node>,
         target: &Target,
         opening: Opening,
         stage: Option<Stage>,
     ) -> Result<Opened> {
         let writer = Writer { append: opening.append, stage, closed: false };
-        let handle = self.files.insert(self.open_file(store, node, target, Some(writer))?);
-        node.rendered.lock().in_page_cache = Some(super::content::version(store, target));
+        let handle = self.files.insert(self.open_file(snapshot, node, target, Some(writer))?);
+        node.rendered.lock().in_page_cache = Some(super::content::version(snapshot, target));
         Ok(Opened { handle, direct: true, keep_cache: false, volatile: true })
     }
 
@@ -181,12 +181,12 @@ impl Vfs {
         if let Some(outcome) = file.with_writer(to_stage) {
             return outcome;
         }
-        self.writing(|store, session| {
-            let target = self.target(store, &file.node)?;
-            if manner(store, &target)? != Manner::Whole {
-                return self.write_in_place(store, session, &target, (!append).then_some(offset), data);
+        self.writing(|snapshot, session| {
+            let target = self.target(snapshot, &file.node)?;
+            if manner(snapshot, &target)? != Manner::Whole {
+                return self.write_in_place(snapshot, session, &target, (!append).then_some(offset), data);
             }
-            let stage = self.begin_stage(store, &file.node, &target, u64::MAX)?;
+            let stage = self.begin_stage(snapshot, &file.node, &target, u64::MAX)?;
             file.with_writer(|writer| {
                 writer.stage.get_or_insert(stage);
                 to_stage(writer).unwrap_or(Ok(()))
@@ -203,19 +203,19 @@ impl Vfs {
         {
             return outcome;
         }
-        self.alone(|store, session| {
-            let target = self.target(store, &node)?;
-            let manner = manner(store, &target)?;
+        self.alone(|snapshot, session| {
+            let target = self.target(snapshot, &node)?;
+            let manner = manner(snapshot, &target)?;
             if manner == Manner::Plain
-                || (manner == Manner::Array && size >= self.render(store, &target)?.size())
+                || (manner == Manner::Array && size >= self.render(snapshot, &target)?.size())
             {
-                return self.resize_in_place(store, session, &target, size);
+                return self.resize_in_place(snapshot, session, &target, size);
             }
-            let mut stage = self.begin_stage(store, &node, &target, size)?;
+            let mut stage = self.begin_stage(snapshot, &node, &target, size)?;
             stage.resize(size)?;
             match file {
                 Some(file) => file.with_writer(|writer| writer.stage = Some(stage)),
-                None => self.apply(store, &node, &mut stage)?,
+                None => self.apply(snapshot, &node, &mut stage)?,
             }
             Ok(())
         })
@@ -224,10 +224,10 @@ impl Vfs {
     /// Reserving space does not count as filling a replacement, so only a plain file grows by it.
     pub fn allocate(&self, handle: Handle, end: u64) -> Result<()> {
         let file = self.files.get(handle)?;
-        self.writing(|store, session| {
-            let target = self.target(store, &file.node)?;
-            match (manner(store, &target)?, self.render(store, &target)?.size()) {
-                (Manner::Plain, size) => self.resize_in_place(store, session, &target, size.max(end)),
+        self.writing(|snapshot, session| {
+            let target = self.target(snapshot, &file.node)?;
+            match (manner(snapshot, &target)?, self.render(snapshot, &target)?.size()) {
+                (Manner::Plain, size) => self.resize_in_place(snapshot, session, &target, size.max(end)),
                 (_, size) if end <= size => Ok(()),
                 _ => Err(Error::quiet(libc::EOPNOTSUPP)),
             }
@@ -241,18 +241,18 @@ impl Vfs {
         if file.writer.is_none() {
             return Ok(());
         }
-        self.alone(|store, session| {
+        self.alone(|snapshot, session| {
             file.with_writer(|writer| writer.closed = true);
             // The shell closes a copy of the descriptor of `>` before anything is written.
-            self.settle(store, &file, |stage| !stage.is_untouched())?;
+            self.settle(snapshot, &file, |stage| !stage.is_untouched())?;
             if self.is_being_written(&file.node) {
                 return Ok(());
             }
-            match self.target(store, &file.node)? {
+            match self.target(snapshot, &file.node)? {
                 Target::Dataset(object) if session.tails.contains_key(&object.id) => {
                     Err(in_place::partial_row())
                 }
-                Target::Dataset(object) => self.become_described(store, session, &file.node, object.id),
+                Target::Dataset(object) => self.become_described(snapshot, session, &file.node, object.id),
                 _ => Ok(()),
             }
         })
@@ -263,21 +263,21 @@ impl Vfs {
         if !self.is_writable() {
             return Ok(());
         }
-        self.alone(|store, _| match self.settle(store, &file, |stage| !stage.is_untouched()) {
+        self.alone(|snapshot, _| match self.settle(snapshot, &file, |stage| !stage.is_untouched()) {
             // A replacement may be synced while it is still incomplete. `close` judges it.
             Err(error) if error.errno() != libc::EINVAL => Err(error),
-            _ => self.live.commit(),
+            _ => self.volume.commit(),
         })
     }
 
-    fn settle(&self, store: &Store, file: &OpenFile, due: impl Fn(&Stage) -> bool) -> Result<()> {
+    fn settle(&self, snapshot: &Snapshot, file: &OpenFile, due: impl Fn(&Stage) -> bool) -> Result<()> {
         let Some(mut writer) = file.writer.as_ref().map(|writer| writer.lock()) else { return Ok(()) };
         let Some(stage) = writer.stage.as_mut().filter(|stage| stage.is_pending() && due(stage)) else {
             return Ok(());
         };
-        self.apply(store, &file.node, stage)?;
+        self.apply(snapshot, &file.node, stage)?;
         // Whatever follows is written in place, where that can be.
-        if manner(store, &self.target(store, &file.node)?) != Ok(Manner::Whole) {
+        if manner(snapshot, &self.target(snapshot, &file.node)?) != Ok(Manner::Whole) {
             writer.stage = None;
         }
         Ok(())
@@ -288,44 +288,50 @@ impl Vfs {
         if file.writer.is_none() {
             return;
         }
-        let _ = self.alone(|store, session| {
+        let _ = self.alone(|snapshot, session| {
             let target = file.node.place.lock().target.clone();
-            if let Err(error) = self.settle(store, file, |_| true) {
+            if let Err(error) = self.settle(snapshot, file, |_| true) {
                 let is_unborn =
                     file.with_writer(|writer| writer.stage.as_ref().is_some_and(Stage::is_unborn_attribute));
                 if let (Target::Attribute(id, name), true) = (&target, is_unborn) {
-                    let _ = attributes::remove(store, *id, name);
+                    let _ = attributes::remove(snapshot, *id, name);
                 }
-                self.report_loss(store, &file.node, &error.about("the new content was dropped"));
+                self.report_loss(snapshot, &file.node, &error.about("the new content was dropped"));
             }
             if matches!(file.node.place.lock().target, Target::Import(..)) {
                 self.retire(file.node.inode);
             }
             if self.writers(&file.node).is_empty() {
-                self.drop_tail(store, session, &file.node, &target);
+                self.drop_tail(snapshot, session, &file.node, &target);
             }
             Ok(())
         });
     }
 
-    fn report_loss(&self, store: &Store, node: &Node, error: &Error) {
+    fn report_loss(&self, snapshot: &Snapshot, node: &Node, error: &Error) {
         let error = error.clone().about(self.path(node.inode, None));
         log::error!("{error}");
-        store.lose(&error);
+        snapshot.lose(&error);
     }
 
     /// A stage that starts with the first `keep` bytes of the present content.
-    fn begin_stage(&self, store: &Store, node: &Arc<Node>, target: &Target, keep: u64) -> Result<Stage> {
+    fn begin_stage(
+        &self,
+        snapshot: &Snapshot,
+        node: &Arc<Node>,
+        target: &Target,
+        keep: u64,
+    ) -> Result<Stage> {
         let goal = match (target, node.parent()) {
             (Target::View(recipe, Format::Npy), Some(parent)) if recipe.is_whole_dataset() => {
                 let name = node.place.lock().name.clone();
-                self.import_goal(store, &parent, tree::split_npy(&name).unwrap_or(&name))?
+                self.import_goal(snapshot, &parent, tree::split_npy(&name).unwrap_or(&name))?
             }
             _ => target.clone(),
         };
-        let mut stage = self.new_stage(store, goal)?;
+        let mut stage = self.new_stage(snapshot, goal)?;
         if keep > 0 {
-            stage.fill_from(&*self.render(store, target)?, keep)?;
+            stage.fill_from(&*self.render(snapshot, target)?, keep)?;
         }
         Ok(stage)
     }

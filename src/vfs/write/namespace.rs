@@ -4,16 +4,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use super::{Vfs, attributes};
+use crate::catalog::{Kind, Link};
 use crate::error::{Error, Result};
-use crate::hdf5::{Kind, Link};
-use crate::store::{Store, components};
 use crate::vfs::nodes::Node;
 use crate::vfs::tree::{self, Lineage, Target};
 use crate::vfs::{Inode, Opened, Opening, Stat};
+use crate::volume::{Snapshot, components};
 
 pub fn editable_group(directory: Target) -> Result<Arc<Lineage>> {
     match directory {
-        Target::Group(group) => Store::check_editable(group.id()).map(|()| group),
+        Target::Group(group) => Snapshot::check_editable(group.id()).map(|()| group),
         _ => Err(Error::refused("this directory is a view")),
     }
 }
@@ -29,12 +29,12 @@ pub fn check_unshared(group: &Lineage) -> Result<()> {
 }
 
 /// Checks that a name is free, and is not a slip in a slice of an existing dataset.
-fn check_free(store: &Store, directory: &Target, name: &[u8]) -> Result<()> {
+fn check_free(snapshot: &Snapshot, directory: &Target, name: &[u8]) -> Result<()> {
     let slice = name.rsplit(|&byte| byte == b'@').next().filter(|slice| slice.len() < name.len());
     let is_slice = |slice: &[u8]| {
         tree::split_npy(slice).unwrap_or(slice).iter().all(|byte| b"0123456789:,.- ".contains(byte))
     };
-    match tree::child(store, directory, name) {
+    match tree::child(snapshot, directory, name) {
         Ok(_) => Err(Error::quiet(libc::EEXIST)),
         Err(error) if error.errno() != libc::ENOENT || (!error.is_quiet() && slice.is_some_and(is_slice)) => {
             Err(error)
@@ -49,31 +49,37 @@ impl Vfs {
         &self,
         parent: Inode,
         name: &[u8],
-        make: impl FnOnce(&Store, &Arc<Lineage>) -> Result<()>,
+        make: impl FnOnce(&Snapshot, &Arc<Lineage>) -> Result<()>,
     ) -> Result<Stat> {
         let parent = self.node(parent)?;
-        self.writing(|store, _| {
-            let group = editable_group(self.target(store, &parent)?)?;
-            check_free(store, &Target::Group(group.clone()), name)?;
-            make(store, &group)?;
-            self.enter(Some(store), &parent, name, tree::child(store, &Target::Group(group), name)?, true)
+        self.writing(|snapshot, _| {
+            let group = editable_group(self.target(snapshot, &parent)?)?;
+            check_free(snapshot, &Target::Group(group.clone()), name)?;
+            make(snapshot, &group)?;
+            self.enter(
+                Some(snapshot),
+                &parent,
+                name,
+                tree::child(snapshot, &Target::Group(group), name)?,
+                true,
+            )
         })
     }
 
     pub fn make_directory(&self, parent: Inode, name: &[u8]) -> Result<Stat> {
-        self.make(parent, name, |store, group| store.create_group(group.id(), name))
+        self.make(parent, name, |snapshot, group| snapshot.create_group(group.id(), name))
     }
 
     pub fn make_file(&self, parent: Inode, name: &[u8]) -> Result<Stat> {
-        self.make(parent, name, |store, group| self.create_plain(store, group, name).map(drop))
+        self.make(parent, name, |snapshot, group| self.create_plain(snapshot, group, name).map(drop))
     }
 
     pub fn link(&self, inode: Inode, parent: Inode, name: &[u8]) -> Result<Stat> {
         let node = self.node(inode)?;
-        self.make(parent, name, |store, group| match self.target(store, &node)? {
+        self.make(parent, name, |snapshot, group| match self.target(snapshot, &node)? {
             Target::Dataset(object) | Target::Datatype(object) if object.id.is_in_main_file() => {
-                store.edit(object.id)?;
-                store.edit_links(group.id())?.link_hard(name, &store.object(object.id)?)
+                snapshot.edit(object.id)?;
+                snapshot.edit_links(group.id())?.link_hard(name, &snapshot.object(object.id)?)
             }
             Target::Dataset(_) | Target::Datatype(_) => Err(Error::quiet(libc::EXDEV)),
             _ => Err(Error::refused("HDF5 has hard links to objects only, not to views or symlinks")),
@@ -81,11 +87,11 @@ impl Vfs {
     }
 
     pub fn symlink(&self, parent: Inode, name: &[u8], text: &[u8]) -> Result<Stat> {
-        self.make(parent, name, |store, group| {
+        self.make(parent, name, |snapshot, group| {
             let path = self
                 .link_path(group, text)
                 .ok_or_else(|| Error::refused("the symlink would lead out of the mount"))?;
-            store.edit_links(group.id())?.link_soft(name, &path)
+            snapshot.edit_links(group.id())?.link_soft(name, &path)
         })
     }
 
@@ -126,40 +132,47 @@ impl Vfs {
         process: u32,
     ) -> Result<(Stat, Opened)> {
         let parent = self.node(parent)?;
-        self.writing(|store, session| {
-            let directory = self.target(store, &parent)?;
-            check_free(store, &directory, name)?;
+        self.writing(|snapshot, session| {
+            let directory = self.target(snapshot, &parent)?;
+            check_free(snapshot, &directory, name)?;
             let (mut stage, restored) =
-                (None, self.restore_displaced(store, session, &directory, name, process)?);
+                (None, self.restore_displaced(snapshot, session, &directory, name, process)?);
             let target = match (restored, &directory, tree::split_npy(name)) {
-                (Some(target), ..) => stage.insert(self.new_stage(store, target)?).goal.clone(),
+                (Some(target), ..) => stage.insert(self.new_stage(snapshot, target)?).goal.clone(),
                 (None, Target::Attributes(id), _) => {
-                    attributes::set(store, *id, name, b"", true)?;
-                    let stage = stage.insert(self.new_stage(store, Target::Attribute(*id, name.to_vec()))?);
+                    attributes::set(snapshot, *id, name, b"", true)?;
+                    let stage =
+                        stage.insert(self.new_stage(snapshot, Target::Attribute(*id, name.to_vec()))?);
                     stage.is_new_attribute = true;
                     stage.goal.clone()
                 }
-                (None, _, Some(stem)) => {
-                    stage.insert(self.new_stage(store, self.import_goal(store, &parent, stem)?)?).goal.clone()
-                }
+                (None, _, Some(stem)) => stage
+                    .insert(self.new_stage(snapshot, self.import_goal(snapshot, &parent, stem)?)?)
+                    .goal
+                    .clone(),
                 (None, _, None) => {
-                    Target::Dataset(self.create_plain(store, &*editable_group(directory)?, name)?)
+                    Target::Dataset(self.create_plain(snapshot, &*editable_group(directory)?, name)?)
                 }
             };
-            let stat = self.enter(Some(store), &parent, name, target.clone(), true)?;
+            let stat = self.enter(Some(snapshot), &parent, name, target.clone(), true)?;
             let node: Arc<Node> = self.node(stat.inode)?;
-            Ok((stat, self.add_writer(store, &node, &target, opening, stage)?))
+            Ok((stat, self.add_writer(snapshot, &node, &target, opening, stage)?))
         })
     }
 
     /// The link that an entry stands for: its own, or for a form that `list=` shows, its dataset's.
-    pub(super) fn link_behind(&self, store: &Store, group: &Lineage, name: &[u8]) -> Result<Option<Link>> {
-        if let Some(link) = tree::link_named(store, group, name)? {
+    pub(super) fn link_behind(
+        &self,
+        snapshot: &Snapshot,
+        group: &Lineage,
+        name: &[u8],
+    ) -> Result<Option<Link>> {
+        if let Some(link) = tree::link_named(snapshot, group, name)? {
             return Ok(Some(link));
         }
         for stem in self.options.list.iter().filter_map(|form| name.strip_suffix(form.ending())) {
-            if let Some(link) = tree::link_named(store, group, stem)?
-                && store.follow(&group.found, &link).is_ok_and(|found| found.object.kind == Kind::Dataset)
+            if let Some(link) = tree::link_named(snapshot, group, stem)?
+                && snapshot.follow(&group.found, &link).is_ok_and(|found| found.object.kind == Kind::Dataset)
             {
                 return Ok(Some(link));
             }
@@ -169,40 +182,40 @@ impl Vfs {
 
     pub fn unlink(&self, parent: Inode, name: &[u8]) -> Result<()> {
         let parent = self.node(parent)?;
-        self.alone(|store, _| {
-            let directory = self.target(store, &parent)?;
-            if let Target::Attribute(id, name) = tree::child(store, &directory, name)? {
-                return attributes::remove(store, id, &name);
+        self.alone(|snapshot, _| {
+            let directory = self.target(snapshot, &parent)?;
+            if let Target::Attribute(id, name) = tree::child(snapshot, &directory, name)? {
+                return attributes::remove(snapshot, id, &name);
             }
             let group = editable_group(directory)?;
             let link = self
-                .link_behind(store, &group, name)?
+                .link_behind(snapshot, &group, name)?
                 .ok_or_else(|| Error::refused("a view cannot be removed"))?;
             check_unshared(&group)?;
-            self.remove_link(store, &group, &link.name)
+            self.remove_link(snapshot, &group, &link.name)
         })
     }
 
     pub fn remove_directory(&self, parent: Inode, name: &[u8]) -> Result<()> {
         let parent = self.node(parent)?;
-        self.alone(|store, _| {
-            let group = editable_group(self.target(store, &parent)?)?;
-            let link = tree::link_named(store, &group, name)?
+        self.alone(|snapshot, _| {
+            let group = editable_group(self.target(snapshot, &parent)?)?;
+            let link = tree::link_named(snapshot, &group, name)?
                 .ok_or_else(|| Error::refused("a view cannot be removed"))?;
-            let Target::Group(child) = tree::of_link(store, &group, &link) else {
+            let Target::Group(child) = tree::of_link(snapshot, &group, &link) else {
                 return Err(Error::quiet(libc::ENOTDIR));
             };
             check_unshared(&group)?;
-            if !child.is_alias && store.group(child.id())?.link_count()? > 0 {
+            if !child.is_alias && snapshot.group(child.id())?.link_count()? > 0 {
                 return Err(Error::quiet(libc::ENOTEMPTY));
             }
-            self.remove_link(store, &group, &link.name)
+            self.remove_link(snapshot, &group, &link.name)
         })
     }
 
-    pub(super) fn remove_link(&self, store: &Store, group: &Lineage, name: &[u8]) -> Result<()> {
+    pub(super) fn remove_link(&self, snapshot: &Snapshot, group: &Lineage, name: &[u8]) -> Result<()> {
         // They would keep a removed dataset's space from being freed.
         self.recent.clear();
-        store.unlink(group.id(), name)
+        snapshot.unlink(group.id(), name)
     }
 }

@@ -6,16 +6,16 @@ use super::import::WORTH_A_COMMIT;
 use super::replace::{LARGEST_VALUE, count_lines, fill};
 use super::{Session, Vfs, namespace};
 use crate::array::Dataset;
+use crate::catalog::{LARGEST_CHUNK, NewDataset};
 use crate::codec::Spec;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Grid, element_count};
-use crate::hdf5::{LARGEST_CHUNK, NewDataset};
 use crate::model::{ByteOrder, Chunking, Class, Dataspace, Datatype};
-use crate::store::{Object, ObjectId, Store};
 use crate::vfs::nodes::Node;
 use crate::vfs::tree::{self, Lineage, Target};
 use crate::vfs::xattr::Trait;
 use crate::view::{self, Format};
+use crate::volume::{Object, ObjectId, Snapshot};
 
 /// A new dataset's chunks, unless it says otherwise.
 const CHUNK: u64 = 1 << 20;
@@ -35,13 +35,13 @@ pub fn is_plain(dataset: &Dataset) -> bool {
 
 /// Whether this is a read-only view of a plain file, such as `report.csv` beside `report`. Its name is an
 /// ordinary one for a file, so writing one takes it over.
-pub fn gives_way(store: &Store, target: &Target) -> bool {
+pub fn gives_way(snapshot: &Snapshot, target: &Target) -> bool {
     let is_incidental = match target {
         Target::View(recipe, format) => recipe.is_whole_dataset() && *format != Format::Npy,
         _ => matches!(target, Target::Info(_)),
     };
     is_incidental
-        && target.object().is_some_and(|id| store.dataset(id).is_ok_and(|dataset| is_plain(&dataset)))
+        && target.object().is_some_and(|id| snapshot.dataset(id).is_ok_and(|dataset| is_plain(&dataset)))
 }
 
 #[derive(Clone, Default)]
@@ -115,13 +115,13 @@ impl Description {
 }
 
 impl Vfs {
-    pub(super) fn create_plain(&self, store: &Store, group: &Lineage, name: &[u8]) -> Result<Object> {
+    pub(super) fn create_plain(&self, snapshot: &Snapshot, group: &Lineage, name: &[u8]) -> Result<Object> {
         let filters = &self.options.filters;
         let chunk = if filters.is_empty() { PLAIN_CHUNK } else { COMPRESSED_PLAIN_CHUNK };
         let description =
             Description { chunks: Some(vec![chunk]), maxshape: Some(vec![None]), ..Default::default() };
         self.add_dataset(
-            store,
+            snapshot,
             group,
             name,
             &description.plan(Datatype::BYTE, &[0], filters),
@@ -134,7 +134,7 @@ impl Vfs {
     /// Makes a dataset what has been said of it, once its dtype, shape and size agree.
     pub(super) fn become_described(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         session: &mut Session,
         node: &Arc<Node>,
         id: ObjectId,
@@ -146,7 +146,7 @@ impl Vfs {
             return Ok(());
         };
         let (new, dataset) =
-            (description.plan(datatype.clone(), shape, &self.options.filters), store.dataset(id)?);
+            (description.plan(datatype.clone(), shape, &self.options.filters), snapshot.dataset(id)?);
         // The bytes are in the order that the dtype names, which is also the order that is stored.
         let content = Format::Raw
             .render(dataset.array(), &view::Context { order: ByteOrder::File, ..self.context.clone() })?;
@@ -156,7 +156,7 @@ impl Vfs {
         if stays_plain || (!datatype.is_variable() && count.saturating_mul(datatype.size as u64) != size) {
             return Ok(());
         }
-        let mut stage = self.new_stage(store, Target::Control)?;
+        let mut stage = self.new_stage(snapshot, Target::Control)?;
         stage.fill_from(&*content, size)?;
         if datatype.is_variable()
             && if shape.is_empty() { size > LARGEST_VALUE } else { count_lines(&stage)? != count }
@@ -165,14 +165,14 @@ impl Vfs {
         }
         let (parent, name) =
             (node.parent().ok_or(Error::quiet(libc::ENOENT))?, node.place.lock().name.clone());
-        let group = namespace::editable_group(self.target(store, &parent)?)?;
-        let link = tree::link_named(store, &group, &name)?.ok_or(Error::quiet(libc::ENOENT))?;
-        let old = store.follow(&group.found, &link)?.object;
+        let group = namespace::editable_group(self.target(snapshot, &parent)?)?;
+        let link = tree::link_named(snapshot, &group, &name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let old = snapshot.follow(&group.found, &link)?.object;
         if old.id != id || old.links > 1 {
             return Err(Error::refused("a file with several hard links cannot change its type"));
         }
         let object = self.add_dataset(
-            store,
+            snapshot,
             &group,
             &link.name,
             &new,
@@ -182,7 +182,7 @@ impl Vfs {
         )?;
         let description = session.described.remove(&id).unwrap_or_default();
         session.described.insert(object.id, Description { applied: true, ..description });
-        self.reseat(store, node, &parent, &name, Target::Dataset(object));
+        self.reseat(snapshot, node, &parent, &name, Target::Dataset(object));
         Ok(())
     }
 }

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use super::namespace::{check_unshared, editable_group};
 use super::{Manner, Session, Vfs, attributes, manner, plain};
+use crate::catalog::{Link, LinkTarget};
 use crate::error::{Error, Result};
-use crate::hdf5::{Link, LinkTarget};
-use crate::store::{ObjectId, Store};
 use crate::vfs::nodes::Node;
 use crate::vfs::tree::{self, Lineage, Target};
 use crate::vfs::xattr::attribute_bytes;
 use crate::vfs::{FileKind, Inode};
 use crate::view::{self, Format};
+use crate::volume::{ObjectId, Snapshot};
 
 /// An editor makes the new file straight after moving the old one aside.
 const BACKUP_PATIENCE: Duration = Duration::from_secs(10);
@@ -69,16 +69,16 @@ struct End<'a> {
 }
 
 impl End<'_> {
-    fn target(&self, store: &Store) -> Result<Option<Target>> {
-        match tree::child(store, &self.directory, self.name) {
+    fn target(&self, snapshot: &Snapshot) -> Result<Option<Target>> {
+        match tree::child(snapshot, &self.directory, self.name) {
             Err(error) if error.errno() == libc::ENOENT => Ok(None),
             found => found.map(Some),
         }
     }
 
     /// What a rename to this name would replace.
-    fn occupant(&self, store: &Store) -> Result<Option<Target>> {
-        Ok(self.target(store)?.filter(|target| !plain::gives_way(store, target)))
+    fn occupant(&self, snapshot: &Snapshot) -> Result<Option<Target>> {
+        Ok(self.target(snapshot)?.filter(|target| !plain::gives_way(snapshot, target)))
     }
 }
 
@@ -87,7 +87,7 @@ impl Vfs {
     /// with its type, attributes and links, for the new content to replace.
     pub(super) fn restore_displaced(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         session: &mut Session,
         directory: &Target,
         name: &[u8],
@@ -100,25 +100,25 @@ impl Vfs {
         else {
             return Ok(None);
         };
-        match (tree::child(store, directory, &moved.backup), moved.dataset) {
+        match (tree::child(snapshot, directory, &moved.backup), moved.dataset) {
             (Ok(Target::Attribute(id, backup)), None) => {
-                store.edit(id)?;
-                let object = store.object(id)?;
+                snapshot.edit(id)?;
+                let object = snapshot.object(id)?;
                 object.copy_attribute(&backup, &object, name)?;
             }
             (Ok(target @ Target::Dataset(object)), Some(id))
-                if object.id == id && manner(store, &target).is_ok() =>
+                if object.id == id && manner(snapshot, &target).is_ok() =>
             {
-                self.live.atomically(|| {
-                    store.edit_data(id)?.flush()?;
-                    let group = store.edit_links(moved.owner)?;
+                self.volume.atomically(|| {
+                    snapshot.edit_data(id)?.flush()?;
+                    let group = snapshot.edit_links(moved.owner)?;
                     group.move_link(&moved.backup, &group, name)?;
-                    store.copy_dataset(id, moved.owner, &moved.backup)
+                    snapshot.copy_dataset(id, moved.owner, &moved.backup)
                 })?;
             }
             _ => return Ok(None),
         }
-        tree::child(store, directory, name).map(Some)
+        tree::child(snapshot, directory, name).map(Some)
     }
 
     pub fn rename(
@@ -129,27 +129,30 @@ impl Vfs {
         process: u32,
     ) -> Result<()> {
         let (from_parent, to_parent) = (self.node(from.0)?, self.node(to.0)?);
-        self.writing(|store, session| {
+        self.writing(|snapshot, session| {
             let from =
-                End { directory: self.target(store, &from_parent)?, parent: from_parent, name: from.1 };
-            let to = End { directory: self.target(store, &to_parent)?, parent: to_parent, name: to.1 };
-            let source = from.target(store)?.ok_or(Error::quiet(libc::ENOENT))?;
-            if !replace && to.target(store)?.is_some() {
+                End { directory: self.target(snapshot, &from_parent)?, parent: from_parent, name: from.1 };
+            let to = End { directory: self.target(snapshot, &to_parent)?, parent: to_parent, name: to.1 };
+            let source = from.target(snapshot)?.ok_or(Error::quiet(libc::ENOENT))?;
+            if !replace && to.target(snapshot)?.is_some() {
                 return Err(Error::quiet(libc::EEXIST));
             }
-            let node = self.nodes.lock().find(&self.key(Some(store), from.parent.inode, from.name, &source));
-            if !self.save(store, session, &from, &source, &to, process)? {
+            let node =
+                self.nodes.lock().find(&self.key(Some(snapshot), from.parent.inode, from.name, &source));
+            if !self.save(snapshot, session, &from, &source, &to, process)? {
                 match &source {
-                    Target::Attribute(id, name) => rename_attribute(store, session, *id, name, &to, process)?,
-                    _ => self.move_link(store, session, &from, &source, &to, process)?,
+                    Target::Attribute(id, name) => {
+                        rename_attribute(snapshot, session, *id, name, &to, process)?
+                    }
+                    _ => self.move_link(snapshot, session, &from, &source, &to, process)?,
                 }
             }
             // The kernel now has the source's inode under the new name.
-            match (node, to.target(store)?) {
+            match (node, to.target(snapshot)?) {
                 (Some(node), Some(target))
                     if target.object() == source.object() && target.kind() == source.kind() =>
                 {
-                    self.reseat(store, &node, &to.parent, to.name, target);
+                    self.reseat(snapshot, &node, &to.parent, to.name, target);
                 }
                 _ => {}
             }
@@ -160,7 +163,7 @@ impl Vfs {
     /// If the source is a file of new content for the destination, applies and removes it.
     fn save(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         session: &mut Session,
         from: &End,
         source: &Target,
@@ -169,7 +172,7 @@ impl Vfs {
     ) -> Result<bool> {
         let (is_plain, was_plain) = match source {
             Target::Dataset(object) => (
-                store.dataset(object.id).is_ok_and(|it| plain::is_plain(&it)),
+                snapshot.dataset(object.id).is_ok_and(|it| plain::is_plain(&it)),
                 session.described.contains_key(&object.id),
             ),
             _ => (false, false),
@@ -178,53 +181,57 @@ impl Vfs {
         if !(is_plain || was_plain || same_owner) {
             return Ok(false);
         }
-        let present = match to.occupant(store)? {
-            None => self.restore_displaced(store, session, &to.directory, to.name, process)?,
+        let present = match to.occupant(snapshot)? {
+            None => self.restore_displaced(snapshot, session, &to.directory, to.name, process)?,
             present => present,
         };
         let goal = match (present, &to.directory, tree::split_npy(to.name)) {
             (Some(goal @ Target::Attribute(..)), ..) => goal,
             _ if same_owner => return Ok(false),
-            (Some(goal @ Target::Dataset(_)), ..) if is_plain && manner(store, &goal)? != Manner::Plain => {
+            (Some(goal @ Target::Dataset(_)), ..)
+                if is_plain && manner(snapshot, &goal)? != Manner::Plain =>
+            {
                 goal
             }
             // `rsync -X` gives its temporary file a type before renaming it.
-            (Some(goal @ Target::Dataset(_)), ..) if !is_plain && self.same_kind(store, source, &goal)? => {
+            (Some(goal @ Target::Dataset(_)), ..)
+                if !is_plain && self.same_kind(snapshot, source, &goal)? =>
+            {
                 goal
             }
             (Some(Target::View(recipe, Format::Npy)), _, Some(stem))
                 if is_plain && recipe.is_whole_dataset() =>
             {
-                self.import_goal(store, &to.parent, stem)?
+                self.import_goal(snapshot, &to.parent, stem)?
             }
-            (Some(goal @ Target::View(..)), ..) if is_plain => manner(store, &goal).map(|_| goal)?,
+            (Some(goal @ Target::View(..)), ..) if is_plain => manner(snapshot, &goal).map(|_| goal)?,
             (None, Target::Attributes(id), _) => Target::Attribute(*id, to.name.to_vec()),
-            (None, _, Some(stem)) if is_plain => self.import_goal(store, &to.parent, stem)?,
+            (None, _, Some(stem)) if is_plain => self.import_goal(snapshot, &to.parent, stem)?,
             _ => return Ok(false),
         };
-        let mut stage = self.new_stage(store, goal)?;
-        stage.fill_from(&*self.render(store, source)?, u64::MAX)?;
+        let mut stage = self.new_stage(snapshot, goal)?;
+        stage.fill_from(&*self.render(snapshot, source)?, u64::MAX)?;
         if let Target::Attribute(id, name) = source {
             return self
-                .apply_to_goal(store, &stage)
-                .and_then(|()| attributes::remove(store, *id, name))
+                .apply_to_goal(snapshot, &stage)
+                .and_then(|()| attributes::remove(snapshot, *id, name))
                 .map(|()| true);
         }
         let group = editable_group(from.directory.clone())?;
-        let link = tree::link_named(store, &group, from.name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let link = tree::link_named(snapshot, &group, from.name)?.ok_or(Error::quiet(libc::ENOENT))?;
         if let (Target::Import(..), Some(id)) = (&stage.goal, source.object()) {
-            for name in store.object(id)?.attribute_names()? {
-                let value = attribute_bytes(store, id, &name)?.unwrap_or_default();
+            for name in snapshot.object(id)?.attribute_names()? {
+                let value = attribute_bytes(snapshot, id, &name)?.unwrap_or_default();
                 stage.xattrs.push((crate::vfs::xattr::xattr_name(&name), value));
             }
         }
-        self.apply_to_goal(store, &stage)?;
-        self.remove_link(store, &group, &link.name).map(|()| true)
+        self.apply_to_goal(snapshot, &stage)?;
+        self.remove_link(snapshot, &group, &link.name).map(|()| true)
     }
 
-    fn same_kind(&self, store: &Store, a: &Target, b: &Target) -> Result<bool> {
+    fn same_kind(&self, snapshot: &Snapshot, a: &Target, b: &Target) -> Result<bool> {
         let array = |target: &Target| {
-            store.dataset(target.object().ok_or(Error::quiet(libc::ENOENT))?).map(|it| it.array())
+            snapshot.dataset(target.object().ok_or(Error::quiet(libc::ENOENT))?).map(|it| it.array())
         };
         let (a, b) = (array(a)?, array(b)?);
         Ok(super::import::same_type(&*a, &*b) && view::full_shape(&*a) == view::full_shape(&*b))
@@ -232,7 +239,7 @@ impl Vfs {
 
     fn move_link(
         &self,
-        store: &Store,
+        snapshot: &Snapshot,
         session: &mut Session,
         from: &End,
         source: &Target,
@@ -242,7 +249,7 @@ impl Vfs {
         let (from_group, to_group) =
             (editable_group(from.directory.clone())?, editable_group(to.directory.clone())?);
         let link = self
-            .link_behind(store, &from_group, from.name)?
+            .link_behind(snapshot, &from_group, from.name)?
             .ok_or_else(|| Error::refused("a view cannot be renamed"))?;
         // A listed form is renamed to a name with the same ending.
         let is_form = matches!(source, Target::View(..) | Target::Info(_));
@@ -258,20 +265,24 @@ impl Vfs {
         {
             return Err(Error::quiet(libc::EINVAL));
         }
-        let occupant = tree::link_named(store, &to_group, name)?;
+        let occupant = tree::link_named(snapshot, &to_group, name)?;
         match &occupant {
             Some(occupant) if from_group.id() == to_group.id() && occupant.name == link.name => return Ok(()),
-            Some(occupant) => self.evict(store, &to_group, occupant, source.kind())?,
-            None if name == to.name && to.occupant(store)?.is_some() => {
+            Some(occupant) => self.evict(snapshot, &to_group, occupant, source.kind())?,
+            None if name == to.name && to.occupant(snapshot)?.is_some() => {
                 return Err(Error::refused("the new name is a view"));
             }
             None => {}
         }
         let name = occupant.as_ref().map_or(name, |occupant| &occupant.name);
-        store.edit_links(from_group.id())?.move_link(&link.name, &*store.edit_links(to_group.id())?, name)?;
+        snapshot.edit_links(from_group.id())?.move_link(
+            &link.name,
+            &*snapshot.edit_links(to_group.id())?,
+            name,
+        )?;
         if let (Target::Dataset(object), LinkTarget::Hard(_)) = (source, &link.target)
             && from_group.id() == to_group.id()
-            && manner(store, source).is_ok_and(|manner| manner != Manner::Plain)
+            && manner(snapshot, source).is_ok_and(|manner| manner != Manner::Plain)
         {
             session.displace(from_group.id(), &link.name, name, Some(object.id), process);
         }
@@ -279,20 +290,26 @@ impl Vfs {
     }
 
     /// Removes what a rename replaces.
-    fn evict(&self, store: &Store, group: &Arc<Lineage>, occupant: &Link, incoming: FileKind) -> Result<()> {
+    fn evict(
+        &self,
+        snapshot: &Snapshot,
+        group: &Arc<Lineage>,
+        occupant: &Link,
+        incoming: FileKind,
+    ) -> Result<()> {
         check_unshared(group)?;
-        match (tree::of_link(store, group, occupant), incoming) {
-            (Target::Group(child), FileKind::Directory) if store.group(child.id())?.link_count()? > 0 => {
+        match (tree::of_link(snapshot, group, occupant), incoming) {
+            (Target::Group(child), FileKind::Directory) if snapshot.group(child.id())?.link_count()? > 0 => {
                 Err(Error::quiet(libc::ENOTEMPTY))
             }
             (Target::Group(_), FileKind::File | FileKind::Symlink) => Err(Error::quiet(libc::EISDIR)),
-            _ => self.remove_link(store, group, &occupant.name),
+            _ => self.remove_link(snapshot, group, &occupant.name),
         }
     }
 }
 
 fn rename_attribute(
-    store: &Store,
+    snapshot: &Snapshot,
     session: &mut Session,
     id: ObjectId,
     name: &[u8],
@@ -303,8 +320,8 @@ fn rename_attribute(
     if !matches!(to.directory, Target::Attributes(owner) if owner == id) {
         return Err(Error::quiet(libc::EXDEV));
     }
-    store.edit(id)?;
-    let object = store.object(id)?;
+    snapshot.edit(id)?;
+    let object = snapshot.object(id)?;
     object.copy_attribute(name, &object, to.name)?;
     object.remove_attribute(name)?;
     session.displace(id, name, to.name, None, process);

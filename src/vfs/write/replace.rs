@@ -9,10 +9,10 @@ use crate::array::{Array, Dataset, Keep};
 use crate::error::{Error, Result};
 use crate::geometry::{Grid, Hyperslab, cover, element_count};
 use crate::model::{Class, Elements, Heap, Swaps};
-use crate::store::{ObjectId, Store};
 use crate::vfs::nodes::Node;
 use crate::vfs::tree::Target;
 use crate::view::{self, Format};
+use crate::volume::{ObjectId, Snapshot};
 
 /// What is moved from a stage into a dataset at a time.
 const TILE: u64 = 4 << 20;
@@ -93,11 +93,11 @@ pub fn resize_if_needed(dataset: &Dataset, shape: &[u64]) -> Result<()> {
 
 impl Vfs {
     /// The most that a stage for `goal` could ever be applied with, so that more is refused at once.
-    pub(super) fn largest_replacement(&self, store: &Store, goal: &Target) -> Result<u64> {
+    pub(super) fn largest_replacement(&self, snapshot: &Snapshot, goal: &Target) -> Result<u64> {
         Ok(match goal {
             Target::Attribute(..) => LARGEST_VALUE,
-            Target::View(_, Format::Raw) => self.render(store, goal)?.size(),
-            Target::Dataset(object) => match store.dataset(object.id)? {
+            Target::View(_, Format::Raw) => self.render(snapshot, goal)?.size(),
+            Target::Dataset(object) => match snapshot.dataset(object.id)? {
                 dataset if !dataset.handle().datatype().is_variable() => Rows::in_bytes(&dataset).capacity(),
                 dataset if dataset.array().shape().is_empty() => LARGEST_VALUE,
                 _ => u64::MAX,
@@ -107,32 +107,32 @@ impl Vfs {
     }
 
     /// `node` is the file through which the stage was written.
-    pub(super) fn apply(&self, store: &Store, node: &Arc<Node>, stage: &mut Stage) -> Result<()> {
-        self.apply_to_goal(store, stage)?;
+    pub(super) fn apply(&self, snapshot: &Snapshot, node: &Arc<Node>, stage: &mut Stage) -> Result<()> {
+        self.apply_to_goal(snapshot, stage)?;
         stage.applied();
         if let (Target::Import(..), Some(parent)) = (&stage.goal, node.parent()) {
             let name = node.place.lock().name.clone();
-            let view = crate::vfs::tree::child(store, &self.target(store, &parent)?, &name)?;
-            self.reseat(store, node, &parent, &name, view);
+            let view = crate::vfs::tree::child(snapshot, &self.target(snapshot, &parent)?, &name)?;
+            self.reseat(snapshot, node, &parent, &name, view);
         }
         Ok(())
     }
 
-    pub(super) fn apply_to_goal(&self, store: &Store, stage: &Stage) -> Result<()> {
+    pub(super) fn apply_to_goal(&self, snapshot: &Snapshot, stage: &Stage) -> Result<()> {
         let file = stage.file()?.clone();
-        self.live.check_room()?;
+        self.volume.check_room()?;
         match &stage.goal {
             Target::Attribute(id, name) => attributes::set(
-                store,
+                snapshot,
                 *id,
                 name,
                 &stage.read(0, stage.len() as usize)?,
                 stage.is_new_attribute,
             ),
-            Target::Import(group, name) => self.import(store, group, name, stage),
-            Target::Dataset(object) => self.replace_dataset(store, object.id, stage),
+            Target::Import(group, name) => self.import(snapshot, group, name, stage),
+            Target::Dataset(object) => self.replace_dataset(snapshot, object.id, stage),
             Target::View(recipe, format) => {
-                let array = view::slice(recipe.array(store)?, b"...")?;
+                let array = view::slice(recipe.array(snapshot)?, b"...")?;
                 let source = if *format == Format::Npy {
                     let source = super::import::complete_array(stage)?;
                     if !super::import::same_type(&*source, &*array) || source.shape() != array.shape() {
@@ -143,7 +143,7 @@ impl Vfs {
                     }
                     source
                 } else {
-                    let size = self.render(store, &stage.goal)?.size();
+                    let size = self.render(snapshot, &stage.goal)?.size();
                     if stage.len() != size {
                         return Err(Error::invalid(format!(
                             "the new content is short: it has {} of {size} bytes",
@@ -157,8 +157,8 @@ impl Vfs {
                         self.options.order,
                     )
                 };
-                self.live.atomically(|| {
-                    store.edit_data(recipe.object)?;
+                self.volume.atomically(|| {
+                    snapshot.edit_data(recipe.object)?;
                     transfer(&*source, &array.grain(), |slab, elements| array.write(slab, &elements.bytes))
                 })
             }
@@ -166,15 +166,15 @@ impl Vfs {
         }
     }
 
-    fn replace_dataset(&self, store: &Store, id: ObjectId, stage: &Stage) -> Result<()> {
-        let dataset = store.dataset(id)?;
+    fn replace_dataset(&self, snapshot: &Snapshot, id: ObjectId, stage: &Stage) -> Result<()> {
+        let dataset = snapshot.dataset(id)?;
         let shape = match (&dataset.handle().datatype().class, dataset.array().shape()) {
             (Class::VarText | Class::Text { .. } | Class::Sequence(_), []) => Vec::new(),
             (Class::VarText, _) => shape_after(&Rows::of(&dataset, 1), count_lines(stage)?, "lines")?,
             _ => shape_after(&Rows::in_bytes(&dataset), stage.len(), "bytes")?,
         };
-        self.live.atomically(|| {
-            resize_if_needed(&*store.edit_data(id)?, &shape)?;
+        self.volume.atomically(|| {
+            resize_if_needed(&*snapshot.edit_data(id)?, &shape)?;
             fill(&dataset, stage, self.options.order)
         })
     }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::Vfs;
 use crate::array::Cursor;
 use crate::error::{Error, Result};
-use crate::store::Store;
 use crate::vfs::tree::Target;
 use crate::view::{Content, Format, NpyHeader};
+use crate::volume::Snapshot;
 
 const BLOCK: usize = 4 << 20;
 
@@ -39,10 +39,10 @@ impl Vfs {
         Ok(tempfile::tempfile_in(path.parent().unwrap_or(path)).or_else(|_| tempfile::tempfile())?)
     }
 
-    pub(super) fn new_stage(&self, store: &Store, goal: Target) -> Result<Stage> {
+    pub(super) fn new_stage(&self, snapshot: &Snapshot, goal: Target) -> Result<Stage> {
         let is_npy = matches!(goal, Target::Import(..) | Target::View(_, Format::Npy));
         Ok(Stage {
-            limit: self.largest_replacement(store, &goal)?,
+            limit: self.largest_replacement(snapshot, &goal)?,
             goal,
             is_new_attribute: false,
             xattrs: Vec::new(),

@@ -1,8 +1,8 @@
 //! Following links and paths. h5fs does this itself, so that it decides which files are opened.
 
-use super::{Object, ObjectId, Store};
+use super::{Object, ObjectId, Snapshot};
+use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Error, Result, lossy};
-use crate::hdf5::{Kind, Link, LinkTarget};
 
 /// As many soft and external links as libhdf5 follows in one path.
 const MOST_HOPS: u32 = 16;
@@ -25,7 +25,7 @@ pub fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
 }
 
-impl Store {
+impl Snapshot {
     pub fn root(&self) -> Result<Found> {
         self.root_of(0)
     }

@@ -1,6 +1,6 @@
 //! The mounted file and those that it links to: their objects by identity, and their life over time.
 //!
-//! A [`Store`] is one consistent state of the files. [`Live`] replaces it when they change, and commits
+//! A [`Snapshot`] is one consistent state of the files. [`Volume`] replaces it when they change, and commits
 //! or rolls back what a writable mount has done to it.
 
 mod edits;
@@ -18,12 +18,12 @@ use parking_lot::Mutex;
 
 pub use edits::Version;
 pub use links::{Found, components};
-pub use live::Live;
+pub use live::Volume;
 pub use writer::recover;
 
 use crate::array::{Dataset, Engine, Sources};
+use crate::catalog::{self, Address, Disks, Driver, Header, Identity, Kind, Reaches, SharedJournal};
 use crate::error::{Error, Result};
-use crate::hdf5::{self, Address, Disks, Driver, Header, Identity, Kind, Reaches, SharedJournal};
 use edits::History;
 
 /// How many files, groups and datasets each stay open with nobody using them.
@@ -76,15 +76,15 @@ pub struct Object {
     pub links: u32,
 }
 
-pub struct Store {
+pub struct Snapshot {
     this: Weak<Self>,
     engine: Arc<Engine>,
-    main: Arc<hdf5::File>,
+    main: Arc<catalog::File>,
     fill_missing: bool,
     generation: u64,
     history: Arc<Mutex<History>>,
     files: Mutex<Files>,
-    groups: Mutex<LruCache<ObjectId, Arc<hdf5::Object>>>,
+    groups: Mutex<LruCache<ObjectId, Arc<catalog::Object>>>,
     datasets: Mutex<Datasets>,
     /// The datasets written since the last commit, which must stay open until then.
     written: Mutex<HashMap<ObjectId, Arc<Dataset>>>,
@@ -93,7 +93,7 @@ pub struct Store {
 struct Files {
     numbers: HashMap<Identity, u32>,
     paths: Vec<PathBuf>,
-    recent: LruCache<u32, Arc<hdf5::File>>,
+    recent: LruCache<u32, Arc<catalog::File>>,
 }
 
 struct Datasets {
@@ -102,7 +102,7 @@ struct Datasets {
     recent: LruCache<ObjectId, Arc<Dataset>>,
 }
 
-impl Store {
+impl Snapshot {
     /// Opens the files as they are now, for reading.
     pub fn open(settings: &Settings, engine: &Arc<Engine>) -> Result<Arc<Self>> {
         Self::succeed(settings, engine, None, 0, Arc::default())
@@ -117,7 +117,7 @@ impl Store {
     ) -> Result<Arc<Self>> {
         let writable = journal.is_some();
         let disks = Disks::new(settings.reaches.clone(), journal);
-        let main = hdf5::File::open_main(&disks, &settings.path, settings.driver, writable)?;
+        let main = catalog::File::open_main(&disks, &settings.path, settings.driver, writable)?;
         if settings.access == Access::ReadLocked {
             main.first_disk().lock_shared().map_err(writer::lock_error)?;
         }
@@ -147,25 +147,28 @@ impl Store {
         self.main.disks().is_stale()
     }
 
-    pub fn main(&self) -> &Arc<hdf5::File> {
+    pub fn main(&self) -> &Arc<catalog::File> {
         &self.main
     }
 
-    pub fn file_of(&self, id: ObjectId) -> Result<Arc<hdf5::File>> {
+    pub fn file_of(&self, id: ObjectId) -> Result<Arc<catalog::File>> {
         self.file(id.file)
     }
 
-    fn file(&self, number: u32) -> Result<Arc<hdf5::File>> {
+    fn file(&self, number: u32) -> Result<Arc<catalog::File>> {
         if number == 0 {
             return Ok(self.main.clone());
         }
         let mut files = self.files.lock();
         let path = files.paths.get(number as usize).cloned().ok_or(Error::quiet(libc::ESTALE))?;
-        files.recent.try_get_or_insert(number, || hdf5::File::open_linked(self.main.disks(), &path)).cloned()
+        files
+            .recent
+            .try_get_or_insert(number, || catalog::File::open_linked(self.main.disks(), &path))
+            .cloned()
     }
 
     /// The number of the file that `from` calls `name`.
-    fn linked_file(&self, from: &hdf5::File, name: &[u8]) -> Result<u32> {
+    fn linked_file(&self, from: &catalog::File, name: &[u8]) -> Result<u32> {
         let (path, disk) = self.main.disks().locate(from.path(), name)?;
         let Files { numbers, paths, .. } = &mut *self.files.lock();
         Ok(*numbers.entry(disk.identity()).or_insert_with(|| {
@@ -194,12 +197,12 @@ impl Store {
     }
 
     /// Any object, for its attributes.
-    pub fn object(&self, id: ObjectId) -> Result<hdf5::Object> {
+    pub fn object(&self, id: ObjectId) -> Result<catalog::Object> {
         self.check_alive(id)?;
-        hdf5::Object::open(&self.file(id.file)?, id.address)
+        catalog::Object::open(&self.file(id.file)?, id.address)
     }
 
-    pub fn group(&self, id: ObjectId) -> Result<Arc<hdf5::Object>> {
+    pub fn group(&self, id: ObjectId) -> Result<Arc<catalog::Object>> {
         self.groups.lock().try_get_or_insert(id, || self.object(id).map(Arc::new)).cloned()
     }
 
@@ -211,10 +214,10 @@ impl Store {
             return Ok(dataset);
         }
         self.check_alive(id)?;
-        self.adopt(id, hdf5::Dataset::open(&self.file(id.file)?, id.address)?)
+        self.adopt(id, catalog::Dataset::open(&self.file(id.file)?, id.address)?)
     }
 
-    fn adopt(&self, id: ObjectId, handle: hdf5::Dataset) -> Result<Arc<Dataset>> {
+    fn adopt(&self, id: ObjectId, handle: catalog::Dataset) -> Result<Arc<Dataset>> {
         let opened = Dataset::new(handle, &self.engine, self.this.clone())?;
         let mut datasets = self.datasets.lock();
         if datasets.open.len() == datasets.open.capacity() {
@@ -227,8 +230,8 @@ impl Store {
     }
 }
 
-impl Sources for Store {
-    fn source(&self, from: &Arc<hdf5::File>, file: &[u8], path: &[u8]) -> Result<Arc<Dataset>> {
+impl Sources for Snapshot {
+    fn source(&self, from: &Arc<catalog::File>, file: &[u8], path: &[u8]) -> Result<Arc<Dataset>> {
         let number = match file {
             b"." => self.files.lock().numbers.get(&from.first_disk().identity()).copied().unwrap_or(0),
             _ => self.linked_file(from, file)?,

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::{Access, Settings};
+use crate::catalog::{self, Disks, SharedJournal};
 use crate::error::{Error, Result};
-use crate::hdf5::{self, Disks, SharedJournal};
 use crate::journal::{self, Journal, Superblock};
 
 pub(super) fn lock_error(error: TryLockError) -> Error {
@@ -52,7 +52,7 @@ fn create_if_absent(path: &Path) -> Result<()> {
         tempfile::Builder::new().prefix(".h5fs").permissions(permissions).tempfile_in(folder).map_err(
             |error| Error::from(folder.metadata().err().unwrap_or(error)).about("cannot create it"),
         )?;
-    hdf5::create_file(draft.path())?;
+    catalog::create_file(draft.path())?;
     draft.as_file().sync_all()?;
     if empty.is_some() { draft.persist(&path) } else { draft.persist_noclobber(&path) }
         .map_err(|error| error.error)?;
@@ -62,9 +62,10 @@ fn create_if_absent(path: &Path) -> Result<()> {
 pub(super) fn open(settings: &Settings) -> Result<SharedJournal> {
     let path = &settings.path;
     // Opening it for reading gives the reason against anything but one sound file.
-    let check =
-        || hdf5::File::open_main(&Disks::new(settings.reaches.clone(), None), path, settings.driver, false);
-    let refuse_sets = |file: Arc<hdf5::File>| match file.disk() {
+    let check = || {
+        catalog::File::open_main(&Disks::new(settings.reaches.clone(), None), path, settings.driver, false)
+    };
+    let refuse_sets = |file: Arc<catalog::File>| match file.disk() {
         Some(_) => Ok(file),
         None => Err(Error::refused("it is stored as several files, which h5fs only reads")),
     };

@@ -7,10 +7,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::edits::History;
-use super::{Access, Settings, Store, writer};
+use super::{Access, Settings, Snapshot, writer};
 use crate::array::Engine;
+use crate::catalog::{self, SharedJournal};
 use crate::error::{Error, Result};
-use crate::hdf5::{self, SharedJournal};
 
 /// A commit is due once writing has paused this long, so that little is left to do at an unmount...
 const PAUSE: Duration = Duration::from_millis(500);
@@ -18,24 +18,24 @@ const PAUSE: Duration = Duration::from_millis(500);
 const OLDEST: Duration = Duration::from_secs(3);
 
 /// On a writable mount, no request may run beside the methods that change anything.
-pub struct Live {
+pub struct Volume {
     settings: Settings,
     engine: Arc<Engine>,
     journal: Mutex<Option<SharedJournal>>,
     history: Arc<Mutex<History>>,
     /// An error while the file is absent or half written.
-    current: Mutex<Result<Arc<Store>>>,
+    current: Mutex<Result<Arc<Snapshot>>>,
     reopens: AtomicU64,
 }
 
-impl Live {
+impl Volume {
     pub fn open(settings: Settings, engine: &Arc<Engine>) -> Result<Self> {
         let writes = matches!(settings.access, Access::Write | Access::Create);
         let journal = writes.then(|| writer::open(&settings)).transpose()?;
         let history = Arc::<Mutex<History>>::default();
-        let store = Store::succeed(&settings, engine, journal.clone(), 0, history.clone())?;
-        history.lock().mounted = writes.then(|| store.main.modified());
-        if store
+        let snapshot = Snapshot::succeed(&settings, engine, journal.clone(), 0, history.clone())?;
+        history.lock().mounted = writes.then(|| snapshot.main.modified());
+        if snapshot
             .main
             .first_disk()
             .superblock()
@@ -45,7 +45,7 @@ impl Live {
                 "the file is flagged as open for write: its writer has crashed or is at work, so data may be incomplete"
             );
         }
-        let (journal, current) = (Mutex::new(journal), Mutex::new(Ok(store)));
+        let (journal, current) = (Mutex::new(journal), Mutex::new(Ok(snapshot)));
         Ok(Self { settings, engine: engine.clone(), journal, history, current, reopens: 0.into() })
     }
 
@@ -57,14 +57,17 @@ impl Live {
         self.reopens.load(Relaxed)
     }
 
-    pub fn store(&self) -> Result<Arc<Store>> {
+    pub fn snapshot(&self) -> Result<Arc<Snapshot>> {
         self.current.lock().clone()
     }
 
     /// Looks at every file behind the mount.
     pub fn has_changed(&self) -> bool {
-        self.store().map_or(true, |store| {
-            store.main.disks().have_changed(self.is_writable().then(|| store.main.first_disk().identity()))
+        self.snapshot().map_or(true, |snapshot| {
+            snapshot
+                .main
+                .disks()
+                .have_changed(self.is_writable().then(|| snapshot.main.first_disk().identity()))
         })
     }
 
@@ -78,7 +81,7 @@ impl Live {
         current.as_ref().map(drop).map_err(Error::clone)
     }
 
-    fn reopen(&self, current: &mut Result<Arc<Store>>) {
+    fn reopen(&self, current: &mut Result<Arc<Snapshot>>) {
         let journal = self.journal.lock().clone();
         if self.is_writable() && journal.is_none() {
             return;
@@ -86,9 +89,14 @@ impl Live {
         if let Ok(old) = current {
             old.main.disks().abandon();
         }
-        *current =
-            Store::succeed(&self.settings, &self.engine, journal, self.reopens() + 1, self.history.clone())
-                .map_err(|error| error.with_errno(libc::EIO).about(self.settings.path.display()));
+        *current = Snapshot::succeed(
+            &self.settings,
+            &self.engine,
+            journal,
+            self.reopens() + 1,
+            self.history.clone(),
+        )
+        .map_err(|error| error.with_errno(libc::EIO).about(self.settings.path.display()));
         // Counted last, and only on success, so that no two states share a number.
         self.reopens.fetch_add(current.is_ok().into(), Relaxed);
     }
@@ -106,10 +114,9 @@ impl Live {
         else {
             return Ok(());
         };
-        let store = self.store()?;
-        let chunks = store.flush_datasets();
-        // One lock around both, or a handle closed by a prefetch could change the file in between.
-        let outcome = hdf5::locked(|| store.main.flush().and_then(|()| journal.write().commit()));
+        let snapshot = self.snapshot()?;
+        let chunks = snapshot.flush_datasets();
+        let outcome = snapshot.main.flush_then(|| journal.write()).and_then(|mut journal| journal.commit());
         match outcome {
             Ok(()) => self.history.lock().pending = None,
             Err(error) if matches!(error.errno(), libc::ENOSPC | libc::EDQUOT) => {
@@ -117,7 +124,7 @@ impl Live {
             }
             Err(error) => {
                 let error = error.about("the changes since the last commit are lost");
-                store.lose(&error);
+                snapshot.lose(&error);
                 self.roll_back();
                 return Err(error);
             }
@@ -166,11 +173,11 @@ impl Live {
     pub fn close(&self) -> Result<()> {
         let was_written = self.history.lock().was_edited();
         let committed = self.commit();
-        let store = std::mem::replace(&mut *self.current.lock(), Err(Error::quiet(libc::ENOTCONN)));
+        let snapshot = std::mem::replace(&mut *self.current.lock(), Err(Error::quiet(libc::ENOTCONN)));
         if let Some(journal) = self.journal.lock().take() {
-            let disk = store.map(|store| Arc::downgrade(store.main.first_disk()));
+            let disk = snapshot.map(|snapshot| Arc::downgrade(snapshot.main.first_disk()));
             // Closing tidies the file's free space. The last commit is whole without that.
-            hdf5::locked(|| {
+            catalog::locked(|| {
                 let tidied =
                     was_written && committed.is_ok() && disk.is_ok_and(|disk| disk.strong_count() == 0);
                 let mut journal = journal.write();

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use super::{Object, ObjectId, Store};
+use super::{Object, ObjectId, Snapshot};
 use crate::array::Dataset;
+use crate::catalog::{Address, Header, Kind, LinkTarget, NewDataset};
 use crate::error::{Error, Result};
-use crate::hdf5::{Address, Header, Kind, LinkTarget, NewDataset};
 use crate::model::Layout;
 
 /// Past this many datasets with dirty chunks, all are flushed.
@@ -20,7 +20,7 @@ pub struct Version {
     edit: u64,
 }
 
-/// Outlives each [`Store`].
+/// Outlives each [`Snapshot`].
 #[derive(Default)]
 pub(super) struct History {
     /// The file's mtime when it was mounted, which unchanged objects keep.
@@ -52,7 +52,7 @@ impl History {
     }
 }
 
-impl Store {
+impl Snapshot {
     pub fn version(&self, id: ObjectId) -> Version {
         // A virtual dataset changes with its sources.
         let is_virtual =
@@ -99,7 +99,7 @@ impl Store {
     }
 
     /// Call this before changing a group's links.
-    pub fn edit_links(&self, group: ObjectId) -> Result<Arc<crate::hdf5::Object>> {
+    pub fn edit_links(&self, group: ObjectId) -> Result<Arc<crate::catalog::Object>> {
         self.edit(group)?;
         let mut history = self.history.lock();
         history.relinked = history.edits;
