@@ -72,7 +72,11 @@ fn innermost_error() -> Error {
         Some(keep_first),
         (&raw mut text).cast()
     ));
-    Error::io(text)
+    const PAST_THE_END: [&str; 4] = ["addr overflow", "past end of allocation", "exceeds EOA", "for EOA"];
+    match PAST_THE_END.iter().any(|words| text.contains(words)) {
+        true => Error::io(format!("it lies past the end of the file ({text})")),
+        false => Error::io(text),
+    }
 }
 
 pub struct Id(hid_t);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hdf5::globals::H5P_DATASET_ACCESS;
 use hdf5_sys::h5::HADDR_UNDEF;
 use hdf5_sys::h5d::*;
+use hdf5_sys::h5o::{H5O_NATIVE_INFO_HDR, H5O_hdr_info_t, H5Oget_native_info};
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
 
@@ -26,7 +27,8 @@ pub struct Dataset {
     object: Object,
     stored: Id,
     mapped: Mapped,
-    pub(super) properties: Id,
+    /// An error if the fill value is damaged, which the library decodes along with the rest.
+    properties: Result<Id>,
     layout: Layout,
 }
 
@@ -43,6 +45,7 @@ impl Dataset {
         // h5fs's cache holds no variable-length data, so the library's has to. It is sized at the first open.
         let cache = match &dataset.layout {
             Layout::Chunked(_) if dataset.datatype().is_variable() => LARGEST_CHUNK,
+            _ if dataset.properties.is_err() => LARGEST_CHUNK,
             Layout::Virtual => SOURCE_CACHE,
             _ => return Ok(dataset),
         };
@@ -53,8 +56,19 @@ impl Dataset {
     pub(super) fn from_object(object: Object) -> Result<Self> {
         let stored = h5_id!(H5Dget_type(object.id.raw()))?;
         // This reads a variable-length fill value.
-        let properties = global_heap::guarded(|| h5_id!(H5Dget_create_plist(object.id.raw())))?;
-        Ok(Self { mapped: Mapped::new(&stored)?, layout: layout(&properties)?, object, stored, properties })
+        let properties = global_heap::guarded(|| h5_id!(H5Dget_create_plist(object.id.raw())));
+        let layout = match &properties {
+            Ok(properties) => layout(properties)?,
+            // The library alone reads compact data, so that stands in for a layout that cannot be told.
+            Err(_) if is_stored_in_its_file(&object) => Layout::Compact,
+            Err(error) => return Err(error.clone()),
+        };
+        Ok(Self { mapped: Mapped::new(&stored)?, layout, object, stored, properties })
+    }
+
+    /// The creation property list.
+    pub(super) fn properties(&self) -> Result<hdf5_sys::h5i::hid_t> {
+        self.properties.as_ref().map(Id::raw).map_err(|error| error.clone().about("its fill value"))
     }
 
     pub(super) fn raw(&self) -> hdf5_sys::h5i::hid_t {
@@ -102,12 +116,13 @@ impl Dataset {
     pub fn fill_value(&self) -> Result<Elements> {
         let (mut defined, mut time) =
             (H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED, H5D_fill_time_t::H5D_FILL_TIME_NEVER);
-        h5!(H5Pfill_value_defined(self.properties.raw(), &mut defined))?;
-        h5!(H5Pget_fill_time(self.properties.raw(), &mut time))?;
+        let list = self.properties()?;
+        h5!(H5Pfill_value_defined(list, &mut defined))?;
+        h5!(H5Pget_fill_time(list, &mut time))?;
         self.mapped.receive(&self.object.file, 1, |out| match (defined, time) {
             (_, H5D_fill_time_t::H5D_FILL_TIME_NEVER) if self.layout != Layout::Virtual => Ok(()),
             (H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED, _) => {
-                h5!(H5Pget_fill_value(self.properties.raw(), self.mapped.memory.raw(), out)).map(drop)
+                h5!(H5Pget_fill_value(list, self.mapped.memory.raw(), out)).map(drop)
             }
             _ => Ok(()),
         })
@@ -115,7 +130,8 @@ impl Dataset {
 
     pub fn allocation_time(&self) -> Result<&'static str> {
         let mut time = H5D_alloc_time_t::H5D_ALLOC_TIME_DEFAULT;
-        h5!(H5Pget_alloc_time(self.properties.raw(), &mut time))?;
+        let list = self.properties()?;
+        h5!(H5Pget_alloc_time(list, &mut time))?;
         Ok(match time {
             H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY => "early",
             H5D_alloc_time_t::H5D_ALLOC_TIME_INCR => "incremental",
@@ -161,6 +177,7 @@ impl Dataset {
 
     /// Refuses values that would not read back as they are written.
     pub fn check_fits(&self, elements: &[u8]) -> Result<()> {
+        self.properties()?;
         self.mapped.check_fits(&self.stored, elements)
     }
 
@@ -198,6 +215,24 @@ impl Dataset {
         // The library's message for a missing filter does not name it.
         run(memory.raw(), file.raw()).map(drop).or_else(|error| self.check_filters().and(Err(error)))
     }
+}
+
+/// Whether a dataset has data that is neither virtual nor external, both of which need h5fs's checks.
+fn is_stored_in_its_file(dataset: &Object) -> bool {
+    /// The header message that lists files of external storage.
+    const EXTERNAL_FILES: u64 = 1 << 7;
+    let mut info = NativeInfo::default();
+    h5!(H5Oget_native_info(dataset.id.raw(), (&raw mut info).cast(), H5O_NATIVE_INFO_HDR)).is_ok()
+        && info.header.mesg.present & EXTERNAL_FILES == 0
+        && h5_value!(H5Dget_storage_size(dataset.id.raw())) > 0
+}
+
+/// `H5O_native_info_t`, whose fields the bindings keep private.
+#[repr(C)]
+#[derive(Default)]
+struct NativeInfo {
+    header: H5O_hdr_info_t,
+    index_and_heap_sizes: [u64; 4],
 }
 
 fn layout(properties: &Id) -> Result<Layout> {

@@ -13,6 +13,7 @@ mod file;
 mod filters;
 mod group;
 mod object;
+mod plugins;
 mod scales;
 mod space;
 mod storage;
@@ -52,5 +53,8 @@ pub unsafe fn set_environment() {
         // External raw storage is beside its file. A property list cannot say so, as the library opens
         // datasets again with the default one, and then refuses the mismatch.
         std::env::set_var("HDF5_EXTFILE_PREFIX", "${ORIGIN}");
+        if std::env::var_os("HDF5_PLUGIN_PATH").is_none() {
+            std::env::set_var("HDF5_PLUGIN_PATH", plugins::default_path());
+        }
     }
 }

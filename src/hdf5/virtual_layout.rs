@@ -51,7 +51,7 @@ impl Selection {
 
 impl Dataset {
     pub fn mappings(&self) -> Result<Vec<Mapping>> {
-        let (list, mut count) = (self.properties.raw(), 0);
+        let (list, mut count) = (self.properties()?, 0);
         h5!(H5Pget_virtual_count(list, &mut count))?;
         let mapping = |n| {
             Ok(Mapping {

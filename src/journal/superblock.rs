@@ -34,21 +34,30 @@ impl Superblock {
     /// Looks where libhdf5 does: at 0, 512, 1024 and so on. Fields that are cut off or make no sense are
     /// left at their defaults, for libhdf5 to refuse.
     pub fn find(storage: &impl Storage) -> Result<Option<Self>> {
-        let size = storage.size()?;
+        Self::find_with(storage.size()?, |offset, out| Ok(storage.load(offset, out)?))
+    }
+
+    /// As [`find`](Self::find), in `size` bytes that `load` reads.
+    pub fn find_with(size: u64, load: impl Fn(u64, &mut [u8]) -> Result<()>) -> Result<Option<Self>> {
         for offset in [0].into_iter().chain((9..63).map(|power| 1 << power)).take_while(|&at| at < size) {
             let mut bytes = vec![0; FIELDS_LEN.min(size - offset) as usize];
-            storage.load(offset, &mut bytes)?;
+            load(offset, &mut bytes)?;
             if !bytes.starts_with(&SIGNATURE) {
                 continue;
             }
             let mut found = Self { offset, ..Self::default() };
             let driver_block = found.read_fields(&bytes);
             if let Some(block) = driver_block.filter(|block| size.saturating_sub(*block) >= 16) {
-                storage.load(block + 8, found.driver.insert([0; 8]))?;
+                load(block + 8, found.driver.insert([0; 8]))?;
             }
             return Ok(Some(found));
         }
         Ok(None)
+    }
+
+    /// Whether a writer has the file open, or crashed. The size in the superblock is then out of date.
+    pub fn is_flagged(&self) -> bool {
+        self.open_for_write || self.swmr
     }
 
     /// Returns where in the file the driver information block is, if there is one.

@@ -48,11 +48,12 @@ struct Batch<'a> {
 }
 
 impl Chunked {
-    /// `None` if the chunks cannot be numbered.
+    /// `None` if the chunks cannot be numbered, or the fill value cannot be read.
     pub fn new(dataset: &Dataset, state: &State, chunking: &Chunking) -> Result<Option<Self>> {
         let pipeline = dataset.handle.conversion().and_then(|_| Pipeline::new(&chunking.filters));
         let pipeline = pipeline.filter(|pipeline| pipeline.can_encode() || !state.written);
-        Ok(Self::with(dataset, state, chunking, pipeline, dataset.handle.fill_value()?.bytes))
+        let fill = dataset.handle.fill_value().ok();
+        Ok(fill.and_then(|fill| Self::with(dataset, state, chunking, pipeline, fill.bytes)))
     }
 
     /// For reading elements of a variable type as they are stored, each as long as `fill`.

@@ -30,8 +30,9 @@ pub(super) enum Strings {
 impl Strings {
     pub fn new(dataset: &Dataset, state: &State) -> Option<Self> {
         // All datasets share the heap, of which the library may hold a newer state.
+        let file = dataset.handle.object().file();
         let disk =
-            dataset.handle.object().file().disk().filter(|disk| !state.written && !disk.is_written())?;
+            file.disk().filter(|disk| !state.written && !disk.is_written() && !file.has_cache_image())?;
         disk.superblock().filter(|superblock| superblock.eight_byte_numbers)?;
         match dataset.handle.layout() {
             Layout::Contiguous => Some(Self::Contiguous { offset: dataset.handle.offset()? }),

@@ -29,7 +29,8 @@ pub trait Sources: Send + Sync {
 
 pub(super) struct Virtual {
     parts: Vec<Part>,
-    fill: Vec<u8>,
+    /// `None` if it cannot be read. Parts that need it are then left to the library.
+    fill: Option<Vec<u8>>,
     shape: Vec<u64>,
 }
 
@@ -163,7 +164,11 @@ impl Virtual {
             (blocks.len() == shape.len()).then_some(Part { mapping, blocks })
         };
         let parts = dataset.handle.mappings()?.into_iter().filter_map(part).collect();
-        Ok(Self { parts, fill: dataset.handle.fill_value()?.bytes, shape: shape.to_vec() })
+        Ok(Self {
+            parts,
+            fill: dataset.handle.fill_value().ok().map(|fill| fill.bytes),
+            shape: shape.to_vec(),
+        })
     }
 
     /// Calls `visit` for each source that `slab` needs and that is there.
@@ -205,14 +210,15 @@ impl Virtual {
             shares.push(part.share(dataset, &self.shape, source, slab));
             Ok(())
         })?;
-        let Some(shares) = shares.into_iter().collect::<Option<Vec<Share>>>() else {
+        let (Some(shares), Some(fill)) = (shares.into_iter().collect::<Option<Vec<Share>>>(), &self.fill)
+        else {
             self.check_sources(dataset, slab)?;
             return dataset.handle.read(slab, out);
         };
         if !shares.iter().any(|share| share.in_slab.count() == slab.count()) {
-            repeat(&self.fill, out);
+            repeat(fill, out);
         }
-        let (packed, size) = (slab.shape(), self.fill.len());
+        let (packed, size) = (slab.shape(), fill.len());
         // In order, so that where mappings overlap the last wins, as in the library.
         for Share { source, in_source, in_slab } in shares {
             let (to, len) = (Region { shape: &packed, slab: &in_slab }, in_slab.count() as usize * size);

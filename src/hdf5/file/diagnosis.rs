@@ -14,8 +14,8 @@ const LOOKALIKES: [(&[u8], &str); 7] = [
     (b"version https://git-lfs", "it is a Git LFS pointer; run `git lfs pull`"),
 ];
 
-/// Returns whether the file is flagged as open for writing.
-pub(super) fn check(disk: &Disk) -> Result<bool> {
+/// With `salvage`, a truncated file passes.
+pub(super) fn check(disk: &Disk, salvage: bool) -> Result<()> {
     let len = disk.len();
     let Some(superblock) = disk.superblock() else {
         let mut start = vec![0; len.min(32) as usize];
@@ -32,14 +32,13 @@ pub(super) fn check(disk: &Disk) -> Result<bool> {
     if superblock.interrupted {
         return Err(Error::io("a commit was interrupted; run `h5fs recover` on the file to finish it"));
     }
-    let flagged = superblock.open_for_write || superblock.swmr;
     match superblock.end_of_file {
         _ if superblock.driver.is_some() => {
             Err(Error::invalid("it is one member of a family, split or multi set of files"))
         }
-        Some(end) if end > len && !flagged => {
-            Err(Error::io(format!("the file is truncated: it has {len} of its {end} bytes")))
-        }
-        _ => Ok(flagged),
+        Some(end) if end > len && !superblock.is_flagged() && !salvage => Err(Error::io(format!(
+            "the file is truncated: it has {len} of its {end} bytes; -o salvage mounts what is intact"
+        ))),
+        _ => Ok(()),
     }
 }

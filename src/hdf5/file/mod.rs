@@ -1,9 +1,9 @@
 //! An open HDF5 file.
 
 mod diagnosis;
+mod paths;
 mod sets;
 
-use std::collections::{HashMap, VecDeque};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
@@ -12,12 +12,10 @@ use std::time::SystemTime;
 use hdf5::globals::H5P_FILE_ACCESS;
 use hdf5_sys::h5::herr_t;
 use hdf5_sys::h5f::{
-    H5F_ACC_RDONLY, H5F_ACC_RDWR, H5F_ACC_SWMR_READ, H5F_libver_t, H5F_scope_t, H5Fflush, H5Fopen,
+    H5F_ACC_RDONLY, H5F_ACC_RDWR, H5F_libver_t, H5F_scope_t, H5Fflush, H5Fget_mdc_image_info, H5Fopen,
 };
 use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5p::{
-    H5Pcreate, H5Pset_cache, H5Pset_file_locking, H5Pset_libver_bounds, H5Pset_metadata_read_attempts,
-};
+use hdf5_sys::h5p::{H5Pcreate, H5Pset_cache, H5Pset_file_locking, H5Pset_libver_bounds};
 use parking_lot::Mutex;
 
 pub use sets::Driver;
@@ -25,8 +23,9 @@ pub use sets::Driver;
 use super::call::{Id, c_string};
 use super::object::header_of;
 use super::storage::{Disk, Disks, driver};
-use super::{Address, Header, Kind, LinkTarget, Object, filters};
+use super::{Address, Header, filters};
 use crate::error::{Error, Result};
+use paths::Paths;
 
 unsafe extern "C" {
     fn H5Pset_relax_file_integrity_checks(access: hid_t, flags: u64) -> herr_t;
@@ -34,12 +33,8 @@ unsafe extern "C" {
 
 /// Lets numbers with many unused bits through, such as 12 in 32, as releases before 2.0 did.
 const UNUSUAL_NUMBERS: u64 = 1;
-/// How often to read metadata whose checksum fails under a SWMR writer. The waits double from 1 ns.
-const SWMR_READ_ATTEMPTS: u32 = 27;
 
 static SET_UP: LazyLock<Result<()>> = LazyLock::new(filters::register);
-
-type Paths = HashMap<Address, Vec<u8>>;
 
 pub struct File {
     pub(super) id: Id,
@@ -89,18 +84,8 @@ impl File {
 
     fn open_single(disks: &Arc<Disks>, path: &Path, writable: bool) -> Result<Arc<Self>> {
         let first = disks.open(path)?;
-        let flagged = diagnosis::check(&first)?;
-        let access = access_list(disks)?;
-        let flags = match (writable, flagged) {
-            (true, _) => H5F_ACC_RDWR,
-            // A writer, alive or crashed, has not brought the superblock's idea of the size up to date.
-            (false, true) => {
-                h5!(H5Pset_metadata_read_attempts(access.raw(), SWMR_READ_ATTEMPTS))?;
-                H5F_ACC_SWMR_READ
-            }
-            (false, false) => H5F_ACC_RDONLY,
-        };
-        let id = open(path, flags, &access)?;
+        diagnosis::check(&first, disks.salvages())?;
+        let id = open(path, if writable { H5F_ACC_RDWR } else { H5F_ACC_RDONLY }, &access_list(disks)?)?;
         Ok(Self::new(id, path, disks, first.modified(), first, false))
     }
 
@@ -173,40 +158,25 @@ impl File {
         false
     }
 
-    /// One of the shortest paths to an object, if any leads there.
-    pub fn path_of(self: &Arc<Self>, address: Address) -> Option<Vec<u8>> {
+    /// Whether the library takes metadata from an image of its cache. What lies at the metadata's own
+    /// addresses, the heap of strings included, is then out of date.
+    pub fn has_cache_image(&self) -> bool {
+        let mut address = 0;
+        let mut size = 0;
+        h5!(H5Fget_mdc_image_info(self.id.raw(), &mut address, &mut size)).is_err() || size > 0
+    }
+
+    /// One of the shortest paths to an object. `None` if it has no name, and an error if damage may hide one.
+    pub fn path_of(self: &Arc<Self>, address: Address) -> Result<Option<Vec<u8>>> {
         let known = self.paths.lock().clone();
         // The library's own search walks the whole file for every reference.
-        let paths = known.unwrap_or_else(|| Arc::new(self.walk()));
+        let paths = known.unwrap_or_else(|| Arc::new(Paths::find(self)));
         *self.paths.lock() = Some(paths.clone());
-        paths.get(&address).cloned()
+        paths.get(address)
     }
 
     pub(super) fn forget_paths(&self) {
         *self.paths.lock() = None;
-    }
-
-    fn walk(self: &Arc<Self>) -> Paths {
-        let Ok(root) = self.root() else { return Paths::new() };
-        let mut paths = Paths::from([(root.address, b"/".to_vec())]);
-        let mut pending = VecDeque::from([(root.address, Vec::new())]);
-        while let Some((address, prefix)) = pending.pop_front() {
-            let Ok(group) = Object::open(self, address) else { continue };
-            let mut links = group.links().unwrap_or_default();
-            // An object with several names gets the same one however its links are stored.
-            links.sort_by(|one, other| one.name.cmp(&other.name));
-            for link in links {
-                let LinkTarget::Hard(address) = link.target else { continue };
-                paths.entry(address).or_insert_with(|| {
-                    let path = [&prefix[..], b"/", &link.name].concat();
-                    if group.child(&link.name).is_ok_and(|child| child.kind == Kind::Group) {
-                        pending.push_back((address, path.clone()));
-                    }
-                    path
-                });
-            }
-        }
-        paths
     }
 }
 
@@ -229,7 +199,7 @@ fn plain_access_list() -> Result<Id> {
 
 pub(super) fn access_list(disks: &Arc<Disks>) -> Result<Id> {
     let access = plain_access_list()?;
-    driver::select(&access, disks)?;
+    driver::select(&access, disks, false)?;
     Ok(access)
 }
 

@@ -7,11 +7,14 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use hdf5_sys::h5f::H5Fget_access_plist;
-use hdf5_sys::h5p::{H5Pget_fapl_multi, H5Pset_fapl_family, H5Pset_fapl_multi, H5Pset_fapl_split};
+use hdf5_sys::h5p::{
+    H5Pget_fapl_multi, H5Pset_fapl_family, H5Pset_fapl_multi, H5Pset_fapl_split, H5Pset_sieve_buf_size,
+};
 
-use super::{File, access_list, plain_access_list};
+use super::{File, plain_access_list};
 use crate::error::{Error, Result};
 use crate::hdf5::call::Id;
+use crate::hdf5::storage::driver;
 use crate::hdf5::{Disk, Disks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -191,8 +194,11 @@ impl Set {
     }
 
     pub fn access_list(&self, disks: &Arc<Disks>) -> Result<Id> {
-        let (access, member) = (plain_access_list()?, access_list(disks)?);
+        let (access, member) = (plain_access_list()?, plain_access_list()?);
+        driver::select(&member, disks, true)?;
         let (list, each) = (access.raw(), member.raw());
+        // These drivers would sieve, which h5fs's own does more safely.
+        h5!(H5Pset_sieve_buf_size(list, 0))?;
         match self.members {
             // A member size of 0 takes it from the file.
             Members::Family(_) => h5!(H5Pset_fapl_family(list, 0, each)),

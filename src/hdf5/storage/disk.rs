@@ -6,15 +6,16 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
+use super::settling;
 use crate::error::{Error, Result};
 use crate::journal::{Journal, Superblock};
 
-/// Linux before 6.13 stamps files with a clock that ticks up to 10 ms apart.
-const CLOCK_TICK: Duration = Duration::from_millis(11);
+/// A SWMR writer's changes do no harm to a reader, so past this the file is opened again later instead.
+const LONGEST_SWMR_WAIT: Duration = Duration::from_millis(20);
 
 pub type SharedJournal = Arc<RwLock<Journal>>;
 
@@ -42,6 +43,13 @@ impl From<Metadata> for Stamp {
     }
 }
 
+impl Stamp {
+    /// How long it is until any further change is sure to show in the stamp.
+    pub fn unsettled_for(&self) -> Duration {
+        settling::remaining(self.modified, self.changed.1, SystemTime::now())
+    }
+}
+
 /// Shared by the files that were opened together.
 #[derive(Default)]
 pub(super) struct State {
@@ -49,21 +57,36 @@ pub(super) struct State {
     pub stale: AtomicBool,
     /// The journal now belongs to a newer opening.
     pub abandoned: AtomicBool,
+    /// When to look at the files again though their stamps are the same, as a change may hide behind one.
+    pub expires: Mutex<Option<Instant>>,
 }
 
 pub struct Disk {
     path: PathBuf,
-    file: fs::File,
+    bytes: Bytes,
     pub(super) stamp: Stamp,
     superblock: Option<Superblock>,
     state: Arc<State>,
-    journal: Option<SharedJournal>,
+}
+
+enum Bytes {
+    Read(fs::File),
+    /// The journal has the only descriptor. On SMB, its lock bars reads through any other.
+    Written(SharedJournal),
 }
 
 impl Disk {
     pub(super) fn open(path: &Path, state: Arc<State>, journal: Option<SharedJournal>) -> Result<Self> {
+        let path = path.to_owned();
+        if let Some(shared) = journal {
+            let journal = shared.read();
+            let superblock = Superblock::find_with(journal.len(), |offset, out| journal.read(offset, out))?;
+            drop(journal);
+            let stamp = path.metadata()?.into();
+            return Ok(Self { path, bytes: Bytes::Written(shared), stamp, superblock, state });
+        }
         // Without O_NONBLOCK, opening a FIFO would wait for a writer.
-        let file = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let file = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path)?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Err(Error::invalid(if metadata.is_dir() {
@@ -73,11 +96,17 @@ impl Disk {
             }));
         }
         let stamp = Stamp::from(metadata);
-        // A change in the same tick as the last would leave the stamp as it is, so let that tick pass.
-        if let (None, Ok(age)) = (&journal, stamp.modified.elapsed()) {
-            std::thread::sleep(CLOCK_TICK.saturating_sub(age));
+        let wait = stamp.unsettled_for();
+        let mut superblock = Superblock::find(&file)?;
+        if !wait.is_zero() {
+            if wait > LONGEST_SWMR_WAIT && superblock.as_ref().is_some_and(|superblock| superblock.swmr) {
+                state.expires.lock().get_or_insert(Instant::now() + wait);
+            } else {
+                std::thread::sleep(wait);
+                superblock = Superblock::find(&file)?;
+            }
         }
-        Ok(Self { path: path.to_owned(), superblock: Superblock::find(&file)?, file, stamp, state, journal })
+        Ok(Self { path, bytes: Bytes::Read(file), stamp, superblock, state })
     }
 
     pub fn identity(&self) -> Identity {
@@ -89,7 +118,7 @@ impl Disk {
     }
 
     pub fn is_written(&self) -> bool {
-        self.journal.is_some()
+        matches!(self.bytes, Bytes::Written(_))
     }
 
     pub fn superblock(&self) -> Option<&Superblock> {
@@ -97,12 +126,32 @@ impl Disk {
     }
 
     pub fn len(&self) -> u64 {
-        self.journal.as_ref().map_or(self.stamp.len, |journal| journal.read().len())
+        match &self.bytes {
+            Bytes::Read(_) => self.stamp.len,
+            Bytes::Written(journal) => journal.read().len(),
+        }
+    }
+
+    /// As [`len`](Self::len), with what a SWMR writer has added since the file was opened.
+    pub fn present_len(&self) -> u64 {
+        match &self.bytes {
+            Bytes::Read(file) if self.has_swmr_writer() => {
+                file.metadata().map_or(self.len(), |now| now.len())
+            }
+            _ => self.len(),
+        }
+    }
+
+    pub fn has_swmr_writer(&self) -> bool {
+        self.superblock().is_some_and(|superblock| superblock.swmr)
     }
 
     /// Takes HDF5's shared lock, until this is closed.
     pub fn lock_shared(&self) -> std::result::Result<(), fs::TryLockError> {
-        self.file.try_lock_shared()
+        match &self.bytes {
+            Bytes::Read(file) => file.try_lock_shared(),
+            Bytes::Written(_) => Ok(()),
+        }
     }
 
     /// Bytes that the file must have.
@@ -115,14 +164,17 @@ impl Disk {
 
     /// Returns how many of the bytes were inside the file.
     pub(super) fn read_or_zeros(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
-        if let Some(journal) = &self.journal {
-            let journal = journal.read();
-            journal.read(offset, out)?;
-            return Ok(journal.len().saturating_sub(offset).min(out.len() as u64) as usize);
-        }
+        let file = match &self.bytes {
+            Bytes::Read(file) => file,
+            Bytes::Written(journal) => {
+                let journal = journal.read();
+                journal.read(offset, out)?;
+                return Ok(journal.len().saturating_sub(offset).min(out.len() as u64) as usize);
+            }
+        };
         let mut done = 0;
         while done < out.len() {
-            match self.file.read_at(&mut out[done..], offset + done as u64) {
+            match file.read_at(&mut out[done..], offset + done as u64) {
                 Ok(0) => break,
                 Ok(count) => done += count,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -132,18 +184,18 @@ impl Disk {
             }
         }
         out[done..].fill(0);
-        self.check_unchanged().map(|()| done)
+        self.check_unchanged(file).map(|()| done)
     }
 
     /// A writer moves the stamp before its bytes arrive, so bytes read before this check are of one state.
-    fn check_unchanged(&self) -> Result<()> {
-        let now = Stamp::from(self.file.metadata()?);
+    fn check_unchanged(&self, file: &fs::File) -> Result<()> {
+        let now = Stamp::from(file.metadata()?);
         // A SWMR writer keeps valid whatever it has once published.
         let is_swmr = |superblock: Option<&Superblock>| superblock.is_some_and(|superblock| superblock.swmr);
         if now == self.stamp
             || (is_swmr(self.superblock())
                 && now.len >= self.stamp.len
-                && is_swmr(Superblock::find(&self.file)?.as_ref()))
+                && is_swmr(Superblock::find(file)?.as_ref()))
         {
             return Ok(());
         }
@@ -154,7 +206,7 @@ impl Disk {
     /// Only the mounted file of a writable mount has a journal. What libhdf5 writes to others is dropped,
     /// as is what it writes while closing a state that was rolled back.
     pub(super) fn change(&self, change: impl FnOnce(&mut Journal)) {
-        if let Some(journal) = self.journal.as_ref().filter(|_| !self.state.abandoned.load(Relaxed)) {
+        if let (Bytes::Written(journal), false) = (&self.bytes, self.state.abandoned.load(Relaxed)) {
             change(&mut journal.write());
         }
     }

@@ -1,12 +1,12 @@
 //! The files behind one state of a mount. When any of them changes, that state is over.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -24,20 +24,28 @@ pub struct Disks {
     open: Mutex<HashMap<Identity, Weak<Disk>>>,
     /// Every path that was tried, and what it held. An absent one may appear later.
     watched: Mutex<HashMap<PathBuf, Option<Stamp>>>,
+    /// The files of raw storage whose stamps have been waited for.
+    settled: Mutex<HashSet<Identity>>,
     state: Arc<State>,
 }
 
 impl Disks {
     pub fn new(reaches: Reaches, journal: Option<SharedJournal>) -> Arc<Self> {
-        let (open, watched, state) = Default::default();
+        let (open, watched, settled, state) = Default::default();
         Arc::new(Self {
             reaches,
             folder: OnceLock::new(),
             journal: Mutex::new(journal),
             open,
             watched,
+            settled,
             state,
         })
+    }
+
+    /// Whether a truncated file is to be opened.
+    pub fn salvages(&self) -> bool {
+        self.reaches.salvage
     }
 
     /// Applies `external=` to every file from now on.
@@ -94,6 +102,10 @@ impl Disks {
             self.watch(&path, found.as_ref().ok().map(|found| found.1))?;
             let (real, stamp) = found?;
             self.check(self.reaches.raw, &real)?;
+            let wait = stamp.unsettled_for();
+            if self.settled.lock().insert(stamp.identity) {
+                std::thread::sleep(wait);
+            }
             if real.is_file() { Ok(stamp.modified) } else { Err(Error::invalid("is not a regular file")) }
         };
         admit().map_err(|error| error.about(format_args!("external storage {}", lossy(name))))
@@ -128,6 +140,7 @@ impl Disks {
         let watched: Vec<_> =
             self.watched.lock().iter().map(|(path, stamp)| (path.clone(), *stamp)).collect();
         self.is_stale()
+            || self.state.expires.lock().is_some_and(|expires| expires <= Instant::now())
             || (watched.into_iter())
                 .filter(|(_, stamp)| written.is_none() || stamp.map(|stamp| stamp.identity) != written)
                 .any(|(path, stamp)| self.inspect(&path).ok().map(|found| found.1) != stamp)

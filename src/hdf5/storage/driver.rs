@@ -2,6 +2,10 @@
 //!
 //! It has no `lock` callback. libhdf5 then takes no lock, and neither sets nor checks the superblock's
 //! "open for write" flag.
+//!
+//! No file is opened in libhdf5's mode for SWMR readers. A virtual dataset would hand that mode on to its
+//! sources, and it turns off the checks that keep reads inside the file. Instead, the driver tells the
+//! library the real end of a file whose superblock is out of date: see [`get_eoa`].
 
 use std::ffi::{OsStr, c_char, c_int, c_uint, c_ulong, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -15,6 +19,7 @@ use hdf5_sys::h5fd::H5FDregister;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{H5Pget_driver_info, H5Pset_driver};
 
+use super::sieve::Sieve;
 use super::{Disk, Disks, global_heap};
 use crate::error::Result;
 use crate::hdf5::call::{Id, bytes_of, report};
@@ -34,21 +39,21 @@ struct Class {
     close_degree: c_int,
     terminate_and_superblock: [Unused; 4],
     fapl_size: usize,
-    fapl_get: unsafe extern "C" fn(*const Handle) -> *const Disks,
-    fapl_copy: unsafe extern "C" fn(*const Disks) -> *const Disks,
-    fapl_free: unsafe extern "C" fn(*const Disks) -> herr_t,
+    fapl_get: unsafe extern "C" fn(*const Handle) -> *const Origin,
+    fapl_copy: unsafe extern "C" fn(*const Origin) -> *const Origin,
+    fapl_free: unsafe extern "C" fn(*const Origin) -> herr_t,
     dxpl: [Unused; 3],
     open: unsafe extern "C" fn(*const c_char, c_uint, hid_t, haddr_t) -> *mut Handle,
     close: unsafe extern "C" fn(*mut Handle) -> herr_t,
     cmp: extern "C" fn(&Handle, &Handle) -> c_int,
-    query: extern "C" fn(*const Handle, &mut c_ulong) -> herr_t,
+    query: extern "C" fn(Option<&Handle>, &mut c_ulong) -> herr_t,
     get_type_map: extern "C" fn(&Handle, &mut FreeLists) -> herr_t,
     allocation: [Unused; 2],
     get_eoa: extern "C" fn(&Handle, c_int) -> haddr_t,
     set_eoa: extern "C" fn(&mut Handle, c_int, haddr_t) -> herr_t,
     get_eof: extern "C" fn(&Handle, c_int) -> haddr_t,
     get_handle: Unused,
-    read: unsafe extern "C" fn(&Handle, c_int, hid_t, haddr_t, usize, *mut u8) -> herr_t,
+    read: unsafe extern "C" fn(&mut Handle, c_int, hid_t, haddr_t, usize, *mut u8) -> herr_t,
     write: unsafe extern "C" fn(&Handle, c_int, hid_t, haddr_t, usize, *const u8) -> herr_t,
     vectors_selections_and_flush: [Unused; 5],
     truncate: extern "C" fn(&Handle, hid_t, bool) -> herr_t,
@@ -56,19 +61,33 @@ struct Class {
     free_lists: FreeLists,
 }
 
+/// What a property list tells the driver.
+struct Origin {
+    disks: Arc<Disks>,
+    /// The file is one of a set, and its superblock, if it has one, describes them all.
+    is_member: bool,
+}
+
 /// An open file: `H5FD_t`, which the library fills in, and then the driver's own fields.
 #[repr(C)]
 struct Handle {
     public: [u64; 10],
-    disks: Arc<Disks>,
+    origin: Arc<Origin>,
     disk: Arc<Disk>,
     writable: bool,
+    /// The file's size may not be what its superblock says, as it is cut off or has an unfinished writer.
+    is_unfinished: bool,
     end_of_allocation: haddr_t,
+    sieve: Sieve,
 }
 
-/// The H5FD_FEAT_* flags for aggregating and accumulating metadata, sieving, aggregating small data and
-/// SWMR. These are the default driver's, so that files are laid out as usual.
-const FEATURES: c_ulong = 0x1 | 0x6 | 0x8 | 0x10 | 0x1000;
+/// The H5FD_FEAT_* flags for aggregating and accumulating metadata and aggregating small data. With
+/// [`SIEVING`] these are the default driver's, so that files are laid out as usual.
+const FEATURES: c_ulong = 0x1 | 0x6 | 0x10;
+/// The library's sieve cuts a read short at the end of allocation, and then copies bytes that it never
+/// read. So it is only for the file being written, whose end is known to be right.
+const SIEVING: c_ulong = 0x8;
+const MAX_ADDRESS: haddr_t = i64::MAX as haddr_t;
 const SUPER: c_int = 1;
 const RAW: c_int = 3;
 /// `H5FD_FLMAP_DICHOTOMY`, the default driver's.
@@ -80,11 +99,11 @@ static DRIVER: LazyLock<Result<hid_t>> = LazyLock::new(|| {
         // From the range that HDF5 leaves to private drivers.
         value: 505,
         name: c"h5fs".as_ptr(),
-        maxaddr: i64::MAX as haddr_t,
+        maxaddr: MAX_ADDRESS,
         // H5F_CLOSE_WEAK: a file stays open for as long as any of its objects.
         close_degree: 1,
         terminate_and_superblock: [0; 4],
-        fapl_size: size_of::<Disks>(),
+        fapl_size: size_of::<Origin>(),
         fapl_get,
         fapl_copy,
         fapl_free,
@@ -110,40 +129,54 @@ static DRIVER: LazyLock<Result<hid_t>> = LazyLock::new(|| {
 });
 
 /// Makes files that are opened with `access` come from `disks`. So do their virtual sources.
-pub fn select(access: &Id, disks: &Arc<Disks>) -> Result<()> {
+pub fn select(access: &Id, disks: &Arc<Disks>, is_member: bool) -> Result<()> {
     let driver = DRIVER.clone()?;
-    h5!(H5Pset_driver(access.raw(), driver, Arc::as_ptr(disks).cast::<c_void>())).map(drop)
+    let origin = Arc::new(Origin { disks: disks.clone(), is_member });
+    h5!(H5Pset_driver(access.raw(), driver, Arc::as_ptr(&origin).cast::<c_void>())).map(drop)
 }
 
-// A property list holds one count of the `Arc<Disks>`.
+// A property list holds one count of the `Arc<Origin>`.
 
-unsafe extern "C" fn fapl_get(handle: *const Handle) -> *const Disks {
+unsafe extern "C" fn fapl_get(handle: *const Handle) -> *const Origin {
     // SAFETY: the handle came from `open`.
-    Arc::into_raw(unsafe { (*handle).disks.clone() })
+    Arc::into_raw(unsafe { (*handle).origin.clone() })
 }
 
-unsafe extern "C" fn fapl_copy(disks: *const Disks) -> *const Disks {
+unsafe extern "C" fn fapl_copy(origin: *const Origin) -> *const Origin {
     // SAFETY: the pointer is from an `Arc` that `select` or another property list keeps alive.
-    unsafe { Arc::increment_strong_count(disks) };
-    disks
+    unsafe { Arc::increment_strong_count(origin) };
+    origin
 }
 
-unsafe extern "C" fn fapl_free(disks: *const Disks) -> herr_t {
+unsafe extern "C" fn fapl_free(origin: *const Origin) -> herr_t {
     // SAFETY: this gives up the count from `fapl_get` or `fapl_copy`.
-    unsafe { Arc::decrement_strong_count(disks) };
+    unsafe { Arc::decrement_strong_count(origin) };
     0
 }
 
 unsafe extern "C" fn open(name: *const c_char, flags: c_uint, access: hid_t, _: haddr_t) -> *mut Handle {
     // SAFETY: the library passes a C string, and a property list that `select` has set up.
-    let (path, disks) = unsafe {
-        let disks = Arc::from_raw(fapl_copy(H5Pget_driver_info(access).cast()));
-        (Path::new(OsStr::from_bytes(bytes_of(name))), disks)
+    let (path, origin) = unsafe {
+        let origin = Arc::from_raw(fapl_copy(H5Pget_driver_info(access).cast()));
+        (Path::new(OsStr::from_bytes(bytes_of(name))), origin)
     };
     // The cause is not reported, as the library also opens files to see whether they exist.
-    let Ok(disk) = disks.open(path) else { return ptr::null_mut() };
+    let Ok(disk) = origin.disks.open(path) else { return ptr::null_mut() };
     let writable = flags & H5F_ACC_RDWR != 0;
-    Box::into_raw(Box::new(Handle { public: [0; 10], disks, disk, writable, end_of_allocation: 0 }))
+    let is_unfinished = !origin.is_member
+        && !disk.is_written()
+        && disk.superblock().is_some_and(|superblock| {
+            superblock.is_flagged() || (origin.disks.salvages() && superblock.end_of_file > Some(disk.len()))
+        });
+    Box::into_raw(Box::new(Handle {
+        public: [0; 10],
+        origin,
+        disk,
+        writable,
+        is_unfinished,
+        end_of_allocation: 0,
+        sieve: Sieve::default(),
+    }))
 }
 
 unsafe extern "C" fn close(handle: *mut Handle) -> herr_t {
@@ -157,8 +190,8 @@ extern "C" fn cmp(a: &Handle, b: &Handle) -> c_int {
     (Arc::as_ptr(&a.disk), a.writable).cmp(&(Arc::as_ptr(&b.disk), b.writable)) as c_int
 }
 
-extern "C" fn query(_: *const Handle, flags: &mut c_ulong) -> herr_t {
-    *flags = FEATURES;
+extern "C" fn query(handle: Option<&Handle>, flags: &mut c_ulong) -> herr_t {
+    *flags = FEATURES | if handle.is_some_and(|handle| handle.disk.is_written()) { SIEVING } else { 0 };
     0
 }
 
@@ -170,8 +203,14 @@ extern "C" fn get_type_map(handle: &Handle, lists: &mut FreeLists) -> herr_t {
     0
 }
 
-extern "C" fn get_eoa(handle: &Handle, _: c_int) -> haddr_t {
-    handle.end_of_allocation
+/// The library guesses at the length of some metadata and cuts its guess at this end, so for metadata it
+/// is the file's real one. Data may claim more, so that a dataset that is cut off can still be opened.
+extern "C" fn get_eoa(handle: &Handle, kind: c_int) -> haddr_t {
+    match kind {
+        _ if !handle.is_unfinished => handle.end_of_allocation,
+        RAW => MAX_ADDRESS,
+        _ => handle.disk.present_len(),
+    }
 }
 
 extern "C" fn set_eoa(handle: &mut Handle, _: c_int, end: haddr_t) -> herr_t {
@@ -179,13 +218,15 @@ extern "C" fn set_eoa(handle: &mut Handle, _: c_int, end: haddr_t) -> herr_t {
     0
 }
 
+/// The library refuses a file that is shorter than its superblock says.
 extern "C" fn get_eof(handle: &Handle, _: c_int) -> haddr_t {
-    handle.disk.len()
+    let claimed = handle.disk.superblock().and_then(|superblock| superblock.end_of_file);
+    handle.disk.len().max(claimed.filter(|_| handle.is_unfinished).unwrap_or(0))
 }
 
 unsafe extern "C" fn read(
-    handle: &Handle,
-    _: c_int,
+    handle: &mut Handle,
+    kind: c_int,
     _: hid_t,
     offset: haddr_t,
     len: usize,
@@ -199,8 +240,14 @@ unsafe extern "C" fn read(
         out.write_bytes(0, len);
         slice::from_raw_parts_mut(out, len)
     };
-    let read = handle.disk.read_or_zeros(offset, out);
-    read.and_then(|_| global_heap::check(&handle.disk, offset, out)).map_err(report).map_or(-1, |()| 0)
+    let disk = &handle.disk;
+    let read = match kind {
+        // Space that was allocated may not have been written yet. The superblock's length is a guess.
+        _ if disk.is_written() || kind == SUPER => disk.read_or_zeros(offset, out).map(drop),
+        RAW if !disk.has_swmr_writer() => handle.sieve.read(disk, offset, out),
+        _ => disk.read(offset, out),
+    };
+    read.and_then(|()| global_heap::check(&handle.disk, offset, out)).map_err(report).map_or(-1, |()| 0)
 }
 
 /// Never fails, as libhdf5 does not survive a failed write. The journal reports at the commit.
@@ -242,7 +289,7 @@ mod tests {
             fapl_free: fapl_free, open: open, query: query, get_type_map: get_type_map, get_eoa: get_eoa, get_eof: get_eof, read: read,
             write: write, truncate: truncate, free_lists: fl_map));
         claims.push(format!("sizeof(H5FD_class_t) == {}", size_of::<Class>()));
-        claims.push(format!("sizeof(H5FD_t) == {}", offset_of!(Handle, disks)));
+        claims.push(format!("sizeof(H5FD_t) == {}", offset_of!(Handle, origin)));
         claims
             .push(format!("H5FD_MEM_SUPER == {SUPER} && H5FD_MEM_DRAW == {RAW} && H5FD_CLASS_VERSION == 1"));
         let checks: String =

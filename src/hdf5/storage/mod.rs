@@ -6,6 +6,8 @@ mod disks;
 pub(super) mod driver;
 pub mod global_heap;
 mod reach;
+mod settling;
+mod sieve;
 
 pub use disk::{Disk, Identity, SharedJournal};
 pub use disks::Disks;

@@ -1,5 +1,5 @@
 //! References as JSON: a path, or an object with the path and a selection or an attribute.
-//! One whose target is gone is `null`.
+//! One whose target has been removed is `null`. One whose target is damaged is an error.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::error::{Error, Result, lossy};
 use crate::hdf5::call::{DEFAULT, Id, sized_string};
 use crate::hdf5::file::access_list;
+use crate::hdf5::global_heap::{Collection, number};
 use crate::hdf5::object::header_of;
 use crate::hdf5::{Address, File, virtual_layout};
 
@@ -25,29 +26,52 @@ pub unsafe fn describe(file: &Arc<File>, reference: &[u8]) -> Result<Value> {
     if reference.iter().all(|&byte| byte == 0) {
         return Ok(Value::Null);
     }
-    let path = |address| file.path_of(address).map(|path| lossy(&path).into_owned());
     let (here, pointer) = (file.id.raw(), reference.as_ptr().cast());
     match reference.first_chunk() {
-        Some(&address) if reference.len() == OBJECT => Ok(path(Address(u64::from_le_bytes(address))).into()),
+        Some(&address) if reference.len() == OBJECT => path(file, Address(u64::from_le_bytes(address))),
         _ if reference.len() == REGION => {
             let region = H5R_type_t::H5R_DATASET_REGION1;
-            let Ok(dataset) = h5_id!(H5Rdereference2(here, DEFAULT, region, pointer)) else {
-                return Ok(Value::Null);
+            let dataset = match h5_id!(H5Rdereference2(here, DEFAULT, region, pointer)) {
+                Ok(dataset) => dataset,
+                Err(error) => return null_if_removed(file, target_of_region(file, reference), error),
             };
             let space = h5_id!(H5Rget_region(here, region, pointer))?;
-            Ok(
-                json!({"path": path(header_of(dataset.raw(), c".")?.address), "selection": selection(&space)?}),
-            )
+            let path = path(file, header_of(dataset.raw(), c".")?.address)?;
+            Ok(json!({"path": path, "selection": selection(&space)?}))
         }
         _ => {
             // SAFETY: the bytes are an `H5R_ref_t`. This copy is aligned, and is only looked at.
-            let mut reference = unsafe { pointer.cast::<H5R_ref_t>().read_unaligned() };
-            current(file, &raw mut reference)
+            let mut copy = unsafe { pointer.cast::<H5R_ref_t>().read_unaligned() };
+            // It starts with its target's token, which starts with the address.
+            let target = reference.first_chunk().map(|&address| Address(u64::from_le_bytes(address)));
+            current(file, &raw mut copy, target)
         }
     }
 }
 
-fn current(file: &Arc<File>, reference: *mut H5R_ref_t) -> Result<Value> {
+fn path(file: &Arc<File>, address: Address) -> Result<Value> {
+    Ok(file.path_of(address)?.map(|path| lossy(&path).into_owned()).into())
+}
+
+/// For a target that cannot be opened. It has been removed if no link leads to its address.
+fn null_if_removed(file: &Arc<File>, target: Option<Address>, error: Error) -> Result<Value> {
+    match target.map(|address| file.path_of(address)).transpose()? {
+        Some(None) => Ok(Value::Null),
+        Some(Some(path)) => Err(error.about(format_args!("the target of a reference, {}", lossy(&path)))),
+        None => Err(error.about("the target of a reference")),
+    }
+}
+
+/// An old region reference names an object of the global heap, which starts with the dataset's address.
+fn target_of_region(file: &File, reference: &[u8]) -> Option<Address> {
+    let disk = file.disk().filter(|_| !file.has_cache_image())?;
+    let (collection, index) = reference.split_at_checked(OBJECT)?;
+    let offset = disk.superblock()?.offset.checked_add(number(collection))?;
+    let collection = Collection::read(disk, offset).ok()??;
+    Some(Address(number(collection.object(number(index))?.get(..OBJECT)?)))
+}
+
+fn current(file: &Arc<File>, reference: *mut H5R_ref_t, address: Option<Address>) -> Result<Value> {
     let access = access_list(file.disks())?;
     let name = sized_string(|name, size| h5!(H5Rget_file_name(reference, name, size)))?;
     let elsewhere =
@@ -57,10 +81,11 @@ fn current(file: &Arc<File>, reference: *mut H5R_ref_t) -> Result<Value> {
         return Ok(json!({"file": lossy(&name), "path": null}));
     }
 
-    let Ok(target) = h5_id!(H5Ropen_object(reference, access.raw(), DEFAULT)) else { return Ok(Value::Null) };
-    let mut described = json!({});
-    described["path"] =
-        file.path_of(header_of(target.raw(), c".")?.address).map(|path| lossy(&path).into_owned()).into();
+    let target = match h5_id!(H5Ropen_object(reference, access.raw(), DEFAULT)) {
+        Ok(target) => target,
+        Err(error) => return null_if_removed(file, address, error),
+    };
+    let mut described = json!({"path": path(file, header_of(target.raw(), c".")?.address)?});
     match h5_value!(H5Rget_type(reference)) {
         H5R_type_t::H5R_ATTR => {
             described["attribute"] =
