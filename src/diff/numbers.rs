@@ -81,7 +81,8 @@ impl Gap {
     }
 }
 
-/// A finite float of any width: `significand` × 2^`exponent`, where the significand is 0 or has 64 bits.
+/// A finite float of any width: `significand` × 2^`exponent`, where the significand is 0 or has
+/// [`Exact::BITS`] bits.
 #[derive(Clone, Copy)]
 struct Exact {
     significand: i128,
@@ -89,28 +90,26 @@ struct Exact {
 }
 
 impl Exact {
+    /// More than any float has, and few enough to subtract in 128 bits.
+    const BITS: i32 = 126;
+
     fn of(float: &[u8]) -> Option<Self> {
         let (negative, Float::Finite { significand, exponent }) = Binary::split(float) else { return None };
         if significand == 0 {
             return Some(Self { significand: 0, exponent: i32::MIN / 2 });
         }
-        let shift = significand.leading_zeros();
-        let magnitude = i128::from(significand << shift);
-        Some(Self {
-            significand: if negative { -magnitude } else { magnitude },
-            exponent: exponent - shift as i32,
-        })
+        let shift = significand.leading_zeros() as i32 - (128 - Self::BITS);
+        let magnitude = (significand << shift) as i128;
+        Some(Self { significand: if negative { -magnitude } else { magnitude }, exponent: exponent - shift })
     }
 
     fn gap_to(self, other: Self) -> Option<Gap> {
-        /// The most by which significands can be shifted and still be subtracted in 128 bits.
-        const HEADROOM: i32 = 62;
         let top = self.exponent.max(other.exponent);
         let [first, second] =
-            [self, other].map(|number| (number.significand << HEADROOM) >> (top - number.exponent).min(127));
+            [self, other].map(|number| number.significand >> (top - number.exponent).min(127));
         let distance = first.abs_diff(second) as f64;
         // In two steps, as the unit alone may be too small for a double.
-        let absolute = distance * 2f64.powi(-HEADROOM - 64) * 2f64.powi(top + 64);
+        let absolute = distance * 2f64.powi(-Self::BITS) * 2f64.powi(top + Self::BITS);
         (first != second).then(|| Gap {
             absolute: absolute.max(f64::from_bits(1)),
             relative: distance / first.unsigned_abs() as f64,

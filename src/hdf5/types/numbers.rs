@@ -19,6 +19,9 @@ const FLOATS: &[(usize, usize, usize)] = &[
     (8, 11, 52),
     #[cfg(target_arch = "x86_64")]
     (16, 15, 63),
+    // Here C's `long double` is IEEE's quadruple precision.
+    #[cfg(all(target_os = "linux", any(target_arch = "aarch64", target_arch = "riscv64")))]
+    (16, 15, 112),
 ];
 
 pub fn endian(id: &Id) -> Endian {

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::model::Endian;
 use crate::view::value::{Binary, Float, write_float};
 
-/// Bounds the arithmetic. The smallest extended float is near 1e-4951, and has 11,500 digits in full.
+/// Bounds the arithmetic. The smallest quadruple float is near 1e-4965, and has 11,500 digits in full.
 const MOST_DIGITS: usize = 20_000;
 
 /// `digits` × 10^`power`, where the last digit is not 0.
@@ -49,7 +49,7 @@ impl Decimal {
             if twice > divisor || (twice == divisor && significand.bit(0)) {
                 (significand, error) = (significand + UBig::ONE, divisor - error);
             }
-            match u64::try_from(&significand) {
+            match u128::try_from(&significand) {
                 Ok(fitting) if significand.bit_len() <= binary.precision as usize => {
                     return (Float::Finite { significand: fitting, exponent }, error < &unit << up);
                 }
@@ -92,7 +92,8 @@ pub fn parse_integer(text: &str) -> Result<i128> {
 
 /// `0.1` is taken, as the nearest float agrees with it in every digit given. `16777217` is not, in 32 bits.
 pub fn parse_float(text: &str, out: &mut [u8]) -> Result<()> {
-    let (binary, width) = (Binary::of_size(out.len()), (8 * out.len()).min(80));
+    let binary = Binary::of_size(out.len());
+    let width = binary.width();
     let problem = |problem: String| Error::invalid(format!("{} {problem}", excerpt(text)));
     let word = text.strip_prefix(['-', '+']).unwrap_or(text).to_ascii_lowercase();
     let (float, faithful) = match &word[..] {
@@ -111,4 +112,58 @@ pub fn parse_float(text: &str, out: &mut [u8]) -> Result<()> {
         )));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::python;
+
+    /// Prints the bits and the shortest decimal of quadruple floats, found by search with exact fractions.
+    const QUADRUPLES: &str = r#"
+import random, sys
+from fractions import Fraction
+sys.set_int_max_str_digits(0)
+def value(bits):
+    biased, fraction = divmod(bits, 1 << 112)
+    return (fraction + (biased > 0) * (1 << 112)) * Fraction(2) ** (max(biased, 1) - 16495)
+random.seed(1)
+edges = [1, 2, 1 << 112, 0x3FFB999999999999999999999999999A, (0x7FFF << 112) - 1]
+powers = [(biased << 112) - below for biased in range(16283, 16583, 3) for below in (0, 1)]
+for bits in edges + powers + [random.randrange(0x7FFF << 112) for _ in range(60)]:
+    exact = value(bits)
+    low, high = (exact + value(bits - 1)) / 2, (exact + value(bits + 1)) / 2
+    power = int((exact.numerator.bit_length() - exact.denominator.bit_length()) * 0.30103) + 3
+    while True:
+        unit = Fraction(10) ** power
+        near = [round(exact / unit), exact // unit, exact // unit + 1]
+        fitting = [n for n in near if low < n * unit < high or (bits % 2 == 0 and n * unit in (low, high))]
+        if fitting:
+            break
+        power -= 1
+    print(bits, f"{fitting[0]}e{power}")
+"#;
+
+    #[test]
+    fn quadruple_floats_print_as_the_shortest_decimal_and_parse_back() {
+        let cases = python(QUADRUPLES, &[]);
+        assert_eq!(cases.lines().count(), 265);
+        for (bits, shortest) in cases.lines().filter_map(|line| line.split_once(' ')) {
+            let bits: u128 = bits.parse().unwrap();
+            let printed = Decimal::parse(&Binary::QUADRUPLE.text(bits)).unwrap();
+            let wanted = Decimal::parse(shortest).unwrap();
+            assert_eq!((&printed.digits, printed.power), (&wanted.digits, wanted.power), "{bits:x}");
+            let (float, faithful) = printed.nearest(Binary::QUADRUPLE);
+            assert!(faithful, "{shortest}");
+            assert_eq!(Binary::QUADRUPLE.encode(true, float), Some(1 << 127 | bits), "{shortest}");
+        }
+    }
+
+    #[test]
+    fn quadruple_floats_have_ieees_infinity_and_limit() {
+        let binary = Binary::QUADRUPLE;
+        assert_eq!(binary.encode(false, Float::Infinite), Some(0x7fff << 112));
+        assert_eq!(binary.encode(false, Float::NaN), Some(0x7fff8 << 108));
+        assert_eq!(binary.encode(false, Decimal::parse("1.2e4932").unwrap().nearest(binary).0), None);
+    }
 }

@@ -1,6 +1,6 @@
 //! Floats of every width as the shortest decimal that reads back the same.
 //!
-//! `zmij` prints 32 and 64 bits. Half and x87 extended precision are worked out with exact integers.
+//! `zmij` prints 32 and 64 bits. Half, x87 extended and quadruple precision are worked out with exact integers.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -24,7 +24,7 @@ pub struct Binary {
 pub enum Float {
     /// `significand` × 2^`exponent`.
     Finite {
-        significand: u64,
+        significand: u128,
         exponent: i32,
     },
     Infinite,
@@ -32,14 +32,24 @@ pub enum Float {
 }
 
 impl Binary {
+    pub const QUADRUPLE: Self = Self { precision: 113, exponent_bits: 15, fraction_bits: 112 };
+    const X87: Self = Self { precision: 64, exponent_bits: 15, fraction_bits: 64 };
+
+    /// 16 bytes are the host's `long double`, as they are to NumPy.
     pub fn of_size(size: usize) -> Self {
         let (precision, exponent_bits, fraction_bits) = match size {
             2 => (11, 5, 10),
             4 => (24, 8, 23),
             8 => (53, 11, 52),
-            _ => (64, 15, 64),
+            _ if cfg!(target_arch = "x86_64") => return Self::X87,
+            _ => return Self::QUADRUPLE,
         };
         Self { precision, exponent_bits, fraction_bits }
+    }
+
+    /// The bits that it uses, without padding.
+    pub fn width(self) -> u32 {
+        1 + self.exponent_bits + self.fraction_bits
     }
 
     /// The exponent of the subnormal numbers.
@@ -52,7 +62,7 @@ impl Binary {
         (1 << self.exponent_bits) - 1
     }
 
-    fn leading_bit(self) -> u64 {
+    fn leading_bit(self) -> u128 {
         1 << (self.precision - 1)
     }
 
@@ -65,7 +75,7 @@ impl Binary {
     fn decode(self, bits: u128) -> (bool, Float) {
         let biased = (bits >> self.fraction_bits) as i32 & self.special();
         let implied = if biased > 0 && self.fraction_bits < self.precision { self.leading_bit() } else { 0 };
-        let significand = (bits & ((1 << self.fraction_bits) - 1)) as u64 | implied;
+        let significand = bits & ((1 << self.fraction_bits) - 1) | implied;
         let float = if biased == self.special() && significand == self.leading_bit() {
             Float::Infinite
         } else if biased == self.special() || (biased > 0 && significand < self.leading_bit()) {
@@ -87,11 +97,31 @@ impl Binary {
             Float::NaN => (self.special(), self.leading_bit() / 2 * 3),
         };
         let top = u128::from(negative) << self.exponent_bits | biased as u128;
-        Some(top << self.fraction_bits | u128::from(significand) & ((1 << self.fraction_bits) - 1))
+        Some(top << self.fraction_bits | significand & ((1 << self.fraction_bits) - 1))
+    }
+
+    /// The shortest decimal of a finite number.
+    pub fn text(self, bits: u128) -> String {
+        let (negative, float) = self.decode(bits);
+        let sign = if negative { "-" } else { "" };
+        let Float::Finite { significand: significand @ 1.., exponent } = float else {
+            return format!("{sign}0.0");
+        };
+        let (digits, power) = self.shortest(significand, exponent);
+        let digits = digits.to_string();
+        match digits.len() as i32 + power {
+            1..=16 if power >= 0 => format!("{sign}{digits}{}.0", "0".repeat(power as usize)),
+            whole @ 1..=16 => format!("{sign}{}.{}", &digits[..whole as usize], &digits[whole as usize..]),
+            whole @ -4..=0 => format!("{sign}0.{}{digits}", "0".repeat(-whole as usize)),
+            whole => {
+                let point = if digits.len() > 1 { "." } else { "" };
+                format!("{sign}{}{point}{}e{:+}", &digits[..1], &digits[1..], whole - 1)
+            }
+        }
     }
 
     /// The fewest digits, and their power of ten, that lie nearer to this number than to its neighbours.
-    fn shortest(self, significand: u64, exponent: i32) -> (u128, i32) {
+    fn shortest(self, significand: u128, exponent: i32) -> (u128, i32) {
         // In units of 10^power, the gap between neighbours is some thousands.
         let power = (f64::from(exponent) * std::f64::consts::LOG10_2).floor() as i32 - 3;
         let factor =
@@ -101,15 +131,16 @@ impl Binary {
             let (units, rest) = (UBig::from(quarters) * &above).div_rem(&below);
             (u128::try_from(units).unwrap_or(u128::MAX), rest.is_zero())
         };
-        let (quarters, even) = (4 * u128::from(significand), significand.is_multiple_of(2));
+        let (quarters, even) = (4 * significand, significand.is_multiple_of(2));
         let gap_halves = significand == self.leading_bit() && exponent > self.least_exponent();
         let (low, low_exact) = scaled(quarters - if gap_halves { 1 } else { 2 });
         let ((value, exact), (high, high_exact)) = (scaled(quarters), scaled(quarters + 2));
         // A tie reads back as the even neighbour.
         let (low, high) = (low + u128::from(!(low_exact && even)), high - u128::from(high_exact && !even));
-        let mut unit = 1;
-        while low.div_ceil(10 * unit) <= high / (10 * unit) {
-            unit *= 10;
+        let mut unit = 1u128;
+        while let Some(larger) = unit.checked_mul(10).filter(|&larger| low.div_ceil(larger) <= high / larger)
+        {
+            unit = larger;
         }
         let tie_to_even = exact && (value / unit).is_multiple_of(2);
         let nearest = (value + unit / 2 - u128::from(tie_to_even && unit > 1)) / unit;
@@ -141,7 +172,7 @@ pub fn write_float(bytes: &[u8], out: &mut Vec<u8>) {
         (_, 2) => buffer.format_finite(shortest_half(bits as u16)),
         (_, 4) => buffer.format_finite(f32::from_bits(bits as u32)),
         (_, 8) => buffer.format_finite(f64::from_bits(bits as u64)),
-        _ => &exact_text(Binary::of_size(bytes.len()), bits),
+        _ => &Binary::of_size(bytes.len()).text(bits),
     };
     out.extend_from_slice(text.as_bytes());
 }
@@ -151,32 +182,13 @@ fn shortest_half(bits: u16) -> f32 {
     static KNOWN: [AtomicU32; 1 << 16] = [const { AtomicU32::new(0) }; 1 << 16];
     let known = &KNOWN[usize::from(bits)];
     if bits != 0 && known.load(Relaxed) == 0 {
-        let text = exact_text(Binary::of_size(2), bits.into());
+        let text = Binary::of_size(2).text(bits.into());
         known.store(text.parse().map_or(0, f32::to_bits), Relaxed);
     }
     f32::from_bits(known.load(Relaxed))
 }
 
-fn exact_text(binary: Binary, bits: u128) -> String {
-    let (negative, float) = binary.decode(bits);
-    let sign = if negative { "-" } else { "" };
-    let Float::Finite { significand: significand @ 1.., exponent } = float else {
-        return format!("{sign}0.0");
-    };
-    let (digits, power) = binary.shortest(significand, exponent);
-    let digits = digits.to_string();
-    match digits.len() as i32 + power {
-        1..=16 if power >= 0 => format!("{sign}{digits}{}.0", "0".repeat(power as usize)),
-        whole @ 1..=16 => format!("{sign}{}.{}", &digits[..whole as usize], &digits[whole as usize..]),
-        whole @ -4..=0 => format!("{sign}0.{}{digits}", "0".repeat(-whole as usize)),
-        whole => {
-            let point = if digits.len() > 1 { "." } else { "" };
-            format!("{sign}{}{point}{}e{:+}", &digits[..1], &digits[1..], whole - 1)
-        }
-    }
-}
-
-/// The value, rounded if it has extended precision.
+/// The value, rounded if it has more precision than a double.
 #[inline]
 pub fn to_f64(bytes: &[u8]) -> f64 {
     match bytes.len() {
@@ -185,7 +197,10 @@ pub fn to_f64(bytes: &[u8]) -> f64 {
         size => {
             let (negative, float) = Binary::of_size(size).decode(bits(bytes));
             let magnitude = match float {
-                Float::Finite { significand, exponent } => significand as f64 * 2f64.powi(exponent),
+                // In two steps, as the unit alone may be too small for a double.
+                Float::Finite { significand, exponent } => {
+                    significand as f64 * 2f64.powi(exponent / 2) * 2f64.powi(exponent - exponent / 2)
+                }
                 Float::Infinite => f64::INFINITY,
                 Float::NaN => f64::NAN,
             };
