@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 MIB = 1 << 20
+FUSERMOUNT = shutil.which("fusermount3") or "fusermount"
 
 
 def enter_environment() -> None:
@@ -58,7 +60,7 @@ def mounted(h5fs: Path, source: Path, *options: str) -> Iterator[Mount]:
             yield Mount(point, time.perf_counter() - start)
             subprocess.run([h5fs, "unmount", point], check=True)
         except BaseException:
-            subprocess.run(["fusermount3", "-uzq", point], check=False)
+            subprocess.run([FUSERMOUNT, "-uzq", point], check=False)
             raise
     finally:
         point.rmdir()

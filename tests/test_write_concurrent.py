@@ -1,6 +1,7 @@
 """Independent transfers: many processes write one dataset with no coordination."""
 
 import contextlib
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -42,12 +43,18 @@ def writers(script, path, argument=""):
     assert [process.returncode for process in processes] == [0] * 4
 
 
+def mpich(tool):
+    """Where several MPIs are installed, the plain name may be Open MPI's."""
+    return shutil.which(f"{tool}.mpich") or tool
+
+
 def test_four_mpi_ranks_write_one_compressed_dataset(file, mount, tmp_path):
     shape = (400, 37)
     file.create_dataset("x", shape, "<i4", chunks=(64, 20), shuffle=True, compression="gzip")
     m = writable(mount, file)
-    run("mpicc", "-o", tmp_path / "write_at", Path(__file__).with_name("write_at.c"))
-    run("mpiexec", "-launcher", "fork", "-n", 4, tmp_path / "write_at", m / "x", shape[0])
+    run(mpich("mpicc"), "-o", tmp_path / "write_at", Path(__file__).with_name("write_at.c"))
+    launch = [mpich("mpiexec"), "-launcher", "fork", "-n", 4]
+    run(*launch, tmp_path / "write_at", m / "x", shape[0])
     assert_only_values_changed(m, x=ramp(*shape))
 
 
