@@ -5,6 +5,8 @@
 //! and a write.
 
 mod array;
+#[allow(dead_code)]
+mod cancel;
 mod catalog;
 mod cli;
 mod codec;
@@ -14,9 +16,11 @@ mod fuse;
 mod geometry;
 mod hdf5;
 mod journal;
+mod locking;
 mod logging;
 mod memory;
 mod model;
+mod platform;
 #[cfg(test)]
 mod testing;
 mod vfs;

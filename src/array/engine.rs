@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::cache::Cache;
 use super::flat::Readers;
 use super::workers::Workers;
-use crate::codec;
+use crate::{codec, platform};
 
 /// Larger scratch memory goes back to the system after each use.
 const LARGEST_KEPT_SCRATCH: usize = 24 << 20;
@@ -19,7 +19,7 @@ pub struct Engine {
     pub(super) readers: Readers,
     chunks_decoded: AtomicU64,
     /// Each with the core that used it last, whose caches may still hold it.
-    scratch: Mutex<Vec<(libc::c_int, Scratch)>>,
+    scratch: Mutex<Vec<(i32, Scratch)>>,
 }
 
 /// Working memory for one chunk at a time.
@@ -49,7 +49,7 @@ impl Engine {
     }
 
     pub(super) fn with_scratch<T>(&self, work: impl FnOnce(&mut Scratch) -> T) -> T {
-        let (mut kept, here) = (self.scratch.lock(), core());
+        let (mut kept, here) = (self.scratch.lock(), platform::core());
         let warmest = kept.iter().rposition(|(core, _)| *core == here).or(kept.len().checked_sub(1));
         let mut scratch = warmest.map(|at| kept.remove(at).1).unwrap_or_default();
         drop(kept);
@@ -58,7 +58,7 @@ impl Engine {
         let size = scratch.stored.capacity() + scratch.decoded.capacity() + scratch.decoder.codec.capacity();
         let mut kept = self.scratch.lock();
         if size <= LARGEST_KEPT_SCRATCH && kept.len() <= self.workers.threads() {
-            kept.push((core(), scratch));
+            kept.push((platform::core(), scratch));
         }
         result
     }
@@ -66,9 +66,4 @@ impl Engine {
     pub fn chunks_decoded(&self) -> u64 {
         self.chunks_decoded.load(Relaxed)
     }
-}
-
-fn core() -> libc::c_int {
-    // SAFETY: it takes no arguments, and only reads.
-    unsafe { libc::sched_getcpu() }
 }

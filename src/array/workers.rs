@@ -12,9 +12,7 @@ use std::thread;
 use parking_lot::Mutex;
 
 use crate::error::Result;
-
-/// Prefetch gives way to the threads that answer requests and to the program that reads.
-const PREFETCH_NICENESS: libc::c_int = 10;
+use crate::platform;
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -72,8 +70,8 @@ impl Workers {
         for _ in 0..self.threads {
             let (receiver, busy) = (receiver.clone(), self.busy.clone());
             let _ = thread::Builder::new().name("prefetch".into()).spawn(move || {
-                // SAFETY: no memory is involved. On Linux this affects the calling thread alone.
-                unsafe { libc::nice(PREFETCH_NICENESS) };
+                // Prefetch gives way to the threads that answer requests and to the program that reads.
+                platform::lower_thread_priority();
                 let next = || receiver.lock().recv();
                 while let Ok(job) = next() {
                     let _shift = Shift::begin(&busy);

@@ -3,7 +3,6 @@
 mod arguments;
 mod diff;
 mod mount;
-mod mount_table;
 mod options;
 mod process;
 mod unmount;

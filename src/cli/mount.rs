@@ -8,12 +8,13 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 use super::options::Options;
-use super::process::{self, Ending};
+use super::process::{self, Ending, Group};
 use super::unmount::Outcome;
-use super::{FAILURE, fail, finish, mount_table};
+use super::{FAILURE, fail, finish};
 use crate::error::{Error, Result};
 use crate::fuse;
 use crate::logging::{self, Sink};
+use crate::platform::mounts;
 use crate::vfs::Vfs;
 use crate::volume::{self, Access};
 
@@ -52,6 +53,13 @@ enum Starter {
 }
 
 impl Starter {
+    fn group(&self) -> Group {
+        match self {
+            Self::Terminal => Group::Stay,
+            Self::Waiting(_) => Group::Leave,
+        }
+    }
+
     /// A starter that has been told already is gone, and hears nothing more.
     fn tell(&mut self, outcome: Result<()>) {
         match (self, outcome) {
@@ -110,26 +118,36 @@ fn prepare(
 }
 
 fn check_mount_point(path: &Path) -> Result<std::path::PathBuf> {
-    let point = mount_table::real_path(path)?;
-    // `statfs`, unlike `stat`, is never answered from the kernel's cache.
-    match nix::sys::statfs::statfs(&point) {
-        Err(nix::errno::Errno::ENOTCONN) => {
-            Err(Error::io("a dead mount is still there; remove it with `fusermount3 -u`"))
-        }
-        _ if mount_table::find(&point).is_some() => {
-            Err(Error::io("a file is already mounted there; run `h5fs unmount` on it first"))
-        }
-        _ if !point.metadata()?.is_dir() => Err(nix::errno::Errno::ENOTDIR.into()),
-        _ => Ok(point),
+    let point = mounts::real_path(path)?;
+    if mounts::is_dead(&point) {
+        Err(Error::io(format!("a dead mount is still there; remove it with `{} -u`", mounts::helper())))
+    } else if mounts::find(&point).is_some() {
+        Err(Error::io("a file is already mounted there; run `h5fs unmount` on it first"))
+    } else if point.metadata()?.is_dir() {
+        Ok(point)
+    } else {
+        Err(nix::errno::Errno::ENOTDIR.into())
+    }
+}
+
+/// Another mount may have taken the place of one that was already unmounted, so only a dead one goes.
+fn remove_dead_mount(point: &Path) {
+    // The table is asked first, as touching an automounter's folder would mount it again.
+    if mounts::find(point).is_some() && mounts::is_dead(point) {
+        let _ = mounts::unmount(point, true).inspect_err(|error| log::error!("{}: {error}", point.display()));
     }
 }
 
 fn supervise(options: &Options, starter: &mut Starter) -> u8 {
     let (source, point) = (&options.vfs.source, &options.fuse.mount_point);
+    let group = starter.group();
     let supervised = Outcome::new()
-        .and_then(|outcome| Ok((process::supervise(|| serve(options, starter, &outcome))?, outcome)));
+        .and_then(|outcome| Ok((process::supervise(group, || serve(options, starter, &outcome))?, outcome)));
     let (signal, outcome) = match supervised {
-        Ok((Ending::Exited(status), _)) => return status,
+        Ok((Ending::Exited(status), _)) => {
+            remove_dead_mount(point);
+            return status;
+        }
         Ok((Ending::Killed(signal), outcome)) => (signal, outcome),
         Err(error) => {
             starter.tell(Err(error));
@@ -146,11 +164,7 @@ fn supervise(options: &Options, starter: &mut Starter) -> u8 {
     if options.log.is_some() || matches!(starter, Starter::Waiting(_)) {
         log::error!("{error}");
     }
-    // Another mount may have taken the place of one that was already unmounted.
-    if nix::sys::statfs::statfs(point).is_err_and(|errno| errno == nix::errno::Errno::ENOTCONN) {
-        let _ = mount_table::unmount(point, true)
-            .inspect_err(|error| log::error!("{}: {error}", point.display()));
-    }
+    remove_dead_mount(point);
     outcome.record(&if writable { Err(error.clone()) } else { Ok(()) });
     starter.tell(Err(error));
     FAILURE
@@ -158,17 +172,21 @@ fn supervise(options: &Options, starter: &mut Starter) -> u8 {
 
 fn serve(options: &Options, starter: &mut Starter, outcome: &Outcome) -> u8 {
     let (path, point) = (&options.vfs.source.path, &options.fuse.mount_point);
+    let group = starter.group();
     let start = || {
         let vfs = Arc::new(Vfs::new(options.vfs.clone()).map_err(|error| error.about(path.display()))?);
         let mounted = fuse::mount(vfs.clone(), &options.fuse, outcome.path());
         let mounted =
             mounted.map_err(|error| error.about(format_args!("{}: cannot mount", point.display())))?;
+        // Not sooner: autofs knows its daemon's helpers by their process group, and makes any other process
+        // that touches the mount point wait for the mount.
+        group.settle()?;
         let (stop, stopped) = mpsc::channel();
         let (on_signal, point) = (stop.clone(), point.clone());
         thread::Builder::new().name("signals".into()).spawn(move || {
             let _ = process::stop_signals().wait();
             // What is still open gets errors from here on, as the process ends.
-            let _ = on_signal.send(mount_table::unmount(&point, true));
+            let _ = on_signal.send(mounts::unmount(&point, true));
         })?;
         thread::Builder::new().name("session".into()).spawn(move || stop.send(mounted.run()))?;
         Ok((vfs, stopped))

@@ -1,6 +1,7 @@
 //! Running libhdf5 in a child process, so that a parent is left to clean up if a damaged file crashes it.
 
 use std::fs::File;
+use std::io::Read;
 use std::process::ExitCode;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -9,29 +10,20 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 
 use crate::error::{Error, Result};
-
-/// Working memory for a chunk or a tile is reused, and anything larger goes back to the system. Left to
-/// itself, glibc raises these limits as it goes, and each thread's arena keeps what it has once used.
-#[cfg(target_env = "gnu")]
-const ALLOCATOR: [(libc::c_int, libc::c_int); 3] =
-    [(libc::M_MMAP_THRESHOLD, 5 << 20), (libc::M_TRIM_THRESHOLD, 10 << 20), (libc::M_ARENA_MAX, 4)];
+use crate::{locking, platform};
 
 /// Sets up the process while it has one thread.
 pub fn prepare() {
+    locking::read_environment();
     // SAFETY: there is no other thread.
     unsafe { crate::catalog::set_environment() };
     // A virtual dataset can have thousands of source files.
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
-    // SAFETY: this only tunes the allocator. Ignoring SIGXFSZ turns a limit on file size into an errno.
-    unsafe {
-        #[cfg(target_env = "gnu")]
-        for (setting, value) in ALLOCATOR {
-            libc::mallopt(setting, value);
-        }
-        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-    }
+    platform::tune_allocator();
+    // SAFETY: no handler is installed. Ignoring SIGXFSZ turns a limit on file size into an errno.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
 }
 
 /// The signals that ask a mount to end.
@@ -48,14 +40,30 @@ fn spawn(work: impl FnOnce() -> u8) -> Result<Pid> {
     }
 }
 
-/// Runs `work` in a session of its own, with no terminal and no hold on the caller's pipes.
+/// Runs `work` in a child that has no hold on the caller's pipes.
 pub fn detach(work: impl FnOnce() -> u8) -> Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
-    spawn(|| match setsid().and(dup2_stdin(&null)).and(dup2_stdout(&null)).and(dup2_stderr(&null)) {
+    spawn(|| match dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null)) {
         Ok(()) => work(),
         Err(_) => super::FAILURE,
     })
     .map(drop)
+}
+
+/// Whether a process stays in its caller's process group, or leaves it and the terminal.
+#[derive(Clone, Copy)]
+pub enum Group {
+    Stay,
+    Leave,
+}
+
+impl Group {
+    pub fn settle(self) -> Result<()> {
+        if let Self::Leave = self {
+            setsid()?;
+        }
+        Ok(())
+    }
 }
 
 pub enum Ending {
@@ -64,14 +72,21 @@ pub enum Ending {
 }
 
 /// Runs `work` in a child and waits for it, passing on requests to stop. The child starts with those
-/// signals blocked, and gets SIGTERM if the parent dies.
-pub fn supervise(work: impl FnOnce() -> u8) -> Result<Ending> {
+/// signals blocked, and gets SIGTERM if the parent dies. `group` is for the parent alone, and is settled
+/// before `work` begins.
+pub fn supervise(group: Group, work: impl FnOnce() -> u8) -> Result<Ending> {
     let signals = stop_signals() | Signal::SIGCHLD;
     signals.thread_block()?;
+    let (mut gate, opener) = std::io::pipe()?;
+    let mut opener = Some(opener);
     let child = spawn(|| {
-        let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGTERM);
+        platform::signal_when_parent_ends(Signal::SIGTERM);
+        opener = None;
+        let _ = gate.read_to_end(&mut Vec::new());
         work()
     })?;
+    group.settle()?;
+    drop(opener);
     loop {
         match (signals.wait()?, waitpid(child, Some(WaitPidFlag::WNOHANG))?) {
             (_, WaitStatus::Exited(_, status)) => return Ok(Ending::Exited(status as u8)),
@@ -93,7 +108,7 @@ pub fn crash(signal: Signal) -> Error {
 
 /// Runs a command that reads files in a child. A crash is one line and `status_on_crash`.
 pub fn run_guarded(status_on_crash: u8, work: impl FnOnce() -> u8) -> ExitCode {
-    match supervise(|| stop_signals().thread_unblock().map_or(status_on_crash, |()| work())) {
+    match supervise(Group::Stay, || stop_signals().thread_unblock().map_or(status_on_crash, |()| work())) {
         Ok(Ending::Exited(status)) => status.into(),
         Ok(Ending::Killed(signal)) if stop_signals().contains(signal) => (128 + signal as u8).into(),
         Ok(Ending::Killed(signal)) => super::fail(&crash(signal), status_on_crash),

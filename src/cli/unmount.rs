@@ -8,9 +8,9 @@ use std::path::Path;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::mount_table;
 use crate::error::{Error, Result, lossy};
 use crate::fuse::OUTCOME_XATTR;
+use crate::platform::mounts;
 
 const SUCCESS: &str = "ok";
 
@@ -38,11 +38,11 @@ impl Outcome {
 }
 
 pub fn run(mount_point: &Path) -> Result<()> {
-    let point = mount_table::real_path(mount_point)?;
-    let mount = mount_table::find(&point).ok_or_else(|| Error::invalid("it is not an h5fs mount"))?;
+    let point = mounts::real_path(mount_point)?;
+    let mount = mounts::find(&point).ok_or_else(|| Error::invalid("it is not an h5fs mount"))?;
     let outcome =
         xattr::get(&point, OUTCOME_XATTR).and_then(|path| File::open(&*lossy(&path.unwrap_or_default())));
-    mount_table::unmount(&point, false)?;
+    mounts::unmount(&point, false)?;
     let mut word = String::new();
     match outcome {
         Ok(mut file) => file.lock_shared().and_then(|()| file.read_to_string(&mut word))?,

@@ -14,12 +14,12 @@ use std::time::{Duration, Instant};
 use fuser::{Config, INodeNo, MountOption, Notifier, Session, SessionACL};
 
 use crate::error::Result;
+use crate::platform::mounts;
 use crate::vfs::{Invalidation, Vfs};
 use requests::Adapter;
 
 /// The name of the root's hidden xattr through which `h5fs unmount` finds the mount's last word.
 pub const OUTCOME_XATTR: &str = "user.h5fs.outcome";
-pub const SUBTYPE: &str = "h5fs";
 
 /// Requests that can be under way at once. Most of these threads only ever wait, some for a slow view.
 const REQUEST_THREADS: usize = 12;
@@ -42,33 +42,34 @@ pub struct Options {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Flag(MountOption);
+pub struct Flag(&'static str, MountOption);
+
+const DEFAULT_PERMISSIONS: Flag = Flag("default_permissions", MountOption::DefaultPermissions);
+const FLAGS: [Flag; 5] = [
+    Flag("noexec", MountOption::NoExec),
+    Flag("noatime", MountOption::NoAtime),
+    Flag("sync", MountOption::Sync),
+    Flag("dirsync", MountOption::DirSync),
+    DEFAULT_PERMISSIONS,
+];
 
 impl Flag {
     /// `Some(None)` for a word that is accepted and has no effect here.
     pub fn parse(word: &str) -> Option<Option<Self>> {
-        Some(Some(Self(match word {
-            "noexec" => MountOption::NoExec,
-            "noatime" => MountOption::NoAtime,
-            "sync" => MountOption::Sync,
-            "dirsync" => MountOption::DirSync,
-            "default_permissions" => MountOption::DefaultPermissions,
+        if let Some(flag) = FLAGS.iter().find(|flag| flag.0 == word) {
+            return Some(Some(flag.clone()));
+        }
+        let has_no_effect = match word {
             // There are no devices and no set-id bits, and the supervising process always unmounts.
-            "dev" | "nodev" | "suid" | "nosuid" | "exec" | "async" | "auto_unmount" | "nonempty" => {
-                return Some(None);
-            }
-            "atime" | "relatime" | "norelatime" | "strictatime" | "nostrictatime" | "diratime"
-            | "nodiratime" => return Some(None),
-            "lazytime" | "nolazytime" | "iversion" | "noiversion" | "mand" | "nomand" | "silent" | "loud" => {
-                return Some(None);
-            }
-            "defaults" | "auto" | "noauto" | "nofail" | "_netdev" => return Some(None),
-            "user" | "users" | "nouser" | "owner" | "group" => return Some(None),
-            _ if ["x-", "X-", "comment=", "user="].iter().any(|start| word.starts_with(start)) => {
-                return Some(None);
-            }
-            _ => return None,
-        })))
+            "dev" | "nodev" | "suid" | "nosuid" | "exec" | "async" | "auto_unmount" | "nonempty" => true,
+            "atime" | "relatime" | "norelatime" | "strictatime" | "nostrictatime" => true,
+            "diratime" | "nodiratime" | "lazytime" | "nolazytime" => true,
+            "iversion" | "noiversion" | "mand" | "nomand" | "silent" | "loud" => true,
+            "defaults" | "auto" | "noauto" | "nofail" | "_netdev" => true,
+            "user" | "users" | "nouser" | "owner" | "group" => true,
+            _ => ["x-", "X-", "comment=", "user="].iter().any(|start| word.starts_with(start)),
+        };
+        has_no_effect.then_some(None)
     }
 }
 
@@ -79,21 +80,25 @@ pub struct Mounted {
 
 /// `outcome` is the value of [`OUTCOME_XATTR`].
 pub fn mount(vfs: Arc<Vfs>, options: &Options, outcome: String) -> Result<Mounted> {
+    let mut flags = options.flags.clone();
+    flags.push(if vfs.is_writable() { Flag("rw", MountOption::RW) } else { Flag("ro", MountOption::RO) });
+    flags.extend(options.allow_other.then_some(DEFAULT_PERMISSIONS));
+    let mut words: Vec<&str> = flags.iter().map(|flag| flag.0).collect();
+    words.extend(options.allow_other.then_some("allow_other"));
+
     let mut config = Config::default();
     config.n_threads = Some(REQUEST_THREADS);
-    config.mount_options = vec![
-        MountOption::FSName(options.source.clone()),
-        // fuser's own `Subtype` does not reach the kernel when root mounts.
-        MountOption::CUSTOM(format!("subtype={SUBTYPE}")),
-        if vfs.is_writable() { MountOption::RW } else { MountOption::RO },
-    ];
-    config.mount_options.extend(options.flags.iter().map(|flag| flag.0.clone()));
-    if options.allow_other {
-        config.acl = SessionACL::All;
-        config.mount_options.push(MountOption::DefaultPermissions);
-    }
-    let session =
-        Session::new(Adapter::new(vfs.clone(), options.clone(), outcome), &options.mount_point, &config)?;
+    config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
+    config.mount_options =
+        vec![MountOption::FSName(options.source.clone()), MountOption::Subtype(mounts::SUBTYPE.into())];
+    config.mount_options.extend(flags.into_iter().map(|flag| flag.1));
+
+    let adapter = Adapter::new(vfs.clone(), options.clone(), outcome);
+    let point = &options.mount_point;
+    let session = match mounts::mount_directly(&options.source, point, &words)? {
+        Some(connection) => Session::from_fd(adapter, connection, config.acl, config)?,
+        None => Session::new(adapter, point, &config)?,
+    };
     Ok(Mounted { session, vfs })
 }
 

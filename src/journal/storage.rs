@@ -1,16 +1,8 @@
 //! What the commit protocol needs of a file. It is a trait so that tests can cut the power.
 
-use std::{
-    fs::File,
-    io,
-    os::{fd::AsRawFd, unix::fs::FileExt},
-};
+use std::{fs::File, io, os::unix::fs::FileExt};
 
-use nix::{
-    errno::Errno,
-    fcntl::{FallocateFlags, fallocate},
-    sys::statfs::fstatfs,
-};
+use crate::platform::files;
 
 pub trait Storage: Send + Sync {
     /// Fills all of `out`. Reaching the end of the file is an error.
@@ -28,10 +20,6 @@ pub trait Storage: Send + Sync {
     /// After an error, whatever was written since the last `sync` may be gone, even if it still reads back.
     fn sync(&self) -> io::Result<()>;
 }
-
-/// The `statfs` types that may put overwritten data in new blocks, which `fallocate` does not reserve:
-/// Btrfs, ZFS, bcachefs, NILFS, and XFS (after `cp --reflink`).
-const COPY_ON_WRITE: [u32; 5] = [0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e, 0x3434, 0x5846_5342];
 
 impl Storage for File {
     fn load(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
@@ -51,30 +39,19 @@ impl Storage for File {
     }
 
     fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
-        let signed = |value: u64| value.try_into().map_err(|_| Errno::EFBIG);
-        loop {
-            match fallocate(self, FallocateFlags::empty(), signed(offset)?, signed(len)?) {
-                Err(Errno::EINTR) => {}
-                result => return Ok(result?),
-            }
-        }
+        files::allocate(self, offset, len)
     }
 
     fn check_room_to_overwrite(&self, bytes: u64, places: u64) -> io::Result<()> {
-        let disk = fstatfs(self)?;
-        if !COPY_ON_WRITE.contains(&(disk.filesystem_type().0 as u32)) {
-            return Ok(());
-        }
+        let Some(room) = files::room_for_copy_on_write(self)? else { return Ok(()) };
         // Each place may end in a partial block on both sides, but no block is copied twice.
-        let block = (disk.block_size() as u64).max(1);
+        let block = room.block_size.max(1);
         let blocks = (bytes.div_ceil(block) + 2 * places).min(self.size()?.div_ceil(block));
-        if disk.blocks_available() < blocks { Err(Errno::ENOSPC.into()) } else { Ok(()) }
+        if room.free_blocks < blocks { Err(io::Error::from_raw_os_error(libc::ENOSPC)) } else { Ok(()) }
     }
 
     fn start_sync(&self) {
-        // Without a WAIT flag this call does not consume the write-back error that fsync must see.
-        // SAFETY: it takes no pointer, and the descriptor is open while `self` is borrowed.
-        unsafe { libc::sync_file_range(self.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+        files::start_writeback(self);
     }
 
     fn sync(&self) -> io::Result<()> {

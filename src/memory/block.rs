@@ -2,9 +2,10 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
-use memmap2::{Advice, MmapMut};
+use memmap2::MmapMut;
 
 use crate::error::{Error, Result};
+use crate::platform;
 
 pub const HUGE_PAGE: usize = 2 << 20;
 
@@ -27,12 +28,10 @@ impl Block {
         let alignment = if len < HUGE_PAGE { 1 } else { HUGE_PAGE };
         let memory = MmapMut::map_anon(len.saturating_add(alignment - 1))?;
         let start = memory.as_ptr().align_offset(alignment);
-        // Either is only a hint, which some kernels refuse.
-        let _ = match len {
-            // One call is much cheaper than a fault for each page.
-            ..HUGE_PAGE => memory.advise(Advice::PopulateWrite),
-            _ => memory.advise_range(Advice::HugePage, start, len / HUGE_PAGE * HUGE_PAGE),
-        };
+        match len {
+            ..HUGE_PAGE => platform::populate(&memory),
+            _ => platform::prefer_huge_pages(&memory, start, len / HUGE_PAGE * HUGE_PAGE),
+        }
         Ok(Self::Mapped(memory, start..start + len))
     }
 }

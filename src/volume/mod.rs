@@ -119,7 +119,7 @@ impl Snapshot {
         let disks = Disks::new(settings.reaches.clone(), journal);
         let main = catalog::File::open_main(&disks, &settings.path, settings.driver, writable)?;
         if settings.access == Access::ReadLocked {
-            main.first_disk().lock_shared().map_err(writer::lock_error)?;
+            crate::locking::take(|| main.first_disk().lock_shared())?;
         }
         let numbers = HashMap::from([(main.first_disk().identity(), 0)]);
         let files = Files { numbers, paths: vec![main.path().to_owned()], recent: LruCache::new(KEPT_OPEN) };

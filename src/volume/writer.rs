@@ -1,6 +1,6 @@
 //! Getting a file ready for writing: making it, locking it and finishing an interrupted commit.
 
-use std::fs::{self, TryLockError};
+use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -12,18 +12,13 @@ use super::{Access, Settings};
 use crate::catalog::{self, Disks, SharedJournal};
 use crate::error::{Error, Result};
 use crate::journal::{self, Journal, Superblock};
+use crate::locking;
 
-pub(super) fn lock_error(error: TryLockError) -> Error {
-    match error {
-        TryLockError::WouldBlock => Error::new(libc::EBUSY, "it is locked by another program or mount"),
-        TryLockError::Error(error) => Error::from(error).about("cannot lock it"),
-    }
-}
-
-/// Takes HDF5's exclusive lock, which lasts until the file is closed.
+/// Takes HDF5's exclusive lock, which lasts until the file is closed. On SMB that lock is mandatory, so
+/// from here on the file can be read only through this descriptor and its duplicates.
 fn open_locked(path: &Path) -> Result<fs::File> {
     let file = fs::File::options().read(true).write(true).open(path)?;
-    file.try_lock().map_err(lock_error)?;
+    locking::take(|| file.try_lock())?;
     Ok(file)
 }
 

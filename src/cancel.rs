@@ -1,0 +1,170 @@
+//! Stopping work that nobody waits for, or that has to make way for other work.
+//!
+//! A thread works for at most one [`Token`] at a time. Long loops call [`check`], and long waits go through
+//! [`wait`] or [`lock`]. These fail with EINTR once the token is cancelled, and the work then unwinds like
+//! any that has failed. It may be run again later, so nothing may remember that failure: see [`caused`].
+//!
+//! A thread without a token is never stopped. Requests that change a file run that way.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::error::{Error, Result};
+
+/// The longest that a wait goes without a look at its token.
+const POLL: Duration = Duration::from_millis(10);
+
+/// One attempt at a piece of work. Clones are the same token.
+#[derive(Clone, Default)]
+pub struct Token(Arc<State>);
+
+#[derive(Default)]
+struct State {
+    cancelled: AtomicBool,
+    noticed: AtomicBool,
+    forecast_millis: AtomicU64,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Token>> = const { RefCell::new(None) };
+}
+
+impl Token {
+    pub fn cancel(&self) {
+        self.0.cancelled.store(true, Relaxed);
+    }
+
+    /// Whether a [`check`] has failed. The work's result is then void even if it is `Ok`, as a fallback
+    /// may have taken the failure for damage.
+    pub fn has_stopped_work(&self) -> bool {
+        self.0.noticed.load(Relaxed)
+    }
+
+    /// The latest [`forecast`].
+    pub fn forecast(&self) -> Duration {
+        Duration::from_millis(self.0.forecast_millis.load(Relaxed))
+    }
+
+    /// Runs `work` on this thread, for this token.
+    pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
+        within(Some(self.clone()), work)
+    }
+}
+
+/// The token that this thread works for, to hand to a helper thread with [`within`].
+pub fn current() -> Option<Token> {
+    CURRENT.with_borrow(Clone::clone)
+}
+
+/// Runs `work` for `token`, and then goes back to this thread's own.
+pub fn within<T>(token: Option<Token>, work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<Token>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CURRENT.set(self.0.take());
+        }
+    }
+
+    let _restore = Restore(CURRENT.replace(token));
+    work()
+}
+
+/// Runs a section that must not be abandoned half-way. No [`check`] fails inside it.
+pub fn shield<T>(work: impl FnOnce() -> T) -> T {
+    within(None, work)
+}
+
+/// Fails with a quiet EINTR if this thread's work is to stop. It costs a few nanoseconds.
+pub fn check() -> Result<()> {
+    CURRENT.with_borrow(|token| match token {
+        Some(Token(state)) if state.cancelled.load(Relaxed) => {
+            state.noticed.store(true, Relaxed);
+            Err(Error::quiet(libc::EINTR))
+        }
+        _ => Ok(()),
+    })
+}
+
+/// Whether `error` may come from a failed [`check`], perhaps under another errno. Such an error says
+/// nothing about the data, so it must not be cached, logged or handed to other threads.
+pub fn caused(error: &Error) -> bool {
+    error.errno() == libc::EINTR || has_stopped_work()
+}
+
+/// [`Token::has_stopped_work`] for this thread's token.
+pub fn has_stopped_work() -> bool {
+    CURRENT.with_borrow(|token| token.as_ref().is_some_and(Token::has_stopped_work))
+}
+
+/// Says how much longer this thread's work expects to take, so that long work makes way early.
+pub fn forecast(left: Duration) {
+    let millis = left.as_millis().try_into().unwrap_or(u64::MAX);
+    CURRENT
+        .with_borrow(|token| token.iter().for_each(|token| token.0.forecast_millis.store(millis, Relaxed)));
+}
+
+/// Repeats `attempt` until it gives something, with a [`check`] after each try. An attempt should block for
+/// at most the time that it is given, as in `cancel::wait(|time| lock.try_read_for(time))`.
+pub fn wait<T>(mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
+    loop {
+        if let Some(found) = attempt(POLL) {
+            return Ok(found);
+        }
+        check()?;
+    }
+}
+
+/// Locks a mutex that may be held for long.
+pub fn lock<T>(mutex: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
+    wait(|time| mutex.try_lock_for(time))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cancelled() -> Token {
+        let token = Token::default();
+        token.cancel();
+        token
+    }
+
+    #[test]
+    fn only_work_for_a_cancelled_token_is_stopped() {
+        assert_eq!(Token::default().run(check), Ok(()));
+        assert_eq!(cancelled().run(check), Err(Error::quiet(libc::EINTR)));
+        assert_eq!(check(), Ok(()));
+    }
+
+    #[test]
+    fn a_shielded_section_runs_to_its_end() {
+        let token = cancelled();
+        token.run(|| {
+            assert_eq!(shield(check), Ok(()));
+            assert!(!token.has_stopped_work());
+            assert!(check().is_err());
+        });
+    }
+
+    #[test]
+    fn a_stop_is_known_under_any_errno() {
+        let damage = Error::io("damaged");
+        cancelled().run(|| {
+            assert!(!caused(&damage));
+            assert!(caused(&check().unwrap_err().with_errno(libc::EIO)));
+        });
+    }
+
+    #[test]
+    fn a_wait_for_a_lock_ends_with_its_token() {
+        let mutex = Mutex::new(());
+        let held = cancelled().run(|| lock(&mutex)).unwrap();
+        assert_eq!(cancelled().run(|| lock(&mutex).map(drop)), Err(Error::quiet(libc::EINTR)));
+        drop(held);
+    }
+}

@@ -1,0 +1,43 @@
+//! Calls on open files that POSIX lacks.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::statfs::fstatfs;
+
+/// The `statfs` types that may put overwritten data in new blocks, which `fallocate` does not reserve:
+/// Btrfs, ZFS, bcachefs, NILFS, and XFS (after `cp --reflink`).
+const COPY_ON_WRITE: [u32; 5] = [0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e, 0x3434, 0x5846_5342];
+
+pub struct Room {
+    pub block_size: u64,
+    pub free_blocks: u64,
+}
+
+/// Gives disk blocks to the holes in a range. Fails with EOPNOTSUPP where the file system cannot.
+pub fn allocate(file: &File, offset: u64, len: u64) -> io::Result<()> {
+    let signed = |value: u64| value.try_into().map_err(|_| Errno::EFBIG);
+    loop {
+        match fallocate(file, FallocateFlags::empty(), signed(offset)?, signed(len)?) {
+            Err(Errno::EINTR) => {}
+            result => return Ok(result?),
+        }
+    }
+}
+
+/// The room on the file's disk, or `None` if overwriting takes no new blocks there.
+pub fn room_for_copy_on_write(file: &File) -> io::Result<Option<Room>> {
+    let disk = fstatfs(file)?;
+    let room = Room { block_size: disk.block_size() as u64, free_blocks: disk.blocks_available() };
+    Ok(COPY_ON_WRITE.contains(&(disk.filesystem_type().0 as u32)).then_some(room))
+}
+
+/// Starts writing to the disk without waiting.
+pub fn start_writeback(file: &File) {
+    // Without a WAIT flag this call does not consume the write-back error that fsync must see.
+    // SAFETY: it takes no pointer, and the descriptor is open while `file` is borrowed.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}

@@ -1,0 +1,52 @@
+//! What only Linux has. A port to another system starts here.
+
+pub mod files;
+pub mod mounts;
+
+use memmap2::{Advice, MmapMut};
+use nix::sys::signal::Signal;
+
+/// The kernel's internal "not supported", which some cluster file systems let out.
+pub const ENOTSUPP: i32 = 524;
+
+/// A thread at this niceness gets about a tenth of a core that an ordinary thread wants too.
+const NICENESS: libc::c_int = 10;
+
+/// Working memory for a chunk or a tile is reused, and anything larger goes back to the system. Left to
+/// itself, glibc raises these limits as it goes, and each thread's arena keeps what it has once used.
+pub fn tune_allocator() {
+    #[cfg(target_env = "gnu")]
+    for (setting, value) in
+        [(libc::M_MMAP_THRESHOLD, 5 << 20), (libc::M_TRIM_THRESHOLD, 10 << 20), (libc::M_ARENA_MAX, 4)]
+    {
+        // SAFETY: this only tunes the allocator.
+        unsafe { libc::mallopt(setting, value) };
+    }
+}
+
+/// Has `signal` sent to this process when the thread that forked it ends.
+pub fn signal_when_parent_ends(signal: Signal) {
+    let _ = nix::sys::prctl::set_pdeathsig(signal);
+}
+
+/// Makes the calling thread, and any that it starts, give way to others. It cannot be undone.
+pub fn lower_thread_priority() {
+    // SAFETY: no memory is involved. On Linux this affects the calling thread alone.
+    unsafe { libc::nice(NICENESS) };
+}
+
+/// The core that runs the calling thread.
+pub fn core() -> i32 {
+    // SAFETY: it takes no arguments, and only reads.
+    unsafe { libc::sched_getcpu() }
+}
+
+/// Gives a mapping its pages in one call, which is much cheaper than a fault for each. It is only a hint.
+pub fn populate(memory: &MmapMut) {
+    let _ = memory.advise(Advice::PopulateWrite);
+}
+
+/// It is only a hint, which some kernels refuse.
+pub fn prefer_huge_pages(memory: &MmapMut, start: usize, len: usize) {
+    let _ = memory.advise_range(Advice::HugePage, start, len);
+}
