@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::lock_api::{Mutex, MutexGuard, RawMutexTimed};
 
 use crate::error::{Error, Result};
 
@@ -27,6 +27,8 @@ struct State {
     cancelled: AtomicBool,
     noticed: AtomicBool,
     forecast_millis: AtomicU64,
+    /// 0 for no limit.
+    allowance_millis: AtomicU64,
 }
 
 thread_local! {
@@ -44,7 +46,12 @@ impl Token {
         self.0.noticed.load(Relaxed)
     }
 
-    /// The latest [`forecast`].
+    /// From now on, a [`forecast`] of more than `time` cancels this token.
+    pub fn allow(&self, time: Duration) {
+        self.0.allowance_millis.store(millis(time), Relaxed);
+    }
+
+    /// The [`forecast`] that cancelled this token, or zero.
     pub fn forecast(&self) -> Duration {
         Duration::from_millis(self.0.forecast_millis.load(Relaxed))
     }
@@ -101,11 +108,22 @@ pub fn has_stopped_work() -> bool {
     CURRENT.with_borrow(|token| token.as_ref().is_some_and(Token::has_stopped_work))
 }
 
-/// Says how much longer this thread's work expects to take, so that long work makes way early.
-pub fn forecast(left: Duration) {
-    let millis = left.as_millis().try_into().unwrap_or(u64::MAX);
-    CURRENT
-        .with_borrow(|token| token.iter().for_each(|token| token.0.forecast_millis.store(millis, Relaxed)));
+/// Announces work that will take about `time`. If that is more than this thread is allowed, it fails like
+/// [`check`], and so the work moves to a slower lane before it has cost anything.
+pub fn forecast(time: Duration) -> Result<()> {
+    CURRENT.with_borrow(|token| {
+        if let Some(token) = token
+            && (1..millis(time)).contains(&token.0.allowance_millis.load(Relaxed))
+        {
+            token.0.forecast_millis.fetch_max(millis(time), Relaxed);
+            token.cancel();
+        }
+    });
+    check()
+}
+
+fn millis(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// Repeats `attempt` until it gives something, with a [`check`] after each try. An attempt should block for
@@ -120,7 +138,7 @@ pub fn wait<T>(mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
 }
 
 /// Locks a mutex that may be held for long.
-pub fn lock<T>(mutex: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
+pub fn lock<R: RawMutexTimed<Duration = Duration>, T>(mutex: &Mutex<R, T>) -> Result<MutexGuard<'_, R, T>> {
     wait(|time| mutex.try_lock_for(time))
 }
 
@@ -161,8 +179,19 @@ mod tests {
     }
 
     #[test]
+    fn only_a_forecast_beyond_the_allowance_stops_work() {
+        let token = Token::default();
+        let seconds = Duration::from_secs;
+        assert_eq!(token.run(|| forecast(seconds(9))), Ok(()));
+        token.allow(seconds(2));
+        assert_eq!(token.run(|| forecast(seconds(2))), Ok(()));
+        assert!(token.run(|| forecast(seconds(3))).is_err());
+        assert_eq!(token.forecast(), seconds(3));
+    }
+
+    #[test]
     fn a_wait_for_a_lock_ends_with_its_token() {
-        let mutex = Mutex::new(());
+        let mutex = parking_lot::Mutex::new(());
         let held = cancelled().run(|| lock(&mutex)).unwrap();
         assert_eq!(cancelled().run(|| lock(&mutex).map(drop)), Err(Error::quiet(libc::EINTR)));
         drop(held);

@@ -21,6 +21,7 @@ mod logging;
 mod memory;
 mod model;
 mod platform;
+mod sync;
 #[cfg(test)]
 mod testing;
 mod vfs;

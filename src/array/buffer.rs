@@ -4,10 +4,9 @@ use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
 use crate::error::Result;
 use crate::memory::{Block, HUGE_PAGE, zeroed};
+use crate::sync::Mutex;
 
 /// From this size on a buffer is reused, as fresh pages cost more than decoding into them. It also bypasses
 /// the allocator, so that freeing it always returns it to the system.

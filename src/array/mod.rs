@@ -17,6 +17,7 @@ pub use memory::Memory;
 
 use std::ops::Range;
 
+use crate::cancel;
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, cover};
 use crate::memory::zeroed;
@@ -74,6 +75,7 @@ pub fn read_range(array: &dyn Array, engine: &Engine, elements: Range<u64>, keep
 fn read_range_into(array: &dyn Array, elements: Range<u64>, out: &mut [u8], keep: Keep) -> Result<()> {
     let (size, mut at) = (array.datatype().size, 0);
     for slab in cover(array.shape(), elements) {
+        cancel::check()?;
         let len = slab.count() as usize * size;
         array.read(&slab, &mut out[at..at + len], keep)?;
         at += len;

@@ -12,7 +12,7 @@ use std::thread;
 use parking_lot::Mutex;
 
 use crate::error::Result;
-use crate::platform;
+use crate::{cancel, platform};
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -82,9 +82,11 @@ impl Workers {
         sender
     }
 
-    /// Runs `task` for each of `0..count` on this thread and on any that are free, and stops at an error.
+    /// Runs `task` for each of `0..count` on this thread and on any that are free, and stops at an error
+    /// or when the work is [cancelled](cancel).
     /// Starting a helper costs some 30 µs, so a task should take longer than that.
     pub fn for_each(&self, count: u64, task: impl Fn(u64) -> Result<()> + Sync) -> Result<()> {
+        let task = |n| cancel::check().and_then(|()| task(n));
         if count <= 1 {
             return (0..count).try_for_each(task);
         }
@@ -93,6 +95,7 @@ impl Workers {
             let n = next.fetch_add(1, Relaxed);
             n < count && failure.get().is_none() && task(n).map_err(|error| failure.set(error)).is_ok()
         };
+        let token = cancel::current();
         let _shift = Shift::begin(&self.busy);
         thread::scope(|scope| {
             let hire = |busy| (busy < self.threads).then_some(busy + 1);
@@ -107,7 +110,7 @@ impl Workers {
                     let _ = thread::Builder::new().spawn_scoped(scope, || {
                         let _shift = shift;
                         COUNTED.set(true);
-                        while step() {}
+                        cancel::within(token.clone(), || while step() {});
                     });
                 }
                 if !step() {

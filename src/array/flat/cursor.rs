@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::array::Owner;
+use crate::cancel::Token;
 
 /// The kernel's read-ahead requests reach several threads, and so arrive slightly out of order.
 const DISORDER: u64 = 512 << 10;
@@ -26,8 +27,8 @@ pub(super) struct Trail {
     owner: Option<Owner>,
     /// The bytes read without a jump, up to the latest read.
     pub run: Range<u64>,
-    /// Counts jumps, so that queued prefetches can tell that they are no longer wanted.
-    pub jumps: u64,
+    /// For the prefetches of this run. It is cancelled when the reader jumps or closes the file.
+    pub prefetches: Token,
     /// Whether the latest read was of whole pages, both of the file and of the reader's memory.
     pub page_aligned: bool,
     /// Windows that start before this have been queued.
@@ -40,6 +41,12 @@ pub(super) struct Trail {
     pub rested_since: Option<Instant>,
 }
 
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        self.0.lock().prefetches.cancel();
+    }
+}
+
 impl Cursor {
     /// Notes a read, and returns the bytes that were read straight before it.
     pub fn advance(&self, read: Range<u64>) -> Range<u64> {
@@ -48,7 +55,7 @@ impl Cursor {
         let slack = DISORDER.min(4 * (read.end - read.start));
         if read.start.abs_diff(trail.run.end) > slack || read.start < trail.run.start {
             trail.run = read.start..read.start;
-            trail.jumps += 1;
+            std::mem::take(&mut trail.prefetches).cancel();
             (trail.queued, trail.dropped) = (read.start, read.start);
         }
         trail.page_aligned = read.start.is_multiple_of(PAGE) && read.end - read.start == FULL_REQUEST;

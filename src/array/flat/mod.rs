@@ -14,6 +14,7 @@ pub(super) use cursor::Readers;
 
 use super::buffer::weight;
 use super::{Array, Buffer, Engine, Keep, Key, Owner, Piece, read_range, read_range_into};
+use crate::cancel;
 use crate::error::Result;
 use crate::geometry::{Grid, Windows, cover, element_count};
 
@@ -86,7 +87,7 @@ impl Flat {
             let late = cursor.0.lock().run.end > window.end.max(end);
             let worthwhile = !late
                 && (sequential || self.reaches_across(before.start.max(window.start)..part.end, &window));
-            pieces.push(match self.window(&plan, &window, worthwhile, cursor) {
+            pieces.push(match self.window(&plan, &window, worthwhile, cursor)? {
                 Some(buffer) => {
                     let range = (part.start - window.start) as usize..(part.end - window.start) as usize;
                     if part.end < end && buffer.len() as u64 > plan.share / 2 {
@@ -183,13 +184,18 @@ impl Flat {
         window: &Range<u64>,
         worthwhile: bool,
         cursor: &Cursor,
-    ) -> Option<Arc<Buffer>> {
+    ) -> Result<Option<Arc<Buffer>>> {
         let engine = &self.0.engine;
         if !(worthwhile || engine.cache.expects(self.key(window))) || cursor.0.lock().damaged == *window {
-            return None;
+            return Ok(None);
         }
-        let loaded = engine.readers.during(cursor, self.0.owner, || self.load_window(window, plan));
-        loaded.inspect_err(|_| cursor.0.lock().damaged = window.clone()).ok()
+        match engine.readers.during(cursor, self.0.owner, || self.load_window(window, plan)) {
+            Err(error) if !cancel::caused(&error) => {
+                cursor.0.lock().damaged = window.clone();
+                Ok(None)
+            }
+            loaded => loaded.map(Some),
+        }
     }
 
     fn load_window(&self, window: &Range<u64>, plan: &Plan) -> Result<Arc<Buffer>> {
@@ -221,15 +227,15 @@ impl Flat {
                 break;
             }
             (start, trail.queued) = (window.end, window.end);
-            let (flat, plan, jumps, reader) = (self.clone(), *plan, trail.jumps, Arc::downgrade(&cursor.0));
+            let flat = self.clone();
+            let plan = *plan;
+            let token = trail.prefetches.clone();
+            let reader = Arc::downgrade(&cursor.0);
             workers.prefetch(move || {
-                let wanted = reader.upgrade().is_some_and(|trail| {
-                    let trail = trail.lock();
-                    trail.jumps == jumps && trail.run.end < window.end
-                });
+                let wanted = reader.upgrade().is_some_and(|trail| trail.lock().run.end < window.end);
                 if wanted && !flat.0.engine.cache.expects(flat.key(&window)) {
                     // The reader meets an error itself, if it gets that far.
-                    let _ = flat.load_window(&window, &plan);
+                    let _ = token.run(|| cancel::check().and_then(|()| flat.load_window(&window, &plan)));
                 }
             });
         }

@@ -16,7 +16,7 @@ use crate::array::{Array, Engine};
 use crate::error::Result;
 use crate::geometry::element_count;
 
-/// The pass takes minutes at this many values, and nothing can interrupt the `stat` that waits for it.
+/// The pass takes minutes at this many values, and a `stat` has to wait for it.
 const MOST_VALUES: u64 = 1 << 32;
 
 /// The numbers and strings in one element of the array.

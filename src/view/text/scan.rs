@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::array::{Engine, Keep, Key, Owner, read_range};
+use crate::cancel;
 use crate::error::Result;
 use crate::geometry::{Windows, cover, element_count};
 use crate::model::{Datatype, Elements, Heap};
@@ -19,6 +21,8 @@ const FIRST_LENGTH: u64 = 8;
 const GROWTH: u64 = 8;
 /// Blocks for each thread between two looks at their weight.
 const WAVE: usize = 16;
+/// About how long one thread takes to print a value.
+const NANOSECONDS_PER_VALUE: u64 = 20;
 
 /// Consecutive elements.
 #[derive(Clone, Copy)]
@@ -59,6 +63,10 @@ impl Scan {
     /// the bytes that `visit` made of it.
     pub fn run(&self, visit: impl Fn(usize, Run) -> Result<u64> + Sync) -> Result<Vec<(Range<u64>, u64)>> {
         let (total, workers) = (element_count(self.array.shape()), &self.engine.workers);
+        let values = total.saturating_mul(super::values_in_element(&*self.array));
+        cancel::forecast(Duration::from_nanos(
+            (values / workers.threads() as u64).saturating_mul(NANOSECONDS_PER_VALUE),
+        ))?;
         let mut growing = self.array.datatype().is_variable();
         let mut length = if growing { FIRST_LENGTH.min(self.longest) } else { self.longest };
         let (mut blocks, mut at) = (Vec::new(), 0);

@@ -1,15 +1,19 @@
 //! The LRU cache of decoded data, weighed in bytes. Concurrent misses share one load.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
-use parking_lot::Mutex;
 
 use super::buffer::{Buffer, Ledger, weight};
+use crate::cancel;
 use crate::error::{Error, Result};
+use crate::sync::{Condvar, Mutex};
 
 /// Whose entries these are. An owner whose data changes takes a new identity, and the old entries age out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +33,9 @@ pub struct Key(pub Owner, pub u64, pub u64);
 /// An entry that was used within this time is still being read.
 const IN_USE: Duration = Duration::from_secs(2);
 
+/// About how many bytes are decoded in a millisecond.
+const FILLED_PER_MILLISECOND: u64 = 500 << 10;
+
 type Loaded = Result<Arc<Buffer>>;
 
 pub struct Cache {
@@ -40,7 +47,7 @@ pub struct Cache {
 
 struct State {
     entries: LruCache<Key, Entry>,
-    loading: HashMap<Key, Arc<OnceLock<Loaded>>>,
+    loading: HashMap<Key, Arc<Load>>,
 }
 
 struct Entry {
@@ -81,6 +88,8 @@ impl Cache {
     /// A buffer with unspecified contents, for which the oldest entries make room. Where all memory is
     /// in use, the budget is passed rather than a read refused.
     pub fn buffer(&self, len: usize) -> Result<Buffer> {
+        // Few slow requests run at once, so announcing them also bounds the large buffers in use.
+        cancel::forecast(Duration::from_millis(len as u64 / FILLED_PER_MILLISECOND))?;
         loop {
             if let Some(buffer) = self.ledger.reuse(len) {
                 return Ok(buffer);
@@ -128,23 +137,31 @@ impl Cache {
         state.entries.contains(&key) || state.loading.contains_key(&key)
     }
 
-    /// Errors reach all who wait for this load, and are not kept.
+    /// Errors reach all who wait for this load, and are not kept. If the loader is [cancelled](cancel), one
+    /// of those who wait takes over.
     pub fn get_or_load(&self, key: Key, load: impl FnOnce() -> Result<Buffer>) -> Loaded {
-        let mut state = self.state.lock();
-        if let Some(found) = state.get(key) {
-            self.hits.fetch_add(1, Relaxed);
-            return Ok(found);
-        }
-        if let Some(other) = state.loading.get(&key).cloned() {
+        loop {
+            let mut state = self.state.lock();
+            if let Some(found) = state.get(key) {
+                self.hits.fetch_add(1, Relaxed);
+                return Ok(found);
+            }
+            let Some(other) = state.loading.get(&key).cloned() else {
+                state.loading.insert(key, Arc::default());
+                break;
+            };
             drop(state);
             self.hits.fetch_add(1, Relaxed);
-            return other.wait().clone();
+            if let Ending::Done(loaded) = other.wait()? {
+                return loaded;
+            }
         }
-        let mut flight = Flight { cache: self, key, outcome: None };
-        state.loading.insert(key, Arc::default());
-        drop(state);
         self.misses.fetch_add(1, Relaxed);
-        flight.outcome.insert(load().map(Arc::new)).clone()
+        let mut flight = Flight { cache: self, key, ending: None };
+        let loaded = load().map(Arc::new);
+        let abandoned = loaded.as_ref().is_err_and(cancel::caused);
+        flight.ending = Some(if abandoned { Ending::Abandoned } else { Ending::Done(loaded.clone()) });
+        loaded
     }
 
     pub fn remove(&self, key: Key) {
@@ -152,64 +169,51 @@ impl Cache {
     }
 }
 
-/// A load in progress. It ends in `drop`, so that a panic leaves nobody waiting.
+#[derive(Clone)]
+enum Ending {
+    Done(Loaded),
+    Abandoned,
+}
+
+/// A load in progress, as those who wait for it see it.
+#[derive(Default)]
+struct Load {
+    ending: Mutex<Option<Ending>>,
+    ended: Condvar,
+}
+
+impl Load {
+    fn wait(&self) -> Result<Ending> {
+        let mut ending = self.ending.lock();
+        cancel::wait(|time| {
+            if ending.is_none() {
+                self.ended.wait_for(&mut ending, time);
+            }
+            ending.clone()
+        })
+    }
+}
+
+/// The loader's side of a [`Load`]. It ends in `drop`, so that a panic leaves nobody waiting.
 struct Flight<'a> {
     cache: &'a Cache,
     key: Key,
-    outcome: Option<Loaded>,
+    ending: Option<Ending>,
 }
 
 impl Drop for Flight<'_> {
     fn drop(&mut self) {
-        let outcome = self.outcome.take().unwrap_or_else(|| Err(Error::io("internal error while decoding")));
+        let panicked = || Ending::Done(Err(Error::io("internal error while decoding")));
+        let ending = self.ending.take().unwrap_or_else(panicked);
         let mut state = self.cache.state.lock();
-        if let Ok(buffer) = &outcome {
+        if let Ending::Done(Ok(buffer)) = &ending {
             state.entries.put(self.key, Entry { buffer: buffer.clone(), used: Instant::now() });
         }
-        if let Some(waiting) = state.loading.remove(&self.key) {
-            waiting.get_or_init(|| outcome);
+        let load = state.loading.remove(&self.key);
+        drop(state);
+        if let Some(load) = load {
+            *load.ending.lock() = Some(ending);
+            load.ended.notify_all();
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_least_recently_used_entry_makes_room() {
-        let (cache, owner) = (Cache::new(35_000), Owner::unique());
-        for n in [0, 1, 2, 0, 3] {
-            cache.get_or_load(Key(owner, n, 0), || cache.buffer(10_000)).unwrap();
-        }
-        assert_eq!([0, 1, 2, 3].map(|n| cache.expects(Key(owner, n, 0))), [true, false, true, true]);
-        assert!(cache.used() <= cache.budget());
-    }
-
-    #[test]
-    fn an_evicted_buffer_counts_until_its_last_holder_lets_go() {
-        let (cache, key) = (Cache::new(1 << 20), Key(Owner::unique(), 0, 0));
-        let held = cache.get_or_load(key, || cache.buffer(1000)).unwrap();
-        cache.remove(key);
-        assert!(cache.used() >= 1000);
-        drop(held);
-        assert_eq!(cache.used(), 0);
-    }
-
-    #[test]
-    fn concurrent_misses_share_one_load() {
-        let (cache, key) = (Cache::new(1 << 20), Key(Owner::unique(), 0, 0));
-        let load = || {
-            while cache.hits() < 7 {
-                std::thread::yield_now();
-            }
-            cache.copy_of(b"chunk")
-        };
-        std::thread::scope(|scope| {
-            for _ in 0..8 {
-                scope.spawn(|| assert_eq!(&cache.get_or_load(key, load).unwrap()[..], b"chunk"));
-            }
-        });
-        assert_eq!(cache.misses(), 1);
     }
 }
