@@ -29,6 +29,7 @@ Examples:
   h5fs scan.h5 mnt                          mount; then ls -l mnt, getfattr -d mnt/entry/data
   cat mnt/entry/data.info                   describe a dataset
   cp ./mnt/entry/data@0:10,::2.npy part.npy copy a slice
+  h5fs scans/ mnt                           mount a folder, with each HDF5 file as a directory
   h5fs -o rw scan.h5 mnt                    mount for writing
   h5fs unmount mnt                          returns once all is on disk
   h5fs diff -r -d 1e-6 old.h5 new.h5        list the values that differ by more than 1e-6
@@ -64,8 +65,8 @@ pub struct Arguments {
     #[arg(short, value_name = "OPTION,...")]
     pub options: Vec<OsString>,
 
-    /// The HDF5 file, or the pattern, stem or any member of a set of files
-    #[arg(required = true, value_hint = ValueHint::FilePath)]
+    /// The HDF5 file, a folder of files, or the pattern, stem or any member of a set of files
+    #[arg(required = true, value_hint = ValueHint::AnyPath)]
     pub file: Option<PathBuf>,
 
     /// The directory to mount it on
@@ -86,7 +87,7 @@ pub enum Command {
         #[arg(value_hint = ValueHint::FilePath)]
         file: PathBuf,
     },
-    /// Compare two files by their values; exits with 0 if the same, 1 if different, 2 on an error
+    /// Compare two files or folders by their values; exits with 0 if the same, 1 if different, 2 on an error
     Diff(super::diff::Arguments),
     /// Print a completion script
     Completions { shell: clap_complete::Shell },

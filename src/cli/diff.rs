@@ -1,12 +1,12 @@
 //! `h5fs diff`: its arguments, and what it prints.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Once, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,6 @@ use super::{fail, process};
 use crate::array::Engine;
 use crate::diff::{self, Both, Difference, Listener, Options, Side, Tolerance, Verdict, printable};
 use crate::error::{Error, Result};
-use crate::volume::{Settings, Snapshot};
 
 /// For the chunks that lie in more than one tile.
 const CACHE: u64 = 128 << 20;
@@ -45,13 +44,13 @@ pub struct Arguments {
     /// Leave out this object and all below it; may be repeated
     #[arg(long, value_name = "PATH")]
     exclude_path: Vec<OsString>,
-    /// The first HDF5 file
-    #[arg(value_hint = ValueHint::FilePath)]
+    /// The first HDF5 file, or a folder of files
+    #[arg(value_hint = ValueHint::AnyPath)]
     file1: PathBuf,
-    /// The second HDF5 file, which may be the same
-    #[arg(value_hint = ValueHint::FilePath)]
+    /// The second file or folder, which may be the same
+    #[arg(value_hint = ValueHint::AnyPath)]
     file2: PathBuf,
-    /// The object to compare in FILE1
+    /// The object to compare in FILE1, or in each of its HDF5 files
     #[arg(default_value = "/")]
     object1: OsString,
     /// The object to compare in FILE2 [default: OBJECT1]
@@ -78,15 +77,29 @@ pub fn run(arguments: Arguments) -> ExitCode {
 fn compare(arguments: &Arguments) -> Result<Verdict> {
     let Arguments { file1, file2, object1, object2, quiet, .. } = arguments;
     let engine = Engine::new(CACHE, thread::available_parallelism().map_or(1, usize::from));
-    let sides = [open(file1, object1, &engine)?, open(file2, object2.as_ref().unwrap_or(object1), &engine)?];
+    let paths = [file1.as_path(), file2];
+    let objects = [object1, object2.as_ref().unwrap_or(object1)].map(|object| object.as_bytes());
+    let names = paths.map(|path| printable(path.as_os_str().as_bytes()));
     let options = Options {
         tolerance: Tolerance { absolute: arguments.delta, relative: arguments.relative },
         excluded: arguments.exclude_path.iter().map(|path| path.as_bytes().to_vec()).collect(),
         most_listed: if arguments.report { arguments.count.unwrap_or(u64::MAX) } else { 0 },
         stop_at_first: *quiet,
     };
-    let printer = Printer::new(sides.each_ref().map(|side| &*side.name), *quiet);
-    let verdict = diff::compare(&sides, &options, &engine, &printer);
+    let printer = Printer::new(names.each_ref().map(String::as_str), *quiet);
+    let verdict = match paths.map(Path::is_dir) {
+        [true, true] => diff::compare_folders(paths, objects, &options, &engine, &printer),
+        [false, false] => {
+            let open = |side: usize| Side::open(paths[side], objects[side], &engine);
+            diff::compare(&[open(0)?, open(1)?], &options, &engine, &printer)
+        }
+        [first_is_folder, _] => {
+            let (folder, other) = if first_is_folder { (0, 1) } else { (1, 0) };
+            paths[other].metadata().map_err(|error| Error::from(error).about(&names[other]))?;
+            let cause = format!("is a directory, but {} is not; give two files or two folders", names[other]);
+            return Err(Error::invalid(cause).about(&names[folder]));
+        }
+    };
     printer.bar.finish_and_clear();
     match printer.output_error.into_inner() {
         Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -94,16 +107,6 @@ fn compare(arguments: &Arguments) -> Result<Verdict> {
         }
         _ => Ok(verdict),
     }
-}
-
-fn open(file: &Path, object: &OsStr, engine: &Arc<Engine>) -> Result<Side> {
-    let name = printable(file.as_os_str().as_bytes());
-    let open = || Snapshot::open(&Settings { path: path::absolute(file)?, ..Settings::default() }, engine);
-    Ok(Side {
-        snapshot: open().map_err(|error| error.about(&name))?,
-        name,
-        object: object.as_bytes().to_vec(),
-    })
 }
 
 struct Printer<'a> {

@@ -156,7 +156,8 @@ fn supervise(options: &Options, starter: &mut Starter) -> u8 {
     };
     let error = process::crash(signal).about(format_args!("{}: the serving process", source.path.display()));
     let writable = matches!(source.access, Access::Write | Access::Create);
-    match if writable { volume::recover(&source.path) } else { Ok(false) } {
+    // Which of a folder's files were being written is not known. Each is recovered when it is next written.
+    match if writable && !source.path.is_dir() { volume::recover(&source.path) } else { Ok(false) } {
         Ok(false) => {}
         Ok(true) => log::warn!("{}: finished an interrupted commit", source.path.display()),
         Err(error) => log::error!("{}: {error}", source.path.display()),

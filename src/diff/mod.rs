@@ -1,9 +1,12 @@
-//! Comparing two files by their values, on the same read path as a mount.
+//! Comparing two files, or two folders of files, by their values, on the same read path as a mount.
 //!
 //! [`walk`] pairs the objects of two trees, [`objects`] compares one pair, [`arrays`] reads two arrays
-//! tile by tile, and [`matching`] says which of their values differ.
+//! tile by tile, and [`matching`] says which of their values differ. [`folders`] pairs files, and leaves
+//! those that are not HDF5 to [`bytes`].
 
 mod arrays;
+mod bytes;
+mod folders;
 mod matching;
 mod numbers;
 mod objects;
@@ -15,14 +18,17 @@ mod walk;
 
 use std::cell::Cell;
 use std::ops::ControlFlow;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path};
 use std::sync::Arc;
 
+pub use folders::compare_folders;
 pub use numbers::Tolerance;
 pub use text::printable;
 
 use crate::array::Engine;
-use crate::error::Error;
-use crate::volume::Snapshot;
+use crate::error::{Error, Result};
+use crate::volume::{Settings, Snapshot};
 
 /// Something of the first file, and its counterpart in the second.
 pub type Both<T> = [T; 2];
@@ -33,6 +39,15 @@ pub struct Side {
     /// What messages call the file.
     pub name: String,
     pub object: Vec<u8>,
+}
+
+impl Side {
+    pub fn open(file: &Path, object: &[u8], engine: &Arc<Engine>) -> Result<Self> {
+        let name = printable(file.as_os_str().as_bytes());
+        let open =
+            || Snapshot::open(&Settings { path: path::absolute(file)?, ..Settings::default() }, engine);
+        Ok(Self { snapshot: open().map_err(|error| error.about(&name))?, name, object: object.to_vec() })
+    }
 }
 
 pub struct Options {
@@ -80,25 +95,39 @@ pub enum Verdict {
 }
 
 pub fn compare(sides: &Both<Side>, options: &Options, engine: &Engine, listener: &dyn Listener) -> Verdict {
-    let starts = sides.each_ref().map(|side| walk::normal(&side.object));
-    let comparison =
-        Comparison { sides, starts, options, engine, listener, verdict: Cell::new(Verdict::Same) };
+    let findings = Findings::new(options, listener);
     // Ending early leaves the verdict as it stands.
-    let _ = comparison.walk();
-    comparison.verdict.get()
+    let _ = compare_files(sides, b"", &options.excluded, engine, &findings);
+    findings.verdict()
 }
 
-struct Comparison<'a> {
-    sides: &'a Both<Side>,
-    /// The paths of the starting objects, in [normal](walk::normal) form.
-    starts: Both<Vec<u8>>,
+fn compare_files(
+    sides: &Both<Side>,
+    prefix: &[u8],
+    excluded: &[Vec<u8>],
+    engine: &Engine,
+    findings: &Findings,
+) -> ControlFlow<()> {
+    let starts = sides.each_ref().map(|side| walk::normal(&side.object));
+    Comparison { sides, prefix, starts, engine, findings }.walk(excluded)
+}
+
+/// Passes on what is found, and keeps the verdict.
+struct Findings<'a> {
     options: &'a Options,
-    engine: &'a Engine,
     listener: &'a dyn Listener,
     verdict: Cell<Verdict>,
 }
 
-impl Comparison<'_> {
+impl<'a> Findings<'a> {
+    fn new(options: &'a Options, listener: &'a dyn Listener) -> Self {
+        Self { options, listener, verdict: Cell::new(Verdict::Same) }
+    }
+
+    fn verdict(&self) -> Verdict {
+        self.verdict.get()
+    }
+
     fn report(&self, subject: &str, difference: Difference) -> ControlFlow<()> {
         self.verdict.set(self.verdict.get().max(Verdict::Different));
         if self.options.stop_at_first {
@@ -111,11 +140,26 @@ impl Comparison<'_> {
         self.verdict.set(Verdict::Failed);
         self.listener.failure(error);
     }
+}
 
+/// The comparison of two HDF5 files.
+struct Comparison<'a> {
+    sides: &'a Both<Side>,
+    /// The files' path inside two folders, which is shown before each object's.
+    prefix: &'a [u8],
+    /// The paths of the starting objects, in [normal](walk::normal) form.
+    starts: Both<Vec<u8>>,
+    engine: &'a Engine,
+    findings: &'a Findings<'a>,
+}
+
+impl Comparison<'_> {
     /// Does the same for the side of each index. A failure is reported with the name of its file.
-    fn on_both<T>(&self, subject: &str, get: impl Fn(usize) -> crate::error::Result<T>) -> Option<Both<T>> {
+    fn on_both<T>(&self, subject: &str, get: impl Fn(usize) -> Result<T>) -> Option<Both<T>> {
         let attempt = |side: usize| {
-            get(side).map_err(|error| self.fail(&error.about(subject).about(&self.sides[side].name))).ok()
+            get(side)
+                .map_err(|error| self.findings.fail(&error.about(subject).about(&self.sides[side].name)))
+                .ok()
         };
         Some([attempt(0)?, attempt(1)?])
     }

@@ -61,7 +61,8 @@ impl Comparison<'_> {
             && let Some(words) = self.on_both(subject, |side| Ok(opened[side].named_type()?.1))
             && words[0] != words[1]
         {
-            self.report(subject, Difference::Unlike(words.map(|words| printable(words.as_bytes()))))?;
+            self.findings
+                .report(subject, Difference::Unlike(words.map(|words| printable(words.as_bytes()))))?;
         }
         self.attributes(subject, opened.each_ref())
     }
@@ -74,7 +75,7 @@ impl Comparison<'_> {
             let subject = format!("{owner}, attribute {}", printable(&name));
             let read = |side: usize| objects[side].attribute(&name)?.ok_or(Error::quiet(libc::ENOENT));
             if let Some(lacking) = present.iter().position(Option::is_none) {
-                self.report(&subject, Difference::OnlyIn(1 - lacking))?;
+                self.findings.report(&subject, Difference::OnlyIn(1 - lacking))?;
             } else if let Some(attributes) = self.on_both(&subject, read) {
                 self.contents(&subject, attributes.map(Contents::of_attribute))?;
             }
@@ -84,13 +85,13 @@ impl Comparison<'_> {
 
     fn contents(&self, subject: &str, contents: Both<Contents>) -> ControlFlow<()> {
         let types = contents.each_ref().map(|contents| contents.array.datatype());
-        let matching = Matching::new(types, self.options.tolerance, &self.starts);
+        let matching = Matching::new(types, self.findings.options.tolerance, &self.starts);
         let Some(matching) = matching.filter(|_| contents[0].shape() == contents[1].shape()) else {
             let words = [0, 1].map(|side| text::array_words(types[side], contents[side].shape()));
-            return self.report(subject, Difference::Unlike(words));
+            return self.findings.report(subject, Difference::Unlike(words));
         };
         self.values(subject, &contents, &matching).unwrap_or_else(|error| {
-            self.fail(&error);
+            self.findings.fail(&error);
             Continue(())
         })
     }
@@ -107,18 +108,18 @@ impl Comparison<'_> {
             subject,
             matching,
             engine: self.engine,
-            listener: self.listener,
+            listener: self.findings.listener,
         };
         // Datasets that were never written may be of any size, as they cost nothing.
         if arrays.is_empty() || (contents.iter().all(|contents| contents.blank) && arrays.start_alike()?) {
             return Ok(Continue(()));
         }
-        let tally = arrays.count(self.options)?;
+        let tally = arrays.count(self.findings.options)?;
         if tally.count == 0 {
             return Ok(Continue(()));
         }
-        match self.report(subject, Difference::Values(tally.count)) {
-            Continue(()) => arrays.list(tally, self.options.most_listed),
+        match self.findings.report(subject, Difference::Values(tally.count)) {
+            Continue(()) => arrays.list(tally, self.findings.options.most_listed),
             stop => Ok(stop),
         }
     }

@@ -36,9 +36,9 @@ struct Walk<'a> {
 }
 
 impl Comparison<'_> {
-    pub(super) fn walk(&self) -> ControlFlow<()> {
+    pub(super) fn walk(&self, left_out: &[Vec<u8>]) -> ControlFlow<()> {
         let mut excluded = Vec::new();
-        for path in self.options.excluded.iter().map(|path| normal(path)) {
+        for path in left_out.iter().map(|path| normal(path)) {
             excluded.extend(self.starts.iter().filter_map(|start| below(start, &path)).map(<[u8]>::to_vec));
             excluded.push(path);
         }
@@ -51,7 +51,7 @@ impl Comparison<'_> {
         match first.and_then(|first| Ok([first, second?])) {
             Ok(_) if walk.excluded.contains(&walk.path) => {}
             Ok(entries) => walk.compare(entries)?,
-            Err(error) => self.fail(&error),
+            Err(error) => self.findings.fail(&error),
         }
         while !walk.levels.is_empty() {
             walk.step()?;
@@ -83,7 +83,7 @@ impl Walk<'_> {
             [Some(first), Some(second)] => [first, second],
             [first, _] => {
                 let side = usize::from(first.is_none());
-                return comparison.report(&self.path_in(side), Difference::OnlyIn(side));
+                return comparison.findings.report(&self.path_in(side), Difference::OnlyIn(side));
             }
         };
         let entries = comparison.on_both(&self.subject(), |side| {
@@ -98,7 +98,11 @@ impl Walk<'_> {
         let objects = match entries {
             [Entry::Object(first), Entry::Object(second)] if first.kind == second.kind => [first, second],
             [first, second] if first == second => return Continue(()),
-            _ => return comparison.report(&subject, Difference::Unlike(entries.map(Entry::into_words))),
+            _ => {
+                return comparison
+                    .findings
+                    .report(&subject, Difference::Unlike(entries.map(Entry::into_words)));
+            }
         };
         let is_group = objects[0].kind == Kind::Group;
         let may_recur = is_group || objects.iter().any(|object| object.links > 1);
@@ -116,7 +120,7 @@ impl Walk<'_> {
     }
 
     fn path_in(&self, side: usize) -> String {
-        match &[&self.comparison.starts[side][..], &self.path].concat()[..] {
+        match &[self.comparison.prefix, &self.comparison.starts[side], &self.path].concat()[..] {
             [] => "/".into(),
             path => printable(path),
         }
@@ -175,6 +179,6 @@ pub fn normal(path: &[u8]) -> Vec<u8> {
 }
 
 /// The rest of `path`, if it leads through `group`.
-fn below<'a>(group: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
+pub fn below<'a>(group: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
     path.strip_prefix(group).filter(|rest| rest.starts_with(b"/"))
 }
