@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,34 @@ def build() -> Path:
     return Path(subprocess.check_output(command, text=True).removesuffix("\n"))
 
 
+def entries(folder: str) -> list[str]:
+    """The names in a folder of /proc, or none if its process has ended."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return os.listdir(folder)
+    return []
+
+
+def contents(path: str) -> str:
+    """The text of a file in /proc, or nothing if its process has ended."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(path).read_text()
+    return ""
+
+
+def status_field(pid: int, field: str) -> int:
+    lines = contents(f"/proc/{pid}/status").splitlines()
+    return next((int(line.split()[1]) for line in lines if line.startswith(f"{field}:")), 0)
+
+
+def family(pid: int) -> list[int]:
+    """A process and its descendants."""
+    found = [pid]
+    for task in entries(f"/proc/{pid}/task"):
+        for child in contents(f"/proc/{pid}/task/{task}/children").split():
+            found += family(int(child))
+    return found
+
+
 @dataclass(frozen=True)
 class Mount:
     path: Path
@@ -39,13 +67,19 @@ class Mount:
     def stat(self, key: str) -> int:
         return int(json.loads((self.path / ".h5fs/stats").read_text())[key])
 
+    def processes(self) -> list[int]:
+        """The supervising process, the serving one, and all that these have started."""
+        return family(status_field(self.stat("pid"), "PPid"))
+
     def memory(self, field: str) -> int:
-        """The serving process's `VmRSS` or `VmHWM`, in bytes."""
-        lines = Path(f"/proc/{self.stat('pid')}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024
+        """The sum of `VmRSS` or `VmHWM` over all processes, in bytes. Shared pages recur."""
+        return sum(status_field(pid, field) for pid in self.processes()) * 1024
+
+    def threads(self) -> int:
+        return sum(status_field(pid, "Threads") for pid in self.processes())
 
     def descriptors(self) -> int:
-        return len(os.listdir(f"/proc/{self.stat('pid')}/fd"))
+        return sum(len(entries(f"/proc/{pid}/fd")) for pid in self.processes())
 
 
 @contextmanager

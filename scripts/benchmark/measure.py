@@ -3,7 +3,7 @@
 import os
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from harness import MIB
 
 MEMORY_BEYOND_CACHE = 96 * MIB
 LARGEST_SIZE_RATIO = 1.05
+LARGEST_BASELINE_RATIO = 1.10
 
 
 class WrongResultError(Exception):
@@ -74,6 +75,10 @@ class Result:
     size_ratio: float | None
     runs: list[float]
     their_runs: list[float]
+    # Our figures as multiples of the baseline binary's, so less is better.
+    time_to_baseline: float | None = None
+    memory_to_baseline: float | None = None
+    baseline_runs: list[float] = field(default_factory=list)
 
     def verdicts(self) -> dict[str, bool]:
         """For each target that the case has, whether it was met."""
@@ -85,6 +90,8 @@ class Result:
             met["memory"] = self.peak_memory <= self.memory_bound
         if self.size_ratio:
             met["size"] = self.size_ratio <= LARGEST_SIZE_RATIO
+        if self.time_to_baseline:
+            met["baseline"] = self.time_to_baseline <= LARGEST_BASELINE_RATIO
         return met
 
 
@@ -106,22 +113,41 @@ def ready_memory(job: Job) -> None:
     np.ones(min(3 * job.data.size, 2048) * MIB, np.uint8)
 
 
-def measure(case: Case, h5fs: Path, data: Data, scratch: Path, runs: int) -> Result:
+def measure(
+    case: Case, h5fs: Path, baseline: Path | None, data: Data, scratch: Path, runs: int
+) -> Result:
     ours: list[Sample] = []
     theirs: list[Sample] = []
-    sides = [(case.ours, Data(data.folder, data.size * case.scale), ours)]
+    earlier: list[Sample] = []
+    scaled = Data(data.folder, data.size * case.scale)
+    sides = [(case.ours, h5fs, scaled, ours)]
+    if baseline:
+        sides.append((case.ours, baseline, scaled, earlier))
     if case.theirs:
-        sides.append((case.theirs, data, theirs))
+        sides.append((case.theirs, h5fs, data, theirs))
     for _ in range(runs):
-        for runner, files, samples in sides:
-            job = Job(h5fs, files, files.path(case.file), scratch)
+        for runner, binary, files, samples in sides:
+            job = Job(binary, files, files.path(case.file), scratch)
             warm(job, case.evicted)
             samples.append(runner(job))
             scratch.unlink(missing_ok=True)
-        sides.reverse()
-    if len({sample.checksum for sample in ours + theirs} - {None}) > 1:
-        raise WrongResultError(f"h5fs and {case.against} gave different results")
-    return summarise(case, ours, theirs)
+        # Each side takes each place in turn.
+        sides.append(sides.pop(0))
+    for others, name in [(theirs, case.against), (earlier, "the baseline")]:
+        if len({sample.checksum for sample in ours + others} - {None}) > 1:
+            raise WrongResultError(f"h5fs and {name} gave different results")
+    result = summarise(case, ours, theirs)
+    return beside_baseline(result, summarise(case, earlier, [])) if earlier else result
+
+
+def beside_baseline(result: Result, baseline: Result) -> Result:
+    memory, its_memory = result.peak_memory, baseline.peak_memory
+    return replace(
+        result,
+        time_to_baseline=result.seconds / baseline.seconds,
+        memory_to_baseline=memory / its_memory if memory and its_memory else None,
+        baseline_runs=baseline.runs,
+    )
 
 
 def summarise(case: Case, ours: list[Sample], theirs: list[Sample]) -> Result:

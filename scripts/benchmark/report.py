@@ -12,10 +12,14 @@ import h5py
 from benchmark.measure import Result
 from harness import MIB
 
-COLUMNS = "{:<18} {:>8} {:>8}  {:<10} {:>7} {:>7} {:>5} {:>10}  {}"
-HEADING = COLUMNS.format(
-    "case", "h5fs s", "other s", "against", "ratio", "target", "aim", "MiB/bound", "met"
-)
+COLUMNS = "{:<18} {:>8} {:>8}  {:<10} {:>7} {:>7} {:>5} {:>10}{}  {}"
+BASELINE_COLUMNS = " {:>9} {:>8}"
+
+
+def heading(with_baseline: bool) -> str:
+    baseline = BASELINE_COLUMNS.format("time/base", "MiB/base") if with_baseline else ""
+    titles = ["case", "h5fs s", "other s", "against", "ratio", "target", "aim", "MiB/bound"]
+    return COLUMNS.format(*titles, baseline, "met")
 
 
 def machine() -> str:
@@ -34,6 +38,8 @@ def row(result: Result) -> str:
     if result.size_ratio:
         verdict += f" (file size {result.size_ratio:.3f}x)"
     memory = (result.peak_memory, result.memory_bound)
+    multiples = (result.time_to_baseline, result.memory_to_baseline)
+    baseline = BASELINE_COLUMNS.format(*(f"{each:.2f}x" if each else "" for each in multiples))
     return COLUMNS.format(
         result.name,
         f"{result.seconds:.3f}",
@@ -43,6 +49,7 @@ def row(result: Result) -> str:
         f"{result.target:g}{'x' if result.ratio else ' s'}" if result.target else "",
         f"{result.aim:g}x" if result.aim else "",
         "/".join(str(size // MIB) for size in memory if size),
+        baseline if result.baseline_runs else "",
         verdict,
     )
 
