@@ -1,4 +1,4 @@
-"""What the benchmark and the soak test share: the Python environment, the binary and mounts."""
+"""What the scripts in Python share: the Python environment, the binary and mounts."""
 
 import json
 import os
@@ -83,13 +83,13 @@ class Mount:
 
 
 @contextmanager
-def mounted(h5fs: Path, source: Path, *options: str) -> Iterator[Mount]:
+def mounted(h5fs: Path, source: Path, *options: str, quiet: bool = False) -> Iterator[Mount]:
     """A fresh mount, which has ended, with all on disk, when the block is left."""
     point = Path(tempfile.mkdtemp(prefix="h5fs-"))
     words = ["-o", ",".join(options)] if options else []
     try:
         start = time.perf_counter()
-        subprocess.run([h5fs, *words, source, point], check=True)
+        subprocess.run([h5fs, *words, source, point], check=True, capture_output=quiet)
         try:
             yield Mount(point, time.perf_counter() - start)
             subprocess.run([h5fs, "unmount", point], check=True)

@@ -1,18 +1,10 @@
-"""Readers do random reads, listings and xattr calls on one mount, and check every byte.
+"""Readers do random reads, listings and xattr calls on one file, and check every byte."""
 
-Fails on a wrong answer, or if the mount's memory, handles or descriptors do not stay flat.
-"""
-
-import argparse
 import json
-import multiprocessing
 import os
 import random
-import sys
-import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, wait
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +12,10 @@ import h5py
 import hdf5plugin
 import numpy as np
 
-from harness import MIB, Mount, build, mounted
+from harness import MIB, mounted
+from soaking.load import CACHE_MIB, sustain
 
-# Well below the data's size, so that chunks are evicted all the time.
-CACHE_MIB = 16
 MEMORY_BOUND = (CACHE_MIB + 96) * MIB
-# What memory may gain after the first third of the run: the allocator's slack.
-MEMORY_DRIFT = 32 * MIB
-REPORTS = 12
 
 STORAGE: dict[str, dict[str, Any]] = {
     "contiguous": {},
@@ -92,57 +80,9 @@ def reader(root: Path, seed: int, deadline: float) -> int:
     return actions
 
 
-@dataclass(frozen=True)
-class Usage:
-    memory: int
-    handles: int
-    descriptors: int
-
-    @classmethod
-    def of(cls, mount: Mount) -> "Usage":
-        return cls(mount.memory("VmRSS"), mount.stat("open_handles"), mount.descriptors())
-
-    def __str__(self) -> str:
-        return f"{self.memory // MIB} MiB, {self.handles} handles, {self.descriptors} descriptors"
-
-
-def soak(mount: Mount, readers: int, seconds: float, seed: int) -> list[str]:
+def soak(h5fs: Path, scratch: Path, seeds: range, seconds: float) -> list[str]:
     """Returns the faults found."""
-    idle = Usage.of(mount)
-    start = time.monotonic()
-    history: list[Usage] = []
-    with ProcessPoolExecutor(readers, multiprocessing.get_context("fork")) as pool:
-        tasks = [pool.submit(reader, mount.path, seed + n, start + seconds) for n in range(readers)]
-        while not history or not all(task.done() for task in tasks):
-            wait(tasks, seconds / REPORTS)
-            history.append(Usage.of(mount))
-            print(f"{time.monotonic() - start:6.1f} s: {history[-1]}", flush=True)
-        actions = sum(task.result() for task in tasks)
-    # The kernel reports closed files a moment after `close` returns.
-    time.sleep(0.5)
-    after, peak = Usage.of(mount), mount.memory("VmHWM")
-    print(f"{actions} actions, all right; at rest: {after}; peak: {peak // MIB} MiB")
-    warm = history[: len(history) // 3 + 1]
-    checks = {
-        "memory passed its bound": peak > MEMORY_BOUND,
-        "memory grew": after.memory > max(usage.memory for usage in warm) + MEMORY_DRIFT,
-        "handles stayed open": after.handles > idle.handles,
-        "descriptors stayed open": after.descriptors > max(usage.descriptors for usage in warm),
-    }
-    return [fault for fault, found in checks.items() if found]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=600, help="default: 600")
-    parser.add_argument("--readers", type=int, default=32, help="default: 32")
-    parser.add_argument("--seed", type=int, default=0, help="of the first reader")
-    parser.add_argument("--h5fs", type=Path, metavar="PATH", help="the binary (default: build it)")
-    arguments = parser.parse_args()
-    h5fs = (arguments.h5fs or build()).absolute()
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, "soak.h5")
-        make_source(source)
-        with mounted(h5fs, source, f"cache={CACHE_MIB}M") as mount:
-            faults = soak(mount, arguments.readers, arguments.seconds, arguments.seed)
-    sys.exit(f"soak: {', '.join(faults)}" if faults else 0)
+    make_source(scratch / "soak.h5")
+    with mounted(h5fs, scratch / "soak.h5", f"cache={CACHE_MIB}M") as mount:
+        readers = [partial(reader, mount.path, seed) for seed in seeds]
+        return sustain(mount, readers, seconds, MEMORY_BOUND, probe="small/0")
