@@ -11,6 +11,7 @@ mod catalog;
 mod cli;
 mod codec;
 mod diff;
+mod edit;
 mod error;
 mod fuse;
 mod geometry;
@@ -24,6 +25,7 @@ mod platform;
 mod sync;
 #[cfg(test)]
 mod testing;
+mod tree;
 mod vfs;
 mod view;
 mod volume;

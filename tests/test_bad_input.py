@@ -32,14 +32,13 @@ def netcdf3(path, _):
     [
         (lambda path, _: None, "no such file"),
         (lambda path, _: path.touch(), "empty"),
-        (lambda path, _: path.mkdir(), "directory|folder"),
         (lambda path, _: os.mkfifo(path), "regular|pipe"),
         (lambda path, _: path.write_text("x,y\n" * 500), "not an HDF5"),
         (lambda path, good: path.write_bytes(good[:-100]), "truncated"),
         (lambda path, _: path.write_bytes(b"\x0e\x03\x13\x01" + bytes(2000)), "HDF4"),
         (netcdf3, "netCDF.?3"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_a_file_that_cannot_be_mounted_gets_one_line(h5fs, sample, point, make, cause):
     path = sample.with_name("input.h5")

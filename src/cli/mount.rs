@@ -184,8 +184,10 @@ fn serve(options: &Options, starter: &mut Starter, outcome: &Outcome) -> u8 {
         group.settle()?;
         let (stop, stopped) = mpsc::channel();
         let (on_signal, point) = (stop.clone(), point.clone());
+        let ending = vfs.clone();
         thread::Builder::new().name("signals".into()).spawn(move || {
             let _ = process::stop_signals().wait();
+            ending.cut_off_writers();
             // What is still open gets errors from here on, as the process ends.
             let _ = on_signal.send(mounts::unmount(&point, true));
         })?;

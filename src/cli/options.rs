@@ -9,7 +9,7 @@ use nix::unistd::{Group, User, getgid, getuid};
 use crate::catalog::{Driver, Reach};
 use crate::error::{Error, Result, lossy};
 use crate::model::ByteOrder;
-use crate::vfs::Listed;
+use crate::vfs::{Listed, Synchronous};
 use crate::volume::{Access, Settings};
 use crate::{fuse, vfs};
 
@@ -48,6 +48,7 @@ pub fn parse(arguments: &[OsString]) -> Result<Options> {
             order: ByteOrder::Native,
             list: vec![Listed::RAW],
             filters: Default::default(),
+            synchronous: Synchronous::Nothing,
         },
         fuse: fuse::Options {
             mount_point: PathBuf::new(),
@@ -118,6 +119,9 @@ impl Options {
             ("rw", None) => combined.writable = true,
             ("create", None) => (combined.writable, combined.create) = (true, true),
             ("salvage", None) => vfs.source.reaches.salvage = true,
+            ("sync", None) => vfs.synchronous = Synchronous::Everything,
+            ("dirsync", None) => vfs.synchronous = vfs.synchronous.max(Synchronous::Names),
+            ("async", None) => vfs.synchronous = Synchronous::Nothing,
             ("lock", None) => combined.lock = true,
             ("kernel_cache", None) => self.fuse.kernel_cache = true,
             ("allow_other", None) => self.fuse.allow_other = true,

@@ -13,7 +13,7 @@ use super::rota::Rota;
 use super::translate::{attributes, guarded, kind, open_flags, ttl};
 use super::{OUTCOME_XATTR, Options};
 use crate::error::{Error, Result};
-use crate::vfs::{Handle, Inode, Opening, Stat, Vfs};
+use crate::vfs::{Expect, Handle, Inode, Opening, Stat, Vfs, Writing};
 
 pub struct Adapter {
     vfs: Arc<Vfs>,
@@ -303,23 +303,28 @@ impl Filesystem for Adapter {
 
     fn write(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         fh: FileHandle,
         offset: u64,
         data: &[u8],
         flags: WriteFlags,
-        _: OpenFlags,
+        open_flags: OpenFlags,
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let mapped = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
-        or_reply!(reply, self.run(ino, None, |vfs, _| vfs.write(Handle(fh.0), offset, data, mapped)));
+        let how = Writing {
+            is_mapped: flags.contains(WriteFlags::FUSE_WRITE_CACHE),
+            // O_SYNC includes this bit. The kernel sends no fsync after a write that bypasses its cache.
+            is_synchronous: open_flags.0 & libc::O_DSYNC != 0,
+            thread: request.pid(),
+        };
+        or_reply!(reply, self.run(ino, None, |vfs, _| vfs.write(Handle(fh.0), offset, data, how)));
         reply.written(data.len() as u32);
     }
 
-    fn flush(&self, _: &Request, ino: INodeNo, fh: FileHandle, _: LockOwner, reply: ReplyEmpty) {
-        self.empty(ino, None, reply, |vfs, _| vfs.flush(Handle(fh.0)));
+    fn flush(&self, request: &Request, ino: INodeNo, fh: FileHandle, _: LockOwner, reply: ReplyEmpty) {
+        self.empty(ino, None, reply, |vfs, _| vfs.flush(Handle(fh.0), request.pid()));
     }
 
     fn release(
@@ -409,7 +414,7 @@ impl Filesystem for Adapter {
     }
 
     fn fsyncdir(&self, _: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.empty(ino, None, reply, |vfs, _| vfs.commit());
+        self.empty(ino, None, reply, Vfs::sync_directory);
     }
 
     fn statfs(&self, _: &Request, ino: INodeNo, reply: ReplyStatfs) {
@@ -438,9 +443,12 @@ impl Filesystem for Adapter {
         _: u32,
         reply: ReplyEmpty,
     ) {
-        let must_exist = (flags & (libc::XATTR_CREATE | libc::XATTR_REPLACE) != 0)
-            .then_some(flags & libc::XATTR_REPLACE != 0);
-        self.empty(ino, None, reply, |vfs, inode| vfs.set_xattr(inode, name.as_bytes(), value, must_exist));
+        let expect = match flags {
+            _ if flags & libc::XATTR_REPLACE != 0 => Expect::Present,
+            _ if flags & libc::XATTR_CREATE != 0 => Expect::Absent,
+            _ => Expect::Anything,
+        };
+        self.empty(ino, None, reply, |vfs, inode| vfs.set_xattr(inode, name.as_bytes(), value, expect));
     }
 
     fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, size: u32, reply: ReplyXattr) {

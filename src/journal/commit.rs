@@ -1,6 +1,8 @@
 //! The steps of a commit, and recovery, which repeats the last three. docs/commit-log.md numbers them.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
+
+use parking_lot::RwLockUpgradableReadGuard;
 
 use super::{
     Journal, Storage, Superblock, changes_lost, log,
@@ -10,77 +12,127 @@ use super::{
 };
 use crate::error::{Error, Result};
 
+/// A hold on a journal that keeps out other writers, and readers only for the moments in which its fields
+/// change. They go on through the slow steps: the overlay stays until the end, and hides what those write.
+trait Hold<S: Storage>: Deref<Target = Journal<S>> {
+    fn alone<T>(&mut self, change: impl FnOnce(&mut Journal<S>) -> T) -> T;
+}
+
+impl<S: Storage> Hold<S> for &mut Journal<S> {
+    fn alone<T>(&mut self, change: impl FnOnce(&mut Journal<S>) -> T) -> T {
+        change(self)
+    }
+}
+
+impl<S: Storage> Hold<S> for RwLockUpgradableReadGuard<'_, Journal<S>> {
+    fn alone<T>(&mut self, change: impl FnOnce(&mut Journal<S>) -> T) -> T {
+        self.with_upgraded(change)
+    }
+}
+
+/// [`Journal::commit`] for a journal that others read meanwhile.
+pub fn commit_beside_readers(mut journal: RwLockUpgradableReadGuard<Journal>) -> Result<()> {
+    commit(&mut journal)
+}
+
+fn commit<S: Storage>(journal: &mut impl Hold<S>) -> Result<()> {
+    let result = try_commit(journal);
+    journal.alone(|journal| journal.failure = result.clone().err());
+    result
+}
+
+fn try_commit<S: Storage>(journal: &mut impl Hold<S>) -> Result<()> {
+    finish_marked(journal)?;
+    if journal.dirty {
+        journal.lost.clone().map_or(Ok(()), Err)?;
+        let (marker, head) = prepare(journal).inspect_err(|_| journal.alone(Journal::discard_log))?;
+        journal.alone(|journal| {
+            // The overlay stays until the end, so that reads are right whichever step fails.
+            journal.overlay.remove(journal.len..u64::MAX);
+            journal.overlay.write(journal.superblock, &head);
+            journal.committed_len = journal.len;
+            journal.stored_len = journal.len;
+            journal.dirty = false;
+            journal.savepoint = None;
+            journal.marked = Some(marker);
+        });
+        finish_marked(journal)?;
+    }
+    journal.alone(|journal| {
+        journal.overlay.clear();
+        journal.savepoint = None;
+    });
+    Ok(())
+}
+
+/// Step 1. Whatever happens here, the file still holds the last commit.
+fn prepare<S: Storage>(journal: &mut impl Hold<S>) -> Result<(Marker, Head)> {
+    let mut head = [0; HEAD_LEN as usize];
+    journal.read(journal.superblock, &mut head)?;
+    if !is_superblock(&head) || journal.len < journal.superblock + HEAD_LEN {
+        return Err(Error::invalid("the changes would leave the file without its superblock"));
+    }
+    journal.alone(Journal::trim)?;
+
+    let storage = &journal.storage;
+    for Change { range, .. } in journal.overlay.changes(journal.committed_len..journal.len) {
+        in_pieces(range.start, range.end, |at, piece| -> Result<()> {
+            journal.read(at, piece)?;
+            Ok(storage.store(at, piece)?)
+        })?;
+    }
+    let (mut bytes, mut places) = (HEAD_LEN, 1);
+    for Change { range, .. } in journal.overwrites() {
+        (bytes, places) = (bytes + (range.end - range.start), places + 1);
+        journal.reserve(range)?;
+    }
+    let log_offset = journal.committed_len.max(journal.len);
+    let (log_len, log_checksum) =
+        log::write(storage, log_offset, &head, journal.overwrites(), |at, out| journal.read(at, out))?;
+    journal.overlay.vouch()?;
+
+    if let Err(error) = storage.sync() {
+        // A second fsync would succeed without writing what the first one dropped. What the overlay
+        // holds can be written again, but of the data that went straight to the file there is no copy.
+        if journal.stored_len == journal.committed_len {
+            return Err(error.into());
+        }
+        return Err(journal.alone(|journal| journal.lost.insert(changes_lost(error)).clone()));
+    }
+    storage.check_room_to_overwrite(bytes, places)?;
+    Ok((
+        Marker { offset: journal.superblock, log_offset, log_len, file_len: journal.len, log_checksum },
+        head,
+    ))
+}
+
+fn finish_marked<S: Storage>(journal: &mut impl Hold<S>) -> Result<()> {
+    if let Some(marker) = journal.marked {
+        finish(&journal.storage, &marker).map_err(|error| error.about("the commit is not finished"))?;
+        journal.alone(|journal| {
+            journal.marked = None;
+            journal.discard_log();
+        });
+    }
+    Ok(())
+}
+
 impl<S: Storage> Journal<S> {
     /// Puts all that is pending on the disk, or none of it. After an error nothing is dropped and the
     /// commit can be tried again; if the disk has lost pending data, every try fails until `rollback`.
-    pub fn commit(&mut self) -> Result<()> {
-        let result = self.try_commit();
-        self.failure = result.clone().err();
-        result
+    pub fn commit(mut self: &mut Self) -> Result<()> {
+        commit(&mut self)
     }
 
     /// Drops all that is pending. A commit that failed at or after its commit point cannot be undone, so
     /// it is finished first and becomes the last commit. If that fails, nothing is dropped.
-    pub fn rollback(&mut self) -> Result<()> {
-        self.finish_marked()?;
+    pub fn rollback(mut self: &mut Self) -> Result<()> {
+        finish_marked(&mut self)?;
         self.overlay.clear();
         (self.len, self.dirty) = (self.committed_len, false);
-        (self.failure, self.lost) = (None, None);
+        (self.failure, self.lost, self.savepoint) = (None, None, None);
         self.forget_stored_past(self.committed_len);
         if self.touched { self.trim() } else { Ok(()) }
-    }
-
-    fn try_commit(&mut self) -> Result<()> {
-        self.finish_marked()?;
-        if self.dirty {
-            self.lost.clone().map_or(Ok(()), Err)?;
-            let (marker, head) = self.prepare().inspect_err(|_| self.discard_log())?;
-            // The overlay stays until the end, so that reads are right whichever step fails.
-            self.overlay.remove(self.len..u64::MAX);
-            self.overlay.write(self.superblock, &head);
-            (self.committed_len, self.stored_len, self.dirty) = (self.len, self.len, false);
-            self.marked = Some(marker);
-            self.finish_marked()?;
-        }
-        self.overlay.clear();
-        Ok(())
-    }
-
-    /// Step 1. Whatever happens here, the file still holds the last commit.
-    fn prepare(&mut self) -> Result<(Marker, Head)> {
-        let mut head = [0; HEAD_LEN as usize];
-        self.read(self.superblock, &mut head)?;
-        if !is_superblock(&head) || self.len < self.superblock + HEAD_LEN {
-            return Err(Error::invalid("the changes would leave the file without its superblock"));
-        }
-        self.trim()?;
-
-        for Change { range, .. } in self.overlay.changes(self.committed_len..self.len) {
-            in_pieces(range.start, range.end, |at, piece| -> Result<()> {
-                self.read(at, piece)?;
-                Ok(self.storage.store(at, piece)?)
-            })?;
-        }
-        let (mut bytes, mut places) = (HEAD_LEN, 1);
-        for Change { range, .. } in self.overwrites() {
-            (bytes, places) = (bytes + (range.end - range.start), places + 1);
-            self.reserve(range)?;
-        }
-        let log_offset = self.committed_len.max(self.len);
-        let (log_len, log_checksum) =
-            log::write(&self.storage, log_offset, &head, self.overwrites(), |at, out| self.read(at, out))?;
-        self.overlay.vouch()?;
-
-        if let Err(error) = self.storage.sync() {
-            // A second fsync would succeed without writing what the first one dropped. What the overlay
-            // holds can be written again, but of the data that went straight to the file there is no copy.
-            if self.stored_len == self.committed_len {
-                return Err(error.into());
-            }
-            return Err(self.lost.insert(changes_lost(error)).clone());
-        }
-        self.storage.check_room_to_overwrite(bytes, places)?;
-        Ok((Marker { offset: self.superblock, log_offset, log_len, file_len: self.len, log_checksum }, head))
     }
 
     /// The changes to committed bytes, apart from the head of the superblock.
@@ -100,15 +152,6 @@ impl<S: Storage> Journal<S> {
             }
             result => Ok(result?),
         }
-    }
-
-    fn finish_marked(&mut self) -> Result<()> {
-        if let Some(marker) = self.marked {
-            finish(&self.storage, &marker).map_err(|error| error.about("the commit is not finished"))?;
-            self.marked = None;
-            self.discard_log();
-        }
-        Ok(())
     }
 
     /// A log that cannot be cut off now does no harm, and is cut off before the file next grows.

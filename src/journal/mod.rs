@@ -4,20 +4,32 @@
 //! where HDF5 does not look, and the others wait in an overlay. docs/commit-log.md has the protocol.
 
 mod commit;
+mod guarded;
 mod log;
 mod marker;
 mod overlay;
+mod savepoint;
 mod storage;
 mod superblock;
 #[cfg(test)]
 mod tests;
 
-use std::{fs::File, io, path::Path};
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
 
-pub use self::{commit::recover, storage::Storage, superblock::Superblock};
+pub use self::{
+    commit::{commit_beside_readers, recover},
+    storage::Storage,
+    superblock::Superblock,
+};
 use self::{
+    guarded::Guarded,
     marker::{HEAD_LEN, Marker},
     overlay::Overlay,
+    savepoint::Savepoint,
     storage::PIECE,
 };
 use crate::error::{Error, Result};
@@ -29,7 +41,7 @@ const WRITE_BACK_STEP: usize = 8 << 20;
 /// The largest `off_t`.
 const MAX_LEN: u64 = i64::MAX as u64;
 
-pub struct Journal<S: Storage = File> {
+pub struct Journal<S: Storage = Guarded> {
     storage: S,
     overlay: Overlay,
     /// The offset of the superblock.
@@ -52,19 +64,32 @@ pub struct Journal<S: Storage = File> {
     failure: Option<Error>,
     /// Why what is pending can never be committed.
     lost: Option<Error>,
+    savepoint: Option<Savepoint>,
 }
 
-impl<S: Storage> Journal<S> {
+impl Journal {
     /// Finishes an interrupted commit, and syncs. The caller holds the file's exclusive lock.
     ///
     /// Large overwrites wait in an unlinked file in `spill_folder`, or else in the system's temporary
     /// folder. It is made now, as the mount may come to hide the folder.
-    pub fn open(storage: S, spill_folder: &Path) -> Result<Self> {
+    pub fn open(file: File, spill_folder: &Path) -> Result<Self> {
         let spill = tempfile::tempfile_in(spill_folder).or_else(|_| tempfile::tempfile());
         let spill = spill.map_err(|error| Error::from(error).about("cannot make a temporary file"))?;
-        Self::with_overlay(storage, Overlay::new(Box::new(spill), MEMORY_CAP))
+        Self::with_overlay(Guarded::new(file)?, Overlay::new(Box::new(spill), MEMORY_CAP))
     }
 
+    /// Where the file is now. Fails if another program has removed or overwritten it.
+    pub fn locate(&self) -> Result<PathBuf> {
+        self.storage.locate()
+    }
+
+    /// Gives up HDF5's lock now, as a reader may keep the journal open for a while yet.
+    pub fn unlock(&self) {
+        self.storage.unlock();
+    }
+}
+
+impl<S: Storage> Journal<S> {
     fn with_overlay(storage: S, overlay: Overlay) -> Result<Self> {
         commit::finish_interrupted(&storage)?;
         let superblock = Superblock::find(&storage)?.ok_or_else(|| Error::invalid("not an HDF5 file"))?;
@@ -97,6 +122,7 @@ impl<S: Storage> Journal<S> {
             marked: None,
             failure: None,
             lost: None,
+            savepoint: None,
         })
     }
 
@@ -121,6 +147,7 @@ impl<S: Storage> Journal<S> {
         if data.is_empty() || !self.admits(offset.saturating_add(data.len() as u64)) {
             return;
         }
+        self.remember(offset..offset + data.len() as u64);
         let (overwritten, appended) = data.split_at(part_below(self.committed_len, offset, data.len()));
         for piece in overwritten.chunks(PIECE).chain(appended.chunks(WRITE_BACK_STEP)) {
             if self.dirty || !self.holds(offset, piece) {
@@ -136,6 +163,7 @@ impl<S: Storage> Journal<S> {
             return;
         }
         if len < self.len {
+            self.remember(len..self.len);
             self.overlay.remove(len..u64::MAX);
             self.overlay.write_zeros(len..self.committed_len);
             self.forget_stored_past(len.max(self.committed_len));
@@ -151,6 +179,16 @@ impl<S: Storage> Journal<S> {
     #[cfg(test)]
     pub fn is_dirty(&self) -> bool {
         self.dirty || self.marked.is_some()
+    }
+
+    /// Whether a commit has failed after its commit point, so that it can be finished but not undone.
+    pub fn is_marked(&self) -> bool {
+        self.marked.is_some()
+    }
+
+    /// Whether anything was changed after the last commit point.
+    pub fn has_pending(&self) -> bool {
+        self.dirty
     }
 
     /// Fails if the last commit did, or while too much is held in memory because the disk will not take

@@ -1,6 +1,6 @@
 //! Holds the writes that may not reach the file yet: in memory up to a cap, and in a spill file beyond it.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range, sync::OnceLock};
 
 use super::storage::{PIECE, Storage};
 use crate::error::{Error, Result};
@@ -54,13 +54,21 @@ pub struct Overlay {
     /// Why the last attempt to spill failed.
     spill_refused: Option<Error>,
     /// Why the spill file's contents cannot be trusted.
-    spill_lost: Option<Error>,
+    spill_lost: OnceLock<Error>,
 }
 
 impl Overlay {
     pub fn new(spill: Box<dyn Storage>, memory_cap: usize) -> Self {
         let extents = BTreeMap::new();
-        Self { extents, memory: 0, memory_cap, spill, spill_len: 0, spill_refused: None, spill_lost: None }
+        Self {
+            extents,
+            memory: 0,
+            memory_cap,
+            spill,
+            spill_len: 0,
+            spill_refused: None,
+            spill_lost: OnceLock::new(),
+        }
     }
 
     /// Fills `out`, calling `beneath` for the parts that the overlay does not hold.
@@ -82,7 +90,7 @@ impl Overlay {
                     part.copy_from_slice(&bytes[(from - start) as usize..][..part.len()])
                 }
                 Extent::Spilled { at, .. } => {
-                    self.spill_lost.clone().map_or(Ok(()), Err)?;
+                    self.spill_lost.get().cloned().map_or(Ok(()), Err)?;
                     self.spill.load(at + (from - start), part)?;
                 }
                 Extent::Zeros { .. } => part.fill(0),
@@ -140,7 +148,7 @@ impl Overlay {
         }
         self.extents.clear();
         (self.memory, self.spill_len) = (0, 0);
-        (self.spill_refused, self.spill_lost) = (None, None);
+        (self.spill_refused, self.spill_lost) = (None, OnceLock::new());
     }
 
     /// What the overlay holds of `range`, in order.
@@ -158,11 +166,14 @@ impl Overlay {
 
     /// Fails if what has been read from the spill file may differ from what was written to it. Only fsync
     /// tells that the kernel dropped pages which it could not write.
-    pub fn vouch(&mut self) -> Result<()> {
-        if self.spill_len > 0 && self.spill_lost.is_none() {
-            self.spill_lost = self.spill.sync().err().map(super::changes_lost);
+    pub fn vouch(&self) -> Result<()> {
+        if self.spill_len > 0
+            && self.spill_lost.get().is_none()
+            && let Err(error) = self.spill.sync()
+        {
+            self.spill_lost.get_or_init(|| super::changes_lost(error));
         }
-        self.spill_lost.clone().map_or(Ok(()), Err)
+        self.spill_lost.get().cloned().map_or(Ok(()), Err)
     }
 
     fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = (u64, &Extent)> {

@@ -41,3 +41,18 @@ pub fn start_writeback(file: &File) {
     // SAFETY: it takes no pointer, and the descriptor is open while `file` is borrowed.
     unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }
+
+/// The path that an open file has now, or `None` if that name has been removed.
+pub fn path_of(file: &File) -> io::Result<Option<std::path::PathBuf>> {
+    use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
+    let path = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    // The kernel marks a removed name so, but a file may also be called that.
+    let is_marked = path.as_os_str().as_bytes().ends_with(b" (deleted)");
+    let is_removed =
+        is_marked && path.symlink_metadata().ok().map(|it| it.ino()) != Some(file.metadata()?.ino());
+    Ok((!is_removed).then_some(path))
+}
+
+pub fn is_on_smb(file: &File) -> bool {
+    fstatfs(file).is_ok_and(|disk| [0xff53_4d42, 0xfe53_4d42].contains(&(disk.filesystem_type().0 as u32)))
+}

@@ -1,5 +1,6 @@
 //! What only Linux has. A port to another system starts here.
 
+pub mod callers;
 pub mod files;
 pub mod mounts;
 

@@ -1,4 +1,4 @@
-//! The bytes of a file, rendered once for each version of its object.
+//! The bytes of a file, made once for each version of what it depends on.
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Weak};
@@ -7,26 +7,34 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::nodes::Node;
-use super::tree::Target;
-use super::{Inode, Vfs, info, xattr};
-use crate::error::{Error, Result};
+use super::stat::Measures;
+use super::{Inode, Vfs};
+use crate::cancel;
+use crate::error::Result;
+use crate::tree::{Entry, Scope};
 use crate::view::Content;
-use crate::volume::{Snapshot, Version};
+use crate::volume::{Version, Volume};
 
 /// Contents that nobody has open. Their entries in the cache can be found only through them.
 const KEPT: NonZeroUsize = NonZeroUsize::new(128).unwrap();
-/// A content that may be held whole is kept only up to this size, or while it is the latest.
+/// A content that is held whole is kept only up to this size, or while it is the latest.
 const LARGEST_HELD: u64 = 256 << 10;
 
+/// What has been learnt of a node, each with the version that it holds for.
 #[derive(Default)]
-pub struct Rendered {
+pub struct Known {
+    pub measures: Option<(Version, Measures)>,
     content: Option<(Version, Weak<dyn Content>)>,
-    /// The version that the kernel's page cache may hold.
-    pub in_page_cache: Option<Version>,
+}
+
+struct Kept {
+    _content: Arc<dyn Content>,
+    volume: Arc<Volume>,
+    generation: u64,
 }
 
 pub struct Recent {
-    contents: Mutex<LruCache<Inode, Arc<dyn Content>>>,
+    contents: Mutex<LruCache<Inode, Kept>>,
     /// The one large content that is held whole.
     large: Mutex<Option<Inode>>,
 }
@@ -36,58 +44,50 @@ impl Recent {
         Self { contents: Mutex::new(LruCache::new(KEPT)), large: Mutex::default() }
     }
 
-    fn keep(&self, inode: Inode, content: &Arc<dyn Content>, held_whole: bool) {
-        if held_whole && content.size() > LARGEST_HELD {
-            self.large.lock().replace(inode).inspect(|&previous| self.remove(previous));
-        }
-        self.contents.lock().put(inode, content.clone());
+    fn keep(&self, inode: Inode, kept: Kept, is_large: bool) {
+        let previous = if is_large { self.large.lock().replace(inode) } else { None };
+        previous.inspect(|&previous| self.remove(previous));
+        let _closed_outside_the_lock = self.contents.lock().push(inode, kept);
     }
 
     pub fn remove(&self, inode: Inode) {
         let _closed_outside_the_lock = self.contents.lock().pop(&inode);
     }
 
-    pub fn clear(&self) {
-        self.contents.lock().clear();
+    /// Drops the contents that `is_unwanted` picks by their volume and generation.
+    pub fn drop_where(&self, is_unwanted: impl Fn(&Volume, u64) -> bool) {
+        let mut contents = self.contents.lock();
+        let unwanted = contents.iter().filter(|(_, kept)| is_unwanted(&kept.volume, kept.generation));
+        let unwanted: Vec<Inode> = unwanted.map(|(inode, _)| *inode).collect();
+        let dropped: Vec<_> = unwanted.iter().map(|inode| contents.pop(inode)).collect();
+        drop(contents);
+        drop(dropped);
     }
-}
-
-pub fn version(snapshot: &Snapshot, target: &Target) -> Version {
-    target.object().map_or_else(|| snapshot.links_version(), |id| snapshot.version(id))
 }
 
 impl Vfs {
-    pub(super) fn content(
-        &self,
-        snapshot: &Snapshot,
-        node: &Node,
-        target: &Target,
-    ) -> Result<Arc<dyn Content>> {
-        let (mut rendered, version) = (node.rendered.lock(), version(snapshot, target));
-        let known =
-            rendered.content.as_ref().filter(|known| known.0 == version).and_then(|known| known.1.upgrade());
-        let content = known.map_or_else(|| self.render(snapshot, target), Ok)?;
-        rendered.content = Some((version, Arc::downgrade(&content)));
-        let streamed = target
-            .array()
-            .is_some_and(|(recipe, format)| recipe.attribute.is_none() && format != crate::view::Format::Png);
-        self.recent.keep(node.inode, &content, !streamed);
-        Ok(content)
-    }
-
-    pub(super) fn render(&self, snapshot: &Snapshot, target: &Target) -> Result<Arc<dyn Content>> {
-        if let Some((recipe, format)) = target.array() {
-            return format.render(recipe.array(snapshot)?, &self.context);
+    pub(super) fn content(&self, scope: Scope, node: &Node, entry: &Entry) -> Result<Arc<dyn Content>> {
+        let file = entry.as_file()?;
+        let (Some(version), Some(home)) = (entry.version(scope), &node.home) else { return file.open(scope) };
+        let _rendering = cancel::lock(&node.rendering)?;
+        let known = node
+            .known
+            .lock()
+            .content
+            .as_ref()
+            .filter(|known| known.0 == version)
+            .and_then(|known| known.1.upgrade());
+        let content = known.map_or_else(|| file.open(scope), Ok)?;
+        // Work that was stopped may have taken that for damage, and shown it so.
+        if !cancel::has_stopped_work() {
+            node.known.lock().content = Some((version, Arc::downgrade(&content)));
+            let kept = Kept {
+                _content: content.clone(),
+                volume: home.volume.clone(),
+                generation: version.generation,
+            };
+            self.recent.keep(node.inode, kept, file.is_held_whole() && content.size() > LARGEST_HELD);
         }
-        let bytes = match target {
-            Target::Attribute(id, name) => {
-                xattr::attribute_bytes(snapshot, *id, name)?.ok_or(Error::quiet(libc::ENOENT))?
-            }
-            Target::Info(found) => info::describe(snapshot, found, self.options.order)?,
-            Target::Datatype(_) | Target::Import(..) => Vec::new(),
-            Target::Broken(cause) => return Err(cause.clone()),
-            _ => return Err(Error::quiet(libc::EISDIR)),
-        };
-        Ok(Arc::new(bytes))
+        Ok(content)
     }
 }

@@ -4,22 +4,23 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::content::version;
 use super::nodes::Node;
-use super::stat::Measures;
-use super::tree::Target;
-use super::write::Writer;
+use super::pages::Pages;
+use super::witness::Witness;
 use super::{Handle, Inode, Vfs};
-use crate::array::{Cursor, Dataset, Piece};
+use crate::array::{Cursor, Piece};
+use crate::cancel;
+use crate::edit::Writer;
 use crate::error::{Error, Result};
+use crate::tree::{Entry, Objects, Scope};
 use crate::view::Content;
-use crate::volume::{ObjectId, Snapshot, Version};
+use crate::volume::{Hold, Origin, Pin, Version};
 
 /// Smaller files go through the kernel's page cache, which makes small reads cheap. Larger ones bypass
 /// it, which saves a copy and more than doubles the speed of large reads.
 const LARGEST_CACHED: u64 = 16 << 20;
-/// How much of the latest read is remembered, to tell whether the next one goes on in the same data.
-const WITNESS: usize = 256;
+/// Checksums of more than this would slow a bulk read down.
+const MOST_WITNESSED: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Opening {
@@ -41,139 +42,191 @@ pub struct Opened {
 
 pub struct OpenFile {
     pub node: Arc<Node>,
-    /// A control file, as it was when opened.
-    frozen: Option<Vec<u8>>,
-    reader: Mutex<Reader>,
-    pub writer: Option<Mutex<Writer>>,
-    /// A dataset that is removed while open lives on until it is closed.
-    _dataset: Option<Arc<Dataset>>,
+    pub current: Mutex<Option<Current>>,
+    /// `None` outside any volume, where a file keeps the content that it was opened with.
+    pub tracking: Option<Tracking>,
+    pub writer: Option<Arc<Writer>>,
 }
 
-#[derive(Default)]
-struct Reader {
-    current: Option<Current>,
-    /// The end of the latest read, and the bytes before it.
-    witness: (u64, Vec<u8>),
+/// What it takes to follow a file of a volume through changes.
+pub struct Tracking {
+    /// Of the reads that bypass the page cache.
+    witness: Mutex<Witness>,
+    pub pages: Arc<Pages>,
+    /// How many losses the volume had had when the file was opened.
+    pub losses: usize,
+    /// A dataset that is removed while open lives on until it is closed.
+    pub hold: Mutex<Option<Hold>>,
+    _pin: Pin,
 }
 
 #[derive(Clone)]
-struct Current {
-    /// What the content was rendered from.
-    of: (Option<ObjectId>, Version),
+pub struct Current {
+    /// What the content was made from.
+    of: (Objects, Option<Version>),
     content: Arc<dyn Content>,
     cursor: Arc<Cursor>,
+}
+
+fn origin(scope: Scope, entry: &Entry) -> Result<Option<Origin>> {
+    entry.depends_on().first().map(|&id| scope.snapshot()?.origin(id)).transpose()
 }
 
 impl Vfs {
     pub fn open(&self, inode: Inode, opening: Opening) -> Result<Opened> {
         let node = self.node(inode)?;
-        if let Some(target) = node.control_target() {
-            if opening.write {
-                return Err(Error::quiet(libc::EACCES));
-            }
-            let frozen = Some(self.control_bytes(&target));
-            let handle = self.files.insert(OpenFile {
-                node,
-                frozen,
-                reader: Mutex::default(),
-                writer: None,
-                _dataset: None,
-            });
-            return Ok(Opened { handle, direct: true, keep_cache: false, volatile: true });
-        }
         if opening.write {
-            let opened = self.open_to_write(&node, opening)?;
-            if opening.truncate {
-                self.truncate(inode, Some(opened.handle), 0).inspect_err(|_| self.release(opened.handle))?;
-            }
-            return Ok(opened);
+            return self.open_to_write(&node, opening);
         }
-        let (file, direct, keep_cache) = self.reading(|snapshot| {
-            let target = self.target(snapshot, &node)?;
-            let (content, version) = (self.content(snapshot, &node, &target)?, version(snapshot, &target));
+        if let Some(home) = &node.home {
+            home.volume.notice_replacement();
+        }
+        let (file, opened) = self.reading(&node, |scope| {
+            let entry = self.entry(scope, &node)?;
+            let version = entry.version(scope);
+            let content = self.content(scope, &node, &entry)?;
+            let keep_cache =
+                version.is_some_and(|now| node.pages.lock().as_ref().is_some_and(|pages| pages.are_of(now)));
+            let mut file = self.open_file(scope, &node, &entry, Some(&*content))?;
             // The kernel would cut the new content to the old size. This error makes it look the file up again.
-            let is_outdated = |(_, measures): &mut (Version, Measures)| measures.size != content.size();
-            if !self.is_writable() && node.measures.lock().take_if(is_outdated).is_some() {
+            if !self.is_writable()
+                && node.known.lock().measures.take_if(|known| known.1.size != content.size()).is_some()
+            {
                 return Err(Error::quiet(libc::ESTALE));
             }
-            let direct = content.size() > LARGEST_CACHED;
-            let keep_cache = node.rendered.lock().in_page_cache.replace(version) == Some(version);
-            let file = self.open_file(snapshot, &node, &target, None)?;
-            file.reader.lock().current =
-                Some(Current { of: (target.object(), version), content, cursor: Arc::default() });
-            Ok((file, direct, keep_cache))
+            let is_growing = origin(scope, &entry)?.is_some_and(|origin| origin.is_growing);
+            let opened = Opened {
+                handle: Handle(0),
+                direct: content.size() > LARGEST_CACHED || version.is_none(),
+                keep_cache,
+                volatile: node.is_control || is_growing || (version.is_some() && self.is_writable()),
+            };
+            *file.current.get_mut() =
+                Some(Current { of: (entry.depends_on(), version), content, cursor: Arc::default() });
+            Ok((file, opened))
         })?;
-        Ok(Opened { handle: self.files.insert(file), direct, keep_cache, volatile: self.is_writable() })
+        Ok(Opened { handle: self.files.insert(file), ..opened })
     }
 
+    /// `content` is the entry's, if it is opened for reading.
     pub(super) fn open_file(
         &self,
-        snapshot: &Snapshot,
+        scope: Scope,
         node: &Arc<Node>,
-        target: &Target,
-        writer: Option<Writer>,
+        entry: &Entry,
+        content: Option<&dyn Content>,
     ) -> Result<OpenFile> {
-        let dataset = target.array().filter(|(recipe, _)| self.is_writable() && recipe.attribute.is_none());
-        let _dataset = dataset.map(|(recipe, _)| snapshot.dataset(recipe.object)).transpose()?;
-        Ok(OpenFile {
-            node: node.clone(),
-            frozen: None,
-            reader: Mutex::default(),
-            writer: writer.map(Mutex::new),
-            _dataset,
-        })
+        let mut file =
+            OpenFile { node: node.clone(), current: Mutex::default(), tracking: None, writer: None };
+        let (Some(home), Some(version)) = (&node.home, entry.version(scope)) else { return Ok(file) };
+        let origin = origin(scope, entry)?;
+        let shared =
+            node.pages.lock().clone().filter(|pages| pages.are_of(version) || pages.descriptors() > 1);
+        if let (Some(pages), Some(content)) = (&shared, content)
+            && let Err(error) =
+                cancel::lock(&pages.witness)?.follow(version.generation, origin, content, None)
+        {
+            if error.errno() != libc::ESTALE {
+                return Err(error);
+            }
+            // Those who have the old content open keep this inode and its pages, and the name gets a new one.
+            self.retire(node.inode);
+            return Err(Error::quiet(libc::ESTALE));
+        }
+        let pages = shared.unwrap_or_else(|| {
+            let mut slot = node.pages.lock();
+            // Another `open` may have just done the same.
+            let fresh = slot.take().filter(|pages| pages.are_of(version));
+            slot.insert(
+                fresh.unwrap_or_else(|| Pages::new(version, origin, content.map_or(0, Content::size))),
+            )
+            .clone()
+        });
+        file.tracking = Some(Tracking {
+            witness: Mutex::new(Witness::new(version.generation, origin, MOST_WITNESSED)),
+            pages,
+            losses: home.volume.loss_count(),
+            hold: Mutex::new(self.hold(scope, node, entry)?),
+            _pin: home.volume.pin(),
+        });
+        Ok(file)
+    }
+
+    pub(super) fn hold(&self, scope: Scope, node: &Node, entry: &Entry) -> Result<Option<Hold>> {
+        match (&node.home, entry.role(scope)?.array()) {
+            (Some(home), Some((recipe, _))) if recipe.attribute.is_none() => {
+                home.volume.hold(scope.snapshot()?, recipe.object)
+            }
+            _ => Ok(None),
+        }
     }
 
     /// A read that comes straight from a program, and not from the page cache, is `direct`. Only that may
     /// be cut short: the page cache would take the rest for zeros.
     pub fn read(&self, handle: Handle, offset: u64, len: usize, direct: bool) -> Result<Vec<Piece>> {
         let file = self.files.get(handle)?;
-        if let Some(frozen) = &file.frozen {
-            return frozen.read(offset, len, &Cursor::default());
-        }
-        if let Some(staged) = file.writer.as_ref().and_then(|writer| writer.lock().read_staged(offset, len)) {
+        if let Some(staged) = file.writer.as_ref().and_then(|writer| writer.read_staged(offset, len)) {
             return staged.map(|bytes| vec![Piece::Owned(bytes)]);
         }
-        let pieces = self.reading(|snapshot| {
-            let Current { content, cursor, .. } = self.content_for(snapshot, &file, offset)?;
-            let mut outcome = content.read(offset, len, &cursor);
-            // As a disk does, give what lies before the damage, and the error to the read that starts in it.
-            let mut shorter = len;
-            while outcome.is_err() && direct && shorter > 1 && !snapshot.is_stale() {
-                shorter /= 2;
-                outcome = content.read(offset, shorter, &Cursor::default()).or(outcome);
+        let Some(tracking) = &file.tracking else {
+            let current = file.current.lock().clone().ok_or(Error::quiet(libc::EBADF))?;
+            return current.content.read(offset, len, &current.cursor);
+        };
+        let witness = if direct { &tracking.witness } else { &tracking.pages.witness };
+        loop {
+            let (generation, pieces) = self.reading(&file.node, |scope| {
+                let entry = self.entry(scope, &file.node)?;
+                let Current { of: (_, version), content, cursor } = self.current(scope, &file, &entry)?;
+                let snapshot = scope.snapshot()?;
+                let mut witness = cancel::lock(witness)?;
+                if !witness.is_of(snapshot.generation()) {
+                    // Pages start over only if they were dropped, and no other descriptor is half-way through.
+                    let pages = &tracking.pages;
+                    let is_alone =
+                        direct || (pages.descriptors() == 1 && version.is_some_and(|now| pages.are_of(now)));
+                    let read = is_alone.then_some(offset..offset.saturating_add(len as u64));
+                    witness.follow(snapshot.generation(), origin(scope, &entry)?, &*content, read)?;
+                }
+                drop(witness);
+                let mut outcome = content.read(offset, len, &cursor);
+                // As a disk does, give what lies before the damage, and the error to the read that starts in it.
+                let mut shorter = len;
+                while outcome.as_ref().is_err_and(|error| !cancel::caused(error))
+                    && direct
+                    && shorter > 1
+                    && !snapshot.is_stale()
+                {
+                    shorter /= 2;
+                    outcome = content.read(offset, shorter, &Cursor::default()).or(outcome);
+                }
+                Ok((snapshot.generation(), outcome?))
+            })?;
+            let mut witness = cancel::lock(witness)?;
+            // Otherwise another read has moved on to the next generation meanwhile.
+            if witness.is_of(generation) {
+                witness.record(offset, &pieces);
+                return Ok(pieces);
             }
-            outcome
-        })?;
-        if let Some(last) = pieces.last().filter(|last| !last.is_empty()) {
-            let (end, bytes) = &mut file.reader.lock().witness;
-            *end = offset + pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
-            last[last.len().saturating_sub(WITNESS)..].clone_into(bytes);
         }
-        Ok(pieces)
     }
 
-    /// The file's present content. A program that reads on after another has rewritten the file gets an
-    /// error, rather than half of each. One that follows a growing dataset goes on.
-    fn content_for(&self, snapshot: &Snapshot, file: &OpenFile, offset: u64) -> Result<Current> {
-        let target = self.target(snapshot, &file.node)?;
-        let (mut reader, of) = (file.reader.lock(), (target.object(), version(snapshot, &target)));
-        if let Some(current) = reader.current.as_ref().filter(|current| current.of == of) {
+    /// The file's present content.
+    fn current(&self, scope: Scope, file: &OpenFile, entry: &Entry) -> Result<Current> {
+        let of = (entry.depends_on(), entry.version(scope));
+        if let Some(current) = file.current.lock().as_ref().filter(|current| current.of == of) {
             return Ok(current.clone());
         }
-        let (content, (end, bytes)) = (self.content(snapshot, &file.node, &target)?, &reader.witness);
-        if !self.is_writable() && offset == *end {
-            let now = content.read(end - bytes.len() as u64, bytes.len(), &Cursor::default())?;
-            if !now.iter().flat_map(|piece| piece.iter()).eq(bytes) {
-                return Err(Error::new(libc::ESTALE, "its data was rewritten in the middle of being read"));
-            }
+        let current =
+            Current { of, content: self.content(scope, &file.node, entry)?, cursor: Arc::default() };
+        if !cancel::has_stopped_work() {
+            let _closed_outside_the_lock = file.current.lock().replace(current.clone());
         }
-        Ok(reader.current.insert(Current { of, content, cursor: Arc::default() }).clone())
+        Ok(current)
     }
 
     pub fn release(&self, handle: Handle) {
         if let Some(file) = self.files.remove(handle) {
-            self.close_writer(&file);
+            self.release_writer(&file);
         }
     }
 }

@@ -1,40 +1,44 @@
-//! The file system, apart from FUSE: inodes, handles, directories and xattrs, with errors as `Result`s.
+//! The file system, apart from FUSE: inodes and open files over the [`tree`], with errors as `Result`s.
 
+mod change;
 mod content;
-mod control;
 mod directory;
 mod file;
-mod info;
+mod handles;
 mod nodes;
+mod pages;
+mod places;
 mod stat;
 #[cfg(test)]
 mod tests;
-mod tree;
 mod upkeep;
+mod witness;
 mod write;
-mod xattr;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
+use serde_json::json;
 
 pub use file::{Opened, Opening};
-pub use stat::{FileKind, Stat};
-pub use tree::Listed;
+pub use stat::Stat;
 pub use upkeep::Invalidation;
+pub use write::Writing;
+
+pub use crate::edit::attributes::Expect;
+pub use crate::tree::{FileKind, Listed};
 
 use crate::array::Engine;
 use crate::error::{Error, Result, lossy};
 use crate::model::ByteOrder;
-use crate::volume::{Settings, Snapshot, Volume};
-use crate::{codec, view};
+use crate::tree::{self, CONTROL, Control, Entry, Folder, Root, Scope, Style, xattr};
+use crate::volume::{Settings, Shelf};
+use crate::{codec, edit, view};
+use handles::Handles;
 use nodes::{Node, Nodes};
-use tree::Target;
-
-/// How often a request is tried while the file keeps changing under it.
-const ATTEMPTS: usize = 4;
+use stat::Precision;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Inode(pub u64);
@@ -46,8 +50,19 @@ impl Inode {
     pub const ROOT: Self = Self(1);
 }
 
+/// Which changes are on the disk before their requests return.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Synchronous {
+    #[default]
+    Nothing,
+    /// Those that make, remove or rename entries.
+    Names,
+    Everything,
+}
+
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// Its path may be a folder's.
     pub source: Settings,
     pub cache: u64,
     pub threads: usize,
@@ -57,42 +72,91 @@ pub struct Options {
     pub list: Vec<Listed>,
     /// For new datasets.
     pub filters: codec::Spec,
+    pub synchronous: Synchronous,
 }
 
 pub struct Vfs {
-    options: Options,
-    context: view::Context,
-    volume: Volume,
-    /// Requests that read share this, and one that changes anything has it alone.
-    session: RwLock<write::Session>,
-    nodes: Mutex<Nodes>,
+    source: Settings,
+    style: Style,
+    editing: edit::Options,
+    synchronous: Synchronous,
+    shelf: Arc<Shelf>,
+    nodes: Arc<Mutex<Nodes>>,
     recent: content::Recent,
-    files: Handles<file::OpenFile>,
-    directories: Handles<directory::OpenDirectory>,
-    /// The state of the file that the kernel was last told of.
-    announced: AtomicU64,
+    files: Arc<Handles<file::OpenFile>>,
+    directories: Arc<Handles<directory::OpenDirectory>>,
+    /// By the number of each volume that has been changed, with the era that they are of.
+    notes: Mutex<HashMap<u64, (u64, Arc<Mutex<edit::Notes>>)>>,
+    control: Entry,
+    /// Whether the root of a writable file is known to have no real `.h5fs`. The log then answers even
+    /// while libhdf5 is busy with a change.
+    control_is_free: AtomicBool,
 }
 
 impl Vfs {
     pub fn new(options: Options) -> Result<Self> {
-        let engine = Engine::new(options.cache, options.threads);
-        let volume = Volume::open(options.source.clone(), &engine)?;
-        tree::root(&*volume.snapshot()?, &options.root)?;
+        let Options { source, cache, threads, root, order, list, filters, synchronous } = options;
+        let engine = Engine::new(cache, threads);
+        let style = Style { views: view::Context { engine: engine.clone(), order }, root, list };
+        let shelf = Arc::new(Shelf::new(source.clone(), &engine));
+        let mut control_is_free = false;
+        let top = if source.reaches.real_path(&source.path).is_ok_and(|real| real.is_dir()) {
+            Entry::directory(Folder::new(&source.path, &source.reaches, shelf.clone())?)
+        } else {
+            let volume = shelf.open_only_file()?;
+            let top = Entry::directory(Root::new(volume.clone()));
+            volume.read(|snapshot| {
+                let scope = Scope { style: &style, snapshot: Some(snapshot) };
+                top.role(scope)?;
+                control_is_free = volume.is_writable() && top.as_directory()?.lookup(scope, CONTROL).is_err();
+                Ok(())
+            })?;
+            top
+        };
+        let nodes = Arc::new(Mutex::new(Nodes::new(top)));
+        let files = Arc::new(Handles::new());
+        let directories = Arc::new(Handles::new());
+        let stats = {
+            // The control directory is among the nodes, so it must not keep them.
+            let (nodes, files, directories) =
+                (Arc::downgrade(&nodes), Arc::downgrade(&files), Arc::downgrade(&directories));
+            let shelf = shelf.clone();
+            move || {
+                let volumes = shelf.in_use();
+                let open_handles = files.upgrade().map_or(0, |files: Arc<Handles<_>>| files.count())
+                    + directories.upgrade().map_or(0, |directories: Arc<Handles<_>>| directories.count());
+                json!({
+                    "pid": std::process::id(),
+                    "cache_budget": engine.cache.budget(),
+                    "cache_used": engine.cache.used(),
+                    "hits": engine.cache.hits(),
+                    "misses": engine.cache.misses(),
+                    "chunks_decoded": engine.chunks_decoded(),
+                    "inodes": nodes.upgrade().map_or(0, |nodes| nodes.lock().count()),
+                    "open_handles": open_handles,
+                    "open_files": volumes.iter().filter(|volume| volume.is_open()).count(),
+                    "reopens": volumes.iter().map(|volume| volume.reopens()).sum::<u64>(),
+                })
+            }
+        };
         Ok(Self {
-            context: view::Context { engine, order: options.order },
-            options,
-            volume,
-            session: RwLock::default(),
-            nodes: Mutex::new(Nodes::new()),
+            source,
+            style,
+            editing: edit::Options { filters },
+            synchronous,
+            shelf,
+            nodes,
             recent: content::Recent::new(),
-            files: Handles::new(),
-            directories: Handles::new(),
-            announced: 0.into(),
+            files,
+            directories,
+            notes: Mutex::default(),
+            control: Entry::directory(Control::new(stats)),
+            control_is_free: control_is_free.into(),
         })
     }
 
     pub fn is_writable(&self) -> bool {
-        self.volume.is_writable()
+        self.source.access.writes()
     }
 
     pub fn lookup(&self, parent: Inode, name: &[u8]) -> Result<Stat> {
@@ -100,21 +164,44 @@ impl Vfs {
             return Err(Error::quiet(libc::ENAMETOOLONG));
         }
         let parent = self.node(parent)?;
-        if let Some(target) = self.control_child(&parent, name)? {
-            return self.enter(None, &parent, name, target, true);
+        let real = || {
+            self.reading(&parent, |scope| {
+                let since = scope.snapshot.map(|snapshot| snapshot.links_version());
+                let entry = self.entry(scope, &parent)?.as_directory()?.lookup(scope, name)?;
+                self.enter(scope, &parent, name, entry, since)?.described(scope, Precision::Lookup)
+            })
+        };
+        let is_root = parent.inode == Inode::ROOT;
+        if name != CONTROL || !(is_root || parent.is_volume_root()) {
+            return real().map(places::Entered::keep);
         }
-        self.reading(|snapshot| {
-            let target = tree::child(snapshot, &self.target(snapshot, &parent)?, name)?;
-            self.enter(Some(snapshot), &parent, name, target, true)
-        })
+        let is_free = is_root && self.control_is_free.load(Relaxed);
+        if !is_free && let Ok(entered) = real() {
+            return Ok(entered.keep());
+        }
+        crate::cancel::check()?;
+        Ok(self.enter_control(&parent).described(self.outside(), Precision::Lookup)?.keep())
     }
 
     pub fn readlink(&self, inode: Inode) -> Result<Vec<u8>> {
         let node = self.node(inode)?;
-        self.reading(|snapshot| match self.target(snapshot, &node)? {
-            Target::Symlink(text) => Ok(text),
+        self.reading(&node, |scope| match self.entry(scope, &node)? {
+            Entry::Symlink(text) => Ok(text.to_vec()),
             _ => Err(Error::quiet(libc::EINVAL)),
         })
+    }
+
+    pub fn get_xattr(&self, inode: Inode, name: &[u8]) -> Result<Vec<u8>> {
+        // `ls -l` asks every file for its ACLs and security label, so those are answered before anything else.
+        let name = xattr::Name::parse(name).ok_or(Error::quiet(libc::ENODATA))?;
+        let node = self.node(inode)?;
+        self.reading(&node, |scope| xattr::get(scope, &self.entry(scope, &node)?.role(scope)?, &name))
+    }
+
+    /// Each name ends with a NUL.
+    pub fn list_xattrs(&self, inode: Inode) -> Result<Vec<u8>> {
+        let node = self.node(inode)?;
+        self.reading(&node, |scope| xattr::list(scope, &self.entry(scope, &node)?.role(scope)?))
     }
 
     /// A path within the mount, for messages.
@@ -128,56 +215,17 @@ impl Vfs {
         self.nodes.lock().get(inode).ok_or(Error::quiet(libc::ESTALE))
     }
 
-    /// Runs a request on one state of the file, and again on the next if it meets a change.
-    fn reading<T>(&self, mut request: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
-        for _ in 0..ATTEMPTS {
-            let (shared, seen) = (self.session.read(), self.volume.reopens());
-            if let Some(snapshot) = self.volume.snapshot().ok().filter(|snapshot| !snapshot.is_stale()) {
-                // Even a success may rest on a read that failed, as for a link that seems to dangle.
-                let outcome = request(&snapshot);
-                if !snapshot.is_stale() {
-                    return outcome;
-                }
-            }
-            drop(shared);
-            self.refresh(seen)?;
-        }
-        Err(Error::io(
-            "the file keeps changing; HDF5 has no consistent view while a writer without SWMR is at work",
-        ))
+    /// The scope of what lies in no HDF5 file.
+    fn outside(&self) -> Scope<'_> {
+        Scope { style: &self.style, snapshot: None }
     }
 
-    fn refresh(&self, seen: u64) -> Result<()> {
-        let _alone = self.is_writable().then(|| self.session.write());
-        self.volume.refresh(seen)
-    }
-}
-
-struct Handles<T> {
-    next: AtomicU64,
-    open: Mutex<HashMap<Handle, Arc<T>>>,
-}
-
-impl<T> Handles<T> {
-    fn new() -> Self {
-        Self { next: 1.into(), open: Mutex::default() }
-    }
-
-    fn insert(&self, value: T) -> Handle {
-        let handle = Handle(self.next.fetch_add(1, Relaxed));
-        self.open.lock().insert(handle, Arc::new(value));
-        handle
-    }
-
-    fn get(&self, handle: Handle) -> Result<Arc<T>> {
-        self.open.lock().get(&handle).cloned().ok_or(Error::quiet(libc::EBADF))
-    }
-
-    fn remove(&self, handle: Handle) -> Option<Arc<T>> {
-        self.open.lock().remove(&handle)
-    }
-
-    fn all(&self) -> Vec<Arc<T>> {
-        self.open.lock().values().cloned().collect()
+    /// Runs a request on one state of the node's volume. It is run again if that state has changed under it.
+    fn reading<T>(&self, node: &Node, mut request: impl FnMut(Scope) -> Result<T>) -> Result<T> {
+        let Some(home) = &node.home else { return request(self.outside()) };
+        let outcome =
+            home.volume.read(|snapshot| request(Scope { style: &self.style, snapshot: Some(snapshot) }));
+        self.shelf.note_use(&home.volume);
+        outcome
     }
 }

@@ -1,7 +1,4 @@
-//! The inodes that the kernel knows.
-//!
-//! A node remembers the name under which it was found, and looks that up again when the file has changed.
-//! So open files and working directories follow their paths, never an address that something else now has.
+//! The table of the inodes that the kernel knows.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -10,47 +7,91 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::content::Rendered;
-use super::stat::Measures;
-use super::tree::{self, Target};
-use super::{FileKind, Inode, Stat, Vfs};
-use crate::error::{Error, Result};
-use crate::volume::{ObjectId, Snapshot, Version};
+use super::Inode;
+use super::content::Known;
+use super::pages::Pages;
+use crate::edit::Writer;
+use crate::tree::{Entry, FileKind};
+use crate::volume::{ObjectId, Version, Volume};
+
+/// An object of a writable volume's own file, and the era in which it has that id.
+pub type Identity = (ObjectId, u64);
 
 /// What makes two lookups the same inode.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
-    /// With the object, on a writable mount, where a name can pass from one to another.
-    Name(Inode, Box<[u8]>, FileKind, Option<ObjectId>),
-    /// An object that has, or may get, several hard links, and the state of the file that this holds for.
-    Object(ObjectId, u64),
+    Name {
+        parent: Inode,
+        name: Box<[u8]>,
+        kind: FileKind,
+        /// In a writable volume, where a name can pass from one object to another.
+        identity: Option<Identity>,
+    },
+    /// An object that has, or may get, several hard links. `age` is the era or generation that its id is of.
+    Object {
+        volume_root: Inode,
+        id: ObjectId,
+        age: u64,
+    },
+    /// An HDF5 file of a mounted folder.
+    Volume(Inode, Box<[u8]>),
+    Control(Inode),
 }
 
 pub struct Node {
     pub inode: Inode,
+    /// `None` outside any HDF5 file.
+    pub home: Option<Home>,
+    /// Whether it is `.h5fs` or in it.
+    pub is_control: bool,
     pub place: Mutex<Place>,
-    pub measures: Mutex<Option<(Version, Measures)>>,
-    /// Held while rendering, so that concurrent requests share the work.
-    pub rendered: Mutex<Rendered>,
+    pub known: Mutex<Known>,
+    /// Held while its content is made, so that concurrent requests share the work.
+    pub rendering: Mutex<()>,
+    pub pages: Mutex<Option<Arc<Pages>>>,
+    pub writers: Mutex<Vec<Arc<Writer>>>,
 }
 
+#[derive(Clone)]
+pub struct Home {
+    pub volume: Arc<Volume>,
+    /// The directory that stands for it.
+    pub root: Inode,
+}
+
+/// The name under which a node was found, and what that stood for.
 #[derive(Clone)]
 pub struct Place {
     /// `None` for the root.
     pub parent: Option<Arc<Node>>,
     pub name: Box<[u8]>,
-    pub target: Target,
-    valid: Valid,
+    pub entry: Entry,
+    pub identity: Option<Identity>,
+    pub valid: Valid,
 }
 
+/// For how long a place's entry holds without its name being looked up again.
 #[derive(Clone, Copy, PartialEq)]
-enum Valid {
+pub enum Valid {
     Always,
-    For(Version),
+    ForEra(u64),
+    ForLinks(Version),
     No,
 }
 
 impl Node {
+    fn new(inode: Inode, place: Place, is_control: bool) -> Arc<Self> {
+        let is_control = is_control || place.parent.as_ref().is_some_and(|parent| parent.is_control);
+        let own = place.entry.volume().map(|volume| Home { volume: volume.clone(), root: inode });
+        let home = own.or_else(|| place.parent.as_ref()?.home.clone()).filter(|_| !is_control);
+        let (known, rendering, pages, writers) = Default::default();
+        Arc::new(Self { inode, home, is_control, place: Mutex::new(place), known, rendering, pages, writers })
+    }
+
+    pub fn is_volume_root(&self) -> bool {
+        self.home.as_ref().is_some_and(|home| home.root == self.inode)
+    }
+
     pub fn parent(&self) -> Option<Arc<Self>> {
         self.place.lock().parent.clone()
     }
@@ -77,18 +118,11 @@ pub struct Nodes {
     pub views: VecDeque<Inode>,
 }
 
-fn new_node(inode: Inode, place: Place) -> Arc<Node> {
-    Arc::new(Node { inode, place: Mutex::new(place), measures: Mutex::default(), rendered: Mutex::default() })
-}
-
 impl Nodes {
-    pub fn new() -> Self {
-        let root = new_node(
-            Inode::ROOT,
-            Place { parent: None, name: [].into(), target: Target::Control, valid: Valid::No },
-        );
-        let slots = HashMap::from([(Inode::ROOT, Slot { node: root, key: None, lookups: u64::MAX })]);
-        Self { slots, by_key: HashMap::new(), views: VecDeque::new() }
+    pub fn new(top: Entry) -> Self {
+        let place = Place { parent: None, name: [].into(), entry: top, identity: None, valid: Valid::Always };
+        let root = Slot { node: Node::new(Inode::ROOT, place, false), key: None, lookups: u64::MAX };
+        Self { slots: HashMap::from([(Inode::ROOT, root)]), by_key: HashMap::new(), views: VecDeque::new() }
     }
 
     pub fn count(&self) -> usize {
@@ -114,24 +148,28 @@ impl Nodes {
         })
     }
 
-    fn enter(&mut self, key: Key, place: Place) -> Arc<Node> {
+    /// Counts one lookup.
+    pub fn enter(&mut self, key: Key, place: Place, is_view: bool) -> Arc<Node> {
         let inode = self.number(&key);
         if let Some(slot) = self.slots.get_mut(&inode) {
             slot.lookups += 1;
-            *slot.node.place.lock() = place;
+            // A volume's root remembers its group, and stands for the same volume as before.
+            if !matches!(key, Key::Volume(..)) {
+                *slot.node.place.lock() = place;
+            }
             return slot.node.clone();
         }
-        if matches!(place.target, Target::View(..)) {
+        if is_view {
             self.views.push_back(inode);
         }
-        let node = new_node(inode, place);
+        let node = Node::new(inode, place, matches!(key, Key::Control(_)));
         self.by_key.insert(key.clone(), inode);
         self.slots.insert(inode, Slot { node: node.clone(), key: Some(key), lookups: 1 });
         node
     }
 
     /// With no key, later lookups of the node's name get a new inode.
-    fn rekey(&mut self, inode: Inode, key: Option<Key>) {
+    pub fn rekey(&mut self, inode: Inode, key: Option<Key>) {
         if let Some(displaced) = key.as_ref().and_then(|key| self.by_key.get(key).copied()) {
             self.rekey(displaced, None);
         }
@@ -144,7 +182,7 @@ impl Nodes {
     }
 
     /// Returns whether the node is gone.
-    fn forget(&mut self, inode: Inode, lookups: u64) -> bool {
+    pub fn forget(&mut self, inode: Inode, lookups: u64) -> bool {
         let Some(slot) = self.slots.get_mut(&inode).filter(|_| inode != Inode::ROOT) else { return false };
         slot.lookups = slot.lookups.saturating_sub(lookups);
         if slot.lookups > 0 {
@@ -152,124 +190,5 @@ impl Nodes {
         }
         self.rekey(inode, None);
         self.slots.remove(&inode).is_some()
-    }
-}
-
-impl Vfs {
-    /// On a writable mount only h5fs changes the main file, so its objects are known for what they are.
-    fn lasting_identity(&self, target: &Target) -> Option<ObjectId> {
-        target.object().filter(|id| self.is_writable() && id.is_in_main_file())
-    }
-
-    pub(super) fn key(
-        &self,
-        snapshot: Option<&Snapshot>,
-        parent: Inode,
-        name: &[u8],
-        target: &Target,
-    ) -> Key {
-        match (target, self.lasting_identity(target), snapshot) {
-            (Target::Dataset(_) | Target::Datatype(_), Some(id), _) => Key::Object(id, 0),
-            (Target::Dataset(object) | Target::Datatype(object), None, Some(snapshot))
-                if object.links > 1 =>
-            {
-                Key::Object(object.id, snapshot.generation())
-            }
-            (_, identity, _) => Key::Name(parent, name.into(), target.kind(), identity),
-        }
-    }
-
-    fn place(&self, snapshot: Option<&Snapshot>, parent: &Arc<Node>, name: &[u8], target: Target) -> Place {
-        let valid = match (&target, snapshot) {
-            (Target::Group(_) | Target::Info(_), Some(snapshot)) => Valid::For(snapshot.links_version()),
-            (Target::Import(..), _) | (_, None) => Valid::Always,
-            _ if self.lasting_identity(&target).is_some() => Valid::Always,
-            (_, Some(snapshot)) => Valid::For(snapshot.links_version()),
-        };
-        Place { parent: Some(parent.clone()), name: name.into(), target, valid }
-    }
-
-    /// Counts one lookup. Unless `exact`, a size that would take reading the data may be left out.
-    pub(super) fn enter(
-        &self,
-        snapshot: Option<&Snapshot>,
-        parent: &Arc<Node>,
-        name: &[u8],
-        target: Target,
-        exact: bool,
-    ) -> Result<Stat> {
-        let (key, place) = (
-            self.key(snapshot, parent.inode, name, &target),
-            self.place(snapshot, parent, name, target.clone()),
-        );
-        let node = self.nodes.lock().enter(key, place);
-        let stat = self.describe(snapshot, &node, &target, exact);
-        if stat.is_err() || snapshot.is_some_and(Snapshot::is_stale) {
-            self.forget(node.inode, 1);
-        }
-        stat
-    }
-
-    /// Gives a node another name or target.
-    pub(super) fn reseat(
-        &self,
-        snapshot: &Snapshot,
-        node: &Node,
-        parent: &Arc<Node>,
-        name: &[u8],
-        target: Target,
-    ) {
-        let (key, mut place) = (
-            self.key(Some(snapshot), parent.inode, name, &target),
-            self.place(Some(snapshot), parent, name, target),
-        );
-        if place.valid != Valid::Always {
-            place.valid = Valid::No;
-        }
-        *node.place.lock() = place;
-        (*node.measures.lock(), *node.rendered.lock()) = Default::default();
-        self.nodes.lock().rekey(node.inode, Some(key));
-    }
-
-    /// Keeps later lookups away from a node whose name is gone.
-    pub(super) fn retire(&self, inode: Inode) {
-        self.nodes.lock().rekey(inode, None);
-    }
-
-    pub fn forget(&self, inode: Inode, lookups: u64) {
-        if self.nodes.lock().forget(inode, lookups) {
-            self.recent.remove(inode);
-        }
-    }
-
-    /// What a node stands for now.
-    pub(super) fn target(&self, snapshot: &Snapshot, node: &Arc<Node>) -> Result<Target> {
-        let now = Valid::For(snapshot.links_version());
-        // The node and those of its ancestors that are out of date, the outermost last.
-        let mut outdated = Vec::new();
-        let mut at = node.clone();
-        let mut target = loop {
-            let place = at.place.lock().clone();
-            match &place.parent {
-                _ if place.valid == Valid::Always || place.valid == now => break place.target,
-                Some(parent) => outdated.push((std::mem::replace(&mut at, parent.clone()), place)),
-                None => {
-                    let target = Target::Group(tree::root(snapshot, &self.options.root)?);
-                    *at.place.lock() = Place { target: target.clone(), valid: now, ..place };
-                    break target;
-                }
-            }
-        };
-        for (node, old) in outdated.into_iter().rev() {
-            target = tree::child(snapshot, &target, &old.name)?;
-            if target.kind() != old.target.kind()
-                || self.lasting_identity(&target) != self.lasting_identity(&old.target)
-            {
-                // The kernel then looks the path up again.
-                return Err(Error::quiet(libc::ESTALE));
-            }
-            *node.place.lock() = Place { target: target.clone(), valid: now, ..old };
-        }
-        Ok(target)
     }
 }

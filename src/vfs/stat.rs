@@ -2,20 +2,11 @@
 
 use std::time::SystemTime;
 
-use super::content::version;
 use super::nodes::Node;
-use super::tree::Target;
 use super::{Inode, Vfs};
+use crate::cancel;
 use crate::error::Result;
-use crate::view::Format;
-use crate::volume::Snapshot;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum FileKind {
-    Directory,
-    File,
-    Symlink,
-}
+use crate::tree::{Details, Entry, FileKind, Role, Scope};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stat {
@@ -31,138 +22,141 @@ pub struct Measures {
     pub size: u64,
     /// The bytes that it takes up in the file.
     pub stored: u64,
-    /// 1 for a directory, which tells `find` that its subdirectories are not counted.
     pub links: u32,
     pub modified: SystemTime,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Precision {
+    Exact,
+    /// A size that would take reading the data is left for `stat` to ask for. The kernel keeps the directory
+    /// locked against new names during a lookup, so that must be quick.
+    Lookup,
+    /// As for a lookup, and damage is no error.
+    Listing,
+}
+
 impl Measures {
-    fn empty(modified: SystemTime) -> Self {
-        Self { size: 0, stored: 0, links: 1, modified }
+    fn new(size: u64, details: Details) -> Self {
+        Self {
+            size,
+            stored: details.stored.unwrap_or(size),
+            links: details.links,
+            modified: details.modified,
+        }
     }
 }
 
 impl Stat {
     /// For a listing that asks only for the number and the kind.
     pub(super) fn bare(inode: Inode, kind: FileKind) -> Self {
-        Self { inode, kind, measures: Measures::empty(SystemTime::UNIX_EPOCH), cacheable: false }
+        Self {
+            inode,
+            kind,
+            measures: Measures::new(0, Details::at(SystemTime::UNIX_EPOCH)),
+            cacheable: false,
+        }
     }
 }
 
 impl Vfs {
     pub fn stat(&self, inode: Inode) -> Result<Stat> {
         let node = self.node(inode)?;
-        if let Some(target) = node.control_target() {
-            return self.describe(None, &node, &target, true);
-        }
-        match self
-            .reading(|snapshot| self.describe(Some(snapshot), &node, &self.target(snapshot, &node)?, true))
-        {
-            // With the file gone, the root still leads to the log that says so.
+        let describe =
+            |scope: Scope| self.describe(scope, &node, &self.entry(scope, &node)?, Precision::Exact);
+        match if node.is_volume_root() { describe(self.outside()) } else { self.reading(&node, describe) } {
+            // With the source gone, the root still leads to the log that says so.
             Err(_) if inode == Inode::ROOT => Ok(Stat::bare(inode, FileKind::Directory)),
             stat => stat,
         }
     }
 
-    /// The bytes that the file takes up, and the bytes free to add to it.
+    /// The bytes that the open files take up, and the bytes free to add to them.
     pub fn space(&self) -> Result<(u64, u64)> {
-        let path = &self.options.source.path;
-        let used = self.volume.snapshot().map_or(0, |snapshot| snapshot.main().first_disk().len());
+        let volumes = self.shelf.in_use();
+        let used =
+            volumes.iter().filter_map(|volume| Some(volume.glance().ok()?.main().first_disk().len())).sum();
         if !self.is_writable() {
             return Ok((used, 0));
         }
-        let disk = nix::sys::statvfs::statvfs(path.parent().unwrap_or(path))?;
+        let path = &self.source.path;
+        let disk = nix::sys::statvfs::statvfs(if path.is_dir() {
+            path.as_path()
+        } else {
+            path.parent().unwrap_or(path)
+        })?;
         Ok((used, disk.blocks_available().saturating_mul(disk.fragment_size())))
     }
 
-    /// There is no snapshot for the control files.
     pub(super) fn describe(
         &self,
-        snapshot: Option<&Snapshot>,
+        scope: Scope,
         node: &Node,
-        target: &Target,
-        exact: bool,
+        entry: &Entry,
+        precision: Precision,
     ) -> Result<Stat> {
-        let stat = |measures, cacheable| Stat { inode: node.inode, kind: target.kind(), measures, cacheable };
-        let Some(snapshot) = snapshot else {
-            let size = self.control_bytes(target).len() as u64;
-            return Ok(stat(Measures { size, ..Measures::empty(SystemTime::now()) }, false));
-        };
-        let (version, cacheable) = (version(snapshot, target), !self.is_writable());
-        if let Some((_, measures)) = node.measures.lock().filter(|known| known.0 == version) {
-            return Ok(stat(measures, cacheable));
-        }
-        let modified = target.object().map_or(Ok(snapshot.main().modified()), |id| snapshot.modified(id))?;
-        let mut measures = Measures::empty(modified);
-        match self.measure(snapshot, node, target, exact, &mut measures) {
-            Ok(Settled::Yes) => *node.measures.lock() = Some((version, measures)),
-            Ok(Settled::No) => return Ok(stat(measures, false)),
-            Err(error)
-                if error.errno() == libc::ENOENT
-                    && (error.is_quiet() || !matches!(target, Target::Dataset(_))) =>
-            {
-                return Err(error);
+        let version = entry.version(scope);
+        let known = node.known.lock().measures.filter(|known| Some(known.0) == version);
+        let (mut measures, mut is_settled) = match known
+            .map_or_else(|| self.measure(scope, node, entry, precision), |known| Ok((known.1, true)))
+        {
+            Ok(measured) => measured,
+            Err(error) if cancel::caused(&error) => return Err(error),
+            Err(error) => {
+                let role = if node.is_volume_root() { Role::View(None) } else { entry.role(scope)? };
+                let is_absent =
+                    error.errno() == libc::ENOENT && (error.is_quiet() || !matches!(role, Role::Dataset(_)));
+                let is_of_no_kind = matches!(role, Role::Link) || scope.snapshot.is_none();
+                if is_absent || (is_of_no_kind && precision != Precision::Listing) {
+                    return Err(error);
+                }
+                // It shows as empty, and opening it gives the error. So `ls -l` works beside damage.
+                (Measures::new(0, Details::of_objects(scope, &entry.depends_on())?), false)
             }
-            // It is listed as empty, and opening it gives the error. So `ls -l` works beside damage.
-            Err(_) => return Ok(stat(Measures::empty(modified), false)),
+        };
+        if let (Some(version), true) = (version, is_settled && !cancel::has_stopped_work()) {
+            node.known.lock().measures = Some((version, measures));
         }
-        Ok(stat(measures, cacheable))
+        // Through a writable mount, the kernel knows of each change of size as it happens.
+        if !self.is_writable()
+            && let Some(size) = node.pages.lock().as_ref().and_then(|pages| pages.hold_back(measures.size))
+        {
+            measures.size = size;
+            is_settled = false;
+        }
+        Ok(Stat {
+            inode: node.inode,
+            kind: entry.kind(),
+            measures,
+            cacheable: is_settled && !self.is_writable(),
+        })
     }
 
+    /// Also says whether the measures hold until the entry's version changes.
     fn measure(
         &self,
-        snapshot: &Snapshot,
+        scope: Scope,
         node: &Node,
-        target: &Target,
-        exact: bool,
-        measures: &mut Measures,
-    ) -> Result<Settled> {
-        measures.size = match (target, target.array()) {
-            (Target::Symlink(text), _) => text.len() as u64,
-            (Target::Import(..), _) => {
-                measures.size = self.staged_size(node);
-                return Ok(Settled::No);
-            }
-            _ if target.kind() == FileKind::Directory => 0,
-            (_, Some((recipe, format))) => {
-                let array = recipe.array(snapshot)?;
-                match format.is_costly(&*array) {
-                    true if !exact => return Ok(Settled::No),
-                    true => self.content(snapshot, node, target)?.size(),
-                    false => format.render(array, &self.context)?.size(),
-                }
-            }
-            (Target::Info(_), _) if !exact => return Ok(Settled::No),
-            _ => self.content(snapshot, node, target)?.size(),
+        entry: &Entry,
+        precision: Precision,
+    ) -> Result<(Measures, bool)> {
+        let size = match entry {
+            Entry::Directory(_) => Some(0),
+            Entry::Symlink(text) => Some(text.len() as u64),
+            Entry::File(file) => match file.size(scope)? {
+                None if precision == Precision::Exact => Some(self.content(scope, node, entry)?.size()),
+                size => size,
+            },
         };
-        measures.stored = measures.size;
-        if let Target::Dataset(object) | Target::Datatype(object) = target {
-            measures.links =
-                if self.is_writable() { snapshot.object(object.id)?.header()?.links } else { object.links };
-        }
-        let Some((recipe, format)) = target.array().filter(|(recipe, _)| recipe.attribute.is_none()) else {
-            return Ok(Settled::Yes);
-        };
-        let dataset = snapshot.dataset(recipe.object)?;
-        measures.modified =
-            dataset.sources_modified().map_or(measures.modified, |other| other.max(measures.modified));
-        if measures.size == i64::MAX as u64 {
+        if size == Some(i64::MAX as u64) {
             log::warn!(
                 "{}: its size is past what Linux can express, and is cut to 2^63 - 1",
                 self.path(node.inode, None)
             );
         }
-        if recipe.is_whole_dataset() && matches!(format, Format::Raw | Format::Npy) {
-            let dirty = dataset.dirty_bytes();
-            measures.stored = dataset.handle().stored_size().saturating_add(dirty.min(measures.size));
-            return Ok(if dirty > 0 { Settled::No } else { Settled::Yes });
-        }
-        Ok(Settled::Yes)
+        let details = entry.details(scope)?;
+        // Told of a smaller size, the kernel would take pages away from those who have the file mapped.
+        let last_known = || node.known.lock().measures.map_or(0, |known| known.1.size);
+        Ok((Measures::new(size.unwrap_or_else(last_known), details), size.is_some() && details.is_settled))
     }
-}
-
-/// Whether measures hold until their object changes.
-enum Settled {
-    Yes,
-    No,
 }

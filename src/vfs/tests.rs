@@ -29,6 +29,7 @@ fn open_sample(access: Access, list: &[&str]) -> (tempfile::TempDir, Vfs) {
         order: ByteOrder::Native,
         list: list.iter().map(|word| Listed::parse(word).unwrap()).collect(),
         filters: Default::default(),
+        synchronous: Synchronous::Nothing,
     };
     (folder, Vfs::new(options).unwrap())
 }
@@ -107,9 +108,9 @@ fn writes_that_split_elements_and_rows_reach_the_file() {
     let (folder, vfs) = open_sample(Access::Write, &["raw"]);
     let handle = vfs.open(find(&vfs, "same").unwrap(), WRITE).unwrap().handle;
     for (offset, byte) in (8..).zip(shorts(&[-1, 300, 7, 8])) {
-        vfs.write(handle, offset, &[byte], false).unwrap();
+        vfs.write(handle, offset, &[byte], Writing::default()).unwrap();
     }
-    vfs.flush(handle).unwrap();
+    vfs.flush(handle, 0).unwrap();
     assert_eq!(contents(&vfs, "group/numbers@2:"), shorts(&[-1, 300, 7, 8]));
     vfs.close().unwrap();
     assert_eq!(by_h5py(folder.path(), "file['same'][...].tolist()"), "[[0, 1], [2, 3], [-1, 300], [7, 8]]");
@@ -122,9 +123,12 @@ fn a_short_replacement_fails_at_close_and_changes_nothing() {
     let inode = find(&vfs, "same").unwrap();
     let handle = vfs.open(inode, WRITE).unwrap().handle;
     vfs.truncate(inode, Some(handle), 0).unwrap();
-    vfs.flush(handle).unwrap();
-    vfs.write(handle, 0, &shorts(&[9, 9]), false).unwrap();
-    assert_eq!(vfs.flush(handle).unwrap_err().to_string(), "the new content is short: it has 4 of 12 bytes");
+    vfs.flush(handle, 0).unwrap();
+    vfs.write(handle, 0, &shorts(&[9, 9]), Writing::default()).unwrap();
+    assert_eq!(
+        vfs.flush(handle, 0).unwrap_err().to_string(),
+        "the new content is short: it has 4 of 12 bytes"
+    );
     vfs.release(handle);
     assert_eq!(contents(&vfs, "same"), shorts(&[0, 1, 2, 3, 4, 5]));
     assert!(vfs.close().is_err());
@@ -135,14 +139,11 @@ fn a_short_replacement_fails_at_close_and_changes_nothing() {
 fn a_change_that_fails_halfway_is_rolled_back_and_earlier_ones_stay() {
     let (folder, vfs) = open_sample(Access::Write, &["raw"]);
     vfs.make_directory(Inode::ROOT, b"kept").unwrap();
-    let snapshot = vfs.volume.snapshot().unwrap();
-    let failing = || {
-        snapshot.unlink(snapshot.root()?.object.id, b"words")?;
-        snapshot.main().flush()?;
-        Err::<(), _>(Error::io("halfway"))
-    };
-    assert_eq!(vfs.volume.atomically(failing), Err(Error::io("halfway")));
-    drop(snapshot);
+    let volume = vfs.shelf.in_use().remove(0);
+    let transaction = volume.begin("/words".into()).unwrap();
+    transaction.unlink(transaction.root().unwrap().object.id, b"words").unwrap();
+    transaction.main().flush().unwrap();
+    drop(transaction);
     assert_eq!(contents(&vfs, "words"), b"a\nb\\nc\n");
     vfs.make_directory(Inode::ROOT, b"later").unwrap();
     vfs.close().unwrap();
@@ -176,7 +177,11 @@ fn any_name_is_a_file_with_its_stated_size_or_does_not_exist() {
         let name = ["same", "words", "group"][random.usize(..3)].to_owned() + &ending;
         match vfs.lookup(Inode::ROOT, name.as_bytes()) {
             Ok(stat) => {
-                assert_eq!(contents(&vfs, &name).len() as u64, stat.measures.size, "{name}");
+                assert_eq!(
+                    contents(&vfs, &name).len() as u64,
+                    vfs.stat(stat.inode).unwrap().measures.size,
+                    "{name}"
+                );
                 found += 1;
             }
             Err(error) => assert_eq!(error.errno(), libc::ENOENT, "{name}"),

@@ -1,10 +1,9 @@
-//! What a mount does by itself: committing, noticing that the file has changed, and shedding old views.
+//! What a mount does by itself: committing, noticing that files have changed, and shedding old views.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use super::content::version;
 use super::{Inode, Vfs};
 use crate::error::Result;
+use crate::tree::Scope;
+use crate::volume::Volume;
 
 /// The kernel forgets inodes only when memory is short. Past this many views it is asked to.
 const MOST_VIEWS: usize = 8192;
@@ -17,42 +16,57 @@ pub enum Invalidation {
 }
 
 impl Vfs {
+    /// Also gives up the locks of a folder's files that are no longer being changed.
     pub fn commit_if_due(&self) {
-        if self.volume.commit_is_due()
-            && let Err(error) = self.commit()
-        {
-            log::error!("{error}");
+        let volumes = self.shelf.in_use();
+        for volume in &volumes {
+            if let Err(error) = volume.commit_if_due() {
+                log::error!("{error}");
+            }
+            if volume.is_idle() {
+                self.recent.drop_where(|of, _| of.number == volume.number);
+                volume.rest();
+            }
         }
+        let mut notes = self.notes.lock();
+        notes.retain(|number, (_, notes)| {
+            volumes.iter().any(|volume| volume.number == *number)
+                || notes.try_lock().is_none_or(|notes| notes.has_partial_rows())
+        });
     }
 
-    /// Reopens the file if it, or one that it links to, has changed.
+    /// Reopens each file that has changed, or one of whose linked files has.
     pub fn watch(&self) {
-        let seen = self.volume.reopens();
-        if self.volume.has_changed()
-            && let Err(error) = self.refresh(seen)
-        {
-            log::warn!("{error}");
+        for volume in self.shelf.in_use() {
+            // A folder's files may come and go. Whoever enters one that does not open is told why.
+            if let (Err(error), true) = (volume.watch(), volume.path() == self.source.path) {
+                log::warn!("{error}");
+            }
+        }
+        // Contents keep the files of their generation open.
+        let is_past =
+            |volume: &Volume, generation| volume.glance().map_or(true, |now| now.generation() != generation);
+        self.recent.drop_where(is_past);
+        for (_, file) in self.files.all() {
+            if file.node.home.as_ref().is_some_and(|home| !home.volume.is_open()) {
+                let _closed_outside_the_lock = file.current.lock().take();
+            }
         }
     }
 
     /// Names and attributes expire by themselves. The pages of open files do not, and may be mapped.
+    /// The kernel has been told of one list before the next is asked for.
     pub fn invalidations(&self) -> Vec<Invalidation> {
-        if self.announced.swap(self.volume.reopens(), Relaxed) != self.volume.reopens() {
-            // They would keep the old state's files open.
-            self.recent.clear();
-        }
-        let mut invalidations = Vec::new();
-        if let (Some(_shared), Ok(snapshot)) = (self.session.try_read(), self.volume.snapshot()) {
-            for node in self.files.all().iter().map(|file| &file.node) {
-                let now = version(&snapshot, &node.place.lock().target.clone());
-                // A node that is being rendered has its turn next time.
-                if let Some(mut rendered) = node.rendered.try_lock()
-                    && rendered.in_page_cache.replace(now).is_some_and(|cached| cached != now)
-                {
-                    invalidations.push(Invalidation::Data(node.inode));
-                }
-            }
-        }
+        let mut files: Vec<_> = self.files.all().into_iter().map(|(_, file)| file).collect();
+        files.sort_by_key(|file| file.node.inode.0);
+        files.dedup_by_key(|file| file.node.inode);
+        let is_outdated = |file: &super::file::OpenFile| {
+            let snapshot = file.node.home.as_ref()?.volume.glance().ok()?;
+            let entry = file.node.place.lock().entry.clone();
+            let now = entry.version(Scope { style: &self.style, snapshot: Some(&snapshot) })?;
+            file.tracking.as_ref()?.pages.are_outdated(now).then_some(Invalidation::Data(file.node.inode))
+        };
+        let mut invalidations: Vec<_> = files.iter().filter_map(|file| is_outdated(file)).collect();
         let mut nodes = self.nodes.lock();
         while nodes.views.len() > MOST_VIEWS {
             if let Some(node) = nodes.views.pop_front().and_then(|inode| nodes.get(inode)) {
@@ -65,12 +79,23 @@ impl Vfs {
         invalidations
     }
 
-    /// Ends the mount's hold on the file. Fails if anything that was written is not in it.
+    /// For a mount that a signal ends: no replacement that is still open will be applied.
+    pub fn cut_off_writers(&self) {
+        self.files
+            .all()
+            .iter()
+            .filter_map(|(_, file)| file.writer.as_ref())
+            .for_each(|writer| writer.cut_off());
+    }
+
+    /// Ends the mount's hold on its files. Fails with the name of everything written that is not in them.
     pub fn close(&self) -> Result<()> {
-        let handles: Vec<_> = self.files.open.lock().keys().copied().collect();
-        handles.into_iter().for_each(|handle| self.release(handle));
-        let _alone = self.is_writable().then(|| self.session.write());
-        self.recent.clear();
-        self.volume.close()
+        for (handle, file) in self.files.all() {
+            // An unmount drops the kernel's last word on files that were closed just before.
+            file.writer.iter().filter(|writer| !writer.is_closed()).for_each(|writer| writer.cut_off());
+            self.release(handle);
+        }
+        self.recent.drop_where(|_, _| true);
+        self.shelf.close()
     }
 }

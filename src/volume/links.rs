@@ -31,7 +31,7 @@ impl Snapshot {
     }
 
     pub(super) fn root_of(&self, file: u32) -> Result<Found> {
-        Ok(Found { object: self.identify(file, self.file(file)?.root()?), path: Vec::new() })
+        Ok(Found { object: self.identify(file, self.generation.file(file)?.root()?), path: Vec::new() })
     }
 
     pub fn links(&self, group: ObjectId) -> Result<Vec<Link>> {
@@ -65,7 +65,7 @@ impl Snapshot {
             }),
             LinkTarget::Soft(path) => self.resolve_counting(group, path, hops),
             LinkTarget::External { file, path } => self.resolve_counting(
-                &self.root_of(self.linked_file(&*self.file(id.file)?, file)?)?,
+                &self.root_of(self.generation.linked_file(&*self.generation.file(id.file)?, file)?)?,
                 path,
                 hops,
             ),

@@ -1,33 +1,48 @@
-//! The mounted file and those that it links to: their objects by identity, and their life over time.
+//! A *volume* is one HDF5 file, with those that it links to, for as long as it is mounted.
 //!
-//! A [`Snapshot`] is one consistent state of the files. [`Volume`] replaces it when they change, and commits
-//! or rolls back what a writable mount has done to it.
+//! A request reads through a [`Snapshot`] and changes through a [`Transaction`]. Transactions take turns, and
+//! readers wait for none that leaves their objects alone. When another program changes the files, or a
+//! transaction is rolled back, they are opened anew as the next *generation*.
 
-mod edits;
+mod commit;
+mod generation;
+mod history;
+mod hold;
 mod links;
-mod live;
+mod opening;
+mod shelf;
+mod snapshot;
+mod transaction;
 mod writer;
 
-use std::collections::HashMap;
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use lru::LruCache;
 use parking_lot::Mutex;
 
-pub use edits::Version;
+pub use hold::Hold;
 pub use links::{Found, components};
-pub use live::Volume;
+pub use shelf::Shelf;
+pub use snapshot::{Object, ObjectId, Origin, Snapshot, Version};
+pub use transaction::{Transaction, check_editable};
 pub use writer::recover;
 
-use crate::array::{Dataset, Engine, Sources};
-use crate::catalog::{self, Address, Disks, Driver, Header, Identity, Kind, Reaches, SharedJournal};
+use crate::array::Engine;
+use crate::cancel;
+use crate::catalog::{Driver, Reaches, SharedJournal};
 use crate::error::{Error, Result};
-use edits::History;
+use generation::{Age, Generation};
+use history::{History, Verdict};
+use opening::Stamp;
 
-/// How many files, groups and datasets each stay open with nobody using them.
-const KEPT_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+/// How often a request is tried while another program keeps changing the file under it.
+const ATTEMPTS: usize = 4;
+const KEEPS_CHANGING: &str =
+    "the file keeps changing; HDF5 has no consistent view while a writer without SWMR is at work";
+/// A request that transactions keep outdating takes a turn of its own, unless it runs for longer than this.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Access {
@@ -38,6 +53,14 @@ pub enum Access {
     Write,
     /// Write, making the file if it is absent.
     Create,
+    /// Write, but hold the lock only from a change until the volume is idle.
+    WriteOnDemand,
+}
+
+impl Access {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::Create | Self::WriteOnDemand)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,199 +73,182 @@ pub struct Settings {
     pub fill_missing: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ObjectId {
-    /// The mounted file is 0, in every state.
-    file: u32,
-    address: Address,
-    /// Tells apart the objects that have had this address during a writable mount.
-    life: u32,
+enum Writing {
+    No,
+    Yes(SharedJournal),
+    /// For good, and why.
+    Stopped(Error),
 }
 
-impl ObjectId {
-    pub fn is_in_main_file(self) -> bool {
-        self.file == 0
-    }
-
-    pub fn shares_file_with(self, other: Self) -> bool {
-        self.file == other.file
-    }
+struct Current {
+    /// `None` until it is needed. An error while the file is absent or half written.
+    generation: Option<Result<Arc<Generation>>>,
+    age: Age,
+    /// The state in which the file was last known, while no journal holds it.
+    stamp: Option<Stamp>,
+    /// Whether a journal has held the file since the last generation began.
+    is_held: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Object {
-    pub id: ObjectId,
-    pub kind: Kind,
-    pub links: u32,
-}
-
-pub struct Snapshot {
-    this: Weak<Self>,
+/// Locks are taken in the order of the fields.
+pub struct Volume {
+    /// Tells it from the mount's other volumes.
+    pub number: u64,
+    settings: Settings,
     engine: Arc<Engine>,
-    main: Arc<catalog::File>,
-    fill_missing: bool,
-    generation: u64,
+    /// Held by each transaction and each commit, and to open or close the file. It has the time of the last
+    /// transaction.
+    turn: Mutex<Instant>,
+    current: Mutex<Current>,
+    holds: Arc<hold::Holds>,
+    writing: Mutex<Writing>,
     history: Arc<Mutex<History>>,
-    files: Mutex<Files>,
-    groups: Mutex<LruCache<ObjectId, Arc<catalog::Object>>>,
-    datasets: Mutex<Datasets>,
-    /// The datasets written since the last commit, which must stay open until then.
-    written: Mutex<HashMap<ObjectId, Arc<Dataset>>>,
+    pins: Pin,
 }
 
-struct Files {
-    numbers: HashMap<Identity, u32>,
-    paths: Vec<PathBuf>,
-    recent: LruCache<u32, Arc<catalog::File>>,
-}
+/// While a program has one of a volume's files open, the volume is among the last to be closed.
+#[derive(Clone, Default)]
+pub struct Pin(Arc<()>);
 
-struct Datasets {
-    /// A dataset has one instance at a time, as its dirty chunks live there.
-    open: HashMap<ObjectId, Weak<Dataset>>,
-    recent: LruCache<ObjectId, Arc<Dataset>>,
-}
-
-impl Snapshot {
-    /// Opens the files as they are now, for reading.
-    pub fn open(settings: &Settings, engine: &Arc<Engine>) -> Result<Arc<Self>> {
-        Self::succeed(settings, engine, None, 0, Arc::default())
-    }
-
-    fn succeed(
-        settings: &Settings,
-        engine: &Arc<Engine>,
-        journal: Option<SharedJournal>,
-        generation: u64,
-        history: Arc<Mutex<History>>,
-    ) -> Result<Arc<Self>> {
-        let writable = journal.is_some();
-        let disks = Disks::new(settings.reaches.clone(), journal);
-        let main = catalog::File::open_main(&disks, &settings.path, settings.driver, writable)?;
-        if settings.access == Access::ReadLocked {
-            crate::locking::take(|| main.first_disk().lock_shared())?;
-        }
-        let numbers = HashMap::from([(main.first_disk().identity(), 0)]);
-        let files = Files { numbers, paths: vec![main.path().to_owned()], recent: LruCache::new(KEPT_OPEN) };
-        Ok(Arc::new_cyclic(|this| Self {
-            this: this.clone(),
+impl Volume {
+    /// A volume that opens its file when it is first read.
+    pub fn closed(settings: Settings, engine: &Arc<Engine>) -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Self {
+            number: COUNT.fetch_add(1, Relaxed),
+            settings,
             engine: engine.clone(),
-            main,
-            fill_missing: settings.fill_missing,
-            generation,
-            history,
-            files: Mutex::new(files),
-            groups: Mutex::new(LruCache::new(KEPT_OPEN)),
-            datasets: Mutex::new(Datasets { open: HashMap::new(), recent: LruCache::new(KEPT_OPEN) }),
-            written: Mutex::default(),
-        }))
-    }
-
-    /// Counts the states that the mount has had.
-    pub fn generation(&self) -> u64 {
-        self.generation
-    }
-
-    /// Whether a read has met a change, so that nothing learnt from this state can be trusted.
-    pub fn is_stale(&self) -> bool {
-        self.main.disks().is_stale()
-    }
-
-    pub fn main(&self) -> &Arc<catalog::File> {
-        &self.main
-    }
-
-    pub fn file_of(&self, id: ObjectId) -> Result<Arc<catalog::File>> {
-        self.file(id.file)
-    }
-
-    fn file(&self, number: u32) -> Result<Arc<catalog::File>> {
-        if number == 0 {
-            return Ok(self.main.clone());
-        }
-        let mut files = self.files.lock();
-        let path = files.paths.get(number as usize).cloned().ok_or(Error::quiet(libc::ESTALE))?;
-        files
-            .recent
-            .try_get_or_insert(number, || catalog::File::open_linked(self.main.disks(), &path))
-            .cloned()
-    }
-
-    /// The number of the file that `from` calls `name`.
-    fn linked_file(&self, from: &catalog::File, name: &[u8]) -> Result<u32> {
-        let (path, disk) = self.main.disks().locate(from.path(), name)?;
-        let Files { numbers, paths, .. } = &mut *self.files.lock();
-        Ok(*numbers.entry(disk.identity()).or_insert_with(|| {
-            paths.push(path);
-            paths.len() as u32 - 1
-        }))
-    }
-
-    fn identify(&self, file: u32, header: Header) -> Object {
-        let life = if file == 0 { self.history.lock().life(header.address) } else { 0 };
-        Object {
-            id: ObjectId { file, address: header.address, life },
-            kind: header.kind,
-            links: header.links,
+            turn: Mutex::new(Instant::now()),
+            current: Mutex::new(Current {
+                generation: None,
+                age: Age::default(),
+                stamp: None,
+                is_held: false,
+            }),
+            holds: Arc::default(),
+            writing: Mutex::new(Writing::No),
+            history: Arc::default(),
+            pins: Pin::default(),
         }
     }
 
-    fn open_dataset(&self, id: ObjectId) -> Option<Arc<Dataset>> {
-        self.datasets.lock().open.get(&id)?.upgrade()
-    }
-
-    /// A removed dataset lives on while it is open; any other removed object's address is not its own.
-    fn check_alive(&self, id: ObjectId) -> Result<()> {
-        let removed = id.file == 0 && self.history.lock().life(id.address) != id.life;
-        if removed && self.open_dataset(id).is_none() { Err(Error::quiet(libc::ENOENT)) } else { Ok(()) }
-    }
-
-    /// Any object, for its attributes.
-    pub fn object(&self, id: ObjectId) -> Result<catalog::Object> {
-        self.check_alive(id)?;
-        catalog::Object::open(&self.file(id.file)?, id.address)
-    }
-
-    pub fn group(&self, id: ObjectId) -> Result<Arc<catalog::Object>> {
-        self.groups.lock().try_get_or_insert(id, || self.object(id).map(Arc::new)).cloned()
-    }
-
-    pub fn dataset(&self, id: ObjectId) -> Result<Arc<Dataset>> {
-        if let Some(dataset) = self.datasets.lock().recent.get(&id) {
-            return Ok(dataset.clone());
+    pub fn open(settings: Settings, engine: &Arc<Engine>) -> Result<Self> {
+        let volume = Self::closed(settings, engine);
+        if volume.is_writable() {
+            *volume.writing.lock() = Writing::Yes(writer::open(&volume.settings)?);
         }
-        if let Some(dataset) = self.open_dataset(id) {
-            return Ok(dataset);
-        }
-        self.check_alive(id)?;
-        self.adopt(id, catalog::Dataset::open(&self.file(id.file)?, id.address)?)
+        volume.open_generation()?;
+        Ok(volume)
     }
 
-    fn adopt(&self, id: ObjectId, handle: catalog::Dataset) -> Result<Arc<Dataset>> {
-        let opened = Dataset::new(handle, &self.engine, self.this.clone())?;
-        let mut datasets = self.datasets.lock();
-        if datasets.open.len() == datasets.open.capacity() {
-            datasets.open.retain(|_, dataset| dataset.strong_count() > 0);
-        }
-        let dataset = datasets.open.get(&id).and_then(Weak::upgrade).unwrap_or(opened);
-        datasets.open.insert(id, Arc::downgrade(&dataset));
-        datasets.recent.put(id, dataset.clone());
-        Ok(dataset)
+    pub fn pin(&self) -> Pin {
+        self.pins.clone()
     }
-}
 
-impl Sources for Snapshot {
-    fn source(&self, from: &Arc<catalog::File>, file: &[u8], path: &[u8]) -> Result<Arc<Dataset>> {
-        let number = match file {
-            b"." => self.files.lock().numbers.get(&from.first_disk().identity()).copied().unwrap_or(0),
-            _ => self.linked_file(from, file)?,
-        };
-        match self.resolve(&self.root_of(number)?, path)?.object {
-            Object { id, kind: Kind::Dataset, .. } => self.dataset(id),
-            _ => Err(Error::io("it is not a dataset")),
+    fn is_pinned(&self) -> bool {
+        Arc::strong_count(&self.pins.0) > 1
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.settings.path
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.settings.access.writes()
+    }
+
+    /// How often the file has been opened anew.
+    pub fn reopens(&self) -> u64 {
+        self.current.lock().age.generation.saturating_sub(1)
+    }
+
+    /// The present state, for a glance that needs no consistency. It does not open the file.
+    pub fn glance(&self) -> Result<Snapshot> {
+        self.generation().map(Snapshot::of)
+    }
+
+    fn generation(&self) -> Result<Arc<Generation>> {
+        self.current.lock().generation.clone().unwrap_or(Err(Error::quiet(libc::ENOTCONN)))
+    }
+
+    fn is_only_read(&self) -> bool {
+        matches!(*self.writing.lock(), Writing::No)
+    }
+
+    fn journal(&self) -> Result<SharedJournal> {
+        match &*self.writing.lock() {
+            Writing::No => Err(Error::quiet(libc::EROFS)),
+            Writing::Yes(journal) => Ok(journal.clone()),
+            Writing::Stopped(cause) => Err(cause.clone()),
         }
     }
 
-    fn fills_missing(&self) -> bool {
-        self.fill_missing
+    /// Runs a request on one state of the file, and again on the next if that has changed under it.
+    pub fn read<T>(&self, mut request: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
+        let mut turn = None;
+        let mut overtaken = 0;
+        let mut upsets = 0;
+        loop {
+            let generation = match self.generation().ok().filter(|generation| !generation.is_stale()) {
+                Some(generation) => generation,
+                None => {
+                    let _turn = turn.take().map_or_else(|| cancel::lock(&self.turn), Ok)?;
+                    self.fresh_generation()?
+                }
+            };
+            let snapshot =
+                if self.is_writable() { Snapshot::watched(generation) } else { Snapshot::of(generation) };
+            let started = Instant::now();
+            // Even a success may rest on a read that failed, as for a link that seems to dangle.
+            let outcome = request(&snapshot);
+            let verdict = snapshot.judge(outcome.is_err());
+            if verdict == Verdict::Holds {
+                return outcome;
+            }
+            cancel::check()?;
+            // Rollbacks come to an end, but neither crashes nor another program's changes need do so.
+            let has_crashed = snapshot.main().is_broken();
+            upsets += usize::from(has_crashed || snapshot.main().disks().is_stale());
+            match outcome {
+                Err(error) if has_crashed && upsets > 1 => return Err(error),
+                _ if upsets == ATTEMPTS => return Err(Error::io(KEEPS_CHANGING)),
+                outcome => drop((outcome, turn.take())),
+            }
+            overtaken += usize::from(!snapshot.is_stale());
+            let needs_turn = overtaken >= 2 && started.elapsed() < LONGEST_TURN;
+            if needs_turn || verdict == Verdict::Wait {
+                turn = Some(cancel::lock(&self.turn)?).filter(|_| needs_turn);
+            }
+        }
+    }
+
+    /// Waits for its turn. `subject` is the path that the change is made through.
+    pub fn begin(&self, subject: String) -> Result<Transaction<'_>> {
+        if !self.is_writable() {
+            return Err(Error::quiet(libc::EROFS));
+        }
+        let mut turn = self.turn.lock();
+        *turn = Instant::now();
+        if self.is_only_read() {
+            self.start_writing()?;
+        }
+        self.check_source()?;
+        Ok(Transaction::new(self, turn, Snapshot::of(self.fresh_generation()?), subject))
+    }
+
+    /// Notes that something which a program wrote will not reach the file.
+    pub fn lose(&self, error: Error) {
+        self.history.lock().lose([].into(), error);
+    }
+
+    /// A mark to give to [`tell_losses`](Self::tell_losses).
+    pub fn loss_count(&self) -> usize {
+        self.history.lock().loss_count()
+    }
+
+    /// Fails if acknowledged changes to the object, or with `None` to any, have been lost since a mark, or
+    /// earlier without anybody being told.
+    pub fn tell_losses(&self, since: usize, object: Option<ObjectId>) -> Result<()> {
+        self.history.lock().tell_losses(since, object)
     }
 }

@@ -12,7 +12,7 @@ use super::index::Fetched;
 use super::{Dataset, repeat};
 use crate::array::{Buffer, Key, Owner};
 use crate::codec::Joining;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::geometry::{self, Hyperslab, Overlap, Region};
 
 /// Complete chunks are encoded once there is this much for each thread, and at least a chunk.
@@ -25,6 +25,8 @@ pub(super) struct Dirty {
     chunks: BTreeMap<u64, Chunk>,
     bytes: u64,
     complete_bytes: u64,
+    /// Why a chunk was dropped. It may hold any earlier write, so the write at hand does not fail for it.
+    pub failure: Option<Error>,
 }
 
 struct Chunk {
@@ -40,6 +42,24 @@ impl Dirty {
 
     pub fn get(&self, number: u64) -> Option<&[u8]> {
         self.chunks.get(&number).map(|chunk| &chunk.data[..])
+    }
+
+    /// Decodes into the cache the chunks of which a write to `slab` would keep a part.
+    pub fn rehearse(&self, dataset: &Dataset, route: &Chunked, owner: Owner, slab: &Hyperslab) -> Result<()> {
+        let (engine, touched) = (&dataset.engine, route.grid.touched(slab));
+        let kept: Vec<u64> = (0..touched.count())
+            .map(|n| touched.get(n))
+            .filter(|overlap| !overlap.whole && !self.chunks.contains_key(&overlap.number))
+            .map(|overlap| overlap.number)
+            .collect();
+        engine.workers.for_each(kept.len() as u64, |n| {
+            let number = kept[n as usize];
+            let decode = || {
+                let mut data = engine.cache.buffer(route.chunk_bytes)?;
+                load(dataset, route, number, &mut data).map(|()| data)
+            };
+            engine.cache.get_or_load(Key(owner, number, 0), decode).map(drop)
+        })
     }
 
     pub fn write(
@@ -100,17 +120,16 @@ impl Dirty {
         self.bytes = staying.len() as u64 * (route.chunk_bytes as u64 + OVERHEAD);
         (self.chunks, self.complete_bytes) = (staying.into_iter().collect(), 0);
         let (count, leaving, failure) =
-            (leaving.len() as u64, Mutex::new(leaving.into_iter()), Mutex::new(Ok(())));
+            (leaving.len() as u64, Mutex::new(leaving.into_iter()), Mutex::new(&mut self.failure));
         dataset.engine.workers.for_each(count, |_| {
             let next = leaving.lock().next();
             if let Some(Err(error)) =
                 next.map(|(number, mut chunk)| route.store(dataset, number, &mut chunk.data))
             {
-                *failure.lock() = Err(error.about("a written chunk was lost"));
+                failure.lock().get_or_insert(error.about("a written chunk could not be stored"));
             }
             Ok(())
-        })?;
-        failure.into_inner()
+        })
     }
 }
 
@@ -122,16 +141,7 @@ fn open(dataset: &Dataset, route: &Chunked, owner: Owner, overlap: &Overlap) -> 
         data.copy_from_slice(&cached);
         engine.cache.remove(key);
     } else if !overlap.whole {
-        engine.with_scratch(|scratch| {
-            route.load(
-                dataset,
-                overlap.number,
-                &mut data,
-                Joining::default(),
-                &mut Fetched::new(&mut scratch.stored),
-                &mut scratch.decoder,
-            )
-        })?;
+        load(dataset, route, overlap.number, &mut data)?;
     } else if overlap.in_chunk.count() as usize * route.fill.len() < route.chunk_bytes {
         // The part past the array's edge shows when the array grows.
         repeat(&route.fill, &mut data);
@@ -142,4 +152,11 @@ fn open(dataset: &Dataset, route: &Chunked, owner: Owner, overlap: &Overlap) -> 
         rows.count = route.grid.chunk()[0];
     }
     Ok(Chunk { data, unwritten: extent.count() })
+}
+
+fn load(dataset: &Dataset, route: &Chunked, number: u64, out: &mut [u8]) -> Result<()> {
+    dataset.engine.with_scratch(|scratch| {
+        let mut fetched = Fetched::new(&mut scratch.stored);
+        route.load(dataset, number, out, Joining::default(), &mut fetched, &mut scratch.decoder)
+    })
 }

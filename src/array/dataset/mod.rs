@@ -13,6 +13,7 @@ mod strings;
 mod tests;
 mod virtual_sources;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
 
@@ -35,6 +36,8 @@ pub struct Dataset {
     engine: Arc<Engine>,
     sources: Weak<dyn Sources>,
     writable: OnceLock<Result<()>>,
+    /// Writes only check that they would succeed.
+    rehearsing: AtomicBool,
     /// Held by every read from start to end, so that none sees a chunk move or caches an old one.
     state: RwLock<State>,
 }
@@ -76,6 +79,7 @@ impl Dataset {
             engine: engine.clone(),
             sources,
             writable: OnceLock::new(),
+            rehearsing: false.into(),
             state: RwLock::new(state),
         }))
     }
@@ -219,14 +223,26 @@ impl Dataset {
 
     fn write(&self, slab: &Hyperslab, data: &[u8]) -> Result<()> {
         self.handle.check_fits(data)?;
+        let rehearsing = self.rehearsing.load(Relaxed);
         let mut state = self.state_for_writing();
         state.shape_around(slab)?;
         self.route(&state)?;
         let State { route, dirty, owner, .. } = &mut *state;
         match route.get() {
+            Some(Ok(Route::Chunked(route))) if rehearsing => dirty.rehearse(self, route, *owner, slab),
+            _ if rehearsing => Ok(()),
             Some(Ok(Route::Chunked(route))) => dirty.write(self, route, *owner, slab, data),
             _ => self.handle.write(slab, &data.to_vec().into()),
         }
+    }
+
+    /// Runs `write` twice: first to find a value that does not fit or a chunk that is damaged, and only then
+    /// in earnest. So a write that covers several regions does not fail after the first.
+    pub fn write_rehearsed(&self, write: impl Fn() -> Result<()>) -> Result<()> {
+        self.rehearsing.store(true, Relaxed);
+        let rehearsal = write();
+        self.rehearsing.store(false, Relaxed);
+        rehearsal.and_then(|()| write())
     }
 
     /// From the first write on, the routes that trust stored addresses are left.
@@ -272,6 +288,11 @@ impl Dataset {
     /// Encodes the dirty chunks and hands them to the library.
     pub fn flush(&self) -> Result<()> {
         if self.dirty_bytes() == 0 { Ok(()) } else { self.flush_locked(&mut self.state.write()) }
+    }
+
+    /// Fails, once, if a dirty chunk could not be stored and was dropped.
+    pub fn check_stored(&self) -> Result<()> {
+        self.state.write().dirty.failure.take().map_or(Ok(()), Err)
     }
 
     fn flush_locked(&self, state: &mut State) -> Result<()> {

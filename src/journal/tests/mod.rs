@@ -6,6 +6,7 @@ mod failures;
 mod hdf5;
 mod operations;
 mod power_loss;
+mod savepoints;
 
 use fastrand::Rng;
 

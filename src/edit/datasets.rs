@@ -1,0 +1,44 @@
+//! Making datasets, also in place of old ones.
+
+use std::sync::Arc;
+
+use super::description::Description;
+use super::editor::Editor;
+use crate::array::Dataset;
+use crate::catalog::NewDataset;
+use crate::error::Result;
+use crate::tree::Lineage;
+use crate::volume::{Object, ObjectId};
+
+/// A smaller new dataset waits for the next commit, so that copying many does not sync for each.
+pub const WORTH_A_COMMIT: u64 = 4 << 20;
+
+pub fn create_plain(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Object> {
+    add(editor, group, name, &Description::plan_plain(&editor.options.filters), None, |_, _| Ok(()))
+}
+
+/// Makes and fills a dataset, and only then gives it a name. It takes over `old`'s name and attributes.
+pub fn add(
+    editor: &Editor,
+    group: &Lineage,
+    name: &[u8],
+    new: &NewDataset,
+    old: Option<ObjectId>,
+    fill: impl FnOnce(Object, &Arc<Dataset>) -> Result<()>,
+) -> Result<Object> {
+    let transaction = editor.transaction;
+    let (object, dataset) = transaction.create_dataset(group.id(), new)?;
+    transaction.edit_data(object.id)?;
+    if let Some(old) = old {
+        transaction.object(old)?.copy_attributes(dataset.handle().object())?;
+    }
+    fill(object, &dataset)?;
+    // Readers of the group wait from the change of its links on, so the slow part comes first.
+    dataset.flush()?;
+    dataset.check_stored()?;
+    if old.is_some() {
+        editor.remove_link(group, name)?;
+    }
+    transaction.edit_links(group.id())?.link_hard(name, dataset.handle().object())?;
+    Ok(Object { links: 1, ..object })
+}

@@ -1,0 +1,107 @@
+//! Plain files, and what `user.h5fs.*` says of the dataset that a new file is to become.
+
+use crate::array::Dataset;
+use crate::catalog::{LARGEST_CHUNK, NewDataset};
+use crate::codec::Spec;
+use crate::error::{Error, Result, lossy};
+use crate::geometry::{Grid, element_count};
+use crate::model::{Chunking, Class, Dataspace, Datatype};
+use crate::tree::xattr::Property;
+use crate::view;
+
+/// A new dataset's chunks, unless it says otherwise.
+const CHUNK: u64 = 1 << 20;
+/// Even a file of one byte takes up a whole chunk, unless it is compressed.
+const PLAIN_CHUNK: u64 = 16 << 10;
+const COMPRESSED_PLAIN_CHUNK: u64 = 256 << 10;
+
+/// A plain file is any run of bytes that can grow without limit, and has zeros in its holes.
+pub fn is_plain(dataset: &Dataset) -> bool {
+    let datatype = dataset.handle().datatype();
+    (datatype.size == 1 && matches!(datatype.class, Class::Integer { signed: false, .. }))
+        && dataset.handle().conversion().is_some()
+        && dataset.handle().layout().chunking().is_some()
+        && dataset.space().is_some_and(|space| space.maxshape == [None])
+        && dataset.handle().fill_value().is_ok_and(|fill| fill.bytes == [0])
+}
+
+#[derive(Clone, Default)]
+pub struct Description {
+    /// `None` also for what cannot be made: JSON Lines, and a null dataspace.
+    pub datatype: Option<Datatype>,
+    pub shape: Option<Vec<u64>>,
+    chunks: Option<Vec<u64>>,
+    maxshape: Option<Vec<Option<u64>>>,
+    pub filters: Option<Spec>,
+    /// Whether the dataset is as described.
+    pub applied: bool,
+}
+
+/// JSON, or a tuple as Python prints it.
+pub fn parse_shape<T: serde::de::DeserializeOwned>(value: &[u8]) -> Result<T> {
+    let text =
+        lossy(value).trim().replace("None", "null").replace(",)", ")").replace('(', "[").replace(')', "]");
+    serde_json::from_str(&text)
+        .map_err(|_| Error::invalid(format!("{} is not a shape such as [100,512,512]", lossy(value))))
+}
+
+impl Description {
+    /// An empty plain file.
+    pub fn plan_plain(filters: &Spec) -> NewDataset {
+        let chunk = if filters.is_empty() { PLAIN_CHUNK } else { COMPRESSED_PLAIN_CHUNK };
+        let description = Self { chunks: Some(vec![chunk]), maxshape: Some(vec![None]), ..Self::default() };
+        description.plan(Datatype::BYTE, &[0], filters)
+    }
+
+    pub fn into_applied(self) -> Self {
+        Self { applied: true, ..self }
+    }
+
+    pub fn set(&mut self, which: Property, value: &[u8]) -> Result<()> {
+        match (which, value.trim_ascii()) {
+            (Property::Dtype, b"jsonl") => self.datatype = None,
+            (Property::Dtype, b"text") => self.datatype = Some(Datatype::VAR_TEXT),
+            (Property::Dtype, descr) => self.datatype = Some(view::parse_descr(descr)?),
+            (Property::Shape, _) => self.shape = parse_shape(value)?,
+            (Property::Chunks, _) => self.chunks = parse_shape(value)?,
+            (Property::Maxshape, _) => self.maxshape = parse_shape(value)?,
+            (Property::Filters, text) => self.filters = Some(lossy(text).parse()?),
+        }
+        self.applied = false;
+        Ok(())
+    }
+
+    /// Chunks and a maxshape that do not go with the shape are passed over.
+    pub fn plan(&self, datatype: Datatype, shape: &[u64], usual_filters: &Spec) -> NewDataset {
+        let (fixed, element) = (Dataspace::fixed(shape), datatype.size as u64);
+        let space = self.maxshape.clone().map(|maxshape| Dataspace { shape: shape.to_vec(), maxshape });
+        let space = space.filter(|space| space.allows(shape)).unwrap_or_else(|| fixed.clone());
+        let filters = self.filters.as_ref().unwrap_or(usual_filters);
+        // An axis that can grow is chunked for what it may become.
+        let room: Vec<u64> = space.maxshape.iter().map(|most| most.unwrap_or(u64::MAX)).collect();
+        let fits = |chunks: &Vec<u64>| {
+            chunks.len() == shape.len()
+                && !chunks.contains(&0)
+                && element_count(chunks) <= LARGEST_CHUNK / element
+        };
+        let chunks = self
+            .chunks
+            .clone()
+            .filter(fits)
+            .map(|chunks| chunks.iter().zip(&room).map(|(side, most)| *side.min(most)).collect());
+        let chunks: Option<Vec<u64>> = chunks.or_else(|| {
+            let reach: Vec<u64> = (0..shape.len())
+                .map(|axis| if axis == 0 { room[0].min(CHUNK) } else { shape[axis] })
+                .collect();
+            let tiles = Grid::of_tiles(&reach, &vec![1; shape.len()], CHUNK / element);
+            tiles.filter(|_| !filters.is_empty() || space != fixed).map(|tiles| tiles.chunk().to_vec())
+        });
+        let chunking = chunks.filter(|_| !shape.is_empty() && !room.contains(&0)).map(|shape| Chunking {
+            // Filters would see only the pointers to variable-length data.
+            filters: if datatype.is_variable() { Vec::new() } else { filters.filters(datatype.size, &shape) },
+            shape,
+            plain_edges: false,
+        });
+        NewDataset { space: if chunking.is_some() { space } else { fixed }, datatype, chunking }
+    }
+}

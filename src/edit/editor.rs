@@ -1,0 +1,185 @@
+//! What every change has at hand, and the facts that it gathers for [`intent`](super::intent).
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::description::is_plain;
+use super::intent::{self, Inside, Intent, Request, Thing, Values};
+use super::notes::Notes;
+use super::writer::Writer;
+use crate::array::Dataset;
+use crate::codec;
+use crate::error::{Error, Result};
+use crate::model::{ByteOrder, Class};
+use crate::tree::{ArrayFile, AttributeFile, Directory, Entry, File as _, Lineage, Role, Scope};
+use crate::view::{Content, Format};
+use crate::volume::{Transaction, check_editable};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// For new datasets.
+    pub filters: codec::Spec,
+}
+
+pub struct Editor<'a> {
+    pub transaction: &'a Transaction<'a>,
+    pub scope: Scope<'a>,
+    pub options: &'a Options,
+    pub notes: &'a Mutex<Notes>,
+    /// The absolute path at which programs see the volume's root.
+    pub mounted_at: &'a dyn Fn() -> Option<PathBuf>,
+    /// Drops what is kept of files that nobody has open, which would keep a removed dataset's space in use.
+    pub drop_cached: &'a dyn Fn(),
+}
+
+/// A name in a directory, whether or not anything has it.
+#[derive(Clone)]
+pub struct Spot {
+    pub directory: Arc<dyn Directory>,
+    pub name: Vec<u8>,
+}
+
+/// The file that a request is about.
+pub struct Subject<'a> {
+    pub role: Role,
+    /// Fails for a file whose directory is gone.
+    pub spot: &'a dyn Fn() -> Result<Spot>,
+    /// Everybody who has it open for writing.
+    pub writers: Vec<Arc<Writer>>,
+    /// Set if a finished change has made the name stand for something else, which open files then follow.
+    pub renewed: Option<Entry>,
+}
+
+impl Subject<'_> {
+    /// Whether some writer has not closed the file since its last write.
+    pub(super) fn is_being_written(&self) -> bool {
+        self.writers.iter().any(|writer| !writer.state().is_closed)
+    }
+}
+
+impl Editor<'_> {
+    pub(super) fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.notes.lock()
+    }
+
+    /// The byte order of raw data in the mount.
+    pub(super) fn order(&self) -> ByteOrder {
+        self.scope.style.views.order
+    }
+
+    pub fn lookup(&self, spot: &Spot) -> Result<Entry> {
+        spot.directory.lookup(self.scope, &spot.name)
+    }
+
+    /// What has the name, if anything does.
+    pub(super) fn role_at(&self, spot: &Spot) -> Result<Option<Role>> {
+        match self.lookup(spot) {
+            Err(error) if error.errno() == libc::ENOENT => Ok(None),
+            found => found?.role(self.scope).map(Some),
+        }
+    }
+
+    /// Finds out what the subject's name stands for after a change.
+    pub(super) fn renew(&self, subject: &mut Subject) -> Result<()> {
+        let entry = self.lookup(&(subject.spot)()?)?;
+        subject.role = entry.role(self.scope)?;
+        subject.renewed = Some(entry);
+        Ok(())
+    }
+
+    /// The group that the spot is in, to change its links.
+    pub(super) fn group(&self, spot: &Spot) -> Result<Arc<Lineage>> {
+        match spot.directory.role(self.scope)? {
+            Role::Group(group) => check_editable(group.id()).map(|()| group),
+            _ => Err(Error::refused("this directory is a view")),
+        }
+    }
+
+    pub(super) fn remove_link(&self, group: &Lineage, name: &[u8]) -> Result<()> {
+        (self.drop_cached)();
+        self.transaction.unlink(group.id(), name)
+    }
+
+    /// The present bytes of a file that can be written.
+    pub(super) fn content(&self, role: &Role) -> Result<Arc<dyn Content>> {
+        match (role, role.array()) {
+            (_, Some((recipe, format))) => ArrayFile { recipe, format }.open(self.scope),
+            (Role::Attribute(owner, name), _) => {
+                AttributeFile { owner: *owner, name: name.clone() }.open(self.scope)
+            }
+            _ => Ok(Arc::new(Vec::new())),
+        }
+    }
+
+    /// Beside the volume's file, as the system's temporary folder is often held in memory.
+    pub(super) fn temporary_file(&self) -> Result<File> {
+        let path = self.transaction.main().path();
+        Ok(tempfile::tempfile_in(path.parent().unwrap_or(path)).or_else(|_| tempfile::tempfile())?)
+    }
+
+    pub(super) fn thing(&self, role: &Role) -> Result<Thing> {
+        let dataset = |id| self.transaction.dataset(id);
+        Ok(match role {
+            Role::Group(_) | Role::Datatype(_) | Role::Link => Thing::Link,
+            Role::Dataset(object) => match dataset(object.id)? {
+                dataset if is_plain(&dataset) => Thing::Plain,
+                dataset => Thing::Dataset(values(&dataset)),
+            },
+            Role::Array(recipe, Format::Npy) if recipe.is_whole_dataset() => {
+                Thing::Npy(values(&*dataset(recipe.object)?))
+            }
+            Role::Array(recipe, Format::Raw | Format::Npy) if recipe.attribute.is_none() => {
+                Thing::Part(values(&*dataset(recipe.object)?))
+            }
+            Role::Attribute(..) => Thing::Attribute,
+            Role::Import(..) => Thing::Arriving,
+            Role::Array(..) | Role::Attributes(_) | Role::View(_) => Thing::View,
+        })
+    }
+
+    pub(super) fn inside(&self, spot: &Spot) -> Result<Inside> {
+        Ok(match spot.directory.role(self.scope)? {
+            Role::Group(_) => Inside::Group,
+            Role::Attributes(_) => Inside::Attributes,
+            _ => Inside::View,
+        })
+    }
+
+    /// What a write to this file means. Fails unless its object can be written.
+    pub(super) fn write_intent(&self, role: &Role) -> Result<Intent> {
+        let thing = self.thing(role)?;
+        if let (Some(id), false) = (role.object(), matches!(thing, Thing::View | Thing::Link)) {
+            check_editable(id)?;
+            if thing != Thing::Attribute {
+                self.transaction.dataset(id)?.check_writable()?;
+            }
+        }
+        intent::decide(Request::Write(thing))
+    }
+
+    /// Whether this is a read-only view of a plain file, such as `report.csv` beside `report`. Its name is an
+    /// ordinary one for a file, so writing one takes it over.
+    pub(super) fn gives_way(&self, entry: &Entry) -> bool {
+        let of = match (entry, entry.role(self.scope)) {
+            (_, Ok(Role::Array(recipe, format))) if recipe.is_whole_dataset() && format != Format::Npy => {
+                recipe.object
+            }
+            (Entry::File(_), Ok(Role::View(Some(id)))) => id,
+            _ => return false,
+        };
+        self.transaction.dataset(of).is_ok_and(|dataset| is_plain(&dataset))
+    }
+}
+
+fn values(dataset: &Dataset) -> Values {
+    let datatype = dataset.handle().datatype();
+    match (&datatype.class, dataset.space()) {
+        _ if !datatype.is_variable() => Values::Fixed,
+        (Class::VarText, Some(_)) => Values::Text,
+        (Class::Sequence(base), Some(space)) if space.shape.is_empty() && !base.is_variable() => Values::Text,
+        _ => Values::Json,
+    }
+}

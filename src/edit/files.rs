@@ -1,0 +1,204 @@
+//! The life of a file that is written: from `open` or `create` through its writes to its last `close`.
+
+use super::editor::{Editor, Spot, Subject};
+use super::intent::{self, Destination, Intent, Request, Thing};
+use super::rows::partial_row;
+use super::stage::Stage;
+use super::writer::{Writer, killed};
+use super::{attributes, backup, datasets, import, in_place, namespace, replace, retype};
+use crate::error::{Error, Result};
+use crate::tree::{self, Entry, Role};
+
+/// The flags of `open` that bear on writing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mode {
+    pub append: bool,
+    pub truncate: bool,
+}
+
+/// `entry` is the subject's.
+pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -> Result<Writer> {
+    if mode.truncate && editor.gives_way(entry) {
+        let spot = (subject.spot)()?;
+        datasets::create_plain(editor, &*editor.group(&spot)?, &spot.name)?;
+        editor.transaction.finish()?;
+        editor.renew(subject)?;
+    }
+    editor.write_intent(&subject.role)?;
+    if !subject.is_being_written() {
+        in_place::drop_tail(editor, &subject.role);
+    }
+    let writer = Writer::new(mode.append, editor.transaction.era(), None);
+    if mode.truncate {
+        truncate(editor, subject, Some(&writer), 0)?;
+    }
+    Ok(writer)
+}
+
+/// `process` tells an editor's backup from other renames.
+pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<(Entry, Writer)> {
+    editor.transaction.check_room()?;
+    namespace::check_free(editor, spot)?;
+    let backup = backup::find(editor, spot, process)?;
+    let destination = Destination {
+        inside: editor.inside(spot)?,
+        holds: backup.as_ref().map_or(Ok(Thing::Absent), |backup| editor.thing(&backup.role))?,
+        ends_in_npy: tree::split_npy(&spot.name).is_some(),
+    };
+    let stage = match (intent::decide(Request::Create(destination))?, backup) {
+        (Intent::Replace, Some(backup)) => {
+            Some(replace::new_stage(editor, backup::restore(editor, spot, &backup)?)?)
+        }
+        (Intent::Import, _) => Some(replace::new_stage(editor, import::goal(editor, spot)?)?),
+        (Intent::NewAttribute, _) => {
+            let owner = spot.directory.role(editor.scope)?.object().ok_or(Error::quiet(libc::ENOENT))?;
+            attributes::set(editor, owner, &spot.name, b"", true)?;
+            let mut stage = replace::new_stage(editor, Role::Attribute(owner, spot.name.clone()))?;
+            stage.is_new_attribute = true;
+            Some(stage)
+        }
+        _ => datasets::create_plain(editor, &*editor.group(spot)?, &spot.name).map(|_| None)?,
+    };
+    let entry = match &stage {
+        Some(stage @ Stage { goal: Role::Import(..), .. }) => stage.arriving(),
+        _ => editor.lookup(spot)?,
+    };
+    Ok((entry, Writer::new(mode.append, editor.transaction.era(), stage)))
+}
+
+fn check_era(editor: &Editor, writer: &Writer) -> Result<()> {
+    match writer.era == editor.transaction.era() {
+        true => Ok(()),
+        false => Err(Error::new(libc::ESTALE, "another program has changed the file since this was opened")),
+    }
+}
+
+/// A stage that starts with the first `keep` bytes of the present content.
+fn begin_stage(editor: &Editor, subject: &Subject, intent: Intent, keep: u64) -> Result<Stage> {
+    let goal = match (intent, &subject.role) {
+        (Intent::Import, Role::Array(..)) => import::goal(editor, &(subject.spot)()?)?,
+        (_, role) => role.clone(),
+    };
+    let mut stage = replace::new_stage(editor, goal)?;
+    if keep > 0 {
+        stage.fill_from(&*editor.content(&subject.role)?, keep)?;
+    }
+    Ok(stage)
+}
+
+/// For a write that [`Writer::write_staged`] has not taken. Without an offset it appends.
+pub fn write(
+    editor: &Editor,
+    subject: &Subject,
+    writer: &Writer,
+    offset: Option<u64>,
+    data: &[u8],
+    thread: u32,
+) -> Result<()> {
+    check_era(editor, writer)?;
+    editor.transaction.check_room()?;
+    let intent = editor.write_intent(&subject.role)?;
+    if intent == Intent::InPlace {
+        return in_place::write(editor, &subject.role, offset, data);
+    }
+    let stage = begin_stage(editor, subject, intent, u64::MAX)?;
+    writer.state().stage.get_or_insert(stage);
+    writer.write_staged(offset, data, thread).unwrap_or(Ok(()))
+}
+
+/// Through an open file, a truncation that begins a replacement waits for the rest of it.
+pub fn truncate(editor: &Editor, subject: &mut Subject, writer: Option<&Writer>, size: u64) -> Result<()> {
+    writer.map_or(Ok(()), |writer| check_era(editor, writer))?;
+    let is_in_place = editor.write_intent(&subject.role)? == Intent::InPlace;
+    let shrinks = !is_in_place || size < editor.content(&subject.role)?.size();
+    let intent = intent::decide(Request::Truncate { thing: editor.thing(&subject.role)?, shrinks })?;
+    if intent == Intent::Resize {
+        return in_place::resize(editor, &subject.role, size);
+    }
+    let mut stage = begin_stage(editor, subject, intent, size)?;
+    stage.resize(size)?;
+    match writer {
+        Some(writer) => writer.state().stage = Some(stage),
+        None => apply(editor, subject, &mut stage)?,
+    }
+    Ok(())
+}
+
+/// Reserving space does not count as filling a replacement, so only a plain file grows by it.
+pub fn allocate(editor: &Editor, role: &Role, end: u64) -> Result<()> {
+    editor.transaction.check_room()?;
+    editor.write_intent(role)?;
+    match (editor.thing(role)?, editor.content(role)?.size()) {
+        (Thing::Plain, size) => in_place::resize(editor, role, size.max(end)),
+        (_, size) if end <= size => Ok(()),
+        _ => Err(Error::quiet(libc::EOPNOTSUPP)),
+    }
+}
+
+fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Stage) -> Result<()> {
+    replace::apply(editor, stage)?;
+    editor.transaction.finish()?;
+    stage.applied();
+    if matches!(stage.goal, Role::Import(..)) { editor.renew(subject) } else { Ok(()) }
+}
+
+/// Applies the writer's replacement, if it has one that is `due`.
+fn settle(
+    editor: &Editor,
+    subject: &mut Subject,
+    writer: &Writer,
+    due: impl Fn(&Stage) -> bool,
+) -> Result<()> {
+    let mut state = writer.state();
+    let Some(stage) = state.stage.as_mut().filter(|stage| stage.is_pending() && due(stage)) else {
+        return Ok(());
+    };
+    check_era(editor, writer)?;
+    apply(editor, subject, stage)?;
+    // Whatever follows is written in place, where that can be.
+    if editor.write_intent(&subject.role) == Ok(Intent::InPlace) {
+        state.stage = None;
+    }
+    Ok(())
+}
+
+/// For each `close`: applies a replacement, or says why not. The stage stays, as another descriptor of the
+/// same open file may yet complete it.
+pub fn close(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
+    let mut state = writer.state();
+    state.is_closed = true;
+    state.is_abandoned = false;
+    drop(state);
+    // The shell closes a copy of the descriptor of `>` before anything is written.
+    settle(editor, subject, writer, |stage| !stage.is_untouched())?;
+    match subject.role {
+        _ if subject.is_being_written() => Ok(()),
+        Role::Dataset(object) if editor.notes().tails.contains_key(&object.id) => Err(partial_row()),
+        Role::Dataset(object) => retype::retype_if_described(editor, subject, object.id),
+        _ => Ok(()),
+    }
+}
+
+/// Applies a replacement for `fsync`. EINVAL if it is still incomplete, which is for `close` to judge.
+pub fn sync(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
+    settle(editor, subject, writer, |stage| !stage.is_untouched())
+}
+
+/// At the last close, whose errors reach nobody but the log and the exit status. The subject's writers no
+/// longer include this one.
+pub fn release(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
+    if subject.writers.is_empty() {
+        in_place::drop_tail(editor, &subject.role);
+    }
+    let is_abandoned = writer.state().is_abandoned && writer.is_replacing();
+    if is_abandoned { Err(killed()) } else { settle(editor, subject, writer, |_| true) }
+}
+
+/// After [`release`] has failed: removes an attribute that exists only because its file was created.
+pub fn discard(editor: &Editor, writer: &Writer) -> Result<()> {
+    check_era(editor, writer)?;
+    match writer.state().stage.as_ref().filter(|stage| stage.is_unborn_attribute()).map(|stage| &stage.goal) {
+        Some(Role::Attribute(id, name)) => attributes::remove(editor, *id, name),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,127 @@
+//! Moving staged content into a dataset, a bounded piece at a time.
+
+use std::sync::Arc;
+
+use super::stage::Stage;
+use crate::array::{Array, Dataset, Keep};
+use crate::error::{Error, Result};
+use crate::geometry::{Grid, Hyperslab, cover, element_count};
+use crate::model::{ByteOrder, Class, Elements, Heap, Swaps};
+use crate::view;
+
+/// What is moved from a stage into a dataset at a time.
+const TILE: u64 = 4 << 20;
+const LARGEST_TILE: u64 = 64 << 20;
+/// A string, a sequence or an attribute is held whole. HDF5's own limit is 4 GiB.
+pub const LARGEST_VALUE: u64 = 1 << 30;
+
+pub fn same_type(a: &dyn Array, b: &dyn Array) -> bool {
+    view::dtype_text(a, ByteOrder::Native) == view::dtype_text(b, ByteOrder::Native)
+}
+
+/// The array in a staged `.npy`, if all of it is there.
+pub fn complete_array(stage: &Stage) -> Result<Arc<dyn Array>> {
+    let header = stage.npy_header()?.ok_or_else(|| Error::invalid("the .npy is cut off in its header"))?;
+    let (size, staged) = (header.data_offset.saturating_add(header.data_size), stage.len());
+    match staged.cmp(&size) {
+        std::cmp::Ordering::Less => {
+            Err(Error::invalid(format!("the .npy is cut off: it has {staged} of its {size} bytes")))
+        }
+        std::cmp::Ordering::Equal => Ok(header.array(stage.file()?.clone())),
+        std::cmp::Ordering::Greater => {
+            Err(Error::invalid(format!("the .npy has {} bytes after its data", staged - size)))
+        }
+    }
+}
+
+/// Writes all of `source` by tiles that are whole chunks of `grain`, so that each is encoded once.
+pub fn transfer(
+    source: &dyn Array,
+    grain: &[u64],
+    write: impl Fn(&Hyperslab, &Elements) -> Result<()>,
+) -> Result<()> {
+    // A source in Fortran order is slow to read in thin tiles.
+    let both: Vec<u64> =
+        grain.iter().zip(source.grain()).map(|(&side, least)| least.next_multiple_of(side)).collect();
+    let size = source.datatype().size as u64;
+    let grain = if element_count(&both).saturating_mul(size) <= LARGEST_TILE { &both } else { grain };
+    let tiles = Grid::of_tiles(source.shape(), grain, TILE / size);
+    let tiles = tiles.ok_or_else(|| Error::new(libc::EFBIG, "the shape is too large"))?;
+    (0..tiles.count())
+        .map(|n| tiles.extent(n))
+        .try_for_each(|slab| write(&slab, &source.elements(&slab, Keep::Nothing)?))
+}
+
+/// Gives `take` the strings of staged text, one a line, some megabytes at a time.
+pub fn for_each_batch_of_lines(stage: &Stage, mut take: impl FnMut(Elements) -> Result<()>) -> Result<()> {
+    let (mut offset, mut length) = (0, TILE);
+    while offset < stage.len() {
+        let text = stage.read(offset, length as usize)?;
+        let at_end = offset + text.len() as u64 == stage.len();
+        match if at_end { Some(text.len()) } else { memchr::memrchr(b'\n', &text).map(|last| last + 1) } {
+            Some(end) => {
+                take(view::parse_lines(&text[..end])?)?;
+                (offset, length) = (offset + end as u64, TILE);
+            }
+            None if length < LARGEST_VALUE => length *= 2,
+            None => return Err(Error::new(libc::EFBIG, "a line is longer than 1 GiB")),
+        }
+    }
+    Ok(())
+}
+
+pub fn count_lines(stage: &Stage) -> Result<u64> {
+    let mut count = 0;
+    for_each_batch_of_lines(stage, |lines| {
+        count += (lines.bytes.len() / Heap::SLOT) as u64;
+        Ok(())
+    })?;
+    Ok(count)
+}
+
+pub fn resize_if_needed(dataset: &Dataset, shape: &[u64]) -> Result<()> {
+    if dataset.space().is_none_or(|space| space.shape == shape) { Ok(()) } else { dataset.resize(shape) }
+}
+
+/// Writes a stage, in the form in which the mount shows the dataset, to a dataset of just that size.
+pub fn fill(dataset: &Arc<Dataset>, stage: &Stage, order: ByteOrder) -> Result<()> {
+    let array = dataset.array();
+    let (datatype, shape) = (array.datatype(), array.shape());
+    if matches!((&datatype.class, shape), (Class::Text { .. }, [])) {
+        let mut text = stage.read(0, datatype.size)?;
+        text.resize(datatype.size, 0);
+        return dataset.write_elements(&Hyperslab::default(), &text.into());
+    }
+    if !datatype.is_variable() {
+        let source = view::raw_file_array(stage.file()?.clone(), datatype.clone(), shape.to_vec(), order);
+        return transfer(&*source, &array.grain(), |slab, elements| dataset.write_elements(slab, elements));
+    }
+    if shape.is_empty() {
+        let mut value = stage.read(0, stage.len() as usize)?;
+        if let Class::Sequence(base) = &datatype.class {
+            if !value.len().is_multiple_of(base.size) {
+                return Err(Error::invalid(format!(
+                    "{} bytes are not whole elements of {} bytes",
+                    value.len(),
+                    base.size
+                )));
+            }
+            Swaps::new(base, order).apply(&mut value);
+        }
+        let mut element = Elements::from(vec![0; datatype.size]);
+        element.bytes[..Heap::SLOT].copy_from_slice(&element.heap.push(&value));
+        return dataset.write_elements(&Hyperslab::default(), &element);
+    }
+    let mut done = 0;
+    for_each_batch_of_lines(stage, |Elements { bytes, heap }| {
+        let (count, mut part, mut rest) =
+            ((bytes.len() / Heap::SLOT) as u64, Elements { bytes: Vec::new(), heap }, &bytes[..]);
+        for slab in cover(shape, done..done + count) {
+            let (these, later) = rest.split_at(slab.count() as usize * Heap::SLOT);
+            (part.bytes, rest) = (these.to_vec(), later);
+            dataset.write_elements(&slab, &part)?;
+        }
+        done += count;
+        Ok(())
+    })
+}

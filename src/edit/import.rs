@@ -1,0 +1,108 @@
+//! Making a dataset of a `.npy`, or giving its values to the dataset that has its name.
+
+use std::sync::Arc;
+
+use super::datasets::{self, WORTH_A_COMMIT};
+use super::description::{Description, is_plain};
+use super::editor::{Editor, Spot};
+use super::fill::{complete_array, resize_if_needed, same_type, transfer};
+use super::{attributes, stage::Stage};
+use crate::array::{Array, Dataset};
+use crate::catalog::{Kind, Link, LinkTarget};
+use crate::error::{Error, Result, lossy};
+use crate::tree::xattr::{Name, Property};
+use crate::tree::{self, Lineage, Role};
+use crate::volume::Object;
+use crate::{codec, view};
+
+/// The dataset that an import would replace, and the link to it.
+fn predecessor(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Option<(Link, Object)>> {
+    let snapshot = editor.transaction;
+    let Some(link) = tree::link_named(snapshot, group, name)? else { return Ok(None) };
+    match snapshot.follow(&group.found, &link).map(|found| found.object) {
+        Ok(object) if object.kind == Kind::Dataset && !is_plain(&*snapshot.dataset(object.id)?) => {
+            Ok(Some((link, object)))
+        }
+        _ => Err(Error::new(libc::EEXIST, format!("{} exists, and is not a typed dataset", lossy(name)))),
+    }
+}
+
+/// What a `.npy` at this spot is staged for.
+pub fn goal(editor: &Editor, spot: &Spot) -> Result<Role> {
+    let group = editor.group(spot)?;
+    let name = tree::split_npy(&spot.name).unwrap_or(&spot.name);
+    predecessor(editor, &group, name)?;
+    Ok(Role::Import(group, name.to_vec()))
+}
+
+fn fill(dataset: &Arc<Dataset>, source: &dyn Array) -> Result<()> {
+    let array = view::slice(dataset.array(), b"...")?;
+    transfer(source, &array.grain(), |slab, elements| match array.datatype().is_variable() {
+        true => dataset.write_elements(slab, elements),
+        false => array.write(slab, &elements.bytes),
+    })
+}
+
+/// The shape with which the dataset could hold `source` as it is typed.
+fn shape_to_hold<'a>(dataset: &Arc<Dataset>, source: &'a dyn Array) -> Option<&'a [u64]> {
+    let array = dataset.array();
+    // An array datatype's axes stay as they are.
+    let inner = array.datatype().unfolded().0;
+    let shape = source.shape().strip_suffix(&inner[..])?;
+    let is_simple = !array.datatype().is_variable() || inner.is_empty();
+    (is_simple && same_type(source, &*array) && dataset.space()?.allows(shape)).then_some(shape)
+}
+
+pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Result<()> {
+    let transaction = editor.transaction;
+    let source = complete_array(stage)?;
+    let mut description = Description::default();
+    for (name, value) in &stage.xattrs {
+        if let Some(Name::Property(each @ (Property::Chunks | Property::Maxshape | Property::Filters))) =
+            Name::parse(name)
+        {
+            description.set(each, value)?;
+        }
+    }
+    let old = predecessor(editor, group, name)?;
+    if old.is_some() || stage.len() >= WORTH_A_COMMIT {
+        transaction.make_durable()?;
+    }
+    if let Some((link, object)) = &old {
+        let dataset = transaction.dataset(object.id)?;
+        let handle = transaction.object(object.id)?;
+        let is_shared = object.links > 1
+            || !matches!(link.target, LinkTarget::Hard(_))
+            || handle.has_scales()?
+            || handle.is_attached_scale()?;
+        let is_resizable = dataset.handle().layout().chunking().is_some() && !is_shared;
+        let shape = shape_to_hold(&dataset, &*source)
+            .filter(|&shape| shape == dataset.array().shape() || is_resizable);
+        if let Some(shape) = shape {
+            resize_if_needed(&*transaction.edit_data(object.id)?, shape)?;
+            return fill(&dataset, &*source);
+        }
+        if is_shared {
+            return Err(Error::refused(
+                "other links or dimension scales point at it, so it keeps its dtype and shape",
+            ));
+        }
+        dataset.check_writable()?;
+        let filters = dataset.handle().layout().filters();
+        if editor.options.filters.is_empty() && !filters.is_empty() && description.filters.is_none() {
+            description.filters = codec::describe(filters).parse().ok();
+        }
+    }
+    let datatype = stage.npy_header()?.map_or_else(|| source.datatype().clone(), |header| header.datatype);
+    let new = description.plan(datatype, source.shape(), &editor.options.filters);
+    let name = old.as_ref().map_or(name, |(link, _)| &link.name);
+    let fill_and_annotate = |object: Object, dataset: &Arc<Dataset>| {
+        fill(dataset, &*source)?;
+        stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
+            Some(Name::Attribute(name)) => attributes::set(editor, object.id, name, value, false),
+            _ => Ok(()),
+        })
+    };
+    datasets::add(editor, group, name, &new, old.as_ref().map(|(_, object)| object.id), fill_and_annotate)
+        .map(drop)
+}

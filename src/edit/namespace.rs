@@ -1,0 +1,139 @@
+//! Making and removing directories and links.
+
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use super::editor::{Editor, Spot};
+use super::{attributes, datasets};
+use crate::catalog::{Kind, Link};
+use crate::error::{Error, Result};
+use crate::tree::{self, Lineage, Role};
+use crate::volume::components;
+
+/// Refuses to take an entry from a group that has other names, under which it would vanish too.
+pub(super) fn check_unshared(group: &Lineage) -> Result<()> {
+    match group.ancestry().any(|ancestor| ancestor.is_alias) {
+        true => {
+            Err(Error::refused("it is below a group that has other names too; rmdir removes one such name"))
+        }
+        false => Ok(()),
+    }
+}
+
+/// Checks that a name is free, and is not a slip in a slice of an existing dataset.
+pub(super) fn check_free(editor: &Editor, spot: &Spot) -> Result<()> {
+    let slice = spot.name.rsplit(|&byte| byte == b'@').next().filter(|slice| slice.len() < spot.name.len());
+    let is_slice = |slice: &[u8]| {
+        tree::split_npy(slice).unwrap_or(slice).iter().all(|byte| b"0123456789:,.- ".contains(byte))
+    };
+    match editor.lookup(spot) {
+        Ok(_) => Err(Error::quiet(libc::EEXIST)),
+        Err(error) if error.errno() != libc::ENOENT || (!error.is_quiet() && slice.is_some_and(is_slice)) => {
+            Err(error)
+        }
+        Err(_) => Ok(()),
+    }
+}
+
+/// The group in which something new is to get the spot's name.
+fn group_for_new(editor: &Editor, spot: &Spot) -> Result<Arc<Lineage>> {
+    editor.transaction.check_room()?;
+    let group = editor.group(spot)?;
+    check_free(editor, spot).map(|()| group)
+}
+
+pub fn make_directory(editor: &Editor, spot: &Spot) -> Result<()> {
+    editor.transaction.create_group(group_for_new(editor, spot)?.id(), &spot.name)
+}
+
+pub fn make_file(editor: &Editor, spot: &Spot) -> Result<()> {
+    datasets::create_plain(editor, &*group_for_new(editor, spot)?, &spot.name).map(drop)
+}
+
+pub fn link(editor: &Editor, original: &Role, spot: &Spot) -> Result<()> {
+    let group = group_for_new(editor, spot)?;
+    match original {
+        Role::Dataset(object) | Role::Datatype(object) if object.id.is_in_main_file() => {
+            let object = editor.transaction.edit(object.id)?;
+            editor.transaction.edit_links(group.id())?.link_hard(&spot.name, &object)
+        }
+        Role::Dataset(_) | Role::Datatype(_) => Err(Error::quiet(libc::EXDEV)),
+        _ => Err(Error::refused("HDF5 has hard links to objects only, not to views or symlinks")),
+    }
+}
+
+pub fn symlink(editor: &Editor, spot: &Spot, text: &[u8]) -> Result<()> {
+    let group = group_for_new(editor, spot)?;
+    let path = link_path(editor, &group, text);
+    let path = path.ok_or_else(|| Error::refused("the symlink would lead out of the HDF5 file"))?;
+    editor.transaction.edit_links(group.id())?.link_soft(&spot.name, &path)
+}
+
+/// The HDF5 path for a symlink's text. HDF5 has no `..`, so such a path is made absolute.
+fn link_path(editor: &Editor, group: &Lineage, text: &[u8]) -> Option<Vec<u8>> {
+    let (mut start, mut rest) = (group, text);
+    if text.starts_with(b"/") {
+        let mount_point = (editor.mounted_at)()?;
+        rest = std::path::Path::new(std::ffi::OsStr::from_bytes(text))
+            .strip_prefix(mount_point)
+            .ok()?
+            .as_os_str()
+            .as_bytes();
+        start = group.ancestry().last()?;
+    } else if components(text).all(|name| name != b"..") {
+        return Some(text.to_vec());
+    }
+    let mut names = Vec::new();
+    for name in components(rest) {
+        match name {
+            b".." if names.pop().is_none() => start = start.parent.as_deref()?,
+            b".." => {}
+            _ => names.push(name.to_vec()),
+        }
+    }
+    start
+        .id()
+        .is_in_main_file()
+        .then(|| [&b"/"[..], &[&start.found.path[..], &names].concat().join(&b'/')].concat())
+}
+
+/// The link that an entry stands for: its own, or for a form that `list=` shows, its dataset's.
+pub(super) fn link_behind(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Option<Link>> {
+    let snapshot = editor.transaction;
+    if let Some(link) = tree::link_named(snapshot, group, name)? {
+        return Ok(Some(link));
+    }
+    for stem in editor.scope.style.list.iter().filter_map(|form| name.strip_suffix(form.ending())) {
+        if let Some(link) = tree::link_named(snapshot, group, stem)?
+            && snapshot.follow(&group.found, &link).is_ok_and(|found| found.object.kind == Kind::Dataset)
+        {
+            return Ok(Some(link));
+        }
+    }
+    Ok(None)
+}
+
+pub fn unlink(editor: &Editor, spot: &Spot) -> Result<()> {
+    if let Role::Attribute(id, name) = editor.lookup(spot)?.role(editor.scope)? {
+        return attributes::remove(editor, id, &name);
+    }
+    let group = editor.group(spot)?;
+    let link =
+        link_behind(editor, &group, &spot.name)?.ok_or_else(|| Error::refused("a view cannot be removed"))?;
+    check_unshared(&group)?;
+    editor.remove_link(&group, &link.name)
+}
+
+pub fn remove_directory(editor: &Editor, spot: &Spot) -> Result<()> {
+    let group = editor.group(spot)?;
+    let link = tree::link_named(editor.transaction, &group, &spot.name)?;
+    let link = link.ok_or_else(|| Error::refused("a view cannot be removed"))?;
+    let Role::Group(child) = tree::of_link(editor.transaction, &group, &link).role(editor.scope)? else {
+        return Err(Error::quiet(libc::ENOTDIR));
+    };
+    check_unshared(&group)?;
+    if !child.is_alias && editor.transaction.group(child.id())?.link_count()? > 0 {
+        return Err(Error::quiet(libc::ENOTEMPTY));
+    }
+    editor.remove_link(&group, &link.name)
+}

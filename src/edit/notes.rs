@@ -1,0 +1,62 @@
+//! What is remembered of a volume's recent changes, because the meaning of the next ones depends on it.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use super::description::Description;
+use super::rows::Tail;
+use crate::volume::ObjectId;
+
+/// An editor makes the new file straight after moving the old one aside.
+const BACKUP_PATIENCE: Duration = Duration::from_secs(10);
+const MOST_DISPLACED: usize = 64;
+
+#[derive(Default)]
+pub struct Notes {
+    /// The start of a row that is being appended.
+    pub(super) tails: HashMap<ObjectId, Tail>,
+    /// What `user.h5fs.*` has said of plain files, and of the datasets that they became.
+    pub(super) described: HashMap<ObjectId, Description>,
+    /// Recent renames that may turn out to be an editor's backup, the latest first.
+    displaced: VecDeque<Displaced>,
+}
+
+/// A dataset or an attribute that was renamed within its directory.
+#[derive(Clone)]
+pub(super) struct Displaced {
+    /// The group, or the attribute's owner.
+    pub owner: ObjectId,
+    pub name: Vec<u8>,
+    pub backup: Vec<u8>,
+    /// `None` for an attribute.
+    pub dataset: Option<ObjectId>,
+    pub process: u32,
+    pub at: Instant,
+}
+
+impl Notes {
+    pub fn has_partial_rows(&self) -> bool {
+        !self.tails.is_empty()
+    }
+
+    pub(super) fn displace(&mut self, displaced: Displaced) {
+        if memchr::memmem::find(&displaced.backup, &displaced.name).is_some() {
+            self.displaced.push_front(displaced);
+            self.displaced.truncate(MOST_DISPLACED);
+        }
+    }
+
+    /// The rename that `process` completes as a backup by giving something else the old name.
+    pub(super) fn backup_of(&self, owner: ObjectId, name: &[u8], process: u32) -> Option<Displaced> {
+        let is_backup = |it: &&Displaced| {
+            let looks_so = it.backup.ends_with(b"~")
+                || it.backup.strip_prefix(name).is_some_and(|rest| rest.starts_with(b"."));
+            (looks_so || it.process == process) && it.at.elapsed() < BACKUP_PATIENCE
+        };
+        self.displaced.iter().filter(|it| it.owner == owner && it.name == name).find(is_backup).cloned()
+    }
+
+    pub(super) fn forget_backups_of(&mut self, owner: ObjectId, name: &[u8]) {
+        self.displaced.retain(|it| it.owner != owner || it.name != name);
+    }
+}

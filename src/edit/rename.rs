@@ -1,0 +1,193 @@
+//! Renaming, which is also how `sed -i`, `rsync` and editors save.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::editor::{Editor, Spot};
+use super::fill::same_type;
+use super::intent::{self, Destination, Intent, Moved, Request, Thing};
+use super::namespace::{check_unshared, link_behind};
+use super::notes::Displaced;
+use super::{attributes, backup, import, replace};
+use crate::catalog::{Link, LinkTarget};
+use crate::error::{Error, Result};
+use crate::tree::{self, Lineage, Role, attribute_bytes, xattr};
+use crate::view;
+
+/// `process` tells an editor's backup from other renames.
+pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, process: u32) -> Result<()> {
+    editor.transaction.check_room()?;
+    let source = editor.role_at(from)?.ok_or(Error::quiet(libc::ENOENT))?;
+    if !may_replace && editor.role_at(to)?.is_some() {
+        return Err(Error::quiet(libc::EEXIST));
+    }
+    let occupant = occupant(editor, to)?;
+    let backup = if occupant.is_none() { backup::find(editor, to, process)? } else { None };
+    // Moving a backup itself back is no save.
+    let backup = backup.filter(|backup| !is_same(&backup.role, &source));
+    let holder = occupant.as_ref().or(backup.as_ref().map(|backup| &backup.role));
+    let moved = moved(editor, &source, from, holder, to)?;
+    let destination = Destination {
+        inside: editor.inside(to)?,
+        // A dataset that cannot be opened can still be renamed over.
+        holds: holder.map_or(Thing::Absent, |role| editor.thing(role).unwrap_or(Thing::Link)),
+        ends_in_npy: tree::split_npy(&to.name).is_some(),
+    };
+    let goal = match (intent::decide(Request::Rename(moved, destination))?, &source) {
+        (Intent::Move, Role::Attribute(id, name)) => {
+            attributes::copy(editor, *id, name, &to.name)?;
+            attributes::remove(editor, *id, name)?;
+            let (name, backup) = (name.clone(), to.name.clone());
+            editor.notes().displace(Displaced {
+                owner: *id,
+                name,
+                backup,
+                dataset: None,
+                process,
+                at: Instant::now(),
+            });
+            return Ok(());
+        }
+        (Intent::Move, _) => return move_link(editor, &source, from, to, process),
+        (Intent::Import, _) => import::goal(editor, to)?,
+        _ => match (occupant, backup, to.directory.role(editor.scope)?) {
+            (Some(occupant), ..) => editor.write_intent(&occupant).map(|_| occupant)?,
+            (None, Some(backup), _) => backup::restore(editor, to, &backup)?,
+            (None, None, directory) => {
+                Role::Attribute(directory.object().ok_or(Error::quiet(libc::ENOENT))?, to.name.clone())
+            }
+        },
+    };
+    save(editor, &source, moved, from, goal)
+}
+
+fn is_same(one: &Role, other: &Role) -> bool {
+    match (one, other) {
+        (Role::Attribute(one, one_name), Role::Attribute(other, other_name)) => {
+            (one, one_name) == (other, other_name)
+        }
+        (Role::Dataset(one), Role::Dataset(other)) => one.id == other.id,
+        _ => false,
+    }
+}
+
+/// What a rename to this spot would replace.
+fn occupant(editor: &Editor, spot: &Spot) -> Result<Option<Role>> {
+    match editor.lookup(spot) {
+        Err(error) if error.errno() == libc::ENOENT => Ok(None),
+        Ok(entry) if editor.gives_way(&entry) => Ok(None),
+        found => found?.role(editor.scope).map(Some),
+    }
+}
+
+fn moved(editor: &Editor, source: &Role, from: &Spot, holder: Option<&Role>, to: &Spot) -> Result<Moved> {
+    Ok(match (source, holder) {
+        (Role::Attribute(id, _), _) => match to.directory.role(editor.scope)? {
+            Role::Attributes(owner) if owner == *id => Moved::Attribute,
+            _ => Moved::ForeignAttribute,
+        },
+        (Role::Dataset(_), _) if editor.thing(source) == Ok(Thing::Plain) => Moved::Plain,
+        (Role::Dataset(object), _) if !editor.notes().described.contains_key(&object.id) => Moved::Other,
+        (Role::Dataset(one), Some(Role::Dataset(other))) if is_temporary_name(&from.name, &to.name) => {
+            let one = editor.transaction.dataset(one.id)?.array();
+            let other = editor.transaction.dataset(other.id)?.array();
+            let is_twin = same_type(&*one, &*other) && view::full_shape(&*one) == view::full_shape(&*other);
+            if is_twin { Moved::Twin } else { Moved::Retyped }
+        }
+        (Role::Dataset(_), _) => Moved::Retyped,
+        _ => Moved::Other,
+    })
+}
+
+/// `rsync` writes `.NAME.XXXXXX`, with a long name cut and a leading dot not doubled. `sed -i` writes
+/// `sedXXXXXX`, and may copy the xattrs too.
+fn is_temporary_name(name: &[u8], of: &[u8]) -> bool {
+    let Some((stem, _)) = name.split_last_chunk::<6>() else { return false };
+    let start = stem.strip_prefix(b".").and_then(|stem| stem.strip_suffix(b"."));
+    stem == b"sed" || start.is_some_and(|start| of.strip_prefix(b".").unwrap_or(of).starts_with(start))
+}
+
+/// Applies the source as new content for `goal`, and removes it.
+fn save(editor: &Editor, source: &Role, moved: Moved, from: &Spot, goal: Role) -> Result<()> {
+    let transaction = editor.transaction;
+    let mut stage = replace::new_stage(editor, goal)?;
+    stage.fill_from(&*editor.content(source)?, u64::MAX)?;
+    if let Role::Attribute(id, name) = source {
+        replace::apply(editor, &stage)?;
+        return attributes::remove(editor, *id, name);
+    }
+    let id = source.object().ok_or(Error::quiet(libc::ENOENT))?;
+    let group = editor.group(from)?;
+    let link = tree::link_named(transaction, &group, &from.name)?.ok_or(Error::quiet(libc::ENOENT))?;
+    if let Role::Import(..) = stage.goal {
+        for name in transaction.object(id)?.attribute_names()? {
+            let value = attribute_bytes(transaction, id, &name)?.unwrap_or_default();
+            stage.xattrs.push((xattr::xattr_name(&name), value));
+        }
+    }
+    replace::apply(editor, &stage)?;
+    if let (Moved::Twin, Role::Dataset(kept)) = (moved, &stage.goal) {
+        attributes::take_over(editor, id, kept.id)?;
+    }
+    editor.remove_link(&group, &link.name)
+}
+
+fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u32) -> Result<()> {
+    let transaction = editor.transaction;
+    let (from_group, to_group) = (editor.group(from)?, editor.group(to)?);
+    let link = link_behind(editor, &from_group, &from.name)?
+        .ok_or_else(|| Error::refused("a view cannot be renamed"))?;
+    // A listed form is renamed to a name with the same ending.
+    let is_form = matches!(source, Role::Array(..) | Role::View(_));
+    let ending =
+        &from.name[if is_form { memchr::memrchr(b'.', &from.name).unwrap_or(0) } else { from.name.len() }..];
+    let name = to.name.strip_suffix(ending).filter(|stem| !matches!(*stem, b"" | b".")).unwrap_or(&to.name);
+    let stays_in_group = from_group.id() == to_group.id();
+    if !stays_in_group {
+        check_unshared(&from_group)?;
+    }
+    let is_group = matches!(source, Role::Group(_));
+    if is_group && to_group.ancestry().any(|ancestor| Some(ancestor.id()) == source.object()) {
+        return Err(Error::quiet(libc::EINVAL));
+    }
+    let replaced = tree::link_named(transaction, &to_group, name)?;
+    match &replaced {
+        Some(replaced) if stays_in_group && replaced.name == link.name => return Ok(()),
+        Some(replaced) => evict(editor, &to_group, replaced, is_group)?,
+        None if name == to.name && occupant(editor, to)?.is_some() => {
+            return Err(Error::refused("the new name is a view"));
+        }
+        None => {}
+    }
+    let name = replaced.as_ref().map_or(name, |replaced| &replaced.name);
+    transaction.edit_links(from_group.id())?.move_link(
+        &link.name,
+        &*transaction.edit_links(to_group.id())?,
+        name,
+    )?;
+    if let (Role::Dataset(object), LinkTarget::Hard(_), true) = (source, &link.target, stays_in_group)
+        && matches!(editor.thing(source), Ok(Thing::Dataset(_)))
+    {
+        editor.notes().displace(Displaced {
+            owner: from_group.id(),
+            name: link.name,
+            backup: name.to_vec(),
+            dataset: Some(object.id),
+            process,
+            at: Instant::now(),
+        });
+    }
+    Ok(())
+}
+
+/// Removes what a rename replaces.
+fn evict(editor: &Editor, group: &Arc<Lineage>, link: &Link, for_group: bool) -> Result<()> {
+    check_unshared(group)?;
+    match tree::of_link(editor.transaction, group, link).role(editor.scope)? {
+        Role::Group(_) if !for_group => Err(Error::quiet(libc::EISDIR)),
+        Role::Group(child) if editor.transaction.group(child.id())?.link_count()? > 0 => {
+            Err(Error::quiet(libc::ENOTEMPTY))
+        }
+        _ => editor.remove_link(group, &link.name),
+    }
+}

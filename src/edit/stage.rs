@@ -1,0 +1,169 @@
+//! New content, gathered in an unlinked temporary file until it is known to be whole.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::array::Cursor;
+use crate::error::{Error, Result};
+use crate::tree::{self, Details, Entry, Item, Role, Scope};
+use crate::view::{Content, Format, NpyHeader};
+
+const BLOCK: usize = 4 << 20;
+
+pub struct Stage {
+    /// What it is to replace or to become.
+    pub goal: Role,
+    /// The attribute takes its type from the value.
+    pub is_new_attribute: bool,
+    /// The xattrs that were set before there was an object to hold them.
+    pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
+    file: Arc<File>,
+    len: Arc<AtomicU64>,
+    limit: u64,
+    /// How much of a `.npy` has come in order without completing its header.
+    header_so_far: Option<u64>,
+    /// After one failed write the content is wrong, whatever follows.
+    failure: Option<Error>,
+    pending: bool,
+    written: bool,
+    was_applied: bool,
+}
+
+impl Stage {
+    /// `limit` is the most that could ever be applied, so that more is refused at once.
+    pub fn new(goal: Role, file: File, limit: u64) -> Self {
+        let is_npy = matches!(goal, Role::Import(..) | Role::Array(_, Format::Npy));
+        Self {
+            goal,
+            is_new_attribute: false,
+            xattrs: Vec::new(),
+            file: file.into(),
+            len: Arc::default(),
+            limit,
+            header_so_far: is_npy.then_some(0),
+            failure: None,
+            pending: true,
+            written: false,
+            was_applied: false,
+        }
+    }
+
+    /// The file that stands for a new `.npy` until it is applied.
+    pub fn arriving(&self) -> Entry {
+        Entry::file(Arriving { goal: self.goal.clone(), len: self.len.clone() })
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len.load(Relaxed)
+    }
+
+    /// Whether it has changed since it was last applied.
+    pub fn is_pending(&self) -> bool {
+        self.pending
+    }
+
+    /// Whether it has only been emptied so far.
+    pub fn is_untouched(&self) -> bool {
+        !self.written && self.len() == 0
+    }
+
+    pub fn file(&self) -> Result<&Arc<File>> {
+        self.failure.clone().map_or(Ok(&self.file), Err)
+    }
+
+    pub fn fail(&mut self, error: Error) -> Error {
+        self.failure.get_or_insert(error).clone()
+    }
+
+    /// Whether the attribute exists only because its file was created.
+    pub fn is_unborn_attribute(&self) -> bool {
+        self.is_new_attribute && !self.was_applied
+    }
+
+    pub fn applied(&mut self) {
+        (self.pending, self.was_applied) = (false, true);
+    }
+
+    pub fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len().saturating_sub(offset).min(len as u64) as usize];
+        self.file.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes)
+    }
+
+    pub fn npy_header(&self) -> Result<Option<NpyHeader>> {
+        NpyHeader::parse(&self.read(0, NpyHeader::LONGEST)?)
+    }
+
+    pub fn write(&mut self, offset: u64, data: &[u8]) -> Result<()> {
+        let end = offset + data.len() as u64;
+        self.written = true;
+        self.change(end, |stage| {
+            stage.file.write_all_at(data, offset)?;
+            stage.len.fetch_max(end, Relaxed);
+            // A pickle of many gigabytes is refused at its first block.
+            if stage.header_so_far == Some(offset) {
+                stage.header_so_far =
+                    NpyHeader::parse(&stage.read(0, NpyHeader::LONGEST.min(end as usize))?)?
+                        .is_none()
+                        .then_some(end);
+            }
+            Ok(())
+        })
+    }
+
+    pub fn resize(&mut self, len: u64) -> Result<()> {
+        self.change(len, |stage| Ok(stage.file.set_len(len).map(|()| stage.len.store(len, Relaxed))?))
+    }
+
+    fn change(&mut self, end: u64, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.pending = true;
+        self.file()?;
+        let outcome = match end > self.limit {
+            true => Err(Error::new(
+                libc::EFBIG,
+                format!("the new content is larger than the {} bytes that fit", self.limit),
+            )),
+            false => change(self),
+        };
+        outcome.map_err(|error| self.fail(error))
+    }
+
+    /// Copies in up to `most` bytes from the start of `content`.
+    pub fn fill_from(&mut self, content: &dyn Content, most: u64) -> Result<()> {
+        let (cursor, end) = (Cursor::default(), content.size().min(most));
+        for offset in (0..end).step_by(BLOCK) {
+            for piece in content.read(offset, BLOCK.min((end - offset) as usize), &cursor)? {
+                self.write(self.len(), &piece)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Only its writer sees its bytes.
+struct Arriving {
+    goal: Role,
+    len: Arc<AtomicU64>,
+}
+
+impl Item for Arriving {
+    fn role(&self, _: Scope) -> Result<Role> {
+        Ok(self.goal.clone())
+    }
+
+    fn details(&self, scope: Scope) -> Result<Details> {
+        Ok(Details { is_settled: false, ..Details::of_objects(scope, &[])? })
+    }
+}
+
+impl tree::File for Arriving {
+    fn size(&self, _: Scope) -> Result<Option<u64>> {
+        Ok(Some(self.len.load(Relaxed)))
+    }
+
+    fn open(&self, _: Scope) -> Result<Arc<dyn Content>> {
+        Ok(Arc::new(Vec::new()))
+    }
+}

@@ -1,0 +1,98 @@
+//! The state of a file that is open for writing.
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::stage::Stage;
+use crate::error::{Error, Result};
+
+pub struct Writer {
+    pub(super) appends: bool,
+    /// The era of the volume in which it was opened. Its stage names objects of that era.
+    pub(super) era: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub stage: Option<Stage>,
+    /// Whether a `close` has come since the last write. The kernel tells of the last close only later.
+    pub is_closed: bool,
+    /// Whether the latest `close` was that of a process which a signal killed.
+    pub is_abandoned: bool,
+    /// The thread that made the latest write.
+    last_thread: u32,
+}
+
+impl Writer {
+    pub(super) fn new(appends: bool, era: u64, stage: Option<Stage>) -> Self {
+        Self { appends, era, state: Mutex::new(State { stage, ..State::default() }) }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// A replacement is seen only by its writer, until it is applied.
+    pub fn read_staged(&self, offset: u64, len: usize) -> Option<Result<Vec<u8>>> {
+        self.state().stage.as_ref().map(|stage| stage.read(offset, len))
+    }
+
+    /// `None` unless a replacement is under way. This needs no transaction, so a long copy holds nobody up.
+    /// Without an offset it appends.
+    pub fn write_staged(&self, offset: Option<u64>, data: &[u8], thread: u32) -> Option<Result<()>> {
+        let mut state = self.state();
+        state.is_closed = false;
+        state.is_abandoned = false;
+        state.last_thread = thread;
+        state.stage.as_mut().map(|stage| stage.write(offset.unwrap_or(stage.len()), data))
+    }
+
+    pub fn resize_staged(&self, size: u64) -> Option<Result<()>> {
+        self.state().stage.as_mut().map(|stage| stage.resize(size))
+    }
+
+    /// Where a write at `offset` goes: `None` for the end. A mapped page is always written back by its offset.
+    pub fn place(&self, offset: u64, is_mapped: bool) -> Option<u64> {
+        (is_mapped || !self.appends).then_some(offset)
+    }
+
+    /// Whether it has new content that is not in the file.
+    pub fn is_replacing(&self) -> bool {
+        self.state().stage.as_ref().is_some_and(Stage::is_pending)
+    }
+
+    /// The kernel is closing the file for a thread that a signal has killed. Half a text is as valid as a
+    /// whole one, so nothing else shows that the new content is cut off.
+    pub fn abandon(&self, thread: u32) {
+        let mut state = self.state();
+        state.is_abandoned = true;
+        // Any other process may only have inherited the descriptor, and the writer go on.
+        if state.last_thread == thread {
+            state.stage.iter_mut().for_each(|stage| drop(stage.fail(killed())));
+        }
+    }
+
+    /// The program is being told that its new content could not be applied, so no later `close` may apply it
+    /// after all. Content that was only short or malformed may yet be completed.
+    pub fn refuse(&self, error: &Error) {
+        if let Some(stage) =
+            self.state().stage.as_mut().filter(|stage| stage.is_pending() && error.errno() != libc::EINVAL)
+        {
+            stage.fail(error.clone());
+        }
+    }
+
+    /// Whether a `close` has come since the last write.
+    pub fn is_closed(&self) -> bool {
+        self.state().is_closed
+    }
+
+    /// The mount is ending under the program, and nothing says that its new content is whole.
+    pub fn cut_off(&self) {
+        self.refuse(&Error::io("the mount ended while it was being written"));
+    }
+}
+
+pub(super) fn killed() -> Error {
+    Error::io("its writer was killed by a signal")
+}

@@ -1,0 +1,55 @@
+//! An array in a format, such as `data@0.csv`.
+
+use std::sync::Arc;
+
+use super::{Details, File, Item, Objects, Recipe, Role, Scope};
+use crate::error::Result;
+use crate::view::{Content, Format};
+
+pub struct ArrayFile {
+    pub recipe: Recipe,
+    pub format: Format,
+}
+
+impl Item for ArrayFile {
+    fn depends_on(&self) -> Objects {
+        [self.recipe.object].into()
+    }
+
+    fn role(&self, _: Scope) -> Result<Role> {
+        Ok(Role::Array(self.recipe.clone(), self.format))
+    }
+
+    fn details(&self, scope: Scope) -> Result<Details> {
+        let mut details = Details::of_objects(scope, &[self.recipe.object])?;
+        if self.recipe.attribute.is_some() {
+            return Ok(details);
+        }
+        let dataset = scope.snapshot()?.dataset(self.recipe.object)?;
+        details.modified =
+            dataset.sources_modified().map_or(details.modified, |other| other.max(details.modified));
+        if self.recipe.is_whole_dataset() && matches!(self.format, Format::Raw | Format::Npy) {
+            let dirty = dataset.dirty_bytes();
+            let dirty = if dirty == 0 { 0 } else { dirty.min(self.size(scope)?.unwrap_or(dirty)) };
+            details.stored = Some(dataset.handle().stored_size().saturating_add(dirty));
+            details.is_settled = dirty == 0;
+        }
+        Ok(details)
+    }
+}
+
+impl File for ArrayFile {
+    fn size(&self, scope: Scope) -> Result<Option<u64>> {
+        let array = self.recipe.array(scope.snapshot()?)?;
+        let is_known = !self.format.is_costly(&*array);
+        is_known.then(|| Ok(self.format.render(array, &scope.style.views)?.size())).transpose()
+    }
+
+    fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
+        self.format.render(self.recipe.array(scope.snapshot()?)?, &scope.style.views)
+    }
+
+    fn is_held_whole(&self) -> bool {
+        self.recipe.attribute.is_some() || self.format == Format::Png
+    }
+}

@@ -1,0 +1,58 @@
+//! `.h5fs/`, which answers even while no file can be read.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::listing::Names;
+use super::{Details, Directory, Entry, File, Item, Listing, Scope};
+use crate::error::{Error, Result};
+use crate::logging;
+use crate::view::Content;
+
+/// Its name, in the mount's root and in each HDF5 file's.
+pub const CONTROL: &[u8] = b".h5fs";
+
+type Text = Arc<dyn Fn() -> String + Send + Sync>;
+
+pub struct Control(Vec<(&'static [u8], Text)>);
+
+/// A file whose text is made anew each time that it is opened.
+struct Report(Text);
+
+impl Control {
+    pub fn new(stats: impl Fn() -> serde_json::Value + Send + Sync + 'static) -> Self {
+        // Padded, so that the size that `stat` gave is still exact when the counters have moved on.
+        let stats = move || format!("{:511}\n", format!("{:#}", stats()));
+        Self(vec![(b"log", Arc::new(logging::recent)), (b"stats", Arc::new(stats))])
+    }
+}
+
+impl Item for Control {}
+
+impl Directory for Control {
+    fn lookup(&self, _: Scope, name: &[u8]) -> Result<Entry> {
+        let found = self.0.iter().find(|entry| entry.0 == name);
+        found.map(|(_, text)| Entry::file(Report(text.clone()))).ok_or(Error::quiet(libc::ENOENT))
+    }
+
+    fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
+        let names = self.0.iter().map(|entry| entry.0.to_vec()).collect();
+        Ok(Names::of(self, names))
+    }
+}
+
+impl Item for Report {
+    fn details(&self, _: Scope) -> Result<Details> {
+        Ok(Details { is_settled: false, ..Details::at(SystemTime::now()) })
+    }
+}
+
+impl File for Report {
+    fn size(&self, _: Scope) -> Result<Option<u64>> {
+        Ok(Some((self.0)().len() as u64))
+    }
+
+    fn open(&self, _: Scope) -> Result<Arc<dyn Content>> {
+        Ok(Arc::new((self.0)().into_bytes()))
+    }
+}

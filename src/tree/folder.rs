@@ -1,0 +1,138 @@
+//! A mounted folder or one of its subfolders. HDF5 files are directories in it, and others pass through.
+//!
+//! Nothing is remembered of a folder, so a change shows as soon as the kernel asks again.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::listing::Names;
+use super::objects::Broken;
+use super::passed::{Passed, open_regular};
+use super::{CONTROL, Details, Directory, Entry, Item, Listing, Root, Scope};
+use crate::catalog::Reaches;
+use crate::error::{Error, Result};
+use crate::journal::Superblock;
+use crate::volume::Shelf;
+
+/// What all folders of a mount share.
+struct Top {
+    /// Real, as are all paths here.
+    path: PathBuf,
+    reaches: Reaches,
+    shelf: Arc<Shelf>,
+}
+
+pub struct Folder {
+    top: Arc<Top>,
+    path: PathBuf,
+}
+
+impl Folder {
+    pub fn new(path: &Path, reaches: &Reaches, shelf: Arc<Shelf>) -> Result<Self> {
+        let path = reaches.real_path(path)?;
+        fs::read_dir(&path)?;
+        Ok(Self { top: Arc::new(Top { path: path.clone(), reaches: reaches.clone(), shelf }), path })
+    }
+
+    /// The mount point may lie in the folder. It is left out, as h5fs would wait for its own answer there.
+    fn is_hidden(&self, path: &Path) -> bool {
+        self.top.reaches.mount_point.as_deref() == Some(path)
+    }
+
+    /// The text of a symlink that goes where the one at `path` does, or nowhere if that is outside the folder.
+    fn symlink_text(&self, path: &Path) -> Result<Vec<u8>> {
+        let depth = self.path.components().count() - self.top.path.components().count();
+        let target = self.top.reaches.real_path(path);
+        let text = match target.as_ref().ok().and_then(|target| target.strip_prefix(&self.top.path).ok()) {
+            Some(inside) => {
+                let here = self.path.strip_prefix(&self.top.path).unwrap_or(&self.path);
+                let shared = here.components().zip(inside.components()).take_while(|(a, b)| a == b).count();
+                let up = std::iter::repeat_n(OsStr::new(".."), depth - shared);
+                up.chain(inside.iter().skip(shared)).collect()
+            }
+            None => {
+                if target.is_ok() {
+                    log::warn!(
+                        "{}: the symlink leads out of the mounted folder, so it dangles",
+                        path.display()
+                    );
+                }
+                let mut control = CONTROL.to_vec();
+                while self.top.path.join(OsStr::from_bytes(&control)).symlink_metadata().is_ok() {
+                    control.push(b'~');
+                }
+                let mut text =
+                    PathBuf::from("../".repeat(depth)).join(OsStr::from_bytes(&control)).join("dangling");
+                let stored = path.read_link()?;
+                text.push(stored.strip_prefix("/").unwrap_or(&stored));
+                text
+            }
+        };
+        Ok(if text.as_os_str().is_empty() { b".".to_vec() } else { text.into_os_string().into_vec() })
+    }
+
+    /// Fails if a symlink has taken the place of this folder or of one above it, and might lead anywhere.
+    fn check_place(&self) -> Result<()> {
+        match self.top.reaches.real_path(&self.path) {
+            Ok(real) if real == self.path => Ok(()),
+            Err(error) if error.errno() != libc::ENOENT => Err(error),
+            _ => Err(Error::quiet(libc::ENOENT)),
+        }
+    }
+}
+
+/// A name that is gone is no news for the log.
+pub(super) fn quiet_if_absent(error: std::io::Error) -> Error {
+    if error.kind() == std::io::ErrorKind::NotFound { Error::quiet(libc::ENOENT) } else { error.into() }
+}
+
+impl Item for Folder {
+    fn details(&self, _: Scope) -> Result<Details> {
+        Ok(Details::at(self.path.symlink_metadata().map_err(quiet_if_absent)?.modified()?))
+    }
+}
+
+impl Directory for Folder {
+    fn lookup(&self, _: Scope, name: &[u8]) -> Result<Entry> {
+        let path = self.path.join(OsStr::from_bytes(name));
+        if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') || self.is_hidden(&path) {
+            return Err(Error::quiet(libc::ENOENT));
+        }
+        self.check_place()?;
+        let kind = path.symlink_metadata().map_err(quiet_if_absent)?.file_type();
+        if kind.is_dir() {
+            return Ok(Entry::directory(Self { top: self.top.clone(), path }));
+        }
+        if kind.is_symlink() {
+            return Ok(Entry::Symlink(self.symlink_text(&path)?.into()));
+        }
+        // Devices, sockets and FIFOs mean nothing on this side of the mount.
+        if !kind.is_file() {
+            return Err(Error::quiet(libc::ENOENT));
+        }
+        let root = || Entry::directory(Root::new(self.top.shelf.volume_at(&path)));
+        // On SMB, the lock of a file that is being written bars a look at its signature.
+        if self.top.shelf.is_being_written(&path) {
+            return Ok(root());
+        }
+        match open_regular(&path).and_then(|file| Superblock::find(&file)) {
+            Ok(Some(_)) => Ok(root()),
+            Ok(None) => Ok(Entry::file(Passed(path))),
+            Err(error) if matches!(error.errno(), libc::EACCES | libc::EPERM) => {
+                Ok(Entry::file(Passed(path)))
+            }
+            Err(error) if error.errno() == libc::ENOENT => Err(error),
+            Err(error) => Ok(Entry::file(Broken(error))),
+        }
+    }
+
+    fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
+        self.check_place()?;
+        let names = fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().into_vec()));
+        let names = names.collect::<Result<_>>()?;
+        Ok(Names::of(self, names))
+    }
+}

@@ -1,0 +1,150 @@
+//! HDF5's links as directory entries. A graph becomes a tree, and no symlink leads out of it.
+
+use std::iter;
+use std::sync::Arc;
+
+use super::names::{LONGEST_NAME, is_holdable, looks_like_alias};
+use super::objects::{Broken, DatasetFile, NamedType};
+use super::views::may_be_view;
+use super::{CONTROL, Entry, Group, Role, Scope};
+use crate::catalog::{Kind, Link, LinkTarget};
+use crate::error::{Error, Result, lossy};
+use crate::volume::{Found, ObjectId, Snapshot, components};
+
+/// Each level takes a little stack, and a path this deep is far past `PATH_MAX`.
+const DEEPEST: usize = 2048;
+/// Linux's limit on a symlink's text.
+const LONGEST_TEXT: usize = 4095;
+
+/// A group, and the directories through which it was reached.
+#[derive(Debug)]
+pub struct Lineage {
+    pub found: Found,
+    pub parent: Option<Arc<Lineage>>,
+    /// Whether this directory's name is only one of several for its group.
+    pub is_alias: bool,
+    /// Its link in the parent.
+    name: Vec<u8>,
+    depth: usize,
+}
+
+pub fn root(snapshot: &Snapshot, path: &[u8]) -> Result<Arc<Lineage>> {
+    let found = snapshot.resolve(&snapshot.root()?, path).and_then(|found| match found.object.kind {
+        Kind::Group => Ok(found),
+        _ => Err(Error::new(libc::ENOTDIR, "it is not a group")),
+    });
+    let found = found.map_err(|error| error.about(format_args!("root group {}", lossy(path))))?;
+    Ok(Arc::new(Lineage { found, parent: None, is_alias: false, name: Vec::new(), depth: 0 }))
+}
+
+fn relative<'a>(up: usize, down: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
+    let parts: Vec<&[u8]> = iter::repeat_n(&b".."[..], up).chain(down).collect();
+    if parts.is_empty() { b".".to_vec() } else { parts.join(&b'/') }
+}
+
+impl Lineage {
+    pub fn id(&self) -> ObjectId {
+        self.found.object.id
+    }
+
+    /// This directory, its parent, and so on to the mount's root.
+    pub fn ancestry(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |lineage| lineage.parent.as_deref())
+    }
+
+    /// The group that the same names lead to now.
+    pub fn find_again(&self, scope: Scope) -> Result<Arc<Self>> {
+        let snapshot = scope.snapshot()?;
+        let line: Vec<&Self> = self.ancestry().collect();
+        line.iter().rev().skip(1).try_fold(root(snapshot, &scope.style.root)?, |parent, old| {
+            let link = snapshot.link(parent.id(), &old.name)?.ok_or(Error::quiet(libc::ENOENT))?;
+            match of_link(snapshot, &parent, &link).role(scope)? {
+                Role::Group(group) => Ok(group),
+                _ => Err(Error::quiet(libc::ESTALE)),
+            }
+        })
+    }
+
+    /// The text of a symlink that goes where the HDF5 path does, if that is inside the mount.
+    fn symlink_for(&self, path: &[u8]) -> Option<Vec<u8>> {
+        let names: Vec<&[u8]> = components(path).collect();
+        let start = |(up, ancestor): (usize, &Self)| {
+            let own = &ancestor.found.path;
+            let leads_there =
+                own.len() <= names.len() && own.iter().zip(&names).all(|(own, name)| own == name);
+            (leads_there && ancestor.id().shares_file_with(self.id())).then_some((up, own.len()))
+        };
+        let (up, skip) =
+            if path.starts_with(b"/") { self.ancestry().enumerate().find_map(start)? } else { (0, 0) };
+        let text = relative(up, names[skip..].iter().copied());
+        (names[skip..].iter().all(|name| is_holdable(name, LONGEST_NAME)) && text.len() <= LONGEST_TEXT)
+            .then_some(text)
+    }
+
+    /// Text that shows a link's target and leads nowhere, for where the plain path might lead somewhere.
+    fn dead_end(&self, snapshot: &Snapshot, target: &[u8]) -> Vec<u8> {
+        let mut control = CONTROL.to_vec();
+        while self
+            .ancestry()
+            .last()
+            .is_some_and(|root| matches!(snapshot.link(root.id(), &control), Ok(Some(_))))
+        {
+            control.push(b'~');
+        }
+        let mut text =
+            relative(self.depth, [&control[..], b"dangling", target.strip_prefix(b"/").unwrap_or(target)]);
+        text.truncate(LONGEST_TEXT);
+        text
+    }
+
+    fn dangling(&self, snapshot: &Snapshot, link: &Link, cause: &Error) -> Vec<u8> {
+        let inert = |name: &[u8]| name != CONTROL && !may_be_view(name) && !looks_like_alias(name);
+        let target = match &link.target {
+            LinkTarget::Soft(path) if cause.errno() == libc::ENOENT => {
+                let plain = self.symlink_for(path).filter(|_| components(path).all(inert));
+                return plain.unwrap_or_else(|| self.dead_end(snapshot, path));
+            }
+            LinkTarget::Soft(path) => path.clone(),
+            LinkTarget::External { file, path } => [&file[..], b":", path].concat(),
+            LinkTarget::UserDefined(kind) => format!("user-defined-link-{kind}").into(),
+            LinkTarget::Hard(_) => Vec::new(),
+        };
+        let group = self.found.path_text();
+        log::warn!("{}/{}: the link dangles: {cause}", group.trim_end_matches('/'), lossy(&link.name));
+        self.dead_end(snapshot, &target)
+    }
+}
+
+pub fn of_link(snapshot: &Snapshot, directory: &Arc<Lineage>, link: &Link) -> Entry {
+    let symlink = |text: Vec<u8>| Entry::Symlink(text.into());
+    let is_hard = matches!(link.target, LinkTarget::Hard(_));
+    let plain_text = match &link.target {
+        LinkTarget::Soft(path) => directory.symlink_for(path),
+        _ => None,
+    };
+    let found = match (snapshot.follow(&directory.found, link), plain_text) {
+        (Ok(found), None) => found,
+        (Ok(_), Some(text)) => return symlink(text),
+        // A target that is damaged is not absent, and must not look so.
+        (Err(error), Some(text)) if error.errno() == libc::EIO => return symlink(text),
+        (Err(error), _) if is_hard || error.errno() == libc::EIO => return Entry::file(Broken(error)),
+        (Err(error), _) => return symlink(directory.dangling(snapshot, link, &error)),
+    };
+    match found.object.kind {
+        Kind::Dataset => Entry::file(DatasetFile(found.object)),
+        Kind::Datatype => Entry::file(NamedType(found.object)),
+        Kind::Group => match directory.ancestry().position(|ancestor| ancestor.id() == found.object.id) {
+            Some(up) => symlink(relative(up, [])),
+            None if directory.depth >= DEEPEST => {
+                Entry::file(Broken(Error::io(format!("groups are nested more than {DEEPEST} deep"))))
+            }
+            None => Entry::directory(Group(Arc::new(Lineage {
+                is_alias: !is_hard || found.object.links > 1,
+                found,
+                parent: Some(directory.clone()),
+                name: link.name.clone(),
+                depth: directory.depth + 1,
+            }))),
+        },
+    }
+}

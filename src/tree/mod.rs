@@ -1,0 +1,214 @@
+//! What each name in a mount stands for. Nothing here knows of inodes, open files or the kernel.
+//!
+//! An [`Entry`] is a [`Directory`], a [`File`] or a symlink. It holds no data, only what it takes to find
+//! some, so it is cheap to keep. A new kind of directory or file is one file here that implements its trait.
+
+mod array;
+mod attributes;
+mod control;
+mod fields;
+mod folder;
+mod frames;
+mod group;
+mod info;
+mod lineage;
+mod listing;
+mod names;
+mod objects;
+mod passed;
+mod recipe;
+mod role;
+mod root;
+mod views;
+pub mod xattr;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use smallvec::SmallVec;
+
+pub use array::ArrayFile;
+pub use attributes::{AttributeFile, attribute_bytes};
+pub use control::{CONTROL, Control};
+pub use folder::Folder;
+pub use group::{Group, link_named};
+pub use lineage::{Lineage, of_link};
+pub use listing::Listing;
+pub use names::LONGEST_NAME;
+pub use recipe::Recipe;
+pub use role::Role;
+pub use root::Root;
+pub use views::{Listed, split_npy};
+
+use crate::error::{Error, Result};
+use crate::view::{self, Content};
+use crate::volume::{ObjectId, Snapshot, Version, Volume};
+
+/// How a mount shows things.
+#[derive(Clone)]
+pub struct Style {
+    pub views: view::Context,
+    /// The HDF5 path of the group that stands for each file.
+    pub root: Vec<u8>,
+    pub list: Vec<Listed>,
+}
+
+/// What a request has at hand.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub style: &'a Style,
+    /// `None` outside any HDF5 file.
+    pub snapshot: Option<&'a Snapshot>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn snapshot(self) -> Result<&'a Snapshot> {
+        self.snapshot.ok_or_else(|| Error::io("internal error: an object was asked for outside its file"))
+    }
+}
+
+pub type Objects = SmallVec<[ObjectId; 1]>;
+
+/// What directories and files have in common.
+pub trait Item: Send + Sync {
+    /// The objects that it is made from. It stays the same for as long as they do.
+    fn depends_on(&self) -> Objects {
+        Objects::new()
+    }
+
+    /// What it is to xattrs and to edits.
+    fn role(&self, _scope: Scope) -> Result<Role> {
+        Ok(Role::View(self.depends_on().first().copied()))
+    }
+
+    fn details(&self, scope: Scope) -> Result<Details> {
+        Details::of_objects(scope, &self.depends_on())
+    }
+}
+
+pub trait Directory: Item {
+    /// ENOENT if there is no such entry, with the reason if the name looks like a view.
+    fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry>;
+
+    fn list(self: Arc<Self>, scope: Scope) -> Result<Box<dyn Listing>>;
+
+    /// The volume that begins here. `lookup`, `list`, `role` and all below get a snapshot of it.
+    fn volume(&self) -> Option<&Arc<Volume>> {
+        None
+    }
+}
+
+pub trait File: Item {
+    /// `None` if it takes [`open`](Self::open) to tell, and that may be slow.
+    fn size(&self, scope: Scope) -> Result<Option<u64>>;
+
+    fn open(&self, scope: Scope) -> Result<Arc<dyn Content>>;
+
+    /// Whether its content holds all its bytes in memory, outside the cache's budget.
+    fn is_held_whole(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Clone)]
+pub enum Entry {
+    Directory(Arc<dyn Directory>),
+    File(Arc<dyn File>),
+    Symlink(Arc<[u8]>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FileKind {
+    Directory,
+    File,
+    Symlink,
+}
+
+/// What `stat` says beside the kind and the size.
+#[derive(Clone, Copy, Debug)]
+pub struct Details {
+    pub modified: SystemTime,
+    /// 1 for a directory, which tells `find` that its subdirectories are not counted.
+    pub links: u32,
+    /// The bytes that it takes up, if that is not its size.
+    pub stored: Option<u64>,
+    /// Whether these and the size hold for as long as its objects do not change.
+    pub is_settled: bool,
+}
+
+impl Details {
+    pub fn at(modified: SystemTime) -> Self {
+        Self { modified, links: 1, stored: None, is_settled: true }
+    }
+
+    /// With the time of the latest change to any of the objects, or else to their file.
+    pub fn of_objects(scope: Scope, objects: &[ObjectId]) -> Result<Self> {
+        let Some(snapshot) = scope.snapshot else { return Ok(Self::at(SystemTime::now())) };
+        let times = objects.iter().map(|&id| snapshot.modified(id)).collect::<Result<SmallVec<[_; 1]>>>()?;
+        Ok(Self::at(times.into_iter().max().unwrap_or_else(|| snapshot.main().modified())))
+    }
+}
+
+impl Entry {
+    pub fn directory(directory: impl Directory + 'static) -> Self {
+        Self::Directory(Arc::new(directory))
+    }
+
+    pub fn file(file: impl File + 'static) -> Self {
+        Self::File(Arc::new(file))
+    }
+
+    pub fn kind(&self) -> FileKind {
+        match self {
+            Self::Directory(_) => FileKind::Directory,
+            Self::File(_) => FileKind::File,
+            Self::Symlink(_) => FileKind::Symlink,
+        }
+    }
+
+    pub fn as_directory(&self) -> Result<&Arc<dyn Directory>> {
+        match self {
+            Self::Directory(directory) => Ok(directory),
+            _ => Err(Error::quiet(libc::ENOTDIR)),
+        }
+    }
+
+    pub fn as_file(&self) -> Result<&Arc<dyn File>> {
+        match self {
+            Self::File(file) => Ok(file),
+            _ => Err(Error::quiet(libc::EISDIR)),
+        }
+    }
+
+    fn item(&self) -> Option<&dyn Item> {
+        match self {
+            Self::Directory(directory) => Some(&**directory),
+            Self::File(file) => Some(&**file),
+            Self::Symlink(_) => None,
+        }
+    }
+
+    /// The volume that begins here.
+    pub fn volume(&self) -> Option<&Arc<Volume>> {
+        self.as_directory().ok()?.volume()
+    }
+
+    pub fn depends_on(&self) -> Objects {
+        self.item().map(Item::depends_on).unwrap_or_default()
+    }
+
+    pub fn role(&self, scope: Scope) -> Result<Role> {
+        self.item().map_or(Ok(Role::Link), |item| item.role(scope))
+    }
+
+    pub fn details(&self, scope: Scope) -> Result<Details> {
+        self.item().map_or_else(|| Details::of_objects(scope, &[]), |item| item.details(scope))
+    }
+
+    /// Differs whenever its content or its details may. `None` outside a volume, where nothing tells.
+    pub fn version(&self, scope: Scope) -> Option<Version> {
+        let snapshot = scope.snapshot?;
+        let latest = self.depends_on().into_iter().map(|id| snapshot.version(id)).max();
+        Some(latest.unwrap_or_else(|| snapshot.links_version()))
+    }
+}

@@ -1,0 +1,100 @@
+//! The files that links lead to: datasets, named datatypes, and objects that cannot be opened.
+
+use std::sync::Arc;
+
+use super::{ArrayFile, Details, File, Item, Objects, Recipe, Role, Scope};
+use crate::error::{Error, Result};
+use crate::view::{Content, Format};
+use crate::volume::Object;
+
+/// A dataset under its own name, which shows its raw bytes.
+pub struct DatasetFile(pub Object);
+
+/// An empty file with the type in its xattrs.
+pub struct NamedType(pub Object);
+
+/// A link to something damaged. Not even its kind is known, so it is listed, and all else gives the error.
+pub struct Broken(pub Error);
+
+fn link_count(scope: Scope, object: Object) -> Result<u32> {
+    let snapshot = scope.snapshot()?;
+    if snapshot.was_edited() { Ok(snapshot.object(object.id)?.header()?.links) } else { Ok(object.links) }
+}
+
+impl DatasetFile {
+    fn raw(&self) -> ArrayFile {
+        ArrayFile { recipe: Recipe::dataset(self.0.id), format: Format::Raw }
+    }
+}
+
+impl Item for DatasetFile {
+    fn depends_on(&self) -> Objects {
+        [self.0.id].into()
+    }
+
+    fn role(&self, _: Scope) -> Result<Role> {
+        Ok(Role::Dataset(self.0))
+    }
+
+    fn details(&self, scope: Scope) -> Result<Details> {
+        Ok(Details { links: link_count(scope, self.0)?, ..self.raw().details(scope)? })
+    }
+}
+
+impl File for DatasetFile {
+    fn size(&self, scope: Scope) -> Result<Option<u64>> {
+        self.raw().size(scope)
+    }
+
+    fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
+        self.raw().open(scope)
+    }
+
+    fn is_held_whole(&self) -> bool {
+        false
+    }
+}
+
+impl Item for NamedType {
+    fn depends_on(&self) -> Objects {
+        [self.0.id].into()
+    }
+
+    fn role(&self, _: Scope) -> Result<Role> {
+        Ok(Role::Datatype(self.0))
+    }
+
+    fn details(&self, scope: Scope) -> Result<Details> {
+        Ok(Details { links: link_count(scope, self.0)?, ..Details::of_objects(scope, &[self.0.id])? })
+    }
+}
+
+impl File for NamedType {
+    fn size(&self, _: Scope) -> Result<Option<u64>> {
+        Ok(Some(0))
+    }
+
+    fn open(&self, _: Scope) -> Result<Arc<dyn Content>> {
+        Ok(Arc::new(Vec::new()))
+    }
+}
+
+impl Item for Broken {
+    fn role(&self, _: Scope) -> Result<Role> {
+        Ok(Role::Link)
+    }
+
+    fn details(&self, _: Scope) -> Result<Details> {
+        Err(self.0.clone())
+    }
+}
+
+impl File for Broken {
+    fn size(&self, _: Scope) -> Result<Option<u64>> {
+        Err(self.0.clone())
+    }
+
+    fn open(&self, _: Scope) -> Result<Arc<dyn Content>> {
+        Err(self.0.clone())
+    }
+}

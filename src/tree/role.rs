@@ -1,0 +1,58 @@
+//! What an entry is in HDF5's terms, which decides its xattrs and what an edit of it means.
+
+use std::sync::Arc;
+
+use super::{Lineage, Recipe};
+use crate::view::Format;
+use crate::volume::{Object, ObjectId};
+
+/// A kind of entry that is only read needs no role of its own: it is a [`View`](Self::View).
+#[derive(Clone, Debug)]
+pub enum Role {
+    Group(Arc<Lineage>),
+    Dataset(Object),
+    Datatype(Object),
+    /// A link that shows as a symlink, or whose object cannot be opened.
+    Link,
+    /// An array in a format, under any name but its dataset's own.
+    Array(Recipe, Format),
+    /// The directory of an object's attributes.
+    Attributes(ObjectId),
+    Attribute(ObjectId, Vec<u8>),
+    /// `NAME.npy` while it is written, which is to become the dataset `NAME` of this group.
+    Import(Arc<Lineage>, Vec<u8>),
+    /// Anything else, and the object that it is a view of.
+    View(Option<ObjectId>),
+}
+
+impl Role {
+    /// The object that this is, or is a view of.
+    pub fn object(&self) -> Option<ObjectId> {
+        match self {
+            Self::Group(lineage) => Some(lineage.id()),
+            Self::Dataset(object) | Self::Datatype(object) => Some(object.id),
+            Self::Array(recipe, _) => Some(recipe.object),
+            Self::Attributes(id) | Self::Attribute(id, _) => Some(*id),
+            Self::View(of) => *of,
+            Self::Link | Self::Import(..) => None,
+        }
+    }
+
+    /// The array that this file shows, and how.
+    pub fn array(&self) -> Option<(Recipe, Format)> {
+        match self {
+            Self::Dataset(object) => Some((Recipe::dataset(object.id), Format::Raw)),
+            Self::Array(recipe, format) => Some((recipe.clone(), *format)),
+            _ => None,
+        }
+    }
+
+    /// The object whose attributes are this entry's xattrs. A whole dataset has them in any format.
+    pub fn attribute_owner(&self) -> Option<ObjectId> {
+        match self {
+            Self::Group(_) | Self::Dataset(_) | Self::Datatype(_) => self.object(),
+            Self::Array(recipe, _) if recipe.is_whole_dataset() => self.object(),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Reading extended attributes: HDF5's as `user.NAME`, and a dataset's description as `user.h5fs.*`.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::names::Aliases;
+use super::{Role, Scope, attribute_bytes};
+use crate::array::Memory;
+use crate::catalog::Object;
+use crate::codec;
+use crate::error::{Error, Result};
+use crate::model::Elements;
+use crate::view::{self, Format};
+
+const USER: &[u8] = b"user.";
+const OURS: &[u8] = b"h5fs.";
+/// Goes before the name of an attribute that starts like ours.
+const ESCAPE: &[u8] = b"h5fs.attr.";
+/// Linux's limits on a name, and on a value or the list of names.
+const LONGEST_NAME: usize = 255;
+const LARGEST: usize = 64 << 10;
+
+/// The parts of a dataset's description.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Property {
+    Dtype,
+    Shape,
+    Chunks,
+    Maxshape,
+    Filters,
+}
+
+const PROPERTIES: [(&str, Property); 5] = [
+    ("dtype", Property::Dtype),
+    ("shape", Property::Shape),
+    ("chunks", Property::Chunks),
+    ("maxshape", Property::Maxshape),
+    ("filters", Property::Filters),
+];
+
+pub enum Name<'a> {
+    Property(Property),
+    /// An attribute's name, or its stand-in.
+    Attribute(&'a [u8]),
+}
+
+impl<'a> Name<'a> {
+    pub fn parse(name: &'a [u8]) -> Option<Self> {
+        let name = name.strip_prefix(USER)?;
+        match (name.strip_prefix(ESCAPE), name.strip_prefix(OURS)) {
+            (Some(escaped), _) => escaped.starts_with(OURS).then_some(Self::Attribute(escaped)),
+            (None, Some(word)) => PROPERTIES
+                .iter()
+                .find(|known| known.0.as_bytes() == word)
+                .map(|known| Self::Property(known.1)),
+            (None, None) => Some(Self::Attribute(name)),
+        }
+    }
+}
+
+pub fn xattr_name(attribute: &[u8]) -> Vec<u8> {
+    [USER, if attribute.starts_with(OURS) { ESCAPE } else { b"" }, attribute].concat()
+}
+
+fn aliases(names: &[Vec<u8>]) -> Aliases {
+    Aliases::new(names.iter().map(Vec::as_slice), |name| xattr_name(name).len() <= LONGEST_NAME)
+}
+
+/// The attribute that an xattr's name stands for, whether or not it exists.
+pub fn real_name(object: &Object, shown: &[u8]) -> Result<Vec<u8>> {
+    let may_be_alias = shown.contains(&b'~') && !object.has_attribute(shown)?;
+    let real = if may_be_alias { aliases(&object.attribute_names()?).real(shown) } else { None };
+    Ok(real.unwrap_or_else(|| shown.to_vec()))
+}
+
+/// ENODATA if the entry has no such xattr.
+pub fn get(scope: Scope, role: &Role, name: &Name) -> Result<Vec<u8>> {
+    let value = match (name, role.attribute_owner()) {
+        (Name::Property(wanted), _) => property(scope, role, *wanted)?.map(String::into_bytes),
+        (Name::Attribute(shown), Some(id)) => {
+            let snapshot = scope.snapshot()?;
+            attribute_bytes(snapshot, id, &real_name(&snapshot.object(id)?, shown)?)?
+        }
+        (Name::Attribute(_), None) => None,
+    };
+    match value {
+        Some(value) if value.len() > LARGEST => {
+            Err(Error::new(libc::E2BIG, "an attribute is past 64 KiB; read it under .attrs/"))
+        }
+        value => value.ok_or(Error::quiet(libc::ENODATA)),
+    }
+}
+
+/// Each name ends with a NUL.
+pub fn list(scope: Scope, role: &Role) -> Result<Vec<u8>> {
+    let mut list = Vec::new();
+    for (word, each) in PROPERTIES {
+        // The attributes of a dataset whose type is refused are still worth having.
+        if let Ok(Some(_)) = property(scope, role, each) {
+            list.extend([USER, OURS, word.as_bytes(), b"\0"].concat());
+        }
+    }
+    let names = role
+        .attribute_owner()
+        .map_or(Ok(Vec::new()), |id| scope.snapshot()?.object(id)?.attribute_names())?;
+    let aliases = aliases(&names);
+    list.extend(names.iter().flat_map(|name| xattr_name(aliases.shown(name)).into_iter().chain([0])));
+    if list.len() > LARGEST {
+        return Err(Error::new(
+            libc::E2BIG,
+            "the attributes' names are past 64 KiB; list them under .attrs/",
+        ));
+    }
+    Ok(list)
+}
+
+pub fn property(scope: Scope, role: &Role, wanted: Property) -> Result<Option<String>> {
+    let Some(snapshot) = scope.snapshot else { return Ok(None) };
+    let order = scope.style.views.order;
+    if let (Role::Datatype(object), Property::Dtype) = (role, wanted) {
+        let datatype = snapshot.object(object.id)?.named_type()?.0;
+        let array = Arc::new(Memory { datatype, shape: vec![0], elements: Elements::default() });
+        return Ok(Some(view::dtype_text(&*array, order)));
+    }
+    let Some((recipe, Format::Raw | Format::Npy)) = role.array() else { return Ok(None) };
+    let array = recipe.array(snapshot)?;
+    let dataset = recipe.is_whole_dataset().then(|| snapshot.dataset(recipe.object)).transpose()?;
+    let space = dataset.as_ref().map(|dataset| dataset.space());
+    let chunking = dataset.as_ref().and_then(|dataset| dataset.handle().layout().chunking());
+    // An array datatype's axes count for all three shapes, so that they go together.
+    let inner = array.datatype().unfolded().0;
+    let with_inner = |outer: Vec<Option<u64>>| {
+        json!([outer, inner.iter().copied().map(Some).collect()].concat()).to_string()
+    };
+    Ok(match wanted {
+        Property::Dtype => Some(view::dtype_text(&*array, order)),
+        Property::Shape if space == Some(None) => Some(Value::Null.to_string()),
+        Property::Shape => Some(json!(view::full_shape(&*array)).to_string()),
+        Property::Chunks => {
+            chunking.map(|chunking| with_inner(chunking.shape.iter().copied().map(Some).collect()))
+        }
+        Property::Maxshape => (space.flatten())
+            .filter(|space| *space != crate::model::Dataspace::fixed(&space.shape))
+            .map(|space| with_inner(space.maxshape)),
+        Property::Filters => chunking
+            .filter(|chunking| !chunking.filters.is_empty())
+            .map(|chunking| codec::describe(&chunking.filters)),
+    })
+}

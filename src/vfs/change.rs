@@ -1,0 +1,225 @@
+//! Running a change in a transaction, and the requests that change names and xattrs.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::nodes::{Home, Node};
+use super::stat::Precision;
+use super::{Expect, Inode, Stat, Synchronous, Vfs};
+use crate::edit::{Editor, Spot, Subject, namespace, rename, retype};
+use crate::error::{Error, Result, lossy};
+use crate::tree::xattr::Name;
+use crate::tree::{CONTROL, Entry, Scope};
+
+impl Vfs {
+    /// The volume in which a node can be changed.
+    pub(super) fn home<'a>(&self, node: &'a Node) -> Result<&'a Home> {
+        match &node.home {
+            _ if !self.is_writable() => Err(Error::quiet(libc::EROFS)),
+            Some(home) => Ok(home),
+            None if node.is_control => Err(Error::refused("this directory is a view")),
+            None => Err(Error::new(libc::EROFS, "only the insides of HDF5 files can be changed")),
+        }
+    }
+
+    /// Runs a change to a node, or to a name in it. If `work` fails, it leaves nothing but what it has
+    /// finished itself. It is on the disk at its end if the mount is at least as synchronous as `synchronous_from`.
+    pub(super) fn change<T>(
+        &self,
+        node: &Node,
+        name: Option<&[u8]>,
+        synchronous_from: Synchronous,
+        work: impl FnOnce(&Editor) -> Result<T>,
+    ) -> Result<T> {
+        let Home { volume, root } = self.home(node)?;
+        let run = || {
+            let transaction = volume.begin(self.path(node.inode, name))?;
+            if self.synchronous >= synchronous_from {
+                transaction.make_durable()?;
+            }
+            let mut all_notes = self.notes.lock();
+            let (era, notes) = all_notes.entry(volume.number).or_default();
+            if std::mem::replace(era, transaction.era()) != transaction.era() {
+                *notes = Arc::default();
+            }
+            let notes = notes.clone();
+            drop(all_notes);
+            let mounted_at = || {
+                let names = self.node(*root).ok()?.path().join(&b'/');
+                Some(self.source.reaches.mount_point.as_ref()?.join(OsStr::from_bytes(&names)))
+            };
+            let result = work(&Editor {
+                transaction: &transaction,
+                scope: Scope { style: &self.style, snapshot: Some(&transaction) },
+                options: &self.editing,
+                notes: &notes,
+                mounted_at: &mounted_at,
+                drop_cached: &|| self.recent.drop_where(|of, _| of.number == volume.number),
+            })?;
+            transaction.finish().map(|()| result)
+        };
+        let outcome = crate::cancel::shield(run);
+        self.shelf.note_use(volume);
+        outcome
+    }
+
+    pub(super) fn spot(&self, editor: &Editor, parent: &Arc<Node>, name: &[u8]) -> Result<Spot> {
+        Ok(Spot { directory: self.entry(editor.scope, parent)?.as_directory()?.clone(), name: name.to_vec() })
+    }
+
+    /// Runs a change to a file, and moves its node along if its name comes to stand for something new.
+    pub(super) fn change_file<T>(
+        &self,
+        node: &Arc<Node>,
+        synchronous_from: Synchronous,
+        work: impl FnOnce(&Editor, &mut Subject, &Entry) -> Result<T>,
+    ) -> Result<T> {
+        self.change(node, None, synchronous_from, |editor| {
+            let entry = self.entry(editor.scope, node)?;
+            let name = || node.place.lock().name.clone();
+            let parent = || node.parent().ok_or(Error::quiet(libc::ENOENT));
+            let spot = || self.spot(editor, &parent()?, &name());
+            let writers = node.writers.lock().clone();
+            let mut subject =
+                Subject { role: entry.role(editor.scope)?, spot: &spot, writers, renewed: None };
+            let outcome = work(editor, &mut subject, &entry);
+            if let Some(renewed) = subject.renewed {
+                self.reseat(editor.scope, node, &parent()?, &name(), renewed.clone())?;
+                for (_, file) in self.files.all().iter().filter(|(_, file)| file.node.inode == node.inode) {
+                    if let Some(tracking) = &file.tracking {
+                        *tracking.hold.lock() = self.hold(editor.scope, node, &renewed)?;
+                    }
+                }
+            }
+            outcome
+        })
+    }
+
+    /// Runs `make` for a new name, and looks up what it has made.
+    fn make(
+        &self,
+        parent: Inode,
+        name: &[u8],
+        make: impl FnOnce(&Editor, &Spot) -> Result<()>,
+    ) -> Result<Stat> {
+        let parent = self.node(parent)?;
+        let entered = self.change(&parent, Some(name), Synchronous::Names, |editor| {
+            let spot = self.spot(editor, &parent, name)?;
+            make(editor, &spot)?;
+            self.enter(editor.scope, &parent, name, editor.lookup(&spot)?, None)?
+                .described(editor.scope, Precision::Listing)
+        })?;
+        let inode = entered.keep().inode;
+        self.stat(inode).inspect_err(|_| self.forget(inode, 1))
+    }
+
+    pub fn make_directory(&self, parent: Inode, name: &[u8]) -> Result<Stat> {
+        self.make(parent, name, namespace::make_directory)
+    }
+
+    pub fn make_file(&self, parent: Inode, name: &[u8]) -> Result<Stat> {
+        self.make(parent, name, namespace::make_file)
+    }
+
+    pub fn symlink(&self, parent: Inode, name: &[u8], text: &[u8]) -> Result<Stat> {
+        self.make(parent, name, |editor, spot| namespace::symlink(editor, spot, text))
+    }
+
+    pub fn link(&self, inode: Inode, parent: Inode, name: &[u8]) -> Result<Stat> {
+        let node = self.node(inode)?;
+        check_same_volume(&node, &*self.node(parent)?)?;
+        self.make(parent, name, |editor, spot| {
+            namespace::link(editor, &self.entry(editor.scope, &node)?.role(editor.scope)?, spot)
+        })
+    }
+
+    fn remove(&self, parent: Inode, name: &[u8], remove: fn(&Editor, &Spot) -> Result<()>) -> Result<()> {
+        let parent = self.node(parent)?;
+        self.change(&parent, Some(name), Synchronous::Names, |editor| {
+            remove(editor, &self.spot(editor, &parent, name)?)
+        })
+    }
+
+    pub fn unlink(&self, parent: Inode, name: &[u8]) -> Result<()> {
+        self.remove(parent, name, namespace::unlink)
+    }
+
+    pub fn remove_directory(&self, parent: Inode, name: &[u8]) -> Result<()> {
+        self.remove(parent, name, namespace::remove_directory)
+    }
+
+    /// `process` tells an editor's backup from other renames.
+    pub fn rename(
+        &self,
+        from: (Inode, &[u8]),
+        to: (Inode, &[u8]),
+        replace: bool,
+        process: u32,
+    ) -> Result<()> {
+        let (from_parent, to_parent) = (self.node(from.0)?, self.node(to.0)?);
+        check_same_volume(&from_parent, &to_parent)?;
+        self.home(&from_parent)?;
+        if to == (Inode::ROOT, CONTROL) {
+            self.control_is_free.store(false, Relaxed);
+        }
+        self.change(&to_parent, Some(to.1), Synchronous::Names, |editor| {
+            let from_spot = self.spot(editor, &from_parent, from.1)?;
+            let to_spot = self.spot(editor, &to_parent, to.1)?;
+            let old = editor.lookup(&from_spot)?;
+            let key = self.key(editor.scope, &from_parent, from.1, &old)?;
+            let node = self.nodes.lock().find(&key);
+            rename::rename(editor, &from_spot, &to_spot, replace, process)?;
+            editor.transaction.finish()?;
+            // The kernel now has the source's inode under the new name.
+            if let (Some(node), Ok(new)) = (node, editor.lookup(&to_spot))
+                && (new.depends_on(), new.kind()) == (old.depends_on(), old.kind())
+            {
+                self.reseat(editor.scope, &node, &to_parent, to.1, new)?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn set_xattr(&self, inode: Inode, name: &[u8], value: &[u8], expect: Expect) -> Result<()> {
+        match Name::parse(name) {
+            Some(_) => self.change_file(&self.node(inode)?, Synchronous::Everything, |editor, subject, _| {
+                retype::set_xattr(editor, subject, name, value, expect)
+            }),
+            None if name.starts_with(b"user.") => Err(Error::invalid(format!("{} is reserved", lossy(name)))),
+            None => Err(Error::quiet(libc::EOPNOTSUPP)),
+        }
+    }
+
+    pub fn remove_xattr(&self, inode: Inode, name: &[u8]) -> Result<()> {
+        let name = Name::parse(name).ok_or(Error::quiet(libc::ENODATA))?;
+        self.change_file(&self.node(inode)?, Synchronous::Everything, |editor, subject, _| {
+            retype::remove_xattr(editor, &subject.role, &name)
+        })
+    }
+
+    /// Commits the directory's volume, or outside any volume all of them.
+    pub fn sync_directory(&self, inode: Inode) -> Result<()> {
+        let volumes = self
+            .node(inode)?
+            .home
+            .as_ref()
+            .map_or_else(|| self.shelf.in_use(), |home| vec![home.volume.clone()]);
+        let sync = |volume: &Arc<crate::volume::Volume>| {
+            let losses = volume.loss_count();
+            volume.commit().and(volume.tell_losses(losses, None))
+        };
+        volumes.iter().map(sync).fold(Ok(()), Result::and)
+    }
+}
+
+/// `mv` copies what cannot be renamed.
+fn check_same_volume(one: &Node, other: &Node) -> Result<()> {
+    let root = |node: &Node| node.home.as_ref().map(|home| home.root);
+    if root(one) == root(other) || one.is_control || other.is_control {
+        Ok(())
+    } else {
+        Err(Error::quiet(libc::EXDEV))
+    }
+}

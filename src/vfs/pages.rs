@@ -1,0 +1,65 @@
+//! What the kernel's page cache may hold of one file. All descriptors of an inode share those pages.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::witness::Witness;
+use crate::volume::{Origin, Version};
+
+/// The node has one reference to this, and each descriptor another.
+pub struct Pages {
+    pub witness: Mutex<Witness>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// The kernel has been told to drop the pages of all earlier versions.
+    version: Version,
+    /// The kernel fills the last page up with zeros. If it learnt of a greater size while it had that page,
+    /// a reader would get them. So a size goes from `wanted` to `announced`, when the pages are dropped, and
+    /// only then to `told`.
+    told: u64,
+    announced: u64,
+    wanted: u64,
+}
+
+impl Pages {
+    pub fn new(version: Version, origin: Option<Origin>, size: u64) -> Arc<Self> {
+        Arc::new(Self {
+            // Checksums cost little beside the page cache, and a mapped file gets SIGBUS without them.
+            witness: Mutex::new(Witness::new(version.generation, origin, u64::MAX)),
+            state: Mutex::new(State { version, told: size, announced: size, wanted: size }),
+        })
+    }
+
+    pub fn descriptors(self: &Arc<Self>) -> usize {
+        Arc::strong_count(self) - 1
+    }
+
+    pub fn are_of(&self, version: Version) -> bool {
+        self.state.lock().version == version
+    }
+
+    /// The size to tell the kernel for now, if that is not yet `size`.
+    pub fn hold_back(self: &Arc<Self>, size: u64) -> Option<u64> {
+        // Somebody who holds the witness is reading pages.
+        let has_pages = self.witness.try_lock().is_none_or(|witness| witness.has_given_anything());
+        let mut state = self.state.lock();
+        state.wanted = size;
+        if size <= state.told || self.descriptors() == 0 || !has_pages {
+            state.told = size;
+            state.announced = size;
+        }
+        (state.told < size).then_some(state.told)
+    }
+
+    /// Whether the kernel is to drop the pages. The caller has it do so before calling this again.
+    pub fn are_outdated(&self, now: Version) -> bool {
+        let mut state = self.state.lock();
+        state.told = state.announced;
+        let has_grown = state.announced < state.wanted;
+        state.announced = state.wanted;
+        std::mem::replace(&mut state.version, now) != now || has_grown
+    }
+}

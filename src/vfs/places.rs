@@ -1,0 +1,199 @@
+//! Tying nodes to entries.
+//!
+//! A node remembers the name under which it was found, and looks that up again when its volume has changed.
+//! So open files and working directories follow their paths, never an address that something else now has.
+
+use std::sync::Arc;
+
+use super::nodes::{Identity, Key, Node, Place, Valid};
+use super::stat::Precision;
+use super::{Inode, Stat, Vfs};
+use crate::error::{Error, Result};
+use crate::tree::{CONTROL, Entry, FileKind, Role, Scope};
+use crate::volume::Version;
+
+/// A lookup that is counted. Unless it is kept, as the kernel is told of it, dropping this takes it back.
+pub struct Entered<'a> {
+    vfs: &'a Vfs,
+    pub node: Arc<Node>,
+    entry: Entry,
+    pub stat: Stat,
+    is_kept: bool,
+}
+
+impl Entered<'_> {
+    pub fn described(mut self, scope: Scope, precision: Precision) -> Result<Self> {
+        self.stat = self.vfs.describe(scope, &self.node, &self.entry, precision)?;
+        Ok(self)
+    }
+
+    pub fn keep(mut self) -> Stat {
+        self.is_kept = true;
+        self.stat
+    }
+}
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        if !self.is_kept {
+            self.vfs.forget(self.node.inode, 1);
+        }
+    }
+}
+
+/// The role of an entry that was found in `scope`. A volume's root lies in another scope than its parent.
+fn role_in(scope: Scope, entry: &Entry) -> Result<Role> {
+    if entry.volume().is_some() { Ok(Role::View(None)) } else { entry.role(scope) }
+}
+
+impl Vfs {
+    /// While a volume is written only h5fs changes its file, so its objects are known for what they are.
+    fn identity(&self, scope: Scope, role: &Role) -> Option<Identity> {
+        let id = role.object().filter(|id| self.is_writable() && id.is_in_main_file())?;
+        Some((id, scope.snapshot?.era()))
+    }
+
+    pub(super) fn key(&self, scope: Scope, parent: &Node, name: &[u8], entry: &Entry) -> Result<Key> {
+        if entry.volume().is_some() {
+            return Ok(Key::Volume(parent.inode, name.into()));
+        }
+        let role = entry.role(scope)?;
+        let identity = self.identity(scope, &role);
+        Ok(match (role, &parent.home, scope.snapshot) {
+            (Role::Dataset(object) | Role::Datatype(object), Some(home), Some(snapshot))
+                if identity.is_some() || object.links > 1 =>
+            {
+                let age = if object.id.is_in_main_file() { snapshot.era() } else { snapshot.generation() };
+                Key::Object { volume_root: home.root, id: object.id, age }
+            }
+            _ => Key::Name { parent: parent.inode, name: name.into(), kind: entry.kind(), identity },
+        })
+    }
+
+    /// `since` is the version of the links from before the entry was looked up.
+    fn place(
+        &self,
+        scope: Scope,
+        parent: &Arc<Node>,
+        name: &[u8],
+        entry: Entry,
+        since: Option<Version>,
+    ) -> Result<Place> {
+        let role = role_in(scope, &entry)?;
+        let identity = self.identity(scope, &role);
+        let valid = match (role, identity) {
+            // A folder's symlink has to be read again. All else there looks at the disk each time anyway.
+            _ if scope.snapshot.is_none() && entry.kind() == FileKind::Symlink => Valid::No,
+            _ if scope.snapshot.is_none() => Valid::Always,
+            (Role::Import(..), _) => Valid::Always,
+            // A group knows its path and its ancestors, which a rename changes.
+            (Role::Group(_) | Role::View(_), _) | (_, None) => since.map_or(Valid::No, Valid::ForLinks),
+            (_, Some((_, era))) => Valid::ForEra(era),
+        };
+        Ok(Place { parent: Some(parent.clone()), name: name.into(), entry, identity, valid })
+    }
+
+    /// Counts one lookup of an entry of `parent`.
+    pub(super) fn enter(
+        &self,
+        scope: Scope,
+        parent: &Arc<Node>,
+        name: &[u8],
+        entry: Entry,
+        since: Option<Version>,
+    ) -> Result<Entered<'_>> {
+        let key = self.key(scope, parent, name, &entry)?;
+        let is_view = matches!(role_in(scope, &entry)?, Role::Array(..));
+        Ok(self.count_lookup(key, self.place(scope, parent, name, entry, since)?, is_view))
+    }
+
+    pub(super) fn enter_control(&self, parent: &Arc<Node>) -> Entered<'_> {
+        let entry = self.control.clone();
+        let place = Place {
+            parent: Some(parent.clone()),
+            name: CONTROL.into(),
+            entry,
+            identity: None,
+            valid: Valid::Always,
+        };
+        self.count_lookup(Key::Control(parent.inode), place, false)
+    }
+
+    fn count_lookup(&self, key: Key, place: Place, is_view: bool) -> Entered<'_> {
+        let entry = place.entry.clone();
+        let node = self.nodes.lock().enter(key, place, is_view);
+        Entered { vfs: self, stat: Stat::bare(node.inode, entry.kind()), node, entry, is_kept: false }
+    }
+
+    /// Gives a node another name or entry.
+    pub(super) fn reseat(
+        &self,
+        scope: Scope,
+        node: &Node,
+        parent: &Arc<Node>,
+        name: &[u8],
+        entry: Entry,
+    ) -> Result<()> {
+        let key = self.key(scope, parent, name, &entry)?;
+        *node.place.lock() = self.place(scope, parent, name, entry, None)?;
+        *node.known.lock() = Default::default();
+        self.nodes.lock().rekey(node.inode, Some(key));
+        Ok(())
+    }
+
+    /// Keeps later lookups away from a node, so that its name gets a new inode.
+    pub(super) fn retire(&self, inode: Inode) {
+        self.nodes.lock().rekey(inode, None);
+    }
+
+    pub fn forget(&self, inode: Inode, lookups: u64) {
+        if self.nodes.lock().forget(inode, lookups) {
+            self.recent.remove(inode);
+        }
+    }
+
+    /// What a node stands for now.
+    pub(super) fn entry(&self, scope: Scope, node: &Arc<Node>) -> Result<Entry> {
+        let since = scope.snapshot.map(|snapshot| snapshot.links_version());
+        let holds = |valid| match valid {
+            Valid::Always => true,
+            Valid::ForEra(era) => scope.snapshot.is_some_and(|snapshot| snapshot.era() == era),
+            Valid::ForLinks(version) => since == Some(version),
+            Valid::No => false,
+        };
+        // The node and those of its ancestors that are out of date, the outermost last.
+        let mut outdated = Vec::new();
+        let mut at = node.clone();
+        let mut entry = loop {
+            let place = at.place.lock();
+            let Some(parent) = place.parent.clone().filter(|_| !holds(place.valid)) else {
+                break place.entry.clone();
+            };
+            let old = place.clone();
+            drop(place);
+            outdated.push((std::mem::replace(&mut at, parent.clone()), parent, old));
+        };
+        for (node, parent, old) in outdated.into_iter().rev() {
+            entry = entry.as_directory()?.lookup(scope, &old.name)?;
+            let new = self.place(scope, &parent, &old.name, entry.clone(), since)?;
+            let is_other_object = match (old.identity, new.identity) {
+                (Some((_, old_era)), _)
+                    if scope.snapshot.is_some_and(|snapshot| snapshot.era() != old_era) =>
+                {
+                    false
+                }
+                (old, new) => old != new,
+            };
+            if entry.kind() != old.entry.kind() || is_other_object {
+                // The kernel then looks the path up again.
+                return Err(Error::quiet(libc::ESTALE));
+            }
+            let mut place = node.place.lock();
+            // A rename may have given it another place meanwhile.
+            if place.name == old.name && place.parent.as_ref().is_some_and(|now| Arc::ptr_eq(now, &parent)) {
+                *place = new;
+            }
+        }
+        Ok(entry)
+    }
+}

@@ -1,0 +1,163 @@
+//! The requests on files that are open for writing.
+
+use std::sync::Arc;
+
+use super::file::OpenFile;
+use super::nodes::Node;
+use super::stat::Precision;
+use super::{Handle, Inode, Opened, Opening, Stat, Synchronous, Vfs};
+use crate::edit::files::{self, Mode};
+use crate::edit::{Editor, Writer};
+use crate::error::{Error, Result};
+use crate::platform::callers;
+use crate::tree::{Entry, Role};
+
+/// How a write came about.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Writing {
+    /// The kernel is writing back a mapped page.
+    pub is_mapped: bool,
+    /// `O_SYNC` or `O_DSYNC`.
+    pub is_synchronous: bool,
+    pub thread: u32,
+}
+
+impl From<Opening> for Mode {
+    fn from(opening: Opening) -> Self {
+        Self { append: opening.append, truncate: opening.truncate }
+    }
+}
+
+impl Vfs {
+    pub(super) fn open_to_write(&self, node: &Arc<Node>, opening: Opening) -> Result<Opened> {
+        if node.is_control {
+            return Err(Error::quiet(libc::EACCES));
+        }
+        let file = self.change_file(node, Synchronous::Everything, |editor, subject, entry| {
+            let writer = files::open(editor, subject, entry, opening.into())?;
+            self.file_for(editor, node, subject.renewed.as_ref().unwrap_or(entry), writer)
+        })?;
+        Ok(self.add_writer(file))
+    }
+
+    /// `process` tells an editor's backup from other renames.
+    pub fn create(
+        &self,
+        parent: Inode,
+        name: &[u8],
+        opening: Opening,
+        process: u32,
+    ) -> Result<(Stat, Opened)> {
+        let parent = self.node(parent)?;
+        let (entered, file) = self.change(&parent, Some(name), Synchronous::Names, |editor| {
+            let (entry, writer) =
+                files::create(editor, &self.spot(editor, &parent, name)?, opening.into(), process)?;
+            let entered = self.enter(editor.scope, &parent, name, entry.clone(), None)?;
+            let file = self.file_for(editor, &entered.node, &entry, writer)?;
+            Ok((entered.described(editor.scope, Precision::Listing)?, file))
+        })?;
+        Ok((entered.keep(), self.add_writer(file)))
+    }
+
+    fn file_for(&self, editor: &Editor, node: &Arc<Node>, entry: &Entry, writer: Writer) -> Result<OpenFile> {
+        let mut file = self.open_file(editor.scope, node, entry, None)?;
+        file.writer = Some(Arc::new(writer));
+        Ok(file)
+    }
+
+    fn add_writer(&self, file: OpenFile) -> Opened {
+        file.node.writers.lock().extend(file.writer.clone());
+        Opened { handle: self.files.insert(file), direct: true, keep_cache: false, volatile: true }
+    }
+
+    pub fn write(&self, handle: Handle, offset: u64, data: &[u8], how: Writing) -> Result<()> {
+        let file = self.files.get(handle)?;
+        let writer = file.writer.as_ref().ok_or(Error::quiet(libc::EBADF))?;
+        let offset = writer.place(offset, how.is_mapped);
+        let synchronous_from =
+            if how.is_synchronous { Synchronous::Nothing } else { Synchronous::Everything };
+        writer.write_staged(offset, data, how.thread).unwrap_or_else(|| {
+            self.change_file(&file.node, synchronous_from, |editor, subject, _| {
+                files::write(editor, subject, writer, offset, data, how.thread)
+            })
+        })?;
+        if self.synchronous >= synchronous_from && writer.is_replacing() {
+            self.fsync(handle)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn truncate(&self, inode: Inode, handle: Option<Handle>, size: u64) -> Result<()> {
+        let writer = handle.and_then(|handle| self.files.get(handle).ok()?.writer.clone());
+        writer.as_ref().and_then(|writer| writer.resize_staged(size)).unwrap_or_else(|| {
+            self.change_file(&self.node(inode)?, Synchronous::Everything, |editor, subject, _| {
+                files::truncate(editor, subject, writer.as_deref(), size)
+            })
+        })
+    }
+
+    pub fn allocate(&self, handle: Handle, end: u64) -> Result<()> {
+        let file = self.files.get(handle)?;
+        self.change_file(&file.node, Synchronous::Everything, |editor, subject, _| {
+            files::allocate(editor, &subject.role, end)
+        })
+    }
+
+    /// For each `close`, which `thread` makes.
+    pub fn flush(&self, handle: Handle, thread: u32) -> Result<()> {
+        let file = self.files.get(handle)?;
+        let Some(writer) = &file.writer else { return Ok(()) };
+        if writer.is_replacing() && callers::is_being_killed(thread) {
+            writer.abandon(thread);
+            return Ok(());
+        }
+        self.change_file(&file.node, Synchronous::Everything, |editor, subject, _| {
+            files::close(editor, subject, writer)
+        })
+        .inspect_err(|error| writer.refuse(error))?;
+        self.tell_losses(&file)
+    }
+
+    pub fn fsync(&self, handle: Handle) -> Result<()> {
+        let file = self.files.get(handle)?;
+        let Some(home) = file.node.home.as_ref().filter(|_| self.is_writable()) else { return Ok(()) };
+        if let Some(writer) = file.writer.as_ref().filter(|writer| writer.is_replacing()) {
+            match self.change_file(&file.node, Synchronous::Nothing, |editor, subject, _| {
+                files::sync(editor, subject, writer)
+            }) {
+                Err(error) if error.errno() != libc::EINVAL => {
+                    writer.refuse(&error);
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        home.volume.commit().and(self.tell_losses(&file))
+    }
+
+    fn tell_losses(&self, file: &OpenFile) -> Result<()> {
+        let object = file.node.place.lock().entry.depends_on().first().copied();
+        match (&file.node.home, &file.tracking, object) {
+            (Some(home), Some(tracking), Some(_)) => home.volume.tell_losses(tracking.losses, object),
+            _ => Ok(()),
+        }
+    }
+
+    /// At the last close, whose errors reach nobody but the log and the exit status.
+    pub(super) fn release_writer(&self, file: &OpenFile) {
+        let (node, Some(writer), Some(home)) = (&file.node, &file.writer, &file.node.home) else { return };
+        node.writers.lock().retain(|other| !Arc::ptr_eq(other, writer));
+        let released = self.change_file(node, Synchronous::Everything, |editor, subject, _| {
+            files::release(editor, subject, writer)
+        });
+        if let (Err(error), true) = (released, writer.is_replacing()) {
+            let _ = self.change(node, None, Synchronous::Everything, |editor| files::discard(editor, writer));
+            home.volume.lose(error.about("the new content was dropped").about(self.path(node.inode, None)));
+        }
+        let entry = node.place.lock().entry.clone();
+        if matches!(entry.role(self.outside()), Ok(Role::Import(..))) {
+            self.retire(node.inode);
+        }
+    }
+}

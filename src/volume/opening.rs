@@ -1,0 +1,235 @@
+//! Opening a volume's file, opening it anew when it has changed, and letting go of it.
+//!
+//! Private methods here expect the caller to have the volume's turn.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::generation::{Age, Generation};
+use super::{Access, Snapshot, Volume, Writing, writer};
+use crate::error::{Error, Result};
+
+/// A volume that is written on demand gives up its lock after this long without a change.
+const IDLE: Duration = Duration::from_secs(2);
+
+/// Device, inode, size, and the times of modification and of change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Stamp((u64, u64), u64, [i64; 4]);
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok()?;
+        let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+        Some(Self((file.dev(), file.ino()), file.len(), times))
+    }
+}
+
+impl Volume {
+    pub fn is_open(&self) -> bool {
+        self.current.lock().generation.is_some()
+    }
+
+    /// Looks at every file behind the volume, and opens them anew if one has changed.
+    pub fn watch(&self) -> Result<()> {
+        let seen = self.reopens();
+        let is_lost = self.journal().is_ok_and(|journal| journal.read().locate().is_err());
+        let has_changed = self.generation().map_or(self.is_only_read(), |generation| {
+            let disk = generation.main.first_disk();
+            generation.is_stale()
+                || generation.main.disks().have_changed(disk.is_written().then(|| disk.identity()))
+        });
+        // Whoever has the turn for long notices the change too, and other volumes are waiting.
+        let Some(_turn) = (is_lost || has_changed).then(|| self.turn.try_lock_for(IDLE / 10)).flatten()
+        else {
+            return Ok(());
+        };
+        match is_lost {
+            true => self.check_source(),
+            false if self.is_open() && self.reopens() == seen => self.refresh().map(drop),
+            false => Ok(()),
+        }
+    }
+
+    /// Notices at once if another file has taken the path, so that what is opened next is of that file.
+    pub fn notice_replacement(&self) {
+        let known = self.current.lock().stamp;
+        if known.is_some_and(|known| Stamp::of(self.path()).is_some_and(|now| now.0 != known.0)) {
+            let _ = self.watch();
+        }
+    }
+
+    /// The present generation, or the next if that is stale.
+    pub(super) fn fresh_generation(&self) -> Result<Arc<Generation>> {
+        self.generation().ok().filter(|generation| !generation.is_stale()).map_or_else(|| self.refresh(), Ok)
+    }
+
+    fn refresh(&self) -> Result<Arc<Generation>> {
+        let seen = self.reopens();
+        match self.generation() {
+            Ok(generation) if generation.main.is_broken() => {
+                self.roll_back(&Error::io("libhdf5 has crashed or was stopped"));
+            }
+            Ok(_) if self.journal().is_ok() => crate::cancel::shield(|| self.commit_in_turn())?,
+            _ => {}
+        }
+        if self.reopens() == seen || self.generation().is_err() {
+            self.reopen();
+        }
+        self.generation()
+    }
+
+    /// Starts the next generation. Requests get any error until another try succeeds.
+    pub(super) fn reopen(&self) {
+        if let Err(error) = crate::cancel::shield(|| self.open_generation()) {
+            let error = error.with_errno(libc::EIO).about(self.path().display());
+            let _closed_outside_the_lock = self.current.lock().generation.replace(Err(error));
+        }
+    }
+
+    pub(super) fn open_generation(&self) -> Result<()> {
+        // Requests that still read a generation without a journal may finish: each read checks its file.
+        let old = self.generation().ok().inspect(|old| {
+            if !self.is_only_read() {
+                old.end();
+            }
+        });
+        let journal = if self.is_only_read() { None } else { Some(self.journal()?) };
+        // A file that is being written may have been renamed, and its name taken by another.
+        let path = journal.as_ref().map_or(Ok(self.path().to_owned()), |journal| journal.read().locate())?;
+        let stamp = Stamp::of(&path);
+        let current = self.current.lock();
+        let is_same = current.is_held || (stamp.is_some() && stamp == current.stamp);
+        let age = Age { generation: current.age.generation + 1, era: current.age.era + u64::from(!is_same) };
+        drop(current);
+        if !is_same {
+            self.history.lock().begin_era();
+            self.holds.clear();
+        }
+        let generation = Generation::open(
+            &self.settings,
+            &path,
+            &self.engine,
+            journal.clone(),
+            age,
+            self.history.clone(),
+        )?;
+        if journal.is_some() {
+            self.history.lock().untouched.get_or_insert(generation.main.modified());
+            self.holds.carry_over(&generation);
+        } else if Stamp::of(&path) != stamp && is_same {
+            // It changed just as it was being opened, so its objects are not the ones of this era.
+            self.current.lock().stamp = None;
+            return self.open_generation();
+        }
+        let superblock = generation.main.first_disk().superblock();
+        if age.generation == 1 && superblock.is_some_and(|it| it.open_for_write && !it.swmr) {
+            log::warn!(
+                "{} is flagged as open for write: its writer has crashed or is at work, so data may be incomplete",
+                path.display()
+            );
+        }
+        let mut current = self.current.lock();
+        current.age = age;
+        current.is_held = journal.is_some();
+        current.stamp = stamp.filter(|_| journal.is_none());
+        current.generation = Some(Ok(generation));
+        drop(current);
+        drop(old);
+        Ok(())
+    }
+
+    /// Takes the lock of a volume that is written on demand.
+    pub(super) fn start_writing(&self) -> Result<()> {
+        let journal = writer::open(&self.settings).map_err(|error| error.about(self.path().display()))?;
+        *self.writing.lock() = Writing::Yes(journal);
+        self.reopen();
+        Ok(())
+    }
+
+    /// Whether it is written on demand, holds its lock, and has not been changed for a while.
+    pub fn is_idle(&self) -> bool {
+        self.settings.access == Access::WriteOnDemand
+            && !self.is_only_read()
+            && self.turn.try_lock().is_some_and(|turn| turn.elapsed() >= IDLE)
+    }
+
+    /// Gives up the lock of an idle volume, so that other programs can open its file.
+    pub fn rest(&self) {
+        if let Some(turn) = self.turn.try_lock()
+            && turn.elapsed() >= IDLE
+            && self.can_let_go()
+        {
+            self.let_go();
+        }
+    }
+
+    /// Closes the file until it is next used, unless a change is under way or cannot be committed.
+    pub fn shut(&self) -> bool {
+        let Some(_turn) = self.turn.try_lock() else { return false };
+        let _ = self.commit_in_turn();
+        self.can_let_go() && {
+            self.let_go();
+            true
+        }
+    }
+
+    fn can_let_go(&self) -> bool {
+        self.history.lock().pending_since().is_none()
+            && !self.generation().is_ok_and(|generation| self.holds.any_removed(&Snapshot::of(generation)))
+    }
+
+    fn let_go(&self) {
+        self.holds.close_datasets();
+        let generation = self.current.lock().generation.take();
+        if self.is_only_read() {
+            return;
+        }
+        let journal = self.journal();
+        let has_failed = journal.as_ref().is_ok_and(|journal| journal.read().health().is_err());
+        let last_user = generation.and_then(Result::ok).and_then(|generation| {
+            let disk = Arc::downgrade(generation.main.first_disk());
+            let survivor = Arc::downgrade(&generation);
+            let disks = Arc::downgrade(generation.main.disks());
+            drop(generation);
+            survivor.upgrade().inspect(|generation| generation.end());
+            disks.upgrade().inspect(|disks| disks.abandon());
+            disk.upgrade()
+        });
+        let mut stamp = None;
+        if let Ok(journal) = journal {
+            // Closing the file tidies its free space. The last commit is whole without that.
+            let mut journal = journal.write();
+            let history = self.history.lock();
+            let is_tidied = last_user.is_none() && history.edits() > 0 && !has_failed;
+            drop(history);
+            if !(is_tidied && journal.commit().is_ok())
+                && let Err(error) = journal.rollback()
+            {
+                self.lose(error.about(self.path().display()));
+            }
+            stamp = journal.locate().ok().and_then(|path| Stamp::of(&path));
+            journal.unlock();
+        }
+        let mut current = self.current.lock();
+        current.is_held = false;
+        current.stamp = stamp;
+        *self.writing.lock() = Writing::No;
+    }
+
+    /// Commits, closes the file for good and gives up its lock. Returns all that is not in the file.
+    pub fn close(&self) -> Vec<Error> {
+        if self.is_writable() {
+            let _turn = self.turn.lock();
+            if !self.is_only_read()
+                && let Err(error) = self.check_source().and_then(|()| self.commit_in_turn())
+            {
+                self.history.lock().lose_pending(&error);
+            }
+            self.let_go();
+            *self.writing.lock() = Writing::Stopped(Error::quiet(libc::ENOTCONN));
+        }
+        self.history.lock().losses()
+    }
+}

@@ -1,0 +1,243 @@
+//! One change to a volume. It takes effect when it is finished, and leaves nothing if it is dropped.
+//!
+//! Before its first edit, all earlier changes are flushed into the journal, which then sets a savepoint.
+//! To roll back, the journal goes back there and libhdf5 opens the file anew. No fsync is needed for that,
+//! so many small changes still share one commit.
+
+use std::cell::Cell;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::MutexGuard;
+
+use super::history::Change;
+use super::{Object, ObjectId, Snapshot, Volume};
+use crate::array::Dataset;
+use crate::catalog::{self, Header, Kind, LinkTarget, NewDataset};
+use crate::error::{Error, Result};
+
+/// Past this many datasets with dirty chunks, all are flushed.
+const MOST_WRITTEN: usize = 256;
+
+pub struct Transaction<'a> {
+    volume: &'a Volume,
+    snapshot: Snapshot,
+    /// The path that it is made through, to name it if it is lost.
+    subject: String,
+    /// Where in the history its savepoint lies.
+    savepoint: Cell<Option<usize>>,
+    durable: Cell<bool>,
+    _turn: MutexGuard<'a, Instant>,
+}
+
+/// A transaction reads its own changes.
+impl Deref for Transaction<'_> {
+    type Target = Snapshot;
+
+    fn deref(&self) -> &Snapshot {
+        &self.snapshot
+    }
+}
+
+pub fn check_editable(id: ObjectId) -> Result<()> {
+    match id.is_in_main_file() {
+        true => Ok(()),
+        false => Err(Error::refused("it is in another file, which is never written")),
+    }
+}
+
+impl<'a> Transaction<'a> {
+    pub(super) fn new(
+        volume: &'a Volume,
+        turn: MutexGuard<'a, Instant>,
+        snapshot: Snapshot,
+        subject: String,
+    ) -> Self {
+        Self { volume, snapshot, subject, savepoint: Cell::new(None), durable: Cell::new(false), _turn: turn }
+    }
+
+    /// Makes the change be on the disk when it is finished. This suits a large one, which is then refused as
+    /// a whole if the disk has no room.
+    pub fn make_durable(&self) -> Result<()> {
+        if self.savepoint.get().is_none() {
+            self.volume.commit_in_turn()?;
+        }
+        self.durable.set(true);
+        Ok(())
+    }
+
+    /// Fails while the disk is too full to take what has already been written.
+    pub fn check_room(&self) -> Result<()> {
+        match self.volume.journal()?.read().health() {
+            Err(error) if self.savepoint.get().is_some() => return Err(error),
+            Err(_) => {}
+            Ok(()) => return Ok(()),
+        }
+        self.volume.commit_in_turn()
+    }
+
+    /// Makes the change take effect. The transaction keeps its turn, and may go on to another change.
+    pub fn finish(&self) -> Result<()> {
+        if self.generation.has_ended() {
+            return Err(Error::io("the file was rolled back in the middle of this change"));
+        }
+        if self.durable.get() && self.savepoint.get().is_some() {
+            // Since the savepoint, all dirty chunks are this change's own.
+            self.generation.flush_datasets().into_iter().try_for_each(|(_, _, error)| Err(error))?;
+            self.volume.commit_flushed(&self.generation)?;
+            self.volume.history.lock().release_claims();
+        } else {
+            self.acknowledge();
+        }
+        if let (Some(_), Ok(journal)) = (self.savepoint.take(), self.volume.journal()) {
+            journal.write().release_savepoint();
+        }
+        Ok(())
+    }
+
+    /// Notes that something which a program wrote will not reach the file.
+    pub fn lose(&self, error: Error) {
+        self.volume.lose(error.about(&self.subject));
+    }
+
+    fn acknowledge(&self) {
+        let mut history = self.volume.history.lock();
+        let objects = history.release_claims();
+        if !objects.is_empty() {
+            history.acknowledge(self.subject.clone(), objects);
+        }
+    }
+
+    fn claim(&self, id: ObjectId, change: Change) -> Result<()> {
+        check_editable(id)?;
+        if change != Change::Values || self.durable.get() {
+            self.set_savepoint()?;
+        }
+        self.volume.history.lock().claim(id, change);
+        Ok(())
+    }
+
+    fn set_savepoint(&self) -> Result<()> {
+        if self.savepoint.get().is_none() {
+            self.volume.set_savepoint(&self.generation)?;
+            self.savepoint.set(Some(self.volume.history.lock().succession_count()));
+        }
+        Ok(())
+    }
+
+    /// An object, to change its attributes.
+    pub fn edit(&self, id: ObjectId) -> Result<catalog::Object> {
+        self.claim(id, Change::Whole)?;
+        self.object(id)
+    }
+
+    /// A group, to change its links.
+    pub fn edit_links(&self, group: ObjectId) -> Result<Arc<catalog::Object>> {
+        self.claim(group, Change::Links)?;
+        self.group(group)
+    }
+
+    /// A dataset, to replace its values or to change its shape.
+    pub fn edit_data(&self, id: ObjectId) -> Result<Arc<Dataset>> {
+        self.open_to_write(id, Change::Whole)
+    }
+
+    /// A dataset, to write values in place. A savepoint would encode its dirty chunks anew for every write, so
+    /// there is none: see [`Dataset::write_rehearsed`].
+    pub fn edit_values(&self, id: ObjectId) -> Result<Arc<Dataset>> {
+        self.open_to_write(id, Change::Values)
+    }
+
+    /// As [`edit_values`](Self::edit_values), to append rows, which nobody may see before they are filled.
+    pub fn edit_rows(&self, id: ObjectId) -> Result<Arc<Dataset>> {
+        let dataset = self.edit_values(id)?;
+        self.volume.history.lock().claim(id, Change::Whole);
+        Ok(dataset)
+    }
+
+    fn open_to_write(&self, id: ObjectId, change: Change) -> Result<Arc<Dataset>> {
+        check_editable(id)?;
+        let dataset = self.dataset(id)?;
+        dataset.check_writable()?;
+        self.claim(id, change)?;
+        // Each dataset keeps its own dirty chunks within the budget. This keeps their sum there too.
+        let written = self.generation.written.lock();
+        let dirty: u64 = written.values().map(|(dataset, _)| dataset.dirty_bytes()).sum();
+        let budget = self.generation.engine.cache.budget();
+        let crowded = written.len() > MOST_WRITTEN || (written.len() > 1 && dirty > budget / 4 * 3);
+        drop(written);
+        if crowded && self.savepoint.get().is_none() {
+            self.volume.flush_acknowledged(&self.generation)?;
+        }
+        self.generation.written.lock().entry(id).or_insert_with(|| (dataset.clone(), self.subject.clone()));
+        Ok(dataset)
+    }
+
+    /// Makes a dataset for `group`, without a name yet.
+    pub fn create_dataset(&self, group: ObjectId, new: &NewDataset) -> Result<(Object, Arc<Dataset>)> {
+        // The group itself is as it was until it gets the link, so its readers need not wait.
+        check_editable(group)?;
+        self.set_savepoint()?;
+        let handle = self.group(group)?.create_dataset(new)?;
+        let object = self.identify_new(handle.object().header()?)?;
+        Ok((object, self.generation.adopt(object.id, handle)?))
+    }
+
+    pub fn create_group(&self, parent: ObjectId, name: &[u8]) -> Result<()> {
+        let parent = self.edit_links(parent)?;
+        parent.create_group(name)?;
+        self.identify_new(parent.child(name)?).map(drop)
+    }
+
+    fn identify_new(&self, header: Header) -> Result<Object> {
+        self.volume.history.lock().succeed(header.address, true);
+        let object = self.identify(0, header);
+        self.claim(object.id, Change::Whole).map(|()| object)
+    }
+
+    /// Links a copy of a dataset.
+    pub fn copy_dataset(&self, id: ObjectId, group: ObjectId, name: &[u8]) -> Result<()> {
+        let group = self.edit_links(group)?;
+        group.link_copy(name, &self.object(id)?)?;
+        self.object(self.identify_new(group.child(name)?)?.id)?.forget_scales()
+    }
+
+    /// Removes a link, and with its last one an object.
+    pub fn unlink(&self, group: ObjectId, name: &[u8]) -> Result<()> {
+        check_editable(group)?;
+        let handle = self.group(group)?;
+        let object = match handle.link(name)? {
+            Some(LinkTarget::Hard(_)) => Some(self.identify(group.file, handle.child(name)?)),
+            _ => None,
+        };
+        if let Some(Object { id, kind: Kind::Dataset, links: 1 }) = object {
+            if self.object(id)?.is_attached_scale()? {
+                return Err(Error::refused("it is a dimension scale that a variable is attached to"));
+            }
+            self.edit(id)?.detach_scales()?;
+        }
+        self.claim(group, Change::Links)?;
+        if let Some(object) = object {
+            self.claim(object.id, Change::Whole)?;
+        }
+        handle.unlink(name)?;
+        if let Some(Object { id, links: 1, .. }) = object {
+            self.volume.history.lock().succeed(id.address, false);
+            self.generation.let_go(id);
+            if !self.volume.holds.contains(id) {
+                let _closed_outside_the_lock = self.generation.written.lock().remove(&id);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        if let Some(point) = self.savepoint.get() {
+            self.volume.rewind(point);
+        }
+        self.volume.history.lock().release_claims();
+    }
+}
