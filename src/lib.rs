@@ -10,6 +10,7 @@ mod cancel;
 mod catalog;
 mod cli;
 mod codec;
+mod convention;
 mod diff;
 mod edit;
 mod error;

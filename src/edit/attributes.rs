@@ -1,11 +1,12 @@
 //! Setting, renaming and removing attributes.
 
 use super::editor::Editor;
-use crate::catalog::Attribute;
+use crate::catalog::Address;
+use crate::convention::Keeper;
 use crate::error::{Error, Result, lossy};
 use crate::tree::xattr::real_name;
 use crate::tree::{Role, attribute_bytes};
-use crate::view;
+
 use crate::volume::{ObjectId, check_editable};
 
 /// What `setxattr` asks of the attribute that it sets.
@@ -16,29 +17,35 @@ pub enum Expect {
     Present,
 }
 
-/// Parses `value` as the attribute's present type, unless there is none or it `is_new`.
-pub(super) fn set(editor: &Editor, id: ObjectId, name: &[u8], value: &[u8], is_new: bool) -> Result<()> {
-    let transaction = editor.transaction;
+/// Who sets an xattr.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Setter {
+    pub process: u32,
+    /// Whether it is a program such as `cp`, which has the value from another attribute.
+    pub is_copier: bool,
+}
+
+/// Runs one change to an attribute, and names it in any error.
+pub(super) fn change(
+    editor: &Editor,
+    id: ObjectId,
+    name: &[u8],
+    work: impl FnOnce(&Keeper, Address) -> Result<()>,
+) -> Result<()> {
     check_editable(id)?;
-    // Tools that copy xattrs set even those that could not be parsed, such as references.
-    if attribute_bytes(transaction, id, name)?.is_some_and(|present| present == value) {
-        return Ok(());
-    }
-    let set = || {
-        let parsed = match transaction.object(id)?.attribute(name)?.filter(|_| !is_new) {
-            Some(Attribute { datatype, shape: Some(shape), .. }) => {
-                view::parse_attribute(value, &datatype, &shape)?
-            }
-            Some(_) => return Err(Error::invalid("its dataspace is null, so it has no room for a value")),
-            None => view::infer_attribute(value),
-        };
-        transaction.edit(id)?.set_attribute(name, &parsed.datatype, &parsed.shape, &parsed.elements)
-    };
-    set().map_err(|error| error.about(format_args!("attribute {}", lossy(name))))
+    // The address of an object that has been removed may be another's by now.
+    editor.transaction.object(id)?;
+    let outcome = editor.keep(|keeper| work(keeper, id.address()));
+    outcome.map_err(|error| error.about(format_args!("attribute {}", lossy(name))))
+}
+
+/// For a value that was read from another attribute.
+pub(super) fn set_copied(editor: &Editor, id: ObjectId, name: &[u8], value: &[u8]) -> Result<()> {
+    change(editor, id, name, |keeper, object| keeper.for_copy().set_attribute(object, name, value))
 }
 
 pub(super) fn remove(editor: &Editor, id: ObjectId, name: &[u8]) -> Result<()> {
-    editor.transaction.edit(id)?.remove_attribute(name)
+    change(editor, id, name, |keeper, object| keeper.remove_attribute(object, name))
 }
 
 /// The copy has the same stored type.
@@ -59,6 +66,7 @@ pub(super) fn set_shown(
     shown: &[u8],
     value: &[u8],
     expect: Expect,
+    setter: Setter,
 ) -> Result<()> {
     let id = owner(role)?;
     let object = editor.transaction.object(id)?;
@@ -66,7 +74,9 @@ pub(super) fn set_shown(
     match (expect, object.has_attribute(&name)?) {
         (Expect::Present, false) => Err(Error::quiet(libc::ENODATA)),
         (Expect::Absent, true) => Err(Error::quiet(libc::EEXIST)),
-        _ => set(editor, id, &name, value, false),
+        _ => change(editor, id, &name, |keeper, object| {
+            keeper.for_process(setter.process, setter.is_copier).set_attribute(object, &name, value)
+        }),
     }
 }
 
@@ -78,14 +88,24 @@ pub(super) fn remove_shown(editor: &Editor, role: &Role, shown: &[u8]) -> Result
 }
 
 /// Gives `to` the attributes of `from` and no others. Those that it has already keep their types.
+/// Its bookkeeping stays true to it, whatever that of `from` says.
 pub(super) fn take_over(editor: &Editor, from: ObjectId, to: ObjectId) -> Result<()> {
     let names = editor.transaction.object(from)?.attribute_names()?;
+    let is_kept = |name: &[u8]| editor.keep(|keeper| keeper.is_kept(to.address(), name));
     for name in editor.transaction.object(to)?.attribute_names()? {
-        if !names.contains(&name) {
+        if !names.contains(&name) && !is_kept(&name)? {
             remove(editor, to, &name)?;
         }
     }
     names.iter().try_for_each(|name| {
-        set(editor, to, name, &attribute_bytes(editor.transaction, from, name)?.unwrap_or_default(), false)
+        match set_copied(
+            editor,
+            to,
+            name,
+            &attribute_bytes(editor.transaction, from, name)?.unwrap_or_default(),
+        ) {
+            Err(error) if error.errno() == libc::EPERM && is_kept(name)? => Ok(()),
+            outcome => outcome,
+        }
     })
 }

@@ -38,7 +38,18 @@ pub fn restore(editor: &Editor, spot: &Spot, backup: &Backup) -> Result<Role> {
             editor.transaction.make_durable()?;
             let group = editor.transaction.edit_links(owner)?;
             group.move_link(&backup.name, &group, &spot.name)?;
-            editor.transaction.copy_dataset(object.id, owner, &backup.name).map(|()| owner)?
+            editor.transaction.copy_dataset(object.id, owner, &backup.name)?;
+            let copy = group.child(&backup.name)?.address;
+            let lineage = editor.group(spot)?;
+            editor.keep(|keeper| {
+                keeper.moved(
+                    object.id.address(),
+                    &lineage.path_to(&backup.name),
+                    &lineage.path_to(&spot.name),
+                )?;
+                keeper.copied(object.id.address(), copy, lineage.path_to(&backup.name))
+            })?;
+            owner
         }
         _ => return Err(Error::quiet(libc::ENOENT)),
     };

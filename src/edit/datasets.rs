@@ -27,7 +27,10 @@ pub fn add(
     fill: impl FnOnce(Object, &Arc<Dataset>) -> Result<()>,
 ) -> Result<Object> {
     let transaction = editor.transaction;
-    let (object, dataset) = transaction.create_dataset(group.id(), new)?;
+    let fill_value = |old: ObjectId| editor.keep(|keeper| keeper.fill_value(old.address(), &new.datatype));
+    let new = NewDataset { fill: old.map_or(Ok(None), fill_value)?, ..new.clone() };
+    let (object, dataset) = transaction.create_dataset(group.id(), &new)?;
+    editor.keep(|keeper| keeper.created(object.id.address(), group.path_to(name)))?;
     transaction.edit_data(object.id)?;
     if let Some(old) = old {
         transaction.object(old)?.copy_attributes(dataset.handle().object())?;
@@ -36,8 +39,10 @@ pub fn add(
     // Readers of the group wait from the change of its links on, so the slow part comes first.
     dataset.flush()?;
     dataset.check_stored()?;
-    if old.is_some() {
-        editor.remove_link(group, name)?;
+    if let Some(old) = old {
+        editor.keep(|keeper| keeper.replacing(old.address(), object.id.address()))?;
+        (editor.drop_cached)();
+        transaction.unlink(group.id(), name)?;
     }
     transaction.edit_links(group.id())?.link_hard(name, dataset.handle().object())?;
     Ok(Object { links: 1, ..object })

@@ -102,6 +102,6 @@ impl Description {
             shape,
             plain_edges: false,
         });
-        NewDataset { space: if chunking.is_some() { space } else { fixed }, datatype, chunking }
+        NewDataset { space: if chunking.is_some() { space } else { fixed }, datatype, chunking, fill: None }
     }
 }

@@ -11,12 +11,14 @@ use super::intent::{self, Inside, Intent, Request, Thing, Values};
 use super::notes::Notes;
 use super::writer::Writer;
 use crate::array::Dataset;
+use crate::catalog::{Header, Kind, LinkTarget};
 use crate::codec;
+use crate::convention::{Keeper, Part};
 use crate::error::{Error, Result};
 use crate::model::{ByteOrder, Class};
-use crate::tree::{ArrayFile, AttributeFile, Directory, Entry, File as _, Lineage, Role, Scope};
+use crate::tree::{ArrayFile, AttributeFile, Directory, Entry, File as _, Lineage, Role, Scope, link_named};
 use crate::view::{Content, Format};
-use crate::volume::{Transaction, check_editable};
+use crate::volume::{ObjectId, Transaction, check_editable};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -33,6 +35,8 @@ pub struct Editor<'a> {
     pub mounted_at: &'a dyn Fn() -> Option<PathBuf>,
     /// Drops what is kept of files that nobody has open, which would keep a removed dataset's space in use.
     pub drop_cached: &'a dyn Fn(),
+    /// The volume's files that are open for reading.
+    pub being_read: &'a dyn Fn() -> Vec<Entry>,
 }
 
 /// A name in a directory, whether or not anything has it.
@@ -40,6 +44,8 @@ pub struct Editor<'a> {
 pub struct Spot {
     pub directory: Arc<dyn Directory>,
     pub name: Vec<u8>,
+    /// Whether only a link counts here, as the program that asks is not shown a view of this name.
+    pub hides_view: bool,
 }
 
 /// The file that a request is about.
@@ -70,7 +76,28 @@ impl Editor<'_> {
         self.scope.style.views.order
     }
 
+    /// Tells the file's conventions of a change. What they change in turn is part of the transaction.
+    pub(super) fn keep<T>(&self, work: impl FnOnce(&Keeper) -> Result<T>) -> Result<T> {
+        let transaction = self.transaction;
+        let will_change = |address, part| match part {
+            Part::Attributes => transaction.edit(transaction.id_at(address)).map(drop),
+            Part::Links => transaction.edit_links(transaction.id_at(address)).map(drop),
+        };
+        work(&Keeper::new(transaction.main(), &self.notes().ledger, &will_change))
+    }
+
+    pub(super) fn data_changed(&self, dataset: ObjectId) -> Result<()> {
+        self.keep(|keeper| keeper.data_changed(dataset.address()))
+    }
+
     pub fn lookup(&self, spot: &Spot) -> Result<Entry> {
+        if spot.hides_view
+            && let Role::Group(group) = spot.directory.role(self.scope)?
+            && link_named(self.transaction, &group, &spot.name)?.is_none()
+        {
+            return Err(Error::quiet(libc::ENOENT));
+        }
+
         spot.directory.lookup(self.scope, &spot.name)
     }
 
@@ -99,6 +126,13 @@ impl Editor<'_> {
     }
 
     pub(super) fn remove_link(&self, group: &Lineage, name: &[u8]) -> Result<()> {
+        let handle = self.transaction.group(group.id())?;
+        if let Some(LinkTarget::Hard(address)) = handle.link(name)?
+            && let Header { kind: Kind::Dataset, links: 1, .. } = handle.child(name)?
+        {
+            self.keep(|keeper| keeper.removing(address, &group.path_to(name)))?;
+        }
+
         (self.drop_cached)();
         self.transaction.unlink(group.id(), name)
     }
@@ -160,11 +194,13 @@ impl Editor<'_> {
         intent::decide(Request::Write(thing))
     }
 
-    /// Whether this is a read-only view of a plain file, such as `report.csv` beside `report`. Its name is an
+    /// Whether this is a view of a plain file, such as `report.csv` or `report@1` beside `report`. Its name is an
     /// ordinary one for a file, so writing one takes it over.
-    pub(super) fn gives_way(&self, entry: &Entry) -> bool {
+    pub fn gives_way(&self, entry: &Entry) -> bool {
         let of = match (entry, entry.role(self.scope)) {
-            (_, Ok(Role::Array(recipe, format))) if recipe.is_whole_dataset() && format != Format::Npy => {
+            (_, Ok(Role::Array(recipe, format)))
+                if recipe.is_beside_its_dataset() && format != Format::Npy =>
+            {
                 recipe.object
             }
             (Entry::File(_), Ok(Role::View(Some(id)))) => id,

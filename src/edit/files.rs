@@ -52,7 +52,9 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
         (Intent::Import, _) => Some(replace::new_stage(editor, import::goal(editor, spot)?)?),
         (Intent::NewAttribute, _) => {
             let owner = spot.directory.role(editor.scope)?.object().ok_or(Error::quiet(libc::ENOENT))?;
-            attributes::set(editor, owner, &spot.name, b"", true)?;
+            attributes::change(editor, owner, &spot.name, |keeper, object| {
+                keeper.reserve_attribute(object, &spot.name)
+            })?;
             let mut stage = replace::new_stage(editor, Role::Attribute(owner, spot.name.clone()))?;
             stage.is_new_attribute = true;
             Some(stage)

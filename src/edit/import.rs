@@ -70,19 +70,19 @@ pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Re
     }
     if let Some((link, object)) = &old {
         let dataset = transaction.dataset(object.id)?;
-        let handle = transaction.object(object.id)?;
-        let is_shared = object.links > 1
-            || !matches!(link.target, LinkTarget::Hard(_))
-            || handle.has_scales()?
-            || handle.is_attached_scale()?;
-        let is_resizable = dataset.handle().layout().chunking().is_some() && !is_shared;
-        let shape = shape_to_hold(&dataset, &*source)
-            .filter(|&shape| shape == dataset.array().shape() || is_resizable);
+        let address = object.id.address();
+        let is_linked = object.links > 1 || !matches!(link.target, LinkTarget::Hard(_));
+        let is_resizable = dataset.handle().layout().chunking().is_some() && !is_linked;
+        let shape = shape_to_hold(&dataset, &*source);
+        let may_resize =
+            is_resizable && editor.keep(|keeper| keeper.may_resize(address, shape.unwrap_or_default()))?;
+        let shape = shape.filter(|&shape| shape == dataset.array().shape() || may_resize);
         if let Some(shape) = shape {
             resize_if_needed(&*transaction.edit_data(object.id)?, shape)?;
-            return fill(&dataset, &*source);
+            fill(&dataset, &*source)?;
+            return editor.data_changed(object.id);
         }
-        if is_shared {
+        if is_linked || editor.keep(|keeper| keeper.is_tied(address))? {
             return Err(Error::refused(
                 "other links or dimension scales point at it, so it keeps its dtype and shape",
             ));
@@ -99,10 +99,17 @@ pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Re
     let fill_and_annotate = |object: Object, dataset: &Arc<Dataset>| {
         fill(dataset, &*source)?;
         stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
-            Some(Name::Attribute(name)) => attributes::set(editor, object.id, name, value, false),
+            Some(Name::Attribute(name)) => attributes::set_copied(editor, object.id, name, value),
             _ => Ok(()),
         })
     };
-    datasets::add(editor, group, name, &new, old.as_ref().map(|(_, object)| object.id), fill_and_annotate)
-        .map(drop)
+    let object = datasets::add(
+        editor,
+        group,
+        name,
+        &new,
+        old.as_ref().map(|(_, object)| object.id),
+        fill_and_annotate,
+    )?;
+    editor.keep(|keeper| keeper.typed(object.id.address()))
 }

@@ -24,8 +24,13 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
     }
     let offset = offset.unwrap_or_else(|| size + editor.notes().tails.get(&id).map_or(0, Tail::end));
     let end = offset.saturating_add(data.len() as u64);
+    let overwrite = |offset, data| {
+        // This comes first, as a write in place cannot be rolled back.
+        editor.data_changed(id)?;
+        editor.transaction.edit_values(id)?.write_rehearsed(|| content.write(offset, data))
+    };
     if end <= size {
-        return editor.transaction.edit_values(id)?.write_rehearsed(|| content.write(offset, data));
+        return overwrite(offset, data);
     }
     let Role::Dataset(_) = role else { return Err(cannot_grow()) };
     let rows = Rows::in_bytes(&*editor.transaction.dataset(id)?);
@@ -44,7 +49,7 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
     if whole > size {
         grow(editor, role, id, whole, offset, inside)?;
     } else if !inside.is_empty() {
-        editor.transaction.edit_values(id)?.write_rehearsed(|| content.write(offset, inside))?;
+        overwrite(offset, inside)?;
     }
     editor.transaction.finish()?;
     let mut notes = editor.notes();
@@ -58,6 +63,7 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
 /// Gives a dataset `size` bytes, which are whole rows, and writes its tail and `data`. If that fails it is as
 /// it was.
 fn grow(editor: &Editor, role: &Role, id: ObjectId, size: u64, offset: u64, data: &[u8]) -> Result<()> {
+    editor.keep(|keeper| keeper.growing(id.address()))?;
     let dataset = editor.transaction.edit_rows(id)?;
     let rows = Rows::in_bytes(&dataset);
     dataset.resize(&rows.shape_for(size))?;
@@ -69,7 +75,8 @@ fn grow(editor: &Editor, role: &Role, id: ObjectId, size: u64, offset: u64, data
             if data.is_empty() { Ok(()) } else { content.write(offset, data) }
         })
     });
-    written.or_else(|error| dataset.resize(&rows.shape).and(Err(error)))
+    written.or_else(|error| dataset.resize(&rows.shape).and(Err(error)))?;
+    editor.data_changed(id)
 }
 
 /// Only a plain file is made smaller in this way.

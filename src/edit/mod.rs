@@ -4,7 +4,7 @@
 //! and a replacement gathers in a temporary file and is applied whole or not at all.
 //!
 //! Each file here uses only those after it: `files`, `rename`, `retype`, `backup`, `namespace`, `replace`,
-//! `import`, `in_place`, `datasets`, `attributes`, `editor`, `writer`, `notes`, `fill`, `stage`, `rows`,
+//! `import`, `in_place`, `datasets`, `typed`, `attributes`, `editor`, `writer`, `notes`, `fill`, `stage`, `rows`,
 //! `description`, `intent`.
 
 pub mod attributes;
@@ -24,8 +24,10 @@ mod replace;
 pub mod retype;
 mod rows;
 mod stage;
+mod typed;
 mod writer;
 
+pub use description::is_plain;
 pub use editor::{Editor, Options, Spot, Subject};
 pub use notes::Notes;
 pub use writer::Writer;

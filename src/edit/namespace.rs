@@ -43,7 +43,10 @@ fn group_for_new(editor: &Editor, spot: &Spot) -> Result<Arc<Lineage>> {
 }
 
 pub fn make_directory(editor: &Editor, spot: &Spot) -> Result<()> {
-    editor.transaction.create_group(group_for_new(editor, spot)?.id(), &spot.name)
+    let group = group_for_new(editor, spot)?;
+    editor.transaction.create_group(group.id(), &spot.name)?;
+    let address = editor.transaction.group(group.id())?.child(&spot.name)?.address;
+    editor.keep(|keeper| keeper.created(address, group.path_to(&spot.name)))
 }
 
 pub fn make_file(editor: &Editor, spot: &Spot) -> Result<()> {
@@ -54,6 +57,7 @@ pub fn link(editor: &Editor, original: &Role, spot: &Spot) -> Result<()> {
     let group = group_for_new(editor, spot)?;
     match original {
         Role::Dataset(object) | Role::Datatype(object) if object.id.is_in_main_file() => {
+            editor.keep(|keeper| keeper.check_link(Some(object.id.address()), &group.path_to(&spot.name)))?;
             let object = editor.transaction.edit(object.id)?;
             editor.transaction.edit_links(group.id())?.link_hard(&spot.name, &object)
         }
@@ -66,6 +70,9 @@ pub fn symlink(editor: &Editor, spot: &Spot, text: &[u8]) -> Result<()> {
     let group = group_for_new(editor, spot)?;
     let path = link_path(editor, &group, text);
     let path = path.ok_or_else(|| Error::refused("the symlink would lead out of the HDF5 file"))?;
+    let found = editor.transaction.resolve(&group.found, &path).ok().map(|found| found.object.id);
+    let address = found.filter(|id| id.is_in_main_file()).map(|id| id.address());
+    editor.keep(|keeper| keeper.check_link(address, &group.path_to(&spot.name)))?;
     editor.transaction.edit_links(group.id())?.link_soft(&spot.name, &path)
 }
 

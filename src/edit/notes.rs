@@ -1,10 +1,12 @@
 //! What is remembered of a volume's recent changes, because the meaning of the next ones depends on it.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::description::Description;
 use super::rows::Tail;
+use crate::convention::Ledger;
 use crate::volume::ObjectId;
 
 /// An editor makes the new file straight after moving the old one aside.
@@ -19,6 +21,18 @@ pub struct Notes {
     pub(super) described: HashMap<ObjectId, Description>,
     /// Recent renames that may turn out to be an editor's backup, the latest first.
     displaced: VecDeque<Displaced>,
+    pub(super) ledger: RefCell<Ledger>,
+    /// The latest first.
+    pub(super) drafts: VecDeque<Draft>,
+}
+
+/// A new attribute that does not read back as it was saved. `sed -i` and editors save to a new attribute and
+/// rename that over the old one, which then has to get the very bytes that they wrote.
+pub(super) struct Draft {
+    pub owner: ObjectId,
+    pub name: Vec<u8>,
+    pub saved: Vec<u8>,
+    pub shown: Vec<u8>,
 }
 
 /// A dataset or an attribute that was renamed within its directory.

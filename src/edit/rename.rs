@@ -8,7 +8,7 @@ use super::fill::same_type;
 use super::intent::{self, Destination, Intent, Moved, Request, Thing};
 use super::namespace::{check_unshared, link_behind};
 use super::notes::Displaced;
-use super::{attributes, backup, import, replace};
+use super::{attributes, backup, import, replace, typed};
 use crate::catalog::{Link, LinkTarget};
 use crate::error::{Error, Result};
 use crate::tree::{self, Lineage, Role, attribute_bytes, xattr};
@@ -35,8 +35,9 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
     };
     let goal = match (intent::decide(Request::Rename(moved, destination))?, &source) {
         (Intent::Move, Role::Attribute(id, name)) => {
-            attributes::copy(editor, *id, name, &to.name)?;
-            attributes::remove(editor, *id, name)?;
+            attributes::change(editor, *id, name, |keeper, object| {
+                keeper.rename_attribute(object, name, &to.name)
+            })?;
             let (name, backup) = (name.clone(), to.name.clone());
             editor.notes().displace(Displaced {
                 owner: *id,
@@ -89,9 +90,17 @@ fn moved(editor: &Editor, source: &Role, from: &Spot, holder: Option<&Role>, to:
         (Role::Dataset(_), _) if editor.thing(source) == Ok(Thing::Plain) => Moved::Plain,
         (Role::Dataset(object), _) if !editor.notes().described.contains_key(&object.id) => Moved::Other,
         (Role::Dataset(one), Some(Role::Dataset(other))) if is_temporary_name(&from.name, &to.name) => {
+            // A dimension scale that is in use cannot be removed, so it takes more rows in place.
+            let keeps_its_place = editor.keep(|keeper| keeper.is_tied(other.id.address()))?;
+            let space = editor.transaction.dataset(other.id)?.space();
             let one = editor.transaction.dataset(one.id)?.array();
             let other = editor.transaction.dataset(other.id)?.array();
-            let is_twin = same_type(&*one, &*other) && view::full_shape(&*one) == view::full_shape(&*other);
+            let has_grown = keeps_its_place
+                && one.shape().get(1..) == other.shape().get(1..)
+                && one.shape() > other.shape()
+                && space.is_some_and(|space| space.allows(one.shape()));
+            let is_twin = same_type(&*one, &*other)
+                && (has_grown || view::full_shape(&*one) == view::full_shape(&*other));
             if is_twin { Moved::Twin } else { Moved::Retyped }
         }
         (Role::Dataset(_), _) => Moved::Retyped,
@@ -111,11 +120,12 @@ fn is_temporary_name(name: &[u8], of: &[u8]) -> bool {
 fn save(editor: &Editor, source: &Role, moved: Moved, from: &Spot, goal: Role) -> Result<()> {
     let transaction = editor.transaction;
     let mut stage = replace::new_stage(editor, goal)?;
-    stage.fill_from(&*editor.content(source)?, u64::MAX)?;
     if let Role::Attribute(id, name) = source {
+        typed::stage_attribute(editor, *id, name, &mut stage)?;
         replace::apply(editor, &stage)?;
         return attributes::remove(editor, *id, name);
     }
+    stage.fill_from(&*editor.content(source)?, u64::MAX)?;
     let id = source.object().ok_or(Error::quiet(libc::ENOENT))?;
     let group = editor.group(from)?;
     let link = tree::link_named(transaction, &group, &from.name)?.ok_or(Error::quiet(libc::ENOENT))?;
@@ -124,6 +134,8 @@ fn save(editor: &Editor, source: &Role, moved: Moved, from: &Spot, goal: Role) -
             let value = attribute_bytes(transaction, id, &name)?.unwrap_or_default();
             stage.xattrs.push((xattr::xattr_name(&name), value));
         }
+        let noted = editor.keep(|keeper| Ok(keeper.noted_attributes(id.address())))?;
+        stage.xattrs.extend(noted.into_iter().map(|(name, value)| (xattr::xattr_name(&name), value)));
     }
     replace::apply(editor, &stage)?;
     if let (Moved::Twin, Role::Dataset(kept)) = (moved, &stage.goal) {
@@ -150,6 +162,9 @@ fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u3
     if is_group && to_group.ancestry().any(|ancestor| Some(ancestor.id()) == source.object()) {
         return Err(Error::quiet(libc::EINVAL));
     }
+    if let (LinkTarget::Hard(address), false) = (&link.target, stays_in_group) {
+        editor.keep(|keeper| keeper.check_move(*address, &to_group.path_to(name)))?;
+    }
     let replaced = tree::link_named(transaction, &to_group, name)?;
     match &replaced {
         Some(replaced) if stays_in_group && replaced.name == link.name => return Ok(()),
@@ -165,6 +180,11 @@ fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u3
         &*transaction.edit_links(to_group.id())?,
         name,
     )?;
+    if let (LinkTarget::Hard(address), false) = (&link.target, is_group) {
+        editor.keep(|keeper| {
+            keeper.moved(*address, &from_group.path_to(&link.name), &to_group.path_to(name))
+        })?;
+    }
     if let (Role::Dataset(object), LinkTarget::Hard(_), true) = (source, &link.target, stays_in_group)
         && matches!(editor.thing(source), Ok(Thing::Dataset(_)))
     {

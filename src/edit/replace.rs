@@ -6,7 +6,7 @@ use super::editor::Editor;
 use super::fill::{LARGEST_VALUE, complete_array, count_lines, fill, resize_if_needed, same_type, transfer};
 use super::rows::Rows;
 use super::stage::Stage;
-use super::{attributes, import};
+use super::{import, typed};
 use crate::array::Array;
 use crate::error::{Error, Result};
 use crate::model::Class;
@@ -33,9 +33,7 @@ pub fn apply(editor: &Editor, stage: &Stage) -> Result<()> {
     stage.file()?;
     editor.transaction.check_room()?;
     match &stage.goal {
-        Role::Attribute(id, name) => {
-            attributes::set(editor, *id, name, &stage.read(0, stage.len() as usize)?, stage.is_new_attribute)
-        }
+        Role::Attribute(id, name) => typed::apply_to_attribute(editor, *id, name, stage),
         Role::Import(group, name) => import::apply(editor, group, name, stage),
         Role::Dataset(object) => replace_dataset(editor, object.id, stage),
         Role::Array(recipe, format) => {
@@ -43,7 +41,8 @@ pub fn apply(editor: &Editor, stage: &Stage) -> Result<()> {
             let source = values_for_part(editor, &*array, *format, stage)?;
             editor.transaction.make_durable()?;
             editor.transaction.edit_data(recipe.object)?;
-            transfer(&*source, &array.grain(), |slab, elements| array.write(slab, &elements.bytes))
+            transfer(&*source, &array.grain(), |slab, elements| array.write(slab, &elements.bytes))?;
+            editor.data_changed(recipe.object)
         }
         _ => Err(Error::refused("this file cannot be written")),
     }
@@ -84,6 +83,8 @@ fn values_for_part(
 
 fn replace_dataset(editor: &Editor, id: ObjectId, stage: &Stage) -> Result<()> {
     let dataset = editor.transaction.dataset(id)?;
+    let trimmed = typed::trim_lines(editor, &*dataset.array(), stage)?;
+    let stage = trimmed.as_ref().unwrap_or(stage);
     let shape = match (&dataset.handle().datatype().class, dataset.array().shape()) {
         (Class::VarText | Class::Text { .. } | Class::Sequence(_), []) => Vec::new(),
         (Class::VarText, _) => shape_after(&Rows::of(&dataset, 1), count_lines(stage)?, "lines")?,
@@ -91,7 +92,8 @@ fn replace_dataset(editor: &Editor, id: ObjectId, stage: &Stage) -> Result<()> {
     };
     editor.transaction.make_durable()?;
     resize_if_needed(&*editor.transaction.edit_data(id)?, &shape)?;
-    fill(&dataset, stage, editor.order())
+    fill(&dataset, stage, editor.order())?;
+    editor.data_changed(id)
 }
 
 /// The shape that `units` of new content give a dataset: its own, or one with more whole rows.

@@ -1,6 +1,6 @@
 //! Setting and removing xattrs. `user.h5fs.*` resizes a dataset, or makes one of a plain file.
 
-use super::attributes::{self, Expect};
+use super::attributes::{self, Expect, Setter};
 use super::datasets::{self, WORTH_A_COMMIT};
 use super::description::{Description, is_plain, parse_shape};
 use super::editor::{Editor, Subject};
@@ -22,6 +22,7 @@ pub fn set_xattr(
     full_name: &[u8],
     value: &[u8],
     expect: Expect,
+    setter: Setter,
 ) -> Result<()> {
     editor.transaction.check_room()?;
     match (&subject.role, Name::parse(full_name).ok_or(Error::quiet(libc::EOPNOTSUPP))?) {
@@ -36,7 +37,7 @@ pub fn set_xattr(
             Ok(())
         }
         (_, Name::Property(which)) => set_property(editor, subject, which, value),
-        (role, Name::Attribute(shown)) => attributes::set_shown(editor, role, shown, value, expect),
+        (role, Name::Attribute(shown)) => attributes::set_shown(editor, role, shown, value, expect, setter),
     }
 }
 
@@ -108,7 +109,7 @@ fn resize(editor: &Editor, id: ObjectId, value: &[u8]) -> Result<()> {
     let shape = shape.ok_or_else(|| Error::invalid("a dataset keeps its number of axes"))?;
     match dataset.handle().layout().chunking() {
         _ if shape == dataset.array().shape() => Ok(()),
-        Some(_) => editor.transaction.edit_data(id)?.resize(shape),
+        Some(_) => editor.transaction.edit_data(id)?.resize(shape).and_then(|()| editor.data_changed(id)),
         None => Err(Error::invalid("it is not chunked, so it cannot be resized")),
     }
 }
@@ -116,7 +117,15 @@ fn resize(editor: &Editor, id: ObjectId, value: &[u8]) -> Result<()> {
 /// For a file whose last writer has closed it, and may have described it meanwhile.
 pub(super) fn retype_if_described(editor: &Editor, subject: &mut Subject, id: ObjectId) -> Result<()> {
     let description = editor.notes().described.get(&id).filter(|description| !description.applied).cloned();
-    description.map_or(Ok(()), |description| retype(editor, subject, id, &description).map(drop))
+    if let Some(description) = description
+        && !retype(editor, subject, id, &description)?
+    {
+        editor.keep(|keeper| {
+            keeper.stays_plain(id.address());
+            Ok(())
+        })?;
+    }
+    Ok(())
 }
 
 /// Puts a dataset of the described type, shape and storage in the file's place, with the same bytes and
@@ -133,8 +142,11 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &De
     let size = content.size();
     let stays_plain =
         is_plain(&dataset) && *datatype == *dataset.handle().datatype() && new.space.maxshape == [None];
-    if stays_plain || (!datatype.is_variable() && count.saturating_mul(datatype.size as u64) != size) {
+    if !datatype.is_variable() && count.saturating_mul(datatype.size as u64) != size {
         return Ok(false);
+    }
+    if stays_plain {
+        return editor.keep(|keeper| keeper.typed(id.address())).map(|()| false);
     }
     let mut stage = Stage::new(Role::View(None), editor.temporary_file()?, u64::MAX);
     stage.fill_from(&*content, size)?;
@@ -156,6 +168,7 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &De
     let object = datasets::add(editor, &group, &link.name, &new, Some(id), |_, dataset| {
         fill(dataset, &stage, ByteOrder::File)
     })?;
+    editor.keep(|keeper| keeper.typed(object.id.address()))?;
     transaction.finish()?;
     let mut notes = editor.notes();
     notes.described.remove(&id);

@@ -17,6 +17,8 @@ pub struct Stage {
     pub goal: Role,
     /// The attribute takes its type from the value.
     pub is_new_attribute: bool,
+    /// The content is known to be a copy of a value, so its line endings are meant.
+    pub is_copy: bool,
     /// The xattrs that were set before there was an object to hold them.
     pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
     file: Arc<File>,
@@ -38,6 +40,7 @@ impl Stage {
         Self {
             goal,
             is_new_attribute: false,
+            is_copy: false,
             xattrs: Vec::new(),
             file: file.into(),
             len: Arc::default(),

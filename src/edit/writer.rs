@@ -51,6 +51,11 @@ impl Writer {
         self.state().stage.as_mut().map(|stage| stage.resize(size))
     }
 
+    /// Says that the new content is a copy, and not text that somebody has typed.
+    pub fn mark_as_copy(&self) {
+        self.state().stage.iter_mut().for_each(|stage| stage.is_copy = true);
+    }
+
     /// Where a write at `offset` goes: `None` for the end. A mapped page is always written back by its offset.
     pub fn place(&self, offset: u64, is_mapped: bool) -> Option<u64> {
         (is_mapped || !self.appends).then_some(offset)

@@ -125,8 +125,8 @@ impl Filesystem for Adapter {
         Ok(())
     }
 
-    fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.entry(parent, name, reply, Vfs::lookup);
+    fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.entry(parent, name, reply, |vfs, parent, name| vfs.lookup(parent, name, request.pid()));
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
@@ -148,7 +148,7 @@ impl Filesystem for Adapter {
         _gid: Option<u32>,
         size: Option<u64>,
         _atime: Option<TimeOrNow>,
-        _mtime: Option<TimeOrNow>,
+        mtime: Option<TimeOrNow>,
         _ctime: Option<SystemTime>,
         fh: Option<FileHandle>,
         _crtime: Option<SystemTime>,
@@ -160,6 +160,9 @@ impl Filesystem for Adapter {
     ) {
         let change = |vfs: &Vfs, inode| {
             size.map_or(Ok(()), |size| vfs.truncate(inode, fh.map(|fh| Handle(fh.0)), size))?;
+            if matches!(mtime, Some(TimeOrNow::SpecificTime(_))) {
+                vfs.mark_as_copy(inode)?;
+            }
             vfs.stat(inode)
         };
         let stat = or_reply!(reply, self.run(ino, None, change));
@@ -192,8 +195,10 @@ impl Filesystem for Adapter {
         self.entry(parent, name, reply, Vfs::make_directory);
     }
 
-    fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.empty(parent, Some(name), reply, |vfs, parent| vfs.unlink(parent, name.as_bytes()));
+    fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.empty(parent, Some(name), reply, |vfs, parent| {
+            vfs.unlink(parent, name.as_bytes(), request.pid())
+        });
     }
 
     fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
@@ -435,7 +440,7 @@ impl Filesystem for Adapter {
 
     fn setxattr(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         name: &OsStr,
         value: &[u8],
@@ -448,7 +453,9 @@ impl Filesystem for Adapter {
             _ if flags & libc::XATTR_CREATE != 0 => Expect::Absent,
             _ => Expect::Anything,
         };
-        self.empty(ino, None, reply, |vfs, inode| vfs.set_xattr(inode, name.as_bytes(), value, expect));
+        self.empty(ino, None, reply, |vfs, inode| {
+            vfs.set_xattr(inode, name.as_bytes(), value, expect, request.pid())
+        });
     }
 
     fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, size: u32, reply: ReplyXattr) {

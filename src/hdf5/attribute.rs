@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, herr_t};
 use hdf5_sys::h5a::*;
 use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5t::H5Tset_size;
+use hdf5_sys::h5t::{H5T_cset_t, H5Tset_cset, H5Tset_size};
 
 use super::call::{DEFAULT, Id, bytes_of, c_string};
 use super::types::{self, Mapped};
@@ -15,6 +15,18 @@ use crate::error::{Error, Result};
 use crate::geometry::element_count;
 use crate::model::{Class, Dataspace, Datatype, Elements};
 
+/// Well within the 64 KiB of the oldest format, though pointers to variable-length data are wider in the file.
+const SURE_TO_FIT: u64 = 16 << 10;
+
+/// The character set that a fixed string is marked with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Characters {
+    #[default]
+    Ascii,
+    Utf8,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Attribute {
     pub datatype: Datatype,
     /// `None` for a null dataspace.
@@ -61,6 +73,12 @@ impl Object {
             .transpose()
     }
 
+    /// An attribute's type and number of elements, without reading those.
+    pub fn attribute_form(&self, name: &[u8]) -> Result<Option<(Datatype, u64)>> {
+        let Some(id) = self.open_attribute(name)? else { return Ok(None) };
+        Ok(Some((Mapped::new(&h5_id!(H5Aget_type(id.raw()))?)?.datatype, count_of(&id)?)))
+    }
+
     pub fn attribute(&self, name: &[u8]) -> Result<Option<Attribute>> {
         let Some(id) = self.open_attribute(name)? else { return Ok(None) };
         let mapped = Mapped::new(&h5_id!(H5Aget_type(id.raw()))?)?;
@@ -100,11 +118,24 @@ impl Object {
                 stored = Some(mapped.memory);
             }
         }
-        let stored = stored.map_or_else(|| types::build(datatype), Ok)?;
-        let mapped = Mapped::new(&stored)?;
-        mapped.check_fits(&stored, &elements.bytes)?;
+        self.store_attribute(name, &stored.map_or_else(|| types::build(datatype), Ok)?, shape, elements)
+    }
+
+    /// Makes an attribute of just this type, in place of any of that name.
+    pub fn create_attribute(&self, name: &[u8], value: &Attribute, characters: Characters) -> Result<()> {
+        let shape = value.shape.as_deref().ok_or_else(|| Error::invalid("the attribute has no value"))?;
+        let stored = types::build(&value.datatype)?;
+        if characters == Characters::Utf8 && matches!(value.datatype.class, Class::Text { .. }) {
+            h5!(H5Tset_cset(stored.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
+        }
+        self.store_attribute(name, &stored, shape, &value.elements)
+    }
+
+    fn store_attribute(&self, name: &[u8], stored: &Id, shape: &[u64], elements: &Elements) -> Result<()> {
+        let mapped = Mapped::new(stored)?;
+        mapped.check_fits(stored, &elements.bytes)?;
         mapped.send(elements, |_| Ok(()))?;
-        write(&self.recreate_attribute(name, &stored, shape)?, &mapped, elements)
+        write(&self.recreate_attribute(name, stored, shape)?, &mapped, elements)
     }
 
     /// Makes an attribute in place of any of that name, which goes only once its successor is sure to fit.
@@ -122,9 +153,13 @@ impl Object {
                 })
         };
         if self.has_attribute(name)? {
-            let trial = [name, b"\x01"].concat();
-            drop(create(&trial)?);
-            self.remove_attribute(&trial)?;
+            // A trial uses up one of the 65,535 numbers that an object has for the order of its attributes.
+            let size = element_count(shape).saturating_mul(types::size_of(stored) as u64);
+            if size.saturating_add(name.len() as u64) > SURE_TO_FIT {
+                let trial = [name, b"\x01"].concat();
+                drop(create(&trial)?);
+                self.remove_attribute(&trial)?;
+            }
             self.remove_attribute(name)?;
         }
         create(name)
@@ -154,6 +189,11 @@ impl Object {
         });
         copied.map(drop)
     }
+}
+
+pub(super) fn count_of(attribute: &Id) -> Result<u64> {
+    let space = space::extent(&h5_id!(H5Aget_space(attribute.raw()))?)?;
+    Ok(space.map_or(0, |space| element_count(&space.shape)))
 }
 
 /// `elements` are as many as the attribute has.

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use hdf5::globals::{H5P_DATASET_CREATE, H5P_FILE_ACCESS};
+use hdf5::globals::{H5P_DATASET_CREATE, H5P_FILE_ACCESS, H5P_FILE_CREATE};
 use hdf5_sys::h5d::H5Dcreate_anon;
 use hdf5_sys::h5f::{H5F_ACC_TRUNC, H5F_libver_t, H5Fclose, H5Fcreate};
 use hdf5_sys::h5p::*;
@@ -13,19 +13,27 @@ use super::call::{DEFAULT, c_string};
 
 use super::{Dataset, Object, space, types};
 use crate::error::{Error, Result};
-use crate::model::{Chunking, Dataspace, Datatype};
+use crate::model::{Chunking, Dataspace, Datatype, Elements};
 
+#[derive(Clone)]
 pub struct NewDataset {
     pub datatype: Datatype,
     pub space: Dataspace,
     pub chunking: Option<Chunking>,
+    /// The element that unwritten parts read as, if that is not zeros.
+    pub fill: Option<Elements>,
 }
 
 /// Writes an empty file in the format of HDF5 1.8, the oldest in which attributes can be large.
+/// It tracks the order of creation, without which netCDF refuses to write. New objects inherit that.
 pub fn create_file(path: &Path) -> Result<()> {
     let (name, access) = (c_string(path.as_os_str().as_bytes())?, h5_id!(H5Pcreate(*H5P_FILE_ACCESS))?);
     h5!(H5Pset_libver_bounds(access.raw(), H5F_libver_t::H5F_LIBVER_V18, H5F_libver_t::H5F_LIBVER_V18))?;
-    let file = h5!(H5Fcreate(name.as_ptr(), H5F_ACC_TRUNC, DEFAULT, access.raw()))?;
+    let creation = h5_id!(H5Pcreate(*H5P_FILE_CREATE))?;
+    let order = H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED;
+    h5!(H5Pset_link_creation_order(creation.raw(), order))?;
+    h5!(H5Pset_attr_creation_order(creation.raw(), order))?;
+    let file = h5!(H5Fcreate(name.as_ptr(), H5F_ACC_TRUNC, creation.raw(), access.raw()))?;
     h5!(H5Fclose(file)).map(drop)
 }
 
@@ -54,6 +62,10 @@ impl Object {
             }
         }
         let (stored, space) = (types::build(&new.datatype)?, space::create(&new.space)?);
+        if let Some(fill) = new.fill.as_ref().filter(|fill| fill.bytes.len() == new.datatype.size) {
+            let mapped = types::Mapped::new(&stored)?;
+            mapped.send(fill, |value| h5!(H5Pset_fill_value(list, mapped.memory.raw(), value)).map(drop))?;
+        }
         let id = h5_id!(H5Dcreate_anon(self.id.raw(), stored.raw(), space.raw(), list, DEFAULT))
             .map_err(|error| error.with_errno(libc::EINVAL).about("HDF5 cannot make such a dataset"))?;
         Dataset::from_object(Object { id, file: self.file.clone() })

@@ -20,7 +20,7 @@ mod storage;
 mod types;
 mod virtual_layout;
 
-pub use attribute::Attribute;
+pub use attribute::{Attribute, Characters};
 pub use call::locked;
 pub use chunks::ChunkPlace;
 pub use create::{NewDataset, create_file};

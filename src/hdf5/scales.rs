@@ -1,110 +1,105 @@
-//! Dimension scales, by which netCDF-4 ties variables to their dimensions.
+//! The two attributes of references by which datasets are tied to dimension scales, as addresses.
 //!
-//! A variable's `DIMENSION_LIST` attribute refers to its scales, and each scale's `REFERENCE_LIST` refers
-//! back. Deleting one side alone leaves references to freed space.
+//! A variable's `DIMENSION_LIST` refers to its scales, and each scale's `REFERENCE_LIST` refers back.
 
 use std::slice;
 
-use hdf5::globals::H5T_STD_REF_OBJ;
+use hdf5::globals::{H5T_NATIVE_UINT32, H5T_STD_REF_OBJ};
 use hdf5_sys::h5a::{H5Aget_space, H5Aget_type, H5Aread, H5Awrite};
-use hdf5_sys::h5t::{H5Treclaim, H5Tvlen_create, hvl_t};
+use hdf5_sys::h5t::{H5T_class_t, H5Tcreate, H5Tinsert, H5Treclaim, H5Tvlen_create, hvl_t};
 
-use super::call::{DEFAULT, Id};
+use super::attribute::count_of;
+use super::call::{DEFAULT, Id, c_string};
 use super::types::Mapped;
-use super::{Address, Object, space};
+use super::{Address, Object, global_heap};
 use crate::error::{Error, Result};
-use crate::geometry::element_count;
 use crate::model::Class;
 
 const SCALES: &[u8] = b"DIMENSION_LIST";
 const USERS: &[u8] = b"REFERENCE_LIST";
 
-fn count_of(attribute: &Id) -> Result<usize> {
-    Ok(space::extent(&h5_id!(H5Aget_space(attribute.raw()))?)?.map_or(0, |space| element_count(&space.shape))
-        as usize)
+/// A row of `REFERENCE_LIST` is two words: an address, and a 32-bit axis with padding after it.
+fn user_type(dataset: &[u8], axis: &[u8]) -> Result<Id> {
+    let row = h5_id!(H5Tcreate(H5T_class_t::H5T_COMPOUND, size_of::<[u64; 2]>()))?;
+    for (name, offset, member) in [(dataset, 0, *H5T_STD_REF_OBJ), (axis, 8, *H5T_NATIVE_UINT32)] {
+        let name = c_string(name)?;
+        h5!(H5Tinsert(row.raw(), name.as_ptr(), offset, member))?;
+    }
+    Ok(row)
 }
 
 impl Object {
-    /// Whether this is a scale that some variable uses.
-    pub fn is_attached_scale(&self) -> Result<bool> {
-        self.open_attribute(USERS)?.map_or(Ok(false), |users| Ok(count_of(&users)? > 0))
-    }
-
-    /// Whether this is a variable with scales, which then refer to it.
-    pub fn has_scales(&self) -> Result<bool> {
-        Ok(!self.scales()?.is_empty())
-    }
-
-    /// Takes this variable off the lists of its scales.
-    pub fn detach_scales(&self) -> Result<()> {
-        let variable = self.header()?.address;
-        self.scales()?
-            .into_iter()
-            .try_for_each(|scale| Object::open(&self.file, scale)?.forget_user(variable))
-    }
-
-    /// For a copy, which no scale or variable knows of.
-    pub fn forget_scales(&self) -> Result<()> {
-        let of_scale: [&[u8]; 3] = [USERS, b"CLASS", b"_Netcdf4Dimid"];
-        let of_variable: [&[u8]; 2] = [SCALES, b"_Netcdf4Coordinates"];
-        let is_scale = self
-            .attribute(b"CLASS")?
-            .is_some_and(|class| class.elements.bytes.starts_with(b"DIMENSION_SCALE"));
-        for name in of_scale.into_iter().filter(|_| is_scale).chain(of_variable) {
-            if self.has_attribute(name)? {
-                self.remove_attribute(name)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn scales(&self) -> Result<Vec<Address>> {
+    /// The scales of each axis. Empty if the attribute is absent, or is no list of references.
+    pub fn scales(&self) -> Result<Vec<Vec<Address>>> {
         let Some(list) = self.open_attribute(SCALES)? else { return Ok(Vec::new()) };
-        // `cp -a` brings the attribute along as text, which ties nothing.
         let datatype = Mapped::new(&h5_id!(H5Aget_type(list.raw()))?)?.datatype;
         if !matches!(&datatype.class, Class::Sequence(base) if base.class == Class::Reference) {
             return Ok(Vec::new());
         }
-        let (memory, space) = (h5_id!(H5Tvlen_create(*H5T_STD_REF_OBJ))?, h5_id!(H5Aget_space(list.raw()))?);
-        let mut axes = vec![hvl_t { len: 0, p: std::ptr::null_mut() }; count_of(&list)?];
-        h5!(H5Aread(list.raw(), memory.raw(), axes.as_mut_ptr().cast()))?;
-        // SAFETY: each axis that has a pointer has that many addresses behind it.
-        let of_axis =
-            |axis: &hvl_t| unsafe { slice::from_raw_parts(axis.p.cast::<u64>(), axis.len) }.to_vec();
-        let scales = axes.iter().filter(|axis| !axis.p.is_null()).flat_map(of_axis).map(Address).collect();
+        let memory = h5_id!(H5Tvlen_create(*H5T_STD_REF_OBJ))?;
+        let space = h5_id!(H5Aget_space(list.raw()))?;
+        let mut axes = vec![hvl_t { len: 0, p: std::ptr::null_mut() }; count_of(&list)? as usize];
+        global_heap::guarded(|| h5!(H5Aread(list.raw(), memory.raw(), axes.as_mut_ptr().cast())))?;
+        let of_axis = |axis: &hvl_t| {
+            if axis.p.is_null() {
+                return Vec::new();
+            }
+            // SAFETY: an axis that has a pointer has that many addresses behind it.
+            let addresses = unsafe { slice::from_raw_parts(axis.p.cast::<u64>(), axis.len) };
+            addresses.iter().copied().map(Address).collect()
+        };
+        let scales = axes.iter().map(of_axis).collect();
         h5!(H5Treclaim(memory.raw(), space.raw(), DEFAULT, axes.as_mut_ptr().cast()))?;
         Ok(scales)
     }
 
-    fn forget_user(&self, variable: Address) -> Result<()> {
-        let Some(list) = self.open_attribute(USERS)? else { return Ok(()) };
-        let stored = h5_id!(H5Aget_type(list.raw()))?;
-        let Mapped { datatype, memory, .. } = Mapped::new(&stored)?;
-        let reference = match &datatype.class {
-            Class::Compound(members) if members.len() == 2 && !members[1].datatype.is_variable() => {
-                Some(&members[0])
-            }
-            _ => None,
-        };
-        let reference = reference
-            .filter(|member| {
-                member.datatype.class == Class::Reference && member.datatype.size == size_of::<u64>()
-            })
-            .ok_or_else(|| {
-                Error::refused("its dimension scales are attached in a form that h5fs cannot undo")
-            })?;
-        let mut users = vec![0u8; count_of(&list)? * datatype.size];
-        h5!(H5Aread(list.raw(), memory.raw(), users.as_mut_ptr().cast()))?;
-        drop(list);
-        let others: Vec<&[u8]> = users
-            .chunks_exact(datatype.size)
-            .filter(|user| reference.of(user) != variable.0.to_le_bytes())
-            .collect();
-        if others.is_empty() {
-            return self.remove_attribute(USERS);
+    /// With no scale on any axis, the attribute is removed.
+    pub fn set_scales(&self, scales: &[Vec<Address>]) -> Result<()> {
+        if scales.iter().all(Vec::is_empty) {
+            return self.remove_if_present(SCALES);
         }
-        let (list, others) =
-            (self.recreate_attribute(USERS, &stored, &[others.len() as u64])?, others.concat());
-        h5!(H5Awrite(list.raw(), memory.raw(), others.as_ptr().cast())).map(drop)
+        let mut addresses: Vec<Vec<u64>> =
+            scales.iter().map(|axis| axis.iter().map(|scale| scale.0).collect()).collect();
+        let axes: Vec<hvl_t> =
+            addresses.iter_mut().map(|axis| hvl_t { len: axis.len(), p: axis.as_mut_ptr().cast() }).collect();
+        let stored = h5_id!(H5Tvlen_create(*H5T_STD_REF_OBJ))?;
+        let list = self.recreate_attribute(SCALES, &stored, &[axes.len() as u64])?;
+        h5!(H5Awrite(list.raw(), stored.raw(), axes.as_ptr().cast())).map(drop)
+    }
+
+    /// Each dataset that this scale lists as attached, with the axis.
+    pub fn scale_users(&self) -> Result<Vec<(Address, u32)>> {
+        let Some(list) = self.open_attribute(USERS)? else { return Ok(Vec::new()) };
+        let Class::Compound(members) = Mapped::new(&h5_id!(H5Aget_type(list.raw()))?)?.datatype.class else {
+            return Ok(Vec::new());
+        };
+        let memory = match &members[..] {
+            [dataset, axis] if dataset.datatype.class == Class::Reference && dataset.datatype.size == 8 => {
+                user_type(&dataset.name, &axis.name)?
+            }
+            _ => {
+                return Err(Error::refused(
+                    "its dimension scales are attached in a form that h5fs cannot edit",
+                ));
+            }
+        };
+        let mut rows = vec![[0u64; 2]; count_of(&list)? as usize];
+        h5!(H5Aread(list.raw(), memory.raw(), rows.as_mut_ptr().cast()))?;
+        Ok(rows.into_iter().map(|[dataset, axis]| (Address(dataset), axis as u32)).collect())
+    }
+
+    /// With no user, the attribute is removed.
+    pub fn set_scale_users(&self, users: &[(Address, u32)]) -> Result<()> {
+        if users.is_empty() {
+            return self.remove_if_present(USERS);
+        }
+        let rows: Vec<[u64; 2]> = users.iter().map(|&(dataset, axis)| [dataset.0, axis.into()]).collect();
+        let stored = user_type(b"dataset", b"dimension")?;
+        let list = self.recreate_attribute(USERS, &stored, &[rows.len() as u64])?;
+        h5!(H5Awrite(list.raw(), stored.raw(), rows.as_ptr().cast())).map(drop)
+    }
+
+    fn remove_if_present(&self, name: &[u8]) -> Result<()> {
+        if self.has_attribute(name)? { self.remove_attribute(name) } else { Ok(()) }
     }
 }

@@ -13,3 +13,21 @@ pub fn is_being_killed(thread: u32) -> bool {
     };
     flags().is_some_and(|flags| flags & SIGNALED != 0)
 }
+
+pub struct Process {
+    /// The first 15 bytes of the program's name.
+    pub program: String,
+    pub parent: u32,
+    /// In clock ticks since the system started.
+    pub started: u64,
+}
+
+/// `None` for a process that cannot be seen from here.
+pub fn describe(process: u32) -> Option<Process> {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+    let (program, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+    // As proc(5) numbers the fields, these are the 4th and the 22nd.
+    let parent = rest.split(' ').nth(1)?.parse().ok()?;
+    let started = rest.split(' ').nth(19)?.parse().ok()?;
+    Some(Process { program: program.into(), parent, started })
+}

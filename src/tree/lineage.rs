@@ -43,6 +43,11 @@ fn relative<'a>(up: usize, down: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> 
 }
 
 impl Lineage {
+    /// The names from the file's root to an entry of this group.
+    pub fn path_to(&self, name: &[u8]) -> Vec<Vec<u8>> {
+        [&self.found.path[..], &[name.to_vec()]].concat()
+    }
+
     pub fn id(&self) -> ObjectId {
         self.found.object.id
     }

@@ -33,6 +33,11 @@ impl Recipe {
         self.attribute.is_none() && self.steps.is_empty()
     }
 
+    /// Whether its name is in the dataset's own directory, and not under `.attrs/`, `.fields/` or `.frames/`.
+    pub fn is_beside_its_dataset(&self) -> bool {
+        self.attribute.is_none() && self.steps.iter().all(|step| matches!(step, Step::Slice(_)))
+    }
+
     pub fn then(mut self, step: Step) -> Self {
         self.steps.push(step);
         self

@@ -8,10 +8,10 @@ use super::names::Aliases;
 use super::{Role, Scope, attribute_bytes};
 use crate::array::Memory;
 use crate::catalog::Object;
-use crate::codec;
 use crate::error::{Error, Result};
-use crate::model::Elements;
+use crate::model::{Class, Datatype, Elements};
 use crate::view::{self, Format};
+use crate::{codec, convention};
 
 const USER: &[u8] = b"user.";
 const OURS: &[u8] = b"h5fs.";
@@ -20,6 +20,13 @@ const ESCAPE: &[u8] = b"h5fs.attr.";
 /// Linux's limits on a name, and on a value or the list of names.
 const LONGEST_NAME: usize = 255;
 const LARGEST: usize = 64 << 10;
+/// What is listed, names and values, when the names alone are too many. A copy cannot have them all anyway,
+/// and this much fits in the one block that ext4 has for a file's xattrs, so the copy does not fail there.
+const SAMPLE: usize = 2 << 10;
+/// What ext4 adds to each xattr's name and value.
+const OVERHEAD: usize = 24;
+/// Taken for the text of an element's references, as finding their paths would search the whole file.
+const REFERENCE_TEXT: u64 = 256;
 
 /// The parts of a dataset's description.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -92,7 +99,7 @@ pub fn get(scope: Scope, role: &Role, name: &Name) -> Result<Vec<u8>> {
     }
 }
 
-/// Each name ends with a NUL.
+/// Each name ends with a NUL. Attributes that Linux's limits leave no room for are left out.
 pub fn list(scope: Scope, role: &Role) -> Result<Vec<u8>> {
     let mut list = Vec::new();
     for (word, each) in PROPERTIES {
@@ -101,18 +108,72 @@ pub fn list(scope: Scope, role: &Role) -> Result<Vec<u8>> {
             list.extend([USER, OURS, word.as_bytes(), b"\0"].concat());
         }
     }
-    let names = role
-        .attribute_owner()
-        .map_or(Ok(Vec::new()), |id| scope.snapshot()?.object(id)?.attribute_names())?;
-    let aliases = aliases(&names);
-    list.extend(names.iter().flat_map(|name| xattr_name(aliases.shown(name)).into_iter().chain([0])));
-    if list.len() > LARGEST {
-        return Err(Error::new(
-            libc::E2BIG,
-            "the attributes' names are past 64 KiB; list them under .attrs/",
-        ));
+    if let Some(id) = role.attribute_owner() {
+        list_attributes(&scope.snapshot()?.object(id)?, &mut list)?;
     }
     Ok(list)
+}
+
+/// Appends the names of the attributes that a program can copy as xattrs.
+fn list_attributes(object: &Object, list: &mut Vec<u8>) -> Result<()> {
+    let mut names = object.attribute_names()?;
+    let aliases = aliases(&names);
+    let entry = |name: &[u8]| [&xattr_name(aliases.shown(name))[..], b"\0"].concat();
+    // An attribute that cannot be read is listed, and gives its error when it is asked for.
+    let fits = |name: &[u8], room| value_fits(object, name, room).unwrap_or(true);
+    if list.len() + names.iter().map(|name| entry(name).len()).sum::<usize>() <= LARGEST {
+        list.extend(names.iter().filter(|name| fits(name, LARGEST)).flat_map(|name| entry(name)));
+        return Ok(());
+    }
+    names.sort_by_key(|name| !convention::is_essential(name));
+    let mut room = SAMPLE;
+    for name in &names {
+        let Some(left) = room.checked_sub(entry(name).len() + OVERHEAD) else { break };
+        let is_essential = convention::is_essential(name);
+        room = left;
+        if fits(name, if is_essential { LARGEST } else { left }) {
+            list.extend(entry(name));
+            room = room.saturating_sub(bytes_of(object, name).ok().flatten().map_or(0, |value| value.len()));
+        }
+    }
+    Ok(())
+}
+
+/// Whether an attribute's xattr has at most `room` bytes. Type and count mostly tell without reading it.
+fn value_fits(object: &Object, name: &[u8], room: usize) -> Result<bool> {
+    let Some((datatype, count)) = object.attribute_form(name)? else { return Ok(false) };
+    if count > room as u64 {
+        return Ok(false);
+    }
+    // No elements can still be many empty lists.
+    if count > 0 && longest_text(&datatype).is_some_and(|each| each.saturating_mul(count) <= room as u64) {
+        return Ok(true);
+    }
+    Ok(bytes_of(object, name)?.is_some_and(|value| value.len() <= room))
+}
+
+/// The most bytes that one element takes as JSON, with the brackets of 32 axes. `None` if that is not simple.
+fn longest_text(datatype: &Datatype) -> Option<u64> {
+    const BRACKETS: u64 = 2 * 32 + 1;
+    let text = match &datatype.class {
+        // JSON writes a control character in six bytes, and no number needs more for each of its own.
+        Class::Integer { .. } | Class::Float { .. } | Class::Complex { .. } | Class::Bool => {
+            6 * datatype.size as u64
+        }
+        Class::Text { .. } | Class::Opaque { .. } => 6 * datatype.size as u64 + 2,
+        Class::Reference => REFERENCE_TEXT,
+        Class::Sequence(base) if base.class == Class::Reference => REFERENCE_TEXT,
+        Class::Compound(members) => {
+            let each = members.iter().map(|it| Some(longest_text(&it.datatype)? + 6 * it.name.len() as u64));
+            each.sum::<Option<u64>>()?
+        }
+        _ => return None,
+    };
+    Some(text + BRACKETS)
+}
+
+fn bytes_of(object: &Object, name: &[u8]) -> Result<Option<Vec<u8>>> {
+    Ok(object.attribute(name)?.map(convention::text_of))
 }
 
 pub fn property(scope: Scope, role: &Role, wanted: Property) -> Result<Option<String>> {

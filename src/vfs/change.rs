@@ -5,9 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::copiers::Copier;
 use super::nodes::{Home, Node};
 use super::stat::Precision;
 use super::{Expect, Inode, Stat, Synchronous, Vfs};
+use crate::edit::attributes::Setter;
 use crate::edit::{Editor, Spot, Subject, namespace, rename, retype};
 use crate::error::{Error, Result, lossy};
 use crate::tree::xattr::Name;
@@ -50,12 +52,20 @@ impl Vfs {
                 let names = self.node(*root).ok()?.path().join(&b'/');
                 Some(self.source.reaches.mount_point.as_ref()?.join(OsStr::from_bytes(&names)))
             };
+            let being_read = || {
+                let is_here =
+                    |node: &Node| node.home.as_ref().is_some_and(|home| home.volume.number == volume.number);
+                let files = self.files.all().into_iter().map(|(_, file)| file);
+                let readers = files.filter(|file| file.writer.is_none() && is_here(&file.node));
+                readers.map(|file| file.node.place.lock().entry.clone()).collect()
+            };
             let result = work(&Editor {
                 transaction: &transaction,
                 scope: Scope { style: &self.style, snapshot: Some(&transaction) },
                 options: &self.editing,
                 notes: &notes,
                 mounted_at: &mounted_at,
+                being_read: &being_read,
                 drop_cached: &|| self.recent.drop_where(|of, _| of.number == volume.number),
             })?;
             transaction.finish().map(|()| result)
@@ -66,7 +76,25 @@ impl Vfs {
     }
 
     pub(super) fn spot(&self, editor: &Editor, parent: &Arc<Node>, name: &[u8]) -> Result<Spot> {
-        Ok(Spot { directory: self.entry(editor.scope, parent)?.as_directory()?.clone(), name: name.to_vec() })
+        Ok(Spot {
+            directory: self.entry(editor.scope, parent)?.as_directory()?.clone(),
+            name: name.to_vec(),
+            hides_view: false,
+        })
+    }
+
+    /// As [`spot`](Self::spot), for a name that `process` gives to something.
+    pub(super) fn spot_for(
+        &self,
+        editor: &Editor,
+        parent: &Arc<Node>,
+        name: &[u8],
+        process: u32,
+    ) -> Result<Spot> {
+        let spot = self.spot(editor, parent, name)?;
+        let found = editor.lookup(&spot);
+        let hides_view = self.hides_view(editor.scope, parent, &*spot.directory, name, &found, process);
+        Ok(Spot { hides_view, ..spot })
     }
 
     /// Runs a change to a file, and moves its node along if its name comes to stand for something new.
@@ -106,7 +134,8 @@ impl Vfs {
     ) -> Result<Stat> {
         let parent = self.node(parent)?;
         let entered = self.change(&parent, Some(name), Synchronous::Names, |editor| {
-            let spot = self.spot(editor, &parent, name)?;
+            // The kernel has looked for a view of this name, and was shown none.
+            let spot = Spot { hides_view: true, ..self.spot(editor, &parent, name)? };
             make(editor, &spot)?;
             self.enter(editor.scope, &parent, name, editor.lookup(&spot)?, None)?
                 .described(editor.scope, Precision::Listing)
@@ -135,15 +164,24 @@ impl Vfs {
         })
     }
 
-    fn remove(&self, parent: Inode, name: &[u8], remove: fn(&Editor, &Spot) -> Result<()>) -> Result<()> {
+    fn remove(
+        &self,
+        parent: Inode,
+        name: &[u8],
+        remove: impl FnOnce(&Editor, &Spot) -> Result<()>,
+    ) -> Result<()> {
         let parent = self.node(parent)?;
         self.change(&parent, Some(name), Synchronous::Names, |editor| {
             remove(editor, &self.spot(editor, &parent, name)?)
         })
     }
 
-    pub fn unlink(&self, parent: Inode, name: &[u8]) -> Result<()> {
-        self.remove(parent, name, namespace::unlink)
+    pub fn unlink(&self, parent: Inode, name: &[u8], process: u32) -> Result<()> {
+        let node = self.node(parent)?;
+        self.remove(parent, name, |editor, spot| {
+            let is_hidden = editor.gives_way(&editor.lookup(spot)?) && self.hide_view(&node, name, process);
+            if is_hidden { Ok(()) } else { namespace::unlink(editor, spot) }
+        })
     }
 
     pub fn remove_directory(&self, parent: Inode, name: &[u8]) -> Result<()> {
@@ -166,7 +204,7 @@ impl Vfs {
         }
         self.change(&to_parent, Some(to.1), Synchronous::Names, |editor| {
             let from_spot = self.spot(editor, &from_parent, from.1)?;
-            let to_spot = self.spot(editor, &to_parent, to.1)?;
+            let to_spot = self.spot_for(editor, &to_parent, to.1, process)?;
             let old = editor.lookup(&from_spot)?;
             let key = self.key(editor.scope, &from_parent, from.1, &old)?;
             let node = self.nodes.lock().find(&key);
@@ -182,10 +220,18 @@ impl Vfs {
         })
     }
 
-    pub fn set_xattr(&self, inode: Inode, name: &[u8], value: &[u8], expect: Expect) -> Result<()> {
+    pub fn set_xattr(
+        &self,
+        inode: Inode,
+        name: &[u8],
+        value: &[u8],
+        expect: Expect,
+        process: u32,
+    ) -> Result<()> {
         match Name::parse(name) {
             Some(_) => self.change_file(&self.node(inode)?, Synchronous::Everything, |editor, subject, _| {
-                retype::set_xattr(editor, subject, name, value, expect)
+                let setter = Setter { process, is_copier: Copier::of(process).is_some() };
+                retype::set_xattr(editor, subject, name, value, expect, setter)
             }),
             None if name.starts_with(b"user.") => Err(Error::invalid(format!("{} is reserved", lossy(name)))),
             None => Err(Error::quiet(libc::EOPNOTSUPP)),

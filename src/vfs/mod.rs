@@ -2,6 +2,7 @@
 
 mod change;
 mod content;
+mod copiers;
 mod directory;
 mod file;
 mod handles;
@@ -87,6 +88,7 @@ pub struct Vfs {
     directories: Arc<Handles<directory::OpenDirectory>>,
     /// By the number of each volume that has been changed, with the era that they are of.
     notes: Mutex<HashMap<u64, (u64, Arc<Mutex<edit::Notes>>)>>,
+    copiers: copiers::Copiers,
     control: Entry,
     /// Whether the root of a writable file is known to have no real `.h5fs`. The log then answers even
     /// while libhdf5 is busy with a change.
@@ -150,6 +152,7 @@ impl Vfs {
             files,
             directories,
             notes: Mutex::default(),
+            copiers: copiers::Copiers::new(),
             control: Entry::directory(Control::new(stats)),
             control_is_free: control_is_free.into(),
         })
@@ -159,7 +162,7 @@ impl Vfs {
         self.source.access.writes()
     }
 
-    pub fn lookup(&self, parent: Inode, name: &[u8]) -> Result<Stat> {
+    pub fn lookup(&self, parent: Inode, name: &[u8], process: u32) -> Result<Stat> {
         if name.len() > tree::LONGEST_NAME {
             return Err(Error::quiet(libc::ENAMETOOLONG));
         }
@@ -167,7 +170,12 @@ impl Vfs {
         let real = || {
             self.reading(&parent, |scope| {
                 let since = scope.snapshot.map(|snapshot| snapshot.links_version());
-                let entry = self.entry(scope, &parent)?.as_directory()?.lookup(scope, name)?;
+                let directory = self.entry(scope, &parent)?.as_directory()?.clone();
+                let found = directory.lookup(scope, name);
+                if self.hides_view(scope, &parent, &*directory, name, &found, process) {
+                    return Err(Error::quiet(libc::ENOENT));
+                }
+                let entry = found?;
                 self.enter(scope, &parent, name, entry, since)?.described(scope, Precision::Lookup)
             })
         };

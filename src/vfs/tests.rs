@@ -35,7 +35,7 @@ fn open_sample(access: Access, list: &[&str]) -> (tempfile::TempDir, Vfs) {
 }
 
 fn find(vfs: &Vfs, path: &str) -> Result<Inode> {
-    path.split('/').try_fold(Inode::ROOT, |at, name| Ok(vfs.lookup(at, name.as_bytes())?.inode))
+    path.split('/').try_fold(Inode::ROOT, |at, name| Ok(vfs.lookup(at, name.as_bytes(), 0)?.inode))
 }
 
 fn contents(vfs: &Vfs, path: &str) -> Vec<u8> {
@@ -175,7 +175,7 @@ fn any_name_is_a_file_with_its_stated_size_or_does_not_exist() {
     for _ in 0..5000 {
         let ending: String = (0..random.usize(1..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
         let name = ["same", "words", "group"][random.usize(..3)].to_owned() + &ending;
-        match vfs.lookup(Inode::ROOT, name.as_bytes()) {
+        match vfs.lookup(Inode::ROOT, name.as_bytes(), 0) {
             Ok(stat) => {
                 assert_eq!(
                     contents(&vfs, &name).len() as u64,

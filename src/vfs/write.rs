@@ -50,8 +50,12 @@ impl Vfs {
     ) -> Result<(Stat, Opened)> {
         let parent = self.node(parent)?;
         let (entered, file) = self.change(&parent, Some(name), Synchronous::Names, |editor| {
-            let (entry, writer) =
-                files::create(editor, &self.spot(editor, &parent, name)?, opening.into(), process)?;
+            let (entry, writer) = files::create(
+                editor,
+                &self.spot_for(editor, &parent, name, process)?,
+                opening.into(),
+                process,
+            )?;
             let entered = self.enter(editor.scope, &parent, name, entry.clone(), None)?;
             let file = self.file_for(editor, &entered.node, &entry, writer)?;
             Ok((entered.described(editor.scope, Precision::Listing)?, file))
@@ -95,6 +99,13 @@ impl Vfs {
                 files::truncate(editor, subject, writer.as_deref(), size)
             })
         })
+    }
+
+    /// Call this when a file is given a particular time. `cp -p` and `tar` do so before they close a copy.
+    pub fn mark_as_copy(&self, inode: Inode) -> Result<()> {
+        let writers = self.node(inode)?.writers.lock().clone();
+        writers.iter().for_each(|writer| writer.mark_as_copy());
+        Ok(())
     }
 
     pub fn allocate(&self, handle: Handle, end: u64) -> Result<()> {

@@ -16,7 +16,10 @@ use std::sync::Arc;
 
 pub use content::Content;
 pub use format::{Format, dtype_text, is_image};
-pub use parse::{NpyHeader, infer_attribute, parse_attribute, parse_descr, parse_lines, raw_file_array};
+pub use parse::{
+    BYTE_ORDER_MARK, NpyHeader, infer_attribute, parse_attribute, parse_descr, parse_lines, parse_list,
+    raw_file_array, typed_value,
+};
 pub use select::{field, field_names, frame, frame_count, full_shape, slice};
 pub use value::{
     Binary, Float, attribute_bytes, enum_name, integer, string, to_f64, write_float, write_json,

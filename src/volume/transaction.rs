@@ -14,7 +14,7 @@ use parking_lot::MutexGuard;
 use super::history::Change;
 use super::{Object, ObjectId, Snapshot, Volume};
 use crate::array::Dataset;
-use crate::catalog::{self, Header, Kind, LinkTarget, NewDataset};
+use crate::catalog::{self, Address, Header, LinkTarget, NewDataset};
 use crate::error::{Error, Result};
 
 /// Past this many datasets with dirty chunks, all are flushed.
@@ -37,6 +37,12 @@ impl Deref for Transaction<'_> {
 
     fn deref(&self) -> &Snapshot {
         &self.snapshot
+    }
+}
+
+impl ObjectId {
+    pub fn address(self) -> Address {
+        self.address
     }
 }
 
@@ -126,6 +132,11 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
+    /// The object that now has this address in the volume's own file.
+    pub fn id_at(&self, address: Address) -> ObjectId {
+        ObjectId { file: 0, address, life: self.volume.history.lock().life(address) }
+    }
+
     /// An object, to change its attributes.
     pub fn edit(&self, id: ObjectId) -> Result<catalog::Object> {
         self.claim(id, Change::Whole)?;
@@ -200,7 +211,7 @@ impl<'a> Transaction<'a> {
     pub fn copy_dataset(&self, id: ObjectId, group: ObjectId, name: &[u8]) -> Result<()> {
         let group = self.edit_links(group)?;
         group.link_copy(name, &self.object(id)?)?;
-        self.object(self.identify_new(group.child(name)?)?.id)?.forget_scales()
+        self.identify_new(group.child(name)?).map(drop)
     }
 
     /// Removes a link, and with its last one an object.
@@ -211,12 +222,6 @@ impl<'a> Transaction<'a> {
             Some(LinkTarget::Hard(_)) => Some(self.identify(group.file, handle.child(name)?)),
             _ => None,
         };
-        if let Some(Object { id, kind: Kind::Dataset, links: 1 }) = object {
-            if self.object(id)?.is_attached_scale()? {
-                return Err(Error::refused("it is a dimension scale that a variable is attached to"));
-            }
-            self.edit(id)?.detach_scales()?;
-        }
         self.claim(group, Change::Links)?;
         if let Some(object) = object {
             self.claim(object.id, Change::Whole)?;

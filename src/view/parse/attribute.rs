@@ -1,9 +1,11 @@
 //! An xattr's bytes as an attribute's value: of a type that exists, or of one that suits them.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use super::number::{parse_float, parse_integer, store_integer};
-use super::{MOST_AXES, excerpt};
+use super::{BYTE_ORDER_MARK, MOST_AXES, excerpt};
 use crate::array::Memory;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
@@ -71,9 +73,41 @@ fn infer_numbers(bytes: &[u8]) -> Option<Memory> {
     })
 }
 
+/// Puts quotes around `NaN`, `Infinity` and `-Infinity`, which Python's json writes without.
+fn quote_non_finite(json: &[u8]) -> Cow<'_, [u8]> {
+    if memchr::memchr2(b'N', b'I', json).is_none() {
+        return json.into();
+    }
+    let mut quoted = Vec::with_capacity(json.len());
+    let mut in_string = false;
+    let mut rest = json;
+    while let Some(&first) = rest.first() {
+        let word = [&b"NaN"[..], b"Infinity", b"-Infinity"].into_iter().find(|word| rest.starts_with(word));
+        if let Some(word) = word.filter(|_| !in_string) {
+            quoted.extend([b"\"", word, b"\""].concat());
+            rest = &rest[word.len()..];
+            continue;
+        }
+        in_string ^= first == b'"';
+        let (taken, later) = rest.split_at(if first == b'\\' { rest.len().min(2) } else { 1 });
+        quoted.extend(taken);
+        rest = later;
+    }
+    quoted.into()
+}
+
+/// The values of a JSON list, or a lone one, as an array of one axis.
+pub fn parse_list(bytes: &[u8], datatype: &Datatype) -> Result<Memory> {
+    let count = parse_json(bytes, datatype)?.as_array().map_or(1, Vec::len);
+    parse_attribute(bytes, datatype, &[count as u64])
+}
+
 /// A lone word may go without quotes, which `setfattr` strips: `NaN`, `True`, an enum's name.
 fn parse_json(bytes: &[u8], datatype: &Datatype) -> Result<Value> {
-    serde_json::from_slice(bytes).or_else(|error| match (&datatype.class, bytes.trim_ascii()) {
+    let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+    // Among strings, a bare `NaN` is a missing value and not that word.
+    let json = if is_string(datatype) { bytes.into() } else { quote_non_finite(bytes) };
+    serde_json::from_slice(&json).or_else(|error| match (&datatype.class, bytes.trim_ascii()) {
         (Class::Integer { .. } | Class::Float { .. } | Class::Enum { .. } | Class::Bool, word)
             if !word.is_empty() && !word.starts_with(b"[") =>
         {
@@ -90,10 +124,10 @@ fn longest_string(value: &Value) -> usize {
     }
 }
 
-/// Makes a fixed string type wide enough for `length` bytes, and for a terminator if it has one.
+/// Makes a fixed string type wide enough for `length` bytes.
 fn grow(datatype: &mut Datatype, length: usize) {
-    if let Class::Text { stored } = datatype.class {
-        datatype.size = datatype.size.max(length + usize::from(stored == Padding::Terminated));
+    if let Class::Text { .. } = datatype.class {
+        datatype.size = datatype.size.max(length);
     }
 }
 

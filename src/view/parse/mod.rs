@@ -9,12 +9,14 @@ mod lines;
 mod literal;
 mod npy;
 mod number;
+mod typed;
 
-pub use attribute::{infer_attribute, parse_attribute};
+pub use attribute::{infer_attribute, parse_attribute, parse_list};
 pub use descr::parse_descr;
 pub use file::raw_file_array;
 pub use lines::parse_lines;
 pub use npy::{NPY_MAGIC, NpyHeader};
+pub use typed::{BYTE_ORDER_MARK, typed_value};
 
 /// HDF5's limit, for an array and for an array datatype.
 const MOST_AXES: usize = 32;

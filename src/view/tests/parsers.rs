@@ -65,7 +65,7 @@ fn a_fixed_string_grows_but_never_shrinks() {
     };
     assert_eq!(size(Padding::Nuls, b"a\n", &[]), Ok(4));
     assert_eq!(size(Padding::Nuls, b"\xffbcdef", &[]), Ok(6));
-    assert_eq!(size(Padding::Terminated, br#"["a","bcdefg"]"#, &[2]), Ok(7));
+    assert_eq!(size(Padding::Terminated, br#"["a","bcdefg"]"#, &[2]), Ok(6));
     assert!(size(Padding::Spaces, b"a ", &[]).is_err());
 }
 

@@ -1,0 +1,46 @@
+//! What a writable mount remembers about the objects that it has made or given attributes.
+//!
+//! A copy arrives in pieces: attributes before the dataset's type, and variables before their dimensions.
+//! Bookkeeping that cannot be stored yet waits here, so the file is valid at every step.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use crate::catalog::Address;
+
+#[derive(Default)]
+pub struct Ledger {
+    pub(super) entries: HashMap<Address, Entry>,
+    /// The datasets that wait for a dimension scale, or for a nearer one than they have.
+    pub(super) waiting: HashSet<Address>,
+    /// The processes that copy attributes from other objects.
+    pub(super) copiers: HashSet<u32>,
+    /// Every netCDF dimension number that the file has had, once that has been needed.
+    pub(super) dimension_ids: Option<BTreeSet<i32>>,
+    /// Whether the file is from a netCDF too old to mark its root, once that has been needed.
+    pub(super) is_old_netcdf: Option<bool>,
+}
+
+#[derive(Default)]
+pub(super) struct Entry {
+    /// The names from the root, when last known. It spares a search of the whole file.
+    pub path: Option<Vec<Vec<u8>>>,
+    /// A plain file that may yet become a typed dataset.
+    pub is_untyped: bool,
+    /// Whether it was given bookkeeping as a copy, so that more of the copy may follow.
+    pub is_arriving: bool,
+    /// Bookkeeping attributes as they were given.
+    pub noted: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// Whether it has scales for its noted `DIMENSION_LIST`, though nearer ones may yet arrive.
+    pub is_attached_for_now: bool,
+    /// Whether the log has been told that it waits.
+    pub is_logged: bool,
+    /// The attributes whose type h5fs chose, and chooses again when it learns more.
+    pub guesses: BTreeMap<Vec<u8>, Guess>,
+}
+
+#[derive(Clone)]
+pub(super) struct Guess {
+    /// `None` for a long text, which reads back from the attribute as it was given.
+    pub text: Option<Vec<u8>>,
+    pub process: Option<u32>,
+}

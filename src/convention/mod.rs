@@ -1,0 +1,109 @@
+//! What other software expects of a file: dimension scales, netCDF-4 and PyTables.
+//!
+//! Such software keeps its books in attributes, and crashes or gives wrong answers if they do not match the
+//! data. Each convention is one file that implements [`Convention`]. The write path tells a [`Keeper`] what
+//! it does, and the keeper asks each convention in turn.
+
+mod keeper;
+mod ledger;
+mod netcdf;
+mod objects;
+mod pytables;
+mod scales;
+mod values;
+
+pub use keeper::{Keeper, Part};
+pub use ledger::Ledger;
+pub use values::text_of;
+
+use crate::catalog::Address;
+use crate::error::{Error, Result};
+use objects::Place;
+use values::Value;
+
+/// netCDF comes before dimension scales, as it has stricter rules for the same attributes.
+const CONVENTIONS: [&dyn Convention; 3] = [&netcdf::Netcdf, &scales::Scales, &pytables::PyTables];
+
+/// Whether a convention has dealt with a request, or leaves it to the next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Handled {
+    Yes,
+    No,
+}
+
+/// The text of an attribute that has no type yet.
+#[derive(Clone, Copy)]
+struct Untyped<'a> {
+    name: &'a [u8],
+    text: &'a [u8],
+    /// Whether a program read the text from another attribute, rather than a person typing it.
+    is_copied: bool,
+}
+
+/// Each method does nothing for an object that does not follow the convention.
+trait Convention: Sync {
+    /// Whether this attribute of this object is bookkeeping, which cannot be renamed.
+    fn keeps(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<bool>;
+
+    /// Sets a bookkeeping attribute, notes it for [`settle`](Self::settle), or refuses.
+    fn set(&self, file: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled>;
+
+    /// Removes a bookkeeping attribute with all that depends on it, or refuses.
+    fn remove(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<Handled>;
+
+    /// The value of a new attribute, if the convention has a type for it.
+    fn give_type(&self, file: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>>;
+
+    /// Stores as much as is now possible of the bookkeeping that was noted for a dataset.
+    fn settle(&self, file: &Keeper, dataset: Address) -> Result<Handled>;
+
+    /// Before rows are appended to a dataset.
+    fn growing(&self, _file: &Keeper, _dataset: Address) -> Result<()> {
+        Ok(())
+    }
+
+    /// After a dataset's values or shape have changed.
+    fn data_changed(&self, _file: &Keeper, _dataset: Address) -> Result<()> {
+        Ok(())
+    }
+
+    /// Before an object gets a name in `to`, by a rename or a link.
+    fn check_link(&self, _file: &Keeper, _object: Address, _to: &Place, _how: Linking) -> Result<()> {
+        Ok(())
+    }
+
+    /// After a dataset was renamed.
+    fn moved(&self, _file: &Keeper, _dataset: Address, _from: &Place, _to: &Place) -> Result<()> {
+        Ok(())
+    }
+
+    /// Before a dataset loses its last name.
+    fn removing(&self, _file: &Keeper, _dataset: Address, _from: &Place) -> Result<()> {
+        Ok(())
+    }
+
+    /// `new` has a copy of the attributes of `old`, and is about to take its name.
+    fn replacing(&self, _file: &Keeper, _old: Address, _new: Address) -> Result<()> {
+        Ok(())
+    }
+
+    /// `copy` has the data and the attributes of `original`, which stays.
+    fn copied(&self, _file: &Keeper, _original: Address, _copy: Address) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Linking {
+    Rename,
+    AnotherName,
+}
+
+/// Whether a copy of an object would lose its meaning without an attribute of this name.
+pub fn is_essential(name: &[u8]) -> bool {
+    [&scales::NAMES[..], &netcdf::NAMES, &pytables::NAMES].iter().any(|names| names.contains(&name))
+}
+
+fn kept_by(software: &str) -> Error {
+    Error::refused(format!("{software} relies on it, and h5fs keeps it up to date"))
+}

@@ -1,0 +1,137 @@
+//! The types that netCDF and the CF conventions give to attributes.
+
+use super::{CLASSIC, applies};
+use crate::array::Memory;
+use crate::catalog::{Address, Characters};
+use crate::convention::values::{FLOAT64, INT32, Value, is_number};
+use crate::convention::{Keeper, Untyped};
+use crate::error::{Error, Result, lossy};
+use crate::model::{Class, Datatype, Elements};
+use crate::view;
+
+pub const FILL_VALUE: &[u8] = b"_FillValue";
+/// These are compared with the variable's values.
+const OF_VARIABLES_TYPE: [&str; 7] =
+    ["missing_value", "valid_min", "valid_max", "valid_range", "actual_range", "flag_values", "flag_masks"];
+/// These have the type of the unpacked values.
+const PACKING: [&str; 2] = ["scale_factor", "add_offset"];
+/// These are text even if they look like a number, and so is any name that ends in one of [`TEXT_ENDINGS`].
+const TEXT: [&str; 14] = [
+    "axis",
+    "bounds",
+    "calendar",
+    "comment",
+    "Conventions",
+    "coordinates",
+    "description",
+    "flag_meanings",
+    "history",
+    "id",
+    "institution",
+    "references",
+    "source",
+    "title",
+];
+const TEXT_ENDINGS: [&str; 3] = ["units", "_name", "version"];
+
+pub fn give_type(file: &Keeper, object: Address, attribute: Untyped) -> Result<Value> {
+    let Untyped { name, text, is_copied } = attribute;
+    let name = lossy(name);
+    let variable = file.final_type(object)?;
+    if let Some(datatype) = variable.as_ref().filter(|_| attribute.name == FILL_VALUE) {
+        return parse_fill_value(text, datatype);
+    }
+    let is_packing = PACKING.contains(&&*name);
+    let is_numeric = is_packing || OF_VARIABLES_TYPE.contains(&&*name);
+    if is_numeric {
+        let suits = |datatype: &Datatype| match datatype.class {
+            Class::Float { .. } => true,
+            Class::Integer { .. } => !is_packing,
+            _ => false,
+        };
+        let mut types = variable.iter().filter(|datatype| suits(datatype)).chain([&FLOAT64]);
+        let is_of_text = variable.as_ref().is_some_and(|datatype| !is_number(datatype));
+        if let Some(numbers) = types.find_map(|it| view::parse_list(text, it).ok()).filter(|_| !is_of_text) {
+            return Ok(numbers.into());
+        }
+    }
+    let is_classic = file.has(file.root()?, CLASSIC)?;
+    let inferred = view::infer_attribute(text);
+    // netCDF's own numbers show as lists, so a bare one that was copied from netCDF is text.
+    let is_text = TEXT.contains(&&*name) || TEXT_ENDINGS.iter().any(|ending| name.ends_with(ending));
+    let may_be_numbers = inferred.shape.len() == 1 || (inferred.shape.is_empty() && !is_copied && !is_text);
+    if is_number(&inferred.datatype) && may_be_numbers {
+        return numbers(text, &inferred, is_classic);
+    }
+    let strings = view::parse_list(text, &Datatype::VAR_TEXT).ok();
+    match strings.filter(|it| !is_classic && it.shape != [0] && view::attribute_bytes(it) == text) {
+        Some(strings) => Ok(strings.into()),
+        None => Value::fixed_text(text, Characters::Ascii),
+    }
+}
+
+/// The classic model has no 64-bit integers.
+fn numbers(text: &[u8], inferred: &Memory, is_classic: bool) -> Result<Value> {
+    match inferred.datatype.class {
+        Class::Integer { .. } if is_classic => {
+            view::parse_list(text, &INT32).or_else(|_| view::parse_list(text, &FLOAT64))
+        }
+        _ => view::parse_list(text, &inferred.datatype),
+    }
+    .map(Value::from)
+}
+
+fn parse_fill_value(text: &[u8], datatype: &Datatype) -> Result<Value> {
+    let value = match datatype.class {
+        Class::Text { .. } if text.len() <= datatype.size => {
+            return Value::fixed_text(text, Characters::Ascii);
+        }
+        Class::VarText => view::parse_attribute(text, datatype, &[1]).or_else(|_| {
+            view::parse_attribute(text, datatype, &[]).map(|it| Memory { shape: vec![1], ..it })
+        }),
+        _ => view::parse_attribute(text, datatype, &[1]),
+    };
+    value.map(Value::from).map_err(|error| error.about("_FillValue has the variable's type"))
+}
+
+/// Converts the attributes that go by a variable's type, after that has changed.
+pub fn follow_type(file: &Keeper, variable: Address) -> Result<()> {
+    let datatype = file.form(variable)?.0;
+    if let Some(text) = file.text(variable, FILL_VALUE)? {
+        let value = parse_fill_value(&text, &datatype).map_err(|error| Error::refused(error.to_string()))?;
+        file.put(variable, FILL_VALUE, &value)?;
+    }
+    for name in OF_VARIABLES_TYPE.map(str::as_bytes).into_iter().filter(|_| is_number(&datatype)) {
+        if let Some(Ok(value)) = file.text(variable, name)?.map(|text| view::parse_list(&text, &datatype)) {
+            file.put(variable, name, &value.into())?;
+        }
+    }
+    Ok(())
+}
+
+/// netCDF takes the value of what is unwritten from the dataset, and masks it by the attribute.
+pub fn fill_value(file: &Keeper, old: Address, datatype: &Datatype) -> Result<Option<Elements>> {
+    if !is_number(datatype) || !applies(file, old)? {
+        return Ok(None);
+    }
+    let text = file.text(old, FILL_VALUE)?.or_else(|| usual_fill_value(datatype).map(Vec::from));
+    Ok(text.and_then(|text| view::parse_attribute(&text, datatype, &[1]).ok()).map(|value| value.elements))
+}
+
+/// netCDF's `NC_FILL_*`. Unsigned bytes keep 0, by which a plain file is known.
+fn usual_fill_value(datatype: &Datatype) -> Option<&'static str> {
+    let signed = match datatype.class {
+        Class::Integer { signed, .. } => signed,
+        _ => return [4, 8].contains(&datatype.size).then_some("9.969209968386869e36"),
+    };
+    match (signed, datatype.size) {
+        (true, 1) => Some("-127"),
+        (true, 2) => Some("-32767"),
+        (true, 4) => Some("-2147483647"),
+        (true, 8) => Some("-9223372036854775806"),
+        (false, 2) => Some("65535"),
+        (false, 4) => Some("4294967295"),
+        (false, 8) => Some("18446744073709551614"),
+        _ => None,
+    }
+}

@@ -1,0 +1,89 @@
+//! The numbers of netCDF's dimensions, each of which is unique in its file.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{CLASSIC, COORDINATES, ID};
+use crate::catalog::Address;
+use crate::convention::values::{INT32, Value, integers};
+use crate::convention::{Keeper, scales};
+use crate::error::Result;
+
+pub fn stored_numbers(file: &Keeper, dataset: Address, name: &[u8]) -> Result<Vec<i32>> {
+    Ok(file.text(dataset, name)?.and_then(|text| integers(&text)).unwrap_or_default())
+}
+
+pub fn id_of(file: &Keeper, dimension: Address) -> Result<Option<i32>> {
+    Ok(stored_numbers(file, dimension, ID)?.first().copied())
+}
+
+/// The number that a copied dimension had in the file that it came from.
+pub fn original_id(file: &Keeper, dimension: Address) -> Option<i32> {
+    integers(&file.noted(dimension, ID)?)?.first().copied()
+}
+
+fn all_dimensions(file: &Keeper) -> Result<Vec<Address>> {
+    let mut found = Vec::new();
+    for dataset in file.datasets_below(file.root()?)? {
+        found.extend(scales::is_scale(file, dataset)?.then_some(dataset));
+    }
+    Ok(found)
+}
+
+/// A number that no dimension has: the wanted one if possible, as the numbers give dimensions their order.
+pub fn take_id(file: &Keeper, wanted: Option<i32>) -> Result<i32> {
+    /// netCDF allocates a table as long as the highest number.
+    const HIGHEST_WANTED: i32 = 1 << 16;
+    let take = |used: &mut BTreeSet<i32>, wanted: Option<i32>| {
+        let wanted = wanted.filter(|id| (0..=HIGHEST_WANTED).contains(id) && !used.contains(id));
+        let id = wanted.unwrap_or_else(|| used.last().map_or(0, |last| last.saturating_add(1)));
+        used.insert(id);
+        id
+    };
+    let known = file.ledger.borrow_mut().dimension_ids.take();
+    let mut used = known.clone().unwrap_or_default();
+    if known.is_none() {
+        let mut unnumbered = Vec::new();
+        for dimension in all_dimensions(file)? {
+            match id_of(file, dimension)? {
+                Some(id) => drop(used.insert(id)),
+                None => unnumbered.push(dimension),
+            }
+        }
+        // netCDF would number these as it meets them, and might come to the new dimension's number.
+        for dimension in unnumbered {
+            file.put(dimension, ID, &Value::scalar(take(&mut used, None), &INT32)?)?;
+        }
+    }
+    let id = take(&mut used, wanted);
+    file.ledger.borrow_mut().dimension_ids = Some(used);
+    Ok(id)
+}
+
+/// In the classic model, numbers all dimensions but `leaving` from 0 up, as programs count through them.
+pub fn close_gaps(file: &Keeper, leaving: Option<Address>) -> Result<()> {
+    let root = file.root()?;
+    if !file.has(root, CLASSIC)? {
+        return Ok(());
+    }
+    let mut numbered = Vec::new();
+    for dimension in all_dimensions(file)?.into_iter().filter(|&it| Some(it) != leaving) {
+        numbered.extend(id_of(file, dimension)?.map(|id| (id, dimension)));
+    }
+    numbered.sort_by_key(|&(id, dimension)| (original_id(file, dimension).unwrap_or(id), id));
+    let new_ids: HashMap<i32, i32> = numbered.iter().map(|&(id, _)| id).zip(0..).collect();
+    file.ledger.borrow_mut().dimension_ids = None;
+    if new_ids.iter().all(|(old, new)| old == new) {
+        return Ok(());
+    }
+    for (&(_, dimension), id) in numbered.iter().zip(0..) {
+        file.put(dimension, ID, &Value::scalar(id, &INT32)?)?;
+    }
+    for dataset in file.datasets_below(root)? {
+        let old = stored_numbers(file, dataset, COORDINATES)?;
+        if !old.is_empty() {
+            let ids: Vec<i32> = old.iter().map(|id| *new_ids.get(id).unwrap_or(id)).collect();
+            file.put(dataset, COORDINATES, &Value::list(&ids))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,294 @@
+//! PyTables, and so pandas' HDF5 files.
+//!
+//! A node's `CLASS` says how to open it. A table repeats its length in `NROWS`. The indexes of table `T` are
+//! groups in `_i_T` beside it, and queries trust each one unless its `DIRTY` is set.
+
+use super::keeper::Part;
+use super::objects::Place;
+use super::scales::{CLASS, is_copy};
+use super::values::{INT32, INT64, Value};
+use super::{Convention, Handled, Keeper, Untyped, kept_by};
+use crate::catalog::{Address, Characters, LinkTarget};
+use crate::error::{Error, Result, lossy};
+use crate::model::{Class, Datatype};
+use crate::view;
+
+const VERSION: &[u8] = b"VERSION";
+const FORMAT: &[u8] = b"PYTABLES_FORMAT_VERSION";
+const ROWS: &[u8] = b"NROWS";
+const GROWING_AXIS: &[u8] = b"EXTDIM";
+const DIRTY: &[u8] = b"DIRTY";
+pub const NAMES: [&[u8]; 4] = [VERSION, FORMAT, ROWS, GROWING_AXIS];
+const INDEX_PREFIX: &[u8] = b"_i_";
+const GROUP_CLASSES: [&str; 3] = ["GROUP", "TINDEX", "INDEX"];
+const ARRAY_CLASSES: [&str; 5] = ["TABLE", "ARRAY", "CARRAY", "EARRAY", "VLARRAY"];
+const INDEX_ARRAY_CLASSES: [&str; 3] = ["INDEXARRAY", "CACHEARRAY", "LASTROWARRAY"];
+/// A fixed string past this may not fit in the old format that PyTables writes.
+const LONGEST_FIXED: usize = 60 << 10;
+
+pub struct PyTables;
+
+impl Convention for PyTables {
+    fn keeps(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<bool> {
+        let Some(class) = class_of(file, object)? else { return Ok(false) };
+        Ok(match name {
+            CLASS | VERSION | FORMAT | GROWING_AXIS => true,
+            ROWS => class == "TABLE",
+            b"TITLE" => false,
+            _ => class == "INDEX" || (class == "TABLE" && field_number(name, "NAME").is_some()),
+        })
+    }
+
+    fn set(&self, file: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled> {
+        if name == CLASS && !file.has(object, CLASS)? {
+            return set_class(file, object, &lossy(text));
+        }
+        if !self.keeps(file, object, name)? {
+            return Ok(Handled::No);
+        }
+        match name {
+            // A copy's own length counts, and its index is as dirty as its own table has made it.
+            DIRTY if file.has(object, name)? && is_copy(file, object) && text == b"0" => {}
+            ROWS if is_copy(file, object) => {}
+            DIRTY if text == b"1" => mark_dirty(file, object)?,
+            _ if name == ROWS || file.has(object, name)? => return Err(kept_by("PyTables")),
+            _ => return Ok(Handled::No),
+        }
+        Ok(Handled::Yes)
+    }
+
+    fn remove(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<Handled> {
+        if self.keeps(file, object, name)? { Err(kept_by("PyTables")) } else { Ok(Handled::No) }
+    }
+
+    fn give_type(&self, file: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>> {
+        if !applies(file, object)? {
+            return Ok(None);
+        }
+        let Untyped { name, text, .. } = attribute;
+        if let Some(number) = field_number(name, "FILL") {
+            return default_of_column(file, object, number, text);
+        }
+        let inferred = view::infer_attribute(text);
+        let is_word = [VERSION, FORMAT, b"TITLE", b"FLAVOR", b"pandas_version"].contains(&name)
+            || field_number(name, "NAME").is_some();
+        Ok(match name {
+            GROWING_AXIS | DIRTY => Some(Value::scalar(lossy(text), &INT32)?),
+            _ if text.len() > LONGEST_FIXED => None,
+            // PyTables unpickles only what is marked as ASCII, and decodes only what is marked as UTF-8.
+            _ if is_pickle(text) && !is_word => Some(Value::fixed_text(text, Characters::Ascii)?),
+            _ if is_word || inferred.datatype.class == Class::VarText => {
+                Some(Value::fixed_text(text, Characters::Utf8)?)
+            }
+            _ => None,
+        })
+    }
+
+    fn settle(&self, file: &Keeper, dataset: Address) -> Result<Handled> {
+        let Some(class) = file.noted(dataset, CLASS).and_then(|class| known_class(&class)) else {
+            return Ok(Handled::No);
+        };
+        if !suits(file, dataset, class)? {
+            if !file.entry(dataset).is_arriving {
+                return Err(Error::invalid(format!("PyTables cannot open such a dataset as {class}")));
+            }
+            file.warn(
+                dataset,
+                CLASS,
+                format_args!("is left out, as PyTables cannot open such a dataset as {class}"),
+            );
+            file.entry(dataset).noted.remove(CLASS);
+            return Ok(Handled::Yes);
+        }
+        file.put(dataset, CLASS, &Value::terminated_text(class.as_bytes())?)?;
+        file.guess_again(dataset)?;
+        self.data_changed(file, dataset).map(|()| Handled::Yes)
+    }
+
+    fn growing(&self, file: &Keeper, dataset: Address) -> Result<()> {
+        match stored_class(file, dataset)? {
+            Some("TABLE") => (file.will_change)(dataset, Part::Attributes),
+            _ => Ok(()),
+        }
+    }
+
+    fn data_changed(&self, file: &Keeper, dataset: Address) -> Result<()> {
+        let Some(class) = stored_class(file, dataset)? else { return Ok(()) };
+        if class == "TABLE" {
+            count_rows(file, dataset)?;
+        }
+        // A dataset that was removed while open has no place.
+        let Some(place) = file.place_of(dataset)? else { return Ok(()) };
+        match (class, place.group()) {
+            ("TABLE", _) if file.open(dataset)?.header()?.links > 1 => mark_all_indexes_of(file, dataset),
+            ("TABLE", _) => mark_indexes(file, &place),
+            (_, Some(group)) if stored_class(file, group)? == Some("INDEX") => mark_dirty(file, group),
+            _ => Ok(()),
+        }
+    }
+
+    /// A table takes its indexes along, as it does in PyTables. Any that it finds there are another's.
+    fn moved(&self, file: &Keeper, dataset: Address, from: &Place, to: &Place) -> Result<()> {
+        let (Some("TABLE"), Some(old), Some(new)) = (stored_class(file, dataset)?, from.group(), to.group())
+        else {
+            return Ok(());
+        };
+        if indexes_at(file, from)?.is_none() || file.open(new)?.link(&index_name(to))?.is_some() {
+            return mark_indexes(file, from).and_then(|()| mark_indexes(file, to));
+        }
+        (file.will_change)(old, Part::Links)?;
+        (file.will_change)(new, Part::Links)?;
+        file.open(old)?.move_link(&index_name(from), &file.open(new)?, &index_name(to))
+    }
+
+    /// The indexes stay, so that `rm -r` finds all that it has listed.
+    fn removing(&self, file: &Keeper, dataset: Address, from: &Place) -> Result<()> {
+        if stored_class(file, dataset)? == Some("TABLE") { mark_indexes(file, from) } else { Ok(()) }
+    }
+
+    fn replacing(&self, file: &Keeper, old: Address, new: Address) -> Result<()> {
+        let Some(class) = stored_class(file, old)? else { return Ok(()) };
+        if class == "TABLE" && file.form(old)?.0 != file.form(new)?.0 {
+            return Err(Error::refused("a PyTables table keeps its columns; remove it first to change them"));
+        }
+        if class == "TABLE" {
+            return count_rows(file, new);
+        }
+        if !suits(file, new, class)? || class == "CARRAY" {
+            file.put(new, CLASS, &Value::terminated_text(b"ARRAY")?)?;
+            file.strip(new, &[GROWING_AXIS])?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether an object is a PyTables node, or is in a file that PyTables made.
+pub fn applies(file: &Keeper, object: Address) -> Result<bool> {
+    Ok(class_of(file, object)?.is_some() || file.has(file.root()?, FORMAT)?)
+}
+
+fn known_class(text: &[u8]) -> Option<&'static str> {
+    let classes = GROUP_CLASSES.iter().chain(&ARRAY_CLASSES).chain(&INDEX_ARRAY_CLASSES);
+    classes.copied().find(|class| class.as_bytes() == text)
+}
+
+fn stored_class(file: &Keeper, object: Address) -> Result<Option<&'static str>> {
+    Ok(file.text(object, CLASS)?.and_then(|class| known_class(&class)))
+}
+
+/// The class that an object has, or will have once it has its type.
+fn class_of(file: &Keeper, object: Address) -> Result<Option<&'static str>> {
+    Ok(stored_class(file, object)?.or_else(|| known_class(&file.noted(object, CLASS)?)))
+}
+
+fn set_class(file: &Keeper, object: Address, class: &str) -> Result<Handled> {
+    if known_class(class.as_bytes()).is_none() {
+        return Ok(Handled::No);
+    }
+    let is_dataset = file.is_dataset(object)?;
+    if is_dataset == GROUP_CLASSES.contains(&class) {
+        let kind = if is_dataset { "dataset" } else { "group" };
+        return Err(Error::invalid(format!("PyTables cannot open a {kind} as {class}")));
+    }
+    if is_dataset {
+        file.note(object, CLASS, class.as_bytes())?;
+    } else {
+        file.put(object, CLASS, &Value::terminated_text(class.as_bytes())?)?;
+        file.guess_again(object)?;
+    }
+    Ok(Handled::Yes)
+}
+
+/// Whether PyTables can open a dataset as this class.
+fn suits(file: &Keeper, dataset: Address, class: &str) -> Result<bool> {
+    let (datatype, space) = file.form(dataset)?;
+    Ok(match class {
+        "TABLE" => matches!(datatype.class, Class::Compound(_)) && space.shape.len() == 1,
+        "VLARRAY" => matches!(datatype.class, Class::Sequence(_)),
+        "EARRAY" | "INDEXARRAY" | "CACHEARRAY" => space.maxshape.contains(&None),
+        _ => true,
+    })
+}
+
+/// The `n` of `FIELD_n_ENDING`.
+fn field_number(name: &[u8], ending: &str) -> Option<usize> {
+    let (number, rest) = str::from_utf8(name).ok()?.strip_prefix("FIELD_")?.split_once('_')?;
+    number.parse().ok().filter(|_| rest == ending)
+}
+
+/// A column's default has the column's type. Those of nested columns are numbered in one run.
+fn default_of_column(file: &Keeper, table: Address, number: usize, text: &[u8]) -> Result<Option<Value>> {
+    fn columns(datatype: &Datatype) -> Vec<&Datatype> {
+        match &datatype.class {
+            Class::Compound(members) => members.iter().flat_map(|member| columns(&member.datatype)).collect(),
+            _ => vec![datatype],
+        }
+    }
+    let Some(row) = file.final_type(table)? else { return Ok(None) };
+    Ok(match columns(&row).get(number).map(|column| column.unfolded().1) {
+        Some(Datatype { class: Class::Text { .. }, .. }) => Value::fixed_text(text, Characters::Ascii).ok(),
+        Some(column) => view::parse_attribute(text, column, &[]).ok().map(Value::from),
+        None => None,
+    })
+}
+
+/// Whether a text looks like a pickle of protocol 0, in which PyTables stores other Python values.
+fn is_pickle(text: &[u8]) -> bool {
+    let Some(body) = text.strip_suffix(b".") else { return false };
+    let has_lines = body.contains(&b'\n') && body.first().is_some_and(|first| b"(cFILSV".contains(first));
+    let last_line = body.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+    matches!(body, b"N" | b"(t") || (has_lines && last_line.iter().all(|byte| b"abstNR(".contains(byte)))
+}
+
+fn count_rows(file: &Keeper, table: Address) -> Result<()> {
+    let rows = file.form(table)?.1.shape.first().copied().unwrap_or(1);
+    set_number(file, table, ROWS, rows, &INT64)
+}
+
+fn mark_dirty(file: &Keeper, index: Address) -> Result<()> {
+    set_number(file, index, DIRTY, 1, &INT32)
+}
+
+/// Writes in place, which can be done any number of times.
+fn set_number(file: &Keeper, object: Address, name: &[u8], number: u64, datatype: &Datatype) -> Result<()> {
+    if file.text(object, name)?.is_some_and(|present| present == number.to_string().as_bytes()) {
+        return Ok(());
+    }
+    let value = Value::scalar(number, datatype)?.attribute;
+    file.open_to_change(object)?.set_attribute(name, &value.datatype, &[], &value.elements)
+}
+
+fn index_name(table: &Place) -> Vec<u8> {
+    [INDEX_PREFIX, &table.name].concat()
+}
+
+fn indexes_at(file: &Keeper, table: &Place) -> Result<Option<Address>> {
+    let Some(group) = table.group() else { return Ok(None) };
+    match file.below(group, &[index_name(table)])? {
+        Some(indexes) if !file.is_dataset(indexes)? => Ok(Some(indexes)),
+        _ => Ok(None),
+    }
+}
+
+/// The index of a nested column is in a group for each level.
+fn mark_indexes(file: &Keeper, table: &Place) -> Result<()> {
+    let Some(indexes) = indexes_at(file, table)? else { return Ok(()) };
+    for group in file.groups_below(indexes, &|group| stored_class(file, group) != Ok(Some("INDEX")))? {
+        if stored_class(file, group)? == Some("INDEX") {
+            mark_dirty(file, group)?;
+        }
+    }
+    Ok(())
+}
+
+/// For a table with several names, any of which may have indexes.
+fn mark_all_indexes_of(file: &Keeper, table: Address) -> Result<()> {
+    for group in file.groups_below(file.root()?, &|_| true)? {
+        for link in file.open(group)?.links()? {
+            if link.target == LinkTarget::Hard(table) {
+                mark_indexes(file, &Place { groups: vec![group], name: link.name })?;
+            }
+        }
+    }
+    Ok(())
+}

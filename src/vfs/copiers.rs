@@ -1,0 +1,150 @@
+//! Lets programs that copy trees make files whose names are also those of views.
+//!
+//! Once `cp -r` has made `run`, the view `run.json` exists, and the kernel refuses to create a file of that
+//! name without asking h5fs: a lookup does not say what it is for. So a program that is known to copy trees
+//! does not see the views of what it has made itself. Every other process sees all views.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::Vfs;
+use super::nodes::Node;
+use crate::edit::is_plain;
+use crate::error::Result;
+use crate::platform::callers;
+use crate::tree::{Directory, Entry, Role, Scope, split_npy};
+use crate::view::Format;
+
+const PROGRAMS: [&str; 18] = [
+    "7z",
+    "7za",
+    "7zz",
+    "bsdcpio",
+    "bsdtar",
+    "cp",
+    "cpio",
+    "git",
+    "gtar",
+    "mv",
+    "pax",
+    "rclone",
+    "rsync",
+    "scp",
+    "sftp",
+    "sftp-server",
+    "tar",
+    "unzip",
+];
+/// How many copying programs are remembered.
+const KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+
+/// One run of a copying program, with the processes that it forks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Copier {
+    program: String,
+    process: u32,
+    /// Tells apart two processes that have had the same number.
+    started: u64,
+}
+
+impl Copier {
+    /// `None` for any other program, and for a process that cannot be seen from here.
+    pub fn of(process: u32) -> Option<Self> {
+        let (mut copier, mut parent) = Self::with_parent(process)?;
+        // `rsync` makes directories in one process and files in another.
+        while let Some(above) = Self::with_parent(parent).filter(|above| above.0.program == copier.program) {
+            (copier, parent) = above;
+        }
+        Some(copier)
+    }
+
+    fn with_parent(process: u32) -> Option<(Self, u32)> {
+        let callers::Process { program, parent, started } = callers::describe(process)?;
+        PROGRAMS.contains(&&*program).then_some((Self { program, process, started }, parent))
+    }
+
+    /// `git` would take a view for an untracked file in its way, whoever made the object.
+    fn never_wants_views(&self) -> bool {
+        self.program == "git"
+    }
+}
+
+/// The paths that each copier has found free, which it always does before it makes them.
+pub struct Copiers {
+    made: Mutex<LruCache<Copier, HashSet<u64>>>,
+    hasher: RandomState,
+}
+
+impl Copiers {
+    pub fn new() -> Self {
+        Self { made: Mutex::new(LruCache::new(KEPT)), hasher: RandomState::new() }
+    }
+
+    fn note(&self, copier: Copier, directory: &[Vec<u8>], name: &[u8], is_view: bool) {
+        let mut made = self.made.lock();
+        let paths = made.get_or_insert_mut(copier, HashSet::new);
+        let dataset = split_npy(name).filter(|_| !is_view);
+        paths.extend([Some(name), dataset].into_iter().flatten().map(|name| self.hash(directory, name)));
+    }
+
+    /// Whether a view of this name is of something that the copier has made, or was removed by it.
+    fn hides(&self, copier: &Copier, directory: &[Vec<u8>], name: &[u8]) -> bool {
+        let mut made = self.made.lock();
+        let Some(paths) = made.get(copier) else { return copier.never_wants_views() };
+        let base = |end: usize| match (&name[..end], directory.split_last()) {
+            // `.attrs` and `.info` are views of the directory that they are in.
+            (b"", Some((own, above))) => self.hash(above, own),
+            (base, _) => self.hash(directory, base),
+        };
+        let mut ends = memchr::memchr2_iter(b'.', b'@', name).chain([name.len()]);
+        copier.never_wants_views() || ends.any(|end| paths.contains(&base(end)))
+    }
+
+    fn hash(&self, directory: &[Vec<u8>], name: &[u8]) -> u64 {
+        self.hasher.hash_one((directory, name))
+    }
+}
+
+impl Vfs {
+    /// Whether `process` is to find the name free, though `found`, its lookup, is a view or the reason for none.
+    pub(super) fn hides_view(
+        &self,
+        scope: Scope,
+        parent: &Arc<Node>,
+        directory: &dyn Directory,
+        name: &[u8],
+        found: &Result<Entry>,
+        process: u32,
+    ) -> bool {
+        if !self.is_writable() {
+            return false;
+        }
+        let is_free = found.as_ref().is_err_and(|error| error.errno() == libc::ENOENT);
+        let is_view = found.as_ref().is_ok_and(|entry| match entry.role(scope) {
+            // `NAME.npy` is how the dataset that was made from such a file reads back.
+            Ok(Role::Array(recipe, Format::Npy)) if recipe.is_whole_dataset() => scope
+                .snapshot()
+                .and_then(|it| it.dataset(recipe.object))
+                .is_ok_and(|dataset| is_plain(&dataset)),
+            role => matches!(role, Ok(Role::Array(..) | Role::Attributes(_) | Role::View(_))),
+        });
+        let may_hide = (is_view || is_free) && matches!(directory.role(scope), Ok(Role::Group(_)));
+        let Some(copier) = may_hide.then(|| Copier::of(process)).flatten() else { return false };
+        let path = parent.path();
+        let is_hidden = self.copiers.hides(&copier, &path, name);
+        if is_free || is_hidden {
+            self.copiers.note(copier, &path, name, is_hidden);
+        }
+        is_hidden
+    }
+
+    /// `tar` removes what is in the way of a file. Returns whether the view is now gone for this process.
+    pub(super) fn hide_view(&self, parent: &Arc<Node>, name: &[u8], process: u32) -> bool {
+        Copier::of(process).map(|copier| self.copiers.note(copier, &parent.path(), name, true)).is_some()
+    }
+}
