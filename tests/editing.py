@@ -3,13 +3,15 @@
 import contextlib
 import io
 import os
+import signal
 import subprocess
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 
-from support import fails_with, run
+from support import fails_with, is_running, run, wait_until
 
 
 def comparable(value):
@@ -139,3 +141,31 @@ def shell(script, folder):
 
 def shell_fails(script, folder):
     return subprocess.run(["bash", "-ec", script], cwd=folder, capture_output=True).returncode != 0
+
+
+def supervisor_of(m):
+    return int(Path(f"/proc/{m.pid}/stat").read_text().rpartition(") ")[2].split()[1])
+
+
+def kill(m, with_supervisor=False):
+    """Kills the serving process, and waits until the mount has no process left."""
+    supervisor = supervisor_of(m)
+    if with_supervisor:
+        # Either would tidy up in the moment by which it outlived the other.
+        os.kill(supervisor, signal.SIGSTOP)
+    for pid in [m.pid, supervisor] if with_supervisor else [m.pid]:
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not is_running(m.pid) and not is_running(supervisor))
+
+
+@contextlib.contextmanager
+def small_disk(folder, size):
+    """A tmpfs of this size, as `disk` in the folder."""
+    disk = folder / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", disk]).returncode:
+        pytest.skip("only root can mount a tmpfs")
+    try:
+        yield disk
+    finally:
+        run("umount", "--lazy", disk)

@@ -24,6 +24,7 @@ from editing import (
     append,
     assert_only_values_changed,
     fsync,
+    kill,
     noise,
     npy_bytes,
     pwrite,
@@ -83,21 +84,6 @@ def holds_steps(file, steps):
         and file["frame"].attrs["turns"] == counted
         and np.array_equal(file["untouched"], ramp(5000))
     )
-
-
-def supervisor_of(m):
-    return int(Path(f"/proc/{m.pid}/stat").read_text().rpartition(") ")[2].split()[1])
-
-
-def kill(m, with_supervisor=False):
-    """Kills the serving process, and waits until the mount has no process left."""
-    supervisor = supervisor_of(m)
-    if with_supervisor:
-        # Either would tidy up in the moment by which it outlived the other.
-        os.kill(supervisor, signal.SIGSTOP)
-    for pid in [m.pid, supervisor] if with_supervisor else [m.pid]:
-        os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: not is_running(m.pid) and not is_running(supervisor))
 
 
 def is_unlocked(path):

@@ -82,6 +82,8 @@ pub(super) struct History {
     relinked: u64,
     /// What the running transaction has changed so far.
     claimed: HashMap<ObjectId, Change>,
+    /// The latest edit of each of those from before it.
+    before_claim: HashMap<ObjectId, u64>,
     lives: HashMap<Address, u32>,
     last_life: u32,
     /// Since the last commit.
@@ -99,6 +101,11 @@ impl History {
         self.edited.get(&id).map_or(0, |edited| edited.latest)
     }
 
+    /// For an object that the running transaction is changing: its latest edit from before that.
+    pub fn edit_before_claim(&self, id: ObjectId) -> Option<u64> {
+        self.before_claim.get(&id).copied()
+    }
+
     pub fn latest_edit_of_links(&self) -> u64 {
         self.relinked
     }
@@ -109,6 +116,8 @@ impl History {
 
     /// Call this before the running transaction changes an object.
     pub fn claim(&mut self, id: ObjectId, change: Change) {
+        let before = self.latest_edit_of(id);
+        self.before_claim.entry(id).or_insert(before);
         let claimed = self.claimed.entry(id).or_insert(change);
         *claimed = change.max(*claimed);
         self.count(id, change);
@@ -117,6 +126,7 @@ impl History {
     /// Ends the running transaction. Its objects count as edited once more, so that nothing which a reader
     /// learnt of them in the meantime is found in a cache again.
     pub fn release_claims(&mut self) -> Vec<ObjectId> {
+        self.before_claim.clear();
         let claimed: Vec<_> = self.claimed.drain().collect();
         for &(id, change) in &claimed {
             self.count(id, change);
