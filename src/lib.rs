@@ -20,6 +20,7 @@ mod hdf5;
 mod journal;
 mod locking;
 mod logging;
+mod meaning;
 mod memory;
 mod model;
 mod platform;

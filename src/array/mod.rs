@@ -6,6 +6,7 @@ mod dataset;
 mod engine;
 mod flat;
 mod memory;
+mod table;
 mod workers;
 
 pub use buffer::{Buffer, Piece};
@@ -14,8 +15,10 @@ pub use dataset::{Dataset, Sources};
 pub use engine::Engine;
 pub use flat::{Cursor, Flat};
 pub use memory::Memory;
+pub use table::Table;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::cancel;
 use crate::error::{Error, Result};
@@ -53,10 +56,33 @@ pub trait Array: Send + Sync {
         read_fixed(self, slab, keep)
     }
 
+    /// A member of a compound, if it can be read without the others. Its shape is this array's, followed by
+    /// the axes of the member's array type.
+    fn column(&self, _member: usize) -> Option<Arc<dyn Array>> {
+        None
+    }
+
+    /// The stored form of a matrix that is mostly zeros.
+    fn sparse(&self) -> Option<Result<Sparse>> {
+        None
+    }
+
     /// The reverse of `read`. Callers let no two writes run at once.
     fn write(&self, _slab: &Hyperslab, _data: &[u8]) -> Result<()> {
         Err(Error::refused("this view cannot be written"))
     }
+}
+
+/// A matrix in SciPy's CSR or CSC form. All three arrays have one axis.
+#[derive(Clone)]
+pub struct Sparse {
+    /// Whether `starts` has an entry for each row, rather than for each column.
+    pub is_by_rows: bool,
+    /// SciPy's `indptr`, which has been checked: it begins at 0, never falls, and ends at the length of `values`.
+    pub starts: Arc<dyn Array>,
+    /// Reading one that lies outside the matrix fails.
+    pub indices: Arc<dyn Array>,
+    pub values: Arc<dyn Array>,
 }
 
 /// [`Array::elements`] for a type that is not variable.

@@ -65,5 +65,6 @@ fn type_words(datatype: &Datatype) -> String {
         Class::Array { shape, base } => type_words(base) + &index(shape),
         Class::Sequence(base) => format!("sequence of {}", type_words(base)),
         Class::Reference => "reference".into(),
+        Class::Decoded(_) => "decoded value".into(),
     }
 }

@@ -17,7 +17,7 @@ pub enum Class {
         signed: bool,
         stored: Endian,
     },
-    /// IEEE in 2, 4 or 8 bytes, or x87 extended precision in 16.
+    /// IEEE in 2, 4 or 8 bytes, or in 16 the host's `long double`: x87 on x86-64, IEEE on aarch64.
     Float {
         stored: Endian,
     },
@@ -52,6 +52,8 @@ pub enum Class {
     Sequence(Box<Datatype>),
     /// A slot that names JSON text in a heap, which describes the target.
     Reference,
+    /// Never stored: only a convention gives it.
+    Decoded(super::Decoded),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +87,7 @@ impl Datatype {
             Class::VarText | Class::Sequence(_) | Class::Reference => true,
             Class::Compound(members) => members.iter().any(|member| member.datatype.is_variable()),
             Class::Array { base, .. } => base.is_variable(),
+            Class::Decoded(super::Decoded::Nullable(base)) => base.is_variable(),
             _ => false,
         }
     }

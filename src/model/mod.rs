@@ -2,14 +2,18 @@
 
 mod conversion;
 mod datatype;
+mod decoded;
 mod elements;
 mod filter;
 mod layout;
 mod order;
+mod rehome;
 
 pub use conversion::Conversion;
 pub use datatype::{Class, Datatype, Member, Padding};
+pub use decoded::{Decoded, Labels, NOT_A_TIME, TimeUnit};
 pub use elements::{Elements, Heap};
 pub use filter::Filter;
 pub use layout::{Chunking, Dataspace, Layout, Segment};
 pub use order::{ByteOrder, Endian, Swaps};
+pub use rehome::rehome;

@@ -43,6 +43,7 @@ pub fn build(datatype: &Datatype) -> Result<Id> {
             let base = build(base)?;
             h5_id!(H5Tvlen_create(base.raw()))
         }
+        Class::Decoded(_) => Err(Error::refused("decoded values cannot be written")),
         Class::Reference => Err(Error::refused("references cannot be written")),
     }
 }

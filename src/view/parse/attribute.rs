@@ -243,6 +243,7 @@ fn push(value: &Value, datatype: &Datatype, out: &mut Elements) -> Result<()> {
             let items = out.bytes.split_off(start);
             push_slot(&items, datatype, out)
         }
+        Class::Decoded(_) => Err(Error::refused("decoded values cannot be written")),
         Class::Reference => Err(Error::refused("references cannot be written")),
     }
 }

@@ -44,9 +44,10 @@ pub fn field_names(array: &dyn Array) -> Option<Vec<Vec<u8>>> {
 
 pub fn field(array: Shared, name: &[u8]) -> Result<Shared> {
     let array = unfold(array);
-    let member = members(&*array).and_then(|members| members.iter().find(|member| member.name == name));
-    let member = member.ok_or(Error::quiet(libc::ENOENT))?;
-    Ok(Part::shared(&array, member.offset, &member.datatype))
+    let found = members(&*array)
+        .and_then(|members| members.iter().enumerate().find(|(_, member)| member.name == name));
+    let (index, member) = found.ok_or(Error::quiet(libc::ENOENT))?;
+    Ok(array.column(index).map_or_else(|| Part::shared(&array, member.offset, &member.datatype), unfold))
 }
 
 struct Part {

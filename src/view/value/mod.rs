@@ -8,6 +8,8 @@ pub use descr::{descr, descr_literal, order_mark, tuple};
 pub use float::{Binary, Float, non_finite, to_f64, write_float};
 pub use json::{Nesting, attribute_bytes, empty_lists, write_json};
 
+pub use crate::model::rehome;
+
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype, Heap};
 
@@ -62,24 +64,5 @@ pub fn leaf_count(datatype: &Datatype) -> u64 {
         Class::Compound(members) => members.iter().map(|member| leaf_count(&member.datatype)).sum(),
         Class::Array { shape, base } => element_count(shape).saturating_mul(leaf_count(base)),
         _ => 1,
-    }
-}
-
-/// Copies what `elements` name in one heap to another, and makes them name the copies.
-pub fn rehome(datatype: &Datatype, elements: &mut [u8], from: &Heap, to: &mut Heap) {
-    for element in elements.chunks_exact_mut(datatype.size) {
-        datatype.for_each_leaf(0, &mut |offset, leaf| {
-            let part = &mut element[offset..];
-            let slot = match &leaf.class {
-                Class::Sequence(base) if base.is_variable() => {
-                    let mut inner = from.get(part).to_vec();
-                    rehome(base, &mut inner, from, to);
-                    to.push(&inner)
-                }
-                _ if leaf.is_variable() => to.push(from.get(part)),
-                _ => return,
-            };
-            part[..Heap::SLOT].copy_from_slice(&slot);
-        });
     }
 }

@@ -1,0 +1,182 @@
+//! How a convention looks at a file: objects, their attributes, and their neighbours.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Shared;
+use crate::array::{Engine, Keep, Memory};
+use crate::catalog::Kind;
+use crate::error::{Error, Result, lossy};
+use crate::geometry::{Hyperslab, element_count};
+use crate::model::{Class, Datatype};
+use crate::view;
+use crate::volume::{Found, ObjectId, Snapshot};
+
+/// The most bytes of elements that a convention holds whole, as it does with labels.
+const LARGEST_HELD: u64 = 1 << 30;
+
+/// One look at a file, which notes the objects that its result rests on.
+pub struct Reader<'a> {
+    pub snapshot: &'a Snapshot,
+    pub engine: &'a Arc<Engine>,
+    used: Mutex<HashSet<ObjectId>>,
+}
+
+#[derive(Clone)]
+pub struct Node<'a> {
+    pub reader: &'a Reader<'a>,
+    pub found: Found,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(snapshot: &'a Snapshot, engine: &'a Arc<Engine>) -> Self {
+        Self { snapshot, engine, used: Mutex::default() }
+    }
+
+    pub fn node(&'a self, found: Found) -> Node<'a> {
+        self.used.lock().insert(found.object.id);
+        Node { reader: self, found }
+    }
+
+    pub fn used(&self) -> Vec<ObjectId> {
+        self.used.lock().iter().copied().collect()
+    }
+}
+
+impl<'a> Node<'a> {
+    pub fn id(&self) -> ObjectId {
+        self.found.object.id
+    }
+
+    pub fn is_group(&self) -> bool {
+        self.found.object.kind == Kind::Group
+    }
+
+    pub fn is_dataset(&self) -> bool {
+        self.found.object.kind == Kind::Dataset
+    }
+
+    /// Empty for a file's root.
+    pub fn name(&self) -> &[u8] {
+        self.found.path.last().map_or(&[], Vec::as_slice)
+    }
+
+    /// The object at a path in this one's file, which is absolute or starts at this group.
+    pub fn get(&self, path: impl AsRef<[u8]>) -> Result<Option<Self>> {
+        match self.reader.snapshot.resolve(&self.found, path.as_ref()) {
+            Err(error) if error.errno() == libc::ENOENT => Ok(None),
+            found => Ok(Some(self.reader.node(found?))),
+        }
+    }
+
+    /// As [`get`](Self::get), for what the convention requires.
+    pub fn require(&self, path: impl AsRef<[u8]>) -> Result<Self> {
+        let path = path.as_ref();
+        self.get(path)?.ok_or_else(|| Error::io(format!("{} lacks {}", self.found.path_text(), lossy(path))))
+    }
+
+    /// The group through which it was reached.
+    pub fn parent(&self) -> Result<Option<Self>> {
+        let Some((_, above)) = self.found.path.split_last() else { return Ok(None) };
+        self.get([&b"/"[..], &above.join(&b'/')].concat())
+    }
+
+    /// The names of a group's links, sorted.
+    pub fn names(&self) -> Result<Vec<Vec<u8>>> {
+        let mut names: Vec<_> =
+            self.reader.snapshot.links(self.id())?.into_iter().map(|link| link.name).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// A dataset's values as they are stored.
+    pub fn array(&self) -> Result<Shared> {
+        match self.is_dataset() {
+            true => Ok(self.reader.snapshot.dataset(self.id())?.array()),
+            false => Err(Error::io(format!("{} is not a dataset", self.found.path_text()))),
+        }
+    }
+
+    /// What it decodes to by any convention, or else a dataset's stored values.
+    pub fn decoded(&self) -> Result<Shared> {
+        super::decode(self)?.map_or_else(|| self.array(), |meaning| Ok(meaning.array))
+    }
+
+    pub fn attribute_names(&self) -> Result<Vec<Vec<u8>>> {
+        self.reader.snapshot.object(self.id())?.attribute_names()
+    }
+
+    /// One with a null dataspace has the shape `[0]`.
+    pub fn attribute(&self, name: impl AsRef<[u8]>) -> Result<Option<Memory>> {
+        let attribute = self.reader.snapshot.object(self.id())?.attribute(name.as_ref())?;
+        Ok(attribute.map(|it| Memory {
+            datatype: it.datatype,
+            shape: it.shape.unwrap_or(vec![0]),
+            elements: it.elements,
+        }))
+    }
+
+    /// `None` unless the attribute holds strings.
+    pub fn texts(&self, name: impl AsRef<[u8]>) -> Result<Option<Vec<Vec<u8>>>> {
+        Ok(self.attribute(name)?.and_then(|value| texts(&value)))
+    }
+
+    /// `None` unless the attribute holds one string.
+    pub fn text(&self, name: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        Ok(self.texts(name)?.filter(|texts| texts.len() == 1).and_then(|mut texts| texts.pop()))
+    }
+
+    /// `None` unless the attribute holds integers or booleans.
+    pub fn integers(&self, name: impl AsRef<[u8]>) -> Result<Option<Vec<i128>>> {
+        Ok(self.attribute(name)?.and_then(|value| each(&value, integer)))
+    }
+
+    /// The objects that the references among these elements lead to. `None` for one that leads nowhere.
+    pub fn follow(&self, references: &Memory) -> Result<Vec<Option<Self>>> {
+        let Memory { datatype, elements, .. } = references;
+        if datatype.class != Class::Reference {
+            return Err(Error::io(format!("{} has no references where it should", self.found.path_text())));
+        }
+        let target = |element| {
+            let path: Option<String> = serde_json::from_slice(elements.heap.get(element)).ok();
+            path.map_or(Ok(None), |path| self.get(path))
+        };
+        elements.bytes.chunks_exact(datatype.size).map(target).collect()
+    }
+}
+
+/// All of an array that is expected to be small.
+pub fn held(array: &Shared) -> Result<Memory> {
+    let datatype = array.datatype().clone();
+    if element_count(array.shape()).saturating_mul(datatype.size as u64) > LARGEST_HELD {
+        return Err(Error::new(libc::ENOENT, "it needs more than 1 GiB of labels or descriptions in memory"));
+    }
+    let elements = array.elements(&Hyperslab::whole(array.shape()), Keep::Nothing)?;
+    Ok(Memory { datatype, shape: array.shape().to_vec(), elements })
+}
+
+/// `None` unless the elements are strings.
+pub fn texts(value: &Memory) -> Option<Vec<Vec<u8>>> {
+    each(value, |datatype, element| Some(view::string(datatype, element, &value.elements.heap)?.to_vec()))
+}
+
+/// `None` unless the element is an integer, an enum or a boolean.
+pub fn integer(datatype: &Datatype, element: &[u8]) -> Option<i128> {
+    match datatype.class {
+        Class::Integer { signed, .. } | Class::Enum { signed, .. } => Some(view::integer(element, signed)),
+        Class::Bool => Some(element[0].into()),
+        _ => None,
+    }
+}
+
+/// `None` unless `read` takes every element.
+pub fn each<T>(value: &Memory, read: impl Fn(&Datatype, &[u8]) -> Option<T>) -> Option<Vec<T>> {
+    value
+        .elements
+        .bytes
+        .chunks_exact(value.datatype.size)
+        .map(|element| read(&value.datatype, element))
+        .collect()
+}

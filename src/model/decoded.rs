@@ -1,0 +1,59 @@
+//! The types that conventions give to values, and that HDF5 itself does not have.
+
+use std::sync::Arc;
+
+use super::{Class, Datatype, Elements};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decoded {
+    /// An `i64` that counts from 1970 in the proleptic Gregorian calendar: in UTC if there is a zone, which is
+    /// an IANA name or an offset such as `+02:00`. [`NOT_A_TIME`] is missing.
+    Instant { unit: TimeUnit, zone: Option<String> },
+    /// An `i64`. [`NOT_A_TIME`] is missing.
+    Duration { unit: TimeUnit },
+    /// An `i32` that is an index among the labels. A negative one is missing.
+    Category(Arc<Labels>),
+    /// A value that may be missing. A float is so if it is NaN. Any other is followed by a byte that is 1 if so.
+    /// The base is a number, a boolean or a string.
+    Nullable(Box<Datatype>),
+}
+
+/// NumPy's `NaT`.
+pub const NOT_A_TIME: i64 = i64::MIN;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TimeUnit {
+    Seconds,
+    Milliseconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Labels {
+    pub datatype: Datatype,
+    pub elements: Elements,
+    pub is_ordered: bool,
+}
+
+impl Labels {
+    pub fn count(&self) -> usize {
+        self.elements.bytes.len() / self.datatype.size
+    }
+
+    /// The label's element, whose strings are in `self.elements.heap`. `None` for a missing value.
+    pub fn get(&self, code: i32) -> Option<&[u8]> {
+        self.elements.bytes.chunks_exact(self.datatype.size).nth(code.try_into().ok()?)
+    }
+}
+
+impl From<Decoded> for Datatype {
+    fn from(decoded: Decoded) -> Self {
+        let size = match &decoded {
+            Decoded::Instant { .. } | Decoded::Duration { .. } => size_of::<i64>(),
+            Decoded::Category(_) => size_of::<i32>(),
+            Decoded::Nullable(base) => base.size + usize::from(!matches!(base.class, Class::Float { .. })),
+        };
+        Self { size, class: Class::Decoded(decoded) }
+    }
+}
