@@ -5,11 +5,13 @@
 
 mod mapped;
 mod node;
+mod sparse;
 
 use std::sync::Arc;
 
 pub use mapped::mapped;
 pub use node::{Node, Reader, each, held, integer, texts};
+pub use sparse::sparse_matrix;
 
 use crate::array::Array;
 use crate::error::Result;
