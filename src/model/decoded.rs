@@ -29,6 +29,17 @@ pub enum TimeUnit {
     Nanoseconds,
 }
 
+impl TimeUnit {
+    pub fn per_second(self) -> i64 {
+        1000i64.pow(self as u32)
+    }
+
+    /// As NumPy writes it.
+    pub fn symbol(self) -> &'static str {
+        ["s", "ms", "us", "ns"][self as usize]
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Labels {
     pub datatype: Datatype,

@@ -1,6 +1,6 @@
 //! Byte orders, and the swaps that take elements between one of them and the host's.
 
-use super::{Class, Datatype};
+use super::{Class, Datatype, Decoded};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Endian {
@@ -57,6 +57,9 @@ impl Swaps {
                     (leaf.size, stored)
                 }
                 Class::Complex { stored } => (leaf.size / 2, stored),
+                Class::Decoded(Decoded::Instant { .. } | Decoded::Duration { .. }) => {
+                    (leaf.size, Endian::HOST)
+                }
                 _ => return,
             };
             if width == 1 || order.of(stored) == Endian::HOST {

@@ -2,35 +2,40 @@
 
 use std::sync::Arc;
 
-use super::Definition;
+use super::{Definition, jsonl};
 use crate::array::{Array, Flat};
 use crate::error::Result;
 use crate::model::{ByteOrder, Class, Datatype, Swaps};
-use crate::view::select::{in_order, unfold};
-use crate::view::value::{descr, write_json};
+use crate::view::select::{in_order, lowered, lowered_type, unfold};
+use crate::view::value::descr;
 use crate::view::{Content, Context, Shared, text};
 
 pub const RAW: Definition = Definition {
-    check: |array| if array.datatype().is_variable() { text::check(array) } else { Ok(()) },
-    is_costly: |array| array.datatype().is_variable(),
+    check: |array| if is_text(array) { text::check(array) } else { Ok(()) },
+    is_costly: is_text,
     render,
 };
 
-enum Form<'a> {
-    Fixed,
+fn is_text(array: &dyn Array) -> bool {
+    lowered_type(array.datatype()).is_variable()
+}
+
+enum Form {
+    Fixed(Datatype),
     OneString,
     /// Of elements of this fixed-size type.
-    OneSequence(&'a Datatype),
+    OneSequence(Datatype),
     Lines,
     JsonLines,
 }
 
-fn form(array: &dyn Array) -> Form<'_> {
-    let (datatype, is_scalar) = (array.datatype(), array.shape().is_empty());
+fn form(array: &dyn Array) -> Form {
+    let datatype = lowered_type(array.datatype());
+    let is_scalar = array.shape().is_empty();
     match &datatype.class {
-        _ if !datatype.is_variable() => Form::Fixed,
+        _ if !datatype.is_variable() => Form::Fixed(datatype),
         Class::VarText if is_scalar => Form::OneString,
-        Class::Sequence(base) if is_scalar && !base.is_variable() => Form::OneSequence(base),
+        Class::Sequence(base) if is_scalar && !base.is_variable() => Form::OneSequence((**base).clone()),
         _ if datatype.unfolded().1.class == Class::VarText => Form::Lines,
         _ => Form::JsonLines,
     }
@@ -39,33 +44,30 @@ fn form(array: &dyn Array) -> Form<'_> {
 /// What the raw form holds: NumPy's `descr`, `text` or `jsonl`.
 pub fn dtype_text(array: &dyn Array, order: ByteOrder) -> String {
     match form(array) {
-        Form::Fixed => descr(array.datatype(), order),
-        Form::OneSequence(base) => descr(base, order),
+        Form::Fixed(datatype) | Form::OneSequence(datatype) => descr(&datatype, order),
         Form::OneString | Form::Lines => "text".into(),
         Form::JsonLines => "jsonl".into(),
     }
 }
 
-fn render(array: Shared, Context { engine, order }: &Context) -> Result<Arc<dyn Content>> {
+fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
+    let Context { engine, order } = context;
     match form(&*array) {
-        Form::Fixed => Ok(Arc::new(Flat::new(in_order(array, *order), engine))),
-        Form::OneString => text::render(array, engine, |run, out| out.extend(run.heap.get(run.bytes))),
+        Form::Fixed(_) => Ok(Arc::new(Flat::new(in_order(lowered(array), *order), engine))),
+        Form::OneString => {
+            text::render(lowered(array), engine, |run, out| out.extend(run.heap.get(run.bytes)))
+        }
         Form::OneSequence(base) => {
-            let swaps = Swaps::new(base, *order);
-            text::render(array, engine, move |run, out| {
+            let swaps = Swaps::new(&base, *order);
+            text::render(lowered(array), engine, move |run, out| {
                 out.extend(run.heap.get(run.bytes));
                 swaps.apply(out);
             })
         }
-        Form::Lines => text::render(unfold(array), engine, |run, out| {
+        Form::Lines => text::render(unfold(lowered(array)), engine, |run, out| {
             run.elements().for_each(|element| write_line(run.heap.get(element), out));
         }),
-        Form::JsonLines => text::render(array, engine, |run, out| {
-            for element in run.elements() {
-                write_json(run.datatype, element, run.heap, out);
-                out.push(b'\n');
-            }
-        }),
+        Form::JsonLines => jsonl::lines(array, context),
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::Definition;
 use crate::array::Array;
 use crate::error::{Result, lossy};
-use crate::model::{Class, Datatype, Heap};
+use crate::model::{Class, Datatype, Decoded, Heap};
 use crate::view::select::unfold;
 use crate::view::text::{self, Run};
-use crate::view::value::{enum_name, leaf_count, string, write_float, write_json};
+use crate::view::value::{enum_name, leaf_count, present, string, write_float, write_json, write_time};
 use crate::view::{Content, Context, Shared, impossible};
 
 pub const CSV: Definition =
@@ -98,6 +98,15 @@ impl Table {
         match datatype.class {
             Class::Float { .. } => write_float(value, out),
             Class::Integer { .. } | Class::Bool => write_json(datatype, value, heap, out),
+            Class::Decoded(ref decoded) => match (present(datatype, value, heap), decoded) {
+                // Readers skip a line that is blank.
+                (None, _) if self.across == 1 && self.columns.len() == 1 => self.dialect.write_text(b"", out),
+                (None, _) => {}
+                (Some(_), Decoded::Instant { .. } | Decoded::Duration { .. }) => {
+                    write_time(decoded, value, out)
+                }
+                (Some(value), _) => self.write_cell(value.datatype, value.bytes, value.heap, out),
+            },
             _ => match string(datatype, value, heap).or_else(|| enum_name(datatype, value)) {
                 Some(text) => self.dialect.write_text(text, out),
                 None => {

@@ -22,7 +22,7 @@ const LARGEST: u64 = 1 << 62;
 
 /// Whether the array makes a TIFF of one page.
 pub fn is_image(array: &dyn Array) -> bool {
-    full_shape(array).len() == 2 && Directories::of(array).is_ok()
+    full_shape(array).len() == 2 && super::Format::Tiff.check(array).is_ok()
 }
 
 fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {

@@ -1,5 +1,6 @@
 //! Array to array: slices, frames, fields, and the same values in another byte order or string type.
 
+mod lowered;
 mod notation;
 mod part;
 mod slice;
@@ -7,6 +8,7 @@ mod swapped;
 mod tiles;
 mod unicode;
 
+pub use lowered::{Lowered, lowered, lowered_type};
 pub use part::{field, field_names, full_shape, unfold};
 pub use slice::{frame, frame_count, slice};
 pub use swapped::in_order;

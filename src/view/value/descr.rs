@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::model::{ByteOrder, Class, Datatype, Endian, Member};
+use crate::model::{ByteOrder, Class, Datatype, Decoded, Endian, Member};
 
 pub fn order_mark(endian: Endian) -> char {
     if endian == Endian::Big { '>' } else { '<' }
@@ -24,6 +24,12 @@ pub fn descr(datatype: &Datatype, order: ByteOrder) -> String {
         Class::Opaque { numpy: Some(ref tagged) } => tagged.clone(),
         Class::Compound(ref members) => structure(members, *size, order),
         Class::Array { ref base, .. } => descr(base, order),
+        Class::Decoded(Decoded::Instant { unit, .. }) => {
+            format!("{}[{}]", number('M', Endian::HOST), unit.symbol())
+        }
+        Class::Decoded(Decoded::Duration { unit }) => {
+            format!("{}[{}]", number('m', Endian::HOST), unit.symbol())
+        }
         _ => format!("|V{size}"),
     }
 }

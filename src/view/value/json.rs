@@ -1,10 +1,10 @@
 //! Elements as JSON, alone or nested to a shape, and an attribute's bytes.
 
-use super::{enum_name, integer, non_finite, string, write_float};
+use super::{enum_name, integer, non_finite, present, string, write_float, write_time};
 use crate::array::Memory;
 use crate::error::lossy;
 use crate::geometry::element_count;
-use crate::model::{Class, Datatype, Heap};
+use crate::model::{Class, Datatype, Decoded, Heap};
 
 /// An array with no elements can still have any number of empty rows, and these are built whole.
 const MOST_EMPTY_LISTS: u64 = 1 << 20;
@@ -41,6 +41,15 @@ pub fn write_json(datatype: &Datatype, element: &[u8], heap: &Heap, out: &mut Ve
         Class::Reference => match heap.get(element) {
             [] => out.extend_from_slice(b"null"),
             description => out.extend_from_slice(description),
+        },
+        Class::Decoded(decoded) => match (present(datatype, element, heap), decoded) {
+            (None, _) => out.extend_from_slice(b"null"),
+            (Some(_), Decoded::Instant { .. } | Decoded::Duration { .. }) => {
+                out.push(b'"');
+                write_time(decoded, element, out);
+                out.push(b'"');
+            }
+            (Some(value), _) => write_json(value.datatype, value.bytes, value.heap, out),
         },
         _ => write_string(hex::encode(element).as_bytes(), out),
     }

@@ -1,12 +1,16 @@
 //! Single elements and their types as text: JSON, decimal numbers and NumPy's `descr`.
 
+mod decoded;
 mod descr;
 mod float;
 mod json;
+mod time;
 
+pub use decoded::{Value, present};
 pub use descr::{descr, descr_literal, order_mark, tuple};
 pub use float::{Binary, Float, non_finite, to_f64, write_float};
 pub use json::{Nesting, attribute_bytes, empty_lists, write_json};
+pub use time::write_time;
 
 pub use crate::model::rehome;
 
