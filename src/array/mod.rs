@@ -6,6 +6,7 @@ mod dataset;
 mod engine;
 mod flat;
 mod memory;
+mod plain;
 mod table;
 mod workers;
 
@@ -15,6 +16,7 @@ pub use dataset::{Dataset, Sources};
 pub use engine::Engine;
 pub use flat::{Cursor, Flat};
 pub use memory::Memory;
+pub use plain::is_plain;
 pub use table::Table;
 
 use std::ops::Range;

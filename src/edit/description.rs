@@ -1,11 +1,11 @@
 //! Plain files, and what `user.h5fs.*` says of the dataset that a new file is to become.
 
-use crate::array::Dataset;
+pub use crate::array::is_plain;
 use crate::catalog::{LARGEST_CHUNK, NewDataset};
 use crate::codec::Spec;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Grid, element_count};
-use crate::model::{Chunking, Class, Dataspace, Datatype};
+use crate::model::{Chunking, Dataspace, Datatype};
 use crate::tree::xattr::Property;
 use crate::view;
 
@@ -14,16 +14,6 @@ const CHUNK: u64 = 1 << 20;
 /// Even a file of one byte takes up a whole chunk, unless it is compressed.
 const PLAIN_CHUNK: u64 = 16 << 10;
 const COMPRESSED_PLAIN_CHUNK: u64 = 256 << 10;
-
-/// A plain file is any run of bytes that can grow without limit, and has zeros in its holes.
-pub fn is_plain(dataset: &Dataset) -> bool {
-    let datatype = dataset.handle().datatype();
-    (datatype.size == 1 && matches!(datatype.class, Class::Integer { signed: false, .. }))
-        && dataset.handle().conversion().is_some()
-        && dataset.handle().layout().chunking().is_some()
-        && dataset.space().is_some_and(|space| space.maxshape == [None])
-        && dataset.handle().fill_value().is_ok_and(|fill| fill.bytes == [0])
-}
 
 #[derive(Clone, Default)]
 pub struct Description {

@@ -165,12 +165,14 @@ impl Editor<'_> {
             Role::Array(recipe, Format::Npy) if recipe.is_whole_dataset() => {
                 Thing::Npy(values(&*dataset(recipe.object)?))
             }
-            Role::Array(recipe, Format::Raw | Format::Npy) if recipe.attribute.is_none() => {
+            Role::Array(recipe, Format::Raw | Format::Npy)
+                if recipe.attribute.is_none() && !recipe.is_derived() =>
+            {
                 Thing::Part(values(&*dataset(recipe.object)?))
             }
             Role::Attribute(..) => Thing::Attribute,
             Role::Import(..) => Thing::Arriving,
-            Role::Array(..) | Role::Attributes(_) | Role::View(_) => Thing::View,
+            Role::Array(..) | Role::Attributes(_) | Role::Whole(_) | Role::View(_) => Thing::View,
         })
     }
 
@@ -195,9 +197,10 @@ impl Editor<'_> {
     }
 
     /// Whether this is a view of a plain file, such as `report.csv` or `report@1` beside `report`. Its name is an
-    /// ordinary one for a file, so writing one takes it over.
+    /// ordinary one for a file, so writing one takes it over. So it is with what [`Role::yields`].
     pub fn gives_way(&self, entry: &Entry) -> bool {
         let of = match (entry, entry.role(self.scope)) {
+            (Entry::File(_), Ok(role)) if role.yields() => return true,
             (_, Ok(Role::Array(recipe, format)))
                 if recipe.is_beside_its_dataset() && format != Format::Npy =>
             {

@@ -11,7 +11,7 @@ use super::notes::Displaced;
 use super::{attributes, backup, import, replace, typed};
 use crate::catalog::{Link, LinkTarget};
 use crate::error::{Error, Result};
-use crate::tree::{self, Lineage, Role, attribute_bytes, xattr};
+use crate::tree::{self, Lineage, Listed, Role, attribute_bytes, xattr};
 use crate::view;
 
 /// `process` tells an editor's backup from other renames.
@@ -150,9 +150,11 @@ fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u3
     let link = link_behind(editor, &from_group, &from.name)?
         .ok_or_else(|| Error::refused("a view cannot be renamed"))?;
     // A listed form is renamed to a name with the same ending.
-    let is_form = matches!(source, Role::Array(..) | Role::View(_));
+    let is_form = matches!(source, Role::Array(..) | Role::Whole(_) | Role::View(_));
+    let endings = editor.scope.style.list.iter().map(Listed::ending);
     let ending =
-        &from.name[if is_form { memchr::memrchr(b'.', &from.name).unwrap_or(0) } else { from.name.len() }..];
+        endings.filter(|ending| is_form && from.name.ends_with(ending)).max_by_key(|ending| ending.len());
+    let ending = ending.unwrap_or_default();
     let name = to.name.strip_suffix(ending).filter(|stem| !matches!(*stem, b"" | b".")).unwrap_or(&to.name);
     let stays_in_group = from_group.id() == to_group.id();
     if !stays_in_group {

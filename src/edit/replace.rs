@@ -37,7 +37,7 @@ pub fn apply(editor: &Editor, stage: &Stage) -> Result<()> {
         Role::Import(group, name) => import::apply(editor, group, name, stage),
         Role::Dataset(object) => replace_dataset(editor, object.id, stage),
         Role::Array(recipe, format) => {
-            let array = view::slice(recipe.array(editor.transaction)?, b"...")?;
+            let array = view::slice(recipe.array(editor.scope)?, b"...")?;
             let source = values_for_part(editor, &*array, *format, stage)?;
             editor.transaction.make_durable()?;
             editor.transaction.edit_data(recipe.object)?;

@@ -3,12 +3,18 @@
 //! Each convention is one file that implements [`Decoder`]: it recognises an object, and gives an array. A
 //! table is an array of records. Nothing here knows of names in the mount or of formats.
 
+mod columns;
+mod dates;
+mod labels;
+mod long_form;
 mod mapped;
 mod node;
 mod sparse;
 
 use std::sync::Arc;
 
+pub use labels::{has_labels, select_by_labels};
+pub use long_form::long_form;
 pub use mapped::mapped;
 pub use node::{Node, Reader, each, held, integer, texts};
 pub use sparse::sparse_matrix;
@@ -73,6 +79,21 @@ pub fn decode(object: &Node) -> Result<Option<Meaning>> {
 
 pub fn axes(object: &Node) -> Result<Option<Vec<Axis>>> {
     first(|decoder| decoder.axes(object))
+}
+
+/// A group's table where a convention gives it one apart from what it decodes to.
+pub fn own_table(group: &Node) -> Result<Option<Meaning>> {
+    first(|decoder| Ok(decoder.table(group)?.map(|array| Meaning { convention: decoder.name(), array })))
+}
+
+/// The array or table that a group stands for, by a convention or else as columns of one length.
+pub fn of_group(group: &Node) -> Result<Meaning> {
+    decode(group)?.map_or_else(|| Ok(Meaning { convention: "columns", array: columns::table(group)? }), Ok)
+}
+
+/// Whether it has one axis, of records.
+pub fn is_table(array: &dyn Array) -> bool {
+    array.shape().len() == 1 && matches!(array.datatype().class, crate::model::Class::Compound(_))
 }
 
 fn first<T>(ask: impl Fn(&dyn Decoder) -> Result<Option<T>>) -> Result<Option<T>> {

@@ -13,7 +13,7 @@ pub struct ArrayFile {
 
 impl Item for ArrayFile {
     fn depends_on(&self) -> Objects {
-        [self.recipe.object].into()
+        self.recipe.depends_on()
     }
 
     fn role(&self, _: Scope) -> Result<Role> {
@@ -21,8 +21,8 @@ impl Item for ArrayFile {
     }
 
     fn details(&self, scope: Scope) -> Result<Details> {
-        let mut details = Details::of_objects(scope, &[self.recipe.object])?;
-        if self.recipe.attribute.is_some() {
+        let mut details = Details::of_objects(scope, &self.depends_on())?;
+        if self.recipe.attribute.is_some() || self.recipe.is_derived() {
             return Ok(details);
         }
         let dataset = scope.snapshot()?.dataset(self.recipe.object)?;
@@ -40,13 +40,13 @@ impl Item for ArrayFile {
 
 impl File for ArrayFile {
     fn size(&self, scope: Scope) -> Result<Option<u64>> {
-        let array = self.recipe.array(scope.snapshot()?)?;
+        let array = self.recipe.array(scope)?;
         let is_known = !self.format.is_costly(&*array);
         is_known.then(|| Ok(self.format.render(array, &scope.style.views)?.size())).transpose()
     }
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
-        self.format.render(self.recipe.array(scope.snapshot()?)?, &scope.style.views)
+        self.format.render(self.recipe.array(scope)?, &scope.style.views)
     }
 
     fn is_held_whole(&self) -> bool {

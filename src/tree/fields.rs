@@ -13,13 +13,13 @@ pub struct Fields(pub Recipe);
 
 impl Fields {
     fn names(&self, scope: Scope) -> Result<Vec<Vec<u8>>> {
-        Ok(view::field_names(&*self.0.array(scope.snapshot()?)?).unwrap_or_default())
+        Ok(view::field_names(&*self.0.array(scope)?).unwrap_or_default())
     }
 }
 
 impl Item for Fields {
     fn depends_on(&self) -> Objects {
-        [self.0.object].into()
+        self.0.depends_on()
     }
 }
 

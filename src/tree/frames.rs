@@ -12,7 +12,7 @@ pub struct Frames(pub Recipe);
 
 impl Item for Frames {
     fn depends_on(&self) -> Objects {
-        [self.0.object].into()
+        self.0.depends_on()
     }
 }
 
@@ -27,7 +27,7 @@ impl Directory for Frames {
     }
 
     fn list(self: Arc<Self>, scope: Scope) -> Result<Box<dyn Listing>> {
-        let array = self.0.array(scope.snapshot()?)?;
+        let array = self.0.array(scope)?;
         let count = view::frame_count(&*array).unwrap_or(0);
         let are_images = count > 0 && view::is_image(&*view::frame(array, 0)?);
         Ok(Box::new(Numbers { frames: self, count, suffix: if are_images { ".tiff" } else { "" } }))

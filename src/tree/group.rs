@@ -40,13 +40,16 @@ impl Directory for Group {
             return Ok(of_link(snapshot, &self.0, &link));
         }
         let base = |name: &[u8]| {
+            if name.is_empty() {
+                return Ok(Some(Base::OwnGroup(self.0.found.clone())));
+            }
             let Some(link) = link_named(snapshot, &self.0, name)? else { return Ok(None) };
             match snapshot.follow(&self.0.found, &link) {
                 Err(error) if error.errno() == libc::EIO => Err(error),
                 found => Ok(found.ok().map(Base::Object)),
             }
         };
-        views::of_own_group(&self.0.found, name).map_or_else(|| views::lookup(scope, name, base), Ok)
+        views::lookup(scope, name, base)
     }
 
     fn list(self: Arc<Self>, scope: Scope) -> Result<Box<dyn Listing>> {

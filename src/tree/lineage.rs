@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::names::{LONGEST_NAME, is_holdable, looks_like_alias};
 use super::objects::{Broken, DatasetFile, NamedType};
-use super::views::may_be_view;
+use super::view_names::may_be_view;
 use super::{CONTROL, Entry, Group, Role, Scope};
 use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Error, Result, lossy};

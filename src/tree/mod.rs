@@ -6,6 +6,7 @@
 mod array;
 mod attributes;
 mod control;
+mod derived;
 mod fields;
 mod folder;
 mod frames;
@@ -19,6 +20,7 @@ mod passed;
 mod recipe;
 mod role;
 mod root;
+mod view_names;
 mod views;
 pub mod xattr;
 
@@ -30,6 +32,7 @@ use smallvec::SmallVec;
 pub use array::ArrayFile;
 pub use attributes::{AttributeFile, attribute_bytes};
 pub use control::{CONTROL, Control};
+pub use derived::Derivations;
 pub use folder::Folder;
 pub use group::{Group, link_named};
 pub use lineage::{Lineage, of_link};
@@ -38,7 +41,7 @@ pub use names::LONGEST_NAME;
 pub use recipe::Recipe;
 pub use role::Role;
 pub use root::Root;
-pub use views::{Listed, split_npy};
+pub use view_names::{Listed, split_npy};
 
 use crate::error::{Error, Result};
 use crate::view::{self, Content};
@@ -51,6 +54,8 @@ pub struct Style {
     /// The HDF5 path of the group that stands for each file.
     pub root: Vec<u8>,
     pub list: Vec<Listed>,
+    pub is_writable: bool,
+    pub derivations: Arc<Derivations>,
 }
 
 /// What a request has at hand.
@@ -207,8 +212,13 @@ impl Entry {
 
     /// Differs whenever its content or its details may. `None` outside a volume, where nothing tells.
     pub fn version(&self, scope: Scope) -> Option<Version> {
-        let snapshot = scope.snapshot?;
-        let latest = self.depends_on().into_iter().map(|id| snapshot.version(id)).max();
-        Some(latest.unwrap_or_else(|| snapshot.links_version()))
+        Some(version_of(scope.snapshot?, &self.depends_on()))
     }
+}
+
+fn version_of(snapshot: &Snapshot, objects: &[ObjectId]) -> Version {
+    if objects.len() > derived::MOST_TRACKED {
+        return snapshot.version_of_everything();
+    }
+    objects.iter().map(|&id| snapshot.version(id)).max().unwrap_or_else(|| snapshot.links_version())
 }

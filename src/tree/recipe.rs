@@ -1,41 +1,83 @@
-//! Where a view's array comes from: a dataset or an attribute, and the selections made from it.
+//! Where a view's array comes from: an object or an attribute, and the selections made from it.
 
 use std::sync::Arc;
 
+use super::{Objects, Scope, derived};
 use crate::array::{Array, Memory};
 use crate::catalog::Attribute;
 use crate::error::{Error, Result};
-use crate::view;
-use crate::volume::{ObjectId, Snapshot};
+use crate::volume::{Found, ObjectId};
+use crate::{meaning, view};
 
 /// How to get an array from the file. It holds no data, so it outlasts any change.
 #[derive(Clone, Debug)]
 pub struct Recipe {
     pub object: ObjectId,
-    /// Without this, the object is a dataset.
     pub attribute: Option<Vec<u8>>,
+    pub reading: Reading,
     pub steps: Vec<Step>,
+    /// How the object was reached, as conventions look at its name and its neighbours.
+    pub found: Option<Arc<Found>>,
+    /// The other objects that the array was found to rest on.
+    pub others: Arc<[ObjectId]>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reading {
+    /// A dataset's or an attribute's own values.
+    Stored,
+    Decoded,
+    /// A group's table, where its convention has one beside the array that it decodes to.
+    OwnTable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Slice(Vec<u8>),
     Field(Vec<u8>),
     Frame(u64),
+    /// The long form, unless it is a table already.
+    Table,
+}
+
+impl Step {
+    pub fn needs_axes(&self) -> bool {
+        match self {
+            Self::Slice(text) => meaning::has_labels(text),
+            Self::Field(_) | Self::Frame(_) => false,
+            Self::Table => true,
+        }
+    }
 }
 
 impl Recipe {
     pub fn dataset(object: ObjectId) -> Self {
-        Self { object, attribute: None, steps: Vec::new() }
+        Self {
+            object,
+            attribute: None,
+            reading: Reading::Stored,
+            steps: Vec::new(),
+            found: None,
+            others: Arc::default(),
+        }
+    }
+
+    pub fn of(found: Found) -> Self {
+        Self { found: Some(Arc::new(found.clone())), ..Self::dataset(found.object.id) }
     }
 
     pub fn is_whole_dataset(&self) -> bool {
-        self.attribute.is_none() && self.steps.is_empty()
+        self.attribute.is_none() && self.reading == Reading::Stored && self.steps.is_empty()
     }
 
-    /// Whether its name is in the dataset's own directory, and not under `.attrs/`, `.fields/` or `.frames/`.
+    /// Whether it takes a convention to make it. Such an array is only read.
+    pub fn is_derived(&self) -> bool {
+        self.reading != Reading::Stored || self.steps.iter().any(Step::needs_axes)
+    }
+
+    /// Whether its name is in the object's own directory, and not under `.attrs/`, `.fields/` or `.frames/`.
     pub fn is_beside_its_dataset(&self) -> bool {
-        self.attribute.is_none() && self.steps.iter().all(|step| matches!(step, Step::Slice(_)))
+        self.attribute.is_none() && self.steps.iter().all(|step| matches!(step, Step::Slice(_) | Step::Table))
     }
 
     pub fn then(mut self, step: Step) -> Self {
@@ -43,19 +85,40 @@ impl Recipe {
         self
     }
 
-    pub fn array(&self, snapshot: &Snapshot) -> Result<Arc<dyn Array>> {
-        let base: Arc<dyn Array> = match &self.attribute {
-            None => snapshot.dataset(self.object)?.array(),
-            Some(name) => {
-                let attribute = snapshot.object(self.object)?.attribute(name)?;
-                let Attribute { datatype, shape, elements } = attribute.ok_or(Error::quiet(libc::ENOENT))?;
-                Arc::new(Memory { datatype, shape: shape.unwrap_or(vec![0]), elements })
-            }
-        };
-        self.steps.iter().try_fold(base, |array, step| match step {
+    pub fn depends_on(&self) -> Objects {
+        std::iter::once(self.object)
+            .chain(self.others.iter().copied().filter(|id| *id != self.object))
+            .collect()
+    }
+
+    /// As [`array`](Self::array), and notes what that rests on.
+    pub fn settle(&mut self, scope: Scope) -> Result<Arc<dyn Array>> {
+        if !self.is_derived() {
+            return self.array(scope);
+        }
+        let derived = derived::of(scope, self)?;
+        self.others = derived.used;
+        Ok(derived.array)
+    }
+
+    pub fn array(&self, scope: Scope) -> Result<Arc<dyn Array>> {
+        if self.is_derived() {
+            return Ok(derived::of(scope, self)?.array);
+        }
+        self.steps.iter().try_fold(self.stored(scope)?, |array, step| match step {
             Step::Slice(text) => view::slice(array, text),
             Step::Field(name) => view::field(array, name),
             Step::Frame(index) => view::frame(array, *index),
+            Step::Table => Ok(array),
         })
+    }
+
+    /// The dataset's or the attribute's own values, before any step.
+    pub fn stored(&self, scope: Scope) -> Result<Arc<dyn Array>> {
+        let snapshot = scope.snapshot()?;
+        let Some(name) = &self.attribute else { return Ok(snapshot.dataset(self.object)?.array()) };
+        let attribute = snapshot.object(self.object)?.attribute(name)?;
+        let Attribute { datatype, shape, elements } = attribute.ok_or(Error::quiet(libc::ENOENT))?;
+        Ok(Arc::new(Memory { datatype, shape: shape.unwrap_or(vec![0]), elements }))
     }
 }

@@ -21,6 +21,8 @@ pub enum Role {
     Attribute(ObjectId, Vec<u8>),
     /// `NAME.npy` while it is written, which is to become the dataset `NAME` of this group.
     Import(Arc<Lineage>, Vec<u8>),
+    /// An object's whole value, by the conventions of its file.
+    Whole(ObjectId),
     /// Anything else, and the object that it is a view of.
     View(Option<ObjectId>),
 }
@@ -32,7 +34,7 @@ impl Role {
             Self::Group(lineage) => Some(lineage.id()),
             Self::Dataset(object) | Self::Datatype(object) => Some(object.id),
             Self::Array(recipe, _) => Some(recipe.object),
-            Self::Attributes(id) | Self::Attribute(id, _) => Some(*id),
+            Self::Attributes(id) | Self::Attribute(id, _) | Self::Whole(id) => Some(*id),
             Self::View(of) => *of,
             Self::Link | Self::Import(..) => None,
         }
@@ -44,6 +46,18 @@ impl Role {
             Self::Dataset(object) => Some((Recipe::dataset(object.id), Format::Raw)),
             Self::Array(recipe, format) => Some((recipe.clone(), *format)),
             _ => None,
+        }
+    }
+
+    /// Whether its name is one that people also give to files, as with `data.csv` beside the group `data`, or
+    /// `w.parquet` beside the dataset `w`. A new file or directory takes such a name over.
+    pub fn yields(&self) -> bool {
+        use Format::*;
+        match self {
+            Self::Array(recipe, format) if recipe.is_beside_its_dataset() => {
+                recipe.is_derived() || !matches!(format, Raw | Npy | Json | Csv | Tsv | Tiff | Png)
+            }
+            _ => matches!(self, Self::Whole(_)),
         }
     }
 

@@ -1,87 +1,45 @@
-//! The names of views, `BASE[@SLICE]...[.SUFFIX]`, and the entries that they stand for.
+//! From the name of a view to its entry.
 
 use super::attributes::Attributes;
 use super::fields::Fields;
 use super::frames::Frames;
 use super::info::Info;
-use super::recipe::Step;
+use super::recipe::{Reading, Step};
+use super::view_names::{Suffix, Word, readings};
 use super::{ArrayFile, Entry, Recipe, Scope};
+use crate::array::is_plain;
 use crate::catalog::Kind;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, lossy};
+use crate::meaning::{self, Reader};
 use crate::view::{self, Format};
 use crate::volume::Found;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Suffix {
-    Format(Format),
-    Fields,
-    Frames,
-    Attributes,
-    Info,
-}
-
-impl Suffix {
-    fn parse(text: &[u8]) -> Option<Self> {
-        match text {
-            b"fields" => Some(Self::Fields),
-            b"frames" => Some(Self::Frames),
-            b"attrs" => Some(Self::Attributes),
-            b"info" => Some(Self::Info),
-            _ => Format::from_suffix(text).map(Self::Format),
-        }
-    }
-
-    fn split(name: &[u8]) -> (&[u8], Option<Self>) {
-        let split = memchr::memrchr(b'.', name)
-            .and_then(|dot| Some((&name[..dot], Some(Self::parse(&name[dot + 1..])?))));
-        split.unwrap_or((name, None))
-    }
-}
-
-pub fn may_be_view(name: &[u8]) -> bool {
-    name.contains(&b'@') || Suffix::split(name).1.is_some()
-}
-
-/// `NAME` of `NAME.npy`.
-pub fn split_npy(name: &[u8]) -> Option<&[u8]> {
-    name.strip_suffix(b".npy").filter(|stem| !matches!(*stem, b"" | b"." | b".."))
-}
-
-/// A form under which listings show a dataset, by what it adds to the name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listed(Vec<u8>);
-
-impl Listed {
-    pub const RAW: Self = Self(Vec::new());
-
-    pub fn parse(word: &str) -> Option<Self> {
-        match Suffix::parse(word.as_bytes()) {
-            Some(Suffix::Format(_) | Suffix::Info) => Some(Self(format!(".{word}").into())),
-            _ => (word == "raw").then_some(Self::RAW),
-        }
-    }
-
-    pub fn ending(&self) -> &[u8] {
-        &self.0
-    }
-}
 
 /// What a view is of.
 pub enum Base {
     Object(Found),
+    /// The group whose directory the name is in, for a name that starts with its dot.
+    OwnGroup(Found),
     Array(Recipe),
+}
+
+fn impossible<T>(reason: impl Into<String>) -> Result<T> {
+    Err(Error::new(libc::ENOENT, reason))
 }
 
 /// The view that `name` stands for, in a directory whose real entries `base` finds.
 pub fn lookup(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<Base>>) -> Result<Entry> {
     let (stem, suffix) = Suffix::split(name);
-    // The longest real name is the base.
-    for cut in suffix.map(|_| stem.len()).into_iter().chain(memchr::memrchr_iter(b'@', stem)) {
-        if let Some(base) = base(&stem[..cut])? {
-            return view_of(scope, base, &stem[cut..], suffix);
+    // The longest real name is the base. With neither suffix nor words that is the name itself, which is not real.
+    for (base_name, words) in readings(stem).skip(usize::from(suffix.is_none())) {
+        let is_own = matches!(
+            (&words[..], suffix),
+            ([], Some(Suffix::Attributes | Suffix::Info)) | ([Word::Decoded | Word::Table, ..], _)
+        );
+        if let Some(base) = if base_name.is_empty() && !is_own { None } else { base(base_name)? } {
+            return view_of(scope, base, &words, suffix);
         }
     }
-    Err(Error::quiet(libc::ENOENT))
+    Err(near_miss(scope, name, base).unwrap_or(Error::quiet(libc::ENOENT)))
 }
 
 /// An entry of a directory whose real entries are arrays, which `recipe` finds.
@@ -91,43 +49,117 @@ pub fn lookup_array(
     recipe: impl Fn(&[u8]) -> Result<Option<Recipe>>,
 ) -> Result<Entry> {
     match recipe(name)? {
-        Some(recipe) => view_of(scope, Base::Array(recipe), b"", None),
+        Some(recipe) => view_of(scope, Base::Array(recipe), &[], None),
         None => lookup(scope, name, |name| Ok(recipe(name)?.map(Base::Array))),
     }
 }
 
-/// `.attrs` or `.info` inside a group, which are the group's own.
-pub fn of_own_group(group: &Found, name: &[u8]) -> Option<Entry> {
-    match Suffix::split(name) {
-        (b"", Some(Suffix::Attributes)) => Some(Entry::directory(Attributes(group.object.id))),
-        (b"", Some(Suffix::Info)) => Some(Entry::file(Info(group.clone()))),
-        _ => None,
-    }
+/// For a name that starts like a view of a dataset and is none, an error that says what would work.
+fn near_miss(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<Base>>) -> Option<Error> {
+    let (before_slices, slices) = name.split_at(memchr::memchr(b'@', name).unwrap_or(name.len()));
+    let is_array = |name: &[u8]| match base(name) {
+        Ok(Some(Base::Object(Found { object, .. }))) if object.kind == Kind::Dataset => {
+            // People do keep `notes.txt` beside `notes`.
+            scope.snapshot.is_some_and(|snapshot| snapshot.dataset(object.id).is_ok_and(|it| !is_plain(&it)))
+        }
+        Ok(Some(Base::Object(_))) => !slices.is_empty(),
+        found => matches!(found, Ok(Some(Base::Array(_)))),
+    };
+    let dot =
+        memchr::memrchr_iter(b'.', before_slices).take(3).find(|&dot| dot > 0 && is_array(&name[..dot]))?;
+    let (real, ending) = (lossy(&name[..dot]), lossy(&before_slices[dot..]));
+    let advice = match Suffix::split(before_slices).1 {
+        Some(_) if !slices.is_empty() => {
+            format!("a slice comes before the suffix: {real}{}{ending}", lossy(slices))
+        }
+        _ => format!(
+            "{ending} is no view; {real} has .{}, .info and .attrs/, and .decoded or .table may come before a format",
+            Format::SUFFIXES.iter().map(|known| known.0).collect::<Vec<_>>().join(", .")
+        ),
+    };
+    Some(Error::new(libc::ENOENT, advice))
 }
 
-/// `slices` is empty, or has an `@` before each slice.
-fn view_of(scope: Scope, base: Base, slices: &[u8], suffix: Option<Suffix>) -> Result<Entry> {
-    let impossible = |reason| Err(Error::new(libc::ENOENT, reason));
-    let recipe = match (base, slices, suffix) {
-        (Base::Object(found), b"", Some(Suffix::Attributes)) => {
+fn view_of(scope: Scope, base: Base, words: &[Word], suffix: Option<Suffix>) -> Result<Entry> {
+    let mut recipe = match (base, words, suffix) {
+        (Base::Object(found) | Base::OwnGroup(found), [], Some(Suffix::Attributes)) => {
             return Ok(Entry::directory(Attributes(found.object.id)));
         }
-        (Base::Object(found), b"", Some(Suffix::Info)) => return Ok(Entry::file(Info(found))),
-        (Base::Object(found), ..) if found.object.kind == Kind::Dataset => Recipe::dataset(found.object.id),
-        (Base::Object(_), ..) => return impossible("only a dataset has such a view"),
+        (Base::Object(found) | Base::OwnGroup(found), [], Some(Suffix::Info)) => {
+            return Ok(Entry::file(Info(found)));
+        }
+        (_, _, Some(Suffix::Attributes | Suffix::Info)) => {
+            return impossible("only an object has .attrs and .info, not a view of one");
+        }
+        (Base::Object(found) | Base::OwnGroup(found), ..) => match found.object.kind {
+            Kind::Dataset => Recipe::of(found),
+            Kind::Group => Recipe { reading: Reading::Decoded, ..Recipe::of(found) },
+            Kind::Datatype => return impossible("a named datatype has no such view"),
+        },
         (Base::Array(recipe), ..) => recipe,
     };
-    let slices = slices.split(|&byte| byte == b'@').skip(1);
-    let recipe = slices.fold(recipe, |recipe, text| recipe.then(Step::Slice(text.to_vec())));
-    let array = recipe.array(scope.snapshot()?)?;
-    match suffix.unwrap_or(Suffix::Format(Format::Raw)) {
+    let is_bare = recipe.steps.is_empty();
+    for word in words {
+        match *word {
+            Word::Slice(text) => recipe.steps.push(Step::Slice(text.to_vec())),
+            Word::Table => recipe.steps.push(Step::Table),
+            Word::Decoded => {}
+        }
+        if !matches!(word, Word::Slice(_)) && recipe.reading == Reading::Stored {
+            recipe.reading = Reading::Decoded;
+        }
+    }
+    let suffix = suffix.unwrap_or(Suffix::Format(Format::Raw));
+    let is_derived = recipe.is_derived();
+    let entry = if is_bare { prefer_own_table(scope, recipe, words, suffix) } else { Ok(recipe) };
+    entry.and_then(|recipe| entry_for(scope, recipe, suffix)).map_err(|error| {
+        // On a writable mount the name has to stay free for a new file.
+        let is_in_the_way = is_derived && scope.style.is_writable && error.errno() == libc::EIO;
+        if is_in_the_way { error.with_errno(libc::ENOENT) } else { error }
+    })
+}
+
+/// An NXdata group is its signal to `G@0.png`, and its table to `G.csv`.
+fn prefer_own_table(scope: Scope, recipe: Recipe, words: &[Word], suffix: Suffix) -> Result<Recipe> {
+    let is_tabular = match suffix {
+        Suffix::Format(format) => {
+            matches!(format, Format::Csv | Format::Tsv | Format::Jsonl) || format.wants_table()
+        }
+        _ => suffix == Suffix::Fields,
+    };
+    let wants_table = words.first() == Some(&Word::Table) || (is_tabular && !words.contains(&Word::Decoded));
+    let Some(group) = recipe.found.as_ref().filter(|found| wants_table && found.object.kind == Kind::Group)
+    else {
+        return Ok(recipe);
+    };
+    let reader = Reader::new(scope.snapshot()?, &scope.style.views.engine);
+    let group = reader.node((**group).clone());
+    if meaning::own_table(&group)?.is_none() {
+        return Ok(recipe);
+    }
+    // Slices that name axes, or have several, are of the signal.
+    let is_of_signal =
+        |word: &Word| matches!(word, Word::Slice(text) if meaning::has_labels(text) || text.contains(&b','));
+    Ok(match words.iter().take_while(|word| **word != Word::Table).any(is_of_signal) {
+        true => recipe.then(Step::Table),
+        false => Recipe { reading: Reading::OwnTable, ..recipe },
+    })
+}
+
+fn entry_for(scope: Scope, mut recipe: Recipe, suffix: Suffix) -> Result<Entry> {
+    let mut array = recipe.settle(scope)?;
+    if matches!(suffix, Suffix::Format(format) if format.wants_table()) && !meaning::is_table(&*array) {
+        recipe.steps.push(Step::Table);
+        if recipe.reading == Reading::Stored {
+            recipe.reading = Reading::Decoded;
+        }
+        array = recipe.settle(scope)?;
+    }
+    match suffix {
         Suffix::Format(format) => format.check(&*array).map(|()| Entry::file(ArrayFile { recipe, format })),
         Suffix::Fields if view::field_names(&*array).is_some() => Ok(Entry::directory(Fields(recipe))),
-        Suffix::Fields => impossible("only a compound has fields"),
         Suffix::Frames if view::frame_count(&*array).is_some() => Ok(Entry::directory(Frames(recipe))),
         Suffix::Frames => impossible("a scalar has no frames"),
-        Suffix::Attributes | Suffix::Info => {
-            impossible("only an object has .attrs and .info, not a view of one")
-        }
+        _ => impossible("only a compound or a table has fields"),
     }
 }

@@ -185,7 +185,7 @@ pub fn property(scope: Scope, role: &Role, wanted: Property) -> Result<Option<St
         return Ok(Some(view::dtype_text(&*array, order)));
     }
     let Some((recipe, Format::Raw | Format::Npy)) = role.array() else { return Ok(None) };
-    let array = recipe.array(snapshot)?;
+    let array = recipe.array(scope)?;
     let dataset = recipe.is_whole_dataset().then(|| snapshot.dataset(recipe.object)).transpose()?;
     let space = dataset.as_ref().map(|dataset| dataset.space());
     let chunking = dataset.as_ref().and_then(|dataset| dataset.handle().layout().chunking());

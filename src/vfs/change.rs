@@ -66,7 +66,10 @@ impl Vfs {
                 notes: &notes,
                 mounted_at: &mounted_at,
                 being_read: &being_read,
-                drop_cached: &|| self.recent.drop_where(|of, _| of.number == volume.number),
+                drop_cached: &|| {
+                    self.recent.drop_where(|of, _| of.number == volume.number);
+                    self.style.derivations.clear();
+                },
             })?;
             transaction.finish().map(|()| result)
         };

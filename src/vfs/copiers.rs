@@ -131,9 +131,16 @@ impl Vfs {
                 .snapshot()
                 .and_then(|it| it.dataset(recipe.object))
                 .is_ok_and(|dataset| is_plain(&dataset)),
-            role => matches!(role, Ok(Role::Array(..) | Role::Attributes(_) | Role::View(_))),
+            role => {
+                matches!(role, Ok(Role::Array(..) | Role::Attributes(_) | Role::Whole(_) | Role::View(_)))
+            }
         });
         let may_hide = (is_view || is_free) && matches!(directory.role(scope), Ok(Role::Group(_)));
+        // `mkdir` has no use for a file, and cannot take one over as `>` does.
+        let yields = || found.as_ref().is_ok_and(|entry| entry.role(scope).is_ok_and(|role| role.yields()));
+        if may_hide && yields() && callers::describe(process).is_some_and(|it| it.program == "mkdir") {
+            return true;
+        }
         let Some(copier) = may_hide.then(|| Copier::of(process)).flatten() else { return false };
         let path = parent.path();
         let is_hidden = self.copiers.hides(&copier, &path, name);

@@ -69,7 +69,10 @@ pub struct Current {
 }
 
 fn origin(scope: Scope, entry: &Entry) -> Result<Option<Origin>> {
-    entry.depends_on().first().map(|&id| scope.snapshot()?.origin(id)).transpose()
+    let origins =
+        entry.depends_on().into_iter().map(|id| scope.snapshot()?.origin(id)).collect::<Result<Vec<_>>>()?;
+    let is_all_inside = origins.iter().all(|origin| origin.era.is_some());
+    Ok(origins.first().map(|first| Origin { era: first.era.filter(|_| is_all_inside), ..*first }))
 }
 
 impl Vfs {
@@ -154,7 +157,7 @@ impl Vfs {
 
     pub(super) fn hold(&self, scope: Scope, node: &Node, entry: &Entry) -> Result<Option<Hold>> {
         match (&node.home, entry.role(scope)?.array()) {
-            (Some(home), Some((recipe, _))) if recipe.attribute.is_none() => {
+            (Some(home), Some((recipe, _))) if recipe.attribute.is_none() && !recipe.is_derived() => {
                 home.volume.hold(scope.snapshot()?, recipe.object)
             }
             _ => Ok(None),

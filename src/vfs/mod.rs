@@ -99,7 +99,13 @@ impl Vfs {
     pub fn new(options: Options) -> Result<Self> {
         let Options { source, cache, threads, root, order, list, filters, synchronous } = options;
         let engine = Engine::new(cache, threads);
-        let style = Style { views: view::Context { engine: engine.clone(), order }, root, list };
+        let style = Style {
+            views: view::Context { engine: engine.clone(), order },
+            root,
+            list,
+            is_writable: source.access.writes(),
+            derivations: Arc::default(),
+        };
         let shelf = Arc::new(Shelf::new(source.clone(), &engine));
         let mut control_is_free = false;
         let top = if source.reaches.real_path(&source.path).is_ok_and(|real| real.is_dir()) {

@@ -87,7 +87,10 @@ impl Vfs {
             _ if scope.snapshot.is_none() => Valid::Always,
             (Role::Import(..), _) => Valid::Always,
             // A group knows its path and its ancestors, which a rename changes.
-            (Role::Group(_) | Role::View(_), _) | (_, None) => since.map_or(Valid::No, Valid::ForLinks),
+            (Role::Array(recipe, _), _) if recipe.is_derived() => since.map_or(Valid::No, Valid::ForLinks),
+            (Role::Group(_) | Role::Whole(_) | Role::View(_), _) | (_, None) => {
+                since.map_or(Valid::No, Valid::ForLinks)
+            }
             (_, Some((_, era))) => Valid::ForEra(era),
         };
         Ok(Place { parent: Some(parent.clone()), name: name.into(), entry, identity, valid })

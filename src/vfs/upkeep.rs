@@ -47,6 +47,7 @@ impl Vfs {
         let is_past =
             |volume: &Volume, generation| volume.glance().map_or(true, |now| now.generation() != generation);
         self.recent.drop_where(is_past);
+        self.style.derivations.drop_idle();
         for (_, file) in self.files.all() {
             if file.node.home.as_ref().is_some_and(|home| !home.volume.is_open()) {
                 let _closed_outside_the_lock = file.current.lock().take();
@@ -96,6 +97,7 @@ impl Vfs {
             self.release(handle);
         }
         self.recent.drop_where(|_, _| true);
+        self.style.derivations.clear();
         self.shelf.close()
     }
 }

@@ -20,7 +20,7 @@ pub use parse::{
     BYTE_ORDER_MARK, NpyHeader, infer_attribute, parse_attribute, parse_descr, parse_lines, parse_list,
     raw_file_array, typed_value,
 };
-pub use select::{field, field_names, frame, frame_count, full_shape, slice};
+pub use select::{Pick, field, field_names, frame, frame_count, full_shape, picks, select, slice, unfold};
 pub use value::{
     Binary, Float, attribute_bytes, enum_name, integer, string, to_f64, write_float, write_json,
 };

@@ -145,6 +145,19 @@ impl Snapshot {
         Version { generation: self.generation.age.generation, edit }
     }
 
+    /// Differs after any change at all.
+    pub fn version_of_everything(&self) -> Version {
+        if let Some((_, used)) = &self.watch {
+            used.lock().everything = true;
+        }
+        self.latest_version()
+    }
+
+    /// As [`version_of_everything`](Self::version_of_everything), but the request does not come to rest on everything.
+    pub fn latest_version(&self) -> Version {
+        Version { generation: self.generation.age.generation, edit: self.generation.history.lock().edits() }
+    }
+
     /// Differs whenever a path may lead elsewhere.
     pub fn links_version(&self) -> Version {
         Version {

@@ -9,8 +9,9 @@ mod tiles;
 mod unicode;
 
 pub use lowered::{Lowered, lowered, lowered_type};
+pub use notation::{Pick, picks};
 pub use part::{field, field_names, full_shape, unfold};
-pub use slice::{frame, frame_count, slice};
+pub use slice::{frame, frame_count, select, slice};
 pub use swapped::in_order;
 pub use tiles::for_each_tile;
 pub use unicode::with_fixed_strings;

@@ -12,8 +12,25 @@ pub enum Pick {
     /// One index, and the axis is dropped.
     Index(u64),
     Range(Span),
+    /// These indices, of which there are at least two, from the last to the first.
+    Reversed(Span),
     /// An axis of length 1 that the array lacks: NumPy's `None`.
     New,
+}
+
+impl Pick {
+    pub fn whole(extent: u64) -> Self {
+        Self::Range(Span::dense(0, extent))
+    }
+
+    /// The length of the axis that it leaves, if it leaves one.
+    pub fn extent(&self) -> Option<u64> {
+        match self {
+            Self::Index(_) => None,
+            Self::Range(span) | Self::Reversed(span) => Some(span.count),
+            Self::New => Some(1),
+        }
+    }
 }
 
 /// A pick for each axis of `shape`, with any new axes among them.
@@ -39,7 +56,7 @@ pub fn picks(text: &[u8], shape: &[u64]) -> Result<Vec<Pick>> {
             "None" => picks.push(Pick::New),
             "..." => {
                 let passed = &shape[axis..][..shape.len() - given];
-                picks.extend(passed.iter().map(|&extent| Pick::Range(Span::dense(0, extent))));
+                picks.extend(passed.iter().map(|&extent| Pick::whole(extent)));
                 axis += passed.len();
             }
             _ => {
@@ -68,16 +85,25 @@ fn pick(term: &str, axis: usize, extent: u64) -> Result<Pick> {
         [start, stop, step] => (start, stop, step.unwrap_or(1)),
         _ => return Err(impossible(format!("`{term}` is neither an index nor start:stop:step"))),
     };
-    if step < 1 {
-        return Err(impossible(format!("the step in `{term}` must be positive")));
+    if step == 0 {
+        return Err(impossible(format!("the step in `{term}` cannot be zero")));
     }
-    let bound = |given: Option<i128>, default| from_start(given.unwrap_or(default)).clamp(0, extent) as u64;
-    let (start, step) = (bound(start, 0), u64::try_from(step).unwrap_or(u64::MAX));
-    Ok(Pick::Range(match bound(stop, extent).saturating_sub(start).div_ceil(step) {
-        0 => Span::dense(0, 0),
-        1 => Span::dense(start, 1),
-        count => Span { start, step, count },
-    }))
+    // Going backwards, -1 is the place before the first index.
+    let (first_place, last_place) = if step > 0 { (0, extent) } else { (-1, extent - 1) };
+    let bound = |given: Option<i128>, default| {
+        given.map_or(default, |at| from_start(at).clamp(first_place, last_place))
+    };
+    let (start, length) = match step > 0 {
+        true => (bound(start, 0), bound(stop, extent) - bound(start, 0)),
+        false => (bound(start, extent - 1), bound(start, extent - 1) - bound(stop, -1)),
+    };
+    let stride = u64::try_from(step.unsigned_abs()).unwrap_or(u64::MAX);
+    Ok(match (length.max(0) as u64).div_ceil(stride) {
+        0 => Pick::Range(Span::dense(0, 0)),
+        1 => Pick::Range(Span::dense(start as u64, 1)),
+        count if step > 0 => Pick::Range(Span { start: start as u64, step: stride, count }),
+        count => Pick::Reversed(Span { start: start as u64 - (count - 1) * stride, step: stride, count }),
+    })
 }
 
 fn number(text: &str) -> Result<Option<i128>> {

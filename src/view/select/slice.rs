@@ -6,20 +6,20 @@ use super::notation::{Pick, picks};
 use super::{full_shape, unfold};
 use crate::array::{Array, Keep};
 use crate::error::Result;
-use crate::geometry::{Hyperslab, Span};
+use crate::geometry::{Hyperslab, Span, element_count};
 use crate::model::{Datatype, Elements};
 use crate::view::{Shared, impossible};
 
 /// `text` is what follows the `@`, in NumPy's notation.
 pub fn slice(array: Shared, text: &[u8]) -> Result<Shared> {
-    let whole = unfold(array);
-    let picks = picks(text, whole.shape())?;
-    let extent = |pick: &Pick| match pick {
-        Pick::Index(_) => None,
-        Pick::Range(span) => Some(span.count),
-        Pick::New => Some(1),
-    };
-    Ok(Arc::new(Slice { shape: picks.iter().filter_map(extent).collect(), whole, picks }))
+    let picks = picks(text, &full_shape(&*array))?;
+    Ok(select(array, picks))
+}
+
+/// `picks` has one for each axis of the full shape, within its extent, and any new axes among them.
+pub fn select(array: Shared, picks: Vec<Pick>) -> Shared {
+    let shape = picks.iter().filter_map(Pick::extent).collect();
+    Arc::new(Slice { shape, whole: unfold(array), picks })
 }
 
 /// The length of the first axis; `None` for a scalar.
@@ -39,15 +39,38 @@ struct Slice {
 }
 
 impl Slice {
-    /// `slab` in the coordinates of the whole array; `None` if it is empty.
+    /// `slab` in the coordinates of the whole array, where every axis runs forwards; `None` if it is empty.
     fn locate(&self, slab: &Hyperslab) -> Option<Hyperslab> {
         let mut spans = slab.0.iter();
         let located = self.picks.iter().filter_map(|pick| match *pick {
             Pick::Index(index) => Some(Span::dense(index, 1)),
             Pick::Range(range) => spans.next().map(|&span| range.select(span)),
+            Pick::Reversed(range) => spans
+                .next()
+                .map(|&span| range.select(Span { start: range.count - 1 - span.at(span.count - 1), ..span })),
             Pick::New => spans.next().and(None),
         });
         (slab.count() > 0).then(|| located.collect())
+    }
+
+    fn is_reversed(&self) -> bool {
+        self.picks.iter().any(|pick| matches!(pick, Pick::Reversed(_)))
+    }
+
+    /// Turns the packed elements of `slab` round along each axis that runs backwards.
+    fn flip(&self, slab: &Hyperslab, elements: &mut [u8]) {
+        let shape = slab.shape();
+        let kept = self.picks.iter().filter(|pick| pick.extent().is_some());
+        for (axis, _) in kept.enumerate().filter(|(_, pick)| matches!(pick, Pick::Reversed(_))) {
+            let stride = element_count(&shape[axis + 1..]) as usize * self.datatype().size;
+            for run in elements.chunks_exact_mut(stride * shape[axis] as usize) {
+                let (front, back) = run.split_at_mut(shape[axis] as usize / 2 * stride);
+                front
+                    .chunks_exact_mut(stride)
+                    .zip(back.rchunks_exact_mut(stride))
+                    .for_each(|(a, b)| a.swap_with_slice(b));
+            }
+        }
     }
 }
 
@@ -64,21 +87,38 @@ impl Array for Slice {
         let mut sides = self.whole.grain().into_iter();
         let side = |pick: &Pick| match pick {
             Pick::Index(_) => sides.next().and(None),
-            Pick::Range(range) => sides.next().map(|side| side.div_ceil(range.step)),
+            Pick::Range(range) | Pick::Reversed(range) => sides.next().map(|side| side.div_ceil(range.step)),
             Pick::New => Some(1),
         };
         self.picks.iter().filter_map(side).collect()
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        self.locate(slab).map_or(Ok(()), |slab| self.whole.read(&slab, out, keep))
+        let Some(located) = self.locate(slab) else { return Ok(()) };
+        self.whole.read(&located, out, keep).map(|()| self.flip(slab, out))
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
-        self.locate(slab).map_or(Ok(Elements::default()), |slab| self.whole.elements(&slab, keep))
+        let Some(located) = self.locate(slab) else { return Ok(Elements::default()) };
+        let mut elements = self.whole.elements(&located, keep)?;
+        self.flip(slab, &mut elements.bytes);
+        Ok(elements)
+    }
+
+    fn column(&self, member: usize) -> Option<Shared> {
+        let column = unfold(self.whole.column(member)?);
+        let cells = column.shape().iter().skip(self.whole.shape().len());
+        let picks = self.picks.iter().copied().chain(cells.map(|&extent| Pick::whole(extent))).collect();
+        Some(select(column, picks))
     }
 
     fn write(&self, slab: &Hyperslab, data: &[u8]) -> Result<()> {
-        self.locate(slab).map_or(Ok(()), |slab| self.whole.write(&slab, data))
+        let Some(located) = self.locate(slab) else { return Ok(()) };
+        if !self.is_reversed() {
+            return self.whole.write(&located, data);
+        }
+        let mut data = data.to_vec();
+        self.flip(slab, &mut data);
+        self.whole.write(&located, &data)
     }
 }

@@ -1,0 +1,305 @@
+//! Slices by label: `time=2020-01,lat=35..60`, after any positional indices.
+
+use std::cmp::Ordering;
+
+use super::dates::Date;
+use super::{Axis, held};
+use crate::array::Memory;
+use crate::error::{Error, Result, lossy};
+use crate::geometry::Span;
+use crate::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME};
+use crate::view::{self, Pick};
+
+fn impossible(reason: String) -> Error {
+    Error::new(libc::ENOENT, reason)
+}
+
+/// Whether the text after an `@` names an axis.
+pub fn has_labels(text: &[u8]) -> bool {
+    text.contains(&b'=')
+}
+
+/// What `text` selects from an array with these axes and this shape.
+pub fn select_by_labels(text: &[u8], axes: &[Axis], shape: &[u64]) -> Result<Vec<Pick>> {
+    let terms: Vec<&[u8]> = text.strip_suffix(b",").unwrap_or(text).split(|&byte| byte == b',').collect();
+    let (positional, named) =
+        terms.split_at(terms.iter().position(|term| has_labels(term)).unwrap_or(terms.len()));
+    if named.is_empty() {
+        return view::picks(text, shape);
+    }
+    let mut picks =
+        view::picks(&if positional.is_empty() { b"...".to_vec() } else { positional.join(&b',') }, shape)?;
+    let mut is_named = vec![false; shape.len()];
+    for term in named {
+        let equals = memchr::memchr(b'=', term);
+        let equals = equals.ok_or_else(|| {
+            impossible(format!("`{}` must come before the axes that are named", lossy(term)))
+        })?;
+        let (name, value) = (term[..equals].trim_ascii(), &term[equals + 1..]);
+        let number = find_axis(name, axes)?;
+        let pick = picks.iter_mut().filter(|pick| !matches!(pick, Pick::New)).nth(number);
+        let is_whole = |pick: &&mut Pick| matches!(pick, Pick::Range(span) if span.count == shape[number]);
+        let pick = pick.filter(is_whole).filter(|_| !std::mem::replace(&mut is_named[number], true));
+        let pick = pick.ok_or_else(|| impossible(format!("axis {} is selected from twice", lossy(name))))?;
+        *pick = along(&axes[number], shape[number], value).map_err(|error| error.about(lossy(term)))?;
+    }
+    Ok(picks)
+}
+
+fn find_axis(name: &[u8], axes: &[Axis]) -> Result<usize> {
+    let names: Vec<Vec<u8>> = axes
+        .iter()
+        .enumerate()
+        .map(|(n, axis)| axis.name.clone().unwrap_or_else(|| format!("dim_{n}").into()))
+        .collect();
+    names.iter().position(|known| known == name).ok_or_else(|| {
+        let known = names.iter().map(|name| lossy(name)).collect::<Vec<_>>().join(", ");
+        impossible(format!("there is no axis {}; the axes are: {known}", lossy(name)))
+    })
+}
+
+/// Tries each set of labels in turn. An axis without any has its indices as coordinates.
+fn along(axis: &Axis, extent: u64, value: &[u8]) -> Result<Pick> {
+    let mut first_error = None;
+    for labels in &axis.labels {
+        match among(&held(labels)?, value) {
+            Err(error) if error.errno() == libc::ENOENT => drop(first_error.get_or_insert(error)),
+            outcome => return outcome,
+        }
+    }
+    first_error.map_or_else(|| by_index(extent, value), Err)
+}
+
+/// The ends of `A..B`, either of which may be absent.
+fn ends(value: &[u8]) -> Option<[Option<&[u8]>; 2]> {
+    let at = memchr::memmem::find(value, b"..")?;
+    Some([&value[..at], &value[at + 2..]].map(|end| Some(end.trim_ascii()).filter(|end| !end.is_empty())))
+}
+
+fn by_index(extent: u64, value: &[u8]) -> Result<Pick> {
+    let index = |text: &[u8]| {
+        lossy(text)
+            .trim()
+            .parse::<u64>()
+            .map_err(|_| impossible("the axis has no coordinates, so it takes indices".into()))
+    };
+    let Some([low, high]) = ends(value) else {
+        return Some(index(value)?)
+            .filter(|&at| at < extent)
+            .map(Pick::Index)
+            .ok_or_else(|| impossible(format!("the axis has {extent} indices")));
+    };
+    let (low, high) = (low.map_or(Ok(0), index)?, high.map_or(Ok(u64::MAX), index)?);
+    let (start, end) = (low.min(high).min(extent), low.max(high).saturating_add(1).min(extent));
+    Ok(Pick::Range(Span::dense(if start < end { start } else { 0 }, end - start)))
+}
+
+/// One label, in a form that can be compared.
+#[derive(Clone, Copy)]
+enum Label<'a> {
+    Missing,
+    Integer(i128),
+    /// With the bytes of its type.
+    Float(f64, usize),
+    Text(&'a [u8]),
+    Instant(Date),
+}
+
+fn label<'a>(
+    datatype: &'a Datatype,
+    element: &'a [u8],
+    heap: &'a Heap,
+    clock: &super::dates::Clock,
+) -> Label<'a> {
+    let ticks = || Some(view::integer(element, true) as i64).filter(|&ticks| ticks != NOT_A_TIME);
+    match &datatype.class {
+        Class::Decoded(Decoded::Nullable(base)) if element.get(base.size) == Some(&1) => Label::Missing,
+        Class::Decoded(Decoded::Nullable(base)) => label(base, &element[..base.size], heap, clock),
+        Class::Decoded(Decoded::Category(labels)) => labels
+            .get(view::integer(element, true) as i32)
+            .map_or(Label::Missing, |element| label(&labels.datatype, element, &labels.elements.heap, clock)),
+        Class::Decoded(Decoded::Instant { unit, .. }) => {
+            ticks().and_then(|ticks| clock.date(ticks, *unit)).map_or(Label::Missing, Label::Instant)
+        }
+        // In seconds.
+        Class::Decoded(Decoded::Duration { unit }) => {
+            ticks().map_or(Label::Missing, |ticks| Label::Float(ticks as f64 / 1000f64.powi(*unit as i32), 8))
+        }
+        Class::Float { .. } => match view::to_f64(element) {
+            number if number.is_nan() => Label::Missing,
+            number => Label::Float(number, datatype.size),
+        },
+        _ => (view::string(datatype, element, heap)
+            .or_else(|| view::enum_name(datatype, element))
+            .map(Label::Text))
+        .or_else(|| super::integer(datatype, element).map(Label::Integer))
+        .unwrap_or(Label::Missing),
+    }
+}
+
+fn among(labels: &Memory, value: &[u8]) -> Result<Pick> {
+    let Memory { datatype, elements, .. } = labels;
+    let clock = super::dates::Clock::of(datatype, value)?;
+    let all = || {
+        elements
+            .bytes
+            .chunks_exact(datatype.size)
+            .map(|element| label(datatype, element, &elements.heap, &clock))
+    };
+    match all().find(|label| !matches!(label, Label::Missing)) {
+        None => Err(impossible("the axis has no coordinates to select by".into())),
+        Some(Label::Integer(_) | Label::Float(..)) => by_number(all, value),
+        Some(Label::Instant(_)) => by_date(
+            all().map(|label| if let Label::Instant(date) = label { Some(date) } else { None }),
+            value,
+        ),
+        Some(Label::Text(first)) => {
+            let texts = || all().map(|label| if let Label::Text(text) = label { Some(text) } else { None });
+            // Dates of other calendars are text.
+            let are_dates = first.contains(&b'T') && Date::parse(first).is_some();
+            if are_dates {
+                by_date(texts().map(|text| Date::parse(text?)), value)
+            } else {
+                by_text(texts, value)
+            }
+        }
+        Some(Label::Missing) => Ok(Pick::whole(0)),
+    }
+}
+
+/// The indices that match, which have to be evenly spaced to make a slice.
+fn run(matches: impl Iterator<Item = bool>) -> Result<Span> {
+    let mut span = Span::dense(0, 0);
+    for (index, _) in (0u64..).zip(matches).filter(|(_, matches)| *matches) {
+        match span.count {
+            0 => span.start = index,
+            1 => span.step = index - span.start,
+            count if span.at(count) != index => {
+                return Err(impossible(
+                    "the coordinates are not in order, and those that match are scattered".into(),
+                ));
+            }
+            _ => {}
+        }
+        span.count += 1;
+    }
+    Ok(span)
+}
+
+fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(labels: impl Fn() -> I, value: &[u8]) -> Result<Pick> {
+    let places = |wanted: &[u8]| {
+        (0u64..)
+            .zip(labels())
+            .filter(|(_, label)| *label == Some(wanted))
+            .map(|(at, _)| at)
+            .collect::<Vec<_>>()
+    };
+    let place = |wanted: &[u8]| match places(wanted)[..] {
+        [only] => Ok(only),
+        [] => Err(impossible(format!("there is no label {}", lossy(wanted)))),
+        ref several => {
+            Err(impossible(format!("{} is the label of each of the indices {several:?}", lossy(wanted))))
+        }
+    };
+    // A label may itself hold two dots.
+    let Some([first, last]) = ends(value).filter(|_| places(value).is_empty()) else {
+        return place(value).map(Pick::Index);
+    };
+    let first = first.map_or(Ok(0), place)?;
+    let last = last.map_or(Ok(labels().count() as u64 - 1), place)?;
+    Ok(Pick::Range(Span::dense(first.min(last), first.abs_diff(last) + 1)))
+}
+
+fn by_date(labels: impl Iterator<Item = Option<Date>>, value: &[u8]) -> Result<Pick> {
+    let parse = |text: &[u8]| {
+        Date::parse(text).ok_or_else(|| {
+            impossible(format!("{} is not a date such as 2020-01 or 2020-01-15T06:30", lossy(text)))
+        })
+    };
+    let Some([first, last]) = ends(value) else {
+        let date = parse(value)?;
+        return match run(labels.map(|label| label.is_some_and(|label| date.place_of(&label).is_eq())))? {
+            Span { count: 0, .. } => Err(impossible("no coordinate lies in it".into())),
+            Span { count: 1, start, .. } => Ok(Pick::Index(start)),
+            span => Ok(Pick::Range(span)),
+        };
+    };
+    let (first, last) = match (first.map(parse).transpose()?, last.map(parse).transpose()?) {
+        (Some(first), Some(last)) if last.place_of(&first).is_gt() => (Some(last), Some(first)),
+        ends => ends,
+    };
+    let is_within = |label: Date| {
+        first.is_none_or(|first| first.place_of(&label).is_ge())
+            && last.is_none_or(|last| last.place_of(&label).is_le())
+    };
+    run(labels.map(|label| label.is_some_and(is_within))).map(Pick::Range)
+}
+
+/// A number as it was typed.
+#[derive(Clone, Copy)]
+struct Number {
+    whole: Option<i128>,
+    float: f64,
+}
+
+impl Number {
+    fn parse(text: &[u8]) -> Result<Self> {
+        let text = lossy(text.trim_ascii());
+        let float = text.parse().ok().filter(|float: &f64| !float.is_nan());
+        Ok(Self {
+            whole: text.parse().ok(),
+            float: float.ok_or_else(|| impossible(format!("{text} is not a number")))?,
+        })
+    }
+
+    /// How far the label is above this. Large integers stay exact, and 35.1 is the `float32` that shows so.
+    fn distance_to(self, label: Label) -> Option<f64> {
+        match (label, self.whole) {
+            (Label::Integer(label), Some(whole)) => Some(label.saturating_sub(whole) as f64),
+            (Label::Integer(label), None) => Some(label as f64 - self.float),
+            (Label::Float(label, 4), _) if label as f32 == self.float as f32 => Some(0.0),
+            (Label::Float(label, _), _) => Some(if label == self.float { 0.0 } else { label - self.float }),
+            _ => None,
+        }
+    }
+}
+
+fn by_number<'a, I: Iterator<Item = Label<'a>>>(labels: impl Fn() -> I, value: &[u8]) -> Result<Pick> {
+    if let Some([low, high]) = ends(value) {
+        let (low, high) = match (low.map(Number::parse).transpose()?, high.map(Number::parse).transpose()?) {
+            (Some(low), Some(high)) if low.float > high.float => (Some(high), Some(low)),
+            ends => ends,
+        };
+        let is_within = |label| {
+            let is_beyond = |end: Option<Number>, side| {
+                end.is_some_and(|end| {
+                    end.distance_to(label).is_none_or(|it| it.total_cmp(&0.0) == side && it != 0.0)
+                })
+            };
+            !matches!(label, Label::Missing)
+                && !is_beyond(low, Ordering::Less)
+                && !is_beyond(high, Ordering::Greater)
+        };
+        return run(labels().map(is_within)).map(Pick::Range);
+    }
+    let wanted = Number::parse(value)?;
+    let distances =
+        || (0u64..).zip(labels()).filter_map(|(at, label)| Some((at, wanted.distance_to(label)?)));
+    // Of two that are equally near, the greater, as in pandas and xarray.
+    let nearer = |a: &(u64, f64), b: &(u64, f64)| a.1.abs().total_cmp(&b.1.abs()).then(b.1.total_cmp(&a.1));
+    let (at, distance) =
+        distances().min_by(nearer).ok_or_else(|| impossible("the axis has no coordinates".into()))?;
+    let is_outside = distance != 0.0 && distances().all(|(_, other)| (other > 0.0) == (distance > 0.0));
+    let next = distances()
+        .map(|(_, other)| other)
+        .filter(|&other| other != distance)
+        .min_by(|a, b| a.abs().total_cmp(&b.abs()));
+    let step = next.map_or(0.0, |next| (next - distance).abs());
+    match is_outside && (distance.abs() > step || distance.is_infinite()) {
+        true => Err(impossible(format!(
+            "it is more than a step outside the coordinates, which end at {}",
+            wanted.float + distance
+        ))),
+        false => Ok(Pick::Index(at)),
+    }
+}

@@ -1,0 +1,87 @@
+//! Taking the name of a view apart. It is a real name, then any of `@SLICE`, `.decoded` and `.table`, then
+//! perhaps a suffix.
+
+use crate::view::Format;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Suffix {
+    Format(Format),
+    Fields,
+    Frames,
+    Attributes,
+    Info,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Word<'a> {
+    Slice(&'a [u8]),
+    Decoded,
+    Table,
+}
+
+impl Suffix {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        match text {
+            b"fields" => Some(Self::Fields),
+            b"frames" => Some(Self::Frames),
+            b"attrs" => Some(Self::Attributes),
+            b"info" => Some(Self::Info),
+            _ => Format::from_suffix(text).map(Self::Format),
+        }
+    }
+
+    pub fn split(name: &[u8]) -> (&[u8], Option<Self>) {
+        let split = memchr::memrchr(b'.', name)
+            .and_then(|dot| Some((&name[..dot], Some(Self::parse(&name[dot + 1..])?))));
+        split.unwrap_or((name, None))
+    }
+}
+
+/// Takes the last word off a name.
+fn last_word(stem: &[u8]) -> Option<(&[u8], Word<'_>)> {
+    (stem.strip_suffix(b".decoded").map(|rest| (rest, Word::Decoded)))
+        .or_else(|| stem.strip_suffix(b".table").map(|rest| (rest, Word::Table)))
+        .or_else(|| memchr::memrchr(b'@', stem).map(|at| (&stem[..at], Word::Slice(&stem[at + 1..]))))
+}
+
+/// Each way to read a name without its suffix as a base and words, the longest base first. The first has no words.
+pub fn readings(stem: &[u8]) -> impl Iterator<Item = (&[u8], Vec<Word<'_>>)> {
+    std::iter::successors(Some((stem, Vec::new())), |(base, words)| {
+        last_word(base).map(|(rest, word)| (rest, [&[word], &words[..]].concat()))
+    })
+}
+
+pub fn may_be_view(name: &[u8]) -> bool {
+    Suffix::split(name).1.is_some() || last_word(name).is_some()
+}
+
+/// `NAME` of `NAME.npy`.
+pub fn split_npy(name: &[u8]) -> Option<&[u8]> {
+    name.strip_suffix(b".npy").filter(|stem| !matches!(*stem, b"" | b"." | b".."))
+}
+
+/// A form under which listings show a dataset, by what it adds to the name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed(Vec<u8>);
+
+impl Listed {
+    pub const RAW: Self = Self(Vec::new());
+
+    /// Takes words such as `npy`, `decoded` and `table.csv`.
+    pub fn parse(word: &str) -> Option<Self> {
+        let ending = format!(".{word}").into_bytes();
+        let (stem, suffix) = Suffix::split(&ending);
+        let is_file = match suffix {
+            Some(Suffix::Info) => stem.is_empty(),
+            None | Some(Suffix::Format(_)) => {
+                !stem.contains(&b'@') && readings(stem).any(|(base, _)| base.is_empty())
+            }
+            Some(_) => false,
+        };
+        if is_file { Some(Self(ending)) } else { (word == "raw").then_some(Self::RAW) }
+    }
+
+    pub fn ending(&self) -> &[u8] {
+        &self.0
+    }
+}
