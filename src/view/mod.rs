@@ -15,7 +15,7 @@ mod value;
 use std::sync::Arc;
 
 pub use content::Content;
-pub use format::{Format, dtype_text, is_image};
+pub use format::{Format, Picture, dtype_text, is_image};
 pub use parse::{
     BYTE_ORDER_MARK, NpyHeader, infer_attribute, parse_attribute, parse_descr, parse_lines, parse_list,
     raw_file_array, typed_value,

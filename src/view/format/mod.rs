@@ -1,6 +1,5 @@
 //! Array to bytes: one format a file, and the table that names them.
 
-mod contrast;
 mod json;
 mod jsonl;
 mod npy;
@@ -11,6 +10,7 @@ mod tiff;
 
 use std::sync::Arc;
 
+pub use png::Picture;
 pub use raw::dtype_text;
 pub use tiff::is_image;
 

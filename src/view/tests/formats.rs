@@ -14,7 +14,7 @@ fn reason(format: Format, datatype: Datatype, shape: &[u64]) -> String {
 #[test]
 fn an_impossible_view_says_why_without_reading() {
     assert!(reason(Format::Npy, sequence(dtype("u1")), &[2]).contains("pickle"));
-    assert!(reason(Format::Png, dtype("u1"), &[9]).contains("shape"));
+    assert!(reason(Format::Png, dtype("u1"), &[9, 9, 9]).contains("shape"));
     assert!(reason(Format::Png, dtype("u1"), &[20_000, 20_000]).contains("limited"));
     assert!(reason(Format::Tiff, dtype("S2"), &[2, 2]).contains("numbers"));
     assert!(reason(Format::Tiff, dtype("u1"), &[2, 0]).contains("empty"));

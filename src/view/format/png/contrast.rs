@@ -16,18 +16,6 @@ const GULF: f64 = 20.0;
 #[derive(Clone, Copy)]
 pub struct Scale(pub f64, pub f64);
 
-impl Scale {
-    /// NaN is black, and a constant picture is mid-grey.
-    pub fn level(self, value: f64) -> u8 {
-        let Self(black, white) = self;
-        if value == black && value == white {
-            return 128;
-        }
-        // The difference of two doubles can overflow, but not that of their halves.
-        ((value / 2.0 - black / 2.0) / (white / 2.0 - black / 2.0) * 255.0 + 0.5) as u8
-    }
-}
-
 /// The extremes of the finite values, and a sample of them.
 pub struct Survey {
     pub least: f64,
