@@ -90,7 +90,7 @@ impl Format {
 
     /// Such a format gets its array [`lowered`].
     fn has_only_numpy_types(self) -> bool {
-        matches!(self, Self::Npy | Self::Tiff | Self::Png)
+        matches!(self, Self::Npy | Self::Tiff)
     }
 
     fn ask<T>(self, question: fn(&dyn Array) -> T, array: &dyn Array) -> T {

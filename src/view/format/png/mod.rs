@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype};
 use crate::view::content::{Blocks, Store};
-use crate::view::select::{full_shape, unfold};
+use crate::view::select::{Lowered, full_shape, lowered, unfold};
 use crate::view::value::{integer, to_f64};
 use crate::view::{Content, Context, Shared, impossible};
 
@@ -46,6 +46,7 @@ impl Picture {
     /// ENOENT with the reason if the array cannot be drawn so. No data is read.
     pub fn check(&self, array: &dyn Array) -> Result<()> {
         use Class::{Bool, Enum, Float, Integer};
+        let array = &Lowered::new(array);
         let shape = full_shape(array);
         let most = if self.map.is_some() { MOST_COLOURED } else { MOST_VALUES };
         let is_real =
@@ -71,16 +72,18 @@ impl Picture {
     /// Reads the whole array.
     pub fn render(&self, array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
         self.check(&*array)?;
-        let array = unfold(array);
+        let is_decoded = matches!(array.datatype().unfolded().1.class, Class::Decoded(_));
+        let picture = &if is_decoded { self.clone().of_decoded() } else { self.clone() };
+        let array = unfold(lowered(array));
         let values = Values {
             datatype: array.datatype().clone(),
             shape: array.shape().to_vec(),
             flat: Flat::new(array, &context.engine),
         };
         if values.shape.len() == 1 {
-            return Ok(Arc::new(line::draw(&values, self)?));
+            return Ok(Arc::new(line::draw(&values, picture)?));
         }
-        let image = image::Image::new(values, self)?;
+        let image = image::Image::new(values, picture)?;
         let file = image.encode()?;
         let store = Store::new(&context.engine);
         store.put(0, &file)?;
