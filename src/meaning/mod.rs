@@ -5,11 +5,13 @@
 
 mod columns;
 mod dates;
+mod document;
 mod labels;
 mod long_form;
 mod mapped;
 mod node;
 mod sparse;
+mod whole;
 
 use std::sync::Arc;
 
@@ -18,6 +20,7 @@ pub use long_form::long_form;
 pub use mapped::mapped;
 pub use node::{Node, Reader, each, held, integer, texts};
 pub use sparse::sparse_matrix;
+pub use whole::{needs_whole, whole_json};
 
 use crate::array::Array;
 use crate::error::Result;
@@ -63,6 +66,16 @@ pub trait Decoder: Sync {
     /// A group's table, where that is not what it decodes to: NXdata decodes to its signal.
     fn table(&self, _group: &Node) -> Result<Option<Shared>> {
         Ok(None)
+    }
+
+    /// Appends an object's whole value and returns true, where that is not simply what it decodes to or its members.
+    fn write_whole(
+        &self,
+        _object: &Node,
+        _walk: &mut whole::Walk,
+        _out: &mut document::Document,
+    ) -> Result<bool> {
+        Ok(false)
     }
 }
 

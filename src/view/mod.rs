@@ -22,7 +22,8 @@ pub use parse::{
 };
 pub use select::{Pick, field, field_names, frame, frame_count, full_shape, picks, select, slice, unfold};
 pub use value::{
-    Binary, Float, attribute_bytes, enum_name, integer, string, to_f64, write_float, write_json,
+    Binary, Float, Nesting, attribute_bytes, empty_lists, enum_name, integer, leaf_count, string, to_f64,
+    write_float, write_json,
 };
 
 use crate::array::{Array, Engine};
