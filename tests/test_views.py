@@ -138,7 +138,7 @@ def test_list_takes_several_forms(file, mount):
 
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("d@3", "out of range"), ("d@::-1", "positive"), ("d@1;2", "number"), ("d@0.png", "shape")],
+    [("d@3", "out of range"), ("d@::0", "zero"), ("d@1;2", "number"), ("d@0.png", "shape")],
 )
 def test_an_impossible_view_is_enoent_with_the_reason_in_the_log(file, mount, name, reason):
     file["d"] = ramp(3)

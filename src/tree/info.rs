@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::{File, Item, Objects, Scope};
+use super::{File, Item, Objects, Scope, views};
 use crate::array::{Dataset, Memory};
 use crate::catalog::{Attribute, Kind, Mapping, Object};
 use crate::codec;
 use crate::error::{Result, lossy};
 use crate::geometry::element_count;
+use crate::meaning::{self, Axis, Reader};
 use crate::model::{ByteOrder, Class, Datatype, Elements, Layout};
 use crate::view::{self, Content};
-use crate::volume::{Found, Snapshot};
+use crate::volume::Found;
 
 type Facts = Map<String, Value>;
 
@@ -33,11 +34,13 @@ impl File for Info {
     }
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
-        Ok(Arc::new(describe(scope.snapshot()?, &self.0, scope.style.views.order)?))
+        Ok(Arc::new(describe(scope, &self.0)?))
     }
 }
 
-fn describe(snapshot: &Snapshot, found: &Found, order: ByteOrder) -> Result<Vec<u8>> {
+fn describe(scope: Scope, found: &Found) -> Result<Vec<u8>> {
+    let snapshot = scope.snapshot()?;
+    let order = scope.style.views.order;
     let (id, mut facts) = (found.object.id, Facts::new());
     let object = snapshot.object(id)?;
     let kind = match found.object.kind {
@@ -57,6 +60,9 @@ fn describe(snapshot: &Snapshot, found: &Found, order: ByteOrder) -> Result<Vec<
             add(&mut facts, json!({"dtype": view::dtype_text(&array, order), "hdf5_type": words}));
         }),
     };
+    if details.is_ok() {
+        add_meaning(&mut facts, scope, found);
+    }
     if let Err(error) =
         details.and(attributes(&object).map(|attributes| add(&mut facts, json!({"attributes": attributes}))))
     {
@@ -68,6 +74,28 @@ fn describe(snapshot: &Snapshot, found: &Found, order: ByteOrder) -> Result<Vec<
 fn add(facts: &mut Facts, more: Value) {
     if let Value::Object(more) = more {
         facts.extend(more);
+    }
+}
+
+/// The convention that it follows, the names of its axes, and the endings that make views of it.
+fn add_meaning(facts: &mut Facts, scope: Scope, found: &Found) {
+    let Ok(snapshot) = scope.snapshot() else { return };
+    let reader = Reader::new(snapshot, &scope.style.views.engine);
+    let object = reader.node(found.clone());
+    let meaning = meaning::decode(&object);
+    let names = |axes: Vec<Axis>| {
+        axes.into_iter().map(|axis| Some(lossy(&axis.name?).into_owned())).collect::<Vec<_>>()
+    };
+    add(
+        facts,
+        json!({
+            "convention": meaning.as_ref().ok().and_then(|meaning| Some(meaning.as_ref()?.convention)),
+            "dimensions": meaning::axes(&object).ok().flatten().map(names),
+            "views": views::endings_of(scope, found, meaning.as_ref().is_ok_and(Option::is_some)),
+        }),
+    );
+    if let Err(error) = meaning {
+        add(facts, json!({"convention_error": error.to_string()}));
     }
 }
 

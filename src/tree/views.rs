@@ -54,6 +54,29 @@ pub fn lookup_array(
     }
 }
 
+/// The endings that make views of an object, for `.info`. Those of its decoded values are left out unless it
+/// `is_encoded`, as they would be the same.
+pub fn endings_of(scope: Scope, found: &Found, is_encoded: bool) -> Vec<String> {
+    let formats = Format::SUFFIXES.iter().filter(|(name, _)| *name != "tif");
+    let formats = formats.map(|&(name, format)| (name, Suffix::Format(format)));
+    let suffixes: Vec<_> = formats.chain([("fields", Suffix::Fields), ("frames", Suffix::Frames)]).collect();
+    let exists =
+        |words: &[Word], suffix| view_of(scope, Base::Object(found.clone()), words, Some(suffix)).is_ok();
+    let is_dataset = found.object.kind == Kind::Dataset;
+    let mut endings = Vec::new();
+    // A group that is no table fails for every format, each time after a look at all its members.
+    if is_dataset || exists(&[], Suffix::Format(Format::Raw)) {
+        let decoded = (is_encoded && is_dataset).then_some((".decoded", &[Word::Decoded][..]));
+        for (start, words) in [("", &[][..])].into_iter().chain(decoded) {
+            let possible = suffixes.iter().filter(|(_, suffix)| exists(words, *suffix));
+            endings.extend(possible.map(|(name, _)| format!("{start}.{name}")));
+        }
+        endings.extend(exists(&[Word::Table], Suffix::Format(Format::Csv)).then(|| ".table.csv".into()));
+    }
+    endings.extend([".attrs".into(), ".info".into()]);
+    endings
+}
+
 /// For a name that starts like a view of a dataset and is none, an error that says what would work.
 fn near_miss(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<Base>>) -> Option<Error> {
     let (before_slices, slices) = name.split_at(memchr::memchr(b'@', name).unwrap_or(name.len()));
@@ -72,12 +95,26 @@ fn near_miss(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<Ba
         Some(_) if !slices.is_empty() => {
             format!("a slice comes before the suffix: {real}{}{ending}", lossy(slices))
         }
+        _ if !is_meant_as_view(&ending) => return None,
         _ => format!(
             "{ending} is no view; {real} has .{}, .info and .attrs/, and .decoded or .table may come before a format",
             Format::SUFFIXES.iter().map(|known| known.0).collect::<Vec<_>>().join(", .")
         ),
     };
     Some(Error::new(libc::ENOENT, advice))
+}
+
+/// Editors and shells probe for endings such as `.swp` and `.gz`, which are no news.
+fn is_meant_as_view(ending: &str) -> bool {
+    const OTHER_FORMATS: [&str; 20] = [
+        "jpg", "jpeg", "gif", "bmp", "webp", "svg", "pdf", "xlsx", "xls", "txt", "dat", "raw", "bin", "mat", "pkl", "feather",
+        "pq", "ndjson", "nc", "zarr",
+    ];
+    let ours = Format::SUFFIXES.iter().map(|known| known.0).chain(["decoded", "table", "fields", "frames", "attrs", "info"]);
+    let ending = ending.to_ascii_lowercase();
+    let last = ending.rsplit('.').next().unwrap_or_default();
+    let is_near = |known: &str| known == last || (last.len() > 3 && strsim::osa_distance(known, last) == 1);
+    OTHER_FORMATS.contains(&last) || ours.into_iter().any(is_near)
 }
 
 fn view_of(scope: Scope, base: Base, words: &[Word], suffix: Option<Suffix>) -> Result<Entry> {
