@@ -172,7 +172,7 @@ impl Editor<'_> {
             }
             Role::Attribute(..) => Thing::Attribute,
             Role::Import(..) => Thing::Arriving,
-            Role::Array(..) | Role::Attributes(_) | Role::Whole(_) | Role::View(_) => Thing::View,
+            Role::Array(..) | Role::Attributes(_) | Role::Derived(_) | Role::View(_) => Thing::View,
         })
     }
 

@@ -150,7 +150,7 @@ fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u3
     let link = link_behind(editor, &from_group, &from.name)?
         .ok_or_else(|| Error::refused("a view cannot be renamed"))?;
     // A listed form is renamed to a name with the same ending.
-    let is_form = matches!(source, Role::Array(..) | Role::Whole(_) | Role::View(_));
+    let is_form = matches!(source, Role::Array(..) | Role::Derived(_) | Role::View(_));
     let endings = editor.scope.style.list.iter().map(Listed::ending);
     let ending =
         endings.filter(|ending| is_form && from.name.ends_with(ending)).max_by_key(|ending| ending.len());

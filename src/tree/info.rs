@@ -23,6 +23,11 @@ const LARGEST_VALUE: usize = 64 << 10;
 pub struct Info(pub Found);
 
 impl Item for Info {
+    /// Conventions look at its neighbours.
+    fn may_rest_on_anything(&self) -> bool {
+        true
+    }
+
     fn depends_on(&self) -> Objects {
         [self.0.object.id].into()
     }

@@ -17,11 +17,13 @@ mod listing;
 mod names;
 mod objects;
 mod passed;
+mod picture;
 mod recipe;
 mod role;
 mod root;
 mod view_names;
 mod views;
+mod whole;
 pub mod xattr;
 
 use std::sync::Arc;
@@ -79,6 +81,11 @@ pub trait Item: Send + Sync {
     /// The objects that it is made from. It stays the same for as long as they do.
     fn depends_on(&self) -> Objects {
         Objects::new()
+    }
+
+    /// Whether it also rests on objects that only making its content would tell.
+    fn may_rest_on_anything(&self) -> bool {
+        false
     }
 
     /// What it is to xattrs and to edits.
@@ -212,6 +219,9 @@ impl Entry {
 
     /// Differs whenever its content or its details may. `None` outside a volume, where nothing tells.
     pub fn version(&self, scope: Scope) -> Option<Version> {
+        if self.item().is_some_and(Item::may_rest_on_anything) {
+            return scope.snapshot.map(Snapshot::version_of_everything);
+        }
         Some(version_of(scope.snapshot?, &self.depends_on()))
     }
 }

@@ -21,8 +21,8 @@ pub enum Role {
     Attribute(ObjectId, Vec<u8>),
     /// `NAME.npy` while it is written, which is to become the dataset `NAME` of this group.
     Import(Arc<Lineage>, Vec<u8>),
-    /// An object's whole value, by the conventions of its file.
-    Whole(ObjectId),
+    /// A picture, or a whole value by the conventions of its file.
+    Derived(ObjectId),
     /// Anything else, and the object that it is a view of.
     View(Option<ObjectId>),
 }
@@ -34,7 +34,7 @@ impl Role {
             Self::Group(lineage) => Some(lineage.id()),
             Self::Dataset(object) | Self::Datatype(object) => Some(object.id),
             Self::Array(recipe, _) => Some(recipe.object),
-            Self::Attributes(id) | Self::Attribute(id, _) | Self::Whole(id) => Some(*id),
+            Self::Attributes(id) | Self::Attribute(id, _) | Self::Derived(id) => Some(*id),
             Self::View(of) => *of,
             Self::Link | Self::Import(..) => None,
         }
@@ -57,7 +57,7 @@ impl Role {
             Self::Array(recipe, format) if recipe.is_beside_its_dataset() => {
                 recipe.is_derived() || !matches!(format, Raw | Npy | Json | Csv | Tsv | Tiff | Png)
             }
-            _ => matches!(self, Self::Whole(_)),
+            _ => matches!(self, Self::Derived(_)),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Taking the name of a view apart. It is a real name, then any of `@SLICE`, `.decoded` and `.table`, then
 //! perhaps a suffix.
 
-use crate::view::Format;
+use crate::view::{Format, Picture};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Suffix {
@@ -71,6 +71,8 @@ impl Listed {
     pub fn parse(word: &str) -> Option<Self> {
         let ending = format!(".{word}").into_bytes();
         let (stem, suffix) = Suffix::split(&ending);
+        let stem =
+            if suffix == Some(Suffix::Format(Format::Png)) { Picture::strip(stem).ok()?.0 } else { stem };
         let is_file = match suffix {
             Some(Suffix::Info) => stem.is_empty(),
             None | Some(Suffix::Format(_)) => {

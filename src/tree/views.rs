@@ -4,14 +4,16 @@ use super::attributes::Attributes;
 use super::fields::Fields;
 use super::frames::Frames;
 use super::info::Info;
+use super::picture::PictureFile;
 use super::recipe::{Reading, Step};
 use super::view_names::{Suffix, Word, readings};
+use super::whole::WholeValue;
 use super::{ArrayFile, Entry, Recipe, Scope};
 use crate::array::is_plain;
 use crate::catalog::Kind;
 use crate::error::{Error, Result, lossy};
 use crate::meaning::{self, Reader};
-use crate::view::{self, Format};
+use crate::view::{self, Format, Picture};
 use crate::volume::Found;
 
 /// What a view is of.
@@ -29,14 +31,24 @@ fn impossible<T>(reason: impl Into<String>) -> Result<T> {
 /// The view that `name` stands for, in a directory whose real entries `base` finds.
 pub fn lookup(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<Base>>) -> Result<Entry> {
     let (stem, suffix) = Suffix::split(name);
-    // The longest real name is the base. With neither suffix nor words that is the name itself, which is not real.
-    for (base_name, words) in readings(stem).skip(usize::from(suffix.is_none())) {
-        let is_own = matches!(
-            (&words[..], suffix),
-            ([], Some(Suffix::Attributes | Suffix::Info)) | ([Word::Decoded | Word::Table, ..], _)
-        );
-        if let Some(base) = if base_name.is_empty() && !is_own { None } else { base(base_name)? } {
-            return view_of(scope, base, &words, suffix);
+    let pictures: Vec<_> = match suffix {
+        Some(Suffix::Format(Format::Png)) => Picture::readings(stem).collect(),
+        _ => vec![Ok((stem, Picture::default()))],
+    };
+    // The longest real name is the base. Without a suffix the first reading is the name itself, which is not real.
+    for (number, picture) in pictures.iter().enumerate() {
+        let (stem, picture) = picture.clone()?;
+        // Picture words come last, so nothing before them is taken apart until they are all off.
+        let most = if number + 1 == pictures.len() { usize::MAX } else { 1 };
+        for (base_name, words) in readings(stem).take(most).skip(usize::from(suffix.is_none())) {
+            let is_of_own_group = matches!(
+                (&words[..], suffix),
+                ([], Some(Suffix::Attributes | Suffix::Info)) | ([Word::Decoded | Word::Table, ..], _)
+            );
+            if let Some(base) = if base_name.is_empty() && !is_of_own_group { None } else { base(base_name)? }
+            {
+                return view_of(scope, base, &words, suffix, picture);
+            }
         }
     }
     Err(near_miss(scope, name, base).unwrap_or(Error::quiet(libc::ENOENT)))
@@ -49,7 +61,7 @@ pub fn lookup_array(
     recipe: impl Fn(&[u8]) -> Result<Option<Recipe>>,
 ) -> Result<Entry> {
     match recipe(name)? {
-        Some(recipe) => view_of(scope, Base::Array(recipe), &[], None),
+        Some(recipe) => view_of(scope, Base::Array(recipe), &[], None, Picture::default()),
         None => lookup(scope, name, |name| Ok(recipe(name)?.map(Base::Array))),
     }
 }
@@ -60,8 +72,9 @@ pub fn endings_of(scope: Scope, found: &Found, is_encoded: bool) -> Vec<String> 
     let formats = Format::SUFFIXES.iter().filter(|(name, _)| *name != "tif");
     let formats = formats.map(|&(name, format)| (name, Suffix::Format(format)));
     let suffixes: Vec<_> = formats.chain([("fields", Suffix::Fields), ("frames", Suffix::Frames)]).collect();
-    let exists =
-        |words: &[Word], suffix| view_of(scope, Base::Object(found.clone()), words, Some(suffix)).is_ok();
+    let exists = |words: &[Word], suffix| {
+        view_of(scope, Base::Object(found.clone()), words, Some(suffix), Picture::default()).is_ok()
+    };
     let is_dataset = found.object.kind == Kind::Dataset;
     let mut endings = Vec::new();
     // A group that is no table fails for every format, each time after a look at all its members.
@@ -107,17 +120,26 @@ fn near_miss(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<Ba
 /// Editors and shells probe for endings such as `.swp` and `.gz`, which are no news.
 fn is_meant_as_view(ending: &str) -> bool {
     const OTHER_FORMATS: [&str; 20] = [
-        "jpg", "jpeg", "gif", "bmp", "webp", "svg", "pdf", "xlsx", "xls", "txt", "dat", "raw", "bin", "mat", "pkl", "feather",
-        "pq", "ndjson", "nc", "zarr",
+        "jpg", "jpeg", "gif", "bmp", "webp", "svg", "pdf", "xlsx", "xls", "txt", "dat", "raw", "bin", "mat",
+        "pkl", "feather", "pq", "ndjson", "nc", "zarr",
     ];
-    let ours = Format::SUFFIXES.iter().map(|known| known.0).chain(["decoded", "table", "fields", "frames", "attrs", "info"]);
+    let ours = Format::SUFFIXES
+        .iter()
+        .map(|known| known.0)
+        .chain(["decoded", "table", "fields", "frames", "attrs", "info"]);
     let ending = ending.to_ascii_lowercase();
     let last = ending.rsplit('.').next().unwrap_or_default();
     let is_near = |known: &str| known == last || (last.len() > 3 && strsim::osa_distance(known, last) == 1);
     OTHER_FORMATS.contains(&last) || ours.into_iter().any(is_near)
 }
 
-fn view_of(scope: Scope, base: Base, words: &[Word], suffix: Option<Suffix>) -> Result<Entry> {
+fn view_of(
+    scope: Scope,
+    base: Base,
+    words: &[Word],
+    suffix: Option<Suffix>,
+    picture: Picture,
+) -> Result<Entry> {
     let mut recipe = match (base, words, suffix) {
         (Base::Object(found) | Base::OwnGroup(found), [], Some(Suffix::Attributes)) => {
             return Ok(Entry::directory(Attributes(found.object.id)));
@@ -148,12 +170,36 @@ fn view_of(scope: Scope, base: Base, words: &[Word], suffix: Option<Suffix>) -> 
     }
     let suffix = suffix.unwrap_or(Suffix::Format(Format::Raw));
     let is_derived = recipe.is_derived();
-    let entry = if is_bare { prefer_own_table(scope, recipe, words, suffix) } else { Ok(recipe) };
-    entry.and_then(|recipe| entry_for(scope, recipe, suffix)).map_err(|error| {
+    let entry = || {
+        if let (Some(found), [Word::Decoded], Suffix::Format(Format::Json), true) =
+            (&recipe.found, words, suffix, is_bare)
+            && !is_one_array(scope, found)?
+        {
+            return Ok(Entry::file(WholeValue((**found).clone())));
+        }
+        let recipe = if is_bare { prefer_own_table(scope, recipe, words, suffix)? } else { recipe };
+        entry_for(scope, recipe, suffix, picture)
+    };
+    entry().map_err(|error| {
         // On a writable mount the name has to stay free for a new file.
         let is_in_the_way = is_derived && scope.style.is_writable && error.errno() == libc::EIO;
         if is_in_the_way { error.with_errno(libc::ENOENT) } else { error }
     })
+}
+
+/// Whether all of an object's value is one array, which can then be printed without being held whole.
+fn is_one_array(scope: Scope, found: &Found) -> Result<bool> {
+    let reader = Reader::new(scope.snapshot()?, &scope.style.views.engine);
+    let object = reader.node(found.clone());
+    if object.is_group() && meaning::own_table(&object)?.is_some() {
+        return Ok(false);
+    }
+    let array = if object.is_group() {
+        meaning::decode(&object)?.map(|it| it.array)
+    } else {
+        Some(object.decoded()?)
+    };
+    Ok(array.is_some_and(|array| !meaning::needs_whole(array.datatype())))
 }
 
 /// An NXdata group is its signal to `G@0.png`, and its table to `G.csv`.
@@ -183,7 +229,7 @@ fn prefer_own_table(scope: Scope, recipe: Recipe, words: &[Word], suffix: Suffix
     })
 }
 
-fn entry_for(scope: Scope, mut recipe: Recipe, suffix: Suffix) -> Result<Entry> {
+fn entry_for(scope: Scope, mut recipe: Recipe, suffix: Suffix, picture: Picture) -> Result<Entry> {
     let mut array = recipe.settle(scope)?;
     if matches!(suffix, Suffix::Format(format) if format.wants_table()) && !meaning::is_table(&*array) {
         recipe.steps.push(Step::Table);
@@ -192,7 +238,13 @@ fn entry_for(scope: Scope, mut recipe: Recipe, suffix: Suffix) -> Result<Entry> 
         }
         array = recipe.settle(scope)?;
     }
+    let is_drawn =
+        picture != Picture::default() || recipe.is_derived() || view::full_shape(&*array).len() == 1;
     match suffix {
+        Suffix::Format(Format::Png) if is_drawn => {
+            let picture = if recipe.reading == Reading::Stored { picture } else { picture.of_decoded() };
+            picture.check(&*array).map(|()| Entry::file(PictureFile { recipe, picture }))
+        }
         Suffix::Format(format) => format.check(&*array).map(|()| Entry::file(ArrayFile { recipe, format })),
         Suffix::Fields if view::field_names(&*array).is_some() => Ok(Entry::directory(Fields(recipe))),
         Suffix::Frames if view::frame_count(&*array).is_some() => Ok(Entry::directory(Frames(recipe))),

@@ -88,7 +88,7 @@ impl Vfs {
             (Role::Import(..), _) => Valid::Always,
             // A group knows its path and its ancestors, which a rename changes.
             (Role::Array(recipe, _), _) if recipe.is_derived() => since.map_or(Valid::No, Valid::ForLinks),
-            (Role::Group(_) | Role::Whole(_) | Role::View(_), _) | (_, None) => {
+            (Role::Group(_) | Role::Derived(_) | Role::View(_), _) | (_, None) => {
                 since.map_or(Valid::No, Valid::ForLinks)
             }
             (_, Some((_, era))) => Valid::ForEra(era),

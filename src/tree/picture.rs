@@ -1,0 +1,32 @@
+//! A `.png` that is drawn by words such as `viridis`, from decoded values, or as a line.
+
+use std::sync::Arc;
+
+use super::{File, Item, Objects, Recipe, Role, Scope};
+use crate::error::Result;
+use crate::view::{Content, Picture};
+
+pub struct PictureFile {
+    pub recipe: Recipe,
+    pub picture: Picture,
+}
+
+impl Item for PictureFile {
+    fn depends_on(&self) -> Objects {
+        self.recipe.depends_on()
+    }
+
+    fn role(&self, _: Scope) -> Result<Role> {
+        Ok(Role::Derived(self.recipe.object))
+    }
+}
+
+impl File for PictureFile {
+    fn size(&self, _: Scope) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
+        self.picture.render(self.recipe.array(scope)?, &scope.style.views)
+    }
+}

@@ -1,0 +1,36 @@
+//! `X.decoded.json` of an object that is more than one array: its whole value, with references followed.
+
+use std::sync::Arc;
+
+use super::{File, Item, Objects, Role, Scope};
+use crate::error::Result;
+use crate::meaning::{self, Reader};
+use crate::view::Content;
+use crate::volume::Found;
+
+pub struct WholeValue(pub Found);
+
+impl Item for WholeValue {
+    fn depends_on(&self) -> Objects {
+        [self.0.object.id].into()
+    }
+
+    fn may_rest_on_anything(&self) -> bool {
+        true
+    }
+
+    fn role(&self, _: Scope) -> Result<Role> {
+        Ok(Role::Derived(self.0.object.id))
+    }
+}
+
+impl File for WholeValue {
+    fn size(&self, _: Scope) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
+        let reader = Reader::new(scope.snapshot()?, &scope.style.views.engine);
+        Ok(Arc::new(meaning::whole_json(&reader.node(self.0.clone()))?))
+    }
+}
