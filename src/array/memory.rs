@@ -3,7 +3,7 @@
 use super::{Array, Keep, read_fixed};
 use crate::error::Result;
 use crate::geometry::{self, Hyperslab, Region};
-use crate::model::{Datatype, Elements};
+use crate::model::{Datatype, Elements, rehome};
 
 #[derive(Clone, Debug)]
 pub struct Memory {
@@ -35,6 +35,11 @@ impl Array for Memory {
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
-        Ok(Elements { heap: self.elements.heap.clone(), ..read_fixed(self, slab, keep)? })
+        let mut elements = read_fixed(self, slab, keep)?;
+        if self.datatype.is_variable() {
+            // A few of a million strings must not cost a copy of them all.
+            rehome(&self.datatype, &mut elements.bytes, &self.elements.heap, &mut elements.heap);
+        }
+        Ok(elements)
     }
 }

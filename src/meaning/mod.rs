@@ -9,6 +9,7 @@ mod document;
 mod labels;
 mod long_form;
 mod mapped;
+mod matlab;
 mod node;
 mod sparse;
 mod whole;
@@ -30,7 +31,7 @@ pub type Shared = Arc<dyn Array>;
 /// In the order in which they are asked. One that fits many files comes after those that fit few.
 const DECODERS: &[&dyn Decoder] = &[
     // MATLAB
-
+    &matlab::Matlab,
     // pandas
 
     // AnnData and 10x

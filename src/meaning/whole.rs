@@ -65,6 +65,12 @@ impl Walk {
         })
     }
 
+    /// Counts bytes that stay in memory.
+    pub fn hold(&mut self, bytes: u64) -> Result<()> {
+        self.weight += bytes;
+        self.limit(self.weight <= LONGEST, too_long)
+    }
+
     /// Runs `visit` one level down.
     pub fn inside<T>(&mut self, object: &Node, visit: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         cancel::check()?;
@@ -95,8 +101,7 @@ impl Walk {
             Err(error) => document = undecoded(&object.found.path_text(), error)?,
             Ok(()) => {}
         }
-        self.weight += document.weight();
-        self.limit(self.weight <= LONGEST, too_long)?;
+        self.hold(document.weight())?;
         let document = Arc::new(document);
         self.known.insert(object.id(), (document.clone(), self.deepest - self.trail.len()));
         self.deepest = self.deepest.max(before);

@@ -20,7 +20,9 @@ pub use parse::{
     BYTE_ORDER_MARK, NpyHeader, infer_attribute, parse_attribute, parse_descr, parse_lines, parse_list,
     raw_file_array, typed_value,
 };
-pub use select::{Pick, field, field_names, frame, frame_count, full_shape, picks, select, slice, unfold};
+pub use select::{
+    Pick, field, field_names, for_each_tile, frame, frame_count, full_shape, picks, select, slice, unfold,
+};
 pub use value::{
     Binary, Float, Nesting, attribute_bytes, empty_lists, enum_name, integer, leaf_count, string, to_f64,
     write_float, write_json,

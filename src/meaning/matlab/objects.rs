@@ -1,0 +1,161 @@
+//! Instances of classes. The variable holds only their numbers, and their properties are under `#subsystem#`.
+
+use std::sync::Arc;
+
+use super::metadata::{Metadata, Property};
+use super::value::{Value, counts};
+use super::{numbers, tables, text, times};
+use crate::array::{Keep, Memory};
+use crate::error::{Error, Result};
+use crate::geometry::{Hyperslab, cover, element_count};
+use crate::meaning::whole::Walk;
+use crate::meaning::{Node, Shared, held, integer, mapped};
+use crate::model::{Class, Datatype, Decoded, Elements, Labels};
+
+/// The first of the words that stand for objects. The rank, the size, the objects and their class follow.
+pub const INSTANCE_TAG: u32 = 0xDD00_0000;
+pub const MAP: &str = "containers.Map";
+/// The largest metadata. That of a million objects takes some 80 MB.
+const LARGEST_METADATA: u64 = 256 << 20;
+
+type Decode = fn(&Object, &mut Walk) -> Result<Shared>;
+
+const CLASSES: [(&str, Decode); 7] = [
+    ("string", |object, _| text::strings(&object.require("any")?)),
+    ("datetime", times::datetime),
+    ("duration", |object, _| times::duration(object)),
+    ("categorical", categorical),
+    ("table", tables::table),
+    ("timetable", tables::timetable),
+    (MAP, tables::map),
+];
+
+pub struct Subsystem<'a> {
+    metadata: Metadata,
+    /// References to the metadata, to the values of properties, and last to each class's defaults.
+    cells: Node<'a>,
+}
+
+impl<'a> Subsystem<'a> {
+    /// That of the file in which `node` is.
+    pub fn read(node: &Node<'a>) -> Result<Self> {
+        let cells = node.require("/#subsystem#/MCOS")?;
+        let bytes = target(&cells, 0)?.array()?;
+        if bytes.datatype().size != 1 || element_count(bytes.shape()) > LARGEST_METADATA {
+            return Err(Error::io("the metadata in #subsystem# is not bytes, or is larger than 256 MiB"));
+        }
+        Ok(Self { metadata: Metadata::parse(&held(&bytes)?.elements.bytes)?, cells })
+    }
+
+    /// The struct of the values that a class's properties have unless they are set.
+    fn defaults(&self, class: u32) -> Result<Node<'a>> {
+        let count = element_count(self.cells.array()?.shape());
+        target(&target(&self.cells, count.saturating_sub(1))?, class.into())
+    }
+}
+
+/// What one of a dataset's references leads to.
+fn target<'a>(dataset: &Node<'a>, position: u64) -> Result<Node<'a>> {
+    let references = dataset.array()?;
+    let lacking = || Error::io(format!("{} has no cell {position}", dataset.found.path_text()));
+    let slab: Hyperslab = cover(references.shape(), position..position + 1).pop().ok_or_else(lacking)?;
+    let elements = references.elements(&slab, Keep::All)?;
+    let one = Memory { datatype: references.datatype().clone(), shape: Vec::new(), elements };
+    dataset.follow(&one)?.pop().flatten().ok_or_else(lacking)
+}
+
+/// An instance of one of the classes that h5fs decodes. Each of those is one object however many values it holds.
+pub struct Object<'a> {
+    pub value: Value<'a>,
+    pub class: String,
+    class_number: u32,
+    number: u32,
+    decode: Decode,
+}
+
+fn decoder(class: &str) -> Result<Decode> {
+    let known = CLASSES.iter().find(|(name, _)| *name == class).map(|&(_, decode)| decode);
+    known.ok_or_else(|| Error::new(libc::ENOENT, format!("h5fs does not decode the class {class}")))
+}
+
+impl<'a> Object<'a> {
+    /// ENOENT for any other class.
+    pub fn of(value: &Value<'a>) -> Result<Self> {
+        // Among properties, only the metadata tells the class.
+        if value.class != "uint32" {
+            decoder(&value.class)?;
+        }
+        let malformed = || value.damaged("does not name an object");
+        let words = counts(&held(&value.node.array()?)?).ok_or_else(malformed)?;
+        let words: Vec<u32> = words.into_iter().map_while(|word| word.try_into().ok()).collect();
+        let [INSTANCE_TAG, .., class_number] = words[..] else { return Err(malformed()) };
+        let class = value.subsystem()?.metadata.class_name(class_number)?;
+        let decode = decoder(&class)?;
+        let [_, 2, 1, 1, number, _] = words[..] else {
+            return Err(Error::new(
+                libc::ENOENT,
+                format!("h5fs does not decode an array of {class} objects"),
+            ));
+        };
+        let mut value = value.clone();
+        value.class.clone_from(&class);
+        Ok(Self { value, class, class_number, number, decode })
+    }
+
+    pub fn array(&self, walk: &mut Walk) -> Result<Shared> {
+        (self.decode)(self, walk)
+    }
+
+    fn property(&self, name: &str) -> Result<Option<Property>> {
+        self.value.subsystem()?.metadata.property(self.class_number, self.number, name)
+    }
+
+    pub fn get(&self, name: &str) -> Result<Option<Value<'a>>> {
+        let subsystem = self.value.subsystem()?;
+        match self.property(name)? {
+            Some(Property::Cell(position)) => {
+                self.value.property(&target(&subsystem.cells, position)?).map(Some)
+            }
+            Some(_) => Err(self.value.damaged(format_args!("has no array for its property {name}"))),
+            None => self.value.property(&subsystem.defaults(self.class_number)?)?.field(name),
+        }
+    }
+
+    pub fn require(&self, name: &str) -> Result<Value<'a>> {
+        self.get(name)?.ok_or_else(|| self.value.damaged(format_args!("lacks its property {name}")))
+    }
+
+    /// A logical property, which is false if it is absent.
+    fn flag(&self, name: &str) -> Result<bool> {
+        match self.property(name)? {
+            Some(Property::Number(number)) => Ok(number != 0),
+            _ => self.get(name)?.map_or(Ok(false), |flag| Ok(flag.number()? != 0.0)),
+        }
+    }
+}
+
+/// Codes count from 1, and 0 is `<undefined>`.
+fn categorical(object: &Object, walk: &mut Walk) -> Result<Shared> {
+    let names = object.require("categoryNames")?.strings(walk)?;
+    let mut elements = Elements::default();
+    for name in &names {
+        let slot = elements.heap.push(name);
+        elements.bytes.extend(slot);
+    }
+    let labels = Labels { datatype: Datatype::VAR_TEXT, elements, is_ordered: object.flag("isOrdinal")? };
+    let codes = numbers::dense(&object.require("codes")?)?;
+    let stored = codes.datatype().clone();
+    if !matches!(stored.class, Class::Integer { .. }) && element_count(codes.shape()) > 0 {
+        return Err(object.value.damaged("has codes that are not integers"));
+    }
+    let count = names.len() as i128;
+    Ok(mapped(codes, Decoded::Category(Arc::new(labels)).into(), move |codes, out, _| {
+        for (code, out) in codes.bytes.chunks_exact(stored.size).zip(out.as_chunks_mut().0) {
+            *out = match integer(&stored, code).unwrap_or_default() {
+                code if (0..=count).contains(&code) => (code as i32 - 1).to_ne_bytes(),
+                code => return Err(Error::io(format!("the code {code} is outside the {count} categories"))),
+            };
+        }
+        Ok(())
+    }))
+}
