@@ -3,6 +3,7 @@
 //! Each convention is one file that implements [`Decoder`]: it recognises an object, and gives an array. A
 //! table is an array of records. Nothing here knows of names in the mount or of formats.
 
+mod cf;
 mod columns;
 mod dates;
 mod document;
@@ -11,6 +12,7 @@ mod long_form;
 mod mapped;
 mod matlab;
 mod node;
+mod scales;
 mod sparse;
 mod whole;
 
@@ -37,6 +39,7 @@ const DECODERS: &[&dyn Decoder] = &[
     // AnnData and 10x
 
     // NWB, NeXus and CF
+    &cf::Cf,
 ];
 
 /// One axis of an array.

@@ -40,6 +40,11 @@ impl<'a> Reader<'a> {
         Node { reader: self, found }
     }
 
+    /// Notes an object that was looked at without a [`Node`].
+    pub fn rests_on(&self, id: ObjectId) {
+        self.used.lock().insert(id);
+    }
+
     pub fn used(&self) -> Vec<ObjectId> {
         self.used.lock().iter().copied().collect()
     }

@@ -10,6 +10,7 @@ mod history;
 mod hold;
 mod links;
 mod opening;
+mod scales;
 mod shelf;
 mod snapshot;
 mod transaction;

@@ -1,0 +1,147 @@
+//! The CF conventions, as xarray applies them to netCDF-4 and to any dataset that has their attributes.
+//!
+//! The steps come in this order: pad to the unlimited dimensions, join characters, mask and unpack numbers, and
+//! count times. A step whose attributes make no sense is left out, with a warning.
+
+mod calendar;
+mod converted;
+mod numbers;
+mod padded;
+mod strings;
+mod times;
+mod units;
+
+use std::fmt::Display;
+
+use super::scales::{self, Dimension};
+use super::{Axis, Decoder, Node, Shared};
+use crate::cancel;
+use crate::error::{Result, lossy};
+use crate::model::Class;
+use numbers::Packing;
+
+/// The most links of a group that are searched for the variable whose bounds a dataset holds.
+const MOST_SEARCHED: u64 = 1000;
+
+pub struct Cf;
+
+impl Decoder for Cf {
+    fn name(&self) -> &'static str {
+        "CF"
+    }
+
+    fn decode(&self, object: &Node) -> Result<Option<Shared>> {
+        // A dataset that h5fs cannot read has no meaning either, and says why when it is opened.
+        let Some(stored) = object.is_dataset().then(|| object.array().ok()).flatten() else {
+            return Ok(None);
+        };
+        if scales::is_only_a_dimension(object)? {
+            return Ok(None);
+        }
+        let padded = padded::pad(object, stored.clone())?;
+        let decoded = match padded.datatype().class {
+            Class::Text { .. } | Class::VarText => strings::decode(object, padded)?,
+            Class::Integer { .. } | Class::Enum { .. } | Class::Float { .. } => {
+                decode_numbers(object, padded)?
+            }
+            _ => padded,
+        };
+        Ok((!Shared::ptr_eq(&decoded, &stored)).then_some(decoded))
+    }
+
+    fn axes(&self, object: &Node) -> Result<Option<Vec<Axis>>> {
+        if !object.is_dataset() {
+            return Ok(None);
+        }
+        let Some(dimensions) = scales::dimensions(object)? else { return Ok(None) };
+        let array = decoded(object)?;
+        // Characters that were joined have lost their last axis.
+        let axes =
+            dimensions.iter().zip(array.shape()).map(|(dimension, &length)| axis(object, dimension, length));
+        axes.collect::<Result<_>>().map(Some)
+    }
+}
+
+fn decoded(dataset: &Node) -> Result<Shared> {
+    Cf.decode(dataset)?.map_or_else(|| dataset.array(), Ok)
+}
+
+fn axis(variable: &Node, dimension: &Dimension, length: u64) -> Result<Axis> {
+    let mut labels = Vec::new();
+    for scale in &dimension.scales {
+        if scales::is_only_a_dimension(scale)? {
+            continue;
+        }
+        let coordinate = decoded(scale)?;
+        match coordinate.shape() {
+            shape if shape == [length] => labels.push(coordinate),
+            [other] => {
+                let name = lossy(scale.name());
+                leave_out(
+                    variable,
+                    format_args!("its scale {name} has {other} values for an axis of {length}"),
+                );
+            }
+            // A variable of several axes may bear the name of its first, but is no coordinate.
+            _ => {}
+        }
+    }
+    Ok(Axis { name: dimension.name(), labels })
+}
+
+fn decode_numbers(variable: &Node, stored: Shared) -> Result<Shared> {
+    let packing = Packing::of(variable, stored.datatype())?;
+    let mut units = variable.text("units")?;
+    let mut calendar = variable.text("calendar")?;
+    let inherits = units.as_deref().is_none_or(|units| units::is_time(units) && calendar.is_none());
+    if inherits
+        && stored.shape().last() == Some(&2)
+        && let Some(time) = bounded_time(variable)?
+    {
+        units = units.or(time.text("units")?);
+        calendar = calendar.or(time.text("calendar")?);
+    }
+    // xarray notes here the types that netCDF lacks.
+    let dtype = variable.text("dtype")?.unwrap_or_default();
+    if let Some(units) = units.as_deref().filter(|units| units::is_time(units)) {
+        match units::parse(units, calendar.as_deref()) {
+            Ok(clock) => return times::dates(packing.counts(stored), clock),
+            Err(cause) => leave_out(variable, format_args!("its units are {:?}, but {cause}", lossy(units))),
+        }
+    } else if let Some((step, unit)) = units.and_then(|units| units::duration(&units, &dtype)) {
+        return Ok(times::durations(packing.counts(stored), step, unit));
+    }
+    Ok(if dtype == b"bool" { numbers::booleans(stored) } else { packing.unpack(stored) })
+}
+
+/// The time variable whose `bounds` attribute names this dataset.
+fn bounded_time<'a>(bounds: &Node<'a>) -> Result<Option<Node<'a>>> {
+    let Some(group) = bounds.parent()? else { return Ok(None) };
+    let name = scales::variable_name(bounds);
+    // The likely ones come first: `time` for `time_bnds`, and the dataset's own coordinates.
+    let stem = name.iter().rposition(|&byte| byte == b'_').map(|end| name[..end].to_vec());
+    let mut candidates = Vec::from_iter(stem);
+    if let Some(dimensions) = scales::dimensions(bounds)? {
+        candidates.extend(dimensions.iter().flat_map(|it| &it.scales).map(|scale| scale.name().to_vec()));
+        if group.reader.snapshot.group(group.id())?.link_count()? <= MOST_SEARCHED {
+            candidates.extend(group.names()?);
+        }
+    }
+    for candidate in candidates {
+        cancel::check()?;
+        // A neighbour that is damaged does not take this dataset with it.
+        if let Ok(Some(variable)) = group.get(candidate)
+            && variable.text("bounds").is_ok_and(|named| named.as_deref() == Some(name))
+        {
+            return Ok(variable
+                .text("units")?
+                .is_some_and(|units| units::is_time(&units))
+                .then_some(variable));
+        }
+    }
+    Ok(None)
+}
+
+fn leave_out(variable: &Node, cause: impl Display) {
+    log::warn!("{}: CF: {cause}; it is decoded without that", variable.found.path_text());
+}

@@ -1,0 +1,116 @@
+//! A variable that is shorter than its unlimited dimensions, filled up as netCDF does when it reads one.
+
+use std::sync::Arc;
+
+use crate::array::{Array, Keep};
+use crate::error::Result;
+use crate::geometry::{self, Hyperslab, Region};
+use crate::meaning::{Node, Shared, scales};
+use crate::memory::zeroed;
+use crate::model::{Class, Datatype, Elements, rehome};
+
+/// netCDF's fill value for floats of either size.
+pub const DEFAULT_FLOAT: f64 = 9.969_209_968_386_869e36;
+
+/// Gives `stored` itself if it is long enough.
+pub fn pad(variable: &Node, stored: Shared) -> Result<Shared> {
+    let unlimited = scales::unlimited_axes(variable)?;
+    if !unlimited.contains(&true) {
+        return Ok(stored);
+    }
+    let mut shape = stored.shape().to_vec();
+    for (axis, dimension) in scales::dimensions(variable)?.unwrap_or_default().iter().enumerate() {
+        if let Some(scale) = dimension.scales.first().filter(|_| unlimited[axis]) {
+            shape[axis] = shape[axis].max(scales::unlimited_length(scale)?.unwrap_or(0));
+        }
+    }
+    if shape == stored.shape() {
+        return Ok(stored);
+    }
+    Ok(Arc::new(Padded { fill: fill(variable, stored.datatype())?, stored, shape }))
+}
+
+/// One element: the dataset's own fill value, or netCDF's default where the file has none.
+fn fill(variable: &Node, datatype: &Datatype) -> Result<Elements> {
+    let own = variable.reader.snapshot.dataset(variable.id())?.handle().fill_value()?;
+    if own.bytes.iter().any(|&byte| byte != 0) {
+        return Ok(own);
+    }
+    if let Some(named) = variable.attribute("_FillValue")?
+        && named.datatype == *datatype
+        && named.elements.bytes.len() == datatype.size
+    {
+        return Ok(named.elements);
+    }
+    let bytes = match (&datatype.class, datatype.size) {
+        (Class::Float { .. }, 4) => (DEFAULT_FLOAT as f32).to_ne_bytes().to_vec(),
+        (Class::Float { .. }, 8) => DEFAULT_FLOAT.to_ne_bytes().to_vec(),
+        (Class::Integer { signed: true, .. }, 1) => (-i8::MAX).to_ne_bytes().to_vec(),
+        (Class::Integer { signed: true, .. }, 2) => (-i16::MAX).to_ne_bytes().to_vec(),
+        (Class::Integer { signed: true, .. }, 4) => (-i32::MAX).to_ne_bytes().to_vec(),
+        (Class::Integer { signed: true, .. }, 8) => (1 - i64::MAX).to_ne_bytes().to_vec(),
+        (Class::Integer { signed: false, .. }, 8) => (u64::MAX - 1).to_ne_bytes().to_vec(),
+        (Class::Integer { signed: false, .. }, size) => vec![u8::MAX; size],
+        _ => own.bytes,
+    };
+    Ok(bytes.into())
+}
+
+struct Padded {
+    stored: Shared,
+    shape: Vec<u64>,
+    fill: Elements,
+}
+
+impl Padded {
+    /// The positions among those that `slab` selects which are stored.
+    fn stored_part(&self, slab: &Hyperslab) -> Hyperslab {
+        slab.0.iter().zip(self.stored.shape()).map(|(span, &extent)| span.positions_in(0..extent)).collect()
+    }
+}
+
+impl Array for Padded {
+    fn datatype(&self) -> &Datatype {
+        self.stored.datatype()
+    }
+
+    fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    fn grain(&self) -> Vec<u64> {
+        self.stored.grain()
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        match self.stored_part(slab).count() {
+            count if count > 0 && count == slab.count() => self.stored.read(slab, out, keep),
+            _ => self.elements(slab, keep).map(|elements| out.copy_from_slice(&elements.bytes)),
+        }
+    }
+
+    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+        let size = self.datatype().size;
+        let part = self.stored_part(slab);
+        let stored = match part.count() {
+            0 => Elements::default(),
+            count if count == slab.count() => return self.stored.elements(slab, keep),
+            _ => self.stored.elements(&slab.select(&part), keep)?,
+        };
+        let mut elements =
+            Elements { bytes: zeroed(slab.count().saturating_mul(size as u64))?, heap: stored.heap };
+        let mut fill = self.fill.bytes.clone();
+        rehome(self.datatype(), &mut fill, &self.fill.heap, &mut elements.heap);
+        elements.bytes.chunks_exact_mut(size).for_each(|element| element.copy_from_slice(&fill));
+        let packed = part.shape();
+        let from = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
+        geometry::copy(
+            &stored.bytes,
+            from,
+            &mut elements.bytes,
+            Region { shape: &slab.shape(), slab: &part },
+            size,
+        );
+        Ok(elements)
+    }
+}

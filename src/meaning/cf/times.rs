@@ -1,0 +1,195 @@
+//! Counts of time as instants, as durations, or as ISO text where the dates are not Gregorian.
+
+use std::io::Write;
+
+use super::calendar::{Calendar, REFORM};
+use super::converted::converted;
+use super::numbers::{Counts, Number};
+use super::padded::DEFAULT_FLOAT;
+use super::units::{Clock, DAY, SECOND};
+use crate::array::Keep;
+use crate::error::{Error, Result};
+use crate::geometry::{cover, element_count};
+use crate::meaning::{Shared, mapped};
+use crate::model::{Class, Datatype, Decoded, NOT_A_TIME, TimeUnit};
+
+/// A variable's type depends on how far its times reach. This many values at each of its ends are read to tell.
+const SURVEYED: u64 = 1 << 19;
+/// Each unit with its nanoseconds, finest first.
+const UNITS: [(TimeUnit, i64); 4] = [
+    (TimeUnit::Nanoseconds, 1),
+    (TimeUnit::Microseconds, 1000),
+    (TimeUnit::Milliseconds, 1_000_000),
+    (TimeUnit::Seconds, SECOND),
+];
+
+/// Turns elements into nanoseconds.
+struct Counter {
+    datatype: Datatype,
+    fills: Vec<Number>,
+    step: i64,
+    epoch: i128,
+    /// Fractions are rounded to microseconds, as by cftime, or else cut to nanoseconds, as by pandas.
+    rounds: bool,
+}
+
+impl Counter {
+    fn new(counts: &Counts, step: i64, epoch: i128) -> Self {
+        let datatype = counts.array.datatype().clone();
+        // What netCDF gives for an unwritten value, and xarray for NaT, is too far off to be meant as a time.
+        let unwritten = match datatype {
+            Datatype { class: Class::Float { .. }, .. } => vec![Number::Float(DEFAULT_FLOAT)],
+            Datatype { size: 8, .. } => [NOT_A_TIME.into(), (1 - i64::MAX).into(), (u64::MAX - 1).into()]
+                .map(Number::Integer)
+                .to_vec(),
+            _ => Vec::new(),
+        };
+        let like_stored = |fill: &Number| match (&datatype.class, *fill) {
+            (Class::Float { .. }, _) => Number::Float(fill.as_f64()),
+            (_, Number::Float(value)) if value.fract() == 0.0 => Number::Integer(value as i128),
+            _ => *fill,
+        };
+        let fills = counts.fills.iter().map(like_stored).chain(unwritten).collect();
+        Self { datatype, fills, step, epoch, rounds: false }
+    }
+
+    /// `None` for a missing value. One that is too large saturates.
+    #[inline]
+    fn nanoseconds(&self, element: &[u8]) -> Option<i128> {
+        let elapsed = match Number::of(&self.datatype, element).filter(|count| !self.fills.contains(count))? {
+            Number::Integer(count) => count * i128::from(self.step),
+            Number::Float(count) if count.is_nan() => return None,
+            Number::Float(count) if self.rounds => self.microseconds(count).saturating_mul(1000),
+            Number::Float(count) => (count * self.step as f64) as i128,
+        };
+        Some(elapsed.saturating_add(self.epoch))
+    }
+
+    fn microseconds(&self, count: f64) -> i128 {
+        let step = self.step / 1000;
+        // The whole part is multiplied apart, as a double cannot count the microseconds of centuries.
+        let whole = (count as i128).saturating_mul(step.into());
+        let fraction = count.fract() * step as f64;
+        let plus = |fraction: f64| whole.saturating_add(fraction as i128);
+        let nearest = plus(fraction.round_ties_even());
+        // A time just off a whole second is taken for the error of the float.
+        match nearest.rem_euclid(1_000_000) {
+            1 if self.step >= SECOND => plus(fraction.floor()),
+            999_999 if self.step >= SECOND => plus(fraction.ceil()),
+            _ => nearest,
+        }
+    }
+
+    fn out_of_range(&self, element: &[u8]) -> Error {
+        let count = Number::of(&self.datatype, element).map_or(f64::NAN, Number::as_f64);
+        Error::io(format!("CF: the time {count:e} is out of range, and is not marked as missing"))
+    }
+}
+
+/// What is known of a variable's times.
+struct Survey {
+    /// The earliest and the latest, in nanoseconds. Empty if all are missing.
+    extremes: Vec<i128>,
+    may_miss: bool,
+}
+
+fn survey(array: &Shared, counter: &Counter) -> Result<Survey> {
+    let count = element_count(array.shape());
+    let ends = [0..SURVEYED, count.saturating_sub(SURVEYED).max(SURVEYED)..count];
+    let mut extremes: Option<[i128; 2]> = None;
+    let mut may_miss = count > 2 * SURVEYED && !counter.fills.is_empty();
+    for slab in ends.into_iter().flat_map(|end| cover(array.shape(), end)) {
+        for element in array.elements(&slab, Keep::All)?.bytes.chunks_exact(counter.datatype.size) {
+            match counter.nanoseconds(element) {
+                Some(time) => {
+                    extremes = extremes.map(|[a, b]| [time.min(a), time.max(b)]).or(Some([time; 2]))
+                }
+                None => may_miss = true,
+            }
+        }
+    }
+    Ok(Survey { extremes: extremes.map_or(Vec::new(), Vec::from), may_miss })
+}
+
+pub fn dates(counts: Counts, clock: Clock) -> Result<Shared> {
+    let mut counter = Counter::new(&counts, clock.step, clock.epoch);
+    let Survey { extremes, may_miss } = survey(&counts.array, &counter)?;
+    let is_gregorian = match clock.calendar {
+        Calendar::Proleptic => true,
+        Calendar::Standard => extremes.iter().all(|&time| time >= i128::from(REFORM) * i128::from(DAY)),
+        _ => false,
+    };
+    let fits = |time: i128, tick: i64| ticks(time, tick).is_some();
+    let suits_pandas = is_gregorian
+        && clock.is_spelled_out
+        && fits(clock.epoch, 1)
+        && extremes.iter().all(|&time| fits(time, 1) && fits(time - clock.epoch, 1));
+    counter.rounds = !suits_pandas && clock.step >= 1000;
+    if !is_gregorian {
+        return Ok(texts(counts.array, counter, clock.calendar, may_miss));
+    }
+    // If no unit holds them all, some are damaged, and only reading those fails.
+    let holds_all = |&(_, tick): &(TimeUnit, i64)| extremes.iter().all(|&time| fits(time, tick));
+    let (unit, tick) = UNITS.into_iter().find(holds_all).unwrap_or(UNITS[1]);
+    Ok(counted(counts.array, counter, Decoded::Instant { unit, zone: None }, tick))
+}
+
+pub fn durations(counts: Counts, step: i64, resolution: TimeUnit) -> Shared {
+    let counter = Counter::new(&counts, step, 0);
+    // The attribute may be coarser than the counts, which then lose nothing to it.
+    let suits = |&(unit, tick): &(TimeUnit, i64)| unit >= resolution && tick <= step;
+    let (unit, tick) = UNITS.into_iter().rfind(suits).unwrap_or(UNITS[0]);
+    counted(counts.array, counter, Decoded::Duration { unit }, tick)
+}
+
+#[inline]
+fn ticks(nanoseconds: i128, tick: i64) -> Option<i64> {
+    let ticks = if tick == 1 { nanoseconds } else { nanoseconds.div_euclid(tick.into()) };
+    i64::try_from(ticks).ok().filter(|&ticks| ticks != NOT_A_TIME)
+}
+
+fn counted(counts: Shared, counter: Counter, decoded: Decoded, tick: i64) -> Shared {
+    converted(counts, decoded.into(), move |source, out| {
+        for (element, out) in source.chunks_exact(counter.datatype.size).zip(out.as_chunks_mut().0) {
+            let time = counter.nanoseconds(element).map_or(Some(NOT_A_TIME), |time| ticks(time, tick));
+            *out = time.ok_or_else(|| counter.out_of_range(element))?.to_ne_bytes();
+        }
+        Ok(())
+    })
+}
+
+fn texts(counts: Shared, counter: Counter, calendar: Calendar, may_miss: bool) -> Shared {
+    let datatype =
+        if may_miss { Decoded::Nullable(Datatype::VAR_TEXT.into()).into() } else { Datatype::VAR_TEXT };
+    let size = datatype.size;
+    mapped(counts, datatype, move |source, out, heap| {
+        let mut text = Vec::new();
+        for (element, out) in source.bytes.chunks_exact(counter.datatype.size).zip(out.chunks_exact_mut(size))
+        {
+            let (slot, flag) = out.split_at_mut(Datatype::VAR_TEXT.size);
+            let Some(time) = counter.nanoseconds(element) else {
+                flag.fill(1);
+                continue;
+            };
+            let day = ticks(time, SECOND).ok_or_else(|| counter.out_of_range(element))?.div_euclid(86_400);
+            text.clear();
+            write_iso(calendar, day, time.rem_euclid(DAY.into()) as i64, &mut text)?;
+            slot.copy_from_slice(&heap.push(&text));
+        }
+        Ok(())
+    })
+}
+
+/// As cftime's `isoformat` does.
+fn write_iso(calendar: Calendar, day: i64, nanoseconds: i64, out: &mut Vec<u8>) -> std::io::Result<()> {
+    let date = calendar.date_of(day);
+    let sign = if date.year < 0 { "-" } else { "" };
+    let seconds = nanoseconds / SECOND;
+    write!(out, "{sign}{:04}-{:02}-{:02}", date.year.abs(), date.month, date.day)?;
+    write!(out, "T{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)?;
+    match nanoseconds % SECOND {
+        0 => Ok(()),
+        fraction if fraction % 1000 == 0 => write!(out, ".{:06}", fraction / 1000),
+        fraction => write!(out, ".{fraction:09}"),
+    }
+}

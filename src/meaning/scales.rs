@@ -1,0 +1,125 @@
+//! The dimensions of a dataset, from HDF5's dimension scales and labels and from what netCDF-4 adds to them.
+//!
+//! netCDF stores a dimension as a scale. That is also its coordinate variable, unless its `NAME` says otherwise.
+
+use super::Node;
+use crate::array::Dataset;
+use crate::cancel;
+use crate::error::Result;
+
+/// How the `NAME` of a dimension without a coordinate variable starts.
+const ONLY_A_DIMENSION: &[u8] = b"This is a netCDF dimension but not a netCDF variable";
+/// netCDF stores a variable under this prefix if a dimension has its name and it is not that one's coordinate.
+const NOT_A_COORDINATE: &[u8] = b"_nc4_non_coord_";
+
+/// What a file says of one axis.
+#[derive(Default)]
+pub struct Dimension<'a> {
+    pub label: Option<Vec<u8>>,
+    pub scales: Vec<Node<'a>>,
+}
+
+impl Dimension<'_> {
+    pub fn name(&self) -> Option<Vec<u8>> {
+        self.label.clone().or_else(|| Some(variable_name(self.scales.first()?).to_vec()))
+    }
+}
+
+/// One for each stored axis. `None` if nothing is said of any.
+pub fn dimensions<'a>(dataset: &Node<'a>) -> Result<Option<Vec<Dimension<'a>>>> {
+    let mut scales: Vec<Vec<Node>> = (dataset.reader.snapshot.scales(&dataset.found)?.into_iter())
+        .map(|scales| scales.into_iter().map(|found| dataset.reader.node(found)).collect())
+        .collect();
+    if scales.is_empty() {
+        // HDF5 attaches no scale to a scale, so netCDF names the dimensions of one by their numbers.
+        let numbers = dataset.integers("_Netcdf4Coordinates")?.unwrap_or_default();
+        if is_scale(dataset)? {
+            scales.push(vec![dataset.clone()]);
+        }
+        for &number in numbers.iter().take(dataset.array()?.shape().len()).skip(scales.len()) {
+            scales.push(Vec::from_iter(numbered(dataset, number)?));
+        }
+    }
+    let labels = dataset.texts("DIMENSION_LABELS")?.unwrap_or_default();
+    if scales.iter().all(Vec::is_empty) && labels.iter().all(Vec::is_empty) {
+        return Ok(None);
+    }
+    scales.resize_with(dataset.array()?.shape().len(), Vec::new);
+    let label = |axis: usize| labels.get(axis).filter(|label| !label.is_empty()).cloned();
+    Ok(Some(
+        scales
+            .into_iter()
+            .enumerate()
+            .map(|(axis, scales)| Dimension { label: label(axis), scales })
+            .collect(),
+    ))
+}
+
+/// The dimension with this number, in the variable's group or one above it.
+fn numbered<'a>(variable: &Node<'a>, number: i128) -> Result<Option<Node<'a>>> {
+    let mut above = variable.parent()?;
+    while let Some(group) = above {
+        for name in group.names()? {
+            cancel::check()?;
+            if let Some(it) = group.get(name)?
+                && it.integers("_Netcdf4Dimid")?.is_some_and(|numbers| numbers == [number])
+                && is_scale(&it)?
+            {
+                return Ok(Some(it));
+            }
+        }
+        above = group.parent()?;
+    }
+    Ok(None)
+}
+
+fn is_scale(object: &Node) -> Result<bool> {
+    Ok(object.is_dataset() && object.text("CLASS")?.is_some_and(|class| class == b"DIMENSION_SCALE"))
+}
+
+/// Whether a scale's values mean nothing.
+pub fn is_only_a_dimension(scale: &Node) -> Result<bool> {
+    Ok(scale.text("NAME")?.is_some_and(|name| name.starts_with(ONLY_A_DIMENSION)))
+}
+
+/// A dataset's name as netCDF shows it.
+pub fn variable_name<'n>(dataset: &'n Node) -> &'n [u8] {
+    dataset.name().strip_prefix(NOT_A_COORDINATE).unwrap_or(dataset.name())
+}
+
+/// Whether each axis can grow without limit.
+pub fn unlimited_axes(dataset: &Node) -> Result<Vec<bool>> {
+    let space = dataset.reader.snapshot.dataset(dataset.id())?.space();
+    Ok(space.map_or(Vec::new(), |space| space.maxshape.iter().map(Option::is_none).collect()))
+}
+
+/// The length of an unlimited dimension, which is that of its longest variable. `None` for a fixed one.
+pub fn unlimited_length(scale: &Node) -> Result<Option<u64>> {
+    if unlimited_axes(scale)?.first() != Some(&true) {
+        return Ok(None);
+    }
+    let mut length = if is_only_a_dimension(scale)? { 0 } else { scale.array()?.shape()[0] };
+    let extent = |user: &Dataset, axis| user.space().and_then(|space| space.shape.get(axis).copied());
+    find_users(scale, |user, axis, is_attached| {
+        if let Some(longer) = extent(user, axis).filter(|&extent| extent > length)
+            && is_attached()
+        {
+            length = longer;
+        }
+    })?;
+    Ok(Some(length))
+}
+
+/// Calls `visit` with each dataset that a scale lists, its axis, and a test of whether the entry still holds.
+/// That costs more, so it is for the entries that matter. Those that cannot be opened are passed over.
+pub fn find_users(scale: &Node, mut visit: impl FnMut(&Dataset, usize, &dyn Fn() -> bool)) -> Result<()> {
+    let snapshot = scale.reader.snapshot;
+    for (user, axis) in snapshot.scale_users(scale.id())? {
+        cancel::check()?;
+        if let Ok(dataset) = snapshot.dataset(user) {
+            scale.reader.rests_on(user);
+            visit(&dataset, axis, &|| snapshot.is_attached(user, axis, scale.id()).unwrap_or(false));
+        }
+    }
+    Ok(())
+}
