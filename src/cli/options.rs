@@ -10,6 +10,7 @@ use crate::catalog::{Driver, Reach};
 use crate::error::{Error, Result, lossy};
 use crate::model::ByteOrder;
 use crate::vfs::{Listed, Synchronous};
+use crate::view::Format;
 use crate::volume::{Access, Settings};
 use crate::{fuse, vfs};
 
@@ -160,7 +161,8 @@ impl Options {
                 for word in value.to_ascii_lowercase().split('+') {
                     let form = Listed::parse(word.trim().trim_start_matches('.'));
                     let form = form.ok_or_else(|| {
-                        expected("raw, npy, json, csv, tsv, tiff, png or info, joined by +")
+                        let suffixes: Vec<_> = Format::SUFFIXES.iter().map(|&(suffix, _)| suffix).collect();
+                        expected(&format!("raw, {} or info, joined by +", suffixes.join(", ")))
                     })?;
                     if !vfs.list.contains(&form) {
                         vfs.list.push(form);

@@ -70,10 +70,38 @@ pub fn read_joined(
     Ok(pieces)
 }
 
+/// Contents one after another.
+pub struct Joined(pub Vec<Arc<dyn Content>>);
+
+impl Content for Joined {
+    fn size(&self) -> u64 {
+        self.0.iter().map(|part| part.size()).sum()
+    }
+
+    fn read(&self, offset: u64, len: usize, cursor: &Cursor) -> Result<Vec<Piece>> {
+        let wanted = clip(offset, len, self.size());
+        let mut pieces = Vec::new();
+        let mut start = 0;
+        for part in &self.0 {
+            let inside = |position: u64| position.saturating_sub(start).min(part.size());
+            let (from, to) = (inside(wanted.start), inside(wanted.end));
+            if from < to {
+                pieces.extend(part.read(from, (to - from) as usize, cursor)?);
+            }
+            start += part.size();
+        }
+        Ok(pieces)
+    }
+}
+
 type Maker = Box<dyn Fn(usize) -> Result<Vec<u8>> + Send + Sync>;
 
 /// Bytes in blocks of known sizes. The blocks live in the cache, and are made again if it drops them.
-pub struct Blocks(Arc<Index>);
+pub struct Blocks {
+    index: Arc<Index>,
+    /// How much a reader takes without a jump before blocks are made ahead of it.
+    sequential: u64,
+}
 
 struct Index {
     store: Store,
@@ -112,17 +140,22 @@ impl Blocks {
         for size in sizes {
             bounds.push(bounds[bounds.len() - 1] + size);
         }
-        Self(Arc::new(Index { store, bounds, make: Box::new(make) }))
+        Self { index: Arc::new(Index { store, bounds, make: Box::new(make) }), sequential: SEQUENTIAL }
+    }
+
+    /// For a format whose readers take long stretches and skip what follows them.
+    pub fn prefetching_after(self, bytes: u64) -> Self {
+        Self { sequential: bytes.max(SEQUENTIAL), ..self }
     }
 
     fn prefetch_after(&self, block: usize) {
-        let Index { store, bounds, .. } = &*self.0;
+        let Index { store, bounds, .. } = &*self.index;
         let Engine { cache, workers, .. } = &*store.engine;
         let ahead = (block + 1..bounds.len() - 1).take(2 * workers.threads());
         for next in ahead.take_while(|next| bounds[next + 1] - bounds[block] <= cache.budget() / 4) {
             let wanted = move |index: &Index| !index.store.engine.cache.expects(index.store.key(next));
-            if wanted(&self.0) {
-                let index = Arc::downgrade(&self.0);
+            if wanted(&self.index) {
+                let index = Arc::downgrade(&self.index);
                 workers.prefetch(move || {
                     if let Some(index) = index.upgrade().filter(|index| wanted(index)) {
                         // The reader meets an error itself, if it gets that far.
@@ -155,20 +188,21 @@ impl Drop for Index {
 
 impl Content for Blocks {
     fn size(&self) -> u64 {
-        self.0.bounds[self.0.bounds.len() - 1]
+        self.index.bounds[self.index.bounds.len() - 1]
     }
 
     fn read(&self, offset: u64, len: usize, cursor: &Cursor) -> Result<Vec<Piece>> {
-        let (bounds, range) = (&self.0.bounds, clip(offset, len, self.size()));
+        let (bounds, range) = (&self.index.bounds, clip(offset, len, self.size()));
         let before = cursor.advance(range.clone());
         let (mut pieces, mut at) = (Vec::new(), range.start);
         while at < range.end {
             let block = bounds.partition_point(|&start| start <= at) - 1;
             let (start, end) = (bounds[block], bounds[block + 1].min(range.end));
-            if at == start && at - before.start >= SEQUENTIAL {
+            if at == start && at - before.start >= self.sequential {
                 self.prefetch_after(block);
             }
-            pieces.push(Piece::Shared(self.0.load(block)?, (at - start) as usize..(end - start) as usize));
+            pieces
+                .push(Piece::Shared(self.index.load(block)?, (at - start) as usize..(end - start) as usize));
             at = end;
         }
         Ok(pieces)

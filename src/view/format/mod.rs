@@ -1,8 +1,13 @@
 //! Array to bytes: one format a file, and the table that names them.
 
+mod arrow;
+mod columnar;
 mod json;
 mod jsonl;
+mod mtx;
 mod npy;
+mod npz;
+mod parquet;
 mod png;
 mod raw;
 mod table;
@@ -15,8 +20,8 @@ pub use raw::dtype_text;
 pub use tiff::is_image;
 
 use super::select::{Lowered, lowered};
-use super::{Content, Context, Shared};
-use crate::array::Array;
+use super::{Content, Context, Shared, impossible};
+use crate::array::{Array, Sparse};
 use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +34,10 @@ pub enum Format {
     Tsv,
     Tiff,
     Png,
+    Parquet,
+    Arrow,
+    Npz,
+    Mtx,
 }
 
 /// What a format's file provides. `render` is only called once `check` has passed.
@@ -36,6 +45,13 @@ struct Definition {
     check: fn(&dyn Array) -> Result<()>,
     is_costly: fn(&dyn Array) -> bool,
     render: fn(Shared, &Context) -> Result<Arc<dyn Content>>,
+}
+
+/// For the formats that hold nothing else.
+fn sparse_form(array: &dyn Array) -> Result<Sparse> {
+    array
+        .sparse()
+        .unwrap_or_else(|| Err(impossible(".npz and .mtx hold only a whole sparse matrix; use .npy")))
 }
 
 impl Format {
@@ -46,6 +62,10 @@ impl Format {
         ("jsonl", Self::Jsonl),
         ("csv", Self::Csv),
         ("tsv", Self::Tsv),
+        ("parquet", Self::Parquet),
+        ("arrow", Self::Arrow),
+        ("npz", Self::Npz),
+        ("mtx", Self::Mtx),
         ("tiff", Self::Tiff),
         ("tif", Self::Tiff),
         ("png", Self::Png),
@@ -65,6 +85,10 @@ impl Format {
             Self::Tsv => table::TSV,
             Self::Tiff => tiff::TIFF,
             Self::Png => png::PNG,
+            Self::Parquet => parquet::PARQUET,
+            Self::Arrow => arrow::ARROW,
+            Self::Npz => npz::NPZ,
+            Self::Mtx => mtx::MTX,
         }
     }
 
@@ -85,7 +109,7 @@ impl Format {
 
     /// Whether the format holds only a 1-D array of records, so that any other array has to be made a table.
     pub fn wants_table(self) -> bool {
-        false
+        matches!(self, Self::Parquet | Self::Arrow)
     }
 
     /// Such a format gets its array [`lowered`].

@@ -48,7 +48,7 @@ fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
     Ok(Arc::new(Npy { header, data: Flat::new(in_order(array, context.order), &context.engine) }))
 }
 
-fn header(array: &dyn Array, order: ByteOrder) -> Vec<u8> {
+pub fn header(array: &dyn Array, order: ByteOrder) -> Vec<u8> {
     let (descr, shape) = (descr_literal(array.datatype(), order), tuple(&full_shape(array)));
     let text = format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}, }}");
     // Version 2 has a longer length field, and version 3 is UTF-8 as well.

@@ -1,5 +1,6 @@
 //! Views on arrays in memory, checked against naive indexing and against NumPy.
 
+mod decoded;
 mod formats;
 mod numbers;
 mod parsers;

@@ -1,0 +1,317 @@
+//! A datatype as a tree of the types that Parquet and Arrow have.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use super::Values;
+use crate::error::{Result, lossy};
+use crate::geometry::element_count;
+use crate::model::{Class, Datatype, Decoded, Elements, Heap, Labels, TimeUnit};
+use crate::view::value::is_string;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    Arrow,
+    /// It has no times in seconds, and its readers know only strings as categories.
+    Parquet,
+}
+
+pub struct Field {
+    pub name: String,
+    /// Where it lies in the record that holds it.
+    pub offset: usize,
+    pub size: usize,
+    pub kind: Kind,
+}
+
+/// Only a leaf can be missing.
+pub enum Kind {
+    Leaf(Leaf),
+    Record(Vec<Field>),
+    /// One axis of an array type.
+    Array(usize, Box<Field>),
+    List(Box<Field>),
+}
+
+pub struct Leaf {
+    pub source: Datatype,
+    pub scalar: Scalar,
+    pub is_nullable: bool,
+}
+
+pub enum Scalar {
+    Bool,
+    Integer {
+        size: usize,
+        signed: bool,
+    },
+    /// Of 4 or 8 bytes, made from this part of a float or a complex number.
+    Float {
+        size: usize,
+        part: Range<usize>,
+    },
+    /// The source's count times `factor`.
+    Instant {
+        unit: TimeUnit,
+        factor: i64,
+        zone: Option<String>,
+    },
+    Duration {
+        unit: TimeUnit,
+        factor: i64,
+    },
+    /// `width` is a fixed string's.
+    Text {
+        width: Option<usize>,
+    },
+    /// The text that a `.tsv` has: for references, and for labels that are records or lists.
+    Json,
+    Bytes(usize),
+    Dictionary(Box<Dictionary>),
+}
+
+pub struct Dictionary {
+    pub labels: Arc<Labels>,
+    pub leaf: Leaf,
+    /// For an enum, its values in ascending order, each with the position of its name.
+    pub codes: Vec<(i128, i32)>,
+    pub has_warned: AtomicBool,
+    values: OnceLock<Result<Values<'static>>>,
+}
+
+impl Field {
+    pub fn new(name: &[u8], offset: usize, datatype: &Datatype, target: Target) -> Self {
+        let kind = match &datatype.class {
+            Class::Compound(members) => Kind::Record(
+                members.iter().map(|it| Self::new(&it.name, it.offset, &it.datatype, target)).collect(),
+            ),
+            Class::Array { shape, base } => return Self::array(name, offset, shape, base, target),
+            Class::Sequence(base) => Kind::List(Self::new(b"element", 0, base, target).into()),
+            _ => match plain(datatype) {
+                Datatype { size, class: Class::Complex { .. } } => {
+                    let part = |name: &str, part| {
+                        let kind = Kind::Leaf(Leaf::new(datatype, float(part)));
+                        Self { name: name.into(), offset: 0, size: datatype.size, kind }
+                    };
+                    Kind::Record(vec![part("r", 0..size / 2), part("i", size / 2..*size)])
+                }
+                _ => Kind::Leaf(Leaf::new(datatype, scalar(datatype, target))),
+            },
+        };
+        Self { name: lossy(name).into_owned(), offset, size: datatype.size, kind }
+    }
+
+    fn array(name: &[u8], offset: usize, shape: &[u64], base: &Datatype, target: Target) -> Self {
+        let [length, inner @ ..] = shape else { return Self::new(name, offset, base, target) };
+        let kind = Kind::Array(*length as usize, Self::array(b"element", 0, inner, base, target).into());
+        Self { name: lossy(name).into_owned(), offset, size: element_count(shape) as usize * base.size, kind }
+    }
+
+    pub fn children(&self) -> &[Self] {
+        match &self.kind {
+            Kind::Leaf(_) => &[],
+            Kind::Record(fields) => fields,
+            Kind::Array(_, item) | Kind::List(item) => std::slice::from_ref(item),
+        }
+    }
+
+    pub fn leaves(&self) -> Vec<&Leaf> {
+        match &self.kind {
+            Kind::Leaf(leaf) => vec![leaf],
+            _ => self.children().iter().flat_map(Self::leaves).collect(),
+        }
+    }
+
+    pub fn depth(&self) -> usize {
+        1 + self.children().iter().map(Self::depth).max().unwrap_or(0)
+    }
+
+    /// Whether the type alone limits the size of a cell.
+    pub fn is_bounded(&self) -> bool {
+        match &self.kind {
+            Kind::List(_) | Kind::Leaf(Leaf { scalar: Scalar::Json | Scalar::Text { width: None }, .. }) => {
+                false
+            }
+            _ => self.children().iter().all(Self::is_bounded),
+        }
+    }
+
+    /// This field of each of the records, packed.
+    pub fn gather<'a>(&self, records: &'a [u8], record_size: usize) -> Cow<'a, [u8]> {
+        // A length known to the compiler makes each copy one instruction.
+        fn each<const N: usize>(records: std::slice::ChunksExact<u8>, at: usize) -> Vec<u8> {
+            let cells = records.map(|record| {
+                std::array::from_fn::<u8, N, _>({
+                    let cell = &record[at..at + N];
+                    move |n| cell[n]
+                })
+            });
+            cells.collect::<Vec<_>>().into_flattened()
+        }
+        let each_record = records.chunks_exact(record_size);
+        Cow::Owned(match self.size {
+            size if size == record_size => return Cow::Borrowed(records),
+            1 => each::<1>(each_record, self.offset),
+            2 => each::<2>(each_record, self.offset),
+            4 => each::<4>(each_record, self.offset),
+            8 => each::<8>(each_record, self.offset),
+            size => {
+                let mut cells = Vec::with_capacity(each_record.len() * size);
+                each_record.for_each(|record| cells.extend_from_slice(&record[self.offset..][..size]));
+                cells
+            }
+        })
+    }
+
+    /// For the cells of a list: how many items each has, and all the items, packed.
+    pub fn items(&self, item: &Self, cells: &[u8], heap: &Heap) -> (Vec<usize>, Vec<u8>) {
+        let mut items = Vec::new();
+        let lengths = cells.chunks_exact(self.size).map(|cell| {
+            let list = heap.get(cell);
+            let length = list.len() / item.size;
+            items.extend_from_slice(&list[..length * item.size]);
+            length
+        });
+        (lengths.collect(), items)
+    }
+}
+
+impl Leaf {
+    fn new(source: &Datatype, scalar: Scalar) -> Self {
+        // An enum's value may have no name.
+        let is_nullable = matches!(source.class, Class::Decoded(_) | Class::Reference | Class::Enum { .. })
+            || matches!(scalar, Scalar::Instant { .. } | Scalar::Duration { .. });
+        Self { source: source.clone(), scalar, is_nullable }
+    }
+}
+
+impl Scalar {
+    /// The bytes that a value takes in [`Values`]. `None` for text.
+    pub fn size(&self) -> Option<usize> {
+        match self {
+            Self::Bool => Some(1),
+            Self::Integer { size, .. } | Self::Float { size, .. } | Self::Bytes(size) => Some(*size),
+            Self::Instant { .. } | Self::Duration { .. } => Some(size_of::<i64>()),
+            Self::Dictionary(dictionary) => Some(dictionary.code_size()),
+            Self::Text { .. } | Self::Json => None,
+        }
+    }
+}
+
+impl Dictionary {
+    fn scalar(labels: Arc<Labels>, codes: Vec<(i128, i32)>, target: Target) -> Scalar {
+        let scalar = plain_scalar(plain(&labels.datatype), target);
+        let leaf = Leaf::new(&labels.datatype, scalar);
+        Scalar::Dictionary(
+            Self { labels, leaf, codes, has_warned: false.into(), values: OnceLock::new() }.into(),
+        )
+    }
+
+    /// Codes are signed integers, as narrow as the labels allow.
+    pub fn code_size(&self) -> usize {
+        match self.labels.count() {
+            ..0x80 => 1,
+            0x80..0x8000 => 2,
+            _ => 4,
+        }
+    }
+
+    /// The labels. No code names one that is missing, so none counts as missing here.
+    pub fn values(&self) -> Result<&Values<'static>> {
+        let convert = || {
+            let Elements { bytes, heap } = &self.labels.elements;
+            let Values { count, data, ends, .. } = self.leaf.values(bytes, heap, false)?;
+            Ok(Values { count, data: data.into_owned().into(), ends, present: None })
+        };
+        self.values.get_or_init(convert).as_ref().map_err(Clone::clone)
+    }
+}
+
+/// The type of the values that are not missing.
+fn plain(datatype: &Datatype) -> &Datatype {
+    match &datatype.class {
+        Class::Decoded(Decoded::Nullable(base)) => plain(base),
+        Class::Decoded(Decoded::Category(labels)) => plain(&labels.datatype),
+        _ => datatype,
+    }
+}
+
+/// Half floats are widened, as many readers lack them, and `long double` is rounded, as all do.
+fn float(part: Range<usize>) -> Scalar {
+    Scalar::Float { size: part.len().clamp(4, 8), part }
+}
+
+fn scalar(datatype: &Datatype, target: Target) -> Scalar {
+    let plain = plain(datatype);
+    match (&datatype.class, &plain.class) {
+        (_, Class::Enum { names, .. }) => {
+            let mut elements = Elements::default();
+            names.iter().for_each(|(name, _)| elements.bytes.extend(elements.heap.push(name)));
+            let mut codes: Vec<_> = names.iter().map(|&(_, value)| value).zip(0..).collect();
+            codes.sort_unstable();
+            let labels = Labels { datatype: Datatype::VAR_TEXT, elements, is_ordered: false };
+            Dictionary::scalar(labels.into(), codes, target)
+        }
+        (Class::Decoded(Decoded::Category(labels)), _) if target == Target::Arrow || is_string(plain) => {
+            Dictionary::scalar(labels.clone(), Vec::new(), target)
+        }
+        _ => plain_scalar(plain, target),
+    }
+}
+
+fn plain_scalar(datatype: &Datatype, target: Target) -> Scalar {
+    let size = datatype.size;
+    let time = |decoded: &Decoded, factor: i64| {
+        let in_target = |unit| match (unit, target) {
+            (TimeUnit::Seconds, Target::Parquet) => (TimeUnit::Milliseconds, factor * 1000),
+            _ => (unit, factor),
+        };
+        match decoded {
+            Decoded::Instant { unit, zone } => {
+                let (unit, factor) = in_target(*unit);
+                Scalar::Instant { unit, factor, zone: zone.clone() }
+            }
+            Decoded::Duration { unit } => {
+                let (unit, factor) = in_target(*unit);
+                Scalar::Duration { unit, factor }
+            }
+            Decoded::Category(_) | Decoded::Nullable(_) => Scalar::Json,
+        }
+    };
+    match &datatype.class {
+        Class::Bool => Scalar::Bool,
+        Class::Integer { signed, .. } => Scalar::Integer { size, signed: *signed },
+        Class::Float { .. } => float(0..size),
+        Class::VarText => Scalar::Text { width: None },
+        _ if is_string(datatype) => Scalar::Text { width: Some(size) },
+        Class::Opaque { numpy } => match numpy.as_deref().and_then(numpy_time) {
+            Some((decoded, factor)) if size == size_of::<i64>() => time(&decoded, factor),
+            _ => Scalar::Bytes(size),
+        },
+        Class::Decoded(decoded) => time(decoded, 1),
+        _ => Scalar::Json,
+    }
+}
+
+/// The time that h5py's tag on an opaque type names, as in `<M8[D]`, and how many of its unit one count is.
+fn numpy_time(tag: &str) -> Option<(Decoded, i64)> {
+    let (kind, symbol) = tag.strip_suffix(']')?.split_once('[')?;
+    let (unit, factor) = match symbol {
+        "W" => (TimeUnit::Seconds, 7 * 86_400),
+        "D" => (TimeUnit::Seconds, 86_400),
+        "h" => (TimeUnit::Seconds, 3600),
+        "m" => (TimeUnit::Seconds, 60),
+        "s" => (TimeUnit::Seconds, 1),
+        "ms" => (TimeUnit::Milliseconds, 1),
+        "us" => (TimeUnit::Microseconds, 1),
+        "ns" => (TimeUnit::Nanoseconds, 1),
+        _ => return None,
+    };
+    match kind {
+        "<M8" => Some((Decoded::Instant { unit, zone: None }, factor)),
+        "<m8" => Some((Decoded::Duration { unit }, factor)),
+        _ => None,
+    }
+}
