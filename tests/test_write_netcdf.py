@@ -289,6 +289,14 @@ def test_an_edit_that_fits_keeps_the_type_and_the_order(path, mount):
     assert forms() == old
 
 
+@pytest.mark.parametrize("backupcopy", ["yes", "no"])
+def test_vim_edits_an_attribute(path, before, m, backupcopy):
+    settings = f"set writebackup backupskip= backupcopy={backupcopy}"
+    shell(f"vim.tiny -u NONE -i NONE -N -es -c '{settings}' -c s/12/345/ -c wq t.attrs/run", m)
+    before["/t"]["attributes"]["run"] = ["text", "345"]
+    assert after(m, path) == before
+
+
 def test_the_classic_model_keeps_its_types_and_numbering(tmp_path, mount):
     path = tmp_path / "classic.nc"
     with netCDF4.Dataset(path, "w", format="NETCDF4_CLASSIC") as data:

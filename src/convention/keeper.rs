@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::ledger::{Entry, Guess, Ledger};
 use super::values::{Value, text_of};
-use super::{CONVENTIONS, Convention, Handled, Linking, Untyped, netcdf, pytables};
+use super::{CONVENTIONS, Convention, Handled, Linking, Untyped, netcdf, pytables, scales};
 use crate::array::Memory;
 use crate::catalog::{Address, Attribute, File};
 use crate::error::{Error, Result, lossy};
@@ -172,7 +172,7 @@ impl<'a> Keeper<'a> {
 
     /// Call this before appending rows. If bookkeeping is to follow, both can then be rolled back together.
     pub fn growing(&self, dataset: Address) -> Result<()> {
-        if self.entry(dataset).is_untyped {
+        if !self.has_class(dataset)? {
             return Ok(());
         }
         each(|convention| convention.growing(self, dataset))
@@ -180,7 +180,7 @@ impl<'a> Keeper<'a> {
 
     /// Call this after changing a dataset's values or shape.
     pub fn data_changed(&self, dataset: Address) -> Result<()> {
-        if self.entry(dataset).is_untyped {
+        if !self.has_class(dataset)? {
             return Ok(());
         }
         each(|convention| convention.data_changed(self, dataset))
@@ -236,6 +236,18 @@ impl Keeper<'_> {
         if !std::mem::replace(&mut self.entry(dataset).is_logged, true) {
             self.warn(dataset, name, "is left out until dimension scales that fit are copied too");
         }
+    }
+
+    /// Every write asks this, so the usual answer is remembered.
+    fn has_class(&self, dataset: Address) -> Result<bool> {
+        let entry = self.entry(dataset);
+        if entry.is_untyped || entry.has_no_class {
+            return Ok(false);
+        }
+        drop(entry);
+        let has_class = self.has(dataset, scales::CLASS)?;
+        self.entry(dataset).has_no_class = !has_class;
+        Ok(has_class)
     }
 
     pub(super) fn note_copier(&self) {

@@ -32,6 +32,8 @@ pub(super) struct Entry {
     pub noted: BTreeMap<Vec<u8>, Vec<u8>>,
     /// Whether it has scales for its noted `DIMENSION_LIST`, though nearer ones may yet arrive.
     pub is_attached_for_now: bool,
+    /// Whether it is known to have no `CLASS`, so that writes to its data concern no convention.
+    pub has_no_class: bool,
     /// Whether the log has been told that it waits.
     pub is_logged: bool,
     /// The attributes whose type h5fs chose, and chooses again when it learns more.

@@ -29,6 +29,7 @@ impl Keeper<'_> {
 
     pub(super) fn open_to_change(&self, object: Address) -> Result<Object> {
         (self.will_change)(object, super::keeper::Part::Attributes)?;
+        self.entry(object).has_no_class = false;
         self.open(object)
     }
 

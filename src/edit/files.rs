@@ -50,6 +50,9 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
             Some(replace::new_stage(editor, backup::restore(editor, spot, &backup)?)?)
         }
         (Intent::Import, _) => Some(replace::new_stage(editor, import::goal(editor, spot)?)?),
+        (Intent::NewAttribute, _) if is_swap_file(&spot.name) => {
+            return Err(Error::refused("an editor's swap file cannot be an attribute"));
+        }
         (Intent::NewAttribute, _) => {
             let owner = spot.directory.role(editor.scope)?.object().ok_or(Error::quiet(libc::ENOENT))?;
             attributes::change(editor, owner, &spot.name, |keeper, object| {
@@ -66,6 +69,12 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
         _ => editor.lookup(spot)?,
     };
     Ok((entry, Writer::new(mode.append, editor.transaction.era(), stage)))
+}
+
+/// vim's `.NAME.swp`. As an attribute it would change the time of the one being edited, which vim then refuses
+/// to overwrite. Where it cannot be made, vim keeps it in a temporary folder.
+fn is_swap_file(name: &[u8]) -> bool {
+    name.starts_with(b".") && matches!(name, [.., b'.', b's', b'w', b'a'..=b'z'])
 }
 
 fn check_era(editor: &Editor, writer: &Writer) -> Result<()> {

@@ -66,6 +66,8 @@ pub fn give_type(file: &Keeper, object: Address, attribute: Untyped) -> Result<V
     let strings = view::parse_list(text, &Datatype::VAR_TEXT).ok();
     match strings.filter(|it| !is_classic && it.shape != [0] && view::attribute_bytes(it) == text) {
         Some(strings) => Ok(strings.into()),
+        // No string ends in a NUL. netCDF passes over an opaque attribute.
+        None if text.ends_with(b"\0") => Ok(inferred.into()),
         None => Value::fixed_text(text, Characters::Ascii),
     }
 }
