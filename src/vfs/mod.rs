@@ -76,6 +76,8 @@ pub struct Options {
     pub synchronous: Synchronous,
 }
 
+type NotesOfEra = (u64, Arc<Mutex<edit::Notes>>);
+
 pub struct Vfs {
     source: Settings,
     style: Style,
@@ -87,7 +89,7 @@ pub struct Vfs {
     files: Arc<Handles<file::OpenFile>>,
     directories: Arc<Handles<directory::OpenDirectory>>,
     /// By the number of each volume that has been changed, with the era that they are of.
-    notes: Mutex<HashMap<u64, (u64, Arc<Mutex<edit::Notes>>)>>,
+    notes: Mutex<HashMap<u64, NotesOfEra>>,
     copiers: copiers::Copiers,
     control: Entry,
     /// Whether the root of a writable file is known to have no real `.h5fs`. The log then answers even
