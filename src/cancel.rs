@@ -8,7 +8,7 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::lock_api::{Mutex, MutexGuard, RawMutexTimed};
@@ -29,6 +29,8 @@ struct State {
     forecast_millis: AtomicU64,
     /// 0 for no limit.
     allowance_millis: AtomicU64,
+    /// 0 for nothing.
+    obstacle: AtomicUsize,
 }
 
 thread_local! {
@@ -54,6 +56,11 @@ impl Token {
     /// The [`forecast`] that cancelled this token, or zero.
     pub fn forecast(&self) -> Duration {
         Duration::from_millis(self.0.forecast_millis.load(Relaxed))
+    }
+
+    /// What the work has been [waiting behind](wait_behind) for some milliseconds, by its address.
+    pub fn obstacle(&self) -> Option<usize> {
+        Some(self.0.obstacle.load(Relaxed)).filter(|&address| address != 0)
     }
 
     /// Runs `work` on this thread, for this token.
@@ -137,9 +144,23 @@ pub fn wait<T>(mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
     }
 }
 
+/// [`wait`] for another thread's work, which `obstacle` stands for. Of many requests behind one obstacle,
+/// only one keeps a thread.
+pub fn wait_behind<O, T>(obstacle: &O, mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
+    if let Some(found) = attempt(POLL) {
+        return Ok(found);
+    }
+    let token = current();
+    let announce = |address| token.iter().for_each(|token| token.0.obstacle.store(address, Relaxed));
+    announce(std::ptr::from_ref(obstacle).addr());
+    let outcome = check().and_then(|()| wait(attempt));
+    announce(0);
+    outcome
+}
+
 /// Locks a mutex that may be held for long.
 pub fn lock<R: RawMutexTimed<Duration = Duration>, T>(mutex: &Mutex<R, T>) -> Result<MutexGuard<'_, R, T>> {
-    wait(|time| mutex.try_lock_for(time))
+    wait_behind(mutex, |time| mutex.try_lock_for(time))
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@
 //! and a write.
 
 mod array;
-#[allow(dead_code)]
 mod cancel;
 mod catalog;
 mod cli;

@@ -4,6 +4,7 @@
  *   MANDATORY_LOCKS   a locked file cannot be read through another descriptor, as on SMB
  *   OLD_KERNEL        mount rejects the option subtype=, as Linux before 5.4 does
  *   AUTOFS_GROUP=N    mount fails outside this process group, where autofs would block it
+ *   STALLED_DISK=PATH fsync waits for as long as this path exists
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -69,4 +70,10 @@ int mount(const char *source, const char *point, const char *type, unsigned long
     if (getenv("AUTOFS_GROUP") && getpgrp() != atoi(getenv("AUTOFS_GROUP")))
         return fail(EDEADLK);
     return syscall(SYS_mount, source, point, type, flags, options);
+}
+
+int fsync(int fd) {
+    while (getenv("STALLED_DISK") && access(getenv("STALLED_DISK"), F_OK) == 0)
+        usleep(10000);
+    return syscall(SYS_fsync, fd);
 }

@@ -84,7 +84,6 @@ def test_other_settings_heed_a_lock(sample, point, h5fs, setting):
     assert_refused(done, "locked by another")
 
 
-@pytest.mark.xfail(reason="Disk::open reads the superblock through a second descriptor")
 def test_mandatory_locks_do_not_stop_writing(sample, mount, imitate):
     env = imitate(MANDATORY_LOCKS=1)
     m = mount(sample, "rw", env=env)

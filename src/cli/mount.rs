@@ -191,10 +191,11 @@ fn serve(options: &Options, starter: &mut Starter, outcome: &Outcome) -> u8 {
             // What is still open gets errors from here on, as the process ends.
             let _ = on_signal.send(mounts::unmount(&point, true));
         })?;
+        let stop_reads = mounted.read_stopper();
         thread::Builder::new().name("session".into()).spawn(move || stop.send(mounted.run()))?;
-        Ok((vfs, stopped))
+        Ok((vfs, stopped, stop_reads))
     };
-    let (vfs, stopped) = match start() {
+    let (vfs, stopped, stop_reads) = match start() {
         Ok(started) => started,
         Err(error) => {
             starter.tell(Err(error));
@@ -205,6 +206,7 @@ fn serve(options: &Options, starter: &mut Starter, outcome: &Outcome) -> u8 {
     if let Ok(Err(error)) = stopped.recv() {
         log::warn!("{}: {error}", point.display());
     }
+    stop_reads();
     let closed = vfs.close();
     outcome.record(&closed);
     closed.inspect_err(|error| log::error!("not all was saved: {error}")).map_or(FAILURE, |()| 0)

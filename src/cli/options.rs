@@ -68,6 +68,12 @@ pub fn parse(arguments: &[OsString]) -> Result<Options> {
             .set(&mut combined, word.trim_ascii())
             .map_err(|error| error.about(format_args!("-o {}", lossy(&word))))?;
     }
+    // So that the table of mounts shows it.
+    options.fuse.flags.extend(match options.vfs.synchronous {
+        Synchronous::Everything => Some(fuse::Flag::SYNC),
+        Synchronous::Names => Some(fuse::Flag::DIRSYNC),
+        Synchronous::Nothing => None,
+    });
     let source = &mut options.vfs.source;
     source.access = match combined {
         Combined { writable: true, .. } if source.reaches.salvage => {

@@ -2,31 +2,28 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
-
 use crate::error::{Error, Result, lossy};
 use crate::fuse::OUTCOME_XATTR;
-use crate::platform::mounts;
+use crate::platform::{files, mounts};
 
 const SUCCESS: &str = "ok";
 
 /// A file in memory that a mount's processes keep locked until the last of them has ended. Whoever has
-/// opened it through /proc can wait for that lock, and then read their last word.
+/// opened it by its [`path`](Self::path) can wait for that lock, and then read their last word.
 pub struct Outcome(File);
 
 impl Outcome {
     pub fn new() -> Result<Self> {
-        let file = File::from(memfd_create("h5fs-outcome", MFdFlags::MFD_CLOEXEC)?);
+        let file = files::in_memory("h5fs-outcome")?;
         file.lock()?;
         Ok(Self(file))
     }
 
     pub fn path(&self) -> String {
-        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+        files::path_for_others(&self.0)
     }
 
     pub fn record(&self, outcome: &Result<()>) {

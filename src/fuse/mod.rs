@@ -1,13 +1,17 @@
 //! The only user of fuser: mounting, and translating between the kernel and the [`Vfs`].
 
+mod replies;
 mod requests;
 mod rota;
+mod schedule;
+mod server;
 mod translate;
 
 use std::ffi::OsStr;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -17,12 +21,12 @@ use crate::error::Result;
 use crate::platform::mounts;
 use crate::vfs::{Invalidation, Vfs};
 use requests::Adapter;
+use schedule::REQUEST_THREADS;
+use server::Server;
 
 /// The name of the root's hidden xattr through which `h5fs unmount` finds the mount's last word.
 pub const OUTCOME_XATTR: &str = "user.h5fs.outcome";
 
-/// Requests that can be under way at once. Most of these threads only ever wait, some for a slow view.
-const REQUEST_THREADS: usize = 12;
 /// With the kernel's [`translate::TTL`], this keeps a change from going unseen for a second.
 const TICK: Duration = Duration::from_millis(200);
 
@@ -45,15 +49,13 @@ pub struct Options {
 pub struct Flag(&'static str, MountOption);
 
 const DEFAULT_PERMISSIONS: Flag = Flag("default_permissions", MountOption::DefaultPermissions);
-const FLAGS: [Flag; 5] = [
-    Flag("noexec", MountOption::NoExec),
-    Flag("noatime", MountOption::NoAtime),
-    Flag("sync", MountOption::Sync),
-    Flag("dirsync", MountOption::DirSync),
-    DEFAULT_PERMISSIONS,
-];
+const FLAGS: [Flag; 3] =
+    [Flag("noexec", MountOption::NoExec), Flag("noatime", MountOption::NoAtime), DEFAULT_PERMISSIONS];
 
 impl Flag {
+    pub const SYNC: Self = Self("sync", MountOption::Sync);
+    pub const DIRSYNC: Self = Self("dirsync", MountOption::DirSync);
+
     /// `Some(None)` for a word that is accepted and has no effect here.
     pub fn parse(word: &str) -> Option<Option<Self>> {
         if let Some(flag) = FLAGS.iter().find(|flag| flag.0 == word) {
@@ -61,7 +63,7 @@ impl Flag {
         }
         let has_no_effect = match word {
             // There are no devices and no set-id bits, and the supervising process always unmounts.
-            "dev" | "nodev" | "suid" | "nosuid" | "exec" | "async" | "auto_unmount" | "nonempty" => true,
+            "dev" | "nodev" | "suid" | "nosuid" | "exec" | "auto_unmount" | "nonempty" => true,
             "atime" | "relatime" | "norelatime" | "strictatime" | "nostrictatime" => true,
             "diratime" | "nodiratime" | "lazytime" | "nolazytime" => true,
             "iversion" | "noiversion" | "mand" | "nomand" | "silent" | "loud" => true,
@@ -75,7 +77,7 @@ impl Flag {
 
 pub struct Mounted {
     session: Session<Adapter>,
-    vfs: Arc<Vfs>,
+    server: Arc<Server>,
 }
 
 /// `outcome` is the value of [`OUTCOME_XATTR`].
@@ -93,29 +95,48 @@ pub fn mount(vfs: Arc<Vfs>, options: &Options, outcome: String) -> Result<Mounte
         vec![MountOption::FSName(options.source.clone()), MountOption::Subtype(mounts::SUBTYPE.into())];
     config.mount_options.extend(flags.into_iter().map(|flag| flag.1));
 
-    let adapter = Adapter::new(vfs.clone(), options.clone(), outcome);
+    let server = Server::new(vfs, options.clone())?;
+    let adapter = Adapter::new(server.clone(), outcome);
     let point = &options.mount_point;
     let session = match mounts::mount_directly(&options.source, point, &words)? {
         Some(connection) => Session::from_fd(adapter, connection, config.acl, config)?,
         None => Session::new(adapter, point, &config)?,
     };
-    Ok(Mounted { session, vfs })
+    Ok(Mounted { session, server })
 }
 
 impl Mounted {
-    /// Serves until the file system is unmounted.
+    /// Something that fails all reading requests, present and future, and cancels their work.
+    pub fn read_stopper(&self) -> impl Fn() + use<> {
+        let reads = self.server.reads.clone();
+        move || reads.close()
+    }
+
+    /// Serves until the file system is unmounted and all changes that it was asked for are made.
     pub fn run(self) -> Result<()> {
+        let Self { session, server } = self;
         // Each has a thread of its own: an invalidation can wait for a request, and a request for a commit.
-        let notifier = self.session.notifier();
-        repeat("invalidate", &self.vfs, move |vfs| invalidate(vfs, &notifier))?;
-        repeat("commit", &self.vfs, Vfs::commit_if_due)?;
-        repeat("watch", &self.vfs, |vfs| {
+        let notifier = session.notifier();
+        repeat("invalidate", &server.vfs, move |vfs| invalidate(vfs, &notifier))?;
+        repeat("commit", &server.vfs, Vfs::commit_if_due)?;
+        repeat("watch", &server.vfs, |vfs| {
             let started = Instant::now();
             vfs.watch();
             // Thousands of linked files on a slow disk must not keep a core busy.
             thread::sleep(started.elapsed().saturating_sub(TICK / 4) * 4);
         })?;
-        Ok(self.session.run()?)
+        let connection = session.as_fd().try_clone_to_owned()?;
+        let (end, ended) = mpsc::channel();
+        thread::Builder::new().name("requests".into()).spawn(move || end.send(session.run()))?;
+        // fuser waits for all its threads, and one may be stuck in a read that nobody wants any more.
+        let outcome = loop {
+            match ended.recv_timeout(TICK) {
+                Err(mpsc::RecvTimeoutError::Timeout) if mounts::is_connected(connection.as_fd()) => {}
+                outcome => break outcome.unwrap_or(Ok(())),
+            }
+        };
+        server.changes.wait_for_all();
+        Ok(outcome?)
     }
 }
 

@@ -1,7 +1,7 @@
-//! One method for each request of the kernel. Each only translates, and logs a failure once.
+//! One method for each request of the kernel. Each only translates, and says whether it reads or changes.
 
 use std::ffi::OsStr;
-use std::io::{self, IoSlice};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,28 +9,28 @@ use std::time::SystemTime;
 
 use fuser::*;
 
-use super::rota::Rota;
-use super::translate::{attributes, guarded, kind, open_flags, ttl};
-use super::{OUTCOME_XATTR, Options};
+use super::OUTCOME_XATTR;
+use super::replies::{Listed, OpenedDirectory, OpenedFile, Reply, Xattr, listed_size};
+use super::schedule::Waiting;
+use super::server::{Server, Subject};
+use super::translate::open_flags;
 use crate::error::{Error, Result};
-use crate::vfs::{Expect, Handle, Inode, Opening, Stat, Vfs, Writing};
+use crate::vfs::{Expect, Handle, Inode, Opening, Vfs, Writing};
+
+/// The kernel holds back reads for its page cache beyond this many. With its default of a dozen, that many
+/// slow reads would keep every small file waiting.
+const MOST_IN_BACKGROUND: u16 = 4096;
 
 pub struct Adapter {
-    vfs: Arc<Vfs>,
-    options: Options,
+    server: Arc<Server>,
     outcome: String,
     maps_direct: bool,
-    rota: Arc<Rota>,
 }
 
-/// Sends `$reply` the error of a failed request, or else evaluates to its result.
-macro_rules! or_reply {
-    ($reply:ident, $outcome:expr) => {
-        match $outcome {
-            Ok(value) => value,
-            Err(errno) => return $reply.error(errno),
-        }
-    };
+impl Adapter {
+    pub fn new(server: Arc<Server>, outcome: String) -> Self {
+        Self { server, outcome, maps_direct: false }
+    }
 }
 
 fn opening(flags: i32) -> Opening {
@@ -41,69 +41,17 @@ fn opening(flags: i32) -> Opening {
     }
 }
 
-fn send_xattr(reply: ReplyXattr, size: u32, value: &[u8]) {
-    match size as usize {
-        0 => reply.size(value.len() as u32),
-        room if room < value.len() => reply.error(Errno::ERANGE),
-        _ => reply.data(value),
-    }
-}
-
-impl Adapter {
-    pub fn new(vfs: Arc<Vfs>, options: Options, outcome: String) -> Self {
-        Self { vfs, options, outcome, maps_direct: false, rota: Arc::default() }
-    }
-
-    /// Runs a request on an inode, or on a name in it.
-    fn run<T>(
-        &self,
-        ino: INodeNo,
-        name: Option<&OsStr>,
-        request: impl FnOnce(&Vfs, Inode) -> Result<T>,
-    ) -> std::result::Result<T, Errno> {
-        self.rota.recall();
-        self.attempt(ino, name, request)
-    }
-
-    fn attempt<T>(
-        &self,
-        ino: INodeNo,
-        name: Option<&OsStr>,
-        request: impl FnOnce(&Vfs, Inode) -> Result<T>,
-    ) -> std::result::Result<T, Errno> {
-        guarded(&self.vfs, || request(&self.vfs, Inode(ino.0))).map_err(|error| {
-            if !error.is_quiet() {
-                let level = if error.errno() == libc::EIO { log::Level::Error } else { log::Level::Warn };
-                log::log!(level, "{}: {error}", self.vfs.path(Inode(ino.0), name.map(OsStr::as_bytes)));
-            }
-            Errno::from_i32(error.errno())
-        })
-    }
-
-    fn entry(
-        &self,
-        parent: INodeNo,
-        name: &OsStr,
-        reply: ReplyEntry,
-        request: impl FnOnce(&Vfs, Inode, &[u8]) -> Result<Stat>,
-    ) {
-        let stat = or_reply!(
-            reply,
-            self.run(parent, Some(name), |vfs, parent| request(vfs, parent, name.as_bytes()))
-        );
-        reply.entry(&ttl(&stat), &attributes(&stat, &self.options), Generation(0));
-    }
-
-    fn empty(
-        &self,
-        ino: INodeNo,
-        name: Option<&OsStr>,
-        reply: ReplyEmpty,
-        request: impl FnOnce(&Vfs, Inode) -> Result<()>,
-    ) {
-        or_reply!(reply, self.run(ino, name, request));
-        reply.ok();
-    }
+/// The entries from `offset` on that fit in `room` bytes. With `plus`, each counts as a lookup.
+fn list(vfs: &Vfs, handle: Handle, offset: u64, mut room: usize, plus: bool) -> Result<Vec<Listed>> {
+    let mut entries = Vec::new();
+    let listed = vfs.read_directory(handle, offset, plus, |entry| {
+        let Some(left) = room.checked_sub(listed_size(entry.name, plus)) else { return false };
+        room = left;
+        entries.push(Listed { name: entry.name.to_vec(), stat: entry.stat, next: entry.next });
+        true
+    });
+    // After some entries, an error is left for the next request, which starts at it.
+    if entries.is_empty() { listed.map(|()| entries) } else { Ok(entries) }
 }
 
 impl Filesystem for Adapter {
@@ -120,28 +68,34 @@ impl Filesystem for Adapter {
         ] {
             let _ = config.add_capabilities(wanted);
         }
-        self.maps_direct = !self.options.kernel_cache
+        let _ = config.set_max_background(MOST_IN_BACKGROUND);
+        self.maps_direct = !self.server.options.kernel_cache
             && config.add_capabilities(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP).is_ok();
         Ok(())
     }
 
+    /// EAGAIN has fuser ask again, in case the request is a read that is still on its way here.
+    fn interrupt(&self, _: &Request, request: RequestId) -> std::result::Result<(), Errno> {
+        if self.server.reads.interrupt(request.0) { Ok(()) } else { Err(Errno::EAGAIN) }
+    }
+
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.entry(parent, name, reply, |vfs, parent, name| vfs.lookup(parent, name, request.pid()));
+        let pid = request.pid();
+        self.server.read(request, (parent, name), reply, move |vfs, at| vfs.lookup(at.inode, at.name(), pid));
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
-        self.vfs.forget(Inode(ino.0), lookups);
+        self.server.vfs.forget(Inode(ino.0), lookups);
     }
 
-    fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        let stat = or_reply!(reply, self.run(ino, None, Vfs::stat));
-        reply.attr(&ttl(&stat), &attributes(&stat, &self.options));
+    fn getattr(&self, request: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.server.read(request, ino, reply, |vfs, at| vfs.stat(at.inode));
     }
 
     /// Modes, owners and times are accepted and not stored.
     fn setattr(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         _mode: Option<u32>,
         _uid: Option<u32>,
@@ -158,20 +112,21 @@ impl Filesystem for Adapter {
         _kill_suid_gid: bool,
         reply: ReplyAttr,
     ) {
-        let change = |vfs: &Vfs, inode| {
-            size.map_or(Ok(()), |size| vfs.truncate(inode, fh.map(|fh| Handle(fh.0)), size))?;
-            if matches!(mtime, Some(TimeOrNow::SpecificTime(_))) {
-                vfs.mark_as_copy(inode)?;
+        let is_copy = matches!(mtime, Some(TimeOrNow::SpecificTime(_)));
+        if size.is_none() && !is_copy {
+            return self.getattr(request, ino, fh, reply);
+        }
+        self.server.change(ino, reply, move |vfs, at| {
+            size.map_or(Ok(()), |size| vfs.truncate(at.inode, fh.map(|fh| Handle(fh.0)), size))?;
+            if is_copy {
+                vfs.mark_as_copy(at.inode)?;
             }
-            vfs.stat(inode)
-        };
-        let stat = or_reply!(reply, self.run(ino, None, change));
-        reply.attr(&ttl(&stat), &attributes(&stat, &self.options));
+            vfs.stat(at.inode)
+        });
     }
 
-    fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
-        let text = or_reply!(reply, self.run(ino, None, Vfs::readlink));
-        reply.data(&text);
+    fn readlink(&self, request: &Request, ino: INodeNo, reply: ReplyData) {
+        self.server.read(request, ino, reply, |vfs, at| vfs.readlink(at.inode));
     }
 
     fn mknod(
@@ -185,24 +140,23 @@ impl Filesystem for Adapter {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.entry(parent, name, reply, |vfs, parent, name| match mode & libc::S_IFMT {
-            libc::S_IFREG => vfs.make_file(parent, name),
+        self.server.change((parent, name), reply, move |vfs, at| match mode & libc::S_IFMT {
+            libc::S_IFREG => vfs.make_file(at.inode, at.name()),
             _ => Err(Error::refused("HDF5 cannot hold devices, sockets or FIFOs")),
         });
     }
 
     fn mkdir(&self, _: &Request, parent: INodeNo, name: &OsStr, _: u32, _: u32, _: Owner, reply: ReplyEntry) {
-        self.entry(parent, name, reply, Vfs::make_directory);
+        self.server.change((parent, name), reply, |vfs, at| vfs.make_directory(at.inode, at.name()));
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.empty(parent, Some(name), reply, |vfs, parent| {
-            vfs.unlink(parent, name.as_bytes(), request.pid())
-        });
+        let pid = request.pid();
+        self.server.change((parent, name), reply, move |vfs, at| vfs.unlink(at.inode, at.name(), pid));
     }
 
     fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.empty(parent, Some(name), reply, |vfs, parent| vfs.remove_directory(parent, name.as_bytes()));
+        self.server.change((parent, name), reply, |vfs, at| vfs.remove_directory(at.inode, at.name()));
     }
 
     fn symlink(
@@ -214,9 +168,8 @@ impl Filesystem for Adapter {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.entry(parent, name, reply, |vfs, parent, name| {
-            vfs.symlink(parent, name, target.as_os_str().as_bytes())
-        });
+        let target = target.as_os_str().as_bytes().to_vec();
+        self.server.change((parent, name), reply, move |vfs, at| vfs.symlink(at.inode, at.name(), &target));
     }
 
     fn rename(
@@ -233,29 +186,38 @@ impl Filesystem for Adapter {
         if !(flags - RenameFlags::RENAME_NOREPLACE).is_empty() {
             return reply.error(Errno::EINVAL);
         }
-        let to = (Inode(new_parent.0), new_name.as_bytes());
-        self.empty(parent, Some(name), reply, |vfs, parent| {
-            let renamed = vfs.rename((parent, name.as_bytes()), to, flags.is_empty(), request.pid());
-            renamed.map_err(|error| {
-                if error.is_quiet() {
-                    error
-                } else {
-                    error.about(format_args!("to {}", vfs.path(to.0, Some(to.1))))
-                }
+        let to = Subject::from((new_parent, new_name));
+        let pid = request.pid();
+        self.server.change((parent, name), reply, move |vfs, from| {
+            let renamed = vfs.rename((from.inode, from.name()), (to.inode, to.name()), flags.is_empty(), pid);
+            renamed.map_err(|error| match error.is_quiet() {
+                true => error,
+                false => error.about(format_args!("to {}", vfs.path(to.inode, Some(to.name())))),
             })
         });
     }
 
     fn link(&self, _: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.entry(parent, name, reply, |vfs, parent, name| vfs.link(Inode(ino.0), parent, name));
+        self.server.change((parent, name), reply, move |vfs, at| vfs.link(Inode(ino.0), at.inode, at.name()));
     }
 
-    fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, _kill_suid_gid: bool, reply: ReplyOpen) {
-        let opened = or_reply!(reply, self.run(ino, None, |vfs, inode| vfs.open(inode, opening(flags.0))));
-        reply.opened(
-            FileHandle(opened.handle.0),
-            open_flags(&opened, self.maps_direct, flags.0 & libc::O_ACCMODE),
-        );
+    fn open(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        flags: OpenFlags,
+        _kill_suid_gid: bool,
+        reply: ReplyOpen,
+    ) {
+        let maps_direct = self.maps_direct;
+        let open = move |vfs: &Vfs, at: &Subject| {
+            let opened = vfs.open(at.inode, opening(flags.0))?;
+            Ok(OpenedFile(opened.handle, open_flags(&opened, maps_direct, flags.0 & libc::O_ACCMODE)))
+        };
+        match opening(flags.0).write {
+            true => self.server.change(ino, reply, open),
+            false => self.server.read(request, ino, reply, open),
+        }
     }
 
     fn create(
@@ -270,16 +232,12 @@ impl Filesystem for Adapter {
         _: Owner,
         reply: ReplyCreate,
     ) {
-        let create = |vfs: &Vfs, parent| vfs.create(parent, name.as_bytes(), opening(flags), request.pid());
-        let (stat, opened) = or_reply!(reply, self.run(parent, Some(name), create));
-        let flags = open_flags(&opened, self.maps_direct, flags & libc::O_ACCMODE);
-        reply.created(
-            &ttl(&stat),
-            &attributes(&stat, &self.options),
-            Generation(0),
-            FileHandle(opened.handle.0),
-            flags,
-        );
+        let maps_direct = self.maps_direct;
+        let pid = request.pid();
+        self.server.change((parent, name), reply, move |vfs, at| {
+            let (stat, opened) = vfs.create(at.inode, at.name(), opening(flags), pid)?;
+            Ok((stat, OpenedFile(opened.handle, open_flags(&opened, maps_direct, flags & libc::O_ACCMODE))))
+        });
     }
 
     fn read(
@@ -295,15 +253,15 @@ impl Filesystem for Adapter {
     ) {
         // The kernel names a lock owner only for a read that bypasses the page cache.
         let direct = owner.is_some();
-        let read = |vfs: &Vfs, _| vfs.read(Handle(fh.0), offset, size as usize, direct);
-        let outcome = match direct {
-            true => self.rota.read(request.pid(), || self.attempt(ino, None, read)),
-            false => self.run(ino, None, read),
-        };
-        let pieces = or_reply!(reply, outcome);
-        reply.data_vectored(&pieces.iter().map(|piece| IoSlice::new(piece)).collect::<Vec<_>>());
-        drop(pieces);
-        self.rota.rest();
+        let waiting = if direct { Waiting::InCall } else { Waiting::ForPages };
+        let turn = self.server.rota.begin_read(if direct { request.pid() } else { 0 });
+        self.server.read_for(waiting, request, ino, reply, move |vfs, _| {
+            let pieces = vfs.read(Handle(fh.0), offset, size as usize, direct);
+            // Before the reply, which the reader's next request may follow at once.
+            turn.end();
+            pieces
+        });
+        self.server.rota.rest();
     }
 
     fn write(
@@ -324,12 +282,14 @@ impl Filesystem for Adapter {
             is_synchronous: open_flags.0 & libc::O_DSYNC != 0,
             thread: request.pid(),
         };
-        or_reply!(reply, self.run(ino, None, |vfs, _| vfs.write(Handle(fh.0), offset, data, how)));
-        reply.written(data.len() as u32);
+        self.server.change_with(data, ino, reply, move |vfs, _, data| {
+            vfs.write(Handle(fh.0), offset, data, how).map(|()| data.len())
+        });
     }
 
     fn flush(&self, request: &Request, ino: INodeNo, fh: FileHandle, _: LockOwner, reply: ReplyEmpty) {
-        self.empty(ino, None, reply, |vfs, _| vfs.flush(Handle(fh.0), request.pid()));
+        let pid = request.pid();
+        self.server.change(ino, reply, move |vfs, _| vfs.flush(Handle(fh.0), pid));
     }
 
     fn release(
@@ -342,14 +302,14 @@ impl Filesystem for Adapter {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.empty(ino, None, reply, |vfs, _| {
+        self.server.change(ino, reply, move |vfs, _| {
             vfs.release(Handle(fh.0));
             Ok(())
         });
     }
 
     fn fsync(&self, _: &Request, ino: INodeNo, fh: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.empty(ino, None, reply, |vfs, _| vfs.fsync(Handle(fh.0)));
+        self.server.change(ino, reply, move |vfs, _| vfs.fsync(Handle(fh.0)));
     }
 
     fn fallocate(
@@ -362,80 +322,44 @@ impl Filesystem for Adapter {
         mode: i32,
         reply: ReplyEmpty,
     ) {
-        self.empty(ino, None, reply, |vfs, _| match mode {
+        self.server.change(ino, reply, move |vfs, _| match mode {
             0 => vfs.allocate(Handle(fh.0), offset.saturating_add(length)),
             _ => Err(Error::quiet(libc::EOPNOTSUPP)),
         });
     }
 
-    fn opendir(&self, _: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        let handle = or_reply!(reply, self.run(ino, None, Vfs::open_directory));
-        reply.opened(FileHandle(handle.0), FopenFlags::empty());
+    fn opendir(&self, request: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        self.server.read(request, ino, reply, |vfs, at| vfs.open_directory(at.inode).map(OpenedDirectory));
     }
 
-    fn readdir(&self, _: &Request, ino: INodeNo, fh: FileHandle, offset: u64, mut reply: ReplyDirectory) {
-        let listed = self.run(ino, None, |vfs, _| {
-            vfs.read_directory(Handle(fh.0), offset, false, |entry| {
-                !reply.add(
-                    INodeNo(entry.stat.inode.0),
-                    entry.next,
-                    kind(entry.stat.kind),
-                    OsStr::from_bytes(entry.name),
-                )
-            })
-        });
-        or_reply!(reply, listed);
-        reply.ok();
+    fn readdir(&self, request: &Request, ino: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectory) {
+        let room = reply.remaining_capacity();
+        self.server.read(request, ino, reply, move |vfs, _| list(vfs, Handle(fh.0), offset, room, false));
     }
 
     fn readdirplus(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         fh: FileHandle,
         offset: u64,
-        mut reply: ReplyDirectoryPlus,
+        reply: ReplyDirectoryPlus,
     ) {
-        let listed = self.run(ino, None, |vfs, _| {
-            vfs.read_directory(Handle(fh.0), offset, true, |entry| {
-                let attributes = attributes(&entry.stat, &self.options);
-                !reply.add(
-                    attributes.ino,
-                    entry.next,
-                    OsStr::from_bytes(entry.name),
-                    &ttl(&entry.stat),
-                    &attributes,
-                    Generation(0),
-                )
-            })
-        });
-        or_reply!(reply, listed);
-        reply.ok();
+        let room = reply.remaining_capacity();
+        self.server.read(request, ino, reply, move |vfs, _| list(vfs, Handle(fh.0), offset, room, true));
     }
 
     fn releasedir(&self, _: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        self.vfs.release_directory(Handle(fh.0));
+        self.server.vfs.release_directory(Handle(fh.0));
         reply.ok();
     }
 
     fn fsyncdir(&self, _: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.empty(ino, None, reply, Vfs::sync_directory);
+        self.server.change(ino, reply, |vfs, at| vfs.sync_directory(at.inode));
     }
 
-    fn statfs(&self, _: &Request, ino: INodeNo, reply: ReplyStatfs) {
-        const BLOCK: u64 = 4096;
-        let (used, free) = or_reply!(reply, self.run(ino, None, |vfs, _| vfs.space()));
-        // No count of inodes: there is no limit, and counting objects would read the whole file.
-        reply.statfs(
-            used.div_ceil(BLOCK) + free / BLOCK,
-            free / BLOCK,
-            free / BLOCK,
-            0,
-            0,
-            BLOCK as u32,
-            255,
-            BLOCK as u32,
-        );
+    fn statfs(&self, request: &Request, ino: INodeNo, reply: ReplyStatfs) {
+        self.server.read(request, ino, reply, |vfs, _| vfs.space());
     }
 
     fn setxattr(
@@ -453,25 +377,31 @@ impl Filesystem for Adapter {
             _ if flags & libc::XATTR_CREATE != 0 => Expect::Absent,
             _ => Expect::Anything,
         };
-        self.empty(ino, None, reply, |vfs, inode| {
-            vfs.set_xattr(inode, name.as_bytes(), value, expect, request.pid())
+        let name = name.as_bytes().to_vec();
+        let pid = request.pid();
+        self.server.change_with(value, ino, reply, move |vfs, at, value| {
+            vfs.set_xattr(at.inode, &name, value, expect, pid)
         });
     }
 
-    fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, size: u32, reply: ReplyXattr) {
+    fn getxattr(&self, request: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
         if ino == INodeNo::ROOT && name == OUTCOME_XATTR {
-            return send_xattr(reply, size, self.outcome.as_bytes());
+            return reply.send(Xattr { bytes: self.outcome.clone().into(), room }, &self.server.options);
         }
-        let value = or_reply!(reply, self.run(ino, None, |vfs, inode| vfs.get_xattr(inode, name.as_bytes())));
-        send_xattr(reply, size, &value);
+        let name = name.as_bytes().to_vec();
+        self.server.read(request, ino, reply, move |vfs, at| {
+            vfs.get_xattr(at.inode, &name).map(|bytes| Xattr { bytes, room })
+        });
     }
 
-    fn listxattr(&self, _: &Request, ino: INodeNo, size: u32, reply: ReplyXattr) {
-        let names = or_reply!(reply, self.run(ino, None, Vfs::list_xattrs));
-        send_xattr(reply, size, &names);
+    fn listxattr(&self, request: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
+        self.server.read(request, ino, reply, move |vfs, at| {
+            vfs.list_xattrs(at.inode).map(|bytes| Xattr { bytes, room })
+        });
     }
 
     fn removexattr(&self, _: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.empty(ino, None, reply, |vfs, inode| vfs.remove_xattr(inode, name.as_bytes()));
+        let name = name.as_bytes().to_vec();
+        self.server.change(ino, reply, move |vfs, at| vfs.remove_xattr(at.inode, &name));
     }
 }

@@ -38,6 +38,23 @@ impl Drop for Member {
     }
 }
 
+/// A read that is under way, until it is ended or dropped.
+pub struct Turn(Mutex<Option<Arc<Rota>>>);
+
+impl Turn {
+    pub fn end(&self) {
+        if let Some(rota) = self.0.lock().take() {
+            rota.state.lock().reading -= 1;
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
 thread_local! {
     static MEMBER: OnceCell<Member> = const { OnceCell::new() };
 }
@@ -49,8 +66,8 @@ impl Rota {
         self.recalled.notify_all();
     }
 
-    /// Runs the `work` of a read for the thread whose id is `reader`, which is 0 for all in other namespaces.
-    pub fn read<T>(&self, reader: u32, work: impl FnOnce() -> T) -> T {
+    /// Notes a read for the thread whose id is `reader`. That is 0 where it is unknown, as in other namespaces.
+    pub fn begin_read(self: &Arc<Self>, reader: u32) -> Turn {
         let mut state = self.state.lock();
         let alone = reader != 0 && state.reader == reader && state.reading == 0;
         (state.reader, state.streak, state.reading) = (reader, state.streak + 1, state.reading + 1);
@@ -58,9 +75,7 @@ impl Rota {
         if !alone {
             self.recall();
         }
-        let result = work();
-        self.state.lock().reading -= 1;
-        result
+        Turn(Mutex::new(Some(self.clone())))
     }
 
     /// Holds this thread, which has replied, for as long as it is not needed.
@@ -92,7 +107,7 @@ mod tests {
     /// Five threads that have served one reader. Each reports when it is on duty, and then ends with its sender.
     fn after_a_streak() -> (Arc<Rota>, Vec<Thread>, mpsc::Receiver<()>) {
         let (rota, (report, reports)) = (Arc::<Rota>::default(), mpsc::channel());
-        (0..=ALONE).for_each(|_| rota.read(1, || ()));
+        (0..=ALONE).for_each(|_| rota.begin_read(1).end());
         let start = |_| {
             let (rota, report, (end, ended)) = (rota.clone(), report.clone(), mpsc::channel());
             let serve = move || {
@@ -112,8 +127,11 @@ mod tests {
 
     #[test]
     fn any_request_but_the_readers_next_recalls_all_threads() {
-        let others: [fn(&Rota); 3] =
-            [Rota::recall, |rota| rota.read(2, || ()), |rota| rota.read(1, || rota.read(1, || ()))];
+        let others: [fn(&Arc<Rota>); 3] = [
+            |rota| rota.recall(),
+            |rota| rota.begin_read(2).end(),
+            |rota| drop([1, 1].map(|reader| rota.begin_read(reader))),
+        ];
         for other in others {
             let (rota, _threads, reports) = after_a_streak();
             other(&rota);

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::statfs::fstatfs;
 
 /// The `statfs` types that may put overwritten data in new blocks, which `fallocate` does not reserve:
@@ -55,4 +56,14 @@ pub fn path_of(file: &File) -> io::Result<Option<std::path::PathBuf>> {
 
 pub fn is_on_smb(file: &File) -> bool {
     fstatfs(file).is_ok_and(|disk| [0xff53_4d42, 0xfe53_4d42].contains(&(disk.filesystem_type().0 as u32)))
+}
+
+/// A file that lies in no folder and on no disk. The name is only for /proc to show.
+pub fn in_memory(name: &str) -> io::Result<File> {
+    Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC)?.into())
+}
+
+/// A path by which the user's other processes can open the file, while this one has it open.
+pub fn path_for_others(file: &File) -> String {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())
 }

@@ -3,13 +3,14 @@
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, umount2};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{getgid, getuid};
 
 use crate::error::{Error, Result, lossy};
@@ -55,6 +56,12 @@ pub fn mount_directly(source: &str, point: &Path, words: &[&str]) -> Result<Opti
         Err(Errno::EPERM) => Ok(None),
         Err(errno) => Err(errno.into()),
     }
+}
+
+/// Whether the kernel still has a mount on this connection.
+pub fn is_connected(connection: BorrowedFd) -> bool {
+    // With no events asked for, only an error is reported.
+    poll(&mut [PollFd::new(connection, PollFlags::empty())], PollTimeout::ZERO) != Ok(1)
 }
 
 /// The name of the helper that is installed.

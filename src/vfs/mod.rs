@@ -13,6 +13,7 @@ mod stat;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod volumes;
 mod witness;
 mod write;
 

@@ -185,7 +185,7 @@ struct Load {
 impl Load {
     fn wait(&self) -> Result<Ending> {
         let mut ending = self.ending.lock();
-        cancel::wait(|time| {
+        cancel::wait_behind(self, |time| {
             if ending.is_none() {
                 self.ended.wait_for(&mut ending, time);
             }

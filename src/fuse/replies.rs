@@ -1,0 +1,203 @@
+//! Each kind of answer in the form that the kernel wants it.
+
+use std::ffi::OsStr;
+use std::io::IoSlice;
+use std::os::unix::ffi::OsStrExt;
+
+use fuser::*;
+
+use super::Options;
+use super::translate::{attributes, kind, ttl};
+use crate::array::Piece;
+use crate::vfs::{Handle, Stat, Vfs};
+
+/// The way to reply to a request whose answer is a `T`.
+pub trait Reply<T>: Send + 'static {
+    fn send(self, answer: T, options: &Options);
+
+    fn fail(self, errno: i32);
+
+    /// Gives back what an answer holds, as the kernel will never hear of it.
+    fn discard(_answer: T, _vfs: &Vfs) {}
+}
+
+/// Every reply of fuser's fails in the same way, but they share no trait for it.
+macro_rules! fail_as_usual {
+    () => {
+        fn fail(self, errno: i32) {
+            self.error(Errno::from_i32(errno));
+        }
+    };
+}
+
+pub struct OpenedFile(pub Handle, pub FopenFlags);
+pub struct OpenedDirectory(pub Handle);
+
+/// A value, or a list of names. With a `room` of 0 the caller asks only for its size.
+pub struct Xattr {
+    pub bytes: Vec<u8>,
+    pub room: u32,
+}
+
+pub struct Listed {
+    pub name: Vec<u8>,
+    pub stat: Stat,
+    pub next: u64,
+}
+
+/// The bytes that an entry takes in a listing, which has attributes if it is `plus`.
+pub fn listed_size(name: &[u8], plus: bool) -> usize {
+    const DIRENT: usize = 24;
+    const ENTRY_OUT: usize = 128;
+    (DIRENT + name.len()).next_multiple_of(8) + if plus { ENTRY_OUT } else { 0 }
+}
+
+impl Reply<()> for ReplyEmpty {
+    fail_as_usual!();
+
+    fn send(self, (): (), _: &Options) {
+        self.ok();
+    }
+}
+
+impl Reply<Stat> for ReplyAttr {
+    fail_as_usual!();
+
+    fn send(self, stat: Stat, options: &Options) {
+        self.attr(&ttl(&stat), &attributes(&stat, options));
+    }
+}
+
+impl Reply<Stat> for ReplyEntry {
+    fail_as_usual!();
+
+    fn send(self, stat: Stat, options: &Options) {
+        self.entry(&ttl(&stat), &attributes(&stat, options), Generation(0));
+    }
+
+    fn discard(stat: Stat, vfs: &Vfs) {
+        vfs.forget(stat.inode, 1);
+    }
+}
+
+impl Reply<OpenedFile> for ReplyOpen {
+    fail_as_usual!();
+
+    fn send(self, OpenedFile(handle, flags): OpenedFile, _: &Options) {
+        self.opened(FileHandle(handle.0), flags);
+    }
+
+    fn discard(OpenedFile(handle, _): OpenedFile, vfs: &Vfs) {
+        vfs.release(handle);
+    }
+}
+
+impl Reply<OpenedDirectory> for ReplyOpen {
+    fail_as_usual!();
+
+    fn send(self, OpenedDirectory(handle): OpenedDirectory, _: &Options) {
+        self.opened(FileHandle(handle.0), FopenFlags::empty());
+    }
+
+    fn discard(OpenedDirectory(handle): OpenedDirectory, vfs: &Vfs) {
+        vfs.release_directory(handle);
+    }
+}
+
+impl Reply<(Stat, OpenedFile)> for ReplyCreate {
+    fail_as_usual!();
+
+    fn send(self, (stat, OpenedFile(handle, flags)): (Stat, OpenedFile), options: &Options) {
+        self.created(&ttl(&stat), &attributes(&stat, options), Generation(0), FileHandle(handle.0), flags);
+    }
+}
+
+impl Reply<Vec<u8>> for ReplyData {
+    fail_as_usual!();
+
+    fn send(self, bytes: Vec<u8>, _: &Options) {
+        self.data(&bytes);
+    }
+}
+
+impl Reply<Vec<Piece>> for ReplyData {
+    fail_as_usual!();
+
+    fn send(self, pieces: Vec<Piece>, _: &Options) {
+        self.data_vectored(&pieces.iter().map(|piece| IoSlice::new(piece)).collect::<Vec<_>>());
+    }
+}
+
+impl Reply<usize> for ReplyWrite {
+    fail_as_usual!();
+
+    fn send(self, count: usize, _: &Options) {
+        self.written(count as u32);
+    }
+}
+
+impl Reply<Xattr> for ReplyXattr {
+    fail_as_usual!();
+
+    fn send(self, Xattr { bytes, room }: Xattr, _: &Options) {
+        match room as usize {
+            0 => self.size(bytes.len() as u32),
+            room if room < bytes.len() => self.error(Errno::ERANGE),
+            _ => self.data(&bytes),
+        }
+    }
+}
+
+impl Reply<Vec<Listed>> for ReplyDirectory {
+    fail_as_usual!();
+
+    fn send(mut self, entries: Vec<Listed>, _: &Options) {
+        for Listed { name, stat, next } in entries {
+            if self.add(INodeNo(stat.inode.0), next, kind(stat.kind), OsStr::from_bytes(&name)) {
+                break;
+            }
+        }
+        self.ok();
+    }
+}
+
+impl Reply<Vec<Listed>> for ReplyDirectoryPlus {
+    fail_as_usual!();
+
+    fn send(mut self, entries: Vec<Listed>, options: &Options) {
+        for Listed { name, stat, next } in entries {
+            let attributes = attributes(&stat, options);
+            if self.add(
+                attributes.ino,
+                next,
+                OsStr::from_bytes(&name),
+                &ttl(&stat),
+                &attributes,
+                Generation(0),
+            ) {
+                break;
+            }
+        }
+        self.ok();
+    }
+
+    fn discard(entries: Vec<Listed>, vfs: &Vfs) {
+        // The dots do not count as lookups.
+        for entry in entries.iter().filter(|entry| !matches!(&entry.name[..], b"." | b"..")) {
+            vfs.forget(entry.stat.inode, 1);
+        }
+    }
+}
+
+/// The bytes used, and the bytes free.
+impl Reply<(u64, u64)> for ReplyStatfs {
+    fail_as_usual!();
+
+    fn send(self, (used, free): (u64, u64), _: &Options) {
+        const BLOCK: u32 = 4096;
+        const LONGEST_NAME: u32 = 255;
+        let free = free / u64::from(BLOCK);
+        // No count of inodes: there is no limit, and counting objects would read the whole file.
+        self.statfs(used.div_ceil(BLOCK.into()) + free, free, free, 0, 0, BLOCK, LONGEST_NAME, BLOCK);
+    }
+}

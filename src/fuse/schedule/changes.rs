@@ -1,0 +1,170 @@
+//! Running the requests that change something. They may wait long for a volume, but are never cancelled.
+//!
+//! Only a few changes to one volume hold a thread, so those to other volumes always find one.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::thread;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::{Place, Places};
+
+/// A volume makes one change at a time, though others can be prepared meanwhile.
+const MOST_PER_VOLUME: usize = 8;
+const MOST_THREADS: usize = 64;
+/// The most data that is copied for changes that cannot run at once.
+const MOST_HELD: usize = 64 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Change {
+    /// `None` for what lies in no volume.
+    pub volume: Option<u64>,
+    /// The length of the data that comes with it.
+    pub bytes: usize,
+}
+
+type Job = (Change, Box<dyn FnOnce() + Send>);
+
+#[derive(Default)]
+pub struct Changes {
+    state: Mutex<State>,
+    ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    waiting: VecDeque<Job>,
+    /// By volume. No count is 0.
+    running: HashMap<Option<u64>, usize>,
+    held: usize,
+    threads: usize,
+    unfinished: usize,
+}
+
+impl State {
+    fn has_room(&self, change: Change) -> bool {
+        self.running.get(&change.volume).is_none_or(|&count| count < MOST_PER_VOLUME)
+    }
+
+    fn begin(&mut self, change: Change) {
+        *self.running.entry(change.volume).or_default() += 1;
+    }
+
+    fn next_with_room(&self) -> Option<usize> {
+        self.waiting.iter().position(|(change, _)| self.has_room(*change))
+    }
+}
+
+/// A change that is under way on a request thread.
+pub struct Turn<'a> {
+    changes: &'a Arc<Changes>,
+    change: Change,
+    _place: Option<Place<'a>>,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut state = self.changes.state.lock();
+        self.changes.finish(&mut state, self.change);
+        self.changes.hire(state);
+    }
+}
+
+impl Changes {
+    /// Leave to make a change on this request thread. Otherwise the caller must [`queue`](Self::queue) it,
+    /// with a copy of its data. When too much is held already, the request thread is given up instead.
+    pub fn turn<'a>(self: &'a Arc<Self>, change: Change, places: &'a Places) -> Option<Turn<'a>> {
+        let place = places.take();
+        let mut state = self.state.lock();
+        state.unfinished += 1;
+        if (place.is_some() && state.has_room(change)) || state.held + change.bytes > MOST_HELD {
+            state.begin(change);
+            return Some(Turn { changes: self, change, _place: place });
+        }
+        state.held += change.bytes;
+        None
+    }
+
+    pub fn queue(self: &Arc<Self>, change: Change, job: impl FnOnce() + Send + 'static) {
+        let mut state = self.state.lock();
+        state.waiting.push_back((change, Box::new(job)));
+        self.hire(state);
+    }
+
+    /// Starts a thread if a waiting change has room.
+    fn hire(self: &Arc<Self>, mut state: MutexGuard<State>) {
+        if state.threads == MOST_THREADS || state.next_with_room().is_none() {
+            return;
+        }
+        state.threads += 1;
+        drop(state);
+        let changes = self.clone();
+        if thread::Builder::new().name("change".into()).spawn(move || changes.work()).is_err() {
+            self.work();
+        }
+    }
+
+    fn work(&self) {
+        let mut state = self.state.lock();
+        while let Some((change, job)) = state.next_with_room().and_then(|at| state.waiting.remove(at)) {
+            state.begin(change);
+            MutexGuard::unlocked(&mut state, job);
+            state.held -= change.bytes;
+            self.finish(&mut state, change);
+        }
+        state.threads -= 1;
+    }
+
+    fn finish(&self, state: &mut State, change: Change) {
+        if let Some(count @ 2..) = state.running.remove(&change.volume) {
+            state.running.insert(change.volume, count - 1);
+        }
+        state.unfinished -= 1;
+        if state.unfinished == 0 {
+            self.ended.notify_all();
+        }
+    }
+
+    /// Returns when no change runs or waits.
+    pub fn wait_for_all(&self) {
+        self.ended.wait_while(&mut self.state.lock(), |state| state.unfinished > 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn changes_to_a_busy_volume_hold_little_leave_room_for_others_and_each_run_once() {
+        let changes = Arc::new(Changes::default());
+        let places = Places::default();
+        let _taken: Vec<_> = std::iter::from_fn(|| places.take()).collect();
+        let (report, reports) = mpsc::channel();
+        let submit = |change: Change, lock: &Arc<Mutex<()>>| {
+            assert!(changes.turn(change, &places).is_none());
+            let (lock, report) = (lock.clone(), report.clone());
+            changes.queue(change, move || {
+                let _held = lock.lock();
+                report.send(change.volume).unwrap();
+            });
+        };
+        let volume = Arc::new(Mutex::new(()));
+        let busy = volume.lock();
+        (0..512).for_each(|_| submit(Change { volume: Some(1), bytes: MOST_HELD / 512 }, &volume));
+        assert!(changes.turn(Change { volume: Some(1), bytes: 1 }, &places).is_some());
+
+        submit(Change { volume: Some(2), bytes: 0 }, &Arc::default());
+        assert_eq!(reports.recv(), Ok(Some(2)));
+        assert!(changes.state.lock().running.values().all(|&count| count <= MOST_PER_VOLUME));
+
+        drop(busy);
+        changes.wait_for_all();
+        assert_eq!(reports.try_iter().count(), 512);
+        let state = changes.state.lock();
+        assert_eq!((state.held, state.running.len()), (0, 0));
+    }
+}

@@ -1,0 +1,218 @@
+//! Which reading requests run, wait or must make way. It has no threads and no clock of its own.
+//!
+//! Every request starts in the first lane. One that outlasts its lane's time moves on to the next: as it
+//! runs if there is room there, and otherwise by being cancelled and run again in its turn. So a request
+//! waits only for others that are about as quick, and at most a short attempt is wasted before a long one.
+//!
+//! Requests that only wait behind another's work, as for one slow view, would fill the lanes to no purpose.
+//! One of them waits on as their *scout*, outside the lanes. The others are parked until it gets through.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use crate::cancel::Token;
+
+struct Limits {
+    time: Duration,
+    running: usize,
+}
+
+/// The first lane is for names and cached bytes, the second for decoding a window, the third for huge
+/// chunks and large views, and the last for passes that take minutes. Slow work uses all cores by itself,
+/// and may hold a quarter of the cache, so little of it runs at once.
+const LIMITS: [Limits; 4] = [
+    Limits { time: Duration::from_millis(40), running: 12 },
+    Limits { time: Duration::from_millis(400), running: 12 },
+    Limits { time: Duration::from_secs(10), running: 4 },
+    Limits { time: Duration::MAX, running: 2 },
+];
+pub const LAST: usize = LIMITS.len() - 1;
+/// A cancelled request may be stuck in a call that cannot be stopped. The first lane stays open beside
+/// this many of those.
+const MOST_STUCK: usize = 32;
+const MOST_SCOUTS: usize = 16;
+/// An older attempt may have done work that would be lost, and is not parked.
+const OLDEST_PARKED: Duration = Duration::from_millis(200);
+
+pub struct Lanes<T> {
+    entries: HashMap<u64, Entry<T>>,
+    lanes: [Lane; LIMITS.len()],
+    /// The cancelled attempts in the first lane.
+    stuck: usize,
+    /// For each obstacle that has a scout, the requests that are parked behind it.
+    parked: HashMap<usize, Vec<u64>>,
+}
+
+#[derive(Default)]
+struct Lane {
+    waiting: VecDeque<u64>,
+    running: usize,
+    /// The newest and the oldest take turns. So a newcomer does not wait behind a flood, and none starves.
+    newest_is_next: bool,
+}
+
+struct Entry<T> {
+    task: T,
+    lane: usize,
+    attempt: Option<Attempt>,
+}
+
+struct Attempt {
+    token: Token,
+    since: Instant,
+    standing: Standing,
+    /// Nobody waits for it any more, so it is not run again.
+    abandoned: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    InTime,
+    /// Cancelled, to be run again in a later lane.
+    Overdue,
+    /// Waiting behind this obstacle, and not counted in its lane.
+    Scout(usize),
+    /// Cancelled, to be parked behind this obstacle.
+    Parking(usize),
+}
+
+pub struct Started<T> {
+    pub id: u64,
+    pub task: T,
+    pub token: Token,
+}
+
+impl<T: Clone> Lanes<T> {
+    pub fn new() -> Self {
+        Self { entries: HashMap::new(), lanes: Default::default(), stuck: 0, parked: HashMap::new() }
+    }
+
+    pub fn add(&mut self, id: u64, task: T) {
+        self.entries.insert(id, Entry { task, lane: 0, attempt: None });
+        self.lanes[0].waiting.push_back(id);
+    }
+
+    pub fn get(&self, id: u64) -> Option<&T> {
+        self.entries.get(&id).map(|entry| &entry.task)
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = (u64, &T)> {
+        self.entries.iter().map(|(id, entry)| (*id, &entry.task))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The next request of a lane, if one waits and there is room. The caller must [`end`](Self::end) it.
+    pub fn start(&mut self, number: usize, now: Instant) -> Option<Started<T>> {
+        let excused = if number == 0 { self.stuck.min(MOST_STUCK) } else { 0 };
+        let lane = &mut self.lanes[number];
+        if lane.running - excused >= LIMITS[number].running {
+            return None;
+        }
+        let id = if lane.newest_is_next { lane.waiting.pop_back() } else { lane.waiting.pop_front() }?;
+        let entry = self.entries.get_mut(&id)?;
+        lane.newest_is_next = !lane.newest_is_next;
+        lane.running += 1;
+        let token = Token::default();
+        token.allow(LIMITS[number].time);
+        entry.attempt =
+            Some(Attempt { token: token.clone(), since: now, standing: Standing::InTime, abandoned: false });
+        Some(Started { id, task: entry.task.clone(), token })
+    }
+
+    /// Ends an attempt. A request that is not `answered` waits for another: in a later lane if it was slow.
+    pub fn end(&mut self, id: u64, answered: bool) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        let Some(attempt) = entry.attempt.take() else { return };
+        let is_overdue = attempt.standing == Standing::Overdue;
+        let lane = entry.lane;
+        let fitting = LIMITS.iter().position(|limits| attempt.token.forecast() <= limits.time);
+        entry.lane = (lane + usize::from(is_overdue)).max(fitting.unwrap_or(LAST));
+        if answered || attempt.abandoned {
+            self.entries.remove(&id);
+        } else if let Standing::Parking(obstacle) = attempt.standing
+            && let Some(parked) = self.parked.get_mut(&obstacle)
+        {
+            parked.push(id);
+        } else {
+            self.lanes[entry.lane].waiting.push_back(id);
+        }
+        self.stuck -= usize::from(is_overdue && lane == 0);
+        match attempt.standing {
+            Standing::Scout(obstacle) => self.unpark(obstacle),
+            _ => self.lanes[lane].running -= 1,
+        }
+    }
+
+    /// Moves on, parks or cancels each attempt that has outlasted its lane or waits behind another.
+    pub fn review(&mut self, now: Instant) {
+        let mut cleared = Vec::new();
+        for Entry { lane, attempt, .. } in self.entries.values_mut() {
+            let Some(attempt) = attempt else { continue };
+            let age = now.saturating_duration_since(attempt.since);
+            let obstacle = attempt.token.obstacle();
+            match (attempt.standing, obstacle.filter(|_| age <= OLDEST_PARKED)) {
+                (Standing::Overdue, _) => {}
+                (Standing::Scout(scouted), _) if obstacle == Some(scouted) => {}
+                (Standing::Scout(scouted), _) => {
+                    cleared.push(scouted);
+                    attempt.standing = Standing::InTime;
+                    attempt.since = now;
+                    self.lanes[*lane].running += 1;
+                }
+                (Standing::InTime, Some(obstacle)) if self.parked.contains_key(&obstacle) => {
+                    attempt.standing = Standing::Parking(obstacle);
+                    attempt.token.cancel();
+                }
+                (Standing::InTime, Some(obstacle))
+                    if age > LIMITS[0].time && self.parked.len() < MOST_SCOUTS =>
+                {
+                    attempt.standing = Standing::Scout(obstacle);
+                    self.parked.insert(obstacle, Vec::new());
+                    self.lanes[*lane].running -= 1;
+                }
+                _ if age <= LIMITS[*lane].time => {}
+                _ if self.lanes[*lane + 1].running < LIMITS[*lane + 1].running && !attempt.abandoned => {
+                    self.lanes[*lane].running -= 1;
+                    *lane += 1;
+                    self.lanes[*lane].running += 1;
+                    attempt.token.allow(LIMITS[*lane].time);
+                }
+                _ => {
+                    attempt.standing = Standing::Overdue;
+                    attempt.token.cancel();
+                    self.stuck += usize::from(*lane == 0);
+                }
+            }
+        }
+        cleared.into_iter().for_each(|obstacle| self.unpark(obstacle));
+    }
+
+    /// What they have waited for is most likely ready now, so they start in the first lane.
+    fn unpark(&mut self, obstacle: usize) {
+        for id in self.parked.remove(&obstacle).unwrap_or_default() {
+            // One that was abandoned meanwhile has gone.
+            if let Some(entry) = self.entries.get_mut(&id) {
+                entry.lane = 0;
+                self.lanes[0].waiting.push_back(id);
+            }
+        }
+    }
+
+    /// Stops a request for good, and returns it.
+    pub fn abandon(&mut self, id: u64) -> Option<T> {
+        let entry = self.entries.get_mut(&id)?;
+        if let Some(attempt) = &mut entry.attempt {
+            attempt.abandoned = true;
+            attempt.token.cancel();
+            return Some(entry.task.clone());
+        }
+        self.lanes[entry.lane].waiting.retain(|waiting| *waiting != id);
+        self.entries.remove(&id).map(|entry| entry.task)
+    }
+}

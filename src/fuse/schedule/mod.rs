@@ -1,0 +1,41 @@
+//! Where and when requests run, so that slow ones never keep quick ones waiting.
+//!
+//! As a rule a request runs at once, on the thread that took it from the kernel. Some of those threads are
+//! always kept free, and what does not fit runs on a thread of its own and replies from there.
+//! [`Reads`] may be cancelled and run again. [`Changes`] run exactly once.
+
+mod caller;
+mod changes;
+mod lanes;
+mod reads;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+pub use caller::{Caller, Waiting};
+pub use changes::{Change, Changes};
+pub use reads::{Reads, Task};
+
+/// The threads that take requests from the kernel.
+pub const REQUEST_THREADS: usize = 16;
+/// So many of them are kept for handing requests on, and for the kernel's interrupts.
+const KEPT_FREE: usize = 4;
+
+/// Counts the request threads that are at work.
+#[derive(Default)]
+pub struct Places(AtomicUsize);
+
+/// The right to work on a request thread.
+struct Place<'a>(&'a Places);
+
+impl Places {
+    fn take(&self) -> Option<Place<'_>> {
+        let taken = self.0.fetch_add(1, Relaxed);
+        Some(Place(self)).filter(|_| taken < REQUEST_THREADS - KEPT_FREE)
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,179 @@
+//! Carrying out a request: handing it to the [schedule](super::schedule), logging a failure once, and replying.
+
+use std::ffi::OsStr;
+use std::marker::PhantomData;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use fuser::{INodeNo, Request};
+use parking_lot::Mutex;
+
+use super::Options;
+use super::replies::Reply;
+use super::rota::Rota;
+use super::schedule::{Caller, Change, Changes, Places, Reads, Task, Waiting};
+use super::translate::guarded;
+use crate::cancel::Token;
+use crate::error::Result;
+use crate::vfs::{Inode, Vfs};
+
+pub struct Server {
+    pub vfs: Arc<Vfs>,
+    pub options: Options,
+    pub rota: Arc<Rota>,
+    pub reads: Arc<Reads>,
+    pub changes: Arc<Changes>,
+    places: Places,
+}
+
+/// What a request is about: an inode, or a name in it.
+pub struct Subject {
+    pub inode: Inode,
+    name: Option<Box<[u8]>>,
+}
+
+impl Subject {
+    /// Empty for a request about the inode itself.
+    pub fn name(&self) -> &[u8] {
+        self.name.as_deref().unwrap_or_default()
+    }
+}
+
+impl From<INodeNo> for Subject {
+    fn from(inode: INodeNo) -> Self {
+        Self { inode: Inode(inode.0), name: None }
+    }
+}
+
+impl From<(INodeNo, &OsStr)> for Subject {
+    fn from((parent, name): (INodeNo, &OsStr)) -> Self {
+        Self { inode: Inode(parent.0), name: Some(name.as_bytes().into()) }
+    }
+}
+
+impl Server {
+    pub fn new(vfs: Arc<Vfs>, options: Options) -> Result<Arc<Self>> {
+        let reads = Reads::start()?;
+        Ok(Arc::new(Self {
+            vfs,
+            options,
+            reads,
+            rota: Arc::default(),
+            changes: Arc::default(),
+            places: Places::default(),
+        }))
+    }
+
+    /// Answers a request that changes nothing. `work` may be cancelled, and may run more than once.
+    pub fn read<T: 'static>(
+        self: &Arc<Self>,
+        request: &Request,
+        subject: impl Into<Subject>,
+        reply: impl Reply<T>,
+        work: impl Fn(&Vfs, &Subject) -> Result<T> + Send + Sync + 'static,
+    ) {
+        self.rota.recall();
+        self.read_for(Waiting::InCall, request, subject, reply, work);
+    }
+
+    /// [`read`](Self::read), where the caller sees to the rota.
+    pub fn read_for<T: 'static>(
+        self: &Arc<Self>,
+        waiting: Waiting,
+        request: &Request,
+        subject: impl Into<Subject>,
+        reply: impl Reply<T>,
+        work: impl Fn(&Vfs, &Subject) -> Result<T> + Send + Sync + 'static,
+    ) {
+        let task = Reading {
+            server: self.clone(),
+            caller: Caller::new(request.pid(), waiting),
+            subject: subject.into(),
+            reply: Mutex::new(Some(reply)),
+            work,
+            answer: PhantomData,
+        };
+        self.reads.submit(request.request_id().0, Arc::new(task), &self.places);
+    }
+
+    /// Answers a request that may change something. `work` runs exactly once, to its end.
+    pub fn change<T>(
+        self: &Arc<Self>,
+        subject: impl Into<Subject>,
+        reply: impl Reply<T>,
+        work: impl FnOnce(&Vfs, &Subject) -> Result<T> + Send + 'static,
+    ) {
+        self.change_with(&[], subject, reply, |vfs, subject, _| work(vfs, subject));
+    }
+
+    /// [`change`](Self::change) with `data` from the request, which is copied only if the change has to wait.
+    pub fn change_with<T>(
+        self: &Arc<Self>,
+        data: &[u8],
+        subject: impl Into<Subject>,
+        reply: impl Reply<T>,
+        work: impl FnOnce(&Vfs, &Subject, &[u8]) -> Result<T> + Send + 'static,
+    ) {
+        self.rota.recall();
+        let subject = subject.into();
+        let change = Change { volume: self.vfs.volume_number(subject.inode), bytes: data.len() };
+        let run = move |server: &Self, data: &[u8]| {
+            let outcome = guarded(&server.vfs, || work(&server.vfs, &subject, data));
+            server.answer(&subject, reply, outcome);
+        };
+        if let Some(_turn) = self.changes.turn(change, &self.places) {
+            return run(self, data);
+        }
+        let server = self.clone();
+        let data = data.to_vec();
+        self.changes.queue(change, move || run(&server, &data));
+    }
+
+    fn answer<T>(&self, subject: &Subject, reply: impl Reply<T>, outcome: Result<T>) {
+        match outcome {
+            Ok(answer) => reply.send(answer, &self.options),
+            Err(error) => {
+                if !error.is_quiet() {
+                    let level = if error.errno() == libc::EIO { log::Level::Error } else { log::Level::Warn };
+                    log::log!(level, "{}: {error}", self.vfs.path(subject.inode, subject.name.as_deref()));
+                }
+                reply.fail(error.errno());
+            }
+        }
+    }
+}
+
+struct Reading<T, R, W> {
+    server: Arc<Server>,
+    caller: Caller,
+    subject: Subject,
+    /// Whoever takes this replies.
+    reply: Mutex<Option<R>>,
+    work: W,
+    answer: PhantomData<fn() -> T>,
+}
+
+impl<T, R: Reply<T>, W: Fn(&Vfs, &Subject) -> Result<T> + Send + Sync> Task for Reading<T, R, W> {
+    fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    fn attempt(&self, token: &Token) -> bool {
+        let vfs = &*self.server.vfs;
+        let outcome = guarded(vfs, || token.run(|| (self.work)(vfs, &self.subject)));
+        let stopped = token.has_stopped_work();
+        let reply = if stopped { None } else { self.reply.lock().take() };
+        match reply {
+            Some(reply) => self.server.answer(&self.subject, reply, outcome),
+            None => drop(guarded(vfs, || outcome.map(|answer| R::discard(answer, vfs)))),
+        }
+        !stopped
+    }
+
+    fn refuse(&self, errno: i32) {
+        let reply = self.reply.lock().take();
+        if let Some(reply) = reply {
+            reply.fail(errno);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! What the pending signals of another program's thread mean for it.
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It has ended, or will as soon as its system call returns.
+    Ending,
+    /// It is about to handle SIGINT, SIGTERM or SIGQUIT, as Python does on Ctrl-C.
+    AskedToStop,
+    Undisturbed,
+    Unknown,
+}
+
+const fn mask(signals: &[Signal]) -> u64 {
+    match signals {
+        [] => 0,
+        [first, rest @ ..] => 1 << (*first as u32 - 1) | mask(rest),
+    }
+}
+
+const ASKING_TO_STOP: u64 = mask(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT]);
+/// The signals that do not end a program that has no handler for them.
+const HARMLESS: u64 = mask(&[Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGURG, Signal::SIGWINCH])
+    | mask(&[Signal::SIGSTOP, Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU]);
+
+pub fn fate(thread: u32) -> Fate {
+    match std::fs::read(format!("/proc/{thread}/status")) {
+        Ok(status) => from_status(&String::from_utf8_lossy(&status)).unwrap_or(Fate::Unknown),
+        // /proc may hide other users' threads. No signal is sent: this only asks whether it exists.
+        Err(_) if thread != 0 && kill(Pid::from_raw(thread as i32), None) == Err(Errno::ESRCH) => {
+            Fate::Ending
+        }
+        Err(_) => Fate::Unknown,
+    }
+}
+
+fn from_status(status: &str) -> Option<Fate> {
+    let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    let signals = |name| u64::from_str_radix(field(name)?, 16).ok();
+    let pending = (signals("SigPnd:")? | signals("ShdPnd:")?) & !signals("SigBlk:")? & !signals("SigIgn:")?;
+    let fatal = pending & !signals("SigCgt:")? & !HARMLESS;
+    Some(if fatal != 0 || field("State:")?.starts_with(['Z', 'X']) {
+        Fate::Ending
+    } else if pending & ASKING_TO_STOP != 0 {
+        Fate::AskedToStop
+    } else {
+        Fate::Undisturbed
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use Signal::*;
+
+    use super::*;
+
+    #[test]
+    fn only_fatal_signals_and_requests_to_stop_count() {
+        let cases: [(&[Signal], &[Signal], &[Signal], Fate); 7] = [
+            (&[], &[], &[], Fate::Undisturbed),
+            (&[SIGKILL], &[], &[], Fate::Ending),
+            (&[SIGABRT], &[], &[], Fate::Ending),
+            (&[SIGINT, SIGALRM], &[], &[SIGINT, SIGALRM], Fate::AskedToStop),
+            (&[SIGALRM, SIGPROF], &[], &[SIGALRM, SIGPROF], Fate::Undisturbed),
+            (&[SIGCHLD, SIGTSTP], &[], &[], Fate::Undisturbed),
+            (&[SIGTERM], &[SIGTERM], &[], Fate::Undisturbed),
+        ];
+        for (pending, blocked, caught, fate) in cases {
+            let [pending, blocked, caught] = [pending, blocked, caught].map(mask);
+            let status = format!(
+                "State:\tD\nSigPnd:\t0\nShdPnd:\t{pending:x}\nSigBlk:\t{blocked:x}\nSigIgn:\t0\nSigCgt:\t{caught:x}\n"
+            );
+            assert_eq!(from_status(&status), Some(fate), "{status}");
+        }
+    }
+
+    #[test]
+    fn a_thread_is_seen_until_it_has_ended() {
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        child.wait().unwrap();
+        assert_eq!(fate(child.id()), Fate::Ending);
+        assert_eq!(fate(std::process::id()), Fate::Undisturbed);
+        assert_eq!(fate(0), Fate::Unknown);
+    }
+}
