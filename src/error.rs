@@ -2,9 +2,11 @@
 
 use std::{fmt, io};
 
+use serde::{Deserialize, Serialize};
+
 pub type Result<T> = std::result::Result<T, Error>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     errno: i32,
     /// `None` where the errno says it all, as for a name that does not exist. These are not logged.

@@ -22,6 +22,7 @@ mod logging;
 mod memory;
 mod model;
 mod platform;
+mod source;
 mod sync;
 #[cfg(test)]
 mod testing;
@@ -30,4 +31,12 @@ mod vfs;
 mod view;
 mod volume;
 
-pub use cli::run;
+/// Runs the `h5fs` program on this process's arguments.
+///
+/// It forks, and starts this same program again for its workers. So call it first thing in `main`, before any
+/// thread is started or file is opened.
+pub fn run() -> std::process::ExitCode {
+    // SAFETY: no file has been opened, as documented above.
+    unsafe { catalog::run_if_worker() };
+    cli::run()
+}

@@ -163,6 +163,19 @@ def test_damage_never_makes_a_reference_null(file, mount, tmp_path, damaged):
         assert json.loads((m / "object").read_text()) == "/group/target"
 
 
+def test_a_dataset_without_its_dataspace_is_no_named_datatype(file, mount, tmp_path):
+    file["x"], file["type"] = np.arange(5), np.dtype("i4")
+    header = h5py.h5o.get_info(file["x"].id).addr
+    file.close()
+    # The first message follows a prefix of 16 bytes, and starts with its kind.
+    assert pread(tmp_path / "data.h5", header + 16, 2) == b"\1\0"
+    patch(tmp_path / "data.h5", header + 16, b"\0")
+    m = mount(tmp_path / "data.h5")
+    with fails_with(errno.EIO):
+        (m / "x").read_bytes()
+    assert (m / "type").read_bytes() == b""
+
+
 def test_a_reference_to_a_removed_object_is_null(file, mount, tmp_path):
     target = file.create_dataset("target", data=np.arange(4))
     file.create_dataset("object", data=[target.ref], dtype=h5py.ref_dtype)

@@ -1,3 +1,38 @@
 //! What the layers above know of an HDF5 file: its links, objects, attributes and chunks, as plain data.
+//!
+//! libhdf5 can crash or loop on a damaged file, and it runs one call at a time. So it runs in *workers*, which
+//! are processes of this program. A [`File`], an [`Object`] or a [`Dataset`] here is only a name for something
+//! that any worker can open.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `file`, `object`, `dataset` | turn methods into calls, and answer from `memo` and `listing` where they can |
+//! | `calls`, `wire` | every call that a worker can be given, and how it travels |
+//! | `dispatch` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
+//! | `pool` | starts, shares, watches and ends the workers |
+//! | `worker` | what runs in a worker, and the only user of `hdf5` |
 
-pub use crate::hdf5::*;
+mod calls;
+mod dataset;
+mod dispatch;
+mod faults;
+mod file;
+mod listing;
+mod memo;
+mod object;
+mod pool;
+mod wire;
+mod worker;
+
+pub use dataset::Dataset;
+pub use file::{File, create_file};
+pub use object::Object;
+pub use worker::run_if_worker;
+
+// Neither of these calls the library.
+pub use crate::hdf5::{set_environment, version};
+pub use crate::model::{
+    Address, Attribute, Characters, ChunkPlace, Driver, Header, Kind, LARGEST_CHUNK, Link, LinkTarget,
+    Mapping, NewDataset, Selection,
+};
+pub use crate::source::{Disk, Disks, Identity, Reach, Reaches, SharedJournal, global_heap};

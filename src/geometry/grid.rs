@@ -1,8 +1,10 @@
 //! The chunks of an array, and the part of each that a hyperslab selects.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Axes, Hyperslab, Span, element_count};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grid {
     shape: Axes<u64>,
     chunk: Axes<u64>,
@@ -59,6 +61,11 @@ impl Grid {
             number /= self.counts[axis];
         }
         extent
+    }
+
+    /// The index of a chunk's first element.
+    pub fn corner(&self, number: u64) -> Axes<u64> {
+        self.extent(number).0.iter().map(|span| span.start).collect()
     }
 
     /// The chunks that hold an element of `slab`, which lies inside the array.

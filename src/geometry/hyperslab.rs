@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::Axes;
 
 /// The indices `start`, `start + step`, ... on one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub start: u64,
     pub step: u64,
@@ -55,7 +57,7 @@ impl Span {
 }
 
 /// A span for each axis. With no axes it selects a scalar's one element.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hyperslab(pub Axes<Span>);
 
 impl Hyperslab {
@@ -71,6 +73,20 @@ impl Hyperslab {
     /// The number of elements selected.
     pub fn count(&self) -> u64 {
         self.0.iter().fold(1, |product: u64, span| product.saturating_mul(span.count))
+    }
+
+    /// Two selections that, one after the other, select the same in C order. `None` for one element or none.
+    pub fn halves(&self) -> Option<[Self; 2]> {
+        self.0.iter().position(|span| span.count > 1).map(|axis| self.halves_along(axis))
+    }
+
+    /// `axis` has at least two indices.
+    pub fn halves_along(&self, axis: usize) -> [Self; 2] {
+        let span = self.0[axis];
+        let mut halves = [self.clone(), self.clone()];
+        halves[0].0[axis] = span.select(Span::dense(0, span.count / 2));
+        halves[1].0[axis] = span.select(Span::dense(span.count / 2, span.count.div_ceil(2)));
+        halves
     }
 
     /// What `inner` selects from this selection, in the coordinates of the whole array.

@@ -10,7 +10,7 @@ mod tests;
 mod windows;
 
 pub use blocks::Blocks;
-pub use grid::{Grid, Overlap};
+pub use grid::{Grid, Overlap, Touched};
 pub use hyperslab::{Hyperslab, Span, cover, element_count};
 pub use runs::{Region, Target, contiguous_start, copy, copy_to, for_each_run, run_length};
 pub use windows::Windows;

@@ -13,26 +13,10 @@ use super::types::{self, Mapped};
 use super::{Object, space};
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
-use crate::model::{Class, Dataspace, Datatype, Elements};
+use crate::model::{Attribute, Characters, Class, Dataspace, Datatype, Elements};
 
 /// Well within the 64 KiB of the oldest format, though pointers to variable-length data are wider in the file.
 const SURE_TO_FIT: u64 = 16 << 10;
-
-/// The character set that a fixed string is marked with.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Characters {
-    #[default]
-    Ascii,
-    Utf8,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Attribute {
-    pub datatype: Datatype,
-    /// `None` for a null dataspace.
-    pub shape: Option<Vec<u64>>,
-    pub elements: Elements,
-}
 
 impl Object {
     /// Sorted.
@@ -80,10 +64,31 @@ impl Object {
     }
 
     pub fn attribute(&self, name: &[u8]) -> Result<Option<Attribute>> {
+        self.attribute_if(name, |_, _| true)
+    }
+
+    /// `None` also for one that takes more than `most` bytes, and for any with references or variable-length
+    /// data but for one string. Those can take long to read, and a reference's path may change.
+    pub fn small_attribute(&self, name: &[u8], most: u64) -> Result<Option<Attribute>> {
+        let attribute = self.attribute_if(name, |datatype, count| match datatype.is_variable() {
+            true => datatype.class == Class::VarText && count == 1,
+            false => count.saturating_mul(datatype.size as u64) <= most,
+        })?;
+        Ok(attribute.filter(|attribute| attribute.elements.heap.len() as u64 <= most))
+    }
+
+    fn attribute_if(
+        &self,
+        name: &[u8],
+        is_wanted: impl FnOnce(&Datatype, u64) -> bool,
+    ) -> Result<Option<Attribute>> {
         let Some(id) = self.open_attribute(name)? else { return Ok(None) };
         let mapped = Mapped::new(&h5_id!(H5Aget_type(id.raw()))?)?;
         let shape = space::extent(&h5_id!(H5Aget_space(id.raw()))?)?.map(|space| space.shape);
         let count = shape.as_deref().map_or(0, element_count);
+        if !is_wanted(&mapped.datatype, count) {
+            return Ok(None);
+        }
         let elements = mapped
             .receive(&self.file, count, |out| h5!(H5Aread(id.raw(), mapped.memory.raw(), out)).map(drop))?;
         Ok(Some(Attribute { datatype: mapped.datatype, shape, elements }))
@@ -168,11 +173,6 @@ impl Object {
     pub fn remove_attribute(&self, name: &[u8]) -> Result<()> {
         let name = c_string(name)?;
         h5!(H5Adelete(self.id.raw(), name.as_ptr())).map(drop)
-    }
-
-    /// Gives `to`, which is in the same file, this object's attributes.
-    pub fn copy_attributes(&self, to: &Object) -> Result<()> {
-        self.attribute_names()?.iter().try_for_each(|name| self.copy_attribute(name, to, name))
     }
 
     /// The copy has the same stored type, and its references are intact.

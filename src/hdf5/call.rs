@@ -52,6 +52,7 @@ pub fn checked<T: Copy + Default + PartialOrd>(call: impl FnOnce() -> T) -> Resu
     locked(|| {
         CAUSE.set(None);
         let status = call();
+        super::vitals::step();
         if status < T::default() { Err(CAUSE.take().unwrap_or_else(innermost_error)) } else { Ok(status) }
     })
 }

@@ -6,32 +6,25 @@ use std::{ptr, slice};
 use hdf5_sys::h5d::*;
 
 use super::call::DEFAULT;
-use super::{Dataset, LARGEST_CHUNK};
+use super::{Dataset, driver, vitals};
 use crate::error::{Error, Result};
 use crate::geometry::Grid;
+use crate::model::{ChunkPlace, LARGEST_CHUNK};
 
 /// `H5D_CHUNK_IDX_EARRAY`
 const EXTENSIBLE_ARRAY: H5D_chunk_index_t = 4;
 
-#[derive(Clone, Copy, Debug)]
-pub struct ChunkPlace {
-    pub number: u64,
-    /// From the start of the file, any user block included.
-    pub offset: u64,
-    pub size: u32,
-    /// A bit for each filter that was not applied.
-    pub skipped: u32,
-}
-
 struct Listing<'a> {
     grid: &'a Grid,
-    places: Vec<ChunkPlace>,
+    /// How many more there can be. A damaged index may go round in a circle.
+    room: u64,
+    visit: &'a mut dyn FnMut(ChunkPlace),
 }
 
 impl Dataset {
-    /// Every stored chunk, by number. `None` where the library's walk of the index cannot be trusted or
-    /// meets damage; [`read_chunk`](Self::read_chunk) then still finds those that it can.
-    pub fn chunk_places(&self, grid: &Grid) -> Option<Vec<ChunkPlace>> {
+    /// Gives `visit` every stored chunk. Returns false where the library's walk of the index cannot be trusted
+    /// or meets damage; [`chunk_place`](Self::chunk_place) then still finds those that it can.
+    pub fn visit_chunks(&self, grid: &Grid, visit: &mut dyn FnMut(ChunkPlace)) -> bool {
         unsafe extern "C" fn collect(
             corner: *const u64,
             skipped: c_uint,
@@ -46,26 +39,49 @@ impl Dataset {
                 (listing, slice::from_raw_parts(corner, rank))
             };
             let Ok(size) = size.try_into() else { return -1 };
-            listing.places.extend(listing.grid.number(corner).map(|number| ChunkPlace {
-                number,
-                offset,
-                size,
-                skipped,
-            }));
+            let Some(number) = listing.grid.number(corner) else { return 0 };
+            let Some(room) = listing.room.checked_sub(1) else { return -1 };
+            listing.room = room;
+            (listing.visit)(ChunkPlace { number, offset, size, skipped });
+            vitals::step();
             0
         }
         // An extensible array is ordered with its unlimited axis first, but `H5Dchunk_iter` counts through
         // it as if that were always axis 0, and so reports chunks at the wrong corners.
         let mut index = 0;
-        h5!(H5Dget_chunk_index_type(self.raw(), &mut index)).ok()?;
-        if index == EXTENSIBLE_ARRAY && self.space().ok()??.maxshape.first() != Some(&None) {
-            return None;
+        let grows_first = || matches!(self.space(), Ok(Some(space)) if space.maxshape.first() == Some(&None));
+        if h5!(H5Dget_chunk_index_type(self.raw(), &mut index)).is_err()
+            || (index == EXTENSIBLE_ARRAY && !grows_first())
+        {
+            return false;
         }
-        let mut listing = Listing { grid, places: Vec::new() };
-        h5!(H5Dchunk_iter(self.raw(), DEFAULT, Some(collect), (&raw mut listing).cast())).ok()?;
-        listing.places.sort_unstable_by_key(|place| place.number);
-        listing.places.shrink_to_fit();
-        listing.places.is_sorted_by(|a, b| a.number < b.number).then_some(listing.places)
+        let room = grid.count().min(self.object().file.first_disk().source().present_len());
+        let mut listing = Listing { grid, room, visit };
+        h5!(H5Dchunk_iter(self.raw(), DEFAULT, Some(collect), (&raw mut listing).cast())).is_ok()
+    }
+
+    /// Where a chunk of a single file lies, or `None` if it was never written. `limit` is the most that it may claim.
+    pub fn chunk_place(&self, number: u64, corner: &[u64], limit: u64) -> Result<Option<ChunkPlace>> {
+        let Some(mut size) = self.plausible_size(corner, limit)? else { return Ok(None) };
+        // `H5Dget_chunk_info_by_coord` would walk the whole index, so the driver is watched during a read.
+        let mut decoy = Vec::<u8>::with_capacity(size.max(1));
+        let out = decoy.as_mut_ptr();
+        let mut skipped = 0;
+        let offset = driver::locate(out, || {
+            h5!(H5Dread_chunk2(self.raw(), DEFAULT, corner.as_ptr(), &mut skipped, out.cast(), &mut size))
+                .map(drop)
+        })?;
+        let offset = offset.ok_or_else(|| Error::io("it has no stored bytes"))?;
+        Ok(Some(ChunkPlace { number, offset, size: size as u32, skipped }))
+    }
+
+    fn plausible_size(&self, corner: &[u64], limit: u64) -> Result<Option<usize>> {
+        match self.chunk_size(corner)? {
+            Some(size) if size as u64 > limit.min(LARGEST_CHUNK) => {
+                Err(Error::io(format!("it claims {size} stored bytes")))
+            }
+            size => Ok(size),
+        }
     }
 
     /// The stored size of the chunk at `corner`, which has a value for each axis, if it was ever written.
@@ -82,10 +98,7 @@ impl Dataset {
     /// Puts a chunk's stored bytes into `stored`. Returns the filters that it skips, or `None` for a chunk
     /// that was never written.
     pub fn read_chunk(&self, corner: &[u64], limit: u64, stored: &mut Vec<u8>) -> Result<Option<u32>> {
-        let Some(mut size) = self.chunk_size(corner)? else { return Ok(None) };
-        if size as u64 > limit.min(LARGEST_CHUNK) {
-            return Err(Error::io(format!("it claims {size} stored bytes")));
-        }
+        let Some(mut size) = self.plausible_size(corner, limit)? else { return Ok(None) };
         stored.resize(size, 0);
         let (mut skipped, out) = (0, stored.as_mut_ptr().cast());
         h5!(H5Dread_chunk2(self.raw(), DEFAULT, corner.as_ptr(), &mut skipped, out, &mut size))?;

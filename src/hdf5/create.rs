@@ -13,16 +13,7 @@ use super::call::{DEFAULT, c_string};
 
 use super::{Dataset, Object, space, types};
 use crate::error::{Error, Result};
-use crate::model::{Chunking, Dataspace, Datatype, Elements};
-
-#[derive(Clone)]
-pub struct NewDataset {
-    pub datatype: Datatype,
-    pub space: Dataspace,
-    pub chunking: Option<Chunking>,
-    /// The element that unwritten parts read as, if that is not zeros.
-    pub fill: Option<Elements>,
-}
+use crate::model::{Chunking, NewDataset};
 
 /// Writes an empty file in the format of HDF5 1.8, the oldest in which attributes can be large.
 /// It tracks the order of creation, without which netCDF refuses to write. New objects inherit that.
@@ -68,6 +59,6 @@ impl Object {
         }
         let id = h5_id!(H5Dcreate_anon(self.id.raw(), stored.raw(), space.raw(), list, DEFAULT))
             .map_err(|error| error.with_errno(libc::EINVAL).about("HDF5 cannot make such a dataset"))?;
-        Dataset::from_object(Object { id, file: self.file.clone() })
+        Dataset::from_object(Object::new(id, &self.file))
     }
 }

@@ -6,17 +6,19 @@ use std::sync::Arc;
 use hdf5::globals::H5P_DATASET_ACCESS;
 use hdf5_sys::h5::HADDR_UNDEF;
 use hdf5_sys::h5d::*;
-use hdf5_sys::h5o::{H5O_NATIVE_INFO_HDR, H5O_hdr_info_t, H5Oget_native_info};
+use hdf5_sys::h5o::H5O_NATIVE_INFO_HDR;
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
 
 use super::call::{DEFAULT, Id, until_nul};
 use super::space::{self, MOST_AXES};
 use super::types::{self, Mapped};
-use super::{Address, File, LARGEST_CHUNK, Object, filters, global_heap};
+use super::{File, Object, filters, heap_guard};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Hyperslab, element_count};
-use crate::model::{Chunking, Conversion, Dataspace, Datatype, Elements, Filter, Layout, Segment};
+use crate::model::{
+    Address, Chunking, Dataspace, Datatype, Elements, Filter, Heap, LARGEST_CHUNK, Layout, Segment,
+};
 
 /// The library takes no more parameters than this for one filter.
 const MOST_PARAMETERS: usize = 256;
@@ -56,7 +58,7 @@ impl Dataset {
     pub(super) fn from_object(object: Object) -> Result<Self> {
         let stored = h5_id!(H5Dget_type(object.id.raw()))?;
         // This reads a variable-length fill value.
-        let properties = global_heap::guarded(|| h5_id!(H5Dget_create_plist(object.id.raw())));
+        let properties = heap_guard::guarded(|| h5_id!(H5Dget_create_plist(object.id.raw())));
         let layout = match &properties {
             Ok(properties) => layout(properties)?,
             // The library alone reads compact data, so that stands in for a layout that cannot be told.
@@ -87,9 +89,14 @@ impl Dataset {
         &self.layout
     }
 
-    /// What makes stored bytes into elements, if h5fs can do that without the library.
-    pub fn conversion(&self) -> Option<&Conversion> {
-        self.mapped.verbatim.then_some(&self.mapped.conversion)
+    /// Whether stored bytes become elements without the library, by a [`Conversion`](crate::model::Conversion).
+    pub fn is_verbatim(&self) -> bool {
+        self.mapped.verbatim
+    }
+
+    /// Fails if the layout is only a stand-in.
+    pub fn check_properties(&self) -> Result<()> {
+        self.properties().map(drop)
     }
 
     pub fn describe_type(&self) -> Result<String> {
@@ -139,26 +146,20 @@ impl Dataset {
         })
     }
 
-    /// Refuses chunks of an absurd size, before anything is allocated for one.
-    pub fn check_chunk_size(&self) -> Result<()> {
+    /// The bytes in a chunk, as stored or in memory, whichever is more.
+    pub fn chunk_bytes(&self) -> u64 {
         let element = self.datatype().size.max(types::size_of(&self.stored)) as u64;
-        match self.layout.chunking().map(|chunking| element_count(&chunking.shape).saturating_mul(element)) {
-            Some(size) if size > LARGEST_CHUNK => {
-                Err(Error::io(format!("a chunk claims {size} bytes; the limit is 4 GiB")))
-            }
-            _ => Ok(()),
-        }
+        self.layout.chunking().map_or(0, |chunking| element_count(&chunking.shape).saturating_mul(element))
     }
 
     pub fn check_filters(&self) -> Result<()> {
         filters::check_available(self.layout.filters())
     }
 
-    /// `H5Dread` of a type that is not variable.
+    /// `H5Dread` of a type that is not variable. `out` must be zeros, as the library skips what was never
+    /// written, and the padding of what it converts.
     pub fn read(&self, slab: &Hyperslab, out: &mut [u8]) -> Result<()> {
         self.check_length(slab, out.len())?;
-        // The library skips what was never written, and the padding of what it converts.
-        out.fill(0);
         self.read_into(slab, out.as_mut_ptr().cast())?;
         self.mapped.conversion.after_reading(out);
         Ok(())
@@ -177,14 +178,13 @@ impl Dataset {
 
     /// Refuses values that would not read back as they are written.
     pub fn check_fits(&self, elements: &[u8]) -> Result<()> {
-        self.properties()?;
         self.mapped.check_fits(&self.stored, elements)
     }
 
     /// `H5Dwrite`.
-    pub fn write(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
-        self.check_length(slab, elements.bytes.len())?;
-        self.mapped.send(elements, |data| {
+    pub fn write(&self, slab: &Hyperslab, elements: &[u8], heap: &Heap) -> Result<()> {
+        self.check_length(slab, elements.len())?;
+        self.mapped.send_parts(elements, heap, |data| {
             self.transfer(slab, |memory, file| {
                 h5!(H5Dwrite(self.raw(), self.mapped.memory.raw(), memory, file, DEFAULT, data))
             })
@@ -209,7 +209,6 @@ impl Dataset {
         if slab.count() == 0 {
             return Ok(());
         }
-        self.check_chunk_size()?;
         let file = h5_id!(H5Dget_space(self.raw()))?;
         let memory = space::select(&file, slab)?;
         // The library's message for a missing filter does not name it.
@@ -221,18 +220,8 @@ impl Dataset {
 fn is_stored_in_its_file(dataset: &Object) -> bool {
     /// The header message that lists files of external storage.
     const EXTERNAL_FILES: u64 = 1 << 7;
-    let mut info = NativeInfo::default();
-    h5!(H5Oget_native_info(dataset.id.raw(), (&raw mut info).cast(), H5O_NATIVE_INFO_HDR)).is_ok()
-        && info.header.mesg.present & EXTERNAL_FILES == 0
+    dataset.native_info(H5O_NATIVE_INFO_HDR).is_ok_and(|info| info.header.mesg.present & EXTERNAL_FILES == 0)
         && h5_value!(H5Dget_storage_size(dataset.id.raw())) > 0
-}
-
-/// `H5O_native_info_t`, whose fields the bindings keep private.
-#[repr(C)]
-#[derive(Default)]
-struct NativeInfo {
-    header: H5O_hdr_info_t,
-    index_and_heap_sizes: [u64; 4],
 }
 
 fn layout(properties: &Id) -> Result<Layout> {

@@ -7,11 +7,10 @@ use std::{ptr, slice};
 use hdf5_sys::h5::{H5allocate_memory, H5free_memory, herr_t};
 use hdf5_sys::h5z::{H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t, H5Zfilter_avail};
 
-use super::LARGEST_CHUNK;
 use super::call::report;
 use crate::codec::{self, ABSENT_FROM_LIBHDF5};
 use crate::error::{Error, Result};
-use crate::model::Filter;
+use crate::model::{Filter, LARGEST_CHUNK};
 
 /// `H5Z_class3_t`, which extends the class that the bindings know.
 #[repr(C)]

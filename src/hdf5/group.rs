@@ -12,24 +12,11 @@ use hdf5_sys::h5o::{H5Ocopy, H5Olink};
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5t::H5T_cset_t;
 
-use super::call::{DEFAULT, Id, bytes_of, c_string, until_nul};
+use super::Object;
+use super::call::{DEFAULT, Id, bytes_of, c_string, report, until_nul};
 use super::object::header_of;
-use super::{Address, Header, Object};
-use crate::error::Result;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Link {
-    pub name: Vec<u8>,
-    pub target: LinkTarget,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LinkTarget {
-    Hard(Address),
-    Soft(Vec<u8>),
-    External { file: Vec<u8>, path: Vec<u8> },
-    UserDefined(i32),
-}
+use crate::error::{Error, Result};
+use crate::model::{Address, Header, LinkTarget};
 
 /// `H5L_info2_t`. The bindings make its kind an enum, which cannot hold a user-defined one.
 #[repr(C)]
@@ -48,32 +35,40 @@ const SOFT: c_int = 1;
 const EXTERNAL: c_int = 64;
 
 impl Object {
-    /// In the order in which they are stored, which is the quickest.
-    pub fn links(&self) -> Result<Vec<Link>> {
-        type Found = Vec<(Vec<u8>, LinkInfo)>;
-        unsafe extern "C" fn collect(
+    /// Gives `visit` each link's name and target, in the order in which they are stored, which is the quickest.
+    pub fn visit_links(&self, visit: &mut dyn FnMut(&[u8], LinkTarget)) -> Result<()> {
+        type Each<'a> = &'a mut dyn FnMut(&[u8], LinkInfo) -> herr_t;
+        unsafe extern "C" fn pass_on(
             _: hid_t,
             name: *const c_char,
             info: *const H5L_info2_t,
-            found: *mut c_void,
+            each: *mut c_void,
         ) -> herr_t {
-            // SAFETY: the library passes a name and its information, and `found` is the vector below.
-            unsafe {
-                (*found.cast::<Found>()).push((bytes_of(name).to_vec(), info.cast::<LinkInfo>().read()))
-            };
-            0
+            // SAFETY: the library passes a name and its information, and `each` is the closure below.
+            unsafe { (*each.cast::<Each>())(bytes_of(name), info.cast::<LinkInfo>().read()) }
         }
-        let mut found = Found::new();
-        let (by_name, stored_order) = (H5_index_t::H5_INDEX_NAME, H5_iter_order_t::H5_ITER_NATIVE);
+        // A damaged index may go round in a circle. No link takes less than a byte of the file.
+        let mut room = self.file.disk().map_or(u64::MAX, |disk| disk.source().present_len().max(1 << 20) * 2);
+        let mut each: Each = &mut |name, info| {
+            room -= 1;
+            let target = if room == 0 {
+                Err(Error::io("its links go round in a circle"))
+            } else {
+                self.target(name, info)
+            };
+            target.map(|target| visit(name, target)).map_err(report).map_or(-1, |()| 0)
+        };
+        let by_name = H5_index_t::H5_INDEX_NAME;
+        let stored_order = H5_iter_order_t::H5_ITER_NATIVE;
         h5!(H5Literate2(
             self.id.raw(),
             by_name,
             stored_order,
             null_mut(),
-            Some(collect),
-            (&raw mut found).cast()
-        ))?;
-        found.into_iter().map(|(name, info)| Ok(Link { target: self.target(&name, info)?, name })).collect()
+            Some(pass_on),
+            (&raw mut each).cast()
+        ))
+        .map(drop)
     }
 
     /// `name` is one name, not a path.

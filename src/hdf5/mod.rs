@@ -1,6 +1,7 @@
-//! The only user of libhdf5. It hands out safe, owned values; no `hid_t` leaves this folder.
+//! The only user of libhdf5, which runs in worker processes. It hands out safe, owned values; no `hid_t`
+//! leaves this folder.
 //!
-//! libhdf5 is not thread-safe, so every call takes one global lock. Decoding happens outside it.
+//! libhdf5 is not thread-safe, so every call takes one global lock. Only unit tests ever contend for it.
 
 #[macro_use]
 mod call;
@@ -9,35 +10,34 @@ mod attribute;
 mod chunks;
 mod create;
 mod dataset;
+mod driver;
 mod file;
 mod filters;
 mod group;
+mod heap_guard;
 mod object;
 mod plugins;
 mod scales;
+mod sieve;
 mod space;
-mod storage;
 mod types;
 mod virtual_layout;
+pub mod vitals;
 
-pub use attribute::{Attribute, Characters};
-pub use call::locked;
-pub use chunks::ChunkPlace;
-pub use create::{NewDataset, create_file};
+pub use create::create_file;
 pub use dataset::Dataset;
-pub use file::{Driver, File};
-pub use group::{Link, LinkTarget};
-pub use object::{Address, Header, Kind, Object};
-pub use storage::{Disk, Disks, Identity, Reach, Reaches, SharedJournal, global_heap};
-pub use virtual_layout::{Mapping, Selection};
-
-/// The most that one chunk may hold: HDF5's own limit before version 2.
-pub const LARGEST_CHUNK: u64 = u32::MAX as u64;
+pub use file::File;
+pub use object::Object;
 
 /// The version of the library that is linked in.
 pub fn version() -> String {
-    let (major, minor, release) = hdf5::library_version();
-    format!("{major}.{minor}.{release}")
+    let hdf5_sys::Version { major, minor, micro } = hdf5_sys::HDF5_VERSION;
+    format!("{major}.{minor}.{micro}")
+}
+
+/// Frees the memory that the library keeps for reuse.
+pub fn collect_garbage() {
+    h5_value!(hdf5_sys::h5::H5garbage_collect());
 }
 
 /// Makes the library open only the files that h5fs has decided on, whatever the environment says.

@@ -1,41 +1,38 @@
 //! Any object of a file, opened by its address, which no rename changes.
 
-use std::ffi::CStr;
+use std::cell::Cell;
+use std::ffi::{CStr, c_uint};
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5o::{H5O_INFO_BASIC, H5O_info2_t, H5O_type_t, H5Oget_info_by_name3};
+use hdf5_sys::h5o::{
+    H5O_INFO_BASIC, H5O_NATIVE_INFO_HDR, H5O_NATIVE_INFO_META_SIZE, H5O_hdr_info_t, H5O_info2_t, H5O_type_t,
+    H5Oget_info_by_name3, H5Oget_native_info, H5Oget_native_info_by_name,
+};
 use hdf5_sys::h5r::{H5R_type_t, H5Rdereference2};
 
 use super::call::{DEFAULT, Id};
 use super::types::{self, Mapped};
-use super::{File, global_heap};
+use super::{File, heap_guard};
 use crate::error::{Error, Result};
-use crate::model::Datatype;
-
-/// Where an object's header lies in its file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Address(pub(super) u64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Group,
-    Dataset,
-    Datatype,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Header {
-    pub address: Address,
-    pub kind: Kind,
-    /// The number of hard links to the object.
-    pub links: u32,
-}
+use crate::model::{Address, Datatype, Header, Kind};
 
 pub struct Object {
     pub(super) id: Id,
     pub(super) file: Arc<File>,
+    /// How often its links have been searched.
+    searches: Cell<u64>,
+}
+
+/// `H5O_native_info_t`, whose fields the bindings keep private.
+#[repr(C)]
+#[derive(Default)]
+pub(super) struct NativeInfo {
+    pub header: H5O_hdr_info_t,
+    /// The bytes of the index and of the heap of a group's links.
+    pub link_storage: [u64; 2],
+    attribute_storage: [u64; 2],
 }
 
 impl Object {
@@ -47,14 +44,31 @@ impl Object {
     pub(super) fn open_with(file: &Arc<File>, address: Address, access: hid_t) -> Result<Self> {
         let reference = address.0.to_le_bytes();
         // A virtual dataset's mappings are in the global heap.
-        let id = global_heap::guarded(|| {
+        let id = heap_guard::guarded(|| {
             h5_id!(H5Rdereference2(file.id.raw(), access, H5R_type_t::H5R_OBJECT1, reference.as_ptr().cast()))
         })?;
-        Ok(Self { id, file: file.clone() })
+        Ok(Self::new(id, file))
     }
 
-    pub fn file(&self) -> &Arc<File> {
-        &self.file
+    pub(super) fn new(id: Id, file: &Arc<File>) -> Self {
+        Self { id, file: file.clone(), searches: Cell::new(0) }
+    }
+
+    pub(super) fn native_info(&self, fields: c_uint) -> Result<NativeInfo> {
+        let mut info = NativeInfo::default();
+        h5!(H5Oget_native_info(self.id.raw(), (&raw mut info).cast(), fields)).map(|_| info)
+    }
+
+    /// Call this before searching a group. Its names are met in no order, so unless they all fit into the
+    /// metadata cache, each costs a read and a checksum of up to 64 KiB.
+    pub fn make_room_for_links(&self) {
+        /// A group may grow, and the cache shrinks when it finds entries unused.
+        const MEASURED_EVERY: u64 = 4096;
+        if self.searches.replace(self.searches.get() + 1).is_multiple_of(MEASURED_EVERY)
+            && let Ok(info) = self.native_info(H5O_NATIVE_INFO_META_SIZE)
+        {
+            let _ = self.file.widen_cache(info.link_storage[1]);
+        }
     }
 
     pub fn header(&self) -> Result<Header> {
@@ -76,8 +90,26 @@ pub(super) fn header_of(location: hid_t, name: &CStr) -> Result<Header> {
     let kind = match info.type_ {
         H5O_type_t::H5O_TYPE_GROUP => Kind::Group,
         H5O_type_t::H5O_TYPE_DATASET => Kind::Dataset,
-        H5O_type_t::H5O_TYPE_NAMED_DATATYPE => Kind::Datatype,
+        H5O_type_t::H5O_TYPE_NAMED_DATATYPE => check_named_type(location, name).map(|()| Kind::Datatype)?,
         _ => return Err(Error::io("the object is of no known kind")),
     };
     Ok(Header { address: Address(u64::from_le_bytes(address)), kind, links: info.rc })
+}
+
+/// The library takes any header with a datatype and no dataspace for a named datatype, a damaged dataset's too.
+fn check_named_type(location: hid_t, name: &CStr) -> Result<()> {
+    /// The messages for a dataspace, the two kinds of fill value, external files, a layout and filters.
+    const OF_A_DATASET: u64 = 1 << 1 | 1 << 4 | 1 << 5 | 1 << 7 | 1 << 8 | 1 << 11;
+    let mut info = NativeInfo::default();
+    h5!(H5Oget_native_info_by_name(
+        location,
+        name.as_ptr(),
+        (&raw mut info).cast(),
+        H5O_NATIVE_INFO_HDR,
+        DEFAULT
+    ))?;
+    match info.header.mesg.present & OF_A_DATASET {
+        0 => Ok(()),
+        _ => Err(Error::io("it is a dataset whose header is damaged: it has no dataspace")),
+    }
 }

@@ -11,9 +11,9 @@ use hdf5_sys::h5t::{H5T_class_t, H5Tcreate, H5Tinsert, H5Treclaim, H5Tvlen_creat
 use super::attribute::count_of;
 use super::call::{DEFAULT, Id, c_string};
 use super::types::Mapped;
-use super::{Address, Object, global_heap};
+use super::{Object, heap_guard};
 use crate::error::{Error, Result};
-use crate::model::Class;
+use crate::model::{Address, Class};
 
 const SCALES: &[u8] = b"DIMENSION_LIST";
 const USERS: &[u8] = b"REFERENCE_LIST";
@@ -39,7 +39,7 @@ impl Object {
         let memory = h5_id!(H5Tvlen_create(*H5T_STD_REF_OBJ))?;
         let space = h5_id!(H5Aget_space(list.raw()))?;
         let mut axes = vec![hvl_t { len: 0, p: std::ptr::null_mut() }; count_of(&list)? as usize];
-        global_heap::guarded(|| h5!(H5Aread(list.raw(), memory.raw(), axes.as_mut_ptr().cast())))?;
+        heap_guard::guarded(|| h5!(H5Aread(list.raw(), memory.raw(), axes.as_mut_ptr().cast())))?;
         let of_axis = |axis: &hvl_t| {
             if axis.p.is_null() {
                 return Vec::new();

@@ -2,52 +2,13 @@
 
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5s::*;
-use serde_json::{Value, json};
 
 use super::Dataset;
 use super::call::{Id, sized_string};
 use super::space::MOST_AXES;
 use crate::error::Result;
 use crate::geometry::Blocks;
-
-/// Which part of which dataset supplies which part of the virtual one.
-#[derive(Clone, Debug)]
-pub struct Mapping {
-    /// `.` for the same file. In both names, `%b` stands for the number of a block and `%%` for `%`.
-    pub file: Vec<u8>,
-    pub dataset: Vec<u8>,
-    pub target: Selection,
-    pub source: Selection,
-}
-
-#[derive(Clone, Debug)]
-pub enum Selection {
-    All,
-    /// Evenly spaced blocks along each axis.
-    Regular(Vec<Blocks>),
-    /// Anything else, known by the box around it.
-    Within(Vec<Blocks>),
-    Nothing,
-}
-
-impl Selection {
-    /// A count or block without limit is `null`.
-    pub fn to_json(&self) -> Value {
-        match self {
-            Self::All => "all".into(),
-            Self::Nothing => "none".into(),
-            Self::Within(_) => "irregular".into(),
-            Self::Regular(axes) => {
-                let each = |part: fn(&Blocks) -> u64| -> Vec<_> {
-                    axes.iter()
-                        .map(|axis| Some(part(axis)).filter(|&value| value != Blocks::ENDLESS))
-                        .collect()
-                };
-                json!({"start": each(|a| a.start), "stride": each(|a| a.stride), "count": each(|a| a.count), "block": each(|a| a.length)})
-            }
-        }
-    }
-}
+use crate::model::{Mapping, Selection};
 
 impl Dataset {
     pub fn mappings(&self) -> Result<Vec<Mapping>> {

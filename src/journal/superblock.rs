@@ -1,5 +1,7 @@
 //! Finds a file's superblock and reads the few fields that matter before libhdf5 opens the file.
 
+use serde::{Deserialize, Serialize};
+
 use super::Storage;
 use crate::error::Result;
 
@@ -12,7 +14,7 @@ const SWMR_WRITE_ACCESS: u8 = 0x04;
 /// Reaches past the fourth address of a version 1 superblock with 32-byte addresses.
 const FIELDS_LEN: u64 = 28 + 4 * 32;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Superblock {
     /// The size of the user block.
     pub offset: u64,

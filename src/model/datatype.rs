@@ -1,8 +1,10 @@
 //! The type of an element as it lies in memory: the stored layout, with odd numbers widened.
 
+use serde::{Deserialize, Serialize};
+
 use super::Endian;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Datatype {
     /// Bytes in one element; never 0.
     pub size: usize,
@@ -10,7 +12,7 @@ pub struct Datatype {
 }
 
 /// Numbers in memory are in the host's byte order. `stored` is the order that the file uses.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Class {
     /// 1, 2, 4 or 8 bytes. Bitfields and times are integers too.
     Integer {
@@ -54,14 +56,14 @@ pub enum Class {
     Reference,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Padding {
     Terminated,
     Nuls,
     Spaces,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub name: Vec<u8>,
     pub offset: usize,

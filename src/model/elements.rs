@@ -1,8 +1,11 @@
 //! A run of elements in memory, with the variable-length data that they name.
 
-#[derive(Clone, Debug, Default, PartialEq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Elements {
     /// The elements in C order, each of its datatype's size.
+    #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
     pub heap: Heap,
 }
@@ -14,8 +17,8 @@ impl From<Vec<u8>> for Elements {
 }
 
 /// Byte strings, each named by a slot in an element. A slot of zeros names the empty string.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Heap(Vec<u8>);
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Heap(#[serde(with = "serde_bytes")] Vec<u8>);
 
 impl Heap {
     /// The bytes at the start of a variable-length part that name its data.
@@ -27,6 +30,11 @@ impl Heap {
         let start = self.0.len() as u64;
         self.0.extend_from_slice(data);
         start.to_ne_bytes()
+    }
+
+    /// The bytes that it takes.
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     /// The data named by the slot at the start of `part`.

@@ -1,6 +1,8 @@
 //! One stage of a dataset's filter pipeline, as the file describes it.
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Filter {
     /// The number under which The HDF Group registered the filter.
     pub id: u32,

@@ -1,8 +1,13 @@
 //! Where a dataset's bytes are kept.
 
-use super::Filter;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq)]
+use super::{Datatype, Elements, Filter};
+
+/// The most that one chunk may hold: HDF5's own limit before version 2.
+pub const LARGEST_CHUNK: u64 = u32::MAX as u64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Layout {
     /// In the object's header.
     Compact,
@@ -14,7 +19,7 @@ pub enum Layout {
     Virtual,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Chunking {
     pub shape: Vec<u64>,
     pub filters: Vec<Filter>,
@@ -22,7 +27,7 @@ pub struct Chunking {
     pub plain_edges: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Segment {
     pub file: Vec<u8>,
     pub offset: u64,
@@ -30,10 +35,39 @@ pub struct Segment {
 }
 
 /// A dataset's present and greatest extents. An axis without a limit has `None`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dataspace {
     pub shape: Vec<u64>,
     pub maxshape: Vec<Option<u64>>,
+}
+
+/// Where a chunk is stored.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ChunkPlace {
+    pub number: u64,
+    /// From the start of the file, any user block included.
+    pub offset: u64,
+    pub size: u32,
+    /// A bit for each filter that was not applied.
+    pub skipped: u32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NewDataset {
+    pub datatype: Datatype,
+    pub space: Dataspace,
+    pub chunking: Option<Chunking>,
+    /// The element that unwritten parts read as, if that is not zeros.
+    pub fill: Option<Elements>,
+}
+
+/// How an HDF5 file is spread over files on the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Driver {
+    Sec2,
+    Family,
+    Split,
+    Multi,
 }
 
 impl Layout {

@@ -5,11 +5,15 @@ mod datatype;
 mod elements;
 mod filter;
 mod layout;
+mod mapping;
+mod objects;
 mod order;
 
 pub use conversion::Conversion;
 pub use datatype::{Class, Datatype, Member, Padding};
 pub use elements::{Elements, Heap};
 pub use filter::Filter;
-pub use layout::{Chunking, Dataspace, Layout, Segment};
+pub use layout::{ChunkPlace, Chunking, Dataspace, Driver, LARGEST_CHUNK, Layout, NewDataset, Segment};
+pub use mapping::{Mapping, Selection};
+pub use objects::{Address, Attribute, Characters, Header, Kind, Link, LinkTarget};
 pub use order::{ByteOrder, Endian, Swaps};

@@ -1,8 +1,10 @@
 //! Byte orders, and the swaps that take elements between one of them and the host's.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Class, Datatype};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Endian {
     Little,
     Big,

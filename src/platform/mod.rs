@@ -3,6 +3,7 @@
 pub mod callers;
 pub mod files;
 pub mod mounts;
+pub mod processes;
 pub mod threads;
 
 use memmap2::{Advice, MmapMut};

@@ -123,7 +123,8 @@ impl Snapshot {
         Ok(Origin {
             file: file.first_disk().identity(),
             era: is_inside.then(|| self.era()),
-            is_growing: file.first_disk().has_swmr_writer(),
+            is_growing: file.first_disk().has_swmr_writer()
+                || (self.generation.is_known_virtual(id) && file.disks().has_swmr_writer()),
         })
     }
 

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::index::{Fetched, Index, corner};
+use super::index::{Fetched, Index};
 use super::shared_output::{Share, SharedOutput};
 use super::{Dataset, State, repeat};
 use crate::array::engine::Decoder;
-use crate::array::{Keep, Key};
+use crate::array::{Buffer, Keep, Key};
 use crate::codec::{Joining, Pipeline};
 use crate::error::Result;
 use crate::geometry::{
@@ -90,7 +90,7 @@ impl Chunked {
     ) -> Result<()> {
         let (engine, touched, packed) = (&dataset.engine, self.grid.touched(slab), slab.shape());
         let (count, chunk_bytes) = (touched.count(), self.chunk_bytes as u64);
-        self.index.prepare(&dataset.handle, &self.grid, count);
+        self.index.prepare(&dataset.handle, &self.grid, count)?;
         // Keeping all chunks of a read that is larger than the cache would leave none for its repetition.
         let room = (engine.cache.budget() / 4 * 3 / chunk_bytes).max(1);
         let (out, per_batch) = (SharedOutput::new(out), (BATCH / chunk_bytes).max(1));
@@ -111,7 +111,7 @@ impl Chunked {
                 let end = count.min((turn + 1) * per_batch);
                 (turn * per_batch..end).try_for_each(|n| {
                     let overlap = touched.get(n);
-                    batch.fetched.upcoming = (end - n - 1) as usize;
+                    batch.fetched.upcoming = Some((&touched, n + 1..end));
                     batch.deliver(
                         &overlap,
                         n < room && (keep == Keep::All || (keep == Keep::Unfinished && !overlap.whole)),
@@ -162,7 +162,7 @@ impl Chunked {
             Ok(())
         };
         load().map_err(|error: crate::error::Error| {
-            error.about(format_args!("chunk at {:?}", corner(&self.grid, number)))
+            error.about(format_args!("chunk at {:?}", self.grid.corner(number)))
         })
     }
 
@@ -197,17 +197,29 @@ impl Chunked {
         Ok(())
     }
 
-    /// The reverse of [`load`](Self::load). It leaves `chunk` in the stored byte order.
-    pub fn store(&self, dataset: &Dataset, number: u64, chunk: &mut [u8]) -> Result<()> {
+    /// The reverse of [`load`](Self::load), for chunks by number. Fails for the first that could not be stored,
+    /// after trying all.
+    pub fn store(&self, dataset: &Dataset, chunks: Vec<(u64, Buffer)>) -> Result<()> {
         let handle = &dataset.handle;
-        if let (Some(pipeline), Some(conversion), false) =
-            (&self.pipeline, handle.conversion(), self.is_plain(number))
-        {
-            conversion.before_writing(chunk);
-            let stored =
-                dataset.engine.with_scratch(|scratch| pipeline.encode(chunk, &mut scratch.decoder.codec))?;
-            return handle.write_chunk(&corner(&self.grid, number), &stored);
+        let mut encoded = Vec::new();
+        let mut outcome = Ok(());
+        for (number, mut chunk) in chunks {
+            let stored = match (&self.pipeline, handle.conversion(), self.is_plain(number)) {
+                (Some(pipeline), Some(conversion), false) => {
+                    conversion.before_writing(&mut chunk);
+                    let stored = dataset
+                        .engine
+                        .with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.decoder.codec));
+                    stored.map(|stored| encoded.push((self.grid.corner(number), stored)))
+                }
+                _ => self.store_by_library(dataset, number, &chunk),
+            };
+            outcome = outcome.and(stored);
         }
+        outcome.and(handle.write_chunks(&encoded))
+    }
+
+    fn store_by_library(&self, dataset: &Dataset, number: u64, chunk: &[u8]) -> Result<()> {
         let extent = self.grid.extent(number);
         let (shape, size) = (extent.shape(), self.fill.len());
         let (mut inside, slab) = (zeroed(extent.count() * size as u64)?, &Hyperslab::whole(&shape));
@@ -218,7 +230,7 @@ impl Chunked {
             Region { shape: &shape, slab },
             size,
         );
-        handle.write(&extent, &inside.into())
+        dataset.handle.write_bytes(&extent, &inside)
     }
 
     /// Tries the filters on one chunk, as a failure after `write` has returned would reach nobody.

@@ -11,12 +11,16 @@ use super::chunked::Chunked;
 use super::index::Fetched;
 use super::{Dataset, repeat};
 use crate::array::{Buffer, Key, Owner};
+use crate::cancel;
 use crate::codec::Joining;
 use crate::error::{Error, Result};
 use crate::geometry::{self, Hyperslab, Overlap, Region};
 
 /// Complete chunks are encoded once there is this much for each thread, and at least a chunk.
 const WORK_PER_THREAD: u64 = 8 << 20;
+/// Small chunks go to the worker together, as one round trip costs more than storing ten.
+const BATCH: usize = 256 << 10;
+const MOST_IN_BATCH: usize = 512;
 /// Beside a chunk's bytes, so that tiny chunks cannot outgrow the budget.
 const OVERHEAD: u64 = 256;
 
@@ -119,17 +123,20 @@ impl Dirty {
             std::mem::take(&mut self.chunks).into_iter().partition(|(_, chunk)| due(chunk));
         self.bytes = staying.len() as u64 * (route.chunk_bytes as u64 + OVERHEAD);
         (self.chunks, self.complete_bytes) = (staying.into_iter().collect(), 0);
-        let (count, leaving, failure) =
-            (leaving.len() as u64, Mutex::new(leaving.into_iter()), Mutex::new(&mut self.failure));
-        dataset.engine.workers.for_each(count, |_| {
-            let next = leaving.lock().next();
-            if let Some(Err(error)) =
-                next.map(|(number, mut chunk)| route.store(dataset, number, &mut chunk.data))
-            {
+        let per_turn = (BATCH / route.chunk_bytes.max(1)).clamp(1, MOST_IN_BATCH);
+        let turns = leaving.len().div_ceil(per_turn) as u64;
+        let leaving = Mutex::new(leaving.into_iter());
+        let failure = Mutex::new(&mut self.failure);
+        let store = |_| {
+            let batch: Vec<_> =
+                leaving.lock().by_ref().take(per_turn).map(|(number, chunk)| (number, chunk.data)).collect();
+            if let Err(error) = route.store(dataset, batch) {
                 failure.lock().get_or_insert(error.about("a written chunk could not be stored"));
             }
             Ok(())
-        })
+        };
+        // A reader flushes too, for a virtual dataset. These chunks are nowhere else, so it may not give up.
+        cancel::shield(|| dataset.engine.workers.for_each(turns, store))
     }
 }
 

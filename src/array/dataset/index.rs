@@ -1,21 +1,28 @@
-//! Fetching a chunk's stored bytes: through the library at first, and by `pread` once an index pays.
+//! Fetching a chunk's stored bytes: a worker says where each lies at first, and lists them all once that pays.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
+use crate::cancel;
 use crate::catalog::{self, ChunkPlace};
 use crate::error::{Error, Result};
-use crate::geometry::{Axes, Grid};
+use crate::geometry::{Grid, Touched};
 
-/// Asking the library for one chunk costs as much as indexing some twenty, and does not run in parallel.
+/// Asking a worker for one chunk costs as much as indexing some twenty, and does not run in parallel.
 /// A dataset is indexed once one in this many of its chunks has been asked for.
 const WORTH_INDEXING: u64 = 256;
 /// Small chunks that follow each other in the file are fetched together, up to this much.
 const LONGEST_FETCH: u64 = 512 << 10;
+/// Without an index, a worker is asked where up to this many chunks lie at once.
+const MOST_LOCATED: usize = 256;
 
 pub(super) struct Index {
     places: OnceLock<Option<Vec<ChunkPlace>>>,
+    indexing: Mutex<()>,
     asked: AtomicU64,
     /// The most that a chunk may claim to be stored in.
     limit: u64,
@@ -25,13 +32,15 @@ pub(super) struct Index {
 pub(super) struct Fetched<'a> {
     bytes: &'a mut Vec<u8>,
     in_file: Range<u64>,
-    /// How many more chunks the caller is about to ask for.
-    pub upcoming: usize,
+    /// The chunks that the caller is about to ask for, as positions among those that its read touches.
+    pub upcoming: Option<(&'a Touched<'a>, Range<u64>)>,
+    /// Where some of those lie, by number.
+    located: VecDeque<(u64, Result<Option<ChunkPlace>>)>,
 }
 
 impl<'a> Fetched<'a> {
     pub fn new(bytes: &'a mut Vec<u8>) -> Self {
-        Self { bytes, in_file: 0..0, upcoming: 0 }
+        Self { bytes, in_file: 0..0, upcoming: None, located: VecDeque::new() }
     }
 }
 
@@ -40,16 +49,20 @@ impl Index {
     pub fn new(chunk_bytes: u64, stable: bool) -> Self {
         let places = if stable { OnceLock::new() } else { OnceLock::from(None) };
         // No filter comes near to doubling its input.
-        Self { places, asked: 0.into(), limit: 4 * chunk_bytes + (64 << 10) }
+        Self { places, indexing: Mutex::default(), asked: 0.into(), limit: 4 * chunk_bytes + (64 << 10) }
     }
 
     /// Notes that `count` chunks are about to be read.
-    pub fn prepare(&self, dataset: &catalog::Dataset, grid: &Grid, count: u64) {
+    pub fn prepare(&self, dataset: &catalog::Dataset, grid: &Grid, count: u64) -> Result<()> {
         if self.places.get().is_none()
             && self.asked.fetch_add(count, Relaxed) + count > grid.count() / WORTH_INDEXING
         {
-            self.places.get_or_init(|| dataset.chunk_places(grid));
+            let _alone = cancel::lock(&self.indexing)?;
+            if self.places.get().is_none() {
+                let _ = self.places.set(dataset.chunk_places(grid)?);
+            }
         }
+        Ok(())
     }
 
     /// Whether the chunk is known never to have been written.
@@ -65,24 +78,35 @@ impl Index {
         number: u64,
         fetched: &'a mut Fetched,
     ) -> Result<Option<(&'a [u8], u32)>> {
-        let Some(Some(places)) = self.places.get() else {
-            fetched.in_file = 0..0;
-            let skipped = dataset.read_chunk(&corner(grid, number), self.limit, fetched.bytes)?;
-            return Ok(skipped.map(|skipped| (&fetched.bytes[..], skipped)));
+        let Some(disk) = dataset.object().file().disk() else {
+            let Some((skipped, stored)) = dataset.read_chunk(&grid.corner(number), self.limit)? else {
+                return Ok(None);
+            };
+            *fetched.bytes = stored;
+            return Ok(Some((fetched.bytes, skipped)));
         };
-        let Some(at) = position(places, number) else { return Ok(None) };
-        let ChunkPlace { offset, size, skipped, .. } = places[at];
+        let (place, following) = match self.places.get() {
+            Some(Some(places)) => {
+                let Some(at) = position(places, number) else { return Ok(None) };
+                let upcoming =
+                    fetched.upcoming.as_ref().map_or(0, |(_, positions)| positions.end - positions.start);
+                (places[at], &places[at + 1..places.len().min(at + 1 + upcoming as usize)])
+            }
+            _ => match self.locate(dataset, grid, number, fetched)? {
+                Some(place) => (place, &[][..]),
+                None => return Ok(None),
+            },
+        };
+        let ChunkPlace { offset, size, skipped, .. } = place;
         let end = offset.saturating_add(size.into());
         if u64::from(size) > self.limit {
             return Err(Error::io(format!("it claims {size} stored bytes")));
         }
         if offset < fetched.in_file.start || end > fetched.in_file.end {
-            let disk = dataset.object().file().first_disk();
             let reach = offset.saturating_add(LONGEST_FETCH).min(disk.len());
-            let ends = places[at + 1..]
-                .iter()
-                .take(fetched.upcoming)
-                .map(|next| next.offset.saturating_add(next.size.into()));
+            let located = fetched.located.iter().filter_map(|(_, place)| place.as_ref().ok()?.as_ref());
+            let ends =
+                following.iter().chain(located).map(|next| next.offset.saturating_add(next.size.into()));
             let last = ends.take_while(|&next| next > end && next <= reach).max().unwrap_or(end);
             let len = (last - offset) as usize;
             if fetched.bytes.len() < len {
@@ -95,10 +119,32 @@ impl Index {
         let start = fetched.in_file.start;
         Ok(Some((&fetched.bytes[(offset - start) as usize..(end - start) as usize], skipped)))
     }
-}
 
-pub(super) fn corner(grid: &Grid, number: u64) -> Axes<u64> {
-    grid.extent(number).0.iter().map(|span| span.start).collect()
+    /// Asks a worker where a chunk lies, and where those that the caller will want next do.
+    fn locate(
+        &self,
+        dataset: &catalog::Dataset,
+        grid: &Grid,
+        number: u64,
+        fetched: &mut Fetched,
+    ) -> Result<Option<ChunkPlace>> {
+        while let Some((next, place)) = fetched.located.pop_front() {
+            if next == number {
+                return place;
+            }
+        }
+        let upcoming = fetched
+            .upcoming
+            .iter()
+            .flat_map(|(touched, positions)| positions.clone().map(|n| touched.get(n).number));
+        let numbers: Vec<u64> = [number].into_iter().chain(upcoming).take(MOST_LOCATED).collect();
+        let places = dataset.locate_chunks(grid, &numbers, self.limit)?;
+        fetched.located = numbers.into_iter().zip(places).collect();
+        fetched
+            .located
+            .pop_front()
+            .map_or_else(|| Err(Error::io("internal error: no place")), |(_, place)| place)
+    }
 }
 
 fn position(places: &[ChunkPlace], number: u64) -> Option<usize> {

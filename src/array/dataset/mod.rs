@@ -1,6 +1,6 @@
 //! A dataset as an [`Array`], and the choice of route to its bytes.
 //!
-//! `H5Dread` reads anything, but under the library's lock. The other routes read and decode outside it,
+//! `H5Dread` reads anything, but in a worker process. The other routes read and decode in this one,
 //! and are taken only for what they are known to get right.
 
 mod chunked;
@@ -25,7 +25,7 @@ use super::{Array, Engine, Keep, Owner, read_fixed};
 use crate::error::{Error, Result};
 use crate::geometry::Hyperslab;
 use crate::model::{Class, Dataspace, Datatype, Elements, Layout};
-use crate::{catalog, codec};
+use crate::{cancel, catalog, codec};
 use chunked::Chunked;
 use dirty::Dirty;
 use strings::Strings;
@@ -161,7 +161,15 @@ impl Dataset {
     }
 
     fn route<'a>(&self, state: &'a State) -> Result<&'a Route> {
-        state.route.get_or_init(|| self.choose_route(state)).as_ref().map_err(Error::clone)
+        if state.route.get().is_none() {
+            let route = self.choose_route(state);
+            // A cancelled call says nothing about the dataset.
+            if cancel::has_stopped_work() {
+                return Err(Error::quiet(libc::EINTR));
+            }
+            return state.route.get_or_init(|| route).as_ref().map_err(Error::clone);
+        }
+        state.route.wait().as_ref().map_err(Error::clone)
     }
 
     fn choose_route(&self, state: &State) -> Result<Route> {
@@ -232,7 +240,7 @@ impl Dataset {
             Some(Ok(Route::Chunked(route))) if rehearsing => dirty.rehearse(self, route, *owner, slab),
             _ if rehearsing => Ok(()),
             Some(Ok(Route::Chunked(route))) => dirty.write(self, route, *owner, slab, data),
-            _ => self.handle.write(slab, &data.to_vec().into()),
+            _ => self.handle.write_bytes(slab, data),
         }
     }
 

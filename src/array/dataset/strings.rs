@@ -1,4 +1,4 @@
-//! Reading variable-length strings straight from the file's global heap, outside the lock.
+//! Reading variable-length strings straight from the file's global heap, without a worker.
 //!
 //! An element is a length, the address of a *collection* and an object's number in it. Whatever looks
 //! unusual is left to the library.

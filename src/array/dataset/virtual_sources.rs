@@ -17,6 +17,8 @@ use crate::memory::zeroed;
 
 /// Virtual datasets of virtual datasets. A cycle would overflow the library's stack.
 const DEEPEST: usize = 16;
+/// The library opens all the sources of a read at once, and takes half a MiB for each.
+const MOST_SOURCES: usize = 24;
 
 /// Finds the datasets that mappings name.
 pub trait Sources: Send + Sync {
@@ -213,7 +215,7 @@ impl Virtual {
         let (Some(shares), Some(fill)) = (shares.into_iter().collect::<Option<Vec<Share>>>(), &self.fill)
         else {
             self.check_sources(dataset, slab)?;
-            return dataset.handle.read(slab, out);
+            return self.read_by_library(dataset, slab, out);
         };
         if !shares.iter().any(|share| share.in_slab.count() == slab.count()) {
             repeat(fill, out);
@@ -242,6 +244,38 @@ impl Virtual {
             }
         }
         Ok(())
+    }
+
+    fn read_by_library(&self, dataset: &Dataset, slab: &Hyperslab, out: &mut [u8]) -> Result<()> {
+        let packed = slab.shape();
+        let mut pending = vec![Hyperslab::whole(&packed)];
+        while let Some(positions) = pending.pop() {
+            if let Some(halves) = self.divide(slab, &positions) {
+                pending.extend(halves.into_iter().rev());
+            } else if positions.count() == slab.count() {
+                return dataset.handle.read(slab, out);
+            } else {
+                let size = dataset.handle.datatype().size;
+                let mut part = zeroed(positions.count() * size as u64)?;
+                dataset.handle.read(&slab.select(&positions), &mut part)?;
+                let shape = positions.shape();
+                let from = Region { shape: &shape, slab: &Hyperslab::whole(&shape) };
+                geometry::copy(&part, from, out, Region { shape: &packed, slab: &positions }, size);
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts these positions among `slab`'s in two, if they need too many sources and that helps.
+    fn divide(&self, slab: &Hyperslab, positions: &Hyperslab) -> Option<[Hyperslab; 2]> {
+        let sources = |positions: &Hyperslab| -> usize {
+            let selected = slab.select(positions);
+            self.parts.iter().map(|part| part.names(&selected).len()).sum()
+        };
+        let count = Some(sources(positions)).filter(|&count| count > MOST_SOURCES)?;
+        let cuts = long_axes(positions).map(|axis| positions.halves_along(axis));
+        let scored = cuts.map(|halves| (sources(&halves[0]) + sources(&halves[1]), halves));
+        scored.min_by_key(|cut| cut.0).filter(|cut| cut.0 < 2 * count).map(|cut| cut.1)
     }
 
     /// The chunks of the first element's source, as they lie in the virtual dataset.

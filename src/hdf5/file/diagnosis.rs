@@ -1,7 +1,7 @@
 //! Says in plain words why a file cannot be opened, before libhdf5 gets to try.
 
 use crate::error::{Error, Result};
-use crate::hdf5::Disk;
+use crate::source::Disk;
 
 /// The first bytes of files that are mistaken for HDF5, and what to tell their owners.
 const LOOKALIKES: [(&[u8], &str); 7] = [

@@ -7,24 +7,27 @@ mod sets;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
-use std::time::SystemTime;
 
 use hdf5::globals::H5P_FILE_ACCESS;
 use hdf5_sys::h5::herr_t;
+use hdf5_sys::h5ac::H5AC_cache_config_t;
+use hdf5_sys::h5c::H5C_cache_incr_mode;
 use hdf5_sys::h5f::{
-    H5F_ACC_RDONLY, H5F_ACC_RDWR, H5F_libver_t, H5F_scope_t, H5Fflush, H5Fget_mdc_image_info, H5Fopen,
+    H5F_ACC_RDONLY, H5F_ACC_RDWR, H5F_libver_t, H5F_scope_t, H5Fflush, H5Fget_mdc_config,
+    H5Fget_mdc_image_info, H5Fget_mdc_size, H5Fopen, H5Fset_mdc_config,
 };
 use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5p::{H5Pcreate, H5Pset_cache, H5Pset_file_locking, H5Pset_libver_bounds};
+use hdf5_sys::h5p::{
+    H5Pcreate, H5Pget_mdc_config, H5Pset_cache, H5Pset_file_locking, H5Pset_libver_bounds, H5Pset_mdc_config,
+};
 use parking_lot::Mutex;
-
-pub use sets::Driver;
 
 use super::call::{Id, c_string};
 use super::object::header_of;
-use super::storage::{Disk, Disks, driver};
-use super::{Address, Header, filters};
+use super::{driver, filters};
 use crate::error::{Error, Result};
+use crate::model::{Address, Driver, Header};
+use crate::source::{Disk, Opener};
 use paths::Paths;
 
 unsafe extern "C" {
@@ -33,6 +36,9 @@ unsafe extern "C" {
 
 /// Lets numbers with many unused bits through, such as 12 in 32, as releases before 2.0 did.
 const UNUSUAL_NUMBERS: u64 = 1;
+const METADATA_CACHE: usize = 512 << 10;
+/// The library's limit.
+const LARGEST_METADATA_CACHE: usize = 128 << 20;
 
 static SET_UP: LazyLock<Result<()>> = LazyLock::new(filters::register);
 
@@ -40,18 +46,17 @@ pub struct File {
     pub(super) id: Id,
     /// Absolute. For a set of files, its first member.
     path: PathBuf,
-    disks: Arc<Disks>,
+    disks: Arc<dyn Opener>,
     first: Arc<Disk>,
     is_set: bool,
-    modified: SystemTime,
     /// A path for each object, found when a reference first needs one.
     paths: Mutex<Option<Arc<Paths>>>,
 }
 
 impl File {
-    /// Opens the file that the user named, by an absolute path, trying each driver unless one is given.
-    pub fn open_main(
-        disks: &Arc<Disks>,
+    /// Opens a file by an absolute path, trying each driver unless one is given.
+    pub fn open(
+        disks: &Arc<dyn Opener>,
         path: &Path,
         driver: Option<Driver>,
         writable: bool,
@@ -60,11 +65,11 @@ impl File {
             None | Some(Driver::Sec2) => Self::open_single(disks, path, writable),
             Some(_) => Err(Error::invalid("no set of files of that driver has this name")),
         };
-        let file = single.or_else(|error| {
+        single.or_else(|error| {
             if writable || driver == Some(Driver::Sec2) {
                 return Err(error);
             }
-            match (sets::find(disks, path, driver), sets::absent_first(disks, path)) {
+            match (sets::find(disks, path, driver), sets::absent_first(&**disks, path)) {
                 (Some(set), _) => Self::open_set(disks, &set),
                 (None, Some(first)) => Err(Error::new(
                     error.errno(),
@@ -72,45 +77,30 @@ impl File {
                 )),
                 (None, None) => Err(error),
             }
-        })?;
-        disks.confine(&file.path)?;
-        Ok(file)
+        })
     }
 
-    /// Opens a file that another one names, by the path from [`Disks::locate`].
-    pub fn open_linked(disks: &Arc<Disks>, path: &Path) -> Result<Arc<Self>> {
-        Self::open_single(disks, path, false).map_err(|error| error.about(path.display()))
-    }
-
-    fn open_single(disks: &Arc<Disks>, path: &Path, writable: bool) -> Result<Arc<Self>> {
+    fn open_single(disks: &Arc<dyn Opener>, path: &Path, writable: bool) -> Result<Arc<Self>> {
         let first = disks.open(path)?;
         diagnosis::check(&first, disks.salvages())?;
         let id = open(path, if writable { H5F_ACC_RDWR } else { H5F_ACC_RDONLY }, &access_list(disks)?)?;
-        Ok(Self::new(id, path, disks, first.modified(), first, false))
+        Ok(Self::new(id, path, disks, first, false))
     }
 
-    fn open_set(disks: &Arc<Disks>, set: &sets::Set) -> Result<Arc<Self>> {
+    fn open_set(disks: &Arc<dyn Opener>, set: &sets::Set) -> Result<Arc<Self>> {
         let opened = open(&set.name, H5F_ACC_RDONLY, &set.access_list(disks)?);
-        let id = set.check_members(disks, opened.as_ref().ok()).and(opened)?;
+        let id = set.check_members(&**disks, opened.as_ref().ok()).and(opened)?;
         let first = disks.open(&set.first)?;
-        Ok(Self::new(id, &set.first, disks, disks.newest().unwrap_or(first.modified()), first, true))
+        Ok(Self::new(id, &set.first, disks, first, true))
     }
 
-    fn new(
-        id: Id,
-        path: &Path,
-        disks: &Arc<Disks>,
-        modified: SystemTime,
-        first: Arc<Disk>,
-        is_set: bool,
-    ) -> Arc<Self> {
+    fn new(id: Id, path: &Path, disks: &Arc<dyn Opener>, first: Arc<Disk>, is_set: bool) -> Arc<Self> {
         Arc::new(Self {
             id,
             path: path.to_owned(),
             disks: disks.clone(),
             first,
             is_set,
-            modified,
             paths: Mutex::default(),
         })
     }
@@ -119,7 +109,7 @@ impl File {
         &self.path
     }
 
-    pub fn disks(&self) -> &Arc<Disks> {
+    pub(super) fn disks(&self) -> &Arc<dyn Opener> {
         &self.disks
     }
 
@@ -133,10 +123,6 @@ impl File {
         (!self.is_set).then_some(&self.first)
     }
 
-    pub fn modified(&self) -> SystemTime {
-        self.modified
-    }
-
     pub fn root(&self) -> Result<Header> {
         header_of(self.id.raw(), c"/")
     }
@@ -146,16 +132,19 @@ impl File {
         h5!(H5Fflush(self.id.raw(), H5F_scope_t::H5F_SCOPE_LOCAL)).map(drop)
     }
 
-    /// Flushes, and runs `then` before anything more reaches the journal. Closing a removed dataset, which
-    /// any thread may do, would otherwise leave half a change there. `then` is quick: it takes the journal's
-    /// lock, and the commit runs afterwards, while readers go on using libhdf5.
-    pub fn flush_then<T>(&self, then: impl FnOnce() -> T) -> Result<T> {
-        super::locked(|| self.flush().map(|()| then()))
-    }
-
-    /// Whether libhdf5 has lost what it held of this file, so that all since the last commit must be rolled back.
-    pub fn is_broken(&self) -> bool {
-        false
+    /// Makes the metadata cache hold so many bytes beside its usual contents, until it finds them unused.
+    pub(super) fn widen_cache(&self, bytes: u64) -> Result<()> {
+        let mut config = H5AC_cache_config_t { version: 1, ..Default::default() };
+        let [mut size, mut clean, mut used] = [0; 3];
+        h5!(H5Fget_mdc_size(self.id.raw(), &mut size, &mut clean, &mut used, &mut 0))?;
+        let wanted = (bytes as usize).saturating_add(METADATA_CACHE).min(LARGEST_METADATA_CACHE);
+        if wanted > size + METADATA_CACHE / 2 {
+            h5!(H5Fget_mdc_config(self.id.raw(), &mut config))?;
+            config.set_initial_size = 1;
+            config.initial_size = wanted;
+            h5!(H5Fset_mdc_config(self.id.raw(), &mut config))?;
+        }
+        Ok(())
     }
 
     /// Whether the library takes metadata from an image of its cache. What lies at the metadata's own
@@ -184,6 +173,7 @@ impl File {
 fn plain_access_list() -> Result<Id> {
     SET_UP.clone()?;
     let access = h5_id!(H5Pcreate(*H5P_FILE_ACCESS))?;
+    limit_metadata_cache(&access)?;
     // h5fs has its own chunk cache.
     h5!(H5Pset_cache(access.raw(), 0, 0, 0, 0.75))?;
     h5!(H5Pset_file_locking(access.raw(), 0, 1))?;
@@ -197,7 +187,20 @@ fn plain_access_list() -> Result<Id> {
     Ok(access)
 }
 
-pub(super) fn access_list(disks: &Arc<Disks>) -> Result<Id> {
+/// Left to itself the cache grows to 32 MiB as it counts, which is several times that in memory. Here it
+/// grows only for a large entry, such as the names of an old group, which every lookup needs.
+fn limit_metadata_cache(access: &Id) -> Result<()> {
+    let mut config = H5AC_cache_config_t { version: 1, ..Default::default() };
+    h5!(H5Pget_mdc_config(access.raw(), &mut config))?;
+    config.set_initial_size = 1;
+    config.initial_size = METADATA_CACHE;
+    config.min_size = METADATA_CACHE;
+    config.max_size = LARGEST_METADATA_CACHE;
+    config.incr_mode = H5C_cache_incr_mode::H5C_incr__off;
+    h5!(H5Pset_mdc_config(access.raw(), &config)).map(drop)
+}
+
+pub(super) fn access_list(disks: &Arc<dyn Opener>) -> Result<Id> {
     let access = plain_access_list()?;
     driver::select(&access, disks, false)?;
     Ok(access)

@@ -4,7 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use crate::error::{Error, Result, lossy};
-use crate::hdf5::{Address, File, Kind, LinkTarget, Object};
+use crate::hdf5::{File, Object};
+use crate::model::{Address, Kind, Link, LinkTarget};
 
 #[derive(Default)]
 pub(super) struct Paths {
@@ -34,7 +35,9 @@ impl Paths {
 
     fn search(&mut self, file: &Arc<File>, at: Address, pending: &mut VecDeque<Address>) -> Result<()> {
         let group = Object::open(file, at)?;
-        let mut links = group.links()?;
+        group.make_room_for_links();
+        let mut links = Vec::new();
+        group.visit_links(&mut |name, target| links.push(Link { name: name.to_vec(), target }))?;
         // An object with several names gets the same one however its links are stored.
         links.sort_by(|one, other| one.name.cmp(&other.name));
         for link in links {

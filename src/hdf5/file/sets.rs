@@ -14,16 +14,9 @@ use hdf5_sys::h5p::{
 use super::{File, plain_access_list};
 use crate::error::{Error, Result};
 use crate::hdf5::call::Id;
-use crate::hdf5::storage::driver;
-use crate::hdf5::{Disk, Disks};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Driver {
-    Sec2,
-    Family,
-    Split,
-    Multi,
-}
+use crate::hdf5::driver;
+use crate::model::Driver;
+use crate::source::{Disk, Opener};
 
 /// The member with the superblock comes first.
 const SPLIT_ENDINGS: [&str; 2] = ["-m.h5", "-r.h5"];
@@ -97,7 +90,7 @@ impl Pattern {
 }
 
 /// The set that `path` names, trying the drivers in h5dump's order.
-pub(super) fn find(disks: &Arc<Disks>, path: &Path, only: Option<Driver>) -> Option<Set> {
+pub(super) fn find(disks: &Arc<dyn Opener>, path: &Path, only: Option<Driver>) -> Option<Set> {
     let allowed = |driver| only.is_none_or(|only| only == driver);
     let family = || {
         let pattern = Pattern::guesses(path).into_iter().find(|pattern| {
@@ -130,7 +123,7 @@ fn stems<'a>(path: &'a Path, endings: &[&str]) -> impl Iterator<Item = &'a [u8]>
 }
 
 /// Whether a file says that it begins a family. Newer formats say so only where the library looks.
-fn names_family(disks: &Arc<Disks>, path: &Path) -> bool {
+fn names_family(disks: &Arc<dyn Opener>, path: &Path) -> bool {
     let in_superblock = disks.open(path).ok().and_then(|disk| disk.superblock()?.driver);
     in_superblock == Some(*b"NCSAfami")
         || File::open_single(disks, path, false)
@@ -138,7 +131,7 @@ fn names_family(disks: &Arc<Disks>, path: &Path) -> bool {
 }
 
 /// The member with the superblock, if `path` seems to name a set that lacks it.
-pub(super) fn absent_first(disks: &Disks, path: &Path) -> Option<PathBuf> {
+pub(super) fn absent_first(disks: &dyn Opener, path: &Path) -> Option<PathBuf> {
     let is_fragment = |path: &Path| disks.open(path).is_ok_and(|disk| disk.superblock().is_none());
     let families = Pattern::guesses(path).into_iter().map(|pattern| (pattern.member(0), pattern.member(1)));
     let others = [&MULTI_ENDINGS[..], &SPLIT_ENDINGS].into_iter().flat_map(|endings| {
@@ -169,7 +162,7 @@ fn endings_in_use(file: &Id) -> Result<Vec<&'static str>> {
 
 impl Set {
     /// libhdf5 would call a set with a missing member truncated, or open it and fail later.
-    pub fn check_members(&self, disks: &Disks, opened: Option<&Id>) -> Result<()> {
+    pub fn check_members(&self, disks: &dyn Opener, opened: Option<&Id>) -> Result<()> {
         let open = |member: &Path| {
             disks.open(member).map_err(|error| error.about(format_args!("member {}", member.display())))
         };
@@ -193,7 +186,7 @@ impl Set {
         endings.iter().try_for_each(|ending| open(&path_of(&[stem, ending.as_bytes()])).map(drop))
     }
 
-    pub fn access_list(&self, disks: &Arc<Disks>) -> Result<Id> {
+    pub fn access_list(&self, disks: &Arc<dyn Opener>) -> Result<Id> {
         let (access, member) = (plain_access_list()?, plain_access_list()?);
         driver::select(&member, disks, true)?;
         let (list, each) = (access.raw(), member.raw());

@@ -16,9 +16,9 @@ pub use build::build;
 pub use describe::describe;
 
 use super::call::{DEFAULT, Id};
-use super::{File, global_heap, space};
+use super::{File, heap_guard, space};
 use crate::error::{Error, Result};
-use crate::model::{Conversion, Dataspace, Datatype, Elements};
+use crate::model::{Conversion, Dataspace, Datatype, Elements, Heap};
 
 /// The largest element. NumPy's own limit is 2 GiB.
 const LARGEST: usize = 256 << 20;
@@ -72,9 +72,9 @@ impl Mapped {
         }
         let out = raw.as_mut_ptr().cast();
         let mut elements = if self.datatype.is_variable() {
-            global_heap::guarded(|| read(out))?;
+            heap_guard::guarded(|| read(out))?;
             // SAFETY: the library has just filled `raw` with elements of the memory type.
-            let elements = global_heap::guarded(|| unsafe { variable::gather(file, &self.datatype, &raw) });
+            let elements = heap_guard::guarded(|| unsafe { variable::gather(file, &self.datatype, &raw) });
             let space = space::create(&Dataspace::fixed(&[count]))?;
             h5!(H5Treclaim(self.memory.raw(), space.raw(), DEFAULT, raw.as_mut_ptr().cast()))?;
             elements?
@@ -88,9 +88,22 @@ impl Mapped {
 
     /// Gives `write` the elements in the memory type.
     pub fn send(&self, elements: &Elements, write: impl FnOnce(*const c_void) -> Result<()>) -> Result<()> {
-        let (mut raw, mut pointees) = (elements.bytes.clone(), Vec::new());
+        self.send_parts(&elements.bytes, &elements.heap, write)
+    }
+
+    pub fn send_parts(
+        &self,
+        elements: &[u8],
+        heap: &Heap,
+        write: impl FnOnce(*const c_void) -> Result<()>,
+    ) -> Result<()> {
+        if self.conversion.changes_nothing() && !self.datatype.is_variable() {
+            return write(elements.as_ptr().cast());
+        }
+        let mut raw = elements.to_vec();
+        let mut pointees = Vec::new();
         self.conversion.before_writing(&mut raw);
-        variable::scatter(&self.datatype, &mut raw, &elements.heap, &mut pointees)?;
+        variable::scatter(&self.datatype, &mut raw, heap, &mut pointees)?;
         write(raw.as_ptr().cast())
     }
 

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use crate::error::{Error, Result, lossy};
 use crate::hdf5::call::{DEFAULT, Id, sized_string};
 use crate::hdf5::file::access_list;
-use crate::hdf5::global_heap::{Collection, number};
 use crate::hdf5::object::header_of;
-use crate::hdf5::{Address, File, virtual_layout};
+use crate::hdf5::{File, virtual_layout};
+use crate::model::Address;
+use crate::source::global_heap::{Collection, number};
 
 /// The sizes of the two kinds of reference from before HDF5 1.12.
 pub const OBJECT: usize = 8;

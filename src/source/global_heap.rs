@@ -1,12 +1,11 @@
 //! The *collections* of the global heap, which hold variable-length data as numbered objects.
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use super::Disk;
 use crate::error::{Error, Result};
 
-const SIGNATURE: &[u8] = b"GCOL\x01";
+pub const SIGNATURE: &[u8] = b"GCOL\x01";
 /// Of a collection and of an object, where lengths have 8 bytes.
 const HEADER: usize = 16;
 /// A larger one is made for a single object.
@@ -18,28 +17,6 @@ pub struct Collection {
     objects: Vec<Option<Range<usize>>>,
 }
 
-thread_local! {
-    static GUARDED: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Runs library calls that may read the heap, and that read no bytes of a user's choosing. The library
-/// loops for ever on a collection with zeros where an object should be, so the driver checks each first.
-pub(in crate::hdf5) fn guarded<T>(calls: impl FnOnce() -> T) -> T {
-    let before = GUARDED.replace(true);
-    let result = calls();
-    GUARDED.set(before);
-    result
-}
-
-/// For the driver, which has just read `bytes` at `offset`.
-pub(super) fn check(disk: &Disk, offset: u64, bytes: &[u8]) -> Result<()> {
-    if GUARDED.get() && bytes.starts_with(SIGNATURE) {
-        Collection::read(disk, offset).map(drop)
-    } else {
-        Ok(())
-    }
-}
-
 /// A little-endian number of up to 8 bytes.
 pub fn number(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
@@ -49,7 +26,7 @@ impl Collection {
     /// `None` if there is none at this offset, or it is of an unusual kind.
     pub fn read(disk: &Disk, offset: u64) -> Result<Option<Self>> {
         let mut header = [0; HEADER];
-        disk.read_or_zeros(offset, &mut header)?;
+        disk.source().read(offset, &mut header)?;
         let size = number(&header[8..]);
         let is_usual = disk.superblock().is_some_and(|superblock| superblock.eight_byte_numbers);
         if !is_usual || !header.starts_with(SIGNATURE) || size > LARGEST {

@@ -4,24 +4,32 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
 
-use super::disk::{Disk, Identity, SharedJournal, Stamp, State};
-use super::reach::{Reach, Reaches};
+use super::journalled::Journalled;
+use super::{Disk, Identity, LocalFile, Reach, Reaches, SharedJournal, Stamp, State};
 use crate::error::{Error, Result, lossy};
 
+static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
+
 pub struct Disks {
+    number: u64,
     reaches: Reaches,
     /// The real folder of the mounted file, known once that is open. Until then, only it and the other
     /// members of its set are asked for.
     folder: OnceLock<PathBuf>,
     /// Taken by the first file that is opened.
     journal: Mutex<Option<SharedJournal>>,
-    open: Mutex<HashMap<Identity, Weak<Disk>>>,
+    /// All that have been opened. Only some have a descriptor at any time.
+    open: Mutex<HashMap<Identity, Arc<Disk>>>,
+    has_swmr_writer: AtomicBool,
+    /// The file that has the journal.
+    written: OnceLock<Identity>,
+    flushed_at: AtomicU64,
     /// Every path that was tried, and what it held. An absent one may appear later.
     watched: Mutex<HashMap<PathBuf, Option<Stamp>>>,
     /// The files of raw storage whose stamps have been waited for.
@@ -31,16 +39,34 @@ pub struct Disks {
 
 impl Disks {
     pub fn new(reaches: Reaches, journal: Option<SharedJournal>) -> Arc<Self> {
-        let (open, watched, settled, state) = Default::default();
         Arc::new(Self {
+            number: NEXT_NUMBER.fetch_add(1, Relaxed),
             reaches,
             folder: OnceLock::new(),
             journal: Mutex::new(journal),
-            open,
-            watched,
-            settled,
-            state,
+            open: Mutex::default(),
+            has_swmr_writer: false.into(),
+            written: OnceLock::new(),
+            flushed_at: 0.into(),
+            watched: Mutex::default(),
+            settled: Mutex::default(),
+            state: Arc::default(),
         })
+    }
+
+    /// No two have the same.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// Whether any of the files that have been opened grows without ending this state.
+    pub fn has_swmr_writer(&self) -> bool {
+        self.has_swmr_writer.load(Relaxed)
+    }
+
+    /// A file that has been opened.
+    pub fn get(&self, identity: Identity) -> Option<Arc<Disk>> {
+        self.open.lock().get(&identity).cloned()
     }
 
     /// Whether a truncated file is to be opened.
@@ -49,7 +75,7 @@ impl Disks {
     }
 
     /// Applies `external=` to every file from now on.
-    pub(in crate::hdf5) fn confine(&self, mounted: &Path) -> Result<()> {
+    pub fn confine(&self, mounted: &Path) -> Result<()> {
         let real = self.reaches.real_path(mounted)?;
         self.folder.get_or_init(|| real.parent().unwrap_or(&real).to_owned());
         Ok(())
@@ -62,17 +88,28 @@ impl Disks {
             return Err(nix::errno::Errno::ENOENT.into());
         }
         let (real, stamp) = self.inspect(path).or_else(|error| self.watch(path, None).and(Err(error)))?;
-        let mut open = self.open.lock();
         // An open file answers for its own changes, and knows which of them are harmless.
-        if let Some(disk) = open.get(&stamp.identity).and_then(Weak::upgrade) {
-            return self.watch(path, Some(disk.stamp)).map(|()| disk);
+        if let Some(disk) = self.get(stamp.identity) {
+            return self.watch(path, Some(disk.source().version())).map(|()| disk);
         }
-        let opened = self
-            .check(self.reaches.linked, &real)
-            .and_then(|()| Disk::open(&real, self.state.clone(), self.journal.lock().take()));
-        self.watch(path, Some(opened.as_ref().map_or(stamp, |disk| disk.stamp)))?;
-        let disk = Arc::new(opened?);
-        open.insert(disk.identity(), Arc::downgrade(&disk));
+        let opened = self.check(self.reaches.linked, &real).and_then(|()| self.open_anew(&real));
+        let disk = opened.map(|disk| self.open.lock().entry(disk.identity()).or_insert(disk.into()).clone());
+        self.watch(path, Some(disk.as_ref().map_or(stamp, |disk| disk.source().version())))?;
+        disk
+    }
+
+    fn open_anew(&self, real: &Path) -> Result<Disk> {
+        let state = self.state.clone();
+        let journal = self.journal.lock().take();
+        let disk = match journal {
+            Some(journal) => Journalled::open(real, journal, state)
+                .map(|(source, superblock)| Disk::new(source, superblock)),
+            None => LocalFile::open(real, state).map(|(source, superblock)| Disk::new(source, superblock)),
+        }?;
+        if disk.is_written() {
+            self.written.get_or_init(|| disk.identity());
+        }
+        self.has_swmr_writer.fetch_or(disk.has_swmr_writer(), Relaxed);
         Ok(disk)
     }
 
@@ -106,7 +143,7 @@ impl Disks {
             if self.settled.lock().insert(stamp.identity) {
                 std::thread::sleep(wait);
             }
-            if real.is_file() { Ok(stamp.modified) } else { Err(Error::invalid("is not a regular file")) }
+            if real.is_file() { Ok(stamp.modified()) } else { Err(Error::invalid("is not a regular file")) }
         };
         admit().map_err(|error| error.about(format_args!("external storage {}", lossy(name))))
     }
@@ -126,13 +163,17 @@ impl Disks {
         if *self.watched.lock().entry(path.to_owned()).or_insert(stamp) == stamp {
             return Ok(());
         }
-        self.state.stale.store(true, Relaxed);
+        self.set_stale();
         Err(Error::io(format!("{} changed while it was being read", path.display())))
     }
 
     /// Whether a read has met a change.
     pub fn is_stale(&self) -> bool {
         self.state.stale.load(Relaxed)
+    }
+
+    pub fn set_stale(&self) {
+        self.state.stale.store(true, Relaxed);
     }
 
     /// Looks at every file again. The file that this mount writes is left out.
@@ -151,8 +192,23 @@ impl Disks {
         self.state.abandoned.store(true, Relaxed);
     }
 
-    /// The newest mtime among the files that are open.
-    pub(in crate::hdf5) fn newest(&self) -> Option<SystemTime> {
-        self.open.lock().values().filter_map(Weak::upgrade).map(|disk| disk.modified()).max()
+    /// Takes back all that has been written since the last commit, unless this state was abandoned.
+    pub fn discard_pending(&self) {
+        if let Some(disk) = self.written.get().and_then(|&identity| self.get(identity)) {
+            disk.source().discard_pending();
+        }
+    }
+
+    /// When libhdf5 last flushed the file that is written, on the caller's clock. 0 if it never has.
+    pub fn flushed_at(&self) -> u64 {
+        self.flushed_at.load(SeqCst)
+    }
+
+    pub fn set_flushed_at(&self, time: u64) {
+        self.flushed_at.store(time, SeqCst);
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.state.abandoned.load(Relaxed)
     }
 }

@@ -1,7 +1,7 @@
 //! Serves small reads that follow each other closely from one larger read, as for a column of an array.
 
-use super::Disk;
 use crate::error::Result;
+use crate::source::Disk;
 
 /// Reads this small, and this close together, are cheaper to cut from a block than to make one by one.
 const NEAR: u64 = 4096;

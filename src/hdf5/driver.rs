@@ -7,6 +7,7 @@
 //! sources, and it turns off the checks that keep reads inside the file. Instead, the driver tells the
 //! library the real end of a file whose superblock is out of date: see [`get_eoa`].
 
+use std::cell::Cell;
 use std::ffi::{OsStr, c_char, c_int, c_uint, c_ulong, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -19,10 +20,11 @@ use hdf5_sys::h5fd::H5FDregister;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{H5Pget_driver_info, H5Pset_driver};
 
+use super::call::{Id, bytes_of, report};
 use super::sieve::Sieve;
-use super::{Disk, Disks, global_heap};
+use super::{heap_guard, vitals};
 use crate::error::Result;
-use crate::hdf5::call::{Id, bytes_of, report};
+use crate::source::{Disk, Opener};
 
 /// A callback that this driver does without.
 type Unused = usize;
@@ -63,7 +65,7 @@ struct Class {
 
 /// What a property list tells the driver.
 struct Origin {
-    disks: Arc<Disks>,
+    disks: Arc<dyn Opener>,
     /// The file is one of a set, and its superblock, if it has one, describes them all.
     is_member: bool,
 }
@@ -129,10 +131,23 @@ static DRIVER: LazyLock<Result<hid_t>> = LazyLock::new(|| {
 });
 
 /// Makes files that are opened with `access` come from `disks`. So do their virtual sources.
-pub fn select(access: &Id, disks: &Arc<Disks>, is_member: bool) -> Result<()> {
+pub fn select(access: &Id, disks: &Arc<dyn Opener>, is_member: bool) -> Result<()> {
     let driver = DRIVER.clone()?;
     let origin = Arc::new(Origin { disks: disks.clone(), is_member });
     h5!(H5Pset_driver(access.raw(), driver, Arc::as_ptr(&origin).cast::<c_void>())).map(drop)
+}
+
+thread_local! {
+    /// The buffer that [`locate`] watches, and the offset that was asked for.
+    static LOCATING: Cell<Option<(*mut u8, Option<u64>)>> = const { Cell::new(None) };
+}
+
+/// Finds the offset from which `call` would read into `decoy`, and leaves that read undone.
+pub fn locate(decoy: *mut u8, call: impl FnOnce() -> Result<()>) -> Result<Option<u64>> {
+    LOCATING.set(Some((decoy, None)));
+    let outcome = call();
+    let offset = LOCATING.take().and_then(|(_, offset)| offset);
+    outcome.map(|()| offset)
 }
 
 // A property list holds one count of the `Arc<Origin>`.
@@ -191,7 +206,8 @@ extern "C" fn cmp(a: &Handle, b: &Handle) -> c_int {
 }
 
 extern "C" fn query(handle: Option<&Handle>, flags: &mut c_ulong) -> herr_t {
-    *flags = FEATURES | if handle.is_some_and(|handle| handle.disk.is_written()) { SIEVING } else { 0 };
+    *flags = FEATURES
+        | if handle.is_some_and(|handle| handle.disk.is_written() && handle.writable) { SIEVING } else { 0 };
     0
 }
 
@@ -209,7 +225,7 @@ extern "C" fn get_eoa(handle: &Handle, kind: c_int) -> haddr_t {
     match kind {
         _ if !handle.is_unfinished => handle.end_of_allocation,
         RAW => MAX_ADDRESS,
-        _ => handle.disk.present_len(),
+        _ => vitals::waiting(|| handle.disk.source().present_len()),
     }
 }
 
@@ -235,19 +251,23 @@ unsafe extern "C" fn read(
     if len == 0 {
         return 0;
     }
+    if LOCATING.get().is_some_and(|(decoy, _)| decoy == out) {
+        LOCATING.set(Some((out, Some(offset))));
+        return 0;
+    }
     // SAFETY: the library passes room for `len` bytes, which are initialised before they are borrowed.
     let out = unsafe {
         out.write_bytes(0, len);
         slice::from_raw_parts_mut(out, len)
     };
     let disk = &handle.disk;
-    let read = match kind {
+    let read = vitals::transfer(len, disk.len(), || match kind {
         // Space that was allocated may not have been written yet. The superblock's length is a guess.
-        _ if disk.is_written() || kind == SUPER => disk.read_or_zeros(offset, out).map(drop),
+        _ if disk.is_written() || kind == SUPER => disk.source().read(offset, out).map(drop),
         RAW if !disk.has_swmr_writer() => handle.sieve.read(disk, offset, out),
         _ => disk.read(offset, out),
-    };
-    read.and_then(|()| global_heap::check(&handle.disk, offset, out)).map_err(report).map_or(-1, |()| 0)
+    });
+    read.and_then(|()| heap_guard::check(&handle.disk, offset, out)).map_err(report).map_or(-1, |()| 0)
 }
 
 /// Never fails, as libhdf5 does not survive a failed write. The journal reports at the commit.
@@ -261,13 +281,14 @@ unsafe extern "C" fn write(
 ) -> herr_t {
     if len > 0 {
         // SAFETY: the library passes `len` bytes.
-        handle.disk.change(|journal| journal.write(offset, unsafe { slice::from_raw_parts(data, len) }));
+        let data = unsafe { slice::from_raw_parts(data, len) };
+        vitals::transfer(len, handle.disk.len(), || handle.disk.source().write(offset, data));
     }
     0
 }
 
 extern "C" fn truncate(handle: &Handle, _: hid_t, _: bool) -> herr_t {
-    handle.disk.change(|journal| journal.set_len(handle.end_of_allocation));
+    handle.disk.source().set_len(handle.end_of_allocation);
     0
 }
 

@@ -1,0 +1,185 @@
+//! Every call that a worker can be given: its arguments, its reply, and what the worker does for it.
+
+use std::ffi::OsString;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::listing::Listing;
+use super::wire::{decode, encode};
+use super::worker::Task;
+use crate::error::Result;
+use crate::geometry::{Axes, Grid, Hyperslab};
+use crate::model::{
+    Address, Attribute, Characters, ChunkPlace, Dataspace, Datatype, Elements, Header, Heap, Layout,
+    LinkTarget, Mapping, NewDataset,
+};
+use crate::source::{Identity, Stamp};
+
+pub trait Call: Serialize {
+    type Reply: DeserializeOwned;
+    const NAME: Name;
+    const EFFECT: Effect;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// Reads metadata. It can be given to any worker, and be repeated.
+    Query,
+    /// As a query, for a dataset's values or chunks. If one of these ends a worker, all of them are refused.
+    Data,
+    Edit,
+    /// Opens, flushes or closes the file that is being written.
+    Control,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Opened {
+    /// For a set of files, its first member.
+    pub path: OsString,
+    pub first: Identity,
+    /// Of the member that was modified last.
+    pub newest: Stamp,
+    pub is_set: bool,
+    pub has_cache_image: bool,
+    pub root: Result<Header>,
+}
+
+/// All that is quick to learn of a dataset.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Description {
+    pub datatype: Datatype,
+    pub is_verbatim: bool,
+    pub layout: Layout,
+    pub space: Result<Option<Dataspace>>,
+    pub offset: Option<u64>,
+    /// `None` where it takes a walk of many chunks.
+    pub stored_size: Option<u64>,
+    pub chunk_bytes: u64,
+    pub properties: Result<()>,
+    /// Of a chunked dataset whose elements are small and of a fixed size.
+    pub fill: Option<Elements>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Found {
+    pub target: Option<LinkTarget>,
+    /// Of a hard link's object.
+    pub header: Option<Result<Header>>,
+    pub description: Option<Description>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct KnownAttribute {
+    #[serde(with = "serde_bytes")]
+    pub name: Vec<u8>,
+    /// A guess, for one that is small.
+    pub value: Option<Attribute>,
+}
+
+macro_rules! calls {
+    (|$task:ident| $(
+        $(#[$doc:meta])*
+        $effect:ident $name:ident { $($field:ident: $type:ty),* } -> $reply:ty = $body:expr;
+    )*) => {
+        #[derive(Clone, Copy, Hash, Serialize, Deserialize)]
+        pub enum Name { $($name),* }
+
+        $(
+            $(#[$doc])*
+            #[derive(Serialize, Deserialize)]
+            pub struct $name { $(pub $field: $type),* }
+
+            impl Call for $name {
+                type Reply = $reply;
+                const NAME: Name = Name::$name;
+                const EFFECT: Effect = Effect::$effect;
+            }
+        )*
+
+        /// In a worker: carries out a call, and encodes its reply.
+        pub fn perform(name: Name, arguments: &[u8], $task: &mut Task) -> Result<Vec<u8>> {
+            match name {$(
+                Name::$name => {
+                    let $name { $($field),* } = decode(arguments)?;
+                    let reply: $reply = $body;
+                    encode(&reply)
+                }
+            )*}
+        }
+    };
+}
+
+calls! { |task|
+    Query CreateFile { path: OsString } -> () = task.create_file(path.as_ref())?;
+    Query Open {} -> Opened = task.opened()?;
+    Control OpenToWrite {} -> Opened = task.opened()?;
+    Control Flush {} -> () = task.file()?.flush()?;
+    Control Close {} -> () = task.close();
+
+    Query Root {} -> Header = task.file()?.root()?;
+    Query PathOf {} -> Option<Vec<u8>> = task.file()?.path_of(task.address())?;
+    Query OwnHeader {} -> Header = task.object()?.header()?;
+    Query NamedType {} -> (Datatype, String) = task.object()?.named_type()?;
+
+    Query Links {} -> Listing = task.listing()?;
+    Query LinkCount {} -> u64 = task.group()?.link_count()?;
+    Query LookUp { name: ByteBuf } -> Found = task.look_up(&name)?;
+    /// A guess: the headers of as many of these hard links as are quickly had.
+    Query Headers { names: Vec<ByteBuf> } -> Vec<Option<Header>> = task.headers(&names)?;
+    Edit CreateGroup { name: ByteBuf } -> Header = task.create_group(&name)?;
+    Edit CreateDataset { new: NewDataset } -> (Header, Description) = task.create_dataset(&new)?;
+    Edit LinkHard { name: ByteBuf, target: Address } -> Header = task.link_hard(&name, target)?;
+    Edit LinkSoft { name: ByteBuf, target: ByteBuf } -> () = task.group()?.link_soft(&name, &target)?;
+    Edit LinkCopy { name: ByteBuf, original: Address } -> () = task.group()?.link_copy(&name, &*task.other(original)?)?;
+    Edit MoveLink { name: ByteBuf, to: Address, new_name: ByteBuf } -> () =
+        task.group()?.move_link(&name, &*task.other(to)?, &new_name)?;
+    /// With `keep`, the link's object lives on until it is released, even if it has no other name.
+    Edit Unlink { name: ByteBuf, target: Option<Address>, keep: bool } -> () = task.unlink(&name, target, keep)?;
+
+    /// Sorted by name.
+    Query Attributes {} -> Vec<KnownAttribute> = task.attributes()?;
+    Query HasAttribute { name: ByteBuf } -> bool = task.object()?.has_attribute(&name)?;
+    Query AttributeForm { name: ByteBuf } -> Option<(Datatype, u64)> = task.object()?.attribute_form(&name)?;
+    Query ReadAttribute { name: ByteBuf } -> Option<Attribute> = task.object()?.attribute(&name)?;
+    Edit SetAttribute { name: ByteBuf, datatype: Datatype, shape: Vec<u64>, elements: Elements } -> () =
+        task.object()?.set_attribute(&name, &datatype, &shape, &elements)?;
+    Edit CreateAttribute { name: ByteBuf, value: Attribute, characters: Characters } -> () =
+        task.object()?.create_attribute(&name, &value, characters)?;
+    Edit RemoveAttribute { name: ByteBuf } -> () = task.object()?.remove_attribute(&name)?;
+    Edit CopyAttribute { name: ByteBuf, to: Address, new_name: ByteBuf } -> () =
+        task.object()?.copy_attribute(&name, &*task.other(to)?, &new_name)?;
+
+    Query Scales {} -> Vec<Vec<Address>> = task.object()?.scales()?;
+    Query ScaleUsers {} -> Vec<(Address, u32)> = task.object()?.scale_users()?;
+    Edit SetScales { scales: Vec<Vec<Address>> } -> () = task.object()?.set_scales(&scales)?;
+    Edit SetScaleUsers { users: Vec<(Address, u32)> } -> () = task.object()?.set_scale_users(&users)?;
+
+    Query Describe {} -> Description = task.describe()?;
+    /// A guess: the descriptions of as many of these objects as are quickly had.
+    Query Descriptions { addresses: Vec<Address> } -> Vec<Option<Description>> = task.descriptions(&addresses);
+    Query Space {} -> Option<Dataspace> = task.dataset()?.space()?;
+    Query TypeInWords {} -> String = task.dataset()?.describe_type()?;
+    Query FillValue {} -> Elements = task.dataset()?.fill_value()?;
+    Query AllocationTime {} -> String = task.dataset()?.allocation_time()?.into();
+    Query Mappings {} -> Vec<Mapping> = task.dataset()?.mappings()?;
+    /// The elements are the payload.
+    Query CheckFits {} -> () = task.dataset()?.check_fits(task.payload)?;
+    Data CheckFilters {} -> () = task.dataset()?.check_filters()?;
+    Data StoredSize {} -> u64 = task.dataset()?.stored_size();
+    /// The elements are the reply's payload.
+    Data Read { slab: Hyperslab } -> () = task.read(&slab)?;
+    Data ReadElements { slab: Hyperslab } -> Elements = task.dataset()?.read_elements(&slab)?;
+    /// The places come as notices. Replies whether those were all.
+    Data IndexChunks { grid: Grid } -> bool = task.index_chunks(&grid)?;
+    Data LocateChunks { grid: Grid, numbers: Vec<u64>, limit: u64 } -> Vec<Result<Option<ChunkPlace>>> =
+        task.locate_chunks(&grid, &numbers, limit)?;
+    /// Replies with the filters that the chunk skips, and its stored bytes.
+    Data ReadChunk { corner: Axes<u64>, limit: u64 } -> Option<(u32, ByteBuf)> = task.read_chunk(&corner, limit)?;
+    /// The elements are the payload.
+    Edit Write { slab: Hyperslab, heap: Heap } -> () = task.written_dataset()?.write(&slab, task.payload, &heap)?;
+    /// Each chunk's corner and length. Their bytes stay in the server.
+    Edit WriteChunks { chunks: Vec<(Axes<u64>, usize)> } -> Vec<Result<()>> = task.write_chunks(&chunks)?;
+    Edit Resize { shape: Vec<u64> } -> Option<Dataspace> = task.resize(&shape)?;
+}

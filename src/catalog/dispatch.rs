@@ -1,0 +1,428 @@
+//! Takes a call to a worker, serves that worker's reads and writes, and decides what follows if it dies.
+//!
+//! A file that is only read may be open in any number of workers. One that is written has one, its *writer*,
+//! which holds the changes that have not been flushed. While there are none, other workers can read the
+//! journal's state too. That keeps plugins away from the writer, and lets queries pass a slow call.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::calls::{self, Call, Effect};
+use super::faults::{Topic, digest};
+use super::pool::{self, Activity, Cause, Exchange, Failure, Lease, Need, Writer};
+use super::wire::{self, Opening, Order};
+use crate::cancel;
+use crate::error::{Error, Result};
+use crate::model::{Address, ChunkPlace, Driver};
+use crate::source::Disks;
+
+/// A SWMR writer may be half-way through the metadata that was read. The waits double from the first.
+const SWMR_ATTEMPTS: u32 = 8;
+const FIRST_SWMR_WAIT: Duration = Duration::from_millis(1);
+/// Bounds the repeats of a call whose workers keep being killed.
+const MOST_ATTEMPTS: u32 = 16;
+
+/// Orders events among all files. It also numbers the files.
+pub fn tick() -> u64 {
+    static CLOCK: AtomicU64 = AtomicU64::new(1);
+    CLOCK.fetch_add(1, SeqCst)
+}
+
+/// What goes with a call, beside its arguments.
+#[derive(Default)]
+pub struct Extras<'a> {
+    pub payload: &'a [u8],
+    /// The worker needs only the payload's length.
+    pub withholds_payload: bool,
+    /// Takes the reply's payload.
+    pub output: &'a mut [u8],
+    /// Takes the chunks that the worker lists.
+    pub places: Vec<ChunkPlace>,
+    /// The bytes of memory that the call is known to need.
+    pub allowance: u64,
+    /// Under a SWMR writer, the worker must have opened the file after this time.
+    pub not_before: u64,
+    /// Whether the call runs a plugin on a dataset that has not been written.
+    pub runs_plugin: bool,
+    /// Whether calls on this dataset should run on all cores.
+    pub is_parallel: bool,
+}
+
+/// How one file is reached.
+pub struct Channel {
+    pub number: u64,
+    pub disks: Arc<Disks>,
+    path: OsString,
+    driver: Option<Driver>,
+    /// Tells the file from others in the record of faults.
+    pub key: u64,
+    /// The size from which a call's memory is judged.
+    len: u64,
+    pub writing: Option<Writing>,
+}
+
+#[derive(Default)]
+pub struct Writing {
+    writer: OnceLock<Writer>,
+    activity: Activity,
+    /// The count of changes at the last flush.
+    flushed: AtomicU64,
+    /// Objects that the writer need no longer keep open. Closing one may delete it, so they go with the next edit.
+    pub released: Mutex<Vec<Address>>,
+}
+
+impl Writing {
+    /// The count of changes, if the journal has them all.
+    fn clean(&self) -> Option<u64> {
+        let changes = self.activity.changes.load(SeqCst);
+        (changes == self.flushed.load(SeqCst)).then_some(changes)
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.writer.get().is_some_and(|writer| writer.death().is_some())
+    }
+}
+
+/// How one attempt at a call ended.
+enum Outcome {
+    Replied(Result<Vec<u8>>),
+    Again,
+}
+
+struct Attempts {
+    topic: Topic,
+    has_crashed: bool,
+    needs_writer: bool,
+}
+
+impl Channel {
+    pub fn new(disks: &Arc<Disks>, path: &Path, driver: Option<Driver>, writable: bool) -> Self {
+        let stamp = disks.open(path).ok().map(|disk| disk.source().version());
+        let key = match stamp {
+            // Each commit changes its stamp.
+            Some(stamp) if writable => digest(stamp.identity),
+            Some(stamp) => digest(stamp),
+            None => digest((disks.number(), path)),
+        };
+        Self {
+            number: tick(),
+            disks: disks.clone(),
+            path: path.into(),
+            driver,
+            key,
+            len: stamp.map_or(u64::MAX, |stamp| stamp.len),
+            writing: writable.then(Writing::default),
+        }
+    }
+
+    /// Spares later workers the search for a driver.
+    pub fn settle_driver(&mut self, is_set: bool) {
+        match is_set {
+            true => self.len = u64::MAX,
+            false => self.driver = Some(Driver::Sec2),
+        }
+    }
+
+    pub fn ask<C: Call>(&self, object: Address, call: &C) -> Result<C::Reply> {
+        self.ask_with(object, call, &mut Extras::default())
+    }
+
+    pub fn ask_with<C: Call>(&self, object: Address, call: &C, extras: &mut Extras) -> Result<C::Reply> {
+        let arguments = wire::encode(call)?;
+        wire::decode(&self.run(object, C::NAME, C::EFFECT, &arguments, extras)?)
+    }
+
+    /// Whether workers may work ahead in this file. They may not once that has ended one.
+    pub fn may_guess(&self) -> bool {
+        self.guessing().fault().is_none()
+    }
+
+    fn guessing(&self) -> Topic {
+        Topic::new(self.key, "guessing")
+    }
+
+    /// Flushes, and runs `then` while the writer can do nothing else.
+    pub fn flush_then<T>(&self, then: impl FnOnce() -> T) -> Result<T> {
+        let Some(writing) = &self.writing else { return Ok(then()) };
+        let topic = Topic::new(self.key, calls::Name::Flush);
+        let mut lease = pool::acquire(self.need_for_writer(writing, false), topic)?;
+        let order =
+            self.order(&lease, Address(0), calls::Name::Flush, Effect::Control, &[], &Extras::default());
+        match self.exchange(&mut lease, order, &mut Extras::default()) {
+            Ok(reply) => reply?,
+            Err(failure) => return Err(self.bury(lease, &failure)),
+        };
+        self.disks.set_flushed_at(tick());
+        writing.flushed.store(writing.activity.changes.load(SeqCst), SeqCst);
+        Ok(then())
+    }
+
+    fn run(
+        &self,
+        object: Address,
+        name: calls::Name,
+        effect: Effect,
+        arguments: &[u8],
+        extras: &mut Extras,
+    ) -> Result<Vec<u8>> {
+        let topic = match effect {
+            Effect::Query => Topic::new(self.key, (object, name, arguments)),
+            Effect::Data => Topic::new(self.key, object),
+            Effect::Edit => Topic::new(self.key, (object, name)),
+            Effect::Control => Topic::new(self.key, (self.number, name)),
+        };
+        if self.writing.is_some() && self.disks.is_abandoned() && effect != Effect::Control {
+            return Err(Error::io("the file has been rolled back or opened anew"));
+        }
+        let needs_writer = matches!(effect, Effect::Edit | Effect::Control);
+        let mut attempts = Attempts { topic, has_crashed: false, needs_writer };
+        let mut torn_reads = 0;
+        for _ in 0..MOST_ATTEMPTS {
+            match self.attempt(object, name, effect, arguments, extras, &mut attempts)? {
+                Outcome::Replied(Err(error))
+                    if !needs_writer && torn_reads < SWMR_ATTEMPTS && self.may_be_torn(&error) =>
+                {
+                    std::thread::sleep(FIRST_SWMR_WAIT * (1 << torn_reads));
+                    torn_reads += 1;
+                }
+                Outcome::Replied(reply) => return reply,
+                Outcome::Again => {}
+            }
+        }
+        Err(Error::io("the processes that run libhdf5 keep ending"))
+    }
+
+    fn may_be_torn(&self, error: &Error) -> bool {
+        self.disks.has_swmr_writer() && !self.disks.is_stale() && error.to_string().contains("checksum")
+    }
+
+    fn attempt(
+        &self,
+        object: Address,
+        name: calls::Name,
+        effect: Effect,
+        arguments: &[u8],
+        extras: &mut Extras,
+        attempts: &mut Attempts,
+    ) -> Result<Outcome> {
+        let topic = attempts.topic;
+        topic.fault().map_or(Ok(()), Err)?;
+        let mut lease = pool::acquire(self.need(extras, attempts)?, topic)?;
+        // The call that this one waited for may have been the same.
+        topic.fault().map_or(Ok(()), Err)?;
+        // A worker other than the writer sees a whole file only from one flush to the next change.
+        let beside_writer = self.writing.as_ref().filter(|_| !lease.is_writer());
+        let seen = beside_writer.map(Writing::clean);
+        let is_outdated =
+            || seen.is_some_and(|seen| seen.is_none() || seen != beside_writer.and_then(Writing::clean));
+        if is_outdated() {
+            attempts.needs_writer = true;
+            return Ok(Outcome::Again);
+        }
+        let order = self.order(&lease, object, name, effect, arguments, extras);
+        let failure = match self.exchange(&mut lease, order, extras) {
+            Ok(_) if is_outdated() => {
+                attempts.needs_writer = true;
+                return Ok(Outcome::Again);
+            }
+            Ok(reply) => return Ok(Outcome::Replied(reply)),
+            Err(failure) => failure,
+        };
+        let can_repeat = !lease.is_writer();
+        let error = self.describe(&failure);
+        let repeats = match failure.cause {
+            Cause::Cancelled => {
+                lease.discard(&error);
+                return Err(Error::quiet(libc::EINTR));
+            }
+            _ if !failure.had_begun => can_repeat,
+            _ if failure.was_guessing => {
+                self.guessing().blame(&error);
+                can_repeat
+            }
+            _ if is_outdated() && !extras.runs_plugin => {
+                attempts.needs_writer = true;
+                true
+            }
+            // An earlier call may have corrupted the worker's memory.
+            Cause::Ended(_) | Cause::Killed if can_repeat && !attempts.has_crashed => {
+                attempts.has_crashed = true;
+                true
+            }
+            Cause::Killed => false,
+            _ => {
+                topic.blame(&error);
+                false
+            }
+        };
+        let error = self.bury(lease, &failure);
+        if repeats { Ok(Outcome::Again) } else { Err(error) }
+    }
+
+    fn need(&self, extras: &Extras, attempts: &Attempts) -> Result<Need> {
+        let reader = Need::Reader { file: self.number, is_parallel: extras.is_parallel };
+        let Some(writing) = &self.writing else { return Ok(reader) };
+        if let Some(death) = writing.writer.get().and_then(Writer::death) {
+            return Err(death);
+        }
+        let may_leave = !attempts.needs_writer;
+        if may_leave && extras.runs_plugin {
+            if writing.clean().is_none() {
+                self.flush_then(|| ())?;
+            }
+            return Ok(reader);
+        }
+        Ok(self.need_for_writer(writing, may_leave && writing.clean().is_some()))
+    }
+
+    fn need_for_writer(&self, writing: &Writing, or_reader: bool) -> Need {
+        match writing.writer.get() {
+            Some(writer) => {
+                Need::Writer { writer: writer.handle(), or_reader_of: or_reader.then_some(self.number) }
+            }
+            None => Need::NewWriter,
+        }
+    }
+
+    fn order(
+        &self,
+        lease: &Lease,
+        object: Address,
+        call: calls::Name,
+        effect: Effect,
+        arguments: &[u8],
+        extras: &Extras,
+    ) -> Order {
+        let writing = self.writing.as_ref().filter(|_| lease.is_writer());
+        let mut release = Vec::new();
+        if let Some(writing) = writing {
+            if let Some(claim) = lease.take_claim() {
+                let _ = writing.writer.set(claim);
+            }
+            if effect == Effect::Edit {
+                writing.activity.changes.fetch_add(1, SeqCst);
+            }
+            if matches!(effect, Effect::Edit | Effect::Control) {
+                release = std::mem::take(&mut writing.released.lock());
+            }
+        }
+        let under_swmr = if self.disks.has_swmr_writer() { extras.not_before } else { 0 };
+        let file = Opening {
+            number: self.number,
+            disks: self.disks.number(),
+            path: self.path.clone(),
+            driver: self.driver,
+            writable: writing.is_some(),
+            salvage: self.disks.salvages(),
+            now: tick(),
+            not_before: if writing.is_some() { 0 } else { under_swmr.max(self.disks.flushed_at()) },
+        };
+        Order {
+            call,
+            arguments: arguments.to_vec().into(),
+            file: Some(file),
+            object,
+            release,
+            may_guess: self.may_guess(),
+            allowance: extras
+                .allowance
+                .saturating_add(extras.payload.len() as u64)
+                .saturating_add(self.allowance()),
+            share: 0,
+        }
+    }
+
+    /// What honest metadata may take. It unfolds to many times its size, a virtual dataset's mappings most of
+    /// all, and variable-length data is copied a few times.
+    fn allowance(&self) -> u64 {
+        let grown = self.writing.as_ref().map_or(0, |writing| writing.activity.end.load(SeqCst));
+        let len = self.len.max(grown);
+        (len.saturating_mul(256).min(2 << 30)).saturating_add(len.saturating_mul(6)).min(16 << 30)
+    }
+
+    fn exchange(
+        &self,
+        lease: &mut Lease,
+        order: Order,
+        extras: &mut Extras,
+    ) -> std::result::Result<Result<Vec<u8>>, Failure> {
+        let activity = self.writing.as_ref().filter(|_| lease.is_writer()).map(|writing| &writing.activity);
+        extras.places.clear();
+        let done = lease.exchange(order, &mut Exchange { disks: Some(&self.disks), activity, extras })?;
+        if done.is_stale {
+            self.disks.set_stale();
+        }
+        Ok(done.reply.map(|reply| reply.into_vec()))
+    }
+
+    fn describe(&self, failure: &Failure) -> Error {
+        Error::io(format!(
+            "the process that ran libhdf5 on {} {}",
+            Path::new(&self.path).display(),
+            failure.cause
+        ))
+    }
+
+    /// Ends a worker that has failed, and says why.
+    fn bury(&self, lease: Lease, failure: &Failure) -> Error {
+        let error = self.describe(failure);
+        log::error!("{error}");
+        lease.discard(&error);
+        error
+    }
+
+    /// Closes the file in its writer, which tidies its free space. Returns false if that stopped half-way.
+    fn close_writer(&self) -> bool {
+        let Some(writing) = self.writing.as_ref().filter(|writing| writing.writer.get().is_some()) else {
+            return true;
+        };
+        // What libhdf5 holds no longer fits the journal, so closing it properly would only risk a crash.
+        if self.disks.is_abandoned()
+            && let Ok(lease) =
+                pool::acquire(self.need_for_writer(writing, false), Topic::new(self.key, self.number))
+            && lease.writes_one_file()
+        {
+            lease.discard(&Error::io("the file was rolled back"));
+            return true;
+        }
+        self.ask(Address(0), &calls::Close {}).is_ok()
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        if !cancel::shield(|| self.close_writer()) {
+            self.disks.discard_pending();
+        }
+        pool::forget(self.number);
+    }
+}
+
+/// Runs a call that is about no open file.
+pub fn ask_without_file<C: Call>(call: &C) -> Result<C::Reply> {
+    let order = Order {
+        call: C::NAME,
+        arguments: wire::encode(call)?.into(),
+        file: None,
+        object: Address(0),
+        release: Vec::new(),
+        may_guess: false,
+        allowance: 0,
+        share: 0,
+    };
+    let mut lease = pool::acquire(Need::Reader { file: 0, is_parallel: false }, Topic::new(0, tick()))?;
+    match lease.exchange(order, &mut Exchange { disks: None, activity: None, extras: &mut Extras::default() })
+    {
+        Ok(done) => wire::decode(&done.reply?),
+        Err(failure) => {
+            let error = Error::io(format!("the process that ran libhdf5 {}", failure.cause));
+            lease.discard(&error);
+            Err(error)
+        }
+    }
+}

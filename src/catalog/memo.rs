@@ -1,0 +1,196 @@
+//! What workers have lately said, for all files within one budget. Asking again costs a round trip.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::calls::{Description, KnownAttribute};
+use super::listing::Listing;
+use crate::model::{Address, Attribute, Class, Datatype, Header, Layout, LinkTarget};
+
+/// Some ten thousand facts, which spans several of the kernel's batches of directory entries.
+const FACTS_BUDGET: usize = 6 << 20;
+/// Apart from the facts, so that walking a listing cannot push it out. The newest stays, whatever its size.
+const LISTINGS_BUDGET: usize = 16 << 20;
+/// Beside a fact's own bytes.
+const OVERHEAD: usize = 192;
+/// Past this many records of edits, everything counts as edited.
+const MOST_EDITED: usize = 4096;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Question {
+    Header,
+    Description,
+    Link(Box<[u8]>),
+    Attributes,
+    Listing,
+}
+
+#[derive(Clone)]
+pub enum Fact {
+    Header(Header),
+    /// With the time at which it was learnt.
+    Description(Arc<Description>, u64),
+    Link(Option<LinkTarget>),
+    Attributes(Arc<[KnownAttribute]>),
+    Listing(Arc<Listing>),
+}
+
+struct Entry {
+    fact: Fact,
+    asked: Moment,
+    weight: usize,
+}
+
+struct Shelf {
+    entries: LruCache<(u64, Address, Question), Entry>,
+    weight: usize,
+    budget: usize,
+}
+
+fn shelf(question: &Question) -> &'static Mutex<Shelf> {
+    static SHELVES: LazyLock<[Mutex<Shelf>; 2]> = LazyLock::new(|| {
+        [FACTS_BUDGET, LISTINGS_BUDGET]
+            .map(|budget| Mutex::new(Shelf { entries: LruCache::unbounded(), weight: 0, budget }))
+    });
+    &SHELVES[usize::from(*question == Question::Listing)]
+}
+
+/// Counts a file's edits.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(u64);
+
+/// One file's part of the memo.
+pub struct Memo {
+    file: u64,
+    edits: Mutex<Edits>,
+}
+
+#[derive(Default)]
+struct Edits {
+    latest: Moment,
+    of_everything: Moment,
+    /// Without a question, all that is known of the object.
+    of_each: HashMap<(Address, Option<Question>), Moment>,
+}
+
+impl Memo {
+    pub fn new(file: u64) -> Self {
+        Self { file, edits: Mutex::default() }
+    }
+
+    /// Take this before asking, so that an answer that crosses an edit is never used.
+    pub fn now(&self) -> Moment {
+        self.edits.lock().latest
+    }
+
+    pub fn get(&self, object: Address, question: Question) -> Option<Fact> {
+        let edits = self.edits.lock();
+        let edited = match edits.of_each.is_empty() {
+            true => edits.of_everything,
+            false => {
+                let each = [None, Some(question.clone())]
+                    .map(|question| edits.of_each.get(&(object, question)).copied());
+                each.into_iter().flatten().max().unwrap_or(edits.of_everything)
+            }
+        };
+        drop(edits);
+        let mut shelf = shelf(&question).lock();
+        let entry = shelf.entries.get(&(self.file, object, question))?;
+        (entry.asked >= edited).then(|| entry.fact.clone())
+    }
+
+    pub fn put(&self, asked: Moment, object: Address, question: Question, fact: Fact) {
+        let weight = OVERHEAD + weight(&question, &fact);
+        let mut shelf = shelf(&question).lock();
+        shelf.weight += weight;
+        let replaced = shelf.entries.put((self.file, object, question), Entry { fact, asked, weight });
+        shelf.weight -= replaced.map_or(0, |entry| entry.weight);
+        while shelf.weight > shelf.budget && shelf.entries.len() > 1 {
+            shelf.weight -= shelf.entries.pop_lru().map_or(0, |(_, entry)| entry.weight);
+        }
+    }
+
+    /// Call this after an edit, whether or not it failed. Without a question, all of the object is forgotten.
+    pub fn forget(&self, object: Address, question: Option<Question>) {
+        let mut edits = self.edits.lock();
+        edits.latest.0 += 1;
+        let now = edits.latest;
+        edits.of_each.insert((object, question), now);
+        if edits.of_each.len() > MOST_EDITED {
+            edits.of_each.clear();
+            edits.of_everything = now;
+        }
+    }
+
+    pub fn forget_everything(&self) {
+        let mut edits = self.edits.lock();
+        edits.latest.0 += 1;
+        edits.of_everything = edits.latest;
+        edits.of_each.clear();
+    }
+}
+
+fn weight(question: &Question, fact: &Fact) -> usize {
+    match (question, fact) {
+        (Question::Link(name), Fact::Link(target)) => {
+            name.len()
+                + match target {
+                    Some(LinkTarget::Soft(path)) => path.len(),
+                    Some(LinkTarget::External { file, path }) => file.len() + path.len(),
+                    _ => 0,
+                }
+        }
+        (_, Fact::Description(description, _)) => {
+            let layout = match &description.layout {
+                Layout::External(segments) => segments.iter().map(|segment| 64 + segment.file.len()).sum(),
+                layout => {
+                    layout.filters().iter().map(|filter| 128 + 4 * filter.parameters.len()).sum::<usize>()
+                }
+            };
+            size_of::<Description>() + 96 + layout + type_weight(&description.datatype)
+        }
+        (_, Fact::Attributes(attributes)) => {
+            let of_value = |value: &Attribute| {
+                value.elements.bytes.len() + value.elements.heap.len() + type_weight(&value.datatype)
+            };
+            let each =
+                attributes.iter().map(|known| known.name.len() + known.value.as_ref().map_or(0, of_value));
+            each.sum::<usize>() + attributes.len() * (size_of::<KnownAttribute>() + 64)
+        }
+        (_, Fact::Listing(listing)) => size_of::<Listing>() + listing.weight(),
+        _ => 0,
+    }
+}
+
+fn type_weight(datatype: &Datatype) -> usize {
+    match &datatype.class {
+        Class::Enum { names, .. } => names.iter().map(|(name, _)| 64 + name.len()).sum(),
+        Class::Compound(members) => {
+            members.iter().map(|member| 96 + member.name.len() + type_weight(&member.datatype)).sum()
+        }
+        Class::Array { base, .. } | Class::Sequence(base) => 96 + type_weight(base),
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_that_crosses_an_edit_is_never_used() {
+        let memo = Memo::new(u64::MAX);
+        let knows = |object| memo.get(Address(object), Question::Attributes).is_some();
+        let asked = memo.now();
+        memo.forget(Address(1), Some(Question::Attributes));
+        for object in [1, 2] {
+            memo.put(asked, Address(object), Question::Attributes, Fact::Attributes([].into()));
+        }
+        assert_eq!([1, 2].map(knows), [false, true]);
+        memo.forget_everything();
+        assert!(!knows(2));
+    }
+}

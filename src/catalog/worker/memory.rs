@@ -1,0 +1,102 @@
+//! A worker's memory: a limit during each call, and a share that it may keep between calls.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::files::Files;
+use crate::hdf5;
+use crate::platform::processes::{self, MemoryGauge, MemoryUse};
+
+/// What any call may take, and for each core, as a plugin may start threads whose stacks count.
+const FOR_ANY_CALL: u64 = 128 << 20;
+const FOR_EACH_CORE: u64 = 16 << 20;
+/// The limit is a multiple of this, so that it seldom has to be set.
+const STEP: u64 = 16 << 20;
+/// Memory is measured after a call if this has passed since the last time.
+const MEASURED_EVERY: Duration = Duration::from_millis(3);
+/// A virtual dataset that keeps more files open than this is closed when memory is short, even if in use.
+const MANY_SOURCES: usize = 8;
+
+/// 0 while there is none.
+static LIMIT: AtomicU64 = AtomicU64::new(0);
+
+pub fn limit() -> u64 {
+    LIMIT.load(Relaxed)
+}
+
+fn set_limit(bytes: u64) {
+    if LIMIT.swap(bytes, Relaxed) != bytes {
+        processes::limit_memory(bytes);
+    }
+}
+
+/// Raises the present call's limit.
+pub fn allow_more(bytes: u64) {
+    if limit() > 0 {
+        set_limit(limit().saturating_add(bytes));
+    }
+}
+
+pub struct Memory {
+    gauge: MemoryGauge,
+    for_any_call: u64,
+    used: MemoryUse,
+    measured: Instant,
+    /// What the last shedding left. Shedding again is futile until more has been taken.
+    floor: u64,
+}
+
+impl Memory {
+    pub fn new() -> Option<Self> {
+        let gauge = MemoryGauge::open().ok()?;
+        let cores = processes::cores();
+        let used = gauge.read()?;
+        Some(Self {
+            gauge,
+            for_any_call: FOR_ANY_CALL + cores * FOR_EACH_CORE,
+            used,
+            measured: Instant::now(),
+            floor: 0,
+        })
+    }
+
+    /// Sets the limit for a call that may take `allowance` more than any.
+    pub fn allow(&mut self, allowance: u64) {
+        let bytes = (self.used.reserved + self.for_any_call).saturating_add(allowance);
+        set_limit(bytes.checked_next_multiple_of(STEP).unwrap_or(u64::MAX));
+    }
+
+    fn measure(&mut self) -> u64 {
+        self.used = self.gauge.read().unwrap_or(self.used);
+        self.measured = Instant::now();
+        self.used.private
+    }
+
+    /// After a call on the file `current`: closes what it must to get within `share`. Returns what is in use.
+    pub fn settle(&mut self, share: u64, files: &mut Files, current: Option<u64>) -> u64 {
+        if self.measured.elapsed() < MEASURED_EVERY {
+            return self.used.private;
+        }
+        self.floor = self.floor.min(self.measure());
+        if self.used.private <= share.max(self.floor + share / 2) {
+            return self.used.private;
+        }
+        // From the cheapest to bring back to the dearest.
+        let remedies: [&dyn Fn(&mut Files); 3] =
+            [&|_| {}, &|files| files.close_read_files(|number, _| Some(number) != current), &|files| {
+                if let Some(open) = current.and_then(|number| files.peek(number)) {
+                    open.close_objects(usize::from(open.family.disks.open_disks().len() <= MANY_SOURCES));
+                }
+            }];
+        for remedy in remedies {
+            remedy(files);
+            hdf5::collect_garbage();
+            processes::trim_memory();
+            if self.measure() <= share / 4 * 3 {
+                break;
+            }
+        }
+        self.floor = self.used.private;
+        self.floor
+    }
+}

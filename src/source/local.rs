@@ -1,0 +1,149 @@
+//! A file of this machine that is only read. Every read is checked against the state in which it was opened.
+
+use std::fs::{File, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use super::descriptors::Descriptor;
+use super::{Source, Stamp, State};
+use crate::error::{Error, Result};
+use crate::journal::Superblock;
+
+/// A SWMR writer's changes do no harm to a reader, so past this the file is opened again later instead.
+const LONGEST_SWMR_WAIT: Duration = Duration::from_millis(20);
+
+pub struct LocalFile {
+    path: PathBuf,
+    descriptor: Arc<Descriptor>,
+    stamp: Stamp,
+    has_swmr_writer: bool,
+    state: Arc<State>,
+    /// A lock is shared by all copies of a descriptor, so it gets one that no worker is given.
+    locked: OnceLock<File>,
+}
+
+fn open(path: &Path) -> std::io::Result<File> {
+    // Without O_NONBLOCK, opening a FIFO would wait for a writer.
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+fn is_swmr(superblock: Option<&Superblock>) -> bool {
+    superblock.is_some_and(|superblock| superblock.swmr)
+}
+
+impl LocalFile {
+    pub(super) fn open(path: &Path, state: Arc<State>) -> Result<(Self, Option<Superblock>)> {
+        let file = open(path)?;
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Err(Error::invalid(if metadata.is_dir() {
+                "is a directory"
+            } else {
+                "is not a regular file"
+            }));
+        }
+        let stamp = Stamp::from(metadata);
+        let wait = stamp.unsettled_for();
+        let mut superblock = Superblock::find(&file)?;
+        if wait > LONGEST_SWMR_WAIT && is_swmr(superblock.as_ref()) {
+            state.expires.lock().get_or_insert(Instant::now() + wait);
+        } else if !wait.is_zero() {
+            std::thread::sleep(wait);
+            superblock = Superblock::find(&file)?;
+        }
+        Ok((Self::new(path, Descriptor::closable(file), stamp, superblock.as_ref(), state), superblock))
+    }
+
+    /// A file that another process has opened, when it had this stamp and superblock.
+    pub fn adopt(
+        path: &Path,
+        file: File,
+        stamp: Stamp,
+        superblock: Option<&Superblock>,
+        state: Arc<State>,
+    ) -> Self {
+        Self::new(path, Descriptor::lasting(file), stamp, superblock, state)
+    }
+
+    fn new(
+        path: &Path,
+        descriptor: Arc<Descriptor>,
+        stamp: Stamp,
+        superblock: Option<&Superblock>,
+        state: Arc<State>,
+    ) -> Self {
+        let has_swmr_writer = is_swmr(superblock);
+        Self { path: path.to_owned(), descriptor, stamp, has_swmr_writer, state, locked: OnceLock::new() }
+    }
+
+    fn file(&self) -> Result<Arc<File>> {
+        self.descriptor.get(|| match open(&self.path) {
+            Ok(file) if Stamp::from(file.metadata()?).identity == self.stamp.identity => Ok(file),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(self.failure(error)),
+            _ => Err(self.changed()),
+        })
+    }
+
+    /// A writer moves the stamp before its bytes arrive, so bytes read before this check are of one state.
+    fn check_unchanged(&self, file: &File) -> Result<()> {
+        let now = Stamp::from(file.metadata()?);
+        // A SWMR writer keeps valid whatever it has once published.
+        let holds = now == self.stamp
+            || (self.has_swmr_writer
+                && now.len >= self.stamp.len
+                && is_swmr(Superblock::find(file)?.as_ref()));
+        if holds { Ok(()) } else { Err(self.changed()) }
+    }
+
+    fn changed(&self) -> Error {
+        self.state.stale.store(true, Relaxed);
+        Error::io(format!("{} changed while it was being read", self.path.display()))
+    }
+
+    fn failure(&self, error: std::io::Error) -> Error {
+        Error::from(error).with_errno(libc::EIO).about(self.path.display())
+    }
+}
+
+impl Source for LocalFile {
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
+        let file = self.file()?;
+        let mut done = 0;
+        while done < out.len() {
+            match file.read_at(&mut out[done..], offset + done as u64) {
+                Ok(0) => break,
+                Ok(count) => done += count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(self.failure(error)),
+            }
+        }
+        out[done..].fill(0);
+        self.check_unchanged(&file).map(|()| done)
+    }
+
+    fn len(&self) -> u64 {
+        self.stamp.len
+    }
+
+    fn present_len(&self) -> u64 {
+        let now = || Some(self.file().ok()?.metadata().ok()?.len());
+        self.has_swmr_writer.then(now).flatten().unwrap_or(self.stamp.len)
+    }
+
+    fn version(&self) -> Stamp {
+        self.stamp
+    }
+
+    fn descriptor(&self) -> Option<Arc<File>> {
+        self.file().ok()
+    }
+
+    fn lock_shared(&self) -> std::result::Result<(), TryLockError> {
+        let file = open(&self.path).map_err(TryLockError::Error)?;
+        self.locked.get_or_init(|| file).try_lock_shared()
+    }
+}

@@ -1,0 +1,90 @@
+//! The bytes of files. All reading comes through here, libhdf5's too, so that h5fs decides which files may
+//! be opened, notices when one changes, and sends writes to the journal.
+//!
+//! A [`Source`] is one kind of storage. A [`Disk`] is a source with an HDF5 superblock, and [`Disks`] are all
+//! those behind one state of a volume.
+
+mod descriptors;
+mod disk;
+mod disks;
+pub mod global_heap;
+mod journalled;
+mod local;
+mod reach;
+mod settling;
+mod stamp;
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+pub use disk::Disk;
+pub use disks::Disks;
+pub use journalled::SharedJournal;
+pub use local::LocalFile;
+pub use reach::{Reach, Reaches};
+pub use stamp::{Identity, Stamp};
+
+use crate::error::Result;
+
+/// One version of one file.
+pub trait Source: Send + Sync {
+    /// Fills `out`, with zeros past the end, and returns how many of the bytes were inside the file.
+    /// Fails if the file is no longer this version.
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<usize>;
+
+    fn len(&self) -> u64;
+
+    /// As [`len`](Self::len), with what a SWMR writer has added since the file was opened.
+    fn present_len(&self) -> u64 {
+        self.len()
+    }
+
+    fn version(&self) -> Stamp;
+
+    /// A descriptor through which a worker can read the same bytes without asking.
+    fn descriptor(&self) -> Option<Arc<fs::File>> {
+        None
+    }
+
+    /// Takes HDF5's shared lock, until this is dropped.
+    fn lock_shared(&self) -> std::result::Result<(), fs::TryLockError> {
+        Ok(())
+    }
+
+    /// Whether this is the file that a writable volume changes. What libhdf5 writes to any other is dropped.
+    fn is_written(&self) -> bool {
+        false
+    }
+
+    /// Never fails, as libhdf5 does not survive a failed write. The journal reports at the commit.
+    fn write(&self, _offset: u64, _data: &[u8]) {}
+
+    fn set_len(&self, _len: u64) {}
+
+    /// Takes back all that has been written since the last commit.
+    fn discard_pending(&self) {}
+}
+
+/// Finds the files that libhdf5 asks for.
+pub trait Opener: Send + Sync {
+    fn open(&self, path: &Path) -> Result<Arc<Disk>>;
+
+    /// Whether a truncated file is to be opened.
+    fn salvages(&self) -> bool;
+}
+
+/// Shared by the files that were opened together.
+#[derive(Default)]
+pub struct State {
+    /// A read has met a change.
+    pub stale: AtomicBool,
+    /// The journal now belongs to a newer opening.
+    abandoned: AtomicBool,
+    /// When to look at the files again though their stamps are the same, as a change may hide behind one.
+    expires: Mutex<Option<Instant>>,
+}
