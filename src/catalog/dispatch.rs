@@ -371,7 +371,9 @@ impl Channel {
     /// Ends a worker that has failed, and says why.
     fn bury(&self, lease: Lease, failure: &Failure) -> Error {
         let error = self.describe(failure);
-        log::error!("{error}");
+        // A reader's guess is made again in earnest if it matters, and that has the last word.
+        let is_harmless = failure.was_guessing && !lease.is_writer();
+        log::log!(if is_harmless { log::Level::Debug } else { log::Level::Error }, "{error}");
         lease.discard(&error);
         error
     }

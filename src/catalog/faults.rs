@@ -36,6 +36,10 @@ impl Topic {
         Self { file, question: digest(question) }
     }
 
+    pub fn shares_file_with(self, other: Self) -> bool {
+        self.file == other.file
+    }
+
     pub fn fault(self) -> Option<Error> {
         let mut faults = FAULTS.lock();
         faults.get(&self).filter(|(_, at)| at.elapsed() < REMEMBERED_FOR).map(|(error, _)| error.clone())

@@ -6,13 +6,14 @@ use std::ptr::null_mut;
 use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, herr_t};
 use hdf5_sys::h5a::*;
 use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5t::{H5T_cset_t, H5Tset_cset, H5Tset_size};
+use hdf5_sys::h5t::H5T_cset_t;
 
 use super::call::{DEFAULT, Id, bytes_of, c_string};
 use super::types::{self, Mapped};
 use super::{Object, space};
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
+use crate::hdf5::api;
 use crate::model::{Attribute, Characters, Class, Dataspace, Datatype, Elements};
 
 /// Well within the 64 KiB of the oldest format, though pointers to variable-length data are wider in the file.
@@ -33,34 +34,35 @@ impl Object {
         }
         let mut names: Vec<Vec<u8>> = Vec::new();
         let (by_name, stored_order) = (H5_index_t::H5_INDEX_NAME, H5_iter_order_t::H5_ITER_NATIVE);
-        h5!(H5Aiterate2(
-            self.id.raw(),
-            by_name,
-            stored_order,
-            null_mut(),
-            Some(collect),
-            (&raw mut names).cast()
-        ))?;
+        // SAFETY: `collect` takes the last argument for the vector that it is.
+        h5!(unsafe {
+            H5Aiterate2(
+                self.id.raw(),
+                by_name,
+                stored_order,
+                null_mut(),
+                Some(collect),
+                (&raw mut names).cast(),
+            )
+        })?;
         names.sort();
         Ok(names)
     }
 
     pub fn has_attribute(&self, name: &[u8]) -> Result<bool> {
         let name = c_string(name)?;
-        Ok(!name.is_empty() && h5!(H5Aexists(self.id.raw(), name.as_ptr()))? > 0)
+        Ok(!name.is_empty() && h5!(api::H5Aexists(self.id.raw(), &name))? > 0)
     }
 
     pub(super) fn open_attribute(&self, name: &[u8]) -> Result<Option<Id>> {
         let c_name = c_string(name)?;
-        self.has_attribute(name)?
-            .then(|| h5_id!(H5Aopen(self.id.raw(), c_name.as_ptr(), DEFAULT)))
-            .transpose()
+        self.has_attribute(name)?.then(|| h5_id!(api::H5Aopen(self.id.raw(), &c_name, DEFAULT))).transpose()
     }
 
     /// An attribute's type and number of elements, without reading those.
     pub fn attribute_form(&self, name: &[u8]) -> Result<Option<(Datatype, u64)>> {
         let Some(id) = self.open_attribute(name)? else { return Ok(None) };
-        Ok(Some((Mapped::new(&h5_id!(H5Aget_type(id.raw()))?)?.datatype, count_of(&id)?)))
+        Ok(Some((Mapped::new(&h5_id!(api::H5Aget_type(id.raw()))?)?.datatype, count_of(&id)?)))
     }
 
     pub fn attribute(&self, name: &[u8]) -> Result<Option<Attribute>> {
@@ -83,14 +85,16 @@ impl Object {
         is_wanted: impl FnOnce(&Datatype, u64) -> bool,
     ) -> Result<Option<Attribute>> {
         let Some(id) = self.open_attribute(name)? else { return Ok(None) };
-        let mapped = Mapped::new(&h5_id!(H5Aget_type(id.raw()))?)?;
-        let shape = space::extent(&h5_id!(H5Aget_space(id.raw()))?)?.map(|space| space.shape);
+        let mapped = Mapped::new(&h5_id!(api::H5Aget_type(id.raw()))?)?;
+        let shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?.map(|space| space.shape);
         let count = shape.as_deref().map_or(0, element_count);
         if !is_wanted(&mapped.datatype, count) {
             return Ok(None);
         }
-        let elements = mapped
-            .receive(&self.file, count, |out| h5!(H5Aread(id.raw(), mapped.memory.raw(), out)).map(drop))?;
+        let elements = mapped.receive(&self.file, count, |out| {
+            // SAFETY: there is room for all its elements, of the type that is asked for.
+            h5!(unsafe { H5Aread(id.raw(), mapped.memory.raw(), out) }).map(drop)
+        })?;
         Ok(Some(Attribute { datatype: mapped.datatype, shape, elements }))
     }
 
@@ -105,9 +109,9 @@ impl Object {
     ) -> Result<()> {
         let mut stored = None;
         if let Some(id) = self.open_attribute(name)? {
-            let old_type = h5_id!(H5Aget_type(id.raw()))?;
+            let old_type = h5_id!(api::H5Aget_type(id.raw()))?;
             let mapped = Mapped::new(&old_type)?;
-            let old_shape = space::extent(&h5_id!(H5Aget_space(id.raw()))?)?;
+            let old_shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?;
             if mapped.datatype == *datatype && old_shape.is_some_and(|old| old.shape == shape) {
                 mapped.check_fits(&old_type, &elements.bytes)?;
                 return write(&id, &mapped, elements);
@@ -119,7 +123,7 @@ impl Object {
                 (Class::Text { .. }, Class::Text { .. })
             ) {
                 // A longer string keeps its padding and character set.
-                h5!(H5Tset_size(mapped.memory.raw(), datatype.size))?;
+                h5!(api::H5Tset_size(mapped.memory.raw(), datatype.size))?;
                 stored = Some(mapped.memory);
             }
         }
@@ -131,7 +135,7 @@ impl Object {
         let shape = value.shape.as_deref().ok_or_else(|| Error::invalid("the attribute has no value"))?;
         let stored = types::build(&value.datatype)?;
         if characters == Characters::Utf8 && matches!(value.datatype.class, Class::Text { .. }) {
-            h5!(H5Tset_cset(stored.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
+            h5!(api::H5Tset_cset(stored.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
         }
         self.store_attribute(name, &stored, shape, &value.elements)
     }
@@ -148,7 +152,7 @@ impl Object {
         let space = space::create(&Dataspace::fixed(shape))?;
         let create = |name: &[u8]| {
             let name = c_string(name)?;
-            h5_id!(H5Acreate2(self.id.raw(), name.as_ptr(), stored.raw(), space.raw(), DEFAULT, DEFAULT))
+            h5_id!(api::H5Acreate2(self.id.raw(), &name, stored.raw(), space.raw(), DEFAULT, DEFAULT))
                 .map_err(|error| match error.to_string().contains("too large") {
                     true => Error::new(
                         libc::E2BIG,
@@ -172,31 +176,35 @@ impl Object {
 
     pub fn remove_attribute(&self, name: &[u8]) -> Result<()> {
         let name = c_string(name)?;
-        h5!(H5Adelete(self.id.raw(), name.as_ptr())).map(drop)
+        h5!(api::H5Adelete(self.id.raw(), &name)).map(drop)
     }
 
     /// The copy has the same stored type, and its references are intact.
     pub fn copy_attribute(&self, name: &[u8], to: &Object, new_name: &[u8]) -> Result<()> {
         let id = self.open_attribute(name)?.ok_or(Error::quiet(libc::ENOENT))?;
-        let (stored, space) = (h5_id!(H5Aget_type(id.raw()))?, h5_id!(H5Aget_space(id.raw()))?);
+        let (stored, space) = (h5_id!(api::H5Aget_type(id.raw()))?, h5_id!(api::H5Aget_space(id.raw()))?);
         let (mapped, new_name) = (Mapped::new(&stored)?, c_string(new_name)?);
         let copy =
-            h5_id!(H5Acreate2(to.id.raw(), new_name.as_ptr(), stored.raw(), space.raw(), DEFAULT, DEFAULT))?;
+            h5_id!(api::H5Acreate2(to.id.raw(), &new_name, stored.raw(), space.raw(), DEFAULT, DEFAULT))?;
         let count = space::extent(&space)?.map_or(0, |space| element_count(&space.shape));
         let copied = mapped.receive(&self.file, count, |values| {
-            h5!(H5Aread(id.raw(), mapped.memory.raw(), values))?;
-            h5!(H5Awrite(copy.raw(), mapped.memory.raw(), values)).map(drop)
+            // SAFETY: there is room for all its elements, of the type that is asked for.
+            h5!(unsafe { H5Aread(id.raw(), mapped.memory.raw(), values) })?;
+            // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
+            h5!(unsafe { H5Awrite(copy.raw(), mapped.memory.raw(), values) }).map(drop)
         });
         copied.map(drop)
     }
 }
 
 pub(super) fn count_of(attribute: &Id) -> Result<u64> {
-    let space = space::extent(&h5_id!(H5Aget_space(attribute.raw()))?)?;
+    let space = space::extent(&h5_id!(api::H5Aget_space(attribute.raw()))?)?;
     Ok(space.map_or(0, |space| element_count(&space.shape)))
 }
 
 /// `elements` are as many as the attribute has.
 fn write(attribute: &Id, mapped: &Mapped, elements: &Elements) -> Result<()> {
-    mapped.send(elements, |data| h5!(H5Awrite(attribute.raw(), mapped.memory.raw(), data)).map(drop))
+    // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
+    mapped
+        .send(elements, |data| h5!(unsafe { H5Awrite(attribute.raw(), mapped.memory.raw(), data) }).map(drop))
 }

@@ -5,30 +5,26 @@ use std::ffi::{CStr, CString, c_char, c_uint, c_void};
 
 use hdf5_sys::h5::{H5free_memory, herr_t};
 use hdf5_sys::h5e::{H5E_DEFAULT, H5E_direction_t, H5E_error2_t, H5Ewalk2};
-use hdf5_sys::h5i::{H5Idec_ref, hid_t};
+use hdf5_sys::h5i::hid_t;
 
 pub use hdf5::sync::sync as locked;
 pub use hdf5_sys::h5p::H5P_DEFAULT as DEFAULT;
 
 use crate::error::{Error, Result};
+use crate::hdf5::api;
 
-/// Calls a function that cannot fail, or whose failure is not a negative number.
-///
-/// This is an `unsafe` block. Its user passes pointers only to live values of the sizes that libhdf5
-/// documents, and says why a buffer is large enough wherever that is not plain.
+/// Makes a call under the library's lock, for a function that cannot fail or whose failure is not a negative
+/// number. Those of [`api`](super::api) take the lock themselves.
 macro_rules! h5_value {
     ($call:expr) => {
-        $crate::hdf5::call::locked(|| {
-            // SAFETY: the library's lock is held, and the macro's user answers for the arguments.
-            unsafe { $call }
-        })
+        $crate::hdf5::call::locked(|| $call)
     };
 }
 
-/// As `h5_value!`, for a function that fails with a negative number.
+/// Makes a call under the library's lock, for a function that fails with a negative number.
 macro_rules! h5 {
     ($call:expr) => {
-        $crate::hdf5::call::checked(|| h5_value!($call))
+        $crate::hdf5::call::checked(|| $call)
     };
 }
 
@@ -67,12 +63,10 @@ fn innermost_error() -> Error {
         0
     }
     let mut text = String::from("the HDF5 library gives no reason");
-    h5_value!(H5Ewalk2(
-        H5E_DEFAULT,
-        H5E_direction_t::H5E_WALK_UPWARD,
-        Some(keep_first),
-        (&raw mut text).cast()
-    ));
+    // SAFETY: `keep_first` takes the last argument for the string that it is.
+    h5_value!(unsafe {
+        H5Ewalk2(H5E_DEFAULT, H5E_direction_t::H5E_WALK_UPWARD, Some(keep_first), (&raw mut text).cast())
+    });
     const PAST_THE_END: [&str; 4] = ["addr overflow", "past end of allocation", "exceeds EOA", "for EOA"];
     match PAST_THE_END.iter().any(|words| text.contains(words)) {
         true => Error::io(format!("it lies past the end of the file ({text})")),
@@ -95,7 +89,7 @@ impl Id {
 impl Drop for Id {
     fn drop(&mut self) {
         // Nothing is lost if this fails: changes reach the file by a checked flush, never by a close.
-        h5_value!(H5Idec_ref(self.0));
+        api::H5Idec_ref(self.0);
     }
 }
 

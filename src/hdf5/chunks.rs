@@ -9,6 +9,7 @@ use super::call::DEFAULT;
 use super::{Dataset, driver, vitals};
 use crate::error::{Error, Result};
 use crate::geometry::Grid;
+use crate::hdf5::api;
 use crate::model::{ChunkPlace, LARGEST_CHUNK};
 
 /// `H5D_CHUNK_IDX_EARRAY`
@@ -50,14 +51,15 @@ impl Dataset {
         // it as if that were always axis 0, and so reports chunks at the wrong corners.
         let mut index = 0;
         let grows_first = || matches!(self.space(), Ok(Some(space)) if space.maxshape.first() == Some(&None));
-        if h5!(H5Dget_chunk_index_type(self.raw(), &mut index)).is_err()
+        if h5!(api::H5Dget_chunk_index_type(self.raw(), &mut index)).is_err()
             || (index == EXTENSIBLE_ARRAY && !grows_first())
         {
             return false;
         }
         let room = grid.count().min(self.object().file.first_disk().source().present_len());
         let mut listing = Listing { grid, room, visit };
-        h5!(H5Dchunk_iter(self.raw(), DEFAULT, Some(collect), (&raw mut listing).cast())).is_ok()
+        // SAFETY: `collect` takes the last argument for the listing that it is.
+        h5!(unsafe { H5Dchunk_iter(self.raw(), DEFAULT, Some(collect), (&raw mut listing).cast()) }).is_ok()
     }
 
     /// Where a chunk of a single file lies, or `None` if it was never written. `limit` is the most that it may claim.
@@ -68,11 +70,21 @@ impl Dataset {
         let out = decoy.as_mut_ptr();
         let mut skipped = 0;
         let offset = driver::locate(out, || {
-            h5!(H5Dread_chunk2(self.raw(), DEFAULT, corner.as_ptr(), &mut skipped, out.cast(), &mut size))
-                .map(drop)
+            // SAFETY: the corner has a value for each axis, and the library writes no more than `size` bytes.
+            h5!(unsafe {
+                H5Dread_chunk2(self.raw(), DEFAULT, corner.as_ptr(), &mut skipped, out.cast(), &mut size)
+            })
+            .map(drop)
         })?;
         let offset = offset.ok_or_else(|| Error::io("it has no stored bytes"))?;
         Ok(Some(ChunkPlace { number, offset, size: size as u32, skipped }))
+    }
+
+    fn check_corner(&self, corner: &[u64]) -> Result<()> {
+        match self.layout().chunking().is_some_and(|chunking| chunking.shape.len() == corner.len()) {
+            true => Ok(()),
+            false => Err(Error::io("internal error: a chunk's corner does not have the dataset's rank")),
+        }
     }
 
     fn plausible_size(&self, corner: &[u64], limit: u64) -> Result<Option<usize>> {
@@ -88,8 +100,12 @@ impl Dataset {
     fn chunk_size(&self, corner: &[u64]) -> Result<Option<usize>> {
         // Only the messages tell an absent chunk from a damaged index, and a test holds them to it.
         const ABSENT: [&str; 2] = ["chunk address isn't defined", "storage is not initialized"];
+        self.check_corner(corner)?;
         let mut size = 0;
-        match h5!(H5Dread_chunk2(self.raw(), DEFAULT, corner.as_ptr(), &mut 0, ptr::null_mut(), &mut size)) {
+        // SAFETY: the corner has a value for each axis, and the library writes no more than `size` bytes.
+        match h5!(unsafe {
+            H5Dread_chunk2(self.raw(), DEFAULT, corner.as_ptr(), &mut 0, ptr::null_mut(), &mut size)
+        }) {
             Err(error) if ABSENT.contains(&&*error.to_string()) => Ok(None),
             outcome => outcome.map(|_| Some(size)),
         }
@@ -101,14 +117,19 @@ impl Dataset {
         let Some(mut size) = self.plausible_size(corner, limit)? else { return Ok(None) };
         stored.resize(size, 0);
         let (mut skipped, out) = (0, stored.as_mut_ptr().cast());
-        h5!(H5Dread_chunk2(self.raw(), DEFAULT, corner.as_ptr(), &mut skipped, out, &mut size))?;
+        // SAFETY: the corner has a value for each axis, and the library writes no more than `size` bytes.
+        h5!(unsafe { H5Dread_chunk2(self.raw(), DEFAULT, corner.as_ptr(), &mut skipped, out, &mut size) })?;
         Ok(Some(skipped))
     }
 
     /// Stores a chunk to which every filter has been applied.
     pub fn write_chunk(&self, corner: &[u64], stored: &[u8]) -> Result<()> {
+        self.check_corner(corner)?;
         let write = |data: &[u8]| {
-            h5!(H5Dwrite_chunk(self.raw(), DEFAULT, 0, corner.as_ptr(), data.len(), data.as_ptr().cast()))
+            // SAFETY: the corner has a value for each axis, and the length is that of `data`.
+            h5!(unsafe {
+                H5Dwrite_chunk(self.raw(), DEFAULT, 0, corner.as_ptr(), data.len(), data.as_ptr().cast())
+            })
         };
         // The library keeps the old filter mask unless the chunk changes its size, so first make it do so.
         if !self.layout().filters().is_empty() && self.chunk_size(corner)? == Some(stored.len()) {

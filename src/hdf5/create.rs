@@ -4,8 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use hdf5::globals::{H5P_DATASET_CREATE, H5P_FILE_ACCESS, H5P_FILE_CREATE};
-use hdf5_sys::h5d::H5Dcreate_anon;
-use hdf5_sys::h5f::{H5F_ACC_TRUNC, H5F_libver_t, H5Fclose, H5Fcreate};
+use hdf5_sys::h5f::{H5F_ACC_TRUNC, H5F_libver_t};
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5z::{H5Z_FLAG_MANDATORY, H5Z_FLAG_OPTIONAL};
 
@@ -13,19 +12,20 @@ use super::call::{DEFAULT, c_string};
 
 use super::{Dataset, Object, space, types};
 use crate::error::{Error, Result};
+use crate::hdf5::api;
 use crate::model::{Chunking, NewDataset};
 
 /// Writes an empty file in the format of HDF5 1.8, the oldest in which attributes can be large.
 /// It tracks the order of creation, without which netCDF refuses to write. New objects inherit that.
 pub fn create_file(path: &Path) -> Result<()> {
-    let (name, access) = (c_string(path.as_os_str().as_bytes())?, h5_id!(H5Pcreate(*H5P_FILE_ACCESS))?);
-    h5!(H5Pset_libver_bounds(access.raw(), H5F_libver_t::H5F_LIBVER_V18, H5F_libver_t::H5F_LIBVER_V18))?;
-    let creation = h5_id!(H5Pcreate(*H5P_FILE_CREATE))?;
+    let (name, access) = (c_string(path.as_os_str().as_bytes())?, h5_id!(api::H5Pcreate(*H5P_FILE_ACCESS))?);
+    h5!(api::H5Pset_libver_bounds(access.raw(), H5F_libver_t::H5F_LIBVER_V18, H5F_libver_t::H5F_LIBVER_V18))?;
+    let creation = h5_id!(api::H5Pcreate(*H5P_FILE_CREATE))?;
     let order = H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED;
-    h5!(H5Pset_link_creation_order(creation.raw(), order))?;
-    h5!(H5Pset_attr_creation_order(creation.raw(), order))?;
-    let file = h5!(H5Fcreate(name.as_ptr(), H5F_ACC_TRUNC, creation.raw(), access.raw()))?;
-    h5!(H5Fclose(file)).map(drop)
+    h5!(api::H5Pset_link_creation_order(creation.raw(), order))?;
+    h5!(api::H5Pset_attr_creation_order(creation.raw(), order))?;
+    let file = h5!(api::H5Fcreate(&name, H5F_ACC_TRUNC, creation.raw(), access.raw()))?;
+    h5!(api::H5Fclose(file)).map(drop)
 }
 
 impl Object {
@@ -34,30 +34,37 @@ impl Object {
         if new.space.shape.len() > space::MOST_AXES {
             return Err(Error::invalid(format!("HDF5 allows at most {} axes", space::MOST_AXES)));
         }
-        let properties = h5_id!(H5Pcreate(*H5P_DATASET_CREATE))?;
+        let properties = h5_id!(api::H5Pcreate(*H5P_DATASET_CREATE))?;
         let list = properties.raw();
-        h5!(H5Pset_obj_track_times(list, 0))?;
+        h5!(api::H5Pset_obj_track_times(list, 0))?;
         let order = self.creation_order()?;
-        h5!(H5Pset_attr_creation_order(list, order))?;
+        h5!(api::H5Pset_attr_creation_order(list, order))?;
         if let Some(Chunking { shape, filters, .. }) = &new.chunking {
-            h5!(H5Pset_chunk(list, shape.len() as i32, shape.as_ptr()))?;
+            // SAFETY: the rank is the length of `shape`.
+            h5!(unsafe { H5Pset_chunk(list, shape.len() as i32, shape.as_ptr()) })?;
             for filter in filters {
                 let flags = if filter.optional { H5Z_FLAG_OPTIONAL } else { H5Z_FLAG_MANDATORY };
-                h5!(H5Pset_filter(
-                    list,
-                    filter.id as i32,
-                    flags,
-                    filter.parameters.len(),
-                    filter.parameters.as_ptr()
-                ))?;
+                // SAFETY: the count is the length of the parameters.
+                h5!(unsafe {
+                    H5Pset_filter(
+                        list,
+                        filter.id as i32,
+                        flags,
+                        filter.parameters.len(),
+                        filter.parameters.as_ptr(),
+                    )
+                })?;
             }
         }
         let (stored, space) = (types::build(&new.datatype)?, space::create(&new.space)?);
         if let Some(fill) = new.fill.as_ref().filter(|fill| fill.bytes.len() == new.datatype.size) {
             let mapped = types::Mapped::new(&stored)?;
-            mapped.send(fill, |value| h5!(H5Pset_fill_value(list, mapped.memory.raw(), value)).map(drop))?;
+            mapped.send(fill, |value| {
+                // SAFETY: `value` is one element of the memory type.
+                h5!(unsafe { H5Pset_fill_value(list, mapped.memory.raw(), value) }).map(drop)
+            })?;
         }
-        let id = h5_id!(H5Dcreate_anon(self.id.raw(), stored.raw(), space.raw(), list, DEFAULT))
+        let id = h5_id!(api::H5Dcreate_anon(self.id.raw(), stored.raw(), space.raw(), list, DEFAULT))
             .map_err(|error| error.with_errno(libc::EINVAL).about("HDF5 cannot make such a dataset"))?;
         Dataset::from_object(Object::new(id, &self.file))
     }

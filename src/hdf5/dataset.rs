@@ -16,6 +16,7 @@ use super::types::{self, Mapped};
 use super::{File, Object, filters, heap_guard};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Hyperslab, element_count};
+use crate::hdf5::api;
 use crate::model::{
     Address, Chunking, Dataspace, Datatype, Elements, Filter, Heap, LARGEST_CHUNK, Layout, Segment,
 };
@@ -36,8 +37,8 @@ pub struct Dataset {
 
 /// Has the library keep one chunk, of up to `cache` bytes.
 fn access_list(cache: u64) -> Result<Id> {
-    let access = h5_id!(H5Pcreate(*H5P_DATASET_ACCESS))?;
-    h5!(H5Pset_chunk_cache(access.raw(), 1, cache as usize, 0.75))?;
+    let access = h5_id!(api::H5Pcreate(*H5P_DATASET_ACCESS))?;
+    h5!(api::H5Pset_chunk_cache(access.raw(), 1, cache as usize, 0.75))?;
     Ok(access)
 }
 
@@ -56,9 +57,9 @@ impl Dataset {
     }
 
     pub(super) fn from_object(object: Object) -> Result<Self> {
-        let stored = h5_id!(H5Dget_type(object.id.raw()))?;
+        let stored = h5_id!(api::H5Dget_type(object.id.raw()))?;
         // This reads a variable-length fill value.
-        let properties = heap_guard::guarded(|| h5_id!(H5Dget_create_plist(object.id.raw())));
+        let properties = heap_guard::guarded(|| h5_id!(api::H5Dget_create_plist(object.id.raw())));
         let layout = match &properties {
             Ok(properties) => layout(properties)?,
             // The library alone reads compact data, so that stands in for a layout that cannot be told.
@@ -105,17 +106,17 @@ impl Dataset {
 
     /// `None` for a null dataspace.
     pub fn space(&self) -> Result<Option<Dataspace>> {
-        space::extent(&h5_id!(H5Dget_space(self.raw()))?)
+        space::extent(&h5_id!(api::H5Dget_space(self.raw()))?)
     }
 
     pub fn stored_size(&self) -> u64 {
-        h5_value!(H5Dget_storage_size(self.raw()))
+        api::H5Dget_storage_size(self.raw())
     }
 
     /// Where contiguous data begins in the file, once it has been given room.
     pub fn offset(&self) -> Option<u64> {
         (self.layout == Layout::Contiguous && self.stored_size() > 0)
-            .then(|| h5_value!(H5Dget_offset(self.raw())))
+            .then(|| api::H5Dget_offset(self.raw()))
             .filter(|&offset| offset != HADDR_UNDEF)
     }
 
@@ -124,12 +125,13 @@ impl Dataset {
         let (mut defined, mut time) =
             (H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED, H5D_fill_time_t::H5D_FILL_TIME_NEVER);
         let list = self.properties()?;
-        h5!(H5Pfill_value_defined(list, &mut defined))?;
-        h5!(H5Pget_fill_time(list, &mut time))?;
+        h5!(api::H5Pfill_value_defined(list, &mut defined))?;
+        h5!(api::H5Pget_fill_time(list, &mut time))?;
         self.mapped.receive(&self.object.file, 1, |out| match (defined, time) {
             (_, H5D_fill_time_t::H5D_FILL_TIME_NEVER) if self.layout != Layout::Virtual => Ok(()),
             (H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED, _) => {
-                h5!(H5Pget_fill_value(list, self.mapped.memory.raw(), out)).map(drop)
+                // SAFETY: `out` has room for one element of the memory type.
+                h5!(unsafe { H5Pget_fill_value(list, self.mapped.memory.raw(), out) }).map(drop)
             }
             _ => Ok(()),
         })
@@ -138,7 +140,7 @@ impl Dataset {
     pub fn allocation_time(&self) -> Result<&'static str> {
         let mut time = H5D_alloc_time_t::H5D_ALLOC_TIME_DEFAULT;
         let list = self.properties()?;
-        h5!(H5Pget_alloc_time(list, &mut time))?;
+        h5!(api::H5Pget_alloc_time(list, &mut time))?;
         Ok(match time {
             H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY => "early",
             H5D_alloc_time_t::H5D_ALLOC_TIME_INCR => "incremental",
@@ -160,19 +162,24 @@ impl Dataset {
     /// written, and the padding of what it converts.
     pub fn read(&self, slab: &Hyperslab, out: &mut [u8]) -> Result<()> {
         self.check_length(slab, out.len())?;
-        self.read_into(slab, out.as_mut_ptr().cast())?;
+        // SAFETY: the length has just been checked.
+        unsafe { self.read_into(slab, out.as_mut_ptr().cast()) }?;
         self.mapped.conversion.after_reading(out);
         Ok(())
     }
 
     /// `H5Dread` of any type.
     pub fn read_elements(&self, slab: &Hyperslab) -> Result<Elements> {
-        self.mapped.receive(&self.object.file, slab.count(), |out| self.read_into(slab, out))
+        // SAFETY: `receive` gives room for as many elements as it is told.
+        self.mapped.receive(&self.object.file, slab.count(), |out| unsafe { self.read_into(slab, out) })
     }
 
-    fn read_into(&self, slab: &Hyperslab, out: *mut std::ffi::c_void) -> Result<()> {
+    /// # Safety
+    /// `out` has room for the selected elements.
+    unsafe fn read_into(&self, slab: &Hyperslab, out: *mut std::ffi::c_void) -> Result<()> {
         self.transfer(slab, |memory, file| {
-            h5!(H5Dread(self.raw(), self.mapped.memory.raw(), memory, file, DEFAULT, out))
+            // SAFETY: `out` has room for the selected elements, as the caller promises.
+            h5!(unsafe { H5Dread(self.raw(), self.mapped.memory.raw(), memory, file, DEFAULT, out) })
         })
     }
 
@@ -186,7 +193,8 @@ impl Dataset {
         self.check_length(slab, elements.len())?;
         self.mapped.send_parts(elements, heap, |data| {
             self.transfer(slab, |memory, file| {
-                h5!(H5Dwrite(self.raw(), self.mapped.memory.raw(), memory, file, DEFAULT, data))
+                // SAFETY: `data` holds the selected elements, as `check_length` has shown.
+                h5!(unsafe { H5Dwrite(self.raw(), self.mapped.memory.raw(), memory, file, DEFAULT, data) })
             })
         })
     }
@@ -195,7 +203,8 @@ impl Dataset {
         if !self.space()?.is_some_and(|space| space.allows(shape)) {
             return Err(Error::new(libc::EFBIG, format!("its maxshape does not allow the shape {shape:?}")));
         }
-        h5!(H5Dset_extent(self.raw(), shape.as_ptr())).map(drop)
+        // SAFETY: `allows` has checked that the shape has a value for each axis.
+        h5!(unsafe { H5Dset_extent(self.raw(), shape.as_ptr()) }).map(drop)
     }
 
     fn check_length(&self, slab: &Hyperslab, len: usize) -> Result<()> {
@@ -209,7 +218,7 @@ impl Dataset {
         if slab.count() == 0 {
             return Ok(());
         }
-        let file = h5_id!(H5Dget_space(self.raw()))?;
+        let file = h5_id!(api::H5Dget_space(self.raw()))?;
         let memory = space::select(&file, slab)?;
         // The library's message for a missing filter does not name it.
         run(memory.raw(), file.raw()).map(drop).or_else(|error| self.check_filters().and(Err(error)))
@@ -221,25 +230,26 @@ fn is_stored_in_its_file(dataset: &Object) -> bool {
     /// The header message that lists files of external storage.
     const EXTERNAL_FILES: u64 = 1 << 7;
     dataset.native_info(H5O_NATIVE_INFO_HDR).is_ok_and(|info| info.header.mesg.present & EXTERNAL_FILES == 0)
-        && h5_value!(H5Dget_storage_size(dataset.id.raw())) > 0
+        && api::H5Dget_storage_size(dataset.id.raw()) > 0
 }
 
 fn layout(properties: &Id) -> Result<Layout> {
     let list = properties.raw();
-    Ok(match h5_value!(H5Pget_layout(list)) {
+    Ok(match api::H5Pget_layout(list) {
         H5D_layout_t::H5D_COMPACT => Layout::Compact,
         H5D_layout_t::H5D_VIRTUAL => Layout::Virtual,
-        H5D_layout_t::H5D_CONTIGUOUS => match h5!(H5Pget_external_count(list))? as u32 {
+        H5D_layout_t::H5D_CONTIGUOUS => match h5!(api::H5Pget_external_count(list))? as u32 {
             0 => Layout::Contiguous,
             count => Layout::External((0..count).map(|n| segment(properties, n)).collect::<Result<_>>()?),
         },
         H5D_layout_t::H5D_CHUNKED => {
             let (mut shape, mut options) = ([0; MOST_AXES], 0);
-            let rank = h5!(H5Pget_chunk(list, MOST_AXES as i32, shape.as_mut_ptr()))? as usize;
-            h5!(H5Pget_chunk_opts(list, &mut options))?;
+            // SAFETY: the library writes no more extents than it is told there is room for.
+            let rank = h5!(unsafe { H5Pget_chunk(list, MOST_AXES as i32, shape.as_mut_ptr()) })? as usize;
+            h5!(api::H5Pget_chunk_opts(list, &mut options))?;
             Layout::Chunked(Chunking {
                 shape: shape[..rank.min(MOST_AXES)].to_vec(),
-                filters: (0..h5!(H5Pget_nfilters(list))? as u32)
+                filters: (0..h5!(api::H5Pget_nfilters(list))? as u32)
                     .map(|n| filter(properties, n))
                     .collect::<Result<_>>()?,
                 plain_edges: options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS != 0,
@@ -251,22 +261,28 @@ fn layout(properties: &Id) -> Result<Layout> {
 
 fn segment(properties: &Id, n: u32) -> Result<Segment> {
     let (mut name, mut offset, mut size) = (vec![0u8; libc::PATH_MAX as usize], 0, 0);
-    h5!(H5Pget_external(properties.raw(), n, name.len(), name.as_mut_ptr().cast(), &mut offset, &mut size))?;
+    // SAFETY: the length is that of `name`.
+    h5!(unsafe {
+        H5Pget_external(properties.raw(), n, name.len(), name.as_mut_ptr().cast(), &mut offset, &mut size)
+    })?;
     Ok(Segment { file: until_nul(&name).to_vec(), offset: offset as u64, size })
 }
 
 fn filter(properties: &Id, n: u32) -> Result<Filter> {
     let (mut flags, mut count, mut values, mut name) = (0, MOST_PARAMETERS, [0; MOST_PARAMETERS], [0u8; 256]);
-    let id = h5!(H5Pget_filter2(
-        properties.raw(),
-        n,
-        &mut flags,
-        &mut count,
-        values.as_mut_ptr(),
-        name.len(),
-        name.as_mut_ptr().cast(),
-        null_mut()
-    ))?;
+    // SAFETY: the two lengths are those of `values` and `name`, and the last result may be null.
+    let id = h5!(unsafe {
+        H5Pget_filter2(
+            properties.raw(),
+            n,
+            &mut flags,
+            &mut count,
+            values.as_mut_ptr(),
+            name.len(),
+            name.as_mut_ptr().cast(),
+            null_mut(),
+        )
+    })?;
     Ok(Filter {
         id: id as u32,
         name: lossy(until_nul(&name)).into_owned(),

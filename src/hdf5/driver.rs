@@ -127,14 +127,16 @@ static DRIVER: LazyLock<Result<hid_t>> = LazyLock::new(|| {
         lock_unlock_del_and_ctl: [0; 4],
         free_lists: RAW_APART,
     };
-    h5!(H5FDregister((&raw const class).cast()))
+    // SAFETY: `Class` has the layout of `H5FD_class_t`, which a test checks. The library copies it.
+    h5!(unsafe { H5FDregister((&raw const class).cast()) })
 });
 
 /// Makes files that are opened with `access` come from `disks`. So do their virtual sources.
 pub fn select(access: &Id, disks: &Arc<dyn Opener>, is_member: bool) -> Result<()> {
     let driver = DRIVER.clone()?;
     let origin = Arc::new(Origin { disks: disks.clone(), is_member });
-    h5!(H5Pset_driver(access.raw(), driver, Arc::as_ptr(&origin).cast::<c_void>())).map(drop)
+    // SAFETY: the driver takes the pointer for an `Origin` in an `Arc`, and adds a count of its own.
+    h5!(unsafe { H5Pset_driver(access.raw(), driver, Arc::as_ptr(&origin).cast::<c_void>()) }).map(drop)
 }
 
 thread_local! {

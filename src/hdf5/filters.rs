@@ -5,11 +5,12 @@ use std::panic::catch_unwind;
 use std::{ptr, slice};
 
 use hdf5_sys::h5::{H5allocate_memory, H5free_memory, herr_t};
-use hdf5_sys::h5z::{H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t, H5Zfilter_avail};
+use hdf5_sys::h5z::{H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t};
 
 use super::call::report;
 use crate::codec::{self, ABSENT_FROM_LIBHDF5};
 use crate::error::{Error, Result};
+use crate::hdf5::api;
 use crate::model::{Filter, LARGEST_CHUNK};
 
 /// `H5Z_class3_t`, which extends the class that the bindings know.
@@ -41,7 +42,7 @@ pub fn register() -> Result<()> {
     for (&id, filter) in ABSENT_FROM_LIBHDF5.iter().zip(FUNCTIONS) {
         let name = codec::name(&Filter { id, name: String::new(), parameters: Vec::new(), optional: true });
         // This public call also sets up the library's table of filters.
-        h5!(H5Zfilter_avail(1))?;
+        h5!(api::H5Zfilter_avail(1))?;
         let class = H5Z_class2_t {
             version: 3,
             id: id as i32,
@@ -53,14 +54,15 @@ pub fn register() -> Result<()> {
             set_local: None,
             filter,
         };
-        h5!(H5Z_register(&FilterClass { class, feature_flags: 0 }))?;
+        // SAFETY: the class is whole, and its name lives for good. The library copies the rest.
+        h5!(unsafe { H5Z_register(&FilterClass { class, feature_flags: 0 }) })?;
     }
     Ok(())
 }
 
 /// Fails for the first filter that is neither built in nor found as a plugin.
 pub fn check_available(filters: &[Filter]) -> Result<()> {
-    match filters.iter().find(|filter| h5!(H5Zfilter_avail(filter.id as i32)) != Ok(1)) {
+    match filters.iter().find(|filter| h5!(api::H5Zfilter_avail(filter.id as i32)) != Ok(1)) {
         Some(filter) => Err(codec::missing(filter)),
         None => Ok(()),
     }

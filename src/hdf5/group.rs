@@ -5,17 +5,16 @@ use std::ptr::null_mut;
 
 use hdf5::globals::{H5P_GROUP_CREATE, H5P_LINK_CREATE};
 use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, herr_t};
-use hdf5_sys::h5g::{H5G_info_t, H5Gcreate2, H5Gget_create_plist, H5Gget_info};
+use hdf5_sys::h5g::H5G_info_t;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5l::*;
-use hdf5_sys::h5o::{H5Ocopy, H5Olink};
-use hdf5_sys::h5p::*;
 use hdf5_sys::h5t::H5T_cset_t;
 
 use super::Object;
 use super::call::{DEFAULT, Id, bytes_of, c_string, report, until_nul};
 use super::object::header_of;
 use crate::error::{Error, Result};
+use crate::hdf5::api;
 use crate::model::{Address, Header, LinkTarget};
 
 /// `H5L_info2_t`. The bindings make its kind an enum, which cannot hold a user-defined one.
@@ -60,33 +59,40 @@ impl Object {
         };
         let by_name = H5_index_t::H5_INDEX_NAME;
         let stored_order = H5_iter_order_t::H5_ITER_NATIVE;
-        h5!(H5Literate2(
-            self.id.raw(),
-            by_name,
-            stored_order,
-            null_mut(),
-            Some(pass_on),
-            (&raw mut each).cast()
-        ))
+        // SAFETY: `pass_on` takes the last argument for the closure that it is.
+        h5!(unsafe {
+            H5Literate2(
+                self.id.raw(),
+                by_name,
+                stored_order,
+                null_mut(),
+                Some(pass_on),
+                (&raw mut each).cast(),
+            )
+        })
         .map(drop)
     }
 
     /// `name` is one name, not a path.
     pub fn link(&self, name: &[u8]) -> Result<Option<LinkTarget>> {
         let c_name = c_string(name)?;
-        if h5!(H5Lexists(self.id.raw(), c_name.as_ptr(), DEFAULT))? == 0 {
+        if h5!(api::H5Lexists(self.id.raw(), &c_name, DEFAULT))? == 0 {
             return Ok(None);
         }
         let mut info = LinkInfo::default();
-        h5!(H5Lget_info2(self.id.raw(), c_name.as_ptr(), (&raw mut info).cast(), DEFAULT))?;
+        // SAFETY: `LinkInfo` has the layout of `H5L_info2_t`.
+        h5!(unsafe { H5Lget_info2(self.id.raw(), c_name.as_ptr(), (&raw mut info).cast(), DEFAULT) })?;
         self.target(name, info).map(Some)
     }
 
     fn target(&self, name: &[u8], info: LinkInfo) -> Result<LinkTarget> {
         let value = || {
             let (name, mut value) = (c_string(name)?, vec![0u8; info.value[0] as usize]);
-            h5!(H5Lget_val(self.id.raw(), name.as_ptr(), value.as_mut_ptr().cast(), value.len(), DEFAULT))
-                .map(|_| value)
+            // SAFETY: the length is that of the buffer.
+            h5!(unsafe {
+                H5Lget_val(self.id.raw(), name.as_ptr(), value.as_mut_ptr().cast(), value.len(), DEFAULT)
+            })
+            .map(|_| value)
         };
         Ok(match info.kind {
             HARD => LinkTarget::Hard(Address(u64::from_le(info.value[0]))),
@@ -112,43 +118,43 @@ impl Object {
 
     pub fn link_count(&self) -> Result<u64> {
         let mut info = H5G_info_t::default();
-        h5!(H5Gget_info(self.id.raw(), &mut info))?;
+        h5!(api::H5Gget_info(self.id.raw(), &mut info))?;
         Ok(info.nlinks)
     }
 
     /// How this group tracks the order in which links were made. netCDF needs new objects to do the same.
     pub(super) fn creation_order(&self) -> Result<c_uint> {
-        let (properties, mut flags) = (h5_id!(H5Gget_create_plist(self.id.raw()))?, 0);
-        h5!(H5Pget_link_creation_order(properties.raw(), &mut flags))?;
+        let (properties, mut flags) = (h5_id!(api::H5Gget_create_plist(self.id.raw()))?, 0);
+        h5!(api::H5Pget_link_creation_order(properties.raw(), &mut flags))?;
         Ok(flags)
     }
 
     pub fn create_group(&self, name: &[u8]) -> Result<()> {
-        let (order, properties) = (self.creation_order()?, h5_id!(H5Pcreate(*H5P_GROUP_CREATE))?);
-        h5!(H5Pset_link_creation_order(properties.raw(), order))?;
-        h5!(H5Pset_attr_creation_order(properties.raw(), order))?;
+        let (order, properties) = (self.creation_order()?, h5_id!(api::H5Pcreate(*H5P_GROUP_CREATE))?);
+        h5!(api::H5Pset_link_creation_order(properties.raw(), order))?;
+        h5!(api::H5Pset_attr_creation_order(properties.raw(), order))?;
         self.add_link(name, |name, link| {
-            h5_id!(H5Gcreate2(self.id.raw(), name.as_ptr(), link.raw(), properties.raw(), DEFAULT)).map(|_| 0)
+            h5_id!(api::H5Gcreate2(self.id.raw(), name, link.raw(), properties.raw(), DEFAULT)).map(|_| 0)
         })
     }
 
     pub fn link_hard(&self, name: &[u8], target: &Object) -> Result<()> {
         self.add_link(name, |name, link| {
-            h5!(H5Olink(target.id.raw(), self.id.raw(), name.as_ptr(), link.raw(), DEFAULT))
+            h5!(api::H5Olink(target.id.raw(), self.id.raw(), name, link.raw(), DEFAULT))
         })
     }
 
     pub fn link_soft(&self, name: &[u8], target: &[u8]) -> Result<()> {
         let target = c_string(target)?;
         self.add_link(name, |name, link| {
-            h5!(H5Lcreate_soft(target.as_ptr(), self.id.raw(), name.as_ptr(), link.raw(), DEFAULT))
+            h5!(api::H5Lcreate_soft(&target, self.id.raw(), name, link.raw(), DEFAULT))
         })
     }
 
     /// Links a copy of `original`, with its attributes.
     pub fn link_copy(&self, name: &[u8], original: &Object) -> Result<()> {
         self.add_link(name, |name, link| {
-            h5!(H5Ocopy(original.id.raw(), c".".as_ptr(), self.id.raw(), name.as_ptr(), DEFAULT, link.raw()))
+            h5!(api::H5Ocopy(original.id.raw(), c".", self.id.raw(), name, DEFAULT, link.raw()))
         })
     }
 
@@ -156,14 +162,7 @@ impl Object {
     pub fn move_link(&self, name: &[u8], to: &Object, new_name: &[u8]) -> Result<()> {
         let old_name = c_string(name)?;
         to.add_link(new_name, |new_name, link| {
-            h5!(H5Lcopy(
-                self.id.raw(),
-                old_name.as_ptr(),
-                to.id.raw(),
-                new_name.as_ptr(),
-                link.raw(),
-                DEFAULT
-            ))
+            h5!(api::H5Lcopy(self.id.raw(), &old_name, to.id.raw(), new_name, link.raw(), DEFAULT))
         })?;
         self.unlink(name)
     }
@@ -171,14 +170,14 @@ impl Object {
     pub fn unlink(&self, name: &[u8]) -> Result<()> {
         let name = c_string(name)?;
         self.file.forget_paths();
-        h5!(H5Ldelete(self.id.raw(), name.as_ptr(), DEFAULT)).map(drop)
+        h5!(api::H5Ldelete(self.id.raw(), &name, DEFAULT)).map(drop)
     }
 
     fn add_link(&self, name: &[u8], add: impl FnOnce(&CStr, &Id) -> Result<herr_t>) -> Result<()> {
-        let properties = h5_id!(H5Pcreate(*H5P_LINK_CREATE))?;
+        let properties = h5_id!(api::H5Pcreate(*H5P_LINK_CREATE))?;
         // As h5py does. The mark moves a group to the format of HDF5 1.8, so ASCII names go without it.
         if !name.is_ascii() && str::from_utf8(name).is_ok() {
-            h5!(H5Pset_char_encoding(properties.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
+            h5!(api::H5Pset_char_encoding(properties.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
         }
         self.file.forget_paths();
         add(&c_string(name)?, &properties).map(drop)

@@ -6,6 +6,7 @@
 #[macro_use]
 mod call;
 
+mod api;
 mod attribute;
 mod chunks;
 mod create;
@@ -37,7 +38,7 @@ pub fn version() -> String {
 
 /// Frees the memory that the library keeps for reuse.
 pub fn collect_garbage() {
-    h5_value!(hdf5_sys::h5::H5garbage_collect());
+    api::H5garbage_collect();
 }
 
 /// Makes the library open only the files that h5fs has decided on, whatever the environment says.

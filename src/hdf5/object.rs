@@ -45,7 +45,10 @@ impl Object {
         let reference = address.0.to_le_bytes();
         // A virtual dataset's mappings are in the global heap.
         let id = heap_guard::guarded(|| {
-            h5_id!(H5Rdereference2(file.id.raw(), access, H5R_type_t::H5R_OBJECT1, reference.as_ptr().cast()))
+            // SAFETY: the reference has the size that its kind needs.
+            h5_id!(unsafe {
+                H5Rdereference2(file.id.raw(), access, H5R_type_t::H5R_OBJECT1, reference.as_ptr().cast())
+            })
         })?;
         Ok(Self::new(id, file))
     }
@@ -56,7 +59,8 @@ impl Object {
 
     pub(super) fn native_info(&self, fields: c_uint) -> Result<NativeInfo> {
         let mut info = NativeInfo::default();
-        h5!(H5Oget_native_info(self.id.raw(), (&raw mut info).cast(), fields)).map(|_| info)
+        // SAFETY: `NativeInfo` has the layout of `H5O_native_info_t`.
+        h5!(unsafe { H5Oget_native_info(self.id.raw(), (&raw mut info).cast(), fields) }).map(|_| info)
     }
 
     /// Call this before searching a group. Its names are met in no order, so unless they all fit into the
@@ -83,7 +87,10 @@ impl Object {
 
 pub(super) fn header_of(location: hid_t, name: &CStr) -> Result<Header> {
     let mut info = MaybeUninit::<H5O_info2_t>::zeroed();
-    h5!(H5Oget_info_by_name3(location, name.as_ptr(), info.as_mut_ptr(), H5O_INFO_BASIC, DEFAULT))?;
+    // SAFETY: the name is a C string, and `info` has room for the result.
+    h5!(unsafe {
+        H5Oget_info_by_name3(location, name.as_ptr(), info.as_mut_ptr(), H5O_INFO_BASIC, DEFAULT)
+    })?;
     // SAFETY: zeros are valid for every field. A native token starts with the address, in little-endian.
     let (info, address) =
         unsafe { (info.assume_init(), (&raw const (*info.as_ptr()).token).cast::<[u8; 8]>().read()) };
@@ -101,13 +108,16 @@ fn check_named_type(location: hid_t, name: &CStr) -> Result<()> {
     /// The messages for a dataspace, the two kinds of fill value, external files, a layout and filters.
     const OF_A_DATASET: u64 = 1 << 1 | 1 << 4 | 1 << 5 | 1 << 7 | 1 << 8 | 1 << 11;
     let mut info = NativeInfo::default();
-    h5!(H5Oget_native_info_by_name(
-        location,
-        name.as_ptr(),
-        (&raw mut info).cast(),
-        H5O_NATIVE_INFO_HDR,
-        DEFAULT
-    ))?;
+    // SAFETY: the name is a C string, and `NativeInfo` has the layout of `H5O_native_info_t`.
+    h5!(unsafe {
+        H5Oget_native_info_by_name(
+            location,
+            name.as_ptr(),
+            (&raw mut info).cast(),
+            H5O_NATIVE_INFO_HDR,
+            DEFAULT,
+        )
+    })?;
     match info.header.mesg.present & OF_A_DATASET {
         0 => Ok(()),
         _ => Err(Error::io("it is a dataset whose header is damaged: it has no dataspace")),

@@ -5,14 +5,15 @@
 use std::slice;
 
 use hdf5::globals::{H5T_NATIVE_UINT32, H5T_STD_REF_OBJ};
-use hdf5_sys::h5a::{H5Aget_space, H5Aget_type, H5Aread, H5Awrite};
-use hdf5_sys::h5t::{H5T_class_t, H5Tcreate, H5Tinsert, H5Treclaim, H5Tvlen_create, hvl_t};
+use hdf5_sys::h5a::{H5Aread, H5Awrite};
+use hdf5_sys::h5t::{H5T_class_t, H5Treclaim, hvl_t};
 
 use super::attribute::count_of;
 use super::call::{DEFAULT, Id, c_string};
 use super::types::Mapped;
 use super::{Object, heap_guard};
 use crate::error::{Error, Result};
+use crate::hdf5::api;
 use crate::model::{Address, Class};
 
 const SCALES: &[u8] = b"DIMENSION_LIST";
@@ -20,10 +21,10 @@ const USERS: &[u8] = b"REFERENCE_LIST";
 
 /// A row of `REFERENCE_LIST` is two words: an address, and a 32-bit axis with padding after it.
 fn user_type(dataset: &[u8], axis: &[u8]) -> Result<Id> {
-    let row = h5_id!(H5Tcreate(H5T_class_t::H5T_COMPOUND, size_of::<[u64; 2]>()))?;
+    let row = h5_id!(api::H5Tcreate(H5T_class_t::H5T_COMPOUND, size_of::<[u64; 2]>()))?;
     for (name, offset, member) in [(dataset, 0, *H5T_STD_REF_OBJ), (axis, 8, *H5T_NATIVE_UINT32)] {
         let name = c_string(name)?;
-        h5!(H5Tinsert(row.raw(), name.as_ptr(), offset, member))?;
+        h5!(api::H5Tinsert(row.raw(), &name, offset, member))?;
     }
     Ok(row)
 }
@@ -32,14 +33,15 @@ impl Object {
     /// The scales of each axis. Empty if the attribute is absent, or is no list of references.
     pub fn scales(&self) -> Result<Vec<Vec<Address>>> {
         let Some(list) = self.open_attribute(SCALES)? else { return Ok(Vec::new()) };
-        let datatype = Mapped::new(&h5_id!(H5Aget_type(list.raw()))?)?.datatype;
+        let datatype = Mapped::new(&h5_id!(api::H5Aget_type(list.raw()))?)?.datatype;
         if !matches!(&datatype.class, Class::Sequence(base) if base.class == Class::Reference) {
             return Ok(Vec::new());
         }
-        let memory = h5_id!(H5Tvlen_create(*H5T_STD_REF_OBJ))?;
-        let space = h5_id!(H5Aget_space(list.raw()))?;
+        let memory = h5_id!(api::H5Tvlen_create(*H5T_STD_REF_OBJ))?;
+        let space = h5_id!(api::H5Aget_space(list.raw()))?;
         let mut axes = vec![hvl_t { len: 0, p: std::ptr::null_mut() }; count_of(&list)? as usize];
-        heap_guard::guarded(|| h5!(H5Aread(list.raw(), memory.raw(), axes.as_mut_ptr().cast())))?;
+        // SAFETY: there is room for all its elements, of the type that is asked for.
+        heap_guard::guarded(|| h5!(unsafe { H5Aread(list.raw(), memory.raw(), axes.as_mut_ptr().cast()) }))?;
         let of_axis = |axis: &hvl_t| {
             if axis.p.is_null() {
                 return Vec::new();
@@ -49,7 +51,8 @@ impl Object {
             addresses.iter().copied().map(Address).collect()
         };
         let scales = axes.iter().map(of_axis).collect();
-        h5!(H5Treclaim(memory.raw(), space.raw(), DEFAULT, axes.as_mut_ptr().cast()))?;
+        // SAFETY: the buffer holds these elements as the library filled them in, and is not used again.
+        h5!(unsafe { H5Treclaim(memory.raw(), space.raw(), DEFAULT, axes.as_mut_ptr().cast()) })?;
         Ok(scales)
     }
 
@@ -62,15 +65,17 @@ impl Object {
             scales.iter().map(|axis| axis.iter().map(|scale| scale.0).collect()).collect();
         let axes: Vec<hvl_t> =
             addresses.iter_mut().map(|axis| hvl_t { len: axis.len(), p: axis.as_mut_ptr().cast() }).collect();
-        let stored = h5_id!(H5Tvlen_create(*H5T_STD_REF_OBJ))?;
+        let stored = h5_id!(api::H5Tvlen_create(*H5T_STD_REF_OBJ))?;
         let list = self.recreate_attribute(SCALES, &stored, &[axes.len() as u64])?;
-        h5!(H5Awrite(list.raw(), stored.raw(), axes.as_ptr().cast())).map(drop)
+        // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
+        h5!(unsafe { H5Awrite(list.raw(), stored.raw(), axes.as_ptr().cast()) }).map(drop)
     }
 
     /// Each dataset that this scale lists as attached, with the axis.
     pub fn scale_users(&self) -> Result<Vec<(Address, u32)>> {
         let Some(list) = self.open_attribute(USERS)? else { return Ok(Vec::new()) };
-        let Class::Compound(members) = Mapped::new(&h5_id!(H5Aget_type(list.raw()))?)?.datatype.class else {
+        let Class::Compound(members) = Mapped::new(&h5_id!(api::H5Aget_type(list.raw()))?)?.datatype.class
+        else {
             return Ok(Vec::new());
         };
         let memory = match &members[..] {
@@ -84,7 +89,8 @@ impl Object {
             }
         };
         let mut rows = vec![[0u64; 2]; count_of(&list)? as usize];
-        h5!(H5Aread(list.raw(), memory.raw(), rows.as_mut_ptr().cast()))?;
+        // SAFETY: there is room for all its elements, of the type that is asked for.
+        h5!(unsafe { H5Aread(list.raw(), memory.raw(), rows.as_mut_ptr().cast()) })?;
         Ok(rows.into_iter().map(|[dataset, axis]| (Address(dataset), axis as u32)).collect())
     }
 
@@ -96,7 +102,8 @@ impl Object {
         let rows: Vec<[u64; 2]> = users.iter().map(|&(dataset, axis)| [dataset.0, axis.into()]).collect();
         let stored = user_type(b"dataset", b"dimension")?;
         let list = self.recreate_attribute(USERS, &stored, &[rows.len() as u64])?;
-        h5!(H5Awrite(list.raw(), stored.raw(), rows.as_ptr().cast())).map(drop)
+        // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
+        h5!(unsafe { H5Awrite(list.raw(), stored.raw(), rows.as_ptr().cast()) }).map(drop)
     }
 
     fn remove_if_present(&self, name: &[u8]) -> Result<()> {

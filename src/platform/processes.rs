@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -114,10 +115,12 @@ impl MemoryGauge {
     }
 }
 
-/// Makes allocations fail once this process has reserved so many bytes. It can be raised again.
+/// Makes allocations fail once this process has reserved so many bytes. It can be raised again, up to the
+/// limit that the process began with.
 pub fn limit_memory(bytes: u64) {
-    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_DATA) {
-        let _ = setrlimit(Resource::RLIMIT_DATA, bytes.min(hard), hard);
+    static INHERITED: LazyLock<nix::Result<(u64, u64)>> = LazyLock::new(|| getrlimit(Resource::RLIMIT_DATA));
+    if let Ok((soft, hard)) = *INHERITED {
+        let _ = setrlimit(Resource::RLIMIT_DATA, bytes.min(soft), hard);
     }
 }
 

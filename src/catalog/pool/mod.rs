@@ -25,7 +25,9 @@ use crate::error::{Error, Result};
 use connection::Connection;
 
 /// Readers for calls that are not worth a core each. A few may be stuck while the others go on.
-const MOST_READERS: usize = 6;
+const MOST_READERS: usize = 8;
+/// One file never takes the last few, as all its calls may be waiting for a slow disk.
+const RESERVED_READERS: usize = 2;
 /// Plugins get a reader for each core, up to this.
 const MOST_CORES: usize = 32;
 /// More files than this that are written share writers.
@@ -168,13 +170,19 @@ impl Pool {
         if alike > 0 && !(is_parallel && alike < *CORES) {
             return Choice::Wait;
         }
+        let most = MOST_READERS.max(*CORES + 2 * RESERVED_READERS);
+        let on_file =
+            self.readers().filter(|(_, slot)| slot.topic.is_some_and(|other| other.shares_file_with(topic)));
+        if on_file.count() >= most - RESERVED_READERS {
+            return Choice::Wait;
+        }
         if let Some(index) = self.idle_reader(file) {
             return Choice::Take(index);
         }
         let count = self.readers().count();
         let is_due = count == 0
             || (count < *CORES && (is_parallel || (waited >= PATIENCE && count < MOST_READERS)))
-            || (count < MOST_READERS.max(*CORES + 2) && waited >= LONG_PATIENCE);
+            || (count < most && waited >= LONG_PATIENCE);
         if is_due { Choice::Start } else { Choice::Wait }
     }
 

@@ -1,7 +1,7 @@
 //! What runs in a worker: takes one request at a time, and carries it out with libhdf5.
 //!
-//! A worker opens no HDF5 file by its path and never writes to one. The server lends it a descriptor to read
-//! from, or serves its reads and writes.
+//! A worker opens no existing HDF5 file by its path. The server lends it a descriptor to read from, or serves
+//! its reads and writes. Only external raw storage is opened by libhdf5 itself.
 
 mod files;
 mod line;

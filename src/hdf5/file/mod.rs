@@ -12,20 +12,15 @@ use hdf5::globals::H5P_FILE_ACCESS;
 use hdf5_sys::h5::herr_t;
 use hdf5_sys::h5ac::H5AC_cache_config_t;
 use hdf5_sys::h5c::H5C_cache_incr_mode;
-use hdf5_sys::h5f::{
-    H5F_ACC_RDONLY, H5F_ACC_RDWR, H5F_libver_t, H5F_scope_t, H5Fflush, H5Fget_mdc_config,
-    H5Fget_mdc_image_info, H5Fget_mdc_size, H5Fopen, H5Fset_mdc_config,
-};
+use hdf5_sys::h5f::{H5F_ACC_RDONLY, H5F_ACC_RDWR, H5F_libver_t, H5F_scope_t};
 use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5p::{
-    H5Pcreate, H5Pget_mdc_config, H5Pset_cache, H5Pset_file_locking, H5Pset_libver_bounds, H5Pset_mdc_config,
-};
 use parking_lot::Mutex;
 
 use super::call::{Id, c_string};
 use super::object::header_of;
 use super::{driver, filters};
 use crate::error::{Error, Result};
+use crate::hdf5::api;
 use crate::model::{Address, Driver, Header};
 use crate::source::{Disk, Opener};
 use paths::Paths;
@@ -129,20 +124,20 @@ impl File {
 
     /// Sends all that the library holds to the driver.
     pub fn flush(&self) -> Result<()> {
-        h5!(H5Fflush(self.id.raw(), H5F_scope_t::H5F_SCOPE_LOCAL)).map(drop)
+        h5!(api::H5Fflush(self.id.raw(), H5F_scope_t::H5F_SCOPE_LOCAL)).map(drop)
     }
 
     /// Makes the metadata cache hold so many bytes beside its usual contents, until it finds them unused.
     pub(super) fn widen_cache(&self, bytes: u64) -> Result<()> {
         let mut config = H5AC_cache_config_t { version: 1, ..Default::default() };
         let [mut size, mut clean, mut used] = [0; 3];
-        h5!(H5Fget_mdc_size(self.id.raw(), &mut size, &mut clean, &mut used, &mut 0))?;
+        h5!(api::H5Fget_mdc_size(self.id.raw(), &mut size, &mut clean, &mut used, &mut 0))?;
         let wanted = (bytes as usize).saturating_add(METADATA_CACHE).min(LARGEST_METADATA_CACHE);
         if wanted > size + METADATA_CACHE / 2 {
-            h5!(H5Fget_mdc_config(self.id.raw(), &mut config))?;
+            h5!(api::H5Fget_mdc_config(self.id.raw(), &mut config))?;
             config.set_initial_size = 1;
             config.initial_size = wanted;
-            h5!(H5Fset_mdc_config(self.id.raw(), &mut config))?;
+            h5!(api::H5Fset_mdc_config(self.id.raw(), &config))?;
         }
         Ok(())
     }
@@ -152,7 +147,7 @@ impl File {
     pub fn has_cache_image(&self) -> bool {
         let mut address = 0;
         let mut size = 0;
-        h5!(H5Fget_mdc_image_info(self.id.raw(), &mut address, &mut size)).is_err() || size > 0
+        h5!(api::H5Fget_mdc_image_info(self.id.raw(), &mut address, &mut size)).is_err() || size > 0
     }
 
     /// One of the shortest paths to an object. `None` if it has no name, and an error if damage may hide one.
@@ -172,14 +167,15 @@ impl File {
 /// A file access property list with h5fs's settings, and the default driver.
 fn plain_access_list() -> Result<Id> {
     SET_UP.clone()?;
-    let access = h5_id!(H5Pcreate(*H5P_FILE_ACCESS))?;
+    let access = h5_id!(api::H5Pcreate(*H5P_FILE_ACCESS))?;
     limit_metadata_cache(&access)?;
     // h5fs has its own chunk cache.
-    h5!(H5Pset_cache(access.raw(), 0, 0, 0, 0.75))?;
-    h5!(H5Pset_file_locking(access.raw(), 0, 1))?;
-    h5!(H5Pset_relax_file_integrity_checks(access.raw(), UNUSUAL_NUMBERS))?;
+    h5!(api::H5Pset_cache(access.raw(), 0, 0, 0, 0.75))?;
+    h5!(api::H5Pset_file_locking(access.raw(), 0, 1))?;
+    // SAFETY: it takes no pointer.
+    h5!(unsafe { H5Pset_relax_file_integrity_checks(access.raw(), UNUSUAL_NUMBERS) })?;
     // New objects then take the oldest format that the file's superblock goes with.
-    h5!(H5Pset_libver_bounds(
+    h5!(api::H5Pset_libver_bounds(
         access.raw(),
         H5F_libver_t::H5F_LIBVER_EARLIEST,
         hdf5_sys::h5f::H5F_LIBVER_LATEST
@@ -191,13 +187,13 @@ fn plain_access_list() -> Result<Id> {
 /// grows only for a large entry, such as the names of an old group, which every lookup needs.
 fn limit_metadata_cache(access: &Id) -> Result<()> {
     let mut config = H5AC_cache_config_t { version: 1, ..Default::default() };
-    h5!(H5Pget_mdc_config(access.raw(), &mut config))?;
+    h5!(api::H5Pget_mdc_config(access.raw(), &mut config))?;
     config.set_initial_size = 1;
     config.initial_size = METADATA_CACHE;
     config.min_size = METADATA_CACHE;
     config.max_size = LARGEST_METADATA_CACHE;
     config.incr_mode = H5C_cache_incr_mode::H5C_incr__off;
-    h5!(H5Pset_mdc_config(access.raw(), &config)).map(drop)
+    h5!(api::H5Pset_mdc_config(access.raw(), &config)).map(drop)
 }
 
 pub(super) fn access_list(disks: &Arc<dyn Opener>) -> Result<Id> {
@@ -208,5 +204,5 @@ pub(super) fn access_list(disks: &Arc<dyn Opener>) -> Result<Id> {
 
 fn open(name: &Path, flags: u32, access: &Id) -> Result<Id> {
     let name = c_string(name.as_os_str().as_bytes())?;
-    h5_id!(H5Fopen(name.as_ptr(), flags, access.raw())).map_err(|error| error.about("the file is damaged"))
+    h5_id!(api::H5Fopen(&name, flags, access.raw())).map_err(|error| error.about("the file is damaged"))
 }

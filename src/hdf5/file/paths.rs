@@ -7,10 +7,13 @@ use crate::error::{Error, Result, lossy};
 use crate::hdf5::{File, Object};
 use crate::model::{Address, Kind, Link, LinkTarget};
 
+/// A group, and a name in it.
+type Name = (Address, Box<[u8]>);
+
 #[derive(Default)]
 pub(super) struct Paths {
-    /// Each object's group and its name there. The root has neither.
-    names: HashMap<Address, Option<(Address, Box<[u8]>)>>,
+    /// The root has none.
+    names: HashMap<Address, Option<Name>>,
     /// The first group that could not be searched.
     damage: Option<Error>,
 }

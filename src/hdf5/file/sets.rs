@@ -6,13 +6,11 @@ use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use hdf5_sys::h5f::H5Fget_access_plist;
-use hdf5_sys::h5p::{
-    H5Pget_fapl_multi, H5Pset_fapl_family, H5Pset_fapl_multi, H5Pset_fapl_split, H5Pset_sieve_buf_size,
-};
+use hdf5_sys::h5p::{H5Pget_fapl_multi, H5Pset_fapl_multi};
 
 use super::{File, plain_access_list};
 use crate::error::{Error, Result};
+use crate::hdf5::api;
 use crate::hdf5::call::Id;
 use crate::hdf5::driver;
 use crate::model::Driver;
@@ -147,15 +145,18 @@ pub(super) fn absent_first(disks: &dyn Opener, path: &Path) -> Option<PathBuf> {
 /// A multi file may keep several kinds of content in one member.
 fn endings_in_use(file: &Id) -> Result<Vec<&'static str>> {
     // For each of the 7 kinds of memory, the kind whose member holds it, or 0 for its own.
-    let (access, mut homes) = (h5_id!(H5Fget_access_plist(file.raw()))?, [0; 7]);
-    h5!(H5Pget_fapl_multi(
-        access.raw(),
-        homes.as_mut_ptr().cast(),
-        null_mut(),
-        null_mut(),
-        null_mut(),
-        null_mut()
-    ))?;
+    let (access, mut homes) = (h5_id!(api::H5Fget_access_plist(file.raw()))?, [0; 7]);
+    // SAFETY: `homes` has an entry for each kind of memory, and the other results may be null.
+    h5!(unsafe {
+        H5Pget_fapl_multi(
+            access.raw(),
+            homes.as_mut_ptr().cast(),
+            null_mut(),
+            null_mut(),
+            null_mut(),
+            null_mut(),
+        )
+    })?;
     let in_use = |&(_, kind): &(&str, i32)| [0, kind].contains(&homes[kind as usize]);
     Ok(MULTI_ENDINGS.into_iter().zip(1..).filter(in_use).map(|(ending, _)| ending).collect())
 }
@@ -191,13 +192,15 @@ impl Set {
         driver::select(&member, disks, true)?;
         let (list, each) = (access.raw(), member.raw());
         // These drivers would sieve, which h5fs's own does more safely.
-        h5!(H5Pset_sieve_buf_size(list, 0))?;
+        h5!(api::H5Pset_sieve_buf_size(list, 0))?;
         match self.members {
             // A member size of 0 takes it from the file.
-            Members::Family(_) => h5!(H5Pset_fapl_family(list, 0, each)),
-            Members::Split => h5!(H5Pset_fapl_split(list, c"-m.h5".as_ptr(), each, c"-r.h5".as_ptr(), each)),
-            // One list for each of the 7 kinds of memory.
-            Members::Multi => h5!(H5Pset_fapl_multi(list, null(), [each; 7].as_ptr(), null(), null(), 1)),
+            Members::Family(_) => h5!(api::H5Pset_fapl_family(list, 0, each)),
+            Members::Split => h5!(api::H5Pset_fapl_split(list, c"-m.h5", each, c"-r.h5", each)),
+            Members::Multi => {
+                // SAFETY: there is a list for each of the 7 kinds of memory, and null asks for the defaults.
+                h5!(unsafe { H5Pset_fapl_multi(list, null(), [each; 7].as_ptr(), null(), null(), 1) })
+            }
         }?;
         Ok(access)
     }

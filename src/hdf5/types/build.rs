@@ -7,6 +7,7 @@ use hdf5_sys::h5t::*;
 use super::copy_of;
 use super::numbers::{standard_float, standard_integer};
 use crate::error::{Error, Result};
+use crate::hdf5::api;
 use crate::hdf5::call::{Id, c_string};
 use crate::model::{Class, Datatype, Endian, Padding};
 
@@ -24,10 +25,10 @@ pub fn build(datatype: &Datatype) -> Result<Id> {
         Class::Text { stored } => string(size, *stored, H5T_cset_t::H5T_CSET_ASCII),
         Class::VarText => string(H5T_VARIABLE, Padding::Terminated, H5T_cset_t::H5T_CSET_UTF8),
         Class::Opaque { numpy } => {
-            let id = h5_id!(H5Tcreate(H5T_OPAQUE, size))?;
+            let id = h5_id!(api::H5Tcreate(H5T_OPAQUE, size))?;
             if let Some(descr) = numpy {
                 let tag = c_string(format!("NUMPY:{descr}").as_bytes())?;
-                h5!(H5Tset_tag(id.raw(), tag.as_ptr()))?;
+                h5!(api::H5Tset_tag(id.raw(), &tag))?;
             }
             Ok(id)
         }
@@ -37,11 +38,12 @@ pub fn build(datatype: &Datatype) -> Result<Id> {
         ),
         Class::Array { shape, base } => {
             let base = build(base)?;
-            h5_id!(H5Tarray_create2(base.raw(), shape.len() as u32, shape.as_ptr()))
+            // SAFETY: the rank is the length of `shape`.
+            h5_id!(unsafe { H5Tarray_create2(base.raw(), shape.len() as u32, shape.as_ptr()) })
         }
         Class::Sequence(base) => {
             let base = build(base)?;
-            h5_id!(H5Tvlen_create(base.raw()))
+            h5_id!(api::H5Tvlen_create(base.raw()))
         }
         Class::Reference => Err(Error::refused("references cannot be written")),
     }
@@ -53,13 +55,14 @@ pub fn boolean() -> Result<Id> {
 
 fn enumeration(size: usize, signed: bool, stored: Endian, names: &[(Vec<u8>, i128)]) -> Result<Id> {
     let base = standard_integer(size, signed, stored)?;
-    let id = h5_id!(H5Tenum_create(base.raw()))?;
+    let id = h5_id!(api::H5Tenum_create(base.raw()))?;
     for (name, value) in names {
         let (name, mut value) = (c_string(name)?, value.to_le_bytes());
         if stored == Endian::Big {
             value[..size].reverse();
         }
-        h5!(H5Tenum_insert(id.raw(), name.as_ptr(), value.as_ptr().cast()))?;
+        // SAFETY: the name is a C string, and `value` is longer than any base type.
+        h5!(unsafe { H5Tenum_insert(id.raw(), name.as_ptr(), value.as_ptr().cast()) })?;
     }
     Ok(id)
 }
@@ -71,18 +74,18 @@ fn string(size: usize, padding: Padding, characters: H5T_cset_t) -> Result<Id> {
         Padding::Nuls => H5T_str_t::H5T_STR_NULLPAD,
         Padding::Spaces => H5T_str_t::H5T_STR_SPACEPAD,
     };
-    h5!(H5Tset_size(id.raw(), size))?;
-    h5!(H5Tset_strpad(id.raw(), padding))?;
-    h5!(H5Tset_cset(id.raw(), characters))?;
+    h5!(api::H5Tset_size(id.raw(), size))?;
+    h5!(api::H5Tset_strpad(id.raw(), padding))?;
+    h5!(api::H5Tset_cset(id.raw(), characters))?;
     Ok(id)
 }
 
 fn compound<'a>(size: usize, members: impl IntoIterator<Item = Result<(&'a [u8], usize, Id)>>) -> Result<Id> {
-    let id = h5_id!(H5Tcreate(H5T_COMPOUND, size))?;
+    let id = h5_id!(api::H5Tcreate(H5T_COMPOUND, size))?;
     for member in members {
         let (name, offset, member) = member?;
         let name = c_string(name)?;
-        h5!(H5Tinsert(id.raw(), name.as_ptr(), offset, member.raw()))?;
+        h5!(api::H5Tinsert(id.raw(), &name, offset, member.raw()))?;
     }
     Ok(id)
 }

@@ -7,6 +7,7 @@ use super::mapping::{array_shape, base_of, map, member_names, padding};
 use super::numbers::float_bits;
 use super::{DEEPEST, class_of, size_of};
 use crate::error::{Result, lossy};
+use crate::hdf5::api;
 use crate::hdf5::call::{Id, take_string};
 use crate::model::{Class, Padding};
 
@@ -20,7 +21,7 @@ fn at_depth(id: &Id, depth: usize) -> Result<String> {
     }
     let (size, base) = (size_of(id), || at_depth(&base_of(id)?, depth + 1));
     Ok(match class_of(id) {
-        H5T_INTEGER if h5_value!(H5Tget_sign(id.raw())) == H5T_sign_t::H5T_SGN_NONE => {
+        H5T_INTEGER if api::H5Tget_sign(id.raw()) == H5T_sign_t::H5T_SGN_NONE => {
             number(id, "unsigned integer")?
         }
         H5T_INTEGER => number(id, "integer")?,
@@ -34,17 +35,18 @@ fn at_depth(id: &Id, depth: usize) -> Result<String> {
         },
         H5T_COMPLEX => format!("complex number of {}", base()?),
         H5T_STRING => {
-            let variable = h5!(H5Tis_variable_str(id.raw()))? > 0;
+            let variable = h5!(api::H5Tis_variable_str(id.raw()))? > 0;
             let length = if variable { "variable-length".into() } else { format!("{size}-byte") };
             let padding = match padding(id) {
                 Padding::Terminated => "null-terminated",
                 Padding::Nuls => "null-padded",
                 Padding::Spaces => "space-padded",
             };
-            let utf8 = h5_value!(H5Tget_cset(id.raw())) == H5T_cset_t::H5T_CSET_UTF8;
+            let utf8 = api::H5Tget_cset(id.raw()) == H5T_cset_t::H5T_CSET_UTF8;
             format!("{length} {padding} {} string", if utf8 { "UTF-8" } else { "ASCII" })
         }
-        H5T_OPAQUE => match h5_value!(take_string(H5Tget_tag(id.raw()))) {
+        // SAFETY: the library allocates the string for the caller.
+        H5T_OPAQUE => match h5_value!(unsafe { take_string(H5Tget_tag(id.raw())) }) {
             tag if tag.is_empty() => format!("{size}-byte opaque"),
             tag => format!("{size}-byte opaque, tagged {}", lossy(&tag)),
         },
@@ -62,7 +64,7 @@ fn at_depth(id: &Id, depth: usize) -> Result<String> {
             let mut members = Vec::new();
             for (name, n) in member_names(id)?.iter().zip(0..) {
                 let (member, offset) =
-                    (h5_id!(H5Tget_member_type(id.raw(), n))?, h5_value!(H5Tget_member_offset(id.raw(), n)));
+                    (h5_id!(api::H5Tget_member_type(id.raw(), n))?, api::H5Tget_member_offset(id.raw(), n));
                 members.push(format!("{} at {offset}: {}", lossy(name), at_depth(&member, depth + 1)?));
             }
             format!("{size}-byte compound {{{}}}", members.join("; "))
@@ -79,8 +81,8 @@ fn at_depth(id: &Id, depth: usize) -> Result<String> {
 }
 
 fn number(id: &Id, noun: &str) -> Result<String> {
-    let (bits, precision) = (8 * size_of(id), h5_value!(H5Tget_precision(id.raw())));
-    let order = match h5_value!(H5Tget_order(id.raw())) {
+    let (bits, precision) = (8 * size_of(id), api::H5Tget_precision(id.raw()));
+    let order = match api::H5Tget_order(id.raw()) {
         _ if bits == 8 => "",
         H5T_order_t::H5T_ORDER_BE => "big-endian ",
         H5T_order_t::H5T_ORDER_VAX => "VAX ",
@@ -89,5 +91,5 @@ fn number(id: &Id, noun: &str) -> Result<String> {
     if precision == bits {
         return Ok(format!("{bits}-bit {order}{noun}"));
     }
-    Ok(format!("{precision}-bit {order}{noun} at bit {} of {bits}", h5!(H5Tget_offset(id.raw()))?))
+    Ok(format!("{precision}-bit {order}{noun} at bit {} of {bits}", h5!(api::H5Tget_offset(id.raw()))?))
 }

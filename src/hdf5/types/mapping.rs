@@ -7,6 +7,7 @@ use hdf5_sys::h5t::*;
 
 use super::{DEEPEST, LARGEST, class_of, copy_of, numbers, size_of};
 use crate::error::{Error, Result};
+use crate::hdf5::api;
 use crate::hdf5::call::{Id, c_string, take_string};
 use crate::hdf5::space::MOST_AXES;
 use crate::model::{Class, Datatype, Endian, Member, Padding};
@@ -33,22 +34,23 @@ impl Part {
 }
 
 pub fn base_of(id: &Id) -> Result<Id> {
-    h5_id!(H5Tget_super(id.raw()))
+    h5_id!(api::H5Tget_super(id.raw()))
 }
 
 pub fn member_names(id: &Id) -> Result<Vec<Vec<u8>>> {
-    let count = h5!(H5Tget_nmembers(id.raw()))? as u32;
-    Ok((0..count).map(|n| h5_value!(take_string(H5Tget_member_name(id.raw(), n)))).collect())
+    let count = h5!(api::H5Tget_nmembers(id.raw()))? as u32;
+    // SAFETY: the library allocates the string for the caller.
+    Ok((0..count).map(|n| h5_value!(unsafe { take_string(H5Tget_member_name(id.raw(), n)) })).collect())
 }
 
 pub fn array_shape(id: &Id) -> Result<Vec<u64>> {
     let mut shape = [0; MOST_AXES];
-    let rank = h5!(H5Tget_array_dims2(id.raw(), shape.as_mut_ptr()))?;
+    let rank = h5!(api::H5Tget_array_dims2(id.raw(), &mut shape))?;
     Ok(shape[..rank as usize].to_vec())
 }
 
 pub fn padding(id: &Id) -> Padding {
-    match h5_value!(H5Tget_strpad(id.raw())) {
+    match api::H5Tget_strpad(id.raw()) {
         H5T_str_t::H5T_STR_NULLTERM => Padding::Terminated,
         H5T_str_t::H5T_STR_SPACEPAD => Padding::Spaces,
         _ => Padding::Nuls,
@@ -65,7 +67,7 @@ pub fn map(id: &Id, depth: usize) -> Result<Part> {
         H5T_FLOAT => numbers::float(id, 2),
         H5T_COMPLEX => complex(id),
         H5T_ENUM => enumeration(id),
-        H5T_STRING if h5!(H5Tis_variable_str(id.raw()))? > 0 => {
+        H5T_STRING if h5!(api::H5Tis_variable_str(id.raw()))? > 0 => {
             Ok(Part::converted(copy_of(id.raw())?, Class::VarText))
         }
         H5T_STRING => Part::verbatim(id, Class::Text { stored: padding(id) }),
@@ -75,13 +77,13 @@ pub fn map(id: &Id, depth: usize) -> Result<Part> {
         H5T_VLEN => {
             let base = map(&base_of(id)?, depth + 1)?;
             Ok(Part::converted(
-                h5_id!(H5Tvlen_create(base.memory.raw()))?,
+                h5_id!(api::H5Tvlen_create(base.memory.raw()))?,
                 Class::Sequence(base.datatype.into()),
             ))
         }
         H5T_REFERENCE => {
             let older = [*H5T_STD_REF_OBJ, *H5T_STD_REF_DSETREG];
-            let kind = older.into_iter().find(|&kind| h5!(H5Tequal(id.raw(), kind)) == Ok(1));
+            let kind = older.into_iter().find(|&kind| h5!(api::H5Tequal(id.raw(), kind)) == Ok(1));
             Ok(Part::converted(copy_of(kind.unwrap_or(*H5T_STD_REF))?, Class::Reference))
         }
         H5T_NO_CLASS | H5T_NCLASSES => Err(Error::io("the datatype is of no known class")),
@@ -98,7 +100,8 @@ fn check_size(size: usize) -> Result<()> {
 
 /// h5py stores NumPy's dates and durations, and on request any simple type, as opaque data with such a tag.
 fn numpy_tag(id: &Id) -> Option<String> {
-    let tag = String::from_utf8(h5_value!(take_string(H5Tget_tag(id.raw())))).ok()?;
+    // SAFETY: the library allocates the string for the caller.
+    let tag = String::from_utf8(h5_value!(unsafe { take_string(H5Tget_tag(id.raw())) })).ok()?;
     let descr = tag.strip_prefix("NUMPY:")?;
     let (kind, rest) = descr.strip_prefix(['<', '>', '|'])?.split_at_checked(1)?;
     let (digits, unit) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
@@ -124,7 +127,7 @@ fn complex(id: &Id) -> Result<Part> {
     match half.datatype.class {
         Class::Float { stored } if half.verbatim => Part::verbatim(id, Class::Complex { stored }),
         Class::Float { stored } => {
-            Ok(Part::converted(h5_id!(H5Tcomplex_create(half.memory.raw()))?, Class::Complex { stored }))
+            Ok(Part::converted(h5_id!(api::H5Tcomplex_create(half.memory.raw()))?, Class::Complex { stored }))
         }
         _ => Part::opaque(id),
     }
@@ -137,10 +140,13 @@ fn enumeration(id: &Id) -> Result<Part> {
     let wide = numbers::standard_integer(8, signed, Endian::HOST)?;
     let mut names = Vec::new();
     for (n, name) in member_names(id)?.into_iter().enumerate() {
-        // The base type has at most 8 bytes.
         let mut value = [0u8; 8];
-        h5!(H5Tget_member_value(id.raw(), n as u32, value.as_mut_ptr().cast()))?;
-        h5!(H5Tconvert(base_id.raw(), wide.raw(), 1, value.as_mut_ptr().cast(), std::ptr::null_mut(), 0))?;
+        // SAFETY: the base type has at most 8 bytes.
+        h5!(unsafe { H5Tget_member_value(id.raw(), n as u32, value.as_mut_ptr().cast()) })?;
+        // SAFETY: the buffers have room for the elements in the wider of the two types.
+        h5!(unsafe {
+            H5Tconvert(base_id.raw(), wide.raw(), 1, value.as_mut_ptr().cast(), std::ptr::null_mut(), 0)
+        })?;
         names.push((
             name,
             if signed { i64::from_ne_bytes(value).into() } else { u64::from_ne_bytes(value).into() },
@@ -160,7 +166,8 @@ fn array(id: &Id, depth: usize) -> Result<Part> {
     let (shape, base) = (array_shape(id)?, map(&base_of(id)?, depth + 1)?);
     let size = (base.datatype.size as u64).saturating_mul(crate::geometry::element_count(&shape));
     check_size(size as usize)?;
-    let memory = h5_id!(H5Tarray_create2(base.memory.raw(), shape.len() as u32, shape.as_ptr()))?;
+    // SAFETY: the rank is the length of `shape`.
+    let memory = h5_id!(unsafe { H5Tarray_create2(base.memory.raw(), shape.len() as u32, shape.as_ptr()) })?;
     let verbatim = base.verbatim && size_of(id) as u64 == size;
     Ok(Part { verbatim, ..Part::converted(memory, Class::Array { shape, base: base.datatype.into() }) })
 }
@@ -168,9 +175,9 @@ fn array(id: &Id, depth: usize) -> Result<Part> {
 fn compound(id: &Id, depth: usize) -> Result<Part> {
     let (mut members, mut parts) = (Vec::new(), Vec::new());
     for (n, name) in member_names(id)?.into_iter().enumerate() {
-        let member = h5_id!(H5Tget_member_type(id.raw(), n as u32))?;
+        let member = h5_id!(api::H5Tget_member_type(id.raw(), n as u32))?;
         let Part { datatype, memory, verbatim } = map(&member, depth + 1)?;
-        members.push(Member { name, offset: h5_value!(H5Tget_member_offset(id.raw(), n as u32)), datatype });
+        members.push(Member { name, offset: api::H5Tget_member_offset(id.raw(), n as u32), datatype });
         parts.push((memory, verbatim, size_of(&member)));
     }
     // Members after one that changes its width move by as much.
@@ -195,10 +202,10 @@ fn compound(id: &Id, depth: usize) -> Result<Part> {
         verbatim &= (members[0].offset, members[1].offset, size) == (0, half, 2 * half);
         (members[0].offset, members[1].offset, size) = (0, half, 2 * half);
     }
-    let memory = if verbatim { copy_of(id.raw())? } else { h5_id!(H5Tcreate(H5T_COMPOUND, size))? };
+    let memory = if verbatim { copy_of(id.raw())? } else { h5_id!(api::H5Tcreate(H5T_COMPOUND, size))? };
     for (member, (part, ..)) in members.iter().zip(&parts).filter(|_| !verbatim) {
         let name = c_string(&member.name)?;
-        h5!(H5Tinsert(memory.raw(), name.as_ptr(), member.offset, part.raw()))?;
+        h5!(api::H5Tinsert(memory.raw(), &name, member.offset, part.raw()))?;
     }
     let class = complex.map_or(Class::Compound(members), |stored| Class::Complex { stored });
     Ok(Part { verbatim, ..Part::converted(memory, class) })

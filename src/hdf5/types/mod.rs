@@ -10,7 +10,7 @@ mod variable;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use hdf5_sys::h5t::{H5T_class_t, H5Tconvert, H5Tcopy, H5Tget_class, H5Tget_size, H5Treclaim};
+use hdf5_sys::h5t::{H5T_class_t, H5Tconvert, H5Treclaim};
 
 pub use build::build;
 pub use describe::describe;
@@ -18,6 +18,7 @@ pub use describe::describe;
 use super::call::{DEFAULT, Id};
 use super::{File, heap_guard, space};
 use crate::error::{Error, Result};
+use crate::hdf5::api;
 use crate::model::{Conversion, Dataspace, Datatype, Elements, Heap};
 
 /// The largest element. NumPy's own limit is 2 GiB.
@@ -38,15 +39,15 @@ pub struct Mapped {
 }
 
 fn class_of(id: &Id) -> H5T_class_t {
-    h5_value!(H5Tget_class(id.raw()))
+    api::H5Tget_class(id.raw())
 }
 
 pub fn size_of(id: &Id) -> usize {
-    h5_value!(H5Tget_size(id.raw()))
+    api::H5Tget_size(id.raw())
 }
 
 fn copy_of(id: hdf5_sys::h5i::hid_t) -> Result<Id> {
-    h5_id!(H5Tcopy(id))
+    h5_id!(api::H5Tcopy(id))
 }
 
 impl Mapped {
@@ -76,7 +77,8 @@ impl Mapped {
             // SAFETY: the library has just filled `raw` with elements of the memory type.
             let elements = heap_guard::guarded(|| unsafe { variable::gather(file, &self.datatype, &raw) });
             let space = space::create(&Dataspace::fixed(&[count]))?;
-            h5!(H5Treclaim(self.memory.raw(), space.raw(), DEFAULT, raw.as_mut_ptr().cast()))?;
+            // SAFETY: the buffer holds these elements as the library filled them in, and is not used again.
+            h5!(unsafe { H5Treclaim(self.memory.raw(), space.raw(), DEFAULT, raw.as_mut_ptr().cast()) })?;
             elements?
         } else {
             read(out)?;
@@ -120,14 +122,17 @@ impl Mapped {
             trial.resize(count * self.datatype.size.max(size_of(stored)), 0);
             for (from, to) in [(&self.memory, stored), (stored, &self.memory)] {
                 let mut background = vec![0u8; trial.len()];
-                h5!(H5Tconvert(
-                    from.raw(),
-                    to.raw(),
-                    count,
-                    trial.as_mut_ptr().cast(),
-                    background.as_mut_ptr().cast(),
-                    DEFAULT
-                ))?;
+                // SAFETY: the buffers have room for the elements in the wider of the two types.
+                h5!(unsafe {
+                    H5Tconvert(
+                        from.raw(),
+                        to.raw(),
+                        count,
+                        trial.as_mut_ptr().cast(),
+                        background.as_mut_ptr().cast(),
+                        DEFAULT,
+                    )
+                })?;
             }
             trial.truncate(elements.len());
         }

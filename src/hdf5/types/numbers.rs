@@ -1,14 +1,12 @@
 //! Integers and floats: the usual ones as they are, odd ones as the smallest NumPy type that holds them.
 
 use hdf5::globals::*;
-use hdf5_sys::h5t::{
-    H5T_class_t, H5T_norm_t, H5T_order_t, H5T_sign_t, H5Tequal, H5Tget_ebias, H5Tget_fields, H5Tget_norm,
-    H5Tget_order, H5Tget_precision, H5Tget_sign, H5Tset_ebias, H5Tset_fields, H5Tset_order, H5Tset_size,
-};
+use hdf5_sys::h5t::{H5T_class_t, H5T_norm_t, H5T_order_t, H5T_sign_t};
 
 use super::mapping::Part;
 use super::{class_of, copy_of, size_of};
 use crate::error::Result;
+use crate::hdf5::api;
 use crate::hdf5::call::Id;
 use crate::model::{Class, Datatype, Endian};
 
@@ -25,12 +23,12 @@ const FLOATS: &[(usize, usize, usize)] = &[
 ];
 
 pub fn endian(id: &Id) -> Endian {
-    if h5_value!(H5Tget_order(id.raw())) == H5T_order_t::H5T_ORDER_BE { Endian::Big } else { Endian::Little }
+    if api::H5Tget_order(id.raw()) == H5T_order_t::H5T_ORDER_BE { Endian::Big } else { Endian::Little }
 }
 
 fn in_order(id: Id, endian: Endian) -> Result<Id> {
     let order = if endian == Endian::Big { H5T_order_t::H5T_ORDER_BE } else { H5T_order_t::H5T_ORDER_LE };
-    h5!(H5Tset_order(id.raw(), order))?;
+    h5!(api::H5Tset_order(id.raw(), order))?;
     Ok(id)
 }
 
@@ -51,9 +49,9 @@ pub fn standard_float(size: usize, endian: Endian) -> Result<Id> {
         _ => *H5T_NATIVE_LDOUBLE,
     })?;
     if size == 2 {
-        h5!(H5Tset_fields(id.raw(), 15, 10, 5, 0, 10))?;
-        h5!(H5Tset_size(id.raw(), 2))?;
-        h5!(H5Tset_ebias(id.raw(), 15))?;
+        h5!(api::H5Tset_fields(id.raw(), 15, 10, 5, 0, 10))?;
+        h5!(api::H5Tset_size(id.raw(), 2))?;
+        h5!(api::H5Tset_ebias(id.raw(), 15))?;
     }
     in_order(id, endian)
 }
@@ -62,12 +60,12 @@ pub fn standard_float(size: usize, endian: Endian) -> Result<Id> {
 pub fn integer(id: &Id) -> Result<Part> {
     let (class, size, stored) = (class_of(id), size_of(id), endian(id));
     let width = size.next_power_of_two();
-    let whole = width == size && h5_value!(H5Tget_precision(id.raw())) == 8 * size;
+    let whole = width == size && api::H5Tget_precision(id.raw()) == 8 * size;
     if width > 8 || (class == H5T_class_t::H5T_TIME && !whole) {
         return Part::opaque(id);
     }
     let signed = match class {
-        H5T_class_t::H5T_INTEGER => h5_value!(H5Tget_sign(id.raw())) == H5T_sign_t::H5T_SGN_2,
+        H5T_class_t::H5T_INTEGER => api::H5Tget_sign(id.raw()) == H5T_sign_t::H5T_SGN_2,
         _ => class == H5T_class_t::H5T_TIME,
     };
     let datatype = Datatype { size: width, class: Class::Integer { signed, stored } };
@@ -86,7 +84,7 @@ pub fn integer(id: &Id) -> Result<Part> {
 /// The bits of a float's exponent and of its fraction, without any explicit leading one.
 pub fn float_bits(id: &Id) -> Result<(usize, usize)> {
     let [mut sign, mut exponent_at, mut exponent, mut mantissa_at, mut mantissa] = [0; 5];
-    h5!(H5Tget_fields(
+    h5!(api::H5Tget_fields(
         id.raw(),
         &mut sign,
         &mut exponent_at,
@@ -94,14 +92,14 @@ pub fn float_bits(id: &Id) -> Result<(usize, usize)> {
         &mut mantissa_at,
         &mut mantissa
     ))?;
-    let implied = h5_value!(H5Tget_norm(id.raw())) == H5T_norm_t::H5T_NORM_IMPLIED;
+    let implied = api::H5Tget_norm(id.raw()) == H5T_norm_t::H5T_NORM_IMPLIED;
     Ok((exponent, mantissa.saturating_sub(usize::from(!implied))))
 }
 
 /// A float of at least `narrowest` bytes.
 pub fn float(id: &Id, narrowest: usize) -> Result<Part> {
     let ((exponent, fraction), stored) = (float_bits(id)?, endian(id));
-    let bias = h5_value!(H5Tget_ebias(id.raw())) as i128;
+    let bias = api::H5Tget_ebias(id.raw()) as i128;
     let holds = |&&(size, their_exponent, their_fraction): &&(usize, usize, usize)| {
         let their_bias = (1i128 << (their_exponent - 1)) - 1;
         size >= size_of(id).max(narrowest)
@@ -112,6 +110,6 @@ pub fn float(id: &Id, narrowest: usize) -> Result<Part> {
     };
     let Some(&(size, ..)) = FLOATS.iter().find(holds) else { return Part::opaque(id) };
     let memory = standard_float(size, stored)?;
-    let verbatim = h5!(H5Tequal(id.raw(), memory.raw()))? > 0;
+    let verbatim = h5!(api::H5Tequal(id.raw(), memory.raw()))? > 0;
     Ok(Part { datatype: Datatype { size, class: Class::Float { stored } }, memory, verbatim })
 }

@@ -8,6 +8,7 @@ use hdf5_sys::h5s::*;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result, lossy};
+use crate::hdf5::api;
 use crate::hdf5::call::{DEFAULT, Id, sized_string};
 use crate::hdf5::file::access_list;
 use crate::hdf5::object::header_of;
@@ -32,11 +33,13 @@ pub unsafe fn describe(file: &Arc<File>, reference: &[u8]) -> Result<Value> {
         Some(&address) if reference.len() == OBJECT => path(file, Address(u64::from_le_bytes(address))),
         _ if reference.len() == REGION => {
             let region = H5R_type_t::H5R_DATASET_REGION1;
-            let dataset = match h5_id!(H5Rdereference2(here, DEFAULT, region, pointer)) {
+            // SAFETY: the reference has the size that its kind needs.
+            let dataset = match h5_id!(unsafe { H5Rdereference2(here, DEFAULT, region, pointer) }) {
                 Ok(dataset) => dataset,
                 Err(error) => return null_if_removed(file, target_of_region(file, reference), error),
             };
-            let space = h5_id!(H5Rget_region(here, region, pointer))?;
+            // SAFETY: as above.
+            let space = h5_id!(unsafe { H5Rget_region(here, region, pointer) })?;
             let path = path(file, header_of(dataset.raw(), c".")?.address)?;
             Ok(json!({"path": path, "selection": selection(&space)?}))
         }
@@ -45,7 +48,8 @@ pub unsafe fn describe(file: &Arc<File>, reference: &[u8]) -> Result<Value> {
             let mut copy = unsafe { pointer.cast::<H5R_ref_t>().read_unaligned() };
             // It starts with its target's token, which starts with the address.
             let target = reference.first_chunk().map(|&address| Address(u64::from_le_bytes(address)));
-            current(file, &raw mut copy, target)
+            // SAFETY: as the caller promises.
+            unsafe { current(file, &raw mut copy, target) }
         }
     }
 }
@@ -72,28 +76,37 @@ fn target_of_region(file: &File, reference: &[u8]) -> Option<Address> {
     Some(Address(number(collection.object(number(index))?.get(..OBJECT)?)))
 }
 
-fn current(file: &Arc<File>, reference: *mut H5R_ref_t, address: Option<Address>) -> Result<Value> {
+/// # Safety
+/// `reference` is as the library filled it in.
+unsafe fn current(file: &Arc<File>, reference: *mut H5R_ref_t, address: Option<Address>) -> Result<Value> {
     let access = access_list(file.disks())?;
-    let name = sized_string(|name, size| h5!(H5Rget_file_name(reference, name, size)))?;
+    // SAFETY: the reference is valid, and `sized_string` gives room for `size` bytes.
+    let name = sized_string(|name, size| h5!(unsafe { H5Rget_file_name(reference, name, size) }))?;
     let elsewhere =
-        name != sized_string(|name, size| h5!(hdf5_sys::h5f::H5Fget_name(file.id.raw(), name, size)))?;
+        // SAFETY: `sized_string` gives room for `size` bytes.
+        name != sized_string(|name, size| h5!(unsafe { hdf5_sys::h5f::H5Fget_name(file.id.raw(), name, size) }))?;
     if elsewhere {
         // Only the other file knows the target's path, and it is not opened for that.
         return Ok(json!({"file": lossy(&name), "path": null}));
     }
 
-    let target = match h5_id!(H5Ropen_object(reference, access.raw(), DEFAULT)) {
+    // SAFETY: the reference is valid.
+    let target = match h5_id!(unsafe { H5Ropen_object(reference, access.raw(), DEFAULT) }) {
         Ok(target) => target,
         Err(error) => return null_if_removed(file, address, error),
     };
     let mut described = json!({"path": path(file, header_of(target.raw(), c".")?.address)?});
-    match h5_value!(H5Rget_type(reference)) {
+    // SAFETY: the reference is valid.
+    match h5_value!(unsafe { H5Rget_type(reference) }) {
         H5R_type_t::H5R_ATTR => {
             described["attribute"] =
-                lossy(&sized_string(|name, size| h5!(H5Rget_attr_name(reference, name, size)))?).into();
+                // SAFETY: the reference is valid, and `sized_string` gives room for `size` bytes.
+                lossy(&sized_string(|name, size| h5!(unsafe { H5Rget_attr_name(reference, name, size) }))?).into();
         }
         H5R_type_t::H5R_DATASET_REGION2 => {
-            described["selection"] = selection(&h5_id!(H5Ropen_region(reference, access.raw(), DEFAULT))?)?;
+            // SAFETY: the reference is valid.
+            described["selection"] =
+                selection(&h5_id!(unsafe { H5Ropen_region(reference, access.raw(), DEFAULT) })?)?;
         }
         _ => return Ok(described["path"].take()),
     }
@@ -101,26 +114,30 @@ fn current(file: &Arc<File>, reference: *mut H5R_ref_t, address: Option<Address>
 }
 
 fn selection(space: &Id) -> Result<Value> {
-    let rank = (h5!(H5Sget_simple_extent_ndims(space.raw()))? as usize).max(1);
+    let rank = (h5!(api::H5Sget_simple_extent_ndims(space.raw()))? as usize).max(1);
     let room = |count: i64, corners: usize| match count {
         ..=MOST_PARTS => Ok(vec![0u64; count as usize * corners * rank]),
         _ => Err(Error::io(format!("a region has {count} parts; the limit is {MOST_PARTS}"))),
     };
-    Ok(match h5_value!(H5Sget_select_type(space.raw())) {
+    Ok(match api::H5Sget_select_type(space.raw()) {
         H5S_sel_type::H5S_SEL_ALL => "all".into(),
         H5S_sel_type::H5S_SEL_POINTS => {
-            let count = h5!(H5Sget_select_elem_npoints(space.raw()))?;
+            let count = h5!(api::H5Sget_select_elem_npoints(space.raw()))?;
             let mut points = room(count, 1)?;
-            h5!(H5Sget_select_elem_pointlist(space.raw(), 0, count as u64, points.as_mut_ptr()))?;
+            // SAFETY: `room` holds a value for each axis of each point.
+            h5!(unsafe { H5Sget_select_elem_pointlist(space.raw(), 0, count as u64, points.as_mut_ptr()) })?;
             json!({"points": points.chunks(rank).collect::<Vec<_>>()})
         }
         H5S_sel_type::H5S_SEL_HYPERSLABS => {
             // A selection without limit has no list of blocks.
-            let Ok(count) = h5!(H5Sget_select_hyper_nblocks(space.raw())) else {
+            let Ok(count) = h5!(api::H5Sget_select_hyper_nblocks(space.raw())) else {
                 return Ok(virtual_layout::selection(space)?.to_json());
             };
             let mut corners = room(count, 2)?;
-            h5!(H5Sget_select_hyper_blocklist(space.raw(), 0, count as u64, corners.as_mut_ptr()))?;
+            // SAFETY: `room` holds two corners for each block.
+            h5!(unsafe {
+                H5Sget_select_hyper_blocklist(space.raw(), 0, count as u64, corners.as_mut_ptr())
+            })?;
             let block = |corners: &[u64]| {
                 let stop: Vec<u64> = corners[rank..].iter().map(|last| last.saturating_add(1)).collect();
                 json!({"start": corners[..rank], "stop": stop})
