@@ -4,7 +4,7 @@
  *   MANDATORY_LOCKS   a locked file cannot be read through another descriptor, as on SMB
  *   OLD_KERNEL        mount rejects the option subtype=, as Linux before 5.4 does
  *   AUTOFS_GROUP=N    mount fails outside this process group, where autofs would block it
- *   STALLED_DISK=PATH fsync waits for as long as this path exists
+ *   STALLED_DISK      fsync of a file waits for as long as FILE.stalled exists
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -73,7 +73,12 @@ int mount(const char *source, const char *point, const char *type, unsigned long
 }
 
 int fsync(int fd) {
-    while (getenv("STALLED_DISK") && access(getenv("STALLED_DISK"), F_OK) == 0)
-        usleep(10000);
+    char link[64], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    if (getenv("STALLED_DISK") && readlink(link, path, sizeof path - sizeof ".stalled") > 0) {
+        strcat(path, ".stalled");
+        while (access(path, F_OK) == 0)
+            usleep(10000);
+    }
     return syscall(SYS_fsync, fd);
 }

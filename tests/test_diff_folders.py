@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from support import assert_refused
+from test_workers import CRASH, add_filtered, plugin  # noqa: F401
 
 
 @pytest.fixture
@@ -111,6 +112,16 @@ def test_a_damaged_file_is_reported_and_the_rest_is_compared(folders, diff):
     os.truncate(folders[1] / "a.h5", 3000)
     done = diff()
     assert_refused(done, "new/a.h5", "truncated", status=2)
+    assert done.stdout == "/b.h5/x: 1 difference\n"
+
+
+def test_a_file_that_crashes_libhdf5_does_not_end_the_comparison(folders, diff, plugin):  # noqa: F811
+    for n, folder in enumerate(folders):
+        with h5py.File(folder / "a.h5", "w") as file:
+            add_filtered(file, "x", CRASH)
+        save(folder / "b.h5", x=n)
+    done = diff(env=plugin)
+    assert_refused(done, "old/a.h5", "crash", status=2)
     assert done.stdout == "/b.h5/x: 1 difference\n"
 
 

@@ -1,5 +1,8 @@
 """Slow requests beside quick ones, signals to a program that waits, and ending a busy mount."""
 
+# Fixtures that are imported look redefined where they are used.
+# ruff: noqa: F811
+
 import contextlib
 import os
 import signal
@@ -14,7 +17,8 @@ import numpy as np
 import pytest
 
 from support import is_mounted, is_running, peak_memory, run, wait_until
-from test_other_systems import imitate  # noqa: F401
+from test_other_systems import family, imitate  # noqa: F401
+from test_workers import LOOP, add_filtered, plugin  # noqa: F401
 
 # Far more than any answer takes, and far less than a slow request, which takes minutes.
 PATIENCE = 10
@@ -104,21 +108,20 @@ def test_hundreds_of_slow_requests_leave_the_rest_answering(source, mount, start
         run("sh", "-c", script, cwd=m, timeout=PATIENCE)
         assert (m / "small").read_bytes() == b"12345678"
     assert len(os.listdir(f"/proc/{m.pid}/task")) < 100
-    assert peak_memory(m.pid) < (64 + 256) << 20
+    assert sum(map(peak_memory, family(m.pid))) < (64 + 256) << 20
     waiting.kill()
     waiting.wait(PATIENCE)
     wait_until_idle(m)
     assert m.log() == ""
 
 
-def test_hundreds_of_waiting_changes_leave_the_rest_answering(tmp_path, mount, start, imitate):  # noqa: F811
+def test_hundreds_of_waiting_changes_leave_the_rest_answering(tmp_path, mount, start, imitate):
     (tmp_path / "scans").mkdir()
     for name in ("busy.h5", "other.h5"):
         with h5py.File(tmp_path / "scans" / name, "w") as file:
             file.update({str(n): np.zeros(4, "u1") for n in range(200)})
-    stall = tmp_path / "stall"
-    m = mount(tmp_path / "scans", "rw", env=imitate(STALLED_DISK=stall))
-    (m / "other.h5/first").mkdir()
+    stall = tmp_path / "scans/busy.h5.stalled"
+    m = mount(tmp_path / "scans", "rw", env=imitate(STALLED_DISK=1))
     script = """
 import os, sys
 from concurrent.futures import ThreadPoolExecutor
@@ -132,9 +135,9 @@ list(ThreadPoolExecutor(200).map(write, range(200)))"""
         writer = start(sys.executable, "-c", script, m / "busy.h5", stall)
         wait_until(lambda: len(os.listdir(f"/proc/{writer.pid}/task")) > 200, 30)
         wait_until_stuck(writer)
-        assert run("ls", m, timeout=PATIENCE).split() == ["busy.h5", "other.h5"]
+        assert run("ls", m, timeout=PATIENCE).split() == ["busy.h5", stall.name, "other.h5"]
         assert run("cat", m / "other.h5/7", m / ".h5fs/log", timeout=PATIENCE) == "\0" * 4
-        run("mkdir", m / "other.h5/made", timeout=PATIENCE)
+        assert start("mkdir", m / "other.h5/made").wait(PATIENCE) == 0
         assert len(os.listdir(f"/proc/{m.pid}/task")) < 100
     finally:
         stall.unlink(missing_ok=True)
@@ -166,9 +169,24 @@ while True:
         time.sleep(0.2)
     assert reader.poll() is None
     # A dozen chunks may be under way beside the cache.
-    assert peak_memory(m.pid) < (128 + 256 + 12 * 32) << 20
+    assert sum(map(peak_memory, family(m.pid))) < (128 + 256 + 12 * 32) << 20
     reader.kill()
     wait_until_idle(m)
+
+
+@pytest.mark.parametrize("objects", [1, 4])
+def test_many_requests_for_objects_that_loop_leave_the_rest_answering(
+    file, mount, start, plugin, objects
+):
+    for n in range(objects):
+        add_filtered(file, f"bad/{n}", LOOP)
+    file["good/greeting"] = "hello"
+    m = mount(file, env=plugin)
+    waiting = flood(start, [m / f"bad/{n % objects}@:{n + 1}.csv" for n in range(100)])
+    assert run("ls", m / "good", timeout=PATIENCE) == "greeting\n"
+    assert run("cat", m / "good/greeting", timeout=PATIENCE) == "hello"
+    waiting.kill()
+    waiting.wait(PATIENCE)
 
 
 def test_requests_that_are_put_off_get_the_right_answers(file, mount):

@@ -59,17 +59,18 @@ mod tests {
 
     #[test]
     fn only_fatal_signals_and_requests_to_stop_count() {
-        let cases: [(&[Signal], &[Signal], &[Signal], Fate); 7] = [
-            (&[], &[], &[], Fate::Undisturbed),
-            (&[SIGKILL], &[], &[], Fate::Ending),
-            (&[SIGABRT], &[], &[], Fate::Ending),
-            (&[SIGINT, SIGALRM], &[], &[SIGINT, SIGALRM], Fate::AskedToStop),
-            (&[SIGALRM, SIGPROF], &[], &[SIGALRM, SIGPROF], Fate::Undisturbed),
-            (&[SIGCHLD, SIGTSTP], &[], &[], Fate::Undisturbed),
-            (&[SIGTERM], &[SIGTERM], &[], Fate::Undisturbed),
+        // Pending, blocked and handled signals.
+        let cases: [([&[Signal]; 3], Fate); 7] = [
+            ([&[], &[], &[]], Fate::Undisturbed),
+            ([&[SIGKILL], &[], &[]], Fate::Ending),
+            ([&[SIGABRT], &[], &[]], Fate::Ending),
+            ([&[SIGINT, SIGALRM], &[], &[SIGINT, SIGALRM]], Fate::AskedToStop),
+            ([&[SIGALRM, SIGPROF], &[], &[SIGALRM, SIGPROF]], Fate::Undisturbed),
+            ([&[SIGCHLD, SIGTSTP], &[], &[]], Fate::Undisturbed),
+            ([&[SIGTERM], &[SIGTERM], &[]], Fate::Undisturbed),
         ];
-        for (pending, blocked, caught, fate) in cases {
-            let [pending, blocked, caught] = [pending, blocked, caught].map(mask);
+        for (signals, fate) in cases {
+            let [pending, blocked, caught] = signals.map(mask);
             let status = format!(
                 "State:\tD\nSigPnd:\t0\nShdPnd:\t{pending:x}\nSigBlk:\t{blocked:x}\nSigIgn:\t0\nSigCgt:\t{caught:x}\n"
             );
