@@ -59,6 +59,20 @@ impl Stat {
     }
 }
 
+/// A long change to a file need not hold up `ls -l`, as what was known of the file before is still true.
+fn describe_during_change(scope: Scope, node: &Node, entry: &Entry, precision: Precision) -> Option<Stat> {
+    let [id] = entry.depends_on()[..] else { return None };
+    let before = scope.snapshot?.version_before_change(id)?;
+    let bare = Stat::bare(node.inode, entry.kind());
+    match node.known.lock().measures {
+        Some((version, measures)) if version == before || precision == Precision::Listing => {
+            Some(Stat { measures, ..bare })
+        }
+        None if precision == Precision::Listing => Some(bare),
+        _ => None,
+    }
+}
+
 impl Vfs {
     pub fn stat(&self, inode: Inode) -> Result<Stat> {
         let node = self.node(inode)?;
@@ -95,6 +109,9 @@ impl Vfs {
         entry: &Entry,
         precision: Precision,
     ) -> Result<Stat> {
+        if let Some(stat) = describe_during_change(scope, node, entry, precision) {
+            return Ok(stat);
+        }
         let version = entry.version(scope);
         let known = node.known.lock().measures.filter(|known| Some(known.0) == version);
         let (mut measures, mut is_settled) = match known

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use lru::LruCache;
-use parking_lot::Mutex;
 
 use super::history::History;
 use super::{Access, ObjectId, Settings, Snapshot};
@@ -15,6 +14,7 @@ use crate::array::{Dataset, Engine, Sources};
 use crate::catalog::{self, Disks, Identity, Kind, SharedJournal};
 use crate::error::{Error, Result};
 use crate::model::Layout;
+use crate::sync::Mutex;
 
 /// How many files, groups and datasets each stay open with nobody using them.
 const KEPT_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();

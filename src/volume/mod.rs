@@ -12,6 +12,8 @@ mod links;
 mod opening;
 mod shelf;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod writer;
 
@@ -19,8 +21,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
 
 pub use hold::Hold;
 pub use links::{Found, components};
@@ -33,6 +33,7 @@ use crate::array::Engine;
 use crate::cancel;
 use crate::catalog::{Driver, Reaches, SharedJournal};
 use crate::error::{Error, Result};
+use crate::sync::{Mutex, MutexGuard};
 use generation::{Age, Generation};
 use history::{History, Verdict};
 use opening::Stamp;
@@ -183,6 +184,10 @@ impl Volume {
         }
     }
 
+    fn wait_for_turn(&self) -> Result<MutexGuard<'_, Instant>> {
+        cancel::wait(|time| self.turn.try_lock_for(time))
+    }
+
     /// Runs a request on one state of the file, and again on the next if that has changed under it.
     pub fn read<T>(&self, mut request: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
         let mut turn = None;
@@ -192,7 +197,7 @@ impl Volume {
             let generation = match self.generation().ok().filter(|generation| !generation.is_stale()) {
                 Some(generation) => generation,
                 None => {
-                    let _turn = turn.take().map_or_else(|| cancel::lock(&self.turn), Ok)?;
+                    let _turn = turn.take().map_or_else(|| self.wait_for_turn(), Ok)?;
                     self.fresh_generation()?
                 }
             };
@@ -217,7 +222,7 @@ impl Volume {
             overtaken += usize::from(!snapshot.is_stale());
             let needs_turn = overtaken >= 2 && started.elapsed() < LONGEST_TURN;
             if needs_turn || verdict == Verdict::Wait {
-                turn = Some(cancel::lock(&self.turn)?).filter(|_| needs_turn);
+                turn = Some(self.wait_for_turn()?).filter(|_| needs_turn);
             }
         }
     }

@@ -146,6 +146,13 @@ impl Snapshot {
         Version { generation: self.generation.age.generation, edit }
     }
 
+    /// For an object that a transaction is changing right now: its version from before that. Asking this does
+    /// not make the request wait for the transaction.
+    pub fn version_before_change(&self, id: ObjectId) -> Option<Version> {
+        let edit = self.watch.as_ref().and_then(|_| self.generation.history.lock().edit_before_claim(id))?;
+        Some(Version { generation: self.generation.age.generation, edit })
+    }
+
     /// Differs whenever a path may lead elsewhere.
     pub fn links_version(&self) -> Version {
         Version {

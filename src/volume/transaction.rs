@@ -9,13 +9,12 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::MutexGuard;
-
 use super::history::Change;
 use super::{Object, ObjectId, Snapshot, Volume};
 use crate::array::Dataset;
 use crate::catalog::{self, Address, Header, LinkTarget, NewDataset};
 use crate::error::{Error, Result};
+use crate::sync::MutexGuard;
 
 /// Past this many datasets with dirty chunks, all are flushed.
 const MOST_WRITTEN: usize = 256;
