@@ -1,8 +1,6 @@
 //! h5fs mounts an HDF5 file as a file system. This crate is the `h5fs` program, and [`run`] is all its API.
 //!
-//! Each layer uses only those after it: `cli`, `fuse`, `vfs` and `diff`, `store` and `view`, `array`,
-//! `hdf5`, `codec` and `journal`, `model`, `geometry` and `memory`. `docs/architecture.md` follows a read
-//! and a write.
+//! `docs/architecture.md` names the layers, and follows a read and a write through them.
 
 mod array;
 mod cancel;
