@@ -1,11 +1,8 @@
 //! h5fs mounts an HDF5 file as a file system. This crate is the `h5fs` program, and [`run`] is all its API.
 //!
-//! Each layer uses only those after it: `cli`, `fuse`, `vfs` and `diff`, `store` and `view`, `array`,
-//! `hdf5`, `codec` and `journal`, `model`, `geometry` and `memory`. `docs/architecture.md` follows a read
-//! and a write.
+//! `docs/architecture.md` names the layers, and follows a read and a write through them.
 
 mod array;
-#[allow(dead_code)]
 mod cancel;
 mod catalog;
 mod cli;
@@ -24,6 +21,7 @@ mod meaning;
 mod memory;
 mod model;
 mod platform;
+mod source;
 mod sync;
 #[cfg(test)]
 mod testing;
@@ -32,4 +30,12 @@ mod vfs;
 mod view;
 mod volume;
 
-pub use cli::run;
+/// Runs the `h5fs` program on this process's arguments.
+///
+/// It forks, and starts this same program again for its workers. So call it first thing in `main`, before any
+/// thread is started or file is opened.
+pub fn run() -> std::process::ExitCode {
+    // SAFETY: no file has been opened, as documented above.
+    unsafe { catalog::run_if_worker() };
+    cli::run()
+}

@@ -6,6 +6,8 @@ mod decoded;
 mod elements;
 mod filter;
 mod layout;
+mod mapping;
+mod objects;
 mod order;
 mod rehome;
 
@@ -14,6 +16,8 @@ pub use datatype::{Class, Datatype, Member, Padding};
 pub use decoded::{Decoded, Labels, NOT_A_TIME, TimeUnit};
 pub use elements::{Elements, Heap};
 pub use filter::Filter;
-pub use layout::{Chunking, Dataspace, Layout, Segment};
+pub use layout::{ChunkPlace, Chunking, Dataspace, Driver, LARGEST_CHUNK, Layout, NewDataset, Segment};
+pub use mapping::{Mapping, Selection};
+pub use objects::{Address, Attribute, Characters, Header, Kind, Link, LinkTarget};
 pub use order::{ByteOrder, Endian, Swaps};
 pub use rehome::rehome;

@@ -123,7 +123,8 @@ impl Snapshot {
         Ok(Origin {
             file: file.first_disk().identity(),
             era: is_inside.then(|| self.era()),
-            is_growing: file.first_disk().has_swmr_writer(),
+            is_growing: file.first_disk().has_swmr_writer()
+                || (self.generation.is_known_virtual(id) && file.disks().has_swmr_writer()),
         })
     }
 
@@ -156,6 +157,13 @@ impl Snapshot {
     /// As [`version_of_everything`](Self::version_of_everything), but the request does not come to rest on everything.
     pub fn latest_version(&self) -> Version {
         Version { generation: self.generation.age.generation, edit: self.generation.history.lock().edits() }
+    }
+
+    /// For an object that a transaction is changing right now: its version from before that. Asking this does
+    /// not make the request wait for the transaction.
+    pub fn version_before_change(&self, id: ObjectId) -> Option<Version> {
+        let edit = self.watch.as_ref().and_then(|_| self.generation.history.lock().edit_before_claim(id))?;
+        Some(Version { generation: self.generation.age.generation, edit })
     }
 
     /// Differs whenever a path may lead elsewhere.

@@ -4,12 +4,16 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use crate::error::{Error, Result, lossy};
-use crate::hdf5::{Address, File, Kind, LinkTarget, Object};
+use crate::hdf5::{File, Object};
+use crate::model::{Address, Kind, Link, LinkTarget};
+
+/// A group, and a name in it.
+type Name = (Address, Box<[u8]>);
 
 #[derive(Default)]
 pub(super) struct Paths {
-    /// Each object's group and its name there. The root has neither.
-    names: HashMap<Address, Option<(Address, Box<[u8]>)>>,
+    /// The root has none.
+    names: HashMap<Address, Option<Name>>,
     /// The first group that could not be searched.
     damage: Option<Error>,
 }
@@ -34,7 +38,9 @@ impl Paths {
 
     fn search(&mut self, file: &Arc<File>, at: Address, pending: &mut VecDeque<Address>) -> Result<()> {
         let group = Object::open(file, at)?;
-        let mut links = group.links()?;
+        group.make_room_for_links();
+        let mut links = Vec::new();
+        group.visit_links(&mut |name, target| links.push(Link { name: name.to_vec(), target }))?;
         // An object with several names gets the same one however its links are stored.
         links.sort_by(|one, other| one.name.cmp(&other.name));
         for link in links {

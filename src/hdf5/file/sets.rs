@@ -6,24 +6,15 @@ use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use hdf5_sys::h5f::H5Fget_access_plist;
-use hdf5_sys::h5p::{
-    H5Pget_fapl_multi, H5Pset_fapl_family, H5Pset_fapl_multi, H5Pset_fapl_split, H5Pset_sieve_buf_size,
-};
+use hdf5_sys::h5p::{H5Pget_fapl_multi, H5Pset_fapl_multi};
 
 use super::{File, plain_access_list};
 use crate::error::{Error, Result};
+use crate::hdf5::api;
 use crate::hdf5::call::Id;
-use crate::hdf5::storage::driver;
-use crate::hdf5::{Disk, Disks};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Driver {
-    Sec2,
-    Family,
-    Split,
-    Multi,
-}
+use crate::hdf5::driver;
+use crate::model::Driver;
+use crate::source::{Disk, Opener};
 
 /// The member with the superblock comes first.
 const SPLIT_ENDINGS: [&str; 2] = ["-m.h5", "-r.h5"];
@@ -97,7 +88,7 @@ impl Pattern {
 }
 
 /// The set that `path` names, trying the drivers in h5dump's order.
-pub(super) fn find(disks: &Arc<Disks>, path: &Path, only: Option<Driver>) -> Option<Set> {
+pub(super) fn find(disks: &Arc<dyn Opener>, path: &Path, only: Option<Driver>) -> Option<Set> {
     let allowed = |driver| only.is_none_or(|only| only == driver);
     let family = || {
         let pattern = Pattern::guesses(path).into_iter().find(|pattern| {
@@ -130,7 +121,7 @@ fn stems<'a>(path: &'a Path, endings: &[&str]) -> impl Iterator<Item = &'a [u8]>
 }
 
 /// Whether a file says that it begins a family. Newer formats say so only where the library looks.
-fn names_family(disks: &Arc<Disks>, path: &Path) -> bool {
+fn names_family(disks: &Arc<dyn Opener>, path: &Path) -> bool {
     let in_superblock = disks.open(path).ok().and_then(|disk| disk.superblock()?.driver);
     in_superblock == Some(*b"NCSAfami")
         || File::open_single(disks, path, false)
@@ -138,7 +129,7 @@ fn names_family(disks: &Arc<Disks>, path: &Path) -> bool {
 }
 
 /// The member with the superblock, if `path` seems to name a set that lacks it.
-pub(super) fn absent_first(disks: &Disks, path: &Path) -> Option<PathBuf> {
+pub(super) fn absent_first(disks: &dyn Opener, path: &Path) -> Option<PathBuf> {
     let is_fragment = |path: &Path| disks.open(path).is_ok_and(|disk| disk.superblock().is_none());
     let families = Pattern::guesses(path).into_iter().map(|pattern| (pattern.member(0), pattern.member(1)));
     let others = [&MULTI_ENDINGS[..], &SPLIT_ENDINGS].into_iter().flat_map(|endings| {
@@ -154,22 +145,25 @@ pub(super) fn absent_first(disks: &Disks, path: &Path) -> Option<PathBuf> {
 /// A multi file may keep several kinds of content in one member.
 fn endings_in_use(file: &Id) -> Result<Vec<&'static str>> {
     // For each of the 7 kinds of memory, the kind whose member holds it, or 0 for its own.
-    let (access, mut homes) = (h5_id!(H5Fget_access_plist(file.raw()))?, [0; 7]);
-    h5!(H5Pget_fapl_multi(
-        access.raw(),
-        homes.as_mut_ptr().cast(),
-        null_mut(),
-        null_mut(),
-        null_mut(),
-        null_mut()
-    ))?;
+    let (access, mut homes) = (h5_id!(api::H5Fget_access_plist(file.raw()))?, [0; 7]);
+    // SAFETY: `homes` has an entry for each kind of memory, and the other results may be null.
+    h5!(unsafe {
+        H5Pget_fapl_multi(
+            access.raw(),
+            homes.as_mut_ptr().cast(),
+            null_mut(),
+            null_mut(),
+            null_mut(),
+            null_mut(),
+        )
+    })?;
     let in_use = |&(_, kind): &(&str, i32)| [0, kind].contains(&homes[kind as usize]);
     Ok(MULTI_ENDINGS.into_iter().zip(1..).filter(in_use).map(|(ending, _)| ending).collect())
 }
 
 impl Set {
     /// libhdf5 would call a set with a missing member truncated, or open it and fail later.
-    pub fn check_members(&self, disks: &Disks, opened: Option<&Id>) -> Result<()> {
+    pub fn check_members(&self, disks: &dyn Opener, opened: Option<&Id>) -> Result<()> {
         let open = |member: &Path| {
             disks.open(member).map_err(|error| error.about(format_args!("member {}", member.display())))
         };
@@ -193,18 +187,20 @@ impl Set {
         endings.iter().try_for_each(|ending| open(&path_of(&[stem, ending.as_bytes()])).map(drop))
     }
 
-    pub fn access_list(&self, disks: &Arc<Disks>) -> Result<Id> {
+    pub fn access_list(&self, disks: &Arc<dyn Opener>) -> Result<Id> {
         let (access, member) = (plain_access_list()?, plain_access_list()?);
         driver::select(&member, disks, true)?;
         let (list, each) = (access.raw(), member.raw());
         // These drivers would sieve, which h5fs's own does more safely.
-        h5!(H5Pset_sieve_buf_size(list, 0))?;
+        h5!(api::H5Pset_sieve_buf_size(list, 0))?;
         match self.members {
             // A member size of 0 takes it from the file.
-            Members::Family(_) => h5!(H5Pset_fapl_family(list, 0, each)),
-            Members::Split => h5!(H5Pset_fapl_split(list, c"-m.h5".as_ptr(), each, c"-r.h5".as_ptr(), each)),
-            // One list for each of the 7 kinds of memory.
-            Members::Multi => h5!(H5Pset_fapl_multi(list, null(), [each; 7].as_ptr(), null(), null(), 1)),
+            Members::Family(_) => h5!(api::H5Pset_fapl_family(list, 0, each)),
+            Members::Split => h5!(api::H5Pset_fapl_split(list, c"-m.h5", each, c"-r.h5", each)),
+            Members::Multi => {
+                // SAFETY: there is a list for each of the 7 kinds of memory, and null asks for the defaults.
+                h5!(unsafe { H5Pset_fapl_multi(list, null(), [each; 7].as_ptr(), null(), null(), 1) })
+            }
         }?;
         Ok(access)
     }

@@ -10,15 +10,16 @@ mod variable;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use hdf5_sys::h5t::{H5T_class_t, H5Tconvert, H5Tcopy, H5Tget_class, H5Tget_size, H5Treclaim};
+use hdf5_sys::h5t::{H5T_class_t, H5Tconvert, H5Treclaim};
 
 pub use build::build;
 pub use describe::describe;
 
 use super::call::{DEFAULT, Id};
-use super::{File, global_heap, space};
+use super::{File, heap_guard, space};
 use crate::error::{Error, Result};
-use crate::model::{Conversion, Dataspace, Datatype, Elements};
+use crate::hdf5::api;
+use crate::model::{Conversion, Dataspace, Datatype, Elements, Heap};
 
 /// The largest element. NumPy's own limit is 2 GiB.
 const LARGEST: usize = 256 << 20;
@@ -38,15 +39,15 @@ pub struct Mapped {
 }
 
 fn class_of(id: &Id) -> H5T_class_t {
-    h5_value!(H5Tget_class(id.raw()))
+    api::H5Tget_class(id.raw())
 }
 
 pub fn size_of(id: &Id) -> usize {
-    h5_value!(H5Tget_size(id.raw()))
+    api::H5Tget_size(id.raw())
 }
 
 fn copy_of(id: hdf5_sys::h5i::hid_t) -> Result<Id> {
-    h5_id!(H5Tcopy(id))
+    h5_id!(api::H5Tcopy(id))
 }
 
 impl Mapped {
@@ -72,11 +73,12 @@ impl Mapped {
         }
         let out = raw.as_mut_ptr().cast();
         let mut elements = if self.datatype.is_variable() {
-            global_heap::guarded(|| read(out))?;
+            heap_guard::guarded(|| read(out))?;
             // SAFETY: the library has just filled `raw` with elements of the memory type.
-            let elements = global_heap::guarded(|| unsafe { variable::gather(file, &self.datatype, &raw) });
+            let elements = heap_guard::guarded(|| unsafe { variable::gather(file, &self.datatype, &raw) });
             let space = space::create(&Dataspace::fixed(&[count]))?;
-            h5!(H5Treclaim(self.memory.raw(), space.raw(), DEFAULT, raw.as_mut_ptr().cast()))?;
+            // SAFETY: the buffer holds these elements as the library filled them in, and is not used again.
+            h5!(unsafe { H5Treclaim(self.memory.raw(), space.raw(), DEFAULT, raw.as_mut_ptr().cast()) })?;
             elements?
         } else {
             read(out)?;
@@ -88,9 +90,22 @@ impl Mapped {
 
     /// Gives `write` the elements in the memory type.
     pub fn send(&self, elements: &Elements, write: impl FnOnce(*const c_void) -> Result<()>) -> Result<()> {
-        let (mut raw, mut pointees) = (elements.bytes.clone(), Vec::new());
+        self.send_parts(&elements.bytes, &elements.heap, write)
+    }
+
+    pub fn send_parts(
+        &self,
+        elements: &[u8],
+        heap: &Heap,
+        write: impl FnOnce(*const c_void) -> Result<()>,
+    ) -> Result<()> {
+        if self.conversion.changes_nothing() && !self.datatype.is_variable() {
+            return write(elements.as_ptr().cast());
+        }
+        let mut raw = elements.to_vec();
+        let mut pointees = Vec::new();
         self.conversion.before_writing(&mut raw);
-        variable::scatter(&self.datatype, &mut raw, &elements.heap, &mut pointees)?;
+        variable::scatter(&self.datatype, &mut raw, heap, &mut pointees)?;
         write(raw.as_ptr().cast())
     }
 
@@ -107,14 +122,17 @@ impl Mapped {
             trial.resize(count * self.datatype.size.max(size_of(stored)), 0);
             for (from, to) in [(&self.memory, stored), (stored, &self.memory)] {
                 let mut background = vec![0u8; trial.len()];
-                h5!(H5Tconvert(
-                    from.raw(),
-                    to.raw(),
-                    count,
-                    trial.as_mut_ptr().cast(),
-                    background.as_mut_ptr().cast(),
-                    DEFAULT
-                ))?;
+                // SAFETY: the buffers have room for the elements in the wider of the two types.
+                h5!(unsafe {
+                    H5Tconvert(
+                        from.raw(),
+                        to.raw(),
+                        count,
+                        trial.as_mut_ptr().cast(),
+                        background.as_mut_ptr().cast(),
+                        DEFAULT,
+                    )
+                })?;
             }
             trial.truncate(elements.len());
         }
