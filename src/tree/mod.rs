@@ -17,6 +17,7 @@ mod listing;
 mod names;
 mod objects;
 mod passed;
+mod near_miss;
 mod picture;
 mod recipe;
 mod role;

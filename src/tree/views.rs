@@ -4,14 +4,14 @@ use super::attributes::Attributes;
 use super::fields::Fields;
 use super::frames::Frames;
 use super::info::Info;
+use super::near_miss::near_miss;
 use super::picture::PictureFile;
 use super::recipe::{Reading, Step};
 use super::view_names::{Suffix, Word, readings};
 use super::whole::WholeValue;
 use super::{ArrayFile, Entry, Recipe, Scope};
-use crate::array::is_plain;
 use crate::catalog::Kind;
-use crate::error::{Error, Result, lossy};
+use crate::error::{Error, Result};
 use crate::meaning::{self, Reader};
 use crate::view::{self, Format, Picture};
 use crate::volume::Found;
@@ -51,7 +51,7 @@ pub fn lookup(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<B
             }
         }
     }
-    Err(near_miss(scope, name, base).unwrap_or(Error::quiet(libc::ENOENT)))
+    Err(near_miss(scope, name, &base).unwrap_or(Error::quiet(libc::ENOENT)))
 }
 
 /// An entry of a directory whose real entries are arrays, which `recipe` finds.
@@ -88,49 +88,6 @@ pub fn endings_of(scope: Scope, found: &Found, is_encoded: bool) -> Vec<String> 
     }
     endings.extend([".attrs".into(), ".info".into()]);
     endings
-}
-
-/// For a name that starts like a view of a dataset and is none, an error that says what would work.
-fn near_miss(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<Base>>) -> Option<Error> {
-    let (before_slices, slices) = name.split_at(memchr::memchr(b'@', name).unwrap_or(name.len()));
-    let is_array = |name: &[u8]| match base(name) {
-        Ok(Some(Base::Object(Found { object, .. }))) if object.kind == Kind::Dataset => {
-            // People do keep `notes.txt` beside `notes`.
-            scope.snapshot.is_some_and(|snapshot| snapshot.dataset(object.id).is_ok_and(|it| !is_plain(&it)))
-        }
-        Ok(Some(Base::Object(_))) => !slices.is_empty(),
-        found => matches!(found, Ok(Some(Base::Array(_)))),
-    };
-    let dot =
-        memchr::memrchr_iter(b'.', before_slices).take(3).find(|&dot| dot > 0 && is_array(&name[..dot]))?;
-    let (real, ending) = (lossy(&name[..dot]), lossy(&before_slices[dot..]));
-    let advice = match Suffix::split(before_slices).1 {
-        Some(_) if !slices.is_empty() => {
-            format!("a slice comes before the suffix: {real}{}{ending}", lossy(slices))
-        }
-        _ if !is_meant_as_view(&ending) => return None,
-        _ => format!(
-            "{ending} is no view; {real} has .{}, .info and .attrs/, and .decoded or .table may come before a format",
-            Format::SUFFIXES.iter().map(|known| known.0).collect::<Vec<_>>().join(", .")
-        ),
-    };
-    Some(Error::new(libc::ENOENT, advice))
-}
-
-/// Editors and shells probe for endings such as `.swp` and `.gz`, which are no news.
-fn is_meant_as_view(ending: &str) -> bool {
-    const OTHER_FORMATS: [&str; 20] = [
-        "jpg", "jpeg", "gif", "bmp", "webp", "svg", "pdf", "xlsx", "xls", "txt", "dat", "raw", "bin", "mat",
-        "pkl", "feather", "pq", "ndjson", "nc", "zarr",
-    ];
-    let ours = Format::SUFFIXES
-        .iter()
-        .map(|known| known.0)
-        .chain(["decoded", "table", "fields", "frames", "attrs", "info"]);
-    let ending = ending.to_ascii_lowercase();
-    let last = ending.rsplit('.').next().unwrap_or_default();
-    let is_near = |known: &str| known == last || (last.len() > 3 && strsim::osa_distance(known, last) == 1);
-    OTHER_FORMATS.contains(&last) || ours.into_iter().any(is_near)
 }
 
 fn view_of(
