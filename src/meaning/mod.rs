@@ -3,7 +3,9 @@
 //! Each convention is one file that implements [`Decoder`]: it recognises an object, and gives an array. A
 //! table is an array of records. Nothing here knows of names in the mount or of formats.
 
+mod anndata;
 mod cf;
+mod coded;
 mod columns;
 mod dates;
 mod document;
@@ -14,6 +16,7 @@ mod matlab;
 mod node;
 mod scales;
 mod sparse;
+mod tenx;
 mod whole;
 
 use std::sync::Arc;
@@ -37,7 +40,8 @@ const DECODERS: &[&dyn Decoder] = &[
     // pandas
 
     // AnnData and 10x
-
+    &anndata::AnnData,
+    &tenx::TenX,
     // NWB, NeXus and CF
     &cf::Cf,
 ];
