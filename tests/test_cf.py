@@ -85,7 +85,8 @@ def test_numbers_are_masked_and_unpacked_as_by_xarray(mount, nc, seed):
             attributes["_FillValue"] = values[0, 0]
         if random.random() < 0.3:
             attributes["missing_value"] = values[1, : random.integers(1, 4)]
-        if dtype.kind == "i" and dtype.itemsize < 8 and random.random() < 0.3:
+        # xarray compares as floats, which cannot tell the largest of wider integers apart.
+        if dtype.kind == "i" and dtype.itemsize <= 2 and random.random() < 0.3:
             attributes["_Unsigned"] = "true"
         for name in ["scale_factor", "add_offset"]:
             if random.random() < 0.5:
@@ -169,7 +170,7 @@ def test_other_calendars_give_cftimes_text(mount, nc):
     random = np.random.default_rng(0)
     for calendar in ["noleap", "365_day", "360_day", "all_leap", "366_day", "julian", "standard"]:
         for number, units in enumerate(["days since 1-1-1", "hours since 1500-02-28 12:00"]):
-            counts = random.uniform(-1e5, 8e5, 400).round(7)
+            counts = random.integers(-(10**8), 8 * 10**8, 400) / 1024
             for dtype in ["i4", "f4", "f8"]:
                 name = f"t{calendar}{number}{dtype}"
                 add(nc, name, "x", counts.astype(dtype), units=units, calendar=calendar)

@@ -13,7 +13,10 @@ mod labels;
 mod long_form;
 mod mapped;
 mod matlab;
+mod nexus;
 mod node;
+mod nwb;
+mod ragged;
 mod scales;
 mod sparse;
 mod tenx;
@@ -43,6 +46,8 @@ const DECODERS: &[&dyn Decoder] = &[
     &anndata::AnnData,
     &tenx::TenX,
     // NWB, NeXus and CF
+    &nwb::Nwb,
+    &nexus::Nexus,
     &cf::Cf,
 ];
 

@@ -2,10 +2,12 @@
 //!
 //! netCDF stores a dimension as a scale. That is also its coordinate variable, unless its `NAME` says otherwise.
 
+use std::sync::Arc;
+
 use super::Node;
-use crate::array::Dataset;
 use crate::cancel;
 use crate::error::Result;
+use crate::volume::ScaleUser;
 
 /// How the `NAME` of a dimension without a coordinate variable starts.
 const ONLY_A_DIMENSION: &[u8] = b"This is a netCDF dimension but not a netCDF variable";
@@ -99,27 +101,23 @@ pub fn unlimited_length(scale: &Node) -> Result<Option<u64>> {
         return Ok(None);
     }
     let mut length = if is_only_a_dimension(scale)? { 0 } else { scale.array()?.shape()[0] };
-    let extent = |user: &Dataset, axis| user.space().and_then(|space| space.shape.get(axis).copied());
-    find_users(scale, |user, axis, is_attached| {
-        if let Some(longer) = extent(user, axis).filter(|&extent| extent > length)
-            && is_attached()
+    for user in users(scale)?.iter() {
+        if let Some(&longer) = user.shape.get(user.axis).filter(|&&extent| extent > length)
+            && scale.reader.snapshot.is_attached(user, scale.id())
         {
             length = longer;
         }
-    })?;
+    }
     Ok(Some(length))
 }
 
-/// Calls `visit` with each dataset that a scale lists, its axis, and a test of whether the entry still holds.
-/// That costs more, so it is for the entries that matter. Those that cannot be opened are passed over.
-pub fn find_users(scale: &Node, mut visit: impl FnMut(&Dataset, usize, &dyn Fn() -> bool)) -> Result<()> {
-    let snapshot = scale.reader.snapshot;
-    for (user, axis) in snapshot.scale_users(scale.id())? {
-        cancel::check()?;
-        if let Ok(dataset) = snapshot.dataset(user) {
-            scale.reader.rests_on(user);
-            visit(&dataset, axis, &|| snapshot.is_attached(user, axis, scale.id()).unwrap_or(false));
-        }
-    }
-    Ok(())
+/// Whether all the datasets that have this scale pass a test.
+pub fn all_users(scale: &Node, test: impl Fn(&ScaleUser) -> bool) -> Result<bool> {
+    Ok(users(scale)?.iter().all(|user| test(user) || !scale.reader.snapshot.is_attached(user, scale.id())))
+}
+
+fn users(scale: &Node) -> Result<Arc<[ScaleUser]>> {
+    let users = scale.reader.snapshot.scale_users(scale.id())?;
+    users.iter().for_each(|user| scale.reader.rests_on(user.id));
+    Ok(users)
 }

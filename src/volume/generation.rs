@@ -10,6 +10,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::history::History;
+use super::scales::ScaleUser;
 use super::{Access, ObjectId, Settings, Snapshot};
 use crate::array::{Dataset, Engine, Sources};
 use crate::catalog::{self, Disks, Identity, Kind, SharedJournal};
@@ -37,6 +38,8 @@ pub(super) struct Generation {
     files: Mutex<Files>,
     pub groups: Mutex<LruCache<ObjectId, Arc<catalog::Object>>>,
     datasets: Mutex<Datasets>,
+    /// By scale. These hold only until the first edit.
+    pub scale_users: Mutex<LruCache<ObjectId, Arc<[ScaleUser]>>>,
     /// The datasets that may have dirty chunks, with the path that each was written through.
     pub written: Mutex<HashMap<ObjectId, (Arc<Dataset>, String)>>,
 }
@@ -85,6 +88,7 @@ impl Generation {
             files: Mutex::new(files),
             groups: Mutex::new(LruCache::new(KEPT_OPEN)),
             datasets: Mutex::new(datasets),
+            scale_users: Mutex::new(LruCache::new(KEPT_OPEN)),
             written: Mutex::default(),
         }))
     }

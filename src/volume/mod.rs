@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 
 pub use hold::Hold;
 pub use links::{Found, components};
+pub use scales::ScaleUser;
 pub use shelf::Shelf;
 pub use snapshot::{Object, ObjectId, Origin, Snapshot, Version};
 pub use transaction::{Transaction, check_editable};

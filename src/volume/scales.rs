@@ -1,12 +1,24 @@
 //! From a dataset to its dimension scales and back, without a walk of the whole file where that can be helped.
 
+use std::sync::Arc;
+
 use super::{Found, ObjectId, Snapshot};
-use crate::catalog::{Address, Kind, Link, LinkTarget};
+use crate::cancel;
+use crate::catalog::{self, Address, Kind, Link, LinkTarget};
 use crate::error::Result;
+use crate::model::{Dataspace, Datatype};
 
 /// The most links of a group that are listed to find a scale. For larger groups, the table of all paths in the
 /// file is cheaper, as it is made only once.
 const MOST_LISTED: u64 = 4096;
+
+/// A dataset that has a scale on one of its axes.
+pub struct ScaleUser {
+    pub id: ObjectId,
+    pub axis: usize,
+    pub shape: Vec<u64>,
+    pub datatype: Datatype,
+}
 
 impl Snapshot {
     /// The scales of each axis, less any that have been removed. Empty for a dataset without scales.
@@ -47,15 +59,42 @@ impl Snapshot {
         }
     }
 
-    /// Each dataset that a scale lists as attached, with the axis. Writers may leave removed ones in the list.
-    pub fn scale_users(&self, scale: ObjectId) -> Result<Vec<(ObjectId, usize)>> {
-        let users = self.object(scale)?.scale_users()?;
-        Ok(users.into_iter().map(|(address, axis)| (self.beside(scale, address), axis as usize)).collect())
+    /// The datasets that a scale lists as attached, less those that cannot be opened. Writers may leave removed
+    /// ones in the list, so an entry that matters is to be checked with [`is_attached`](Self::is_attached).
+    pub fn scale_users(&self, scale: ObjectId) -> Result<Arc<[ScaleUser]>> {
+        // Each of a dimension's variables asks, which would take quadratic time if the answer were not kept.
+        let known = self.generation.scale_users.lock().get(&scale).cloned();
+        if let Some(users) = known.filter(|_| !self.was_edited()) {
+            users.iter().for_each(|user| self.note(user.id));
+            return Ok(users);
+        }
+        let file = self.generation.file(scale.file)?;
+        let mut users = Vec::new();
+        for (address, axis) in self.object(scale)?.scale_users()? {
+            cancel::check()?;
+            let id = self.beside(scale, address);
+            self.note(id);
+            if let Ok(dataset) = catalog::Dataset::open(&file, address)
+                && let Ok(Some(Dataspace { shape, .. })) = dataset.space()
+            {
+                users.push(ScaleUser {
+                    id,
+                    axis: axis as usize,
+                    shape,
+                    datatype: dataset.datatype().clone(),
+                });
+            }
+        }
+        cancel::check()?;
+        let users: Arc<[ScaleUser]> = users.into();
+        self.generation.scale_users.lock().put(scale, users.clone());
+        Ok(users)
     }
 
     /// Whether a dataset agrees that the scale is attached to this axis of it.
-    pub fn is_attached(&self, dataset: ObjectId, axis: usize, scale: ObjectId) -> Result<bool> {
-        Ok(self.object(dataset)?.scales()?.get(axis).is_some_and(|scales| scales.contains(&scale.address)))
+    pub fn is_attached(&self, user: &ScaleUser, scale: ObjectId) -> bool {
+        let axes = self.object(user.id).and_then(|user| user.scales()).unwrap_or_default();
+        axes.get(user.axis).is_some_and(|scales| scales.contains(&scale.address))
     }
 
     /// The object at an address in another one's file.

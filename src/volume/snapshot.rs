@@ -80,7 +80,7 @@ impl Snapshot {
         Self { generation, watch: Some((since, Mutex::default())) }
     }
 
-    fn note(&self, id: ObjectId) {
+    pub(super) fn note(&self, id: ObjectId) {
         if let Some((_, used)) = &self.watch {
             let is_virtual = self.generation.is_known_virtual(id);
             let mut used = used.lock();

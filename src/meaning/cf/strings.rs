@@ -43,14 +43,10 @@ fn is_joined(variable: &Node, stored: &Shared) -> Result<bool> {
     }
     let dimensions = scales::dimensions(variable)?.unwrap_or_default();
     let Some(scale) = dimensions.last().and_then(|last| last.scales.first()) else { return Ok(false) };
-    let mut is_for_text = scales::is_only_a_dimension(scale)?;
-    if is_for_text {
-        scales::find_users(scale, |user, axis, is_attached| {
-            let is_last = user.space().is_some_and(|space| space.shape.len() == axis + 1);
-            is_for_text &= is_last && is_character(user.handle().datatype()) || !is_attached();
-        })?;
-    }
-    Ok(is_for_text)
+    Ok(scales::is_only_a_dimension(scale)?
+        && scales::all_users(scale, |user| {
+            user.shape.len() == user.axis + 1 && is_character(&user.datatype)
+        })?)
 }
 
 fn join(characters: Shared) -> Shared {

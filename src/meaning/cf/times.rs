@@ -60,7 +60,11 @@ impl Counter {
             Number::Integer(count) => count * i128::from(self.step),
             Number::Float(count) if count.is_nan() => return None,
             Number::Float(count) if self.rounds => self.microseconds(count).saturating_mul(1000),
-            Number::Float(count) => (count * self.step as f64) as i128,
+            // The narrow conversion is one instruction, and the wide one a call.
+            Number::Float(count) => match count * self.step as f64 {
+                elapsed if elapsed.abs() < i64::MAX as f64 => (elapsed as i64).into(),
+                elapsed => elapsed as i128,
+            },
         };
         Some(elapsed.saturating_add(self.epoch))
     }

@@ -1,0 +1,347 @@
+//! NeXus: an NXdata group is its signal, with named axes, and its table adds errors and auxiliary signals.
+//!
+//! The group's attributes say which field is which or, in files from before 2014, the fields' own do. An entry
+//! or a root stands for the NXdata group that its `default` attribute leads to.
+
+use std::sync::Arc;
+
+use super::document::Document;
+use super::whole::Walk;
+use super::{Axis, Decoder, Node, Shared, each, integer, long_form, texts};
+use crate::array::{Array, Keep};
+use crate::cancel;
+use crate::error::{Error, Result, lossy};
+use crate::geometry::{Hyperslab, Span};
+use crate::model::{Class, Datatype, Endian};
+use crate::view::to_f64;
+
+/// The most `default` attributes that are followed one after another, which ends a cycle.
+const LONGEST_CHAIN: usize = 8;
+/// The most links of an NXdata group whose fields are searched for attributes.
+const MOST_SEARCHED: u64 = 1000;
+
+pub struct Nexus;
+
+impl Decoder for Nexus {
+    fn name(&self) -> &'static str {
+        "NeXus"
+    }
+
+    fn decode(&self, object: &Node) -> Result<Option<Shared>> {
+        Plot::of(object)?.map(|plot| plot.signal.node.decoded()).transpose()
+    }
+
+    fn axes(&self, object: &Node) -> Result<Option<Vec<Axis>>> {
+        let plot = if object.is_dataset() { Plot::around(object)? } else { Plot::of(object)? };
+        let Some(plot) = plot else { return Ok(None) };
+        let axes = plot.layout()?.axes;
+        // A dataset of which NeXus says nothing may still have dimension scales.
+        Ok((object.is_group() || axes.iter().any(|axis| axis.name.is_some())).then_some(axes))
+    }
+
+    fn table(&self, group: &Node) -> Result<Option<Shared>> {
+        let Some(plot) = Plot::of(group)? else { return Ok(None) };
+        let Layout { axes, mut columns } = plot.layout()?;
+        let shape = plot.signal.node.decoded()?.shape().to_vec();
+        for field in plot.signals()? {
+            let values = field.node.decoded()?;
+            if values.shape() == shape {
+                columns.push((field.name, values));
+            } else {
+                plot.leave_out(&field.name, "it does not have the shape of the signal");
+            }
+        }
+        long_form(&axes, columns, group.reader.engine).map(Some)
+    }
+
+    /// The signal is only a part of a group's value.
+    fn write_whole(&self, object: &Node, walk: &mut Walk, out: &mut Document) -> Result<bool> {
+        let is_ours = object.is_group() && data_group(object)?.is_some();
+        if is_ours {
+            walk.write_members(object, object.names()?, out)?;
+        }
+        Ok(is_ours)
+    }
+}
+
+/// A dataset under the name that the group gives it, which is often that of a link.
+#[derive(Clone)]
+struct Field<'a> {
+    name: Vec<u8>,
+    node: Node<'a>,
+}
+
+/// An NXdata group that has a signal.
+struct Plot<'a> {
+    group: Node<'a>,
+    signal: Field<'a>,
+}
+
+struct Layout {
+    axes: Vec<Axis>,
+    /// Further coordinates that have a value for each of the signal's.
+    columns: Vec<(Vec<u8>, Shared)>,
+}
+
+fn is_data(group: &Node) -> Result<bool> {
+    Ok(group.text("NX_class")?.is_some_and(|class| class == b"NXdata"))
+}
+
+/// The group itself if it is NXdata, or the one that it names as its default.
+fn data_group<'a>(group: &Node<'a>) -> Result<Option<Node<'a>>> {
+    let mut group = group.clone();
+    for _ in 0..LONGEST_CHAIN {
+        if !group.is_group() {
+            break;
+        }
+        if is_data(&group)? {
+            return Ok(Some(group));
+        }
+        let Some(next) = group.text("default")?.and_then(|name| group.get(name).ok()?) else { break };
+        group = next;
+    }
+    Ok(None)
+}
+
+fn field<'a>(group: &Node<'a>, name: &[u8]) -> Result<Option<Field<'a>>> {
+    Ok(group.get(name)?.filter(Node::is_dataset).map(|node| Field { name: name.to_vec(), node }))
+}
+
+/// Those that can be opened, as a link to a detector's file often cannot.
+fn fields<'a>(group: &Node<'a>) -> Result<Vec<Field<'a>>> {
+    if group.reader.snapshot.group(group.id())?.link_count()? > MOST_SEARCHED {
+        return Ok(Vec::new());
+    }
+    let fields = group.names()?.iter().filter_map(|name| field(group, name).ok()?).collect();
+    cancel::check().map(|()| fields)
+}
+
+/// An attribute's names, which may be an array or one string such as `x:y` or `[x, y]`.
+fn names(object: &Node, attribute: &str) -> Result<Option<Vec<Vec<u8>>>> {
+    let Some(names) = object.texts(attribute)? else { return Ok(None) };
+    Ok(Some(match &names[..] {
+        [one] if !object.is_group() || !object.get(one).is_ok_and(|found| found.is_some()) => words(one),
+        _ => names.iter().map(|name| name.trim_ascii().to_vec()).collect(),
+    }))
+}
+
+fn words(text: &[u8]) -> Vec<Vec<u8>> {
+    text.split(|byte| b",:; []()'\"".contains(byte)).filter(|word| !word.is_empty()).map(Vec::from).collect()
+}
+
+/// An attribute's counts, which old files hold as text.
+fn counts(object: &Node, attribute: &[u8]) -> Result<Option<Vec<usize>>> {
+    let Some(value) = object.attribute(attribute)? else { return Ok(None) };
+    Ok(match texts(&value) {
+        Some(texts) => {
+            texts.iter().flat_map(|text| words(text)).map(|word| lossy(&word).parse().ok()).collect()
+        }
+        None => each(&value, |datatype, element| integer(datatype, element)?.try_into().ok()),
+    })
+}
+
+fn is_one(object: &Node, attribute: &[u8]) -> Result<bool> {
+    Ok(counts(object, attribute)?.is_some_and(|counts| counts == [1]))
+}
+
+impl<'a> Plot<'a> {
+    fn of(object: &Node<'a>) -> Result<Option<Self>> {
+        let Some(group) = data_group(object)? else { return Ok(None) };
+        let named = group.text("signal")?;
+        if let Some(signal) = named.as_ref().map(|name| field(&group, name)).transpose()?.flatten() {
+            return Ok(Some(Self { group, signal }));
+        }
+        let fields = fields(&group)?;
+        let is_alone = named.is_none() && fields.len() == 1 && group.names()?.len() == 1;
+        for signal in fields {
+            if is_alone || is_one(&signal.node, b"signal")? {
+                return Ok(Some(Self { group, signal }));
+            }
+        }
+        // An entry is more than its default, and can do without it.
+        named.filter(|_| group.id() == object.id()).map_or(Ok(None), |name| {
+            Err(Error::io(format!("the signal of {}, {}, is missing", group.found.path_text(), lossy(&name))))
+        })
+    }
+
+    /// The group whose signal, errors or auxiliary signal a dataset is.
+    fn around(dataset: &Node<'a>) -> Result<Option<Self>> {
+        let Some(group) = dataset.parent()? else { return Ok(None) };
+        if !is_data(&group)? {
+            return Ok(None);
+        }
+        // What is wrong with the group is no fault of this dataset's.
+        let Ok(Some(plot)) = Self::of(&group) else { return cancel::check().map(|()| None) };
+        let is_signal = plot.signals()?.iter().any(|field| field.node.id() == dataset.id());
+        Ok((is_signal && dataset.decoded()?.shape() == plot.signal.node.decoded()?.shape()).then_some(plot))
+    }
+
+    fn leave_out(&self, name: &[u8], cause: &str) {
+        log::warn!("{}: NeXus: {} is left out, as {cause}", self.group.found.path_text(), lossy(name));
+    }
+
+    fn named(&self, name: &[u8]) -> Result<Option<Field<'a>>> {
+        let found = field(&self.group, name)?;
+        if found.is_none() {
+            self.leave_out(name, "the group has no such field");
+        }
+        Ok(found)
+    }
+
+    /// The signal and then the auxiliary ones, each followed by its errors.
+    fn signals(&self) -> Result<Vec<Field<'a>>> {
+        let mut signals = vec![self.signal.clone()];
+        for name in names(&self.group, "auxiliary_signals")?.unwrap_or_default() {
+            signals.extend(self.named(&name)?);
+        }
+        for field in fields(&self.group)? {
+            if counts(&field.node, b"signal")?.is_some_and(|rank| matches!(rank[..], [rank] if rank > 1)) {
+                signals.push(field);
+            }
+        }
+        let mut all: Vec<Field> = Vec::new();
+        for signal in signals {
+            let mut names = vec![[&signal.name[..], b"_errors"].concat()];
+            names.extend(signal.node.text("uncertainties")?);
+            names.extend(all.is_empty().then(|| b"errors".to_vec()));
+            let errors = names.iter().find_map(|name| field(&self.group, name).transpose()).transpose()?;
+            for field in [signal].into_iter().chain(errors) {
+                if all.iter().all(|known| known.name != field.name) {
+                    all.push(field);
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    fn layout(&self) -> Result<Layout> {
+        let shape = self.signal.node.decoded()?.shape().to_vec();
+        let mut layout = Layout { axes: vec![Axis::default(); shape.len()], columns: Vec::new() };
+        for (field, places) in self.coordinates(&shape)? {
+            let values = field.node.decoded()?;
+            let placed = places.iter().find_map(|&axis| Some((axis, along(&values, *shape.get(axis)?)?)));
+            if let Some((axis, labels)) = placed {
+                let axis = &mut layout.axes[axis];
+                if axis.name.is_some() && shape.len() == 1 {
+                    layout.columns.push((field.name.clone(), labels.clone()));
+                }
+                axis.name.get_or_insert(field.name);
+                axis.labels.push(labels);
+            } else if values.shape() == shape && places.is_sorted() {
+                layout.columns.push((field.name, values));
+            } else if values.shape().len() == 1 {
+                self.leave_out(&field.name, "its length does not match its axis of the signal");
+            }
+        }
+        if layout.axes.iter().all(|axis| axis.name.is_none()) {
+            layout.axes = super::cf::Cf.axes(&self.signal.node)?.unwrap_or(layout.axes);
+        }
+        Ok(layout)
+    }
+
+    /// Each field of coordinates with the axes that it may lie along, the default ones first.
+    fn coordinates(&self, shape: &[u64]) -> Result<Vec<(Field<'a>, Vec<usize>)>> {
+        let listed = match names(&self.group, "axes")? {
+            None => names(&self.signal.node, "axes")?,
+            listed => listed,
+        };
+        let Some(listed) = listed else {
+            return Ok([self.numbered(shape)?, self.indexed(&[])?].concat());
+        };
+        let mut coordinates = Vec::new();
+        for (position, name) in listed.iter().enumerate().filter(|(_, name)| !matches!(&name[..], b"" | b"."))
+        {
+            let places = match counts(&self.group, &[&name[..], b"_indices"].concat())? {
+                None => vec![position],
+                Some(indices) if indices.len() > 1 || listed.len() != shape.len() => indices,
+                // A name for every axis says more than indices, which some programs count from 1.
+                Some(indices) => [vec![position], indices].concat(),
+            };
+            coordinates.extend(self.named(name)?.map(|field| (field, places)));
+        }
+        Ok([coordinates, self.indexed(&listed)?].concat())
+    }
+
+    /// The fields that only an `AXISNAME_indices` attribute ties to the signal.
+    fn indexed(&self, listed: &[Vec<u8>]) -> Result<Vec<(Field<'a>, Vec<usize>)>> {
+        let mut coordinates = Vec::new();
+        for attribute in self.group.attribute_names()? {
+            if let Some(name) = attribute.strip_suffix(b"_indices")
+                && name != self.signal.name
+                && listed.iter().all(|known| known != name)
+            {
+                coordinates.extend(field(&self.group, name)?.zip(counts(&self.group, &attribute)?));
+            }
+        }
+        Ok(coordinates)
+    }
+
+    /// The oldest form: each field has an `axis` number, and `primary` marks the default among several.
+    fn numbered(&self, shape: &[u64]) -> Result<Vec<(Field<'a>, Vec<usize>)>> {
+        let mut numbered = Vec::new();
+        for field in fields(&self.group)? {
+            if let Some(&[number]) = counts(&field.node, b"axis")?.as_deref()
+                && (1..=shape.len()).contains(&number)
+                && field.name != self.signal.name
+            {
+                numbered.push((!is_one(&field.node, b"primary")?, number, field.node.decoded()?, field));
+            }
+        }
+        numbered.sort_by_key(|(is_secondary, ..)| *is_secondary);
+        // The standard counts from the last axis. Many files count from the first, which their lengths give away.
+        let fitting = |place: &dyn Fn(usize) -> usize| {
+            let count = |extra: u64| {
+                let fits =
+                    |number, values: &Shared| values.shape() == [shape[place(number)].saturating_add(extra)];
+                numbered.iter().filter(|(_, number, values, _)| fits(*number, values)).count()
+            };
+            // Bin edges count too, but a tie goes to the order that needs fewer.
+            (count(0) + count(1), count(0))
+        };
+        let from_last = |number| shape.len() - number;
+        let from_first = |number| number - 1;
+        let place: &dyn Fn(usize) -> usize =
+            if fitting(&from_first) > fitting(&from_last) { &from_first } else { &from_last };
+        Ok(numbered.into_iter().map(|(_, number, _, field)| (field, vec![place(number)])).collect())
+    }
+}
+
+/// The labels that a field gives an axis of this length: its values, or the centres between bin edges.
+fn along(values: &Shared, length: u64) -> Option<Shared> {
+    let is_number = matches!(values.datatype().class, Class::Integer { .. } | Class::Float { .. });
+    match *values.shape() {
+        [count] if count == length => Some(values.clone()),
+        [count] if is_number && count.checked_sub(1) == Some(length) => {
+            Some(Arc::new(Centres { edges: values.clone(), shape: [length] }))
+        }
+        _ => None,
+    }
+}
+
+struct Centres {
+    edges: Shared,
+    shape: [u64; 1],
+}
+
+impl Array for Centres {
+    fn datatype(&self) -> &Datatype {
+        const { &Datatype { size: 8, class: Class::Float { stored: Endian::HOST } } }
+    }
+
+    fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], _: Keep) -> Result<()> {
+        let datatype = self.edges.datatype();
+        let edges = |shift: u64| -> Result<Vec<f64>> {
+            let slab = slab.0.iter().map(|span| Span { start: span.start + shift, ..*span }).collect();
+            let number = |edge| integer(datatype, edge).map_or_else(|| to_f64(edge), |whole| whole as f64);
+            Ok(self.edges.elements(&slab, Keep::All)?.bytes.chunks_exact(datatype.size).map(number).collect())
+        };
+        for ((low, high), out) in edges(0)?.into_iter().zip(edges(1)?).zip(out.as_chunks_mut().0) {
+            *out = ((low + high) / 2.0).to_ne_bytes();
+        }
+        Ok(())
+    }
+}
