@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from support import fails_with
+from support import fails_with, wait_until
 
 INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 
@@ -282,3 +282,15 @@ def test_scales_and_labels_of_a_plain_file_name_its_axes(mount, file):
     ]
     assert decoded(root, "a/data@depth=low,row=1") == [16, 17, 18, 19]
     assert "its scale short has 1 values for an axis of 4" in root.log()
+
+
+def test_padding_follows_a_variable_that_grows_through_the_mount(mount, nc):
+    add(nc, "long", "open", np.uint8([1, 2]))
+    add(nc, "short", "open", np.uint8([1]), _FillValue=9)
+    path = nc.filepath()
+    nc.close()
+    root = mount(path, "rw")
+    assert decoded(root, "short") == [1, None]
+    with open(root / "long", "ab") as stream:
+        stream.write(b"\3")
+    wait_until(lambda: decoded(root, "short") == [1, None, None])

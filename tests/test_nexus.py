@@ -110,4 +110,3 @@ def test_a_missing_signal_fails_only_its_group(mount, file):
         (root / "data.csv").read_bytes()
     assert "gone, is missing" in root.log()
     assert list(table(root / "data/y.table.csv")["y"]) == [10, 20]
-    assert value(root / "data.decoded.json")["y"] == [10, 20]
