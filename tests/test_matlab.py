@@ -1,5 +1,6 @@
 """MATLAB 7.3 files that hdf5storage and mat-io write, judged by mat73 and mat-io."""
 
+import enum
 import errno
 import json
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from matio.utils import MatlabContainerMap, MatlabOpaque
+from matio.utils import MatlabContainerMap, MatlabEnumerationArray, MatlabOpaque
 
 from matlab_values import as_json
 from support import fails_with
@@ -165,6 +166,7 @@ def test_sparse_matrices_are_arrays(path, mount):
     m = mount(save(path, **matrices))
     for name, want in matrices.items():
         np.testing.assert_array_equal(np.load(m / f"{name}.npy"), want.toarray(), strict=True)
+        assert np.array_equal(scipy.sparse.load_npz(m / f"{name}.npz").toarray(), want.toarray())
 
 
 def test_times_and_categories(path, mount):
@@ -195,15 +197,44 @@ def test_tables_and_timetables(path, mount):
     assert [row["Row"] for row in whole(m, "named")] == ["a", "é", "c"]
 
 
-def test_a_timetable_with_a_sample_rate_has_its_times(path, mount):
+def months_and_days(months, days):
+    return np.array(
+        [[(months, days, 0)]], [("months", "m8[M]"), ("days", "m8[D]"), ("millis", "m8[ms]")]
+    )
+
+
+@pytest.mark.parametrize(
+    ("origin", "is_rate", "step"),
+    [
+        (np.timedelta64(5, "s"), True, np.timedelta64(1, "s")),
+        (np.datetime64("2020-01-15T06:00"), False, np.timedelta64(90, "m")),
+        (np.datetime64("2020-01-15T06:00"), False, months_and_days(1, 0)),
+        (np.datetime64("2020-02-15T06:00"), False, months_and_days(0, 10)),
+    ],
+)
+def test_a_regular_timetable_has_its_times(path, mount, origin, is_rate, step):
     save(path, t=pd.DataFrame({"x": [1.0, 2, 3]}, pd.to_timedelta([0, 1, 2], "s").rename("Time")))
     table = matio.load_from_mat(path, raw_data=True)["t"]
-    start = np.array([[5]], "m8[s]")
-    rule = structs(origin=[start], specifiedAsRate=[True], stepSize=[start], sampleRate=[3.0])
+    origin, step = np.atleast_2d(origin, step)
+    rule = structs(origin=[origin], specifiedAsRate=[is_rate], stepSize=[step], sampleRate=[3.0])
     table.properties["any"][0, 0]["rowTimes"] = rule
     times = np.load(mount(save(path, t=table)) / "t.decoded.npy")["Time"]
     assert list(times) == list(matio.load_from_mat(path)["t"].index.to_numpy())
-    assert times[1] == np.timedelta64(5_333_333_333, "ns")
+
+
+def test_enumerations_dictionaries_and_calendar_durations(path, mount):
+    colour = enum.Enum("Colour", {"red": {"n": 1.0}, "blue": {"n": 2.0}})
+    colours = MatlabEnumerationArray(cell(colour.blue, colour.red), "MCOS", "Colour")
+    keys, values = np.array([["a"], ["b"]], STRING), np.array([[1.0], [2]])
+    prices = MatlabOpaque(
+        {"data": structs(Version=[1.0], Key=[keys], Value=[values])}, "dictionary"
+    )
+    spans = np.hstack([months_and_days(1, 3), months_and_days(2, 3)])
+    assert whole(mount(save(path, colours=colours, prices=prices, spans=spans)), "") == {
+        "colours": ["blue", "red"],
+        "prices": [{"key": "a", "value": 1}, {"key": "b", "value": 2}],
+        "spans": [{"months": 1, "days": 3, "millis": 0}, {"months": 2, "days": 3, "millis": 0}],
+    }
 
 
 def test_a_map_is_an_object(path, mount):

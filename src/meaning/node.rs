@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::Shared;
 use crate::array::{Engine, Keep, Memory};
+use crate::cancel;
 use crate::catalog::Kind;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Hyperslab, element_count};
@@ -145,6 +146,7 @@ impl<'a> Node<'a> {
             return Err(Error::io(format!("{} has no references where it should", self.found.path_text())));
         }
         let target = |element| {
+            cancel::check()?;
             let path: Option<String> = serde_json::from_slice(elements.heap.get(element)).ok();
             path.map_or(Ok(None), |path| self.get(path))
         };

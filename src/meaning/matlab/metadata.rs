@@ -63,7 +63,7 @@ impl Metadata {
         })
     }
 
-    fn name(&self, number: u32) -> Result<&str> {
+    pub fn name(&self, number: u32) -> Result<&str> {
         let name = number.checked_sub(1).and_then(|index| self.names.get(index as usize));
         name.map(String::as_str).ok_or_else(|| damaged(format_args!("has no name {number}")))
     }

@@ -3,6 +3,7 @@
 //! Arrays of numbers keep all of MATLAB's axes. A row or column of anything else has one axis, so that a struct
 //! array is a table and a cell array of names is a list of them.
 
+mod categories;
 mod containers;
 mod metadata;
 mod numbers;
@@ -45,7 +46,7 @@ impl Decoder for Matlab {
             Kind::Numbers | Kind::Sparse { .. } | Kind::Char => array,
             Kind::Cell | Kind::Struct => as_list(array),
             Kind::Object if is_table(&*array) => array,
-            Kind::Object => squeezed(array),
+            Kind::Object | Kind::Enumeration => squeezed(array),
         }))
     }
 
@@ -77,6 +78,7 @@ fn array(value: &Value, walk: &mut Walk) -> Result<Shared> {
         Kind::Numbers => numbers::dense(value),
         Kind::Sparse { rows } => numbers::sparse(value, rows),
         Kind::Char => text::chars(value),
+        Kind::Enumeration => categories::enumeration(value, walk),
         Kind::Cell => walk.inside(&value.node, |walk| containers::cells(value, walk)),
         Kind::Struct => walk.inside(&value.node, |walk| containers::structs(value, walk)),
         Kind::Object => walk.inside(&value.node, |walk| value.object()?.array(walk)),

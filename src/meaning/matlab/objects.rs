@@ -1,16 +1,13 @@
 //! Instances of classes. The variable holds only their numbers, and their properties are under `#subsystem#`.
 
-use std::sync::Arc;
-
 use super::metadata::{Metadata, Property};
 use super::value::{Value, counts};
-use super::{numbers, tables, text, times};
+use super::{categories, tables, text, times};
 use crate::array::{Keep, Memory};
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, cover, element_count};
 use crate::meaning::whole::Walk;
-use crate::meaning::{Node, Shared, held, integer, mapped};
-use crate::model::{Class, Datatype, Decoded, Elements, Labels};
+use crate::meaning::{Node, Shared, held};
 
 /// The first of the words that stand for objects. The rank, the size, the objects and their class follow.
 pub const INSTANCE_TAG: u32 = 0xDD00_0000;
@@ -20,18 +17,20 @@ const LARGEST_METADATA: u64 = 256 << 20;
 
 type Decode = fn(&Object, &mut Walk) -> Result<Shared>;
 
-const CLASSES: [(&str, Decode); 7] = [
+const CLASSES: [(&str, Decode); 9] = [
     ("string", |object, _| text::strings(&object.require("any")?)),
     ("datetime", times::datetime),
     ("duration", |object, _| times::duration(object)),
-    ("categorical", categorical),
+    ("calendarDuration", |object, _| times::calendar_duration(object)),
+    ("categorical", categories::categorical),
+    ("dictionary", tables::dictionary),
     ("table", tables::table),
     ("timetable", tables::timetable),
     (MAP, tables::map),
 ];
 
 pub struct Subsystem<'a> {
-    metadata: Metadata,
+    pub metadata: Metadata,
     /// References to the metadata, to the values of properties, and last to each class's defaults.
     cells: Node<'a>,
 }
@@ -126,36 +125,10 @@ impl<'a> Object<'a> {
     }
 
     /// A logical property, which is false if it is absent.
-    fn flag(&self, name: &str) -> Result<bool> {
+    pub fn flag(&self, name: &str) -> Result<bool> {
         match self.property(name)? {
             Some(Property::Number(number)) => Ok(number != 0),
             _ => self.get(name)?.map_or(Ok(false), |flag| Ok(flag.number()? != 0.0)),
         }
     }
-}
-
-/// Codes count from 1, and 0 is `<undefined>`.
-fn categorical(object: &Object, walk: &mut Walk) -> Result<Shared> {
-    let names = object.require("categoryNames")?.strings(walk)?;
-    let mut elements = Elements::default();
-    for name in &names {
-        let slot = elements.heap.push(name);
-        elements.bytes.extend(slot);
-    }
-    let labels = Labels { datatype: Datatype::VAR_TEXT, elements, is_ordered: object.flag("isOrdinal")? };
-    let codes = numbers::dense(&object.require("codes")?)?;
-    let stored = codes.datatype().clone();
-    if !matches!(stored.class, Class::Integer { .. }) && element_count(codes.shape()) > 0 {
-        return Err(object.value.damaged("has codes that are not integers"));
-    }
-    let count = names.len() as i128;
-    Ok(mapped(codes, Decoded::Category(Arc::new(labels)).into(), move |codes, out, _| {
-        for (code, out) in codes.bytes.chunks_exact(stored.size).zip(out.as_chunks_mut().0) {
-            *out = match integer(&stored, code).unwrap_or_default() {
-                code if (0..=count).contains(&code) => (code as i32 - 1).to_ne_bytes(),
-                code => return Err(Error::io(format!("the code {code} is outside the {count} categories"))),
-            };
-        }
-        Ok(())
-    }))
 }

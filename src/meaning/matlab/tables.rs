@@ -1,10 +1,10 @@
-//! `table`, `timetable` and `containers.Map` as tables, and a 1×1 struct too.
+//! `table`, `timetable`, `dictionary` and `containers.Map` as tables, and a 1×1 struct too.
 
 use std::sync::Arc;
 
 use super::objects::Object;
 use super::value::{Kind, Value};
-use super::{array, as_list, containers, times};
+use super::{array, as_list, containers, empty, numbers, times};
 use crate::array::Table;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
@@ -97,7 +97,11 @@ fn variables<'a>(data: &Value<'a>, names: &Value, walk: &mut Walk) -> Result<Col
     names.into_iter().zip(&items).map(column).collect()
 }
 
+/// A record cannot be empty, so a table with no columns is `[]`.
 fn assemble(value: &Value, columns: Columns) -> Result<Shared> {
+    if columns.is_empty() {
+        return Ok(empty(numbers::DOUBLE, vec![0]));
+    }
     Ok(Arc::new(Table::new(columns, value.node.reader.engine)?))
 }
 
@@ -126,6 +130,25 @@ pub fn of_one_struct(value: &Value, walk: &mut Walk) -> Result<Shared> {
             containers::structs(value, walk)
         }
     })
+}
+
+/// Its keys may be of any class, so its JSON too is a list of records.
+pub fn dictionary(object: &Object, walk: &mut Walk) -> Result<Shared> {
+    let parts = object.require("data")?;
+    let version = parts.required_field("Version")?.number()?;
+    if version != 1.0 {
+        return Err(Error::new(
+            libc::ENOENT,
+            format!("h5fs does not decode a dictionary of version {version}"),
+        ));
+    }
+    let mut columns = Columns::new();
+    if parts.field("Unconfigured")?.is_none() {
+        for field in ["Key", "Value"] {
+            columns.push((field.to_lowercase().into(), as_list(array(&parts.required_field(field)?, walk)?)));
+        }
+    }
+    assemble(&object.value, columns)
 }
 
 /// A map's keys as an array, the cell of its values, and what that holds.

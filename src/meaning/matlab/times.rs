@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use jiff::fmt::temporal::DateTimeParser;
+use jiff::{Span, Timestamp};
+
 use super::numbers;
 use super::objects::Object;
 use super::value::{Kind, Value};
-use crate::array::{Array, Keep};
+use crate::array::{Array, Keep, Memory};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Hyperslab, element_count};
 use crate::meaning::whole::Walk;
 use crate::meaning::{Shared, held, mapped};
-use crate::model::{Class, Datatype, Decoded, NOT_A_TIME, TimeUnit};
+use crate::model::{Class, Datatype, Decoded, Member, NOT_A_TIME, TimeUnit};
 use crate::view::to_f64;
 
 /// Nanoseconds reach only 292 years. An array of up to this many values is read at once, to see if they do.
@@ -85,35 +88,93 @@ fn ticks([coarse, fine]: [f64; 2], unit: TimeUnit) -> Result<i64> {
         .ok_or_else(|| Error::io(format!("the time {coarse:e} ms does not fit in 64 bits of {name}seconds")))
 }
 
+/// The fields of a `calendarDuration`, which cannot be added up as months and days vary in length.
+const COMPONENTS: [&str; 3] = ["months", "days", "millis"];
+
+/// Records of the [`COMPONENTS`]. One that is the same throughout is stored only once.
+pub fn calendar_duration(object: &Object) -> Result<Shared> {
+    let stored = object.require("components")?;
+    let read = |name| held(&numbers::dense(&stored.required_field(name)?)?);
+    let parts = COMPONENTS.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+    let is_one = |part: &Memory| element_count(&part.shape) == 1;
+    let shape = parts.iter().find(|part| !is_one(part)).unwrap_or(&parts[0]).shape.clone();
+    let size = numbers::DOUBLE.size;
+    let fits = |part: &Memory| {
+        matches!(part.datatype, Datatype { size: 8, class: Class::Float { .. } })
+            && (is_one(part) || part.shape == shape)
+    };
+    if !parts.iter().all(fits) {
+        return Err(object.value.damaged("has components that are not doubles of one size"));
+    }
+    let mut records = Vec::new();
+    for n in 0..element_count(&shape) as usize {
+        for part in &parts {
+            records.extend(&part.elements.bytes[if is_one(part) { 0 } else { n * size }..][..size]);
+        }
+    }
+    let member =
+        |(n, name): (usize, &str)| Member { name: name.into(), offset: n * size, datatype: numbers::DOUBLE };
+    let class = Class::Compound(COMPONENTS.into_iter().enumerate().map(member).collect());
+    Ok(Arc::new(Memory {
+        datatype: Datatype { size: COMPONENTS.len() * size, class },
+        shape,
+        elements: records.into(),
+    }))
+}
+
 /// The times of a timetable whose rows are evenly spaced, from the struct that describes them.
 pub fn regular(rule: &Value, rows: u64, walk: &mut Walk) -> Result<Shared> {
-    let one_time = |name, walk: &mut Walk| {
-        let value = rule.required_field(name)?;
-        let wrong = || value.damaged("should be one datetime or duration");
-        let object = (value.kind == Kind::Object).then(|| value.object()).ok_or_else(wrong)??;
-        let (property, times) = match &object.class[..] {
-            "datetime" => ("data", datetime(&object, walk)?),
-            "duration" => ("millis", duration(&object)?),
-            _ => return Err(wrong()),
-        };
-        let millis =
-            (element_count(times.shape()) == 1).then(|| millis(&object, property)).ok_or_else(wrong)??;
-        Ok((times.datatype().clone(), parts(millis.datatype(), &held(&millis)?.elements.bytes)))
+    let object = |name| match rule.required_field(name)? {
+        value if value.kind == Kind::Object => value.object(),
+        value => Err(value.damaged("should be a time")),
     };
-    let (datatype, origin) = one_time("origin", walk)?;
+    let one_time = |object: &Object, property| match held(&millis(object, property)?)? {
+        one if element_count(&one.shape) == 1 => Ok(parts(&one.datatype, &one.elements.bytes)),
+        _ => Err(object.value.damaged("should be one time")),
+    };
+    let start = object("origin")?;
+    let (times, origin) = match &start.class[..] {
+        "datetime" => (datetime(&start, walk)?, one_time(&start, "data")?),
+        _ => (duration(&start)?, one_time(&start, "millis")?),
+    };
     let step = match rule.required_field("specifiedAsRate")?.number()? {
-        0.0 => one_time("stepSize", walk)?.1[0],
-        _ => 1000.0 / rule.required_field("sampleRate")?.number()?,
+        0.0 => match object("stepSize")? {
+            step if step.class == "calendarDuration" => {
+                let components = step.require("components")?;
+                let [months, days, millis] = COMPONENTS.map(|name| components.required_field(name)?.number());
+                Step { months: months? as i64, days: days? as i64, millis: millis? }
+            }
+            step => Step { millis: one_time(&step, "millis")?[0], ..Step::default() },
+        },
+        _ => Step { millis: 1000.0 / rule.required_field("sampleRate")?.number()?, ..Step::default() },
     };
-    Ok(Arc::new(Regular { datatype, origin, step, rows: [rows] }))
+    Ok(Arc::new(Regular { datatype: times.datatype().clone(), origin, step, rows: [rows] }))
+}
+
+#[derive(Clone, Copy, Default)]
+struct Step {
+    months: i64,
+    days: i64,
+    millis: f64,
 }
 
 struct Regular {
     datatype: Datatype,
     origin: [f64; 2],
-    /// In milliseconds.
-    step: f64,
+    step: Step,
     rows: [u64; 1],
+}
+
+impl Regular {
+    /// The milliseconds that the months and days of so many steps take, by the clocks of the zone.
+    fn calendar_offset(&self, steps: i64, zone: &str) -> std::result::Result<f64, jiff::Error> {
+        let start = Timestamp::from_millisecond(self.origin[0] as i64)?;
+        let span = Span::new()
+            .try_months(self.step.months.saturating_mul(steps))?
+            .try_days(self.step.days.saturating_mul(steps))?;
+        let end = start.to_zoned_datetime(DateTimeParser::new().parse_time_zone(zone)?).checked_add(span)?;
+        Ok((end.timestamp().as_millisecond() - start.as_millisecond()) as f64)
+    }
 }
 
 impl Array for Regular {
@@ -126,13 +187,20 @@ impl Array for Regular {
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], _: Keep) -> Result<()> {
-        let Class::Decoded(Decoded::Instant { unit, .. } | Decoded::Duration { unit }) = self.datatype.class
-        else {
-            return Err(Error::io("the rows of a timetable need times"));
+        let is_by_calendar = self.step.months != 0 || self.step.days != 0;
+        let (unit, zone) = match &self.datatype.class {
+            Class::Decoded(Decoded::Instant { unit, zone }) => (*unit, zone.as_deref()),
+            Class::Decoded(Decoded::Duration { unit }) if !is_by_calendar => (*unit, None),
+            _ => return Err(Error::io("a timetable steps by the calendar, but starts at no date")),
         };
-        let [coarse, fine] = self.origin;
         for (n, out) in (0..).zip(out.as_chunks_mut().0) {
-            *out = ticks([coarse, fine + slab.0[0].at(n) as f64 * self.step], unit)?.to_ne_bytes();
+            let steps = slab.0[0].at(n) as i64;
+            let [mut coarse, fine] = self.origin;
+            if is_by_calendar {
+                let offset = self.calendar_offset(steps, zone.unwrap_or("+00:00"));
+                coarse += offset.map_err(|error| Error::io(format!("row {steps} has no time: {error}")))?;
+            }
+            *out = ticks([coarse, fine + steps as f64 * self.step.millis], unit)?.to_ne_bytes();
         }
         Ok(())
     }

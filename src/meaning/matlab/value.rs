@@ -26,6 +26,7 @@ pub enum Kind {
     Char,
     Cell,
     Struct,
+    Enumeration,
     /// Of any other class.
     Object,
 }
@@ -62,7 +63,10 @@ impl<'a> Value<'a> {
         let number = |name| Ok::<_, Error>(node.integers(name)?.and_then(|it| it.first().copied()));
         let is_empty = node.is_dataset() && number("MATLAB_empty")?.is_some_and(|flag| flag != 0);
         let rows = if node.is_group() { number("MATLAB_sparse")? } else { None };
+        // Among properties, an enumeration has the class of the struct that it is stored as.
+        let may_be_enumeration = node.is_group() && (is_property || class != "struct");
         let kind = match (&class[..], rows) {
+            _ if may_be_enumeration && node.get("EnumerationInstanceTag")?.is_some() => Kind::Enumeration,
             ("char", _) => Kind::Char,
             ("cell", _) => Kind::Cell,
             ("struct", _) => Kind::Struct,
@@ -137,9 +141,6 @@ impl<'a> Value<'a> {
             return Err(self.damaged("is neither a group nor empty"));
         }
         let names = self.field_names()?;
-        if self.is_property && names.iter().any(|name| name == b"EnumerationInstanceTag") {
-            return Err(Error::new(libc::ENOENT, "h5fs does not decode enumerations"));
-        }
         walk.take_steps(names.len() as u64)?;
         names.into_iter().map(|name| self.node.require(&name).map(|node| (name, node))).collect()
     }
