@@ -3,7 +3,9 @@
 //! Each convention is one file that implements [`Decoder`]: it recognises an object, and gives an array. A
 //! table is an array of records. Nothing here knows of names in the mount or of formats.
 
+mod anndata;
 mod cf;
+mod coded;
 mod columns;
 mod dates;
 mod document;
@@ -11,9 +13,13 @@ mod labels;
 mod long_form;
 mod mapped;
 mod matlab;
+mod nexus;
 mod node;
+mod nwb;
+mod ragged;
 mod scales;
 mod sparse;
+mod tenx;
 mod whole;
 
 use std::sync::Arc;
@@ -37,8 +43,11 @@ const DECODERS: &[&dyn Decoder] = &[
     // pandas
 
     // AnnData and 10x
-
+    &anndata::AnnData,
+    &tenx::TenX,
     // NWB, NeXus and CF
+    &nwb::Nwb,
+    &nexus::Nexus,
     &cf::Cf,
 ];
 
