@@ -72,7 +72,9 @@ impl Reads {
             return self.start_threads(&mut state, now);
         };
         Self::attempt(&mut state, started);
-        self.start_threads(&mut state, Instant::now());
+        if state.lanes.any_waiting() {
+            self.start_threads(&mut state, Instant::now());
+        }
     }
 
     /// Notes that a signal has reached a request's caller. Returns whether the request is known.

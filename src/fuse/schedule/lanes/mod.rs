@@ -11,6 +11,7 @@
 mod tests;
 
 use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasherDefault, Hasher};
 use std::time::{Duration, Instant};
 
 use crate::cancel::Token;
@@ -38,12 +39,30 @@ const MOST_SCOUTS: usize = 16;
 const OLDEST_PARKED: Duration = Duration::from_millis(200);
 
 pub struct Lanes<T> {
-    entries: HashMap<u64, Entry<T>>,
+    entries: HashMap<u64, Entry<T>, BuildHasherDefault<IdHasher>>,
     lanes: [Lane; LIMITS.len()],
     /// The cancelled attempts in the first lane.
     stuck: usize,
     /// For each obstacle that has a scout, the requests that are parked behind it.
     parked: HashMap<usize, Vec<u64>>,
+}
+
+/// The kernel numbers requests in order, so one multiplication spreads them. Each is hashed four times.
+#[derive(Default)]
+struct IdHasher(u64);
+
+impl Hasher for IdHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+    }
+
+    fn write_u64(&mut self, id: u64) {
+        self.0 = (self.0 ^ id).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
 }
 
 #[derive(Default)]
@@ -87,7 +106,7 @@ pub struct Started<T> {
 
 impl<T: Clone> Lanes<T> {
     pub fn new() -> Self {
-        Self { entries: HashMap::new(), lanes: Default::default(), stuck: 0, parked: HashMap::new() }
+        Self { entries: HashMap::default(), lanes: Default::default(), stuck: 0, parked: HashMap::new() }
     }
 
     pub fn add(&mut self, id: u64, task: T) {
@@ -105,6 +124,10 @@ impl<T: Clone> Lanes<T> {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    pub fn any_waiting(&self) -> bool {
+        self.lanes.iter().any(|lane| !lane.waiting.is_empty())
     }
 
     /// The next request of a lane, if one waits and there is room. The caller must [`end`](Self::end) it.
