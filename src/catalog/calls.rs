@@ -138,8 +138,8 @@ calls! { |task|
     /// With `keep`, the link's object lives on until it is released, even if it has no other name.
     Edit Unlink { name: ByteBuf, target: Option<Address>, keep: bool } -> () = task.unlink(&name, target, keep)?;
 
-    /// Sorted by name.
-    Query Attributes {} -> Vec<KnownAttribute> = task.attributes()?;
+    /// Sorted by name. With `only_few` it is a guess, and `None` if there are many.
+    Query Attributes { only_few: bool } -> Option<Vec<KnownAttribute>> = task.attributes(only_few)?;
     Query HasAttribute { name: ByteBuf } -> bool = task.object()?.has_attribute(&name)?;
     Query AttributeForm { name: ByteBuf } -> Option<(Datatype, u64)> = task.object()?.attribute_form(&name)?;
     Query ReadAttribute { name: ByteBuf } -> Option<Attribute> = task.object()?.attribute(&name)?;

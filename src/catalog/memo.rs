@@ -35,6 +35,8 @@ pub enum Fact {
     Description(Arc<Description>, u64),
     Link(Option<LinkTarget>),
     Attributes(Arc<[KnownAttribute]>),
+    /// Too many to be fetched unasked.
+    ManyAttributes,
     Listing(Arc<Listing>),
 }
 

@@ -13,6 +13,7 @@ use super::memo::{Fact, Moment, Question};
 use super::{Dataset, File, faults};
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
+use crate::hdf5;
 use crate::model::{
     Address, Attribute, Characters, Datatype, Elements, Header, Kind, Link, LinkTarget, NewDataset,
 };
@@ -276,19 +277,17 @@ impl Object {
     pub fn attribute_names(&self) -> Result<Vec<Vec<u8>>> {
         let attributes = match self.recall(Question::Attributes) {
             Some(Fact::Attributes(attributes)) => attributes,
-            _ => {
-                let asked = self.file.memo.now();
-                let attributes: Arc<[_]> = self.ask(calls::Attributes {})?.into();
-                self.file.memo.put(
-                    asked,
-                    self.address,
-                    Question::Attributes,
-                    Fact::Attributes(attributes.clone()),
-                );
-                attributes
-            }
+            _ => self.fetch_attributes(false)?.unwrap_or_default(),
         };
         Ok(attributes.iter().map(|known| known.name.clone()).collect())
+    }
+
+    fn fetch_attributes(&self, only_few: bool) -> Result<Option<Arc<[KnownAttribute]>>> {
+        let asked = self.file.memo.now();
+        let attributes = self.ask(calls::Attributes { only_few })?.map(Arc::from);
+        let fact = attributes.clone().map_or(Fact::ManyAttributes, Fact::Attributes);
+        self.file.memo.put(asked, self.address, Question::Attributes, fact);
+        Ok(attributes)
     }
 
     /// What `pick` takes from the attribute, or `Some(None)` if there is none. `None` if that is not at hand.
@@ -297,11 +296,22 @@ impl Object {
         name: &[u8],
         pick: impl FnOnce(&KnownAttribute) -> Option<T>,
     ) -> Option<Option<T>> {
-        let Fact::Attributes(attributes) = self.recall(Question::Attributes)? else { return None };
+        let attributes = match self.recall(Question::Attributes) {
+            Some(Fact::Attributes(attributes)) => attributes,
+            // An edit asks for several by name, to learn which conventions the object follows.
+            None if self.file.is_writable() && self.file.channel.may_guess() => {
+                self.fetch_attributes(true).ok()??
+            }
+            _ => return None,
+        };
         match attributes.binary_search_by(|known| known.name[..].cmp(name)) {
             Ok(index) => pick(&attributes[index]).map(Some),
             Err(_) => Some(None),
         }
+    }
+
+    fn is_known_to_lack(&self, attribute: &[u8]) -> bool {
+        self.recall_attribute(attribute, |_| Some(())) == Some(None)
     }
 
     pub fn has_attribute(&self, name: &[u8]) -> Result<bool> {
@@ -364,7 +374,7 @@ impl Object {
 
     /// The dimension scales of each axis. Empty if there is no list of them.
     pub fn scales(&self) -> Result<Vec<Vec<Address>>> {
-        self.ask(calls::Scales {})
+        if self.is_known_to_lack(hdf5::SCALES) { Ok(Vec::new()) } else { self.ask(calls::Scales {}) }
     }
 
     /// With no scale on any axis, the list is removed.
@@ -374,7 +384,7 @@ impl Object {
 
     /// Each dataset that this scale lists as attached, with the axis.
     pub fn scale_users(&self) -> Result<Vec<(Address, u32)>> {
-        self.ask(calls::ScaleUsers {})
+        if self.is_known_to_lack(hdf5::USERS) { Ok(Vec::new()) } else { self.ask(calls::ScaleUsers {}) }
     }
 
     /// With no user, the list is removed.

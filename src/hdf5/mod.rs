@@ -29,6 +29,7 @@ pub use create::create_file;
 pub use dataset::Dataset;
 pub use file::File;
 pub use object::Object;
+pub use scales::{SCALES, USERS};
 
 /// The version of the library that is linked in.
 pub fn version() -> String {

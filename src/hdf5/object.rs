@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5o::{
-    H5O_INFO_BASIC, H5O_NATIVE_INFO_HDR, H5O_NATIVE_INFO_META_SIZE, H5O_hdr_info_t, H5O_info2_t, H5O_type_t,
-    H5Oget_info_by_name3, H5Oget_native_info, H5Oget_native_info_by_name,
+    H5O_INFO_BASIC, H5O_INFO_NUM_ATTRS, H5O_NATIVE_INFO_HDR, H5O_NATIVE_INFO_META_SIZE, H5O_hdr_info_t,
+    H5O_info2_t, H5O_type_t, H5Oget_info_by_name3, H5Oget_native_info, H5Oget_native_info_by_name,
 };
 use hdf5_sys::h5r::{H5R_type_t, H5Rdereference2};
 
@@ -79,21 +79,28 @@ impl Object {
         header_of(self.id.raw(), c".")
     }
 
+    pub fn attribute_count(&self) -> Result<u64> {
+        Ok(info_of(self.id.raw(), c".", H5O_INFO_NUM_ATTRS)?.num_attrs)
+    }
+
     /// What a named datatype stands for, and the same in words.
     pub fn named_type(&self) -> Result<(Datatype, String)> {
         Ok((Mapped::new(&self.id)?.datatype, types::describe(&self.id)?))
     }
 }
 
-pub(super) fn header_of(location: hid_t, name: &CStr) -> Result<Header> {
+fn info_of(location: hid_t, name: &CStr, fields: c_uint) -> Result<H5O_info2_t> {
     let mut info = MaybeUninit::<H5O_info2_t>::zeroed();
     // SAFETY: the name is a C string, and `info` has room for the result.
-    h5!(unsafe {
-        H5Oget_info_by_name3(location, name.as_ptr(), info.as_mut_ptr(), H5O_INFO_BASIC, DEFAULT)
-    })?;
-    // SAFETY: zeros are valid for every field. A native token starts with the address, in little-endian.
-    let (info, address) =
-        unsafe { (info.assume_init(), (&raw const (*info.as_ptr()).token).cast::<[u8; 8]>().read()) };
+    h5!(unsafe { H5Oget_info_by_name3(location, name.as_ptr(), info.as_mut_ptr(), fields, DEFAULT) })?;
+    // SAFETY: zeros are valid for every field.
+    Ok(unsafe { info.assume_init() })
+}
+
+pub(super) fn header_of(location: hid_t, name: &CStr) -> Result<Header> {
+    let info = info_of(location, name, H5O_INFO_BASIC)?;
+    // SAFETY: a token has 16 bytes. A native one starts with the address, in little-endian.
+    let address = unsafe { (&raw const info.token).cast::<[u8; 8]>().read() };
     let kind = match info.type_ {
         H5O_type_t::H5O_TYPE_GROUP => Kind::Group,
         H5O_type_t::H5O_TYPE_DATASET => Kind::Dataset,

@@ -16,8 +16,8 @@ use crate::error::{Error, Result};
 use crate::hdf5::api;
 use crate::model::{Address, Class};
 
-const SCALES: &[u8] = b"DIMENSION_LIST";
-const USERS: &[u8] = b"REFERENCE_LIST";
+pub const SCALES: &[u8] = b"DIMENSION_LIST";
+pub const USERS: &[u8] = b"REFERENCE_LIST";
 
 /// A row of `REFERENCE_LIST` is two words: an address, and a 32-bit axis with padding after it.
 fn user_type(dataset: &[u8], axis: &[u8]) -> Result<Id> {

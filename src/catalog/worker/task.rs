@@ -27,6 +27,7 @@ const FEW_CHUNKS: u64 = 1024;
 const SMALL_VALUE: u64 = 1024;
 /// The most attributes whose values come with their names.
 const MOST_VALUES: usize = 64;
+const FEW_ATTRIBUTES: u64 = 16;
 const PLACES_PER_NOTICE: usize = 4096;
 
 pub struct Task<'a> {
@@ -163,13 +164,19 @@ impl<'a> Task<'a> {
     }
 
     /// Whoever lists attributes mostly reads them next.
-    pub fn attributes(&mut self) -> Result<Vec<KnownAttribute>> {
+    pub fn attributes(&mut self, only_few: bool) -> Result<Option<Vec<KnownAttribute>>> {
         let object = self.object()?;
-        let names = object.attribute_names()?;
+        let names = match only_few {
+            true if object.attribute_count()? > FEW_ATTRIBUTES => return Ok(None),
+            true => vitals::guessing(|| object.attribute_names())?,
+            false => object.attribute_names()?,
+        };
         let first = &names[..names.len().min(MOST_VALUES)];
         let mut values =
             self.guess(first, |_, name| object.small_attribute(name, SMALL_VALUE).ok()?).into_iter();
-        Ok(names.into_iter().map(|name| KnownAttribute { name, value: values.next().flatten() }).collect())
+        Ok(Some(
+            names.into_iter().map(|name| KnownAttribute { name, value: values.next().flatten() }).collect(),
+        ))
     }
 
     pub fn create_group(&mut self, name: &[u8]) -> Result<Header> {
