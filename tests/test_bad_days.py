@@ -242,3 +242,28 @@ def test_plugins_are_found_in_a_conda_environment(file, binary, tmp_path, point,
     run(binary, tmp_path / "data.h5", point, env={**variables, "CONDA_PREFIX": tmp_path / "conda"})
     assert (point / "x").read_bytes() == values.tobytes()
     assert h5fs("unmount", point).returncode == 0
+
+
+@pytest.mark.parametrize("rows", [(3, 3), (4, 2), (1, 3), (0, 2)], ids=str)
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_unlimited_mappings_read_as_by_h5py(tmp_path, mount, rows, interleaved):
+    shape = (2, 4) if interleaved else (1, 8)
+    layout = h5py.VirtualLayout(shape, "i4", maxshape=(None, shape[1]))
+    endless = h5py.h5s.UNLIMITED
+    for number, count in enumerate(rows):
+        with h5py.File(tmp_path / f"{number}.h5", "w") as source:
+            values = np.arange(count * 4, dtype="i4").reshape(count, 4) + 100 * number
+            source.create_dataset("d", data=values, maxshape=(None, 4), chunks=(1, 4))
+        part = h5py.VirtualSource(f"{number}.h5", "d", (1, 4), maxshape=(None, 4))[0:endless, :]
+        if interleaved:
+            layout[number:endless:2, :] = part
+        else:
+            layout[0:endless, 4 * number : 4 * number + 4] = part
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file.create_virtual_dataset("d", layout, fillvalue=-1)
+    with h5py.File(tmp_path / "f.h5") as file:
+        wanted = file["d"][...]
+    assert wanted.size >= 4 * sum(rows)
+    m = mount(tmp_path / "f.h5")
+    assert np.load(m / "d.npy").tolist() == wanted.tolist()
+    assert np.load(m / "d@-1.npy").tolist() == wanted[-1].tolist()

@@ -38,6 +38,20 @@ impl Blocks {
             .map(|_| span)
     }
 
+    pub fn is_endless(self) -> bool {
+        self.count == Self::ENDLESS || self.length == Self::ENDLESS
+    }
+
+    /// Of endless blocks: the indices below `extent`, if they are evenly spaced.
+    pub fn span_below(self, extent: u64) -> Option<Span> {
+        let step = match self {
+            _ if self.count == 1 || self.stride == self.length => 1,
+            Self { length: 1, stride, .. } => stride,
+            _ => return None,
+        };
+        Some(Span { start: self.start, step, count: extent.saturating_sub(self.start).div_ceil(step) })
+    }
+
     /// The numbers of the blocks that hold an index of `span`.
     pub fn hit_by(self, span: Span) -> impl Iterator<Item = u64> {
         let (first, last) = (span.start, span.at(span.count.saturating_sub(1)));

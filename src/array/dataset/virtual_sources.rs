@@ -74,8 +74,19 @@ fn as_box(selection: &Selection, shape: &[u64]) -> Option<Hyperslab> {
     match selection {
         Selection::All => Some(Hyperslab::whole(shape)),
         Selection::Regular(blocks) if blocks.len() == shape.len() => {
-            blocks.iter().map(|blocks| blocks.as_span()).collect()
+            let span = |(blocks, &extent): (&Blocks, _)| {
+                if blocks.is_endless() { blocks.span_below(extent) } else { blocks.as_span() }
+            };
+            blocks.iter().zip(shape).map(span).collect()
         }
+        _ => None,
+    }
+}
+
+/// The axis along which a selection grows with its dataset.
+fn endless_axis(selection: &Selection) -> Option<usize> {
+    match selection {
+        Selection::Regular(blocks) => blocks.iter().position(|blocks| blocks.is_endless()),
         _ => None,
     }
 }
@@ -124,9 +135,23 @@ impl Part {
     /// The target and the source as boxes of one shape, apart from axes of one index.
     fn boxes(&self, shape: &[u64], source: &Dataset) -> Option<(Hyperslab, Hyperslab)> {
         let state = source.state.read_recursive();
-        let from = as_box(&self.mapping.source, &state.space.as_ref()?.shape)?;
+        let mut from = as_box(&self.mapping.source, &state.space.as_ref()?.shape)?;
         state.shape_around(&from).ok()?;
-        let to = as_box(&self.mapping.target, shape)?;
+        let mut to = as_box(&self.mapping.target, shape)?;
+        match (endless_axis(&self.mapping.target), endless_axis(&self.mapping.source)) {
+            (None, None) => {}
+            (Some(to_axis), Some(from_axis)) => {
+                let (to, from) = (&mut to.0[to_axis], &mut from.0[from_axis]);
+                // A source that is growing may have been longer when the virtual dataset's shape was found.
+                if from.count < to.count && source.handle.object().file().first_disk().has_swmr_writer() {
+                    return None;
+                }
+                to.count = to.count.min(from.count);
+                from.count = to.count;
+            }
+            // Each block has a source of its own.
+            _ => return None,
+        }
         long_axes(&to)
             .map(|axis| to.0[axis].count)
             .eq(long_axes(&from).map(|axis| from.0[axis].count))

@@ -1,5 +1,6 @@
 //! A worker's memory: a limit during each call, and a share that it may keep between calls.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -14,8 +15,9 @@ const FOR_EACH_CORE: u64 = 16 << 20;
 const STEP: u64 = 16 << 20;
 /// Memory is measured after a call if this has passed since the last time.
 const MEASURED_EVERY: Duration = Duration::from_millis(3);
-/// A virtual dataset that keeps more files open than this is closed when memory is short, even if in use.
-const MANY_SOURCES: usize = 8;
+/// A virtual dataset that keeps so many files open is closed when memory is short, even if it is in use. With
+/// more, its mappings are unlimited, and libhdf5 would open them all again for the next call.
+const MANY_SOURCES: RangeInclusive<usize> = 9..=128;
 
 /// 0 while there is none.
 static LIMIT: AtomicU64 = AtomicU64::new(0);
@@ -85,7 +87,9 @@ impl Memory {
         let remedies: [&dyn Fn(&mut Files); 3] =
             [&|_| {}, &|files| files.close_read_files(|number, _| Some(number) != current), &|files| {
                 if let Some(open) = current.and_then(|number| files.peek(number)) {
-                    open.close_objects(usize::from(open.family.disks.open_disks().len() <= MANY_SOURCES));
+                    open.close_objects(usize::from(
+                        !MANY_SOURCES.contains(&open.family.disks.open_disks().len()),
+                    ));
                 }
             }];
         for remedy in remedies {
