@@ -271,7 +271,7 @@ def test_scales_and_labels_of_a_plain_file_name_its_axes(mount, file):
     scales = {"far/away/depth": [5, 10], "a/zone": [b"top", b"low"], "short": [1], "gone": [1] * 4}
     for (name, values), axis in zip(scales.items(), [0, 0, 2, 2], strict=True):
         file[name] = values
-        file[name].make_scale()
+        file[name].make_scale(f"/{name}")
         data.dims[axis].attach_scale(file[name])
     data.dims[1].label = "row"
     del file["gone"]

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pynwb
 import pytest
 from hdmf.common import AlignedDynamicTable, DynamicTable, VectorIndex
@@ -92,6 +93,7 @@ def test_tables_are_pynwbs(mount, tmp_path, seed):
             assert list(rows(root / f"{name}.jsonl")[0]) == ["id", *table.colnames]
             for text, part in {"::2": np.s_[::2], "1::3": np.s_[1::3], "2:3": np.s_[2:3]}.items():
                 assert rows(root / f"{name}@{text}.jsonl") == expected[part]
+            assert pyarrow.parquet.read_table(root / f"{name}.parquet").to_pylist() == expected
             assert list(pd.read_csv(root / f"{name}.csv")["id"]) == list(table.id[:])
 
 

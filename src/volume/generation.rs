@@ -38,6 +38,8 @@ pub(super) struct Generation {
     files: Mutex<Files>,
     pub groups: Mutex<LruCache<ObjectId, Arc<catalog::Object>>>,
     datasets: Mutex<Datasets>,
+    /// Where each of some dimension scales was last found.
+    pub scale_paths: Mutex<LruCache<ObjectId, Vec<u8>>>,
     /// By scale. These hold only until the first edit.
     pub scale_users: Mutex<LruCache<ObjectId, Arc<[ScaleUser]>>>,
     /// The datasets that may have dirty chunks, with the path that each was written through.
@@ -88,6 +90,7 @@ impl Generation {
             files: Mutex::new(files),
             groups: Mutex::new(LruCache::new(KEPT_OPEN)),
             datasets: Mutex::new(datasets),
+            scale_paths: Mutex::new(LruCache::new(KEPT_OPEN)),
             scale_users: Mutex::new(LruCache::new(KEPT_OPEN)),
             written: Mutex::default(),
         }))
