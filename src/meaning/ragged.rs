@@ -96,7 +96,7 @@ impl Ragged {
     fn items(&self, items: Range<u64>, heap: &mut Heap, keep: Keep) -> Result<Vec<u8>> {
         match self.size_of(&items) {
             0 => return Ok(Vec::new()),
-            ..=LARGEST_LIST => {}
+            1..=LARGEST_LIST => {}
             _ => return Err(Error::io(format!("a list of {} passes the limit of 1 GiB", self.name))),
         }
         let mut slab = Hyperslab::whole(self.items.shape());
