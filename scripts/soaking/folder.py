@@ -122,6 +122,17 @@ def reader(root: Path, seed: int, deadline: float) -> int:
     return actions
 
 
+def await_version(file: Path, wanted: int | None, action: str) -> None:
+    """Only a look that begins after the deadline counts as late."""
+    deadline = time.monotonic() + SEEN_WITHIN
+    while True:
+        is_late = time.monotonic() > deadline
+        if (found := version_of(file)) == wanted:
+            return
+        assert not is_late, f"{file} is {found}, not {wanted}, {SEEN_WITHIN} s after a {action}"
+        time.sleep(0.05)
+
+
 def changer(source: Path, root: Path, seed: int, deadline: float) -> int:
     """Adds, replaces, rewrites and removes files. Now and then it waits to see its change."""
     chance = random.Random(seed)
@@ -142,10 +153,8 @@ def changer(source: Path, root: Path, seed: int, deadline: float) -> int:
         else:
             (source / name).unlink()
             names.remove(name)
-        late = time.monotonic() + SEEN_WITHIN
-        while number % 10 == 0 and version_of(root / name) != (number if name in names else None):
-            assert time.monotonic() < late, f"{name}: a {action} was not seen in {SEEN_WITHIN} s"
-            time.sleep(0.05)
+        if number % 10 == 0:
+            await_version(root / name, number if name in names else None, action)
         time.sleep(0.02)
     return number
 

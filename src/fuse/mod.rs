@@ -13,12 +13,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fuser::{Config, INodeNo, MountOption, Notifier, Session, SessionACL};
 
 use crate::error::Result;
-use crate::platform::mounts;
+use crate::platform::{self, mounts};
 use crate::vfs::{Invalidation, Vfs};
 use requests::Adapter;
 use schedule::REQUEST_THREADS;
@@ -120,10 +120,11 @@ impl Mounted {
         repeat("invalidate", &server.vfs, move |vfs| invalidate(vfs, &notifier))?;
         repeat("commit", &server.vfs, Vfs::commit_if_due)?;
         repeat("watch", &server.vfs, |vfs| {
-            let started = Instant::now();
+            let before = platform::thread_cpu_time();
             vfs.watch();
-            // Thousands of linked files on a slow disk must not keep a core busy.
-            thread::sleep(started.elapsed().saturating_sub(TICK / 4) * 4);
+            // Thousands of linked files must not keep a core busy. Time spent waiting does not count, or
+            // changes would be seen late whenever the machine or the disk is busy.
+            thread::sleep(platform::thread_cpu_time().saturating_sub(before + TICK / 4) * 4);
         })?;
         let connection = session.as_fd().try_clone_to_owned()?;
         let (end, ended) = mpsc::channel();

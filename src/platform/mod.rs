@@ -6,8 +6,12 @@ pub mod mounts;
 pub mod processes;
 pub mod threads;
 
+use std::time::Duration;
+
 use memmap2::{Advice, MmapMut};
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal;
+use nix::sys::time::TimeValLike;
 
 /// The kernel's internal "not supported", which some cluster file systems let out.
 pub const ENOTSUPP: i32 = 524;
@@ -36,6 +40,13 @@ pub fn signal_when_parent_ends(signal: Signal) {
 pub fn lower_thread_priority() {
     // SAFETY: no memory is involved. On Linux this affects the calling thread alone.
     unsafe { libc::nice(NICENESS) };
+}
+
+/// How long the calling thread has run.
+pub fn thread_cpu_time() -> Duration {
+    let micros = getrusage(UsageWho::RUSAGE_THREAD)
+        .map_or(0, |usage| (usage.user_time() + usage.system_time()).num_microseconds());
+    Duration::from_micros(micros.unsigned_abs())
 }
 
 /// The core that runs the calling thread.
