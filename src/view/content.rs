@@ -15,6 +15,11 @@ pub trait Content: Send + Sync {
     /// Short only at the end.
     fn read(&self, offset: u64, len: usize, cursor: &Cursor) -> Result<Vec<Piece>>;
 
+    /// Whether readers skip parts that are costly to make, which reading ahead would make all the same.
+    fn is_read_in_parts(&self) -> bool {
+        false
+    }
+
     /// Writes in place, within the size. Reads after it need a freshly rendered content.
     fn write(&self, _offset: u64, _data: &[u8]) -> Result<()> {
         Err(Error::refused("this view cannot be written"))
@@ -187,6 +192,10 @@ impl Drop for Index {
 }
 
 impl Content for Blocks {
+    fn is_read_in_parts(&self) -> bool {
+        self.sequential > SEQUENTIAL
+    }
+
     fn size(&self) -> u64 {
         self.index.bounds[self.index.bounds.len() - 1]
     }
