@@ -45,19 +45,6 @@ def test_scipy_reads_both_formats(file, mount, form):
         assert (scipy.io.mmread(m / f"{name}.mtx").toarray().astype(name) == want.toarray()).all()
 
 
-@pytest.mark.timeout(180)
-def test_an_npz_past_4_gib_is_a_zip64(file, mount):
-    count = 2**29 + 5
-    store(file, "X", scipy.sparse.csr_matrix((1, 3)))
-    del file["X/data"], file["X/indices"], file["X/indptr"]
-    file["X/indptr"] = [0, count]
-    file.create_dataset("X/indices", (count,), "u1", chunks=(2**20,))
-    file.create_dataset("X/data", (count,), "f8", chunks=(2**18,), fillvalue=1.5)
-    with zipfile.ZipFile(mount(file) / "X.npz") as archive, archive.open("data.npy") as data:
-        assert archive.getinfo("data.npy").file_size == 128 + 8 * count
-        assert np.frombuffer(data.read(136)[128:]) == [1.5]
-
-
 def test_a_dense_array_has_neither(file, mount):
     file["dense"] = np.eye(3)
     m = mount(file)

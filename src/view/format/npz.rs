@@ -167,3 +167,43 @@ fn end_records(count: u64, directory_start: u64, directory_size: u64) -> Vec<u8>
     out.extend(comment_length.to_le_bytes());
     out
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+    use crate::array::{Cursor, Piece};
+
+    /// Content that is never read.
+    struct Hole(u64);
+
+    impl Content for Hole {
+        fn size(&self) -> u64 {
+            self.0
+        }
+
+        fn read(&self, _: u64, _: usize, _: &Cursor) -> Result<Vec<Piece>> {
+            Ok(Vec::new())
+        }
+    }
+
+    #[test]
+    fn an_archive_past_4_gib_is_a_zip64() {
+        let large = Member { name: "large", checksum: 0, content: Arc::new(Hole(5 << 30)) };
+        let last =
+            Member { name: "last", checksum: crc32fast::hash(b"hi"), content: Arc::new(b"hi".to_vec()) };
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut at = 0;
+        for part in archive(vec![large, last]).0 {
+            for piece in part.read(0, usize::MAX, &Cursor::default()).unwrap() {
+                file.as_file().write_all_at(&piece, at).unwrap();
+            }
+            at += part.size();
+        }
+        let script = "import sys, zipfile
+archive = zipfile.ZipFile(sys.argv[1])
+print(archive.getinfo('large').file_size >> 30, archive.open('large').read(1)[0], archive.read('last'))";
+        assert_eq!(crate::testing::python(script, &[file.path().as_os_str()]).trim(), "5 0 b'hi'");
+    }
+}

@@ -27,6 +27,8 @@ const LEAST: Weights = Weights { column: 64 << 10, group: 256 << 10 };
 const LARGEST: Weights = Weights { column: 8 << 20, group: 256 << 20 };
 /// The footer is built whole, and has an entry for each leaf of each group.
 const MOST_ENTRIES: u64 = 1 << 18;
+/// Both formats count a cell's bytes and items in 31 bits.
+const LARGEST_CELL: u64 = 1 << 30;
 /// Readers refuse a deeper schema.
 const DEEPEST: usize = 30;
 /// Variable cells may be of any size, so their groups start at this length and grow if they are light.
@@ -152,6 +154,9 @@ pub fn check(table: &dyn Array) -> Result<()> {
         _ if Endian::HOST == Endian::Big => "Parquet and Arrow need a little-endian machine".into(),
         [_] if columns.iter().any(|column| column.depth() > DEEPEST) => {
             format!("Parquet and Arrow are limited to {DEEPEST} levels of records and lists")
+        }
+        [_] if members(table).iter().any(|member| weight(member) > LARGEST_CELL) => {
+            "Parquet and Arrow are limited to 1 GiB for one cell; take a field".into()
         }
         &[rows] if !columns.is_empty() => {
             if rows.div_ceil(rows_within(table, LARGEST)).max(1) <= most_groups(&columns) {
