@@ -132,11 +132,13 @@ impl<'a> Watch<'a> {
             self.stalled += passed.min(2 * INTERVAL);
         }
         let is_guess = vitals.is_guessing.load(Relaxed) && !self.is_writer;
-        if cpu_time.saturating_sub(since) > if is_guess { LONGEST_GUESS } else { LONGEST_SPIN } {
+        let spun = cpu_time.saturating_sub(since);
+        if spun > if is_guess { LONGEST_GUESS } else { LONGEST_SPIN } {
             return Err(self.stop(Cause::Spun));
         }
         if self.stalled > if is_guess { 4 * LONGEST_GUESS } else { LONGEST_STALL } {
-            return Err(self.stop(Cause::Stalled));
+            // On a busy machine a loop gets too little of a core to reach its own limit first.
+            return Err(self.stop(if spun > LONGEST_GUESS { Cause::Spun } else { Cause::Stalled }));
         }
         Ok(())
     }
