@@ -16,6 +16,8 @@ mod matlab;
 mod nexus;
 mod node;
 mod nwb;
+mod pandas;
+mod pickle;
 mod ragged;
 mod scales;
 mod sparse;
@@ -41,7 +43,7 @@ const DECODERS: &[&dyn Decoder] = &[
     // MATLAB
     &matlab::Matlab,
     // pandas
-
+    &pandas::Pandas,
     // AnnData and 10x
     &anndata::AnnData,
     &tenx::TenX,

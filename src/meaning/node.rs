@@ -110,6 +110,11 @@ impl<'a> Node<'a> {
         super::decode(self)?.map_or_else(|| self.array(), |meaning| Ok(meaning.array))
     }
 
+    /// Whether a dataset's integers are stored as HDF5's bitfields.
+    pub fn is_bitfield(&self) -> Result<bool> {
+        Ok(self.reader.snapshot.dataset(self.id())?.handle().describe_type()?.contains("bitfield"))
+    }
+
     pub fn attribute_names(&self) -> Result<Vec<Vec<u8>>> {
         self.reader.snapshot.object(self.id())?.attribute_names()
     }

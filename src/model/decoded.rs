@@ -34,6 +34,11 @@ impl TimeUnit {
         1000i64.pow(self as u32)
     }
 
+    pub fn from_symbol(symbol: &[u8]) -> Option<Self> {
+        let all = [Self::Seconds, Self::Milliseconds, Self::Microseconds, Self::Nanoseconds];
+        all.into_iter().find(|unit| unit.symbol().as_bytes() == symbol)
+    }
+
     /// As NumPy writes it.
     pub fn symbol(self) -> &'static str {
         ["s", "ms", "us", "ns"][self as usize]

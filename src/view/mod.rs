@@ -24,8 +24,8 @@ pub use select::{
     Pick, field, field_names, for_each_tile, frame, frame_count, full_shape, picks, select, slice, unfold,
 };
 pub use value::{
-    Binary, Float, Nesting, attribute_bytes, empty_lists, enum_name, integer, leaf_count, string, to_f64,
-    write_float, write_json,
+    Binary, Float, Nesting, Value, attribute_bytes, empty_lists, enum_name, integer, leaf_count, present,
+    string, to_f64, write_float, write_json,
 };
 
 use crate::array::{Array, Engine};

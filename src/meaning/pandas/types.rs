@@ -1,0 +1,108 @@
+//! From stored integers and bytes to what pandas says they are: times, periods, booleans and strings.
+
+use super::periods::Frequency;
+use super::{unsupported, word};
+use crate::error::{Error, Result, lossy};
+use crate::meaning::{Node, Shared, integer, mapped};
+use crate::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME, TimeUnit};
+use crate::view;
+
+/// Python's ordinal of 1970-01-01.
+const EPOCH_ORDINAL: i64 = 719_163;
+
+/// Gives `stored` the type that `dtype` names, which is a dtype or the `kind` of an index. Not for strings.
+pub fn typed(stored: Shared, dtype: &[u8], zone: Option<String>) -> Result<Shared> {
+    let dtype = lossy(dtype);
+    let (family, detail) = dtype.trim_end_matches(']').split_once('[').unwrap_or((&dtype, "ns"));
+    let unit = || {
+        let symbol = detail.split(',').next().unwrap_or_default();
+        TimeUnit::from_symbol(symbol.as_bytes()).ok_or_else(|| unsupported(format_args!("the dtype {dtype}")))
+    };
+    let datatype: Datatype = match family {
+        "datetime64" => Decoded::Instant { unit: unit()?, zone }.into(),
+        "timedelta64" => Decoded::Duration { unit: unit()? }.into(),
+        "bool" => Datatype { size: 1, class: Class::Bool },
+        "period" => return periods(stored, Frequency::named(detail)?, 0),
+        "date" => return periods(stored, Frequency::Day, EPOCH_ORDINAL),
+        "datetime" => return Err(unsupported("times in the writer's unknown local zone")),
+        // To pandas, NaN is missing.
+        _ if matches!(stored.datatype().class, Class::Float { .. }) => {
+            let datatype = Decoded::Nullable(stored.datatype().clone().into()).into();
+            return Ok(retyped(stored, datatype));
+        }
+        _ => return Ok(stored),
+    };
+    let found = stored.datatype();
+    if found.size != datatype.size || !matches!(found.class, Class::Integer { .. } | Class::Bool) {
+        return Err(Error::io(format!("values of the dtype {dtype} are stored as another type")));
+    }
+    Ok(retyped(stored, datatype))
+}
+
+/// The same bytes as another type of the same size.
+fn retyped(stored: Shared, datatype: Datatype) -> Shared {
+    mapped(stored, datatype, |stored, out, _| {
+        out.copy_from_slice(&stored.bytes);
+        Ok(())
+    })
+}
+
+/// Periods as pandas prints them. `epoch` is the stored number of the one that holds 1970-01-01.
+pub fn periods(stored: Shared, frequency: Frequency, epoch: i64) -> Result<Shared> {
+    let source = stored.datatype().clone();
+    if !matches!(source.class, Class::Integer { .. }) {
+        return Err(Error::io("periods or dates are not stored as integers"));
+    }
+    Ok(mapped(stored, nullable_text(), move |stored, out, heap| {
+        for (number, out) in stored.bytes.chunks_exact(source.size).zip(out.chunks_exact_mut(Heap::SLOT + 1))
+        {
+            let number = integer(&source, number).map(|it| it as i64).filter(|&it| it != NOT_A_TIME);
+            let text = number.map(|number| frequency.print(number.saturating_sub(epoch))).transpose()?;
+            put_text(text.as_deref().map(str::as_bytes), out, heap);
+        }
+        Ok(())
+    }))
+}
+
+pub fn nullable_text() -> Datatype {
+    Decoded::Nullable(Datatype::VAR_TEXT.into()).into()
+}
+
+/// Fills a zeroed element of [`nullable_text`], or of plain text if `text` is not missing.
+pub fn put_text(text: Option<&[u8]>, element: &mut [u8], heap: &mut Heap) {
+    match text {
+        Some(text) => element[..Heap::SLOT].copy_from_slice(&heap.push(text)),
+        None => element[Heap::SLOT] = 1,
+    }
+}
+
+/// Fixed strings in the `encoding` of `group`, as UTF-8. One that equals `missing` is missing.
+pub fn strings(stored: Shared, group: &Node, missing: Option<Vec<u8>>) -> Result<Shared> {
+    let source = stored.datatype().clone();
+    if !matches!(source.class, Class::Text { .. }) {
+        return Err(Error::io("strings are stored as another type"));
+    }
+    let name = word(group, "encoding")?.unwrap_or_else(|| b"utf-8".into());
+    let name = lossy(&name);
+    let is_latin = match name.to_lowercase().replace(['-', '_'], "").as_str() {
+        "latin" | "latin1" | "l1" | "iso88591" => true,
+        "ascii" | "utf8" => false,
+        _ => return Err(unsupported(format_args!("strings in the encoding {name}"))),
+    };
+    let missing = missing.filter(|missing| lossy(missing).chars().count() <= source.size);
+    let datatype = if missing.is_some() { nullable_text() } else { Datatype::VAR_TEXT };
+    let size = datatype.size;
+    Ok(mapped(stored, datatype, move |stored, out, heap| {
+        for (element, out) in stored.bytes.chunks_exact(source.size).zip(out.chunks_exact_mut(size)) {
+            let bytes = view::string(&source, element, &stored.heap).unwrap_or_default();
+            let text = if is_latin { bytes.iter().map(|&it| char::from(it)).collect() } else { lossy(bytes) };
+            put_text(Some(text.as_bytes()).filter(|&text| Some(text) != missing.as_deref()), out, heap);
+        }
+        Ok(())
+    }))
+}
+
+/// What stands for a missing string in an index: `nan`, unless pandas 3 names another or, by an empty one, none.
+pub fn missing_in_index(object: &Node, attribute: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+    Ok(Some(word(object, attribute)?.unwrap_or_else(|| b"nan".into())).filter(|it| !it.is_empty()))
+}
