@@ -123,7 +123,7 @@ def test_list_chooses_the_forms_that_are_shown(file, mount):
     file.create_group("shadowed.png")
     assert sorted(os.listdir(mount(file, "list=png"))) == [
         "image.png",
-        "line",
+        "line.png",
         "shadowed",
         "shadowed.png",
     ]
