@@ -3,11 +3,11 @@
 //! `docs/architecture.md` names the layers, and follows a read and a write through them.
 
 mod array;
+mod bookkeeping;
 mod cancel;
 mod catalog;
 mod cli;
 mod codec;
-mod convention;
 mod diff;
 mod edit;
 mod error;

@@ -10,7 +10,7 @@ use crate::array::{Array, Dataset, Memory};
 use crate::catalog::{self, Attribute, Kind};
 use crate::error::{Error, Result};
 use crate::model::Layout;
-use crate::volume::Object;
+use crate::volume::ObjectStat;
 
 /// What a dataset or an attribute holds.
 struct Contents {
@@ -44,7 +44,7 @@ impl Contents {
 
 impl Comparison<'_> {
     /// A group's members are left to the walk.
-    pub(super) fn objects(&self, subject: &str, objects: Both<Object>) -> ControlFlow<()> {
+    pub(super) fn objects(&self, subject: &str, objects: Both<ObjectStat>) -> ControlFlow<()> {
         let snapshot = |side: usize| &self.sides[side].snapshot;
         if objects[0].kind == Kind::Dataset {
             let Some(datasets) = self.on_both(subject, |side| snapshot(side).dataset(objects[side].id))

@@ -6,12 +6,12 @@ use std::ops::ControlFlow::{self, Continue};
 use super::{Both, Comparison, Difference, Paired, Side, pair_by_name, printable};
 use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Error, Result, lossy};
-use crate::volume::{Found, Object, ObjectId, Snapshot, components};
+use crate::volume::{Found, ObjectId, ObjectStat, Snapshot, components};
 
 /// What a name stands for. Only hard links are followed.
 #[derive(PartialEq)]
 enum Entry {
-    Object(Object),
+    Object(ObjectStat),
     Soft(Vec<u8>),
     External { file: Vec<u8>, path: Vec<u8> },
     UserDefined(i32),
@@ -19,7 +19,7 @@ enum Entry {
 
 /// Two groups whose members are being compared.
 struct Level {
-    groups: Both<Object>,
+    groups: Both<ObjectStat>,
     members: Paired<LinkTarget>,
     /// The length of the groups' own path.
     path_length: usize,
@@ -148,7 +148,7 @@ impl Entry {
         }
     }
 
-    fn of(snapshot: &Snapshot, group: Object, link: Link) -> Result<Self> {
+    fn of(snapshot: &Snapshot, group: ObjectStat, link: Link) -> Result<Self> {
         Ok(match link.target {
             LinkTarget::Hard(_) => {
                 Self::Object(snapshot.follow(&Found { object: group, path: Vec::new() }, &link)?.object)
@@ -161,9 +161,9 @@ impl Entry {
 
     fn into_words(self) -> String {
         match self {
-            Self::Object(Object { kind: Kind::Group, .. }) => "group".into(),
-            Self::Object(Object { kind: Kind::Dataset, .. }) => "dataset".into(),
-            Self::Object(Object { kind: Kind::Datatype, .. }) => "named datatype".into(),
+            Self::Object(ObjectStat { kind: Kind::Group, .. }) => "group".into(),
+            Self::Object(ObjectStat { kind: Kind::Dataset, .. }) => "dataset".into(),
+            Self::Object(ObjectStat { kind: Kind::Datatype, .. }) => "named datatype".into(),
             Self::Soft(path) => format!("soft link to {}", printable(&path)),
             Self::External { file, path } => {
                 format!("external link to {}:{}", printable(&file), printable(&path))

@@ -1,8 +1,8 @@
 //! Setting, renaming and removing attributes.
 
 use super::editor::Editor;
+use crate::bookkeeping::Keeper;
 use crate::catalog::Address;
-use crate::convention::Keeper;
 use crate::error::{Error, Result, lossy};
 use crate::tree::xattr::real_name;
 use crate::tree::{Role, attribute_bytes};

@@ -8,12 +8,12 @@ use crate::array::Dataset;
 use crate::catalog::NewDataset;
 use crate::error::Result;
 use crate::tree::Lineage;
-use crate::volume::{Object, ObjectId};
+use crate::volume::{ObjectId, ObjectStat};
 
 /// A smaller new dataset waits for the next commit, so that copying many does not sync for each.
 pub const WORTH_A_COMMIT: u64 = 4 << 20;
 
-pub fn create_plain(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Object> {
+pub fn create_plain(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<ObjectStat> {
     add(editor, group, name, &Description::plan_plain(&editor.options.filters), None, |_, _| Ok(()))
 }
 
@@ -24,8 +24,8 @@ pub fn add(
     name: &[u8],
     new: &NewDataset,
     old: Option<ObjectId>,
-    fill: impl FnOnce(Object, &Arc<Dataset>) -> Result<()>,
-) -> Result<Object> {
+    fill: impl FnOnce(ObjectStat, &Arc<Dataset>) -> Result<()>,
+) -> Result<ObjectStat> {
     let transaction = editor.transaction;
     let fill_value = |old: ObjectId| editor.keep(|keeper| keeper.fill_value(old.address(), &new.datatype));
     let new = NewDataset { fill: old.map_or(Ok(None), fill_value)?, ..new.clone() };
@@ -45,5 +45,5 @@ pub fn add(
         transaction.unlink(group.id(), name)?;
     }
     transaction.edit_links(group.id())?.link_hard(name, dataset.handle().object())?;
-    Ok(Object { links: 1, ..object })
+    Ok(ObjectStat { links: 1, ..object })
 }

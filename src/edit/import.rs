@@ -12,11 +12,11 @@ use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Error, Result, lossy};
 use crate::tree::xattr::{Name, Property};
 use crate::tree::{self, Lineage, Role};
-use crate::volume::Object;
+use crate::volume::ObjectStat;
 use crate::{codec, view};
 
 /// The dataset that an import would replace, and the link to it.
-fn predecessor(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Option<(Link, Object)>> {
+fn predecessor(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Option<(Link, ObjectStat)>> {
     let snapshot = editor.transaction;
     let Some(link) = tree::link_named(snapshot, group, name)? else { return Ok(None) };
     match snapshot.follow(&group.found, &link).map(|found| found.object) {
@@ -96,7 +96,7 @@ pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Re
     let datatype = stage.npy_header()?.map_or_else(|| source.datatype().clone(), |header| header.datatype);
     let new = description.plan(datatype, source.shape(), &editor.options.filters);
     let name = old.as_ref().map_or(name, |(link, _)| &link.name);
-    let fill_and_annotate = |object: Object, dataset: &Arc<Dataset>| {
+    let fill_and_annotate = |object: ObjectStat, dataset: &Arc<Dataset>| {
         fill(dataset, &*source)?;
         stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
             Some(Name::Attribute(name)) => attributes::set_copied(editor, object.id, name, value),

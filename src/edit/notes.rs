@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::description::Description;
 use super::rows::Tail;
-use crate::convention::Ledger;
+use crate::bookkeeping::Ledger;
 use crate::volume::ObjectId;
 
 /// An editor makes the new file straight after moving the old one aside.

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::coded::{categorical, masked};
-use super::{Axis, Decoder, Node, Shared, each, held, integer, sparse_matrix};
+use super::{Axis, Convention, Object, Shared, each, held, integer, sparse_matrix};
 use crate::array::{Sparse, Table};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
@@ -33,12 +33,12 @@ enum Encoding {
     },
 }
 
-impl Decoder for AnnData {
+impl Convention for AnnData {
     fn name(&self) -> &'static str {
         "AnnData"
     }
 
-    fn decode(&self, object: &Node) -> Result<Option<Shared>> {
+    fn decode(&self, object: &Object) -> Result<Option<Shared>> {
         let Some(encoding) = encoding(object)? else { return Ok(None) };
         Ok(Some(match encoding {
             Encoding::Frame => frame(object)?,
@@ -48,7 +48,7 @@ impl Decoder for AnnData {
         }))
     }
 
-    fn axes(&self, object: &Node) -> Result<Option<Vec<Axis>>> {
+    fn axes(&self, object: &Object) -> Result<Option<Vec<Axis>>> {
         let Some(frames) = frames_along(object)? else { return Ok(None) };
         let array = match self.decode(object)? {
             Some(array) => array,
@@ -72,7 +72,7 @@ impl Decoder for AnnData {
     }
 }
 
-fn encoding(object: &Node) -> Result<Option<Encoding>> {
+fn encoding(object: &Object) -> Result<Option<Encoding>> {
     if object.is_dataset() {
         if object.attribute("categories")?.is_some_and(|it| it.datatype.class == Class::Reference) {
             return Ok(Some(Encoding::Codes));
@@ -104,8 +104,8 @@ fn encoding(object: &Node) -> Result<Option<Encoding>> {
     }
 }
 
-fn is_old_frame(dataset: &Node) -> Result<bool> {
-    let is_records = |node: Option<Node>| match node {
+fn is_old_frame(dataset: &Object) -> Result<bool> {
+    let is_records = |node: Option<Object>| match node {
         Some(node) if node.is_dataset() => node.array().map(|array| super::is_table(&*array)),
         _ => Ok(false),
     };
@@ -116,11 +116,11 @@ fn is_old_frame(dataset: &Node) -> Result<bool> {
     Ok(is_records(parent.get("obs")?)? && is_records(parent.get("var")?)?)
 }
 
-fn flag(object: &Node, name: &str) -> Result<bool> {
+fn flag(object: &Object, name: &str) -> Result<bool> {
     Ok(object.integers(name)?.is_some_and(|values| values.iter().any(|&value| value != 0)))
 }
 
-fn column(element: &Node) -> Result<Shared> {
+fn column(element: &Object) -> Result<Shared> {
     match encoding(element)? {
         Some(Encoding::Categorical) => {
             let categories = plain_column(&element.require("categories")?)?;
@@ -138,7 +138,7 @@ fn column(element: &Node) -> Result<Shared> {
 }
 
 /// One that has no categories of its own, so that links cannot make decoding go round in circles.
-fn plain_column(element: &Node) -> Result<Shared> {
+fn plain_column(element: &Object) -> Result<Shared> {
     match encoding(element)? {
         Some(Encoding::Masked) => {
             masked(element.require("values")?.array()?, element.require("mask")?.array()?)
@@ -147,11 +147,11 @@ fn plain_column(element: &Node) -> Result<Shared> {
     }
 }
 
-fn index_name(frame: &Node) -> Result<Vec<u8>> {
+fn index_name(frame: &Object) -> Result<Vec<u8>> {
     frame.text("_index")?.ok_or_else(|| Error::io("a dataframe lacks the attribute _index"))
 }
 
-fn frame(group: &Node) -> Result<Shared> {
+fn frame(group: &Object) -> Result<Shared> {
     let order = match group.attribute("column-order")? {
         // h5py stores an empty list as floats, of which there are then none to refuse.
         Some(order) => super::texts(&order).ok_or_else(|| Error::io("column-order does not hold names"))?,
@@ -166,7 +166,7 @@ fn frame(group: &Node) -> Result<Shared> {
     Ok(Arc::new(Table::new(columns, group.reader.engine)?))
 }
 
-fn records(dataset: &Node) -> Result<Shared> {
+fn records(dataset: &Object) -> Result<Shared> {
     let stored = dataset.array()?;
     let parent = dataset.parent()?.filter(|_| dataset.name() != b"raw.var");
     let mut columns = Vec::new();
@@ -174,7 +174,7 @@ fn records(dataset: &Node) -> Result<Shared> {
         let mut column = view::field(stored.clone(), &name)?;
         let path = [b"uns/", &name[..], b"_categories"].concat();
         if let (Class::Integer { .. }, Some(parent)) = (&column.datatype().class, &parent)
-            && let Some(categories) = parent.get(path)?.filter(Node::is_dataset)
+            && let Some(categories) = parent.get(path)?.filter(Object::is_dataset)
         {
             // obs and var share these names, so anndata takes only codes that fit for a categorical.
             let categories = categories.array()?;
@@ -188,7 +188,7 @@ fn records(dataset: &Node) -> Result<Shared> {
     Ok(Arc::new(Table::new(columns, dataset.reader.engine)?))
 }
 
-fn sparse(group: &Node, is_by_rows: bool) -> Result<Shared> {
+fn sparse(group: &Object, is_by_rows: bool) -> Result<Shared> {
     let shape = group.integers("shape")?.or(group.integers("h5sparse_shape")?).unwrap_or_default();
     let [Ok(rows), Ok(columns)] = shape.into_iter().map(u64::try_from).collect::<Vec<_>>()[..] else {
         return Err(Error::io("a sparse matrix needs the attribute shape, with two lengths"));
@@ -200,7 +200,7 @@ fn sparse(group: &Node, is_by_rows: bool) -> Result<Shared> {
 }
 
 /// The name of each leading axis of `object`, and the data frame that labels it. Its place in the file tells.
-fn frames_along<'a>(object: &Node<'a>) -> Result<Option<Vec<(&'static str, Node<'a>)>>> {
+fn frames_along<'a>(object: &Object<'a>) -> Result<Option<Vec<(&'static str, Object<'a>)>>> {
     let above = object.found.path.iter().rev().nth(1).map_or(&[][..], Vec::as_slice);
     let (names, depth): (&[&'static str], usize) = match (above, object.name()) {
         (b"layers", _) => (&["obs", "var"], 2),
@@ -233,7 +233,7 @@ fn frames_along<'a>(object: &Node<'a>) -> Result<Option<Vec<(&'static str, Node<
 }
 
 /// A data frame's index and, for genes, their other names.
-fn labels(frame: &Node, is_genes: bool) -> Result<Vec<Shared>> {
+fn labels(frame: &Object, is_genes: bool) -> Result<Vec<Shared>> {
     let others = GENE_NAMES.iter().filter(|_| is_genes);
     if frame.is_dataset() {
         let stored = frame.array()?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Node, Shared};
+use super::{Object, Shared};
 use crate::array::{Table, is_plain};
 use crate::cancel;
 use crate::error::{Error, Result};
@@ -13,7 +13,7 @@ const MOST_MEMBERS: usize = 1 << 16;
 const BARE_DIMENSION: &[u8] = b"This is a netCDF dimension but not a netCDF variable";
 
 /// A dimension scale comes first, as it is the index. The others follow by name.
-pub fn table(group: &Node) -> Result<Shared> {
+pub fn table(group: &Object) -> Result<Shared> {
     let no_table =
         |reason: &str| Error::new(libc::ENOENT, format!("the group is no array or table: {reason}"));
     let names = group.names()?;
@@ -23,7 +23,7 @@ pub fn table(group: &Node) -> Result<Shared> {
     let mut columns = Vec::new();
     for name in names {
         cancel::check()?;
-        let Some(member) = group.get(&name)?.filter(Node::is_dataset) else { continue };
+        let Some(member) = group.get(&name)?.filter(Object::is_dataset) else { continue };
         let dataset = group.reader.snapshot.dataset(member.id())?;
         // A null dataspace has no axis. An array of characters has one more than its strings do.
         let rank = dataset.space().map_or(0, |space| space.shape.len());

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::document::Document;
 use super::whole::Walk;
-use super::{Axis, Decoder, Node, Shared, each, integer, long_form, texts};
+use super::{Axis, Convention, Object, Shared, each, integer, long_form, texts};
 use crate::array::{Array, Keep};
 use crate::cancel;
 use crate::error::{Error, Result, lossy};
@@ -22,16 +22,16 @@ const MOST_SEARCHED: u64 = 1000;
 
 pub struct Nexus;
 
-impl Decoder for Nexus {
+impl Convention for Nexus {
     fn name(&self) -> &'static str {
         "NeXus"
     }
 
-    fn decode(&self, object: &Node) -> Result<Option<Shared>> {
+    fn decode(&self, object: &Object) -> Result<Option<Shared>> {
         Plot::of(object)?.map(|plot| plot.signal.node.decoded()).transpose()
     }
 
-    fn axes(&self, object: &Node) -> Result<Option<Vec<Axis>>> {
+    fn axes(&self, object: &Object) -> Result<Option<Vec<Axis>>> {
         let plot = if object.is_dataset() { Plot::around(object)? } else { Plot::of(object)? };
         let Some(plot) = plot else { return Ok(None) };
         let axes = plot.layout()?.axes;
@@ -39,7 +39,7 @@ impl Decoder for Nexus {
         Ok((object.is_group() || axes.iter().any(|axis| axis.name.is_some())).then_some(axes))
     }
 
-    fn table(&self, group: &Node) -> Result<Option<Shared>> {
+    fn table(&self, group: &Object) -> Result<Option<Shared>> {
         let Some(plot) = Plot::of(group)? else { return Ok(None) };
         let Layout { axes, mut columns } = plot.layout()?;
         let shape = plot.signal.node.decoded()?.shape().to_vec();
@@ -55,7 +55,7 @@ impl Decoder for Nexus {
     }
 
     /// The signal is only a part of a group's value.
-    fn write_whole(&self, object: &Node, walk: &mut Walk, out: &mut Document) -> Result<bool> {
+    fn write_whole(&self, object: &Object, walk: &mut Walk, out: &mut Document) -> Result<bool> {
         let is_ours = object.is_group() && data_group(object)?.is_some();
         if is_ours {
             walk.write_members(object, object.names()?, out)?;
@@ -68,12 +68,12 @@ impl Decoder for Nexus {
 #[derive(Clone)]
 struct Field<'a> {
     name: Vec<u8>,
-    node: Node<'a>,
+    node: Object<'a>,
 }
 
 /// An NXdata group that has a signal.
 struct Plot<'a> {
-    group: Node<'a>,
+    group: Object<'a>,
     signal: Field<'a>,
 }
 
@@ -83,12 +83,12 @@ struct Layout {
     columns: Vec<(Vec<u8>, Shared)>,
 }
 
-fn is_data(group: &Node) -> Result<bool> {
+fn is_data(group: &Object) -> Result<bool> {
     Ok(group.text("NX_class")?.is_some_and(|class| class == b"NXdata"))
 }
 
 /// The group itself if it is NXdata, or the one that it names as its default.
-fn data_group<'a>(group: &Node<'a>) -> Result<Option<Node<'a>>> {
+fn data_group<'a>(group: &Object<'a>) -> Result<Option<Object<'a>>> {
     let mut group = group.clone();
     for _ in 0..LONGEST_CHAIN {
         if !group.is_group() {
@@ -103,12 +103,12 @@ fn data_group<'a>(group: &Node<'a>) -> Result<Option<Node<'a>>> {
     Ok(None)
 }
 
-fn field<'a>(group: &Node<'a>, name: &[u8]) -> Result<Option<Field<'a>>> {
-    Ok(group.get(name)?.filter(Node::is_dataset).map(|node| Field { name: name.to_vec(), node }))
+fn field<'a>(group: &Object<'a>, name: &[u8]) -> Result<Option<Field<'a>>> {
+    Ok(group.get(name)?.filter(Object::is_dataset).map(|node| Field { name: name.to_vec(), node }))
 }
 
 /// Those that can be opened, as a link to a detector's file often cannot.
-fn fields<'a>(group: &Node<'a>) -> Result<Vec<Field<'a>>> {
+fn fields<'a>(group: &Object<'a>) -> Result<Vec<Field<'a>>> {
     if group.reader.snapshot.group(group.id())?.link_count()? > MOST_SEARCHED {
         return Ok(Vec::new());
     }
@@ -117,7 +117,7 @@ fn fields<'a>(group: &Node<'a>) -> Result<Vec<Field<'a>>> {
 }
 
 /// An attribute's names, which may be an array or one string such as `x:y` or `[x, y]`.
-fn names(object: &Node, attribute: &str) -> Result<Option<Vec<Vec<u8>>>> {
+fn names(object: &Object, attribute: &str) -> Result<Option<Vec<Vec<u8>>>> {
     let Some(names) = object.texts(attribute)? else { return Ok(None) };
     Ok(Some(match &names[..] {
         [one] if !object.is_group() || !object.get(one).is_ok_and(|found| found.is_some()) => words(one),
@@ -130,7 +130,7 @@ fn words(text: &[u8]) -> Vec<Vec<u8>> {
 }
 
 /// An attribute's counts, which old files hold as text.
-fn counts(object: &Node, attribute: &[u8]) -> Result<Option<Vec<usize>>> {
+fn counts(object: &Object, attribute: &[u8]) -> Result<Option<Vec<usize>>> {
     let Some(value) = object.attribute(attribute)? else { return Ok(None) };
     Ok(match texts(&value) {
         Some(texts) => {
@@ -140,12 +140,12 @@ fn counts(object: &Node, attribute: &[u8]) -> Result<Option<Vec<usize>>> {
     })
 }
 
-fn is_one(object: &Node, attribute: &[u8]) -> Result<bool> {
+fn is_one(object: &Object, attribute: &[u8]) -> Result<bool> {
     Ok(counts(object, attribute)?.is_some_and(|counts| counts == [1]))
 }
 
 impl<'a> Plot<'a> {
-    fn of(object: &Node<'a>) -> Result<Option<Self>> {
+    fn of(object: &Object<'a>) -> Result<Option<Self>> {
         let Some(group) = data_group(object)? else { return Ok(None) };
         let named = group.text("signal")?;
         if let Some(signal) = named.as_ref().map(|name| field(&group, name)).transpose()?.flatten() {
@@ -165,7 +165,7 @@ impl<'a> Plot<'a> {
     }
 
     /// The group whose signal, errors or auxiliary signal a dataset is.
-    fn around(dataset: &Node<'a>) -> Result<Option<Self>> {
+    fn around(dataset: &Object<'a>) -> Result<Option<Self>> {
         let Some(group) = dataset.parent()? else { return Ok(None) };
         if !is_data(&group)? {
             return Ok(None);

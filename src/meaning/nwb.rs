@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::ragged::ragged;
-use super::{Decoder, Node, Shared, held, integer, mapped};
+use super::{Convention, Object, Shared, held, integer, mapped};
 use crate::array::Table;
 use crate::cancel;
 use crate::error::{Error, Result, lossy};
@@ -19,12 +19,12 @@ type Columns = Vec<(Vec<u8>, Shared)>;
 
 pub struct Nwb;
 
-impl Decoder for Nwb {
+impl Convention for Nwb {
     fn name(&self) -> &'static str {
         "NWB"
     }
 
-    fn decode(&self, object: &Node) -> Result<Option<Shared>> {
+    fn decode(&self, object: &Object) -> Result<Option<Shared>> {
         if !object.is_group() || object.attribute("colnames")?.is_none() || type_of(object)?.is_none() {
             return Ok(None);
         }
@@ -39,11 +39,11 @@ impl Decoder for Nwb {
     }
 }
 
-fn type_of(object: &Node) -> Result<Option<Vec<u8>>> {
+fn type_of(object: &Object) -> Result<Option<Vec<u8>>> {
     object.text("neurodata_type")?.map_or_else(|| object.text("data_type"), |name| Ok(Some(name)))
 }
 
-fn columns(table: &Node) -> Result<Columns> {
+fn columns(table: &Object) -> Result<Columns> {
     let names = match table.attribute("colnames")? {
         // A table without columns has an empty attribute of any type.
         Some(names) if names.elements.bytes.is_empty() => Some(Vec::new()),
@@ -65,12 +65,12 @@ fn columns(table: &Node) -> Result<Columns> {
 }
 
 /// A column of its own may have a name such as `trial_index`.
-fn is_index(dataset: &Node) -> Result<bool> {
+fn is_index(dataset: &Object) -> Result<bool> {
     Ok(type_of(dataset)?.is_some_and(|name| name == b"VectorIndex")
         || dataset.reader.snapshot.object(dataset.id())?.has_attribute(b"target")?)
 }
 
-fn column(table: &Node, name: &[u8], data: &Node) -> Result<Shared> {
+fn column(table: &Object, name: &[u8], data: &Object) -> Result<Shared> {
     let mut column = match type_of(data)?.as_deref() {
         Some(b"EnumData") => categories(data)?,
         _ => with_paths(data.array()?),
@@ -89,7 +89,7 @@ fn column(table: &Node, name: &[u8], data: &Node) -> Result<Shared> {
 }
 
 /// An EnumData holds positions in the dataset that its `elements` attribute refers to.
-fn categories(codes: &Node) -> Result<Shared> {
+fn categories(codes: &Object) -> Result<Shared> {
     let path = codes.found.path_text();
     let elements = codes.attribute("elements")?.map(|reference| codes.follow(&reference)).transpose()?;
     let elements = elements.and_then(|mut targets| targets.pop()?);

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::Node;
+use super::Object;
 use crate::cancel;
 use crate::error::Result;
 use crate::volume::ScaleUser;
@@ -18,7 +18,7 @@ const NOT_A_COORDINATE: &[u8] = b"_nc4_non_coord_";
 #[derive(Default)]
 pub struct Dimension<'a> {
     pub label: Option<Vec<u8>>,
-    pub scales: Vec<Node<'a>>,
+    pub scales: Vec<Object<'a>>,
 }
 
 impl Dimension<'_> {
@@ -28,9 +28,9 @@ impl Dimension<'_> {
 }
 
 /// One for each stored axis. `None` if nothing is said of any.
-pub fn dimensions<'a>(dataset: &Node<'a>) -> Result<Option<Vec<Dimension<'a>>>> {
-    let mut scales: Vec<Vec<Node>> = (dataset.reader.snapshot.scales(&dataset.found)?.into_iter())
-        .map(|scales| scales.into_iter().map(|found| dataset.reader.node(found)).collect())
+pub fn dimensions<'a>(dataset: &Object<'a>) -> Result<Option<Vec<Dimension<'a>>>> {
+    let mut scales: Vec<Vec<Object>> = (dataset.reader.snapshot.scales(&dataset.found)?.into_iter())
+        .map(|scales| scales.into_iter().map(|found| dataset.reader.object(found)).collect())
         .collect();
     if scales.is_empty() {
         // HDF5 attaches no scale to a scale, so netCDF names the dimensions of one by their numbers.
@@ -58,7 +58,7 @@ pub fn dimensions<'a>(dataset: &Node<'a>) -> Result<Option<Vec<Dimension<'a>>>> 
 }
 
 /// The dimension with this number, in the variable's group or one above it.
-fn numbered<'a>(variable: &Node<'a>, number: i128) -> Result<Option<Node<'a>>> {
+fn numbered<'a>(variable: &Object<'a>, number: i128) -> Result<Option<Object<'a>>> {
     let mut above = variable.parent()?;
     while let Some(group) = above {
         for name in group.names()? {
@@ -75,28 +75,28 @@ fn numbered<'a>(variable: &Node<'a>, number: i128) -> Result<Option<Node<'a>>> {
     Ok(None)
 }
 
-fn is_scale(object: &Node) -> Result<bool> {
+fn is_scale(object: &Object) -> Result<bool> {
     Ok(object.is_dataset() && object.text("CLASS")?.is_some_and(|class| class == b"DIMENSION_SCALE"))
 }
 
 /// Whether a scale's values mean nothing.
-pub fn is_only_a_dimension(scale: &Node) -> Result<bool> {
+pub fn is_only_a_dimension(scale: &Object) -> Result<bool> {
     Ok(scale.text("NAME")?.is_some_and(|name| name.starts_with(ONLY_A_DIMENSION)))
 }
 
 /// A dataset's name as netCDF shows it.
-pub fn variable_name<'n>(dataset: &'n Node) -> &'n [u8] {
+pub fn variable_name<'n>(dataset: &'n Object) -> &'n [u8] {
     dataset.name().strip_prefix(NOT_A_COORDINATE).unwrap_or(dataset.name())
 }
 
 /// Whether each axis can grow without limit.
-pub fn unlimited_axes(dataset: &Node) -> Result<Vec<bool>> {
+pub fn unlimited_axes(dataset: &Object) -> Result<Vec<bool>> {
     let space = dataset.reader.snapshot.dataset(dataset.id())?.space();
     Ok(space.map_or(Vec::new(), |space| space.maxshape.iter().map(Option::is_none).collect()))
 }
 
 /// The length of an unlimited dimension, which is that of its longest variable. `None` for a fixed one.
-pub fn unlimited_length(scale: &Node) -> Result<Option<u64>> {
+pub fn unlimited_length(scale: &Object) -> Result<Option<u64>> {
     if unlimited_axes(scale)?.first() != Some(&true) {
         return Ok(None);
     }
@@ -112,11 +112,11 @@ pub fn unlimited_length(scale: &Node) -> Result<Option<u64>> {
 }
 
 /// Whether all the datasets that have this scale pass a test.
-pub fn all_users(scale: &Node, test: impl Fn(&ScaleUser) -> bool) -> Result<bool> {
+pub fn all_users(scale: &Object, test: impl Fn(&ScaleUser) -> bool) -> Result<bool> {
     Ok(users(scale)?.iter().all(|user| test(user) || !scale.reader.snapshot.is_attached(user, scale.id())))
 }
 
-fn users(scale: &Node) -> Result<Arc<[ScaleUser]>> {
+fn users(scale: &Object) -> Result<Arc<[ScaleUser]>> {
     let users = scale.reader.snapshot.scale_users(scale.id())?;
     users.iter().for_each(|user| scale.reader.rests_on(user.id));
     Ok(users)

@@ -5,18 +5,18 @@
 
 use std::sync::Arc;
 
-use super::{Axis, Decoder, Node, Shared, each, held, integer, sparse_matrix};
+use super::{Axis, Convention, Object, Shared, each, held, integer, sparse_matrix};
 use crate::array::{Sparse, Table};
 use crate::error::{Error, Result};
 
 pub struct TenX;
 
-impl Decoder for TenX {
+impl Convention for TenX {
     fn name(&self) -> &'static str {
         "10x"
     }
 
-    fn decode(&self, object: &Node) -> Result<Option<Shared>> {
+    fn decode(&self, object: &Object) -> Result<Option<Shared>> {
         if gene_labels(object)?.is_some() {
             let part = |name| object.require(name)?.array();
             let (starts, indices, values) = (part("indptr")?, part("indices")?, part("data")?);
@@ -32,7 +32,7 @@ impl Decoder for TenX {
         }
     }
 
-    fn axes(&self, object: &Node) -> Result<Option<Vec<Axis>>> {
+    fn axes(&self, object: &Object) -> Result<Option<Vec<Axis>>> {
         let Some(gene_labels) = gene_labels(object)? else { return Ok(None) };
         let axis = |name: &str, paths: &[&str], length: u64| {
             let labels = paths.iter().map(|path| match object.require(path)?.array()? {
@@ -50,7 +50,7 @@ impl Decoder for TenX {
 }
 
 /// The paths of the genes' ids and names. `None` unless the object is a count matrix.
-fn gene_labels(object: &Node) -> Result<Option<[&'static str; 2]>> {
+fn gene_labels(object: &Object) -> Result<Option<[&'static str; 2]>> {
     if !object.is_group() || object.get("barcodes")?.is_none() || object.get("indptr")?.is_none() {
         return Ok(None);
     }
@@ -61,7 +61,7 @@ fn gene_labels(object: &Node) -> Result<Option<[&'static str; 2]>> {
 }
 
 /// Barcodes, then genes.
-fn shape(matrix: &Node) -> Result<[u64; 2]> {
+fn shape(matrix: &Object) -> Result<[u64; 2]> {
     let stored = held(&matrix.require("shape")?.array()?)?;
     match each(&stored, |datatype, element| u64::try_from(integer(datatype, element)?).ok()).as_deref() {
         Some(&[genes, barcodes]) => Ok([barcodes, genes]),
@@ -70,14 +70,14 @@ fn shape(matrix: &Node) -> Result<[u64; 2]> {
 }
 
 /// The id, name and type of each feature, and then its tags.
-fn features(group: &Node) -> Result<Shared> {
+fn features(group: &Object) -> Result<Shared> {
     let mut names = group.names()?;
     names.retain(|name| name != b"_all_tag_keys");
     let leading = ["id", "name", "feature_type"];
     names.sort_by_key(|name| leading.iter().position(|it| it.as_bytes() == name).unwrap_or(leading.len()));
     let mut columns = Vec::new();
     for name in names {
-        if let Some(dataset) = group.get(&name)?.filter(Node::is_dataset) {
+        if let Some(dataset) = group.get(&name)?.filter(Object::is_dataset) {
             columns.push((name, dataset.array()?));
         }
     }

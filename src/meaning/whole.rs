@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::document::{Document, LONGEST, too_long};
-use super::{DECODERS, Node, Shared, decode};
+use super::{CONVENTIONS, Object, Shared, decode};
 use crate::array::Keep;
 use crate::cancel;
 use crate::error::{Error, Result, lossy};
@@ -24,7 +24,7 @@ const DEEPEST: usize = 64;
 /// The most links and references that one value follows.
 const MOST_STEPS: u64 = 1 << 20;
 
-pub fn whole_json(object: &Node) -> Result<Vec<u8>> {
+pub fn whole_json(object: &Object) -> Result<Vec<u8>> {
     let mut json = Vec::new();
     Walk::default().value(object)?.write(&mut json)?;
     json.push(b'\n');
@@ -72,7 +72,7 @@ impl Walk {
     }
 
     /// Runs `visit` one level down.
-    pub fn inside<T>(&mut self, object: &Node, visit: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn inside<T>(&mut self, object: &Object, visit: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         cancel::check()?;
         self.reach(self.trail.len() + 1)?;
         self.trail.push(object.id());
@@ -84,7 +84,7 @@ impl Walk {
     /// The object's value, which `write` is asked for only the first time.
     pub fn once(
         &mut self,
-        object: &Node,
+        object: &Object,
         write: impl FnOnce(&mut Self, &mut Document) -> Result<()>,
     ) -> Result<Arc<Document>> {
         let mut document = Document::default();
@@ -121,14 +121,14 @@ impl Walk {
     }
 
     /// Any object's value, by whichever convention it follows.
-    pub fn value(&mut self, object: &Node) -> Result<Arc<Document>> {
+    pub fn value(&mut self, object: &Object) -> Result<Arc<Document>> {
         let document = self.once(object, |walk, out| walk.write_object(object, out))?;
         self.limit(document.least() <= LONGEST, too_long).map(|()| document)
     }
 
-    fn write_object(&mut self, object: &Node, out: &mut Document) -> Result<()> {
-        for decoder in DECODERS {
-            if decoder.write_whole(object, self, out).map_err(|error| error.about(decoder.name()))? {
+    fn write_object(&mut self, object: &Object, out: &mut Document) -> Result<()> {
+        for convention in CONVENTIONS {
+            if convention.write_whole(object, self, out).map_err(|error| error.about(convention.name()))? {
                 return Ok(());
             }
         }
@@ -142,7 +142,7 @@ impl Walk {
     }
 
     /// Named datatypes are left out, as they have no value.
-    pub fn write_members(&mut self, group: &Node, names: Vec<Vec<u8>>, out: &mut Document) -> Result<()> {
+    pub fn write_members(&mut self, group: &Object, names: Vec<Vec<u8>>, out: &mut Document) -> Result<()> {
         self.take_steps(names.len() as u64)?;
         let members = names.iter().map(|name| (name, (name, group.get(name)))).filter(|(_, (_, found))| {
             !matches!(found, Ok(Some(member)) if !member.is_group() && !member.is_dataset())
@@ -161,7 +161,7 @@ impl Walk {
     /// `holder` is any object of the file in which the array's references are to be followed.
     fn write_array(
         &mut self,
-        holder: &Node,
+        holder: &Object,
         array: &Shared,
         slab: Hyperslab,
         out: &mut Document,
@@ -183,7 +183,7 @@ impl Walk {
 
     fn write_element(
         &mut self,
-        holder: &Node,
+        holder: &Object,
         datatype: &Datatype,
         element: &[u8],
         heap: &Heap,
@@ -215,7 +215,7 @@ impl Walk {
     }
 
     /// A reference that leads nowhere, or out of the file, stays as `.json` shows it.
-    fn write_target(&mut self, holder: &Node, description: &[u8], out: &mut Document) -> Result<()> {
+    fn write_target(&mut self, holder: &Object, description: &[u8], out: &mut Document) -> Result<()> {
         let described: Value = serde_json::from_slice(description).unwrap_or_default();
         let path = described.as_str().or(described["path"].as_str());
         let Some(target) = path.map(|path| holder.get(path)).transpose()?.flatten() else {
@@ -267,7 +267,7 @@ fn undecoded(path: &str, error: Error) -> Result<Document> {
 }
 
 /// A region counts stored elements, so it selects decoded ones only where the two match.
-fn in_stored_shape(dataset: &Node) -> Result<Shared> {
+fn in_stored_shape(dataset: &Object) -> Result<Shared> {
     let stored = dataset.array()?;
     let decoded = dataset.decoded()?;
     let is_transposed = dataset.text("MATLAB_class")?.is_some();

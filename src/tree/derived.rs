@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::recipe::{Reading, Step};
 use super::{Recipe, Scope};
 use crate::error::{Error, Result};
-use crate::meaning::{self, Axis, Node, Reader, Shared};
+use crate::meaning::{self, Axis, Object, Reader, Shared};
 use crate::view::{self, Pick};
 use crate::volume::{ObjectId, Version};
 use crate::{cancel, catalog};
@@ -131,7 +131,7 @@ fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
         .found
         .as_ref()
         .filter(|_| recipe.attribute.is_none())
-        .map(|found| reader.node((**found).clone()));
+        .map(|found| reader.object((**found).clone()));
     let array = match (&object, recipe.reading) {
         (None, _) | (_, Reading::Stored) => recipe.stored(scope)?,
         (Some(object), Reading::Decoded) if object.is_dataset() => object.decoded()?,
@@ -140,11 +140,11 @@ fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
             meaning::own_table(object)?.ok_or(Error::quiet(libc::ENOENT))?.array
         }
     };
-    let wants_axes = |_: &&Node| has_axes && recipe.reading != Reading::OwnTable;
+    let wants_axes = |_: &&Object| has_axes && recipe.reading != Reading::OwnTable;
     let axes =
         object.as_ref().filter(wants_axes).map(meaning::axes).transpose()?.flatten().unwrap_or_default();
     let name =
-        recipe.attribute.as_deref().or(object.as_ref().map(Node::name)).filter(|name| !name.is_empty());
+        recipe.attribute.as_deref().or(object.as_ref().map(Object::name)).filter(|name| !name.is_empty());
     let mut used = reader.used();
     used.truncate(MOST_TRACKED + 1);
     Ok(Derived {

@@ -86,7 +86,7 @@ fn add(facts: &mut Facts, more: Value) {
 fn add_meaning(facts: &mut Facts, scope: Scope, found: &Found) {
     let Ok(snapshot) = scope.snapshot() else { return };
     let reader = Reader::new(snapshot, &scope.style.views.engine);
-    let object = reader.node(found.clone());
+    let object = reader.object(found.clone());
     let meaning = meaning::decode(&object);
     let names = |axes: Vec<Axis>| {
         axes.into_iter().map(|axis| Some(lossy(&axis.name?).into_owned())).collect::<Vec<_>>()

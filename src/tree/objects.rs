@@ -5,18 +5,18 @@ use std::sync::Arc;
 use super::{ArrayFile, Details, File, Item, Objects, Recipe, Role, Scope};
 use crate::error::{Error, Result};
 use crate::view::{Content, Format};
-use crate::volume::Object;
+use crate::volume::ObjectStat;
 
 /// A dataset under its own name, which shows its raw bytes.
-pub struct DatasetFile(pub Object);
+pub struct DatasetFile(pub ObjectStat);
 
 /// An empty file with the type in its xattrs.
-pub struct NamedType(pub Object);
+pub struct NamedType(pub ObjectStat);
 
 /// A link to something damaged. Not even its kind is known, so it is listed, and all else gives the error.
 pub struct Broken(pub Error);
 
-fn link_count(scope: Scope, object: Object) -> Result<u32> {
+fn link_count(scope: Scope, object: ObjectStat) -> Result<u32> {
     let snapshot = scope.snapshot()?;
     if snapshot.was_edited() { Ok(snapshot.object(object.id)?.header()?.links) } else { Ok(object.links) }
 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::{Lineage, Recipe};
 use crate::view::Format;
-use crate::volume::{Object, ObjectId};
+use crate::volume::{ObjectId, ObjectStat};
 
 /// A kind of entry that is only read needs no role of its own: it is a [`View`](Self::View).
 #[derive(Clone, Debug)]
 pub enum Role {
     Group(Arc<Lineage>),
-    Dataset(Object),
-    Datatype(Object),
+    Dataset(ObjectStat),
+    Datatype(ObjectStat),
     /// A link that shows as a symlink, or whose object cannot be opened.
     Link,
     /// An array in a format, under any name but its dataset's own.

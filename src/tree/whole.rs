@@ -31,6 +31,6 @@ impl File for WholeValue {
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
         let reader = Reader::new(scope.snapshot()?, &scope.style.views.engine);
-        Ok(Arc::new(meaning::whole_json(&reader.node(self.0.clone()))?))
+        Ok(Arc::new(meaning::whole_json(&reader.object(self.0.clone()))?))
     }
 }

@@ -11,7 +11,7 @@ use crate::catalog::Object;
 use crate::error::{Error, Result};
 use crate::model::{Class, Datatype, Elements};
 use crate::view::{self, Format};
-use crate::{codec, convention};
+use crate::{codec, bookkeeping};
 
 const USER: &[u8] = b"user.";
 const OURS: &[u8] = b"h5fs.";
@@ -125,11 +125,11 @@ fn list_attributes(object: &Object, list: &mut Vec<u8>) -> Result<()> {
         list.extend(names.iter().filter(|name| fits(name, LARGEST)).flat_map(|name| entry(name)));
         return Ok(());
     }
-    names.sort_by_key(|name| !convention::is_essential(name));
+    names.sort_by_key(|name| !bookkeeping::is_essential(name));
     let mut room = SAMPLE;
     for name in &names {
         let Some(left) = room.checked_sub(entry(name).len() + OVERHEAD) else { break };
-        let is_essential = convention::is_essential(name);
+        let is_essential = bookkeeping::is_essential(name);
         room = left;
         if fits(name, if is_essential { LARGEST } else { left }) {
             list.extend(entry(name));
@@ -173,7 +173,7 @@ fn longest_text(datatype: &Datatype) -> Option<u64> {
 }
 
 fn bytes_of(object: &Object, name: &[u8]) -> Result<Option<Vec<u8>>> {
-    Ok(object.attribute(name)?.map(convention::text_of))
+    Ok(object.attribute(name)?.map(bookkeeping::text_of))
 }
 
 pub fn property(scope: Scope, role: &Role, wanted: Property) -> Result<Option<String>> {

@@ -1,6 +1,6 @@
 //! Following links and paths. h5fs does this itself, so that it decides which files are opened.
 
-use super::{Object, ObjectId, Snapshot};
+use super::{ObjectId, ObjectStat, Snapshot};
 use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Error, Result, lossy};
 
@@ -10,7 +10,7 @@ const MOST_HOPS: u32 = 16;
 /// An object, and a path to it in its own file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Found {
-    pub object: Object,
+    pub object: ObjectStat,
     pub path: Vec<Vec<u8>>,
 }
 

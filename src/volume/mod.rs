@@ -27,7 +27,7 @@ pub use hold::Hold;
 pub use links::{Found, components};
 pub use scales::ScaleUser;
 pub use shelf::Shelf;
-pub use snapshot::{Object, ObjectId, Origin, Snapshot, Version};
+pub use snapshot::{ObjectId, ObjectStat, Origin, Snapshot, Version};
 pub use transaction::{Transaction, check_editable};
 pub use writer::recover;
 

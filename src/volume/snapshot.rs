@@ -33,7 +33,7 @@ impl ObjectId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Object {
+pub struct ObjectStat {
     pub id: ObjectId,
     pub kind: Kind,
     pub links: u32,
@@ -182,9 +182,9 @@ impl Snapshot {
         known.map_or_else(|| Ok(self.generation.file(id.file)?.modified()), Ok)
     }
 
-    pub(super) fn identify(&self, file: u32, header: Header) -> Object {
+    pub(super) fn identify(&self, file: u32, header: Header) -> ObjectStat {
         let life = if file == 0 { self.generation.history.lock().life(header.address) } else { 0 };
-        Object {
+        ObjectStat {
             id: ObjectId { file, address: header.address, life },
             kind: header.kind,
             links: header.links,

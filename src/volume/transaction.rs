@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::history::Change;
-use super::{Object, ObjectId, Snapshot, Volume};
+use super::{ObjectId, ObjectStat, Snapshot, Volume};
 use crate::array::Dataset;
 use crate::catalog::{self, Address, Header, LinkTarget, NewDataset};
 use crate::error::{Error, Result};
@@ -185,7 +185,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Makes a dataset for `group`, without a name yet.
-    pub fn create_dataset(&self, group: ObjectId, new: &NewDataset) -> Result<(Object, Arc<Dataset>)> {
+    pub fn create_dataset(&self, group: ObjectId, new: &NewDataset) -> Result<(ObjectStat, Arc<Dataset>)> {
         // The group itself is as it was until it gets the link, so its readers need not wait.
         check_editable(group)?;
         self.set_savepoint()?;
@@ -200,7 +200,7 @@ impl<'a> Transaction<'a> {
         self.identify_new(parent.child(name)?).map(drop)
     }
 
-    fn identify_new(&self, header: Header) -> Result<Object> {
+    fn identify_new(&self, header: Header) -> Result<ObjectStat> {
         self.volume.history.lock().succeed(header.address, true);
         let object = self.identify(0, header);
         self.claim(object.id, Change::Whole).map(|()| object)
@@ -226,7 +226,7 @@ impl<'a> Transaction<'a> {
             self.claim(object.id, Change::Whole)?;
         }
         handle.unlink(name)?;
-        if let Some(Object { id, links: 1, .. }) = object {
+        if let Some(ObjectStat { id, links: 1, .. }) = object {
             self.volume.history.lock().succeed(id.address, false);
             self.generation.let_go(id);
             if !self.volume.holds.contains(id) {

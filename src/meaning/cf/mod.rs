@@ -14,7 +14,7 @@ mod units;
 use std::fmt::Display;
 
 use super::scales::{self, Dimension};
-use super::{Axis, Decoder, Node, Shared};
+use super::{Axis, Convention, Object, Shared};
 use crate::cancel;
 use crate::error::{Result, lossy};
 use crate::model::Class;
@@ -25,12 +25,12 @@ const MOST_SEARCHED: u64 = 1000;
 
 pub struct Cf;
 
-impl Decoder for Cf {
+impl Convention for Cf {
     fn name(&self) -> &'static str {
         "CF"
     }
 
-    fn decode(&self, object: &Node) -> Result<Option<Shared>> {
+    fn decode(&self, object: &Object) -> Result<Option<Shared>> {
         // A dataset that h5fs cannot read has no meaning either, and says why when it is opened.
         let Some(stored) = object.is_dataset().then(|| object.array().ok()).flatten() else {
             return Ok(None);
@@ -49,7 +49,7 @@ impl Decoder for Cf {
         Ok((!Shared::ptr_eq(&decoded, &stored)).then_some(decoded))
     }
 
-    fn axes(&self, object: &Node) -> Result<Option<Vec<Axis>>> {
+    fn axes(&self, object: &Object) -> Result<Option<Vec<Axis>>> {
         if !object.is_dataset() {
             return Ok(None);
         }
@@ -62,11 +62,11 @@ impl Decoder for Cf {
     }
 }
 
-fn decoded(dataset: &Node) -> Result<Shared> {
+fn decoded(dataset: &Object) -> Result<Shared> {
     Cf.decode(dataset)?.map_or_else(|| dataset.array(), Ok)
 }
 
-fn axis(variable: &Node, dimension: &Dimension, length: u64) -> Result<Axis> {
+fn axis(variable: &Object, dimension: &Dimension, length: u64) -> Result<Axis> {
     let mut labels = Vec::new();
     for scale in &dimension.scales {
         if scales::is_only_a_dimension(scale)? {
@@ -89,7 +89,7 @@ fn axis(variable: &Node, dimension: &Dimension, length: u64) -> Result<Axis> {
     Ok(Axis { name: dimension.name(), labels })
 }
 
-fn decode_numbers(variable: &Node, stored: Shared) -> Result<Shared> {
+fn decode_numbers(variable: &Object, stored: Shared) -> Result<Shared> {
     let packing = Packing::of(variable, stored.datatype())?;
     let mut units = variable.text("units")?;
     let mut calendar = variable.text("calendar")?;
@@ -115,7 +115,7 @@ fn decode_numbers(variable: &Node, stored: Shared) -> Result<Shared> {
 }
 
 /// The time variable whose `bounds` attribute names this dataset.
-fn bounded_time<'a>(bounds: &Node<'a>) -> Result<Option<Node<'a>>> {
+fn bounded_time<'a>(bounds: &Object<'a>) -> Result<Option<Object<'a>>> {
     let Some(group) = bounds.parent()? else { return Ok(None) };
     let name = scales::variable_name(bounds);
     // The likely ones come first: `time` for `time_bnds`, and the dataset's own coordinates.
@@ -142,6 +142,6 @@ fn bounded_time<'a>(bounds: &Node<'a>) -> Result<Option<Node<'a>>> {
     Ok(None)
 }
 
-fn leave_out(variable: &Node, cause: impl Display) {
+fn leave_out(variable: &Object, cause: impl Display) {
     log::warn!("{}: CF: {cause}; it is decoded without that", variable.found.path_text());
 }

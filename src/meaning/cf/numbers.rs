@@ -7,7 +7,7 @@ use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use super::converted::{converted, retyped};
 use super::leave_out;
 use crate::error::Result;
-use crate::meaning::{Node, Shared, each, integer};
+use crate::meaning::{Object, Shared, each, integer};
 use crate::model::{Class, Datatype, Decoded, Endian};
 use crate::view::to_f64;
 
@@ -65,7 +65,7 @@ pub struct Counts {
 }
 
 impl Packing {
-    pub fn of(variable: &Node, stored: &Datatype) -> Result<Self> {
+    pub fn of(variable: &Object, stored: &Datatype) -> Result<Self> {
         let mut datatype = stored.clone();
         let mut fills = fills_in(variable, "_FillValue")?;
         if let Class::Integer { signed, .. } = &mut datatype.class
@@ -292,7 +292,7 @@ fn with_sign(number: Number, signed: bool, size: usize) -> Number {
     }
 }
 
-fn fills_in(variable: &Node, name: &str) -> Result<Vec<Number>> {
+fn fills_in(variable: &Object, name: &str) -> Result<Vec<Number>> {
     let Some(attribute) = variable.attribute(name)? else { return Ok(Vec::new()) };
     Ok(each(&attribute, Number::of).unwrap_or_else(|| {
         leave_out(variable, format_args!("{name} is not a number"));
@@ -301,7 +301,7 @@ fn fills_in(variable: &Node, name: &str) -> Result<Vec<Number>> {
 }
 
 /// The inner error is the name of an attribute that makes no sense.
-fn factor<'n>(variable: &Node, name: &'n str) -> Result<std::result::Result<Option<Factor>, &'n str>> {
+fn factor<'n>(variable: &Object, name: &'n str) -> Result<std::result::Result<Option<Factor>, &'n str>> {
     let Some(attribute) = variable.attribute(name)? else { return Ok(Ok(None)) };
     let is_single = matches!(attribute.datatype, Datatype { size: 4, class: Class::Float { .. } });
     Ok(match each(&attribute, Number::of).as_deref() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::array::{Array, Keep};
 use crate::error::Result;
 use crate::geometry::{self, Hyperslab, Region};
-use crate::meaning::{Node, Shared, scales};
+use crate::meaning::{Object, Shared, scales};
 use crate::memory::zeroed;
 use crate::model::{Class, Datatype, Elements, rehome};
 
@@ -13,7 +13,7 @@ use crate::model::{Class, Datatype, Elements, rehome};
 pub const DEFAULT_FLOAT: f64 = 9.969_209_968_386_869e36;
 
 /// Gives `stored` itself if it is long enough.
-pub fn pad(variable: &Node, stored: Shared) -> Result<Shared> {
+pub fn pad(variable: &Object, stored: Shared) -> Result<Shared> {
     let unlimited = scales::unlimited_axes(variable)?;
     if !unlimited.contains(&true) {
         return Ok(stored);
@@ -31,7 +31,7 @@ pub fn pad(variable: &Node, stored: Shared) -> Result<Shared> {
 }
 
 /// One element: the dataset's own fill value, or netCDF's default where the file has none.
-fn fill(variable: &Node, datatype: &Datatype) -> Result<Elements> {
+fn fill(variable: &Object, datatype: &Datatype) -> Result<Elements> {
     let own = variable.reader.snapshot.dataset(variable.id())?.handle().fill_value()?;
     if own.bytes.iter().any(|&byte| byte != 0) {
         return Ok(own);

@@ -6,7 +6,7 @@ use super::leave_out;
 use crate::array::{Array, Keep};
 use crate::error::{Result, lossy};
 use crate::geometry::{Hyperslab, Span};
-use crate::meaning::{Node, Shared, mapped, scales};
+use crate::meaning::{Object, Shared, mapped, scales};
 use crate::model::{Class, Datatype, Decoded, Heap, Padding};
 use crate::view;
 
@@ -14,7 +14,7 @@ use crate::view;
 const LONGEST: u64 = 256 << 20;
 
 /// Gives `stored` itself if there is nothing to do.
-pub fn decode(variable: &Node, stored: Shared) -> Result<Shared> {
+pub fn decode(variable: &Object, stored: Shared) -> Result<Shared> {
     let mut strings = if is_joined(variable, &stored)? { join(stored) } else { stored };
     if matches!(strings.datatype().class, Class::Text { .. })
         && let Some(encoding) = variable.text("_Encoding")?
@@ -35,7 +35,7 @@ pub fn decode(variable: &Node, stored: Shared) -> Result<Shared> {
 }
 
 /// xarray's rule: the last dimension has no coordinate, and only ever comes last in arrays of characters.
-fn is_joined(variable: &Node, stored: &Shared) -> Result<bool> {
+fn is_joined(variable: &Object, stored: &Shared) -> Result<bool> {
     let is_character =
         |datatype: &Datatype| matches!(datatype, Datatype { size: 1, class: Class::Text { .. } });
     if !is_character(stored.datatype()) || stored.shape().last().is_none_or(|&length| length > LONGEST) {

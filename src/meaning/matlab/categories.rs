@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::numbers;
-use super::objects::Object;
+use super::objects::Instance;
 use super::value::{Value, counts};
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
@@ -12,7 +12,7 @@ use crate::meaning::{Shared, held, integer, mapped};
 use crate::model::{Class, Datatype, Decoded, Elements, Labels};
 
 /// Codes count from 1, and 0 is `<undefined>`.
-pub fn categorical(object: &Object, walk: &mut Walk) -> Result<Shared> {
+pub fn categorical(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     let names = object.require("categoryNames")?.strings(walk)?;
     labelled(&object.require("codes")?, 1, &names, object.flag("isOrdinal")?)
 }

@@ -12,7 +12,7 @@ use crate::error::{Result, lossy};
 use crate::geometry::element_count;
 use crate::meaning::document::{Document, LONGEST, too_long};
 use crate::meaning::whole::Walk;
-use crate::meaning::{Node, Shared, held, mapped};
+use crate::meaning::{Object, Shared, held, mapped};
 use crate::model::{Class, Datatype, Elements, Heap, rehome};
 
 /// The classes of which a 1×1 value is one plain element.
@@ -51,7 +51,7 @@ pub fn write_structs(value: &Value, walk: &mut Walk, out: &mut Document) -> Resu
 }
 
 /// An element for each of the values that `holder` has at `items`.
-pub fn column<'a>(holder: &Value<'a>, items: &[Node<'a>], walk: &mut Walk) -> Result<Shared> {
+pub fn column<'a>(holder: &Value<'a>, items: &[Object<'a>], walk: &mut Walk) -> Result<Shared> {
     let shape = vec![items.len() as u64];
     let is_plain = |item: &Value| match item.kind {
         Kind::Object => Ok(item.object().is_ok_and(|object| PLAIN_CLASSES.contains(&&object.class[..]))),
@@ -63,28 +63,33 @@ pub fn column<'a>(holder: &Value<'a>, items: &[Node<'a>], walk: &mut Walk) -> Re
     alike(holder, items, &shape, walk, is_plain)?.map_or_else(|| mixed(holder, items, shape, walk), Ok)
 }
 
-pub fn mixed<'a>(holder: &Value<'a>, items: &[Node<'a>], shape: Vec<u64>, walk: &mut Walk) -> Result<Shared> {
+pub fn mixed<'a>(
+    holder: &Value<'a>,
+    items: &[Object<'a>],
+    shape: Vec<u64>,
+    walk: &mut Walk,
+) -> Result<Shared> {
     let documents = items.iter().map(|item| document(holder, item, walk));
     Ok(as_json(documents.collect::<Result<_>>()?, shape))
 }
 
 pub fn write_item<'a>(
     holder: &Value<'a>,
-    item: &Node<'a>,
+    item: &Object<'a>,
     walk: &mut Walk,
     out: &mut Document,
 ) -> Result<()> {
     document(holder, item, walk).map(|document| out.push_shared(document))
 }
 
-fn document<'a>(holder: &Value<'a>, item: &Node<'a>, walk: &mut Walk) -> Result<Arc<Document>> {
+fn document<'a>(holder: &Value<'a>, item: &Object<'a>, walk: &mut Walk) -> Result<Arc<Document>> {
     walk.once(item, |walk, out| write(&holder.inner(item)?, walk, out))
 }
 
 /// `None` unless each item is wanted, and is one element of the same type as the others.
 fn alike<'a>(
     holder: &Value<'a>,
-    items: &[Node<'a>],
+    items: &[Object<'a>],
     shape: &[u64],
     walk: &mut Walk,
     is_wanted: impl Fn(&Value) -> Result<bool>,
@@ -138,7 +143,7 @@ struct Structs<'v, 'a> {
     value: &'v Value<'a>,
     shape: Vec<u64>,
     /// Each field's name, and its values in C order.
-    fields: Vec<(Vec<u8>, Vec<Node<'a>>)>,
+    fields: Vec<(Vec<u8>, Vec<Object<'a>>)>,
 }
 
 impl<'v, 'a> Structs<'v, 'a> {

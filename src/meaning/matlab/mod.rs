@@ -19,7 +19,7 @@ use std::sync::Arc;
 use self::value::{Kind, Value};
 use super::document::Document;
 use super::whole::Walk;
-use super::{Decoder, Node, Shared, is_table};
+use super::{Convention, Object, Shared, is_table};
 use crate::array::Memory;
 use crate::error::Result;
 use crate::geometry::{Hyperslab, Span};
@@ -31,12 +31,12 @@ const BOOKKEEPING: [&[u8]; 2] = [b"#refs#", b"#subsystem#"];
 
 pub struct Matlab;
 
-impl Decoder for Matlab {
+impl Convention for Matlab {
     fn name(&self) -> &'static str {
         "MATLAB"
     }
 
-    fn decode(&self, object: &Node) -> Result<Option<Shared>> {
+    fn decode(&self, object: &Object) -> Result<Option<Shared>> {
         let Some(value) = Value::of(object)? else { return Ok(None) };
         if value.is_one_struct()? {
             return Ok(None);
@@ -50,7 +50,7 @@ impl Decoder for Matlab {
         }))
     }
 
-    fn table(&self, group: &Node) -> Result<Option<Shared>> {
+    fn table(&self, group: &Object) -> Result<Option<Shared>> {
         match Value::of(group)? {
             Some(value) if value.is_one_struct()? => {
                 tables::of_one_struct(&value, &mut Walk::default()).map(Some)
@@ -59,7 +59,7 @@ impl Decoder for Matlab {
         }
     }
 
-    fn write_whole(&self, object: &Node, walk: &mut Walk, out: &mut Document) -> Result<bool> {
+    fn write_whole(&self, object: &Object, walk: &mut Walk, out: &mut Document) -> Result<bool> {
         if let Some(value) = Value::of(object)? {
             return write(&value, walk, out).map(|()| true);
         }

@@ -7,7 +7,7 @@ use crate::array::{Keep, Memory};
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, cover, element_count};
 use crate::meaning::whole::Walk;
-use crate::meaning::{Node, Shared, held};
+use crate::meaning::{Object, Shared, held};
 
 /// The first of the words that stand for objects. The rank, the size, the objects and their class follow.
 pub const INSTANCE_TAG: u32 = 0xDD00_0000;
@@ -15,7 +15,7 @@ pub const MAP: &str = "containers.Map";
 /// The largest metadata. That of a million objects takes some 80 MB.
 const LARGEST_METADATA: u64 = 256 << 20;
 
-type Decode = fn(&Object, &mut Walk) -> Result<Shared>;
+type Decode = fn(&Instance, &mut Walk) -> Result<Shared>;
 
 const CLASSES: [(&str, Decode); 9] = [
     ("string", |object, _| text::strings(&object.require("any")?)),
@@ -32,12 +32,12 @@ const CLASSES: [(&str, Decode); 9] = [
 pub struct Subsystem<'a> {
     pub metadata: Metadata,
     /// References to the metadata, to the values of properties, and last to each class's defaults.
-    cells: Node<'a>,
+    cells: Object<'a>,
 }
 
 impl<'a> Subsystem<'a> {
     /// That of the file in which `node` is.
-    pub fn read(node: &Node<'a>) -> Result<Self> {
+    pub fn read(node: &Object<'a>) -> Result<Self> {
         let cells = node.require("/#subsystem#/MCOS")?;
         let bytes = target(&cells, 0)?.array()?;
         if bytes.datatype().size != 1 || element_count(bytes.shape()) > LARGEST_METADATA {
@@ -47,14 +47,14 @@ impl<'a> Subsystem<'a> {
     }
 
     /// The struct of the values that a class's properties have unless they are set.
-    fn defaults(&self, class: u32) -> Result<Node<'a>> {
+    fn defaults(&self, class: u32) -> Result<Object<'a>> {
         let count = element_count(self.cells.array()?.shape());
         target(&target(&self.cells, count.saturating_sub(1))?, class.into())
     }
 }
 
 /// What one of a dataset's references leads to.
-fn target<'a>(dataset: &Node<'a>, position: u64) -> Result<Node<'a>> {
+fn target<'a>(dataset: &Object<'a>, position: u64) -> Result<Object<'a>> {
     let references = dataset.array()?;
     let lacking = || Error::io(format!("{} has no cell {position}", dataset.found.path_text()));
     let slab: Hyperslab = cover(references.shape(), position..position + 1).pop().ok_or_else(lacking)?;
@@ -64,7 +64,7 @@ fn target<'a>(dataset: &Node<'a>, position: u64) -> Result<Node<'a>> {
 }
 
 /// An instance of one of the classes that h5fs decodes. Each of those is one object however many values it holds.
-pub struct Object<'a> {
+pub struct Instance<'a> {
     pub value: Value<'a>,
     pub class: String,
     class_number: u32,
@@ -72,24 +72,24 @@ pub struct Object<'a> {
     decode: Decode,
 }
 
-fn decoder(class: &str) -> Result<Decode> {
+fn convention(class: &str) -> Result<Decode> {
     let known = CLASSES.iter().find(|(name, _)| *name == class).map(|&(_, decode)| decode);
     known.ok_or_else(|| Error::new(libc::ENOENT, format!("h5fs does not decode the class {class}")))
 }
 
-impl<'a> Object<'a> {
+impl<'a> Instance<'a> {
     /// ENOENT for any other class.
     pub fn of(value: &Value<'a>) -> Result<Self> {
         // Among properties, only the metadata tells the class.
         if value.class != "uint32" {
-            decoder(&value.class)?;
+            convention(&value.class)?;
         }
         let malformed = || value.damaged("does not name an object");
         let words = counts(&held(&value.node.array()?)?).ok_or_else(malformed)?;
         let words: Vec<u32> = words.into_iter().map_while(|word| word.try_into().ok()).collect();
         let [INSTANCE_TAG, .., class_number] = words[..] else { return Err(malformed()) };
         let class = value.subsystem()?.metadata.class_name(class_number)?;
-        let decode = decoder(&class)?;
+        let decode = convention(&class)?;
         let [_, 2, 1, 1, number, _] = words[..] else {
             return Err(Error::new(
                 libc::ENOENT,

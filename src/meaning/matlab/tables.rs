@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::objects::Object;
+use super::objects::Instance;
 use super::value::{Kind, Value};
 use super::{array, as_list, containers, empty, numbers, times};
 use crate::array::Table;
@@ -10,13 +10,13 @@ use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
 use crate::meaning::document::Document;
 use crate::meaning::whole::Walk;
-use crate::meaning::{Node, Shared, held, texts};
+use crate::meaning::{Object, Shared, held, texts};
 use crate::view::{self, Pick};
 
 type Columns = Vec<(Vec<u8>, Shared)>;
 
 /// The names of the rows come first, if they have any.
-pub fn table(object: &Object, walk: &mut Walk) -> Result<Shared> {
+pub fn table(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     let details = object.require("props")?;
     check_version(&details, "table", 5.0)?;
     let names = match full_names(&details, ["VariableNames2048", "VariableNamesOriginal"])? {
@@ -33,7 +33,7 @@ pub fn table(object: &Object, walk: &mut Walk) -> Result<Shared> {
 }
 
 /// The times of the rows come first.
-pub fn timetable(object: &Object, walk: &mut Walk) -> Result<Shared> {
+pub fn timetable(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     let parts = object.require("any")?;
     check_version(&parts, "timetable", 7.0)?;
     let names = match full_names(&parts, ["varNames2048", "varNamesOrig"])? {
@@ -84,7 +84,7 @@ fn variables<'a>(data: &Value<'a>, names: &Value, walk: &mut Walk) -> Result<Col
     if names.len() != items.len() {
         return Err(Error::io(format!("a table has {} names for {} variables", names.len(), items.len())));
     }
-    let column = |(name, item): (Vec<u8>, &Node<'a>)| {
+    let column = |(name, item): (Vec<u8>, &Object<'a>)| {
         let values = array(&data.inner(item)?, walk);
         let values = values.map_err(|error| error.about(format_args!("column {}", lossy(&name))))?;
         let values = match values.shape() {
@@ -133,7 +133,7 @@ pub fn of_one_struct(value: &Value, walk: &mut Walk) -> Result<Shared> {
 }
 
 /// Its keys may be of any class, so its JSON too is a list of records.
-pub fn dictionary(object: &Object, walk: &mut Walk) -> Result<Shared> {
+pub fn dictionary(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     let parts = object.require("data")?;
     let version = parts.required_field("Version")?.number()?;
     if version != 1.0 {
@@ -152,7 +152,7 @@ pub fn dictionary(object: &Object, walk: &mut Walk) -> Result<Shared> {
 }
 
 /// A map's keys as an array, the cell of its values, and what that holds.
-fn entries<'a>(map: &Object<'a>, walk: &mut Walk) -> Result<(Shared, Value<'a>, Vec<Node<'a>>)> {
+fn entries<'a>(map: &Instance<'a>, walk: &mut Walk) -> Result<(Shared, Value<'a>, Vec<Object<'a>>)> {
     let parts = map.require("serialization")?;
     let keys = parts.required_field("keys")?;
     let values = parts.required_field("values")?;
@@ -168,14 +168,14 @@ fn entries<'a>(map: &Object<'a>, walk: &mut Walk) -> Result<(Shared, Value<'a>, 
     Ok((keys, values, items))
 }
 
-pub fn map(object: &Object, walk: &mut Walk) -> Result<Shared> {
+pub fn map(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     let (keys, values, items) = entries(object, walk)?;
     let values = containers::mixed(&values, &items, keys.shape().to_vec(), walk)?;
     assemble(&object.value, vec![(b"key".into(), keys), (b"value".into(), values)])
 }
 
 /// As an object, in which a key that is a number becomes its digits.
-pub fn write_map(object: &Object, walk: &mut Walk, out: &mut Document) -> Result<()> {
+pub fn write_map(object: &Instance, walk: &mut Walk, out: &mut Document) -> Result<()> {
     let (keys, values, items) = entries(object, walk)?;
     let keys = held(&keys)?;
     let digits = |key| {

@@ -6,7 +6,7 @@ use jiff::fmt::temporal::DateTimeParser;
 use jiff::{Span, Timestamp};
 
 use super::numbers;
-use super::objects::Object;
+use super::objects::Instance;
 use super::value::{Kind, Value};
 use crate::array::{Array, Keep, Memory};
 use crate::error::{Error, Result, lossy};
@@ -19,7 +19,7 @@ use crate::view::to_f64;
 /// Nanoseconds reach only 292 years. An array of up to this many values is read at once, to see if they do.
 const MOST_SURVEYED: u64 = 1 << 20;
 
-pub fn datetime(object: &Object, walk: &mut Walk) -> Result<Shared> {
+pub fn datetime(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     let zone = object.get("tz")?.map(|zone| zone.strings(walk)).transpose()?.unwrap_or_default().pop();
     let zone = zone.filter(|zone| !zone.is_empty()).map(|zone| lossy(&zone).into_owned());
     if zone.as_deref() == Some("UTCLeapSeconds") {
@@ -32,13 +32,13 @@ pub fn datetime(object: &Object, walk: &mut Walk) -> Result<Shared> {
     Ok(counted(millis, unit, Decoded::Instant { unit, zone }))
 }
 
-pub fn duration(object: &Object) -> Result<Shared> {
+pub fn duration(object: &Instance) -> Result<Shared> {
     let millis = millis(object, "millis")?;
     let unit = finest_unit(&millis)?;
     Ok(counted(millis, unit, Decoded::Duration { unit }))
 }
 
-fn millis(object: &Object, property: &str) -> Result<Shared> {
+fn millis(object: &Instance, property: &str) -> Result<Shared> {
     let Some(stored) = object.get(property)? else { return Ok(super::empty(numbers::DOUBLE, vec![0, 0])) };
     let millis = numbers::dense(&stored)?;
     match millis.datatype().class {
@@ -92,7 +92,7 @@ fn ticks([coarse, fine]: [f64; 2], unit: TimeUnit) -> Result<i64> {
 const COMPONENTS: [&str; 3] = ["months", "days", "millis"];
 
 /// Records of the [`COMPONENTS`]. One that is the same throughout is stored only once.
-pub fn calendar_duration(object: &Object) -> Result<Shared> {
+pub fn calendar_duration(object: &Instance) -> Result<Shared> {
     let stored = object.require("components")?;
     let read = |name| held(&numbers::dense(&stored.required_field(name)?)?);
     let parts = COMPONENTS.into_iter().map(read).collect::<Result<Vec<_>>>()?;
@@ -128,7 +128,7 @@ pub fn regular(rule: &Value, rows: u64, walk: &mut Walk) -> Result<Shared> {
         value if value.kind == Kind::Object => value.object(),
         value => Err(value.damaged("should be a time")),
     };
-    let one_time = |object: &Object, property| match held(&millis(object, property)?)? {
+    let one_time = |object: &Instance, property| match held(&millis(object, property)?)? {
         one if element_count(&one.shape) == 1 => Ok(parts(&one.datatype, &one.elements.bytes)),
         _ => Err(object.value.damaged("should be one time")),
     };

@@ -3,14 +3,14 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use super::objects::{INSTANCE_TAG, Object, Subsystem};
+use super::objects::{INSTANCE_TAG, Instance, Subsystem};
 use super::transposed::transposed;
 use super::{array, numbers};
 use crate::array::{Keep, Memory};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Hyperslab, element_count};
 use crate::meaning::whole::Walk;
-use crate::meaning::{Node, Shared, each, held, integer, texts};
+use crate::meaning::{Object, Shared, each, held, integer, texts};
 use crate::model::{Class, Datatype};
 
 /// HDF5's own limit.
@@ -33,7 +33,7 @@ pub enum Kind {
 
 #[derive(Clone)]
 pub struct Value<'a> {
-    pub node: Node<'a>,
+    pub node: Object<'a>,
     pub class: String,
     pub kind: Kind,
     /// The size of a value that has no elements stored. Its dataset holds that size instead.
@@ -45,16 +45,16 @@ pub struct Value<'a> {
 }
 
 /// A field of a struct.
-pub type Field<'a> = (Vec<u8>, Node<'a>);
+pub type Field<'a> = (Vec<u8>, Object<'a>);
 
 impl<'a> Value<'a> {
     /// `None` unless the object is a MATLAB value.
-    pub fn of(node: &Node<'a>) -> Result<Option<Self>> {
+    pub fn of(node: &Object<'a>) -> Result<Option<Self>> {
         Self::new(node, false, Rc::default())
     }
 
     fn new(
-        node: &Node<'a>,
+        node: &Object<'a>,
         is_property: bool,
         subsystem: Rc<OnceCell<Result<Subsystem<'a>>>>,
     ) -> Result<Option<Self>> {
@@ -82,13 +82,13 @@ impl<'a> Value<'a> {
     }
 
     /// A value that this one holds.
-    pub fn inner(&self, node: &Node<'a>) -> Result<Self> {
+    pub fn inner(&self, node: &Object<'a>) -> Result<Self> {
         Self::new(node, self.is_property, self.subsystem.clone())?
             .ok_or_else(|| Error::io(format!("{} has no MATLAB_class", node.found.path_text())))
     }
 
     /// A property of the object that this value is.
-    pub fn property(&self, node: &Node<'a>) -> Result<Self> {
+    pub fn property(&self, node: &Object<'a>) -> Result<Self> {
         Self { is_property: true, ..self.clone() }.inner(node)
     }
 
@@ -100,12 +100,12 @@ impl<'a> Value<'a> {
         self.subsystem.get_or_init(|| Subsystem::read(&self.node)).as_ref().map_err(Clone::clone)
     }
 
-    pub fn object(&self) -> Result<Object<'a>> {
-        Object::of(self)
+    pub fn object(&self) -> Result<Instance<'a>> {
+        Instance::of(self)
     }
 
     /// MATLAB's size of a cell array, and what it refers to, in C order.
-    pub fn items(&self, walk: &mut Walk) -> Result<(Vec<u64>, Vec<Node<'a>>)> {
+    pub fn items(&self, walk: &mut Walk) -> Result<(Vec<u64>, Vec<Object<'a>>)> {
         match &self.empty_shape {
             _ if self.kind != Kind::Cell => Err(self.damaged("should be a cell array")),
             Some(shape) => Ok((shape.clone(), Vec::new())),
@@ -186,7 +186,7 @@ impl<'a> Value<'a> {
 }
 
 /// MATLAB's size of a dataset of references, and their targets in C order.
-pub fn targets<'a>(dataset: &Node<'a>, walk: &mut Walk) -> Result<(Vec<u64>, Vec<Node<'a>>)> {
+pub fn targets<'a>(dataset: &Object<'a>, walk: &mut Walk) -> Result<(Vec<u64>, Vec<Object<'a>>)> {
     let references = transposed(dataset.array()?);
     walk.take_steps(element_count(references.shape()))?;
     let nodes: Option<_> = dataset.follow(&held(&references)?)?.into_iter().collect();
@@ -199,7 +199,7 @@ pub fn counts(value: &Memory) -> Option<Vec<u64>> {
     each(value, |datatype, element| integer(datatype, element)?.try_into().ok())
 }
 
-fn stored_size(node: &Node, kind: Kind) -> Result<Vec<u64>> {
+fn stored_size(node: &Object, kind: Kind) -> Result<Vec<u64>> {
     let stored: Shared = node.array()?;
     let is_short = (1..=MOST_AXES as u64).contains(&element_count(stored.shape()));
     let shape = if is_short { counts(&held(&stored)?) } else { None };
@@ -209,7 +209,7 @@ fn stored_size(node: &Node, kind: Kind) -> Result<Vec<u64>> {
     })
 }
 
-fn starts_with_tag(node: &Node) -> Result<bool> {
+fn starts_with_tag(node: &Object) -> Result<bool> {
     let stored = node.array()?;
     if !matches!(stored.shape(), [1, (3..)]) {
         return Ok(false);

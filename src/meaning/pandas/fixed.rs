@@ -12,20 +12,20 @@ use crate::error::{Error, Result, lossy};
 use crate::geometry::Span;
 use crate::meaning::coded::categorical;
 use crate::meaning::pickle::{Plain, Value};
-use crate::meaning::{Node, Shared, held, mapped};
+use crate::meaning::{Object, Shared, held, mapped};
 use crate::model::{Class, Datatype, Decoded, Elements, NOT_A_TIME};
 use crate::view;
 
 type Level = (Option<Vec<u8>>, Shared);
 
-pub fn series(group: &Node) -> Result<Frame> {
+pub fn series(group: &Object) -> Result<Frame> {
     let index = index(group, "index")?;
     let name = word(group, "name")?.unwrap_or_else(|| b"values".into());
     let values = block(&group.require("values")?, index[0].1.shape()[0], 1)?;
     Ok(Frame { index, columns: std::iter::once(name).zip(values).collect() })
 }
 
-pub fn frame(group: &Node) -> Result<Frame> {
+pub fn frame(group: &Object) -> Result<Frame> {
     let index = index(group, "axis1")?;
     let mut columns = Vec::new();
     for number in 0..count(group, "nblocks")? {
@@ -37,19 +37,19 @@ pub fn frame(group: &Node) -> Result<Frame> {
     Ok(Frame { index, columns: arrange(labels(group, "axis0")?, columns)? })
 }
 
-fn count(group: &Node, name: &str) -> Result<i64> {
+fn count(group: &Object, name: &str) -> Result<i64> {
     match attribute(group, name)?.root {
         Value::Integer(count @ 0..) => Ok(count),
         _ => Err(Error::io(format!("the attribute {name} is no count"))),
     }
 }
 
-fn is_multiple(group: &Node, key: &str) -> Result<bool> {
+fn is_multiple(group: &Object, key: &str) -> Result<bool> {
     Ok(word(group, format!("{key}_variety"))?.as_deref() == Some(b"multi"))
 }
 
 /// At least one level, each of one axis.
-fn index(group: &Node, key: &str) -> Result<Vec<Level>> {
+fn index(group: &Object, key: &str) -> Result<Vec<Level>> {
     if !is_multiple(group, key)? {
         let dataset = group.require(key)?;
         let values = match word(&dataset, "kind")?.as_deref() {
@@ -84,7 +84,7 @@ fn looked_up(coded: Shared) -> Shared {
 }
 
 /// A dataset's values. pandas stores an empty array as one element, with its true shape in an attribute.
-fn stored(dataset: &Node) -> Result<Shared> {
+fn stored(dataset: &Object) -> Result<Shared> {
     if dataset.attribute("shape")?.is_none() {
         return dataset.array();
     }
@@ -101,7 +101,7 @@ fn stored(dataset: &Node) -> Result<Shared> {
     Ok(Arc::new(Memory { datatype, shape: vec![0], elements: Elements::default() }))
 }
 
-fn vector(dataset: &Node) -> Result<Shared> {
+fn vector(dataset: &Object) -> Result<Shared> {
     let has_one_axis = |array: &Shared| array.shape().len() == 1;
     Some(stored(dataset)?)
         .filter(has_one_axis)
@@ -112,11 +112,11 @@ fn is_pickled(array: &Shared) -> bool {
     matches!(array.datatype().class, Class::Sequence(_))
 }
 
-fn zone(dataset: &Node) -> Result<Option<String>> {
+fn zone(dataset: &Object) -> Result<Option<String>> {
     attribute(dataset, "tz").and_then(|pickle| pickle.zone(pickle.root))
 }
 
-fn level(group: &Node, dataset: &Node) -> Result<Shared> {
+fn level(group: &Object, dataset: &Object) -> Result<Shared> {
     let values = vector(dataset)?;
     if is_pickled(&values) {
         return Ok(block(dataset, objects::count(&values)?, 1)?.remove(0));
@@ -134,7 +134,7 @@ fn level(group: &Node, dataset: &Node) -> Result<Shared> {
 }
 
 /// An index as the labels of columns. One of several levels gives tuples.
-fn labels(group: &Node, key: &str) -> Result<Vec<Label>> {
+fn labels(group: &Object, key: &str) -> Result<Vec<Label>> {
     let is_multiple = is_multiple(group, key)?;
     if !is_multiple && let Some(pickled) = Some(vector(&group.require(key)?)?).filter(is_pickled) {
         return objects::labels(&pickled);
@@ -153,7 +153,7 @@ fn labels(group: &Node, key: &str) -> Result<Vec<Label>> {
 }
 
 /// The `width` columns of a block.
-fn block(dataset: &Node, rows: u64, width: u64) -> Result<Vec<Shared>> {
+fn block(dataset: &Object, rows: u64, width: u64) -> Result<Vec<Shared>> {
     let stored = stored(dataset)?;
     let engine = dataset.reader.engine;
     let is_transposed = is_true(attribute(dataset, "transposed")?.root);
@@ -181,7 +181,7 @@ fn block(dataset: &Node, rows: u64, width: u64) -> Result<Vec<Shared>> {
 }
 
 /// Columns share their reads with those in the same chunks.
-fn columns_of_matrix(matrix: &Shared, dataset: &Node) -> Result<Vec<Shared>> {
+fn columns_of_matrix(matrix: &Shared, dataset: &Object) -> Result<Vec<Shared>> {
     let width = matrix.shape()[1];
     let grain = matrix.grain();
     let together = if grain == [1, 1] { width } else { grain[1].min(width) }.max(1);

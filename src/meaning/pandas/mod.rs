@@ -14,7 +14,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::pickle::{Pickle, Plain, Value};
-use super::{Decoder, Node, Shared, texts};
+use super::{Convention, Object, Shared, texts};
 use crate::array::Table;
 use crate::error::{Error, Result, lossy};
 
@@ -40,12 +40,12 @@ impl From<Plain<'_>> for Label {
     }
 }
 
-impl Decoder for Pandas {
+impl Convention for Pandas {
     fn name(&self) -> &'static str {
         "pandas"
     }
 
-    fn decode(&self, group: &Node) -> Result<Option<Shared>> {
+    fn decode(&self, group: &Object) -> Result<Option<Shared>> {
         let kind = if group.is_group() { group.text("pandas_type")? } else { None };
         let Frame { index, columns } = match kind.as_deref() {
             None => return Ok(None),
@@ -68,7 +68,7 @@ fn unsupported(what: impl std::fmt::Display) -> Error {
 }
 
 /// An attribute as PyTables reads it: a string that parses as a pickle is one. Absent, it is Python's `None`.
-fn attribute(object: &Node, name: impl AsRef<[u8]>) -> Result<Pickle> {
+fn attribute(object: &Object, name: impl AsRef<[u8]>) -> Result<Pickle> {
     let Some(value) = object.attribute(name)? else { return Ok(Pickle::default()) };
     if let Some(texts) = texts(&value) {
         let text = texts.first().map_or(&[][..], Vec::as_slice);
@@ -88,7 +88,7 @@ fn name_of(pickle: &Pickle, value: Value) -> Result<Option<Vec<u8>>> {
 }
 
 /// An attribute's value as text, unless it is absent or `None`.
-fn word(object: &Node, name: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+fn word(object: &Object, name: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
     attribute(object, name).and_then(|pickle| name_of(&pickle, pickle.root))
 }
 

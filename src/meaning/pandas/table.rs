@@ -10,19 +10,19 @@ use crate::array::Memory;
 use crate::error::{Error, Result, lossy};
 use crate::meaning::coded::categorical;
 use crate::meaning::pickle::{Pickle, Value};
-use crate::meaning::{Node, Shared, is_table};
+use crate::meaning::{Object, Shared, is_table};
 use crate::model::{Class, Datatype, Elements};
 
 struct Records<'a> {
-    group: Node<'a>,
-    dataset: Node<'a>,
+    group: Object<'a>,
+    dataset: Object<'a>,
     stored: Shared,
     rows: Arc<Rows>,
     /// A dict for each member, with its time zone and the like.
     info: Pickle,
 }
 
-pub fn frame(group: &Node) -> Result<Frame> {
+pub fn frame(group: &Object) -> Result<Frame> {
     let records = Records::open(group)?;
     let axes = attribute(group, "non_index_axes")?;
     let order = match *list(&axes, axes.root, "non_index_axes")? {
@@ -69,7 +69,7 @@ fn list<'a>(pickle: &'a Pickle, value: Value, name: &str) -> Result<&'a [Value]>
 }
 
 impl<'a> Records<'a> {
-    fn open(group: &Node<'a>) -> Result<Self> {
+    fn open(group: &Object<'a>) -> Result<Self> {
         let dataset = group.require("table")?;
         let stored = dataset.array()?;
         if !is_table(&*stored) || stored.datatype().is_variable() {

@@ -3,7 +3,7 @@
 use super::periods::Frequency;
 use super::{unsupported, word};
 use crate::error::{Error, Result, lossy};
-use crate::meaning::{Node, Shared, integer, mapped};
+use crate::meaning::{Object, Shared, integer, mapped};
 use crate::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME, TimeUnit};
 use crate::view;
 
@@ -77,7 +77,7 @@ pub fn put_text(text: Option<&[u8]>, element: &mut [u8], heap: &mut Heap) {
 }
 
 /// Fixed strings in the `encoding` of `group`, as UTF-8. One that equals `missing` is missing.
-pub fn strings(stored: Shared, group: &Node, missing: Option<Vec<u8>>) -> Result<Shared> {
+pub fn strings(stored: Shared, group: &Object, missing: Option<Vec<u8>>) -> Result<Shared> {
     let source = stored.datatype().clone();
     if !matches!(source.class, Class::Text { .. }) {
         return Err(Error::io("strings are stored as another type"));
@@ -103,6 +103,6 @@ pub fn strings(stored: Shared, group: &Node, missing: Option<Vec<u8>>) -> Result
 }
 
 /// What stands for a missing string in an index: `nan`, unless pandas 3 names another or, by an empty one, none.
-pub fn missing_in_index(object: &Node, attribute: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+pub fn missing_in_index(object: &Object, attribute: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
     Ok(Some(word(object, attribute)?.unwrap_or_else(|| b"nan".into())).filter(|it| !it.is_empty()))
 }

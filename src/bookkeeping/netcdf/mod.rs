@@ -12,7 +12,7 @@ pub use attributes::fill_value;
 use super::objects::Place;
 use super::scales::{self, CLASS, NAME, Reach, SCALES, USERS};
 use super::values::{INT32, Value, integers};
-use super::{Convention, Handled, Keeper, Linking, Untyped, kept_by};
+use super::{Books, Handled, Keeper, Linking, Untyped, kept_by};
 use crate::catalog::{Address, Characters};
 use crate::error::{Error, Result};
 use numbering::{close_gaps, id_of, original_id, stored_numbers, take_id};
@@ -30,7 +30,7 @@ const MOST_SEARCHED: u64 = 1000;
 
 pub struct Netcdf;
 
-impl Convention for Netcdf {
+impl Books for Netcdf {
     fn keeps(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<bool> {
         match name {
             ID | COORDINATES => file.is_dataset(object),

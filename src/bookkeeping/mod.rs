@@ -1,7 +1,7 @@
 //! What other software expects of a file: dimension scales, netCDF-4 and PyTables.
 //!
 //! Such software keeps its books in attributes, and crashes or gives wrong answers if they do not match the
-//! data. Each convention is one file that implements [`Convention`]. The write path tells a [`Keeper`] what
+//! data. Each convention is one file that implements [`Books`]. The write path tells a [`Keeper`] what
 //! it does, and the keeper asks each convention in turn.
 
 mod keeper;
@@ -22,7 +22,7 @@ use objects::Place;
 use values::Value;
 
 /// netCDF comes before dimension scales, as it has stricter rules for the same attributes.
-const CONVENTIONS: [&dyn Convention; 3] = [&netcdf::Netcdf, &scales::Scales, &pytables::PyTables];
+const BOOKS: [&dyn Books; 3] = [&netcdf::Netcdf, &scales::Scales, &pytables::PyTables];
 
 /// Whether a convention has dealt with a request, or leaves it to the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +41,7 @@ struct Untyped<'a> {
 }
 
 /// Each method does nothing for an object that does not follow the convention.
-trait Convention: Sync {
+trait Books: Sync {
     /// Whether this attribute of this object is bookkeeping, which cannot be renamed.
     fn keeps(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<bool>;
 

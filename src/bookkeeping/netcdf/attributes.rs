@@ -2,9 +2,9 @@
 
 use super::{CLASSIC, applies};
 use crate::array::Memory;
+use crate::bookkeeping::values::{FLOAT64, INT32, Value, is_number};
+use crate::bookkeeping::{Keeper, Untyped};
 use crate::catalog::{Address, Characters};
-use crate::convention::values::{FLOAT64, INT32, Value, is_number};
-use crate::convention::{Keeper, Untyped};
 use crate::error::{Error, Result, lossy};
 use crate::model::{Class, Datatype, Elements};
 use crate::view;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{CLASSIC, COORDINATES, ID};
+use crate::bookkeeping::values::{INT32, Value, integers};
+use crate::bookkeeping::{Keeper, scales};
 use crate::catalog::Address;
-use crate::convention::values::{INT32, Value, integers};
-use crate::convention::{Keeper, scales};
 use crate::error::Result;
 
 pub fn stored_numbers(file: &Keeper, dataset: Address, name: &[u8]) -> Result<Vec<i32>> {

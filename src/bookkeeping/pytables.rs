@@ -7,7 +7,7 @@ use super::keeper::Part;
 use super::objects::Place;
 use super::scales::{CLASS, is_copy};
 use super::values::{INT32, INT64, Value};
-use super::{Convention, Handled, Keeper, Untyped, kept_by};
+use super::{Books, Handled, Keeper, Untyped, kept_by};
 use crate::catalog::{Address, Characters, LinkTarget};
 use crate::error::{Error, Result, lossy};
 use crate::model::{Class, Datatype};
@@ -28,7 +28,7 @@ const LONGEST_FIXED: usize = 60 << 10;
 
 pub struct PyTables;
 
-impl Convention for PyTables {
+impl Books for PyTables {
     fn keeps(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<bool> {
         let Some(class) = class_of(file, object)? else { return Ok(false) };
         Ok(match name {

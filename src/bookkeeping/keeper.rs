@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::ledger::{Entry, Guess, Ledger};
 use super::values::{Value, text_of};
-use super::{CONVENTIONS, Convention, Handled, Linking, Untyped, netcdf, pytables, scales};
+use super::{BOOKS, Books, Handled, Linking, Untyped, netcdf, pytables, scales};
 use crate::array::Memory;
 use crate::catalog::{Address, Attribute, File};
 use crate::error::{Error, Result, lossy};
@@ -308,7 +308,7 @@ impl Keeper<'_> {
 
     fn guess(&self, object: Address, name: &[u8], text: &[u8], process: Option<u32>) -> Result<Value> {
         let attribute = Untyped { name, text, is_copied: self.is_copier(process) };
-        for convention in CONVENTIONS {
+        for convention in BOOKS {
             if let Some(value) = convention.give_type(self, object, attribute)? {
                 return Ok(value);
             }
@@ -318,9 +318,7 @@ impl Keeper<'_> {
 
     /// Whether an attribute is bookkeeping, which goes with the object rather than with its content.
     pub fn is_kept(&self, object: Address, name: &[u8]) -> Result<bool> {
-        CONVENTIONS
-            .iter()
-            .try_fold(false, |kept, convention| Ok(kept || convention.keeps(self, object, name)?))
+        BOOKS.iter().try_fold(false, |kept, convention| Ok(kept || convention.keeps(self, object, name)?))
     }
 
     /// A fixed string keeps its size if the text fits, and grows otherwise.
@@ -363,13 +361,13 @@ impl Keeper<'_> {
     }
 }
 
-fn each(tell: impl Fn(&dyn Convention) -> Result<()>) -> Result<()> {
-    CONVENTIONS.into_iter().try_for_each(tell)
+fn each(tell: impl Fn(&dyn Books) -> Result<()>) -> Result<()> {
+    BOOKS.into_iter().try_for_each(tell)
 }
 
 /// Asks the conventions until one handles the request.
-fn first(ask: impl Fn(&dyn Convention) -> Result<Handled>) -> Result<Handled> {
-    for convention in CONVENTIONS {
+fn first(ask: impl Fn(&dyn Books) -> Result<Handled>) -> Result<Handled> {
+    for convention in BOOKS {
         if ask(convention)? == Handled::Yes {
             return Ok(Handled::Yes);
         }

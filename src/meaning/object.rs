@@ -26,7 +26,7 @@ pub struct Reader<'a> {
 }
 
 #[derive(Clone)]
-pub struct Node<'a> {
+pub struct Object<'a> {
     pub reader: &'a Reader<'a>,
     pub found: Found,
 }
@@ -36,12 +36,12 @@ impl<'a> Reader<'a> {
         Self { snapshot, engine, used: Mutex::default() }
     }
 
-    pub fn node(&'a self, found: Found) -> Node<'a> {
+    pub fn object(&'a self, found: Found) -> Object<'a> {
         self.used.lock().insert(found.object.id);
-        Node { reader: self, found }
+        Object { reader: self, found }
     }
 
-    /// Notes an object that was looked at without a [`Node`].
+    /// Notes an object that was looked at without a [`Object`].
     pub fn rests_on(&self, id: ObjectId) {
         self.used.lock().insert(id);
     }
@@ -51,7 +51,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl<'a> Node<'a> {
+impl<'a> Object<'a> {
     pub fn id(&self) -> ObjectId {
         self.found.object.id
     }
@@ -73,7 +73,7 @@ impl<'a> Node<'a> {
     pub fn get(&self, path: impl AsRef<[u8]>) -> Result<Option<Self>> {
         match self.reader.snapshot.resolve(&self.found, path.as_ref()) {
             Err(error) if error.errno() == libc::ENOENT => Ok(None),
-            found => Ok(Some(self.reader.node(found?))),
+            found => Ok(Some(self.reader.object(found?))),
         }
     }
 

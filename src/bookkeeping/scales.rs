@@ -5,7 +5,7 @@
 
 use super::objects::{Place, names_in};
 use super::values::Value;
-use super::{Convention, Handled, Keeper, Untyped, kept_by};
+use super::{Books, Handled, Keeper, Untyped, kept_by};
 use crate::catalog::Address;
 use crate::error::{Error, Result};
 use crate::model::{Dataspace, Datatype};
@@ -29,7 +29,7 @@ pub enum Reach {
     InScope,
 }
 
-impl Convention for Scales {
+impl Books for Scales {
     fn keeps(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<bool> {
         match name {
             SCALES | USERS | LABELS => file.is_dataset(object),
