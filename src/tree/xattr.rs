@@ -11,7 +11,7 @@ use crate::catalog::Object;
 use crate::error::{Error, Result};
 use crate::model::{Class, Datatype, Elements};
 use crate::view::{self, Format};
-use crate::{codec, bookkeeping};
+use crate::{bookkeeping, codec};
 
 const USER: &[u8] = b"user.";
 const OURS: &[u8] = b"h5fs.";

@@ -322,8 +322,11 @@ impl Pickle {
         if is_big != (Endian::HOST == Endian::Big) {
             bytes.reverse();
         }
-        let unit =
-            || TimeUnit::from_symbol(self.text(*self.items(*self.items(*state.get(8)?)?.get(1)?)?.first()?)?);
+        // A unit such as `10s` has a multiplier other than 1.
+        let unit = || match *self.items(*self.items(*state.get(8)?)?.get(1)?)? {
+            [symbol, Value::Integer(1), ..] => TimeUnit::from_symbol(&self.bytes(symbol)?),
+            _ => None,
+        };
         let class = match (kind, bytes.len()) {
             (b'b', 1) => Class::Bool,
             (b'i' | b'u', 1 | 2 | 4 | 8) => Class::Integer { signed: kind == b'i', stored: Endian::HOST },
