@@ -144,8 +144,9 @@ def test_the_long_form_has_a_column_for_each_axis(file, mount):
     m = mount(file)
     expected = xr.DataArray(ramp(3, 4, 5), name="x").to_dataframe().reset_index()
     for index in ["0:", "7:44", "::7", "::-1", "3::300"]:
+        rows = slice(*(int(part) if part else None for part in index.split(":")))
         found = pd.read_csv(m / f"x.table@{index}.csv")
-        assert found.equals(eval(f"expected[{index}]").reset_index(drop=True).astype("i8")), index
+        assert found.equals(expected[rows].reset_index(drop=True).astype("i8")), index
     assert (m / "line.table.tsv").read_text() == "dim_0\tline\n0\t0.5\n1\t1.5\n"
     assert (m / "one.table.tsv").read_text() == "one\n7\n"
 
