@@ -18,6 +18,8 @@ from matlab_values import as_json
 from support import fails_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::matio.utils.matclass.MatConvertWarning")
+# Importing mat-io turns this on for all tests, and pandas 2 cannot store such strings.
+pd.reset_option("future.infer_string")
 
 NUMBERS = ["f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "c16", "?"]
 STRING = np.dtypes.StringDType(na_object=np.nan)
