@@ -10,7 +10,8 @@ use crate::array::{Buffer, Keep, Key};
 use crate::codec::{Joining, Pipeline};
 use crate::error::Result;
 use crate::geometry::{
-    self, Grid, Hyperslab, Overlap, Region, Target, contiguous_start, element_count, for_each_run, run_length,
+    self, Axes, Grid, Hyperslab, Overlap, Region, Target, contiguous_start, element_count, for_each_run,
+    run_length,
 };
 use crate::memory::streaming::{LINE, Stream};
 use crate::memory::zeroed;
@@ -197,11 +198,16 @@ impl Chunked {
         Ok(())
     }
 
-    /// The reverse of [`load`](Self::load), for chunks by number. Fails for the first that could not be stored,
-    /// after trying all.
-    pub fn store(&self, dataset: &Dataset, chunks: Vec<(u64, Buffer)>) -> Result<()> {
+    /// The reverse of [`load`](Self::load), for chunks by number. Those that h5fs encodes are added to
+    /// `encoded`, for the caller to write, and libhdf5 stores the others now. Fails for the first that could not
+    /// be, after trying all.
+    pub fn encode(
+        &self,
+        dataset: &Dataset,
+        chunks: Vec<(u64, Buffer)>,
+        encoded: &mut Vec<(Axes<u64>, Vec<u8>)>,
+    ) -> Result<()> {
         let handle = &dataset.handle;
-        let mut encoded = Vec::new();
         let mut outcome = Ok(());
         for (number, mut chunk) in chunks {
             let stored = match (&self.pipeline, handle.conversion(), self.is_plain(number)) {
@@ -216,7 +222,7 @@ impl Chunked {
             };
             outcome = outcome.and(stored);
         }
-        outcome.and(handle.write_chunks(&encoded))
+        outcome
     }
 
     fn store_by_library(&self, dataset: &Dataset, number: u64, chunk: &[u8]) -> Result<()> {

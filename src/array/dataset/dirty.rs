@@ -4,6 +4,8 @@
 //! until it is complete, memory runs short or a commit is due, so a sequential write encodes each once.
 
 use std::collections::BTreeMap;
+use std::sync::mpsc;
+use std::thread;
 
 use parking_lot::Mutex;
 
@@ -127,16 +129,36 @@ impl Dirty {
         let turns = leaving.len().div_ceil(per_turn) as u64;
         let leaving = Mutex::new(leaving.into_iter());
         let failure = Mutex::new(&mut self.failure);
-        let store = |_| {
-            let batch: Vec<_> =
-                leaving.lock().by_ref().take(per_turn).map(|(number, chunk)| (number, chunk.data)).collect();
-            if let Err(error) = route.store(dataset, batch) {
+        let note = |outcome: Result<()>| {
+            if let Err(error) = outcome {
                 failure.lock().get_or_insert(error.about("a written chunk could not be stored"));
             }
-            Ok(())
         };
-        // A reader flushes too, for a virtual dataset. These chunks are nowhere else, so it may not give up.
-        cancel::shield(|| dataset.engine.workers.for_each(turns, store))
+        let write = |encoded: Vec<_>| note(dataset.handle.write_chunks(&encoded));
+        let workers = &dataset.engine.workers;
+        thread::scope(|scope| {
+            // One thread waits for libhdf5, so that the others go on encoding. Without it, each writes its own.
+            let (sender, receiver) = mpsc::sync_channel(workers.threads());
+            let write_all = move || receiver.into_iter().for_each(write);
+            match turns {
+                0 | 1 => drop(write_all),
+                _ => drop(thread::Builder::new().spawn_scoped(scope, write_all)),
+            }
+            let encode = |_| {
+                let batch: Vec<_> = leaving
+                    .lock()
+                    .by_ref()
+                    .take(per_turn)
+                    .map(|(number, chunk)| (number, chunk.data))
+                    .collect();
+                let mut encoded = Vec::new();
+                note(route.encode(dataset, batch, &mut encoded));
+                sender.send(encoded).unwrap_or_else(|unsent| write(unsent.0));
+                Ok(())
+            };
+            // A reader flushes too, for a virtual dataset. These chunks are nowhere else, so it may not give up.
+            cancel::shield(|| workers.for_each(turns, encode))
+        })
     }
 }
 
