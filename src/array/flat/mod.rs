@@ -235,7 +235,8 @@ impl Flat {
                 let wanted = reader.upgrade().is_some_and(|trail| trail.lock().run.end < window.end);
                 if wanted && !flat.0.engine.cache.expects(flat.key(&window)) {
                     // The reader meets an error itself, if it gets that far.
-                    let _ = token.run(|| cancel::check().and_then(|()| flat.load_window(&window, &plan)));
+                    // A window that has begun is finished, as other readers may be waiting for it.
+                    let _ = token.run(cancel::check).and_then(|()| flat.load_window(&window, &plan));
                 }
             });
         }
