@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from benchmark import jobs
 from benchmark.measure import Case, Runner
 from benchmark.runners import metadata, reads, tools, writes
 from benchmark.runners.common import Work, on_mount
@@ -196,5 +197,6 @@ DEFAULT_GROUPS = {
     "shell": SHELL,
     "metadata": METADATA,
     "concurrency": CONCURRENCY,
+    **jobs.groups(),
 }
 GROUPS = {**DEFAULT_GROUPS, "peers": PEERS, "scaling": SCALING}

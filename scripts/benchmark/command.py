@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmark import report
 from benchmark.cases import DEFAULT_GROUPS, GROUPS
-from benchmark.data import FULL_SIZE, GENERATORS, Data
+from benchmark.data import FULL_SIZE, Data, remove
 from benchmark.measure import Case, Result, WrongResultError, measure
 from harness import REPOSITORY, build
 
@@ -74,19 +74,19 @@ def run(
             print(f"{case.name:<18} FAILED: {error}", flush=True)
             failed = True
         finally:
-            scratch.unlink(missing_ok=True)
+            remove(scratch)
     return results, failed
 
 
 def main() -> None:
     arguments = parse_arguments()
     data = Data(arguments.data.absolute(), arguments.size)
-    if arguments.generate:
-        for name in GENERATORS:
-            data.path(name)
-        return
     names = GROUPS if arguments.all else arguments.names or DEFAULT_GROUPS
     cases = {case.name: case for name in names for case in SELECTIONS[name]}
+    if arguments.generate:
+        for case in cases.values():
+            data.path(case.file)
+        return
     h5fs = (arguments.h5fs or build()).absolute()
     baseline = arguments.baseline and arguments.baseline.absolute()
     results, failed = run(list(cases.values()), h5fs, baseline, data, arguments.runs)

@@ -28,16 +28,35 @@ class Data:
     def scaled(self, count_at_full_size: int) -> int:
         return count_at_full_size * self.size // FULL_SIZE
 
-    def path(self, name: str) -> Path:
-        """The file of this name, which is generated on first use."""
-        path = self.folder / f"{self.size}M" / f"{name}.h5"
+    def path(self, wanted: "str | Input") -> Path:
+        """An input, or the file that `GENERATORS` names. It is generated on first use."""
+        if isinstance(wanted, str):
+            wanted = Input(f"{wanted}.h5", GENERATORS[wanted])
+        path = self.folder / f"{self.size}M" / wanted.name
         if not path.exists():
             print(f"generating {path}", file=sys.stderr)
             path.parent.mkdir(parents=True, exist_ok=True)
             unfinished = path.with_suffix(".part")
-            GENERATORS[name](self, unfinished)
+            remove(unfinished)
+            wanted.generate(self, unfinished)
             unfinished.rename(path)
         return path
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file or folder that a case works on, and how to make it at a given path."""
+
+    name: str
+    generate: Callable[[Data, Path], None]
+
+
+def remove(path: Path) -> None:
+    """Removes a file or a folder, if there is one."""
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def field(planes: range, height: int, width: int) -> NDArray[np.float32]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark.data import Data
+from benchmark.data import Data, Input, remove
 from harness import MIB
 
 MEMORY_BEYOND_CACHE = 96 * MIB
@@ -27,6 +27,7 @@ class Job:
     h5fs: Path
     data: Data
     source: Path
+    # Free for a file or a folder, which is removed after the run.
     scratch: Path
 
 
@@ -47,7 +48,7 @@ Runner = Callable[[Job], Sample]
 class Case:
     name: str
     title: str
-    file: str
+    file: str | Input
     ours: Runner
     theirs: Runner | None = None
     against: str = ""
@@ -97,7 +98,8 @@ class Result:
 
 def warm(job: Job, evicted: bool) -> None:
     """Puts the source in the page cache, or out of it, and readies free memory."""
-    for path in [job.source, *job.source.parent.glob(f"{job.source.stem}-?.h5")]:
+    beside = job.source.parent.glob(f"{job.source.stem}-?.h5")
+    for path in filter(Path.is_file, [job.source, *beside, *job.source.rglob("*")]):
         with path.open("rb", buffering=0) as stream:
             os.fsync(stream.fileno())
             if evicted:
@@ -130,7 +132,7 @@ def measure(
             job = Job(binary, files, files.path(case.file), scratch)
             warm(job, case.evicted)
             samples.append(runner(job))
-            scratch.unlink(missing_ok=True)
+            remove(scratch)
         # Each side takes each place in turn.
         sides.append(sides.pop(0))
     for others, name in [(theirs, case.against), (earlier, "the baseline")]:
