@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::hidden::{Host, or_hidden};
 use super::names::{Aliases, find_real};
 use super::views::{self, Base};
 use super::{Directory, Entry, Item, LONGEST_NAME, Lineage, Listed, Listing, Objects, Role, Scope, of_link};
@@ -49,7 +50,7 @@ impl Directory for Group {
                 found => Ok(found.ok().map(Base::Object)),
             }
         };
-        views::lookup(scope, name, base)
+        or_hidden(views::lookup(scope, name, base), scope, name, || Host::Group(self.0.clone()))
     }
 
     fn list(self: Arc<Self>, scope: Scope) -> Result<Box<dyn Listing>> {

@@ -11,6 +11,7 @@ mod fields;
 mod folder;
 mod frames;
 mod group;
+mod hidden;
 mod info;
 mod lineage;
 mod listing;
