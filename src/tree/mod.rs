@@ -23,6 +23,7 @@ mod picture;
 mod recipe;
 mod role;
 mod root;
+mod summary;
 mod view_names;
 mod views;
 mod whole;
@@ -45,6 +46,7 @@ pub use names::LONGEST_NAME;
 pub use recipe::Recipe;
 pub use role::Role;
 pub use root::Root;
+pub use summary::{Summary, printable};
 pub use view_names::{Listed, split_npy};
 
 use crate::error::{Error, Result};
