@@ -7,24 +7,7 @@ use clap::{Parser, Subcommand, ValueHint};
 
 use crate::{catalog, codec};
 
-const AFTER_HELP: &str = "\
-Mount options (-o):
-  ro | rw | create           read only (default), writable, or writable and made if absent
-  cache=SIZE                 memory for decoded and dirty data [512M]
-  threads=N                  threads that decode and encode [all cores]
-  root=PATH                  mount only this group [/]
-  byteorder=ORDER            native, file, little or big, for raw and .npy data [native]
-  list=FORMAT+...            how listings show a dataset, as in npy or raw+info [raw]
-  driver=NAME                sec2, family, split or multi [tried in turn]
-  external=none|beside|any   which other files may be opened
-  missing=error|fill         what a virtual dataset's absent source reads as [error]
-  lock                       hold HDF5's shared lock while mounted read-only
-  salvage                    mount a truncated file read-only, and serve what is intact
-  kernel_cache               cache large files in the kernel: for programs that read 4 KiB at a time
-  filters=SPEC               filters for new datasets, as in shuffle+gzip:4 [none]
-  log=FILE                   where to log [syslog, or stderr with -f]
-  uid=N, gid=N, umask=NNN, allow_other, and the generic words of mount(8)
-
+const EXAMPLES: &str = "\
 Examples:
   h5fs scan.h5 mnt                          mount; then ls -l mnt, getfattr -d mnt/entry/data
   cat mnt/entry/data.info                   describe a dataset
@@ -35,6 +18,10 @@ Examples:
   h5fs diff -r -d 1e-6 old.h5 new.h5        list the values that differ by more than 1e-6
 
 See h5fs(1) for the rest.";
+
+fn after_help() -> String {
+    format!("Words of -o, beside the generic ones of mount(8):\n{}\n{EXAMPLES}", super::options::help())
+}
 
 fn version() -> String {
     format!(
@@ -47,7 +34,7 @@ fn version() -> String {
 
 /// Mount an HDF5 file: groups as directories, datasets as files of raw bytes, attributes as xattrs
 #[derive(Parser)]
-#[command(name = "h5fs", version = version(), after_help = AFTER_HELP, arg_required_else_help = true)]
+#[command(name = "h5fs", version = version(), after_help = after_help(), arg_required_else_help = true)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, args_override_self = true)]
 pub struct Arguments {
     #[command(subcommand)]

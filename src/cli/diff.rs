@@ -6,22 +6,18 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{Once, OnceLock};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::OnceLock;
 
 use clap::ValueHint;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::{fail, process};
+use super::progress::Progress;
+use super::{fail, options, process};
 use crate::array::Engine;
 use crate::diff::{self, Both, Difference, Listener, Options, Side, Tolerance, Verdict, printable};
 use crate::error::{Error, Result};
 
 /// For the chunks that lie in more than one tile.
 const CACHE: u64 = 128 << 20;
-/// Work that ends sooner shows no progress bar.
-const PATIENCE: Duration = Duration::from_millis(500);
 const TROUBLE: u8 = 2;
 
 #[derive(clap::Args)]
@@ -76,7 +72,7 @@ pub fn run(arguments: Arguments) -> ExitCode {
 
 fn compare(arguments: &Arguments) -> Result<Verdict> {
     let Arguments { file1, file2, object1, object2, quiet, .. } = arguments;
-    let engine = Engine::new(CACHE, thread::available_parallelism().map_or(1, usize::from));
+    let engine = Engine::new(CACHE, options::cores());
     let paths = [file1.as_path(), file2];
     let objects = [object1, object2.as_ref().unwrap_or(object1)].map(|object| object.as_bytes());
     let names = paths.map(|path| printable(path.as_os_str().as_bytes()));
@@ -100,7 +96,6 @@ fn compare(arguments: &Arguments) -> Result<Verdict> {
             return Err(Error::invalid(cause).about(&names[folder]));
         }
     };
-    printer.bar.finish_and_clear();
     match printer.output_error.into_inner() {
         Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::from(error).about("standard output"))
@@ -111,23 +106,14 @@ fn compare(arguments: &Arguments) -> Result<Verdict> {
 
 struct Printer<'a> {
     files: Both<&'a str>,
-    bar: ProgressBar,
-    /// When the bar appears, if standard error is a terminal.
-    bar_due: Option<Instant>,
-    bar_shown: Once,
+    bar: Progress,
     output_error: OnceLock<io::Error>,
 }
 
 impl<'a> Printer<'a> {
     fn new(files: Both<&'a str>, quiet: bool) -> Self {
-        let style = ProgressStyle::with_template("{bar:24} {bytes}/{total_bytes}, {eta} left  {wide_msg}");
-        Self {
-            files,
-            bar: ProgressBar::hidden().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
-            bar_due: (!quiet).then(|| Instant::now() + PATIENCE),
-            bar_shown: Once::new(),
-            output_error: OnceLock::new(),
-        }
+        let bar = if quiet { Progress::hidden() } else { Progress::new() };
+        Self { files, bar, output_error: OnceLock::new() }
     }
 
     fn print(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> ControlFlow<()> {
@@ -162,15 +148,10 @@ impl Listener for Printer<'_> {
     }
 
     fn begin(&self, subject: &str, bytes: u64) {
-        self.bar.set_message(subject.to_owned());
-        self.bar.set_length(bytes);
-        self.bar.reset();
+        self.bar.begin(subject, Some(bytes));
     }
 
     fn advance(&self, bytes: u64) {
-        if self.bar_due.is_some_and(|due| due <= Instant::now()) {
-            self.bar_shown.call_once(|| self.bar.set_draw_target(ProgressDrawTarget::stderr()));
-        }
-        self.bar.inc(bytes);
+        self.bar.advance(bytes);
     }
 }

@@ -2,9 +2,12 @@
 
 mod arguments;
 mod diff;
+mod location;
 mod mount;
 mod options;
 mod process;
+mod progress;
+mod spelling;
 mod unmount;
 
 use std::io::Write;

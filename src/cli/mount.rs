@@ -83,7 +83,7 @@ fn prepare(
 ) -> Result<Options> {
     let point = check_mount_point(mount_point).map_err(|error| error.about(mount_point.display()))?;
     let source = &mut options.vfs.source;
-    source.path = std::path::absolute(file).map_err(|error| Error::from(error).about(file.display()))?;
+    source.path = super::location::absolute(file)?;
     source.reaches.mount_point = Some(point.clone());
     if let Err(error) = source.reaches.real_path(&source.path)
         && error.errno() == libc::EBUSY
