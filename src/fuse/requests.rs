@@ -85,7 +85,8 @@ impl Filesystem for Adapter {
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
-        self.server.vfs.forget(Inode(ino.0), lookups);
+        // This thread may not rest, as more inodes may follow in the same request.
+        self.server.rota.during(|| self.server.vfs.forget(Inode(ino.0), lookups));
     }
 
     fn getattr(&self, request: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -254,14 +255,9 @@ impl Filesystem for Adapter {
         // The kernel names a lock owner only for a read that bypasses the page cache.
         let direct = owner.is_some();
         let waiting = if direct { Waiting::InCall } else { Waiting::ForPages };
-        let turn = self.server.rota.begin_read(if direct { request.pid() } else { 0 });
         self.server.read_for(waiting, request, ino, reply, move |vfs, _| {
-            let pieces = vfs.read(Handle(fh.0), offset, size as usize, direct);
-            // Before the reply, which the reader's next request may follow at once.
-            turn.end();
-            pieces
+            vfs.read(Handle(fh.0), offset, size as usize, direct)
         });
-        self.server.rota.rest();
     }
 
     fn write(
@@ -350,8 +346,23 @@ impl Filesystem for Adapter {
     }
 
     fn releasedir(&self, _: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        self.server.vfs.release_directory(Handle(fh.0));
+        self.server.rota.during(|| self.server.vfs.release_directory(Handle(fh.0)));
         reply.ok();
+    }
+
+    /// Python asks of each file that it opens whether it is a terminal.
+    fn ioctl(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        _: IoctlFlags,
+        _: u32,
+        _: &[u8],
+        _: u32,
+        reply: ReplyIoctl,
+    ) {
+        reply.error(Errno::ENOTTY);
     }
 
     fn fsyncdir(&self, _: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {

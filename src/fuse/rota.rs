@@ -1,17 +1,18 @@
-//! Keeps most request threads off duty while a single reader makes all requests.
+//! Keeps request threads off duty while a few are enough.
 //!
-//! The kernel gives each request to the thread that has waited longest. So one reader's requests would
-//! go round all threads, and with them from core to core, away from the caches that hold its buffer.
+//! The kernel gives each request to the thread that has waited longest. So one program's requests would go
+//! round all threads, and with them from core to core, away from the caches that hold their stacks and buffers.
+//! One thread is always free for the next request: whoever takes the last one recalls another.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
-/// One thread to serve the reader, and one to take any other request and recall the rest.
+/// One thread to serve a request, and one to take any other.
 const ON_DUTY: usize = 2;
-/// A reader is alone after this many requests in a row.
-const ALONE: u64 = 16;
+/// Threads rest only after this many requests in a row have found enough of them, as a recall takes time.
+const CALM: u64 = 64;
 
 #[derive(Default)]
 pub struct Rota {
@@ -21,37 +22,26 @@ pub struct Rota {
 
 #[derive(Default)]
 struct State {
-    reader: u32,
-    streak: u64,
-    reading: usize,
-    /// Members that are not resting.
-    on_duty: usize,
+    /// Members that are on duty and not busy.
+    free: usize,
+    resting: usize,
+    /// Recalls that no resting thread has woken up to yet.
+    recalls: usize,
+    calm: u64,
+    is_ending: bool,
+}
+
+/// A request thread, from its first request on.
+struct Member {
+    rota: Arc<Rota>,
+    is_busy: Cell<bool>,
 }
 
 /// Threads end when the mount does, but only those on duty are told. They recall the rest as they go.
-struct Member(Arc<Rota>);
-
 impl Drop for Member {
     fn drop(&mut self) {
-        self.0.state.lock().on_duty -= 1;
-        self.0.recall();
-    }
-}
-
-/// A read that is under way, until it is ended or dropped.
-pub struct Turn(Mutex<Option<Arc<Rota>>>);
-
-impl Turn {
-    pub fn end(&self) {
-        if let Some(rota) = self.0.lock().take() {
-            rota.state.lock().reading -= 1;
-        }
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.end();
+        self.rota.state.lock().is_ending = true;
+        self.rota.recalled.notify_all();
     }
 }
 
@@ -60,37 +50,47 @@ thread_local! {
 }
 
 impl Rota {
-    /// Puts all threads on duty, as a request has come that may keep its thread for long.
-    pub fn recall(&self) {
-        self.state.lock().streak = 0;
-        self.recalled.notify_all();
-    }
-
-    /// Notes a read for the thread whose id is `reader`. That is 0 where it is unknown, as in other namespaces.
-    pub fn begin_read(self: &Arc<Self>, reader: u32) -> Turn {
-        let mut state = self.state.lock();
-        let alone = reader != 0 && state.reader == reader && state.reading == 0;
-        (state.reader, state.streak, state.reading) = (reader, state.streak + 1, state.reading + 1);
-        drop(state);
-        if !alone {
-            self.recall();
-        }
-        Turn(Mutex::new(Some(self.clone())))
-    }
-
-    /// Holds this thread, which has replied, for as long as it is not needed.
-    pub fn rest(self: &Arc<Self>) {
+    /// Counts this request thread as busy during `work`.
+    pub fn during(self: &Arc<Self>, work: impl FnOnce()) {
         let mut state = self.state.lock();
         MEMBER.with(|member| {
-            member.get_or_init(|| {
-                state.on_duty += 1;
-                Member(self.clone())
-            });
+            let join = || {
+                state.free += 1;
+                Member { rota: self.clone(), is_busy: Cell::new(false) }
+            };
+            member.get_or_init(join).is_busy.set(true);
         });
-        if state.streak >= ALONE && state.on_duty > ON_DUTY {
-            state.on_duty -= 1;
-            self.recalled.wait(&mut state);
-            state.on_duty += 1;
+        state.free -= 1;
+        state.calm += 1;
+        if state.free == 0 && state.resting > 0 {
+            state.resting -= 1;
+            state.recalls += 1;
+            state.free += 1;
+            state.calm = 0;
+            self.recalled.notify_one();
+        }
+        drop(state);
+        work();
+        self.nearly_done();
+    }
+
+    /// Counts this thread as free already. It is called before the reply, which the program's next request may
+    /// follow at once. On other threads than the request threads it does nothing.
+    pub fn nearly_done(&self) {
+        if MEMBER.with(|member| member.get().is_some_and(|member| member.is_busy.replace(false))) {
+            self.state.lock().free += 1;
+        }
+    }
+
+    /// Does `work`, and then holds this thread for as long as it is not needed.
+    pub fn serve(self: &Arc<Self>, work: impl FnOnce()) {
+        self.during(work);
+        let mut state = self.state.lock();
+        if state.calm >= CALM && state.free > ON_DUTY {
+            state.free -= 1;
+            state.resting += 1;
+            self.recalled.wait_while(&mut state, |state| state.recalls == 0 && !state.is_ending);
+            state.recalls = state.recalls.saturating_sub(1);
         }
     }
 }
@@ -102,48 +102,61 @@ mod tests {
 
     use super::*;
 
-    type Thread = (mpsc::Sender<()>, thread::JoinHandle<()>);
+    /// Five threads that have each served a request in calm times. One that is on duty then reports, and
+    /// serves each piece of work that it is sent until the sender is dropped.
+    struct Crew {
+        rota: Arc<Rota>,
+        on_duty: mpsc::Receiver<mpsc::Sender<Box<dyn FnOnce() + Send>>>,
+        threads: Vec<thread::JoinHandle<()>>,
+    }
 
-    /// Five threads that have served one reader. Each reports when it is on duty, and then ends with its sender.
-    fn after_a_streak() -> (Arc<Rota>, Vec<Thread>, mpsc::Receiver<()>) {
-        let (rota, (report, reports)) = (Arc::<Rota>::default(), mpsc::channel());
-        (0..=ALONE).for_each(|_| rota.begin_read(1).end());
-        let start = |_| {
-            let (rota, report, (end, ended)) = (rota.clone(), report.clone(), mpsc::channel());
-            let serve = move || {
-                rota.rest();
-                let _ = (report.send(()), ended.recv());
-            };
-            (end, thread::spawn(serve))
+    fn crew() -> Crew {
+        let rota = Arc::<Rota>::default();
+        rota.state.lock().calm = CALM;
+        let (report, on_duty) = mpsc::channel();
+        let start = |joined: usize| {
+            let member = rota.clone();
+            let report = report.clone();
+            let thread = thread::spawn(move || {
+                member.serve(|| ());
+                let (sender, work) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+                let _ = report.send(sender);
+                work.iter().for_each(|work| member.during(work));
+            });
+            while rota.state.lock().resting < joined.saturating_sub(ON_DUTY)
+                || rota.state.lock().free < joined.min(ON_DUTY)
+            {
+                thread::yield_now();
+            }
+            // The first two must have passed the point where they might rest.
+            let sender = (joined <= ON_DUTY).then(|| on_duty.recv().unwrap());
+            (thread, sender)
         };
-        let threads = (0..5).map(start).collect();
-        // A thread holds the rota a second time once it is a member.
-        while Arc::strong_count(&rota) < 1 + 2 * 5 {
-            thread::yield_now();
-        }
-        assert_eq!(rota.state.lock().on_duty, ON_DUTY);
-        (rota, threads, reports)
+        let (threads, senders): (Vec<_>, Vec<_>) = (1..=5).map(start).unzip();
+        senders.into_iter().flatten().for_each(|sender| report.send(sender).unwrap());
+        Crew { rota, on_duty, threads }
     }
 
     #[test]
-    fn any_request_but_the_readers_next_recalls_all_threads() {
-        let others: [fn(&Arc<Rota>); 3] = [
-            |rota| rota.recall(),
-            |rota| rota.begin_read(2).end(),
-            |rota| drop([1, 1].map(|reader| rota.begin_read(reader))),
-        ];
-        for other in others {
-            let (rota, _threads, reports) = after_a_streak();
-            other(&rota);
-            assert_eq!(reports.iter().take(5).count(), 5);
+    fn taking_the_last_free_thread_recalls_another() {
+        let Crew { rota, on_duty, .. } = crew();
+        let mut held = Vec::new();
+        for busy in 1..=5 {
+            let thread = on_duty.recv().unwrap();
+            let (begin, begun) = mpsc::channel();
+            let (end, ended) = mpsc::channel::<()>();
+            thread.send(Box::new(move || drop((begin.send(()), ended.recv())))).unwrap();
+            begun.recv().unwrap();
+            assert_eq!(rota.state.lock().resting, 4_usize.saturating_sub(busy));
+            held.push((thread, end));
         }
     }
 
     #[test]
     fn resting_threads_end_with_the_others() {
-        let (rota, threads, _) = after_a_streak();
-        let threads: Vec<_> = threads.into_iter().map(|(_, thread)| thread).collect();
+        let Crew { rota, on_duty, threads } = crew();
+        assert_eq!(rota.state.lock().resting, 5 - ON_DUTY);
+        drop(on_duty);
         threads.into_iter().for_each(|thread| thread.join().unwrap());
-        assert_eq!(rota.state.lock().on_duty, 0);
     }
 }

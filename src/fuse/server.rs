@@ -72,11 +72,10 @@ impl Server {
         reply: impl Reply<T>,
         work: impl Fn(&Vfs, &Subject) -> Result<T> + Send + Sync + 'static,
     ) {
-        self.rota.recall();
         self.read_for(Waiting::InCall, request, subject, reply, work);
     }
 
-    /// [`read`](Self::read), where the caller sees to the rota.
+    /// [`read`](Self::read), for a caller that may not be waiting in a system call.
     pub fn read_for<T: 'static>(
         self: &Arc<Self>,
         waiting: Waiting,
@@ -93,7 +92,7 @@ impl Server {
             work,
             answer: PhantomData,
         };
-        self.reads.submit(request.request_id().0, Arc::new(task), &self.places);
+        self.rota.serve(|| self.reads.submit(request.request_id().0, Arc::new(task), &self.places));
     }
 
     /// Answers a request that may change something. `work` runs exactly once, to its end.
@@ -114,31 +113,31 @@ impl Server {
         reply: impl Reply<T>,
         work: impl FnOnce(&Vfs, &Subject, &[u8]) -> Result<T> + Send + 'static,
     ) {
-        self.rota.recall();
         let subject = subject.into();
         let change = Change { volume: self.vfs.volume_number(subject.inode), bytes: data.len() };
         let run = move |server: &Self, data: &[u8]| {
             let outcome = guarded(&server.vfs, || work(&server.vfs, &subject, data));
             server.answer(&subject, reply, outcome);
         };
-        if let Some(_turn) = self.changes.turn(change, &self.places) {
-            return run(self, data);
-        }
-        let server = self.clone();
-        let data = data.to_vec();
-        self.changes.queue(change, move || run(&server, &data));
+        self.rota.serve(|| {
+            if let Some(_turn) = self.changes.turn(change, &self.places) {
+                return run(self, data);
+            }
+            let server = self.clone();
+            let data = data.to_vec();
+            self.changes.queue(change, move || run(&server, &data));
+        });
     }
 
     fn answer<T>(&self, subject: &Subject, reply: impl Reply<T>, outcome: Result<T>) {
+        if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_quiet()) {
+            let level = if error.errno() == libc::EIO { log::Level::Error } else { log::Level::Warn };
+            log::log!(level, "{}: {error}", self.vfs.path(subject.inode, subject.name.as_deref()));
+        }
+        self.rota.nearly_done();
         match outcome {
             Ok(answer) => reply.send(answer, &self.options),
-            Err(error) => {
-                if !error.is_quiet() {
-                    let level = if error.errno() == libc::EIO { log::Level::Error } else { log::Level::Warn };
-                    log::log!(level, "{}: {error}", self.vfs.path(subject.inode, subject.name.as_deref()));
-                }
-                reply.fail(error.errno());
-            }
+            Err(error) => reply.fail(error.errno()),
         }
     }
 }
