@@ -2,6 +2,7 @@
 
 import filecmp
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import h5py
 import numpy as np
@@ -70,6 +71,49 @@ def test_a_row_of_chunks_larger_than_the_cache_does_not_thrash(stack, mount):
     # A plain LRU would decode each of the 100 chunks once for each of the 64 planes.
     assert stats["chunks_decoded"] <= 100 * 16
     assert stats["cache_used"] <= stats["cache_budget"] == 4 << 20
+
+
+@pytest.fixture(scope="module")
+def large_chunks(tmp_path_factory):
+    """96 chunks of 4 MiB, in which every element is the chunk's number."""
+    path = tmp_path_factory.mktemp("large") / "large.h5"
+    with h5py.File(path, "w") as file:
+        frames = file.create_dataset(
+            "frames", (96, 2048, 2048), "u1", chunks=(1, 2048, 2048), compression="lzf"
+        )
+        for index in range(len(frames)):
+            frames[index] = np.full(frames.chunks[1:], index, "u1")
+    return path
+
+
+def test_many_readers_take_turns_with_a_small_cache(large_chunks, mount):
+    def decodes_of_each_chunk():
+        m = mount(large_chunks, "cache=16M")
+
+        def read_three_frames(first):
+            with (m / "frames").open("rb", buffering=0) as stream:
+                stream.seek(first << 22)
+                for part in range(3 * 16):
+                    assert stream.read(1 << 18) == bytes([first + part // 16]) * (1 << 18)
+
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(read_three_frames, range(0, 96, 3)))
+        return m.stats()["chunks_decoded"] / 96
+
+    # A share of the cache for each reader would make it 8 or more. Readers go back to shares if
+    # the machine stalls them, so they get three tries.
+    assert any(decodes_of_each_chunk() < 4 for _ in range(3))
+
+
+def test_one_program_reads_more_files_in_step_than_the_cache_has_room_for(large_chunks, mount):
+    m = mount(large_chunks, "cache=16M")
+    with ExitStack() as stack:
+        streams = [stack.enter_context((m / "frames").open("rb", buffering=0)) for _ in range(6)]
+        for part in range(32):
+            for index, stream in enumerate(streams):
+                frame, within = divmod(part, 16)
+                stream.seek((index * 16 + frame << 22) + (within << 18))
+                assert stream.read(1 << 18) == bytes([index * 16 + frame]) * (1 << 18)
 
 
 @pytest.mark.parametrize("option", ["cache=100K", "threads=1", "threads=7", "kernel_cache"])

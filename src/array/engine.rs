@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::cache::Cache;
-use super::flat::Readers;
+use super::flat::{Readers, Seats};
 use super::workers::Workers;
 use crate::{codec, platform};
 
@@ -17,6 +17,7 @@ pub struct Engine {
     pub cache: Cache,
     pub workers: Workers,
     pub(super) readers: Readers,
+    pub(super) seats: Seats,
     chunks_decoded: AtomicU64,
     /// Each with the core that used it last, whose caches may still hold it.
     scratch: Mutex<Vec<(i32, Scratch)>>,
@@ -43,6 +44,7 @@ impl Engine {
             cache: Cache::new(budget),
             workers: Workers::new(threads),
             readers: Readers::default(),
+            seats: Seats::default(),
             chunks_decoded: 0.into(),
             scratch: Mutex::default(),
         })

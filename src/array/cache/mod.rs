@@ -161,7 +161,17 @@ impl Cache {
         let loaded = load().map(Arc::new);
         let abandoned = loaded.as_ref().is_err_and(cancel::caused);
         flight.ending = Some(if abandoned { Ending::Abandoned } else { Ending::Done(loaded.clone()) });
+        // Memory that was in use when the load began may be free to go now.
+        let len = loaded.as_ref().map_or(0, |buffer| buffer.len());
+        while self.used() > self.budget() && self.free_something(len) {}
         loaded
+    }
+
+    /// Drops an entry again if it took the cache past its budget.
+    pub fn keep_only_if_room(&self, key: Key) {
+        if self.used() > self.budget() {
+            self.remove(key);
+        }
     }
 
     pub fn remove(&self, key: Key) {

@@ -287,6 +287,10 @@ impl Batch<'_> {
                 load(&mut buffer, Joining::default()).map(|()| buffer)
             })?;
             scatter(&chunk, output);
+            // One chunk stays whatever it costs, as the next small read is likely to want it too.
+            if count < element_count(self.packed) {
+                cache.keep_only_if_room(key);
+            }
         } else if let Some(first) = contiguous_start(to).filter(|_| bytes(count) == route.chunk_bytes) {
             load(
                 output.run(bytes(first), bytes(count)),

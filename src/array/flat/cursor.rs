@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::seats::Seat;
 use crate::array::Owner;
 use crate::cancel::Token;
 
@@ -15,7 +16,7 @@ pub(super) const PAGE: u64 = 4096;
 /// A request covers at most 256 pages of the reader's memory, so one of this size starts a page there.
 const FULL_REQUEST: u64 = 256 * PAGE;
 /// A reader that pauses for longer gives up its share of the cache.
-const IDLE: Duration = Duration::from_secs(2);
+pub(super) const IDLE: Duration = Duration::from_secs(2);
 
 /// The history of one open file's reads.
 #[derive(Default)]
@@ -37,6 +38,8 @@ pub(super) struct Trail {
     pub dropped: u64,
     /// A window that holds a damaged chunk, and is read piecemeal.
     pub damaged: Range<u64>,
+    /// For the window that it is in, if it takes turns with other readers.
+    pub seat: Option<Arc<Seat>>,
     /// When a window was last used, or `None` while one is awaited.
     pub rested_since: Option<Instant>,
 }
@@ -55,6 +58,7 @@ impl Cursor {
         let slack = DISORDER.min(4 * (read.end - read.start));
         if read.start.abs_diff(trail.run.end) > slack || read.start < trail.run.start {
             trail.run = read.start..read.start;
+            trail.seat = None;
             std::mem::take(&mut trail.prefetches).cancel();
             (trail.queued, trail.dropped) = (read.start, read.start);
         }

@@ -4,13 +4,18 @@
 //! stretches of the bytes that the workers assemble ahead of it (see [`Windows`]).
 
 mod cursor;
+mod seats;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 pub use cursor::Cursor;
 use cursor::PAGE;
 pub(super) use cursor::Readers;
+use seats::Seat;
+pub(super) use seats::Seats;
 
 use super::buffer::weight;
 use super::{Array, Buffer, Engine, Keep, Key, Owner, Piece, read_range, read_range_into};
@@ -29,6 +34,8 @@ const BULK: u64 = 512 << 10;
 const LAG: u64 = 8;
 /// A window is kept until the reader is this far past it, for requests that come late.
 const BEHIND: u64 = 1 << 20;
+/// However many readers there are, each may use this much of the cache.
+const LEAST_SHARE: u64 = 256 << 10;
 
 #[derive(Clone)]
 pub struct Flat(Arc<Inner>);
@@ -39,7 +46,11 @@ struct Inner {
     grain: Vec<u64>,
     element: u64,
     size: u64,
+    /// The bytes in a row of chunks.
+    band: u64,
     owner: Owner,
+    /// Where the reads are that are under way without a window.
+    piecemeal: Mutex<Vec<u64>>,
 }
 
 /// The windows that suit one reader's present share of the cache.
@@ -47,8 +58,29 @@ struct Inner {
 struct Plan {
     windows: Windows,
     share: u64,
+    /// Whether the reader needs one of the [`Seats`] for each window.
+    takes_turns: bool,
     /// Whether the reader's memory starts a page wherever the file does.
     page_aligned: bool,
+}
+
+/// Lists a read in [`Inner::piecemeal`] until this is dropped.
+struct Piecemeal<'a>(&'a Inner, u64);
+
+impl<'a> Piecemeal<'a> {
+    fn begin(flat: &'a Inner, offset: u64) -> Self {
+        flat.piecemeal.lock().push(offset);
+        Self(flat, offset)
+    }
+}
+
+impl Drop for Piecemeal<'_> {
+    fn drop(&mut self) {
+        let mut offsets = self.0.piecemeal.lock();
+        if let Some(found) = offsets.iter().position(|&offset| offset == self.1) {
+            offsets.swap_remove(found);
+        }
+    }
 }
 
 impl Flat {
@@ -56,8 +88,18 @@ impl Flat {
     pub fn new(array: Arc<dyn Array>, engine: &Arc<Engine>) -> Self {
         let element = array.datatype().size as u64;
         let size = element_count(array.shape()).saturating_mul(element).min(i64::MAX as u64);
-        let (grain, engine) = (array.grain(), engine.clone());
-        Self(Arc::new(Inner { array, engine, grain, element, size, owner: Owner::unique() }))
+        let grain = array.grain();
+        let band = Windows::new(array.shape(), &grain, 1, u64::MAX).around(0).end.saturating_mul(element);
+        Self(Arc::new(Inner {
+            array,
+            engine: engine.clone(),
+            grain,
+            element,
+            size,
+            band,
+            owner: Owner::unique(),
+            piecemeal: Mutex::default(),
+        }))
     }
 
     /// Clamped to `i64::MAX`.
@@ -80,13 +122,18 @@ impl Flat {
         while at < end {
             let window = self.window_around(&plan, at);
             let part = at..end.min(window.end);
-            if sequential {
-                self.prefetch(&plan, &window, cursor);
-            }
             // A request that comes late must not bring back a window that the others have left.
             let late = cursor.0.lock().run.end > window.end.max(end);
             let worthwhile = !late
                 && (sequential || self.reaches_across(before.start.max(window.start)..part.end, &window));
+            // A reader's first small reads decode as much as a window does, if that is about one chunk.
+            let is_costly =
+                worthwhile || (!late && !before.is_empty() && self.0.band / 2 <= self.chunk_bytes());
+            let seat = if plan.takes_turns && is_costly { self.seat(&window, cursor)? } else { None };
+            if sequential {
+                self.prefetch(&plan, &window, cursor);
+            }
+            let _piecemeal = (!worthwhile).then(|| Piecemeal::begin(&self.0, at));
             pieces.push(match self.window(&plan, &window, worthwhile, cursor)? {
                 Some(buffer) => {
                     let range = (part.start - window.start) as usize..(part.end - window.start) as usize;
@@ -103,6 +150,10 @@ impl Flat {
                     Piece::Shared(Arc::new(buffer), skip..skip + (part.end - part.start) as usize)
                 }
             });
+            seat.inspect(|seat| seat.touch());
+            if plan.takes_turns && part.end == window.end {
+                cursor.0.lock().seat = None;
+            }
             at = part.end;
         }
         if sequential {
@@ -148,12 +199,36 @@ impl Flat {
     }
 
     fn plan(&self, cursor: &Cursor) -> Plan {
-        let Inner { array, engine, grain, element, .. } = &*self.0;
+        let Inner { array, engine, grain, element, band, .. } = &*self.0;
         let readers = engine.readers.count_with(cursor);
         // Powers of two, so that windows do not change with every reader that comes or goes.
-        let share = (engine.cache.budget() / readers.next_power_of_two()).max(256 << 10);
+        let share = (engine.cache.budget() / readers.next_power_of_two()).max(LEAST_SHARE);
+        let takes_turns =
+            (LEAST_SHARE + 1..=engine.cache.budget() / 2).contains(band) && engine.seats.are_in_use();
+        let share = if takes_turns { share.max(*band) } else { share };
         let windows = Windows::new(array.shape(), grain, WINDOW.min(share / 4) / element, share / element);
-        Plan { windows, share, page_aligned: cursor.0.lock().page_aligned }
+        Plan { windows, share, takes_turns, page_aligned: cursor.0.lock().page_aligned }
+    }
+
+    fn chunk_bytes(&self) -> u64 {
+        element_count(&self.0.grain).saturating_mul(self.0.element)
+    }
+
+    /// The reader's seat for `window`, for which it may have to wait.
+    fn seat(&self, window: &Range<u64>, cursor: &Cursor) -> Result<Option<Arc<Seat>>> {
+        let Inner { engine, owner, band, .. } = &*self.0;
+        let key = self.key(window);
+        let mut trail = cursor.0.lock();
+        trail.seat.take_if(|seat| seat.window != key);
+        if trail.seat.is_some() {
+            return Ok(trail.seat.clone());
+        }
+        drop(trail);
+        let bytes = window.end - window.start + self.chunk_bytes().min(*band);
+        let take = || engine.seats.take(key, bytes, engine.cache.budget(), || engine.cache.expects(key));
+        let seat = engine.readers.during(cursor, *owner, take)?;
+        cursor.0.lock().seat = seat.clone();
+        Ok(seat)
     }
 
     fn window_around(&self, plan: &Plan, offset: u64) -> Range<u64> {
@@ -200,8 +275,13 @@ impl Flat {
 
     fn load_window(&self, window: &Range<u64>, plan: &Plan) -> Result<Arc<Buffer>> {
         let Inner { array, engine, element, .. } = &*self.0;
-        let keep = if plan.windows.cuts_bands() { Keep::Nothing } else { Keep::Unfinished };
         engine.cache.get_or_load(self.key(window), || {
+            let keep = match plan.windows.cuts_bands() {
+                true => Keep::Nothing,
+                // A read that began before this window shares its chunks through the cache.
+                false if self.0.piecemeal.lock().iter().any(|at| window.contains(at)) => Keep::All,
+                false => Keep::Unfinished,
+            };
             let elements = self.elements_of(window.clone());
             let mut buffer = engine.cache.buffer(((elements.end - elements.start) * element) as usize)?;
             if plan.page_aligned && window.start.is_multiple_of(PAGE) {
