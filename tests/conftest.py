@@ -12,6 +12,7 @@ import h5py
 import hdf5plugin  # noqa: F401
 import pytest
 
+from namespace import system  # noqa: F401
 from support import REPOSITORY, is_mounted, mount_points
 
 # No signal ends a call that waits on a stuck FUSE server, and such a call may hold the GIL, so
