@@ -8,12 +8,12 @@ use serde_bytes::ByteBuf;
 
 use super::listing::Listing;
 use super::wire::{decode, encode};
-use super::worker::Task;
+use super::worker::{Task, survey};
 use crate::error::Result;
 use crate::geometry::{Axes, Grid, Hyperslab};
 use crate::model::{
-    Address, Attribute, Characters, ChunkPlace, Dataspace, Datatype, Elements, Header, Heap, Layout,
-    LinkTarget, Mapping, NewDataset,
+    Address, Attribute, Characters, ChunkPlace, Dataspace, Datatype, Detail, Elements, Header, Heap, Layout,
+    LinkTarget, Mapping, NewDataset, Sketch,
 };
 use crate::source::{Identity, Stamp};
 
@@ -122,6 +122,11 @@ calls! { |task|
     Query PathOf {} -> Option<Vec<u8>> = task.file()?.path_of(task.address())?;
     Query OwnHeader {} -> Header = task.object()?.header()?;
     Query NamedType {} -> (Datatype, String) = task.object()?.named_type()?;
+
+    /// A guess: sketches of as many of these objects, and of those below them, as are quickly had.
+    Query Survey { addresses: Vec<Address>, detail: Detail } -> Vec<(Address, Option<Sketch>)> =
+        survey::many(task, &addresses, detail)?;
+    Query OneSketch { detail: Detail } -> Sketch = survey::one(task, detail)?;
 
     Query Links {} -> Listing = task.listing()?;
     Query LinkCount {} -> u64 = task.group()?.link_count()?;

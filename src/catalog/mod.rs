@@ -7,6 +7,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `file`, `object`, `dataset` | turn methods into calls, and answer from `memo` and `listing` where they can |
+//! | `survey` | fetches sketches of many objects at once |
 //! | `calls`, `wire` | every call that a worker can be given, and how it travels |
 //! | `dispatch` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
 //! | `pool` | starts, shares, watches and ends the workers |
@@ -21,6 +22,7 @@ mod listing;
 mod memo;
 mod object;
 mod pool;
+mod survey;
 mod wire;
 mod worker;
 

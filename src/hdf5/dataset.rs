@@ -25,6 +25,8 @@ use crate::model::{
 const MOST_PARAMETERS: usize = 256;
 /// For a virtual dataset's sources, each of which has such a cache while the library reads it.
 const SOURCE_CACHE: u64 = 8 << 20;
+/// The header message that lists files of external storage.
+pub(super) const EXTERNAL_FILES: u64 = 1 << 7;
 
 pub struct Dataset {
     object: Object,
@@ -227,8 +229,6 @@ impl Dataset {
 
 /// Whether a dataset has data that is neither virtual nor external, both of which need h5fs's checks.
 fn is_stored_in_its_file(dataset: &Object) -> bool {
-    /// The header message that lists files of external storage.
-    const EXTERNAL_FILES: u64 = 1 << 7;
     dataset.native_info(H5O_NATIVE_INFO_HDR).is_ok_and(|info| info.header.mesg.present & EXTERNAL_FILES == 0)
         && api::H5Dget_storage_size(dataset.id.raw()) > 0
 }

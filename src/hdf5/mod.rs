@@ -20,6 +20,7 @@ mod object;
 mod plugins;
 mod scales;
 mod sieve;
+mod sketch;
 mod space;
 mod types;
 mod virtual_layout;
@@ -30,6 +31,7 @@ pub use dataset::Dataset;
 pub use file::File;
 pub use object::Object;
 pub use scales::{SCALES, USERS};
+pub use sketch::sketch;
 
 /// The version of the library that is linked in.
 pub fn version() -> String {

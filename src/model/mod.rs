@@ -10,6 +10,7 @@ mod mapping;
 mod objects;
 mod order;
 mod rehome;
+mod sketch;
 
 pub use conversion::Conversion;
 pub use datatype::{Class, Datatype, Member, Padding};
@@ -21,3 +22,4 @@ pub use mapping::{Mapping, Selection};
 pub use objects::{Address, Attribute, Characters, Header, Kind, Link, LinkTarget};
 pub use order::{ByteOrder, Endian, Swaps};
 pub use rehome::rehome;
+pub use sketch::{Body, Detail, Glimpse, Outline, Sketch};

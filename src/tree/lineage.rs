@@ -42,6 +42,15 @@ fn relative<'a>(up: usize, down: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> 
     if parts.is_empty() { b".".to_vec() } else { parts.join(&b'/') }
 }
 
+/// The target that a symlink's text shows, if that text was made to lead nowhere.
+pub fn dead_end_target(mut text: &[u8]) -> Option<&[u8]> {
+    while let Some(rest) = text.strip_prefix(b"../") {
+        text = rest;
+    }
+    let rest = text.strip_prefix(CONTROL)?;
+    rest[rest.iter().take_while(|&&byte| byte == b'~').count()..].strip_prefix(b"/dangling/")
+}
+
 impl Lineage {
     /// The names from the file's root to an entry of this group.
     pub fn path_to(&self, name: &[u8]) -> Vec<Vec<u8>> {
@@ -135,16 +144,21 @@ pub fn of_link(snapshot: &Snapshot, directory: &Arc<Lineage>, link: &Link) -> En
         (Err(error), _) if is_hard || error.errno() == libc::EIO => return Entry::file(Broken(error)),
         (Err(error), _) => return symlink(directory.dangling(snapshot, link, &error)),
     };
+    of_found(directory, link, found)
+}
+
+/// The entry of a link that is shown as its object, which has been found.
+pub fn of_found(directory: &Arc<Lineage>, link: &Link, found: Found) -> Entry {
     match found.object.kind {
         Kind::Dataset => Entry::file(DatasetFile(found.object)),
         Kind::Datatype => Entry::file(NamedType(found.object)),
         Kind::Group => match directory.ancestry().position(|ancestor| ancestor.id() == found.object.id) {
-            Some(up) => symlink(relative(up, [])),
+            Some(up) => Entry::Symlink(relative(up, []).into()),
             None if directory.depth >= DEEPEST => {
                 Entry::file(Broken(Error::io(format!("groups are nested more than {DEEPEST} deep"))))
             }
             None => Entry::directory(Group(Arc::new(Lineage {
-                is_alias: !is_hard || found.object.links > 1,
+                is_alias: !matches!(link.target, LinkTarget::Hard(_)) || found.object.links > 1,
                 found,
                 parent: Some(directory.clone()),
                 name: link.name.clone(),

@@ -74,6 +74,7 @@ impl Vfs {
             transaction.finish().map(|()| result)
         };
         let outcome = crate::cancel::shield(run);
+        self.recent.note_change();
         self.shelf.note_use(volume);
         outcome
     }

@@ -1,7 +1,9 @@
 //! The bytes of a file, made once for each version of what it depends on.
 
 use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -11,7 +13,7 @@ use super::stat::Measures;
 use super::{Inode, Vfs};
 use crate::cancel;
 use crate::error::Result;
-use crate::tree::{Entry, Scope};
+use crate::tree::{Entry, File, Scope};
 use crate::view::Content;
 use crate::volume::{Version, Volume};
 
@@ -19,6 +21,9 @@ use crate::volume::{Version, Volume};
 const KEPT: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 /// A content that is held whole is kept only up to this size, or while it is the latest.
 const LARGEST_HELD: u64 = 256 << 10;
+/// Nothing tells when a content that is made from many files is outdated, as a folder's `.index` is. It is used
+/// for this long, so that one program's `stat` and `open` share it.
+const BRIEFLY: Duration = Duration::from_millis(500);
 
 /// What has been learnt of a node, each with the version that it holds for.
 #[derive(Default)]
@@ -33,15 +38,57 @@ struct Kept {
     generation: u64,
 }
 
+struct Brief {
+    inode: Inode,
+    content: Arc<dyn Content>,
+    finished: Instant,
+    /// The count of this mount's changes when it was begun.
+    changes: u64,
+}
+
 pub struct Recent {
     contents: Mutex<LruCache<Inode, Kept>>,
     /// The one large content that is held whole.
     large: Mutex<Option<Inode>>,
+    brief: Mutex<Vec<Brief>>,
+    changes: AtomicU64,
 }
 
 impl Recent {
     pub fn new() -> Self {
-        Self { contents: Mutex::new(LruCache::new(KEPT)), large: Mutex::default() }
+        Self {
+            contents: Mutex::new(LruCache::new(KEPT)),
+            large: Mutex::default(),
+            brief: Mutex::default(),
+            changes: 0.into(),
+        }
+    }
+
+    /// Call this after each change to any file.
+    pub fn note_change(&self) {
+        self.changes.fetch_add(1, SeqCst);
+    }
+
+    /// Takes out the brief contents that are over.
+    fn expire(&self) -> Vec<Brief> {
+        let changes = self.changes.load(SeqCst);
+        let is_over = |brief: &mut Brief| brief.changes != changes || brief.finished.elapsed() > BRIEFLY;
+        self.brief.lock().extract_if(.., is_over).collect()
+    }
+
+    fn briefly(&self, scope: Scope, node: &Node, file: &dyn File) -> Result<Arc<dyn Content>> {
+        let _rendering = cancel::lock(&node.rendering)?;
+        drop(self.expire());
+        if let Some(brief) = self.brief.lock().iter().find(|brief| brief.inode == node.inode) {
+            return Ok(brief.content.clone());
+        }
+        let changes = self.changes.load(SeqCst);
+        let content = file.open(scope)?;
+        if !cancel::has_stopped_work() {
+            let finished = Instant::now();
+            self.brief.lock().push(Brief { inode: node.inode, content: content.clone(), finished, changes });
+        }
+        Ok(content)
     }
 
     fn keep(&self, inode: Inode, kept: Kept, is_large: bool) {
@@ -54,8 +101,9 @@ impl Recent {
         let _closed_outside_the_lock = self.contents.lock().pop(&inode);
     }
 
-    /// Drops the contents that `is_unwanted` picks by their volume and generation.
+    /// Drops the contents that `is_unwanted` picks by their volume and generation, and the brief ones that are over.
     pub fn drop_where(&self, is_unwanted: impl Fn(&Volume, u64) -> bool) {
+        drop(self.expire());
         let mut contents = self.contents.lock();
         let unwanted = contents.iter().filter(|(_, kept)| is_unwanted(&kept.volume, kept.generation));
         let unwanted: Vec<Inode> = unwanted.map(|(inode, _)| *inode).collect();
@@ -68,7 +116,12 @@ impl Recent {
 impl Vfs {
     pub(super) fn content(&self, scope: Scope, node: &Node, entry: &Entry) -> Result<Arc<dyn Content>> {
         let file = entry.as_file()?;
-        let (Some(version), Some(home)) = (entry.version(scope), &node.home) else { return file.open(scope) };
+        let (Some(version), Some(home)) = (entry.version(scope), &node.home) else {
+            return match file.may_rest_on_anything() {
+                true => self.recent.briefly(scope, node, &**file),
+                false => file.open(scope),
+            };
+        };
         let _rendering = cancel::lock(&node.rendering)?;
         let known = node
             .known

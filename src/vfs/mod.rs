@@ -92,7 +92,7 @@ pub struct Vfs {
     /// By the number of each volume that has been changed, with the era that they are of.
     notes: Mutex<HashMap<u64, NotesOfEra>>,
     copiers: copiers::Copiers,
-    control: Entry,
+    control: Control,
     /// Whether the root of a writable file is known to have no real `.h5fs`. The log then answers even
     /// while libhdf5 is busy with a change.
     control_is_free: AtomicBool,
@@ -162,7 +162,7 @@ impl Vfs {
             directories,
             notes: Mutex::default(),
             copiers: copiers::Copiers::new(),
-            control: Entry::directory(Control::new(stats)),
+            control: Control::new(stats),
             control_is_free: control_is_free.into(),
         })
     }

@@ -111,7 +111,7 @@ impl Vfs {
     }
 
     pub(super) fn enter_control(&self, parent: &Arc<Node>) -> Entered<'_> {
-        let entry = self.control.clone();
+        let entry = self.control.inside(&parent.place.lock().entry);
         let place = Place {
             parent: Some(parent.clone()),
             name: CONTROL.into(),

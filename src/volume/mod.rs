@@ -13,6 +13,7 @@ mod opening;
 mod scales;
 mod shelf;
 mod snapshot;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -28,6 +29,7 @@ pub use links::{Found, components};
 pub use scales::ScaleUser;
 pub use shelf::Shelf;
 pub use snapshot::{ObjectId, ObjectStat, Origin, Snapshot, Version};
+pub use survey::Survey;
 pub use transaction::{Transaction, check_editable};
 pub use writer::recover;
 
@@ -227,6 +229,16 @@ impl Volume {
                 turn = Some(self.wait_for_turn()?).filter(|_| needs_turn);
             }
         }
+    }
+
+    /// As [`read`](Self::read), for one who passes through many volumes. A file that this has to open is closed again.
+    pub fn visit<T>(&self, request: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
+        let before = self.is_open().then(|| self.reopens());
+        let outcome = self.read(request);
+        if before != Some(self.reopens()) && self.is_only_read() {
+            cancel::shield(|| self.shut());
+        }
+        outcome
     }
 
     /// Waits for its turn. `subject` is the path that the change is made through.

@@ -7,6 +7,7 @@ mod files;
 mod line;
 mod memory;
 mod relay;
+pub mod survey;
 mod task;
 
 use std::fs::File;

@@ -65,6 +65,10 @@ impl<'a> Task<'a> {
         self.order.object
     }
 
+    pub fn may_guess(&self) -> bool {
+        self.order.may_guess
+    }
+
     pub fn object(&mut self) -> Result<Handle> {
         self.other(self.order.object)
     }

@@ -1,0 +1,63 @@
+//! Sketches of a file's objects, many in one round trip.
+
+use std::sync::Arc;
+
+use super::dispatch::Extras;
+use super::listing::Listing;
+use super::memo::{Fact, Moment, Question};
+use super::{File, calls};
+use crate::cancel;
+use crate::error::Result;
+use crate::model::{Address, Body, Detail, LinkTarget, Sketch};
+
+impl File {
+    /// It does not once working ahead in it has ended a worker.
+    pub fn answers_in_batches(&self) -> bool {
+        self.channel.may_guess()
+    }
+
+    /// Sketches of the first of these objects and of as many others, among them or below them, as are quickly
+    /// had. One with `None` has to be asked for by [`sketch`](Self::sketch), and so has any if this gives nothing.
+    pub fn survey(&self, addresses: Vec<Address>, detail: Detail) -> Result<Vec<(Address, Option<Sketch>)>> {
+        let Some(&first) = addresses.first() else { return Ok(Vec::new()) };
+        let asked = self.memo.now();
+        let mut extras = Extras { is_parallel: true, ..Extras::default() };
+        match self.channel.ask_with(first, &calls::Survey { addresses, detail }, &mut extras) {
+            Ok(sketches) => {
+                self.note_paths(asked, sketches.iter().filter_map(|(_, sketch)| sketch.as_ref()));
+                Ok(sketches)
+            }
+            Err(error) if cancel::caused(&error) => Err(error),
+            Err(_) => Ok(Vec::new()),
+        }
+    }
+
+    /// An attribute or a value that ends the worker does not hide the object, or a group's members.
+    pub fn sketch(&self, address: Address, detail: Detail) -> Result<Sketch> {
+        let ask = |detail| self.channel.ask(address, &calls::OneSketch { detail });
+        ask(detail).or_else(|error| match cancel::caused(&error) {
+            true => Err(error),
+            false => ask(Detail::Bare).map(|bare| Sketch { attributes: Err(error), ..bare }),
+        })
+    }
+
+    /// Soft links among the sketches are about to be followed. With the rest in the memo, that takes no calls.
+    fn note_paths<'a>(&self, asked: Moment, sketches: impl Iterator<Item = &'a Sketch> + Clone) {
+        let links = |sketch: &'a Sketch| match &sketch.body {
+            Ok(Body::Group(links)) => Some(links),
+            _ => None,
+        };
+        if !sketches.clone().filter_map(links).flatten().any(|link| matches!(link.1, LinkTarget::Soft(_))) {
+            return;
+        }
+        for sketch in sketches {
+            let address = sketch.header.address;
+            self.memo.put(asked, address, Question::Header, Fact::Header(sketch.header));
+            if let Some(links) = links(sketch) {
+                let mut listing = Listing::default();
+                links.iter().for_each(|(name, target)| listing.push(name, target.clone()));
+                self.memo.put(asked, address, Question::Listing, Fact::Listing(Arc::new(listing)));
+            }
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! The walk over a group and all below it.
+//!
+//! It shows links as the group's directory does. But it enters an object only under its first name, as a few
+//! groups that share hard links can have billions of paths.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde_bytes::ByteBuf;
+
+use super::{Budget, LONGEST_PATH, Row, Sheet, What, join, natural_order};
+use crate::cancel;
+use crate::catalog::{Kind, Link, LinkTarget};
+use crate::error::{Error, Result};
+use crate::model::{Body, Sketch};
+use crate::tree::lineage::of_found;
+use crate::tree::names::Aliases;
+use crate::tree::{Entry, LONGEST_NAME, Lineage, Role, Scope, of_link};
+use crate::volume::{Found, ObjectId, ObjectStat, Survey};
+
+const ATTRS: &[u8] = b".attrs";
+
+/// A group whose members are being walked.
+struct Parent {
+    lineage: Arc<Lineage>,
+    depth: usize,
+    path: Vec<u8>,
+    /// Its members whose names end in `.attrs`, and so hide a view.
+    shadows: HashSet<Vec<u8>>,
+}
+
+struct Member {
+    parent: Rc<Parent>,
+    link: Link,
+    /// The name in the parent's directory.
+    shown: Vec<u8>,
+    /// Of a hard link's object.
+    id: Option<ObjectId>,
+}
+
+/// What later names of an object show.
+enum Seen {
+    Group { path: Vec<u8> },
+    Other(Result<Body>),
+}
+
+struct Walk<'a, S> {
+    scope: Scope<'a>,
+    survey: Survey<'a>,
+    /// The next is last.
+    pending: Vec<Member>,
+    seen: HashMap<ObjectId, Seen>,
+    sheet: S,
+}
+
+/// The group's own row, at this depth and path, and all below it.
+pub fn walk<S: Sheet>(
+    scope: Scope,
+    group: &Arc<Lineage>,
+    depth: usize,
+    path: &[u8],
+    budget: &Budget,
+) -> Result<S> {
+    let survey = Survey::new(scope.snapshot()?, S::DETAIL);
+    let mut walk = Walk { scope, survey, pending: Vec::new(), seen: HashMap::new(), sheet: S::default() };
+    let sketch = walk.take(group.id())?;
+    walk.add_group(group.clone(), sketch, depth, path.to_vec(), None);
+    while let Some(member) = walk.pending.pop() {
+        cancel::check()?;
+        budget.check(&walk.sheet)?;
+        let path = join(&member.parent.path, &member.shown);
+        match walk.add_member(&member, &path) {
+            Err(error) if cancel::caused(&error) => return Err(error),
+            Err(error) => walk.sheet.add(&Row::new(member.parent.depth + 1, &path, What::Failed(&error))),
+            Ok(()) => {}
+        }
+    }
+    Ok(walk.sheet)
+}
+
+impl<S: Sheet> Walk<'_, S> {
+    fn take(&mut self, id: ObjectId) -> Result<Sketch> {
+        let upcoming = self.pending.iter().rev();
+        self.survey.take(id, upcoming.map(|member| member.id.filter(|id| !self.seen.contains_key(id))))
+    }
+
+    fn add_member(&mut self, member: &Member, path: &[u8]) -> Result<()> {
+        let Member { parent, link, shown, .. } = member;
+        let depth = parent.depth + 1;
+        let (id, lineage) = match member.id {
+            Some(id) => (id, None),
+            None => match self.follow(member, path)? {
+                Some(target) => target,
+                None => return Ok(()),
+            },
+        };
+        if let Some(seen) = self.seen.get(&id) {
+            let what = match seen {
+                Seen::Group { path } => What::SameAs(if path.is_empty() { b"." } else { path }),
+                Seen::Other(body) => what_of(body),
+            };
+            self.sheet.add(&Row { order: self.scope.style.views.order, ..Row::new(depth, path, what) });
+            return Ok(());
+        }
+        let sketch = self.take(id)?;
+        let attributes = [shown, ATTRS].concat();
+        let is_free = attributes.len() <= LONGEST_NAME && !parent.shadows.contains(&attributes);
+        let attributes_at = is_free.then(|| [path, ATTRS, b"/"].concat());
+        if sketch.header.kind != Kind::Group {
+            self.add_object(&sketch, depth, path, attributes_at.as_deref());
+            if sketch.header.links > 1 || member.id.is_none() {
+                self.seen.insert(id, Seen::Other(sketch.body));
+            }
+            return Ok(());
+        }
+        if path.len() + 1 + LONGEST_NAME > LONGEST_PATH {
+            return Err(Error::io("it is nested too deep for paths from here; use its own .tree or .index"));
+        }
+        let lineage = match lineage {
+            Some(lineage) => Some(lineage),
+            None => {
+                let object = ObjectStat { id, kind: Kind::Group, links: sketch.header.links };
+                let found = Found { object, path: parent.lineage.path_to(&link.name) };
+                self.enter(of_found(&parent.lineage, link, found), depth, path)?.and_then(|target| target.1)
+            }
+        };
+        if let Some(lineage) = lineage {
+            self.add_group(lineage, sketch, depth, path.to_vec(), attributes_at);
+        }
+        Ok(())
+    }
+
+    /// As [`enter`](Self::enter), for a link that is not hard.
+    fn follow(&mut self, member: &Member, path: &[u8]) -> Result<Option<Target>> {
+        let Member { parent, link, .. } = member;
+        let snapshot = self.scope.snapshot()?;
+        match snapshot.follow(&parent.lineage.found, link) {
+            Err(error) if error.errno() == libc::EIO || cancel::caused(&error) => Err(error),
+            Err(_) => {
+                let target = match &link.target {
+                    LinkTarget::Soft(path) => path.clone(),
+                    LinkTarget::External { file, path } => [&file[..], b":", path].concat(),
+                    _ => b"a user-defined link".to_vec(),
+                };
+                self.sheet.add(&Row::new(parent.depth + 1, path, What::Dangling(&target)));
+                Ok(None)
+            }
+            Ok(_) => self.enter(of_link(snapshot, &parent.lineage, link), parent.depth + 1, path),
+        }
+    }
+
+    /// The object that an entry shows. For a symlink there is none, and this adds its row.
+    fn enter(&mut self, entry: Entry, depth: usize, path: &[u8]) -> Result<Option<Target>> {
+        if let Entry::Symlink(text) = &entry {
+            self.sheet.add(&Row::new(depth, path, What::Symlink(text)));
+            return Ok(None);
+        }
+        match entry.role(self.scope)? {
+            Role::Group(lineage) => Ok(Some((lineage.id(), Some(lineage)))),
+            Role::Dataset(object) | Role::Datatype(object) => Ok(Some((object.id, None))),
+            _ => entry.details(self.scope).map(|_| None),
+        }
+    }
+
+    fn add_group(
+        &mut self,
+        lineage: Arc<Lineage>,
+        sketch: Sketch,
+        depth: usize,
+        path: Vec<u8>,
+        attributes_at: Option<Vec<u8>>,
+    ) {
+        let names = || links_of(&sketch).iter().map(|(name, _)| &name[..]);
+        let shadows: HashSet<_> = names().filter(|name| name.ends_with(ATTRS)).map(<[u8]>::to_vec).collect();
+        let inside = || (!shadows.contains(ATTRS)).then(|| join(&path, b".attrs/"));
+        self.add_object(&sketch, depth, &path, attributes_at.or_else(inside).as_deref());
+        self.seen.insert(lineage.id(), Seen::Group { path: path.clone() });
+
+        let aliases = Aliases::of_files(names());
+        let parent = Rc::new(Parent { lineage, depth, path, shadows });
+        let Ok(Body::Group(mut links)) = sketch.body else { return };
+        links.sort_by_cached_key(|(name, _)| natural_order(name));
+        self.pending.extend(links.into_iter().rev().map(|(name, target)| Member {
+            id: match target {
+                LinkTarget::Hard(address) => Some(self.survey.id_beside(parent.lineage.id(), address)),
+                _ => None,
+            },
+            shown: aliases.shown(&name).to_vec(),
+            link: Link { name: name.into_vec(), target },
+            parent: parent.clone(),
+        }));
+    }
+
+    fn add_object(&mut self, sketch: &Sketch, depth: usize, path: &[u8], attributes_at: Option<&[u8]>) {
+        let listed = sketch.attributes.as_deref().unwrap_or_default();
+        let aliases = Aliases::of_files(listed.iter().map(|(name, _)| &name[..]));
+        let attributes: Vec<_> =
+            listed.iter().map(|(name, outline)| (aliases.shown(name), outline)).collect();
+        self.sheet.add(&Row {
+            attributes: &attributes,
+            attributes_at,
+            order: self.scope.style.views.order,
+            attribute_error: sketch.attributes.as_ref().err(),
+            ..Row::new(depth, path, what_of(&sketch.body))
+        });
+    }
+}
+
+/// An object, with its lineage if it is a group.
+type Target = (ObjectId, Option<Arc<Lineage>>);
+
+fn links_of(sketch: &Sketch) -> &[(ByteBuf, LinkTarget)] {
+    match &sketch.body {
+        Ok(Body::Group(links)) => links,
+        _ => &[],
+    }
+}
+
+fn what_of(body: &Result<Body>) -> What<'_> {
+    match body {
+        Ok(Body::Group(_)) => What::Group,
+        Ok(Body::Dataset { outline, layout, stored_size }) => {
+            What::Dataset { outline, layout, stored_size: *stored_size }
+        }
+        Ok(Body::Datatype(datatype)) => What::Datatype(datatype),
+        Err(error) => What::Failed(error),
+    }
+}

@@ -1,0 +1,234 @@
+//! `.tree` and `.index`: all that lies below a directory, for people and as a table.
+//!
+//! `folders` and `groups` walk, and give a [`Row`] for each name to a [`Sheet`]. `drawing` is the sheet behind
+//! `.tree`, and `table` the one behind `.index`, whose slices, fields and formats are in `index`.
+
+mod drawing;
+mod folders;
+mod groups;
+pub mod index;
+mod table;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::hidden::Host;
+use super::{Details, Entry, File, Item, Objects, Role, Scope};
+use crate::array::Memory;
+use crate::error::{Error, Result};
+use crate::geometry::element_count;
+use crate::model::{ByteOrder, Class, Datatype, Detail, Glimpse, Layout, Outline};
+use crate::view::{self, Content};
+
+/// An overview is held whole, and is refused once it takes more memory than this.
+const MOST_BYTES: usize = 1 << 30;
+/// No program could open a longer path.
+const LONGEST_PATH: usize = libc::PATH_MAX as usize - 1;
+/// The most bytes in the text of a value that is shown.
+const LONGEST_VALUE: usize = 1024;
+
+/// One name below the directory, or the directory itself.
+struct Row<'a> {
+    /// 0 for the directory itself.
+    depth: usize,
+    /// From the directory, and empty for that.
+    path: &'a [u8],
+    what: What<'a>,
+    /// Those of an object that has several names come with the first.
+    attributes: &'a [Attribute<'a>],
+    /// The start of the paths of its attributes, such as `data.attrs/`. `None` if no such path opens.
+    attributes_at: Option<&'a [u8]>,
+    /// Why its attributes cannot be listed.
+    attribute_error: Option<&'a Error>,
+    /// Of raw data in the mount.
+    order: ByteOrder,
+}
+
+/// By the name under which `.attrs/` shows it.
+type Attribute<'a> = (&'a [u8], &'a Result<Outline>);
+
+#[derive(Clone, Copy)]
+enum What<'a> {
+    Folder,
+    /// A file of a folder that is not HDF5, and its size.
+    File(Option<u64>),
+    Group,
+    Dataset {
+        outline: &'a Outline,
+        layout: &'a Layout,
+        stored_size: Option<u64>,
+    },
+    Datatype(&'a Datatype),
+    Symlink(&'a [u8]),
+    /// A symlink that leads nowhere, and the target that the file names.
+    Dangling(&'a [u8]),
+    /// A later name of the group at this path.
+    SameAs(&'a [u8]),
+    Failed(&'a Error),
+}
+
+impl<'a> Row<'a> {
+    fn new(depth: usize, path: &'a [u8], what: What<'a>) -> Self {
+        Self {
+            depth,
+            path,
+            what,
+            attributes: &[],
+            attributes_at: None,
+            attribute_error: None,
+            order: ByteOrder::Native,
+        }
+    }
+}
+
+/// Keeps what it needs of a run of rows. They come depth first, each directory before what it holds.
+trait Sheet: Default + Send {
+    const DETAIL: Detail;
+
+    fn add(&mut self, row: &Row);
+
+    /// About the bytes of memory that it takes.
+    fn weight(&self) -> usize;
+}
+
+/// The memory that the finished sheets of one overview take.
+#[derive(Default)]
+struct Budget(AtomicUsize);
+
+impl Budget {
+    /// Fails if there is no room for this sheet beside them.
+    fn check(&self, sheet: &impl Sheet) -> Result<()> {
+        if self.0.load(Relaxed) + sheet.weight() <= MOST_BYTES {
+            return Ok(());
+        }
+        let cause = "an overview of so much would take over 1 GiB of memory; use those of its subdirectories";
+        Err(Error::new(libc::EFBIG, cause))
+    }
+
+    fn spend(&self, sheet: &impl Sheet) -> Result<()> {
+        self.check(sheet).map(|()| _ = self.0.fetch_add(sheet.weight(), Relaxed))
+    }
+}
+
+/// All rows, in order. Damage is in the rows, so this fails only if it is cancelled or passes the limit.
+fn gather<S: Sheet>(scope: Scope, host: &Host) -> Result<Vec<S>> {
+    let budget = Budget::default();
+    match host {
+        Host::Group(group) => groups::walk(scope, group, 0, b"", &budget).map(|sheet| vec![sheet]),
+        Host::Folder(folder) => folders::walk(scope, folder, 0, b"", &budget),
+    }
+}
+
+fn join(directory: &[u8], name: &[u8]) -> Vec<u8> {
+    if directory.is_empty() { name.to_vec() } else { [directory, b"/", name].concat() }
+}
+
+/// A key that sorts names as people do, with `run2` before `run10`.
+fn natural_order(name: &[u8]) -> Vec<u8> {
+    let mut key = Vec::with_capacity(2 * name.len() + 4);
+    for run in name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        if run[0].is_ascii_digit() {
+            let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+            key.extend([b'0', digits.len().min(255) as u8]);
+            key.extend(digits);
+        } else {
+            key.extend(run);
+        }
+    }
+    // `01` and `1` are different names.
+    key.push(0);
+    key.extend(name);
+    key
+}
+
+/// The bytes of all values. `None` where they vary in length, but for one string.
+fn size_of_values(outline: &Outline) -> Option<u64> {
+    let count = outline.shape.as_deref().map_or(0, element_count);
+    match &outline.value {
+        _ if !outline.datatype.is_variable() => Some(count.saturating_mul(outline.datatype.size as u64)),
+        _ if outline.shape != Some(Vec::new()) || outline.datatype.class != Class::VarText => None,
+        Glimpse::Short(text) => Some(text.heap.get(&text.bytes).len() as u64),
+        Glimpse::LongText(length) => Some(*length),
+        Glimpse::Unread | Glimpse::Failed(_) => None,
+    }
+}
+
+/// A short value as an xattr shows it: a lone string as it is, and anything else as JSON.
+fn value_text(outline: &Outline) -> Option<Vec<u8>> {
+    let Outline { datatype, shape: Some(shape), value: Glimpse::Short(elements) } = outline else {
+        return None;
+    };
+    let text = match datatype.class {
+        // The xattr would have the bytes themselves, which are no text.
+        Class::Opaque { numpy: None } if shape.is_empty() => hex::encode(&elements.bytes).into(),
+        Class::Opaque { .. } if shape.is_empty() => {
+            view::string(datatype, &elements.bytes, &elements.heap)?.to_vec()
+        }
+        _ => view::attribute_bytes(&Memory {
+            datatype: datatype.clone(),
+            shape: shape.clone(),
+            elements: elements.clone(),
+        }),
+    };
+    (text.len() <= LONGEST_VALUE).then_some(text)
+}
+
+/// A file or directory that is made from all that lies below its host.
+#[derive(Clone)]
+struct Overview<T>(Host, T);
+
+impl<T: Send + Sync> Item for Overview<T> {
+    fn depends_on(&self) -> Objects {
+        match &self.0 {
+            Host::Group(group) => [group.id()].into(),
+            Host::Folder(_) => Objects::new(),
+        }
+    }
+
+    fn may_rest_on_anything(&self) -> bool {
+        true
+    }
+
+    fn role(&self, _: Scope) -> Result<Role> {
+        Ok(self.depends_on().first().map_or(Role::View(None), |&group| Role::Derived(group)))
+    }
+
+    fn details(&self, scope: Scope) -> Result<Details> {
+        let is_settled = matches!(self.0, Host::Group(_));
+        Ok(Details { is_settled, ..Details::of_objects(scope, &self.depends_on())? })
+    }
+}
+
+struct Tree;
+
+pub fn find_tree(_: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
+    Ok(ending.is_empty().then(|| Entry::file(Overview(host.clone(), Tree))))
+}
+
+impl File for Overview<Tree> {
+    fn size(&self, _: Scope) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
+        let title = match &self.0 {
+            Host::Group(group) => [b"/", &group.found.path.join(&b'/')[..]].concat(),
+            Host::Folder(_) => b".".to_vec(),
+        };
+        Ok(Arc::new(drawing::draw(&title, gather(scope, &self.0)?)?.into_bytes()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_in_names_sort_by_value() {
+        let sorted = ["0", "00", "01", "1", "2", "10", "a", "a2", "a2b", "a10", "ab"];
+        let mut names = sorted;
+        names.reverse();
+        names.sort_by_key(|name| natural_order(name.as_bytes()));
+        assert_eq!(names, sorted);
+    }
+}

@@ -1,0 +1,81 @@
+//! Sketches for a walk over many objects of a volume. They are fetched ahead of it, in batches and on all cores.
+
+use std::collections::HashMap;
+
+use super::{ObjectId, Snapshot};
+use crate::array::Keep;
+use crate::error::Result;
+use crate::geometry::{Hyperslab, element_count};
+use crate::model::{Address, Body, Detail, Glimpse, Layout, Sketch};
+
+/// The most objects that one call names: about as many as a worker has time for.
+const LARGEST_BATCH: usize = 1024;
+/// Fewer objects than this are not worth opening the file in another worker.
+const SMALLEST_SHARE: usize = 256;
+
+pub struct Survey<'a> {
+    snapshot: &'a Snapshot,
+    detail: Detail,
+    /// Those that have been fetched and not yet taken. `None` is for one that has to be asked for alone.
+    ahead: HashMap<ObjectId, Option<Sketch>>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(snapshot: &'a Snapshot, detail: Detail) -> Self {
+        // Any change during the survey outdates it.
+        snapshot.version_of_everything();
+        Self { snapshot, detail, ahead: HashMap::new() }
+    }
+
+    /// The object at `address` in the file of `neighbour`.
+    pub fn id_beside(&self, neighbour: ObjectId, address: Address) -> ObjectId {
+        let history = &self.snapshot.generation.history;
+        let life = if neighbour.is_in_main_file() { history.lock().life(address) } else { 0 };
+        ObjectId { file: neighbour.file, address, life }
+    }
+
+    /// `upcoming` has an item for each of the walk's next steps: the object that it will take, if any.
+    pub fn take(&mut self, id: ObjectId, upcoming: impl Iterator<Item = Option<ObjectId>>) -> Result<Sketch> {
+        if !self.ahead.contains_key(&id) {
+            self.fetch(id, upcoming)?;
+        }
+        let mut sketch = match self.ahead.remove(&id).flatten() {
+            Some(sketch) => sketch,
+            None => self.snapshot.generation.file(id.file)?.sketch(id.address, self.detail)?,
+        };
+        if let Ok(Body::Dataset { outline, layout: Layout::Chunked(_), stored_size }) = &mut sketch.body
+            && self.snapshot.was_edited()
+        {
+            // Its newest chunks may not have reached libhdf5 yet.
+            *stored_size = None;
+            if let (Some(shape), Glimpse::Short(_)) = (&outline.shape, &outline.value) {
+                let read =
+                    || self.snapshot.dataset(id)?.array().elements(&Hyperslab::whole(shape), Keep::All);
+                outline.value = Glimpse::take(&outline.datatype, element_count(shape), read);
+            }
+        }
+        Ok(sketch)
+    }
+
+    fn fetch(&mut self, id: ObjectId, upcoming: impl Iterator<Item = Option<ObjectId>>) -> Result<()> {
+        let file = self.snapshot.generation.file(id.file)?;
+        if !file.answers_in_batches() {
+            return Ok(());
+        }
+        let workers = &self.snapshot.generation.engine.workers;
+        let others = upcoming
+            .take(LARGEST_BATCH * workers.threads())
+            .flatten()
+            .filter(|other| other.file == id.file && *other != id && !self.ahead.contains_key(other));
+        let mut wanted: Vec<Address> = std::iter::once(id).chain(others).map(|id| id.address).collect();
+        wanted.dedup();
+        let shares: Vec<_> =
+            wanted.chunks(wanted.len().div_ceil(workers.threads()).max(SMALLEST_SHARE)).collect();
+        let batches =
+            workers.map(shares.len() as u64, |n| file.survey(shares[n as usize].to_vec(), self.detail))?;
+        for (address, sketch) in batches.into_iter().flatten() {
+            self.ahead.insert(self.id_beside(id, address), sketch);
+        }
+        Ok(())
+    }
+}
