@@ -12,7 +12,7 @@ mod workers;
 
 pub use buffer::{Buffer, Piece};
 pub use cache::{Key, Owner};
-pub use dataset::{Dataset, Sources};
+pub use dataset::{Dataset, Sources, StoredChunk, StoredChunks};
 pub use engine::Engine;
 pub use flat::{Cursor, Flat};
 pub use memory::Memory;
@@ -61,6 +61,12 @@ pub trait Array: Send + Sync {
     /// A member of a compound, if it can be read without the others. Its shape is this array's, followed by
     /// the axes of the member's array type.
     fn column(&self, _member: usize) -> Option<Arc<dyn Array>> {
+        None
+    }
+
+    /// The same values with strings of a fixed width for those of variable length, where they are stored so. A
+    /// format can then tell their size without reading them.
+    fn with_fixed_text(&self) -> Option<Arc<dyn Array>> {
         None
     }
 

@@ -125,4 +125,13 @@ impl Array for Table {
     fn column(&self, member: usize) -> Option<Arc<dyn Array>> {
         self.columns.get(member).cloned()
     }
+
+    fn with_fixed_text(&self) -> Option<Arc<dyn Array>> {
+        let Class::Compound(members) = &self.datatype.class else { return None };
+        self.columns.iter().find_map(|column| column.with_fixed_text())?;
+        let named = members.iter().zip(&self.columns).map(|(member, column)| {
+            (member.name.clone(), column.with_fixed_text().unwrap_or_else(|| column.clone()))
+        });
+        Some(Arc::new(Self::new(named.collect(), &self.engine).ok()?))
+    }
 }

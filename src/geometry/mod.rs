@@ -5,6 +5,7 @@ mod blocks;
 mod grid;
 mod hyperslab;
 mod runs;
+mod strided;
 #[cfg(test)]
 mod tests;
 mod windows;
@@ -13,6 +14,7 @@ pub use blocks::Blocks;
 pub use grid::{Grid, Overlap, Touched};
 pub use hyperslab::{Hyperslab, Span, cover, element_count};
 pub use runs::{Region, Target, contiguous_start, copy, copy_to, for_each_run, run_length};
+pub use strided::gather;
 pub use windows::Windows;
 
 /// One value for each axis, on the stack for the usual ranks.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Shared, held, integer, mapped};
+use super::{Shared, held, mapped};
 use crate::array::{Array, Keep, read_fixed};
 use crate::error::{Error, Result};
 use crate::geometry::Hyperslab;
@@ -17,20 +17,30 @@ pub fn categorical(codes: Shared, categories: &Shared, is_ordered: bool) -> Resu
         return Err(Error::io("a categorical needs integer codes, and categories on one axis"));
     }
     let (labels, renumbered) = present_labels(categories, is_ordered)?;
+    let signed = matches!(code_type.class, Class::Integer { signed: true, .. });
+    let renumber = match code_type.size {
+        1 => renumber::<1>,
+        2 => renumber::<2>,
+        4 => renumber::<4>,
+        _ => renumber::<8>,
+    };
     Ok(mapped(codes, Decoded::Category(labels.into()).into(), move |codes, out, _| {
-        for (code, out) in codes.bytes.chunks_exact(code_type.size).zip(out.as_chunks_mut().0) {
-            let number = match integer(&code_type, code).unwrap_or(-1) {
-                -1 => -1,
-                code => {
-                    *usize::try_from(code).ok().and_then(|code| renumbered.get(code)).ok_or_else(|| {
-                        Error::io(format!("the code {code} is outside the {} categories", renumbered.len()))
-                    })?
-                }
-            };
-            *out = i32::to_ne_bytes(number);
-        }
-        Ok(())
+        renumber(&codes.bytes, signed, &renumbered, out)
     }))
+}
+
+/// With the size of a code known to the compiler, this takes a few instructions for each.
+fn renumber<const N: usize>(codes: &[u8], signed: bool, numbers: &[i32], out: &mut [u8]) -> Result<()> {
+    for (code, out) in codes.as_chunks::<N>().0.iter().zip(out.as_chunks_mut().0) {
+        let number = match view::integer(code, signed) {
+            -1 => -1,
+            code => *usize::try_from(code).ok().and_then(|code| numbers.get(code)).ok_or_else(|| {
+                Error::io(format!("the code {code} is outside the {} categories", numbers.len()))
+            })?,
+        };
+        *out = i32::to_ne_bytes(number);
+    }
+    Ok(())
 }
 
 /// The categories that are not missing themselves, and each stored category's number among those, or -1.

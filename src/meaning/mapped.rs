@@ -1,13 +1,21 @@
 //! An array whose elements are computed one for one from another's.
+//!
+//! Elements of a fixed size are converted inside the reader's own buffer. That allocates nothing that grows with
+//! the request, and goes by blocks small enough that several passes over one stay in the processor's nearest cache.
 
 use std::sync::Arc;
 
 use super::Shared;
-use crate::array::{Array, Keep};
+use crate::array::{Array, Keep, read_fixed};
 use crate::error::Result;
 use crate::geometry::Hyperslab;
 use crate::memory::zeroed;
 use crate::model::{Datatype, Elements, Heap};
+
+/// The bytes that are made at a time.
+const BLOCK: usize = 16 << 10;
+
+type Convert = Box<dyn Fn(&Elements, &mut [u8], &mut Heap) -> Result<()> + Send + Sync>;
 
 /// `convert` gets a run of the source's elements, zeroed room for as many of `datatype`, and the heap for any
 /// strings among those.
@@ -16,16 +24,21 @@ pub fn mapped(
     datatype: Datatype,
     convert: impl Fn(&Elements, &mut [u8], &mut Heap) -> Result<()> + Send + Sync + 'static,
 ) -> Shared {
-    Arc::new(Mapped { source, datatype, convert })
+    Arc::new(Mapped { source, datatype, convert: Some(Box::new(convert)) })
 }
 
-struct Mapped<F> {
+/// The same bytes as another type of the same size. Neither type is variable.
+pub fn retyped(source: Shared, datatype: Datatype) -> Shared {
+    Arc::new(Mapped { source, datatype, convert: None })
+}
+
+struct Mapped {
     source: Shared,
     datatype: Datatype,
-    convert: F,
+    convert: Option<Convert>,
 }
 
-impl<F: Fn(&Elements, &mut [u8], &mut Heap) -> Result<()> + Send + Sync> Array for Mapped<F> {
+impl Array for Mapped {
     fn datatype(&self) -> &Datatype {
         &self.datatype
     }
@@ -39,14 +52,36 @@ impl<F: Fn(&Elements, &mut [u8], &mut Heap) -> Result<()> + Send + Sync> Array f
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        let source = self.source.elements(slab, keep)?;
-        out.fill(0);
-        (self.convert)(&source, out, &mut Heap::default())
+        let Some(convert) = &self.convert else { return self.source.read(slab, out, keep) };
+        let from = self.source.datatype().size;
+        let to = self.datatype.size;
+        if from > to || self.source.datatype().is_variable() {
+            out.fill(0);
+            return convert(&self.source.elements(slab, keep)?, out, &mut Heap::default());
+        }
+        // The source goes at the end of `out`. Converting from the front never overtakes what is left of it.
+        let count = out.len() / to;
+        let start = count * (to - from);
+        self.source.read(slab, &mut out[start..], keep)?;
+        let per_block = (BLOCK / to).max(1);
+        let mut block = Elements::default();
+        for first in (0..count).step_by(per_block) {
+            let len = per_block.min(count - first);
+            block.bytes.clear();
+            block.bytes.extend_from_slice(&out[start + first * from..][..len * from]);
+            let room = &mut out[first * to..][..len * to];
+            room.fill(0);
+            convert(&block, room, &mut Heap::default())?;
+        }
+        Ok(())
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+        let Some(convert) = self.convert.as_ref().filter(|_| self.datatype.is_variable()) else {
+            return read_fixed(self, slab, keep);
+        };
         let mut elements = Elements::from(zeroed(slab.count().saturating_mul(self.datatype.size as u64))?);
-        (self.convert)(&self.source.elements(slab, keep)?, &mut elements.bytes, &mut elements.heap)?;
+        convert(&self.source.elements(slab, keep)?, &mut elements.bytes, &mut elements.heap)?;
         Ok(elements)
     }
 }

@@ -19,16 +19,17 @@ mod object;
 mod pandas;
 mod pickle;
 mod ragged;
-mod scales;
+pub mod scales;
 mod sparse;
 mod tenx;
 mod whole;
 
 use std::sync::Arc;
 
+pub use cf::{padded, padding};
 pub use labels::{has_labels, select_by_labels};
 pub use long_form::long_form;
-pub use mapped::mapped;
+pub use mapped::{mapped, retyped};
 pub use object::{Object, Reader, each, held, integer, texts};
 pub use sparse::sparse_matrix;
 pub use whole::{needs_whole, whole_json};

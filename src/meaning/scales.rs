@@ -75,7 +75,7 @@ fn numbered<'a>(variable: &Object<'a>, number: i128) -> Result<Option<Object<'a>
     Ok(None)
 }
 
-fn is_scale(object: &Object) -> Result<bool> {
+pub fn is_scale(object: &Object) -> Result<bool> {
     Ok(object.is_dataset() && object.text("CLASS")?.is_some_and(|class| class == b"DIMENSION_SCALE"))
 }
 
@@ -86,7 +86,12 @@ pub fn is_only_a_dimension(scale: &Object) -> Result<bool> {
 
 /// A dataset's name as netCDF shows it.
 pub fn variable_name<'n>(dataset: &'n Object) -> &'n [u8] {
-    dataset.name().strip_prefix(NOT_A_COORDINATE).unwrap_or(dataset.name())
+    netcdf_name(dataset.name())
+}
+
+/// A link's name as netCDF shows it.
+pub fn netcdf_name(link: &[u8]) -> &[u8] {
+    link.strip_prefix(NOT_A_COORDINATE).unwrap_or(link)
 }
 
 /// Whether each axis can grow without limit.

@@ -65,6 +65,31 @@ impl Index {
         Ok(())
     }
 
+    /// The most that a chunk may claim to be stored in.
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// Every stored chunk, by number. `None` where they cannot be listed.
+    pub fn all(&self, dataset: &catalog::Dataset, grid: &Grid) -> Result<Option<&[ChunkPlace]>> {
+        self.prepare(dataset, grid, grid.count() / WORTH_INDEXING + 1)?;
+        Ok(self.places.get().and_then(Option::as_deref))
+    }
+
+    /// Where a chunk of a single file lies, or `None` if it was never written.
+    pub fn place(&self, dataset: &catalog::Dataset, grid: &Grid, number: u64) -> Result<Option<ChunkPlace>> {
+        let place = match self.places.get() {
+            Some(Some(places)) => position(places, number).map(|at| places[at]),
+            _ => self.locate(dataset, grid, number, &mut Fetched::new(&mut Vec::new()))?,
+        };
+        match place {
+            Some(ChunkPlace { size, .. }) if u64::from(size) > self.limit => {
+                Err(Error::io(format!("it claims {size} stored bytes")))
+            }
+            place => Ok(place),
+        }
+    }
+
     /// Whether the chunk is known never to have been written.
     pub fn lacks(&self, number: u64) -> bool {
         matches!(self.places.get(), Some(Some(places)) if position(places, number).is_none())

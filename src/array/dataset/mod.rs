@@ -8,6 +8,7 @@ mod contiguous;
 mod dirty;
 mod index;
 mod shared_output;
+mod stored;
 mod strings;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use std::time::SystemTime;
 
 use parking_lot::{RwLock, RwLockWriteGuard};
 
+pub use stored::{StoredChunk, StoredChunks};
 pub use virtual_sources::Sources;
 
 use super::{Array, Engine, Keep, Owner, read_fixed};

@@ -4,7 +4,6 @@
 //! count times. A step whose attributes make no sense is left out, with a warning.
 
 mod calendar;
-mod converted;
 mod numbers;
 mod padded;
 mod strings;
@@ -19,6 +18,7 @@ use crate::cancel;
 use crate::error::{Result, lossy};
 use crate::model::Class;
 use numbers::Packing;
+pub use padded::{padded, padding};
 
 /// The most links of a group that are searched for the variable whose bounds a dataset holds.
 const MOST_SEARCHED: u64 = 1000;

@@ -4,11 +4,10 @@ use std::ops::{Add, Mul};
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
-use super::converted::{converted, retyped};
 use super::leave_out;
 use crate::error::Result;
-use crate::meaning::{Object, Shared, each, integer};
-use crate::model::{Class, Datatype, Decoded, Endian};
+use crate::meaning::{Object, Shared, each, integer, mapped, retyped};
+use crate::model::{Class, Datatype, Decoded, Elements, Endian};
 use crate::view::to_f64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -152,13 +151,17 @@ impl Packing {
         let signed = is_signed(&self.datatype);
         let base = Datatype { size: 8, class: Class::Integer { signed, stored: Endian::HOST } };
         let fills: Vec<i128> = self.fills.iter().filter_map(|fill| fill.as_integer()).collect();
-        converted(stored, Decoded::Nullable(base.into()).into(), move |source, out| {
-            for (source, out) in source.as_chunks::<8>().0.iter().zip(out.as_chunks_mut::<9>().0) {
-                out[..8].copy_from_slice(source);
-                out[8] = fills.contains(&crate::view::integer(source, signed)).into();
-            }
-            Ok(())
-        })
+        mapped(
+            stored,
+            Decoded::Nullable(base.into()).into(),
+            move |Elements { bytes: source, .. }, out, _| {
+                for (source, out) in source.as_chunks::<8>().0.iter().zip(out.as_chunks_mut::<9>().0) {
+                    out[..8].copy_from_slice(source);
+                    out[8] = fills.contains(&crate::view::integer(source, signed)).into();
+                }
+                Ok(())
+            },
+        )
     }
 
     /// Chooses the loop for the stored type, once.
@@ -198,7 +201,7 @@ impl Packing {
         let offset = narrow(self.offset.map_or(-0.0, |offset| offset.value));
         let nan = narrow(f64::NAN);
         let fills: Vec<S> = self.fills.iter().filter_map(|&fill| S::exactly(fill)).collect();
-        converted(stored, datatype, move |source, out| {
+        mapped(stored, datatype, move |Elements { bytes: source, .. }, out, _| {
             match fills[..] {
                 [] => update(source, out, |value, _| widen(value) * scale + offset),
                 [fill, ref others @ ..] => {
@@ -255,7 +258,7 @@ stored!(f32, f64 => |number: Number| Some(number.as_f64() as Self).filter(|it| i
 
 pub fn booleans(stored: Shared) -> Shared {
     let datatype = stored.datatype().clone();
-    converted(stored, Datatype { size: 1, class: Class::Bool }, move |source, out| {
+    mapped(stored, Datatype { size: 1, class: Class::Bool }, move |Elements { bytes: source, .. }, out, _| {
         for (source, out) in source.chunks_exact(datatype.size).zip(out) {
             *out = Number::of(&datatype, source).is_some_and(|number| number.as_f64() != 0.0).into();
         }
@@ -266,7 +269,7 @@ pub fn booleans(stored: Shared) -> Shared {
 /// For the floats that Rust has no type for.
 fn doubles(stored: Shared) -> Shared {
     let size = stored.datatype().size;
-    converted(stored, float(false), move |source, out| {
+    mapped(stored, float(false), move |Elements { bytes: source, .. }, out, _| {
         for (source, out) in source.chunks_exact(size).zip(out.as_chunks_mut().0) {
             *out = to_f64(source).to_ne_bytes();
         }

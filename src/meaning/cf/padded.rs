@@ -14,9 +14,17 @@ pub const DEFAULT_FLOAT: f64 = 9.969_209_968_386_869e36;
 
 /// Gives `stored` itself if it is long enough.
 pub fn pad(variable: &Object, stored: Shared) -> Result<Shared> {
+    Ok(match padding(variable, &*stored)? {
+        Some((shape, fill)) => padded(stored, shape, fill),
+        None => stored,
+    })
+}
+
+/// The shape that netCDF gives a variable and the element that it adds. `None` if `stored` is long enough.
+pub fn padding(variable: &Object, stored: &dyn Array) -> Result<Option<(Vec<u64>, Elements)>> {
     let unlimited = scales::unlimited_axes(variable)?;
     if !unlimited.contains(&true) {
-        return Ok(stored);
+        return Ok(None);
     }
     let mut shape = stored.shape().to_vec();
     for (axis, dimension) in scales::dimensions(variable)?.unwrap_or_default().iter().enumerate() {
@@ -25,9 +33,14 @@ pub fn pad(variable: &Object, stored: Shared) -> Result<Shared> {
         }
     }
     if shape == stored.shape() {
-        return Ok(stored);
+        return Ok(None);
     }
-    Ok(Arc::new(Padded { fill: fill(variable, stored.datatype())?, stored, shape }))
+    Ok(Some((shape, fill(variable, stored.datatype())?)))
+}
+
+/// `stored`, continued along each axis with the element `fill` until it has this shape.
+pub fn padded(stored: Shared, shape: Vec<u64>, fill: Elements) -> Shared {
+    Arc::new(Padded { stored, shape, fill })
 }
 
 /// One element: the dataset's own fill value, or netCDF's default where the file has none.

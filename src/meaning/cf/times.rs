@@ -3,7 +3,6 @@
 use std::io::Write;
 
 use super::calendar::{Calendar, REFORM};
-use super::converted::converted;
 use super::numbers::{Counts, Number};
 use super::padded::DEFAULT_FLOAT;
 use super::units::{Clock, DAY, SECOND};
@@ -11,7 +10,7 @@ use crate::array::Keep;
 use crate::error::{Error, Result};
 use crate::geometry::{cover, element_count};
 use crate::meaning::{Shared, mapped};
-use crate::model::{Class, Datatype, Decoded, NOT_A_TIME, TimeUnit};
+use crate::model::{Class, Datatype, Decoded, Elements, NOT_A_TIME, TimeUnit};
 
 /// A variable's type depends on how far its times reach. This many values at each of its ends are read to tell.
 const SURVEYED: u64 = 1 << 19;
@@ -153,7 +152,7 @@ fn ticks(nanoseconds: i128, tick: i64) -> Option<i64> {
 }
 
 fn counted(counts: Shared, counter: Counter, decoded: Decoded, tick: i64) -> Shared {
-    converted(counts, decoded.into(), move |source, out| {
+    mapped(counts, decoded.into(), move |Elements { bytes: source, .. }, out, _| {
         for (element, out) in source.chunks_exact(counter.datatype.size).zip(out.as_chunks_mut().0) {
             let time = counter.nanoseconds(element).map_or(Some(NOT_A_TIME), |time| ticks(time, tick));
             *out = time.ok_or_else(|| counter.out_of_range(element))?.to_ne_bytes();

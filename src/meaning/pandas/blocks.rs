@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::array::{Array, Engine, Keep, Key, Owner};
 use crate::error::Result;
-use crate::geometry::{Hyperslab, Span};
+use crate::geometry::{Hyperslab, Span, gather};
 use crate::meaning::Shared;
 use crate::model::Datatype;
 
@@ -89,10 +89,13 @@ impl Array for Column {
                 stored.read(&std::iter::once(*run).chain(*columns).collect(), &mut rows, Keep::Unfinished)?;
                 Ok(rows)
             })?;
-            let rows = rows.chunks_exact(*row_size).skip((selected.start - run.start) as usize);
-            for (value, row) in part.lock().chunks_exact_mut(size).zip(rows.step_by(selected.step as usize)) {
-                value.copy_from_slice(&row[self.offset..][..size]);
-            }
+            let rows = &rows[(selected.start - run.start) as usize * row_size..];
+            gather(
+                rows,
+                selected.step as usize * row_size,
+                self.offset..self.offset + size,
+                &mut part.lock(),
+            );
             Ok(())
         })
     }

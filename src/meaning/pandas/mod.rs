@@ -7,6 +7,7 @@ mod blocks;
 mod fixed;
 mod objects;
 mod periods;
+mod strings;
 mod table;
 mod types;
 

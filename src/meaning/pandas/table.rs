@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::blocks::Rows;
 use super::periods::Frequency;
-use super::types::{missing_in_index, periods, strings, typed};
+use super::strings::strings;
+use super::types::{missing_in_index, periods, typed};
 use super::{Frame, arrange, attribute, is_true, labels_of, name_of, unsupported, word};
 use crate::array::Memory;
 use crate::error::{Error, Result, lossy};

@@ -1,11 +1,10 @@
-//! From stored integers and bytes to what pandas says they are: times, periods, booleans and strings.
+//! From stored integers and bytes to what pandas says they are: times, periods and booleans.
 
 use super::periods::Frequency;
 use super::{unsupported, word};
 use crate::error::{Error, Result, lossy};
-use crate::meaning::{Object, Shared, integer, mapped};
+use crate::meaning::{Object, Shared, integer, mapped, retyped};
 use crate::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME, TimeUnit};
-use crate::view;
 
 /// Python's ordinal of 1970-01-01.
 const EPOCH_ORDINAL: i64 = 719_163;
@@ -39,14 +38,6 @@ pub fn typed(stored: Shared, dtype: &[u8], zone: Option<String>) -> Result<Share
     Ok(retyped(stored, datatype))
 }
 
-/// The same bytes as another type of the same size.
-fn retyped(stored: Shared, datatype: Datatype) -> Shared {
-    mapped(stored, datatype, |stored, out, _| {
-        out.copy_from_slice(&stored.bytes);
-        Ok(())
-    })
-}
-
 /// Periods as pandas prints them. `epoch` is the stored number of the one that holds 1970-01-01.
 pub fn periods(stored: Shared, frequency: Frequency, epoch: i64) -> Result<Shared> {
     let source = stored.datatype().clone();
@@ -74,32 +65,6 @@ pub fn put_text(text: Option<&[u8]>, element: &mut [u8], heap: &mut Heap) {
         Some(text) => element[..Heap::SLOT].copy_from_slice(&heap.push(text)),
         None => element[Heap::SLOT] = 1,
     }
-}
-
-/// Fixed strings in the `encoding` of `group`, as UTF-8. One that equals `missing` is missing.
-pub fn strings(stored: Shared, group: &Object, missing: Option<Vec<u8>>) -> Result<Shared> {
-    let source = stored.datatype().clone();
-    if !matches!(source.class, Class::Text { .. }) {
-        return Err(Error::io("strings are stored as another type"));
-    }
-    let name = word(group, "encoding")?.unwrap_or_else(|| b"utf-8".into());
-    let name = lossy(&name);
-    let is_latin = match name.to_lowercase().replace(['-', '_'], "").as_str() {
-        "latin" | "latin1" | "l1" | "iso88591" => true,
-        "ascii" | "utf8" => false,
-        _ => return Err(unsupported(format_args!("strings in the encoding {name}"))),
-    };
-    let missing = missing.filter(|missing| lossy(missing).chars().count() <= source.size);
-    let datatype = if missing.is_some() { nullable_text() } else { Datatype::VAR_TEXT };
-    let size = datatype.size;
-    Ok(mapped(stored, datatype, move |stored, out, heap| {
-        for (element, out) in stored.bytes.chunks_exact(source.size).zip(out.chunks_exact_mut(size)) {
-            let bytes = view::string(&source, element, &stored.heap).unwrap_or_default();
-            let text = if is_latin { bytes.iter().map(|&it| char::from(it)).collect() } else { lossy(bytes) };
-            put_text(Some(text.as_bytes()).filter(|&text| Some(text) != missing.as_deref()), out, heap);
-        }
-        Ok(())
-    }))
 }
 
 /// What stands for a missing string in an index: `nan`, unless pandas 3 names another or, by an empty one, none.

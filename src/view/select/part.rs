@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::for_each_tile;
 use crate::array::{Array, Keep, read_fixed};
 use crate::error::{Error, Result};
-use crate::geometry::{Hyperslab, Region, element_count, for_each_run};
+use crate::geometry::{Hyperslab, Region, element_count, for_each_run, gather};
 use crate::memory::zeroed;
 use crate::model::{Class, Datatype, Elements, Member};
 use crate::view::Shared;
@@ -120,19 +120,11 @@ impl Request {
     }
 
     fn gather(&self, elements: &[u8], parts: &mut [u8]) {
-        let elements = elements.chunks_exact(self.element_size);
-        // A length known to the compiler makes each copy one instruction.
-        fn each<const N: usize>(elements: std::slice::ChunksExact<u8>, at: usize, parts: &mut [u8]) {
-            for (element, part) in elements.zip(parts.as_chunks_mut::<N>().0) {
-                part.copy_from_slice(&element[at..at + N]);
-            }
-        }
-        match (&self.runs[..], self.taken) {
-            ([run], 4) => each::<4>(elements, run.start, parts),
-            ([run], 8) => each::<8>(elements, run.start, parts),
-            (runs, _) => {
+        match &self.runs[..] {
+            [run] => gather(elements, self.element_size, run.clone(), parts),
+            runs => {
                 let mut at = 0;
-                for element in elements {
+                for element in elements.chunks_exact(self.element_size) {
                     for run in runs {
                         parts[at..at + run.len()].copy_from_slice(&element[run.clone()]);
                         at += run.len();

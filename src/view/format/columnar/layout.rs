@@ -149,6 +149,8 @@ fn blocks(table: &dyn Array, columns: &[Field]) -> Vec<Block> {
 }
 
 pub fn check(table: &dyn Array) -> Result<()> {
+    let fixed = table.with_fixed_text();
+    let table = fixed.as_deref().unwrap_or(table);
     let columns = columns(table, Target::Parquet);
     let reason = match table.shape() {
         _ if Endian::HOST == Endian::Big => "Parquet and Arrow need a little-endian machine".into(),
@@ -170,12 +172,15 @@ pub fn check(table: &dyn Array) -> Result<()> {
 }
 
 pub fn is_costly(table: &dyn Array) -> bool {
+    let fixed = table.with_fixed_text();
+    let table = fixed.as_deref().unwrap_or(table);
     blocks(table, &columns(table, Target::Parquet)).iter().any(|block| !block.is_predicted)
 }
 
 impl<E: Encoding> Layout<E> {
     /// Also returns the cache entries that the measuring pass has filled, for [`content`](Self::content).
     pub fn new(table: Shared, engine: &Arc<Engine>) -> Result<(Self, Store)> {
+        let table = table.with_fixed_text().unwrap_or(table);
         let columns = columns(&*table, E::TARGET);
         let blocks = blocks(&*table, &columns);
         let mut layout = Self {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Values;
 use crate::error::{Result, lossy};
-use crate::geometry::element_count;
+use crate::geometry::{element_count, gather};
 use crate::model::{Class, Datatype, Decoded, Elements, Heap, Labels, TimeUnit};
 use crate::view::value::is_string;
 
@@ -140,29 +140,12 @@ impl Field {
 
     /// This field of each of the records, packed.
     pub fn gather<'a>(&self, records: &'a [u8], record_size: usize) -> Cow<'a, [u8]> {
-        // A length known to the compiler makes each copy one instruction.
-        fn each<const N: usize>(records: std::slice::ChunksExact<u8>, at: usize) -> Vec<u8> {
-            let cells = records.map(|record| {
-                std::array::from_fn::<u8, N, _>({
-                    let cell = &record[at..at + N];
-                    move |n| cell[n]
-                })
-            });
-            cells.collect::<Vec<_>>().into_flattened()
+        if self.size == record_size {
+            return Cow::Borrowed(records);
         }
-        let each_record = records.chunks_exact(record_size);
-        Cow::Owned(match self.size {
-            size if size == record_size => return Cow::Borrowed(records),
-            1 => each::<1>(each_record, self.offset),
-            2 => each::<2>(each_record, self.offset),
-            4 => each::<4>(each_record, self.offset),
-            8 => each::<8>(each_record, self.offset),
-            size => {
-                let mut cells = Vec::with_capacity(each_record.len() * size);
-                each_record.for_each(|record| cells.extend_from_slice(&record[self.offset..][..size]));
-                cells
-            }
-        })
+        let mut cells = vec![0; records.len() / record_size * self.size];
+        gather(records, record_size, self.offset..self.offset + self.size, &mut cells);
+        Cow::Owned(cells)
     }
 
     /// For the cells of a list: how many items each has, and all the items, packed.

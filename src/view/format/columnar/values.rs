@@ -45,7 +45,7 @@ impl Leaf {
     /// With `is_bounded`, fixed strings keep within their [`text_room`].
     pub fn values<'a>(&self, cells: &'a [u8], heap: &Heap, is_bounded: bool) -> Result<Values<'a>> {
         let count = cells.len() / self.source.size;
-        let mut values = match self.unconverted(cells) {
+        let mut values = match self.unconverted(cells).or_else(|| self.codes(cells)) {
             Some(values) => values,
             None => self.converted(cells, heap, "\u{fffd}")?,
         };
@@ -81,6 +81,29 @@ impl Leaf {
             _ => return None,
         };
         Some(Values { count: cells.len() / self.source.size, data: cells.into(), ends: Vec::new(), present })
+    }
+
+    /// The codes of categories, narrowed with no look at their labels.
+    fn codes(&self, cells: &[u8]) -> Option<Values<'static>> {
+        let (Scalar::Dictionary(dictionary), Class::Decoded(Decoded::Category(labels))) =
+            (&self.scalar, &self.source.class)
+        else {
+            return None;
+        };
+        // Such a label may itself be missing, or stand for another.
+        if matches!(labels.datatype.class, Class::Decoded(_) | Class::Enum { .. }) {
+            return None;
+        }
+        let labels = labels.count();
+        let codes = || cells.as_chunks().0.iter().map(|&cell| u32::from_ne_bytes(cell) as usize);
+        let shown = codes().map(|code| if code < labels { code } else { 0 });
+        let data: Vec<u8> = match dictionary.code_size() {
+            1 => shown.map(|code| code as u8).collect(),
+            2 => shown.flat_map(|code| (code as u16).to_le_bytes()).collect(),
+            _ => shown.flat_map(|code| (code as u32).to_le_bytes()).collect(),
+        };
+        let present: Vec<u8> = codes().map(|code| (code < labels).into()).collect();
+        Some(Values { count: present.len(), data: data.into(), ends: Vec::new(), present: Some(present) })
     }
 
     /// `replacement` stands for bytes that are not UTF-8.

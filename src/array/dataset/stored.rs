@@ -1,0 +1,88 @@
+//! A dataset's chunks as the file holds them: which were written, and their bytes with the filters still applied.
+
+use super::Dataset;
+use super::index::Index;
+use crate::array::Buffer;
+use crate::error::Result;
+use crate::geometry::{Grid, element_count};
+use crate::model::{ChunkPlace, Layout};
+
+/// Finds the chunks of a dataset, for as long as that is not changed.
+pub struct StoredChunks {
+    grid: Grid,
+    plain_edges: bool,
+    index: Index,
+}
+
+#[derive(Clone, Copy)]
+pub enum StoredChunk {
+    Unwritten,
+    /// In one stretch of the file, with every filter applied.
+    At(ChunkPlace),
+    /// It skips a filter, waits to be stored, or lies in a set of files. Only its values can be had.
+    Otherwise,
+}
+
+impl StoredChunks {
+    /// `None` unless the dataset has chunks that can be numbered.
+    pub fn of(dataset: &Dataset) -> Option<Self> {
+        let chunking = dataset.handle.layout().chunking()?;
+        // A variable element is stored in more bytes than it takes in memory.
+        let element = (dataset.handle.datatype().size as u64).saturating_mul(2);
+        let chunk_bytes = element_count(&chunking.shape).saturating_mul(element).min(u32::MAX.into());
+        Some(Self {
+            grid: Grid::new(&dataset.space()?.shape, &chunking.shape)?,
+            plain_edges: chunking.plain_edges,
+            index: Index::new(chunk_bytes, dataset.handle.object().file().disk().is_some()),
+        })
+    }
+
+    /// The chunk that holds the element at `position`. One outside the dataset is unwritten.
+    pub fn find(&self, dataset: &Dataset, position: &[u64]) -> Result<StoredChunk> {
+        let Some(number) = self.grid.number(position) else { return Ok(StoredChunk::Unwritten) };
+        let handle = &dataset.handle;
+        let state = dataset.state.read();
+        if state.dirty.get(number).is_some() {
+            return Ok(StoredChunk::Otherwise);
+        }
+        if handle.object().file().disk().is_none() {
+            let chunk = handle.read_chunk(&self.grid.corner(number), self.index.limit())?;
+            return Ok(chunk.map_or(StoredChunk::Unwritten, |_| StoredChunk::Otherwise));
+        }
+        // Storing a dirty chunk would leave an index out of date.
+        if !state.written {
+            self.index.prepare(handle, &self.grid, 1)?;
+        }
+        let is_plain = self.plain_edges && *self.grid.extent(number).shape() != *self.grid.chunk();
+        Ok(match self.index.place(handle, &self.grid, number)? {
+            None => StoredChunk::Unwritten,
+            Some(place) if place.skipped == 0 && !is_plain => StoredChunk::At(place),
+            Some(_) => StoredChunk::Otherwise,
+        })
+    }
+
+    /// Every chunk that was written, by number. `None` if each has to be asked for.
+    pub fn all(&self, dataset: &Dataset) -> Result<Option<&[ChunkPlace]>> {
+        let state = dataset.state.read();
+        if state.written {
+            return Ok(None);
+        }
+        self.index.all(&dataset.handle, &self.grid)
+    }
+}
+
+impl Dataset {
+    /// Whether the dataset is contiguous and has been given no room in the file, so that all of it is fill.
+    pub fn is_unallocated(&self) -> bool {
+        *self.handle.layout() == Layout::Contiguous
+            && self.handle.offset().is_none()
+            && self.handle.object().file().disk().is_some_and(|disk| !disk.is_written())
+            && self.handle.stored_size() == 0
+    }
+
+    /// Bytes of the file that holds a [`StoredChunk::At`].
+    pub fn read_stored(&self, offset: u64, len: usize) -> Result<Buffer> {
+        let mut buffer = self.engine.cache.buffer(len)?;
+        self.handle.object().file().first_disk().read(offset, &mut buffer).map(|()| buffer)
+    }
+}
