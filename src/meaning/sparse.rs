@@ -24,6 +24,8 @@ const ENTRIES: u64 = 128 << 10;
 const LINES: usize = 64 << 10;
 /// In data that is not chunked, reading through a gap of this many values costs about as much as a new read.
 const GAP: u64 = 1024;
+/// A scan for few indices first asks of this many entries at once whether any is of interest.
+const SIEVE: usize = 32;
 
 /// Checks `stored` and gives it as a dense array. `stored.starts` is read now, and the rest on request.
 ///
@@ -43,7 +45,9 @@ pub fn sparse_matrix(shape: [u64; 2], stored: Sparse, engine: &Arc<Engine>) -> R
     }
     let lines = shape[usize::from(!stored.is_by_rows)];
     let starts = checked_starts(&stored, lines)?;
-    let turns = turns(&starts);
+    // Threads whose turns lay in the same chunk would wait for the one that decodes it.
+    let chunk = stored.indices.grain()[0].max(stored.values.grain()[0]);
+    let turns = turns(&starts, ENTRIES.max(chunk.saturating_mul(2)));
     Ok(Arc::new(Matrix { shape, stored, starts, turns, owner: Owner::unique(), engine: engine.clone() }))
 }
 
@@ -74,13 +78,13 @@ fn checked_starts(stored: &Sparse, lines: u64) -> Result<Vec<u64>> {
     }
 }
 
-/// Cuts the lines into runs of about [`ENTRIES`] entries: the first line of each, and then the end.
-fn turns(starts: &[u64]) -> Vec<u64> {
+/// Cuts the lines into runs of about so many entries: the first line of each, and then the end.
+fn turns(starts: &[u64], entries: u64) -> Vec<u64> {
     let mut turns = vec![0];
     let mut line = 0;
     while line + 1 < starts.len() {
         let ends = &starts[line + 1..starts.len().min(line + 1 + LINES)];
-        line += ends.partition_point(|&end| end - starts[line] <= ENTRIES).max(1);
+        line += ends.partition_point(|&end| end - starts[line] <= entries).max(1);
         turns.push(line as u64);
     }
     turns
@@ -103,6 +107,26 @@ fn check_indices(indices: &[u64], extent: u64) -> Result<()> {
             most as i64
         ))),
         _ => Ok(()),
+    }
+}
+
+/// Whether any of the indices may be among those from `first` to `first + reach`, or outside the matrix. Having no
+/// branch, this is vectorised.
+#[inline]
+fn is_of_interest(indices: &[u8], size: usize, first: u64, reach: u64, extent: u64) -> bool {
+    match size {
+        4 => {
+            let (first, reach) = (first as u32, reach.min(u32::MAX.into()) as u32);
+            // From this on, an index may be a negative one.
+            let limit = extent.min(1 << 31) as u32;
+            let indices = indices.as_chunks().0.iter().map(|&it| u32::from_ne_bytes(it));
+            indices.fold(false, |any, index| any | (index.wrapping_sub(first) <= reach) | (index >= limit))
+        }
+        8 => {
+            let indices = indices.as_chunks().0.iter().map(|&it| u64::from_ne_bytes(it));
+            indices.fold(false, |any, index| any | (index.wrapping_sub(first) <= reach) | (index >= extent))
+        }
+        _ => true,
     }
 }
 
@@ -134,6 +158,11 @@ impl Matrix {
         self.shape[usize::from(self.stored.is_by_rows)]
     }
 
+    fn fits_in_cache(&self) -> bool {
+        let entry = self.stored.indices.datatype().size + self.datatype().size;
+        self.stored.values.shape()[0].saturating_mul(entry as u64) <= self.engine.cache.budget() / 4 * 3
+    }
+
     /// Calls `visit` with batches of hits and their values, in the stored order.
     fn scan(
         &self,
@@ -144,24 +173,39 @@ impl Matrix {
     ) -> Result<()> {
         let start = |line: u64| self.starts[line as usize];
         let reach = wanted.at(wanted.count - 1) - wanted.start;
+        let (datatype, extent) = (self.stored.indices.datatype(), self.extent());
+        let is_narrow = reach < extent / (4 * SIEVE as u64) && datatype.size >= 4;
+        let block = if is_narrow { SIEVE } else { ENTRIES as usize };
+        // A piece that ends between chunks leaves none half used, to be kept or decoded again.
+        let chunk = Some(self.stored.indices.grain()[0]).filter(|&chunk| chunk <= ENTRIES).unwrap_or(1);
+        let per_piece = ENTRIES / chunk * chunk;
+        let mut indices = Vec::new();
         let together = if lines.step == 1 { lines.count.max(1) } else { 1 };
         for mut line in (0..lines.count).step_by(together as usize) {
             let end = start(lines.at(line) + together);
-            for first in (start(lines.at(line))..end).step_by(ENTRIES as usize) {
+            let mut at = start(lines.at(line));
+            while at < end {
                 cancel::check()?;
-                let piece = stretch(first..end.min(first + ENTRIES));
-                let indices = read_fixed(&*self.stored.indices, &piece, keep)?;
-                let indices = widened(self.stored.indices.datatype(), &indices.bytes);
-                check_indices(&indices, self.extent())?;
+                let piece = at..end.min((at / per_piece + 1).saturating_mul(per_piece));
+                at = piece.end;
+                indices.resize((piece.end - piece.start) as usize * datatype.size, 0);
+                self.stored.indices.read(&stretch(piece.clone()), &mut indices, keep)?;
                 let mut hits = Vec::new();
-                for (entry, index) in (first..).zip(indices) {
-                    let offset = index.wrapping_sub(wanted.start);
-                    if offset <= reach && (wanted.step == 1 || offset.is_multiple_of(wanted.step)) {
-                        while start(lines.at(line) + 1) <= entry {
-                            line += 1;
+                for (first, indices) in piece.step_by(block).zip(indices.chunks(block * datatype.size)) {
+                    if is_narrow && !is_of_interest(indices, datatype.size, wanted.start, reach, extent) {
+                        continue;
+                    }
+                    let indices = widened(datatype, indices);
+                    check_indices(&indices, extent)?;
+                    for (entry, index) in (first..).zip(indices) {
+                        let offset = index.wrapping_sub(wanted.start);
+                        if offset <= reach && (wanted.step == 1 || offset.is_multiple_of(wanted.step)) {
+                            while start(lines.at(line) + 1) <= entry {
+                                line += 1;
+                            }
+                            let index = if wanted.step == 1 { offset } else { offset / wanted.step };
+                            hits.push(Hit { entry, line, index });
                         }
-                        let index = if wanted.step == 1 { offset } else { offset / wanted.step };
-                        hits.push(Hit { entry, line, index });
                     }
                 }
                 visit(&hits, &self.values_of(&hits, keep)?)?;
@@ -247,8 +291,10 @@ impl Array for Matrix {
         let (lines, wanted) = if self.stored.is_by_rows { (rows, columns) } else { (columns, rows) };
         let (line_stride, index_stride) =
             if self.stored.is_by_rows { (columns.count, 1) } else { (1, columns.count) };
-        // Lines seldom end where chunks do.
-        let keep = if keep == Keep::Nothing { Keep::Unfinished } else { keep };
+        // Lines seldom end where chunks do. One index across more chunks than the cache holds would only churn it.
+        let is_scan =
+            keep == Keep::Nothing || (wanted.count == 1 && lines.count > 1 && !self.fits_in_cache());
+        let keep = if is_scan { Keep::Unfinished } else { keep };
         let turn_of = |line: u64| self.turns.partition_point(|&first| first <= line) as u64 - 1;
         let first_turn = turn_of(lines.start);
         let size = self.datatype().size;
