@@ -29,6 +29,7 @@ mod tree;
 mod vfs;
 mod view;
 mod volume;
+mod zarr;
 
 /// Runs the `h5fs` program on this process's arguments.
 ///

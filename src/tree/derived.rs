@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::meaning::{self, Axis, Object, Reader, Shared};
 use crate::view::{self, Pick};
 use crate::volume::{ObjectId, Version};
-use crate::{cancel, catalog};
+use crate::{cancel, catalog, zarr};
 
 /// A view that rests on more objects than this is taken to rest on all.
 pub const MOST_TRACKED: usize = 64;
@@ -52,22 +52,25 @@ struct Kept {
     _file: Arc<catalog::File>,
 }
 
-pub struct Derivations(Mutex<LruCache<Key, Kept>>);
+pub struct Derivations {
+    arrays: Mutex<LruCache<Key, Kept>>,
+    pub stores: zarr::Stores,
+}
 
 impl Default for Derivations {
     fn default() -> Self {
-        Self(Mutex::new(LruCache::new(KEPT)))
+        Self { arrays: Mutex::new(LruCache::new(KEPT)), stores: zarr::Stores::default() }
     }
 }
 
 impl Derivations {
     pub fn clear(&self) {
-        let _closed_outside_the_lock = std::mem::replace(&mut *self.0.lock(), LruCache::new(KEPT));
+        let _closed_outside_the_lock = std::mem::replace(&mut *self.arrays.lock(), LruCache::new(KEPT));
     }
 
     pub fn drop_idle(&self) {
         let oldest = || {
-            let mut kept = self.0.lock();
+            let mut kept = self.arrays.lock();
             kept.peek_lru()
                 .is_some_and(|(_, kept)| kept.last_used.elapsed() > KEPT_FOR)
                 .then(|| kept.pop_lru())
@@ -83,7 +86,7 @@ impl Derivations {
     ) -> Result<Derived> {
         let snapshot = scope.snapshot()?;
         let version = snapshot.latest_version();
-        let known = self.0.lock().get_mut(&key).filter(|kept| kept.version == version).map(|kept| {
+        let known = self.arrays.lock().get_mut(&key).filter(|kept| kept.version == version).map(|kept| {
             kept.last_used = Instant::now();
             kept.derived.clone()
         });
@@ -100,7 +103,7 @@ impl Derivations {
                 last_used: Instant::now(),
                 _file: snapshot.main().clone(),
             };
-            let _closed_outside_the_lock = self.0.lock().push(key, kept);
+            let _closed_outside_the_lock = self.arrays.lock().push(key, kept);
         }
         Ok(derived)
     }

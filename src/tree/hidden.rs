@@ -19,8 +19,11 @@ pub enum Host {
 /// the host has no such entry.
 type Find = fn(Scope, &Host, &[u8]) -> Result<Option<Entry>>;
 
-const NAMES: &[(&[u8], Find)] =
-    &[(b".index", super::overview::index::find), (b".tree", super::overview::find_tree)];
+const NAMES: &[(&[u8], Find)] = &[
+    (b".zarr", super::zarr::find),
+    (b".index", super::overview::index::find),
+    (b".tree", super::overview::find_tree),
+];
 
 fn split(name: &[u8]) -> Option<(Find, &[u8])> {
     NAMES.iter().find_map(|&(start, find)| {

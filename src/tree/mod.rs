@@ -30,6 +30,7 @@ mod view_names;
 mod views;
 mod whole;
 pub mod xattr;
+mod zarr;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -91,6 +92,11 @@ pub trait Item: Send + Sync {
 
     /// Whether it also rests on objects that only making its content would tell.
     fn may_rest_on_anything(&self) -> bool {
+        false
+    }
+
+    /// Whether a walk may meet millions of its kind, so that the kernel is to be asked to forget some.
+    fn is_one_of_many(&self) -> bool {
         false
     }
 
@@ -213,6 +219,10 @@ impl Entry {
 
     pub fn depends_on(&self) -> Objects {
         self.item().map(Item::depends_on).unwrap_or_default()
+    }
+
+    pub fn is_one_of_many(&self) -> bool {
+        self.item().is_some_and(Item::is_one_of_many)
     }
 
     pub fn role(&self, scope: Scope) -> Result<Role> {

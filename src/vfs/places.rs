@@ -106,7 +106,7 @@ impl Vfs {
         since: Option<Version>,
     ) -> Result<Entered<'_>> {
         let key = self.key(scope, parent, name, &entry)?;
-        let is_view = matches!(role_in(scope, &entry)?, Role::Array(..));
+        let is_view = entry.is_one_of_many() || matches!(role_in(scope, &entry)?, Role::Array(..));
         Ok(self.count_lookup(key, self.place(scope, parent, name, entry, since)?, is_view))
     }
 

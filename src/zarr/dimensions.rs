@@ -1,0 +1,76 @@
+//! `dimension_names` for the arrays of one group.
+//!
+//! xarray opens a group only if every axis has a name, and each name has one length. An axis that the file does
+//! not name is treated as netCDF's readers treat it: it takes a dimension of its length, or a new `phony_dim_N`.
+
+use std::collections::HashMap;
+
+use super::array::Array;
+
+/// An array, and what its file calls each axis.
+pub struct Variable {
+    pub array: Array,
+    pub axes: Vec<Option<String>>,
+}
+
+#[derive(Default)]
+pub struct Dimensions {
+    lengths: HashMap<String, u64>,
+    /// The names that an unnamed axis of each length may take, in order.
+    by_length: HashMap<u64, Vec<String>>,
+    /// The number of the next phony dimension. A group goes on from its parent, as a tree in xarray inherits them.
+    pub next_phony: u64,
+}
+
+impl Dimensions {
+    pub fn after(next_phony: u64) -> Self {
+        Self { next_phony, ..Self::default() }
+    }
+
+    /// Notes one of the group's own dimension scales.
+    pub fn declare(&mut self, name: String, length: u64, is_unlimited: bool) {
+        if !is_unlimited {
+            self.by_length.entry(length).or_default().push(name.clone());
+        }
+        self.lengths.insert(name, length);
+    }
+
+    /// Takes from the variable each name that another axis has with another length.
+    pub fn check(&mut self, variable: &mut Variable) {
+        for (axis, &length) in variable.axes.iter_mut().zip(&variable.array.shape) {
+            if let Some(name) =
+                axis.take_if(|name| *self.lengths.entry(name.clone()).or_insert(length) != length)
+            {
+                let path = variable.array.found.path_text();
+                log::warn!(
+                    "{path}: its axis {name} is renamed in .zarr, as that dimension has another length"
+                );
+            }
+        }
+    }
+
+    /// For when all the group's variables have been [checked](Self::check).
+    pub fn name(&mut self, variable: Variable) -> Array {
+        let Variable { mut array, axes } = variable;
+        for (axis, &length) in array.shape.iter().enumerate() {
+            let is_free = |name: &&String| {
+                !array.dimensions.contains(name) && !axes.iter().flatten().any(|own| own == *name)
+            };
+            let known = || self.by_length.get(&length)?.iter().find(is_free).cloned();
+            let name = axes.get(axis).cloned().flatten().or_else(known).unwrap_or_else(|| self.phony(length));
+            array.dimensions.push(name);
+        }
+        array
+    }
+
+    fn phony(&mut self, length: u64) -> String {
+        loop {
+            let name = format!("phony_dim_{}", self.next_phony);
+            self.next_phony += 1;
+            if !self.lengths.contains_key(&name) {
+                self.declare(name.clone(), length, false);
+                return name;
+            }
+        }
+    }
+}

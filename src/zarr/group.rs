@@ -1,0 +1,202 @@
+//! A group as a Zarr group: which of its links become members, and under what names.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::array::Array;
+use super::attributes::attributes;
+use super::dimensions::{Dimensions, Variable};
+use super::{JsonObject, METADATA, Node, leave_out, unfit};
+use crate::cancel;
+use crate::catalog::{Kind, Link, LinkTarget};
+use crate::error::{Result, lossy};
+use crate::meaning::{Object, Reader, scales};
+use crate::volume::{Found, ObjectId};
+
+/// Consolidated metadata repeats the whole path of each member.
+const DEEPEST: usize = 256;
+/// Linux's limit, in bytes.
+const LONGEST_NAME: usize = 255;
+/// The bytes of a name that its stand-in keeps.
+const KEPT: usize = 200;
+
+/// One that is damaged stays among them, so that a copy of the store fails for it and does not pass it over.
+pub type Members = BTreeMap<String, Result<Node>>;
+
+pub struct Group {
+    pub(super) found: Found,
+    /// The groups above it in the store.
+    ancestors: Vec<ObjectId>,
+    first_phony: u64,
+    members: Mutex<Option<Arc<Members>>>,
+}
+
+/// A member, before the dimensions of the whole group are known.
+enum Draft {
+    Group(Found),
+    Variable(Box<Variable>),
+}
+
+impl Group {
+    pub(super) fn root(found: Found) -> Arc<Self> {
+        Arc::new(Self { found, ancestors: Vec::new(), first_phony: 0, members: Mutex::default() })
+    }
+
+    pub(super) fn is_root(&self) -> bool {
+        self.ancestors.is_empty()
+    }
+
+    /// `consolidated` is the JSON object of the metadata of all below it.
+    pub(super) fn metadata(&self, reader: &Reader, consolidated: Option<&[u8]>) -> Result<Vec<u8>> {
+        let mut json = JsonObject::new();
+        json.add("zarr_format", 3);
+        json.add("node_type", "group");
+        json.add_text("attributes", &attributes(&reader.object(self.found.clone()), None)?);
+        if let Some(metadata) = consolidated {
+            let mut inline = JsonObject::new();
+            inline.add("kind", "inline");
+            inline.add("must_understand", false);
+            inline.add_text("metadata", metadata);
+            json.add_text("consolidated_metadata", &inline.finish());
+        }
+        Ok(json.finish())
+    }
+
+    pub(super) fn members(&self, reader: &Reader) -> Result<Arc<Members>> {
+        let mut known = cancel::lock(&self.members)?;
+        if let Some(members) = &*known {
+            return Ok(members.clone());
+        }
+        let members = Arc::new(self.read_members(reader)?);
+        // Work that was stopped may have taken that for damage.
+        if cancel::has_stopped_work() {
+            cancel::check()?;
+        }
+        Ok(known.insert(members).clone())
+    }
+
+    fn read_members(&self, reader: &Reader) -> Result<Members> {
+        let mut dimensions = Dimensions::after(self.first_phony);
+        let mut drafts = Vec::new();
+        for link in reader.snapshot.links(self.found.object.id)? {
+            cancel::check()?;
+            match self.draft(reader, &link, &mut dimensions) {
+                Err(error) if cancel::caused(&error) => return Err(error),
+                Err(error) if matches!(error.errno(), libc::ENOENT | libc::ELOOP) => {
+                    leave_out(self.path_of(&link.name), error);
+                }
+                draft => drafts.extend(draft.transpose().map(|draft| (link.name, draft))),
+            }
+        }
+        for (_, draft) in &mut drafts {
+            if let Ok(Draft::Variable(variable)) = draft {
+                dimensions.check(variable);
+            }
+        }
+        let real: HashSet<Vec<u8>> = drafts.iter().map(|(name, _)| name.clone()).collect();
+        let mut members = Members::new();
+        let mut groups = Vec::new();
+        for (link, draft) in drafts {
+            let Some(name) = self.member_name(&link, &real) else { continue };
+            match draft {
+                Ok(Draft::Group(found)) => groups.push((name, found)),
+                Ok(Draft::Variable(it)) => {
+                    drop(members.insert(name, Ok(Node::Array(dimensions.name(*it).into()))))
+                }
+                Err(error) => drop(members.insert(name, Err(error))),
+            }
+        }
+        for (name, found) in groups {
+            let ancestors = [&self.ancestors[..], &[self.found.object.id]].concat();
+            let group =
+                Self { found, ancestors, first_phony: dimensions.next_phony, members: Mutex::default() };
+            members.insert(name, Ok(Node::Group(group.into())));
+        }
+        Ok(members)
+    }
+
+    /// `None` for what holds no values: a named type, or a dimension that has no variable.
+    fn draft(&self, reader: &Reader, link: &Link, dimensions: &mut Dimensions) -> Result<Option<Draft>> {
+        let found = match reader.snapshot.follow(&self.found, link) {
+            Err(error) if error.errno() != libc::EIO && !cancel::caused(&error) => {
+                return Err(unfit(format!("the link dangles: {error}")));
+            }
+            found => found?,
+        };
+        let id = found.object.id;
+        match found.object.kind {
+            Kind::Datatype => Ok(None),
+            Kind::Group if id == self.found.object.id || self.ancestors.contains(&id) => {
+                Err(unfit("it leads back to a group above it"))
+            }
+            Kind::Group if self.ancestors.len() >= DEEPEST => {
+                Err(unfit(format!("it is more than {DEEPEST} groups deep")))
+            }
+            Kind::Group => Ok(Some(Draft::Group(found))),
+            Kind::Dataset => {
+                let dataset = reader.object(found);
+                // With all its attributes at hand, the questions that follow take no call to a worker.
+                dataset.attribute_names()?;
+                if matches!(link.target, LinkTarget::Hard(_)) && scales::is_scale(&dataset)? {
+                    declare(&dataset, dimensions)?;
+                }
+                if scales::is_only_a_dimension(&dataset)? {
+                    return Ok(None);
+                }
+                let variable = Variable { array: Array::of(&dataset)?, axes: axis_names(&dataset)? };
+                Ok(Some(Draft::Variable(variable.into())))
+            }
+        }
+    }
+
+    /// `real` are the names of all links that become members. `None` if this one's stand-in is among them.
+    fn member_name(&self, link: &[u8], real: &HashSet<Vec<u8>>) -> Option<String> {
+        let wanted = Some(scales::netcdf_name(link)).filter(|name| !real.contains(*name)).unwrap_or(link);
+        let name = node_name(wanted);
+        if name.as_bytes() != wanted {
+            if real.contains(name.as_bytes()) {
+                leave_out(self.path_of(link), "Zarr cannot hold its name");
+                return None;
+            }
+            log::warn!("{}: it is {name} in .zarr, as Zarr cannot hold its name", self.path_of(link));
+        }
+        Some(name)
+    }
+
+    fn path_of(&self, name: &[u8]) -> String {
+        format!("{}/{}", self.found.path_text().trim_end_matches('/'), lossy(name))
+    }
+}
+
+fn declare(scale: &Object, dimensions: &mut Dimensions) -> Result<()> {
+    let unlimited = scales::unlimited_length(scale)?;
+    if let Some(length) = unlimited.or(scale.array()?.shape().first().copied()) {
+        dimensions.declare(node_name(scales::variable_name(scale)), length, unlimited.is_some());
+    }
+    Ok(())
+}
+
+/// A scale's name comes before a label, since xarray finds a coordinate by the name of its axis.
+fn axis_names(dataset: &Object) -> Result<Vec<Option<String>>> {
+    let name = |dimension: scales::Dimension| match dimension.scales.first() {
+        Some(scale) => Some(node_name(scales::variable_name(scale))),
+        None => dimension.label.map(|label| lossy(&label).into_owned()),
+    };
+    Ok(scales::dimensions(dataset)?.unwrap_or_default().into_iter().map(name).collect())
+}
+
+/// The name itself, or else a stand-in: its start, `~` and its CRC-32. zarr-python takes `\` for `/`.
+fn node_name(name: &[u8]) -> String {
+    let is_fit = |text: &&str| {
+        !matches!(*text, "" | "." | ".." | METADATA)
+            && !text.contains(['/', '\\'])
+            && text.len() <= LONGEST_NAME
+    };
+    str::from_utf8(name).ok().filter(is_fit).map(str::to_owned).unwrap_or_else(|| {
+        let text = lossy(name).replace(['/', '\\', char::REPLACEMENT_CHARACTER], "_");
+        let end = (0..=KEPT).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+        format!("{}~{:08x}", &text[..end], crc32fast::hash(name))
+    })
+}

@@ -1,0 +1,148 @@
+//! HDF5's types and fill values as Zarr's. Those beyond numbers have the names that zarr-python gives them.
+
+use std::ops::Range;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use super::unfit;
+use crate::error::{Result, lossy};
+use crate::meaning::{Shared, mapped};
+use crate::model::{ByteOrder, Class, Datatype, Endian, Heap, Padding, Swaps};
+use crate::view;
+
+const TIME_UNITS: [&str; 13] = ["Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as"];
+
+/// The `data_type` of elements that are no array. ENOENT if there is none.
+pub fn data_type(datatype: &Datatype) -> Result<Value> {
+    let bits = 8 * datatype.size;
+    let of_length = |name: &str| json!({"name": name, "configuration": {"length_bytes": datatype.size}});
+    Ok(match &datatype.class {
+        Class::Integer { signed: true, .. } | Class::Enum { signed: true, .. } => format!("int{bits}").into(),
+        Class::Integer { .. } | Class::Enum { .. } => format!("uint{bits}").into(),
+        Class::Float { .. } if bits <= 64 => format!("float{bits}").into(),
+        Class::Complex { .. } if bits <= 128 => format!("complex{bits}").into(),
+        Class::Float { .. } | Class::Complex { .. } => return Err(unfit("Zarr has no long double")),
+        Class::Bool => "bool".into(),
+        Class::VarText => "string".into(),
+        Class::Text { .. } => of_length("null_terminated_bytes"),
+        Class::Opaque { numpy: Some(tag) } if tag.starts_with("|S") => of_length("null_terminated_bytes"),
+        Class::Opaque { .. } => time_type(datatype).unwrap_or_else(|| of_length("raw_bytes")),
+        Class::Compound(members) if members.is_empty() => return Err(unfit("its records have no members")),
+        Class::Compound(_) if datatype.is_variable() => {
+            return Err(unfit("Zarr's records have no members of variable length"));
+        }
+        Class::Compound(members) => {
+            let fields = members.iter().map(|member| match str::from_utf8(&member.name) {
+                Ok(name) => Ok(json!([name, data_type(&member.datatype)?])),
+                Err(_) => Err(unfit("the name of a member is not UTF-8")),
+            });
+            json!({"name": "structured", "configuration": {"fields": fields.collect::<Result<Vec<_>>>()?}})
+        }
+        Class::Array { .. } => return Err(unfit("Zarr's records have no members that are arrays")),
+        Class::Sequence(_) => return Err(unfit("Zarr has no sequences of variable length")),
+        Class::Reference | Class::Decoded(_) => return Err(unfit("Zarr has no references")),
+    })
+}
+
+/// h5py stores NumPy's times as opaque values, with a tag such as `<M8[10s]`.
+fn time_type(datatype: &Datatype) -> Option<Value> {
+    let Datatype { size: 8, class: Class::Opaque { numpy: Some(tag) } } = datatype else { return None };
+    let tag = tag.strip_prefix(if Endian::HOST == Endian::Little { '<' } else { '>' })?;
+    let (name, step) = match tag.strip_suffix(']')?.split_once('[')? {
+        ("M8", step) => ("numpy.datetime64", step),
+        ("m8", step) => ("numpy.timedelta64", step),
+        _ => return None,
+    };
+    let (count, unit) = step.split_at(step.find(|it: char| !it.is_ascii_digit())?);
+    let count = if count.is_empty() { 1 } else { count.parse::<i32>().ok().filter(|&count| count > 0)? };
+    let configuration = json!({"unit": unit, "scale_factor": count});
+    TIME_UNITS.contains(&unit).then(|| json!({"name": name, "configuration": configuration}))
+}
+
+/// The `fill_value` for an element whose type has a [`data_type`].
+pub fn fill_value(datatype: &Datatype, element: &[u8], heap: &Heap) -> Value {
+    match &datatype.class {
+        Class::Integer { signed: true, .. } | Class::Enum { signed: true, .. } => {
+            (view::integer(element, true) as i64).into()
+        }
+        Class::Integer { .. } | Class::Enum { .. } => (view::integer(element, false) as u64).into(),
+        Class::Float { .. } => float(element),
+        Class::Complex { .. } => element.chunks_exact(element.len() / 2).map(float).collect(),
+        Class::Bool => (element[0] != 0).into(),
+        Class::VarText => lossy(heap.get(element)).into(),
+        _ if time_type(datatype).is_some() => (view::integer(element, true) as i64).into(),
+        Class::Compound(_) => STANDARD
+            .encode(leaves(datatype).into_iter().map(|leaf| &element[leaf]).collect::<Vec<_>>().concat())
+            .into(),
+        _ => STANDARD.encode(view::string(datatype, element, heap).unwrap_or(element)).into(),
+    }
+}
+
+fn float(bytes: &[u8]) -> Value {
+    match view::to_f64(bytes) {
+        value if value.is_nan() => "NaN".into(),
+        f64::INFINITY => "Infinity".into(),
+        f64::NEG_INFINITY => "-Infinity".into(),
+        value => value.into(),
+    }
+}
+
+/// The parts of an element in the order of its members, with those that follow each other joined.
+fn leaves(datatype: &Datatype) -> Vec<Range<usize>> {
+    let mut leaves: Vec<Range<usize>> = Vec::new();
+    datatype.for_each_leaf(0, &mut |offset, leaf| match leaves.last_mut() {
+        Some(last) if last.end == offset => last.end += leaf.size,
+        _ => leaves.push(offset..offset + leaf.size),
+    });
+    leaves
+}
+
+/// The bytes that an element takes in Zarr, whose records have no gaps.
+pub fn packed_size(datatype: &Datatype) -> usize {
+    leaves(datatype).iter().map(Range::len).sum()
+}
+
+fn is_packed(datatype: &Datatype) -> bool {
+    matches!(&leaves(datatype)[..], [all] if all.len() == datatype.size)
+}
+
+/// The elements as Zarr lays them out. Their type is neither variable nor an array.
+pub fn packed(array: Shared) -> Shared {
+    let datatype = array.datatype().clone();
+    if is_packed(&datatype) {
+        return array;
+    }
+    let leaves = leaves(&datatype);
+    let packed = Datatype { size: packed_size(&datatype), class: Class::Opaque { numpy: None } };
+    mapped(array, packed, move |records, mut out, _| {
+        for record in records.bytes.chunks_exact(datatype.size) {
+            for leaf in &leaves {
+                out.split_off_mut(..leaf.len()).unwrap_or_default().copy_from_slice(&record[leaf.clone()]);
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The `endian` under which Zarr reads the stored bytes of these elements rightly, if there is one.
+pub fn stored_endian(datatype: &Datatype) -> Option<Endian> {
+    // Zarr would take for text the spaces that pad a string, or whatever lies after its terminator.
+    let mut is_plain = is_packed(datatype) && !datatype.is_variable();
+    datatype.for_each_leaf(0, &mut |_, leaf| {
+        is_plain &= !matches!(
+            (&leaf.class, leaf.size),
+            (Class::Text { stored: Padding::Spaces }, _) | (Class::Text { stored: Padding::Terminated }, 2..)
+        );
+    });
+    match datatype.class {
+        _ if !is_plain => None,
+        Class::Integer { stored, .. }
+        | Class::Enum { stored, .. }
+        | Class::Float { stored }
+        | Class::Complex { stored } => Some(stored),
+        // zarr-python reads the members of a record in the host's order, whatever `endian` says.
+        _ => Swaps::new(datatype, ByteOrder::File).is_empty().then_some(Endian::HOST),
+    }
+}
