@@ -36,6 +36,14 @@ FILTERS = {
         f"blosc-{name}": hdf5plugin.Blosc(cname=name)
         for name in ["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"]
     },
+    **{
+        f"blosc2-{name}": hdf5plugin.Blosc2(cname=name)
+        for name in ["blosclz", "lz4", "lz4hc", "zlib", "zstd"]
+    },
+    "blosc2-0": hdf5plugin.Blosc2(clevel=0),
+    "blosc2-noshuffle": hdf5plugin.Blosc2(filters=hdf5plugin.Blosc2.NOFILTER),
+    "blosc2-bitshuffle": hdf5plugin.Blosc2("lz4", filters=hdf5plugin.Blosc2.BITSHUFFLE),
+    "blosc2-delta": hdf5plugin.Blosc2("zstd", filters=hdf5plugin.Blosc2.DELTA),
     "scaleoffset": {"scaleoffset": 0},
 }
 

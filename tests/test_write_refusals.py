@@ -101,10 +101,10 @@ def test_a_dataset_with_a_lossy_filter_is_not_written(file, mount, tmp_path, sto
 
 
 def test_a_dataset_whose_filter_cannot_encode_is_not_written(file, mount):
-    file.create_dataset("x", data=ramp(400), **hdf5plugin.Blosc2())
+    file.create_dataset("x", data=ramp(400, dtype="<i2").reshape(20, 20), **hdf5plugin.FciDecomp())
     m = writable(mount, file)
     with refused(m, "/x", errno.EPERM):
-        pwrite(m / "x", 0, bytes(1600))
+        pwrite(m / "x", 0, bytes(800))
     assert_unchanged(m)
 
 

@@ -14,7 +14,7 @@ pub const KIND: Kind = Kind { id: 32001, name: "blosc", open, parse, complete };
 /// The versions of the filter and of the buffer's format.
 const VERSIONS: [u32; 2] = [2, 2];
 /// In the order of their codes.
-const COMPRESSORS: [&CStr; 6] = [c"blosclz", c"lz4", c"lz4hc", c"snappy", c"zlib", c"zstd"];
+pub const COMPRESSORS: [&CStr; 6] = [c"blosclz", c"lz4", c"lz4hc", c"snappy", c"zlib", c"zstd"];
 const SHUFFLES: [&str; 3] = ["noshuffle", "shuffle", "bitshuffle"];
 const DEFAULT_LEVEL: u32 = 5;
 const BYTE_SHUFFLE: u32 = 1;
@@ -40,9 +40,19 @@ fn open(parameters: &[u32]) -> Result<Box<dyn Codec>> {
     }))
 }
 
-/// Takes a compressor, a level and a shuffle in any order. The defaults are hdf5plugin's.
+/// The defaults are hdf5plugin's.
 fn parse(words: &[&str]) -> Result<Vec<u32>> {
     const LZ4: u32 = 1;
+    parse_settings(KIND.name, words, &SHUFFLES, LZ4)
+}
+
+/// Takes a level, one of `shuffles` and a compressor in any order, and gives their codes in this one.
+pub fn parse_settings(
+    filter: &str,
+    words: &[&str],
+    shuffles: &[&str],
+    default_compressor: u32,
+) -> Result<Vec<u32>> {
     let (mut level, mut shuffle, mut compressor) = (None, None, None);
     for &word in words {
         // The aliases of filters have turned zlib into gzip.
@@ -50,24 +60,28 @@ fn parse(words: &[&str]) -> Result<Vec<u32>> {
         let earlier =
             if let Some(code) = COMPRESSORS.iter().position(|name| name.to_bytes() == word.as_bytes()) {
                 compressor.replace(code as u32)
-            } else if let Some(code) = SHUFFLES.iter().position(|name| *name == word) {
+            } else if let Some(code) = shuffles.iter().position(|name| *name == word) {
                 shuffle.replace(code as u32)
             } else if word.parse::<i64>().is_ok() {
                 level.replace(number(word, "level", 0..=9)?)
             } else {
                 let compressors = COMPRESSORS.map(CStr::to_string_lossy).join(", ");
-                let shuffles = SHUFFLES.join(", ");
+                let shuffles = shuffles.join(", ");
                 return Err(Error::invalid(format!(
                     "{word:?} is not a level or one of {compressors}, {shuffles}"
                 )));
             };
         if earlier.is_some() {
             return Err(Error::invalid(format!(
-                "{word:?} repeats a setting; write it as blosc:lz4:5:shuffle"
+                "{word:?} repeats a setting; write it as {filter}:lz4:5:shuffle"
             )));
         }
     }
-    Ok(vec![level.unwrap_or(DEFAULT_LEVEL), shuffle.unwrap_or(BYTE_SHUFFLE), compressor.unwrap_or(LZ4)])
+    Ok(vec![
+        level.unwrap_or(DEFAULT_LEVEL),
+        shuffle.unwrap_or(BYTE_SHUFFLE),
+        compressor.unwrap_or(default_compressor),
+    ])
 }
 
 fn complete(parsed: &[u32], input: &Input) -> Option<Vec<u32>> {

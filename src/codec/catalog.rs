@@ -1,12 +1,14 @@
 //! What h5fs knows of each filter id: its name, whether it loses data, and where to get it.
 
 use super::scale_offset::{self, INTEGER_SCALING};
-use super::stage::{Codec, Kind};
-use super::{bitshuffle, blosc, bzip2, fletcher32, gzip, lz4, lzf, shuffle, szip, zstd};
+use super::stage::{Codec, Kind, Reader, needs_plugin};
+use super::{
+    bitshuffle, blosc, blosc2, bzip2, fletcher32, gzip, lz4, lzf, lzo, shuffle, szip, vbz, zfp, zstd,
+};
 use crate::error::{Error, Result};
 use crate::model::Filter;
 
-pub(super) const KINDS: [&Kind; 10] = [
+pub(super) const KINDS: [&Kind; 12] = [
     &gzip::KIND,
     &shuffle::KIND,
     &fletcher32::KIND,
@@ -17,7 +19,11 @@ pub(super) const KINDS: [&Kind; 10] = [
     &bzip2::KIND,
     &blosc::KIND,
     &bitshuffle::KIND,
+    &blosc2::KIND,
+    &vbz::KIND,
 ];
+
+pub(super) const READERS: [&Reader; 2] = [&zfp::READER, &lzo::READER];
 
 /// The filters of h5fs that the bundled libhdf5 can only use once they are registered with it.
 /// `H5Zregister` refuses szip's id as predefined; the library's own `H5Z_register` takes it.
@@ -29,28 +35,31 @@ pub const ABSENT_FROM_LIBHDF5: &[u32] = &[
     bzip2::KIND.id,
     blosc::KIND.id,
     bitshuffle::KIND.id,
+    blosc2::KIND.id,
+    vbz::KIND.id,
+    zfp::READER.id,
+    lzo::READER.id,
 ];
 
 const NBIT: u32 = 5;
-const BLOSC2: u32 = 32026;
 
 /// Built in, but encoded by libhdf5.
 const INSIDE_LIBHDF5: [(u32, &str); 2] = [(NBIT, "nbit"), (scale_offset::ID, scale_offset::NAME)];
 
+/// Blosc2 and ZFP are here for their forms that are not built in.
 const IN_HDF5PLUGIN: [(u32, &str); 7] = [
-    (32013, "zfp"),
+    (zfp::READER.id, zfp::READER.name),
     (32017, "sz"),
     (32018, "fcidecomp"),
     (32024, "sz3"),
-    (BLOSC2, "blosc2"),
+    (blosc2::KIND.id, blosc2::KIND.name),
     (32028, "sperr"),
     (32033, "htj2k"),
 ];
 
-const OTHER_PLUGINS: [(u32, &str); 18] = [
-    (305, "lzo"),
+const OTHER_PLUGINS: [(u32, &str); 16] = [
     (32002, "mafisc"),
-    (32003, "snappy"),
+    (SNAPPY, "snappy"),
     (32005, "apax"),
     (32006, "cbf"),
     (32007, "jpeg-xr"),
@@ -61,15 +70,13 @@ const OTHER_PLUGINS: [(u32, &str); 18] = [
     (32014, "fpzip"),
     (32016, "b3d"),
     (32019, "jpeg"),
-    (32020, "vbz"),
     (32021, "fapec"),
     (32022, "bitgroom"),
     (32023, "granular-bitround"),
     (32027, "flac"),
 ];
 
-/// LZO, Snappy and VBZ, which have no lossy mode.
-const LOSSLESS_PLUGINS: [u32; 3] = [305, 32003, 32020];
+const SNAPPY: u32 = 32003;
 
 /// A name from a file is cut to this many characters.
 const MAX_NAME: usize = 40;
@@ -78,25 +85,36 @@ pub(super) fn kind(id: u32) -> Option<&'static Kind> {
     KINDS.into_iter().find(|kind| kind.id == id)
 }
 
+fn reader(id: u32) -> Option<&'static Reader> {
+    READERS.into_iter().find(|reader| reader.id == id)
+}
+
 /// The name and the codec of a filter that h5fs can decode.
 pub(super) fn open(id: u32, parameters: &[u32]) -> Result<(&'static str, Box<dyn Codec>)> {
-    let (name, codec) = match kind(id) {
-        Some(kind) => (kind.name, (kind.open)(parameters)),
-        None if id == scale_offset::ID => (scale_offset::NAME, scale_offset::open(parameters)),
-        None => return Err(Error::io(format!("filter {id} is not built in"))),
+    let (name, codec) = match (kind(id), reader(id)) {
+        (Some(kind), _) => (kind.name, (kind.open)(parameters)),
+        (_, Some(reader)) => (reader.name, (reader.open)(parameters)),
+        _ if id == scale_offset::ID => (scale_offset::NAME, scale_offset::open(parameters)),
+        _ => return Err(Error::io(format!("filter {id} is not built in"))),
     };
     Ok((name, codec.map_err(|error| error.about(name))?))
 }
 
+/// Why a filter that is built in needs its plugin with these parameters, if it does.
+pub fn declined(filter: &Filter) -> Option<Error> {
+    open(filter.id, &filter.parameters).err().filter(needs_plugin)
+}
+
 /// The filters that need no plugin.
 pub fn built_in() -> Vec<&'static str> {
-    KINDS.iter().map(|kind| kind.name).chain(INSIDE_LIBHDF5.map(|(_, name)| name)).collect()
+    let own = KINDS.iter().map(|kind| kind.name).chain(READERS.map(|reader| reader.name));
+    own.chain(INSIDE_LIBHDF5.map(|(_, name)| name)).collect()
 }
 
 /// A short name: the usual one, else the start of the file's, else the id.
 pub fn name(filter: &Filter) -> String {
     let mut others = INSIDE_LIBHDF5.iter().chain(&IN_HDF5PLUGIN).chain(&OTHER_PLUGINS);
-    let known = kind(filter.id).map(|kind| kind.name);
+    let known = kind(filter.id).map(|kind| kind.name).or(reader(filter.id).map(|reader| reader.name));
     if let Some(name) = known.or_else(|| others.find(|(id, _)| *id == filter.id).map(|(_, name)| *name)) {
         return name.to_owned();
     }
@@ -122,16 +140,27 @@ pub fn missing(filter: &Filter) -> Error {
 }
 
 /// Whether values may change on their way through the filter. An unknown filter is taken to do so.
-pub fn is_lossy(filter: &Filter) -> bool {
+pub(super) fn is_lossy(filter: &Filter) -> bool {
     let parameter = |index: usize| filter.parameters.get(index).copied().unwrap_or(0);
     match filter.id {
         NBIT => false,
         // Only for integers, and with no fixed number of bits, does it keep as many as a chunk needs.
         scale_offset::ID => parameter(0) != INTEGER_SCALING || parameter(1) != 0,
-        // Past the shuffles and delta comes truncation of precision, and past Zstandard come ZFP and JPEG 2000.
-        BLOSC2 => parameter(5) > 3 || parameter(6) > 5,
-        id => kind(id).is_none() && !LOSSLESS_PLUGINS.contains(&id),
+        id if id == blosc2::KIND.id => blosc2::is_lossy(&filter.parameters),
+        id => kind(id).is_none() && ![lzo::READER.id, SNAPPY].contains(&id),
     }
+}
+
+/// Refuses a filter through which a dataset's values are not to be written.
+pub fn check_writable(filter: &Filter) -> Result<()> {
+    let reason = if is_lossy(filter) {
+        "may be lossy, and would alter a value's neighbours"
+    } else if reader(filter.id).is_some() && declined(filter).is_none() {
+        "is one that h5fs only reads"
+    } else {
+        return Ok(());
+    };
+    Err(Error::refused(format!("its filter {} {reason}", name(filter))))
 }
 
 /// The pipeline as `shuffle+gzip:4`, or `none`.

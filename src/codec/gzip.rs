@@ -25,37 +25,45 @@ struct Gzip {
 
 impl Codec for Gzip {
     fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
-        let inflater = contexts.inflater.get_or_insert_with(Decompressor::new);
-        inflater.zlib_decompress(stored, out).map_err(|error| match error {
-            DecompressionError::InsufficientSpace => Fault::Needs(out.len() + 1),
-            DecompressionError::BadData => INVALID,
-        })
+        decompress(stored, out, &mut contexts.inflater)
     }
 
     fn encode(&self, chunk: &[u8], contexts: &mut Contexts) -> Result<Vec<u8>> {
-        contexts.deflater.take_if(|(level, _)| *level != self.level);
-        let (_, deflater) = contexts.deflater.get_or_insert_with(|| {
-            (self.level, Compressor::new(CompressionLvl::new(self.level.cast_signed()).unwrap_or_default()))
-        });
-        let (noise, rest) = chunk.split_at(noise::prefix_len(chunk));
-        let mut stored = Vec::with_capacity(deflater.zlib_compress_bound(chunk.len()));
-        stored.extend(HEADER);
-        // RFC 1951, 3.2.4. Stored blocks end with a whole byte, so any deflate stream can follow them.
-        for block in noise.chunks(u16::MAX.into()) {
-            let len = block.len() as u16;
-            stored.push(0);
-            stored.extend([len, !len].map(u16::to_le_bytes).as_flattened());
-            stored.extend(block);
-        }
-        let start = stored.len();
-        stored.resize(start + deflater.deflate_compress_bound(rest.len()), 0);
-        let len = deflater.deflate_compress(rest, &mut stored[start..]).map_err(|_| too_large())?;
-        stored.truncate(start + len);
-        stored.extend(libdeflater::adler32(chunk).to_be_bytes());
-        Ok(stored)
+        compress(chunk, self.level, contexts)
     }
 
     fn settings(&self) -> String {
         format!(":{}", self.level)
     }
+}
+
+pub fn decompress(stored: &[u8], out: &mut [u8], inflater: &mut Option<Decompressor>) -> Decoded<usize> {
+    let inflater = inflater.get_or_insert_with(Decompressor::new);
+    inflater.zlib_decompress(stored, out).map_err(|error| match error {
+        DecompressionError::InsufficientSpace => Fault::Needs(out.len() + 1),
+        DecompressionError::BadData => INVALID,
+    })
+}
+
+pub fn compress(chunk: &[u8], level: u32, contexts: &mut Contexts) -> Result<Vec<u8>> {
+    contexts.deflater.take_if(|(made_for, _)| *made_for != level);
+    let (_, deflater) = contexts.deflater.get_or_insert_with(|| {
+        (level, Compressor::new(CompressionLvl::new(level.cast_signed()).unwrap_or_default()))
+    });
+    let (noise, rest) = chunk.split_at(noise::prefix_len(chunk));
+    let mut stored = Vec::with_capacity(deflater.zlib_compress_bound(chunk.len()));
+    stored.extend(HEADER);
+    // RFC 1951, 3.2.4. Stored blocks end with a whole byte, so any deflate stream can follow them.
+    for block in noise.chunks(u16::MAX.into()) {
+        let len = block.len() as u16;
+        stored.push(0);
+        stored.extend([len, !len].map(u16::to_le_bytes).as_flattened());
+        stored.extend(block);
+    }
+    let start = stored.len();
+    stored.resize(start + deflater.deflate_compress_bound(rest.len()), 0);
+    let len = deflater.deflate_compress(rest, &mut stored[start..]).map_err(|_| too_large())?;
+    stored.truncate(start + len);
+    stored.extend(libdeflater::adler32(chunk).to_be_bytes());
+    Ok(stored)
 }

@@ -3,12 +3,16 @@
 
 mod bitshuffle;
 mod blosc;
+mod blosc2;
 mod bzip2;
 mod catalog;
 mod fletcher32;
+#[cfg(test)]
+mod fuzz;
 mod gzip;
 mod lz4;
 mod lzf;
+mod lzo;
 mod noise;
 mod pipeline;
 mod rice;
@@ -21,10 +25,13 @@ mod szip;
 #[cfg(test)]
 mod tests;
 mod transpose;
+mod vbz;
+mod zfp;
 mod zstd;
 
-pub use catalog::{ABSENT_FROM_LIBHDF5, built_in, describe, is_lossy, missing, name};
+pub use catalog::{ABSENT_FROM_LIBHDF5, built_in, check_writable, declined, describe, missing, name};
 pub use pipeline::{Pipeline, decode_one, encode_one};
 pub use scratch::Scratch;
 pub use spec::Spec;
+pub use stage::needs_plugin;
 pub use transpose::Joining;

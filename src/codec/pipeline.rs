@@ -137,11 +137,7 @@ impl Stage {
     }
 
     fn explain(&self, fault: Fault) -> Error {
-        let cause = match fault {
-            Fault::Needs(_) => "the data decode to more than a chunk holds",
-            Fault::Damaged(cause) => cause,
-        };
-        Error::io(cause).about(self.name)
+        Error::from(fault).about(self.name)
     }
 }
 
@@ -159,7 +155,7 @@ fn growing(mut room: usize, limit: usize, mut decode: impl FnMut(usize) -> Decod
 
 /// The most that a chunk may measure between two compressors. The worst that one of them does is
 /// fivefold: LZ4 with blocks of one byte.
-fn compressed_limit(chunk: usize) -> usize {
+pub(super) fn compressed_limit(chunk: usize) -> usize {
     chunk.saturating_mul(8).saturating_add(4096)
 }
 

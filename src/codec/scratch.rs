@@ -19,8 +19,8 @@ pub struct Scratch {
 impl Scratch {
     /// The bytes held.
     pub fn capacity(&self) -> usize {
-        let Contexts { inflater, deflater, zstd, block, planes } = &self.contexts;
-        self.buffers.iter().chain([block, planes]).map(|buffer| buffer.bytes().len()).sum::<usize>()
+        let Contexts { inflater, deflater, zstd, block, planes, tile } = &self.contexts;
+        self.buffers.iter().chain([block, planes, tile]).map(|buffer| buffer.bytes().len()).sum::<usize>()
             + inflater.as_ref().map_or(0, |_| INFLATER_BYTES)
             + deflater.as_ref().map_or(0, |_| DEFLATER_BYTES)
             + zstd.decoder.as_ref().map_or(0, DCtx::sizeof)
@@ -37,6 +37,7 @@ pub struct Contexts {
     pub zstd: ZstdContexts,
     pub block: Buffer,
     pub planes: Buffer,
+    pub tile: Buffer,
 }
 
 #[derive(Default)]

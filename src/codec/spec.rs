@@ -35,6 +35,7 @@ impl Spec {
     pub fn filters(&self, element_size: usize, chunk: &[u64]) -> Vec<Filter> {
         let Ok(element_size @ 1..) = u32::try_from(element_size) else { return Vec::new() };
         let mut input = Input {
+            shape: chunk,
             element_size,
             elements: chunk.iter().fold(1, |product, &extent| extent.saturating_mul(product)),
             row: chunk.last().copied().unwrap_or(1),

@@ -18,8 +18,17 @@ pub struct Kind {
     pub complete: fn(parsed: &[u32], input: &Input) -> Option<Vec<u32>>,
 }
 
+/// A filter that h5fs can only undo.
+pub struct Reader {
+    pub id: u32,
+    pub name: &'static str,
+    pub open: fn(parameters: &[u32]) -> Result<Box<dyn Codec>>,
+}
+
 /// What a filter of a new dataset will be given.
-pub struct Input {
+pub struct Input<'a> {
+    /// A chunk's.
+    pub shape: &'a [u64],
     pub element_size: u32,
     /// Elements in a chunk.
     pub elements: u64,
@@ -29,7 +38,7 @@ pub struct Input {
     pub whole_elements: bool,
 }
 
-impl Input {
+impl Input<'_> {
     pub fn bytes(&self) -> u64 {
         self.elements.saturating_mul(self.element_size.into())
     }
@@ -56,7 +65,9 @@ pub trait Codec: Send + Sync {
         false
     }
 
-    fn encode(&self, chunk: &[u8], contexts: &mut Contexts) -> Result<Vec<u8>>;
+    fn encode(&self, _chunk: &[u8], _: &mut Contexts) -> Result<Vec<u8>> {
+        Err(Error::io("h5fs only reads this filter"))
+    }
 
     fn can_encode(&self) -> bool {
         true
@@ -89,6 +100,24 @@ pub enum Fault {
     /// The output needs at least this many bytes.
     Needs(usize),
     Damaged(&'static str),
+    /// The data or the parameters may be sound, but are of a form that only the filter's plugin can read.
+    Foreign(&'static str),
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Needs(_) => Self::io("the data decode to more than a chunk holds"),
+            Fault::Damaged(cause) => Self::io(cause),
+            Fault::Foreign(cause) => Self::new(libc::ENOTSUP, cause),
+        }
+    }
+}
+
+/// Whether a codec failed on a form of its filter that a plugin may know. Such an error is not for a user as
+/// it is: libhdf5 is to be asked next.
+pub fn needs_plugin(error: &Error) -> bool {
+    error.errno() == libc::ENOTSUP
 }
 
 pub const CUT_SHORT: Fault = Fault::Damaged("the data end early");

@@ -2,10 +2,11 @@
 
 use fastrand::Rng;
 
+use super::catalog::is_lossy;
 use super::*;
 use crate::model::Filter;
 
-const SPECS: [&str; 20] = [
+const SPECS: [&str; 29] = [
     "gzip:0",
     "gzip:4",
     "shuffle",
@@ -26,6 +27,15 @@ const SPECS: [&str; 20] = [
     "bitshuffle",
     "bitshuffle:lz4",
     "bitshuffle:zstd:1",
+    "blosc2:blosclz:5:shuffle",
+    "blosc2:lz4:9:bitshuffle",
+    "blosc2:lz4hc:0:shuffle",
+    "blosc2:zlib:1:delta",
+    "blosc2:zstd:1:noshuffle",
+    "vbz:1",
+    "vbz:0",
+    "vbz:1:v1",
+    "vbz:0:v1:nodelta",
 ];
 
 fn filter(id: u32, parameters: &[u32]) -> Filter {
@@ -208,7 +218,7 @@ fn damaged_data_and_parameters_give_eio_or_bytes_but_no_panic() {
             }
             match decode_one(filter.id, &filter.parameters, &stored, 1 << 20) {
                 Ok(bytes) => assert!(bytes.len() <= 1 << 20),
-                Err(error) => assert_eq!(error.errno(), libc::EIO),
+                Err(error) => assert!(error.errno() == libc::EIO || needs_plugin(&error)),
             }
         }
     }
@@ -298,6 +308,9 @@ fn a_bad_spec_names_its_fault() {
         ("szip:nn:7", "must be even"),
         ("blosc:5:1", "repeats a setting"),
         ("blosc:brotli", "lz4hc"),
+        ("blosc2:snappy", "only blosc has snappy"),
+        ("blosc2:truncate", "not a level"),
+        ("vbz:v2", "not a level"),
         ("bitshuffle:gzip", "lz4 or zstd"),
     ] {
         let error = typed.parse::<Spec>().unwrap_err();
@@ -313,6 +326,8 @@ fn new_filters_have_the_parameters_that_h5py_stores() {
         ("lzf", &[4, 261, 4000]),
         ("szip", &[169, 8, 32, 50]),
         ("blosc", &[2, 2, 4, 4000, 5, 1, 1]),
+        ("blosc2:lz4", &[1, 0, 4, 4000, 5, 1, 1, 2, 20, 50]),
+        ("vbz", &[0, 4, 1, 1]),
         ("bitshuffle:zstd", &[0, 4, 4, 0, 3, 3]),
     ] {
         assert_eq!(filters(spec, 4, &[20, 50])[0].parameters, parameters);
@@ -342,6 +357,7 @@ fn other_filters_are_named_and_taken_as_lossy_unless_known_not_to_be() {
 #[test]
 fn libhdf5_is_offered_every_filter_that_it_lacks() {
     let lacking = catalog::KINDS.iter().map(|kind| kind.id).filter(|&id| id > 3);
+    let lacking = lacking.chain(catalog::READERS.map(|reader| reader.id));
     assert_eq!(lacking.collect::<Vec<_>>(), ABSENT_FROM_LIBHDF5);
     assert!(["szip", "nbit", "scaleoffset"].iter().all(|name| built_in().contains(name)));
 }

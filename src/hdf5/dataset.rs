@@ -205,6 +205,7 @@ impl Dataset {
         if !self.space()?.is_some_and(|space| space.allows(shape)) {
             return Err(Error::new(libc::EFBIG, format!("its maxshape does not allow the shape {shape:?}")));
         }
+        filters::prepare(&self.layout);
         // SAFETY: `allows` has checked that the shape has a value for each axis.
         h5!(unsafe { H5Dset_extent(self.raw(), shape.as_ptr()) }).map(drop)
     }
@@ -222,6 +223,7 @@ impl Dataset {
         }
         let file = h5_id!(api::H5Dget_space(self.raw()))?;
         let memory = space::select(&file, slab)?;
+        filters::prepare(&self.layout);
         // The library's message for a missing filter does not name it.
         run(memory.raw(), file.raw()).map(drop).or_else(|error| self.check_filters().and(Err(error)))
     }

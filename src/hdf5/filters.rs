@@ -1,4 +1,5 @@
-//! Lends h5fs's codecs to libhdf5, so that `H5Dread` and `H5Dwrite` need no plugin for them.
+//! Lends h5fs's codecs to libhdf5, so that `H5Dread` and `H5Dwrite` need no plugin for them. A form
+//! of a filter that a codec does not know goes on to the filter's plugin.
 
 use std::ffi::{CString, c_uint, c_void};
 use std::panic::catch_unwind;
@@ -8,10 +9,11 @@ use hdf5_sys::h5::{H5allocate_memory, H5free_memory, herr_t};
 use hdf5_sys::h5z::{H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t};
 
 use super::call::report;
+use super::plugins::{self, Call};
 use crate::codec::{self, ABSENT_FROM_LIBHDF5};
 use crate::error::{Error, Result};
 use crate::hdf5::api;
-use crate::model::{Filter, LARGEST_CHUNK};
+use crate::model::{Filter, LARGEST_CHUNK, Layout};
 
 /// `H5Z_class3_t`, which extends the class that the bindings know.
 #[repr(C)]
@@ -27,7 +29,7 @@ unsafe extern "C" {
 }
 
 /// The library does not tell a filter function its number, so each gets a function of its own.
-const FUNCTIONS: [H5Z_func_t; 7] = [
+const FUNCTIONS: [H5Z_func_t; 11] = [
     Some(run::<0>),
     Some(run::<1>),
     Some(run::<2>),
@@ -35,12 +37,16 @@ const FUNCTIONS: [H5Z_func_t; 7] = [
     Some(run::<4>),
     Some(run::<5>),
     Some(run::<6>),
+    Some(run::<7>),
+    Some(run::<8>),
+    Some(run::<9>),
+    Some(run::<10>),
 ];
 const _: () = assert!(FUNCTIONS.len() == ABSENT_FROM_LIBHDF5.len());
 
 pub fn register() -> Result<()> {
     for (&id, filter) in ABSENT_FROM_LIBHDF5.iter().zip(FUNCTIONS) {
-        let name = codec::name(&Filter { id, name: String::new(), parameters: Vec::new(), optional: true });
+        let name = codec::name(&bare(id));
         // This public call also sets up the library's table of filters.
         h5!(api::H5Zfilter_avail(1))?;
         let class = H5Z_class2_t {
@@ -62,10 +68,23 @@ pub fn register() -> Result<()> {
 
 /// Fails for the first filter that is neither built in nor found as a plugin.
 pub fn check_available(filters: &[Filter]) -> Result<()> {
-    match filters.iter().find(|filter| h5!(api::H5Zfilter_avail(filter.id as i32)) != Ok(1)) {
-        Some(filter) => Err(codec::missing(filter)),
-        None => Ok(()),
+    filters.iter().try_for_each(|filter| match codec::declined(filter) {
+        Some(cause) if plugins::find(filter.id).is_none() => Err(codec::missing(filter).about(cause)),
+        _ if h5!(api::H5Zfilter_avail(filter.id as i32)) != Ok(1) => Err(codec::missing(filter)),
+        _ => Ok(()),
+    })
+}
+
+/// Must precede every call in which the library may run a dataset's filters.
+pub fn prepare(layout: &Layout) {
+    match layout {
+        Layout::Virtual => plugins::adopt_all(),
+        _ => layout.filters().iter().for_each(|filter| plugins::adopt(filter.id)),
     }
+}
+
+fn bare(id: u32) -> Filter {
+    Filter { id, name: String::new(), parameters: Vec::new(), optional: true }
 }
 
 unsafe extern "C" fn run<const N: usize>(
@@ -76,6 +95,7 @@ unsafe extern "C" fn run<const N: usize>(
     capacity: *mut usize,
     buffer: *mut *mut c_void,
 ) -> usize {
+    let call = Call { flags, parameter_count, parameters, length, capacity, buffer };
     // SAFETY: the library passes `length` bytes in `*buffer`, and that many parameters.
     let (input, parameters) = unsafe {
         let parameters =
@@ -87,9 +107,20 @@ unsafe extern "C" fn run<const N: usize>(
         0 => codec::encode_one(id, parameters, input),
         _ => codec::decode_one(id, parameters, input, LARGEST_CHUNK as usize),
     });
-    let Ok(output) = outcome.unwrap_or_else(|_| Err(Error::io("internal error in a filter"))).map_err(report)
-    else {
-        return 0;
+    let output = match outcome.unwrap_or_else(|_| Err(Error::io("internal error in a filter"))) {
+        Ok(output) => output,
+        Err(error) if codec::needs_plugin(&error) => {
+            let plugin = plugins::find(id);
+            if plugin.is_none() {
+                report(codec::missing(&bare(id)).about(error));
+            }
+            // SAFETY: the arguments are the library's.
+            return unsafe { plugins::run(plugin, &call) };
+        }
+        Err(error) => {
+            report(error);
+            return 0;
+        }
     };
     // SAFETY: a filter may replace `*buffer` with memory from the library's allocator, and free the old.
     unsafe {

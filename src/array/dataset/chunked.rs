@@ -7,7 +7,7 @@ use super::shared_output::{Share, SharedOutput};
 use super::{Dataset, State, repeat};
 use crate::array::engine::Decoder;
 use crate::array::{Buffer, Keep, Key};
-use crate::codec::{Joining, Pipeline};
+use crate::codec::{self, Joining, Pipeline};
 use crate::error::Result;
 use crate::geometry::{
     self, Axes, Grid, Hyperslab, Overlap, Region, Target, contiguous_start, element_count, for_each_run,
@@ -146,15 +146,14 @@ impl Chunked {
                     let width = conversion.and_then(|conversion| conversion.as_reversal());
                     let reversed = width.is_some_and(|width| pipeline.can_reverse(skipped, width));
                     let streamed = wish.streamed && (reversed || conversion.is_none());
-                    pipeline.decode(
-                        stored,
-                        skipped,
-                        out,
-                        Joining { reversed, streamed, ..wish },
-                        &mut scratch.codec,
-                    )?;
-                    if let (Some(conversion), false) = (conversion, reversed) {
-                        conversion.after_reading(out);
+                    let how = Joining { reversed, streamed, ..wish };
+                    match pipeline.decode(stored, skipped, out, how, &mut scratch.codec) {
+                        // Strings have no conversion, and their route turns to the library by itself.
+                        Err(error) if codec::needs_plugin(&error) && handle.conversion().is_some() => {
+                            self.load_by_library(dataset, number, out)?
+                        }
+                        Err(error) => return Err(error),
+                        Ok(()) => conversion.filter(|_| !reversed).map_or((), |it| it.after_reading(out)),
                     }
                 }
                 None => self.load_by_library(dataset, number, out)?,

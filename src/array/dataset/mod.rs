@@ -138,12 +138,7 @@ impl Dataset {
             return Err(Error::refused("its data is stored in other files or datasets"));
         }
         self.handle.check_filters().map_err(|error| error.with_errno(libc::EPERM))?;
-        if let Some(filter) = self.handle.layout().filters().iter().find(|filter| codec::is_lossy(filter)) {
-            let name = codec::name(filter);
-            return Err(Error::refused(format!(
-                "its filter {name} may be lossy, and would alter a value's neighbours"
-            )));
-        }
+        self.handle.layout().filters().iter().try_for_each(codec::check_writable)?;
         match self.route(&self.state.read())? {
             Route::Chunked(route) => route.check_encoder(self),
             _ => Ok(()),
