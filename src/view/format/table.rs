@@ -161,7 +161,7 @@ fn write_csv_text(text: &str, out: &mut Vec<u8>) {
 }
 
 /// Whether a spreadsheet might run the text. Some strip white space from a cell before they look.
-fn is_formula(text: &str) -> bool {
+pub fn is_formula(text: &str) -> bool {
     match text.trim_ascii_start().as_bytes() {
         _ if text.starts_with(['\t', '\r']) => true,
         [b'=' | b'@', ..] => true,

@@ -3,7 +3,9 @@
 //! Elements come out in the host's byte order. What does not parse or fit is EINVAL with the cause.
 
 mod attribute;
+pub mod delimited;
 mod descr;
+mod encoding;
 mod file;
 mod lines;
 mod literal;
@@ -13,6 +15,7 @@ mod typed;
 
 pub use attribute::{infer_attribute, parse_attribute, parse_list};
 pub use descr::parse_descr;
+pub use encoding::{Utf8File, check_text};
 pub use file::raw_file_array;
 pub use lines::parse_lines;
 pub use npy::{NPY_MAGIC, NpyHeader};
@@ -22,7 +25,7 @@ pub use typed::{BYTE_ORDER_MARK, typed_value};
 const MOST_AXES: usize = 32;
 
 /// The start of a text that may be long, for a message.
-fn excerpt(text: impl ToString) -> String {
+pub fn excerpt(text: impl ToString) -> String {
     let text = text.to_string();
     text.char_indices().nth(40).map(|(end, _)| format!("{}...", &text[..end])).unwrap_or(text)
 }
