@@ -16,6 +16,8 @@ const VERSIONS: [u8; 2] = [5, 1];
 const EXTENDED_HEADER: u8 = 0x05;
 const STORED_PLAIN: u8 = 0x02;
 const NOT_SPLIT: u8 = 0x10;
+/// In the header's last byte. It changes nothing in how a chunk is stored.
+const FROM_BIG_ENDIAN: u8 = 0x02;
 /// In the header's last byte, these bits give the kind of a chunk that has one value.
 const SPECIAL: u8 = 0x70;
 const ZEROS: u8 = 1;
@@ -75,7 +77,7 @@ impl<'a> Chunk<'a> {
                 Err(BAD_HEADER)
             };
         }
-        if features != 0 || more_features != 0 {
+        if features & !FROM_BIG_ENDIAN != 0 || more_features != 0 {
             return Err(Fault::Foreign("it uses a dictionary or another rare feature"));
         }
         let blocks = Blocks {
