@@ -233,8 +233,8 @@ def test_two_changes_within_a_whole_second_are_both_seen(coarse, mount):
 
 
 def test_plugins_are_found_in_a_conda_environment(file, binary, tmp_path, point, h5fs, fuse):
-    values = np.arange(1000, dtype="i4")
-    file.create_dataset("x", data=values, **hdf5plugin.Blosc2())
+    values = np.arange(1000, dtype="i2").reshape(20, 50)
+    file.create_dataset("x", data=values, **hdf5plugin.FciDecomp())
     file.close()
     (tmp_path / "conda/lib/hdf5").mkdir(parents=True)
     (tmp_path / "conda/lib/hdf5/plugin").symlink_to(hdf5plugin.PLUGIN_PATH)
