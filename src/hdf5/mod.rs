@@ -30,6 +30,7 @@ pub use create::create_file;
 pub use dataset::Dataset;
 pub use file::File;
 pub use object::Object;
+pub use plugins::take_largest_plugin_chunk;
 pub use scales::{SCALES, USERS};
 pub use sketch::sketch;
 

@@ -22,10 +22,19 @@ const NICENESS: libc::c_int = 10;
 /// Working memory for a chunk or a tile is reused, and anything larger goes back to the system. Left to
 /// itself, glibc raises these limits as it goes, and each thread's arena keeps what it has once used.
 pub fn tune_allocator() {
+    reuse_memory(0);
+}
+
+/// As [`tune_allocator`], but has at least `bytes` of freed memory kept for reuse.
+#[cfg_attr(not(target_env = "gnu"), expect(unused_variables))]
+pub fn reuse_memory(bytes: u64) {
     #[cfg(target_env = "gnu")]
-    for (setting, value) in
-        [(libc::M_MMAP_THRESHOLD, 5 << 20), (libc::M_TRIM_THRESHOLD, 10 << 20), (libc::M_ARENA_MAX, 4)]
-    {
+    for (setting, value) in [
+        // glibc takes no more than 32 MiB for this.
+        (libc::M_MMAP_THRESHOLD, (bytes / 2).clamp(5 << 20, 32 << 20) as libc::c_int),
+        (libc::M_TRIM_THRESHOLD, bytes.clamp(10 << 20, 1 << 30) as libc::c_int),
+        (libc::M_ARENA_MAX, 4),
+    ] {
         // SAFETY: this only tunes the allocator.
         unsafe { libc::mallopt(setting, value) };
     }

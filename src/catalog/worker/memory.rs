@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::files::Files;
 use crate::hdf5;
+use crate::platform;
 use crate::platform::processes::{self, MemoryGauge, MemoryUse};
 
 /// What any call may take, and for each core, as a plugin may start threads whose stacks count.
@@ -18,6 +19,10 @@ const MEASURED_EVERY: Duration = Duration::from_millis(3);
 /// A virtual dataset that keeps so many files open is closed when memory is short, even if it is in use. With
 /// more, its mappings are unlimited, and libhdf5 would open them all again for the next call.
 const MANY_SOURCES: RangeInclusive<usize> = 9..=128;
+/// After a plugin has run, a worker keeps memory for this many of its chunks, up to a limit. The next call
+/// likely needs the same again, and to fault it in anew takes a third as long as SZ3 takes to decode.
+const PLUGIN_CHUNKS: u64 = 5;
+const MOST_FOR_A_PLUGIN: u64 = 96 << 20;
 
 /// 0 while there is none.
 static LIMIT: AtomicU64 = AtomicU64::new(0);
@@ -46,6 +51,8 @@ pub struct Memory {
     measured: Instant,
     /// What the last shedding left. Shedding again is futile until more has been taken.
     floor: u64,
+    /// What the allocator has been told to keep for a plugin.
+    for_plugin: u64,
 }
 
 impl Memory {
@@ -59,6 +66,7 @@ impl Memory {
             used,
             measured: Instant::now(),
             floor: 0,
+            for_plugin: 0,
         })
     }
 
@@ -76,6 +84,12 @@ impl Memory {
 
     /// After a call on the file `current`: closes what it must to get within `share`. Returns what is in use.
     pub fn settle(&mut self, share: u64, files: &mut Files, current: Option<u64>) -> u64 {
+        let wanted = hdf5::take_largest_plugin_chunk().saturating_mul(PLUGIN_CHUNKS);
+        let for_plugin = if wanted <= MOST_FOR_A_PLUGIN { wanted } else { 0 };
+        if std::mem::replace(&mut self.for_plugin, for_plugin) != for_plugin {
+            platform::reuse_memory(for_plugin);
+        }
+        let share = share + for_plugin;
         if self.measured.elapsed() < MEASURED_EVERY {
             return self.used.private;
         }
