@@ -66,7 +66,10 @@ impl Item for Part {
     }
 
     fn is_one_of_many(&self) -> bool {
-        matches!(self.node, Node::Chunks(..) | Node::Chunk(..))
+        match &self.node {
+            Node::Chunks(_, indices) => !indices.is_empty(),
+            node => matches!(node, Node::Chunk(..)),
+        }
     }
 
     fn role(&self, _: Scope) -> Result<Role> {
