@@ -3,7 +3,10 @@
 //! The file is a head, then for each group a header and its *blocks*, and then a tail. A block is one column,
 //! or all of them where they can only be read together. If a column's type limits the size of its cells, its
 //! blocks get that much room and are not read in advance. One pass measures the others.
+//!
+//! The groups depend on the table alone, never on the cache or the threads, so the bytes are always the same.
 
+use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -21,8 +24,12 @@ use crate::view::{Content, Shared, impossible, text};
 
 /// The bytes of one column of a group, and of all its columns. Enough that the cost of a request does not count.
 const USUAL: Weights = Weights { column: 4 << 20, group: 16 << 20 };
-/// For the smallest cache.
-const LEAST: Weights = Weights { column: 64 << 10, group: 256 << 10 };
+/// The most bytes of a measured block in the first group, so that a reader of a few rows has them soon.
+const FIRST_GROUP: u64 = 512 << 10;
+/// How many groups are measured side by side between two looks at their weight: few at first and after
+/// the cells have grown, and then ever more.
+const NARROWEST_WAVE: usize = 4;
+const WIDEST_WAVE: usize = 64;
 /// For a table that would otherwise have too many groups. Arrow's Parquet reader takes 16 MiB of unused room.
 const LARGEST: Weights = Weights { column: 8 << 20, group: 256 << 20 };
 /// The footer is built whole, and has an entry for each leaf of each group.
@@ -196,21 +203,12 @@ impl<E: Encoding> Layout<E> {
         Ok((layout, store))
     }
 
-    /// A reader has a group open on each core, and the cache should hold them all.
-    fn weights(&self) -> Weights {
-        let share = self.engine.cache.budget() / (4 * self.engine.workers.threads().max(8) as u64);
-        Weights {
-            column: (share / 4).clamp(LEAST.column, USUAL.column),
-            group: share.clamp(LEAST.group, USUAL.group),
-        }
-    }
-
     fn plan(&self, store: &Store) -> Result<Vec<Group<E>>> {
         let total = self.table.shape()[0];
         let workers = &self.engine.workers;
         let measured: Vec<usize> = (0..self.blocks.len()).filter(|&n| !self.blocks[n].is_predicted).collect();
         let most_groups = most_groups(&self.columns);
-        let usual = rows_within(&*self.table, self.weights());
+        let usual = rows_within(&*self.table, USUAL);
         let longest = if measured.is_empty() { usual } else { usual.min(LONGEST_MEASURED) };
         let shortest = total.div_ceil(most_groups.max(1)).max(1);
         let cells = total.saturating_mul(measured.len() as u64) / workers.threads() as u64;
@@ -229,22 +227,23 @@ impl<E: Encoding> Layout<E> {
         let mut length = self.first_length(&measured, longest)?;
         let mut groups: Vec<Group<E>> = Vec::new();
         let mut at = 0;
+        let mut width = 1;
         while at < total {
-            let step = self.in_whole_chunks(length, shortest);
-            let starts = (at..total).step_by(step as usize).take(2 * workers.threads());
-            let wave: Vec<_> = starts.map(|start| start..total.min(start + step)).collect();
+            let next =
+                |start: u64| (start < total).then(|| start..self.end_of_group(start, length, shortest));
+            let wave: Vec<_> = iter::successors(next(at), |rows| next(rows.end)).take(width).collect();
             let notes = workers.map((wave.len() * measured.len()) as u64, |n| {
                 let (group, block) = (n as usize / measured.len(), n as usize % measured.len());
                 measure(groups.len() + group, &wave[group], measured[block])
             })?;
             let mut notes = notes.into_iter();
-            length = longest;
+            let before = std::mem::replace(&mut length, longest);
             for rows in wave {
                 let count = rows.end - rows.start;
                 let of_block = |block: &Block| {
                     if !block.is_predicted {
                         let notes = notes.next().unwrap_or_default();
-                        length = length.min(self.fitting_length(&notes, count));
+                        length = length.min(Self::fitting_length(&notes, count, USUAL.group));
                         return Ok(notes);
                     }
                     let mut notes = Vec::new();
@@ -253,14 +252,21 @@ impl<E: Encoding> Layout<E> {
                 at = rows.end;
                 groups.push(Group { rows, notes: self.blocks.iter().map(of_block).collect::<Result<_>>()? });
             }
+            width = if length < before / 2 {
+                NARROWEST_WAVE
+            } else {
+                (2 * width).clamp(NARROWEST_WAVE, WIDEST_WAVE)
+            };
         }
         Ok(groups)
     }
 
-    /// Near `length` and at least `shortest`, and such that no chunk of the table lies in two groups.
-    fn in_whole_chunks(&self, length: u64, shortest: u64) -> u64 {
+    /// Gives a group about `length` rows and at least `shortest`, and ends it with a chunk where it can.
+    fn end_of_group(&self, start: u64, length: u64, shortest: u64) -> u64 {
         let chunk = self.table.grain()[0].max(1);
-        (if chunk <= length { length / chunk * chunk } else { length }).max(shortest)
+        let end = start.saturating_add(length);
+        let end = if chunk <= length { end / chunk * chunk } else { end };
+        end.max(start.saturating_add(shortest)).min(self.table.shape()[0])
     }
 
     /// Tries ever more of the first rows.
@@ -269,7 +275,7 @@ impl<E: Encoding> Layout<E> {
         let mut tried = FIRST_LENGTH;
         while tried < total.min(longest) {
             let fitting = self.engine.workers.map(measured.len() as u64, |n| {
-                Ok(self.fitting_length(&self.encode(0..tried, measured[n as usize])?.1, tried))
+                Ok(Self::fitting_length(&self.encode(0..tried, measured[n as usize])?.1, tried, FIRST_GROUP))
             })?;
             let fitting = fitting.into_iter().fold(longest, u64::min);
             if fitting.min(total) <= tried * GROWTH {
@@ -280,10 +286,10 @@ impl<E: Encoding> Layout<E> {
         Ok(longest)
     }
 
-    /// How many rows a block should have, if `rows` gave these notes.
-    fn fitting_length(&self, notes: &[E::Note], rows: u64) -> u64 {
+    /// How many rows make a block of about `bytes`, if `rows` gave these notes.
+    fn fitting_length(notes: &[E::Note], rows: u64, bytes: u64) -> u64 {
         let size: u64 = notes.iter().map(E::size).sum();
-        (self.weights().group.saturating_mul(rows) / size.max(1)).max(1)
+        (bytes.saturating_mul(rows) / size.max(1)).max(1)
     }
 
     /// A block's number in the file.
