@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Details, File, Item, Objects, Recipe, Role, Scope};
 use crate::error::Result;
-use crate::view::{Content, Format};
+use crate::view::{Content, Format, Text};
 
 pub struct ArrayFile {
     pub recipe: Recipe,
@@ -47,6 +47,10 @@ impl File for ArrayFile {
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
         self.format.render(self.recipe.array(scope)?, &scope.style.views)
+    }
+
+    fn text(&self, scope: Scope) -> Result<Option<Text>> {
+        self.format.text(self.recipe.array(scope)?, &scope.style.views)
     }
 
     fn is_held_whole(&self) -> bool {

@@ -53,7 +53,7 @@ pub use summary::{Summary, printable};
 pub use view_names::{Listed, split_npy};
 
 use crate::error::{Error, Result};
-use crate::view::{self, Content};
+use crate::view::{self, Content, Text};
 use crate::volume::{ObjectId, Snapshot, Version, Volume};
 
 /// How a mount shows things.
@@ -127,6 +127,11 @@ pub trait File: Item {
     fn size(&self, scope: Scope) -> Result<Option<u64>>;
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>>;
+
+    /// The same bytes for a reader that needs no size, if they are text that takes a pass to measure.
+    fn text(&self, _scope: Scope) -> Result<Option<Text>> {
+        Ok(None)
+    }
 
     /// Whether its content holds all its bytes in memory, outside the cache's budget.
     fn is_held_whole(&self) -> bool {

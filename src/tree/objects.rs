@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{ArrayFile, Details, File, Item, Objects, Recipe, Role, Scope};
 use crate::error::{Error, Result};
-use crate::view::{Content, Format};
+use crate::view::{Content, Format, Text};
 use crate::volume::ObjectStat;
 
 /// A dataset under its own name, which shows its raw bytes.
@@ -48,6 +48,10 @@ impl File for DatasetFile {
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
         self.raw().open(scope)
+    }
+
+    fn text(&self, scope: Scope) -> Result<Option<Text>> {
+        self.raw().text(scope)
     }
 
     fn is_held_whole(&self) -> bool {

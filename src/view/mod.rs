@@ -23,6 +23,7 @@ pub use parse::{
 pub use select::{
     Pick, field, field_names, for_each_tile, frame, frame_count, full_shape, picks, select, slice, unfold,
 };
+pub use text::{Sink, Text};
 pub use value::{
     Binary, Float, Nesting, Value, attribute_bytes, empty_lists, enum_name, integer, leaf_count, present,
     string, to_f64, write_float, write_json,

@@ -1,21 +1,22 @@
 //! `.jsonl`: an element or a record on each line, in C order.
 
-use std::sync::Arc;
-
 use super::Definition;
-use crate::error::Result;
 use crate::view::select::unfold;
 use crate::view::value::write_json;
-use crate::view::{Content, Context, Shared, text};
+use crate::view::{Context, Shared, Text, text};
 
 pub const JSONL: Definition = Definition {
     check: text::check,
     is_costly: |_| true,
-    render: |array, context| lines(unfold(array), context),
+    render: |array, context| text_of(array, context).measure(&context.engine),
 };
 
-pub fn lines(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
-    text::render(array, &context.engine, |run, out| {
+pub fn text_of(array: Shared, context: &Context) -> Text {
+    lines(unfold(array), context)
+}
+
+pub fn lines(array: Shared, context: &Context) -> Text {
+    Text::new(array, &context.engine, |run, out| {
         for element in run.elements() {
             write_json(run.datatype, element, run.heap, out);
             out.push(b'\n');

@@ -21,7 +21,7 @@ pub use table::is_formula;
 pub use tiff::is_image;
 
 use super::select::{Lowered, lowered};
-use super::{Content, Context, Shared, impossible};
+use super::{Content, Context, Shared, Text, impossible};
 use crate::array::{Array, Sparse};
 use crate::error::Result;
 
@@ -106,6 +106,20 @@ impl Format {
     pub fn render(self, array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
         self.check(&*array)?;
         (self.definition().render)(if self.has_only_numpy_types() { lowered(array) } else { array }, context)
+    }
+
+    /// The bytes of [`render`](Self::render) before the pass that measures them. `None` if they are no text.
+    pub fn text(self, array: Shared, context: &Context) -> Result<Option<Text>> {
+        self.check(&*array)?;
+        Ok(match self {
+            Self::Raw => raw::text_of(array, context),
+            Self::Json => Some(json::text_of(array, context)?),
+            Self::Jsonl => Some(jsonl::text_of(array, context)),
+            Self::Csv => Some(table::text_of(array, context, table::Dialect::Csv)),
+            Self::Tsv => Some(table::text_of(array, context, table::Dialect::Tsv)),
+            Self::Mtx => Some(mtx::text_of(array, context)?),
+            _ => None,
+        })
     }
 
     /// Whether the format holds only a 1-D array of records, so that any other array has to be made a table.

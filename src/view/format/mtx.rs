@@ -8,12 +8,15 @@ use crate::error::Result;
 use crate::geometry::Hyperslab;
 use crate::model::{Class, Datatype};
 use crate::view::value::{integer, write_float};
-use crate::view::{Content, Context, Shared, text};
+use crate::view::{Context, Shared, Text, text};
 
-pub const MTX: Definition =
-    Definition { check: |array| text::check(&*sparse_form(array)?.values), is_costly: |_| true, render };
+pub const MTX: Definition = Definition {
+    check: |array| text::check(&*sparse_form(array)?.values),
+    is_costly: |_| true,
+    render: |array, context| text_of(array, context)?.measure(&context.engine),
+};
 
-fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
+pub fn text_of(array: Shared, context: &Context) -> Result<Text> {
     let sparse = sparse_form(&*array)?;
     let index_type = sparse.indices.datatype().clone();
     let value_type = sparse.values.datatype().clone();
@@ -26,13 +29,13 @@ fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
     let count = sparse.values.shape()[0];
     let header = format!("%%MatrixMarket matrix coordinate {kind} general\n{rows} {columns} {count}\n");
     if count == 0 {
-        return Ok(Arc::new(header.into_bytes()));
+        return Ok(Text::whole(header.into_bytes()));
     }
     let starts = sparse.starts.elements(&Hyperslab::whole(sparse.starts.shape()), Keep::Nothing)?.bytes;
     let starts = starts.chunks_exact(sparse.starts.datatype().size);
     let starts: Vec<u64> = starts.map(|start| integer(start, false) as u64).collect();
     let entries = vec![(b"indices".into(), sparse.indices), (b"data".into(), sparse.values)];
-    text::render(Arc::new(Table::new(entries, &context.engine)?), &context.engine, move |run, out| {
+    Ok(Text::new(Arc::new(Table::new(entries, &context.engine)?), &context.engine, move |run, out| {
         if run.first == 0 {
             out.extend_from_slice(header.as_bytes());
         }
@@ -51,7 +54,7 @@ fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
             write_value(&value_type, value, out);
             out.push(b'\n');
         }
-    })
+    }))
 }
 
 fn write_value(datatype: &Datatype, value: &[u8], out: &mut Vec<u8>) {

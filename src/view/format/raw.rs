@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::model::{ByteOrder, Class, Datatype, Swaps};
 use crate::view::select::{in_order, lowered, lowered_type, unfold};
 use crate::view::value::descr;
-use crate::view::{Content, Context, Shared, text};
+use crate::view::{Content, Context, Shared, Text, text};
 
 pub const RAW: Definition = Definition {
     check: |array| if is_text(array) { text::check(array) } else { Ok(()) },
@@ -51,24 +51,30 @@ pub fn dtype_text(array: &dyn Array, order: ByteOrder) -> String {
 }
 
 fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
+    match text_of(array.clone(), context) {
+        Some(text) => text.measure(&context.engine),
+        None => Ok(Arc::new(Flat::new(in_order(lowered(array), context.order), &context.engine))),
+    }
+}
+
+/// `None` for elements of a fixed size, which need no printing.
+pub fn text_of(array: Shared, context: &Context) -> Option<Text> {
     let Context { engine, order } = context;
-    match form(&*array) {
-        Form::Fixed(_) => Ok(Arc::new(Flat::new(in_order(lowered(array), *order), engine))),
-        Form::OneString => {
-            text::render(lowered(array), engine, |run, out| out.extend(run.heap.get(run.bytes)))
-        }
+    Some(match form(&*array) {
+        Form::Fixed(_) => return None,
+        Form::OneString => Text::new(lowered(array), engine, |run, out| out.extend(run.heap.get(run.bytes))),
         Form::OneSequence(base) => {
             let swaps = Swaps::new(&base, *order);
-            text::render(lowered(array), engine, move |run, out| {
+            Text::new(lowered(array), engine, move |run, out| {
                 out.extend(run.heap.get(run.bytes));
                 swaps.apply(out);
             })
         }
-        Form::Lines => text::render(unfold(lowered(array)), engine, |run, out| {
+        Form::Lines => Text::new(unfold(lowered(array)), engine, |run, out| {
             run.elements().for_each(|element| write_line(run.heap.get(element), out));
         }),
         Form::JsonLines => jsonl::lines(array, context),
-    }
+    })
 }
 
 fn write_line(mut text: &[u8], out: &mut Vec<u8>) {

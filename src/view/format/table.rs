@@ -1,7 +1,5 @@
 //! `.csv` for spreadsheets and `.tsv` for the shell: the same rows and cells, protected differently.
 
-use std::sync::Arc;
-
 use super::Definition;
 use crate::array::Array;
 use crate::error::{Result, lossy};
@@ -9,12 +7,18 @@ use crate::model::{Class, Datatype, Decoded, Heap};
 use crate::view::select::unfold;
 use crate::view::text::{self, Run};
 use crate::view::value::{enum_name, leaf_count, present, string, write_float, write_json, write_time};
-use crate::view::{Content, Context, Shared, impossible};
+use crate::view::{Context, Shared, Text, impossible};
 
-pub const CSV: Definition =
-    Definition { check, is_costly: |_| true, render: |array, context| render(array, context, Dialect::Csv) };
-pub const TSV: Definition =
-    Definition { check, is_costly: |_| true, render: |array, context| render(array, context, Dialect::Tsv) };
+pub const CSV: Definition = Definition {
+    check,
+    is_costly: |_| true,
+    render: |array, context| text_of(array, context, Dialect::Csv).measure(&context.engine),
+};
+pub const TSV: Definition = Definition {
+    check,
+    is_costly: |_| true,
+    render: |array, context| text_of(array, context, Dialect::Tsv).measure(&context.engine),
+};
 
 /// A compound's header is built whole.
 const MOST_COLUMNS: u64 = 1 << 18;
@@ -26,7 +30,7 @@ fn check(array: &dyn Array) -> Result<()> {
     text::check(array)
 }
 
-fn render(array: Shared, context: &Context, dialect: Dialect) -> Result<Arc<dyn Content>> {
+pub fn text_of(array: Shared, context: &Context, dialect: Dialect) -> Text {
     let array = unfold(array);
     let mut table = Table { dialect, header: Vec::new(), columns: Vec::new(), across: 1 };
     array.datatype().for_each_leaf(0, &mut |offset, leaf| table.columns.push((offset, leaf.clone())));
@@ -41,9 +45,9 @@ fn render(array: Shared, context: &Context, dialect: Dialect) -> Result<Arc<dyn 
         table.across = *last;
     }
     if array.shape().contains(&0) {
-        return Ok(Arc::new(table.header));
+        return Text::whole(table.header);
     }
-    text::render(array, &context.engine, move |run, out| table.print(run, out))
+    Text::new(array, &context.engine, move |run, out| table.print(run, out))
 }
 
 /// In the order of [`Datatype::for_each_leaf`].
@@ -121,7 +125,7 @@ impl Table {
 }
 
 #[derive(Clone, Copy)]
-enum Dialect {
+pub enum Dialect {
     Csv,
     Tsv,
 }

@@ -21,6 +21,8 @@ const FIRST_LENGTH: u64 = 8;
 const GROWTH: u64 = 8;
 /// Blocks for each thread between two looks at their weight.
 const WAVE: usize = 16;
+/// The same where the bytes that are made of a wave's blocks are all held at once.
+const HELD_WAVE: usize = 4;
 /// About how long one thread takes to print a value.
 const NANOSECONDS_PER_VALUE: u64 = 20;
 
@@ -62,31 +64,78 @@ impl Scan {
     /// Calls `visit` with each block's number and elements, and returns each block's range and weight:
     /// the bytes that `visit` made of it.
     pub fn run(&self, visit: impl Fn(usize, Run) -> Result<u64> + Sync) -> Result<Vec<(Range<u64>, u64)>> {
-        let (total, workers) = (element_count(self.array.shape()), &self.engine.workers);
-        let values = total.saturating_mul(super::values_in_element(&*self.array));
+        let threads = self.engine.workers.threads();
         cancel::forecast(Duration::from_nanos(
-            (values / workers.threads() as u64).saturating_mul(NANOSECONDS_PER_VALUE),
+            (self.values() / threads as u64).saturating_mul(NANOSECONDS_PER_VALUE),
         ))?;
+        let mut blocks = Vec::new();
+        let widths = std::iter::repeat(WAVE * threads);
+        self.in_waves(
+            widths,
+            visit,
+            |&weight| weight,
+            |ranges, weights| {
+                blocks.extend(ranges.into_iter().zip(weights));
+                Ok(())
+            },
+        )?;
+        Ok(blocks)
+    }
+
+    /// Gives `take` the bytes that `print` makes of the blocks, in order and some at a time. The first come
+    /// soon, for a reader that wants no more.
+    pub fn stream(
+        &self,
+        print: impl Fn(Run) -> Vec<u8> + Sync,
+        mut take: impl FnMut(Vec<Vec<u8>>) -> Result<()>,
+    ) -> Result<()> {
+        let widest = HELD_WAVE * self.engine.workers.threads();
+        let widths = std::iter::successors(Some(1), |width| Some(widest.min(2 * width)));
+        self.in_waves(widths, |_, run| Ok(print(run)), |text| text.len() as u64, |_, texts| take(texts))
+    }
+
+    /// Whether the whole pass takes only a few milliseconds.
+    pub fn is_short(&self) -> bool {
+        self.values() <= VALUES
+    }
+
+    fn values(&self) -> u64 {
+        element_count(self.array.shape()).saturating_mul(super::values_in_element(&*self.array))
+    }
+
+    /// Visits blocks side by side, as many at a time as the endless `widths` say, and gives `finish` the
+    /// ranges and results of each such wave. The results' weights decide the length of the next blocks.
+    fn in_waves<T: Send>(
+        &self,
+        mut widths: impl Iterator<Item = usize>,
+        visit: impl Fn(usize, Run) -> Result<T> + Sync,
+        weigh: impl Fn(&T) -> u64,
+        mut finish: impl FnMut(Vec<Range<u64>>, Vec<T>) -> Result<()>,
+    ) -> Result<()> {
+        let total = element_count(self.array.shape());
         let mut growing = self.array.datatype().is_variable();
         let mut length = if growing { FIRST_LENGTH.min(self.longest) } else { self.longest };
-        let (mut blocks, mut at) = (Vec::new(), 0);
+        let (mut done, mut at) = (0, 0);
         while at < total {
+            let width = if growing { 1 } else { widths.next().unwrap_or(1) };
             let mut wave = Vec::new();
-            while at < total && wave.len() < if growing { 1 } else { WAVE * workers.threads() } {
+            while at < total && wave.len() < width {
                 let left = self.windows.around(at).end - at;
                 let count = left.div_ceil(left.div_ceil(length));
                 wave.push(at..at + count);
                 at += count;
             }
-            let weights = workers.map(wave.len() as u64, |n| {
-                self.with(wave[n as usize].clone(), |run| visit(blocks.len() + n as usize, run))?
+            let results = self.engine.workers.map(wave.len() as u64, |n| {
+                self.with(wave[n as usize].clone(), |run| visit(done + n as usize, run))?
             })?;
-            let each = wave.iter().zip(&weights).map(|(block, weight)| weight / (block.end - block.start));
+            let each =
+                wave.iter().zip(&results).map(|(block, result)| weigh(result) / (block.end - block.start));
             let fitting = (BYTES / each.fold(1, u64::max)).clamp(1, self.longest);
             (length, growing) = (fitting.min(length * GROWTH), fitting > length * GROWTH);
-            blocks.extend(wave.into_iter().zip(weights));
+            done += wave.len();
+            finish(wave, results)?;
         }
-        Ok(blocks)
+        Ok(())
     }
 
     /// Calls `visit` with the elements of one block.
