@@ -48,7 +48,7 @@ def test_a_file_that_cannot_be_mounted_gets_one_line(h5fs, sample, point, make, 
 
 
 def test_a_mount_point_must_be_a_folder(h5fs, sample, tmp_path):
-    absent, plain = tmp_path / "absent", tmp_path / "plain"
+    absent, plain = tmp_path / "absent/below", tmp_path / "plain"
     plain.touch()
     assert_refused(h5fs(sample, absent), absent, "no such|not exist")
     assert_refused(h5fs(sample, plain), plain, "directory|folder")

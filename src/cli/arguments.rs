@@ -1,26 +1,38 @@
 //! The flags and subcommands, from which help and completions are made.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueHint};
 
+use super::{cat, copy, ls, mount, shell};
 use crate::{catalog, codec};
 
-const EXAMPLES: &str = "\
+const VIEWS_AND_EXAMPLES: &str = "\
+Views are names that open but are not listed, in a mount and in a PATH:
+  data@0:10,::2  t2m@time=2020-01    a slice, by position or by label
+  data.npy  .csv .tsv .json .jsonl .parquet .arrow .tiff .png   a format
+  data.decoded  data.table           as its convention reads it; a row an element
+  data.info  .attrs/ .fields/ .frames/   a description; its parts as files
+  .tree  .index.tsv  .zarr/          in any directory: all that lies below
+  .h5fs/help  .h5fs/log              the views by example; why a request failed
+
 Examples:
-  h5fs scan.h5 mnt                          mount; then ls -l mnt, getfattr -d mnt/entry/data
-  cat mnt/entry/data.info                   describe a dataset
-  cp ./mnt/entry/data@0:10,::2.npy part.npy copy a slice
-  h5fs scans/ mnt                           mount a folder, with each HDF5 file as a directory
-  h5fs -o rw scan.h5 mnt                    mount for writing
-  h5fs unmount mnt                          returns once all is on disk
-  h5fs diff -r -d 1e-6 old.h5 new.h5        list the values that differ by more than 1e-6
+  h5fs tree scan.h5                       see what is in a file
+  h5fs cat scan.h5/entry/data@0.csv       print a slice, with no mount
+  h5fs cp scan.h5/entry/data@0.png .      save it as a picture
+  h5fs scan.h5 mnt                        mount, for any program to read
+  h5fs scans/ mnt                         mount a folder of files
+  h5fs -o rw scan.h5 mnt                  mount for writing
+  h5fs unmount mnt                        returns once all is on disk
+  h5fs diff -r -d 1e-6 old.h5 new.h5      list the values that differ
 
 See h5fs(1) for the rest.";
 
 fn after_help() -> String {
-    format!("Words of -o, beside the generic ones of mount(8):\n{}\n{EXAMPLES}", super::options::help())
+    format!(
+        "Words of -o, beside the generic ones of mount(8):\n{}\n{VIEWS_AND_EXAMPLES}",
+        super::options::help()
+    )
 }
 
 fn version() -> String {
@@ -40,42 +52,64 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Option<Command>,
 
-    /// Stay in the foreground, and log to stderr
-    #[arg(short, long)]
-    pub foreground: bool,
-
-    /// Log every request
-    #[arg(short, long)]
-    pub verbose: bool,
-
-    /// Mount options, separated by commas (see below)
-    #[arg(short, value_name = "OPTION,...")]
-    pub options: Vec<OsString>,
-
-    /// The HDF5 file, a folder of files, or the pattern, stem or any member of a set of files
-    #[arg(required = true, value_hint = ValueHint::AnyPath)]
-    pub file: Option<PathBuf>,
-
-    /// The directory to mount it on
-    #[arg(required = true, value_name = "MOUNTPOINT", value_hint = ValueHint::DirPath)]
-    pub mount_point: Option<PathBuf>,
+    #[command(flatten)]
+    pub mount: mount::Arguments,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// List what is in a file, with no mount
+    Ls(ls::Arguments),
+    /// Show all that lies below a path: names, types, shapes, sizes and short values
+    ///
+    /// It prints that directory's `.tree`.
+    Tree(cat::TreeArguments),
+    /// Print datasets and views, with no mount
+    ///
+    /// Text comes as it is made, and a reader that closes the pipe is no error. On a terminal, control
+    /// characters are shown as escapes.
+    Cat(cat::Arguments),
+    /// Copy datasets, views and groups out of a file, with no mount
+    ///
+    /// A file or a new folder gets its name only once it is whole. An entry that cannot be read is reported,
+    /// and the rest is copied. An HDF5 file is never replaced. Long work shows a progress bar on a terminal.
+    ///
+    /// Nothing in a copy leads out of it. A link to a dataset outside becomes that dataset, and one to a group
+    /// outside is left out with a warning.
+    Cp(copy::Arguments),
+    /// Run a shell or a command inside a private mount, which ends with it
+    ///
+    /// It exits with the command's status. $H5FS_MOUNT names the mount, and $H5FS_ORIGIN the directory that it
+    /// was started from. It needs /dev/fuse, and either fusermount3 or leave to make a user namespace.
+    Shell(shell::Arguments),
+    /// Mount a file or a folder; the same as `h5fs FILE MOUNTPOINT`
+    #[command(args_override_self = true)]
+    Mount(mount::Arguments),
     /// Unmount, and wait until all is on disk; fails if anything written was lost
+    ///
+    /// `fusermount3 -u`, `umount`, SIGINT and SIGTERM also end a mount cleanly, but do not wait.
     #[command(alias = "umount")]
     Unmount {
+        /// End the mount even if it is in use. A replacement that is still being written is dropped
+        #[arg(short, long)]
+        force: bool,
+        /// The directory that it is mounted on
         #[arg(value_name = "MOUNTPOINT", value_hint = ValueHint::DirPath)]
         mount_point: PathBuf,
     },
     /// Finish a commit that a crash interrupted; a sound file is left as it is
     Recover {
+        /// The HDF5 file
         #[arg(value_hint = ValueHint::FilePath)]
         file: PathBuf,
     },
     /// Compare two files or folders by their values; exits with 0 if the same, 1 if different, 2 on an error
     Diff(super::diff::Arguments),
     /// Print a completion script
-    Completions { shell: clap_complete::Shell },
+    ///
+    /// In bash, zsh and fish it goes on inside a file. To try it: source <(h5fs completions bash)
+    Completions {
+        /// The shell that it is for
+        shell: clap_complete::Shell,
+    },
 }

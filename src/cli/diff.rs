@@ -23,21 +23,29 @@ const TROUBLE: u8 = 2;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// List each differing value: its index, both values and their difference
+    ///
+    /// The values come in index order, as JSON, separated by tabs. A part of an element is named as in
+    /// `[7].pos.v[2]`.
     #[arg(short, long)]
     report: bool,
-    /// Print nothing, and stop at the first difference
+    /// Print nothing but errors, and stop at the first difference
     #[arg(short, long)]
     quiet: bool,
     /// With -r, list at most COUNT values for each dataset and attribute
     #[arg(short = 'n', long, value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// Ignore differences of up to DELTA
+    /// Ignore differences between numbers of up to DELTA
     #[arg(short, long, value_parser = limit, allow_negative_numbers = true)]
     delta: Option<f64>,
-    /// Ignore differences of up to RELATIVE times the value in FILE1
+    /// Ignore differences of up to RELATIVE times the magnitude of the number in FILE1
+    ///
+    /// With -d too, a difference must exceed both.
     #[arg(short = 'p', long, value_parser = limit, allow_negative_numbers = true)]
     relative: Option<f64>,
     /// Leave out this object and all below it; may be repeated
+    ///
+    /// PATH is absolute, or counted from the compared objects. In folders it matches both a whole path and a
+    /// path inside every file.
     #[arg(long, value_name = "PATH")]
     exclude_path: Vec<OsString>,
     /// The first HDF5 file, or a folder of files

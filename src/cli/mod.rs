@@ -1,23 +1,32 @@
 //! The command line: arguments, the processes behind a mount, and the subcommands.
 
+mod advice;
 mod arguments;
+mod browse;
+mod cat;
+mod completions;
+mod copy;
 mod diff;
 mod location;
+mod ls;
+mod manual;
 mod mount;
 mod options;
+mod output;
 mod process;
 mod progress;
+mod shell;
 mod spelling;
 mod unmount;
+mod visit;
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
-
-use clap::{CommandFactory, Parser};
 
 use crate::error::{Error, Result};
 use crate::{logging, volume};
-use arguments::{Arguments, Command};
+use arguments::Command;
 
 const FAILURE: u8 = 1;
 const USAGE: u8 = 2;
@@ -26,33 +35,47 @@ const USAGE: u8 = 2;
 ///
 /// It forks, so call it first thing in `main`, before any thread is started.
 pub fn run() -> ExitCode {
-    process::prepare();
-    let arguments = Arguments::parse();
+    let line: Vec<_> = std::env::args_os().collect();
+    // These two are for completion scripts and for developers, so no help shows them.
+    match line.get(1..).unwrap_or_default() {
+        [flag, typed, tail @ ..] if flag == "--complete" => {
+            process::prepare();
+            let tail = tail.first().map(|tail| tail.to_string_lossy());
+            return completions::answer(&typed.to_string_lossy(), tail.as_deref());
+        }
+        [flag, page] if flag == "--update-manual" => {
+            return finish(manual::update(Path::new(page)).map_err(|error| error.about(page.display())));
+        }
+        _ => {}
+    }
+    let arguments = match advice::parse(line) {
+        Ok(arguments) => arguments,
+        Err(error) => return fail(&error, USAGE),
+    };
+    if !matches!(arguments.command, Some(Command::Shell(_))) {
+        process::prepare();
+    }
     match arguments.command {
-        None => match (arguments.file, arguments.mount_point) {
-            (Some(file), Some(mount_point)) => match options::parse(&arguments.options) {
-                Ok(options) => {
-                    mount::run(&file, &mount_point, options, arguments.foreground, arguments.verbose)
-                }
-                Err(error) => fail(&error, USAGE),
-            },
-            _ => ExitCode::from(USAGE),
-        },
-        Some(Command::Unmount { mount_point }) => {
-            finish(unmount::run(&mount_point).map_err(|error| error.about(mount_point.display())))
+        None => mount::run(arguments.mount),
+        Some(Command::Mount(arguments)) => mount::run(arguments),
+        Some(Command::Ls(arguments)) => ls::run(arguments),
+        Some(Command::Tree(arguments)) => cat::tree(arguments),
+        Some(Command::Cat(arguments)) => cat::run(arguments),
+        Some(Command::Cp(arguments)) => copy::run(arguments),
+        Some(Command::Shell(arguments)) => shell::run(arguments),
+        Some(Command::Unmount { mount_point, force }) => {
+            finish(unmount::run(&mount_point, force).map_err(|error| error.about(mount_point.display())))
         }
         Some(Command::Recover { file }) => finish(recover(&file)),
         Some(Command::Diff(arguments)) => diff::run(arguments),
         Some(Command::Completions { shell }) => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "h5fs", &mut script);
-            print(&script);
+            print(completions::script(shell).as_bytes());
             ExitCode::SUCCESS
         }
     }
 }
 
-fn recover(file: &std::path::Path) -> Result<()> {
+fn recover(file: &Path) -> Result<()> {
     let finished = volume::recover(file).map_err(|error| error.about(file.display()))?;
     let verdict = if finished { "finished an interrupted commit" } else { "no commit was interrupted" };
     print(format!("{}: {verdict}\n", logging::one_line(&file.to_string_lossy())).as_bytes());

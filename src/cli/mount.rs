@@ -1,49 +1,129 @@
 //! Mounting. A supervising process forks the one that serves, and cleans up if that dies.
 
-use std::fs::File;
-use std::io::{PipeWriter, Read, Write};
-use std::path::Path;
+use std::fs;
+use std::io::{BufRead, BufReader, PipeWriter, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use super::options::Options;
+use clap::ValueHint;
+use nix::sys::signal::Signal;
+
+use super::options::{Options, Words};
 use super::process::{self, Ending, Group};
+use super::spelling::quoted;
 use super::unmount::Outcome;
-use super::{FAILURE, fail, finish};
+use super::{FAILURE, USAGE, advice, fail, finish, location};
 use crate::error::{Error, Result};
 use crate::fuse;
-use crate::logging::{self, Sink};
+use crate::logging::Sink;
 use crate::platform::mounts;
 use crate::vfs::Vfs;
 use crate::volume::{self, Access};
 
-/// What the serving process sends when the mount is usable. Anything else is why it is not.
-const READY: &str = "\n";
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Stay in the foreground, and log to stderr
+    #[arg(short, long)]
+    foreground: bool,
+    /// Log every request
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    pub words: Words,
+    /// The HDF5 file, a folder of files, or the pattern, stem or any member of a set of files
+    #[arg(required = true, value_hint = ValueHint::AnyPath)]
+    pub file: Option<PathBuf>,
+    /// The directory to mount it on. If absent, it is made, and removed at the end
+    #[arg(required = true, value_name = "MOUNTPOINT", value_hint = ValueHint::DirPath)]
+    pub mount_point: Option<PathBuf>,
+}
 
-pub fn run(file: &Path, mount_point: &Path, options: Options, foreground: bool, verbose: bool) -> ExitCode {
-    let options = match prepare(file, mount_point, options, foreground, verbose) {
+pub fn run(Arguments { foreground, verbose, words, file, mount_point }: Arguments) -> ExitCode {
+    let (Some(file), Some(mount_point)) = (file, mount_point) else { return USAGE.into() };
+    let options = match words.parse() {
         Ok(options) => options,
-        Err(error) => return fail(&error, FAILURE),
+        Err(error) => return fail(&error, USAGE),
     };
-    if foreground {
-        return supervise(&options, &mut Starter::Terminal).into();
+    let checked = advice::check_mount(&file, &mount_point);
+    match checked.and_then(|()| Plan::new(&file, &mount_point, options, foreground, verbose)) {
+        Ok(plan) if foreground => supervise(&plan, &mut Starter::Terminal).into(),
+        Ok(plan) => finish(plan.mount_in_background(|| ())),
+        Err(error) => fail(&error, FAILURE),
     }
-    let wait = || {
-        let (mut receiver, sender) = std::io::pipe()?;
-        process::detach(|| supervise(&options, &mut Starter::Waiting(sender)))?;
+}
+
+/// A mount whose paths are settled, whose log is open, and whose mount point is there.
+pub struct Plan {
+    options: Options,
+    /// FILE as it was typed.
+    file: PathBuf,
+    removes_mount_point: bool,
+}
+
+impl Plan {
+    pub fn new(
+        file: &Path,
+        mount_point: &Path,
+        mut options: Options,
+        foreground: bool,
+        verbose: bool,
+    ) -> Result<Self> {
+        let about_point = |error: Error| error.about(mount_point.display());
+        let point = mounts::real_path(mount_point).map_err(about_point)?;
+        let is_absent = check_mount_point(&point).map_err(about_point)?;
+        let source = &mut options.vfs.source;
+        source.path = location::absolute(file)?;
+        source.reaches.mount_point = Some(point.clone());
+        if let Err(error) = source.reaches.real_path(&source.path)
+            && error.errno() == libc::EBUSY
+        {
+            let advice = format!("mount it on another folder than {}", point.display());
+            return Err(Error::io(format!("{}: {error}; {advice}", file.display())));
+        }
+        if options.fuse.source.is_empty() {
+            options.fuse.source = source.path.to_string_lossy().into_owned();
+        }
+        options.start_log(if foreground { Sink::Stderr } else { Sink::Syslog }, verbose)?;
+        if let Some(log) = &options.log
+            && log.canonicalize().is_ok_and(|log| file.canonicalize().is_ok_and(|file| file == log))
+        {
+            return Err(Error::invalid(format!("log {}: it is the file to be mounted", log.display())));
+        }
+        std::panic::set_hook(Box::new(|panic| log::error!("internal error: {panic}")));
+        if is_absent {
+            fs::create_dir(&point).map_err(|error| about_point(error.into()))?;
+        }
+        options.fuse.mount_point = point;
+        Ok(Self { options, file: file.into(), removes_mount_point: is_absent })
+    }
+
+    /// Has the mount point removed at the end, though it was there before.
+    pub fn removing_mount_point(self) -> Self {
+        Self { removes_mount_point: true, ..self }
+    }
+
+    pub fn mount_point(&self) -> &Path {
+        &self.options.fuse.mount_point
+    }
+
+    /// Returns once the mount is usable. The supervising process calls `set_up` first.
+    pub fn mount_in_background(&self, set_up: impl FnOnce()) -> Result<()> {
+        let (receiver, sender) = std::io::pipe()?;
+        process::detach(|| {
+            set_up();
+            supervise(self, &mut Starter::Waiting(sender))
+        })?;
         // The supervising process keeps its end open, to report a crash.
-        let (mut message, mut byte) = (Vec::new(), [0]);
-        while !message.ends_with(b"\n") && receiver.read(&mut byte)? > 0 {
-            message.extend(byte);
-        }
-        match String::from_utf8_lossy(&message) {
-            message if message == READY => Ok(()),
-            message if message.is_empty() => Err(Error::io("the serving process ended without a word")),
-            message => Err(Error::io(message.trim_end())),
-        }
-    };
-    finish(wait())
+        let mut lines = BufReader::new(receiver).lines();
+        let outcome = lines.next().and_then(|line| serde_json::from_str(&line.ok()?).ok());
+        let outcome: Result<()> =
+            outcome.unwrap_or(Err(Error::io("the serving process ended without a word")));
+        // The pipe ends once the supervising process has cleaned up.
+        outcome.inspect_err(|_| lines.map_while(std::io::Result::ok).for_each(drop))
+    }
 }
 
 /// Whoever is to hear whether mounting worked.
@@ -65,68 +145,29 @@ impl Starter {
         match (self, outcome) {
             (Self::Terminal, outcome) => drop(finish(outcome)),
             (Self::Waiting(pipe), outcome) => {
-                let line =
-                    outcome.map_or_else(|error| logging::one_line(&error.to_string()), |()| String::new());
-                let _ = pipe.write_all(format!("{line}{READY}").as_bytes());
+                let line = serde_json::to_string(&outcome).unwrap_or_default();
+                let _ = pipe.write_all(format!("{line}\n").as_bytes());
             }
         }
     }
 }
 
-/// Settles the paths and the log, while relative ones still mean what the user meant.
-fn prepare(
-    file: &Path,
-    mount_point: &Path,
-    mut options: Options,
-    foreground: bool,
-    verbose: bool,
-) -> Result<Options> {
-    let point = check_mount_point(mount_point).map_err(|error| error.about(mount_point.display()))?;
-    let source = &mut options.vfs.source;
-    source.path = super::location::absolute(file)?;
-    source.reaches.mount_point = Some(point.clone());
-    if let Err(error) = source.reaches.real_path(&source.path)
-        && error.errno() == libc::EBUSY
-    {
+/// Returns whether the mount point has to be made.
+fn check_mount_point(point: &Path) -> Result<bool> {
+    if mounts::is_dead(point) {
         return Err(Error::io(format!(
-            "{}: {error}; mount it on another folder than {}",
-            file.display(),
-            point.display()
+            "a dead mount is still there; remove it with `{} -u`",
+            mounts::helper()
         )));
     }
-    if options.fuse.source.is_empty() {
-        options.fuse.source = source.path.to_string_lossy().into_owned();
+    if mounts::find(point).is_some() {
+        return Err(Error::io("a file is already mounted there; run `h5fs unmount` on it first"));
     }
-    options.fuse.mount_point = point;
-    let sink = match &options.log {
-        Some(path) => {
-            let log = File::options().append(true).create(true).open(path);
-            let log =
-                log.map_err(|error| Error::from(error).about(format_args!("log {}", path.display())))?;
-            if path.canonicalize().ok() == file.canonicalize().ok() {
-                return Err(Error::invalid(format!("log {}: it is the file to be mounted", path.display())));
-            }
-            Sink::File(log)
-        }
-        None if foreground => Sink::Stderr,
-        None => Sink::Syslog,
-    };
-    logging::start(sink, verbose);
-    std::panic::set_hook(Box::new(|panic| log::error!("internal error: {panic}")));
-    std::env::set_current_dir("/")?;
-    Ok(options)
-}
-
-fn check_mount_point(path: &Path) -> Result<std::path::PathBuf> {
-    let point = mounts::real_path(path)?;
-    if mounts::is_dead(&point) {
-        Err(Error::io(format!("a dead mount is still there; remove it with `{} -u`", mounts::helper())))
-    } else if mounts::find(&point).is_some() {
-        Err(Error::io("a file is already mounted there; run `h5fs unmount` on it first"))
-    } else if point.metadata()?.is_dir() {
-        Ok(point)
-    } else {
-        Err(nix::errno::Errno::ENOTDIR.into())
+    match point.metadata() {
+        Ok(found) if found.is_dir() => Ok(false),
+        Ok(_) => Err(nix::errno::Errno::ENOTDIR.into()),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound && !point.is_symlink() => Ok(true),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -138,22 +179,29 @@ fn remove_dead_mount(point: &Path) {
     }
 }
 
-fn supervise(options: &Options, starter: &mut Starter) -> u8 {
-    let (source, point) = (&options.vfs.source, &options.fuse.mount_point);
-    let group = starter.group();
-    let supervised = Outcome::new()
-        .and_then(|outcome| Ok((process::supervise(group, || serve(options, starter, &outcome))?, outcome)));
-    let (signal, outcome) = match supervised {
-        Ok((Ending::Exited(status), _)) => {
-            remove_dead_mount(point);
-            return status;
+/// The mount's outcome stays locked until all is cleaned up, as that is what `h5fs unmount` waits for.
+fn supervise(plan: &Plan, starter: &mut Starter) -> u8 {
+    let outcome = std::env::set_current_dir("/").map_err(Error::from).and_then(|()| Outcome::new());
+    let status = outcome.as_ref().map_err(Error::clone).and_then(|outcome| {
+        match process::supervise(starter.group(), || serve(plan, starter, outcome))? {
+            Ending::Exited(status) => Ok(status),
+            Ending::Killed(signal) => Err(after_crash(&plan.options, signal, starter, outcome)),
         }
-        Ok((Ending::Killed(signal), outcome)) => (signal, outcome),
-        Err(error) => {
-            starter.tell(Err(error));
-            return FAILURE;
-        }
-    };
+    });
+    remove_dead_mount(plan.mount_point());
+    if plan.removes_mount_point {
+        // It fails if something else has been put or mounted there, which is then to stay.
+        let _ = fs::remove_dir(plan.mount_point());
+    }
+    status.unwrap_or_else(|error| {
+        starter.tell(Err(error));
+        FAILURE
+    })
+}
+
+/// Recovers the file and records the crash of the serving process. Returns the error to report.
+fn after_crash(options: &Options, signal: Signal, starter: &Starter, outcome: &Outcome) -> Error {
+    let source = &options.vfs.source;
     let error = process::crash(signal).about(format_args!("{}: the serving process", source.path.display()));
     let writable = matches!(source.access, Access::Write | Access::Create);
     // Which of a folder's files were being written is not known. Each is recovered when it is next written.
@@ -165,20 +213,28 @@ fn supervise(options: &Options, starter: &mut Starter) -> u8 {
     if options.log.is_some() || matches!(starter, Starter::Waiting(_)) {
         log::error!("{error}");
     }
-    remove_dead_mount(point);
     outcome.record(&if writable { Err(error.clone()) } else { Ok(()) });
-    starter.tell(Err(error));
-    FAILURE
+    error
 }
 
-fn serve(options: &Options, starter: &mut Starter, outcome: &Outcome) -> u8 {
+/// The error for a mount that the system has refused, with the way to do without one.
+fn cannot_mount(plan: &Plan, error: Error) -> Error {
+    let Some(cause) = mounts::why_fuse_is_unusable(&error) else {
+        return error.about(format_args!("{}: cannot mount", plan.mount_point().display()));
+    };
+    let file = quoted(&plan.file.to_string_lossy());
+    let advice = format!("`h5fs ls {file}`, `h5fs cat {file}/PATH` and `h5fs cp` need no mount");
+    Error::new(cause.errno(), format!("cannot mount: {cause}; {advice}"))
+}
+
+fn serve(plan: &Plan, starter: &mut Starter, outcome: &Outcome) -> u8 {
+    let options = &plan.options;
     let (path, point) = (&options.vfs.source.path, &options.fuse.mount_point);
     let group = starter.group();
     let start = || {
         let vfs = Arc::new(Vfs::new(options.vfs.clone()).map_err(|error| error.about(path.display()))?);
         let mounted = fuse::mount(vfs.clone(), &options.fuse, outcome.path());
-        let mounted =
-            mounted.map_err(|error| error.about(format_args!("{}: cannot mount", point.display())))?;
+        let mounted = mounted.map_err(|error| cannot_mount(plan, error))?;
         // Not sooner: autofs knows its daemon's helpers by their process group, and makes any other process
         // that touches the mount point wait for the mount.
         group.settle()?;

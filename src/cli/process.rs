@@ -1,14 +1,18 @@
-//! Running libhdf5 in a child process, so that a parent is left to clean up if a damaged file crashes it.
+//! Processes and signals: a parent that is left to clean up if its child crashes, and requests to stop.
 
 use std::fs::File;
 use std::io::Read;
-use std::process::ExitCode;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode};
+use std::sync::{Arc, OnceLock};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{SigSet, Signal, kill, raise};
+use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 
+use crate::cancel::Token;
 use crate::error::{Error, Result};
 use crate::{locking, platform};
 
@@ -113,5 +117,75 @@ pub fn run_guarded(status_on_crash: u8, work: impl FnOnce() -> u8) -> ExitCode {
         Ok(Ending::Killed(signal)) if stop_signals().contains(signal) => (128 + signal as u8).into(),
         Ok(Ending::Killed(signal)) => super::fail(&crash(signal), status_on_crash),
         Err(error) => super::fail(&error, status_on_crash),
+    }
+}
+
+/// Runs another program, passes on requests to stop, and returns its status as a shell would.
+pub fn run_to_end(mut command: Command) -> std::io::Result<u8> {
+    let signals = stop_signals() | Signal::SIGQUIT | Signal::SIGCHLD;
+    signals.thread_block()?;
+    let arriving = SignalFd::with_flags(&signals, nix::sys::signalfd::SfdFlags::SFD_CLOEXEC)?;
+    // SAFETY: changing the mask of signals is allowed between fork and exec.
+    unsafe { command.pre_exec(move || Ok(signals.thread_unblock()?)) };
+    let mut child = command.spawn()?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8);
+        }
+        let Some(arrived) = arriving.read_signal()? else { continue };
+        match Signal::try_from(arrived.ssi_signo as i32)? {
+            Signal::SIGCHLD => {}
+            // The terminal has sent these to the child too.
+            Signal::SIGINT | Signal::SIGQUIT if arrived.ssi_code == libc::SI_KERNEL => {}
+            signal => _ = kill(Pid::from_raw(child.id() as i32), signal),
+        }
+    }
+}
+
+/// Turns a request to stop into a cancelled token, so that work unwinds and removes what it has half made.
+/// A second request ends the process at once.
+pub struct Interruption {
+    token: Token,
+    signal: Arc<OnceLock<Signal>>,
+}
+
+impl Interruption {
+    /// Call it before any other thread is started, as that would get the signals instead.
+    pub fn watch() -> Result<Self> {
+        // A blocked signal arrives even if it is ignored, as SIGHUP is under `nohup`.
+        let signals: SigSet = stop_signals().iter().filter(|&signal| !is_ignored(signal)).collect();
+        signals.thread_block()?;
+        let (token, signal) = (Token::default(), Arc::new(OnceLock::new()));
+        let watched = Self { token: token.clone(), signal: signal.clone() };
+        std::thread::Builder::new().name("signals".into()).spawn(move || {
+            while let Ok(arrived) = signals.wait() {
+                if signal.set(arrived).is_err() {
+                    die_of(arrived);
+                }
+                token.cancel();
+            }
+        })?;
+        Ok(watched)
+    }
+
+    pub fn token(&self) -> &Token {
+        &self.token
+    }
+
+    /// Ends the process by the signal that came, if any did. A shell then stops its loop too.
+    pub fn pass_on(self) {
+        self.signal.get().copied().into_iter().for_each(die_of);
+    }
+}
+
+fn die_of(signal: Signal) {
+    let _ = SigSet::from(signal).thread_unblock().and_then(|()| raise(signal));
+}
+
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only fills in the old one.
+    unsafe {
+        let mut old: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal as i32, std::ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -1,4 +1,4 @@
-//! Finding the name that a misspelt one was meant to be.
+//! Finding the name that a misspelt one was meant to be, and showing how to type it.
 
 /// The known name nearest to `typed`, if any is near enough to be worth suggesting. Case does not count.
 pub fn nearest<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
@@ -12,4 +12,9 @@ pub fn nearest<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = T>) -
     };
     let near = known.into_iter().filter_map(|name| Some((distance(name.as_ref())?, name)));
     near.min_by_key(|(slips, _)| *slips).map(|(_, name)| name)
+}
+
+/// A word as it has to be typed into a shell.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| word.into(), String::from)
 }

@@ -5,11 +5,16 @@ use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::spelling::quoted;
 use crate::error::{Error, Result, lossy};
 use crate::fuse::OUTCOME_XATTR;
 use crate::platform::{files, mounts};
 
 const SUCCESS: &str = "ok";
+const NAME: &str = "h5fs-outcome";
 
 /// A file in memory that a mount's processes keep locked until the last of them has ended. Whoever has
 /// opened it by its [`path`](Self::path) can wait for that lock, and then read their last word.
@@ -17,7 +22,7 @@ pub struct Outcome(File);
 
 impl Outcome {
     pub fn new() -> Result<Self> {
-        let file = files::in_memory("h5fs-outcome")?;
+        let file = files::in_memory(NAME)?;
         file.lock()?;
         Ok(Self(file))
     }
@@ -34,12 +39,18 @@ impl Outcome {
     }
 }
 
-pub fn run(mount_point: &Path) -> Result<()> {
+/// With `force`, a mount that is in use is ended as SIGTERM would end it.
+pub fn run(mount_point: &Path, force: bool) -> Result<()> {
     let point = mounts::real_path(mount_point)?;
-    let mount = mounts::find(&point).ok_or_else(|| Error::invalid("it is not an h5fs mount"))?;
-    let outcome =
-        xattr::get(&point, OUTCOME_XATTR).and_then(|path| File::open(&*lossy(&path.unwrap_or_default())));
-    mounts::unmount(&point, false)?;
+    let mount = mounts::find(&point).ok_or_else(|| not_mounted(&point))?;
+    let path = xattr::get(&point, OUTCOME_XATTR).map(|path| lossy(&path.unwrap_or_default()).into_owned());
+    let server = path.as_deref().ok().and_then(server_of);
+    let outcome = path.and_then(File::open);
+    match (mounts::unmount(&point, false), server) {
+        (Err(error), Some(server)) if force && error.errno() == libc::EBUSY => kill(server, Signal::SIGTERM)?,
+        (Err(error), None) if force && error.errno() == libc::EBUSY => mounts::unmount(&point, true)?,
+        (unmounted, _) => unmounted?,
+    }
     let mut word = String::new();
     match outcome {
         Ok(mut file) => file.lock_shared().and_then(|()| file.read_to_string(&mut word))?,
@@ -55,5 +66,27 @@ pub fn run(mount_point: &Path) -> Result<()> {
         SUCCESS => Ok(()),
         "" => Err(Error::io("unmounted, but its server was killed; run `h5fs recover` on the file")),
         cause => Err(Error::io(format!("unmounted, but not all was saved: {cause}"))),
+    }
+}
+
+/// The process whose [`Outcome`] has this path. `None` if it lives in another namespace of processes.
+fn server_of(path: &str) -> Option<Pid> {
+    let is_outcome = Path::new(path).read_link().ok()?.to_string_lossy().contains(NAME);
+    path.strip_prefix("/proc/")?.split('/').next()?.parse().ok().filter(|_| is_outcome).map(Pid::from_raw)
+}
+
+fn not_mounted(path: &Path) -> Error {
+    let is_meant = |mount: &mounts::H5fsMount| {
+        path.starts_with(&mount.point) || (mount.source.is_absolute() && mount.source == path)
+    };
+    match mounts::table().into_iter().rfind(is_meant) {
+        Some(mount) => {
+            let point = quoted(&mount.point.to_string_lossy());
+            Error::invalid(format!("it is not a mount point; did you mean `h5fs unmount {point}`?"))
+        }
+        None => match path.symlink_metadata() {
+            Ok(_) => Error::invalid("it is not an h5fs mount"),
+            Err(error) => error.into(),
+        },
     }
 }

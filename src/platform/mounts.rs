@@ -1,7 +1,7 @@
-//! Making a FUSE mount, finding it in the kernel's table, and taking it out.
+//! Making a FUSE mount, also in namespaces of its own, finding it in the kernel's table, and taking it out.
 
 use std::ffi::{CStr, OsStr};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -19,9 +19,16 @@ use crate::error::{Error, Result, lossy};
 pub const SUBTYPE: &str = "h5fs";
 /// The set-uid programs of FUSE 3 and FUSE 2, through which ordinary users mount and unmount.
 const HELPERS: [&str; 2] = ["fusermount3", "fusermount"];
+const DEVICE: &str = "/dev/fuse";
 
 pub struct H5fsMount {
+    pub source: PathBuf,
+    pub point: PathBuf,
     pub writable: bool,
+}
+
+fn open_device() -> std::io::Result<File> {
+    File::options().read(true).write(true).open(DEVICE)
 }
 
 /// Mounts without a helper, and returns the connection to the kernel, or `None` for lack of privilege.
@@ -29,9 +36,7 @@ pub struct H5fsMount {
 ///
 /// The subtype is given as part of the type, as Linux before 5.4 rejects the option `subtype=`.
 pub fn mount_directly(source: &str, point: &Path, words: &[&str]) -> Result<Option<OwnedFd>> {
-    const DEVICE: &str = "/dev/fuse";
-    let device = File::options().read(true).write(true).open(DEVICE);
-    let device = device.map_err(|error| Error::from(error).about(DEVICE))?;
+    let device = open_device().map_err(|error| Error::from(error).about(DEVICE))?;
     let mut flags = MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
     let mut data = format!(
         "fd={},rootmode={:o},user_id={},group_id={}",
@@ -58,6 +63,73 @@ pub fn mount_directly(source: &str, point: &Path, words: &[&str]) -> Result<Opti
     }
 }
 
+/// After a mount has failed with `error`, says whether FUSE is missing or forbidden. `None` if it is neither.
+/// The errno is EPERM where [a user namespace](enter_user_namespace) may help.
+pub fn why_fuse_is_unusable(error: &Error) -> Option<Error> {
+    let missing = |cause: &str| Error::new(libc::ENODEV, format!("FUSE is missing: {cause}"));
+    let no_driver = "this kernel has no driver for it (root can try `modprobe fuse`)";
+    let text = error.to_string();
+    // A helper's errno is known only from its message.
+    let is_denied = [Errno::EPERM, Errno::EACCES].iter().any(|errno| text.contains(errno.desc()));
+    Some(match open_device().map_err(Error::from) {
+        Err(error) if error.errno() == libc::ENOENT => {
+            missing("there is no /dev/fuse (a container gets it by --device /dev/fuse)")
+        }
+        Err(error) if matches!(error.errno(), libc::ENODEV | libc::ENXIO) => missing(no_driver),
+        Err(error) if matches!(error.errno(), libc::EACCES | libc::EPERM) => {
+            Error::new(libc::EACCES, format!("FUSE is forbidden: you may not open /dev/fuse ({error})"))
+        }
+        Ok(_) if error.errno() == libc::ENODEV => missing(no_driver),
+        Ok(_) if error.errno() == libc::ENOENT && installed_helper().is_none() => {
+            missing("fusermount3 is not installed (it is in the package fuse3; `h5fs shell` can do without)")
+                .with_errno(libc::EPERM)
+        }
+        Ok(_) if is_denied => {
+            Error::refused(format!("FUSE is forbidden: you may not mount here ({})", text.trim()))
+        }
+        _ => return None,
+    })
+}
+
+/// Gives this process and its children a table of mounts of their own. It takes privilege, and one thread.
+pub fn enter_mount_namespace() -> Result<()> {
+    unshare(libc::CLONE_NEWNS)?;
+    // Mounts that are made outside, as by an automounter, still show inside.
+    let flags = MsFlags::MS_REC | MsFlags::MS_SLAVE;
+    Ok(nix::mount::mount(None::<&str>, "/", None::<&str>, flags, None::<&str>)?)
+}
+
+/// Lets an ordinary user mount without a helper, in a table of their own. They keep their user and group,
+/// and programs that they start have no privilege. The process has one thread.
+pub fn enter_user_namespace() -> Result<()> {
+    let (user, group) = (getuid(), getgid());
+    unshare(libc::CLONE_NEWUSER)?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+    enter_mount_namespace()?;
+    keep_only_the_right_to_mount()
+}
+
+fn unshare(namespace: libc::c_int) -> Result<()> {
+    // SAFETY: it takes no pointer, and these namespaces leave descriptors and memory as they are.
+    Ok(Errno::result(unsafe { libc::unshare(namespace) }).map(drop)?)
+}
+
+/// A new user namespace gives all capabilities. With those, h5fs could write a file that its owner has
+/// made read-only.
+fn keep_only_the_right_to_mount() -> Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    const SYS_ADMIN: u32 = 1 << 21;
+    // The version, and 0 for this process.
+    let mut header = [VERSION_3, 0];
+    // The effective, permitted and inheritable sets: their low halves, and then their high ones.
+    let sets = [SYS_ADMIN, SYS_ADMIN, 0, 0, 0, 0];
+    // SAFETY: both arrays have the layout that this version of the call takes.
+    Ok(Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) })
+        .map(drop)?)
+}
+
 /// Whether the kernel still has a mount on this connection.
 pub fn is_connected(connection: BorrowedFd) -> bool {
     // With no events asked for, only an error is reported.
@@ -66,10 +138,14 @@ pub fn is_connected(connection: BorrowedFd) -> bool {
 
 /// The name of the helper that is installed.
 pub fn helper() -> &'static str {
+    installed_helper().unwrap_or(HELPERS[0])
+}
+
+fn installed_helper() -> Option<&'static str> {
     let is_installed = |name: &&str| {
         !Command::new(name).arg("-V").output().is_err_and(|error| error.kind() == ErrorKind::NotFound)
     };
-    HELPERS.into_iter().find(is_installed).unwrap_or(HELPERS[0])
+    HELPERS.into_iter().find(is_installed)
 }
 
 /// Whether the mount on a path has lost its server.
@@ -78,29 +154,34 @@ pub fn is_dead(point: &Path) -> bool {
     nix::sys::statfs::statfs(point).is_err_and(|errno| errno == Errno::ENOTCONN)
 }
 
-/// The real path of a mount point, even of one whose server has died.
+/// The real path of a mount point, even of one that is absent or whose server has died.
 pub fn real_path(path: &Path) -> Result<PathBuf> {
     let path = std::path::absolute(path)?;
     Ok(path.canonicalize().or_else(|error| match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) if error.kind() != ErrorKind::NotFound => {
-            Ok(parent.canonicalize()?.join(name))
-        }
+        (Some(parent), Some(name)) => Ok(parent.canonicalize()?.join(name)),
         _ => Err(error),
     })?)
 }
 
 /// The topmost mount on a real path, if that is h5fs.
 pub fn find(point: &Path) -> Option<H5fsMount> {
-    let mut found = None;
+    table().into_iter().find(|mount| mount.point == point)
+}
+
+/// The h5fs mounts that have no other mount on top of them.
+pub fn table() -> Vec<H5fsMount> {
+    let mut found: Vec<H5fsMount> = Vec::new();
     // SAFETY: each entry's strings are used before the next call, and only this thread reads the table.
     unsafe {
         let table = libc::setmntent(c"/proc/self/mounts".as_ptr(), c"r".as_ptr());
         while let Some(entry) = table.as_mut().and_then(|table| libc::getmntent(table).as_ref()) {
-            let [directory, kind, options] =
-                [entry.mnt_dir, entry.mnt_type, entry.mnt_opts].map(|text| CStr::from_ptr(text).to_bytes());
-            if Path::new(OsStr::from_bytes(directory)) == point {
-                found = (kind.strip_prefix(b"fuse.") == Some(SUBTYPE.as_bytes()))
-                    .then(|| H5fsMount { writable: options.starts_with(b"rw") });
+            let [source, point, kind, options] =
+                [entry.mnt_fsname, entry.mnt_dir, entry.mnt_type, entry.mnt_opts]
+                    .map(|text| CStr::from_ptr(text).to_bytes());
+            let [source, point] = [source, point].map(|path| PathBuf::from(OsStr::from_bytes(path)));
+            found.retain(|below| below.point != point);
+            if kind.strip_prefix(b"fuse.") == Some(SUBTYPE.as_bytes()) {
+                found.push(H5fsMount { source, point, writable: options.starts_with(b"rw") });
             }
         }
         libc::endmntent(table);
@@ -113,7 +194,7 @@ pub fn unmount(point: &Path, lazily: bool) -> Result<()> {
     let busy = || {
         Error::new(
             libc::EBUSY,
-            "it is busy: leave it and close its files first (`fuser -vm` shows who has not)",
+            "it is busy: leave it and close its files first (`fuser -vm` shows who has not), or add --force",
         )
     };
     match umount2(point, if lazily { MntFlags::MNT_DETACH } else { MntFlags::empty() }) {

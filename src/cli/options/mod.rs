@@ -3,6 +3,7 @@
 mod words;
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -10,9 +11,11 @@ use nix::unistd::{getgid, getuid};
 
 pub use words::{Kind, WORDS};
 
+use super::browse::is_hdf5;
 use super::spelling::nearest;
 use crate::catalog::Reach;
 use crate::error::{Error, Result, lossy};
+use crate::logging::{self, Sink};
 use crate::model::ByteOrder;
 use crate::vfs::{Listed, Synchronous};
 use crate::volume::{Access, Settings};
@@ -20,8 +23,21 @@ use crate::{fuse, vfs};
 
 pub const DEFAULT_CACHE: u64 = 512 << 20;
 
+#[derive(clap::Args)]
+pub struct Words {
+    /// Options, separated by commas, as in cache=2G,root=/entry; `h5fs --help` lists them
+    #[arg(short = 'o', value_name = "OPTION,...")]
+    options: Vec<OsString>,
+}
+
+impl Words {
+    pub fn parse(&self) -> Result<Options> {
+        parse(&self.options)
+    }
+}
+
 /// All but the two paths.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Options {
     pub vfs: vfs::Options,
     pub fuse: fuse::Options,
@@ -30,7 +46,7 @@ pub struct Options {
 }
 
 /// Words that only count together with others, and are settled once all have been read.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Wishes {
     writable: bool,
     create: bool,
@@ -112,6 +128,19 @@ fn expected(what: &str) -> Error {
 }
 
 impl Options {
+    /// Starts the log: in the file that `log=` names, or else in `usual`.
+    pub fn start_log(&self, usual: Sink, verbose: bool) -> Result<()> {
+        let open = |path: &PathBuf| {
+            let opened = match is_hdf5(path) {
+                true => Err(Error::invalid("it is an HDF5 file")),
+                false => File::options().append(true).create(true).open(path).map_err(Error::from),
+            };
+            opened.map(Sink::File).map_err(|error| error.about(format_args!("log {}", path.display())))
+        };
+        logging::start(self.log.as_ref().map_or(Ok(usual), open)?, verbose);
+        Ok(())
+    }
+
     fn set(&mut self, word: &[u8]) -> Result<()> {
         let (name, value) = memchr::memchr(b'=', word)
             .map_or((word, None), |at| (word[..at].trim_ascii(), Some(word[at + 1..].trim_ascii())));

@@ -1,0 +1,183 @@
+//! Telling what a command line was meant to be: a mount or a subcommand, and what to type if it is wrong.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use clap::{CommandFactory, Parser};
+
+use super::arguments::Arguments;
+use super::browse::is_hdf5;
+use super::location::{Location, has_hdf5_suffix};
+use super::mount;
+use super::spelling::{nearest, quoted};
+use crate::error::{Error, Result, lossy};
+use crate::volume::Access;
+
+/// These have always been subcommands. A file with the name of any other one can be mounted.
+const RESERVED: [&str; 6] = ["unmount", "umount", "recover", "diff", "completions", "help"];
+
+/// What other tools call some of the subcommands.
+const SYNONYMS: [(&str, &str); 11] = [
+    ("list", "ls"),
+    ("dir", "ls"),
+    ("info", "tree"),
+    ("dump", "cat"),
+    ("show", "cat"),
+    ("read", "cat"),
+    ("copy", "cp"),
+    ("export", "cp"),
+    ("extract", "cp"),
+    ("sh", "shell"),
+    ("compare", "diff"),
+];
+
+/// A command line without subcommands.
+#[derive(Parser)]
+#[command(args_override_self = true)]
+struct OnlyMount {
+    #[command(flatten)]
+    mount: mount::Arguments,
+}
+
+fn subcommands() -> Vec<String> {
+    Arguments::command().get_subcommands().map(|command| command.get_name().to_owned()).collect()
+}
+
+/// Parses the command line. As clap does, it exits after `--help` and for the errors that clap explains.
+pub fn parse(mut line: Vec<OsString>) -> Result<Arguments> {
+    // A name with a dot or a slash is a file's.
+    let is_bare =
+        |word: &&str| !word.is_empty() && !word.contains(['.', '/', '%']) && !RESERVED.contains(word);
+    let first = first_positional(&line);
+    if let Some(at) = first
+        && let Some(word) = line[at].to_str().filter(is_bare).map(str::to_owned)
+    {
+        let known = subcommands();
+        match OnlyMount::try_parse_from(&line) {
+            Ok(OnlyMount { mount }) if is_meant_as_mount(&mount, known.contains(&word)) => {
+                return Ok(Arguments { command: None, mount });
+            }
+            // Options may come before a subcommand too.
+            _ if known.contains(&word) => line[1..=at].rotate_right(1),
+            _ => check_spelling(&word, &line, at, &known)?,
+        }
+    }
+    Ok(Arguments::try_parse_from(&line).unwrap_or_else(|error| {
+        let wanted = error.kind() == clap::error::ErrorKind::MissingRequiredArgument;
+        match first.map(|at| &line[at]).filter(|file| wanted && is_hdf5(Path::new(file))) {
+            Some(file) => {
+                let file = quoted(&file.to_string_lossy());
+                let tip = format!("mount it with `h5fs {file} mnt`, or look inside with `h5fs tree {file}`");
+                let mut error = error;
+                let tips = clap::error::ContextValue::StyledStrs(vec![crate::logging::one_line(&tip).into()]);
+                error.insert(clap::error::ContextKind::Suggested, tips);
+                error.exit()
+            }
+            None => error.exit(),
+        }
+    }))
+}
+
+/// Where the first word stands that is neither an option nor an option's value. After `--` there is none.
+fn first_positional(line: &[OsString]) -> Option<usize> {
+    let mut words = line.iter().map(|word| word.as_bytes()).enumerate().skip(1);
+    loop {
+        match words.next()? {
+            (_, b"--") => return None,
+            (_, [b'-', flags @ .., b'o']) if flags.iter().all(|flag| b"fv".contains(flag)) => {
+                _ = words.next()
+            }
+            (_, [b'-', ..]) => {}
+            (at, _) => return Some(at),
+        }
+    }
+}
+
+/// Whether `h5fs WORD PLACE` mounts a file named WORD, which may also be the name of a subcommand.
+fn is_meant_as_mount(arguments: &mount::Arguments, is_subcommand: bool) -> bool {
+    let (Some(file), Some(point)) = (&arguments.file, &arguments.mount_point) else { return false };
+    let creates = arguments.words.parse().is_ok_and(|it| it.vfs.source.access == Access::Create);
+    let exists = || file.symlink_metadata().is_ok() || begins_a_set(file.as_os_str());
+    if !is_subcommand {
+        return creates || exists();
+    }
+    // No subcommand has a use for an empty folder, or for an absent name that is no view of a folder.
+    let is_empty = point.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    let is_free = point.symlink_metadata().is_err()
+        && Location::split(point.as_os_str()).inside.is_empty()
+        && !has_hdf5_suffix(point)
+        && !point.file_name().is_some_and(|name| name.as_bytes().starts_with(b"."));
+    match point.is_dir() {
+        true => is_hdf5(file) || creates || (is_empty && exists()),
+        false => is_free && (is_hdf5(file) || file.is_dir()),
+    }
+}
+
+/// Whether the working directory has files such as `STEM-m.h5` or `STEM00000.h5`.
+fn begins_a_set(stem: &OsStr) -> bool {
+    let is_member = |name: OsString| {
+        let rest = name.as_bytes().strip_prefix(stem.as_bytes());
+        matches!(rest, Some([b'-', _, b'.', b'h', b'5'] | [b'0'..=b'9', .., b'h', b'5']))
+    };
+    Path::new(".").read_dir().is_ok_and(|entries| entries.flatten().any(|entry| is_member(entry.file_name())))
+}
+
+/// Fails if `word`, which stands `at` this place in the line, is no file and is near to a subcommand.
+fn check_spelling(word: &str, line: &[OsString], at: usize, known: &[String]) -> Result<()> {
+    let synonym = SYNONYMS.iter().find(|pair| pair.0 == word).map(|pair| pair.1);
+    match synonym.or_else(|| nearest(word, known).map(String::as_str)) {
+        Some(meant) if Path::new(word).symlink_metadata().is_err() && !begins_a_set(word.as_ref()) => {
+            let rest = line[1..at].iter().chain(&line[at + 1..]).map(OsString::as_os_str);
+            let command = command_line([meant.as_ref()].into_iter().chain(rest));
+            Err(Error::invalid(format!("{word}: no such file or subcommand; did you mean {command}?")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn command_line<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> String {
+    let words: Vec<_> = words.into_iter().map(|word| quoted(&word.to_string_lossy())).collect();
+    format!("`h5fs {}`", words.join(" "))
+}
+
+/// Fails for the paths of a mount that were swapped, or that were meant for a subcommand.
+pub fn check_mount(file: &Path, point: &Path) -> Result<()> {
+    let (typed_file, typed_point) = (file.as_os_str(), point.as_os_str());
+    let is_absent = point.symlink_metadata().is_err();
+    let Location { source, inside } = Location::split(typed_file);
+    let (subject, cause, meant) = if point.is_file() && !file.is_file() {
+        (point, "Not a directory, and the file comes first", command_line([typed_point, typed_file]))
+    } else if is_absent && file.is_dir() && has_hdf5_suffix(point) {
+        (
+            point,
+            "No such file or directory, and the file comes first",
+            command_line([typed_point, typed_file]),
+        )
+    } else if is_absent && subcommands().iter().any(|name| typed_point == name.as_str()) {
+        (point, "No such directory, and a subcommand comes first", command_line([typed_point, typed_file]))
+    } else if !inside.is_empty() && is_hdf5(&source) {
+        let root = format!("root=/{}", lossy(&inside).replace(',', "\\,"));
+        let meant = command_line(["-o".as_ref(), root.as_ref(), source.as_os_str(), typed_point]);
+        (file, "Not a directory, and a group is mounted with -o root", meant)
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(format!("{cause}; did you mean {meant}?")).about(subject.display()))
+}
+
+/// Fails for `h5fs cat FILE OBJECT`, which is how other tools take their arguments.
+pub fn check_joined(subcommand: &str, paths: &[OsString]) -> Result<()> {
+    let [file, object] = paths else { return Ok(()) };
+    let source = Location::split(object).source;
+    let is_object =
+        !source.exists() && !has_hdf5_suffix(&source) && !lossy(object.as_bytes()).contains("://");
+    if !is_object || !is_hdf5(Path::new(file)) {
+        return Ok(());
+    }
+    let object = object.to_string_lossy();
+    let joined = quoted(&format!("{}/{}", file.display(), object.trim_start_matches('/')));
+    Err(Error::invalid(format!(
+        "{object}: No such file or directory; for an object in the file, give `h5fs {subcommand}` the one path {joined}"
+    )))
+}

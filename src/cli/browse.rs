@@ -1,0 +1,156 @@
+//! Finding what a PATH stands for, in the file system that a mount of its file would show.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::location::{self, Location, has_hdf5_suffix};
+use super::options::Options;
+use super::spelling::{nearest, quoted};
+use super::visit::Visit;
+use crate::error::{Error, Result, lossy};
+use crate::journal::Superblock;
+use crate::logging::Sink;
+use crate::vfs::{self, FileKind, Vfs};
+use crate::volume::Access;
+
+/// Names that any directory may have, and that no listing shows.
+pub const HIDDEN: [&str; 6] = [".tree", ".index.tsv", ".info", ".attrs", ".zarr", ".h5fs"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LastLink {
+    Follow,
+    Keep,
+}
+
+pub struct Browser {
+    options: vfs::Options,
+    /// The root of the last file or folder, which the next PATH is likely to lie in too.
+    last: Option<(PathBuf, Arc<Visit>)>,
+}
+
+impl Browser {
+    /// Warnings go to standard error, unless the options name a log.
+    pub fn with_log(options: Options) -> Result<Self> {
+        options.start_log(Sink::Stderr, false)?;
+        Ok(Self::new(options))
+    }
+
+    /// It only reads, whatever the options allow.
+    pub fn new(options: Options) -> Self {
+        let mut options = options.vfs;
+        if options.source.access.writes() {
+            options.source.access = Access::Read;
+        }
+        Self { options, last: None }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.options.threads
+    }
+
+    /// An error names the path, and what may have been meant.
+    pub fn find(&mut self, path: &OsStr, last_link: LastLink) -> Result<Arc<Visit>> {
+        let Location { source, inside } = Location::split(path);
+        let error = match self.open(&source) {
+            Ok(root) => return walk(root, path.as_bytes(), inside.len(), last_link),
+            Err(error) => error,
+        };
+        // A folder shows more than its HDF5 files: other files, and views such as `.index.tsv`.
+        let name = source.file_name().unwrap_or_default().as_bytes();
+        let is_view = name.starts_with(b".") && source.symlink_metadata().is_err();
+        if is_view && let Ok(root) = self.open(folder_of(&source)) {
+            let inside = path.len() - (source.as_os_str().len() - name.len());
+            return walk(root, path.as_bytes(), inside, last_link);
+        }
+        if source == path && source.is_file() && !has_hdf5_suffix(&source) && !is_hdf5(&source) {
+            let real = source.canonicalize()?;
+            return self.open(folder_of(&real))?.step(real.file_name().unwrap_or_default().as_bytes());
+        }
+        Err(match mended_source(&source, path) {
+            Some(meant) if !source.exists() => suggest(error.about(source.display()), &meant),
+            _ => error.about(source.display()),
+        })
+    }
+
+    fn open(&mut self, source: &Path) -> Result<Arc<Visit>> {
+        if let Some((_, root)) = self.last.as_ref().filter(|last| last.0 == source) {
+            return Ok(root.clone());
+        }
+        self.last = None;
+        let mut options = self.options.clone();
+        options.source.path = location::absolute(source)?;
+        let root = Visit::root(Arc::new(Vfs::new(options)?))?;
+        self.last = Some((source.into(), root.clone()));
+        Ok(root)
+    }
+}
+
+/// The folder that holds `path`, which is `.` for a bare name.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub fn is_hdf5(path: &Path) -> bool {
+    path.is_file() && File::open(path).is_ok_and(|file| matches!(Superblock::find(&file), Ok(Some(_))))
+}
+
+/// Follows the last `inside` bytes of `path` from `root`.
+fn walk(root: Arc<Visit>, path: &[u8], inside: usize, last_link: LastLink) -> Result<Arc<Visit>> {
+    let mut at = root;
+    let mut start = path.len() - inside;
+    for name in path[start..].split(|&byte| byte == b'/') {
+        let end = start + name.len();
+        let about = |error: Error| error.about(lossy(&path[..end]));
+        let next = at.step(name).map_err(|error| match (error.errno(), error.is_quiet()) {
+            (libc::ENOENT, true) => match mended_name(&at, &lossy(name)) {
+                Some(meant) => {
+                    suggest(about(error), &format!("{}{meant}{}", lossy(&path[..start]), lossy(&path[end..])))
+                }
+                None => {
+                    let directory = quoted(&lossy(if start == 0 { b"." } else { &path[..start] }));
+                    Error::new(libc::ENOENT, format!("{}; see `h5fs ls {directory}`", about(error)))
+                }
+            },
+            _ => about(error),
+        })?;
+        let is_kept = end == path.len() && last_link == LastLink::Keep;
+        at = if is_kept { next } else { next.follow().map_err(about)? };
+        start = end + 1;
+    }
+    Ok(at)
+}
+
+fn suggest(error: Error, meant: &str) -> Error {
+    Error::new(error.errno(), format!("{error}; did you mean {}?", quoted(meant)))
+}
+
+/// The nearest name in a directory. Any slice and suffix stay as they were typed.
+fn mended_name(directory: &Visit, typed: &str) -> Option<String> {
+    if directory.kind() != FileKind::Directory {
+        return None;
+    }
+    let listed = directory.list().ok()?.next().and_then(Result::ok).unwrap_or_default();
+    let names: Vec<_> = listed.iter().map(|(name, _)| lossy(name)).chain(HIDDEN.map(Into::into)).collect();
+    let stems = typed.rmatch_indices(['.', '@']).map(|(end, _)| end).filter(|&end| end > 0);
+    let mend = |end: usize| nearest(&typed[..end], &names).map(|name| format!("{name}{}", &typed[end..]));
+    [typed.len()].into_iter().chain(stems).filter_map(mend).find(|meant| meant != typed)
+}
+
+/// `path`, with the nearest name in place of that of an absent file.
+fn mended_source(source: &Path, path: &OsStr) -> Option<String> {
+    let rest = lossy(&path.as_bytes()[source.as_os_str().len()..]);
+    let typed = source.file_name()?.to_string_lossy();
+    // Other tools part a file from an object by a colon, as in `data.h5:/entry`.
+    if let Some((file, object)) = typed.split_once(':')
+        && source.with_file_name(file).is_file()
+    {
+        let inside = format!("{}{rest}", object.trim_start_matches(':'));
+        return Some(format!("{}/{}", source.with_file_name(file).display(), inside.trim_start_matches('/')));
+    }
+    let entries = folder_of(source).read_dir().ok()?.flatten();
+    let name = nearest(&typed, entries.map(|entry| entry.file_name().to_string_lossy().into_owned()))?;
+    (name != typed).then(|| format!("{}{rest}", source.with_file_name(name).display()))
+}

@@ -1,0 +1,64 @@
+//! `h5fs cat`, and `h5fs tree`, which prints a directory's `.tree`.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::ValueHint;
+
+use super::browse::LastLink;
+use super::options::Words;
+use super::output::for_each_path;
+use super::spelling::quoted;
+use super::{USAGE, advice, fail, ls};
+use crate::error::Error;
+use crate::vfs::FileKind;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    words: Words,
+    /// A file's name, and then the path inside it, as in data.h5/scan/image@0.csv
+    #[arg(required = true, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    paths: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct TreeArguments {
+    #[command(flatten)]
+    words: Words,
+    /// A folder, a file, or a group as in data.h5/scan
+    #[arg(value_hint = ValueHint::AnyPath)]
+    path: OsString,
+}
+
+pub fn run(Arguments { words, paths }: Arguments) -> ExitCode {
+    if let Err(error) = advice::check_joined("cat", &paths) {
+        return fail(&error, USAGE);
+    }
+    for_each_path(&words, &paths, |browser, path, output| {
+        let found = browser.find(path, LastLink::Follow)?;
+        let outcome = match found.kind() {
+            FileKind::Directory => {
+                let path = quoted(&path.to_string_lossy());
+                Err(Error::new(libc::EISDIR, format!("Is a directory; see `h5fs tree {path}`")))
+            }
+            _ => found.read(&mut |bytes| output.write(bytes)),
+        };
+        outcome.map_err(|error| error.about(path.display()))
+    })
+}
+
+pub fn tree(TreeArguments { words, path }: TreeArguments) -> ExitCode {
+    for_each_path(&words, &[path], |browser, path, output| {
+        let found = browser.find(path, LastLink::Follow)?;
+        // A real object of the same name would take the place of `.tree`, and could hold anything.
+        output.escapes = true;
+        let outcome = match found.kind() {
+            FileKind::Directory => {
+                found.step(b".tree").and_then(|tree| tree.read(&mut |bytes| output.write(bytes)))
+            }
+            _ => ls::describe(&found, path, output),
+        };
+        outcome.map_err(|error| error.about(path.display()))
+    })
+}

@@ -1,0 +1,127 @@
+//! What may follow in the word that is being typed.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use crate::cli::browse::{Browser, HIDDEN, LastLink, is_hdf5};
+use crate::cli::location::{Location, has_hdf5_suffix};
+use crate::cli::options::{self, Kind, WORDS};
+use crate::cli::visit::Visit;
+use crate::cli::{FAILURE, print};
+use crate::vfs::FileKind;
+use crate::view::Format;
+
+/// The subcommands whose paths run on through a file.
+const BROWSERS: [&str; 6] = ["ls", "tree", "cat", "cp", "shell", "import"];
+/// Endings that are no format.
+const VIEWS: [&str; 6] = ["info", "attrs", "fields", "frames", "decoded", "table"];
+/// Among more files than this, only the suffix tells which are HDF5 files, as opening each would be slow.
+const MOST_OPENED: usize = 100;
+
+/// Prints the candidates for the last word of `line`, one a line. Of each, only what takes the place of
+/// `tail`, the end of that word, is printed. Fails if the shell's own completion should go on.
+pub fn answer(line: &str, tail: Option<&str>) -> ExitCode {
+    let Some((typed, before)) = split(line).and_then(|mut words| Some((words.pop()?, words))) else {
+        return FAILURE.into();
+    };
+    let Some(found) = candidates(&before, &typed) else { return FAILURE.into() };
+    let tail = tail.map(|tail| if typed.ends_with(tail) { tail.into() } else { last_word(tail) });
+    let kept = tail.and_then(|tail| typed.strip_suffix(&tail)).unwrap_or_default();
+    // A name with a control character could drive the terminal, or pass for two candidates.
+    let safe = found.iter().filter(|word| word.starts_with(&typed) && !word.contains(char::is_control));
+    print(safe.map(|word| format!("{}\n", &word[kept.len()..])).collect::<String>().as_bytes());
+    ExitCode::SUCCESS
+}
+
+/// The words of a line, of which the last may be empty or have a quote still open.
+fn split(line: &str) -> Option<Vec<String>> {
+    // The added character keeps an empty last word.
+    let mut words = ["_", "_'", "_\""].iter().find_map(|end| shlex::split(&format!("{line}{end}")))?;
+    words.last_mut()?.pop();
+    Some(words)
+}
+
+fn last_word(text: &str) -> String {
+    split(text).and_then(|mut words| words.pop()).unwrap_or_default()
+}
+
+fn candidates(before: &[String], typed: &str) -> Option<Vec<String>> {
+    if before.last()? == "-o" {
+        return Some(option_words(typed));
+    }
+    let is_path = before.iter().any(|word| BROWSERS.contains(&word.as_str()))
+        && !before.iter().any(|word| word == "--")
+        && !typed.starts_with('-')
+        // A key press must not start a download.
+        && !typed.contains("://");
+    if !is_path {
+        return None;
+    }
+    let (directory, start) = typed.split_at(typed.rfind('/').map_or(0, |slash| slash + 1));
+    let real = match (directory.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(below), Some(home)) => home.join(below),
+        _ => Path::new(".").join(directory),
+    };
+    let names = if real.is_dir() {
+        names_in_folder(&real, start)?
+    } else if is_hdf5(&Location::split(real.as_os_str()).source) {
+        let words = before.windows(2).filter(|pair| pair[0] == "-o").map(|pair| OsString::from(&pair[1]));
+        let mut browser = Browser::new(options::parse(&words.collect::<Vec<_>>()).ok()?);
+        browser.find(real.as_os_str(), LastLink::Follow).map_or(Vec::new(), |it| names_in_file(&it, start))
+    } else {
+        return None;
+    };
+    Some(names.into_iter().map(|name| format!("{directory}{name}")).collect())
+}
+
+fn option_words(typed: &str) -> Vec<String> {
+    let (earlier, last) = typed.split_at(typed.rfind(',').map_or(0, |comma| comma + 1));
+    let spellings = WORDS.iter().flat_map(|word| match word.kind {
+        Kind::Switch(_) => vec![word.name.to_owned()],
+        Kind::Choice(choices, _) if last.contains('=') => {
+            choices.iter().map(|choice| format!("{}={choice}", word.name)).collect()
+        }
+        _ => vec![format!("{}=", word.name)],
+    });
+    spellings.map(|spelling| format!("{earlier}{spelling}")).collect()
+}
+
+/// An HDF5 file gets a slash, as a folder does.
+fn names_in_folder(folder: &Path, start: &str) -> Option<Vec<String>> {
+    let names = folder.read_dir().ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let is_wanted = |name: &String| name.starts_with(start) && !(start.is_empty() && name.starts_with('.'));
+    let mut names: Vec<_> = names.filter(is_wanted).collect();
+    names.sort();
+    let may_open = names.len() <= MOST_OPENED;
+    for name in &mut names {
+        let path = folder.join(&name);
+        if path.is_dir() || if may_open { is_hdf5(&path) } else { has_hdf5_suffix(&path) } {
+            name.push('/');
+        }
+    }
+    Some(names)
+}
+
+/// The listed names that begin with `start`. Once that has a dot, also the views that there are.
+fn names_in_file(directory: &Arc<Visit>, start: &str) -> Vec<String> {
+    let listed = directory.list().ok().and_then(|mut batches| batches.next()?.ok()).unwrap_or_default();
+    let listed = listed.into_iter().filter_map(|(name, kind)| Some((String::from_utf8(name).ok()?, kind)));
+    let kind_of = |name: &str| Some(directory.step(name.as_bytes()).ok()?.follow().ok()?.kind());
+    let mut found: Vec<_> = listed.filter(|(name, _)| name.starts_with(start)).collect();
+    for (name, kind) in found.iter_mut().filter(|found| found.1 == FileKind::Symlink) {
+        *kind = kind_of(name).unwrap_or(FileKind::Symlink);
+    }
+    if let Some((stem, _)) = start.rsplit_once('.') {
+        let endings = Format::SUFFIXES.iter().map(|known| known.0).chain(VIEWS);
+        let views = endings.map(|ending| format!("{stem}.{ending}")).chain(HIDDEN.map(String::from));
+        let views = views.filter(|name| name.starts_with(start));
+        found.extend(views.filter_map(|name| kind_of(&name).map(|kind| (name, kind))));
+    }
+    let slashed = |(name, kind)| if kind == FileKind::Directory { name + "/" } else { name };
+    let mut names: Vec<String> = found.into_iter().map(slashed).collect();
+    names.sort();
+    names.dedup();
+    names
+}

@@ -1,0 +1,139 @@
+//! `h5fs cp`: which PATH goes where. [`tree`] copies directories on all cores, and [`place`] makes sure that
+//! nothing half made gets its final name.
+
+mod place;
+mod tree;
+
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::ValueHint;
+
+use super::browse::{Browser, LastLink, folder_of, is_hdf5};
+use super::location::Location;
+use super::options::Words;
+use super::process::Interruption;
+use super::progress::Progress;
+use super::spelling::quoted;
+use super::{FAILURE, USAGE, advice, fail};
+use crate::cancel;
+use crate::error::{Error, Result};
+use crate::vfs::FileKind;
+use place::Place;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Copy groups and folders, with all that lies below them
+    #[arg(short, short_alias = 'R', long)]
+    recursive: bool,
+    #[command(flatten)]
+    words: Words,
+    /// A file's name, and then the path inside it, as in data.h5/scan/image.npy
+    #[arg(required = true, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    paths: Vec<OsString>,
+    /// The name of the copy, or a folder to put the copies in
+    #[arg(value_name = "DEST", value_hint = ValueHint::AnyPath)]
+    destination: PathBuf,
+}
+
+pub fn run(arguments: Arguments) -> ExitCode {
+    let options = match advice::check_joined("cp", &arguments.paths).and_then(|()| arguments.words.parse()) {
+        Ok(options) => options,
+        Err(error) => return fail(&error, USAGE),
+    };
+    let start = || {
+        check_destination(&arguments)?;
+        Ok((Interruption::watch()?, Browser::with_log(options)?))
+    };
+    let (interruption, browser) = match start() {
+        Ok(started) => started,
+        Err(error) => return fail(&error, FAILURE),
+    };
+    let is_whole = interruption.token().run(|| copy_all(browser, &arguments));
+    interruption.pass_on();
+    if is_whole { ExitCode::SUCCESS } else { FAILURE.into() }
+}
+
+fn check_destination(Arguments { paths, destination, .. }: &Arguments) -> Result<()> {
+    let Location { source: file, .. } = Location::split(destination.as_os_str());
+    if file.as_os_str() != destination.as_os_str() && is_hdf5(&file) {
+        let [from, to] = [&paths[0], destination.as_os_str()].map(|path| quoted(&path.to_string_lossy()));
+        return Err(Error::invalid(format!(
+            "{}: cp only copies out of HDF5 files; to copy into one, use `h5fs import {from} {to}`",
+            destination.display()
+        )));
+    }
+    if paths.len() > 1 && !destination.is_dir() {
+        let cause = "it is no folder, and several paths can only be copied into one; make it first";
+        return Err(Error::new(libc::ENOTDIR, cause).about(destination.display()));
+    }
+    Ok(())
+}
+
+/// Returns whether all was copied. A path that fails is reported, and the rest go on.
+fn copy_all(mut browser: Browser, arguments: &Arguments) -> bool {
+    let progress = Progress::new();
+    let mut taken = HashSet::new();
+    let mut is_whole = true;
+    for path in &arguments.paths {
+        let outcome = copy(&mut browser, path, arguments, &mut taken, &progress);
+        if cancel::check().is_err() {
+            return false;
+        }
+        is_whole &= outcome.unwrap_or_else(|error| {
+            progress.suspend(|| fail(&error, FAILURE));
+            false
+        });
+    }
+    is_whole
+}
+
+/// `taken` holds the names that earlier paths were copied to.
+fn copy(
+    browser: &mut Browser,
+    path: &OsStr,
+    Arguments { recursive, destination, .. }: &Arguments,
+    taken: &mut HashSet<PathBuf>,
+    progress: &Progress,
+) -> Result<bool> {
+    let found = browser.find(path, LastLink::Follow)?;
+    let refuse = |cause: String| Err(Error::invalid(cause).about(path.display()));
+    let target = match last_name(path) {
+        Some(name) if destination.is_dir() => destination.join(name),
+        _ => destination.clone(),
+    };
+    if target != *destination && !taken.insert(target.clone()) {
+        return refuse(format!("another path has just been copied to {}", target.display()));
+    }
+    // A symlink that the user has named is followed. Any other is replaced, as it could lead anywhere.
+    let is_named = target == *destination;
+    let place = if is_named { Place::named(&target) } else { Place::at(&target) };
+    progress.begin(&path.to_string_lossy(), found.known_size());
+    match found.kind() {
+        FileKind::Directory if !recursive => {
+            refuse("Is a directory; add -r to copy all that is in it".into())
+        }
+        FileKind::Directory if lies_in(&target, Path::new(path)) => {
+            refuse(format!("a folder cannot be copied into itself, as {}", target.display()))
+        }
+        FileKind::Directory => tree::copy(found, Path::new(path), &place, browser.threads(), progress),
+        _ if is_named && target.as_os_str().as_bytes().ends_with(b"/") => {
+            Err(Error::new(libc::ENOTDIR, "there is no such folder").about(target.display()))
+        }
+        _ => place.copy_file(&found, Path::new(path), progress).map(|()| true),
+    }
+}
+
+/// `None` for a path such as `data.h5/.`, which stands for what is in a directory.
+fn last_name(path: &OsStr) -> Option<&OsStr> {
+    let name = path.as_bytes().rsplit(|&byte| byte == b'/').find(|name| !name.is_empty())?;
+    (!matches!(name, b"." | b"..")).then(|| OsStr::from_bytes(name))
+}
+
+fn lies_in(target: &Path, folder: &Path) -> bool {
+    let real = target.canonicalize().or_else(|_| folder_of(target).canonicalize());
+    matches!((real, folder.canonicalize()), (Ok(target), Ok(folder)) if target.starts_with(&folder))
+}

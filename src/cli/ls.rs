@@ -1,0 +1,125 @@
+//! `h5fs ls`: the names in a directory, and with `-l` their types, shapes and sizes.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{ArgAction, ValueHint};
+use indicatif::HumanBytes;
+use unicode_width::UnicodeWidthStr;
+
+use super::browse::LastLink;
+use super::options::Words;
+use super::output::{Output, for_each_path};
+use super::visit::Visit;
+use super::{FAILURE, USAGE, advice, fail};
+use crate::error::Result;
+use crate::tree::printable;
+use crate::vfs::FileKind;
+
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Arguments {
+    /// Show each entry's type, shape and size in bytes
+    #[arg(short)]
+    long: bool,
+    /// With -l, show sizes as in 1.50 MiB
+    #[arg(short)]
+    human: bool,
+    /// Taken out of habit: names that start with a dot are always shown
+    #[arg(short = 'a', short_aliases = ['A', '1'], hide = true)]
+    all: bool,
+    #[command(flatten)]
+    words: Words,
+    /// Print help
+    #[arg(long, action = ArgAction::Help)]
+    help: Option<bool>,
+    /// A folder, a file, or a file's name and then the path inside it, as in data.h5/scan
+    #[arg(required = true, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    paths: Vec<OsString>,
+}
+
+/// The type, the shape, the size and the name.
+type Row = [String; 4];
+
+pub fn run(arguments: Arguments) -> ExitCode {
+    let Arguments { long, human, words, paths, .. } = &arguments;
+    if let Err(error) = advice::check_joined("ls", paths) {
+        return fail(&error, USAGE);
+    }
+    let mut is_whole = true;
+    let mut gap = "";
+    let status = for_each_path(words, paths, |browser, path, output| {
+        let found = browser.find(path, if *long { LastLink::Keep } else { LastLink::Follow })?;
+        let name = printable(path.as_bytes());
+        let outcome = match found.kind() {
+            FileKind::Directory => {
+                if paths.len() > 1 {
+                    output.write(format!("{gap}{name}:\n").as_bytes())?;
+                }
+                list(&found, path, &arguments, output).map(|listed| is_whole &= listed)
+            }
+            _ if *long => row(&found, name, *human).and_then(|row| output.write(table(&[row]).as_bytes())),
+            _ => output.write(format!("{name}\n").as_bytes()),
+        };
+        gap = "\n";
+        outcome.map_err(|error| error.about(path.display()))
+    });
+    if is_whole { status } else { FAILURE.into() }
+}
+
+/// Prints the line that `ls -l` has for a file.
+pub fn describe(file: &Visit, path: &OsStr, output: &mut Output) -> Result<()> {
+    output.write(table(&[row(file, printable(path.as_bytes()), false)?]).as_bytes())
+}
+
+/// Returns whether every entry could be described. One that cannot is reported, and listed by its name alone.
+fn list(directory: &Arc<Visit>, path: &OsStr, arguments: &Arguments, output: &mut Output) -> Result<bool> {
+    let mut is_whole = true;
+    for batch in directory.list()? {
+        let names = batch?.into_iter().map(|(name, _)| name);
+        let text: String = if arguments.long {
+            let rows = names.map(|name| {
+                let described =
+                    directory.step(&name).and_then(|it| row(&it, printable(&name), arguments.human));
+                described.unwrap_or_else(|error| {
+                    fail(&error.about(Path::new(path).join(OsStr::from_bytes(&name)).display()), FAILURE);
+                    is_whole = false;
+                    ["?".into(), "?".into(), "?".into(), printable(&name)]
+                })
+            });
+            table(&rows.collect::<Vec<_>>())
+        } else {
+            names.map(|name| printable(&name) + "\n").collect()
+        };
+        output.write(text.as_bytes())?;
+    }
+    Ok(is_whole)
+}
+
+fn row(entry: &Visit, name: String, is_human: bool) -> Result<Row> {
+    let summary = entry.summary()?;
+    let (size, name) = match entry.kind() {
+        FileKind::Directory => ("-".into(), name + "/"),
+        FileKind::Symlink => ("-".into(), format!("{name} -> {}", printable(&entry.link_text()?))),
+        FileKind::File if is_human => (HumanBytes(entry.size()?).to_string(), name),
+        FileKind::File => (entry.size()?.to_string(), name),
+    };
+    let shape = if summary.shape.is_empty() { "-".into() } else { summary.shape };
+    Ok([summary.dtype, shape, size, name])
+}
+
+fn table(rows: &[Row]) -> String {
+    let widths = [0, 1, 2].map(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
+    let mut text = String::new();
+    for row @ [dtype, shape, size, name] in rows {
+        let [after_dtype, after_shape, before_size] =
+            [0, 1, 2].map(|column| " ".repeat(widths[column] - row[column].width()));
+        // Writing to a string cannot fail.
+        let _ = writeln!(text, "{dtype}{after_dtype}  {shape}{after_shape}  {before_size}{size}  {name}");
+    }
+    text
+}

@@ -1,0 +1,97 @@
+//! Standard output for `ls`, `tree` and `cat`, and the loop over their paths.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use nix::fcntl::{FcntlArg, fcntl};
+
+use super::browse::Browser;
+use super::options::Words;
+use super::{FAILURE, USAGE, fail};
+use crate::error::{Error, Result};
+use crate::tree::printable;
+
+/// A pipe of the usual 64 KiB would make both ends wait for each other sixteen times as often.
+const PIPE_SIZE: i32 = 1 << 20;
+/// A line that is being escaped goes out unfinished once it is this long.
+const LONGEST_LINE: usize = 64 << 10;
+
+pub struct Output {
+    /// Standard output, without the standard library's buffer for lines.
+    file: File,
+    /// Whether control characters other than tabs and line ends are shown as escapes.
+    pub escapes: bool,
+    /// The start of a line that is to be escaped.
+    pending: Vec<u8>,
+    failure: Option<Error>,
+}
+
+impl Output {
+    fn new() -> Result<Self> {
+        let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        // It fails for anything but a pipe.
+        let _ = fcntl(&file, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE));
+        Ok(Self { escapes: file.is_terminal(), file, pending: Vec::new(), failure: None })
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        if !self.escapes {
+            return self.write_exactly(bytes);
+        }
+        // Whole lines, so that no character is cut in two.
+        self.pending.extend_from_slice(bytes);
+        match memchr::memrchr(b'\n', &self.pending) {
+            Some(last) => self.write_pending(last + 1),
+            None if self.pending.len() > LONGEST_LINE => self.write_pending(self.pending.len()),
+            None => Ok(()),
+        }
+    }
+
+    fn write_pending(&mut self, len: usize) -> Result<()> {
+        let mut text = String::new();
+        for line in self.pending[..len].split_inclusive(|&byte| byte == b'\n') {
+            let body = line.strip_suffix(b"\r\n").or_else(|| line.strip_suffix(b"\n"));
+            let cells: Vec<_> = body.unwrap_or(line).split(|&byte| byte == b'\t').map(printable).collect();
+            text += &cells.join("\t");
+            text.extend(body.map(|_| '\n'));
+        }
+        self.pending.drain(..len);
+        self.write_exactly(text.as_bytes())
+    }
+
+    fn write_exactly(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).map_err(|error| self.failure.insert(error.into()).clone())
+    }
+}
+
+/// Calls `print` for each path. One that fails is reported, and the rest go on. A reader that has gone away
+/// ends it all, and is no error.
+pub fn for_each_path(
+    words: &Words,
+    paths: &[OsString],
+    mut print: impl FnMut(&mut Browser, &OsStr, &mut Output) -> Result<()>,
+) -> ExitCode {
+    let options = match words.parse() {
+        Ok(options) => options,
+        Err(error) => return fail(&error, USAGE),
+    };
+    let (mut browser, mut output) = match Browser::with_log(options).and_then(|it| Ok((it, Output::new()?))) {
+        Ok(both) => both,
+        Err(error) => return fail(&error, FAILURE),
+    };
+    let mut status = ExitCode::SUCCESS;
+    for path in paths {
+        let printed = print(&mut browser, path, &mut output);
+        let outcome = printed.and(output.write_pending(output.pending.len()));
+        match (output.failure.take(), outcome) {
+            (Some(error), _) if error.errno() == libc::EPIPE => break,
+            (Some(error), _) => return fail(&error.about("standard output"), FAILURE),
+            (None, Err(error)) => status = fail(&error, FAILURE),
+            (None, Ok(())) => {}
+        }
+    }
+    status
+}
