@@ -70,7 +70,7 @@ pub struct Found {
     pub description: Option<Description>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct KnownAttribute {
     #[serde(with = "serde_bytes")]
     pub name: Vec<u8>,

@@ -72,6 +72,7 @@ pub struct Writing {
     activity: Activity,
     /// The count of changes at the last flush.
     flushed: AtomicU64,
+    edits: AtomicU64,
     /// Objects that the writer need no longer keep open. Closing one may delete it, so they go with the next edit.
     pub released: Mutex<Vec<Address>>,
 }
@@ -144,6 +145,11 @@ impl Channel {
 
     fn guessing(&self) -> Topic {
         Topic::new(self.key, "guessing")
+    }
+
+    /// How many calls that edit the file have gone to its writer, whether or not they succeeded.
+    pub fn edit_count(&self) -> u64 {
+        self.writing.as_ref().map_or(0, |writing| writing.edits.load(SeqCst))
     }
 
     /// Flushes, and runs `then` while the writer can do nothing else.
@@ -306,6 +312,7 @@ impl Channel {
             }
             if effect == Effect::Edit {
                 writing.activity.changes.fetch_add(1, SeqCst);
+                writing.edits.fetch_add(1, SeqCst);
             }
             if matches!(effect, Effect::Edit | Effect::Control) {
                 release = std::mem::take(&mut writing.released.lock());

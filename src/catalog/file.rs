@@ -11,6 +11,7 @@ use super::calls;
 use super::dispatch::{Channel, ask_without_file};
 use super::listing::Listing;
 use super::memo::{Fact, Memo, Question};
+use super::redo::Record;
 use crate::error::{Error, Result};
 use crate::model::{Address, Driver, Header};
 use crate::source::{Disk, Disks};
@@ -21,6 +22,7 @@ const NO_OBJECT: Address = Address(0);
 pub struct File {
     pub(super) channel: Channel,
     pub(super) memo: Memo,
+    pub(super) record: Mutex<Record>,
     /// Absolute. For a set of files, its first member.
     path: PathBuf,
     first: Arc<Disk>,
@@ -73,6 +75,7 @@ impl File {
         channel.settle_driver(opened.is_set);
         Ok(Arc::new(Self {
             memo: Memo::new(channel.number),
+            record: Mutex::default(),
             channel,
             path: opened.path.into(),
             first: disks

@@ -25,6 +25,8 @@ pub enum Question {
     Description,
     Link(Box<[u8]>),
     Attributes,
+    /// One of many, which is remembered only if it does not exist.
+    Attribute(Box<[u8]>),
     Listing,
 }
 
@@ -37,6 +39,7 @@ pub enum Fact {
     Attributes(Arc<[KnownAttribute]>),
     /// Too many to be fetched unasked.
     ManyAttributes,
+    NoAttribute,
     Listing(Arc<Listing>),
 }
 
@@ -145,6 +148,7 @@ fn weight(question: &Question, fact: &Fact) -> usize {
                     _ => 0,
                 }
         }
+        (Question::Attribute(name), _) => name.len(),
         (_, Fact::Description(description, _)) => {
             let layout = match &description.layout {
                 Layout::External(segments) => segments.iter().map(|segment| 64 + segment.file.len()).sum(),

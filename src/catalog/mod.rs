@@ -6,13 +6,15 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | `file`, `object`, `dataset` | turn methods into calls, and answer from `memo` and `listing` where they can |
+//! | `file`, `object`, `attributes`, `dataset` | turn methods into calls, and answer from `memo` and `listing` where they can |
 //! | `survey` | fetches sketches of many objects at once |
+//! | `redo` | records edits, to make them again after a rollback |
 //! | `calls`, `wire` | every call that a worker can be given, and how it travels |
 //! | `dispatch` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
 //! | `pool` | starts, shares, watches and ends the workers |
 //! | `worker` | what runs in a worker, and the only user of `hdf5` |
 
+mod attributes;
 mod calls;
 mod dataset;
 mod dispatch;
@@ -22,6 +24,7 @@ mod listing;
 mod memo;
 mod object;
 mod pool;
+mod redo;
 mod survey;
 mod wire;
 mod worker;
@@ -29,6 +32,7 @@ mod worker;
 pub use dataset::Dataset;
 pub use file::{File, create_file};
 pub use object::Object;
+pub use redo::Redo;
 pub use worker::run_if_worker;
 
 // Neither of these calls the library.

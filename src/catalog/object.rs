@@ -1,4 +1,4 @@
-//! Any object of a file, named by its address: its header, its links and its attributes.
+//! Any object of a file, named by its address: its header and its links.
 //!
 //! No method here follows a soft or external link.
 
@@ -6,17 +6,13 @@ use std::sync::Arc;
 
 use serde_bytes::ByteBuf;
 
-use super::calls::{self, Call, Found, KnownAttribute};
+use super::calls::{self, Call, Found};
 use super::dispatch::tick;
 use super::listing::Listing;
 use super::memo::{Fact, Moment, Question};
 use super::{Dataset, File, faults};
 use crate::error::{Error, Result};
-use crate::geometry::element_count;
-use crate::hdf5;
-use crate::model::{
-    Address, Attribute, Characters, Datatype, Elements, Header, Kind, Link, LinkTarget, NewDataset,
-};
+use crate::model::{Address, Datatype, Header, Kind, Link, LinkTarget, NewDataset};
 
 /// While this exists, the object stays in its file even if its last name is removed.
 pub struct Object {
@@ -30,7 +26,7 @@ impl Drop for Object {
     }
 }
 
-fn bytes(name: &[u8]) -> ByteBuf {
+pub(super) fn bytes(name: &[u8]) -> ByteBuf {
     name.to_vec().into()
 }
 
@@ -49,7 +45,7 @@ impl Object {
         self.file.channel.ask(self.address, &call)
     }
 
-    fn forget(&self, question: Question) {
+    pub(super) fn forget(&self, question: Question) {
         self.file.memo.forget(self.address, Some(question));
     }
 
@@ -62,12 +58,6 @@ impl Object {
     fn edit_link<C: Call>(&self, name: &[u8], call: C) -> Result<C::Reply> {
         let reply = self.ask(call);
         self.forget_link(name);
-        reply
-    }
-
-    fn edit_attributes(&self, call: impl Call<Reply = ()>) -> Result<()> {
-        let reply = self.ask(call);
-        self.forget(Question::Attributes);
         reply
     }
 
@@ -84,7 +74,7 @@ impl Object {
         self.file.memo.put(now, header.address, Question::Attributes, Fact::Attributes([].into()));
     }
 
-    fn recall(&self, question: Question) -> Option<Fact> {
+    pub(super) fn recall(&self, question: Question) -> Option<Fact> {
         self.file.memo.get(self.address, question)
     }
 
@@ -235,13 +225,23 @@ impl Object {
     }
 
     pub fn move_link(&self, name: &[u8], to: &Self, new_name: &[u8]) -> Result<()> {
-        let call = calls::MoveLink { name: bytes(name), to: self.neighbour(to)?, new_name: bytes(new_name) };
-        let outcome = self.edit_link(name, call);
-        to.forget_link(new_name);
-        outcome
+        let to = self.neighbour(to)?;
+        let name = bytes(name);
+        let new_name = bytes(new_name);
+        self.edit_and_record(name.len() + new_name.len(), move |group| {
+            let call = calls::MoveLink { name: name.clone(), to, new_name: new_name.clone() };
+            let outcome = group.edit_link(&name, call);
+            Self::open(&group.file, to)?.forget_link(&new_name);
+            outcome
+        })
     }
 
     pub fn unlink(&self, name: &[u8]) -> Result<()> {
+        let name = name.to_vec();
+        self.edit_and_record(name.len(), move |group| group.remove_link(&name))
+    }
+
+    fn remove_link(&self, name: &[u8]) -> Result<()> {
         let target = match self.link(name)? {
             Some(LinkTarget::Hard(address)) => Some(address),
             _ => None,
@@ -263,132 +263,10 @@ impl Object {
     }
 
     /// The address of an object that has to be in the same file.
-    fn neighbour(&self, other: &Self) -> Result<Address> {
+    pub(super) fn neighbour(&self, other: &Self) -> Result<Address> {
         match Arc::ptr_eq(&self.file, &other.file) {
             true => Ok(other.address),
             false => Err(Error::new(libc::EXDEV, "the two objects are in different files")),
         }
-    }
-}
-
-/// Attributes, each read and written whole.
-impl Object {
-    /// Sorted.
-    pub fn attribute_names(&self) -> Result<Vec<Vec<u8>>> {
-        let attributes = match self.recall(Question::Attributes) {
-            Some(Fact::Attributes(attributes)) => attributes,
-            _ => self.fetch_attributes(false)?.unwrap_or_default(),
-        };
-        Ok(attributes.iter().map(|known| known.name.clone()).collect())
-    }
-
-    fn fetch_attributes(&self, only_few: bool) -> Result<Option<Arc<[KnownAttribute]>>> {
-        let asked = self.file.memo.now();
-        let attributes = self.ask(calls::Attributes { only_few })?.map(Arc::from);
-        let fact = attributes.clone().map_or(Fact::ManyAttributes, Fact::Attributes);
-        self.file.memo.put(asked, self.address, Question::Attributes, fact);
-        Ok(attributes)
-    }
-
-    /// What `pick` takes from the attribute, or `Some(None)` if there is none. `None` if that is not at hand.
-    fn recall_attribute<T>(
-        &self,
-        name: &[u8],
-        pick: impl FnOnce(&KnownAttribute) -> Option<T>,
-    ) -> Option<Option<T>> {
-        let attributes = match self.recall(Question::Attributes) {
-            Some(Fact::Attributes(attributes)) => attributes,
-            // An edit asks for several by name, to learn which conventions the object follows.
-            None if self.file.is_writable() && self.file.channel.may_guess() => {
-                self.fetch_attributes(true).ok()??
-            }
-            _ => return None,
-        };
-        match attributes.binary_search_by(|known| known.name[..].cmp(name)) {
-            Ok(index) => pick(&attributes[index]).map(Some),
-            Err(_) => Some(None),
-        }
-    }
-
-    fn is_known_to_lack(&self, attribute: &[u8]) -> bool {
-        self.recall_attribute(attribute, |_| Some(())) == Some(None)
-    }
-
-    pub fn has_attribute(&self, name: &[u8]) -> Result<bool> {
-        let known = self.recall_attribute(name, |_| Some(()));
-        known.map_or_else(|| self.ask(calls::HasAttribute { name: bytes(name) }), |known| Ok(known.is_some()))
-    }
-
-    /// An attribute's type and number of elements, without reading those.
-    pub fn attribute_form(&self, name: &[u8]) -> Result<Option<(Datatype, u64)>> {
-        let form =
-            |value: &Attribute| (value.datatype.clone(), value.shape.as_deref().map_or(0, element_count));
-        let known = self.recall_attribute(name, |known| known.value.as_ref().map(form));
-        known.map_or_else(|| self.ask(calls::AttributeForm { name: bytes(name) }), Ok)
-    }
-
-    pub fn attribute(&self, name: &[u8]) -> Result<Option<Attribute>> {
-        let known = self.recall_attribute(name, |known| known.value.clone());
-        known.map_or_else(|| self.ask(calls::ReadAttribute { name: bytes(name) }), Ok)
-    }
-
-    /// An attribute whose datatype and shape are as given keeps its stored type.
-    pub fn set_attribute(
-        &self,
-        name: &[u8],
-        datatype: &Datatype,
-        shape: &[u64],
-        elements: &Elements,
-    ) -> Result<()> {
-        let call = calls::SetAttribute {
-            name: bytes(name),
-            datatype: datatype.clone(),
-            shape: shape.to_vec(),
-            elements: elements.clone(),
-        };
-        self.edit_attributes(call)
-    }
-
-    /// Makes an attribute of just this type, in place of any of that name.
-    pub fn create_attribute(&self, name: &[u8], value: &Attribute, characters: Characters) -> Result<()> {
-        self.edit_attributes(calls::CreateAttribute { name: bytes(name), value: value.clone(), characters })
-    }
-
-    pub fn remove_attribute(&self, name: &[u8]) -> Result<()> {
-        self.edit_attributes(calls::RemoveAttribute { name: bytes(name) })
-    }
-
-    /// Gives `to`, which is in the same file, this object's attributes.
-    pub fn copy_attributes(&self, to: &Self) -> Result<()> {
-        self.attribute_names()?.iter().try_for_each(|name| self.copy_attribute(name, to, name))
-    }
-
-    /// The copy has the same stored type, and its references are intact.
-    pub fn copy_attribute(&self, name: &[u8], to: &Self, new_name: &[u8]) -> Result<()> {
-        let call =
-            calls::CopyAttribute { name: bytes(name), to: self.neighbour(to)?, new_name: bytes(new_name) };
-        let outcome = self.ask(call);
-        to.forget(Question::Attributes);
-        outcome
-    }
-
-    /// The dimension scales of each axis. Empty if there is no list of them.
-    pub fn scales(&self) -> Result<Vec<Vec<Address>>> {
-        if self.is_known_to_lack(hdf5::SCALES) { Ok(Vec::new()) } else { self.ask(calls::Scales {}) }
-    }
-
-    /// With no scale on any axis, the list is removed.
-    pub fn set_scales(&self, scales: &[Vec<Address>]) -> Result<()> {
-        self.edit_attributes(calls::SetScales { scales: scales.to_vec() })
-    }
-
-    /// Each dataset that this scale lists as attached, with the axis.
-    pub fn scale_users(&self) -> Result<Vec<(Address, u32)>> {
-        if self.is_known_to_lack(hdf5::USERS) { Ok(Vec::new()) } else { self.ask(calls::ScaleUsers {}) }
-    }
-
-    /// With no user, the list is removed.
-    pub fn set_scale_users(&self, users: &[(Address, u32)]) -> Result<()> {
-        self.edit_attributes(calls::SetScaleUsers { users: users.to_vec() })
     }
 }

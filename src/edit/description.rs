@@ -11,8 +11,10 @@ use crate::view;
 
 /// A new dataset's chunks, unless it says otherwise.
 const CHUNK: u64 = 1 << 20;
-/// Even a file of one byte takes up a whole chunk, unless it is compressed.
 const PLAIN_CHUNK: u64 = 16 << 10;
+/// Without a filter, even a file of one byte takes up a whole chunk. At this level h5fs stores a chunk's bytes as
+/// they are, and shortens only the zeros at its end.
+const PLAIN_FILTER: &str = "gzip:0";
 const COMPRESSED_PLAIN_CHUNK: u64 = 256 << 10;
 
 #[derive(Clone, Default)]
@@ -39,7 +41,12 @@ impl Description {
     /// An empty plain file.
     pub fn plan_plain(filters: &Spec) -> NewDataset {
         let chunk = if filters.is_empty() { PLAIN_CHUNK } else { COMPRESSED_PLAIN_CHUNK };
-        let description = Self { chunks: Some(vec![chunk]), maxshape: Some(vec![None]), ..Self::default() };
+        let description = Self {
+            chunks: Some(vec![chunk]),
+            maxshape: Some(vec![None]),
+            filters: PLAIN_FILTER.parse().ok().filter(|_| filters.is_empty()),
+            ..Self::default()
+        };
         description.plan(Datatype::BYTE, &[0], filters)
     }
 

@@ -103,6 +103,7 @@ safe_functions! {
         H5Pset_fapl_family(a: hid_t, b: u64, c: hid_t) -> herr_t;
         H5Pset_fapl_split(a: hid_t, b: &CStr => as_ptr, c: hid_t, d: &CStr => as_ptr, e: hid_t) -> herr_t;
         H5Pset_file_locking(a: hid_t, b: hbool_t, c: hbool_t) -> herr_t;
+        H5Pset_istore_k(a: hid_t, b: c_uint) -> herr_t;
         H5Pset_libver_bounds(a: hid_t, b: H5F_libver_t, c: H5F_libver_t) -> herr_t;
         H5Pset_link_creation_order(a: hid_t, b: c_uint) -> herr_t;
         H5Pset_mdc_config(a: hid_t, b: &H5AC_cache_config_t) -> herr_t;

@@ -15,12 +15,17 @@ use crate::error::{Error, Result};
 use crate::hdf5::api;
 use crate::model::{Chunking, NewDataset};
 
+/// Half the chunks that one node of a chunk index has room for. Each chunked dataset has at least one node,
+/// which for a plain file takes 560 bytes with this value, and 2,096 with libhdf5's own of 32.
+const INDEX_NODE: u32 = 8;
+
 /// Writes an empty file in the format of HDF5 1.8, the oldest in which attributes can be large.
 /// It tracks the order of creation, without which netCDF refuses to write. New objects inherit that.
 pub fn create_file(path: &Path) -> Result<()> {
     let (name, access) = (c_string(path.as_os_str().as_bytes())?, h5_id!(api::H5Pcreate(*H5P_FILE_ACCESS))?);
     h5!(api::H5Pset_libver_bounds(access.raw(), H5F_libver_t::H5F_LIBVER_V18, H5F_libver_t::H5F_LIBVER_V18))?;
     let creation = h5_id!(api::H5Pcreate(*H5P_FILE_CREATE))?;
+    h5!(api::H5Pset_istore_k(creation.raw(), INDEX_NODE))?;
     let order = H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED;
     h5!(api::H5Pset_link_creation_order(creation.raw(), order))?;
     h5!(api::H5Pset_attr_creation_order(creation.raw(), order))?;

@@ -20,6 +20,15 @@ impl<S: Storage> Journal<S> {
         self.savepoint = Some(Savepoint { len: self.len, overwritten: Vec::new(), bytes: 0 });
     }
 
+    pub fn has_savepoint(&self) -> bool {
+        self.savepoint.is_some()
+    }
+
+    /// Whether there is a savepoint, with most of its room left for what a further change overwrites.
+    pub fn has_roomy_savepoint(&self) -> bool {
+        self.savepoint.as_ref().is_some_and(|savepoint| savepoint.bytes <= MOST_BYTES / 16)
+    }
+
     pub fn release_savepoint(&mut self) {
         self.savepoint = None;
     }

@@ -12,6 +12,15 @@ const PAUSE: Duration = Duration::from_millis(500);
 /// ...and at the latest after this, which leaves it time to finish within five seconds.
 const OLDEST: Duration = Duration::from_secs(3);
 
+/// The state that a transaction goes back to if it fails.
+#[derive(Clone, Copy)]
+pub(super) struct Savepoint {
+    /// Its place in the history of objects that were made and removed.
+    successions: usize,
+    /// How many recorded edits lie between the journal's savepoint and this one.
+    edits: usize,
+}
+
 fn is_full_disk(error: &Error) -> bool {
     matches!(error.errno(), libc::ENOSPC | libc::EDQUOT)
 }
@@ -82,30 +91,44 @@ impl Volume {
         Ok(())
     }
 
-    /// Puts all acknowledged changes into the journal, where the failure of the next cannot harm them.
-    pub(super) fn set_savepoint(&self, generation: &Generation) -> Result<()> {
+    /// Puts all acknowledged changes where the failure of the next cannot harm them: in the journal, or in the
+    /// record of the edits since the journal's savepoint.
+    pub(super) fn set_savepoint(&self, generation: &Generation) -> Result<Savepoint> {
         let journal = self.journal()?;
         self.flush_acknowledged(generation)?;
-        let set = || journal.write().set_savepoint();
+        let successions = self.history.lock().succession_count();
         if self.history.lock().pending_since().is_none() && !journal.read().has_pending() {
             // The last commit serves, and costs no copy of what is overwritten.
-            return Ok(());
+            journal.write().release_savepoint();
+            return Ok(Savepoint { successions, edits: 0 });
         }
-        generation.main.flush_then(set).inspect_err(|error| self.roll_back(error))
+        if let Some(edits) = generation.main.recorded().filter(|_| journal.read().has_roomy_savepoint()) {
+            return Ok(Savepoint { successions, edits });
+        }
+        let set = || {
+            journal.write().set_savepoint();
+            generation.main.begin_record();
+        };
+        generation.main.flush_then(set).inspect_err(|error| self.roll_back(error))?;
+        Ok(Savepoint { successions, edits: 0 })
     }
 
-    /// Goes back to the savepoint of the transaction that has the turn, which lies at `point` in the history.
-    pub(super) fn rewind(&self, point: usize) {
+    /// Goes back to the savepoint of the transaction that has the turn.
+    pub(super) fn rewind(&self, savepoint: Savepoint, generation: &Generation) {
         let Ok(journal) = self.journal() else { return };
-        if let Ok(generation) = self.generation() {
-            generation.end();
+        if let Ok(present) = self.generation() {
+            present.end();
         }
         if !journal.write().rewind() {
             return self.roll_back(&Error::io("a later change failed, and could not be undone alone"));
         }
-        let unborn = self.history.lock().undo_successions(point);
+        let unborn = self.history.lock().undo_successions(savepoint.successions);
         self.holds.forget(&unborn);
-        self.reopen();
+        let edits = generation.main.take_record(savepoint.edits);
+        self.reopen_with(&edits);
+        if let Some(error) = self.generation().err().filter(|_| !edits.is_empty()) {
+            self.roll_back(&error.about("a later change failed, and could not be undone alone"));
+        }
     }
 
     /// Goes back to the last commit, and reports what was acknowledged since as lost.

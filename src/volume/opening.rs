@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::generation::{Age, Generation};
 use super::{Access, Snapshot, Volume, Writing, writer};
+use crate::catalog::Redo;
 use crate::error::{Error, Result};
 
 /// A volume that is written on demand gives up its lock after this long without a change.
@@ -82,13 +83,22 @@ impl Volume {
 
     /// Starts the next generation. Requests get any error until another try succeeds.
     pub(super) fn reopen(&self) {
-        if let Err(error) = crate::cancel::shield(|| self.open_generation()) {
+        self.reopen_with(&Redo::default());
+    }
+
+    /// As [`reopen`](Self::reopen), and makes these edits again before any reader sees the file.
+    pub(super) fn reopen_with(&self, edits: &Redo) {
+        if let Err(error) = crate::cancel::shield(|| self.open_generation_with(edits)) {
             let error = error.with_errno(libc::EIO).about(self.path().display());
             let _closed_outside_the_lock = self.current.lock().generation.replace(Err(error));
         }
     }
 
     pub(super) fn open_generation(&self) -> Result<()> {
+        self.open_generation_with(&Redo::default())
+    }
+
+    fn open_generation_with(&self, edits: &Redo) -> Result<()> {
         // Requests that still read a generation without a journal may finish: each read checks its file.
         let old = self.generation().ok().inspect(|old| {
             if !self.is_only_read() {
@@ -118,6 +128,7 @@ impl Volume {
         if journal.is_some() {
             self.history.lock().untouched.get_or_insert(generation.main.modified());
             self.holds.carry_over(&generation);
+            edits.repeat(&generation.main).inspect_err(|_| generation.end())?;
         } else if Stamp::of(&path) != stamp && is_same {
             // It changed just as it was being opened, so its objects are not the ones of this era.
             self.current.lock().stamp = None;

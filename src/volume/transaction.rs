@@ -2,13 +2,15 @@
 //!
 //! Before its first edit, all earlier changes are flushed into the journal, which then sets a savepoint.
 //! To roll back, the journal goes back there and libhdf5 opens the file anew. No fsync is needed for that,
-//! so many small changes still share one commit.
+//! so many small changes still share one commit. Changes that make no object and write no data share a flush
+//! too: the catalog records their edits, and a rollback makes those again.
 
 use std::cell::Cell;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::commit::Savepoint;
 use super::history::Change;
 use super::{ObjectId, ObjectStat, Snapshot, Volume};
 use crate::array::Dataset;
@@ -24,8 +26,7 @@ pub struct Transaction<'a> {
     snapshot: Snapshot,
     /// The path that it is made through, to name it if it is lost.
     subject: String,
-    /// Where in the history its savepoint lies.
-    savepoint: Cell<Option<usize>>,
+    savepoint: Cell<Option<Savepoint>>,
     durable: Cell<bool>,
     _turn: MutexGuard<'a, Instant>,
 }
@@ -95,7 +96,12 @@ impl<'a> Transaction<'a> {
         } else {
             self.acknowledge();
         }
-        if let (Some(_), Ok(journal)) = (self.savepoint.take(), self.volume.journal()) {
+        self.savepoint.set(None);
+        // Otherwise the journal's savepoint serves the next change too.
+        if self.generation.main.recorded().is_none()
+            && let Ok(journal) = self.volume.journal()
+            && journal.read().has_savepoint()
+        {
             journal.write().release_savepoint();
         }
         Ok(())
@@ -125,8 +131,7 @@ impl<'a> Transaction<'a> {
 
     fn set_savepoint(&self) -> Result<()> {
         if self.savepoint.get().is_none() {
-            self.volume.set_savepoint(&self.generation)?;
-            self.savepoint.set(Some(self.volume.history.lock().succession_count()));
+            self.savepoint.set(Some(self.volume.set_savepoint(&self.generation)?));
         }
         Ok(())
     }
@@ -239,8 +244,8 @@ impl<'a> Transaction<'a> {
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        if let Some(point) = self.savepoint.get() {
-            self.volume.rewind(point);
+        if let Some(savepoint) = self.savepoint.get() {
+            self.volume.rewind(savepoint, &self.generation);
         }
         self.volume.history.lock().release_claims();
     }
