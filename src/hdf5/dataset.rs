@@ -38,7 +38,7 @@ pub struct Dataset {
 }
 
 /// Has the library keep one chunk, of up to `cache` bytes.
-fn access_list(cache: u64) -> Result<Id> {
+pub(super) fn access_list(cache: u64) -> Result<Id> {
     let access = h5_id!(api::H5Pcreate(*H5P_DATASET_ACCESS))?;
     h5!(api::H5Pset_chunk_cache(access.raw(), 1, cache as usize, 0.75))?;
     Ok(access)
@@ -235,7 +235,7 @@ fn is_stored_in_its_file(dataset: &Object) -> bool {
         && api::H5Dget_storage_size(dataset.id.raw()) > 0
 }
 
-fn layout(properties: &Id) -> Result<Layout> {
+pub(super) fn layout(properties: &Id) -> Result<Layout> {
     let list = properties.raw();
     Ok(match api::H5Pget_layout(list) {
         H5D_layout_t::H5D_COMPACT => Layout::Compact,
@@ -270,7 +270,7 @@ fn segment(properties: &Id, n: u32) -> Result<Segment> {
     Ok(Segment { file: until_nul(&name).to_vec(), offset: offset as u64, size })
 }
 
-fn filter(properties: &Id, n: u32) -> Result<Filter> {
+pub(super) fn filter(properties: &Id, n: u32) -> Result<Filter> {
     let (mut flags, mut count, mut values, mut name) = (0, MOST_PARAMETERS, [0; MOST_PARAMETERS], [0u8; 256]);
     // SAFETY: the two lengths are those of `values` and `name`, and the last result may be null.
     let id = h5!(unsafe {

@@ -20,18 +20,18 @@ use crate::model::{Address, Header, LinkTarget};
 /// `H5L_info2_t`. The bindings make its kind an enum, which cannot hold a user-defined one.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-struct LinkInfo {
-    kind: c_int,
+pub(super) struct LinkInfo {
+    pub kind: c_int,
     creation_order_valid: u8,
-    creation_order: i64,
-    character_set: c_int,
+    pub creation_order: i64,
+    pub character_set: c_int,
     /// A hard link's token, or the size of another's value.
-    value: [u64; 2],
+    pub value: [u64; 2],
 }
 
 const HARD: c_int = 0;
-const SOFT: c_int = 1;
-const EXTERNAL: c_int = 64;
+pub(super) const SOFT: c_int = 1;
+pub(super) const EXTERNAL: c_int = 64;
 
 impl Object {
     /// Gives `visit` each link's name and target, in the order in which they are stored, which is the quickest.

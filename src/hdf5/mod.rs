@@ -6,9 +6,12 @@
 #[macro_use]
 mod call;
 
+#[macro_use]
 mod api;
 mod attribute;
 mod chunks;
+#[allow(dead_code)]
+mod copy;
 mod create;
 mod dataset;
 mod driver;
@@ -26,6 +29,7 @@ mod types;
 mod virtual_layout;
 pub mod vitals;
 
+pub use copy::Copier;
 pub use create::create_file;
 pub use dataset::Dataset;
 pub use file::File;

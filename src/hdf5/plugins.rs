@@ -24,7 +24,7 @@ const CLASS_VERSIONS: std::ops::RangeInclusive<c_int> = 1..=3;
 // These are internal to the library, which is one reason that Cargo.toml pins its version.
 unsafe extern "C" {
     /// Gives the entry in the library's table of filters, or null.
-    fn H5Z_find(may_lack: bool, id: c_int, class: *mut *mut H5Z_class2_t) -> herr_t;
+    pub fn H5Z_find(may_lack: bool, id: c_int, class: *mut *mut H5Z_class2_t) -> herr_t;
     /// Gives a plugin's class, or null, without registering it. `key` is a union that starts with a filter's id.
     fn H5PL_load(
         kind: c_int,

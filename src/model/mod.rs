@@ -1,6 +1,8 @@
 //! Plain data that describes what an HDF5 file holds. Nothing here does I/O.
 
 mod conversion;
+#[allow(dead_code)]
+mod copying;
 mod datatype;
 mod decoded;
 mod elements;
@@ -13,6 +15,7 @@ mod rehome;
 mod sketch;
 
 pub use conversion::Conversion;
+pub use copying::{ChunkRoom, Content, Dangling, NewChunks, OriginalLink, StoredForm};
 pub use datatype::{Class, Datatype, Member, Padding};
 pub use decoded::{Decoded, Labels, NOT_A_TIME, TimeUnit};
 pub use elements::{Elements, Heap};

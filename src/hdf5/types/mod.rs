@@ -4,7 +4,7 @@ mod build;
 mod describe;
 mod mapping;
 mod numbers;
-mod references;
+pub mod references;
 mod variable;
 
 use std::ffi::c_void;
@@ -24,7 +24,7 @@ use crate::model::{Conversion, Dataspace, Datatype, Elements, Heap};
 /// The largest element. NumPy's own limit is 2 GiB.
 const LARGEST: usize = 256 << 20;
 /// The deepest nesting of compounds, arrays and sequences.
-const DEEPEST: usize = 64;
+pub const DEEPEST: usize = 64;
 /// The most bytes of elements that are read or written together.
 const LARGEST_TRANSFER: u64 = 4 << 30;
 

@@ -68,7 +68,7 @@ fn null_if_removed(file: &Arc<File>, target: Option<Address>, error: Error) -> R
 }
 
 /// An old region reference names an object of the global heap, which starts with the dataset's address.
-fn target_of_region(file: &File, reference: &[u8]) -> Option<Address> {
+pub fn target_of_region(file: &File, reference: &[u8]) -> Option<Address> {
     let disk = file.disk().filter(|_| !file.has_cache_image())?;
     let (collection, index) = reference.split_at_checked(OBJECT)?;
     let offset = disk.superblock()?.offset.checked_add(number(collection))?;

@@ -1,0 +1,118 @@
+//! Copying an object's attributes and its comment.
+//!
+//! An attribute with references is made in its turn, which keeps the order, but is written only once all
+//! objects have their copies.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::ptr::null_mut;
+
+use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, herr_t};
+use hdf5_sys::h5a::{H5A_info_t, H5Aiterate2, H5Aread, H5Awrite};
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5o::H5Oget_comment;
+
+use super::pointers::Element;
+use super::{Copier, api};
+use crate::error::{Error, Result};
+use crate::hdf5::Object;
+use crate::hdf5::attribute::count_of;
+use crate::hdf5::call::{DEFAULT, Id, c_string, sized_string};
+use crate::model::Content;
+
+impl Copier {
+    /// Returns whether any attribute waits for [`copy_references`](Self::copy_references).
+    pub(super) fn copy_attributes(&mut self, object: &Object, copy: hid_t) -> Result<bool> {
+        // SAFETY: `sized_string` gives room for `size` bytes.
+        let comment = sized_string(|text, size| h5!(unsafe { H5Oget_comment(object.id.raw(), text, size) }))?;
+        if !comment.is_empty() {
+            let comment = c_string(&comment)?;
+            h5!(api::H5Oset_comment(copy, &comment))?;
+        }
+        let mut waits = false;
+        for name in names_in_order(object)? {
+            waits |= self.copy_attribute(object, copy, &name).map_err(|error| about(error, &name))?;
+        }
+        Ok(waits)
+    }
+
+    fn copy_attribute(&mut self, object: &Object, owner: hid_t, name: &CStr) -> Result<bool> {
+        let original = h5_id!(api::H5Aopen(object.id.raw(), name, DEFAULT))?;
+        let stored = h5_id!(api::H5Aget_type(original.raw()))?;
+        let element = Element::new(&stored)?;
+        let datatype = self.shared_type(&stored)?.unwrap_or(element.memory.raw());
+        let space = h5_id!(api::H5Aget_space(original.raw()))?;
+        let list = h5_id!(api::H5Aget_create_plist(original.raw()))?;
+        let copy = h5_id!(api::H5Acreate2(owner, name, datatype, space.raw(), list.raw(), DEFAULT))?;
+        if element.content == Content::References {
+            return Ok(true);
+        }
+        self.copy_value(&element, &original, &copy).map(|()| false)
+    }
+
+    /// Writes an object's attributes that hold references. Returns how many of those were made null.
+    pub fn copy_references(&mut self, object: &Object) -> Result<u64> {
+        self.use_format(self.base_format)?;
+        let owner = self.open(object.header()?.address)?;
+        let mut copy = |name: &CStr| {
+            let original = h5_id!(api::H5Aopen(object.id.raw(), name, DEFAULT))?;
+            let element = Element::new(&h5_id!(api::H5Aget_type(original.raw()))?)?;
+            if element.content != Content::References {
+                return Ok(());
+            }
+            self.copy_value(&element, &original, &h5_id!(api::H5Aopen(owner.raw(), name, DEFAULT))?)
+        };
+        names_in_order(object)?.iter().try_for_each(|name| copy(name).map_err(|error| about(error, name)))?;
+        Ok(std::mem::take(&mut self.nulled))
+    }
+
+    fn copy_value(&mut self, element: &Element, original: &Id, copy: &Id) -> Result<()> {
+        let memory = element.memory.raw();
+        self.transfer(
+            element,
+            count_of(original)?,
+            // SAFETY: there is room for all its elements, of the type that is asked for.
+            |values| h5!(unsafe { H5Aread(original.raw(), memory, values) }),
+            // SAFETY: these are as many elements as the attribute has, of the type that is given.
+            |values| h5!(unsafe { H5Awrite(copy.raw(), memory, values) }),
+        )
+        .map(drop)
+    }
+}
+
+fn about(error: Error, name: &CStr) -> Error {
+    error.about(format_args!("attribute {}", name.to_string_lossy()))
+}
+
+/// In the order of their creation if that is tracked, and otherwise as they are stored.
+fn names_in_order(object: &Object) -> Result<Vec<CString>> {
+    type Names = Vec<(Option<u32>, CString)>;
+    unsafe extern "C" fn collect(
+        _: hid_t,
+        name: *const c_char,
+        info: *const H5A_info_t,
+        names: *mut c_void,
+    ) -> herr_t {
+        // SAFETY: the library passes a C string and its information, and `names` is the vector below.
+        unsafe {
+            let order = ((*info).corder_valid != 0).then_some((*info).corder);
+            (*names.cast::<Names>()).push((order, CStr::from_ptr(name).to_owned()));
+        }
+        0
+    }
+    let mut names = Names::new();
+    let by_name = H5_index_t::H5_INDEX_NAME;
+    let stored_order = H5_iter_order_t::H5_ITER_NATIVE;
+    // SAFETY: `collect` takes the last argument for the vector that it is.
+    h5!(unsafe {
+        H5Aiterate2(
+            object.id.raw(),
+            by_name,
+            stored_order,
+            null_mut(),
+            Some(collect),
+            (&raw mut names).cast(),
+        )
+    })?;
+    names.sort_by_key(|(order, _)| *order);
+    Ok(names.into_iter().map(|(_, name)| name).collect())
+}
