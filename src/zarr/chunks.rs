@@ -174,6 +174,11 @@ impl Content for Untouched {
         self.place.size.into()
     }
 
+    /// The page cache would hold a second copy of what the HDF5 file's own pages hold.
+    fn is_read_in_parts(&self) -> bool {
+        true
+    }
+
     fn read(&self, offset: u64, len: usize, _: &Cursor) -> Result<Vec<Piece>> {
         let len = self.size().saturating_sub(offset).min(len as u64) as usize;
         if len == 0 {
