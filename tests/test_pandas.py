@@ -5,6 +5,7 @@ import errno
 import fractions
 import json
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,3 +121,18 @@ def test_an_odd_pickle_is_refused_by_name_and_leaves_other_columns(mount, tmp_pa
 def test_nan_is_missing(mount, tmp_path):
     pd.Series([0.5, np.nan]).to_hdf(tmp_path / "a.h5", key="s")
     assert (mount(tmp_path / "a.h5") / "s.csv").read_text() == "index,values\n0,0.5\n1,\n"
+
+
+def test_a_tables_parquet_is_sized_unread_and_a_query_decodes_each_chunk_once(mount, tmp_path):
+    rows = np.arange(50_000)
+    words = np.array(["é", "", "longer", None], object)[rows % 4]
+    frame = pd.DataFrame({"word": words, "price": rows / 4, "volume": rows % 7})
+    frame.to_hdf(tmp_path / "t.h5", key="t", format="table", index=False, complevel=1)
+    with h5py.File(tmp_path / "t.h5") as file:
+        chunks = file["t/table"].id.get_num_chunks()
+    mounted = mount(tmp_path / "t.h5")
+    (mounted / "t.parquet").stat()
+    assert mounted.stats()["chunks_decoded"] == 0
+    found = pd.read_parquet(mounted / "t.parquet").drop(columns="index")
+    pd.testing.assert_frame_equal(found, frame, check_dtype=False)
+    assert mounted.stats()["chunks_decoded"] == chunks
