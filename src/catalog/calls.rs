@@ -34,7 +34,7 @@ pub enum Effect {
     Control,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Opened {
     /// For a set of files, its first member.
     pub path: OsString,
@@ -60,6 +60,14 @@ pub struct Description {
     pub properties: Result<()>,
     /// Of a chunked dataset whose elements are small and of a fixed size.
     pub fill: Option<Elements>,
+}
+
+impl Description {
+    /// Whether asking again would give the same while its file is unchanged. A virtual dataset's shape depends on
+    /// other files, and a failure may pass.
+    pub fn is_lasting(&self) -> bool {
+        self.layout != Layout::Virtual && self.space.is_ok() && self.properties.is_ok()
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

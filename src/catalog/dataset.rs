@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 
 use super::calls::{self, Call, Description};
 use super::dispatch::{Extras, tick};
-use super::memo::{Fact, Question};
-use super::{File, Object};
+use super::memo::{Fact, Moment, Question};
+use super::{File, Object, sweep};
 use crate::cancel;
 use crate::codec::Pipeline;
 use crate::error::{Error, Result};
@@ -46,18 +46,17 @@ struct Changing {
 impl Dataset {
     pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
         let object = Object::open(file, address)?;
-        let known = || match file.memo.get(address, Question::Description)? {
-            Fact::Description(description, at) => Some((description, at)),
-            _ => None,
-        };
-        if let Some((description, at)) =
-            known().or_else(|| fetch_descriptions(&object).and_then(|()| known()))
-        {
+        if let Some(Fact::Description(description, at)) = file.memo.get(address, Question::Description) {
             return Ok(Self::new(object, description, at));
         }
-        let asked = file.memo.now();
-        let description = Arc::new(object.ask(calls::Describe {})?);
-        let at = tick();
+        let ((description, at), asked) = match from_listing(&object) {
+            Some(answer) => answer,
+            None => {
+                let asked = file.memo.now();
+                ((object.ask(calls::Describe {})?, tick()), asked)
+            }
+        };
+        let description = Arc::new(description);
         file.memo.put(asked, address, Question::Description, Fact::Description(description.clone(), at));
         Ok(Self::new(object, description, at))
     }
@@ -317,23 +316,9 @@ impl Dataset {
     }
 }
 
-/// Learns the descriptions of `first` and of the entries after it, if a listing is being walked.
-fn fetch_descriptions(first: &Object) -> Option<()> {
-    let file = first.file();
-    let (listing, position) = file.walked.lock().clone();
-    let listing = listing.upgrade().filter(|listing| listing.address(position) == Some(first.address))?;
-    let run =
-        listing.description_walk.run_from(position, listing.len()).filter(|_| file.channel.may_guess())?;
-    let (positions, addresses): (Vec<usize>, Vec<Address>) =
-        run.filter_map(|at| Some((at, listing.address(at)?))).unzip();
-    let asked = file.memo.now();
-    let descriptions = first.ask(calls::Descriptions { addresses: addresses.clone() }).ok()?;
-    let at = tick();
-    listing.description_walk.reached(positions.get(descriptions.len().checked_sub(1)?)? + 1);
-    for (address, description) in addresses.into_iter().zip(descriptions) {
-        if let Some(description) = description {
-            file.memo.put(asked, address, Question::Description, Fact::Description(description.into(), at));
-        }
-    }
-    Some(())
+/// The description of the entry that was last looked up, if its listing is being walked.
+fn from_listing(object: &Object) -> Option<((Description, u64), Moment)> {
+    let (listing, position) = object.file().walked.lock().clone();
+    let listing = listing.upgrade().filter(|listing| listing.address(position) == Some(object.address))?;
+    sweep::answer(object.file(), &listing, position)
 }

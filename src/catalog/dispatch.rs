@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::calls::{self, Call, Effect};
 use super::faults::{Topic, digest};
+use super::memo::Edition;
 use super::pool::{self, Activity, Cause, Exchange, Failure, Lease, Need, Writer};
 use super::wire::{self, Opening, Order};
 use crate::cancel;
@@ -64,6 +65,8 @@ pub struct Channel {
     /// The size from which a call's memory is judged.
     len: u64,
     pub writing: Option<Writing>,
+    /// `None` unless it is a single file that nobody is writing.
+    pub edition: Option<Edition>,
 }
 
 #[derive(Default)]
@@ -103,7 +106,14 @@ struct Attempts {
 
 impl Channel {
     pub fn new(disks: &Arc<Disks>, path: &Path, driver: Option<Driver>, writable: bool) -> Self {
-        let stamp = disks.open(path).ok().map(|disk| disk.source().version());
+        let disk = disks.open(path).ok();
+        let stamp = disk.as_ref().map(|disk| disk.source().version());
+        let is_at_rest = !writable
+            && matches!(driver, None | Some(Driver::Sec2))
+            && disk.is_some_and(|disk| {
+                !disk.is_written() && disk.superblock().is_some_and(|it| !it.is_flagged())
+            });
+        let edition = |stamp| Edition { stamp, path: path.into(), is_salvaged: disks.salvages() };
         let key = match stamp {
             // Each commit changes its stamp.
             Some(stamp) if writable => digest(stamp.identity),
@@ -118,6 +128,7 @@ impl Channel {
             key,
             len: stamp.map_or(u64::MAX, |stamp| stamp.len),
             writing: writable.then(Writing::default),
+            edition: stamp.filter(|_| is_at_rest).map(edition),
         }
     }
 

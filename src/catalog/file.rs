@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::calls;
 use super::dispatch::{Channel, ask_without_file};
 use super::listing::Listing;
-use super::memo::{Fact, Memo, Question};
+use super::memo::{Edition, Fact, Memo, Question};
 use super::redo::Record;
 use crate::error::{Error, Result};
 use crate::model::{Address, Driver, Header};
@@ -48,6 +48,17 @@ pub fn create_file(path: &Path) -> Result<()> {
     ask_without_file(&calls::CreateFile { path: path.into() })
 }
 
+/// Also gives the number under which the memo has the file. One that has been open before needs no worker.
+fn open_to_read(channel: &mut Channel) -> Result<(u64, calls::Opened)> {
+    let edition = channel.edition.take();
+    if let Some(known) = edition.as_ref().and_then(Edition::recall) {
+        return Ok(known);
+    }
+    let opened = channel.ask(NO_OBJECT, &calls::Open {})?;
+    let edition = edition.filter(|_| !opened.is_set && opened.root.is_ok());
+    Ok((edition.map_or(channel.number, |edition| edition.note(&opened)), opened))
+}
+
 impl File {
     /// Opens the file that the user named, by an absolute path, trying each driver unless one is given.
     pub fn open_main(
@@ -68,13 +79,13 @@ impl File {
 
     fn open(disks: &Arc<Disks>, path: &Path, driver: Option<Driver>, writable: bool) -> Result<Arc<Self>> {
         let mut channel = Channel::new(disks, path, driver, writable);
-        let opened = match writable {
-            true => channel.ask(NO_OBJECT, &calls::OpenToWrite {}),
-            false => channel.ask(NO_OBJECT, &calls::Open {}),
-        }?;
+        let (memo_number, opened) = match writable {
+            true => (channel.number, channel.ask(NO_OBJECT, &calls::OpenToWrite {})?),
+            false => open_to_read(&mut channel)?,
+        };
         channel.settle_driver(opened.is_set);
         Ok(Arc::new(Self {
-            memo: Memo::new(channel.number),
+            memo: Memo::new(memo_number, channel.number),
             record: Mutex::default(),
             channel,
             path: opened.path.into(),

@@ -1,19 +1,16 @@
 //! A group's links, packed so that a million take some 40 MB. They answer lookups without a worker.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::OnceLock;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::sweep::{ROOM_FOR_EACH, Sweep};
 use crate::model::{Address, Link, LinkTarget};
 
-const SHORTEST_RUN: usize = 32;
-const LONGEST_RUN: usize = 512;
-
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Listing {
+    pub group: Address,
     #[serde(with = "serde_bytes")]
     names: Vec<u8>,
     /// Where each name ends, and the address of a hard link's object.
@@ -24,12 +21,17 @@ pub struct Listing {
     #[serde(skip)]
     by_name: OnceLock<Vec<u32>>,
     #[serde(skip)]
-    pub header_walk: Walk,
+    pub headers: Sweep,
     #[serde(skip)]
-    pub description_walk: Walk,
+    pub descriptions: Sweep,
 }
 
 impl Listing {
+    pub fn new(group: Address) -> Self {
+        let (names, entries, others, by_name, headers, descriptions) = Default::default();
+        Self { group, names, entries, others, by_name, headers, descriptions }
+    }
+
     pub fn push(&mut self, name: &[u8], target: LinkTarget) {
         self.names.extend_from_slice(name);
         let address = match target {
@@ -46,9 +48,9 @@ impl Listing {
         self.entries.len()
     }
 
-    /// About the bytes of memory that it takes.
+    /// About the bytes of memory that it takes, with what its sweeps will learn.
     pub fn weight(&self) -> usize {
-        self.names.len() + self.len() * 20 + self.others.len() * 160
+        self.names.len() + self.len() * (20 + ROOM_FOR_EACH) + self.others.len() * 160
     }
 
     pub fn name(&self, position: usize) -> &[u8] {
@@ -80,27 +82,6 @@ impl Listing {
     }
 }
 
-/// Notices that something is wanted of one entry after another, so that it pays to ask for several at once.
-#[derive(Default)]
-pub struct Walk(Mutex<Range<usize>>);
-
-impl Walk {
-    /// The positions to ask about, now that `position` of `len` is wanted. `None` for that one alone.
-    pub fn run_from(&self, position: usize, len: usize) -> Option<Range<usize>> {
-        let mut last = self.0.lock();
-        // A walk passes over links that are not hard, and over objects that are known.
-        let follows = position == 0 || (last.end..last.end + 4).contains(&position);
-        let count = if follows { (last.len() * 4).clamp(SHORTEST_RUN, LONGEST_RUN) } else { 1 };
-        *last = position..len.min(position + count);
-        follows.then(|| last.clone())
-    }
-
-    /// Notes where the last run really ended.
-    pub fn reached(&self, end: usize) {
-        self.0.lock().end = end;
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -112,7 +93,7 @@ mod tests {
             Link { name: b"soft".into(), target: LinkTarget::Soft(b"/z".into()) },
             Link { name: b"a".into(), target: LinkTarget::Hard(Address(9)) },
         ];
-        let mut listing = Listing::default();
+        let mut listing = Listing::new(Address(1));
         links.iter().for_each(|link| listing.push(&link.name, link.target.clone()));
         assert_eq!(listing.links(), links);
         assert_eq!(
@@ -120,14 +101,5 @@ mod tests {
             [Some(2), Some(1), Some(0), None]
         );
         assert_eq!([0, 1].map(|at| listing.address(at)), [Some(Address(7)), None]);
-    }
-
-    #[test]
-    fn runs_grow_for_a_walk_and_not_for_jumps() {
-        let walk = Walk::default();
-        assert_eq!(
-            [0, 32, 160, 900, 5].map(|at| walk.run_from(at, 1000)),
-            [Some(0..32), Some(32..160), Some(160..672), None, None]
-        );
     }
 }

@@ -1,17 +1,24 @@
 //! What workers have lately said, for all files within one budget. Asking again costs a round trip.
+//!
+//! What is said of a file that is only read outlasts its being closed. So a second pass over a folder needs no worker.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use lru::LruCache;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use super::calls::{Description, KnownAttribute};
+use super::calls::{Description, KnownAttribute, Opened};
+use super::dispatch::tick;
 use super::listing::Listing;
 use crate::model::{Address, Attribute, Class, Datatype, Header, Layout, LinkTarget};
+use crate::source::Stamp;
 
-/// Some ten thousand facts, which spans several of the kernel's batches of directory entries.
-const FACTS_BUDGET: usize = 6 << 20;
+/// Enough for the way to one dataset in each of several thousand files.
+const FACTS_BUDGET: usize = 16 << 20;
+const MOST_EDITIONS: usize = 8192;
 /// Apart from the facts, so that walking a listing cannot push it out. The newest stays, whatever its size.
 const LISTINGS_BUDGET: usize = 16 << 20;
 /// Beside a fact's own bytes.
@@ -64,12 +71,42 @@ fn shelf(question: &Question) -> &'static Mutex<Shelf> {
 }
 
 /// Counts a file's edits.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Moment(u64);
+
+/// One state of a single file, and how it is opened. Workers say the same of it each time.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Edition {
+    pub stamp: Stamp,
+    pub path: PathBuf,
+    pub is_salvaged: bool,
+}
+
+/// For each, the number under which its facts are kept, and what opening it gave.
+static EDITIONS: LazyLock<Mutex<LruCache<Edition, (u64, Opened)>>> =
+    LazyLock::new(|| Mutex::new(LruCache::unbounded()));
+
+impl Edition {
+    pub fn recall(&self) -> Option<(u64, Opened)> {
+        EDITIONS.lock().get(self).cloned()
+    }
+
+    /// Returns the number for its facts, which is no opening's own.
+    pub fn note(self, opened: &Opened) -> u64 {
+        let mut editions = EDITIONS.lock();
+        if editions.len() == MOST_EDITIONS {
+            editions.pop_lru();
+        }
+        editions.get_or_insert(self, || (tick(), opened.clone())).0
+    }
+}
 
 /// One file's part of the memo.
 pub struct Memo {
+    /// Shared by all openings of one [`Edition`].
     file: u64,
+    /// For the facts that hold only for this opening.
+    opening: u64,
     edits: Mutex<Edits>,
 }
 
@@ -82,8 +119,8 @@ struct Edits {
 }
 
 impl Memo {
-    pub fn new(file: u64) -> Self {
-        Self { file, edits: Mutex::default() }
+    pub fn new(file: u64, opening: u64) -> Self {
+        Self { file, opening, edits: Mutex::default() }
     }
 
     /// Take this before asking, so that an answer that crosses an edit is never used.
@@ -91,7 +128,8 @@ impl Memo {
         self.edits.lock().latest
     }
 
-    pub fn get(&self, object: Address, question: Question) -> Option<Fact> {
+    /// Whether no edit has touched what was asked of an object at that moment.
+    pub fn holds(&self, asked: Moment, object: Address, question: &Question) -> bool {
         let edits = self.edits.lock();
         let edited = match edits.of_each.is_empty() {
             true => edits.of_everything,
@@ -101,17 +139,27 @@ impl Memo {
                 each.into_iter().flatten().max().unwrap_or(edits.of_everything)
             }
         };
-        drop(edits);
+        asked >= edited
+    }
+
+    pub fn get(&self, object: Address, question: Question) -> Option<Fact> {
         let mut shelf = shelf(&question).lock();
-        let entry = shelf.entries.get(&(self.file, object, question))?;
-        (entry.asked >= edited).then(|| entry.fact.clone())
+        let mut key = (self.file, object, question);
+        if key.2 == Question::Description && !shelf.entries.contains(&key) {
+            key.0 = self.opening;
+        }
+        let (fact, asked) = shelf.entries.get(&key).map(|entry| (entry.fact.clone(), entry.asked))?;
+        drop(shelf);
+        self.holds(asked, object, &key.2).then_some(fact)
     }
 
     pub fn put(&self, asked: Moment, object: Address, question: Question, fact: Fact) {
         let weight = OVERHEAD + weight(&question, &fact);
+        let is_passing = matches!(&fact, Fact::Description(description, _) if !description.is_lasting());
+        let file = if is_passing { self.opening } else { self.file };
         let mut shelf = shelf(&question).lock();
         shelf.weight += weight;
-        let replaced = shelf.entries.put((self.file, object, question), Entry { fact, asked, weight });
+        let replaced = shelf.entries.put((file, object, question), Entry { fact, asked, weight });
         shelf.weight -= replaced.map_or(0, |entry| entry.weight);
         while shelf.weight > shelf.budget && shelf.entries.len() > 1 {
             shelf.weight -= shelf.entries.pop_lru().map_or(0, |(_, entry)| entry.weight);
@@ -188,7 +236,7 @@ mod tests {
 
     #[test]
     fn an_answer_that_crosses_an_edit_is_never_used() {
-        let memo = Memo::new(u64::MAX);
+        let memo = Memo::new(u64::MAX, u64::MAX);
         let knows = |object| memo.get(Address(object), Question::Attributes).is_some();
         let asked = memo.now();
         memo.forget(Address(1), Some(Question::Attributes));

@@ -7,7 +7,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `file`, `object`, `attributes`, `dataset` | turn methods into calls, and answer from `memo` and `listing` where they can |
-//! | `survey` | fetches sketches of many objects at once |
+//! | `survey`, `sweep` | ask about a whole subtree, or about many members of a group, in few calls |
 //! | `redo` | records edits, to make them again after a rollback |
 //! | `calls`, `wire` | every call that a worker can be given, and how it travels |
 //! | `dispatch` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
@@ -26,6 +26,7 @@ mod object;
 mod pool;
 mod redo;
 mod survey;
+mod sweep;
 mod wire;
 mod worker;
 

@@ -10,7 +10,7 @@ use super::calls::{self, Call, Found};
 use super::dispatch::tick;
 use super::listing::Listing;
 use super::memo::{Fact, Moment, Question};
-use super::{Dataset, File, faults};
+use super::{Dataset, File, faults, sweep};
 use crate::error::{Error, Result};
 use crate::model::{Address, Datatype, Header, Kind, Link, LinkTarget, NewDataset};
 
@@ -142,7 +142,7 @@ impl Object {
             && let Some(address) = listing.address(position)
         {
             *self.file.walked.lock() = (Arc::downgrade(&listing), position);
-            let fetched = || self.fetch_headers(&listing, position).and_then(|()| known(address));
+            let fetched = || sweep::answer(&self.file, &listing, position).map(|(header, _)| header);
             if let Some(header) = known(address).or_else(fetched) {
                 return Ok(header);
             }
@@ -153,21 +153,6 @@ impl Object {
             return Ok(header);
         }
         self.look_up(name)?.header.unwrap_or_else(|| Err(Error::io("there is no hard link of that name")))
-    }
-
-    /// Learns the headers from `position` on, if the listing is being walked.
-    fn fetch_headers(&self, listing: &Listing, position: usize) -> Option<()> {
-        let run = listing
-            .header_walk
-            .run_from(position, listing.len())
-            .filter(|_| self.file.channel.may_guess())?;
-        let positions: Vec<usize> = run.filter(|&at| listing.address(at).is_some()).collect();
-        let names = positions.iter().map(|&at| bytes(listing.name(at))).collect();
-        let asked = self.file.memo.now();
-        let headers = self.ask(calls::Headers { names }).ok()?;
-        listing.header_walk.reached(positions.get(headers.len().checked_sub(1)?)? + 1);
-        headers.into_iter().flatten().for_each(|header| self.note_header(asked, header));
-        Some(())
     }
 
     /// Asks for a link, and notes all that comes with it.

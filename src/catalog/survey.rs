@@ -54,7 +54,7 @@ impl File {
             let address = sketch.header.address;
             self.memo.put(asked, address, Question::Header, Fact::Header(sketch.header));
             if let Some(links) = links(sketch) {
-                let mut listing = Listing::default();
+                let mut listing = Listing::new(address);
                 links.iter().for_each(|(name, target)| listing.push(name, target.clone()));
                 self.memo.put(asked, address, Question::Listing, Fact::Listing(Arc::new(listing)));
             }

@@ -5,6 +5,7 @@ mod content;
 mod copiers;
 mod directory;
 mod file;
+mod habits;
 mod handles;
 mod nodes;
 mod pages;
@@ -92,6 +93,7 @@ pub struct Vfs {
     /// By the number of each volume that has been changed, with the era that they are of.
     notes: Mutex<HashMap<u64, NotesOfEra>>,
     copiers: copiers::Copiers,
+    habits: habits::Habits,
     control: Control,
     /// Whether the root of a writable file is known to have no real `.h5fs`. The log then answers even
     /// while libhdf5 is busy with a change.
@@ -162,6 +164,7 @@ impl Vfs {
             directories,
             notes: Mutex::default(),
             copiers: copiers::Copiers::new(),
+            habits: habits::Habits::default(),
             control: Control::new(stats),
             control_is_free: control_is_free.into(),
         })
@@ -176,6 +179,7 @@ impl Vfs {
             return Err(Error::quiet(libc::ENAMETOOLONG));
         }
         let parent = self.node(parent)?;
+        self.note_lookup(&parent, name);
         let real = || {
             self.reading(&parent, |scope| {
                 let since = scope.snapshot.map(|snapshot| snapshot.links_version());

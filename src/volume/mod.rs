@@ -241,6 +241,12 @@ impl Volume {
         outcome
     }
 
+    /// Looks a path up in a copy of its own, so that the catalog has the answers when a request comes for them.
+    pub fn look_ahead(&self, path: &[u8]) -> Result<()> {
+        let snapshot = Snapshot::open(&self.settings, &self.engine)?;
+        snapshot.resolve(&snapshot.root()?, path).map(drop)
+    }
+
     /// Waits for its turn. `subject` is the path that the change is made through.
     pub fn begin(&self, subject: String) -> Result<Transaction<'_>> {
         if !self.is_writable() {

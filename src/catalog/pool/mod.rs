@@ -32,7 +32,8 @@ const RESERVED_READERS: usize = 2;
 const MOST_CORES: usize = 32;
 /// More files than this that are written share writers.
 const MOST_WRITERS: usize = 4;
-/// Starting a reader and opening a file in it takes some milliseconds, so a shorter wait is sat out.
+/// Starting a reader and opening a file in it takes some milliseconds, so a shorter wait is sat out. Many
+/// short ones within [`LONG_PATIENCE`] count as one.
 const PATIENCE: Duration = Duration::from_millis(10);
 /// With a reader for each core, another helps only if those are stuck.
 const LONG_PATIENCE: Duration = Duration::from_millis(100);
@@ -40,10 +41,11 @@ const LONG_PATIENCE: Duration = Duration::from_millis(100);
 const MEMORY: u64 = 96 << 20;
 const SHARE: (u64, u64) = (3 << 20, 20 << 20);
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { slots: Vec::new(), waiting: VecDeque::new(), next_waiter: 0 });
+static POOL: Mutex<Pool> =
+    Mutex::new(Pool { slots: Vec::new(), waiting: VecDeque::new(), next_waiter: 0, contention: None });
 /// Signalled when a worker falls idle or ends, or a waiter leaves.
 static CHANGED: Condvar = Condvar::new();
-static CORES: LazyLock<usize> =
+pub static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES));
 
 /// Names a worker, and holds why it died.
@@ -54,6 +56,8 @@ struct Pool {
     /// In order of arrival.
     waiting: VecDeque<(u64, Need, Topic)>,
     next_waiter: u64,
+    /// Since when waits for readers have been added up, and their sum.
+    contention: Option<(Instant, Duration)>,
 }
 
 struct Slot {
@@ -180,10 +184,23 @@ impl Pool {
             return Choice::Take(index);
         }
         let count = self.readers().count();
+        let is_wanted = waited + self.recent_waits() >= PATIENCE;
         let is_due = count == 0
-            || (count < *CORES && (is_parallel || (waited >= PATIENCE && count < MOST_READERS)))
+            || (count < *CORES && (is_parallel || (is_wanted && count < MOST_READERS)))
             || (count < most && waited >= LONG_PATIENCE);
         if is_due { Choice::Start } else { Choice::Wait }
+    }
+
+    fn recent_waits(&self) -> Duration {
+        let recent = self.contention.filter(|(since, _)| since.elapsed() < LONG_PATIENCE);
+        recent.map_or(Duration::ZERO, |(_, sum)| sum)
+    }
+
+    fn note_wait(&mut self, waited: Duration) {
+        match &mut self.contention {
+            Some((since, sum)) if since.elapsed() < LONG_PATIENCE => *sum += waited,
+            contention => *contention = Some((Instant::now(), waited)),
+        }
     }
 
     /// As [`choose`](Self::choose), but a worker goes to the first waiter that can use it.
@@ -234,6 +251,7 @@ pub fn acquire(need: Need, topic: Topic) -> Result<Lease> {
     let waiter = pool.next_waiter;
     pool.next_waiter += 1;
     pool.waiting.push_back((waiter, need.clone(), topic));
+    let mut has_waited = false;
     let found = loop {
         if let Need::Writer { writer, .. } = &need
             && let Some(death) = writer.0.get()
@@ -257,11 +275,15 @@ pub fn acquire(need: Need, topic: Topic) -> Result<Lease> {
             }
             Choice::Wait => CHANGED.wait_for(&mut pool, PATIENCE),
         };
+        has_waited = true;
         if let Err(error) = cancel::check() {
             break Err(error);
         }
     };
     pool.waiting.retain(|(other, ..)| *other != waiter);
+    if has_waited && matches!(need, Need::Reader { .. }) {
+        pool.note_wait(start.elapsed());
+    }
     let lease = found.map(|index| pool.lease(index, &need, topic));
     drop(pool);
     CHANGED.notify_all();

@@ -119,7 +119,7 @@ impl<'a> Task<'a> {
     }
 
     pub fn listing(&mut self) -> Result<Listing> {
-        let mut listing = Listing::default();
+        let mut listing = Listing::new(self.address());
         self.group()?.visit_links(&mut |name, target| listing.push(name, target))?;
         Ok(listing)
     }
