@@ -71,7 +71,7 @@ def index(_: Job, folder: Path) -> Sample:
 
 
 def visit_with_h5py(job: Job) -> Sample:
-    """Reads each attribute, and each dataset's shape and dtype. Unlike h5fs, it reads no dataset."""
+    """Reads each attribute, and each dataset's shape and dtype. It reads no dataset."""
     rows: dict[str, object] = {}
 
     def visit_file(path: Path) -> None:

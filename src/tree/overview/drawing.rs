@@ -17,18 +17,8 @@ use crate::view;
 const WIDEST_COLUMN: usize = 32;
 const LONGEST_VALUE: usize = 60;
 const LONGEST_CAPTION: usize = 48;
-const UNITS: [&str; 3] = ["units", "unit", "Units"];
-/// The attributes by which conventions say what an object is. The first that it has is shown.
-const CAPTIONS: [&str; 8] = [
-    "NX_class",
-    "neurodata_type",
-    "encoding-type",
-    "pandas_type",
-    "MATLAB_class",
-    "long_name",
-    "standard_name",
-    "title",
-];
+/// Compression of less than this is not worth a figure.
+const LEAST_MEASURED: u64 = 4096;
 /// The place of the size among a line's cells. It is aligned to the right.
 const SIZE: usize = 3;
 
@@ -89,8 +79,9 @@ impl Sheet for Lines {
             }
             What::Failed(error) => errors.push(error),
         }
-        remarks.extend(CAPTIONS.iter().find_map(|name| text_attribute(row, name)));
-        if matches!(row.what, What::Group) && !row.attributes.is_empty() {
+        remarks.extend(row.labels.caption.as_deref().map(label));
+        if matches!(row.what, What::Group) && row.attributes.len() > usize::from(row.labels.caption.is_some())
+        {
             remarks.push(format!("({})", counted(row.attributes.len() as u64, "attribute")));
         }
         let mut errors: Vec<String> = errors.into_iter().map(Error::to_string).collect();
@@ -124,11 +115,12 @@ fn describe_dataset(
     remarks: &mut Vec<String>,
 ) {
     let summary = Summary::new(&outline.datatype, outline.shape.as_deref(), layout.filters());
-    let units = UNITS.iter().find_map(|name| text_attribute(row, name));
+    let units = row.labels.units.as_deref().map(label);
     cells.push(summary.dtype);
     if let Some(value) = short_value(outline) {
-        cells.extend((summary.shape != "scalar").then_some(summary.shape));
-        remarks.push(units.map_or_else(|| format!("= {value}"), |units| format!("= {value} {units}")));
+        let shape = if summary.shape == "scalar" { String::new() } else { summary.shape + " " };
+        let units = units.map(|units| format!(" {units}")).unwrap_or_default();
+        remarks.push(format!("{shape}= {value}{units}"));
         return;
     }
     cells.push(summary.shape);
@@ -137,7 +129,9 @@ fn describe_dataset(
     match (layout, stored_size) {
         (Layout::Virtual, _) => remarks.push("virtual".into()),
         (Layout::External(_), _) => remarks.push("external".into()),
-        (_, Some(stored)) => remarks.push(format!("{} → {}", summary.filters, HumanBytes(stored))),
+        (_, Some(stored)) if size_of_values(outline) >= Some(LEAST_MEASURED) => {
+            remarks.push(format!("{} → {}", summary.filters, HumanBytes(stored)))
+        }
         _ => remarks.extend((!summary.filters.is_empty()).then_some(summary.filters)),
     }
 }
@@ -167,12 +161,8 @@ fn one_value(datatype: &Datatype, element: &[u8], heap: &Heap) -> Option<String>
     (text.chars().count() <= LONGEST_VALUE).then_some(text)
 }
 
-fn text_attribute(row: &Row, name: &str) -> Option<String> {
-    let outline = row.attributes.iter().find(|attribute| attribute.0 == name.as_bytes())?.1.as_ref().ok()?;
-    let Glimpse::Short(elements) = &outline.value else { return None };
-    let first = elements.bytes.get(..outline.datatype.size)?;
-    let text = view::string(&outline.datatype, first, &elements.heap)?.trim_ascii();
-    (!text.is_empty()).then(|| shortened(printable(text), LONGEST_CAPTION))
+fn label(text: &[u8]) -> String {
+    shortened(printable(text), LONGEST_CAPTION)
 }
 
 fn counted(count: u64, noun: &str) -> String {
@@ -263,17 +253,13 @@ fn footer(sheets: &[Lines]) -> String {
     let sum = |part: fn(&Totals) -> u64| {
         sheets.iter().map(|sheet| part(&sheet.totals)).fold(0, u64::saturating_add)
     };
-    let mut parts = vec![
-        counted(sum(|totals| totals.groups), "group"),
-        format!(
-            "{} of {}",
-            counted(sum(|totals| totals.datasets), "dataset"),
-            HumanBytes(sum(|totals| totals.bytes))
-        ),
+    let datasets = counted(sum(|totals| totals.datasets), "dataset");
+    let mut parts = vec![format!("{datasets} of {}", HumanBytes(sum(|totals| totals.bytes)))];
+    let others = [
+        (sum(|totals| totals.groups), "group"),
+        (sum(|totals| totals.files), "other file"),
+        (sum(|totals| totals.errors), "error"),
     ];
-    for (count, noun) in [(sum(|totals| totals.files), "other file"), (sum(|totals| totals.errors), "error")]
-    {
-        parts.extend((count > 0).then(|| counted(count, noun)));
-    }
+    parts.extend(others.into_iter().filter(|other| other.0 > 0).map(|(count, noun)| counted(count, noun)));
     parts.join(", ") + "\n"
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde_bytes::ByteBuf;
 
-use super::{Budget, LONGEST_PATH, Row, Sheet, What, join, natural_order};
+use super::{Budget, LONGEST_PATH, Labels, Row, Sheet, What, join, natural_order};
 use crate::cancel;
 use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Error, Result};
@@ -42,7 +42,7 @@ struct Member {
 /// What later names of an object show.
 enum Seen {
     Group { path: Vec<u8> },
-    Other(Result<Body>),
+    Other(Result<Body>, Labels),
 }
 
 struct Walk<'a, S> {
@@ -96,11 +96,13 @@ impl<S: Sheet> Walk<'_, S> {
             },
         };
         if let Some(seen) = self.seen.get(&id) {
-            let what = match seen {
-                Seen::Group { path } => What::SameAs(if path.is_empty() { b"." } else { path }),
-                Seen::Other(body) => what_of(body),
-            };
-            self.sheet.add(&Row { order: self.scope.style.views.order, ..Row::new(depth, path, what) });
+            let order = self.scope.style.views.order;
+            self.sheet.add(&match seen {
+                Seen::Group { path: first } => {
+                    Row::new(depth, path, What::SameAs(if first.is_empty() { b"." } else { first }))
+                }
+                Seen::Other(body, labels) => Row { labels, order, ..Row::new(depth, path, what_of(body)) },
+            });
             return Ok(());
         }
         let sketch = self.take(id)?;
@@ -108,9 +110,9 @@ impl<S: Sheet> Walk<'_, S> {
         let is_free = attributes.len() <= LONGEST_NAME && !parent.shadows.contains(&attributes);
         let attributes_at = is_free.then(|| [path, ATTRS, b"/"].concat());
         if sketch.header.kind != Kind::Group {
-            self.add_object(&sketch, depth, path, attributes_at.as_deref());
+            let labels = self.add_object(&sketch, depth, path, attributes_at.as_deref());
             if sketch.header.links > 1 || member.id.is_none() {
-                self.seen.insert(id, Seen::Other(sketch.body));
+                self.seen.insert(id, Seen::Other(sketch.body, labels));
             }
             return Ok(());
         }
@@ -192,18 +194,27 @@ impl<S: Sheet> Walk<'_, S> {
         }));
     }
 
-    fn add_object(&mut self, sketch: &Sketch, depth: usize, path: &[u8], attributes_at: Option<&[u8]>) {
+    fn add_object(
+        &mut self,
+        sketch: &Sketch,
+        depth: usize,
+        path: &[u8],
+        attributes_at: Option<&[u8]>,
+    ) -> Labels {
         let listed = sketch.attributes.as_deref().unwrap_or_default();
         let aliases = Aliases::of_files(listed.iter().map(|(name, _)| &name[..]));
         let attributes: Vec<_> =
             listed.iter().map(|(name, outline)| (aliases.shown(name), outline)).collect();
+        let labels = Labels::of(&attributes);
         self.sheet.add(&Row {
             attributes: &attributes,
+            labels: &labels,
             attributes_at,
             order: self.scope.style.views.order,
             attribute_error: sketch.attributes.as_ref().err(),
             ..Row::new(depth, path, what_of(&sketch.body))
         });
+        labels
     }
 }
 

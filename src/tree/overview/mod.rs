@@ -36,6 +36,7 @@ struct Row<'a> {
     what: What<'a>,
     /// Those of an object that has several names come with the first.
     attributes: &'a [Attribute<'a>],
+    labels: &'a Labels,
     /// The start of the paths of its attributes, such as `data.attrs/`. `None` if no such path opens.
     attributes_at: Option<&'a [u8]>,
     /// Why its attributes cannot be listed.
@@ -46,6 +47,38 @@ struct Row<'a> {
 
 /// By the name under which `.attrs/` shows it.
 type Attribute<'a> = (&'a [u8], &'a Result<Outline>);
+
+/// What an object's attributes say that it is.
+struct Labels {
+    units: Option<Vec<u8>>,
+    caption: Option<Vec<u8>>,
+}
+
+impl Labels {
+    const UNITS: &[&str] = &["units", "unit", "Units"];
+    const CAPTIONS: &[&str] = &[
+        "NX_class",
+        "neurodata_type",
+        "encoding-type",
+        "pandas_type",
+        "MATLAB_class",
+        "long_name",
+        "standard_name",
+        "title",
+    ];
+
+    /// Each is from the first of its names that is an attribute with text.
+    fn of(attributes: &[Attribute]) -> Self {
+        let text = |name: &&str| {
+            let outline = attributes.iter().find(|it| it.0 == name.as_bytes())?.1.as_ref().ok()?;
+            let Glimpse::Short(elements) = &outline.value else { return None };
+            let first = elements.bytes.get(..outline.datatype.size)?;
+            let text = view::string(&outline.datatype, first, &elements.heap)?.trim_ascii();
+            (!text.is_empty()).then(|| text.to_vec())
+        };
+        Self { units: Self::UNITS.iter().find_map(text), caption: Self::CAPTIONS.iter().find_map(text) }
+    }
+}
 
 #[derive(Clone, Copy)]
 enum What<'a> {
@@ -74,6 +107,7 @@ impl<'a> Row<'a> {
             path,
             what,
             attributes: &[],
+            labels: &Labels { units: None, caption: None },
             attributes_at: None,
             attribute_error: None,
             order: ByteOrder::Native,
