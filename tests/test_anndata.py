@@ -102,6 +102,23 @@ def test_slices_of_unsorted_matrices_with_duplicates_match_scipy(mount, file, ki
         np.testing.assert_array_equal(np.load(mnt / f"m@{','.join(words)}.npy"), dense[picks])
 
 
+@pytest.mark.parametrize("dtype", ["i2", "i4", "u4", "i8"])
+def test_a_few_genes_among_many_are_found_and_a_stray_index_is_not_missed(mount, file, dtype):
+    matrix = scipy.sparse.random(200, 5000, 0.3, "csr", np.float32, np.random.default_rng(0))
+    indices = matrix.indices.astype(dtype)
+    storage = {"chunks": (101,), "compression": 1}
+    parts = matrix.data, indices, matrix.indptr
+    write_sparse(file.create_group("m"), "csr", matrix.shape, *parts, **storage)
+    indices[77] = 5000 if dtype == "u4" else -1
+    write_sparse(file.create_group("stray"), "csr", matrix.shape, *parts, **storage)
+    mnt = mount(file, "cache=1M")
+    dense = matrix.toarray()
+    for words, picks in {"0": 0, "4999": 4999, "70:90:3": np.s_[70:90:3]}.items():
+        np.testing.assert_array_equal(np.load(mnt / f"m@:,{words}.npy"), dense[:, picks])
+    with fails_with(errno.EIO):
+        (mnt / "stray@:,4000").read_bytes()
+
+
 def test_a_slice_decodes_only_the_chunks_that_it_needs(mount, file):
     indices = np.tile(np.arange(100), 100)
     indices[5050] = 100
