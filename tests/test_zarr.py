@@ -314,6 +314,7 @@ def write_netcdf(path):
         file.createVariable("summed", "f4", "lat", zlib=True, fletcher32=True)[:] = [1, 2, 3]
         names = file.createVariable("name", "S1", ("station", "letter"))
         names[:] = np.array([list("Bern"), list("Oslo")], "S1")
+        file.createVariable("note", str, "time")[1] = "short"
         file.createVariable("remark", str, "station")[0] = "fine"
         # It has a dimension's name and is not its coordinate.
         file.createVariable("x", "i1", "lat")[:] = [4, 5, 6]
@@ -334,6 +335,19 @@ def test_xarray_sees_what_it_sees_in_the_netcdf_file(mount, tmp_path, decode_cf)
         xr.testing.assert_identical(found, expected)
     assert chunk_files(mounted / ".zarr/short") == ["0", "1"]
     assert mounted.log() == ""
+
+
+def test_a_variable_may_be_short_along_its_last_axis(mount, tmp_path):
+    """netCDF-C misplaces such values when it reads them all, so it is no judge here."""
+    with netCDF4.Dataset(tmp_path / "data.nc", "w") as file:
+        file.createDimension("x", 3)
+        file.createDimension("time", None)
+        file.createVariable("time", "i4", "time")[:] = range(7)
+        late = file.createVariable("late", "i2", ("x", "time"), chunksizes=(2, 2), fill_value=0)
+        late[:, :3] = ramp(3, 3)
+    mounted = mount(tmp_path / "data.nc")
+    assert_array_equal(store(mounted)["late"][...], np.pad(ramp(3, 3), [(0, 0), (0, 4)]))
+    assert chunk_files(mounted / ".zarr/late") == ["0/0", "0/1", "1/0", "1/1"]
 
 
 def test_a_short_variable_is_padded_as_netcdf_pads_it_where_hdf5s_fill_differs(mount, tmp_path):
@@ -375,6 +389,7 @@ def test_axes_without_names_or_with_clashing_ones_open_in_xarray(mount, file):
     file["x"].make_scale()
     file["c"].dims[0].attach_scale(file["x"])
     file["b"].dims[0].label = "row"
+    file["a"].dims[0].label = file["scalar"] = "scalar"
     mounted = mount(file)
     tree = xr.open_datatree(mounted / ".zarr", engine="zarr")
     assert [tree[name].dims for name in ["a", "b", "c", "x", "inner/d"]] == [
@@ -385,6 +400,35 @@ def test_axes_without_names_or_with_clashing_ones_open_in_xarray(mount, file):
         ("phony_dim_3",),
     ]
     assert "/c: its axis x is renamed" in mounted.log()
+
+
+def test_a_user_block_and_a_family_of_files_keep_their_chunks(mount, tmp_path):
+    kinds = {
+        "block.h5": {"userblock_size": 512},
+        "part%d.h5": {"driver": "family", "memb_size": 2048},
+    }
+    for name, options in kinds.items():
+        with h5py.File(tmp_path / name, "w", **options) as file:
+            file.create_dataset("x", (4000,), "<i4", chunks=(1000,), **GZIP)[:3000] = ramp(3000)
+            file["y"] = ramp(5)
+        mounted = mount(tmp_path / name.replace("%d", "0"))
+        assert_array_equal(store(mounted)["x"][...], np.pad(ramp(3000), (0, 1000)))
+        assert_array_equal(store(mounted)["y"][...], ramp(5))
+        assert chunk_files(mounted / ".zarr/x") == ["0", "1", "2"]
+
+
+def test_a_chunk_that_cannot_be_read_is_an_error_and_not_fill(mount, file):
+    layout = h5py.VirtualLayout((4,), "<i4")
+    layout[:] = h5py.VirtualSource("absent.h5", "x", (4,))
+    file.create_virtual_dataset("virtual", layout)
+    unknown = file.create_dataset(
+        "unknown", (4,), "<i4", compression=499, allow_unknown_filter=True
+    )
+    unknown.id.write_direct_chunk((0,), bytes(16))
+    opened = store(mount(file))
+    for name in ["virtual", "unknown"]:
+        with fails_with(errno.EIO):
+            opened[name][...]
 
 
 def test_damage_fails_a_copy_and_spares_the_other_arrays(mount, file, tmp_path):

@@ -26,6 +26,8 @@ const BOOKKEEPING: [&str; 7] = [
 const OF_SCALES: [&str; 2] = ["CLASS", "NAME"];
 const FILL: &str = "_FillValue";
 const MISSING: &str = "missing_value";
+/// Without one of these a reader would get wrong values, so an array fails if it has one that cannot be read.
+const ESSENTIAL: [&str; 7] = [FILL, MISSING, "_Unsigned", "add_offset", "calendar", "scale_factor", "units"];
 
 /// `elements` is the type of an array's elements, and `None` for a group.
 pub fn attributes(object: &Object, elements: Option<&Datatype>) -> Result<Vec<u8>> {
@@ -51,6 +53,11 @@ pub fn attributes(object: &Object, elements: Option<&Datatype>) -> Result<Vec<u8
         match entry(name) {
             Ok(entry) => entry.iter().for_each(|(name, json)| attributes.add_text(name, json)),
             Err(error) if cancel::caused(&error) => return Err(error),
+            Err(error)
+                if error.errno() == libc::EIO && elements.is_some() && ESSENTIAL.contains(&&*lossy(name)) =>
+            {
+                return Err(error.about(format_args!("attribute {}", lossy(name))));
+            }
             Err(error) => {
                 leave_out(format_args!("{}: attribute {}", object.found.path_text(), lossy(name)), error);
             }

@@ -35,6 +35,11 @@ impl Dimensions {
         self.lengths.insert(name, length);
     }
 
+    /// Keeps any axis from having the name of a scalar, which xarray would refuse.
+    pub fn forbid(&mut self, name: String) {
+        self.lengths.entry(name).or_insert(u64::MAX);
+    }
+
     /// Takes from the variable each name that another axis has with another length.
     pub fn check(&mut self, variable: &mut Variable) {
         for (axis, &length) in variable.axes.iter_mut().zip(&variable.array.shape) {
@@ -42,9 +47,7 @@ impl Dimensions {
                 axis.take_if(|name| *self.lengths.entry(name.clone()).or_insert(length) != length)
             {
                 let path = variable.array.found.path_text();
-                log::warn!(
-                    "{path}: its axis {name} is renamed in .zarr, as that dimension has another length"
-                );
+                log::warn!("{path}: its axis {name} is renamed in .zarr, as that name has another length");
             }
         }
     }

@@ -146,6 +146,9 @@ impl Group {
                     return Ok(None);
                 }
                 let variable = Variable { array: Array::of(&dataset)?, axes: axis_names(&dataset)? };
+                if variable.array.shape.is_empty() {
+                    dimensions.forbid(node_name(&link.name));
+                }
                 Ok(Some(Draft::Variable(variable.into())))
             }
         }
