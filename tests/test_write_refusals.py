@@ -47,7 +47,7 @@ def m(file, mount):
 
 
 @pytest.mark.parametrize(
-    "name", ["ragged", "references", "x.json", "x.csv", "x.tsv", "x.tiff", "x.png", "x.info"]
+    "name", ["ragged", "references", "references.json", "x.tiff", "x.png", "x.info"]
 )
 def test_json_lines_references_and_other_views_are_not_written(m, name):
     assert_not_writable(m, name, name.partition(".")[0])

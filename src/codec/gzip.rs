@@ -46,15 +46,20 @@ pub fn decompress(stored: &[u8], out: &mut [u8], inflater: &mut Option<Decompres
 }
 
 pub fn compress(chunk: &[u8], level: u32, contexts: &mut Contexts) -> Result<Vec<u8>> {
+    // Level 0 stores the bytes as they are, but for the zeros that fill up the last chunk of a short dataset.
+    let (level, as_it_is) = match level {
+        0 => (1, without_last_zeros(chunk)),
+        _ => (level, noise::prefix_len(chunk)),
+    };
     contexts.deflater.take_if(|(made_for, _)| *made_for != level);
     let (_, deflater) = contexts.deflater.get_or_insert_with(|| {
         (level, Compressor::new(CompressionLvl::new(level.cast_signed()).unwrap_or_default()))
     });
-    let (noise, rest) = chunk.split_at(noise::prefix_len(chunk));
+    let (start, rest) = chunk.split_at(as_it_is);
     let mut stored = Vec::with_capacity(deflater.zlib_compress_bound(chunk.len()));
     stored.extend(HEADER);
     // RFC 1951, 3.2.4. Stored blocks end with a whole byte, so any deflate stream can follow them.
-    for block in noise.chunks(u16::MAX.into()) {
+    for block in start.chunks(u16::MAX.into()) {
         let len = block.len() as u16;
         stored.push(0);
         stored.extend([len, !len].map(u16::to_le_bytes).as_flattened());
@@ -66,4 +71,9 @@ pub fn compress(chunk: &[u8], level: u32, contexts: &mut Contexts) -> Result<Vec
     stored.truncate(start + len);
     stored.extend(libdeflater::adler32(chunk).to_be_bytes());
     Ok(stored)
+}
+
+/// The length up to the last byte that is not zero, or a few more.
+fn without_last_zeros(chunk: &[u8]) -> usize {
+    chunk.len() - 16 * chunk.as_rchunks::<16>().1.iter().rev().take_while(|word| **word == [0; 16]).count()
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::description::Description;
 use super::editor::Editor;
+use super::fill::fill;
+use super::stage::Stage;
 use crate::array::Dataset;
 use crate::catalog::NewDataset;
 use crate::error::Result;
@@ -15,6 +17,18 @@ pub const WORTH_A_COMMIT: u64 = 4 << 20;
 
 pub fn create_plain(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<ObjectStat> {
     add(editor, group, name, &Description::plan_plain(&editor.options.filters), None, |_, _| Ok(()))
+}
+
+/// Makes a plain file that holds what is staged.
+pub fn create_plain_from(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Result<()> {
+    if stage.len() >= WORTH_A_COMMIT {
+        editor.transaction.make_durable()?;
+    }
+    let new = Description::plan_plain(&editor.options.filters);
+    let grow_and_fill = |_, dataset: &Arc<Dataset>| {
+        dataset.resize(&[stage.len()]).and_then(|()| fill(dataset, stage, editor.order()))
+    };
+    add(editor, group, name, &new, None, grow_and_fill).map(drop)
 }
 
 /// Makes and fills a dataset, and only then gives it a name. It takes over `old`'s name and attributes.

@@ -170,6 +170,7 @@ impl Editor<'_> {
             {
                 Thing::Part(values(&*dataset(recipe.object)?))
             }
+            Role::Array(..) if self.takes_values(role) => Thing::TextView,
             Role::Attribute(..) => Thing::Attribute,
             Role::Import(..) => Thing::Arriving,
             Role::Array(..) | Role::Attributes(_) | Role::Derived(_) | Role::View(_) => Thing::View,
@@ -189,8 +190,12 @@ impl Editor<'_> {
         let thing = self.thing(role)?;
         if let (Some(id), false) = (role.object(), matches!(thing, Thing::View | Thing::Link)) {
             check_editable(id)?;
-            if thing != Thing::Attribute {
+            let recipe = role.array().map(|(recipe, _)| recipe);
+            if thing != Thing::Attribute && recipe.as_ref().is_none_or(|recipe| recipe.attribute.is_none()) {
                 self.transaction.dataset(id)?.check_writable()?;
+            }
+            if let (Thing::TextView, Some(recipe)) = (thing, recipe) {
+                self.check_parsable(&recipe)?;
             }
         }
         intent::decide(Request::Write(thing))

@@ -1,24 +1,20 @@
 //! The life of a file that is written: from `open` or `create` through its writes to its last `close`.
 
 use super::editor::{Editor, Spot, Subject};
-use super::intent::{self, Destination, Intent, Request, Thing};
+use super::intent::{self, Destination, Intent, Request, Thing, Values};
 use super::rows::partial_row;
 use super::stage::Stage;
+pub use super::writer::Mode;
 use super::writer::{Writer, killed};
-use super::{attributes, backup, datasets, import, in_place, namespace, replace, retype};
+use super::{attributes, backup, datasets, import, in_place, namespace, replace, retype, values};
 use crate::error::{Error, Result};
 use crate::tree::{self, Entry, Role};
-
-/// The flags of `open` that bear on writing.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Mode {
-    pub append: bool,
-    pub truncate: bool,
-}
+use crate::view::Format;
 
 /// `entry` is the subject's.
 pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -> Result<Writer> {
-    if mode.truncate && editor.gives_way(entry) {
+    if mode.truncate && editor.is_taken_over(entry) {
+        warn_of_hidden_slice(editor, &subject.role);
         let spot = (subject.spot)()?;
         datasets::create_plain(editor, &*editor.group(&spot)?, &spot.name)?;
         editor.transaction.finish()?;
@@ -28,11 +24,24 @@ pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -
     if !subject.is_being_written() {
         in_place::drop_tail(editor, &subject.role);
     }
-    let writer = Writer::new(mode.append, editor.transaction.era(), None);
+    let writer = Writer::new(mode, editor.transaction.era(), None);
     if mode.truncate {
         truncate(editor, subject, Some(&writer), 0)?;
     }
     Ok(writer)
+}
+
+/// Whoever writes to a name such as `t@lat=50` most likely means to set values.
+fn warn_of_hidden_slice(editor: &Editor, role: &Role) {
+    if let Role::Array(recipe, _) = role
+        && !recipe.steps.is_empty()
+        && !recipe.is_long_form()
+    {
+        log::warn!(
+            "{}: it becomes a plain file, and sets no values; those are written to a dataset's .csv, .tsv or .json",
+            editor.transaction.subject()
+        );
+    }
 }
 
 /// `process` tells an editor's backup from other renames.
@@ -68,7 +77,7 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
         Some(stage @ Stage { goal: Role::Import(..), .. }) => stage.arriving(),
         _ => editor.lookup(spot)?,
     };
-    Ok((entry, Writer::new(mode.append, editor.transaction.era(), stage)))
+    Ok((entry, Writer::new(mode, editor.transaction.era(), stage)))
 }
 
 /// vim's `.NAME.swp`. As an attribute it would change the time of the one being edited, which vim then refuses
@@ -112,14 +121,40 @@ pub fn write(
     if intent == Intent::InPlace {
         return in_place::write(editor, &subject.role, offset, data);
     }
-    let stage = begin_stage(editor, subject, intent, u64::MAX)?;
+    // A descriptor that cannot read does not miss the content before its lines.
+    let is_addition = offset.is_none() && !writer.mode.read && has_a_row_a_line(editor, &subject.role)?;
+    let mut stage = begin_stage(editor, subject, intent, if is_addition { 0 } else { u64::MAX })?;
+    stage.is_addition = is_addition;
     writer.state().stage.get_or_insert(stage);
     writer.write_staged(offset, data, thread).unwrap_or(Ok(()))
 }
 
+/// Whether lines that are appended to this file can be read without those before them.
+fn has_a_row_a_line(editor: &Editor, role: &Role) -> Result<bool> {
+    Ok(match role {
+        Role::Dataset(object) => {
+            editor.thing(role)? == Thing::Dataset(Values::Text)
+                && !editor.transaction.dataset(object.id)?.array().shape().is_empty()
+        }
+        Role::Array(_, format) => matches!(format, Format::Csv | Format::Tsv),
+        _ => false,
+    })
+}
+
+/// After a write for which [`Writer::has_text_to_check`] holds.
+pub fn check_text(editor: &Editor, writer: &Writer) -> Result<()> {
+    check_era(editor, writer)?;
+    let mut state = writer.state();
+    let Some(stage) = &mut state.stage else { return Ok(()) };
+    values::check_start(editor, stage).map_err(|error| stage.fail(error))
+}
+
 /// Through an open file, a truncation that begins a replacement waits for the rest of it.
 pub fn truncate(editor: &Editor, subject: &mut Subject, writer: Option<&Writer>, size: u64) -> Result<()> {
-    writer.map_or(Ok(()), |writer| check_era(editor, writer))?;
+    if let Some(writer) = writer {
+        check_era(editor, writer)?;
+        settle(editor, subject, writer, |stage| stage.is_addition)?;
+    }
     let is_in_place = editor.write_intent(&subject.role)? == Intent::InPlace;
     let shrinks = !is_in_place || size < editor.content(&subject.role)?.size();
     let intent = intent::decide(Request::Truncate { thing: editor.thing(&subject.role)?, shrinks })?;
@@ -147,10 +182,16 @@ pub fn allocate(editor: &Editor, role: &Role, end: u64) -> Result<()> {
 }
 
 fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Stage) -> Result<()> {
-    replace::apply(editor, stage)?;
+    let is_plain_file = values::is_other_text(editor, stage)?;
+    if is_plain_file {
+        let spot = (subject.spot)()?;
+        datasets::create_plain_from(editor, &*editor.group(&spot)?, &spot.name, stage)?;
+    } else {
+        replace::apply(editor, stage)?;
+    }
     editor.transaction.finish()?;
     stage.applied();
-    if matches!(stage.goal, Role::Import(..)) { editor.renew(subject) } else { Ok(()) }
+    if is_plain_file || matches!(stage.goal, Role::Import(..)) { editor.renew(subject) } else { Ok(()) }
 }
 
 /// Applies the writer's replacement, if it has one that is `due`.
@@ -166,8 +207,10 @@ fn settle(
     };
     check_era(editor, writer)?;
     apply(editor, subject, stage)?;
-    // Whatever follows is written in place, where that can be.
-    if editor.write_intent(&subject.role) == Ok(Intent::InPlace) {
+    // Whatever follows is a new addition, or is written in place where that can be.
+    if (stage.is_addition && stage.ends_with_newline())
+        || editor.write_intent(&subject.role) == Ok(Intent::InPlace)
+    {
         state.stage = None;
     }
     Ok(())
@@ -202,7 +245,15 @@ pub fn release(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Resul
         in_place::drop_tail(editor, &subject.role);
     }
     let is_abandoned = writer.state().is_abandoned && writer.is_replacing();
-    if is_abandoned { Err(killed()) } else { settle(editor, subject, writer, |_| true) }
+    if is_abandoned {
+        return Err(killed());
+    }
+    // `numpy.savetxt` empties a file and closes it, before it opens it again to write.
+    let is_only_emptied = |stage: &Stage| stage.is_text_of_array() && stage.is_untouched();
+    if writer.state().stage.as_ref().is_some_and(is_only_emptied) {
+        log::warn!("{}: nothing was written, so its values stay", editor.transaction.subject());
+    }
+    settle(editor, subject, writer, |stage| !is_only_emptied(stage))
 }
 
 /// After [`release`] has failed: removes an attribute that exists only because its file was created.

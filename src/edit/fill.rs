@@ -10,7 +10,7 @@ use crate::model::{ByteOrder, Class, Elements, Heap, Swaps};
 use crate::view;
 
 /// What is moved from a stage into a dataset at a time.
-const TILE: u64 = 4 << 20;
+pub const TILE: u64 = 4 << 20;
 const LARGEST_TILE: u64 = 64 << 20;
 /// A string, a sequence or an attribute is held whole. HDF5's own limit is 4 GiB.
 pub const LARGEST_VALUE: u64 = 1 << 30;
@@ -112,16 +112,33 @@ pub fn fill(dataset: &Arc<Dataset>, stage: &Stage, order: ByteOrder) -> Result<(
         element.bytes[..Heap::SLOT].copy_from_slice(&element.heap.push(&value));
         return dataset.write_elements(&Hyperslab::default(), &element);
     }
-    let mut done = 0;
-    for_each_batch_of_lines(stage, |Elements { bytes, heap }| {
-        let (count, mut part, mut rest) =
-            ((bytes.len() / Heap::SLOT) as u64, Elements { bytes: Vec::new(), heap }, &bytes[..]);
-        for slab in cover(shape, done..done + count) {
-            let (these, later) = rest.split_at(slab.count() as usize * Heap::SLOT);
-            (part.bytes, rest) = (these.to_vec(), later);
-            dataset.write_elements(&slab, &part)?;
-        }
-        done += count;
-        Ok(())
+    fill_lines(dataset, stage, 0)
+}
+
+/// Writes staged lines to an array of strings, from its element `first` on.
+pub fn fill_lines(dataset: &Arc<Dataset>, stage: &Stage, mut first: u64) -> Result<()> {
+    for_each_batch_of_lines(stage, |lines| {
+        write_run(&*dataset.array(), first, lines, |slab, part| dataset.write_elements(slab, part))
+            .map(|end| first = end)
     })
+}
+
+/// Writes consecutive elements in C order, from the element `first` on. Returns the number after the last.
+pub fn write_run(
+    array: &dyn Array,
+    first: u64,
+    Elements { bytes, heap }: Elements,
+    write: impl Fn(&Hyperslab, &Elements) -> Result<()>,
+) -> Result<u64> {
+    let size = array.datatype().size;
+    let end = first + (bytes.len() / size) as u64;
+    let mut part = Elements { bytes: Vec::new(), heap };
+    let mut rest = &bytes[..];
+    for slab in cover(array.shape(), first..end) {
+        let (these, later) = rest.split_at(slab.count() as usize * size);
+        part.bytes = these.to_vec();
+        rest = later;
+        write(&slab, &part)?;
+    }
+    Ok(end)
 }

@@ -16,6 +16,8 @@ pub enum Thing {
     Npy(Values),
     /// A slice, a field or a frame, raw or as `.npy`.
     Part(Values),
+    /// The `.csv`, `.tsv` or `.json` of an array, which takes its values as text.
+    TextView,
     Attribute,
     /// A `.npy` that is being written, and is no dataset yet.
     Arriving,
@@ -61,6 +63,8 @@ pub enum Moved {
     /// An attribute, to another name among its owner's.
     Attribute,
     ForeignAttribute,
+    /// A text view, to a name that editors give to backups.
+    ViewToBackup,
     Other,
 }
 
@@ -105,6 +109,8 @@ pub enum Intent {
     Import,
     NewPlain,
     NewAttribute,
+    /// Make a plain file with a view's content.
+    Copy,
     /// Give a link or an attribute another name.
     Move,
     /// Make a plain file into the dataset that its xattrs describe.
@@ -133,12 +139,14 @@ fn write(thing: Thing) -> Result<Intent> {
     use {Thing::*, Values::*};
     match thing {
         Plain | Dataset(Fixed) | Npy(Fixed) | Part(Fixed) => Ok(Intent::InPlace),
-        Dataset(Text) | Attribute => Ok(Intent::Replace),
+        Dataset(Text) | TextView | Attribute => Ok(Intent::Replace),
         Npy(_) | Arriving => Ok(Intent::Import),
-        Dataset(Json) | Part(_) => {
-            Err(Error::refused("of variable-length data, only a whole dataset of strings can be written"))
+        Dataset(Json) | Part(_) => Err(Error::refused(
+            "of variable-length data, only a whole dataset of strings has a raw form to write; use .json or .csv",
+        )),
+        Absent | Link | View => {
+            Err(Error::refused("only raw data, .npy, .csv, .tsv, .json and attributes can be written"))
         }
-        Absent | Link | View => Err(Error::refused("only raw data, .npy and attributes can be written")),
     }
 }
 
@@ -158,8 +166,9 @@ fn rename(moved: Moved, to: Destination) -> Result<Intent> {
     Ok(match (moved, to.holds, to.inside) {
         // `mv` then copies the value, and removes the original.
         (Moved::ForeignAttribute, ..) => return Err(Error::quiet(libc::EXDEV)),
-        (Moved::Other, ..) => Intent::Move,
-        (_, Thing::Attribute, _) => Intent::Replace,
+        (Moved::ViewToBackup, Thing::Absent | Thing::Plain, Inside::Group) => Intent::Copy,
+        (Moved::Other | Moved::ViewToBackup, ..) => Intent::Move,
+        (_, Thing::Attribute | Thing::TextView, _) => Intent::Replace,
         (Moved::Attribute, ..) => Intent::Move,
         (_, Thing::Absent, Inside::Attributes) => Intent::NewAttribute,
         (Moved::Plain | Moved::Twin, Thing::Dataset(_), _) => write(to.holds).and(Ok(Intent::Replace))?,
@@ -213,7 +222,7 @@ mod tests {
     #[test]
     fn writes_and_truncations() {
         // What it is; a write; a truncation downwards; one upwards.
-        let table: [(Thing, [Outcome; 3]); 12] = [
+        let table: [(Thing, [Outcome; 3]); 13] = [
             (Plain, [Ok(InPlace), Ok(Resize), Ok(Resize)]),
             (Dataset(Fixed), [Ok(InPlace), Ok(Replace), Ok(Resize)]),
             (Dataset(Text), [Ok(Replace); 3]),
@@ -222,6 +231,7 @@ mod tests {
             (Npy(Text), [Ok(Import); 3]),
             (Part(Fixed), [Ok(InPlace), Ok(Replace), Ok(Resize)]),
             (Part(Text), [Err(EPERM); 3]),
+            (TextView, [Ok(Replace); 3]),
             (Attribute, [Ok(Replace); 3]),
             (Arriving, [Ok(Import); 3]),
             (View, [Err(EPERM); 3]),
@@ -263,6 +273,9 @@ mod tests {
             (Moved::Plain, in_group(Part(Fixed), "b@0.npy"), Ok(Replace)),
             (Moved::Plain, to(Inside::Attributes, Attribute, "units"), Ok(Replace)),
             (Moved::Plain, to(Inside::Attributes, Absent, "units"), Ok(NewAttribute)),
+            (Moved::Plain, in_group(TextView, "b.csv"), Ok(Replace)),
+            (Moved::ViewToBackup, in_group(Absent, "b.csv~"), Ok(Copy)),
+            (Moved::ViewToBackup, in_group(Link, "b.csv~"), Ok(Move)),
             (Moved::Twin, in_group(Dataset(Fixed), "b"), Ok(Replace)),
             (Moved::Retyped, in_group(Dataset(Fixed), "b"), Ok(Move)),
             (Moved::Retyped, in_group(Absent, "b.npy"), Ok(Move)),

@@ -4,8 +4,8 @@
 //! and a replacement gathers in a temporary file and is applied whole or not at all.
 //!
 //! Each file here uses only those after it: `files`, `rename`, `retype`, `backup`, `namespace`, `replace`,
-//! `import`, `in_place`, `datasets`, `typed`, `attributes`, `editor`, `writer`, `notes`, `fill`, `stage`, `rows`,
-//! `description`, `intent`.
+//! `values`, `import`, `in_place`, `datasets`, `typed`, `attributes`, `text_views`, `editor`, `writer`,
+//! `notes`, `spool`, `fill`, `stage`, `rows`, `description`, `intent`.
 
 pub mod attributes;
 mod backup;
@@ -23,8 +23,11 @@ pub mod rename;
 mod replace;
 pub mod retype;
 mod rows;
+mod spool;
 mod stage;
+mod text_views;
 mod typed;
+mod values;
 mod writer;
 
 pub use description::is_plain;

@@ -31,7 +31,15 @@ pub(super) fn check_free(editor: &Editor, spot: &Spot) -> Result<()> {
         Err(error) if error.errno() != libc::ENOENT || (!error.is_quiet() && slice.is_some_and(is_slice)) => {
             Err(error)
         }
-        Err(_) => Ok(()),
+        Err(error) => {
+            if !error.is_quiet() && slice.is_some() {
+                log::warn!(
+                    "{}: it is made as a new entry, as it is no view: {error}",
+                    editor.transaction.subject()
+                );
+            }
+            Ok(())
+        }
     }
 }
 

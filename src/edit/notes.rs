@@ -48,6 +48,12 @@ pub(super) struct Displaced {
     pub at: Instant,
 }
 
+/// Whether it is a name such as `NAME~` or `NAME.bak`.
+pub(super) fn is_backup_name(backup: &[u8], name: &[u8]) -> bool {
+    (backup.ends_with(b"~") && memchr::memmem::find(backup, name).is_some())
+        || backup.strip_prefix(name).is_some_and(|rest| rest.starts_with(b"."))
+}
+
 impl Notes {
     pub fn has_partial_rows(&self) -> bool {
         !self.tails.is_empty()
@@ -63,9 +69,7 @@ impl Notes {
     /// The rename that `process` completes as a backup by giving something else the old name.
     pub(super) fn backup_of(&self, owner: ObjectId, name: &[u8], process: u32) -> Option<Displaced> {
         let is_backup = |it: &&Displaced| {
-            let looks_so = it.backup.ends_with(b"~")
-                || it.backup.strip_prefix(name).is_some_and(|rest| rest.starts_with(b"."));
-            (looks_so || it.process == process) && it.at.elapsed() < BACKUP_PATIENCE
+            (is_backup_name(&it.backup, name) || it.process == process) && it.at.elapsed() < BACKUP_PATIENCE
         };
         self.displaced.iter().filter(|it| it.owner == owner && it.name == name).find(is_backup).cloned()
     }

@@ -7,11 +7,12 @@ use super::editor::{Editor, Spot};
 use super::fill::same_type;
 use super::intent::{self, Destination, Intent, Moved, Request, Thing};
 use super::namespace::{check_unshared, link_behind};
-use super::notes::Displaced;
-use super::{attributes, backup, import, replace, typed};
+use super::notes::{Displaced, is_backup_name};
+use super::stage::Stage;
+use super::{attributes, backup, datasets, import, replace, typed, values};
 use crate::catalog::{Link, LinkTarget};
 use crate::error::{Error, Result};
-use crate::tree::{self, Lineage, Listed, Role, attribute_bytes, xattr};
+use crate::tree::{self, Entry, Lineage, Listed, Role, attribute_bytes, xattr};
 use crate::view;
 
 /// `process` tells an editor's backup from other renames.
@@ -21,7 +22,13 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
     if !may_replace && editor.role_at(to)?.is_some() {
         return Err(Error::quiet(libc::EEXIST));
     }
-    let occupant = occupant(editor, to)?;
+    // Only a file of text can be the values of a text view. Anything else takes its name, or is refused.
+    let is_text = editor.thing(&source) == Ok(Thing::Plain)
+        || (matches!(source, Role::Attribute(..)) && is_temporary_name(&from.name, &to.name));
+    let occupant = match is_text {
+        true => occupant(editor, to, Editor::is_taken_over)?,
+        false => occupant(editor, to, Editor::gives_way)?,
+    };
     let backup = if occupant.is_none() { backup::find(editor, to, process)? } else { None };
     // Moving a backup itself back is no save.
     let backup = backup.filter(|backup| !is_same(&backup.role, &source));
@@ -30,7 +37,10 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
     let destination = Destination {
         inside: editor.inside(to)?,
         // A dataset that cannot be opened can still be renamed over.
-        holds: holder.map_or(Thing::Absent, |role| editor.thing(role).unwrap_or(Thing::Link)),
+        holds: match holder.map_or(Thing::Absent, |role| editor.thing(role).unwrap_or(Thing::Link)) {
+            Thing::TextView if !is_text => Thing::View,
+            thing => thing,
+        },
         ends_in_npy: tree::split_npy(&to.name).is_some(),
     };
     let goal = match (intent::decide(Request::Rename(moved, destination))?, &source) {
@@ -50,6 +60,7 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
             return Ok(());
         }
         (Intent::Move, _) => return move_link(editor, &source, from, to, process),
+        (Intent::Copy, _) => return copy_view(editor, &source, to),
         (Intent::Import, _) => import::goal(editor, to)?,
         _ => match (occupant, backup, to.directory.role(editor.scope)?) {
             (Some(occupant), ..) => editor.write_intent(&occupant).map(|_| occupant)?,
@@ -59,7 +70,26 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
             }
         },
     };
-    save(editor, &source, moved, from, goal)
+    let mut stage = replace::new_stage(editor, goal)?;
+    match &source {
+        Role::Attribute(id, name) => typed::stage_attribute(editor, *id, name, &mut stage)?,
+        _ => stage.fill_from(&*editor.content(&source)?, u64::MAX)?,
+    }
+    match values::is_other_text(editor, &stage)? {
+        true => move_link(editor, &source, from, to, process),
+        false => save(editor, &source, moved, from, stage),
+    }
+}
+
+/// An editor moves a file aside before it writes the new one. A view stays, and the backup holds its text.
+fn copy_view(editor: &Editor, view: &Role, to: &Spot) -> Result<()> {
+    let mut stage = Stage::new(Role::View(None), editor.temporary_file()?, u64::MAX);
+    stage.fill_from(&*editor.content(view)?, u64::MAX)?;
+    let group = editor.group(to)?;
+    if let Some(link) = tree::link_named(editor.transaction, &group, &to.name)? {
+        evict(editor, &group, &link, false)?;
+    }
+    datasets::create_plain_from(editor, &group, &to.name, &stage)
 }
 
 fn is_same(one: &Role, other: &Role) -> bool {
@@ -72,11 +102,15 @@ fn is_same(one: &Role, other: &Role) -> bool {
     }
 }
 
-/// What a rename to this spot would replace.
-fn occupant(editor: &Editor, spot: &Spot) -> Result<Option<Role>> {
+/// What a rename to this spot would replace, unless that is a view which `leaves` its name.
+fn occupant<'a>(
+    editor: &Editor<'a>,
+    spot: &Spot,
+    leaves: fn(&Editor<'a>, &Entry) -> bool,
+) -> Result<Option<Role>> {
     match editor.lookup(spot) {
         Err(error) if error.errno() == libc::ENOENT => Ok(None),
-        Ok(entry) if editor.gives_way(&entry) => Ok(None),
+        Ok(entry) if leaves(editor, &entry) => Ok(None),
         found => found?.role(editor.scope).map(Some),
     }
 }
@@ -87,6 +121,9 @@ fn moved(editor: &Editor, source: &Role, from: &Spot, holder: Option<&Role>, to:
             Role::Attributes(owner) if owner == *id => Moved::Attribute,
             _ => Moved::ForeignAttribute,
         },
+        (Role::Array(..), _) if is_backup_name(&to.name, &from.name) && editor.takes_values(source) => {
+            Moved::ViewToBackup
+        }
         (Role::Dataset(_), _) if editor.thing(source) == Ok(Thing::Plain) => Moved::Plain,
         (Role::Dataset(object), _) if !editor.notes().described.contains_key(&object.id) => Moved::Other,
         (Role::Dataset(one), Some(Role::Dataset(other))) if is_temporary_name(&from.name, &to.name) => {
@@ -116,16 +153,13 @@ fn is_temporary_name(name: &[u8], of: &[u8]) -> bool {
     stem == b"sed" || start.is_some_and(|start| of.strip_prefix(b".").unwrap_or(of).starts_with(start))
 }
 
-/// Applies the source as new content for `goal`, and removes it.
-fn save(editor: &Editor, source: &Role, moved: Moved, from: &Spot, goal: Role) -> Result<()> {
+/// Applies the stage, which holds the source's content, and removes the source.
+fn save(editor: &Editor, source: &Role, moved: Moved, from: &Spot, mut stage: Stage) -> Result<()> {
     let transaction = editor.transaction;
-    let mut stage = replace::new_stage(editor, goal)?;
     if let Role::Attribute(id, name) = source {
-        typed::stage_attribute(editor, *id, name, &mut stage)?;
         replace::apply(editor, &stage)?;
         return attributes::remove(editor, *id, name);
     }
-    stage.fill_from(&*editor.content(source)?, u64::MAX)?;
     let id = source.object().ok_or(Error::quiet(libc::ENOENT))?;
     let group = editor.group(from)?;
     let link = tree::link_named(transaction, &group, &from.name)?.ok_or(Error::quiet(libc::ENOENT))?;
@@ -171,7 +205,7 @@ fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u3
     match &replaced {
         Some(replaced) if stays_in_group && replaced.name == link.name => return Ok(()),
         Some(replaced) => evict(editor, &to_group, replaced, is_group)?,
-        None if name == to.name && occupant(editor, to)?.is_some() => {
+        None if name == to.name && occupant(editor, to, Editor::gives_way)?.is_some() => {
             return Err(Error::refused("the new name is a view"));
         }
         None => {}

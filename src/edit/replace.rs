@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use super::editor::Editor;
-use super::fill::{LARGEST_VALUE, complete_array, count_lines, fill, resize_if_needed, same_type, transfer};
+use super::fill::{
+    LARGEST_VALUE, complete_array, count_lines, fill, fill_lines, resize_if_needed, same_type, transfer,
+};
 use super::rows::Rows;
-use super::stage::Stage;
-use super::{import, typed};
+use super::stage::{Stage, USE_CSV};
+use super::{import, typed, values};
 use crate::array::Array;
 use crate::error::{Error, Result};
+use crate::geometry::element_count;
 use crate::model::Class;
 use crate::tree::Role;
 use crate::view::{self, Format};
@@ -25,17 +28,43 @@ pub fn new_stage(editor: &Editor, goal: Role) -> Result<Stage> {
         },
         _ => u64::MAX,
     };
-    Ok(Stage::new(goal, editor.temporary_file()?, limit))
+    let is_raw_numbers = match goal.array() {
+        Some((recipe, Format::Raw)) => {
+            let array = recipe.array(editor.scope)?;
+            !matches!(
+                array.datatype().unfolded().1.class,
+                Class::Text { .. } | Class::VarText | Class::Opaque { .. }
+            )
+        }
+        _ => false,
+    };
+    let mut stage = Stage::new(goal, editor.temporary_file()?, limit);
+    stage.is_raw_numbers = is_raw_numbers;
+    Ok(stage)
 }
 
 /// Makes the stage's content that of its goal. The caller finishes the transaction.
 pub fn apply(editor: &Editor, stage: &Stage) -> Result<()> {
     stage.file()?;
     editor.transaction.check_room()?;
+    apply_to_goal(editor, stage).map_err(|error| stage.advise(error))?;
+    if stage.seems_typed() {
+        log::warn!(
+            "{}: the characters were stored, and not the numbers that they spell: {USE_CSV}",
+            editor.transaction.subject()
+        );
+    }
+    Ok(())
+}
+
+fn apply_to_goal(editor: &Editor, stage: &Stage) -> Result<()> {
     match &stage.goal {
         Role::Attribute(id, name) => typed::apply_to_attribute(editor, *id, name, stage),
         Role::Import(group, name) => import::apply(editor, group, name, stage),
         Role::Dataset(object) => replace_dataset(editor, object.id, stage),
+        Role::Array(recipe, format @ (Format::Csv | Format::Tsv | Format::Json)) => {
+            values::apply(editor, recipe, *format, stage)
+        }
         Role::Array(recipe, format) => {
             let array = view::slice(recipe.array(editor.scope)?, b"...")?;
             let source = values_for_part(editor, &*array, *format, stage)?;
@@ -83,28 +112,19 @@ fn values_for_part(
 
 fn replace_dataset(editor: &Editor, id: ObjectId, stage: &Stage) -> Result<()> {
     let dataset = editor.transaction.dataset(id)?;
+    let first = stage.first(element_count(dataset.array().shape()));
     let trimmed = typed::trim_lines(editor, &*dataset.array(), stage)?;
     let stage = trimmed.as_ref().unwrap_or(stage);
     let shape = match (&dataset.handle().datatype().class, dataset.array().shape()) {
         (Class::VarText | Class::Text { .. } | Class::Sequence(_), []) => Vec::new(),
-        (Class::VarText, _) => shape_after(&Rows::of(&dataset, 1), count_lines(stage)?, "lines")?,
-        _ => shape_after(&Rows::in_bytes(&dataset), stage.len(), "bytes")?,
+        (Class::VarText, _) => Rows::of(&dataset, 1).shape_after(first + count_lines(stage)?, "lines")?,
+        _ => Rows::in_bytes(&dataset).shape_after(stage.len(), "bytes")?,
     };
     editor.transaction.make_durable()?;
     resize_if_needed(&*editor.transaction.edit_data(id)?, &shape)?;
-    fill(&dataset, stage, editor.order())?;
+    match first {
+        0 => fill(&dataset, stage, editor.order())?,
+        _ => fill_lines(&dataset, stage, first)?,
+    }
     editor.data_changed(id)
-}
-
-/// The shape that `units` of new content give a dataset: its own, or one with more whole rows.
-fn shape_after(rows: &Rows, units: u64, noun: &str) -> Result<Vec<u64>> {
-    let total = rows.total();
-    if units < total {
-        return Err(Error::invalid(format!("the new content is short: it has {units} of {total} {noun}")));
-    }
-    rows.check_room(units)?;
-    if !units.is_multiple_of(rows.size) {
-        return Err(Error::invalid(format!("{units} {noun} are not whole rows of {} {noun}", rows.size)));
-    }
-    Ok(rows.shape_for(units))
 }

@@ -49,7 +49,9 @@ impl Tail {
 }
 
 pub fn partial_row() -> Error {
-    Error::invalid("what was appended ends in the middle of a row")
+    Error::invalid(
+        "what was appended ends in the middle of a row; to append numbers as text, add .csv to the name",
+    )
 }
 
 /// A dataset as rows along its first axis, of `size` units each: bytes, or lines of text.
@@ -87,6 +89,21 @@ impl Rows {
             true => Ok(()),
             false => Err(Error::new(libc::EFBIG, "its maxshape leaves no room to grow that far")),
         }
+    }
+
+    /// The shape that `units` of new content give the dataset: its own, or one with more whole rows.
+    pub fn shape_after(&self, units: u64, noun: &str) -> Result<Vec<u64>> {
+        let total = self.total();
+        if units < total {
+            return Err(Error::invalid(format!(
+                "the new content is short: it has {units} of {total} {noun}"
+            )));
+        }
+        self.check_room(units)?;
+        if !units.is_multiple_of(self.size) {
+            return Err(Error::invalid(format!("{units} {noun} are not whole rows of {} {noun}", self.size)));
+        }
+        Ok(self.shape_for(units))
     }
 
     /// The shape that has the whole rows in `units`.

@@ -1,5 +1,6 @@
 //! New content, gathered in an unlinked temporary file until it is known to be whole.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use crate::tree::{self, Details, Entry, Item, Role, Scope};
 use crate::view::{Content, Format, NpyHeader};
 
 const BLOCK: usize = 4 << 20;
+pub const USE_CSV: &str = "this name takes raw bytes; to write numbers as text, add .csv to it";
 
 pub struct Stage {
     /// What it is to replace or to become.
@@ -19,6 +21,14 @@ pub struct Stage {
     pub is_new_attribute: bool,
     /// The content is known to be a copy of a value, so its line endings are meant.
     pub is_copy: bool,
+    /// It holds only lines to append, and not the content before them.
+    pub is_addition: bool,
+    /// The element that an addition starts with.
+    first: Cell<u64>,
+    /// It is for numbers as raw bytes.
+    pub is_raw_numbers: bool,
+    /// Whether the first write had only the characters of numbers, and ended a line.
+    starts_as_typed: bool,
     /// The xattrs that were set before there was an object to hold them.
     pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
     file: Arc<File>,
@@ -41,6 +51,10 @@ impl Stage {
             goal,
             is_new_attribute: false,
             is_copy: false,
+            is_addition: false,
+            first: Cell::new(0),
+            is_raw_numbers: false,
+            starts_as_typed: false,
             xattrs: Vec::new(),
             file: file.into(),
             len: Arc::default(),
@@ -72,6 +86,37 @@ impl Stage {
         !self.written && self.len() == 0
     }
 
+    /// The element that it starts with, in an array that has `count` now. An addition that is applied again
+    /// replaces what it added before, as its last line may have been incomplete then.
+    pub fn first(&self, count: u64) -> u64 {
+        if self.is_addition && !self.was_applied {
+            self.first.set(count);
+        }
+        self.first.get()
+    }
+
+    /// Whether it is for an array's `.csv`, `.tsv` or `.json`.
+    pub fn is_text_of_array(&self) -> bool {
+        matches!(self.goal, Role::Array(_, Format::Csv | Format::Tsv | Format::Json))
+    }
+
+    pub fn ends_with_newline(&self) -> bool {
+        self.read(self.len().saturating_sub(1), 1).is_ok_and(|last| last == b"\n")
+    }
+
+    /// Whether somebody seems to have typed numbers where their bytes belong, as in `echo 5 > d@0,0`.
+    pub fn seems_typed(&self) -> bool {
+        self.is_raw_numbers && self.starts_as_typed
+    }
+
+    /// Adds advice to an error about the size of content that [`seems_typed`](Self::seems_typed).
+    pub fn advise(&self, error: Error) -> Error {
+        match self.seems_typed() && matches!(error.errno(), libc::EINVAL | libc::EFBIG) {
+            true => Error::new(error.errno(), format!("{error}; {USE_CSV}")),
+            false => error,
+        }
+    }
+
     pub fn file(&self) -> Result<&Arc<File>> {
         self.failure.clone().map_or(Ok(&self.file), Err)
     }
@@ -101,7 +146,11 @@ impl Stage {
 
     pub fn write(&mut self, offset: u64, data: &[u8]) -> Result<()> {
         let end = offset + data.len() as u64;
-        self.written = true;
+        if !std::mem::replace(&mut self.written, true) {
+            self.starts_as_typed = data.ends_with(b"\n")
+                && data.iter().all(|byte| b"0123456789+-.,;eE \t\r\n".contains(byte))
+                && data.iter().any(u8::is_ascii_digit);
+        }
         self.change(end, |stage| {
             stage.file.write_all_at(data, offset)?;
             stage.len.fetch_max(end, Relaxed);
@@ -124,10 +173,10 @@ impl Stage {
         self.pending = true;
         self.file()?;
         let outcome = match end > self.limit {
-            true => Err(Error::new(
+            true => Err(self.advise(Error::new(
                 libc::EFBIG,
                 format!("the new content is larger than the {} bytes that fit", self.limit),
-            )),
+            ))),
             false => change(self),
         };
         outcome.map_err(|error| self.fail(error))

@@ -116,7 +116,8 @@ pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Stage) -> Result
         Ok(())
     })?;
     // Where only some strings end in CR, a text in which all lines do has been through Windows.
-    let has_added_returns = returns.get() == 0 || (unix == 0 && returns.get() < count.get());
+    let has_added_returns =
+        returns.get() == 0 || (unix == 0 && !stage.is_addition && returns.get() < count.get());
     let start = if has_mark && !marked.get() { BYTE_ORDER_MARK.len() as u64 } else { 0 };
     let mut trimmed = Stage::new(stage.goal.clone(), editor.temporary_file()?, u64::MAX);
     for offset in (start..stage.len()).step_by(BLOCK) {

@@ -5,8 +5,19 @@ use parking_lot::{Mutex, MutexGuard};
 use super::stage::Stage;
 use crate::error::{Error, Result};
 
+/// The flags of `open` that bear on writing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mode {
+    pub read: bool,
+    pub append: bool,
+    pub truncate: bool,
+}
+
+/// Text of up to this size that comes in one write is looked at then.
+const LARGEST_CHECKED: usize = 4096;
+
 pub struct Writer {
-    pub(super) appends: bool,
+    pub(super) mode: Mode,
     /// The era of the volume in which it was opened. Its stage names objects of that era.
     pub(super) era: u64,
     state: Mutex<State>,
@@ -24,8 +35,8 @@ pub(super) struct State {
 }
 
 impl Writer {
-    pub(super) fn new(appends: bool, era: u64, stage: Option<Stage>) -> Self {
-        Self { appends, era, state: Mutex::new(State { stage, ..State::default() }) }
+    pub(super) fn new(mode: Mode, era: u64, stage: Option<Stage>) -> Self {
+        Self { mode, era, state: Mutex::new(State { stage, ..State::default() }) }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -48,7 +59,18 @@ impl Writer {
     }
 
     pub fn resize_staged(&self, size: u64) -> Option<Result<()>> {
-        self.state().stage.as_mut().map(|stage| stage.resize(size))
+        self.state().stage.as_mut().filter(|stage| !stage.is_addition).map(|stage| stage.resize(size))
+    }
+
+    /// Whether `data`, which has just been written, is all of a short text for an array's values, and ends a row.
+    /// Shells ignore what `close` returns, so this is the only time at which `echo` can be told of a fault.
+    pub fn has_text_to_check(&self, data: &[u8]) -> bool {
+        let is_all = |stage: &Stage| stage.is_text_of_array() && stage.len() == data.len() as u64;
+        // Within quotes, a line break ends no row.
+        data.len() < LARGEST_CHECKED
+            && data.ends_with(b"\n")
+            && self.state().stage.as_ref().is_some_and(is_all)
+            && memchr::memchr_iter(b'"', data).count().is_multiple_of(2)
     }
 
     /// Says that the new content is a copy, and not text that somebody has typed.
@@ -58,7 +80,7 @@ impl Writer {
 
     /// Where a write at `offset` goes: `None` for the end. A mapped page is always written back by its offset.
     pub fn place(&self, offset: u64, is_mapped: bool) -> Option<u64> {
-        (is_mapped || !self.appends).then_some(offset)
+        (is_mapped || !self.mode.append).then_some(offset)
     }
 
     /// Whether it has new content that is not in the file.

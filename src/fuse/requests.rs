@@ -35,6 +35,7 @@ impl Adapter {
 
 fn opening(flags: i32) -> Opening {
     Opening {
+        read: flags & libc::O_ACCMODE != libc::O_WRONLY,
         write: flags & libc::O_ACCMODE != libc::O_RDONLY,
         append: flags & libc::O_APPEND != 0,
         truncate: flags & libc::O_TRUNC != 0,

@@ -26,7 +26,7 @@ mod whole;
 
 use std::sync::Arc;
 
-pub use cf::{padded, padding};
+pub use cf::{Packer, padded, padding};
 pub use labels::{has_labels, select_by_labels};
 pub use long_form::long_form;
 pub use mapped::{mapped, retyped};
@@ -106,6 +106,13 @@ pub fn decode(object: &Object) -> Result<Option<Meaning>> {
     first(|convention| {
         Ok(convention.decode(object)?.map(|array| Meaning { convention: convention.name(), array }))
     })
+}
+
+impl Meaning {
+    /// Whether a [`Packer`] can store its values again.
+    pub fn can_be_packed(&self) -> bool {
+        self.convention == cf::Cf.name()
+    }
 }
 
 pub fn axes(object: &Object) -> Result<Option<Vec<Axis>>> {

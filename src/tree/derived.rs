@@ -128,6 +128,12 @@ pub fn of(scope: Scope, recipe: &Recipe) -> Result<Derived> {
     derivations.get_or_derive(scope, Key { steps: recipe.steps.clone(), ..key.clone() }, all_steps)
 }
 
+/// Takes a recipe's steps from another array of the same shape.
+pub fn steps_on(scope: Scope, recipe: &Recipe, array: Shared) -> Result<Shared> {
+    let base = Derived { array, ..base(scope, recipe, recipe.steps.iter().any(Step::needs_axes))? };
+    Ok(recipe.steps.iter().try_fold(base, |derived, step| derived.after(scope, step))?.array)
+}
+
 fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
     let reader = Reader::new(scope.snapshot()?, &scope.style.views.engine);
     let object = recipe

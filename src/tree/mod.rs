@@ -46,7 +46,7 @@ pub use group::{Group, link_named};
 pub use lineage::{Lineage, dead_end_target, of_link};
 pub use listing::Listing;
 pub use names::LONGEST_NAME;
-pub use recipe::Recipe;
+pub use recipe::{Decoding, Recipe};
 pub use role::Role;
 pub use root::Root;
 pub use summary::{Summary, printable};

@@ -6,6 +6,7 @@ use super::{Objects, Scope, derived};
 use crate::array::{Array, Memory};
 use crate::catalog::Attribute;
 use crate::error::{Error, Result};
+use crate::meaning::{Meaning, Object, Packer, Reader};
 use crate::volume::{Found, ObjectId};
 use crate::{meaning, view};
 
@@ -29,6 +30,15 @@ pub enum Reading {
     Decoded,
     /// A group's table, where its convention has one beside the array that it decodes to.
     OwnTable,
+}
+
+/// What lies between an array's values and those that are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decoding {
+    Nothing,
+    Cf,
+    /// A convention that h5fs cannot reverse.
+    Other,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -70,7 +80,7 @@ impl Recipe {
         self.attribute.is_none() && self.reading == Reading::Stored && self.steps.is_empty()
     }
 
-    /// Whether it takes a convention to make it. Such an array is only read.
+    /// Whether it takes a convention to make it. Such an array is written only as text.
     pub fn is_derived(&self) -> bool {
         self.reading != Reading::Stored || self.steps.iter().any(Step::needs_axes)
     }
@@ -78,6 +88,10 @@ impl Recipe {
     /// Whether its name is in the object's own directory, and not under `.attrs/`, `.fields/` or `.frames/`.
     pub fn is_beside_its_dataset(&self) -> bool {
         self.attribute.is_none() && self.steps.iter().all(|step| matches!(step, Step::Slice(_) | Step::Table))
+    }
+
+    pub fn is_long_form(&self) -> bool {
+        self.steps.contains(&Step::Table)
     }
 
     pub fn then(mut self, step: Step) -> Self {
@@ -111,6 +125,42 @@ impl Recipe {
             Step::Frame(index) => view::frame(array, *index),
             Step::Table => Ok(array),
         })
+    }
+
+    /// Runs `work` on the object and its meaning, if the array is decoded by a convention.
+    fn with_meaning<T>(
+        &self,
+        scope: Scope,
+        work: impl FnOnce(&Object, Meaning) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let is_decoded = self.reading != Reading::Stored && self.attribute.is_none();
+        let Some(found) = self.found.as_ref().filter(|_| is_decoded) else { return Ok(None) };
+        let reader = Reader::new(scope.snapshot()?, &scope.style.views.engine);
+        let object = reader.object((**found).clone());
+        meaning::decode(&object)?.map(|meaning| work(&object, meaning)).transpose()
+    }
+
+    /// For the recipe of a dataset.
+    pub fn decoding(&self, scope: Scope) -> Result<Decoding> {
+        let kind = |_: &Object, meaning: Meaning| {
+            Ok(if meaning.can_be_packed() { Decoding::Cf } else { Decoding::Other })
+        };
+        Ok(self.with_meaning(scope, kind)?.unwrap_or(Decoding::Nothing))
+    }
+
+    /// What makes stored elements of the array's values. `None` if they are stored as they are.
+    pub fn packer(&self, scope: Scope) -> Result<Option<Packer>> {
+        self.with_meaning(scope, |object, meaning| match meaning.can_be_packed() {
+            true => Packer::of(object, meaning.array.datatype()),
+            false => {
+                Err(Error::refused(format!("values that {} decodes cannot be written", meaning.convention)))
+            }
+        })
+    }
+
+    /// The same selection from another array of the same shape.
+    pub fn steps_on(&self, scope: Scope, array: Arc<dyn Array>) -> Result<Arc<dyn Array>> {
+        derived::steps_on(scope, self, array)
     }
 
     /// The dataset's or the attribute's own values, before any step.

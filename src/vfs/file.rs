@@ -24,6 +24,7 @@ const MOST_WITNESSED: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Opening {
+    pub read: bool,
     pub write: bool,
     pub append: bool,
     pub truncate: bool,

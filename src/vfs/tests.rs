@@ -15,7 +15,7 @@ with h5py.File(sys.argv[1], 'w') as file:
     file['soft'] = h5py.SoftLink('/group/numbers')
     file['words'] = ['a', 'b\\nc']";
 
-const WRITE: Opening = Opening { write: true, append: false, truncate: false };
+const WRITE: Opening = Opening { read: true, write: true, append: false, truncate: false };
 
 fn open_sample(access: Access, list: &[&str]) -> (tempfile::TempDir, Vfs) {
     let folder = tempfile::tempdir().unwrap();

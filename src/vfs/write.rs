@@ -24,7 +24,7 @@ pub struct Writing {
 
 impl From<Opening> for Mode {
     fn from(opening: Opening) -> Self {
-        Self { append: opening.append, truncate: opening.truncate }
+        Self { read: opening.read, append: opening.append, truncate: opening.truncate }
     }
 }
 
@@ -85,6 +85,11 @@ impl Vfs {
                 files::write(editor, subject, writer, offset, data, how.thread)
             })
         })?;
+        if writer.has_text_to_check(data) {
+            self.change(&file.node, None, Synchronous::Everything, |editor| {
+                files::check_text(editor, writer)
+            })?;
+        }
         if self.synchronous >= synchronous_from && writer.is_replacing() {
             self.fsync(handle)
         } else {

@@ -63,6 +63,11 @@ impl<'a> Transaction<'a> {
         Self { volume, snapshot, subject, savepoint: Cell::new(None), durable: Cell::new(false), _turn: turn }
     }
 
+    /// The path that the change is made through.
+    pub fn subject(&self) -> &str {
+        &self.subject
+    }
+
     /// Makes the change be on the disk when it is finished. This suits a large one, which is then refused as
     /// a whole if the disk has no room.
     pub fn make_durable(&self) -> Result<()> {

@@ -5,6 +5,7 @@
 
 mod calendar;
 mod numbers;
+mod packer;
 mod padded;
 mod strings;
 mod times;
@@ -16,9 +17,11 @@ use super::scales::{self, Dimension};
 use super::{Axis, Convention, Object, Shared};
 use crate::cancel;
 use crate::error::{Result, lossy};
-use crate::model::Class;
+use crate::model::{Class, TimeUnit};
 use numbers::Packing;
+pub use packer::Packer;
 pub use padded::{padded, padding};
+use units::Clock;
 
 /// The most links of a group that are searched for the variable whose bounds a dataset holds.
 const MOST_SEARCHED: u64 = 1000;
@@ -91,6 +94,24 @@ fn axis(variable: &Object, dimension: &Dimension, length: u64) -> Result<Axis> {
 
 fn decode_numbers(variable: &Object, stored: Shared) -> Result<Shared> {
     let packing = Packing::of(variable, stored.datatype())?;
+    Ok(match sense(variable, &stored)? {
+        Sense::Dates(clock) => times::dates(packing.counts(stored), clock)?,
+        Sense::Durations(step, unit) => times::durations(packing.counts(stored), step, unit),
+        Sense::Booleans => numbers::booleans(stored),
+        Sense::Numbers => packing.unpack(stored),
+    })
+}
+
+/// What a variable's numbers stand for.
+enum Sense {
+    Dates(Clock),
+    /// With the nanoseconds in one count, and the resolution.
+    Durations(i64, TimeUnit),
+    Booleans,
+    Numbers,
+}
+
+fn sense(variable: &Object, stored: &Shared) -> Result<Sense> {
     let mut units = variable.text("units")?;
     let mut calendar = variable.text("calendar")?;
     let inherits = units.as_deref().is_none_or(|units| units::is_time(units) && calendar.is_none());
@@ -105,13 +126,13 @@ fn decode_numbers(variable: &Object, stored: Shared) -> Result<Shared> {
     let dtype = variable.text("dtype")?.unwrap_or_default();
     if let Some(units) = units.as_deref().filter(|units| units::is_time(units)) {
         match units::parse(units, calendar.as_deref()) {
-            Ok(clock) => return times::dates(packing.counts(stored), clock),
+            Ok(clock) => return Ok(Sense::Dates(clock)),
             Err(cause) => leave_out(variable, format_args!("its units are {:?}, but {cause}", lossy(units))),
         }
     } else if let Some((step, unit)) = units.and_then(|units| units::duration(&units, &dtype)) {
-        return Ok(times::durations(packing.counts(stored), step, unit));
+        return Ok(Sense::Durations(step, unit));
     }
-    Ok(if dtype == b"bool" { numbers::booleans(stored) } else { packing.unpack(stored) })
+    Ok(if dtype == b"bool" { Sense::Booleans } else { Sense::Numbers })
 }
 
 /// The time variable whose `bounds` attribute names this dataset.

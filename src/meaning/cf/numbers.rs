@@ -5,10 +5,10 @@ use std::ops::{Add, Mul};
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::leave_out;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::meaning::{Object, Shared, each, integer, mapped, retyped};
 use crate::model::{Class, Datatype, Decoded, Elements, Endian};
-use crate::view::to_f64;
+use crate::view::{parse_rounded_float, store_integer, to_f64};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
@@ -38,7 +38,29 @@ impl Number {
             Self::Float(value) => (value.fract() == 0.0).then_some(value as i128),
         }
     }
+
+    /// The number as an element of a type. A float type rounds it, and an integer type refuses a fraction.
+    pub fn element(self, datatype: &Datatype) -> Result<Element> {
+        let mut element = Element::from_elem(0, datatype.size);
+        let value = self.as_f64();
+        match (&datatype.class, datatype.size) {
+            (Class::Float { .. }, 8) => element.copy_from_slice(&value.to_ne_bytes()),
+            (Class::Float { .. }, 4) if (value as f32).is_normal() => {
+                element.copy_from_slice(&(value as f32).to_ne_bytes());
+            }
+            (Class::Float { .. }, _) => parse_rounded_float(&format!("{value:e}"), &mut element)?,
+            _ => {
+                let whole =
+                    self.as_integer().ok_or_else(|| Error::invalid(format!("{value} is not a whole number")));
+                store_integer(whole?, is_signed(datatype), &mut element)?;
+            }
+        }
+        Ok(element)
+    }
 }
+
+/// One stored number.
+pub type Element = smallvec::SmallVec<[u8; 16]>;
 
 /// `scale_factor` or `add_offset`.
 #[derive(Clone, Copy)]
@@ -99,7 +121,7 @@ impl Packing {
         Ok(Self { datatype, fills, scale, offset })
     }
 
-    fn is_packed(&self) -> bool {
+    pub fn is_packed(&self) -> bool {
         self.scale.is_some() || self.offset.is_some()
     }
 
@@ -217,6 +239,90 @@ impl Packing {
             Ok(())
         })
     }
+}
+
+/// Packing again, one value at a time. `None` is a missing value.
+impl Packing {
+    fn scale_and_offset(&self) -> (f64, f64) {
+        (self.scale.map_or(1.0, |scale| scale.value), self.offset.map_or(-0.0, |offset| offset.value))
+    }
+
+    fn is_fill(&self, number: Number) -> bool {
+        self.fills.iter().any(|fill| match (fill.as_integer(), number.as_integer()) {
+            (Some(fill), Some(number)) => fill == number,
+            _ => fill.as_f64() == number.as_f64(),
+        })
+    }
+
+    /// What a stored element decodes to.
+    pub fn unpacked(&self, element: &[u8]) -> Option<Number> {
+        let number =
+            Number::of(&self.datatype, element).filter(|it| !it.as_f64().is_nan() && !self.is_fill(*it))?;
+        let (scale, offset) = self.scale_and_offset();
+        Some(match (self.is_packed(), self.is_single()) {
+            (false, _) => number,
+            (true, true) => Number::Float((number.as_f64() as f32 * scale as f32 + offset as f32).into()),
+            (true, false) => Number::Float(number.as_f64() * scale + offset),
+        })
+    }
+
+    /// Whether a stored element decodes to this value.
+    pub fn shows(&self, element: &[u8], value: Option<Number>) -> bool {
+        match (self.unpacked(element), value.filter(|value| !value.as_f64().is_nan())) {
+            (None, None) => true,
+            (Some(Number::Integer(old)), Some(Number::Integer(new))) => old == new,
+            (Some(old), Some(new)) if self.is_packed() && self.is_single() => {
+                old.as_f64() as f32 == new.as_f64() as f32
+            }
+            (Some(old), Some(new)) => old.as_f64().to_bits() == new.as_f64().to_bits(),
+            _ => false,
+        }
+    }
+
+    /// The element that decodes to the value, or to the nearest that the scale allows.
+    pub fn pack(&self, value: Option<Number>) -> Result<Element> {
+        let is_float = matches!(self.datatype.class, Class::Float { .. });
+        let Some(value) = value.filter(|value| !value.as_f64().is_nan()) else {
+            let candidates = self.fills.iter().copied().chain(is_float.then_some(Number::Float(f64::NAN)));
+            let mut elements = candidates.filter_map(|fill| fill.element(&self.datatype).ok());
+            return elements.find(|element| self.unpacked(element).is_none()).ok_or_else(no_fill_value);
+        };
+        let (scale, offset) = self.scale_and_offset();
+        let count = (value.as_f64() - offset) / scale;
+        let does_not_fit =
+            |cause: Error| cause.about(format_args!("{:?} does not fit once it is packed", value.as_f64()));
+        let element = match (self.is_packed(), is_float) {
+            (false, _) => value.element(&self.datatype),
+            (true, true) if count.is_finite() == value.as_f64().is_finite() => {
+                Number::Float(count).element(&self.datatype).map_err(does_not_fit)
+            }
+            (true, false) if count.abs() < 1e30 => {
+                Number::Float(count.round_ties_even()).element(&self.datatype).map_err(does_not_fit)
+            }
+            (true, _) => Err(does_not_fit(Error::invalid("it is out of range"))),
+        }?;
+        match self.unpacked(&element) {
+            Some(_) => Ok(element),
+            None => Err(Error::invalid(format!(
+                "{:?} would be stored as the fill value, and read as missing",
+                value.as_f64()
+            ))),
+        }
+    }
+
+    /// Whether it stores whole numbers, as they are.
+    pub fn is_whole(&self) -> bool {
+        !self.is_packed() && !matches!(self.datatype.class, Class::Float { .. })
+    }
+
+    /// The type of the counts of time that it unpacks to.
+    pub fn count_type(&self) -> Datatype {
+        if self.is_packed() { float(self.is_single()) } else { self.datatype.clone() }
+    }
+}
+
+pub fn no_fill_value() -> Error {
+    Error::invalid("the value is missing, and the variable has no _FillValue or missing_value")
 }
 
 /// Sets each element of `out` from the source's and its own. With no branch in `new`, this is vectorised.

@@ -3,35 +3,97 @@
 use std::sync::Arc;
 
 use super::leave_out;
+use super::numbers::no_fill_value;
 use crate::array::{Array, Keep};
-use crate::error::{Result, lossy};
+use crate::error::{Error, Result, lossy};
 use crate::geometry::{Hyperslab, Span};
 use crate::meaning::{Object, Shared, mapped, scales};
-use crate::model::{Class, Datatype, Decoded, Heap, Padding};
-use crate::view;
+use crate::model::{Class, Datatype, Decoded, Elements, Heap, Padding};
+use crate::view::{self, Value};
 
 /// The most characters that are joined into a string, which any read of it holds whole.
 const LONGEST: u64 = 256 << 20;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Encoding {
+    Utf8,
+    Latin1,
+}
+
+/// What a variable's attributes say of its strings.
+pub struct Coding {
+    encoding: Option<Encoding>,
+    /// The strings that stand for a missing one.
+    fills: Vec<Vec<u8>>,
+}
+
+impl Coding {
+    pub fn of(variable: &Object, stored: &Datatype) -> Result<Self> {
+        let mut encoding = None;
+        if matches!(stored.class, Class::Text { .. })
+            && let Some(name) = variable.text("_Encoding")?
+        {
+            match &*lossy(&name).to_ascii_lowercase().replace(['-', '_'], "") {
+                "utf8" | "ascii" | "usascii" => encoding = Some(Encoding::Utf8),
+                "latin1" | "iso88591" => encoding = Some(Encoding::Latin1),
+                _ => leave_out(variable, format_args!("_Encoding is {}, not UTF-8 or Latin-1", lossy(&name))),
+            }
+        }
+        let mut fills = variable.texts("_FillValue")?.unwrap_or_default();
+        fills.extend(variable.texts("missing_value")?.unwrap_or_default());
+        Ok(Self { encoding, fills })
+    }
+
+    /// Appends the stored element for a string, or for a missing one, in place of the element `old`.
+    pub fn pack(
+        &self,
+        text: Option<&[u8]>,
+        old: Option<Value>,
+        stored: &Datatype,
+        out: &mut Elements,
+    ) -> Result<()> {
+        let is_fill = |text: &[u8]| self.fills.iter().any(|fill| fill == text);
+        let old = old.and_then(|old| view::string(old.datatype, old.bytes, old.heap));
+        let text = match text {
+            Some(text) if is_fill(text) && !text.is_empty() => {
+                return Err(Error::invalid(format!(
+                    "{:?} is the fill value, and would read as missing",
+                    lossy(text)
+                )));
+            }
+            Some(text) => text,
+            None => old
+                .filter(|old| is_fill(old))
+                .or(self.fills.first().map(Vec::as_slice))
+                .ok_or_else(no_fill_value)?,
+        };
+        if self.encoding != Some(Encoding::Latin1) {
+            return view::push_string(text, stored, out);
+        }
+        let latin1: Option<Vec<u8>> = lossy(text).chars().map(|letter| letter.try_into().ok()).collect();
+        let not_latin1 =
+            || Error::invalid(format!("{:?} cannot be written in Latin-1", view::excerpt(lossy(text))));
+        view::push_string(&latin1.ok_or_else(not_latin1)?, stored, out)
+    }
+}
+
 /// Gives `stored` itself if there is nothing to do.
 pub fn decode(variable: &Object, stored: Shared) -> Result<Shared> {
-    let mut strings = if is_joined(variable, &stored)? { join(stored) } else { stored };
-    if matches!(strings.datatype().class, Class::Text { .. })
-        && let Some(encoding) = variable.text("_Encoding")?
-    {
-        match &*lossy(&encoding).to_ascii_lowercase().replace(['-', '_'], "") {
-            "utf8" | "ascii" | "usascii" => strings = unicode(strings, |text, heap| heap.push(text)),
-            "latin1" | "iso88591" => {
-                strings = unicode(strings, |text, heap| {
-                    heap.push(text.iter().copied().map(char::from).collect::<String>().as_bytes())
-                });
-            }
-            _ => leave_out(variable, format_args!("_Encoding is {}, not UTF-8 or Latin-1", lossy(&encoding))),
-        }
-    }
-    let mut fills = variable.texts("_FillValue")?.unwrap_or_default();
-    fills.extend(variable.texts("missing_value")?.unwrap_or_default());
+    let strings = joined(variable, stored)?;
+    let Coding { encoding, fills } = Coding::of(variable, strings.datatype())?;
+    let strings = match encoding {
+        None => strings,
+        Some(Encoding::Utf8) => unicode(strings, |text, heap| heap.push(text)),
+        Some(Encoding::Latin1) => unicode(strings, |text, heap| {
+            heap.push(text.iter().copied().map(char::from).collect::<String>().as_bytes())
+        }),
+    };
     Ok(if fills.is_empty() { strings } else { masked(strings, fills) })
+}
+
+/// An array of characters as one of strings, and any other as it is.
+pub fn joined(variable: &Object, stored: Shared) -> Result<Shared> {
+    Ok(if is_joined(variable, &stored)? { join(stored) } else { stored })
 }
 
 /// xarray's rule: the last dimension has no coordinate, and only ever comes last in arrays of characters.
@@ -61,6 +123,12 @@ struct Joined {
     datatype: Datatype,
 }
 
+impl Joined {
+    fn characters_of(&self, strings: &Hyperslab) -> Hyperslab {
+        strings.0.iter().copied().chain([Span::dense(0, self.length)]).collect()
+    }
+}
+
 impl Array for Joined {
     fn datatype(&self) -> &Datatype {
         &self.datatype
@@ -79,11 +147,15 @@ impl Array for Joined {
             out.fill(0);
             return Ok(());
         }
-        self.characters.read(
-            &slab.0.iter().copied().chain([Span::dense(0, self.length)]).collect(),
-            out,
-            keep,
-        )
+        self.characters.read(&self.characters_of(slab), out, keep)
+    }
+
+    fn write(&self, slab: &Hyperslab, data: &[u8]) -> Result<()> {
+        match self.length {
+            0 if data.iter().all(|&byte| byte == 0) => Ok(()),
+            0 => Err(Error::invalid("its strings have no room for a character")),
+            _ => self.characters.write(&self.characters_of(slab), data),
+        }
     }
 }
 

@@ -3,14 +3,15 @@
 use std::io::Write;
 
 use super::calendar::{Calendar, REFORM};
-use super::numbers::{Counts, Number};
+use super::numbers::{Counts, Element, Number, Packing};
 use super::padded::DEFAULT_FLOAT;
-use super::units::{Clock, DAY, SECOND};
+use super::units::{self, Clock, DAY, SECOND};
 use crate::array::Keep;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, lossy};
 use crate::geometry::{cover, element_count};
 use crate::meaning::{Shared, mapped};
 use crate::model::{Class, Datatype, Decoded, Elements, NOT_A_TIME, TimeUnit};
+use crate::view::excerpt;
 
 /// A variable's type depends on how far its times reach. This many values at each of its ends are read to tell.
 const SURVEYED: u64 = 1 << 19;
@@ -34,7 +35,10 @@ struct Counter {
 
 impl Counter {
     fn new(counts: &Counts, step: i64, epoch: i128) -> Self {
-        let datatype = counts.array.datatype().clone();
+        Self::of_type(counts.array.datatype().clone(), &counts.fills, step, epoch)
+    }
+
+    fn of_type(datatype: Datatype, fills: &[Number], step: i64, epoch: i128) -> Self {
         // What netCDF gives for an unwritten value, and xarray for NaT, is too far off to be meant as a time.
         let unwritten = match datatype {
             Datatype { class: Class::Float { .. }, .. } => vec![Number::Float(DEFAULT_FLOAT)],
@@ -48,17 +52,22 @@ impl Counter {
             (_, Number::Float(value)) if value.fract() == 0.0 => Number::Integer(value as i128),
             _ => *fill,
         };
-        let fills = counts.fills.iter().map(like_stored).chain(unwritten).collect();
+        let fills = fills.iter().map(like_stored).chain(unwritten).collect();
         Self { datatype, fills, step, epoch, rounds: false }
     }
 
     /// `None` for a missing value. One that is too large saturates.
     #[inline]
     fn nanoseconds(&self, element: &[u8]) -> Option<i128> {
-        let elapsed = match Number::of(&self.datatype, element).filter(|count| !self.fills.contains(count))? {
+        self.time_of(Number::of(&self.datatype, element)?, self.rounds)
+    }
+
+    #[inline]
+    fn time_of(&self, count: Number, rounds: bool) -> Option<i128> {
+        let elapsed = match Some(count).filter(|count| !self.fills.contains(count))? {
             Number::Integer(count) => count * i128::from(self.step),
             Number::Float(count) if count.is_nan() => return None,
-            Number::Float(count) if self.rounds => self.microseconds(count).saturating_mul(1000),
+            Number::Float(count) if rounds => self.microseconds(count).saturating_mul(1000),
             // The narrow conversion is one instruction, and the wide one a call.
             Number::Float(count) => match count * self.step as f64 {
                 elapsed if elapsed.abs() < i64::MAX as f64 => (elapsed as i64).into(),
@@ -86,6 +95,76 @@ impl Counter {
     fn out_of_range(&self, element: &[u8]) -> Error {
         let count = Number::of(&self.datatype, element).map_or(f64::NAN, Number::as_f64);
         Error::io(format!("CF: the time {count:e} is out of range, and is not marked as missing"))
+    }
+}
+
+/// Turns times, as text, into stored elements.
+pub struct Timing {
+    packing: Packing,
+    counter: Counter,
+    /// `None` for durations.
+    calendar: Option<Calendar>,
+}
+
+impl Timing {
+    /// A count that is a float seldom hits a time exactly. It may be off by this many nanoseconds.
+    const TOLERANCE: u128 = 1_000_000;
+
+    pub fn of_dates(packing: Packing, clock: Clock) -> Self {
+        let counter = Counter::of_type(packing.count_type(), &[], clock.step, clock.epoch);
+        Self { packing, counter, calendar: Some(clock.calendar) }
+    }
+
+    pub fn of_durations(packing: Packing, step: i64) -> Self {
+        Self { counter: Counter::of_type(packing.count_type(), &[], step, 0), packing, calendar: None }
+    }
+
+    fn time_in(&self, element: &[u8], rounds: bool) -> Option<i128> {
+        self.counter.time_of(self.packing.unpacked(element)?, rounds && self.counter.step >= 1000)
+    }
+
+    fn parse(&self, text: &str) -> Result<i128> {
+        let time = match self.calendar {
+            Some(calendar) => {
+                units::instant(text, calendar).ok_or("a date of this calendar, like 2020-01-15T06:00")
+            }
+            None => {
+                text.parse().map(|it: jiff::SignedDuration| it.as_nanos()).or(Err("a duration like PT1H30M"))
+            }
+        };
+        time.map_err(|wanted| Error::invalid(format!("{:?} is not {wanted}", excerpt(text))))
+    }
+
+    /// `None` if the element `old` already stands for this time.
+    pub fn pack(&self, text: Option<&[u8]>, old: Option<&[u8]>) -> Result<Option<Element>> {
+        let text = lossy(text.unwrap_or_default().trim_ascii());
+        let time = (!matches!(&*text, "" | "NaT" | "NA")).then(|| self.parse(&text)).transpose()?;
+        if old.is_some_and(|old| [false, true].into_iter().any(|rounds| self.time_in(old, rounds) == time)) {
+            return Ok(None);
+        }
+        let Some(time) = time else {
+            // This is what xarray stores for a missing time.
+            let not_a_time = Number::Integer(NOT_A_TIME.into());
+            let is_understood = self.packing.is_whole() && self.counter.fills.contains(&not_a_time);
+            let unmarked =
+                |error| if is_understood { self.packing.pack(Some(not_a_time)) } else { Err(error) };
+            return self.packing.pack(None).or_else(unmarked).map(Some);
+        };
+        let step = i128::from(self.counter.step);
+        let elapsed = time - self.counter.epoch;
+        let count = match elapsed % step {
+            rest if rest == 0 || self.packing.is_whole() => Number::Integer(elapsed / step),
+            rest => Number::Float((elapsed / step) as f64 + rest as f64 / step as f64),
+        };
+        let element = self.packing.pack(Some(count)).map_err(|error| error.about(excerpt(&text)))?;
+        let tolerance = if self.packing.is_whole() { 0 } else { Self::TOLERANCE };
+        match self.time_in(&element, true).is_some_and(|stored| stored.abs_diff(time) <= tolerance) {
+            true => Ok(Some(element)),
+            false => Err(Error::invalid(format!(
+                "{} lies between two times that the variable's type and units can hold",
+                excerpt(&text)
+            ))),
+        }
     }
 }
 

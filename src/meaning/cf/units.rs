@@ -59,6 +59,14 @@ pub fn parse(units: &[u8], calendar: Option<&[u8]>) -> Result<Clock, String> {
     Ok(Clock { calendar, step, epoch, is_spelled_out: spelled_out(unit).is_some() })
 }
 
+/// The nanoseconds from a calendar's day 0 to a date, which is read as a reference date is.
+pub fn instant(text: &str, calendar: Calendar) -> Option<i128> {
+    // Digits alone are more likely a count than a year.
+    let text = Some(text.to_ascii_lowercase()).filter(|text| text.parse::<f64>().is_err())?;
+    let (date, time) = Scanner(text.strip_prefix('+').unwrap_or(&text)).reference()?;
+    Some(i128::from(calendar.day_of(date)?) * i128::from(DAY) + i128::from(time))
+}
+
 /// The nanoseconds in a unit, and the resolution, if xarray wrote this variable from a `timedelta64`.
 pub fn duration(units: &[u8], dtype: &[u8]) -> Option<(i64, TimeUnit)> {
     let resolution = match dtype.strip_prefix(b"timedelta64[")? {

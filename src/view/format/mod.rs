@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use png::Picture;
 pub use raw::dtype_text;
-pub use table::is_formula;
+pub use table::{column_names, is_formula};
 pub use tiff::is_image;
 
 use super::select::{Lowered, lowered};

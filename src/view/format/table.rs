@@ -51,7 +51,7 @@ pub fn text_of(array: Shared, context: &Context, dialect: Dialect) -> Text {
 }
 
 /// In the order of [`Datatype::for_each_leaf`].
-fn column_names(datatype: &Datatype, prefix: &[u8], names: &mut Vec<Vec<u8>>) {
+pub fn column_names(datatype: &Datatype, prefix: &[u8], names: &mut Vec<Vec<u8>>) {
     fn entries(shape: &[u64], base: &Datatype, prefix: &[u8], names: &mut Vec<Vec<u8>>) {
         let [extent, inner @ ..] = shape else { return column_names(base, prefix, names) };
         for index in 0..*extent {

@@ -74,7 +74,7 @@ fn infer_numbers(bytes: &[u8]) -> Option<Memory> {
 }
 
 /// Puts quotes around `NaN`, `Infinity` and `-Infinity`, which Python's json writes without.
-fn quote_non_finite(json: &[u8]) -> Cow<'_, [u8]> {
+pub fn quote_non_finite(json: &[u8]) -> Cow<'_, [u8]> {
     if memchr::memchr2(b'N', b'I', json).is_none() {
         return json.into();
     }
@@ -131,7 +131,7 @@ fn grow(datatype: &mut Datatype, length: usize) {
     }
 }
 
-fn expected(what: impl std::fmt::Display, value: &Value) -> Error {
+pub fn expected(what: impl std::fmt::Display, value: &Value) -> Error {
     Error::invalid(format!("expected {what}, not {}", excerpt(value)))
 }
 
@@ -150,7 +150,8 @@ fn push_slot(data: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<()>
     append(datatype, out).map(|element| element[..Heap::SLOT].copy_from_slice(&slot))
 }
 
-fn push_string(text: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<()> {
+/// Appends a string as an element of a string type.
+pub fn push_string(text: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<()> {
     let lost = match datatype.class {
         Class::Text { stored: Padding::Nuls } => text.ends_with(b"\0"),
         Class::Text { stored: Padding::Spaces } if text.ends_with(b" ") => {
@@ -192,7 +193,8 @@ fn word(value: &Value) -> Result<&str> {
         .ok_or_else(|| expected("a number", value))
 }
 
-fn push(value: &Value, datatype: &Datatype, out: &mut Elements) -> Result<()> {
+/// Appends one element.
+pub fn push(value: &Value, datatype: &Datatype, out: &mut Elements) -> Result<()> {
     match &datatype.class {
         Class::Integer { signed, .. } => {
             store_integer(parse_integer(word(value)?)?, *signed, append(datatype, out)?)

@@ -12,6 +12,7 @@ use crate::cancel;
 use crate::error::{Error, Result};
 
 /// A file that should hold UTF-8 from `start` on. Whoever reads it calls [`check_text`].
+#[derive(Clone)]
 pub struct Utf8File {
     pub file: Arc<File>,
     /// Past any byte-order mark.

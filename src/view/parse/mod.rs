@@ -12,14 +12,17 @@ mod literal;
 mod npy;
 mod number;
 mod typed;
+mod values;
 
-pub use attribute::{infer_attribute, parse_attribute, parse_list};
+pub use attribute::{infer_attribute, parse_attribute, parse_list, push_string};
 pub use descr::parse_descr;
 pub use encoding::{Utf8File, check_text};
 pub use file::raw_file_array;
 pub use lines::parse_lines;
 pub use npy::{NPY_MAGIC, NpyHeader};
+pub use number::{parse_rounded_float, store_integer};
 pub use typed::{BYTE_ORDER_MARK, typed_value};
+pub use values::{ENDS_EARLY, Expected, InOrder, parse_values};
 
 /// HDF5's limit, for an array and for an array datatype.
 const MOST_AXES: usize = 32;

@@ -6,7 +6,7 @@ use dashu_int::ops::{BitTest, DivRem};
 use super::excerpt;
 use crate::error::{Error, Result};
 use crate::model::Endian;
-use crate::view::value::{Binary, Float, write_float};
+use crate::view::value::{Binary, Float, to_f64, write_float};
 
 /// Bounds the arithmetic. The smallest quadruple float is near 1e-4965, and has 11,500 digits in full.
 const MOST_DIGITS: usize = 20_000;
@@ -90,8 +90,8 @@ pub fn parse_integer(text: &str) -> Result<i128> {
     Ok(if whole.negative { -magnitude } else { magnitude })
 }
 
-/// `0.1` is taken, as the nearest float agrees with it in every digit given. `16777217` is not, in 32 bits.
-pub fn parse_float(text: &str, out: &mut [u8]) -> Result<()> {
+/// Stores the nearest float, and returns whether that agrees with the text in every digit given.
+fn store_nearest(text: &str, out: &mut [u8]) -> Result<bool> {
     let binary = Binary::of_size(out.len());
     let width = binary.width();
     let problem = |problem: String| Error::invalid(format!("{} {problem}", excerpt(text)));
@@ -103,15 +103,48 @@ pub fn parse_float(text: &str, out: &mut [u8]) -> Result<()> {
     };
     let bits = binary.encode(text.starts_with('-'), float);
     store(bits.ok_or_else(|| problem(format!("is too large for a {width}-bit float")))?, out);
-    if !faithful {
-        let mut nearest = Vec::new();
-        write_float(out, &mut nearest);
-        return Err(problem(format!(
-            "would be rounded to {} in a {width}-bit float",
-            nearest.escape_ascii()
-        )));
+    Ok(faithful)
+}
+
+fn would_be_rounded(text: &str, float: &[u8]) -> Error {
+    let mut nearest = Vec::new();
+    write_float(float, &mut nearest);
+    let (nearest, width) = (nearest.escape_ascii(), Binary::of_size(float.len()).width());
+    Error::invalid(format!("{} would be rounded to {nearest} in a {width}-bit float", excerpt(text)))
+}
+
+/// `0.1` is taken, as the nearest float agrees with it in every digit given. `16777217` is not, in 32 bits.
+pub fn parse_float(text: &str, out: &mut [u8]) -> Result<()> {
+    if store_nearest(text, out)? { Ok(()) } else { Err(would_be_rounded(text, out)) }
+}
+
+/// For values that a program has computed, with more digits than the type holds. It refuses only what is out
+/// of range, and a whole number that would become another.
+pub fn parse_rounded_float(text: &str, out: &mut [u8]) -> Result<()> {
+    let is_whole = text.bytes().all(|byte| byte.is_ascii_digit() || matches!(byte, b'+' | b'-'));
+    let is_zero = || text.bytes().all(|byte| b"+-.0".contains(&byte));
+    // Whole numbers of so few digits are exact.
+    match out.len() {
+        4 if !is_whole || text.len() <= 7 => {
+            if let Some(float) =
+                fast_float2::parse::<f32, _>(text).ok().filter(|it| it.is_normal() || is_zero())
+            {
+                out.copy_from_slice(&float.to_ne_bytes());
+                return Ok(());
+            }
+        }
+        8 if !is_whole || text.len() <= 15 => {
+            if let Some(float) =
+                fast_float2::parse::<f64, _>(text).ok().filter(|it| it.is_normal() || is_zero())
+            {
+                out.copy_from_slice(&float.to_ne_bytes());
+                return Ok(());
+            }
+        }
+        _ => {}
     }
-    Ok(())
+    let is_faithful = store_nearest(text, out)?;
+    if is_faithful || (!is_whole && to_f64(out) != 0.0) { Ok(()) } else { Err(would_be_rounded(text, out)) }
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! What an element of a [`Decoded`] type stands for.
 
 use super::{Binary, Float};
-use crate::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME};
+use crate::model::{Class, Datatype, Decoded, Elements, Heap, NOT_A_TIME, rehome};
 
 /// An element with all that is needed to read it.
 #[derive(Clone, Copy)]
@@ -9,6 +9,16 @@ pub struct Value<'a> {
     pub datatype: &'a Datatype,
     pub bytes: &'a [u8],
     pub heap: &'a Heap,
+}
+
+impl Value<'_> {
+    pub fn append_to(self, out: &mut Elements) {
+        let start = out.bytes.len();
+        out.bytes.extend_from_slice(self.bytes);
+        if self.datatype.is_variable() {
+            rehome(self.datatype, &mut out.bytes[start..], self.heap, &mut out.heap);
+        }
+    }
 }
 
 /// `None` for a missing value. A category gives its label, a nullable value its base, and any other itself.

@@ -35,6 +35,8 @@ pub struct Hints {
     pub quoting: Option<Quoting>,
     /// Whether to pass on NULs and what is not UTF-8, rather than refuse them.
     pub takes_any_bytes: bool,
+    /// Whether spaces after the separators belong to the cells, even if every separator has one.
+    pub keeps_spaces: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +46,7 @@ pub struct Dialect {
     /// Whether spaces follow the separators, as in `a, b, c`.
     pub(super) is_padded: bool,
     /// Whether a CR ends a line. In h5fs's TSV it is part of a string.
-    pub(super) has_returns: bool,
+    pub has_returns: bool,
     /// Whether a `'` may guard text that a spreadsheet would run.
     has_guards: bool,
 }
@@ -66,7 +68,7 @@ impl Dialect {
         let with = |separator, quoting| {
             let has_returns = has_returns || quoting == Quoting::Quotes;
             let padded = Self { separator, quoting, is_padded: true, has_returns, has_guards: !hints.is_tsv };
-            Self { is_padded: padded.suits_padding(sample), ..padded }
+            Self { is_padded: !hints.keeps_spaces && padded.suits_padding(sample), ..padded }
         };
         let quoting = hints.quoting.unwrap_or(Quoting::Quotes);
         let best = || {

@@ -1,0 +1,54 @@
+//! Which of an array's `.csv`, `.tsv` and `.json` take values, and which leave their names to plain files.
+
+use super::description::is_plain;
+use super::editor::Editor;
+use crate::catalog::Kind;
+use crate::error::{Error, Result};
+use crate::model::{Class, Datatype};
+use crate::tree::{Decoding, Entry, Recipe, Role};
+use crate::view::Format;
+
+impl Editor<'_> {
+    /// Whether text that is written to this view becomes the array's values.
+    pub(super) fn takes_values(&self, role: &Role) -> bool {
+        let Role::Array(recipe, Format::Csv | Format::Tsv | Format::Json) = role else { return false };
+        if recipe.attribute.is_some() {
+            return recipe.steps.is_empty() && !recipe.is_derived();
+        }
+        recipe.found.as_ref().is_none_or(|found| found.object.kind == Kind::Dataset)
+            && !recipe.is_long_form()
+            && self.transaction.dataset(recipe.object).is_ok_and(|dataset| !is_plain(&dataset))
+            && matches!(recipe.decoding(self.scope), Ok(Decoding::Nothing | Decoding::Cf))
+    }
+
+    /// Whether this is `D.decoded.csv` or the like where no convention applies, so that `D.csv` is the same view.
+    /// People give such names to files of their own, so text that is not the values of `D` becomes a plain file.
+    pub(super) fn is_spare_name(&self, role: &Role) -> bool {
+        let Role::Array(recipe, _) = role else { return false };
+        recipe.is_derived() && recipe.steps.is_empty() && recipe.decoding(self.scope) == Ok(Decoding::Nothing)
+    }
+
+    /// Whether new content for this entry becomes a plain file of its name, rather than an array's values.
+    pub(super) fn is_taken_over(&self, entry: &Entry) -> bool {
+        let stays_view = |role: Role| {
+            self.takes_values(&role) && (!self.is_spare_name(&role) || self.write_intent(&role).is_ok())
+        };
+        self.gives_way(entry) && !entry.role(self.scope).is_ok_and(stays_view)
+    }
+
+    /// Refuses a view whose text says less than it takes to store its values.
+    pub(super) fn check_parsable(&self, recipe: &Recipe) -> Result<()> {
+        match has_references(recipe.stored(self.scope)?.datatype()) {
+            true => Err(Error::refused("references cannot be written")),
+            false => Ok(()),
+        }
+    }
+}
+
+fn has_references(datatype: &Datatype) -> bool {
+    match &datatype.class {
+        Class::Compound(members) => members.iter().any(|member| has_references(&member.datatype)),
+        Class::Array { base, .. } | Class::Sequence(base) => has_references(base),
+        class => *class == Class::Reference,
+    }
+}

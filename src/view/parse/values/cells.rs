@@ -1,0 +1,238 @@
+//! Puts elements together from their cells. A cell is one leaf of an element: no compound and no array.
+
+use serde_json::Value as Json;
+
+use super::{Expected, InOrder, Take};
+use crate::error::{Error, Result, lossy};
+use crate::geometry::element_count;
+use crate::model::{Class, Datatype, Decoded, Elements, Heap};
+use crate::view::parse::attribute::{push, push_string};
+use crate::view::parse::excerpt;
+use crate::view::parse::number::{parse_integer, parse_rounded_float, store_integer};
+use crate::view::value::{Value, enum_name, is_string, present, string, to_f64};
+
+/// What programs write for a missing number.
+const MISSING: [&str; 6] = ["", "NA", "N/A", "#N/A", "null", "NULL"];
+
+/// The offset and the type of each cell of an element.
+type Leaves<'a> = Vec<(usize, &'a Datatype)>;
+
+fn leaves(datatype: &Datatype) -> Leaves<'_> {
+    let mut leaves = Vec::new();
+    datatype.for_each_leaf(0, &mut |offset, leaf| leaves.push((offset, leaf)));
+    leaves
+}
+
+/// The type of a cell's value, if it has one.
+fn base_of(leaf: &Datatype) -> &Datatype {
+    match &leaf.class {
+        Class::Decoded(Decoded::Nullable(base)) => base,
+        _ => leaf,
+    }
+}
+
+pub struct Cells<'a, 'take> {
+    pub datatype: &'a Datatype,
+    leaves: Leaves<'a>,
+    present: InOrder<'a>,
+    present_leaves: Leaves<'a>,
+    /// The number of elements that the array has now.
+    pub count: u64,
+    most: u64,
+    index: u64,
+    element: Elements,
+    take: Take<'take>,
+}
+
+impl<'a, 'take> Cells<'a, 'take> {
+    pub fn new(expected: &Expected<'a>, take: Take<'take>) -> Self {
+        Self {
+            datatype: expected.datatype,
+            leaves: leaves(expected.datatype),
+            present: InOrder::new(expected.present),
+            present_leaves: leaves(expected.present.datatype()),
+            count: element_count(expected.present.shape()),
+            most: expected.most,
+            index: expected.first,
+            element: vec![0; expected.datatype.size].into(),
+            take,
+        }
+    }
+
+    /// The number of the element that is being put together.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    pub fn columns(&self) -> usize {
+        self.leaves.len()
+    }
+
+    pub fn can_grow(&self) -> bool {
+        self.most > self.count
+    }
+
+    /// Whether a column holds strings, or an enum's names.
+    pub fn is_text(&self, column: usize) -> bool {
+        let base = base_of(self.leaves[column].1);
+        is_string(base) || matches!(base.class, Class::Enum { .. })
+    }
+
+    /// Whether an empty cell is a value in a column, whatever is there now.
+    pub fn may_be_empty(&self, column: usize) -> bool {
+        let leaf = self.leaves[column].1;
+        is_string(leaf) || matches!(leaf.class, Class::Decoded(Decoded::Nullable(_)))
+    }
+
+    /// A cell as it is stored now.
+    fn stored(&mut self, index: u64, column: usize) -> Option<Value<'_>> {
+        let (offset, datatype) = *self.present_leaves.get(column)?;
+        let Value { bytes, heap, .. } = self.present.get(index)?;
+        Some(Value { datatype, bytes: &bytes[offset..offset + datatype.size], heap })
+    }
+
+    /// Whether a cell is now missing or an empty string, so that h5fs prints nothing for it.
+    pub fn is_empty_now(&mut self, index: u64, column: usize) -> bool {
+        self.stored(index, column).is_some_and(|Value { datatype, bytes, heap }| {
+            present(datatype, bytes, heap)
+                .is_none_or(|it| string(it.datatype, it.bytes, it.heap) == Some(&[]))
+        })
+    }
+
+    pub fn is_nan_now(&mut self, index: u64, column: usize) -> bool {
+        self.stored(index, column).is_some_and(|value| {
+            matches!(value.datatype.class, Class::Float { .. }) && to_f64(value.bytes).is_nan()
+        })
+    }
+
+    /// Keeps the string or the enum's name that a cell has now, if `is_shown` finds it in the new text.
+    pub fn keep_text(&mut self, column: usize, is_shown: impl Fn(&[u8]) -> bool) -> bool {
+        let (offset, leaf) = self.leaves[column];
+        let base = base_of(leaf);
+        let value = self.present_leaves.get(column).zip(self.present.get(self.index));
+        let value =
+            value.and_then(|(&(at, stored), it)| present(stored, &it.bytes[at..at + stored.size], it.heap));
+        let Some(Value { bytes, heap, .. }) = value.filter(|value| value.datatype == base) else {
+            return false;
+        };
+        let Some(text) = string(base, bytes, heap).or_else(|| enum_name(base, bytes)) else { return false };
+        if !is_shown(text) {
+            return false;
+        }
+        let out = &mut self.element.bytes[offset..];
+        match base.is_variable() {
+            true => out[..Heap::SLOT].copy_from_slice(&self.element.heap.push(text)),
+            false => out[..base.size].copy_from_slice(bytes),
+        }
+        true
+    }
+
+    /// Parses a cell of a table, which has lost its quotes and escapes.
+    pub fn set_text(&mut self, column: usize, text: &[u8]) -> Result<()> {
+        let (offset, leaf) = self.leaves[column];
+        let base = base_of(leaf);
+        let is_nullable = matches!(leaf.class, Class::Decoded(_));
+        let not_utf8 = |_| Error::invalid("the text is not UTF-8; save it as UTF-8");
+        let text = str::from_utf8(text).map_err(not_utf8)?;
+        let word = text.trim_ascii();
+        if is_nullable && if is_string(base) { text.is_empty() } else { MISSING.contains(&word) } {
+            return self.set_missing(column);
+        }
+        let out = &mut self.element.bytes[offset..offset + base.size];
+        match base.class {
+            _ if is_string(base) => self.set_by(column, |out| push_string(text.as_bytes(), base, out)),
+            Class::Float { .. } if MISSING.contains(&word) => self.set_missing(column),
+            Class::Float { .. } => {
+                parse_rounded_float(word, out)?;
+                if to_f64(out).is_nan() {
+                    self.keep_nan(column);
+                }
+                Ok(())
+            }
+            Class::Enum { ref names, .. } if names.iter().any(|(name, _)| name == text.as_bytes()) => {
+                self.set_by(column, |out| push(&text.into(), base, out))
+            }
+            _ if word.is_empty() => Err(Error::invalid("the cell is empty")),
+            Class::Integer { signed, .. } => {
+                store_integer(word.parse().or_else(|_| parse_integer(word))?, signed, out)
+            }
+            Class::Complex { .. } | Class::Sequence(_) => {
+                let not_a_list =
+                    |_| Error::invalid(format!("expected a list in JSON, not {}", excerpt(word)));
+                let list = serde_json::from_str(word).map_err(not_a_list)?;
+                self.set_by(column, |out| push(&list, base, out))
+            }
+            _ => self.set_by(column, |out| push(&word.into(), base, out)),
+        }
+    }
+
+    pub fn set_json(&mut self, column: usize, value: &Json) -> Result<()> {
+        let base = base_of(self.leaves[column].1);
+        let is_number = matches!(base.class, Class::Integer { .. } | Class::Float { .. });
+        match value {
+            Json::Null => self.set_missing(column),
+            Json::Number(number) if is_number => self.set_text(column, number.as_str().as_bytes()),
+            Json::String(text) if is_number => self.set_text(column, text.as_bytes()),
+            Json::String(text)
+                if self.is_text(column) && self.keep_text(column, |old| lossy(old) == *text) =>
+            {
+                Ok(())
+            }
+            _ => self.set_by(column, |out| push(value, base, out)),
+        }
+    }
+
+    /// `push` appends the cell's value to the element, from where it is moved into its place.
+    fn set_by(&mut self, column: usize, push: impl FnOnce(&mut Elements) -> Result<()>) -> Result<()> {
+        push(&mut self.element)?;
+        self.element.bytes.copy_within(self.datatype.size.., self.leaves[column].0);
+        self.element.bytes.truncate(self.datatype.size);
+        Ok(())
+    }
+
+    fn set_missing(&mut self, column: usize) -> Result<()> {
+        let (offset, leaf) = self.leaves[column];
+        let out = &mut self.element.bytes[offset..offset + leaf.size];
+        match (&leaf.class, &base_of(leaf).class) {
+            (Class::Decoded(_), Class::Float { .. }) => return parse_rounded_float("nan", out),
+            (Class::Decoded(_), _) => out[leaf.size - 1] = 1,
+            // pandas and JavaScript have no other way to save a NaN.
+            (Class::Float { .. }, _) => {
+                if !self.keep_nan(column) {
+                    return Err(Error::invalid("the value is missing; write nan if that is meant"));
+                }
+            }
+            _ => return Err(Error::invalid("the value is missing")),
+        }
+        Ok(())
+    }
+
+    /// Keeps a cell that is NaN now, with its sign and payload.
+    fn keep_nan(&mut self, column: usize) -> bool {
+        let (offset, leaf) = self.leaves[column];
+        let is_nan = |value: &Value| value.datatype == leaf && to_f64(value.bytes).is_nan();
+        let Some(nan) = self.stored(self.index, column).filter(is_nan).map(|value| value.bytes.to_vec())
+        else {
+            return false;
+        };
+        self.element.bytes[offset..offset + leaf.size].copy_from_slice(&nan);
+        true
+    }
+
+    /// Fails if there is no room for another element.
+    pub fn check_room(&self) -> Result<()> {
+        match self.index < self.most {
+            true => Ok(()),
+            false => Err(Error::invalid(format!("there are more values than the {} that fit", self.most))),
+        }
+    }
+
+    /// Hands the element on, and starts the next.
+    pub fn finish_element(&mut self) -> Result<()> {
+        (self.take)(self.index, &self.element)?;
+        self.element.bytes.fill(0);
+        self.element.heap = Heap::default();
+        self.index += 1;
+        Ok(())
+    }
+}
