@@ -21,6 +21,7 @@ mod meaning;
 mod memory;
 mod model;
 mod platform;
+mod repack;
 mod source;
 mod sync;
 #[cfg(test)]

@@ -12,8 +12,8 @@ use super::worker::{Task, survey};
 use crate::error::Result;
 use crate::geometry::{Axes, Grid, Hyperslab};
 use crate::model::{
-    Address, Attribute, Characters, ChunkPlace, Dataspace, Datatype, Detail, Elements, Header, Heap, Layout,
-    LinkTarget, Mapping, NewDataset, Sketch,
+    Address, Attribute, Characters, ChunkPlace, ChunkRoom, Dangling, Dataspace, Datatype, Detail, Elements,
+    Header, Heap, Layout, LinkTarget, Mapping, NewChunks, NewDataset, OriginalLink, Sketch, StoredForm,
 };
 use crate::source::{Identity, Stamp};
 
@@ -195,4 +195,24 @@ calls! { |task|
     /// Each chunk's corner and length. Their bytes stay in the server.
     Edit WriteChunks { chunks: Vec<(Axes<u64>, usize)> } -> Vec<Result<()>> = task.write_chunks(&chunks)?;
     Edit Resize { shape: Vec<u64> } -> Option<Dataspace> = task.resize(&shape)?;
+
+    // Copying the file into a new one. The methods of `catalog::Copier` explain these.
+    Query LinksInOrder {} -> Vec<OriginalLink> = task.group()?.links_in_order()?;
+    Query FormAsStored {} -> StoredForm = task.dataset()?.stored_form()?;
+    Data ReadUnconverted { slab: Hyperslab } -> ByteBuf = task.dataset()?.read_unconverted(&slab)?.into();
+    Control BeginCopy { path: OsString, dangling: Dangling } -> () = task.begin_copy(path.as_ref(), dangling)?;
+    Edit CopyRoot {} -> bool = task.copy(|copier, task| copier.finish_root(&*task.object()?))?;
+    Edit CopyLink { link: OriginalLink, chunks: Option<NewChunks> } -> bool =
+        task.copy(|copier, task| copier.copy_link(&*task.group()?, &link, chunks.as_ref()))?;
+    Edit CopyUnnamedTypes {} -> Vec<Address> = task.copy(|copier, _| copier.finish_unnamed_types())?;
+    Edit CopyReferences {} -> u64 = task.copy(|copier, task| copier.copy_references(&*task.object()?))?;
+    Edit CopyValues { slabs: Vec<Hyperslab> } -> u64 =
+        task.copy(|copier, task| copier.copy_values(&*task.dataset()?, &slabs))?;
+    /// The elements are the payload.
+    Edit WriteUnconverted { slab: Hyperslab } -> () =
+        task.copy(|copier, task| copier.write_unconverted(&*task.dataset()?, &slab, task.payload))?;
+    Edit PlaceChunks { chunks: Vec<ChunkRoom> } -> Vec<u64> =
+        task.copy(|copier, task| copier.place_chunks(task.address(), &chunks))?;
+    Edit PlaceBlock {} -> u64 = task.copy(|copier, task| copier.place_block(task.address()))?;
+    Control FinishCopy {} -> () = task.finish_copy()?;
 }

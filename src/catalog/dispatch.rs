@@ -149,6 +149,29 @@ impl Channel {
         wire::decode(&self.run(object, C::NAME, C::EFFECT, &arguments, extras)?)
     }
 
+    /// Sets a worker aside, for calls that build on each other. The file is only read.
+    pub fn reserve(&self) -> Result<Lease> {
+        pool::acquire(Need::Reader { file: self.number, is_parallel: false }, Topic::new(self.key, tick()))
+    }
+
+    /// Gives a call to a worker from [`reserve`](Self::reserve). If that dies, the cause takes its place.
+    pub fn ask_reserved<C: Call>(
+        &self,
+        worker: &mut Result<Lease>,
+        object: Address,
+        call: &C,
+        extras: &mut Extras,
+    ) -> Result<C::Reply> {
+        let lease = worker.as_mut().map_err(|error| error.clone())?;
+        let order = self.order(lease, object, C::NAME, C::EFFECT, &wire::encode(call)?, extras);
+        let error = match self.exchange(lease, order, extras) {
+            Ok(reply) => return wire::decode(&reply?),
+            Err(failure) => self.describe(&failure),
+        };
+        *worker = Err(error.clone());
+        Err(error)
+    }
+
     /// Whether workers may work ahead in this file. They may not once that has ended one.
     pub fn may_guess(&self) -> bool {
         self.guessing().fault().is_none()

@@ -9,6 +9,7 @@
 //! | `file`, `object`, `attributes`, `dataset` | turn methods into calls, and answer from `memo` and `listing` where they can |
 //! | `survey`, `sweep` | ask about a whole subtree, or about many members of a group, in few calls |
 //! | `redo` | records edits, to make them again after a rollback |
+//! | `copy` | copies a file into a new one, in a worker that is set aside for it |
 //! | `calls`, `wire` | every call that a worker can be given, and how it travels |
 //! | `dispatch` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
 //! | `pool` | starts, shares, watches and ends the workers |
@@ -16,6 +17,7 @@
 
 mod attributes;
 mod calls;
+mod copy;
 mod dataset;
 mod dispatch;
 mod faults;
@@ -30,6 +32,7 @@ mod sweep;
 mod wire;
 mod worker;
 
+pub use copy::Copier;
 pub use dataset::Dataset;
 pub use file::{File, create_file};
 pub use object::Object;

@@ -105,6 +105,12 @@ pub enum Command {
     },
     /// Compare two files or folders by their values; exits with 0 if the same, 1 if different, 2 on an error
     Diff(super::diff::Arguments),
+    /// Write a compact copy of a file, with other filters or chunks if asked
+    ///
+    /// Chunks that keep their form are copied as stored. Types, links, order, references and the user block are
+    /// kept, and what cannot be copied faithfully is refused. Without OUT, one rename replaces FILE, unless it is
+    /// in use. After any failure, FILE is as it was.
+    Repack(super::repack::Arguments),
     /// Print a completion script
     ///
     /// In bash, zsh and fish it goes on inside a file. To try it: source <(h5fs completions bash)

@@ -15,6 +15,7 @@ mod options;
 mod output;
 mod process;
 mod progress;
+mod repack;
 mod shell;
 mod spelling;
 mod unmount;
@@ -68,6 +69,7 @@ pub fn run() -> ExitCode {
         }
         Some(Command::Recover { file }) => finish(recover(&file)),
         Some(Command::Diff(arguments)) => diff::run(arguments),
+        Some(Command::Repack(arguments)) => repack::run(&arguments),
         Some(Command::Completions { shell }) => {
             print(completions::script(shell).as_bytes());
             ExitCode::SUCCESS

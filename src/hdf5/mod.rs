@@ -10,7 +10,6 @@ mod call;
 mod api;
 mod attribute;
 mod chunks;
-#[allow(dead_code)]
 mod copy;
 mod create;
 mod dataset;

@@ -1,7 +1,6 @@
 //! Plain data that describes what an HDF5 file holds. Nothing here does I/O.
 
 mod conversion;
-#[allow(dead_code)]
 mod copying;
 mod datatype;
 mod decoded;

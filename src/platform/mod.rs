@@ -1,7 +1,6 @@
 //! What only Linux has. A port to another system starts here.
 
 pub mod callers;
-#[allow(dead_code)]
 pub mod drafts;
 pub mod files;
 pub mod mounts;

@@ -3,7 +3,6 @@
 //! A worker opens no existing HDF5 file by its path. The server lends it a descriptor to read from, or serves
 //! its reads and writes. Only external raw storage is opened by libhdf5 itself.
 
-#[allow(dead_code)]
 mod copy;
 mod files;
 mod line;

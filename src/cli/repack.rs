@@ -1,0 +1,135 @@
+//! `h5fs repack`: its arguments, and what it prints.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::ValueHint;
+use indicatif::HumanBytes;
+
+use super::options::Words;
+use super::progress::Progress;
+use super::{FAILURE, USAGE, fail, location};
+use crate::error::{Error, Result, lossy};
+use crate::logging::one_line;
+use crate::model::Dangling;
+use crate::repack::{self, Listener, Request, Sizes, Wishes};
+use crate::volume::Settings;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Filters for the datasets, as in shuffle+gzip:4, or none [default: each keeps its own]
+    #[arg(long, value_name = "SPEC")]
+    filters: Option<String>,
+    /// The shape of one dataset's chunks; may be repeated
+    #[arg(long, value_name = "PATH=A,B,C")]
+    chunks: Vec<OsString>,
+    /// Overwrite OUT if it exists
+    #[arg(long, requires = "out")]
+    replace: bool,
+    /// Make references to removed or nameless objects null, rather than refuse the file
+    #[arg(long)]
+    null_dangling: bool,
+    #[command(flatten)]
+    options: Words,
+    /// The HDF5 file, or with OUT any member of a set of files
+    #[arg(value_hint = ValueHint::FilePath)]
+    file: PathBuf,
+    /// Where to write the copy [default: in place of FILE]
+    #[arg(value_hint = ValueHint::FilePath)]
+    out: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> ExitCode {
+    let request = match request(arguments) {
+        Ok(request) => request,
+        Err(error) => return fail(&error, USAGE),
+    };
+    let file = &arguments.file;
+    let reporter = Reporter { file, progress: Progress::new() };
+    reporter.progress.begin("", None);
+    let outcome = repack::run(&request, &reporter);
+    drop(reporter);
+    match outcome {
+        Ok(sizes) => summarise(arguments.out.as_ref().unwrap_or(file), &sizes),
+        Err(error) => return fail(&error.about(file.display()), FAILURE),
+    }
+    ExitCode::SUCCESS
+}
+
+fn request(arguments: &Arguments) -> Result<Request> {
+    let options = arguments.options.parse()?.vfs;
+    if options.root != b"/" || options.source.reaches.salvage {
+        return Err(Error::invalid("repack copies a whole, sound file; leave out -o root= and -o salvage"));
+    }
+    let filters = arguments
+        .filters
+        .as_deref()
+        .map(str::parse)
+        .transpose()
+        .map_err(|error: Error| error.about("--filters"))?;
+    let parse = |text: &OsString| {
+        chunks(text.as_bytes()).map_err(|error| error.about(format_args!("--chunks {}", text.display())))
+    };
+    Ok(Request {
+        source: Settings { path: location::absolute(&arguments.file)?, ..options.source },
+        out: arguments.out.as_deref().map(location::absolute).transpose()?,
+        replaces_out: arguments.replace,
+        wishes: Wishes {
+            filters: filters.or((!options.filters.is_empty()).then_some(options.filters)),
+            chunks: arguments.chunks.iter().map(parse).collect::<Result<_>>()?,
+        },
+        dangling: if arguments.null_dangling { Dangling::MakeNull } else { Dangling::Refuse },
+        cache: options.cache,
+        threads: options.threads,
+    })
+}
+
+/// The lengths may also be written as h5repack takes them, `1x64x64`, or as Python prints them, `(1, 64, 64)`.
+fn chunks(text: &[u8]) -> Result<(Vec<u8>, Vec<u64>)> {
+    let expected =
+        || Error::invalid("expected a dataset's path and lengths of at least 1, as in entry/data=1,512,512");
+    let equals = memchr::memrchr(b'=', text).ok_or_else(expected)?;
+    let lengths = lossy(&text[equals + 1..]);
+    let lengths = lengths.trim_matches([' ', '(', ')', '[', ']']).trim_end_matches(',').split([',', 'x']);
+    let shape = lengths
+        .map(|length| length.trim().parse().ok().filter(|&length: &u64| length > 0))
+        .collect::<Option<_>>();
+    Ok((text[..equals].to_vec(), shape.ok_or_else(expected)?))
+}
+
+/// Only for a person: a script can look at the file.
+fn summarise(copy: &Path, Sizes { before, after }: &Sizes) {
+    if io::stderr().is_terminal() {
+        let before = before.map_or(String::new(), |before| format!(", from {}", HumanBytes(before)));
+        let _ =
+            writeln!(io::stderr(), "{}: {}{before}", one_line(&copy.to_string_lossy()), HumanBytes(*after));
+    }
+}
+
+struct Reporter<'a> {
+    file: &'a Path,
+    progress: Progress,
+}
+
+impl Listener for Reporter<'_> {
+    fn begin(&self, bytes: u64) {
+        self.progress.begin("", Some(bytes));
+    }
+
+    fn reached(&self, path: &str) {
+        self.progress.name(path);
+        self.progress.advance(0);
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.progress.advance(bytes);
+    }
+
+    fn warn(&self, text: &str) {
+        let line = one_line(&format!("{}: {text}", self.file.display()));
+        let _ = self.progress.suspend(|| writeln!(io::stderr(), "h5fs: warning: {line}"));
+    }
+}

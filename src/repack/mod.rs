@@ -1,0 +1,147 @@
+//! `h5fs repack`: a compact copy of a file, with other filters or chunks if asked.
+//!
+//! | Step | Part |
+//! |---|---|
+//! | keep writers away from a file that is to be replaced | `lock` |
+//! | begin a file that nobody can see yet | `draft` |
+//! | make every object, link and attribute, and decide each dataset's chunks | `walk`, `plan` |
+//! | copy the values on all cores | `transfer`; `stored` reads chunks, and `rechunk` and `tiles` reshape them |
+//! | give the draft its name | `draft` |
+
+mod draft;
+mod lock;
+mod plan;
+mod rechunk;
+mod stored;
+mod tiles;
+mod transfer;
+mod walk;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+pub use plan::Wishes;
+
+use crate::array::Engine;
+use crate::catalog::{Copier, File};
+use crate::error::{Error, Result};
+use crate::model::Dangling;
+use crate::volume::{Access, Settings, Snapshot};
+use draft::Draft;
+use lock::Lock;
+use plan::Planner;
+use transfer::Transfer;
+
+pub struct Request {
+    pub source: Settings,
+    /// Absolute. Without one, the file is replaced.
+    pub out: Option<PathBuf>,
+    /// Whether a file that is at `out` already may be replaced.
+    pub replaces_out: bool,
+    pub wishes: Wishes,
+    pub dangling: Dangling,
+    /// The bytes of memory for values.
+    pub cache: u64,
+    pub threads: usize,
+}
+
+pub trait Listener: Sync {
+    /// The objects have been made, and values of so many bytes are next.
+    fn begin(&self, bytes: u64);
+
+    /// The object at this path is being copied.
+    fn reached(&self, path: &str);
+
+    fn advance(&self, bytes: u64);
+
+    fn warn(&self, text: &str);
+}
+
+/// The bytes in the original and in the copy.
+pub struct Sizes {
+    /// `None` for a set of files.
+    pub before: Option<u64>,
+    pub after: u64,
+}
+
+/// It forks, so the process must have one thread. After a failure, no file has changed.
+pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
+    let source = &request.source.path;
+    let out = request.out.as_deref().filter(|out| !is_same_name(out, source));
+    let about_out = |error: Error| out.map_or(error.clone(), |out| error.about(out.display()));
+    let replaced = match out {
+        None => Some(Lock::take(source)?),
+        Some(out) => replaced_out(out, request.replaces_out).map_err(about_out)?,
+    };
+    let draft = match &replaced {
+        Some(old) => Draft::in_place_of(old.path(), old.file()),
+        None => {
+            Draft::new(out.unwrap_or(source), source.metadata().map_or(0o666, |file| file.mode() & 0o777))
+        }
+    }
+    .map_err(about_out)?;
+
+    let engine = Engine::new(0, request.threads);
+    let access = if out.is_some() { Access::ReadLocked } else { Access::Read };
+    let snapshot = Snapshot::open(&Settings { access, ..request.source.clone() }, &engine)?;
+    let original = snapshot.main();
+    check_state(original, out.is_none(), listener)?;
+    let planner = Planner::new(&request.wishes, &snapshot)?;
+
+    let copier = Copier::begin(original, &draft.path_for_worker(), request.dangling)?;
+    let transfer = Transfer::new(original, &copier, &draft, &engine, request.cache, listener);
+    let objects = walk::copy_objects(&transfer, &planner)?;
+    transfer.copy_all(&objects.jobs)?;
+    transfer.copy_user_block()?;
+    let nulled = transfer.nulled();
+    copier.finish()?;
+    let after = draft.complete()?;
+
+    if original.disks().have_changed(None) {
+        return Err(Error::io("it changed while it was being copied"));
+    }
+    replaced.as_ref().map_or(Ok(()), Lock::check).and_then(|()| draft.publish()).map_err(about_out)?;
+    if nulled > 0 {
+        listener.warn(&format!("references that led to no object are null in the copy: {nulled}"));
+    }
+    let has_moved = out.is_some_and(|out| real_folder(out) != real_folder(original.path()));
+    if let Some(name) = objects.neighbour.filter(|_| has_moved) {
+        listener.warn(&format!(
+            "it names other files by relative paths, such as {name}; the copy looks for them beside itself"
+        ));
+    }
+    Ok(Sizes { before: original.disk().map(|disk| disk.len()), after })
+}
+
+fn is_same_name(a: &Path, b: &Path) -> bool {
+    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}
+
+fn real_folder(file: &Path) -> Option<PathBuf> {
+    Some(file.canonicalize().ok()?.parent()?.to_owned())
+}
+
+/// The file at `out`, if there is one. An empty one, as `mktemp` leaves, is replaced without being asked for.
+fn replaced_out(out: &Path, may_replace: bool) -> Result<Option<Lock>> {
+    match out.symlink_metadata().map(|_| out.metadata()) {
+        Err(_) => Ok(None),
+        Ok(Ok(file)) if file.is_file() && file.len() > 0 && !may_replace => {
+            Err(Error::new(libc::EEXIST, "it exists; --replace overwrites it"))
+        }
+        Ok(_) => Lock::take(out).map(Some),
+    }
+}
+
+fn check_state(original: &File, in_place: bool, listener: &dyn Listener) -> Result<()> {
+    if in_place && original.disk().is_none() {
+        return Err(Error::refused("it is stored as several files; give OUT to make one file of them"));
+    }
+    if original.first_disk().superblock().is_some_and(|superblock| superblock.is_flagged()) {
+        const FLAGGED: &str = "it is flagged as open for write, so its writer is at work or has crashed";
+        if in_place {
+            return Err(Error::new(libc::EBUSY, format!("{FLAGGED}; give OUT to copy what it holds")));
+        }
+        listener.warn(&format!("{FLAGGED}; its data may be incomplete"));
+    }
+    Ok(())
+}
