@@ -5,14 +5,10 @@ use std::cmp::Ordering;
 use super::dates::Date;
 use super::{Axis, held};
 use crate::array::Memory;
-use crate::error::{Error, Result, lossy};
+use crate::error::{Result, lossy};
 use crate::geometry::Span;
 use crate::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME};
-use crate::view::{self, Pick};
-
-fn impossible(reason: String) -> Error {
-    Error::new(libc::ENOENT, reason)
-}
+use crate::view::{self, Pick, impossible};
 
 /// Whether the text after an `@` names an axis.
 pub fn has_labels(text: &[u8]) -> bool {
@@ -81,7 +77,7 @@ fn by_index(extent: u64, value: &[u8]) -> Result<Pick> {
         lossy(text)
             .trim()
             .parse::<u64>()
-            .map_err(|_| impossible("the axis has no coordinates, so it takes indices".into()))
+            .map_err(|_| impossible("the axis has no coordinates, so it takes indices"))
     };
     let Some([low, high]) = ends(value) else {
         return Some(index(value)?)
@@ -147,7 +143,7 @@ fn among(labels: &Memory, value: &[u8]) -> Result<Pick> {
             .map(|element| label(datatype, element, &elements.heap, &clock))
     };
     match all().find(|label| !matches!(label, Label::Missing)) {
-        None => Err(impossible("the axis has no coordinates to select by".into())),
+        None => Err(impossible("the axis has no coordinates to select by")),
         Some(Label::Integer(_) | Label::Float(..)) => by_number(all, value),
         Some(Label::Instant(_)) => by_date(
             all().map(|label| if let Label::Instant(date) = label { Some(date) } else { None }),
@@ -176,7 +172,7 @@ fn run(matches: impl Iterator<Item = bool>) -> Result<Span> {
             1 => span.step = index - span.start,
             count if span.at(count) != index => {
                 return Err(impossible(
-                    "the coordinates are not in order, and those that match are scattered".into(),
+                    "the coordinates are not in order, and those that match are scattered",
                 ));
             }
             _ => {}
@@ -219,7 +215,7 @@ fn by_date(labels: impl Iterator<Item = Option<Date>>, value: &[u8]) -> Result<P
     let Some([first, last]) = ends(value) else {
         let date = parse(value)?;
         return match run(labels.map(|label| label.is_some_and(|label| date.place_of(&label).is_eq())))? {
-            Span { count: 0, .. } => Err(impossible("no coordinate lies in it".into())),
+            Span { count: 0, .. } => Err(impossible("no coordinate lies in it")),
             Span { count: 1, start, .. } => Ok(Pick::Index(start)),
             span => Ok(Pick::Range(span)),
         };
@@ -288,7 +284,7 @@ fn by_number<'a, I: Iterator<Item = Label<'a>>>(labels: impl Fn() -> I, value: &
     // Of two that are equally near, the greater, as in pandas and xarray.
     let nearer = |a: &(u64, f64), b: &(u64, f64)| a.1.abs().total_cmp(&b.1.abs()).then(b.1.total_cmp(&a.1));
     let (at, distance) =
-        distances().min_by(nearer).ok_or_else(|| impossible("the axis has no coordinates".into()))?;
+        distances().min_by(nearer).ok_or_else(|| impossible("the axis has no coordinates"))?;
     let is_outside = distance != 0.0 && distances().all(|(_, other)| (other > 0.0) == (distance > 0.0));
     let next = distances()
         .map(|(_, other)| other)

@@ -13,7 +13,7 @@ use super::{ArrayFile, Entry, Recipe, Scope};
 use crate::catalog::Kind;
 use crate::error::{Error, Result};
 use crate::meaning::{self, Reader};
-use crate::view::{self, Format, Picture};
+use crate::view::{self, Format, Picture, impossible};
 use crate::volume::Found;
 
 /// What a view is of.
@@ -22,10 +22,6 @@ pub enum Base {
     /// The group whose directory the name is in, for a name that starts with its dot.
     OwnGroup(Found),
     Array(Recipe),
-}
-
-fn impossible<T>(reason: impl Into<String>) -> Result<T> {
-    Err(Error::new(libc::ENOENT, reason))
 }
 
 /// The view that `name` stands for, in a directory whose real entries `base` finds.
@@ -105,12 +101,12 @@ fn view_of(
             return Ok(Entry::file(Info(found)));
         }
         (_, _, Some(Suffix::Attributes | Suffix::Info)) => {
-            return impossible("only an object has .attrs and .info, not a view of one");
+            return Err(impossible("only an object has .attrs and .info, not a view of one"));
         }
         (Base::Object(found) | Base::OwnGroup(found), ..) => match found.object.kind {
             Kind::Dataset => Recipe::of(found),
             Kind::Group => Recipe { reading: Reading::Decoded, ..Recipe::of(found) },
-            Kind::Datatype => return impossible("a named datatype has no such view"),
+            Kind::Datatype => return Err(impossible("a named datatype has no such view")),
         },
         (Base::Array(recipe), ..) => recipe,
     };
@@ -205,7 +201,7 @@ fn entry_for(scope: Scope, mut recipe: Recipe, suffix: Suffix, picture: Picture)
         Suffix::Format(format) => format.check(&*array).map(|()| Entry::file(ArrayFile { recipe, format })),
         Suffix::Fields if view::field_names(&*array).is_some() => Ok(Entry::directory(Fields(recipe))),
         Suffix::Frames if view::frame_count(&*array).is_some() => Ok(Entry::directory(Frames(recipe))),
-        Suffix::Frames => impossible("a scalar has no frames"),
-        _ => impossible("only a compound or a table has fields"),
+        Suffix::Frames => Err(impossible("a scalar has no frames")),
+        _ => Err(impossible("only a compound or a table has fields")),
     }
 }

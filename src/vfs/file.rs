@@ -101,7 +101,7 @@ impl Vfs {
             let is_growing = origin(scope, &entry)?.is_some_and(|origin| origin.is_growing);
             let opened = Opened {
                 handle: Handle(0),
-                direct: content.size() > LARGEST_CACHED || content.is_read_in_parts() || version.is_none(),
+                direct: content.size() > LARGEST_CACHED || content.bypasses_page_cache() || version.is_none(),
                 keep_cache,
                 volatile: node.is_control || is_growing || (version.is_some() && self.is_writable()),
             };

@@ -15,8 +15,8 @@ pub trait Content: Send + Sync {
     /// Short only at the end.
     fn read(&self, offset: u64, len: usize, cursor: &Cursor) -> Result<Vec<Piece>>;
 
-    /// Whether readers skip parts that are costly to make, which reading ahead would make all the same.
-    fn is_read_in_parts(&self) -> bool {
+    /// Whether the kernel should neither keep its bytes nor read ahead in them, however small it is.
+    fn bypasses_page_cache(&self) -> bool {
         false
     }
 
@@ -192,7 +192,8 @@ impl Drop for Index {
 }
 
 impl Content for Blocks {
-    fn is_read_in_parts(&self) -> bool {
+    /// Readers skip parts that are costly to make, which reading ahead would make all the same.
+    fn bypasses_page_cache(&self) -> bool {
         self.sequential > SEQUENTIAL
     }
 

@@ -44,6 +44,6 @@ pub struct Context {
 }
 
 /// The error for a view that cannot exist.
-fn impossible(reason: impl Into<String>) -> Error {
+pub fn impossible(reason: impl Into<String>) -> Error {
     Error::new(libc::ENOENT, reason)
 }

@@ -3,13 +3,14 @@
 use serde_json::{Value, json};
 
 use super::attributes::attributes;
-use super::{JsonObject, codecs, types, unfit};
+use super::{JsonObject, codecs, types};
 use crate::array::{Dataset, StoredChunks};
 use crate::codec::Pipeline;
 use crate::error::{Error, Result};
 use crate::geometry::{Axes, Grid, element_count};
 use crate::meaning::{self, Object, Reader};
 use crate::model::{Class, Datatype, Elements, Endian};
+use crate::view::impossible;
 use crate::volume::Found;
 
 /// About the bytes in a chunk of data that has no chunks of its own.
@@ -48,7 +49,7 @@ impl Array {
     /// ENOENT if Zarr cannot hold the dataset. The dimensions are left for its group to name.
     pub(super) fn of(object: &Object) -> Result<Self> {
         let dataset = object.reader.snapshot.dataset(object.id())?;
-        let stored_shape = dataset.space().ok_or_else(|| unfit("its dataspace is null"))?.shape;
+        let stored_shape = dataset.space().ok_or_else(|| impossible("its dataspace is null"))?.shape;
         let values = dataset.array();
         let datatype = values.datatype();
         let (inner, base) = datatype.unfolded();
@@ -86,7 +87,7 @@ impl Array {
         let grid = Grid::new(&shape, &[&chunk[..], &inner].concat());
         Ok(Self {
             found: object.found.clone(),
-            grid: grid.ok_or_else(|| unfit("it has more than 2^64 chunks"))?,
+            grid: grid.ok_or_else(|| impossible("it has more than 2^64 chunks"))?,
             shape,
             base: base.clone(),
             form,

@@ -4,13 +4,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-use super::{JsonObject, leave_out, unfit};
+use super::{JsonObject, leave_out};
 use crate::array::Memory;
 use crate::cancel;
 use crate::error::{Result, lossy};
 use crate::meaning::{Object, integer, scales};
 use crate::model::{Class, Datatype, Heap};
-use crate::view::{self, Nesting};
+use crate::view::{self, Nesting, impossible};
 
 /// What these say is in `dimension_names`, or means nothing outside HDF5.
 const BOOKKEEPING: [&str; 7] = [
@@ -35,7 +35,7 @@ pub fn attributes(object: &Object, elements: Option<&Datatype>) -> Result<Vec<u8
     let has = |wanted: &str| names.iter().any(|name| name == wanted.as_bytes());
     let is_scale = has("CLASS") && scales::is_scale(object)?;
     let entry = |name: &[u8]| -> Result<Option<(String, Vec<u8>)>> {
-        let name = str::from_utf8(name).map_err(|_| unfit("its name is not UTF-8"))?;
+        let name = str::from_utf8(name).map_err(|_| impossible("its name is not UTF-8"))?;
         if BOOKKEEPING.contains(&name) || (is_scale && OF_SCALES.contains(&name)) {
             return Ok(None);
         }
@@ -71,7 +71,7 @@ fn json(value: &Memory) -> Result<Vec<u8>> {
     let Memory { datatype, shape, elements } = value;
     let (axes, base) = datatype.unfolded();
     if has_references(base) {
-        return Err(unfit("Zarr has no references"));
+        return Err(impossible("Zarr has no references"));
     }
     let shape = [&shape[..], &axes].concat();
     if shape.contains(&0) {
@@ -107,7 +107,7 @@ fn write_item(datatype: &Datatype, item: &[u8], heap: &Heap, out: &mut Vec<u8>) 
 fn fill_value(value: &Memory, elements: &Datatype) -> Result<Value> {
     let Memory { datatype, elements: stored, .. } = value;
     let bytes = &stored.bytes[..];
-    let unreadable = || unfit("xarray reads it only as one number of the array's type");
+    let unreadable = || impossible("xarray reads it only as one number of the array's type");
     if bytes.len() != datatype.size {
         return Err(unreadable());
     }

@@ -175,7 +175,7 @@ impl Content for Untouched {
     }
 
     /// The page cache would hold a second copy of what the HDF5 file's own pages hold.
-    fn is_read_in_parts(&self) -> bool {
+    fn bypasses_page_cache(&self) -> bool {
         true
     }
 

@@ -8,11 +8,12 @@ use parking_lot::Mutex;
 use super::array::Array;
 use super::attributes::attributes;
 use super::dimensions::{Dimensions, Variable};
-use super::{JsonObject, METADATA, Node, leave_out, unfit};
+use super::{JsonObject, METADATA, Node, leave_out};
 use crate::cancel;
 use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Result, lossy};
 use crate::meaning::{Object, Reader, scales};
+use crate::view::impossible;
 use crate::volume::{Found, ObjectId};
 
 /// Consolidated metadata repeats the whole path of each member.
@@ -121,7 +122,7 @@ impl Group {
     fn draft(&self, reader: &Reader, link: &Link, dimensions: &mut Dimensions) -> Result<Option<Draft>> {
         let found = match reader.snapshot.follow(&self.found, link) {
             Err(error) if error.errno() != libc::EIO && !cancel::caused(&error) => {
-                return Err(unfit(format!("the link dangles: {error}")));
+                return Err(impossible(format!("the link dangles: {error}")));
             }
             found => found?,
         };
@@ -129,10 +130,10 @@ impl Group {
         match found.object.kind {
             Kind::Datatype => Ok(None),
             Kind::Group if id == self.found.object.id || self.ancestors.contains(&id) => {
-                Err(unfit("it leads back to a group above it"))
+                Err(impossible("it leads back to a group above it"))
             }
             Kind::Group if self.ancestors.len() >= DEEPEST => {
-                Err(unfit(format!("it is more than {DEEPEST} groups deep")))
+                Err(impossible(format!("it is more than {DEEPEST} groups deep")))
             }
             Kind::Group => Ok(Some(Draft::Group(found))),
             Kind::Dataset => {

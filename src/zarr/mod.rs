@@ -182,11 +182,6 @@ fn leave_out(what: impl Display, cause: impl Display) {
     log::warn!("{what}: left out of .zarr: {cause}");
 }
 
-/// The error for what Zarr has no form for.
-fn unfit(cause: impl Into<String>) -> Error {
-    Error::new(libc::ENOENT, cause)
-}
-
 /// A JSON object whose values are JSON text already. `serde_json` cannot hold the `NaN` of an attribute.
 struct JsonObject(Vec<u8>);
 

@@ -6,11 +6,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::unfit;
 use crate::error::{Result, lossy};
 use crate::meaning::{Shared, mapped};
 use crate::model::{ByteOrder, Class, Datatype, Endian, Heap, Padding, Swaps};
-use crate::view;
+use crate::view::{self, impossible};
 
 const TIME_UNITS: [&str; 13] = ["Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as"];
 
@@ -23,26 +22,28 @@ pub fn data_type(datatype: &Datatype) -> Result<Value> {
         Class::Integer { .. } | Class::Enum { .. } => format!("uint{bits}").into(),
         Class::Float { .. } if bits <= 64 => format!("float{bits}").into(),
         Class::Complex { .. } if bits <= 128 => format!("complex{bits}").into(),
-        Class::Float { .. } | Class::Complex { .. } => return Err(unfit("Zarr has no long double")),
+        Class::Float { .. } | Class::Complex { .. } => return Err(impossible("Zarr has no long double")),
         Class::Bool => "bool".into(),
         Class::VarText => "string".into(),
         Class::Text { .. } => of_length("null_terminated_bytes"),
         Class::Opaque { numpy: Some(tag) } if tag.starts_with("|S") => of_length("null_terminated_bytes"),
         Class::Opaque { .. } => time_type(datatype).unwrap_or_else(|| of_length("raw_bytes")),
-        Class::Compound(members) if members.is_empty() => return Err(unfit("its records have no members")),
+        Class::Compound(members) if members.is_empty() => {
+            return Err(impossible("its records have no members"));
+        }
         Class::Compound(_) if datatype.is_variable() => {
-            return Err(unfit("Zarr's records have no members of variable length"));
+            return Err(impossible("Zarr's records have no members of variable length"));
         }
         Class::Compound(members) => {
             let fields = members.iter().map(|member| match str::from_utf8(&member.name) {
                 Ok(name) => Ok(json!([name, data_type(&member.datatype)?])),
-                Err(_) => Err(unfit("the name of a member is not UTF-8")),
+                Err(_) => Err(impossible("the name of a member is not UTF-8")),
             });
             json!({"name": "structured", "configuration": {"fields": fields.collect::<Result<Vec<_>>>()?}})
         }
-        Class::Array { .. } => return Err(unfit("Zarr's records have no members that are arrays")),
-        Class::Sequence(_) => return Err(unfit("Zarr has no sequences of variable length")),
-        Class::Reference | Class::Decoded(_) => return Err(unfit("Zarr has no references")),
+        Class::Array { .. } => return Err(impossible("Zarr's records have no members that are arrays")),
+        Class::Sequence(_) => return Err(impossible("Zarr has no sequences of variable length")),
+        Class::Reference | Class::Decoded(_) => return Err(impossible("Zarr has no references")),
     })
 }
 
