@@ -14,6 +14,7 @@ mod error;
 mod fuse;
 mod geometry;
 mod hdf5;
+mod import;
 mod journal;
 mod locking;
 mod logging;

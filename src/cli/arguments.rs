@@ -77,6 +77,16 @@ pub enum Command {
     /// Nothing in a copy leads out of it. A link to a dataset outside becomes that dataset, and one to a group
     /// outside is left out with a warning.
     Cp(copy::Arguments),
+    /// Make datasets of tables, images, NumPy's files and folders
+    ///
+    /// A .csv, .tsv, .jsonl, .parquet or .arrow becomes a compound dataset that can grow; a .tiff, .png or .npy an
+    /// array with its exact values; a .txt a string; a .npz or a folder a group. Several images or arrays are
+    /// stacked in the natural order of their names, and several tables follow each other.
+    ///
+    /// FILE is made if it is absent. An import is one commit: bad input, Ctrl-C, a kill or a full disk leaves
+    /// the file as it was. In a writable mount, copying a file into a group's .import/ does the same.
+    #[command(args_override_self = true)]
+    Import(super::import::Arguments),
     /// Run a shell or a command inside a private mount, which ends with it
     ///
     /// It exits with the command's status. $H5FS_MOUNT names the mount, and $H5FS_ORIGIN the directory that it

@@ -7,6 +7,7 @@ mod cat;
 mod completions;
 mod copy;
 mod diff;
+mod import;
 mod location;
 mod ls;
 mod manual;
@@ -69,6 +70,7 @@ pub fn run() -> ExitCode {
         }
         Some(Command::Recover { file }) => finish(recover(&file)),
         Some(Command::Diff(arguments)) => diff::run(arguments),
+        Some(Command::Import(arguments)) => import::run(arguments),
         Some(Command::Repack(arguments)) => repack::run(&arguments),
         Some(Command::Completions { shell }) => {
             print(completions::script(shell).as_bytes());

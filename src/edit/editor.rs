@@ -120,7 +120,7 @@ impl Editor<'_> {
     /// The group that the spot is in, to change its links.
     pub(super) fn group(&self, spot: &Spot) -> Result<Arc<Lineage>> {
         match spot.directory.role(self.scope)? {
-            Role::Group(group) => check_editable(group.id()).map(|()| group),
+            Role::Group(group) | Role::Inbox(group, _) => check_editable(group.id()).map(|()| group),
             _ => Err(Error::refused("this directory is a view")),
         }
     }
@@ -173,13 +173,15 @@ impl Editor<'_> {
             Role::Array(..) if self.takes_values(role) => Thing::TextView,
             Role::Attribute(..) => Thing::Attribute,
             Role::Import(..) => Thing::Arriving,
-            Role::Array(..) | Role::Attributes(_) | Role::Derived(_) | Role::View(_) => Thing::View,
+            Role::Array(..) | Role::Attributes(_) | Role::Derived(_) | Role::View(_) | Role::Inbox(..) => {
+                Thing::View
+            }
         })
     }
 
     pub(super) fn inside(&self, spot: &Spot) -> Result<Inside> {
         Ok(match spot.directory.role(self.scope)? {
-            Role::Group(_) => Inside::Group,
+            Role::Group(_) | Role::Inbox(..) => Inside::Group,
             Role::Attributes(_) => Inside::Attributes,
             _ => Inside::View,
         })

@@ -8,7 +8,7 @@ pub use super::writer::Mode;
 use super::writer::{Writer, killed};
 use super::{attributes, backup, datasets, import, in_place, namespace, replace, retype, values};
 use crate::error::{Error, Result};
-use crate::tree::{self, Entry, Role};
+use crate::tree::{Arrival, Entry, Role};
 use crate::view::Format;
 
 /// `entry` is the subject's.
@@ -52,7 +52,7 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
     let destination = Destination {
         inside: editor.inside(spot)?,
         holds: backup.as_ref().map_or(Ok(Thing::Absent), |backup| editor.thing(&backup.role))?,
-        ends_in_npy: tree::split_npy(&spot.name).is_some(),
+        is_parsed: import::is_parsed(editor, spot)?,
     };
     let stage = match (intent::decide(Request::Create(destination))?, backup) {
         (Intent::Replace, Some(backup)) => {
@@ -191,7 +191,12 @@ fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Stage) -> Result<()
     }
     editor.transaction.finish()?;
     stage.applied();
-    if is_plain_file || matches!(stage.goal, Role::Import(..)) { editor.renew(subject) } else { Ok(()) }
+    // What was imported through `.import/` has no name there to follow.
+    if is_plain_file || matches!(stage.goal, Role::Import(_, _, Arrival::Npy)) {
+        editor.renew(subject)
+    } else {
+        Ok(())
+    }
 }
 
 /// Applies the writer's replacement, if it has one that is `due`.

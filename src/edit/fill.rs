@@ -21,17 +21,8 @@ pub fn same_type(a: &dyn Array, b: &dyn Array) -> bool {
 
 /// The array in a staged `.npy`, if all of it is there.
 pub fn complete_array(stage: &Stage) -> Result<Arc<dyn Array>> {
-    let header = stage.npy_header()?.ok_or_else(|| Error::invalid("the .npy is cut off in its header"))?;
-    let (size, staged) = (header.data_offset.saturating_add(header.data_size), stage.len());
-    match staged.cmp(&size) {
-        std::cmp::Ordering::Less => {
-            Err(Error::invalid(format!("the .npy is cut off: it has {staged} of its {size} bytes")))
-        }
-        std::cmp::Ordering::Equal => Ok(header.array(stage.file()?.clone())),
-        std::cmp::Ordering::Greater => {
-            Err(Error::invalid(format!("the .npy has {} bytes after its data", staged - size)))
-        }
-    }
+    let file = stage.file()?;
+    Ok(view::NpyHeader::of_whole_file(file)?.array(file.clone()))
 }
 
 /// Writes all of `source` by tiles that are whole chunks of `grain`, so that each is encoded once.

@@ -19,7 +19,7 @@ pub enum Thing {
     /// The `.csv`, `.tsv` or `.json` of an array, which takes its values as text.
     TextView,
     Attribute,
-    /// A `.npy` that is being written, and is no dataset yet.
+    /// A `.npy` or a file in `.import/` that is being written, and is no dataset yet.
     Arriving,
     /// Anything that is only read.
     View,
@@ -49,7 +49,8 @@ pub struct Destination {
     pub inside: Inside,
     /// What has the name now, or had it until an editor moved it aside as a backup.
     pub holds: Thing,
-    pub ends_in_npy: bool,
+    /// Whether a new file of this name is parsed: a `.npy`, or in `.import/` any that has an importer.
+    pub is_parsed: bool,
 }
 
 /// What is renamed.
@@ -105,7 +106,7 @@ pub enum Intent {
     Resize,
     /// Give new content to what is there, which keeps its type, attributes and links.
     Replace,
-    /// Make a dataset of a `.npy`, in place of any of that name.
+    /// Make a dataset of a `.npy`, in place of any of that name, or import a file in `.import/`.
     Import,
     NewPlain,
     NewAttribute,
@@ -154,7 +155,7 @@ fn create(to: Destination) -> Result<Intent> {
     match (to.holds, to.inside) {
         (Thing::Dataset(_) | Thing::Attribute, _) => Ok(Intent::Replace),
         (Thing::Absent, Inside::Attributes) => Ok(Intent::NewAttribute),
-        (Thing::Absent, Inside::Group) if to.ends_in_npy => Ok(Intent::Import),
+        (Thing::Absent, Inside::Group) if to.is_parsed => Ok(Intent::Import),
         (Thing::Absent, Inside::Group) => Ok(Intent::NewPlain),
         (Thing::Absent, Inside::View) => Err(Error::refused("this directory is a view")),
         _ => Err(Error::quiet(libc::EEXIST)),
@@ -174,7 +175,7 @@ fn rename(moved: Moved, to: Destination) -> Result<Intent> {
         (Moved::Plain | Moved::Twin, Thing::Dataset(_), _) => write(to.holds).and(Ok(Intent::Replace))?,
         (Moved::Plain, Thing::Npy(_), _) => Intent::Import,
         (Moved::Plain, Thing::Part(_), _) => write(to.holds).and(Ok(Intent::Replace))?,
-        (Moved::Plain, Thing::Absent, Inside::Group) if to.ends_in_npy => Intent::Import,
+        (Moved::Plain, Thing::Absent, Inside::Group) if to.is_parsed => Intent::Import,
         _ => Intent::Move,
     })
 }
@@ -216,7 +217,7 @@ mod tests {
     }
 
     fn to(inside: Inside, holds: Thing, name: &str) -> Destination {
-        Destination { inside, holds, ends_in_npy: name.ends_with(".npy") }
+        Destination { inside, holds, is_parsed: name.ends_with(".npy") }
     }
 
     #[test]

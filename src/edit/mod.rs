@@ -32,5 +32,6 @@ mod writer;
 
 pub use description::is_plain;
 pub use editor::{Editor, Options, Spot, Subject};
+pub use import::Importing;
 pub use notes::Notes;
 pub use writer::Writer;

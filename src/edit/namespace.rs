@@ -51,10 +51,13 @@ fn group_for_new(editor: &Editor, spot: &Spot) -> Result<Arc<Lineage>> {
 }
 
 pub fn make_directory(editor: &Editor, spot: &Spot) -> Result<()> {
-    let group = group_for_new(editor, spot)?;
-    editor.transaction.create_group(group.id(), &spot.name)?;
-    let address = editor.transaction.group(group.id())?.child(&spot.name)?.address;
-    editor.keep(|keeper| keeper.created(address, group.path_to(&spot.name)))
+    add_group(editor, &*group_for_new(editor, spot)?, &spot.name)
+}
+
+pub(super) fn add_group(editor: &Editor, parent: &Lineage, name: &[u8]) -> Result<()> {
+    editor.transaction.create_group(parent.id(), name)?;
+    let address = editor.transaction.group(parent.id())?.child(name)?.address;
+    editor.keep(|keeper| keeper.created(address, parent.path_to(name)))
 }
 
 pub fn make_file(editor: &Editor, spot: &Spot) -> Result<()> {

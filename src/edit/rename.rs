@@ -41,7 +41,7 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
             Thing::TextView if !is_text => Thing::View,
             thing => thing,
         },
-        ends_in_npy: tree::split_npy(&to.name).is_some(),
+        is_parsed: import::is_parsed(editor, to)?,
     };
     let goal = match (intent::decide(Request::Rename(moved, destination))?, &source) {
         (Intent::Move, Role::Attribute(id, name)) => {

@@ -60,7 +60,7 @@ pub fn apply(editor: &Editor, stage: &Stage) -> Result<()> {
 fn apply_to_goal(editor: &Editor, stage: &Stage) -> Result<()> {
     match &stage.goal {
         Role::Attribute(id, name) => typed::apply_to_attribute(editor, *id, name, stage),
-        Role::Import(group, name) => import::apply(editor, group, name, stage),
+        Role::Import(group, name, arrival) => import::apply(editor, group, name, *arrival, stage),
         Role::Dataset(object) => replace_dataset(editor, object.id, stage),
         Role::Array(recipe, format @ (Format::Csv | Format::Tsv | Format::Json)) => {
             values::apply(editor, recipe, *format, stage)

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::array::Cursor;
 use crate::error::{Error, Result};
-use crate::tree::{self, Details, Entry, Item, Role, Scope};
+use crate::tree::{self, Arrival, Details, Entry, Item, Role, Scope};
 use crate::view::{Content, Format, NpyHeader};
 
 const BLOCK: usize = 4 << 20;
@@ -46,7 +46,7 @@ pub struct Stage {
 impl Stage {
     /// `limit` is the most that could ever be applied, so that more is refused at once.
     pub fn new(goal: Role, file: File, limit: u64) -> Self {
-        let is_npy = matches!(goal, Role::Import(..) | Role::Array(_, Format::Npy));
+        let is_npy = matches!(goal, Role::Import(_, _, Arrival::Npy) | Role::Array(_, Format::Npy));
         Self {
             goal,
             is_new_attribute: false,
@@ -128,6 +128,10 @@ impl Stage {
     /// Whether the attribute exists only because its file was created.
     pub fn is_unborn_attribute(&self) -> bool {
         self.is_new_attribute && !self.was_applied
+    }
+
+    pub fn was_applied(&self) -> bool {
+        self.was_applied
     }
 
     pub fn applied(&mut self) {

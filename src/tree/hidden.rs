@@ -21,6 +21,7 @@ type Find = fn(Scope, &Host, &[u8]) -> Result<Option<Entry>>;
 
 const NAMES: &[(&[u8], Find)] = &[
     (b".zarr", super::zarr::find),
+    (b".import", super::inbox::find),
     (b".index", super::overview::index::find),
     (b".tree", super::overview::find_tree),
 ];

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Lineage, Recipe};
+use super::{Arrival, Existing, Lineage, Recipe};
 use crate::view::Format;
 use crate::volume::{ObjectId, ObjectStat};
 
@@ -19,8 +19,11 @@ pub enum Role {
     /// The directory of an object's attributes.
     Attributes(ObjectId),
     Attribute(ObjectId, Vec<u8>),
-    /// `NAME.npy` while it is written, which is to become the dataset `NAME` of this group.
-    Import(Arc<Lineage>, Vec<u8>),
+    /// A file while it is written, which is to become an object of this group: `NAME.npy`, with the name `NAME`,
+    /// or a file in `.import/`, with its own name.
+    Import(Arc<Lineage>, Vec<u8>, Arrival),
+    /// A group's `.import/`.
+    Inbox(Arc<Lineage>, Existing),
     /// A picture, or a whole value by the conventions of its file.
     Derived(ObjectId),
     /// Anything else, and the object that it is a view of.
@@ -36,7 +39,7 @@ impl Role {
             Self::Array(recipe, _) => Some(recipe.object),
             Self::Attributes(id) | Self::Attribute(id, _) | Self::Derived(id) => Some(*id),
             Self::View(of) => *of,
-            Self::Link | Self::Import(..) => None,
+            Self::Link | Self::Import(..) | Self::Inbox(..) => None,
         }
     }
 
@@ -57,7 +60,7 @@ impl Role {
             Self::Array(recipe, format) if recipe.is_beside_its_dataset() => {
                 recipe.is_derived() || !matches!(format, Raw | Npy | Json | Csv | Tsv | Tiff | Png)
             }
-            _ => matches!(self, Self::Derived(_)),
+            _ => matches!(self, Self::Derived(_) | Self::Inbox(..)),
         }
     }
 

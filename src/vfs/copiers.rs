@@ -132,7 +132,14 @@ impl Vfs {
                 .and_then(|it| it.dataset(recipe.object))
                 .is_ok_and(|dataset| is_plain(&dataset)),
             role => {
-                matches!(role, Ok(Role::Array(..) | Role::Attributes(_) | Role::Derived(_) | Role::View(_)))
+                matches!(
+                    role,
+                    Ok(Role::Array(..)
+                        | Role::Attributes(_)
+                        | Role::Derived(_)
+                        | Role::View(_)
+                        | Role::Inbox(..))
+                )
             }
         });
         let may_hide = (is_view || is_free) && matches!(directory.role(scope), Ok(Role::Group(_)));

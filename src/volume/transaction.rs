@@ -194,6 +194,12 @@ impl<'a> Transaction<'a> {
         Ok(dataset)
     }
 
+    /// Stores a dataset's dirty chunks now, so that a change to many datasets does not keep them all open.
+    pub fn done_with(&self, id: ObjectId) -> Result<()> {
+        let written = self.generation.written.lock().remove(&id);
+        written.map_or(Ok(()), |(dataset, _)| dataset.flush().and_then(|()| dataset.check_stored()))
+    }
+
     /// Makes a dataset for `group`, without a name yet.
     pub fn create_dataset(&self, group: ObjectId, new: &NewDataset) -> Result<(ObjectStat, Arc<Dataset>)> {
         // The group itself is as it was until it gets the link, so its readers need not wait.

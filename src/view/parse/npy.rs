@@ -1,7 +1,9 @@
 //! A `.npy` file on its way in: its header, and its values as an array that HDF5 can hold.
 
+use std::cmp::Ordering;
 use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::descr::{from_literal, shape, unicode_order};
@@ -60,6 +62,29 @@ impl NpyHeader {
             _ => text.iter().copied().map(char::from).collect(),
         };
         Self::from_text(&text, (text_start + length) as u64).map(Some).map_err(|e| e.about(".npy header"))
+    }
+
+    /// The header of a file that has all its data, and nothing after that.
+    pub fn of_whole_file(file: &File) -> Result<Self> {
+        let length = file.metadata()?.len();
+        let mut start = vec![0; length.min(4096) as usize];
+        file.read_exact_at(&mut start, 0)?;
+        if Self::parse(&start)?.is_none() {
+            start.resize(length.min(Self::LONGEST as u64) as usize, 0);
+            file.read_exact_at(&mut start, 0)?;
+        }
+        let header =
+            Self::parse(&start)?.ok_or_else(|| Error::invalid("the .npy is cut off in its header"))?;
+        let size = header.data_offset.saturating_add(header.data_size);
+        match length.cmp(&size) {
+            Ordering::Less => {
+                Err(Error::invalid(format!("the .npy is cut off: it has {length} of its {size} bytes")))
+            }
+            Ordering::Equal => Ok(header),
+            Ordering::Greater => {
+                Err(Error::invalid(format!("the .npy has {} bytes after its data", length - size)))
+            }
+        }
     }
 
     fn from_text(text: &str, data_offset: u64) -> Result<Self> {

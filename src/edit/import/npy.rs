@@ -1,22 +1,24 @@
-//! Making a dataset of a `.npy`, or giving its values to the dataset that has its name.
+//! `cp x.npy mnt/`: making a dataset of it, or giving its values to the dataset that has its name.
+//!
+//! Unlike an import, this is a copy: it takes its chunks and filters from the xattrs that come with it.
 
 use std::sync::Arc;
 
-use super::datasets::{self, WORTH_A_COMMIT};
-use super::description::{Description, is_plain};
-use super::editor::{Editor, Spot};
-use super::fill::{complete_array, resize_if_needed, same_type, transfer};
-use super::{attributes, stage::Stage};
 use crate::array::{Array, Dataset};
 use crate::catalog::{Kind, Link, LinkTarget};
+use crate::edit::datasets::{self, WORTH_A_COMMIT};
+use crate::edit::description::{Description, is_plain};
+use crate::edit::editor::Editor;
+use crate::edit::fill::{complete_array, resize_if_needed, same_type, transfer};
+use crate::edit::{attributes, stage::Stage};
 use crate::error::{Error, Result, lossy};
 use crate::tree::xattr::{Name, Property};
-use crate::tree::{self, Lineage, Role};
+use crate::tree::{self, Lineage};
 use crate::volume::ObjectStat;
 use crate::{codec, view};
 
 /// The dataset that an import would replace, and the link to it.
-fn predecessor(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Option<(Link, ObjectStat)>> {
+pub fn predecessor(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Option<(Link, ObjectStat)>> {
     let snapshot = editor.transaction;
     let Some(link) = tree::link_named(snapshot, group, name)? else { return Ok(None) };
     match snapshot.follow(&group.found, &link).map(|found| found.object) {
@@ -25,14 +27,6 @@ fn predecessor(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Option<(
         }
         _ => Err(Error::new(libc::EEXIST, format!("{} exists, and is not a typed dataset", lossy(name)))),
     }
-}
-
-/// What a `.npy` at this spot is staged for.
-pub fn goal(editor: &Editor, spot: &Spot) -> Result<Role> {
-    let group = editor.group(spot)?;
-    let name = tree::split_npy(&spot.name).unwrap_or(&spot.name);
-    predecessor(editor, &group, name)?;
-    Ok(Role::Import(group, name.to_vec()))
 }
 
 fn fill(dataset: &Arc<Dataset>, source: &dyn Array) -> Result<()> {

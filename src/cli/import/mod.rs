@@ -1,0 +1,154 @@
+//! `h5fs import`.
+
+mod arguments;
+mod destination;
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use super::location::{self, Location};
+use super::process::Interruption;
+use super::progress::Progress;
+use super::{USAGE, fail, finish};
+use crate::array::Engine;
+use crate::edit::{self, Editor, Importing};
+use crate::error::{Error, Result};
+use crate::import::{self, Context, Input, Report};
+use crate::logging::one_line;
+use crate::tree::{Item, Role, Root, Scope, Style};
+use crate::volume::{Access, Settings, Volume};
+use crate::{vfs, view};
+pub use arguments::Arguments;
+use destination::Destination;
+
+impl Report for Progress {
+    fn begin(&self, subject: &str, bytes: u64) {
+        Progress::begin(self, subject, Some(bytes));
+    }
+
+    fn advance(&self, bytes: u64) {
+        Progress::advance(self, bytes);
+    }
+
+    fn note(&self, text: &str) {
+        let _ = self.suspend(|| writeln!(std::io::stderr(), "h5fs: note: {}", one_line(text)));
+    }
+}
+
+pub fn run(arguments: Arguments) -> ExitCode {
+    let options = match arguments.words.parse() {
+        Ok(options) => options.vfs,
+        Err(error) => return fail(&error, USAGE),
+    };
+    // A reader that panics on a damaged file is reported as an error, in one line.
+    std::panic::set_hook(Box::new(|_| ()));
+    let mut interruption = None;
+    let outcome = import(&arguments, &options, &mut interruption);
+    // A signal that came too late to stop the commit is passed over.
+    interruption.filter(|_| outcome.is_err()).into_iter().for_each(Interruption::pass_on);
+    finish(outcome)
+}
+
+fn import(
+    arguments: &Arguments,
+    options: &vfs::Options,
+    interruption: &mut Option<Interruption>,
+) -> Result<()> {
+    let Location { source: file, mut inside } = Location::split(&arguments.destination);
+    if arguments.destination.as_bytes().ends_with(b"/") && inside.is_empty() {
+        inside.push(b'/');
+    }
+    let path = location::absolute(&file)?;
+    let (progress, reading) = (Progress::new(), arguments.reading());
+    let context =
+        Context { options: &reading, report: &progress, threads: options.threads, destination: &path };
+    let open = |source: &_| open_input(source, arguments.format.as_deref(), &context);
+    let inputs = arguments.sources.iter().map(|source| open(source.as_path())).collect::<Result<Vec<_>>>()?;
+    let destination = Destination::prepare(&path).map_err(|error| error.about(file.display()))?;
+    let token = interruption.insert(Interruption::watch()?).token();
+    let engine = Engine::new(options.cache, options.threads);
+    let open_volume = || {
+        let settings =
+            Settings { path: destination.create()?.into(), access: Access::Write, ..options.source.clone() };
+        Volume::open(settings, &engine).map(Arc::new)
+    };
+    let volume = open_volume().map_err(|error| error.about(file.display()))?;
+    let context = Context { destination: volume.path(), ..context };
+    store(&volume, options, &engine, |editor| {
+        let Role::Group(root) = Root::new(volume.clone()).role(editor.scope)? else {
+            return Err(Error::quiet(libc::ENOTDIR));
+        };
+        token.run(|| {
+            Importing { editor, context, existing: arguments.existing() }.run(root, &inside, &inputs)?;
+            reading.check_types_used().and_then(|()| crate::cancel::check())
+        })
+    })
+    .map_err(|error| match error.errno() {
+        libc::ENOSPC | libc::EDQUOT => error.about(file.display()),
+        _ => error,
+    })?;
+    destination.publish().map_err(|error| error.about(file.display()))
+}
+
+/// Runs `work` as one commit.
+fn store(
+    volume: &Volume,
+    options: &vfs::Options,
+    engine: &Arc<Engine>,
+    work: impl FnOnce(&Editor) -> Result<()>,
+) -> Result<()> {
+    let transaction = volume.begin("the import".into())?;
+    transaction.make_durable()?;
+    let style = Style {
+        views: view::Context { engine: engine.clone(), order: options.order },
+        root: options.root.clone(),
+        list: options.list.clone(),
+        is_writable: true,
+        derivations: Arc::default(),
+    };
+    work(&Editor {
+        transaction: &transaction,
+        scope: Scope { style: &style, snapshot: Some(&transaction) },
+        options: &edit::Options { filters: options.filters.clone() },
+        notes: &Default::default(),
+        mounted_at: &|| None,
+        drop_cached: &|| (),
+        being_read: &Vec::new,
+    })?;
+    transaction.finish()?;
+    drop(transaction);
+    volume.close().into_iter().next().map_or(Ok(()), Err)
+}
+
+/// `-` is standard input. A file that the user names has to have an importer, as a blob is of no use to them.
+fn open_input(path: &Path, format: Option<&str>, context: &Context) -> Result<Input> {
+    let about_path = |error| Error::from(error).about(path.display());
+    let is_stdin = path == OsStr::new("-");
+    let kind = if is_stdin { None } else { Some(path.metadata().map_err(about_path)?.file_type()) };
+    if kind.is_some_and(|kind| kind.is_dir()) {
+        return Input::at(path);
+    }
+    if format.is_none() && import::stem(path.file_name().unwrap_or_default().as_bytes()).is_none() {
+        let suffixes: Vec<_> = import::suffixes().collect();
+        return Err(Error::invalid(format!(
+            "{}: its suffix is none of {}; give its --format, or --format plain to store its bytes",
+            path.display(),
+            suffixes.join(", ")
+        )));
+    }
+    let mut input = match kind {
+        Some(kind) if kind.is_file() => Input::at(path)?,
+        Some(_) => Input::gathered(
+            path.as_os_str().as_bytes(),
+            &mut std::fs::File::open(path).map_err(about_path)?,
+            context,
+        )?,
+        None => Input::gathered(b"stdin", &mut std::io::stdin(), context)?,
+    };
+    input.format = format.map(Into::into);
+    Ok(input)
+}

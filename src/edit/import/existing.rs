@@ -1,0 +1,173 @@
+//! Importing to a name that is taken: appending to its dataset, or replacing what has it.
+
+use std::sync::Arc;
+
+use super::placing::Importing;
+use super::storage;
+use crate::array::{Dataset, is_plain};
+use crate::catalog::{Link, LinkTarget};
+use crate::codec;
+use crate::edit::editor::Editor;
+use crate::edit::fill::resize_if_needed;
+use crate::edit::namespace::check_unshared;
+use crate::error::{Error, Result};
+use crate::import::{self, Form, Incoming};
+use crate::model::Datatype;
+use crate::tree::{self, Lineage, Role};
+use crate::volume::{ObjectId, ObjectStat, check_editable};
+
+impl Importing<'_> {
+    /// The dataset keeps its type, except that it is written anew if its fixed strings are too narrow.
+    pub(super) fn append(
+        &self,
+        group: &Lineage,
+        link: &Link,
+        old: ObjectStat,
+        all: Vec<Incoming>,
+    ) -> Result<()> {
+        let editor = self.editor;
+        check_editable(old.id)?;
+        let dataset = editor.transaction.dataset(old.id)?;
+        let space = dataset.space().filter(|space| !space.shape.is_empty());
+        let space = space.ok_or_else(|| Error::invalid("it is a single value, so it has no rows"))?;
+        let rows = all.into_iter().map(|incoming| as_rows(incoming, &space.shape)).collect::<Result<_>>()?;
+        let rows = import::concatenated(rows)?;
+        let shape = [&[space.shape[0] + rows.shape[0]][..], &space.shape[1..]].concat();
+        if !space.allows(&shape) {
+            return Err(Error::new(libc::EFBIG, "its maxshape leaves no room to grow that far"));
+        }
+        let (own, subject) = (dataset.handle().datatype(), rows.subject.clone());
+        let converted = |rows, datatype: &Datatype| {
+            import::converted(rows, datatype).map_err(|error| error.about(&subject))
+        };
+        let Some(wider) = import::with_wider_text(own, &rows.datatype)? else {
+            let rows = converted(rows, own)?;
+            editor.keep(|keeper| keeper.growing(old.id.address()))?;
+            editor.transaction.edit_data(old.id)?.resize(&shape)?;
+            return self.overwrite(old.id, &dataset, space.shape[0], &rows);
+        };
+        // PyTables and pandas note the widths of their columns elsewhere.
+        if self.is_bound(link, old)? || dataset.handle().object().has_attribute(b"CLASS")? {
+            return Err(Error::refused(format!(
+                "{subject} has longer strings, and others rely on its present type"
+            )));
+        }
+        let array = dataset.array();
+        let present = Incoming::from_array(rows.form, move || Ok(array.clone()))?;
+        let mut all = import::concatenated(vec![converted(present, &wider)?, converted(rows, &wider)?])?;
+        all.subject.clone_from(&subject);
+        let mut new = storage::plan(&all, &self.filters_after(&dataset)?, true);
+        new.space.maxshape = space.maxshape;
+        self.add(group, &link.name, &new, Some(old.id), &all)
+    }
+
+    /// As with `cp x.npy`, the attributes stay. So do all links and scales, if the values fit where the old ones are.
+    pub(super) fn replace(
+        &self,
+        group: &Arc<Lineage>,
+        link: &Link,
+        old: ObjectStat,
+        incoming: Incoming,
+    ) -> Result<()> {
+        let editor = self.editor;
+        check_editable(old.id)?;
+        let dataset = editor.transaction.dataset(old.id)?;
+        let shape = &incoming.shape;
+        let has_room = dataset.space().is_some_and(|space| space.allows(shape))
+            && (dataset.array().shape() == shape
+                || (dataset.handle().layout().chunking().is_some()
+                    && editor.keep(|keeper| keeper.may_resize(old.id.address(), shape))?));
+        let fits = has_room && import::same_layout(&incoming.datatype, dataset.handle().datatype());
+        if self.is_bound(link, old)? {
+            if !fits {
+                return Err(Error::refused(
+                    "other links or dimension scales point at it, so it keeps its dtype and shape",
+                ));
+            }
+            resize_if_needed(&*editor.transaction.edit_data(old.id)?, shape)?;
+            return self.overwrite(old.id, &dataset, 0, &incoming);
+        }
+        let filters =
+            if is_plain(&dataset) { editor.options.filters.clone() } else { self.filters_after(&dataset)? };
+        check_unshared(group)?;
+        self.add(group, &link.name, &storage::plan(&incoming, &filters, false), Some(old.id), &incoming)
+    }
+
+    /// Whether something else leads to the dataset, and would not lead to a new one of its name.
+    fn is_bound(&self, link: &Link, old: ObjectStat) -> Result<bool> {
+        let is_linked = old.links > 1 || !matches!(link.target, LinkTarget::Hard(_));
+        Ok(is_linked || self.editor.keep(|keeper| keeper.is_tied(old.id.address()))?)
+    }
+
+    /// The filters that were asked for, or else the dataset's own.
+    fn filters_after(&self, old: &Dataset) -> Result<codec::Spec> {
+        let asked = &self.editor.options.filters;
+        let own = || codec::describe(old.handle().layout().filters()).parse().ok();
+        Ok(asked.is_empty().then(own).flatten().unwrap_or_else(|| asked.clone()))
+    }
+
+    fn overwrite(&self, id: ObjectId, dataset: &Dataset, first_row: u64, incoming: &Incoming) -> Result<()> {
+        incoming.pour(&self.context, |mut slab, elements| {
+            slab.0.iter_mut().take(1).for_each(|rows| rows.start += first_row);
+            dataset.write_elements(&slab, elements)?;
+            self.editor.transaction.check_room()
+        })?;
+        self.editor.data_changed(id)?;
+        self.editor.transaction.done_with(id)
+    }
+}
+
+/// What has one axis fewer than the dataset is one more row of it.
+fn as_rows(incoming: Incoming, shape: &[u64]) -> Result<Incoming> {
+    let cause = match incoming.form {
+        Form::Plain => "a plain file has no rows".into(),
+        _ if incoming.shape == shape[1..] => return Ok(incoming.into_frame()),
+        Form::Image if incoming.shape == shape => {
+            "one image is no stack; import the first with --append too".into()
+        }
+        form if form != Form::Image && incoming.shape.get(1..) == Some(&shape[1..]) => return Ok(incoming),
+        _ => format!(
+            "its shape is {:?}, and a row or frame of the dataset is {:?}",
+            incoming.shape,
+            &shape[1..]
+        ),
+    };
+    Err(Error::invalid(cause).about(incoming.subject))
+}
+
+/// Removes a link, and all that only it leads to.
+pub fn remove(editor: &Editor, group: &Arc<Lineage>, link: &Link) -> Result<()> {
+    check_unshared(group)?;
+    let mut scales = Vec::new();
+    empty(editor, group, link, &mut scales)?;
+    scales.into_iter().try_for_each(|(group, name)| editor.remove_link(&group, &name))?;
+    editor.remove_link(group, &link.name)
+}
+
+/// Removes the datasets below a link, so that the books of their conventions are kept. Dimension scales can
+/// go only after their users, and are left in `scales`.
+fn empty(
+    editor: &Editor,
+    parent: &Arc<Lineage>,
+    link: &Link,
+    scales: &mut Vec<(Arc<Lineage>, Vec<u8>)>,
+) -> Result<()> {
+    let transaction = editor.transaction;
+    let group = match tree::of_link(transaction, parent, link).role(editor.scope)? {
+        Role::Group(group) if !group.is_alias && matches!(link.target, LinkTarget::Hard(_)) => group,
+        _ => return Ok(()),
+    };
+    for link in transaction.links(group.id())? {
+        crate::cancel::check()?;
+        match (tree::of_link(transaction, &group, &link).role(editor.scope)?, &link.target) {
+            (Role::Dataset(object), LinkTarget::Hard(_))
+                if transaction.object(object.id)?.scale_users()?.is_empty() =>
+            {
+                editor.remove_link(&group, &link.name)?;
+            }
+            (Role::Dataset(_), LinkTarget::Hard(_)) => scales.push((group.clone(), link.name)),
+            _ => empty(editor, &group, &link, scales)?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! What is known of a column's cells, and the type that follows from it.
+
+use super::{Kinds, time};
+use crate::error::lossy;
+use crate::import::records::{self, Lengths};
+use crate::model::{Class, Datatype, Endian};
+use crate::view::excerpt;
+
+#[derive(Clone, Default)]
+pub struct Facts {
+    pub kinds: Kinds,
+    lengths: Lengths,
+    /// The cells that are neither text nor missing, and those that are text.
+    values: u64,
+    texts: u64,
+    /// With its line.
+    first_text: Option<(u64, String)>,
+}
+
+impl Facts {
+    /// `text` is the string that the cell would be.
+    #[inline]
+    pub fn see(&mut self, kinds: Kinds, text: &[u8], line: u64) {
+        self.kinds |= kinds;
+        self.lengths.see(text.len());
+        self.values += u64::from(kinds.has(Kinds::VALUE));
+        if kinds.has(Kinds::TEXT) {
+            self.texts += 1;
+            self.lengths.has_unicode |= !text.is_ascii();
+            self.first_text.get_or_insert_with(|| (line, excerpt(lossy(text))));
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.kinds |= other.kinds;
+        self.lengths.merge(other.lengths);
+        self.values += other.values;
+        self.texts += other.texts;
+        self.first_text = self.first_text.take().into_iter().chain(other.first_text).min();
+    }
+
+    pub fn count(&self) -> u64 {
+        self.lengths.count
+    }
+
+    /// The type that holds every cell exactly. `has_decimal_commas` is said of the whole file. If it is text
+    /// though it looks like something else, that comes with the reason.
+    pub fn datatype(&self, has_decimal_commas: bool) -> (Datatype, Option<String>) {
+        match self.typed(has_decimal_commas) {
+            Ok(datatype) => (datatype, None),
+            Err(reason) => (self.lengths.datatype(), reason),
+        }
+    }
+
+    fn typed(&self, has_decimal_commas: bool) -> Result<Datatype, Option<String>> {
+        let (kinds, because) = (self.kinds, |reason: &str| Err(Some(reason.to_owned())));
+        let has_gaps = kinds.has(Kinds::ABSENT);
+        if let Some((line, text)) = &self.first_text {
+            return Err((self.values >= self.texts).then(|| format!("line {line} has `{text}`")));
+        }
+        if kinds.is_only(Kinds::INTEGER) && kinds.has(Kinds::INTEGER) && !has_gaps {
+            let is_unsigned = kinds.has(Kinds::PAST_SIGNED);
+            return match kinds.has(Kinds::PAST_64_BITS) || (is_unsigned && kinds.has(Kinds::NEGATIVE)) {
+                true => because("its integers need more than 64 bits"),
+                false => Ok(records::integer(8, !is_unsigned)),
+            };
+        }
+        if kinds.is_only(Kinds::NUMBER) {
+            let may_be_grouped = match has_decimal_commas {
+                true => kinds.has(Kinds::POINT) && (kinds.has(Kinds::COMMA) || !kinds.has(Kinds::SURE_POINT)),
+                false => kinds.has(Kinds::COMMA),
+            };
+            return if may_be_grouped {
+                because("its commas or points have two readings; give --decimal")
+            } else if kinds.has(Kinds::NO_FLOAT) {
+                because("floats would round its large integers")
+            } else {
+                Ok(records::FLOAT)
+            };
+        }
+        if kinds.is_only(Kinds::BOOL) {
+            return Ok(if has_gaps { records::FLOAT } else { records::BOOL });
+        }
+        if kinds.is_only(Kinds::COMPLEX) {
+            return Ok(Datatype { size: 16, class: Class::Complex { stored: Endian::HOST } });
+        }
+        match kinds.is_only(Kinds::TIME) {
+            true => {
+                time::datatype(kinds).map_or_else(|| because("no one zone and unit suit all its times"), Ok)
+            }
+            false => because("it mixes kinds of values"),
+        }
+    }
+
+    /// The type to parse as, for a column that the user has `given` a type or that is to join one.
+    pub fn imposed(&self, given: Option<&Datatype>, joined: Option<&Datatype>) -> Option<Datatype> {
+        let datatype = given.or(joined)?;
+        Some(match datatype.class {
+            Class::VarText if given.is_some() => self.lengths.datatype(),
+            Class::Text { .. } if given.is_none() && self.lengths.longest > datatype.size => {
+                self.lengths.datatype()
+            }
+            _ => datatype.clone(),
+        })
+    }
+}

@@ -1,0 +1,33 @@
+//! Values written as text: which type a column of them has, and storing each as that type.
+//!
+//! A first pass gathers [`Facts`] about every cell, so a float in the last row makes a column of floats. What
+//! no other type would hold exactly stays text.
+
+mod facts;
+mod kinds;
+mod store;
+mod time;
+
+pub use facts::Facts;
+pub use kinds::{Kinds, Notation};
+pub use store::{does_not_fit, store_float, store_integer, store_json, store_text};
+pub use time::{store_time, tick_of};
+
+use crate::array::Memory;
+use crate::model::{ByteOrder, Class, Datatype};
+use crate::view;
+
+/// For messages.
+pub fn type_name(datatype: &Datatype) -> String {
+    let bits = 8 * datatype.size;
+    match datatype.class {
+        Class::Integer { signed, .. } => format!("{}int{bits}", if signed { "" } else { "u" }),
+        Class::Float { .. } => format!("float{bits}"),
+        Class::Bool => "bool".into(),
+        Class::Enum { .. } => "the enum".into(),
+        _ => {
+            let empty = Memory { datatype: datatype.clone(), shape: vec![0], elements: Default::default() };
+            view::excerpt(view::dtype_text(&empty, ByteOrder::Native))
+        }
+    }
+}

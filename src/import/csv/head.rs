@@ -1,0 +1,237 @@
+//! The top of a table: titles to pass over, the header if there is one, and where the rows begin.
+
+use std::collections::HashMap;
+
+use crate::error::{Error, Result};
+use crate::import::cells::{Kinds, Notation};
+use crate::import::{Header, Options};
+use crate::view::delimited::Delimited;
+
+/// The header is told from this many rows, or from fewer that have this many cells.
+const SAMPLE_ROWS: usize = 500;
+const SAMPLE_CELLS: usize = 1 << 18;
+/// The most rows above the header that are as wide as the table.
+const MOST_TITLES: usize = 40;
+
+pub struct Head {
+    /// `None` without a header.
+    pub names: Option<Vec<Vec<u8>>>,
+    /// The rows are those that start after this line.
+    pub line: u64,
+    /// The first and the last line of the titles.
+    pub titles: Option<(u64, u64)>,
+    pub width: usize,
+}
+
+/// A row that is not blank.
+struct Sample {
+    line: u64,
+    cells: Vec<Vec<u8>>,
+    kinds: Vec<Kinds>,
+    follows_blank: bool,
+}
+
+impl Sample {
+    fn has(&self, kinds: Kinds) -> bool {
+        self.kinds.iter().any(|own| own.has(kinds))
+    }
+
+    fn filled(&self) -> usize {
+        self.kinds.iter().filter(|kinds| !kinds.has(Kinds::EMPTY)).count()
+    }
+
+    /// Its cells up to the last that is not empty.
+    fn used(&self) -> usize {
+        self.kinds.iter().rposition(|kinds| !kinds.has(Kinds::EMPTY)).map_or(0, |last| last + 1)
+    }
+
+    fn is_comment(&self) -> bool {
+        self.cells.first().is_some_and(|first| first.starts_with(b"#"))
+    }
+}
+
+struct Top {
+    rows: Vec<Sample>,
+    /// The most common number of cells.
+    width: usize,
+    /// As `width`, without separators at the end of all those rows.
+    used: usize,
+}
+
+pub fn find(file: &Delimited, notation: &Notation, options: &Options) -> Result<Head> {
+    let top = Top::read(file, notation, options)?;
+    let mut start = 0;
+    while options.header == Header::Detect && start + 1 < top.rows.len() && top.is_title(start)? {
+        start += 1;
+    }
+    let first = &top.rows[start];
+    let titles = start.checked_sub(1).map(|last| (top.rows[0].line, top.rows[last].line));
+    let has_header = match options.header {
+        Header::Detect => top.is_header(start)?,
+        Header::None => false,
+        Header::Line(line) if line == first.line => true,
+        Header::Line(line) => return Err(Error::invalid(format!("--header: no row starts on line {line}"))),
+    };
+    if !has_header {
+        return Ok(Head { names: None, line: titles.map_or(0, |(_, last)| last), titles, width: top.width });
+    }
+    let mut names: Vec<_> = first.cells.iter().map(|cell| cell.trim_ascii().to_vec()).collect();
+    if top.lacks_first_name(start) {
+        names.insert(0, b"index".into());
+    }
+    Ok(Head { width: names.len(), names: Some(names), line: first.line, titles })
+}
+
+impl Top {
+    fn read(file: &Delimited, notation: &Notation, options: &Options) -> Result<Self> {
+        let first_line = if let Header::Line(line) = options.header { line } else { 0 };
+        let (mut rows, mut cells, mut follows_blank) = (Vec::new(), 0, false);
+        let is_enough =
+            |rows: &[Sample], cells| rows.len() >= SAMPLE_ROWS || (rows.len() > 4 && cells > SAMPLE_CELLS);
+        for block in 0..file.blocks() {
+            file.rows(block, |row| {
+                if is_enough(&rows, cells) || row.line < first_line || options.skipped.contains(&row.line) {
+                    return Ok(());
+                }
+                if !row.is_blank {
+                    cells += row.cells().len();
+                    rows.push(Sample {
+                        line: row.line,
+                        cells: row.cells().map(|cell| file.dialect.text(cell).into_owned()).collect(),
+                        kinds: row.cells().map(|cell| notation.kinds(cell)).collect(),
+                        follows_blank,
+                    });
+                }
+                follows_blank = row.is_blank;
+                Ok(())
+            })?;
+            if is_enough(&rows, cells) {
+                break;
+            }
+        }
+        let mut counts = HashMap::new();
+        // An instrument's comments may outnumber its rows.
+        for row in &rows {
+            *counts.entry(row.cells.len()).or_insert(0) += usize::from(!row.is_comment());
+        }
+        let (width, _) = (counts.into_iter().max_by_key(|&(width, count)| (count, width)))
+            .ok_or_else(|| Error::invalid("it has no rows"))?;
+        let used = rows.iter().filter(|row| row.cells.len() == width).map(Sample::used).max().unwrap_or(0);
+        Ok(Self { rows, width, used })
+    }
+
+    /// The columns that hold values, and no text, below a row.
+    fn typed_below(&self, row: usize) -> Vec<usize> {
+        let mut columns = vec![Kinds::NONE; self.width];
+        for row in
+            self.rows[row + 1..].iter().filter(|row| row.cells.len() == self.width && !row.is_comment())
+        {
+            columns.iter_mut().zip(&row.kinds).for_each(|(column, &cell)| *column |= cell);
+        }
+        (0..self.width).filter(|&n| columns[n].has(Kinds::VALUE) && !columns[n].has(Kinds::TEXT)).collect()
+    }
+
+    /// In how many columns a row has text above values. A row of the table would have none.
+    fn labels(&self, row: usize) -> usize {
+        let kinds = &self.rows[row].kinds;
+        self.typed_below(row)
+            .into_iter()
+            .filter(|&n| kinds.get(n).is_some_and(|it| it.has(Kinds::TEXT)))
+            .count()
+    }
+
+    /// R writes no name above the names of the rows. With two columns, decimal commas look the same.
+    fn lacks_first_name(&self, row: usize) -> bool {
+        let (header, below) = (&self.rows[row], &self.rows[row + 1..]);
+        self.used > 2
+            && header.cells.len() + 1 == self.used
+            && header.kinds.iter().all(|kinds| kinds.has(Kinds::TEXT))
+            && below.len() > 1
+            && below.iter().all(|row| row.cells.len() == self.used)
+            && below[0].has(Kinds::VALUE)
+            && self.labels(row + 1) == 0
+    }
+
+    /// There is a row after it.
+    fn is_title(&self, number: usize) -> Result<bool> {
+        let (row, next) = (&self.rows[number], &self.rows[number + 1]);
+        if !row.has(Kinds::TEXT) || self.lacks_first_name(number) {
+            return Ok(false);
+        }
+        let is_short = |row: &Sample| row.cells.len() < self.used;
+        if row.is_comment() && (next.is_comment() || is_short(row) || row.used() > self.width) {
+            return Ok(true);
+        }
+        let is_set_off = || next.follows_blank || self.labels(number + 1) > 0;
+        if row.used() > self.width {
+            return Ok(self.labels(number + 1) > 0);
+        }
+        if is_short(row) {
+            if is_short(next) || is_set_off() || (row.filled() == 1 && self.used > 2) {
+                return Ok(true);
+            }
+            return Err(Error::invalid(format!(
+                "line {} has {} cells, and line {} above it has {}; give --header LINE or, if its commas are decimal, --separator ';'",
+                next.line,
+                next.cells.len(),
+                row.line,
+                row.cells.len()
+            )));
+        }
+        // A spreadsheet pads a title with separators, so only a header further down gives it away.
+        if row.filled() == 1 && self.used > 1 && row.used() == 1 && next.follows_blank {
+            return Ok(true);
+        }
+        let Some(header) = self.later_header(number) else { return Ok(false) };
+        let (above, header) = (&self.rows[number..header], &self.rows[header]);
+        let is_sparse =
+            |row: &Sample| row.filled() < header.filled() && (row.filled() <= 2 || header.follows_blank);
+        if above.iter().all(is_sparse) || row.is_comment() {
+            return Ok(true);
+        }
+        Err(Error::invalid(format!(
+            "lines {} and {} both look like a header; give --header {1}, or --header {0} with --skip {1} to leave that out",
+            row.line, header.line
+        )))
+    }
+
+    /// A row further down that has no values, and text above those of every column.
+    fn later_header(&self, number: usize) -> Option<usize> {
+        (number + 1..self.rows.len().min(number + MOST_TITLES)).find(|&later| {
+            let (row, first) = (&self.rows[later], &self.rows[number]);
+            if row.has(Kinds::VALUE) || row.cells.len() < self.used {
+                return false;
+            }
+            // One such cell may just be a stray word in a column of numbers.
+            let least = if row.follows_blank || first.filled() < row.filled() { 1 } else { 2 };
+            self.labels(later) >= self.typed_below(later).len().max(least)
+        })
+    }
+
+    fn is_header(&self, number: usize) -> Result<bool> {
+        let (row, typed) = (&self.rows[number], self.typed_below(number));
+        if self.labels(number) > 0 || (row.has(Kinds::TEXT) && !row.has(Kinds::VALUE)) {
+            return Ok(true);
+        }
+        // pandas numbers the columns that have no names, after an empty cell for the index.
+        let is_numbered =
+            row.cells.iter().skip(1).zip(0..).all(|(cell, n): (_, u64)| *cell == n.to_string().as_bytes());
+        if row.cells.len() > 2 && row.cells[0].is_empty() && is_numbered {
+            return Ok(true);
+        }
+        let below = &self.rows[number + 1..];
+        let text_below = below.iter().find(|row| row.has(Kinds::TEXT) && !row.is_comment());
+        let could_be_data = below.is_empty()
+            || typed.iter().any(|&n| row.kinds.get(n).is_some_and(|it| it.has(Kinds::VALUE)));
+        let (line, hint) = (row.line, format!("give --header {} or --no-header", row.line));
+        match (row.has(Kinds::TEXT), text_below) {
+            (false, None) => Ok(false),
+            (true, _) if !could_be_data => Ok(true),
+            (true, _) => Err(Error::invalid(format!("line {line} could be names or values; {hint}"))),
+            (false, Some(text)) => Err(Error::invalid(format!(
+                "line {line} has no names, and line {} has text; {hint}",
+                text.line
+            ))),
+        }
+    }
+}

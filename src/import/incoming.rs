@@ -1,0 +1,154 @@
+//! The values of a dataset that is yet to be made.
+
+use std::sync::Arc;
+
+use super::input::changed;
+use super::{Context, Input, parallel};
+use crate::array::{Array, Keep};
+use crate::error::{Error, Result};
+use crate::geometry::{Grid, Hyperslab, cover, element_count};
+use crate::model::{Datatype, Elements};
+
+/// About as much is read at a time.
+pub const PIECE: usize = 2 << 20;
+
+/// Takes the elements of a region.
+pub type Sink<'a> = &'a mut dyn FnMut(Hyperslab, Elements) -> Result<()>;
+
+/// What kind of thing the values are, which decides how they are stored and joined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// Records on one axis.
+    Table,
+    Array,
+    /// One image, which is a frame of any stack that it joins.
+    Image,
+    /// Images along the first axis.
+    Frames,
+    /// One string.
+    Text,
+    /// The bytes of a plain file.
+    Plain,
+}
+
+pub struct Incoming {
+    pub form: Form,
+    pub datatype: Datatype,
+    pub shape: Vec<u64>,
+    /// Each value is in the form of an xattr.
+    pub attributes: Vec<(&'static str, String)>,
+    /// What it comes from, for messages.
+    pub subject: String,
+    pub(super) parts: u64,
+    /// Gives the sink one part. The parts can be read in any order, and together hold each element once.
+    pub(super) read: Box<dyn Fn(u64, Sink) -> Result<()> + Send + Sync>,
+}
+
+impl Incoming {
+    pub(super) fn new(
+        form: Form,
+        datatype: Datatype,
+        shape: Vec<u64>,
+        parts: u64,
+        read: impl Fn(u64, Sink) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let (attributes, subject) = Default::default();
+        Self { form, datatype, shape, attributes, subject, parts, read: Box::new(read) }
+    }
+
+    /// `open` gives the same array each time, and is called for each part.
+    pub fn from_array(
+        form: Form,
+        open: impl Fn() -> Result<Arc<dyn Array>> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let array = open()?;
+        let tiles = Grid::of_tiles(array.shape(), &array.grain(), (PIECE / array.datatype().size) as u64);
+        let tiles = tiles.ok_or_else(|| Error::new(libc::EFBIG, "the shape is too large"))?;
+        Ok(Self::new(
+            form,
+            array.datatype().clone(),
+            array.shape().to_vec(),
+            tiles.count(),
+            move |part, sink| {
+                let slab = tiles.extent(part);
+                let elements = open()?.elements(&slab, Keep::Nothing)?;
+                sink(slab, elements)
+            },
+        ))
+    }
+
+    /// Names the input in errors, and fails if that changes while it is read.
+    pub(super) fn of(self, input: &Input) -> Self {
+        let (subject, input, read) = (input.to_string(), input.clone(), self.read);
+        let read = move |part, sink: Sink| {
+            let outcome = parallel::guarded(|| read(part, sink));
+            input.check_unchanged().and(outcome).map_err(|error| error.about(&input))
+        };
+        Self { subject, read: Box::new(read), ..self }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        element_count(&self.shape).saturating_mul(self.datatype.size as u64)
+    }
+
+    /// Reads everything on all cores, and calls `write` on this thread.
+    pub fn pour(&self, context: &Context, write: impl Fn(Hyperslab, &Elements) -> Result<()>) -> Result<()> {
+        context.report.begin(&self.subject, self.bytes());
+        let mut written = 0;
+        parallel::run(
+            context.threads,
+            self.parts,
+            |part, send| (self.read)(part, &mut |slab, elements| send((slab, elements))),
+            |(slab, elements): (Hyperslab, Elements)| {
+                let count = slab.count();
+                if elements.bytes.len() as u64 != count * self.datatype.size as u64 {
+                    return Err(changed().about(&self.subject));
+                }
+                written += count;
+                context.report.advance(elements.bytes.len() as u64);
+                if count == 0 { Ok(()) } else { write(slab, &elements) }
+            },
+        )?;
+        if written == element_count(&self.shape) { Ok(()) } else { Err(changed().about(&self.subject)) }
+    }
+}
+
+/// Gathers consecutive elements in C order, and gives them to a sink in pieces.
+pub struct Run<'a> {
+    /// Append whole elements here, and then call [`pause`](Self::pause).
+    pub elements: Elements,
+    shape: &'a [u64],
+    size: usize,
+    next: u64,
+    sink: Sink<'a>,
+}
+
+impl<'a> Run<'a> {
+    /// `first` is the position of the first element, and `size` the size of each.
+    pub fn new(shape: &'a [u64], size: usize, first: u64, sink: Sink<'a>) -> Self {
+        Self { elements: Elements::default(), shape, size, next: first, sink }
+    }
+
+    /// Passes on what has gathered, if that is enough.
+    pub fn pause(&mut self) -> Result<()> {
+        if self.elements.bytes.len() + self.elements.heap.len() < PIECE { Ok(()) } else { self.flush() }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        let mut rest = std::mem::take(&mut self.elements);
+        let range = self.next..self.next + (rest.bytes.len() / self.size) as u64;
+        if range.end > element_count(self.shape) {
+            return Err(changed());
+        }
+        self.next = range.end;
+        let mut slabs = if range.is_empty() { Vec::new() } else { cover(self.shape, range) };
+        while let Some(slab) = slabs.pop() {
+            if slabs.is_empty() {
+                return (self.sink)(slab, rest);
+            }
+            let bytes = rest.bytes.split_off(rest.bytes.len() - slab.count() as usize * self.size);
+            (self.sink)(slab, Elements { bytes, heap: rest.heap.clone() })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! What the user says of the inputs, where they do not tell it themselves.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use encoding_rs::Encoding;
+
+use super::{Form, Incoming, convert, records};
+use crate::error::{Error, Result, lossy};
+use crate::model::{Class, Datatype};
+use crate::view::{self, delimited::Quoting};
+
+#[derive(Default)]
+pub struct Options {
+    pub separator: Option<u8>,
+    pub quoting: Option<Quoting>,
+    pub encoding: Option<&'static Encoding>,
+    /// With it, the other of `.` and `,` may group thousands.
+    pub decimal: Option<u8>,
+    pub header: Header,
+    /// Lines to leave out, counted from 1.
+    pub skipped: Vec<u64>,
+    /// Cells that are missing values, beside the usual ones.
+    pub missing: Vec<Vec<u8>>,
+    pub types: Vec<Retyping>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Header {
+    #[default]
+    Detect,
+    None,
+    Line(u64),
+}
+
+/// A type for one column, or for all values.
+#[derive(Clone)]
+pub struct Retyping {
+    column: Option<Vec<u8>>,
+    datatype: Datatype,
+    was_used: Arc<AtomicBool>,
+}
+
+impl Retyping {
+    /// `COLUMN=TYPE` or `TYPE`, where that is NumPy's name or code, or a plain word such as `text`.
+    pub fn parse(text: &str) -> Result<Self> {
+        let (column, name) =
+            text.rsplit_once('=').map_or((None, text), |(column, name)| (Some(column), name));
+        let datatype = match &*name.trim().to_ascii_lowercase() {
+            "text" | "str" | "string" => Ok(Datatype::VAR_TEXT),
+            "int" | "integer" => view::parse_descr(b"int64"),
+            "float" | "double" => view::parse_descr(b"float64"),
+            "boolean" => view::parse_descr(b"bool"),
+            "date" => view::parse_descr(b"M8[D]"),
+            "datetime" => view::parse_descr(b"M8[us]"),
+            _ => view::parse_descr(name.as_bytes()),
+        }?;
+        Ok(Self { column: column.map(|column| column.trim().into()), datatype, was_used: Arc::default() })
+    }
+}
+
+impl Options {
+    /// The type that was given for a column, or with `None` for an array. The last word counts.
+    pub(super) fn type_of(&self, column: Option<&[u8]>) -> Option<&Datatype> {
+        let named = |name| self.types.iter().filter(move |it| it.column.as_deref() == name);
+        named(column).for_each(|it| it.was_used.store(true, Relaxed));
+        named(column).next_back().or_else(|| named(None).next_back()).map(|it| &it.datatype)
+    }
+
+    /// Call this after all inputs are opened, to catch a slip in a column's name.
+    pub fn check_types_used(&self) -> Result<()> {
+        let mut unused = self.types.iter().filter(|it| !it.was_used.load(Relaxed));
+        match unused.find_map(|it| it.column.as_ref()) {
+            Some(name) => Err(Error::invalid(format!("--type: no column is named `{}`", lossy(name)))),
+            None => Ok(()),
+        }
+    }
+
+    /// Converts values that came with types of their own. Importers of text have parsed theirs as asked.
+    pub(super) fn retyped(&self, incoming: Incoming) -> Result<Incoming> {
+        let retyped = |column, own: &Datatype| match self.type_of(column) {
+            Some(Datatype { class: Class::VarText, .. }) if matches!(own.class, Class::Text { .. }) => {
+                own.clone()
+            }
+            given => given.unwrap_or(own).clone(),
+        };
+        let datatype = match &incoming.datatype.class {
+            _ if self.types.is_empty() || matches!(incoming.form, Form::Text | Form::Plain) => {
+                return Ok(incoming);
+            }
+            Class::Compound(members) => records::compound(
+                members.iter().map(|it| (it.name.clone(), retyped(Some(&it.name[..]), &it.datatype))),
+            )?,
+            _ => retyped(None, &incoming.datatype),
+        };
+        convert::converted(incoming, &datatype)
+    }
+}
