@@ -272,7 +272,7 @@ def test_damage_is_a_row_and_takes_nothing_else(folder, mount):
     ]
     assert whole <= set(index)
     tree = (m / ".tree").read_text()
-    assert len(re.findall(r"(cut\.h5|energy) +error: \w", tree)) == 2
+    assert len(re.findall(r"(cut\.h5|energy) +error: \S", tree)) == 2
     assert tree.endswith("2 errors\n")
 
 
