@@ -20,6 +20,7 @@ use hdf5_sys::h5fd::H5FDregister;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{H5Pget_driver_info, H5Pset_driver};
 
+use super::blocks::Blocks;
 use super::call::{Id, bytes_of, report};
 use super::sieve::Sieve;
 use super::{heap_guard, vitals};
@@ -81,6 +82,7 @@ struct Handle {
     is_unfinished: bool,
     end_of_allocation: haddr_t,
     sieve: Sieve,
+    metadata: Blocks,
 }
 
 /// The H5FD_FEAT_* flags for aggregating and accumulating metadata and aggregating small data. With
@@ -193,6 +195,7 @@ unsafe extern "C" fn open(name: *const c_char, flags: c_uint, access: hid_t, _: 
         is_unfinished,
         end_of_allocation: 0,
         sieve: Sieve::default(),
+        metadata: Blocks::default(),
     }))
 }
 
@@ -266,8 +269,9 @@ unsafe extern "C" fn read(
     let read = vitals::transfer(len, disk.len(), || match kind {
         // Space that was allocated may not have been written yet. The superblock's length is a guess.
         _ if disk.is_written() || kind == SUPER => disk.source().read(offset, out).map(drop),
-        RAW if !disk.has_swmr_writer() => handle.sieve.read(disk, offset, out),
-        _ => disk.read(offset, out),
+        _ if disk.has_swmr_writer() => disk.read(offset, out),
+        RAW => handle.sieve.read(disk, offset, out),
+        _ => handle.metadata.read(disk, offset, out),
     });
     read.and_then(|()| heap_guard::check(&handle.disk, offset, out)).map_err(report).map_or(-1, |()| 0)
 }

@@ -9,6 +9,7 @@ mod call;
 #[macro_use]
 mod api;
 mod attribute;
+mod blocks;
 mod chunks;
 mod copy;
 mod create;

@@ -4,6 +4,7 @@ pub mod callers;
 pub mod drafts;
 pub mod files;
 pub mod mounts;
+pub mod paths;
 pub mod processes;
 pub mod threads;
 

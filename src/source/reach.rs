@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Error, Result};
+use crate::platform::paths;
 
 /// As many as Linux follows.
 const MOST_SYMLINKS: usize = 40;
@@ -37,6 +38,13 @@ impl Default for Reaches {
 impl Reaches {
     /// `realpath` of an absolute path, which stops short of the mount point.
     pub fn real_path(&self, path: &Path) -> Result<PathBuf> {
+        // Most paths are real already, and each request for a file in a folder checks several.
+        let is_plain = path.is_absolute()
+            && !path.components().any(|part| part == Component::ParentDir)
+            && !self.mount_point.as_ref().is_some_and(|point| path.starts_with(point));
+        if is_plain && paths::is_direct(path) {
+            return Ok(path.components().collect());
+        }
         let parts = |path: &Path| {
             path.components().rev().map(|part| part.as_os_str().into()).collect::<Vec<OsString>>()
         };

@@ -6,7 +6,7 @@ use super::{ObjectId, Snapshot};
 use crate::array::Keep;
 use crate::error::Result;
 use crate::geometry::{Hyperslab, element_count};
-use crate::model::{Address, Body, Detail, Glimpse, Layout, Sketch};
+use crate::model::{Address, Body, Detail, Glimpse, Sketch};
 
 /// The most objects that one call names: about as many as a worker has time for.
 const LARGEST_BATCH: usize = 1024;
@@ -43,12 +43,17 @@ impl<'a> Survey<'a> {
             Some(sketch) => sketch,
             None => self.snapshot.generation.file(id.file)?.sketch(id.address, self.detail)?,
         };
-        if let Ok(Body::Dataset { outline, layout: Layout::Chunked(_), stored_size }) = &mut sketch.body
-            && self.snapshot.was_edited()
-        {
+        if let Ok(Body::Dataset { outline, layout, stored_size }) = &mut sketch.body {
             // Its newest chunks may not have reached libhdf5 yet.
-            *stored_size = None;
-            if let (Some(shape), Glimpse::Short(_)) = (&outline.shape, &outline.value) {
+            let may_be_dirty = layout.chunking().is_some() && self.snapshot.was_edited();
+            stored_size.take_if(|_| may_be_dirty);
+            let is_in_doubt = match outline.value {
+                Glimpse::Short(_) => may_be_dirty,
+                // h5fs reads some data by itself that libhdf5 refuses.
+                Glimpse::Failed(_) => true,
+                Glimpse::Unread | Glimpse::LongText(_) => false,
+            };
+            if let Some(shape) = outline.shape.as_ref().filter(|_| is_in_doubt) {
                 let read =
                     || self.snapshot.dataset(id)?.array().elements(&Hyperslab::whole(shape), Keep::All);
                 outline.value = Glimpse::take(&outline.datatype, element_count(shape), read);
