@@ -12,6 +12,7 @@ import h5py
 import hdf5plugin  # noqa: F401
 import pytest
 
+from importing import importer  # noqa: F401
 from namespace import system  # noqa: F401
 from support import REPOSITORY, is_mounted, mount_points
 

@@ -15,6 +15,7 @@ use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype, Heap};
 use crate::view::delimited::{Delimited, Hints, Quoting};
+use crate::view::quote_non_finite;
 
 /// What the values at one place in the records are like.
 #[derive(Default)]
@@ -211,7 +212,7 @@ fn each_value(file: &Delimited, block: u64, mut visit: impl FnMut(&Value, u64) -
         let Some(text) = row.cells().next().filter(|_| !row.is_blank) else { return Ok(()) };
         // Python writes `NaN` and `Infinity` without quotes.
         let value = serde_json::from_slice(text).or_else(|error| {
-            serde_json::from_slice(text).map_err(|_| {
+            serde_json::from_slice(&quote_non_finite(text)).map_err(|_| {
                 let cause = error.to_string().replace(" at line 1 ", " at ");
                 Error::invalid(format!("it is not one JSON value: {cause}"))
             })

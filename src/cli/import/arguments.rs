@@ -1,6 +1,5 @@
 //! The flags of `h5fs import`.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -13,14 +12,13 @@ use crate::tree::Existing;
 use crate::view::delimited::Quoting;
 
 #[derive(clap::Args)]
+#[command(override_usage = "h5fs import [OPTIONS] <SOURCE>... <FILE/PATH>")]
 pub struct Arguments {
-    /// Files or a folder to import; - is standard input
-    #[arg(required = true, value_name = "SOURCE", value_hint = ValueHint::AnyPath)]
-    pub sources: Vec<PathBuf>,
-
-    /// The HDF5 file and the path in it; if that ends in /, each source gets its own name there
-    #[arg(value_name = "FILE/PATH", value_hint = ValueHint::AnyPath)]
-    pub destination: OsString,
+    /// Files or a folder to import, with - for standard input. Then the HDF5 file and the path in it; if that
+    /// ends in /, each source gets its own name there
+    // One list, as clap takes no flag between two positional arguments of which the first repeats.
+    #[arg(required = true, value_name = "SOURCE... FILE/PATH", value_hint = ValueHint::AnyPath)]
+    pub paths: Vec<PathBuf>,
 
     #[command(flatten)]
     pub words: Words,

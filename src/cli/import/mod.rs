@@ -44,6 +44,12 @@ pub fn run(arguments: Arguments) -> ExitCode {
         Ok(options) => options.vfs,
         Err(error) => return fail(&error, USAGE),
     };
+    if arguments.paths.len() < 2 {
+        return fail(
+            &Error::invalid("name what to import and where to, as in: table.csv data.h5/table"),
+            USAGE,
+        );
+    }
     // A reader that panics on a damaged file is reported as an error, in one line.
     std::panic::set_hook(Box::new(|_| ()));
     let mut interruption = None;
@@ -58,8 +64,9 @@ fn import(
     options: &vfs::Options,
     interruption: &mut Option<Interruption>,
 ) -> Result<()> {
-    let Location { source: file, mut inside } = Location::split(&arguments.destination);
-    if arguments.destination.as_bytes().ends_with(b"/") && inside.is_empty() {
+    let Some((target, sources)) = arguments.paths.split_last() else { return Ok(()) };
+    let Location { source: file, mut inside } = Location::split(target.as_os_str());
+    if target.as_os_str().as_bytes().ends_with(b"/") && inside.is_empty() {
         inside.push(b'/');
     }
     let path = location::absolute(&file)?;
@@ -67,7 +74,7 @@ fn import(
     let context =
         Context { options: &reading, report: &progress, threads: options.threads, destination: &path };
     let open = |source: &_| open_input(source, arguments.format.as_deref(), &context);
-    let inputs = arguments.sources.iter().map(|source| open(source.as_path())).collect::<Result<Vec<_>>>()?;
+    let inputs = sources.iter().map(|source| open(source.as_path())).collect::<Result<Vec<_>>>()?;
     let destination = Destination::prepare(&path).map_err(|error| error.about(file.display()))?;
     let token = interruption.insert(Interruption::watch()?).token();
     let engine = Engine::new(options.cache, options.threads);

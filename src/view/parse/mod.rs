@@ -14,7 +14,7 @@ mod number;
 mod typed;
 mod values;
 
-pub use attribute::{infer_attribute, parse_attribute, parse_list, push_string};
+pub use attribute::{infer_attribute, parse_attribute, parse_list, push_string, quote_non_finite};
 pub use descr::parse_descr;
 pub use encoding::{Utf8File, check_text};
 pub use file::raw_file_array;
