@@ -51,7 +51,9 @@ pub fn one_line(text: &str) -> String {
 impl Log for Sink {
     fn enabled(&self, metadata: &Metadata) -> bool {
         // fuser warns of every request that a file system leaves to the kernel.
-        metadata.target().starts_with("h5fs") || log::max_level() >= LevelFilter::Debug
+        // Other crates are never heard, as those for HTTP may quote a URL with its secrets.
+        let target = metadata.target();
+        target.starts_with("h5fs") || (target.starts_with("fuser") && log::max_level() >= LevelFilter::Debug)
     }
 
     fn log(&self, record: &Record) {

@@ -58,6 +58,10 @@ pub trait Array: Send + Sync {
         read_fixed(self, slab, keep)
     }
 
+    /// Says that `slab` will soon be read, so that a slow file can start to fetch it. At most `room` stored bytes
+    /// are asked for, which are taken off it. An array that passes this on to its source spares that guessing.
+    fn expect(&self, _slab: &Hyperslab, _room: &mut u64) {}
+
     /// A member of a compound, if it can be read without the others. Its shape is this array's, followed by
     /// the axes of the member's array type.
     fn column(&self, _member: usize) -> Option<Arc<dyn Array>> {

@@ -13,6 +13,7 @@ use super::visit::Visit;
 use crate::error::{Error, Result, lossy};
 use crate::journal::Superblock;
 use crate::logging::Sink;
+use crate::source::remote::is_url;
 use crate::vfs::{self, FileKind, Vfs};
 use crate::volume::Access;
 
@@ -53,7 +54,15 @@ impl Browser {
 
     /// An error names the path, and what may have been meant.
     pub fn find(&mut self, path: &OsStr, last_link: LastLink) -> Result<Arc<Visit>> {
-        let Location { source, inside } = Location::split(path);
+        let Location { source, inside } = Location::search(path);
+        if is_url(&source) {
+            // The path inside may have been typed after the query, which has been taken out.
+            let slash =
+                if inside.is_empty() || source.as_os_str().as_bytes().ends_with(b"/") { "" } else { "/" };
+            let path = [source.as_os_str().as_bytes(), slash.as_bytes(), &inside].concat();
+            let root = self.open(&source).map_err(|error| error.about(source.display()))?;
+            return walk(root, &path, inside.len(), last_link);
+        }
         let error = match self.open(&source) {
             Ok(root) => return walk(root, path.as_bytes(), inside.len(), last_link),
             Err(error) => error,

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
@@ -15,6 +15,7 @@ use super::{fail, options, process};
 use crate::array::Engine;
 use crate::diff::{self, Both, Difference, Listener, Options, Side, Tolerance, Verdict, printable};
 use crate::error::{Error, Result};
+use crate::source::remote;
 
 /// For the chunks that lie in more than one tile.
 const CACHE: u64 = 128 << 20;
@@ -91,7 +92,11 @@ fn compare(arguments: &Arguments) -> Result<Verdict> {
         stop_at_first: *quiet,
     };
     let printer = Printer::new(names.each_ref().map(String::as_str), *quiet);
-    let verdict = match paths.map(Path::is_dir) {
+    let is_folder = |side: usize| match remote::is_url(paths[side]) {
+        true => remote::is_folder(paths[side]).map_err(|error| error.about(&names[side])),
+        false => Ok(paths[side].is_dir()),
+    };
+    let verdict = match [is_folder(0)?, is_folder(1)?] {
         [true, true] => diff::compare_folders(paths, objects, &options, &engine, &printer),
         [false, false] => {
             let open = |side: usize| Side::open(paths[side], objects[side], &engine);
@@ -99,7 +104,9 @@ fn compare(arguments: &Arguments) -> Result<Verdict> {
         }
         [first_is_folder, _] => {
             let (folder, other) = if first_is_folder { (0, 1) } else { (1, 0) };
-            paths[other].metadata().map_err(|error| Error::from(error).about(&names[other]))?;
+            if !remote::is_url(paths[other]) {
+                paths[other].metadata().map_err(|error| Error::from(error).about(&names[other]))?;
+            }
             let cause = format!("is a directory, but {} is not; give two files or two folders", names[other]);
             return Err(Error::invalid(cause).about(&names[folder]));
         }

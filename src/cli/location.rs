@@ -1,14 +1,12 @@
 //! A PATH on the command line, which runs on through an HDF5 file, as `runs/a.h5/entry/data@0.png` does.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result};
-
-/// These only tell which name in a path is the file when none of them exists.
-const SUFFIXES: [&str; 12] =
-    ["h5", "hdf5", "hdf", "he5", "h5ad", "nc", "nc4", "nxs", "nwb", "mat", "fast5", "cxi"];
+use crate::error::Result;
+pub use crate::source::has_hdf5_suffix;
+use crate::source::{self, remote};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
@@ -21,7 +19,13 @@ pub struct Location {
 impl Location {
     /// Cuts a path after its first name that is no folder. That name may be absent, as is a file that has
     /// yet to be made or the pattern of a set of files. A path of folders alone is not cut.
+    ///
+    /// A URL is cut by its suffixes alone, as this makes no request.
     pub fn split(path: &OsStr) -> Self {
+        if remote::is_url(path.as_ref()) {
+            let (source, inside) = remote::split_by_suffix(path.as_ref());
+            return Self { source, inside };
+        }
         let text = path.as_bytes();
         let start = |end: usize| Path::new(OsStr::from_bytes(&text[..end]));
         let mut ends = memchr::memchr_iter(b'/', text).chain([text.len()]).filter(|&end| end > 0);
@@ -33,13 +37,46 @@ impl Location {
         let inside = text[end..].iter().copied().skip_while(|&byte| byte == b'/').collect();
         Self { source: start(end).into(), inside }
     }
+
+    /// As [`split`](Self::split), but a URL's server is asked. The process must not fork after this.
+    pub fn search(path: &OsStr) -> Self {
+        if !remote::is_url(path.as_ref()) {
+            return Self::split(path);
+        }
+        let (source, inside) = remote::split(path.as_ref());
+        Self { source, inside }
+    }
 }
 
 /// A file or folder as it was typed, in the form that a volume's settings take.
 pub fn absolute(source: &Path) -> Result<PathBuf> {
-    std::path::absolute(source).map_err(|error| Error::from(error).about(source.display()))
+    source::absolute(source).map_err(|error| error.about(source.display()))
 }
 
-pub fn has_hdf5_suffix(path: &Path) -> bool {
-    path.extension().is_some_and(|suffix| SUFFIXES.iter().any(|known| suffix.eq_ignore_ascii_case(known)))
+/// Takes the secrets out of each URL on a command line, before anything can print them. What `shell` is to run
+/// stays as it is. Call this while the process has one thread.
+pub fn hide_secrets(mut line: Vec<OsString>) -> Result<Vec<OsString>> {
+    let is_shell = line.iter().position(|word| word == "shell");
+    let command = is_shell.and_then(|at| Some(at + line[at..].iter().position(|word| word == "--")?));
+    let end = command.unwrap_or(line.len());
+    let mut urls = line[..end].iter_mut().filter(|word| remote::is_url(word.as_ref())).peekable();
+    if urls.peek().is_some() {
+        settle_file_variables();
+    }
+    // A command may also follow its file without `--`.
+    let count = if is_shell == Some(1) { 1 } else { usize::MAX };
+    for url in urls.take(count) {
+        *url = remote::admit(url)?;
+    }
+    Ok(line)
+}
+
+/// A mount leaves the working directory before it reads any credentials.
+fn settle_file_variables() {
+    for name in remote::FILE_VARIABLES {
+        if let Some(path) = std::env::var_os(name).and_then(|path| std::path::absolute(path).ok()) {
+            // SAFETY: the process has one thread.
+            unsafe { std::env::set_var(name, path) };
+        }
+    }
 }

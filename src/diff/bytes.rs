@@ -3,16 +3,39 @@
 use std::fs::File;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use super::{Both, Difference, Findings};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::source::remote::Object;
 
 const BLOCK: u64 = 256 << 10;
+
+pub enum Plain {
+    Local(File),
+    Remote(Arc<Object>),
+}
+
+impl Plain {
+    fn len(&self) -> Result<u64> {
+        match self {
+            Self::Local(file) => Ok(file.metadata()?.len()),
+            Self::Remote(object) => Ok(object.stamp().len),
+        }
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Local(file) => Ok(file.read_exact_at(out, offset)?),
+            Self::Remote(object) => object.fetcher().read(offset, out).map(drop),
+        }
+    }
+}
 
 /// `names` are for errors.
 pub fn compare(
     subject: &str,
-    files: &Both<File>,
+    files: &Both<Plain>,
     names: &Both<String>,
     findings: &Findings,
 ) -> ControlFlow<()> {
@@ -23,7 +46,7 @@ pub fn compare(
 }
 
 struct Files<'a> {
-    files: &'a Both<File>,
+    files: &'a Both<Plain>,
     names: &'a Both<String>,
 }
 
@@ -35,7 +58,7 @@ fn differing(start: u64, [first, second]: Both<&[u8]>) -> impl Iterator<Item = (
 
 impl Files<'_> {
     fn compare(&self, subject: &str, findings: &Findings) -> Result<ControlFlow<()>> {
-        let size = |side: usize| self.named(side, self.files[side].metadata()).map(|metadata| metadata.len());
+        let size = |side: usize| self.named(side, self.files[side].len());
         let sizes = [size(0)?, size(1)?];
         if sizes[0] != sizes[1] {
             let words = sizes.map(|size| format!("{size}-byte file"));
@@ -75,7 +98,7 @@ impl Files<'_> {
         for start in (0..size).step_by(BLOCK as usize) {
             for (side, block) in blocks.iter_mut().enumerate() {
                 block.resize(BLOCK.min(size - start) as usize, 0);
-                self.named(side, self.files[side].read_exact_at(block, start))?;
+                self.named(side, self.files[side].read(start, block))?;
             }
             if visit(start, [&blocks[0], &blocks[1]]).is_break() {
                 break;
@@ -84,7 +107,7 @@ impl Files<'_> {
         Ok(())
     }
 
-    fn named<T>(&self, side: usize, outcome: std::io::Result<T>) -> Result<T> {
-        outcome.map_err(|error| Error::from(error).about(&self.names[side]))
+    fn named<T>(&self, side: usize, outcome: Result<T>) -> Result<T> {
+        outcome.map_err(|error| error.about(&self.names[side]))
     }
 }

@@ -12,6 +12,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::bytes::Plain;
 use super::walk::{below, normal};
 use super::{
     Both, Difference, Findings, Listener, Options, Paired, Side, Verdict, bytes, pair_by_name, printable,
@@ -19,13 +20,15 @@ use super::{
 use crate::array::Engine;
 use crate::error::Result;
 use crate::journal::Superblock;
+use crate::source::has_hdf5_suffix;
+use crate::source::remote::{Contents, Found, Place, is_url};
 
 /// What a name in a folder leads to. Symbolic links are followed, as by `diff -r`.
 enum Entry {
-    /// With its device and inode.
-    Folder((u64, u64)),
+    /// With its device and inode. One on a server has none, and no links either.
+    Folder(Option<(u64, u64)>),
     Hdf5,
-    Plain(File),
+    Plain(Plain),
     /// Something without contents, which is the same as another if these words are.
     Other(String),
 }
@@ -91,7 +94,7 @@ impl Walk<'_> {
         });
         match self.on_both(&places, Entry::at) {
             Some([Entry::Folder(first), Entry::Folder(second)]) => {
-                if self.met.insert([first, second])
+                if first.zip(second).is_none_or(|pair| self.met.insert(pair.into()))
                     && let Some(names) = self.on_both(&places, names_in)
                 {
                     self.levels.push((path, pair_by_name(names.map(Vec::into_iter))));
@@ -133,11 +136,21 @@ impl Walk<'_> {
 }
 
 fn names_in(folder: &Path) -> Result<Vec<(Vec<u8>, ())>> {
+    if is_url(folder) {
+        return Ok(Contents::of(&*Place::at(folder)?)?.names().map(|name| (name.into(), ())).collect());
+    }
     fs::read_dir(folder)?.map(|entry| Ok((entry?.file_name().into_vec(), ()))).collect()
 }
 
 impl Entry {
     fn at(place: &Path) -> Result<Self> {
+        if is_url(place) {
+            return Ok(match Place::at(place)?.find()? {
+                Found::Folder => Self::Folder(None),
+                Found::Object(object) if object.is_hdf5(has_hdf5_suffix(place))? => Self::Hdf5,
+                Found::Object(object) => Self::Plain(Plain::Remote(object)),
+            });
+        }
         let metadata = match place.metadata() {
             Ok(metadata) => metadata,
             Err(error) => {
@@ -151,10 +164,10 @@ impl Entry {
             }
         };
         Ok(match metadata.file_type() {
-            kind if kind.is_dir() => Self::Folder((metadata.dev(), metadata.ino())),
+            kind if kind.is_dir() => Self::Folder(Some((metadata.dev(), metadata.ino()))),
             kind if kind.is_file() => {
                 let file = File::open(place)?;
-                if Superblock::find(&file)?.is_some() { Self::Hdf5 } else { Self::Plain(file) }
+                if Superblock::find(&file)?.is_some() { Self::Hdf5 } else { Self::Plain(Plain::Local(file)) }
             }
             kind if kind.is_fifo() => Self::Other("FIFO".into()),
             kind if kind.is_socket() => Self::Other("socket".into()),

@@ -19,7 +19,7 @@ mod walk;
 use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{self, Path};
+use std::path::Path;
 use std::sync::Arc;
 
 pub use folders::compare_folders;
@@ -28,6 +28,7 @@ pub use text::printable;
 
 use crate::array::Engine;
 use crate::error::{Error, Result};
+use crate::source;
 use crate::volume::{Settings, Snapshot};
 
 /// Something of the first file, and its counterpart in the second.
@@ -45,7 +46,7 @@ impl Side {
     pub fn open(file: &Path, object: &[u8], engine: &Arc<Engine>) -> Result<Self> {
         let name = printable(file.as_os_str().as_bytes());
         let open =
-            || Snapshot::open(&Settings { path: path::absolute(file)?, ..Settings::default() }, engine);
+            || Snapshot::open(&Settings { path: source::absolute(file)?, ..Settings::default() }, engine);
         Ok(Self { snapshot: open().map_err(|error| error.about(&name))?, name, object: object.to_vec() })
     }
 }

@@ -51,6 +51,10 @@ impl Array for Mapped {
         self.source.grain()
     }
 
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        self.source.expect(slab, room);
+    }
+
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
         let Some(convert) = &self.convert else { return self.source.read(slab, out, keep) };
         let from = self.source.datatype().size;

@@ -58,6 +58,10 @@ pub fn is_on_smb(file: &File) -> bool {
     fstatfs(file).is_ok_and(|disk| [0xff53_4d42, 0xfe53_4d42].contains(&(disk.filesystem_type().0 as u32)))
 }
 
+pub fn is_on_fuse(file: &File) -> bool {
+    fstatfs(file).is_ok_and(|disk| disk.filesystem_type() == nix::sys::statfs::FUSE_SUPER_MAGIC)
+}
+
 /// A file that lies in no folder and on no disk. The name is only for /proc to show.
 pub fn in_memory(name: &str) -> io::Result<File> {
     Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC)?.into())

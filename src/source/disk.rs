@@ -3,6 +3,7 @@
 use std::fs::TryLockError;
 use std::time::SystemTime;
 
+use super::fetch::Fetcher;
 use super::{Identity, Source};
 use crate::error::{Error, Result};
 use crate::journal::Superblock;
@@ -19,6 +20,11 @@ impl Disk {
 
     pub fn source(&self) -> &dyn Source {
         &*self.source
+    }
+
+    /// Only a slow disk has one.
+    pub fn fetcher(&self) -> Option<&Fetcher> {
+        self.source.fetcher()
     }
 
     pub fn identity(&self) -> Identity {

@@ -11,6 +11,8 @@ use std::time::{Instant, SystemTime};
 use parking_lot::Mutex;
 
 use super::journalled::Journalled;
+use super::remote::{self, Objects};
+use super::streamed::Streamed;
 use super::{Disk, Identity, LocalFile, Reach, Reaches, SharedJournal, Stamp, State};
 use crate::error::{Error, Result, lossy};
 
@@ -34,6 +36,8 @@ pub struct Disks {
     watched: Mutex<HashMap<PathBuf, Option<Stamp>>>,
     /// The files of raw storage whose stamps have been waited for.
     settled: Mutex<HashSet<Identity>>,
+    /// The first path that is opened decides whether all are URLs, or none.
+    objects: OnceLock<Option<Objects>>,
     state: Arc<State>,
 }
 
@@ -50,6 +54,7 @@ impl Disks {
             flushed_at: 0.into(),
             watched: Mutex::default(),
             settled: Mutex::default(),
+            objects: OnceLock::new(),
             state: Arc::default(),
         })
     }
@@ -76,13 +81,44 @@ impl Disks {
 
     /// Applies `external=` to every file from now on.
     pub fn confine(&self, mounted: &Path) -> Result<()> {
-        let real = self.reaches.real_path(mounted)?;
+        let real = if self.are_remote() { mounted.to_owned() } else { self.reaches.real_path(mounted)? };
         self.folder.get_or_init(|| real.parent().unwrap_or(&real).to_owned());
         Ok(())
     }
 
+    fn objects(&self) -> Option<&Objects> {
+        self.objects.get()?.as_ref()
+    }
+
+    /// Whether they are objects on a server.
+    pub fn are_remote(&self) -> bool {
+        self.objects().is_some()
+    }
+
+    /// Makes sure that objects on a server were lately seen to be unchanged. Otherwise this state is stale.
+    pub fn confirm(&self) -> Result<()> {
+        self.objects().map_or(Ok(()), Objects::confirm)
+    }
+
+    /// Notes that a server has failed to give bytes that libhdf5 asked for.
+    pub fn note_outage(&self) {
+        self.state.has_met_outage.store(true, Relaxed);
+    }
+
+    /// Whether what was learnt of the files may include a server's passing failure.
+    pub fn has_met_outage(&self) -> bool {
+        self.state.has_met_outage.load(Relaxed)
+    }
+
     /// Opens an HDF5 file, or shares it if it is open.
     pub fn open(&self, path: &Path) -> Result<Arc<Disk>> {
+        if let Some(objects) = self.objects.get_or_init(|| Objects::around(path, &self.state)) {
+            // They keep to their folder by themselves, so only `external=none` is left to check.
+            let may_link =
+                self.folder.get().map_or(Ok(()), |folder| self.reaches.linked.check(folder, folder));
+            let disk = objects.open(path, may_link)?;
+            return Ok(self.open.lock().entry(disk.identity()).or_insert(disk.into()).clone());
+        }
         // libhdf5 also tries names in the working directory.
         if !path.is_absolute() {
             return Err(nix::errno::Errno::ENOENT.into());
@@ -104,7 +140,15 @@ impl Disks {
         let disk = match journal {
             Some(journal) => Journalled::open(real, journal, state)
                 .map(|(source, superblock)| Disk::new(source, superblock)),
-            None => LocalFile::open(real, state).map(|(source, superblock)| Disk::new(source, superblock)),
+            None => {
+                LocalFile::open(real, state).map(|(source, superblock)| match source.is_worth_streaming() {
+                    true => Disk::new(
+                        Streamed::new(source, superblock.as_ref().map_or(0, |it| it.offset)),
+                        superblock,
+                    ),
+                    false => Disk::new(source, superblock),
+                })
+            }
         }?;
         if disk.is_written() {
             self.written.get_or_init(|| disk.identity());
@@ -118,8 +162,14 @@ impl Disks {
         let named = Path::new(OsStr::from_bytes(name));
         // Files are often moved together after an absolute name was stored.
         let relative = named.file_name().filter(|_| named.is_absolute()).map_or(named, Path::new);
-        let real = self.reaches.real_path(from).unwrap_or_else(|_| from.to_owned());
         let beside = |file: &Path| file.parent().unwrap_or(file).join(relative);
+        if self.are_remote() {
+            let path = if remote::is_url(named) { named.to_owned() } else { beside(from) };
+            // A URL in a file may have a signature.
+            let shown = name.split(|&byte| byte == b'?').next().unwrap_or(name);
+            return self.open(&path).map(|disk| (path, disk)).map_err(|error| error.about(lossy(shown)));
+        }
+        let real = self.reaches.real_path(from).unwrap_or_else(|_| from.to_owned());
         let mut failure = Error::from(nix::errno::Errno::ENOENT);
         for path in [named.to_owned(), beside(from), beside(&real)] {
             match self.open(&path) {
@@ -134,6 +184,12 @@ impl Disks {
     /// Admits a file of external raw storage, which libhdf5 opens by itself, and returns its mtime.
     pub fn admit_raw(&self, from: &Path, name: &[u8]) -> Result<SystemTime> {
         let admit = || {
+            if self.are_remote() {
+                return Err(Error::new(
+                    libc::EACCES,
+                    "libhdf5 would read it from this machine, not from the server",
+                ));
+            }
             let path = from.parent().unwrap_or(from).join(OsStr::from_bytes(name));
             let found = self.inspect(&path);
             self.watch(&path, found.as_ref().ok().map(|found| found.1))?;

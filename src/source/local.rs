@@ -12,6 +12,7 @@ use super::descriptors::Descriptor;
 use super::{Source, Stamp, State};
 use crate::error::{Error, Result};
 use crate::journal::Superblock;
+use crate::platform;
 
 /// A SWMR writer's changes do no harm to a reader, so past this the file is opened again later instead.
 const LONGEST_SWMR_WAIT: Duration = Duration::from_millis(20);
@@ -81,11 +82,36 @@ impl LocalFile {
     }
 
     fn file(&self) -> Result<Arc<File>> {
-        self.descriptor.get(|| match open(&self.path) {
+        self.descriptor.get(|| self.open_again())
+    }
+
+    /// Whether it lies on a FUSE mount, and does not grow.
+    pub(super) fn is_worth_streaming(&self) -> bool {
+        !self.has_swmr_writer && self.file().is_ok_and(|file| platform::files::is_on_fuse(&file))
+    }
+
+    /// Another descriptor of the same file.
+    pub(super) fn open_again(&self) -> Result<File> {
+        match open(&self.path) {
             Ok(file) if Stamp::from(file.metadata()?).identity == self.stamp.identity => Ok(file),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(self.failure(error)),
             _ => Err(self.changed()),
-        })
+        }
+    }
+
+    /// [`Source::read`] through one of its descriptors.
+    pub(super) fn read_through(&self, file: &File, offset: u64, out: &mut [u8]) -> Result<usize> {
+        let mut done = 0;
+        while done < out.len() {
+            match file.read_at(&mut out[done..], offset + done as u64) {
+                Ok(0) => break,
+                Ok(count) => done += count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(self.failure(error)),
+            }
+        }
+        out[done..].fill(0);
+        self.check_unchanged(file).map(|()| done)
     }
 
     /// A writer moves the stamp before its bytes arrive, so bytes read before this check are of one state.
@@ -111,18 +137,7 @@ impl LocalFile {
 
 impl Source for LocalFile {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
-        let file = self.file()?;
-        let mut done = 0;
-        while done < out.len() {
-            match file.read_at(&mut out[done..], offset + done as u64) {
-                Ok(0) => break,
-                Ok(count) => done += count,
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(self.failure(error)),
-            }
-        }
-        out[done..].fill(0);
-        self.check_unchanged(&file).map(|()| done)
+        self.read_through(&*self.file()?, offset, out)
     }
 
     fn len(&self) -> u64 {

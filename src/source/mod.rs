@@ -2,20 +2,24 @@
 //! be opened, notices when one changes, and sends writes to the journal.
 //!
 //! A [`Source`] is one kind of storage. A [`Disk`] is a source with an HDF5 superblock, and [`Disks`] are all
-//! those behind one state of a volume.
+//! those behind one state of a volume. Sources for which each request is slow, which are [`remote`] objects and
+//! files on other FUSE mounts, read through [`fetch`].
 
 mod descriptors;
 mod disk;
 mod disks;
+pub mod fetch;
 pub mod global_heap;
 mod journalled;
 mod local;
 mod reach;
+pub mod remote;
 mod settling;
 mod stamp;
+mod streamed;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
@@ -30,6 +34,20 @@ pub use reach::{Reach, Reaches};
 pub use stamp::{Identity, Stamp};
 
 use crate::error::Result;
+use fetch::Fetcher;
+
+/// These are only hints. What a file is, its signature tells.
+const SUFFIXES: [&str; 12] =
+    ["h5", "hdf5", "hdf", "he5", "h5ad", "nc", "nc4", "nxs", "nwb", "mat", "fast5", "cxi"];
+
+pub fn has_hdf5_suffix(path: &Path) -> bool {
+    path.extension().is_some_and(|suffix| SUFFIXES.iter().any(|known| suffix.eq_ignore_ascii_case(known)))
+}
+
+/// A file's or folder's path in the form that this layer takes: absolute, or a URL.
+pub fn absolute(path: &Path) -> Result<PathBuf> {
+    if remote::is_url(path) { Ok(path.to_owned()) } else { Ok(std::path::absolute(path)?) }
+}
 
 /// One version of one file.
 pub trait Source: Send + Sync {
@@ -45,6 +63,11 @@ pub trait Source: Send + Sync {
     }
 
     fn version(&self) -> Stamp;
+
+    /// Only a slow source has one. It is to be told what is about to be read.
+    fn fetcher(&self) -> Option<&Fetcher> {
+        None
+    }
 
     /// A descriptor through which a worker can read the same bytes without asking.
     fn descriptor(&self) -> Option<Arc<fs::File>> {
@@ -83,6 +106,8 @@ pub trait Opener: Send + Sync {
 pub struct State {
     /// A read has met a change.
     pub stale: AtomicBool,
+    /// A server has failed to give some metadata, and that failure may have been kept as a fact about the file.
+    has_met_outage: AtomicBool,
     /// The journal now belongs to a newer opening.
     abandoned: AtomicBool,
     /// When to look at the files again though their stamps are the same, as a change may hide behind one.

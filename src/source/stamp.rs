@@ -2,13 +2,15 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::remote::{self, Place};
 use super::settling;
 
-/// Device and inode.
+/// Device and inode. For an object on a server, a device that no file has, and a digest of its URL and version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Identity(u64, u64);
 
@@ -34,6 +36,20 @@ impl From<Metadata> for Stamp {
 }
 
 impl Stamp {
+    /// Of what is at a path or a URL now, if anything is.
+    pub fn at(path: &Path) -> Option<Self> {
+        match remote::is_url(path) {
+            true => Some(Place::at(path).ok()?.object().ok()?.stamp()),
+            false => path.metadata().ok().map(Self::from),
+        }
+    }
+
+    pub(super) fn of_object(digest: u64, len: u64, modified: SystemTime) -> Self {
+        let seconds =
+            modified.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64);
+        Self { identity: Identity(u64::MAX, digest), len, modified: (seconds, 0), changed: (0, 0) }
+    }
+
     pub fn modified(&self) -> SystemTime {
         let (seconds, nanos) = self.modified;
         let distance = Duration::from_secs(seconds.unsigned_abs());

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::{Details, Directory, Entry, Group, Item, Listing, Role, Scope, lineage};
 use crate::error::Result;
+use crate::source::Stamp;
 use crate::volume::{Version, Volume};
 
 pub struct Root {
@@ -47,7 +48,7 @@ impl Item for Root {
             let known = self.group.lock().clone().filter(|known| known.0.generation == snapshot.generation());
             known.map_or(Some(snapshot.main().modified()), |known| snapshot.modified(known.1.0.id()).ok())
         });
-        let modified = of_open_file.or_else(|| self.volume.path().metadata().ok()?.modified().ok());
+        let modified = of_open_file.or_else(|| Some(Stamp::at(self.volume.path())?.modified()));
         Ok(Details::at(modified.unwrap_or(SystemTime::UNIX_EPOCH)))
     }
 }

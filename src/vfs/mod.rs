@@ -36,6 +36,7 @@ pub use crate::tree::{FileKind, Listed};
 use crate::array::Engine;
 use crate::error::{Error, Result, lossy};
 use crate::model::ByteOrder;
+use crate::source::remote;
 use crate::tree::{self, CONTROL, Control, Entry, Folder, Root, Scope, Style, xattr};
 use crate::volume::{Settings, Shelf};
 use crate::{codec, edit, view};
@@ -113,8 +114,8 @@ impl Vfs {
         };
         let shelf = Arc::new(Shelf::new(source.clone(), &engine));
         let mut control_is_free = false;
-        let top = if source.reaches.real_path(&source.path).is_ok_and(|real| real.is_dir()) {
-            Entry::directory(Folder::new(&source.path, &source.reaches, shelf.clone())?)
+        let top = if let Some(folder) = Folder::top(&source, &shelf)? {
+            folder
         } else {
             let volume = shelf.open_only_file()?;
             let top = Entry::directory(Root::new(volume.clone()));
@@ -149,6 +150,8 @@ impl Vfs {
                     "open_handles": open_handles,
                     "open_files": volumes.iter().filter(|volume| volume.is_open()).count(),
                     "reopens": volumes.iter().map(|volume| volume.reopens()).sum::<u64>(),
+                    "requests": remote::requests(),
+                    "bytes_fetched": remote::bytes_fetched(),
                 })
             }
         };

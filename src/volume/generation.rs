@@ -15,6 +15,7 @@ use crate::array::{Dataset, Engine, Sources};
 use crate::catalog::{self, Disks, Identity, Kind, SharedJournal};
 use crate::error::{Error, Result};
 use crate::model::Layout;
+use crate::source::fetch;
 use crate::sync::Mutex;
 
 /// How many files, groups and datasets each stay open with nobody using them.
@@ -70,6 +71,7 @@ impl Generation {
         history: Arc<Mutex<History>>,
     ) -> Result<Arc<Self>> {
         let writable = journal.is_some();
+        fetch::draw_on(Arc::<Engine>::downgrade(engine));
         let disks = Disks::new(settings.reaches.clone(), journal);
         let main = catalog::File::open_main(&disks, path, settings.driver, writable)?;
         if settings.access == Access::ReadLocked {

@@ -37,10 +37,10 @@ use crate::array::Engine;
 use crate::cancel;
 use crate::catalog::{Driver, Reaches, SharedJournal};
 use crate::error::{Error, Result};
+use crate::source::Stamp;
 use crate::sync::{Mutex, MutexGuard};
 use generation::{Age, Generation};
 use history::{History, Verdict};
-use opening::Stamp;
 
 /// How often a request is tried while another program keeps changing the file under it.
 const ATTEMPTS: usize = 4;
@@ -70,7 +70,7 @@ impl Access {
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// Absolute.
+    /// Absolute, or a URL.
     pub path: PathBuf,
     pub access: Access,
     pub driver: Option<Driver>,
@@ -194,6 +194,7 @@ impl Volume {
 
     /// Runs a request on one state of the file, and again on the next if that has changed under it.
     pub fn read<T>(&self, mut request: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
+        self.confirm()?;
         let mut turn = None;
         let mut overtaken = 0;
         let mut upsets = 0;

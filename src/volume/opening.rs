@@ -2,8 +2,6 @@
 //!
 //! Private methods here expect the caller to have the volume's turn.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,21 +9,11 @@ use super::generation::{Age, Generation};
 use super::{Access, Snapshot, Volume, Writing, writer};
 use crate::catalog::Redo;
 use crate::error::{Error, Result};
+use crate::source::Stamp;
+use crate::source::remote::is_url;
 
 /// A volume that is written on demand gives up its lock after this long without a change.
 const IDLE: Duration = Duration::from_secs(2);
-
-/// Device, inode, size, and the times of modification and of change.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Stamp((u64, u64), u64, [i64; 4]);
-
-impl Stamp {
-    fn of(path: &Path) -> Option<Self> {
-        let file = path.metadata().ok()?;
-        let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
-        Some(Self((file.dev(), file.ino()), file.len(), times))
-    }
-}
 
 impl Volume {
     pub fn is_open(&self) -> bool {
@@ -34,6 +22,10 @@ impl Volume {
 
     /// Looks at every file behind the volume, and opens them anew if one has changed.
     pub fn watch(&self) -> Result<()> {
+        // Requests cost money, so a server is asked only when the volume is used: see `confirm`.
+        if is_url(self.path()) {
+            return Ok(());
+        }
         let seen = self.reopens();
         let is_lost = self.journal().is_ok_and(|journal| journal.read().locate().is_err());
         let has_changed = self.generation().map_or(self.is_only_read(), |generation| {
@@ -53,10 +45,26 @@ impl Volume {
         }
     }
 
+    /// For objects on a server: makes sure that they were lately seen to be unchanged. If one has changed, the
+    /// generation is stale. One that has met an outage is replaced, as it may remember the failure.
+    pub(super) fn confirm(&self) -> Result<()> {
+        let Some(Ok(generation)) = is_url(self.path()).then(|| self.generation()) else { return Ok(()) };
+        generation.main.disks().confirm()?;
+        let seen = self.reopens();
+        if generation.main.disks().has_met_outage()
+            && let Some(_turn) = self.turn.try_lock()
+            && self.reopens() == seen
+        {
+            self.reopen();
+        }
+        Ok(())
+    }
+
     /// Notices at once if another file has taken the path, so that what is opened next is of that file.
     pub fn notice_replacement(&self) {
-        let known = self.current.lock().stamp;
-        if known.is_some_and(|known| Stamp::of(self.path()).is_some_and(|now| now.0 != known.0)) {
+        let known = self.current.lock().stamp.filter(|_| !is_url(self.path()));
+        if known.is_some_and(|known| Stamp::at(self.path()).is_some_and(|now| now.identity != known.identity))
+        {
             let _ = self.watch();
         }
     }
@@ -88,7 +96,12 @@ impl Volume {
 
     /// As [`reopen`](Self::reopen), and makes these edits again before any reader sees the file.
     pub(super) fn reopen_with(&self, edits: &Redo) {
-        if let Err(error) = crate::cancel::shield(|| self.open_generation_with(edits)) {
+        let open = || self.open_generation_with(edits);
+        // A server may take for ever, and a volume on one has no changes to lose by being stopped.
+        let opened = if is_url(self.path()) { open() } else { crate::cancel::shield(open) };
+        if let Err(error) = opened
+            && !(is_url(self.path()) && crate::cancel::caused(&error))
+        {
             let error = error.with_errno(libc::EIO).about(self.path().display());
             let _closed_outside_the_lock = self.current.lock().generation.replace(Err(error));
         }
@@ -108,7 +121,7 @@ impl Volume {
         let journal = if self.is_only_read() { None } else { Some(self.journal()?) };
         // A file that is being written may have been renamed, and its name taken by another.
         let path = journal.as_ref().map_or(Ok(self.path().to_owned()), |journal| journal.read().locate())?;
-        let stamp = Stamp::of(&path);
+        let stamp = Stamp::at(&path);
         let current = self.current.lock();
         let is_same = current.is_held || (stamp.is_some() && stamp == current.stamp);
         let age = Age { generation: current.age.generation + 1, era: current.age.era + u64::from(!is_same) };
@@ -129,7 +142,7 @@ impl Volume {
             self.history.lock().untouched.get_or_insert(generation.main.modified());
             self.holds.carry_over(&generation);
             edits.repeat(&generation.main).inspect_err(|_| generation.end())?;
-        } else if Stamp::of(&path) != stamp && is_same {
+        } else if Stamp::at(&path) != stamp && is_same {
             // It changed just as it was being opened, so its objects are not the ones of this era.
             self.current.lock().stamp = None;
             return self.open_generation();
@@ -220,7 +233,7 @@ impl Volume {
             {
                 self.lose(error.about(self.path().display()));
             }
-            stamp = journal.locate().ok().and_then(|path| Stamp::of(&path));
+            stamp = journal.locate().ok().and_then(|path| Stamp::at(&path));
             journal.unlock();
         }
         let mut current = self.current.lock();

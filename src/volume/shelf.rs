@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::{Access, Settings, Volume};
 use crate::array::Engine;
 use crate::error::{Error, Result};
+use crate::source::fetch;
 
 /// Each open file takes a descriptor or three, and some memory in libhdf5.
 const MOST_OPEN: usize = 64;
@@ -29,6 +30,7 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn new(settings: Settings, engine: &Arc<Engine>) -> Self {
+        fetch::draw_on(Arc::<Engine>::downgrade(engine));
         Self {
             settings,
             engine: engine.clone(),

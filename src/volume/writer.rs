@@ -13,6 +13,7 @@ use crate::catalog::{self, Disks, SharedJournal};
 use crate::error::{Error, Result};
 use crate::journal::{self, Journal, Superblock};
 use crate::locking;
+use crate::source::remote;
 
 /// Takes HDF5's exclusive lock, which lasts until the file is closed. On SMB that lock is mandatory, so
 /// from here on the file can be read only through this descriptor and its duplicates.
@@ -24,6 +25,7 @@ fn open_locked(path: &Path) -> Result<fs::File> {
 
 /// Finishes an interrupted commit, and says whether there was one.
 pub fn recover(path: &Path) -> Result<bool> {
+    remote::refuse_writing(path)?;
     // A sound file need be neither writable nor free.
     match Superblock::find(&fs::File::open(path)?)? {
         Some(superblock) if superblock.interrupted => journal::recover(&open_locked(path)?),
@@ -56,6 +58,7 @@ fn create_if_absent(path: &Path) -> Result<()> {
 
 pub(super) fn open(settings: &Settings) -> Result<SharedJournal> {
     let path = &settings.path;
+    remote::refuse_writing(path)?;
     // Opening it for reading gives the reason against anything but one sound file.
     let check = || {
         catalog::File::open_main(&Disks::new(settings.reaches.clone(), None), path, settings.driver, false)

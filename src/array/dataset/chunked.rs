@@ -1,7 +1,9 @@
 //! Reading chunked data: each chunk comes from the dirty ones, the cache or the file, on all cores.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::ahead::{Announcer, Guesser};
 use super::index::{Fetched, Index};
 use super::shared_output::{Share, SharedOutput};
 use super::{Dataset, State, repeat};
@@ -10,12 +12,13 @@ use crate::array::{Buffer, Keep, Key};
 use crate::codec::{self, Joining, Pipeline};
 use crate::error::Result;
 use crate::geometry::{
-    self, Axes, Grid, Hyperslab, Overlap, Region, Target, contiguous_start, element_count, for_each_run,
-    run_length,
+    self, Axes, Grid, Hyperslab, Overlap, Region, Target, Touched, contiguous_start, element_count,
+    for_each_run, run_length,
 };
 use crate::memory::streaming::{LINE, Stream};
 use crate::memory::zeroed;
 use crate::model::Chunking;
+use crate::source::fetch::{self, Fetcher};
 
 /// The decoded bytes in one thread's turn: enough to make up for handing it out.
 const BATCH: u64 = 256 << 10;
@@ -34,6 +37,7 @@ pub(super) struct Chunked {
     index: Index,
     /// No chunk from this number on has been cached, so a scan need not contend for the cache's lock.
     kept_below: AtomicU64,
+    guesser: Guesser,
 }
 
 /// One thread's share of a read.
@@ -78,6 +82,7 @@ impl Chunked {
             plain_edges: chunking.plain_edges,
             index: Index::new(chunk_bytes, !state.written && dataset.handle.object().file().disk().is_some()),
             kept_below: 0.into(),
+            guesser: Guesser::default(),
         })
     }
 
@@ -95,7 +100,18 @@ impl Chunked {
         // Keeping all chunks of a read that is larger than the cache would leave none for its repetition.
         let room = (engine.cache.budget() / 4 * 3 / chunk_bytes).max(1);
         let (out, per_batch) = (SharedOutput::new(out), (BATCH / chunk_bytes).max(1));
+        let places =
+            |positions: Range<u64>| self.to_fetch(dataset, state, positions.map(|n| touched.get(n).number));
+        let announcer =
+            dataset.handle.object().file().disk().and_then(|disk| disk.fetcher()).map(|fetcher| {
+                let announcer = Announcer::new(fetcher, 0..count, &places);
+                self.guess(dataset, state, fetcher, &touched, announcer.reach(0, fetch::reach()));
+                announcer
+            });
         engine.workers.for_each(count.div_ceil(per_batch), |turn| {
+            if let Some(announcer) = &announcer {
+                announcer.reach(turn * per_batch, fetch::reach());
+            }
             engine.with_scratch(|scratch| {
                 let (fetched, decoded, decoder) =
                     (Fetched::new(&mut scratch.stored), &mut scratch.decoded, &mut scratch.decoder);
@@ -120,6 +136,53 @@ impl Chunked {
                 })
             })
         })
+    }
+
+    /// As [`Array::expect`](crate::array::Array::expect).
+    pub fn expect(
+        &self,
+        dataset: &Dataset,
+        state: &State,
+        fetcher: &Fetcher,
+        slab: &Hyperslab,
+        room: &mut u64,
+    ) {
+        self.guesser.note_told();
+        let touched = self.grid.touched(slab);
+        if self.index.prepare(&dataset.handle, &self.grid, touched.count()).is_ok() {
+            let places = |positions: Range<u64>| {
+                self.to_fetch(dataset, state, positions.map(|n| touched.get(n).number))
+            };
+            *room = room.saturating_sub(Announcer::new(fetcher, 0..touched.count(), &places).reach(0, *room));
+        }
+    }
+
+    /// Fetches the chunks after those of a read, if those follow on from an earlier one's. They take `bytes`.
+    fn guess(&self, dataset: &Dataset, state: &State, fetcher: &Fetcher, touched: &Touched, bytes: u64) {
+        let Some(last) = touched.count().checked_sub(1) else { return };
+        let numbers = touched.get(0).number..touched.get(last).number + 1;
+        if numbers.end - numbers.start == touched.count() {
+            let due = self.guesser.after(numbers, bytes);
+            let places = |numbers: Range<u64>| self.to_fetch(dataset, state, numbers);
+            Announcer::new(fetcher, due.start..due.end.min(self.grid.count()), &places)
+                .reach(due.start, fetch::reach());
+        }
+    }
+
+    /// Where each of these chunks is stored, unless the cache has it decoded.
+    fn to_fetch(
+        &self,
+        dataset: &Dataset,
+        state: &State,
+        numbers: impl Iterator<Item = u64>,
+    ) -> Vec<Option<Range<u64>>> {
+        let numbers: Vec<u64> = numbers.collect();
+        let is_cached = |number: u64| {
+            number < self.kept_below.load(Relaxed)
+                && dataset.engine.cache.expects(Key(state.owner, number, 0))
+        };
+        let ranges = self.index.ranges(&dataset.handle, &self.grid, &numbers);
+        ranges.into_iter().zip(numbers).map(|(range, number)| range.filter(|_| !is_cached(number))).collect()
     }
 
     /// Fills `out` with a chunk, as elements in memory. `wish` says if it may stream them or leave some out.

@@ -90,6 +90,30 @@ impl Index {
         }
     }
 
+    /// The bytes that each of these chunks takes in a single file. One that is unwritten or damaged has none.
+    pub fn ranges(
+        &self,
+        dataset: &catalog::Dataset,
+        grid: &Grid,
+        numbers: &[u64],
+    ) -> Vec<Option<Range<u64>>> {
+        let range = |place: Option<ChunkPlace>| {
+            let ChunkPlace { offset, size, .. } =
+                place.filter(|place| u64::from(place.size) <= self.limit)?;
+            Some(offset..offset.checked_add(size.into())?)
+        };
+        match self.places.get() {
+            Some(Some(places)) => {
+                numbers.iter().map(|&number| range(position(places, number).map(|at| places[at]))).collect()
+            }
+            _ if numbers.is_empty() => Vec::new(),
+            _ => {
+                let located = dataset.locate_chunks(grid, numbers, self.limit).unwrap_or_default();
+                located.into_iter().map(|place| range(place.ok()?)).collect()
+            }
+        }
+    }
+
     /// Whether the chunk is known never to have been written.
     pub fn lacks(&self, number: u64) -> bool {
         matches!(self.places.get(), Some(Some(places)) if position(places, number).is_none())
@@ -128,7 +152,9 @@ impl Index {
             return Err(Error::io(format!("it claims {size} stored bytes")));
         }
         if offset < fetched.in_file.start || end > fetched.in_file.end {
-            let reach = offset.saturating_add(LONGEST_FETCH).min(disk.len());
+            // A slow disk has been told which chunks are needed, and has joined those.
+            let longest = if disk.fetcher().is_some() { 0 } else { LONGEST_FETCH };
+            let reach = offset.saturating_add(longest).min(disk.len());
             let located = fetched.located.iter().filter_map(|(_, place)| place.as_ref().ok()?.as_ref());
             let ends =
                 following.iter().chain(located).map(|next| next.offset.saturating_add(next.size.into()));

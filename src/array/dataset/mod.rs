@@ -3,6 +3,7 @@
 //! `H5Dread` reads anything, but in a worker process. The other routes read and decode in this one,
 //! and are taken only for what they are known to get right.
 
+mod ahead;
 mod chunked;
 mod contiguous;
 mod dirty;
@@ -216,6 +217,24 @@ impl Dataset {
         }
     }
 
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        let disk = self.handle.object().file().disk();
+        let Some(fetcher) = disk.and_then(|disk| disk.fetcher()).filter(|_| *room > 0 && slab.count() > 0)
+        else {
+            return;
+        };
+        let state = self.state.read();
+        let (Ok(shape), Ok(route)) = (state.shape_around(slab), self.route(&state)) else { return };
+        match route {
+            Route::Contiguous { offset } => {
+                contiguous::expect(fetcher, *offset, self.handle.datatype().size, shape, slab, room);
+            }
+            Route::Chunked(route) => route.expect(self, &state, fetcher, slab, room),
+            Route::Virtual(route) => route.expect(self, slab, room),
+            Route::Library | Route::Strings(_) => {}
+        }
+    }
+
     fn read_variable(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
         let state = self.state.read();
         let direct = match self.route(&state)? {
@@ -353,6 +372,10 @@ impl Array for Extent {
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
         self.dataset.read(slab, out, keep)
+    }
+
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        self.dataset.expect(slab, room);
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {

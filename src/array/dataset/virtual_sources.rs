@@ -271,6 +271,19 @@ impl Virtual {
         Ok(())
     }
 
+    pub fn expect(&self, dataset: &Dataset, slab: &Hyperslab, room: &mut u64) {
+        // An error only ends the walk, so that no more sources are opened than there is room for.
+        let _ = self.for_each_source(dataset, slab, |part, source| {
+            if let Some(Share { source, in_source, .. }) = part.share(dataset, &self.shape, source, slab) {
+                nested(|| {
+                    source.expect(&in_source, room);
+                    Ok(())
+                })?;
+            }
+            if *room > 0 { Ok(()) } else { Err(Error::quiet(libc::ENOBUFS)) }
+        });
+    }
+
     fn read_by_library(&self, dataset: &Dataset, slab: &Hyperslab, out: &mut [u8]) -> Result<()> {
         let packed = slab.shape();
         let mut pending = vec![Hyperslab::whole(&packed)];

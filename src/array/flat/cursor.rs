@@ -34,6 +34,8 @@ pub(super) struct Trail {
     pub page_aligned: bool,
     /// Windows that start before this have been queued.
     pub queued: u64,
+    /// A read that starts in here need not tell a slow file what comes next, as that has lately been done.
+    pub announced: Range<u64>,
     /// Windows that end before this have been given back.
     pub dropped: u64,
     /// A window that holds a damaged chunk, and is read piecemeal.
@@ -59,6 +61,7 @@ impl Cursor {
         if read.start.abs_diff(trail.run.end) > slack || read.start < trail.run.start {
             trail.run = read.start..read.start;
             trail.seat = None;
+            trail.announced = 0..0;
             std::mem::take(&mut trail.prefetches).cancel();
             (trail.queued, trail.dropped) = (read.start, read.start);
         }

@@ -3,6 +3,7 @@
 //! A random read selects just its own elements. A sequential reader is served from *windows*, long
 //! stretches of the bytes that the workers assemble ahead of it (see [`Windows`]).
 
+mod ahead;
 mod cursor;
 mod seats;
 
@@ -116,6 +117,7 @@ impl Flat {
         }
         let before = cursor.advance(offset..end);
         let plan = self.plan(cursor);
+        self.announce(&plan, &before, offset..end, cursor);
         let sequential = before.end - before.start >= SEQUENTIAL
             || (before.start == 0 && end - offset >= BULK && self.window_around(&plan, 0).end <= WINDOW);
         let mut at = offset;

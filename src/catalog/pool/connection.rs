@@ -123,6 +123,9 @@ impl Line<'_> {
             match notice {
                 Notice::Open { path, wants_descriptor } => {
                     let disk = exchange.disks.ok_or_else(nonsense)?.open(path.as_ref());
+                    if let Err(error) = &disk {
+                        self.judge(error, exchange)?;
+                    }
                     self.lend(disk, wants_descriptor)?;
                 }
                 Notice::Read { disk, offset, len } => {
@@ -131,7 +134,10 @@ impl Line<'_> {
                         .and_then(|mut bytes| Ok((disk.source().read(offset, &mut bytes)?, bytes)));
                     match read {
                         Ok((inside, bytes)) => self.send(&Ok::<_, Error>(inside), &bytes)?,
-                        Err(error) => self.send(&Err::<usize, _>(error), &[])?,
+                        Err(error) => {
+                            self.judge(&error, exchange)?;
+                            self.send(&Err::<usize, _>(error), &[])?;
+                        }
                     }
                 }
                 Notice::PresentLen { disk } => {
@@ -163,6 +169,12 @@ impl Line<'_> {
                 }
             }
         }
+    }
+
+    fn judge(&mut self, error: &Error, exchange: &Exchange) -> io::Result<()> {
+        let cut_off = exchange.disks.filter(|disks| disks.are_remote() && error.errno() == libc::EIO);
+        cut_off.inspect(|disks| disks.note_outage());
+        self.watch.judge(error, cut_off.is_some())
     }
 
     fn lend(&mut self, disk: Result<Arc<Disk>>, wants_descriptor: bool) -> io::Result<()> {

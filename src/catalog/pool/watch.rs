@@ -10,6 +10,7 @@ use nix::sys::signal::Signal;
 
 use super::process::Process;
 use crate::cancel;
+use crate::error::Error;
 use crate::platform::processes::Ending;
 
 /// Between two looks at a worker. It is also the timeout of the sockets.
@@ -33,6 +34,8 @@ pub enum Cause {
     Spun,
     Stalled,
     Cancelled,
+    /// A server did not give bytes that it needed. libhdf5 would take that for damage or absence, and remember it.
+    Unserved(Error),
 }
 
 pub struct Failure {
@@ -76,6 +79,7 @@ impl fmt::Display for Cause {
                 write!(f, "was stopped after hanging for {} s; {SUSPECTS}", LONGEST_STALL.as_secs())
             }
             Self::Cancelled => f.write_str("was stopped, as nobody waited for it"),
+            Self::Unserved(error) => write!(f, "was stopped: {error}"),
         }
     }
 }
@@ -110,6 +114,19 @@ impl<'a> Watch<'a> {
     pub fn stop(&mut self, cause: Cause) -> io::Error {
         self.verdict = Some(cause);
         ErrorKind::Other.into()
+    }
+
+    /// Ends the exchange if a failure to serve the worker says nothing about its file.
+    pub fn judge(&mut self, error: &Error, is_outage: bool) -> io::Result<()> {
+        if self.is_writer {
+            Ok(())
+        } else if cancel::caused(error) {
+            Err(self.stop(Cause::Cancelled))
+        } else if is_outage {
+            Err(self.stop(Cause::Unserved(error.clone())))
+        } else {
+            Ok(())
+        }
     }
 
     fn look(&mut self) -> io::Result<()> {

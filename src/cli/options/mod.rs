@@ -17,6 +17,7 @@ use crate::catalog::Reach;
 use crate::error::{Error, Result, lossy};
 use crate::logging::{self, Sink};
 use crate::model::ByteOrder;
+use crate::source::remote::{Credentials, use_credentials};
 use crate::vfs::{Listed, Synchronous};
 use crate::volume::{Access, Settings};
 use crate::{fuse, vfs};
@@ -52,6 +53,7 @@ struct Wishes {
     create: bool,
     lock: bool,
     external: Option<Reach>,
+    credentials: Credentials,
 }
 
 pub fn cores() -> usize {
@@ -109,6 +111,8 @@ pub fn parse(arguments: &[OsString]) -> Result<Options> {
     if let Some(reach) = options.wishes.external.or(options.fuse.allow_other.then_some(Reach::Beside)) {
         (source.reaches.linked, source.reaches.raw) = (reach, reach);
     }
+    // One process has one identity, whichever of its paths are URLs.
+    use_credentials(options.wishes.credentials);
     Ok(options)
 }
 

@@ -10,6 +10,7 @@ use super::{Options, expected};
 use crate::catalog::{Driver, Reach};
 use crate::error::{Result, lossy};
 use crate::model::ByteOrder;
+use crate::source::remote::Credentials;
 use crate::vfs::{Listed, Synchronous};
 use crate::view::Format;
 
@@ -129,6 +130,16 @@ pub const WORDS: &[Word] = &[
                   allow_other, the default is beside for all three. Other files are never written.",
         kind: Kind::Choice(&["none", "beside", "any"], |options, n| {
             options.wishes.external = Some([Reach::None, Reach::Beside, Reach::Any][n]);
+        }),
+    },
+    Word {
+        name: "credentials",
+        summary: "Who asks for an object in a bucket [auto]",
+        details: "With auto, the credentials in the provider's variables or in ~/.aws are used, and without any, \
+                  access is anonymous. The word none always means anonymous. Only instance asks the cloud's metadata \
+                  service for this machine's own identity.",
+        kind: Kind::Choice(&["auto", "none", "instance"], |options, n| {
+            options.wishes.credentials = [Credentials::Found, Credentials::None, Credentials::Instance][n];
         }),
     },
     Word {

@@ -22,7 +22,7 @@ use super::{driver, filters};
 use crate::error::{Error, Result};
 use crate::hdf5::api;
 use crate::model::{Address, Driver, Header};
-use crate::source::{Disk, Opener};
+use crate::source::{Disk, Opener, remote};
 use paths::Paths;
 
 unsafe extern "C" {
@@ -61,7 +61,13 @@ impl File {
             Some(_) => Err(Error::invalid("no set of files of that driver has this name")),
         };
         single.or_else(|error| {
-            if writable || driver == Some(Driver::Sec2) {
+            // Each guess at a member's name would be a request, so an object has to look like a set's first.
+            let is_hopeless = || {
+                driver.is_none()
+                    && remote::is_url(path)
+                    && !disks.open(path).is_ok_and(|disk| disk.superblock().is_some())
+            };
+            if writable || driver == Some(Driver::Sec2) || is_hopeless() {
                 return Err(error);
             }
             match (sets::find(disks, path, driver), sets::absent_first(&**disks, path)) {

@@ -49,6 +49,10 @@ impl<A: Deref<Target: Array> + Send + Sync> Array for Lowered<A> {
         self.source.grain()
     }
 
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        self.source.expect(slab, room);
+    }
+
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
         if !self.converts {
             return self.source.read(slab, out, keep);

@@ -164,6 +164,10 @@ impl Array for Part {
         grain
     }
 
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        self.whole.expect(&Hyperslab(slab.0[..self.whole.shape().len()].into()), room);
+    }
+
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
         let request = self.request(slab);
         if request.takes_everything() {

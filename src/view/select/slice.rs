@@ -93,6 +93,12 @@ impl Array for Slice {
         self.picks.iter().filter_map(side).collect()
     }
 
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        if let Some(located) = self.locate(slab) {
+            self.whole.expect(&located, room);
+        }
+    }
+
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
         let Some(located) = self.locate(slab) else { return Ok(()) };
         self.whole.read(&located, out, keep).map(|()| self.flip(slab, out))

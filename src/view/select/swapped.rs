@@ -35,6 +35,10 @@ impl Array for Swapped {
         self.array.grain()
     }
 
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        self.array.expect(slab, room);
+    }
+
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
         self.array.read(slab, out, keep).map(|()| self.swaps.apply(out))
     }

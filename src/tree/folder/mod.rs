@@ -2,12 +2,15 @@
 //!
 //! Nothing is remembered of a folder, so a change shows as soon as the kernel asks again.
 
+mod remote;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::hidden::{Host, or_hidden};
 use super::listing::Names;
 use super::objects::Broken;
 use super::passed::{Passed, open_regular};
@@ -15,7 +18,9 @@ use super::{CONTROL, Details, Directory, Entry, Item, Listing, Root, Scope};
 use crate::catalog::Reaches;
 use crate::error::{Error, Result};
 use crate::journal::Superblock;
-use crate::volume::Shelf;
+use crate::source::remote::{Place, is_folder, refuse_writing};
+use crate::volume::{Settings, Shelf};
+use remote::RemoteFolder;
 
 /// What all folders of a mount share.
 struct Top {
@@ -25,13 +30,28 @@ struct Top {
     shelf: Arc<Shelf>,
 }
 
+#[derive(Clone)]
 pub struct Folder {
     top: Arc<Top>,
     path: PathBuf,
 }
 
 impl Folder {
-    pub fn new(path: &Path, reaches: &Reaches, shelf: Arc<Shelf>) -> Result<Self> {
+    /// The directory for a mount's source, if that is a folder here or on a server.
+    pub fn top(source: &Settings, shelf: &Arc<Shelf>) -> Result<Option<Entry>> {
+        if source.access.writes() {
+            refuse_writing(&source.path)?;
+        }
+        if is_folder(&source.path)? {
+            return Ok(Some(Entry::directory(RemoteFolder::new(Place::at(&source.path)?, shelf.clone()))));
+        }
+        let is_local_folder = source.path.is_absolute()
+            && source.reaches.real_path(&source.path).is_ok_and(|real| real.is_dir());
+        let folder = is_local_folder.then(|| Self::new(&source.path, &source.reaches, shelf.clone()));
+        Ok(folder.transpose()?.map(Entry::directory))
+    }
+
+    fn new(path: &Path, reaches: &Reaches, shelf: Arc<Shelf>) -> Result<Self> {
         let path = reaches.real_path(path)?;
         fs::read_dir(&path)?;
         Ok(Self { top: Arc::new(Top { path: path.clone(), reaches: reaches.clone(), shelf }), path })
@@ -74,29 +94,7 @@ impl Folder {
         Ok(if text.as_os_str().is_empty() { b".".to_vec() } else { text.into_os_string().into_vec() })
     }
 
-    /// Fails if a symlink has taken the place of this folder or of one above it, and might lead anywhere.
-    fn check_place(&self) -> Result<()> {
-        match self.top.reaches.real_path(&self.path) {
-            Ok(real) if real == self.path => Ok(()),
-            Err(error) if error.errno() != libc::ENOENT => Err(error),
-            _ => Err(Error::quiet(libc::ENOENT)),
-        }
-    }
-}
-
-/// A name that is gone is no news for the log.
-pub(super) fn quiet_if_absent(error: std::io::Error) -> Error {
-    if error.kind() == std::io::ErrorKind::NotFound { Error::quiet(libc::ENOENT) } else { error.into() }
-}
-
-impl Item for Folder {
-    fn details(&self, _: Scope) -> Result<Details> {
-        Ok(Details::at(self.path.symlink_metadata().map_err(quiet_if_absent)?.modified()?))
-    }
-}
-
-impl Directory for Folder {
-    fn lookup(&self, _: Scope, name: &[u8]) -> Result<Entry> {
+    fn real_entry(&self, name: &[u8]) -> Result<Entry> {
         let path = self.path.join(OsStr::from_bytes(name));
         if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') || self.is_hidden(&path) {
             return Err(Error::quiet(libc::ENOENT));
@@ -127,6 +125,32 @@ impl Directory for Folder {
             Err(error) if error.errno() == libc::ENOENT => Err(error),
             Err(error) => Ok(Entry::file(Broken(error))),
         }
+    }
+
+    /// Fails if a symlink has taken the place of this folder or of one above it, and might lead anywhere.
+    fn check_place(&self) -> Result<()> {
+        match self.top.reaches.real_path(&self.path) {
+            Ok(real) if real == self.path => Ok(()),
+            Err(error) if error.errno() != libc::ENOENT => Err(error),
+            _ => Err(Error::quiet(libc::ENOENT)),
+        }
+    }
+}
+
+/// A name that is gone is no news for the log.
+pub(super) fn quiet_if_absent(error: std::io::Error) -> Error {
+    if error.kind() == std::io::ErrorKind::NotFound { Error::quiet(libc::ENOENT) } else { error.into() }
+}
+
+impl Item for Folder {
+    fn details(&self, _: Scope) -> Result<Details> {
+        Ok(Details::at(self.path.symlink_metadata().map_err(quiet_if_absent)?.modified()?))
+    }
+}
+
+impl Directory for Folder {
+    fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
+        or_hidden(self.real_entry(name), scope, name, || Host::Folder(Arc::new(self.clone())))
     }
 
     fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {

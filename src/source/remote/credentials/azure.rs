@@ -1,0 +1,45 @@
+//! Azure's account and credentials: a key or a shared access signature, in variables or a connection string.
+
+use object_store::azure::{AzureConfigKey, MicrosoftAzure, MicrosoftAzureBuilder};
+
+use super::super::bucket::Connector;
+use super::{Credentials, Made, endpoint, first_variable, no_retries, variable};
+
+pub fn connect(container: &str, credentials: Credentials) -> Made<MicrosoftAzure> {
+    let connection = variable("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
+    let setting = |variables: &[&str], name: &str| {
+        let mut pairs = connection.split(';').filter_map(|pair| pair.trim().split_once('='));
+        let found = pairs.find(|(key, _)| key.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| value.to_owned()).or_else(|| first_variable(variables))
+    };
+    let account = setting(&["AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_ACCOUNT_NAME"], "AccountName");
+    let suffix = setting(&[], "EndpointSuffix").unwrap_or_else(|| "core.windows.net".into());
+    let url = setting(&["AZURE_STORAGE_ENDPOINT"], "BlobEndpoint");
+    let url = url.or_else(|| Some(format!("{}.blob.{suffix}", account.as_ref()?)));
+    let url = url.ok_or("set AZURE_STORAGE_ACCOUNT to the account that has this container")?;
+    let builder = MicrosoftAzureBuilder::new()
+        .with_container_name(container)
+        .with_account(super::for_header(account.unwrap_or_default(), "account's name")?)
+        .with_endpoint(endpoint(&url, "https")?)
+        .with_http_connector(Connector)
+        .with_retry(no_retries());
+    let key = setting(&["AZURE_STORAGE_KEY", "AZURE_STORAGE_ACCOUNT_KEY"], "AccountKey");
+    let signature = setting(&["AZURE_STORAGE_SAS_TOKEN"], "SharedAccessSignature");
+    let builder = match (credentials, key, signature) {
+        (Credentials::Instance, ..) => with_instance(builder)?,
+        (Credentials::Found, Some(key), _) => builder.with_access_key(key),
+        (Credentials::Found, None, Some(signature)) => builder.with_config(AzureConfigKey::SasKey, signature),
+        _ => builder.with_skip_signature(true),
+    };
+    builder.build().map_err(|_| "the key or the shared access signature for Azure is malformed".into())
+}
+
+fn with_instance(mut builder: MicrosoftAzureBuilder) -> Made<MicrosoftAzureBuilder> {
+    if let Some(url) = variable("IDENTITY_ENDPOINT") {
+        builder = builder.with_msi_endpoint(endpoint(&url, "http")?);
+    }
+    Ok(match variable("AZURE_CLIENT_ID") {
+        Some(id) => builder.with_client_id(id),
+        None => builder,
+    })
+}

@@ -1,0 +1,136 @@
+//! A folder on a server: a prefix in a bucket, or a web server's index. As in any folder, HDF5 files are
+//! directories in it, and other objects pass through.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::array::{Cursor, Piece};
+use crate::error::{Error, Result};
+use crate::source::has_hdf5_suffix;
+use crate::source::remote::{Contents, Found, Object, Place};
+use crate::tree::hidden::{Host, or_hidden};
+use crate::tree::listing::looked_up;
+use crate::tree::objects::Broken;
+use crate::tree::{CONTROL, Details, Directory, Entry, File, Item, Listing, Root, Scope};
+use crate::view::Content;
+use crate::volume::Shelf;
+
+#[derive(Clone)]
+pub struct RemoteFolder {
+    place: Arc<Place>,
+    shelf: Arc<Shelf>,
+    /// A server keeps no time for a folder, so this is when the mount began.
+    modified: SystemTime,
+}
+
+struct RemoteListing {
+    folder: Arc<RemoteFolder>,
+    contents: Contents,
+}
+
+/// An object that is not HDF5.
+struct Plain(Arc<Place>);
+
+/// It stays with the version that was opened, and gives ESTALE once that has been replaced.
+struct Opened(Arc<Object>);
+
+impl RemoteFolder {
+    pub fn new(place: Arc<Place>, shelf: Arc<Shelf>) -> Self {
+        // With this answer at hand, the log can be read even if the server goes away.
+        place.child(CONTROL).inspect(|control| control.prepare());
+        Self { place, shelf, modified: SystemTime::now() }
+    }
+
+    fn entry(&self, place: Arc<Place>) -> Result<Entry> {
+        let path = place.path();
+        Ok(match place.glance()? {
+            Found::Folder => Entry::directory(Self { place, ..self.clone() }),
+            Found::Object(object) => match object.is_hdf5(has_hdf5_suffix(&path)) {
+                Ok(true) => Entry::directory(Root::new(self.shelf.volume_at(&path))),
+                Ok(false) => Entry::file(Plain(place)),
+                Err(error) if crate::cancel::caused(&error) => return Err(error),
+                Err(error) => Entry::file(Broken(error)),
+            },
+        })
+    }
+}
+
+/// A name that is gone is no news for the log.
+fn about(error: Error, place: &Place) -> Error {
+    match error.errno() {
+        libc::ENOENT => Error::quiet(libc::ENOENT),
+        libc::EINTR => error,
+        _ => error.about(place.path().display()),
+    }
+}
+
+impl Item for RemoteFolder {
+    fn details(&self, _: Scope) -> Result<Details> {
+        Ok(Details::at(self.modified))
+    }
+}
+
+impl Directory for RemoteFolder {
+    fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
+        let place = self.place.child(name).ok_or(Error::quiet(libc::ENOENT))?;
+        let found = self.entry(place.clone()).map_err(|error| match error.errno() {
+            // Many web servers refuse all names that start with a dot, which would hide `.tree` and the like.
+            libc::EACCES if name.starts_with(b".") => Error::quiet(libc::ENOENT),
+            _ => about(error, &place),
+        });
+        or_hidden(found, scope, name, || Host::Folder(Arc::new(self.clone())))
+    }
+
+    fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
+        let contents = Contents::of(&self.place).map_err(|error| about(error, &self.place))?;
+        Ok(Box::new(RemoteListing { folder: self, contents }))
+    }
+}
+
+impl Listing for RemoteListing {
+    fn count(&self) -> u64 {
+        self.contents.names().len() as u64
+    }
+
+    fn entries(&self, scope: Scope, n: u64) -> Result<Vec<(Vec<u8>, Entry)>> {
+        let Some(name) = self.contents.prepared_name(n as usize) else { return Ok(Vec::new()) };
+        let entries = looked_up(&*self.folder, scope, name.into())?;
+        // A lookup that was cancelled would show as a broken entry.
+        crate::cancel::check().map(|()| entries)
+    }
+}
+
+impl Plain {
+    fn object(&self) -> Result<Arc<Object>> {
+        self.0.object().map_err(|error| about(error, &self.0))
+    }
+}
+
+impl Item for Plain {
+    fn details(&self, _: Scope) -> Result<Details> {
+        Ok(Details::at(self.object()?.stamp().modified()))
+    }
+}
+
+impl File for Plain {
+    fn size(&self, _: Scope) -> Result<Option<u64>> {
+        Ok(Some(self.object()?.stamp().len))
+    }
+
+    fn open(&self, _: Scope) -> Result<Arc<dyn Content>> {
+        Ok(Arc::new(Opened(self.object()?)))
+    }
+}
+
+impl Content for Opened {
+    fn size(&self) -> u64 {
+        self.0.stamp().len
+    }
+
+    fn read(&self, offset: u64, len: usize, _: &Cursor) -> Result<Vec<Piece>> {
+        let mut bytes = vec![0; len];
+        let inside = self.0.fetcher().read(offset, &mut bytes)?;
+        bytes.truncate(inside);
+        Ok(vec![Piece::Owned(bytes)])
+    }
+}
