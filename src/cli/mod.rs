@@ -50,7 +50,7 @@ pub fn run() -> ExitCode {
         }
         _ => {}
     }
-    let arguments = match advice::parse(line) {
+    let arguments = match location::hide_secrets(line).and_then(advice::parse) {
         Ok(arguments) => arguments,
         Err(error) => return fail(&error, USAGE),
     };
