@@ -294,3 +294,13 @@ def test_padding_follows_a_variable_that_grows_through_the_mount(mount, nc):
     with open(root / "long", "ab") as stream:
         stream.write(b"\3")
     wait_until(lambda: decoded(root, "short") == [1, None, None])
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i4", "f8"])
+def test_a_large_read_is_unpacked_rightly_on_all_cores(mount, file, dtype):
+    """Its chunks reach through the whole first axis, so all of it is one read."""
+    stored = (np.arange(3_000_027) % 30_011).astype(dtype).reshape(3, -1)
+    file.create_dataset("x", data=stored, chunks=(3, 100_000))
+    file["x"].attrs.update(scale_factor=0.5, add_offset=1.0, _FillValue=stored[0, 7])
+    found = np.load(mount(file, "threads=4") / "x.decoded.npy")
+    np.testing.assert_array_equal(found, np.where(stored == 7, np.nan, stored * 0.5 + 1))

@@ -5,8 +5,10 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::Shared;
-use crate::array::{Array, Keep, read_fixed};
+use crate::array::{Array, Engine, Keep, read_fixed};
 use crate::error::Result;
 use crate::geometry::Hyperslab;
 use crate::memory::zeroed;
@@ -14,6 +16,8 @@ use crate::model::{Datatype, Elements, Heap};
 
 /// The bytes that are made at a time.
 const BLOCK: usize = 16 << 10;
+/// The bytes that one thread makes in its turn.
+const SHARE: usize = 2 << 20;
 
 type Convert = Box<dyn Fn(&Elements, &mut [u8], &mut Heap) -> Result<()> + Send + Sync>;
 
@@ -24,18 +28,86 @@ pub fn mapped(
     datatype: Datatype,
     convert: impl Fn(&Elements, &mut [u8], &mut Heap) -> Result<()> + Send + Sync + 'static,
 ) -> Shared {
-    Arc::new(Mapped { source, datatype, convert: Some(Box::new(convert)) })
+    Arc::new(Mapped { source, datatype, convert: Some(Box::new(convert)), engine: None })
+}
+
+/// As [`mapped`], for bulk data: a large read is converted on all cores.
+pub fn mapped_in_parallel(
+    source: Shared,
+    datatype: Datatype,
+    engine: &Arc<Engine>,
+    convert: impl Fn(&Elements, &mut [u8], &mut Heap) -> Result<()> + Send + Sync + 'static,
+) -> Shared {
+    Arc::new(Mapped { source, datatype, convert: Some(Box::new(convert)), engine: Some(engine.clone()) })
 }
 
 /// The same bytes as another type of the same size. Neither type is variable.
 pub fn retyped(source: Shared, datatype: Datatype) -> Shared {
-    Arc::new(Mapped { source, datatype, convert: None })
+    Arc::new(Mapped { source, datatype, convert: None, engine: None })
 }
 
 struct Mapped {
     source: Shared,
     datatype: Datatype,
     convert: Option<Convert>,
+    engine: Option<Arc<Engine>>,
+}
+
+/// Each `out` here has room for some elements, and holds the source's at its end.
+impl Mapped {
+    fn convert_in_place(&self, convert: &Convert, out: &mut [u8]) -> Result<()> {
+        let from = self.source.datatype().size;
+        let to = self.datatype.size;
+        let count = out.len() / to;
+        let start = count * (to - from);
+        let per_block = (BLOCK / to).max(1);
+        let mut block = Elements::default();
+        for first in (0..count).step_by(per_block) {
+            let len = per_block.min(count - first);
+            block.bytes.clear();
+            block.bytes.extend_from_slice(&out[start + first * from..][..len * from]);
+            let room = &mut out[first * to..][..len * to];
+            room.fill(0);
+            convert(&block, room, &mut Heap::default())?;
+        }
+        Ok(())
+    }
+
+    /// Converts on all cores while that pays, and returns what is left of `out`.
+    ///
+    /// It goes in waves. Each fills the room before the source's remaining elements, which frees more.
+    fn convert_most<'a>(
+        &self,
+        convert: &Convert,
+        engine: &Engine,
+        mut out: &'a mut [u8],
+    ) -> Result<&'a mut [u8]> {
+        let from = self.source.datatype().size;
+        let to = self.datatype.size;
+        let per_share = (SHARE / to).max(1);
+        loop {
+            let left = out.len() / to;
+            let start = left * (to - from);
+            // Elements that keep their size lie where they belong already.
+            let count = if from == to { left } else { start / to };
+            if count <= 2 * per_share {
+                return Ok(out);
+            }
+            let (room, source) = out.split_at_mut(if from == to { count * to } else { start });
+            let shares: Vec<_> = room[..count * to].chunks_mut(per_share * to).map(Mutex::new).collect();
+            engine.workers.for_each(shares.len() as u64, |n| {
+                let mut share = shares[n as usize].lock();
+                if from < to {
+                    let len = share.len() / to * from;
+                    let end = share.len() - len;
+                    share[end..].copy_from_slice(&source[n as usize * per_share * from..][..len]);
+                }
+                self.convert_in_place(convert, &mut share)
+            })?;
+            drop(shares);
+            out = &mut out[count * to..];
+        }
+    }
 }
 
 impl Array for Mapped {
@@ -64,20 +136,13 @@ impl Array for Mapped {
             return convert(&self.source.elements(slab, keep)?, out, &mut Heap::default());
         }
         // The source goes at the end of `out`. Converting from the front never overtakes what is left of it.
-        let count = out.len() / to;
-        let start = count * (to - from);
+        let start = out.len() / to * (to - from);
         self.source.read(slab, &mut out[start..], keep)?;
-        let per_block = (BLOCK / to).max(1);
-        let mut block = Elements::default();
-        for first in (0..count).step_by(per_block) {
-            let len = per_block.min(count - first);
-            block.bytes.clear();
-            block.bytes.extend_from_slice(&out[start + first * from..][..len * from]);
-            let room = &mut out[first * to..][..len * to];
-            room.fill(0);
-            convert(&block, room, &mut Heap::default())?;
-        }
-        Ok(())
+        let rest = match &self.engine {
+            Some(engine) => self.convert_most(convert, engine, out)?,
+            None => out,
+        };
+        self.convert_in_place(convert, rest)
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {

@@ -29,7 +29,7 @@ use std::sync::Arc;
 pub use cf::{Packer, padded, padding};
 pub use labels::{has_labels, select_by_labels};
 pub use long_form::long_form;
-pub use mapped::{mapped, retyped};
+pub use mapped::{mapped, mapped_in_parallel, retyped};
 pub use object::{Object, Reader, each, held, integer, texts};
 pub use sparse::sparse_matrix;
 pub use whole::{needs_whole, whole_json};

@@ -1,12 +1,14 @@
 //! Masking and unpacking: `_Unsigned`, `_FillValue`, `missing_value`, `scale_factor` and `add_offset`.
 
 use std::ops::{Add, Mul};
+use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::leave_out;
+use crate::array::Engine;
 use crate::error::{Error, Result};
-use crate::meaning::{Object, Shared, each, integer, mapped, retyped};
+use crate::meaning::{Object, Shared, each, integer, mapped, mapped_in_parallel, retyped};
 use crate::model::{Class, Datatype, Decoded, Elements, Endian};
 use crate::view::{parse_rounded_float, store_integer, to_f64};
 
@@ -77,6 +79,7 @@ pub struct Packing {
     fills: Vec<Number>,
     scale: Option<Factor>,
     offset: Option<Factor>,
+    engine: Arc<Engine>,
 }
 
 /// Numbers on their way to being times. NaN and `fills` are missing.
@@ -118,7 +121,7 @@ impl Packing {
                 (None, None)
             }
         };
-        Ok(Self { datatype, fills, scale, offset })
+        Ok(Self { datatype, fills, scale, offset, engine: variable.reader.engine.clone() })
     }
 
     pub fn is_packed(&self) -> bool {
@@ -223,7 +226,7 @@ impl Packing {
         let offset = narrow(self.offset.map_or(-0.0, |offset| offset.value));
         let nan = narrow(f64::NAN);
         let fills: Vec<S> = self.fills.iter().filter_map(|&fill| S::exactly(fill)).collect();
-        mapped(stored, datatype, move |Elements { bytes: source, .. }, out, _| {
+        mapped_in_parallel(stored, datatype, &self.engine, move |Elements { bytes: source, .. }, out, _| {
             match fills[..] {
                 [] => update(source, out, |value, _| widen(value) * scale + offset),
                 [fill, ref others @ ..] => {

@@ -95,6 +95,13 @@ impl Array for Padded {
         self.stored.grain()
     }
 
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        let part = self.stored_part(slab);
+        if part.count() > 0 {
+            self.stored.expect(&slab.select(&part), room);
+        }
+    }
+
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
         match self.stored_part(slab).count() {
             count if count > 0 && count == slab.count() => self.stored.read(slab, out, keep),
