@@ -345,7 +345,13 @@ impl Lease {
             order: Some(Order { share: self.share, ..order }),
         };
         self.is_sound = false;
-        let done = connection.exchange(&request, exchange, self.written_files > 0)?;
+        let outcome = connection.exchange(&request, exchange, self.written_files > 0);
+        if let Err(Failure { cause: Cause::Fatal(_), .. }) = outcome {
+            // It may hold all the memory that it could get, which has to be free before another takes its place.
+            self.connection = None;
+            process::wait_for_killed();
+        }
+        let done = outcome?;
         self.is_sound = true;
         self.resident = done.resident;
         Ok(done)

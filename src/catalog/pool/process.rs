@@ -113,6 +113,10 @@ pub fn reap_ended() -> bool {
     children.iter().any(|child| child.1)
 }
 
+pub fn wait_for_killed() {
+    patiently(|| (!reap_ended()).then_some(()));
+}
+
 /// The kernel would kill the workers too, but only after this process has gone. Whoever waits for that may
 /// then find the files still open.
 extern "C" fn end_all() {
