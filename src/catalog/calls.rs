@@ -13,7 +13,8 @@ use crate::error::Result;
 use crate::geometry::{Axes, Grid, Hyperslab};
 use crate::model::{
     Address, Attribute, Characters, ChunkPlace, ChunkRoom, Dangling, Dataspace, Datatype, Detail, Elements,
-    Header, Heap, Layout, LinkTarget, Mapping, NewChunks, NewDataset, OriginalLink, Sketch, StoredForm,
+    Header, Heap, Layout, LinkTarget, Mapping, NewChunks, NewDataset, OriginalLink, Remainder, Sketch,
+    StoredForm,
 };
 use crate::source::{Identity, Stamp};
 
@@ -201,13 +202,15 @@ calls! { |task|
     Query FormAsStored {} -> StoredForm = task.dataset()?.stored_form()?;
     Data ReadUnconverted { slab: Hyperslab } -> ByteBuf = task.dataset()?.read_unconverted(&slab)?.into();
     Control BeginCopy { path: OsString, dangling: Dangling } -> () = task.begin_copy(path.as_ref(), dangling)?;
-    Edit CopyRoot {} -> bool = task.copy(|copier, task| copier.finish_root(&*task.object()?))?;
-    Edit CopyLink { link: OriginalLink, chunks: Option<NewChunks> } -> bool =
-        task.copy(|copier, task| copier.copy_link(&*task.group()?, &link, chunks.as_ref()))?;
-    Edit CopyUnnamedTypes {} -> Vec<Address> = task.copy(|copier, _| copier.finish_unnamed_types())?;
-    Edit CopyReferences {} -> u64 = task.copy(|copier, task| copier.copy_references(&*task.object()?))?;
-    Edit CopyValues { slabs: Vec<Hyperslab> } -> u64 =
-        task.copy(|copier, task| copier.copy_values(&*task.dataset()?, &slabs))?;
+    Edit CopyRoot {} -> Remainder = task.copy_step(|copier, task| copier.finish_root(&*task.object()?))?;
+    Edit CopyLink { link: OriginalLink, chunks: Option<NewChunks> } -> Remainder =
+        task.copy_step(|copier, task| copier.copy_link(&*task.group()?, &link, chunks.as_ref()))?;
+    Edit CopyTarget { header: Header, chunks: Option<NewChunks> } -> Remainder =
+        task.copy_step(|copier, _| copier.copy_target(header, chunks.as_ref()))?;
+    Edit CopyUnnamedTypes {} -> Remainder = task.copy_step(|copier, _| copier.finish_unnamed_types())?;
+    Edit CopyReferences {} -> Remainder = task.copy_step(|copier, task| copier.copy_references(&*task.object()?))?;
+    Edit CopyValues { slabs: Vec<Hyperslab> } -> Remainder =
+        task.copy_step(|copier, task| copier.copy_values(&*task.dataset()?, &slabs))?;
     /// The elements are the payload.
     Edit WriteUnconverted { slab: Hyperslab } -> () =
         task.copy(|copier, task| copier.write_unconverted(&*task.dataset()?, &slab, task.payload))?;

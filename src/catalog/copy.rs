@@ -14,7 +14,7 @@ use super::dispatch::Extras;
 use super::pool::Lease;
 use crate::error::{Error, Result};
 use crate::geometry::Hyperslab;
-use crate::model::{Address, ChunkRoom, Dangling, NewChunks, OriginalLink, StoredForm};
+use crate::model::{Address, ChunkRoom, Dangling, Header, NewChunks, OriginalLink, Remainder, StoredForm};
 
 /// The copies that libhdf5 and its filters may make of a chunk.
 const COPIES: u64 = 8;
@@ -50,36 +50,40 @@ impl Copier {
         self.ask(dataset, calls::FormAsStored {})
     }
 
-    /// Copies the root's attributes. Returns whether any waits for [`references`](Self::references).
-    pub fn root(&self, root: Address) -> Result<bool> {
+    /// Copies the root's attributes.
+    pub fn root(&self, root: Address) -> Result<Remainder> {
         self.ask(root, calls::CopyRoot {})
     }
 
     /// Copies a link. An object that it is the first to lead to is made with its attributes, but without its
-    /// members or values. Returns whether any of those attributes waits for [`references`](Self::references).
+    /// members or values.
     pub fn link(
         &self,
         group: Address,
         link: OriginalLink,
         chunks: Option<NewChunks>,
         chunk_bytes: u64,
-    ) -> Result<bool> {
+    ) -> Result<Remainder> {
         self.ask_with(group, calls::CopyLink { link, chunks }, for_chunks(chunk_bytes))
     }
 
-    /// After all links: copies the attributes of datatypes that are shared without a name. Returns those that
-    /// wait for [`references`](Self::references).
-    pub fn unnamed_types(&self) -> Result<Vec<Address>> {
+    /// As [`link`](Self::link), for an object that a reference is the first to lead to.
+    pub fn target(&self, header: Header, chunks: Option<NewChunks>, chunk_bytes: u64) -> Result<Remainder> {
+        self.ask_with(header.address, calls::CopyTarget { header, chunks }, for_chunks(chunk_bytes))
+    }
+
+    /// After all links: copies the attributes of datatypes that are shared without a name.
+    pub fn unnamed_types(&self) -> Result<Remainder> {
         self.ask(Address(0), calls::CopyUnnamedTypes {})
     }
 
-    /// After all links: writes an object's attributes that hold references. Returns how many were made null.
-    pub fn references(&self, object: Address) -> Result<u64> {
+    /// After all links: writes an object's attributes that hold references.
+    pub fn references(&self, object: Address) -> Result<Remainder> {
         self.ask(object, calls::CopyReferences {})
     }
 
-    /// Has libhdf5 read and write these elements. Returns how many references were made null.
-    pub fn values(&self, dataset: Address, slabs: Vec<Hyperslab>, chunk_bytes: u64) -> Result<u64> {
+    /// Has libhdf5 read and write these elements.
+    pub fn values(&self, dataset: Address, slabs: Vec<Hyperslab>, chunk_bytes: u64) -> Result<Remainder> {
         self.ask_with(dataset, calls::CopyValues { slabs }, for_chunks(chunk_bytes))
     }
 

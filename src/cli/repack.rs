@@ -29,7 +29,7 @@ pub struct Arguments {
     /// Overwrite OUT if it exists
     #[arg(long, requires = "out")]
     replace: bool,
-    /// Make references to removed or nameless objects null, rather than refuse the file
+    /// Leave out objects that no link leads to, and make references to them null
     #[arg(long)]
     null_dangling: bool,
     #[command(flatten)]
@@ -81,7 +81,7 @@ fn request(arguments: &Arguments) -> Result<Request> {
             filters: filters.or((!options.filters.is_empty()).then_some(options.filters)),
             chunks: arguments.chunks.iter().map(parse).collect::<Result<_>>()?,
         },
-        dangling: if arguments.null_dangling { Dangling::MakeNull } else { Dangling::Refuse },
+        dangling: if arguments.null_dangling { Dangling::MakeNull } else { Dangling::CopyTarget },
         cache: options.cache,
         threads: options.threads,
     })

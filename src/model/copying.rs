@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Chunking, Dataspace, Header, Layout, LinkTarget};
+use super::{Address, Chunking, Dataspace, Header, Layout, LinkTarget};
 use crate::geometry::Axes;
 
 /// A link of the original.
@@ -58,9 +58,21 @@ pub struct ChunkRoom {
     pub skipped: u32,
 }
 
-/// What becomes of a reference to an object that still opens, though no link leads to it.
+/// What becomes of a reference to an object that opens, though no link leads to it.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Dangling {
-    Refuse,
+    CopyTarget,
     MakeNull,
+}
+
+/// What a step of the copy leaves to do, or to say.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Remainder {
+    /// Objects that references lead to, and that have no copy yet. If there are any, the step has not been
+    /// done, and is to be repeated once they have.
+    pub unmet: Vec<Header>,
+    /// Objects that have been made, whose attributes wait for their references.
+    pub referring: Vec<Address>,
+    /// How many references were made null.
+    pub nulled: u64,
 }

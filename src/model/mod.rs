@@ -14,7 +14,7 @@ mod rehome;
 mod sketch;
 
 pub use conversion::Conversion;
-pub use copying::{ChunkRoom, Content, Dangling, NewChunks, OriginalLink, StoredForm};
+pub use copying::{ChunkRoom, Content, Dangling, NewChunks, OriginalLink, Remainder, StoredForm};
 pub use datatype::{Class, Datatype, Member, Padding};
 pub use decoded::{Decoded, Labels, NOT_A_TIME, TimeUnit};
 pub use elements::{Elements, Heap};

@@ -45,6 +45,12 @@ pub struct Request {
     pub threads: usize,
 }
 
+impl Request {
+    fn is_in_place(&self) -> bool {
+        self.out.as_ref().is_none_or(|out| is_same_name(out, &self.source.path))
+    }
+}
+
 pub trait Listener: Sync {
     /// The objects have been made, and values of so many bytes are next.
     fn begin(&self, bytes: u64);
@@ -67,7 +73,7 @@ pub struct Sizes {
 /// It forks, so the process must have one thread. After a failure, no file has changed.
 pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     let source = &request.source.path;
-    let out = request.out.as_deref().filter(|out| !is_same_name(out, source));
+    let out = request.out.as_deref().filter(|_| !request.is_in_place());
     let about_out = |error: Error| out.map_or(error.clone(), |out| error.about(out.display()));
     let replaced = match out {
         None => Some(Lock::take(source)?),
@@ -89,11 +95,11 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     let planner = Planner::new(&request.wishes, &snapshot)?;
 
     let copier = Copier::begin(original, &draft.path_for_worker(), request.dangling)?;
-    let transfer = Transfer::new(original, &copier, &draft, &engine, request.cache, listener);
+    let transfer = Transfer::new(original, &copier, &draft, &engine, request, listener);
     let objects = walk::copy_objects(&transfer, &planner)?;
     transfer.copy_all(&objects.jobs)?;
     transfer.copy_user_block()?;
-    let nulled = transfer.nulled();
+
     copier.finish()?;
     let after = draft.complete()?;
 
@@ -101,8 +107,11 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
         return Err(Error::io("it changed while it was being copied"));
     }
     replaced.as_ref().map_or(Ok(()), Lock::check).and_then(|()| draft.publish()).map_err(about_out)?;
-    if nulled > 0 {
-        listener.warn(&format!("references that led to no object are null in the copy: {nulled}"));
+    if objects.nulled > 0 {
+        listener.warn(&format!("references that led to no object are null in the copy: {}", objects.nulled));
+    }
+    if objects.nameless > 0 {
+        listener.warn(&format!("objects that only references lead to are kept: {}; if they were removed, --null-dangling leaves them out", objects.nameless));
     }
     let has_moved = out.is_some_and(|out| real_folder(out) != real_folder(original.path()));
     if let Some(name) = objects.neighbour.filter(|_| has_moved) {

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use super::tiles;
-use crate::catalog::Kind;
+use crate::catalog::{Dataset, Kind};
 use crate::codec::{self, Pipeline, Spec};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Grid, element_count};
 use crate::model::{
     Address, Chunking, Content, Dataspace, Filter, LARGEST_CHUNK, Layout, NewChunks, StoredForm,
 };
-use crate::volume::Snapshot;
+use crate::volume::{Found, Snapshot};
 
 /// A smaller contiguous dataset gets no filters, as an index of chunks would take more than they save.
 const WORTH_FILTERS: u64 = 1024;
@@ -116,25 +116,20 @@ fn refit(form: &StoredForm, shape: &[u64]) -> Result<Vec<Filter>> {
 }
 
 fn find(snapshot: &Snapshot, path: &[u8], chunk: &[u64]) -> Result<Address> {
-    let object = snapshot.resolve(&snapshot.root()?, path)?.object;
+    let found = snapshot.resolve(&snapshot.root()?, path)?;
+    let object = found.object;
     if !object.id.is_in_main_file() {
         return Err(Error::invalid("it lies in another file"));
     }
     if object.kind != Kind::Dataset {
         return Err(Error::invalid("it is not a dataset"));
     }
-    let dataset = crate::catalog::Dataset::open(snapshot.main(), object.id.address())?;
+    let dataset = Dataset::open(snapshot.main(), object.id.address())?;
     if matches!(dataset.layout(), Layout::Virtual | Layout::External(_)) {
         return Err(Error::invalid("its values lie in other datasets or files, so it has no chunks"));
     }
-    if dataset
-        .object()
-        .attribute(b"CLASS")?
-        .is_some_and(|class| class.elements.bytes.starts_with(b"INDEXARRAY"))
-    {
-        return Err(Error::refused(
-            "it is part of a PyTables index, which depends on the shape of its chunks",
-        ));
+    if dataset.layout().chunking().is_none_or(|old| old.shape != chunk) {
+        check_pytables(snapshot, &found, &dataset)?;
     }
     let space = dataset.space()?.filter(|space| !space.shape.is_empty());
     let space = space.ok_or_else(|| Error::invalid("it has no axes, so it cannot have chunks"))?;
@@ -156,4 +151,26 @@ fn find(snapshot: &Snapshot, path: &[u8], chunk: &[u64]) -> Result<Address> {
     }
     Grid::new(&space.shape, chunk).ok_or_else(|| Error::invalid("there would be too many chunks"))?;
     Ok(object.id.address())
+}
+
+/// A PyTables index depends on the chunks of its table and of its own arrays. With others, queries miss rows.
+fn check_pytables(snapshot: &Snapshot, found: &Found, dataset: &Dataset) -> Result<()> {
+    let Some(class) = dataset.object().attribute(b"CLASS")? else { return Ok(()) };
+    if class.elements.bytes.starts_with(b"INDEXARRAY") {
+        return Err(Error::refused(
+            "it is part of a PyTables index, which depends on the shape of its chunks",
+        ));
+    }
+    let Some((name, groups)) = found.path.split_last() else { return Ok(()) };
+    let indexes = [&groups.join(&b'/')[..], b"/_i_", name].concat();
+    match snapshot.resolve(&snapshot.root()?, &indexes) {
+        Ok(indexes)
+            if indexes.object.kind == Kind::Group && !snapshot.links(indexes.object.id)?.is_empty() =>
+        {
+            Err(Error::refused(
+                "it has a PyTables index, which would miss rows in other chunks; use `ptrepack --propindexes`",
+            ))
+        }
+        _ => Ok(()),
+    }
 }

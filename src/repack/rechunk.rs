@@ -82,6 +82,8 @@ struct Rechunking<'a> {
     stored: &'a Stored<'a>,
     tiles: Grid,
     chunks: Grid,
+    /// Whether every old chunk has been written.
+    is_complete: bool,
     /// `None` where libhdf5 has to encode.
     encoder: Option<Pipeline>,
 }
@@ -112,6 +114,7 @@ pub fn copy(transfer: &Transfer, job: &Job, stored: &Stored) -> Result<()> {
         stored,
         tiles: grid(&tile)?,
         chunks: grid(&new)?,
+        is_complete: transfer.is_complete(job, stored)?,
         encoder: encoded_here.and_then(|chunks| Pipeline::new(&chunks.chunking.filters)),
     };
     let is_worth_a_spill = tiles::passes(&job.shape, &old, &tile) > MOST_PASSES;
@@ -181,7 +184,7 @@ impl Rechunking<'_> {
         let elements = &mut memory[..self.job.bytes_of(&extent.shape()) as usize];
         let chunks = Grid::new(&extent.shape(), self.chunks.chunk())
             .ok_or_else(|| Error::io("internal error: a tile has no chunks"))?;
-        let is_written = (!self.stored.is_complete()).then(|| {
+        let is_written = (!self.is_complete).then(|| {
             self.job.fill(elements);
             (0..chunks.count()).map(|_| false.into()).collect()
         });

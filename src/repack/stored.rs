@@ -53,7 +53,7 @@ impl<'a> Stored<'a> {
         let written = job.form.written;
         let is_listed = written <= MOST_LISTED || written < grid.count() / SPARSE;
         let places = match is_listed.then(|| dataset.chunk_places(&grid)).transpose()?.flatten() {
-            Some(places) => job.check_count(places.len() as u64).map(|()| Places::Listed(places))?,
+            Some(places) => Places::Listed(places),
             None if grid.count().saturating_sub(written) <= MOST_IN_VAIN => Places::Asked,
             None => {
                 return Err(Error::refused(format!(
@@ -84,15 +84,21 @@ impl<'a> Stored<'a> {
         }
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.dataset.is_none() || self.job.form.written == self.grid.count()
-    }
-
     /// How many chunks may have been written.
     pub fn candidates(&self) -> u64 {
         match &self.places {
             Places::Listed(places) => places.len() as u64,
             _ => self.grid.count(),
+        }
+    }
+
+    pub fn count_written(&self) -> Result<u64> {
+        const AT_ONCE: u64 = 4096;
+        let all = self.candidates();
+        let count = |start: u64| Ok(self.among(start..all.min(start + AT_ONCE))?.len() as u64);
+        match self.places {
+            Places::Asked => (0..all).step_by(AT_ONCE as usize).map(count).sum(),
+            _ => Ok(all),
         }
     }
 

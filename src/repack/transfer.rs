@@ -16,7 +16,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::draft::Draft;
 use super::stored::Stored;
-use super::{Listener, rechunk, tiles};
+use super::{Listener, Request, rechunk, tiles};
 use crate::array::Engine;
 use crate::catalog::{Copier, File};
 use crate::codec::{Pipeline, Scratch};
@@ -83,12 +83,9 @@ impl Job {
         self.bytes_of(&self.shape).min(self.form.layout.chunking().map_or(u64::MAX, in_chunks))
     }
 
-    /// Whether it can be copied at once, and is too small to be worth more than one call.
+    /// Whether it is too small to be worth more than one call.
     pub fn is_trifle(&self) -> bool {
-        self.form.layout.chunking().is_none()
-            && self.chunks.is_none()
-            && self.form.content != Content::References
-            && self.bytes() <= TRIFLE
+        self.form.layout.chunking().is_none() && self.chunks.is_none() && self.bytes() <= TRIFLE
     }
 
     fn needs_tiles(&self) -> bool {
@@ -106,17 +103,6 @@ impl Job {
             fill => elements.chunks_exact_mut(fill.len()).for_each(|element| element.copy_from_slice(fill)),
         }
     }
-
-    /// A chunk that the index counts but does not lead to would be lost in silence.
-    pub fn check_count(&self, found: u64) -> Result<()> {
-        match self.form.layout.chunking().is_none() || found == self.form.written {
-            true => Ok(()),
-            false => Err(Error::io(format!(
-                "its index is damaged: it has {} chunks, but leads to {found}",
-                self.form.written
-            ))),
-        }
-    }
 }
 
 pub struct Transfer<'a> {
@@ -130,7 +116,8 @@ pub struct Transfer<'a> {
     taken: Mutex<u64>,
     freed: Condvar,
     scratch: Mutex<Vec<Scratch>>,
-    nulled: AtomicU64,
+    /// Whether the original goes once the copy is made.
+    pub in_place: bool,
 }
 
 /// A batch's share of the budget.
@@ -149,7 +136,7 @@ impl<'a> Transfer<'a> {
         copier: &'a Copier,
         draft: &'a Draft,
         engine: &'a Engine,
-        cache: u64,
+        request: &Request,
         listener: &'a dyn Listener,
     ) -> Self {
         Self {
@@ -158,21 +145,12 @@ impl<'a> Transfer<'a> {
             draft,
             engine,
             listener,
-            budget: cache / 2,
+            budget: request.cache / 2,
             taken: Mutex::default(),
             freed: Condvar::new(),
             scratch: Mutex::default(),
-            nulled: 0.into(),
+            in_place: request.is_in_place(),
         }
-    }
-
-    pub fn note_nulled(&self, references: u64) {
-        self.nulled.fetch_add(references, Relaxed);
-    }
-
-    /// How many references have been made null.
-    pub fn nulled(&self) -> u64 {
-        self.nulled.load(Relaxed)
     }
 
     /// Datasets are copied side by side, but for those whose tiles may each take the whole budget.
@@ -200,7 +178,9 @@ impl<'a> Transfer<'a> {
             stored.check_filters()?;
         }
         if !is_plain || (is_block && (self.original.disk().is_none() || job.form.offset.is_none())) {
-            self.copy_by_library(job, &stored)
+            self.copy_by_library(job, &stored, |slabs| {
+                self.copier.values(job.address, slabs, job.chunk_bytes()).map(drop)
+            })
         } else if is_block {
             self.copy_block(job, &stored)
         } else if job.needs_tiles() {
@@ -262,7 +242,27 @@ impl<'a> Transfer<'a> {
             self.advance(job, batch.end - batch.start, stored.candidates());
             Ok(())
         })?;
-        job.check_count(found.into_inner())
+        self.check_count(job, found.into_inner())
+    }
+
+    /// Whether every chunk has been written.
+    pub fn is_complete(&self, job: &Job, stored: &Stored) -> Result<bool> {
+        let found = stored.count_written()?;
+        self.check_count(job, found).map(|()| found == stored.grid.count())
+    }
+
+    /// No reader sees a chunk that its index counts but does not lead to. Yet it might be rescued, so the
+    /// original has to stay.
+    fn check_count(&self, job: &Job, found: u64) -> Result<()> {
+        if job.form.layout.chunking().is_none() || found == job.form.written {
+            return Ok(());
+        }
+        let fault = format!("its index is damaged: it has {} chunks, but leads to {found}", job.form.written);
+        if self.in_place {
+            return Err(Error::io(format!("{fault}; give OUT to copy those")));
+        }
+        self.listener.warn(&format!("{}: {fault}, and only those are copied", job.path));
+        Ok(())
     }
 
     /// Adds encoded chunks to the copy. `entries` has each one's number and the filters that it skips.
@@ -312,21 +312,28 @@ impl<'a> Transfer<'a> {
         })
     }
 
-    /// The worker takes one call at a time, so more threads would gain nothing here.
-    fn copy_by_library(&self, job: &Job, stored: &Stored) -> Result<()> {
+    /// Gives `copy` the written chunks, a batch at a time. The worker takes one call at a time, so more threads
+    /// would gain nothing here.
+    pub fn copy_by_library(
+        &self,
+        job: &Job,
+        stored: &Stored,
+        mut copy: impl FnMut(Vec<Hyperslab>) -> Result<()>,
+    ) -> Result<()> {
         let grid =
             Grid::new(&job.shape, &job.new_chunk()).ok_or_else(|| Error::io("its chunks make no sense"))?;
+        let is_complete = self.is_complete(job, stored)?;
         let numbers = rechunk::Reached::new(stored, &grid);
         let each = (BATCH / job.chunk_bytes().max(1)).clamp(1, MOST_IN_BATCH);
         for start in (0..numbers.count()).step_by(each as usize) {
             let batch = start..numbers.count().min(start + each);
             let mut slabs = Vec::new();
             for slab in batch.clone().map(|n| grid.extent(numbers.get(n))) {
-                if stored.is_complete() || rechunk::holds_any(stored, &slab)? {
+                if is_complete || rechunk::holds_any(stored, &slab)? {
                     slabs.push(slab);
                 }
             }
-            self.note_nulled(self.copier.values(job.address, slabs, job.chunk_bytes())?);
+            copy(slabs)?;
             self.advance(job, batch.end - start, numbers.count());
         }
         Ok(())

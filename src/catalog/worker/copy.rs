@@ -7,7 +7,7 @@ use std::path::Path;
 use super::Task;
 use crate::error::{Error, Result};
 use crate::hdf5::Copier;
-use crate::model::Dangling;
+use crate::model::{Dangling, Remainder};
 
 thread_local! {
     /// An unfinished copy is never closed, as its worker is ended instead.
@@ -30,6 +30,14 @@ impl Task<'_> {
             let outcome = step(copier, self);
             copier.check_writes().and(outcome)
         })
+    }
+
+    /// For a step that has no reply of its own.
+    pub fn copy_step(
+        &mut self,
+        step: impl FnOnce(&mut Copier, &mut Self) -> Result<()>,
+    ) -> Result<Remainder> {
+        self.copy(|copier, task| step(copier, task).map(|()| copier.take_remainder()))
     }
 
     pub fn finish_copy(&mut self) -> Result<()> {

@@ -25,8 +25,13 @@ safe_functions! {
         H5Fget_create_plist(a: hid_t) -> hid_t;
         H5Fget_info2(a: hid_t, b: &mut H5F_info2_t) -> herr_t;
     }
+    h5g {
+        H5Gcreate_anon(a: hid_t, b: hid_t, c: hid_t) -> hid_t;
+    }
     h5o {
         H5Oclose(a: hid_t) -> herr_t;
+        H5Odecr_refcount(a: hid_t) -> herr_t;
+        H5Oincr_refcount(a: hid_t) -> herr_t;
         H5Oset_comment(a: hid_t, b: &CStr => as_ptr) -> herr_t;
     }
     h5p {

@@ -14,14 +14,13 @@ use hdf5_sys::h5o::H5Oget_comment;
 use super::pointers::Element;
 use super::{Copier, api};
 use crate::error::{Error, Result};
-use crate::hdf5::Object;
 use crate::hdf5::attribute::count_of;
 use crate::hdf5::call::{DEFAULT, Id, c_string, sized_string};
-use crate::model::Content;
+use crate::hdf5::{Object, USERS};
+use crate::model::{Content, Dangling};
 
 impl Copier {
-    /// Returns whether any attribute waits for [`copy_references`](Self::copy_references).
-    pub(super) fn copy_attributes(&mut self, object: &Object, copy: hid_t) -> Result<bool> {
+    pub(super) fn copy_attributes(&mut self, object: &Object, copy: hid_t) -> Result<()> {
         // SAFETY: `sized_string` gives room for `size` bytes.
         let comment = sized_string(|text, size| h5!(unsafe { H5Oget_comment(object.id.raw(), text, size) }))?;
         if !comment.is_empty() {
@@ -32,9 +31,13 @@ impl Copier {
         for name in names_in_order(object)? {
             waits |= self.copy_attribute(object, copy, &name).map_err(|error| about(error, &name))?;
         }
-        Ok(waits)
+        if waits {
+            self.remainder.referring.push(object.header()?.address);
+        }
+        Ok(())
     }
 
+    /// Returns whether it waits for [`copy_references`](Self::copy_references).
     fn copy_attribute(&mut self, object: &Object, owner: hid_t, name: &CStr) -> Result<bool> {
         let original = h5_id!(api::H5Aopen(object.id.raw(), name, DEFAULT))?;
         let stored = h5_id!(api::H5Aget_type(original.raw()))?;
@@ -49,8 +52,8 @@ impl Copier {
         self.copy_value(&element, &original, &copy).map(|()| false)
     }
 
-    /// Writes an object's attributes that hold references. Returns how many of those were made null.
-    pub fn copy_references(&mut self, object: &Object) -> Result<u64> {
+    /// Writes an object's attributes that hold references.
+    pub fn copy_references(&mut self, object: &Object) -> Result<()> {
         self.use_format(self.base_format)?;
         let owner = self.open(object.header()?.address)?;
         let mut copy = |name: &CStr| {
@@ -59,10 +62,12 @@ impl Copier {
             if element.content != Content::References {
                 return Ok(());
             }
-            self.copy_value(&element, &original, &h5_id!(api::H5Aopen(owner.raw(), name, DEFAULT))?)
+            let copy = h5_id!(api::H5Aopen(owner.raw(), name, DEFAULT))?;
+            // A scale goes on listing a dataset that h5py has removed, which is no reason to keep that.
+            let dangling = if name.to_bytes() == USERS { Dangling::MakeNull } else { self.dangling };
+            self.with_dangling(dangling, |copier| copier.copy_value(&element, &original, &copy))
         };
-        names_in_order(object)?.iter().try_for_each(|name| copy(name).map_err(|error| about(error, name)))?;
-        Ok(std::mem::take(&mut self.nulled))
+        names_in_order(object)?.iter().try_for_each(|name| copy(name).map_err(|error| about(error, name)))
     }
 
     fn copy_value(&mut self, element: &Element, original: &Id, copy: &Id) -> Result<()> {

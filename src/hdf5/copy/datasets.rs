@@ -63,12 +63,13 @@ fn has_fill(list: hdf5_sys::h5i::hid_t) -> Result<bool> {
 }
 
 impl Copier {
+    /// `None` if its fill value refers to an object that has no copy yet.
     pub(super) fn create_dataset(
         &mut self,
         object: &Object,
-        place: &Place,
+        place: Option<&Place>,
         chunks: Option<&NewChunks>,
-    ) -> Result<Id> {
+    ) -> Result<Option<Id>> {
         let original = object.id.raw();
         let stored = h5_id!(api::H5Dget_type(original))?;
         let element = Element::new(&stored)?;
@@ -79,6 +80,9 @@ impl Copier {
         properties::copy_time_tracking(object, &list)?;
         if element.content == Content::References && has_fill(list.raw())? {
             self.translate_fill(&element, &list).map_err(|error| error.about("its fill value"))?;
+            if !self.remainder.unmet.is_empty() {
+                return Ok(None);
+            }
         }
         // Setting the layout again rids the list of the original's version and kind of index.
         let chunking = chunks.map(|chunks| &chunks.chunking).or(layout.chunking());
@@ -96,9 +100,8 @@ impl Copier {
             filters::replace(&list, &chunks.chunking.filters)?;
         }
         self.use_format(self.format_of_dataset(object, &layout, &space)?)?;
-        let Place { parent, name, naming } = place;
-        let create = || {
-            h5_id!(api::H5Dcreate2(
+        let create = || match place {
+            Some(Place { parent, name, naming }) => h5_id!(api::H5Dcreate2(
                 parent.raw(),
                 name,
                 datatype,
@@ -106,11 +109,12 @@ impl Copier {
                 naming.raw(),
                 list.raw(),
                 DEFAULT
-            ))
+            )),
+            None => h5_id!(api::H5Dcreate_anon(self.file.raw(), datatype, space.raw(), list.raw(), DEFAULT)),
         };
         match chunks.is_some_and(|chunks| chunks.fits_filters) {
-            true => create(),
-            false => filters::as_given(&filters::of(&list)?, create),
+            true => create().map(Some),
+            false => filters::as_given(&filters::of(&list)?, create).map(Some),
         }
     }
 
@@ -129,23 +133,14 @@ impl Copier {
         Ok(if format == H5F_LIBVER_V110 && !has_few { H5F_LIBVER_V18 } else { format })
     }
 
-    /// A fill value is needed to make its dataset, so it can refer only to objects that were made before.
+    /// MATLAB's cells have such a fill value. Its target may have a name that has not been reached yet.
     fn translate_fill(&mut self, element: &Element, list: &Id) -> Result<()> {
         let memory = element.memory.raw();
-        let dangling = std::mem::replace(&mut self.dangling, Dangling::MakeNull);
-        let outcome = self.transfer(
-            element,
-            1,
-            // SAFETY: there is room for one element of the type that is asked for.
-            |value| h5!(unsafe { H5Pget_fill_value(list.raw(), memory, value) }),
-            // SAFETY: it is one element of the type that is given.
-            |value| h5!(unsafe { H5Pset_fill_value(list.raw(), memory, value) }),
-        );
-        self.dangling = dangling;
-        match std::mem::take(&mut self.nulled) {
-            0 => outcome.map(drop),
-            _ => Err(Error::refused("it refers to an object that comes after the dataset, or to none")),
-        }
+        // SAFETY: `transfer` gives room for one element of the type that is asked for.
+        let read = |value| h5!(unsafe { H5Pget_fill_value(list.raw(), memory, value) });
+        // SAFETY: and then passes that element on.
+        let write = |value| h5!(unsafe { H5Pset_fill_value(list.raw(), memory, value) });
+        self.with_dangling(Dangling::CopyTarget, |copier| copier.transfer(element, 1, read, write)).map(drop)
     }
 
     /// Enters chunks in the index of a dataset's copy. Returns the offsets at which their bytes belong.

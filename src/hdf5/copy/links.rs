@@ -14,7 +14,6 @@ use crate::error::{Result, lossy};
 use crate::hdf5::Object;
 use crate::hdf5::call::{DEFAULT, Id, c_string, until_nul};
 use crate::hdf5::group::{EXTERNAL, LinkInfo, SOFT};
-use crate::hdf5::object::header_of;
 use crate::model::{Address, Header, Kind, LinkTarget, NewChunks, OriginalLink};
 
 /// `H5L_class_t`. The bindings make its kind an enum, which cannot hold a user-defined one.
@@ -79,13 +78,13 @@ impl Object {
 
 impl Copier {
     /// Copies a link of `group`. An object that it is the first to lead to is made with its attributes, but
-    /// without its members or values. Returns whether any of those attributes waits for its references.
+    /// without its members or values.
     pub fn copy_link(
         &mut self,
         group: &Object,
         link: &OriginalLink,
         chunks: Option<&NewChunks>,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let name = c_string(&link.name)?;
         let info = group.link_info(&name)?;
         let parent = self.open(group.header()?.address)?;
@@ -96,81 +95,76 @@ impl Copier {
         let place = Place { parent, name: &name, naming };
         match link.header {
             Some(header) => self.copy_hard_link(&place, header, chunks),
-            None => copy_other_link(&place, group, info.kind).map(|()| false),
+            None => copy_other_link(&place, group, info.kind),
         }
     }
 
-    fn copy_hard_link(&mut self, place: &Place, header: Header, chunks: Option<&NewChunks>) -> Result<bool> {
-        let Place { parent, name, naming } = place;
-        let link = |copy: hid_t| h5!(api::H5Olink(copy, parent.raw(), name, naming.raw(), DEFAULT));
+    fn copy_hard_link(&mut self, place: &Place, header: Header, chunks: Option<&NewChunks>) -> Result<()> {
         if header.kind == Kind::Datatype {
-            link(self.named_type(header.address)?)?;
-            return self.finish_type(header.address);
+            self.named_type(header.address)?;
+            self.finish_type(header.address)?;
         }
-        if self.addresses.contains_key(&header.address) {
-            return link(self.open(header.address)?.raw()).map(|_| false);
+        if !self.addresses.contains_key(&header.address) {
+            return self.create_object(header, Some(place), chunks);
         }
+        let copy = self.open(header.address)?;
+        h5!(api::H5Olink(copy.raw(), place.parent.raw(), place.name, place.naming.raw(), DEFAULT))?;
+        if self.pinned.remove(&header.address) {
+            h5!(api::H5Odecr_refcount(copy.raw()))?;
+        }
+        Ok(())
+    }
+
+    /// As [`copy_link`](Self::copy_link), for an object that a reference is the first to lead to.
+    pub fn copy_target(&mut self, header: Header, chunks: Option<&NewChunks>) -> Result<()> {
+        if header.kind != Kind::Datatype {
+            return self.create_object(header, None, chunks);
+        }
+        let copy = self.named_type(header.address)?;
+        self.pin(header.address, copy)?;
+        self.finish_type(header.address)
+    }
+
+    fn pin(&mut self, original: Address, copy: hid_t) -> Result<()> {
+        self.pinned.insert(original);
+        h5!(api::H5Oincr_refcount(copy)).map(drop)
+    }
+
+    /// Makes a group or a dataset.
+    fn create_object(
+        &mut self,
+        header: Header,
+        place: Option<&Place>,
+        chunks: Option<&NewChunks>,
+    ) -> Result<()> {
         let object = Object::open(&self.original, header.address)?;
-        let copy = if header.kind == Kind::Dataset {
-            self.create_dataset(&object, place, chunks)?
-        } else {
-            let list = h5_id!(api::H5Pcreate(*H5P_GROUP_CREATE))?;
-            properties::copy_of_group(&object, &list)?;
-            self.use_format(properties::format_of(&object, self.base_format)?)?;
-            h5_id!(api::H5Gcreate2(parent.raw(), name, naming.raw(), list.raw(), DEFAULT))?
+        let copy = match header.kind {
+            Kind::Dataset => self.create_dataset(&object, place, chunks)?,
+            _ => Some(self.create_group(&object, place)?),
         };
+        let Some(copy) = copy else { return Ok(()) };
+        if place.is_none() {
+            self.pin(header.address, copy.raw())?;
+        }
         self.note(header.address, &copy)?;
-        let waits = self.copy_attributes(&object, copy.raw())?;
-        close(copy).map(|()| waits)
+        self.copy_attributes(&object, copy.raw())?;
+        close(copy)
     }
 
-    /// The copy of a named datatype, which is made when it is first asked for.
-    fn named_type(&mut self, address: Address) -> Result<hid_t> {
-        if let Some(copy) = self.types.get(&address) {
-            return Ok(copy.raw());
-        }
-        let object = Object::open(&self.original, address)?;
-        let copy = h5_id!(api::H5Tcopy(object.id.raw()))?;
-        let list = h5_id!(api::H5Tget_create_plist(object.id.raw()))?;
-        properties::copy_time_tracking(&object, &list)?;
-        let format = self.format;
-        self.use_format(properties::format_of(&object, self.base_format)?)?;
-        h5!(api::H5Tcommit_anon(self.file.raw(), copy.raw(), list.raw(), DEFAULT))?;
-        self.use_format(format)?;
-        self.note(address, &copy)?;
-        self.bare_types.insert(address);
-        Ok(self.types.entry(address).or_insert(copy).raw())
-    }
-
-    /// The type for the copy of a dataset or an attribute that has the type `stored`, if that is a named one.
-    pub(super) fn shared_type(&mut self, stored: &Id) -> Result<Option<hid_t>> {
-        let is_named = h5!(api::H5Tcommitted(stored.raw()))? > 0;
-        is_named.then(|| self.named_type(header_of(stored.raw(), c".")?.address)).transpose()
-    }
-
-    /// Copies a named datatype's attributes, unless that has been done.
-    fn finish_type(&mut self, address: Address) -> Result<bool> {
-        if !self.bare_types.remove(&address) {
-            return Ok(false);
-        }
-        let copy = self.named_type(address)?;
-        self.copy_attributes(&Object::open(&self.original, address)?, copy)
-    }
-
-    /// Copies the attributes of the datatypes that are shared without a name. Returns those with attributes
-    /// that wait for their references.
-    pub fn finish_unnamed_types(&mut self) -> Result<Vec<Address>> {
-        let mut waiting = Vec::new();
-        while let Some(&address) = self.bare_types.first() {
-            if self.finish_type(address)? {
-                waiting.push(address);
+    fn create_group(&mut self, group: &Object, place: Option<&Place>) -> Result<Id> {
+        let list = h5_id!(api::H5Pcreate(*H5P_GROUP_CREATE))?;
+        properties::copy_of_group(group, &list)?;
+        self.use_format(properties::format_of(group, self.base_format)?)?;
+        match place {
+            Some(Place { parent, name, naming }) => {
+                h5_id!(api::H5Gcreate2(parent.raw(), name, naming.raw(), list.raw(), DEFAULT))
             }
+            None => h5_id!(api::H5Gcreate_anon(self.file.raw(), list.raw(), DEFAULT)),
         }
-        Ok(waiting)
     }
 
-    /// Copies the attributes of the root. Returns whether any waits for its references.
-    pub fn finish_root(&mut self, root: &Object) -> Result<bool> {
+    /// Copies the attributes of the root.
+    pub fn finish_root(&mut self, root: &Object) -> Result<()> {
         properties::format_of(root, self.base_format)?;
         let copy = self.open(root.header()?.address)?;
         self.copy_attributes(root, copy.raw())

@@ -9,13 +9,14 @@ mod attributes;
 mod datasets;
 mod filters;
 mod links;
+mod named_types;
 mod output;
 mod pointers;
 mod properties;
 mod references;
 mod values;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::CStr;
 use std::fs;
 use std::path::Path;
@@ -31,7 +32,7 @@ use super::file::access_list;
 use super::object::header_of;
 use super::{File, Object};
 use crate::error::{Error, Result};
-use crate::model::{Address, Dangling};
+use crate::model::{Address, Dangling, Remainder};
 use crate::source::Opener;
 use output::Output;
 
@@ -46,11 +47,13 @@ pub struct Copier {
     types: HashMap<Address, Id>,
     /// Those of them whose attributes have not been copied.
     bare_types: BTreeSet<Address>,
+    /// The objects whose copies have a count of links but no link, so that closing does not delete them.
+    pinned: HashSet<Address>,
     /// Empty files with the names of those that references lead to.
     namesakes: HashMap<Vec<u8>, Id>,
     dangling: Dangling,
-    /// How many references the present call has made null.
-    nulled: u64,
+    /// Of the present call.
+    remainder: Remainder,
     /// The format that the original's superblock needs, and the one in which objects are now being made.
     base_format: H5F_libver_t,
     format: H5F_libver_t,
@@ -77,7 +80,8 @@ impl Copier {
             bare_types: BTreeSet::new(),
             namesakes: HashMap::new(),
             dangling,
-            nulled: 0,
+            remainder: Remainder::default(),
+            pinned: HashSet::new(),
             base_format: format,
             format,
             file,
@@ -88,6 +92,10 @@ impl Copier {
     /// Fails once a write has, which is then the cause of whatever else went wrong.
     pub fn check_writes(&self) -> Result<()> {
         self.output.check()
+    }
+
+    pub fn take_remainder(&mut self) -> Remainder {
+        std::mem::take(&mut self.remainder)
     }
 
     pub fn finish(self) -> Result<()> {

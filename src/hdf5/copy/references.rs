@@ -10,7 +10,7 @@ use hdf5_sys::h5r::*;
 use super::output::Output;
 use super::pointers::Reference;
 use super::{Copier, create};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::hdf5::Object;
 use crate::hdf5::call::{DEFAULT, c_string, sized_string};
 use crate::hdf5::file::access_list;
@@ -49,7 +49,7 @@ impl Copier {
         }
         match kind {
             Reference::Object => {
-                let copy = self.target(Address(start))?.map_or(0, |copy| copy.0);
+                let copy = self.target(Address(start)).map_or(0, |copy| copy.0);
                 reference.copy_from_slice(&copy.to_le_bytes());
                 Ok(())
             }
@@ -64,19 +64,26 @@ impl Copier {
         }
     }
 
-    /// The address of a target's copy, or `None` if the reference is to be null.
-    fn target(&mut self, address: Address) -> Result<Option<Address>> {
+    /// Runs `work` under another rule for references to objects without a copy.
+    pub(super) fn with_dangling<T>(&mut self, dangling: Dangling, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.dangling, dangling);
+        let result = work(self);
+        self.dangling = before;
+        result
+    }
+
+    /// The address of a target's copy. Without one, the reference is to be null, or the call to be repeated.
+    fn target(&mut self, address: Address) -> Option<Address> {
         if let Some(&copy) = self.addresses.get(&address) {
-            return Ok(Some(copy));
+            return Some(copy);
         }
-        // Removing an object leaves its header behind, so it looks the same as one that never had a name.
-        if self.dangling == Dangling::Refuse && Object::open(&self.original, address).is_ok() {
-            return Err(Error::refused(
-                "it refers to an object that was removed or has no name; --null-dangling makes such references null",
-            ));
+        // Julia's JLD2 names few of its objects. A removed one looks the same, as its header stays behind.
+        let open = || Object::open(&self.original, address).and_then(|target| target.header()).ok();
+        match (self.dangling == Dangling::CopyTarget).then(open).flatten() {
+            Some(header) => self.remainder.unmet.push(header),
+            None => self.remainder.nulled += 1,
         }
-        self.nulled += 1;
-        Ok(None)
+        None
     }
 
     fn translate_region(&mut self, reference: &mut [u8]) -> Result<()> {
@@ -88,7 +95,7 @@ impl Copier {
             Ok(dataset) => header_of(dataset.raw(), c".")?.address,
             Err(error) => target_of_region(&self.original, reference).ok_or(error)?,
         };
-        if self.target(target)?.is_none() {
+        if self.target(target).is_none() {
             reference.fill(0);
             return Ok(());
         }
@@ -113,7 +120,7 @@ impl Copier {
                 return h5!(H5R__set_loc_id(reference, namesake, true, true)).map(drop);
             }
             let mut new: H5R_ref_t = std::mem::zeroed();
-            if self.target(target)?.is_some() {
+            if self.target(target).is_some() {
                 let copy = self.open(target)?;
                 let itself = c".".as_ptr();
                 match h5_value!(H5Rget_type(reference)) {

@@ -100,7 +100,9 @@ impl Copier {
             // SAFETY: the library has just filled in these elements.
             unsafe { element.walk(values, count as usize, &mut |kind, at| self.translate(kind, at)) }
         })?;
-        write(values.cast())?;
+        if self.remainder.unmet.is_empty() {
+            write(values.cast())?;
+        }
         let space = space::create(&Dataspace::fixed(&[count]))?;
         // SAFETY: all that the elements point to is the library's, and they are not used again.
         h5!(unsafe { H5Treclaim(element.memory.raw(), space.raw(), DEFAULT, values.cast()) })?;
@@ -112,8 +114,7 @@ impl Copier {
         self.open_with(dataset, dataset::access_list(LARGEST_CHUNK)?.raw())
     }
 
-    /// Returns how many references were made null.
-    pub fn copy_values(&mut self, original: &Dataset, slabs: &[Hyperslab]) -> Result<u64> {
+    pub fn copy_values(&mut self, original: &Dataset, slabs: &[Hyperslab]) -> Result<()> {
         let element = Element::new(&h5_id!(api::H5Dget_type(original.raw()))?)?;
         if element.content == Content::References {
             self.use_format(self.base_format)?;
@@ -145,7 +146,7 @@ impl Copier {
                 done = end;
             }
         }
-        close(copy).map(|()| std::mem::take(&mut self.nulled))
+        close(copy)
     }
 
     /// Has the library encode plain elements, and makes sure that they read back as they are.
