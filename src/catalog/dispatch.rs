@@ -28,6 +28,19 @@ const FIRST_SWMR_WAIT: Duration = Duration::from_millis(1);
 /// Bounds the repeats of a call whose workers keep being killed.
 const MOST_ATTEMPTS: u32 = 16;
 
+static CALLS: AtomicU64 = AtomicU64::new(0);
+static FLUSHES: AtomicU64 = AtomicU64::new(0);
+
+/// How many round trips to a worker this process has made.
+pub fn calls_made() -> u64 {
+    CALLS.load(SeqCst)
+}
+
+/// How many of those flushed a file that is written.
+pub fn flushes_made() -> u64 {
+    FLUSHES.load(SeqCst)
+}
+
 /// Orders events among all files. It also numbers the files.
 pub fn tick() -> u64 {
     static CLOCK: AtomicU64 = AtomicU64::new(1);
@@ -197,6 +210,7 @@ impl Channel {
             Ok(reply) => reply?,
             Err(failure) => return Err(self.bury(lease, &failure)),
         };
+        FLUSHES.fetch_add(1, SeqCst);
         self.disks.set_flushed_at(tick());
         writing.flushed.store(writing.activity.changes.load(SeqCst), SeqCst);
         Ok(then())
@@ -393,6 +407,7 @@ impl Channel {
         extras: &mut Extras,
     ) -> std::result::Result<Result<Vec<u8>>, Failure> {
         let activity = self.writing.as_ref().filter(|_| lease.is_writer()).map(|writing| &writing.activity);
+        CALLS.fetch_add(1, SeqCst);
         extras.places.clear();
         let done = lease.exchange(order, &mut Exchange { disks: Some(&self.disks), activity, extras })?;
         if done.is_stale {

@@ -11,6 +11,7 @@ use super::calls;
 use super::dispatch::{Channel, ask_without_file};
 use super::listing::Listing;
 use super::memo::{Edition, Fact, Memo, Question};
+use super::own_groups::OwnGroups;
 use super::redo::Record;
 use crate::error::{Error, Result};
 use crate::model::{Address, Driver, Header};
@@ -23,6 +24,7 @@ pub struct File {
     pub(super) channel: Channel,
     pub(super) memo: Memo,
     pub(super) record: Mutex<Record>,
+    pub(super) own_groups: Mutex<OwnGroups>,
     /// Absolute. For a set of files, its first member.
     path: PathBuf,
     first: Arc<Disk>,
@@ -87,6 +89,7 @@ impl File {
         Ok(Arc::new(Self {
             memo: Memo::new(memo_number, channel.number),
             record: Mutex::default(),
+            own_groups: Mutex::default(),
             channel,
             path: opened.path.into(),
             first: disks

@@ -6,7 +6,7 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | `file`, `object`, `attributes`, `dataset` | turn methods into calls, and answer from `memo` and `listing` where they can |
+//! | `file`, `object`, `attributes`, `dataset` | turn methods into calls, and answer from `memo`, `listing` and `own_groups` where they can |
 //! | `survey`, `sweep` | ask about a whole subtree, or about many members of a group, in few calls |
 //! | `redo` | records edits, to make them again after a rollback |
 //! | `copy` | copies a file into a new one, in a worker that is set aside for it |
@@ -25,6 +25,7 @@ mod file;
 mod listing;
 mod memo;
 mod object;
+mod own_groups;
 mod pool;
 mod redo;
 mod survey;
@@ -34,6 +35,7 @@ mod worker;
 
 pub use copy::Copier;
 pub use dataset::Dataset;
+pub use dispatch::{calls_made, flushes_made};
 pub use file::{File, create_file};
 pub use object::Object;
 pub use redo::Redo;

@@ -56,6 +56,7 @@ impl Object {
 
     /// Runs a call that makes or removes this group's link `name`.
     fn edit_link<C: Call>(&self, name: &[u8], call: C) -> Result<C::Reply> {
+        self.file.own_groups.lock().add(self.address, name);
         let reply = self.ask(call);
         self.forget_link(name);
         reply
@@ -120,8 +121,31 @@ impl Object {
         self.ask(calls::LinkCount {})
     }
 
+    /// Whether all its links were made since the file was opened, so that no damage can make another fail.
+    pub fn has_only_own_links(&self) -> bool {
+        self.file.own_groups.lock().is_own(self.address) == Some(true)
+    }
+
+    /// For a group in which a link has just been made.
+    fn find_out_if_own(&self, name: &[u8]) {
+        if self.file.own_groups.lock().is_own(self.address).is_some() {
+            return;
+        }
+        let is_only_link = self.link_count() == Ok(1);
+        let mut groups = self.file.own_groups.lock();
+        if is_only_link {
+            groups.note_empty(self.address);
+            groups.add(self.address, name);
+        } else {
+            groups.note_older(self.address);
+        }
+    }
+
     /// `name` is one name, not a path.
     pub fn link(&self, name: &[u8]) -> Result<Option<LinkTarget>> {
+        if self.file.is_writable() && self.file.own_groups.lock().lacks(self.address, name) {
+            return Ok(None);
+        }
         if let Some(listing) = self.known_listing() {
             return Ok(listing.position(name).map(|position| listing.target(position)));
         }
@@ -179,6 +203,8 @@ impl Object {
         let header = self.edit_link(name, calls::CreateGroup { name: bytes(name) })?;
         self.note_new(header);
         self.note_link(name, header.address);
+        self.file.own_groups.lock().note_empty(header.address);
+        self.find_out_if_own(name);
         Ok(())
     }
 
@@ -197,6 +223,7 @@ impl Object {
         target.forget(Question::Header);
         self.note_header(self.file.memo.now(), header?);
         self.note_link(name, target.address);
+        self.find_out_if_own(name);
         Ok(())
     }
 
@@ -215,6 +242,7 @@ impl Object {
         let new_name = bytes(new_name);
         self.edit_and_record(name.len() + new_name.len(), move |group| {
             let call = calls::MoveLink { name: name.clone(), to, new_name: new_name.clone() };
+            group.file.own_groups.lock().add(to, &new_name);
             let outcome = group.edit_link(&name, call);
             Self::open(&group.file, to)?.forget_link(&new_name);
             outcome
@@ -238,7 +266,10 @@ impl Object {
         match target {
             Some(address) if is_dataset => self.file.memo.forget(address, None),
             // A group takes its members along.
-            Some(_) => self.file.memo.forget_everything(),
+            Some(_) => {
+                self.file.memo.forget_everything();
+                self.file.own_groups.lock().clear();
+            }
             None => {}
         }
         if outcome.is_ok() {

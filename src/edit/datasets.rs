@@ -19,6 +19,15 @@ pub fn create_plain(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Obj
     add(editor, group, name, &Description::plan_plain(&editor.options.filters), None, |_, _| Ok(()))
 }
 
+/// As [`create_plain`], for a request that does nothing else.
+pub fn create_only_plain(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<()> {
+    // libhdf5 may refuse filters that the user has chosen.
+    if editor.options.filters.is_empty() {
+        editor.transaction.only_add_to(group.id())?;
+    }
+    create_plain(editor, group, name).map(drop)
+}
+
 /// Makes a plain file that holds what is staged.
 pub fn create_plain_from(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Result<()> {
     if stage.len() >= WORTH_A_COMMIT {

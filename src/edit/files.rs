@@ -71,7 +71,7 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
             stage.is_new_attribute = true;
             Some(stage)
         }
-        _ => datasets::create_plain(editor, &*editor.group(spot)?, &spot.name).map(|_| None)?,
+        _ => datasets::create_only_plain(editor, &*editor.group(spot)?, &spot.name).map(|()| None)?,
     };
     let entry = match &stage {
         Some(stage @ Stage { goal: Role::Import(..), .. }) => stage.arriving(),
@@ -213,9 +213,9 @@ fn settle(
     check_era(editor, writer)?;
     apply(editor, subject, stage)?;
     // Whatever follows is a new addition, or is written in place where that can be.
-    if (stage.is_addition && stage.ends_with_newline())
-        || editor.write_intent(&subject.role) == Ok(Intent::InPlace)
-    {
+    let added = if stage.is_addition && stage.ends_with_newline() { stage.len() } else { 0 };
+    state.last_addition = added;
+    if added > 0 || editor.write_intent(&subject.role) == Ok(Intent::InPlace) {
         state.stage = None;
     }
     Ok(())

@@ -51,7 +51,9 @@ fn group_for_new(editor: &Editor, spot: &Spot) -> Result<Arc<Lineage>> {
 }
 
 pub fn make_directory(editor: &Editor, spot: &Spot) -> Result<()> {
-    add_group(editor, &*group_for_new(editor, spot)?, &spot.name)
+    let group = group_for_new(editor, spot)?;
+    editor.transaction.only_add_to(group.id())?;
+    add_group(editor, &group, &spot.name)
 }
 
 pub(super) fn add_group(editor: &Editor, parent: &Lineage, name: &[u8]) -> Result<()> {
@@ -61,7 +63,7 @@ pub(super) fn add_group(editor: &Editor, parent: &Lineage, name: &[u8]) -> Resul
 }
 
 pub fn make_file(editor: &Editor, spot: &Spot) -> Result<()> {
-    datasets::create_plain(editor, &*group_for_new(editor, spot)?, &spot.name).map(drop)
+    datasets::create_only_plain(editor, &*group_for_new(editor, spot)?, &spot.name)
 }
 
 pub fn link(editor: &Editor, original: &Role, spot: &Spot) -> Result<()> {

@@ -89,10 +89,15 @@ impl Stage {
     /// The element that it starts with, in an array that has `count` now. An addition that is applied again
     /// replaces what it added before, as its last line may have been incomplete then.
     pub fn first(&self, count: u64) -> u64 {
-        if self.is_addition && !self.was_applied {
+        if self.is_new_addition() {
             self.first.set(count);
         }
         self.first.get()
+    }
+
+    /// Whether it is an addition, of which nothing has been applied.
+    pub fn is_new_addition(&self) -> bool {
+        self.is_addition && !self.was_applied
     }
 
     /// Whether it is for an array's `.csv`, `.tsv` or `.json`.

@@ -4,6 +4,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::stage::Stage;
 use crate::error::{Error, Result};
+use crate::view::BYTE_ORDER_MARK;
 
 /// The flags of `open` that bear on writing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,6 +16,8 @@ pub struct Mode {
 
 /// Text of up to this size that comes in one write is looked at then.
 const LARGEST_CHECKED: usize = 4096;
+/// The most bytes of appended lines that are searched for escapes.
+const LARGEST_MEASURED: usize = 1 << 20;
 
 pub struct Writer {
     pub(super) mode: Mode,
@@ -30,6 +33,8 @@ pub(super) struct State {
     pub is_closed: bool,
     /// Whether the latest `close` was that of a process which a signal killed.
     pub is_abandoned: bool,
+    /// The bytes of the addition that was applied last.
+    pub last_addition: u64,
     /// The thread that made the latest write.
     last_thread: u32,
 }
@@ -71,6 +76,22 @@ impl Writer {
             && data.ends_with(b"\n")
             && self.state().stage.as_ref().is_some_and(is_all)
             && memchr::memchr_iter(b'"', data).count().is_multiple_of(2)
+    }
+
+    /// The bytes of lines that wait to be appended to strings, if they will read back exactly as they were written.
+    pub fn verbatim_addition(&self) -> Option<u64> {
+        let state = self.state();
+        let stage =
+            state.stage.as_ref().filter(|stage| stage.is_new_addition() && !stage.is_text_of_array())?;
+        let text = stage.read(0, LARGEST_MEASURED).ok().filter(|text| text.len() as u64 == stage.len())?;
+        let is_verbatim = text.ends_with(b"\n")
+            && !text.starts_with(BYTE_ORDER_MARK)
+            && memchr::memchr2(b'\\', b'\r', &text).is_none();
+        is_verbatim.then_some(stage.len())
+    }
+
+    pub fn last_addition(&self) -> u64 {
+        self.state().last_addition
     }
 
     /// Says that the new content is a copy, and not text that somebody has typed.

@@ -37,7 +37,7 @@ pub enum Precision {
 }
 
 impl Measures {
-    fn new(size: u64, details: Details) -> Self {
+    pub(super) fn new(size: u64, details: Details) -> Self {
         Self {
             size,
             stored: details.stored.unwrap_or(size),

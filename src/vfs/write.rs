@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::file::OpenFile;
 use super::nodes::Node;
-use super::stat::Precision;
+use super::stat::{Measures, Precision};
 use super::{Handle, Inode, Opened, Opening, Stat, Synchronous, Vfs};
 use crate::edit::files::{self, Mode};
 use crate::edit::{Editor, Writer};
@@ -26,6 +26,28 @@ impl From<Opening> for Mode {
     fn from(opening: Opening) -> Self {
         Self { read: opening.read, append: opening.append, truncate: opening.truncate }
     }
+}
+
+/// Runs `apply`, and works out the new size of strings to which it has appended lines. `echo >>` asks for the
+/// size each time, and measuring it would read all the strings.
+fn follow_size(
+    editor: &Editor,
+    node: &Node,
+    entry: &Entry,
+    writer: &Writer,
+    apply: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let Some(added) = writer.verbatim_addition() else { return apply() };
+    let version = entry.version(editor.scope);
+    let before = node.known.lock().measures.filter(|known| Some(known.0) == version);
+    apply()?;
+    // Another thread may have written more in the meantime.
+    if let (Some((_, before)), true) = (before, writer.last_addition() == added)
+        && let (Some(version), Ok(details)) = (entry.version(editor.scope), entry.details(editor.scope))
+    {
+        node.known.lock().measures = Some((version, Measures::new(before.size + added, details)));
+    }
+    Ok(())
 }
 
 impl Vfs {
@@ -128,8 +150,8 @@ impl Vfs {
             writer.abandon(thread);
             return Ok(());
         }
-        self.change_file(&file.node, Synchronous::Everything, |editor, subject, _| {
-            files::close(editor, subject, writer)
+        self.change_file(&file.node, Synchronous::Everything, |editor, subject, entry| {
+            follow_size(editor, &file.node, entry, writer, || files::close(editor, subject, writer))
         })
         .inspect_err(|error| writer.refuse(error))?;
         self.tell_losses(&file)
@@ -139,8 +161,8 @@ impl Vfs {
         let file = self.files.get(handle)?;
         let Some(home) = file.node.home.as_ref().filter(|_| self.is_writable()) else { return Ok(()) };
         if let Some(writer) = file.writer.as_ref().filter(|writer| writer.is_replacing()) {
-            match self.change_file(&file.node, Synchronous::Nothing, |editor, subject, _| {
-                files::sync(editor, subject, writer)
+            match self.change_file(&file.node, Synchronous::Nothing, |editor, subject, entry| {
+                follow_size(editor, &file.node, entry, writer, || files::sync(editor, subject, writer))
             }) {
                 Err(error) if error.errno() != libc::EINVAL => {
                     writer.refuse(&error);

@@ -113,6 +113,12 @@ impl Volume {
         Ok(Savepoint { successions, edits: 0 })
     }
 
+    /// In place of [`set_savepoint`](Self::set_savepoint), for a change that goes back to the last commit if it fails.
+    pub(super) fn forgo_savepoint(&self) -> Result<Savepoint> {
+        self.journal()?.write().release_savepoint();
+        Ok(Savepoint { successions: 0, edits: 0 })
+    }
+
     /// Goes back to the savepoint of the transaction that has the turn.
     pub(super) fn rewind(&self, savepoint: Savepoint, generation: &Generation) {
         let Ok(journal) = self.journal() else { return };

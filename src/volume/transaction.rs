@@ -141,6 +141,17 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
+    /// Spares the flush for a change that only makes one empty object in this group, if the group can have no
+    /// damage. Only a crash of libhdf5 can then make the change fail, and that goes back to the last commit anyway.
+    pub fn only_add_to(&self, group: ObjectId) -> Result<()> {
+        check_editable(group)?;
+        if self.savepoint.get().is_none() && !self.durable.get() && self.group(group)?.has_only_own_links() {
+            self.flush_if_crowded()?;
+            self.savepoint.set(Some(self.volume.forgo_savepoint()?));
+        }
+        Ok(())
+    }
+
     /// The object that now has this address in the volume's own file.
     pub fn id_at(&self, address: Address) -> ObjectId {
         ObjectId { file: 0, address, life: self.volume.history.lock().life(address) }
@@ -181,7 +192,13 @@ impl<'a> Transaction<'a> {
         let dataset = self.dataset(id)?;
         dataset.check_writable()?;
         self.claim(id, change)?;
-        // Each dataset keeps its own dirty chunks within the budget. This keeps their sum there too.
+        self.flush_if_crowded()?;
+        self.generation.written.lock().entry(id).or_insert_with(|| (dataset.clone(), self.subject.clone()));
+        Ok(dataset)
+    }
+
+    /// Each dataset keeps its own dirty chunks within the budget. This keeps their sum there too.
+    fn flush_if_crowded(&self) -> Result<()> {
         let written = self.generation.written.lock();
         let dirty: u64 = written.values().map(|(dataset, _)| dataset.dirty_bytes()).sum();
         let budget = self.generation.engine.cache.budget();
@@ -190,8 +207,7 @@ impl<'a> Transaction<'a> {
         if crowded && self.savepoint.get().is_none() {
             self.volume.flush_acknowledged(&self.generation)?;
         }
-        self.generation.written.lock().entry(id).or_insert_with(|| (dataset.clone(), self.subject.clone()));
-        Ok(dataset)
+        Ok(())
     }
 
     /// Stores a dataset's dirty chunks now, so that a change to many datasets does not keep them all open.
