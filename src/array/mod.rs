@@ -83,6 +83,11 @@ pub trait Array: Send + Sync {
     fn write(&self, _slab: &Hyperslab, _data: &[u8]) -> Result<()> {
         Err(Error::refused("this view cannot be written"))
     }
+
+    /// The reverse of `elements`. Arrays that can have variable types override this.
+    fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
+        self.write(slab, &elements.bytes)
+    }
 }
 
 /// A matrix in SciPy's CSR or CSC form. All three arrays have one axis.

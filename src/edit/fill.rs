@@ -103,24 +103,16 @@ pub fn fill(dataset: &Arc<Dataset>, stage: &Stage, order: ByteOrder) -> Result<(
         element.bytes[..Heap::SLOT].copy_from_slice(&element.heap.push(&value));
         return dataset.write_elements(&Hyperslab::default(), &element);
     }
-    fill_lines(dataset, stage, 0)
+    fill_lines(&*array, stage, 0)
 }
 
 /// Writes staged lines to an array of strings, from its element `first` on.
-pub fn fill_lines(dataset: &Arc<Dataset>, stage: &Stage, mut first: u64) -> Result<()> {
-    for_each_batch_of_lines(stage, |lines| {
-        write_run(&*dataset.array(), first, lines, |slab, part| dataset.write_elements(slab, part))
-            .map(|end| first = end)
-    })
+pub fn fill_lines(array: &dyn Array, stage: &Stage, mut first: u64) -> Result<()> {
+    for_each_batch_of_lines(stage, |lines| write_run(array, first, lines).map(|end| first = end))
 }
 
 /// Writes consecutive elements in C order, from the element `first` on. Returns the number after the last.
-pub fn write_run(
-    array: &dyn Array,
-    first: u64,
-    Elements { bytes, heap }: Elements,
-    write: impl Fn(&Hyperslab, &Elements) -> Result<()>,
-) -> Result<u64> {
+pub fn write_run(array: &dyn Array, first: u64, Elements { bytes, heap }: Elements) -> Result<u64> {
     let size = array.datatype().size;
     let end = first + (bytes.len() / size) as u64;
     let mut part = Elements { bytes: Vec::new(), heap };
@@ -129,7 +121,7 @@ pub fn write_run(
         let (these, later) = rest.split_at(slab.count() as usize * size);
         part.bytes = these.to_vec();
         rest = later;
-        write(&slab, &part)?;
+        array.write_elements(&slab, &part)?;
     }
     Ok(end)
 }

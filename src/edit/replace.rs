@@ -124,7 +124,7 @@ fn replace_dataset(editor: &Editor, id: ObjectId, stage: &Stage) -> Result<()> {
     resize_if_needed(&*editor.transaction.edit_data(id)?, &shape)?;
     match first {
         0 => fill(&dataset, stage, editor.order())?,
-        _ => fill_lines(&dataset, stage, first)?,
+        _ => fill_lines(&*dataset.array(), stage, first)?,
     }
     editor.data_changed(id)
 }

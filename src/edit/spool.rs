@@ -61,7 +61,7 @@ impl Spool {
                 true => postcard::from_bytes(&bytes).map_err(internal)?,
                 false => Elements::from(bytes),
             };
-            first = write_run(array, first, batch, |slab, part| array.write(slab, &part.bytes))?;
+            first = write_run(array, first, batch)?;
             start = end;
         }
         Ok(())

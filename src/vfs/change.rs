@@ -87,6 +87,12 @@ impl Vfs {
         })
     }
 
+    /// As [`spot`](Self::spot), for a name that `process` removes or renames.
+    fn spot_of(&self, editor: &Editor, parent: &Arc<Node>, name: &[u8], process: u32) -> Result<Spot> {
+        let directory = self.directory_for(editor.scope, parent, name, process)?;
+        Ok(Spot { directory, name: name.to_vec(), hides_view: false })
+    }
+
     /// As [`spot`](Self::spot), for a name that `process` gives to something.
     pub(super) fn spot_for(
         &self,
@@ -95,7 +101,7 @@ impl Vfs {
         name: &[u8],
         process: u32,
     ) -> Result<Spot> {
-        let spot = self.spot(editor, parent, name)?;
+        let spot = self.spot_of(editor, parent, name, process)?;
         let found = editor.lookup(&spot);
         let hides_view = self.hides_view(editor.scope, parent, &*spot.directory, name, &found, process);
         Ok(Spot { hides_view, ..spot })
@@ -168,28 +174,21 @@ impl Vfs {
         })
     }
 
-    fn remove(
-        &self,
-        parent: Inode,
-        name: &[u8],
-        remove: impl FnOnce(&Editor, &Spot) -> Result<()>,
-    ) -> Result<()> {
+    pub fn unlink(&self, parent: Inode, name: &[u8], process: u32) -> Result<()> {
         let parent = self.node(parent)?;
         self.change(&parent, Some(name), Synchronous::Names, |editor| {
-            remove(editor, &self.spot(editor, &parent, name)?)
-        })
-    }
-
-    pub fn unlink(&self, parent: Inode, name: &[u8], process: u32) -> Result<()> {
-        let node = self.node(parent)?;
-        self.remove(parent, name, |editor, spot| {
-            let is_hidden = editor.gives_way(&editor.lookup(spot)?) && self.hide_view(&node, name, process);
-            if is_hidden { Ok(()) } else { namespace::unlink(editor, spot) }
+            let spot = self.spot_of(editor, &parent, name, process)?;
+            let is_hidden =
+                editor.gives_way(&editor.lookup(&spot)?) && self.hide_view(&parent, name, process);
+            if is_hidden { Ok(()) } else { namespace::unlink(editor, &spot) }
         })
     }
 
     pub fn remove_directory(&self, parent: Inode, name: &[u8]) -> Result<()> {
-        self.remove(parent, name, namespace::remove_directory)
+        let parent = self.node(parent)?;
+        self.change(&parent, Some(name), Synchronous::Names, |editor| {
+            namespace::remove_directory(editor, &self.spot(editor, &parent, name)?)
+        })
     }
 
     /// `process` tells an editor's backup from other renames.
@@ -207,7 +206,7 @@ impl Vfs {
             self.control_is_free.store(false, Relaxed);
         }
         self.change(&to_parent, Some(to.1), Synchronous::Names, |editor| {
-            let from_spot = self.spot(editor, &from_parent, from.1)?;
+            let from_spot = self.spot_of(editor, &from_parent, from.1, process)?;
             let to_spot = self.spot_for(editor, &to_parent, to.1, process)?;
             let old = editor.lookup(&from_spot)?;
             let key = self.key(editor.scope, &from_parent, from.1, &old)?;

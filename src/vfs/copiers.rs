@@ -157,6 +157,33 @@ impl Vfs {
         is_hidden
     }
 
+    /// The directory that holds `name` of `parent` for this process. `sed -i` makes its temporary file beside the
+    /// one that it edits. A directory of views such as `.fields/` can hold none, so it lies in the group above.
+    pub(super) fn directory_for(
+        &self,
+        scope: Scope,
+        parent: &Arc<Node>,
+        name: &[u8],
+        process: u32,
+    ) -> Result<Arc<dyn Directory>> {
+        let own = self.entry(scope, parent)?.as_directory()?.clone();
+        let is_temporary = self.is_writable()
+            && name.len() == "sedXXXXXX".len()
+            && name.starts_with(b"sed")
+            && matches!(own.role(scope), Ok(Role::View(Some(_))))
+            && own.lookup(scope, name).is_err()
+            && callers::describe(process).is_some_and(|it| it.program == "sed");
+        let mut above = parent.parent().filter(|_| is_temporary);
+        while let Some(node) = above {
+            let entry = self.entry(scope, &node)?;
+            if let Role::Group(_) = entry.role(scope)? {
+                return entry.as_directory().cloned();
+            }
+            above = node.parent();
+        }
+        Ok(own)
+    }
+
     /// `tar` removes what is in the way of a file. Returns whether the view is now gone for this process.
     pub(super) fn hide_view(&self, parent: &Arc<Node>, name: &[u8], process: u32) -> bool {
         Copier::of(process).map(|copier| self.copiers.note(copier, &parent.path(), name, true)).is_some()

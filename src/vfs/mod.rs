@@ -149,6 +149,8 @@ impl Vfs {
                     "inodes": nodes.upgrade().map_or(0, |nodes| nodes.lock().count()),
                     "open_handles": open_handles,
                     "open_files": volumes.iter().filter(|volume| volume.is_open()).count(),
+                    "worker_calls": crate::catalog::calls_made(),
+                    "flushes": crate::catalog::flushes_made(),
                     "reopens": volumes.iter().map(|volume| volume.reopens()).sum::<u64>(),
                     "requests": remote::requests(),
                     "bytes_fetched": remote::bytes_fetched(),
@@ -186,7 +188,7 @@ impl Vfs {
         let real = || {
             self.reading(&parent, |scope| {
                 let since = scope.snapshot.map(|snapshot| snapshot.links_version());
-                let directory = self.entry(scope, &parent)?.as_directory()?.clone();
+                let directory = self.directory_for(scope, &parent, name, process)?;
                 let found = directory.lookup(scope, name);
                 if self.hides_view(scope, &parent, &*directory, name, &found, process) {
                     return Err(Error::quiet(libc::ENOENT));

@@ -392,6 +392,10 @@ impl Array for Extent {
         }
         self.dataset.write(slab, data)
     }
+
+    fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
+        self.dataset.write_elements(slab, elements)
+    }
 }
 
 /// Fills `out` with copies of `element`.

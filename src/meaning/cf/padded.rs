@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use crate::array::{Array, Keep};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::geometry::{self, Hyperslab, Region};
 use crate::meaning::{Object, Shared, scales};
 use crate::memory::zeroed;
 use crate::model::{Class, Datatype, Elements, rehome};
+use crate::view;
 
 /// netCDF's fill value for floats of either size.
 pub const DEFAULT_FLOAT: f64 = 9.969_209_968_386_869e36;
@@ -132,5 +133,39 @@ impl Array for Padded {
             size,
         );
         Ok(elements)
+    }
+
+    fn write(&self, slab: &Hyperslab, data: &[u8]) -> Result<()> {
+        self.write_elements(slab, &data.to_vec().into())
+    }
+
+    /// What is not stored has to stay the fill value.
+    fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
+        let datatype = self.datatype();
+        let part = self.stored_part(slab);
+        let (shape, packed) = (slab.shape(), part.shape());
+        let mut stored = zeroed(part.count() * datatype.size as u64)?;
+        if part.count() > 0 {
+            let to = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
+            geometry::copy(
+                &elements.bytes,
+                Region { shape: &shape, slab: &part },
+                &mut stored,
+                to,
+                datatype.size,
+            );
+        }
+        let fill = view::string(datatype, &self.fill.bytes, &self.fill.heap).unwrap_or(&self.fill.bytes);
+        let values_in = |bytes: &[u8]| {
+            let is_value = |it: &&[u8]| view::string(datatype, it, &elements.heap).unwrap_or(it) != fill;
+            bytes.chunks_exact(datatype.size).filter(is_value).count()
+        };
+        if values_in(&elements.bytes) != values_in(&stored) {
+            return Err(Error::invalid(
+                "a value lies past the rows that the variable stores; add rows by setting user.h5fs.shape",
+            ));
+        }
+        let stored = Elements { bytes: stored, heap: elements.heap.clone() };
+        if part.count() == 0 { Ok(()) } else { self.stored.write_elements(&slab.select(&part), &stored) }
     }
 }

@@ -211,4 +211,19 @@ impl Array for Part {
             self.whole.write(&request.outer.select(tile), &elements.bytes)
         })
     }
+
+    fn write_elements(&self, slab: &Hyperslab, parts: &Elements) -> Result<()> {
+        if !self.whole.datatype().is_variable() {
+            return self.write(slab, &parts.bytes);
+        }
+        let request = self.request(slab);
+        self.tiles(&request, Keep::All, |tile, mut elements| {
+            request.for_each_run(tile, |to, from| {
+                let mut run = parts.bytes[from].to_vec();
+                rehome(&self.datatype, &mut run, &parts.heap, &mut elements.heap);
+                request.scatter(&run, &mut elements.bytes[to]);
+            });
+            self.whole.write_elements(&request.outer.select(tile), &elements)
+        })
+    }
 }

@@ -127,4 +127,14 @@ impl Array for Slice {
         self.flip(slab, &mut data);
         self.whole.write(&located, &data)
     }
+
+    fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
+        let Some(located) = self.locate(slab) else { return Ok(()) };
+        if !self.is_reversed() {
+            return self.whole.write_elements(&located, elements);
+        }
+        let mut elements = elements.clone();
+        self.flip(slab, &mut elements.bytes);
+        self.whole.write_elements(&located, &elements)
+    }
 }
