@@ -31,6 +31,7 @@ SAVED = {
     "quoted": QUOTED,
     "padded": CLEAN.replace(",", ", "),
     "padded-and-quoted": QUOTED.replace(",", ", "),
+    "padded-but-for-quotes": CLEAN.replace(",", ", ").replace(", -2", ',"-2"'),
     "trailing-separators": CLEAN.replace("\n", ",\n"),
     "trailing-separators-below-the-header": CLEAN.replace("\n", ",\n").replace("day,", "day"),
     "title": "Results\n" + CLEAN,
@@ -128,10 +129,11 @@ def test_numbers_without_a_header_are_an_array(importer):
         ("a,b\n1,x\0\n", "line 2 holds a NUL"),
         ("x\n1,5\n2,5\n", "--separator"),
         ("ada,1,2\nbob,3,4\n", "line 1 could be names or values"),
+        ("n,t,m\n,s,kg\n1,2,3\n", "lines 1 and 2 both look like a header"),
         ("t,m\ns,kg\n1,2\n3,4\n", "lines 1 and 2 both look like a header"),
         (",".join(f"c{n}" for n in range(3000)) + "\n" + "0.5," * 2999 + "1\n", "2,000"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_is_broken_or_has_two_readings_is_refused_by_line(importer, content, cause):
     assert cause in importer.refusal(importer.write("t.csv", content))
@@ -259,3 +261,16 @@ def test_an_exported_array_comes_back_with_its_values(importer, mount, file, suf
     m = mount(file)
     for name, values in arrays.items():
         assert importer(m / f"{name}.{suffix}", to=name).tolist() == values.tolist()
+
+
+def test_hashes_totals_and_a_wrong_suffix_are_not_misread_in_silence(importer):
+    table = importer.text("#id,n\n#1,2\n#2,3\nTotal,5\n")
+    assert columns(table) == {"#id": ["#1", "#2", "Total"], "n": [2, 3, 5]}
+    assert "line 4 looks like totals" in importer.notes
+    assert "--separator ';'" in importer.refusal(importer.write("t.tsv", "a;b\n1;2\n"), to="u")
+
+
+def test_imported_times_are_exported_as_times_when_decoded(importer, mount):
+    importer.text('day,at,s\n2020-01-15,2020-01-15 06:00:00.25,é\n,,""\n')
+    exported = (mount(importer.file) / "t.decoded.tsv").read_text()
+    assert exported == "day\tat\ts\n2020-01-15T00:00:00\t2020-01-15T06:00:00.250\té\n\t\t\n"

@@ -130,6 +130,7 @@ impl<'a> Run<'a> {
     }
 
     /// Passes on what has gathered, if that is enough.
+    #[inline]
     pub fn pause(&mut self) -> Result<()> {
         if self.elements.bytes.len() + self.elements.heap.len() < PIECE { Ok(()) } else { self.flush() }
     }

@@ -101,8 +101,9 @@ impl Input {
     }
 }
 
+/// For an input that does not hold what it was found to hold.
 pub fn changed() -> Error {
-    Error::io("it changed while it was being imported")
+    Error::io("it changed while it was being imported, or is damaged")
 }
 
 /// Has a position of its own, so that threads can share a file.

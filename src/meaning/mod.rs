@@ -14,6 +14,7 @@ mod long_form;
 mod mapped;
 mod matlab;
 mod nexus;
+mod numpy;
 mod nwb;
 mod object;
 mod pandas;
@@ -52,6 +53,8 @@ const CONVENTIONS: &[&dyn Convention] = &[
     &nwb::Nwb,
     &nexus::Nexus,
     &cf::Cf,
+    // Any dataset with times that h5py or an import has stored
+    &numpy::NumpyTimes,
 ];
 
 /// One axis of an array.

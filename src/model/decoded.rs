@@ -18,6 +18,29 @@ pub enum Decoded {
     Nullable(Box<Datatype>),
 }
 
+impl Decoded {
+    /// The time that h5py's tag on an opaque type names, as in `<M8[D]`, and how many of its unit one count is.
+    pub fn of_numpy_time(tag: &str) -> Option<(Self, i64)> {
+        let (kind, symbol) = tag.strip_suffix(']')?.split_once('[')?;
+        let (unit, factor) = match symbol {
+            "W" => (TimeUnit::Seconds, 7 * 86_400),
+            "D" => (TimeUnit::Seconds, 86_400),
+            "h" => (TimeUnit::Seconds, 3600),
+            "m" => (TimeUnit::Seconds, 60),
+            "s" => (TimeUnit::Seconds, 1),
+            "ms" => (TimeUnit::Milliseconds, 1),
+            "us" => (TimeUnit::Microseconds, 1),
+            "ns" => (TimeUnit::Nanoseconds, 1),
+            _ => return None,
+        };
+        match kind {
+            "<M8" => Some((Self::Instant { unit, zone: None }, factor)),
+            "<m8" => Some((Self::Duration { unit }, factor)),
+            _ => None,
+        }
+    }
+}
+
 /// NumPy's `NaT`.
 pub const NOT_A_TIME: i64 = i64::MIN;
 

@@ -159,7 +159,11 @@ impl Top {
             return Ok(false);
         }
         let is_short = |row: &Sample| row.cells.len() < self.used;
-        if row.is_comment() && (next.is_comment() || is_short(row) || row.used() > self.width) {
+        // `#` also starts names and values, such as `#id` and `#ff0000`.
+        let is_among_comments = next.is_comment()
+            && !(next.cells.len() == self.width && next.has(Kinds::VALUE))
+            && self.rows[number..].iter().any(|row| !row.is_comment());
+        if row.is_comment() && (is_among_comments || is_short(row) || row.used() > self.width) {
             return Ok(true);
         }
         let is_set_off = || next.follows_blank || self.labels(number + 1) > 0;
@@ -195,7 +199,7 @@ impl Top {
         )))
     }
 
-    /// A row further down that has no values, and text above those of every column.
+    /// A row further down that has no values, and has text above those of the rows below it.
     fn later_header(&self, number: usize) -> Option<usize> {
         (number + 1..self.rows.len().min(number + MOST_TITLES)).find(|&later| {
             let (row, first) = (&self.rows[later], &self.rows[number]);
@@ -203,8 +207,13 @@ impl Top {
                 return false;
             }
             // One such cell may just be a stray word in a column of numbers.
-            let least = if row.follows_blank || first.filled() < row.filled() { 1 } else { 2 };
-            self.labels(later) >= self.typed_below(later).len().max(least)
+            match self.labels(later) {
+                0 => false,
+                1 => {
+                    (row.follows_blank || first.filled() < row.filled()) && self.typed_below(later).len() == 1
+                }
+                _ => true,
+            }
         })
     }
 

@@ -37,6 +37,8 @@ struct Survey {
     rows: u64,
     /// Rows of nothing but separators, whether they are kept or not.
     blank_rows: u64,
+    /// The line of the last row, and whether that starts with a word such as `Total`.
+    last: (u64, bool),
 }
 
 /// Where a cell of each row goes in that row's elements.
@@ -51,6 +53,14 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
     let hints = Hints { is_tsv, separator: options.separator, quoting: options.quoting, ..Hints::default() };
     let (file, notation) = (Delimited::open(input.text(context)?, hints)?, Notation::of(options));
     let head = head::find(&file, &notation, options)?;
+    if let (Some([name]), None, true) = (head.names.as_deref(), options.separator, is_tsv)
+        && let Some(&other) = name.iter().find(|byte| b";,".contains(byte))
+    {
+        let (line, other) = (head.line, char::from(other));
+        return Err(Error::invalid(format!(
+            "line {line} has {other:?} and no tab; give --separator {other:?} or tab"
+        )));
+    }
     match head.titles {
         Some((first, last)) if first < last => {
             context.note(input, format_args!("left out lines {first} to {last} as a title"))
@@ -74,6 +84,12 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
         let fate = if keeps_blank_rows { "kept, as missing values," } else { "left out" };
         context.note(input, format_args!("{fate} {} rows of empty cells", survey.blank_rows));
     }
+    if let (line, true) = survey.last {
+        context.note(
+            input,
+            format_args!("line {line} looks like totals, and is kept as a row; --skip {line} leaves it out"),
+        );
+    }
     body.notation.has_decimal_commas = has_decimal_commas(&survey.columns, body.file.dialect.separator);
     let plan = Plan { input, context, wanted, body: &body, facts: &survey.columns };
     let (datatype, columns) = plan.columns()?;
@@ -87,6 +103,11 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
         let run = Run::new(&whole, size, starts[block as usize] * per_row, sink);
         body.store(block as usize, &columns, size * per_row as usize, run)
     })))
+}
+
+#[inline]
+fn is_total(cell: &[u8]) -> bool {
+    [&b"total"[..], b"totals", b"grand total", b"sum"].iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
 /// Commas between digits are decimal if one cannot be otherwise, or if semicolons separate the cells and no
@@ -139,6 +160,7 @@ impl Body {
                 survey.blank_rows += u64::from(row.is_blank && row.line > self.head.line && is_of_cells);
                 if is_taken {
                     survey.rows += 1;
+                    survey.last = (row.line, row.cells().next().is_some_and(is_total));
                     for (facts, cell) in survey.columns.iter_mut().zip(Self::cells(row)) {
                         facts.see(self.notation.kinds(cell), &self.file.dialect.text(cell), row.line);
                     }
@@ -156,6 +178,7 @@ impl Body {
                 context.report.advance(self.file.length(block) as u64);
                 starts[block] = survey.rows;
                 all.blank_rows += survey.blank_rows;
+                all.last = all.last.max(survey.last);
                 all.columns.iter_mut().zip(survey.columns).for_each(|(all, part)| all.merge(part));
                 Ok(())
             },

@@ -269,32 +269,11 @@ fn plain_scalar(datatype: &Datatype, target: Target) -> Scalar {
         Class::Float { .. } => float(0..size),
         Class::VarText => Scalar::Text { width: None },
         _ if is_string(datatype) => Scalar::Text { width: Some(size) },
-        Class::Opaque { numpy } => match numpy.as_deref().and_then(numpy_time) {
+        Class::Opaque { numpy } => match numpy.as_deref().and_then(Decoded::of_numpy_time) {
             Some((decoded, factor)) if size == size_of::<i64>() => time(&decoded, factor),
             _ => Scalar::Bytes(size),
         },
         Class::Decoded(decoded) => time(decoded, 1),
         _ => Scalar::Json,
-    }
-}
-
-/// The time that h5py's tag on an opaque type names, as in `<M8[D]`, and how many of its unit one count is.
-fn numpy_time(tag: &str) -> Option<(Decoded, i64)> {
-    let (kind, symbol) = tag.strip_suffix(']')?.split_once('[')?;
-    let (unit, factor) = match symbol {
-        "W" => (TimeUnit::Seconds, 7 * 86_400),
-        "D" => (TimeUnit::Seconds, 86_400),
-        "h" => (TimeUnit::Seconds, 3600),
-        "m" => (TimeUnit::Seconds, 60),
-        "s" => (TimeUnit::Seconds, 1),
-        "ms" => (TimeUnit::Milliseconds, 1),
-        "us" => (TimeUnit::Microseconds, 1),
-        "ns" => (TimeUnit::Nanoseconds, 1),
-        _ => return None,
-    };
-    match kind {
-        "<M8" => Some((Decoded::Instant { unit, zone: None }, factor)),
-        "<m8" => Some((Decoded::Duration { unit }, factor)),
-        _ => None,
     }
 }

@@ -103,7 +103,7 @@ impl Dialect {
         };
         let is_padded = || {
             followers().any(|&byte| byte == b' ')
-                && followers().all(|byte| [self.separator, b' ', b'\r', b'\n'].contains(byte))
+                && followers().all(|byte| [self.separator, b' ', b'"', b'\r', b'\n'].contains(byte))
         };
         self.separator == b' ' || (self.separator != b'\t' && is_padded())
     }

@@ -4,6 +4,7 @@
 //! any order, and on any thread. What the cells mean is for the caller to say.
 
 mod dialect;
+mod marks;
 mod quotes;
 
 use std::borrow::Cow;
@@ -11,6 +12,7 @@ use std::ops::Range;
 
 pub use dialect::{Dialect, Hints, Quoting};
 
+use self::marks::Marks;
 use super::encoding::{Utf8File, check_text};
 use crate::cancel;
 use crate::error::{Error, Result};
@@ -44,6 +46,7 @@ pub struct Row<'a> {
 
 impl<'a> Row<'a> {
     /// Without their quotes. [`Dialect::text`] gives the string that one stands for.
+    #[inline]
     pub fn cells(self) -> impl ExactSizeIterator<Item = &'a [u8]> {
         self.cells.iter().map(move |cell| &self.text[cell.clone()])
     }
@@ -114,6 +117,7 @@ fn split(text: &[u8], dialect: Dialect, line: u64, visit: impl FnMut(Row) -> Res
     }
 }
 
+#[inline]
 fn is_blank(row: &[u8], separator: u8) -> bool {
     row.iter().all(|&byte| byte == separator || byte.is_ascii_whitespace())
 }
@@ -128,7 +132,7 @@ fn split_plain(
     let separator = dialect.separator;
     let other_end = if dialect.has_returns { b'\r' } else { b'\n' };
     let (mut cells, mut start) = (Vec::new(), 0);
-    for end in memchr::memchr3_iter(separator, b'\n', other_end, text).chain([text.len()]) {
+    for end in Marks::new(text, [separator, b'\n', other_end]) {
         let is_past_last_row = start == text.len() && cells.is_empty();
         // The LF of a CR LF lies before the start.
         if end < start || is_past_last_row {
