@@ -40,10 +40,9 @@ pub fn run() -> ExitCode {
     let line: Vec<_> = std::env::args_os().collect();
     // These two are for completion scripts and for developers, so no help shows them.
     match line.get(1..).unwrap_or_default() {
-        [flag, typed, tail @ ..] if flag == "--complete" => {
+        [flag, request @ ..] if flag == "--complete" => {
             process::prepare();
-            let tail = tail.first().map(|tail| tail.to_string_lossy());
-            return completions::answer(&typed.to_string_lossy(), tail.as_deref());
+            return completions::answer(request);
         }
         [flag, page] if flag == "--update-manual" => {
             return finish(manual::update(Path::new(page)).map_err(|error| error.about(page.display())));

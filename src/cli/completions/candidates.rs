@@ -20,31 +20,53 @@ const VIEWS: [&str; 6] = ["info", "attrs", "fields", "frames", "decoded", "table
 /// Among more files than this, only the suffix tells which are HDF5 files, as opening each would be slow.
 const MOST_OPENED: usize = 100;
 
-/// Prints the candidates for the last word of `line`, one a line. Of each, only what takes the place of
-/// `tail`, the end of that word, is printed. Fails if the shell's own completion should go on.
-pub fn answer(line: &str, tail: Option<&str>) -> ExitCode {
-    let Some((typed, before)) = split(line).and_then(|mut words| Some((words.pop()?, words))) else {
-        return FAILURE.into();
-    };
-    let Some(found) = candidates(&before, &typed) else { return FAILURE.into() };
-    let tail = tail.map(|tail| if typed.ends_with(tail) { tail.into() } else { last_word(tail) });
-    let kept = tail.and_then(|tail| typed.strip_suffix(&tail)).unwrap_or_default();
+/// Prints the candidates for the last word of a line, one a line and as the shell takes them. Fails if the
+/// shell's own completion should go on. `request` is the shell's name, the line up to the cursor, and for bash
+/// the end of that which it will replace.
+pub fn answer(request: &[OsString]) -> ExitCode {
+    let [shell, line, tail] =
+        [0, 1, 2].map(|n| request.get(n).and_then(|it| it.to_str()).unwrap_or_default());
+    let Some((mut words, quote)) = split(line) else { return FAILURE.into() };
+    let typed = words.pop().unwrap_or_default();
+    let Some(found) = candidates(&words, &typed) else { return FAILURE.into() };
     // A name with a control character could drive the terminal, or pass for two candidates.
-    let safe = found.iter().filter(|word| word.starts_with(&typed) && !word.contains(char::is_control));
-    print(safe.map(|word| format!("{}\n", &word[kept.len()..])).collect::<String>().as_bytes());
+    let endings = found.iter().filter_map(|word| word.strip_prefix(&typed));
+    let endings = endings.filter(|ending| !ending.contains(char::is_control));
+    // Where two candidates go on with different escapes, bash has typed the backslash that they share.
+    let lone_backslashes = (tail.len() - tail.trim_end_matches('\\').len()) % 2;
+    let lines = endings.map(|ending| match shell {
+        "bash" => format!("{}{}\n", &tail[..tail.len() - lone_backslashes], escaped(ending, quote)),
+        "zsh" => format!("{}{ending}\n", typed.rsplit('/').next().unwrap_or_default()),
+        _ => format!("{typed}{ending}\n"),
+    });
+    print(lines.collect::<String>().as_bytes());
     ExitCode::SUCCESS
 }
 
-/// The words of a line, of which the last may be empty or have a quote still open.
-fn split(line: &str) -> Option<Vec<String>> {
+/// The words of a line, of which the last may be empty, and the quote that is still open in it, if any.
+fn split(line: &str) -> Option<(Vec<String>, &'static str)> {
     // The added character keeps an empty last word.
-    let mut words = ["_", "_'", "_\""].iter().find_map(|end| shlex::split(&format!("{line}{end}")))?;
+    let closed = |quote| Some((shlex::split(&format!("{line}_{quote}"))?, quote));
+    let (mut words, quote) = ["", "'", "\""].into_iter().find_map(closed)?;
     words.last_mut()?.pop();
-    Some(words)
+    Some((words, quote))
 }
 
-fn last_word(text: &str) -> String {
-    split(text).and_then(|mut words| words.pop()).unwrap_or_default()
+/// Text that bash takes literally after this open quote. Its own quoting would leave `$` and backticks alone
+/// in the name of something that is no real file, and so run what an HDF5 file has put there.
+fn escaped(text: &str, quote: &str) -> String {
+    let escape = |character: char| match (quote, character) {
+        ("'", '\'') => r"'\''".into(),
+        ("\"", '!') => r#""\!""#.into(),
+        ("\"", '$' | '`' | '"' | '\\') => format!("\\{character}"),
+        ("", _)
+            if character.is_ascii() && !character.is_alphanumeric() && !"/.,_-+=@:%".contains(character) =>
+        {
+            format!("\\{character}")
+        }
+        _ => character.to_string(),
+    };
+    text.chars().map(escape).collect()
 }
 
 fn candidates(before: &[String], typed: &str) -> Option<Vec<String>> {

@@ -3,7 +3,7 @@
 
 mod candidates;
 
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
 pub use candidates::answer;
@@ -15,8 +15,14 @@ use crate::error::lossy;
 const FUNCTION: &str = "_h5fs() {\n";
 
 pub fn script(shell: Shell) -> String {
+    let mut program = Arguments::command();
+    if shell == Shell::Zsh {
+        // clap's script would look for a subcommand only after FILE and MOUNTPOINT, so ours completes these.
+        let flags = program.get_arguments().filter(|argument| !argument.is_positional());
+        program = Command::new("h5fs").version("").args(flags).subcommands(program.get_subcommands());
+    }
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "h5fs", &mut script);
+    clap_complete::generate(shell, &mut program, "h5fs", &mut script);
     let script = lossy(&script);
     let asking = |helper: &str| {
         script.replacen(FUNCTION, &format!("{helper}\n{FUNCTION}    _h5fs_ask \"$@\" && return\n"), 1)
