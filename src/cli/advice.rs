@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser};
 
 use super::arguments::Arguments;
@@ -12,6 +13,7 @@ use super::location::{Location, has_hdf5_suffix};
 use super::mount;
 use super::spelling::{nearest, quoted};
 use crate::error::{Error, Result, lossy};
+use crate::logging::one_line;
 use crate::volume::Access;
 
 /// These have always been subcommands. A file with the name of any other one can be mounted.
@@ -63,20 +65,33 @@ pub fn parse(mut line: Vec<OsString>) -> Result<Arguments> {
             _ => check_spelling(&word, &line, at, &known)?,
         }
     }
-    Ok(Arguments::try_parse_from(&line).unwrap_or_else(|error| {
-        let wanted = error.kind() == clap::error::ErrorKind::MissingRequiredArgument;
-        match first.map(|at| &line[at]).filter(|file| wanted && is_hdf5(Path::new(file))) {
-            Some(file) => {
-                let file = quoted(&file.to_string_lossy());
-                let tip = format!("mount it with `h5fs {file} mnt`, or look inside with `h5fs tree {file}`");
-                let mut error = error;
-                let tips = clap::error::ContextValue::StyledStrs(vec![crate::logging::one_line(&tip).into()]);
-                error.insert(clap::error::ContextKind::Suggested, tips);
-                error.exit()
-            }
-            None => error.exit(),
+    Ok(Arguments::try_parse_from(&line).unwrap_or_else(|mut error| {
+        if let Some(tip) = tip(&line, error.kind()) {
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![one_line(&tip).into()]));
         }
+        error.exit()
     }))
+}
+
+/// What to add to an error that clap has found.
+fn tip(line: &[OsString], kind: ErrorKind) -> Option<String> {
+    let first = &line[first_positional(line)?];
+    let last = quoted(&line.last()?.to_string_lossy());
+    match kind {
+        ErrorKind::MissingRequiredArgument if is_hdf5(Path::new(first)) => {
+            let file = quoted(&first.to_string_lossy());
+            Some(format!("mount it with `h5fs {file} mnt`, or look inside with `h5fs tree {file}`"))
+        }
+        ErrorKind::MissingRequiredArgument if first == "cp" && line.len() > 2 => {
+            Some(format!("the last word says where the copy goes, as in `h5fs cp {last} .`"))
+        }
+        ErrorKind::UnknownArgument
+            if first == "ls" && line.iter().any(|word| word == "-R" || word == "-lR") =>
+        {
+            Some("`h5fs tree` shows all that lies below a path".into())
+        }
+        _ => None,
+    }
 }
 
 /// Where the first word stands that is neither an option nor an option's value. After `--` there is none.

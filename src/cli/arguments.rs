@@ -9,12 +9,13 @@ use crate::{catalog, codec};
 
 const VIEWS_AND_EXAMPLES: &str = "\
 Views are names that open but are not listed, in a mount and in a PATH:
-  data@0:10,::2  t2m@time=2020-01    a slice, by position or by label
-  data.npy  .csv .tsv .json .jsonl .parquet .arrow .tiff .png   a format
-  data.decoded  data.table           as its convention reads it; a row an element
-  data.info  .attrs/ .fields/ .frames/   a description; its parts as files
-  .tree  .index.tsv  .zarr/          in any directory: all that lies below
-  .h5fs/help  .h5fs/log              the views by example; why a request failed
+  data@0:10,::2  t2m@time=2020-01         a slice, by position or by label
+  data.npy  .csv  .tsv  .json  .jsonl     a format; also .parquet, .arrow, .tiff and .png
+  data.decoded                            the values as their convention reads them
+  data.table                              a row for each element, with its coordinates
+  data.info  .attrs/  .fields/  .frames/  a description, and the parts as files
+  .tree  .index.tsv  .zarr/               in any directory: all that lies below
+  .h5fs/help  .h5fs/log                   the views by example, and why a request failed
 
 Examples:
   h5fs tree scan.h5                       see what is in a file

@@ -14,11 +14,11 @@ use crate::error::{Error, Result, lossy};
 use crate::journal::Superblock;
 use crate::logging::Sink;
 use crate::source::remote::is_url;
-use crate::vfs::{self, FileKind, Vfs};
+use crate::vfs::{self, Vfs};
 use crate::volume::Access;
 
 /// Names that any directory may have, and that no listing shows.
-pub const HIDDEN: [&str; 6] = [".tree", ".index.tsv", ".info", ".attrs", ".zarr", ".h5fs"];
+pub const HIDDEN: [&str; 7] = [".tree", ".index", ".index.tsv", ".info", ".attrs", ".zarr", ".h5fs"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LastLink {
@@ -137,15 +137,16 @@ fn suggest(error: Error, meant: &str) -> Error {
 }
 
 /// The nearest name in a directory. Any slice and suffix stay as they were typed.
-fn mended_name(directory: &Visit, typed: &str) -> Option<String> {
-    if directory.kind() != FileKind::Directory {
-        return None;
-    }
+fn mended_name(directory: &Arc<Visit>, typed: &str) -> Option<String> {
     let listed = directory.list().ok()?.next().and_then(Result::ok).unwrap_or_default();
     let names: Vec<_> = listed.iter().map(|(name, _)| lossy(name)).chain(HIDDEN.map(Into::into)).collect();
     let stems = typed.rmatch_indices(['.', '@']).map(|(end, _)| end).filter(|&end| end > 0);
     let mend = |end: usize| nearest(&typed[..end], &names).map(|name| format!("{name}{}", &typed[end..]));
-    [typed.len()].into_iter().chain(stems).filter_map(mend).find(|meant| meant != typed)
+    [typed.len()]
+        .into_iter()
+        .chain(stems)
+        .filter_map(mend)
+        .find(|meant| directory.step(meant.as_bytes()).is_ok())
 }
 
 /// `path`, with the nearest name in place of that of an absent file.

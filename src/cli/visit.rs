@@ -9,6 +9,8 @@ use crate::view::Sink;
 
 /// As many as Linux follows.
 const MOST_SYMLINKS: usize = 40;
+/// Only a writable mount asks which process a lookup is for.
+const NO_PROCESS: u32 = 0;
 /// The bytes asked for at a time: what the kernel would ask for in a mount.
 const READ_SIZE: usize = 1 << 20;
 /// A directory such as `.frames/` can have more names than fit in memory.
@@ -59,7 +61,7 @@ impl Visit {
             b"" | b"." => Ok(self.clone()),
             b".." => self.parent.clone().ok_or_else(|| Error::new(libc::ENOENT, ".. leads out of the file")),
             _ => {
-                let stat = self.vfs.lookup(self.stat.inode, name, std::process::id())?;
+                let stat = self.vfs.lookup(self.stat.inode, name, NO_PROCESS)?;
                 Ok(Arc::new(Self { vfs: self.vfs.clone(), stat, parent: Some(self.clone()) }))
             }
         }

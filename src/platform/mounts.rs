@@ -69,7 +69,7 @@ pub fn why_fuse_is_unusable(error: &Error) -> Option<Error> {
     let missing = |cause: &str| Error::new(libc::ENODEV, format!("FUSE is missing: {cause}"));
     let no_driver = "this kernel has no driver for it (root can try `modprobe fuse`)";
     let text = error.to_string();
-    // A helper's errno is known only from its message.
+    // What became of a helper is known only from the message.
     let is_denied = [Errno::EPERM, Errno::EACCES].iter().any(|errno| text.contains(errno.desc()));
     Some(match open_device().map_err(Error::from) {
         Err(error) if error.errno() == libc::ENOENT => {
@@ -80,7 +80,7 @@ pub fn why_fuse_is_unusable(error: &Error) -> Option<Error> {
             Error::new(libc::EACCES, format!("FUSE is forbidden: you may not open /dev/fuse ({error})"))
         }
         Ok(_) if error.errno() == libc::ENODEV => missing(no_driver),
-        Ok(_) if error.errno() == libc::ENOENT && installed_helper().is_none() => {
+        Ok(_) if text.contains("no FUSE mount helper") => {
             missing("fusermount3 is not installed (it is in the package fuse3; `h5fs shell` can do without)")
                 .with_errno(libc::EPERM)
         }
@@ -138,14 +138,10 @@ pub fn is_connected(connection: BorrowedFd) -> bool {
 
 /// The name of the helper that is installed.
 pub fn helper() -> &'static str {
-    installed_helper().unwrap_or(HELPERS[0])
-}
-
-fn installed_helper() -> Option<&'static str> {
     let is_installed = |name: &&str| {
         !Command::new(name).arg("-V").output().is_err_and(|error| error.kind() == ErrorKind::NotFound)
     };
-    HELPERS.into_iter().find(is_installed)
+    HELPERS.into_iter().find(is_installed).unwrap_or(HELPERS[0])
 }
 
 /// Whether the mount on a path has lost its server.

@@ -135,5 +135,5 @@ fn last_name(path: &OsStr) -> Option<&OsStr> {
 
 fn lies_in(target: &Path, folder: &Path) -> bool {
     let real = target.canonicalize().or_else(|_| folder_of(target).canonicalize());
-    matches!((real, folder.canonicalize()), (Ok(target), Ok(folder)) if target.starts_with(&folder))
+    matches!((real, folder.canonicalize()), (Ok(target), Ok(folder)) if folder.is_dir() && target.starts_with(&folder))
 }
