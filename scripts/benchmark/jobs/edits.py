@@ -37,7 +37,8 @@ def new_file(path: Path) -> h5py.File:
 
 
 def empty(_: Data, path: Path) -> None:
-    new_file(path).close()
+    """h5fs makes a new file in its place."""
+    path.touch()
 
 
 def entries(data: Data, path: Path) -> None:
@@ -96,7 +97,7 @@ def tenfold(name: str, title: str, file: Input, edit: Edit, check: Check) -> Cas
     """Edits a copy of the file. The time includes the unmount, after which all is on the disk."""
 
     def on_copy(job: Job) -> None:
-        with mounted(job.h5fs, job.scratch, "rw") as mount:
+        with mounted(job.h5fs, job.scratch, "create") as mount:
             edit(job, mount.path)
 
     def run(job: Job) -> Sample:
@@ -109,7 +110,7 @@ def tenfold(name: str, title: str, file: Input, edit: Edit, check: Check) -> Cas
     return Case(name, title, file, run, run, "a tenth", 0.9, scale=10, bounded_memory=False)
 
 
-EMPTY = Input("empty.h5", empty)
+EMPTY = Input("nothing.h5", empty)
 
 CASES = [
     tenfold("attributes", "10,000 attributes on one object", EMPTY, set_attributes, has_attributes),
