@@ -18,7 +18,7 @@ use super::pool::CORES;
 use super::{File, wire};
 use crate::cancel;
 use crate::error::Result;
-use crate::model::{Address, Header};
+use crate::model::Header;
 
 const SHORTEST_RUN: usize = 32;
 const LONGEST_RUN: usize = 512;

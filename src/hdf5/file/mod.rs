@@ -84,7 +84,8 @@ impl File {
     fn open_single(disks: &Arc<dyn Opener>, path: &Path, writable: bool) -> Result<Arc<Self>> {
         let first = disks.open(path)?;
         diagnosis::check(&first, disks.salvages())?;
-        let id = open(path, if writable { H5F_ACC_RDWR } else { H5F_ACC_RDONLY }, &access_list(disks)?)?;
+        let flags = if writable { H5F_ACC_RDWR } else { H5F_ACC_RDONLY };
+        let id = with_access_list(disks, |access| open(path, flags, access))?;
         Ok(Self::new(id, path, disks, first, false))
     }
 
@@ -206,6 +207,17 @@ pub(super) fn access_list(disks: &Arc<dyn Opener>) -> Result<Id> {
     let access = plain_access_list()?;
     driver::select(&access, disks, false)?;
     Ok(access)
+}
+
+/// As [`access_list`], but one list serves again and again. Making one costs as much as opening a small file.
+fn with_access_list<T>(disks: &Arc<dyn Opener>, work: impl FnOnce(&Id) -> Result<T>) -> Result<T> {
+    static SPARE: Mutex<Option<Id>> = Mutex::new(None);
+    let spare = SPARE.lock().take();
+    let access = spare.map_or_else(plain_access_list, Ok)?;
+    driver::select(&access, disks, false)?;
+    let outcome = work(&access);
+    *SPARE.lock() = Some(access);
+    outcome
 }
 
 fn open(name: &Path, flags: u32, access: &Id) -> Result<Id> {
