@@ -51,9 +51,10 @@ def differences(path: Path, index: dict[Path, dict[str, Any]]) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+    parser.add_argument("--h5fs", type=Path, help="the binary (default: build it)")
+    arguments = parser.parse_args()
     count = 0
-    with mounted(build(), folder) as mount:
+    with mounted((arguments.h5fs or build()).absolute(), arguments.folder) as mount:
         index = read_index(mount.path)
         for path, row in index.items():
             if row["kind"] == "error":
