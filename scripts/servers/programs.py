@@ -119,7 +119,7 @@ def rclone_mount(server: str, bucket: str, work: Path) -> Iterator[Path]:
     variables = {f"RCLONE_S3_{name}": value for name, value in settings.items()}
     command = ["rclone", "mount", "--read-only", f":s3:{bucket}", str(point)]
     with ExitStack() as stack:
-        stack.callback(subprocess.run, [FUSERMOUNT, "-uzq", point], check=False)
+        stack.callback(lambda: subprocess.run([FUSERMOUNT, "-uzq", point], check=False))
         stack.enter_context(running(command, work, point.is_mount, **variables))
         yield point
 
@@ -141,6 +141,13 @@ def put(server: str, target: str, body: bytes, headers: dict[str, str]) -> None:
         time.sleep(0.2)
 
 
+def remove_sockets(ports: list[int]) -> None:
+    """SeaweedFS puts these in /tmp, whatever it is told."""
+    for port in ports:
+        for path in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+            path.unlink()
+
+
 @contextmanager
 def seaweedfs(folder: Path, work: Path) -> Iterator[str]:
     """An S3 server that has a copy of each subfolder as a bucket."""
@@ -156,7 +163,11 @@ def seaweedfs(folder: Path, work: Path) -> Iterator[str]:
     command += ["-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"]
     command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
     command += [f"-{name}={port}" for name, port in zip(names, ports, strict=True)]
-    with running(command, work, lambda: listens(ports[0])):
+    with ExitStack() as stack:
+        stack.callback(remove_sockets, ports)
+        # By default it makes seven volumes for a bucket, and waits a quarter of a minute to do so.
+        growth = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        stack.enter_context(running(command, work, lambda: listens(ports[0]), **growth))
         server = f"http://127.0.0.1:{ports[0]}"
         for path, body in objects_in(folder):
             put(server, presigned(server, path, "PUT").removeprefix(server), body, {})
@@ -201,7 +212,8 @@ def azurite(folder: Path, work: Path) -> Iterator[str]:
 
 @contextmanager
 def google_emulator(folder: Path, work: Path) -> Iterator[str]:
-    """gcp-storage-emulator, with a copy of each subfolder. It cannot list in XML, as h5fs asks."""
+    """gcp-storage-emulator, with a copy of each subfolder. It holds no empty object, and
+    cannot list in XML, as h5fs asks."""
     [port] = free_ports(1)
     command = ["gcp-storage-emulator", "start", "--host", "127.0.0.1", "--port", str(port)]
     with running([*command, "--in-memory"], work, lambda: listens(port)):
@@ -213,6 +225,8 @@ def google_emulator(folder: Path, work: Path) -> Iterator[str]:
             if not key:
                 target, kind = "/storage/v1/b?project=tests", "application/json"
                 body = json.dumps({"name": bucket}).encode()
+            elif not body:
+                continue
             reply = Relay(server)(Request("POST", target, {"content-type": kind}, body))
             if reply.status != 200:
                 raise RuntimeError(f"POST {target}: {reply}")

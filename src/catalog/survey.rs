@@ -20,6 +20,9 @@ impl File {
     /// had. One with `None` has to be asked for by [`sketch`](Self::sketch), and so has any if this gives nothing.
     pub fn survey(&self, addresses: Vec<Address>, detail: Detail) -> Result<Vec<(Address, Option<Sketch>)>> {
         let Some(&first) = addresses.first() else { return Ok(Vec::new()) };
+        if let Some(fetcher) = self.disk().and_then(|disk| disk.fetcher()) {
+            fetcher.expect_metadata(addresses.iter().map(|address| address.0));
+        }
         let asked = self.memo.now();
         let mut extras = Extras { is_parallel: true, ..Extras::default() };
         match self.channel.ask_with(first, &calls::Survey { addresses, detail }, &mut extras) {

@@ -50,6 +50,9 @@ impl Answer for Header {
     }
 
     fn ask(file: &File, listing: &Listing, positions: &[usize]) -> Result<Vec<Option<Self>>> {
+        if let Some(fetcher) = file.disk().and_then(|disk| disk.fetcher()) {
+            fetcher.expect_metadata(positions.iter().filter_map(|&at| Some(listing.address(at)?.0)));
+        }
         let names = positions.iter().map(|&at| listing.name(at).to_vec().into()).collect();
         file.channel.ask(listing.group, &calls::Headers { names })
     }

@@ -117,6 +117,7 @@ pub struct Lent {
     pub len: u64,
     pub superblock: Option<Superblock>,
     pub is_written: bool,
+    pub is_slow: bool,
 }
 
 pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {

@@ -271,6 +271,8 @@ unsafe extern "C" fn read(
         _ if disk.is_written() || kind == SUPER => disk.source().read(offset, out).map(drop),
         _ if disk.has_swmr_writer() => disk.read(offset, out),
         RAW => handle.sieve.read(disk, offset, out),
+        // A slow source has blocks of its own, and tells an index's nodes by the reads that it sees.
+        _ if disk.source().is_slow() => disk.read(offset, out),
         _ => handle.metadata.read(disk, offset, out),
     });
     read.and_then(|()| heap_guard::check(&handle.disk, offset, out)).map_err(report).map_or(-1, |()| 0)

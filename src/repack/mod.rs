@@ -26,6 +26,7 @@ use crate::array::Engine;
 use crate::catalog::{Copier, File};
 use crate::error::{Error, Result};
 use crate::model::Dangling;
+use crate::source::remote;
 use crate::volume::{Access, Settings, Snapshot};
 use draft::Draft;
 use lock::Lock;
@@ -75,6 +76,7 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     let source = &request.source.path;
     let out = request.out.as_deref().filter(|_| !request.is_in_place());
     let about_out = |error: Error| out.map_or(error.clone(), |out| error.about(out.display()));
+    remote::refuse_writing(out.unwrap_or(source)).map_err(about_out)?;
     let replaced = match out {
         None => Some(Lock::take(source)?),
         Some(out) => replaced_out(out, request.replaces_out).map_err(about_out)?,
@@ -87,7 +89,8 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     }
     .map_err(about_out)?;
 
-    let engine = Engine::new(0, request.threads);
+    // Nothing is read twice, but bytes from a server need room while they are on their way.
+    let engine = Engine::new(if remote::is_url(source) { request.cache / 2 } else { 0 }, request.threads);
     let access = if out.is_some() { Access::ReadLocked } else { Access::Read };
     let snapshot = Snapshot::open(&Settings { access, ..request.source.clone() }, &engine)?;
     let original = snapshot.main();

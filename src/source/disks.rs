@@ -41,6 +41,16 @@ pub struct Disks {
     state: Arc<State>,
 }
 
+/// Where a file that `from` calls `named` is, if it lies beside it.
+fn beside(from: &Path, named: &Path) -> PathBuf {
+    if remote::is_url(from) && remote::is_url(named) {
+        return named.to_owned();
+    }
+    // Files are often moved together after an absolute name was stored.
+    let relative = named.file_name().filter(|_| named.is_absolute()).map_or(named, Path::new);
+    from.parent().unwrap_or(from).join(relative)
+}
+
 impl Disks {
     pub fn new(reaches: Reaches, journal: Option<SharedJournal>) -> Arc<Self> {
         Arc::new(Self {
@@ -160,18 +170,15 @@ impl Disks {
     /// Finds the HDF5 file that `from` calls `name`, in the places and the order that libhdf5 tries.
     pub fn locate(&self, from: &Path, name: &[u8]) -> Result<(PathBuf, Arc<Disk>)> {
         let named = Path::new(OsStr::from_bytes(name));
-        // Files are often moved together after an absolute name was stored.
-        let relative = named.file_name().filter(|_| named.is_absolute()).map_or(named, Path::new);
-        let beside = |file: &Path| file.parent().unwrap_or(file).join(relative);
         if self.are_remote() {
-            let path = if remote::is_url(named) { named.to_owned() } else { beside(from) };
+            let path = beside(from, named);
             // A URL in a file may have a signature.
             let shown = name.split(|&byte| byte == b'?').next().unwrap_or(name);
             return self.open(&path).map(|disk| (path, disk)).map_err(|error| error.about(lossy(shown)));
         }
         let real = self.reaches.real_path(from).unwrap_or_else(|_| from.to_owned());
         let mut failure = Error::from(nix::errno::Errno::ENOENT);
-        for path in [named.to_owned(), beside(from), beside(&real)] {
+        for path in [named.to_owned(), beside(from, named), beside(&real, named)] {
             match self.open(&path) {
                 Ok(disk) => return Ok((path, disk)),
                 Err(error) if failure.errno() == libc::ENOENT => failure = error,
@@ -179,6 +186,13 @@ impl Disks {
             }
         }
         Err(failure.about(lossy(name)))
+    }
+
+    /// Says that `name` is about to be [located](Self::locate), so that a server can be asked for many at once.
+    pub fn prepare(&self, from: &Path, name: &[u8]) {
+        if let Some(objects) = self.objects().filter(|_| self.reaches.linked != Reach::None && name != b".") {
+            objects.prepare(&beside(from, Path::new(OsStr::from_bytes(name))));
+        }
     }
 
     /// Admits a file of external raw storage, which libhdf5 opens by itself, and returns its mtime.

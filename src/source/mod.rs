@@ -69,6 +69,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// Whether it has a fetcher, or is a worker's way to a source that has.
+    fn is_slow(&self) -> bool {
+        self.fetcher().is_some()
+    }
+
     /// A descriptor through which a worker can read the same bytes without asking.
     fn descriptor(&self) -> Option<Arc<fs::File>> {
         None

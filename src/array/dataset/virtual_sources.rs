@@ -14,11 +14,14 @@ use crate::catalog::{self, Mapping, Selection};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{self, Blocks, Hyperslab, Region, Span, contiguous_start};
 use crate::memory::zeroed;
+use crate::source::fetch;
 
 /// Virtual datasets of virtual datasets. A cycle would overflow the library's stack.
 const DEEPEST: usize = 16;
 /// The library opens all the sources of a read at once, and takes half a MiB for each.
 const MOST_SOURCES: usize = 24;
+/// On a server, so many sources are looked for ahead of the one that is being opened.
+const PREPARED_SOURCES: usize = 32;
 
 /// Finds the datasets that mappings name.
 pub trait Sources: Send + Sync {
@@ -206,9 +209,17 @@ impl Virtual {
         mut visit: impl FnMut(&Part, Arc<Dataset>) -> Result<()>,
     ) -> Result<()> {
         let sources = dataset.sources.upgrade().ok_or_else(|| Error::io("the file has been closed"))?;
+        let from = dataset.handle.object().file();
+        let on_server = self.parts.iter().take_while(|_| from.disks().are_remote());
+        let mut upcoming = on_server.flat_map(|part| part.names(slab));
+        let mut prepare = |count| {
+            upcoming.by_ref().take(count).for_each(|(file, _)| from.disks().prepare(from.path(), &file))
+        };
+        prepare(PREPARED_SOURCES);
         for part in &self.parts {
             for (file, path) in part.names(slab) {
-                match sources.source(dataset.handle.object().file(), &file, &path) {
+                prepare(1);
+                match sources.source(from, &file, &path) {
                     Err(error) if error.errno() == libc::ENOENT && sources.fills_missing() => Ok(()),
                     found => found.and_then(|source| visit(part, source)),
                 }
@@ -244,6 +255,16 @@ impl Virtual {
         };
         if !shares.iter().any(|share| share.in_slab.count() == slab.count()) {
             repeat(fill, out);
+        }
+        if shares.len() > 1 {
+            let mut room = fetch::reach();
+            let expect = |share: &Share| {
+                nested(|| {
+                    share.source.expect(&share.in_source, &mut room);
+                    Ok(())
+                })
+            };
+            shares.iter().try_for_each(expect)?;
         }
         let (packed, size) = (slab.shape(), fill.len());
         // In order, so that where mappings overlap the last wins, as in the library.

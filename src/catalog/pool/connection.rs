@@ -185,6 +185,7 @@ impl Line<'_> {
             len: disk.len(),
             superblock: disk.superblock().cloned(),
             is_written: disk.is_written(),
+            is_slow: disk.source().is_slow(),
         });
         let frame = wire::frame_head(&lent, 0)?;
         let mut sent = 0;

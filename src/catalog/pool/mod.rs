@@ -351,7 +351,13 @@ impl Lease {
             self.connection = None;
             process::wait_for_killed();
         }
-        let done = outcome?;
+        let done = match outcome {
+            // The worker ends with this lease. Neither it nor the file is to blame.
+            Err(Failure { cause: Cause::Unserved(error), .. }) => {
+                return Ok(Done { reply: Err(error), is_stale: false, resident: 0 });
+            }
+            outcome => outcome?,
+        };
         self.is_sound = true;
         self.resident = done.resident;
         Ok(done)

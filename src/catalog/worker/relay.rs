@@ -61,7 +61,7 @@ impl Opener for LentDisks {
         let wants_descriptor = open.by_identity.len() < MOST_DESCRIPTORS;
         let (lent, descriptor) =
             self.line.ask::<Result<Lent>>(&Notice::Open { path: path.into(), wants_descriptor }, &mut [])?;
-        let Lent { stamp, len, superblock, is_written } = lent?;
+        let Lent { stamp, len, superblock, is_written, is_slow } = lent?;
         memory::allow_more(MEMORY_FOR_A_FILE);
         let disk = open.by_identity.get(&stamp.identity).and_then(Weak::upgrade).unwrap_or_else(|| {
             Arc::new(match descriptor {
@@ -74,7 +74,7 @@ impl Opener for LentDisks {
                     let grows = superblock.as_ref().is_some_and(|superblock| superblock.swmr);
                     let blocks = is_written.then(|| Mutex::new(LruCache::new(KEPT_BLOCKS)));
                     Disk::new(
-                        Relay { line: self.line.clone(), stamp, len: len.into(), grows, blocks },
+                        Relay { line: self.line.clone(), stamp, len: len.into(), grows, is_slow, blocks },
                         superblock,
                     )
                 }
@@ -97,6 +97,7 @@ struct Relay {
     len: AtomicU64,
     /// Whether a SWMR writer may add to it.
     grows: bool,
+    is_slow: bool,
     /// By number. Only the file that is written has these.
     blocks: Option<Mutex<LruCache<u64, Vec<u8>>>>,
 }
@@ -133,6 +134,10 @@ impl Source for Relay {
 
     fn version(&self) -> Stamp {
         self.stamp
+    }
+
+    fn is_slow(&self) -> bool {
+        self.is_slow
     }
 
     fn is_written(&self) -> bool {

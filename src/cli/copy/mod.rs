@@ -58,6 +58,7 @@ pub fn run(arguments: Arguments) -> ExitCode {
 }
 
 fn check_destination(Arguments { paths, destination, .. }: &Arguments) -> Result<()> {
+    crate::source::remote::refuse_writing(destination).map_err(|error| error.about(destination.display()))?;
     let Location { source: file, .. } = Location::split(destination.as_os_str());
     if file.as_os_str() != destination.as_os_str() && is_hdf5(&file) {
         let [from, to] = [&paths[0], destination.as_os_str()].map(|path| quoted(&path.to_string_lossy()));

@@ -19,6 +19,7 @@ use crate::edit::{self, Editor, Importing};
 use crate::error::{Error, Result};
 use crate::import::{self, Context, Input, Report};
 use crate::logging::one_line;
+use crate::source::remote;
 use crate::tree::{Item, Role, Root, Scope, Style};
 use crate::volume::{Access, Settings, Volume};
 use crate::{vfs, view};
@@ -70,6 +71,7 @@ fn import(
         inside.push(b'/');
     }
     let path = location::absolute(&file)?;
+    remote::refuse_writing(&path).map_err(|error| error.about(file.display()))?;
     let (progress, reading) = (Progress::new(), arguments.reading());
     let context =
         Context { options: &reading, report: &progress, threads: options.threads, destination: &path };

@@ -186,10 +186,9 @@ impl Fetcher {
         self.start(ranges, Purpose::Expected);
     }
 
-    /// As [`expect`](Self::expect), for metadata that begins at each offset.
-    pub fn expect_metadata(&self, offsets: &[u64]) {
-        let ranges: Vec<_> = offsets.iter().map(|&at| at..at.saturating_add(siblings::SMALL_NODE)).collect();
-        self.start(&ranges, Purpose::Block);
+    /// As [`expect`](Self::expect), for the headers of the objects at these HDF5 addresses.
+    pub fn expect_metadata(&self, addresses: impl Iterator<Item = u64>) {
+        self.start(&self.siblings.headers_at(addresses), Purpose::Block);
     }
 
     fn start(&self, ranges: &[Range<u64>], purpose: Purpose) {

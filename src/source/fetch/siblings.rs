@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::source::global_heap::number;
 
 /// Holds a group's B-tree node or symbol table node, and most object headers.
-pub(super) const SMALL_NODE: u64 = 4 << 10;
+const SMALL_NODE: u64 = 4 << 10;
 /// Holds a data block of an extensible array with up to some hundred thousand chunks.
 const ARRAY_BLOCK: u64 = 15 << 10;
 /// A version 1 B-tree node has this many bytes before its first key, and for chunks nearly always room for
@@ -21,6 +21,8 @@ const TREE_CHILDREN: usize = 64;
 /// The signature, version, client and header's address of an extensible array's block.
 const ARRAY_HEADER: usize = 14;
 const CHECKSUM: usize = 4;
+/// So few are all fetched as soon as one is read, which saves a round trip.
+const FEW_CHILDREN: usize = 16;
 const MOST_PARENTS: usize = 8;
 
 #[derive(Default)]
@@ -44,6 +46,15 @@ impl Siblings {
         self.0.lock().base = base;
     }
 
+    /// What to fetch for the object headers at these addresses.
+    pub fn headers_at(&self, addresses: impl Iterator<Item = u64>) -> Vec<Range<u64>> {
+        let base = self.0.lock().base;
+        addresses
+            .map(|address| address.saturating_add(base))
+            .map(|at| at..at.saturating_add(SMALL_NODE))
+            .collect()
+    }
+
     /// What to fetch now that `offset` is about to be read.
     pub fn of(&self, offset: u64) -> Vec<Range<u64>> {
         let State { base, parents } = &mut *self.0.lock();
@@ -52,7 +63,8 @@ impl Siblings {
         let found = parents.iter().enumerate().rev().find_map(|(n, parent)| Some((n, place(parent)?)));
         let Some((n, position)) = found else { return Vec::new() };
         let mut parent = parents.remove(n);
-        let is_walked = *parent.first_read.get_or_insert(position) != position;
+        let is_walked =
+            *parent.first_read.get_or_insert(position) != position || parent.children.len() <= FEW_CHILDREN;
         let due = &parent.children[position..if is_walked { parent.children.len() } else { position + 1 }];
         let starts = due.iter().map(|child| child.saturating_add(*base));
         let ranges = starts.map(|start| start..start.saturating_add(parent.child_len)).collect();

@@ -149,7 +149,7 @@ impl Attempts {
         let jitter = 0.5 + (RandomState::new().hash_one(self.made) % 512) as f64 / 1024.0;
         let mut pause = (FIRST_PAUSE * (1 << self.made)).min(LONGEST_PAUSE).mul_f64(jitter);
         if let Failure::Status(refusal) = &failure {
-            pause = pause.max(refusal.retry_after.unwrap_or_default()).min(PATIENCE);
+            pause = pause.max(refusal.retry_after.unwrap_or_default().min(2 * PATIENCE));
         }
         self.made += 1;
         if !failure.may_pass() || self.made >= self.most || self.since.elapsed() + pause > PATIENCE {

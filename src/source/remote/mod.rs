@@ -43,7 +43,7 @@ use crate::error::{Error, Result};
 /// Fails for a URL.
 pub fn refuse_writing(path: &Path) -> Result<()> {
     match is_url(path) {
-        true => Err(Error::new(libc::EROFS, "a URL can only be read; copy the file to change it")),
+        true => Err(Error::new(libc::EROFS, "a URL can only be read; write to a file on this machine")),
         false => Ok(()),
     }
 }

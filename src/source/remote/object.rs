@@ -20,7 +20,7 @@ use crate::source::Stamp;
 use crate::source::fetch::{BLOCK, Carrier, Delivery, Fetcher};
 
 /// For what is fetched ahead. Each object has its own, so that a slow one holds up no other.
-const CONNECTIONS: usize = 48;
+const CONNECTIONS: usize = 64;
 /// A failed read is followed by others, from the kernel and from the search for its readable part. For this long
 /// after a request has used up its attempts, others get only one, or none after a time-out.
 const OUTAGE: Duration = Duration::from_secs(2);

@@ -73,6 +73,15 @@ impl Objects {
         Ok(Disk::new(source, superblock))
     }
 
+    /// Starts to look for an object that is about to be opened.
+    pub fn prepare(&self, path: &Path) {
+        if let Ok(address) = self.admit(path)
+            && !self.watched.lock().contains_key(&address)
+        {
+            let _ = Place::of(address).renew(LIFETIME / 2, BLOCK);
+        }
+    }
+
     fn look_up(&self, address: Address) -> Result<Arc<Object>> {
         let place = Place::of(address.clone());
         let held = match place.answer(BLOCK)? {

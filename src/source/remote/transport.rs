@@ -122,20 +122,21 @@ pub async fn send(mut request: HttpRequest, route: Route) -> std::result::Result
     }
 }
 
-/// A server that serves ranges may still answer with the whole object, if the range covers it.
+/// Some servers answer a range with 200: rclone's always, and others if the range covers the whole object.
 fn as_partial(response: &mut HttpResponse, range: &str) -> std::result::Result<(), Failure> {
     let last: Option<u64> = range.strip_prefix("bytes=0-").and_then(|last| last.parse().ok());
     let serves_ranges = text(response.headers(), "accept-ranges") == Some("bytes");
     match text(response.headers(), "content-length").and_then(|len| len.parse::<u64>().ok()) {
-        Some(0) => Err(Failure::Empty),
+        Some(0) => return Err(Failure::Empty),
+        _ if response.headers().contains_key(header::CONTENT_RANGE) => {}
         Some(len) if serves_ranges && last >= Some(len - 1) => {
             let whole = HeaderValue::try_from(format!("bytes 0-{}/{len}", len - 1));
             response.headers_mut().insert(header::CONTENT_RANGE, whole.map_err(|_| Failure::IgnoresRanges)?);
-            *response.status_mut() = StatusCode::PARTIAL_CONTENT;
-            Ok(())
         }
-        _ => Err(Failure::IgnoresRanges),
+        _ => return Err(Failure::IgnoresRanges),
     }
+    *response.status_mut() = StatusCode::PARTIAL_CONTENT;
+    Ok(())
 }
 
 pub async fn refusal(response: HttpResponse, was_anonymous: bool) -> Failure {
