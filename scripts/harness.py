@@ -83,7 +83,7 @@ class Mount:
 
 
 @contextmanager
-def mounted(h5fs: Path, source: Path, *options: str, quiet: bool = False) -> Iterator[Mount]:
+def mounted(h5fs: Path, source: Path | str, *options: str, quiet: bool = False) -> Iterator[Mount]:
     """A fresh mount, which has ended, with all on disk, when the block is left."""
     point = Path(tempfile.mkdtemp(prefix="h5fs-"))
     words = ["-o", ",".join(options)] if options else []
