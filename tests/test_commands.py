@@ -149,6 +149,26 @@ def test_text_streams_before_the_rest_is_read(binary, file, tmp_path):
     assert_refused(done, "x.tsv")
 
 
+@pytest.mark.parametrize("is_same", [True, False])
+def test_text_of_a_file_that_changes_is_never_of_two_states(binary, file, tmp_path, is_same):
+    count, path = 2_000_000, tmp_path / "data.h5"
+    offset = file.create_dataset("x", data=np.arange(count)).id.get_offset()
+    file.close()
+    whole = "".join(f"{n}\n" for n in range(count)).encode()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([binary, "cat", "-o", "threads=1", path / "x.tsv"], **pipes) as process:
+        start = process.stdout.read(1)
+        with path.open("r+b") as stream:
+            stream.seek(offset)
+            stream.write(np.int64(0 if is_same else 7).tobytes())
+        rest, errors = process.communicate()
+    if is_same:
+        assert (process.returncode, start + rest == whole) == (0, True), errors
+    else:
+        assert (process.returncode, whole.startswith(start + rest)) == (1, True)
+        assert b"changed" in errors
+
+
 @pytest.mark.parametrize("name", ["x", "x.csv", "x.frames"])
 def test_a_closed_pipe_is_no_error(binary, file, tmp_path, name):
     file.create_dataset("x", (1 << 10, 1 << 21), "u1", chunks=(1, 1 << 16))

@@ -116,6 +116,13 @@ def test_a_failed_write_leaves_no_half_file(h5fs, endless, out):
     assert below(out) == []
 
 
+def test_a_full_disk_stops_the_copy_and_leaves_no_new_folder(system):
+    system.run("mkdir small; mount -t tmpfs -o size=8k tmpfs small")
+    done = system.attempt("h5fs cp -r -o list=raw+npy+csv sample.h5 small/copy")
+    assert_refused(done, "small/copy/", "no space")
+    assert system.run("ls -A small") == ""
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize("name", ["g/x.csv", "g"])
 def test_a_signal_leaves_nothing_under_the_final_name(binary, endless, out, number, name):
