@@ -223,3 +223,16 @@ def test_a_real_directory_named_import_wins(importer, mount, sample):
     with h5py.File(sample) as file:
         assert file["tree/.import/a.csv"][...].tobytes() == TABLE.encode()
         assert ".import" in file["group"]
+
+
+def test_a_file_that_is_closed_or_synced_in_parts_is_imported_once(mount, sample):
+    m = mount(sample, "rw", "sync")
+    parts = "{ echo n; /bin/echo -n 1; /bin/echo 2; /bin/echo 3; } > .import.append/t.csv"
+    subprocess.run(["bash", "-ec", f"{parts}; {parts}"], cwd=m, check=True)
+    with open(m / ".import/u.csv", "wb", buffering=0) as stream:
+        stream.write(b"n\n1")
+        assert not (m / "u").exists()
+        stream.write(b"2\n")
+    m.unmount()
+    with h5py.File(sample) as file:
+        assert (file["t"]["n"].tolist(), file["u"]["n"].tolist()) == ([12, 3, 12, 3], [12])

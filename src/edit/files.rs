@@ -240,7 +240,9 @@ pub fn close(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<
 
 /// Applies a replacement for `fsync`. EINVAL if it is still incomplete, which is for `close` to judge.
 pub fn sync(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
-    settle(editor, subject, writer, |stage| !stage.is_untouched())
+    // Half a table is as valid as a whole one, and with `-o sync` each write would import it all again.
+    let waits_for_close = |stage: &Stage| matches!(stage.goal, Role::Import(_, _, Arrival::Imported(_)));
+    settle(editor, subject, writer, |stage| !stage.is_untouched() && !waits_for_close(stage))
 }
 
 /// At the last close, whose errors reach nobody but the log and the exit status. The subject's writers no

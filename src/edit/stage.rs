@@ -25,6 +25,8 @@ pub struct Stage {
     pub is_addition: bool,
     /// The element that an addition starts with.
     first: Cell<u64>,
+    /// The rows that a dataset had before and after this was appended to it through `.import.append/`.
+    pub appended: Cell<Option<(u64, u64)>>,
     /// It is for numbers as raw bytes.
     pub is_raw_numbers: bool,
     /// Whether the first write had only the characters of numbers, and ended a line.
@@ -53,6 +55,7 @@ impl Stage {
             is_copy: false,
             is_addition: false,
             first: Cell::new(0),
+            appended: Cell::new(None),
             is_raw_numbers: false,
             starts_as_typed: false,
             xattrs: Vec::new(),

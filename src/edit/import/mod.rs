@@ -10,13 +10,13 @@ use std::sync::Arc;
 pub use placing::Importing;
 
 use super::attributes;
-use super::datasets::WORTH_A_COMMIT;
 use super::editor::{Editor, Spot};
 use super::stage::Stage;
 use crate::error::{Error, Result};
 use crate::import::{self, Context, Input, Report};
 use crate::tree::xattr::Name;
 use crate::tree::{self, Arrival, Existing, Lineage, Role};
+use crate::volume::ObjectId;
 
 /// How a new file at this spot becomes an object, and that object's name. `None` for a plain file.
 fn arrival<'a>(editor: &Editor, spot: &'a Spot) -> Result<Option<(Arrival, &'a [u8])>> {
@@ -62,17 +62,25 @@ pub(super) fn apply(
     arrival: Arrival,
     stage: &Stage,
 ) -> Result<()> {
-    let existing = match arrival {
-        Arrival::Npy => return npy::apply(editor, group, name, stage),
-        // A shell closes the file after each command of `{ a; b; } > .import/t.csv`.
-        Arrival::Imported(Existing::Refuse) if stage.was_applied() => Existing::Replace,
-        Arrival::Imported(Existing::Append) if stage.was_applied() => {
-            return Err(Error::refused("its first part was appended when it was closed; copy whole files"));
+    let Arrival::Imported(mut existing) = arrival else { return npy::apply(editor, group, name, stage) };
+    let stem = import::stem(name).unwrap_or(name);
+    editor.transaction.make_durable()?;
+    let mut before = rows_of(editor, group, stem);
+    // A shell closes the file after each command of `{ a; b; } > .import/t.csv`, so what the earlier closes have
+    // imported has to go.
+    match (stage.was_applied(), stage.appended.get(), before) {
+        (false, ..) => {}
+        (true, None, _) => existing = Existing::Replace,
+        (true, Some((first, end)), Some((id, rows))) if rows == end => {
+            let dataset = editor.transaction.edit_data(id)?;
+            dataset.resize(&[&[first][..], &dataset.array().shape()[1..]].concat())?;
+            before = Some((id, first));
         }
-        Arrival::Imported(existing) => existing,
-    };
-    if existing != Existing::Refuse || stage.len() >= WORTH_A_COMMIT {
-        editor.transaction.make_durable()?;
+        _ => {
+            return Err(Error::refused(
+                "its start was appended at an earlier close, and the dataset has changed since",
+            ));
+        }
     }
     let context = Context {
         options: &Default::default(),
@@ -80,12 +88,24 @@ pub(super) fn apply(
         threads: editor.scope.style.views.engine.workers.threads(),
         destination: editor.transaction.main().path(),
     };
-    let (input, stem) = (Input::unnamed(name, stage.file()?.clone())?, import::stem(name).unwrap_or(name));
+    let input = Input::unnamed(name, stage.file()?.clone())?;
     Importing { editor, context, existing }.put_file(group, stem, &input)?;
+    if let (Existing::Append, Some((_, first)), Some((_, end))) =
+        (existing, before, rows_of(editor, group, stem))
+    {
+        stage.appended.set(Some((first, end)));
+    }
     let Some(link) = tree::link_named(editor.transaction, group, stem)? else { return Ok(()) };
     let id = editor.transaction.follow(&group.found, &link)?.object.id;
     stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
         Some(Name::Attribute(name)) => attributes::set_copied(editor, id, name, value),
         _ => Ok(()),
     })
+}
+
+/// The dataset of this name and the length of its first axis, if it has one.
+fn rows_of(editor: &Editor, group: &Lineage, name: &[u8]) -> Option<(ObjectId, u64)> {
+    let link = tree::link_named(editor.transaction, group, name).ok()??;
+    let id = editor.transaction.follow(&group.found, &link).ok()?.object.id;
+    Some((id, *editor.transaction.dataset(id).ok()?.space()?.shape.first()?))
 }
