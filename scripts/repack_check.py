@@ -33,7 +33,10 @@ from harness import build
 FILTERS = "shuffle+gzip:1"
 # The other libraries trust their files, and a damaged one can make them take all memory or time.
 MEMORY = 3 << 30
-SECONDS = 300
+SECONDS = 120
+# PyTables and netCDF4 never get out of groups that go round in a circle. One that needs more than
+# this on a core for an original is no judge of its copy.
+PATIENCE = 2
 
 
 def with_h5py(path: Path) -> bool:
@@ -95,11 +98,13 @@ def libraries(path: Path) -> dict[str, Callable[[Path], object]]:
     return {"netCDF4": with_netcdf, "PyTables": with_pytables, **own.get(path.suffix, {})}
 
 
-def apart(question: Callable[[], object]) -> object:
+def apart(question: Callable[[], object], seconds: int = SECONDS) -> object:
     """The answer from a process of its own, or None if that fails or crashes."""
 
     def reply(pipe: Connection) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
         pipe.send(question())
         os._exit(0)
@@ -125,7 +130,9 @@ class Original:
         self.path = path
         self.unreadable = self.diff(path)
         self.h5py_reads_it = apart(lambda: bool(facts(path))) is not None
-        self.seen = {name: apart(partial(read, path)) for name, read in libraries(path).items()}
+        self.seen = {
+            name: apart(partial(read, path), PATIENCE) for name, read in libraries(path).items()
+        }
 
     def run(self, *words: str | Path) -> subprocess.CompletedProcess[str]:
         command = [self.h5fs, *words]

@@ -1,6 +1,7 @@
 """`h5fs repack` keeps all that a file holds, and changes filters and chunks as asked."""
 
 import ctypes
+import struct
 import sys
 import zlib
 from pathlib import Path
@@ -126,6 +127,16 @@ def test_an_old_file_gets_no_newer_headers_or_indexes(repack, tmp_path, libver):
         assert index.value == 0
         for name in "group", "group/data":
             assert h5o.get_info(copy[name].id).hdr.version == (1 if libver == "earliest" else 2)
+
+
+def test_a_user_defined_link_keeps_its_bytes(repack, file):
+    # An H5L_class_t of version 1 and kind 187. Nothing follows the link, so any function will do.
+    traverse = ctypes.cast(LIBRARY.H5open, ctypes.c_void_p).value
+    call("H5Lregister", struct.pack("iiPPPPPPP", 1, 187, 0, 0, 0, 0, traverse, 0, 0))
+    default = ctypes.c_int64(0)
+    call("H5Lcreate_ud", file.id, b"link", 187, b"its bytes", ctypes.c_size_t(9), default, default)
+    call("H5Lunregister", 187)
+    assert b"its bytes" in repack(file).read_bytes()
 
 
 def test_space_comes_back(repack, file):

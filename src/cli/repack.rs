@@ -16,6 +16,7 @@ use crate::error::{Error, Result, lossy};
 use crate::logging::one_line;
 use crate::model::Dangling;
 use crate::repack::{self, Listener, Request, Sizes, Wishes};
+use crate::source::remote;
 use crate::volume::Settings;
 
 #[derive(clap::Args)]
@@ -63,6 +64,9 @@ fn request(arguments: &Arguments) -> Result<Request> {
     let options = arguments.options.parse()?.vfs;
     if options.root != b"/" || options.source.reaches.salvage {
         return Err(Error::invalid("repack copies a whole, sound file; leave out -o root= and -o salvage"));
+    }
+    if remote::is_url(arguments.out.as_ref().unwrap_or(&arguments.file)) {
+        return Err(Error::invalid("object storage is only read; give a local file as OUT"));
     }
     let filters = arguments
         .filters
