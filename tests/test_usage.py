@@ -78,6 +78,14 @@ def test_a_file_named_like_a_subcommand_mounts(fuse, h5fs, sample, point, tmp_pa
     assert h5fs("ls", "sample.h5/group", cwd=tmp_path).stdout == "numbers\n"
 
 
+def test_a_folder_named_like_a_subcommand_mounts_only_on_an_empty_one(fuse, h5fs, sample, point):
+    (sample.parent / "tree").mkdir()
+    assert "sample.h5" in h5fs("tree", ".", cwd=sample.parent).stdout
+    assert_refused(h5fs("tree", "absent", cwd=sample.parent), "no such")
+    assert h5fs("tree", "mnt", cwd=sample.parent).returncode == 0
+    assert h5fs("unmount", point).returncode == 0
+
+
 @pytest.mark.parametrize("name", ["cat", "car"])
 def test_a_new_file_may_be_named_like_a_subcommand(fuse, h5fs, point, tmp_path, name):
     assert h5fs("-o", "create", name, "mnt", cwd=tmp_path).returncode == 0

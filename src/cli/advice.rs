@@ -14,6 +14,7 @@ use super::mount;
 use super::spelling::{nearest, quoted};
 use crate::error::{Error, Result, lossy};
 use crate::logging::one_line;
+use crate::source::remote::is_url;
 use crate::volume::Access;
 
 /// These have always been subcommands. A file with the name of any other one can be mounted.
@@ -125,7 +126,7 @@ fn is_meant_as_mount(arguments: &mount::Arguments, is_subcommand: bool) -> bool 
         && !point.file_name().is_some_and(|name| name.as_bytes().starts_with(b"."));
     match point.is_dir() {
         true => is_hdf5(file) || creates || (is_empty && exists()),
-        false => is_free && (is_hdf5(file) || file.is_dir()),
+        false => is_free && is_hdf5(file) && !is_url(point),
     }
 }
 
@@ -185,8 +186,7 @@ pub fn check_mount(file: &Path, point: &Path) -> Result<()> {
 pub fn check_joined(subcommand: &str, paths: &[OsString]) -> Result<()> {
     let [file, object] = paths else { return Ok(()) };
     let source = Location::split(object).source;
-    let is_object =
-        !source.exists() && !has_hdf5_suffix(&source) && !lossy(object.as_bytes()).contains("://");
+    let is_object = !source.exists() && !has_hdf5_suffix(&source) && !is_url(object.as_ref());
     if !is_object || !is_hdf5(Path::new(file)) {
         return Ok(());
     }
