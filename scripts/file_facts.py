@@ -75,7 +75,7 @@ def points_elsewhere(stored: Any) -> bool:
 
 
 def stored_chunks(dataset: Any) -> object:
-    """How many chunks were written and, for plain data, where each is and what it holds."""
+    """What each chunk holds or, if they are many or not plain, how many were written."""
     count = dataset.get_num_chunks()
     sides = dataset.get_create_plist().get_chunk()
     grid = [-(-extent // side) for extent, side in zip(dataset.shape, sides, strict=True)]
@@ -87,7 +87,7 @@ def stored_chunks(dataset: Any) -> object:
         skipped, stored = dataset.read_direct_chunk(corner)
         return skipped, len(stored), zlib.crc32(stored)
 
-    return count, count and [answer(partial(chunk, index)) for index in np.ndindex(*grid)]
+    return count and [answer(partial(chunk, index)) for index in np.ndindex(*grid)]
 
 
 def fill_value(dataset: Any) -> object:

@@ -253,9 +253,10 @@ def test_chunks_of_any_filter_are_copied_as_stored(h5fs, repack, file, tmp_path,
     assert_refused(done, "/unknown", "45678")
 
 
-def test_chunks_that_were_allocated_early_keep_their_masks(repack, file):
+@pytest.mark.parametrize("time", [h5d.ALLOC_TIME_EARLY, h5d.ALLOC_TIME_LATE])
+def test_chunks_that_were_allocated_at_once_keep_their_masks(repack, file, time):
     properties = h5p.create(h5p.DATASET_CREATE)
-    properties.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+    properties.set_alloc_time(time)
     early = file.create_dataset("early", (8,), "<i2", chunks=(4,), shuffle=True, dcpl=properties)
     for stored in b"resized first", np.arange(4, dtype="<i2").tobytes():
         early.id.write_direct_chunk((4,), stored, filter_mask=1)

@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_int, c_uint};
 
 use hdf5_sys::h5::{herr_t, htri_t};
-use hdf5_sys::h5d::H5D_layout_t;
+use hdf5_sys::h5d::{H5D_alloc_time_t, H5D_layout_t};
 use hdf5_sys::h5f::{H5F_info2_t, H5F_libver_t};
 use hdf5_sys::h5i::hid_t;
 
@@ -39,6 +39,7 @@ safe_functions! {
         H5Pget_attr_phase_change(a: hid_t, b: &mut c_uint, c: &mut c_uint) -> herr_t;
         H5Pget_link_phase_change(a: hid_t, b: &mut c_uint, c: &mut c_uint) -> herr_t;
         H5Premove_filter(a: hid_t, b: c_int) -> herr_t;
+        H5Pset_alloc_time(a: hid_t, b: H5D_alloc_time_t) -> herr_t;
         H5Pset_attr_phase_change(a: hid_t, b: c_uint, c: c_uint) -> herr_t;
         H5Pset_chunk_opts(a: hid_t, b: c_uint) -> herr_t;
         H5Pset_layout(a: hid_t, b: H5D_layout_t) -> herr_t;

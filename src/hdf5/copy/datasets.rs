@@ -84,6 +84,8 @@ impl Copier {
                 return Ok(None);
             }
         }
+        let mut allocation = H5D_alloc_time_t::H5D_ALLOC_TIME_DEFAULT;
+        h5!(api::H5Pget_alloc_time(list.raw(), &mut allocation))?;
         // Setting the layout again rids the list of the original's version and kind of index.
         let chunking = chunks.map(|chunks| &chunks.chunking).or(layout.chunking());
         if let Some(chunking) = chunking {
@@ -94,6 +96,10 @@ impl Copier {
             }
         } else if layout != Layout::Virtual {
             h5!(api::H5Pset_layout(list.raw(), api::H5Pget_layout(list.raw())))?;
+        }
+        // It also resets a late allocation, which the library takes for one that nobody chose.
+        if layout.chunking().is_some() {
+            h5!(api::H5Pset_alloc_time(list.raw(), allocation))?;
         }
         // Left alone, the list also keeps the names that the original stores for its filters.
         if let Some(chunks) = chunks.filter(|chunks| chunks.chunking.filters != layout.filters()) {
