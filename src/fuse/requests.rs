@@ -212,8 +212,10 @@ impl Filesystem for Adapter {
         reply: ReplyOpen,
     ) {
         let maps_direct = self.maps_direct;
+        let preloader = self.server.preloader.clone();
         let open = move |vfs: &Vfs, at: &Subject| {
-            let opened = vfs.open(at.inode, opening(flags.0))?;
+            let mut opened = vfs.open(at.inode, opening(flags.0))?;
+            opened.keep_cache |= !vfs.is_writable() && preloader.preload(vfs, at.inode, &opened);
             Ok(OpenedFile(opened.handle, open_flags(&opened, maps_direct, flags.0 & libc::O_ACCMODE)))
         };
         match opening(flags.0).write {

@@ -9,6 +9,7 @@ use fuser::{INodeNo, Request};
 use parking_lot::Mutex;
 
 use super::Options;
+use super::preload::Preloader;
 use super::replies::Reply;
 use super::rota::Rota;
 use super::schedule::{Caller, Change, Changes, Places, Reads, Task, Waiting};
@@ -21,6 +22,7 @@ pub struct Server {
     pub vfs: Arc<Vfs>,
     pub options: Options,
     pub rota: Arc<Rota>,
+    pub preloader: Arc<Preloader>,
     pub reads: Arc<Reads>,
     pub changes: Arc<Changes>,
     places: Places,
@@ -59,6 +61,7 @@ impl Server {
             options,
             reads,
             rota: Arc::default(),
+            preloader: Arc::default(),
             changes: Arc::default(),
             places: Places::default(),
         }))

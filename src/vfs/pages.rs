@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::witness::Witness;
+use super::{Handle, Vfs};
 use crate::volume::{Origin, Version};
 
 /// The node has one reference to this, and each descriptor another.
@@ -61,5 +62,22 @@ impl Pages {
         let has_grown = state.announced < state.wanted;
         state.announced = state.wanted;
         std::mem::replace(&mut state.version, now) != now || has_grown
+    }
+}
+
+impl Vfs {
+    /// Has `store` put a file that was just opened into the page cache, if it has at most `most` bytes and
+    /// nobody else has it open. Returns whether those pages are right. A failure is left for `read` to report.
+    pub fn fill_pages(&self, handle: Handle, most: u64, store: impl FnOnce(&[u8]) -> bool) -> bool {
+        let Ok(file) = self.files.get(handle) else { return false };
+        let Some(pages) = file.tracking.as_ref().map(|tracking| &tracking.pages) else { return false };
+        let State { version, told: size, .. } = *pages.state.lock();
+        if pages.descriptors() != 1 || !(1..=most).contains(&size) {
+            return false;
+        }
+        let Ok(pieces) = self.read(handle, 0, size as usize + 1, false) else { return false };
+        let bytes = pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>().concat();
+        // After a change, the kernel may have been told to drop the pages before these arrived.
+        bytes.len() as u64 == size && store(&bytes) && pages.are_of(version)
     }
 }

@@ -1,0 +1,45 @@
+//! Hands a small file to the kernel's page cache as it is opened, which spares its reader a request.
+//!
+//! That is done only in a run of such files, as from `grep`, `cp -r` or a data loader. Otherwise `open` decodes
+//! nothing, and so stays quick for a program that may never read.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use fuser::{INodeNo, Notifier};
+use parking_lot::Mutex;
+
+use crate::vfs::{Inode, Opened, Vfs};
+
+/// The kernel would ask for this much in its first request anyway.
+const LARGEST: u64 = 128 << 10;
+/// A run is this many files, each opened soon after the one before.
+const RUN: u32 = 16;
+const SOON: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub struct Preloader {
+    pub kernel: OnceLock<Notifier>,
+    /// When the latest file was opened, and how many came just before it.
+    latest: Mutex<Option<(Instant, u32)>>,
+}
+
+impl Preloader {
+    /// Returns whether the page cache now holds the file.
+    pub fn preload(&self, vfs: &Vfs, inode: Inode, opened: &Opened) -> bool {
+        if opened.direct || opened.volatile || opened.keep_cache || !self.is_in_a_run() {
+            return false;
+        }
+        let store = |bytes: &[u8]| {
+            self.kernel.get().is_some_and(|kernel| kernel.store(INodeNo(inode.0), 0, bytes).is_ok())
+        };
+        vfs.fill_pages(opened.handle, LARGEST, store)
+    }
+
+    fn is_in_a_run(&self) -> bool {
+        let mut latest = self.latest.lock();
+        let before = latest.filter(|(at, _)| at.elapsed() < SOON).map_or(0, |(_, count)| RUN.min(count + 1));
+        *latest = Some((Instant::now(), before));
+        before == RUN
+    }
+}
