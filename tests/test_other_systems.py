@@ -10,8 +10,8 @@ from pathlib import Path
 import h5py
 import pytest
 
+from namespace import OWNER
 from support import assert_refused, is_mounted, run
-from test_system import OWNER, system  # noqa: F401
 
 NO_LOCKS = [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524]
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root mounts without a helper")
@@ -111,7 +111,7 @@ def test_root_mounts_on_a_kernel_without_the_subtype_option(sample, mount, imita
     assert not is_mounted(m.path)
 
 
-def test_an_ordinary_user_gets_by_with_the_helper_of_fuse_2(system):  # noqa: F811
+def test_an_ordinary_user_gets_by_with_the_helper_of_fuse_2(system):
     helper = shutil.which("fusermount3")
     system.run(f"mkdir bin; touch bin/fusermount; mount --bind {helper} bin/fusermount")
     h5fs = "PATH=/run/work/bin /usr/local/sbin/h5fs"

@@ -18,6 +18,8 @@ from support import REPOSITORY
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(3600)]
 
 TARGET = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target")
+# These builds test the packaging, and optimising h5fs itself would add minutes to each.
+QUICKLY = ["--config", "profile.release.package.h5fs.opt-level=0"]
 READ_GREETING = """
 import h5fs
 with h5fs.mount("sample.h5") as root:
@@ -106,13 +108,14 @@ def cargo(tmp_path):
 
 
 def test_pip_installs_from_git(fuse, venv, cargo, sample):
-    output(venv / "bin/pip", "install", f"git+{REPOSITORY.as_uri()}", env=cargo)
+    variables = {**cargo, "MATURIN_PEP517_ARGS": shlex.join(QUICKLY)}
+    output(venv / "bin/pip", "install", f"git+{REPOSITORY.as_uri()}", env=variables)
     assert output(venv / "bin/python", "-c", READ_GREETING, cwd=sample.parent) == "hello\n"
 
 
 def test_cargo_installs_from_git(cargo, sample, tmp_path):
     install = ["cargo", "install", "--locked", "--root", tmp_path, "--git", REPOSITORY.as_uri()]
-    output(*install, env=cargo)
+    output(*install, *QUICKLY, env=cargo)
     assert output(tmp_path / "bin/h5fs", "cat", sample / "greeting") == "hello"
 
 

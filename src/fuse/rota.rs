@@ -145,7 +145,11 @@ mod tests {
             let thread = on_duty.recv().unwrap();
             let (begin, begun) = mpsc::channel();
             let (end, ended) = mpsc::channel::<()>();
-            thread.send(Box::new(move || drop((begin.send(()), ended.recv())))).unwrap();
+            let work = move || {
+                begin.send(()).unwrap();
+                let _ = ended.recv();
+            };
+            thread.send(Box::new(work)).unwrap();
             begun.recv().unwrap();
             assert_eq!(rota.state.lock().resting, 4_usize.saturating_sub(busy));
             held.push((thread, end));

@@ -41,8 +41,10 @@ pub struct Incoming {
     pub subject: String,
     pub(super) parts: u64,
     /// Gives the sink one part. The parts can be read in any order, and together hold each element once.
-    pub(super) read: Box<dyn Fn(u64, Sink) -> Result<()> + Send + Sync>,
+    pub(super) read: PartReader,
 }
+
+type PartReader = Box<dyn Fn(u64, Sink) -> Result<()> + Send + Sync>;
 
 impl Incoming {
     pub(super) fn new(

@@ -59,7 +59,7 @@ enum Route {
     Library,
     Contiguous { offset: u64 },
     Strings(Strings),
-    Chunked(Chunked),
+    Chunked(Box<Chunked>),
     Virtual(Virtual),
 }
 
@@ -184,7 +184,7 @@ impl Dataset {
             }
             Layout::Chunked(_) if self.handle.datatype().is_variable() => Route::Library,
             Layout::Chunked(chunking) => {
-                Chunked::new(self, state, chunking)?.map_or(Route::Library, Route::Chunked)
+                Chunked::new(self, state, chunking)?.map(Box::new).map_or(Route::Library, Route::Chunked)
             }
             // The library may still hold what was written.
             Layout::Contiguous if !state.written && file.disk().is_some() => match self.handle.offset() {

@@ -22,10 +22,12 @@ const FEW: usize = 8;
 /// Going through them for every request would slow small reads down.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
+type Tried = (Arc<Place>, Result<Arc<Object>>);
+
 pub struct Objects {
     main: Address,
     /// Every place that was tried, and what it held. An absent object may appear later.
-    watched: Mutex<HashMap<Address, (Arc<Place>, Result<Arc<Object>>)>>,
+    watched: Mutex<HashMap<Address, Tried>>,
     looked: Mutex<Instant>,
     state: Arc<State>,
 }

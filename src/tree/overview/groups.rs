@@ -42,7 +42,7 @@ struct Member {
 /// What later names of an object show.
 enum Seen {
     Group { path: Vec<u8> },
-    Other(Result<Body>, Labels),
+    Other(Box<Result<Body>>, Labels),
 }
 
 struct Walk<'a, S> {
@@ -101,7 +101,7 @@ impl<S: Sheet> Walk<'_, S> {
                 Seen::Group { path: first } => {
                     Row::new(depth, path, What::SameAs(if first.is_empty() { b"." } else { first }))
                 }
-                Seen::Other(body, labels) => Row { labels, order, ..Row::new(depth, path, what_of(body)) },
+                Seen::Other(body, labels) => Row { labels, order, ..Row::new(depth, path, what_of(*body)) },
             });
             return Ok(());
         }
@@ -112,7 +112,7 @@ impl<S: Sheet> Walk<'_, S> {
         if sketch.header.kind != Kind::Group {
             let labels = self.add_object(&sketch, depth, path, attributes_at.as_deref());
             if sketch.header.links > 1 || member.id.is_none() {
-                self.seen.insert(id, Seen::Other(sketch.body, labels));
+                self.seen.insert(id, Seen::Other(Box::new(sketch.body), labels));
             }
             return Ok(());
         }
