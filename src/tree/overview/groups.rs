@@ -101,7 +101,7 @@ impl<S: Sheet> Walk<'_, S> {
                 Seen::Group { path: first } => {
                     Row::new(depth, path, What::SameAs(if first.is_empty() { b"." } else { first }))
                 }
-                Seen::Other(body, labels) => Row { labels, order, ..Row::new(depth, path, what_of(*body)) },
+                Seen::Other(body, labels) => Row { labels, order, ..Row::new(depth, path, what_of(body)) },
             });
             return Ok(());
         }
