@@ -1,5 +1,6 @@
 """Fixtures and helpers for the tests of object storage. Every server is on loopback."""
 
+import io
 import os
 import shutil
 
@@ -57,6 +58,11 @@ def save(path, **datasets):
     with h5py.File(draft, "w") as file:
         file.update(datasets)
     os.replace(draft, path)
+
+
+def load(path):
+    """As `np.load`, which may hold the GIL while it reads and so stop the server's threads."""
+    return np.load(io.BytesIO(path.read_bytes()))
 
 
 def output(h5fs, *arguments, **options):

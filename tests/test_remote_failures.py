@@ -54,7 +54,8 @@ def test_an_outage_gives_eio_and_is_not_remembered(mount, bucket, web):
     assert (mounted / "first@9").read_bytes() == CUBE[9].tobytes()
     web.backend = healthy
     assert (mounted / "first@100").read_bytes() == CUBE[100].tobytes()
-    assert np.array_equal(np.loadtxt(mounted / "first@101.csv", delimiter=","), CUBE[101])
+    rows = (mounted / "first@101.csv").read_text().splitlines()
+    assert np.array_equal(np.loadtxt(rows, delimiter=","), CUBE[101])
     assert (mounted / "late/words").read_text() == "a\nb\n"
 
 

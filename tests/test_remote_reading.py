@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 import pytest
 
-from remote import CUBE, FRAME, bucket, isolation, output, s3, save, web
+from remote import CUBE, FRAME, bucket, isolation, load, output, s3, save, web
 from servers import Reply
 from support import assert_refused, fails_with, run, wait_until
 
@@ -22,7 +22,7 @@ MIB = 1 << 20
 def test_a_mount_gives_the_files_values_and_counts_its_requests(mount, s3):
     mounted = mount("s3://bucket/run.h5")
     assert sorted(os.listdir(mounted)) == ["cube", "greeting"]
-    assert np.array_equal(np.load(mounted / "cube.npy"), CUBE)
+    assert np.array_equal(load(mounted / "cube.npy"), CUBE)
     stats = mounted.stats()
     assert 0 < stats["requests"] <= len(s3.requests) + 1
     assert CUBE.nbytes <= stats["bytes_fetched"] < CUBE.nbytes * 1.1
@@ -61,7 +61,7 @@ def test_a_slice_fetches_little_more_than_its_chunks(mount, bucket, web):
     mounted = mount(f"{web.url}/bucket/run.h5")
     for name in ["cube", "plain"]:
         before = mounted.stats()["bytes_fetched"]
-        assert np.array_equal(np.load(mounted / f"{name}@50:90.npy"), CUBE[50:90])
+        assert np.array_equal(load(mounted / f"{name}@50:90.npy"), CUBE[50:90])
         assert mounted.stats()["bytes_fetched"] - before < CUBE[50:90].nbytes + MIB / 2
 
 
@@ -236,7 +236,7 @@ def test_links_and_sources_lead_only_beside_the_object(mount, bucket, s3, web, t
     mounted = mount("s3://bucket/a/main.h5", "external=any")
     for kind in ["", "virtual-"]:
         for name, values in {"beside": [1, 2], "below": [3, 4], "moved": [1, 2]}.items():
-            assert np.fromfile(mounted / f"{kind}{name}", "i8").tolist() == values
+            assert load(mounted / f"{kind}{name}.npy").tolist() == values
         for name in [*refused, "raw"]:
             with fails_with(errno.ENOENT, errno.EIO):
                 (mounted / f"{kind}{name}").read_bytes()

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from remote import CUBE, bucket, isolation, needs, output, s3, save
+from remote import CUBE, bucket, isolation, load, needs, output, s3, save
 from servers import Relay, Reply, Server, programs, s3_variables
 from servers.s3 import presigned
 from support import assert_refused, wait_until
@@ -47,7 +47,7 @@ def check_folder(mounted):
     assert (mounted / "sub" / ODD / "x").read_text() == "odd"
     assert (mounted / "notes.txt").read_text() == "plain"
     assert (mounted / "empty").read_bytes() == b""
-    assert np.array_equal(np.load(mounted / "run.h5/cube.npy"), CUBE)
+    assert np.array_equal(load(mounted / "run.h5/cube.npy"), CUBE)
     assert not (mounted / "absent").exists()
     assert mounted.log() == ""
 
@@ -106,7 +106,7 @@ def test_azurite(h5fs, mount, bucket, tmp_path):
 def test_googles_objects_in_an_emulator(h5fs, mount, bucket, tmp_path):
     with programs.google_emulator(bucket.parent, tmp_path / "server") as url:
         env = {"STORAGE_EMULATOR_HOST": url}
-        assert np.array_equal(np.load(mount("gs://bucket/run.h5", env=env) / "cube.npy"), CUBE)
+        assert np.array_equal(load(mount("gs://bucket/run.h5", env=env) / "cube.npy"), CUBE)
         assert_refused(h5fs("ls", "gs://bucket/absent.h5", env=env), "404")
 
 
@@ -119,8 +119,8 @@ def test_googles_listings_which_are_written_as_s3s(mount, s3):
 def test_a_file_on_rclones_mount_is_read_in_order(mount, s3, tmp_path):
     with programs.rclone_mount(s3.url, "bucket", tmp_path / "rclone") as folder:
         mounted = mount(folder / "run.h5")
-        assert np.array_equal(np.load(mounted / "cube.npy"), CUBE)
-        assert np.array_equal(np.load(mounted / "cube@:,3,4.npy"), CUBE[:, 3, 4])
+        assert np.array_equal(load(mounted / "cube.npy"), CUBE)
+        assert np.array_equal(load(mounted / "cube@:,3,4.npy"), CUBE[:, 3, 4])
         mounted.unmount()
     # Each jump makes rclone start a new download.
     assert len([request for request in s3.requests if request.path.endswith("run.h5")]) < 40
@@ -133,7 +133,7 @@ def test_a_file_on_another_fuse_mount_is_seen_to_change(mount, bucket, tmp_path)
 
     wrap("run.h5")
     mounted = mount(mount(tmp_path / "outer/outer.h5") / "inner")
-    assert np.array_equal(np.load(mounted / "cube.npy"), CUBE)
+    assert np.array_equal(load(mounted / "cube.npy"), CUBE)
     wrap(f"sub/{ODD}")
     wait_until(lambda: os.path.exists(mounted / "x"), 60)
     assert (mounted / "x").read_text() == "odd"

@@ -6,6 +6,9 @@
 
 `Server` logs requests, and can delay, throttle and fail them. Behind it is a folder (`Files`, `S3`)
 or another server (`Relay`), such as one of the real ones in `servers.programs`.
+
+It runs on threads of the calling process. h5py and `numpy.fromfile` hold the GIL while they read,
+so they would wait for ever on a mount that needs it: give them or the server another process.
 """
 
 from servers.backends import Files, Relay
