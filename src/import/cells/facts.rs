@@ -19,7 +19,7 @@ pub struct Facts {
 
 impl Facts {
     /// `text` is the string that the cell would be.
-    #[inline]
+    #[inline(always)]
     pub fn see(&mut self, kinds: Kinds, text: &[u8], line: u64) {
         self.kinds |= kinds;
         self.lengths.see(text.len());

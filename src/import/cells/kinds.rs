@@ -100,6 +100,11 @@ impl Notation {
         Self { decimal: options.decimal, missing: options.missing.clone(), has_decimal_commas: false }
     }
 
+    /// Whether digits mean what they say, with no mark or missing value named by the user.
+    pub fn is_usual(&self) -> bool {
+        self.decimal.is_none() && self.missing.is_empty()
+    }
+
     #[inline]
     pub fn kinds(&self, cell: &[u8]) -> Kinds {
         let cell = cell.trim_ascii();

@@ -4,7 +4,7 @@
 
 mod head;
 
-use super::cells::{Facts, Kinds, Notation};
+use super::cells::{Facts, Kinds, Notation, Short};
 use super::incoming::Run;
 use super::{Context, Form, Incoming, Input, Item, parallel, records};
 use crate::error::{Error, Result, lossy};
@@ -143,10 +143,13 @@ impl Body {
         )))
     }
 
-    /// A row's cells, and empty ones for those that it lacks.
-    #[inline]
-    fn cells<'a>(row: Row<'a>) -> impl Iterator<Item = &'a [u8]> {
-        row.cells().chain(std::iter::repeat(&b""[..]))
+    /// A row's cell, and its value if it is a short number.
+    #[inline(always)]
+    fn cell<'a>(&self, row: Row<'a>, n: usize) -> (&'a [u8], Option<Short>) {
+        match row.cell_and_tail(n) {
+            (cell, Some(tail)) if self.notation.is_usual() => (cell, Short::parse(cell, tail)),
+            (cell, _) => (cell, None),
+        }
     }
 
     /// Also gives the number of rows before each block.
@@ -161,8 +164,13 @@ impl Body {
                 if is_taken {
                     survey.rows += 1;
                     survey.last = (row.line, row.cells().next().is_some_and(is_total));
-                    for (facts, cell) in survey.columns.iter_mut().zip(Self::cells(row)) {
-                        facts.see(self.notation.kinds(cell), &self.file.dialect.text(cell), row.line);
+                    for (n, facts) in survey.columns.iter_mut().enumerate() {
+                        match self.cell(row, n) {
+                            (cell, Some(short)) => facts.see(short.kinds(), cell, row.line),
+                            (cell, None) => {
+                                facts.see(self.notation.kinds(cell), &self.file.dialect.text(cell), row.line)
+                            }
+                        }
                     }
                 }
                 Ok(())
@@ -197,9 +205,13 @@ impl Body {
             }
             let start = run.elements.bytes.len();
             run.elements.bytes.resize(start + row_size, 0);
-            for (column, cell) in columns.iter().zip(Self::cells(row)) {
+            for (n, column) in columns.iter().enumerate() {
                 let Some(Column { name, offset, datatype }) = column else { continue };
                 let out = &mut run.elements.bytes[start + offset..][..datatype.size];
+                let (cell, short) = self.cell(row, n);
+                if short.is_some_and(|short| short.store(datatype, out)) {
+                    continue;
+                }
                 (self.notation.store(&self.file.dialect.text(cell), datatype, out, &mut run.elements.heap))
                     .map_err(|error| error.about(format_args!("line {}, column `{}`", row.line, lossy(name))))?;
             }

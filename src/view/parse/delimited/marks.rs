@@ -16,7 +16,7 @@ impl<'a> Marks<'a> {
         Self { text, marks, next: 0, bits: 0 }
     }
 
-    #[inline]
+    #[inline(never)]
     fn bits_of(&self, bytes: &[u8; 64]) -> u64 {
         /// Multiplying by this gathers the lowest bits of eight bytes in the highest byte.
         const GATHER: u64 = 0x0102_0408_1020_4080;
@@ -32,7 +32,7 @@ impl<'a> Marks<'a> {
 impl Iterator for Marks<'_> {
     type Item = usize;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<usize> {
         while self.bits == 0 {
             let rest = self.text.get(self.next..)?;

@@ -50,6 +50,13 @@ impl<'a> Row<'a> {
     pub fn cells(self) -> impl ExactSizeIterator<Item = &'a [u8]> {
         self.cells.iter().map(move |cell| &self.text[cell.clone()])
     }
+
+    /// A cell, which is empty past the row's last, and the 16 bytes that end with it, if there are as many.
+    #[inline(always)]
+    pub fn cell_and_tail(self, n: usize) -> (&'a [u8], Option<&'a [u8; 16]>) {
+        let Range { start, end } = self.cells.get(n).cloned().unwrap_or_default();
+        (&self.text[start..end], self.text[..end].last_chunk())
+    }
 }
 
 impl Delimited {
