@@ -1,5 +1,6 @@
 //! The only user of fuser: mounting, and translating between the kernel and the [`Vfs`].
 
+mod linger;
 mod preload;
 mod replies;
 mod requests;
@@ -119,6 +120,7 @@ impl Mounted {
         // Each has a thread of its own: an invalidation can wait for a request, and a request for a commit.
         let notifier = session.notifier();
         let _ = server.preloader.kernel.set(session.notifier());
+        server.rota.linger.watch(session.as_fd().try_clone_to_owned()?);
         repeat("invalidate", &server.vfs, move |vfs| invalidate(vfs, &notifier))?;
         repeat("commit", &server.vfs, Vfs::commit_if_due)?;
         repeat("watch", &server.vfs, |vfs| {

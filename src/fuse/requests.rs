@@ -349,8 +349,10 @@ impl Filesystem for Adapter {
     }
 
     fn releasedir(&self, _: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        self.server.rota.during(|| self.server.vfs.release_directory(Handle(fh.0)));
-        reply.ok();
+        self.server.rota.serve(|| {
+            self.server.vfs.release_directory(Handle(fh.0));
+            reply.ok();
+        });
     }
 
     /// Python asks of each file that it opens whether it is a terminal.
@@ -365,7 +367,10 @@ impl Filesystem for Adapter {
         _: u32,
         reply: ReplyIoctl,
     ) {
-        reply.error(Errno::ENOTTY);
+        self.server.rota.serve(|| {
+            self.server.rota.nearly_done();
+            reply.error(Errno::ENOTTY);
+        });
     }
 
     fn fsyncdir(&self, _: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {

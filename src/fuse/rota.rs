@@ -3,11 +3,15 @@
 //! The kernel gives each request to the thread that has waited longest. So one program's requests would go
 //! round all threads, and with them from core to core, away from the caches that hold their stacks and buffers.
 //! One thread is always free for the next request: whoever takes the last one recalls another.
+//! The same few stay on duty, as the allocator keeps what a thread has freed for that thread.
 
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
+use std::thread::{self, Thread};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::linger::Linger;
 
 /// One thread to serve a request, and one to take any other.
 const ON_DUTY: usize = 2;
@@ -17,16 +21,17 @@ const CALM: u64 = 64;
 #[derive(Default)]
 pub struct Rota {
     state: Mutex<State>,
-    recalled: Condvar,
+    pub linger: Linger,
 }
 
 #[derive(Default)]
 struct State {
     /// Members that are on duty and not busy.
     free: usize,
-    resting: usize,
-    /// Recalls that no resting thread has woken up to yet.
-    recalls: usize,
+    /// Only the last of these may rest.
+    on_duty: Vec<Thread>,
+    /// The last is the first to be recalled.
+    resting: Vec<Thread>,
     calm: u64,
     is_ending: bool,
 }
@@ -40,8 +45,9 @@ struct Member {
 /// Threads end when the mount does, but only those on duty are told. They recall the rest as they go.
 impl Drop for Member {
     fn drop(&mut self) {
-        self.rota.state.lock().is_ending = true;
-        self.rota.recalled.notify_all();
+        let mut state = self.rota.state.lock();
+        state.is_ending = true;
+        state.resting.drain(..).for_each(|thread| thread.unpark());
     }
 }
 
@@ -56,18 +62,20 @@ impl Rota {
         MEMBER.with(|member| {
             let join = || {
                 state.free += 1;
+                state.on_duty.push(thread::current());
                 Member { rota: self.clone(), is_busy: Cell::new(false) }
             };
             member.get_or_init(join).is_busy.set(true);
         });
         state.free -= 1;
         state.calm += 1;
-        if state.free == 0 && state.resting > 0 {
-            state.resting -= 1;
-            state.recalls += 1;
+        if state.free == 0
+            && let Some(recalled) = state.resting.pop()
+        {
+            recalled.unpark();
+            state.on_duty.push(recalled);
             state.free += 1;
             state.calm = 0;
-            self.recalled.notify_one();
         }
         drop(state);
         work();
@@ -86,11 +94,16 @@ impl Rota {
     pub fn serve(self: &Arc<Self>, work: impl FnOnce()) {
         self.during(work);
         let mut state = self.state.lock();
-        if state.calm >= CALM && state.free > ON_DUTY {
-            state.free -= 1;
-            state.resting += 1;
-            self.recalled.wait_while(&mut state, |state| state.recalls == 0 && !state.is_ending);
-            state.recalls = state.recalls.saturating_sub(1);
+        let is_spare = state.calm >= CALM && state.free > ON_DUTY && !state.is_ending;
+        let is_this = |other: &Thread| other.id() == thread::current().id();
+        let Some(this) = state.on_duty.pop_if(|last| is_spare && is_this(last)) else {
+            drop(state);
+            return self.linger.await_request();
+        };
+        state.free -= 1;
+        state.resting.push(this);
+        while state.resting.iter().any(is_this) {
+            MutexGuard::unlocked(&mut state, thread::park);
         }
     }
 }
@@ -98,7 +111,6 @@ impl Rota {
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc;
-    use std::thread;
 
     use super::*;
 
@@ -123,7 +135,7 @@ mod tests {
                 let _ = report.send(sender);
                 work.iter().for_each(|work| member.during(work));
             });
-            while rota.state.lock().resting < joined.saturating_sub(ON_DUTY)
+            while rota.state.lock().resting.len() < joined.saturating_sub(ON_DUTY)
                 || rota.state.lock().free < joined.min(ON_DUTY)
             {
                 thread::yield_now();
@@ -151,7 +163,7 @@ mod tests {
             };
             thread.send(Box::new(work)).unwrap();
             begun.recv().unwrap();
-            assert_eq!(rota.state.lock().resting, 4_usize.saturating_sub(busy));
+            assert_eq!(rota.state.lock().resting.len(), 4_usize.saturating_sub(busy));
             held.push((thread, end));
         }
     }
@@ -159,7 +171,7 @@ mod tests {
     #[test]
     fn resting_threads_end_with_the_others() {
         let Crew { rota, on_duty, threads } = crew();
-        assert_eq!(rota.state.lock().resting, 5 - ON_DUTY);
+        assert_eq!(rota.state.lock().resting.len(), 5 - ON_DUTY);
         drop(on_duty);
         threads.into_iter().for_each(|thread| thread.join().unwrap());
     }

@@ -136,6 +136,11 @@ pub fn is_connected(connection: BorrowedFd) -> bool {
     poll(&mut [PollFd::new(connection, PollFlags::empty())], PollTimeout::ZERO) != Ok(1)
 }
 
+/// Whether reading this connection would return at once.
+pub fn has_request(connection: BorrowedFd) -> bool {
+    poll(&mut [PollFd::new(connection, PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0)
+}
+
 /// The name of the helper that is installed.
 pub fn helper() -> &'static str {
     let is_installed = |name: &&str| {
