@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import warnings
 from pathlib import Path
@@ -19,6 +20,10 @@ from support import REPOSITORY, is_mounted, mount_points
 # No signal ends a call that waits on a stuck FUSE server, and such a call may hold the GIL, so
 # only another process can free a hung test. It also acts if pytest dies, which closes its input.
 WATCHDOG = 'read -r -t "$1" || { kill -KILL "$2"; fusermount3 -uzq "$3"; }'
+
+# A shell ignores SIGINT in a job that it starts with `&`, and the programs that tests interrupt
+# would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Mount:

@@ -66,7 +66,7 @@ fn request(arguments: &Arguments) -> Result<Request> {
         return Err(Error::invalid("repack copies a whole, sound file; leave out -o root= and -o salvage"));
     }
     if remote::is_url(arguments.out.as_ref().unwrap_or(&arguments.file)) {
-        return Err(Error::invalid("object storage is only read; give a local file as OUT"));
+        return Err(Error::invalid("object storage can only be read; give a local file as OUT"));
     }
     let filters = arguments
         .filters
