@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::platform::mounts;
 
-const LONGEST: Duration = Duration::from_micros(200);
+const LONGEST: Duration = Duration::from_micros(400);
 /// After this many waits in vain, only one reply in `RETRY` is followed by another.
 const MOST_MISSES: u32 = 4;
 const RETRY: u32 = 16;

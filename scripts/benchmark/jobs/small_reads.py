@@ -1,5 +1,6 @@
 """Many small reads: a data loader that picks images at random."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -47,12 +48,29 @@ def load_with_h5py(job: Job) -> Sample:
     return Sample(seconds, checksum(np.stack(loaded)))
 
 
+def load_plain_files(job: Job) -> Sample:
+    """What `numpy.load` alone takes, with each image a cached file on the disk."""
+    job.scratch.mkdir()
+    with h5py.File(job.source) as file:
+        for index in set(picks(job)):
+            np.save(job.scratch / f"data@{index}.npy", file["data"][index])
+    return load_npy(job, job.scratch / "data")
+
+
 def loader(name: str, title: str, compression: str | None, target: float | None) -> Case:
     file = Input(f"{name}.h5", partial(images, compression=compression))
     return Case(name, title, file, on_mount(load_npy), load_with_h5py, "h5py", target)
 
 
+LOADER = loader("loader", f"{LOADS} random gzip images of 27 KB, as .npy", "gzip", 0.7)
 CASES = [
-    loader("loader", f"{LOADS} random gzip images of 27 KB, as .npy", "gzip", 0.7),
-    loader("loader-plain", "the same, not compressed", None, None),
+    LOADER,
+    replace(
+        LOADER,
+        name="loader-floor",
+        title="the same, from plain files",
+        ours=load_plain_files,
+        target=None,
+    ),
+    loader("loader-plain", "images that are not compressed", None, None),
 ]

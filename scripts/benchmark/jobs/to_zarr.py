@@ -75,14 +75,20 @@ def with_xarray(job: Job) -> Sample:
     return checked(job, seconds)
 
 
-CASES = [
-    Case(
-        "zarr",
-        "netCDF-4 to Zarr by cp -r",
-        Input("climate.nc", climate),
-        copy_store,
-        with_xarray,
-        "xarray's to_zarr",
-        8,
+def copy_finished_store(job: Job) -> Sample:
+    """What `cp -r` alone takes, from a store that is on the disk and cached."""
+    job.scratch.mkdir()
+    store, copy = job.scratch / "store", job.scratch / "copy"
+    subprocess.run([job.h5fs, "cp", "-r", job.source / ".zarr", store], check=True)
+    seconds, _ = timed(
+        lambda: subprocess.run(["cp", "-r", "--reflink=never", store, copy], check=True)
     )
+    return checked(replace(job, scratch=copy), seconds)
+
+
+FILE = Input("climate.nc", climate)
+PEER = "xarray's to_zarr"
+CASES = [
+    Case("zarr", "netCDF-4 to Zarr by cp -r", FILE, copy_store, with_xarray, PEER, 8),
+    Case("zarr-floor", "cp -r of a finished store", FILE, copy_finished_store, with_xarray, PEER),
 ]
