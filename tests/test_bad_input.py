@@ -81,13 +81,13 @@ def test_a_chunk_that_decodes_to_the_wrong_length_fails(file, mount, length):
 
 
 def test_a_missing_filter_is_named_with_how_to_get_it(file, mount):
-    storage = {"chunks": (4,), "compression": 32013, "allow_unknown_filter": True}
-    file.create_dataset("x", (4,), "f4", **storage).id.write_direct_chunk((0,), b"zfp stream")
+    storage = {"chunks": (4,), "compression": 32024, "allow_unknown_filter": True}
+    file.create_dataset("x", (4,), "f4", **storage).id.write_direct_chunk((0,), b"sz3 stream")
     m = mount(file)
     assert (m / "x").stat().st_size == 16
     with fails_with(errno.EIO):
         (m / "x").read_bytes()
-    assert "32013" in m.log()
+    assert "32024" in m.log()
     assert "HDF5_PLUGIN_PATH" in m.log()
 
 

@@ -86,3 +86,11 @@ def test_a_virtual_dataset_follows_its_sources_when_opened_anew(tmp_path, mount)
     with h5py.File(tmp_path / "part.h5", "a") as part:
         part["data"].resize((5,))
     wait_until(lambda: (m / "data").stat().st_size == 5)
+
+
+def test_many_slices_of_one_dataset_need_few_calls_to_a_worker(file, mount):
+    file["d"] = range(2000)
+    file["d@1999"] = [7, 8]
+    m = mount(file)
+    assert [(m / f"d@{index}").stat().st_size for index in range(2000)] == [8] * 1999 + [16]
+    assert m.stats()["worker_calls"] < 200

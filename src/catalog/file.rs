@@ -34,6 +34,8 @@ pub struct File {
     root: Result<Header>,
     /// The listing and position of the entry that was last asked for, which is likely to be described next.
     pub(super) walked: Mutex<(Weak<Listing>, usize)>,
+    /// How many absent names workers were asked for, by a hash of the group.
+    pub(super) misses: Mutex<[u64; 13]>,
     /// In a file that is written, the objects for which an [`Object`](super::Object) exists.
     uses: Mutex<HashMap<Address, Use>>,
 }
@@ -100,6 +102,7 @@ impl File {
             modified: opened.newest.modified(),
             root: opened.root,
             walked: Mutex::default(),
+            misses: Mutex::default(),
             uses: Mutex::default(),
         }))
     }

@@ -151,7 +151,30 @@ impl Object {
         }
         match self.recall(Question::Link(name.into())) {
             Some(Fact::Link(target)) => Ok(target),
-            _ => self.look_up(name).map(|found| found.target),
+            _ => {
+                let target = self.look_up(name)?.target;
+                if target.is_none() && !self.file.is_writable() {
+                    self.note_miss();
+                }
+                Ok(target)
+            }
+        }
+    }
+
+    /// Each view's name is first looked for among the links. Once that has cost as much as listing them would,
+    /// they are listed, and no worker is asked again.
+    fn note_miss(&self) {
+        const LINKS_PER_CALL: u64 = 16;
+        let misses = {
+            let mut counts = self.file.misses.lock();
+            let slot = self.address.0 as usize % counts.len();
+            counts[slot] += 1;
+            counts[slot]
+        };
+        let is_due = misses >= 64 && misses.is_power_of_two();
+        if is_due && self.link_count().is_ok_and(|count| count <= misses * LINKS_PER_CALL) {
+            // After a failure, names are looked up one by one as before.
+            let _ = self.links();
         }
     }
 
