@@ -262,5 +262,6 @@ def test_a_url_is_only_read(h5fs, fuse, s3, point, tmp_path):
         ["import", tmp_path / "table.csv", "s3://bucket/run.h5/table"],
         ["cp", "s3://bucket/run.h5/greeting", "s3://bucket/copy"],
     ]:
-        assert_refused(h5fs(*arguments, cwd=tmp_path), "only be read")
+        status = 2 if arguments[0] == "repack" else 1
+        assert_refused(h5fs(*arguments, cwd=tmp_path), "only be read", status=status)
     assert not (tmp_path / "s3:").exists()

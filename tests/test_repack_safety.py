@@ -178,7 +178,7 @@ def test_bad_files_change_nothing(h5fs, path, disk):
         with unchanged(path.parent):
             assert_refused(h5fs("repack", path, env=disk), path, mention)
     assert_refused(h5fs("repack", path.parent), "directory")
-    assert_refused(h5fs("repack", path, "http://127.0.0.1/out.h5"), "only read", status=2)
+    assert_refused(h5fs("repack", path, "http://127.0.0.1/out.h5"), "only be read", status=2)
     assert_refused(h5fs("repack", path.with_name("absent.h5")), "No such file")
 
 
