@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from benchmark import jobs
+from benchmark import floors, jobs
 from benchmark.measure import Case, Runner
 from benchmark.runners import metadata, reads, tools, writes
 from benchmark.runners.common import Work, on_mount
@@ -39,6 +39,7 @@ def tenfold(name: str, file: str, runner: Runner, bounded_memory: bool = True) -
     return replace(case, bounded_memory=bounded_memory)
 
 
+CONTIGUOUS = read("contiguous", "contiguous", 0.6, 1)
 READS = [
     read("frames", "shuffle+gzip frames", 5.5, 8),
     read("rounded", "frames rounded to 2 decimals", 4.2, 4.6),
@@ -50,7 +51,7 @@ READS = [
         ours=on_mount(reads.fromfile, cache_share=0.25),
     ),
     read("bitshuffle", "bitshuffle+LZ4 frames", 2.2, 3),
-    read("contiguous", "contiguous", 0.6, 1),
+    CONTIGUOUS,
     replace(
         read("random", f"{reads.RANDOM_READS} random 4 KiB reads of frames", 4, 5),
         file="frames",
@@ -199,4 +200,4 @@ DEFAULT_GROUPS = {
     "concurrency": CONCURRENCY,
     **jobs.groups(),
 }
-GROUPS = {**DEFAULT_GROUPS, "peers": PEERS, "scaling": SCALING}
+GROUPS = {**DEFAULT_GROUPS, "peers": PEERS, "scaling": SCALING, "floors": floors.cases(CONTIGUOUS)}

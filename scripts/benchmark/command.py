@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="cases or groups, as listed below")
-    add("--all", action="store_true", help="also the slow groups, peers and scaling")
+    add("--all", action="store_true", help="also the slow groups: peers, scaling and floors")
     add("--runs", type=int, default=3, help="runs of each side (default: 3)")
     add("--size", type=int, default=FULL_SIZE, metavar="MIB", help="of a dataset (default: 512)")
     add("--h5fs", type=Path, metavar="PATH", help="the binary (default: build it)")

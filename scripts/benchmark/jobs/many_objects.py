@@ -104,32 +104,25 @@ def sizes_with_h5py(job: Job) -> Sample:
 FOLDER = Input("scans", scans)
 GROUP = Input("small-datasets.h5", small_datasets)
 
-CASES = [
-    Case(
-        "grep",
-        f"grep of a string in each of {SCANS} files",
-        FOLDER,
-        on_mount(grep, ""),
-        grep_with_h5py,
-        "h5py",
-        1,
-    ),
-    Case(
-        "index",
-        ".index.tsv of those files",
-        FOLDER,
-        on_mount(index, ""),
-        visit_with_h5py,
-        "h5py",
-        3,
-    ),
-    Case(
-        "stat",
-        f"stat of each of {DATASETS} datasets",
-        GROUP,
-        on_mount(stat_each),
-        sizes_with_h5py,
-        "h5py",
-        5,
-    ),
-]
+GREP = Case(
+    "grep",
+    f"grep of a string in each of {SCANS} files",
+    FOLDER,
+    on_mount(grep, ""),
+    grep_with_h5py,
+    "h5py",
+    1,
+)
+INDEX = Case(
+    "index", ".index.tsv of those files", FOLDER, on_mount(index, ""), visit_with_h5py, "h5py", 3
+)
+STAT = Case(
+    "stat",
+    f"stat of each of {DATASETS} datasets",
+    GROUP,
+    on_mount(stat_each),
+    sizes_with_h5py,
+    "h5py",
+    5,
+)
+CASES = [GREP, INDEX, STAT]

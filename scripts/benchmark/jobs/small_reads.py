@@ -48,12 +48,16 @@ def load_with_h5py(job: Job) -> Sample:
     return Sample(seconds, checksum(np.stack(loaded)))
 
 
+def save_images(job: Job, folder: Path) -> None:
+    with h5py.File(job.source) as file:
+        for index in set(picks(job)):
+            np.save(folder / f"data@{index}.npy", file["data"][index])
+
+
 def load_plain_files(job: Job) -> Sample:
     """What `numpy.load` alone takes, with each image a cached file on the disk."""
     job.scratch.mkdir()
-    with h5py.File(job.source) as file:
-        for index in set(picks(job)):
-            np.save(job.scratch / f"data@{index}.npy", file["data"][index])
+    save_images(job, job.scratch)
     return load_npy(job, job.scratch / "data")
 
 
@@ -67,7 +71,7 @@ CASES = [
     LOADER,
     replace(
         LOADER,
-        name="loader-floor",
+        name="loader-files",
         title="the same, from plain files",
         ours=load_plain_files,
         target=None,
