@@ -29,7 +29,7 @@ struct State {
     forecast_millis: AtomicU64,
     /// 0 for no limit.
     allowance_millis: AtomicU64,
-    /// 0 for nothing.
+    /// The address that [`wait_behind`] was given, or 0.
     obstacle: AtomicUsize,
 }
 
@@ -58,7 +58,8 @@ impl Token {
         Duration::from_millis(self.0.forecast_millis.load(Relaxed))
     }
 
-    /// What the work has been [waiting behind](wait_behind) for some milliseconds, by its address.
+    /// The address of what the work is [waiting behind](wait_behind), once it has waited for some
+    /// milliseconds.
     pub fn obstacle(&self) -> Option<usize> {
         Some(self.0.obstacle.load(Relaxed)).filter(|&address| address != 0)
     }
@@ -144,8 +145,8 @@ pub fn wait<T>(mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
     }
 }
 
-/// [`wait`] for another thread's work, which `obstacle` stands for. Of many requests behind one obstacle,
-/// only one keeps a thread.
+/// Like [`wait`], for another thread's work, which `obstacle` stands for. It lets the scheduler see which
+/// requests wait for the same thing, and leave a thread to only one of them.
 pub fn wait_behind<O, T>(obstacle: &O, mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
     if let Some(found) = attempt(POLL) {
         return Ok(found);

@@ -66,7 +66,7 @@ impl Log for Sink {
             record.level().as_str().to_lowercase()
         };
         let mut text = one_line(&format!("{level}: {}", record.args()));
-        // The cause is at the end, after any long name.
+        // Keep the end of a long line, as that is where the cause is.
         if let Some((cut, _)) = text.char_indices().nth_back(LONGEST_LINE) {
             text = format!("{level}: ...{}", &text[cut..]);
         }

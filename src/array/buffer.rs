@@ -12,13 +12,14 @@ use crate::sync::Mutex;
 /// the allocator, so that freeing it always returns it to the system.
 const LARGE: usize = 128 << 10;
 const MOST_SPARES: usize = 16;
-/// A buffer may take more memory than its length, by one part in this many.
+/// A buffer may take up to `len / SLACK` bytes more than its length `len`.
 const SLACK: usize = 4;
 /// What a cache entry costs beside its bytes, so that tiny chunks cannot outgrow the budget.
 const OVERHEAD: u64 = 192;
 
-/// The kernel copies three times slower on some CPUs when source and target have nearly the same offset
-/// in their pages, and NumPy's buffers start 16 bytes into one.
+/// A mapped buffer starts this far into its first page. On some CPUs the kernel copies three times slower
+/// when source and target have nearly the same offset in their pages, and NumPy's buffers start 16 bytes into
+/// one.
 const PAGE_OFFSET: usize = 2048;
 
 /// Where in its block a buffer usually starts.
@@ -30,19 +31,19 @@ fn capacity(block: &Block) -> usize {
     block.len() - margin(block)
 }
 
-/// Rounds a window's length up to whole huge pages, where that wastes little and spares many small ones.
+/// Rounds a length up to whole huge pages if that wastes little, so that its tail needs no small pages.
 fn padded(len: usize) -> usize {
     let worthwhile =
         |&whole: &usize| (2 * HUGE_PAGE..=4 * HUGE_PAGE).contains(&whole) && whole - len <= len / SLACK;
     len.checked_next_multiple_of(HUGE_PAGE).filter(worthwhile).unwrap_or(len)
 }
 
-/// What a buffer of this length counts for.
+/// How much of the budget a buffer of this length uses.
 pub(super) fn weight(len: usize) -> u64 {
     padded(len) as u64 + if len < LARGE { OVERHEAD } else { 0 }
 }
 
-/// The account of all buffers, and those that wait to be used again.
+/// Counts the memory of all buffers against the budget, and keeps large dropped ones for reuse.
 pub(super) struct Ledger {
     pub budget: u64,
     used: AtomicU64,

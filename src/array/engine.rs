@@ -19,7 +19,8 @@ pub struct Engine {
     pub(super) readers: Readers,
     pub(super) seats: Seats,
     chunks_decoded: AtomicU64,
-    /// Each with the core that used it last, whose caches may still hold it.
+    /// Idle scratch memory, each with the number of the core that used it last, whose caches may still hold
+    /// it.
     scratch: Mutex<Vec<(i32, Scratch)>>,
 }
 
@@ -34,7 +35,8 @@ pub(super) struct Scratch {
 #[derive(Default)]
 pub(super) struct Decoder {
     pub codec: codec::Scratch,
-    /// Counted here first, as cores that share a counter take longer over it than over a small chunk.
+    /// Chunks decoded, added to the engine's counter afterwards. Updating a counter that all cores share
+    /// would take longer than decoding a small chunk.
     pub chunks: u64,
 }
 

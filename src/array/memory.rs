@@ -37,7 +37,7 @@ impl Array for Memory {
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
         let mut elements = read_fixed(self, slab, keep)?;
         if self.datatype.is_variable() {
-            // A few of a million strings must not cost a copy of them all.
+            // Copies only the selected strings, not the whole heap.
             rehome(&self.datatype, &mut elements.bytes, &self.elements.heap, &mut elements.heap);
         }
         Ok(elements)

@@ -1,4 +1,7 @@
-//! Reads and writes of regions: the route to a dataset's bytes, the cache, prefetch and dirty chunks.
+//! Reads and writes of regions of an [`Array`], the trait that datasets and all views of them implement.
+//!
+//! A read goes from `flat` (byte offsets to hyperslabs) to `dataset` (hyperslabs to stored bytes). Both use
+//! the [`Engine`], which holds the cache and the threads that decode.
 
 mod buffer;
 mod cache;
@@ -33,9 +36,9 @@ use crate::model::{Datatype, Elements};
 pub enum Keep {
     /// A random read: any may be wanted again.
     All,
-    /// A scan: only those that it has not used up.
+    /// A scan: only the chunks that this read covers in part, as the next read wants the rest.
     Unfinished,
-    /// A pass over more chunks than the cache holds.
+    /// One pass over more chunks than the cache holds: none would last until the next pass.
     Nothing,
 }
 
@@ -45,7 +48,8 @@ pub trait Array: Send + Sync {
 
     fn shape(&self) -> &[u64];
 
-    /// The shape of the blocks that are decoded together: ones, where any element costs the same.
+    /// The shape of the blocks that are decoded together, usually the chunks. All ones if any element can be
+    /// read alone.
     fn grain(&self) -> Vec<u64> {
         vec![1; self.shape().len()]
     }
@@ -58,8 +62,9 @@ pub trait Array: Send + Sync {
         read_fixed(self, slab, keep)
     }
 
-    /// Says that `slab` will soon be read, so that a slow file can start to fetch it. At most `room` stored bytes
-    /// are asked for, which are taken off it. An array that passes this on to its source spares that guessing.
+    /// Says that `slab` will soon be read, so that a remote file can start to fetch it. At most `room` stored
+    /// bytes are requested, and `room` shrinks by that many. An array that wraps another should pass the call
+    /// on, or the dataset has to guess what comes next.
     fn expect(&self, _slab: &Hyperslab, _room: &mut u64) {}
 
     /// A member of a compound, if it can be read without the others. Its shape is this array's, followed by
@@ -68,8 +73,8 @@ pub trait Array: Send + Sync {
         None
     }
 
-    /// The same values with strings of a fixed width for those of variable length, where they are stored so. A
-    /// format can then tell their size without reading them.
+    /// This array with its variable-length strings as fixed-width ones, if the file stores them with a fixed
+    /// width. A format can then tell its size without reading the strings.
     fn with_fixed_text(&self) -> Option<Arc<dyn Array>> {
         None
     }
@@ -97,7 +102,7 @@ pub struct Sparse {
     pub is_by_rows: bool,
     /// SciPy's `indptr`, which has been checked: it begins at 0, never falls, and ends at the length of `values`.
     pub starts: Arc<dyn Array>,
-    /// Reading one that lies outside the matrix fails.
+    /// The column of each value, or its row in CSC. Reading an index that lies outside the matrix fails.
     pub indices: Arc<dyn Array>,
     pub values: Arc<dyn Array>,
 }

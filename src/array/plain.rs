@@ -1,9 +1,10 @@
-//! Which datasets are plain files.
+//! Which datasets are shown as plain files, such as a PDF that was copied into the mount.
 
 use super::Dataset;
 use crate::model::Class;
 
-/// A plain file is any run of bytes that can grow without limit, and has zeros in its holes.
+/// Whether the dataset can act as a file: chunked unsigned bytes on one unlimited axis, with zero as the fill
+/// value.
 pub fn is_plain(dataset: &Dataset) -> bool {
     let datatype = dataset.handle().datatype();
     (datatype.size == 1 && matches!(datatype.class, Class::Integer { signed: false, .. }))

@@ -9,7 +9,7 @@ use crate::geometry::{Hyperslab, Span, element_count};
 use crate::memory::zeroed;
 use crate::model::{Class, Datatype, Elements, Member, rehome};
 
-/// A record is held whole by any read of it.
+/// Any read of a record holds all of it in memory, so larger ones are refused.
 const LARGEST_RECORD: u64 = 256 << 20;
 
 pub struct Table {
@@ -79,7 +79,7 @@ impl Table {
             let column = &self.columns[n as usize];
             let cells = column.shape().iter().skip(1).map(|&extent| Span::dense(0, extent));
             let slab: Hyperslab = slab.0.iter().copied().chain(cells).collect();
-            // Columns are chunked each in its own way, so a scan seldom ends where their chunks do.
+            // Each column has its own chunk shape, so a read often ends inside a chunk that the next needs.
             let keep = if keep == Keep::Nothing { Keep::Unfinished } else { keep };
             column
                 .elements(&slab, keep)

@@ -1,4 +1,5 @@
 //! The threads that decode and encode: a queue for prefetch, and a parallel loop for work that is awaited.
+//! They are not the worker processes of `catalog`, which run libhdf5.
 //!
 //! A thread that waits never takes on other work, unlike in a work-stealing pool. Jobs wait for each
 //! other's loads in the cache, and a stolen job could wait for the very load that its thread has paused.
@@ -106,7 +107,7 @@ impl Workers {
                 {
                     hired += 1;
                     let shift = Shift(Some(&self.busy));
-                    // Without the helper this thread does the work.
+                    // If no thread can be started, this one does the work.
                     let _ = thread::Builder::new().spawn_scoped(scope, || {
                         let _shift = shift;
                         COUNTED.set(true);

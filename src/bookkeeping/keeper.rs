@@ -13,7 +13,8 @@ use crate::error::{Error, Result, lossy};
 use crate::model::{Class, Dataspace, Datatype, Elements, Padding};
 use crate::view;
 
-/// A longer text is no lone number, which is all that may read back otherwise than it was given.
+/// The text of a new attribute is remembered up to this length. Only a lone number may read back differently
+/// from how it was given, and none is this long.
 const LONGEST_GUESS: usize = 256;
 
 /// What is about to change in an object.
@@ -41,7 +42,8 @@ impl<'a> Keeper<'a> {
         Self { file, ledger, will_change, process: None }
     }
 
-    /// Says which process sets attributes, and whether it is known to copy them from other objects.
+    /// This keeper, for attributes that `process` sets. `is_copier` says that it copies them from other
+    /// objects.
     pub fn for_process(&self, process: u32, is_copier: bool) -> Self {
         let keeper = Self { process: Some(process), ..*self };
         if is_copier {
@@ -50,16 +52,16 @@ impl<'a> Keeper<'a> {
         keeper
     }
 
-    /// For attributes that a file was given before it became a dataset, as `cp -a` does with a `.npy`.
+    /// This keeper, for attributes that are known to be copies, such as those that `cp -a` sets on a `.npy`.
     pub fn for_copy(&self) -> Self {
-        // Linux has no process of this number.
+        // A stand-in for the process: no real one has this number.
         self.for_process(u32::MAX, true)
     }
 
     /// Sets an attribute from the bytes of an xattr. One that exists keeps its type.
     pub fn set_attribute(&self, object: Address, name: &[u8], text: &[u8]) -> Result<()> {
         let present = self.open(object)?.attribute(name)?;
-        // Tools that copy xattrs set even those that are as they should be.
+        // Tools that copy xattrs also set those that are right already, which must not be refused.
         if present.clone().map(text_of).is_some_and(|present| present == text) {
             return Ok(());
         }
@@ -102,7 +104,7 @@ impl<'a> Keeper<'a> {
         Ok(())
     }
 
-    /// There is no attribute of the new name. The type stays, unless a convention has one for that name.
+    /// `new_name` must not exist. The attribute keeps its type, unless a convention has one for the new name.
     pub fn rename_attribute(&self, object: Address, name: &[u8], new_name: &[u8]) -> Result<()> {
         if self.is_kept(object, name)? {
             return Err(Error::refused("the software that wrote the file relies on its name"));
@@ -117,7 +119,7 @@ impl<'a> Keeper<'a> {
         self.remove_attribute(object, name)
     }
 
-    /// The bookkeeping that a plain file was given and does not store.
+    /// The bookkeeping attributes that were set on an object and are not stored yet.
     pub fn noted_attributes(&self, object: Address) -> Vec<(Vec<u8>, Vec<u8>)> {
         self.entry(object).noted.clone().into_iter().collect()
     }
@@ -155,7 +157,8 @@ impl<'a> Keeper<'a> {
         if self.entry(dataset).noted.is_empty() { Ok(()) } else { self.settle(dataset) }
     }
 
-    /// Call this when a copy is complete, and its description did not make it a typed dataset.
+    /// Call this when a copied file is closed and has not become a typed dataset. It logs the bookkeeping
+    /// that is left out.
     pub fn stays_plain(&self, dataset: Address) {
         if self.entry(dataset).is_untyped {
             for (name, _) in self.noted_attributes(dataset) {
@@ -170,7 +173,8 @@ impl<'a> Keeper<'a> {
         each(|convention| convention.copied(self, original, copy))
     }
 
-    /// Call this before appending rows. If bookkeeping is to follow, both can then be rolled back together.
+    /// Call this before appending rows, so that the rows and the bookkeeping that follows can be rolled back
+    /// together.
     pub fn growing(&self, dataset: Address) -> Result<()> {
         if !self.has_class(dataset)? {
             return Ok(());
@@ -219,7 +223,7 @@ impl<'a> Keeper<'a> {
 }
 
 impl Keeper<'_> {
-    /// Do not hold this across another call of the keeper.
+    /// The object's entry in the ledger. It borrows the ledger, so drop it before another call of the keeper.
     pub(super) fn entry(&self, object: Address) -> RefMut<'_, Entry> {
         RefMut::map(self.ledger.borrow_mut(), |ledger| ledger.entries.entry(object).or_default())
     }
@@ -230,7 +234,8 @@ impl Keeper<'_> {
         log::warn!("/{}: attribute {} {fate}", lossy(&path), lossy(name));
     }
 
-    /// Has a copy try again whenever a dimension scale arrives.
+    /// Has a copied dataset [settled](Self::settle) again whenever a dimension scale arrives. `name` is the
+    /// attribute that waits.
     pub(super) fn wait_for_scales(&self, dataset: Address, name: &[u8]) {
         self.ledger.borrow_mut().waiting.insert(dataset);
         if !std::mem::replace(&mut self.entry(dataset).is_logged, true) {
@@ -238,7 +243,7 @@ impl Keeper<'_> {
         }
     }
 
-    /// Every write asks this, so the usual answer is remembered.
+    /// Whether the dataset has a `CLASS` attribute. Every write asks this, so a no is remembered.
     fn has_class(&self, dataset: Address) -> Result<bool> {
         let entry = self.entry(dataset);
         if entry.is_untyped || entry.has_no_class {
@@ -295,7 +300,8 @@ impl Keeper<'_> {
             let Some(present) = self.text(object, &name)? else { continue };
             match self.guess(object, &name, &text.unwrap_or(present), process) {
                 Ok(value) => self.put(object, &name, &value)?,
-                // In the wrong type it would do harm, and to refuse now would lose the dataset as well.
+                // An attribute of the wrong type would harm readers, and failing here would lose the whole
+                // dataset. So it is dropped.
                 Err(error) if error.errno() == libc::EINVAL => {
                     self.strip(object, &[&name])?;
                     self.warn(object, &name, format_args!("is left out: {error}"));
@@ -321,7 +327,8 @@ impl Keeper<'_> {
         BOOKS.iter().try_fold(false, |kept, convention| Ok(kept || convention.keeps(self, object, name)?))
     }
 
-    /// A fixed string keeps its size if the text fits, and grows otherwise.
+    /// Parses `text` in the type and shape of the `present` attribute. A fixed string grows if the text does
+    /// not fit.
     fn parse_as(&self, object: Address, present: Attribute, text: &[u8]) -> Result<Memory> {
         let Attribute { mut datatype, shape, elements } = present;
         let shape = match (shape, &datatype.class) {
@@ -333,7 +340,7 @@ impl Keeper<'_> {
         let mut value = view::parse_attribute(text, &datatype, &shape)?;
         let is_full = |element: &[u8], size: usize| element.get(size - 1).is_some_and(|&last| last != 0);
         let any_full = |bytes: &[u8], size| bytes.chunks(size).any(|element| is_full(element, size));
-        // A C program that finds a NUL after the old string may need one after the new.
+        // The old string ended in a NUL, and a C program may rely on that, so make room for one.
         if datatype.class == (Class::Text { stored: Padding::Terminated })
             && any_full(&value.elements.bytes, value.datatype.size)
             && !any_full(&elements.bytes, datatype.size)
@@ -346,7 +353,8 @@ impl Keeper<'_> {
         Ok(value)
     }
 
-    /// Whether a dataset can take this shape without a variable and its dimension scales coming to differ.
+    /// Whether a dataset can take this shape and still match its dimension scales, or the variables that use
+    /// it as one.
     pub fn may_resize(&self, dataset: Address, shape: &[u64]) -> Result<bool> {
         let Dataspace { shape: present, maxshape } = self.form(dataset)?.1;
         let mut axes = shape.iter().zip(present).zip(maxshape);

@@ -10,13 +10,14 @@ use crate::catalog::Address;
 #[derive(Default)]
 pub struct Ledger {
     pub(super) entries: HashMap<Address, Entry>,
-    /// The datasets that wait for a dimension scale, or for a nearer one than they have.
+    /// The datasets that wait for a dimension scale to arrive, or for one in a nearer group than their
+    /// present one.
     pub(super) waiting: HashSet<Address>,
     /// The processes that copy attributes from other objects.
     pub(super) copiers: HashSet<u32>,
-    /// Every netCDF dimension number that the file has had, once that has been needed.
+    /// Every netCDF dimension number that the file has had. `None` until it is first needed.
     pub(super) dimension_ids: Option<BTreeSet<i32>>,
-    /// Whether the file is from a netCDF too old to mark its root, once that has been needed.
+    /// Whether the file is from a netCDF too old to mark its root. `None` until it is first needed.
     pub(super) is_old_netcdf: Option<bool>,
 }
 
@@ -24,17 +25,17 @@ pub struct Ledger {
 pub(super) struct Entry {
     /// The names from the root, when last known. It spares a search of the whole file.
     pub path: Option<Vec<Vec<u8>>>,
-    /// A plain file that may yet become a typed dataset.
+    /// Whether it is a plain file that may yet become a typed dataset.
     pub is_untyped: bool,
-    /// Whether it was given bookkeeping as a copy, so that more of the copy may follow.
+    /// Whether it is a copy in progress, so that missing parts of its bookkeeping may yet follow.
     pub is_arriving: bool,
-    /// Bookkeeping attributes as they were given.
+    /// Bookkeeping attributes as they were set, by name, whether or not they could be stored.
     pub noted: BTreeMap<Vec<u8>, Vec<u8>>,
     /// Whether it has scales for its noted `DIMENSION_LIST`, though nearer ones may yet arrive.
     pub is_attached_for_now: bool,
     /// Whether it is known to have no `CLASS`, so that writes to its data concern no convention.
     pub has_no_class: bool,
-    /// Whether the log has been told that it waits.
+    /// Whether the log has been told that it waits for dimension scales.
     pub is_logged: bool,
     /// The attributes whose type h5fs chose, and chooses again when it learns more.
     pub guesses: BTreeMap<Vec<u8>, Guess>,

@@ -45,16 +45,17 @@ trait Books: Sync {
     /// Whether this attribute of this object is bookkeeping, which cannot be renamed.
     fn keeps(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<bool>;
 
-    /// Sets a bookkeeping attribute, notes it for [`settle`](Self::settle), or refuses.
+    /// Sets a bookkeeping attribute, or refuses to. One that cannot be stored yet is *noted* in the ledger
+    /// for [`settle`](Self::settle).
     fn set(&self, file: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled>;
 
-    /// Removes a bookkeeping attribute with all that depends on it, or refuses.
+    /// Removes a bookkeeping attribute with all that depends on it, or refuses to.
     fn remove(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<Handled>;
 
     /// The value of a new attribute, if the convention has a type for it.
     fn give_type(&self, file: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>>;
 
-    /// Stores as much as is now possible of the bookkeeping that was noted for a dataset.
+    /// Stores those of a dataset's noted attributes that can now be stored.
     fn settle(&self, file: &Keeper, dataset: Address) -> Result<Handled>;
 
     /// Before rows are appended to a dataset.

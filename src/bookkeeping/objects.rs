@@ -41,7 +41,7 @@ impl Keeper<'_> {
         Ok(self.open(object)?.header()?.kind == Kind::Dataset)
     }
 
-    /// A null dataspace has no axes here.
+    /// A dataset's type and dataspace. A null dataspace is given as a scalar.
     pub(super) fn form(&self, dataset: Address) -> Result<(Datatype, Dataspace)> {
         let dataset = Dataset::open(self.file, dataset)?;
         Ok((dataset.datatype().clone(), dataset.space()?.unwrap_or_else(|| Dataspace::fixed(&[]))))
@@ -83,7 +83,7 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    /// The object that hard links of these names lead to.
+    /// Follows hard links of these names from `group`. `None` if one is missing.
     pub(super) fn below(&self, group: Address, names: &[impl AsRef<[u8]>]) -> Result<Option<Address>> {
         let mut at = group;
         for name in names {

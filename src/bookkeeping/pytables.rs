@@ -23,7 +23,7 @@ const INDEX_PREFIX: &[u8] = b"_i_";
 const GROUP_CLASSES: [&str; 3] = ["GROUP", "TINDEX", "INDEX"];
 const ARRAY_CLASSES: [&str; 5] = ["TABLE", "ARRAY", "CARRAY", "EARRAY", "VLARRAY"];
 const INDEX_ARRAY_CLASSES: [&str; 3] = ["INDEXARRAY", "CACHEARRAY", "LASTROWARRAY"];
-/// A fixed string past this may not fit in the old format that PyTables writes.
+/// A longer fixed string may not fit in an attribute, in the old file format that PyTables writes.
 const LONGEST_FIXED: usize = 60 << 10;
 
 pub struct PyTables;
@@ -47,7 +47,8 @@ impl Books for PyTables {
             return Ok(Handled::No);
         }
         match name {
-            // A copy's own length counts, and its index is as dirty as its own table has made it.
+            // Ignore what a copy brings: its index stays dirty if writing its table has made it so, and
+            // `NROWS` is counted from its own rows.
             DIRTY if file.has(object, name)? && is_copy(file, object) && text == b"0" => {}
             ROWS if is_copy(file, object) => {}
             DIRTY if text == b"1" => mark_dirty(file, object)?,
@@ -127,7 +128,8 @@ impl Books for PyTables {
         }
     }
 
-    /// A table takes its indexes along, as it does in PyTables. Any that it finds there are another's.
+    /// A table takes its indexes along, as it does in PyTables. Indexes that are already at the new name
+    /// belong to another table, so they are marked dirty.
     fn moved(&self, file: &Keeper, dataset: Address, from: &Place, to: &Place) -> Result<()> {
         let (Some("TABLE"), Some(old), Some(new)) = (stored_class(file, dataset)?, from.group(), to.group())
         else {
@@ -141,7 +143,7 @@ impl Books for PyTables {
         file.open(old)?.move_link(&index_name(from), &file.open(new)?, &index_name(to))
     }
 
-    /// The indexes stay, so that `rm -r` finds all that it has listed.
+    /// The indexes are marked dirty rather than removed, so that `rm -r` finds all that it has listed.
     fn removing(&self, file: &Keeper, dataset: Address, from: &Place) -> Result<()> {
         if stored_class(file, dataset)? == Some("TABLE") { mark_indexes(file, from) } else { Ok(()) }
     }
@@ -216,7 +218,7 @@ fn field_number(name: &[u8], ending: &str) -> Option<usize> {
     number.parse().ok().filter(|_| rest == ending)
 }
 
-/// A column's default has the column's type. Those of nested columns are numbered in one run.
+/// Parses `FIELD_n_FILL` in the type of column `n`. Nested columns are numbered as if they were flat.
 fn default_of_column(file: &Keeper, table: Address, number: usize, text: &[u8]) -> Result<Option<Value>> {
     fn columns(datatype: &Datatype) -> Vec<&Datatype> {
         match &datatype.class {
@@ -249,7 +251,7 @@ fn mark_dirty(file: &Keeper, index: Address) -> Result<()> {
     set_number(file, index, DIRTY, 1, &INT32)
 }
 
-/// Writes in place, which can be done any number of times.
+/// Overwrites the attribute in place, which unlike recreating it can be done any number of times.
 fn set_number(file: &Keeper, object: Address, name: &[u8], number: u64, datatype: &Datatype) -> Result<()> {
     if file.text(object, name)?.is_some_and(|present| present == number.to_string().as_bytes()) {
         return Ok(());
@@ -270,7 +272,7 @@ fn indexes_at(file: &Keeper, table: &Place) -> Result<Option<Address>> {
     }
 }
 
-/// The index of a nested column is in a group for each level.
+/// Marks a table's indexes dirty. The index of a nested column lies in a subgroup for each level.
 fn mark_indexes(file: &Keeper, table: &Place) -> Result<()> {
     let Some(indexes) = indexes_at(file, table)? else { return Ok(()) };
     for group in file.groups_below(indexes, &|group| stored_class(file, group) != Ok(Some("INDEX")))? {
@@ -281,7 +283,7 @@ fn mark_indexes(file: &Keeper, table: &Place) -> Result<()> {
     Ok(())
 }
 
-/// For a table with several names, any of which may have indexes.
+/// As [`mark_indexes`], for a table with several names, any of which may have indexes.
 fn mark_all_indexes_of(file: &Keeper, table: Address) -> Result<()> {
     for group in file.groups_below(file.root()?, &|_| true)? {
         for link in file.open(group)?.links()? {

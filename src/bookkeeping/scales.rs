@@ -171,7 +171,8 @@ pub fn is_copy(file: &Keeper, dataset: Address) -> bool {
     by_copier || entry.is_untyped || entry.is_arriving
 }
 
-/// h5py leaves a removed variable on the list, so only those that the file still has count.
+/// The variables and axes that a scale is attached to. h5py leaves removed variables on the list, so those
+/// are filtered out.
 pub fn users(file: &Keeper, scale: Address) -> Result<Vec<(Address, u32)>> {
     let mut users = Vec::new();
     for (user, axis) in file.open(scale)?.scale_users()? {
@@ -204,7 +205,7 @@ pub fn attach(file: &Keeper, variable: Address, scales: &[Vec<Address>]) -> Resu
         return Ok(());
     }
     for &scale in present.iter().chain(scales).flatten() {
-        // A scale that other software has removed may be anything by now.
+        // If other software has removed a scale, its address may hold anything by now.
         if !is_scale(file, scale).unwrap_or(false) {
             continue;
         }
@@ -242,8 +243,8 @@ fn parse_paths(text: &[u8]) -> Result<Vec<Vec<String>>> {
     Ok(axes.into_iter().map(|paths| paths.into_iter().flatten().collect()).collect())
 }
 
-/// Attaches the scales of the noted `DIMENSION_LIST`: all of them, or none. A copy waits for those that
-/// are missing, and for any other dataset they are an error.
+/// Attaches the scales of the noted `DIMENSION_LIST`: all of them, or none. If one is missing, a copy in
+/// progress waits for it, and any other dataset fails.
 pub fn attach_noted(file: &Keeper, variable: Address, reach: Reach) -> Result<()> {
     let (Some(text), Some(place)) = (file.noted(variable, SCALES), file.place_of(variable)?) else {
         return Ok(());
@@ -316,8 +317,9 @@ struct Found {
 }
 
 impl Search<'_> {
-    /// A copy's paths are those of the original. If a whole group is copied, its scales are meant in their
-    /// new place, so the ends of the path are tried from each group above the variable.
+    /// Finds the scale that `path` means. A copy brings the paths of its original, but if a whole group is
+    /// copied, the copies of its scales are meant. So each suffix of the path is tried in each group above
+    /// the variable.
     fn find(&self, path: &[u8], is_copy: bool) -> Result<Option<Found>> {
         let Self { file, place, .. } = *self;
         let names = names_in(path);
@@ -338,7 +340,8 @@ impl Search<'_> {
                 }
             }
         }
-        // Once the scale that it has goes by another name, a newcomer of the old name is not meant.
+        // If the scale that is attached for now has been renamed since, keep it, rather than switch to a new
+        // one of the old name.
         let present = file.open(self.variable)?.scales()?.into_iter().nth(self.axis).unwrap_or_default();
         let is_retry = file.entry(self.variable).is_attached_for_now;
         if let (true, &[scale]) = (is_retry, &present[..])

@@ -35,7 +35,7 @@ impl Value {
         Ok(Self { characters, ..view::parse_attribute(text, &datatype, &[])?.into() })
     }
 
-    /// A fixed string with a NUL after it, which libhdf5's own high-level functions read past without.
+    /// A fixed string with a NUL after it. Without one, libhdf5's high-level functions read past its end.
     pub fn terminated_text(text: &[u8]) -> Result<Self> {
         let datatype = Datatype { size: text.len() + 1, class: Class::Text { stored: Padding::Terminated } };
         Ok(view::parse_attribute(text, &datatype, &[])?.into())

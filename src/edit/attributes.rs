@@ -9,7 +9,7 @@ use crate::tree::{Role, attribute_bytes};
 
 use crate::volume::{ObjectId, check_editable};
 
-/// What `setxattr` asks of the attribute that it sets.
+/// Whether `setxattr` needs the attribute to be absent (`XATTR_CREATE`) or present (`XATTR_REPLACE`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expect {
     Anything,
@@ -17,11 +17,11 @@ pub enum Expect {
     Present,
 }
 
-/// Who sets an xattr.
+/// The process that sets an xattr.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Setter {
     pub process: u32,
-    /// Whether it is a program such as `cp`, which has the value from another attribute.
+    /// Whether it is a program such as `cp`, which has read the value from another attribute.
     pub is_copier: bool,
 }
 
@@ -33,13 +33,13 @@ pub(super) fn change(
     work: impl FnOnce(&Keeper, Address) -> Result<()>,
 ) -> Result<()> {
     check_editable(id)?;
-    // The address of an object that has been removed may be another's by now.
+    // Fails if the object has been removed, as a new object may have its address by now.
     editor.transaction.object(id)?;
     let outcome = editor.keep(|keeper| work(keeper, id.address()));
     outcome.map_err(|error| error.about(format_args!("attribute {}", lossy(name))))
 }
 
-/// For a value that was read from another attribute.
+/// Sets an attribute to a value that was read from another attribute, rather than typed.
 pub(super) fn set_copied(editor: &Editor, id: ObjectId, name: &[u8], value: &[u8]) -> Result<()> {
     change(editor, id, name, |keeper, object| keeper.for_copy().set_attribute(object, name, value))
 }
@@ -48,7 +48,7 @@ pub(super) fn remove(editor: &Editor, id: ObjectId, name: &[u8]) -> Result<()> {
     change(editor, id, name, |keeper, object| keeper.remove_attribute(object, name))
 }
 
-/// The copy has the same stored type.
+/// Copies an attribute, with its stored type, to another name on the same object.
 pub(super) fn copy(editor: &Editor, id: ObjectId, name: &[u8], new_name: &[u8]) -> Result<()> {
     let object = editor.transaction.edit(id)?;
     object.copy_attribute(name, &object, new_name)
@@ -59,7 +59,7 @@ pub(super) fn owner(role: &Role) -> Result<ObjectId> {
         .ok_or_else(|| Error::refused("only groups, datasets and datatypes have attributes"))
 }
 
-/// `shown` is the attribute's name among the xattrs, without `user.`.
+/// Sets an attribute from an xattr. `shown` is the xattr's name without `user.`.
 pub(super) fn set_shown(
     editor: &Editor,
     role: &Role,
@@ -87,8 +87,8 @@ pub(super) fn remove_shown(editor: &Editor, role: &Role, shown: &[u8]) -> Result
     if object.has_attribute(&name)? { remove(editor, id, &name) } else { Err(Error::quiet(libc::ENODATA)) }
 }
 
-/// Gives `to` the attributes of `from` and no others. Those that it has already keep their types.
-/// Its bookkeeping stays true to it, whatever that of `from` says.
+/// Makes the attributes of `to` match those of `from`. Attributes that `to` has already keep their types, and
+/// its bookkeeping (such as `DIMENSION_LIST`) stays where that of `from` would be wrong for it.
 pub(super) fn take_over(editor: &Editor, from: ObjectId, to: ObjectId) -> Result<()> {
     let names = editor.transaction.object(from)?.attribute_names()?;
     let is_kept = |name: &[u8]| editor.keep(|keeper| keeper.is_kept(to.address(), name));

@@ -10,11 +10,11 @@ use crate::tree::Role;
 
 pub struct Backup {
     name: Vec<u8>,
-    /// The original, under the backup's name.
+    /// The original dataset or attribute, which now has the backup's name.
     pub role: Role,
 }
 
-/// The backup that `process` completes by giving something new this spot.
+/// If `process` is creating this name because it has just renamed the original aside, returns that backup.
 pub fn find(editor: &Editor, spot: &Spot, process: u32) -> Result<Option<Backup>> {
     let owner = spot.directory.role(editor.scope)?.object();
     let Some(moved) = owner.and_then(|owner| editor.notes().backup_of(owner, &spot.name, process)) else {
@@ -29,7 +29,7 @@ pub fn find(editor: &Editor, spot: &Spot, process: u32) -> Result<Option<Backup>
     Ok(role.map(|role| Backup { name: moved.backup, role }))
 }
 
-/// Returns the original, which has its spot again.
+/// Gives the original its name back and leaves a copy under the backup's name. Returns the original.
 pub fn restore(editor: &Editor, spot: &Spot, backup: &Backup) -> Result<Role> {
     let owner = match &backup.role {
         Role::Attribute(id, name) => attributes::copy(editor, *id, name, &spot.name).map(|()| *id)?,

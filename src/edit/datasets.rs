@@ -12,16 +12,17 @@ use crate::error::Result;
 use crate::tree::Lineage;
 use crate::volume::{ObjectId, ObjectStat};
 
-/// A smaller new dataset waits for the next commit, so that copying many does not sync for each.
+/// Before a new dataset of this size is filled, earlier changes are committed. For smaller ones they are not,
+/// so that copying many files does not sync for each.
 pub const WORTH_A_COMMIT: u64 = 4 << 20;
 
 pub fn create_plain(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<ObjectStat> {
     add(editor, group, name, &Description::plan_plain(&editor.options.filters), None, |_, _| Ok(()))
 }
 
-/// As [`create_plain`], for a request that does nothing else.
+/// As [`create_plain`], for a request that changes nothing else and so may do without a savepoint.
 pub fn create_only_plain(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<()> {
-    // libhdf5 may refuse filters that the user has chosen.
+    // libhdf5 may refuse filters that the user has chosen, and undoing that needs a savepoint.
     if editor.options.filters.is_empty() {
         editor.transaction.only_add_to(group.id())?;
     }
@@ -40,7 +41,8 @@ pub fn create_plain_from(editor: &Editor, group: &Lineage, name: &[u8], stage: &
     add(editor, group, name, &new, None, grow_and_fill).map(drop)
 }
 
-/// Makes and fills a dataset, and only then gives it a name. It takes over `old`'s name and attributes.
+/// Makes and fills a dataset, and only then links it as `name`. If it replaces `old`, it takes over the
+/// attributes.
 pub fn add(
     editor: &Editor,
     group: &Lineage,
@@ -59,7 +61,7 @@ pub fn add(
         transaction.object(old)?.copy_attributes(dataset.handle().object())?;
     }
     fill(object, &dataset)?;
-    // Readers of the group wait from the change of its links on, so the slow part comes first.
+    // Readers of the group have to wait once its links change, so the slow encoding comes first.
     dataset.flush()?;
     dataset.check_stored()?;
     if let Some(old) = old {

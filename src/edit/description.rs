@@ -1,4 +1,4 @@
-//! Plain files, and what `user.h5fs.*` says of the dataset that a new file is to become.
+//! The type, shape and storage of a new dataset: the defaults, and what its `user.h5fs.*` xattrs ask for.
 
 pub use crate::array::is_plain;
 use crate::catalog::{LARGEST_CHUNK, NewDataset};
@@ -9,27 +9,27 @@ use crate::model::{Chunking, Dataspace, Datatype};
 use crate::tree::xattr::Property;
 use crate::view;
 
-/// A new dataset's chunks, unless it says otherwise.
+/// The size in bytes of a new dataset's chunks, unless `user.h5fs.chunks` is given.
 const CHUNK: u64 = 1 << 20;
 const PLAIN_CHUNK: u64 = 16 << 10;
-/// Without a filter, even a file of one byte takes up a whole chunk. At this level h5fs stores a chunk's bytes as
-/// they are, and shortens only the zeros at its end.
+/// Without a filter, even a file of one byte would take up a whole chunk. At level 0, h5fs's gzip stores the
+/// bytes as they are and compresses only the zeros at the chunk's end.
 const PLAIN_FILTER: &str = "gzip:0";
 const COMPRESSED_PLAIN_CHUNK: u64 = 256 << 10;
 
 #[derive(Clone, Default)]
 pub struct Description {
-    /// `None` also for what cannot be made: JSON Lines, and a null dataspace.
+    /// `None` if no dtype was given, or one that cannot be made from bytes (`jsonl`).
     pub datatype: Option<Datatype>,
     pub shape: Option<Vec<u64>>,
     chunks: Option<Vec<u64>>,
     maxshape: Option<Vec<Option<u64>>>,
     pub filters: Option<Spec>,
-    /// Whether the dataset is as described.
+    /// Whether the dataset has been remade to match this description.
     pub applied: bool,
 }
 
-/// JSON, or a tuple as Python prints it.
+/// Parses a shape that is given as JSON, or as Python prints a tuple.
 pub fn parse_shape<T: serde::de::DeserializeOwned>(value: &[u8]) -> Result<T> {
     let text =
         lossy(value).trim().replace("None", "null").replace(",)", ")").replace('(', "[").replace(')', "]");
@@ -38,7 +38,7 @@ pub fn parse_shape<T: serde::de::DeserializeOwned>(value: &[u8]) -> Result<T> {
 }
 
 impl Description {
-    /// An empty plain file.
+    /// The dataset for an empty plain file.
     pub fn plan_plain(filters: &Spec) -> NewDataset {
         let chunk = if filters.is_empty() { PLAIN_CHUNK } else { COMPRESSED_PLAIN_CHUNK };
         let description = Self {
@@ -68,13 +68,14 @@ impl Description {
         Ok(())
     }
 
-    /// Chunks and a maxshape that do not go with the shape are passed over.
+    /// The dataset to create. Described chunks or a maxshape that do not suit `shape` are ignored.
     pub fn plan(&self, datatype: Datatype, shape: &[u64], usual_filters: &Spec) -> NewDataset {
         let (fixed, element) = (Dataspace::fixed(shape), datatype.size as u64);
         let space = self.maxshape.clone().map(|maxshape| Dataspace { shape: shape.to_vec(), maxshape });
         let space = space.filter(|space| space.allows(shape)).unwrap_or_else(|| fixed.clone());
         let filters = self.filters.as_ref().unwrap_or(usual_filters);
-        // An axis that can grow is chunked for what it may become.
+        // Chunks are sized by the maxshape, so that a dataset which starts small and grows does not get tiny
+        // ones.
         let room: Vec<u64> = space.maxshape.iter().map(|most| most.unwrap_or(u64::MAX)).collect();
         let fits = |chunks: &Vec<u64>| {
             chunks.len() == shape.len()

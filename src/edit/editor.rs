@@ -1,4 +1,5 @@
-//! What every change has at hand, and the facts that it gathers for [`intent`](super::intent).
+//! The [`Editor`], which every change is made through. It also gathers the facts that
+//! [`intent`](super::intent) decides on.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -22,7 +23,7 @@ use crate::volume::{ObjectId, Transaction, check_editable};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// For new datasets.
+    /// The filters for new datasets.
     pub filters: codec::Spec,
 }
 
@@ -33,29 +34,31 @@ pub struct Editor<'a> {
     pub notes: &'a Mutex<Notes>,
     /// The absolute path at which programs see the volume's root.
     pub mounted_at: &'a dyn Fn() -> Option<PathBuf>,
-    /// Drops what is kept of files that nobody has open, which would keep a removed dataset's space in use.
+    /// Drops the cached content of files that nobody has open. It holds datasets open, and libhdf5 frees a
+    /// removed dataset's space only once that is closed.
     pub drop_cached: &'a dyn Fn(),
     /// The volume's files that are open for reading.
     pub being_read: &'a dyn Fn() -> Vec<Entry>,
 }
 
-/// A name in a directory, whether or not anything has it.
+/// A name in a directory, which may or may not exist.
 #[derive(Clone)]
 pub struct Spot {
     pub directory: Arc<dyn Directory>,
     pub name: Vec<u8>,
-    /// Whether only a link counts here, as the program that asks is not shown a view of this name.
+    /// Whether a view of this name counts as absent, because the program that asks is not shown it. A link
+    /// still counts.
     pub hides_view: bool,
 }
 
 /// The file that a request is about.
 pub struct Subject<'a> {
     pub role: Role,
-    /// Fails for a file whose directory is gone.
+    /// Finds the file's directory and name. Fails if the directory is gone.
     pub spot: &'a dyn Fn() -> Result<Spot>,
     /// Everybody who has it open for writing.
     pub writers: Vec<Arc<Writer>>,
-    /// Set if a finished change has made the name stand for something else, which open files then follow.
+    /// Set if a finished change has put another entry under the name. Open files then switch to that entry.
     pub renewed: Option<Entry>,
 }
 
@@ -76,7 +79,8 @@ impl Editor<'_> {
         self.scope.style.views.order
     }
 
-    /// Tells the file's conventions of a change. What they change in turn is part of the transaction.
+    /// Runs `work` with a [`Keeper`], which updates netCDF's, PyTables' and scales' bookkeeping within this
+    /// transaction.
     pub(super) fn keep<T>(&self, work: impl FnOnce(&Keeper) -> Result<T>) -> Result<T> {
         let transaction = self.transaction;
         let will_change = |address, part| match part {
@@ -101,7 +105,7 @@ impl Editor<'_> {
         spot.directory.lookup(self.scope, &spot.name)
     }
 
-    /// What has the name, if anything does.
+    /// The role of the entry at this spot, if there is one.
     pub(super) fn role_at(&self, spot: &Spot) -> Result<Option<Role>> {
         match self.lookup(spot) {
             Err(error) if error.errno() == libc::ENOENT => Ok(None),
@@ -109,7 +113,7 @@ impl Editor<'_> {
         }
     }
 
-    /// Finds out what the subject's name stands for after a change.
+    /// Looks the subject's name up again, after a change has put another entry there.
     pub(super) fn renew(&self, subject: &mut Subject) -> Result<()> {
         let entry = self.lookup(&(subject.spot)()?)?;
         subject.role = entry.role(self.scope)?;
@@ -117,7 +121,7 @@ impl Editor<'_> {
         Ok(())
     }
 
-    /// The group that the spot is in, to change its links.
+    /// The group that the spot is in. Fails unless its links may be changed.
     pub(super) fn group(&self, spot: &Spot) -> Result<Arc<Lineage>> {
         match spot.directory.role(self.scope)? {
             Role::Group(group) | Role::Inbox(group, _) => check_editable(group.id()).map(|()| group),
@@ -148,7 +152,8 @@ impl Editor<'_> {
         }
     }
 
-    /// Beside the volume's file, as the system's temporary folder is often held in memory.
+    /// An unlinked file, beside the HDF5 file if possible, as the system's temporary folder is often held in
+    /// memory.
     pub(super) fn temporary_file(&self) -> Result<File> {
         let path = self.transaction.main().path();
         Ok(tempfile::tempfile_in(path.parent().unwrap_or(path)).or_else(|_| tempfile::tempfile())?)
@@ -203,8 +208,9 @@ impl Editor<'_> {
         intent::decide(Request::Write(thing))
     }
 
-    /// Whether this is a view of a plain file, such as `report.csv` or `report@1` beside `report`. Its name is an
-    /// ordinary one for a file, so writing one takes it over. So it is with what [`Role::yields`].
+    /// Whether writing to this view's name makes a new plain file, which then hides the view. That holds for
+    /// views of a plain file, since `report.csv` or `report@1` beside `report` are ordinary file names, and
+    /// for those of [`Role::yields`].
     pub fn gives_way(&self, entry: &Entry) -> bool {
         let of = match (entry, entry.role(self.scope)) {
             (Entry::File(_), Ok(role)) if role.yields() => return true,

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::tree::{Arrival, Entry, Role};
 use crate::view::Format;
 
-/// `entry` is the subject's.
+/// Opens an existing file for writing. `entry` and `subject` are the same file.
 pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -> Result<Writer> {
     if mode.truncate && editor.is_taken_over(entry) {
         warn_of_hidden_slice(editor, &subject.role);
@@ -44,7 +44,8 @@ fn warn_of_hidden_slice(editor: &Editor, role: &Role) {
     }
 }
 
-/// `process` tells an editor's backup from other renames.
+/// Creates a file and opens it. `process` is needed to recognise an editor that has just renamed the original
+/// to a backup.
 pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<(Entry, Writer)> {
     editor.transaction.check_room()?;
     namespace::check_free(editor, spot)?;
@@ -80,8 +81,8 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
     Ok((entry, Writer::new(mode, editor.transaction.era(), stage)))
 }
 
-/// vim's `.NAME.swp`. As an attribute it would change the time of the one being edited, which vim then refuses
-/// to overwrite. Where it cannot be made, vim keeps it in a temporary folder.
+/// Whether this is vim's `.NAME.swp`. Making it as an attribute would change the mtime of the attribute being
+/// edited, which vim then refuses to overwrite. If it cannot be made, vim uses a temporary folder.
 fn is_swap_file(name: &[u8]) -> bool {
     name.starts_with(b".") && matches!(name, [.., b'.', b's', b'w', b'a'..=b'z'])
 }
@@ -121,7 +122,7 @@ pub fn write(
     if intent == Intent::InPlace {
         return in_place::write(editor, &subject.role, offset, data);
     }
-    // A descriptor that cannot read does not miss the content before its lines.
+    // Appended lines are staged without the old content, unless this descriptor could read that back.
     let is_addition = offset.is_none() && !writer.mode.read && has_a_row_a_line(editor, &subject.role)?;
     let mut stage = begin_stage(editor, subject, intent, if is_addition { 0 } else { u64::MAX })?;
     stage.is_addition = is_addition;
@@ -129,7 +130,7 @@ pub fn write(
     writer.write_staged(offset, data, thread).unwrap_or(Ok(()))
 }
 
-/// Whether lines that are appended to this file can be read without those before them.
+/// Whether each line of this file is a row, so that appended lines can be parsed without the earlier ones.
 fn has_a_row_a_line(editor: &Editor, role: &Role) -> Result<bool> {
     Ok(match role {
         Role::Dataset(object) => {
@@ -141,7 +142,7 @@ fn has_a_row_a_line(editor: &Editor, role: &Role) -> Result<bool> {
     })
 }
 
-/// After a write for which [`Writer::has_text_to_check`] holds.
+/// Parses the text written so far, so that the write fails if it is wrong. See [`Writer::has_text_to_check`].
 pub fn check_text(editor: &Editor, writer: &Writer) -> Result<()> {
     check_era(editor, writer)?;
     let mut state = writer.state();
@@ -149,7 +150,8 @@ pub fn check_text(editor: &Editor, writer: &Writer) -> Result<()> {
     values::check_start(editor, stage).map_err(|error| stage.fail(error))
 }
 
-/// Through an open file, a truncation that begins a replacement waits for the rest of it.
+/// Sets the file's size. If that begins a replacement, it is applied at once without a `writer`, and
+/// otherwise at the writer's `close`.
 pub fn truncate(editor: &Editor, subject: &mut Subject, writer: Option<&Writer>, size: u64) -> Result<()> {
     if let Some(writer) = writer {
         check_era(editor, writer)?;
@@ -170,7 +172,8 @@ pub fn truncate(editor: &Editor, subject: &mut Subject, writer: Option<&Writer>,
     Ok(())
 }
 
-/// Reserving space does not count as filling a replacement, so only a plain file grows by it.
+/// `fallocate`. Only a plain file grows by it: a replacement must not look complete because its space was
+/// reserved.
 pub fn allocate(editor: &Editor, role: &Role, end: u64) -> Result<()> {
     editor.transaction.check_room()?;
     editor.write_intent(role)?;
@@ -191,7 +194,7 @@ fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Stage) -> Result<()
     }
     editor.transaction.finish()?;
     stage.applied();
-    // What was imported through `.import/` has no name there to follow.
+    // The name now stands for a new dataset. That is not so in `.import/`, whose files vanish once imported.
     if is_plain_file || matches!(stage.goal, Role::Import(_, _, Arrival::Npy)) {
         editor.renew(subject)
     } else {
@@ -212,7 +215,7 @@ fn settle(
     };
     check_era(editor, writer)?;
     apply(editor, subject, stage)?;
-    // Whatever follows is a new addition, or is written in place where that can be.
+    // The stage is dropped if later writes can do without it: they append further lines, or go in place.
     let added = if stage.is_addition && stage.ends_with_newline() { stage.len() } else { 0 };
     state.last_addition = added;
     if added > 0 || editor.write_intent(&subject.role) == Ok(Intent::InPlace) {
@@ -221,14 +224,15 @@ fn settle(
     Ok(())
 }
 
-/// For each `close`: applies a replacement, or says why not. The stage stays, as another descriptor of the
-/// same open file may yet complete it.
+/// Runs at each `close`, and applies a pending replacement. If that fails the stage stays, as a duplicate of
+/// the descriptor may yet complete it.
 pub fn close(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
     let mut state = writer.state();
     state.is_closed = true;
     state.is_abandoned = false;
     drop(state);
-    // The shell closes a copy of the descriptor of `>` before anything is written.
+    // An empty stage is not applied yet: for `>`, the shell closes a copy of the descriptor before anything
+    // is written.
     settle(editor, subject, writer, |stage| !stage.is_untouched())?;
     match subject.role {
         _ if subject.is_being_written() => Ok(()),
@@ -238,15 +242,17 @@ pub fn close(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<
     }
 }
 
-/// Applies a replacement for `fsync`. EINVAL if it is still incomplete, which is for `close` to judge.
+/// Applies a replacement for `fsync`. Fails with EINVAL if it is still incomplete, which is no fault until
+/// `close`.
 pub fn sync(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
-    // Half a table is as valid as a whole one, and with `-o sync` each write would import it all again.
+    // An import waits for `close`. Half a table would pass for a whole one, and with `-o sync` each write
+    // would import it all again.
     let waits_for_close = |stage: &Stage| matches!(stage.goal, Role::Import(_, _, Arrival::Imported(_)));
     settle(editor, subject, writer, |stage| !stage.is_untouched() && !waits_for_close(stage))
 }
 
-/// At the last close, whose errors reach nobody but the log and the exit status. The subject's writers no
-/// longer include this one.
+/// Runs after the last `close`, so its errors reach only the log and the mount's exit status.
+/// `subject.writers` no longer includes `writer`.
 pub fn release(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
     if subject.writers.is_empty() {
         in_place::drop_tail(editor, &subject.role);

@@ -9,10 +9,11 @@ use crate::geometry::{Grid, Hyperslab, cover, element_count};
 use crate::model::{ByteOrder, Class, Elements, Heap, Swaps};
 use crate::view;
 
-/// What is moved from a stage into a dataset at a time.
+/// How many bytes are moved from a stage into a dataset at a time.
 pub const TILE: u64 = 4 << 20;
 const LARGEST_TILE: u64 = 64 << 20;
-/// A string, a sequence or an attribute is held whole. HDF5's own limit is 4 GiB.
+/// The limit for a string, a sequence or an attribute, each of which is held whole in memory. HDF5's own is 4
+/// GiB.
 pub const LARGEST_VALUE: u64 = 1 << 30;
 
 pub fn same_type(a: &dyn Array, b: &dyn Array) -> bool {
@@ -25,13 +26,15 @@ pub fn complete_array(stage: &Stage) -> Result<Arc<dyn Array>> {
     Ok(view::NpyHeader::of_whole_file(file)?.array(file.clone()))
 }
 
-/// Writes all of `source` by tiles that are whole chunks of `grain`, so that each is encoded once.
+/// Passes all of `source` to `write`, in tiles that are made of whole chunks of shape `grain`, so that each
+/// chunk is encoded once.
 pub fn transfer(
     source: &dyn Array,
     grain: &[u64],
     write: impl Fn(&Hyperslab, &Elements) -> Result<()>,
 ) -> Result<()> {
-    // A source in Fortran order is slow to read in thin tiles.
+    // Tiles also cover the source's own grain if they can, as a source in Fortran order is slow to read in
+    // thin tiles.
     let both: Vec<u64> =
         grain.iter().zip(source.grain()).map(|(&side, least)| least.next_multiple_of(side)).collect();
     let size = source.datatype().size as u64;
@@ -74,7 +77,8 @@ pub fn resize_if_needed(dataset: &Dataset, shape: &[u64]) -> Result<()> {
     if dataset.space().is_none_or(|space| space.shape == shape) { Ok(()) } else { dataset.resize(shape) }
 }
 
-/// Writes a stage, in the form in which the mount shows the dataset, to a dataset of just that size.
+/// Writes a stage to a dataset of just that size. The stage holds what the dataset's own file shows: raw
+/// bytes, or lines of strings.
 pub fn fill(dataset: &Arc<Dataset>, stage: &Stage, order: ByteOrder) -> Result<()> {
     let array = dataset.array();
     let (datatype, shape) = (array.datatype(), array.shape());
@@ -111,7 +115,7 @@ pub fn fill_lines(array: &dyn Array, stage: &Stage, mut first: u64) -> Result<()
     for_each_batch_of_lines(stage, |lines| write_run(array, first, lines).map(|end| first = end))
 }
 
-/// Writes consecutive elements in C order, from the element `first` on. Returns the number after the last.
+/// Writes consecutive elements in C order, from the element `first` on. Returns the index after the last.
 pub fn write_run(array: &dyn Array, first: u64, Elements { bytes, heap }: Elements) -> Result<u64> {
     let size = array.datatype().size;
     let end = first + (bytes.len() / size) as u64;

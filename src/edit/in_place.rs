@@ -11,12 +11,13 @@ fn cannot_grow() -> Error {
     Error::new(libc::EFBIG, "a view cannot grow")
 }
 
-/// Appends if there is no offset.
+/// Writes at `offset`, or appends if there is none. Bytes that end in the middle of a new row wait in a
+/// [`Tail`].
 pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> Result<()> {
     let id = role.object().ok_or(Error::quiet(libc::EBADF))?;
     let content = editor.content(role)?;
     let size = content.size();
-    // The rows before it may have been resized or rolled back since.
+    // A tail is stale if the dataset has been resized or rolled back since it was begun.
     if matches!(role, Role::Dataset(_))
         && editor.notes().tails.get(&id).is_some_and(|tail| tail.start != size)
     {
@@ -25,7 +26,7 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
     let offset = offset.unwrap_or_else(|| size + editor.notes().tails.get(&id).map_or(0, Tail::end));
     let end = offset.saturating_add(data.len() as u64);
     let overwrite = |offset, data| {
-        // This comes first, as a write in place cannot be rolled back.
+        // The bookkeeping comes first, as the write could not be rolled back if that failed.
         editor.data_changed(id)?;
         editor.transaction.edit_values(id)?.write_rehearsed(|| content.write(offset, data))
     };
@@ -37,7 +38,7 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
     rows.check_room(end)?;
     let whole = end / rows.size * rows.size;
     let (inside, beyond) = data.split_at(whole.saturating_sub(offset) as usize);
-    // What can fail for want of room comes first, so that the dataset is as it was then.
+    // The tail is written first, so that the dataset is unchanged if its temporary file runs out of space.
     let mut next_tail = None;
     if !beyond.is_empty() {
         let at = end - whole - beyond.len() as u64;
@@ -60,8 +61,8 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
     Ok(())
 }
 
-/// Gives a dataset `size` bytes, which are whole rows, and writes its tail and `data`. If that fails it is as
-/// it was.
+/// Grows a dataset to `size` bytes, which are whole rows, and writes its tail and `data`. If a write fails,
+/// the old size is restored.
 fn grow(editor: &Editor, role: &Role, id: ObjectId, size: u64, offset: u64, data: &[u8]) -> Result<()> {
     editor.keep(|keeper| keeper.growing(id.address()))?;
     let dataset = editor.transaction.edit_rows(id)?;
@@ -79,7 +80,7 @@ fn grow(editor: &Editor, role: &Role, id: ObjectId, size: u64, offset: u64, data
     editor.data_changed(id)
 }
 
-/// Only a plain file is made smaller in this way.
+/// Grows a dataset by whole rows. Only a plain file can also shrink.
 pub fn resize(editor: &Editor, role: &Role, size: u64) -> Result<()> {
     let Role::Dataset(object) = role else {
         return if size == editor.content(role)?.size() { Ok(()) } else { Err(cannot_grow()) };
@@ -102,7 +103,7 @@ pub fn resize(editor: &Editor, role: &Role, size: u64) -> Result<()> {
     Ok(())
 }
 
-/// Gives up a row whose end was never written.
+/// Drops a row whose end was never written, and reports the loss.
 pub fn drop_tail(editor: &Editor, role: &Role) {
     if let Role::Dataset(object) = role
         && editor.notes().tails.remove(&object.id).is_some()

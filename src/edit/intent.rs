@@ -27,7 +27,7 @@ pub enum Thing {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Values {
-    /// Of one size each, so that each has its place among the file's bytes.
+    /// Elements of a fixed size, so that each has a fixed offset in the file.
     Fixed,
     /// Strings, or one sequence.
     Text,
@@ -49,7 +49,8 @@ pub struct Destination {
     pub inside: Inside,
     /// What has the name now, or had it until an editor moved it aside as a backup.
     pub holds: Thing,
-    /// Whether a new file of this name is parsed: a `.npy`, or in `.import/` any that has an importer.
+    /// Whether a new file of this name is parsed into a dataset: a `.npy`, or a file in `.import/` that has
+    /// an importer.
     pub is_parsed: bool,
 }
 
@@ -81,11 +82,11 @@ pub enum Aspect {
 #[derive(Clone, Copy, Debug)]
 pub struct Describing {
     pub aspect: Aspect,
-    /// Whether the value is the one that it has.
+    /// Whether the xattr has this value already.
     pub is_unchanged: bool,
-    /// Whether a replacement for it is being written.
+    /// Whether the file is open with a replacement under way.
     pub is_being_replaced: bool,
-    /// Whether it was made as a plain file during this mount.
+    /// Whether the dataset was made as a plain file during this mount.
     pub was_plain: bool,
 }
 
@@ -116,7 +117,7 @@ pub enum Intent {
     Move,
     /// Make a plain file into the dataset that its xattrs describe.
     Retype,
-    /// Check that a replacement under way is of the dataset's own kind.
+    /// Check that the dtype or shape given for a replacement under way suits the dataset.
     Compare,
 }
 
@@ -165,7 +166,7 @@ fn create(to: Destination) -> Result<Intent> {
 /// `sed -i`, `rsync` and editors save by renaming a file of new content over the old.
 fn rename(moved: Moved, to: Destination) -> Result<Intent> {
     Ok(match (moved, to.holds, to.inside) {
-        // `mv` then copies the value, and removes the original.
+        // On EXDEV, `mv` copies the value and removes the original.
         (Moved::ForeignAttribute, ..) => return Err(Error::quiet(libc::EXDEV)),
         (Moved::ViewToBackup, Thing::Absent | Thing::Plain, Inside::Group) => Intent::Copy,
         (Moved::Other | Moved::ViewToBackup, ..) => Intent::Move,
@@ -183,7 +184,7 @@ fn rename(moved: Moved, to: Destination) -> Result<Intent> {
 fn describe(thing: Thing, it: Describing) -> Result<Intent> {
     let is_dataset = matches!(thing, Thing::Plain | Thing::Dataset(_));
     Ok(match it.aspect {
-        // `cp -a` describes the new content before it closes the file.
+        // `cp -a` sets `user.h5fs.*` for the new content before it closes the file.
         Aspect::Dtype | Aspect::Shape if it.is_being_replaced && is_dataset && !it.is_unchanged => {
             Intent::Compare
         }

@@ -10,7 +10,8 @@ use crate::error::{Error, Result};
 use crate::tree::{self, Lineage, Role};
 use crate::volume::components;
 
-/// Refuses to take an entry from a group that has other names, under which it would vanish too.
+/// Refuses to remove an entry from below a group that has several hard links, as it would vanish under the
+/// other names too.
 pub(super) fn check_unshared(group: &Lineage) -> Result<()> {
     match group.ancestry().any(|ancestor| ancestor.is_alias) {
         true => {
@@ -20,7 +21,7 @@ pub(super) fn check_unshared(group: &Lineage) -> Result<()> {
     }
 }
 
-/// Checks that a name is free, and is not a slip in a slice of an existing dataset.
+/// Fails if the name exists, or if it looks like a mistyped slice of an existing dataset.
 pub(super) fn check_free(editor: &Editor, spot: &Spot) -> Result<()> {
     let slice = spot.name.rsplit(|&byte| byte == b'@').next().filter(|slice| slice.len() < spot.name.len());
     let is_slice = |slice: &[u8]| {
@@ -117,7 +118,8 @@ fn link_path(editor: &Editor, group: &Lineage, text: &[u8]) -> Option<Vec<u8>> {
         .then(|| [&b"/"[..], &[&start.found.path[..], &names].concat().join(&b'/')].concat())
 }
 
-/// The link that an entry stands for: its own, or for a form that `list=` shows, its dataset's.
+/// The link that a name stands for: the link of that name, or for a form that `list=` shows (`x.npy`), the
+/// link to its dataset.
 pub(super) fn link_behind(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Option<Link>> {
     let snapshot = editor.transaction;
     if let Some(link) = tree::link_named(snapshot, group, name)? {

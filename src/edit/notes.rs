@@ -17,17 +17,19 @@ const MOST_DISPLACED: usize = 64;
 pub struct Notes {
     /// The start of a row that is being appended.
     pub(super) tails: HashMap<ObjectId, Tail>,
-    /// What `user.h5fs.*` has said of plain files, and of the datasets that they became.
+    /// The `user.h5fs.*` xattrs that were set on plain files. An entry moves to the typed dataset that its
+    /// file becomes.
     pub(super) described: HashMap<ObjectId, Description>,
     /// Recent renames that may turn out to be an editor's backup, the latest first.
     displaced: VecDeque<Displaced>,
     pub(super) ledger: RefCell<Ledger>,
-    /// The latest first.
+    /// The most recently saved first.
     pub(super) drafts: VecDeque<Draft>,
 }
 
-/// A new attribute that does not read back as it was saved. `sed -i` and editors save to a new attribute and
-/// rename that over the old one, which then has to get the very bytes that they wrote.
+/// A new attribute that does not read back as it was saved, such as `1.50`. `sed -i` and editors save to a
+/// new attribute and rename that over the old one, which must get the bytes that they wrote and not those
+/// shown.
 pub(super) struct Draft {
     pub owner: ObjectId,
     pub name: Vec<u8>,
@@ -66,7 +68,8 @@ impl Notes {
         }
     }
 
-    /// The rename that `process` completes as a backup by giving something else the old name.
+    /// The recent rename of `name` that counts as a backup, now that `process` is reusing the name. It does
+    /// if it has a backup's name, or was made by the same process.
     pub(super) fn backup_of(&self, owner: ObjectId, name: &[u8], process: u32) -> Option<Displaced> {
         let is_backup = |it: &&Displaced| {
             (is_backup_name(&it.backup, name) || it.process == process) && it.at.elapsed() < BACKUP_PATIENCE

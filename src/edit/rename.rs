@@ -15,14 +15,15 @@ use crate::error::{Error, Result};
 use crate::tree::{self, Entry, Lineage, Listed, Role, attribute_bytes, xattr};
 use crate::view;
 
-/// `process` tells an editor's backup from other renames.
+/// `process` is needed to recognise an editor that renames a file to a backup and then reuses its name.
 pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, process: u32) -> Result<()> {
     editor.transaction.check_room()?;
     let source = editor.role_at(from)?.ok_or(Error::quiet(libc::ENOENT))?;
     if !may_replace && editor.role_at(to)?.is_some() {
         return Err(Error::quiet(libc::EEXIST));
     }
-    // Only a file of text can be the values of a text view. Anything else takes its name, or is refused.
+    // Only a plain file, or an editor's temporary attribute, can supply the values of a text view. Anything
+    // else takes over the view's name, or is refused.
     let is_text = editor.thing(&source) == Ok(Thing::Plain)
         || (matches!(source, Role::Attribute(..)) && is_temporary_name(&from.name, &to.name));
     let occupant = match is_text {
@@ -30,7 +31,7 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
         false => occupant(editor, to, Editor::gives_way)?,
     };
     let backup = if occupant.is_none() { backup::find(editor, to, process)? } else { None };
-    // Moving a backup itself back is no save.
+    // Renaming the backup itself back to its old name is an ordinary rename.
     let backup = backup.filter(|backup| !is_same(&backup.role, &source));
     let holder = occupant.as_ref().or(backup.as_ref().map(|backup| &backup.role));
     let moved = moved(editor, &source, from, holder, to)?;
@@ -81,7 +82,8 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
     }
 }
 
-/// An editor moves a file aside before it writes the new one. A view stays, and the backup holds its text.
+/// For an editor that renames a text view to a backup before it saves. A view cannot move, so it stays, and
+/// the backup is a plain file with its text.
 fn copy_view(editor: &Editor, view: &Role, to: &Spot) -> Result<()> {
     let mut stage = Stage::new(Role::View(None), editor.temporary_file()?, u64::MAX);
     stage.fill_from(&*editor.content(view)?, u64::MAX)?;
@@ -102,7 +104,8 @@ fn is_same(one: &Role, other: &Role) -> bool {
     }
 }
 
-/// What a rename to this spot would replace, unless that is a view which `leaves` its name.
+/// What a rename to this spot would replace. `None` also for a view of which `leaves` says that it gives up
+/// its name.
 fn occupant<'a>(
     editor: &Editor<'a>,
     spot: &Spot,
@@ -127,7 +130,8 @@ fn moved(editor: &Editor, source: &Role, from: &Spot, holder: Option<&Role>, to:
         (Role::Dataset(_), _) if editor.thing(source) == Ok(Thing::Plain) => Moved::Plain,
         (Role::Dataset(object), _) if !editor.notes().described.contains_key(&object.id) => Moved::Other,
         (Role::Dataset(one), Some(Role::Dataset(other))) if is_temporary_name(&from.name, &to.name) => {
-            // A dimension scale that is in use cannot be removed, so it takes more rows in place.
+            // A dimension scale that is in use cannot be swapped for a new dataset, so a longer copy counts
+            // as its twin too, and is written in place.
             let keeps_its_place = editor.keep(|keeper| keeper.is_tied(other.id.address()))?;
             let space = editor.transaction.dataset(other.id)?.space();
             let one = editor.transaction.dataset(one.id)?.array();
@@ -145,8 +149,8 @@ fn moved(editor: &Editor, source: &Role, from: &Spot, holder: Option<&Role>, to:
     })
 }
 
-/// `rsync` writes `.NAME.XXXXXX`, with a long name cut and a leading dot not doubled. `sed -i` writes
-/// `sedXXXXXX`, and may copy the xattrs too.
+/// Whether `name` is a temporary file for saving `of`. `rsync` uses `.NAME.XXXXXX`, where it cuts a long NAME
+/// and drops a leading dot. `sed -i` uses `sedXXXXXX`.
 fn is_temporary_name(name: &[u8], of: &[u8]) -> bool {
     let Some((stem, _)) = name.split_last_chunk::<6>() else { return false };
     let start = stem.strip_prefix(b".").and_then(|stem| stem.strip_suffix(b"."));
@@ -183,7 +187,7 @@ fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u3
     let (from_group, to_group) = (editor.group(from)?, editor.group(to)?);
     let link = link_behind(editor, &from_group, &from.name)?
         .ok_or_else(|| Error::refused("a view cannot be renamed"))?;
-    // A listed form is renamed to a name with the same ending.
+    // With `list=npy`, `mv a.npy b.npy` renames the dataset `a` to `b`.
     let is_form = matches!(source, Role::Array(..) | Role::Derived(_) | Role::View(_));
     let endings = editor.scope.style.list.iter().map(Listed::ending);
     let ending =

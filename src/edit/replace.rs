@@ -1,4 +1,4 @@
-//! Staging a replacement, and applying it to what it is for.
+//! Staging a replacement, and applying it to its dataset, slice or attribute.
 
 use std::sync::Arc;
 
@@ -43,7 +43,7 @@ pub fn new_stage(editor: &Editor, goal: Role) -> Result<Stage> {
     Ok(stage)
 }
 
-/// Makes the stage's content that of its goal. The caller finishes the transaction.
+/// Writes the stage's content to its goal. The caller finishes the transaction.
 pub fn apply(editor: &Editor, stage: &Stage) -> Result<()> {
     stage.file()?;
     editor.transaction.check_room()?;

@@ -15,7 +15,7 @@ use crate::tree::{self, Role};
 use crate::view::{self, Format};
 use crate::volume::{ObjectId, check_editable};
 
-/// `full_name` is `name` with its `user.`.
+/// `full_name` is the xattr's name, with its `user.`.
 pub fn set_xattr(
     editor: &Editor,
     subject: &mut Subject,
@@ -43,7 +43,8 @@ pub fn set_xattr(
 
 pub fn remove_xattr(editor: &Editor, role: &Role, name: &Name) -> Result<()> {
     let Name::Attribute(shown) = name else {
-        // `rsync -X` removes what a new file has and its original lacks.
+        // `rsync -X` removes the xattrs that its new file has and the original lacks, so for a plain file
+        // this succeeds and does nothing.
         let id = attributes::owner(role)?;
         let was_plain = editor.thing(role) == Ok(Thing::Plain) || editor.notes().described.contains_key(&id);
         return if was_plain { Ok(()) } else { Err(Error::refused("user.h5fs.* cannot be removed")) };
@@ -76,7 +77,7 @@ fn set_property(editor: &Editor, subject: &mut Subject, which: Property, value: 
                 let shape = xattr::property(editor.scope, &subject.role, Property::Shape)?;
                 description.set(Property::Shape, shape.unwrap_or_default().as_bytes())?;
             }
-            // While it is being written, more of the description may follow.
+            // While the file is open for writing, more xattrs may follow, so retyping waits for its `close`.
             if subject.is_being_written() || !retype(editor, subject, id, &description)? {
                 editor.notes().described.insert(id, description);
             }
@@ -114,7 +115,8 @@ fn resize(editor: &Editor, id: ObjectId, value: &[u8]) -> Result<()> {
     }
 }
 
-/// For a file whose last writer has closed it, and may have described it meanwhile.
+/// Applies the `user.h5fs.*` xattrs that were set while the file was open, now that its last writer has
+/// closed it.
 pub(super) fn retype_if_described(editor: &Editor, subject: &mut Subject, id: ObjectId) -> Result<()> {
     let description = editor.notes().described.get(&id).filter(|description| !description.applied).cloned();
     if let Some(description) = description
@@ -128,14 +130,15 @@ pub(super) fn retype_if_described(editor: &Editor, subject: &mut Subject, id: Ob
     Ok(())
 }
 
-/// Puts a dataset of the described type, shape and storage in the file's place, with the same bytes and
-/// attributes. Returns false, and changes nothing, until the type and the shape agree with its size.
+/// Replaces a plain file with a dataset of the described type, shape and storage, with the same bytes and
+/// attributes. Returns false, and replaces nothing, if the type and shape are missing or do not match the
+/// file's size.
 fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &Description) -> Result<bool> {
     let transaction = editor.transaction;
     let (Some(datatype), Some(shape)) = (&description.datatype, &description.shape) else { return Ok(false) };
     let new = description.plan(datatype.clone(), shape, &editor.options.filters);
     let dataset = transaction.dataset(id)?;
-    // The bytes are in the order that the dtype names, which is also the order that is stored.
+    // The bytes are in the byte order that the dtype names, and are stored in that order too.
     let as_stored = view::Context { order: ByteOrder::File, ..editor.scope.style.views.clone() };
     let content = Format::Raw.render(dataset.array(), &as_stored)?;
     let count = element_count(shape);

@@ -79,7 +79,7 @@ impl Rows {
         self.shape.first().unwrap_or(&1).saturating_mul(self.size)
     }
 
-    /// The units that `maxshape` has room for.
+    /// The most units that the dataset's `maxshape` has room for.
     pub fn capacity(&self) -> u64 {
         self.most.saturating_mul(self.size).min(i64::MAX as u64)
     }
@@ -91,7 +91,8 @@ impl Rows {
         }
     }
 
-    /// The shape that `units` of new content give the dataset: its own, or one with more whole rows.
+    /// The dataset's shape once its content is `units` long. Fails unless that is its present length or more,
+    /// in whole rows.
     pub fn shape_after(&self, units: u64, noun: &str) -> Result<Vec<u64>> {
         let total = self.total();
         if units < total {
@@ -106,7 +107,7 @@ impl Rows {
         Ok(self.shape_for(units))
     }
 
-    /// The shape that has the whole rows in `units`.
+    /// The shape with as many rows as fit whole in `units`.
     pub fn shape_for(&self, units: u64) -> Vec<u64> {
         let mut shape = self.shape.clone();
         if let (Some(first), Some(rows)) = (shape.first_mut(), units.checked_div(self.size)) {

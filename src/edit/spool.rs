@@ -1,4 +1,4 @@
-//! Elements that have been parsed, and wait in a temporary file until all the others have.
+//! Parsed elements, held in a temporary file until the whole text has parsed without a fault.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -15,7 +15,8 @@ pub struct Spool {
     datatype: Datatype,
     /// The latest elements, which are not in the file yet.
     batch: Elements,
-    /// Where each batch ends in the file. Elements of a fixed size lie there as they are.
+    /// Where each batch ends in the file. Fixed-size elements are written raw, and others with their heap, by
+    /// postcard.
     ends: Vec<u64>,
 }
 

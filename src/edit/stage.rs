@@ -15,30 +15,31 @@ const BLOCK: usize = 4 << 20;
 pub const USE_CSV: &str = "this name takes raw bytes; to write numbers as text, add .csv to it";
 
 pub struct Stage {
-    /// What it is to replace or to become.
+    /// What the content is to replace or to become.
     pub goal: Role,
-    /// The attribute takes its type from the value.
+    /// Whether the goal is an attribute that was just created, and so takes its type from the value.
     pub is_new_attribute: bool,
-    /// The content is known to be a copy of a value, so its line endings are meant.
+    /// Whether the content was copied from another value, so that its line endings are kept as they are.
     pub is_copy: bool,
-    /// It holds only lines to append, and not the content before them.
+    /// Whether the stage holds only lines to append, without the old content before them.
     pub is_addition: bool,
-    /// The element that an addition starts with.
+    /// The index of the element at which an addition starts.
     first: Cell<u64>,
-    /// The rows that a dataset had before and after this was appended to it through `.import.append/`.
+    /// The dataset's number of rows before and after this stage was appended through `.import.append/`.
     pub appended: Cell<Option<(u64, u64)>>,
-    /// It is for numbers as raw bytes.
+    /// Whether the goal takes numbers as raw bytes.
     pub is_raw_numbers: bool,
-    /// Whether the first write had only the characters of numbers, and ended a line.
+    /// Whether the first write looked like numbers typed as text: only digits, signs and separators, and a
+    /// final newline.
     starts_as_typed: bool,
     /// The xattrs that were set before there was an object to hold them.
     pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
     file: Arc<File>,
     len: Arc<AtomicU64>,
     limit: u64,
-    /// How much of a `.npy` has come in order without completing its header.
+    /// For a `.npy` whose header is not complete yet, the number of bytes written so far.
     header_so_far: Option<u64>,
-    /// After one failed write the content is wrong, whatever follows.
+    /// The first write that failed. The content is wrong from then on, whatever follows.
     failure: Option<Error>,
     pending: bool,
     written: bool,
@@ -46,7 +47,8 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// `limit` is the most that could ever be applied, so that more is refused at once.
+    /// `limit` is the most bytes that the goal could take, so that a write past it fails at once rather than
+    /// at `close`.
     pub fn new(goal: Role, file: File, limit: u64) -> Self {
         let is_npy = matches!(goal, Role::Import(_, _, Arrival::Npy) | Role::Array(_, Format::Npy));
         Self {
@@ -84,13 +86,14 @@ impl Stage {
         self.pending
     }
 
-    /// Whether it has only been emptied so far.
+    /// Whether the file has been truncated to nothing and not yet written to.
     pub fn is_untouched(&self) -> bool {
         !self.written && self.len() == 0
     }
 
-    /// The element that it starts with, in an array that has `count` now. An addition that is applied again
-    /// replaces what it added before, as its last line may have been incomplete then.
+    /// The index of the element at which the content starts, in an array that has `count` now: 0 unless it is
+    /// an addition. An addition that is applied again replaces what it added before, as its last line may
+    /// have been incomplete then.
     pub fn first(&self, count: u64) -> u64 {
         if self.is_new_addition() {
             self.first.set(count);
@@ -166,7 +169,8 @@ impl Stage {
         self.change(end, |stage| {
             stage.file.write_all_at(data, offset)?;
             stage.len.fetch_max(end, Relaxed);
-            // A pickle of many gigabytes is refused at its first block.
+            // The header is parsed as soon as it is whole, so that gigabytes of pickled objects are refused
+            // at their first block.
             if stage.header_so_far == Some(offset) {
                 stage.header_so_far =
                     NpyHeader::parse(&stage.read(0, NpyHeader::LONGEST.min(end as usize))?)?
@@ -206,7 +210,7 @@ impl Stage {
     }
 }
 
-/// Only its writer sees its bytes.
+/// A file that is being imported. It shows its size so far, but only its writer sees its bytes.
 struct Arriving {
     goal: Role,
     len: Arc<AtomicU64>,

@@ -36,7 +36,7 @@ impl Editor<'_> {
         self.gives_way(entry) && !entry.role(self.scope).is_ok_and(stays_view)
     }
 
-    /// Refuses a view whose text says less than it takes to store its values.
+    /// Refuses a text view of references, which cannot be made from their text.
     pub(super) fn check_parsable(&self, recipe: &Recipe) -> Result<()> {
         match has_references(recipe.stored(self.scope)?.datatype()) {
             true => Err(Error::refused("references cannot be written")),

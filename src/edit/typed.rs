@@ -68,7 +68,8 @@ fn meant_value(
     })
 }
 
-/// `cp` still has the original open when it closes the copy.
+/// Whether the original of a copy is open for reading. That is how `cp` is told from an editor: it still has
+/// the original open when it closes the copy.
 fn is_being_read(editor: &Editor, is_original: impl Fn(&Role) -> bool) -> bool {
     (editor.being_read)().iter().any(|entry| entry.role(editor.scope).is_ok_and(|role| is_original(&role)))
 }
@@ -83,8 +84,9 @@ pub fn stage_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &mu
     stage.write(0, draft.map_or(&shown, |draft| &draft.saved))
 }
 
-/// A copy of staged lines without what Windows has added, if it has added anything. `present` is what they
-/// replace, whose strings show whether CRs and a byte-order mark are part of the values.
+/// A copy of staged lines without the CRs and byte-order mark that a Windows editor has added. `None` if
+/// there are none. The strings being replaced, `present`, show whether such characters are part of the
+/// values.
 pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Stage) -> Result<Option<Stage>> {
     if stage.is_copy || present.datatype().class != Class::VarText || present.shape().is_empty() {
         return Ok(None);
@@ -115,7 +117,7 @@ pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Stage) -> Result
         }
         Ok(())
     })?;
-    // Where only some strings end in CR, a text in which all lines do has been through Windows.
+    // The CRs were added if no old string ends in one, or if all lines now do and only some strings did.
     let has_added_returns =
         returns.get() == 0 || (unix == 0 && !stage.is_addition && returns.get() < count.get());
     let start = if has_mark && !marked.get() { BYTE_ORDER_MARK.len() as u64 } else { 0 };

@@ -18,12 +18,12 @@ use crate::view::{self, ENDS_EARLY, Expected, Format, InOrder, Utf8File, Value};
 
 /// Where the values of a text go.
 struct Target {
-    /// What the text shows.
+    /// The array as the text shows it, perhaps decoded.
     shown: Shared,
-    /// The elements that are stored for those, in the same shape.
+    /// The array as it is stored, in the same shape as `shown`.
     stored: Shared,
     packer: Option<Packer>,
-    /// Of elements, if the text is of a whole dataset.
+    /// The dataset's rows, counted in elements, if the text is of a whole dataset and so may add rows.
     rows: Option<Rows>,
 }
 
@@ -39,7 +39,8 @@ impl Target {
         if recipe.attribute.is_none() && recipe.steps.is_empty() {
             let dataset = editor.transaction.dataset(recipe.object)?;
             let entries = element_count(&dataset.handle().datatype().unfolded().0);
-            // CF may pad a variable, or join its characters.
+            // The decoded shape may differ, as CF pads a variable or joins its characters. Rows cannot be
+            // added then.
             let is_same_shape = view::full_shape(&*dataset.array()) == stored.shape();
             rows = Some(Rows::of(&dataset, entries)).filter(|_| is_same_shape);
         }
@@ -50,7 +51,7 @@ impl Target {
         element_count(self.shown.shape())
     }
 
-    /// Gives `take` the stored element for each value of the text. Returns the number after the last.
+    /// Gives `take` the stored element for each value of the text. Returns the index after the last.
     fn parse(
         &self,
         editor: &Editor,
@@ -75,7 +76,7 @@ impl Target {
         view::parse_values(text, format, expected, &mut pack)
     }
 
-    /// The dataset's shape if the text has added rows to it, which end before the element `end`.
+    /// The dataset's new shape if the text, which ends before the element `end`, adds rows to it.
     fn grown(&self, end: u64) -> Result<Option<Vec<u64>>> {
         match &self.rows {
             Some(rows) if end != self.count() => rows.shape_after(end, "values").map(Some),
@@ -96,8 +97,8 @@ pub fn check_start(editor: &Editor, stage: &Stage) -> Result<()> {
     }
 }
 
-/// Whether a stage for a [spare name](Editor::is_spare_name) holds something else than the array's values. If so,
-/// the log is told that it becomes a plain file.
+/// Whether a stage for a [spare name](Editor::is_spare_name) holds something other than the array's values.
+/// If so, logs that it becomes a plain file.
 pub fn is_other_text(editor: &Editor, stage: &Stage) -> Result<bool> {
     let Role::Array(recipe, format) = &stage.goal else { return Ok(false) };
     if stage.is_addition || !editor.is_spare_name(&stage.goal) {
@@ -155,7 +156,7 @@ fn apply_to_attribute(
     })
 }
 
-/// At a `close`, text that ends early is as wrong as any other.
+/// Turns [`ENDS_EARLY`] into EINVAL, since no more text can follow at `close`.
 fn as_invalid(error: Error) -> Error {
     if error.errno() == ENDS_EARLY { error.with_errno(libc::EINVAL) } else { error }
 }

@@ -14,14 +14,15 @@ pub struct Mode {
     pub truncate: bool,
 }
 
-/// Text of up to this size that comes in one write is looked at then.
+/// A text that comes in one write of less than this is parsed during that write. See
+/// [`Writer::has_text_to_check`].
 const LARGEST_CHECKED: usize = 4096;
 /// The most bytes of appended lines that are searched for escapes.
 const LARGEST_MEASURED: usize = 1 << 20;
 
 pub struct Writer {
     pub(super) mode: Mode,
-    /// The era of the volume in which it was opened. Its stage names objects of that era.
+    /// The volume's era when the file was opened. The addresses in its stage are valid only in that era.
     pub(super) era: u64,
     state: Mutex<State>,
 }
@@ -33,7 +34,7 @@ pub(super) struct State {
     pub is_closed: bool,
     /// Whether the latest `close` was that of a process which a signal killed.
     pub is_abandoned: bool,
-    /// The bytes of the addition that was applied last.
+    /// The length in bytes of the lines that were last appended.
     pub last_addition: u64,
     /// The thread that made the latest write.
     last_thread: u32,
@@ -48,13 +49,13 @@ impl Writer {
         self.state.lock()
     }
 
-    /// A replacement is seen only by its writer, until it is applied.
+    /// Reads from the replacement under way, if there is one. Only its writer sees it until it is applied.
     pub fn read_staged(&self, offset: u64, len: usize) -> Option<Result<Vec<u8>>> {
         self.state().stage.as_ref().map(|stage| stage.read(offset, len))
     }
 
-    /// `None` unless a replacement is under way. This needs no transaction, so a long copy holds nobody up.
-    /// Without an offset it appends.
+    /// Writes to the replacement under way, appending if there is no offset. `None` if there is no
+    /// replacement. This needs no transaction, so a long copy holds nobody up.
     pub fn write_staged(&self, offset: Option<u64>, data: &[u8], thread: u32) -> Option<Result<()>> {
         let mut state = self.state();
         state.is_closed = false;
@@ -78,7 +79,8 @@ impl Writer {
             && memchr::memchr_iter(b'"', data).count().is_multiple_of(2)
     }
 
-    /// The bytes of lines that wait to be appended to strings, if they will read back exactly as they were written.
+    /// The length of the lines that wait to be appended to a dataset of strings, if they will read back
+    /// exactly as written.
     pub fn verbatim_addition(&self) -> Option<u64> {
         let state = self.state();
         let stage =
@@ -99,29 +101,31 @@ impl Writer {
         self.state().stage.iter_mut().for_each(|stage| stage.is_copy = true);
     }
 
-    /// Where a write at `offset` goes: `None` for the end. A mapped page is always written back by its offset.
+    /// Where a write at `offset` goes: `None` to append. A page of a memory map goes to its offset even with
+    /// `O_APPEND`.
     pub fn place(&self, offset: u64, is_mapped: bool) -> Option<u64> {
         (is_mapped || !self.mode.append).then_some(offset)
     }
 
-    /// Whether it has new content that is not in the file.
+    /// Whether there is new content that has not been applied.
     pub fn is_replacing(&self) -> bool {
         self.state().stage.as_ref().is_some_and(Stage::is_pending)
     }
 
-    /// The kernel is closing the file for a thread that a signal has killed. Half a text is as valid as a
-    /// whole one, so nothing else shows that the new content is cut off.
+    /// Notes that the file is being closed because a signal killed `thread`. Half a text would pass for a
+    /// whole one, so this is the only sign that the new content is cut off.
     pub fn abandon(&self, thread: u32) {
         let mut state = self.state();
         state.is_abandoned = true;
-        // Any other process may only have inherited the descriptor, and the writer go on.
+        // Only the writer's own death fails the stage. Another process may just have inherited the
+        // descriptor.
         if state.last_thread == thread {
             state.stage.iter_mut().for_each(|stage| drop(stage.fail(killed())));
         }
     }
 
-    /// The program is being told that its new content could not be applied, so no later `close` may apply it
-    /// after all. Content that was only short or malformed may yet be completed.
+    /// Fails the stage after the program has been given `error`, so that no later `close` applies it after
+    /// all. EINVAL is exempt, as content that is short or malformed may yet be completed.
     pub fn refuse(&self, error: &Error) {
         if let Some(stage) =
             self.state().stage.as_mut().filter(|stage| stage.is_pending() && error.errno() != libc::EINVAL)
@@ -135,7 +139,7 @@ impl Writer {
         self.state().is_closed
     }
 
-    /// The mount is ending under the program, and nothing says that its new content is whole.
+    /// Fails the stage because the mount is ending while the file is open, so its content may be incomplete.
     pub fn cut_off(&self) {
         self.refuse(&Error::io("the mount ended while it was being written"));
     }

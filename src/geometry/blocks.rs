@@ -42,7 +42,7 @@ impl Blocks {
         self.count == Self::ENDLESS || self.length == Self::ENDLESS
     }
 
-    /// Of endless blocks: the indices below `extent`, if they are evenly spaced.
+    /// For blocks without an end: the indices below `extent`, if they are evenly spaced.
     pub fn span_below(self, extent: u64) -> Option<Span> {
         let step = match self {
             _ if self.count == 1 || self.stride == self.length => 1,

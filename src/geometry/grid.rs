@@ -24,7 +24,8 @@ impl Grid {
         Some(Self { shape: shape.into(), chunk: chunk.into(), counts })
     }
 
-    /// Cuts an array into tiles of whole chunks, each of about `elements`, that follow C order if they can.
+    /// A grid of tiles that are made of whole chunks and hold about `elements` each. Tiles grow along the
+    /// last axes first, so that they follow C order if they can.
     pub fn of_tiles(shape: &[u64], chunk: &[u64], elements: u64) -> Option<Self> {
         let mut tile: Axes<u64> =
             shape.iter().zip(chunk).map(|(&extent, &side)| side.min(extent).max(1)).collect();

@@ -49,7 +49,7 @@ impl Span {
         })
     }
 
-    /// The positions among this span's indices of those that lie in `range`.
+    /// Which of this span's indices lie in `range`, as positions counted from 0.
     pub fn positions_in(self, range: Range<u64>) -> Self {
         let position = |index: u64| index.saturating_sub(self.start).div_ceil(self.step).min(self.count);
         Self::dense(position(range.start), position(range.end).saturating_sub(position(range.start)))
@@ -80,7 +80,7 @@ impl Hyperslab {
         self.0.iter().position(|span| span.count > 1).map(|axis| self.halves_along(axis))
     }
 
-    /// `axis` has at least two indices.
+    /// Cuts the selection in two along `axis`, which has at least two indices.
     pub fn halves_along(&self, axis: usize) -> [Self; 2] {
         let span = self.0[axis];
         let mut halves = [self.clone(), self.clone()];

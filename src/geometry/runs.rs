@@ -43,7 +43,7 @@ struct Loop {
     to: u64,
 }
 
-/// The first positions, the loops that go through all runs, and the length of each.
+/// Returns the first position in each region, the nested loops that visit all runs, and the length of a run.
 #[inline]
 fn plan(from: Region, to: Region) -> ((u64, u64), Axes<Loop>, u64) {
     let ((from_at, from_steps), (to_at, to_steps)) = (from.placement(), to.placement());
@@ -106,7 +106,8 @@ pub fn copy(source: &[u8], from: Region, target: &mut [u8], to: Region, size: us
 
 /// [`copy`] to any target, of which it takes only what `to` selects.
 pub fn copy_to(source: &[u8], from: Region, target: impl Target, to: Region, size: usize) {
-    // The runs of a column or of one colour are single numbers, which a known length moves without a call.
+    // In a column or a colour channel each run is one number. A constant length copies it without calling
+    // `memcpy`.
     let copy = match run_length(from, to) as usize * size {
         1 => copy_runs::<1>,
         2 => copy_runs::<2>,

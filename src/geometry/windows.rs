@@ -8,11 +8,12 @@ use std::ops::Range;
 
 use super::element_count;
 
-/// Nested lengths in elements: each starts afresh where the one around it ends.
+/// Sweeps, cut into bands, cut into windows. All are lengths in elements, and the last piece of each cut may
+/// be short.
 #[derive(Clone, Copy, Debug)]
 pub struct Windows {
     total: u64,
-    /// The stretch in which the banded axis runs through its extent.
+    /// The elements that share their indices on all axes before the first one that chunks extend along.
     sweep: u64,
     band: u64,
     window: u64,

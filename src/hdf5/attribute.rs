@@ -16,7 +16,8 @@ use crate::geometry::element_count;
 use crate::hdf5::api;
 use crate::model::{Attribute, Characters, Class, Dataspace, Datatype, Elements};
 
-/// Well within the 64 KiB of the oldest format, though pointers to variable-length data are wider in the file.
+/// An attribute of this size always fits the 64 KiB of the oldest format, even though its pointers to
+/// variable-length data are wider in the file.
 const SURE_TO_FIT: u64 = 16 << 10;
 
 impl Object {
@@ -69,8 +70,9 @@ impl Object {
         self.attribute_if(name, |_, _| true)
     }
 
-    /// `None` also for one that takes more than `most` bytes, and for any with references or variable-length
-    /// data but for one string. Those can take long to read, and a reference's path may change.
+    /// An attribute that is quick to read and safe to cache. `None` if it is absent, takes more than `most`
+    /// bytes, or has variable-length data other than a single string. Such data can be slow to read, and a
+    /// reference's path may change.
     pub fn small_attribute(&self, name: &[u8], most: u64) -> Result<Option<Attribute>> {
         let attribute = self.attribute_if(name, |datatype, count| match datatype.is_variable() {
             true => datatype.class == Class::VarText && count == 1,
@@ -147,7 +149,8 @@ impl Object {
         write(&self.recreate_attribute(name, stored, shape)?, &mapped, elements)
     }
 
-    /// Makes an attribute in place of any of that name, which goes only once its successor is sure to fit.
+    /// Makes an attribute in place of any of that name. The old one is removed only once the new one is sure
+    /// to fit.
     pub(super) fn recreate_attribute(&self, name: &[u8], stored: &Id, shape: &[u64]) -> Result<Id> {
         let space = space::create(&Dataspace::fixed(shape))?;
         let create = |name: &[u8]| {
@@ -162,7 +165,8 @@ impl Object {
                 })
         };
         if self.has_attribute(name)? {
-            // A trial uses up one of the 65,535 numbers that an object has for the order of its attributes.
+            // Only a large one is first made under a trial name, as each trial uses up one of the object's
+            // 65,535 creation-order numbers.
             let size = element_count(shape).saturating_mul(types::size_of(stored) as u64);
             if size.saturating_add(name.len() as u64) > SURE_TO_FIT {
                 let trial = [name, b"\x01"].concat();
@@ -202,7 +206,7 @@ pub(super) fn count_of(attribute: &Id) -> Result<u64> {
     Ok(space.map_or(0, |space| element_count(&space.shape)))
 }
 
-/// `elements` are as many as the attribute has.
+/// `elements` must have as many elements as the attribute.
 fn write(attribute: &Id, mapped: &Mapped, elements: &Elements) -> Result<()> {
     // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
     mapped

@@ -7,12 +7,12 @@ use crate::source::Disk;
 const BLOCK: u64 = 8 << 10;
 const KEPT: usize = 4;
 
-/// Each with its offset. The one used last comes first.
+/// The cached blocks, each with its offset. The one used last comes first.
 #[derive(Default)]
 pub(super) struct Blocks(Vec<(u64, Vec<u8>)>);
 
 impl Blocks {
-    /// The file must not change.
+    /// The file must not have changed since the last call.
     pub fn read(&mut self, disk: &Disk, offset: u64, out: &mut [u8]) -> Result<()> {
         let end = offset.saturating_add(out.len() as u64);
         let known =

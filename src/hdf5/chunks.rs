@@ -17,7 +17,7 @@ const EXTENSIBLE_ARRAY: H5D_chunk_index_t = 4;
 
 struct Listing<'a> {
     grid: &'a Grid,
-    /// How many more there can be. A damaged index may go round in a circle.
+    /// How many more chunks there can be. It ends the walk of a damaged index that goes round in a circle.
     room: u64,
     visit: &'a mut dyn FnMut(ChunkPlace),
 }
@@ -65,7 +65,8 @@ impl Dataset {
     /// Where a chunk of a single file lies, or `None` if it was never written. `limit` is the most that it may claim.
     pub fn chunk_place(&self, number: u64, corner: &[u64], limit: u64) -> Result<Option<ChunkPlace>> {
         let Some(mut size) = self.plausible_size(corner, limit)? else { return Ok(None) };
-        // `H5Dget_chunk_info_by_coord` would walk the whole index, so the driver is watched during a read.
+        // `H5Dget_chunk_info_by_coord` would walk the whole index. Instead the chunk is read into a decoy,
+        // for which the driver notes the offset and reads nothing.
         let mut decoy = Vec::<u8>::with_capacity(size.max(1));
         let out = decoy.as_mut_ptr();
         let mut skipped = 0;
@@ -98,7 +99,8 @@ impl Dataset {
 
     /// The stored size of the chunk at `corner`, which has a value for each axis, if it was ever written.
     fn chunk_size(&self, corner: &[u64]) -> Result<Option<usize>> {
-        // Only the messages tell an absent chunk from a damaged index, and a test holds them to it.
+        // Only the error's text tells an absent chunk from a damaged index. A test checks that these words
+        // stay.
         const ABSENT: [&str; 2] = ["chunk address isn't defined", "storage is not initialized"];
         self.check_corner(corner)?;
         let mut size = 0;
@@ -131,7 +133,8 @@ impl Dataset {
                 H5Dwrite_chunk(self.raw(), DEFAULT, 0, corner.as_ptr(), data.len(), data.as_ptr().cast())
             })
         };
-        // The library keeps the old filter mask unless the chunk changes its size, so first make it do so.
+        // The library keeps the old filter mask unless the chunk changes its size. So if the old chunk skips
+        // a filter, first write one that is a byte longer.
         if !self.layout().filters().is_empty() && self.chunk_size(corner)? == Some(stored.len()) {
             let mut old = Vec::new();
             if self.read_chunk(corner, LARGEST_CHUNK, &mut old)? != Some(0) {

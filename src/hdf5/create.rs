@@ -34,7 +34,8 @@ pub fn create_file(path: &Path) -> Result<()> {
 }
 
 impl Object {
-    /// Makes a dataset that is meant for this group, but has no name yet. Closed without one, it is gone.
+    /// Makes a dataset with no name yet, to be linked into this group. If it is closed before that, it is
+    /// deleted.
     pub fn create_dataset(&self, new: &NewDataset) -> Result<Dataset> {
         if new.space.shape.len() > space::MOST_AXES {
             return Err(Error::invalid(format!("HDF5 allows at most {} axes", space::MOST_AXES)));

@@ -23,7 +23,7 @@ use crate::model::{
 
 /// The library takes no more parameters than this for one filter.
 const MOST_PARAMETERS: usize = 256;
-/// For a virtual dataset's sources, each of which has such a cache while the library reads it.
+/// The size of the library's chunk cache for each source of a virtual dataset.
 const SOURCE_CACHE: u64 = 8 << 20;
 /// The header message that lists files of external storage.
 pub(super) const EXTERNAL_FILES: u64 = 1 << 7;
@@ -47,7 +47,8 @@ pub(super) fn access_list(cache: u64) -> Result<Id> {
 impl Dataset {
     pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
         let dataset = Self::from_object(Object::open(file, address)?)?;
-        // h5fs's cache holds no variable-length data, so the library's has to. It is sized at the first open.
+        // h5fs does not cache what only the library can read, so the library has to. Its cache is sized when
+        // a dataset is first opened, hence the reopening.
         let cache = match &dataset.layout {
             Layout::Chunked(_) if dataset.datatype().is_variable() => LARGEST_CHUNK,
             _ if dataset.properties.is_err() => LARGEST_CHUNK,
@@ -60,11 +61,11 @@ impl Dataset {
 
     pub(super) fn from_object(object: Object) -> Result<Self> {
         let stored = h5_id!(api::H5Dget_type(object.id.raw()))?;
-        // This reads a variable-length fill value.
+        // Guarded, as this reads a variable-length fill value from the global heap.
         let properties = heap_guard::guarded(|| h5_id!(api::H5Dget_create_plist(object.id.raw())));
         let layout = match &properties {
             Ok(properties) => layout(properties)?,
-            // The library alone reads compact data, so that stands in for a layout that cannot be told.
+            // The layout is unknown. Calling it compact leaves all reads to the library.
             Err(_) if is_stored_in_its_file(&object) => Layout::Compact,
             Err(error) => return Err(error.clone()),
         };
@@ -97,7 +98,7 @@ impl Dataset {
         self.mapped.verbatim
     }
 
-    /// Fails if the layout is only a stand-in.
+    /// Fails if the creation properties could not be read, so that [`Self::layout`] is only a stand-in.
     pub fn check_properties(&self) -> Result<()> {
         self.properties().map(drop)
     }
@@ -229,7 +230,8 @@ impl Dataset {
     }
 }
 
-/// Whether a dataset has data that is neither virtual nor external, both of which need h5fs's checks.
+/// Whether a dataset's data lies in its own file. Virtual and external data may be read only after h5fs's
+/// checks.
 fn is_stored_in_its_file(dataset: &Object) -> bool {
     dataset.native_info(H5O_NATIVE_INFO_HDR).is_ok_and(|info| info.header.mesg.present & EXTERNAL_FILES == 0)
         && api::H5Dget_storage_size(dataset.id.raw()) > 0

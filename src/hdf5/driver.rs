@@ -78,7 +78,8 @@ struct Handle {
     origin: Arc<Origin>,
     disk: Arc<Disk>,
     writable: bool,
-    /// The file's size may not be what its superblock says, as it is cut off or has an unfinished writer.
+    /// Whether the superblock may be wrong about the file's size, because the file is cut off or its writer
+    /// never closed it.
     is_unfinished: bool,
     end_of_allocation: haddr_t,
     sieve: Sieve,
@@ -216,16 +217,18 @@ extern "C" fn query(handle: Option<&Handle>, flags: &mut c_ulong) -> herr_t {
     0
 }
 
-/// With one list, a removed dataset's chunks and index merge into one gap. At the end of the file that is
-/// cut off at the next commit, which is how `rm` helps a full disk. A file that stores its lists keeps them.
+/// A file being written gets one list of free space for data and metadata. A removed dataset's chunks and
+/// index then merge into one gap, and a gap at the file's end is cut off at the next commit, so `rm` helps a
+/// full disk. A file that may store its lists keeps the usual two.
 extern "C" fn get_type_map(handle: &Handle, lists: &mut FreeLists) -> herr_t {
     let is_usual = handle.disk.superblock().is_some_and(|superblock| !superblock.extended);
     *lists = if handle.writable && is_usual { [SUPER; 7] } else { RAW_APART };
     0
 }
 
-/// The library guesses at the length of some metadata and cuts its guess at this end, so for metadata it
-/// is the file's real one. Data may claim more, so that a dataset that is cut off can still be opened.
+/// The end of allocation, for an unfinished file. The library guesses the length of some metadata and cuts
+/// its guess at this end, so for metadata it is the file's real end. Raw data gets no limit, so that a
+/// dataset that is cut off can still be opened.
 extern "C" fn get_eoa(handle: &Handle, kind: c_int) -> haddr_t {
     match kind {
         _ if !handle.is_unfinished => handle.end_of_allocation,
@@ -239,7 +242,8 @@ extern "C" fn set_eoa(handle: &mut Handle, _: c_int, end: haddr_t) -> herr_t {
     0
 }
 
-/// The library refuses a file that is shorter than its superblock says.
+/// For an unfinished file this is at least what the superblock says, as the library refuses a file that is
+/// shorter.
 extern "C" fn get_eof(handle: &Handle, _: c_int) -> haddr_t {
     let claimed = handle.disk.superblock().and_then(|superblock| superblock.end_of_file);
     handle.disk.len().max(claimed.filter(|_| handle.is_unfinished).unwrap_or(0))
@@ -267,11 +271,13 @@ unsafe extern "C" fn read(
     };
     let disk = &handle.disk;
     let read = vitals::transfer(len, disk.len(), || match kind {
-        // Space that was allocated may not have been written yet. The superblock's length is a guess.
+        // These reads may pass the end of the file: space may be allocated and not yet written, and the
+        // library guesses the superblock's length.
         _ if disk.is_written() || kind == SUPER => disk.source().read(offset, out).map(drop),
         _ if disk.has_swmr_writer() => disk.read(offset, out),
         RAW => handle.sieve.read(disk, offset, out),
-        // A slow source has blocks of its own, and tells an index's nodes by the reads that it sees.
+        // A remote source caches blocks itself, and needs to see the real reads to recognise an index's
+        // nodes.
         _ if disk.source().is_slow() => disk.read(offset, out),
         _ => handle.metadata.read(disk, offset, out),
     });

@@ -158,7 +158,7 @@ impl Object {
         })
     }
 
-    /// `H5Lmove` crashes on a group that was not opened by a path.
+    /// Copies the link and removes the old one, as `H5Lmove` crashes on a group that was opened by address.
     pub fn move_link(&self, name: &[u8], to: &Object, new_name: &[u8]) -> Result<()> {
         let old_name = c_string(name)?;
         to.add_link(new_name, |new_name, link| {
@@ -175,7 +175,8 @@ impl Object {
 
     fn add_link(&self, name: &[u8], add: impl FnOnce(&CStr, &Id) -> Result<herr_t>) -> Result<()> {
         let properties = h5_id!(api::H5Pcreate(*H5P_LINK_CREATE))?;
-        // As h5py does. The mark moves a group to the format of HDF5 1.8, so ASCII names go without it.
+        // Marks the name as UTF-8, as h5py does. That moves a group to the format of HDF5 1.8, so ASCII names
+        // go unmarked.
         if !name.is_ascii() && str::from_utf8(name).is_ok() {
             h5!(api::H5Pset_char_encoding(properties.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
         }

@@ -1,5 +1,6 @@
-//! The library loops for ever on a collection of the global heap with zeros where an object should be. That
-//! is common damage, so the driver checks each collection first, which spares a worker and ten seconds.
+//! Protects libhdf5 from a damaged global heap. It loops for ever on a collection with zeros where an object
+//! should be. That damage is common, so the driver checks each collection first, rather than lose a worker
+//! after ten seconds.
 
 use std::cell::Cell;
 
@@ -11,7 +12,8 @@ thread_local! {
     static GUARDED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs library calls that may read the heap, and that read no bytes of a user's choosing.
+/// Runs library calls with the check switched on. They must read no raw data, which could look like a
+/// collection by chance.
 pub fn guarded<T>(calls: impl FnOnce() -> T) -> T {
     let before = GUARDED.replace(true);
     let result = calls();
@@ -19,7 +21,7 @@ pub fn guarded<T>(calls: impl FnOnce() -> T) -> T {
     result
 }
 
-/// For the driver, which has just read `bytes` at `offset`.
+/// Called by the driver, which has just read `bytes` at `offset`. Fails if they start a damaged collection.
 pub fn check(disk: &Disk, offset: u64, bytes: &[u8]) -> Result<()> {
     if GUARDED.get() && bytes.starts_with(SIGNATURE) {
         Collection::read(disk, offset).map(drop)

@@ -59,8 +59,8 @@ pub unsafe fn set_environment() {
         for name in ["DRIVER", "VOL_CONNECTOR", "EXT_PREFIX", "VDS_PREFIX", "USE_FILE_LOCKING"] {
             std::env::remove_var(format!("HDF5_{name}"));
         }
-        // External raw storage is beside its file. A property list cannot say so, as the library opens
-        // datasets again with the default one, and then refuses the mismatch.
+        // Files of external storage are looked for beside their HDF5 file. A property list cannot say so, as
+        // the library reopens datasets with the default one and then refuses the mismatch.
         std::env::set_var("HDF5_EXTFILE_PREFIX", "${ORIGIN}");
         if std::env::var_os("HDF5_PLUGIN_PATH").is_none() {
             std::env::set_var("HDF5_PLUGIN_PATH", plugins::default_path());

@@ -63,10 +63,11 @@ impl Object {
         h5!(unsafe { H5Oget_native_info(self.id.raw(), (&raw mut info).cast(), fields) }).map(|_| info)
     }
 
-    /// Call this before searching a group. Its names are met in no order, so unless they all fit into the
-    /// metadata cache, each costs a read and a checksum of up to 64 KiB.
+    /// Widens the metadata cache to hold this group's names. Call it before searching the group: names are
+    /// read in no order, so unless they all fit, each costs a read and a checksum of up to 64 KiB.
     pub fn make_room_for_links(&self) {
-        /// A group may grow, and the cache shrinks when it finds entries unused.
+        /// The size is measured again after this many searches, as a group may grow and the cache shrinks
+        /// when entries go unused.
         const MEASURED_EVERY: u64 = 4096;
         if self.searches.replace(self.searches.get() + 1).is_multiple_of(MEASURED_EVERY)
             && let Ok(info) = self.native_info(H5O_NATIVE_INFO_META_SIZE)
@@ -110,7 +111,8 @@ pub(super) fn header_of(location: hid_t, name: &CStr) -> Result<Header> {
     Ok(Header { address: Address(u64::from_le_bytes(address)), kind, links: info.rc })
 }
 
-/// The library takes any header with a datatype and no dataspace for a named datatype, a damaged dataset's too.
+/// Fails if a supposed named datatype is really a damaged dataset. The library takes any header with a
+/// datatype and no dataspace for a named datatype.
 fn check_named_type(location: hid_t, name: &CStr) -> Result<()> {
     /// The messages for a dataspace, the two kinds of fill value, external files, a layout and filters.
     const OF_A_DATASET: u64 = 1 << 1 | 1 << 4 | 1 << 5 | 1 << 7 | 1 << 8 | 1 << 11;

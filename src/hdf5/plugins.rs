@@ -115,7 +115,8 @@ pub fn adopt_all() {
     });
 }
 
-/// A plugin's function for a filter that is also built in, and so is in the library's table as h5fs's.
+/// The plugin's function for a filter that h5fs also has built in. The library's own table holds h5fs's
+/// function.
 pub fn find(id: u32) -> H5Z_func_t {
     let key = [id as c_int, 0, 0, 0];
     let mut class = ptr::null();

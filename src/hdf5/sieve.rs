@@ -15,7 +15,7 @@ pub(super) struct Sieve {
 }
 
 impl Sieve {
-    /// The file must not change.
+    /// The file must not have changed since the last call.
     pub fn read(&mut self, disk: &Disk, offset: u64, out: &mut [u8]) -> Result<()> {
         let len = out.len() as u64;
         let end = offset.saturating_add(len);

@@ -85,7 +85,8 @@ fn block(dataset: &Object, detail: Detail) -> Result<Body> {
 fn any_dataset(dataset: &Dataset, detail: Detail) -> Result<Body> {
     let layout = dataset.layout().clone();
     let shape = dataset.space()?.map(|space| space.shape);
-    // Other files are opened only with the server's checks, and a survey runs no plugin.
+    // Whether the value can be read here. Other files are opened only after the server's checks, and a survey
+    // runs no plugin.
     let is_at_hand = || {
         !matches!(layout, Layout::External(_) | Layout::Virtual)
             && dataset.chunk_bytes() <= LARGEST_CHUNK_READ

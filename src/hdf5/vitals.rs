@@ -6,18 +6,19 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-/// Honest work reads some parts of a file again, when they have left the library's cache.
+/// How many times the file's size a request may move. Real work rereads parts that have left the library's
+/// cache.
 const PASSES: u64 = 16;
 const LEAST_TRAFFIC: u64 = 64 << 20;
 
-/// All zeros is its first state.
+/// The signs, in memory that is shared with the server. All zeros is a valid start.
 #[repr(C)]
 #[derive(Default)]
 pub struct Vitals {
     pub steps: AtomicU64,
     /// Whether the worker is waiting for a file's bytes, which may take any time.
     pub is_waiting: AtomicBool,
-    /// Whether it is working ahead, on something that has not been asked for.
+    /// Whether the worker is working ahead, on something that has not been asked for.
     pub is_guessing: AtomicBool,
 }
 

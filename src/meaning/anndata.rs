@@ -137,7 +137,7 @@ fn column(element: &Object) -> Result<Shared> {
     }
 }
 
-/// One that has no categories of its own, so that links cannot make decoding go round in circles.
+/// Decodes a column without looking for categories, so that a cycle of links cannot make decoding loop.
 fn plain_column(element: &Object) -> Result<Shared> {
     match encoding(element)? {
         Some(Encoding::Masked) => {
@@ -153,7 +153,7 @@ fn index_name(frame: &Object) -> Result<Vec<u8>> {
 
 fn frame(group: &Object) -> Result<Shared> {
     let order = match group.attribute("column-order")? {
-        // h5py stores an empty list as floats, of which there are then none to refuse.
+        // h5py stores an empty list as floats. It passes, as it has no element that is not a string.
         Some(order) => super::texts(&order).ok_or_else(|| Error::io("column-order does not hold names"))?,
         None => return Err(Error::io("a dataframe lacks the attribute column-order")),
     };
@@ -176,7 +176,8 @@ fn records(dataset: &Object) -> Result<Shared> {
         if let (Class::Integer { .. }, Some(parent)) = (&column.datatype().class, &parent)
             && let Some(categories) = parent.get(path)?.filter(Object::is_dataset)
         {
-            // obs and var share these names, so anndata takes only codes that fit for a categorical.
+            // `obs` and `var` share the names in `uns`, so anndata takes a column as categorical only if all
+            // its codes fit.
             let categories = categories.array()?;
             let codes = each(&held(&column)?, integer).unwrap_or_default();
             if matches!(categories.shape(), &[count] if codes.iter().all(|&code| code < count.into())) {
@@ -199,7 +200,8 @@ fn sparse(group: &Object, is_by_rows: bool) -> Result<Shared> {
     sparse_matrix([rows, columns], stored, group.reader.engine)
 }
 
-/// The name of each leading axis of `object`, and the data frame that labels it. Its place in the file tells.
+/// The name of each leading axis of `object`, and the data frame that labels it. Both follow from the
+/// object's path.
 fn frames_along<'a>(object: &Object<'a>) -> Result<Option<Vec<(&'static str, Object<'a>)>>> {
     let above = object.found.path.iter().rev().nth(1).map_or(&[][..], Vec::as_slice);
     let (names, depth): (&[&'static str], usize) = match (above, object.name()) {

@@ -44,6 +44,7 @@ pub fn table(group: &Object) -> Result<Shared> {
     }
     columns.sort_by_key(|(is_scale, ..)| !is_scale);
     let columns = columns.into_iter().map(|(_, name, values)| (name, values)).collect();
-    // Nothing has claimed that it is a table, so unequal lengths are no damage.
+    // ENOENT rather than EIO: nothing has claimed that the group is a table, so unequal lengths are no
+    // damage.
     Ok(Arc::new(Table::new(columns, group.reader.engine).map_err(|error| no_table(&error.to_string()))?))
 }

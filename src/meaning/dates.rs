@@ -59,7 +59,7 @@ impl Date {
     }
 }
 
-/// Tells the date of an instant where its axis is, or in UTC for a value that ends in `Z`.
+/// Turns instants into dates in the time zone of their axis, or in UTC if the typed value ends in `Z`.
 pub struct Clock(TimeZone);
 
 impl Clock {

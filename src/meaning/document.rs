@@ -1,7 +1,7 @@
 //! JSON that is put together before it is written.
 //!
 //! A part that occurs many times is held once, and a large array is not read until the text is wanted. So a
-//! value that would be too long is known to be so before the work of writing it is done.
+//! value that would be too long is refused before the work of writing it.
 
 use std::sync::Arc;
 
@@ -50,7 +50,8 @@ impl Document {
         self.least
     }
 
-    /// What it holds itself: bytes of text, and an allowance for each dataset that it keeps open.
+    /// The memory that it takes without its nested documents: its text, and an allowance for each dataset
+    /// that it keeps open.
     pub fn weight(&self) -> u64 {
         let weigh = |part: &Part| match part {
             Part::Text(text) => text.len() as u64,
@@ -83,7 +84,7 @@ impl Document {
         }
     }
 
-    /// Appends an object, each of whose members `write` appends the value of.
+    /// Appends a JSON object. `write` appends the value of each member.
     pub fn push_object<Name: AsRef<[u8]>, T>(
         &mut self,
         members: impl IntoIterator<Item = (Name, T)>,

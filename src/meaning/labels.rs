@@ -197,7 +197,7 @@ fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(labels: impl Fn() -> I, val
             Err(impossible(format!("{} is the label of each of the indices {several:?}", lossy(wanted))))
         }
     };
-    // A label may itself hold two dots.
+    // A label may itself contain `..`, so the text is a range only if no label equals it.
     let Some([first, last]) = ends(value).filter(|_| places(value).is_empty()) else {
         return place(value).map(Pick::Index);
     };
@@ -248,7 +248,8 @@ impl Number {
         })
     }
 
-    /// How far the label is above this. Large integers stay exact, and 35.1 is the `float32` that shows so.
+    /// How far `label` is above this number. Large integers stay exact, and 35.1 equals the `float32` that
+    /// prints as 35.1.
     fn distance_to(self, label: Label) -> Option<f64> {
         match (label, self.whole) {
             (Label::Integer(label), Some(whole)) => Some(label.saturating_sub(whole) as f64),

@@ -59,7 +59,8 @@ struct Column {
 }
 
 enum Source {
-    /// Each of the axis's `extent` labels stands in `repeats` rows in turn, and then they start again.
+    /// An axis as a column. Each of its `extent` labels fills `repeats` consecutive rows, and after the last
+    /// they start again.
     Coordinate {
         labels: Option<Shared>,
         extent: u64,
@@ -90,7 +91,8 @@ impl Column {
                 }
             }
             Source::Coordinate { labels, extent, repeats } => {
-                // The labels from the first row's on, round the end of the axis if need be, and each only once.
+                // Read each label that these rows need once: from the first row's on, wrapping round the end
+                // of the axis.
                 let first_turn = rows.start / repeats;
                 let needed = ((rows.end - 1) / repeats - first_turn + 1).min(*extent);
                 let start = first_turn % extent;

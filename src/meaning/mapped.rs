@@ -14,9 +14,9 @@ use crate::geometry::Hyperslab;
 use crate::memory::zeroed;
 use crate::model::{Datatype, Elements, Heap};
 
-/// The bytes that are made at a time.
+/// The bytes of output that are converted at a time.
 const BLOCK: usize = 16 << 10;
-/// The bytes that one thread makes in its turn.
+/// The bytes of output that one thread converts in its turn.
 const SHARE: usize = 2 << 20;
 
 type Convert = Box<dyn Fn(&Elements, &mut [u8], &mut Heap) -> Result<()> + Send + Sync>;
@@ -53,7 +53,8 @@ struct Mapped {
     engine: Option<Arc<Engine>>,
 }
 
-/// Each `out` here has room for some elements, and holds the source's at its end.
+/// Converting in place. Each `out` here has room for the results, and holds the source's elements packed at
+/// its end.
 impl Mapped {
     fn convert_in_place(&self, convert: &Convert, out: &mut [u8]) -> Result<()> {
         let from = self.source.datatype().size;
@@ -73,9 +74,10 @@ impl Mapped {
         Ok(())
     }
 
-    /// Converts on all cores while that pays, and returns what is left of `out`.
+    /// Converts the front of `out` on all cores while that pays, and returns the rest.
     ///
-    /// It goes in waves. Each fills the room before the source's remaining elements, which frees more.
+    /// Each round fills the room in front of the remaining source elements. The elements that it has used
+    /// make room for the next round.
     fn convert_most<'a>(
         &self,
         convert: &Convert,
@@ -135,7 +137,8 @@ impl Array for Mapped {
             out.fill(0);
             return convert(&self.source.elements(slab, keep)?, out, &mut Heap::default());
         }
-        // The source goes at the end of `out`. Converting from the front never overtakes what is left of it.
+        // The source is read into the end of `out`. Converting from the front then never overwrites an
+        // element before it is used.
         let start = out.len() / to * (to - from);
         self.source.read(slab, &mut out[start..], keep)?;
         let rest = match &self.engine {

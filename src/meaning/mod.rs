@@ -1,7 +1,10 @@
 //! What stored data means, by the conventions of the software that wrote it.
 //!
-//! Each convention is one file that implements [`Convention`]: it recognises an object, and gives an array. A
-//! table is an array of records. Nothing here knows of names in the mount or of formats.
+//! Each convention is a file or folder here that implements [`Convention`]: it recognises an object, and
+//! gives an array. A table is an array of records. Nothing here knows of names in the mount or of formats.
+//!
+//! A `.decoded` view calls [`decode`], which asks the conventions in turn. Most wrap the stored array in a
+//! `mapped` one, which converts elements as they are read.
 
 mod anndata;
 mod cf;
@@ -42,18 +45,13 @@ pub type Shared = Arc<dyn Array>;
 
 /// In the order in which they are asked. One that fits many files comes after those that fit few.
 const CONVENTIONS: &[&dyn Convention] = &[
-    // MATLAB
     &matlab::Matlab,
-    // pandas
     &pandas::Pandas,
-    // AnnData and 10x
     &anndata::AnnData,
     &tenx::TenX,
-    // NWB, NeXus and CF
     &nwb::Nwb,
     &nexus::Nexus,
     &cf::Cf,
-    // Any dataset with times that h5py or an import has stored
     &numpy::NumpyTimes,
 ];
 
@@ -61,15 +59,16 @@ const CONVENTIONS: &[&dyn Convention] = &[
 #[derive(Clone, Default)]
 pub struct Axis {
     pub name: Option<Vec<u8>>,
-    /// Decoded arrays of one axis and of this one's length. The first is its coordinate. Any others are
-    /// further labels to select by, as a gene has a name beside its id.
+    /// Decoded 1-D arrays that are as long as this axis. The first is its coordinate. Any others are further
+    /// labels to select by, such as a gene's name beside its id.
     pub labels: Vec<Shared>,
 }
 
-/// Each method gives `None` for an object that does not follow the convention. One that claims to follow it
-/// and breaks it gives an error that names the cause: ENOENT where h5fs declines, and EIO for damage.
+/// Each method gives `None` for an object that does not follow the convention. For one that claims to follow
+/// it and cannot be decoded, it gives an error: ENOENT for a form that h5fs does not support, and EIO for
+/// damage.
 pub trait Convention: Sync {
-    /// For `.info`.
+    /// The convention's name, as `.info` and errors show it.
     fn name(&self) -> &'static str;
 
     /// A dataset as the convention reads it, or the one array or table that a group encodes.
@@ -87,7 +86,8 @@ pub trait Convention: Sync {
         Ok(None)
     }
 
-    /// Appends an object's whole value and returns true, where that is not simply what it decodes to or its members.
+    /// Appends the object's value for `.decoded.json` and returns true. The default, false, leaves it to
+    /// [`whole::Walk`], which writes what the object decodes to, or else a group's members.
     fn write_whole(
         &self,
         _object: &Object,
@@ -122,7 +122,7 @@ pub fn axes(object: &Object) -> Result<Option<Vec<Axis>>> {
     first(|convention| convention.axes(object))
 }
 
-/// A group's table where a convention gives it one apart from what it decodes to.
+/// A group's table, if its convention gives one that is not what it decodes to. See [`Convention::table`].
 pub fn own_table(group: &Object) -> Result<Option<Meaning>> {
     first(|convention| {
         Ok(convention.table(group)?.map(|array| Meaning { convention: convention.name(), array }))
@@ -134,7 +134,7 @@ pub fn of_group(group: &Object) -> Result<Meaning> {
     decode(group)?.map_or_else(|| Ok(Meaning { convention: "columns", array: columns::table(group)? }), Ok)
 }
 
-/// Whether it has one axis, of records.
+/// Whether the array has one axis, and its elements are records.
 pub fn is_table(array: &dyn Array) -> bool {
     array.shape().len() == 1 && matches!(array.datatype().class, crate::model::Class::Compound(_))
 }

@@ -54,7 +54,7 @@ impl Convention for Nexus {
         long_form(&axes, columns, group.reader.engine).map(Some)
     }
 
-    /// The signal is only a part of a group's value.
+    /// A group's whole value is all its members, not just the signal that it decodes to.
     fn write_whole(&self, object: &Object, walk: &mut Walk, out: &mut Document) -> Result<bool> {
         let is_ours = object.is_group() && data_group(object)?.is_some();
         if is_ours {
@@ -107,7 +107,7 @@ fn field<'a>(group: &Object<'a>, name: &[u8]) -> Result<Option<Field<'a>>> {
     Ok(group.get(name)?.filter(Object::is_dataset).map(|node| Field { name: name.to_vec(), node }))
 }
 
-/// Those that can be opened, as a link to a detector's file often cannot.
+/// The group's fields that can be opened. A link to a detector's file often cannot.
 fn fields<'a>(group: &Object<'a>) -> Result<Vec<Field<'a>>> {
     if group.reader.snapshot.group(group.id())?.link_count()? > MOST_SEARCHED {
         return Ok(Vec::new());
@@ -158,7 +158,8 @@ impl<'a> Plot<'a> {
                 return Ok(Some(Self { group, signal }));
             }
         }
-        // An entry is more than its default, and can do without it.
+        // A missing signal is an error for the NXdata group itself, but not for an entry that only names it
+        // as its default.
         named.filter(|_| group.id() == object.id()).map_or(Ok(None), |name| {
             Err(Error::io(format!("the signal of {}, {}, is missing", group.found.path_text(), lossy(&name))))
         })
@@ -170,7 +171,7 @@ impl<'a> Plot<'a> {
         if !is_data(&group)? {
             return Ok(None);
         }
-        // What is wrong with the group is no fault of this dataset's.
+        // A fault in the group does not keep this dataset from being read.
         let Ok(Some(plot)) = Self::of(&group) else { return cancel::check().map(|()| None) };
         let is_signal = plot.signals()?.iter().any(|field| field.node.id() == dataset.id());
         Ok((is_signal && dataset.decoded()?.shape() == plot.signal.node.decoded()?.shape()).then_some(plot))
@@ -254,7 +255,8 @@ impl<'a> Plot<'a> {
             let places = match counts(&self.group, &[&name[..], b"_indices"].concat())? {
                 None => vec![position],
                 Some(indices) if indices.len() > 1 || listed.len() != shape.len() => indices,
-                // A name for every axis says more than indices, which some programs count from 1.
+                // If every axis is named, the position in that list is tried before the indices, which some
+                // programs count from 1.
                 Some(indices) => [vec![position], indices].concat(),
             };
             coordinates.extend(self.named(name)?.map(|field| (field, places)));
@@ -288,14 +290,15 @@ impl<'a> Plot<'a> {
             }
         }
         numbered.sort_by_key(|(is_secondary, ..)| *is_secondary);
-        // The standard counts from the last axis. Many files count from the first, which their lengths give away.
+        // The standard counts from the last axis, but many files count from the first. Take the order in
+        // which more lengths fit.
         let fitting = |place: &dyn Fn(usize) -> usize| {
             let count = |extra: u64| {
                 let fits =
                     |number, values: &Shared| values.shape() == [shape[place(number)].saturating_add(extra)];
                 numbered.iter().filter(|(_, number, values, _)| fits(*number, values)).count()
             };
-            // Bin edges count too, but a tie goes to the order that needs fewer.
+            // Bin edges, which are one longer, fit too. A tie goes to the order with more exact fits.
             (count(0) + count(1), count(0))
         };
         let from_last = |number| shape.len() - number;

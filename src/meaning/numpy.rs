@@ -13,7 +13,7 @@ fn time_of(datatype: &Datatype) -> Option<(Decoded, i64)> {
     Decoded::of_numpy_time(tag).filter(|_| datatype.size == size_of::<i64>())
 }
 
-/// Returns whether it had any.
+/// Changes the type's tagged times to decoded ones, and returns whether it had any.
 fn decode_times(datatype: &mut Datatype) -> bool {
     if let Some((decoded, _)) = time_of(datatype) {
         datatype.class = Class::Decoded(decoded);

@@ -64,7 +64,8 @@ fn columns(table: &Object) -> Result<Columns> {
     Ok(columns)
 }
 
-/// A column of its own may have a name such as `trial_index`.
+/// Whether a dataset is the index of a ragged column. Its name cannot tell, as an ordinary column may be
+/// called `trial_index`.
 fn is_index(dataset: &Object) -> Result<bool> {
     Ok(type_of(dataset)?.is_some_and(|name| name == b"VectorIndex")
         || dataset.reader.snapshot.object(dataset.id())?.has_attribute(b"target")?)

@@ -18,7 +18,8 @@ use crate::volume::{Found, ObjectId, Snapshot};
 /// The most bytes of elements that a convention holds whole, as it does with labels.
 const LARGEST_HELD: u64 = 1 << 30;
 
-/// One look at a file, which notes the objects that its result rests on.
+/// A convention's access to a file during one request. It records the objects that are used, so that the
+/// result can be dropped when one changes.
 pub struct Reader<'a> {
     pub snapshot: &'a Snapshot,
     pub engine: &'a Arc<Engine>,
@@ -41,7 +42,7 @@ impl<'a> Reader<'a> {
         Object { reader: self, found }
     }
 
-    /// Notes an object that was looked at without a [`Object`].
+    /// Records the use of an object that was read without an [`Object`].
     pub fn rests_on(&self, id: ObjectId) {
         self.used.lock().insert(id);
     }
@@ -64,7 +65,7 @@ impl<'a> Object<'a> {
         self.found.object.kind == Kind::Dataset
     }
 
-    /// Empty for a file's root.
+    /// The name of the link through which it was reached. Empty for a file's root.
     pub fn name(&self) -> &[u8] {
         self.found.path.last().map_or(&[], Vec::as_slice)
     }
@@ -119,7 +120,7 @@ impl<'a> Object<'a> {
         self.reader.snapshot.object(self.id())?.attribute_names()
     }
 
-    /// One with a null dataspace has the shape `[0]`.
+    /// An attribute's value. One with a null dataspace has the shape `[0]`.
     pub fn attribute(&self, name: impl AsRef<[u8]>) -> Result<Option<Memory>> {
         let attribute = self.reader.snapshot.object(self.id())?.attribute(name.as_ref())?;
         Ok(attribute.map(|it| Memory {
@@ -159,7 +160,7 @@ impl<'a> Object<'a> {
     }
 }
 
-/// All of an array that is expected to be small.
+/// Reads all of an array that is expected to be small.
 pub fn held(array: &Shared) -> Result<Memory> {
     let datatype = array.datatype().clone();
     if element_count(array.shape()).saturating_mul(datatype.size as u64) > LARGEST_HELD {
@@ -183,7 +184,7 @@ pub fn integer(datatype: &Datatype, element: &[u8]) -> Option<i128> {
     }
 }
 
-/// `None` unless `read` takes every element.
+/// Converts each element with `read`. `None` if that gives `None` for any.
 pub fn each<T>(value: &Memory, read: impl Fn(&Datatype, &[u8]) -> Option<T>) -> Option<Vec<T>> {
     value
         .elements

@@ -15,8 +15,8 @@ use crate::model::{Class, Datatype, Elements, Heap, rehome};
 const LARGEST_LIST: u64 = 1 << 30;
 /// Neighbouring lists are read together, up to this many bytes.
 const BATCH: u64 = 4 << 20;
-/// This many ends are checked at once, so that a broken index is seldom found halfway through a read. The others
-/// are checked as they are read.
+/// This many ends are checked when the array is made, so that a broken index is seldom found halfway through
+/// a read. The others are checked as they are read.
 const CHECKED_FIRST: u64 = 1 << 20;
 
 /// The first axis of `items` counts them. `name` is that of `ends`, for errors.
@@ -92,7 +92,7 @@ impl Ragged {
         (items.end - items.start).saturating_mul(self.item.size as u64)
     }
 
-    /// The items, with whatever they name moved to `heap`.
+    /// Reads these items, and moves their variable-length data to `heap`.
     fn items(&self, items: Range<u64>, heap: &mut Heap, keep: Keep) -> Result<Vec<u8>> {
         match self.size_of(&items) {
             0 => return Ok(Vec::new()),

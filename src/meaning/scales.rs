@@ -79,7 +79,7 @@ pub fn is_scale(object: &Object) -> Result<bool> {
     Ok(object.is_dataset() && object.text("CLASS")?.is_some_and(|class| class == b"DIMENSION_SCALE"))
 }
 
-/// Whether a scale's values mean nothing.
+/// Whether a scale is a netCDF dimension without coordinates, so that its values mean nothing.
 pub fn is_only_a_dimension(scale: &Object) -> Result<bool> {
     Ok(scale.text("NAME")?.is_some_and(|name| name.starts_with(ONLY_A_DIMENSION)))
 }

@@ -24,7 +24,7 @@ const ENTRIES: u64 = 128 << 10;
 const LINES: usize = 64 << 10;
 /// In data that is not chunked, reading through a gap of this many values costs about as much as a new read.
 const GAP: u64 = 1024;
-/// A scan for few indices first asks of this many entries at once whether any is of interest.
+/// A scan for few indices tests this many entries at once, and skips them if none is wanted.
 const SIEVE: usize = 32;
 
 /// Checks `stored` and gives it as a dense array. `stored.starts` is read now, and the rest on request.
@@ -45,7 +45,8 @@ pub fn sparse_matrix(shape: [u64; 2], stored: Sparse, engine: &Arc<Engine>) -> R
     }
     let lines = shape[usize::from(!stored.is_by_rows)];
     let starts = checked_starts(&stored, lines)?;
-    // Threads whose turns lay in the same chunk would wait for the one that decodes it.
+    // A thread's turn covers at least two chunks, or threads would wait for each other to decode the same
+    // one.
     let chunk = stored.indices.grain()[0].max(stored.values.grain()[0]);
     let turns = turns(&starts, ENTRIES.max(chunk.saturating_mul(2)));
     Ok(Arc::new(Matrix { shape, stored, starts, turns, owner: Owner::unique(), engine: engine.clone() }))
@@ -117,7 +118,7 @@ fn is_of_interest(indices: &[u8], size: usize, first: u64, reach: u64, extent: u
     match size {
         4 => {
             let (first, reach) = (first as u32, reach.min(u32::MAX.into()) as u32);
-            // From this on, an index may be a negative one.
+            // Indices from 2^31 up may be negative ones, so they count as outside.
             let limit = extent.min(1 << 31) as u32;
             let indices = indices.as_chunks().0.iter().map(|&it| u32::from_ne_bytes(it));
             indices.fold(false, |any, index| any | (index.wrapping_sub(first) <= reach) | (index >= limit))
@@ -139,7 +140,7 @@ struct Matrix {
     stored: Sparse,
     starts: Vec<u64>,
     turns: Vec<u64>,
-    /// Of the cached results of scans for one index.
+    /// Owns the cached results of scans for one index.
     owner: Owner,
     engine: Arc<Engine>,
 }
@@ -176,7 +177,7 @@ impl Matrix {
         let (datatype, extent) = (self.stored.indices.datatype(), self.extent());
         let is_narrow = reach < extent / (4 * SIEVE as u64) && datatype.size >= 4;
         let block = if is_narrow { SIEVE } else { ENTRIES as usize };
-        // A piece that ends between chunks leaves none half used, to be kept or decoded again.
+        // Pieces end between chunks, so that no chunk is left half used, to be cached or decoded again.
         let chunk = Some(self.stored.indices.grain()[0]).filter(|&chunk| chunk <= ENTRIES).unwrap_or(1);
         let per_piece = ENTRIES / chunk * chunk;
         let mut indices = Vec::new();
@@ -291,7 +292,8 @@ impl Array for Matrix {
         let (lines, wanted) = if self.stored.is_by_rows { (rows, columns) } else { (columns, rows) };
         let (line_stride, index_stride) =
             if self.stored.is_by_rows { (columns.count, 1) } else { (1, columns.count) };
-        // Lines seldom end where chunks do. One index across more chunks than the cache holds would only churn it.
+        // Lines seldom end where chunks do, so a scan caches the unfinished ones. One index across a matrix
+        // that exceeds the cache counts as a scan, since caching it all would only evict it again.
         let is_scan =
             keep == Keep::Nothing || (wanted.count == 1 && lines.count > 1 && !self.fits_in_cache());
         let keep = if is_scan { Keep::Unfinished } else { keep };
@@ -313,7 +315,8 @@ impl Array for Matrix {
                     self.scatter(hits, values, &mut out.lock(), place)
                 });
             }
-            // One index across many lines, such as one gene, is small and takes long to find.
+            // One index across many lines, such as one gene, is small and slow to find, so the result is
+            // cached.
             let found = cache.get_or_load(key, || {
                 let mut found = cache.buffer(all.count as usize * size)?;
                 found.fill(0);

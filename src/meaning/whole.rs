@@ -19,7 +19,7 @@ use crate::model::{Class, Datatype, Heap};
 use crate::view;
 use crate::volume::ObjectId;
 
-/// Objects inside one another. `jq` takes 256 levels of JSON, and an object may need several.
+/// How deep objects may nest. `jq` takes 256 levels of JSON, and one object may need several.
 const DEEPEST: usize = 64;
 /// The most links and references that one value follows.
 const MOST_STEPS: u64 = 1 << 20;
@@ -41,18 +41,20 @@ pub fn needs_whole(datatype: &Datatype) -> bool {
     }
 }
 
-/// One journey through objects that hold one another, which keeps within the limits.
+/// A walk through the objects that make up one value. It detects cycles, and enforces the limits on depth,
+/// steps and memory.
 #[derive(Default)]
 pub struct Walk {
     /// The objects that the present one is inside.
     trail: Vec<ObjectId>,
-    /// The values so far, each with the number of levels that it has.
+    /// The finished values, each with its depth of nesting.
     known: HashMap<ObjectId, (Arc<Document>, usize)>,
     /// The longest that the trail has been inside the present object.
     deepest: usize,
     steps: u64,
     weight: u64,
-    /// Tells a limit of the whole from a refusal of one member, as both are ENOENT.
+    /// Set when the walk itself passes a limit. That fails the whole value, unlike a refusal of one member,
+    /// though both are ENOENT.
     has_passed_limit: bool,
 }
 
@@ -266,7 +268,8 @@ fn undecoded(path: &str, error: Error) -> Result<Document> {
     Ok(document)
 }
 
-/// A region counts stored elements, so it selects decoded ones only where the two match.
+/// The dataset's decoded values if they are laid out like the stored ones, and else the stored ones. A region
+/// reference counts stored elements.
 fn in_stored_shape(dataset: &Object) -> Result<Shared> {
     let stored = dataset.array()?;
     let decoded = dataset.decoded()?;

@@ -17,7 +17,7 @@ pub fn zeroed(len: u64) -> Result<Vec<u8>> {
 
 pub enum Block {
     Allocated(Vec<u8>),
-    /// The rest of the mapping is never touched, and so takes no memory.
+    /// The range is the usable part. The rest of the mapping is never touched, and so takes no memory.
     Mapped(MmapMut, Range<usize>),
 }
 

@@ -35,7 +35,7 @@ mod x86_64 {
 
     use super::LINE;
 
-    /// In runs: about the time that memory takes to answer.
+    /// How many runs ahead to prefetch. Copying that many takes about as long as memory does to answer.
     const AHEAD: usize = 8;
 
     impl super::Stream {
@@ -50,7 +50,8 @@ mod x86_64 {
             }
         }
 
-        /// Parts of lines need ordinary stores, so this fetches those of a later run.
+        /// For a target that starts or ends inside a cache line. Those lines need ordinary stores, so this
+        /// prefetches the same lines of a later run.
         fn copy_ragged(&mut self, source: &[u8], target: &mut [u8]) {
             let start = target.as_ptr();
             let stride = start.addr().wrapping_sub(std::mem::replace(&mut self.previous, start.addr()));

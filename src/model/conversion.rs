@@ -1,4 +1,4 @@
-//! Between elements as the file stores them and as memory holds them: byte order and string padding.
+//! Converting elements between their stored form and their form in memory: byte order and string padding.
 
 use std::ops::Range;
 
@@ -48,12 +48,13 @@ impl Conversion {
         self.swaps.is_empty() && self.strings.is_empty()
     }
 
-    /// If all that it does is to reverse the bytes of each number: their width.
+    /// The width of the numbers, if the conversion does nothing but reverse the bytes of each.
     pub fn as_reversal(&self) -> Option<usize> {
         self.swaps.uniform_width()
     }
 
-    /// Whether strings are padded in a way that some values would not survive.
+    /// Whether some strings are stored with spaces or a terminator, so that not every value reads back as
+    /// written.
     pub fn alters_strings(&self) -> bool {
         !self.strings.is_empty()
     }

@@ -15,7 +15,7 @@ pub struct OriginalLink {
     pub header: Option<Header>,
 }
 
-/// What in a type's elements points to other places in their file. Only plain ones can be copied as bytes.
+/// Whether a type's elements point to other places in their file. Only plain ones can be copied as bytes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Content {
     Plain,
@@ -31,13 +31,13 @@ pub struct StoredForm {
     /// `None` for a null dataspace.
     pub space: Option<Dataspace>,
     pub content: Content,
-    /// In the file. For content that is not plain it may be a few bytes off.
+    /// The stored size of an element. For content that is not plain it may be a few bytes off.
     pub element_size: usize,
     /// How many chunks have been written. Data that is not chunked counts as one.
     pub written: u64,
     /// Where contiguous data begins.
     pub offset: Option<u64>,
-    /// One plain element as unwritten parts read, or nothing for zeros.
+    /// The fill value as stored, for plain content. Empty means zeros.
     pub fill: Vec<u8>,
 }
 
@@ -65,13 +65,13 @@ pub enum Dangling {
     MakeNull,
 }
 
-/// What a step of the copy leaves to do, or to say.
+/// What a step of the copy leaves to be done or reported.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Remainder {
     /// Objects that references lead to, and that have no copy yet. If there are any, the step has not been
     /// done, and is to be repeated once they have.
     pub unmet: Vec<Header>,
-    /// Objects that have been made, whose attributes wait for their references.
+    /// Copied objects whose attributes hold references, and so have yet to be written.
     pub referring: Vec<Address>,
     /// How many references were made null.
     pub nulled: u64,

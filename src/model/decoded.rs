@@ -13,13 +13,14 @@ pub enum Decoded {
     Duration { unit: TimeUnit },
     /// An `i32` that is an index among the labels. A negative one is missing.
     Category(Arc<Labels>),
-    /// A value that may be missing. A float is so if it is NaN. Any other is followed by a byte that is 1 if so.
-    /// The base is a number, a boolean or a string.
+    /// A number, boolean or string that may be missing. A missing float is NaN. Any other type is followed by
+    /// a byte that is 1 for a missing value.
     Nullable(Box<Datatype>),
 }
 
 impl Decoded {
-    /// The time that h5py's tag on an opaque type names, as in `<M8[D]`, and how many of its unit one count is.
+    /// Parses h5py's tag on an opaque type, such as `<M8[D]`. Returns the type of time, and the factor that
+    /// takes stored counts to its unit: 86,400 from days to seconds.
     pub fn of_numpy_time(tag: &str) -> Option<(Self, i64)> {
         let (kind, symbol) = tag.strip_suffix(']')?.split_once('[')?;
         let (unit, factor) = match symbol {

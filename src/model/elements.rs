@@ -32,7 +32,7 @@ impl Heap {
         start.to_ne_bytes()
     }
 
-    /// The bytes that it takes.
+    /// The heap's size in bytes.
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -2,7 +2,8 @@
 
 use super::{Class, Datatype, Heap};
 
-/// Copies what `elements` name in one heap to another, and makes them name the copies.
+/// Copies the variable-length data of `elements` from one heap to another, and points their slots at the
+/// copies.
 pub fn rehome(datatype: &Datatype, elements: &mut [u8], from: &Heap, to: &mut Heap) {
     for element in elements.chunks_exact_mut(datatype.size) {
         datatype.for_each_leaf(0, &mut |offset, leaf| {

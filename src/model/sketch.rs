@@ -36,7 +36,7 @@ pub enum Body {
     Datatype(Datatype),
 }
 
-/// Of a dataset or an attribute.
+/// The type, shape and perhaps the value of a dataset or an attribute.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Outline {
     pub datatype: Datatype,

@@ -17,7 +17,7 @@ type Text = Arc<dyn Fn() -> String + Send + Sync>;
 #[derive(Clone)]
 pub struct Control {
     reports: Vec<(&'static [u8], Text)>,
-    /// The directory that it is in.
+    /// The directory that holds this `.h5fs`.
     top: Option<Arc<dyn Directory>>,
 }
 
@@ -35,7 +35,7 @@ impl Control {
         Self { reports: vec![(b"log", Arc::new(logging::recent)), (b"stats", Arc::new(stats))], top: None }
     }
 
-    /// Its entry in `top`, whose datasets its help then names.
+    /// The `.h5fs` of the directory `top`, whose help takes its examples from the datasets there.
     pub fn inside(&self, top: &Entry) -> Entry {
         Entry::directory(Self { top: top.as_directory().ok().cloned(), ..self.clone() })
     }

@@ -18,7 +18,7 @@ use crate::view::{self, Pick};
 use crate::volume::{ObjectId, Version};
 use crate::{cancel, catalog, zarr};
 
-/// A view that rests on more objects than this is taken to rest on all.
+/// A view that depends on more objects than this is taken to depend on the whole file.
 pub const MOST_TRACKED: usize = 64;
 const KEPT: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 const KEPT_FOR: Duration = Duration::from_secs(5);
@@ -28,14 +28,14 @@ pub struct Derived {
     pub array: Shared,
     /// One for each axis of the full shape, if the recipe has a step that needs them.
     axes: Vec<Axis>,
-    /// For the column of values in its long form.
+    /// The name of the column of values in the array's long form.
     name: Vec<u8>,
     pub used: Arc<[ObjectId]>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
-    /// The address of the open file, which its entry keeps from being reused.
+    /// The address in memory of the open file. [`Kept`] holds the file, so no other can get that address.
     file: usize,
     object: ObjectId,
     path: Vec<Vec<u8>>,
@@ -91,7 +91,8 @@ impl Derivations {
             kept.derived.clone()
         });
         if let Some(derived) = known {
-            // Asking for their version makes the request rest on them, as deriving it would have.
+            // Asking for their version records in the snapshot that this request uses them, as deriving the
+            // array would have.
             super::version_of(snapshot, &derived.used);
             return Ok(derived);
         }
@@ -128,7 +129,7 @@ pub fn of(scope: Scope, recipe: &Recipe) -> Result<Derived> {
     derivations.get_or_derive(scope, Key { steps: recipe.steps.clone(), ..key.clone() }, all_steps)
 }
 
-/// Takes a recipe's steps from another array of the same shape.
+/// Applies a recipe's steps to `array`, which has the same shape as the recipe's own.
 pub fn steps_on(scope: Scope, recipe: &Recipe, array: Shared) -> Result<Shared> {
     let base = Derived { array, ..base(scope, recipe, recipe.steps.iter().any(Step::needs_axes))? };
     Ok(recipe.steps.iter().try_fold(base, |derived, step| derived.after(scope, step))?.array)
@@ -164,8 +165,8 @@ fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
     })
 }
 
-/// A convention gives the axes of the decoded array. The stored one may have an axis more, for the characters
-/// of its strings, or be shorter than its unlimited dimension.
+/// Fits the axes that a convention gives for the decoded array to `shape`. The stored array may have one more
+/// axis, for the characters of its strings, or be shorter than its unlimited dimension.
 fn fitted(mut axes: Vec<Axis>, shape: &[u64]) -> Vec<Axis> {
     axes.resize(shape.len(), Axis::default());
     for (axis, &extent) in axes.iter_mut().zip(shape) {

@@ -99,7 +99,8 @@ impl Listing for Links {
 }
 
 impl Links {
-    /// The group's address means nothing once another program has changed its file.
+    /// The group that is being listed, found again by name if another program has changed the file and so
+    /// voided its address.
     fn group_now(&self, scope: Scope) -> Result<Arc<Group>> {
         let snapshot = scope.snapshot()?;
         let is_known = self.era == snapshot.era() && self.group.0.id().is_in_main_file();
@@ -110,7 +111,8 @@ impl Links {
     }
 }
 
-/// A dataset whose listed form is shadowed or impossible is listed raw.
+/// The entries that a link is listed as: for a dataset, one for each form in `-o list=`. If a form is
+/// impossible or its name is taken, the raw dataset is listed instead.
 fn forms_of(scope: Scope, group: &Group, link: &Link, shown: &[u8]) -> Result<Vec<(Vec<u8>, Entry)>> {
     let snapshot = scope.snapshot()?;
     let entry = of_link(snapshot, &group.0, link);

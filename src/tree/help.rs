@@ -122,7 +122,7 @@ impl Candidate {
     }
 }
 
-/// The examples are of what can be read, so this fails only if it is cancelled.
+/// The help's text. Datasets that cannot be read are skipped, so this fails only if it is cancelled.
 pub fn text(scope: Scope, top: Option<&Arc<dyn Directory>>) -> Result<String> {
     let mut lines = vec![
         ("cat .tree".to_owned(), "all that is here"),
@@ -162,7 +162,7 @@ pub fn text(scope: Scope, top: Option<&Arc<dyn Directory>>) -> Result<String> {
     Ok(text + ENDING)
 }
 
-/// Runs `work` in the scope of what a directory holds.
+/// Runs `work` with a snapshot of the directory's own HDF5 file, if it is the root of one.
 fn inside<T>(scope: Scope, directory: &dyn Directory, mut work: impl FnMut(Scope) -> Result<T>) -> Result<T> {
     match directory.volume() {
         Some(volume) => volume.visit(|snapshot| work(Scope { snapshot: Some(snapshot), ..scope })),
@@ -194,7 +194,7 @@ impl Search {
             let mut left = MOST_ENTRIES;
             while let Some((directory, path)) = pending.pop_front().filter(|_| left > 0) {
                 let Ok(listing) = directory.list(scope) else { continue };
-                // One large directory leaves some of the search to the others.
+                // Spend at most half of what is left on one directory, so that the others are searched too.
                 for n in 0..listing.count().min(left.div_ceil(2)) {
                     cancel::check()?;
                     left -= 1;

@@ -37,7 +37,8 @@ pub fn may_be_hidden(name: &[u8]) -> bool {
     split(name).is_some()
 }
 
-/// Gives `found`, the directory's own answer for `name`, unless that is a plain "no such entry".
+/// Returns `found`, the directory's own answer for `name`. Only if that is a quiet ENOENT is a hidden name
+/// tried.
 pub fn or_hidden(
     found: Result<Entry>,
     scope: Scope,

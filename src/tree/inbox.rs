@@ -1,4 +1,4 @@
-//! `.import/`, where a file that is copied in becomes a dataset or a group of the group around it.
+//! `.import/`: a file that is copied into it becomes a dataset or group in the group that holds it.
 //!
 //! It lists nothing. A file with no importer is an ordinary plain file of the group, and a subdirectory is a
 //! group. Those can be looked up here, as `cp -r` and `rsync` look for what they have just made.

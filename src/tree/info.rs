@@ -23,7 +23,7 @@ const LARGEST_VALUE: usize = 64 << 10;
 pub struct Info(pub Found);
 
 impl Item for Info {
-    /// Conventions look at its neighbours.
+    /// Conventions look at the object's neighbours.
     fn may_rest_on_anything(&self) -> bool {
         true
     }
@@ -186,7 +186,7 @@ fn attributes(object: &Object) -> Result<Facts> {
     Ok(object.attribute_names()?.iter().map(|name| (lossy(name).into_owned(), value(name))).collect())
 }
 
-/// Attributes, filters and sources get a line each. A shape stays on one, unlike in pretty-printed JSON.
+/// Formats the facts as JSON. Attributes, filters and sources get a line each, but a shape stays on one.
 fn lay_out(facts: &Facts) -> String {
     let block = |open, lines: Vec<String>, close| format!("{open}\n    {}\n  {close}", lines.join(",\n    "));
     let fact = |(key, value): (&String, &Value)| {

@@ -16,14 +16,14 @@ const DEEPEST: usize = 2048;
 /// Linux's limit on a symlink's text.
 const LONGEST_TEXT: usize = 4095;
 
-/// A group, and the directories through which it was reached.
+/// A group, and the chain of directories through which it was reached from the root.
 #[derive(Debug)]
 pub struct Lineage {
     pub found: Found,
     pub parent: Option<Arc<Lineage>>,
     /// Whether this directory's name is only one of several for its group.
     pub is_alias: bool,
-    /// Its link in the parent.
+    /// The name of its link in the parent.
     name: Vec<u8>,
     depth: usize,
 }
@@ -42,7 +42,7 @@ fn relative<'a>(up: usize, down: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> 
     if parts.is_empty() { b".".to_vec() } else { parts.join(&b'/') }
 }
 
-/// The target that a symlink's text shows, if that text was made to lead nowhere.
+/// If a symlink's text was made by [`Lineage::dead_end`], the target that it shows.
 pub fn dead_end_target(mut text: &[u8]) -> Option<&[u8]> {
     while let Some(rest) = text.strip_prefix(b"../") {
         text = rest;
@@ -95,7 +95,8 @@ impl Lineage {
             .then_some(text)
     }
 
-    /// Text that shows a link's target and leads nowhere, for where the plain path might lead somewhere.
+    /// The text for a symlink that must dangle: `target` below `.h5fs/dangling/`, which never exists. The
+    /// plain path might name a view, or a file outside the mount.
     fn dead_end(&self, snapshot: &Snapshot, target: &[u8]) -> Vec<u8> {
         let mut control = CONTROL.to_vec();
         while self
@@ -139,7 +140,7 @@ pub fn of_link(snapshot: &Snapshot, directory: &Arc<Lineage>, link: &Link) -> En
     let found = match (snapshot.follow(&directory.found, link), plain_text) {
         (Ok(found), None) => found,
         (Ok(_), Some(text)) => return symlink(text),
-        // A target that is damaged is not absent, and must not look so.
+        // A damaged target must not look absent, so the symlink leads to it as usual.
         (Err(error), Some(text)) if error.errno() == libc::EIO => return symlink(text),
         (Err(error), _) if is_hard || error.errno() == libc::EIO => return Entry::file(Broken(error)),
         (Err(error), _) => return symlink(directory.dangling(snapshot, link, &error)),
@@ -147,7 +148,8 @@ pub fn of_link(snapshot: &Snapshot, directory: &Arc<Lineage>, link: &Link) -> En
     of_found(directory, link, found)
 }
 
-/// The entry of a link that is shown as its object, which has been found.
+/// The entry for a link that is shown as its object rather than as a symlink. Only a link back to an ancestor
+/// becomes a symlink, to break the cycle.
 pub fn of_found(directory: &Arc<Lineage>, link: &Link, found: Found) -> Entry {
     match found.object.kind {
         Kind::Dataset => Entry::file(DatasetFile(found.object)),

@@ -25,7 +25,7 @@ pub struct Names {
 }
 
 impl Names {
-    /// Names that Linux cannot hold are listed by their stand-ins.
+    /// Names that Linux cannot hold are listed by their stand-ins (see [`Aliases`]).
     pub fn of(directory: Arc<dyn Directory>, names: Vec<Vec<u8>>) -> Box<dyn Listing> {
         let aliases = Aliases::of_files(names.iter().map(Vec::as_slice));
         let names = names.iter().map(|name| aliases.shown(name).to_vec()).collect();

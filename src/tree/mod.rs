@@ -2,6 +2,10 @@
 //!
 //! An [`Entry`] is a [`Directory`], a [`File`] or a symlink. It holds no data, only what it takes to find
 //! some, so it is cheap to keep. A new kind of directory or file is one file here that implements its trait.
+//!
+//! To follow a lookup, start at `group`. A name that is no link goes to `views`, which takes it apart with
+//! `view_names` into a [`Recipe`] and a format. Opening the file then has `resolve` turn the recipe into an
+//! array.
 
 mod array;
 mod attributes;
@@ -62,14 +66,14 @@ use crate::volume::{ObjectId, Snapshot, Version, Volume};
 #[derive(Clone)]
 pub struct Style {
     pub views: view::Context,
-    /// The HDF5 path of the group that stands for each file.
+    /// The HDF5 path of the group that is shown as each file's root (`-o root=`).
     pub root: Vec<u8>,
     pub list: Vec<Listed>,
     pub is_writable: bool,
     pub derivations: Arc<Derivations>,
 }
 
-/// What a request has at hand.
+/// What a request can use: the mount's settings, and a snapshot of the HDF5 file that it is in.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub style: &'a Style,
@@ -87,12 +91,13 @@ pub type Objects = SmallVec<[ObjectId; 1]>;
 
 /// What directories and files have in common.
 pub trait Item: Send + Sync {
-    /// The objects that it is made from. It stays the same for as long as they do.
+    /// The objects that the entry is made from. It is unchanged for as long as they are.
     fn depends_on(&self) -> Objects {
         Objects::new()
     }
 
-    /// Whether it also rests on objects that only making its content would tell.
+    /// Whether the entry may also depend on objects that are known only once its content is made. Any change
+    /// to the file then counts as a change to it.
     fn may_rest_on_anything(&self) -> bool {
         false
     }
@@ -102,7 +107,7 @@ pub trait Item: Send + Sync {
         false
     }
 
-    /// What it is to xattrs and to edits.
+    /// What the entry is in HDF5's terms, which decides its xattrs and what an edit of it means.
     fn role(&self, _scope: Scope) -> Result<Role> {
         Ok(Role::View(self.depends_on().first().copied()))
     }
@@ -118,24 +123,26 @@ pub trait Directory: Item {
 
     fn list(self: Arc<Self>, scope: Scope) -> Result<Box<dyn Listing>>;
 
-    /// The volume that begins here. `lookup`, `list`, `role` and all below get a snapshot of it.
+    /// The HDF5 file whose root this directory is. `lookup`, `list`, `role` and all entries below need a
+    /// snapshot of it.
     fn volume(&self) -> Option<&Arc<Volume>> {
         None
     }
 }
 
 pub trait File: Item {
-    /// `None` if it takes [`open`](Self::open) to tell, and that may be slow.
+    /// `None` if only [`open`](Self::open) can tell the size, which may be slow.
     fn size(&self, scope: Scope) -> Result<Option<u64>>;
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>>;
 
-    /// The same bytes for a reader that needs no size, if they are text that takes a pass to measure.
+    /// For text that takes a whole pass to measure: the same bytes as a stream, for a reader that needs no
+    /// size.
     fn text(&self, _scope: Scope) -> Result<Option<Text>> {
         Ok(None)
     }
 
-    /// Whether its content holds all its bytes in memory, outside the cache's budget.
+    /// Whether the opened content holds all its bytes in memory, outside the cache's budget.
     fn is_held_whole(&self) -> bool {
         true
     }
@@ -161,9 +168,9 @@ pub struct Details {
     pub modified: SystemTime,
     /// 1 for a directory, which tells `find` that its subdirectories are not counted.
     pub links: u32,
-    /// The bytes that it takes up, if that is not its size.
+    /// The bytes that it takes on disk, if that is not its size.
     pub stored: Option<u64>,
-    /// Whether these and the size hold for as long as its objects do not change.
+    /// Whether these details and the size may be cached until the entry's objects change.
     pub is_settled: bool,
 }
 
@@ -219,7 +226,7 @@ impl Entry {
         }
     }
 
-    /// The volume that begins here.
+    /// The HDF5 file whose root this entry is.
     pub fn volume(&self) -> Option<&Arc<Volume>> {
         self.as_directory().ok()?.volume()
     }
@@ -240,7 +247,8 @@ impl Entry {
         self.item().map_or_else(|| Details::of_objects(scope, &[]), |item| item.details(scope))
     }
 
-    /// Differs whenever its content or its details may. `None` outside a volume, where nothing tells.
+    /// A value that changes whenever the entry's content or details may have. `None` outside an HDF5 file,
+    /// where changes are not tracked.
     pub fn version(&self, scope: Scope) -> Option<Version> {
         if self.item().is_some_and(Item::may_rest_on_anything) {
             return scope.snapshot.map(Snapshot::version_of_everything);

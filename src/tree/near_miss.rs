@@ -14,7 +14,7 @@ pub fn near_miss(scope: Scope, name: &[u8], base: &dyn Fn(&[u8]) -> Result<Optio
     let (before_slices, slices) = name.split_at(memchr::memchr(b'@', name).unwrap_or(name.len()));
     let is_array = |name: &[u8]| match base(name) {
         Ok(Some(Base::Object(Found { object, .. }))) if object.kind == Kind::Dataset => {
-            // People do keep `notes.txt` beside `notes`.
+            // No advice for a plain file: `notes.txt` beside `notes` is an ordinary name.
             scope.snapshot.is_some_and(|snapshot| snapshot.dataset(object.id).is_ok_and(|it| !is_plain(&it)))
         }
         Ok(Some(Base::Object(_))) => !slices.is_empty(),
@@ -45,7 +45,8 @@ pub fn near_miss(scope: Scope, name: &[u8], base: &dyn Fn(&[u8]) -> Result<Optio
     Some(Error::new(libc::ENOENT, advice))
 }
 
-/// Editors and shells probe for endings such as `.swp` and `.gz`, which are no news.
+/// Whether an unknown ending deserves advice. Editors and shells probe for others, such as `.swp` and `.gz`,
+/// which should fail quietly.
 fn is_meant_as_view(ending: &str) -> bool {
     const OTHER_FORMATS: [&str; 20] = [
         "jpg", "jpeg", "gif", "bmp", "webp", "svg", "pdf", "xlsx", "xls", "txt", "dat", "raw", "bin", "mat",

@@ -13,7 +13,7 @@ pub struct DatasetFile(pub ObjectStat);
 /// An empty file with the type in its xattrs.
 pub struct NamedType(pub ObjectStat);
 
-/// A link to something damaged. Not even its kind is known, so it is listed, and all else gives the error.
+/// A link to a damaged object. It is listed as a file, and every other request gives the error.
 pub struct Broken(pub Error);
 
 fn link_count(scope: Scope, object: ObjectStat) -> Result<u32> {

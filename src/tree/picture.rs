@@ -1,4 +1,5 @@
-//! A `.png` that is drawn by words such as `viridis`, from decoded values, or as a line.
+//! A `.png` whose colours h5fs chooses: one named with words such as `viridis`, one of decoded values, or the
+//! plot of one axis.
 
 use std::sync::Arc;
 

@@ -19,7 +19,7 @@ pub struct Recipe {
     pub steps: Vec<Step>,
     /// How the object was reached, as conventions look at its name and its neighbours.
     pub found: Option<Arc<Found>>,
-    /// The other objects that the array was found to rest on.
+    /// The other objects that the array depends on, such as its labels. [`Self::settle`] finds them.
     pub others: Arc<[ObjectId]>,
 }
 
@@ -32,7 +32,7 @@ pub enum Reading {
     OwnTable,
 }
 
-/// What lies between an array's values and those that are stored.
+/// Which convention, if any, turns the stored values into the array's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decoding {
     Nothing,
@@ -46,7 +46,7 @@ pub enum Step {
     Slice(Vec<u8>),
     Field(Vec<u8>),
     Frame(u64),
-    /// The long form, unless it is a table already.
+    /// The array as a table: its long form, with a row for each element, unless it is a table already.
     Table,
 }
 
@@ -80,7 +80,8 @@ impl Recipe {
         self.attribute.is_none() && self.reading == Reading::Stored && self.steps.is_empty()
     }
 
-    /// Whether it takes a convention to make it. Such an array is written only as text.
+    /// Whether making the array takes a convention, for decoding or for labels. Such an array can be written
+    /// only as text.
     pub fn is_derived(&self) -> bool {
         self.reading != Reading::Stored || self.steps.iter().any(Step::needs_axes)
     }
@@ -105,7 +106,7 @@ impl Recipe {
             .collect()
     }
 
-    /// As [`array`](Self::array), and notes what that rests on.
+    /// As [`array`](Self::array), and records in `others` the objects that the array depends on.
     pub fn settle(&mut self, scope: Scope) -> Result<Arc<dyn Array>> {
         if !self.is_derived() {
             return self.array(scope);
@@ -140,7 +141,7 @@ impl Recipe {
         meaning::decode(&object)?.map(|meaning| work(&object, meaning)).transpose()
     }
 
-    /// For the recipe of a dataset.
+    /// Which convention decodes the array. Only for the recipe of a dataset.
     pub fn decoding(&self, scope: Scope) -> Result<Decoding> {
         let kind = |_: &Object, meaning: Meaning| {
             Ok(if meaning.can_be_packed() { Decoding::Cf } else { Decoding::Other })
@@ -148,7 +149,7 @@ impl Recipe {
         Ok(self.with_meaning(scope, kind)?.unwrap_or(Decoding::Nothing))
     }
 
-    /// What makes stored elements of the array's values. `None` if they are stored as they are.
+    /// The packer that turns decoded values back into stored elements. `None` if nothing is decoded.
     pub fn packer(&self, scope: Scope) -> Result<Option<Packer>> {
         self.with_meaning(scope, |object, meaning| match meaning.can_be_packed() {
             true => Packer::of(object, meaning.array.datatype()),
@@ -158,7 +159,7 @@ impl Recipe {
         })
     }
 
-    /// The same selection from another array of the same shape.
+    /// Applies this recipe's steps to another array of the same shape.
     pub fn steps_on(&self, scope: Scope, array: Arc<dyn Array>) -> Result<Arc<dyn Array>> {
         derived::steps_on(scope, self, array)
     }

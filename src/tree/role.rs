@@ -19,12 +19,12 @@ pub enum Role {
     /// The directory of an object's attributes.
     Attributes(ObjectId),
     Attribute(ObjectId, Vec<u8>),
-    /// A file while it is written, which is to become an object of this group: `NAME.npy`, with the name `NAME`,
-    /// or a file in `.import/`, with its own name.
+    /// A file that is being written, and is to become an object of this group. The name is `NAME` for
+    /// `NAME.npy`, and the whole file name in `.import/`.
     Import(Arc<Lineage>, Vec<u8>, Arrival),
     /// A group's `.import/`.
     Inbox(Arc<Lineage>, Existing),
-    /// A picture, or a whole value by the conventions of its file.
+    /// A view that is made from the object as a whole, such as a picture, a `.decoded.json` or a `.tree`.
     Derived(ObjectId),
     /// Anything else, and the object that it is a view of.
     View(Option<ObjectId>),
@@ -52,8 +52,8 @@ impl Role {
         }
     }
 
-    /// Whether its name is one that people also give to files, as with `data.csv` beside the group `data`, or
-    /// `w.parquet` beside the dataset `w`. A new file or directory takes such a name over.
+    /// Whether this view gives up its name to a new file or directory. It does if people also give such names
+    /// to files, as with `data.csv` beside the group `data`, or `w.parquet` beside the dataset `w`.
     pub fn yields(&self) -> bool {
         use Format::*;
         match self {

@@ -45,7 +45,8 @@ fn last_word(stem: &[u8]) -> Option<(&[u8], Word<'_>)> {
         .or_else(|| memchr::memrchr(b'@', stem).map(|at| (&stem[..at], Word::Slice(&stem[at + 1..]))))
 }
 
-/// Each way to read a name without its suffix as a base and words, the longest base first. The first has no words.
+/// Each way to split a name, without its suffix, into a base and words. The first is the whole name with no
+/// words, and each next one takes another word off.
 pub fn readings(stem: &[u8]) -> impl Iterator<Item = (&[u8], Vec<Word<'_>>)> {
     std::iter::successors(Some((stem, Vec::new())), |(base, words)| {
         last_word(base).map(|(rest, word)| (rest, [&[word], &words[..]].concat()))

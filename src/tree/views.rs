@@ -16,10 +16,10 @@ use crate::meaning::{self, Reader};
 use crate::view::{self, Format, Picture, impossible};
 use crate::volume::Found;
 
-/// What a view is of.
+/// The object or array that a view is made from.
 pub enum Base {
     Object(Found),
-    /// The group whose directory the name is in, for a name that starts with its dot.
+    /// The directory's own group, for a name with no base, such as `.attrs`.
     OwnGroup(Found),
     Array(Recipe),
 }
@@ -31,10 +31,12 @@ pub fn lookup(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<B
         Some(Suffix::Format(Format::Png)) => Picture::readings(stem).collect(),
         _ => vec![Ok((stem, Picture::default()))],
     };
-    // The longest real name is the base. Without a suffix the first reading is the name itself, which is not real.
+    // The longest real name wins as the base. Without a suffix, the first reading is `name` itself, which the
+    // caller has already failed to find.
     for (number, picture) in pictures.iter().enumerate() {
         let (stem, picture) = picture.clone()?;
-        // Picture words come last, so nothing before them is taken apart until they are all off.
+        // Picture words such as `.viridis` come last, so slices and `.decoded` are split off only once those
+        // are all off.
         let most = if number + 1 == pictures.len() { usize::MAX } else { 1 };
         for (base_name, words) in readings(stem).take(most).skip(usize::from(suffix.is_none())) {
             let is_of_own_group = matches!(
@@ -62,8 +64,8 @@ pub fn lookup_array(
     }
 }
 
-/// The endings that make views of an object, for `.info`. Those of its decoded values are left out unless it
-/// `is_encoded`, as they would be the same.
+/// The endings that make views of an object, for `.info`. The `.decoded` ones are listed only if it
+/// `is_encoded`, as they would otherwise show the same.
 pub fn endings_of(scope: Scope, found: &Found, is_encoded: bool) -> Vec<String> {
     let formats = Format::SUFFIXES.iter().filter(|(name, _)| *name != "tif");
     let formats = formats.map(|&(name, format)| (name, Suffix::Format(format)));
@@ -73,7 +75,8 @@ pub fn endings_of(scope: Scope, found: &Found, is_encoded: bool) -> Vec<String> 
     };
     let is_dataset = found.object.kind == Kind::Dataset;
     let mut endings = Vec::new();
-    // A group that is no table fails for every format, each time after a look at all its members.
+    // Test a group with one format first. If it is no table all formats fail, and each would look at all its
+    // members.
     if is_dataset || exists(&[], Suffix::Format(Format::Raw)) {
         let decoded = (is_encoded && is_dataset).then_some((".decoded", &[Word::Decoded][..]));
         for (start, words) in [("", &[][..])].into_iter().chain(decoded) {
@@ -134,7 +137,8 @@ fn view_of(
         entry_for(scope, recipe, suffix, picture)
     };
     entry().map_err(|error| {
-        // On a writable mount the name has to stay free for a new file.
+        // On a writable mount a view that cannot be decoded counts as absent, so that a new file can have its
+        // name.
         let is_in_the_way = is_derived && scope.style.is_writable && error.errno() == libc::EIO;
         if is_in_the_way { error.with_errno(libc::ENOENT) } else { error }
     })
@@ -155,7 +159,8 @@ fn is_one_array(scope: Scope, found: &Found) -> Result<bool> {
     Ok(array.is_some_and(|array| !meaning::needs_whole(array.datatype())))
 }
 
-/// An NXdata group is its signal to `G@0.png`, and its table to `G.csv`.
+/// Switches a group's recipe to the group's own table, if it has one and the name asks for a table. For an
+/// NXdata group, `G@0.png` shows the signal and `G.csv` the table.
 fn prefer_own_table(scope: Scope, recipe: Recipe, words: &[Word], suffix: Suffix) -> Result<Recipe> {
     let is_tabular = match suffix {
         Suffix::Format(format) => {
@@ -173,7 +178,7 @@ fn prefer_own_table(scope: Scope, recipe: Recipe, words: &[Word], suffix: Suffix
     if meaning::own_table(&group)?.is_none() {
         return Ok(recipe);
     }
-    // Slices that name axes, or have several, are of the signal.
+    // A slice by labels, or on several axes, cannot be of the table, so it selects from the signal.
     let is_of_signal =
         |word: &Word| matches!(word, Word::Slice(text) if meaning::has_labels(text) || text.contains(&b','));
     Ok(match words.iter().take_while(|word| **word != Word::Table).any(is_of_signal) {

@@ -20,12 +20,13 @@ const ESCAPE: &[u8] = b"h5fs.attr.";
 /// Linux's limits on a name, and on a value or the list of names.
 const LONGEST_NAME: usize = 255;
 const LARGEST: usize = 64 << 10;
-/// What is listed, names and values, when the names alone are too many. A copy cannot have them all anyway,
-/// and this much fits in the one block that ext4 has for a file's xattrs, so the copy does not fail there.
+/// If the names alone pass Linux's limit, only attributes whose names and values total this much are listed.
+/// A copy cannot have them all anyway, and this much fits in ext4's one block for a file's xattrs, so `cp -a`
+/// does not fail there.
 const SAMPLE: usize = 2 << 10;
 /// What ext4 adds to each xattr's name and value.
 const OVERHEAD: usize = 24;
-/// Taken for the text of an element's references, as finding their paths would search the whole file.
+/// The assumed length of a reference's text, since finding its real path would search the whole file.
 const REFERENCE_TEXT: u64 = 256;
 
 /// The parts of a dataset's description.
@@ -103,7 +104,7 @@ pub fn get(scope: Scope, role: &Role, name: &Name) -> Result<Vec<u8>> {
 pub fn list(scope: Scope, role: &Role) -> Result<Vec<u8>> {
     let mut list = Vec::new();
     for (word, each) in PROPERTIES {
-        // The attributes of a dataset whose type is refused are still worth having.
+        // An error is ignored, so that a dataset of an unsupported type still lists its attributes.
         if let Ok(Some(_)) = property(scope, role, each) {
             list.extend([USER, OURS, word.as_bytes(), b"\0"].concat());
         }
@@ -145,7 +146,7 @@ fn value_fits(object: &Object, name: &[u8], room: usize) -> Result<bool> {
     if count > room as u64 {
         return Ok(false);
     }
-    // No elements can still be many empty lists.
+    // An empty array can still be long as text: the shape (1000, 0) is 1000 empty lists.
     if count > 0 && longest_text(&datatype).is_some_and(|each| each.saturating_mul(count) <= room as u64) {
         return Ok(true);
     }
@@ -156,7 +157,8 @@ fn value_fits(object: &Object, name: &[u8], room: usize) -> Result<bool> {
 fn longest_text(datatype: &Datatype) -> Option<u64> {
     const BRACKETS: u64 = 2 * 32 + 1;
     let text = match &datatype.class {
-        // JSON writes a control character in six bytes, and no number needs more for each of its own.
+        // Six bytes of JSON for each stored byte are enough for any number, and for an escaped control
+        // character.
         Class::Integer { .. } | Class::Float { .. } | Class::Complex { .. } | Class::Bool => {
             6 * datatype.size as u64
         }

@@ -17,7 +17,7 @@ pub fn find(scope: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
     }
 }
 
-/// A node of a store, with the way to it. After an edit that way leads to the node of a new store.
+/// A node of a Zarr store, with its path. An edit makes a new store, in which the path finds the node again.
 #[derive(Clone)]
 struct Part {
     group: Arc<Lineage>,
@@ -77,7 +77,8 @@ impl Item for Part {
         Ok(if self.path.is_empty() { Role::Derived(id) } else { Role::View(Some(id)) })
     }
 
-    /// A chunk that was written gets its stored form at the next commit, which changes no version.
+    /// Not cached on a writable mount: a written chunk changes size when the next commit stores it, and that
+    /// changes no version.
     fn details(&self, scope: Scope) -> Result<Details> {
         Ok(Details {
             is_settled: !scope.style.is_writable,
@@ -99,7 +100,8 @@ impl Directory for Part {
 }
 
 impl File for Part {
-    /// On a writable mount the size is taken from the content, so that the two agree across a commit.
+    /// On a writable mount the caller has to take the size from the content, so that the two agree across a
+    /// commit.
     fn size(&self, scope: Scope) -> Result<Option<u64>> {
         Ok(self.now(scope)?.node.size().filter(|_| !scope.style.is_writable))
     }

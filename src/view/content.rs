@@ -12,7 +12,7 @@ const SEQUENTIAL: u64 = 128 << 10;
 pub trait Content: Send + Sync {
     fn size(&self) -> u64;
 
-    /// Short only at the end.
+    /// Returns fewer than `len` bytes only at the end of the content.
     fn read(&self, offset: u64, len: usize, cursor: &Cursor) -> Result<Vec<Piece>>;
 
     /// Whether the kernel should neither keep its bytes nor read ahead in them, however small it is.
@@ -20,7 +20,7 @@ pub trait Content: Send + Sync {
         false
     }
 
-    /// Writes in place, within the size. Reads after it need a freshly rendered content.
+    /// Writes in place, within the size. To read what was written, render the content again.
     fn write(&self, _offset: u64, _data: &[u8]) -> Result<()> {
         Err(Error::refused("this view cannot be written"))
     }
@@ -104,7 +104,7 @@ type Maker = Box<dyn Fn(usize) -> Result<Vec<u8>> + Send + Sync>;
 /// Bytes in blocks of known sizes. The blocks live in the cache, and are made again if it drops them.
 pub struct Blocks {
     index: Arc<Index>,
-    /// How much a reader takes without a jump before blocks are made ahead of it.
+    /// How many bytes a reader has to take without a jump before blocks are made ahead of it.
     sequential: u64,
 }
 
@@ -163,7 +163,7 @@ impl Blocks {
                 let index = Arc::downgrade(&self.index);
                 workers.prefetch(move || {
                     if let Some(index) = index.upgrade().filter(|index| wanted(index)) {
-                        // The reader meets an error itself, if it gets that far.
+                        // An error is ignored, as the reader meets it again if it gets that far.
                         let _ = index.load(next);
                     }
                 });
@@ -192,7 +192,8 @@ impl Drop for Index {
 }
 
 impl Content for Blocks {
-    /// Readers skip parts that are costly to make, which reading ahead would make all the same.
+    /// True for columnar formats. Their readers skip columns, which the kernel's read-ahead would make all
+    /// the same.
     fn bypasses_page_cache(&self) -> bool {
         self.sequential > SEQUENTIAL
     }

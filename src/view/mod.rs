@@ -1,7 +1,8 @@
-//! Views: two small ideas that compose. [`select`] turns an array into another array, and [`format`]
-//! turns an array into bytes. [`parse`] goes the other way, for writing.
+//! From arrays to the bytes of files, and back. [`select`] turns an array into another array, such as a
+//! slice, and [`format`] turns an array into bytes, which are a [`Content`]. [`parse`] goes the other way,
+//! for writing.
 //!
-//! All of them take an array datatype's axes for trailing axes of the array, as h5py does.
+//! All of them treat the axes of an HDF5 array datatype as further axes of the array, as h5py does.
 
 mod content;
 mod format;
@@ -39,7 +40,7 @@ type Shared = Arc<dyn Array>;
 #[derive(Clone)]
 pub struct Context {
     pub engine: Arc<Engine>,
-    /// The order of raw and `.npy` data.
+    /// The byte order of raw and `.npy` data.
     pub order: ByteOrder,
 }
 

@@ -15,7 +15,8 @@ use crate::cancel;
 use crate::error::{Error, Result};
 use crate::sync::{Condvar, Mutex};
 
-/// Whose entries these are. An owner whose data changes takes a new identity, and the old entries age out.
+/// Names the dataset or view that cache entries belong to. When its data changes it takes a new `Owner`, and
+/// the old entries age out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Owner(u64);
 
@@ -26,11 +27,11 @@ impl Owner {
     }
 }
 
-/// An owner, and two numbers whose meaning is its own.
+/// An owner and two numbers that the owner chooses: a chunk's number and 0, or a window's start and end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key(pub Owner, pub u64, pub u64);
 
-/// An entry that was used within this time is still being read.
+/// An entry that was used within this time is assumed to be still in use.
 const IN_USE: Duration = Duration::from_secs(2);
 
 /// About how many bytes are decoded in a millisecond.
@@ -85,10 +86,11 @@ impl Cache {
         self.misses.load(Relaxed)
     }
 
-    /// A buffer with unspecified contents, for which the oldest entries make room. Where all memory is
-    /// in use, the budget is passed rather than a read refused.
+    /// A buffer with unspecified contents, for which the oldest entries are evicted. If nothing can be
+    /// evicted, the cache exceeds its budget rather than fail the read.
     pub fn buffer(&self, len: usize) -> Result<Buffer> {
-        // Few slow requests run at once, so announcing them also bounds the large buffers in use.
+        // Filling a large buffer is slow, so the request moves to a slow lane. Those have few threads, which
+        // also bounds the number of large buffers in use.
         cancel::forecast(Duration::from_millis(len as u64 / FILLED_PER_MILLISECOND))?;
         loop {
             if let Some(buffer) = self.ledger.reuse(len) {
@@ -107,8 +109,9 @@ impl Cache {
         Ok(buffer)
     }
 
-    /// A window may fill the cache, and take a pass over many chunks to make. While it is being read, it does
-    /// not give way to something small.
+    /// Frees a spare buffer or else the oldest entry, and returns whether there was one. A huge window that
+    /// is still being read is not evicted for a much smaller `wanted`, as making it again takes a pass over
+    /// many chunks.
     fn free_something(&self, wanted: usize) -> bool {
         let is_precious = |entry: &Entry| {
             entry.buffer.len() as u64 > self.budget() / 4
@@ -131,7 +134,7 @@ impl Cache {
         Some(found)
     }
 
-    /// Whether the entry is there or on its way.
+    /// Whether the entry is cached or being loaded.
     pub fn expects(&self, key: Key) -> bool {
         let state = self.state.lock();
         state.entries.contains(&key) || state.loading.contains_key(&key)
@@ -161,13 +164,14 @@ impl Cache {
         let loaded = load().map(Arc::new);
         let abandoned = loaded.as_ref().is_err_and(cancel::caused);
         flight.ending = Some(if abandoned { Ending::Abandoned } else { Ending::Done(loaded.clone()) });
-        // Memory that was in use when the load began may be free to go now.
+        // Buffers that were in use when the load began may have been released since, so try again to meet the
+        // budget.
         let len = loaded.as_ref().map_or(0, |buffer| buffer.len());
         while self.used() > self.budget() && self.free_something(len) {}
         loaded
     }
 
-    /// Drops an entry again if it took the cache past its budget.
+    /// Removes the entry if the cache is over its budget.
     pub fn keep_only_if_room(&self, key: Key) {
         if self.used() > self.budget() {
             self.remove(key);

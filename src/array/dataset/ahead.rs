@@ -1,6 +1,7 @@
-//! Telling a slow file what is about to be read, so that it fetches neighbours together and the rest side by side.
+//! Telling a remote file which chunks are about to be read, so that it fetches neighbours in one request and
+//! the rest in parallel.
 //!
-//! Nothing here changes what a read gives. A failure is left for the read itself to meet.
+//! These are only hints. Failures are ignored here, as the read itself will report them.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -19,7 +20,8 @@ const MOST_CHUNKS: u64 = 64 * BATCH;
 /// For this long after a reader has said what it will read, nothing is guessed.
 const TOLD_FOR: Duration = Duration::from_secs(5);
 
-/// Where the chunks at some positions are stored. `None` is for one that need not be fetched.
+/// Gives the stored bytes of the chunks at some *positions*, which count the chunks in the order that they
+/// are read. `None` is for a chunk that need not be fetched.
 pub(super) type Places<'a> = &'a (dyn Fn(Range<u64>) -> Vec<Option<Range<u64>>> + Sync);
 
 /// Keeps the requests for a run of chunks ahead of the threads that decode them.
@@ -33,7 +35,7 @@ pub(super) struct Announcer<'a> {
 struct Announced {
     /// The first position that has not been announced.
     next: u64,
-    /// The position and the size of each chunk that has been, and is not yet reached.
+    /// The position and stored size of each chunk that has been announced but not yet read.
     waiting: VecDeque<(u64, u64)>,
     bytes: u64,
 }
@@ -44,15 +46,16 @@ impl<'a> Announcer<'a> {
         Self { fetcher, places, end: positions.end, state: state.into() }
     }
 
-    /// Notes that the chunk at `position` is about to be read, and has up to `room` bytes on their way from
-    /// there. Returns how many are.
+    /// Notes that the chunk at `position` is about to be read, and announces those from there on until `room`
+    /// bytes are outstanding. Returns the number of outstanding bytes.
     pub fn reach(&self, position: u64, room: u64) -> u64 {
         let Announced { next, waiting, bytes } = &mut *self.state.lock();
         while let Some(&(_, size)) = waiting.front().filter(|first| first.0 < position) {
             *bytes -= size;
             waiting.pop_front();
         }
-        // Small steps would make small requests.
+        // Wait until a quarter of the room is free, since topping it up at every chunk would make small
+        // requests.
         if *bytes > room - room / 4 || *next > position + MOST_CHUNKS / 2 {
             return *bytes;
         }
@@ -91,7 +94,8 @@ impl Guesser {
         *self.told.lock() = Some(Instant::now());
     }
 
-    /// The chunks to fetch after a read of these, by number. They took `bytes` to fetch.
+    /// The numbers of the chunks to fetch next, after a read of the chunks `numbers`, which are stored in
+    /// `bytes`.
     pub fn after(&self, numbers: Range<u64>, bytes: u64) -> Range<u64> {
         if bytes == 0 || self.told.lock().is_some_and(|told| told.elapsed() < TOLD_FOR) {
             return 0..0;

@@ -20,18 +20,20 @@ use crate::memory::zeroed;
 use crate::model::Chunking;
 use crate::source::fetch::{self, Fetcher};
 
-/// The decoded bytes in one thread's turn: enough to make up for handing it out.
+/// A thread takes chunks of about this many decoded bytes at a time: enough to outweigh the cost of handing
+/// them out.
 const BATCH: u64 = 256 << 10;
 /// The smallest output that is worth streaming stores.
 const STREAMED_OUTPUT: u64 = 2 << 20;
-/// The least from one chunk that makes up for the wait at the end of a stream.
+/// The fewest bytes from one chunk that are streamed. For less, the fence that ends a stream costs more than
+/// is saved.
 const STREAMED_PART: usize = 32 << 10;
 
 pub(super) struct Chunked {
     pub grid: Grid,
     pub chunk_bytes: usize,
     pub fill: Vec<u8>,
-    /// `None` where a filter or the datatype needs the library, which then takes a chunk at a time.
+    /// `None` where a filter or the datatype needs libhdf5, which is then asked for one chunk at a time.
     pipeline: Option<Pipeline>,
     plain_edges: bool,
     index: Index,
@@ -97,7 +99,8 @@ impl Chunked {
         let (engine, touched, packed) = (&dataset.engine, self.grid.touched(slab), slab.shape());
         let (count, chunk_bytes) = (touched.count(), self.chunk_bytes as u64);
         self.index.prepare(&dataset.handle, &self.grid, count)?;
-        // Keeping all chunks of a read that is larger than the cache would leave none for its repetition.
+        // A read that is larger than the cache keeps only its first chunks. Otherwise the last would evict
+        // the first, and a repeat of the read would find none.
         let room = (engine.cache.budget() / 4 * 3 / chunk_bytes).max(1);
         let (out, per_batch) = (SharedOutput::new(out), (BATCH / chunk_bytes).max(1));
         let places =
@@ -157,7 +160,8 @@ impl Chunked {
         }
     }
 
-    /// Fetches the chunks after those of a read, if those follow on from an earlier one's. They take `bytes`.
+    /// Prefetches the chunks that follow `touched`, if this read continues an earlier one. `bytes` is the
+    /// stored size of `touched`.
     fn guess(&self, dataset: &Dataset, state: &State, fetcher: &Fetcher, touched: &Touched, bytes: u64) {
         let Some(last) = touched.count().checked_sub(1) else { return };
         let numbers = touched.get(0).number..touched.get(last).number + 1;
@@ -185,7 +189,8 @@ impl Chunked {
         ranges.into_iter().zip(numbers).map(|(range, number)| range.filter(|_| !is_cached(number))).collect()
     }
 
-    /// Fills `out` with a chunk, as elements in memory. `wish` says if it may stream them or leave some out.
+    /// Fills `out` with a chunk's decoded elements. `wish` says whether it may use streaming stores, and
+    /// which bytes at either end the caller does not need.
     pub fn load(
         &self,
         dataset: &Dataset,
@@ -211,7 +216,8 @@ impl Chunked {
                     let streamed = wish.streamed && (reversed || conversion.is_none());
                     let how = Joining { reversed, streamed, ..wish };
                     match pipeline.decode(stored, skipped, out, how, &mut scratch.codec) {
-                        // Strings have no conversion, and their route turns to the library by itself.
+                        // A dataset without a conversion is one of strings. `Strings` falls back to libhdf5
+                        // by itself.
                         Err(error) if codec::needs_plugin(&error) && handle.conversion().is_some() => {
                             self.load_by_library(dataset, number, out)?
                         }
@@ -229,7 +235,7 @@ impl Chunked {
         })
     }
 
-    /// A chunk's bytes before and after the planes that `part` selects from.
+    /// How many of a chunk's bytes lie before and after the planes that `part` selects from.
     fn margins(&self, part: &Hyperslab) -> (usize, usize) {
         let (Some(span), Some(&planes)) = (part.0.first(), self.grid.chunk().first()) else { return (0, 0) };
         let plane = self.chunk_bytes / planes as usize;
@@ -260,9 +266,8 @@ impl Chunked {
         Ok(())
     }
 
-    /// The reverse of [`load`](Self::load), for chunks by number. Those that h5fs encodes are added to
-    /// `encoded`, for the caller to write, and libhdf5 stores the others now. Fails for the first that could not
-    /// be, after trying all.
+    /// The reverse of [`load`](Self::load). Chunks that h5fs can encode are added to `encoded` for the caller
+    /// to write, and the others go to libhdf5 at once. All are tried, and the first failure is returned.
     pub fn encode(
         &self,
         dataset: &Dataset,
@@ -301,7 +306,8 @@ impl Chunked {
         dataset.handle.write_bytes(&extent, &inside)
     }
 
-    /// Tries the filters on one chunk, as a failure after `write` has returned would reach nobody.
+    /// Tries the filters on a chunk of zeros. Real chunks are encoded after `write` has returned, too late to
+    /// fail it.
     pub fn check_encoder(&self, dataset: &Dataset) -> Result<()> {
         let Some(pipeline) = self.pipeline.as_ref().filter(|pipeline| pipeline.can_encode()) else {
             return Ok(());
@@ -349,7 +355,7 @@ impl Batch<'_> {
                 load(&mut buffer, Joining::default()).map(|()| buffer)
             })?;
             scatter(&chunk, output);
-            // One chunk stays whatever it costs, as the next small read is likely to want it too.
+            // A read within one chunk keeps it even over budget, as the next small read likely wants it too.
             if count < element_count(self.packed) {
                 cache.keep_only_if_room(key);
             }

@@ -8,15 +8,17 @@ use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, Region, element_count, for_each_run};
 use crate::source::fetch::{self, BLOCK, Fetcher, WIDEST_GAP};
 
-/// Runs this close together are cut from one read of [`SIEVE`] bytes, which is cheaper than a call each.
+/// Runs of bytes that lie this close together are cut from one read of [`SIEVE`] bytes, which is cheaper than
+/// a system call for each.
 const NEAR: u64 = 4096;
 const SIEVE: u64 = 64 << 10;
-/// Some kernels do not interrupt a copy from the page cache, and the reader may be waiting for this core.
+/// Longer reads are split. Some kernels do not preempt a copy from the page cache, and the reading program
+/// may be waiting for this core.
 const LONGEST_READ: usize = 128 << 10;
-/// From a slow disk, so many runs at most are fetched side by side.
+/// The most runs that are requested from a remote file at once.
 const MOST_RUNS: usize = 1 << 16;
 
-/// The stored bytes of elements of `size` bytes each, in an array that starts at `offset`.
+/// Reads `slab` as stored, from an array of `shape` that starts at `offset` and has elements of `size` bytes.
 pub(super) fn read(
     disk: &Disk,
     offset: u64,
@@ -77,7 +79,7 @@ fn for_each_range(
     });
 }
 
-/// Stretches of a slow file that each hold runs which lie close together.
+/// The ranges to request from a remote file. Runs that lie close together are joined into one.
 #[derive(Default)]
 struct Stretches {
     ranges: Vec<Range<u64>>,
@@ -106,7 +108,7 @@ pub(super) fn expect(
     room: &mut u64,
 ) {
     let total = element_count(shape).saturating_mul(size as u64);
-    // A small dataset is better fetched in a block, with its neighbours.
+    // A small dataset is left to the fetcher, whose block brings the neighbouring datasets too.
     if total <= BLOCK || offset.saturating_add(total) > i64::MAX as u64 {
         return;
     }
@@ -120,7 +122,7 @@ pub(super) fn expect(
     *room = room.saturating_sub(stretches.bytes);
 }
 
-/// Announces as many runs as may be on their way, reads them, and goes on with the next.
+/// [`read`] for a remote file. It works in rounds: announce as many runs as may be in flight, then read them.
 fn read_slow(
     disk: &Disk,
     fetcher: &Fetcher,
@@ -132,7 +134,7 @@ fn read_slow(
 ) -> Result<()> {
     let mut sieve = Vec::new();
     let mut flush = |runs: Vec<Range<u64>>, stretches: Stretches| {
-        // One run may be part of a scan, which the fetcher follows better if it is not announced.
+        // A single run may be part of a scan, which the fetcher detects better if it is not announced.
         if runs.len() > 1 {
             fetcher.expect(&stretches.ranges);
         }

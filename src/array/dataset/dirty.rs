@@ -23,7 +23,7 @@ const WORK_PER_THREAD: u64 = 8 << 20;
 /// Small chunks go to the worker together, as one round trip costs more than storing ten.
 const BATCH: usize = 256 << 10;
 const MOST_IN_BATCH: usize = 512;
-/// Beside a chunk's bytes, so that tiny chunks cannot outgrow the budget.
+/// What a dirty chunk costs beside its bytes, so that tiny chunks cannot outgrow the budget.
 const OVERHEAD: u64 = 256;
 
 #[derive(Default)]
@@ -31,13 +31,15 @@ pub(super) struct Dirty {
     chunks: BTreeMap<u64, Chunk>,
     bytes: u64,
     complete_bytes: u64,
-    /// Why a chunk was dropped. It may hold any earlier write, so the write at hand does not fail for it.
+    /// Why a chunk could not be stored. The chunk may hold earlier writes, so the failure goes to
+    /// [`Dataset::check_stored`] rather than to the write that caused the flush.
     pub failure: Option<Error>,
 }
 
 struct Chunk {
     data: Buffer,
-    /// Counts down with each element written. Writing one twice only makes the chunk leave early.
+    /// Counts down with each element written. Writing an element twice only makes the chunk get encoded
+    /// early.
     unwritten: u64,
 }
 
@@ -50,7 +52,8 @@ impl Dirty {
         self.chunks.get(&number).map(|chunk| &chunk.data[..])
     }
 
-    /// Decodes into the cache the chunks of which a write to `slab` would keep a part.
+    /// Decodes into the cache each chunk that `slab` covers only in part, so that a damaged one fails before
+    /// anything is written.
     pub fn rehearse(&self, dataset: &Dataset, route: &Chunked, owner: Owner, slab: &Hyperslab) -> Result<()> {
         let (engine, touched) = (&dataset.engine, route.grid.touched(slab));
         let kept: Vec<u64> = (0..touched.count())
@@ -119,7 +122,8 @@ impl Dirty {
         self.flush(dataset, route, |_| true)
     }
 
-    /// A chunk that fails is dropped, and keeps the values that the file has.
+    /// Encodes and stores the chunks that are `due`. One that fails is dropped, so the file keeps its old
+    /// values.
     fn flush(&mut self, dataset: &Dataset, route: &Chunked, due: impl Fn(&Chunk) -> bool) -> Result<()> {
         let (leaving, staying): (Vec<_>, Vec<_>) =
             std::mem::take(&mut self.chunks).into_iter().partition(|(_, chunk)| due(chunk));
@@ -137,7 +141,8 @@ impl Dirty {
         let write = |encoded: Vec<_>| note(dataset.handle.write_chunks(&encoded));
         let workers = &dataset.engine.workers;
         thread::scope(|scope| {
-            // One thread waits for libhdf5, so that the others go on encoding. Without it, each writes its own.
+            // One thread waits for libhdf5, so that the others go on encoding. If there is no such thread,
+            // `send` fails and each encoder writes its own chunks.
             let (sender, receiver) = mpsc::sync_channel(workers.threads());
             let write_all = move || receiver.into_iter().for_each(write);
             match turns {
@@ -156,13 +161,14 @@ impl Dirty {
                 sender.send(encoded).unwrap_or_else(|unsent| write(unsent.0));
                 Ok(())
             };
-            // A reader flushes too, for a virtual dataset. These chunks are nowhere else, so it may not give up.
+            // A read of a virtual dataset flushes its sources, and reads can be cancelled. That would lose
+            // these chunks, which exist nowhere else.
             cancel::shield(|| workers.for_each(turns, encode))
         })
     }
 }
 
-/// A chunk with its present values, unless `overlap` is about to replace them all.
+/// Makes a dirty chunk. It starts with the present values, unless `overlap` is about to replace them all.
 fn open(dataset: &Dataset, route: &Chunked, owner: Owner, overlap: &Overlap) -> Result<Chunk> {
     let (engine, key) = (&dataset.engine, Key(owner, overlap.number, 0));
     let mut data = engine.cache.buffer(route.chunk_bytes)?;
@@ -172,10 +178,10 @@ fn open(dataset: &Dataset, route: &Chunked, owner: Owner, overlap: &Overlap) -> 
     } else if !overlap.whole {
         load(dataset, route, overlap.number, &mut data)?;
     } else if overlap.in_chunk.count() as usize * route.fill.len() < route.chunk_bytes {
-        // The part past the array's edge shows when the array grows.
+        // The part past the array's edge needs the fill value, as it shows when the array grows.
         repeat(&route.fill, &mut data);
     }
-    // An appender fills the first axis of a chunk that, for now, ends with the array.
+    // Count the rows past the array's end too, so that the last chunk stays dirty while a program appends.
     let mut extent = route.grid.extent(overlap.number);
     if let Some(rows) = extent.0.first_mut() {
         rows.count = route.grid.chunk()[0];

@@ -1,4 +1,5 @@
-//! Fetching a chunk's stored bytes: a worker says where each lies at first, and lists them all once that pays.
+//! Finding and fetching a chunk's stored bytes. At first a worker is asked where each chunk lies. Once enough
+//! have been read, it lists them all.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -34,7 +35,7 @@ pub(super) struct Fetched<'a> {
     in_file: Range<u64>,
     /// The chunks that the caller is about to ask for, as positions among those that its read touches.
     pub upcoming: Option<(&'a Touched<'a>, Range<u64>)>,
-    /// Where some of those lie, by number.
+    /// Where some of the upcoming chunks lie, each with its number.
     located: VecDeque<(u64, Result<Option<ChunkPlace>>)>,
 }
 
@@ -45,14 +46,15 @@ impl<'a> Fetched<'a> {
 }
 
 impl Index {
-    /// Where chunks may move, or addresses are not offsets in one file, `stable` is false.
+    /// `stable` is false if chunks may move, or if addresses are not offsets in one file. The chunks are then
+    /// never listed.
     pub fn new(chunk_bytes: u64, stable: bool) -> Self {
         let places = if stable { OnceLock::new() } else { OnceLock::from(None) };
         // No filter comes near to doubling its input.
         Self { places, indexing: Mutex::default(), asked: 0.into(), limit: 4 * chunk_bytes + (64 << 10) }
     }
 
-    /// Notes that `count` chunks are about to be read.
+    /// Notes that `count` chunks are about to be read, and lists all chunks if that now pays.
     pub fn prepare(&self, dataset: &catalog::Dataset, grid: &Grid, count: u64) -> Result<()> {
         if self.places.get().is_none()
             && self.asked.fetch_add(count, Relaxed) + count > grid.count() / WORTH_INDEXING
@@ -76,7 +78,8 @@ impl Index {
         Ok(self.places.get().and_then(Option::as_deref))
     }
 
-    /// Where a chunk of a single file lies, or `None` if it was never written.
+    /// Where a chunk lies, or `None` if it was never written. Not for an HDF5 file that is split into
+    /// several.
     pub fn place(&self, dataset: &catalog::Dataset, grid: &Grid, number: u64) -> Result<Option<ChunkPlace>> {
         let place = match self.places.get() {
             Some(Some(places)) => position(places, number).map(|at| places[at]),
@@ -90,7 +93,7 @@ impl Index {
         }
     }
 
-    /// The bytes that each of these chunks takes in a single file. One that is unwritten or damaged has none.
+    /// The bytes that each of these chunks takes in the file: `None` for one that is unwritten or damaged.
     pub fn ranges(
         &self,
         dataset: &catalog::Dataset,
@@ -152,7 +155,7 @@ impl Index {
             return Err(Error::io(format!("it claims {size} stored bytes")));
         }
         if offset < fetched.in_file.start || end > fetched.in_file.end {
-            // A slow disk has been told which chunks are needed, and has joined those.
+            // A remote file has been told which chunks are needed, and has already joined their requests.
             let longest = if disk.fetcher().is_some() { 0 } else { LONGEST_FETCH };
             let reach = offset.saturating_add(longest).min(disk.len());
             let located = fetched.located.iter().filter_map(|(_, place)| place.as_ref().ok()?.as_ref());

@@ -39,7 +39,7 @@ pub struct Dataset {
     engine: Arc<Engine>,
     sources: Weak<dyn Sources>,
     writable: OnceLock<Result<()>>,
-    /// Writes only check that they would succeed.
+    /// While this is set, writes only check that they would succeed. See [`Self::write_rehearsed`].
     rehearsing: AtomicBool,
     /// Held by every read from start to end, so that none sees a chunk move or caches an old one.
     state: RwLock<State>,
@@ -63,7 +63,7 @@ enum Route {
     Virtual(Virtual),
 }
 
-/// A dataset with the shape that it had at one moment.
+/// The [`Array`] of a dataset. It keeps the shape that the dataset had when it was made, even after a resize.
 struct Extent {
     dataset: Arc<Dataset>,
     shape: Vec<u64>,
@@ -95,7 +95,7 @@ impl Dataset {
         self.state.read().space.clone()
     }
 
-    /// A null dataspace has one axis and no elements.
+    /// The dataset as an array of its present shape. A null dataspace gives one axis and no elements.
     pub fn array(self: &Arc<Self>) -> Arc<dyn Array> {
         Arc::new(Extent { dataset: self.clone(), shape: self.space().map_or(vec![0], |space| space.shape) })
     }
@@ -129,7 +129,8 @@ impl Dataset {
         }
     }
 
-    /// Fails unless writing would leave all other values as they are.
+    /// Fails if the data is stored elsewhere, or has filters that cannot encode or that would alter the other
+    /// values in a chunk.
     pub fn check_writable(&self) -> Result<()> {
         self.writable.get_or_init(|| self.judge_writable()).clone()
     }
@@ -146,7 +147,8 @@ impl Dataset {
         }
     }
 
-    /// Fails for a file of external storage that may not be opened, or `also_absent`, is not there.
+    /// Fails if a file of external storage may not be opened. A missing file is an error only with
+    /// `also_absent`.
     fn check_storage(&self, also_absent: bool) -> Result<()> {
         let (file, Layout::External(segments)) = (self.handle.object().file(), self.handle.layout()) else {
             return Ok(());
@@ -161,7 +163,7 @@ impl Dataset {
     fn route<'a>(&self, state: &'a State) -> Result<&'a Route> {
         if state.route.get().is_none() {
             let route = self.choose_route(state);
-            // A cancelled call says nothing about the dataset.
+            // A route that was chosen while the request was being cancelled may be wrong, so it is not kept.
             if cancel::has_stopped_work() {
                 return Err(Error::quiet(libc::EINTR));
             }
@@ -177,7 +179,7 @@ impl Dataset {
         self.handle.check_chunk_size()?;
         Ok(match self.handle.layout() {
             Layout::Virtual => Route::Virtual(Virtual::new(self, &space.shape)?),
-            // The library fails for just the bytes that an absent file would hold.
+            // A missing file is no error yet: libhdf5 fails only the reads that need its bytes.
             Layout::External(_) => self.check_storage(false).map(|()| Route::Library)?,
             _ if self.handle.datatype().class == Class::VarText => {
                 Strings::new(self, state).map_or(Route::Library, Route::Strings)
@@ -186,7 +188,7 @@ impl Dataset {
             Layout::Chunked(chunking) => {
                 Chunked::new(self, state, chunking)?.map(Box::new).map_or(Route::Library, Route::Chunked)
             }
-            // The library may still hold what was written.
+            // After a write, libhdf5 may hold bytes that have not reached the file.
             Layout::Contiguous if !state.written && file.disk().is_some() => match self.handle.offset() {
                 Some(offset) if self.handle.conversion().is_some() => Route::Contiguous { offset },
                 _ => Route::Library,
@@ -202,7 +204,7 @@ impl Dataset {
         let state = self.state.read();
         let shape = state.shape_around(slab)?;
         match self.route(&state)? {
-            // The library does not say which file of external storage it misses.
+            // libhdf5's error does not name a missing file of external storage, so look for one.
             Route::Library | Route::Strings(_) => {
                 self.handle.read(slab, out).or_else(|error| self.check_storage(true).and(Err(error)))
             }
@@ -269,7 +271,8 @@ impl Dataset {
         rehearsal.and_then(|()| write())
     }
 
-    /// From the first write on, the routes that trust stored addresses are left.
+    /// Locks the state for a write. The first write drops the route, since the addresses that it knows may
+    /// now change.
     fn state_for_writing(&self) -> RwLockWriteGuard<'_, State> {
         let mut state = self.state.write();
         if !std::mem::replace(&mut state.written, true) {
@@ -329,7 +332,8 @@ impl Dataset {
 }
 
 impl State {
-    /// The shape, which a prefetch may find shrunk since it was queued.
+    /// The dataset's present shape, or an error if `slab` lies outside it. A prefetch may run after the
+    /// dataset has shrunk.
     fn shape_around(&self, slab: &Hyperslab) -> Result<&[u64]> {
         let shape = self.space.as_ref().map(|space| &space.shape[..]);
         let holds = |shape: &&[u64]| {

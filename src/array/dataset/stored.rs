@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::geometry::{Grid, element_count};
 use crate::model::{ChunkPlace, Layout};
 
-/// Finds the chunks of a dataset, for as long as that is not changed.
+/// Finds the chunks of a dataset. It is valid until the dataset changes.
 pub struct StoredChunks {
     grid: Grid,
     plain_edges: bool,
@@ -19,7 +19,8 @@ pub enum StoredChunk {
     Unwritten,
     /// In one stretch of the file, with every filter applied.
     At(ChunkPlace),
-    /// It skips a filter, waits to be stored, or lies in a set of files. Only its values can be had.
+    /// The chunk skips a filter, is dirty, or lies in a file that is split into several. It has to be read as
+    /// values.
     Otherwise,
 }
 
@@ -27,7 +28,8 @@ impl StoredChunks {
     /// `None` unless the dataset has chunks that can be numbered.
     pub fn of(dataset: &Dataset) -> Option<Self> {
         let chunking = dataset.handle.layout().chunking()?;
-        // A variable element is stored in more bytes than it takes in memory.
+        // The size is only a bound. A variable-length element is stored in up to twice the bytes that it
+        // takes in memory.
         let element = (dataset.handle.datatype().size as u64).saturating_mul(2);
         let chunk_bytes = element_count(&chunking.shape).saturating_mul(element).min(u32::MAX.into());
         Some(Self {
@@ -49,7 +51,7 @@ impl StoredChunks {
             let chunk = handle.read_chunk(&self.grid.corner(number), self.index.limit())?;
             return Ok(chunk.map_or(StoredChunk::Unwritten, |_| StoredChunk::Otherwise));
         }
-        // Storing a dirty chunk would leave an index out of date.
+        // A written dataset is not indexed, as storing a dirty chunk would leave the index out of date.
         if !state.written {
             self.index.prepare(handle, &self.grid, 1)?;
         }
@@ -61,7 +63,8 @@ impl StoredChunks {
         })
     }
 
-    /// Every chunk that was written, by number. `None` if each has to be asked for.
+    /// Every chunk that was written, in order of number. `None` if they cannot be listed, so that
+    /// [`Self::find`] is needed for each.
     pub fn all(&self, dataset: &Dataset) -> Result<Option<&[ChunkPlace]>> {
         let state = dataset.state.read();
         if state.written {

@@ -16,9 +16,9 @@ use crate::geometry::Hyperslab;
 use crate::memory::zeroed;
 use crate::model::{Elements, Heap, Layout};
 
-/// An element, where addresses have 8 bytes.
+/// The size of a stored element, in a file whose addresses have 8 bytes.
 const RECORD: usize = 16;
-/// A writer fills a few collections at a time.
+/// How many collections a read keeps. Neighbouring strings lie in the same few.
 const KEPT: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
 /// Where the elements are stored.
@@ -29,14 +29,16 @@ pub(super) enum Strings {
 
 impl Strings {
     pub fn new(dataset: &Dataset, state: &State) -> Option<Self> {
-        // All datasets share the heap, of which the library may hold a newer state.
+        // All datasets share the heap, so after a write to any of them libhdf5 may hold a newer heap than the
+        // disk.
         let file = dataset.handle.object().file();
         let disk =
             file.disk().filter(|disk| !state.written && !disk.is_written() && !file.has_cache_image())?;
         disk.superblock().filter(|superblock| superblock.eight_byte_numbers)?;
         match dataset.handle.layout() {
             Layout::Contiguous => Some(Self::Contiguous { offset: dataset.handle.offset()? }),
-            // The elements of an unwritten chunk lead nowhere, so the library finds their fill value.
+            // An unwritten chunk reads as 0xFF, an invalid address. That sends the read to libhdf5, which
+            // knows the fill value.
             Layout::Chunked(chunking) => {
                 Some(Self::Chunked(Chunked::verbatim(dataset, state, chunking, vec![0xFF; RECORD])?.into()))
             }

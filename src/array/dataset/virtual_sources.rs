@@ -1,8 +1,8 @@
 //! Reading a virtual dataset from its sources.
 //!
-//! Mappings between boxes of one shape and type, which is how detectors use them, go to each source's own
-//! route. The library reads the rest. Either way the sources are checked first, as the library takes an
-//! absent one for the fill value without a word.
+//! Detectors map a box of each source to a box of the same shape and type. Such mappings are read through the
+//! source's own route, and libhdf5 reads all others. Either way the sources are checked first, as libhdf5
+//! silently gives the fill value for a missing one.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -16,11 +16,11 @@ use crate::geometry::{self, Blocks, Hyperslab, Region, Span, contiguous_start};
 use crate::memory::zeroed;
 use crate::source::fetch;
 
-/// Virtual datasets of virtual datasets. A cycle would overflow the library's stack.
+/// How deep virtual datasets may nest. Without a limit, a cycle would overflow libhdf5's stack.
 const DEEPEST: usize = 16;
 /// The library opens all the sources of a read at once, and takes half a MiB for each.
 const MOST_SOURCES: usize = 24;
-/// On a server, so many sources are looked for ahead of the one that is being opened.
+/// For remote files, how many sources are requested ahead of the one that is being opened.
 const PREPARED_SOURCES: usize = 32;
 
 /// Finds the datasets that mappings name.
@@ -34,7 +34,7 @@ pub trait Sources: Send + Sync {
 
 pub(super) struct Virtual {
     parts: Vec<Part>,
-    /// `None` if it cannot be read. Parts that need it are then left to the library.
+    /// The fill value. If it cannot be read, all reads are left to libhdf5.
     fill: Option<Vec<u8>>,
     shape: Vec<u64>,
 }
@@ -45,7 +45,7 @@ struct Part {
     blocks: Vec<Blocks>,
 }
 
-/// A part's share of one read.
+/// What one source supplies to one read.
 struct Share {
     source: Arc<Dataset>,
     in_source: Hyperslab,
@@ -56,7 +56,7 @@ thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Runs `work` one source further down.
+/// Runs `work`, which uses a source, and fails if sources are nested too deep.
 fn nested<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     if DEPTH.get() >= DEEPEST {
         return Err(Error::io(format!(
@@ -94,7 +94,7 @@ fn endless_axis(selection: &Selection) -> Option<usize> {
     }
 }
 
-/// The axes that remain when those of one index are left out.
+/// The axes on which `slab` selects more or less than one index.
 fn long_axes(slab: &Hyperslab) -> impl Iterator<Item = usize> {
     (0..slab.0.len()).filter(|&axis| slab.0[axis].count != 1)
 }
@@ -135,7 +135,8 @@ impl Part {
         }
     }
 
-    /// The target and the source as boxes of one shape, apart from axes of one index.
+    /// The mapping's target and source as hyperslabs. `None` unless they have the same shape, ignoring axes
+    /// of length 1.
     fn boxes(&self, shape: &[u64], source: &Dataset) -> Option<(Hyperslab, Hyperslab)> {
         let state = source.state.read_recursive();
         let mut from = as_box(&self.mapping.source, &state.space.as_ref()?.shape)?;
@@ -152,7 +153,7 @@ impl Part {
                 to.count = to.count.min(from.count);
                 from.count = to.count;
             }
-            // Each block has a source of its own.
+            // Only one side is unlimited, as when each block of the target has a source of its own.
             _ => return None,
         }
         long_axes(&to)
@@ -235,7 +236,7 @@ impl Virtual {
         Ok(())
     }
 
-    /// Readies the sources of `slab` for the library.
+    /// Flushes and checks the sources of `slab`, before libhdf5 reads from them.
     pub fn check_sources(&self, dataset: &Dataset, slab: &Hyperslab) -> Result<()> {
         self.for_each_source(dataset, slab, |_, source| {
             nested(|| source.flush().and_then(|()| source.check_readable()))
@@ -293,7 +294,7 @@ impl Virtual {
     }
 
     pub fn expect(&self, dataset: &Dataset, slab: &Hyperslab, room: &mut u64) {
-        // An error only ends the walk, so that no more sources are opened than there is room for.
+        // The error is only a way to end the walk, so that no more sources are opened once `room` is used up.
         let _ = self.for_each_source(dataset, slab, |part, source| {
             if let Some(Share { source, in_source, .. }) = part.share(dataset, &self.shape, source, slab) {
                 nested(|| {
@@ -325,7 +326,8 @@ impl Virtual {
         Ok(())
     }
 
-    /// Cuts these positions among `slab`'s in two, if they need too many sources and that helps.
+    /// Halves a part of `slab` that needs more than [`MOST_SOURCES`], along the axis that best separates its
+    /// sources. `None` if it needs few enough, or if no cut helps.
     fn divide(&self, slab: &Hyperslab, positions: &Hyperslab) -> Option<[Hyperslab; 2]> {
         let sources = |positions: &Hyperslab| -> usize {
             let selected = slab.select(positions);

@@ -1,4 +1,4 @@
-//! Telling the array what a reader will want next, where its file is slow.
+//! Telling the array what a reader will want next, if its file is remote.
 //!
 //! Windows are assembled by a few threads, which is far too few requests to keep a network busy. So the stored
 //! bytes are fetched further ahead than that, though never past the end of this array, which may be a slice.
@@ -15,7 +15,8 @@ const GROWTH: u64 = 8;
 const COMPRESSION: u64 = 4;
 
 impl Flat {
-    /// `before` is what was read straight before `read`.
+    /// Calls `Array::expect` for `read` and for what is likely to follow. `before` is what the reader has
+    /// read without a jump up to `read`.
     pub(super) fn announce(&self, plan: &Plan, before: &Range<u64>, read: Range<u64>, cursor: &Cursor) {
         let mut room = fetch::reach();
         if room == 0 {
@@ -27,7 +28,7 @@ impl Flat {
         if !is_random && trail.announced.contains(&read.start) {
             return;
         }
-        // Small steps would make small requests.
+        // The next few reads announce nothing, since announcing at each would make small requests.
         trail.announced = before.start..read.start + lead.min(room) / 4;
         drop(trail);
         let end = read.end.saturating_add(lead.min(room * COMPRESSION)).min(self.0.size);

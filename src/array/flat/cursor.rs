@@ -13,7 +13,8 @@ use crate::cancel::Token;
 /// The kernel's read-ahead requests reach several threads, and so arrive slightly out of order.
 const DISORDER: u64 = 512 << 10;
 pub(super) const PAGE: u64 = 4096;
-/// A request covers at most 256 pages of the reader's memory, so one of this size starts a page there.
+/// The largest request that the kernel sends. It covers at most 256 pages of the reader's memory, so at this
+/// size that memory must be page-aligned.
 const FULL_REQUEST: u64 = 256 * PAGE;
 /// A reader that pauses for longer gives up its share of the cache.
 pub(super) const IDLE: Duration = Duration::from_secs(2);
@@ -24,7 +25,7 @@ pub struct Cursor(pub(super) Arc<Mutex<Trail>>);
 
 #[derive(Default)]
 pub(super) struct Trail {
-    /// Whose windows it has last used.
+    /// The array whose windows this reader used last.
     owner: Option<Owner>,
     /// The bytes read without a jump, up to the latest read.
     pub run: Range<u64>,
@@ -34,13 +35,14 @@ pub(super) struct Trail {
     pub page_aligned: bool,
     /// Windows that start before this have been queued.
     pub queued: u64,
-    /// A read that starts in here need not tell a slow file what comes next, as that has lately been done.
+    /// Reads that start in this range need not be announced, as an earlier announcement covers them.
     pub announced: Range<u64>,
-    /// Windows that end before this have been given back.
+    /// Windows that end before this have been evicted.
     pub dropped: u64,
-    /// A window that holds a damaged chunk, and is read piecemeal.
+    /// A window that failed to load. Reads in it fetch only their own bytes, so that just those of the
+    /// damaged chunk fail.
     pub damaged: Range<u64>,
-    /// For the window that it is in, if it takes turns with other readers.
+    /// The seat for the current window, if this reader takes turns with others.
     pub seat: Option<Arc<Seat>>,
     /// When a window was last used, or `None` while one is awaited.
     pub rested_since: Option<Instant>,
@@ -76,7 +78,7 @@ impl Cursor {
 pub(in crate::array) struct Readers(Mutex<Vec<Weak<Mutex<Trail>>>>);
 
 impl Readers {
-    /// How many there would be with `cursor` among them.
+    /// The number of active readers, counting `cursor` as one.
     pub(super) fn count_with(&self, cursor: &Cursor) -> u64 {
         let mut readers = self.0.lock();
         let active =
@@ -85,7 +87,7 @@ impl Readers {
         1 + readers.iter().filter(|reader| reader.as_ptr() != Arc::as_ptr(&cursor.0)).count() as u64
     }
 
-    /// Whether a reader of `owner` has got to somewhere in `bytes`.
+    /// Whether a reader of `owner` is now somewhere in `bytes`.
     pub(super) fn any_within(&self, owner: Owner, bytes: Range<u64>) -> bool {
         let is_there = |trail: &Trail| trail.owner == Some(owner) && bytes.contains(&trail.run.end);
         self.0.lock().iter().filter_map(Weak::upgrade).any(|trail| is_there(&trail.lock()))

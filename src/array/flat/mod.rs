@@ -1,7 +1,7 @@
 //! An array as bytes in C order: offsets become hyperslabs.
 //!
-//! A random read selects just its own elements. A sequential reader is served from *windows*, long
-//! stretches of the bytes that the workers assemble ahead of it (see [`Windows`]).
+//! A random read selects just its own elements. A sequential reader is served from *windows*, long stretches
+//! of the bytes that prefetch threads assemble ahead of it (see [`Windows`]).
 
 mod ahead;
 mod cursor;
@@ -24,14 +24,16 @@ use crate::cancel;
 use crate::error::Result;
 use crate::geometry::{Grid, Windows, cover, element_count};
 
-/// Large enough that handing it to a worker costs nothing, small enough that a reader soon has the first.
+/// The usual size of a window: large enough that handing it to a thread costs little, small enough that a
+/// reader soon has the first.
 const WINDOW: u64 = 4 << 20;
 /// A reader is sequential after this much without a jump. Less is often one frame, picked at random.
 const SEQUENTIAL: u64 = 2 << 20;
 /// A read of this much from the very start is most likely the first of many. With small windows, a wrong
 /// guess costs little.
 const BULK: u64 = 512 << 10;
-/// The worker that shares a core with the reader falls behind. The others may get this many windows ahead.
+/// Prefetch runs this many windows further ahead, as the thread that shares a core with the reader falls
+/// behind.
 const LAG: u64 = 8;
 /// A window is kept until the reader is this far past it, for requests that come late.
 const BEHIND: u64 = 1 << 20;
@@ -50,7 +52,7 @@ struct Inner {
     /// The bytes in a row of chunks.
     band: u64,
     owner: Owner,
-    /// Where the reads are that are under way without a window.
+    /// The offsets of the reads in progress that use no window.
     piecemeal: Mutex<Vec<u64>>,
 }
 
@@ -85,7 +87,8 @@ impl Drop for Piecemeal<'_> {
 }
 
 impl Flat {
-    /// The array's type is not variable. After a write, by any way, reads need a new `Flat`.
+    /// The array's type must not be variable. Windows are cached, so once the array has been written to by
+    /// any path, reads need a new `Flat`.
     pub fn new(array: Arc<dyn Array>, engine: &Arc<Engine>) -> Self {
         let element = array.datatype().size as u64;
         let size = element_count(array.shape()).saturating_mul(element).min(i64::MAX as u64);
@@ -108,7 +111,7 @@ impl Flat {
         self.0.size
     }
 
-    /// Short only at the end.
+    /// Returns fewer than `len` bytes only at the end of the array.
     pub fn read(&self, offset: u64, len: usize, cursor: &Cursor) -> Result<Vec<Piece>> {
         let end = offset.saturating_add(len as u64).min(self.0.size);
         let mut pieces = Vec::new();
@@ -124,11 +127,12 @@ impl Flat {
         while at < end {
             let window = self.window_around(&plan, at);
             let part = at..end.min(window.end);
-            // A request that comes late must not bring back a window that the others have left.
+            // A request that arrives out of order must not reload a window that the reader has left.
             let late = cursor.0.lock().run.end > window.end.max(end);
             let worthwhile = !late
                 && (sequential || self.reaches_across(before.start.max(window.start)..part.end, &window));
-            // A reader's first small reads decode as much as a window does, if that is about one chunk.
+            // If a row of chunks is about one chunk, a small read decodes as much as a window does, and so
+            // needs a seat too.
             let is_costly =
                 worthwhile || (!late && !before.is_empty() && self.0.band / 2 <= self.chunk_bytes());
             let seat = if plan.takes_turns && is_costly { self.seat(&window, cursor)? } else { None };
@@ -140,7 +144,8 @@ impl Flat {
                 Some(buffer) => {
                     let range = (part.start - window.start) as usize..(part.end - window.start) as usize;
                     if part.end < end && buffer.len() as u64 > plan.share / 2 {
-                        // The next window needs this one's memory.
+                        // Copy, so that the reply does not hold this window while the next one needs its
+                        // memory.
                         Piece::Owned(buffer[range].to_vec())
                     } else {
                         Piece::Shared(buffer, range)
@@ -203,7 +208,7 @@ impl Flat {
     fn plan(&self, cursor: &Cursor) -> Plan {
         let Inner { array, engine, grain, element, band, .. } = &*self.0;
         let readers = engine.readers.count_with(cursor);
-        // Powers of two, so that windows do not change with every reader that comes or goes.
+        // Rounded to a power of two, so that windows do not change with every reader that comes or goes.
         let share = (engine.cache.budget() / readers.next_power_of_two()).max(LEAST_SHARE);
         let takes_turns =
             (LEAST_SHARE + 1..=engine.cache.budget() / 2).contains(band) && engine.seats.are_in_use();
@@ -280,7 +285,8 @@ impl Flat {
         engine.cache.get_or_load(self.key(window), || {
             let keep = match plan.windows.cuts_bands() {
                 true => Keep::Nothing,
-                // A read that began before this window shares its chunks through the cache.
+                // A small read in this window is under way. Going through the cache lets both decode each
+                // chunk once.
                 false if self.0.piecemeal.lock().iter().any(|at| window.contains(at)) => Keep::All,
                 false => Keep::Unfinished,
             };
@@ -297,7 +303,7 @@ impl Flat {
     fn prefetch(&self, plan: &Plan, current: &Range<u64>, cursor: &Cursor) {
         let workers = &self.0.engine.workers;
         let len = current.end - current.start;
-        // The length of the windows that fit in most of the share.
+        // How many bytes of windows fit in 7/8 of the share, allowing for their padding.
         let room = (plan.share - plan.share / 8) as f64 * len as f64 / weight(len as usize) as f64;
         let mut trail = cursor.0.lock();
         let reach =
@@ -316,16 +322,16 @@ impl Flat {
             workers.prefetch(move || {
                 let wanted = reader.upgrade().is_some_and(|trail| trail.lock().run.end < window.end);
                 if wanted && !flat.0.engine.cache.expects(flat.key(&window)) {
-                    // The reader meets an error itself, if it gets that far.
-                    // A window that has begun is finished, as other readers may be waiting for it.
+                    // An error is ignored, as the reader meets it again if it gets that far. Cancellation is
+                    // checked only before the load, as other readers may be waiting for it.
                     let _ = token.run(cancel::check).and_then(|()| flat.load_window(&window, &plan));
                 }
             });
         }
     }
 
-    /// Gives back the windows behind a scan of more than the cache could keep. Their memory is then used
-    /// again while it is warm, and what else the cache holds survives the scan.
+    /// Evicts the windows that a scan has passed, if the array is too large to stay cached anyway. Their
+    /// memory is then reused while it is warm, and the scan does not push out the cache's other entries.
     fn drop_behind(&self, plan: &Plan, offset: u64, cursor: &Cursor) {
         if self.0.size <= self.0.engine.cache.budget() / 2 {
             return;
@@ -336,7 +342,7 @@ impl Flat {
             if window.end + BEHIND > offset {
                 return;
             }
-            // A reader that is close behind gives it back instead.
+            // If another reader is close behind, that one evicts the window.
             if !engine.readers.any_within(*owner, window.start.saturating_sub(plan.share / 4)..window.end) {
                 engine.cache.remove(self.key(&window));
             }

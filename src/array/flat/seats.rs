@@ -3,8 +3,8 @@
 //! Sharing a small cache among many readers would have each decode the same large chunk again and again, for
 //! a small part at a time. So a reader takes a *seat* for a whole window, and waits if none is free.
 //!
-//! That is of no use to slow readers, or to one program that reads many files in step, which would wait for
-//! itself. When all seats are kept for long while others wait, all go back to sharing for a while.
+//! Turns do not suit slow readers, or one program that reads many files in step and so would wait for itself.
+//! If all seats are held for long while others wait, turns are suspended and all share the cache again.
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -16,12 +16,14 @@ use crate::array::Key;
 use crate::cancel;
 use crate::error::Result;
 
-/// A decoded window should be read within this time, plus a millisecond for every so many bytes in all seats.
+/// A decoded window should be read within this time, plus a millisecond for each [`READ_PER_MILLISECOND`]
+/// bytes in all seats.
 const PATIENCE: Duration = Duration::from_millis(500);
 const READ_PER_MILLISECOND: u64 = 128 << 10;
-/// How long readers share the cache after that has failed.
+/// How long turns are suspended when readers have held their seats for longer than that.
 const SUSPENSION: Duration = Duration::from_secs(10);
-/// Somebody who was refused a seat within this time is still waiting.
+/// A reader that was refused a seat within this time is assumed to be still waiting, and goes before a
+/// newcomer.
 const STILL_WAITING: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
@@ -70,8 +72,8 @@ impl Seats {
         !is_within(self.state.lock().suspended, SUSPENSION)
     }
 
-    /// Waits until `bytes` fit in `budget` beside the other seats, or `is_cached` says that they are in the
-    /// cache already. `None` if the readers have gone back to sharing.
+    /// Takes a seat for a window of `bytes`. Waits until it fits in `budget` beside the other seats, unless
+    /// `is_cached` says that it is loaded already. `None` if turns are suspended.
     pub(super) fn take(
         &self,
         window: Key,

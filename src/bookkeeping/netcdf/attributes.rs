@@ -10,7 +10,7 @@ use crate::model::{Class, Datatype, Elements};
 use crate::view;
 
 pub const FILL_VALUE: &[u8] = b"_FillValue";
-/// These are compared with the variable's values.
+/// These get the variable's type, as they are compared with its values.
 const OF_VARIABLES_TYPE: [&str; 7] =
     ["missing_value", "valid_min", "valid_max", "valid_range", "actual_range", "flag_values", "flag_masks"];
 /// These have the type of the unpacked values.
@@ -57,7 +57,8 @@ pub fn give_type(file: &Keeper, object: Address, attribute: Untyped) -> Result<V
     }
     let is_classic = file.has(file.root()?, CLASSIC)?;
     let inferred = view::infer_attribute(text);
-    // netCDF's own numbers show as lists, so a bare one that was copied from netCDF is text.
+    // netCDF's numeric attributes have one axis and so show as `[5]`. A bare `5` that was copied from one is
+    // therefore text.
     let is_text = TEXT.contains(&&*name) || TEXT_ENDINGS.iter().any(|ending| name.ends_with(ending));
     let may_be_numbers = inferred.shape.len() == 1 || (inferred.shape.is_empty() && !is_copied && !is_text);
     if is_number(&inferred.datatype) && may_be_numbers {
@@ -66,7 +67,8 @@ pub fn give_type(file: &Keeper, object: Address, attribute: Untyped) -> Result<V
     let strings = view::parse_list(text, &Datatype::VAR_TEXT).ok();
     match strings.filter(|it| !is_classic && it.shape != [0] && view::attribute_bytes(it) == text) {
         Some(strings) => Ok(strings.into()),
-        // No string ends in a NUL. netCDF passes over an opaque attribute.
+        // Bytes that end in a NUL would not survive as a string. They are stored as opaque, which netCDF
+        // ignores.
         None if text.ends_with(b"\0") => Ok(inferred.into()),
         None => Value::fixed_text(text, Characters::Ascii),
     }
@@ -111,7 +113,8 @@ pub fn follow_type(file: &Keeper, variable: Address) -> Result<()> {
     Ok(())
 }
 
-/// netCDF takes the value of what is unwritten from the dataset, and masks it by the attribute.
+/// The fill value for a dataset that replaces `old`. It has to equal `_FillValue`, by which netCDF masks the
+/// unwritten parts.
 pub fn fill_value(file: &Keeper, old: Address, datatype: &Datatype) -> Result<Option<Elements>> {
     if !is_number(datatype) || !applies(file, old)? {
         return Ok(None);
@@ -120,7 +123,7 @@ pub fn fill_value(file: &Keeper, old: Address, datatype: &Datatype) -> Result<Op
     Ok(text.and_then(|text| view::parse_attribute(&text, datatype, &[1]).ok()).map(|value| value.elements))
 }
 
-/// netCDF's `NC_FILL_*`. Unsigned bytes keep 0, by which a plain file is known.
+/// netCDF's `NC_FILL_*`. Unsigned bytes keep 0, which a plain file must have.
 fn usual_fill_value(datatype: &Datatype) -> Option<&'static str> {
     let signed = match datatype.class {
         Class::Integer { signed, .. } => signed,

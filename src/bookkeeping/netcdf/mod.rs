@@ -56,7 +56,8 @@ impl Books for Netcdf {
                 close_gaps(file, None)?;
             }
             _ if integers(text).is_none() => return Err(Error::invalid("expected numbers of dimensions")),
-            // The numbers are the original's, and only help to tell which dimensions are meant.
+            // These numbers are those of the original's file. They are only noted, to tell which dimensions
+            // are meant.
             _ if scales::is_copy(file, object) => {
                 file.note_copier();
                 file.note(object, name, text)?;
@@ -79,7 +80,8 @@ impl Books for Netcdf {
         match attribute.name {
             CLASS => Ok(None),
             _ if applies(file, object)? => attributes::give_type(file, object, attribute).map(Some),
-            // netCDF opens other HDF5 files too, and nothing else uses this name.
+            // netCDF opens other HDF5 files too, and no other software uses `_FillValue`, so it gets netCDF's
+            // type in any file.
             attributes::FILL_VALUE if file.final_type(object)?.is_some() => {
                 Ok(attributes::give_type(file, object, attribute).ok())
             }
@@ -175,7 +177,7 @@ impl Books for Netcdf {
     }
 }
 
-/// Whether netCDF has signed the file.
+/// Whether the root has an attribute that marks the file as netCDF's.
 fn is_marked(file: &Keeper) -> Result<bool> {
     let root = file.root()?;
     Ok(file.has(root, PROPERTIES)? || file.has(root, CLASSIC)?)
@@ -198,7 +200,8 @@ pub fn applies(file: &Keeper, object: Address) -> Result<bool> {
     if let Some(known) = file.ledger.borrow().is_old_netcdf {
         return Ok(known);
     }
-    // Before version 4.4.1 only the dimensions show it. A damaged root is no reason to refuse an edit.
+    // Before netCDF 4.4.1 the root has no mark, so look for netCDF's dimensions in it. Errors count as none
+    // found, as a damaged root is no reason to refuse an edit.
     let is_signed =
         |&dataset: &Address| file.has(dataset, ID) == Ok(true) || is_only_a_dimension(file, dataset);
     let root = file.root()?;
@@ -215,7 +218,8 @@ pub fn check_dangling_link(file: &Keeper) -> Result<()> {
     }
 }
 
-/// `cp -a` brings the root's attributes last, so what came before them is given netCDF's types now.
+/// Stores the root's netCDF mark. `cp -a` sets that last, so the attributes copied before it are given
+/// netCDF's types now.
 fn mark_file(file: &Keeper, name: &[u8], value: &Value) -> Result<()> {
     file.put(file.root()?, name, value)?;
     file.note_copier();
@@ -255,7 +259,8 @@ fn dimensions_in_scope(file: &Keeper, dataset: Address) -> Result<Vec<Address>> 
     Ok(found)
 }
 
-/// The dimension of each axis. A scale cannot have scales, so one of several axes has only their numbers.
+/// The dimension of each axis. A scale cannot have scales, so for one with several axes they come from the
+/// numbers in `_Netcdf4Coordinates`.
 fn dimensions(file: &Keeper, dataset: Address) -> Result<Vec<Address>> {
     if !scales::is_scale(file, dataset)? {
         return Ok(file.open(dataset)?.scales()?.iter().filter_map(|axis| axis.first().copied()).collect());
@@ -308,7 +313,7 @@ fn settle_dimension(file: &Keeper, dataset: Address) -> Result<()> {
         put_coordinates(file, dataset, &[&[dataset], &others[..]].concat())?;
     }
     close_gaps(file, None)?;
-    // With a dimension in its root, the file would pass for netCDF at the next mount.
+    // With a dimension in its root, the file would count as netCDF at the next mount, so it does from now on.
     let is_in_root = file.place_of(dataset)?.is_some_and(|place| place.groups.len() == 1);
     if is_in_root && file.ledger.borrow_mut().is_old_netcdf.replace(true) != Some(true) {
         guess_all_again(file)?;
@@ -316,7 +321,8 @@ fn settle_dimension(file: &Keeper, dataset: Address) -> Result<()> {
     scales::announce(file, dataset)
 }
 
-/// The coordinate variable that a dataset of another name is a copy of, if that is in scope.
+/// If `copy` is a coordinate variable copied under another name, returns its original, provided that is in
+/// scope.
 fn original_of(file: &Keeper, copy: Address) -> Result<Option<Address>> {
     let (Some(name), Some(place)) = (file.noted(copy, NAME), file.place_of(copy)?) else { return Ok(None) };
     if name == place.name || name.is_empty() || name.contains(&b'/') || file.has(copy, USERS)? {
@@ -370,7 +376,8 @@ fn store_coordinates(file: &Keeper, variable: Address) -> Result<()> {
     put_coordinates(file, variable, &dimensions(file, variable)?)
 }
 
-/// Without the attribute, netCDF goes by the scales.
+/// Stores `_Netcdf4Coordinates`. If a dimension has no number it is removed instead, and netCDF goes by the
+/// scales.
 fn put_coordinates(file: &Keeper, dataset: Address, dimensions: &[Address]) -> Result<()> {
     let ids: Option<Vec<i32>> = dimensions.iter().map(|&it| id_of(file, it)).collect::<Result<_>>()?;
     match ids {

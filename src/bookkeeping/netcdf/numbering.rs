@@ -49,7 +49,8 @@ pub fn take_id(file: &Keeper, wanted: Option<i32>) -> Result<i32> {
                 None => unnumbered.push(dimension),
             }
         }
-        // netCDF would number these as it meets them, and might come to the new dimension's number.
+        // Number these now. netCDF would number them as it opens the file, and might reuse the new
+        // dimension's number.
         for dimension in unnumbered {
             file.put(dimension, ID, &Value::scalar(take(&mut used, None), &INT32)?)?;
         }
@@ -59,7 +60,7 @@ pub fn take_id(file: &Keeper, wanted: Option<i32>) -> Result<i32> {
     Ok(id)
 }
 
-/// In the classic model, numbers all dimensions but `leaving` from 0 up, as programs count through them.
+/// In the classic model, renumbers all dimensions except `leaving` from 0 up, as programs expect no gaps.
 pub fn close_gaps(file: &Keeper, leaving: Option<Address>) -> Result<()> {
     let root = file.root()?;
     if !file.has(root, CLASSIC)? {

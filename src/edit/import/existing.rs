@@ -17,7 +17,8 @@ use crate::tree::{self, Lineage, Role};
 use crate::volume::{ObjectId, ObjectStat, check_editable};
 
 impl Importing<'_> {
-    /// The dataset keeps its type, except that it is written anew if its fixed strings are too narrow.
+    /// Appends rows. The dataset keeps its type, unless its fixed strings are too narrow: then it is copied
+    /// into a wider one.
     pub(super) fn append(
         &self,
         group: &Lineage,
@@ -46,7 +47,7 @@ impl Importing<'_> {
             editor.transaction.edit_data(old.id)?.resize(&shape)?;
             return self.overwrite(old.id, &dataset, space.shape[0], &rows);
         };
-        // PyTables and pandas note the widths of their columns elsewhere.
+        // PyTables and pandas record the widths of their columns in attributes, which would become wrong.
         if self.is_bound(link, old)? || dataset.handle().object().has_attribute(b"CLASS")? {
             return Err(Error::refused(format!(
                 "{subject} has longer strings, and others rely on its present type"
@@ -61,7 +62,8 @@ impl Importing<'_> {
         self.add(group, &link.name, &new, Some(old.id), &all)
     }
 
-    /// As with `cp x.npy`, the attributes stay. So do all links and scales, if the values fit where the old ones are.
+    /// Replaces a dataset and keeps its attributes. One that other links or scales point at is overwritten in
+    /// place, and so must keep its type.
     pub(super) fn replace(
         &self,
         group: &Arc<Lineage>,
@@ -93,7 +95,8 @@ impl Importing<'_> {
         self.add(group, &link.name, &storage::plan(&incoming, &filters, false), Some(old.id), &incoming)
     }
 
-    /// Whether something else leads to the dataset, and would not lead to a new one of its name.
+    /// Whether other links or dimension scales point at the dataset, and would not point at a new one of its
+    /// name.
     fn is_bound(&self, link: &Link, old: ObjectStat) -> Result<bool> {
         let is_linked = old.links > 1 || !matches!(link.target, LinkTarget::Hard(_));
         Ok(is_linked || self.editor.keep(|keeper| keeper.is_tied(old.id.address()))?)
@@ -117,7 +120,7 @@ impl Importing<'_> {
     }
 }
 
-/// What has one axis fewer than the dataset is one more row of it.
+/// The input as rows of a dataset of `shape`. An input with one axis fewer is a single row.
 fn as_rows(incoming: Incoming, shape: &[u64]) -> Result<Incoming> {
     let cause = match incoming.form {
         Form::Plain => "a plain file has no rows".into(),
@@ -135,7 +138,7 @@ fn as_rows(incoming: Incoming, shape: &[u64]) -> Result<Incoming> {
     Err(Error::invalid(cause).about(incoming.subject))
 }
 
-/// Removes a link, and all that only it leads to.
+/// Removes a link, and everything below it that no other link leads to.
 pub fn remove(editor: &Editor, group: &Arc<Lineage>, link: &Link) -> Result<()> {
     check_unshared(group)?;
     let mut scales = Vec::new();
@@ -144,8 +147,8 @@ pub fn remove(editor: &Editor, group: &Arc<Lineage>, link: &Link) -> Result<()> 
     editor.remove_link(group, &link.name)
 }
 
-/// Removes the datasets below a link, so that the books of their conventions are kept. Dimension scales can
-/// go only after their users, and are left in `scales`.
+/// Removes the datasets below a link one by one, so that `bookkeeping` sees each go. Dimension scales that
+/// are in use can go only after their users, and are left in `scales`.
 fn empty(
     editor: &Editor,
     parent: &Arc<Lineage>,

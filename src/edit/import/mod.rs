@@ -31,7 +31,8 @@ pub(super) fn is_parsed(editor: &Editor, spot: &Spot) -> Result<bool> {
     Ok(arrival(editor, spot)?.is_some())
 }
 
-/// What a file at this spot is staged for. A name that is taken is refused now, before the copy.
+/// The goal of a stage for a file at this spot. A name that is taken is refused now, before any data is
+/// copied.
 pub(super) fn goal(editor: &Editor, spot: &Spot) -> Result<Role> {
     let group = editor.group(spot)?;
     let (arrival, stem) = arrival(editor, spot)?.unwrap_or((Arrival::Npy, &spot.name));
@@ -66,8 +67,8 @@ pub(super) fn apply(
     let stem = import::stem(name).unwrap_or(name);
     editor.transaction.make_durable()?;
     let mut before = rows_of(editor, group, stem);
-    // A shell closes the file after each command of `{ a; b; } > .import/t.csv`, so what the earlier closes have
-    // imported has to go.
+    // A shell closes the file after each command of `{ a; b; } > .import/t.csv`, and each close imports all
+    // of it. So first undo what the earlier closes imported.
     match (stage.was_applied(), stage.appended.get(), before) {
         (false, ..) => {}
         (true, None, _) => existing = Existing::Replace,

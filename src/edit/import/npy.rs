@@ -37,7 +37,8 @@ fn fill(dataset: &Arc<Dataset>, source: &dyn Array) -> Result<()> {
     })
 }
 
-/// The shape with which the dataset could hold `source` as it is typed.
+/// The dataset's shape if it took the values of `source` in place. `None` if their type differs or its
+/// maxshape is too small.
 fn shape_to_hold<'a>(dataset: &Arc<Dataset>, source: &'a dyn Array) -> Option<&'a [u64]> {
     let array = dataset.array();
     // An array datatype's axes stay as they are.

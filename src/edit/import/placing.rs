@@ -20,7 +20,8 @@ pub struct Importing<'a> {
     pub existing: Existing,
 }
 
-/// Opens what is to get one name, given the type of the dataset that it is to join.
+/// Opens the inputs that go to one name. Its argument is the type of the dataset that they are appended to,
+/// if any.
 type Open<'a> = &'a dyn Fn(Option<&Datatype>) -> Result<Vec<Item>>;
 
 pub fn taken(name: &[u8], remedy: &str) -> Error {

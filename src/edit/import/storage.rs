@@ -8,23 +8,25 @@ use crate::geometry::{Grid, element_count};
 use crate::import::{Form, Incoming};
 use crate::model::{Chunking, Class, Dataspace, Datatype};
 
-/// It fits h5py's cache of chunks, so reading a row at a time decodes each once.
+/// The usual size of a chunk. It fits h5py's chunk cache, so that reading a row at a time decodes each chunk
+/// once.
 const CHUNK: u64 = 1 << 20;
 /// Even one row takes up a whole chunk, so a small dataset gets small ones, with some room to grow.
 const SMALLEST_CHUNK: u64 = 4 << 10;
-/// For one that is known to grow, and for a frame that is to have a chunk of its own.
+/// The least size of a chunk for a dataset that is known to grow. A frame of this size gets a chunk of its
+/// own.
 const FAIR_CHUNK: u64 = 64 << 10;
 /// An object's header holds its type in one message.
 const LARGEST_TYPE: usize = 65_000;
 
-/// All but a single image or value can grow along the first axis.
+/// The dataset to create. It can grow along its first axis, unless it is a single image or value.
 pub fn plan(incoming: &Incoming, filters: &Spec, will_grow: bool) -> NewDataset {
     let (datatype, shape) = (incoming.datatype.clone(), &incoming.shape);
     if incoming.form == Form::Plain {
         let empty = Description::plan_plain(filters);
         return NewDataset { space: Dataspace { shape: shape.clone(), ..empty.space }, ..empty };
     }
-    // Bytes that can grow would count as a plain file.
+    // A list of bytes that can grow would be taken for a plain file.
     let stays_fixed =
         incoming.form == Form::Image || (datatype == Datatype::BYTE && shape.len() == 1 && !will_grow);
     let Some(chunk) = chunk(incoming, will_grow).filter(|_| !stays_fixed) else {
@@ -51,7 +53,7 @@ fn chunk(incoming: &Incoming, will_grow: bool) -> Option<Vec<u64>> {
     };
     let reach = [&[rows][..], inner].concat();
     let tiles = Grid::of_tiles(&reach, &vec![1; reach.len()], CHUNK / size)?;
-    // Equal sides leave the last chunk of each axis nearly full.
+    // Spread each axis evenly over its chunks, so that the last one is nearly full.
     Some(
         reach
             .iter()
@@ -61,7 +63,7 @@ fn chunk(incoming: &Incoming, will_grow: bool) -> Option<Vec<u64>> {
     )
 }
 
-/// libhdf5 would refuse it too, but not say why.
+/// Fails if the type is too large for an object's header. libhdf5 would refuse it too, but not say why.
 pub fn check_type_fits(datatype: &Datatype) -> Result<()> {
     fn encoded_size(datatype: &Datatype) -> usize {
         8 + match &datatype.class {

@@ -37,7 +37,8 @@ impl Copier {
         Ok(())
     }
 
-    /// Returns whether it waits for [`copy_references`](Self::copy_references).
+    /// Returns whether the attribute holds references, and so is left for
+    /// [`copy_references`](Self::copy_references) to write.
     fn copy_attribute(&mut self, object: &Object, owner: hid_t, name: &CStr) -> Result<bool> {
         let original = h5_id!(api::H5Aopen(object.id.raw(), name, DEFAULT))?;
         let stored = h5_id!(api::H5Aget_type(original.raw()))?;
@@ -63,7 +64,8 @@ impl Copier {
                 return Ok(());
             }
             let copy = h5_id!(api::H5Aopen(owner.raw(), name, DEFAULT))?;
-            // A scale goes on listing a dataset that h5py has removed, which is no reason to keep that.
+            // A scale goes on listing a dataset that h5py has removed. That reference is made null, so that
+            // the dataset is not revived.
             let dangling = if name.to_bytes() == USERS { Dangling::MakeNull } else { self.dangling };
             self.with_dangling(dangling, |copier| copier.copy_value(&element, &original, &copy))
         };

@@ -17,7 +17,8 @@ use crate::model::{Address, ChunkRoom, Content, Dangling, Layout, NewChunks, Sto
 
 /// `H5D_CHUNK_IDX_BTREE`, the only index of chunks before HDF5 1.10.
 const OLD_INDEX: H5D_chunk_index_t = 0;
-/// The newer indexes take room for unwritten chunks too, so past this many the old one is not given up.
+/// The newer chunk indexes take room for unwritten chunks too, so a dataset with more chunks than this keeps
+/// the old kind.
 const FEW_CHUNKS: u64 = 1 << 12;
 
 impl Dataset {
@@ -97,11 +98,13 @@ impl Copier {
         } else if layout != Layout::Virtual {
             h5!(api::H5Pset_layout(list.raw(), api::H5Pget_layout(list.raw())))?;
         }
-        // It also resets a late allocation, which the library takes for one that nobody chose.
+        // Setting the layout also resets a late allocation, which the library takes for the default, so
+        // restore it.
         if layout.chunking().is_some() {
             h5!(api::H5Pset_alloc_time(list.raw(), allocation))?;
         }
-        // Left alone, the list also keeps the names that the original stores for its filters.
+        // The filters are replaced only if they differ, so that the names which the original stores for them
+        // are kept.
         if let Some(chunks) = chunks.filter(|chunks| chunks.chunking.filters != layout.filters()) {
             filters::replace(&list, &chunks.chunking.filters)?;
         }
@@ -139,7 +142,8 @@ impl Copier {
         Ok(if format == H5F_LIBVER_V110 && !has_few { H5F_LIBVER_V18 } else { format })
     }
 
-    /// MATLAB's cells have such a fill value. Its target may have a name that has not been reached yet.
+    /// Points a fill value that is a reference, as in MATLAB's cells, at the copy of its target. That may not
+    /// have been copied yet.
     fn translate_fill(&mut self, element: &Element, list: &Id) -> Result<()> {
         let memory = element.memory.raw();
         // SAFETY: `transfer` gives room for one element of the type that is asked for.
@@ -179,7 +183,7 @@ impl Copier {
         close(copy).map(|()| offsets)
     }
 
-    /// Gives a contiguous dataset's copy its room. Returns the offset at which its bytes belong.
+    /// Allocates the storage of a contiguous dataset's copy. Returns the offset at which its bytes belong.
     pub fn place_block(&self, dataset: Address) -> Result<u64> {
         let copy = self.open(dataset)?;
         let stored = h5_id!(api::H5Dget_type(copy.raw()))?;

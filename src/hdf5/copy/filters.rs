@@ -42,7 +42,7 @@ pub fn as_given<T>(filters: &[Filter], create: impl FnOnce() -> Result<T>) -> Re
         })
     };
     let created = filters.iter().try_for_each(disarm).and_then(|()| create());
-    // A filter may come twice, and only its first class is the real one.
+    // In reverse, as a filter may come twice and only the first class saved for it is the real one.
     originals
         .iter()
         .rev()

@@ -77,8 +77,8 @@ impl Object {
 }
 
 impl Copier {
-    /// Copies a link of `group`. An object that it is the first to lead to is made with its attributes, but
-    /// without its members or values.
+    /// Copies a link of `group`. If it is the first link to its object, the object is made too, with its
+    /// attributes but without its members or values.
     pub fn copy_link(
         &mut self,
         group: &Object,
@@ -115,7 +115,7 @@ impl Copier {
         Ok(())
     }
 
-    /// As [`copy_link`](Self::copy_link), for an object that a reference is the first to lead to.
+    /// As [`copy_link`](Self::copy_link), for an object that is first reached through a reference.
     pub fn copy_target(&mut self, header: Header, chunks: Option<&NewChunks>) -> Result<()> {
         if header.kind != Kind::Datatype {
             return self.create_object(header, None, chunks);

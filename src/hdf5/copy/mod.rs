@@ -45,14 +45,15 @@ pub struct Copier {
     addresses: HashMap<Address, Address>,
     /// The copies of named datatypes. They stay open, as one may be used before it has a name.
     types: HashMap<Address, Id>,
-    /// Those of them whose attributes have not been copied.
+    /// The named datatypes whose attributes have not been copied yet.
     bare_types: BTreeSet<Address>,
-    /// The objects whose copies have a count of links but no link, so that closing does not delete them.
+    /// Objects whose copies have no link yet. Their link count has been raised, so that closing does not
+    /// delete them.
     pinned: HashSet<Address>,
     /// Empty files with the names of those that references lead to.
     namesakes: HashMap<Vec<u8>, Id>,
     dangling: Dangling,
-    /// Of the present call.
+    /// What the present call leaves to be done.
     remainder: Remainder,
     /// The format that the original's superblock needs, and the one in which objects are now being made.
     base_format: H5F_libver_t,
@@ -107,7 +108,7 @@ impl Copier {
         output.check().and(closed).map(drop)
     }
 
-    /// Has new objects made in this format, or in the oldest newer one that can express them.
+    /// Makes later objects in this format, or in the oldest newer one that can express them.
     fn use_format(&mut self, format: H5F_libver_t) -> Result<()> {
         if std::mem::replace(&mut self.format, format) != format {
             h5!(api::H5Fset_libver_bounds(self.file.raw(), format, H5F_LIBVER_LATEST))?;
@@ -140,7 +141,8 @@ fn create(name: &CStr, output: &Output, creation: hid_t, format: H5F_libver_t) -
     let opener: Arc<dyn Opener> = Arc::new(output.clone());
     let access = access_list(&opener)?;
     h5!(api::H5Pset_libver_bounds(access.raw(), format, H5F_LIBVER_LATEST))?;
-    // A sieve would write back stale copies of bytes that the server has written beside the library's.
+    // No sieve: it would write back stale copies of the bytes that the server writes directly, next to the
+    // library's.
     h5!(api::H5Pset_sieve_buf_size(access.raw(), 0))?;
     let mut cache = H5AC_cache_config_t { version: 1, ..Default::default() };
     h5!(api::H5Pget_mdc_config(access.raw(), &mut cache))?;
@@ -150,7 +152,7 @@ fn create(name: &CStr, output: &Output, creation: hid_t, format: H5F_libver_t) -
     h5_id!(api::H5Fcreate(name, H5F_ACC_TRUNC, creation, access.raw()))
 }
 
-/// Closing a dataset stores the chunk in its cache, which may fail.
+/// Closes an object and reports a failure, since closing a dataset stores the chunk in its cache.
 fn close(object: Id) -> Result<()> {
     let closed = h5!(api::H5Oclose(object.raw()));
     std::mem::forget(object);

@@ -25,7 +25,8 @@ struct Shared {
     decoy: Mutex<Decoy>,
 }
 
-/// Memory that stands for bytes which the server writes, and where libhdf5 has asked to put it.
+/// Memory that libhdf5 is given in place of bytes that the server will write. Writes from it are recorded
+/// rather than made.
 #[derive(Default)]
 struct Decoy {
     memory: Range<usize>,
@@ -75,7 +76,8 @@ impl Output {
         self.0.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Finds the offset at which `write` stores the first `len` bytes of `blank`, and leaves that undone.
+    /// Runs `write` on the first `len` bytes of `blank`, and returns the offset at which libhdf5 would store
+    /// them. They are not written.
     pub fn find_room(&self, blank: &Blank, len: usize, write: impl FnOnce() -> Result<()>) -> Result<u64> {
         let start = blank.0.addr();
         self.0.decoy.lock().memory = start..start + blank.1;

@@ -26,18 +26,19 @@ pub fn format_of_file(file: &File) -> Result<H5F_libver_t> {
     })
 }
 
-/// The format for an object's copy, in a file of the format `base`. Refuses a header that it cannot equal.
+/// The format for an object's copy, in a file of the format `base`. Refuses a header with messages that
+/// cannot be copied.
 pub fn format_of(object: &Object, base: H5F_libver_t) -> Result<H5F_libver_t> {
     let header = object.native_info(H5O_NATIVE_INFO_HDR)?.header;
     if header.mesg.present & UNKNOWN_MESSAGE != 0 {
         return Err(Error::refused("its header has a message of a kind that libhdf5 does not know"));
     }
-    // Only the newer header takes large attributes. Tracking their order brings it about in any format.
+    // Only the newer header takes large attributes. An object that tracks their order gets one in any format.
     let needs_newer = header.version > 1 && header.flags & TRACKS_ATTRIBUTES == 0;
     Ok(if needs_newer && base == H5F_LIBVER_EARLIEST { H5F_LIBVER_V18 } else { base })
 }
 
-/// An old header does not say whether it tracks times, other than by having one.
+/// Makes `to` track times if the object has one. An old header has no flag for this.
 pub fn copy_time_tracking(object: &Object, to: &Id) -> Result<()> {
     let mut info = MaybeUninit::<H5O_info2_t>::zeroed();
     // SAFETY: `info` has room for the result, and zeros are valid for every field.
@@ -48,7 +49,8 @@ pub fn copy_time_tracking(object: &Object, to: &Id) -> Result<()> {
     h5!(api::H5Pset_obj_track_times(to.raw(), (info.ctime != 0 || info.mtime != 0).into())).map(drop)
 }
 
-/// A group's own list cannot be used for another, as it holds the addresses of the group's indexes.
+/// Copies a group's creation properties one by one. Its own list cannot be reused, as that holds the
+/// addresses of its indexes.
 pub fn copy_of_group(group: &Object, to: &Id) -> Result<()> {
     let list = h5_id!(api::H5Gget_create_plist(group.id.raw()))?;
     let [mut order, mut most_compact, mut fewest_dense] = [0; 3];

@@ -72,12 +72,14 @@ impl Copier {
         result
     }
 
-    /// The address of a target's copy. Without one, the reference is to be null, or the call to be repeated.
+    /// The address of a target's copy. If there is none, the remainder notes either that the reference is
+    /// made null, or that the target must be copied and this call repeated.
     fn target(&mut self, address: Address) -> Option<Address> {
         if let Some(&copy) = self.addresses.get(&address) {
             return Some(copy);
         }
-        // Julia's JLD2 names few of its objects. A removed one looks the same, as its header stays behind.
+        // A target without a link may be wanted, as in Julia's JLD2, or removed, with its header left behind.
+        // The two look the same.
         let open = || Object::open(&self.original, address).and_then(|target| target.header()).ok();
         match (self.dangling == Dangling::CopyTarget).then(open).flatten() {
             Some(header) => self.remainder.unmet.push(header),
@@ -144,8 +146,8 @@ impl Copier {
         }
     }
 
-    /// The library writes a reference into another file only while a file of that name is open. The real one
-    /// may be absent, so this is an empty one in memory.
+    /// An empty file in memory with the name of the file that a reference leads to. The library writes such a
+    /// reference only while a file of that name is open, and the real one may be absent.
     fn namesake(&mut self, name: Vec<u8>) -> Result<hid_t> {
         if let Some(file) = self.namesakes.get(&name) {
             return Ok(file.raw());

@@ -1,5 +1,5 @@
-//! Values that pass through the library, always in their stored type: those that point elsewhere in their file,
-//! those with filters that only it can run, and those too few to be worth another way.
+//! Copying values through the library, always in their stored type. That is for values that point elsewhere
+//! in their file, have filters that only the library can run, or are too few to be worth a faster way.
 
 use std::ffi::c_void;
 
@@ -19,7 +19,7 @@ use crate::model::{Address, Content, Dataspace, LARGEST_CHUNK};
 
 /// The bytes that are aimed at in one read and write, variable-length data included.
 const BATCH: usize = 4 << 20;
-/// Elements of variable length may suddenly be far larger than those before them.
+/// The most variable-length elements in a batch, as they may suddenly be far larger than those before them.
 const MOST_VARIABLE: u64 = 1 << 10;
 
 /// Some of a dataset's elements, in the file and packed in memory.

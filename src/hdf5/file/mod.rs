@@ -61,7 +61,8 @@ impl File {
             Some(_) => Err(Error::invalid("no set of files of that driver has this name")),
         };
         single.or_else(|error| {
-            // Each guess at a member's name would be a request, so an object has to look like a set's first.
+            // For a URL, each guess at a member's name is a request. So guess only if the object has a
+            // superblock.
             let is_hopeless = || {
                 driver.is_none()
                     && remote::is_url(path)
@@ -160,7 +161,8 @@ impl File {
     /// One of the shortest paths to an object. `None` if it has no name, and an error if damage may hide one.
     pub fn path_of(self: &Arc<Self>, address: Address) -> Result<Option<Vec<u8>>> {
         let known = self.paths.lock().clone();
-        // The library's own search walks the whole file for every reference.
+        // All paths are found once and kept, as the library's own search walks the whole file for every
+        // reference.
         let paths = known.unwrap_or_else(|| Arc::new(Paths::find(self)));
         *self.paths.lock() = Some(paths.clone());
         paths.get(address)
@@ -190,8 +192,8 @@ fn plain_access_list() -> Result<Id> {
     Ok(access)
 }
 
-/// Left to itself the cache grows to 32 MiB as it counts, which is several times that in memory. Here it
-/// grows only for a large entry, such as the names of an old group, which every lookup needs.
+/// By default the cache grows to a nominal 32 MiB, which is several times that in memory. Here it grows only
+/// for a large entry, such as the names of an old-style group, which every lookup needs.
 fn limit_metadata_cache(access: &Id) -> Result<()> {
     let mut config = H5AC_cache_config_t { version: 1, ..Default::default() };
     h5!(api::H5Pget_mdc_config(access.raw(), &mut config))?;

@@ -12,7 +12,7 @@ type Name = (Address, Box<[u8]>);
 
 #[derive(Default)]
 pub(super) struct Paths {
-    /// The root has none.
+    /// The parent and name of each object. The root has none.
     names: HashMap<Address, Option<Name>>,
     /// The first group that could not be searched.
     damage: Option<Error>,
@@ -41,7 +41,7 @@ impl Paths {
         group.make_room_for_links();
         let mut links = Vec::new();
         group.visit_links(&mut |name, target| links.push(Link { name: name.to_vec(), target }))?;
-        // An object with several names gets the same one however its links are stored.
+        // Sorted, so that an object with several names gets the same path however its links are stored.
         links.sort_by(|one, other| one.name.cmp(&other.name));
         for link in links {
             let LinkTarget::Hard(address) = link.target else { continue };
@@ -53,7 +53,7 @@ impl Paths {
             match child {
                 Ok(child) if child.kind == Kind::Group => pending.push_back(address),
                 Ok(_) => {}
-                // It may be a group.
+                // It may be a group, whose members are then hidden.
                 Err(error) => self.note_damage(address, error),
             }
         }

@@ -120,7 +120,8 @@ fn stems<'a>(path: &'a Path, endings: &[&str]) -> impl Iterator<Item = &'a [u8]>
     [text].into_iter().chain(endings.iter().filter_map(|ending| text.strip_suffix(ending.as_bytes())))
 }
 
-/// Whether a file says that it begins a family. Newer formats say so only where the library looks.
+/// Whether a file says that it begins a family. In newer formats only the library can tell, by its error on
+/// opening the file alone.
 fn names_family(disks: &Arc<dyn Opener>, path: &Path) -> bool {
     let in_superblock = disks.open(path).ok().and_then(|disk| disk.superblock()?.driver);
     in_superblock == Some(*b"NCSAfami")
@@ -173,7 +174,7 @@ impl Set {
             Members::Family(pattern) => {
                 let first = open(&self.first)?;
                 let size = first.superblock().and_then(|superblock| superblock.end_of_file).unwrap_or(0);
-                // Members may be shorter than their share, so only one that is absent tells anything.
+                // A member may be shorter than the family's member size, so only a missing one is an error.
                 let mut longest = first.len();
                 let mut number = 1;
                 while longest.saturating_mul(number) < size {

@@ -56,7 +56,8 @@ impl Mapped {
         Ok(Self { conversion: Conversion::new(&datatype), datatype, memory, verbatim })
     }
 
-    /// Gives `read` zeroed room for `count` elements of the memory type, and takes over what it leaves.
+    /// Reads `count` elements through `read`, which is given zeroed room for them in the memory type. Their
+    /// variable-length data moves to the result's heap.
     pub fn receive(
         &self,
         file: &Arc<File>,

@@ -34,7 +34,7 @@ impl Convention for Cf {
     }
 
     fn decode(&self, object: &Object) -> Result<Option<Shared>> {
-        // A dataset that h5fs cannot read has no meaning either, and says why when it is opened.
+        // A dataset that h5fs cannot read is left alone here. Opening it gives the error.
         let Some(stored) = object.is_dataset().then(|| object.array().ok()).flatten() else {
             return Ok(None);
         };
@@ -85,7 +85,7 @@ fn axis(variable: &Object, dimension: &Dimension, length: u64) -> Result<Axis> {
                     format_args!("its scale {name} has {other} values for an axis of {length}"),
                 );
             }
-            // A variable of several axes may bear the name of its first, but is no coordinate.
+            // A variable of several axes may have the name of its first dimension, but is no coordinate.
             _ => {}
         }
     }
@@ -150,7 +150,7 @@ fn bounded_time<'a>(bounds: &Object<'a>) -> Result<Option<Object<'a>>> {
     }
     for candidate in candidates {
         cancel::check()?;
-        // A neighbour that is damaged does not take this dataset with it.
+        // A damaged neighbour is skipped, so that this dataset can still be decoded.
         if let Ok(Some(variable)) = group.get(candidate)
             && variable.text("bounds").is_ok_and(|named| named.as_deref() == Some(name))
         {

@@ -82,7 +82,7 @@ pub struct Packing {
     engine: Arc<Engine>,
 }
 
-/// Numbers on their way to being times. NaN and `fills` are missing.
+/// The counts of a time variable, before they are made dates or durations. NaN and `fills` are missing.
 pub struct Counts {
     pub array: Shared,
     pub fills: Vec<Number>,
@@ -110,7 +110,7 @@ impl Packing {
             fills.retain(|fill| !fill.as_f64().is_nan());
         }
         fills.dedup();
-        // Half of an unpacking would be a wrong value.
+        // If either is unusable, both are dropped, as applying only one would give wrong values.
         let (scale, offset) = match (factor(variable, "scale_factor")?, factor(variable, "add_offset")?) {
             (Ok(scale), Ok(offset)) => (scale, offset),
             (Err(name), _) | (_, Err(name)) => {
@@ -145,7 +145,8 @@ impl Packing {
         }
     }
 
-    /// Integers stay whole unless they are packed, as a double cannot hold every count of nanoseconds.
+    /// The values as counts of time. Integers stay whole unless they are packed, as a double cannot hold
+    /// every count of nanoseconds.
     pub fn counts(self, stored: Shared) -> Counts {
         match self.is_packed() {
             true => Counts { array: self.floats(stored, float(self.is_single())), fills: Vec::new() },
@@ -153,7 +154,7 @@ impl Packing {
         }
     }
 
-    /// Gives `stored` itself if there is nothing to do.
+    /// The array masked and unpacked, or `stored` itself if there is nothing to do.
     pub fn unpack(self, stored: Shared) -> Shared {
         let plain = float(self.is_single());
         let nullable = Decoded::Nullable(plain.clone().into()).into();
@@ -171,7 +172,7 @@ impl Packing {
         }
     }
 
-    /// These are flagged rather than made floats, so that formats which can keep every digit do.
+    /// Masks 64-bit integers with a flag rather than making them floats, which would lose digits.
     fn long_integers(self, stored: Shared) -> Shared {
         let signed = is_signed(&self.datatype);
         let base = Datatype { size: 8, class: Class::Integer { signed, stored: Endian::HOST } };
@@ -189,7 +190,7 @@ impl Packing {
         )
     }
 
-    /// Chooses the loop for the stored type, once.
+    /// Unpacks to floats, with a loop that is compiled for the stored type.
     fn floats(&self, stored: Shared, datatype: Datatype) -> Shared {
         let is_float = matches!(self.datatype.class, Class::Float { .. });
         match (is_float, is_signed(&self.datatype), self.datatype.size) {
@@ -313,7 +314,7 @@ impl Packing {
         }
     }
 
-    /// Whether it stores whole numbers, as they are.
+    /// Whether the variable stores its values as integers, with no scale or offset.
     pub fn is_whole(&self) -> bool {
         !self.is_packed() && !matches!(self.datatype.class, Class::Float { .. })
     }
@@ -328,7 +329,8 @@ pub fn no_fill_value() -> Error {
     Error::invalid("the value is missing, and the variable has no _FillValue or missing_value")
 }
 
-/// Sets each element of `out` from the source's and its own. With no branch in `new`, this is vectorised.
+/// Replaces each element of `out` with `new(source's element, out's element)`. With no branch in `new`, this
+/// is vectorised.
 #[inline]
 fn update<S: Pod, F: Pod>(source: &[u8], out: &mut [u8], new: impl Fn(S, F) -> F) {
     for (source, out) in source.chunks_exact(size_of::<S>()).zip(out.chunks_exact_mut(size_of::<F>())) {
@@ -375,7 +377,7 @@ pub fn booleans(stored: Shared) -> Shared {
     })
 }
 
-/// For the floats that Rust has no type for.
+/// Widens or rounds to `f64` the floats that Rust has no type for: half and `long double`.
 fn doubles(stored: Shared) -> Shared {
     let size = stored.datatype().size;
     mapped(stored, float(false), move |Elements { bytes: source, .. }, out, _| {
@@ -394,7 +396,7 @@ fn is_signed(datatype: &Datatype) -> bool {
     matches!(datatype.class, Class::Integer { signed: true, .. } | Class::Enum { signed: true, .. })
 }
 
-/// What the bits of an integer of the other sign mean with this one.
+/// Reinterprets an integer of `size` bytes as signed or unsigned, keeping its bits.
 fn with_sign(number: Number, signed: bool, size: usize) -> Number {
     let span = 1i128 << (8 * size);
     match number.as_integer() {

@@ -1,7 +1,7 @@
 //! The reverse of decoding: from a value as CF reads it to the element that is stored.
 //!
-//! Decoding may round, and shows several stored values as missing. So an element that already decodes to the new
-//! value stays as it is.
+//! Decoding may round, and shows several stored values as missing, so packing cannot always restore an
+//! element. One that already decodes to the new value is therefore kept as it is.
 
 use super::numbers::{Number, Packing};
 use super::strings::Coding;
@@ -61,7 +61,7 @@ impl Packer {
         Ok(Self { stored, datatype, kind })
     }
 
-    /// Appends the stored element for `new`, in place of the element `old` if there is one.
+    /// Appends the stored element for the value `new`. `old` is the element that it replaces, if any.
     pub fn pack(&self, new: Value, old: Option<Value>, out: &mut Elements) -> Result<()> {
         let value = view::present(new.datatype, new.bytes, new.heap);
         let text = value.and_then(|value| view::string(value.datatype, value.bytes, value.heap));

@@ -13,7 +13,7 @@ use crate::view;
 /// netCDF's fill value for floats of either size.
 pub const DEFAULT_FLOAT: f64 = 9.969_209_968_386_869e36;
 
-/// Gives `stored` itself if it is long enough.
+/// The variable filled up to the length of its dimensions, or `stored` itself if it is that long.
 pub fn pad(variable: &Object, stored: Shared) -> Result<Shared> {
     Ok(match padding(variable, &*stored)? {
         Some((shape, fill)) => padded(stored, shape, fill),
@@ -139,7 +139,8 @@ impl Array for Padded {
         self.write_elements(slab, &data.to_vec().into())
     }
 
-    /// What is not stored has to stay the fill value.
+    /// Fails unless the elements past the stored rows are all the fill value, as there is nowhere to put
+    /// others.
     fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
         let datatype = self.datatype();
         let part = self.stored_part(slab);

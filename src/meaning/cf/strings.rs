@@ -77,7 +77,7 @@ impl Coding {
     }
 }
 
-/// Gives `stored` itself if there is nothing to do.
+/// Joins, re-encodes and masks the strings. Gives `stored` itself if there is nothing to do.
 pub fn decode(variable: &Object, stored: Shared) -> Result<Shared> {
     let strings = joined(variable, stored)?;
     let Coding { encoding, fills } = Coding::of(variable, strings.datatype())?;
@@ -96,7 +96,8 @@ pub fn joined(variable: &Object, stored: Shared) -> Result<Shared> {
     Ok(if is_joined(variable, &stored)? { join(stored) } else { stored })
 }
 
-/// xarray's rule: the last dimension has no coordinate, and only ever comes last in arrays of characters.
+/// Whether characters are joined into strings. By xarray's rule they are if the last dimension has no
+/// coordinate, and is used only as the last axis of arrays of characters.
 fn is_joined(variable: &Object, stored: &Shared) -> Result<bool> {
     let is_character =
         |datatype: &Datatype| matches!(datatype, Datatype { size: 1, class: Class::Text { .. } });

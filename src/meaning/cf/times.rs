@@ -13,7 +13,8 @@ use crate::meaning::{Shared, mapped};
 use crate::model::{Class, Datatype, Decoded, Elements, NOT_A_TIME, TimeUnit};
 use crate::view::excerpt;
 
-/// A variable's type depends on how far its times reach. This many values at each of its ends are read to tell.
+/// A variable's decoded type depends on how far its times reach. To tell, this many values are read from each
+/// of its ends.
 const SURVEYED: u64 = 1 << 19;
 /// Each unit with its nanoseconds, finest first.
 const UNITS: [(TimeUnit, i64); 4] = [
@@ -29,7 +30,8 @@ struct Counter {
     fills: Vec<Number>,
     step: i64,
     epoch: i128,
-    /// Fractions are rounded to microseconds, as by cftime, or else cut to nanoseconds, as by pandas.
+    /// Whether fractions are rounded to microseconds, as by cftime, rather than cut to nanoseconds, as by
+    /// pandas.
     rounds: bool,
 }
 
@@ -39,7 +41,8 @@ impl Counter {
     }
 
     fn of_type(datatype: Datatype, fills: &[Number], step: i64, epoch: i128) -> Self {
-        // What netCDF gives for an unwritten value, and xarray for NaT, is too far off to be meant as a time.
+        // netCDF's default fill values and xarray's NaT count as missing, since they are too far off to be
+        // meant as times.
         let unwritten = match datatype {
             Datatype { class: Class::Float { .. }, .. } => vec![Number::Float(DEFAULT_FLOAT)],
             Datatype { size: 8, .. } => [NOT_A_TIME.into(), (1 - i64::MAX).into(), (u64::MAX - 1).into()]
@@ -68,7 +71,7 @@ impl Counter {
             Number::Integer(count) => count * i128::from(self.step),
             Number::Float(count) if count.is_nan() => return None,
             Number::Float(count) if rounds => self.microseconds(count).saturating_mul(1000),
-            // The narrow conversion is one instruction, and the wide one a call.
+            // Converting to `i64` is one instruction, and to `i128` a call.
             Number::Float(count) => match count * self.step as f64 {
                 elapsed if elapsed.abs() < i64::MAX as f64 => (elapsed as i64).into(),
                 elapsed => elapsed as i128,
@@ -84,7 +87,8 @@ impl Counter {
         let fraction = count.fract() * step as f64;
         let plus = |fraction: f64| whole.saturating_add(fraction as i128);
         let nearest = plus(fraction.round_ties_even());
-        // A time just off a whole second is taken for the error of the float.
+        // A time that is one microsecond off a whole second is taken to be that second, with the float's
+        // rounding error.
         match nearest.rem_euclid(1_000_000) {
             1 if self.step >= SECOND => plus(fraction.floor()),
             999_999 if self.step >= SECOND => plus(fraction.ceil()),
@@ -135,7 +139,8 @@ impl Timing {
         time.map_err(|wanted| Error::invalid(format!("{:?} is not {wanted}", excerpt(text))))
     }
 
-    /// `None` if the element `old` already stands for this time.
+    /// The stored element for a time. `None` if the element `old` already stands for that time, and so is
+    /// kept.
     pub fn pack(&self, text: Option<&[u8]>, old: Option<&[u8]>) -> Result<Option<Element>> {
         let text = lossy(text.unwrap_or_default().trim_ascii());
         let time = (!matches!(&*text, "" | "NaT" | "NA")).then(|| self.parse(&text)).transpose()?;
@@ -210,7 +215,8 @@ pub fn dates(counts: Counts, clock: Clock) -> Result<Shared> {
     if !is_gregorian {
         return Ok(texts(counts.array, counter, clock.calendar, may_miss));
     }
-    // If no unit holds them all, some are damaged, and only reading those fails.
+    // If no unit holds them all, some are damaged. Microseconds are used then, and only reading the damaged
+    // ones fails.
     let holds_all = |&(_, tick): &(TimeUnit, i64)| extremes.iter().all(|&time| fits(time, tick));
     let (unit, tick) = UNITS.into_iter().find(holds_all).unwrap_or(UNITS[1]);
     Ok(counted(counts.array, counter, Decoded::Instant { unit, zone: None }, tick))
@@ -218,7 +224,7 @@ pub fn dates(counts: Counts, clock: Clock) -> Result<Shared> {
 
 pub fn durations(counts: Counts, step: i64, resolution: TimeUnit) -> Shared {
     let counter = Counter::new(&counts, step, 0);
-    // The attribute may be coarser than the counts, which then lose nothing to it.
+    // The unit is `resolution`, or a finer one if the counts are finer.
     let suits = |&(unit, tick): &(TimeUnit, i64)| unit >= resolution && tick <= step;
     let (unit, tick) = UNITS.into_iter().rfind(suits).unwrap_or(UNITS[0]);
     counted(counts.array, counter, Decoded::Duration { unit }, tick)

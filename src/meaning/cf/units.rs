@@ -41,7 +41,7 @@ pub fn is_time(units: &[u8]) -> bool {
     units.split(u8::is_ascii_whitespace).any(|word| word == b"since")
 }
 
-/// The error completes a sentence that quotes the units.
+/// The error is worded to follow "its units are ..., but".
 pub fn parse(units: &[u8], calendar: Option<&[u8]>) -> Result<Clock, String> {
     let calendar_name = lossy(calendar.unwrap_or(b"standard"));
     let calendar = Calendar::named(&calendar_name)
@@ -124,7 +124,7 @@ impl<'a> Scanner<'a> {
         }
         let has_time = self.0.starts_with(|it: char| it.is_ascii_digit());
         let time = if has_time { self.time()? } else { 0 };
-        // Without a time before it, `-06:00` might be one.
+        // An offset needs a time before it, as `-06:00` alone might be a time itself.
         let offset = self.zone().filter(|&offset| has_time || offset == 0)?;
         self.0.is_empty().then_some((date, time - offset))
     }
@@ -146,7 +146,7 @@ impl<'a> Scanner<'a> {
         };
         let month = number(self.digits(), 2)?;
         let has_day = self.eat(separator);
-        // `01/02/03` has its year at either end, and `1970.5` is no month.
+        // `01/02/03` could have its year at either end, and the 5 in `1970.5` is no month.
         if separator != "-" && (first.len() != 4 || !has_day) {
             return None;
         }

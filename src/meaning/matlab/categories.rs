@@ -17,7 +17,8 @@ pub fn categorical(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     labelled(&object.require("codes")?, 1, &names, object.flag("isOrdinal")?)
 }
 
-/// It is stored as a struct, which has the numbers of its members' names in the subsystem's metadata.
+/// An enumeration is stored as a struct, which refers to its members' names by their numbers in the
+/// subsystem's metadata.
 pub fn enumeration(value: &Value, walk: &mut Walk) -> Result<Shared> {
     let numbers = counts(&held(&numbers::dense(&value.required_field("ValueNames")?)?)?);
     let numbers = numbers.ok_or_else(|| value.damaged("has no numbers for its names"))?;

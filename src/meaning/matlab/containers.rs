@@ -118,7 +118,8 @@ fn alike<'a>(
     Ok(Some(Arc::new(all)))
 }
 
-/// An array whose elements are written when they are read, so that one cell can be had from many large ones.
+/// An array of JSON strings. Each is written only when it is read, so that one cell can be had from many
+/// large ones.
 fn as_json(documents: Vec<Arc<Document>>, shape: Vec<u64>) -> Shared {
     let positions: Vec<u8> = (0..documents.len()).flat_map(usize::to_ne_bytes).collect();
     let datatype = Datatype { size: size_of::<usize>(), ..Datatype::BYTE };

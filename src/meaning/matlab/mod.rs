@@ -72,7 +72,7 @@ impl Convention for Matlab {
     }
 }
 
-/// The value on MATLAB's axes, less the one that the characters of a string or the columns of a table lie along.
+/// The value on MATLAB's axes, without the one along which a string's characters or a table's columns lie.
 fn array(value: &Value, walk: &mut Walk) -> Result<Shared> {
     match value.kind {
         Kind::Numbers => numbers::dense(value),
@@ -130,7 +130,7 @@ fn squeezed(array: Shared) -> Shared {
     }
 }
 
-/// `shape` has a 0.
+/// An array with no elements. `shape` has a 0.
 fn empty(datatype: Datatype, shape: Vec<u64>) -> Shared {
     Arc::new(Memory { datatype, shape, elements: Elements::default() })
 }

@@ -16,7 +16,7 @@ const LOGICAL: Datatype = Datatype { size: 1, class: Class::Bool };
 pub fn datatype(class: &str) -> Option<Datatype> {
     let whole = |size, signed| Datatype { size, class: Class::Integer { signed, stored: Endian::HOST } };
     Some(match class {
-        // The second is the `[]` that all unset cells share.
+        // "canonical empty" is the `[]` that all unset cells share.
         "double" | "canonical empty" => DOUBLE,
         "single" => Datatype { size: 4, ..DOUBLE },
         "logical" => LOGICAL,

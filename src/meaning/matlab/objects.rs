@@ -36,7 +36,7 @@ pub struct Subsystem<'a> {
 }
 
 impl<'a> Subsystem<'a> {
-    /// That of the file in which `node` is.
+    /// The subsystem of the file that holds `node`.
     pub fn read(node: &Object<'a>) -> Result<Self> {
         let cells = node.require("/#subsystem#/MCOS")?;
         let bytes = target(&cells, 0)?.array()?;
@@ -63,7 +63,8 @@ fn target<'a>(dataset: &Object<'a>, position: u64) -> Result<Object<'a>> {
     dataset.follow(&one)?.pop().flatten().ok_or_else(lacking)
 }
 
-/// An instance of one of the classes that h5fs decodes. Each of those is one object however many values it holds.
+/// An instance of one of the classes that h5fs decodes. An array of such a class, such as many `datetime`s,
+/// is a single instance.
 pub struct Instance<'a> {
     pub value: Value<'a>,
     pub class: String,
@@ -80,7 +81,7 @@ fn convention(class: &str) -> Result<Decode> {
 impl<'a> Instance<'a> {
     /// ENOENT for any other class.
     pub fn of(value: &Value<'a>) -> Result<Self> {
-        // Among properties, only the metadata tells the class.
+        // An object that is a property is stored as `uint32`, and only the metadata tells its class.
         if value.class != "uint32" {
             convention(&value.class)?;
         }

@@ -132,7 +132,8 @@ pub fn of_one_struct(value: &Value, walk: &mut Walk) -> Result<Shared> {
     })
 }
 
-/// Its keys may be of any class, so its JSON too is a list of records.
+/// A dictionary as a table of keys and values. Its JSON is a list of records too, as its keys may be of any
+/// class.
 pub fn dictionary(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     let parts = object.require("data")?;
     let version = parts.required_field("Version")?.number()?;
@@ -174,7 +175,7 @@ pub fn map(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     assemble(&object.value, vec![(b"key".into(), keys), (b"value".into(), values)])
 }
 
-/// As an object, in which a key that is a number becomes its digits.
+/// Appends a map as a JSON object, in which a key that is a number becomes its digits.
 pub fn write_map(object: &Instance, walk: &mut Walk, out: &mut Document) -> Result<()> {
     let (keys, values, items) = entries(object, walk)?;
     let keys = held(&keys)?;

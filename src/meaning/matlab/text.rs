@@ -81,7 +81,7 @@ impl Array for Rows {
         located.0.insert(1, Span::dense(0, length as u64));
         let codes = self.codes.elements(&located, keep)?.bytes;
         let size = self.codes.datatype().size;
-        // The rows of later pages lie between one character and the next.
+        // With more than two axes, a row's characters are not adjacent: one from each page lies in between.
         let pages = element_count(&slab.shape()[1..]) as usize;
         let mut strings = Elements::from(zeroed(slab.count().saturating_mul(Heap::SLOT as u64))?);
         for (n, slot) in strings.bytes.chunks_exact_mut(Heap::SLOT).enumerate() {

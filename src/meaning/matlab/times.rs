@@ -16,7 +16,8 @@ use crate::meaning::{Shared, held, mapped};
 use crate::model::{Class, Datatype, Decoded, Member, NOT_A_TIME, TimeUnit};
 use crate::view::to_f64;
 
-/// Nanoseconds reach only 292 years. An array of up to this many values is read at once, to see if they do.
+/// Counts of nanoseconds reach only 292 years. An array of up to this many values is read at once, to see
+/// whether its times fit.
 const MOST_SURVEYED: u64 = 1 << 20;
 
 pub fn datetime(object: &Instance, walk: &mut Walk) -> Result<Shared> {

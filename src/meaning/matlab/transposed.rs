@@ -14,7 +14,7 @@ use crate::view::for_each_tile;
 const TILE: u64 = 8 << 20;
 /// Data that is not chunked is best read in runs of at least this many bytes.
 const RUN: u64 = 4096;
-/// A square of this side stays in the processor's cache while it is turned.
+/// A square of this side stays in the processor's cache while it is transposed.
 const SQUARE: usize = 32;
 
 pub fn transposed(stored: Shared) -> Shared {

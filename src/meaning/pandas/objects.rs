@@ -18,9 +18,10 @@ use crate::meaning::{Shared, held};
 use crate::memory::zeroed;
 use crate::model::{Class, Datatype, Decoded, Elements, Endian};
 
-/// Only its values tell a column's type. A larger block is taken for text, so that a table opens at once.
+/// A column's type is found from its values. A block with more cells than this is taken for text unread, so
+/// that its table opens quickly.
 const MOST_CELLS_TO_INSPECT: u64 = 1 << 20;
-/// Through the memo, a short pickle can repeat a long value many times.
+/// The most bytes of cells. Through its memo, a short pickle can repeat a long value many times.
 const LARGEST_EXPANSION: usize = 1 << 30;
 const END: usize = size_of::<u32>();
 

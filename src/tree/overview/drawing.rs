@@ -96,7 +96,7 @@ impl Sheet for Lines {
         remarks.extend(errors.iter().map(|error| format!("error: {}", printable(error.as_bytes()))));
         cells.push(remarks.join("  "));
         let cells = cells.join("\t");
-        // The finished text takes as much again, and its indentation.
+        // Allow for the finished text too, which holds the cells again and the indentation.
         self.weight += size_of::<Line>() + 2 * cells.len() + 6 * row.depth;
         self.lines.push(Line { depth: row.depth, cells: cells.into() });
     }
@@ -169,7 +169,7 @@ fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The first line has `title` for its name.
+/// Lays the lines out as a tree, whose first line is `title`.
 pub fn draw(title: &[u8], sheets: Vec<Lines>) -> Result<String> {
     let lines: Vec<&Line> = sheets.iter().flat_map(|sheet| &sheet.lines).collect();
     let mut out = printable(title);
@@ -196,7 +196,7 @@ pub fn draw(title: &[u8], sheets: Vec<Lines>) -> Result<String> {
     Ok(out)
 }
 
-/// The members of one directory.
+/// The lines of one directory's members, which share their column widths.
 #[derive(Default)]
 struct Family {
     widths: [usize; SIZE + 1],
@@ -204,7 +204,7 @@ struct Family {
     last: usize,
 }
 
-/// All families, and the index among them of each line's.
+/// All families, and for each line the index of its family.
 fn families(lines: &[&Line]) -> (Vec<Family>, Vec<usize>) {
     let mut families: Vec<Family> = Vec::new();
     let mut by_depth: Vec<usize> = Vec::new();

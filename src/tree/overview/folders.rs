@@ -79,7 +79,7 @@ fn hdf5_file<S: Sheet>(
     budget.spend(&sheet).map(|()| vec![sheet])
 }
 
-/// The row of what has failed, unless the error is about the whole overview.
+/// A row that shows the error. Errors that concern the whole overview are returned instead.
 fn failure<S: Sheet>(depth: usize, path: &[u8], error: Error, budget: &Budget) -> Result<Vec<S>> {
     match error.errno() {
         _ if cancel::caused(&error) => Err(error),

@@ -35,11 +35,11 @@ struct Member {
     link: Link,
     /// The name in the parent's directory.
     shown: Vec<u8>,
-    /// Of a hard link's object.
+    /// The object, if the link is a hard one.
     id: Option<ObjectId>,
 }
 
-/// What later names of an object show.
+/// What was found of an object, to show again under its other names.
 enum Seen {
     Group { path: Vec<u8> },
     Other(Box<Result<Body>>, Labels),
@@ -48,7 +48,7 @@ enum Seen {
 struct Walk<'a, S> {
     scope: Scope<'a>,
     survey: Survey<'a>,
-    /// The next is last.
+    /// The members that are yet to be visited, as a stack.
     pending: Vec<Member>,
     seen: HashMap<ObjectId, Seen>,
     sheet: S,

@@ -49,8 +49,8 @@ fn view_of(scope: Scope, host: &Host, mut steps: Vec<Step>, ending: &[u8]) -> Re
     Ok(Some(Entry::file(Overview(host.clone(), Rendered(steps, format)))))
 }
 
-/// A table of the index's type, which is never read. A lookup has to be quick, so it judges names by this.
-/// Only `stat` or `open` finds that a row is past the end.
+/// An empty table of the index's type, which is never read. A lookup checks names against it, as making the
+/// index would be slow. So a row past the end is found only by `stat` or `open`.
 fn stand_in() -> Memory {
     Memory { datatype: table::datatype(), shape: vec![MOST_ROWS], elements: Elements::default() }
 }

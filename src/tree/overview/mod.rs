@@ -31,21 +31,21 @@ const LONGEST_VALUE: usize = 1024;
 struct Row<'a> {
     /// 0 for the directory itself.
     depth: usize,
-    /// From the directory, and empty for that.
+    /// From the overview's directory. Empty for that directory itself.
     path: &'a [u8],
     what: What<'a>,
-    /// Those of an object that has several names come with the first.
+    /// An object with several names has its attributes only in the row of the first.
     attributes: &'a [Attribute<'a>],
     labels: &'a Labels,
     /// The start of the paths of its attributes, such as `data.attrs/`. `None` if no such path opens.
     attributes_at: Option<&'a [u8]>,
     /// Why its attributes cannot be listed.
     attribute_error: Option<&'a Error>,
-    /// Of raw data in the mount.
+    /// The byte order of raw data in the mount.
     order: ByteOrder,
 }
 
-/// By the name under which `.attrs/` shows it.
+/// An attribute, with the name under which `.attrs/` shows it.
 type Attribute<'a> = (&'a [u8], &'a Result<Outline>);
 
 /// What an object's attributes say that it is.
@@ -67,7 +67,7 @@ impl Labels {
         "title",
     ];
 
-    /// Each is from the first of its names that is an attribute with text.
+    /// Takes each label from the first attribute in its list that holds text.
     fn of(attributes: &[Attribute]) -> Self {
         let text = |name: &&str| {
             let outline = attributes.iter().find(|it| it.0 == name.as_bytes())?.1.as_ref().ok()?;
@@ -115,7 +115,8 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Keeps what it needs of a run of rows. They come depth first, each directory before what it holds.
+/// Collects rows in the form that one kind of overview needs. They come depth first, each directory before
+/// its contents.
 trait Sheet: Default + Send {
     const DETAIL: Detail;
 
@@ -144,7 +145,8 @@ impl Budget {
     }
 }
 
-/// All rows, in order. Damage is in the rows, so this fails only if it is cancelled or passes the limit.
+/// All rows, in order. Damaged objects get rows of their own, so this fails only if it is cancelled or runs
+/// out of memory.
 fn gather<S: Sheet>(scope: Scope, host: &Host) -> Result<Vec<S>> {
     let budget = Budget::default();
     match host {
@@ -169,13 +171,13 @@ fn natural_order(name: &[u8]) -> Vec<u8> {
             key.extend(run);
         }
     }
-    // `01` and `1` are different names.
+    // The name itself breaks ties, as between `01` and `1`.
     key.push(0);
     key.extend(name);
     key
 }
 
-/// The bytes of all values. `None` where they vary in length, but for one string.
+/// The size in bytes of all values. `None` for variable-length data, except a single string.
 fn size_of_values(outline: &Outline) -> Option<u64> {
     let count = outline.shape.as_deref().map_or(0, element_count);
     match &outline.value {

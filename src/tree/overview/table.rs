@@ -72,7 +72,8 @@ impl Cells {
 impl Records {
     fn push(&mut self, path: &[u8], cells: Cells) {
         let Elements { bytes, heap } = &mut self.0;
-        // A command would take such a start for an option, and `.csv` would guard it as a formula.
+        // Such paths get `./` in front, or a command would take them for an option and `.csv` would escape
+        // them as a formula.
         let path = match path.trim_ascii_start().first() {
             _ if path.is_empty() => heap.push(b"."),
             Some(b'-' | b'+' | b'=' | b'@' | b'"') => heap.push(&[b"./", path].concat()),
@@ -116,7 +117,7 @@ impl Sheet for Records {
                 Cells { size: None, ..Cells::of_array("datatype", &outline, row.order) }
             }
             What::Symlink(target) | What::SameAs(target) => Cells::link(target),
-            // It is no object, and its path would not open.
+            // A dangling link is left out, as its path would not open.
             What::Dangling(_) => return,
             What::Failed(error) => Cells::default().failed(error),
         };

@@ -202,7 +202,8 @@ impl Node {
         Self { length, missing: 0, buffers: [Some(0), has_offsets.then(|| offsets_size(length)), None] }
     }
 
-    /// A buffer may be larger than its contents, so fixed strings get all their room. `text_size` is for others.
+    /// `text_size` is the measured size of the strings. Without it, fixed strings get the most room that they
+    /// could need, as a buffer may be larger than its contents.
     fn of_leaf(leaf: &Leaf, length: usize, text_size: Option<usize>) -> Self {
         let data = match (&leaf.scalar, text_size) {
             (Scalar::Bool, _) => length.div_ceil(8),

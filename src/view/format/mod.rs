@@ -48,7 +48,7 @@ struct Definition {
     render: fn(Shared, &Context) -> Result<Arc<dyn Content>>,
 }
 
-/// For the formats that hold nothing else.
+/// The array's sparse form, for `.npz` and `.mtx`, which can hold nothing else.
 fn sparse_form(array: &dyn Array) -> Result<Sparse> {
     array
         .sparse()
@@ -108,7 +108,8 @@ impl Format {
         (self.definition().render)(if self.has_only_numpy_types() { lowered(array) } else { array }, context)
     }
 
-    /// The bytes of [`render`](Self::render) before the pass that measures them. `None` if they are no text.
+    /// The bytes of [`render`](Self::render) as a stream, without the pass that measures them. `None` if they
+    /// are not text.
     pub fn text(self, array: Shared, context: &Context) -> Result<Option<Text>> {
         self.check(&*array)?;
         Ok(match self {
@@ -127,7 +128,7 @@ impl Format {
         matches!(self, Self::Parquet | Self::Arrow)
     }
 
-    /// Such a format gets its array [`lowered`].
+    /// Whether the format lacks categories and missing values, and so gets its array [`lowered`].
     fn has_only_numpy_types(self) -> bool {
         matches!(self, Self::Npy | Self::Tiff)
     }

@@ -80,7 +80,8 @@ impl Content for Npy {
         read_joined(&self.header, &self.data, offset, len, cursor)
     }
 
-    /// A mapping writes back whole pages, and the first one holds the header.
+    /// A write may cover the header if it leaves that unchanged, because a memory map writes back whole
+    /// pages.
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
         let within = clip(offset, data.len(), self.header.size());
         let values = data.strip_prefix(&self.header[within.start as usize..within.end as usize]);

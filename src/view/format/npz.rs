@@ -19,7 +19,7 @@ use crate::view::{Content, Context, Shared, text};
 pub const NPZ: Definition =
     Definition { check: |array| text::check(&*sparse_form(array)?.values), is_costly: |_| true, render };
 
-/// From here on, sizes and offsets need ZIP64. Some readers take the older fields for signed.
+/// From this value on, sizes and offsets need ZIP64, as some readers treat the 32-bit fields as signed.
 const LARGE: u64 = 1 << 31;
 /// The versions of ZIP that a reader needs.
 const PLAIN_VERSION: u16 = 20;
@@ -57,7 +57,7 @@ fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
     Ok(Arc::new(archive(arrays.into_iter().map(member).collect::<Result<_>>()?)))
 }
 
-/// Of the array's `.npy`.
+/// The CRC-32 of the array's `.npy`.
 fn checksum(array: &Shared, context: &Context) -> Result<u32> {
     let blocks = Mutex::new(BTreeMap::new());
     Scan::new(array.clone(), &context.engine).run(|block, run| {

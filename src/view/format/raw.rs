@@ -23,7 +23,7 @@ fn is_text(array: &dyn Array) -> bool {
 enum Form {
     Fixed(Datatype),
     OneString,
-    /// Of elements of this fixed-size type.
+    /// A single sequence, of elements of this fixed-size type.
     OneSequence(Datatype),
     Lines,
     JsonLines,

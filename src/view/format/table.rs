@@ -1,4 +1,5 @@
-//! `.csv` for spreadsheets and `.tsv` for the shell: the same rows and cells, protected differently.
+//! `.csv` for spreadsheets and `.tsv` for the shell: the same rows and cells, quoted in one and escaped in
+//! the other.
 
 use super::Definition;
 use crate::array::Array;
@@ -20,7 +21,7 @@ pub const TSV: Definition = Definition {
     render: |array, context| text_of(array, context, Dialect::Tsv).measure(&context.engine),
 };
 
-/// A compound's header is built whole.
+/// The most columns of a compound, as its header line is built in memory.
 const MOST_COLUMNS: u64 = 1 << 18;
 
 fn check(array: &dyn Array) -> Result<()> {
@@ -50,7 +51,7 @@ pub fn text_of(array: Shared, context: &Context, dialect: Dialect) -> Text {
     Text::new(array, &context.engine, move |run, out| table.print(run, out))
 }
 
-/// In the order of [`Datatype::for_each_leaf`].
+/// Appends the name of each column, such as `pos.x` or `rgb[0]`, in the order of [`Datatype::for_each_leaf`].
 pub fn column_names(datatype: &Datatype, prefix: &[u8], names: &mut Vec<Vec<u8>>) {
     fn entries(shape: &[u64], base: &Datatype, prefix: &[u8], names: &mut Vec<Vec<u8>>) {
         let [extent, inner @ ..] = shape else { return column_names(base, prefix, names) };
@@ -73,7 +74,7 @@ pub fn column_names(datatype: &Datatype, prefix: &[u8], names: &mut Vec<Vec<u8>>
 struct Table {
     dialect: Dialect,
     header: Vec<u8>,
-    /// The cells of one element.
+    /// The offset and type of each cell of an element.
     columns: Vec<(usize, Datatype)>,
     /// The elements on one line.
     across: u64,
@@ -103,7 +104,8 @@ impl Table {
             Class::Float { .. } => write_float(value, out),
             Class::Integer { .. } | Class::Bool => write_json(datatype, value, heap, out),
             Class::Decoded(ref decoded) => match (present(datatype, value, heap), decoded) {
-                // Readers skip a line that is blank.
+                // A missing value that is alone on its line is written as empty text, as readers would skip a
+                // blank line.
                 (None, _) if self.across == 1 && self.columns.len() == 1 => self.dialect.write_text(b"", out),
                 (None, _) => {}
                 (Some(_), Decoded::Instant { .. } | Decoded::Duration { .. }) => {
@@ -152,7 +154,8 @@ impl Dialect {
 }
 
 fn write_csv_text(text: &str, out: &mut Vec<u8>) {
-    // Readers skip a line that is blank, as a lone cell of spaces or of nothing would be.
+    // A cell of spaces or of nothing is quoted too. Alone on its line it would look blank, and readers would
+    // skip it.
     let quoted = text.trim_ascii().is_empty() || text.bytes().any(|byte| b",\"\r\n".contains(&byte));
     out.extend(quoted.then_some(b'"'));
     out.extend(is_formula(text).then_some(b'\''));
@@ -164,7 +167,8 @@ fn write_csv_text(text: &str, out: &mut Vec<u8>) {
     }
 }
 
-/// Whether a spreadsheet might run the text. Some strip white space from a cell before they look.
+/// Whether a spreadsheet might run the text as a formula. Some strip white space from a cell before they
+/// look.
 pub fn is_formula(text: &str) -> bool {
     match text.trim_ascii_start().as_bytes() {
         _ if text.starts_with(['\t', '\r']) => true,

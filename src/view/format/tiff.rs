@@ -51,7 +51,7 @@ struct Directories {
     width: u32,
     sample_size: u16,
     sample_format: u16,
-    /// The shape as tifffile notes it, so that an axis of length 1 survives.
+    /// The shape as tifffile records it, so that an axis of length 1 survives.
     description: String,
 }
 

@@ -42,7 +42,8 @@ pub fn parse_attribute(bytes: &[u8], datatype: &Datatype, shape: &[u64]) -> Resu
     Ok(Memory { datatype, shape: shape.to_vec(), elements })
 }
 
-/// Numbers if they would read back as the same bytes; else a string; else opaque.
+/// Chooses a type for a new attribute: numbers if they would read back as the same bytes, else a string, else
+/// opaque.
 pub fn infer_attribute(bytes: &[u8]) -> Memory {
     infer_numbers(bytes).unwrap_or_else(|| {
         let mut elements = Elements::default();

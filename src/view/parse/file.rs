@@ -16,7 +16,7 @@ use crate::view::select::for_each_tile;
 const GAP: u64 = 4096;
 /// What is read at once to be picked from or transposed: it stays in the CPU's cache.
 const SCRATCH: u64 = 512 << 10;
-/// The grain of a file in Fortran order makes for runs of at least this many bytes.
+/// A file in Fortran order has a grain that makes each read a run of at least this many bytes.
 const RUN: u64 = 1024;
 
 /// Headerless elements in C order, whose numbers are in `order`.

@@ -3,7 +3,7 @@
 use super::excerpt;
 use crate::error::{Error, Result};
 
-/// Each level of a structured type takes two.
+/// How deep brackets may nest. Each level of a structured type takes two.
 const DEEPEST: usize = 64;
 
 #[derive(Debug, PartialEq)]

@@ -22,7 +22,8 @@ pub struct NpyHeader {
     pub data_offset: u64,
     pub data_size: u64,
     pub shape: Vec<u64>,
-    /// What to store. `<U` is variable-length text, or within a structure UTF-8 of the same size.
+    /// The type to store. `<U` becomes variable-length text, or within a structure fixed UTF-8 of the same
+    /// size.
     pub datatype: Datatype,
     in_file: Datatype,
     fortran_order: bool,
@@ -32,7 +33,7 @@ impl NpyHeader {
     /// This much of a file's start is enough for any header that is accepted.
     pub const LONGEST: usize = 1 << 20;
 
-    /// `None` if `start` is a good beginning, but too short to tell.
+    /// Parses the start of a file. `None` if it is valid so far, but does not hold the whole header.
     pub fn parse(start: &[u8]) -> Result<Option<Self>> {
         if !start.iter().zip(NPY_MAGIC).all(|(found, wanted)| found == wanted) {
             return Err(Error::invalid(match start {

@@ -35,7 +35,7 @@ impl Decimal {
         Some(Self { negative: text.starts_with('-'), digits, power })
     }
 
-    /// The nearest float, and whether it is within one unit of the last digit.
+    /// The nearest float, and whether it is within one unit of this number's last digit.
     fn nearest(&self, binary: Binary) -> (Float, bool) {
         let (unit, below) = (power_of_ten(self.power), power_of_ten(-self.power));
         let above = &self.digits * &unit;
@@ -59,7 +59,7 @@ impl Decimal {
     }
 }
 
-/// 1 for a negative power.
+/// 10 to this power, or 1 for a negative power.
 fn power_of_ten(power: i32) -> UBig {
     UBig::from(10u8).pow(power.max(0) as usize)
 }
@@ -113,7 +113,8 @@ fn would_be_rounded(text: &str, float: &[u8]) -> Error {
     Error::invalid(format!("{} would be rounded to {nearest} in a {width}-bit float", excerpt(text)))
 }
 
-/// `0.1` is taken, as the nearest float agrees with it in every digit given. `16777217` is not, in 32 bits.
+/// Refuses a number that would be visibly rounded. `0.1` is taken, as the nearest float agrees with it in
+/// every digit given. `16777217` is refused in 32 bits.
 pub fn parse_float(text: &str, out: &mut [u8]) -> Result<()> {
     if store_nearest(text, out)? { Ok(()) } else { Err(would_be_rounded(text, out)) }
 }
@@ -123,7 +124,7 @@ pub fn parse_float(text: &str, out: &mut [u8]) -> Result<()> {
 pub fn parse_rounded_float(text: &str, out: &mut [u8]) -> Result<()> {
     let is_whole = text.bytes().all(|byte| byte.is_ascii_digit() || matches!(byte, b'+' | b'-'));
     let is_zero = || text.bytes().all(|byte| b"+-.0".contains(&byte));
-    // Whole numbers of so few digits are exact.
+    // The fast path. A whole number takes it only if it has so few digits that it is exact.
     match out.len() {
         4 if !is_whole || text.len() <= 7 => {
             if let Some(float) =

@@ -1,6 +1,6 @@
 //! Text as shells and editors save it: without the line endings and byte-order marks that they add.
 //!
-//! A value may really have those. The present value tells which: what it has too is kept.
+//! A value may really have those, so whichever of them the present value has are kept.
 
 use std::borrow::Cow;
 

@@ -175,7 +175,7 @@ fn lower(Value { datatype, bytes, heap }: Value, to: &Datatype, out: &mut [u8], 
     }
 }
 
-/// Zeros are an empty string already.
+/// Writes what stands for a missing value. `out` is zeroed, which is already an empty string.
 fn write_missing(datatype: &Datatype, out: &mut [u8]) {
     let write_nan = |float: &mut [u8]| {
         let bits = Binary::of_size(float.len()).encode(false, Float::NaN).unwrap_or_default().to_ne_bytes();

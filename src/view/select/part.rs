@@ -14,7 +14,7 @@ use crate::view::value::rehome;
 
 /// The bytes of whole elements that are held at once. Several usual chunks fit, to decode in parallel.
 const TILE: u64 = 4 << 20;
-/// What a variable element is taken to weigh, as its data has an unknown size.
+/// The assumed size in bytes of a variable-length element.
 const VARIABLE_WEIGHT: usize = 1024;
 
 /// The shape, with an array datatype's axes.
@@ -98,7 +98,7 @@ impl Part {
         }
         let floor = if self.whole.datatype().is_variable() { VARIABLE_WEIGHT } else { 1 };
         let (grain, most) = (self.whole.grain(), TILE / request.element_size.max(floor) as u64);
-        // A chunk that spans several tiles has to outlive the first.
+        // A chunk that spans several tiles is cached, so that it is not decoded for each.
         let cuts_chunks = element_count(&grain) > most;
         let keep = if cuts_chunks && keep == Keep::Nothing { Keep::Unfinished } else { keep };
         for_each_tile(&request.outer, &grain, most, |tile| {
@@ -108,7 +108,8 @@ impl Part {
 }
 
 impl Request {
-    /// Calls `visit` with the bytes of each run of `tile`: among its elements, and among the parts.
+    /// Calls `visit` for each run of `tile`, with its bytes among the tile's whole elements and among the
+    /// request's parts.
     fn for_each_run(&self, tile: &Hyperslab, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
         let packed = tile.shape();
         let from = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };

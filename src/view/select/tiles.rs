@@ -27,7 +27,8 @@ pub fn for_each_tile(
     Ok(())
 }
 
-/// An axis of a selection of several elements, and how many of its indices go to the first half.
+/// Where to halve a selection: the axis, and how many of its indices go to the first half. The cut is between
+/// chunks if possible.
 fn cut(slab: &Hyperslab, grain: &[u64]) -> (usize, u64) {
     let between_chunks = slab.0.iter().zip(grain).enumerate().find_map(|(axis, (span, &side))| {
         let (first, last) = (span.start / side, span.at(span.count - 1) / side);

@@ -67,7 +67,7 @@ impl Text {
         Self(Form::Printed(Scan::new(array, engine), Box::new(print)))
     }
 
-    /// Makes the pass that gives it a size and offsets.
+    /// Prints the whole text once to find the size of each block, which makes it readable at any offset.
     pub fn measure(self, engine: &Arc<Engine>) -> Result<Arc<dyn Content>> {
         let (scan, print) = match self.0 {
             Form::Whole(text) => return Ok(Arc::new(text)),

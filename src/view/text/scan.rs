@@ -16,12 +16,14 @@ use crate::view::value::rehome;
 const VALUES: u64 = 64 << 10;
 /// A block has about this many bytes at most, as elements and as what is made of them.
 const BYTES: u64 = 2 << 20;
-/// Variable elements may be of any size, so their blocks start at this length and grow if they are light.
+/// Variable-length elements may be of any size, so their blocks start at this length and grow while they stay
+/// small in bytes.
 const FIRST_LENGTH: u64 = 8;
 const GROWTH: u64 = 8;
-/// Blocks for each thread between two looks at their weight.
+/// Blocks are visited in parallel in *waves* of this many for each thread. Their length is adjusted after
+/// each wave.
 const WAVE: usize = 16;
-/// The same where the bytes that are made of a wave's blocks are all held at once.
+/// The same for a stream, which holds the output of a whole wave at once.
 const HELD_WAVE: usize = 4;
 /// About how long one thread takes to print a value.
 const NANOSECONDS_PER_VALUE: u64 = 20;
@@ -103,8 +105,9 @@ impl Scan {
         element_count(self.array.shape()).saturating_mul(super::values_in_element(&*self.array))
     }
 
-    /// Visits blocks side by side, as many at a time as the endless `widths` say, and gives `finish` the
-    /// ranges and results of each such wave. The results' weights decide the length of the next blocks.
+    /// Visits blocks in parallel, one wave at a time, and gives `finish` the ranges and results of each wave.
+    /// `widths` says how many blocks a wave has. The sizes that `weigh` gives decide the length of the next
+    /// blocks.
     fn in_waves<T: Send>(
         &self,
         mut widths: impl Iterator<Item = usize>,

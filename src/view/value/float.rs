@@ -163,7 +163,8 @@ pub fn non_finite(bytes: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// A finite number has a point or an exponent; any other is a bare word.
+/// Appends a float. A finite one always has a point or an exponent; the others are `NaN`, `Infinity` and
+/// `-Infinity`.
 #[inline]
 pub fn write_float(bytes: &[u8], out: &mut Vec<u8>) {
     let (mut buffer, bits) = (zmij::Buffer::new(), bits(bytes));

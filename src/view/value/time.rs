@@ -26,7 +26,8 @@ pub fn write_time(decoded: &Decoded, element: &[u8], out: &mut Vec<u8>) {
 /// Appends `2020-01-15T06:00:00`, then a fraction if there is one, and the zone's offset if there is a zone.
 fn write_instant(count: i64, unit: TimeUnit, zone: Option<&str>, out: &mut Vec<u8>) {
     let (seconds, nanoseconds) = split(count, unit);
-    // Zones have no history so far back, and their rules for the future repeat with the calendar.
+    // Shift by whole cycles to within 800 years of 1970. Zones have no history before that, and their future
+    // rules repeat with the calendar.
     let cycles = seconds / CYCLE_SECONDS - (seconds / CYCLE_SECONDS).clamp(-2, 2);
     let instant = Timestamp::from_second(seconds - cycles * CYCLE_SECONDS).unwrap_or_default();
     let offset = zone.map(|zone| offset_at(zone, instant));
@@ -72,7 +73,7 @@ fn write_pair(mark: u8, number: u32, out: &mut Vec<u8>) {
 
 /// A zone that the system does not know counts as UTC, which still names the right instant.
 fn offset_at(name: &str, instant: Timestamp) -> Offset {
-    /// More than one table is likely to have.
+    /// More zones than a table is likely to have.
     const MOST_KEPT: usize = 32;
     thread_local! {
         /// A look-up in the system's database takes a lock that all threads share.

@@ -22,15 +22,17 @@ use crate::view::content::{Blocks, Store};
 use crate::view::value::leaf_count;
 use crate::view::{Content, Shared, impossible, text};
 
-/// The bytes of one column of a group, and of all its columns. Enough that the cost of a request does not count.
+/// The usual bytes in one column of a group, and in all its columns: enough that the cost of a request does
+/// not count.
 const USUAL: Weights = Weights { column: 4 << 20, group: 16 << 20 };
 /// The most bytes of a measured block in the first group, so that a reader of a few rows has them soon.
 const FIRST_GROUP: u64 = 512 << 10;
-/// How many groups are measured side by side between two looks at their weight: few at first and after
-/// the cells have grown, and then ever more.
+/// Groups are measured in parallel in *waves*, and the length of groups is adjusted after each. A wave is
+/// narrow at first and after cells have grown, and otherwise doubles.
 const NARROWEST_WAVE: usize = 4;
 const WIDEST_WAVE: usize = 64;
-/// For a table that would otherwise have too many groups. Arrow's Parquet reader takes 16 MiB of unused room.
+/// The same limits for a table that would otherwise have too many groups. They keep a page's unused room
+/// within the 16 MiB that Arrow's Parquet reader accepts.
 const LARGEST: Weights = Weights { column: 8 << 20, group: 256 << 20 };
 /// The footer is built whole, and has an entry for each leaf of each group.
 const MOST_ENTRIES: u64 = 1 << 18;
@@ -38,7 +40,8 @@ const MOST_ENTRIES: u64 = 1 << 18;
 const LARGEST_CELL: u64 = 1 << 30;
 /// Readers refuse a deeper schema.
 const DEEPEST: usize = 30;
-/// Variable cells may be of any size, so their groups start at this length and grow if they are light.
+/// Variable-length cells may be of any size, so the first trial has this many rows, and each next one
+/// [`GROWTH`] times more.
 const FIRST_LENGTH: u64 = 8;
 const GROWTH: u64 = 8;
 /// The most rows in a measured group, which limits the harm if its cells are far larger than those before.
@@ -81,7 +84,7 @@ pub struct Layout<E: Encoding> {
     pub columns: Vec<Field>,
     blocks: Vec<Block>,
     pub groups: Vec<Group<E>>,
-    /// Of the cached records of a group, which its columns share.
+    /// Owns the cached records of each group, which all its columns are cut from.
     owner: Owner,
 }
 
@@ -93,7 +96,7 @@ struct Block {
 
 pub struct Group<E: Encoding> {
     pub rows: Range<u64>,
-    /// For each block.
+    /// The notes of each block.
     notes: Vec<Vec<E::Note>>,
 }
 
@@ -102,7 +105,7 @@ impl<E: Encoding> Group<E> {
         self.notes.iter().flatten()
     }
 
-    /// Without its header.
+    /// The group's size in bytes, without its header.
     pub fn size(&self) -> u64 {
         self.notes().map(E::size).sum()
     }
@@ -123,7 +126,7 @@ fn is_stored_by_columns(table: &dyn Array) -> bool {
     table.column(0).is_some()
 }
 
-/// At least what a cell takes in either format, without its variable parts.
+/// An upper bound on the bytes that a cell takes in either format, not counting variable-length data.
 fn weight(member: &Member) -> u64 {
     (member.datatype.size as u64).saturating_add(leaf_count(&member.datatype).saturating_mul(5))
 }
@@ -269,7 +272,7 @@ impl<E: Encoding> Layout<E> {
         end.max(start.saturating_add(shortest)).min(self.table.shape()[0])
     }
 
-    /// Tries ever more of the first rows.
+    /// The number of rows for the first group, found by encoding ever more of the first rows.
     fn first_length(&self, measured: &[usize], longest: u64) -> Result<u64> {
         let total = self.table.shape()[0];
         let mut tried = FIRST_LENGTH;
@@ -358,7 +361,8 @@ impl<E: Encoding> Layout<E> {
             sizes.extend(group.notes.iter().map(|notes| notes.iter().map(E::size).sum::<u64>()));
         }
         sizes.push(tail.len() as u64);
-        // A reader of a few neighbouring columns has no use for those that follow.
+        // Prefetch starts only once a whole group has been read, as a reader of a few columns has no use for
+        // the next.
         let whole_group = self.groups.first().map_or(0, Group::size);
         let make = move |number: usize| {
             let Some(number) = number.checked_sub(1) else { return Ok(head.clone()) };

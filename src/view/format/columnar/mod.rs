@@ -12,7 +12,7 @@ pub use values::{Values, pack_bits, text_room};
 
 use crate::error::{Error, Result};
 
-/// Both formats count the bytes and items of one column of one group in 31 bits.
+/// A count of the bytes or items in one column of one group, which both formats limit to 31 bits.
 pub fn narrow(count: usize) -> Result<i32> {
     i32::try_from(count).map_err(|_| Error::new(libc::EFBIG, "neighbouring cells of one column pass 2 GiB"))
 }

@@ -14,7 +14,7 @@ use crate::view::value::is_string;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Target {
     Arrow,
-    /// It has no times in seconds, and its readers know only strings as categories.
+    /// Parquet has no times in seconds, and its readers know only strings as categories.
     Parquet,
 }
 
@@ -52,7 +52,7 @@ pub enum Scalar {
         size: usize,
         part: Range<usize>,
     },
-    /// The source's count times `factor`.
+    /// `factor` takes the source's counts to `unit`.
     Instant {
         unit: TimeUnit,
         factor: i64,
@@ -201,7 +201,7 @@ impl Dictionary {
         }
     }
 
-    /// The labels. No code names one that is missing, so none counts as missing here.
+    /// The labels as values. None is marked as missing, since no code refers to a missing label.
     pub fn values(&self) -> Result<&Values<'static>> {
         let convert = || {
             let Elements { bytes, heap } = &self.labels.elements;
@@ -221,7 +221,8 @@ fn plain(datatype: &Datatype) -> &Datatype {
     }
 }
 
-/// Half floats are widened, as many readers lack them, and `long double` is rounded, as all do.
+/// Half floats are widened, as many readers lack them. `long double` is rounded to 64 bits, as all readers
+/// lack it.
 fn float(part: Range<usize>) -> Scalar {
     Scalar::Float { size: part.len().clamp(4, 8), part }
 }

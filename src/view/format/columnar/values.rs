@@ -26,8 +26,8 @@ impl Values<'_> {
     }
 }
 
-/// The bytes that are set aside for fixed strings that have not been read. A few more than they are stored in,
-/// since U+FFFD takes three bytes where it replaces one.
+/// The bytes that are set aside for `count` fixed strings without reading them. There is some slack, as an
+/// invalid byte becomes U+FFFD, which takes three.
 pub fn text_room(count: usize, width: usize) -> usize {
     count * width + (2 * count * width).min(4096)
 }
@@ -90,7 +90,7 @@ impl Leaf {
         else {
             return None;
         };
-        // Such a label may itself be missing, or stand for another.
+        // Such labels may be missing or be codes themselves, so they need the slow path.
         if matches!(labels.datatype.class, Class::Decoded(_) | Class::Enum { .. }) {
             return None;
         }

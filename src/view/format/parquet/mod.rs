@@ -25,8 +25,8 @@ use page::Pages;
 pub const PARQUET: Definition = Definition { check: columnar::check, is_costly: columnar::is_costly, render };
 
 const MAGIC: &[u8] = b"PAR1";
-/// Readers fetch up to this much of a file's end in the hope of getting the whole footer. In a large file, zeros
-/// before the footer keep that from decoding the last columns.
+/// Readers fetch up to this much of a file's end in the hope of getting the whole footer. A large file has a
+/// gap of zeros before the footer, so that this does not decode its last columns.
 const LARGEST_GAP: u64 = 256 << 10;
 const LARGE_FILE: u64 = 1 << 20;
 

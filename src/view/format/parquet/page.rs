@@ -25,7 +25,7 @@ const LENGTH: usize = size_of::<u32>();
 pub struct Pages;
 
 pub struct Chunk {
-    /// Values, missing ones and empty lists.
+    /// The number of values, counting missing ones and empty lists.
     pub entries: usize,
     /// 0 if there is no dictionary.
     pub dictionary_size: usize,
@@ -306,13 +306,14 @@ fn data_header(leaf: &Leaf, entries: usize, body_size: usize) -> Result<Vec<u8>>
     header(PageType::DATA_PAGE, body_size, 5, &[entries, encoding as usize, of_levels, of_levels])
 }
 
-/// With the size of the page's body.
+/// The header of a dictionary page, and the size of the page's body.
 fn dictionary_header(labels: &Values) -> Result<(Vec<u8>, usize)> {
     let size = labels.data.len() + labels.count * LENGTH;
     Ok((header(PageType::DICTIONARY_PAGE, size, 7, &[labels.count, ValueEncoding::PLAIN as usize])?, size))
 }
 
-/// Brings a data page's header to `size` with field 20, far past the 8 that Parquet defines.
+/// Pads a data page's header to `size` bytes with field 20, which is far past the 8 fields that Parquet
+/// defines.
 fn add_filler(header: &mut Vec<u8>, size: usize) {
     let length = size.saturating_sub(header.len() + FILLER_HEADER);
     header.pop();

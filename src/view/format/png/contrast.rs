@@ -1,7 +1,8 @@
 //! Which values of a picture are shown as black and as white.
 //!
-//! That is the finite range, less what would leave the rest one flat grey: a few values far from all
-//! others (hot pixels), and one extreme value however frequent (a fill value, a detector's gaps).
+//! That is the range of the finite values, without those that would leave the rest one flat grey: a few
+//! values far from all others (hot pixels), and one extreme value however frequent (a fill value, a
+//! detector's gaps).
 
 /// Enough to place the percentiles well.
 const SAMPLES: u64 = 1 << 18;
@@ -36,7 +37,7 @@ impl Survey {
     pub fn add(&mut self, value: f64) {
         if value.is_finite() {
             (self.least, self.greatest) = (self.least.min(value), self.greatest.max(value));
-            // Steps of the golden ratio fall in with no width of row, as a fixed stride would.
+            // Sampling by steps of the golden ratio cannot line up with the rows, as a fixed stride could.
             self.phase = self.phase.wrapping_add(0x9e37_79b9_7f4a_7c15);
             if self.phase <= self.chance {
                 self.sample.push(value);

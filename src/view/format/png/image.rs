@@ -107,7 +107,7 @@ impl Image {
     }
 }
 
-/// Colours are usually given from 0 to 1 or from 0 to 255.
+/// The ramp from 0 to 1 or from 0 to 255, the usual ranges of colours, if all values lie in one of them.
 fn customary(survey: &Survey) -> Option<Ramp> {
     let white = [1.0, 255.0].into_iter().find(|&white| survey.least >= 0.0 && survey.greatest <= white);
     white.map(|white| Ramp::linear(0.0, white))

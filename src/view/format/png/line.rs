@@ -144,7 +144,7 @@ fn draw_bins(canvas: &mut Canvas, bins: &[Bin], ramp: Ramp, picture: &Picture) {
             canvas.fill(around(x), around(ROWS.end - 1 - height), ink);
         }
     };
-    // Kept finite, so that a step towards it can be computed.
+    // Clamped, so that the line towards a far-off value can be interpolated.
     let position = |value: f64| ramp.position(value).clamp(-1e9, 1e9);
     // Values that are far apart get a dot each.
     let dot = if bins.len() * 8 <= COLUMNS.len() { 6 } else { 2 };

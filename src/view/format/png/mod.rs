@@ -31,11 +31,11 @@ pub const PNG: Definition = Definition {
     render: |array, context| Picture::default().render(array, context),
 };
 
-/// The file takes up to a byte for each value.
+/// The most values in an image. The file is held in memory, and takes up to a byte for each.
 const MOST_VALUES: u64 = 1 << 27;
-/// A colour map makes up to four bytes of a value.
+/// The same with a colour map, which makes up to four bytes of a value.
 const MOST_COLOURED: u64 = MOST_VALUES / 4;
-/// A line takes no more memory for more values, but `stat` has to read them all.
+/// The most values in a line plot. Its memory does not grow with them, but `stat` has to read them all.
 const LONGEST_LINE: u64 = 1 << 34;
 /// libpng refuses a longer side.
 const LONGEST_SIDE: u64 = 1_000_000;

@@ -3,7 +3,8 @@
 use super::Picture;
 use super::contrast::Scale;
 
-/// A logarithmic scale cannot reach 0. One that is asked to is logarithmic over this ratio, and linear below.
+/// A logarithmic scale cannot reach 0. If its range starts there, it is logarithmic over this ratio, and
+/// linear below.
 const STRETCH: f64 = 1000.0;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +46,7 @@ impl Ramp {
         Self { curve: Curve::Linear, scale: Scale(black, white) }
     }
 
-    /// The ends that the picture's words leave open are those of `found`.
+    /// The picture's own range, with any end that it leaves open taken from `found`.
     pub fn new(picture: &Picture, found: Scale) -> Self {
         let curve = Curve::of(picture);
         let [low, high] = [picture.low, picture.high].map(|end| end.map(|end| curve.measure(end)));
@@ -53,7 +54,7 @@ impl Ramp {
         Self { curve, scale: Scale(low, high.unwrap_or(found.1.max(low))) }
     }
 
-    /// 0 at the low end and 1 at the high one. The one value of a scale with no width is in the middle.
+    /// 0 at the low end of the scale and 1 at the high one. If the ends are equal, that value is at 0.5.
     #[inline]
     pub fn position(self, value: f64) -> f64 {
         let Scale(low, high) = self.scale;
@@ -69,7 +70,7 @@ impl Ramp {
         }
     }
 
-    /// NaN is 0.
+    /// The value's grey level. NaN gives 0.
     #[inline]
     pub fn level(self, value: f64) -> u8 {
         (self.position(value) * 255.0 + 0.5) as u8

@@ -21,8 +21,9 @@ impl Picture {
         Self::readings(stem).last().unwrap_or(Ok((stem, Self::default())))
     }
 
-    /// The stem as it is, and then with one more word taken off each time, as a dataset may be called `a.log`.
-    /// A word that makes no sense gives ENOENT, which is the last item.
+    /// Each way to split a stem into a name and picture words: first the stem as it is, since a dataset may
+    /// be called `a.log`, and then with one more word taken off each time. A malformed word gives ENOENT as
+    /// the last item.
     pub fn readings(stem: &[u8]) -> impl Iterator<Item = Result<(&[u8], Self)>> {
         std::iter::successors(Some(Ok((stem, Self::default()))), |reading| {
             let (stem, picture) = reading.as_ref().ok()?;

@@ -84,7 +84,8 @@ impl Dialect {
         Ok((with(separator, quoting), skipped))
     }
 
-    /// How many rows have the most common number of cells, or 0 if that number is 1.
+    /// How well this separator fits: the number of rows that have the most common number of cells, or 0 if
+    /// those have only one.
     fn fit(self, sample: &[u8]) -> usize {
         let mut rows_by_width = HashMap::new();
         let _ = split(sample, self, 1, |row| {

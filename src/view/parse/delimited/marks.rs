@@ -7,7 +7,7 @@ pub struct Marks<'a> {
     marks: [u8; 3],
     /// Where the next 64 bytes start.
     next: usize,
-    /// The marks not yet given among the 64 bytes before those.
+    /// A bit for each mark not yet returned, among the 64 bytes before `next`.
     bits: u64,
 }
 

@@ -51,7 +51,8 @@ impl<'a> Row<'a> {
         self.cells.iter().map(move |cell| &self.text[cell.clone()])
     }
 
-    /// A cell, which is empty past the row's last, and the 16 bytes that end with it, if there are as many.
+    /// Cell `n`, which is empty past the row's last. With it come the 16 bytes of text that end where it
+    /// does, if there are as many, so that a number can be parsed from one load.
     #[inline(always)]
     pub fn cell_and_tail(self, n: usize) -> (&'a [u8], Option<&'a [u8; 16]>) {
         let Range { start, end } = self.cells.get(n).cloned().unwrap_or_default();
@@ -141,7 +142,7 @@ fn split_plain(
     let (mut cells, mut start) = (Vec::new(), 0);
     for end in Marks::new(text, [separator, b'\n', other_end]) {
         let is_past_last_row = start == text.len() && cells.is_empty();
-        // The LF of a CR LF lies before the start.
+        // Skip the LF of a CR LF, which the row before has taken.
         if end < start || is_past_last_row {
             continue;
         }

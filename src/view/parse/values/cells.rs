@@ -23,7 +23,7 @@ fn leaves(datatype: &Datatype) -> Leaves<'_> {
     leaves
 }
 
-/// The type of a cell's value, if it has one.
+/// The type of a cell's value when it is not missing.
 fn base_of(leaf: &Datatype) -> &Datatype {
     match &leaf.class {
         Class::Decoded(Decoded::Nullable(base)) => base,
@@ -59,7 +59,7 @@ impl<'a, 'take> Cells<'a, 'take> {
         }
     }
 
-    /// The number of the element that is being put together.
+    /// The index of the element that is being put together.
     pub fn index(&self) -> u64 {
         self.index
     }
@@ -105,7 +105,8 @@ impl<'a, 'take> Cells<'a, 'take> {
         })
     }
 
-    /// Keeps the string or the enum's name that a cell has now, if `is_shown` finds it in the new text.
+    /// If `is_shown` says that the new text shows the cell's present string or enum name, keeps that and
+    /// returns true.
     pub fn keep_text(&mut self, column: usize, is_shown: impl Fn(&[u8]) -> bool) -> bool {
         let (offset, leaf) = self.leaves[column];
         let base = base_of(leaf);
@@ -196,7 +197,7 @@ impl<'a, 'take> Cells<'a, 'take> {
         match (&leaf.class, &base_of(leaf).class) {
             (Class::Decoded(_), Class::Float { .. }) => return parse_rounded_float("nan", out),
             (Class::Decoded(_), _) => out[leaf.size - 1] = 1,
-            // pandas and JavaScript have no other way to save a NaN.
+            // An empty cell keeps a NaN that is there now, as pandas and JavaScript save NaN that way.
             (Class::Float { .. }, _) => {
                 if !self.keep_nan(column) {
                     return Err(Error::invalid("the value is missing; write nan if that is meant"));
@@ -207,7 +208,7 @@ impl<'a, 'take> Cells<'a, 'take> {
         Ok(())
     }
 
-    /// Keeps a cell that is NaN now, with its sign and payload.
+    /// If the cell is NaN now, keeps it with its sign and payload and returns true.
     fn keep_nan(&mut self, column: usize) -> bool {
         let (offset, leaf) = self.leaves[column];
         let is_nan = |value: &Value| value.datatype == leaf && to_f64(value.bytes).is_nan();

@@ -7,7 +7,7 @@ use crate::view::Value;
 
 /// The bytes that are read at a time.
 const BLOCK: u64 = 1 << 20;
-/// What a variable element is taken to weigh, as its data has an unknown size.
+/// The assumed size in bytes of a variable-length element.
 const VARIABLE_WEIGHT: usize = 64;
 
 pub struct InOrder<'a> {
@@ -24,7 +24,7 @@ impl<'a> InOrder<'a> {
         Self { array, count: element_count(array.shape()), held: 0..0, block: None }
     }
 
-    /// `None` past the end. So it is for damaged data, which can then still be overwritten.
+    /// `None` past the end, and also for damaged data, so that it can still be overwritten.
     pub fn get(&mut self, index: u64) -> Option<Value<'_>> {
         let datatype = self.array.datatype();
         if index >= self.count {

@@ -41,7 +41,7 @@ struct Lists<'a, 'b, 'c> {
     /// Whether the first axis may be longer.
     is_growing: bool,
     cells: &'a mut Cells<'b, 'c>,
-    /// serde's error has the line, and no room for an errno.
+    /// The real error, since serde's own gives the line but has no room for an errno.
     failure: &'a Cell<Option<Error>>,
 }
 

@@ -1,7 +1,7 @@
 //! An array's `.csv`, `.tsv` or `.json`, read back as elements of the array's own type.
 //!
-//! Text cannot say everything: JSON has no bytes outside UTF-8, and there is one word for every NaN. So the
-//! parsers see the array's present values, and a cell that still shows one of those keeps it exactly.
+//! Text loses some detail: JSON has no bytes outside UTF-8, and all NaNs print alike. So the parsers are
+//! given the array's present values, and a cell whose text is unchanged keeps its value bit for bit.
 
 mod cells;
 mod in_order;
@@ -32,10 +32,10 @@ pub struct Expected<'a> {
     pub most: u64,
 }
 
-/// Takes one element, and its number.
+/// Takes one element, and its index.
 pub type Take<'a> = &'a mut dyn FnMut(u64, &Elements) -> Result<()>;
 
-/// Gives `take` each element in turn, and returns the number after the last. An error, also one from `take`,
+/// Gives `take` each element in turn, and returns the index after the last. An error, also one from `take`,
 /// names its line.
 pub fn parse_values(text: Utf8File, format: Format, expected: Expected, take: Take) -> Result<u64> {
     let mut cells = Cells::new(&expected, take);

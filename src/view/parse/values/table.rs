@@ -56,7 +56,8 @@ fn open(text: &Utf8File, hints: Hints) -> Result<Delimited> {
     Delimited::open(text.clone(), Hints { takes_any_bytes: true, keeps_spaces: true, ..hints })
 }
 
-/// A string may hold any separator, so where commas give the right width they are not doubted.
+/// Strings may hold any separator, which could mislead the guess. So with strings, commas are taken if they
+/// give the right width.
 fn open_csv(text: &Utf8File, width: u64, has_text: bool) -> Result<Delimited> {
     let with_commas = || open(text, Hints { separator: Some(b','), ..Hints::default() });
     if width == 1 {
@@ -103,12 +104,12 @@ fn has_quoted_string(array: &dyn Array) -> bool {
 struct Table<'a, 'b, 'c> {
     cells: &'a mut Cells<'b, 'c>,
     dialect: Dialect,
-    /// Of a record's columns. Empty for any other type.
+    /// The names of a record's columns. Empty for any other type.
     names: Vec<Vec<u8>>,
     awaits_header: bool,
     /// For each cell of a record in the text, its column.
     order: Vec<usize>,
-    /// The elements on one line, and their cells.
+    /// The number of elements on one line. `width` is the number of their cells.
     across: u64,
     width: u64,
     /// Whether all values may yet come on one line, in place of one a line.
@@ -229,7 +230,8 @@ impl Table<'_, '_, '_> {
         self.values(std::iter::repeat_n(&b""[..], self.width as usize), self.across)
     }
 
-    /// Makes values of the empty rows, up to the element `end`. Where they cannot be values they are passed over.
+    /// Stores the waiting empty rows as values, up to the element `end`. They are skipped where an empty cell
+    /// cannot be a value.
     fn take_empty_rows(&mut self, end: u64) -> Result<()> {
         let may_be_empty =
             |cells: &mut Cells, index, column| cells.may_be_empty(column) || cells.is_nan_now(index, column);
@@ -245,7 +247,7 @@ impl Table<'_, '_, '_> {
     fn end(mut self) -> Result<()> {
         let count = self.cells.count;
         self.take_empty_rows(count)?;
-        // A spreadsheet saves a sheet only up to its last row that is not empty.
+        // A spreadsheet drops the empty rows at a sheet's end, so restore those that are empty now.
         let is_empty = |cells: &mut Cells, index, column| cells.is_empty_now(index, column);
         let last_row = self.cells.index().checked_sub(self.across).filter(|_| self.cells.index() < count);
         if last_row.is_some_and(|first| !self.all_in_row(first, is_empty)) {
