@@ -8,9 +8,9 @@ use super::ledger::{Entry, Guess, Ledger};
 use super::values::{Value, text_of};
 use super::{BOOKS, Books, Handled, Linking, Untyped, netcdf, pytables, scales};
 use crate::array::Memory;
-use crate::catalog::{Address, Attribute, File};
+use crate::catalog::File;
 use crate::error::{Error, Result, lossy};
-use crate::model::{Class, Dataspace, Datatype, Elements, Padding};
+use crate::model::{Address, Attribute, Class, Dataspace, Datatype, Elements, Padding};
 use crate::view;
 
 /// The text of a new attribute is remembered up to this length. Only a lone number may read back differently

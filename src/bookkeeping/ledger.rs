@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::catalog::Address;
+use crate::model::Address;
 
 #[derive(Default)]
 pub struct Ledger {

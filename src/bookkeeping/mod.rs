@@ -16,8 +16,8 @@ pub use keeper::{Keeper, Part};
 pub use ledger::Ledger;
 pub use values::text_of;
 
-use crate::catalog::Address;
 use crate::error::{Error, Result};
+use crate::model::Address;
 use objects::Place;
 use values::Value;
 

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::Keeper;
 use super::values::{Value, text_of};
-use crate::catalog::{Address, Dataset, Kind, LinkTarget, Object};
+use crate::catalog::{Dataset, Object};
 use crate::error::Result;
-use crate::model::{Dataspace, Datatype};
+use crate::model::{Address, Dataspace, Datatype, Kind, LinkTarget};
 
 /// Where a name is in the file.
 #[derive(Clone)]

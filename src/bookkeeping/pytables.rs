@@ -8,9 +8,8 @@ use super::objects::Place;
 use super::scales::{CLASS, is_copy};
 use super::values::{INT32, INT64, Value};
 use super::{Books, Handled, Keeper, Untyped, kept_by};
-use crate::catalog::{Address, Characters, LinkTarget};
 use crate::error::{Error, Result, lossy};
-use crate::model::{Class, Datatype};
+use crate::model::{Address, Characters, Class, Datatype, LinkTarget};
 use crate::view;
 
 const VERSION: &[u8] = b"VERSION";

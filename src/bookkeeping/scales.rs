@@ -6,9 +6,8 @@
 use super::objects::{Place, names_in};
 use super::values::Value;
 use super::{Books, Handled, Keeper, Untyped, kept_by};
-use crate::catalog::Address;
 use crate::error::{Error, Result};
-use crate::model::{Dataspace, Datatype};
+use crate::model::{Address, Dataspace, Datatype};
 use crate::view;
 
 pub const CLASS: &[u8] = b"CLASS";

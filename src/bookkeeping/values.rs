@@ -1,9 +1,8 @@
 //! Attribute values in the types that conventions ask for.
 
 use crate::array::Memory;
-use crate::catalog::{Attribute, Characters};
 use crate::error::Result;
-use crate::model::{Class, Datatype, Endian, Padding};
+use crate::model::{Attribute, Characters, Class, Datatype, Endian, Padding};
 use crate::view;
 
 pub struct Value {

@@ -7,9 +7,9 @@ use super::arrays::Arrays;
 use super::matching::Matching;
 use super::{Both, Comparison, Difference, pair_by_name, printable, text};
 use crate::array::{Array, Dataset, Memory};
-use crate::catalog::{self, Attribute, Kind};
+use crate::catalog;
 use crate::error::{Error, Result};
-use crate::model::Layout;
+use crate::model::{Attribute, Kind, Layout};
 use crate::volume::ObjectStat;
 
 /// What a dataset or an attribute holds.

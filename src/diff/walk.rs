@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::ops::ControlFlow::{self, Continue};
 
 use super::{Both, Comparison, Difference, Paired, Side, pair_by_name, printable};
-use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Error, Result, lossy};
+use crate::model::{Kind, Link, LinkTarget};
 use crate::volume::{Found, ObjectId, ObjectStat, Snapshot, components};
 
 /// What a name stands for. Only hard links are followed.

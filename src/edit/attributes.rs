@@ -2,8 +2,8 @@
 
 use super::editor::Editor;
 use crate::bookkeeping::Keeper;
-use crate::catalog::Address;
 use crate::error::{Error, Result, lossy};
+use crate::model::Address;
 use crate::tree::xattr::real_name;
 use crate::tree::{Role, attribute_bytes};
 

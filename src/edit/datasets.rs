@@ -7,8 +7,8 @@ use super::editor::Editor;
 use super::fill::fill;
 use super::stage::Stage;
 use crate::array::Dataset;
-use crate::catalog::NewDataset;
 use crate::error::Result;
+use crate::model::NewDataset;
 use crate::tree::Lineage;
 use crate::volume::{ObjectId, ObjectStat};
 

@@ -1,11 +1,10 @@
 //! The type, shape and storage of a new dataset: the defaults, and what its `user.h5fs.*` xattrs ask for.
 
 pub use crate::array::is_plain;
-use crate::catalog::{LARGEST_CHUNK, NewDataset};
 use crate::codec::Spec;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Grid, element_count};
-use crate::model::{Chunking, Dataspace, Datatype};
+use crate::model::{Chunking, Dataspace, Datatype, LARGEST_CHUNK, NewDataset};
 use crate::tree::xattr::Property;
 use crate::view;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::editor::{Editor, Spot};
 use super::{attributes, datasets};
-use crate::catalog::{Kind, Link};
 use crate::error::{Error, Result};
+use crate::model::{Kind, Link};
 use crate::tree::{self, Lineage, Role};
 use crate::volume::components;
 

@@ -10,8 +10,8 @@ use super::namespace::{check_unshared, link_behind};
 use super::notes::{Displaced, is_backup_name};
 use super::stage::Stage;
 use super::{attributes, backup, datasets, import, replace, typed, values};
-use crate::catalog::{Link, LinkTarget};
 use crate::error::{Error, Result};
+use crate::model::{Link, LinkTarget};
 use crate::tree::{self, Entry, Lineage, Listed, Role, attribute_bytes, xattr};
 use crate::view;
 

@@ -2,9 +2,8 @@
 
 use super::description::is_plain;
 use super::editor::Editor;
-use crate::catalog::Kind;
 use crate::error::{Error, Result};
-use crate::model::{Class, Datatype};
+use crate::model::{Class, Datatype, Kind};
 use crate::tree::{Decoding, Entry, Recipe, Role};
 use crate::view::Format;
 

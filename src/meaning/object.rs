@@ -8,10 +8,9 @@ use parking_lot::Mutex;
 use super::Shared;
 use crate::array::{Engine, Keep, Memory};
 use crate::cancel;
-use crate::catalog::Kind;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Hyperslab, element_count};
-use crate::model::{Class, Datatype};
+use crate::model::{Class, Datatype, Kind};
 use crate::view;
 use crate::volume::{Found, ObjectId, Snapshot};
 

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use super::tiles;
-use crate::catalog::{Dataset, Kind};
+use crate::catalog::Dataset;
 use crate::codec::{self, Pipeline, Spec};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Grid, element_count};
 use crate::model::{
-    Address, Chunking, Content, Dataspace, Filter, LARGEST_CHUNK, Layout, NewChunks, StoredForm,
+    Address, Chunking, Content, Dataspace, Filter, Kind, LARGEST_CHUNK, Layout, NewChunks, StoredForm,
 };
 use crate::volume::{Found, Snapshot};
 

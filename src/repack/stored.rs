@@ -7,11 +7,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::transfer::Job;
-use crate::catalog::{self, ChunkPlace, File};
+use crate::catalog::{self, File};
 use crate::codec::{self, Joining, Pipeline, Scratch};
 use crate::error::{Error, Result};
 use crate::geometry::{self, Grid, Hyperslab, Region, element_count};
 use crate::memory::zeroed;
+use crate::model::ChunkPlace;
 
 /// Up to so many chunks are listed at once. More are looked up as they are needed, which takes no memory.
 const MOST_LISTED: u64 = 1 << 16;

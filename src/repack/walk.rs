@@ -8,9 +8,9 @@ use std::sync::Arc;
 use super::plan::Planner;
 use super::stored::Stored;
 use super::transfer::{Job, Transfer};
-use crate::catalog::{Dataset, Header, Kind, LinkTarget};
+use crate::catalog::Dataset;
 use crate::error::{Error, Result, lossy};
-use crate::model::{Address, Content, Layout, NewChunks, OriginalLink, Remainder};
+use crate::model::{Address, Content, Header, Kind, Layout, LinkTarget, NewChunks, OriginalLink, Remainder};
 
 /// Each object's path is kept for messages, so without a limit their memory could grow as a square.
 const DEEPEST: usize = 1000;

@@ -6,8 +6,8 @@ use super::hidden::{Host, or_hidden};
 use super::names::{Aliases, find_real};
 use super::views::{self, Base};
 use super::{Directory, Entry, Item, LONGEST_NAME, Lineage, Listed, Listing, Objects, Role, Scope, of_link};
-use crate::catalog::Link;
 use crate::error::Result;
+use crate::model::Link;
 use crate::volume::{Snapshot, Version};
 
 pub struct Group(pub Arc<Lineage>);

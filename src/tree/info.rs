@@ -6,12 +6,12 @@ use serde_json::{Map, Value, json};
 
 use super::{File, Item, Objects, Scope, views};
 use crate::array::{Dataset, Memory};
-use crate::catalog::{Attribute, Kind, Mapping, Object};
+use crate::catalog::Object;
 use crate::codec;
 use crate::error::{Result, lossy};
 use crate::geometry::element_count;
 use crate::meaning::{self, Axis, Reader};
-use crate::model::{ByteOrder, Class, Datatype, Elements, Layout};
+use crate::model::{Attribute, ByteOrder, Class, Datatype, Elements, Kind, Layout, Mapping};
 use crate::view::{self, Content};
 use crate::volume::Found;
 

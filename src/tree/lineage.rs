@@ -7,8 +7,8 @@ use super::names::{LONGEST_NAME, is_holdable, looks_like_alias};
 use super::objects::{Broken, DatasetFile, NamedType};
 use super::view_names::may_be_view;
 use super::{CONTROL, Entry, Group, Role, Scope};
-use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Error, Result, lossy};
+use crate::model::{Kind, Link, LinkTarget};
 use crate::volume::{Found, ObjectId, Snapshot, components};
 
 /// Each level takes a little stack, and a path this deep is far past `PATH_MAX`.

@@ -4,8 +4,8 @@ use super::Scope;
 use super::view_names::Suffix;
 use super::views::{Base, endings_of, lookup};
 use crate::array::is_plain;
-use crate::catalog::Kind;
 use crate::error::{Error, Result, lossy};
+use crate::model::Kind;
 use crate::view::Format;
 use crate::volume::Found;
 

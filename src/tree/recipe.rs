@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{Objects, Scope, derived};
 use crate::array::{Array, Memory};
-use crate::catalog::Attribute;
 use crate::error::{Error, Result};
 use crate::meaning::{Meaning, Object, Packer, Reader};
+use crate::model::Attribute;
 use crate::volume::{Found, ObjectId};
 use crate::{meaning, view};
 

@@ -10,9 +10,9 @@ use super::recipe::{Reading, Step};
 use super::view_names::{Suffix, Word, readings};
 use super::whole::WholeValue;
 use super::{ArrayFile, Entry, Recipe, Scope};
-use crate::catalog::Kind;
 use crate::error::{Error, Result};
 use crate::meaning::{self, Reader};
+use crate::model::Kind;
 use crate::view::{self, Format, Picture, impossible};
 use crate::volume::Found;
 

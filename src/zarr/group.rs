@@ -10,9 +10,9 @@ use super::attributes::attributes;
 use super::dimensions::{Dimensions, Variable};
 use super::{JsonObject, METADATA, Node, leave_out};
 use crate::cancel;
-use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Result, lossy};
 use crate::meaning::{Object, Reader, scales};
+use crate::model::{Kind, Link, LinkTarget};
 use crate::view::impossible;
 use crate::volume::{Found, ObjectId};
 

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::ops::Range;
 
-use crate::catalog::Disk;
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, Region, element_count, for_each_run};
+use crate::source::Disk;
 use crate::source::fetch::{self, BLOCK, Fetcher, WIDEST_GAP};
 
 /// Runs of bytes that lie this close together are cut from one read of [`SIEVE`] bytes, which is cheaper than

@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use crate::cancel;
-use crate::catalog::{self, ChunkPlace};
+use crate::catalog;
 use crate::error::{Error, Result};
 use crate::geometry::{Grid, Touched};
+use crate::model::ChunkPlace;
 
 /// Asking a worker for one chunk costs as much as indexing some twenty, and does not run in parallel.
 /// A dataset is indexed once one in this many of its chunks has been asked for.

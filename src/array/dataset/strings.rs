@@ -10,11 +10,13 @@ use lru::LruCache;
 use super::chunked::Chunked;
 use super::{Dataset, State, contiguous};
 use crate::array::Keep;
-use crate::catalog::Disk;
-use crate::catalog::global_heap::{Collection, number};
 use crate::geometry::Hyperslab;
 use crate::memory::zeroed;
 use crate::model::{Elements, Heap, Layout};
+use crate::source::{
+    Disk,
+    global_heap::{Collection, number},
+};
 
 /// The size of a stored element, in a file whose addresses have 8 bytes.
 const RECORD: usize = 16;

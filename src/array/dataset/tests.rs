@@ -5,9 +5,10 @@ use std::sync::{Arc, Weak};
 
 use super::{Dataset, Sources};
 use crate::array::{Cursor, Engine, Flat, Keep};
-use crate::catalog::{self, Disks, Reaches};
+use crate::catalog;
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, Span, element_count};
+use crate::source::{Disks, Reaches};
 use crate::testing::python;
 
 const EVERY_FILTER_AND_TYPE: &str = r#"

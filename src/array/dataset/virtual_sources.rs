@@ -10,10 +10,11 @@ use std::time::SystemTime;
 
 use super::{Dataset, repeat};
 use crate::array::Keep;
-use crate::catalog::{self, Mapping, Selection};
+use crate::catalog;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{self, Blocks, Hyperslab, Region, Span, contiguous_start};
 use crate::memory::zeroed;
+use crate::model::{Mapping, Selection};
 use crate::source::fetch;
 
 /// How deep virtual datasets may nest. Without a limit, a cycle would overflow libhdf5's stack.

@@ -4,9 +4,8 @@ use super::{CLASSIC, applies};
 use crate::array::Memory;
 use crate::bookkeeping::values::{FLOAT64, INT32, Value, is_number};
 use crate::bookkeeping::{Keeper, Untyped};
-use crate::catalog::{Address, Characters};
 use crate::error::{Error, Result, lossy};
-use crate::model::{Class, Datatype, Elements};
+use crate::model::{Address, Characters, Class, Datatype, Elements};
 use crate::view;
 
 pub const FILL_VALUE: &[u8] = b"_FillValue";

@@ -13,8 +13,8 @@ use super::objects::Place;
 use super::scales::{self, CLASS, NAME, Reach, SCALES, USERS};
 use super::values::{INT32, Value, integers};
 use super::{Books, Handled, Keeper, Linking, Untyped, kept_by};
-use crate::catalog::{Address, Characters};
 use crate::error::{Error, Result};
+use crate::model::{Address, Characters};
 use numbering::{close_gaps, id_of, original_id, stored_numbers, take_id};
 
 const ID: &[u8] = b"_Netcdf4Dimid";

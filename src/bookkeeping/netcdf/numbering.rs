@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use super::{CLASSIC, COORDINATES, ID};
 use crate::bookkeeping::values::{INT32, Value, integers};
 use crate::bookkeeping::{Keeper, scales};
-use crate::catalog::Address;
 use crate::error::Result;
+use crate::model::Address;
 
 pub fn stored_numbers(file: &Keeper, dataset: Address, name: &[u8]) -> Result<Vec<i32>> {
     Ok(file.text(dataset, name)?.and_then(|text| integers(&text)).unwrap_or_default())

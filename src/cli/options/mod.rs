@@ -13,10 +13,10 @@ pub use words::{Kind, WORDS};
 
 use super::browse::is_hdf5;
 use super::spelling::nearest;
-use crate::catalog::Reach;
 use crate::error::{Error, Result, lossy};
 use crate::logging::{self, Sink};
 use crate::model::ByteOrder;
+use crate::source::Reach;
 use crate::source::remote::{Credentials, use_credentials};
 use crate::vfs::{Listed, Synchronous};
 use crate::volume::{Access, Settings};

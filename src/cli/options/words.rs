@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use nix::unistd::{Group, User};
 
 use super::{Options, expected};
-use crate::catalog::{Driver, Reach};
 use crate::error::{Result, lossy};
-use crate::model::ByteOrder;
+use crate::model::{ByteOrder, Driver};
+use crate::source::Reach;
 use crate::source::remote::Credentials;
 use crate::vfs::{Listed, Synchronous};
 use crate::view::Format;

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use super::placing::Importing;
 use super::storage;
 use crate::array::{Dataset, is_plain};
-use crate::catalog::{Link, LinkTarget};
 use crate::codec;
 use crate::edit::editor::Editor;
 use crate::edit::fill::resize_if_needed;
 use crate::edit::namespace::check_unshared;
 use crate::error::{Error, Result};
 use crate::import::{self, Form, Incoming};
-use crate::model::Datatype;
+use crate::model::{Datatype, Link, LinkTarget};
 use crate::tree::{self, Lineage, Role};
 use crate::volume::{ObjectId, ObjectStat, check_editable};
 

@@ -5,13 +5,13 @@
 use std::sync::Arc;
 
 use crate::array::{Array, Dataset};
-use crate::catalog::{Kind, Link, LinkTarget};
 use crate::edit::datasets::{self, WORTH_A_COMMIT};
 use crate::edit::description::{Description, is_plain};
 use crate::edit::editor::Editor;
 use crate::edit::fill::{complete_array, resize_if_needed, same_type, transfer};
 use crate::edit::{attributes, stage::Stage};
 use crate::error::{Error, Result, lossy};
+use crate::model::{Kind, Link, LinkTarget};
 use crate::tree::xattr::{Name, Property};
 use crate::tree::{self, Lineage};
 use crate::volume::ObjectStat;

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use super::{existing, storage};
 use crate::cancel;
-use crate::catalog::{Kind, NewDataset};
 use crate::edit::editor::Editor;
 use crate::edit::{attributes, datasets, namespace};
 use crate::error::{Error, Result, lossy};
 use crate::import::{self, Context, Form, Incoming, Input, Item, Member};
-use crate::model::Datatype;
+use crate::model::{Datatype, Kind, NewDataset};
 use crate::tree::{self, Existing, Lineage, Role};
 use crate::volume::{ObjectId, check_editable, components};
 

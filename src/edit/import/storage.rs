@@ -1,12 +1,11 @@
 //! How an imported dataset is stored: its chunks, and whether it can grow.
 
-use crate::catalog::NewDataset;
 use crate::codec::Spec;
 use crate::edit::description::Description;
 use crate::error::{Error, Result};
 use crate::geometry::{Grid, element_count};
 use crate::import::{Form, Incoming};
-use crate::model::{Chunking, Class, Dataspace, Datatype};
+use crate::model::{Chunking, Class, Dataspace, Datatype, NewDataset};
 
 /// The usual size of a chunk. It fits h5py's chunk cache, so that reading a row at a time decodes each chunk
 /// once.

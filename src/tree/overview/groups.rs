@@ -11,9 +11,8 @@ use serde_bytes::ByteBuf;
 
 use super::{Budget, LONGEST_PATH, Labels, Row, Sheet, What, join, natural_order};
 use crate::cancel;
-use crate::catalog::{Kind, Link, LinkTarget};
 use crate::error::{Error, Result};
-use crate::model::{Body, Sketch};
+use crate::model::{Body, Kind, Link, LinkTarget, Sketch};
 use crate::tree::lineage::of_found;
 use crate::tree::names::Aliases;
 use crate::tree::{Entry, LONGEST_NAME, Lineage, Role, Scope, of_link};
