@@ -1,7 +1,7 @@
 //! A dataset as an [`Array`], and the choice of route to its bytes.
 //!
 //! `H5Dread` reads anything, but in a worker process. The other routes read and decode in this one,
-//! and are taken only for what they are known to get right.
+//! and are taken only for what they are known to get right. Changes are in `writing`.
 
 mod ahead;
 mod chunked;
@@ -14,6 +14,7 @@ mod strings;
 #[cfg(test)]
 mod tests;
 mod virtual_sources;
+mod writing;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
@@ -52,12 +53,17 @@ struct State {
     route: OnceLock<Result<Route>>,
     owner: Owner,
     dirty: Dirty,
+    /// Whether this `Dataset` has written or resized it, so that its bytes may have moved in the file.
     written: bool,
 }
 
+/// The way in which a dataset's bytes are read.
 enum Route {
+    /// `H5Dread` in a worker.
     Library,
-    Contiguous { offset: u64 },
+    Contiguous {
+        offset: u64,
+    },
     Strings(Strings),
     Chunked(Box<Chunked>),
     Virtual(Virtual),
@@ -125,24 +131,6 @@ impl Dataset {
             (Route::Virtual(route), Some(space)) => {
                 route.check_sources(self, &Hyperslab::whole(&space.shape))
             }
-            _ => Ok(()),
-        }
-    }
-
-    /// Fails if the data is stored elsewhere, or has filters that cannot encode or that would alter the other
-    /// values in a chunk.
-    pub fn check_writable(&self) -> Result<()> {
-        self.writable.get_or_init(|| self.judge_writable()).clone()
-    }
-
-    fn judge_writable(&self) -> Result<()> {
-        if matches!(self.handle.layout(), Layout::External(_) | Layout::Virtual) {
-            return Err(Error::refused("its data is stored in other files or datasets"));
-        }
-        self.handle.check_filters().map_err(|error| error.with_errno(libc::EPERM))?;
-        self.handle.layout().filters().iter().try_for_each(codec::check_writable)?;
-        match self.route(&self.state.read())? {
-            Route::Chunked(route) => route.check_encoder(self),
             _ => Ok(()),
         }
     }
@@ -246,89 +234,6 @@ impl Dataset {
         };
         direct.map_or_else(|| self.handle.read_elements(slab), Ok)
     }
-
-    fn write(&self, slab: &Hyperslab, data: &[u8]) -> Result<()> {
-        self.handle.check_fits(data)?;
-        let rehearsing = self.rehearsing.load(Relaxed);
-        let mut state = self.state_for_writing();
-        state.shape_around(slab)?;
-        self.route(&state)?;
-        let State { route, dirty, owner, .. } = &mut *state;
-        match route.get() {
-            Some(Ok(Route::Chunked(route))) if rehearsing => dirty.rehearse(self, route, *owner, slab),
-            _ if rehearsing => Ok(()),
-            Some(Ok(Route::Chunked(route))) => dirty.write(self, route, *owner, slab, data),
-            _ => self.handle.write_bytes(slab, data),
-        }
-    }
-
-    /// Runs `write` twice: first to find a value that does not fit or a chunk that is damaged, and only then
-    /// in earnest. So a write that covers several regions does not fail after the first.
-    pub fn write_rehearsed(&self, write: impl Fn() -> Result<()>) -> Result<()> {
-        self.rehearsing.store(true, Relaxed);
-        let rehearsal = write();
-        self.rehearsing.store(false, Relaxed);
-        rehearsal.and_then(|()| write())
-    }
-
-    /// Locks the state for a write. The first write drops the route, since the addresses that it knows may
-    /// now change.
-    fn state_for_writing(&self) -> RwLockWriteGuard<'_, State> {
-        let mut state = self.state.write();
-        if !std::mem::replace(&mut state.written, true) {
-            state.route.take();
-        }
-        state
-    }
-
-    /// Writes elements of any type.
-    pub fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
-        match self.handle.datatype().is_variable() {
-            true => {
-                let _state = self.state_for_writing();
-                self.handle.write(slab, elements)
-            }
-            false => self.write(slab, &elements.bytes),
-        }
-    }
-
-    pub fn resize(&self, shape: &[u64]) -> Result<()> {
-        let mut state = self.state.write();
-        // Appending keeps every chunk's number and contents, so the last one need not be encoded yet.
-        let appends = state
-            .space
-            .as_ref()
-            .is_some_and(|old| old.shape.get(1..) == shape.get(1..) && *old.shape <= *shape);
-        if !appends {
-            self.flush_locked(&mut state)?;
-            state.owner = Owner::unique();
-        }
-        let outcome = self.handle.resize(shape);
-        (state.space, state.route, state.written) = (self.handle.space()?, OnceLock::new(), true);
-        outcome
-    }
-
-    pub fn dirty_bytes(&self) -> u64 {
-        self.state.read().dirty.bytes()
-    }
-
-    /// Encodes the dirty chunks and hands them to the library.
-    pub fn flush(&self) -> Result<()> {
-        if self.dirty_bytes() == 0 { Ok(()) } else { self.flush_locked(&mut self.state.write()) }
-    }
-
-    /// Fails, once, if a dirty chunk could not be stored and was dropped.
-    pub fn check_stored(&self) -> Result<()> {
-        self.state.write().dirty.failure.take().map_or(Ok(()), Err)
-    }
-
-    fn flush_locked(&self, state: &mut State) -> Result<()> {
-        self.route(state)?;
-        match state.route.get() {
-            Some(Ok(Route::Chunked(route))) => state.dirty.flush_all(self, route),
-            _ => Ok(()),
-        }
-    }
 }
 
 impl State {
@@ -367,11 +272,8 @@ impl Array for Extent {
             },
             _ => None,
         };
-        grain.filter(|grain| grain.len() == self.shape.len() && !grain.contains(&0)).unwrap_or(vec![
-            1;
-            self.shape
-                .len()
-        ])
+        let rank = self.shape.len();
+        grain.filter(|grain| grain.len() == rank && !grain.contains(&0)).unwrap_or(vec![1; rank])
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::IDLE;
 use super::seats::Seat;
 use crate::array::Owner;
 use crate::cancel::Token;
@@ -16,8 +17,6 @@ pub(super) const PAGE: u64 = 4096;
 /// The largest request that the kernel sends. It covers at most 256 pages of the reader's memory, so at this
 /// size that memory must be page-aligned.
 const FULL_REQUEST: u64 = 256 * PAGE;
-/// A reader that pauses for longer gives up its share of the cache.
-pub(super) const IDLE: Duration = Duration::from_secs(2);
 
 /// The history of one open file's reads.
 #[derive(Default)]

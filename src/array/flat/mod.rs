@@ -9,6 +9,7 @@ mod seats;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -40,6 +41,10 @@ const BEHIND: u64 = 1 << 20;
 /// However many readers there are, each may use this much of the cache.
 const LEAST_SHARE: u64 = 256 << 10;
 
+/// A reader that pauses for longer gives up its share of the cache.
+const IDLE: Duration = Duration::from_secs(2);
+
+/// An array as a file of raw bytes. Clones share their cached windows.
 #[derive(Clone)]
 pub struct Flat(Arc<Inner>);
 

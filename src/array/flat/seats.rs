@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::cursor::IDLE;
+use super::IDLE;
 use crate::array::Key;
 use crate::cancel;
 use crate::error::Result;
