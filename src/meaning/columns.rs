@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Object, Shared};
+use super::{Object, Shared, scales};
 use crate::array::{Table, is_plain};
 use crate::cancel;
 use crate::error::{Error, Result};
 
 /// Each member is opened to learn its shape.
 const MOST_MEMBERS: usize = 1 << 16;
-/// netCDF stores a dimension without coordinates as a dataset with this `NAME`, and no values.
-const BARE_DIMENSION: &[u8] = b"This is a netCDF dimension but not a netCDF variable";
 
 /// A dimension scale comes first, as it is the index. The others follow by name.
 pub fn table(group: &Object) -> Result<Shared> {
@@ -31,7 +29,7 @@ pub fn table(group: &Object) -> Result<Shared> {
             continue;
         }
         let is_scale = member.text("CLASS")?.is_some_and(|class| class == b"DIMENSION_SCALE");
-        if is_scale && member.text("NAME")?.is_some_and(|text| text.starts_with(BARE_DIMENSION)) {
+        if is_scale && scales::is_only_a_dimension(&member)? {
             continue;
         }
         let values = member.decoded()?;

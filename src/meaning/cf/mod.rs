@@ -4,12 +4,14 @@
 //! count times. A step whose attributes make no sense is left out, with a warning.
 
 mod calendar;
-mod numbers;
+mod number;
 mod packer;
+mod packing;
 mod padded;
 mod strings;
 mod times;
 mod units;
+mod unpack;
 
 use std::fmt::Display;
 
@@ -18,8 +20,8 @@ use super::{Axis, Convention, Object, Shared};
 use crate::cancel;
 use crate::error::{Result, lossy};
 use crate::model::{Class, TimeUnit};
-use numbers::Packing;
 pub use packer::Packer;
+use packing::Packing;
 pub use padded::{padded, padding};
 use units::Clock;
 
@@ -97,7 +99,7 @@ fn decode_numbers(variable: &Object, stored: Shared) -> Result<Shared> {
     Ok(match sense(variable, &stored)? {
         Sense::Dates(clock) => times::dates(packing.counts(stored), clock)?,
         Sense::Durations(step, unit) => times::durations(packing.counts(stored), step, unit),
-        Sense::Booleans => numbers::booleans(stored),
+        Sense::Booleans => unpack::booleans(stored),
         Sense::Numbers => packing.unpack(stored),
     })
 }

@@ -3,7 +3,8 @@
 //! Decoding may round, and shows several stored values as missing, so packing cannot always restore an
 //! element. One that already decodes to the new value is therefore kept as it is.
 
-use super::numbers::{Number, Packing};
+use super::number::Number;
+use super::packing::Packing;
 use super::strings::Coding;
 use super::times::Timing;
 use super::{Sense, padded, sense};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::leave_out;
-use super::numbers::no_fill_value;
+use super::packing::no_fill_value;
 use crate::array::{Array, Keep};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Hyperslab, Span};

@@ -3,9 +3,11 @@
 use std::io::Write;
 
 use super::calendar::{Calendar, REFORM};
-use super::numbers::{Counts, Element, Number, Packing};
+use super::number::{Element, Number};
+use super::packing::Packing;
 use super::padded::DEFAULT_FLOAT;
 use super::units::{self, Clock, DAY, SECOND};
+use super::unpack::Counts;
 use crate::array::Keep;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{cover, element_count};

@@ -1,0 +1,73 @@
+//! One stored number of any integer or float type.
+
+use std::ops::{Add, Mul};
+use std::sync::Arc;
+
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+
+use super::leave_out;
+use crate::array::Engine;
+use crate::error::{Error, Result};
+use crate::meaning::{Object, Shared, each, integer, mapped, mapped_in_parallel, retyped};
+use crate::model::{Class, Datatype, Decoded, Elements, Endian};
+use crate::view::{parse_rounded_float, store_integer, to_f64};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Number {
+    Integer(i128),
+    Float(f64),
+}
+
+impl Number {
+    /// `None` unless the element is an integer or a float.
+    pub fn of(datatype: &Datatype, element: &[u8]) -> Option<Self> {
+        match datatype.class {
+            Class::Float { .. } => Some(Self::Float(to_f64(element))),
+            _ => integer(datatype, element).map(Self::Integer),
+        }
+    }
+
+    pub fn as_f64(self) -> f64 {
+        match self {
+            Self::Integer(value) => value as f64,
+            Self::Float(value) => value,
+        }
+    }
+
+    pub fn as_integer(self) -> Option<i128> {
+        match self {
+            Self::Integer(value) => Some(value),
+            Self::Float(value) => (value.fract() == 0.0).then_some(value as i128),
+        }
+    }
+
+    /// The number as an element of a type. A float type rounds it, and an integer type refuses a fraction.
+    pub fn element(self, datatype: &Datatype) -> Result<Element> {
+        let mut element = Element::from_elem(0, datatype.size);
+        let value = self.as_f64();
+        match (&datatype.class, datatype.size) {
+            (Class::Float { .. }, 8) => element.copy_from_slice(&value.to_ne_bytes()),
+            (Class::Float { .. }, 4) if (value as f32).is_normal() => {
+                element.copy_from_slice(&(value as f32).to_ne_bytes());
+            }
+            (Class::Float { .. }, _) => parse_rounded_float(&format!("{value:e}"), &mut element)?,
+            _ => {
+                let whole =
+                    self.as_integer().ok_or_else(|| Error::invalid(format!("{value} is not a whole number")));
+                store_integer(whole?, is_signed(datatype), &mut element)?;
+            }
+        }
+        Ok(element)
+    }
+}
+
+/// One stored number.
+pub type Element = smallvec::SmallVec<[u8; 16]>;
+
+pub fn float(is_single: bool) -> Datatype {
+    Datatype { size: if is_single { 4 } else { 8 }, class: Class::Float { stored: Endian::HOST } }
+}
+
+pub fn is_signed(datatype: &Datatype) -> bool {
+    matches!(datatype.class, Class::Integer { signed: true, .. } | Class::Enum { signed: true, .. })
+}
