@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::ledger::{Entry, Guess, Ledger};
-use super::values::{Value, text_of};
+use super::values::Value;
 use super::{BOOKS, Books, Handled, Linking, Untyped, netcdf, pytables, scales};
 use crate::array::Memory;
 use crate::catalog::File;
@@ -62,7 +62,7 @@ impl<'a> Keeper<'a> {
     pub fn set_attribute(&self, object: Address, name: &[u8], text: &[u8]) -> Result<()> {
         let present = self.open(object)?.attribute(name)?;
         // Tools that copy xattrs also set those that are right already, which must not be refused.
-        if present.clone().map(text_of).is_some_and(|present| present == text) {
+        if present.clone().map(view::stored_attribute_bytes).is_some_and(|present| present == text) {
             return Ok(());
         }
         if first(|convention| convention.set(self, object, name, text))? == Handled::Yes {

@@ -14,7 +14,6 @@ mod values;
 
 pub use keeper::{Keeper, Part};
 pub use ledger::Ledger;
-pub use values::text_of;
 
 use crate::error::{Error, Result};
 use crate::model::Address;

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use super::Keeper;
-use super::values::{Value, text_of};
+use super::values::Value;
 use crate::catalog::{Dataset, Object};
 use crate::error::Result;
 use crate::model::{Address, Dataspace, Datatype, Kind, LinkTarget};
+use crate::view;
 
 /// Where a name is in the file.
 #[derive(Clone)]
@@ -61,7 +62,7 @@ impl Keeper<'_> {
 
     /// An attribute's value as an xattr.
     pub(super) fn text(&self, object: Address, name: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(self.open(object)?.attribute(name)?.map(text_of))
+        Ok(self.open(object)?.attribute(name)?.map(view::stored_attribute_bytes))
     }
 
     /// Stores an attribute with this very type, in place of any of that name.

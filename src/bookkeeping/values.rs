@@ -50,12 +50,6 @@ impl Value {
     }
 }
 
-/// The bytes of an attribute as an xattr.
-pub fn text_of(attribute: Attribute) -> Vec<u8> {
-    let Attribute { datatype, shape, elements } = attribute;
-    shape.map_or(Vec::new(), |shape| view::attribute_bytes(&Memory { datatype, shape, elements }))
-}
-
 pub fn is_number(datatype: &Datatype) -> bool {
     matches!(datatype.class, Class::Integer { .. } | Class::Float { .. })
 }

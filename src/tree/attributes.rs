@@ -21,12 +21,7 @@ pub struct AttributeFile {
 
 /// An attribute's value, as its xattr shows it.
 pub fn attribute_bytes(snapshot: &Snapshot, id: ObjectId, name: &[u8]) -> Result<Option<Vec<u8>>> {
-    Ok(snapshot.object(id)?.attribute(name)?.map(|attribute| match attribute {
-        Attribute { datatype, shape: Some(shape), elements } => {
-            view::attribute_bytes(&Memory { datatype, shape, elements })
-        }
-        _ => Vec::new(),
-    }))
+    Ok(snapshot.object(id)?.attribute(name)?.map(view::stored_attribute_bytes))
 }
 
 impl Attributes {

@@ -175,7 +175,7 @@ fn longest_text(datatype: &Datatype) -> Option<u64> {
 }
 
 fn bytes_of(object: &Object, name: &[u8]) -> Result<Option<Vec<u8>>> {
-    Ok(object.attribute(name)?.map(bookkeeping::text_of))
+    Ok(object.attribute(name)?.map(view::stored_attribute_bytes))
 }
 
 pub fn property(scope: Scope, role: &Role, wanted: Property) -> Result<Option<String>> {

@@ -15,6 +15,7 @@ mod tiff;
 
 use std::sync::Arc;
 
+pub use npy::NPY_MAGIC;
 pub use png::Picture;
 pub use raw::dtype_text;
 pub use table::{column_names, is_formula};

@@ -8,12 +8,13 @@ use crate::error::{Error, Result};
 use crate::geometry::element_count;
 use crate::model::{ByteOrder, Class, Datatype};
 use crate::view::content::{clip, read_joined};
-use crate::view::parse::NPY_MAGIC;
 use crate::view::select::{full_shape, in_order, with_fixed_strings};
 use crate::view::value::{descr_literal, tuple};
 use crate::view::{Content, Context, Shared, impossible, text};
 
 pub const NPY: Definition = Definition { check, is_costly: |array| array.datatype().is_variable(), render };
+
+pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
 /// NumPy starts the data at a multiple of this.
 const ALIGNMENT: usize = 64;

@@ -19,7 +19,7 @@ pub use descr::parse_descr;
 pub use encoding::{Utf8File, check_text};
 pub use file::raw_file_array;
 pub use lines::parse_lines;
-pub use npy::{NPY_MAGIC, NpyHeader};
+pub use npy::NpyHeader;
 pub use number::{parse_rounded_float, store_integer};
 pub use typed::{BYTE_ORDER_MARK, typed_value};
 pub use values::{ENDS_EARLY, Expected, InOrder, parse_values};

@@ -14,8 +14,7 @@ use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, element_count};
 use crate::model::{ByteOrder, Class, Datatype, Elements, Endian, Padding};
 use crate::view::Shared;
-
-pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
+use crate::view::format::NPY_MAGIC;
 
 #[derive(Clone, Debug)]
 pub struct NpyHeader {

@@ -4,7 +4,7 @@ use super::{enum_name, integer, non_finite, present, string, write_float, write_
 use crate::array::Memory;
 use crate::error::lossy;
 use crate::geometry::element_count;
-use crate::model::{Class, Datatype, Decoded, Heap};
+use crate::model::{Attribute, Class, Datatype, Decoded, Heap};
 
 /// An array with no elements can still have any number of empty rows, and these are built whole.
 const MOST_EMPTY_LISTS: u64 = 1 << 20;
@@ -147,4 +147,10 @@ pub fn attribute_bytes(value: &Memory) -> Vec<u8> {
     let mut out = Vec::new();
     write_nested(shape, datatype, &elements.bytes, &elements.heap, &mut out);
     out
+}
+
+/// [`attribute_bytes`] for an attribute as the file has it. One with a null dataspace is empty.
+pub fn stored_attribute_bytes(attribute: Attribute) -> Vec<u8> {
+    let Attribute { datatype, shape, elements } = attribute;
+    shape.map_or(Vec::new(), |shape| attribute_bytes(&Memory { datatype, shape, elements }))
 }

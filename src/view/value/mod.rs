@@ -9,7 +9,7 @@ mod time;
 pub use decoded::{Value, present};
 pub use descr::{descr, descr_literal, order_mark, tuple};
 pub use float::{Binary, Float, non_finite, to_f64, write_float};
-pub use json::{Nesting, attribute_bytes, empty_lists, write_json};
+pub use json::{Nesting, attribute_bytes, empty_lists, stored_attribute_bytes, write_json};
 pub use time::write_time;
 
 pub use crate::model::rehome;
