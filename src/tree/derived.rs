@@ -136,7 +136,7 @@ pub fn steps_on(scope: Scope, recipe: &Recipe, array: Shared) -> Result<Shared> 
 }
 
 fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
-    let reader = Reader::new(scope.snapshot()?, &scope.style.views.engine);
+    let reader = scope.reader()?;
     let object = recipe
         .found
         .as_ref()

@@ -4,16 +4,9 @@
 
 use std::sync::Arc;
 
-use super::{Directory, Entry, Lineage, Scope};
+pub use super::host::Host;
+use super::{Entry, Scope};
 use crate::error::{Error, Result};
-
-/// The directory in which a hidden name is looked up.
-#[derive(Clone)]
-pub enum Host {
-    Group(Arc<Lineage>),
-    /// A folder of files, wherever it is stored.
-    Folder(Arc<dyn Directory>),
-}
 
 /// Gets what follows the hidden name: nothing, or an ending that starts with `.` or `@`. It gives `None` if
 /// the host has no such entry.

@@ -5,29 +5,12 @@
 
 use std::sync::Arc;
 
-use super::hidden::Host;
+use super::host::Host;
 use super::listing::Names;
-use super::{Directory, Entry, Item, Lineage, Listing, Objects, Role, Scope, link_named, of_link};
+use super::{Directory, Entry, Existing, Item, Lineage, Listing, Objects, Role, Scope, link_named, of_link};
 use crate::array::is_plain;
 use crate::error::{Error, Result, lossy};
 use crate::import;
-
-/// What an import does if its name is taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Existing {
-    Refuse,
-    Append,
-    Replace,
-}
-
-/// How a file that is being written becomes an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arrival {
-    /// As `NAME.npy` in a group.
-    Npy,
-    /// In `.import/`, by its suffix.
-    Imported(Existing),
-}
 
 struct Inbox {
     group: Arc<Lineage>,

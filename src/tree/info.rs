@@ -84,8 +84,7 @@ fn add(facts: &mut Facts, more: Value) {
 
 /// The convention that it follows, the names of its axes, and the endings that make views of it.
 fn add_meaning(facts: &mut Facts, scope: Scope, found: &Found) {
-    let Ok(snapshot) = scope.snapshot() else { return };
-    let reader = Reader::new(snapshot, &scope.style.views.engine);
+    let Ok(reader) = scope.reader() else { return };
     let object = reader.object(found.clone());
     let meaning = meaning::decode(&object);
     let names = |axes: Vec<Axis>| {

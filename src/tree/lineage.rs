@@ -3,6 +3,7 @@
 use std::iter;
 use std::sync::Arc;
 
+use super::hidden::may_be_hidden;
 use super::names::{LONGEST_NAME, is_holdable, looks_like_alias};
 use super::objects::{Broken, DatasetFile, NamedType};
 use super::view_names::may_be_view;
@@ -113,7 +114,9 @@ impl Lineage {
     }
 
     fn dangling(&self, snapshot: &Snapshot, link: &Link, cause: &Error) -> Vec<u8> {
-        let inert = |name: &[u8]| name != CONTROL && !may_be_view(name) && !looks_like_alias(name);
+        let inert = |name: &[u8]| {
+            name != CONTROL && !may_be_view(name) && !may_be_hidden(name) && !looks_like_alias(name)
+        };
         let target = match &link.target {
             LinkTarget::Soft(path) if cause.errno() == libc::ENOENT => {
                 let plain = self.symlink_for(path).filter(|_| components(path).all(inert));

@@ -17,6 +17,7 @@ mod frames;
 mod group;
 mod help;
 mod hidden;
+mod host;
 mod inbox;
 mod info;
 mod lineage;
@@ -28,6 +29,7 @@ mod overview;
 mod passed;
 mod picture;
 mod recipe;
+mod resolve;
 mod role;
 mod root;
 mod summary;
@@ -48,17 +50,18 @@ pub use control::{CONTROL, Control};
 pub use derived::Derivations;
 pub use folder::Folder;
 pub use group::{Group, link_named};
-pub use inbox::{Arrival, Existing};
 pub use lineage::{Lineage, dead_end_target, of_found, of_link};
 pub use listing::Listing;
 pub use names::LONGEST_NAME;
-pub use recipe::{Decoding, Recipe};
-pub use role::Role;
+pub use recipe::Recipe;
+pub use resolve::Decoding;
+pub use role::{Arrival, Existing, Role};
 pub use root::Root;
 pub use summary::{Summary, printable};
 pub use view_names::{Listed, split_npy};
 
 use crate::error::{Error, Result};
+use crate::meaning::Reader;
 use crate::view::{self, Content, Text};
 use crate::volume::{ObjectId, Snapshot, Version, Volume};
 
@@ -84,6 +87,11 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn snapshot(self) -> Result<&'a Snapshot> {
         self.snapshot.ok_or_else(|| Error::io("internal error: an object was asked for outside its file"))
+    }
+
+    /// Access to the file for the conventions in [`meaning`](crate::meaning).
+    fn reader(self) -> Result<Reader<'a>> {
+        Ok(Reader::new(self.snapshot()?, &self.style.views.engine))
     }
 }
 

@@ -32,15 +32,6 @@ pub enum Reading {
     OwnTable,
 }
 
-/// Which convention, if any, turns the stored values into the array's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decoding {
-    Nothing,
-    Cf,
-    /// A convention that h5fs cannot reverse.
-    Other,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Slice(Vec<u8>),
@@ -104,64 +95,6 @@ impl Recipe {
         std::iter::once(self.object)
             .chain(self.others.iter().copied().filter(|id| *id != self.object))
             .collect()
-    }
-
-    /// As [`array`](Self::array), and records in `others` the objects that the array depends on.
-    pub fn settle(&mut self, scope: Scope) -> Result<Arc<dyn Array>> {
-        if !self.is_derived() {
-            return self.array(scope);
-        }
-        let derived = derived::of(scope, self)?;
-        self.others = derived.used;
-        Ok(derived.array)
-    }
-
-    pub fn array(&self, scope: Scope) -> Result<Arc<dyn Array>> {
-        if self.is_derived() {
-            return Ok(derived::of(scope, self)?.array);
-        }
-        self.steps.iter().try_fold(self.stored(scope)?, |array, step| match step {
-            Step::Slice(text) => view::slice(array, text),
-            Step::Field(name) => view::field(array, name),
-            Step::Frame(index) => view::frame(array, *index),
-            Step::Table => Ok(array),
-        })
-    }
-
-    /// Runs `work` on the object and its meaning, if the array is decoded by a convention.
-    fn with_meaning<T>(
-        &self,
-        scope: Scope,
-        work: impl FnOnce(&Object, Meaning) -> Result<T>,
-    ) -> Result<Option<T>> {
-        let is_decoded = self.reading != Reading::Stored && self.attribute.is_none();
-        let Some(found) = self.found.as_ref().filter(|_| is_decoded) else { return Ok(None) };
-        let reader = Reader::new(scope.snapshot()?, &scope.style.views.engine);
-        let object = reader.object((**found).clone());
-        meaning::decode(&object)?.map(|meaning| work(&object, meaning)).transpose()
-    }
-
-    /// Which convention decodes the array. Only for the recipe of a dataset.
-    pub fn decoding(&self, scope: Scope) -> Result<Decoding> {
-        let kind = |_: &Object, meaning: Meaning| {
-            Ok(if meaning.can_be_packed() { Decoding::Cf } else { Decoding::Other })
-        };
-        Ok(self.with_meaning(scope, kind)?.unwrap_or(Decoding::Nothing))
-    }
-
-    /// The packer that turns decoded values back into stored elements. `None` if nothing is decoded.
-    pub fn packer(&self, scope: Scope) -> Result<Option<Packer>> {
-        self.with_meaning(scope, |object, meaning| match meaning.can_be_packed() {
-            true => Packer::of(object, meaning.array.datatype()),
-            false => {
-                Err(Error::refused(format!("values that {} decodes cannot be written", meaning.convention)))
-            }
-        })
-    }
-
-    /// Applies this recipe's steps to another array of the same shape.
-    pub fn steps_on(&self, scope: Scope, array: Arc<dyn Array>) -> Result<Arc<dyn Array>> {
-        derived::steps_on(scope, self, array)
     }
 
     /// The dataset's or the attribute's own values, before any step.

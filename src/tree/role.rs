@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Arrival, Existing, Lineage, Recipe};
+use super::{Lineage, Recipe};
 use crate::view::Format;
 use crate::volume::{ObjectId, ObjectStat};
 
@@ -72,4 +72,21 @@ impl Role {
             _ => None,
         }
     }
+}
+
+/// What an import does if its name is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Existing {
+    Refuse,
+    Append,
+    Replace,
+}
+
+/// How a file that is being written becomes an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// As `NAME.npy` in a group.
+    Npy,
+    /// In `.import/`, by its suffix.
+    Imported(Existing),
 }

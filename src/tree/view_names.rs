@@ -1,7 +1,6 @@
 //! Taking the name of a view apart. It is a real name, then any of `@SLICE`, `.decoded` and `.table`, then
 //! perhaps a suffix.
 
-use super::hidden::may_be_hidden;
 use crate::view::{Format, Picture};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +53,7 @@ pub fn readings(stem: &[u8]) -> impl Iterator<Item = (&[u8], Vec<Word<'_>>)> {
 }
 
 pub fn may_be_view(name: &[u8]) -> bool {
-    Suffix::split(name).1.is_some() || last_word(name).is_some() || may_be_hidden(name)
+    Suffix::split(name).1.is_some() || last_word(name).is_some()
 }
 
 /// `NAME` of `NAME.npy`.

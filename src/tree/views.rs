@@ -146,7 +146,7 @@ fn view_of(
 
 /// Whether all of an object's value is one array, which can then be printed without being held whole.
 fn is_one_array(scope: Scope, found: &Found) -> Result<bool> {
-    let reader = Reader::new(scope.snapshot()?, &scope.style.views.engine);
+    let reader = scope.reader()?;
     let object = reader.object(found.clone());
     if object.is_group() && meaning::own_table(&object)?.is_some() {
         return Ok(false);
@@ -173,7 +173,7 @@ fn prefer_own_table(scope: Scope, recipe: Recipe, words: &[Word], suffix: Suffix
     else {
         return Ok(recipe);
     };
-    let reader = Reader::new(scope.snapshot()?, &scope.style.views.engine);
+    let reader = scope.reader()?;
     let group = reader.object((**group).clone());
     if meaning::own_table(&group)?.is_none() {
         return Ok(recipe);

@@ -30,7 +30,7 @@ impl File for WholeValue {
     }
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
-        let reader = Reader::new(scope.snapshot()?, &scope.style.views.engine);
+        let reader = scope.reader()?;
         Ok(Arc::new(meaning::whole_json(&reader.object(self.0.clone()))?))
     }
 }

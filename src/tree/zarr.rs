@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::hidden::Host;
+use super::host::Host;
 use super::listing::looked_up;
 use super::{Details, Directory, Entry, File, Item, Lineage, Listing, Objects, Role, Scope};
 use crate::error::{Error, Result};
@@ -27,10 +27,6 @@ struct Part {
     node: Node,
 }
 
-fn reader(scope: Scope<'_>) -> Result<Reader<'_>> {
-    Ok(Reader::new(scope.snapshot()?, &scope.style.views.engine))
-}
-
 impl Part {
     fn root(scope: Scope, group: Arc<Lineage>) -> Result<Self> {
         let store = scope.style.derivations.stores.open(scope.snapshot()?, &group.found);
@@ -42,7 +38,7 @@ impl Part {
     }
 
     fn child(self, scope: Scope, name: &str) -> Result<Self> {
-        let node = self.node.child(&reader(scope)?, name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let node = self.node.child(&scope.reader()?, name)?.ok_or(Error::quiet(libc::ENOENT))?;
         Ok(Self { path: format!("{}{name}/", self.path), node, ..self })
     }
 
@@ -95,7 +91,7 @@ impl Directory for Part {
 
     fn list(self: Arc<Self>, scope: Scope) -> Result<Box<dyn Listing>> {
         let directory = self.now(scope)?;
-        Ok(Box::new(Children { names: directory.node.names(&reader(scope)?)?, directory }))
+        Ok(Box::new(Children { names: directory.node.names(&scope.reader()?)?, directory }))
     }
 }
 
@@ -107,7 +103,7 @@ impl File for Part {
     }
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
-        self.now(scope)?.node.open(&reader(scope)?)
+        self.now(scope)?.node.open(&scope.reader()?)
     }
 
     fn is_held_whole(&self) -> bool {

@@ -12,7 +12,7 @@ mod table;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::hidden::Host;
+use super::host::Host;
 use super::{Details, Entry, File, Item, Objects, Role, Scope};
 use crate::array::Memory;
 use crate::error::{Error, Result};
