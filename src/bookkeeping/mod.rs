@@ -4,6 +4,9 @@
 //! data. Each convention is one file that implements [`Books`]. The write path tells a [`Keeper`] what
 //! it does, and the keeper asks each convention in turn.
 
+mod attributes;
+mod events;
+mod guessing;
 mod keeper;
 mod ledger;
 mod netcdf;
@@ -42,53 +45,53 @@ struct Untyped<'a> {
 /// Each method does nothing for an object that does not follow the convention.
 trait Books: Sync {
     /// Whether this attribute of this object is bookkeeping, which cannot be renamed.
-    fn keeps(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<bool>;
+    fn keeps(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<bool>;
 
     /// Sets a bookkeeping attribute, or refuses to. One that cannot be stored yet is *noted* in the ledger
     /// for [`settle`](Self::settle).
-    fn set(&self, file: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled>;
+    fn set(&self, keeper: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled>;
 
     /// Removes a bookkeeping attribute with all that depends on it, or refuses to.
-    fn remove(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<Handled>;
+    fn remove(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<Handled>;
 
     /// The value of a new attribute, if the convention has a type for it.
-    fn give_type(&self, file: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>>;
+    fn give_type(&self, keeper: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>>;
 
     /// Stores those of a dataset's noted attributes that can now be stored.
-    fn settle(&self, file: &Keeper, dataset: Address) -> Result<Handled>;
+    fn settle(&self, keeper: &Keeper, dataset: Address) -> Result<Handled>;
 
     /// Before rows are appended to a dataset.
-    fn growing(&self, _file: &Keeper, _dataset: Address) -> Result<()> {
+    fn growing(&self, _keeper: &Keeper, _dataset: Address) -> Result<()> {
         Ok(())
     }
 
     /// After a dataset's values or shape have changed.
-    fn data_changed(&self, _file: &Keeper, _dataset: Address) -> Result<()> {
+    fn data_changed(&self, _keeper: &Keeper, _dataset: Address) -> Result<()> {
         Ok(())
     }
 
     /// Before an object gets a name in `to`, by a rename or a link.
-    fn check_link(&self, _file: &Keeper, _object: Address, _to: &Place, _how: Linking) -> Result<()> {
+    fn check_link(&self, _keeper: &Keeper, _object: Address, _to: &Place, _how: Linking) -> Result<()> {
         Ok(())
     }
 
     /// After a dataset was renamed.
-    fn moved(&self, _file: &Keeper, _dataset: Address, _from: &Place, _to: &Place) -> Result<()> {
+    fn moved(&self, _keeper: &Keeper, _dataset: Address, _from: &Place, _to: &Place) -> Result<()> {
         Ok(())
     }
 
     /// Before a dataset loses its last name.
-    fn removing(&self, _file: &Keeper, _dataset: Address, _from: &Place) -> Result<()> {
+    fn removing(&self, _keeper: &Keeper, _dataset: Address, _from: &Place) -> Result<()> {
         Ok(())
     }
 
     /// `new` has a copy of the attributes of `old`, and is about to take its name.
-    fn replacing(&self, _file: &Keeper, _old: Address, _new: Address) -> Result<()> {
+    fn replacing(&self, _keeper: &Keeper, _old: Address, _new: Address) -> Result<()> {
         Ok(())
     }
 
     /// `copy` has the data and the attributes of `original`, which stays.
-    fn copied(&self, _file: &Keeper, _original: Address, _copy: Address) -> Result<()> {
+    fn copied(&self, _keeper: &Keeper, _original: Address, _copy: Address) -> Result<()> {
         Ok(())
     }
 }

@@ -28,8 +28,8 @@ const LONGEST_FIXED: usize = 60 << 10;
 pub struct PyTables;
 
 impl Books for PyTables {
-    fn keeps(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<bool> {
-        let Some(class) = class_of(file, object)? else { return Ok(false) };
+    fn keeps(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<bool> {
+        let Some(class) = class_of(keeper, object)? else { return Ok(false) };
         Ok(match name {
             CLASS | VERSION | FORMAT | GROWING_AXIS => true,
             ROWS => class == "TABLE",
@@ -38,36 +38,36 @@ impl Books for PyTables {
         })
     }
 
-    fn set(&self, file: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled> {
-        if name == CLASS && !file.has(object, CLASS)? {
-            return set_class(file, object, &lossy(text));
+    fn set(&self, keeper: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled> {
+        if name == CLASS && !keeper.has(object, CLASS)? {
+            return set_class(keeper, object, &lossy(text));
         }
-        if !self.keeps(file, object, name)? {
+        if !self.keeps(keeper, object, name)? {
             return Ok(Handled::No);
         }
         match name {
             // Ignore what a copy brings: its index stays dirty if writing its table has made it so, and
             // `NROWS` is counted from its own rows.
-            DIRTY if file.has(object, name)? && is_copy(file, object) && text == b"0" => {}
-            ROWS if is_copy(file, object) => {}
-            DIRTY if text == b"1" => mark_dirty(file, object)?,
-            _ if name == ROWS || file.has(object, name)? => return Err(kept_by("PyTables")),
+            DIRTY if keeper.has(object, name)? && is_copy(keeper, object) && text == b"0" => {}
+            ROWS if is_copy(keeper, object) => {}
+            DIRTY if text == b"1" => mark_dirty(keeper, object)?,
+            _ if name == ROWS || keeper.has(object, name)? => return Err(kept_by("PyTables")),
             _ => return Ok(Handled::No),
         }
         Ok(Handled::Yes)
     }
 
-    fn remove(&self, file: &Keeper, object: Address, name: &[u8]) -> Result<Handled> {
-        if self.keeps(file, object, name)? { Err(kept_by("PyTables")) } else { Ok(Handled::No) }
+    fn remove(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<Handled> {
+        if self.keeps(keeper, object, name)? { Err(kept_by("PyTables")) } else { Ok(Handled::No) }
     }
 
-    fn give_type(&self, file: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>> {
-        if !applies(file, object)? {
+    fn give_type(&self, keeper: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>> {
+        if !applies(keeper, object)? {
             return Ok(None);
         }
         let Untyped { name, text, .. } = attribute;
         if let Some(number) = field_number(name, "FILL") {
-            return default_of_column(file, object, number, text);
+            return default_of_column(keeper, object, number, text);
         }
         let inferred = view::infer_attribute(text);
         let is_word = [VERSION, FORMAT, b"TITLE", b"FLAVOR", b"pandas_version"].contains(&name)
@@ -84,88 +84,89 @@ impl Books for PyTables {
         })
     }
 
-    fn settle(&self, file: &Keeper, dataset: Address) -> Result<Handled> {
-        let Some(class) = file.noted(dataset, CLASS).and_then(|class| known_class(&class)) else {
+    fn settle(&self, keeper: &Keeper, dataset: Address) -> Result<Handled> {
+        let Some(class) = keeper.noted(dataset, CLASS).and_then(|class| known_class(&class)) else {
             return Ok(Handled::No);
         };
-        if !suits(file, dataset, class)? {
-            if !file.entry(dataset).is_arriving {
+        if !suits(keeper, dataset, class)? {
+            if !keeper.entry(dataset).is_arriving {
                 return Err(Error::invalid(format!("PyTables cannot open such a dataset as {class}")));
             }
-            file.warn(
+            keeper.warn(
                 dataset,
                 CLASS,
                 format_args!("is left out, as PyTables cannot open such a dataset as {class}"),
             );
-            file.entry(dataset).noted.remove(CLASS);
+            keeper.entry(dataset).noted.remove(CLASS);
             return Ok(Handled::Yes);
         }
-        file.put(dataset, CLASS, &Value::terminated_text(class.as_bytes())?)?;
-        file.guess_again(dataset)?;
-        self.data_changed(file, dataset).map(|()| Handled::Yes)
+        keeper.put(dataset, CLASS, &Value::terminated_text(class.as_bytes())?)?;
+        keeper.guess_again(dataset)?;
+        self.data_changed(keeper, dataset).map(|()| Handled::Yes)
     }
 
-    fn growing(&self, file: &Keeper, dataset: Address) -> Result<()> {
-        match stored_class(file, dataset)? {
-            Some("TABLE") => (file.will_change)(dataset, Part::Attributes),
+    fn growing(&self, keeper: &Keeper, dataset: Address) -> Result<()> {
+        match stored_class(keeper, dataset)? {
+            Some("TABLE") => (keeper.will_change)(dataset, Part::Attributes),
             _ => Ok(()),
         }
     }
 
-    fn data_changed(&self, file: &Keeper, dataset: Address) -> Result<()> {
-        let Some(class) = stored_class(file, dataset)? else { return Ok(()) };
+    fn data_changed(&self, keeper: &Keeper, dataset: Address) -> Result<()> {
+        let Some(class) = stored_class(keeper, dataset)? else { return Ok(()) };
         if class == "TABLE" {
-            count_rows(file, dataset)?;
+            count_rows(keeper, dataset)?;
         }
         // A dataset that was removed while open has no place.
-        let Some(place) = file.place_of(dataset)? else { return Ok(()) };
+        let Some(place) = keeper.place_of(dataset)? else { return Ok(()) };
         match (class, place.group()) {
-            ("TABLE", _) if file.open(dataset)?.header()?.links > 1 => mark_all_indexes_of(file, dataset),
-            ("TABLE", _) => mark_indexes(file, &place),
-            (_, Some(group)) if stored_class(file, group)? == Some("INDEX") => mark_dirty(file, group),
+            ("TABLE", _) if keeper.open(dataset)?.header()?.links > 1 => mark_all_indexes_of(keeper, dataset),
+            ("TABLE", _) => mark_indexes(keeper, &place),
+            (_, Some(group)) if stored_class(keeper, group)? == Some("INDEX") => mark_dirty(keeper, group),
             _ => Ok(()),
         }
     }
 
     /// A table takes its indexes along, as it does in PyTables. Indexes that are already at the new name
     /// belong to another table, so they are marked dirty.
-    fn moved(&self, file: &Keeper, dataset: Address, from: &Place, to: &Place) -> Result<()> {
-        let (Some("TABLE"), Some(old), Some(new)) = (stored_class(file, dataset)?, from.group(), to.group())
+    fn moved(&self, keeper: &Keeper, dataset: Address, from: &Place, to: &Place) -> Result<()> {
+        let (Some("TABLE"), Some(old), Some(new)) =
+            (stored_class(keeper, dataset)?, from.group(), to.group())
         else {
             return Ok(());
         };
-        if indexes_at(file, from)?.is_none() || file.open(new)?.link(&index_name(to))?.is_some() {
-            return mark_indexes(file, from).and_then(|()| mark_indexes(file, to));
+        if indexes_at(keeper, from)?.is_none() || keeper.open(new)?.link(&index_name(to))?.is_some() {
+            return mark_indexes(keeper, from).and_then(|()| mark_indexes(keeper, to));
         }
-        (file.will_change)(old, Part::Links)?;
-        (file.will_change)(new, Part::Links)?;
-        file.open(old)?.move_link(&index_name(from), &file.open(new)?, &index_name(to))
+        (keeper.will_change)(old, Part::Links)?;
+        (keeper.will_change)(new, Part::Links)?;
+        keeper.open(old)?.move_link(&index_name(from), &keeper.open(new)?, &index_name(to))
     }
 
     /// The indexes are marked dirty rather than removed, so that `rm -r` finds all that it has listed.
-    fn removing(&self, file: &Keeper, dataset: Address, from: &Place) -> Result<()> {
-        if stored_class(file, dataset)? == Some("TABLE") { mark_indexes(file, from) } else { Ok(()) }
+    fn removing(&self, keeper: &Keeper, dataset: Address, from: &Place) -> Result<()> {
+        if stored_class(keeper, dataset)? == Some("TABLE") { mark_indexes(keeper, from) } else { Ok(()) }
     }
 
-    fn replacing(&self, file: &Keeper, old: Address, new: Address) -> Result<()> {
-        let Some(class) = stored_class(file, old)? else { return Ok(()) };
-        if class == "TABLE" && file.form(old)?.0 != file.form(new)?.0 {
+    fn replacing(&self, keeper: &Keeper, old: Address, new: Address) -> Result<()> {
+        let Some(class) = stored_class(keeper, old)? else { return Ok(()) };
+        if class == "TABLE" && keeper.form(old)?.0 != keeper.form(new)?.0 {
             return Err(Error::refused("a PyTables table keeps its columns; remove it first to change them"));
         }
         if class == "TABLE" {
-            return count_rows(file, new);
+            return count_rows(keeper, new);
         }
-        if !suits(file, new, class)? || class == "CARRAY" {
-            file.put(new, CLASS, &Value::terminated_text(b"ARRAY")?)?;
-            file.strip(new, &[GROWING_AXIS])?;
+        if !suits(keeper, new, class)? || class == "CARRAY" {
+            keeper.put(new, CLASS, &Value::terminated_text(b"ARRAY")?)?;
+            keeper.strip(new, &[GROWING_AXIS])?;
         }
         Ok(())
     }
 }
 
 /// Whether an object is a PyTables node, or is in a file that PyTables made.
-pub fn applies(file: &Keeper, object: Address) -> Result<bool> {
-    Ok(class_of(file, object)?.is_some() || file.has(file.root()?, FORMAT)?)
+pub fn applies(keeper: &Keeper, object: Address) -> Result<bool> {
+    Ok(class_of(keeper, object)?.is_some() || keeper.has(keeper.root()?, FORMAT)?)
 }
 
 fn known_class(text: &[u8]) -> Option<&'static str> {
@@ -173,36 +174,36 @@ fn known_class(text: &[u8]) -> Option<&'static str> {
     classes.copied().find(|class| class.as_bytes() == text)
 }
 
-fn stored_class(file: &Keeper, object: Address) -> Result<Option<&'static str>> {
-    Ok(file.text(object, CLASS)?.and_then(|class| known_class(&class)))
+fn stored_class(keeper: &Keeper, object: Address) -> Result<Option<&'static str>> {
+    Ok(keeper.text(object, CLASS)?.and_then(|class| known_class(&class)))
 }
 
 /// The class that an object has, or will have once it has its type.
-fn class_of(file: &Keeper, object: Address) -> Result<Option<&'static str>> {
-    Ok(stored_class(file, object)?.or_else(|| known_class(&file.noted(object, CLASS)?)))
+fn class_of(keeper: &Keeper, object: Address) -> Result<Option<&'static str>> {
+    Ok(stored_class(keeper, object)?.or_else(|| known_class(&keeper.noted(object, CLASS)?)))
 }
 
-fn set_class(file: &Keeper, object: Address, class: &str) -> Result<Handled> {
+fn set_class(keeper: &Keeper, object: Address, class: &str) -> Result<Handled> {
     if known_class(class.as_bytes()).is_none() {
         return Ok(Handled::No);
     }
-    let is_dataset = file.is_dataset(object)?;
+    let is_dataset = keeper.is_dataset(object)?;
     if is_dataset == GROUP_CLASSES.contains(&class) {
         let kind = if is_dataset { "dataset" } else { "group" };
         return Err(Error::invalid(format!("PyTables cannot open a {kind} as {class}")));
     }
     if is_dataset {
-        file.note(object, CLASS, class.as_bytes())?;
+        keeper.note(object, CLASS, class.as_bytes())?;
     } else {
-        file.put(object, CLASS, &Value::terminated_text(class.as_bytes())?)?;
-        file.guess_again(object)?;
+        keeper.put(object, CLASS, &Value::terminated_text(class.as_bytes())?)?;
+        keeper.guess_again(object)?;
     }
     Ok(Handled::Yes)
 }
 
 /// Whether PyTables can open a dataset as this class.
-fn suits(file: &Keeper, dataset: Address, class: &str) -> Result<bool> {
-    let (datatype, space) = file.form(dataset)?;
+fn suits(keeper: &Keeper, dataset: Address, class: &str) -> Result<bool> {
+    let (datatype, space) = keeper.form(dataset)?;
     Ok(match class {
         "TABLE" => matches!(datatype.class, Class::Compound(_)) && space.shape.len() == 1,
         "VLARRAY" => matches!(datatype.class, Class::Sequence(_)),
@@ -218,14 +219,14 @@ fn field_number(name: &[u8], ending: &str) -> Option<usize> {
 }
 
 /// Parses `FIELD_n_FILL` in the type of column `n`. Nested columns are numbered as if they were flat.
-fn default_of_column(file: &Keeper, table: Address, number: usize, text: &[u8]) -> Result<Option<Value>> {
+fn default_of_column(keeper: &Keeper, table: Address, number: usize, text: &[u8]) -> Result<Option<Value>> {
     fn columns(datatype: &Datatype) -> Vec<&Datatype> {
         match &datatype.class {
             Class::Compound(members) => members.iter().flat_map(|member| columns(&member.datatype)).collect(),
             _ => vec![datatype],
         }
     }
-    let Some(row) = file.final_type(table)? else { return Ok(None) };
+    let Some(row) = keeper.final_type(table)? else { return Ok(None) };
     Ok(match columns(&row).get(number).map(|column| column.unfolded().1) {
         Some(Datatype { class: Class::Text { .. }, .. }) => Value::fixed_text(text, Characters::Ascii).ok(),
         Some(column) => view::parse_attribute(text, column, &[]).ok().map(Value::from),
@@ -241,53 +242,53 @@ fn is_pickle(text: &[u8]) -> bool {
     matches!(body, b"N" | b"(t") || (has_lines && last_line.iter().all(|byte| b"abstNR(".contains(byte)))
 }
 
-fn count_rows(file: &Keeper, table: Address) -> Result<()> {
-    let rows = file.form(table)?.1.shape.first().copied().unwrap_or(1);
-    set_number(file, table, ROWS, rows, &INT64)
+fn count_rows(keeper: &Keeper, table: Address) -> Result<()> {
+    let rows = keeper.form(table)?.1.shape.first().copied().unwrap_or(1);
+    set_number(keeper, table, ROWS, rows, &INT64)
 }
 
-fn mark_dirty(file: &Keeper, index: Address) -> Result<()> {
-    set_number(file, index, DIRTY, 1, &INT32)
+fn mark_dirty(keeper: &Keeper, index: Address) -> Result<()> {
+    set_number(keeper, index, DIRTY, 1, &INT32)
 }
 
 /// Overwrites the attribute in place, which unlike recreating it can be done any number of times.
-fn set_number(file: &Keeper, object: Address, name: &[u8], number: u64, datatype: &Datatype) -> Result<()> {
-    if file.text(object, name)?.is_some_and(|present| present == number.to_string().as_bytes()) {
+fn set_number(keeper: &Keeper, object: Address, name: &[u8], number: u64, datatype: &Datatype) -> Result<()> {
+    if keeper.text(object, name)?.is_some_and(|present| present == number.to_string().as_bytes()) {
         return Ok(());
     }
     let value = Value::scalar(number, datatype)?.attribute;
-    file.open_to_change(object)?.set_attribute(name, &value.datatype, &[], &value.elements)
+    keeper.open_to_change(object)?.set_attribute(name, &value.datatype, &[], &value.elements)
 }
 
 fn index_name(table: &Place) -> Vec<u8> {
     [INDEX_PREFIX, &table.name].concat()
 }
 
-fn indexes_at(file: &Keeper, table: &Place) -> Result<Option<Address>> {
+fn indexes_at(keeper: &Keeper, table: &Place) -> Result<Option<Address>> {
     let Some(group) = table.group() else { return Ok(None) };
-    match file.below(group, &[index_name(table)])? {
-        Some(indexes) if !file.is_dataset(indexes)? => Ok(Some(indexes)),
+    match keeper.below(group, &[index_name(table)])? {
+        Some(indexes) if !keeper.is_dataset(indexes)? => Ok(Some(indexes)),
         _ => Ok(None),
     }
 }
 
 /// Marks a table's indexes dirty. The index of a nested column lies in a subgroup for each level.
-fn mark_indexes(file: &Keeper, table: &Place) -> Result<()> {
-    let Some(indexes) = indexes_at(file, table)? else { return Ok(()) };
-    for group in file.groups_below(indexes, &|group| stored_class(file, group) != Ok(Some("INDEX")))? {
-        if stored_class(file, group)? == Some("INDEX") {
-            mark_dirty(file, group)?;
+fn mark_indexes(keeper: &Keeper, table: &Place) -> Result<()> {
+    let Some(indexes) = indexes_at(keeper, table)? else { return Ok(()) };
+    for group in keeper.groups_below(indexes, &|group| stored_class(keeper, group) != Ok(Some("INDEX")))? {
+        if stored_class(keeper, group)? == Some("INDEX") {
+            mark_dirty(keeper, group)?;
         }
     }
     Ok(())
 }
 
 /// As [`mark_indexes`], for a table with several names, any of which may have indexes.
-fn mark_all_indexes_of(file: &Keeper, table: Address) -> Result<()> {
-    for group in file.groups_below(file.root()?, &|_| true)? {
-        for link in file.open(group)?.links()? {
+fn mark_all_indexes_of(keeper: &Keeper, table: Address) -> Result<()> {
+    for group in keeper.groups_below(keeper.root()?, &|_| true)? {
+        for link in keeper.open(group)?.links()? {
             if link.target == LinkTarget::Hard(table) {
-                mark_indexes(file, &Place { groups: vec![group], name: link.name })?;
+                mark_indexes(keeper, &Place { groups: vec![group], name: link.name })?;
             }
         }
     }

@@ -33,10 +33,10 @@ const TEXT: [&str; 14] = [
 ];
 const TEXT_ENDINGS: [&str; 3] = ["units", "_name", "version"];
 
-pub fn give_type(file: &Keeper, object: Address, attribute: Untyped) -> Result<Value> {
+pub fn give_type(keeper: &Keeper, object: Address, attribute: Untyped) -> Result<Value> {
     let Untyped { name, text, is_copied } = attribute;
     let name = lossy(name);
-    let variable = file.final_type(object)?;
+    let variable = keeper.final_type(object)?;
     if let Some(datatype) = variable.as_ref().filter(|_| attribute.name == FILL_VALUE) {
         return parse_fill_value(text, datatype);
     }
@@ -54,7 +54,7 @@ pub fn give_type(file: &Keeper, object: Address, attribute: Untyped) -> Result<V
             return Ok(numbers.into());
         }
     }
-    let is_classic = file.has(file.root()?, CLASSIC)?;
+    let is_classic = keeper.has(keeper.root()?, CLASSIC)?;
     let inferred = view::infer_attribute(text);
     // netCDF's numeric attributes have one axis and so show as `[5]`. A bare `5` that was copied from one is
     // therefore text.
@@ -98,15 +98,15 @@ fn parse_fill_value(text: &[u8], datatype: &Datatype) -> Result<Value> {
 }
 
 /// Converts the attributes that go by a variable's type, after that has changed.
-pub fn follow_type(file: &Keeper, variable: Address) -> Result<()> {
-    let datatype = file.form(variable)?.0;
-    if let Some(text) = file.text(variable, FILL_VALUE)? {
+pub fn follow_type(keeper: &Keeper, variable: Address) -> Result<()> {
+    let datatype = keeper.form(variable)?.0;
+    if let Some(text) = keeper.text(variable, FILL_VALUE)? {
         let value = parse_fill_value(&text, &datatype).map_err(|error| Error::refused(error.to_string()))?;
-        file.put(variable, FILL_VALUE, &value)?;
+        keeper.put(variable, FILL_VALUE, &value)?;
     }
     for name in OF_VARIABLES_TYPE.map(str::as_bytes).into_iter().filter(|_| is_number(&datatype)) {
-        if let Some(Ok(value)) = file.text(variable, name)?.map(|text| view::parse_list(&text, &datatype)) {
-            file.put(variable, name, &value.into())?;
+        if let Some(Ok(value)) = keeper.text(variable, name)?.map(|text| view::parse_list(&text, &datatype)) {
+            keeper.put(variable, name, &value.into())?;
         }
     }
     Ok(())
@@ -114,11 +114,11 @@ pub fn follow_type(file: &Keeper, variable: Address) -> Result<()> {
 
 /// The fill value for a dataset that replaces `old`. It has to equal `_FillValue`, by which netCDF masks the
 /// unwritten parts.
-pub fn fill_value(file: &Keeper, old: Address, datatype: &Datatype) -> Result<Option<Elements>> {
-    if !is_number(datatype) || !applies(file, old)? {
+pub fn fill_value(keeper: &Keeper, old: Address, datatype: &Datatype) -> Result<Option<Elements>> {
+    if !is_number(datatype) || !applies(keeper, old)? {
         return Ok(None);
     }
-    let text = file.text(old, FILL_VALUE)?.or_else(|| usual_fill_value(datatype).map(Vec::from));
+    let text = keeper.text(old, FILL_VALUE)?.or_else(|| usual_fill_value(datatype).map(Vec::from));
     Ok(text.and_then(|text| view::parse_attribute(&text, datatype, &[1]).ok()).map(|value| value.elements))
 }
 

@@ -8,29 +8,29 @@ use crate::bookkeeping::{Keeper, scales};
 use crate::error::Result;
 use crate::model::Address;
 
-pub fn stored_numbers(file: &Keeper, dataset: Address, name: &[u8]) -> Result<Vec<i32>> {
-    Ok(file.text(dataset, name)?.and_then(|text| integers(&text)).unwrap_or_default())
+pub fn stored_numbers(keeper: &Keeper, dataset: Address, name: &[u8]) -> Result<Vec<i32>> {
+    Ok(keeper.text(dataset, name)?.and_then(|text| integers(&text)).unwrap_or_default())
 }
 
-pub fn id_of(file: &Keeper, dimension: Address) -> Result<Option<i32>> {
-    Ok(stored_numbers(file, dimension, ID)?.first().copied())
+pub fn id_of(keeper: &Keeper, dimension: Address) -> Result<Option<i32>> {
+    Ok(stored_numbers(keeper, dimension, ID)?.first().copied())
 }
 
 /// The number that a copied dimension had in the file that it came from.
-pub fn original_id(file: &Keeper, dimension: Address) -> Option<i32> {
-    integers(&file.noted(dimension, ID)?)?.first().copied()
+pub fn original_id(keeper: &Keeper, dimension: Address) -> Option<i32> {
+    integers(&keeper.noted(dimension, ID)?)?.first().copied()
 }
 
-fn all_dimensions(file: &Keeper) -> Result<Vec<Address>> {
+fn all_dimensions(keeper: &Keeper) -> Result<Vec<Address>> {
     let mut found = Vec::new();
-    for dataset in file.datasets_below(file.root()?)? {
-        found.extend(scales::is_scale(file, dataset)?.then_some(dataset));
+    for dataset in keeper.datasets_below(keeper.root()?)? {
+        found.extend(scales::is_scale(keeper, dataset)?.then_some(dataset));
     }
     Ok(found)
 }
 
 /// A number that no dimension has: the wanted one if possible, as the numbers give dimensions their order.
-pub fn take_id(file: &Keeper, wanted: Option<i32>) -> Result<i32> {
+pub fn take_id(keeper: &Keeper, wanted: Option<i32>) -> Result<i32> {
     /// netCDF allocates a table as long as the highest number.
     const HIGHEST_WANTED: i32 = 1 << 16;
     let take = |used: &mut BTreeSet<i32>, wanted: Option<i32>| {
@@ -39,12 +39,12 @@ pub fn take_id(file: &Keeper, wanted: Option<i32>) -> Result<i32> {
         used.insert(id);
         id
     };
-    let known = file.ledger.borrow_mut().dimension_ids.take();
+    let known = keeper.ledger.borrow_mut().dimension_ids.take();
     let mut used = known.clone().unwrap_or_default();
     if known.is_none() {
         let mut unnumbered = Vec::new();
-        for dimension in all_dimensions(file)? {
-            match id_of(file, dimension)? {
+        for dimension in all_dimensions(keeper)? {
+            match id_of(keeper, dimension)? {
                 Some(id) => drop(used.insert(id)),
                 None => unnumbered.push(dimension),
             }
@@ -52,38 +52,38 @@ pub fn take_id(file: &Keeper, wanted: Option<i32>) -> Result<i32> {
         // Number these now. netCDF would number them as it opens the file, and might reuse the new
         // dimension's number.
         for dimension in unnumbered {
-            file.put(dimension, ID, &Value::scalar(take(&mut used, None), &INT32)?)?;
+            keeper.put(dimension, ID, &Value::scalar(take(&mut used, None), &INT32)?)?;
         }
     }
     let id = take(&mut used, wanted);
-    file.ledger.borrow_mut().dimension_ids = Some(used);
+    keeper.ledger.borrow_mut().dimension_ids = Some(used);
     Ok(id)
 }
 
 /// In the classic model, renumbers all dimensions except `leaving` from 0 up, as programs expect no gaps.
-pub fn close_gaps(file: &Keeper, leaving: Option<Address>) -> Result<()> {
-    let root = file.root()?;
-    if !file.has(root, CLASSIC)? {
+pub fn close_gaps(keeper: &Keeper, leaving: Option<Address>) -> Result<()> {
+    let root = keeper.root()?;
+    if !keeper.has(root, CLASSIC)? {
         return Ok(());
     }
     let mut numbered = Vec::new();
-    for dimension in all_dimensions(file)?.into_iter().filter(|&it| Some(it) != leaving) {
-        numbered.extend(id_of(file, dimension)?.map(|id| (id, dimension)));
+    for dimension in all_dimensions(keeper)?.into_iter().filter(|&it| Some(it) != leaving) {
+        numbered.extend(id_of(keeper, dimension)?.map(|id| (id, dimension)));
     }
-    numbered.sort_by_key(|&(id, dimension)| (original_id(file, dimension).unwrap_or(id), id));
+    numbered.sort_by_key(|&(id, dimension)| (original_id(keeper, dimension).unwrap_or(id), id));
     let new_ids: HashMap<i32, i32> = numbered.iter().map(|&(id, _)| id).zip(0..).collect();
-    file.ledger.borrow_mut().dimension_ids = None;
+    keeper.ledger.borrow_mut().dimension_ids = None;
     if new_ids.iter().all(|(old, new)| old == new) {
         return Ok(());
     }
     for (&(_, dimension), id) in numbered.iter().zip(0..) {
-        file.put(dimension, ID, &Value::scalar(id, &INT32)?)?;
+        keeper.put(dimension, ID, &Value::scalar(id, &INT32)?)?;
     }
-    for dataset in file.datasets_below(root)? {
-        let old = stored_numbers(file, dataset, COORDINATES)?;
+    for dataset in keeper.datasets_below(root)? {
+        let old = stored_numbers(keeper, dataset, COORDINATES)?;
         if !old.is_empty() {
             let ids: Vec<i32> = old.iter().map(|id| *new_ids.get(id).unwrap_or(id)).collect();
-            file.put(dataset, COORDINATES, &Value::list(&ids))?;
+            keeper.put(dataset, COORDINATES, &Value::list(&ids))?;
         }
     }
     Ok(())
