@@ -4,9 +4,10 @@ use super::editor::Editor;
 use crate::bookkeeping::Keeper;
 use crate::error::{Error, Result, lossy};
 use crate::model::Address;
-use crate::tree::xattr::real_name;
+use crate::tree::xattr::{Name, real_name};
 use crate::tree::{Role, attribute_bytes};
 
+use super::stage::Stage;
 use crate::volume::{ObjectId, check_editable};
 
 /// Whether `setxattr` needs the attribute to be absent (`XATTR_CREATE`) or present (`XATTR_REPLACE`).
@@ -42,6 +43,14 @@ pub(super) fn change(
 /// Sets an attribute to a value that was read from another attribute, rather than typed.
 pub(super) fn set_copied(editor: &Editor, id: ObjectId, name: &[u8], value: &[u8]) -> Result<()> {
     change(editor, id, name, |keeper, object| keeper.for_copy().set_attribute(object, name, value))
+}
+
+/// Gives an object the attributes that were set as xattrs on its stage, before it existed.
+pub(super) fn set_staged(editor: &Editor, id: ObjectId, stage: &Stage) -> Result<()> {
+    stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
+        Some(Name::Attribute(name)) => set_copied(editor, id, name, value),
+        _ => Ok(()),
+    })
 }
 
 pub(super) fn remove(editor: &Editor, id: ObjectId, name: &[u8]) -> Result<()> {

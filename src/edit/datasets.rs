@@ -7,8 +7,8 @@ use super::editor::Editor;
 use super::fill::fill;
 use super::stage::Stage;
 use crate::array::Dataset;
-use crate::error::Result;
-use crate::model::NewDataset;
+use crate::error::{Error, Result};
+use crate::model::{Link, LinkTarget, NewDataset};
 use crate::tree::Lineage;
 use crate::volume::{ObjectId, ObjectStat};
 
@@ -71,4 +71,19 @@ pub fn add(
     }
     transaction.edit_links(group.id())?.link_hard(name, dataset.handle().object())?;
     Ok(ObjectStat { links: 1, ..object })
+}
+
+/// Whether other links or dimension scales point at a dataset, and so would not point at a new one of its name.
+pub fn is_bound(editor: &Editor, link: &Link, dataset: ObjectStat) -> Result<bool> {
+    Ok(is_linked(link, dataset) || editor.keep(|keeper| keeper.is_tied(dataset.id.address()))?)
+}
+
+/// Whether a dataset has another name than `link`.
+pub fn is_linked(link: &Link, dataset: ObjectStat) -> bool {
+    dataset.links > 1 || !matches!(link.target, LinkTarget::Hard(_))
+}
+
+/// The error for new content that does not fit a dataset which [`is_bound`].
+pub fn keeps_its_form() -> Error {
+    Error::refused("other links or dimension scales point at it, so it keeps its dtype and shape")
 }

@@ -1,11 +1,21 @@
 //! What a change to an entry means, and making it in a transaction.
 //!
-//! [`intent`] decides, from plain facts. The rest carries that out: a write within a dataset goes in place,
-//! and a replacement gathers in a temporary file and is applied whole or not at all.
+//! [`intent`] decides, from plain facts. The rest carries that out: a write within a dataset goes in place, and a
+//! replacement gathers in a temporary file and is applied whole or not at all. To follow a write, start at
+//! [`files::write`].
 //!
-//! Each file here uses only those after it: `files`, `rename`, `retype`, `backup`, `namespace`, `replace`,
-//! `values`, `import`, `in_place`, `datasets`, `typed`, `attributes`, `text_views`, `editor`, `writer`,
-//! `notes`, `spool`, `fill`, `stage`, `rows`, `description`, `intent`.
+//! Each file uses only those that come after it in this table.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `files`, `rename`, `retype`, `backup`, `namespace` | the requests: writes, renames, xattrs, new and removed names |
+//! | `replace`, `values`, `import` | apply a whole stage: as bytes, as an array's text, or as a new dataset |
+//! | `in_place` | writes within a dataset, and appends rows |
+//! | `datasets`, `saved_text`, `attributes` | make datasets, trim what editors add to text, and set attributes |
+//! | `text_views`, `editor` | gather the facts for `intent` |
+//! | `writer`, `notes` | the state of an open file, and of a volume |
+//! | `spool`, `fill`, `stage` | hold new content in temporary files, and move it into datasets |
+//! | `rows`, `description`, `intent` | plain data and pure decisions |
 
 pub mod attributes;
 mod backup;
@@ -23,10 +33,10 @@ pub mod rename;
 mod replace;
 pub mod retype;
 mod rows;
+mod saved_text;
 mod spool;
 mod stage;
 mod text_views;
-mod typed;
 mod values;
 mod writer;
 

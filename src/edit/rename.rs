@@ -9,7 +9,7 @@ use super::intent::{self, Destination, Intent, Moved, Request, Thing};
 use super::namespace::{check_unshared, link_behind};
 use super::notes::{Displaced, is_backup_name};
 use super::stage::Stage;
-use super::{attributes, backup, datasets, import, replace, typed, values};
+use super::{attributes, backup, datasets, import, replace, saved_text, values};
 use crate::error::{Error, Result};
 use crate::model::{Link, LinkTarget};
 use crate::tree::{self, Entry, Lineage, Listed, Role, attribute_bytes, xattr};
@@ -73,7 +73,7 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
     };
     let mut stage = replace::new_stage(editor, goal)?;
     match &source {
-        Role::Attribute(id, name) => typed::stage_attribute(editor, *id, name, &mut stage)?,
+        Role::Attribute(id, name) => saved_text::stage_attribute(editor, *id, name, &mut stage)?,
         _ => stage.fill_from(&*editor.content(&source)?, u64::MAX)?,
     }
     match values::is_other_text(editor, &stage)? {

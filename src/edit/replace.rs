@@ -8,7 +8,7 @@ use super::fill::{
 };
 use super::rows::Rows;
 use super::stage::{Stage, USE_CSV};
-use super::{import, typed, values};
+use super::{import, saved_text, values};
 use crate::array::Array;
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
@@ -59,7 +59,7 @@ pub fn apply(editor: &Editor, stage: &Stage) -> Result<()> {
 
 fn apply_to_goal(editor: &Editor, stage: &Stage) -> Result<()> {
     match &stage.goal {
-        Role::Attribute(id, name) => typed::apply_to_attribute(editor, *id, name, stage),
+        Role::Attribute(id, name) => saved_text::apply_to_attribute(editor, *id, name, stage),
         Role::Import(group, name, arrival) => import::apply(editor, group, name, *arrival, stage),
         Role::Dataset(object) => replace_dataset(editor, object.id, stage),
         Role::Array(recipe, format @ (Format::Csv | Format::Tsv | Format::Json)) => {
@@ -113,7 +113,7 @@ fn values_for_part(
 fn replace_dataset(editor: &Editor, id: ObjectId, stage: &Stage) -> Result<()> {
     let dataset = editor.transaction.dataset(id)?;
     let first = stage.first(element_count(dataset.array().shape()));
-    let trimmed = typed::trim_lines(editor, &*dataset.array(), stage)?;
+    let trimmed = saved_text::trim_lines(editor, &*dataset.array(), stage)?;
     let stage = trimmed.as_ref().unwrap_or(stage);
     let shape = match (&dataset.handle().datatype().class, dataset.array().shape()) {
         (Class::VarText | Class::Text { .. } | Class::Sequence(_), []) => Vec::new(),

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::placing::Importing;
+use super::importing::Importing;
 use super::storage;
 use crate::array::{Dataset, is_plain};
 use crate::codec;
+use crate::edit::datasets;
 use crate::edit::editor::Editor;
 use crate::edit::fill::resize_if_needed;
 use crate::edit::namespace::check_unshared;
@@ -47,7 +48,7 @@ impl Importing<'_> {
             return self.overwrite(old.id, &dataset, space.shape[0], &rows);
         };
         // PyTables and pandas record the widths of their columns in attributes, which would become wrong.
-        if self.is_bound(link, old)? || dataset.handle().object().has_attribute(b"CLASS")? {
+        if datasets::is_bound(editor, link, old)? || dataset.handle().object().has_attribute(b"CLASS")? {
             return Err(Error::refused(format!(
                 "{subject} has longer strings, and others rely on its present type"
             )));
@@ -79,11 +80,9 @@ impl Importing<'_> {
                 || (dataset.handle().layout().chunking().is_some()
                     && editor.keep(|keeper| keeper.may_resize(old.id.address(), shape))?));
         let fits = has_room && import::same_layout(&incoming.datatype, dataset.handle().datatype());
-        if self.is_bound(link, old)? {
+        if datasets::is_bound(editor, link, old)? {
             if !fits {
-                return Err(Error::refused(
-                    "other links or dimension scales point at it, so it keeps its dtype and shape",
-                ));
+                return Err(datasets::keeps_its_form());
             }
             resize_if_needed(&*editor.transaction.edit_data(old.id)?, shape)?;
             return self.overwrite(old.id, &dataset, 0, &incoming);
@@ -92,13 +91,6 @@ impl Importing<'_> {
             if is_plain(&dataset) { editor.options.filters.clone() } else { self.filters_after(&dataset)? };
         check_unshared(group)?;
         self.add(group, &link.name, &storage::plan(&incoming, &filters, false), Some(old.id), &incoming)
-    }
-
-    /// Whether other links or dimension scales point at the dataset, and would not point at a new one of its
-    /// name.
-    fn is_bound(&self, link: &Link, old: ObjectStat) -> Result<bool> {
-        let is_linked = old.links > 1 || !matches!(link.target, LinkTarget::Hard(_));
-        Ok(is_linked || self.editor.keep(|keeper| keeper.is_tied(old.id.address()))?)
     }
 
     /// The filters that were asked for, or else the dataset's own.
@@ -135,41 +127,4 @@ fn as_rows(incoming: Incoming, shape: &[u64]) -> Result<Incoming> {
         ),
     };
     Err(Error::invalid(cause).about(incoming.subject))
-}
-
-/// Removes a link, and everything below it that no other link leads to.
-pub fn remove(editor: &Editor, group: &Arc<Lineage>, link: &Link) -> Result<()> {
-    check_unshared(group)?;
-    let mut scales = Vec::new();
-    empty(editor, group, link, &mut scales)?;
-    scales.into_iter().try_for_each(|(group, name)| editor.remove_link(&group, &name))?;
-    editor.remove_link(group, &link.name)
-}
-
-/// Removes the datasets below a link one by one, so that `bookkeeping` sees each go. Dimension scales that
-/// are in use can go only after their users, and are left in `scales`.
-fn empty(
-    editor: &Editor,
-    parent: &Arc<Lineage>,
-    link: &Link,
-    scales: &mut Vec<(Arc<Lineage>, Vec<u8>)>,
-) -> Result<()> {
-    let transaction = editor.transaction;
-    let group = match tree::of_link(transaction, parent, link).role(editor.scope)? {
-        Role::Group(group) if !group.is_alias && matches!(link.target, LinkTarget::Hard(_)) => group,
-        _ => return Ok(()),
-    };
-    for link in transaction.links(group.id())? {
-        crate::cancel::check()?;
-        match (tree::of_link(transaction, &group, &link).role(editor.scope)?, &link.target) {
-            (Role::Dataset(object), LinkTarget::Hard(_))
-                if transaction.object(object.id)?.scale_users()?.is_empty() =>
-            {
-                editor.remove_link(&group, &link.name)?;
-            }
-            (Role::Dataset(_), LinkTarget::Hard(_)) => scales.push((group.clone(), link.name)),
-            _ => empty(editor, &group, &link, scales)?,
-        }
-    }
-    Ok(())
 }

@@ -1,13 +1,15 @@
 //! Storing what [`import`](crate::import) has opened, for `h5fs import` and for files copied into a mount.
 
 mod existing;
+mod importing;
 mod npy;
 mod placing;
+mod removal;
 mod storage;
 
 use std::sync::Arc;
 
-pub use placing::Importing;
+pub use importing::Importing;
 
 use super::attributes;
 use super::editor::{Editor, Spot};
@@ -98,10 +100,7 @@ pub(super) fn apply(
     }
     let Some(link) = tree::link_named(editor.transaction, group, stem)? else { return Ok(()) };
     let id = editor.transaction.follow(&group.found, &link)?.object.id;
-    stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
-        Some(Name::Attribute(name)) => attributes::set_copied(editor, id, name, value),
-        _ => Ok(()),
-    })
+    attributes::set_staged(editor, id, stage)
 }
 
 /// The dataset of this name and the length of its first axis, if it has one.

@@ -66,8 +66,8 @@ pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Re
     if let Some((link, object)) = &old {
         let dataset = transaction.dataset(object.id)?;
         let address = object.id.address();
-        let is_linked = object.links > 1 || !matches!(link.target, LinkTarget::Hard(_));
-        let is_resizable = dataset.handle().layout().chunking().is_some() && !is_linked;
+        let is_resizable =
+            dataset.handle().layout().chunking().is_some() && !datasets::is_linked(link, *object);
         let shape = shape_to_hold(&dataset, &*source);
         let may_resize =
             is_resizable && editor.keep(|keeper| keeper.may_resize(address, shape.unwrap_or_default()))?;
@@ -77,10 +77,8 @@ pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Re
             fill(&dataset, &*source)?;
             return editor.data_changed(object.id);
         }
-        if is_linked || editor.keep(|keeper| keeper.is_tied(address))? {
-            return Err(Error::refused(
-                "other links or dimension scales point at it, so it keeps its dtype and shape",
-            ));
+        if datasets::is_bound(editor, link, *object)? {
+            return Err(datasets::keeps_its_form());
         }
         dataset.check_writable()?;
         let filters = dataset.handle().layout().filters();
@@ -93,10 +91,7 @@ pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Re
     let name = old.as_ref().map_or(name, |(link, _)| &link.name);
     let fill_and_annotate = |object: ObjectStat, dataset: &Arc<Dataset>| {
         fill(dataset, &*source)?;
-        stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
-            Some(Name::Attribute(name)) => attributes::set_copied(editor, object.id, name, value),
-            _ => Ok(()),
-        })
+        attributes::set_staged(editor, object.id, stage)
     };
     let object = datasets::add(
         editor,

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{existing, storage};
+use super::importing::Importing;
+use super::{removal, storage};
 use crate::cancel;
 use crate::edit::editor::Editor;
 use crate::edit::{attributes, datasets, namespace};
@@ -11,13 +12,6 @@ use crate::import::{self, Context, Form, Incoming, Input, Item, Member};
 use crate::model::{Datatype, Kind, NewDataset};
 use crate::tree::{self, Existing, Lineage, Role};
 use crate::volume::{ObjectId, check_editable, components};
-
-/// One import. The caller finishes its transaction.
-pub struct Importing<'a> {
-    pub editor: &'a Editor<'a>,
-    pub context: Context<'a>,
-    pub existing: Existing,
-}
 
 /// Opens the inputs that go to one name. Its argument is the type of the dataset that they are appended to,
 /// if any.
@@ -102,7 +96,7 @@ impl Importing<'_> {
                 Item::Dataset(incoming) => datasets.push(incoming),
                 Item::Group(members) => {
                     if let (Some(link), Existing::Replace) = (&link, self.existing) {
-                        existing::remove(editor, group, link).map_err(about_path)?;
+                        removal::remove(editor, group, link).map_err(about_path)?;
                     }
                     return self.put_members(&self.group_at(group, name)?, members);
                 }
@@ -120,7 +114,7 @@ impl Importing<'_> {
             }
             (link, ..) => {
                 link.as_ref()
-                    .map_or(Ok(()), |link| existing::remove(editor, group, link))
+                    .map_or(Ok(()), |link| removal::remove(editor, group, link))
                     .map_err(about_path)?;
                 let incoming = self.joined(datasets)?;
                 let new =
@@ -141,32 +135,6 @@ impl Importing<'_> {
             return Ok(all.remove(0));
         }
         import::concatenated(all.into_iter().map(Incoming::into_frame).collect())
-    }
-
-    /// Makes a dataset, which takes the name and the attributes of any `old` one.
-    pub(super) fn add(
-        &self,
-        group: &Lineage,
-        name: &[u8],
-        new: &NewDataset,
-        old: Option<ObjectId>,
-        incoming: &Incoming,
-    ) -> Result<()> {
-        let editor = self.editor;
-        storage::check_type_fits(&new.datatype).map_err(|error| error.about(&incoming.subject))?;
-        let object = datasets::add(editor, group, name, new, old, |_, dataset| {
-            incoming.pour(&self.context, |slab, elements| {
-                dataset.write_elements(&slab, elements)?;
-                editor.transaction.check_room()
-            })
-        })?;
-        for (name, value) in &incoming.attributes {
-            attributes::set_copied(editor, object.id, name.as_bytes(), value.as_bytes())?;
-        }
-        if incoming.form != Form::Plain {
-            editor.keep(|keeper| keeper.typed(object.id.address()))?;
-        }
-        editor.transaction.done_with(object.id)
     }
 
     /// The group of this name, which is made if the name is free.

@@ -11,7 +11,7 @@ mod lines;
 mod literal;
 mod npy;
 mod number;
-mod typed;
+mod saved_text;
 mod values;
 
 pub use attribute::{infer_attribute, parse_attribute, parse_list, push_string, quote_non_finite};
@@ -21,7 +21,7 @@ pub use file::raw_file_array;
 pub use lines::parse_lines;
 pub use npy::NpyHeader;
 pub use number::{parse_rounded_float, store_integer};
-pub use typed::{BYTE_ORDER_MARK, typed_value};
+pub use saved_text::{BYTE_ORDER_MARK, typed_value};
 pub use values::{ENDS_EARLY, Expected, InOrder, parse_values};
 
 /// HDF5's limit, for an array and for an array datatype.

@@ -1,0 +1,48 @@
+//! One import, and storing one of its inputs as a new dataset.
+
+use std::sync::Arc;
+
+use super::storage;
+use crate::cancel;
+use crate::edit::editor::Editor;
+use crate::edit::{attributes, datasets, namespace};
+use crate::error::{Error, Result, lossy};
+use crate::import::{self, Context, Form, Incoming, Input, Item, Member};
+use crate::model::{Datatype, Kind, NewDataset};
+use crate::tree::{self, Existing, Lineage, Role};
+use crate::volume::{ObjectId, check_editable, components};
+
+/// One import. The caller finishes its transaction.
+pub struct Importing<'a> {
+    pub editor: &'a Editor<'a>,
+    pub context: Context<'a>,
+    pub existing: Existing,
+}
+
+impl Importing<'_> {
+    /// Makes a dataset, which takes the name and the attributes of any `old` one.
+    pub(super) fn add(
+        &self,
+        group: &Lineage,
+        name: &[u8],
+        new: &NewDataset,
+        old: Option<ObjectId>,
+        incoming: &Incoming,
+    ) -> Result<()> {
+        let editor = self.editor;
+        storage::check_type_fits(&new.datatype).map_err(|error| error.about(&incoming.subject))?;
+        let object = datasets::add(editor, group, name, new, old, |_, dataset| {
+            incoming.pour(&self.context, |slab, elements| {
+                dataset.write_elements(&slab, elements)?;
+                editor.transaction.check_room()
+            })
+        })?;
+        for (name, value) in &incoming.attributes {
+            attributes::set_copied(editor, object.id, name.as_bytes(), value.as_bytes())?;
+        }
+        if incoming.form != Form::Plain {
+            editor.keep(|keeper| keeper.typed(object.id.address()))?;
+        }
+        editor.transaction.done_with(object.id)
+    }
+}
