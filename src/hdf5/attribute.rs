@@ -1,6 +1,6 @@
 //! An object's attributes, each read and written whole.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CString, c_char, c_void};
 use std::ptr::null_mut;
 
 use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, herr_t};
@@ -20,21 +20,43 @@ use crate::model::{Attribute, Characters, Class, Dataspace, Datatype, Elements};
 /// variable-length data are wider in the file.
 const SURE_TO_FIT: u64 = 16 << 10;
 
+/// The creation order of each attribute, if that is tracked, and its name.
+type Listed = Vec<(Option<u32>, CString)>;
+
 impl Object {
     /// Sorted.
     pub fn attribute_names(&self) -> Result<Vec<Vec<u8>>> {
+        let mut names: Vec<_> =
+            self.stored_attributes()?.into_iter().map(|(_, name)| name.into_bytes()).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// In the order of their creation if that is tracked, and otherwise as they are stored.
+    pub(super) fn attribute_names_in_order(&self) -> Result<Vec<CString>> {
+        let mut attributes = self.stored_attributes()?;
+        attributes.sort_by_key(|(order, _)| *order);
+        Ok(attributes.into_iter().map(|(_, name)| name).collect())
+    }
+
+    fn stored_attributes(&self) -> Result<Listed> {
         unsafe extern "C" fn collect(
             _: hid_t,
             name: *const c_char,
-            _: *const H5A_info_t,
-            names: *mut c_void,
+            info: *const H5A_info_t,
+            listed: *mut c_void,
         ) -> herr_t {
-            // SAFETY: the library passes a C string, and `names` is the vector below.
-            unsafe { (*names.cast::<Vec<Vec<u8>>>()).push(bytes_of(name).to_vec()) };
+            // SAFETY: the library passes a C string and its information, and `listed` is the vector below.
+            unsafe {
+                let order = ((*info).corder_valid != 0).then_some((*info).corder);
+                let name = CString::new(bytes_of(name)).unwrap_or_default();
+                (*listed.cast::<Listed>()).push((order, name));
+            }
             0
         }
-        let mut names: Vec<Vec<u8>> = Vec::new();
-        let (by_name, stored_order) = (H5_index_t::H5_INDEX_NAME, H5_iter_order_t::H5_ITER_NATIVE);
+        let mut listed = Listed::new();
+        let by_name = H5_index_t::H5_INDEX_NAME;
+        let stored_order = H5_iter_order_t::H5_ITER_NATIVE;
         // SAFETY: `collect` takes the last argument for the vector that it is.
         h5!(unsafe {
             H5Aiterate2(
@@ -43,11 +65,10 @@ impl Object {
                 stored_order,
                 null_mut(),
                 Some(collect),
-                (&raw mut names).cast(),
+                (&raw mut listed).cast(),
             )
         })?;
-        names.sort();
-        Ok(names)
+        Ok(listed)
     }
 
     pub fn has_attribute(&self, name: &[u8]) -> Result<bool> {

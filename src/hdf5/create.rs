@@ -48,19 +48,7 @@ impl Object {
         if let Some(Chunking { shape, filters, .. }) = &new.chunking {
             // SAFETY: the rank is the length of `shape`.
             h5!(unsafe { H5Pset_chunk(list, shape.len() as i32, shape.as_ptr()) })?;
-            for filter in filters {
-                let flags = if filter.optional { H5Z_FLAG_OPTIONAL } else { H5Z_FLAG_MANDATORY };
-                // SAFETY: the count is the length of the parameters.
-                h5!(unsafe {
-                    H5Pset_filter(
-                        list,
-                        filter.id as i32,
-                        flags,
-                        filter.parameters.len(),
-                        filter.parameters.as_ptr(),
-                    )
-                })?;
-            }
+            super::filters::append(&properties, filters)?;
         }
         let (stored, space) = (types::build(&new.datatype)?, space::create(&new.space)?);
         if let Some(fill) = new.fill.as_ref().filter(|fill| fill.bytes.len() == new.datatype.size) {

@@ -83,6 +83,16 @@ pub fn prepare(layout: &Layout) {
     }
 }
 
+/// Adds filters to the pipeline in a creation property list.
+pub fn append(list: &Id, filters: &[Filter]) -> Result<()> {
+    for Filter { id, parameters, optional, .. } in filters {
+        let flags = if *optional { H5Z_FLAG_OPTIONAL } else { H5Z_FLAG_MANDATORY };
+        // SAFETY: the count is the length of the parameters.
+        h5!(unsafe { H5Pset_filter(list.raw(), *id as i32, flags, parameters.len(), parameters.as_ptr()) })?;
+    }
+    Ok(())
+}
+
 fn bare(id: u32) -> Filter {
     Filter { id, name: String::new(), parameters: Vec::new(), optional: true }
 }

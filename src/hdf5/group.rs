@@ -79,21 +79,28 @@ impl Object {
         if h5!(api::H5Lexists(self.id.raw(), &c_name, DEFAULT))? == 0 {
             return Ok(None);
         }
+        self.target(name, self.link_info(&c_name)?).map(Some)
+    }
+
+    pub(super) fn link_info(&self, name: &CStr) -> Result<LinkInfo> {
         let mut info = LinkInfo::default();
         // SAFETY: `LinkInfo` has the layout of `H5L_info2_t`.
-        h5!(unsafe { H5Lget_info2(self.id.raw(), c_name.as_ptr(), (&raw mut info).cast(), DEFAULT) })?;
-        self.target(name, info).map(Some)
+        h5!(unsafe { H5Lget_info2(self.id.raw(), name.as_ptr(), (&raw mut info).cast(), DEFAULT) })?;
+        Ok(info)
+    }
+
+    /// What a link other than a hard one stores.
+    pub(super) fn link_value(&self, name: &CStr, info: &LinkInfo) -> Result<Vec<u8>> {
+        let mut value = vec![0u8; info.value[0] as usize];
+        // SAFETY: the length is that of the buffer.
+        h5!(unsafe {
+            H5Lget_val(self.id.raw(), name.as_ptr(), value.as_mut_ptr().cast(), value.len(), DEFAULT)
+        })?;
+        Ok(value)
     }
 
     fn target(&self, name: &[u8], info: LinkInfo) -> Result<LinkTarget> {
-        let value = || {
-            let (name, mut value) = (c_string(name)?, vec![0u8; info.value[0] as usize]);
-            // SAFETY: the length is that of the buffer.
-            h5!(unsafe {
-                H5Lget_val(self.id.raw(), name.as_ptr(), value.as_mut_ptr().cast(), value.len(), DEFAULT)
-            })
-            .map(|_| value)
-        };
+        let value = || self.link_value(&c_string(name)?, &info);
         Ok(match info.kind {
             HARD => LinkTarget::Hard(Address(u64::from_le(info.value[0]))),
             SOFT => LinkTarget::Soft(until_nul(&value()?).to_vec()),

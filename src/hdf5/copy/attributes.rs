@@ -28,7 +28,7 @@ impl Copier {
             h5!(api::H5Oset_comment(copy, &comment))?;
         }
         let mut waits = false;
-        for name in names_in_order(object)? {
+        for name in object.attribute_names_in_order()? {
             waits |= self.copy_attribute(object, copy, &name).map_err(|error| about(error, &name))?;
         }
         if waits {
@@ -69,7 +69,10 @@ impl Copier {
             let dangling = if name.to_bytes() == USERS { Dangling::MakeNull } else { self.dangling };
             self.with_dangling(dangling, |copier| copier.copy_value(&element, &original, &copy))
         };
-        names_in_order(object)?.iter().try_for_each(|name| copy(name).map_err(|error| about(error, name)))
+        object
+            .attribute_names_in_order()?
+            .iter()
+            .try_for_each(|name| copy(name).map_err(|error| about(error, name)))
     }
 
     fn copy_value(&mut self, element: &Element, original: &Id, copy: &Id) -> Result<()> {
@@ -88,38 +91,4 @@ impl Copier {
 
 fn about(error: Error, name: &CStr) -> Error {
     error.about(format_args!("attribute {}", name.to_string_lossy()))
-}
-
-/// In the order of their creation if that is tracked, and otherwise as they are stored.
-fn names_in_order(object: &Object) -> Result<Vec<CString>> {
-    type Names = Vec<(Option<u32>, CString)>;
-    unsafe extern "C" fn collect(
-        _: hid_t,
-        name: *const c_char,
-        info: *const H5A_info_t,
-        names: *mut c_void,
-    ) -> herr_t {
-        // SAFETY: the library passes a C string and its information, and `names` is the vector below.
-        unsafe {
-            let order = ((*info).corder_valid != 0).then_some((*info).corder);
-            (*names.cast::<Names>()).push((order, CStr::from_ptr(name).to_owned()));
-        }
-        0
-    }
-    let mut names = Names::new();
-    let by_name = H5_index_t::H5_INDEX_NAME;
-    let stored_order = H5_iter_order_t::H5_ITER_NATIVE;
-    // SAFETY: `collect` takes the last argument for the vector that it is.
-    h5!(unsafe {
-        H5Aiterate2(
-            object.id.raw(),
-            by_name,
-            stored_order,
-            null_mut(),
-            Some(collect),
-            (&raw mut names).cast(),
-        )
-    })?;
-    names.sort_by_key(|(order, _)| *order);
-    Ok(names.into_iter().map(|(_, name)| name).collect())
 }

@@ -13,6 +13,7 @@ use super::api;
 use crate::error::{Error, Result};
 use crate::hdf5::call::{Id, locked, report};
 use crate::hdf5::dataset;
+use crate::hdf5::filters::append;
 use crate::hdf5::plugins::H5Z_find;
 use crate::model::Filter;
 
@@ -22,14 +23,7 @@ pub fn of(list: &Id) -> Result<Vec<Filter>> {
 
 pub fn replace(list: &Id, filters: &[Filter]) -> Result<()> {
     h5!(api::H5Premove_filter(list.raw(), H5Z_FILTER_ALL))?;
-    for Filter { id, parameters, optional, .. } in filters {
-        let flags = if *optional { H5Z_FLAG_OPTIONAL } else { H5Z_FLAG_MANDATORY };
-        // SAFETY: the count is the length of the parameters.
-        h5!(unsafe {
-            H5Pset_filter(list.raw(), *id as c_int, flags, parameters.len(), parameters.as_ptr())
-        })?;
-    }
-    Ok(())
+    append(list, filters)
 }
 
 /// Runs `create` while these filters accept any dataset, and leave their parameters alone.

@@ -57,23 +57,6 @@ impl Object {
         links.sort_by_key(|(order, _)| *order);
         Ok(links.into_iter().map(|(_, link)| link).collect())
     }
-
-    fn link_info(&self, name: &CStr) -> Result<LinkInfo> {
-        let mut info = LinkInfo::default();
-        // SAFETY: `LinkInfo` has the layout of `H5L_info2_t`.
-        h5!(unsafe { H5Lget_info2(self.id.raw(), name.as_ptr(), (&raw mut info).cast(), DEFAULT) })
-            .map(|_| info)
-    }
-
-    /// What a link other than a hard one stores.
-    fn link_value(&self, name: &CStr) -> Result<Vec<u8>> {
-        let mut value = vec![0u8; self.link_info(name)?.value[0] as usize];
-        // SAFETY: the length is that of the buffer.
-        h5!(unsafe {
-            H5Lget_val(self.id.raw(), name.as_ptr(), value.as_mut_ptr().cast(), value.len(), DEFAULT)
-        })?;
-        Ok(value)
-    }
 }
 
 impl Copier {
@@ -181,13 +164,13 @@ pub(super) struct Place<'a> {
 
 fn copy_other_link(Place { parent, name, naming }: &Place, group: &Object, kind: c_int) -> Result<()> {
     if kind == SOFT {
-        let target = c_string(until_nul(&group.link_value(name)?))?;
+        let target = c_string(until_nul(&group.link_value(name, &group.link_info(name)?)?))?;
         return h5!(api::H5Lcreate_soft(&target, parent.raw(), name, naming.raw(), DEFAULT)).map(drop);
     }
     if kind != EXTERNAL {
         register_kind(kind)?;
     }
-    let value = group.link_value(name)?;
+    let value = group.link_value(name, &group.link_info(name)?)?;
     // SAFETY: the name is a C string, and the length is that of the value.
     h5!(unsafe {
         H5Lcreate_ud(parent.raw(), name.as_ptr(), kind, value.as_ptr(), value.len(), naming.raw(), DEFAULT)
