@@ -29,7 +29,7 @@ enum Entry {
     Folder(Option<(u64, u64)>),
     Hdf5,
     Plain(Plain),
-    /// Something without contents, which is the same as another if these words are.
+    /// Something without contents, such as a FIFO, described in words. Two are the same if the words are.
     Other(String),
 }
 
@@ -118,7 +118,7 @@ impl Walk<'_> {
         let open = |side: usize| Side::open(&places[side], self.objects[side], self.engine);
         let opened = [0, 1].map(|side| open(side).map_err(|error| self.findings.fail(&error)));
         let [Ok(first), Ok(second)] = opened else { return Continue(()) };
-        // A path to leave out counts in every file, and also from the folders.
+        // An excluded path applies inside every file, and also as a path from the folders.
         let inside = self.excluded.iter().filter_map(|excluded| below(path, excluded));
         let excluded: Vec<Vec<u8>> =
             self.excluded.iter().cloned().chain(inside.map(<[u8]>::to_vec)).collect();

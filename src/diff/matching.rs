@@ -8,7 +8,7 @@ use super::{Both, Tolerance, printable, text};
 use crate::model::{Class, Datatype, Heap, Member};
 use crate::view::{enum_name, integer, string, write_json};
 
-/// Elements are passed over in blocks of about so many bytes, if these are the same on both sides.
+/// Elements are compared in blocks of about this many bytes, and a block whose bytes are equal is skipped.
 const BLOCK: usize = 2048;
 
 /// A run of elements, or a part of one element.
@@ -22,7 +22,7 @@ pub struct Matching<'a> {
     types: Both<&'a Datatype>,
     rule: Rule<'a>,
     tolerance: Tolerance,
-    /// Whether the same bytes are the same values. Other bytes may be the same values too.
+    /// Whether equal bytes mean equal values. Unequal bytes may still be equal values.
     same_layout: bool,
 }
 

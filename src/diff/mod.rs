@@ -69,8 +69,8 @@ pub enum Difference {
     Values(u64),
 }
 
-/// Hears of what is found, as it is found. `Break` ends the comparison. Only errors may hold control
-/// characters.
+/// Is told of differences as they are found. `Break` ends the comparison. Only the text of errors may hold
+/// control characters.
 pub trait Listener: Sync {
     fn difference(&self, subject: &str, difference: &Difference) -> ControlFlow<()>;
 
@@ -155,7 +155,7 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    /// Does the same for the side of each index. A failure is reported with the name of its file.
+    /// Calls `get` for side 0 and side 1. A failure is reported with the name of its file.
     fn on_both<T>(&self, subject: &str, get: impl Fn(usize) -> Result<T>) -> Option<Both<T>> {
         let attempt = |side: usize| {
             get(side)

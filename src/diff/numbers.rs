@@ -27,7 +27,8 @@ impl Tolerance {
 
     #[inline]
     pub fn integers_differ(self, [first, second]: Both<i128>) -> bool {
-        // A float could not hold the distance, but the limit loses nothing by being rounded down.
+        // The distance is compared as an integer, since a float could not hold it. Rounding the limit down
+        // changes nothing.
         let distance = first.abs_diff(second);
         distance > 0
             && self.absolute.is_none_or(|limit| distance > limit as u128)
@@ -36,7 +37,7 @@ impl Tolerance {
 }
 
 impl Gap {
-    /// `None` for equal numbers, which two NaNs are, and the two zeros.
+    /// `None` for equal numbers. Two NaNs count as equal, and so do 0 and -0.
     #[inline]
     pub fn of_doubles(first: f64, second: f64) -> Option<Self> {
         let absolute = (first - second).abs();
@@ -51,7 +52,8 @@ impl Gap {
         }
         match floats.map(Exact::of) {
             [Some(first), Some(second)] => first.gap_to(second),
-            // Beside NaN or infinity any finite number will do, and rounding might leave none.
+            // One is NaN or infinite, so the other's size does not matter. It is taken as 0, since rounding
+            // could make it infinite too.
             exact => {
                 let [first, second] = [0, 1].map(|n| exact[n].map_or_else(|| to_f64(floats[n]), |_| 0.0));
                 Self::of_doubles(first, second)

@@ -110,7 +110,8 @@ impl Comparison<'_> {
             engine: self.engine,
             listener: self.findings.listener,
         };
-        // Datasets that were never written may be of any size, as they cost nothing.
+        // A dataset that was never written can be huge, as it takes no room. If both are such, the first
+        // element decides.
         if arrays.is_empty() || (contents.iter().all(|contents| contents.blank) && arrays.start_alike()?) {
             return Ok(Continue(()));
         }

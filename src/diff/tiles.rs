@@ -44,7 +44,7 @@ fn decodes(shape: &[u64], chunk: &[u64], tile: &[u64]) -> f64 {
     (0..shape.len()).map(along).product()
 }
 
-/// The least, or `u64::MAX`.
+/// The least common multiple, or `u64::MAX` if that overflows.
 fn common_multiple(one: u64, other: u64) -> u64 {
     let (mut divisor, mut rest) = (one, other);
     while rest > 0 {

@@ -68,7 +68,8 @@ impl Walk<'_> {
         self.path.truncate(level.path_length);
         let Some((name, targets)) = level.members.pop_first() else {
             self.levels.pop();
-            // What is excluded under this name still counts under another.
+            // Something below these groups was excluded by path, so they are compared again if another path
+            // reaches them.
             if self.excluded.iter().any(|excluded| below(&self.path, excluded).is_some()) {
                 self.met.remove(&groups.map(|group| group.id));
             }

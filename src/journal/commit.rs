@@ -12,8 +12,8 @@ use super::{
 };
 use crate::error::{Error, Result};
 
-/// A hold on a journal that keeps out other writers, and readers only for the moments in which its fields
-/// change. They go on through the slow steps: the overlay stays until the end, and hides what those write.
+/// Access to a journal that keeps out other writers, but keeps out readers only within `alone`. Reads can go
+/// on during the slow steps, because the overlay stays until the end and hides what those steps write.
 trait Hold<S: Storage>: Deref<Target = Journal<S>> {
     fn alone<T>(&mut self, change: impl FnOnce(&mut Journal<S>) -> T) -> T;
 }
@@ -161,15 +161,16 @@ impl<S: Storage> Journal<S> {
     }
 }
 
-/// Steps 2 to 4, short of cutting off the log. They can be repeated after any failure: each writes its
-/// bytes anew, as bytes that read back well after a failed fsync need not be on the disk.
+/// Steps 2 to 4, short of cutting off the log. They can be repeated after any failure. Each writes its bytes
+/// again, since after a failed fsync bytes may read back correctly and yet not be on the disk.
 fn finish(storage: &impl Storage, marker: &Marker) -> Result<()> {
     storage.store(marker.offset, &marker.encode())?;
     storage.sync()?;
     let head = log::replay(storage, marker, |offset, piece| storage.store(offset, piece))?;
     storage.sync()?;
     storage.store(marker.offset, &head).and_then(|()| storage.sync()).map_err(|error| {
-        // The disk may still have the marker, so no other program may take the file and cut off the log.
+        // The disk may still have the marker. Put it back, so that no other program opens the file and cuts
+        // off the log.
         let _ = storage.store(marker.offset, &marker.encode());
         error.into()
     })

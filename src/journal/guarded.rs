@@ -1,7 +1,7 @@
 //! The file under a journal, guarded against programs that ignore HDF5's lock, such as `cp` and `rm`.
 //!
-//! What h5fs has pending belongs to the file as it last left it. Written into anything else, it would
-//! destroy that too.
+//! Pending changes are valid only for the file as h5fs last left it. Written into a file that has been
+//! overwritten, they would destroy that one too.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
@@ -21,7 +21,7 @@ const OVERWRITTEN: &str = "another program has changed the file";
 pub struct Guarded {
     file: File,
     trusts_time: bool,
-    /// Held alone while h5fs itself changes the file.
+    /// Locked for writing while h5fs itself changes the file.
     expected: RwLock<Expected>,
     overwritten: AtomicBool,
 }
@@ -90,7 +90,7 @@ impl Guarded {
         outcome
     }
 
-    /// Takes the file's time as h5fs's own doing.
+    /// Records the file's present time and length as the result of h5fs's own writes.
     fn settle(&self) -> io::Result<()> {
         let mut expected = self.expected.write();
         self.check(&expected)?;

@@ -36,7 +36,7 @@ use crate::error::{Error, Result};
 
 /// Holds the metadata of any ordinary commit, so that only bulk overwrites are spilled.
 const MEMORY_CAP: usize = 16 << 20;
-/// The disk is set to work after so many appended bytes, which leaves little for the commit's fsync.
+/// Write-back is started after each so many appended bytes, which leaves little for the commit's fsync.
 const WRITE_BACK_STEP: usize = 8 << 20;
 /// The largest `off_t`.
 const MAX_LEN: u64 = i64::MAX as u64;
@@ -46,23 +46,23 @@ pub struct Journal<S: Storage = Guarded> {
     overlay: Overlay,
     /// The offset of the superblock.
     superblock: u64,
-    /// The length with all that is pending.
+    /// The file's length, including pending changes.
     len: u64,
     committed_len: u64,
     /// How far the file holds data, committed or written straight to it. Never below `committed_len`.
     stored_len: u64,
-    /// The file may go on past `stored_len`, with bytes that must not become part of it.
+    /// Whether the file may have leftover bytes past `stored_len`, which must be cut off before it grows.
     surplus: bool,
-    /// Something was changed since the file was opened. Until then, even surplus bytes are left alone.
+    /// Whether anything was changed since the file was opened. Until then, even surplus bytes are left alone.
     touched: bool,
-    /// Something was changed since the last commit point.
+    /// Whether anything was changed since the last commit point.
     dirty: bool,
     appended_since_write_back: usize,
     /// A commit whose marker may be on the disk. Nothing else is written to the file until it is finished.
     marked: Option<Marker>,
     /// Why the last commit failed.
     failure: Option<Error>,
-    /// Why what is pending can never be committed.
+    /// Why the pending changes can never be committed, if they cannot.
     lost: Option<Error>,
     savepoint: Option<Savepoint>,
 }
@@ -95,14 +95,17 @@ impl<S: Storage> Journal<S> {
         let superblock = Superblock::find(&storage)?.ok_or_else(|| Error::invalid("not an HDF5 file"))?;
         let size = storage.size()?;
         // What lies past the end that the superblock claims is free space to libhdf5, and a crash may have
-        // left gigabytes there. Under another writer or driver the claim is not about this file as it is.
+        // left gigabytes there. But the claim cannot be trusted if another writer has the file, or if it is
+        // one of a set.
         let trusted = !superblock.open_for_write && !superblock.swmr && superblock.driver.is_none();
         let len = superblock.end_of_file.filter(|_| trusted).map_or(size, |end| end.min(size));
         if len < superblock.offset + HEAD_LEN {
             return Err(Error::invalid("the file ends within its superblock"));
         }
         if len < size {
-            // The surplus may be a log that the disk still needs, if the fsync of step 4 failed.
+            // The surplus may be a log. If the fsync of step 4 failed, the disk still has the marker and
+            // needs that log. So the superblock is written and synced again before the surplus can be cut
+            // off.
             let mut head = [0; HEAD_LEN as usize];
             storage.load(superblock.offset, &mut head)?;
             storage.store(superblock.offset, &head)?;
@@ -197,7 +200,7 @@ impl<S: Storage> Journal<S> {
         self.lost.clone().or_else(|| self.failure.clone()).map_or_else(|| self.overlay.health(), Err)
     }
 
-    /// A change that no file can hold spoils the commit that it belongs to.
+    /// Whether a file can be `len` long. If not, the pending changes are marked as lost.
     fn admits(&mut self, len: u64) -> bool {
         if len > MAX_LEN {
             self.lost = Some(Error::new(libc::EFBIG, "the file would grow past 8 EiB"));
@@ -213,7 +216,7 @@ impl<S: Storage> Journal<S> {
         }
     }
 
-    /// `data` lies on one side of the committed end.
+    /// `data` lies wholly before or wholly after the committed end.
     fn write_piece(&mut self, offset: u64, data: &[u8]) {
         (self.len, self.dirty, self.touched) = (self.len.max(offset + data.len() as u64), true, true);
         if offset < self.committed_len || self.marked.is_some() || self.append(offset, data).is_err() {
@@ -257,7 +260,8 @@ fn part_below(limit: u64, offset: u64, len: usize) -> usize {
     limit.saturating_sub(offset).min(len as u64) as usize
 }
 
-/// EIO whatever fsync said, as ENOSPC would promise that making room helps.
+/// The error after a failed fsync. It is EIO whatever fsync said, as ENOSPC would promise that making room
+/// helps.
 fn changes_lost(error: io::Error) -> Error {
     Error::io(format!("the changes since the last commit are lost, as fsync failed: {}", Error::from(error)))
 }

@@ -100,7 +100,7 @@ impl Overlay {
         beneath(done, &mut out[index(done)..])
     }
 
-    /// `data` is one piece at most, and not empty.
+    /// `data` has 1 to [`PIECE`] bytes.
     pub fn write(&mut self, offset: u64, data: &[u8]) {
         if self.write_in_place(offset, data) {
             return;

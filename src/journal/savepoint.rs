@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::{Journal, Storage};
 
-/// The most that is kept for going back. A change that overwrites more commits first, and needs none.
+/// The most overwritten bytes that a savepoint keeps. A change that overwrites more commits first, and needs
+/// no savepoint.
 const MOST_BYTES: u64 = 64 << 20;
 
 pub(super) struct Savepoint {

@@ -44,7 +44,8 @@ impl Storage for File {
 
     fn check_room_to_overwrite(&self, bytes: u64, places: u64) -> io::Result<()> {
         let Some(room) = files::room_for_copy_on_write(self)? else { return Ok(()) };
-        // Each place may end in a partial block on both sides, but no block is copied twice.
+        // On a copy-on-write file system, each place may touch a partial block at both ends. No block is
+        // copied twice.
         let block = room.block_size.max(1);
         let blocks = (bytes.div_ceil(block) + 2 * places).min(self.size()?.div_ceil(block));
         if room.free_blocks < blocks { Err(io::Error::from_raw_os_error(libc::ENOSPC)) } else { Ok(()) }

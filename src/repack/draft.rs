@@ -1,7 +1,7 @@
 //! The new file until it is whole. However the program ends, nothing is left of an unfinished one.
 //!
-//! It has no name where the file system allows that. Elsewhere, and for a moment before it replaces another
-//! file, it has a hidden one. A *janitor* process waits for this one to end, and then removes that name.
+//! The draft has no name where the file system allows that. Elsewhere, and for a moment before it replaces
+//! another file, it has a hidden one. A *janitor* process waits for h5fs to end, and then removes that name.
 
 use std::fs::{self, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
@@ -18,9 +18,9 @@ use xattr::FileExt as _;
 use crate::error::{Error, Result};
 use crate::platform::{drafts, files, processes};
 
-/// The disk is set to work after so many bytes, which leaves little for the last fsync.
+/// Write-back is started after each so many bytes, which leaves little for the last fsync.
 const WRITE_BACK_STEP: u64 = 8 << 20;
-/// Until it is whole. The worker opens it anew, so its owner has to be allowed to write.
+/// The draft's mode until it is whole. The worker opens it anew, so its owner has to be allowed to write.
 const PRIVATE: u32 = 0o600;
 const ACCESS_LIST: &str = "system.posix_acl_access";
 
@@ -75,13 +75,14 @@ impl Draft {
                 Error::refused("a copy cannot be given its owner and group; write the copy to a new name")
             })?;
         }
-        // The folder may have handed down a list that the old file did not have.
+        // The draft may have inherited an ACL from its folder that the old file did not have.
         let _ = draft.file.remove_xattr(ACCESS_LIST);
         for name in old.list_xattr().into_iter().flatten() {
             let copied = old
                 .get_xattr(&name)
                 .and_then(|value| draft.file.set_xattr(&name, &value.unwrap_or_default()));
-            // The others are the system's own, such as labels and Lustre's layout.
+            // Other xattrs may fail to copy. They are the system's own, such as security labels and Lustre's
+            // layout.
             if name.as_encoded_bytes().starts_with(b"user.") || name == ACCESS_LIST {
                 copied.map_err(|error| {
                     Error::from(error).about(format_args!("its xattr {}", name.display()))
@@ -123,7 +124,7 @@ impl Draft {
         self.write(offset, bytes)
     }
 
-    /// Gives it its mode, and waits until it is on the disk. Returns its size.
+    /// Sets the draft's final mode, and waits until it is on the disk. Returns its size.
     pub fn complete(&self) -> Result<u64> {
         let metadata = self.file.metadata()?;
         if metadata.mode() != self.mode {
@@ -133,7 +134,7 @@ impl Draft {
         Ok(metadata.len())
     }
 
-    /// Gives it its name, in one step.
+    /// Gives the draft its final name, atomically.
     pub fn publish(&self) -> Result<()> {
         match (self.replaces, self.is_named) {
             (false, false) => drafts::give_name(&self.file, &self.path)?,
@@ -146,7 +147,8 @@ impl Draft {
             }
             (_, true) => fs::rename(&self.hidden, &self.path)?,
         }
-        // A folder that cannot be listed cannot be synced, and not every file system syncs any.
+        // Two failures are harmless: a folder that may not be read cannot be synced, and some file systems
+        // sync no folders.
         match File::open(self.folder()).and_then(|folder| folder.sync_all()) {
             Err(error) if !matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidInput) => {
                 Err(Error::from(error).about("the copy has its name, but its folder cannot be synced"))
@@ -156,7 +158,7 @@ impl Draft {
     }
 }
 
-/// Removes a name once its pipe is closed, as it is by even a kill of this process.
+/// A child process that removes a name once its pipe is closed, which happens even if this process is killed.
 struct Janitor {
     process: Pid,
     pipe: Option<PipeWriter>,

@@ -28,7 +28,7 @@ impl Lock {
         let in_use =
             |error: Error| if error.errno() == libc::EBUSY { error.about("it is in use") } else { error };
         locking::take(|| file.try_lock()).map_err(in_use)?;
-        // There the exclusive lock would bar h5fs's own reads.
+        // On SMB the exclusive lock would bar h5fs's own reads, so it is made a shared one.
         if files::is_on_smb(&file) {
             locking::take(|| file.try_lock_shared()).map_err(in_use)?;
         }
@@ -44,7 +44,8 @@ impl Lock {
         &self.file
     }
 
-    /// Checks what a lock does not prevent.
+    /// Fails if the file has been replaced, has other hard links or is being written, none of which the lock
+    /// prevents.
     pub fn check(&self) -> Result<()> {
         let (locked, named) = (self.file.metadata()?, self.path.metadata()?);
         if (locked.dev(), locked.ino()) != (named.dev(), named.ino()) {

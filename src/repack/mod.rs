@@ -71,7 +71,7 @@ pub struct Sizes {
     pub after: u64,
 }
 
-/// It forks, so the process must have one thread. After a failure, no file has changed.
+/// Makes the copy. It forks, so the process must have one thread. After a failure, no file has changed.
 pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     let source = &request.source.path;
     let out = request.out.as_deref().filter(|_| !request.is_in_place());
@@ -89,7 +89,7 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     }
     .map_err(about_out)?;
 
-    // Nothing is read twice, but bytes from a server need room while they are on their way.
+    // A local file needs no cache, as nothing is read twice. A remote one needs room for the bytes in flight.
     let engine = Engine::new(if remote::is_url(source) { request.cache / 2 } else { 0 }, request.threads);
     let access = if out.is_some() { Access::ReadLocked } else { Access::Read };
     let snapshot = Snapshot::open(&Settings { access, ..request.source.clone() }, &engine)?;
@@ -133,7 +133,8 @@ fn real_folder(file: &Path) -> Option<PathBuf> {
     Some(file.canonicalize().ok()?.parent()?.to_owned())
 }
 
-/// The file at `out`, if there is one. An empty one, as `mktemp` leaves, is replaced without being asked for.
+/// Locks the file at `out`, if there is one. An empty one, as `mktemp` leaves, is replaced even without
+/// `--replace`.
 fn replaced_out(out: &Path, may_replace: bool) -> Result<Option<Lock>> {
     match out.symlink_metadata().map(|_| out.metadata()) {
         Err(_) => Ok(None),

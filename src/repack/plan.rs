@@ -104,7 +104,7 @@ fn refit(form: &StoredForm, shape: &[u64]) -> Result<Vec<Filter>> {
         let alone = std::slice::from_ref(filter);
         match fit(alone) {
             Some(fitted) => Ok(fitted),
-            // libhdf5 fits those that only it can run.
+            // Filters that only libhdf5 can run are left for it to fit.
             None if !Pipeline::new(alone).is_some_and(|pipeline| pipeline.can_encode()) => Ok(alone.to_vec()),
             None => Err(Error::refused(format!(
                 "its filter {} does not suit such chunks; give --filters along with --chunks",

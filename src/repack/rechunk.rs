@@ -28,7 +28,7 @@ const MOST_CHUNKS_IN_TILE: u64 = 1 << 22;
 const MOST_PASSES: f64 = 3.0;
 const MOST_LOCATED: u64 = 512;
 
-/// The cells of a grid that a written chunk may reach into, in order.
+/// The cells of a grid that a written chunk may overlap, in order.
 pub enum Reached {
     All(u64),
     Only(Vec<u64>),
@@ -165,7 +165,7 @@ impl Rechunking<'_> {
         Ok(Some(spill))
     }
 
-    /// Of the part of an old chunk that lies at `part` within a tile.
+    /// Where the spill holds the part of an old chunk that lies at `part` within a tile.
     fn offset_in_spill(&self, tile: &Hyperslab, part: &Hyperslab) -> u64 {
         let start = tiles::packed_start(&self.job.shape, tile) + tiles::packed_start(&tile.shape(), part);
         start * self.job.form.element_size as u64

@@ -18,7 +18,8 @@ use crate::model::ChunkPlace;
 const MOST_LISTED: u64 = 1 << 16;
 /// Where fewer than one in this many chunks has been written, asking for each would take too long.
 const SPARSE: u64 = 16;
-/// The most chunks that are asked for in vain, where libhdf5 cannot list those of a sparse dataset.
+/// The most unwritten chunks that are looked up one by one, where libhdf5 cannot list those of a sparse
+/// dataset.
 const MOST_IN_VAIN: u64 = 1 << 28;
 /// Chunks this close together are fetched by one read. Nodes of their index lie between them.
 const GAP: u64 = 8 << 10;
@@ -35,7 +36,7 @@ pub struct Stored<'a> {
 }
 
 enum Places {
-    /// By number.
+    /// All written chunks, sorted by number.
     Listed(Vec<ChunkPlace>),
     Asked,
     /// Each piece follows the one before.

@@ -27,9 +27,9 @@ use crate::model::{Address, ChunkRoom, Content, LARGEST_CHUNK, NewChunks, Stored
 /// The bytes of elements that a thread takes on at once. Each such *batch* costs a round trip to the worker.
 const BATCH: u64 = 1 << 20;
 const MOST_IN_BATCH: u64 = 512;
-/// A batch is in memory as stored, decoded, between two filters, and encoded.
+/// How many copies of a batch are in memory: stored, decoded, between two filters, and encoded.
 const COPIES: u64 = 4;
-/// Up to this, a dataset without chunks is copied by the worker alone.
+/// A dataset without chunks of up to this many bytes is copied by the worker alone.
 const TRIFLE: u64 = 64 << 10;
 /// Larger working memory of filters goes back to the system after each batch.
 const LARGEST_KEPT_SCRATCH: usize = 8 << 20;
@@ -72,12 +72,12 @@ impl Job {
         element_count(shape).saturating_mul(self.form.element_size as u64)
     }
 
-    /// Of an old chunk or of a new one, whichever is larger.
+    /// The bytes in an old chunk or in a new one, whichever is larger.
     pub fn chunk_bytes(&self) -> u64 {
         self.bytes_of(&self.old_chunk()).max(self.bytes_of(&self.new_chunk()))
     }
 
-    /// Of the elements that have been written.
+    /// The size of the elements that have been written.
     pub fn bytes(&self) -> u64 {
         let in_chunks = |_| self.bytes_of(&self.old_chunk()).saturating_mul(self.form.written);
         self.bytes_of(&self.shape).min(self.form.layout.chunking().map_or(u64::MAX, in_chunks))
@@ -116,7 +116,7 @@ pub struct Transfer<'a> {
     taken: Mutex<u64>,
     freed: Condvar,
     scratch: Mutex<Vec<Scratch>>,
-    /// Whether the original goes once the copy is made.
+    /// Whether the copy will replace the original.
     pub in_place: bool,
 }
 
@@ -153,7 +153,7 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    /// Datasets are copied side by side, but for those whose tiles may each take the whole budget.
+    /// Copies the datasets in parallel, except those whose tiles may each take the whole budget.
     pub fn copy_all(&self, jobs: &[Job]) -> Result<()> {
         self.listener.begin(jobs.iter().fold(0, |sum: u64, job| sum.saturating_add(job.bytes())));
         let share = self.budget / self.engine.workers.threads() as u64;
@@ -251,8 +251,8 @@ impl<'a> Transfer<'a> {
         self.check_count(job, found).map(|()| found == stored.grid.count())
     }
 
-    /// No reader sees a chunk that its index counts but does not lead to. Yet it might be rescued, so the
-    /// original has to stay.
+    /// Checks that as many chunks were `found` as the index counts. A missing one might yet be rescued, so
+    /// the original must not be replaced then.
     fn check_count(&self, job: &Job, found: u64) -> Result<()> {
         if job.form.layout.chunking().is_none() || found == job.form.written {
             return Ok(());
@@ -343,7 +343,7 @@ impl<'a> Transfer<'a> {
         let disk = self.original.first_disk();
         let len = disk.superblock().map_or(0, |superblock| superblock.offset);
         let mut piece = vec![0; len.min(BATCH) as usize];
-        // Its length is a power of two, so all pieces are whole.
+        // The user block's length is a power of two, so all pieces are whole.
         (0..len).step_by(BATCH as usize).try_for_each(|offset| {
             disk.read(offset, &mut piece).and_then(|()| self.draft.write_sparsely(offset, &piece))
         })

@@ -14,7 +14,7 @@ use crate::model::{Address, Content, Header, Kind, Layout, LinkTarget, NewChunks
 
 /// Each object's path is kept for messages, so without a limit their memory could grow as a square.
 const DEEPEST: usize = 1000;
-/// Of datasets whose fill values each refer to the next. One that goes round in a circle has no end.
+/// The longest chain of datasets whose fill values each refer to the next. It ends a cycle.
 const LONGEST_CHAIN: usize = 64;
 
 #[derive(Default)]
@@ -36,9 +36,9 @@ struct Walk<'a> {
     groups: VecDeque<(Address, Arc<str>, usize)>,
     /// The objects whose attributes wait for their references.
     attributes: VecDeque<(Address, Arc<str>)>,
-    /// The datasets whose values do.
+    /// The datasets whose values hold references, and so wait too.
     datasets: VecDeque<Job>,
-    /// How many steps are waiting, each for the targets of the next.
+    /// How deep [`Self::run`] is nested, each step waiting for the targets of its references.
     chain: usize,
     found: Objects,
 }
@@ -160,7 +160,8 @@ impl Walk<'_> {
         }
         match job.filter(|job| job.form.written > 0) {
             Some(job) if job.form.content == Content::References => self.datasets.push_back(job),
-            // Its values then lie beside its header, where one read finds both.
+            // A tiny dataset is copied now, so that its values lie beside its header, where one read finds
+            // both.
             Some(job) if job.is_trifle() => self.transfer.copy(&job)?,
             job => self.found.jobs.extend(job),
         }

@@ -28,9 +28,10 @@ pub struct Array {
     pub(super) form: Form,
     pub(super) stored_shape: Vec<u64>,
     pub(super) stored: Option<StoredChunks>,
-    /// The stored type's element for what lies beyond the stored shape.
+    /// The element, in the stored type, that fills the array beyond `stored_shape`.
     pub(super) beyond: Elements,
-    /// Whether `fill_value` is right for all that was not written. If not, every chunk has a file.
+    /// Whether unwritten chunks may be left out, because they read as `fill_value`. If not, every chunk has a
+    /// file.
     pub(super) may_lack_chunks: bool,
     pub(super) dimensions: Vec<String>,
     fill_value: Value,
@@ -38,7 +39,7 @@ pub struct Array {
 
 /// What the file of a chunk holds.
 pub(super) enum Form {
-    /// What the HDF5 file holds, which these codecs read.
+    /// The chunk as the HDF5 file stores it, which these codecs decode.
     Stored(Vec<Value>),
     /// The elements in the host's byte order. With no compressor, its size is known without reading it.
     Plain,

@@ -12,7 +12,7 @@ use crate::meaning::{Object, integer, scales};
 use crate::model::{Class, Datatype, Heap};
 use crate::view::{self, Nesting, impossible};
 
-/// What these say is in `dimension_names`, or means nothing outside HDF5.
+/// Attributes that are left out: what they say is in `dimension_names`, or means nothing outside HDF5.
 const BOOKKEEPING: [&str; 7] = [
     "DIMENSION_LABELS",
     "DIMENSION_LIST",
@@ -41,7 +41,8 @@ pub fn attributes(object: &Object, elements: Option<&Datatype>) -> Result<Vec<u8
         }
         let Some(value) = object.attribute(name)? else { return Ok(None) };
         Ok(Some(match elements.filter(|_| name == FILL) {
-            // xarray does not open a store in which strings have a `_FillValue`. It masks by either name.
+            // xarray does not open a store in which strings have a `_FillValue`, so it becomes
+            // `missing_value`, which masks too.
             Some(Datatype { class: Class::VarText, .. }) if !has(MISSING) => (MISSING.into(), json(&value)?),
             Some(elements) => (name.into(), fill_value(&value, elements)?.to_string().into()),
             None => (name.into(), json(&value)?),

@@ -63,7 +63,8 @@ fn is_padded(array: &Array, corner: &[u64]) -> bool {
     array.stored_shape.iter().enumerate().any(|(axis, &extent)| end(axis) > extent)
 }
 
-/// What follows `start` in the indices of chunks. The cost goes by those that were written, not by the shape.
+/// The indices on the next axis of the chunks whose indices begin with `start`. The cost grows with the
+/// written chunks, not with the shape.
 pub fn indices_after(reader: &Reader, array: &Array, start: &[u64]) -> Result<Indices> {
     let counts = counts(array);
     let count = counts[start.len()];

@@ -10,7 +10,8 @@ use crate::error::Result;
 use crate::meaning::Reader;
 
 const LARGEST: usize = 256 << 20;
-/// Members of groups that another path has led to before. Such links can multiply a small file's names without end.
+/// The most members of groups that are reached by a second path. Such links can multiply a small file's names
+/// without end.
 const MOST_REPEATED: usize = 20_000;
 
 /// Past a limit the consolidated part is left out, and readers then open each member's own file.

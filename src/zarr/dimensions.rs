@@ -18,7 +18,8 @@ pub struct Dimensions {
     lengths: HashMap<String, u64>,
     /// The names that an unnamed axis of each length may take, in order.
     by_length: HashMap<u64, Vec<String>>,
-    /// The number of the next phony dimension. A group goes on from its parent, as a tree in xarray inherits them.
+    /// The number of the next phony dimension. A group continues from its parent's, as xarray's trees inherit
+    /// dimensions.
     pub next_phony: u64,
 }
 
@@ -40,7 +41,7 @@ impl Dimensions {
         self.lengths.entry(name).or_insert(u64::MAX);
     }
 
-    /// Takes from the variable each name that another axis has with another length.
+    /// Unnames each axis of the variable whose name another axis has with a different length.
     pub fn check(&mut self, variable: &mut Variable) {
         for (axis, &length) in variable.axes.iter_mut().zip(&variable.array.shape) {
             if let Some(name) =
@@ -52,7 +53,8 @@ impl Dimensions {
         }
     }
 
-    /// For when all the group's variables have been [checked](Self::check).
+    /// Names the variable's remaining axes. Call it once all the group's variables have been
+    /// [checked](Self::check).
     pub fn name(&mut self, variable: Variable) -> Array {
         let Variable { mut array, axes } = variable;
         for (axis, &length) in array.shape.iter().enumerate() {

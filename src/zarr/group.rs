@@ -23,7 +23,8 @@ const LONGEST_NAME: usize = 255;
 /// The bytes of a name that its stand-in keeps.
 const KEPT: usize = 200;
 
-/// One that is damaged stays among them, so that a copy of the store fails for it and does not pass it over.
+/// A group's members. A damaged one is kept as an error, so that a copy of the store fails rather than
+/// silently lacks it.
 pub type Members = BTreeMap<String, Result<Node>>;
 
 pub struct Group {
@@ -71,7 +72,7 @@ impl Group {
             return Ok(members.clone());
         }
         let members = Arc::new(self.read_members(reader)?);
-        // Work that was stopped may have taken that for damage.
+        // A cancelled read may have been taken for damage, so the result is not kept.
         if cancel::has_stopped_work() {
             cancel::check()?;
         }
@@ -138,7 +139,8 @@ impl Group {
             Kind::Group => Ok(Some(Draft::Group(found))),
             Kind::Dataset => {
                 let dataset = reader.object(found);
-                // With all its attributes at hand, the questions that follow take no call to a worker.
+                // This fetches all its attributes at once, so that the questions below take no call to a
+                // worker.
                 dataset.attribute_names()?;
                 if matches!(link.target, LinkTarget::Hard(_)) && scales::is_scale(&dataset)? {
                     declare(&dataset, dimensions)?;
@@ -155,7 +157,8 @@ impl Group {
         }
     }
 
-    /// `real` are the names of all links that become members. `None` if this one's stand-in is among them.
+    /// A member's name in the store. `real` are the names of all links that become members. `None` if it
+    /// needs a stand-in and that is among them.
     fn member_name(&self, link: &[u8], real: &HashSet<Vec<u8>>) -> Option<String> {
         let wanted = Some(scales::netcdf_name(link)).filter(|name| !real.contains(*name)).unwrap_or(link);
         let name = node_name(wanted);

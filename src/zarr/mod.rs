@@ -46,7 +46,8 @@ pub struct Store {
 /// The address of the open file, and the store's group with its path.
 type Key = (usize, ObjectId, Vec<Vec<u8>>);
 
-/// Finds a store again for as long as any of its nodes is in use, as each path into it looks its name up anew.
+/// The stores that are in use. Every path into `.zarr` looks that name up again, and has to get the same
+/// store.
 pub struct Stores(Mutex<LruCache<Key, Weak<Store>>>);
 
 impl Default for Stores {
