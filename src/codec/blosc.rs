@@ -46,7 +46,8 @@ fn parse(words: &[&str]) -> Result<Vec<u32>> {
     parse_settings(KIND.name, words, &SHUFFLES, LZ4)
 }
 
-/// Takes a level, one of `shuffles` and a compressor in any order, and gives their codes in this one.
+/// Takes a level, one of `shuffles` and a compressor in any order. Gives their codes in the order level,
+/// shuffle, compressor.
 pub fn parse_settings(
     filter: &str,
     words: &[&str],
@@ -55,7 +56,7 @@ pub fn parse_settings(
 ) -> Result<Vec<u32>> {
     let (mut level, mut shuffle, mut compressor) = (None, None, None);
     for &word in words {
-        // The aliases of filters have turned zlib into gzip.
+        // The spec's parser has replaced `zlib` by its alias `gzip`, so undo that.
         let word = if word == "gzip" { "zlib" } else { word };
         let earlier =
             if let Some(code) = COMPRESSORS.iter().position(|name| name.to_bytes() == word.as_bytes()) {

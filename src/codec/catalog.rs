@@ -144,7 +144,8 @@ pub(super) fn is_lossy(filter: &Filter) -> bool {
     let parameter = |index: usize| filter.parameters.get(index).copied().unwrap_or(0);
     match filter.id {
         NBIT => false,
-        // Only for integers, and with no fixed number of bits, does it keep as many as a chunk needs.
+        // Scale-offset is lossless only for integers with no fixed number of bits, where it keeps as many as
+        // a chunk needs.
         scale_offset::ID => parameter(0) != INTEGER_SCALING || parameter(1) != 0,
         id if id == blosc2::KIND.id => blosc2::is_lossy(&filter.parameters),
         id => kind(id).is_none() && ![lzo::READER.id, SNAPPY].contains(&id),

@@ -46,7 +46,8 @@ pub fn decompress(stored: &[u8], out: &mut [u8], inflater: &mut Option<Decompres
 }
 
 pub fn compress(chunk: &[u8], level: u32, contexts: &mut Contexts) -> Result<Vec<u8>> {
-    // Level 0 stores the bytes as they are, but for the zeros that fill up the last chunk of a short dataset.
+    // Level 0 stores the bytes as they are, and compresses only the zeros that fill up the last chunk of a
+    // short dataset.
     let (level, as_it_is) = match level {
         0 => (1, without_last_zeros(chunk)),
         _ => (level, noise::prefix_len(chunk)),

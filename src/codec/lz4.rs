@@ -9,8 +9,8 @@ use super::scratch::Contexts;
 use super::stage::{Codec, Decoded, Fault, INVALID, Kind, claim, one_number, take, take_array, too_large};
 use crate::error::Result;
 
-/// liblz4 copies a match that ends near the end of its output several times slower. With this much room
-/// after a block none does, and bitshuffled counts, whose blocks end in a long run, decode twice as fast.
+/// Spare room after a block's output. liblz4 is several times slower on a match that ends near the end of its
+/// output. Bitshuffled counts end each block in a long run, and decode twice as fast with this room.
 pub const SLACK: usize = 128;
 
 const DEFAULT_BLOCK: usize = 1 << 30;

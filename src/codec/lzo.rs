@@ -23,7 +23,7 @@ fn open(parameters: &[u32]) -> Result<Box<dyn Codec>> {
 
 impl Codec for Lzo {
     fn decode(&self, stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Decoded<usize> {
-        // The parameters do not tell if there is a sum, but a stream has only one end.
+        // The parameters do not say whether there is a checksum, but the stream's end mark shows it.
         if let Some((stream, trailer)) = stored.split_last_chunk::<8>()
             && stream.ends_with(&END)
             && let Ok(len) = decompress(stream, out)

@@ -10,7 +10,7 @@ const SEGMENT: usize = 16 << 10;
 /// Repeats are looked for only where one of these bytes stands. Sampling by content rather than by place
 /// finds them at any distance.
 const ANCHORS: [u8; 3] = [0x35, 0x9A, 0xD3];
-/// Several times the anchors in a window.
+/// How many anchors are remembered: several times as many as a window has.
 const REMEMBERED: usize = 4096;
 /// So many matches in a window are 1% of its anchors, and no longer chance.
 const MANY: usize = 4;

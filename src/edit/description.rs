@@ -1,6 +1,5 @@
 //! The type, shape and storage of a new dataset: the defaults, and what its `user.h5fs.*` xattrs ask for.
 
-pub use crate::array::is_plain;
 use crate::codec::Spec;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Grid, element_count};

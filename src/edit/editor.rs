@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::description::is_plain;
 use super::intent::{self, Inside, Intent, Request, Thing, Values};
 use super::notes::Notes;
 use super::writer::Writer;
 use crate::array::Dataset;
+use crate::array::is_plain;
 use crate::bookkeeping::{Keeper, Part};
 use crate::codec;
 use crate::error::{Error, Result};

@@ -1,8 +1,8 @@
 //! Writing within a dataset, and growing it by whole rows.
 
-use super::description::is_plain;
 use super::editor::Editor;
 use super::rows::{Rows, Tail, partial_row};
+use crate::array::is_plain;
 use crate::error::{Error, Result};
 use crate::tree::Role;
 use crate::volume::ObjectId;

@@ -40,8 +40,9 @@ mod text_views;
 mod values;
 mod writer;
 
-pub use description::is_plain;
 pub use editor::{Editor, Options, Spot, Subject};
 pub use import::Importing;
 pub use notes::Notes;
 pub use writer::Writer;
+
+pub use crate::array::is_plain;

@@ -2,11 +2,12 @@
 
 use super::attributes::{self, Expect, Setter};
 use super::datasets::{self, WORTH_A_COMMIT};
-use super::description::{Description, is_plain, parse_shape};
+use super::description::{Description, parse_shape};
 use super::editor::{Editor, Subject};
 use super::fill::{LARGEST_VALUE, count_lines, fill};
 use super::intent::{self, Aspect, Describing, Intent, Request, Thing};
 use super::stage::Stage;
+use crate::array::is_plain;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
 use crate::model::ByteOrder;

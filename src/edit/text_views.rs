@@ -1,7 +1,7 @@
 //! Which of an array's `.csv`, `.tsv` and `.json` take values, and which leave their names to plain files.
 
-use super::description::is_plain;
 use super::editor::Editor;
+use crate::array::is_plain;
 use crate::error::{Error, Result};
 use crate::model::{Class, Datatype, Kind};
 use crate::tree::{Decoding, Entry, Recipe, Role};
@@ -37,17 +37,9 @@ impl Editor<'_> {
 
     /// Refuses a text view of references, which cannot be made from their text.
     pub(super) fn check_parsable(&self, recipe: &Recipe) -> Result<()> {
-        match has_references(recipe.stored(self.scope)?.datatype()) {
+        match recipe.stored(self.scope)?.datatype().has_references() {
             true => Err(Error::refused("references cannot be written")),
             false => Ok(()),
         }
-    }
-}
-
-fn has_references(datatype: &Datatype) -> bool {
-    match &datatype.class {
-        Class::Compound(members) => members.iter().any(|member| has_references(&member.datatype)),
-        Class::Array { base, .. } | Class::Sequence(base) => has_references(base),
-        class => *class == Class::Reference,
     }
 }

@@ -6,9 +6,10 @@ use std::panic::catch_unwind;
 use std::{ptr, slice};
 
 use hdf5_sys::h5::{H5allocate_memory, H5free_memory, herr_t};
-use hdf5_sys::h5z::{H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t};
+use hdf5_sys::h5p::H5Pset_filter;
+use hdf5_sys::h5z::{H5Z_FLAG_MANDATORY, H5Z_FLAG_OPTIONAL, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t};
 
-use super::call::report;
+use super::call::{Id, report};
 use super::plugins::{self, Call};
 use crate::codec::{self, ABSENT_FROM_LIBHDF5};
 use crate::error::{Error, Result};

@@ -37,7 +37,8 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
     columnar::open(Arrow { input: input.clone(), schema, batches }, input, context)
 }
 
-/// The reader allocates whatever the footer says, and a failed allocation ends the process.
+/// Checks the sizes in the footer first. The reader allocates whatever they say, and a failed allocation ends
+/// the process.
 fn check_footer(input: &Input) -> Result<()> {
     let (file, mut end) = (input.file()?, [0; 10]);
     let before = |offset: u64, length: usize| {

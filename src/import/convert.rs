@@ -41,7 +41,8 @@ pub fn same_layout(a: &Datatype, b: &Datatype) -> bool {
         }
 }
 
-/// Rebuilds a compound with `each` of its members and of `other`'s of the same name.
+/// Rebuilds a compound. Each member's type is what `each` makes of its own and of the type of `other`'s
+/// member of that name.
 fn by_members(
     members: &[Member],
     other: &Datatype,
@@ -54,7 +55,8 @@ fn by_members(
     records::compound(members.iter().map(column).collect::<Result<Vec<_>>>()?.into_iter())
 }
 
-/// A type for the values of both. Where there is none it is `a`, and converting to that says why not.
+/// A type that holds the values of both. Where there is none it is `a`, and the conversion to `a` then
+/// reports why.
 pub fn common(a: &Datatype, b: &Datatype) -> Result<Datatype> {
     Ok(match (&a.class, &b.class) {
         _ if same_layout(a, b) => a.clone(),
@@ -73,7 +75,7 @@ pub fn common(a: &Datatype, b: &Datatype) -> Result<Datatype> {
     })
 }
 
-/// `own` with room for the strings of `other`, or `None` if it has that already.
+/// `own` with its fixed strings widened to hold those of `other`, or `None` if they are wide enough.
 pub fn with_wider_text(own: &Datatype, other: &Datatype) -> Result<Option<Datatype>> {
     Ok(match &own.class {
         Class::Text { .. } if is_text(other) => Some(common(own, other)?).filter(|it| !same_layout(it, own)),
@@ -186,7 +188,8 @@ fn convert_one(from: &Datatype, to: &Datatype, value: &[u8], out: &mut [u8], hea
     }
     let mut json = Vec::new();
     view::write_json(from, value, heap, &mut json);
-    // Other pairs go by way of JSON. Between these it would round, or read a time's bytes as something else.
+    // All other pairs of types are converted by way of JSON. For these, that would round a number or misread
+    // a time.
     let is_opaque = |datatype: &Datatype| matches!(datatype.class, Class::Opaque { .. });
     let is_rounded = is_number(from) && matches!(to.class, Class::Float { .. }) && to.size < 16;
     if is_rounded || is_opaque(from) || is_opaque(to) {

@@ -35,7 +35,7 @@ fn below(folder: &Input, context: &Context, ancestors: &[Identity]) -> Result<It
     let mut inputs = Vec::new();
     for entry in folder.path().read_dir().map_err(about_folder)? {
         let input = Input::at(&entry.map_err(about_folder)?.path())?;
-        // The file that is being written may lie in the folder.
+        // The HDF5 file that is being written may lie in the folder, and is left out.
         if Some(identity(input.metadata())) != destination {
             inputs.push(input);
         }
@@ -52,7 +52,8 @@ fn below(folder: &Input, context: &Context, ancestors: &[Identity]) -> Result<It
     Ok(Item::Group(names.into_iter().zip(inputs.into_iter().map(member)).collect()))
 }
 
-/// Each file loses its importer's suffix, unless another would then have the same name.
+/// The name that each input gets. A file loses its importer's suffix, unless another would then have the same
+/// name.
 pub fn names(inputs: &[Input]) -> Vec<Vec<u8>> {
     let short = |input| stem(Input::name(input)).filter(|_| !Input::is_folder(input));
     let mut uses: HashMap<&[u8], usize> = HashMap::new();

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::geometry::{Grid, Hyperslab, cover, element_count};
 use crate::model::{Datatype, Elements};
 
-/// About as much is read at a time.
+/// About this many bytes are read at a time.
 pub const PIECE: usize = 2 << 20;
 
 /// Takes the elements of a region.
@@ -37,7 +37,7 @@ pub struct Incoming {
     pub shape: Vec<u64>,
     /// Each value is in the form of an xattr.
     pub attributes: Vec<(&'static str, String)>,
-    /// What it comes from, for messages.
+    /// The input that it comes from, for messages.
     pub subject: String,
     pub(super) parts: u64,
     /// Gives the sink one part. The parts can be read in any order, and together hold each element once.

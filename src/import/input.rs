@@ -13,7 +13,7 @@ use crate::cancel;
 use crate::error::{Error, Result};
 use crate::view::Utf8File;
 
-/// It holds no descriptor unless it has no path, as a stack may have more files than a process can open.
+/// An input with a path holds no descriptor, as a stack may have more files than a process can open.
 #[derive(Clone)]
 pub struct Input {
     /// As the user gave it.
@@ -91,7 +91,7 @@ impl Input {
         Utf8File::new(self.file()?, context.options.encoding, &|| context.temporary_file())
     }
 
-    /// What was read of a file that has changed may mix two states of it.
+    /// Fails if the file has changed since it was opened, as what was read may then mix two states of it.
     pub(super) fn check_unchanged(&self) -> Result<()> {
         let state = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
         match self.unnamed.is_some() || state(&self.path.metadata()?) == state(&self.metadata) {
@@ -101,7 +101,7 @@ impl Input {
     }
 }
 
-/// For an input that does not hold what it was found to hold.
+/// The error for an input that no longer holds what the first pass found.
 pub fn changed() -> Error {
     Error::io("it changed while it was being imported, or is damaged")
 }

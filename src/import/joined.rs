@@ -1,4 +1,4 @@
-//! Several inputs as one dataset: a stack, or rows after rows.
+//! Several inputs as one dataset: a stack of images, or tables one after another.
 
 use super::convert::{common, converted, same_layout};
 use super::incoming::{Form, Incoming, Sink};

@@ -17,7 +17,7 @@ use crate::model::{Class, Datatype, Heap};
 use crate::view::delimited::{Delimited, Hints, Quoting};
 use crate::view::quote_non_finite;
 
-/// What the values at one place in the records are like.
+/// What is known of the values at one position in the records, such as one key, over all lines.
 #[derive(Default)]
 struct Place {
     scalars: Facts,
@@ -31,7 +31,8 @@ struct Place {
     item_count: u64,
 }
 
-/// JSON tells numbers from strings itself. Only times and floats that are not finite have to be strings.
+/// The kind of a scalar, and its text. JSON has types of its own, so a string is text unless it is a time,
+/// NaN or an infinity.
 fn scalar<'a>(value: &'a Value, notation: &Notation) -> (Kinds, &'a str) {
     match value {
         Value::Bool(truth) => (Kinds::BOOL, if *truth { "true" } else { "false" }),
@@ -224,7 +225,7 @@ fn each_value(file: &Delimited, block: u64, mut visit: impl FnMut(&Value, u64) -
 }
 
 pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Result<Item> {
-    // No text holds a NUL, so each line is one cell.
+    // With NUL as the separator each line is one cell, as no text holds a NUL.
     let lines = Hints { separator: Some(0), quoting: Some(Quoting::None), ..Hints::default() };
     let (file, notation) = (Delimited::open(input.text(context)?, lines)?, Notation::default());
     let (mut all, mut starts, mut rows) = (Place::default(), vec![0; file.blocks()], 0);

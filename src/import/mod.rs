@@ -38,7 +38,8 @@ pub use options::{Header, Options, Retyping};
 use crate::error::{Error, Result};
 use crate::model::Datatype;
 
-/// The last argument is the type of the dataset that the values are to join. Text is parsed as that type.
+/// The last argument is the type of the dataset that the values are appended to, if any. Text is parsed as
+/// that type.
 type Importer = fn(&Input, &Context, Option<&Datatype>) -> Result<Item>;
 
 const IMPORTERS: &[(&str, Importer)] = &[
@@ -67,7 +68,7 @@ pub enum Item {
 /// Opens a member of a group. The arguments are an [`Importer`]'s.
 pub type Member = Box<dyn Fn(&Context, Option<&Datatype>) -> Result<Item>>;
 
-/// Where an import tells of its work.
+/// Receives an import's progress and notes.
 pub trait Report: Sync {
     fn begin(&self, _subject: &str, _bytes: u64) {}
 
@@ -87,7 +88,8 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// Beside the destination, as the system's temporary folder is often held in memory.
+    /// An unlinked file, beside the destination if possible, as the system's temporary folder is often held
+    /// in memory.
     pub fn temporary_file(&self) -> Result<File> {
         let folder = self.destination.parent().unwrap_or(self.destination);
         Ok(tempfile::tempfile_in(folder).or_else(|_| tempfile::tempfile())?)
@@ -113,7 +115,8 @@ fn split(name: &[u8]) -> Option<(&[u8], Importer)> {
     Some((stem, importer(&name[dot + 1..])?))
 }
 
-/// The name that a file's content gets, if its suffix has an importer.
+/// The name of the object that a file becomes: its own without the suffix. `None` if the suffix has no
+/// importer.
 pub fn stem(name: &[u8]) -> Option<&[u8]> {
     split(name).map(|(stem, _)| stem)
 }

@@ -64,7 +64,7 @@ fn group(archive: &Rc<Archive>, entries: Vec<Entry>) -> Result<Item> {
 }
 
 impl Archive {
-    /// Into a temporary file, which checks its checksum and lets it be read in any order.
+    /// Extracts a member into a temporary file, which verifies its checksum and lets it be read in any order.
     fn extract(&self, number: usize, context: &Context) -> Result<Input> {
         let mut zip = self.zip.borrow_mut();
         let mut file = zip.by_index(number).map_err(|error| damaged(error).about(&self.input))?;

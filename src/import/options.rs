@@ -15,7 +15,7 @@ pub struct Options {
     pub separator: Option<u8>,
     pub quoting: Option<Quoting>,
     pub encoding: Option<&'static Encoding>,
-    /// With it, the other of `.` and `,` may group thousands.
+    /// The decimal mark. If it is given, the other of `.` and `,` may group thousands.
     pub decimal: Option<u8>,
     pub header: Header,
     /// Lines to leave out, counted from 1.
@@ -60,7 +60,8 @@ impl Retyping {
 }
 
 impl Options {
-    /// The type that was given for a column, or with `None` for an array. The last word counts.
+    /// The type that was given for a column, or with `None` for an array. Of several, the last one given
+    /// wins.
     pub(super) fn type_of(&self, column: Option<&[u8]>) -> Option<&Datatype> {
         let named = |name| self.types.iter().filter(move |it| it.column.as_deref() == name);
         named(column).for_each(|it| it.was_used.store(true, Relaxed));

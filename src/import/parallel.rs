@@ -55,7 +55,7 @@ pub fn run<T: Send>(
     failure.into_inner().map_or(Ok(()), |(_, error)| Err(error))
 }
 
-/// The libraries that parse other formats panic on some damage.
+/// Turns a panic into an error, as the libraries that parse other formats panic on some damaged files.
 pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());

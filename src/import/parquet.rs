@@ -28,7 +28,8 @@ struct Parquet {
     metadata: ArrowReaderMetadata,
 }
 
-/// The crate's own reader of a `File` moves a position that all threads share.
+/// A file that threads can read at once. The parquet crate's own reader of a `File` moves a position that all
+/// share.
 struct Shared {
     file: Arc<File>,
     size: u64,

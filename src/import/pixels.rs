@@ -2,7 +2,8 @@
 
 use crate::model::Endian;
 
-/// What has to be held whole: an interlaced PNG, or a compressed strip or a row of tiles of a TIFF.
+/// The most bytes in what has to be held whole: an interlaced PNG, or a compressed strip or a row of tiles of
+/// a TIFF.
 pub const LARGEST_PART: u64 = 1 << 30;
 
 /// Appends `count` samples of `bits` each in the host's byte order. Those that are not whole bytes are

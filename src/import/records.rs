@@ -120,8 +120,9 @@ impl Lengths {
         self.has_unicode |= other.has_unicode;
     }
 
-    /// Fixed strings are many times faster, and can be compressed. They suit unless their padding takes much
-    /// more than the 40 bytes or so that HDF5 adds to a variable one.
+    /// The string type for the column. Fixed strings are many times faster, and can be compressed. They are
+    /// chosen for ASCII, unless their padding takes much more than the 40 bytes or so that HDF5 adds to a
+    /// variable one.
     pub fn datatype(self) -> Datatype {
         let suits = self.longest as u64 <= (2 * self.total / self.count.max(1) + 40).min(1024);
         if suits && !self.has_unicode { fixed_text(self.longest) } else { Datatype::VAR_TEXT }

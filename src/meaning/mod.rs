@@ -36,7 +36,7 @@ pub use long_form::long_form;
 pub use mapped::{mapped, mapped_in_parallel, retyped};
 pub use object::{Object, Reader, each, held, integer, texts};
 pub use sparse::sparse_matrix;
-pub use whole::{needs_whole, whole_json};
+pub use whole::whole_json;
 
 use crate::array::Array;
 use crate::error::Result;

@@ -31,16 +31,6 @@ pub fn whole_json(object: &Object) -> Result<Vec<u8>> {
     Ok(json)
 }
 
-/// Whether elements hold references. The whole value of any other array is its `.json`.
-pub fn needs_whole(datatype: &Datatype) -> bool {
-    match &datatype.class {
-        Class::Reference => true,
-        Class::Compound(members) => members.iter().any(|member| needs_whole(&member.datatype)),
-        Class::Array { base, .. } | Class::Sequence(base) => needs_whole(base),
-        _ => false,
-    }
-}
-
 /// A walk through the objects that make up one value. It detects cycles, and enforces the limits on depth,
 /// steps and memory.
 #[derive(Default)]
@@ -170,7 +160,7 @@ impl Walk {
     ) -> Result<()> {
         let datatype = array.datatype();
         let shape = slab.shape();
-        if !needs_whole(datatype) {
+        if !datatype.has_references() {
             return out.push_values(array, slab, &shape);
         }
         self.take_steps(slab.count())?;
@@ -193,13 +183,13 @@ impl Walk {
     ) -> Result<()> {
         let (shape, base, items) = match &datatype.class {
             Class::Reference => return self.write_target(holder, heap.get(element), out),
-            Class::Compound(members) if needs_whole(datatype) => {
+            Class::Compound(members) if datatype.has_references() => {
                 return out.push_object(members.iter().map(|it| (&it.name, it)), |out, member| {
                     self.write_element(holder, &member.datatype, member.of(element), heap, out)
                 });
             }
-            Class::Array { shape, base } if needs_whole(base) => (shape.clone(), base, element),
-            Class::Sequence(base) if needs_whole(base) => {
+            Class::Array { shape, base } if base.has_references() => (shape.clone(), base, element),
+            Class::Sequence(base) if base.has_references() => {
                 let items = heap.get(element);
                 (vec![(items.len() / base.size) as u64], base, items)
             }
@@ -247,7 +237,7 @@ impl Walk {
         let lists = if slabs.len() == 1 && !is_points { vec![] } else { vec![slabs.len() as u64] };
         self.inside(&target, |walk| {
             out.push_lists(&lists, |out, n| {
-                if is_points && !needs_whole(array.datatype()) {
+                if is_points && !array.datatype().has_references() {
                     out.push_values(&array, slabs[n].clone(), &[])?;
                 } else {
                     walk.write_array(&target, &array, slabs[n].clone(), out)?;

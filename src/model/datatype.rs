@@ -95,6 +95,15 @@ impl Datatype {
         }
     }
 
+    /// Whether elements hold references, at any depth.
+    pub fn has_references(&self) -> bool {
+        match &self.class {
+            Class::Compound(members) => members.iter().any(|member| member.datatype.has_references()),
+            Class::Array { base, .. } | Class::Sequence(base) => base.has_references(),
+            class => *class == Class::Reference,
+        }
+    }
+
     /// The axes of an array type, nested ones too, and the type inside them.
     pub fn unfolded(&self) -> (Vec<u64>, &Self) {
         let (mut axes, mut inner) = (Vec::new(), self);

@@ -42,6 +42,9 @@ impl Decoded {
     }
 }
 
+/// Every unit that NumPy's `datetime64` and `timedelta64` can have.
+pub const TIME_UNITS: [&str; 13] = ["Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as"];
+
 /// NumPy's `NaT`.
 pub const NOT_A_TIME: i64 = i64::MIN;
 

@@ -7,6 +7,11 @@ use super::{Datatype, Elements, Filter};
 /// The most that one chunk may hold: HDF5's own limit before version 2.
 pub const LARGEST_CHUNK: u64 = u32::MAX as u64;
 
+/// The most bytes that a chunk of `chunk_bytes` may claim to be stored in. No filter comes near to doubling its input.
+pub fn most_stored(chunk_bytes: u64) -> u64 {
+    4 * chunk_bytes + (64 << 10)
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Layout {
     /// In the object's header.

@@ -16,10 +16,12 @@ mod sketch;
 pub use conversion::Conversion;
 pub use copying::{ChunkRoom, Content, Dangling, NewChunks, OriginalLink, Remainder, StoredForm};
 pub use datatype::{Class, Datatype, Member, Padding};
-pub use decoded::{Decoded, Labels, NOT_A_TIME, TimeUnit};
+pub use decoded::{Decoded, Labels, NOT_A_TIME, TIME_UNITS, TimeUnit};
 pub use elements::{Elements, Heap};
 pub use filter::Filter;
-pub use layout::{ChunkPlace, Chunking, Dataspace, Driver, LARGEST_CHUNK, Layout, NewDataset, Segment};
+pub use layout::{
+    ChunkPlace, Chunking, Dataspace, Driver, LARGEST_CHUNK, Layout, NewDataset, Segment, most_stored,
+};
 pub use mapping::{Mapping, Selection};
 pub use objects::{Address, Attribute, Characters, Header, Kind, Link, LinkTarget};
 pub use order::{ByteOrder, Endian, Swaps};

@@ -12,7 +12,7 @@ use crate::codec::{self, Joining, Pipeline, Scratch};
 use crate::error::{Error, Result};
 use crate::geometry::{self, Grid, Hyperslab, Region, element_count};
 use crate::memory::zeroed;
-use crate::model::ChunkPlace;
+use crate::model::{ChunkPlace, most_stored};
 
 /// Up to so many chunks are listed at once. More are looked up as they are needed, which takes no memory.
 const MOST_LISTED: u64 = 1 << 16;
@@ -141,9 +141,9 @@ impl<'a> Stored<'a> {
         element_count(self.grid.chunk()).saturating_mul(self.job.form.element_size as u64)
     }
 
-    /// The most that a chunk may claim to be stored in. No filter comes near to doubling its input.
+    /// The most that a chunk may claim to be stored in.
     fn limit(&self) -> u64 {
-        4 * self.chunk_bytes() + (64 << 10)
+        most_stored(self.chunk_bytes())
     }
 
     /// The stored bytes of each chunk.

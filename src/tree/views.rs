@@ -156,7 +156,7 @@ fn is_one_array(scope: Scope, found: &Found) -> Result<bool> {
     } else {
         Some(object.decoded()?)
     };
-    Ok(array.is_some_and(|array| !meaning::needs_whole(array.datatype())))
+    Ok(array.is_some_and(|array| !array.datatype().has_references()))
 }
 
 /// Switches a group's recipe to the group's own table, if it has one and the name asks for a table. For an

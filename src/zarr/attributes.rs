@@ -71,7 +71,7 @@ pub fn attributes(object: &Object, elements: Option<&Datatype>) -> Result<Vec<u8
 fn json(value: &Memory) -> Result<Vec<u8>> {
     let Memory { datatype, shape, elements } = value;
     let (axes, base) = datatype.unfolded();
-    if has_references(base) {
+    if base.has_references() {
         return Err(impossible("Zarr has no references"));
     }
     let shape = [&shape[..], &axes].concat();
@@ -84,14 +84,6 @@ fn json(value: &Memory) -> Result<Vec<u8>> {
     Nesting::new(if shape == [1] { &[] } else { &shape })
         .write(0, items, &mut out, |item, out| write_item(base, item, &elements.heap, out));
     Ok(out)
-}
-
-fn has_references(datatype: &Datatype) -> bool {
-    match &datatype.class {
-        Class::Compound(members) => members.iter().any(|member| has_references(&member.datatype)),
-        Class::Array { base, .. } | Class::Sequence(base) => has_references(base),
-        class => *class == Class::Reference,
-    }
 }
 
 fn write_item(datatype: &Datatype, item: &[u8], heap: &Heap, out: &mut Vec<u8>) {

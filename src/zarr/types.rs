@@ -8,10 +8,8 @@ use serde_json::{Value, json};
 
 use crate::error::{Result, lossy};
 use crate::meaning::{Shared, mapped};
-use crate::model::{ByteOrder, Class, Datatype, Endian, Heap, Padding, Swaps};
+use crate::model::{ByteOrder, Class, Datatype, Endian, Heap, Padding, Swaps, TIME_UNITS};
 use crate::view::{self, impossible};
-
-const TIME_UNITS: [&str; 13] = ["Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as"];
 
 /// The `data_type` of elements that are no array. ENOENT if there is none.
 pub fn data_type(datatype: &Datatype) -> Result<Value> {

@@ -12,7 +12,7 @@ use crate::cancel;
 use crate::catalog;
 use crate::error::{Error, Result};
 use crate::geometry::{Grid, Touched};
-use crate::model::ChunkPlace;
+use crate::model::{ChunkPlace, most_stored};
 
 /// Asking a worker for one chunk costs as much as indexing some twenty, and does not run in parallel.
 /// A dataset is indexed once one in this many of its chunks has been asked for.
@@ -51,8 +51,7 @@ impl Index {
     /// never listed.
     pub fn new(chunk_bytes: u64, stable: bool) -> Self {
         let places = if stable { OnceLock::new() } else { OnceLock::from(None) };
-        // No filter comes near to doubling its input.
-        Self { places, indexing: Mutex::default(), asked: 0.into(), limit: 4 * chunk_bytes + (64 << 10) }
+        Self { places, indexing: Mutex::default(), asked: 0.into(), limit: most_stored(chunk_bytes) }
     }
 
     /// Notes that `count` chunks are about to be read, and lists all chunks if that now pays.

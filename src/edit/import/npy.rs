@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use crate::array::{Array, Dataset};
+use crate::array::{Array, Dataset, is_plain};
 use crate::edit::datasets::{self, WORTH_A_COMMIT};
-use crate::edit::description::{Description, is_plain};
+use crate::edit::description::Description;
 use crate::edit::editor::Editor;
 use crate::edit::fill::{complete_array, resize_if_needed, same_type, transfer};
 use crate::edit::{attributes, stage::Stage};

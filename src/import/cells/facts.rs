@@ -13,7 +13,7 @@ pub struct Facts {
     /// The cells that are neither text nor missing, and those that are text.
     values: u64,
     texts: u64,
-    /// With its line.
+    /// The first cell that is text, with its line.
     first_text: Option<(u64, String)>,
 }
 
@@ -43,8 +43,8 @@ impl Facts {
         self.lengths.count
     }
 
-    /// The type that holds every cell exactly. `has_decimal_commas` is said of the whole file. If it is text
-    /// though it looks like something else, that comes with the reason.
+    /// The type that holds every cell exactly. `has_decimal_commas` is said of the whole file. A column that
+    /// looks like another type but has to stay text comes with the reason.
     pub fn datatype(&self, has_decimal_commas: bool) -> (Datatype, Option<String>) {
         match self.typed(has_decimal_commas) {
             Ok(datatype) => (datatype, None),
@@ -92,7 +92,8 @@ impl Facts {
         }
     }
 
-    /// The type to parse as, for a column that the user has `given` a type or that is to join one.
+    /// The type to parse a column as, if the user has `given` one or it is appended to a column of the type
+    /// `joined`.
     pub fn imposed(&self, given: Option<&Datatype>, joined: Option<&Datatype>) -> Option<Datatype> {
         let datatype = given.or(joined)?;
         Some(match datatype.class {

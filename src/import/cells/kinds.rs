@@ -34,7 +34,7 @@ impl Kinds {
 
     pub const POINT: Self = Self(1 << 12);
     pub const COMMA: Self = Self(1 << 13);
-    /// The mark cannot be one that groups thousands, as it could in `1.234`.
+    /// A point that must be decimal. In `1.234` it could also group thousands.
     pub const SURE_POINT: Self = Self(1 << 14);
     pub const SURE_COMMA: Self = Self(1 << 15);
 
@@ -151,7 +151,8 @@ impl Notation {
 #[inline]
 fn digits(text: &[u8]) -> usize {
     let mut count = 0;
-    // Eight at a time: taking `0` from a digit, or adding what takes `9` to 0x7f, leaves its top bit clear.
+    // Tests eight bytes at a time. For a digit, neither subtracting `0` nor adding 0x46 (which takes `9` to
+    // 0x7f) sets the top bit.
     while let Some(eight) = text[count..].first_chunk::<8>() {
         let bytes = u64::from_le_bytes(*eight);
         let others = (bytes.wrapping_add(0x4646_4646_4646_4646) | bytes.wrapping_sub(0x3030_3030_3030_3030))
@@ -204,9 +205,9 @@ fn number(cell: &[u8]) -> Option<Kinds> {
     Some(Kinds::FLOAT | mark | sure.when(!may_be_grouped))
 }
 
-/// Whether it becomes neither infinite nor, unless it is, zero.
+/// Whether a number neither overflows to infinity nor underflows to zero.
 fn is_in_range(cell: &[u8], significand: [&[u8]; 2]) -> bool {
-    // A power of two digits is far within range, and the usual case.
+    // An exponent of two digits is far within range, and is the usual case.
     if cell.len() <= 200 && matches!(cell, [.., b'-' | b'+', _, _]) {
         return true;
     }

@@ -58,7 +58,7 @@ impl Short {
         Kinds::FLOAT | Kinds::POINT | Kinds::SURE_POINT.when(!may_be_grouped)
     }
 
-    /// Returns whether the type is a usual one, and holds it.
+    /// Stores the number, and returns whether it could: only the usual types are handled here.
     #[inline(always)]
     pub fn store(&self, datatype: &Datatype, out: &mut [u8]) -> bool {
         let magnitude =

@@ -88,7 +88,7 @@ fn integer(text: &[u8]) -> Option<i128> {
     Some(sign * i128::from(magnitude))
 }
 
-/// An integer has to be exact, and a number must not overflow.
+/// Returns false for an integer that the float cannot hold exactly, and for a number that overflows.
 #[inline]
 fn store_decimal(text: &[u8], datatype: &Datatype, out: &mut [u8]) -> bool {
     let (value, precision) = match datatype.size {
@@ -156,7 +156,7 @@ pub fn store_text(text: &[u8], datatype: &Datatype, out: &mut [u8], heap: &mut H
     Ok(())
 }
 
-/// The slow way, which takes any type as an attribute of it would be set.
+/// The slow path for any type: parses the value as an attribute's would be.
 pub fn store_json(json: &[u8], datatype: &Datatype, out: &mut [u8], heap: &mut Heap) -> Result<()> {
     let mut value = view::parse_attribute(json, datatype, &[])?.elements;
     if value.bytes.len() != out.len() {

@@ -11,9 +11,9 @@ use crate::import::records::{self, Lengths};
 use crate::model::{Class, Datatype, Endian};
 use crate::view;
 
-/// A decimal of this many digits comes back from the nearest float.
+/// A decimal of up to this many digits survives a round trip through a 64-bit float.
 const EXACT_DIGITS: u8 = 15;
-/// Holds any 64-bit integer.
+/// The characters that any 64-bit integer needs.
 const INTEGER_DIGITS: usize = 20;
 
 pub struct Column {

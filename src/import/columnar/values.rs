@@ -73,7 +73,7 @@ impl Column {
             (Class::Float { .. }, 4) => f32::NAN.to_ne_bytes().to_vec(),
             (Class::Float { .. }, _) => f64::NAN.to_ne_bytes().to_vec(),
             (Class::Opaque { numpy: Some(_) }, _) => i64::MIN.to_ne_bytes().to_vec(),
-            // The file says that the column has no nulls.
+            // The schema said that this column has no nulls.
             (Class::Integer { .. } | Class::Bool, _) if picks.contains(&MISSING) => return Err(changed()),
             _ => Vec::new(),
         };

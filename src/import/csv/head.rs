@@ -54,7 +54,7 @@ struct Top {
     rows: Vec<Sample>,
     /// The most common number of cells.
     width: usize,
-    /// As `width`, without separators at the end of all those rows.
+    /// As `width`, not counting the empty cells that all those rows end in.
     used: usize,
 }
 
@@ -131,7 +131,8 @@ impl Top {
         (0..self.width).filter(|&n| columns[n].has(Kinds::VALUE) && !columns[n].has(Kinds::TEXT)).collect()
     }
 
-    /// In how many columns a row has text above values. A row of the table would have none.
+    /// The number of columns in which a row has text while the rows below have values. For a row of the table
+    /// itself it is 0.
     fn labels(&self, row: usize) -> usize {
         let kinds = &self.rows[row].kinds;
         self.typed_below(row)
@@ -140,7 +141,8 @@ impl Top {
             .count()
     }
 
-    /// R writes no name above the names of the rows. With two columns, decimal commas look the same.
+    /// Whether the header is one cell short, as R writes no name above the names of the rows. With only two
+    /// columns, decimal commas would look the same.
     fn lacks_first_name(&self, row: usize) -> bool {
         let (header, below) = (&self.rows[row], &self.rows[row + 1..]);
         self.used > 2
@@ -152,14 +154,15 @@ impl Top {
             && self.labels(row + 1) == 0
     }
 
-    /// There is a row after it.
+    /// Whether a row is a title or a comment above the table. It must not be the last row.
     fn is_title(&self, number: usize) -> Result<bool> {
         let (row, next) = (&self.rows[number], &self.rows[number + 1]);
         if !row.has(Kinds::TEXT) || self.lacks_first_name(number) {
             return Ok(false);
         }
         let is_short = |row: &Sample| row.cells.len() < self.used;
-        // `#` also starts names and values, such as `#id` and `#ff0000`.
+        // A `#` alone does not make a comment, as it also starts names and values such as `#id` and
+        // `#ff0000`.
         let is_among_comments = next.is_comment()
             && !(next.cells.len() == self.width && next.has(Kinds::VALUE))
             && self.rows[number..].iter().any(|row| !row.is_comment());

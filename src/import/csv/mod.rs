@@ -26,7 +26,7 @@ struct Body {
     head: Head,
     notation: Notation,
     skipped: Vec<u64>,
-    /// A row may end before the columns that have no name.
+    /// The fewest cells that a row may have. It may end before the columns that have no name.
     fewest_cells: usize,
     keeps_blank_rows: bool,
 }
@@ -73,8 +73,8 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
         .as_ref()
         .map(|names| names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
     named.map_or(Ok(()), |named| records::check_columns(named.max(1)))?;
-    // In an array, such a row is one of missing values, and leaving it out would move those below. A TSV of one
-    // column has no other way to write an empty cell.
+    // In an array, a blank row is a row of missing values, and leaving it out would move those below. A TSV
+    // of one column has no other way to write an empty cell.
     let keeps_blank_rows = if head.width == 1 { is_tsv } else { named.is_none() };
     let (skipped, fewest_cells) = (options.skipped.clone(), named.unwrap_or(head.width));
     let mut body = Body { file, head, notation, skipped, fewest_cells, keeps_blank_rows };
@@ -110,8 +110,8 @@ fn is_total(cell: &[u8]) -> bool {
     [&b"total"[..], b"totals", b"grand total", b"sum"].iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
-/// Commas between digits are decimal if one cannot be otherwise, or if semicolons separate the cells and no
-/// number has a decimal point.
+/// Whether commas between digits are decimal marks. They are if some comma cannot group thousands, or if
+/// semicolons separate the cells and no number has a decimal point.
 fn has_decimal_commas(columns: &[Facts], separator: u8) -> bool {
     let any =
         |kinds| columns.iter().any(|column| column.kinds.is_only(Kinds::NUMBER) && column.kinds.has(kinds));
@@ -238,7 +238,8 @@ impl Plan<'_> {
             Some(names) => {
                 !names[n].is_empty() || facts[n].kinds.has(Kinds::VALUE | Kinds::TEXT | Kinds::MISSING)
             }
-            // Only a separator at the end of each line, as the column could also be one of missing values.
+            // An empty last column is dropped as a trailing separator, unless other columns have empty cells
+            // too.
             None => {
                 let is_trailing = n > 0 && n + 1 == facts.len() && facts[n].kinds == Kinds::EMPTY;
                 !is_trailing || facts[..n].iter().any(|other| other.kinds.has(Kinds::EMPTY))

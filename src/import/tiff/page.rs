@@ -26,7 +26,7 @@ pub struct Page {
     pub attributes: Vec<(&'static str, String)>,
     width: u64,
     height: u64,
-    /// Colours that are stored apart. One of this and `coding.samples` is 1.
+    /// The number of colours that are stored in separate planes. Either this or `coding.samples` is 1.
     planes: u64,
     coding: Coding,
     is_tiled: bool,
@@ -158,7 +158,7 @@ impl Page {
         }
         let step = element_count(&[pages, self.planes, self.height, self.coding.row_bytes()]);
         let segments = self.segments.iter().enumerate().map(|(band, &(offset, _))| {
-            // ImageJ's count may be that of all pages, cut to 32 bits.
+            // The size is computed, as ImageJ's byte count may be that of all pages, cut to 32 bits.
             (offset.saturating_add(step), self.rows_in(band as u64) * self.coding.row_bytes())
         });
         Ok(Self { segments: segments.collect(), ..self.clone() })

@@ -6,12 +6,11 @@ use super::literal::Literal;
 use super::{MOST_AXES, excerpt};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
-use crate::model::{Class, Datatype, Endian, Member, Padding};
+use crate::model::{Class, Datatype, Endian, Member, Padding, TIME_UNITS};
 use crate::view::value::order_mark;
 
 /// An element is held whole by any read of it.
 const LARGEST_ELEMENT: u64 = 256 << 20;
-const TIME_UNITS: [&str; 13] = ["Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as"];
 
 /// A value of `user.h5fs.dtype`. Numbers are `stored` in the order that it gives.
 pub fn parse_descr(text: &[u8]) -> Result<Datatype> {

@@ -8,9 +8,8 @@ use crate::array::{Array, Keep, read_fixed};
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, Region, element_count, for_each_run, gather};
 use crate::memory::zeroed;
-use crate::model::{Class, Datatype, Elements, Member};
+use crate::model::{Class, Datatype, Elements, Member, rehome};
 use crate::view::Shared;
-use crate::view::value::rehome;
 
 /// The bytes of whole elements that are held at once. Several usual chunks fit, to decode in parallel.
 const TILE: u64 = 4 << 20;

@@ -8,9 +8,8 @@ use crate::array::{Engine, Keep, Key, Owner, read_range};
 use crate::cancel;
 use crate::error::Result;
 use crate::geometry::{Windows, cover, element_count};
-use crate::model::{Datatype, Elements, Heap};
+use crate::model::{Datatype, Elements, Heap, rehome};
 use crate::view::Shared;
-use crate::view::value::rehome;
 
 /// A block has about this many values, which print in a few milliseconds.
 const VALUES: u64 = 64 << 10;

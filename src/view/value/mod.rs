@@ -12,8 +12,6 @@ pub use float::{Binary, Float, non_finite, to_f64, write_float};
 pub use json::{Nesting, attribute_bytes, empty_lists, stored_attribute_bytes, write_json};
 pub use time::write_time;
 
-pub use crate::model::rehome;
-
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype, Heap};
 
