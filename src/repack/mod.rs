@@ -5,16 +5,18 @@
 //! | keep writers away from a file that is to be replaced | `lock` |
 //! | begin a file that nobody can see yet | `draft` |
 //! | make every object, link and attribute, and decide each dataset's chunks | `walk`, `plan` |
-//! | copy the values on all cores | `transfer`; `stored` reads chunks, and `rechunk` and `tiles` reshape them |
+//! | copy the values on all cores | `values` takes each `job`; `transfer` bounds the memory, `stored` reads chunks, and `rechunk` and `tiles` reshape them |
 //! | give the draft its name | `draft` |
 
 mod draft;
+mod job;
 mod lock;
 mod plan;
 mod rechunk;
 mod stored;
 mod tiles;
 mod transfer;
+mod values;
 mod walk;
 
 use std::os::unix::fs::MetadataExt;

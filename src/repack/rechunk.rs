@@ -12,9 +12,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use nix::sys::statvfs::statvfs;
 use parking_lot::Mutex;
 
+use super::job::Job;
 use super::stored::Stored;
 use super::tiles;
-use super::transfer::{Job, Transfer};
+use super::transfer::Transfer;
 use crate::codec::Pipeline;
 use crate::error::{Error, Result};
 use crate::geometry::{self, Grid, Hyperslab, Overlap, Region, element_count};

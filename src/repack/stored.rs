@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::transfer::Job;
+use super::job::Job;
 use crate::catalog::{self, File};
 use crate::codec::{self, Joining, Pipeline, Scratch};
 use crate::error::{Error, Result};

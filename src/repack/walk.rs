@@ -5,9 +5,10 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
+use super::job::Job;
 use super::plan::Planner;
 use super::stored::Stored;
-use super::transfer::{Job, Transfer};
+use super::transfer::Transfer;
 use crate::catalog::Dataset;
 use crate::error::{Error, Result, lossy};
 use crate::model::{Address, Content, Header, Kind, Layout, LinkTarget, NewChunks, OriginalLink, Remainder};
