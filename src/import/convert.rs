@@ -1,6 +1,7 @@
 //! Values as another type, exactly or not at all, and the type that holds those of two others.
 
-use super::incoming::{Incoming, Sink};
+use super::Options;
+use super::incoming::{Form, Incoming, Sink};
 use super::{cells, records};
 use crate::error::{Error, Result, lossy};
 use crate::memory::zeroed;
@@ -196,4 +197,26 @@ fn convert_one(from: &Datatype, to: &Datatype, value: &[u8], out: &mut [u8], hea
         return Err(cells::does_not_fit(&json, to));
     }
     cells::store_json(&json, to, out, heap)
+}
+
+impl Options {
+    /// Converts values that came with types of their own. Importers of text have parsed theirs as asked.
+    pub(super) fn retyped(&self, incoming: Incoming) -> Result<Incoming> {
+        let retyped = |column, own: &Datatype| match self.type_of(column) {
+            Some(Datatype { class: Class::VarText, .. }) if matches!(own.class, Class::Text { .. }) => {
+                own.clone()
+            }
+            given => given.unwrap_or(own).clone(),
+        };
+        let datatype = match &incoming.datatype.class {
+            _ if self.types.is_empty() || matches!(incoming.form, Form::Text | Form::Plain) => {
+                return Ok(incoming);
+            }
+            Class::Compound(members) => records::compound(
+                members.iter().map(|it| (it.name.clone(), retyped(Some(&it.name[..]), &it.datatype))),
+            )?,
+            _ => retyped(None, &incoming.datatype),
+        };
+        converted(incoming, &datatype)
+    }
 }

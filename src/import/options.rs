@@ -76,24 +76,4 @@ impl Options {
             None => Ok(()),
         }
     }
-
-    /// Converts values that came with types of their own. Importers of text have parsed theirs as asked.
-    pub(super) fn retyped(&self, incoming: Incoming) -> Result<Incoming> {
-        let retyped = |column, own: &Datatype| match self.type_of(column) {
-            Some(Datatype { class: Class::VarText, .. }) if matches!(own.class, Class::Text { .. }) => {
-                own.clone()
-            }
-            given => given.unwrap_or(own).clone(),
-        };
-        let datatype = match &incoming.datatype.class {
-            _ if self.types.is_empty() || matches!(incoming.form, Form::Text | Form::Plain) => {
-                return Ok(incoming);
-            }
-            Class::Compound(members) => records::compound(
-                members.iter().map(|it| (it.name.clone(), retyped(Some(&it.name[..]), &it.datatype))),
-            )?,
-            _ => retyped(None, &incoming.datatype),
-        };
-        convert::converted(incoming, &datatype)
-    }
 }

@@ -5,12 +5,14 @@
 
 mod facts;
 mod kinds;
+mod notation;
 mod short;
 mod store;
 mod time;
 
 pub use facts::Facts;
-pub use kinds::{Kinds, Notation};
+pub use kinds::Kinds;
+pub use notation::Notation;
 pub use short::Short;
 pub use store::{does_not_fit, store_float, store_integer, store_json, store_text};
 pub use time::{store_time, tick_of};

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::kinds::{is_missing, with_point};
+use super::notation::{is_missing, with_point};
 use super::{Notation, store_time, tick_of, time, type_name};
 use crate::error::{Error, Result, lossy};
 use crate::model::{Class, Datatype, Heap, rehome};

@@ -1,0 +1,184 @@
+//! Telling what one cell looks like, in its file's way of writing numbers and missing values.
+
+use std::borrow::Cow;
+use std::ops::{BitOr, BitOrAssign};
+
+use super::Kinds;
+use super::time;
+use crate::import::Options;
+
+/// What programs write for a missing value. In a column of text these are text, as `NA` is also Namibia.
+const MISSING: [&[u8]; 9] = [b"NA", b"N/A", b"#N/A", b"#NA", b"<NA>", b"NaN", b"NaT", b"null", b"None"];
+const UNICODE_MINUS: &[u8] = "\u{2212}".as_bytes();
+
+/// How a file writes numbers and missing values.
+#[derive(Clone, Default)]
+pub struct Notation {
+    /// The decimal mark, if the user has named it. Digits may then be in groups.
+    decimal: Option<u8>,
+    missing: Vec<Vec<u8>>,
+    /// Whether the file's own cells show that its decimal mark is a comma.
+    pub has_decimal_commas: bool,
+}
+
+impl Notation {
+    pub fn of(options: &Options) -> Self {
+        Self { decimal: options.decimal, missing: options.missing.clone(), has_decimal_commas: false }
+    }
+
+    /// Whether digits mean what they say, with no mark or missing value named by the user.
+    pub fn is_usual(&self) -> bool {
+        self.decimal.is_none() && self.missing.is_empty()
+    }
+
+    #[inline]
+    pub fn kinds(&self, cell: &[u8]) -> Kinds {
+        let cell = cell.trim_ascii();
+        if cell.is_empty() {
+            return Kinds::EMPTY;
+        }
+        if self.is_named_missing(cell) {
+            return Kinds::MISSING;
+        }
+        let as_number = match self.plain(cell) {
+            Some(plain) => number(&plain),
+            None => None,
+        };
+        as_number.map_or_else(|| word(cell), |kinds| kinds | Kinds::SURE_POINT.when(self.decimal.is_some()))
+    }
+
+    #[inline]
+    pub(super) fn is_named_missing(&self, cell: &[u8]) -> bool {
+        self.missing.iter().any(|word| word == cell)
+    }
+
+    /// With an ASCII minus and, if the decimal mark is known, with a point and no groups. `None` if the groups
+    /// are not of three digits.
+    #[inline]
+    pub(super) fn plain<'a>(&self, cell: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+        if self.decimal.is_none() && !cell.starts_with(UNICODE_MINUS) {
+            return Some(cell.into());
+        }
+        let text = str::from_utf8(cell).ok()?.replace('\u{2212}', "-");
+        let Some(decimal) = self.decimal.map(char::from) else { return Some(text.into_bytes().into()) };
+        let (whole, fraction) = text.split_at(text.find(decimal).unwrap_or(text.len()));
+        let mut groups = whole.split(['.', ',', '\'', ' ', '\u{a0}', '\u{202f}']);
+        let mut plain = groups.next()?.to_owned();
+        let leading = plain.trim_start_matches(['-', '+']);
+        let may_have_groups = (1..=3).contains(&leading.len()) && !leading.starts_with('0');
+        for group in groups {
+            let is_group = group.len() == 3 && group.bytes().all(|byte| byte.is_ascii_digit());
+            plain.push_str(Some(group).filter(|_| may_have_groups && is_group)?);
+        }
+        Some((plain + &fraction.replacen(decimal, ".", 1)).into_bytes().into())
+    }
+}
+
+#[inline]
+fn digits(text: &[u8]) -> usize {
+    let mut count = 0;
+    // Tests eight bytes at a time. For a digit, neither subtracting `0` nor adding 0x46 (which takes `9` to
+    // 0x7f) sets the top bit.
+    while let Some(eight) = text[count..].first_chunk::<8>() {
+        let bytes = u64::from_le_bytes(*eight);
+        let others = (bytes.wrapping_add(0x4646_4646_4646_4646) | bytes.wrapping_sub(0x3030_3030_3030_3030))
+            & 0x8080_8080_8080_8080;
+        if others != 0 {
+            return count + others.trailing_zeros() as usize / 8;
+        }
+        count += 8;
+    }
+    count + text[count..].iter().take_while(|byte| byte.is_ascii_digit()).count()
+}
+
+/// A leading zero, as in `007`, marks a code and not a number.
+#[inline]
+fn number(cell: &[u8]) -> Option<Kinds> {
+    let unsigned = if let [b'-' | b'+', rest @ ..] = cell { rest } else { cell };
+    let (whole, rest) = unsigned.split_at(digits(unsigned));
+    if whole.len() > 1 && whole[0] == b'0' {
+        return None;
+    }
+    if rest.is_empty() {
+        let kinds = Kinds::INTEGER | Kinds::NEGATIVE.when(cell.first() == Some(&b'-'));
+        return match whole.len() {
+            0 => None,
+            1..=15 => Some(kinds),
+            _ => Some(kinds | long_integer(cell)),
+        };
+    }
+    let (mark, sure, after_mark) = match rest {
+        [b'.', after @ ..] => (Kinds::POINT, Kinds::SURE_POINT, after),
+        [b',', after @ ..] if !whole.is_empty() => (Kinds::COMMA, Kinds::SURE_COMMA, after),
+        _ => (Kinds::NONE, Kinds::NONE, rest),
+    };
+    let (fraction, exponent) = after_mark.split_at(digits(after_mark));
+    let is_well_formed = match exponent {
+        [] => mark != Kinds::COMMA || !fraction.is_empty(),
+        [b'e' | b'E', b'-' | b'+', power @ ..] | [b'e' | b'E', power @ ..] => {
+            !power.is_empty() && digits(power) == power.len()
+        }
+        _ => false,
+    };
+    if !is_well_formed || whole.len() + fraction.len() == 0 {
+        return None;
+    }
+    if (exponent.len() > 3 || cell.len() > 200) && !is_in_range(cell, [whole, fraction]) {
+        return None;
+    }
+    let may_be_grouped =
+        fraction.len() == 3 && exponent.is_empty() && matches!(whole, [b'1'..=b'9', ..]) && whole.len() <= 3;
+    Some(Kinds::FLOAT | mark | sure.when(!may_be_grouped))
+}
+
+/// Whether a number neither overflows to infinity nor underflows to zero.
+fn is_in_range(cell: &[u8], significand: [&[u8]; 2]) -> bool {
+    // An exponent of two digits is far within range, and is the usual case.
+    if cell.len() <= 200 && matches!(cell, [.., b'-' | b'+', _, _]) {
+        return true;
+    }
+    let is_zero = significand.iter().all(|digits| digits.iter().all(|&digit| digit == b'0'));
+    fast_float2::parse::<f64, _>(with_point(cell))
+        .is_ok_and(|value| value.is_finite() && (value != 0.0 || is_zero))
+}
+
+pub(super) fn with_point(cell: &[u8]) -> Vec<u8> {
+    cell.iter().map(|&byte| if byte == b',' { b'.' } else { byte }).collect()
+}
+
+fn long_integer(cell: &[u8]) -> Kinds {
+    let Some(value) = str::from_utf8(cell).ok().and_then(|text| text.parse::<i128>().ok()) else {
+        return Kinds::PAST_64_BITS | Kinds::NO_FLOAT;
+    };
+    Kinds::PAST_SIGNED.when(value > i64::MAX.into())
+        | Kinds::PAST_64_BITS.when(!(i64::MIN.into()..=u64::MAX.into()).contains(&value))
+        | Kinds::NO_FLOAT.when(value as f64 as i128 != value)
+}
+
+pub(super) fn is_missing(cell: &[u8]) -> bool {
+    cell.len() <= 4
+        && (cell.is_empty() || cell == b"-nan" || MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)))
+}
+
+/// Any cell that is no number in digits.
+fn word(cell: &[u8]) -> Kinds {
+    let is = |text: &[u8], word: &str| text.eq_ignore_ascii_case(word.as_bytes());
+    let unsigned = if let [b'-' | b'+', rest @ ..] = cell { rest } else { cell };
+    match cell {
+        [b'0'..=b'9', ..] => time::parse(cell).map_or(Kinds::TEXT, |(_, kinds)| kinds),
+        [b'[', inside @ .., b']'] if is_complex(inside) => Kinds::COMPLEX,
+        _ if is_missing(cell) => Kinds::MISSING,
+        _ if is(cell, "true") || is(cell, "false") => Kinds::BOOL,
+        _ if is(unsigned, "inf") || is(unsigned, "infinity") => Kinds::FLOAT,
+        _ => Kinds::TEXT,
+    }
+}
+
+/// Two floats as h5fs writes them: `1.0,-2.0`.
+fn is_complex(inside: &[u8]) -> bool {
+    let is_float = |part: &[u8]| {
+        matches!(part, b"\"NaN\"" | b"\"Infinity\"" | b"\"-Infinity\"")
+            || number(part).is_some_and(|kinds| kinds.has(Kinds::FLOAT) && !kinds.has(Kinds::COMMA))
+    };
+    memchr::memchr(b',', inside).is_some_and(|at| is_float(&inside[..at]) && is_float(&inside[at + 1..]))
+}
