@@ -5,6 +5,7 @@ use std::mem;
 
 use super::catalog;
 use super::scratch::{Contexts, Scratch};
+use super::stage::compressed_limit;
 use super::stage::{Codec, Decoded, Fault};
 use super::transpose::Joining;
 use crate::error::{Error, Result};
@@ -151,12 +152,6 @@ fn growing(mut room: usize, limit: usize, mut decode: impl FnMut(usize) -> Decod
             outcome => return outcome,
         }
     }
-}
-
-/// The most that a chunk may measure between two compressors. The worst that one of them does is
-/// fivefold: LZ4 with blocks of one byte.
-pub(super) fn compressed_limit(chunk: usize) -> usize {
-    chunk.saturating_mul(8).saturating_add(4096)
 }
 
 fn check_length(len: usize, expected: usize) -> Result<()> {

@@ -169,3 +169,9 @@ pub fn one_number(words: &[&str], what: &str, range: RangeInclusive<i32>, defaul
     no_more(rest)?;
     Ok(vec![number(word, what, range)?])
 }
+
+/// The most that a chunk may measure between two compressors. The worst that one of them does is
+/// fivefold: LZ4 with blocks of one byte.
+pub(super) fn compressed_limit(chunk: usize) -> usize {
+    chunk.saturating_mul(8).saturating_add(4096)
+}

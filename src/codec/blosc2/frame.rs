@@ -6,6 +6,10 @@ use super::BAD_HEADER;
 use super::chunk::{self, Chunk, Method};
 use super::compressors::Compressor;
 use super::filters;
+use super::msgpack::{
+    ARRAY_16, BYTES_32, EXTENSION_16, FALSE, INT_16, INT_32, INT_64, MAP_16, SHORT_ARRAY, SHORT_TEXT,
+    TEXT_32, UINT_16, UINT_64, put_number, take_number,
+};
 use super::tiles::Tiling;
 use crate::codec::scratch::Contexts;
 use crate::codec::stage::{CUT_SHORT, Decoded, Fault, take, take_array};
@@ -28,21 +32,6 @@ const TRAILER: &[u8; 35] =
 const SPECIAL_OFFSET: u64 = 1 << 63;
 /// The most chunks in a frame. The reference filter writes one.
 const MOST_CHUNKS: usize = 1 << 20;
-
-/// MessagePack's markers.
-pub const SHORT_ARRAY: u8 = 0x90;
-const SHORT_TEXT: u8 = 0xA0;
-const FALSE: u8 = 0xC2;
-const BYTES_32: u8 = 0xC6;
-const UINT_16: u8 = 0xCD;
-const UINT_64: u8 = 0xCF;
-const INT_16: u8 = 0xD1;
-pub const INT_32: u8 = 0xD2;
-pub const INT_64: u8 = 0xD3;
-const EXTENSION_16: u8 = 0xD8;
-pub const TEXT_32: u8 = 0xDB;
-const ARRAY_16: u8 = 0xDC;
-const MAP_16: u8 = 0xDE;
 
 pub struct Frame<'a> {
     /// The decoded bytes in all chunks, and in each but the last.
@@ -118,27 +107,6 @@ fn find_b2nd(header: &[u8]) -> Decoded<Option<&[u8]>> {
         }
     }
     Ok(None)
-}
-
-/// The bytes of the big-endian number that follows a marker.
-fn width(marker: u8) -> usize {
-    match marker {
-        UINT_64 | INT_64 => 8,
-        INT_32 | BYTES_32 | TEXT_32 => 4,
-        _ => 2,
-    }
-}
-
-pub fn take_number(fields: &mut &[u8], marker: u8) -> Decoded<usize> {
-    if take_array(fields)? != [marker] {
-        return Err(BAD_HEADER);
-    }
-    Ok(take(fields, width(marker))?.iter().fold(0, |number, &byte| (number << 8) | usize::from(byte)))
-}
-
-pub fn put_number(fields: &mut Vec<u8>, marker: u8, number: usize) {
-    fields.push(marker);
-    fields.extend(&(number as u64).to_be_bytes()[8 - width(marker)..]);
 }
 
 /// A frame of one chunk.

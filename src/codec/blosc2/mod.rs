@@ -9,13 +9,14 @@ mod chunk;
 mod compressors;
 mod filters;
 mod frame;
+mod msgpack;
 mod tiles;
 
 use std::mem;
 
 use super::blosc::{self, COMPRESSORS};
-use super::pipeline::compressed_limit;
 use super::scratch::Contexts;
+use super::stage::compressed_limit;
 use super::stage::{Codec, Decoded, Fault, Input, Kind, claim, too_large};
 use crate::error::{Error, Result};
 use crate::geometry::element_count;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use super::BAD_HEADER;
 use super::chunk::Chunk;
-use super::frame::{INT_32, INT_64, SHORT_ARRAY, TEXT_32, put_number, take_number};
+use super::msgpack::{INT_32, INT_64, SHORT_ARRAY, TEXT_32, put_number, take_number};
 use crate::codec::scratch::{Buffer, Contexts};
 use crate::codec::stage::{Decoded, take, take_array};
 use crate::geometry::{self, Axes, Hyperslab, Region, Span, contiguous_start, element_count};
