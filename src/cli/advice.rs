@@ -8,12 +8,12 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser};
 
 use super::arguments::Arguments;
-use super::browse::is_hdf5;
-use super::location::{Location, has_hdf5_suffix};
+use super::location::{Location, is_hdf5};
 use super::mount;
 use super::spelling::{nearest, quoted};
 use crate::error::{Error, Result, lossy};
 use crate::logging::one_line;
+use crate::source::has_hdf5_suffix;
 use crate::source::remote::is_url;
 use crate::volume::Access;
 

@@ -6,13 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::location::{self, Location, has_hdf5_suffix};
+use super::location::{self, Location, is_hdf5};
 use super::options::Options;
 use super::spelling::{nearest, quoted};
 use super::visit::Visit;
 use crate::error::{Error, Result, lossy};
 use crate::journal::Superblock;
 use crate::logging::Sink;
+use crate::source::has_hdf5_suffix;
 use crate::source::remote::is_url;
 use crate::vfs::{self, Vfs};
 use crate::volume::Access;
@@ -100,10 +101,6 @@ impl Browser {
 /// The folder that holds `path`, which is `.` for a bare name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-pub fn is_hdf5(path: &Path) -> bool {
-    path.is_file() && File::open(path).is_ok_and(|file| matches!(Superblock::find(&file), Ok(Some(_))))
 }
 
 /// Follows the last `inside` bytes of `path` from `root`.

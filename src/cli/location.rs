@@ -1,12 +1,18 @@
 //! A PATH on the command line, which runs on through an HDF5 file, as `runs/a.h5/entry/data@0.png` does.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::Result;
-pub use crate::source::has_hdf5_suffix;
-use crate::source::{self, remote};
+use crate::journal::Superblock;
+use crate::source::{self, has_hdf5_suffix, remote};
+
+/// Whether `path` is a local file with HDF5's signature.
+pub fn is_hdf5(path: &Path) -> bool {
+    path.is_file() && File::open(path).is_ok_and(|file| matches!(Superblock::find(&file), Ok(Some(_))))
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {

@@ -5,8 +5,7 @@ use std::mem;
 
 use super::catalog;
 use super::scratch::{Contexts, Scratch};
-use super::stage::compressed_limit;
-use super::stage::{Codec, Decoded, Fault};
+use super::stage::{Codec, Decoded, Fault, compressed_limit};
 use super::transpose::Joining;
 use crate::error::{Error, Result};
 use crate::memory::streaming;

@@ -1,8 +1,7 @@
 //! Values as another type, exactly or not at all, and the type that holds those of two others.
 
-use super::Options;
 use super::incoming::{Form, Incoming, Sink};
-use super::{cells, records};
+use super::{Options, cells, records};
 use crate::error::{Error, Result, lossy};
 use crate::memory::zeroed;
 use crate::model::{Class, Datatype, Elements, Heap, Member};

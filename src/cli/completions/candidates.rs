@@ -5,11 +5,12 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use crate::cli::browse::{Browser, HIDDEN, LastLink, is_hdf5};
-use crate::cli::location::{Location, has_hdf5_suffix};
+use crate::cli::browse::{Browser, HIDDEN, LastLink};
+use crate::cli::location::{Location, is_hdf5};
 use crate::cli::options::{self, Kind, WORDS};
 use crate::cli::visit::Visit;
 use crate::cli::{FAILURE, print};
+use crate::source::has_hdf5_suffix;
 use crate::vfs::FileKind;
 use crate::view::Format;
 

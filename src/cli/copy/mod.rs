@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use clap::ValueHint;
 
-use super::browse::{Browser, LastLink, folder_of, is_hdf5};
+use super::browse::{Browser, LastLink, folder_of};
 use super::location::Location;
 use super::options::Words;
 use super::process::Interruption;
@@ -20,6 +20,7 @@ use super::progress::Progress;
 use super::spelling::quoted;
 use super::{FAILURE, USAGE, advice, fail};
 use crate::cancel;
+use crate::cli::location::is_hdf5;
 use crate::error::{Error, Result};
 use crate::vfs::FileKind;
 use place::Place;

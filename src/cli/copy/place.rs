@@ -15,7 +15,8 @@ use nix::unistd::{AccessFlags, access};
 use tempfile::TempDir;
 
 use crate::cancel;
-use crate::cli::browse::{folder_of, is_hdf5};
+use crate::cli::browse::folder_of;
+use crate::cli::location::is_hdf5;
 use crate::cli::progress::Progress;
 use crate::cli::visit::Visit;
 use crate::error::{Error, Result};

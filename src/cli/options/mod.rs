@@ -11,7 +11,7 @@ use nix::unistd::{getgid, getuid};
 
 pub use words::{Kind, WORDS};
 
-use super::browse::is_hdf5;
+use super::location::is_hdf5;
 use super::spelling::nearest;
 use crate::error::{Error, Result, lossy};
 use crate::logging::{self, Sink};

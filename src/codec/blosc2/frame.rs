@@ -2,15 +2,14 @@
 //! and trailer are MessagePack, with every number at a fixed place. Only the header's metalayers, which are
 //! named runs of bytes, vary in length.
 
-use super::BAD_HEADER;
 use super::chunk::{self, Chunk, Method};
 use super::compressors::Compressor;
-use super::filters;
 use super::msgpack::{
     ARRAY_16, BYTES_32, EXTENSION_16, FALSE, INT_16, INT_32, INT_64, MAP_16, SHORT_ARRAY, SHORT_TEXT,
     TEXT_32, UINT_16, UINT_64, put_number, take_number,
 };
 use super::tiles::Tiling;
+use super::{BAD_HEADER, filters};
 use crate::codec::scratch::Contexts;
 use crate::codec::stage::{CUT_SHORT, Decoded, Fault, take, take_array};
 use crate::error::Result;

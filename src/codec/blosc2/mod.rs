@@ -16,8 +16,7 @@ use std::mem;
 
 use super::blosc::{self, COMPRESSORS};
 use super::scratch::Contexts;
-use super::stage::compressed_limit;
-use super::stage::{Codec, Decoded, Fault, Input, Kind, claim, too_large};
+use super::stage::{Codec, Decoded, Fault, Input, Kind, claim, compressed_limit, too_large};
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
 use chunk::Method;

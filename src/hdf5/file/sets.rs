@@ -10,9 +10,8 @@ use hdf5_sys::h5p::{H5Pget_fapl_multi, H5Pset_fapl_multi};
 
 use super::{File, plain_access_list};
 use crate::error::{Error, Result};
-use crate::hdf5::api;
 use crate::hdf5::call::Id;
-use crate::hdf5::driver;
+use crate::hdf5::{api, driver};
 use crate::model::Driver;
 use crate::source::{Disk, Opener};
 

@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 use std::ops::{BitOr, BitOrAssign};
 
-use super::Kinds;
-use super::time;
+use super::{Kinds, time};
 use crate::import::Options;
 
 /// What programs write for a missing value. In a column of text these are text, as `NA` is also Namibia.
