@@ -17,7 +17,7 @@ use crate::source::has_hdf5_suffix;
 use crate::source::remote::is_url;
 use crate::volume::Access;
 
-/// These have always been subcommands. A file with the name of any other one can be mounted.
+/// Words that always mean a subcommand. A file that is named like any other subcommand can still be mounted.
 const RESERVED: [&str; 6] = ["unmount", "umount", "recover", "diff", "completions", "help"];
 
 /// What other tools call some of the subcommands.
@@ -118,7 +118,8 @@ fn is_meant_as_mount(arguments: &mount::Arguments, is_subcommand: bool) -> bool 
     if !is_subcommand {
         return creates || exists();
     }
-    // No subcommand has a use for an empty folder, or for an absent name that is no view of a folder.
+    // It is a mount if PLACE is an empty folder, or an absent name that is no view, since no subcommand has a
+    // use for those.
     let is_empty = point.read_dir().is_ok_and(|mut entries| entries.next().is_none());
     let is_free = point.symlink_metadata().is_err()
         && Location::split(point.as_os_str()).inside.is_empty()
@@ -139,7 +140,8 @@ fn begins_a_set(stem: &OsStr) -> bool {
     Path::new(".").read_dir().is_ok_and(|entries| entries.flatten().any(|entry| is_member(entry.file_name())))
 }
 
-/// Fails if `word`, which stands `at` this place in the line, is no file and is near to a subcommand.
+/// Fails with a suggestion if `word`, at position `at` in the line, is no file and looks like a mistyped
+/// subcommand.
 fn check_spelling(word: &str, line: &[OsString], at: usize, known: &[String]) -> Result<()> {
     let synonym = SYNONYMS.iter().find(|pair| pair.0 == word).map(|pair| pair.1);
     match synonym.or_else(|| nearest(word, known).map(String::as_str)) {
@@ -157,7 +159,7 @@ fn command_line<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> String {
     format!("`h5fs {}`", words.join(" "))
 }
 
-/// Fails for the paths of a mount that were swapped, or that were meant for a subcommand.
+/// Fails with a suggestion if a mount's two paths were swapped, or were meant for a subcommand.
 pub fn check_mount(file: &Path, point: &Path) -> Result<()> {
     let (typed_file, typed_point) = (file.as_os_str(), point.as_os_str());
     let is_absent = point.symlink_metadata().is_err();

@@ -40,7 +40,7 @@ impl Browser {
         Ok(Self::new(options))
     }
 
-    /// It only reads, whatever the options allow.
+    /// A browser only reads, even if the options allow writing.
     pub fn new(options: Options) -> Self {
         let mut options = options.vfs;
         if options.source.access.writes() {
@@ -57,7 +57,7 @@ impl Browser {
     pub fn find(&mut self, path: &OsStr, last_link: LastLink) -> Result<Arc<Visit>> {
         let Location { source, inside } = Location::search(path);
         if is_url(&source) {
-            // The path inside may have been typed after the query, which has been taken out.
+            // The path is put together again from its parts, as the URL's query may have stood between them.
             let slash =
                 if inside.is_empty() || source.as_os_str().as_bytes().ends_with(b"/") { "" } else { "/" };
             let path = [source.as_os_str().as_bytes(), slash.as_bytes(), &inside].concat();
@@ -133,7 +133,7 @@ fn suggest(error: Error, meant: &str) -> Error {
     Error::new(error.errno(), format!("{error}; did you mean {}?", quoted(meant)))
 }
 
-/// The nearest name in a directory. Any slice and suffix stay as they were typed.
+/// The name in a directory that is nearest to a mistyped one. Any slice and suffix stay as they were typed.
 fn mended_name(directory: &Arc<Visit>, typed: &str) -> Option<String> {
     let listed = directory.list().ok()?.next().and_then(Result::ok).unwrap_or_default();
     let names: Vec<_> = listed.iter().map(|(name, _)| lossy(name)).chain(HIDDEN.map(Into::into)).collect();

@@ -51,7 +51,8 @@ pub fn run(Arguments { words, paths }: Arguments) -> ExitCode {
 pub fn tree(TreeArguments { words, path }: TreeArguments) -> ExitCode {
     for_each_path(&words, &[path], |browser, path, output| {
         let found = browser.find(path, LastLink::Follow)?;
-        // A real object of the same name would take the place of `.tree`, and could hold anything.
+        // Control characters are escaped, since a real object named `.tree` would hide the view and could
+        // hold anything.
         output.escapes = true;
         let outcome = match found.kind() {
             FileKind::Directory => {

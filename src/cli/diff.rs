@@ -17,7 +17,7 @@ use crate::diff::{self, Both, Difference, Listener, Options, Side, Tolerance, Ve
 use crate::error::{Error, Result};
 use crate::source::remote;
 
-/// For the chunks that lie in more than one tile.
+/// The size of the cache, which holds the chunks that lie in more than one tile.
 const CACHE: u64 = 128 << 20;
 const TROUBLE: u8 = 2;
 

@@ -36,7 +36,8 @@ impl Location {
         let start = |end: usize| Path::new(OsStr::from_bytes(&text[..end]));
         let mut ends = memchr::memchr_iter(b'/', text).chain([text.len()]).filter(|&end| end > 0);
         let mut end = ends.find(|&end| !start(end).is_dir()).unwrap_or(text.len());
-        // In `typo/new.h5/x`, it is the folder that is absent. Nobody wants a file named `typo`.
+        // In `typo/new.h5/x` the absent name is a folder, so the cut moves on to the name with an HDF5
+        // suffix.
         if start(end).symlink_metadata().is_err() && !has_hdf5_suffix(start(end)) {
             end = ends.find(|&end| has_hdf5_suffix(start(end))).unwrap_or(end);
         }
@@ -77,7 +78,8 @@ pub fn hide_secrets(mut line: Vec<OsString>) -> Result<Vec<OsString>> {
     Ok(line)
 }
 
-/// A mount leaves the working directory before it reads any credentials.
+/// Makes the paths of credential files absolute, as a mount leaves the working directory before it reads
+/// them.
 fn settle_file_variables() {
     for name in remote::FILE_VARIABLES {
         if let Some(path) = std::env::var_os(name).and_then(|path| std::path::absolute(path).ok()) {

@@ -95,6 +95,6 @@ fn flags(command: &Command) -> Result<String> {
     Man::new(command.clone()).render_options_section(&mut section)?;
     let section = lossy(&section);
     let list = section.split_once(".SH OPTIONS\n").map_or("", |(_, list)| list);
-    // That is its name for an apostrophe, which it defines before the heading.
+    // `\*(Aq` is clap_mangen's macro for an apostrophe, and its definition was cut off with the heading.
     Ok(list.replace(r"\*(Aq", "'"))
 }

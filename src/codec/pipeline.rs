@@ -141,7 +141,8 @@ impl Stage {
     }
 }
 
-/// Has `decode` try `room` bytes, and more while that is too little.
+/// Calls `decode` with `room` bytes for its output, and again with more while that is too little, up to
+/// `limit`.
 fn growing(mut room: usize, limit: usize, mut decode: impl FnMut(usize) -> Decoded<usize>) -> Decoded<usize> {
     loop {
         match decode(room) {

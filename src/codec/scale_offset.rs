@@ -76,7 +76,7 @@ impl Codec for ScaleOffset {
         if bits == 8 * self.size {
             out.copy_from_slice(packed);
         } else {
-            // With room behind them, every code can be cut from one wide load.
+            // With padding behind the codes, each can be cut from one wide load.
             let padded = contexts.block.room(packed.len() + size_of::<u128>());
             padded[..packed.len()].copy_from_slice(packed);
             self.restore(padded, bits, least, out);

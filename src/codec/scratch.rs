@@ -54,7 +54,7 @@ impl Buffer {
     /// `len` bytes of any content.
     pub fn room(&mut self, len: usize) -> &mut [u8] {
         if self.0.len() < len {
-            // Whole huge pages spare a decoder hundreds of faults at first, and of page walks later.
+            // Whole huge pages save a decoder hundreds of page faults at first, and TLB misses later.
             let pages = len.checked_next_multiple_of(HUGE_PAGE).filter(|_| len >= HUGE_PAGE / 2);
             let mapped = pages.and_then(|pages| Block::map(pages).ok());
             self.0 = mapped.unwrap_or_else(|| Block::Allocated(vec![0; len]));

@@ -30,7 +30,7 @@ impl Codec for Shuffle {
     }
 
     fn decode_last(&self, stored: &[u8], out: &mut [u8], how: Joining, _: &mut Contexts) -> Decoded<usize> {
-        // The margins are those of a whole chunk.
+        // `how` describes a whole chunk, so it is ignored if the data here have another length.
         let how = if stored.len() == out.len() { how } else { Joining::default() };
         transpose::unshuffle(stored, claim(out, stored.len())?, self.element_size, how);
         Ok(stored.len())

@@ -27,7 +27,7 @@ pub struct Reader {
 
 /// What a filter of a new dataset will be given.
 pub struct Input<'a> {
-    /// A chunk's.
+    /// The shape of a chunk.
     pub shape: &'a [u64],
     pub element_size: u32,
     /// Elements in a chunk.
@@ -49,7 +49,8 @@ pub trait Codec: Send + Sync {
     /// Decodes into the start of `out` and returns the length. The rest of `out` may be overwritten.
     fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize>;
 
-    /// Decodes into the chunk itself. A filter may ignore the wish for streaming.
+    /// As [`decode`](Self::decode), for the last stage, which writes the chunk itself. A filter may ignore
+    /// the wish for streaming.
     fn decode_last(
         &self,
         stored: &[u8],
@@ -114,8 +115,8 @@ impl From<Fault> for Error {
     }
 }
 
-/// Whether a codec failed on a form of its filter that a plugin may know. Such an error is not for a user as
-/// it is: libhdf5 is to be asked next.
+/// Whether a codec failed on a form of its filter that a plugin may know. The caller then tries libhdf5,
+/// rather than show this error.
 pub fn needs_plugin(error: &Error) -> bool {
     error.errno() == libc::ENOTSUP
 }

@@ -155,7 +155,7 @@ impl Codec for Szip {
             if data.iter().any(|&sample| sample > self.code.max()) {
                 return Err(Error::io(format!("a value has more than {} bits", self.code.bits)));
             }
-            // Whichever padding costs least.
+            // Pad with what codes shortest: the last value if samples are predicted, and otherwise zeros.
             padding.fill(data.last().copied().filter(|_| self.code.predict).unwrap_or(0));
             encoder.interval(&mut samples);
         }

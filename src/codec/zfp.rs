@@ -40,7 +40,8 @@ fn read_header(numbers: &[u32], is_big_endian: bool) -> Option<Zfp> {
     (header.bits_read <= 8 * bytes.len()).then_some(zfp)
 }
 
-/// Copies `bytes` to the end of whole words, so that the decoder notices even one missing byte.
+/// A stream over a copy of `bytes` that ends exactly at a word's end, so that the decoder notices even one
+/// missing byte.
 fn stream<'a>(bytes: &[u8], buffer: &'a mut Buffer) -> ZfpBitStreamRef<'a> {
     let words = aligned(buffer, bytes.len().next_multiple_of(WORD));
     let start = words.len() - bytes.len();
@@ -79,7 +80,8 @@ impl Zfp {
                 read
             }
         };
-        // There is no checksum, but damage tends to move the end. A writer may have padded it with zeros.
+        // There is no checksum, but damage tends to change where the stream ends. Only zeros, a writer's
+        // padding, may be left over.
         let unread = stream.capacity().checked_sub(read).ok_or(CUT_SHORT)?;
         if stored[stored.len().saturating_sub(unread)..].iter().any(|&byte| byte != 0) {
             return Err(INVALID);

@@ -27,7 +27,8 @@ const NEVER_WRITTEN: u8 = 4;
 /// After a negative length, this says that the stream repeats one byte: the length without its sign.
 const RUN: u8 = 1;
 
-/// Blocks are split only for elements up to this size, and into streams no shorter than that.
+/// A block is split into streams only if its elements have at most this size, and each stream gets
+/// [`SHORTEST_STREAM`] bytes.
 const LARGEST_SPLIT_ELEMENT: usize = 16;
 const SHORTEST_STREAM: usize = 32;
 
@@ -47,7 +48,7 @@ struct Blocks<'a> {
     /// With the header, from which offsets count.
     stored: &'a [u8],
     block_len: usize,
-    /// In a block of full length. A shorter one is a single stream.
+    /// The number of streams in a block of full length. A shorter block is a single stream.
     streams: usize,
     compressor: Compressor,
     filters: Filters,

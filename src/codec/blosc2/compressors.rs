@@ -24,8 +24,8 @@ unsafe extern "C" {
 
 pub const UNKNOWN: Fault = Fault::Foreign("its compressor is none of blosclz, lz4, lz4hc, zlib and zstd");
 
-/// BloscLZ adds up a match's length from bytes of 255, in an `int` that twice this many would overflow. No
-/// sound match is that long.
+/// A run of so many bytes of 255 is refused. BloscLZ adds them up to a match's length in an `int`, which
+/// twice as many would overflow, and no sound match is that long.
 const ENDLESS_MATCH: usize = 4 << 20;
 
 /// Each with its code in the filter's parameters.

@@ -27,7 +27,7 @@ use tiles::Tiling;
 pub const KIND: Kind = Kind { id: 32026, name: "blosc2", open, parse, complete };
 
 const VERSION: u32 = 1;
-/// In the order of their codes. The next is the truncation of precision, which loses data.
+/// In the order of their codes. The code after these truncates precision, which loses data.
 const LOSSLESS_FILTERS: [&str; 4] = ["noshuffle", "shuffle", "bitshuffle", "delta"];
 const DEFAULT_LEVEL: u32 = 5;
 /// Blosc2 counts bytes in 31 bits, headers and padding included.
@@ -48,7 +48,7 @@ struct Blosc2 {
     block_len: usize,
     /// The most that a frame may hold.
     limit: usize,
-    /// The HDF5 chunk's, if it is to be stored as b2nd.
+    /// The shape of the HDF5 chunk, if it is to be stored as b2nd.
     shape: Option<Vec<u64>>,
 }
 

@@ -11,8 +11,8 @@ use crate::codec::stage::{Decoded, take, take_array};
 use crate::geometry::{self, Axes, Hyperslab, Region, Span, contiguous_start, element_count};
 
 const MOST_AXES: u8 = 16;
-/// A block may be this much larger than its array, and all blocks together as many times larger as
-/// [`MOST_PADDING`] besides. The reference filter pads no axis by more than its own length.
+/// Limits on padding: a block may be this many bytes larger than its array, and all blocks together
+/// [`MOST_PADDING`] times larger besides. The reference filter pads no axis by more than its own length.
 const SLACK: usize = 16 << 20;
 const MOST_PADDING: usize = 256;
 

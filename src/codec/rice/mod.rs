@@ -51,7 +51,8 @@ impl Code {
         (1 << self.id_bits()) - 1
     }
 
-    /// Differences of either sign take turns as far as both are possible; the rest follow in order.
+    /// Maps the difference from `previous` to an unsigned number. Negative and positive ones alternate while
+    /// both are possible, and the rest follow in order.
     fn fold(self, previous: u32, sample: u32) -> u32 {
         let both_ways = previous.min(self.max() - previous);
         match sample.abs_diff(previous) {

@@ -1,8 +1,8 @@
 //! The transpositions behind the shuffles. A *plane* is one byte of every element; a *row* is one bit
 //! of every element, packed from the lowest bit up.
 //!
-//! Decoding uses AVX2 where the processor has it. The portable code here does what that leaves over.
-//! Input and output always have the same length.
+//! Decoding uses AVX2 where the processor has it, and the portable code here does the remainder. Input and
+//! output always have the same length.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -53,13 +53,13 @@ fn split_planes(elements: &[u8], planes: &mut [u8], size: usize) {
     }
 }
 
-/// How elements are put together.
+/// How the last stage of decoding writes its elements.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Joining {
-    /// Each with its bytes in reverse, which changes the byte order at no cost.
+    /// Whether to reverse the bytes of each, which changes the byte order at no cost.
     pub reversed: bool,
-    /// Past the processor's caches, as they will be read much later or by another core. An ordinary store
-    /// first fetches the line that it is about to replace. `streaming::finish` must follow.
+    /// Whether to write past the processor's caches, for output that is read much later or by another core.
+    /// An ordinary store first fetches the line that it is about to replace. `streaming::finish` must follow.
     pub streamed: bool,
     /// The bytes at the start and at the end that nobody will read, and that may be left as they are.
     pub margins: (usize, usize),
