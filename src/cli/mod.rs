@@ -14,6 +14,7 @@ mod manual;
 mod mount;
 mod options;
 mod output;
+mod parsing;
 mod process;
 mod progress;
 mod repack;
@@ -49,7 +50,7 @@ pub fn run() -> ExitCode {
         }
         _ => {}
     }
-    let arguments = match location::hide_secrets(line).and_then(advice::parse) {
+    let arguments = match location::hide_secrets(line).and_then(parsing::parse) {
         Ok(arguments) => arguments,
         Err(error) => return fail(&error, USAGE),
     };

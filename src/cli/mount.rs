@@ -55,7 +55,7 @@ pub fn run(Arguments { foreground, verbose, words, file, mount_point }: Argument
     }
 }
 
-/// A mount whose paths are settled, whose log is open, and whose mount point is there.
+/// A mount that is ready to start: its paths are absolute, its log is open, and its mount point exists.
 pub struct Plan {
     options: Options,
     /// FILE as it was typed.
@@ -121,12 +121,13 @@ impl Plan {
         let outcome = lines.next().and_then(|line| serde_json::from_str(&line.ok()?).ok());
         let outcome: Result<()> =
             outcome.unwrap_or(Err(Error::io("the serving process ended without a word")));
-        // The pipe ends once the supervising process has cleaned up.
+        // The pipe ends once the supervising process has cleaned up, so a failure is returned only then.
         outcome.inspect_err(|_| lines.map_while(std::io::Result::ok).for_each(drop))
     }
 }
 
-/// Whoever is to hear whether mounting worked.
+/// Who is told whether mounting worked: the terminal, or the process that waits for a mount in the
+/// background.
 enum Starter {
     Terminal,
     Waiting(PipeWriter),
@@ -140,7 +141,7 @@ impl Starter {
         }
     }
 
-    /// A starter that has been told already is gone, and hears nothing more.
+    /// Reports the outcome. A waiting process exits after the first report, so later ones reach nobody.
     fn tell(&mut self, outcome: Result<()>) {
         match (self, outcome) {
             (Self::Terminal, outcome) => drop(finish(outcome)),
@@ -171,7 +172,7 @@ fn check_mount_point(point: &Path) -> Result<bool> {
     }
 }
 
-/// Another mount may have taken the place of one that was already unmounted, so only a dead one goes.
+/// Unmounts what is at `point` only if it is dead, as a new mount may have taken the place of the old one.
 fn remove_dead_mount(point: &Path) {
     // The table is asked first, as touching an automounter's folder would mount it again.
     if mounts::find(point).is_some() && mounts::is_dead(point) {
@@ -179,7 +180,8 @@ fn remove_dead_mount(point: &Path) {
     }
 }
 
-/// The mount's outcome stays locked until all is cleaned up, as that is what `h5fs unmount` waits for.
+/// Runs the serving process and cleans up after it. The [`Outcome`] stays locked until then, as `h5fs
+/// unmount` waits for that lock.
 fn supervise(plan: &Plan, starter: &mut Starter) -> u8 {
     let outcome = std::env::set_current_dir("/").map_err(Error::from).and_then(|()| Outcome::new());
     let status = outcome.as_ref().map_err(Error::clone).and_then(|outcome| {
@@ -235,8 +237,8 @@ fn serve(plan: &Plan, starter: &mut Starter, outcome: &Outcome) -> u8 {
         let vfs = Arc::new(Vfs::new(options.vfs.clone()).map_err(|error| error.about(path.display()))?);
         let mounted = fuse::mount(vfs.clone(), &options.fuse, outcome.path());
         let mounted = mounted.map_err(|error| cannot_mount(plan, error))?;
-        // Not sooner: autofs knows its daemon's helpers by their process group, and makes any other process
-        // that touches the mount point wait for the mount.
+        // The process group is left only after mounting. autofs knows its daemon's helpers by their group,
+        // and makes any other process that touches the mount point wait for the mount.
         group.settle()?;
         let (stop, stopped) = mpsc::channel();
         let (on_signal, point) = (stop.clone(), point.clone());

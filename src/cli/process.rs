@@ -44,7 +44,7 @@ fn spawn(work: impl FnOnce() -> u8) -> Result<Pid> {
     }
 }
 
-/// Runs `work` in a child that has no hold on the caller's pipes.
+/// Runs `work` in a child that does not keep the caller's standard streams open.
 pub fn detach(work: impl FnOnce() -> u8) -> Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     spawn(|| match dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null)) {
@@ -172,7 +172,7 @@ impl Interruption {
         &self.token
     }
 
-    /// Ends the process by the signal that came, if any did. A shell then stops its loop too.
+    /// Ends the process by the signal that came, if any did, so that a shell's loop around it stops too.
     pub fn pass_on(self) {
         self.signal.get().copied().into_iter().for_each(die_of);
     }

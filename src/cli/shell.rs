@@ -83,7 +83,7 @@ fn mount_privately(source: &Path, options: &Options) -> Result<PathBuf> {
 
 fn mount(source: &Path, options: &Options) -> Result<PathBuf> {
     let mut folder = tempfile::Builder::new();
-    // Left to itself it would be removed with all that is in it, and that is the user's data.
+    // No automatic cleanup: that would remove all that is in the folder, which is the user's mounted data.
     folder.prefix("h5fs-").permissions(Permissions::from_mode(0o700)).disable_cleanup(true);
     let folder = folder.tempdir()?;
     let plan = Plan::new(source, folder.path(), options.clone(), false, false);
@@ -103,7 +103,7 @@ fn run_inside(point: &Path, start: &Path, Arguments { file, command, .. }: &Argu
         let _ = writeln!(std::io::stderr(), "h5fs: you are in {file}; try `cat .tree`, and `exit` to leave");
     }
     let origin = std::env::current_dir().unwrap_or_default();
-    // `./script` is the one that the user sees from where they typed it.
+    // A relative `./script` is looked for where the user typed it, not in the mount.
     let is_here = program.as_os_str().as_bytes().contains(&b'/') && program.exists();
     let mut child = Command::new(if is_here { origin.join(&program) } else { program.clone() });
     child.args(command.iter().skip(1)).current_dir(start);

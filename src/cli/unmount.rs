@@ -16,8 +16,8 @@ use crate::platform::{files, mounts};
 const SUCCESS: &str = "ok";
 const NAME: &str = "h5fs-outcome";
 
-/// A file in memory that a mount's processes keep locked until the last of them has ended. Whoever has
-/// opened it by its [`path`](Self::path) can wait for that lock, and then read their last word.
+/// A file in memory that a mount's processes keep locked until the last of them has ended. `h5fs unmount`
+/// opens it by its [`path`](Self::path), waits for that lock, and then reads how the mount ended.
 pub struct Outcome(File);
 
 impl Outcome {

@@ -22,8 +22,8 @@ const VIEWS: [&str; 6] = ["info", "attrs", "fields", "frames", "decoded", "table
 const MOST_OPENED: usize = 100;
 
 /// Prints the candidates for the last word of a line, one a line and as the shell takes them. Fails if the
-/// shell's own completion should go on. `request` is the shell's name, the line up to the cursor, and for bash
-/// the end of that which it will replace.
+/// shell's own completion should go on. `request` is the shell's name, the line up to the cursor, and for
+/// bash the end of the line that a candidate replaces.
 pub fn answer(request: &[OsString]) -> ExitCode {
     let [shell, line, tail] =
         [0, 1, 2].map(|n| request.get(n).and_then(|it| it.to_str()).unwrap_or_default());
@@ -33,7 +33,8 @@ pub fn answer(request: &[OsString]) -> ExitCode {
     // A name with a control character could drive the terminal, or pass for two candidates.
     let endings = found.iter().filter_map(|word| word.strip_prefix(&typed));
     let endings = endings.filter(|ending| !ending.contains(char::is_control));
-    // Where two candidates go on with different escapes, bash has typed the backslash that they share.
+    // Where two candidates go on with different escapes, bash has already inserted the backslash that they
+    // share.
     let lone_backslashes = (tail.len() - tail.trim_end_matches('\\').len()) % 2;
     let lines = endings.map(|ending| match shell {
         "bash" => format!("{}{}\n", &tail[..tail.len() - lone_backslashes], escaped(ending, quote)),
@@ -53,8 +54,8 @@ fn split(line: &str) -> Option<(Vec<String>, &'static str)> {
     Some((words, quote))
 }
 
-/// Text that bash takes literally after this open quote. Its own quoting would leave `$` and backticks alone
-/// in the name of something that is no real file, and so run what an HDF5 file has put there.
+/// Escapes text so that bash takes it literally after this open quote. bash's own quoting leaves `$` and
+/// backticks alone in a name that is no real file, and so would run code from a name in an HDF5 file.
 fn escaped(text: &str, quote: &str) -> String {
     let escape = |character: char| match (quote, character) {
         ("'", '\'') => r"'\''".into(),
@@ -127,7 +128,7 @@ fn names_in_folder(folder: &Path, start: &str) -> Option<Vec<String>> {
     Some(names)
 }
 
-/// The listed names that begin with `start`. Once that has a dot, also the views that there are.
+/// The listed names that begin with `start`, and once `start` has a dot, the matching views too.
 fn names_in_file(directory: &Arc<Visit>, start: &str) -> Vec<String> {
     let listed = directory.list().ok().and_then(|mut batches| batches.next()?.ok()).unwrap_or_default();
     let listed = listed.into_iter().filter_map(|(name, kind)| Some((String::from_utf8(name).ok()?, kind)));

@@ -1,7 +1,7 @@
 //! Making files, symlinks and folders so that nothing is ever half there under its final name.
 //!
-//! Each is made under a temporary name and renamed. What lies in a new folder needs no name of its own for
-//! that, as the whole folder is renamed at the end.
+//! Each is made under a temporary name and renamed. Entries of a new folder need no temporary names, as the
+//! whole folder is renamed at the end.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
@@ -37,7 +37,7 @@ pub struct Place {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// Something may be there already.
+    /// In a folder that others can see, where something may have the name already.
     InView,
     /// It lies in a folder that has yet to get its name.
     InNewFolder,

@@ -135,7 +135,8 @@ impl Copier<'_> {
                 if stays_within(&text, directory.depth) {
                     return place.make_symlink(&text);
                 }
-                // As a symlink, it would lead to whatever happens to lie beside the copy.
+                // This link leads out of the copy. Kept as a symlink, it would lead to whatever happens to
+                // lie there.
                 match entry.follow() {
                     Ok(file) if file.kind() == FileKind::File => {
                         place.copy_file(&file, &source, self.progress)

@@ -2,7 +2,7 @@
 //!
 //! A new file is made under a hidden name, and gets its own once it is whole. An existing one changes by one
 //! commit, but has new data past its end until then. A killed process can clean up neither, so a second
-//! process waits for it to end, and does.
+//! process waits for it to end and cleans up for it.
 
 use std::fs::{File, Permissions};
 use std::io::{ErrorKind, PipeWriter, Read, Write};
@@ -79,7 +79,8 @@ impl Cleaner {
         const ATTEMPTS: usize = 200;
         let (mut news, sender) = std::io::pipe()?;
         let mut sender = Some(sender);
-        // Whoever reads the import's messages to their end then also waits for the cleaning.
+        // The cleaner keeps stderr open, so that whoever reads the import's messages to their end also waits
+        // for the cleaning.
         let _messages = std::io::stderr().as_fd().try_clone_to_owned();
         process::detach(|| {
             sender = None;

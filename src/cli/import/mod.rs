@@ -133,7 +133,8 @@ fn store(
     volume.close().into_iter().next().map_or(Ok(()), Err)
 }
 
-/// `-` is standard input. A file that the user names has to have an importer, as a blob is of no use to them.
+/// `-` is standard input. A file that the user names must have an importer, as storing its bare bytes is
+/// unlikely to be what they want.
 fn open_input(path: &Path, format: Option<&str>, context: &Context) -> Result<Input> {
     let about_path = |error| Error::from(error).about(path.display());
     let is_stdin = path == OsStr::new("-");

@@ -37,7 +37,7 @@ impl Words {
     }
 }
 
-/// All but the two paths.
+/// A mount's settings, apart from its file and mount point.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub vfs: vfs::Options,
@@ -111,7 +111,7 @@ pub fn parse(arguments: &[OsString]) -> Result<Options> {
     if let Some(reach) = options.wishes.external.or(options.fuse.allow_other.then_some(Reach::Beside)) {
         (source.reaches.linked, source.reaches.raw) = (reach, reach);
     }
-    // One process has one identity, whichever of its paths are URLs.
+    // Credentials are set for the whole process, and apply to all its URLs.
     use_credentials(options.wishes.credentials);
     Ok(options)
 }

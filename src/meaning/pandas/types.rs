@@ -67,7 +67,8 @@ pub fn put_text(text: Option<&[u8]>, element: &mut [u8], heap: &mut Heap) {
     }
 }
 
-/// What stands for a missing string in an index: `nan`, unless pandas 3 names another or, by an empty one, none.
+/// The string that stands for a missing one in an index: `nan`, unless pandas 3 names another. An empty one
+/// means that there is none.
 pub fn missing_in_index(object: &Object, attribute: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
     Ok(Some(word(object, attribute)?.unwrap_or_else(|| b"nan".into())).filter(|it| !it.is_empty()))
 }

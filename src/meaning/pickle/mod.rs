@@ -119,7 +119,8 @@ impl Pickle {
         self.dotted(&self.name(*module)?, *name)
     }
 
-    /// No name that matters is long, and messages quote them.
+    /// The name of a module or class, cut to 200 bytes since messages quote it. No name that matters is
+    /// longer.
     fn name(&self, value: Value) -> Option<String> {
         self.text(value).map(|name| lossy(&name[..name.len().min(200)]).into_owned())
     }

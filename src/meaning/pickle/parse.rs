@@ -5,7 +5,8 @@ use crate::cancel;
 use crate::error::{Error, Result};
 
 const MOST_BYTES: usize = 1 << 30;
-/// Each adds a bounded amount of memory. A string in an array takes two.
+/// The most opcodes in a pickle, each of which adds a bounded amount of memory. A string in an array takes
+/// two.
 const MOST_OPCODES: u64 = 50_000_000;
 /// Python numbers the memo's entries in order, though an optimiser may drop some.
 const LARGEST_MEMO_GAP: usize = 1 << 16;

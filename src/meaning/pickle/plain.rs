@@ -8,9 +8,10 @@ use crate::geometry::element_count;
 use crate::model::{Class, Datatype, Decoded, Endian, Heap, NOT_A_TIME, TimeUnit};
 use crate::view;
 
-/// Of containers in one value. This also ends cycles.
+/// How deep containers may nest in one value. This also ends cycles.
 const DEEPEST: usize = 32;
-/// Of one container as text. Through the memo, a short pickle can name a value of any size.
+/// The most bytes of one container as text. Through its memo, a short pickle can describe a value of any
+/// size.
 const LONGEST_PRINTED: usize = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,3 +1,5 @@
+//! The parser against pickles that Python has made.
+
 use super::Pickle;
 use crate::error::Result;
 use crate::testing::python;
