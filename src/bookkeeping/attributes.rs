@@ -1,17 +1,11 @@
 //! Setting, renaming and removing attributes, which each convention may take over or refuse.
 
-use std::cell::{RefCell, RefMut};
-use std::fmt::Display;
-use std::sync::Arc;
-
 use super::keeper::{Keeper, first};
-use super::ledger::{Entry, Guess, Ledger};
 use super::values::Value;
-use super::{BOOKS, Books, Handled, Linking, Untyped, netcdf, pytables, scales};
+use super::{Books, Handled, netcdf, pytables};
 use crate::array::Memory;
-use crate::catalog::File;
-use crate::error::{Error, Result, lossy};
-use crate::model::{Address, Attribute, Class, Dataspace, Datatype, Elements, Padding};
+use crate::error::{Error, Result};
+use crate::model::{Address, Attribute, Class, Padding};
 use crate::view;
 
 impl Keeper<'_> {

@@ -1,18 +1,10 @@
 //! What the write path tells the conventions about objects: each method is one kind of change.
 
-use std::cell::{RefCell, RefMut};
-use std::fmt::Display;
-use std::sync::Arc;
-
-use super::keeper::{Keeper, first};
-use super::ledger::{Entry, Guess, Ledger};
-use super::values::Value;
-use super::{BOOKS, Books, Handled, Linking, Untyped, netcdf, pytables, scales};
-use crate::array::Memory;
-use crate::catalog::File;
-use crate::error::{Error, Result, lossy};
-use crate::model::{Address, Attribute, Class, Dataspace, Datatype, Elements, Padding};
-use crate::view;
+use super::keeper::Keeper;
+use super::ledger::Entry;
+use super::{BOOKS, Books, Linking, netcdf, scales};
+use crate::error::Result;
+use crate::model::{Address, Dataspace, Datatype, Elements};
 
 impl Keeper<'_> {
     /// Call this for each new object. A dataset then counts as a plain file until it is [`typed`](Self::typed).

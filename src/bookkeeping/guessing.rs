@@ -2,18 +2,12 @@
 //!
 //! The choice is a *guess*. It is made again when more is known, as when the dataset gets its own type.
 
-use std::cell::{RefCell, RefMut};
-use std::fmt::Display;
-use std::sync::Arc;
-
-use super::keeper::{Keeper, first};
-use super::ledger::{Entry, Guess, Ledger};
+use super::keeper::Keeper;
+use super::ledger::Guess;
 use super::values::Value;
-use super::{BOOKS, Books, Handled, Linking, Untyped, netcdf, pytables, scales};
-use crate::array::Memory;
-use crate::catalog::File;
-use crate::error::{Error, Result, lossy};
-use crate::model::{Address, Attribute, Class, Dataspace, Datatype, Elements, Padding};
+use super::{BOOKS, Books, Untyped};
+use crate::error::Result;
+use crate::model::Address;
 use crate::view;
 
 /// The text of a new attribute is remembered up to this length. Only a lone number may read back differently

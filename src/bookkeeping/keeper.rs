@@ -4,14 +4,11 @@ use std::cell::{RefCell, RefMut};
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::ledger::{Entry, Guess, Ledger};
-use super::values::Value;
-use super::{BOOKS, Books, Handled, Linking, Untyped, netcdf, pytables, scales};
-use crate::array::Memory;
+use super::ledger::{Entry, Ledger};
+use super::{BOOKS, Books, Handled};
 use crate::catalog::File;
-use crate::error::{Error, Result, lossy};
-use crate::model::{Address, Attribute, Class, Dataspace, Datatype, Elements, Padding};
-use crate::view;
+use crate::error::{Result, lossy};
+use crate::model::Address;
 
 /// What is about to change in an object.
 #[derive(Clone, Copy, PartialEq, Eq)]

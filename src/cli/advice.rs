@@ -1,21 +1,14 @@
 //! Catching paths that were given in the wrong order or to the wrong command, and saying what to type instead.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{CommandFactory, Parser};
-
-use super::arguments::Arguments;
+use super::arguments::subcommands;
 use super::location::{Location, is_hdf5};
-use super::mount;
-use super::spelling::{nearest, quoted};
+use super::spelling::quoted;
 use crate::error::{Error, Result, lossy};
-use crate::logging::one_line;
 use crate::source::has_hdf5_suffix;
 use crate::source::remote::is_url;
-use crate::volume::Access;
 
 pub fn command_line<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> String {
     let words: Vec<_> = words.into_iter().map(|word| quoted(&word.to_string_lossy())).collect();

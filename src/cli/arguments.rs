@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand, ValueHint};
+use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 
 use super::{cat, copy, ls, mount, shell};
 use crate::{catalog, codec};
@@ -129,4 +129,9 @@ pub enum Command {
         /// The shell that it is for
         shell: clap_complete::Shell,
     },
+}
+
+/// The names of all subcommands.
+pub fn subcommands() -> Vec<String> {
+    Arguments::command().get_subcommands().map(|command| command.get_name().to_owned()).collect()
 }

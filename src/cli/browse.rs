@@ -1,7 +1,6 @@
 //! Finding what a PATH stands for, in the file system that a mount of its file would show.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +10,6 @@ use super::options::Options;
 use super::spelling::{nearest, quoted};
 use super::visit::Visit;
 use crate::error::{Error, Result, lossy};
-use crate::journal::Superblock;
 use crate::logging::Sink;
 use crate::source::has_hdf5_suffix;
 use crate::source::remote::is_url;

@@ -4,15 +4,15 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{CommandFactory, Parser};
 
 use super::advice::command_line;
-use super::arguments::Arguments;
+use super::arguments::{Arguments, subcommands};
 use super::location::{Location, is_hdf5};
 use super::mount;
 use super::spelling::{nearest, quoted};
-use crate::error::{Error, Result, lossy};
+use crate::error::{Error, Result};
 use crate::logging::one_line;
 use crate::source::has_hdf5_suffix;
 use crate::source::remote::is_url;
@@ -42,10 +42,6 @@ const SYNONYMS: [(&str, &str); 11] = [
 struct OnlyMount {
     #[command(flatten)]
     mount: mount::Arguments,
-}
-
-fn subcommands() -> Vec<String> {
-    Arguments::command().get_subcommands().map(|command| command.get_name().to_owned()).collect()
 }
 
 /// Parses the command line. As clap does, it exits after `--help` and for the errors that clap explains.

@@ -3,7 +3,7 @@
 use super::editor::Editor;
 use crate::array::is_plain;
 use crate::error::{Error, Result};
-use crate::model::{Class, Datatype, Kind};
+use crate::model::Kind;
 use crate::tree::{Decoding, Entry, Recipe, Role};
 use crate::view::Format;
 

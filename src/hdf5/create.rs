@@ -6,7 +6,6 @@ use std::path::Path;
 use hdf5::globals::{H5P_DATASET_CREATE, H5P_FILE_ACCESS, H5P_FILE_CREATE};
 use hdf5_sys::h5f::{H5F_ACC_TRUNC, H5F_libver_t};
 use hdf5_sys::h5p::*;
-use hdf5_sys::h5z::{H5Z_FLAG_MANDATORY, H5Z_FLAG_OPTIONAL};
 
 use super::call::{DEFAULT, c_string};
 

@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use encoding_rs::Encoding;
 
-use super::{Form, Incoming, convert, records};
 use crate::error::{Error, Result, lossy};
-use crate::model::{Class, Datatype};
+use crate::model::Datatype;
 use crate::view::{self, delimited::Quoting};
 
 #[derive(Default)]

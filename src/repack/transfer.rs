@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
@@ -10,13 +9,13 @@ use parking_lot::{Condvar, Mutex};
 use super::draft::Draft;
 use super::job::Job;
 use super::stored::Stored;
-use super::{Listener, Request, rechunk, tiles};
+use super::{Listener, Request};
 use crate::array::Engine;
 use crate::catalog::{Copier, File};
-use crate::codec::{Pipeline, Scratch};
+use crate::codec::Scratch;
 use crate::error::{Error, Result};
-use crate::geometry::{Axes, Grid, Hyperslab, element_count};
-use crate::model::{Address, ChunkRoom, Content, LARGEST_CHUNK, NewChunks, StoredForm};
+use crate::geometry::Grid;
+use crate::model::ChunkRoom;
 
 /// The bytes of elements that a thread takes on at once. Each such *batch* costs a round trip to the worker.
 pub const BATCH: u64 = 1 << 20;

@@ -7,23 +7,16 @@
 //! | gets other chunks | [`rechunk`](super::rechunk) |
 //! | has variable-length data or references, or is tiny | libhdf5 reads and writes it, in the worker |
 
-use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use bytes::Bytes;
-use parking_lot::{Condvar, Mutex};
 
 use super::job::Job;
 use super::stored::Stored;
 use super::transfer::{BATCH, MOST_IN_BATCH, Transfer};
-use super::{Listener, Request, rechunk, tiles};
-use crate::array::Engine;
-use crate::catalog::{Copier, File};
-use crate::codec::{Pipeline, Scratch};
+use super::{Listener, rechunk};
+use crate::codec::Pipeline;
 use crate::error::{Error, Result};
-use crate::geometry::{Axes, Grid, Hyperslab, element_count};
-use crate::model::{Address, ChunkRoom, Content, LARGEST_CHUNK, NewChunks, StoredForm};
+use crate::geometry::{Grid, Hyperslab};
+use crate::model::Content;
 
 impl Transfer<'_> {
     /// Copies the datasets in parallel, except those whose tiles may each take the whole budget.

@@ -6,9 +6,7 @@ use super::listing::Names;
 use super::names::find_real;
 use super::views::{self, Base};
 use super::{Directory, Entry, File, Item, Listing, Objects, Recipe, Role, Scope};
-use crate::array::Memory;
 use crate::error::{Error, Result};
-use crate::model::Attribute;
 use crate::view::{self, Content};
 use crate::volume::{ObjectId, Snapshot};
 

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::recipe::{Reading, Step};
 use super::{Recipe, Scope};
 use crate::error::{Error, Result};
-use crate::meaning::{self, Axis, Object, Reader, Shared};
+use crate::meaning::{self, Axis, Object, Shared};
 use crate::view::{self, Pick};
 use crate::volume::{ObjectId, Version};
 use crate::{cancel, catalog, zarr};

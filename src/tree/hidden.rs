@@ -2,8 +2,6 @@
 //!
 //! They are looked for last, so a real entry of such a name, and any view of it, always wins.
 
-use std::sync::Arc;
-
 pub use super::host::Host;
 use super::{Entry, Scope};
 use crate::error::{Error, Result};

@@ -10,7 +10,7 @@ use crate::catalog::Object;
 use crate::codec;
 use crate::error::{Result, lossy};
 use crate::geometry::element_count;
-use crate::meaning::{self, Axis, Reader};
+use crate::meaning::{self, Axis};
 use crate::model::{Attribute, ByteOrder, Class, Datatype, Elements, Kind, Layout, Mapping};
 use crate::view::{self, Content};
 use crate::volume::Found;

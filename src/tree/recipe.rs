@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Objects, Scope, derived};
+use super::{Objects, Scope};
 use crate::array::{Array, Memory};
 use crate::error::{Error, Result};
-use crate::meaning::{Meaning, Object, Packer, Reader};
+use crate::meaning;
 use crate::model::Attribute;
 use crate::volume::{Found, ObjectId};
-use crate::{meaning, view};
 
 /// How to get an array from the file. It holds no data, so it outlasts any change.
 #[derive(Clone, Debug)]

@@ -11,7 +11,7 @@ use super::view_names::{Suffix, Word, readings};
 use super::whole::WholeValue;
 use super::{ArrayFile, Entry, Recipe, Scope};
 use crate::error::{Error, Result};
-use crate::meaning::{self, Reader};
+use crate::meaning::{self};
 use crate::model::Kind;
 use crate::view::{self, Format, Picture, impossible};
 use crate::volume::Found;

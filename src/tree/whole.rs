@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{File, Item, Objects, Role, Scope};
 use crate::error::Result;
-use crate::meaning::{self, Reader};
+use crate::meaning::{self};
 use crate::view::Content;
 use crate::volume::Found;
 

@@ -6,7 +6,6 @@ use super::host::Host;
 use super::listing::looked_up;
 use super::{Details, Directory, Entry, File, Item, Lineage, Listing, Objects, Role, Scope};
 use crate::error::{Error, Result};
-use crate::meaning::Reader;
 use crate::view::Content;
 use crate::zarr::{Names, Node, Store};
 

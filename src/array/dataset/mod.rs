@@ -16,11 +16,11 @@ mod tests;
 mod virtual_sources;
 mod writing;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
 
-use parking_lot::{RwLock, RwLockWriteGuard};
+use parking_lot::RwLock;
 
 pub use stored::{StoredChunk, StoredChunks};
 pub use virtual_sources::Sources;
@@ -29,7 +29,7 @@ use super::{Array, Engine, Keep, Owner, read_fixed};
 use crate::error::{Error, Result};
 use crate::geometry::Hyperslab;
 use crate::model::{Class, Dataspace, Datatype, Elements, Layout};
-use crate::{cancel, catalog, codec};
+use crate::{cancel, catalog};
 use chunked::Chunked;
 use dirty::Dirty;
 use strings::Strings;

@@ -49,7 +49,7 @@ impl Sources for NoSources {
 fn datasets(path: &Path, engine: &Arc<Engine>) -> Vec<(String, Arc<Dataset>)> {
     let file = catalog::File::open_main(&Disks::new(Reaches::default(), None), path, None, false).unwrap();
     let root = catalog::Object::open(&file, file.root().unwrap().address).unwrap();
-    let open = |link: model::Link| {
+    let open = |link: crate::model::Link| {
         let handle = catalog::Dataset::open(&file, root.child(&link.name).unwrap().address).unwrap();
         (
             String::from_utf8(link.name).unwrap(),

@@ -6,7 +6,7 @@ use super::chunk::{self, Chunk, Method};
 use super::compressors::Compressor;
 use super::msgpack::{
     ARRAY_16, BYTES_32, EXTENSION_16, FALSE, INT_16, INT_32, INT_64, MAP_16, SHORT_ARRAY, SHORT_TEXT,
-    TEXT_32, UINT_16, UINT_64, put_number, take_number,
+    UINT_16, UINT_64, put_number, take_number, width,
 };
 use super::tiles::Tiling;
 use super::{BAD_HEADER, filters};

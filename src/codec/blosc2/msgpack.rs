@@ -1,7 +1,7 @@
 //! The few parts of MessagePack that a frame's header is written in.
 
 use super::BAD_HEADER;
-use crate::codec::stage::{CUT_SHORT, Decoded, Fault, take, take_array};
+use crate::codec::stage::{Decoded, take, take_array};
 
 /// MessagePack's markers.
 pub const SHORT_ARRAY: u8 = 0x90;
@@ -19,7 +19,7 @@ pub const ARRAY_16: u8 = 0xDC;
 pub const MAP_16: u8 = 0xDE;
 
 /// The bytes of the big-endian number that follows a marker.
-fn width(marker: u8) -> usize {
+pub fn width(marker: u8) -> usize {
     match marker {
         UINT_64 | INT_64 => 8,
         INT_32 | BYTES_32 | TEXT_32 => 4,

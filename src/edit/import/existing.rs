@@ -7,13 +7,12 @@ use super::storage;
 use crate::array::{Dataset, is_plain};
 use crate::codec;
 use crate::edit::datasets;
-use crate::edit::editor::Editor;
 use crate::edit::fill::resize_if_needed;
 use crate::edit::namespace::check_unshared;
 use crate::error::{Error, Result};
 use crate::import::{self, Form, Incoming};
-use crate::model::{Datatype, Link, LinkTarget};
-use crate::tree::{self, Lineage, Role};
+use crate::model::{Datatype, Link};
+use crate::tree::Lineage;
 use crate::volume::{ObjectId, ObjectStat, check_editable};
 
 impl Importing<'_> {

@@ -1,16 +1,13 @@
 //! One import, and storing one of its inputs as a new dataset.
 
-use std::sync::Arc;
-
 use super::storage;
-use crate::cancel;
 use crate::edit::editor::Editor;
-use crate::edit::{attributes, datasets, namespace};
-use crate::error::{Error, Result, lossy};
-use crate::import::{self, Context, Form, Incoming, Input, Item, Member};
-use crate::model::{Datatype, Kind, NewDataset};
-use crate::tree::{self, Existing, Lineage, Role};
-use crate::volume::{ObjectId, check_editable, components};
+use crate::edit::{attributes, datasets};
+use crate::error::Result;
+use crate::import::{Context, Form, Incoming};
+use crate::model::NewDataset;
+use crate::tree::{Existing, Lineage};
+use crate::volume::ObjectId;
 
 /// One import. The caller finishes its transaction.
 pub struct Importing<'a> {

@@ -16,7 +16,6 @@ use super::editor::{Editor, Spot};
 use super::stage::Stage;
 use crate::error::{Error, Result};
 use crate::import::{self, Context, Input, Report};
-use crate::tree::xattr::Name;
 use crate::tree::{self, Arrival, Existing, Lineage, Role};
 use crate::volume::ObjectId;
 

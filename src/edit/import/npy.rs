@@ -11,7 +11,7 @@ use crate::edit::editor::Editor;
 use crate::edit::fill::{complete_array, resize_if_needed, same_type, transfer};
 use crate::edit::{attributes, stage::Stage};
 use crate::error::{Error, Result, lossy};
-use crate::model::{Kind, Link, LinkTarget};
+use crate::model::{Kind, Link};
 use crate::tree::xattr::{Name, Property};
 use crate::tree::{self, Lineage};
 use crate::volume::ObjectStat;

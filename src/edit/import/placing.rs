@@ -5,13 +5,12 @@ use std::sync::Arc;
 use super::importing::Importing;
 use super::{removal, storage};
 use crate::cancel;
-use crate::edit::editor::Editor;
-use crate::edit::{attributes, datasets, namespace};
+use crate::edit::namespace;
 use crate::error::{Error, Result, lossy};
-use crate::import::{self, Context, Form, Incoming, Input, Item, Member};
-use crate::model::{Datatype, Kind, NewDataset};
+use crate::import::{self, Form, Incoming, Input, Item, Member};
+use crate::model::{Datatype, Kind};
 use crate::tree::{self, Existing, Lineage, Role};
-use crate::volume::{ObjectId, check_editable, components};
+use crate::volume::{check_editable, components};
 
 /// Opens the inputs that go to one name. Its argument is the type of the dataset that they are appended to,
 /// if any.

@@ -2,16 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::array::{Dataset, is_plain};
-use crate::codec;
 use crate::edit::editor::Editor;
-use crate::edit::fill::resize_if_needed;
 use crate::edit::namespace::check_unshared;
-use crate::error::{Error, Result};
-use crate::import::{self, Form, Incoming};
-use crate::model::{Datatype, Link, LinkTarget};
+use crate::error::Result;
+use crate::model::{Link, LinkTarget};
 use crate::tree::{self, Lineage, Role};
-use crate::volume::{ObjectId, ObjectStat, check_editable};
 
 /// Removes a link, and everything below it that no other link leads to.
 pub fn remove(editor: &Editor, group: &Arc<Lineage>, link: &Link) -> Result<()> {

@@ -3,11 +3,9 @@
 //! An attribute with references is made in its turn, which keeps the order, but is written only once all
 //! objects have their copies.
 
-use std::ffi::{CStr, CString, c_char, c_void};
-use std::ptr::null_mut;
+use std::ffi::CStr;
 
-use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, herr_t};
-use hdf5_sys::h5a::{H5A_info_t, H5Aiterate2, H5Aread, H5Awrite};
+use hdf5_sys::h5a::{H5Aread, H5Awrite};
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5o::H5Oget_comment;
 

@@ -6,8 +6,7 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
 
-use hdf5_sys::h5p::H5Pset_filter;
-use hdf5_sys::h5z::{H5Z_FILTER_ALL, H5Z_FLAG_MANDATORY, H5Z_FLAG_OPTIONAL, H5Z_class2_t, H5Zregister};
+use hdf5_sys::h5z::{H5Z_FILTER_ALL, H5Z_class2_t, H5Zregister};
 
 use super::api;
 use crate::error::{Error, Result};

@@ -6,14 +6,13 @@ use std::ptr::null;
 use hdf5::globals::{H5P_GROUP_CREATE, H5P_LINK_CREATE};
 use hdf5_sys::h5::herr_t;
 use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5l::{H5Lget_info2, H5Lget_val};
 use hdf5_sys::h5t::H5T_cset_t;
 
 use super::{Copier, api, close, properties};
 use crate::error::{Result, lossy};
 use crate::hdf5::Object;
 use crate::hdf5::call::{DEFAULT, Id, c_string, until_nul};
-use crate::hdf5::group::{EXTERNAL, LinkInfo, SOFT};
+use crate::hdf5::group::{EXTERNAL, SOFT};
 use crate::model::{Address, Header, Kind, LinkTarget, NewChunks, OriginalLink};
 
 /// `H5L_class_t`. The bindings make its kind an enum, which cannot hold a user-defined one.

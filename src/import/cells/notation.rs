@@ -1,7 +1,6 @@
 //! Telling what one cell looks like, in its file's way of writing numbers and missing values.
 
 use std::borrow::Cow;
-use std::ops::{BitOr, BitOrAssign};
 
 use super::{Kinds, time};
 use crate::import::Options;

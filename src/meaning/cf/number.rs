@@ -1,15 +1,8 @@
 //! One stored number of any integer or float type.
 
-use std::ops::{Add, Mul};
-use std::sync::Arc;
-
-use bytemuck::{Pod, bytes_of, pod_read_unaligned};
-
-use super::leave_out;
-use crate::array::Engine;
 use crate::error::{Error, Result};
-use crate::meaning::{Object, Shared, each, integer, mapped, mapped_in_parallel, retyped};
-use crate::model::{Class, Datatype, Decoded, Elements, Endian};
+use crate::meaning::integer;
+use crate::model::{Class, Datatype, Endian};
 use crate::view::{parse_rounded_float, store_integer, to_f64};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

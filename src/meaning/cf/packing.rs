@@ -1,18 +1,14 @@
 //! What `_Unsigned`, `_FillValue`, `missing_value`, `scale_factor` and `add_offset` say of a variable, and
 //! packing single values by them. Whole arrays are decoded in `unpack`.
 
-use std::ops::{Add, Mul};
 use std::sync::Arc;
-
-use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::leave_out;
 use super::number::{Element, Number, float};
 use crate::array::Engine;
 use crate::error::{Error, Result};
-use crate::meaning::{Object, Shared, each, integer, mapped, mapped_in_parallel, retyped};
-use crate::model::{Class, Datatype, Decoded, Elements, Endian};
-use crate::view::{parse_rounded_float, store_integer, to_f64};
+use crate::meaning::{Object, each};
+use crate::model::{Class, Datatype};
 
 /// `scale_factor` or `add_offset`.
 #[derive(Clone, Copy)]

@@ -1,17 +1,14 @@
 //! Masking and unpacking a whole array of numbers, as its [`Packing`] says.
 
 use std::ops::{Add, Mul};
-use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::number::{Number, float, is_signed};
 use super::packing::Packing;
-use crate::array::Engine;
-use crate::error::{Error, Result};
-use crate::meaning::{Object, Shared, each, integer, mapped, mapped_in_parallel, retyped};
+use crate::meaning::{Shared, mapped, mapped_in_parallel, retyped};
 use crate::model::{Class, Datatype, Decoded, Elements, Endian};
-use crate::view::{parse_rounded_float, store_integer, to_f64};
+use crate::view::to_f64;
 
 /// The counts of a time variable, before they are made dates or durations. NaN and `fills` are missing.
 pub struct Counts {
