@@ -84,3 +84,24 @@ def assert_refused(done, *mentions, status=1):
     for mention in mentions:
         pattern = re.escape(str(mention)) if isinstance(mention, Path) else mention
         assert re.search(pattern, done.stderr, re.IGNORECASE), done.stderr
+
+
+def overwrite(path, offset, content):
+    with open(path, "r+b") as stream:
+        stream.seek(offset)
+        stream.write(content)
+
+
+def eventually(look, expected):
+    """Waits for the mount to catch up. A read that meets the change may fail."""
+
+    def caught_up():
+        with contextlib.suppress(OSError):
+            return look() == expected
+
+    wait_until(caught_up, seconds=5)
+
+
+def findings(done):
+    assert (done.returncode, done.stderr) == (1 if done.stdout else 0, "")
+    return done.stdout.splitlines()

@@ -13,7 +13,7 @@ import hdf5plugin
 import numpy as np
 import pytest
 
-from support import assert_refused, fails_with, pread, run, wait_until
+from support import assert_refused, fails_with, overwrite, pread, run, wait_until
 
 
 def crash_after(tmp_path, script):
@@ -21,12 +21,6 @@ def crash_after(tmp_path, script):
     code = f"import h5py, numpy as np, os\n{script}\nos._exit(0)"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     return tmp_path / "f.h5"
-
-
-def patch(path, offset, content):
-    with open(path, "r+b") as stream:
-        stream.seek(offset)
-        stream.write(content)
 
 
 def twelve_bits():
@@ -151,7 +145,7 @@ def test_damage_never_makes_a_reference_null(file, mount, tmp_path, damaged):
     file.create_dataset("region", data=[target.regionref[1:3]], dtype=h5py.regionref_dtype)
     header = h5py.h5o.get_info(file[damaged].id).addr
     file.close()
-    patch(tmp_path / "data.h5", header, b"\xff" * 16)
+    overwrite(tmp_path / "data.h5", header, b"\xff" * 16)
     m = mount(tmp_path / "data.h5")
     with fails_with(errno.EIO):
         (m / "region").read_bytes()
@@ -169,7 +163,7 @@ def test_a_dataset_without_its_dataspace_is_no_named_datatype(file, mount, tmp_p
     file.close()
     # The first message follows a prefix of 16 bytes, and starts with its kind.
     assert pread(tmp_path / "data.h5", header + 16, 2) == b"\1\0"
-    patch(tmp_path / "data.h5", header + 16, b"\0")
+    overwrite(tmp_path / "data.h5", header + 16, b"\0")
     m = mount(tmp_path / "data.h5")
     with fails_with(errno.EIO):
         (m / "x").read_bytes()
@@ -183,7 +177,7 @@ def test_a_reference_to_a_removed_object_is_null(file, mount, tmp_path):
     header = h5py.h5o.get_info(target.id).addr
     del file["target"]
     file.close()
-    patch(tmp_path / "data.h5", header, b"\xff" * 16)
+    overwrite(tmp_path / "data.h5", header, b"\xff" * 16)
     m = mount(tmp_path / "data.h5")
     assert [(m / name).read_text() for name in ("object", "region")] == ["null\n"] * 2
 

@@ -12,15 +12,9 @@ import numpy as np
 import pytest
 
 from arrays import ramp
-from support import assert_refused, fails_with, is_mounted, peak_memory, pread
+from support import assert_refused, fails_with, is_mounted, overwrite, peak_memory, pread
 
 CHUNK = 65536
-
-
-def overwrite(path, offset, content):
-    with open(path, "r+b") as stream:
-        stream.seek(offset)
-        stream.write(content)
 
 
 def netcdf3(path, _):

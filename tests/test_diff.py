@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
-from support import assert_refused, wait_until
+from support import assert_refused, findings, wait_until
 
 TEXT = h5py.string_dtype()
 
@@ -33,12 +33,6 @@ def diff(h5fs, files, tmp_path):
         return h5fs("diff", "a.h5", "b.h5", *words, cwd=tmp_path, **options)
 
     return run
-
-
-def findings(done):
-    """The lines printed by a comparison that met no error, and whose status agrees with them."""
-    assert (done.returncode, done.stderr) == (1 if done.stdout else 0, "")
-    return done.stdout.splitlines()
 
 
 def rows(done):

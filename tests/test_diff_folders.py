@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 
-from support import assert_refused
+from support import assert_refused, findings
 from test_workers import CRASH, add_filtered, plugin  # noqa: F401
 
 
@@ -29,11 +29,6 @@ def save(path, options=None, **datasets):
     path.parent.mkdir(parents=True, exist_ok=True)
     with h5py.File(path, "w", **(options or {})) as file:
         file.update(datasets)
-
-
-def findings(done):
-    assert (done.returncode, done.stderr) == (1 if done.stdout else 0, "")
-    return done.stdout.splitlines()
 
 
 def test_hdf5_files_are_told_by_signature_and_compared_by_value(folders, diff):

@@ -14,7 +14,7 @@ import pytest
 
 from arrays import assert_holds, ramp
 from editing import fsync, pwrite, set_xattr, shell, snapshot
-from support import fails_with, run, wait_until, xattr
+from support import eventually, fails_with, run, wait_until, xattr
 
 
 def make(path, value, **options):
@@ -33,14 +33,6 @@ def folder(tmp_path):
     make(tmp_path / "scans/deep/er/b.nxs", 3)
     (tmp_path / "scans/notes.h5").write_text("not HDF5, whatever its name\n")
     return tmp_path / "scans"
-
-
-def eventually(look, expected):
-    def caught_up():
-        with contextlib.suppress(OSError):
-            return look() == expected
-
-    wait_until(caught_up, seconds=5)
 
 
 def is_locked(path):

@@ -10,19 +10,9 @@ import h5py
 import numpy as np
 import pytest
 
-from support import wait_until, xattr
+from support import eventually, xattr
 
 SIZE = 8 << 20
-
-
-def eventually(look, expected):
-    """Waits for the mount to catch up. A read that meets the change may fail."""
-
-    def caught_up():
-        with contextlib.suppress(OSError):
-            return look() == expected
-
-    wait_until(caught_up, seconds=5)
 
 
 def write_letters(path, order):
