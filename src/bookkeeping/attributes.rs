@@ -2,7 +2,7 @@
 
 use super::keeper::{Keeper, first};
 use super::values::Value;
-use super::{Books, Handled, netcdf, pytables};
+use super::{Handled, netcdf, pytables};
 use crate::array::Memory;
 use crate::error::{Error, Result};
 use crate::model::{Address, Attribute, Class, Padding};

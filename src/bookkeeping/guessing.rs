@@ -5,7 +5,7 @@
 use super::keeper::Keeper;
 use super::ledger::Guess;
 use super::values::Value;
-use super::{BOOKS, Books, Untyped};
+use super::{BOOKS, Untyped};
 use crate::error::Result;
 use crate::model::Address;
 use crate::view;

@@ -4,15 +4,15 @@
 //! |---|---|
 //! | keeps its form | its stored bytes are copied |
 //! | gets other filters | each chunk is decoded and encoded |
-//! | gets other chunks | [`rechunk`](super::rechunk) |
+//! | gets other chunks | [`rechunk`] |
 //! | has variable-length data or references, or is tiny | libhdf5 reads and writes it, in the worker |
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::job::Job;
+use super::rechunk;
 use super::stored::Stored;
 use super::transfer::{BATCH, MOST_IN_BATCH, Transfer};
-use super::{Listener, rechunk};
 use crate::codec::Pipeline;
 use crate::error::{Error, Result};
 use crate::geometry::{Grid, Hyperslab};

@@ -1,5 +1,5 @@
-//! From arrays to the bytes of files, and back. [`select`] turns an array into another array, such as a
-//! slice, and [`format`] turns an array into bytes, which are a [`Content`]. [`parse`] goes the other way,
+//! From arrays to the bytes of files, and back. `select` turns an array into another array, such as a
+//! slice, and `format` turns an array into bytes, which are a [`Content`]. `parse` goes the other way,
 //! for writing.
 //!
 //! All of them treat the axes of an HDF5 array datatype as further axes of the array, as h5py does.
