@@ -42,7 +42,10 @@ pub fn run(Arguments { words, paths }: Arguments) -> ExitCode {
                 let path = quoted(&path.to_string_lossy());
                 Err(Error::new(libc::EISDIR, format!("Is a directory; see `h5fs tree {path}`")))
             }
-            _ => found.read(&mut |bytes| output.write(bytes)),
+            _ => {
+                output.expect(found.known_size().unwrap_or(0));
+                found.read(&mut |bytes| output.write(bytes))
+            }
         };
         outcome.map_err(|error| error.about(path.display()))
     })

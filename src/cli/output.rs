@@ -12,12 +12,16 @@ use super::browse::Browser;
 use super::options::Words;
 use super::{FAILURE, USAGE, fail};
 use crate::error::{Error, Result};
+use crate::platform::files;
 use crate::tree::printable;
 
 /// A pipe of the usual 64 KiB would make both ends wait for each other sixteen times as often.
 const PIPE_SIZE: i32 = 1 << 20;
 /// A line that is being escaped goes out unfinished once it is this long.
 const LONGEST_LINE: usize = 64 << 10;
+
+/// A file is written faster into blocks that are allocated first. This bounds what a kill leaves unused.
+const RESERVED_AT_ONCE: u64 = 32 << 20;
 
 pub struct Output {
     /// Standard output, without the standard library's buffer for lines.
@@ -26,6 +30,9 @@ pub struct Output {
     pub escapes: bool,
     /// The start of a line that is to be escaped.
     pending: Vec<u8>,
+    /// The bytes that are still to come, if that is known, and for how many of them blocks are reserved.
+    expected: u64,
+    reserved: u64,
     failure: Option<Error>,
 }
 
@@ -34,7 +41,19 @@ impl Output {
         let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         // It fails for anything but a pipe.
         let _ = fcntl(&file, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE));
-        Ok(Self { escapes: file.is_terminal(), file, pending: Vec::new(), failure: None })
+        Ok(Self {
+            escapes: file.is_terminal(),
+            file,
+            pending: Vec::new(),
+            expected: 0,
+            reserved: 0,
+            failure: None,
+        })
+    }
+
+    /// Says how many bytes the next writes will bring.
+    pub fn expect(&mut self, size: u64) {
+        self.expected = size;
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -63,6 +82,12 @@ impl Output {
     }
 
     fn write_exactly(&mut self, bytes: &[u8]) -> Result<()> {
+        if self.reserved == 0 && self.expected >= RESERVED_AT_ONCE {
+            files::reserve_at_end(&self.file, RESERVED_AT_ONCE);
+            self.reserved = RESERVED_AT_ONCE;
+        }
+        self.expected = self.expected.saturating_sub(bytes.len() as u64);
+        self.reserved = self.reserved.saturating_sub(bytes.len() as u64);
         self.file.write_all(bytes).map_err(|error| self.failure.insert(error.into()).clone())
     }
 }

@@ -29,6 +29,13 @@ pub fn allocate(file: &File, offset: u64, len: u64) -> io::Result<()> {
     }
 }
 
+/// Gives disk blocks to so many bytes past the end of a file, whose size stays as it is. It is only a hint.
+pub fn reserve_at_end(file: &File, len: u64) {
+    if let Some(end) = file.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()) {
+        let _ = fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, end as libc::off_t, len as libc::off_t);
+    }
+}
+
 /// The room on the file's disk, or `None` if overwriting takes no new blocks there.
 pub fn room_for_copy_on_write(file: &File) -> io::Result<Option<Room>> {
     let disk = fstatfs(file)?;
