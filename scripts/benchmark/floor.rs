@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
+use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -12,17 +13,20 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs, io};
 
 use fuser::*;
+use memmap2::{Advice, MmapMut};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 const FOR_GOOD: Duration = Duration::from_secs(86_400);
 /// A file up to this size goes into the page cache as it is opened, and a larger one bypasses that cache.
 const LARGEST_CACHED: usize = 16 << 20;
+/// Into its first page. On some CPUs the kernel copies slowly between buffers that have nearly the same.
+const OFFSET: usize = 2048;
 const LONGEST_SPIN: Duration = Duration::from_millis(1);
 
 /// A file or a directory. Its inode number is its position plus one.
 #[derive(Default)]
 struct Node {
-    bytes: Option<Vec<u8>>,
+    bytes: Option<&'static [u8]>,
     listing: Vec<(OsString, INodeNo)>,
     by_name: HashMap<OsString, INodeNo>,
 }
@@ -33,11 +37,24 @@ struct Floor {
     kernel: Arc<OnceLock<(Notifier, OwnedFd)>>,
 }
 
+/// A large file goes into huge pages, which the kernel pins faster.
+fn read(path: &Path) -> io::Result<&'static [u8]> {
+    let len = path.metadata()?.len() as usize;
+    if len <= LARGEST_CACHED {
+        return Ok(fs::read(path)?.leak());
+    }
+    let memory = Box::leak(Box::new(MmapMut::map_anon(OFFSET + len)?));
+    let _ = memory.advise(Advice::HugePage);
+    let bytes = &mut memory[OFFSET..];
+    fs::File::open(path)?.read_exact(bytes)?;
+    Ok(bytes)
+}
+
 impl Floor {
     fn load(&mut self, path: &Path) -> io::Result<INodeNo> {
         let position = self.nodes.len();
-        self.nodes
-            .push(Node { bytes: path.is_file().then(|| fs::read(path)).transpose()?, ..Node::default() });
+        let bytes = path.is_file().then(|| read(path)).transpose()?;
+        self.nodes.push(Node { bytes, ..Node::default() });
         if path.is_dir() {
             for entry in fs::read_dir(path)? {
                 let entry = entry?;
@@ -54,7 +71,7 @@ impl Floor {
     }
 
     fn bytes(&self, inode: INodeNo) -> &[u8] {
-        self.node(inode).bytes.as_deref().unwrap_or_default()
+        self.node(inode).bytes.unwrap_or_default()
     }
 
     fn attributes(&self, inode: INodeNo) -> FileAttr {
