@@ -14,7 +14,8 @@ use crate::codec::Pipeline;
 use crate::error::{Error, Result};
 use crate::geometry::{Axes, Grid, Hyperslab};
 use crate::model::{
-    Address, ChunkPlace, Conversion, Dataspace, Datatype, Elements, Heap, LARGEST_CHUNK, Layout, Mapping,
+    Address, ChunkPlace, Class, Conversion, Dataspace, Datatype, Elements, Heap, LARGEST_CHUNK, Layout,
+    Mapping,
 };
 
 /// A worker holds a copy of what it reads, so more than this is asked for in parts.
@@ -49,6 +50,9 @@ impl Dataset {
         if let Some(Fact::Description(description, at)) = file.memo.get(address, Question::Description) {
             return Ok(Self::new(object, description, at));
         }
+        if let Some(description) = file.plain.as_ref().and_then(|plain| plain.description(address)) {
+            return Ok(Self::new(object, description.into(), tick()));
+        }
         let ((description, at), asked) = match from_listing(&object) {
             Some(answer) => answer,
             None => {
@@ -57,6 +61,7 @@ impl Dataset {
             }
         };
         let description = Arc::new(description);
+        file.plain.iter().for_each(|plain| plain.learn(address, &description));
         file.memo.put(asked, address, Question::Description, Fact::Description(description.clone(), at));
         Ok(Self::new(object, description, at))
     }
@@ -138,6 +143,15 @@ impl Dataset {
     /// Where contiguous data begins in the file, if it had room when the dataset was opened.
     pub fn offset(&self) -> Option<u64> {
         self.description.offset
+    }
+
+    /// Whether it is a single short string in a local file, and so is read as quickly as it is described.
+    pub fn is_short_string(&self) -> bool {
+        const LONGEST: u64 = 4096;
+        let len = || self.object.file().plain.as_ref()?.string_len(self.offset()?);
+        self.datatype().class == Class::VarText
+            && matches!(&self.description.space, Ok(Some(space)) if space.shape.iter().all(|&n| n == 1))
+            && len().is_some_and(|len| len <= LONGEST)
     }
 
     /// `None` for a null dataspace.

@@ -7,12 +7,13 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::calls;
 use super::dispatch::{Channel, ask_without_file};
 use super::listing::Listing;
 use super::memo::{Edition, Fact, Memo, Question};
 use super::own_groups::OwnGroups;
+use super::plain::Plain;
 use super::redo::Record;
+use super::{calls, pool};
 use crate::error::{Error, Result};
 use crate::model::{Address, Driver, Header};
 use crate::source::{Disk, Disks};
@@ -23,6 +24,8 @@ const NO_OBJECT: Address = Address(0);
 pub struct File {
     pub(super) channel: Channel,
     pub(super) memo: Memo,
+    /// `None` unless it is a single local file of the usual format that nobody is writing.
+    pub(super) plain: Option<Plain>,
     pub(super) record: Mutex<Record>,
     pub(super) own_groups: Mutex<OwnGroups>,
     /// Absolute. For a set of files, its first member.
@@ -34,8 +37,6 @@ pub struct File {
     root: Result<Header>,
     /// The listing and position of the entry that was last asked for, which is likely to be described next.
     pub(super) walked: Mutex<(Weak<Listing>, usize)>,
-    /// How many absent names workers were asked for, by a hash of the group.
-    pub(super) misses: Mutex<[u64; 13]>,
     /// In a file that is written, the objects for which an [`Object`](super::Object) exists.
     uses: Mutex<HashMap<Address, Use>>,
 }
@@ -52,13 +53,16 @@ pub fn create_file(path: &Path) -> Result<()> {
     ask_without_file(&calls::CreateFile { path: path.into() })
 }
 
-/// Also gives the number under which the memo has the file. One that has been open before needs no worker.
-fn open_to_read(channel: &mut Channel) -> Result<(u64, calls::Opened)> {
+/// Also gives the number under which the memo has the file. One that is plain, or has been open before, needs no worker.
+fn open_to_read(channel: &mut Channel, plain: Option<&Plain>, path: &Path) -> Result<(u64, calls::Opened)> {
     let edition = channel.edition.take();
     if let Some(known) = edition.as_ref().and_then(Edition::recall) {
         return Ok(known);
     }
-    let opened = channel.ask(NO_OBJECT, &calls::Open {})?;
+    let opened = match plain.and_then(|plain| plain.opened(path)) {
+        Some(opened) => opened,
+        None => channel.ask(NO_OBJECT, &calls::Open {})?,
+    };
     let edition = edition.filter(|_| !opened.is_set && opened.root.is_ok());
     Ok((edition.map_or(channel.number, |edition| edition.note(&opened)), opened))
 }
@@ -83,13 +87,16 @@ impl File {
 
     fn open(disks: &Arc<Disks>, path: &Path, driver: Option<Driver>, writable: bool) -> Result<Arc<Self>> {
         let mut channel = Channel::new(disks, path, driver, writable);
+        let plain =
+            channel.edition.as_ref().and_then(|edition| Plain::new(disks.get(edition.stamp.identity)?));
         let (memo_number, opened) = match writable {
             true => (channel.number, channel.ask(NO_OBJECT, &calls::OpenToWrite {})?),
-            false => open_to_read(&mut channel)?,
+            false => open_to_read(&mut channel, plain.as_ref(), path)?,
         };
         channel.settle_driver(opened.is_set);
         Ok(Arc::new(Self {
             memo: Memo::new(memo_number, channel.number),
+            plain: plain.filter(|_| !opened.is_set),
             record: Mutex::default(),
             own_groups: Mutex::default(),
             channel,
@@ -102,7 +109,6 @@ impl File {
             modified: opened.newest.modified(),
             root: opened.root,
             walked: Mutex::default(),
-            misses: Mutex::default(),
             uses: Mutex::default(),
         }))
     }
@@ -113,6 +119,16 @@ impl File {
 
     pub fn disks(&self) -> &Arc<Disks> {
         &self.channel.disks
+    }
+
+    /// Has this process and all workers close a single file that is only read. The next use opens it again.
+    /// Returns false for any other.
+    pub fn close_for_now(&self) -> bool {
+        let is_closed = !self.is_writable() && self.disks().close_for_now();
+        if is_closed {
+            pool::forget(self.channel.number);
+        }
+        is_closed
     }
 
     /// The file that holds the superblock.

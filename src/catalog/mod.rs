@@ -7,6 +7,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `file`, `object`, `attributes`, `dataset` | turn methods into calls, and answer from `memo`, `listing` and `own_groups` where they can |
+//! | `plain` | reads the commonest metadata straight from the file, which spares a call |
 //! | `survey`, `sweep` | ask about a whole subtree, or about many members of a group, in few calls |
 //! | `redo` | records edits, to make them again after a rollback |
 //! | `copy` | copies a file into a new one, in a worker that is set aside for it |
@@ -26,6 +27,7 @@ mod listing;
 mod memo;
 mod object;
 mod own_groups;
+mod plain;
 mod pool;
 mod redo;
 mod survey;
@@ -43,8 +45,5 @@ pub use worker::run_if_worker;
 
 // Neither of these calls the library.
 pub use crate::hdf5::{set_environment, version};
-pub use crate::model::{
-    Address, Attribute, Characters, ChunkPlace, Driver, Header, Kind, LARGEST_CHUNK, Link, LinkTarget,
-    Mapping, NewDataset, Selection,
-};
-pub use crate::source::{Disk, Disks, Identity, Reach, Reaches, SharedJournal, global_heap};
+pub use crate::model::{Address, Attribute, Driver, Header, Kind, Link, LinkTarget, NewDataset};
+pub use crate::source::{Disks, Identity, Reaches, SharedJournal};

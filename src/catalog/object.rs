@@ -3,6 +3,7 @@
 //! No method here follows a soft or external link.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use serde_bytes::ByteBuf;
 
@@ -18,6 +19,10 @@ use crate::model::{Address, Datatype, Header, Kind, Link, LinkTarget, NewDataset
 pub struct Object {
     file: Arc<File>,
     pub(super) address: Address,
+    /// Whether it has been found to be too large or unusual a group for [`Plain`](super::plain::Plain).
+    needs_worker: AtomicBool,
+    /// How many names a worker has been asked for that the group does not have.
+    misses: AtomicU64,
 }
 
 impl Drop for Object {
@@ -34,7 +39,7 @@ impl Object {
     /// Damage shows only when something is asked of the object.
     pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
         file.begin_use(address);
-        Ok(Self { file: file.clone(), address })
+        Ok(Self { file: file.clone(), address, needs_worker: false.into(), misses: 0.into() })
     }
 
     pub fn file(&self) -> &Arc<File> {
@@ -87,6 +92,9 @@ impl Object {
         if let Some(Fact::Header(header)) = self.recall(Question::Header) {
             return Ok(header);
         }
+        if let Some(header) = self.file.plain.as_ref().and_then(|plain| plain.header(self.address)) {
+            return Ok(header);
+        }
         let asked = self.file.memo.now();
         self.ask(calls::OwnHeader {}).inspect(|&header| self.note_header(asked, header))
     }
@@ -99,11 +107,30 @@ impl Object {
 
 /// Links.
 impl Object {
+    /// The listing, if it can be had without a worker.
     fn known_listing(&self) -> Option<Arc<Listing>> {
-        match self.recall(Question::Listing)? {
-            Fact::Listing(listing) => Some(listing),
-            _ => None,
+        if let Some(Fact::Listing(listing)) = self.recall(Question::Listing) {
+            return Some(listing);
         }
+        let plain = self.file.plain.as_ref().filter(|_| !self.needs_worker.load(Relaxed))?;
+        let listing = plain.listing(self.address).map(Arc::new);
+        match &listing {
+            Some(listing) => self.note_listing(self.file.memo.now(), listing),
+            None => self.needs_worker.store(true, Relaxed),
+        }
+        listing
+    }
+
+    fn note_listing(&self, asked: Moment, listing: &Arc<Listing>) {
+        self.file.memo.put(asked, self.address, Question::Listing, Fact::Listing(listing.clone()));
+    }
+
+    /// Whether describing the members of a group that has been listed takes hardly any worker, to judge by a few.
+    pub fn has_plain_members(&self) -> bool {
+        const SAMPLES: usize = 16;
+        let Some((plain, listing)) = self.file.plain.as_ref().zip(self.known_listing()) else { return false };
+        let mut samples = (0..listing.len()).step_by(listing.len().div_ceil(SAMPLES).max(1));
+        samples.all(|at| listing.address(at).is_some_and(|address| plain.can_describe(address)))
     }
 
     /// In the order in which they are stored, which is the quickest.
@@ -113,7 +140,7 @@ impl Object {
         }
         let asked = self.file.memo.now();
         let listing = Arc::new(self.ask(calls::Links {})?);
-        self.file.memo.put(asked, self.address, Question::Listing, Fact::Listing(listing.clone()));
+        self.note_listing(asked, &listing);
         Ok(listing.links())
     }
 
@@ -165,12 +192,7 @@ impl Object {
     /// they are listed, and no worker is asked again.
     fn note_miss(&self) {
         const LINKS_PER_CALL: u64 = 16;
-        let misses = {
-            let mut counts = self.file.misses.lock();
-            let slot = self.address.0 as usize % counts.len();
-            counts[slot] += 1;
-            counts[slot]
-        };
+        let misses = self.misses.fetch_add(1, Relaxed) + 1;
         let is_due = misses >= 64 && misses.is_power_of_two();
         if is_due && self.link_count().is_ok_and(|count| count <= misses * LINKS_PER_CALL) {
             // After a failure, names are looked up one by one as before.
@@ -180,9 +202,9 @@ impl Object {
 
     /// The object of a hard link.
     pub fn child(&self, name: &[u8]) -> Result<Header> {
-        let known = |address| match self.file.memo.get(address, Question::Header)? {
-            Fact::Header(header) => Some(header),
-            _ => None,
+        let known = |address| match self.file.memo.get(address, Question::Header) {
+            Some(Fact::Header(header)) => Some(header),
+            _ => self.file.plain.as_ref()?.header(address),
         };
         if let Some(listing) = self.known_listing()
             && let Some(position) = listing.position(name)

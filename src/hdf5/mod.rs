@@ -44,6 +44,15 @@ pub fn version() -> String {
     format!("{major}.{minor}.{micro}")
 }
 
+/// The checksum that ends a block of metadata. This only computes, so the server may call it too.
+pub fn metadata_checksum(bytes: &[u8]) -> u32 {
+    unsafe extern "C" {
+        fn H5_checksum_metadata(data: *const u8, len: usize, initial: u32) -> u32;
+    }
+    // SAFETY: it reads `len` bytes, and keeps no state.
+    unsafe { H5_checksum_metadata(bytes.as_ptr(), bytes.len(), 0) }
+}
+
 /// Frees the memory that the library keeps for reuse.
 pub fn collect_garbage() {
     api::H5garbage_collect();

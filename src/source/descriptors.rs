@@ -22,7 +22,7 @@ pub(super) struct Descriptor {
 }
 
 impl Descriptor {
-    /// One that is never closed behind its owner's back.
+    /// One that stays open however many others are, as a worker cannot open a file again by its path.
     pub fn lasting(file: File) -> Arc<Self> {
         Arc::new(Self { file: Mutex::new(Some(file.into())), was_used: true.into() })
     }
@@ -46,10 +46,15 @@ impl Descriptor {
         Ok(file)
     }
 
+    /// Closes the file until it is next read.
+    pub fn close(&self) {
+        let _closed_outside_the_lock = self.file.lock().take();
+    }
+
     fn count_as_open(self: &Arc<Self>) {
         let mut open = OPEN.lock();
         if open.len() >= MOST_OPEN {
-            open.retain(|descriptor| descriptor.strong_count() > 0);
+            open.retain(|descriptor| descriptor.upgrade().is_some_and(|it| it.file.lock().is_some()));
         }
         let mut closed = None;
         while open.len() >= MOST_OPEN {

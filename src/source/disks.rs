@@ -257,6 +257,12 @@ impl Disks {
                 .any(|(path, stamp)| self.inspect(&path).ok().map(|found| found.1) != stamp)
     }
 
+    /// If only one local file has been opened, closes it until it is next read, and returns true.
+    pub fn close_for_now(&self) -> bool {
+        let only = self.watched.lock().len() == 1 && !self.has_swmr_writer();
+        only && self.open.lock().values().all(|disk| disk.source().close_for_now())
+    }
+
     /// Ends this state: nothing that libhdf5 writes through it reaches the journal any more.
     pub fn abandon(&self) {
         self.state.abandoned.store(true, Relaxed);

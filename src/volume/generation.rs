@@ -61,6 +61,11 @@ struct Datasets {
     virtuals: HashSet<ObjectId>,
 }
 
+/// Returns what the cache held, with its table.
+fn emptied<V>(cache: &mut LruCache<ObjectId, V>) -> Option<LruCache<ObjectId, V>> {
+    (!cache.is_empty()).then(|| std::mem::replace(cache, LruCache::sparse(KEPT_OPEN)))
+}
+
 impl Generation {
     pub fn open(
         settings: &Settings,
@@ -78,9 +83,10 @@ impl Generation {
             crate::locking::take(|| main.first_disk().lock_shared())?;
         }
         let numbers = HashMap::from([(main.first_disk().identity(), 0)]);
-        let files = Files { numbers, paths: vec![main.path().to_owned()], recent: LruCache::new(KEPT_OPEN) };
+        let files =
+            Files { numbers, paths: vec![main.path().to_owned()], recent: LruCache::sparse(KEPT_OPEN) };
         let datasets =
-            Datasets { open: HashMap::new(), recent: LruCache::new(KEPT_OPEN), virtuals: HashSet::new() };
+            Datasets { open: HashMap::new(), recent: LruCache::sparse(KEPT_OPEN), virtuals: HashSet::new() };
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
             age,
@@ -90,10 +96,10 @@ impl Generation {
             fill_missing: settings.fill_missing,
             ended: false.into(),
             files: Mutex::new(files),
-            groups: Mutex::new(LruCache::new(KEPT_OPEN)),
+            groups: Mutex::new(LruCache::sparse(KEPT_OPEN)),
             datasets: Mutex::new(datasets),
-            scale_paths: Mutex::new(LruCache::new(KEPT_OPEN)),
-            scale_users: Mutex::new(LruCache::new(KEPT_OPEN)),
+            scale_paths: Mutex::new(LruCache::sparse(KEPT_OPEN)),
+            scale_users: Mutex::new(LruCache::sparse(KEPT_OPEN)),
             written: Mutex::default(),
         }))
     }
@@ -173,6 +179,18 @@ impl Generation {
         drop(datasets);
         drop(evicted);
         Ok(dataset)
+    }
+
+    /// Closes the file and lets go of its objects, but stays valid. Returns false if it cannot be closed so.
+    pub fn close_for_now(&self) -> bool {
+        // Dropped outside the locks.
+        let _objects = (
+            emptied(&mut self.groups.lock()),
+            emptied(&mut self.datasets.lock().recent),
+            emptied(&mut self.scale_paths.lock()),
+            emptied(&mut self.scale_users.lock()),
+        );
+        self.main.close_for_now()
     }
 
     /// Lets go of an object that has no name. It stays in the file until its last user lets go too.

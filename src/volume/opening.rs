@@ -75,6 +75,9 @@ impl Volume {
     }
 
     fn refresh(&self) -> Result<Arc<Generation>> {
+        if let Some(generation) = self.wake() {
+            return Ok(generation);
+        }
         let seen = self.reopens();
         match self.generation() {
             Ok(generation) if generation.main.is_broken() => {
@@ -87,6 +90,31 @@ impl Volume {
             self.reopen();
         }
         self.generation()
+    }
+
+    /// Goes on with the dormant generation, unless its file has changed.
+    fn wake(&self) -> Option<Arc<Generation>> {
+        let dormant = self.current.lock().dormant.take();
+        let generation = dormant.filter(|generation| !generation.main.disks().have_changed(None))?;
+        self.current.lock().generation = Some(Ok(generation.clone()));
+        Some(generation)
+    }
+
+    /// As [`shut`](Self::shut), but keeps the generation, which makes the next use several times cheaper.
+    /// Returns false unless the volume is a single local file that is mounted read-only.
+    pub(super) fn make_dormant(&self) -> bool {
+        let Some(_turn) = self.turn.try_lock().filter(|_| self.settings.access == Access::Read) else {
+            return false;
+        };
+        let Some(generation) = self.generation().ok().filter(|it| it.close_for_now()) else { return false };
+        let mut current = self.current.lock();
+        current.generation = None;
+        current.dormant = Some(generation);
+        true
+    }
+
+    pub(super) fn drop_dormant(&self) {
+        let _closed_outside_the_lock = self.current.lock().dormant.take();
     }
 
     /// Starts the next generation. Requests get any error until another try succeeds.

@@ -1,6 +1,7 @@
 //! All volumes of a mount, of which only a bounded number have their files open.
 
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
@@ -16,6 +17,9 @@ use crate::source::fetch;
 const MOST_OPEN: usize = 64;
 /// Past this many, even those in which programs have files open are closed between reads.
 const MOST_PINNED: usize = 192;
+/// Closed volumes that keep their generation, at some 3 KiB each. A shell's `*/entry/name` passes over all
+/// files once for each name in the path.
+const MOST_DORMANT: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 
 pub struct Shelf {
     settings: Settings,
@@ -24,6 +28,8 @@ pub struct Shelf {
     by_path: Mutex<HashMap<PathBuf, Weak<Volume>>>,
     /// Those that may be open, by their last use.
     in_use: Mutex<LruCache<u64, Arc<Volume>>>,
+    /// Those that may be dormant, by when they were closed.
+    dormant: Mutex<LruCache<u64, Weak<Volume>>>,
     /// Those that are closed, and have a loss to report at the end.
     troubled: Mutex<HashMap<u64, Arc<Volume>>>,
 }
@@ -36,6 +42,7 @@ impl Shelf {
             engine: engine.clone(),
             by_path: Mutex::default(),
             in_use: Mutex::new(LruCache::unbounded()),
+            dormant: Mutex::new(LruCache::sparse(MOST_DORMANT)),
             troubled: Mutex::default(),
         }
     }
@@ -88,7 +95,11 @@ impl Shelf {
         let oldest: Vec<_> = oldest.iter().filter_map(|number| in_use.pop_entry(number)).collect();
         drop(in_use);
         for (number, volume) in oldest {
-            if !crate::cancel::shield(|| volume.shut()) {
+            if volume.make_dormant() {
+                let oldest = self.dormant.lock().push(number, Arc::downgrade(&volume));
+                let oldest = oldest.filter(|oldest| oldest.0 != number).and_then(|oldest| oldest.1.upgrade());
+                oldest.inspect(|oldest| oldest.drop_dormant());
+            } else if !crate::cancel::shield(|| volume.shut()) {
                 self.in_use.lock().put(number, volume);
             } else if volume.loss_count() > 0 {
                 self.troubled.lock().insert(number, volume);
