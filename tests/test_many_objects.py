@@ -94,3 +94,65 @@ def test_many_slices_of_one_dataset_need_few_calls_to_a_worker(file, mount):
     m = mount(file)
     assert [(m / f"d@{index}").stat().st_size for index in range(2000)] == [8] * 1999 + [16]
     assert m.stats()["worker_calls"] < 200
+
+
+def test_a_pass_over_small_files_needs_hardly_any_worker(tmp_path, mount):
+    (tmp_path / "top").mkdir()
+    for number in range(200):
+        with h5py.File(tmp_path / f"top/{number}.h5", "w", track_order=number % 2 == 0) as file:
+            file["entry/name"] = f"sample {number}"
+    m = mount(tmp_path / "top")
+    for number in range(200):
+        assert (m / f"{number}.h5/entry/name").read_text() == f"sample {number}"
+    assert m.stats()["worker_calls"] < 10
+
+
+def test_files_that_a_pass_has_left_hold_no_descriptor(tmp_path, mount):
+    (tmp_path / "top").mkdir()
+    for number in range(300):
+        with h5py.File(tmp_path / f"top/{number}.h5", "w") as file:
+            file["d"] = [number]
+    m = mount(tmp_path / "top")
+    for _ in range(2):
+        assert [np.fromfile(m / f"{n}.h5/d", int)[0] for n in range(300)] == list(range(300))
+    assert len(os.listdir(f"/proc/{m.pid}/fd")) < 100
+
+
+# More than the kernel takes in one request, and enough for it to be allowed to keep them for long.
+LONG_LISTING = 15_000
+
+
+def write_long_listing(path, first, **storage):
+    with h5py.File(path, "w", libver="latest") as file:
+        for number in range(first, LONG_LISTING):
+            file.create_dataset(f"d{number}", (first + number % 9 + 1,), "u1", **storage)
+
+
+def test_a_change_shows_soon_after_a_long_listing(tmp_path, mount):
+    write_long_listing(tmp_path / "data.h5", 0)
+    write_long_listing(tmp_path / "next.h5", LONG_LISTING - 10)
+    m = mount(tmp_path / "data.h5")
+    sizes = {name: (m / name).stat().st_size for name in os.listdir(m)}
+    assert sizes == {f"d{number}": number % 9 + 1 for number in range(LONG_LISTING)}
+    assert m.stats()["worker_calls"] < 10
+    (tmp_path / "next.h5").replace(tmp_path / "data.h5")
+    # Well within the time for which the kernel may keep the entries.
+    wait_until(lambda: not any((m / f"d{n}").exists() for n in range(0, 14_000, 99)), seconds=4)
+    wait_until(lambda: (m / "d14999").stat().st_size == 14_990 + 14_999 % 9 + 1, seconds=4)
+
+
+def test_a_listing_leaves_out_the_attributes_that_would_need_a_worker(tmp_path, mount):
+    write_long_listing(tmp_path / "data.h5", 0, chunks=(1,))
+    with h5py.File(tmp_path / "data.h5", "a") as file:
+        for number in range(20):
+            file.create_group(f"größe{number}")
+            file[f"link{number}"] = h5py.SoftLink("d0")
+        names = set(file)
+    m = mount(tmp_path / "data.h5")
+    entries = list(os.scandir(m))
+    assert m.stats()["inodes"] < LONG_LISTING / 2
+    assert sorted(entry.name for entry in entries) == sorted(names)
+    for entry in entries[::50] + [entry for entry in entries if entry.name[0] != "d"]:
+        kind = entry.is_dir(follow_symlinks=False), entry.is_symlink()
+        assert kind == (entry.name[0] == "g", entry.name[0] == "l")
+        assert entry.inode() == os.lstat(entry).st_ino

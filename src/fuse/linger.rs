@@ -3,8 +3,7 @@
 //! Waking an idle core can take longer than the request itself, above all in a virtual machine. A thread that
 //! lingers gives way to any other that wants its core.
 
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::OnceLock;
+use std::os::fd::BorrowedFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -17,33 +16,29 @@ const LONGEST: Duration = Duration::from_micros(400);
 const MOST_MISSES: u32 = 4;
 const RETRY: u32 = 16;
 
-#[derive(Default)]
 pub struct Linger {
-    connection: OnceLock<OwnedFd>,
+    /// With one core, the program could not run meanwhile.
+    has_spare_core: bool,
     /// The replies since a wait last met a request. One thread waits at a time, and holds this.
     misses: Mutex<u32>,
 }
 
 impl Linger {
-    pub fn watch(&self, connection: OwnedFd) {
-        // With one core, the program cannot run meanwhile.
-        if thread::available_parallelism().is_ok_and(|cores| cores.get() > 1) {
-            let _ = self.connection.set(connection);
-        }
+    pub fn new() -> Self {
+        let has_spare_core = thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
+        Self { has_spare_core, misses: Mutex::new(0) }
     }
 
     /// Returns when the kernel has another request, or soon.
-    pub fn await_request(&self) {
-        let (Some(connection), Some(mut misses)) = (self.connection.get(), self.misses.try_lock()) else {
-            return;
-        };
+    pub fn await_request(&self, connection: BorrowedFd) {
+        let Some(mut misses) = self.misses.try_lock().filter(|_| self.has_spare_core) else { return };
         *misses = misses.wrapping_add(1);
         if *misses > MOST_MISSES && !misses.is_multiple_of(RETRY) {
             return;
         }
         let start = Instant::now();
         while start.elapsed() < LONGEST {
-            if mounts::has_request(connection.as_fd()) {
+            if mounts::has_request(connection) {
                 *misses = 0;
                 return;
             }

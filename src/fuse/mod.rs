@@ -1,6 +1,7 @@
 //! The only user of fuser: mounting, and translating between the kernel and the [`Vfs`].
 
 mod linger;
+mod listing;
 mod preload;
 mod replies;
 mod requests;
@@ -10,6 +11,7 @@ mod server;
 mod translate;
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -24,7 +26,7 @@ use crate::platform::{self, mounts};
 use crate::vfs::{Invalidation, Vfs};
 use requests::Adapter;
 use schedule::REQUEST_THREADS;
-use server::Server;
+use server::{Kernel, Server};
 
 /// The name of the root's hidden xattr through which `h5fs unmount` finds the mount's last word.
 pub const OUTCOME_XATTR: &str = "user.h5fs.outcome";
@@ -117,10 +119,10 @@ impl Mounted {
     /// Serves until the file system is unmounted and all changes that it was asked for are made.
     pub fn run(self) -> Result<()> {
         let Self { session, server } = self;
-        // Each has a thread of its own: an invalidation can wait for a request, and a request for a commit.
+        let connection = Arc::new(File::from(session.as_fd().try_clone_to_owned()?));
+        let _ = server.kernel.set(Kernel { notifier: session.notifier(), connection: connection.clone() });
         let notifier = session.notifier();
-        let _ = server.preloader.kernel.set(session.notifier());
-        server.rota.linger.watch(session.as_fd().try_clone_to_owned()?);
+        // Each has a thread of its own: an invalidation can wait for a request, and a request for a commit.
         repeat("invalidate", &server.vfs, move |vfs| invalidate(vfs, &notifier))?;
         repeat("commit", &server.vfs, Vfs::commit_if_due)?;
         repeat("watch", &server.vfs, |vfs| {
@@ -130,7 +132,6 @@ impl Mounted {
             // changes would be seen late whenever the machine or the disk is busy.
             thread::sleep(platform::thread_cpu_time().saturating_sub(before + TICK / 4) * 4);
         })?;
-        let connection = session.as_fd().try_clone_to_owned()?;
         let (end, ended) = mpsc::channel();
         thread::Builder::new().name("requests".into()).spawn(move || end.send(session.run()))?;
         // fuser waits for all its threads, and one may be stuck in a read that nobody wants any more.

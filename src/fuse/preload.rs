@@ -3,7 +3,6 @@
 //! That is done only in a run of such files, as from `grep`, `cp -r` or a data loader. Otherwise `open` decodes
 //! nothing, and so stays quick for a program that may never read.
 
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use fuser::{INodeNo, Notifier};
@@ -19,21 +18,17 @@ const SOON: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Preloader {
-    pub kernel: OnceLock<Notifier>,
     /// When the latest file was opened, and how many came just before it.
     latest: Mutex<Option<(Instant, u32)>>,
 }
 
 impl Preloader {
     /// Returns whether the page cache now holds the file.
-    pub fn preload(&self, vfs: &Vfs, inode: Inode, opened: &Opened) -> bool {
+    pub fn preload(&self, vfs: &Vfs, kernel: &Notifier, inode: Inode, opened: &Opened) -> bool {
         if opened.direct || opened.volatile || opened.keep_cache || !self.is_in_a_run() {
             return false;
         }
-        let store = |bytes: &[u8]| {
-            self.kernel.get().is_some_and(|kernel| kernel.store(INodeNo(inode.0), 0, bytes).is_ok())
-        };
-        vfs.fill_pages(opened.handle, LARGEST, store)
+        vfs.fill_pages(opened.handle, LARGEST, |bytes| kernel.store(INodeNo(inode.0), 0, bytes).is_ok())
     }
 
     fn is_in_a_run(&self) -> bool {

@@ -1,13 +1,11 @@
 //! Each kind of answer in the form that the kernel wants it.
 
-use std::ffi::OsStr;
 use std::io::IoSlice;
-use std::os::unix::ffi::OsStrExt;
 
 use fuser::*;
 
 use super::Options;
-use super::translate::{attributes, kind, ttl};
+use super::translate::{attributes, ttls};
 use crate::array::Piece;
 use crate::vfs::{Handle, Stat, Vfs};
 
@@ -39,19 +37,6 @@ pub struct Xattr {
     pub room: u32,
 }
 
-pub struct Listed {
-    pub name: Vec<u8>,
-    pub stat: Stat,
-    pub next: u64,
-}
-
-/// The bytes that an entry takes in a listing, which has attributes if it is `plus`.
-pub fn listed_size(name: &[u8], plus: bool) -> usize {
-    const DIRENT: usize = 24;
-    const ENTRY_OUT: usize = 128;
-    (DIRENT + name.len()).next_multiple_of(8) + if plus { ENTRY_OUT } else { 0 }
-}
-
 impl Reply<()> for ReplyEmpty {
     fail_as_usual!();
 
@@ -64,7 +49,7 @@ impl Reply<Stat> for ReplyAttr {
     fail_as_usual!();
 
     fn send(self, stat: Stat, options: &Options) {
-        self.attr(&ttl(&stat), &attributes(&stat, options));
+        self.attr(&ttls(&stat).1, &attributes(&stat, options));
     }
 }
 
@@ -72,7 +57,8 @@ impl Reply<Stat> for ReplyEntry {
     fail_as_usual!();
 
     fn send(self, stat: Stat, options: &Options) {
-        self.entry(&ttl(&stat), &attributes(&stat, options), Generation(0));
+        let (for_name, for_attributes) = ttls(&stat);
+        self.entry_with_ttls(&for_attributes, &for_name, &attributes(&stat, options), Generation(0));
     }
 
     fn discard(stat: Stat, vfs: &Vfs) {
@@ -108,7 +94,7 @@ impl Reply<(Stat, OpenedFile)> for ReplyCreate {
     fail_as_usual!();
 
     fn send(self, (stat, OpenedFile(handle, flags)): (Stat, OpenedFile), options: &Options) {
-        self.created(&ttl(&stat), &attributes(&stat, options), Generation(0), FileHandle(handle.0), flags);
+        self.created(&ttls(&stat).1, &attributes(&stat, options), Generation(0), FileHandle(handle.0), flags);
     }
 }
 
@@ -144,47 +130,6 @@ impl Reply<Xattr> for ReplyXattr {
             0 => self.size(bytes.len() as u32),
             room if room < bytes.len() => self.error(Errno::ERANGE),
             _ => self.data(&bytes),
-        }
-    }
-}
-
-impl Reply<Vec<Listed>> for ReplyDirectory {
-    fail_as_usual!();
-
-    fn send(mut self, entries: Vec<Listed>, _: &Options) {
-        for Listed { name, stat, next } in entries {
-            if self.add(INodeNo(stat.inode.0), next, kind(stat.kind), OsStr::from_bytes(&name)) {
-                break;
-            }
-        }
-        self.ok();
-    }
-}
-
-impl Reply<Vec<Listed>> for ReplyDirectoryPlus {
-    fail_as_usual!();
-
-    fn send(mut self, entries: Vec<Listed>, options: &Options) {
-        for Listed { name, stat, next } in entries {
-            let attributes = attributes(&stat, options);
-            if self.add(
-                attributes.ino,
-                next,
-                OsStr::from_bytes(&name),
-                &ttl(&stat),
-                &attributes,
-                Generation(0),
-            ) {
-                break;
-            }
-        }
-        self.ok();
-    }
-
-    fn discard(entries: Vec<Listed>, vfs: &Vfs) {
-        // The dots do not count as lookups.
-        for entry in entries.iter().filter(|entry| !matches!(&entry.name[..], b"." | b"..")) {
-            vfs.forget(entry.stat.inode, 1);
         }
     }
 }

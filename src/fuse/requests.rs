@@ -10,11 +10,12 @@ use std::time::SystemTime;
 use fuser::*;
 
 use super::OUTCOME_XATTR;
-use super::replies::{Listed, OpenedDirectory, OpenedFile, Reply, Xattr, listed_size};
+use super::listing::{Batch, PlusReply};
+use super::replies::{OpenedDirectory, OpenedFile, Reply, Xattr};
 use super::schedule::Waiting;
 use super::server::{Server, Subject};
 use super::translate::open_flags;
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::vfs::{Expect, Handle, Inode, Opening, Vfs, Writing};
 
 /// The kernel holds back reads for its page cache beyond this many. With its default of a dozen, that many
@@ -42,24 +43,10 @@ fn opening(flags: i32) -> Opening {
     }
 }
 
-/// The entries from `offset` on that fit in `room` bytes. With `plus`, each counts as a lookup.
-fn list(vfs: &Vfs, handle: Handle, offset: u64, mut room: usize, plus: bool) -> Result<Vec<Listed>> {
-    let mut entries = Vec::new();
-    let listed = vfs.read_directory(handle, offset, plus, |entry| {
-        let Some(left) = room.checked_sub(listed_size(entry.name, plus)) else { return false };
-        room = left;
-        entries.push(Listed { name: entry.name.to_vec(), stat: entry.stat, next: entry.next });
-        true
-    });
-    // After some entries, an error is left for the next request, which starts at it.
-    if entries.is_empty() { listed.map(|()| entries) } else { Ok(entries) }
-}
-
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         for wanted in [
             InitFlags::FUSE_DO_READDIRPLUS,
-            InitFlags::FUSE_READDIRPLUS_AUTO,
             InitFlags::FUSE_PARALLEL_DIROPS,
             InitFlags::FUSE_AUTO_INVAL_DATA,
             // Otherwise O_TRUNC comes as a truncation that names no open file to stage it in.
@@ -69,6 +56,9 @@ impl Filesystem for Adapter {
         ] {
             let _ = config.add_capabilities(wanted);
         }
+        if self.server.vfs.is_writable() {
+            let _ = config.add_capabilities(InitFlags::FUSE_READDIRPLUS_AUTO);
+        }
         let _ = config.set_max_background(MOST_IN_BACKGROUND);
         self.maps_direct = !self.server.options.kernel_cache
             && config.add_capabilities(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP).is_ok();
@@ -76,7 +66,7 @@ impl Filesystem for Adapter {
     }
 
     /// EAGAIN has fuser ask again, in case the request is a read that is still on its way here.
-    fn interrupt(&self, _: &Request, request: RequestId) -> std::result::Result<(), Errno> {
+    fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
         if self.server.reads.interrupt(request.0) { Ok(()) } else { Err(Errno::EAGAIN) }
     }
 
@@ -212,10 +202,12 @@ impl Filesystem for Adapter {
         reply: ReplyOpen,
     ) {
         let maps_direct = self.maps_direct;
-        let preloader = self.server.preloader.clone();
+        let server = self.server.clone();
         let open = move |vfs: &Vfs, at: &Subject| {
             let mut opened = vfs.open(at.inode, opening(flags.0))?;
-            opened.keep_cache |= !vfs.is_writable() && preloader.preload(vfs, at.inode, &opened);
+            if let Some(kernel) = server.kernel.get().filter(|_| !vfs.is_writable()) {
+                opened.keep_cache |= server.preloader.preload(vfs, &kernel.notifier, at.inode, &opened);
+            }
             Ok(OpenedFile(opened.handle, open_flags(&opened, maps_direct, flags.0 & libc::O_ACCMODE)))
         };
         match opening(flags.0).write {
@@ -281,6 +273,7 @@ impl Filesystem for Adapter {
             is_synchronous: open_flags.0 & libc::O_DSYNC != 0,
             thread: request.pid(),
         };
+        self.server.rota.note_caller(Some(request.pid()));
         self.server.change_with(data, ino, reply, move |vfs, _, data| {
             vfs.write(Handle(fh.0), offset, data, how).map(|()| data.len())
         });
@@ -333,7 +326,7 @@ impl Filesystem for Adapter {
 
     fn readdir(&self, request: &Request, ino: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectory) {
         let room = reply.remaining_capacity();
-        self.server.read(request, ino, reply, move |vfs, _| list(vfs, Handle(fh.0), offset, room, false));
+        self.server.read(request, ino, reply, move |vfs, _| Batch::of_names(vfs, Handle(fh.0), offset, room));
     }
 
     fn readdirplus(
@@ -345,11 +338,13 @@ impl Filesystem for Adapter {
         reply: ReplyDirectoryPlus,
     ) {
         let room = reply.remaining_capacity();
-        self.server.read(request, ino, reply, move |vfs, _| list(vfs, Handle(fh.0), offset, room, true));
+        let Some(kernel) = self.server.kernel.get() else { return reply.error(Errno::ENOTCONN) };
+        let reply = PlusReply { reply, request: request.request_id(), connection: kernel.connection.clone() };
+        self.server.read(request, ino, reply, move |vfs, _| Batch::plus(vfs, Handle(fh.0), offset, room));
     }
 
     fn releasedir(&self, _: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        self.server.rota.serve(|| {
+        self.server.serve(|| {
             self.server.vfs.release_directory(Handle(fh.0));
             reply.ok();
         });
@@ -367,7 +362,7 @@ impl Filesystem for Adapter {
         _: u32,
         reply: ReplyIoctl,
     ) {
-        self.server.rota.serve(|| {
+        self.server.serve(|| {
             self.server.rota.nearly_done();
             reply.error(Errno::ENOTTY);
         });

@@ -4,24 +4,28 @@
 //! round all threads, and with them from core to core, away from the caches that hold their stacks and buffers.
 //! One thread is always free for the next request: whoever takes the last one recalls another.
 //! The same few stay on duty, as the allocator keeps what a thread has freed for that thread.
+//!
+//! While a single program sends quick requests, one thread serves them *solo*. It [lingers](super::linger) between
+//! them and no other waits in the kernel, so a request wakes nobody. A resting thread looks in on it every few
+//! milliseconds, and ends the solo if a request takes that long.
 
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 use std::thread::{self, Thread};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-
-use super::linger::Linger;
 
 /// One thread to serve a request, and one to take any other.
 const ON_DUTY: usize = 2;
 /// Threads rest only after this many requests in a row have found enough of them, as a recall takes time.
 const CALM: u64 = 64;
+/// How often a solo is looked in on. Another program's request waits twice this at most.
+const SOLO_TICK: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Rota {
     state: Mutex<State>,
-    pub linger: Linger,
 }
 
 #[derive(Default)]
@@ -33,7 +37,29 @@ struct State {
     /// The last is the first to be recalled.
     resting: Vec<Thread>,
     calm: u64,
+    /// The thread that made the latest requests, and how many.
+    caller: Option<u32>,
+    streak: u64,
+    is_solo: bool,
     is_ending: bool,
+}
+
+impl State {
+    fn recall(&mut self) {
+        if let Some(recalled) = self.resting.pop() {
+            recalled.unpark();
+            self.on_duty.push(recalled);
+            self.free += 1;
+            self.calm = 0;
+        }
+    }
+
+    fn end_solo(&mut self) {
+        self.streak = 0;
+        if std::mem::take(&mut self.is_solo) {
+            self.recall();
+        }
+    }
 }
 
 /// A request thread, from its first request on.
@@ -56,6 +82,17 @@ thread_local! {
 }
 
 impl Rota {
+    /// Notes which thread has made a request. `None` is for one that may come together with others.
+    pub fn note_caller(&self, caller: Option<u32>) {
+        let mut state = self.state.lock();
+        // Callers in another namespace are all 0.
+        let caller = caller.filter(|&thread| thread != 0);
+        match std::mem::replace(&mut state.caller, caller) == caller && caller.is_some() {
+            true => state.streak += 1,
+            false => state.end_solo(),
+        }
+    }
+
     /// Counts this request thread as busy during `work`.
     pub fn during(self: &Arc<Self>, work: impl FnOnce()) {
         let mut state = self.state.lock();
@@ -69,13 +106,8 @@ impl Rota {
         });
         state.free -= 1;
         state.calm += 1;
-        if state.free == 0
-            && let Some(recalled) = state.resting.pop()
-        {
-            recalled.unpark();
-            state.on_duty.push(recalled);
-            state.free += 1;
-            state.calm = 0;
+        if state.free == 0 && !state.is_solo {
+            state.recall();
         }
         drop(state);
         work();
@@ -90,21 +122,31 @@ impl Rota {
         }
     }
 
-    /// Does `work`, and then holds this thread for as long as it is not needed.
-    pub fn serve(self: &Arc<Self>, work: impl FnOnce()) {
-        self.during(work);
+    /// Holds this thread for as long as it is not needed. Returns whether it has rested.
+    pub fn rest_if_spare(&self) -> bool {
         let mut state = self.state.lock();
-        let is_spare = state.calm >= CALM && state.free > ON_DUTY && !state.is_ending;
+        let is_for_solo = state.streak >= CALM;
+        let is_spare = if is_for_solo { state.free > 1 } else { state.calm >= CALM && state.free > ON_DUTY };
+        let is_spare = is_spare && !state.is_ending;
         let is_this = |other: &Thread| other.id() == thread::current().id();
-        let Some(this) = state.on_duty.pop_if(|last| is_spare && is_this(last)) else {
-            drop(state);
-            return self.linger.await_request();
-        };
+        let Some(this) = state.on_duty.pop_if(|last| is_spare && is_this(last)) else { return false };
         state.free -= 1;
         state.resting.push(this);
+        let mut looks_in = is_for_solo && !std::mem::replace(&mut state.is_solo, true);
         while state.resting.iter().any(is_this) {
-            MutexGuard::unlocked(&mut state, thread::park);
+            looks_in &= state.is_solo;
+            if !looks_in {
+                MutexGuard::unlocked(&mut state, thread::park);
+                continue;
+            }
+            let begun = state.calm;
+            MutexGuard::unlocked(&mut state, || thread::park_timeout(SOLO_TICK));
+            // With no new request, the thread on duty is either held up by one or idle.
+            if state.calm == begun {
+                state.end_solo();
+            }
         }
+        true
     }
 }
 
@@ -130,7 +172,8 @@ mod tests {
             let member = rota.clone();
             let report = report.clone();
             let thread = thread::spawn(move || {
-                member.serve(|| ());
+                member.during(|| ());
+                member.rest_if_spare();
                 let (sender, work) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
                 let _ = report.send(sender);
                 work.iter().for_each(|work| member.during(work));
@@ -165,6 +208,34 @@ mod tests {
             begun.recv().unwrap();
             assert_eq!(rota.state.lock().resting.len(), 4_usize.saturating_sub(busy));
             held.push((thread, end));
+        }
+    }
+
+    /// A thread that has served a request of the same caller as this thread has, and rests.
+    fn start_solo(rota: &Arc<Rota>) -> thread::JoinHandle<bool> {
+        rota.during(|| ());
+        (0..=CALM).for_each(|_| rota.note_caller(Some(7)));
+        let member = rota.clone();
+        thread::spawn(move || {
+            member.during(|| ());
+            member.rest_if_spare()
+        })
+    }
+
+    #[test]
+    fn a_solo_ends_when_no_new_request_is_taken() {
+        let rota = Arc::<Rota>::default();
+        assert!(start_solo(&rota).join().unwrap());
+        let state = rota.state.lock();
+        assert_eq!((state.is_solo, state.on_duty.len(), state.streak), (false, ON_DUTY, 0));
+    }
+
+    #[test]
+    fn only_a_single_known_caller_gets_a_solo() {
+        for callers in [[Some(7), Some(8)], [Some(7), None], [Some(0), Some(0)]] {
+            let rota = Arc::<Rota>::default();
+            callers.iter().cycle().take(4 * CALM as usize).for_each(|&caller| rota.note_caller(caller));
+            assert_eq!(rota.state.lock().streak, 0);
         }
     }
 

@@ -1,14 +1,17 @@
 //! Carrying out a request: handing it to the [schedule](super::schedule), logging a failure once, and replying.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::marker::PhantomData;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use fuser::{INodeNo, Request};
+use fuser::{INodeNo, Notifier, Request};
 use parking_lot::Mutex;
 
 use super::Options;
+use super::linger::Linger;
 use super::preload::Preloader;
 use super::replies::Reply;
 use super::rota::Rota;
@@ -22,10 +25,19 @@ pub struct Server {
     pub vfs: Arc<Vfs>,
     pub options: Options,
     pub rota: Arc<Rota>,
-    pub preloader: Arc<Preloader>,
+    pub preloader: Preloader,
+    /// Set once the mount is made, before any request is taken.
+    pub kernel: OnceLock<Kernel>,
     pub reads: Arc<Reads>,
     pub changes: Arc<Changes>,
     places: Places,
+    linger: Linger,
+}
+
+/// The ways to reach the kernel, other than by fuser's replies.
+pub struct Kernel {
+    pub notifier: Notifier,
+    pub connection: Arc<File>,
 }
 
 /// What a request is about: an inode, or a name in it.
@@ -61,10 +73,22 @@ impl Server {
             options,
             reads,
             rota: Arc::default(),
-            preloader: Arc::default(),
+            preloader: Preloader::default(),
+            kernel: OnceLock::new(),
             changes: Arc::default(),
             places: Places::default(),
+            linger: Linger::new(),
         }))
+    }
+
+    /// Does a request's `work` on this request thread, which then rests or stays ready for the next.
+    pub fn serve(&self, work: impl FnOnce()) {
+        self.rota.during(work);
+        if !self.rota.rest_if_spare()
+            && let Some(kernel) = self.kernel.get()
+        {
+            self.linger.await_request(kernel.connection.as_fd());
+        }
     }
 
     /// Answers a request that changes nothing. `work` may be cancelled, and may run more than once.
@@ -95,7 +119,9 @@ impl Server {
             work,
             answer: PhantomData,
         };
-        self.rota.serve(|| self.reads.submit(request.request_id().0, Arc::new(task), &self.places));
+        // The kernel fills its page cache by several requests at a time.
+        self.rota.note_caller((waiting == Waiting::InCall).then(|| request.pid()));
+        self.serve(|| self.reads.submit(request.request_id().0, Arc::new(task), &self.places));
     }
 
     /// Answers a request that may change something. `work` runs exactly once, to its end.
@@ -122,7 +148,7 @@ impl Server {
             let outcome = guarded(&server.vfs, || work(&server.vfs, &subject, data));
             server.answer(&subject, reply, outcome);
         };
-        self.rota.serve(|| {
+        self.serve(|| {
             if let Some(_turn) = self.changes.turn(change, &self.places) {
                 return run(self, data);
             }

@@ -7,7 +7,7 @@ use fuser::{FileAttr, FileType, FopenFlags, INodeNo};
 
 use super::Options;
 use crate::error::{Error, Result};
-use crate::vfs::{FileKind, Opened, Stat, Vfs};
+use crate::vfs::{FileKind, LEASE, Opened, Stat, Trust, Vfs};
 
 /// How long the kernel may rely on a name or a size.
 pub const TTL: Duration = Duration::from_millis(600);
@@ -23,8 +23,14 @@ pub fn guarded<T>(vfs: &Vfs, work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-pub fn ttl(stat: &Stat) -> Duration {
-    if stat.cacheable { TTL } else { Duration::ZERO }
+/// How long the kernel may rely on an entry's name, and on its attributes.
+pub fn ttls(stat: &Stat) -> (Duration, Duration) {
+    match stat.trust {
+        Trust::Nothing => (Duration::ZERO, Duration::ZERO),
+        Trust::Name => (TTL, Duration::ZERO),
+        Trust::Measures => (TTL, TTL),
+        Trust::Leased => (LEASE, LEASE),
+    }
 }
 
 pub fn kind(kind: FileKind) -> FileType {

@@ -87,6 +87,12 @@ impl Listing for Links {
         self.width
     }
 
+    fn is_cheap_to_describe(&self, scope: Scope) -> bool {
+        let snapshot = scope.snapshot.filter(|snapshot| snapshot.links_version() == self.version);
+        let group = snapshot.and_then(|snapshot| snapshot.group(self.group.0.id()).ok());
+        group.is_some_and(|group| group.has_plain_members())
+    }
+
     fn entries(&self, scope: Scope, n: u64) -> Result<Vec<(Vec<u8>, Entry)>> {
         let snapshot = scope.snapshot()?;
         let Some(listed) = self.links.get(n as usize) else { return Ok(Vec::new()) };

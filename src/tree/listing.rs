@@ -14,6 +14,11 @@ pub trait Listing: Send + Sync {
         1
     }
 
+    /// Whether the entries' sizes and times cost little more to find than their names.
+    fn is_cheap_to_describe(&self, _scope: Scope) -> bool {
+        false
+    }
+
     /// The entries for the `n`th name: none if it has gone, and several for a dataset in several forms.
     fn entries(&self, scope: Scope, n: u64) -> Result<Vec<(Vec<u8>, Entry)>>;
 }

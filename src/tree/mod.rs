@@ -144,6 +144,11 @@ pub trait File: Item {
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>>;
 
+    /// For a file whose [`size`](Self::size) is `None`: whether opening it is sure to be quick all the same.
+    fn is_quick_to_open(&self, _scope: Scope) -> bool {
+        false
+    }
+
     /// For text that takes a whole pass to measure: the same bytes as a stream, for a reader that needs no
     /// size.
     fn text(&self, _scope: Scope) -> Result<Option<Text>> {

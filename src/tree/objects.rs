@@ -50,6 +50,11 @@ impl File for DatasetFile {
         self.raw().open(scope)
     }
 
+    fn is_quick_to_open(&self, scope: Scope) -> bool {
+        let dataset = scope.snapshot().and_then(|snapshot| snapshot.dataset(self.0.id));
+        dataset.is_ok_and(|dataset| dataset.handle().is_short_string())
+    }
+
     fn text(&self, scope: Scope) -> Result<Option<Text>> {
         self.raw().text(scope)
     }

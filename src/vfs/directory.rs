@@ -1,19 +1,24 @@
 //! Open directories, and the offsets by which the kernel goes through their listings.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::nodes::Node;
 use super::places::Entered;
 use super::stat::Precision;
-use super::{Handle, Inode, Stat, Vfs};
+use super::{Handle, Inode, Stat, Trust, Vfs};
 use crate::cancel;
 use crate::error::Result;
 use crate::tree::{FileKind, Listing, Scope};
 
 /// `.` and `..` come first.
 const DOTS: u64 = 2;
+/// In a shorter listing, a program gets to each entry before the usual time to live is over.
+const SHORTEST_LEASED: u64 = 4096;
+/// Each entry that is described takes a node, here and in the kernel. So only this many are described on a guess.
+const MOST_GUESSED: u64 = 1 << 17;
 
 pub struct Entry<'a> {
     pub name: &'a [u8],
@@ -25,6 +30,9 @@ pub struct Entry<'a> {
 pub struct OpenDirectory {
     node: Arc<Node>,
     listing: Mutex<Option<Box<dyn Listing>>>,
+    /// The node's count of lookups when it was opened.
+    searches: u32,
+    is_cheap_to_describe: OnceLock<bool>,
 }
 
 /// An entry's name and description, and its lookup if that counts.
@@ -32,7 +40,23 @@ type Described<'a> = (Vec<u8>, Stat, Option<Entered<'a>>);
 
 impl Vfs {
     pub fn open_directory(&self, inode: Inode) -> Result<Handle> {
-        Ok(self.directories.insert(OpenDirectory { node: self.node(inode)?, listing: Mutex::default() }))
+        let node = self.node(inode)?;
+        let searches = node.searches.load(Relaxed);
+        let (listing, is_cheap_to_describe) = Default::default();
+        Ok(self.directories.insert(OpenDirectory { node, listing, searches, is_cheap_to_describe }))
+    }
+
+    /// Whether the entries from `offset` on should come with their attributes, though the program may want only
+    /// names. The first do, as do all once it has looked one up, and those that cost little.
+    pub fn is_worth_describing(&self, handle: Handle, offset: u64) -> Result<bool> {
+        let directory = self.directories.get(handle)?;
+        if offset == 0 || directory.node.searches.load(Relaxed) != directory.searches {
+            return Ok(true);
+        }
+        let listing = cancel::lock(&directory.listing)?;
+        let Some(listing) = listing.as_deref().filter(|_| offset < MOST_GUESSED) else { return Ok(false) };
+        let ask = || self.reading(&directory.node, |scope| Ok(listing.is_cheap_to_describe(scope)));
+        Ok(*directory.is_cheap_to_describe.get_or_init(|| ask().unwrap_or(false)))
     }
 
     pub fn release_directory(&self, handle: Handle) {
@@ -88,6 +112,16 @@ impl Vfs {
         Ok(())
     }
 
+    /// Leases a file of a local volume that is at rest. A directory is never leased, as taking it back would
+    /// cut off a program that works in it.
+    fn lease(&self, scope: Scope, parent: &Node, name: &[u8], stat: &Stat) -> bool {
+        let Some((home, snapshot)) = parent.home.as_ref().zip(scope.snapshot) else { return false };
+        let disks = snapshot.main().disks();
+        (stat.kind, stat.trust) == (FileKind::File, Trust::Measures)
+            && !(disks.are_remote() || disks.has_swmr_writer())
+            && self.leases.grant(&home.volume, snapshot.generation(), (parent.inode, name.into()))
+    }
+
     fn describe_entries(
         &self,
         scope: Scope,
@@ -105,7 +139,13 @@ impl Vfs {
                 continue;
             }
             match self.enter(scope, node, &name, entry, since)?.described(scope, Precision::Listing) {
-                Ok(entered) => described.push((name, entered.stat, Some(entered))),
+                Ok(entered) => {
+                    let mut stat = entered.stat;
+                    if listing.count() >= SHORTEST_LEASED && self.lease(scope, node, &name, &stat) {
+                        stat.trust = Trust::Leased;
+                    }
+                    described.push((name, stat, Some(entered)));
+                }
                 Err(error) if error.errno() == libc::ENOENT => {}
                 Err(error) => return Err(error),
             }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::nodes::Node;
 use super::{Inode, Vfs};
+use crate::catalog::calls_made;
 use crate::error::Result;
 use crate::tree::{Directory, Scope, Style};
 use crate::volume::Access;
@@ -30,6 +31,8 @@ struct State {
     /// The folder of the files before that one, and the path at which each of them was left.
     habit: Option<(Inode, Vec<u8>)>,
     files: usize,
+    /// How many calls workers had been given when the habit began.
+    calls: u64,
     /// Gives credit to the thread that works ahead.
     credit: Option<Sender<()>>,
     /// Tells that thread that the habit is over, whatever credit it has left.
@@ -50,12 +53,14 @@ impl Vfs {
             return;
         };
         if state.habit.as_ref().is_none_or(|habit| (habit.0, &habit.1) != (folder.inode, &path)) {
-            *state =
-                State { latest: state.latest.take(), habit: Some((folder.inode, path)), ..State::default() };
+            let habit = Some((folder.inode, path));
+            *state = State { latest: state.latest.take(), habit, calls: calls_made(), ..State::default() };
             return;
         }
         state.files += 1;
-        if state.files == FILES_IN_A_ROW && self.may_work_ahead() {
+        // Lookups that need no worker are too quick to gain from it.
+        let needs_workers = || calls_made() - state.calls >= FILES_IN_A_ROW as u64 / 2;
+        if state.files == FILES_IN_A_ROW && needs_workers() && self.may_work_ahead() {
             state.credit = start(&self.style, &folder, path, Arc::downgrade(&state.lasts)).ok();
         }
         if let Some(credit) = &state.credit {

@@ -7,6 +7,7 @@ mod directory;
 mod file;
 mod habits;
 mod handles;
+mod leases;
 mod nodes;
 mod pages;
 mod places;
@@ -26,7 +27,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 pub use file::{Opened, Opening};
-pub use stat::Stat;
+pub use leases::LEASE;
+pub use stat::{Stat, Trust};
 pub use upkeep::Invalidation;
 pub use write::Writing;
 
@@ -95,6 +97,7 @@ pub struct Vfs {
     notes: Mutex<HashMap<u64, NotesOfEra>>,
     copiers: copiers::Copiers,
     habits: habits::Habits,
+    leases: leases::Leases,
     control: Control,
     /// Whether the root of a writable file is known to have no real `.h5fs`. The log then answers even
     /// while libhdf5 is busy with a change.
@@ -170,6 +173,7 @@ impl Vfs {
             notes: Mutex::default(),
             copiers: copiers::Copiers::new(),
             habits: habits::Habits::default(),
+            leases: leases::Leases::default(),
             control: Control::new(stats),
             control_is_free: control_is_free.into(),
         })
@@ -184,6 +188,7 @@ impl Vfs {
             return Err(Error::quiet(libc::ENAMETOOLONG));
         }
         let parent = self.node(parent)?;
+        parent.searches.fetch_add(1, Relaxed);
         self.note_lookup(&parent, name);
         let real = || {
             self.reading(&parent, |scope| {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::iter;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use parking_lot::Mutex;
 
@@ -50,6 +51,8 @@ pub struct Node {
     pub rendering: Mutex<()>,
     pub pages: Mutex<Option<Arc<Pages>>>,
     pub writers: Mutex<Vec<Arc<Writer>>>,
+    /// Counts the lookups of names in it.
+    pub searches: AtomicU32,
 }
 
 #[derive(Clone)]
@@ -84,8 +87,9 @@ impl Node {
         let is_control = is_control || place.parent.as_ref().is_some_and(|parent| parent.is_control);
         let own = place.entry.volume().map(|volume| Home { volume: volume.clone(), root: inode });
         let home = own.or_else(|| place.parent.as_ref()?.home.clone()).filter(|_| !is_control);
-        let (known, rendering, pages, writers) = Default::default();
-        Arc::new(Self { inode, home, is_control, place: Mutex::new(place), known, rendering, pages, writers })
+        let (known, rendering, pages, writers, searches) = Default::default();
+        let place = Mutex::new(place);
+        Arc::new(Self { inode, home, is_control, place, known, rendering, pages, writers, searches })
     }
 
     pub fn is_volume_root(&self) -> bool {

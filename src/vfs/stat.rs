@@ -13,8 +13,19 @@ pub struct Stat {
     pub inode: Inode,
     pub kind: FileKind,
     pub measures: Measures,
-    /// Whether the kernel may rely on this for a moment.
-    pub cacheable: bool,
+    pub trust: Trust,
+}
+
+/// What the kernel may rely on without asking again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    Nothing,
+    /// For a moment, that the name stands for this inode.
+    Name,
+    /// For a moment, the measures too.
+    Measures,
+    /// Both, for as long as a [lease](super::leases) lasts.
+    Leased,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +65,7 @@ impl Stat {
             inode,
             kind,
             measures: Measures::new(0, Details::at(SystemTime::UNIX_EPOCH)),
-            cacheable: false,
+            trust: Trust::Nothing,
         }
     }
 }
@@ -168,12 +179,12 @@ impl Vfs {
             measures.size = size;
             is_settled = false;
         }
-        Ok(Stat {
-            inode: node.inode,
-            kind: entry.kind(),
-            measures,
-            cacheable: is_settled && !self.is_writable(),
-        })
+        let trust = match is_settled {
+            _ if self.is_writable() => Trust::Nothing,
+            true => Trust::Measures,
+            false => Trust::Name,
+        };
+        Ok(Stat { inode: node.inode, kind: entry.kind(), measures, trust })
     }
 
     /// Also says whether the measures hold until the entry's version changes.
@@ -188,7 +199,11 @@ impl Vfs {
             Entry::Directory(_) => Some(0),
             Entry::Symlink(text) => Some(text.len() as u64),
             Entry::File(file) => match file.size(scope)? {
-                None if precision == Precision::Exact => Some(self.content(scope, node, entry)?.size()),
+                None if precision == Precision::Exact
+                    || (precision == Precision::Lookup && file.is_quick_to_open(scope)) =>
+                {
+                    Some(self.content(scope, node, entry)?.size())
+                }
                 size => size,
             },
         };

@@ -55,7 +55,7 @@ impl Vfs {
         }
     }
 
-    /// Names and attributes expire by themselves. The pages of open files do not, and may be mapped.
+    /// Names and attributes expire by themselves, unless they are leased. The pages of open files do not, and may be mapped.
     /// The kernel has been told of one list before the next is asked for.
     pub fn invalidations(&self) -> Vec<Invalidation> {
         let mut files: Vec<_> = self.files.all().into_iter().map(|(_, file)| file).collect();
@@ -68,6 +68,8 @@ impl Vfs {
             file.tracking.as_ref()?.pages.are_outdated(now).then_some(Invalidation::Data(file.node.inode))
         };
         let mut invalidations: Vec<_> = files.iter().filter_map(|file| is_outdated(file)).collect();
+        invalidations
+            .extend(self.leases.revoke().into_iter().map(|(parent, name)| Invalidation::Entry(parent, name)));
         let mut nodes = self.nodes.lock();
         while nodes.views.len() > MOST_VIEWS {
             if let Some(node) = nodes.views.pop_front().and_then(|inode| nodes.get(inode)) {
