@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 use crate::platform::mounts;
 
 const LONGEST: Duration = Duration::from_micros(400);
-/// After this many waits in vain, only one reply in `RETRY` is followed by another.
+/// After this many waits in a row have met no request, a thread waits only after one reply in `RETRY`.
 const MOST_MISSES: u32 = 4;
 const RETRY: u32 = 16;
 
 pub struct Linger {
-    /// With one core, the program could not run meanwhile.
+    /// Lingering needs a second core, on which the program can run meanwhile.
     has_spare_core: bool,
-    /// The replies since a wait last met a request. One thread waits at a time, and holds this.
+    /// The number of replies since a wait last met a request. The lock also lets only one thread linger at a time.
     misses: Mutex<u32>,
 }
 
@@ -29,7 +29,7 @@ impl Linger {
         Self { has_spare_core, misses: Mutex::new(0) }
     }
 
-    /// Returns when the kernel has another request, or soon.
+    /// Spins until the kernel has another request, for at most `LONGEST`. Returns at once if that is unlikely to pay.
     pub fn await_request(&self, connection: BorrowedFd) {
         let Some(mut misses) = self.misses.try_lock().filter(|_| self.has_spare_core) else { return };
         *misses = misses.wrapping_add(1);

@@ -47,7 +47,7 @@ impl Batch {
         Self::gather(vfs, handle, offset, room, ENTRY_OUT, is_described)
     }
 
-    /// Each entry takes `extra` bytes beside its name.
+    /// Collects the entries from `offset` on that fit in `room` bytes. Each takes `extra` bytes beside its dirent.
     fn gather(
         vfs: &Vfs,
         handle: Handle,
@@ -148,7 +148,7 @@ impl Reply<Batch> for PlusReply {
     }
 
     fn discard(batch: Batch, vfs: &Vfs) {
-        // The dots do not count as lookups.
+        // `.` and `..` do not count as lookups.
         let counts = |entry: &&Listed| batch.is_described && !matches!(&entry.name[..], b"." | b"..");
         batch.entries.iter().filter(counts).for_each(|entry| vfs.forget(entry.stat.inode, 1));
     }

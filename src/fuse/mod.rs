@@ -28,10 +28,12 @@ use requests::Adapter;
 use schedule::REQUEST_THREADS;
 use server::{Kernel, Server};
 
-/// The name of the root's hidden xattr through which `h5fs unmount` finds the mount's last word.
+/// A hidden xattr of the root. Its value is the path of a file in which the mount records how it ended, for
+/// `h5fs unmount` to read.
 pub const OUTCOME_XATTR: &str = "user.h5fs.outcome";
 
-/// With the kernel's [`translate::TTL`], this keeps a change from going unseen for a second.
+/// The period of the background threads. With [`translate::TTL`], it is short enough for an outside change to show
+/// within a second.
 const TICK: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug)]
@@ -45,7 +47,7 @@ pub struct Options {
     pub allow_other: bool,
     /// Whether large files go through the page cache too.
     pub kernel_cache: bool,
-    /// mount(8)'s generic words.
+    /// Generic options of mount(8), such as `noexec`.
     pub flags: Vec<Flag>,
 }
 
@@ -60,7 +62,7 @@ impl Flag {
     pub const SYNC: Self = Self("sync", MountOption::Sync);
     pub const DIRSYNC: Self = Self("dirsync", MountOption::DirSync);
 
-    /// `Some(None)` for a word that is accepted and has no effect here.
+    /// Parses a generic mount option. Returns `None` if it is unknown, and `Some(None)` if it has no effect here.
     pub fn parse(word: &str) -> Option<Option<Self>> {
         if let Some(flag) = FLAGS.iter().find(|flag| flag.0 == word) {
             return Some(Some(flag.clone()));
@@ -84,7 +86,7 @@ pub struct Mounted {
     server: Arc<Server>,
 }
 
-/// `outcome` is the value of [`OUTCOME_XATTR`].
+/// Mounts `vfs`. Requests are served only by [`Mounted::run`]. `outcome` is the value of [`OUTCOME_XATTR`].
 pub fn mount(vfs: Arc<Vfs>, options: &Options, outcome: String) -> Result<Mounted> {
     let mut flags = options.flags.clone();
     flags.push(if vfs.is_writable() { Flag("rw", MountOption::RW) } else { Flag("ro", MountOption::RO) });
@@ -110,7 +112,7 @@ pub fn mount(vfs: Arc<Vfs>, options: &Options, outcome: String) -> Result<Mounte
 }
 
 impl Mounted {
-    /// Something that fails all reading requests, present and future, and cancels their work.
+    /// Returns a function that fails all reading requests, present and future, and cancels their work.
     pub fn read_stopper(&self) -> impl Fn() + use<> {
         let reads = self.server.reads.clone();
         move || reads.close()
@@ -122,7 +124,7 @@ impl Mounted {
         let connection = Arc::new(File::from(session.as_fd().try_clone_to_owned()?));
         let _ = server.kernel.set(Kernel { notifier: session.notifier(), connection: connection.clone() });
         let notifier = session.notifier();
-        // Each has a thread of its own: an invalidation can wait for a request, and a request for a commit.
+        // Each task needs its own thread: an invalidation can wait for a request, and a request for a commit.
         repeat("invalidate", &server.vfs, move |vfs| invalidate(vfs, &notifier))?;
         repeat("commit", &server.vfs, Vfs::commit_if_due)?;
         repeat("watch", &server.vfs, |vfs| {
@@ -163,7 +165,7 @@ fn repeat(name: &str, vfs: &Arc<Vfs>, task: impl Fn(&Vfs) + Send + 'static) -> R
 
 fn invalidate(vfs: &Vfs, notifier: &Notifier) {
     for invalidation in vfs.invalidations() {
-        // It fails if the kernel has dropped the thing already.
+        // An error only means that the kernel has already dropped the inode or the name.
         let _ = match invalidation {
             Invalidation::Data(inode) => notifier.inval_inode(INodeNo(inode.0), 0, 0),
             Invalidation::Entry(parent, name) => {

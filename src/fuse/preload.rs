@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::vfs::{Inode, Opened, Vfs};
 
-/// The kernel would ask for this much in its first request anyway.
+/// The largest file that is preloaded. The kernel would ask for this much in its first read anyway.
 const LARGEST: u64 = 128 << 10;
 /// A run is this many files, each opened soon after the one before.
 const RUN: u32 = 16;
@@ -18,7 +18,7 @@ const SOON: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Preloader {
-    /// When the latest file was opened, and how many came just before it.
+    /// When the latest file was opened, and how many files were opened in quick succession before it.
     latest: Mutex<Option<(Instant, u32)>>,
 }
 

@@ -15,7 +15,7 @@ pub trait Reply<T>: Send + 'static {
 
     fn fail(self, errno: i32);
 
-    /// Gives back what an answer holds, as the kernel will never hear of it.
+    /// Releases the lookups and handles in an answer that will not be sent. The kernel would never release them.
     fn discard(_answer: T, _vfs: &Vfs) {}
 }
 
@@ -31,7 +31,7 @@ macro_rules! fail_as_usual {
 pub struct OpenedFile(pub Handle, pub FopenFlags);
 pub struct OpenedDirectory(pub Handle);
 
-/// A value, or a list of names. With a `room` of 0 the caller asks only for its size.
+/// An xattr's value, or a list of xattr names. `room` is the caller's buffer size; 0 asks only for the length.
 pub struct Xattr {
     pub bytes: Vec<u8>,
     pub room: u32,

@@ -1,4 +1,5 @@
-//! One method for each request of the kernel. Each only translates, and says whether it reads or changes.
+//! One method for each FUSE request. Each translates its arguments and passes a `Vfs` call to the server, as either a
+//! read or a change.
 
 use std::ffi::OsStr;
 use std::io;
@@ -65,7 +66,7 @@ impl Filesystem for Adapter {
         Ok(())
     }
 
-    /// EAGAIN has fuser ask again, in case the request is a read that is still on its way here.
+    /// Replying EAGAIN makes the interrupt come again, in case its request is a read that is not yet scheduled.
     fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
         if self.server.reads.interrupt(request.0) { Ok(()) } else { Err(Errno::EAGAIN) }
     }
@@ -76,7 +77,7 @@ impl Filesystem for Adapter {
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
-        // This thread may not rest, as more inodes may follow in the same request.
+        // Not `serve`, which could park this thread while the same request still has more inodes to forget.
         self.server.rota.during(|| self.server.vfs.forget(Inode(ino.0), lookups));
     }
 
@@ -350,7 +351,7 @@ impl Filesystem for Adapter {
         });
     }
 
-    /// Python asks of each file that it opens whether it is a terminal.
+    /// Always fails with ENOTTY. It is common: Python asks of each file that it opens whether it is a terminal.
     fn ioctl(
         &self,
         _: &Request,

@@ -1,4 +1,4 @@
-//! Keeps request threads off duty while a few are enough.
+//! Parks spare request threads while a few are enough. A parked thread *rests*, and the others are *on duty*.
 //!
 //! The kernel gives each request to the thread that has waited longest. So one program's requests would go
 //! round all threads, and with them from core to core, away from the caches that hold their stacks and buffers.
@@ -20,7 +20,7 @@ use parking_lot::{Mutex, MutexGuard};
 const ON_DUTY: usize = 2;
 /// Threads rest only after this many requests in a row have found enough of them, as a recall takes time.
 const CALM: u64 = 64;
-/// How often a solo is looked in on. Another program's request waits twice this at most.
+/// How often a resting thread checks on the solo thread. Another program's request waits twice this at most.
 const SOLO_TICK: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
@@ -30,14 +30,14 @@ pub struct Rota {
 
 #[derive(Default)]
 struct State {
-    /// Members that are on duty and not busy.
+    /// How many threads are on duty and not busy.
     free: usize,
-    /// Only the last of these may rest.
+    /// The threads that are not resting. Only the last may start to rest, so that the same few stay on duty.
     on_duty: Vec<Thread>,
     /// The last is the first to be recalled.
     resting: Vec<Thread>,
     calm: u64,
-    /// The thread that made the latest requests, and how many.
+    /// The client thread that made the latest request. `streak` counts its requests in a row.
     caller: Option<u32>,
     streak: u64,
     is_solo: bool,
@@ -68,7 +68,7 @@ struct Member {
     is_busy: Cell<bool>,
 }
 
-/// Threads end when the mount does, but only those on duty are told. They recall the rest as they go.
+/// At unmount, only the threads on duty hear from the kernel. So a thread that ends wakes the resting ones.
 impl Drop for Member {
     fn drop(&mut self) {
         let mut state = self.rota.state.lock();
@@ -82,10 +82,11 @@ thread_local! {
 }
 
 impl Rota {
-    /// Notes which thread has made a request. `None` is for one that may come together with others.
+    /// Notes which client thread has made a request. Pass `None` for a request that may arrive in parallel with others,
+    /// which rules out a solo.
     pub fn note_caller(&self, caller: Option<u32>) {
         let mut state = self.state.lock();
-        // Callers in another namespace are all 0.
+        // Callers in another PID namespace all show as 0, and cannot be told apart.
         let caller = caller.filter(|&thread| thread != 0);
         match std::mem::replace(&mut state.caller, caller) == caller && caller.is_some() {
             true => state.streak += 1,
@@ -114,15 +115,15 @@ impl Rota {
         self.nearly_done();
     }
 
-    /// Counts this thread as free already. It is called before the reply, which the program's next request may
-    /// follow at once. On other threads than the request threads it does nothing.
+    /// Counts this thread as free. Call it just before replying, as the program's next request may follow the reply at
+    /// once. Does nothing on a thread that is not a request thread.
     pub fn nearly_done(&self) {
         if MEMBER.with(|member| member.get().is_some_and(|member| member.is_busy.replace(false))) {
             self.state.lock().free += 1;
         }
     }
 
-    /// Holds this thread for as long as it is not needed. Returns whether it has rested.
+    /// Parks this thread for as long as it is not needed. Returns whether it was parked.
     pub fn rest_if_spare(&self) -> bool {
         let mut state = self.state.lock();
         let is_for_solo = state.streak >= CALM;
@@ -141,7 +142,7 @@ impl Rota {
             }
             let begun = state.calm;
             MutexGuard::unlocked(&mut state, || thread::park_timeout(SOLO_TICK));
-            // With no new request, the thread on duty is either held up by one or idle.
+            // No request began during the tick, so the solo thread is either idle or held up by a slow request.
             if state.calm == begun {
                 state.end_solo();
             }
@@ -211,7 +212,7 @@ mod tests {
         }
     }
 
-    /// A thread that has served a request of the same caller as this thread has, and rests.
+    /// Fakes a long streak of requests from one caller, and spawns a second thread, which should then rest.
     fn start_solo(rota: &Arc<Rota>) -> thread::JoinHandle<bool> {
         rota.during(|| ());
         (0..=CALM).for_each(|_| rota.note_caller(Some(7)));

@@ -175,7 +175,7 @@ struct Reading<T, R, W> {
     server: Arc<Server>,
     caller: Caller,
     subject: Subject,
-    /// Whoever takes this replies.
+    /// Taken by whichever of `attempt` and `refuse` comes first, so that there is only one reply.
     reply: Mutex<Option<R>>,
     work: W,
     answer: PhantomData<fn() -> T>,

@@ -67,8 +67,8 @@ pub fn attributes(stat: &Stat, options: &Options) -> FileAttr {
     }
 }
 
-/// Before Linux 6.6 a file that bypasses the page cache cannot be mapped, so there it bypasses it only
-/// if it must.
+/// The flags for the reply to an `open`. `maps_direct` says whether the kernel can map a file that bypasses the page
+/// cache, as it can from Linux 6.6. Without that, only volatile files bypass the cache.
 pub fn open_flags(opened: &Opened, maps_direct: bool, access_mode: i32) -> FopenFlags {
     let mut flags = FopenFlags::empty();
     flags.set(FopenFlags::FOPEN_DIRECT_IO, opened.volatile || (opened.direct && maps_direct));

@@ -26,8 +26,9 @@ impl Vfs {
         }
     }
 
-    /// Runs a change to a node, or to a name in it. If `work` fails, it leaves nothing but what it has
-    /// finished itself. It is on the disk at its end if the mount is at least as synchronous as `synchronous_from`.
+    /// Runs `work` in a transaction, to change a node or a name in it. If `work` fails, all is rolled back but for what
+    /// it has itself finished with `Transaction::finish`. If the mount is at least as synchronous as
+    /// `synchronous_from`, the change is on the disk when this returns.
     pub(super) fn change<T>(
         &self,
         node: &Node,
@@ -107,7 +108,7 @@ impl Vfs {
         Ok(Spot { hides_view, ..spot })
     }
 
-    /// Runs a change to a file, and moves its node along if its name comes to stand for something new.
+    /// Runs a change to a file. If `work` replaces what the name stands for, the node is pointed at the replacement.
     pub(super) fn change_file<T>(
         &self,
         node: &Arc<Node>,
@@ -144,7 +145,7 @@ impl Vfs {
     ) -> Result<Stat> {
         let parent = self.node(parent)?;
         let entered = self.change(&parent, Some(name), Synchronous::Names, |editor| {
-            // The kernel has looked for a view of this name, and was shown none.
+            // The kernel's lookup found this name free, so any view of that name is hidden from the caller.
             let spot = Spot { hides_view: true, ..self.spot(editor, &parent, name)? };
             make(editor, &spot)?;
             self.enter(editor.scope, &parent, name, editor.lookup(&spot)?, None)?
@@ -191,7 +192,7 @@ impl Vfs {
         })
     }
 
-    /// `process` tells an editor's backup from other renames.
+    /// Renames an entry. `process` is the caller, which helps to tell a text editor's backup from other renames.
     pub fn rename(
         &self,
         from: (Inode, &[u8]),
@@ -263,7 +264,7 @@ impl Vfs {
     }
 }
 
-/// `mv` copies what cannot be renamed.
+/// Fails with EXDEV for nodes of different volumes, which makes `mv` copy instead.
 fn check_same_volume(one: &Node, other: &Node) -> Result<()> {
     let root = |node: &Node| node.home.as_ref().map(|home| home.root);
     if root(one) == root(other) || one.is_control || other.is_control {

@@ -17,12 +17,13 @@ use crate::tree::{Entry, File, Scope};
 use crate::view::{Content, Sink};
 use crate::volume::{Version, Volume};
 
-/// Contents that nobody has open. Their entries in the cache can be found only through them.
+/// How many recent contents are kept though nobody has them open. A content's data in the cache can be found only
+/// through that content, so dropping it loses the data.
 const KEPT: NonZeroUsize = NonZeroUsize::new(128).unwrap();
-/// A content that is held whole is kept only up to this size, or while it is the latest.
+/// Of the contents that are held whole in memory and are larger than this, only the latest is kept.
 const LARGEST_HELD: u64 = 256 << 10;
-/// Nothing tells when a content that is made from many files is outdated, as a folder's `.index` is. It is used
-/// for this long, so that one program's `stat` and `open` share it.
+/// How long a content without a version is reused, such as a folder's `.index`, which is made from many files. It is
+/// long enough for one program's `stat` and `open` to share it.
 const BRIEFLY: Duration = Duration::from_millis(500);
 
 /// What has been learnt of a node, each with the version that it holds for.
@@ -42,7 +43,7 @@ struct Brief {
     inode: Inode,
     content: Arc<dyn Content>,
     finished: Instant,
-    /// The count of this mount's changes when it was begun.
+    /// The value of `Recent::changes` when making the content began.
     changes: u64,
 }
 
@@ -69,7 +70,7 @@ impl Recent {
         self.changes.fetch_add(1, SeqCst);
     }
 
-    /// Takes out the brief contents that are over.
+    /// Removes and returns the brief contents that are too old, or were begun before the latest change.
     fn expire(&self) -> Vec<Brief> {
         let changes = self.changes.load(SeqCst);
         let is_over = |brief: &mut Brief| brief.changes != changes || brief.finished.elapsed() > BRIEFLY;
@@ -131,7 +132,7 @@ impl Vfs {
             .filter(|known| known.0 == version)
             .and_then(|known| known.1.upgrade());
         let content = known.map_or_else(|| file.open(scope), Ok)?;
-        // Work that was stopped may have taken that for damage, and shown it so.
+        // Cancelled work may have shown the cancellation as damage to the file, so its content must not be cached.
         if !cancel::has_stopped_work() {
             node.known.lock().content = Some((version, Arc::downgrade(&content)));
             let kept = Kept {
@@ -144,8 +145,8 @@ impl Vfs {
         Ok(content)
     }
 
-    /// Gives `out` the text of an array as it is printed, where opening it would print all of it first to learn
-    /// its size. Returns false for any other file.
+    /// Streams the text of an array to `out` as it is printed. Opening the file instead would print it all first, to
+    /// learn its size. Returns false if the file is not the text of an array.
     pub fn stream_text(&self, inode: Inode, out: Sink) -> Result<bool> {
         let node = self.node(inode)?;
         let mut given = Given::default();
@@ -169,7 +170,8 @@ struct Given {
 }
 
 impl Given {
-    /// Passes on what is new in `bytes`, which follow those that this run has noted in `again`.
+    /// Sends `out` the part of `bytes` that no earlier run has sent. `again` tracks what the present run has printed.
+    /// Fails if the present run differs from what was sent.
     fn pass_on(&mut self, again: &mut Self, bytes: &[u8], out: Sink) -> Result<()> {
         let (old, new) = bytes.split_at((self.len - again.len).min(bytes.len() as u64) as usize);
         again.add(old);

@@ -53,7 +53,7 @@ pub struct Copier {
 }
 
 impl Copier {
-    /// `None` for any other program, and for a process that cannot be seen from here.
+    /// The copier that `process` belongs to. `None` if it runs another program, or cannot be seen from here.
     pub fn of(process: u32) -> Option<Self> {
         let (mut copier, mut parent) = Self::with_parent(process)?;
         // `rsync` makes directories in one process and files in another.
@@ -74,7 +74,8 @@ impl Copier {
     }
 }
 
-/// The paths that each copier has found free, which it always does before it makes them.
+/// For each copier, hashes of the paths that it has looked up and found free. A copier always does that before it makes
+/// a path, so these stand for what it has made.
 pub struct Copiers {
     made: Mutex<LruCache<Copier, HashSet<u64>>>,
     hasher: RandomState,
@@ -92,7 +93,7 @@ impl Copiers {
         paths.extend([Some(name), dataset].into_iter().flatten().map(|name| self.hash(directory, name)));
     }
 
-    /// Whether a view of this name is of something that the copier has made, or was removed by it.
+    /// Whether to hide the view `name` from a copier, as it made the viewed object or has removed the view.
     fn hides(&self, copier: &Copier, directory: &[Vec<u8>], name: &[u8]) -> bool {
         let mut made = self.made.lock();
         let Some(paths) = made.get(copier) else { return copier.never_wants_views() };
@@ -111,7 +112,8 @@ impl Copiers {
 }
 
 impl Vfs {
-    /// Whether `process` is to find the name free, though `found`, its lookup, is a view or the reason for none.
+    /// Whether `process` should find `name` free although it is a view. `found` is the name's real lookup. If `process`
+    /// is a copier and the name is free or hidden, this also notes the name as made by it.
     pub(super) fn hides_view(
         &self,
         scope: Scope,
@@ -143,7 +145,7 @@ impl Vfs {
             }
         });
         let may_hide = (is_view || is_free) && matches!(directory.role(scope), Ok(Role::Group(_)));
-        // `mkdir` has no use for a file, and cannot take one over as `>` does.
+        // Hide such a view from `mkdir`, which would fail with EEXIST. `>` can just open the view and replace it.
         let yields = || found.as_ref().is_ok_and(|entry| entry.role(scope).is_ok_and(|role| role.yields()));
         if may_hide && yields() && callers::describe(process).is_some_and(|it| it.program == "mkdir") {
             return true;
@@ -157,8 +159,9 @@ impl Vfs {
         is_hidden
     }
 
-    /// The directory that holds `name` of `parent` for this process. `sed -i` makes its temporary file beside the
-    /// one that it edits. A directory of views such as `.fields/` can hold none, so it lies in the group above.
+    /// The directory in which `name` is looked up or made: normally `parent`. But `sed -i` makes a temporary file
+    /// beside the one that it edits, and a directory of views such as `.fields/` cannot hold one. That file goes to the
+    /// nearest group above.
     pub(super) fn directory_for(
         &self,
         scope: Scope,
@@ -184,7 +187,8 @@ impl Vfs {
         Ok(own)
     }
 
-    /// `tar` removes what is in the way of a file. Returns whether the view is now gone for this process.
+    /// Hides a view from a copier that removes it, as `tar` does to make way for a file. Returns false if `process` is
+    /// no copier.
     pub(super) fn hide_view(&self, parent: &Arc<Node>, name: &[u8], process: u32) -> bool {
         Copier::of(process).map(|copier| self.copiers.note(copier, &parent.path(), name, true)).is_some()
     }

@@ -15,7 +15,8 @@ use crate::tree::{FileKind, Listing, Scope};
 
 /// `.` and `..` come first.
 const DOTS: u64 = 2;
-/// In a shorter listing, a program gets to each entry before the usual time to live is over.
+/// The fewest entries for which a listing is leased. In a shorter one, a program gets to each entry before the usual
+/// time to live is over.
 const SHORTEST_LEASED: u64 = 4096;
 /// Each entry that is described takes a node, here and in the kernel. So only this many are described on a guess.
 const MOST_GUESSED: u64 = 1 << 17;
@@ -30,12 +31,12 @@ pub struct Entry<'a> {
 pub struct OpenDirectory {
     node: Arc<Node>,
     listing: Mutex<Option<Box<dyn Listing>>>,
-    /// The node's count of lookups when it was opened.
+    /// The node's `searches` when the directory was opened.
     searches: u32,
     is_cheap_to_describe: OnceLock<bool>,
 }
 
-/// An entry's name and description, and its lookup if that counts.
+/// An entry's name and attributes, and its counted lookup if lookups were asked for.
 type Described<'a> = (Vec<u8>, Stat, Option<Entered<'a>>);
 
 impl Vfs {
@@ -46,8 +47,8 @@ impl Vfs {
         Ok(self.directories.insert(OpenDirectory { node, listing, searches, is_cheap_to_describe }))
     }
 
-    /// Whether the entries from `offset` on should come with their attributes, though the program may want only
-    /// names. The first do, as do all once it has looked one up, and those that cost little.
+    /// Whether the entries from `offset` on should come with their attributes, though the program may want only names.
+    /// True for the first batch, once a name in the directory has been looked up, or if attributes are cheap.
     pub fn is_worth_describing(&self, handle: Handle, offset: u64) -> Result<bool> {
         let directory = self.directories.get(handle)?;
         if offset == 0 || directory.node.searches.load(Relaxed) != directory.searches {
@@ -63,8 +64,8 @@ impl Vfs {
         self.directories.remove(handle);
     }
 
-    /// Gives entries to `add` until it returns false. With `lookups`, each that it takes counts as one.
-    /// Once it has taken any, an error only ends the batch, and is for the next call to meet.
+    /// Gives entries to `add` until it returns false. With `lookups`, each entry that it accepts counts as a lookup.
+    /// After the first accepted entry, an error only ends the batch, and the next call reports it.
     pub fn read_directory(
         &self,
         handle: Handle,
@@ -112,8 +113,8 @@ impl Vfs {
         Ok(())
     }
 
-    /// Leases a file of a local volume that is at rest. A directory is never leased, as taking it back would
-    /// cut off a program that works in it.
+    /// Tries to lease a file of a local volume without a SWMR writer, and returns whether it did. A directory is never
+    /// leased, as invalidating it would cut off a program whose working directory it is.
     fn lease(&self, scope: Scope, parent: &Node, name: &[u8], stat: &Stat) -> bool {
         let Some((home, snapshot)) = parent.home.as_ref().zip(scope.snapshot) else { return false };
         let disks = snapshot.main().disks();
@@ -150,7 +151,7 @@ impl Vfs {
                 Err(error) => return Err(error),
             }
         }
-        // Work that was stopped may have taken that for damage.
+        // Cancelled work may have described an entry as damaged, so its result must not be used.
         if cancel::has_stopped_work() { cancel::check().map(|()| described) } else { Ok(described) }
     }
 }

@@ -19,7 +19,7 @@ use crate::volume::{Hold, Origin, Pin, Version};
 /// Smaller files go through the kernel's page cache, which makes small reads cheap. Larger ones bypass
 /// it, which saves a copy and more than doubles the speed of large reads.
 const LARGEST_CACHED: u64 = 16 << 20;
-/// Checksums of more than this would slow a bulk read down.
+/// The most bytes of direct reads that a descriptor's witness checksums. More would slow a bulk read down.
 const MOST_WITNESSED: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,7 +51,7 @@ pub struct OpenFile {
 
 /// What it takes to follow a file of a volume through changes.
 pub struct Tracking {
-    /// Of the reads that bypass the page cache.
+    /// The witness for reads that bypass the page cache. `pages` has the one for the other reads.
     witness: Mutex<Witness>,
     pub pages: Arc<Pages>,
     /// How many losses the volume had had when the file was opened.
@@ -112,7 +112,7 @@ impl Vfs {
         Ok(Opened { handle: self.files.insert(file), ..opened })
     }
 
-    /// `content` is the entry's, if it is opened for reading.
+    /// Builds the state of an open file. `content` is the entry's content, if it is opened for reading.
     pub(super) fn open_file(
         &self,
         scope: Scope,
@@ -133,13 +133,13 @@ impl Vfs {
             if error.errno() != libc::ESTALE {
                 return Err(error);
             }
-            // Those who have the old content open keep this inode and its pages, and the name gets a new one.
+            // Descriptors with the old content keep this inode and its pages. The name gets a new inode.
             self.retire(node.inode);
             return Err(Error::quiet(libc::ESTALE));
         }
         let pages = shared.unwrap_or_else(|| {
             let mut slot = node.pages.lock();
-            // Another `open` may have just done the same.
+            // A concurrent `open` may have just made pages for this version.
             let fresh = slot.take().filter(|pages| pages.are_of(version));
             slot.insert(
                 fresh.unwrap_or_else(|| Pages::new(version, origin, content.map_or(0, Content::size))),
@@ -165,8 +165,8 @@ impl Vfs {
         }
     }
 
-    /// A read that comes straight from a program, and not from the page cache, is `direct`. Only that may
-    /// be cut short: the page cache would take the rest for zeros.
+    /// Reads from an open file. `direct` means that the read comes straight from a program, not from the page cache.
+    /// Only such a read may be cut short at damage, as the page cache would take the rest for zeros.
     pub fn read(&self, handle: Handle, offset: u64, len: usize, direct: bool) -> Result<Vec<Piece>> {
         let file = self.files.get(handle)?;
         if let Some(staged) = file.writer.as_ref().and_then(|writer| writer.read_staged(offset, len)) {
@@ -184,7 +184,8 @@ impl Vfs {
                 let snapshot = scope.snapshot()?;
                 let mut witness = cancel::lock(witness)?;
                 if !witness.is_of(snapshot.generation()) {
-                    // Pages start over only if they were dropped, and no other descriptor is half-way through.
+                    // A read for the page cache may start over on new content only if the old pages were dropped and no
+                    // other descriptor shares them.
                     let pages = &tracking.pages;
                     let is_alone =
                         direct || (pages.descriptors() == 1 && version.is_some_and(|now| pages.are_of(now)));
@@ -206,7 +207,7 @@ impl Vfs {
                 Ok((snapshot.generation(), outcome?))
             })?;
             let mut witness = cancel::lock(witness)?;
-            // Otherwise another read has moved on to the next generation meanwhile.
+            // If another read has moved the witness to a newer generation meanwhile, read again.
             if witness.is_of(generation) {
                 witness.record(offset, &pieces);
                 return Ok(pieces);

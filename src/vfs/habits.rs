@@ -16,9 +16,9 @@ use crate::volume::Access;
 
 /// A path is a habit once it has been looked up in so many files in a row.
 const FILES_IN_A_ROW: usize = 32;
-/// Each further file pays for looking in so many ahead, which bounds the work that may be in vain.
+/// How many files are looked at ahead for each further file that the program visits. This bounds wasted work.
 const CREDIT: usize = 8;
-/// The answers for more files than this would be forgotten before their turn.
+/// No work is done ahead in a larger folder, as the answers would be evicted before they are used.
 const MOST_FILES: u64 = 8192;
 
 #[derive(Default)]
@@ -26,16 +26,16 @@ pub struct Habits(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// The latest lookup in any HDF5 file: the file's directory, and the name with the directory that it is in.
+    /// The latest lookup in any HDF5 file: the volume's root, the directory that was searched, and the name.
     latest: Option<(Inode, Arc<Node>, Vec<u8>)>,
-    /// The folder of the files before that one, and the path at which each of them was left.
+    /// The folder of the files visited before the latest, and the last path that was looked up in each of them.
     habit: Option<(Inode, Vec<u8>)>,
     files: usize,
     /// How many calls workers had been given when the habit began.
     calls: u64,
     /// Gives credit to the thread that works ahead.
     credit: Option<Sender<()>>,
-    /// Tells that thread that the habit is over, whatever credit it has left.
+    /// The thread that works ahead has a weak reference to this, and stops when it is dropped.
     lasts: Arc<()>,
 }
 
@@ -64,12 +64,12 @@ impl Vfs {
             state.credit = start(&self.style, &folder, path, Arc::downgrade(&state.lasts)).ok();
         }
         if let Some(credit) = &state.credit {
-            // It fails once the whole folder has been done.
+            // Sending fails once the thread has done the whole folder and ended.
             let _ = credit.send(());
         }
     }
 
-    /// Files are not locked or fetched unasked.
+    /// Whether there is a spare core, and opening a file ahead would neither lock it nor fetch it from a server.
     fn may_work_ahead(&self) -> bool {
         self.source.access == Access::Read
             && self.style.views.engine.workers.threads() > 1
@@ -115,7 +115,7 @@ fn work_ahead(
         }
         for (_, entry) in listing.entries(scope, n).ok()? {
             if let Some(volume) = entry.volume() {
-                // Whoever asks in earnest is told of any failure.
+                // A failure is ignored here. The program's own lookup will meet it and report it.
                 let _ = volume.look_ahead(path);
             }
         }

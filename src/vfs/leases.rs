@@ -13,9 +13,9 @@ use crate::volume::Volume;
 
 /// How long the kernel may keep a leased entry.
 pub const LEASE: Duration = Duration::from_secs(10);
-/// The kernel's time starts when it gets the answer, which is later than the lease's.
+/// How much longer than `LEASE` a lease is tracked. The kernel starts counting only when it gets the reply.
 const SLACK: Duration = Duration::from_secs(10);
-/// Each is taken back by a call of its own, and a change must be seen within a second.
+/// The most files that are leased at once. Revoking takes a system call for each, and must end within a second.
 const MOST_LEASED: usize = 1 << 17;
 
 /// A directory, and a name in it.
@@ -39,7 +39,8 @@ struct Held {
 }
 
 impl Leases {
-    /// Call this before the kernel is told of the file. Returns false if too many are leased already.
+    /// Records a lease on a file. Call this before the kernel is told of the file. Returns false if too many are leased
+    /// already.
     pub fn grant(&self, volume: &Arc<Volume>, generation: u64, file: Name) -> bool {
         let mut held = self.0.lock();
         if held.files == MOST_LEASED {

@@ -68,7 +68,7 @@ pub enum Synchronous {
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Its path may be a folder's.
+    /// What is mounted: an HDF5 file, or a folder of them.
     pub source: Settings,
     pub cache: u64,
     pub threads: usize,
@@ -76,7 +76,7 @@ pub struct Options {
     pub root: Vec<u8>,
     pub order: ByteOrder,
     pub list: Vec<Listed>,
-    /// For new datasets.
+    /// The filters that new datasets get.
     pub filters: codec::Spec,
     pub synchronous: Synchronous,
 }
@@ -93,14 +93,14 @@ pub struct Vfs {
     recent: content::Recent,
     files: Arc<Handles<file::OpenFile>>,
     directories: Arc<Handles<directory::OpenDirectory>>,
-    /// By the number of each volume that has been changed, with the era that they are of.
+    /// The editor's notes for each changed volume, by its number, with the era in which they are valid.
     notes: Mutex<HashMap<u64, NotesOfEra>>,
     copiers: copiers::Copiers,
     habits: habits::Habits,
     leases: leases::Leases,
     control: Control,
-    /// Whether the root of a writable file is known to have no real `.h5fs`. The log then answers even
-    /// while libhdf5 is busy with a change.
+    /// Whether the root of a writable file is known to have no real `.h5fs`. Looking that name up then needs no
+    /// libhdf5, so the log can be read during a long change.
     control_is_free: AtomicBool,
 }
 
@@ -134,7 +134,7 @@ impl Vfs {
         let files = Arc::new(Handles::new());
         let directories = Arc::new(Handles::new());
         let stats = {
-            // The control directory is among the nodes, so it must not keep them.
+            // Weak references avoid a cycle: the nodes own the control directory, which owns this closure.
             let (nodes, files, directories) =
                 (Arc::downgrade(&nodes), Arc::downgrade(&files), Arc::downgrade(&directories));
             let shelf = shelf.clone();
@@ -229,7 +229,7 @@ impl Vfs {
         self.reading(&node, |scope| xattr::get(scope, &self.entry(scope, &node)?.role(scope)?, &name))
     }
 
-    /// Each name ends with a NUL.
+    /// The names of a node's xattrs, each ended by a NUL.
     pub fn list_xattrs(&self, inode: Inode) -> Result<Vec<u8>> {
         let node = self.node(inode)?;
         self.reading(&node, |scope| xattr::list(scope, &self.entry(scope, &node)?.role(scope)?))

@@ -25,10 +25,10 @@ pub enum Key {
         parent: Inode,
         name: Box<[u8]>,
         kind: FileKind,
-        /// In a writable volume, where a name can pass from one object to another.
+        /// Set in a writable volume, where a name can pass from one object to another.
         identity: Option<Identity>,
     },
-    /// An object that has, or may get, several hard links. `age` is the era or generation that its id is of.
+    /// An object that has, or may get, several hard links. `age` is the era or generation in which `id` is valid.
     Object {
         volume_root: Inode,
         id: ObjectId,
@@ -58,7 +58,7 @@ pub struct Node {
 #[derive(Clone)]
 pub struct Home {
     pub volume: Arc<Volume>,
-    /// The directory that stands for it.
+    /// The directory that is the volume's root.
     pub root: Inode,
 }
 
@@ -118,7 +118,7 @@ struct Slot {
 pub struct Nodes {
     slots: HashMap<Inode, Slot>,
     by_key: HashMap<Key, Inode>,
-    /// The files that are views, oldest first. There is no end to them, so the kernel is asked to forget some.
+    /// The inodes of view files, oldest first. Their number is unbounded, so the kernel is asked to forget old ones.
     pub views: VecDeque<Inode>,
 }
 
@@ -141,7 +141,8 @@ impl Nodes {
         self.get(*self.by_key.get(key)?)
     }
 
-    /// A hash, so that a file keeps its number after the kernel has forgotten it.
+    /// The inode number for `key`. A new number is a hash of the key, so that a file gets the same number again after
+    /// the kernel has forgotten it.
     pub fn number(&self, key: &Key) -> Inode {
         self.by_key.get(key).copied().unwrap_or_else(|| {
             let mut inode = Inode((BuildHasherDefault::<DefaultHasher>::new().hash_one(key) >> 1).max(2));
@@ -152,12 +153,12 @@ impl Nodes {
         })
     }
 
-    /// Counts one lookup.
+    /// Returns the node for `key`, making it if need be, and counts one lookup of it.
     pub fn enter(&mut self, key: Key, place: Place, is_view: bool) -> Arc<Node> {
         let inode = self.number(&key);
         if let Some(slot) = self.slots.get_mut(&inode) {
             slot.lookups += 1;
-            // A volume's root remembers its group, and stands for the same volume as before.
+            // A volume's root keeps its old entry, which is for the same volume and has its group cached.
             if !matches!(key, Key::Volume(..)) {
                 *slot.node.place.lock() = place;
             }
@@ -172,7 +173,7 @@ impl Nodes {
         node
     }
 
-    /// With no key, later lookups of the node's name get a new inode.
+    /// Changes the key under which lookups find a node. With `None`, later lookups of its name get a new inode.
     pub fn rekey(&mut self, inode: Inode, key: Option<Key>) {
         if let Some(displaced) = key.as_ref().and_then(|key| self.by_key.get(key).copied()) {
             self.rekey(displaced, None);
@@ -185,7 +186,7 @@ impl Nodes {
         }
     }
 
-    /// Returns whether the node is gone.
+    /// Takes back `lookups` lookups, and removes the node if none are left. Returns whether it was removed.
     pub fn forget(&mut self, inode: Inode, lookups: u64) -> bool {
         let Some(slot) = self.slots.get_mut(&inode).filter(|_| inode != Inode::ROOT) else { return false };
         slot.lookups = slot.lookups.saturating_sub(lookups);

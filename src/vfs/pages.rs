@@ -8,7 +8,7 @@ use super::witness::Witness;
 use super::{Handle, Vfs};
 use crate::volume::{Origin, Version};
 
-/// The node has one reference to this, and each descriptor another.
+/// The state of one inode's cached pages. The node has one reference to this, and each descriptor another.
 pub struct Pages {
     pub witness: Mutex<Witness>,
     state: Mutex<State>,
@@ -42,9 +42,10 @@ impl Pages {
         self.state.lock().version == version
     }
 
-    /// The size to tell the kernel for now, if that is not yet `size`.
+    /// Notes that the file has `size` bytes. Returns the smaller, earlier size if the kernel must be told that until
+    /// its pages are dropped.
     pub fn hold_back(self: &Arc<Self>, size: u64) -> Option<u64> {
-        // Somebody who holds the witness is reading pages.
+        // If the witness is locked, a read for the page cache is under way.
         let has_pages = self.witness.try_lock().is_none_or(|witness| witness.has_given_anything());
         let mut state = self.state.lock();
         state.wanted = size;

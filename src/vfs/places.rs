@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 use crate::tree::{CONTROL, Entry, FileKind, Role, Scope};
 use crate::volume::Version;
 
-/// A lookup that is counted. Unless it is kept, as the kernel is told of it, dropping this takes it back.
+/// A lookup that has been added to its node's count. Call `keep` if the kernel will be told of it. Otherwise dropping
+/// this takes the lookup back.
 pub struct Entered<'a> {
     vfs: &'a Vfs,
     pub node: Arc<Node>,
@@ -41,13 +42,15 @@ impl Drop for Entered<'_> {
     }
 }
 
-/// The role of an entry that was found in `scope`. A volume's root lies in another scope than its parent.
+/// The role of an entry that was found in `scope`. A volume's root counts as a view, as its real role cannot be read in
+/// its parent's scope.
 fn role_in(scope: Scope, entry: &Entry) -> Result<Role> {
     if entry.volume().is_some() { Ok(Role::View(None)) } else { entry.role(scope) }
 }
 
 impl Vfs {
-    /// While a volume is written only h5fs changes its file, so its objects are known for what they are.
+    /// The id and era of the entry's object, if it is in the main file of a writable mount. Only there is an id a
+    /// reliable identity, as nothing but h5fs changes the file.
     fn identity(&self, scope: Scope, role: &Role) -> Option<Identity> {
         let id = role.object().filter(|id| self.is_writable() && id.is_in_main_file())?;
         Some((id, scope.snapshot?.era()))
@@ -82,11 +85,11 @@ impl Vfs {
         let role = role_in(scope, &entry)?;
         let identity = self.identity(scope, &role);
         let valid = match (role, identity) {
-            // A folder's symlink has to be read again. All else there looks at the disk each time anyway.
+            // Outside any volume, only a symlink needs a new lookup. Other entries there read the disk at each use.
             _ if scope.snapshot.is_none() && entry.kind() == FileKind::Symlink => Valid::No,
             _ if scope.snapshot.is_none() => Valid::Always,
             (Role::Import(..), _) => Valid::Always,
-            // A group knows its path and its ancestors, which a rename changes.
+            // These entries rest on paths, as a group's does on its ancestors, so any change of links outdates them.
             (Role::Array(recipe, _), _) if recipe.is_derived() => since.map_or(Valid::No, Valid::ForLinks),
             (Role::Group(_) | Role::Derived(_) | Role::View(_), _) | (_, None) => {
                 since.map_or(Valid::No, Valid::ForLinks)
@@ -155,7 +158,8 @@ impl Vfs {
         }
     }
 
-    /// What a node stands for now.
+    /// The node's present entry. Its name and its ancestors' are looked up again if they are outdated. Fails with
+    /// ESTALE if one of them now stands for another object or kind of entry.
     pub(super) fn entry(&self, scope: Scope, node: &Arc<Node>) -> Result<Entry> {
         let since = scope.snapshot.map(|snapshot| snapshot.links_version());
         let holds = |valid| match valid {
@@ -192,7 +196,7 @@ impl Vfs {
                 return Err(Error::quiet(libc::ESTALE));
             }
             let mut place = node.place.lock();
-            // A rename may have given it another place meanwhile.
+            // A rename may have moved the node meanwhile, and that newer place must stay.
             if place.name == old.name && place.parent.as_ref().is_some_and(|now| Arc::ptr_eq(now, &parent)) {
                 *place = new;
             }

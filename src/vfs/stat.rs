@@ -20,9 +20,9 @@ pub struct Stat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trust {
     Nothing,
-    /// For a moment, that the name stands for this inode.
+    /// For a short time, that the name stands for this inode.
     Name,
-    /// For a moment, the measures too.
+    /// For a short time, the name and the measures.
     Measures,
     /// Both, for as long as a [lease](super::leases) lasts.
     Leased,
@@ -59,7 +59,7 @@ impl Measures {
 }
 
 impl Stat {
-    /// For a listing that asks only for the number and the kind.
+    /// A `Stat` with only the inode number and the kind, for when the measures are not wanted or not known.
     pub(super) fn bare(inode: Inode, kind: FileKind) -> Self {
         Self {
             inode,
@@ -70,7 +70,8 @@ impl Stat {
     }
 }
 
-/// A long change to a file need not hold up `ls -l`, as what was known of the file before is still true.
+/// For a file that a transaction is changing: its measures from before, so that `ls -l` need not wait for a long
+/// change. `None` if it is not being changed, or has to be measured anew.
 fn describe_during_change(scope: Scope, node: &Node, entry: &Entry, precision: Precision) -> Option<Stat> {
     let [id] = entry.depends_on()[..] else { return None };
     let before = scope.snapshot?.version_before_change(id)?;
@@ -90,7 +91,7 @@ impl Vfs {
         let describe =
             |scope: Scope| self.describe(scope, &node, &self.entry(scope, &node)?, Precision::Exact);
         match if node.is_volume_root() { describe(self.outside()) } else { self.reading(&node, describe) } {
-            // With the source gone, the root still leads to the log that says so.
+            // The root stays usable when the source is gone, so that the log in `.h5fs` can still be read.
             Err(_) if inode == Inode::ROOT => Ok(Stat::bare(inode, FileKind::Directory)),
             stat => stat,
         }
@@ -187,7 +188,7 @@ impl Vfs {
         Ok(Stat { inode: node.inode, kind: entry.kind(), measures, trust })
     }
 
-    /// Also says whether the measures hold until the entry's version changes.
+    /// Measures an entry. The flag says whether the measures hold until the entry's version changes.
     fn measure(
         &self,
         scope: Scope,

@@ -16,7 +16,7 @@ pub enum Invalidation {
 }
 
 impl Vfs {
-    /// Also gives up the locks of a folder's files that are no longer being changed.
+    /// Commits each volume whose commit is due, and unlocks a folder's files that are no longer being changed.
     pub fn commit_if_due(&self) {
         let volumes = self.shelf.in_use();
         for volume in &volumes {
@@ -38,7 +38,7 @@ impl Vfs {
     /// Reopens each file that has changed, or one of whose linked files has.
     pub fn watch(&self) {
         for volume in self.shelf.in_use() {
-            // A folder's files may come and go. Whoever enters one that does not open is told why.
+            // Only the mounted file's failure is logged. A folder's files may come and go, and report theirs on use.
             if let (Err(error), true) = (volume.watch(), volume.path() == self.source.path) {
                 log::warn!("{error}");
             }
@@ -55,8 +55,8 @@ impl Vfs {
         }
     }
 
-    /// Names and attributes expire by themselves, unless they are leased. The pages of open files do not, and may be mapped.
-    /// The kernel has been told of one list before the next is asked for.
+    /// What the kernel should drop now: outdated pages of open files, revoked leases and surplus views. Other names and
+    /// attributes expire by themselves. The caller must tell the kernel of one list before it asks for the next.
     pub fn invalidations(&self) -> Vec<Invalidation> {
         let mut files: Vec<_> = self.files.all().into_iter().map(|(_, file)| file).collect();
         files.sort_by_key(|file| file.node.inode.0);
@@ -82,7 +82,7 @@ impl Vfs {
         invalidations
     }
 
-    /// For a mount that a signal ends: no replacement that is still open will be applied.
+    /// Makes sure that no replacement that is still open will be applied. Called when a signal ends the mount.
     pub fn cut_off_writers(&self) {
         self.files
             .all()
@@ -91,10 +91,10 @@ impl Vfs {
             .for_each(|writer| writer.cut_off());
     }
 
-    /// Ends the mount's hold on its files. Fails with the name of everything written that is not in them.
+    /// Commits and closes all files. The error names everything that was written but did not reach them.
     pub fn close(&self) -> Result<()> {
         for (handle, file) in self.files.all() {
-            // An unmount drops the kernel's last word on files that were closed just before.
+            // An unmount can drop the release of a file that was just closed, so only unclosed writers are cut off.
             file.writer.iter().filter(|writer| !writer.is_closed()).for_each(|writer| writer.cut_off());
             self.release(handle);
         }

@@ -1,4 +1,4 @@
-//! Which volume an inode lies in, for whoever has to know which changes wait for each other.
+//! Finds an inode's volume, so that the scheduler can tell which changes wait for each other.
 
 use super::{Inode, Vfs};
 

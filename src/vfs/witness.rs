@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::view::Content;
 use crate::volume::Origin;
 
-/// Reads that follow each other share a checksum up to this length.
+/// Consecutive reads are merged into one *stretch*, with one checksum, up to this length.
 const LONGEST_STRETCH: u64 = 256 << 10;
 const MOST_STRETCHES: usize = 1 << 16;
 
@@ -21,7 +21,7 @@ pub struct Witness {
     origin: Option<Origin>,
     /// The start and the CRC-32 of each stretch that was given, by its end.
     stretches: BTreeMap<u64, (u64, u32)>,
-    /// How many more bytes are worth a checksum.
+    /// How many more bytes may be checksummed before the witness gives up and sets `has_gaps`.
     allowance: u64,
     most_bytes: u64,
     /// Whether something was given that has no checksum.
@@ -59,7 +59,7 @@ impl Witness {
         if len == 0 || self.stretches.get(&end).is_some_and(|&(start, _)| start <= offset) {
             return;
         }
-        // What a SWMR writer has published stays, so the latest read is enough to tell that it is the same one.
+        // A SWMR writer never changes published data, so the latest read is enough to recognise the file.
         if self.origin.is_some_and(|origin| origin.is_growing) {
             self.forget();
         }
@@ -79,7 +79,8 @@ impl Witness {
 
     /// Moves on to the content of another generation, or fails with ESTALE.
     ///
-    /// A reader whose next `read` starts the file again, or covers all that it has had, may see an edit.
+    /// The bytes given so far are not compared if the next `read` starts at offset 0 or covers all of them, as the
+    /// reader then cannot mix old and new bytes.
     pub fn follow(
         &mut self,
         generation: u64,

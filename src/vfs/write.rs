@@ -62,7 +62,8 @@ impl Vfs {
         Ok(self.add_writer(file))
     }
 
-    /// `process` tells an editor's backup from other renames.
+    /// Makes a file and opens it for writing. `process` is the caller, which is needed to recognise a text editor that
+    /// has just renamed the original to a backup.
     pub fn create(
         &self,
         parent: Inode,
@@ -142,7 +143,7 @@ impl Vfs {
         })
     }
 
-    /// For each `close`, which `thread` makes.
+    /// Handles a `close` by `thread`. It is called for each duplicate of a descriptor, so more writes may follow.
     pub fn flush(&self, handle: Handle, thread: u32) -> Result<()> {
         let file = self.files.get(handle)?;
         let Some(writer) = &file.writer else { return Ok(()) };
@@ -182,7 +183,7 @@ impl Vfs {
         }
     }
 
-    /// At the last close, whose errors reach nobody but the log and the exit status.
+    /// Finishes a written file at its last close. Errors reach only the log and the mount's exit status.
     pub(super) fn release_writer(&self, file: &OpenFile) {
         let (node, Some(writer), Some(home)) = (&file.node, &file.writer, &file.node.home) else { return };
         node.writers.lock().retain(|other| !Arc::ptr_eq(other, writer));

@@ -1,8 +1,8 @@
 //! Whether the program that made a request still wants its answer.
 //!
-//! The kernel reports the first signal of any kind that reaches a waiting program, and no later one. EINTR
-//! would make `stat` or `open` fail in a program that merely has a timer or a child. So the report only
-//! starts a watch on the program's pending signals, and the request ends when one of those means to end it.
+//! The kernel reports the first signal of any kind that reaches a waiting program, and no later one. EINTR would make
+//! `stat` or `open` fail in a program that merely has a timer or a child. So the report only starts a watch on the
+//! program's pending signals, and the request fails only if one of them is meant to stop the program.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -48,7 +48,8 @@ impl Caller {
         (self.signalled.load(Relaxed) || self.waiting == Waiting::ForPages) && now >= self.since + GRACE
     }
 
-    /// Only for a caller that [needs watching](Self::needs_watching).
+    /// Whether the calling program is ending, or has been asked to stop. Call this only if it [needs
+    /// watching](Self::needs_watching).
     pub(super) fn has_given_up(&self) -> bool {
         match (threads::fate(self.thread), self.waiting) {
             (Fate::Ending, _) | (Fate::AskedToStop, Waiting::InCall) => true,

@@ -10,15 +10,16 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{Place, Places};
 
-/// A volume makes one change at a time, though others can be prepared meanwhile.
+/// The most changes to one volume that hold a thread. Only one is applied at a time, but the others can be prepared
+/// meanwhile.
 const MOST_PER_VOLUME: usize = 8;
 const MOST_THREADS: usize = 64;
-/// The most data that is copied for changes that cannot run at once.
+/// The most bytes of request data that queued changes may hold.
 const MOST_HELD: usize = 64 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Change {
-    /// `None` for what lies in no volume.
+    /// The number of the volume that is changed. `None` outside any volume.
     pub volume: Option<u64>,
     /// The length of the data that comes with it.
     pub bytes: usize,
@@ -35,7 +36,7 @@ pub struct Changes {
 #[derive(Default)]
 struct State {
     waiting: VecDeque<Job>,
-    /// By volume. No count is 0.
+    /// How many changes are running, by volume. A volume with none has no entry.
     running: HashMap<Option<u64>, usize>,
     held: usize,
     threads: usize,
@@ -72,8 +73,9 @@ impl Drop for Turn<'_> {
 }
 
 impl Changes {
-    /// Leave to make a change on this request thread. Otherwise the caller must [`queue`](Self::queue) it,
-    /// with a copy of its data. When too much is held already, the request thread is given up instead.
+    /// Returns permission to make a change on this request thread. On `None`, the caller must [`queue`](Self::queue)
+    /// the change with a copy of its data. If the queue holds too much data, permission is always given, even though
+    /// that ties up the request thread.
     pub fn turn<'a>(self: &'a Arc<Self>, change: Change, places: &'a Places) -> Option<Turn<'a>> {
         let place = places.take();
         let mut state = self.state.lock();
@@ -92,7 +94,7 @@ impl Changes {
         self.hire(state);
     }
 
-    /// Starts a thread if a waiting change has room.
+    /// Starts a thread if there is a queued change whose volume is below `MOST_PER_VOLUME`.
     fn hire(self: &Arc<Self>, mut state: MutexGuard<State>) {
         if state.threads == MOST_THREADS || state.next_with_room().is_none() {
             return;

@@ -17,7 +17,7 @@ pub use reads::{Reads, Task};
 
 /// The threads that take requests from the kernel.
 pub const REQUEST_THREADS: usize = 16;
-/// So many of them are kept for handing requests on, and for the kernel's interrupts.
+/// How many request threads are kept from doing work, so that they can hand requests on and take interrupts.
 const KEPT_FREE: usize = 4;
 
 /// Counts the request threads that are at work.

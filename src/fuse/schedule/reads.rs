@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::platform;
 
 const TICK: Duration = Duration::from_millis(10);
-/// A look at a caller reads a file in /proc, so it is taken less often.
+/// How often to check whether callers have given up. It is longer than `TICK`, as each check reads a file in /proc.
 const CALLER_TICK: Duration = Duration::from_millis(50);
 /// The watching thread stays awake this long after a request, so that the next need not wake it.
 const LINGER: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ const LINGER: Duration = Duration::from_secs(1);
 pub trait Task: Send + Sync {
     fn caller(&self) -> &Caller;
 
-    /// Works for `token`, and replies unless that has stopped the work. Returns whether it got that far.
+    /// Runs the request under `token` and replies. Returns false, without replying, if the token cancelled the work.
     fn attempt(&self, token: &Token) -> bool;
 
     /// Replies with an error, unless there has been a reply. An attempt may still be under way.
@@ -55,7 +55,7 @@ impl Reads {
         Ok(reads)
     }
 
-    /// Called on a request thread, which it may keep for one attempt.
+    /// Schedules a request. If there is room, its first attempt runs on the calling request thread.
     pub fn submit(self: &Arc<Self>, id: u64, task: Shared, places: &Places) {
         let now = task.caller().since();
         let place = places.take();

@@ -4,8 +4,9 @@
 //! runs if there is room there, and otherwise by being cancelled and run again in its turn. So a request
 //! waits only for others that are about as quick, and at most a short attempt is wasted before a long one.
 //!
-//! Requests that only wait behind another's work, as for one slow view, would fill the lanes to no purpose.
-//! One of them waits on as their *scout*, outside the lanes. The others are parked until it gets through.
+//! Requests that only wait for another's work, such as one slow view, would fill the lanes to no purpose. What they
+//! wait for is their *obstacle*. One of them, the *scout*, keeps waiting outside the lanes. The others are cancelled
+//! and *parked* until the scout gets past the obstacle.
 
 #[cfg(test)]
 mod tests;
@@ -31,11 +32,11 @@ const LIMITS: [Limits; 4] = [
     Limits { time: Duration::MAX, running: 2 },
 ];
 pub const LAST: usize = LIMITS.len() - 1;
-/// A cancelled request may be stuck in a call that cannot be stopped. The first lane stays open beside
-/// this many of those.
+/// A cancelled attempt may be stuck in a call that cannot be stopped. Up to this many such attempts do not count
+/// against the first lane's limit.
 const MOST_STUCK: usize = 32;
 const MOST_SCOUTS: usize = 16;
-/// An older attempt may have done work that would be lost, and is not parked.
+/// An attempt that has run for longer than this is not parked, as cancelling it could throw away real work.
 const OLDEST_PARKED: Duration = Duration::from_millis(200);
 
 pub struct Lanes<T> {
@@ -47,7 +48,8 @@ pub struct Lanes<T> {
     parked: HashMap<usize, Vec<u64>>,
 }
 
-/// The kernel numbers requests in order, so one multiplication spreads them. Each is hashed four times.
+/// A cheap hasher for request ids, each of which is hashed four times. The kernel numbers requests in order, so one
+/// multiplication spreads them well.
 #[derive(Default)]
 struct IdHasher(u64);
 
@@ -69,7 +71,8 @@ impl Hasher for IdHasher {
 struct Lane {
     waiting: VecDeque<u64>,
     running: usize,
-    /// The newest and the oldest take turns. So a newcomer does not wait behind a flood, and none starves.
+    /// The newest and the oldest waiting request are started in turn. So a new request does not wait behind a flood,
+    /// and no request starves.
     newest_is_next: bool,
 }
 
@@ -148,7 +151,7 @@ impl<T: Clone> Lanes<T> {
         Some(Started { id, task: entry.task.clone(), token })
     }
 
-    /// Ends an attempt. A request that is not `answered` waits for another: in a later lane if it was slow.
+    /// Ends an attempt. A request that is not `answered` is queued again, in a later lane if it was slow.
     pub fn end(&mut self, id: u64, answered: bool) {
         let Some(entry) = self.entries.get_mut(&id) else { return };
         let Some(attempt) = entry.attempt.take() else { return };
@@ -216,10 +219,11 @@ impl<T: Clone> Lanes<T> {
         cleared.into_iter().for_each(|obstacle| self.unpark(obstacle));
     }
 
-    /// What they have waited for is most likely ready now, so they start in the first lane.
+    /// Queues the requests that are parked behind `obstacle` again. They start in the first lane, as the work that they
+    /// waited for is most likely done.
     fn unpark(&mut self, obstacle: usize) {
         for id in self.parked.remove(&obstacle).unwrap_or_default() {
-            // One that was abandoned meanwhile has gone.
+            // A request that was abandoned while parked has no entry any more.
             if let Some(entry) = self.entries.get_mut(&id) {
                 entry.lane = 0;
                 self.lanes[0].waiting.push_back(id);
