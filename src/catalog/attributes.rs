@@ -32,7 +32,7 @@ fn weight(elements: &Elements) -> usize {
 }
 
 impl Object {
-    /// Sorted.
+    /// The names of the attributes, sorted.
     pub fn attribute_names(&self) -> Result<Vec<Vec<u8>>> {
         let attributes = match self.recall(Question::Attributes) {
             Some(Fact::Attributes(attributes)) => attributes,
@@ -49,7 +49,8 @@ impl Object {
         Ok(attributes)
     }
 
-    /// What `pick` takes from the attribute, or `Some(None)` if there is none. `None` if that is not at hand.
+    /// Answers from the memo if it can. Returns `Some(Some(_))` with what `pick` takes from the attribute, `Some(None)`
+    /// if the attribute does not exist, and `None` if a worker has to be asked.
     fn recall_attribute<T>(
         &self,
         name: &[u8],
@@ -57,7 +58,7 @@ impl Object {
     ) -> Option<Option<T>> {
         let attributes = match self.recall(Question::Attributes) {
             Some(Fact::Attributes(attributes)) => attributes,
-            // An edit asks for several by name, to learn which conventions the object follows.
+            // Fetch the whole list, as an edit asks for several attributes to learn the object's conventions.
             None if self.file().is_writable() && self.file().channel.may_guess() => {
                 self.fetch_attributes(true).ok()??
             }
@@ -81,7 +82,7 @@ impl Object {
         Ok(reply)
     }
 
-    /// Runs a call that sets or removes one attribute, and holds about so many `bytes`.
+    /// Runs and records a call that sets or removes one attribute. `bytes` is roughly the size of its data.
     fn edit_attribute(
         &self,
         name: &[u8],
@@ -106,8 +107,8 @@ impl Object {
         self.forget(Question::Attribute(name.into()));
     }
 
-    /// Notes the list of attributes after an edit, from the one that was `known` before. Edits take turns, so
-    /// none can have come between.
+    /// Caches the list of attributes after an edit, by updating the list that was `known` before. Edits run one at a
+    /// time, so nothing else has changed it.
     fn follow_edit(&self, known: Fact, name: &[u8], afterwards: Afterwards) {
         let fact = match known {
             Fact::Attributes(before) if before.len() <= MOST_FOLLOWED => {
@@ -149,7 +150,7 @@ impl Object {
             .map_or_else(|| self.ask_about(name, || self.ask(calls::ReadAttribute { name: bytes(name) })), Ok)
     }
 
-    /// An attribute whose datatype and shape are as given keeps its stored type.
+    /// Writes an attribute. An existing one with the same datatype and shape keeps its stored type.
     pub fn set_attribute(
         &self,
         name: &[u8],
@@ -181,7 +182,7 @@ impl Object {
         self.attribute_names()?.iter().try_for_each(|name| self.copy_attribute(name, to, name))
     }
 
-    /// The copy has the same stored type, and its references are intact.
+    /// Copies an attribute to an object in the same file, with its stored type and its references intact.
     pub fn copy_attribute(&self, name: &[u8], to: &Self, new_name: &[u8]) -> Result<()> {
         let call =
             calls::CopyAttribute { name: bytes(name), to: self.neighbour(to)?, new_name: bytes(new_name) };
@@ -195,7 +196,7 @@ impl Object {
         if self.is_known_to_lack(hdf5::SCALES) { Ok(Vec::new()) } else { self.ask(calls::Scales {}) }
     }
 
-    /// With no scale on any axis, the list is removed.
+    /// Sets the dimension scales of each axis. With no scale on any axis, the list is removed.
     pub fn set_scales(&self, scales: &[Vec<Address>]) -> Result<()> {
         let count: usize = scales.iter().map(Vec::len).sum();
         let call = calls::SetScales { scales: scales.to_vec() };
@@ -212,7 +213,7 @@ impl Object {
         if self.is_known_to_lack(hdf5::USERS) { Ok(Vec::new()) } else { self.ask(calls::ScaleUsers {}) }
     }
 
-    /// With no user, the list is removed.
+    /// Sets the datasets and axes that this scale lists as attached. With none, the list is removed.
     pub fn set_scale_users(&self, users: &[(Address, u32)]) -> Result<()> {
         let call = calls::SetScaleUsers { users: users.to_vec() };
         self.edit_attribute(hdf5::USERS, Afterwards::present_if(!users.is_empty()), size_of_val(users), call)

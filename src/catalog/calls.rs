@@ -1,4 +1,5 @@
-//! Every call that a worker can be given: its arguments, its reply, and what the worker does for it.
+//! Every call that a worker can be given: its arguments, its reply, and what the worker does for it. A *guess* is work
+//! that is done ahead of need. It may stop early, and its failure is not an error.
 
 use std::ffi::OsString;
 
@@ -28,7 +29,8 @@ pub trait Call: Serialize {
 pub enum Effect {
     /// Reads metadata. It can be given to any worker, and be repeated.
     Query,
-    /// As a query, for a dataset's values or chunks. If one of these ends a worker, all of them are refused.
+    /// Like `Query`, but reads a dataset's values or chunks. If such a call ends a worker, all `Data` calls on that
+    /// dataset are refused for a while.
     Data,
     Edit,
     /// Opens, flushes or closes the file that is being written.
@@ -40,7 +42,7 @@ pub struct Opened {
     /// For a set of files, its first member.
     pub path: OsString,
     pub first: Identity,
-    /// Of the member that was modified last.
+    /// The stamp of the file, or for a set of files that of the member that was modified last.
     pub newest: Stamp,
     pub is_set: bool,
     pub has_cache_image: bool,
@@ -55,11 +57,11 @@ pub struct Description {
     pub layout: Layout,
     pub space: Result<Option<Dataspace>>,
     pub offset: Option<u64>,
-    /// `None` where it takes a walk of many chunks.
+    /// The bytes that the data takes in the file. `None` if finding out would mean walking many chunks.
     pub stored_size: Option<u64>,
     pub chunk_bytes: u64,
     pub properties: Result<()>,
-    /// Of a chunked dataset whose elements are small and of a fixed size.
+    /// The fill value, given only for a chunked dataset whose elements are small and of a fixed size.
     pub fill: Option<Elements>,
 }
 
@@ -74,7 +76,7 @@ impl Description {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Found {
     pub target: Option<LinkTarget>,
-    /// Of a hard link's object.
+    /// The header of the object, if the link is hard.
     pub header: Option<Result<Header>>,
     pub description: Option<Description>,
 }
@@ -83,7 +85,7 @@ pub struct Found {
 pub struct KnownAttribute {
     #[serde(with = "serde_bytes")]
     pub name: Vec<u8>,
-    /// A guess, for one that is small.
+    /// The value, if it is small and the worker had time to read it along with the name.
     pub value: Option<Attribute>,
 }
 
@@ -152,7 +154,7 @@ calls! { |task|
     /// With `keep`, the link's object lives on until it is released, even if it has no other name.
     Edit Unlink { name: ByteBuf, target: Option<Address>, keep: bool } -> () = task.unlink(&name, target, keep)?;
 
-    /// Sorted by name. With `only_few` it is a guess, and `None` if there are many.
+    /// The attributes, sorted by name. With `only_few` the call is a guess, and replies `None` if there are many.
     Query Attributes { only_few: bool } -> Option<Vec<KnownAttribute>> = task.attributes(only_few)?;
     Query HasAttribute { name: ByteBuf } -> bool = task.object()?.has_attribute(&name)?;
     Query AttributeForm { name: ByteBuf } -> Option<(Datatype, u64)> = task.object()?.attribute_form(&name)?;
@@ -185,7 +187,7 @@ calls! { |task|
     /// The elements are the reply's payload.
     Data Read { slab: Hyperslab } -> () = task.read(&slab)?;
     Data ReadElements { slab: Hyperslab } -> Elements = task.dataset()?.read_elements(&slab)?;
-    /// The places come as notices. Replies whether those were all.
+    /// Sends the chunks' places as `Notice::Places`. Replies whether the list is complete.
     Data IndexChunks { grid: Grid } -> bool = task.index_chunks(&grid)?;
     Data LocateChunks { grid: Grid, numbers: Vec<u64>, limit: u64 } -> Vec<Result<Option<ChunkPlace>>> =
         task.locate_chunks(&grid, &numbers, limit)?;

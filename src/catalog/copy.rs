@@ -21,12 +21,12 @@ const COPIES: u64 = 8;
 
 pub struct Copier {
     original: Arc<File>,
-    /// Or why it has ended.
+    /// The reserved worker, or the error with which it ended.
     worker: Mutex<Result<Lease>>,
 }
 
 impl Copier {
-    /// The worker opens `path`, which is an empty file.
+    /// Reserves a worker, and has it begin the copy in the empty file at `path`.
     pub fn begin(original: &Arc<File>, path: &Path, dangling: Dangling) -> Result<Self> {
         let copier = Self { original: original.clone(), worker: Mutex::new(Ok(original.channel.reserve()?)) };
         copier.ask(Address(0), calls::BeginCopy { path: path.into(), dangling })?;
@@ -41,7 +41,7 @@ impl Copier {
         self.original.channel.ask_reserved(&mut self.worker.lock(), object, &call, &mut extras)
     }
 
-    /// In the order in which they are to be copied.
+    /// A group's links, in the order in which they are to be copied.
     pub fn links(&self, group: Address) -> Result<Vec<OriginalLink>> {
         self.ask(group, calls::LinksInOrder {})
     }
@@ -118,7 +118,7 @@ impl Copier {
 }
 
 impl Drop for Copier {
-    /// The worker may still have the copy open, and has stand-ins for filters, so it gets no other work.
+    /// Ends the worker, which is unfit for other work: it may still have the copy open, and has stand-ins for filters.
     fn drop(&mut self) {
         let ended = Error::io("the copy has ended");
         if let Ok(lease) = std::mem::replace(self.worker.get_mut(), Err(ended.clone())) {

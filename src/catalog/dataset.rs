@@ -31,13 +31,13 @@ pub struct Dataset {
     conversion: Option<Conversion>,
     changing: Mutex<Changing>,
     needs_library: OnceLock<bool>,
-    /// Until one call has gone well, a plugin that loops gets to hold up only one worker.
+    /// Calls run in parallel only after one read has succeeded, so that a plugin that loops holds up only one worker.
     has_been_read: AtomicBool,
     has_been_written: AtomicBool,
     has_its_filters: AtomicBool,
 }
 
-/// What writing changes. `None` has to be asked for.
+/// The properties that writing changes. `None` means that a worker has to be asked.
 struct Changing {
     edits: u64,
     space: Option<Result<Option<Dataspace>>>,
@@ -110,7 +110,7 @@ impl Dataset {
         *self.needs_library.get_or_init(|| Pipeline::new(self.layout().filters()).is_none())
     }
 
-    /// For a call that runs the dataset's filters, on so many elements.
+    /// The `Extras` for a call that runs the dataset's filters on `count` elements.
     fn filtering(&self, count: u64) -> Extras<'static> {
         let is_virtual = *self.layout() == Layout::Virtual;
         Extras {
@@ -160,7 +160,7 @@ impl Dataset {
         known.unwrap_or_else(|| self.object.ask(calls::Space {}))
     }
 
-    /// 0 if it cannot be told.
+    /// The bytes that the data takes in the file, or 0 if that cannot be found out.
     pub fn stored_size(&self) -> u64 {
         let Changing { edits, stored_size, .. } = *self.changing.lock();
         stored_size.unwrap_or_else(|| {

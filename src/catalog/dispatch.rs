@@ -22,7 +22,8 @@ use crate::error::{Error, Result};
 use crate::model::{Address, ChunkPlace, Driver};
 use crate::source::Disks;
 
-/// A SWMR writer may be half-way through the metadata that was read. The waits double from the first.
+/// How often a call is retried after a checksum error, as a SWMR writer may have been half-way through the metadata.
+/// The wait doubles each time.
 const SWMR_ATTEMPTS: u32 = 8;
 const FIRST_SWMR_WAIT: Duration = Duration::from_millis(1);
 /// Bounds the repeats of a call whose workers keep being killed.
@@ -36,12 +37,12 @@ pub fn calls_made() -> u64 {
     CALLS.load(SeqCst)
 }
 
-/// How many of those flushed a file that is written.
+/// How many times this process has had a worker flush a file that is written.
 pub fn flushes_made() -> u64 {
     FLUSHES.load(SeqCst)
 }
 
-/// Orders events among all files. It also numbers the files.
+/// The next value of a process-wide counter, which orders events and also numbers the files.
 pub fn tick() -> u64 {
     static CLOCK: AtomicU64 = AtomicU64::new(1);
     CLOCK.fetch_add(1, SeqCst)
@@ -51,7 +52,7 @@ pub fn tick() -> u64 {
 #[derive(Default)]
 pub struct Extras<'a> {
     pub payload: &'a [u8],
-    /// The worker needs only the payload's length.
+    /// Keeps the payload in the server, for a call whose worker needs only its length.
     pub withholds_payload: bool,
     /// Takes the reply's payload.
     pub output: &'a mut [u8],
@@ -75,7 +76,7 @@ pub struct Channel {
     driver: Option<Driver>,
     /// Tells the file from others in the record of faults.
     pub key: u64,
-    /// The size from which a call's memory is judged.
+    /// The file's size, from which a call's memory allowance is worked out. `u64::MAX` if it is not known.
     len: u64,
     pub writing: Option<Writing>,
     /// `None` unless it is a single file that nobody is writing.
@@ -94,7 +95,7 @@ pub struct Writing {
 }
 
 impl Writing {
-    /// The count of changes, if the journal has them all.
+    /// The count of changes if all have been flushed to the journal, and `None` otherwise.
     fn clean(&self) -> Option<u64> {
         let changes = self.activity.changes.load(SeqCst);
         (changes == self.flushed.load(SeqCst)).then_some(changes)
@@ -128,7 +129,7 @@ impl Channel {
             });
         let edition = |stamp| Edition { stamp, path: path.into(), is_salvaged: disks.salvages() };
         let key = match stamp {
-            // Each commit changes its stamp.
+            // A writable file's stamp changes at each commit, so only its identity is used.
             Some(stamp) if writable => digest(stamp.identity),
             Some(stamp) => digest(stamp),
             None => digest((disks.number(), path)),
@@ -145,7 +146,7 @@ impl Channel {
         }
     }
 
-    /// Spares later workers the search for a driver.
+    /// Records what the first opening found, so that later workers need not search for a single file's driver.
     pub fn settle_driver(&mut self, is_set: bool) {
         match is_set {
             true => self.len = u64::MAX,
@@ -167,7 +168,8 @@ impl Channel {
         pool::acquire(Need::Reader { file: self.number, is_parallel: false }, Topic::new(self.key, tick()))
     }
 
-    /// Gives a call to a worker from [`reserve`](Self::reserve). If that dies, the cause takes its place.
+    /// Gives a call to a worker from [`reserve`](Self::reserve). If the worker dies, `worker` is set to the error, so
+    /// that later calls fail with it too.
     pub fn ask_reserved<C: Call>(
         &self,
         worker: &mut Result<Lease>,
@@ -267,7 +269,7 @@ impl Channel {
         let topic = attempts.topic;
         topic.fault().map_or(Ok(()), Err)?;
         let mut lease = pool::acquire(self.need(extras, attempts)?, topic)?;
-        // The call that this one waited for may have been the same.
+        // Check again: an identical call may have ended a worker while this one waited.
         topic.fault().map_or(Ok(()), Err)?;
         // A worker other than the writer sees a whole file only from one flush to the next change.
         let beside_writer = self.writing.as_ref().filter(|_| !lease.is_writer());
@@ -392,8 +394,8 @@ impl Channel {
         }
     }
 
-    /// What honest metadata may take. It unfolds to many times its size, a virtual dataset's mappings most of
-    /// all, and variable-length data is copied a few times.
+    /// The memory that a call on an undamaged file of this size may need. Metadata takes many times its stored size in
+    /// memory, above all a virtual dataset's mappings, and variable-length data is copied a few times.
     fn allowance(&self) -> u64 {
         let grown = self.writing.as_ref().map_or(0, |writing| writing.activity.end.load(SeqCst));
         let len = self.len.max(grown);
@@ -424,10 +426,10 @@ impl Channel {
         ))
     }
 
-    /// Ends a worker that has failed, and says why.
+    /// Ends a worker that has failed, and logs and returns the error.
     fn bury(&self, lease: Lease, failure: &Failure) -> Error {
         let error = self.describe(failure);
-        // A reader's guess is made again in earnest if it matters, and that has the last word.
+        // A reader's failure while working ahead is no error yet. If a request needs that work, it fails then.
         let is_harmless = failure.was_guessing && !lease.is_writer();
         log::log!(if is_harmless { log::Level::Debug } else { log::Level::Error }, "{error}");
         lease.discard(&error);

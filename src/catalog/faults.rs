@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::error::Error;
 
 const MOST_FAULTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-/// The cause may pass, as when memory was short or a plugin has been mended.
+/// Faults expire, as the cause may pass: memory may have been short, or a plugin may have been mended.
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 
 static FAULTS: LazyLock<Mutex<LruCache<Topic, (Error, Instant)>>> =
@@ -50,7 +50,7 @@ impl Topic {
     }
 }
 
-/// For when an object has been removed, as its address may come to be a sound one's.
+/// Forgets all faults of a file. Call this when an object is removed, as a sound object may reuse its address.
 pub fn pardon(file: u64) {
     let mut faults = FAULTS.lock();
     let topics: Vec<Topic> =

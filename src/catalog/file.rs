@@ -53,7 +53,8 @@ pub fn create_file(path: &Path) -> Result<()> {
     ask_without_file(&calls::CreateFile { path: path.into() })
 }
 
-/// Also gives the number under which the memo has the file. One that is plain, or has been open before, needs no worker.
+/// Opens a file for reading, and also returns its number in the memo. A file that `Plain` can read, or that has been
+/// open before, needs no worker.
 fn open_to_read(channel: &mut Channel, plain: Option<&Plain>, path: &Path) -> Result<(u64, calls::Opened)> {
     let edition = channel.edition.take();
     if let Some(known) = edition.as_ref().and_then(Edition::recall) {
@@ -197,7 +198,7 @@ impl File {
         }
     }
 
-    /// Notes that the writer is about to keep an object open. Returns false if nobody uses it, so that it need not.
+    /// Notes that the writer must keep an object open. Returns false, and does nothing, if no `Object` refers to it.
     pub(super) fn keep(&self, address: Address) -> bool {
         self.uses.lock().get_mut(&address).map(|used| used.is_kept = true).is_some()
     }

@@ -1,4 +1,4 @@
-//! What workers have lately said, for all files within one budget. Asking again costs a round trip.
+//! A cache of workers' answers, for all files within one budget. Each hit saves a round trip.
 //!
 //! What is said of a file that is only read outlasts its being closed. So a second pass over a folder needs no worker.
 
@@ -19,9 +19,10 @@ use crate::source::Stamp;
 /// Enough for the way to one dataset in each of several thousand files.
 const FACTS_BUDGET: usize = 16 << 20;
 const MOST_EDITIONS: usize = 8192;
-/// Apart from the facts, so that walking a listing cannot push it out. The newest stays, whatever its size.
+/// Listings have their own budget, so that the facts learnt while walking a listing cannot evict it. The newest listing
+/// stays, whatever its size.
 const LISTINGS_BUDGET: usize = 16 << 20;
-/// Beside a fact's own bytes.
+/// The bytes that an entry costs beside its fact.
 const OVERHEAD: usize = 192;
 /// Past this many records of edits, everything counts as edited.
 const MOST_EDITED: usize = 4096;
@@ -32,7 +33,7 @@ pub enum Question {
     Description,
     Link(Box<[u8]>),
     Attributes,
-    /// One of many, which is remembered only if it does not exist.
+    /// One attribute, by name. Only its absence is ever cached.
     Attribute(Box<[u8]>),
     Listing,
 }
@@ -70,7 +71,7 @@ fn shelf(question: &Question) -> &'static Mutex<Shelf> {
     &SHELVES[usize::from(*question == Question::Listing)]
 }
 
-/// Counts a file's edits.
+/// A point in a file's history, as the number of edits so far.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Moment(u64);
 
@@ -82,7 +83,7 @@ pub struct Edition {
     pub is_salvaged: bool,
 }
 
-/// For each, the number under which its facts are kept, and what opening it gave.
+/// For each edition, the number under which its facts are kept, and what opening it gave.
 static EDITIONS: LazyLock<Mutex<LruCache<Edition, (u64, Opened)>>> =
     LazyLock::new(|| Mutex::new(LruCache::unbounded()));
 
@@ -91,7 +92,7 @@ impl Edition {
         EDITIONS.lock().get(self).cloned()
     }
 
-    /// Returns the number for its facts, which is no opening's own.
+    /// Remembers this edition. Returns the number under which its facts are kept, which differs from every channel's.
     pub fn note(self, opened: &Opened) -> u64 {
         let mut editions = EDITIONS.lock();
         if editions.len() == MOST_EDITIONS {
@@ -103,9 +104,9 @@ impl Edition {
 
 /// One file's part of the memo.
 pub struct Memo {
-    /// Shared by all openings of one [`Edition`].
+    /// The number under which facts are kept. All openings of one [`Edition`] share it.
     file: u64,
-    /// For the facts that hold only for this opening.
+    /// The number for the facts that hold only for this opening of the file.
     opening: u64,
     edits: Mutex<Edits>,
 }
@@ -114,7 +115,7 @@ pub struct Memo {
 struct Edits {
     latest: Moment,
     of_everything: Moment,
-    /// Without a question, all that is known of the object.
+    /// When each fact was last outdated by an edit. A key without a question covers all facts of the object.
     of_each: HashMap<(Address, Option<Question>), Moment>,
 }
 
@@ -123,7 +124,7 @@ impl Memo {
         Self { file, opening, edits: Mutex::default() }
     }
 
-    /// Take this before asking, so that an answer that crosses an edit is never used.
+    /// The present moment. Take it before asking a worker, so that an answer that raced with an edit is never used.
     pub fn now(&self) -> Moment {
         self.edits.lock().latest
     }

@@ -6,7 +6,7 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | `file`, `object`, `attributes`, `dataset` | turn methods into calls, and answer from `memo`, `listing` and `own_groups` where they can |
+//! | `file`, `object`, `attributes`, `dataset` | make calls, unless `memo`, `listing` or `own_groups` has the answer |
 //! | `plain` | reads the commonest metadata straight from the file, which spares a call |
 //! | `survey`, `sweep` | ask about a whole subtree, or about many members of a group, in few calls |
 //! | `redo` | records edits, to make them again after a rollback |

@@ -36,7 +36,7 @@ pub(super) fn bytes(name: &[u8]) -> ByteBuf {
 }
 
 impl Object {
-    /// Damage shows only when something is asked of the object.
+    /// Makes a handle without reading the file, so damage shows only when something is asked of the object.
     pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
         file.begin_use(address);
         Ok(Self { file: file.clone(), address, needs_worker: false.into(), misses: 0.into() })
@@ -67,7 +67,7 @@ impl Object {
         reply
     }
 
-    /// Notes a hard link that has just been made. Edits take turns, so none can have come between.
+    /// Caches a hard link that has just been made. Edits run one at a time, so it cannot be outdated yet.
     fn note_link(&self, name: &[u8], target: Address) {
         let fact = Fact::Link(Some(LinkTarget::Hard(target)));
         self.file.memo.put(self.file.memo.now(), self.address, Question::Link(name.into()), fact);
@@ -99,7 +99,7 @@ impl Object {
         self.ask(calls::OwnHeader {}).inspect(|&header| self.note_header(asked, header))
     }
 
-    /// What a named datatype stands for, and the same in words.
+    /// A named datatype's type, and a description of it in words.
     pub fn named_type(&self) -> Result<(Datatype, String)> {
         self.ask(calls::NamedType {})
     }
@@ -133,7 +133,7 @@ impl Object {
         samples.all(|at| listing.address(at).is_some_and(|address| plain.can_describe(address)))
     }
 
-    /// In the order in which they are stored, which is the quickest.
+    /// The group's links in the order in which they are stored, which is the quickest to read.
     pub fn links(&self) -> Result<Vec<Link>> {
         if let Some(listing) = self.known_listing() {
             return Ok(listing.links());
@@ -153,7 +153,7 @@ impl Object {
         self.file.own_groups.lock().is_own(self.address) == Some(true)
     }
 
-    /// For a group in which a link has just been made.
+    /// After the link `name` was made: records whether it is the group's only link, unless the group is known already.
     fn find_out_if_own(&self, name: &[u8]) {
         if self.file.own_groups.lock().is_own(self.address).is_some() {
             return;
@@ -168,7 +168,7 @@ impl Object {
         }
     }
 
-    /// `name` is one name, not a path.
+    /// The target of the link `name`, which is a single name and not a path. `None` if there is no such link.
     pub fn link(&self, name: &[u8]) -> Result<Option<LinkTarget>> {
         if self.file.is_writable() && self.file.own_groups.lock().lacks(self.address, name) {
             return Ok(None);
@@ -188,8 +188,8 @@ impl Object {
         }
     }
 
-    /// Each view's name is first looked for among the links. Once that has cost as much as listing them would,
-    /// they are listed, and no worker is asked again.
+    /// Counts a lookup of a name that is not a link, as every view's name is. Once such misses have cost as much as
+    /// listing the group would, the group is listed, and later lookups need no worker.
     fn note_miss(&self) {
         const LINKS_PER_CALL: u64 = 16;
         let misses = self.misses.fetch_add(1, Relaxed) + 1;
@@ -224,7 +224,7 @@ impl Object {
         self.look_up(name)?.header.unwrap_or_else(|| Err(Error::io("there is no hard link of that name")))
     }
 
-    /// Asks for a link, and notes all that comes with it.
+    /// Asks a worker for a link, and caches it with the header and description that come with it.
     fn look_up(&self, name: &[u8]) -> Result<Found> {
         let memo = &self.file.memo;
         let asked = memo.now();
@@ -310,7 +310,7 @@ impl Object {
         let outcome = self.edit_link(name, calls::Unlink { name: bytes(name), target, keep });
         match target {
             Some(address) if is_dataset => self.file.memo.forget(address, None),
-            // A group takes its members along.
+            // Removing a group may also remove any object below it.
             Some(_) => {
                 self.file.memo.forget_everything();
                 self.file.own_groups.lock().clear();

@@ -11,9 +11,9 @@ use lru::LruCache;
 
 use crate::model::Address;
 
-/// A copy of a tree fills one group at a time, and returns to those above it.
+/// How many groups are tracked. Few are needed, as a copy fills one group at a time and returns to those above it.
 const KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
-/// Of all groups together. Past this they are forgotten.
+/// The most names in all groups together. Past this, all groups are forgotten.
 const MOST_NAMES: usize = 1 << 20;
 
 pub(super) struct OwnGroups {
@@ -31,7 +31,7 @@ impl Default for OwnGroups {
 }
 
 impl OwnGroups {
-    /// `None` if that is not known.
+    /// Whether all the group's links were made since the file was opened. `None` if that is not known.
     pub fn is_own(&mut self, group: Address) -> Option<bool> {
         self.groups.get(&group).map(Option::is_some)
     }

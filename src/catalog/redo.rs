@@ -40,7 +40,7 @@ impl Redo {
         self.0.is_empty()
     }
 
-    /// `file` is in the state in which the record began.
+    /// Makes the edits again. `file` must be in the state in which the record began.
     pub fn repeat(&self, file: &Arc<File>) -> Result<()> {
         // An object may have been edited after it lost its name, so each stays open until the end.
         let objects: Vec<_> = self.0.iter().map(|edit| Object::open(file, edit.0)).collect::<Result<_>>()?;
@@ -69,7 +69,7 @@ impl File {
 }
 
 impl Object {
-    /// Runs and records an edit that takes one call, makes no object, and holds about so many `bytes`.
+    /// Runs and records an edit that takes one call and makes no object. `bytes` is roughly the size of its data.
     pub(super) fn edit_and_record(
         &self,
         bytes: usize,

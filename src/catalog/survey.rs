@@ -11,13 +11,13 @@ use crate::error::Result;
 use crate::model::{Address, Body, Detail, LinkTarget, Sketch};
 
 impl File {
-    /// It does not once working ahead in it has ended a worker.
+    /// Whether [`survey`](Self::survey) is worth calling. False after working ahead in this file has ended a worker.
     pub fn answers_in_batches(&self) -> bool {
         self.channel.may_guess()
     }
 
-    /// Sketches of the first of these objects and of as many others, among them or below them, as are quickly
-    /// had. One with `None` has to be asked for by [`sketch`](Self::sketch), and so has any if this gives nothing.
+    /// Sketches the first of these objects, and as many of the others and their descendants as there is time for. Use
+    /// [`sketch`](Self::sketch) for an object that comes with `None` or is missing from the result.
     pub fn survey(&self, addresses: Vec<Address>, detail: Detail) -> Result<Vec<(Address, Option<Sketch>)>> {
         let Some(&first) = addresses.first() else { return Ok(Vec::new()) };
         if let Some(fetcher) = self.disk().and_then(|disk| disk.fetcher()) {
@@ -35,7 +35,8 @@ impl File {
         }
     }
 
-    /// An attribute or a value that ends the worker does not hide the object, or a group's members.
+    /// Sketches one object. If that fails, it tries again without attributes and values, so that a bad one does not
+    /// hide the object or a group's members.
     pub fn sketch(&self, address: Address, detail: Detail) -> Result<Sketch> {
         let ask = |detail| self.channel.ask(address, &calls::OneSketch { detail });
         ask(detail).or_else(|error| match cancel::caused(&error) {
@@ -44,7 +45,8 @@ impl File {
         })
     }
 
-    /// Soft links among the sketches are about to be followed. With the rest in the memo, that takes no calls.
+    /// If the sketches contain soft links, caches their headers and listings, so that following the links takes no
+    /// calls.
     fn note_paths<'a>(&self, asked: Moment, sketches: impl Iterator<Item = &'a Sketch> + Clone) {
         let links = |sketch: &'a Sketch| match &sketch.body {
             Ok(Body::Group(links)) => Some(links),

@@ -22,11 +22,12 @@ use crate::model::Header;
 
 const SHORTEST_RUN: usize = 32;
 const LONGEST_RUN: usize = 512;
-/// A walk passes over links that are not hard, and over objects of other kinds.
+/// How far apart two wanted members may be and still count as a walk in order. A walk skips links that are not hard,
+/// and objects of other kinds.
 const LONGEST_STEP: usize = 8;
-/// Each member that is wanted pays for asking about so many ahead, which bounds the work that may be in vain.
+/// How many members may be asked about ahead for each one that is wanted. This bounds wasted work.
 const CREDIT: usize = 8;
-/// The thread that works ahead starts with this much credit, so a small group never has one.
+/// The credit that it takes to start the thread that works ahead, so a small group never has one.
 const LEAST_CREDIT: usize = 2 * LONGEST_RUN;
 /// The bytes of answers that are kept for each member, and for the listing besides.
 pub const ROOM_FOR_EACH: usize = 40;
@@ -38,7 +39,7 @@ pub trait Answer: Serialize + DeserializeOwned + 'static {
 
     fn sweep(listing: &Listing) -> &Sweep;
 
-    /// Answers for as many of these hard links as are quickly had.
+    /// Asks a worker about the hard links at `positions`. It may answer only the first few, if time runs out.
     fn ask(file: &File, listing: &Listing, positions: &[usize]) -> Result<Vec<Option<Self>>>;
 }
 
@@ -58,7 +59,7 @@ impl Answer for Header {
     }
 }
 
-/// With the time at which it was learnt.
+/// A dataset's description, with the `tick` at which it was learnt.
 impl Answer for (Description, u64) {
     const QUESTION: Question = Question::Description;
 
@@ -74,7 +75,7 @@ impl Answer for (Description, u64) {
     }
 }
 
-/// What is known of a member: one of these, or where its answer starts.
+/// The state of one member: one of the constants below, or the offset of its answer in `State::answers`.
 type Slot = u32;
 const UNASKED: Slot = u32::MAX;
 const BEING_ASKED: Slot = u32::MAX - 1;
@@ -113,7 +114,7 @@ impl State {
         self.answers.clear();
     }
 
-    /// Takes on the first `count` hard links among `positions` that nobody has asked about.
+    /// Marks the first `count` unasked hard links among `positions` as being asked, and returns their positions.
     fn claim(
         &mut self,
         listing: &Listing,
@@ -144,7 +145,7 @@ pub fn answer<A: Answer>(file: &Arc<File>, listing: &Arc<Listing>, position: usi
     if state.slots.is_empty() {
         state.slots = vec![UNASKED; listing.len()];
         state.unasked = listing.len();
-        // A first member from the middle is no walk.
+        // So that a first request in the middle of the listing does not count as a walk.
         state.last = usize::MAX;
     }
     let follows = position == 0 || position.checked_sub(state.last).is_some_and(|step| step <= LONGEST_STEP);
@@ -210,7 +211,8 @@ fn fetch<A: Answer>(
     packed.len()
 }
 
-/// A file that is written has one worker, for which changes are waiting.
+/// Starts the thread that works ahead, and returns whether it did. A writable file gets none, as the thread would keep
+/// changes waiting for that file's one worker.
 fn start_thread<A: Answer>(file: &Arc<File>, listing: &Arc<Listing>) -> bool {
     if *CORES == 1 || file.is_writable() || !file.channel.may_guess() {
         return false;

@@ -24,7 +24,7 @@ pub const BUFFER: usize = 64 << 10;
 pub struct Request {
     /// Files that nobody will ask about again.
     pub forget: Vec<u64>,
-    /// Without one there is no reply.
+    /// The call to make. Without one, the request only closes files and gets no reply.
     pub order: Option<Order>,
 }
 
@@ -110,7 +110,7 @@ pub struct Done {
     pub resident: u64,
 }
 
-/// A disk, as a worker gets to know it.
+/// What the server tells a worker about a file that it has opened for it.
 #[derive(Serialize, Deserialize)]
 pub struct Lent {
     pub stamp: Stamp,

@@ -26,7 +26,8 @@ fn is_full_disk(error: &Error) -> bool {
 }
 
 impl Volume {
-    /// A long transaction is not waited for, as other volumes may be due too. It began with a commit.
+    /// Commits if changes have been pending for long enough. It does not wait for a long transaction, as other volumes
+    /// may be due too, and such a transaction commits earlier changes as it begins.
     pub fn commit_if_due(&self) -> Result<()> {
         let pending = self.history.lock().pending_since();
         let is_due =
@@ -60,7 +61,8 @@ impl Volume {
         })
     }
 
-    /// Hands all dirty chunks to libhdf5. One that cannot be stored is lost alone.
+    /// Hands all dirty chunks to libhdf5. If a dataset's cannot be stored, that is recorded as a loss and the others go
+    /// on.
     pub(super) fn flush_acknowledged(&self, generation: &Generation) -> Result<()> {
         for (id, subject, error) in generation.flush_datasets() {
             if generation.has_ended() {

@@ -41,7 +41,7 @@ pub(super) struct Generation {
     datasets: Mutex<Datasets>,
     /// Where each of some dimension scales was last found.
     pub scale_paths: Mutex<LruCache<ObjectId, Vec<u8>>>,
-    /// By scale. These hold only until the first edit.
+    /// The datasets that are attached to each scale. Valid only until the first edit.
     pub scale_users: Mutex<LruCache<ObjectId, Arc<[ScaleUser]>>>,
     /// The datasets that may have dirty chunks, with the path that each was written through.
     pub written: Mutex<HashMap<ObjectId, (Arc<Dataset>, String)>>,
@@ -61,7 +61,7 @@ struct Datasets {
     virtuals: HashSet<ObjectId>,
 }
 
-/// Returns what the cache held, with its table.
+/// Empties a cache. Returns the old one, so that the caller can drop it outside the lock.
 fn emptied<V>(cache: &mut LruCache<ObjectId, V>) -> Option<LruCache<ObjectId, V>> {
     (!cache.is_empty()).then(|| std::mem::replace(cache, LruCache::sparse(KEPT_OPEN)))
 }
@@ -163,7 +163,7 @@ impl Generation {
         self.datasets.lock().virtuals.contains(&id)
     }
 
-    /// The one instance of a dataset that has just been opened or made.
+    /// Registers a dataset that has just been opened or made. If it already has an instance, returns that one.
     pub fn adopt(&self, id: ObjectId, handle: catalog::Dataset) -> Result<Arc<Dataset>> {
         let opened = Dataset::new(handle, &self.engine, self.this.clone())?;
         let mut datasets = self.datasets.lock();
@@ -181,7 +181,8 @@ impl Generation {
         Ok(dataset)
     }
 
-    /// Closes the file and lets go of its objects, but stays valid. Returns false if it cannot be closed so.
+    /// Closes the file and drops its cached objects, but keeps the generation valid. Returns false unless it is a
+    /// single local file that is only read.
     pub fn close_for_now(&self) -> bool {
         // Dropped outside the locks.
         let _objects = (
@@ -193,7 +194,7 @@ impl Generation {
         self.main.close_for_now()
     }
 
-    /// Lets go of an object that has no name. It stays in the file until its last user lets go too.
+    /// Drops a removed object from the caches. It stays in the file until its last user drops it too.
     pub fn let_go(&self, id: ObjectId) {
         let group = self.groups.lock().pop(&id);
         let dataset = self.datasets.lock().recent.pop(&id);

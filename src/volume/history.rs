@@ -15,16 +15,16 @@ use crate::error::{Error, Result};
 pub(super) enum Change {
     /// Values in place. As on any file system, a read at the same time may see them in part.
     Values,
-    /// Anything else but links. Nobody may see it in part.
+    /// Any other change, except to links. Readers must see all of it or none.
     Whole,
     Links,
 }
 
-/// Edits are numbered from 1.
+/// The numbers and the time of an object's latest edits. A volume's edits are numbered from 1.
 #[derive(Clone, Copy)]
 struct Edited {
     latest: u64,
-    /// The latest that was not of [`Change::Values`].
+    /// The number of the latest edit other than a [`Change::Values`].
     whole: u64,
     time: SystemTime,
 }
@@ -33,7 +33,7 @@ struct Edited {
 #[derive(Default)]
 pub(super) struct Used {
     pub objects: HashSet<ObjectId>,
-    /// A virtual dataset may rest on any object.
+    /// Whether the request depends on all objects, as one that reads a virtual dataset may.
     pub everything: bool,
 }
 
@@ -41,7 +41,7 @@ pub(super) struct Used {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Holds,
-    /// A transaction is changing something that it used.
+    /// A running transaction is changing something that the reader used. Wait for it, and read again.
     Wait,
     Outdated,
 }
@@ -58,15 +58,15 @@ struct Loss {
 struct Pending {
     first: Instant,
     latest: Instant,
-    /// The paths that they were made through.
+    /// The paths in the mount that were changed, for the error message if the changes are lost.
     subjects: BTreeSet<String>,
     objects: HashSet<ObjectId>,
 }
 
-/// One object's beginning or end, which a rollback undoes.
+/// A record that the object at an address was made (`born`) or removed, kept so that a rollback can undo that.
 struct Succession {
     address: Address,
-    /// The life that the address had before.
+    /// The address's *life* before this. A life is a number that tells apart the objects that have had one address.
     before: u32,
     born: bool,
 }
@@ -82,11 +82,11 @@ pub(super) struct History {
     relinked: u64,
     /// What the running transaction has changed so far.
     claimed: HashMap<ObjectId, Change>,
-    /// The latest edit of each of those from before it.
+    /// For each object in `claimed`, its latest edit from before the running transaction.
     before_claim: HashMap<ObjectId, u64>,
     lives: HashMap<Address, u32>,
     last_life: u32,
-    /// Since the last commit.
+    /// The objects that were made or removed since the last commit, in order.
     successions: Vec<Succession>,
     pending: Option<Pending>,
     losses: Vec<Loss>,
@@ -145,7 +145,8 @@ impl History {
         }
     }
 
-    /// Judges a request that began after `since` edits. One that `failed` may have done so for any change.
+    /// Decides whether a request's result is still valid. It began after `since` edits. A write of values in place
+    /// outdates it only if it `failed`, as the write may have caused the failure.
     pub fn judge(&self, used: &Used, since: u64, failed: bool) -> Verdict {
         let matters = |id: &ObjectId, change: Change| {
             (failed || change != Change::Values) && (used.everything || used.objects.contains(id))
@@ -166,7 +167,7 @@ impl History {
         self.lives.get(&address).copied().unwrap_or(0)
     }
 
-    /// A new object has this address, or the object that had it is gone.
+    /// Starts a new life at `address`: an object was made there if `born`, and removed otherwise.
     pub fn succeed(&mut self, address: Address, born: bool) {
         self.last_life += 1;
         let before = self.lives.insert(address, self.last_life).unwrap_or(0);
@@ -214,7 +215,7 @@ impl History {
         self.successions.clear();
     }
 
-    /// Gives up all that is not committed.
+    /// Records all uncommitted changes as lost.
     pub fn lose_pending(&mut self, cause: &Error) {
         if let Some(Pending { subjects, objects, .. }) = self.pending.take() {
             let subjects = Vec::from_iter(subjects).join(", ");
@@ -231,8 +232,8 @@ impl History {
         self.losses.len()
     }
 
-    /// Fails for a loss that concerns the object, or with `None` any object, unless it is among the first
-    /// `seen` and somebody has been told of it. Linux reports errors of write-back in the same way.
+    /// Fails if changes to `object`, or with `None` to any object, were lost. The first `seen` losses are skipped if
+    /// they have been reported before. Linux reports errors of write-back in the same way.
     pub fn tell_losses(&mut self, seen: usize, object: Option<ObjectId>) -> Result<()> {
         let concerns = |loss: &Loss| object.map_or(!loss.objects.is_empty(), |id| loss.objects.contains(&id));
         let mut outcome = Ok(());

@@ -16,7 +16,7 @@ pub(super) struct Holds(Mutex<HashMap<ObjectId, Held>>);
 
 struct Held {
     count: usize,
-    /// Of the present generation.
+    /// The dataset as opened in the present generation.
     dataset: Option<Arc<Dataset>>,
 }
 
@@ -26,7 +26,7 @@ pub struct Hold {
 }
 
 impl Volume {
-    /// `None` for a dataset that nothing here can remove.
+    /// Keeps a dataset alive until the `Hold` is dropped. `None` if this mount cannot remove the dataset anyway.
     pub fn hold(&self, snapshot: &Snapshot, id: ObjectId) -> Result<Option<Hold>> {
         if !self.is_writable() || !id.is_in_main_file() {
             return Ok(None);
@@ -35,7 +35,7 @@ impl Volume {
         let mut holds = self.holds.0.lock();
         let held = holds.entry(id).or_insert(Held { count: 0, dataset: None });
         held.count += 1;
-        // A request that has met a rollback is run again, and holds the new generation's dataset then.
+        // If the generation has ended, the request will run again and store the new generation's dataset.
         if !snapshot.generation.has_ended() {
             held.dataset = Some(dataset);
         }
@@ -53,7 +53,7 @@ impl Holds {
         self.0.lock().keys().any(|&id| snapshot.is_removed(id))
     }
 
-    /// For datasets whose making has been rolled back.
+    /// Drops the holds on datasets whose creation has been rolled back.
     pub fn forget(&self, unborn: &HashSet<ObjectId>) {
         self.0.lock().retain(|id, _| !unborn.contains(id));
     }

@@ -46,7 +46,7 @@ use history::{History, Verdict};
 const ATTEMPTS: usize = 4;
 const KEEPS_CHANGING: &str =
     "the file keeps changing; HDF5 has no consistent view while a writer without SWMR is at work";
-/// A request that transactions keep outdating takes a turn of its own, unless it runs for longer than this.
+/// A read that transactions keep outdating takes the volume's turn to lock them out, unless it runs longer than this.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,7 +81,7 @@ pub struct Settings {
 enum Writing {
     No,
     Yes(SharedJournal),
-    /// For good, and why.
+    /// Writing has stopped for good, for this reason.
     Stopped(Error),
 }
 
@@ -103,8 +103,8 @@ pub struct Volume {
     pub number: u64,
     settings: Settings,
     engine: Arc<Engine>,
-    /// Held by each transaction and each commit, and to open or close the file. It has the time of the last
-    /// transaction.
+    /// The volume's *turn*: held by each transaction and each commit, and to open or close the file. The value is when
+    /// the last transaction began.
     turn: Mutex<Instant>,
     current: Mutex<Current>,
     holds: Arc<hold::Holds>,
@@ -219,7 +219,7 @@ impl Volume {
                 return outcome;
             }
             cancel::check()?;
-            // Rollbacks come to an end, but neither crashes nor another program's changes need do so.
+            // Limit the retries after crashes and outside changes, which unlike rollbacks may go on for ever.
             let has_crashed = snapshot.main().is_broken();
             upsets += usize::from(has_crashed || snapshot.main().disks().is_stale());
             match outcome {
@@ -235,7 +235,8 @@ impl Volume {
         }
     }
 
-    /// As [`read`](Self::read), for one who passes through many volumes. A file that this has to open is closed again.
+    /// As [`read`](Self::read), for a caller that passes through many volumes. If this has to open the file, it closes
+    /// it again.
     pub fn visit<T>(&self, request: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
         let before = self.is_open().then(|| self.reopens());
         let outcome = self.read(request);
@@ -245,13 +246,14 @@ impl Volume {
         outcome
     }
 
-    /// Looks a path up in a copy of its own, so that the catalog has the answers when a request comes for them.
+    /// Looks a path up in a separate opening of the file, so that the catalog has the answers cached for a later
+    /// request.
     pub fn look_ahead(&self, path: &[u8]) -> Result<()> {
         let snapshot = Snapshot::open(&self.settings, &self.engine)?;
         snapshot.resolve(&snapshot.root()?, path).map(drop)
     }
 
-    /// Waits for its turn. `subject` is the path that the change is made through.
+    /// Waits for the volume's turn, and begins a transaction. `subject` is the path that the change is made through.
     pub fn begin(&self, subject: String) -> Result<Transaction<'_>> {
         if !self.is_writable() {
             return Err(Error::quiet(libc::EROFS));

@@ -33,7 +33,7 @@ impl Volume {
             generation.is_stale()
                 || generation.main.disks().have_changed(disk.is_written().then(|| disk.identity()))
         });
-        // Whoever has the turn for long notices the change too, and other volumes are waiting.
+        // Do not wait long for the turn: its holder notices the change too, and other volumes have to be checked.
         let Some(_turn) = (is_lost || has_changed).then(|| self.turn.try_lock_for(IDLE / 10)).flatten()
         else {
             return Ok(());
@@ -45,8 +45,8 @@ impl Volume {
         }
     }
 
-    /// For objects on a server: makes sure that they were lately seen to be unchanged. If one has changed, the
-    /// generation is stale. One that has met an outage is replaced, as it may remember the failure.
+    /// For a volume on a server: checks that its objects were lately seen unchanged, and marks the generation stale
+    /// otherwise. A generation that has met an outage is replaced, as it may have cached the failure.
     pub(super) fn confirm(&self) -> Result<()> {
         let Some(Ok(generation)) = is_url(self.path()).then(|| self.generation()) else { return Ok(()) };
         generation.main.disks().confirm()?;
@@ -92,7 +92,7 @@ impl Volume {
         self.generation()
     }
 
-    /// Goes on with the dormant generation, unless its file has changed.
+    /// Makes the dormant generation current again and returns it, unless its file has changed.
     fn wake(&self) -> Option<Arc<Generation>> {
         let dormant = self.current.lock().dormant.take();
         let generation = dormant.filter(|generation| !generation.main.disks().have_changed(None))?;
@@ -117,7 +117,7 @@ impl Volume {
         let _closed_outside_the_lock = self.current.lock().dormant.take();
     }
 
-    /// Starts the next generation. Requests get any error until another try succeeds.
+    /// Opens the files as the next generation. If that fails, requests get the error until a later try succeeds.
     pub(super) fn reopen(&self) {
         self.reopen_with(&Redo::default());
     }
@@ -125,7 +125,7 @@ impl Volume {
     /// As [`reopen`](Self::reopen), and makes these edits again before any reader sees the file.
     pub(super) fn reopen_with(&self, edits: &Redo) {
         let open = || self.open_generation_with(edits);
-        // A server may take for ever, and a volume on one has no changes to lose by being stopped.
+        // Opening a URL stays cancellable, as a server may never answer and such a volume has no changes to lose.
         let opened = if is_url(self.path()) { open() } else { crate::cancel::shield(open) };
         if let Err(error) = opened
             && !(is_url(self.path()) && crate::cancel::caused(&error))
@@ -171,7 +171,7 @@ impl Volume {
             self.holds.carry_over(&generation);
             edits.repeat(&generation.main).inspect_err(|_| generation.end())?;
         } else if Stamp::at(&path) != stamp && is_same {
-            // It changed just as it was being opened, so its objects are not the ones of this era.
+            // The file changed while it was being opened, so start again in a new era.
             self.current.lock().stamp = None;
             return self.open_generation();
         }
@@ -217,7 +217,8 @@ impl Volume {
         }
     }
 
-    /// Closes the file until it is next used, unless a change is under way or cannot be committed.
+    /// Commits, and closes the file until it is next used. Returns false if a change is under way or cannot be
+    /// committed, or a removed dataset is still open.
     pub fn shut(&self) -> bool {
         let Some(_turn) = self.turn.try_lock() else { return false };
         let _ = self.commit_in_turn();
@@ -251,7 +252,7 @@ impl Volume {
         });
         let mut stamp = None;
         if let Ok(journal) = journal {
-            // Closing the file tidies its free space. The last commit is whole without that.
+            // On closing, libhdf5 tidies the free space. Commit that if it is safe; the file is valid without it.
             let mut journal = journal.write();
             let history = self.history.lock();
             let is_tidied = last_user.is_none() && history.edits() > 0 && !has_failed;
@@ -270,7 +271,7 @@ impl Volume {
         *self.writing.lock() = Writing::No;
     }
 
-    /// Commits, closes the file for good and gives up its lock. Returns all that is not in the file.
+    /// Commits, closes the file for good and gives up its lock. Returns an error for each change that was lost.
     pub fn close(&self) -> Vec<Error> {
         if self.is_writable() {
             let _turn = self.turn.lock();

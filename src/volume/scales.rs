@@ -1,4 +1,4 @@
-//! From a dataset to its dimension scales and back, without a walk of the whole file where that can be helped.
+//! Finds a dataset's dimension scales and a scale's datasets, if possible without walking the whole file.
 
 use std::sync::Arc;
 
@@ -78,13 +78,13 @@ impl Snapshot {
         }
     }
 
-    /// Where a reference leads, from its description.
+    /// The address that a new-style reference leads to. `description` is its target's path, as a JSON string.
     fn target(&self, holder: ObjectId, description: &[u8]) -> Option<Address> {
         let path: String = serde_json::from_slice(description).ok()?;
         Some(self.resolve(&self.root_of(holder.file).ok()?, path.as_bytes()).ok()?.object.id.address)
     }
 
-    /// Tries the path at which the scale was last found, as many datasets share one.
+    /// Finds a path to a scale. The path at which it was last found is tried first, as many datasets share a scale.
     fn recall(&self, groups: &[Found], scale: ObjectId) -> Result<Option<Found>> {
         let last = self.generation.scale_paths.lock().get(&scale).cloned();
         let found = last.and_then(|path| self.resolve(&groups[0], &path).ok());
@@ -98,7 +98,8 @@ impl Snapshot {
         Ok(found)
     }
 
-    /// A scale is nearly always in one of `groups`, which end with the root.
+    /// Searches for a scale in `groups`, the dataset's ancestors up to the root, where it nearly always is. The whole
+    /// file is searched only after that.
     fn locate(&self, groups: &[Found], scale: ObjectId) -> Result<Option<Found>> {
         let address = scale.address;
         let dataset = |found: Found| (found.object.kind == Kind::Dataset).then_some(found);
@@ -127,7 +128,7 @@ impl Snapshot {
     /// The datasets that a scale lists as attached, less those that cannot be opened. Writers may leave removed
     /// ones in the list, so an entry that matters is to be checked with [`is_attached`](Self::is_attached).
     pub fn scale_users(&self, scale: ObjectId) -> Result<Arc<[ScaleUser]>> {
-        // Each of a dimension's variables asks, which would take quadratic time if the answer were not kept.
+        // Every variable of a dimension asks for this list, which would take quadratic time without the cache.
         let known = self.generation.scale_users.lock().get(&scale).cloned();
         if let Some(users) = known.filter(|_| !self.was_edited()) {
             users.iter().for_each(|user| self.note(user.id));
@@ -162,7 +163,7 @@ impl Snapshot {
         axes.get(user.axis).is_some_and(|scales| scales.contains(&scale.address))
     }
 
-    /// The object at an address in another one's file.
+    /// The id of the object at `address` in the same file as `other`.
     fn beside(&self, other: ObjectId, address: Address) -> ObjectId {
         let life = if other.is_in_main_file() { self.generation.history.lock().life(address) } else { 0 };
         ObjectId { file: other.file, address, life }

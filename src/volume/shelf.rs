@@ -15,10 +15,10 @@ use crate::source::fetch;
 
 /// Each open file takes a descriptor or three, and some memory in libhdf5.
 const MOST_OPEN: usize = 64;
-/// Past this many, even those in which programs have files open are closed between reads.
+/// With more volumes open than this, even those in which programs have files open are closed between reads.
 const MOST_PINNED: usize = 192;
-/// Closed volumes that keep their generation, at some 3 KiB each. A shell's `*/entry/name` passes over all
-/// files once for each name in the path.
+/// The most *dormant* volumes: closed ones that keep their generation, at some 3 KiB each. They pay off as a shell's
+/// `*/entry/name` passes over all files once for each name in the path.
 const MOST_DORMANT: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 
 pub struct Shelf {
@@ -26,11 +26,11 @@ pub struct Shelf {
     engine: Arc<Engine>,
     /// A path has one volume at a time.
     by_path: Mutex<HashMap<PathBuf, Weak<Volume>>>,
-    /// Those that may be open, by their last use.
+    /// The volumes that may be open, by their last use.
     in_use: Mutex<LruCache<u64, Arc<Volume>>>,
-    /// Those that may be dormant, by when they were closed.
+    /// The volumes that may be dormant, by when they were closed.
     dormant: Mutex<LruCache<u64, Weak<Volume>>>,
-    /// Those that are closed, and have a loss to report at the end.
+    /// Closed volumes that have lost changes, kept so that the losses are reported at unmount.
     troubled: Mutex<HashMap<u64, Arc<Volume>>>,
 }
 
@@ -112,7 +112,7 @@ impl Shelf {
         self.in_use.lock().iter().map(|(_, volume)| volume.clone()).collect()
     }
 
-    /// Closes every volume for good. Fails with the name of all that was written and is not on the disk.
+    /// Closes every volume for good. The error names everything that was written but is not on the disk.
     pub fn close(&self) -> Result<()> {
         let mut volumes = std::mem::take(&mut *self.troubled.lock());
         volumes.extend(self.in_use().into_iter().map(|volume| (volume.number, volume)));

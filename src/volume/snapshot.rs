@@ -51,7 +51,7 @@ pub struct Origin {
     pub file: Identity,
     /// `None` if some of the bytes lie outside the volume's own file.
     pub era: Option<u64>,
-    /// Whether a SWMR writer has the file, who keeps valid all that it has published.
+    /// Whether a SWMR writer has the file open. It may append, but leaves published data valid.
     pub is_growing: bool,
 }
 
@@ -74,7 +74,8 @@ impl Snapshot {
         Self { generation, watch: None }
     }
 
-    /// For a request beside which transactions may run.
+    /// A snapshot that records the objects that it uses, so that `judge` can tell whether a concurrent transaction has
+    /// changed any.
     pub(super) fn watched(generation: Arc<Generation>) -> Self {
         let since = generation.history.lock().edits();
         Self { generation, watch: Some((since, Mutex::default())) }
@@ -93,7 +94,8 @@ impl Snapshot {
         let verdict = self.watch.as_ref().map_or(Verdict::Holds, |(since, used)| {
             self.generation.history.lock().judge(&used.lock(), *since, failed)
         });
-        // Last, as a transaction that fails ends its generation before it gives up its claims.
+        // Check staleness last. A failed transaction ends its generation before it releases its claims, so one of the
+        // two checks is sure to see it.
         if verdict == Verdict::Holds && self.is_stale() { Verdict::Outdated } else { verdict }
     }
 
@@ -146,7 +148,7 @@ impl Snapshot {
         Version { generation: self.generation.age.generation, edit }
     }
 
-    /// Differs after any change at all.
+    /// A version that differs after any change at all. Any change to the volume now outdates the request.
     pub fn version_of_everything(&self) -> Version {
         if let Some((_, used)) = &self.watch {
             used.lock().everything = true;
@@ -154,7 +156,7 @@ impl Snapshot {
         self.latest_version()
     }
 
-    /// As [`version_of_everything`](Self::version_of_everything), but the request does not come to rest on everything.
+    /// As [`version_of_everything`](Self::version_of_everything), but does not make every change outdate the request.
     pub fn latest_version(&self) -> Version {
         Version { generation: self.generation.age.generation, edit: self.generation.history.lock().edits() }
     }
@@ -166,7 +168,7 @@ impl Snapshot {
         Some(Version { generation: self.generation.age.generation, edit })
     }
 
-    /// Differs whenever a path may lead elsewhere.
+    /// A version that differs after any change to links, when a path may lead elsewhere.
     pub fn links_version(&self) -> Version {
         Version {
             generation: self.generation.age.generation,
@@ -196,7 +198,8 @@ impl Snapshot {
         id.is_in_main_file() && self.generation.history.lock().life(id.address) != id.life
     }
 
-    /// A removed dataset lives on while it is open; any other removed object's address is not its own.
+    /// Fails with ENOENT for a removed object, whose address may have been reused. A removed dataset that is still open
+    /// passes.
     fn check_alive(&self, id: ObjectId) -> Result<()> {
         self.note(id);
         let is_gone = self.is_removed(id) && self.generation.open_dataset(id).is_none();
@@ -216,7 +219,7 @@ impl Snapshot {
         }
         let group = Arc::new(self.object(id)?);
         let _closed_outside_the_lock = self.generation.groups.lock().push(id, group.clone());
-        // It may have been removed while it was being opened, and must not stay at hand then.
+        // If the group was removed while it was being opened, take it out of the cache again.
         self.check_alive(id).inspect_err(|_| self.generation.let_go(id)).map(|()| group)
     }
 
@@ -226,7 +229,7 @@ impl Snapshot {
             None => {
                 self.check_alive(id)?;
                 let handle = catalog::Dataset::open(&self.generation.file(id.file)?, id.address)?;
-                // It may have been removed meanwhile, and its address be another's.
+                // The dataset may have been removed meanwhile, and its address reused.
                 self.check_alive(id)?;
                 self.generation.adopt(id, handle)?
             }

@@ -16,13 +16,13 @@ const SMALLEST_SHARE: usize = 256;
 pub struct Survey<'a> {
     snapshot: &'a Snapshot,
     detail: Detail,
-    /// Those that have been fetched and not yet taken. `None` is for one that has to be asked for alone.
+    /// The sketches that have been fetched and not yet taken. `None` marks an object that must be asked for alone.
     ahead: HashMap<ObjectId, Option<Sketch>>,
 }
 
 impl<'a> Survey<'a> {
     pub fn new(snapshot: &'a Snapshot, detail: Detail) -> Self {
-        // Any change during the survey outdates it.
+        // Called for its effect: any change to the volume now outdates the request.
         snapshot.version_of_everything();
         Self { snapshot, detail, ahead: HashMap::new() }
     }
@@ -34,7 +34,8 @@ impl<'a> Survey<'a> {
         ObjectId { file: neighbour.file, address, life }
     }
 
-    /// `upcoming` has an item for each of the walk's next steps: the object that it will take, if any.
+    /// Returns the sketch of `id`. If that takes a call, the objects in `upcoming` are fetched with it. `upcoming` has
+    /// an item for each of the walk's next steps, which is `None` for a step that needs no sketch.
     pub fn take(&mut self, id: ObjectId, upcoming: impl Iterator<Item = Option<ObjectId>>) -> Result<Sketch> {
         if !self.ahead.contains_key(&id) {
             self.fetch(id, upcoming)?;

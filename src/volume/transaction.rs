@@ -68,8 +68,8 @@ impl<'a> Transaction<'a> {
         &self.subject
     }
 
-    /// Makes the change be on the disk when it is finished. This suits a large one, which is then refused as
-    /// a whole if the disk has no room.
+    /// Makes `finish` commit the change to the disk. This suits a large change, which is then refused as a whole if the
+    /// disk has no room.
     pub fn make_durable(&self) -> Result<()> {
         if self.savepoint.get().is_none() {
             self.volume.commit_in_turn()?;
@@ -102,7 +102,7 @@ impl<'a> Transaction<'a> {
             self.acknowledge();
         }
         self.savepoint.set(None);
-        // Otherwise the journal's savepoint serves the next change too.
+        // Keep the journal's savepoint only while all edits since it are recorded, so the next change can share it.
         if self.generation.main.recorded().is_none()
             && let Ok(journal) = self.volume.journal()
             && journal.read().has_savepoint()
@@ -141,8 +141,9 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// Spares the flush for a change that only makes one empty object in this group, if the group can have no
-    /// damage. Only a crash of libhdf5 can then make the change fail, and that goes back to the last commit anyway.
+    /// Declares that the change only makes one empty object in `group`. If this mount made all of the group's links,
+    /// that spares the savepoint and its flush: only a crash of libhdf5 can then make the change fail, and a crash goes
+    /// back to the last commit anyway.
     pub fn only_add_to(&self, group: ObjectId) -> Result<()> {
         check_editable(group)?;
         if self.savepoint.get().is_none() && !self.durable.get() && self.group(group)?.has_only_own_links() {
@@ -197,7 +198,8 @@ impl<'a> Transaction<'a> {
         Ok(dataset)
     }
 
-    /// Each dataset keeps its own dirty chunks within the budget. This keeps their sum there too.
+    /// Flushes all datasets if too many have dirty chunks, or together they near the cache's budget. Each dataset
+    /// limits only its own dirty chunks.
     fn flush_if_crowded(&self) -> Result<()> {
         let written = self.generation.written.lock();
         let dirty: u64 = written.values().map(|(dataset, _)| dataset.dirty_bytes()).sum();
@@ -245,7 +247,7 @@ impl<'a> Transaction<'a> {
         self.identify_new(group.child(name)?).map(drop)
     }
 
-    /// Removes a link, and with its last one an object.
+    /// Removes a link, and its object too if that was the last hard link to it.
     pub fn unlink(&self, group: ObjectId, name: &[u8]) -> Result<()> {
         check_editable(group)?;
         let handle = self.group(group)?;

@@ -26,7 +26,7 @@ fn open_locked(path: &Path) -> Result<fs::File> {
 /// Finishes an interrupted commit, and says whether there was one.
 pub fn recover(path: &Path) -> Result<bool> {
     remote::refuse_writing(path)?;
-    // A sound file need be neither writable nor free.
+    // Check read-only first: a file that needs no recovery may be unwritable, or locked by another program.
     match Superblock::find(&fs::File::open(path)?)? {
         Some(superblock) if superblock.interrupted => journal::recover(&open_locked(path)?),
         Some(_) => Ok(false),
@@ -34,7 +34,7 @@ pub fn recover(path: &Path) -> Result<bool> {
     }
 }
 
-/// The file appears whole or not at all. An empty file, as `mktemp` leaves, counts as absent.
+/// Atomically makes an empty HDF5 file, unless the path has a file. One of 0 bytes, as `mktemp` leaves, is replaced.
 fn create_if_absent(path: &Path) -> Result<()> {
     let (path, empty) = match path.metadata() {
         Ok(metadata) if metadata.is_file() && metadata.len() == 0 => {
@@ -59,7 +59,7 @@ fn create_if_absent(path: &Path) -> Result<()> {
 pub(super) fn open(settings: &Settings) -> Result<SharedJournal> {
     let path = &settings.path;
     remote::refuse_writing(path)?;
-    // Opening it for reading gives the reason against anything but one sound file.
+    // Opening the file for reading gives a precise error if it is damaged or is not HDF5.
     let check = || {
         catalog::File::open_main(&Disks::new(settings.reaches.clone(), None), path, settings.driver, false)
     };

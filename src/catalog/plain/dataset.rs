@@ -19,7 +19,7 @@ use crate::model::{Address, Dataspace, Kind, LARGEST_CHUNK, Layout};
 const MOST_FORMS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const LONGEST_FORM: usize = 2048;
 const MOST_AXES: u8 = 32;
-/// In one node of a B-tree of the default size.
+/// The most chunks in one node of a B-tree of the default size.
 const MOST_CHUNKS: u64 = 64;
 
 /// For each form, what libhdf5 said of a dataset that has it, in any file.
@@ -68,7 +68,7 @@ impl Stored {
 }
 
 impl Plain {
-    /// `None` also until a dataset of the same form has been [learnt](Self::learn).
+    /// Describes a dataset. `None` if it is unusual, or no dataset of its form has been [learnt](Self::learn) yet.
     pub fn description(&self, dataset: Address) -> Option<Description> {
         let stored = self.stored(&self.messages(dataset)?)?;
         let example = EXAMPLES.lock().get(&stored.form)?.clone();
@@ -162,7 +162,7 @@ impl Plain {
     }
 }
 
-/// `None` also for a null dataspace.
+/// Parses a dataspace message. `None` if it is unusual, damaged or a null dataspace.
 fn read_space(mut message: &[u8]) -> Option<Dataspace> {
     const SCALAR: u8 = 0;
     const SIMPLE: u8 = 1;

@@ -13,7 +13,7 @@ const MOST_IN_A_LEAF: u64 = 8;
 const ENTRY_LEN: u64 = 40;
 
 impl Plain {
-    /// In the order in which libhdf5 gives them.
+    /// The group's links, in the order in which libhdf5 gives them.
     pub fn listing(&self, group: Address) -> Option<Listing> {
         let messages = self.messages(group)?;
         let mut listing = Listing::new(group);

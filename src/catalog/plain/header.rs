@@ -53,13 +53,13 @@ impl Messages {
         self.all(kind).next().is_some()
     }
 
-    /// `None` unless there is exactly one.
+    /// The message of this type, if there is exactly one.
     pub fn only(&self, kind: u16) -> Option<&[u8]> {
         let mut all = self.all(kind);
         all.next().filter(|_| all.next().is_none())
     }
 
-    /// Named datatypes are left out, as a damaged dataset looks like one.
+    /// Whether the object is a group or a dataset. `None` for a named datatype, as a damaged dataset looks like one.
     pub fn kind(&self) -> Option<Kind> {
         match self.has(SYMBOL_TABLE) || self.has(LINK_INFO) {
             true => Some(Kind::Group),
@@ -67,7 +67,7 @@ impl Messages {
         }
     }
 
-    /// Adds the messages of one block, and lists in `blocks` the address and length of each that they name.
+    /// Adds the messages of one block, and appends to `blocks` the address and length of each continuation block.
     fn add(&mut self, block: &[u8], version: Version, blocks: &mut Vec<(u64, u64)>) -> Option<()> {
         let (type_width, spare) = match version {
             Version::One => (2, 3),

@@ -28,7 +28,7 @@ use crate::source::{Disk, Stamp};
 const NOWHERE: u64 = u64::MAX;
 /// A larger header or heap of names is left to libhdf5.
 const LARGEST_BLOCK: u64 = 64 << 10;
-/// Of version 0, with the root group's entry. Later versions are shorter.
+/// The length of a version 0 superblock, with the root group's entry. Versions 2 and 3 are shorter.
 const SUPERBLOCK_LEN: usize = 96;
 
 /// Metadata lies close together, so short reads are cut from pages of this size.
@@ -36,7 +36,7 @@ const PAGE: u64 = 4096;
 const KEPT_PAGES: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
 thread_local! {
-    /// By the state of their file, and their offset in it.
+    /// Recently read pages, by their file's stamp and their offset.
     static PAGES: RefCell<LruCache<(Stamp, u64), Vec<u8>>> = RefCell::new(LruCache::new(KEPT_PAGES));
 }
 
@@ -80,7 +80,7 @@ impl Plain {
             first: self.disk.identity(),
             newest: self.disk.source().version(),
             is_set: false,
-            // The superblock's extension would name one.
+            // A cache image is named in the superblock's extension, and `new` refuses files that have one.
             has_cache_image: false,
             root: Ok(self.header(self.root).filter(|root| root.kind == Kind::Group)?),
         })

@@ -22,17 +22,18 @@ use crate::source::{Disk, Disks, Identity};
 const SOCKET_BUFFER: usize = 2 << 20;
 
 pub struct Connection {
-    /// Each direction has a socket of its own. On one, reading a frame would wake its sender for nothing.
+    /// Each direction has its own socket. With a shared one, reading a frame would needlessly wake the sender, which is
+    /// by then waiting on that socket for the answer.
     requests: UnixStream,
     notices: BufReader<UnixStream>,
-    /// `None` in unit tests, whose program cannot be a worker. There it is a thread.
+    /// `None` in unit tests, where the worker is a thread, as the test program cannot be started as a worker.
     process: Option<Process>,
 }
 
-/// What the server brings to one call.
+/// What the server needs to serve a worker during one call: the files that it may open, and the call's buffers.
 pub struct Exchange<'a, 'b> {
     pub disks: Option<&'a Disks>,
-    /// Without it, the worker may not write.
+    /// Where the worker's writes are counted. With `None`, the worker may not write.
     pub activity: Option<&'a Activity>,
     pub extras: &'a mut Extras<'b>,
 }
@@ -42,7 +43,7 @@ pub struct Exchange<'a, 'b> {
 pub struct Activity {
     /// Counts edits and writes.
     pub changes: AtomicU64,
-    /// The furthest that the file has reached.
+    /// The greatest length that the file has had.
     pub end: AtomicU64,
 }
 
@@ -80,7 +81,7 @@ impl Connection {
         })
     }
 
-    /// After a failure the worker is of no more use.
+    /// Sends a request, and serves the worker's notices until it is done. After a failure the worker must be discarded.
     pub fn exchange(
         &mut self,
         request: &Request,

@@ -11,7 +11,7 @@ use super::{CHANGED, POOL, SHARE, Slot, process};
 use crate::error::{Error, Result};
 use crate::platform::processes;
 
-/// Between rounds, while there is something to follow up and while there is not.
+/// The time between the keeper's rounds: `SOON` while work is left over, and otherwise `LATER`.
 const SOON: Duration = Duration::from_millis(20);
 const LATER: Duration = Duration::from_secs(1);
 /// A reader that has been idle for this long is ended, unless it is the last and is small.
@@ -59,7 +59,7 @@ fn keep(errands: &mpsc::Receiver<Errand>) {
     }
 }
 
-/// Returns whether a worker has yet to be told of a closed file.
+/// Removes dead and spare idle workers, and tells the others of closed files. Returns whether any has yet to be told.
 fn look_after_idle() -> bool {
     let mut pool = POOL.lock();
     let mut readers = pool.readers().count();

@@ -24,18 +24,19 @@ use crate::cancel;
 use crate::error::{Error, Result};
 use connection::Connection;
 
-/// Readers for calls that are not worth a core each. A few may be stuck while the others go on.
+/// The usual limit on readers, which is enough for a few to be stuck while the others go on. Only parallel calls and
+/// long waits start more.
 const MOST_READERS: usize = 8;
-/// One file never takes the last few, as all its calls may be waiting for a slow disk.
+/// How many readers one file must leave to the others, as all its calls may be waiting for a slow disk.
 const RESERVED_READERS: usize = 2;
 /// Plugins get a reader for each core, up to this.
 const MOST_CORES: usize = 32;
-/// More files than this that are written share writers.
+/// The most writers. If more files are written, they share writers.
 const MOST_WRITERS: usize = 4;
-/// Starting a reader and opening a file in it takes some milliseconds, so a shorter wait is sat out. Many
-/// short ones within [`LONG_PATIENCE`] count as one.
+/// How long a call waits for a busy reader before another is started, which itself takes some milliseconds. Short waits
+/// within [`LONG_PATIENCE`] are added up.
 const PATIENCE: Duration = Duration::from_millis(10);
-/// With a reader for each core, another helps only if those are stuck.
+/// The same wait once there is a reader for each core, when another helps only if those are stuck.
 const LONG_PATIENCE: Duration = Duration::from_millis(100);
 /// What all workers together may keep between calls, and the bounds on one's share of that.
 const MEMORY: u64 = 96 << 20;
@@ -48,7 +49,7 @@ static CHANGED: Condvar = Condvar::new();
 pub static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES));
 
-/// Names a worker, and holds why it died.
+/// Identifies a worker by the pointer's address. The cell is set to the cause when the worker dies.
 type Life = Arc<OnceLock<Error>>;
 
 struct Pool {
@@ -156,7 +157,7 @@ impl Pool {
             }
             Need::Writer { writer, or_reader_of } => {
                 let index = self.slots.iter().position(|slot| Arc::ptr_eq(&slot.life, &writer.0));
-                // Once the writer has been busy for long, nobody need wait to find that out again.
+                // Count from when the writer became busy, so that later calls do not each wait `LONG_PATIENCE` anew.
                 let busy_for = index.map_or(waited, |index| self.slots[index].since.elapsed());
                 index.and_then(if_idle).unwrap_or_else(|| match or_reader_of {
                     Some(file) if busy_for >= LONG_PATIENCE => {
@@ -169,7 +170,7 @@ impl Pool {
     }
 
     fn choose_reader(&self, file: u64, is_parallel: bool, topic: Topic, waited: Duration) -> Choice {
-        // Calls that would all get stuck the same way take turns.
+        // Calls with the same topic take turns, so that one that hangs ties up only one reader.
         let alike = self.slots.iter().filter(|slot| slot.topic == Some(topic)).count();
         if alike > 0 && !(is_parallel && alike < *CORES) {
             return Choice::Wait;
@@ -347,7 +348,7 @@ impl Lease {
         self.is_sound = false;
         let outcome = connection.exchange(&request, exchange, self.written_files > 0);
         if let Err(Failure { cause: Cause::Fatal(_), .. }) = outcome {
-            // It may hold all the memory that it could get, which has to be free before another takes its place.
+            // The worker may hold a lot of memory, so wait for it to end before another takes its place.
             self.connection = None;
             process::wait_for_killed();
         }

@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::hdf5::vitals::Vitals;
 use crate::platform::processes::{self, Ending};
 
-/// For a killed process to go. One that is stuck in the kernel is not waited for.
+/// How long to wait for a killed process to end. One that is stuck in the kernel is left behind.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 /// The workers that have not been reaped, and whether each has been killed. Only these may be sent a signal,
@@ -69,7 +69,8 @@ impl Process {
         processes::cpu_time(self.id)
     }
 
-    /// How the process ended, if it has. This can be learnt only once.
+    /// Reaps the process if it has ended. Returns `None` while it runs, and `Some(None)` if how it ended is not known,
+    /// as after an earlier call has reaped it.
     pub fn try_reap(&self) -> Option<Option<Ending>> {
         let mut children = CHILDREN.lock();
         let Some(index) = children.iter().position(|child| child.0 == self.id) else { return Some(None) };
@@ -78,7 +79,7 @@ impl Process {
         Some(ending.ok())
     }
 
-    /// For a process that has closed its socket, and so is about to end.
+    /// Waits briefly for the process to end, and returns how it did. Call this once it has closed its socket.
     pub fn reap(&self) -> Option<Ending> {
         patiently(|| self.try_reap()).flatten()
     }
@@ -117,8 +118,8 @@ pub fn wait_for_killed() {
     patiently(|| (!reap_ended()).then_some(()));
 }
 
-/// The kernel would kill the workers too, but only after this process has gone. Whoever waits for that may
-/// then find the files still open.
+/// Kills and reaps all workers at exit. The kernel would kill them too, but only after this process has gone, so a
+/// program that waits for h5fs could find the files still open.
 extern "C" fn end_all() {
     let Some(mut children) = CHILDREN.try_lock_for(LONGEST_WAIT) else { return };
     for &(id, _) in children.iter() {
@@ -128,6 +129,6 @@ extern "C" fn end_all() {
         children.retain(|&(id, _)| processes::try_reap(id).is_none());
         children.is_empty().then_some(())
     });
-    // Other threads still run, and must neither start a worker nor report these as lost.
+    // Keep the lock for good. Other threads still run, and must neither start a worker nor report these as lost.
     std::mem::forget(children);
 }

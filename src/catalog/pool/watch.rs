@@ -15,26 +15,28 @@ use crate::platform::processes::Ending;
 
 /// Between two looks at a worker. It is also the timeout of the sockets.
 pub const INTERVAL: Duration = Duration::from_millis(100);
-/// Time on a core without a [step](crate::hdf5::vitals). The slowest filters take this for a chunk of 100 MB.
+/// The most CPU time that a worker may use without a [step](crate::hdf5::vitals) of progress. The slowest filters take
+/// this long for a chunk of 100 MB.
 const LONGEST_SPIN: Duration = Duration::from_secs(10);
 /// The same while it is only working ahead, when a request for something else is waiting.
 const LONGEST_GUESS: Duration = Duration::from_millis(500);
-/// Time without a step, on a core or not, while it does not wait for a file.
+/// The most wall-clock time without a step, not counting waits for a file.
 const LONGEST_STALL: Duration = Duration::from_secs(22);
 /// A crash with more memory than this was most likely for lack of more.
 const MUCH_MEMORY: u64 = 200 << 20;
 
 /// Why a worker gave no reply.
 pub enum Cause {
-    /// It crashed, or gave up. The text goes on from "the process".
+    /// The worker crashed or exited. The text completes a sentence that starts with "the process".
     Ended(String),
-    /// By somebody else, such as the kernel when memory is short.
+    /// Killed from outside, as by the kernel when memory is short.
     Killed,
     Fatal(String),
     Spun,
     Stalled,
     Cancelled,
-    /// A server did not give bytes that it needed. libhdf5 would take that for damage or absence, and remember it.
+    /// A remote server failed to give bytes that the worker needed. The worker is stopped, as libhdf5 would take that
+    /// for damage or absence, and remember it.
     Unserved(Error),
 }
 
@@ -87,7 +89,7 @@ impl fmt::Display for Cause {
 pub struct Watch<'a> {
     /// `None` for a worker that is a thread.
     process: Option<&'a Process>,
-    /// A writer holds changes, so it is ended for nothing less than a fault.
+    /// A writer holds unflushed changes, so it is never stopped for a cancellation or an outage.
     is_writer: bool,
     first_steps: u64,
     looked: Instant,
@@ -116,7 +118,8 @@ impl<'a> Watch<'a> {
         ErrorKind::Other.into()
     }
 
-    /// Ends the exchange if a failure to serve the worker says nothing about its file.
+    /// Decides whether a failure to open or read a file may be passed on to the worker. After a cancellation or an
+    /// outage a reader is stopped instead, as libhdf5 would take the error for damage.
     pub fn judge(&mut self, error: &Error, is_outage: bool) -> io::Result<()> {
         if self.is_writer {
             Ok(())
@@ -145,7 +148,7 @@ impl<'a> Watch<'a> {
             return Ok(());
         };
         if !vitals.is_waiting.load(Relaxed) {
-            // Any more has passed while this process was stopped or busy.
+            // Cap the time. A longer gap means that the server itself was stopped or busy, not the worker.
             self.stalled += passed.min(2 * INTERVAL);
         }
         let is_guess = vitals.is_guessing.load(Relaxed) && !self.is_writer;
@@ -160,7 +163,7 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
-    /// What it means that the exchange has ended with `error`.
+    /// Works out why the worker gave no reply, after the exchange has ended with `error`.
     pub fn failure(self, error: &io::Error) -> Failure {
         let has_left = matches!(
             error.kind(),

@@ -32,7 +32,7 @@ impl Task<'_> {
         })
     }
 
-    /// For a step that has no reply of its own.
+    /// As `copy`, for a step without a result of its own. Returns the copier's `Remainder`.
     pub fn copy_step(
         &mut self,
         step: impl FnOnce(&mut Copier, &mut Self) -> Result<()>,

@@ -17,20 +17,20 @@ use crate::hdf5;
 use crate::model::Address;
 use crate::source::{Opener, State};
 
-/// Each takes over half a MiB.
+/// The most read-only files that stay open. Each takes over half a MiB.
 const MOST_READ_FILES: usize = 16;
-/// Of each file.
+/// How many recently used objects stay open in each file.
 const MOST_HANDLES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 pub struct Files {
     line: Arc<Line>,
     open: LruCache<u64, OpenFile>,
-    /// Of the disks that the present call has used.
+    /// The state of the disks that the present call has used.
     latest: Option<Arc<State>>,
 }
 
 pub struct OpenFile {
-    /// Before the file, as they must be closed first.
+    /// Recently used objects. They are declared before `file`, as they must be dropped first.
     recent: LruCache<Address, Handle>,
     /// Objects that must stay open until the server releases them.
     kept: HashMap<Address, Handle>,
@@ -173,7 +173,7 @@ impl OpenFile {
         self.kept.remove(&address);
     }
 
-    /// Closes the objects that need not stay open, but for so many of the most recently used.
+    /// Closes the objects that need not stay open, except for the `spared` most recently used.
     pub fn close_objects(&mut self, spared: usize) {
         while self.recent.len() > spared {
             self.recent.pop_lru();

@@ -15,7 +15,7 @@ use crate::catalog::wire::{self, BUFFER, Notice, Request};
 use crate::hdf5::vitals;
 use crate::source::Identity;
 
-/// Only one thread uses it. The lock lets libhdf5's callbacks share it.
+/// The worker's sockets. Only one thread uses them; the lock is there so that libhdf5's callbacks can share them.
 pub struct Line(Mutex<Ends>);
 
 struct Ends {
@@ -25,7 +25,8 @@ struct Ends {
     loan: Loan,
 }
 
-/// Memory of this process that stands for the request's payload, which the server still has.
+/// A range of this process's memory that stands for the request's payload. The server still has the payload, so a write
+/// from this range need not send its bytes back.
 #[derive(Default)]
 struct Loan {
     addresses: Range<usize>,

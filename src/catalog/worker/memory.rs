@@ -9,7 +9,7 @@ use crate::hdf5;
 use crate::platform;
 use crate::platform::processes::{self, MemoryGauge, MemoryUse};
 
-/// What any call may take, and for each core, as a plugin may start threads whose stacks count.
+/// The memory that any call may take, plus an amount for each core, as a plugin may start threads whose stacks count.
 const FOR_ANY_CALL: u64 = 128 << 20;
 const FOR_EACH_CORE: u64 = 16 << 20;
 /// The limit is a multiple of this, so that it seldom has to be set.
@@ -24,7 +24,7 @@ const MANY_SOURCES: RangeInclusive<usize> = 9..=128;
 const PLUGIN_CHUNKS: u64 = 5;
 const MOST_FOR_A_PLUGIN: u64 = 96 << 20;
 
-/// 0 while there is none.
+/// The present memory limit in bytes, or 0 if none is set.
 static LIMIT: AtomicU64 = AtomicU64::new(0);
 
 pub fn limit() -> u64 {
@@ -49,7 +49,7 @@ pub struct Memory {
     for_any_call: u64,
     used: MemoryUse,
     measured: Instant,
-    /// What the last shedding left. Shedding again is futile until more has been taken.
+    /// The memory still in use after `settle` last freed what it could. Trying again is futile until usage grows.
     floor: u64,
     /// What the allocator has been told to keep for a plugin.
     for_plugin: u64,
@@ -70,7 +70,7 @@ impl Memory {
         })
     }
 
-    /// Sets the limit for a call that may take `allowance` more than any.
+    /// Sets the limit for the next call: present usage, plus what any call may take, plus `allowance`.
     pub fn allow(&mut self, allowance: u64) {
         let bytes = (self.used.reserved + self.for_any_call).saturating_add(allowance);
         set_limit(bytes.checked_next_multiple_of(STEP).unwrap_or(u64::MAX));
@@ -97,7 +97,7 @@ impl Memory {
         if self.used.private <= share.max(self.floor + share / 2) {
             return self.used.private;
         }
-        // From the cheapest to bring back to the dearest.
+        // Ways to free memory, starting with what is cheapest to load again.
         let remedies: [&dyn Fn(&mut Files); 3] =
             [&|_| {}, &|files| files.close_read_files(|number, _| Some(number) != current), &|files| {
                 if let Some(open) = current.and_then(|number| files.peek(number)) {

@@ -55,7 +55,7 @@ pub unsafe fn run_if_worker() {
 /// # Safety
 /// This closes all other descriptors. Nothing that owns one may be used again.
 pub unsafe fn become_worker(server: u32) -> ! {
-    // The log is the server's, which hears of a panic through the line.
+    // Only the server logs. It learns of a panic from a `Notice::Fatal`.
     log::set_max_level(log::LevelFilter::Off);
     std::panic::set_hook(Box::new(|_| {}));
     // SAFETY: as the caller promises.
@@ -91,10 +91,11 @@ fn run(server: u32) -> io::Result<()> {
     serve(requests, notices, Memory::new())
 }
 
-/// Without `memory`, the worker shares its process and does not limit it.
+/// Serves requests until the connection ends. `memory` is `None` if there is to be no memory limit, as for a worker
+/// that is a thread of a unit test.
 pub fn serve(requests: UnixStream, notices: UnixStream, mut memory: Option<Memory>) -> io::Result<()> {
     let line = Arc::new(Line::new(requests, notices));
-    // Closing a file may write to it, which is never done unasked.
+    // Never dropped: closing a file may write to it, which must happen only on the server's request.
     let mut files = std::mem::ManuallyDrop::new(Files::new(line.clone()));
     loop {
         let (request, payload) = line.next_request()?;

@@ -98,7 +98,7 @@ struct Relay {
     /// Whether a SWMR writer may add to it.
     grows: bool,
     is_slow: bool,
-    /// By number. Only the file that is written has these.
+    /// Recently read blocks, by number. Only the file that is written has this cache.
     blocks: Option<Mutex<LruCache<u64, Vec<u8>>>>,
 }
 
@@ -148,7 +148,7 @@ impl Source for Relay {
         let Some(blocks) = &self.blocks else { return };
         let end = offset.saturating_add(data.len() as u64);
         let mut blocks = blocks.lock();
-        // `data` may only stand for the real bytes, so the blocks cannot be brought up to date from it.
+        // `data` may be a placeholder (see `Task::write_chunks`), so drop the cached blocks instead of updating them.
         for number in offset / BLOCK..end.div_ceil(BLOCK) {
             blocks.pop(&number);
         }

@@ -60,7 +60,7 @@ impl<'a> Task<'a> {
         Ok(self.open()?.file.clone())
     }
 
-    /// Of the object that the call is about.
+    /// The address of the object that the call is about.
     pub fn address(&self) -> Address {
         self.order.object
     }
@@ -149,7 +149,8 @@ impl<'a> Task<'a> {
         self.guess(addresses, Self::describe_quickly)
     }
 
-    /// Answers for as many of `items` as there is time for. A failure is left for the real question to meet.
+    /// Runs `answer` on as many of `items` as there is time for. A failure gives `None`, and is reported only when a
+    /// call asks for that item alone.
     fn guess<T, R>(&mut self, items: &[T], answer: impl Fn(&mut Self, &T) -> Option<R>) -> Vec<Option<R>> {
         let start = Instant::now();
         let may_guess = self.order.may_guess;
@@ -157,7 +158,7 @@ impl<'a> Task<'a> {
         vitals::guessing(|| in_time.map(|item| answer(self, item)).collect())
     }
 
-    /// A virtual dataset is left out, as it may open its sources to find its shape.
+    /// Describes a dataset, unless it is virtual: finding the shape of one may open all its sources.
     fn describe_quickly(&mut self, &address: &Address) -> Option<Description> {
         let dataset = self.open().ok()?.dataset(address).ok()?;
         (*dataset.layout() != Layout::Virtual).then(|| description(&dataset))
@@ -167,7 +168,8 @@ impl<'a> Task<'a> {
         Ok(description(&*self.dataset()?))
     }
 
-    /// Whoever lists attributes mostly reads them next.
+    /// Lists the attributes with their small values, as those are mostly read next. With `only_few`, returns `None` if
+    /// there are many.
     pub fn attributes(&mut self, only_few: bool) -> Result<Option<Vec<KnownAttribute>>> {
         let object = self.object()?;
         let names = match only_few {
@@ -205,7 +207,7 @@ impl<'a> Task<'a> {
         let group = self.group()?;
         let open = self.open()?;
         match target {
-            // One that cannot be opened is of no use to whoever has it.
+            // An object that cannot be opened is not kept, as its users could not read it anyway.
             Some(address) if keep => {
                 open.object(address).into_iter().for_each(|handle| open.keep(address, handle))
             }
@@ -254,8 +256,9 @@ impl<'a> Task<'a> {
         Ok(self.dataset()?.read_chunk(corner, limit, &mut stored)?.map(|skipped| (skipped, stored.into())))
     }
 
-    /// libhdf5 hands a chunk's bytes to the driver without a look. So it is given untouched memory, and the
-    /// server writes the real bytes wherever the driver is told to write that.
+    /// Writes encoded chunks whose bytes stay in the server. libhdf5 passes a chunk's buffer to the driver unread, so
+    /// it gets a placeholder of the same size. The server writes the real bytes wherever the driver is told to write
+    /// that.
     pub fn write_chunks(&mut self, chunks: &[(Axes<u64>, usize)]) -> Result<Vec<Result<()>>> {
         let dataset = self.written_dataset()?;
         let decoy = MmapMut::map_anon(chunks.iter().map(|chunk| chunk.1).sum())?;
