@@ -13,7 +13,7 @@ use crate::error::Result;
 /// A quarter of the usual limit of 1,024, which leaves room for journals, temporary files and workers.
 const MOST_OPEN: usize = 256;
 
-/// In the order in which they will be considered for closing.
+/// The closable descriptors that are open, in the order in which they will be considered for closing.
 static OPEN: Mutex<VecDeque<Weak<Descriptor>>> = Mutex::new(VecDeque::new());
 
 pub(super) struct Descriptor {
@@ -22,7 +22,7 @@ pub(super) struct Descriptor {
 }
 
 impl Descriptor {
-    /// One that stays open however many others are, as a worker cannot open a file again by its path.
+    /// A descriptor that is never closed to make room. Workers need that, as they cannot reopen a file by its path.
     pub fn lasting(file: File) -> Arc<Self> {
         Arc::new(Self { file: Mutex::new(Some(file.into())), was_used: true.into() })
     }

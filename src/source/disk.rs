@@ -22,7 +22,7 @@ impl Disk {
         &*self.source
     }
 
-    /// Only a slow disk has one.
+    /// The fetcher, if this disk's source is slow.
     pub fn fetcher(&self) -> Option<&Fetcher> {
         self.source.fetcher()
     }
@@ -56,7 +56,7 @@ impl Disk {
         self.source.lock_shared()
     }
 
-    /// Bytes that the file must have.
+    /// Fills `out`. Fails if any of the bytes lie past the end of the file.
     pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         if self.source.read(offset, out)? < out.len() {
             return Err(Error::io("the data lies past the end of the file"));

@@ -34,9 +34,10 @@ pub struct Disks {
     flushed_at: AtomicU64,
     /// Every path that was tried, and what it held. An absent one may appear later.
     watched: Mutex<HashMap<PathBuf, Option<Stamp>>>,
-    /// The files of raw storage whose stamps have been waited for.
+    /// The files of external raw storage whose stamps have been given time to settle (see `settling`).
     settled: Mutex<HashSet<Identity>>,
-    /// The first path that is opened decides whether all are URLs, or none.
+    /// `Some` if the files are objects on a server. The first path that is opened decides whether all are URLs, or
+    /// none.
     objects: OnceLock<Option<Objects>>,
     state: Arc<State>,
 }
@@ -69,7 +70,7 @@ impl Disks {
         })
     }
 
-    /// No two have the same.
+    /// A number that is unique to these disks within the process.
     pub fn number(&self) -> u64 {
         self.number
     }
@@ -123,7 +124,7 @@ impl Disks {
     /// Opens an HDF5 file, or shares it if it is open.
     pub fn open(&self, path: &Path) -> Result<Arc<Disk>> {
         if let Some(objects) = self.objects.get_or_init(|| Objects::around(path, &self.state)) {
-            // They keep to their folder by themselves, so only `external=none` is left to check.
+            // `Objects` itself keeps links within the folder, so only `external=none` is left to check.
             let may_link =
                 self.folder.get().map_or(Ok(()), |folder| self.reaches.linked.check(folder, folder));
             let disk = objects.open(path, may_link)?;
@@ -134,7 +135,7 @@ impl Disks {
             return Err(nix::errno::Errno::ENOENT.into());
         }
         let (real, stamp) = self.inspect(path).or_else(|error| self.watch(path, None).and(Err(error)))?;
-        // An open file answers for its own changes, and knows which of them are harmless.
+        // Record an open file's original stamp. Its reads detect changes, and know which of them are harmless.
         if let Some(disk) = self.get(stamp.identity) {
             return self.watch(path, Some(disk.source().version())).map(|()| disk);
         }
@@ -172,7 +173,7 @@ impl Disks {
         let named = Path::new(OsStr::from_bytes(name));
         if self.are_remote() {
             let path = beside(from, named);
-            // A URL in a file may have a signature.
+            // Keep the query out of messages, as it may hold a signature.
             let shown = name.split(|&byte| byte == b'?').next().unwrap_or(name);
             return self.open(&path).map(|disk| (path, disk)).map_err(|error| error.about(lossy(shown)));
         }
@@ -228,7 +229,8 @@ impl Disks {
         Ok((real, stamp))
     }
 
-    /// Fails if the path held something else when it was first tried.
+    /// Records what a path holds, for `have_changed`. Fails, and marks this state stale, if it held something else
+    /// before.
     fn watch(&self, path: &Path, stamp: Option<Stamp>) -> Result<()> {
         if *self.watched.lock().entry(path.to_owned()).or_insert(stamp) == stamp {
             return Ok(());

@@ -6,14 +6,14 @@ use super::Disk;
 use crate::error::{Error, Result};
 
 pub const SIGNATURE: &[u8] = b"GCOL\x01";
-/// Of a collection and of an object, where lengths have 8 bytes.
+/// The length of a collection's header and of an object's, in a file whose lengths have 8 bytes.
 const HEADER: usize = 16;
-/// A larger one is made for a single object.
+/// The largest collection that is read here. A larger one holds just a single object.
 const LARGEST: u64 = 16 << 20;
 
 pub struct Collection {
     bytes: Vec<u8>,
-    /// By number.
+    /// Where each object lies in `bytes`, by its number.
     objects: Vec<Option<Range<usize>>>,
 }
 

@@ -32,7 +32,8 @@ impl Journalled {
         Ok((source, superblock))
     }
 
-    /// What libhdf5 writes while closing a state that was rolled back is dropped.
+    /// Applies `change` to the journal, unless this opening was abandoned. So what libhdf5 writes while it closes a
+    /// file that was rolled back is dropped.
     fn change(&self, change: impl FnOnce(&mut Journal)) {
         let is_current = || !self.state.abandoned.load(Relaxed);
         if is_current() {
@@ -76,7 +77,7 @@ impl Source for Journalled {
     }
 
     fn discard_pending(&self) {
-        // A journal that cannot roll back refuses to commit.
+        // The error can be ignored, as a journal that failed to roll back refuses to commit.
         self.change(|journal| drop(journal.rollback()));
     }
 }

@@ -14,7 +14,8 @@ use crate::error::{Error, Result};
 use crate::journal::Superblock;
 use crate::platform;
 
-/// A SWMR writer's changes do no harm to a reader, so past this the file is opened again later instead.
+/// The longest wait for a SWMR file's stamp to settle. Its writer's changes do no harm to a reader, so instead of a
+/// longer wait the file is opened again later.
 const LONGEST_SWMR_WAIT: Duration = Duration::from_millis(20);
 
 pub struct LocalFile {
@@ -23,7 +24,8 @@ pub struct LocalFile {
     stamp: Stamp,
     has_swmr_writer: bool,
     state: Arc<State>,
-    /// A lock is shared by all copies of a descriptor, so it gets one that no worker is given.
+    /// A separate descriptor for the lock. A lock is shared by all copies of a descriptor, and workers get copies of
+    /// the usual one.
     locked: OnceLock<File>,
 }
 
@@ -114,7 +116,8 @@ impl LocalFile {
         self.check_unchanged(file).map(|()| done)
     }
 
-    /// A writer moves the stamp before its bytes arrive, so bytes read before this check are of one state.
+    /// Fails if the file has changed since it was opened. Call this after a read: a write updates the stamp before its
+    /// bytes arrive, so an unchanged stamp proves that the bytes read are of the old state.
     fn check_unchanged(&self, file: &File) -> Result<()> {
         let now = Stamp::from(file.metadata()?);
         // A SWMR writer keeps valid whatever it has once published.

@@ -36,7 +36,7 @@ pub use stamp::{Identity, Stamp};
 use crate::error::Result;
 use fetch::Fetcher;
 
-/// These are only hints. What a file is, its signature tells.
+/// The usual suffixes of HDF5 files. They are only hints: the signature decides what a file is.
 const SUFFIXES: [&str; 12] =
     ["h5", "hdf5", "hdf", "he5", "h5ad", "nc", "nc4", "nxs", "nwb", "mat", "fast5", "cxi"];
 
@@ -64,12 +64,12 @@ pub trait Source: Send + Sync {
 
     fn version(&self) -> Stamp;
 
-    /// Only a slow source has one. It is to be told what is about to be read.
+    /// The fetcher of a slow source. Callers should tell it what they are about to read.
     fn fetcher(&self) -> Option<&Fetcher> {
         None
     }
 
-    /// Whether it has a fetcher, or is a worker's way to a source that has.
+    /// Whether each read is slow: the source has a fetcher, or relays a worker's reads to a source that has.
     fn is_slow(&self) -> bool {
         self.fetcher().is_some()
     }

@@ -23,7 +23,7 @@ pub struct Reaches {
     pub linked: Reach,
     /// For external raw storage, which can name any file at all.
     pub raw: Reach,
-    /// Never entered: h5fs would wait for its own answer.
+    /// The mount point, which paths must not enter: h5fs would wait for its own answer.
     pub mount_point: Option<PathBuf>,
     /// Whether a file that is cut off is opened all the same.
     pub salvage: bool,
@@ -36,7 +36,7 @@ impl Default for Reaches {
 }
 
 impl Reaches {
-    /// `realpath` of an absolute path, which stops short of the mount point.
+    /// `realpath` of an absolute path. Fails with EBUSY if it leads through the mount point.
     pub fn real_path(&self, path: &Path) -> Result<PathBuf> {
         // Most paths are real already, and each request for a file in a folder checks several.
         let is_plain = path.is_absolute()
@@ -72,7 +72,7 @@ impl Reaches {
 }
 
 impl Reach {
-    /// Both paths are real.
+    /// Fails with EACCES unless `file` may be opened from a file in `folder`. Both must be real paths.
     pub(super) fn check(self, file: &Path, folder: &Path) -> Result<()> {
         let refusal = match self {
             Self::None => "-o external=none allows no other file",

@@ -36,7 +36,7 @@ impl From<Metadata> for Stamp {
 }
 
 impl Stamp {
-    /// Of what is at a path or a URL now, if anything is.
+    /// The present stamp of the file or object at a path or URL. `None` if there is none.
     pub fn at(path: &Path) -> Option<Self> {
         match remote::is_url(path) {
             true => Some(Place::at(path).ok()?.object().ok()?.stamp()),

@@ -38,7 +38,7 @@ struct Stream {
     queue: VecDeque<Delivery>,
     /// The bytes that are queued or being read.
     backlog: u64,
-    /// The stretch without a jump in which its queue ends.
+    /// The sequential range of the file that ends with the last queued delivery.
     run: std::ops::Range<u64>,
     has_thread: bool,
 }
@@ -133,7 +133,7 @@ impl Streams {
         }
     }
 
-    /// `None` ends the thread.
+    /// Waits for stream `n`'s next delivery. Returns `None` after `LINGER`, and the stream's thread must then end.
     fn next(&self, n: usize) -> Option<Delivery> {
         let mut streams = self.streams.lock();
         self.arrived.wait_while_for(&mut streams, |streams| streams[n].queue.is_empty(), LINGER);

@@ -15,14 +15,14 @@ use crate::error::Result;
 use crate::memory::zeroed;
 
 const SHARE_OF_CACHE: u64 = 4;
-/// The least is for a tiny cache, and for the first requests, which come before there is a cache. More than
-/// the most would make no reader faster.
+/// The bounds on the bytes that are kept. The lower is for a tiny cache, and for the first requests, which come before
+/// there is a cache. More than the upper would make no reader faster.
 const LIMIT: (u64, u64) = (1 << 20, 256 << 20);
 /// What an extent costs beside its bytes.
 const OVERHEAD: u64 = 256;
-/// Bytes that were fetched ahead and then lay unread for this long have lost their reader.
+/// Bytes that were fetched ahead and then lay unread for this long count as abandoned, and may be evicted.
 const ABANDONED_AFTER: Duration = Duration::from_secs(10);
-/// A server that takes longer than this is slow, and whoever waits for it makes way for other requests.
+/// After waiting this long for a server, a request tells the scheduler, so that it can make way for others.
 const USUAL_WAIT: Duration = Duration::from_millis(250);
 
 pub type Room = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
@@ -71,7 +71,8 @@ pub(super) enum Purpose {
     Scanned,
 }
 
-/// The bytes of one request, from before they arrive.
+/// A range of a file that one request fetches. It exists from the start of the request, so that readers can wait for
+/// it.
 pub(super) struct Extent {
     file: u64,
     pub range: Range<u64>,
@@ -96,7 +97,8 @@ impl Extent {
         self.outcome.get().is_some()
     }
 
-    /// A failure reaches those who wait, and is not kept.
+    /// Stores the request's outcome and wakes the waiting readers. A failed extent is dropped, so a later read tries
+    /// again.
     pub fn finish(&self, outcome: Result<Room>) {
         if outcome.is_err() {
             let mut kept = KEPT.lock();
@@ -126,7 +128,8 @@ impl Extent {
         outcome.as_ref().map(|room| &room[..]).map_err(Clone::clone)
     }
 
-    /// An extent that has served its purpose is the first to give way.
+    /// Notes that `read` was read from this extent. Once all its wanted bytes have been, it moves to `spent`, whose
+    /// extents are evicted first.
     pub fn note_read(&self, read: &Range<u64>) {
         let count = match self.purpose {
             Purpose::Block => return,
@@ -148,9 +151,10 @@ pub(super) static KEPT: LazyLock<Mutex<Kept>> = LazyLock::new(|| {
 });
 
 pub(super) struct Kept {
-    /// Those of one file do not overlap.
+    /// All extents. Those of one file do not overlap.
     extents: BTreeMap<Key, Arc<Extent>>,
-    /// Each extent is in one of these three, with the time of its last use.
+    /// Each extent is in one of three lists, with the time of its last use: `awaited` if it has yet to be read, `spent`
+    /// if it has been, and `blocks` if it is metadata.
     awaited: LruCache<Key, Instant>,
     spent: LruCache<Key, Instant>,
     blocks: LruCache<Key, Instant>,
@@ -203,7 +207,7 @@ impl Kept {
         holes
     }
 
-    /// `range` lies in a hole.
+    /// Adds an extent that is yet to be fetched, of which `wanted` bytes will be read. `range` must overlap no other.
     pub fn add(&mut self, file: u64, range: Range<u64>, purpose: Purpose, wanted: u64) -> Arc<Extent> {
         let extent = Arc::new(Extent {
             file,

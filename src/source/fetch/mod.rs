@@ -19,7 +19,7 @@ use siblings::Siblings;
 
 use crate::error::{Error, Result};
 
-/// This takes about a millisecond more to arrive than a single byte.
+/// How much is fetched for a small read. A block takes only about a millisecond more to arrive than a single byte.
 pub const BLOCK: u64 = 64 << 10;
 /// A block starts at a multiple of this, so that most of it lies after the read. Metadata is written forwards.
 const BLOCK_STEP: u64 = 16 << 10;
@@ -39,7 +39,7 @@ pub fn reach() -> u64 {
 
 /// Fetches ranges of one version of one file.
 pub trait Carrier: Send + Sync {
-    /// Returns at once. Deliveries come in the order in which they are needed.
+    /// Starts to fetch a range, without waiting for it. Calls come in the order in which the bytes are needed.
     fn carry(&self, delivery: Delivery);
 }
 
@@ -71,7 +71,7 @@ impl Delivery {
 }
 
 impl Drop for Delivery {
-    /// So that a carrier's panic leaves nobody waiting.
+    /// Fails an unfinished extent, so that a carrier's panic leaves no reader waiting.
     fn drop(&mut self) {
         if !self.extent.has_ended() {
             self.extent.finish(Err(Error::io("internal error: a request was dropped")));
@@ -83,7 +83,7 @@ pub struct Fetcher {
     number: u64,
     len: u64,
     carrier: Box<dyn Carrier>,
-    /// Of the reads that nobody announced, in blocks.
+    /// Finds sequential runs among the reads that nobody announced. Its unit is the block.
     scans: Scans,
     siblings: Siblings,
 }

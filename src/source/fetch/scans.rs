@@ -9,13 +9,13 @@ const MOST_SCANS: usize = 16;
 /// A scan is expected to go on for this many times its length so far, not counting its first read.
 const GROWTH: u64 = 2;
 
-/// Positions are in any unit, such as blocks or chunks.
+/// The sequential *scans* that are under way in one file. Positions are in any unit, such as blocks or chunks.
 #[derive(Default)]
 pub struct Scans(Mutex<Vec<Scan>>);
 
 struct Scan {
     length: u64,
-    /// Of the furthest read.
+    /// Where the furthest read ended.
     end: u64,
     /// How far it has been fetched.
     fetched: u64,

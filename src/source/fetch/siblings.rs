@@ -21,7 +21,7 @@ const TREE_CHILDREN: usize = 64;
 /// The signature, version, client and header's address of an extensible array's block.
 const ARRAY_HEADER: usize = 14;
 const CHECKSUM: usize = 4;
-/// So few are all fetched as soon as one is read, which saves a round trip.
+/// If a node has at most this many children, reading one fetches all later ones, which saves a round trip.
 const FEW_CHILDREN: usize = 16;
 const MOST_PARENTS: usize = 8;
 
@@ -74,7 +74,7 @@ impl Siblings {
         ranges
     }
 
-    /// Looks at bytes that were read, from a file of `len` bytes.
+    /// Remembers the children of `bytes`, if those are a node of an index. `len` is the file's length.
     pub fn learn(&self, bytes: &[u8], len: u64) {
         let found = match bytes.first_chunk() {
             Some(b"TREE") => in_tree_node(bytes),
@@ -92,7 +92,8 @@ impl Siblings {
     }
 }
 
-/// Keys and children's addresses alternate. A key's size depends on the dataset's rank, and follows from the node's.
+/// The children of a version 1 B-tree node, and how many bytes to fetch of each. Keys and children's addresses
+/// alternate. A key's size depends on the dataset's rank, and is worked out from the node's size.
 fn in_tree_node(node: &[u8]) -> Option<(Vec<u64>, u64)> {
     let (&[kind, level], count) = (node.get(4..)?.first_chunk()?, number(node.get(6..8)?));
     let (key, child_len) = match (kind, level) {
@@ -107,7 +108,8 @@ fn in_tree_node(node: &[u8]) -> Option<(Vec<u64>, u64)> {
     Some((entries.map(|entry| number(&entry[key..])).collect(), child_len))
 }
 
-/// The addresses come last. What precedes them has a size that only the array's header tells.
+/// The children of an extensible array's block, and how many bytes to fetch of each. The addresses are read from the
+/// end, as only the array's header tells the size of what precedes them.
 fn in_array_block(block: &[u8], len: u64) -> Option<(Vec<u64>, u64)> {
     let addresses = block.get(ARRAY_HEADER..block.len().checked_sub(CHECKSUM)?)?.rchunks_exact(8).map(number);
     let mut children: Vec<u64> =

@@ -38,7 +38,7 @@ static TYPED: Mutex<Option<HashMap<String, Site>>> = Mutex::new(None);
 struct Site {
     /// With the user, the password and the query, and no path.
     root: Url,
-    /// A signature covers the path as it was spelt, so that is kept, by key.
+    /// Each key's path with its original percent-encoding, which a URL's signature depends on.
     spellings: HashMap<String, String>,
 }
 
@@ -61,8 +61,8 @@ pub fn is_url(path: &Path) -> bool {
     scheme_of(path.as_os_str().as_bytes()).is_some()
 }
 
-/// The path that stands for an argument from here on. Anything but a URL stays as it is. An error does not
-/// quote the URL.
+/// Turns a command-line argument into a path without secrets, and keeps a web address's secrets for later requests.
+/// Anything but a URL stays as it is. An error does not quote the URL.
 pub fn admit(argument: &OsStr) -> Result<OsString> {
     let Some((start, scheme)) = scheme_of(argument.as_bytes()) else { return Ok(argument.into()) };
     let invalid = |cause: &str| Error::invalid(format!("{start}...: {cause}"));
@@ -95,7 +95,7 @@ fn admit_web(text: &str) -> std::result::Result<String, url::ParseError> {
     Ok(register(root, url.path()))
 }
 
-/// Returns the path for the address that `root` and `spelling` make up.
+/// Remembers the secrets in `root` and the encoded path `spelling`, and returns the path that stands for that address.
 pub(super) fn register(root: Url, spelling: &str) -> String {
     let origin = root.origin().ascii_serialization();
     let mut typed = TYPED.lock();
@@ -167,7 +167,7 @@ impl Address {
         let (spelling, end) = known.unwrap_or(("", 0));
         let mut url = site.root.clone();
         url.set_path(spelling);
-        // The crate would drop a tab or a line break, and so ask for another name.
+        // The `url` crate would drop a tab or a line break, and so ask for another name.
         let rest = Some(&self.key[end..]).filter(|rest| !rest.contains(char::is_control))?;
         url.path_segments_mut().ok()?.pop_if_empty().extend(rest.split('/').filter(|name| !name.is_empty()));
         Some(url)

@@ -34,7 +34,7 @@ pub struct Bucket(Mutex<State>);
 #[derive(Default)]
 struct State {
     client: Option<Arc<dyn Client>>,
-    /// As S3 has told it.
+    /// The bucket's region, once S3 has named it in a refusal.
     region: Option<String>,
 }
 
@@ -186,7 +186,7 @@ impl HttpService for Connector {
 
 async fn send(request: HttpRequest, subject: Subject) -> Result<HttpResponse, Failure> {
     let response = transport::send(request, Route::Usual).await?;
-    // Following it would give a session token to another host.
+    // Redirects are refused, as following one would give a session token to another host.
     if response.status().is_redirection() {
         return Err(transport::refusal(response, false).await);
     }
@@ -194,7 +194,8 @@ async fn send(request: HttpRequest, subject: Subject) -> Result<HttpResponse, Fa
     // `object_store` fails on a header that is not ASCII, such as a file name among an object's metadata.
     let plain = parts.headers.iter().filter(|(_, value)| value.to_str().is_ok());
     parts.headers = plain.map(|(name, value)| (name.clone(), value.clone())).collect();
-    // It also insists on these two, which emulators and gateways may leave out. A weak ETag is only compared.
+    // `object_store` also requires Last-Modified and ETag, which emulators and gateways may leave out. The made-up ETag
+    // is weak, so it is only compared here and never sent in `If-Match`.
     let time = parts
         .headers
         .entry(LAST_MODIFIED)
@@ -224,7 +225,7 @@ fn without_odd_keys(mut xml: String) -> String {
     xml
 }
 
-/// `key` is XML, in which a control character may be written as its number.
+/// Whether no path can hold this key. `key` is XML text, in which a control character may be written as its number.
 fn is_odd(key: &str) -> bool {
     let code = |rest: &str| {
         let digits = rest.split_once(';')?.0;

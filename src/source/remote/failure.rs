@@ -16,7 +16,7 @@ use crate::error::Error;
 const MOST_ATTEMPTS: u32 = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-/// No attempt starts later than this after the first. It leaves room for a second after a time-out.
+/// No attempt starts later than this after the first. It leaves room for a second attempt after a time-out.
 const PATIENCE: Duration = Duration::from_secs(25);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,9 +32,9 @@ pub enum Failure {
     Folder,
     /// The object is no longer the version that was asked for.
     Changed,
-    /// While getting a token for the request.
+    /// A failure to get a token for the request.
     Credentials(Box<Failure>),
-    /// Trying again would not help.
+    /// Any other failure. Trying again would not help.
     Other(String),
 }
 

@@ -60,7 +60,8 @@ impl<T: Clone + Send + 'static> Fresh<T> {
         self.0.state.lock().known.take_if(|(answer, _)| answer.as_ref().is_ok_and(is_wrong));
     }
 
-    /// Runs `ask` in the background, unless the answer is younger than `age` or on its way.
+    /// Runs `ask` in the background, unless the answer is younger than `age` or on its way. `ask` gets the previous
+    /// value, if there is one.
     pub fn renew<F>(&self, age: Duration, ask: impl FnOnce(Option<T>) -> F) -> Result<()>
     where
         F: Future<Output = Answer<T>> + Send + 'static,

@@ -16,7 +16,8 @@ use crate::error::Result;
 
 /// A listing is kept so that a request that is cancelled and run again need not start it anew.
 const KEPT: NonZeroUsize = NonZeroUsize::new(16).unwrap();
-/// Telling an object's kind takes a request. So many are made ahead of whoever goes through a listing.
+/// How many entries are requested ahead of a program that goes through a listing, as telling each object's kind takes a
+/// request.
 const LOOKED_AHEAD: usize = 48;
 
 type Entries = Arc<[(String, Listed)]>;
@@ -45,7 +46,8 @@ impl Contents {
         self.entries.iter().map(|(name, _)| name.as_str())
     }
 
-    /// The `n`th name, which is about to be looked at. Those after it are then looked at side by side.
+    /// Returns the `n`th name, and starts background requests for it and those after it, which are about to be looked
+    /// at.
     pub fn prepared_name(&self, n: usize) -> Option<&str> {
         let mut prepared = self.prepared.lock();
         let start = if prepared.contains(&n) { prepared.end } else { n };

@@ -19,7 +19,8 @@ use crate::journal::Superblock;
 use crate::source::Stamp;
 use crate::source::fetch::{BLOCK, Carrier, Delivery, Fetcher};
 
-/// For what is fetched ahead. Each object has its own, so that a slow one holds up no other.
+/// The most requests at once for bytes that are fetched ahead. The limit is for each object, so that a slow one holds
+/// up no other.
 const CONNECTIONS: usize = 64;
 /// A failed read is followed by others, from the kernel and from the search for its readable part. For this long
 /// after a request has used up its attempts, others get only one, or none after a time-out.
@@ -69,7 +70,7 @@ impl Object {
         self.stamp
     }
 
-    /// Its reads fail with ESTALE once the server has another version.
+    /// The object's fetcher. Its reads fail with ESTALE once the server has another version.
     pub fn fetcher(&self) -> &Fetcher {
         &self.fetcher
     }
@@ -158,7 +159,7 @@ impl Requests {
         })
     }
 
-    /// An answer that is cut off is taken up where it stopped.
+    /// Fetches `range` into `out`, with retries. An answer that is cut off is resumed where it stopped.
     async fn persist(&self, range: Range<u64>, out: &mut [u8], mut attempts: Attempts) -> Fetched {
         let mut done = 0;
         loop {

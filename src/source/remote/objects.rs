@@ -19,7 +19,7 @@ use crate::source::{Disk, Source, Stamp, State};
 /// Up to this many objects are each confirmed every second. More take turns, so that a virtual dataset with a
 /// thousand sources makes no more requests.
 const FEW: usize = 8;
-/// Going through them for every request would slow small reads down.
+/// The least time between two runs of `confirm`. Checking on every request would slow small reads down.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
 type Tried = (Arc<Place>, Result<Arc<Object>>);

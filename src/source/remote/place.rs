@@ -19,7 +19,7 @@ use super::store::{self, Listed, Store};
 use crate::error::{Error, Result};
 use crate::source::fetch::BLOCK;
 
-/// Each takes about a kilobyte.
+/// How many places are cached. Each takes about a kilobyte.
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 
 static PLACES: LazyLock<Mutex<LruCache<Address, Arc<Place>>>> =
@@ -50,7 +50,7 @@ pub fn is_folder(path: &Path) -> Result<bool> {
 }
 
 impl Place {
-    /// This makes no request.
+    /// The place for a URL. This makes no request.
     pub fn at(path: &Path) -> Result<Arc<Self>> {
         Address::of(path).map(Self::of)
     }
@@ -70,7 +70,8 @@ impl Place {
         Some(Self::of(self.address.child(name)))
     }
 
-    /// What is there, as of a second ago at most unless the server is slow. It is about to be opened.
+    /// What is at this URL, as of a second ago at most unless the server is slow. An object's first block is fetched
+    /// too, as the caller is about to open it.
     pub fn find(&self) -> Result<Found> {
         Ok(self.answer(BLOCK)??)
     }
@@ -116,7 +117,7 @@ impl Place {
         self.found.renew(age, |known| look(self.address.clone(), known, head))
     }
 
-    /// Takes a listing's word for what is here, where that saves a request.
+    /// Updates the cached answer from a folder's listing, which can save a request.
     pub(super) fn learn(&self, listed: &Listed) {
         match (listed, self.last_object()) {
             (Listed::Folder, _) => self.found.set(Found::Folder),
@@ -147,7 +148,8 @@ pub(super) fn is_name(name: &str) -> bool {
     !matches!(name, "" | "." | "..") && !name.contains(|it: char| it == '/' || it.is_ascii_control())
 }
 
-/// An object wins over a folder of the same name, unless it is empty: some tools mark folders so.
+/// Asks the server what is at `address`, and fetches a new object's first `head` bytes. An object wins over a folder of
+/// the same name, unless it is empty: some tools mark folders with empty objects.
 async fn look(address: Address, known: Option<Found>, head: u64) -> Answer<Found> {
     let store = store::of(&address);
     let known = if let Some(Found::Object(object)) = known { Some(object) } else { None };
@@ -189,7 +191,7 @@ async fn look_for_object(
     let version = reply.version.clone();
     let mut bytes = vec![0; head.min(version.len) as usize];
     let mut done = 0;
-    // What is missing of them is fetched when it is read.
+    // A passing failure is no error here: any of the first bytes that did not arrive are fetched when they are read.
     if let Err(failure) = receive(reply, &mut bytes, &mut done).await
         && !failure.may_pass()
     {

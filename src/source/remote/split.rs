@@ -34,8 +34,8 @@ fn ends(key: &str) -> impl Iterator<Item = usize> {
     key.match_indices('/').map(|(at, _)| at).chain([key.len()])
 }
 
-/// A path that was added to a signed URL follows its query. A query may have slashes of its own, so the server
-/// has to accept the rest.
+/// Splits a signed URL to which a path was appended, so that the path follows the query. A query may have slashes of
+/// its own, so the split counts only if the server gives an HDF5 file for the shortened URL.
 fn after_query(whole: &Address) -> Option<(PathBuf, String)> {
     let mut url = whole.url().filter(|_| whole.scheme() == Scheme::Web)?;
     let query = url.query()?.to_owned();
@@ -62,7 +62,7 @@ fn within_key(whole: &Address) -> Option<(PathBuf, String)> {
         match place(end).answer(BLOCK).ok()? {
             Ok(Found::Folder) => {}
             Ok(Found::Object(object)) if !object.is_hdf5(true).unwrap_or(true) && end == key.len() => {}
-            // If this is absent, only an unusual name could hold the rest. The error is best told of this one.
+            // No object has the likely name, so try the other cuts. If they fail too, the error names this one.
             Err(failure) if failure.is_denial() && end < key.len() => {}
             _ => return cut(end),
         }

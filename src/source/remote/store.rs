@@ -30,12 +30,13 @@ pub struct Version {
 }
 
 impl Version {
-    /// The size, and the ETag or else the time. Azure's listings leave out an ETag's quotes.
+    /// What versions are compared by: the size, and the ETag or else the time. The ETag's quotes are trimmed, as
+    /// Azure's listings leave them out.
     pub fn essence(&self) -> (u64, Result<&str, SystemTime>) {
         (self.len, self.etag.as_deref().map(|etag| etag.trim_matches('"')).ok_or(self.modified))
     }
 
-    /// For `If-Match`, which a weak ETag never satisfies.
+    /// The ETag, unless it is weak: a weak one never satisfies `If-Match`.
     pub fn strong_etag(&self) -> Option<&str> {
         self.etag.as_deref().filter(|etag| !etag.starts_with("W/"))
     }
@@ -57,14 +58,15 @@ pub enum Listed {
 #[derive(Default)]
 pub struct Page {
     pub entries: Vec<(String, Listed)>,
-    /// Asks for the next page.
+    /// The token that asks for the next page. `None` on the last.
     pub next: Option<String>,
 }
 
-/// Each method makes one attempt.
+/// A web server or a bucket. Each method makes one attempt, and leaves retries to the caller.
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// With `pin`, the server is asked to refuse any other version. The caller checks the reply's too.
+    /// Requests an object, or a range of it. With `pin`, the server is asked to refuse any other version. Not all do,
+    /// so the caller checks the reply's version too.
     async fn get(
         &self,
         object: &Address,

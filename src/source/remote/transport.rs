@@ -29,12 +29,12 @@ const MOST_THREADS: usize = 4;
 static REQUESTS: AtomicU64 = AtomicU64::new(0);
 static BYTES: AtomicU64 = AtomicU64::new(0);
 
-/// How many have been sent, with retries and redirects.
+/// How many HTTP requests have been sent, with retries and redirects.
 pub fn requests() -> u64 {
     REQUESTS.load(Relaxed)
 }
 
-/// Of objects, without listings and headers.
+/// How many bytes of objects have been received, not counting listings and headers.
 pub fn bytes_fetched() -> u64 {
     BYTES.load(Relaxed)
 }
@@ -101,7 +101,8 @@ fn extra_certificates() -> std::result::Result<Vec<reqwest::Certificate>, Failur
     bundle.ok_or_else(|| Failure::Other(format!("AWS_CA_BUNDLE: cannot read certificates from {path}")))
 }
 
-/// Returns only a success, which has the range if one was asked for, or a redirect that names its target.
+/// Sends one request. Returns a success, which has the range if one was asked for, or a redirect that names its target.
+/// Any other status is a failure.
 pub async fn send(mut request: HttpRequest, route: Route) -> std::result::Result<HttpResponse, Failure> {
     let client = client(route, request.uri().scheme_str() == Some("https"))?;
     request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -122,7 +123,8 @@ pub async fn send(mut request: HttpRequest, route: Route) -> std::result::Result
     }
 }
 
-/// Some servers answer a range with 200: rclone's always, and others if the range covers the whole object.
+/// Turns a 200 reply to a range request into a 206, or fails if the server ignored the range. rclone's server always
+/// answers with 200, and others do if the range covers the whole object.
 fn as_partial(response: &mut HttpResponse, range: &str) -> std::result::Result<(), Failure> {
     let last: Option<u64> = range.strip_prefix("bytes=0-").and_then(|last| last.parse().ok());
     let serves_ranges = text(response.headers(), "accept-ranges") == Some("bytes");

@@ -32,7 +32,7 @@ pub struct Web {
 
 /// One request, wherever it is redirected to.
 struct Question<'a> {
-    /// As it was typed. Only its own server is told the password.
+    /// The URL as the user typed it. Its password is sent only to the same origin, never to another after a redirect.
     url: Url,
     range: Option<Range<u64>>,
     pin: Option<&'a Version>,
@@ -103,7 +103,7 @@ impl Store for Web {
         pin: Option<&Version>,
     ) -> Result<Reply, Failure> {
         let question = Question::new(object, range.clone(), pin)?;
-        // Without a pin, the question is what the URL leads to now.
+        // Only a pinned request may use the cached redirect. Any other must find out where the URL leads now.
         let target = self.targets.lock().get(&object.key).filter(|_| pin.is_some()).cloned();
         if let Some(target) = target {
             match question.ask(target).await {
@@ -134,7 +134,7 @@ impl Store for Web {
     async fn has_folder(&self, folder: &Address) -> Result<bool, Failure> {
         let question = Question::for_index(folder)?;
         let (response, url) = question.ask(question.url.clone()).await?;
-        // A page to log in on is no index.
+        // A redirect to a login page gives HTML too, but as a rule not at a path that ends in a slash.
         Ok(is_html(&response) && url.path().ends_with('/'))
     }
 }

@@ -40,7 +40,7 @@ pub enum Credentials {
 
 static CHOICE: Mutex<Credentials> = Mutex::new(Credentials::Found);
 
-/// For all buckets. Call it before the first request.
+/// Chooses the credentials for all buckets. Call it before the first request.
 pub fn use_credentials(credentials: Credentials) {
     *CHOICE.lock() = credentials;
 }
@@ -48,7 +48,7 @@ pub fn use_credentials(credentials: Credentials) {
 /// An error is a message that quotes no secret.
 type Made<T> = Result<T, String>;
 
-/// This makes no request. `region` is where S3 has said that the bucket is.
+/// Builds the client for a bucket, without a request. `region` is where S3 has said that the bucket is.
 pub fn connect(address: &Address, region: Option<&str>) -> Made<Arc<dyn Client>> {
     let credentials = *CHOICE.lock();
     Ok(match address.scheme() {
@@ -58,7 +58,8 @@ pub fn connect(address: &Address, region: Option<&str>) -> Made<Arc<dyn Client>>
     })
 }
 
-/// One that is empty counts as unset. Files saved on Windows leave a carriage return at its end.
+/// An environment variable, or `None` if it is unset or empty. It is trimmed, as settings saved on Windows leave a
+/// carriage return.
 pub fn variable(name: &str) -> Option<String> {
     Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }
@@ -67,7 +68,7 @@ fn first_variable(names: &[&str]) -> Option<String> {
     names.iter().find_map(|name| variable(name))
 }
 
-/// `object_store` panics on a value that no header can hold.
+/// Checks that a value can go in an HTTP header, as `object_store` panics otherwise.
 fn for_header(value: String, what: &str) -> Made<String> {
     match value.bytes().all(|byte| byte.is_ascii_graphic()) {
         true => Ok(value),
@@ -88,7 +89,7 @@ fn endpoint(text: &str, scheme: &str) -> Made<String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
-/// h5fs repeats whole requests itself, with their bodies.
+/// Turns `object_store`'s retries off. h5fs retries by itself, which also covers failures within a reply's body.
 fn no_retries() -> RetryConfig {
     RetryConfig { max_retries: 0, ..RetryConfig::default() }
 }
