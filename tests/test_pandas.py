@@ -72,6 +72,10 @@ def check(mount, path, values, **options):
 def test_types_and_indexes_match_pandas(mount, tmp_path, layout, options):
     frames = [mixed().set_axis(index) for index in INDEXES]
     series = [mixed()["s"], mixed()["z"], pd.Series([1, 2, 3], INDEXES[-1])]
+    if layout == "fixed" and options and pd.__version__.startswith("2."):
+        # pandas 2 fails to write a compressed column of times or durations.
+        frames = [frame.drop(columns=["t", "z", "d"]) for frame in frames]
+        del series[1]
     wide = [
         pd.DataFrame(np.arange(9).reshape(3, 3), columns=columns)
         for columns in (None, pd.MultiIndex.from_tuples([("b", 1), ("a", 2), ("a", 1)]))
