@@ -14,6 +14,7 @@ use super::header::{DATASPACE, DATATYPE, FILL, FILTERS, LAYOUT, Messages, OLD_FI
 use super::{NOWHERE, Plain, entries_of_only_node, number, take};
 use crate::catalog::calls::Description;
 use crate::catalog::wire::encode;
+use crate::geometry::Grid;
 use crate::model::{Address, Dataspace, Kind, LARGEST_CHUNK, Layout};
 
 const MOST_FORMS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -144,7 +145,8 @@ impl Plain {
                 let mut chunk = (0..axes).map(|_| number(&mut layout, 4)).collect::<Option<Vec<_>>>()?;
                 let bytes = chunk.iter().try_fold(1, |size: u64, &n| size.checked_mul(n))?;
                 chunk.pop().filter(|&last| last == element && (1..LARGEST_CHUNK).contains(&bytes))?;
-                let size = if index == NOWHERE { 0 } else { self.size_of_chunks(index, axes)? };
+                Grid::new(&space.shape, &chunk).filter(|grid| grid.count() <= MOST_CHUNKS)?;
+                let size = if index == NOWHERE { 0 } else { self.size_of_chunks(index, &chunk, element)? };
                 Some(Storage { offset: None, size, chunk })
             }
             _ => None,
@@ -152,13 +154,25 @@ impl Plain {
     }
 
     /// The sum of the stored sizes in a version 1 B-tree, if it has just one node.
-    fn size_of_chunks(&self, index: u64, axes: u64) -> Option<u64> {
-        // A size, a filter mask, the chunk's corner and its address.
-        let entry_len = 4 + 4 + 8 * axes + 8;
-        let node = self.read(index, 24 + MOST_CHUNKS * entry_len)?;
+    fn size_of_chunks(&self, index: u64, chunk: &[u64], element: u64) -> Option<u64> {
+        // A key has a size, a filter mask and the chunk's corner. An address follows each key but the last.
+        let key_len = 4 + 4 + 8 * (chunk.len() as u64 + 1);
+        let node = self.read(index, 24 + MOST_CHUNKS * (key_len + 8) + key_len)?;
         let mut node = &node[..];
         let count = entries_of_only_node(&mut node, 1)?;
-        (0..count).map(|_| number(&mut take(&mut node, entry_len)?, 4)).sum()
+        let mut total = 0;
+        for entry in 0..=count {
+            let mut key = take(&mut node, key_len)?;
+            let size = number(&mut take(&mut key, 8)?, 4)?;
+            for step in chunk.iter().chain([&element]) {
+                number(&mut key, 8).filter(|corner| corner % step == 0)?;
+            }
+            if entry < count {
+                take(&mut node, 8)?;
+                total += size;
+            }
+        }
+        Some(total)
     }
 }
 

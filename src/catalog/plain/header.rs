@@ -30,17 +30,26 @@ const HARMLESS_FLAGS: u64 = 0x01 | 0x04;
 const FIRST_READ: u64 = 512;
 const MOST_BLOCKS: usize = 32;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Version {
-    One,
+    /// With the count of its messages.
+    One(usize),
     /// With whether each message has a creation order.
     Two(bool),
+}
+
+impl Version {
+    fn is_one(self) -> bool {
+        matches!(self, Self::One(_))
+    }
 }
 
 pub struct Messages {
     /// The messages of all blocks, one after another.
     bytes: Vec<u8>,
     list: Vec<(u16, Range<usize>)>,
+    /// Of all messages, also those that `list` leaves out.
+    count: usize,
     links: u32,
 }
 
@@ -70,21 +79,22 @@ impl Messages {
     /// Adds the messages of one block, and appends to `blocks` the address and length of each continuation block.
     fn add(&mut self, block: &[u8], version: Version, blocks: &mut Vec<(u64, u64)>) -> Option<()> {
         let (type_width, spare) = match version {
-            Version::One => (2, 3),
+            Version::One(_) => (2, 3),
             Version::Two(is_ordered) => (1, 2 * usize::from(is_ordered)),
         };
         self.bytes.extend(block);
         let mut rest = block;
         while rest.len() >= type_width + 3 + spare {
             let kind = number(&mut rest, type_width)? as u16;
-            let len = number(&mut rest, 2).filter(|len| version != Version::One || len % 8 == 0)?;
+            let len = number(&mut rest, 2).filter(|len| !version.is_one() || len % 8 == 0)?;
             number(&mut rest, 1).filter(|flags| flags & !HARMLESS_FLAGS == 0)?;
             take(&mut rest, spare as u64)?;
+            self.count += 1;
             let start = self.bytes.len() - rest.len();
             let mut body = take(&mut rest, len)?;
             match (kind, body) {
                 (CONTINUATION, _) => blocks.push((number(&mut body, 8)?, number(&mut body, 8)?)),
-                (LINK_COUNT, &[0, a, b, c, d]) if version != Version::One => {
+                (LINK_COUNT, &[0, a, b, c, d]) if !version.is_one() => {
                     self.links = u32::from_le_bytes([a, b, c, d]);
                 }
                 (MODIFIED, [1, _, _, _, _, _, _, _]) => {}
@@ -96,7 +106,7 @@ impl Messages {
             }
         }
         // Only version 2 may leave a gap that is too short for a message.
-        (rest.is_empty() || version != Version::One).then_some(())
+        (rest.is_empty() || !version.is_one()).then_some(())
     }
 }
 
@@ -111,19 +121,23 @@ impl Plain {
         let mut rest = &first[..];
         let (version, links, len) = read_prefix(&mut rest).filter(|prefix| prefix.2 <= LARGEST_BLOCK)?;
         let start = first.len() - rest.len();
-        let end = start + len as usize + if version == Version::One { 0 } else { 4 };
+        let end = start + len as usize + if version.is_one() { 0 } else { 4 };
         if end > first.len() {
             first = self.read(address, end as u64)?;
         }
-        let block = if version == Version::One { &first[..end] } else { without_checksum(&first[..end])? };
-        let mut messages = Messages { bytes: Vec::new(), list: Vec::with_capacity(8), links };
+        let block = if version.is_one() { &first[..end] } else { without_checksum(&first[..end])? };
+        let mut messages = Messages { bytes: Vec::new(), list: Vec::with_capacity(8), count: 0, links };
         let mut blocks = Vec::new();
         messages.add(&block[start..], version, &mut blocks)?;
         for done in 0..MOST_BLOCKS {
-            let Some(&(address, len)) = blocks.get(done) else { return Some(messages) };
+            let Some(&(address, len)) = blocks.get(done) else {
+                // Version 1 has no checksum, so its count is the only sign that a message's length is wrong.
+                let is_miscounted = matches!(version, Version::One(count) if count != messages.count);
+                return (!is_miscounted).then_some(messages);
+            };
             let block = self.read(address, len).filter(|block| !block.is_empty())?;
             let block = match version {
-                Version::One => &block,
+                Version::One(_) => &block,
                 Version::Two(_) => without_checksum(&block)?.strip_prefix(b"OCHK")?,
             };
             messages.add(block, version, &mut blocks)?;
@@ -141,7 +155,11 @@ fn read_prefix(bytes: &mut &[u8]) -> Option<(Version, u32, u64)> {
     const HAS_TIMES: u8 = 0x20;
     match *take(bytes, 4)? {
         [1, _, low, high] if [low, high] != [0, 0] => {
-            let prefix = (Version::One, number(bytes, 4)? as u32, number(bytes, 4)?);
+            let prefix = (
+                Version::One(u16::from_le_bytes([low, high]).into()),
+                number(bytes, 4)? as u32,
+                number(bytes, 4)?,
+            );
             take(bytes, 4).map(|_| prefix)
         }
         [b'O', b'H', b'D', b'R'] => {

@@ -84,9 +84,18 @@ fn by_plain(plain: &Plain, objects: &[(String, Address)]) -> Facts {
     facts
 }
 
-fn by_library(file: &File, address: Address, part: &str) -> Option<Vec<u8>> {
+fn by_library(file: &File, objects: &[(String, Address)], path: &str, part: &str) -> Option<Vec<u8>> {
+    let address_of = |path: &str| objects.iter().find(|object| object.0 == path).unwrap().1;
+    let address = address_of(path);
     match part {
-        "header" => encode(&file.channel.ask(address, &calls::OwnHeader {}).ok()?).ok(),
+        // Asked as a lookup asks, which does not open the object.
+        "header" => match path.rsplit_once('/') {
+            Some((group, name)) => {
+                let look_up = calls::LookUp { name: name.as_bytes().to_vec().into() };
+                encode(&file.channel.ask(address_of(group), &look_up).ok()?.header?.ok()?).ok()
+            }
+            None => encode(&file.channel.ask(address, &calls::Root {}).ok()?).ok(),
+        },
         "links" => Some(links_as_text(&file.channel.ask(address, &calls::Links {}).ok()?)),
         _ => encode(&file.channel.ask(address, &calls::Describe {}).ok()?).ok(),
     }
@@ -116,12 +125,12 @@ fn common_objects_are_read_as_the_library_reads_them() {
         let opened = file.channel.ask(Address(0), &calls::Open {}).unwrap();
         assert_eq!(encode(&plain.opened(&path).unwrap()), encode(&opened));
         let facts = by_plain(plain, &objects);
-        for (name, address) in &objects {
+        for (name, _) in &objects {
             let fact = |part| facts.get(&(name.clone(), part));
             for part in ["header", "links", "description"].into_iter().filter(|part| fact(part).is_some()) {
                 assert_eq!(
                     fact(part),
-                    by_library(&file, *address, part).as_ref(),
+                    by_library(&file, &objects, name, part).as_ref(),
                     "{format:?} {name} {part}"
                 );
             }
@@ -157,8 +166,7 @@ fn damage_gives_what_the_library_gives_or_what_was_written_or_nothing() {
             let Some(plain) = Plain::new(disk) else { continue };
             let facts = by_plain(&plain, &objects);
             for (key, fact) in facts.iter().filter(|(key, fact)| written.get(key) != Some(fact)) {
-                let address = objects.iter().find(|object| object.0 == key.0).unwrap().1;
-                let library = open(&copy).and_then(|file| by_library(&file, address, key.1));
+                let library = open(&copy).and_then(|file| by_library(&file, &objects, &key.0, key.1));
                 assert_eq!(Some(fact), library.as_ref(), "{format:?} {key:?}, damaged at {at}");
                 changed += 1;
             }
