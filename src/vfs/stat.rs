@@ -153,6 +153,7 @@ impl Vfs {
         }
         let version = entry.version(scope);
         let known = node.known.lock().measures.filter(|known| Some(known.0) == version);
+        let mut is_damaged = false;
         let (mut measures, mut is_settled) = match known
             .map_or_else(|| self.measure(scope, node, entry, precision), |known| Ok((known.1, true)))
         {
@@ -166,6 +167,7 @@ impl Vfs {
                 if is_absent || (is_of_no_kind && precision != Precision::Listing) {
                     return Err(error);
                 }
+                is_damaged = true;
                 // It shows as empty, and opening it gives the error. So `ls -l` works beside damage.
                 (Measures::new(0, Details::of_objects(scope, &entry.depends_on())?), false)
             }
@@ -181,7 +183,8 @@ impl Vfs {
             is_settled = false;
         }
         let trust = match is_settled {
-            _ if self.is_writable() => Trust::Nothing,
+            // Even the kind of a damaged entry is a guess, so the kernel must look it up again and get the error.
+            _ if is_damaged || self.is_writable() => Trust::Nothing,
             true => Trust::Measures,
             false => Trust::Name,
         };
