@@ -357,3 +357,18 @@ def test_a_full_disk_refuses_the_text_as_a_whole(tmp_path, mount):
             append(m / "x.csv", (b"1," * 999 + b"1\n") * 400)
         assert (m / "x").stat().st_size == 8000
         assert_unchanged(m, status=1)
+
+
+def test_a_datetime64_takes_a_date_as_well_as_its_hex(file, mount):
+    row = np.dtype([("at", h5py.opaque_dtype(np.dtype("M8[m]"))), ("count", "i4")])
+    file.create_dataset("runs", data=np.array([("2020-01-15T06:00", 1)], row), maxshape=(None,))
+    m = writable(mount, file)
+    printed = (m / "runs.csv").read_bytes().splitlines(keepends=True)[1]
+    append(m / "runs.csv", printed + b"2020-02-29,2\n2020-03-01T02:30+02:00,3\nNaT,4\n")
+    for cell, cause in [("2020-03-01T00:00:30", "exactly"), ("03/01/2020", "a date such as")]:
+        with refused(m, cause, errno.EINVAL):
+            append(m / "runs.csv", f"{cell},5\n".encode())
+    with reopened(m, status=1) as after:
+        times = ["2020-01-15T06:00"] * 2 + ["2020-02-29T00:00", "2020-03-01T00:30", "NaT"]
+        assert [str(time) for time in after["runs"]["at"]] == times
+        assert list(after["runs"]["count"]) == [1, 1, 2, 3, 4]

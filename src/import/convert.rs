@@ -68,7 +68,7 @@ pub fn common(a: &Datatype, b: &Datatype) -> Result<Datatype> {
             false => records::integer(8, if *signed { b.size < 8 } else { a.size < 8 }),
         },
         _ if is_number(a) && is_number(b) => records::FLOAT,
-        _ => match (cells::tick_of(a), cells::tick_of(b)) {
+        _ => match (view::tick_of(a), view::tick_of(b)) {
             (Some(tick), Some(other)) if other < tick => b.clone(),
             _ => a.clone(),
         },
@@ -175,10 +175,10 @@ fn convert_one(from: &Datatype, to: &Datatype, value: &[u8], out: &mut [u8], hea
         (Class::Float { .. }, Class::Float { .. } | Class::Integer { .. }) if from.size <= 8 => {
             cells::store_float(view::to_f64(value), to, out)
         }
-        _ => match (cells::tick_of(from), cells::tick_of(to)) {
+        _ => match (view::tick_of(from), view::tick_of(to)) {
             (Some(tick), Some(_)) => {
                 let count = view::integer(value, true);
-                cells::store_time((count != i64::MIN.into()).then(|| count * tick), to, out)
+                view::store_time((count != i64::MIN.into()).then(|| count * tick), to, out)
             }
             _ => false,
         },

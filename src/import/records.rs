@@ -13,7 +13,7 @@ const LARGEST_RECORD: usize = 256 << 20;
 pub const DEEPEST: usize = 30;
 
 /// NumPy's mark for the host's byte order.
-pub const HOST_ORDER: &str = if cfg!(target_endian = "big") { ">" } else { "<" };
+const HOST_ORDER: &str = if cfg!(target_endian = "big") { ">" } else { "<" };
 
 pub const FLOAT: Datatype = Datatype { size: 8, class: Class::Float { stored: Endian::HOST } };
 pub const BOOL: Datatype = Datatype { size: 1, class: Class::Bool };

@@ -15,7 +15,6 @@ pub use kinds::Kinds;
 pub use notation::Notation;
 pub use short::Short;
 pub use store::{does_not_fit, store_float, store_integer, store_json, store_text};
-pub use time::{store_time, tick_of};
 
 use crate::array::Memory;
 use crate::model::{ByteOrder, Class, Datatype};

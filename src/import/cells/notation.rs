@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::{Kinds, time};
 use crate::import::Options;
+use crate::view::parse_time;
 
 /// What programs write for a missing value. In a column of text these are text, as `NA` is also Namibia.
 const MISSING: [&[u8]; 9] = [b"NA", b"N/A", b"#N/A", b"#NA", b"<NA>", b"NaN", b"NaT", b"null", b"None"];
@@ -163,7 +164,7 @@ fn word(cell: &[u8]) -> Kinds {
     let is = |text: &[u8], word: &str| text.eq_ignore_ascii_case(word.as_bytes());
     let unsigned = if let [b'-' | b'+', rest @ ..] = cell { rest } else { cell };
     match cell {
-        [b'0'..=b'9', ..] => time::parse(cell).map_or(Kinds::TEXT, |(_, kinds)| kinds),
+        [b'0'..=b'9', ..] => parse_time(cell).map_or(Kinds::TEXT, time::kinds),
         [b'[', inside @ .., b']'] if is_complex(inside) => Kinds::COMPLEX,
         _ if is_missing(cell) => Kinds::MISSING,
         _ if is(cell, "true") || is(cell, "false") => Kinds::BOOL,

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use super::notation::{is_missing, with_point};
-use super::{Notation, store_time, tick_of, time, type_name};
+use super::{Notation, type_name};
 use crate::error::{Error, Result, lossy};
 use crate::model::{Class, Datatype, Heap, rehome};
-use crate::view::{self, excerpt};
+use crate::view::{self, excerpt, parse_time, store_time, tick_of};
 
 pub fn does_not_fit(value: &[u8], datatype: &Datatype) -> Error {
     Error::invalid(format!("`{}` does not fit {}", excerpt(lossy(value)), type_name(datatype)))
@@ -56,8 +56,8 @@ impl Notation {
             (Class::Integer { .. } | Class::Float { .. }, _) => {
                 store_json(&plain, datatype, out, heap).is_ok()
             }
-            (Class::Opaque { .. }, _) if tick_of(datatype).is_some() => match time::parse(cell) {
-                Some((time, _)) => store_time(Some(time), datatype, out),
+            (Class::Opaque { .. }, _) if tick_of(datatype).is_some() => match parse_time(cell) {
+                Some(time) => store_time(Some(time.nanoseconds), datatype, out),
                 None => is_missing(cell) && store_time(None, datatype, out),
             },
             (Class::Opaque { .. }, _) => hex::decode_to_slice(cell, out).is_ok(),

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::number::{parse_float, parse_integer, store_integer};
+use super::time::{parse_time, store_time, tick_of};
 use super::{BYTE_ORDER_MARK, MOST_AXES, excerpt};
 use crate::array::Memory;
 use crate::error::{Error, Result, lossy};
@@ -171,6 +172,20 @@ pub fn push_string(text: &[u8], datatype: &Datatype, out: &mut Elements) -> Resu
     }
 }
 
+/// A `datetime64` prints as hex digits unless it is decoded, but people type it as a date.
+fn push_time(text: &str, datatype: &Datatype, out: &mut Elements) -> Result<()> {
+    let time = match parse_time(text.as_bytes()) {
+        None if text != "NaT" => return Err(expected("a date such as 2020-01-15T06:00", &text.into())),
+        time => time.map(|time| time.nanoseconds),
+    };
+    match store_time(time, datatype, append(datatype, out)?) {
+        true => Ok(()),
+        false => {
+            Err(Error::invalid(format!("the unit of this datetime64 cannot hold {} exactly", excerpt(text))))
+        }
+    }
+}
+
 fn push_opaque(bytes: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<()> {
     if bytes.len() != datatype.size {
         return Err(Error::invalid(format!("expected {} bytes, not {}", datatype.size, bytes.len())));
@@ -218,8 +233,11 @@ pub fn push(value: &Value, datatype: &Datatype, out: &mut Elements) -> Result<()
             store_integer(number, *signed, append(datatype, out)?)
         }
         Class::Opaque { .. } if !is_string(datatype) => {
-            let bytes = value.as_str().and_then(|digits| hex::decode(digits).ok());
-            push_opaque(&bytes.ok_or_else(|| expected("a string of hex digits", value))?, datatype, out)
+            match value.as_str().map(|text| (text, hex::decode(text))) {
+                Some((_, Ok(bytes))) => push_opaque(&bytes, datatype, out),
+                Some((text, _)) if tick_of(datatype).is_some() => push_time(text, datatype, out),
+                _ => Err(expected("a string of hex digits", value)),
+            }
         }
         Class::Text { .. } | Class::VarText | Class::Opaque { .. } => {
             push_string(value.as_str().ok_or_else(|| expected("a string", value))?.as_bytes(), datatype, out)

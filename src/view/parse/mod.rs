@@ -12,6 +12,7 @@ mod literal;
 mod npy;
 mod number;
 mod saved_text;
+mod time;
 mod values;
 
 pub use attribute::{infer_attribute, parse_attribute, parse_list, push_string, quote_non_finite};
@@ -22,6 +23,7 @@ pub use lines::parse_lines;
 pub use npy::NpyHeader;
 pub use number::{parse_rounded_float, store_integer};
 pub use saved_text::{BYTE_ORDER_MARK, typed_value};
+pub use time::{Time, parse_time, store_time, tick_of};
 pub use values::{ENDS_EARLY, Expected, InOrder, parse_values};
 
 /// HDF5's limit, for an array and for an array datatype.
