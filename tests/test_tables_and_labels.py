@@ -250,7 +250,13 @@ def test_info_tells_the_convention_the_axes_and_the_views(climate):
 
 
 @pytest.mark.parametrize(
-    ("name", "advice"), [("t.jpg", ".png"), ("t.csv@0", "t@0.csv"), ("t.decode.npy", ".decoded")]
+    ("name", "advice"),
+    [
+        ("t.jpg", ".png"),
+        ("t@0.jpg", "t@0 has .npy"),
+        ("t.csv@0", "t@0.csv"),
+        ("t.decode.npy", ".decoded"),
+    ],
 )
 def test_a_name_that_is_nearly_a_view_logs_what_would_work(climate, name, advice):
     assert_absent(climate[0], name, advice)

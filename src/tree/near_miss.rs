@@ -45,6 +45,21 @@ pub fn near_miss(scope: Scope, name: &[u8], base: &dyn Fn(&[u8]) -> Result<Optio
     Some(Error::new(libc::ENOENT, advice))
 }
 
+/// Advice for a name such as `SST@0.jpg`, whose unknown suffix has been taken as part of the slice.
+pub fn wrong_suffix(
+    scope: Scope,
+    name: &[u8],
+    base: &dyn Fn(&[u8]) -> Result<Option<Base>>,
+) -> Option<Error> {
+    let (stem, ending) = name.split_at(memchr::memrchr(b'.', name)?);
+    let ending = Some(lossy(ending)).filter(|ending| is_meant_as_view(ending))?;
+    let suffixes = Format::SUFFIXES.iter().map(|known| format!(".{}", known.0));
+    let known: Vec<_> =
+        suffixes.filter(|it| lookup(scope, &[stem, it.as_bytes()].concat(), base).is_ok()).collect();
+    let advice = format!("{ending} is no view; {} has {}", lossy(stem), known.join(", "));
+    (!known.is_empty()).then(|| Error::new(libc::ENOENT, advice))
+}
+
 /// Whether an unknown ending deserves advice. Editors and shells probe for others, such as `.swp` and `.gz`,
 /// which should fail quietly.
 fn is_meant_as_view(ending: &str) -> bool {

@@ -4,7 +4,7 @@ use super::attributes::Attributes;
 use super::fields::Fields;
 use super::frames::Frames;
 use super::info::Info;
-use super::near_miss::near_miss;
+use super::near_miss::{near_miss, wrong_suffix};
 use super::picture::PictureFile;
 use super::recipe::{Reading, Step};
 use super::view_names::{Suffix, Word, readings};
@@ -43,9 +43,13 @@ pub fn lookup(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<B
                 (&words[..], suffix),
                 ([], Some(Suffix::Attributes | Suffix::Info)) | ([Word::Decoded | Word::Table, ..], _)
             );
-            if let Some(base) = if base_name.is_empty() && !is_of_own_group { None } else { base(base_name)? }
+            if let Some(found) =
+                if base_name.is_empty() && !is_of_own_group { None } else { base(base_name)? }
             {
-                return view_of(scope, base, &words, suffix, picture);
+                let ends_in_slice = suffix.is_none() && matches!(words.last(), Some(Word::Slice(_)));
+                return view_of(scope, found, &words, suffix, picture).map_err(|error| {
+                    ends_in_slice.then(|| wrong_suffix(scope, name, &base)).flatten().unwrap_or(error)
+                });
             }
         }
     }
