@@ -18,12 +18,12 @@ Views are names that open but are not listed, in a mount and in a PATH:
   .h5fs/help  .h5fs/log                   the views by example, and why a request failed
 
 Examples:
-  h5fs tree scan.h5                       see what is in a file
-  h5fs cat scan.h5/entry/data@0.csv       print a slice, with no mount
-  h5fs cp scan.h5/entry/data@0.png .      save it as a picture
-  h5fs scan.h5 mnt                        mount, for any program to read
+  h5fs tree data.h5                       see what is in a file
+  h5fs cat data.h5/events@:5.csv          print a slice, with no mount
+  h5fs cp data.h5/scan/data@0.png .       save a frame as a picture
+  h5fs data.h5 mnt                        mount, for any program to read
   h5fs scans/ mnt                         mount a folder of files
-  h5fs -o rw scan.h5 mnt                  mount for writing
+  h5fs -o rw data.h5 mnt                  mount for writing
   h5fs unmount mnt                        returns once all is on disk
   h5fs diff -r -d 1e-6 old.h5 new.h5      list the values that differ
 
@@ -91,7 +91,7 @@ pub enum Command {
     /// Run a shell or a command inside a private mount, which ends with it
     ///
     /// It exits with the command's status. $H5FS_MOUNT names the mount, and $H5FS_ORIGIN the directory that it
-    /// was started from. It needs /dev/fuse, and either fusermount3 or leave to make a user namespace.
+    /// was started from. It needs /dev/fuse, and either fusermount3 or a system that allows user namespaces.
     Shell(shell::Arguments),
     /// Mount a file or a folder; the same as `h5fs FILE MOUNTPOINT`
     #[command(args_override_self = true)]
