@@ -1,13 +1,12 @@
 //! Setting, renaming and removing attributes.
 
 use super::editor::Editor;
+use super::stage::Stage;
 use crate::bookkeeping::Keeper;
 use crate::error::{Error, Result, lossy};
 use crate::model::Address;
 use crate::tree::xattr::{Name, real_name};
 use crate::tree::{Role, attribute_bytes};
-
-use super::stage::Stage;
 use crate::volume::{ObjectId, check_editable};
 
 /// Whether `setxattr` needs the attribute to be absent (`XATTR_CREATE`) or present (`XATTR_REPLACE`).
@@ -48,7 +47,9 @@ pub(super) fn set_copied(editor: &Editor, id: ObjectId, name: &[u8], value: &[u8
 /// Gives an object the attributes that were set as xattrs on its stage, before it existed.
 pub(super) fn set_staged(editor: &Editor, id: ObjectId, stage: &Stage) -> Result<()> {
     stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
-        Some(Name::Attribute(name)) => set_copied(editor, id, name, value),
+        Some(Name::Attribute(shown)) => {
+            set_copied(editor, id, &real_name(&editor.transaction.object(id)?, shown)?, value)
+        }
         _ => Ok(()),
     })
 }
