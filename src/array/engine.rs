@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::cache::Cache;
 use super::flat::{Readers, Seats};
-use super::workers::Workers;
+use super::threads::Threads;
 use crate::{codec, platform};
 
 /// Larger scratch memory goes back to the system after each use.
@@ -15,7 +15,7 @@ const LARGEST_KEPT_SCRATCH: usize = 24 << 20;
 
 pub struct Engine {
     pub cache: Cache,
-    pub workers: Workers,
+    pub threads: Threads,
     pub(super) readers: Readers,
     pub(super) seats: Seats,
     chunks_decoded: AtomicU64,
@@ -44,7 +44,7 @@ impl Engine {
     pub fn new(budget: u64, threads: usize) -> Arc<Self> {
         Arc::new(Self {
             cache: Cache::new(budget),
-            workers: Workers::new(threads),
+            threads: Threads::new(threads),
             readers: Readers::default(),
             seats: Seats::default(),
             chunks_decoded: 0.into(),
@@ -61,7 +61,7 @@ impl Engine {
         self.chunks_decoded.fetch_add(std::mem::take(&mut scratch.decoder.chunks), Relaxed);
         let size = scratch.stored.capacity() + scratch.decoded.capacity() + scratch.decoder.codec.capacity();
         let mut kept = self.scratch.lock();
-        if size <= LARGEST_KEPT_SCRATCH && kept.len() <= self.workers.threads() {
+        if size <= LARGEST_KEPT_SCRATCH && kept.len() <= self.threads.count() {
             kept.push((platform::core(), scratch));
         }
         result

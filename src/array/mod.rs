@@ -11,7 +11,7 @@ mod flat;
 mod memory;
 mod plain;
 mod table;
-mod workers;
+mod threads;
 
 pub use buffer::{Buffer, Piece};
 pub use cache::{Key, Owner};

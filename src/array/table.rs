@@ -85,7 +85,7 @@ impl Table {
                 .elements(&slab, keep)
                 .map_err(|error| error.about(format_args!("column {}", lossy(&members[n as usize].name))))
         };
-        let columns = self.engine.workers.map(members.len() as u64, read)?;
+        let columns = self.engine.threads.map(members.len() as u64, read)?;
         for (member, mut cells) in members.iter().zip(columns) {
             let size = member.datatype.size;
             if member.datatype.is_variable() {

@@ -17,6 +17,7 @@ mod values;
 
 pub use keeper::{Keeper, Part};
 pub use ledger::Ledger;
+pub use netcdf::ONLY_A_DIMENSION;
 
 use crate::error::{Error, Result};
 use crate::model::Address;

@@ -25,7 +25,7 @@ impl Place {
 
 impl Keeper<'_> {
     pub(super) fn open(&self, object: Address) -> Result<Object> {
-        Object::open(self.file, object)
+        Ok(Object::open(self.file, object))
     }
 
     pub(super) fn open_to_change(&self, object: Address) -> Result<Object> {

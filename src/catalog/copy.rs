@@ -10,14 +10,11 @@ use parking_lot::Mutex;
 
 use super::File;
 use super::calls::{self, Call};
-use super::dispatch::Extras;
+use super::extras::{COPIES, Extras};
 use super::pool::Lease;
 use crate::error::{Error, Result};
 use crate::geometry::Hyperslab;
 use crate::model::{Address, ChunkRoom, Dangling, Header, NewChunks, OriginalLink, Remainder, StoredForm};
-
-/// The copies that libhdf5 and its filters may make of a chunk.
-const COPIES: u64 = 8;
 
 pub struct Copier {
     original: Arc<File>,

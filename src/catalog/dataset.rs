@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::calls::{self, Call, Description};
-use super::dispatch::{Extras, tick};
+use super::clock::tick;
+use super::extras::{COPIES, Extras};
 use super::memo::{Fact, Moment, Question};
 use super::{File, Object, sweep};
 use crate::cancel;
@@ -20,8 +21,6 @@ use crate::model::{
 
 /// A worker holds a copy of what it reads, so more than this is asked for in parts.
 const LARGEST_READ: usize = 8 << 20;
-/// The copies that libhdf5 and its filters may make of a chunk or of a selection's elements.
-const COPIES: u64 = 8;
 
 pub struct Dataset {
     object: Object,
@@ -46,7 +45,7 @@ struct Changing {
 
 impl Dataset {
     pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
-        let object = Object::open(file, address)?;
+        let object = Object::open(file, address);
         if let Some(Fact::Description(description, at)) = file.memo.get(address, Question::Description) {
             return Ok(Self::new(object, description, at));
         }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::dispatch::{Channel, ask_without_file};
+use super::channel::{Channel, ask_without_file, calls_made};
 use super::listing::Listing;
 use super::memo::{Edition, Fact, Memo, Question};
 use super::own_groups::OwnGroups;
@@ -60,7 +60,8 @@ fn open_to_read(channel: &mut Channel, plain: Option<&Plain>, path: &Path) -> Re
     if let Some(known) = edition.as_ref().and_then(Edition::recall) {
         return Ok(known);
     }
-    let opened = match plain.and_then(|plain| plain.opened(path)) {
+    // The first file always goes to a worker, so that a mount fails at once if none can be started.
+    let opened = match plain.filter(|_| calls_made() > 0).and_then(|plain| plain.opened(path)) {
         Some(opened) => opened,
         None => channel.ask(NO_OBJECT, &calls::Open {})?,
     };

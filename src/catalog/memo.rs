@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::calls::{Description, KnownAttribute, Opened};
-use super::dispatch::tick;
+use super::clock::tick;
 use super::listing::Listing;
 use crate::model::{Address, Attribute, Class, Datatype, Header, Layout, LinkTarget};
 use crate::source::Stamp;

@@ -12,15 +12,17 @@
 //! | `redo` | records edits, to make them again after a rollback |
 //! | `copy` | copies a file into a new one, in a worker that is set aside for it |
 //! | `calls`, `wire` | every call that a worker can be given, and how it travels |
-//! | `dispatch` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
+//! | `channel` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
 //! | `pool` | starts, shares, watches and ends the workers |
 //! | `worker` | what runs in a worker, and the only user of `hdf5` |
 
 mod attributes;
 mod calls;
+mod channel;
+mod clock;
 mod copy;
 mod dataset;
-mod dispatch;
+mod extras;
 mod faults;
 mod file;
 mod listing;
@@ -35,9 +37,9 @@ mod sweep;
 mod wire;
 mod worker;
 
+pub use channel::{calls_made, flushes_made};
 pub use copy::Copier;
 pub use dataset::Dataset;
-pub use dispatch::{calls_made, flushes_made};
 pub use file::{File, create_file};
 pub use object::Object;
 pub use redo::Redo;

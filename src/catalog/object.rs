@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use serde_bytes::ByteBuf;
 
 use super::calls::{self, Call, Found};
-use super::dispatch::tick;
+use super::clock::tick;
 use super::listing::Listing;
 use super::memo::{Fact, Moment, Question};
 use super::{Dataset, File, faults, sweep};
@@ -37,9 +37,9 @@ pub(super) fn bytes(name: &[u8]) -> ByteBuf {
 
 impl Object {
     /// Makes a handle without reading the file, so damage shows only when something is asked of the object.
-    pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
+    pub fn open(file: &Arc<File>, address: Address) -> Self {
         file.begin_use(address);
-        Ok(Self { file: file.clone(), address, needs_worker: false.into(), misses: 0.into() })
+        Self { file: file.clone(), address, needs_worker: false.into(), misses: 0.into() }
     }
 
     pub fn file(&self) -> &Arc<File> {
@@ -256,7 +256,7 @@ impl Object {
     /// Makes a dataset that is meant for this group, but has no name yet. Dropped without one, it is gone.
     pub fn create_dataset(&self, new: &NewDataset) -> Result<Dataset> {
         let (header, description) = self.ask(calls::CreateDataset { new: new.clone() })?;
-        let object = Self::open(&self.file, header.address)?;
+        let object = Self::open(&self.file, header.address);
         self.file.keep(header.address);
         self.note_new(header);
         Ok(Dataset::new(object, description.into(), 0))
@@ -289,7 +289,7 @@ impl Object {
             let call = calls::MoveLink { name: name.clone(), to, new_name: new_name.clone() };
             group.file.own_groups.lock().add(to, &new_name);
             let outcome = group.edit_link(&name, call);
-            Self::open(&group.file, to)?.forget_link(&new_name);
+            Self::open(&group.file, to).forget_link(&new_name);
             outcome
         })
     }

@@ -43,7 +43,7 @@ impl Redo {
     /// Makes the edits again. `file` must be in the state in which the record began.
     pub fn repeat(&self, file: &Arc<File>) -> Result<()> {
         // An object may have been edited after it lost its name, so each stays open until the end.
-        let objects: Vec<_> = self.0.iter().map(|edit| Object::open(file, edit.0)).collect::<Result<_>>()?;
+        let objects: Vec<_> = self.0.iter().map(|edit| Object::open(file, edit.0)).collect();
         self.0.iter().zip(&objects).try_for_each(|((_, edit), object)| edit(object))
     }
 }

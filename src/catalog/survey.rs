@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::dispatch::Extras;
+use super::extras::Extras;
 use super::listing::Listing;
 use super::memo::{Fact, Moment, Question};
 use super::{File, calls};

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::calls::{self, Description};
-use super::dispatch::tick;
+use super::clock::tick;
 use super::listing::Listing;
 use super::memo::{Moment, Question};
 use super::pool::CORES;

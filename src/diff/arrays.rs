@@ -76,10 +76,10 @@ impl Arrays<'_> {
         self.listener.begin(self.subject, self.bytes(element_count(self.shape())));
         // libhdf5 reads variable-length data under its lock, and keeps only the latest chunk.
         let room = if self.is_variable() { 1 } else { MOST_HELD / self.bytes(element_count(tiles.chunk())) };
-        let threads = room.clamp(1, self.engine.workers.threads() as u64).min(tiles.count());
+        let threads = room.clamp(1, self.engine.threads.count() as u64).min(tiles.count());
         let (next, count, differing) = (AtomicU64::new(0), AtomicU64::new(0), Mutex::new(Vec::new()));
         let give_up = || next.store(tiles.count(), Relaxed);
-        self.engine.workers.for_each(threads, |_| {
+        self.engine.threads.for_each(threads, |_| {
             let buffers = Buffers::default();
             while let number = next.fetch_add(1, Relaxed)
                 && number < tiles.count()
@@ -150,7 +150,7 @@ impl Arrays<'_> {
         if self.bytes(slab.count()) < WORTH_A_THREAD {
             (0..2).try_for_each(read)
         } else {
-            self.engine.workers.for_each(2, read)
+            self.engine.threads.for_each(2, read)
         }
     }
 }

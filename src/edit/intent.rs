@@ -146,9 +146,9 @@ fn write(thing: Thing) -> Result<Intent> {
         Dataset(Json) | Part(_) => Err(Error::refused(
             "of variable-length data, only a whole dataset of strings has a raw form to write; use .json or .csv",
         )),
-        Absent | Link | View => {
-            Err(Error::refused("only raw data, .npy, .csv, .tsv, .json and attributes can be written"))
-        }
+        Absent | Link | View => Err(Error::refused(
+            "only raw data, .npy, .csv, .tsv, .json and attributes can be written, and through .decoded only CF's values",
+        )),
     }
 }
 

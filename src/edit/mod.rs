@@ -44,5 +44,3 @@ pub use editor::{Editor, Options, Spot, Subject};
 pub use import::Importing;
 pub use notes::Notes;
 pub use writer::Writer;
-
-pub use crate::array::is_plain;

@@ -97,7 +97,7 @@ impl Mapped {
             }
             let (room, source) = out.split_at_mut(if from == to { count * to } else { start });
             let shares: Vec<_> = room[..count * to].chunks_mut(per_share * to).map(Mutex::new).collect();
-            engine.workers.for_each(shares.len() as u64, |n| {
+            engine.threads.for_each(shares.len() as u64, |n| {
                 let mut share = shares[n as usize].lock();
                 if from < to {
                     let len = share.len() / to * from;

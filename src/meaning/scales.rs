@@ -5,12 +5,11 @@
 use std::sync::Arc;
 
 use super::Object;
+use crate::bookkeeping::ONLY_A_DIMENSION;
 use crate::cancel;
 use crate::error::Result;
 use crate::volume::ScaleUser;
 
-/// How the `NAME` of a dimension without a coordinate variable starts.
-const ONLY_A_DIMENSION: &[u8] = b"This is a netCDF dimension but not a netCDF variable";
 /// netCDF stores a variable under this prefix if a dimension has its name and it is not that one's coordinate.
 const NOT_A_COORDINATE: &[u8] = b"_nc4_non_coord_";
 

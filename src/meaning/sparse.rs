@@ -302,7 +302,7 @@ impl Array for Matrix {
         let size = self.datatype().size;
         let cache = &self.engine.cache;
         let out = Mutex::new(out);
-        self.engine.workers.for_each(turn_of(lines.at(lines.count - 1)) + 1 - first_turn, |n| {
+        self.engine.threads.for_each(turn_of(lines.at(lines.count - 1)) + 1 - first_turn, |n| {
             let turn = (first_turn + n) as usize;
             let all = Span::dense(self.turns[turn], self.turns[turn + 1] - self.turns[turn]);
             let positions = lines.positions_in(all.start..all.start + all.count);

@@ -104,7 +104,7 @@ pub fn copy(transfer: &Transfer, job: &Job, stored: &Stored) -> Result<()> {
     let (old, new) = (job.old_chunk(), job.new_chunk());
     let most = (transfer.budget / size).min(element_count(&new).saturating_mul(MOST_CHUNKS_IN_TILE));
     // Most of a large tile of a sparse dataset would be empty.
-    let threads = if stored.sparse().is_some() { 0 } else { transfer.engine.workers.threads() as u64 };
+    let threads = if stored.sparse().is_some() { 0 } else { transfer.engine.threads.count() as u64 };
     let tile = tiles::choose(&job.shape, &old, &new, threads * FOR_EACH_THREAD / size, most);
     let grid =
         |cell: &[u64]| Grid::new(&job.shape, cell).ok_or_else(|| Error::io("its chunks make no sense"));

@@ -81,7 +81,7 @@ impl<'a> Transfer<'a> {
         work: impl Fn(Range<u64>, &mut Scratch) -> Result<()> + Sync,
     ) -> Result<()> {
         let each = (BATCH / chunk_bytes.max(1)).clamp(1, MOST_IN_BATCH);
-        self.engine.workers.for_each(count.div_ceil(each), |batch| {
+        self.engine.threads.for_each(count.div_ceil(each), |batch| {
             let _share = self.take(each * chunk_bytes * COPIES);
             let mut scratch = self.scratch.lock().pop().unwrap_or_default();
             work(batch * each..count.min((batch + 1) * each), &mut scratch)?;

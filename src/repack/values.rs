@@ -22,14 +22,14 @@ impl Transfer<'_> {
     /// Copies the datasets in parallel, except those whose tiles may each take the whole budget.
     pub fn copy_all(&self, jobs: &[Job]) -> Result<()> {
         self.listener.begin(jobs.iter().fold(0, |sum: u64, job| sum.saturating_add(job.bytes())));
-        let share = self.budget / self.engine.workers.threads() as u64;
+        let share = self.budget / self.engine.threads.count() as u64;
         let (large, others): (Vec<&Job>, Vec<&Job>) =
             jobs.iter().partition(|job| job.needs_tiles() && job.bytes_of(&job.shape) > share.min(4 * BATCH));
         let copy = |job: &Job| {
             self.listener.reached(&job.path);
             self.copy(job).map_err(|error| error.about(&job.path))
         };
-        self.engine.workers.for_each(others.len() as u64, |n| copy(others[n as usize]))?;
+        self.engine.threads.for_each(others.len() as u64, |n| copy(others[n as usize]))?;
         large.into_iter().try_for_each(copy)
     }
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::hidden::{Host, or_hidden};
+use super::hidden::or_hidden;
+use super::host::Host;
 use super::names::{Aliases, find_real};
 use super::views::{self, Base};
 use super::{Directory, Entry, Item, LONGEST_NAME, Lineage, Listed, Listing, Objects, Role, Scope, of_link};

@@ -2,7 +2,7 @@
 //!
 //! They are looked for last, so a real entry of such a name, and any view of it, always wins.
 
-pub use super::host::Host;
+use super::host::Host;
 use super::{Entry, Scope};
 use crate::error::{Error, Result};
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::Vfs;
 use super::nodes::Node;
-use crate::edit::is_plain;
+use crate::array::is_plain;
 use crate::error::Result;
 use crate::platform::callers;
 use crate::tree::{Directory, Entry, Role, Scope, split_npy};

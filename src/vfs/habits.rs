@@ -72,7 +72,7 @@ impl Vfs {
     /// Whether there is a spare core, and opening a file ahead would neither lock it nor fetch it from a server.
     fn may_work_ahead(&self) -> bool {
         self.source.access == Access::Read
-            && self.style.views.engine.workers.threads() > 1
+            && self.style.views.engine.threads.count() > 1
             && self.source.path.is_dir()
     }
 }

@@ -155,13 +155,13 @@ impl Blocks {
 
     fn prefetch_after(&self, block: usize) {
         let Index { store, bounds, .. } = &*self.index;
-        let Engine { cache, workers, .. } = &*store.engine;
-        let ahead = (block + 1..bounds.len() - 1).take(2 * workers.threads());
+        let Engine { cache, threads, .. } = &*store.engine;
+        let ahead = (block + 1..bounds.len() - 1).take(2 * threads.count());
         for next in ahead.take_while(|next| bounds[next + 1] - bounds[block] <= cache.budget() / 4) {
             let wanted = move |index: &Index| !index.store.engine.cache.expects(index.store.key(next));
             if wanted(&self.index) {
                 let index = Arc::downgrade(&self.index);
-                workers.prefetch(move || {
+                threads.prefetch(move || {
                     if let Some(index) = index.upgrade().filter(|index| wanted(index)) {
                         // An error is ignored, as the reader meets it again if it gets that far.
                         let _ = index.load(next);

@@ -39,7 +39,7 @@ impl Snapshot {
         for name in dataset.path.split_last().map_or(&[][..], |(_, above)| above) {
             groups.insert(0, self.resolve(&groups[0], name)?);
         }
-        let locate = |address| self.recall(&groups, self.beside(dataset.object.id, address)).transpose();
+        let locate = |address| self.recall(&groups, self.id_beside(dataset.object.id, address)).transpose();
         axes.into_iter().map(|scales| scales.into_iter().filter_map(locate).collect()).collect()
     }
 
@@ -138,7 +138,7 @@ impl Snapshot {
         let mut users = Vec::new();
         for (address, axis) in self.user_addresses(scale)? {
             cancel::check()?;
-            let id = self.beside(scale, address);
+            let id = self.id_beside(scale, address);
             self.note(id);
             if let Ok(dataset) = catalog::Dataset::open(&file, address)
                 && let Ok(Some(Dataspace { shape, .. })) = dataset.space()
@@ -161,11 +161,5 @@ impl Snapshot {
     pub fn is_attached(&self, user: &ScaleUser, scale: ObjectId) -> bool {
         let axes = self.scale_addresses(user.id).unwrap_or_default();
         axes.get(user.axis).is_some_and(|scales| scales.contains(&scale.address))
-    }
-
-    /// The id of the object at `address` in the same file as `other`.
-    fn beside(&self, other: ObjectId, address: Address) -> ObjectId {
-        let life = if other.is_in_main_file() { self.generation.history.lock().life(address) } else { 0 };
-        ObjectId { file: other.file, address, life }
     }
 }

@@ -184,13 +184,19 @@ impl Snapshot {
         known.map_or_else(|| Ok(self.generation.file(id.file)?.modified()), Ok)
     }
 
+    /// The object that now has this address in one of the volume's files.
+    pub(super) fn id_in(&self, file: u32, address: Address) -> ObjectId {
+        let life = if file == 0 { self.generation.history.lock().life(address) } else { 0 };
+        ObjectId { file, address, life }
+    }
+
+    /// The object at `address` in the file of `neighbour`.
+    pub(super) fn id_beside(&self, neighbour: ObjectId, address: Address) -> ObjectId {
+        self.id_in(neighbour.file, address)
+    }
+
     pub(super) fn identify(&self, file: u32, header: Header) -> ObjectStat {
-        let life = if file == 0 { self.generation.history.lock().life(header.address) } else { 0 };
-        ObjectStat {
-            id: ObjectId { file, address: header.address, life },
-            kind: header.kind,
-            links: header.links,
-        }
+        ObjectStat { id: self.id_in(file, header.address), kind: header.kind, links: header.links }
     }
 
     /// Whether the object's last name has been removed.
@@ -209,7 +215,7 @@ impl Snapshot {
     /// Any object, for its attributes.
     pub fn object(&self, id: ObjectId) -> Result<catalog::Object> {
         self.check_alive(id)?;
-        catalog::Object::open(&self.generation.file(id.file)?, id.address)
+        Ok(catalog::Object::open(&self.generation.file(id.file)?, id.address))
     }
 
     pub fn group(&self, id: ObjectId) -> Result<Arc<catalog::Object>> {

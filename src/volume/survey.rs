@@ -29,9 +29,7 @@ impl<'a> Survey<'a> {
 
     /// The object at `address` in the file of `neighbour`.
     pub fn id_beside(&self, neighbour: ObjectId, address: Address) -> ObjectId {
-        let history = &self.snapshot.generation.history;
-        let life = if neighbour.is_in_main_file() { history.lock().life(address) } else { 0 };
-        ObjectId { file: neighbour.file, address, life }
+        self.snapshot.id_beside(neighbour, address)
     }
 
     /// Returns the sketch of `id`. If that takes a call, the objects in `upcoming` are fetched with it. `upcoming` has
@@ -68,17 +66,17 @@ impl<'a> Survey<'a> {
         if !file.answers_in_batches() {
             return Ok(());
         }
-        let workers = &self.snapshot.generation.engine.workers;
+        let threads = &self.snapshot.generation.engine.threads;
         let others = upcoming
-            .take(LARGEST_BATCH * workers.threads())
+            .take(LARGEST_BATCH * threads.count())
             .flatten()
             .filter(|other| other.file == id.file && *other != id && !self.ahead.contains_key(other));
         let mut wanted: Vec<Address> = std::iter::once(id).chain(others).map(|id| id.address).collect();
         wanted.dedup();
         let shares: Vec<_> =
-            wanted.chunks(wanted.len().div_ceil(workers.threads()).max(SMALLEST_SHARE)).collect();
+            wanted.chunks(wanted.len().div_ceil(threads.count()).max(SMALLEST_SHARE)).collect();
         let batches =
-            workers.map(shares.len() as u64, |n| file.survey(shares[n as usize].to_vec(), self.detail))?;
+            threads.map(shares.len() as u64, |n| file.survey(shares[n as usize].to_vec(), self.detail))?;
         for (address, sketch) in batches.into_iter().flatten() {
             self.ahead.insert(self.id_beside(id, address), sketch);
         }

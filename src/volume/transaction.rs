@@ -155,7 +155,7 @@ impl<'a> Transaction<'a> {
 
     /// The object that now has this address in the volume's own file.
     pub fn id_at(&self, address: Address) -> ObjectId {
-        ObjectId { file: 0, address, life: self.volume.history.lock().life(address) }
+        self.id_in(0, address)
     }
 
     /// An object, to change its attributes.

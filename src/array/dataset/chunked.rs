@@ -111,7 +111,7 @@ impl Chunked {
                 self.guess(dataset, state, fetcher, &touched, announcer.reach(0, fetch::reach()));
                 announcer
             });
-        engine.workers.for_each(count.div_ceil(per_batch), |turn| {
+        engine.threads.for_each(count.div_ceil(per_batch), |turn| {
             if let Some(announcer) = &announcer {
                 announcer.reach(turn * per_batch, fetch::reach());
             }

@@ -61,7 +61,7 @@ impl Dirty {
             .filter(|overlap| !overlap.whole && !self.chunks.contains_key(&overlap.number))
             .map(|overlap| overlap.number)
             .collect();
-        engine.workers.for_each(kept.len() as u64, |n| {
+        engine.threads.for_each(kept.len() as u64, |n| {
             let number = kept[n as usize];
             let decode = || {
                 let mut data = engine.cache.buffer(route.chunk_bytes)?;
@@ -82,7 +82,7 @@ impl Dirty {
         let (engine, touched, packed) = (&dataset.engine, route.grid.touched(slab), slab.shape());
         let weight = route.chunk_bytes as u64 + OVERHEAD;
         let most = engine.cache.budget() / 4 * 3;
-        let round = (WORK_PER_THREAD.max(weight) * engine.workers.threads() as u64).min(most / 2).max(weight);
+        let round = (WORK_PER_THREAD.max(weight) * engine.threads.count() as u64).min(most / 2).max(weight);
         for first in (0..touched.count()).step_by((round / weight) as usize) {
             let overlaps: Vec<Overlap> =
                 (first..touched.count().min(first + round / weight)).map(|n| touched.get(n)).collect();
@@ -94,7 +94,7 @@ impl Dirty {
             let clean: Vec<&Overlap> =
                 overlaps.iter().filter(|overlap| !self.chunks.contains_key(&overlap.number)).collect();
             let opened =
-                engine.workers.map(clean.len() as u64, |n| open(dataset, route, owner, clean[n as usize]))?;
+                engine.threads.map(clean.len() as u64, |n| open(dataset, route, owner, clean[n as usize]))?;
             self.bytes += weight * opened.len() as u64;
             self.chunks.extend(clean.iter().map(|overlap| overlap.number).zip(opened));
             for overlap in &overlaps {
@@ -139,11 +139,11 @@ impl Dirty {
             }
         };
         let write = |encoded: Vec<_>| note(dataset.handle.write_chunks(&encoded));
-        let workers = &dataset.engine.workers;
+        let threads = &dataset.engine.threads;
         thread::scope(|scope| {
             // One thread waits for libhdf5, so that the others go on encoding. If there is no such thread,
             // `send` fails and each encoder writes its own chunks.
-            let (sender, receiver) = mpsc::sync_channel(workers.threads());
+            let (sender, receiver) = mpsc::sync_channel(threads.count());
             let write_all = move || receiver.into_iter().for_each(write);
             match turns {
                 0 | 1 => drop(write_all),
@@ -163,7 +163,7 @@ impl Dirty {
             };
             // A read of a virtual dataset flushes its sources, and reads can be cancelled. That would lose
             // these chunks, which exist nowhere else.
-            cancel::shield(|| workers.for_each(turns, encode))
+            cancel::shield(|| threads.for_each(turns, encode))
         })
     }
 }

@@ -48,7 +48,7 @@ impl Sources for NoSources {
 
 fn datasets(path: &Path, engine: &Arc<Engine>) -> Vec<(String, Arc<Dataset>)> {
     let file = catalog::File::open_main(&Disks::new(Reaches::default(), None), path, None, false).unwrap();
-    let root = catalog::Object::open(&file, file.root().unwrap().address).unwrap();
+    let root = catalog::Object::open(&file, file.root().unwrap().address);
     let open = |link: crate::model::Link| {
         let handle = catalog::Dataset::open(&file, root.child(&link.name).unwrap().address).unwrap();
         (

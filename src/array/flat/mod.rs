@@ -306,13 +306,12 @@ impl Flat {
 
     /// Queues the windows after `current`: further ahead the longer the reader has kept going.
     fn prefetch(&self, plan: &Plan, current: &Range<u64>, cursor: &Cursor) {
-        let workers = &self.0.engine.workers;
+        let threads = &self.0.engine.threads;
         let len = current.end - current.start;
         // How many bytes of windows fit in 7/8 of the share, allowing for their padding.
         let room = (plan.share - plan.share / 8) as f64 * len as f64 / weight(len as usize) as f64;
         let mut trail = cursor.0.lock();
-        let reach =
-            (2 * (trail.run.end - trail.run.start)).min(WINDOW * (2 * workers.threads() as u64 + LAG));
+        let reach = (2 * (trail.run.end - trail.run.start)).min(WINDOW * (2 * threads.count() as u64 + LAG));
         let mut start = trail.queued.max(current.end);
         while start < self.0.size && start - current.end < reach {
             let window = self.window_around(plan, start);
@@ -324,7 +323,7 @@ impl Flat {
             let plan = *plan;
             let token = trail.prefetches.clone();
             let reader = Arc::downgrade(&cursor.0);
-            workers.prefetch(move || {
+            threads.prefetch(move || {
                 let wanted = reader.upgrade().is_some_and(|trail| trail.lock().run.end < window.end);
                 if wanted && !flat.0.engine.cache.expects(flat.key(&window)) {
                     // An error is ignored, as the reader meets it again if it gets that far. Cancellation is

@@ -24,7 +24,7 @@ const PROPERTIES: &[u8] = b"_NCProperties";
 const CLASSIC: &[u8] = b"_nc3_strict";
 pub const NAMES: [&[u8]; 5] = [ID, COORDINATES, PROPERTIES, CLASSIC, attributes::FILL_VALUE];
 /// How the `NAME` of a dimension without a coordinate variable starts.
-const ONLY_A_DIMENSION: &[u8] = b"This is a netCDF dimension but not a netCDF variable.";
+pub const ONLY_A_DIMENSION: &[u8] = b"This is a netCDF dimension but not a netCDF variable";
 /// How many of the root's links are searched for a sign of netCDF.
 const MOST_SEARCHED: u64 = 1000;
 

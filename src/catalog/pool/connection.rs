@@ -11,7 +11,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg,
 
 use super::process::Process;
 use super::watch::{Cause, Failure, INTERVAL, Watch, Watched};
-use crate::catalog::dispatch::Extras;
+use crate::catalog::extras::Extras;
 use crate::catalog::wire::{self, BUFFER, Done, Lent, Notice, Request};
 use crate::catalog::worker;
 use crate::error::{Error, Result};

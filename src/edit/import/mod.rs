@@ -87,7 +87,7 @@ pub(super) fn apply(
     let context = Context {
         options: &Default::default(),
         report: &Log,
-        threads: editor.scope.style.views.engine.workers.threads(),
+        threads: editor.scope.style.views.engine.threads.count(),
         destination: editor.transaction.main().path(),
     };
     let input = Input::unnamed(name, stage.file()?.clone())?;

@@ -82,7 +82,7 @@ impl Array for Column {
             parts.push((run, wanted.select(positions), Mutex::new(part)));
             done += positions.count;
         }
-        engine.workers.for_each(parts.len() as u64, |n| {
+        engine.threads.for_each(parts.len() as u64, |n| {
             let (run, selected, part) = &parts[n as usize];
             let rows = engine.cache.get_or_load(Key(*owner, run.start, 0), || {
                 let mut rows = engine.cache.buffer(run.count as usize * row_size)?;

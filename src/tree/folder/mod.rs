@@ -10,7 +10,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::hidden::{Host, or_hidden};
+use super::hidden::or_hidden;
+use super::host::Host;
 use super::listing::Names;
 use super::objects::Broken;
 use super::passed::{Passed, open_regular};

@@ -28,7 +28,7 @@ pub fn walk<S: Sheet>(
         Err(error) if depth == 0 => return Err(error),
         Err(error) => return failure(depth, path, error, budget),
     };
-    let members = scope.style.views.engine.workers.map(listing.count(), |n| {
+    let members = scope.style.views.engine.threads.map(listing.count(), |n| {
         let each = |(name, entry): (Vec<u8>, Entry)| {
             Ok((natural_order(&name), member(scope, &entry, depth + 1, &join(path, &name), budget)?))
         };

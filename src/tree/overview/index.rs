@@ -8,7 +8,7 @@ use crate::array::Memory;
 use crate::error::{Error, Result};
 use crate::meaning::{self, Shared};
 use crate::model::Elements;
-use crate::tree::hidden::Host;
+use crate::tree::host::Host;
 use crate::tree::listing::Names;
 use crate::tree::recipe::Step;
 use crate::tree::view_names::{Suffix, Word, readings};

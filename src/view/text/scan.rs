@@ -65,7 +65,7 @@ impl Scan {
     /// Calls `visit` with each block's number and elements, and returns each block's range and weight:
     /// the bytes that `visit` made of it.
     pub fn run(&self, visit: impl Fn(usize, Run) -> Result<u64> + Sync) -> Result<Vec<(Range<u64>, u64)>> {
-        let threads = self.engine.workers.threads();
+        let threads = self.engine.threads.count();
         cancel::forecast(Duration::from_nanos(
             (self.values() / threads as u64).saturating_mul(NANOSECONDS_PER_VALUE),
         ))?;
@@ -90,7 +90,7 @@ impl Scan {
         print: impl Fn(Run) -> Vec<u8> + Sync,
         mut take: impl FnMut(Vec<Vec<u8>>) -> Result<()>,
     ) -> Result<()> {
-        let widest = HELD_WAVE * self.engine.workers.threads();
+        let widest = HELD_WAVE * self.engine.threads.count();
         let widths = std::iter::successors(Some(1), |width| Some(widest.min(2 * width)));
         self.in_waves(widths, |_, run| Ok(print(run)), |text| text.len() as u64, |_, texts| take(texts))
     }
@@ -127,7 +127,7 @@ impl Scan {
                 wave.push(at..at + count);
                 at += count;
             }
-            let results = self.engine.workers.map(wave.len() as u64, |n| {
+            let results = self.engine.threads.map(wave.len() as u64, |n| {
                 self.with(wave[n as usize].clone(), |run| visit(done + n as usize, run))?
             })?;
             let each =

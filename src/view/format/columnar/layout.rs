@@ -208,13 +208,13 @@ impl<E: Encoding> Layout<E> {
 
     fn plan(&self, store: &Store) -> Result<Vec<Group<E>>> {
         let total = self.table.shape()[0];
-        let workers = &self.engine.workers;
+        let threads = &self.engine.threads;
         let measured: Vec<usize> = (0..self.blocks.len()).filter(|&n| !self.blocks[n].is_predicted).collect();
         let most_groups = most_groups(&self.columns);
         let usual = rows_within(&*self.table, USUAL);
         let longest = if measured.is_empty() { usual } else { usual.min(LONGEST_MEASURED) };
         let shortest = total.div_ceil(most_groups.max(1)).max(1);
-        let cells = total.saturating_mul(measured.len() as u64) / workers.threads() as u64;
+        let cells = total.saturating_mul(measured.len() as u64) / threads.count() as u64;
         cancel::forecast(Duration::from_nanos(cells.saturating_mul(NANOSECONDS_PER_CELL)))?;
 
         // Of a file too long for the cache, the start is kept: that is where readers begin.
@@ -235,7 +235,7 @@ impl<E: Encoding> Layout<E> {
             let next =
                 |start: u64| (start < total).then(|| start..self.end_of_group(start, length, shortest));
             let wave: Vec<_> = iter::successors(next(at), |rows| next(rows.end)).take(width).collect();
-            let notes = workers.map((wave.len() * measured.len()) as u64, |n| {
+            let notes = threads.map((wave.len() * measured.len()) as u64, |n| {
                 let (group, block) = (n as usize / measured.len(), n as usize % measured.len());
                 measure(groups.len() + group, &wave[group], measured[block])
             })?;
@@ -277,7 +277,7 @@ impl<E: Encoding> Layout<E> {
         let total = self.table.shape()[0];
         let mut tried = FIRST_LENGTH;
         while tried < total.min(longest) {
-            let fitting = self.engine.workers.map(measured.len() as u64, |n| {
+            let fitting = self.engine.threads.map(measured.len() as u64, |n| {
                 Ok(Self::fitting_length(&self.encode(0..tried, measured[n as usize])?.1, tried, FIRST_GROUP))
             })?;
             let fitting = fitting.into_iter().fold(longest, u64::min);
@@ -340,7 +340,7 @@ impl<E: Encoding> Layout<E> {
         };
         let unsure: Vec<usize> = (0..self.blocks.len()).filter(|&n| is_unsure(&self.blocks[n])).collect();
         let read = |n| Ok(self.encode(group.rows.clone(), unsure[n as usize])?.1);
-        let exact = self.engine.workers.map(unsure.len() as u64, read)?;
+        let exact = self.engine.threads.map(unsure.len() as u64, read)?;
         for (block, notes) in group.notes.iter().enumerate() {
             unsure.binary_search(&block).map_or(notes, |at| &exact[at]).iter().for_each(&mut visit);
         }

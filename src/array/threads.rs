@@ -17,7 +17,7 @@ use crate::{cancel, platform};
 
 type Job = Box<dyn FnOnce() + Send>;
 
-pub struct Workers {
+pub struct Threads {
     threads: usize,
     /// Threads at work. A loop takes on helpers only while there are fewer than `threads`.
     busy: Arc<AtomicUsize>,
@@ -50,12 +50,12 @@ impl Drop for Shift<'_> {
     }
 }
 
-impl Workers {
+impl Threads {
     pub fn new(threads: usize) -> Self {
         Self { threads: threads.max(1), busy: Arc::default(), queue: OnceLock::new() }
     }
 
-    pub fn threads(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.threads
     }
 
