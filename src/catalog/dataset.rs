@@ -282,6 +282,10 @@ impl Dataset {
     /// Every stored chunk, by number. `None` where libhdf5's walk of the index cannot be trusted or meets
     /// damage; [`locate_chunks`](Self::locate_chunks) then still finds those that it can.
     pub fn chunk_places(&self, grid: &Grid) -> Result<Option<Vec<ChunkPlace>>> {
+        let plain = self.object.file().plain.as_ref();
+        if let Some(places) = plain.and_then(|plain| plain.chunk_places(self.object.address, grid)) {
+            return Ok(Some(places));
+        }
         let mut extras = Extras::default();
         let is_whole = self.ask(&calls::IndexChunks { grid: grid.clone() }, &mut extras)?;
         let mut places = extras.places;

@@ -10,18 +10,17 @@ use std::sync::{Arc, LazyLock};
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use super::chunks::{Chunks, Context};
 use super::header::{DATASPACE, DATATYPE, FILL, FILTERS, LAYOUT, Messages, OLD_FILL};
-use super::{NOWHERE, Plain, entries_of_only_node, number, take};
+use super::{NOWHERE, Plain, number, take};
 use crate::catalog::calls::Description;
 use crate::catalog::wire::encode;
 use crate::geometry::Grid;
-use crate::model::{Address, Dataspace, Kind, LARGEST_CHUNK, Layout};
+use crate::model::{Address, ChunkPlace, Dataspace, Kind, Layout};
 
 const MOST_FORMS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const LONGEST_FORM: usize = 2048;
 const MOST_AXES: u8 = 32;
-/// The most chunks in one node of a B-tree of the default size.
-const MOST_CHUNKS: u64 = 64;
 
 /// For each form, what libhdf5 said of a dataset that has it, in any file.
 static EXAMPLES: LazyLock<Mutex<LruCache<Vec<u8>, Arc<Description>>>> =
@@ -42,7 +41,7 @@ struct Stored {
 struct Storage {
     offset: Option<u64>,
     size: u64,
-    chunk: Vec<u64>,
+    chunks: Option<Chunks>,
 }
 
 impl Stored {
@@ -58,11 +57,11 @@ impl Stored {
             properties: Ok(()),
             fill: example.fill.clone(),
         };
-        if let Layout::Chunked(chunking) = &mut description.layout {
+        if let (Layout::Chunked(chunking), Some(chunks)) = (&mut description.layout, self.storage.chunks) {
             let element = self.element.max(example.datatype.size as u64);
             description.chunk_bytes =
-                self.storage.chunk.iter().fold(element, |size, &n| size.saturating_mul(n));
-            chunking.shape = self.storage.chunk;
+                chunks.grid.chunk().iter().fold(element, |size, &n| size.saturating_mul(n));
+            chunking.shape = chunks.grid.chunk().to_vec();
         }
         description
     }
@@ -97,12 +96,19 @@ impl Plain {
         number(&mut &self.read(offset.checked_sub(self.base)?, 4)?[..], 4)
     }
 
+    /// The written chunks of a dataset that is known to have this grid, by number.
+    pub fn chunk_places(&self, dataset: Address, grid: &Grid) -> Option<Vec<ChunkPlace>> {
+        let chunks = self.stored(&self.messages(dataset)?)?.storage.chunks?;
+        (chunks.grid == *grid).then_some(chunks.places)
+    }
+
     fn stored(&self, messages: &Messages) -> Option<Stored> {
         messages.kind().filter(|&kind| kind == Kind::Dataset)?;
         let space = read_space(messages.only(DATASPACE)?)?;
         let element = number(&mut messages.only(DATATYPE)?.get(4..)?, 4)?;
         let layout = messages.only(LAYOUT)?;
-        let storage = self.storage(layout, &space, element)?;
+        let storage =
+            self.storage(layout, &Context { space: &space, element, is_filtered: messages.has(FILTERS) })?;
         // The layout's version and class.
         let mut form = layout.get(..2)?.to_vec();
         for kind in [DATATYPE, OLD_FILL, FILL, FILTERS] {
@@ -117,18 +123,19 @@ impl Plain {
         (form.len() <= LONGEST_FORM).then_some(Stored { form, has_blank_fill, space, element, storage })
     }
 
-    fn storage(&self, mut layout: &[u8], space: &Dataspace, element: u64) -> Option<Storage> {
+    fn storage(&self, mut layout: &[u8], context: &Context) -> Option<Storage> {
         const COMPACT: u8 = 0;
         const CONTIGUOUS: u8 = 1;
         const CHUNKED: u8 = 2;
+        let Context { space, element, .. } = *context;
         let size = space.shape.iter().try_fold(element, |size, &n| size.checked_mul(n))?;
         let is_fixed = space.shape.iter().zip(&space.maxshape).all(|(&n, &most)| most == Some(n));
         match *take(&mut layout, 2)? {
-            [3 | 4, COMPACT] if is_fixed && size > 0 => {
+            [3..=5, COMPACT] if is_fixed && size > 0 => {
                 number(&mut layout, 2).filter(|&stored| stored == size)?;
                 take(&mut layout, size).map(|_| Storage { size, ..Storage::default() })
             }
-            [3 | 4, CONTIGUOUS] if is_fixed => {
+            [3..=5, CONTIGUOUS] if is_fixed => {
                 let address = number(&mut layout, 8)?;
                 number(&mut layout, 8).filter(|&stored| stored == size)?;
                 if address == NOWHERE {
@@ -137,42 +144,13 @@ impl Plain {
                 let offset = (size > 0 && self.holds(address, size)).then(|| self.base + address)?;
                 Some(Storage { offset: Some(offset), size, ..Storage::default() })
             }
-            // Later versions have other kinds of index.
-            [3, CHUNKED] if !space.shape.is_empty() => {
-                // The element counts as one more axis.
-                let axes = number(&mut layout, 1).filter(|&axes| axes == space.shape.len() as u64 + 1)?;
-                let index = number(&mut layout, 8)?;
-                let mut chunk = (0..axes).map(|_| number(&mut layout, 4)).collect::<Option<Vec<_>>>()?;
-                let bytes = chunk.iter().try_fold(1, |size: u64, &n| size.checked_mul(n))?;
-                chunk.pop().filter(|&last| last == element && (1..LARGEST_CHUNK).contains(&bytes))?;
-                Grid::new(&space.shape, &chunk).filter(|grid| grid.count() <= MOST_CHUNKS)?;
-                let size = if index == NOWHERE { 0 } else { self.size_of_chunks(index, &chunk, element)? };
-                Some(Storage { offset: None, size, chunk })
+            [version @ 3..=5, CHUNKED] => {
+                let chunks = self.chunks(version, layout, context)?;
+                let size = chunks.places.iter().map(|place| u64::from(place.size)).sum();
+                Some(Storage { offset: None, size, chunks: Some(chunks) })
             }
             _ => None,
         }
-    }
-
-    /// The sum of the stored sizes in a version 1 B-tree, if it has just one node.
-    fn size_of_chunks(&self, index: u64, chunk: &[u64], element: u64) -> Option<u64> {
-        // A key has a size, a filter mask and the chunk's corner. An address follows each key but the last.
-        let key_len = 4 + 4 + 8 * (chunk.len() as u64 + 1);
-        let node = self.read(index, 24 + MOST_CHUNKS * (key_len + 8) + key_len)?;
-        let mut node = &node[..];
-        let count = entries_of_only_node(&mut node, 1)?;
-        let mut total = 0;
-        for entry in 0..=count {
-            let mut key = take(&mut node, key_len)?;
-            let size = number(&mut take(&mut key, 8)?, 4)?;
-            for step in chunk.iter().chain([&element]) {
-                number(&mut key, 8).filter(|corner| corner % step == 0)?;
-            }
-            if entry < count {
-                take(&mut node, 8)?;
-                total += size;
-            }
-        }
-        Some(total)
     }
 }
 

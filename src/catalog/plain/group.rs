@@ -1,4 +1,5 @@
-//! The links of a small group. They are either messages in its header, or in a *symbol table* of the oldest format.
+//! The links of a small group. They are messages, in its header or [elsewhere](super::dense), or else entries of a
+//! *symbol table* of the oldest format.
 
 use std::ffi::CStr;
 
@@ -18,7 +19,7 @@ impl Plain {
         let messages = self.messages(group)?;
         let mut listing = Listing::new(group);
         match messages.has(LINK_INFO) {
-            true => read_link_messages(&messages, &mut listing)?,
+            true => self.read_link_messages(&messages, &mut listing)?,
             false => self.read_symbol_table(messages.only(SYMBOL_TABLE)?, &mut listing)?,
         }
         let is_sound = |at: usize| {
@@ -27,6 +28,18 @@ impl Plain {
             is_one_name && listing.position(name) == Some(at)
         };
         (0..listing.len()).all(is_sound).then_some(listing)
+    }
+
+    fn read_link_messages(&self, messages: &Messages, listing: &mut Listing) -> Option<()> {
+        const HAS_HIGHEST_ORDER: u8 = 0x01;
+        let mut info = messages.only(LINK_INFO)?;
+        let [0, flags @ ..4] = *take(&mut info, 2)? else { return None };
+        take(&mut info, if flags & HAS_HIGHEST_ORDER == 0 { 0 } else { 8 })?;
+        let add = |message: &[u8]| read_link(message).map(|(name, target)| listing.push(name, target));
+        match number(&mut info, 8)? {
+            NOWHERE => messages.all(LINK).try_for_each(add),
+            heap => self.for_each_dense_link(heap, number(&mut info, 8)?, add),
+        }
     }
 
     fn read_symbol_table(&self, mut message: &[u8], listing: &mut Listing) -> Option<()> {
@@ -63,24 +76,24 @@ impl Plain {
 
     /// The bytes of a *local heap*, which holds a symbol table's names.
     fn read_heap(&self, address: u64) -> Option<Vec<u8>> {
+        const END_OF_LIST: u64 = 1;
         let prefix = self.read(address, 32)?;
         let mut prefix = prefix.strip_prefix(b"HEAP\0\0\0\0")?;
         let len = number(&mut prefix, 8)?;
-        let _first_free = number(&mut prefix, 8)?;
-        self.read(number(&mut prefix, 8)?, len)
+        let mut free = number(&mut prefix, 8)?;
+        let heap = self.read(number(&mut prefix, 8)?, len)?;
+        // The heap has no checksum. Its list of free blocks is what shows libhdf5 a wrong address or length.
+        for _ in 0..=len / 16 {
+            if free == END_OF_LIST {
+                return Some(heap);
+            }
+            let block = &mut heap.get(free as usize..)?;
+            let next = number(block, 8).filter(|&next| next != 0)?;
+            number(block, 8).filter(|&size| size <= len - free)?;
+            free = next;
+        }
+        None
     }
-}
-
-fn read_link_messages(messages: &Messages, listing: &mut Listing) -> Option<()> {
-    const HAS_HIGHEST_ORDER: u8 = 0x01;
-    let mut info = messages.only(LINK_INFO)?;
-    let [0, flags @ ..4] = *take(&mut info, 2)? else { return None };
-    take(&mut info, if flags & HAS_HIGHEST_ORDER == 0 { 0 } else { 8 })?;
-    // A group with more than a few links keeps them in a heap instead.
-    number(&mut info, 8).filter(|&heap| heap == NOWHERE)?;
-    messages
-        .all(LINK)
-        .try_for_each(|message| read_link(message).map(|(name, target)| listing.push(name, target)))
 }
 
 fn read_link(mut message: &[u8]) -> Option<(&[u8], LinkTarget)> {

@@ -5,7 +5,9 @@
 //! then asks libhdf5, which has the last word on what a file means and on what is wrong with it. The layouts are
 //! those of the HDF5 File Format Specification, for files whose addresses and lengths have 8 bytes.
 
+mod chunks;
 mod dataset;
+mod dense;
 mod group;
 mod header;
 #[cfg(test)]
@@ -88,6 +90,12 @@ impl Plain {
 
     fn holds(&self, address: u64, len: u64) -> bool {
         address.checked_add(len).is_some_and(|end| end <= self.end)
+    }
+
+    /// The `len` bytes of a block of version 0 that lie between its signature and version, and its checksum.
+    fn block(&self, address: u64, signature: &[u8; 4], len: u64) -> Option<Vec<u8>> {
+        let block = self.read(address, 4 + 1 + len + 4)?;
+        Some(without_checksum(&block)?.strip_prefix(signature)?.strip_prefix(&[0])?.to_vec())
     }
 
     fn read(&self, address: u64, len: u64) -> Option<Vec<u8>> {

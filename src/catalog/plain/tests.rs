@@ -5,13 +5,15 @@ use std::fs;
 use std::path::Path;
 
 use super::*;
+use crate::catalog::extras::Extras;
 use crate::catalog::wire::encode;
 use crate::catalog::{File, calls};
+use crate::geometry::Grid;
 use crate::model::LinkTarget;
 use crate::source::Disks;
 use crate::testing::python;
 
-/// Everything in `plain` is to be read without libhdf5, and nothing in `other`.
+/// Everything in the `plain` groups is to be read without libhdf5, and nothing in `other`.
 const SAMPLE: &str = "import sys, h5py, numpy as np
 libver, ordered, user_block = sys.argv[2], sys.argv[3] == 'true', int(sys.argv[4])
 with h5py.File(sys.argv[1], 'w', libver=libver, track_order=ordered, userblock_size=user_block) as file:
@@ -30,9 +32,19 @@ with h5py.File(sys.argv[1], 'w', libver=libver, track_order=ordered, userblock_s
     more.create_dataset('timed', data=np.arange(9), track_times=True)
     for number in range(6):
         more['timed'].attrs[f'a{number}'] = np.arange(20)
-    if libver != 'latest':
-        for size in (7, 90):
-            more.create_dataset(f'z{size}', data=np.arange(size), chunks=(size // 3,), maxshape=(None,), compression='gzip')
+    chunked = file.create_group('plain-chunked', track_order=ordered)
+    for size in (1, 3, 25, 60):
+        for compression in (None, 'gzip'):
+            for most in (2 * size, None):
+                options = dict(chunks=(2, 3), maxshape=(most, 3), compression=compression)
+                chunked.create_dataset(f'{size} {compression} {most}', data=np.ones((2 * size, 3), 'u1'), **options)
+    chunked.create_dataset('unwritten', (9, 9), 'u1', chunks=(4, 4))
+    chunked.create_dataset('sparse', (9, 9), 'u1', chunks=(4, 4))[5, 8] = 1
+    chunked.create_dataset('gap', (60,), 'u1', chunks=(1,), maxshape=(None,))[[2, 55]] = 1
+    for count in (9, 70):
+        many = file.create_group(f'plain-{count}', track_order=ordered)
+        for number in range(count):
+            many[f'the link with the number {number}'] = h5py.SoftLink('/plain')
     other = file.create_group('other')
     other['type'] = np.dtype('i4')
     other.create_dataset('typed', (2,), other['type'])
@@ -71,12 +83,21 @@ fn links_as_text(listing: &crate::catalog::listing::Listing) -> Vec<u8> {
     format!("{:?}", listing.links()).into()
 }
 
+fn grid_of(plain: &Plain, dataset: Address) -> Option<Grid> {
+    let description = plain.description(dataset)?;
+    Grid::new(&description.space.clone().ok()??.shape, &description.layout.chunking()?.shape)
+}
+
 fn by_plain(plain: &Plain, objects: &[(String, Address)]) -> Facts {
     let mut facts = Facts::new();
     for (path, address) in objects {
         let parts = [
             ("header", plain.header(*address).map(|header| encode(&header).unwrap())),
             ("links", plain.listing(*address).map(|listing| links_as_text(&listing))),
+            (
+                "chunks",
+                grid_of(plain, *address).and_then(|grid| encode(&plain.chunk_places(*address, &grid)?).ok()),
+            ),
             ("description", plain.description(*address).map(|description| encode(&description).unwrap())),
         ];
         facts.extend(parts.into_iter().filter_map(|(part, fact)| Some(((path.clone(), part), fact?))));
@@ -96,6 +117,12 @@ fn by_library(file: &File, objects: &[(String, Address)], path: &str, part: &str
             }
             None => encode(&file.channel.ask(address, &calls::Root {}).ok()?).ok(),
         },
+        "chunks" => {
+            let call = calls::IndexChunks { grid: grid_of(file.plain.as_ref()?, address)? };
+            let mut extras = Extras::default();
+            file.channel.ask_with(address, &call, &mut extras).ok().filter(|&is_whole| is_whole)?;
+            encode(&extras.places).ok()
+        }
         "links" => Some(links_as_text(&file.channel.ask(address, &calls::Links {}).ok()?)),
         _ => encode(&file.channel.ask(address, &calls::Describe {}).ok()?).ok(),
     }
@@ -127,7 +154,9 @@ fn common_objects_are_read_as_the_library_reads_them() {
         let facts = by_plain(plain, &objects);
         for (name, _) in &objects {
             let fact = |part| facts.get(&(name.clone(), part));
-            for part in ["header", "links", "description"].into_iter().filter(|part| fact(part).is_some()) {
+            for part in
+                ["header", "links", "description", "chunks"].into_iter().filter(|part| fact(part).is_some())
+            {
                 assert_eq!(
                     fact(part),
                     by_library(&file, &objects, name, part).as_ref(),
