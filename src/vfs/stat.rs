@@ -203,9 +203,7 @@ impl Vfs {
             Entry::Directory(_) => Some(0),
             Entry::Symlink(text) => Some(text.len() as u64),
             Entry::File(file) => match file.size(scope)? {
-                None if precision == Precision::Exact
-                    || (precision == Precision::Lookup && file.is_quick_to_open(scope)) =>
-                {
+                None if precision == Precision::Exact || file.is_quick_to_open(scope) => {
                     Some(self.content(scope, node, entry)?.size())
                 }
                 size => size,
