@@ -31,7 +31,8 @@ pub fn mapped(
     Arc::new(Mapped { source, datatype, convert: Some(Box::new(convert)), engine: None })
 }
 
-/// As [`mapped`], for bulk data: a large read is converted on all cores.
+/// As [`mapped`], for bulk data: a large read is converted on all cores. The room is not zeroed, so `convert` must
+/// write all of it.
 pub fn mapped_in_parallel(
     source: Shared,
     datatype: Datatype,
@@ -50,6 +51,7 @@ struct Mapped {
     source: Shared,
     datatype: Datatype,
     convert: Option<Convert>,
+    /// Only for bulk data; see [`mapped_in_parallel`].
     engine: Option<Arc<Engine>>,
 }
 
@@ -68,7 +70,9 @@ impl Mapped {
             block.bytes.clear();
             block.bytes.extend_from_slice(&out[start + first * from..][..len * from]);
             let room = &mut out[first * to..][..len * to];
-            room.fill(0);
+            if self.engine.is_none() {
+                room.fill(0);
+            }
             convert(&block, room, &mut Heap::default())?;
         }
         Ok(())

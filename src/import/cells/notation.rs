@@ -155,8 +155,11 @@ fn long_integer(cell: &[u8]) -> Kinds {
 }
 
 pub(super) fn is_missing(cell: &[u8]) -> bool {
-    cell.len() <= 4
-        && (cell.is_empty() || cell == b"-nan" || MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)))
+    match cell {
+        [] | b"-nan" => true,
+        [b'N' | b'n' | b'#' | b'<', ..] => MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)),
+        _ => false,
+    }
 }
 
 /// Any cell that is no number in digits.

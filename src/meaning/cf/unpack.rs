@@ -122,8 +122,22 @@ impl Packing {
 
 /// Replaces each element of `out` with `new(source's element, out's element)`. With no branch in `new`, this
 /// is vectorised.
-#[inline]
 fn update<S: Pod, F: Pod>(source: &[u8], out: &mut [u8], new: impl Fn(S, F) -> F) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // The same loop with wider vectors. Nothing is fused, so it rounds the same.
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<S: Pod, F: Pod>(source: &[u8], out: &mut [u8], new: impl Fn(S, F) -> F) {
+            update_each(source, out, new);
+        }
+        // SAFETY: the processor has AVX2.
+        return unsafe { with_avx2(source, out, new) };
+    }
+    update_each(source, out, new);
+}
+
+#[inline(always)]
+fn update_each<S: Pod, F: Pod>(source: &[u8], out: &mut [u8], new: impl Fn(S, F) -> F) {
     for (source, out) in source.chunks_exact(size_of::<S>()).zip(out.chunks_exact_mut(size_of::<F>())) {
         let value = new(pod_read_unaligned(source), pod_read_unaligned(out));
         out.copy_from_slice(bytes_of(&value));
