@@ -1,5 +1,6 @@
 """A file on a server that takes 30 ms for a request and gives 50 MB/s on a connection."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -62,6 +63,8 @@ def serve(folder: Path, parent: Connection) -> None:
 def served(file: Path) -> Iterator[str]:
     """The file's URL, in a bucket. The server is a process, so it shares no lock with h5py."""
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"
+    # Otherwise the server would collect the sessions that fsspec has left, and stall on each.
+    gc.collect()
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
     process = context.Process(target=serve, args=(file.parent.parent, theirs), daemon=True)
