@@ -61,12 +61,14 @@ def as_json(results: list[Result], size: int) -> str:
 
 def as_chart(results: list[Result]) -> str:
     """An SVG with a bar for each case that was timed against h5py."""
-    bars = [(each.title, each.ratio) for each in results if each.ratio and each.against == "h5py"]
-    left, top, pitch = 270, 44, 24
+    # A floor is measured without h5fs.
+    ours = [each for each in results if not each.name.endswith(("-floor", "-files"))]
+    bars = [(each.title, each.ratio) for each in ours if each.ratio and each.against == "h5py"]
+    left, top, pitch = 310, 44, 24
     unit = 420 / max([1.0, *(ratio for _, ratio in bars)])
     bottom = top + pitch * len(bars)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 750 {bottom + 32}"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 790 {bottom + 32}"'
         ' font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
         f'<text x="{left}" y="24" font-weight="bold">Speed of h5fs as a multiple of h5py</text>',

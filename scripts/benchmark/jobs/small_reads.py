@@ -76,5 +76,5 @@ CASES = [
         ours=load_plain_files,
         target=None,
     ),
-    loader("loader-plain", "images that are not compressed", None, None),
+    loader("loader-plain", "the same images, not compressed", None, None),
 ]
