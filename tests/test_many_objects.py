@@ -96,14 +96,21 @@ def test_many_slices_of_one_dataset_need_few_calls_to_a_worker(file, mount):
     assert m.stats()["worker_calls"] < 200
 
 
-def test_a_pass_over_small_files_needs_hardly_any_worker(tmp_path, mount):
+@pytest.mark.parametrize("libver", ["earliest", "v108", "latest"])
+def test_a_pass_over_small_files_needs_hardly_any_worker(tmp_path, mount, libver):
     (tmp_path / "top").mkdir()
     for number in range(200):
-        with h5py.File(tmp_path / f"top/{number}.h5", "w", track_order=number % 2 == 0) as file:
-            file["entry/name"] = f"sample {number}"
+        with h5py.File(tmp_path / f"top/{number}.h5", "w", libver=libver) as file:
+            entry = file.create_group("entry", track_order=number % 2 == 0)
+            entry["name"] = f"sample {number}"
+            values = np.arange(number + 1)
+            storage = {"maxshape": (None,) if number % 3 else None, "compression": "gzip"}
+            entry.create_dataset("d", data=values, chunks=(min(10, len(values)),), **storage)
+            entry.update({f"link{n}": h5py.SoftLink("d") for n in range(number % 60)})
     m = mount(tmp_path / "top")
     for number in range(200):
         assert (m / f"{number}.h5/entry/name").read_text() == f"sample {number}"
+        assert list(np.fromfile(m / f"{number}.h5/entry/d", int)) == list(range(number + 1))
     assert m.stats()["worker_calls"] < 10
 
 
@@ -142,7 +149,8 @@ def test_a_change_shows_soon_after_a_long_listing(tmp_path, mount):
 
 
 def test_a_listing_leaves_out_the_attributes_that_would_need_a_worker(tmp_path, mount):
-    write_long_listing(tmp_path / "data.h5", 0, chunks=(1,))
+    # Only libhdf5 reads the chunk index of a dataset that can grow up to a limit.
+    write_long_listing(tmp_path / "data.h5", 0, chunks=(1,), maxshape=(100,))
     with h5py.File(tmp_path / "data.h5", "a") as file:
         for number in range(20):
             file.create_group(f"größe{number}")
