@@ -125,6 +125,26 @@ def test_files_that_a_pass_has_left_hold_no_descriptor(tmp_path, mount):
     assert len(os.listdir(f"/proc/{m.pid}/fd")) < 100
 
 
+def test_a_file_that_changes_after_a_pass_has_left_it_is_read_anew(tmp_path, mount):
+    (top := tmp_path / "top").mkdir()
+    for number in range(300):
+        with h5py.File(top / f"{number}.h5", "w") as file:
+            file["d"] = [number]
+    m = mount(top)
+
+    def values(number):
+        return list(np.fromfile(m / f"{number}.h5/d", int))
+
+    assert [values(number) for number in range(300)] == [[number] for number in range(300)]
+    with h5py.File(top / "0.h5", "r+") as file:
+        file["d"][0] = -1
+    with h5py.File(top / "1.h5", "w") as file:
+        file["other"], file["d"] = [5], [6, 7]
+    (top / "3.h5").replace(top / "2.h5")
+    wait_until(lambda: [values(0), values(1), values(2)] == [[-1], [6, 7], [3]])
+    wait_until(lambda: not (m / "3.h5/d").exists())
+
+
 # More than the kernel takes in one request, and enough for it to be allowed to keep them for long.
 LONG_LISTING = 15_000
 
