@@ -11,7 +11,7 @@ use crate::view;
 impl Keeper<'_> {
     /// Sets an attribute from the bytes of an xattr. One that exists keeps its type.
     pub fn set_attribute(&self, object: Address, name: &[u8], text: &[u8]) -> Result<()> {
-        let present = self.open(object)?.attribute(name)?;
+        let present = self.open(object).attribute(name)?;
         // Tools that copy xattrs also set those that are right already, which must not be refused.
         if present.clone().map(view::stored_attribute_bytes).is_some_and(|present| present == text) {
             return Ok(());
@@ -29,7 +29,7 @@ impl Keeper<'_> {
     ///
     /// [`reserve_attribute`]: Self::reserve_attribute
     pub fn fill_attribute(&self, object: Address, name: &[u8], text: &[u8]) -> Result<()> {
-        let reserved = self.open(object)?.attribute(name)?;
+        let reserved = self.open(object).attribute(name)?;
         self.strip(object, &[name])?;
         self.set_attribute(object, name, text).or_else(|error| {
             if let Some(reserved) = reserved {

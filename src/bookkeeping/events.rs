@@ -115,7 +115,7 @@ impl Keeper<'_> {
 
     /// Whether a dataset has dimension scales, or is one that is in use.
     pub fn is_tied(&self, dataset: Address) -> Result<bool> {
-        let has_scales = self.open(dataset)?.scales()?.iter().any(|axis| !axis.is_empty());
+        let has_scales = self.open(dataset).scales()?.iter().any(|axis| !axis.is_empty());
         Ok(has_scales || !netcdf::dependents(self, dataset)?.is_empty())
     }
 

@@ -24,14 +24,14 @@ impl Place {
 }
 
 impl Keeper<'_> {
-    pub(super) fn open(&self, object: Address) -> Result<Object> {
-        Ok(Object::open(self.file, object))
+    pub(super) fn open(&self, object: Address) -> Object {
+        Object::open(self.file, object)
     }
 
     pub(super) fn open_to_change(&self, object: Address) -> Result<Object> {
         (self.will_change)(object, super::keeper::Part::Attributes)?;
         self.entry(object).has_no_class = false;
-        self.open(object)
+        Ok(self.open(object))
     }
 
     pub(super) fn root(&self) -> Result<Address> {
@@ -39,7 +39,7 @@ impl Keeper<'_> {
     }
 
     pub(super) fn is_dataset(&self, object: Address) -> Result<bool> {
-        Ok(self.open(object)?.header()?.kind == Kind::Dataset)
+        Ok(self.open(object).header()?.kind == Kind::Dataset)
     }
 
     /// A dataset's type and dataspace. A null dataspace is given as a scalar.
@@ -57,17 +57,17 @@ impl Keeper<'_> {
     }
 
     pub(super) fn has(&self, object: Address, name: &[u8]) -> Result<bool> {
-        self.open(object)?.has_attribute(name)
+        self.open(object).has_attribute(name)
     }
 
     /// An attribute's value as an xattr.
     pub(super) fn text(&self, object: Address, name: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(self.open(object)?.attribute(name)?.map(view::stored_attribute_bytes))
+        Ok(self.open(object).attribute(name)?.map(view::stored_attribute_bytes))
     }
 
     /// Stores an attribute with this very type, in place of any of that name.
     pub(super) fn put(&self, object: Address, name: &[u8], value: &Value) -> Result<()> {
-        let is_there = self.open(object)?.attribute(name)?.is_some_and(|present| present == value.attribute);
+        let is_there = self.open(object).attribute(name)?.is_some_and(|present| present == value.attribute);
         match is_there {
             true => Ok(()),
             false => self.open_to_change(object)?.create_attribute(name, &value.attribute, value.characters),
@@ -88,7 +88,7 @@ impl Keeper<'_> {
     pub(super) fn below(&self, group: Address, names: &[impl AsRef<[u8]>]) -> Result<Option<Address>> {
         let mut at = group;
         for name in names {
-            let object = self.open(at)?;
+            let object = self.open(at);
             if object.header()?.kind != Kind::Group {
                 return Ok(None);
             }
@@ -156,7 +156,7 @@ impl Keeper<'_> {
     }
 
     fn children(&self, group: Address, kind: Kind) -> Result<Vec<Address>> {
-        let group = self.open(group)?;
+        let group = self.open(group);
         let hard = group.links()?.into_iter().filter(|link| matches!(link.target, LinkTarget::Hard(_)));
         let headers = hard.filter_map(|link| group.child(&link.name).ok());
         Ok(headers.filter(|header| header.kind == kind).map(|header| header.address).collect())

@@ -120,7 +120,7 @@ impl Books for PyTables {
         // A dataset that was removed while open has no place.
         let Some(place) = keeper.place_of(dataset)? else { return Ok(()) };
         match (class, place.group()) {
-            ("TABLE", _) if keeper.open(dataset)?.header()?.links > 1 => mark_all_indexes_of(keeper, dataset),
+            ("TABLE", _) if keeper.open(dataset).header()?.links > 1 => mark_all_indexes_of(keeper, dataset),
             ("TABLE", _) => mark_indexes(keeper, &place),
             (_, Some(group)) if stored_class(keeper, group)? == Some("INDEX") => mark_dirty(keeper, group),
             _ => Ok(()),
@@ -135,12 +135,12 @@ impl Books for PyTables {
         else {
             return Ok(());
         };
-        if indexes_at(keeper, from)?.is_none() || keeper.open(new)?.link(&index_name(to))?.is_some() {
+        if indexes_at(keeper, from)?.is_none() || keeper.open(new).link(&index_name(to))?.is_some() {
             return mark_indexes(keeper, from).and_then(|()| mark_indexes(keeper, to));
         }
         (keeper.will_change)(old, Part::Links)?;
         (keeper.will_change)(new, Part::Links)?;
-        keeper.open(old)?.move_link(&index_name(from), &keeper.open(new)?, &index_name(to))
+        keeper.open(old).move_link(&index_name(from), &keeper.open(new), &index_name(to))
     }
 
     /// The indexes are marked dirty rather than removed, so that `rm -r` finds all that it has listed.
@@ -286,7 +286,7 @@ fn mark_indexes(keeper: &Keeper, table: &Place) -> Result<()> {
 /// As [`mark_indexes`], for a table with several names, any of which may have indexes.
 fn mark_all_indexes_of(keeper: &Keeper, table: Address) -> Result<()> {
     for group in keeper.groups_below(keeper.root()?, &|_| true)? {
-        for link in keeper.open(group)?.links()? {
+        for link in keeper.open(group).links()? {
             if link.target == LinkTarget::Hard(table) {
                 mark_indexes(keeper, &Place { groups: vec![group], name: link.name })?;
             }

@@ -44,7 +44,7 @@ impl Books for Scales {
         match name {
             CLASS if is_scale(keeper, object)? => return Err(kept_by("libhdf5")),
             CLASS if text == SCALE_CLASS => {
-                if !keeper.open(object)?.scales()?.is_empty() || keeper.has(object, CLASS)? {
+                if !keeper.open(object).scales()?.is_empty() || keeper.has(object, CLASS)? {
                     return Err(Error::refused("a dataset with scales or another CLASS cannot be a scale"));
                 }
                 keeper.note(object, name, text)?;
@@ -125,16 +125,16 @@ impl Books for Scales {
 
     fn replacing(&self, keeper: &Keeper, old: Address, new: Address) -> Result<()> {
         for (user, _) in users(keeper, old)? {
-            let mut scales = keeper.open(user)?.scales()?;
+            let mut scales = keeper.open(user).scales()?;
             scales.iter_mut().flatten().filter(|scale| **scale == old).for_each(|scale| *scale = new);
             keeper.open_to_change(user)?.set_scales(&scales)?;
         }
-        let scales = keeper.open(old)?.scales()?;
+        let scales = keeper.open(old).scales()?;
         attach(keeper, old, &[])?;
         attach(keeper, new, &scales)?;
         // libhdf5 reads a label for each axis.
         let rank = keeper.form(new)?.1.shape.len() as u64;
-        match keeper.open(new)?.attribute_form(LABELS)? {
+        match keeper.open(new).attribute_form(LABELS)? {
             Some((_, count)) if count != rank => keeper.strip(new, &[LABELS]),
             _ => Ok(()),
         }
@@ -142,7 +142,7 @@ impl Books for Scales {
 
     fn copied(&self, keeper: &Keeper, original: Address, copy: Address) -> Result<()> {
         keeper.strip(copy, &[USERS])?;
-        let scales = keeper.open(original)?.scales()?;
+        let scales = keeper.open(original).scales()?;
         if scales.is_empty() {
             return Ok(());
         }
@@ -174,7 +174,7 @@ pub fn is_copy(keeper: &Keeper, dataset: Address) -> bool {
 /// are filtered out.
 pub fn users(keeper: &Keeper, scale: Address) -> Result<Vec<(Address, u32)>> {
     let mut users = Vec::new();
-    for (user, axis) in keeper.open(scale)?.scale_users()? {
+    for (user, axis) in keeper.open(scale).scale_users()? {
         if keeper.place_of(user)?.is_some() {
             users.push((user, axis));
         }
@@ -201,7 +201,7 @@ pub fn store_labels(keeper: &Keeper, dataset: Address) -> Result<()> {
 
 /// Makes these the scales of a variable's axes, in the lists of both sides.
 pub fn attach(keeper: &Keeper, variable: Address, scales: &[Vec<Address>]) -> Result<()> {
-    let present = keeper.open(variable)?.scales()?;
+    let present = keeper.open(variable).scales()?;
     if present == scales {
         return Ok(());
     }
@@ -210,7 +210,7 @@ pub fn attach(keeper: &Keeper, variable: Address, scales: &[Vec<Address>]) -> Re
         if !is_scale(keeper, scale).unwrap_or(false) {
             continue;
         }
-        let mut users = keeper.open(scale)?.scale_users()?;
+        let mut users = keeper.open(scale).scale_users()?;
         users.retain(|&(user, _)| user != variable);
         let axes = (0..).zip(scales).filter(|(_, attached)| attached.contains(&scale));
         users.extend(axes.map(|(axis, _)| (variable, axis)));
@@ -346,7 +346,7 @@ impl Search<'_> {
         }
         // If the scale that is attached for now has been renamed since, keep it, rather than switch to a new
         // one of the old name.
-        let present = keeper.open(self.variable)?.scales()?.into_iter().nth(self.axis).unwrap_or_default();
+        let present = keeper.open(self.variable).scales()?.into_iter().nth(self.axis).unwrap_or_default();
         let is_retry = keeper.entry(self.variable).is_attached_for_now;
         if let (true, &[scale]) = (is_retry, &present[..])
             && candidates.iter().all(|(_, found)| found.scale != scale)

@@ -208,7 +208,7 @@ pub fn applies(keeper: &Keeper, object: Address) -> Result<bool> {
     let is_signed =
         |&dataset: &Address| keeper.has(dataset, ID) == Ok(true) || is_only_a_dimension(keeper, dataset);
     let root = keeper.root()?;
-    let is_old = keeper.open(root)?.link_count().is_ok_and(|count| count <= MOST_SEARCHED)
+    let is_old = keeper.open(root).link_count().is_ok_and(|count| count <= MOST_SEARCHED)
         && keeper.datasets_in(root).unwrap_or_default().iter().any(is_signed);
     keeper.ledger.borrow_mut().is_old_netcdf = Some(is_old);
     Ok(is_old)
@@ -266,7 +266,7 @@ fn dimensions_in_scope(keeper: &Keeper, dataset: Address) -> Result<Vec<Address>
 /// numbers in `_Netcdf4Coordinates`.
 fn dimensions(keeper: &Keeper, dataset: Address) -> Result<Vec<Address>> {
     if !scales::is_scale(keeper, dataset)? {
-        return Ok(keeper.open(dataset)?.scales()?.iter().filter_map(|axis| axis.first().copied()).collect());
+        return Ok(keeper.open(dataset).scales()?.iter().filter_map(|axis| axis.first().copied()).collect());
     }
     let mut found = vec![dataset];
     for id in stored_numbers(keeper, dataset, COORDINATES)?.into_iter().skip(1) {
