@@ -14,7 +14,7 @@
 //! | `calls`, `wire` | every call that a worker can be given, and how it travels |
 //! | `channel` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
 //! | `pool` | starts, shares, watches and ends the workers |
-//! | `worker` | what runs in a worker, and the only user of `hdf5` |
+//! | `worker` | what runs in a worker, and the only part that opens files with `hdf5` |
 
 mod attributes;
 mod calls;

@@ -25,6 +25,13 @@ pub struct Context<'a> {
     pub is_filtered: bool,
 }
 
+impl Context<'_> {
+    /// Whether no axis from this one on can grow.
+    pub fn is_fixed_from(&self, axis: usize) -> bool {
+        self.space.shape.iter().zip(&self.space.maxshape).skip(axis).all(|(&n, &most)| most == Some(n))
+    }
+}
+
 /// A chunk's address, stored size and filter mask.
 type Entry = (u64, u64, u64);
 
@@ -74,23 +81,20 @@ impl Plain {
         }
         // An array has an entry for each chunk of the largest shape, with any unlimited axis first. So only these
         // two kinds of shape number their chunks as the grid does.
-        let is_fixed_from =
-            |axis| space.shape.iter().zip(&space.maxshape).skip(axis).all(|(&n, &most)| most == Some(n));
-        let grows_first = space.maxshape[0].is_none() && is_fixed_from(1);
+        let is_fixed = context.is_fixed_from(0);
+        let grows_first = space.maxshape[0].is_none() && context.is_fixed_from(1);
         let kind = Entries { is_filtered, chunk_bytes, width: 0 };
         // The index's type and its settings, which must be the ones that libhdf5 uses.
         let entries = match (flags, is_filtered, *layout) {
-            (0, false, [1, rest @ ..]) if is_fixed_from(0) => {
+            (0, false, [1, rest @ ..]) if is_fixed => {
                 vec![(number(&mut &rest[..], 8)?, chunk_bytes, 0)]
             }
-            (SINGLE_HAS_FILTERS, true, [1, rest @ ..]) if is_fixed_from(0) => {
+            (SINGLE_HAS_FILTERS, true, [1, rest @ ..]) if is_fixed => {
                 let rest = &mut &rest[..];
                 let (size, mask) = (number(rest, 8)?, number(rest, 4)?);
                 vec![(number(rest, 8)?, size, mask)]
             }
-            (0, _, [3, 10, rest @ ..]) if is_fixed_from(0) => {
-                self.fixed_array(number(&mut &rest[..], 8)?, kind)?
-            }
+            (0, _, [3, 10, rest @ ..]) if is_fixed => self.fixed_array(number(&mut &rest[..], 8)?, kind)?,
             (0, _, [4, 32, 4, 4, 16, 10, rest @ ..]) if grows_first => {
                 self.extensible_array(number(&mut &rest[..], 8)?, kind)?
             }

@@ -129,7 +129,7 @@ impl Plain {
         const CHUNKED: u8 = 2;
         let Context { space, element, .. } = *context;
         let size = space.shape.iter().try_fold(element, |size, &n| size.checked_mul(n))?;
-        let is_fixed = space.shape.iter().zip(&space.maxshape).all(|(&n, &most)| most == Some(n));
+        let is_fixed = context.is_fixed_from(0);
         match *take(&mut layout, 2)? {
             [3..=5, COMPACT] if is_fixed && size > 0 => {
                 number(&mut layout, 2).filter(|&stored| stored == size)?;
