@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use crate::error::{Error, Result};
 use crate::model::{Class, Datatype, Endian, Member, Padding};
+use crate::view::order_mark;
 
 /// HDF5 keeps a type in 64 KiB, so no more than this can fit, however short the names.
 pub const MOST_COLUMNS: usize = 4096;
@@ -11,9 +12,6 @@ pub const MOST_COLUMNS: usize = 4096;
 const LARGEST_RECORD: usize = 256 << 20;
 /// Levels of records and lists within each other.
 pub const DEEPEST: usize = 30;
-
-/// NumPy's mark for the host's byte order.
-const HOST_ORDER: &str = if cfg!(target_endian = "big") { ">" } else { "<" };
 
 pub const FLOAT: Datatype = Datatype { size: 8, class: Class::Float { stored: Endian::HOST } };
 pub const BOOL: Datatype = Datatype { size: 1, class: Class::Bool };
@@ -24,7 +22,7 @@ pub fn integer(size: usize, signed: bool) -> Datatype {
 
 /// NumPy's `datetime64` or `timedelta64` as h5py stores it, from a code such as `M8[s]`.
 pub fn time(code: &str) -> Datatype {
-    Datatype { size: 8, class: Class::Opaque { numpy: Some(format!("{HOST_ORDER}{code}")) } }
+    Datatype { size: 8, class: Class::Opaque { numpy: Some(format!("{}{code}", order_mark(Endian::HOST))) } }
 }
 
 pub fn fixed_text(size: usize) -> Datatype {

@@ -28,8 +28,8 @@ pub use select::{
 };
 pub use text::{Sink, Text};
 pub use value::{
-    Binary, Float, Nesting, Value, attribute_bytes, empty_lists, enum_name, integer, leaf_count, present,
-    stored_attribute_bytes, string, to_f64, write_float, write_json,
+    Binary, Float, Nesting, Value, attribute_bytes, empty_lists, enum_name, integer, leaf_count, order_mark,
+    present, stored_attribute_bytes, string, to_f64, write_float, write_json,
 };
 
 use crate::array::{Array, Engine};

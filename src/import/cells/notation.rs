@@ -155,11 +155,8 @@ fn long_integer(cell: &[u8]) -> Kinds {
 }
 
 pub(super) fn is_missing(cell: &[u8]) -> bool {
-    match cell {
-        [] | b"-nan" => true,
-        [b'N' | b'n' | b'#' | b'<', ..] => MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)),
-        _ => false,
-    }
+    cell.len() <= 4
+        && (cell.is_empty() || cell == b"-nan" || MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)))
 }
 
 /// Any cell that is no number in digits.
