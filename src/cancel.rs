@@ -4,11 +4,13 @@
 //! [`wait`] or [`lock`]. These fail with EINTR once the token is cancelled, and the work then unwinds like
 //! any that has failed. It may be run again later, so nothing may remember that failure: see [`caused`].
 //!
+//! A server's outage stops work in the same way, since it too says nothing about the data: see [`until_outage`].
+//!
 //! A thread without a token is never stopped. Requests that change a file run that way.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::lock_api::{Mutex, MutexGuard, RawMutexTimed};
@@ -20,7 +22,11 @@ const POLL: Duration = Duration::from_millis(10);
 
 /// One attempt at a piece of work. Clones are the same token.
 #[derive(Clone, Default)]
-pub struct Token(Arc<State>);
+pub struct Token {
+    state: Arc<State>,
+    /// Within [`until_outage`], the outage that the work has met.
+    outage: Option<Arc<OnceLock<Error>>>,
+}
 
 #[derive(Default)]
 struct State {
@@ -39,29 +45,33 @@ thread_local! {
 
 impl Token {
     pub fn cancel(&self) {
-        self.0.cancelled.store(true, Relaxed);
+        self.state.cancelled.store(true, Relaxed);
     }
 
     /// Whether a [`check`] has failed. The work's result is then void even if it is `Ok`, as a fallback
     /// may have taken the failure for damage.
     pub fn has_stopped_work(&self) -> bool {
-        self.0.noticed.load(Relaxed)
+        self.state.noticed.load(Relaxed)
     }
 
     /// From now on, a [`forecast`] of more than `time` cancels this token.
     pub fn allow(&self, time: Duration) {
-        self.0.allowance_millis.store(millis(time), Relaxed);
+        self.state.allowance_millis.store(millis(time), Relaxed);
     }
 
     /// The [`forecast`] that cancelled this token, or zero.
     pub fn forecast(&self) -> Duration {
-        Duration::from_millis(self.0.forecast_millis.load(Relaxed))
+        Duration::from_millis(self.state.forecast_millis.load(Relaxed))
     }
 
     /// The address of what the work is [waiting behind](wait_behind), once it has waited for some
     /// milliseconds.
     pub fn obstacle(&self) -> Option<usize> {
-        Some(self.0.obstacle.load(Relaxed)).filter(|&address| address != 0)
+        Some(self.state.obstacle.load(Relaxed)).filter(|&address| address != 0)
+    }
+
+    fn has_met_outage(&self) -> bool {
+        self.outage.as_ref().is_some_and(|outage| outage.get().is_some())
     }
 
     /// Runs `work` on this thread, for this token.
@@ -97,12 +107,28 @@ pub fn shield<T>(work: impl FnOnce() -> T) -> T {
 /// Fails with a quiet EINTR if this thread's work is to stop. It costs a few nanoseconds.
 pub fn check() -> Result<()> {
     CURRENT.with_borrow(|token| match token {
-        Some(Token(state)) if state.cancelled.load(Relaxed) => {
+        Some(Token { state, .. }) if state.cancelled.load(Relaxed) => {
             state.noticed.store(true, Relaxed);
             Err(Error::quiet(libc::EINTR))
         }
+        Some(token) if token.has_met_outage() => Err(Error::quiet(libc::EINTR)),
         _ => Ok(()),
     })
+}
+
+/// Runs work that reads from a server. If it meets an outage, that is its error, even where it has found a way
+/// round: it would have left out a sound object, or a convention, as it does for a damaged one.
+pub fn until_outage<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outage = Arc::new(OnceLock::new());
+    let outcome = Token { outage: Some(outage.clone()), ..current().unwrap_or_default() }.run(work);
+    outage.get().cloned().map_or(outcome, Err)
+}
+
+/// Stops this thread's work if that runs within [`until_outage`].
+pub fn note_outage(error: &Error) {
+    if let Some(outage) = current().and_then(|token| token.outage) {
+        outage.get_or_init(|| error.clone());
+    }
 }
 
 /// Whether `error` may come from a failed [`check`], perhaps under another errno. Such an error says
@@ -111,9 +137,9 @@ pub fn caused(error: &Error) -> bool {
     error.errno() == libc::EINTR || has_stopped_work()
 }
 
-/// [`Token::has_stopped_work`] for this thread's token.
+/// Whether this thread's work is void, as a [`check`] has failed or it has met an outage.
 pub fn has_stopped_work() -> bool {
-    CURRENT.with_borrow(|token| token.as_ref().is_some_and(Token::has_stopped_work))
+    CURRENT.with_borrow(|token| token.as_ref().is_some_and(|it| it.has_stopped_work() || it.has_met_outage()))
 }
 
 /// Announces work that will take about `time`. If that is more than this thread is allowed, it fails like
@@ -121,9 +147,9 @@ pub fn has_stopped_work() -> bool {
 pub fn forecast(time: Duration) -> Result<()> {
     CURRENT.with_borrow(|token| {
         if let Some(token) = token
-            && (1..millis(time)).contains(&token.0.allowance_millis.load(Relaxed))
+            && (1..millis(time)).contains(&token.state.allowance_millis.load(Relaxed))
         {
-            token.0.forecast_millis.fetch_max(millis(time), Relaxed);
+            token.state.forecast_millis.fetch_max(millis(time), Relaxed);
             token.cancel();
         }
     });
@@ -152,7 +178,7 @@ pub fn wait_behind<O, T>(obstacle: &O, mut attempt: impl FnMut(Duration) -> Opti
         return Ok(found);
     }
     let token = current();
-    let announce = |address| token.iter().for_each(|token| token.0.obstacle.store(address, Relaxed));
+    let announce = |address| token.iter().for_each(|token| token.state.obstacle.store(address, Relaxed));
     announce(std::ptr::from_ref(obstacle).addr());
     let outcome = check().and_then(|()| wait(attempt));
     announce(0);
@@ -198,6 +224,23 @@ mod tests {
             assert!(!caused(&damage));
             assert!(caused(&check().unwrap_err().with_errno(libc::EIO)));
         });
+    }
+
+    #[test]
+    fn an_outage_fails_only_the_work_that_met_it() {
+        let (token, outage) = (Token::default(), Error::io("no answer"));
+        token.run(|| {
+            let goes_on_without = || {
+                note_outage(&outage);
+                assert!(has_stopped_work() && check().is_err());
+                Ok("a part")
+            };
+            assert_eq!(until_outage(goes_on_without), Err(outage.clone()));
+            note_outage(&outage);
+            assert_eq!(until_outage(check), Ok(()));
+        });
+        assert!(!token.has_stopped_work());
+        assert!(cancelled().run(|| until_outage(check)).is_err());
     }
 
     #[test]

@@ -23,6 +23,9 @@ from servers import Files, Reply, Server
 from servers.s3 import presigned
 from support import assert_refused, fails_with, wait_until
 
+# The size of the blocks in which metadata is fetched.
+GAP = 64 << 10
+
 
 def test_passing_failures_and_cut_off_bodies_are_tried_again(h5fs, s3):
     healthy, counts = s3.backend, {}
@@ -57,6 +60,54 @@ def test_an_outage_gives_eio_and_is_not_remembered(mount, bucket, web):
     rows = (mounted / "first@101.csv").read_text().splitlines()
     assert np.array_equal(np.loadtxt(rows, delimiter=","), CUBE[101])
     assert (mounted / "late/words").read_text() == "a\nb\n"
+
+
+def write_scattered(path):
+    """A file whose objects lie so far apart that each takes a request of its own."""
+    with h5py.File(path, "w", meta_block_size=1) as file:
+
+        def add(name, values, **attributes):
+            file[name] = values
+            file[name].attrs.update(attributes)
+            file[f"filler/{len(file.get('filler', []))}"] = np.zeros(2 * GAP, "u1")
+
+        add("first", [0])
+        add("time", [0.5, 1.5], units="days since 2000-01-01", bounds="time_bnds")
+        add("time_bnds", [[0, 1], [1, 2]])
+        add("plot/counts", [7, 8], signal=1)
+        add("plot/angle", [10, 20], axis=1)
+        file["plot"].attrs["NX_class"] = "NXdata"
+
+
+@pytest.mark.parametrize("view", [".zarr/zarr.json", "time_bnds.decoded.csv", "plot.csv", ".tree"])
+def test_an_outage_is_never_taken_for_damage_that_a_view_can_do_without(h5fs, bucket, web, view):
+    write_scattered(bucket / "far.h5")
+    url, healthy = f"{web.url}/bucket/far.h5/{view}", web.backend
+    whole, failures = output(h5fs, "cat", url), 0
+    for lost in range(GAP, (bucket / "far.h5").stat().st_size, GAP // 2):
+        web.backend = lambda request, lost=lost: (
+            Reply(503, {"retry-after": "3600"})
+            if lost in (request.range or ())
+            else healthy(request)
+        )
+        done = h5fs("cat", url, text=False, errors=None)
+        assert done.stdout == whole if done.returncode == 0 else b"503" in done.stderr
+        failures += done.returncode != 0
+    assert failures
+
+
+def test_a_store_that_met_an_outage_is_whole_afterwards(mount, bucket, web):
+    write_scattered(bucket / "far.h5")
+    whole = (mount(bucket / "far.h5") / ".zarr/zarr.json").read_bytes()
+    mounted, healthy = mount(f"{web.url}/bucket/far.h5"), web.backend
+    web.backend = lambda request: (
+        Reply(503, {"retry-after": "3600"}) if request.range.start > 5 * GAP else healthy(request)
+    )
+    with fails_with(errno.EIO):
+        (mounted / ".zarr/zarr.json").read_bytes()
+    assert "left out" not in mounted.log()
+    web.backend = healthy
+    assert (mounted / ".zarr/zarr.json").read_bytes() == whole
 
 
 def test_a_lasting_failure_is_given_up_on(h5fs, web):

@@ -213,7 +213,10 @@ impl Volume {
                 if self.is_writable() { Snapshot::watched(generation) } else { Snapshot::of(generation) };
             let started = Instant::now();
             // Even a success may rest on a read that failed, as for a link that seems to dangle.
-            let outcome = request(&snapshot);
+            let outcome = match snapshot.main().disks().are_remote() {
+                true => cancel::until_outage(|| request(&snapshot)),
+                false => request(&snapshot),
+            };
             let verdict = snapshot.judge(outcome.is_err());
             if verdict == Verdict::Holds {
                 return outcome;

@@ -12,6 +12,7 @@ use super::address::Address;
 use super::fresh::LIFETIME;
 use super::object::{FIRST_BYTES, Object};
 use super::place::{Found, Place, is_name};
+use crate::cancel;
 use crate::error::{Error, Result};
 use crate::source::fetch::{BLOCK, Fetcher};
 use crate::source::{Disk, Source, Stamp, State};
@@ -92,7 +93,9 @@ impl Objects {
             Err(failure) if failure.is_denial() => Err(failure.into()),
             Err(failure) => {
                 self.state.has_met_outage.store(true, Relaxed);
-                return Err(failure.into());
+                let error = Error::from(failure);
+                cancel::note_outage(&error.clone().about(&address));
+                return Err(error);
             }
         };
         self.watched.lock().entry(address).or_insert((place, held)).1.clone()
@@ -132,10 +135,11 @@ struct Pinned {
 
 impl Pinned {
     fn failure(&self, error: Error) -> Error {
-        if error.errno() != libc::ESTALE {
-            return error;
+        match error.errno() {
+            libc::ESTALE => self.state.stale.store(true, Relaxed),
+            libc::EIO => cancel::note_outage(&error),
+            _ => return error,
         }
-        self.state.stale.store(true, Relaxed);
         error.with_errno(libc::EIO)
     }
 }

@@ -58,7 +58,8 @@ pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Result<()> {
 pub enum Route {
     /// Through the proxy that the usual variables name, if any.
     Usual,
-    /// To this machine's metadata service, which no proxy must see.
+    /// For a token. In plain HTTP it goes to this machine's metadata service, which no proxy must see. In HTTPS it
+    /// goes to a public service such as AWS's STS, and so takes the usual route.
     Metadata,
 }
 
