@@ -52,6 +52,13 @@ def test_a_group_is_what_nexusformat_plots(mount, tmp_path, seed):
     root = mount(tmp_path / "scan.nxs")
     for name in ["entry/data.csv", "entry/data/.table.csv", "entry.csv", ".table.csv"]:
         pd.testing.assert_frame_equal(table(root / name), expected, check_exact=True)
+    z = centres["z"][1]
+    for name, rows in [
+        (f"entry/data@z={z}...csv", expected[expected.z >= z]),
+        (f"entry@z={z}.table.csv", expected[expected.z == z].drop(columns="z")),
+    ]:
+        sliced = table(root / name)
+        pd.testing.assert_frame_equal(sliced, rows.reset_index(drop=True), check_exact=True)
     np.testing.assert_array_equal(np.load(root / "entry/data.decoded.npy"), signal, strict=True)
     for name in ["entry/data", "entry/data/counts"]:
         assert value(root / f"{name}@z={centres['z'][1]}.json") == signal.nxdata[1].tolist()

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Axis, Shared};
+use super::{Axis, Columns, Shared};
 use crate::array::{Array, Engine, Keep, Table};
 use crate::cancel;
 use crate::error::{Error, Result};
@@ -16,7 +16,7 @@ const WIDEST_GAP: u64 = 256;
 const STRETCH: u64 = 1 << 16;
 
 /// All `values` have one shape. An axis without a name is `dim_N`, and one without coordinates gives its indices.
-pub fn long_form(axes: &[Axis], values: Vec<(Vec<u8>, Shared)>, engine: &Arc<Engine>) -> Result<Shared> {
+pub fn long_form(axes: &[Axis], values: Columns, engine: &Arc<Engine>) -> Result<Shared> {
     let shape = values.first().map(|(_, array)| array.shape().to_vec()).unwrap_or_default();
     if values.iter().any(|(_, array)| array.shape() != shape) {
         return Err(Error::io("its arrays differ in shape"));

@@ -42,6 +42,8 @@ use crate::array::Array;
 use crate::error::Result;
 
 pub type Shared = Arc<dyn Array>;
+/// Named arrays of one shape.
+pub type Columns = Vec<(Vec<u8>, Shared)>;
 
 /// In the order in which they are asked. One that fits many files comes after those that fit few.
 const CONVENTIONS: &[&dyn Convention] = &[
@@ -86,6 +88,11 @@ pub trait Convention: Sync {
         Ok(None)
     }
 
+    /// Where that table is a [`long_form`] over the group's [`axes`](Self::axes): the arrays that it lays out.
+    fn columns(&self, _group: &Object) -> Result<Option<Columns>> {
+        Ok(None)
+    }
+
     /// Appends the object's value for `.decoded.json` and returns true. The default, false, leaves it to
     /// [`whole::Walk`], which writes what the object decodes to, or else a group's members.
     fn write_whole(
@@ -127,6 +134,11 @@ pub fn own_table(group: &Object) -> Result<Option<Meaning>> {
     first(|convention| {
         Ok(convention.table(group)?.map(|array| Meaning { convention: convention.name(), array }))
     })
+}
+
+/// See [`Convention::columns`].
+pub fn own_columns(group: &Object) -> Result<Option<Columns>> {
+    first(|convention| convention.columns(group))
 }
 
 /// The array or table that a group stands for, by a convention or else as columns of one length.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::document::Document;
 use super::whole::Walk;
-use super::{Axis, Convention, Object, Shared, each, integer, long_form, texts};
+use super::{Axis, Columns, Convention, Object, Shared, each, integer, long_form, texts};
 use crate::array::{Array, Keep};
 use crate::cancel;
 use crate::error::{Error, Result, lossy};
@@ -41,17 +41,12 @@ impl Convention for Nexus {
 
     fn table(&self, group: &Object) -> Result<Option<Shared>> {
         let Some(plot) = Plot::of(group)? else { return Ok(None) };
-        let Layout { axes, mut columns } = plot.layout()?;
-        let shape = plot.signal.node.decoded()?.shape().to_vec();
-        for field in plot.signals()? {
-            let values = field.node.decoded()?;
-            if values.shape() == shape {
-                columns.push((field.name, values));
-            } else {
-                plot.leave_out(&field.name, "it does not have the shape of the signal");
-            }
-        }
+        let Layout { axes, columns } = plot.whole_layout()?;
         long_form(&axes, columns, group.reader.engine).map(Some)
+    }
+
+    fn columns(&self, group: &Object) -> Result<Option<Columns>> {
+        Plot::of(group)?.map(|plot| Ok(plot.whole_layout()?.columns)).transpose()
     }
 
     /// A group's whole value is all its members, not just the signal that it decodes to.
@@ -80,7 +75,7 @@ struct Plot<'a> {
 struct Layout {
     axes: Vec<Axis>,
     /// Further coordinates that have a value for each of the signal's.
-    columns: Vec<(Vec<u8>, Shared)>,
+    columns: Columns,
 }
 
 fn is_data(group: &Object) -> Result<bool> {
@@ -236,6 +231,21 @@ impl<'a> Plot<'a> {
         }
         if layout.axes.iter().all(|axis| axis.name.is_none()) {
             layout.axes = super::cf::Cf.axes(&self.signal.node)?.unwrap_or(layout.axes);
+        }
+        Ok(layout)
+    }
+
+    /// The layout with the signals and their errors among its columns.
+    fn whole_layout(&self) -> Result<Layout> {
+        let mut layout = self.layout()?;
+        let shape = self.signal.node.decoded()?.shape().to_vec();
+        for field in self.signals()? {
+            let values = field.node.decoded()?;
+            if values.shape() == shape {
+                layout.columns.push((field.name, values));
+            } else {
+                self.leave_out(&field.name, "it does not have the shape of the signal");
+            }
         }
         Ok(layout)
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::recipe::{Reading, Step};
 use super::{Recipe, Scope};
 use crate::error::{Error, Result};
-use crate::meaning::{self, Axis, Object, Shared};
+use crate::meaning::{self, Axis, Columns, Object, Shared};
 use crate::view::{self, Pick};
 use crate::volume::{ObjectId, Version};
 use crate::{cancel, catalog, zarr};
@@ -30,6 +30,8 @@ pub struct Derived {
     axes: Vec<Axis>,
     /// The name of the column of values in the array's long form.
     name: Vec<u8>,
+    /// For [`Reading::OwnColumns`], the columns that the long form has instead of that one.
+    columns: Columns,
     pub used: Arc<[ObjectId]>,
 }
 
@@ -142,12 +144,19 @@ fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
         .as_ref()
         .filter(|_| recipe.attribute.is_none())
         .map(|found| reader.object((**found).clone()));
+    let mut columns = Vec::new();
     let array = match (&object, recipe.reading) {
         (None, _) | (_, Reading::Stored) => recipe.stored(scope)?,
         (Some(object), Reading::Decoded) if object.is_dataset() => object.decoded()?,
         (Some(object), Reading::Decoded) => meaning::of_group(object)?.array,
         (Some(object), Reading::OwnTable) => {
             meaning::own_table(object)?.ok_or(Error::quiet(libc::ENOENT))?.array
+        }
+        (Some(object), Reading::OwnColumns) => {
+            let array = meaning::of_group(object)?.array;
+            columns = meaning::own_columns(object)?.unwrap_or_default();
+            columns.retain(|(_, column)| view::full_shape(&**column) == view::full_shape(&*array));
+            array
         }
     };
     let wants_axes = |_: &&Object| has_axes && recipe.reading != Reading::OwnTable;
@@ -161,6 +170,7 @@ fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
         axes: fitted(axes, &view::full_shape(&*array)),
         array,
         name: name.unwrap_or(b"value").to_vec(),
+        columns,
         used: used.into(),
     })
 }
@@ -196,11 +206,16 @@ impl Derived {
                     ..self
                 })
             }
-            Step::Table if meaning::is_table(&*self.array) => Ok(self),
+            Step::Table if self.columns.is_empty() && meaning::is_table(&*self.array) => Ok(self),
             Step::Table => {
-                let values = vec![(self.name.clone(), view::unfold(self.array))];
+                let columns = if self.columns.is_empty() {
+                    vec![(self.name.clone(), self.array)]
+                } else {
+                    self.columns
+                };
+                let values = columns.into_iter().map(|(name, array)| (name, view::unfold(array))).collect();
                 let array = meaning::long_form(&self.axes, values, &scope.style.views.engine)?;
-                Ok(Self { array, axes: vec![Axis::default()], ..self })
+                Ok(Self { array, axes: vec![Axis::default()], columns: Vec::new(), ..self })
             }
         }
     }
@@ -216,6 +231,8 @@ impl Derived {
             }),
         };
         let axes = picks.iter().filter_map(axis).collect();
-        Self { array: view::select(self.array, picks), axes, ..self }
+        let columns =
+            self.columns.into_iter().map(|(name, array)| (name, view::select(array, picks.clone())));
+        Self { columns: columns.collect(), array: view::select(self.array, picks), axes, ..self }
     }
 }

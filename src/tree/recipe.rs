@@ -29,6 +29,9 @@ pub enum Reading {
     Decoded,
     /// A group's table, where its convention has one beside the array that it decodes to.
     OwnTable,
+    /// The array that such a group decodes to. A slice of it also slices the columns of the group's table, which a
+    /// [`Step::Table`] then lays out.
+    OwnColumns,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

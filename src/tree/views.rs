@@ -182,11 +182,11 @@ fn prefer_own_table(scope: Scope, recipe: Recipe, words: &[Word], suffix: Suffix
     if meaning::own_table(&group)?.is_none() {
         return Ok(recipe);
     }
-    // A slice by labels, or on several axes, cannot be of the table, so it selects from the signal.
+    // A slice by labels, or on several axes, cannot be of the table, so it selects along the signal's axes.
     let is_of_signal =
         |word: &Word| matches!(word, Word::Slice(text) if meaning::has_labels(text) || text.contains(&b','));
     Ok(match words.iter().take_while(|word| **word != Word::Table).any(is_of_signal) {
-        true => recipe.then(Step::Table),
+        true => Recipe { reading: Reading::OwnColumns, ..recipe }.then(Step::Table),
         false => Recipe { reading: Reading::OwnTable, ..recipe },
     })
 }
