@@ -191,3 +191,17 @@ def test_large_values_fit_in_newer_formats(tmp_path, mount):
     with reopened(m) as after:
         assert comparable(after["g"].attrs["table"]) == comparable(ramp(30_000))
         assert after["g"].attrs["blob"].tobytes() == noise(100_000)
+
+
+def test_a_stand_in_that_is_set_during_a_replacement_means_its_attribute(file, mount):
+    name = "long" * 80
+    file["x"] = ramp(3)
+    file["x"].attrs[name] = 1
+    m = writable(mount, file)
+    [stand_in] = [shown for shown in os.listxattr(m / "x") if "~" in shown]
+    with open(m / "x.npy", "wb") as stream:
+        os.setxattr(stream.fileno(), stand_in, b"2")
+        np.save(stream, np.ones(5))
+    with reopened(m) as after:
+        assert after["x"].shape == (5,)
+        assert dict(after["x"].attrs) == {name: 2}
