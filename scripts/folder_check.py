@@ -120,5 +120,5 @@ def main() -> None:
             for fault in islice(found, 3):
                 print(f"{name}: {fault}", flush=True)
         peak = whole.memory("VmHWM") // MIB
-    print(f"{len(files) - wrong}/{len(files)} files agree; peak memory: {peak} MiB")
+    print(f"{len(files) - wrong}/{len(files)} files agree; sum of the processes' peaks: {peak} MiB")
     sys.exit(bool(wrong) or not files)
