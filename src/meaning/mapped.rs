@@ -5,10 +5,8 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::Shared;
-use crate::array::{Array, Engine, Keep, read_fixed};
+use crate::array::{Array, Keep, read_fixed};
 use crate::error::Result;
 use crate::geometry::Hyperslab;
 use crate::memory::zeroed;
@@ -16,8 +14,6 @@ use crate::model::{Datatype, Elements, Heap};
 
 /// The bytes of output that are converted at a time.
 const BLOCK: usize = 16 << 10;
-/// The bytes of output that one thread converts in its turn.
-const SHARE: usize = 2 << 20;
 
 type Convert = Box<dyn Fn(&Elements, &mut [u8], &mut Heap) -> Result<()> + Send + Sync>;
 
@@ -28,36 +24,22 @@ pub fn mapped(
     datatype: Datatype,
     convert: impl Fn(&Elements, &mut [u8], &mut Heap) -> Result<()> + Send + Sync + 'static,
 ) -> Shared {
-    Arc::new(Mapped { source, datatype, convert: Some(Box::new(convert)), engine: None })
-}
-
-/// As [`mapped`], for bulk data: a large read is converted on all cores. The room is not zeroed, so `convert` must
-/// write all of it.
-pub fn mapped_in_parallel(
-    source: Shared,
-    datatype: Datatype,
-    engine: &Arc<Engine>,
-    convert: impl Fn(&Elements, &mut [u8], &mut Heap) -> Result<()> + Send + Sync + 'static,
-) -> Shared {
-    Arc::new(Mapped { source, datatype, convert: Some(Box::new(convert)), engine: Some(engine.clone()) })
+    Arc::new(Mapped { source, datatype, convert: Some(Box::new(convert)) })
 }
 
 /// The same bytes as another type of the same size. Neither type is variable.
 pub fn retyped(source: Shared, datatype: Datatype) -> Shared {
-    Arc::new(Mapped { source, datatype, convert: None, engine: None })
+    Arc::new(Mapped { source, datatype, convert: None })
 }
 
 struct Mapped {
     source: Shared,
     datatype: Datatype,
     convert: Option<Convert>,
-    /// Only for bulk data; see [`mapped_in_parallel`].
-    engine: Option<Arc<Engine>>,
 }
 
-/// Converting in place. Each `out` here has room for the results, and holds the source's elements packed at
-/// its end.
 impl Mapped {
+    /// `out` has room for the results, and holds the source's elements packed at its end.
     fn convert_in_place(&self, convert: &Convert, out: &mut [u8]) -> Result<()> {
         let from = self.source.datatype().size;
         let to = self.datatype.size;
@@ -70,49 +52,10 @@ impl Mapped {
             block.bytes.clear();
             block.bytes.extend_from_slice(&out[start + first * from..][..len * from]);
             let room = &mut out[first * to..][..len * to];
-            if self.engine.is_none() {
-                room.fill(0);
-            }
+            room.fill(0);
             convert(&block, room, &mut Heap::default())?;
         }
         Ok(())
-    }
-
-    /// Converts the front of `out` on all cores while that pays, and returns the rest.
-    ///
-    /// Each round fills the room in front of the remaining source elements. The elements that it has used
-    /// make room for the next round.
-    fn convert_most<'a>(
-        &self,
-        convert: &Convert,
-        engine: &Engine,
-        mut out: &'a mut [u8],
-    ) -> Result<&'a mut [u8]> {
-        let from = self.source.datatype().size;
-        let to = self.datatype.size;
-        let per_share = (SHARE / to).max(1);
-        loop {
-            let left = out.len() / to;
-            let start = left * (to - from);
-            // Elements that keep their size lie where they belong already.
-            let count = if from == to { left } else { start / to };
-            if count <= 2 * per_share {
-                return Ok(out);
-            }
-            let (room, source) = out.split_at_mut(if from == to { count * to } else { start });
-            let shares: Vec<_> = room[..count * to].chunks_mut(per_share * to).map(Mutex::new).collect();
-            engine.threads.for_each(shares.len() as u64, |n| {
-                let mut share = shares[n as usize].lock();
-                if from < to {
-                    let len = share.len() / to * from;
-                    let end = share.len() - len;
-                    share[end..].copy_from_slice(&source[n as usize * per_share * from..][..len]);
-                }
-                self.convert_in_place(convert, &mut share)
-            })?;
-            drop(shares);
-            out = &mut out[count * to..];
-        }
     }
 }
 
@@ -145,11 +88,7 @@ impl Array for Mapped {
         // element before it is used.
         let start = out.len() / to * (to - from);
         self.source.read(slab, &mut out[start..], keep)?;
-        let rest = match &self.engine {
-            Some(engine) => self.convert_most(convert, engine, out)?,
-            None => out,
-        };
-        self.convert_in_place(convert, rest)
+        self.convert_in_place(convert, out)
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {

@@ -7,6 +7,7 @@
 //! `mapped` one, which converts elements as they are read.
 
 mod anndata;
+mod bulk;
 mod cf;
 mod coded;
 mod columns;
@@ -30,10 +31,11 @@ mod whole;
 
 use std::sync::Arc;
 
+pub use bulk::mapped_in_bulk;
 pub use cf::{Packer, padded, padding};
 pub use labels::{has_labels, select_by_labels};
 pub use long_form::long_form;
-pub use mapped::{mapped, mapped_in_parallel, retyped};
+pub use mapped::{mapped, retyped};
 pub use object::{Object, Reader, each, held, integer, texts};
 pub use sparse::sparse_matrix;
 pub use whole::whole_json;

@@ -6,7 +6,7 @@ use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::number::{Number, float, is_signed};
 use super::packing::Packing;
-use crate::meaning::{Shared, mapped, mapped_in_parallel, retyped};
+use crate::meaning::{Shared, mapped, mapped_in_bulk, retyped};
 use crate::model::{Class, Datatype, Decoded, Elements, Endian};
 use crate::view::to_f64;
 
@@ -102,20 +102,17 @@ impl Packing {
         let (scale, offset) = (narrow(scale), narrow(offset));
         let nan = narrow(f64::NAN);
         let fills: Vec<S> = self.fills.iter().filter_map(|&fill| S::exactly(fill)).collect();
-        mapped_in_parallel(stored, datatype, &self.engine, move |Elements { bytes: source, .. }, out, _| {
-            match fills[..] {
-                [] => update(source, out, |value, _| widen(value) * scale + offset),
-                [fill, ref others @ ..] => {
-                    update(source, out, |value: S, _| {
-                        let unpacked = widen(value) * scale + offset;
-                        if value == fill { nan } else { unpacked }
-                    });
-                    for &fill in others {
-                        update(source, out, |value: S, old| if value == fill { nan } else { old });
-                    }
+        mapped_in_bulk(stored, datatype, &self.engine, move |source, out| match fills[..] {
+            [] => update(source, out, |value, _| widen(value) * scale + offset),
+            [fill, ref others @ ..] => {
+                update(source, out, |value: S, _| {
+                    let unpacked = widen(value) * scale + offset;
+                    if value == fill { nan } else { unpacked }
+                });
+                for &fill in others {
+                    update(source, out, |value: S, old| if value == fill { nan } else { old });
                 }
             }
-            Ok(())
         })
     }
 }
