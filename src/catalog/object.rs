@@ -15,6 +15,10 @@ use super::{Dataset, File, faults, sweep};
 use crate::error::{Error, Result};
 use crate::model::{Address, Datatype, Header, Kind, Link, LinkTarget, NewDataset};
 
+/// The headers of a group with no more links go in the memo even if no worker was needed. Paths lead through such
+/// groups again and again, whereas the members of a large one would only crowd the memo.
+const FEW_LINKS: usize = 64;
+
 /// While this exists, the object stays in its file even if its last name is removed.
 pub struct Object {
     file: Arc<File>,
@@ -200,24 +204,34 @@ impl Object {
         }
     }
 
+    /// Tries the link after the one that was last asked for, which spares a search when a listing is walked.
+    fn position_in(&self, listing: &Listing, name: &[u8]) -> Option<usize> {
+        let next = self.file.walked.lock().1 + 1;
+        if next < listing.len() && listing.name(next) == name { Some(next) } else { listing.position(name) }
+    }
+
     /// The object of a hard link.
     pub fn child(&self, name: &[u8]) -> Result<Header> {
-        let known = |address| match self.file.memo.get(address, Question::Header) {
+        let known = |address, is_worth_keeping: bool| match self.file.memo.get(address, Question::Header) {
             Some(Fact::Header(header)) => Some(header),
-            _ => self.file.plain.as_ref()?.header(address),
+            _ => self.file.plain.as_ref()?.header(address).inspect(|&header| {
+                if is_worth_keeping {
+                    self.note_header(self.file.memo.now(), header);
+                }
+            }),
         };
         if let Some(listing) = self.known_listing()
-            && let Some(position) = listing.position(name)
+            && let Some(position) = self.position_in(&listing, name)
             && let Some(address) = listing.address(position)
         {
             *self.file.walked.lock() = (Arc::downgrade(&listing), position);
             let fetched = || sweep::answer(&self.file, &listing, position).map(|(header, _)| header);
-            if let Some(header) = known(address).or_else(fetched) {
+            if let Some(header) = known(address, listing.len() <= FEW_LINKS).or_else(fetched) {
                 return Ok(header);
             }
         } else if let Some(Fact::Link(Some(LinkTarget::Hard(address)))) =
             self.recall(Question::Link(name.into()))
-            && let Some(header) = known(address)
+            && let Some(header) = known(address, false)
         {
             return Ok(header);
         }

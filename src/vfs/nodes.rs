@@ -1,11 +1,12 @@
 //! The table of the inodes that the kernel knows.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::iter;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::Inode;
@@ -126,7 +127,8 @@ impl Nodes {
     pub fn new(top: Entry) -> Self {
         let place = Place { parent: None, name: [].into(), entry: top, identity: None, valid: Valid::Always };
         let root = Slot { node: Node::new(Inode::ROOT, place, false), key: None, lookups: u64::MAX };
-        Self { slots: HashMap::from([(Inode::ROOT, root)]), by_key: HashMap::new(), views: VecDeque::new() }
+        let slots = HashMap::from_iter([(Inode::ROOT, root)]);
+        Self { slots, by_key: HashMap::default(), views: VecDeque::new() }
     }
 
     pub fn count(&self) -> usize {

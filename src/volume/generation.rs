@@ -1,11 +1,11 @@
 //! A volume's files, open from one change or rollback to the next, and the objects that are open in them.
 
-use std::collections::{HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use foldhash::{HashMap, HashSet};
 use lru::LruCache;
 
 use super::history::History;
@@ -82,11 +82,14 @@ impl Generation {
         if settings.access == Access::ReadLocked {
             crate::locking::take(|| main.first_disk().lock_shared())?;
         }
-        let numbers = HashMap::from([(main.first_disk().identity(), 0)]);
+        let numbers = HashMap::from_iter([(main.first_disk().identity(), 0)]);
         let files =
             Files { numbers, paths: vec![main.path().to_owned()], recent: LruCache::sparse(KEPT_OPEN) };
-        let datasets =
-            Datasets { open: HashMap::new(), recent: LruCache::sparse(KEPT_OPEN), virtuals: HashSet::new() };
+        let datasets = Datasets {
+            open: HashMap::default(),
+            recent: LruCache::sparse(KEPT_OPEN),
+            virtuals: HashSet::default(),
+        };
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
             age,
