@@ -3,6 +3,7 @@
 //! Waking an idle core can take longer than the request itself, above all in a virtual machine. A thread that
 //! lingers gives way to any other that wants its core.
 
+use std::hint::black_box;
 use std::os::fd::BorrowedFd;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,6 +16,9 @@ const LONGEST: Duration = Duration::from_micros(400);
 /// After this many waits in a row have met no request, a thread waits only after one reply in `RETRY`.
 const MOST_MISSES: u32 = 4;
 const RETRY: u32 = 16;
+/// So much of the heap is touched while waiting. A growing heap then takes its page faults here, and not in a request.
+const WARMED: usize = 128 << 10;
+const PAGE: usize = 4096;
 
 pub struct Linger {
     /// Lingering needs a second core, on which the program can run meanwhile.
@@ -37,12 +41,17 @@ impl Linger {
             return;
         }
         let start = Instant::now();
+        let mut heap = Vec::<u8>::with_capacity(WARMED);
+        let mut pages = heap.spare_capacity_mut().iter_mut().step_by(PAGE);
         while start.elapsed() < LONGEST {
             if mounts::has_request(connection) {
                 *misses = 0;
                 return;
             }
-            thread::yield_now();
+            match pages.next() {
+                Some(byte) => drop(black_box(byte.write(0))),
+                None => thread::yield_now(),
+            }
         }
     }
 }
