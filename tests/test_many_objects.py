@@ -1,5 +1,6 @@
 """What is learnt ahead of a program, or kept after a file is closed, is never wrong."""
 
+import errno
 import os
 import random
 
@@ -123,6 +124,39 @@ def test_files_that_a_pass_has_left_hold_no_descriptor(tmp_path, mount):
     for _ in range(2):
         assert [np.fromfile(m / f"{n}.h5/d", int)[0] for n in range(300)] == list(range(300))
     assert len(os.listdir(f"/proc/{m.pid}/fd")) < 100
+
+
+@pytest.mark.parametrize("storage", [{}, {"fs_strategy": "page"}], ids=["plain", "needs a worker"])
+def test_working_ahead_of_a_pass_changes_none_of_its_answers(tmp_path, mount, storage):
+    (top := tmp_path / "top").mkdir()
+    expected = {}
+    for number in range(200):
+        name = f"{number:03}.h5"
+        with h5py.File(top / name, "w", **storage) as file:
+            file["other" if number == 90 else "entry/name"] = f"sample {number}"
+        expected[name] = {90: errno.ENOENT, 100: errno.ENOTDIR, 110: errno.EIO}.get(
+            number, f"sample {number}"
+        )
+    (top / "100.h5").write_text("not HDF5")
+    os.truncate(top / "110.h5", 700)
+    os.mkfifo(top / "120-pipe.h5")
+    m = mount(top)
+
+    def answer(name):
+        try:
+            return (m / name / "entry/name").read_text()
+        except OSError as error:
+            return error.errno
+
+    assert os.listdir(m) == list(expected)
+    for order in [list, reversed]:
+        assert {name: answer(name) for name in order(expected)} == expected
+    # A pass that stops leaves files open that it never came to.
+    names = list(expected)
+    assert [answer(name) for name in names[:60]] == [expected[name] for name in names[:60]]
+    for name in names[60:80]:
+        write_named(top / name, "changed")
+    wait_until(lambda: {answer(name) for name in names[60:80]} == {"changed"})
 
 
 def test_a_file_that_changes_after_a_pass_has_left_it_is_read_anew(tmp_path, mount):

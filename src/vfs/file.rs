@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::nodes::Node;
+use super::nodes::{Node, Place};
 use super::pages::Pages;
 use super::witness::Witness;
 use super::{Handle, Inode, Vfs};
@@ -84,6 +84,8 @@ impl Vfs {
         }
         if let Some(home) = &node.home {
             home.volume.notice_replacement();
+            let Place { parent, name, .. } = node.place.lock().clone();
+            parent.inspect(|parent| self.note_name(parent, &name));
         }
         let (file, opened) = self.reading(&node, |scope| {
             let entry = self.entry(scope, &node)?;

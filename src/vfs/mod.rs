@@ -189,7 +189,7 @@ impl Vfs {
         }
         let parent = self.node(parent)?;
         parent.searches.fetch_add(1, Relaxed);
-        self.note_lookup(&parent, name);
+        self.note_name(&parent, name);
         let real = || {
             self.reading(&parent, |scope| {
                 let since = scope.snapshot.map(|snapshot| snapshot.links_version());

@@ -5,6 +5,7 @@
 //! transaction is rolled back, they are opened anew as the next *generation*.
 
 mod commit;
+mod forerunner;
 mod generation;
 mod history;
 mod hold;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+pub use forerunner::{Forerunner, Help};
 pub use hold::Hold;
 pub use links::{Found, components};
 pub use scales::ScaleUser;
@@ -247,13 +249,6 @@ impl Volume {
             cancel::shield(|| self.shut());
         }
         outcome
-    }
-
-    /// Looks a path up in a separate opening of the file, so that the catalog has the answers cached for a later
-    /// request.
-    pub fn look_ahead(&self, path: &[u8]) -> Result<()> {
-        let snapshot = Snapshot::open(&self.settings, &self.engine)?;
-        snapshot.resolve(&snapshot.root()?, path).map(drop)
     }
 
     /// Waits for the volume's turn, and begins a transaction. `subject` is the path that the change is made through.

@@ -157,7 +157,9 @@ impl Directory for Folder {
     fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
         self.check_place()?;
         let names = fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().into_vec()));
-        let names = names.collect::<Result<_>>()?;
+        let mut names = names.collect::<Result<Vec<_>>>()?;
+        // Programs that keep the listing's order then go through the files as a forerunner expects.
+        names.sort_unstable();
         Ok(Names::of(self, names))
     }
 }
