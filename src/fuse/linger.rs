@@ -48,10 +48,8 @@ impl Linger {
                 *misses = 0;
                 return;
             }
-            match pages.next() {
-                Some(byte) => drop(black_box(byte.write(0))),
-                None => thread::yield_now(),
-            }
+            black_box(pages.next().map(|byte| byte.write(0)));
+            thread::yield_now();
         }
     }
 }
