@@ -126,6 +126,20 @@ def test_files_that_a_pass_has_left_hold_no_descriptor(tmp_path, mount):
     assert len(os.listdir(f"/proc/{m.pid}/fd")) < 100
 
 
+@pytest.mark.parametrize("numbers", [range(60), range(149, 89, -1), range(0, 120, 2)], ids=str)
+def test_the_next_file_of_a_pass_is_opened_ahead(tmp_path, mount, numbers):
+    (top := tmp_path / "top").mkdir()
+    for number in range(150):
+        write_named(top / f"{number:03}.h5", "same")
+    m = mount(top, "threads=2")
+    ahead = set()
+    for visited, number in enumerate(numbers, 1):
+        assert (m / f"{number:03}.h5/entry/name").stat().st_size == len("same")
+        ahead.add(m.stats()["open_files"] - visited)
+    # A wrong guess would stay open, and the next would make it two.
+    assert max(ahead) == 1
+
+
 @pytest.mark.parametrize("storage", [{}, {"fs_strategy": "page"}], ids=["plain", "needs a worker"])
 def test_working_ahead_of_a_pass_changes_none_of_its_answers(tmp_path, mount, storage):
     (top := tmp_path / "top").mkdir()

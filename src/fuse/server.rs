@@ -19,7 +19,7 @@ use super::schedule::{Caller, Change, Changes, Places, Reads, Task, Waiting};
 use super::translate::guarded;
 use crate::cancel::Token;
 use crate::error::Result;
-use crate::vfs::{Inode, Vfs};
+use crate::vfs::{Errand, Inode, Vfs};
 
 pub struct Server {
     pub vfs: Arc<Vfs>,
@@ -81,9 +81,14 @@ impl Server {
         }))
     }
 
-    /// Does a request's `work` on this request thread, which then rests or stays ready for the next.
+    /// Does a request's `work` on this request thread, and any errand that it leaves. The thread then rests, or
+    /// stays ready for the next.
     pub fn serve(&self, work: impl FnOnce()) {
         self.rota.during(work);
+        if let Some(errand) = self.vfs.take_errand() {
+            let task = Unasked { vfs: self.vfs.clone(), errand, caller: Caller::new(0, Waiting::InCall) };
+            self.rota.during(|| self.reads.submit_unasked(Arc::new(task), &self.places));
+        }
         if !self.rota.rest_if_spare()
             && let Some(kernel) = self.kernel.get()
         {
@@ -204,4 +209,27 @@ impl<T, R: Reply<T>, W: Fn(&Vfs, &Subject) -> Result<T> + Send + Sync> Task for 
             reply.fail(errno);
         }
     }
+}
+
+/// An errand is scheduled like a request, as it too may be slow. It gets one attempt, and nobody waits for it.
+struct Unasked {
+    vfs: Arc<Vfs>,
+    errand: Errand,
+    caller: Caller,
+}
+
+impl Task for Unasked {
+    fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    fn attempt(&self, token: &Token) -> bool {
+        let _ = guarded(&self.vfs, || {
+            token.run(|| self.vfs.run_errand(&self.errand));
+            Ok(())
+        });
+        true
+    }
+
+    fn refuse(&self, _: i32) {}
 }

@@ -1,18 +1,26 @@
 //! Notices a program that looks for the same path in one file of a folder after another, as
-//! `grep x */entry/name` does, and sends a [`Forerunner`] ahead of it.
+//! `grep x */entry/name` does, and has a [`Forerunner`] work ahead of it.
+//!
+//! Opening the next file takes about as long as the program takes to wake up after a reply. So that is left as an
+//! *errand* for the thread that has replied. Files that need a worker take far longer, and get a thread of their own.
 
 use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+use std::thread;
 
 use parking_lot::Mutex;
 
 use super::nodes::Node;
 use super::{Inode, Vfs};
 use crate::catalog::calls_made;
+use crate::error::Result;
 use crate::source::remote::is_url;
-use crate::volume::{Access, Forerunner, Help};
+use crate::volume::{Access, Forerunner, Shelf, Volume};
 
 /// A path is a habit once it has been looked up in so many files in a row.
 const FILES_IN_A_ROW: usize = 32;
+/// How many files a thread looks at ahead for each further file that the program visits. This bounds wasted work.
+const CREDIT: usize = 8;
 
 #[derive(Default)]
 pub struct Habits(Mutex<State>);
@@ -26,7 +34,30 @@ struct State {
     files: usize,
     /// How many calls workers had been given when the habit began.
     calls: u64,
-    forerunner: Option<Forerunner>,
+    help: Option<Help>,
+    errand: Option<Errand>,
+}
+
+enum Help {
+    Errands(Arc<Route>),
+    /// The thread has a weak reference to `_lasts`, so that it stops at once when the habit ends.
+    Thread {
+        credit: Sender<()>,
+        _lasts: Arc<()>,
+    },
+}
+
+/// What the errands of one habit share.
+struct Route {
+    object: Vec<u8>,
+    /// `None` until the first errand, and then `Some(None)` if there can be no forerunner.
+    forerunner: Mutex<Option<Option<Forerunner>>>,
+}
+
+/// Opening the file after the one that the program has just come to.
+pub struct Errand {
+    route: Arc<Route>,
+    visited: Arc<Volume>,
 }
 
 impl Vfs {
@@ -47,13 +78,34 @@ impl Vfs {
         }
         state.files += 1;
         if state.files == FILES_IN_A_ROW && self.may_work_ahead() {
-            let needs_workers = calls_made() - state.calls >= FILES_IN_A_ROW as u64 / 2;
-            let help = if needs_workers { Help::AskWorkers } else { Help::OpenNext };
             let object = [&self.style.root[..], &path].join(&b'/');
-            state.forerunner = Forerunner::start(&self.shelf, object, help).ok();
+            state.help = match calls_made() - state.calls >= FILES_IN_A_ROW as u64 / 2 {
+                true => start_thread(self.shelf.clone(), home.volume.clone(), object).ok(),
+                false => Some(Help::Errands(Arc::new(Route { object, forerunner: Mutex::default() }))),
+            };
         }
-        if let Some(forerunner) = &mut state.forerunner {
-            forerunner.note_visit(home.volume.path());
+        match &state.help {
+            Some(Help::Errands(route)) => {
+                state.errand = Some(Errand { route: route.clone(), visited: home.volume.clone() });
+            }
+            // Sending fails once the thread has done the whole folder and ended.
+            Some(Help::Thread { credit, .. }) => drop(credit.send(())),
+            None => {}
+        }
+    }
+
+    /// Work that is worth doing just after a reply. It changes nothing, and may be left undone.
+    pub fn take_errand(&self) -> Option<Errand> {
+        self.habits.0.lock().errand.take()
+    }
+
+    /// Does nothing while an earlier errand is still under way.
+    pub fn run_errand(&self, Errand { route, visited }: &Errand) {
+        let start = || Forerunner::new(&self.shelf, visited.path(), route.object.clone());
+        if let Some(mut forerunner) = route.forerunner.try_lock()
+            && let Some(forerunner) = forerunner.get_or_insert_with(start)
+        {
+            forerunner.open_next(visited.path());
         }
     }
 
@@ -74,4 +126,17 @@ fn folder_and_path(mut directory: Arc<Node>, name: Vec<u8>) -> Option<(Arc<Node>
     }
     names.reverse();
     Some((directory.parent()?, names.join(&b'/')))
+}
+
+fn start_thread(shelf: Arc<Shelf>, visited: Arc<Volume>, object: Vec<u8>) -> Result<Help> {
+    let (credit, credits) = channel();
+    let lasts = Arc::new(());
+    let habit = Arc::downgrade(&lasts);
+    thread::Builder::new().name("habits".into()).spawn(move || {
+        let forerunner = Forerunner::new(&shelf, visited.path(), object);
+        drop((shelf, visited));
+        let mut turns = credits.iter().flat_map(|()| 0..CREDIT);
+        forerunner.map(|it| it.ask_workers(|| turns.next().is_some() && habit.strong_count() > 0))
+    })?;
+    Ok(Help::Thread { credit, _lasts: lasts })
 }

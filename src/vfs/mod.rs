@@ -27,6 +27,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 pub use file::{Opened, Opening};
+pub use habits::Errand;
 pub use leases::LEASE;
 pub use stat::{Stat, Trust};
 pub use upkeep::Invalidation;

@@ -25,7 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-pub use forerunner::{Forerunner, Help};
+pub use forerunner::Forerunner;
 pub use hold::Hold;
 pub use links::{Found, components};
 pub use scales::ScaleUser;

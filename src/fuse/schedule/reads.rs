@@ -3,6 +3,7 @@
 //! A watching thread keeps the time, so a quick request pays only for two short locks.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -75,6 +76,12 @@ impl Reads {
         if state.lanes.any_waiting() {
             self.start_threads(&mut state, Instant::now());
         }
+    }
+
+    /// As [`submit`](Self::submit), for work that is no request. It gets an odd id, as the kernel's are even.
+    pub fn submit_unasked(self: &Arc<Self>, task: Shared, places: &Places) {
+        static IDS: AtomicU64 = AtomicU64::new(1);
+        self.submit(IDS.fetch_add(2, Relaxed), task, places);
     }
 
     /// Notes that a signal has reached a request's caller. Returns whether the request is known.
