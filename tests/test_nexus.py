@@ -3,6 +3,7 @@
 import errno
 import json
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,12 +102,40 @@ def test_further_coordinates_select_and_join_the_table(mount, file):
     assert value(root / "data@x=9.json") == [2, 5]
 
 
-def test_a_field_that_does_not_fit_is_left_out_and_logged(mount, file):
-    data_group(file, {**FIELDS, "errors": [1], "far": range(9)}, signal="s", axes=["far", "gone"])
+@pytest.mark.parametrize("misfit", ["errors", "far"])
+def test_a_field_that_does_not_fit_fails_the_table_but_not_the_signal(mount, file, misfit):
+    data_group(file, {**FIELDS, misfit: range(9)}, signal="s", axes=["far", "x"])
     root = mount(file)
-    assert list(table(root / "data.csv")) == ["dim_0", "dim_1", "s"]
-    for name in ["far", "gone", "errors"]:
-        assert f"{name} is left out" in root.log()
+    with fails_with(errno.EIO):
+        (root / "data.csv").read_bytes()
+    assert f"the shape of {misfit} does not fit" in root.log()
+    assert value(root / "data@x=2.json") == [1, 4]
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+@pytest.mark.parametrize("lengths", [(3, 2, 2), (5, 2, 3), (2, 3, 3), (3, 3, 2)])
+def test_an_unfinished_scan_shows_its_complete_rows(mount, tmp_path, is_running, lengths):
+    with h5py.File(tmp_path / "scan.nxs", "w", libver="latest") as file:
+        group = data_group(file, {"tof": [0, 2, 4]}, signal="s", axes=["angle", "tof"])
+        group.create_dataset("angle", data=10 + np.arange(lengths[0]), maxshape=(None,))
+        for name, length in zip(["s", "errors"], lengths[1:], strict=True):
+            group.create_dataset(
+                name, data=np.arange(2 * length).reshape(-1, 2), maxshape=(None, 2)
+            )
+        if is_running:
+            file.swmr_mode = True
+        else:
+            file.close()
+        root = mount(tmp_path / "scan.nxs")
+        rows = [[10, 1, 0, 0], [10, 3, 1, 1], [11, 1, 2, 2], [11, 3, 3, 3]]
+        assert table(root / "data.csv").to_numpy().tolist() == rows
+        assert value(root / "data@angle=11.json") == [2, 3]
+
+
+def test_edges_that_cannot_grow_are_edges_beside_a_signal_that_can(mount, file):
+    group = data_group(file, {"x": [0, 2, 4]}, signal="s", axes="x")
+    group.create_dataset("s", data=[5, 6], maxshape=(None,))
+    assert table(mount(file) / "data.csv").to_numpy().tolist() == [[1, 5], [3, 6]]
 
 
 def test_a_missing_signal_fails_only_its_group(mount, file):

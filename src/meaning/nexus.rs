@@ -13,7 +13,7 @@ use crate::cancel;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Hyperslab, Span};
 use crate::model::{Class, Datatype, Endian};
-use crate::view::to_f64;
+use crate::view::{Pick, full_shape, select, to_f64};
 
 /// The most `default` attributes that are followed one after another, which ends a cycle.
 const LONGEST_CHAIN: usize = 8;
@@ -28,20 +28,21 @@ impl Convention for Nexus {
     }
 
     fn decode(&self, object: &Object) -> Result<Option<Shared>> {
-        Plot::of(object)?.map(|plot| plot.signal.node.decoded()).transpose()
+        Plot::of(object)?.map(|plot| plot.values(&plot.signal, plot.complete_rows()?)).transpose()
     }
 
     fn axes(&self, object: &Object) -> Result<Option<Vec<Axis>>> {
         let plot = if object.is_dataset() { Plot::around(object)? } else { Plot::of(object)? };
         let Some(plot) = plot else { return Ok(None) };
-        let axes = plot.layout()?.axes;
+        // A dataset keeps all its rows.
+        let axes = plot.layout(if object.is_group() { plot.complete_rows()? } else { None })?.axes;
         // A dataset of which NeXus says nothing may still have dimension scales.
         Ok((object.is_group() || axes.iter().any(|axis| axis.name.is_some())).then_some(axes))
     }
 
     fn table(&self, group: &Object) -> Result<Option<Shared>> {
         let Some(plot) = Plot::of(group)? else { return Ok(None) };
-        let Layout { axes, columns } = plot.whole_layout()?;
+        let Layout { axes, columns, .. } = plot.whole_layout()?;
         long_form(&axes, columns, group.reader.engine).map(Some)
     }
 
@@ -76,6 +77,8 @@ struct Layout {
     axes: Vec<Axis>,
     /// Further coordinates that have a value for each of the signal's.
     columns: Columns,
+    /// The fields that belong to the signal and do not have a shape that fits it.
+    misfits: Vec<Vec<u8>>,
 }
 
 fn is_data(group: &Object) -> Result<bool> {
@@ -172,23 +175,68 @@ impl<'a> Plot<'a> {
         Ok((is_signal && dataset.decoded()?.shape() == plot.signal.node.decoded()?.shape()).then_some(plot))
     }
 
-    fn leave_out(&self, name: &[u8], cause: &str) {
-        log::warn!("{}: NeXus: {} is left out, as {cause}", self.group.found.path_text(), lossy(name));
+    /// The stored length of a field's first axis, and its greatest. `None` for a scalar.
+    fn rows(&self, field: &Field) -> Result<Option<(u64, u64)>> {
+        let space = self.group.reader.snapshot.dataset(field.node.id())?.space();
+        Ok(space.and_then(|space| Some((*space.shape.first()?, space.maxshape.first()?.unwrap_or(u64::MAX)))))
     }
 
-    fn named(&self, name: &[u8]) -> Result<Option<Field<'a>>> {
-        let found = field(&self.group, name)?;
-        if found.is_none() {
-            self.leave_out(name, "the group has no such field");
+    /// Whether a field along the first axis has a row for each point of a scan, and so may be ahead of the signal or
+    /// behind it. The signal of a scan can grow.
+    fn is_scanned(&self, field: &Field) -> Result<bool> {
+        let (Some((points, most_points)), Some((rows, most_rows))) =
+            (self.rows(&self.signal)?, self.rows(field)?)
+        else {
+            return Ok(false);
+        };
+        let is_running = || Ok(self.group.reader.snapshot.origin(self.signal.node.id())?.is_growing);
+        match rows.checked_sub(points) {
+            None => Ok(most_rows >= points),
+            Some(0) => Ok(true),
+            _ if most_points < rows => Ok(false),
+            // One more may be the last bin edge, in a field that was written once and for all.
+            Some(1) if most_rows == rows && most_points > rows => is_running(),
+            _ => Ok(true),
         }
-        Ok(found)
+    }
+
+    /// How many points of a scan every field has. It is fewer than the signal's while one is being stored, and after
+    /// an abort. `None` if the signal has no more.
+    fn complete_rows(&self) -> Result<Option<u64>> {
+        let Some((points, _)) = self.rows(&self.signal)? else { return Ok(None) };
+        let coordinates = self.coordinates(self.signal.node.decoded()?.shape())?.into_iter();
+        let along = coordinates.filter(|(_, places)| places.first() == Some(&0)).map(|(field, _)| field);
+        let mut complete = points;
+        for field in along.chain(self.signals()?) {
+            if let Some((rows, _)) = self.rows(&field)?.filter(|&(rows, _)| rows < complete)
+                && self.is_scanned(&field)?
+            {
+                complete = rows;
+            }
+        }
+        Ok((complete < points).then_some(complete))
+    }
+
+    /// A field's decoded values. If it belongs to a scan, there are at most `rows` along the first axis.
+    fn values(&self, field: &Field, rows: Option<u64>) -> Result<Shared> {
+        let values = field.node.decoded()?;
+        let Some(rows) = rows.filter(|rows| values.shape().first().is_some_and(|length| length > rows))
+        else {
+            return Ok(values);
+        };
+        if !self.is_scanned(field)? {
+            return Ok(values);
+        }
+        let mut picks: Vec<_> = full_shape(&*values).into_iter().map(Pick::whole).collect();
+        picks[0] = Pick::whole(rows);
+        Ok(select(values, picks))
     }
 
     /// The signal and then the auxiliary ones, each followed by its errors.
     fn signals(&self) -> Result<Vec<Field<'a>>> {
         let mut signals = vec![self.signal.clone()];
         for name in names(&self.group, "auxiliary_signals")?.unwrap_or_default() {
-            signals.extend(self.named(&name)?);
+            signals.extend(field(&self.group, &name)?);
         }
         for field in fields(&self.group)? {
             if counts(&field.node, b"signal")?.is_some_and(|rank| matches!(rank[..], [rank] if rank > 1)) {
@@ -210,11 +258,14 @@ impl<'a> Plot<'a> {
         Ok(all)
     }
 
-    fn layout(&self) -> Result<Layout> {
-        let shape = self.signal.node.decoded()?.shape().to_vec();
-        let mut layout = Layout { axes: vec![Axis::default(); shape.len()], columns: Vec::new() };
-        for (field, places) in self.coordinates(&shape)? {
-            let values = field.node.decoded()?;
+    /// The axes of the signal, or of so many of its rows.
+    fn layout(&self, rows: Option<u64>) -> Result<Layout> {
+        let shape = self.values(&self.signal, rows)?.shape().to_vec();
+        let axes = vec![Axis::default(); shape.len()];
+        let mut layout = Layout { axes, columns: Vec::new(), misfits: Vec::new() };
+        for (field, places) in self.coordinates(self.signal.node.decoded()?.shape())? {
+            let values =
+                self.values(&field, shape.first().copied().filter(|_| places.first() == Some(&0)))?;
             let placed = places.iter().find_map(|&axis| Some((axis, along(&values, *shape.get(axis)?)?)));
             if let Some((axis, labels)) = placed {
                 let axis = &mut layout.axes[axis];
@@ -226,27 +277,32 @@ impl<'a> Plot<'a> {
             } else if values.shape() == shape && places.is_sorted() {
                 layout.columns.push((field.name, values));
             } else if values.shape().len() == 1 {
-                self.leave_out(&field.name, "its length does not match its axis of the signal");
+                layout.misfits.push(field.name);
             }
         }
-        if layout.axes.iter().all(|axis| axis.name.is_none()) {
+        if rows.is_none() && layout.axes.iter().all(|axis| axis.name.is_none()) {
             layout.axes = super::cf::Cf.axes(&self.signal.node)?.unwrap_or(layout.axes);
         }
         Ok(layout)
     }
 
-    /// The layout with the signals and their errors among its columns.
+    /// The layout with the signals and their errors among its columns. Fails if a field has no place in it.
     fn whole_layout(&self) -> Result<Layout> {
-        let mut layout = self.layout()?;
-        let shape = self.signal.node.decoded()?.shape().to_vec();
+        let rows = self.complete_rows()?;
+        let mut layout = self.layout(rows)?;
+        let shape = self.values(&self.signal, rows)?.shape().to_vec();
         for field in self.signals()? {
-            let values = field.node.decoded()?;
+            let values = self.values(&field, shape.first().copied())?;
             if values.shape() == shape {
                 layout.columns.push((field.name, values));
             } else {
-                self.leave_out(&field.name, "it does not have the shape of the signal");
+                layout.misfits.push(field.name);
             }
         }
+        layout.misfits.first().map_or(Ok(()), |name| {
+            let group = self.group.found.path_text();
+            Err(Error::io(format!("in {group}, the shape of {} does not fit the signal's", lossy(name))))
+        })?;
         Ok(layout)
     }
 
@@ -269,7 +325,7 @@ impl<'a> Plot<'a> {
                 // programs count from 1.
                 Some(indices) => [vec![position], indices].concat(),
             };
-            coordinates.extend(self.named(name)?.map(|field| (field, places)));
+            coordinates.extend(field(&self.group, name)?.map(|field| (field, places)));
         }
         Ok([coordinates, self.indexed(&listed)?].concat())
     }
