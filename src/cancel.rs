@@ -4,7 +4,8 @@
 //! [`wait`] or [`lock`]. These fail with EINTR once the token is cancelled, and the work then unwinds like
 //! any that has failed. It may be run again later, so nothing may remember that failure: see [`caused`].
 //!
-//! A server's outage stops work in the same way, since it too says nothing about the data: see [`until_outage`].
+//! An outage of a server or a disk stops work in the same way, since it too says nothing about the data: see
+//! [`until_outage`].
 //!
 //! A thread without a token is never stopped. Requests that change a file run that way.
 
@@ -116,7 +117,7 @@ pub fn check() -> Result<()> {
     })
 }
 
-/// Runs work that reads from a server. If it meets an outage, that is its error, even where it has found a way
+/// Runs work that reads from storage. If it meets an outage, that is its error, even where it has found a way
 /// round: it would have left out a sound object, or a convention, as it does for a damaged one.
 pub fn until_outage<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let outage = Arc::new(OnceLock::new());

@@ -1,7 +1,7 @@
 //! HDF5's locks on whole files, by libhdf5's rules for `HDF5_USE_FILE_LOCKING`.
 
 use std::ffi::OsStr;
-use std::fs::TryLockError;
+use std::fs::{File, TryLockError};
 use std::sync::OnceLock;
 
 use crate::error::{Error, Result};
@@ -30,10 +30,23 @@ pub fn read_environment() {
     });
 }
 
+fn policy() -> Policy {
+    POLICY.get().copied().unwrap_or(Policy::WhereSupported)
+}
+
+/// Whether other programs' use of a file is to be heeded.
+pub fn is_enabled() -> bool {
+    !matches!(policy(), Policy::Never)
+}
+
+/// Whether another program holds the lock for writing. This takes no lock.
+pub fn is_write_locked(file: &File) -> bool {
+    is_enabled() && platform::locks::is_locked_exclusively(file)
+}
+
 /// Takes a lock with `try_lock`, unless locks are turned off. Fails with EBUSY if another program has it.
 pub fn take(try_lock: impl FnOnce() -> std::result::Result<(), TryLockError>) -> Result<()> {
-    let policy = POLICY.get().copied().unwrap_or(Policy::WhereSupported);
-    if matches!(policy, Policy::Never) {
+    if !is_enabled() {
         return Ok(());
     }
     let error = match try_lock() {
@@ -43,7 +56,7 @@ pub fn take(try_lock: impl FnOnce() -> std::result::Result<(), TryLockError>) ->
             Error::new(error.raw_os_error().unwrap_or(libc::EIO), error.to_string())
         }
     };
-    match (error.errno(), policy) {
+    match (error.errno(), policy()) {
         // SMB reports a conflict as EACCES.
         (libc::EWOULDBLOCK | libc::EACCES, _) => {
             Err(Error::new(libc::EBUSY, "it is locked by another program or mount"))

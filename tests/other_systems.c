@@ -5,6 +5,7 @@
  *   OLD_KERNEL        mount rejects the option subtype=, as Linux before 5.4 does
  *   AUTOFS_GROUP=N    mount fails outside this process group, where autofs would block it
  *   STALLED_DISK      fsync of a file waits for as long as FILE.stalled exists
+ *   FAILING_DISK=N    reads of a file fail with this errno for as long as FILE.failing exists
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -55,7 +56,16 @@ ssize_t read(int fd, void *out, size_t length) {
     return is_locked_by_another(fd) ? fail(EACCES) : syscall(SYS_read, fd, out, length);
 }
 
+/* Whether a file exists whose name is that of this one with `suffix`, which is short. */
+static int is_marked(int fd, const char *suffix) {
+    char link[64], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    return readlink(link, path, sizeof path - 16) > 0 && access(strcat(path, suffix), F_OK) == 0;
+}
+
 ssize_t pread64(int fd, void *out, size_t length, off64_t offset) {
+    if (getenv("FAILING_DISK") && is_marked(fd, ".failing"))
+        return fail(atoi(getenv("FAILING_DISK")));
     return is_locked_by_another(fd) ? fail(EACCES) : syscall(SYS_pread64, fd, out, length, offset);
 }
 
@@ -73,12 +83,7 @@ int mount(const char *source, const char *point, const char *type, unsigned long
 }
 
 int fsync(int fd) {
-    char link[64], path[4096] = "";
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    if (getenv("STALLED_DISK") && readlink(link, path, sizeof path - sizeof ".stalled") > 0) {
-        strcat(path, ".stalled");
-        while (access(path, F_OK) == 0)
-            usleep(10000);
-    }
+    while (getenv("STALLED_DISK") && is_marked(fd, ".stalled"))
+        usleep(10000);
     return syscall(SYS_fsync, fd);
 }

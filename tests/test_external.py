@@ -143,3 +143,34 @@ def test_mtime_is_the_newest_among_the_files_that_hold_the_bytes(file, mount, tm
     m = mount(tmp_path / "data.h5")
     assert (m / "inside").stat().st_mtime == 1_000_000
     assert (m / "outside").stat().st_mtime == 2_000_000
+
+
+@pytest.mark.parametrize("name", [".private/secret.h5", ".secret.h5", "symlink.h5"])
+def test_what_is_hidden_needs_external_any(file, mount, tmp_path, name):
+    (tmp_path / ".private").mkdir()
+    for path in [".private/secret.h5", ".secret.h5"]:
+        with h5py.File(tmp_path / path, "w") as secret:
+            secret["x"] = np.uint8([1, 2])
+    (tmp_path / "symlink.h5").symlink_to(".private/secret.h5")
+    layout = h5py.VirtualLayout((2,), "u1")
+    layout[...] = h5py.VirtualSource(name, "x", (2,))
+    file.create_virtual_dataset("virtual", layout)
+    file["link"] = h5py.ExternalLink(name, "x")
+    file.create_dataset("raw", (4,), "u1", external=[(name, 0, 4)])
+    m, allowed = mount(file), mount(tmp_path / "data.h5", "external=any")
+    for each, content in {"virtual": b"\1\2", "link": b"\1\2", "raw": b"\x89HDF"}.items():
+        with fails_with(errno.ENOENT, *REFUSED):
+            (m / each).read_bytes()
+        assert (allowed / each).read_bytes() == content
+    assert "hidden" in m.log()
+
+
+def test_a_file_in_a_hidden_folder_finds_its_neighbours(mount, tmp_path, sample):
+    (tmp_path / ".cache/a").mkdir(parents=True)
+    sample.rename(tmp_path / ".cache/sample.h5")
+    (tmp_path / ".cache/a/x.bin").write_bytes(b"data")
+    with h5py.File(tmp_path / ".cache/a/data.h5", "w") as file:
+        file["link"] = h5py.ExternalLink("../sample.h5", "greeting")
+        file.create_dataset("raw", (4,), "u1", external=[("x.bin", 0, 4)])
+    m = mount(tmp_path / ".cache/a/data.h5")
+    assert [(m / name).read_text() for name in ["link", "raw"]] == ["hello", "data"]

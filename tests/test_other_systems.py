@@ -8,10 +8,11 @@ import subprocess
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 
 from namespace import OWNER
-from support import assert_refused, is_mounted, run
+from support import assert_refused, fails_with, is_mounted, run, xattr
 
 NO_LOCKS = [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524]
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root mounts without a helper")
@@ -121,3 +122,38 @@ def test_an_ordinary_user_gets_by_with_the_helper_of_fuse_2(system):
     system.run("h5fs sample.h5 mnt; p=$(jq .pid mnt/.h5fs/stats); kill -STOP $p; echo $p >pid")
     system.run("p=$(cat pid); kill -KILL $(cut -d' ' -f4 /proc/$p/stat) $p")
     assert_refused(system.attempt(f"{h5fs} sample.h5 mnt"), "`fusermount -u`")
+
+
+@pytest.mark.parametrize("access", ["ro", "rw"])
+@pytest.mark.parametrize(
+    ("number", "failing", "is_open"),
+    [
+        (errno.EIO, "data.h5", True),
+        (errno.ESTALE, "linked.h5", True),
+        (errno.ENOTCONN, "linked.h5", False),
+    ],
+)
+def test_a_failing_disk_is_not_taken_for_damage(
+    file, mount, imitate, tmp_path, access, number, failing, is_open
+):
+    with h5py.File(tmp_path / "linked.h5", "w", libver="latest") as linked:
+        linked["first"] = "first"
+        linked["padding"] = np.ones(100_000)
+        linked["x"] = [10, 20]
+        linked["x"].attrs.update(scale_factor=0.5, units="m")
+    file["first"] = h5py.ExternalLink("linked.h5", "first")
+    file["padding"] = np.ones(100_000)
+    file["scan/y"] = [1, 2]
+    file["scan/y"].attrs["signal"] = 1
+    file["scan/x"] = h5py.ExternalLink("linked.h5", "x")
+    file["scan"].attrs.update(NX_class="NXdata", x_indices=0)
+    m = mount(file, access, env=imitate(FAILING_DISK=number))
+    if is_open:
+        assert (m / "first").read_text() == "first"
+    (marker := tmp_path / f"{failing}.failing").touch()
+    for view in ["scan.csv", "scan/x.decoded.json"]:
+        with fails_with(errno.EIO):
+            (m / view).read_bytes()
+    marker.unlink()
+    assert (m / "scan.csv").read_text() == "x,y\n5.0,1\n10.0,2\n"
+    assert xattr(m / "scan/x", "units") == "m"

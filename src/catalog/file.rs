@@ -16,7 +16,7 @@ use super::redo::Record;
 use super::{calls, pool};
 use crate::error::{Error, Result};
 use crate::model::{Address, Driver, Header};
-use crate::source::{Disk, Disks};
+use crate::source::{Disk, Disks, remote};
 
 /// For calls about the whole file. The superblock lies there, and no object.
 const NO_OBJECT: Address = Address(0);
@@ -88,6 +88,12 @@ impl File {
     }
 
     fn open(disks: &Arc<Disks>, path: &Path, driver: Option<Driver>, writable: bool) -> Result<Arc<Self>> {
+        // Any other failure is for a worker to explain, as the path may be the pattern of a set.
+        if let Some(error) = (!remote::is_url(path)).then(|| disks.open(path).err()).flatten()
+            && disks.is_outage(&error)
+        {
+            return Err(error);
+        }
         let mut channel = Channel::new(disks, path, driver, writable);
         let plain =
             channel.edition.as_ref().and_then(|edition| Plain::new(disks.get(edition.stamp.identity)?));

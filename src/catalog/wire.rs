@@ -106,6 +106,8 @@ pub struct Done {
     pub reply: Result<ByteBuf>,
     /// A read has met a change of one of the disks.
     pub is_stale: bool,
+    /// A read of one of the disks has failed, and libhdf5 may have taken that for damage.
+    pub outage: Option<Error>,
     /// The worker's private memory, in bytes.
     pub resident: u64,
 }

@@ -9,6 +9,7 @@ use super::{
     marker::{HEAD_LEN, Head, Marker, is_superblock},
     overlay::Change,
     storage::in_pieces,
+    trailer::{SEPARATOR_LEN, separator},
 };
 use crate::error::{Error, Result};
 
@@ -45,13 +46,20 @@ fn try_commit<S: Storage>(journal: &mut impl Hold<S>) -> Result<()> {
     finish_marked(journal)?;
     if journal.dirty {
         journal.lost.clone().map_or(Ok(()), Err)?;
-        let (marker, head) = prepare(journal).inspect_err(|_| journal.alone(Journal::discard_log))?;
+        let len = journal.len;
+        let (marker, head) = prepare(journal).inspect_err(|_| {
+            journal.alone(|journal| {
+                journal.set_len(len);
+                journal.discard_log();
+            });
+        })?;
         journal.alone(|journal| {
             // The overlay stays until the end, so that reads are right whichever step fails.
             journal.overlay.remove(journal.len..u64::MAX);
             journal.overlay.write(journal.superblock, &head);
             journal.committed_len = journal.len;
             journal.stored_len = journal.len;
+            journal.hide_trailer();
             journal.dirty = false;
             journal.savepoint = None;
             journal.marked = Some(marker);
@@ -60,6 +68,7 @@ fn try_commit<S: Storage>(journal: &mut impl Hold<S>) -> Result<()> {
     }
     journal.alone(|journal| {
         journal.overlay.clear();
+        journal.hide_trailer();
         journal.savepoint = None;
     });
     Ok(())
@@ -72,29 +81,41 @@ fn prepare<S: Storage>(journal: &mut impl Hold<S>) -> Result<(Marker, Head)> {
     if !is_superblock(&head) || journal.len < journal.superblock + HEAD_LEN {
         return Err(Error::invalid("the changes would leave the file without its superblock"));
     }
-    journal.alone(Journal::trim)?;
+    journal.alone(|journal| -> Result<()> {
+        journal.append_trailer();
+        journal.separate()?;
+        // The log has to replace the whole separator, even where nothing was written.
+        let mut bytes =
+            vec![0; journal.len.saturating_sub(journal.committed_len).min(SEPARATOR_LEN) as usize];
+        if !bytes.is_empty() {
+            journal.read(journal.committed_len, &mut bytes)?;
+            journal.overlay.write(journal.committed_len, &bytes);
+        }
+        Ok(())
+    })?;
 
     let storage = &journal.storage;
-    for Change { range, .. } in journal.overlay.changes(journal.committed_len..journal.len) {
+    for Change { range, .. } in journal.overlay.changes(journal.separator_end()..journal.len) {
         in_pieces(range.start, range.end, |at, piece| -> Result<()> {
             journal.read(at, piece)?;
             Ok(storage.store(at, piece)?)
         })?;
     }
-    let (mut bytes, mut places) = (HEAD_LEN, 1);
+    let (mut bytes, mut places) = (HEAD_LEN + SEPARATOR_LEN, 2);
     for Change { range, .. } in journal.overwrites() {
         (bytes, places) = (bytes + (range.end - range.start), places + 1);
         journal.reserve(range)?;
     }
-    let log_offset = journal.committed_len.max(journal.len);
+    let log_offset = journal.committed_len.max(journal.len) + SEPARATOR_LEN;
     let (log_len, log_checksum) =
         log::write(storage, log_offset, &head, journal.overwrites(), |at, out| journal.read(at, out))?;
+    journal.reserve(journal.len..journal.len + SEPARATOR_LEN)?;
     journal.overlay.vouch()?;
 
     if let Err(error) = storage.sync() {
         // A second fsync would succeed without writing what the first one dropped. What the overlay
         // holds can be written again, but of the data that went straight to the file there is no copy.
-        if journal.stored_len == journal.committed_len {
+        if journal.stored_len == journal.separator_end() {
             return Err(error.into());
         }
         return Err(journal.alone(|journal| journal.lost.insert(changes_lost(error)).clone()));
@@ -129,15 +150,16 @@ impl<S: Storage> Journal<S> {
     pub fn rollback(mut self: &mut Self) -> Result<()> {
         finish_marked(&mut self)?;
         self.overlay.clear();
-        (self.len, self.dirty) = (self.committed_len, false);
+        self.hide_trailer();
+        self.dirty = false;
         (self.failure, self.lost, self.savepoint) = (None, None, None);
         self.forget_stored_past(self.committed_len);
         if self.touched { self.trim() } else { Ok(()) }
     }
 
-    /// The changes to committed bytes, apart from the head of the superblock.
+    /// The changes to committed bytes and to the separator, apart from the head of the superblock.
     fn overwrites(&self) -> impl Iterator<Item = Change> {
-        let rest = self.superblock + HEAD_LEN..self.committed_len.min(self.len);
+        let rest = self.superblock + HEAD_LEN..self.separator_end().min(self.len);
         self.overlay.changes(0..self.superblock).chain(self.overlay.changes(rest))
     }
 
@@ -167,6 +189,10 @@ fn finish(storage: &impl Storage, marker: &Marker) -> Result<()> {
     storage.store(marker.offset, &marker.encode())?;
     storage.sync()?;
     let head = log::replay(storage, marker, |offset, piece| storage.store(offset, piece))?;
+    // For a crash after step 4, which leaves the log past the end. Not every log leaves room for this.
+    if marker.log_offset - marker.file_len >= SEPARATOR_LEN {
+        storage.store(marker.file_len, &separator(marker.file_len))?;
+    }
     storage.sync()?;
     storage.store(marker.offset, &head).and_then(|()| storage.sync()).map_err(|error| {
         // The disk may still have the marker. Put it back, so that no other program opens the file and cuts

@@ -13,6 +13,7 @@ mod storage;
 mod superblock;
 #[cfg(test)]
 mod tests;
+mod trailer;
 
 use std::{
     fs::File,
@@ -46,10 +47,12 @@ pub struct Journal<S: Storage = Guarded> {
     overlay: Overlay,
     /// The offset of the superblock.
     superblock: u64,
-    /// The file's length, including pending changes.
+    /// The file's length, with pending changes and without the trailer.
     len: u64,
+    /// With the trailer.
     committed_len: u64,
-    /// How far the file holds data, committed or written straight to it. Never below `committed_len`.
+    trailer: Vec<u8>,
+    /// How far the file holds data: `committed_len`, or past the separator if any was written straight to it.
     stored_len: u64,
     /// Whether the file may have leftover bytes past `stored_len`, which must be cut off before it grows.
     surplus: bool,
@@ -94,14 +97,12 @@ impl<S: Storage> Journal<S> {
         commit::finish_interrupted(&storage)?;
         let superblock = Superblock::find(&storage)?.ok_or_else(|| Error::invalid("not an HDF5 file"))?;
         let size = storage.size()?;
-        // What lies past the end that the superblock claims is free space to libhdf5, and a crash may have
-        // left gigabytes there. But the claim cannot be trusted if another writer has the file, or if it is
-        // one of a set.
-        let trusted = !superblock.open_for_write && !superblock.swmr && superblock.driver.is_none();
-        let len = superblock.end_of_file.filter(|_| trusted).map_or(size, |end| end.min(size));
-        if len < superblock.offset + HEAD_LEN {
+        let trailer = superblock.trailer(size, |offset, out| Ok(storage.load(offset, out)?))?;
+        let len = trailer.end;
+        if trailer.start < superblock.offset + HEAD_LEN {
             return Err(Error::invalid("the file ends within its superblock"));
         }
+        let trailer = trailer::read(&storage, trailer)?;
         if len < size {
             // The surplus may be a log. If the fsync of step 4 failed, the disk still has the marker and
             // needs that log. So the superblock is written and synced again before the surplus can be cut
@@ -111,12 +112,13 @@ impl<S: Storage> Journal<S> {
             storage.store(superblock.offset, &head)?;
         }
         storage.sync()?;
-        Ok(Self {
+        let mut journal = Self {
             storage,
             overlay,
             superblock: superblock.offset,
             len,
             committed_len: len,
+            trailer,
             stored_len: len,
             surplus: len < size,
             touched: false,
@@ -126,7 +128,9 @@ impl<S: Storage> Journal<S> {
             failure: None,
             lost: None,
             savepoint: None,
-        })
+        };
+        journal.hide_trailer();
+        Ok(journal)
     }
 
     /// Reads the file as the next commit will leave it, with zeros past its end.
@@ -139,7 +143,13 @@ impl<S: Storage> Journal<S> {
             match &self.lost {
                 _ if stored.is_empty() => Ok(()),
                 Some(error) if offset + stored.len() as u64 > self.committed_len => Err(error.clone()),
-                _ => Ok(self.storage.load(offset, stored)?),
+                _ => {
+                    self.storage.load(offset, stored)?;
+                    let [from, to] = [self.committed_len, self.separator_end()]
+                        .map(|limit| part_below(limit, offset, stored.len()));
+                    stored[from..to].fill(0);
+                    Ok(())
+                }
             }
         })
     }
@@ -151,7 +161,7 @@ impl<S: Storage> Journal<S> {
             return;
         }
         self.remember(offset..offset + data.len() as u64);
-        let (overwritten, appended) = data.split_at(part_below(self.committed_len, offset, data.len()));
+        let (overwritten, appended) = data.split_at(part_below(self.separator_end(), offset, data.len()));
         for piece in overwritten.chunks(PIECE).chain(appended.chunks(WRITE_BACK_STEP)) {
             if self.dirty || !self.holds(offset, piece) {
                 self.write_piece(offset, piece);
@@ -169,7 +179,7 @@ impl<S: Storage> Journal<S> {
             self.remember(len..self.len);
             self.overlay.remove(len..u64::MAX);
             self.overlay.write_zeros(len..self.committed_len);
-            self.forget_stored_past(len.max(self.committed_len));
+            self.forget_stored_past(if len > self.separator_end() { len } else { self.committed_len });
         }
         (self.len, self.dirty, self.touched) = (len, true, true);
     }
@@ -216,10 +226,10 @@ impl<S: Storage> Journal<S> {
         }
     }
 
-    /// `data` lies wholly before or wholly after the committed end.
+    /// `data` lies wholly before or wholly after the separator's end.
     fn write_piece(&mut self, offset: u64, data: &[u8]) {
         (self.len, self.dirty, self.touched) = (self.len.max(offset + data.len() as u64), true, true);
-        if offset < self.committed_len || self.marked.is_some() || self.append(offset, data).is_err() {
+        if offset < self.separator_end() || self.marked.is_some() || self.append(offset, data).is_err() {
             for (at, piece) in (offset..).step_by(PIECE).zip(data.chunks(PIECE)) {
                 self.overlay.write(at, piece);
             }
@@ -227,7 +237,7 @@ impl<S: Storage> Journal<S> {
     }
 
     fn append(&mut self, offset: u64, data: &[u8]) -> Result<()> {
-        self.trim()?;
+        self.separate()?;
         self.storage.store(offset, data).inspect_err(|_| self.surplus = true)?;
         let end = offset + data.len() as u64;
         self.stored_len = self.stored_len.max(end);

@@ -92,6 +92,11 @@ impl Draft {
         Ok(draft)
     }
 
+    /// Keeps out those who may not read a file of mode `source`.
+    pub fn limit_readers(&mut self, source: u32) {
+        self.mode = drafts::no_more_readable_than(source, self.mode);
+    }
+
     pub fn path_for_worker(&self) -> PathBuf {
         files::path_for_others(&self.file).into()
     }
@@ -124,6 +129,12 @@ impl Draft {
         self.write(offset, bytes)
     }
 
+    /// Adds so many zeros to the draft, and returns where they start.
+    pub fn extend(&self, bytes: u64) -> Result<u64> {
+        let len = self.file.metadata()?.len();
+        self.file.set_len(len + bytes).map_err(cannot_write).map(|()| len)
+    }
+
     /// Sets the draft's final mode, and waits until it is on the disk. Returns its size.
     pub fn complete(&self) -> Result<u64> {
         let metadata = self.file.metadata()?;
@@ -142,6 +153,8 @@ impl Draft {
                 drafts::give_name(&self.file, &self.hidden)?;
                 fs::rename(&self.hidden, &self.path)?;
             }
+            // Unlike a rename, a link never replaces a file. The janitor removes the hidden name.
+            (false, true) if fs::hard_link(&self.hidden, &self.path).is_ok() => {}
             (false, true) if self.path.symlink_metadata().is_ok() => {
                 return Err(nix::errno::Errno::EEXIST.into());
             }

@@ -13,6 +13,7 @@ pub struct Lock {
     /// With no symlink in it, so that a symlink to the file stays one.
     path: PathBuf,
     file: File,
+    len: u64,
 }
 
 impl Lock {
@@ -32,7 +33,7 @@ impl Lock {
         if files::is_on_smb(&file) {
             locking::take(|| file.try_lock_shared()).map_err(in_use)?;
         }
-        let lock = Self { path, file };
+        let lock = Self { path, len: file.metadata()?.len(), file };
         lock.check().map(|()| lock)
     }
 
@@ -50,6 +51,9 @@ impl Lock {
         let (locked, named) = (self.file.metadata()?, self.path.metadata()?);
         if (locked.dev(), locked.ino()) != (named.dev(), named.ino()) {
             return Err(Error::new(libc::EBUSY, "another program has replaced it"));
+        }
+        if locked.len() != self.len {
+            return Err(Error::new(libc::EBUSY, "another program has written to it"));
         }
         if let links @ 2.. = locked.nlink() {
             return Err(Error::refused(format!(

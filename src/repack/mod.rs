@@ -6,9 +6,11 @@
 //! | begin a file that nobody can see yet | `draft` |
 //! | make every object, link and attribute, and decide each dataset's chunks | `walk`, `plan` |
 //! | copy the values on all cores | `values` takes each `job`; `transfer` bounds the memory, `stored` reads chunks, and `rechunk` and `tiles` reshape them |
+//! | copy what lies before and after the HDF5 data | `foreign` |
 //! | give the draft its name | `draft` |
 
 mod draft;
+mod foreign;
 mod job;
 mod lock;
 mod plan;
@@ -83,7 +85,7 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
         None => Some(Lock::take(source)?),
         Some(out) => replaced_out(out, request.replaces_out).map_err(about_out)?,
     };
-    let draft = match &replaced {
+    let mut draft = match &replaced {
         Some(old) => Draft::in_place_of(old.path(), old.file()),
         None => {
             Draft::new(out.unwrap_or(source), source.metadata().map_or(0o666, |file| file.mode() & 0o777))
@@ -93,21 +95,29 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
 
     // A local file needs no cache, as nothing is read twice. A remote one needs room for the bytes in flight.
     let engine = Engine::new(if remote::is_url(source) { request.cache / 2 } else { 0 }, request.threads);
-    let access = if out.is_some() { Access::ReadLocked } else { Access::Read };
+    let access =
+        if out.is_some() && !request.source.reaches.peek { Access::ReadLocked } else { Access::Read };
     let snapshot = Snapshot::open(&Settings { access, ..request.source.clone() }, &engine)?;
     let original = snapshot.main();
     check_state(original, out.is_none(), listener)?;
+    if out.is_some() && !remote::is_url(source) {
+        draft.limit_readers(original.path().metadata()?.mode());
+    }
     let planner = Planner::new(&request.wishes, &snapshot)?;
 
     let copier = Copier::begin(original, &draft.path_for_worker(), request.dangling)?;
     let transfer = Transfer::new(original, &copier, &draft, &engine, request, listener);
     let objects = walk::copy_objects(&transfer, &planner)?;
     transfer.copy_all(&objects.jobs)?;
-    transfer.copy_user_block()?;
+    foreign::copy_user_block(original, &draft)?;
 
     copier.finish()?;
+    foreign::copy_trailer(original, &draft)?;
     let after = draft.complete()?;
 
+    if original.disks().has_met_outage() {
+        return Err(Error::io("its disk failed while it was being copied"));
+    }
     if original.disks().have_changed(None) {
         return Err(Error::io("it changed while it was being copied"));
     }
@@ -138,13 +148,18 @@ fn real_folder(file: &Path) -> Option<PathBuf> {
 /// Locks the file at `out`, if there is one. An empty one, as `mktemp` leaves, is replaced even without
 /// `--replace`.
 fn replaced_out(out: &Path, may_replace: bool) -> Result<Option<Lock>> {
-    match out.symlink_metadata().map(|_| out.metadata()) {
-        Err(_) => Ok(None),
-        Ok(Ok(file)) if file.is_file() && file.len() > 0 && !may_replace => {
+    if out.symlink_metadata().is_err() {
+        return Ok(None);
+    }
+    let check = || match out.metadata() {
+        Ok(file) if file.is_file() && file.len() > 0 && !may_replace => {
             Err(Error::new(libc::EEXIST, "it exists; --replace overwrites it"))
         }
-        Ok(_) => Lock::take(out).map(Some),
-    }
+        _ => Ok(()),
+    };
+    // Another program may fill an empty file until the lock is taken.
+    let lock = check().and_then(|()| Lock::take(out))?;
+    check().map(|()| Some(lock))
 }
 
 fn check_state(original: &File, in_place: bool, listener: &dyn Listener) -> Result<()> {

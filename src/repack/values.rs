@@ -123,14 +123,4 @@ impl Transfer<'_> {
         }
         Ok(())
     }
-
-    pub fn copy_user_block(&self) -> Result<()> {
-        let disk = self.original.first_disk();
-        let len = disk.superblock().map_or(0, |superblock| superblock.offset);
-        let mut piece = vec![0; len.min(BATCH) as usize];
-        // The user block's length is a power of two, so all pieces are whole.
-        (0..len).step_by(BATCH as usize).try_for_each(|offset| {
-            disk.read(offset, &mut piece).and_then(|()| self.draft.write_sparsely(offset, &piece))
-        })
-    }
 }

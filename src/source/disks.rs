@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::journalled::Journalled;
 use super::remote::{self, Objects};
 use super::streamed::Streamed;
-use super::{Disk, Identity, LocalFile, Reach, Reaches, SharedJournal, Stamp, State};
+use super::{Disk, Identity, LocalFile, Reach, Reaches, SharedJournal, Stamp, State, is_passing};
 use crate::error::{Error, Result, lossy};
 
 static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
@@ -111,12 +111,20 @@ impl Disks {
         self.objects().map_or(Ok(()), Objects::confirm)
     }
 
-    /// Notes that a server has failed to give bytes that libhdf5 asked for.
-    pub fn note_outage(&self) {
-        self.state.has_met_outage.store(true, Relaxed);
+    /// Notes that bytes which libhdf5 asked for could not be had, and stops this thread's request.
+    pub fn note_outage(&self, error: Error) -> Error {
+        self.state.note_outage(error)
     }
 
-    /// Whether what was learnt of the files may include a server's passing failure.
+    /// Whether an error from opening or reading one of the files says nothing about what it holds.
+    pub fn is_outage(&self, error: &Error) -> bool {
+        match self.are_remote() {
+            true => error.errno() == libc::EIO,
+            false => self.has_met_outage() && matches!(error.errno(), libc::EIO | libc::EBUSY),
+        }
+    }
+
+    /// Whether what was learnt of the files may include a passing failure.
     pub fn has_met_outage(&self) -> bool {
         self.state.has_met_outage.load(Relaxed)
     }
@@ -134,12 +142,18 @@ impl Disks {
         if !path.is_absolute() {
             return Err(nix::errno::Errno::ENOENT.into());
         }
-        let (real, stamp) = self.inspect(path).or_else(|error| self.watch(path, None).and(Err(error)))?;
+        let (real, stamp) = self.find(path)?;
         // Record an open file's original stamp. Its reads detect changes, and know which of them are harmless.
         if let Some(disk) = self.get(stamp.identity) {
             return self.watch(path, Some(disk.source().version())).map(|()| disk);
         }
-        let opened = self.check(self.reaches.linked, &real).and_then(|()| self.open_anew(&real));
+        let opened = self.check(self.reaches.linked, &real).and_then(|()| {
+            self.open_anew(&real).map_err(|error| match error.errno() {
+                libc::EBUSY if self.folder.get().is_some() => self.note_outage(error.about(real.display())),
+                libc::EBUSY => self.note_outage(error),
+                _ => self.screen(error),
+            })
+        });
         let disk = opened.map(|disk| self.open.lock().entry(disk.identity()).or_insert(disk.into()).clone());
         self.watch(path, Some(disk.as_ref().map_or(stamp, |disk| disk.source().version())))?;
         disk
@@ -151,15 +165,15 @@ impl Disks {
         let disk = match journal {
             Some(journal) => Journalled::open(real, journal, state)
                 .map(|(source, superblock)| Disk::new(source, superblock)),
-            None => {
-                LocalFile::open(real, state).map(|(source, superblock)| match source.is_worth_streaming() {
-                    true => Disk::new(
-                        Streamed::new(source, superblock.as_ref().map_or(0, |it| it.offset)),
-                        superblock,
-                    ),
-                    false => Disk::new(source, superblock),
-                })
-            }
+            None => LocalFile::open(real, self.reaches.peek, state).map(|(source, superblock)| match source
+                .is_worth_streaming()
+            {
+                true => Disk::new(
+                    Streamed::new(source, superblock.as_ref().map_or(0, |it| it.offset)),
+                    superblock,
+                ),
+                false => Disk::new(source, superblock),
+            }),
         }?;
         if disk.is_written() {
             self.written.get_or_init(|| disk.identity());
@@ -182,6 +196,8 @@ impl Disks {
         for path in [named.to_owned(), beside(from, named), beside(&real, named)] {
             match self.open(&path) {
                 Ok(disk) => return Ok((path, disk)),
+                // A file of that name in the next place is not the one that is meant.
+                Err(error) if self.is_outage(&error) => return Err(error.about(lossy(name))),
                 Err(error) if failure.errno() == libc::ENOENT => failure = error,
                 Err(_) => {}
             }
@@ -206,9 +222,8 @@ impl Disks {
                 ));
             }
             let path = from.parent().unwrap_or(from).join(OsStr::from_bytes(name));
-            let found = self.inspect(&path);
-            self.watch(&path, found.as_ref().ok().map(|found| found.1))?;
-            let (real, stamp) = found?;
+            let (real, stamp) = self.find(&path)?;
+            self.watch(&path, Some(stamp))?;
             self.check(self.reaches.raw, &real)?;
             let wait = stamp.unsettled_for();
             if self.settled.lock().insert(stamp.identity) {
@@ -221,6 +236,19 @@ impl Disks {
 
     fn check(&self, reach: Reach, real: &Path) -> Result<()> {
         self.folder.get().map_or(Ok(()), |folder| reach.check(real, folder))
+    }
+
+    /// Notes an error as an outage if it may pass.
+    fn screen(&self, error: Error) -> Error {
+        if is_passing(&error) { self.note_outage(error.with_errno(libc::EIO)) } else { error }
+    }
+
+    /// As [`inspect`](Self::inspect), and watches a path that holds nothing.
+    fn find(&self, path: &Path) -> Result<(PathBuf, Stamp)> {
+        self.inspect(path).or_else(|error| match is_passing(&error) {
+            true => Err(self.screen(error.about(path.display()))),
+            false => self.watch(path, None).and(Err(error)),
+        })
     }
 
     fn inspect(&self, path: &Path) -> Result<(PathBuf, Stamp)> {

@@ -52,7 +52,7 @@ impl Source for Journalled {
         if self.state.abandoned.load(Relaxed) {
             return Err(Error::io("the file has been rolled back or opened anew"));
         }
-        journal.read(offset, out)?;
+        journal.read(offset, out).map_err(|error| self.state.note_outage(error.with_errno(libc::EIO)))?;
         Ok(journal.len().saturating_sub(offset).min(out.len() as u64) as usize)
     }
 

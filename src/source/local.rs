@@ -12,7 +12,7 @@ use super::descriptors::Descriptor;
 use super::{Source, Stamp, State};
 use crate::error::{Error, Result};
 use crate::journal::Superblock;
-use crate::platform;
+use crate::{locking, platform};
 
 /// The longest wait for a SWMR file's stamp to settle. Its writer's changes do no harm to a reader, so instead of a
 /// longer wait the file is opened again later.
@@ -38,8 +38,32 @@ fn is_swmr(superblock: Option<&Superblock>) -> bool {
     superblock.is_some_and(|superblock| superblock.swmr)
 }
 
+/// Fails with EBUSY while another program is writing the file, so that nothing consistent is on the disk. Only a file
+/// whose superblock allows that is examined, as that takes far longer than opening it.
+fn check_no_writer(path: &Path, file: &File, superblock: &Superblock) -> Result<()> {
+    let busy = |cause: &str| Err(Error::new(libc::EBUSY, cause));
+    if superblock.interrupted && locking::is_write_locked(file) {
+        return busy("another h5fs has it locked, and is in the middle of a commit");
+    }
+    if !superblock.may_have_writer() || !locking::is_enabled() {
+        return Ok(());
+    }
+    const ADVICE: &str = "so its data may be half written; -o peek reads it anyway";
+    if locking::is_write_locked(file) {
+        return busy(&format!("it is locked by a program that is writing it without SWMR, {ADVICE}"));
+    }
+    // A writer may have turned locks off.
+    match (!superblock.is_always_flagged()).then(|| platform::drafts::writer_of(path)).flatten() {
+        Some((name, number)) => {
+            busy(&format!("{name} (process {number}) is writing it without SWMR, {ADVICE}"))
+        }
+        None => Ok(()),
+    }
+}
+
 impl LocalFile {
-    pub(super) fn open(path: &Path, state: Arc<State>) -> Result<(Self, Option<Superblock>)> {
+    /// With `peek`, a file that another program is writing is opened too.
+    pub(super) fn open(path: &Path, peek: bool, state: Arc<State>) -> Result<(Self, Option<Superblock>)> {
         let file = open(path)?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
@@ -57,6 +81,9 @@ impl LocalFile {
         } else if !wait.is_zero() {
             std::thread::sleep(wait);
             superblock = Superblock::find(&file)?;
+        }
+        if let Some(superblock) = superblock.as_ref().filter(|_| !peek) {
+            check_no_writer(path, &file, superblock)?;
         }
         Ok((Self::new(path, Descriptor::closable(file), stamp, superblock.as_ref(), state), superblock))
     }
@@ -94,8 +121,8 @@ impl LocalFile {
 
     /// Another descriptor of the same file.
     pub(super) fn open_again(&self) -> Result<File> {
-        match open(&self.path) {
-            Ok(file) if Stamp::from(file.metadata()?).identity == self.stamp.identity => Ok(file),
+        match open(&self.path).and_then(|file| Ok((Stamp::from(file.metadata()?), file))) {
+            Ok((now, file)) if now.identity == self.stamp.identity => Ok(file),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(self.failure(error)),
             _ => Err(self.changed()),
         }
@@ -119,12 +146,12 @@ impl LocalFile {
     /// Fails if the file has changed since it was opened. Call this after a read: a write updates the stamp before its
     /// bytes arrive, so an unchanged stamp proves that the bytes read are of the old state.
     fn check_unchanged(&self, file: &File) -> Result<()> {
-        let now = Stamp::from(file.metadata()?);
+        let now = Stamp::from(file.metadata().map_err(|error| self.failure(error))?);
         // A SWMR writer keeps valid whatever it has once published.
         let holds = now == self.stamp
             || (self.has_swmr_writer
                 && now.len >= self.stamp.len
-                && is_swmr(Superblock::find(file)?.as_ref()));
+                && is_swmr(Superblock::find(file).map_err(|error| self.failure(error))?.as_ref()));
         if holds { Ok(()) } else { Err(self.changed()) }
     }
 
@@ -133,8 +160,17 @@ impl LocalFile {
         Error::io(format!("{} changed while it was being read", self.path.display()))
     }
 
-    fn failure(&self, error: std::io::Error) -> Error {
-        Error::from(error).with_errno(libc::EIO).about(self.path.display())
+    fn failure(&self, error: impl Into<Error>) -> Error {
+        self.state.note_outage(error.into().with_errno(libc::EIO).about(self.path.display()))
+    }
+
+    /// For an error from a read on another thread: stops this thread's request too, if that was an outage.
+    pub(super) fn relay(&self, error: Error) -> Error {
+        if self.state.outage.get().is_some() && error.errno() == libc::EIO {
+            self.state.note_outage(error)
+        } else {
+            error
+        }
     }
 }
 

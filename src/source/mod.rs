@@ -20,8 +20,8 @@ mod streamed;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -33,7 +33,8 @@ pub use local::LocalFile;
 pub use reach::{Reach, Reaches};
 pub use stamp::{Identity, Stamp};
 
-use crate::error::Result;
+use crate::cancel;
+use crate::error::{Error, Result};
 use fetch::Fetcher;
 
 /// The usual suffixes of HDF5 files. They are only hints: the signature decides what a file is.
@@ -116,10 +117,34 @@ pub trait Opener: Send + Sync {
 pub struct State {
     /// A read has met a change.
     pub stale: AtomicBool,
-    /// A server has failed to give some metadata, and that failure may have been kept as a fact about the file.
+    /// A server, a disk or another writer has kept some bytes from being read, and that *outage* may have been kept
+    /// as a fact about the file.
     has_met_outage: AtomicBool,
+    /// The first outage of a local file.
+    pub outage: OnceLock<Error>,
     /// The journal now belongs to a newer opening.
     abandoned: AtomicBool,
     /// When to look at the files again though their stamps are the same, as a change may hide behind one.
     expires: Mutex<Option<Instant>>,
+}
+
+impl State {
+    /// Stops the request that has met this failure, so that nothing takes it for damage. Returns the error.
+    fn note_outage(&self, error: Error) -> Error {
+        self.has_met_outage.store(true, Relaxed);
+        self.outage.get_or_init(|| error.clone());
+        cancel::note_outage(&error);
+        error
+    }
+}
+
+/// Whether a failure to find or open a file says nothing about that file, as when a server or a mount below is gone.
+pub fn is_passing(error: &Error) -> bool {
+    use libc::{
+        ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EIO, EMFILE, ENETDOWN, ENETUNREACH,
+        ENFILE, ENOMEM, ENOTCONN, EREMOTEIO, ESHUTDOWN, ESTALE, ETIMEDOUT,
+    };
+    let of_storage = [EIO, EREMOTEIO, ESTALE, ESHUTDOWN, ENOTCONN, ETIMEDOUT];
+    let of_network = [ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH];
+    [&of_storage[..], &of_network, &[EMFILE, ENFILE, ENOMEM]].iter().any(|all| all.contains(&error.errno()))
 }

@@ -12,8 +12,10 @@ const MOST_SYMLINKS: usize = 40;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     None,
-    /// In or below the mounted file's folder.
+    /// In or below the mounted file's folder, and not hidden.
     Beside,
+    /// Anywhere that is not hidden.
+    Visible,
     Any,
 }
 
@@ -27,11 +29,13 @@ pub struct Reaches {
     pub mount_point: Option<PathBuf>,
     /// Whether a file that is cut off is opened all the same.
     pub salvage: bool,
+    /// Whether a file that another program is writing is opened all the same.
+    pub peek: bool,
 }
 
 impl Default for Reaches {
     fn default() -> Self {
-        Self { linked: Reach::Any, raw: Reach::Beside, mount_point: None, salvage: false }
+        Self { linked: Reach::Visible, raw: Reach::Beside, mount_point: None, salvage: false, peek: false }
     }
 }
 
@@ -79,8 +83,18 @@ impl Reach {
             Self::Beside if !file.starts_with(folder) => {
                 "it is outside the mounted file's folder; mount with -o external=any to allow it"
             }
+            Self::Beside | Self::Visible if is_hidden(file, folder) => {
+                "it is hidden, or in a hidden folder; mount with -o external=any to allow it"
+            }
             _ => return Ok(()),
         };
         Err(Error::new(libc::EACCES, refusal))
     }
+}
+
+/// Whether the way from `folder` to `file` leads down into a name that starts with a dot. That is where keys and
+/// tokens are kept. Hidden folders that `folder` itself lies in do not count.
+fn is_hidden(file: &Path, folder: &Path) -> bool {
+    let shared = file.iter().zip(folder).take_while(|(one, other)| one == other).count();
+    file.iter().skip(shared).any(|name| name.as_encoded_bytes().starts_with(b"."))
 }

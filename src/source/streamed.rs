@@ -56,7 +56,7 @@ impl Streamed {
 
 impl Source for Streamed {
     fn read(&self, offset: u64, out: &mut [u8]) -> crate::error::Result<usize> {
-        self.fetcher.read(offset, out)
+        self.fetcher.read(offset, out).map_err(|error| self.file.relay(error))
     }
 
     fn fetcher(&self) -> Option<&Fetcher> {

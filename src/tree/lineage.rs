@@ -8,6 +8,7 @@ use super::names::{LONGEST_NAME, is_holdable, looks_like_alias};
 use super::objects::{Broken, DatasetFile, NamedType};
 use super::view_names::may_be_view;
 use super::{CONTROL, Entry, Group, Role, Scope};
+use crate::cancel;
 use crate::error::{Error, Result, lossy};
 use crate::model::{Kind, Link, LinkTarget};
 use crate::volume::{Found, ObjectId, Snapshot, components};
@@ -140,7 +141,16 @@ pub fn of_link(snapshot: &Snapshot, directory: &Arc<Lineage>, link: &Link) -> En
         LinkTarget::Soft(path) => directory.symlink_for(path),
         _ => None,
     };
-    let found = match (snapshot.follow(&directory.found, link), plain_text) {
+    let followed = match cancel::until_outage(|| Ok(snapshot.follow(&directory.found, link))) {
+        Ok(followed) => followed,
+        // A linked file that is being written fails only this entry, and not the listing that has it.
+        Err(busy) if busy.errno() == libc::EBUSY => return Entry::file(Broken(busy)),
+        Err(outage) => {
+            cancel::note_outage(&outage);
+            Err(outage)
+        }
+    };
+    let found = match (followed, plain_text) {
         (Ok(found), None) => found,
         (Ok(_), Some(text)) => return symlink(text),
         // A damaged target must not look absent, so the symlink leads to it as usual.

@@ -83,7 +83,7 @@ impl Vfs {
             return self.open_to_write(&node, opening);
         }
         if let Some(home) = &node.home {
-            home.volume.notice_replacement();
+            home.volume.notice_change();
             let Place { parent, name, .. } = node.place.lock().clone();
             parent.inspect(|parent| self.note_name(parent, &name));
         }

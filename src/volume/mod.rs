@@ -5,6 +5,7 @@
 //! transaction is rolled back, they are opened anew as the next *generation*.
 
 mod commit;
+mod creating;
 mod forerunner;
 mod generation;
 mod history;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+pub use creating::NewFile;
 pub use forerunner::Forerunner;
 pub use hold::Hold;
 pub use links::{Found, components};
@@ -215,10 +217,7 @@ impl Volume {
                 if self.is_writable() { Snapshot::watched(generation) } else { Snapshot::of(generation) };
             let started = Instant::now();
             // Even a success may rest on a read that failed, as for a link that seems to dangle.
-            let outcome = match snapshot.main().disks().are_remote() {
-                true => cancel::until_outage(|| request(&snapshot)),
-                false => request(&snapshot),
-            };
+            let outcome = cancel::until_outage(|| request(&snapshot));
             let verdict = snapshot.judge(outcome.is_err());
             if verdict == Verdict::Holds {
                 return outcome;
@@ -229,7 +228,7 @@ impl Volume {
             upsets += usize::from(has_crashed || snapshot.main().disks().is_stale());
             match outcome {
                 Err(error) if has_crashed && upsets > 1 => return Err(error),
-                _ if upsets == ATTEMPTS => return Err(Error::io(KEEPS_CHANGING)),
+                _ if upsets == ATTEMPTS => return Err(Error::new(libc::ESTALE, KEEPS_CHANGING)),
                 outcome => drop((outcome, turn.take())),
             }
             overtaken += usize::from(!snapshot.is_stale());
@@ -258,6 +257,7 @@ impl Volume {
         }
         let mut turn = self.turn.lock();
         *turn = Instant::now();
+        self.leave_renamed_file()?;
         if self.is_only_read() {
             self.start_writing()?;
         }

@@ -26,6 +26,9 @@ impl Volume {
         if is_url(self.path()) {
             return Ok(());
         }
+        if self.has_lost_its_name() {
+            return self.turn.try_lock_for(IDLE / 10).map_or(Ok(()), |_turn| self.leave_renamed_file());
+        }
         let seen = self.reopens();
         let is_lost = self.journal().is_ok_and(|journal| journal.read().locate().is_err());
         let has_changed = self.generation().map_or(self.is_only_read(), |generation| {
@@ -45,25 +48,54 @@ impl Volume {
         }
     }
 
-    /// For a volume on a server: checks that its objects were lately seen unchanged, and marks the generation stale
-    /// otherwise. A generation that has met an outage is replaced, as it may have cached the failure.
+    /// Whether it is a folder's, and holds the lock of a file that is no longer the one at its path.
+    fn has_lost_its_name(&self) -> bool {
+        self.settings.access == Access::WriteOnDemand
+            && match self.journal() {
+                Ok(journal) => !journal.read().locate().is_ok_and(|path| path == self.path()),
+                Err(error) => error.errno() == libc::EROFS && !self.is_only_read(),
+            }
+    }
+
+    /// In a folder, a name means the file that has it now. So a file that has lost its name gets its pending changes,
+    /// if it still can, and is closed.
+    pub(super) fn leave_renamed_file(&self) -> Result<()> {
+        if self.has_lost_its_name() {
+            let committed =
+                self.check_source().and_then(|()| crate::cancel::shield(|| self.commit_in_turn()));
+            // Changes that are lost have been recorded as such. Those that a full disk keeps pending have not.
+            if self.history.lock().pending_since().is_some() {
+                return committed;
+            }
+            crate::cancel::shield(|| self.let_go());
+        }
+        Ok(())
+    }
+
+    /// Checks that objects on a server were lately seen unchanged, and marks the generation stale otherwise.
+    /// A generation that has met an outage is replaced, as it may have cached the failure.
     pub(super) fn confirm(&self) -> Result<()> {
-        let Some(Ok(generation)) = is_url(self.path()).then(|| self.generation()) else { return Ok(()) };
+        let Ok(generation) = self.generation() else { return Ok(()) };
         generation.main.disks().confirm()?;
         let seen = self.reopens();
         if generation.main.disks().has_met_outage()
             && let Some(_turn) = self.turn.try_lock()
             && self.reopens() == seen
         {
-            self.reopen();
+            // A failure is the request's to report: it finds the new generation, or the old.
+            let _ = self.refresh();
         }
         Ok(())
     }
 
-    /// Notices at once if another file has taken the path, so that what is opened next is of that file.
-    pub fn notice_replacement(&self) {
+    /// Notices at once if the file has changed or another has taken its path, so that what is opened next is of that.
+    pub fn notice_change(&self) {
         let known = self.current.lock().stamp.filter(|_| !is_url(self.path()));
-        if known.is_some_and(|known| Stamp::at(self.path()).is_some_and(|now| now.identity != known.identity))
+        let is_growing = || self.generation().is_ok_and(|it| it.main.first_disk().has_swmr_writer());
+        let differs =
+            |known: Stamp, now: Stamp| now.identity != known.identity || (now != known && !is_growing());
+        if known.is_some_and(|known| Stamp::at(self.path()).is_some_and(|now| differs(known, now)))
+            || self.has_lost_its_name()
         {
             let _ = self.watch();
         }
@@ -95,7 +127,8 @@ impl Volume {
     /// Makes the dormant generation current again and returns it, unless its file has changed.
     fn wake(&self) -> Option<Arc<Generation>> {
         let dormant = self.current.lock().dormant.take();
-        let generation = dormant.filter(|generation| !generation.main.disks().have_changed(None))?;
+        let generation =
+            dormant.filter(|it| !it.main.disks().has_met_outage() && !it.main.disks().have_changed(None))?;
         self.current.lock().generation = Some(Ok(generation.clone()));
         Some(generation)
     }
@@ -130,7 +163,8 @@ impl Volume {
         if let Err(error) = opened
             && !(is_url(self.path()) && crate::cancel::caused(&error))
         {
-            let error = error.with_errno(libc::EIO).about(self.path().display());
+            let errno = if error.errno() == libc::EBUSY { libc::EBUSY } else { libc::EIO };
+            let error = error.with_errno(errno).about(self.path().display());
             let _closed_outside_the_lock = self.current.lock().generation.replace(Err(error));
         }
     }

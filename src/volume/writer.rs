@@ -1,15 +1,13 @@
 //! Getting a file ready for writing: making it, locking it and finishing an interrupted commit.
 
 use std::fs;
-use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::{Access, Settings};
-use crate::catalog::{self, Disks, SharedJournal};
+use super::{Access, NewFile, Settings};
+use crate::catalog::{self, Disks, Reaches, SharedJournal};
 use crate::error::{Error, Result};
 use crate::journal::{self, Journal, Superblock};
 use crate::locking;
@@ -36,33 +34,17 @@ pub fn recover(path: &Path) -> Result<bool> {
 
 /// Atomically makes an empty HDF5 file, unless the path has a file. One of 0 bytes, as `mktemp` leaves, is replaced.
 fn create_if_absent(path: &Path) -> Result<()> {
-    let (path, empty) = match path.metadata() {
-        Ok(metadata) if metadata.is_file() && metadata.len() == 0 => {
-            (path.canonicalize()?, Some(metadata.permissions()))
-        }
-        Err(error) if error.kind() == ErrorKind::NotFound => (path.to_owned(), None),
-        _ => return Ok(()),
-    };
-    let folder = path.parent().unwrap_or(&path);
-    let permissions = empty.clone().unwrap_or(fs::Permissions::from_mode(0o666));
-    let draft =
-        tempfile::Builder::new().prefix(".h5fs").permissions(permissions).tempfile_in(folder).map_err(
-            |error| Error::from(folder.metadata().err().unwrap_or(error)).about("cannot create it"),
-        )?;
-    catalog::create_file(draft.path())?;
-    draft.as_file().sync_all()?;
-    if empty.is_some() { draft.persist(&path) } else { draft.persist_noclobber(&path) }
-        .map_err(|error| error.error)?;
-    Ok(fs::File::open(folder)?.sync_all()?)
+    let Some(new) = NewFile::begin(path, ".h5fs", 0o666)? else { return Ok(()) };
+    catalog::create_file(new.draft()).and_then(|()| new.publish())
 }
 
 pub(super) fn open(settings: &Settings) -> Result<SharedJournal> {
     let path = &settings.path;
     remote::refuse_writing(path)?;
     // Opening the file for reading gives a precise error if it is damaged or is not HDF5.
-    let check = || {
-        catalog::File::open_main(&Disks::new(settings.reaches.clone(), None), path, settings.driver, false)
-    };
+    // Another writer is found by its lock, below.
+    let reaches = Reaches { peek: true, ..settings.reaches.clone() };
+    let check = || catalog::File::open_main(&Disks::new(reaches.clone(), None), path, settings.driver, false);
     let refuse_sets = |file: Arc<catalog::File>| match file.disk() {
         Some(_) => Ok(file),
         None => Err(Error::refused("it is stored as several files, which h5fs only reads")),

@@ -255,7 +255,11 @@ impl Channel {
         if done.is_stale {
             self.disks.set_stale();
         }
-        Ok(done.reply.map(|reply| reply.into_vec()))
+        // A writer's reply tells what it has changed, and is cached only for this opening.
+        match done.outage.map(|error| self.disks.note_outage(error)) {
+            Some(error) if !lease.is_writer() => Ok(Err(error)),
+            _ => Ok(done.reply.map(|reply| reply.into_vec())),
+        }
     }
 
     fn describe(&self, failure: &Failure) -> Error {

@@ -173,9 +173,10 @@ impl Line<'_> {
     }
 
     fn judge(&mut self, error: &Error, exchange: &Exchange) -> io::Result<()> {
-        let cut_off = exchange.disks.filter(|disks| disks.are_remote() && error.errno() == libc::EIO);
-        cut_off.inspect(|disks| disks.note_outage());
-        self.watch.judge(error, cut_off.is_some())
+        let cut_off = exchange.disks.filter(|disks| disks.is_outage(error));
+        let verdict = self.watch.judge(error, cut_off.is_some());
+        cut_off.map(|disks| disks.note_outage(error.clone()));
+        verdict
     }
 
     fn lend(&mut self, disk: Result<Arc<Disk>>, wants_descriptor: bool) -> io::Result<()> {

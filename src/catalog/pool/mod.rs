@@ -355,7 +355,7 @@ impl Lease {
         let done = match outcome {
             // The worker ends with this lease. Neither it nor the file is to blame.
             Err(Failure { cause: Cause::Unserved(error), .. }) => {
-                return Ok(Done { reply: Err(error), is_stale: false, resident: 0 });
+                return Ok(Done { reply: Err(error), is_stale: false, outage: None, resident: 0 });
             }
             outcome => outcome?,
         };

@@ -35,7 +35,7 @@ pub enum Cause {
     Spun,
     Stalled,
     Cancelled,
-    /// A remote server failed to give bytes that the worker needed. The worker is stopped, as libhdf5 would take that
+    /// A server or a disk failed to give bytes that the worker needed. The worker is stopped, as libhdf5 would take that
     /// for damage or absence, and remember it.
     Unserved(Error),
 }

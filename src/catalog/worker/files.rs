@@ -5,7 +5,6 @@ use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use lru::LruCache;
 
@@ -113,9 +112,9 @@ impl Files {
         })
     }
 
-    /// Whether a read for the present call, or an earlier one of the same disks, has met a change.
-    pub fn take_staleness(&mut self) -> bool {
-        self.latest.take().is_some_and(|state| state.stale.load(Relaxed))
+    /// What the reads for the present call, and earlier ones of the same disks, have met.
+    pub fn take_state(&mut self) -> Option<Arc<State>> {
+        self.latest.take()
     }
 
     pub fn close(&mut self, number: u64) {

@@ -17,6 +17,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::MmapRaw;
 use nix::errno::Errno;
@@ -134,12 +135,14 @@ fn carry_out(
         ));
     }
     let output = if reply.is_ok() { task.into_output() } else { Vec::new() };
-    let is_stale = files.take_staleness();
+    let state = files.take_state();
+    let is_stale = state.as_ref().is_some_and(|state| state.stale.load(Relaxed));
+    let outage = state.and_then(|state| state.outage.get().cloned());
     let current = order.file.as_ref().map(|file| file.number);
     let resident = memory.map_or(0, |memory| {
         memory.settle(order.share + output.len() as u64 + payload.len() as u64, files, current)
     });
-    Ok((Done { reply: reply.map(Into::into), is_stale, resident }, output))
+    Ok((Done { reply: reply.map(Into::into), is_stale, outage, resident }, output))
 }
 
 fn describe_panic(panic: &(dyn std::any::Any + Send)) -> String {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod destination;
+mod privacy;
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -77,7 +78,8 @@ fn import(
         Context { options: &reading, report: &progress, threads: options.threads, destination: &path };
     let open = |source: &_| open_input(source, arguments.format.as_deref(), &context);
     let inputs = sources.iter().map(|source| open(source.as_path())).collect::<Result<Vec<_>>>()?;
-    let destination = Destination::prepare(&path).map_err(|error| error.about(file.display()))?;
+    let destination = Destination::prepare(&path, privacy::mode_for(sources))
+        .map_err(|error| error.about(file.display()))?;
     let token = interruption.insert(Interruption::watch()?).token();
     let engine = Engine::new(options.cache, options.threads);
     let open_volume = || {

@@ -127,7 +127,8 @@ pub const WORDS: &[Word] = &[
         summary: "Which other files may be opened",
         details: "The word beside means in or below FILE's folder, after resolving symlinks. By default external \
                   links and virtual sources may be anywhere, and external raw storage only beside. With \
-                  allow_other, the default is beside for all three. Other files are never written.",
+                  allow_other, the default is beside for all three. Only any allows a hidden file, or a hidden \
+                  folder that FILE is not in. Other files are never written.",
         kind: Kind::Choice(&["none", "beside", "any"], |options, n| {
             options.wishes.external = Some([Reach::None, Reach::Beside, Reach::Any][n]);
         }),
@@ -151,8 +152,15 @@ pub const WORDS: &[Word] = &[
     Word {
         name: "lock",
         summary: "Hold HDF5's shared lock while reading",
-        details: "Beware that h5py's mode \"w\" empties a file before it finds it locked.",
+        details: "Writers then fail, but h5py's mode \"w\" empties the file before it does.",
         kind: Kind::Switch(|options| options.wishes.lock = true),
+    },
+    Word {
+        name: "peek",
+        summary: "Read a file that another program is writing",
+        details: "Otherwise that gives EBUSY, unless the writer uses SWMR. What it has not flushed may read as \
+                  zeros, as old values or as damage.",
+        kind: Kind::Switch(|options| options.vfs.source.reaches.peek = true),
     },
     Word {
         name: "salvage",

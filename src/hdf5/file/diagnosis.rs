@@ -1,6 +1,7 @@
 //! Says in plain words why a file cannot be opened, before libhdf5 gets to try.
 
 use crate::error::{Error, Result};
+use crate::journal::Superblock;
 use crate::source::Disk;
 
 /// The first bytes of files that are mistaken for HDF5, and what to tell their owners.
@@ -20,6 +21,12 @@ pub(super) fn check(disk: &Disk, salvage: bool) -> Result<()> {
     let Some(superblock) = disk.superblock() else {
         let mut start = vec![0; len.min(32) as usize];
         disk.read(0, &mut start)?;
+        if let Some(inner) = Superblock::first(len, |offset, out| disk.read(offset, out))? {
+            return Err(Error::invalid(format!(
+                "not an HDF5 file: it only has HDF5's signature inside, at byte {}; if it is an archive, unpack it first",
+                inner.offset
+            )));
+        }
         return Err(Error::invalid(match LOOKALIKES.iter().find(|(magic, _)| start.starts_with(magic)) {
             Some((_, advice)) => format!("not an HDF5 file: {advice}"),
             None if len == 0 => "not an HDF5 file: it is empty".into(),

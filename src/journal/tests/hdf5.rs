@@ -84,6 +84,8 @@ fn superblocks_are_read_as_libhdf5_wrote_them() {
         assert_eq!(bytes[offset as usize + 8], version, "{name}");
         let expected = Superblock {
             offset,
+            status: name.ends_with("open").into(),
+            is_moved: name.ends_with("prefixed"),
             end_of_file: Some(bytes.len() as u64),
             eight_byte_numbers: !name.contains("narrow"),
             ..Superblock::default()

@@ -62,20 +62,54 @@ fn writing_what_is_there_changes_nothing() {
 }
 
 #[test]
-fn bytes_past_the_end_stay_until_the_first_change_and_never_show() {
-    let mut model = Model::new(0);
-    let image = [&model.bytes[..], &[7; 3000]].concat();
-    let disk = Disk::new(&image, 0);
-    let mut journal = open(&disk).unwrap();
-    assert!(contents(&journal).unwrap() == model.bytes);
-    journal.commit().unwrap();
-    journal.rollback().unwrap();
-    assert!(disk.image() == image);
+fn a_trailer_never_shows_and_follows_every_commit_whatever_a_crash_leaves() {
+    for seed in 0..40 {
+        let mut model = Model::new(seed);
+        let trailer = noise(&mut model.rng, [1, 30, 3000][seed as usize % 3]);
+        let whole = |model: &Model| [&model.bytes[..], &trailer].concat();
+        let disk = Disk::new(&whole(&model), seed);
+        let mut tally = Tally::default();
+        for _ in 0..4 {
+            let last = whole(&model);
+            // A process is killed with changes pending.
+            model.clone().edit(&mut open(&disk).unwrap());
+            let mut journal = open(&disk).unwrap();
+            model.clone().edit(&mut journal);
+            journal.rollback().unwrap();
+            assert!(disk.image() == last && contents(&journal).unwrap() == model.bytes, "seed {seed}");
 
-    model.write(&mut journal, image.len() - 1000, &[1]);
-    model.flush(&mut journal);
-    journal.commit().unwrap();
-    assert!(disk.image() == model.bytes);
+            disk.state().crashing = true;
+            model.edit(&mut journal);
+            assert!(contents(&journal).unwrap() == model.bytes, "seed {seed}");
+            journal.commit().unwrap();
+            assert!(
+                disk.image() == whole(&model) && contents(&journal).unwrap() == model.bytes,
+                "seed {seed}"
+            );
+            tally.judge(&disk, &[&last, &whole(&model)]);
+            disk.state().crashing = false;
+        }
+        assert_eq!(tally.bad, 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn what_a_kill_leaves_at_any_step_is_not_taken_for_a_trailer() {
+    for seed in 0..12 {
+        for call in 0.. {
+            let mut model = Model::new(seed);
+            let disk = Disk::new(&model.bytes, seed);
+            let mut journal = open(&disk).unwrap();
+            disk.state().fault = Some((call, disk::Fault::Kill));
+            model.edit(&mut journal);
+            let _ = journal.commit();
+            if !disk.state().struck {
+                break;
+            }
+            disk.state().fault = None;
+            assert!(open(&disk).unwrap().trailer.is_empty(), "seed {seed}, call {call}");
+        }
+    }
 }
 
 #[test]

@@ -19,6 +19,7 @@ use super::{CONTROL, Details, Directory, Entry, Item, Listing, Root, Scope};
 use crate::catalog::Reaches;
 use crate::error::{Error, Result};
 use crate::journal::Superblock;
+use crate::source::is_passing;
 use crate::source::remote::{Place, is_folder, refuse_writing};
 use crate::volume::{Settings, Shelf};
 use remote::RemoteFolder;
@@ -66,7 +67,10 @@ impl Folder {
     /// The text of a symlink that goes where the one at `path` does, or nowhere if that is outside the folder.
     fn symlink_text(&self, path: &Path) -> Result<Vec<u8>> {
         let depth = self.path.components().count() - self.top.path.components().count();
-        let target = self.top.reaches.real_path(path);
+        let target = match self.top.reaches.real_path(path) {
+            Err(error) if is_passing(&error) => return Err(error),
+            target => target,
+        };
         let text = match target.as_ref().ok().and_then(|target| target.strip_prefix(&self.top.path).ok()) {
             Some(inside) => {
                 let here = self.path.strip_prefix(&self.top.path).unwrap_or(&self.path);
