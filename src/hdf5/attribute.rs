@@ -10,7 +10,7 @@ use hdf5_sys::h5t::H5T_cset_t;
 
 use super::call::{DEFAULT, Id, bytes_of, c_string};
 use super::types::{self, Mapped};
-use super::{Object, space};
+use super::{Object, space, vitals};
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
 use crate::hdf5::api;
@@ -19,6 +19,9 @@ use crate::model::{Attribute, Characters, Class, Dataspace, Datatype, Elements};
 /// An attribute of this size always fits the 64 KiB of the oldest format, even though its pointers to
 /// variable-length data are wider in the file.
 const SURE_TO_FIT: u64 = 16 << 10;
+
+/// The metadata cache is widened for an object with this many attributes.
+const MANY: usize = 1024;
 
 /// The creation order of each attribute, if that is tracked, and its name.
 type Listed = Vec<(Option<u32>, CString)>;
@@ -40,24 +43,36 @@ impl Object {
     }
 
     fn stored_attributes(&self) -> Result<Listed> {
+        let first = self.first_attributes(MANY)?;
+        if first.len() < MANY {
+            return Ok(first);
+        }
+        self.make_room_for_attributes();
+        self.first_attributes(usize::MAX)
+    }
+
+    fn first_attributes(&self, most: usize) -> Result<Listed> {
         unsafe extern "C" fn collect(
             _: hid_t,
             name: *const c_char,
             info: *const H5A_info_t,
-            listed: *mut c_void,
+            walk: *mut c_void,
         ) -> herr_t {
-            // SAFETY: the library passes a C string and its information, and `listed` is the vector below.
+            // SAFETY: the library passes a C string and its information, and `walk` is the pair below.
             unsafe {
                 let order = ((*info).corder_valid != 0).then_some((*info).corder);
                 let name = CString::new(bytes_of(name)).unwrap_or_default();
-                (*listed.cast::<Listed>()).push((order, name));
+                let (listed, most) = &mut *walk.cast::<(Listed, usize)>();
+                listed.push((order, name));
+                vitals::step();
+                // A positive number ends the walk.
+                (listed.len() >= *most).into()
             }
-            0
         }
-        let mut listed = Listed::new();
+        let mut walk = (Listed::new(), most);
         let by_name = H5_index_t::H5_INDEX_NAME;
         let stored_order = H5_iter_order_t::H5_ITER_NATIVE;
-        // SAFETY: `collect` takes the last argument for the vector that it is.
+        // SAFETY: `collect` takes the last argument for the pair that it is.
         h5!(unsafe {
             H5Aiterate2(
                 self.id.raw(),
@@ -65,10 +80,10 @@ impl Object {
                 stored_order,
                 null_mut(),
                 Some(collect),
-                (&raw mut listed).cast(),
+                (&raw mut walk).cast(),
             )
         })?;
-        Ok(listed)
+        Ok(walk.0)
     }
 
     pub fn has_attribute(&self, name: &[u8]) -> Result<bool> {

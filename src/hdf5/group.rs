@@ -10,9 +10,9 @@ use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5l::*;
 use hdf5_sys::h5t::H5T_cset_t;
 
-use super::Object;
 use super::call::{DEFAULT, Id, bytes_of, c_string, report, until_nul};
 use super::object::header_of;
+use super::{Object, vitals};
 use crate::error::{Error, Result};
 use crate::hdf5::api;
 use crate::model::{Address, Header, LinkTarget};
@@ -50,6 +50,7 @@ impl Object {
         let mut room = self.file.disk().map_or(u64::MAX, |disk| disk.source().present_len().max(1 << 20) * 2);
         let mut each: Each = &mut |name, info| {
             room -= 1;
+            vitals::step();
             let target = if room == 0 {
                 Err(Error::io("its links go round in a circle"))
             } else {
@@ -57,6 +58,7 @@ impl Object {
             };
             target.map(|target| visit(name, target)).map_err(report).map_or(-1, |()| 0)
         };
+        self.make_room_for_links();
         let by_name = H5_index_t::H5_INDEX_NAME;
         let stored_order = H5_iter_order_t::H5_ITER_NATIVE;
         // SAFETY: `pass_on` takes the last argument for the closure that it is.

@@ -76,6 +76,14 @@ impl Object {
         }
     }
 
+    /// As [`make_room_for_links`](Self::make_room_for_links). For a dataset, this walks the index of its chunks.
+    pub(super) fn make_room_for_attributes(&self) {
+        if let Ok(info) = self.native_info(H5O_NATIVE_INFO_META_SIZE) {
+            let _ =
+                self.file.widen_cache(info.attribute_storage[0].saturating_add(info.attribute_storage[1]));
+        }
+    }
+
     pub fn header(&self) -> Result<Header> {
         header_of(self.id.raw(), c".")
     }
