@@ -8,11 +8,12 @@ use crate::array::{Array, Keep};
 use crate::error::{Error, Result};
 use crate::geometry::{Grid, Hyperslab, cover, element_count};
 use crate::model::{Datatype, Elements};
+use crate::view::for_each_tile;
 
 /// About this many bytes are read at a time.
 pub const PIECE: usize = 2 << 20;
 
-/// Takes the elements of a region.
+/// Takes the elements of a region. A [sparse](Incoming::sparse_block) input gives none for a region of zeros.
 pub type Sink<'a> = &'a mut dyn FnMut(Hyperslab, Elements) -> Result<()>;
 
 /// What kind of thing the values are, which decides how they are stored and joined.
@@ -39,6 +40,8 @@ pub struct Incoming {
     pub attributes: Vec<(&'static str, String)>,
     /// The input that it comes from, for messages.
     pub subject: String,
+    /// If the input omits blocks of zeros: their shape.
+    pub sparse_block: Option<Vec<u64>>,
     pub(super) parts: u64,
     /// Gives the sink one part. The parts can be read in any order, and together hold each element once.
     pub(super) read: PartReader,
@@ -54,8 +57,8 @@ impl Incoming {
         parts: u64,
         read: impl Fn(u64, Sink) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let (attributes, subject) = Default::default();
-        Self { form, datatype, shape, attributes, subject, parts, read: Box::new(read) }
+        let (attributes, subject, sparse_block) = Default::default();
+        Self { form, datatype, shape, attributes, subject, sparse_block, parts, read: Box::new(read) }
     }
 
     /// `open` gives the same array each time, and is called for each part.
@@ -93,8 +96,14 @@ impl Incoming {
         element_count(&self.shape).saturating_mul(self.datatype.size as u64)
     }
 
-    /// Reads everything on all cores, and calls `write` on this thread.
-    pub fn pour(&self, context: &Context, write: impl Fn(Hyperslab, &Elements) -> Result<()>) -> Result<()> {
+    /// Reads everything on all cores, and calls `write` on this thread. With `is_onto_zeros`, it is not called for
+    /// the blocks that a sparse input omits.
+    pub fn pour(
+        &self,
+        context: &Context,
+        is_onto_zeros: bool,
+        write: impl Fn(Hyperslab, &Elements) -> Result<()>,
+    ) -> Result<()> {
         context.report.begin(&self.subject, self.bytes());
         let mut written = 0;
         parallel::run(
@@ -103,15 +112,31 @@ impl Incoming {
             |part, send| (self.read)(part, &mut |slab, elements| send((slab, elements))),
             |(slab, elements): (Hyperslab, Elements)| {
                 let count = slab.count();
-                if elements.bytes.len() as u64 != count * self.datatype.size as u64 {
-                    return Err(changed().about(&self.subject));
+                let bytes = count.saturating_mul(self.datatype.size as u64);
+                written = count.saturating_add(written);
+                context.report.advance(bytes);
+                match elements.bytes.len() as u64 {
+                    _ if count == 0 => Ok(()),
+                    0 if self.sparse_block.is_some() && is_onto_zeros => Ok(()),
+                    0 if self.sparse_block.is_some() => self.write_zeros(&slab, &write),
+                    len if len == bytes => write(slab, &elements),
+                    _ => Err(changed().about(&self.subject)),
                 }
-                written += count;
-                context.report.advance(elements.bytes.len() as u64);
-                if count == 0 { Ok(()) } else { write(slab, &elements) }
             },
         )?;
         if written == element_count(&self.shape) { Ok(()) } else { Err(changed().about(&self.subject)) }
+    }
+
+    fn write_zeros(
+        &self,
+        slab: &Hyperslab,
+        write: &impl Fn(Hyperslab, &Elements) -> Result<()>,
+    ) -> Result<()> {
+        let size = self.datatype.size;
+        for_each_tile(slab, &vec![1; slab.0.len()], (PIECE / size).max(1) as u64, |tile| {
+            crate::cancel::check()?;
+            write(slab.select(tile), &vec![0; tile.count() as usize * size].into())
+        })
     }
 }
 
@@ -135,6 +160,18 @@ impl<'a> Run<'a> {
     #[inline]
     pub fn pause(&mut self) -> Result<()> {
         if self.elements.bytes.len() + self.elements.heap.len() < PIECE { Ok(()) } else { self.flush() }
+    }
+
+    /// Passes over the next elements, and returns their regions, for the caller to [`put`](Self::put) in any order.
+    pub fn set_aside(&mut self, count: u64) -> Result<Vec<Hyperslab>> {
+        self.flush()?;
+        let start = self.next;
+        self.next = start.saturating_add(count);
+        Ok(cover(self.shape, start..self.next))
+    }
+
+    pub fn put(&mut self, slab: Hyperslab, bytes: Vec<u8>) -> Result<()> {
+        (self.sink)(slab, bytes.into())
     }
 
     pub fn flush(&mut self) -> Result<()> {

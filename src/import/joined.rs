@@ -56,7 +56,8 @@ impl Incoming {
             })
         };
         let form = if matches!(self.form, Form::Image | Form::Frames) { Form::Frames } else { Form::Array };
-        Self { form, shape: [&[1][..], &self.shape].concat(), read: Box::new(read), ..self }
+        let sparse_block = self.sparse_block.map(|block| [&[1][..], &block].concat());
+        Self { form, shape: [&[1][..], &self.shape].concat(), sparse_block, read: Box::new(read), ..self }
     }
 }
 
@@ -85,6 +86,7 @@ pub fn concatenated(all: Vec<Incoming>) -> Result<Incoming> {
         (first.form, first.datatype.clone(), [&[rows][..], &first.shape[1..]].concat());
     let mut attributes = first.attributes.clone();
     attributes.retain(|attribute| all.iter().all(|each| each.attributes.contains(attribute)));
+    let sparse_block = all.iter().find_map(|each| each.sparse_block.clone());
     let subject = match all.len() {
         1 => first.subject.clone(),
         count => format!("{} and {} more", first.subject, count - 1),
@@ -96,5 +98,5 @@ pub fn concatenated(all: Vec<Incoming>) -> Result<Incoming> {
             sink(slab, elements)
         })
     });
-    Ok(Incoming { attributes, subject, ..joined })
+    Ok(Incoming { attributes, subject, sparse_block, ..joined })
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::importing::Importing;
+use super::importing::{Importing, can_skip_zeros};
 use super::storage;
 use crate::array::{Dataset, is_plain};
 use crate::codec;
@@ -100,7 +100,8 @@ impl Importing<'_> {
     }
 
     fn overwrite(&self, id: ObjectId, dataset: &Dataset, first_row: u64, incoming: &Incoming) -> Result<()> {
-        incoming.pour(&self.context, |mut slab, elements| {
+        let is_onto_zeros = first_row > 0 && can_skip_zeros(incoming, dataset);
+        incoming.pour(&self.context, is_onto_zeros, |mut slab, elements| {
             slab.0.iter_mut().take(1).for_each(|rows| rows.start += first_row);
             dataset.write_elements(&slab, elements)?;
             self.editor.transaction.check_room()

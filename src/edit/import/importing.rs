@@ -1,6 +1,7 @@
 //! One import, and storing one of its inputs as a new dataset.
 
 use super::storage;
+use crate::array::Dataset;
 use crate::edit::editor::Editor;
 use crate::edit::{attributes, datasets};
 use crate::error::Result;
@@ -16,6 +17,12 @@ pub struct Importing<'a> {
     pub existing: Existing,
 }
 
+/// Whether the input omits blocks of zeros, and the dataset has zeros where nothing is written.
+pub(super) fn can_skip_zeros(incoming: &Incoming, dataset: &Dataset) -> bool {
+    incoming.sparse_block.is_some()
+        && dataset.handle().fill_value().is_ok_and(|fill| fill.bytes.iter().all(|&byte| byte == 0))
+}
+
 impl Importing<'_> {
     /// Makes a dataset, which takes the name and the attributes of any `old` one.
     pub(super) fn add(
@@ -29,7 +36,7 @@ impl Importing<'_> {
         let editor = self.editor;
         storage::check_type_fits(&new.datatype).map_err(|error| error.about(&incoming.subject))?;
         let object = datasets::add(editor, group, name, new, old, |_, dataset| {
-            incoming.pour(&self.context, |slab, elements| {
+            incoming.pour(&self.context, can_skip_zeros(incoming, dataset), |slab, elements| {
                 dataset.write_elements(&slab, elements)?;
                 editor.transaction.check_room()
             })

@@ -28,7 +28,7 @@ enum Pages {
 }
 
 pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<Item> {
-    let (pointers, first) = list_pages(input, context)?;
+    let (pointers, first, sparse_block) = list_pages(input, context)?;
     let claimed = claimed_pages(&first);
     let (count, pages) = match claimed {
         Some(count @ 2..) if pointers.len() == 1 => {
@@ -46,6 +46,14 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
     let (datatype, page_shape) = (first.datatype()?, first.shape());
     let has_pages = count > 1 || described_shape(&first) == Some([&[1][..], &page_shape].concat());
     let shape = if has_pages { [&[count][..], &page_shape].concat() } else { page_shape.clone() };
+    let sparse_block = sparse_block.map(|block| [&vec![1; shape.len() - block.len()], &block[..]].concat());
+    if shape
+        .iter()
+        .try_fold(datatype.size as u64, |bytes, &side| bytes.checked_mul(side))
+        .is_none_or(|bytes| bytes > i64::MAX as u64)
+    {
+        return Err(Error::new(libc::EFBIG, "the shape is too large"));
+    }
     let page_elements = element_count(&page_shape);
     let page_bytes = page_elements.saturating_mul(datatype.size as u64);
     // A part is several small pages, or a share of one of few large ones.
@@ -76,13 +84,15 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
             }
             run.flush()
         });
-    Ok(Item::Dataset(Incoming { attributes: first.attributes, ..incoming }))
+    Ok(Item::Dataset(Incoming { attributes: first.attributes, sparse_block, ..incoming }))
 }
 
-/// The pages that are no thumbnails, and the first of them. All have its shape and type.
-fn list_pages(input: &Input, context: &Context) -> Result<(Vec<IfdPointer>, Page)> {
+/// The pages that are no thumbnails, the first of them, and the shape of any strips or tiles that are absent. All
+/// pages have one shape and type.
+fn list_pages(input: &Input, context: &Context) -> Result<(Vec<IfdPointer>, Page, Option<Vec<u64>>)> {
     let mut decoder = Decoder::new(input.reader()?).map_err(damaged)?;
     let (mut pointers, mut seen, mut first) = (Vec::new(), HashSet::new(), None::<Page>);
+    let mut sparse_block = None;
     let mut next = decoder.ifd_pointer();
     while let Some(pointer) = next {
         cancel::check()?;
@@ -100,6 +110,7 @@ fn list_pages(input: &Input, context: &Context) -> Result<(Vec<IfdPointer>, Page
             Ok::<_, Error>(format!("{:?} of {}", page.shape(), cells::type_name(&page.datatype()?)))
         };
         let own = form(&page).map_err(about_page)?;
+        sparse_block = sparse_block.or_else(|| page.sparse_block());
         let usual = form(first.get_or_insert(page))?;
         if own != usual {
             return Err(Error::invalid(format!("page {} is {own}, and the first is {usual}", seen.len())));
@@ -109,7 +120,7 @@ fn list_pages(input: &Input, context: &Context) -> Result<(Vec<IfdPointer>, Page
     if seen.len() > pointers.len() {
         context.note(input, format_args!("left out {} thumbnails or masks", seen.len() - pointers.len()));
     }
-    Ok((pointers, first.ok_or_else(|| damaged("it has no pages"))?))
+    Ok((pointers, first.ok_or_else(|| damaged("it has no pages"))?, sparse_block))
 }
 
 /// The shape that tifffile and h5fs note in the first page's description.

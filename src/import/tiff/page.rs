@@ -8,8 +8,9 @@ use tiff::tags::{ByteOrder, IfdPointer, Tag};
 
 use super::segment::{self, Coding};
 use crate::error::{Error, Result};
-use crate::geometry::element_count;
+use crate::geometry::{Span, element_count};
 use crate::import::incoming::{PIECE, Run};
+use crate::import::input::changed;
 use crate::import::pixels::{self, LARGEST_PART};
 use crate::import::{damaged, records, too_large};
 use crate::memory::zeroed;
@@ -17,6 +18,8 @@ use crate::model::{Class, Datatype, Endian};
 
 const WHITE_IS_ZERO: u64 = 0;
 const YCBCR: u64 = 6;
+/// The offset and size of a strip or tile that is all zeros, as GDAL writes them.
+const ABSENT: (u64, u64) = (0, 0);
 
 #[derive(Clone)]
 pub struct Page {
@@ -116,6 +119,13 @@ impl Page {
         axes.into_iter().flatten().collect()
     }
 
+    /// The shape of a strip or tile, if any is absent. It has no axis for planes.
+    pub fn sparse_block(&self) -> Option<Vec<u64>> {
+        let mut block = vec![self.band_height.min(self.height), self.coding.width.min(self.width)];
+        block.extend((self.coding.samples > 1).then_some(self.coding.samples));
+        self.segments.contains(&ABSENT).then_some(block)
+    }
+
     pub fn datatype(&self) -> Result<Datatype> {
         let (size, stored) = (self.coding.bits.div_ceil(8) as usize, Endian::HOST);
         Ok(match (self.coding.format, self.coding.bits) {
@@ -194,11 +204,16 @@ impl Page {
 
     pub fn read_band(&self, file: &File, band: u64, run: &mut Run) -> Result<()> {
         let (coding, rows) = (self.coding, self.rows_in(band));
+        let across = self.width.div_ceil(coding.width) as usize;
+        let places = &self.segments[band as usize * across..][..across];
+        if places.contains(&ABSENT) {
+            return self.read_sparse_band(file, places, rows, run);
+        }
         if !self.is_tiled {
-            let (offset, size) = self.segments[band as usize];
+            let (offset, size) = places[0];
             let step = if self.is_streamed() { (PIECE as u64 / coding.row_bytes()).max(1) } else { rows };
             for done in (0..rows).step_by(step as usize) {
-                let skipped = if size == 0 { 0 } else { done * coding.row_bytes() };
+                let skipped = done * coding.row_bytes();
                 let place = (offset + skipped, size.saturating_sub(skipped));
                 segment::decode(file, place, coding, step.min(rows - done), &mut run.elements.bytes)?;
                 run.pause()?;
@@ -207,9 +222,8 @@ impl Page {
         }
         let pixel = (coding.samples * coding.bits.div_ceil(8)) as usize;
         let (row, tile_row) = (self.width as usize * pixel, coding.width as usize * pixel);
-        let across = self.width.div_ceil(coding.width) as usize;
         let (mut whole, mut tile) = (zeroed(rows * row as u64)?, Vec::new());
-        for (n, &place) in self.segments[band as usize * across..][..across].iter().enumerate() {
+        for (n, &place) in places.iter().enumerate() {
             tile.clear();
             segment::decode(file, place, coding, rows, &mut tile)?;
             let kept = tile_row.min(row - n * tile_row);
@@ -219,5 +233,28 @@ impl Page {
         }
         run.elements.bytes.append(&mut whole);
         run.pause()
+    }
+
+    /// Passes each tile on by itself, and those that are absent as regions without elements.
+    fn read_sparse_band(&self, file: &File, places: &[(u64, u64)], rows: u64, run: &mut Run) -> Result<()> {
+        let coding = self.coding;
+        // Whole rows of one plane are one region.
+        let band = run.set_aside(rows * self.width * coding.samples)?.pop().ok_or_else(changed)?;
+        let axis = band.0.len() - 1 - usize::from(coding.samples > 1);
+        let pixel = (coding.samples * coding.bits.div_ceil(8)) as usize;
+        let mut start = 0;
+        for group in places.chunk_by(|a, b| *a == ABSENT && *b == ABSENT) {
+            let width = (group.len() as u64 * coding.width).min(self.width - start);
+            let (mut slab, mut tile) = (band.clone(), Vec::new());
+            slab.0[axis] = Span::dense(start, width);
+            if group[0] != ABSENT {
+                segment::decode(file, group[0], coding, rows, &mut tile)?;
+            }
+            let rows =
+                tile.chunks_exact(coding.width as usize * pixel).map(|row| &row[..width as usize * pixel]);
+            run.put(slab, rows.collect::<Vec<_>>().concat())?;
+            start += width;
+        }
+        Ok(())
     }
 }

@@ -72,23 +72,18 @@ pub fn decode(
     out: &mut Vec<u8>,
 ) -> Result<()> {
     let length = rows * coding.row_bytes();
-    let mut bytes = match (offset, size) {
-        // GDAL leaves out segments that are all zeros.
-        (0, 0) => zeroed(length)?,
-        _ if coding.is_verbatim() && size < length => return Err(damaged("a strip or tile is too short")),
-        _ if !coding.is_verbatim() && size > 2 * LARGEST_PART => {
-            return Err(too_large("a strip", LARGEST_PART));
-        }
-        _ => {
-            let mut stored = zeroed(if coding.is_verbatim() { length } else { size })?;
-            file.read_exact_at(&mut stored, offset).map_err(damaged)?;
-            if coding.has_reversed_bits {
-                stored.iter_mut().for_each(|byte| *byte = byte.reverse_bits());
-            }
-            stored
-        }
-    };
-    if !coding.is_verbatim() && (offset, size) != (0, 0) {
+    if coding.is_verbatim() && size < length {
+        return Err(damaged("a strip or tile is too short"));
+    }
+    if !coding.is_verbatim() && size > 2 * LARGEST_PART {
+        return Err(too_large("a strip", LARGEST_PART));
+    }
+    let mut bytes = zeroed(if coding.is_verbatim() { length } else { size })?;
+    file.read_exact_at(&mut bytes, offset).map_err(damaged)?;
+    if coding.has_reversed_bits {
+        bytes.iter_mut().for_each(|byte| *byte = byte.reverse_bits());
+    }
+    if !coding.is_verbatim() {
         bytes = decompress(bytes, coding, rows)?;
         coding.order = if coding.predictor == NO_PREDICTOR { coding.order } else { Endian::HOST };
     }
