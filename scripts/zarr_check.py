@@ -1,7 +1,7 @@
 """Checks `.zarr` of each HDF5 file in a folder against the file itself.
 
-zarr-python must find in it the objects, values and attributes that h5py finds in the file, and all
-that is missing must be of a kind that Zarr cannot hold. xarray must open every group. Of a netCDF-4
+zarr-python must find in it the objects, values and attributes that h5py finds in the file. Of a
+type that Zarr lacks, only the shape is compared. xarray must open every group. Of a netCDF-4
 file it must see what it sees through netCDF4. The exit status is 1 if any file differs.
 """
 
@@ -124,11 +124,16 @@ def attribute_faults(ours: Mapping[str, object], theirs: h5py.HLObject) -> Itera
 
 
 def array_faults(ours: "zarr.Array[Any]", theirs: h5py.Dataset) -> Iterator[str]:
+    if theirs.shape is None:
+        return
     shape = theirs.shape + theirs.dtype.shape
     for ours_long, long, most in zip(ours.shape, theirs.shape, theirs.maxshape, strict=False):
         if ours_long < long or (ours_long > long and most is not None):
             yield f"the shape is {ours.shape}, not {shape}"
             return
+    if not fits_zarr(theirs.dtype):
+        tally["arrays in another type"] += 1
+        return
     for part in ends(theirs.shape, ours.chunks, theirs.dtype.itemsize):
         try:
             wanted = np.asarray(theirs[part] if part else theirs[...])
@@ -142,8 +147,7 @@ def array_faults(ours: "zarr.Array[Any]", theirs: h5py.Dataset) -> Iterator[str]
 
 def is_left_out(member: h5py.HLObject | None, above: list[h5py.Group]) -> bool:
     if isinstance(member, h5py.Dataset):
-        is_dimension = str(member.attrs.get("NAME")).startswith("b'This is a netCDF dimension but")
-        return is_dimension or member.shape is None or not fits_zarr(member.dtype)
+        return str(member.attrs.get("NAME")).startswith("b'This is a netCDF dimension but")
     return not isinstance(member, h5py.Group) or member in above
 
 
@@ -156,6 +160,7 @@ def group_faults(ours: zarr.Group, theirs: h5py.Group, above: list[h5py.Group]) 
         try:
             member = theirs.get(link)
             left_out = is_left_out(member, above)
+            getattr(member, "dtype", None)
         except UNREADABLE:
             tally["unreadable by h5py"] += 1
             continue
@@ -244,6 +249,9 @@ def faults(file: Path, store: Path) -> Iterator[str]:
     for path, metadata in consolidated["metadata"].items():
         if metadata.pop("consolidated_metadata", None):
             groups.append(path)
+        elif "h5fs_error" in metadata["attributes"]:
+            tally["unreadable by h5fs"] += 1
+            continue
         if json.dumps(json.loads((store / path / "zarr.json").read_bytes())) != json.dumps(
             metadata
         ):

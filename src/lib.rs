@@ -22,6 +22,7 @@ mod meaning;
 mod memory;
 mod model;
 mod platform;
+mod read_access;
 mod repack;
 mod source;
 mod sync;

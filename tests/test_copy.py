@@ -162,10 +162,11 @@ def test_no_name_or_link_leads_out_of_the_destination(h5fs, file, tmp_path, out)
     group["climbs"] = h5py.SoftLink("../../../etc/passwd")
     group["external"] = h5py.ExternalLink("../../../absent.h5", "/../../../x")
     file.close()
-    done = copy(h5fs, "-r", tmp_path / "data.h5/g", out / "part")
-    assert "to_group: left out" in done.stderr
+    done = h5fs("cp", "-r", tmp_path / "data.h5/g", out / "part")
+    assert (done.returncode, "to_group: left out" in done.stderr) == (1, True)
     assert (out / "part/to_dataset").read_text() == "wanted"
-    copy(h5fs, "-r", tmp_path / "data.h5", out / "whole")
+    done = h5fs("cp", "-r", tmp_path / "data.h5", out / "whole")
+    assert (done.returncode, "external: left out" in done.stderr) == (1, True)
     assert sorted(os.listdir(out)) == ["part", "whole"]
     for top in out.iterdir():
         assert all(path.resolve().is_relative_to(top) for path in top.rglob("*"))

@@ -387,10 +387,12 @@ def test_a_closed_pipe_is_no_error_but_a_full_disk_is(files, diff):
 @pytest.fixture
 def endless(binary, files):
     """A command whose comparison would take days."""
+    names = []
     for file in files:
-        file.create_dataset("endless", (2**50,), "u1", chunks=(2**20,))[0] = 1
-        file.flush()
-    return [binary, "diff", *(file.filename for file in files)]
+        file.create_virtual_dataset("endless", h5py.VirtualLayout((2**50,), "u1"))
+        names.append(file.filename)
+        file.close()
+    return [binary, "diff", *names]
 
 
 def test_long_work_shows_progress_on_a_terminal(endless):

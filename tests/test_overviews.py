@@ -290,13 +290,14 @@ def test_a_folders_index_covers_all_below_it(folder, mount):
     m = mount(folder)
     index = by_path(m)
     assert [path for path in index if "/" not in path] == [
-        ".", "newest.h5", "notes.txt", "old", "run2.h5", "run10.h5"
+        ".", "away", "newest.h5", "notes.txt", "old", "run2.h5", "run10.h5"
     ]  # fmt: skip
     assert [index[path][0] for path in ["old", "newest.h5", "run2.h5"]] == [
         "folder",
         "link",
         "group",
     ]
+    assert index["away"] == ("error", None, None, None, "the symlink leads out of the folder")
     assert index["notes.txt"] == ("file", None, None, 5, None)
     found = run("grep", "LaB6", m / ".index.tsv").splitlines()
     assert [line.split("\t")[0] for line in found] == [
@@ -305,7 +306,8 @@ def test_a_folders_index_covers_all_below_it(folder, mount):
     ]
     for directory in [m.path, m / "old"]:
         for path in tsv_paths(directory):
-            assert_opens(directory, path)
+            if os.fsdecode(path) != "away":
+                assert_opens(directory, path)
 
 
 def test_many_files_and_many_objects(tmp_path, mount):

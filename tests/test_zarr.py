@@ -16,7 +16,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from arrays import call_libhdf5, creation_list, ramp, store_bytes
-from support import fails_with, run, wait_until
+from support import assert_refused, fails_with, run, wait_until
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in the Zarr version 3"),
@@ -169,6 +169,8 @@ def test_every_type_that_zarr_has_keeps_its_values(mount, file, storage):
         assert opened[name].dtype.kind == values.dtype.kind
     assert opened["strings"][...].tolist() == strings
     assert opened["enum"][...].tolist() == [-1, 300, -1]
+    names, numbers = (opened["enum"].attrs[f"h5fs_enum_{word}"] for word in ["names", "values"])
+    assert dict(zip(names, numbers, strict=True)) == {"red": -1, "green": 300}
     assert_array_equal(opened["times"][...], times, strict=True)
     assert_array_equal(opened["vectors"][...], ramp(5, 2, 3))
 
@@ -200,9 +202,17 @@ def test_what_pads_a_string_is_not_taken_for_text(mount, file):
     file.create_dataset("latin", data=[b"caf\xe9"], dtype=h5py.string_dtype("ascii"))
     mounted = mount(file)
     arrays = {name: array[...].tolist() for name, array in store(mounted).arrays()}
-    assert arrays.pop("latin") == ["caf\ufffd"]
+    assert arrays.pop("latin") == [b"caf\xe9"]
     assert list(arrays.values()) == [[b"ab"]] * 4
-    assert "/latin: in .zarr, U+FFFD" in mounted.log()
+
+
+def test_too_many_strings_to_examine_fail_where_they_are_not_utf8(mount, file):
+    words = [b"tea"] * 5000 + [b"caf\xe9"]
+    file.create_dataset("x", data=words, dtype=h5py.string_dtype("ascii"), chunks=(1000,))
+    array = store(mount(file))["x"]
+    assert array[:2].tolist() == ["tea"] * 2
+    with fails_with(errno.EIO):
+        array[-1]
 
 
 def test_scalars_and_empty_arrays(mount, file):
@@ -215,26 +225,34 @@ def test_scalars_and_empty_arrays(mount, file):
     assert (mounted / ".zarr/number/c").read_bytes() == np.float64(2.5).tobytes()
 
 
-def test_what_zarr_cannot_hold_is_left_out_and_logged(mount, file, tmp_path):
+def test_types_that_zarr_lacks_are_held_as_json_or_as_fields(mount, file, tmp_path):
     file["kept"] = 1
     file["null"] = h5py.Empty("<f4")
-    file["long"] = np.ones(2, np.longdouble)
-    file["references"] = file["kept"].ref
-    file.create_dataset("ragged", (2,), h5py.vlen_dtype("<i4"))
-    file.create_dataset("nested", (2,), [("vector", "<f4", (3,))])
-    file.create_dataset("worded", (2,), [("word", h5py.string_dtype())])
-    file["dangling"] = h5py.SoftLink("/nowhere")
-    file["loop"] = h5py.SoftLink("/loop")
+    file["long"] = np.array([0.5, 2], np.longdouble)
+    file["reference"] = file.attrs["pointer"] = file["kept"].ref
+    file.create_dataset("unwritten", (2,), h5py.ref_dtype, chunks=(1,))
+    file.create_dataset("ragged", (3,), h5py.vlen_dtype("<i4"), chunks=(2,))[0] = [1, 2]
+    file["worded"] = np.array([("a", 1)], [("word", h5py.string_dtype()), ("n", "i1")])
+    nested = np.array([(1, [[2, 3]]), (4, [[5, 6]])], [("t", "<f8"), ("m", "<f4", (1, 2))])
+    file.create_dataset("nested", data=nested, **GZIP)
+    file["dangling"], file["loop"] = h5py.SoftLink("/nowhere"), h5py.SoftLink("/loop")
     file["cycle"] = file["/"]
-    left_out = set(file) - {"kept"}
     file["type"] = np.dtype("<i4")
-    file.attrs["pointer"] = file["kept"].ref
-    mounted = mount(file)
-    run("cp", "-r", mounted / ".zarr", tmp_path / "out.zarr")
-    assert sorted(os.listdir(tmp_path / "out.zarr")) == ["kept", "zarr.json"]
-    assert list(store(mounted)) == ["kept"]
-    for name in [*(f"/{name}" for name in left_out), "attribute pointer"]:
-        assert f"{name}: left out of .zarr" in mounted.log()
+    run("cp", "-r", mount(file) / ".zarr", tmp_path / "out.zarr")
+    copy = zarr.open_consolidated(tmp_path / "out.zarr", mode="r")
+    assert {
+        name: [json.loads(text) for text in np.ravel(array[...])]
+        for name, array in copy.arrays()
+        if array.attrs.get("h5fs_encoding") == "json"
+    } == {
+        **{"long": [0.5, 2], "reference": ["/kept"], "unwritten": [None, None]},
+        **{"ragged": [[1, 2], [], []], "worded": [{"word": "a", "n": 1}]},
+    }
+    assert copy["nested"].dtype.names == ("t", "m[0][0]", "m[0][1]")
+    assert copy["nested"][...].tolist() == [(1, 2, 3), (4, 5, 6)]
+    assert (copy["null"].shape, copy.attrs["pointer"]) == ((0,), "/kept")
+    links = ["cycle -> .", "dangling -> /nowhere", "loop -> /loop"]
+    assert sorted(copy.attrs["h5fs_links"]) == links
 
 
 def test_links_are_followed_and_any_group_is_a_store(mount, file, sample, tmp_path):
@@ -380,7 +398,7 @@ def test_a_fill_value_that_xarray_cannot_decode_does_not_keep_it_out(mount, file
     masked = {name for name in cases if opened[name].isnull().values.tolist() == [True, False]}
     assert masked == {"complex", "whole", "widened", "strings"}
     for name in set(cases) - masked:
-        assert f"/{name}: attribute _FillValue: left out" in mounted.log()
+        assert "h5fs_FillValue" in opened[name].attrs
 
 
 def test_axes_without_names_or_with_clashing_ones_open_in_xarray(mount, file):
@@ -443,6 +461,32 @@ def test_damage_fails_a_copy_and_spares_the_other_arrays(mount, file, tmp_path):
     assert "bad" in os.listdir(mounted / ".zarr")
     with fails_with(errno.EIO):
         os.listdir(mounted / ".zarr/bad")
+    opened = xr.open_zarr(mounted / ".zarr", chunks=None)
+    assert_array_equal(opened["good"], ramp(3))
+    assert "h5fs_error" in opened["bad"].attrs
+    with fails_with(errno.EIO):
+        opened["bad"].load()
+
+
+def test_no_reader_takes_the_gaps_of_a_failed_copy_for_fill(h5fs, file, tmp_path):
+    file["good"], file["far"] = ramp(3), h5py.ExternalLink("absent.h5", "/x")
+    bad = file.create_dataset("bad", data=ramp(4), chunks=(2,), compression="lzf")
+    bad.id.write_direct_chunk((2,), b"\xff" * 9)
+    file.close()
+    done = h5fs("cp", "-r", tmp_path / "data.h5/.zarr", tmp_path / "out.zarr")
+    assert done.returncode == 1
+    assert "bad/c/1" in done.stderr and "absent.h5" in done.stderr
+    copy = zarr.open_consolidated(tmp_path / "out.zarr", mode="r")
+    assert (copy["good"][...].tolist(), copy["bad"][:2].tolist()) == ([1, 2, 3], [1, 2])
+    for name in ["far", "bad"]:
+        with fails_with(errno.ELOOP):
+            copy[name][...]
+
+
+def test_a_store_is_not_copied_over_another(h5fs, sample, tmp_path):
+    words = ["cp", "-r", f"{sample}/.zarr/.", tmp_path / "out.zarr"]
+    assert h5fs(*words).returncode == 0
+    assert_refused(h5fs(*words), "holds a Zarr store")
 
 
 def test_the_store_follows_edits_and_takes_none(mount, file):

@@ -42,6 +42,15 @@ pub enum Keep {
     Nothing,
 }
 
+/// How much of a selection has been written. What has not is all one value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allocation {
+    Unwritten,
+    Partial,
+    /// Also where it is not known.
+    Written,
+}
+
 /// Elements of one type on a grid, in the host's byte order. Every `slab` lies inside the shape.
 pub trait Array: Send + Sync {
     fn datatype(&self) -> &Datatype;
@@ -66,6 +75,12 @@ pub trait Array: Send + Sync {
     /// bytes are requested, and `room` shrinks by that many. An array that wraps another should pass the call
     /// on, or the dataset has to guess what comes next.
     fn expect(&self, _slab: &Hyperslab, _room: &mut u64) {}
+
+    /// Tells a reader what it can skip in `slab`, which is not empty. The first call may list all chunks, so make it
+    /// for all that is to be read.
+    fn allocation(&self, _slab: &Hyperslab) -> Allocation {
+        Allocation::Written
+    }
 
     /// A member of a compound, if it can be read without the others. Its shape is this array's, followed by
     /// the axes of the member's array type.

@@ -73,10 +73,14 @@ pub enum Command {
     /// Copy datasets, views and groups out of a file, with no mount
     ///
     /// A file or a new folder gets its name only once it is whole. An entry that cannot be read is reported,
-    /// and the rest is copied. An HDF5 file is never replaced. Long work shows a progress bar on a terminal.
+    /// the rest is copied, and the exit status is 1. An HDF5 file is never replaced. Long work shows a progress bar
+    /// on a terminal.
+    ///
+    /// If PATH names no format, the suffix of DEST does, as in `h5fs cp data.h5/scan/image image.npy`. A copy is no
+    /// more readable than its source, and one that cannot fit is refused at once.
     ///
     /// Nothing in a copy leads out of it. A link to a dataset outside becomes that dataset, and one to a group
-    /// outside is left out with a warning.
+    /// outside is an error.
     Cp(copy::Arguments),
     /// Make datasets of tables, images, NumPy's files and folders
     ///

@@ -13,6 +13,7 @@ use crate::error::{Error, Result, lossy};
 use crate::logging::Sink;
 use crate::source::has_hdf5_suffix;
 use crate::source::remote::is_url;
+use crate::tree::Versions;
 use crate::vfs::{self, Vfs};
 use crate::volume::Access;
 
@@ -29,6 +30,7 @@ pub struct Browser {
     options: vfs::Options,
     /// The root of the last file or folder, which the next PATH is likely to lie in too.
     last: Option<(PathBuf, Arc<Visit>)>,
+    versions: Option<Arc<Versions>>,
 }
 
 impl Browser {
@@ -44,7 +46,12 @@ impl Browser {
         if options.source.access.writes() {
             options.source.access = Access::Read;
         }
-        Self { options, last: None }
+        Self { options, last: None, versions: Some(Arc::default()) }
+    }
+
+    /// For a command that reads one file and no more. Its text may then go on in a new version that starts alike.
+    pub fn follow_changes(&mut self) {
+        self.versions = None;
     }
 
     pub fn threads(&self) -> usize {
@@ -90,7 +97,7 @@ impl Browser {
         self.last = None;
         let mut options = self.options.clone();
         options.source.path = location::absolute(source)?;
-        let root = Visit::root(Arc::new(Vfs::new(options)?))?;
+        let root = Visit::root(Arc::new(Vfs::new(options)?.keeping_to(self.versions.clone())))?;
         self.last = Some((source.into(), root.clone()));
         Ok(root)
     }

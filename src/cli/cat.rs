@@ -7,10 +7,11 @@ use clap::ValueHint;
 
 use super::browse::LastLink;
 use super::options::Words;
-use super::output::for_each_path;
+use super::output::{Output, for_each_path};
 use super::spelling::quoted;
+use super::visit::Visit;
 use super::{USAGE, advice, fail, ls};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::vfs::FileKind;
 
 #[derive(clap::Args)]
@@ -36,16 +37,16 @@ pub fn run(Arguments { words, paths }: Arguments) -> ExitCode {
         return fail(&error, USAGE);
     }
     for_each_path(&words, &paths, |browser, path, output| {
+        if paths.len() == 1 {
+            browser.follow_changes();
+        }
         let found = browser.find(path, LastLink::Follow)?;
         let outcome = match found.kind() {
             FileKind::Directory => {
                 let path = quoted(&path.to_string_lossy());
                 Err(Error::new(libc::EISDIR, format!("Is a directory; see `h5fs tree {path}`")))
             }
-            _ => {
-                output.expect(found.known_size().unwrap_or(0));
-                found.read(&mut |bytes| output.write(bytes))
-            }
+            _ => print(&found, output),
         };
         outcome.map_err(|error| error.about(path.display()))
     })
@@ -58,11 +59,17 @@ pub fn tree(TreeArguments { words, path }: TreeArguments) -> ExitCode {
         // hold anything.
         output.escapes = true;
         let outcome = match found.kind() {
-            FileKind::Directory => {
-                found.step(b".tree").and_then(|tree| tree.read(&mut |bytes| output.write(bytes)))
-            }
+            FileKind::Directory => found.step(b".tree").and_then(|tree| print(&tree, output)),
             _ => ls::describe(&found, path, output),
         };
         outcome.map_err(|error| error.about(path.display()))
     })
+}
+
+/// A file that lacks a part is printed, with its marks, and then fails.
+fn print(file: &Visit, output: &mut Output) -> Result<()> {
+    let export = file.export()?;
+    output.expect(export.least_size())?;
+    export.read(&mut |bytes| output.write(bytes))?;
+    export.provenance.omission.map_or(Ok(()), Err)
 }

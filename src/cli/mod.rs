@@ -18,6 +18,7 @@ mod parsing;
 mod process;
 mod progress;
 mod repack;
+mod room;
 mod shell;
 mod spelling;
 mod unmount;

@@ -10,6 +10,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 
 use super::browse::Browser;
 use super::options::Words;
+use super::room::Room;
 use super::{FAILURE, USAGE, fail};
 use crate::error::{Error, Result};
 use crate::platform::files;
@@ -51,9 +52,11 @@ impl Output {
         })
     }
 
-    /// Says how many bytes the next writes will bring.
-    pub fn expect(&mut self, size: u64) {
+    /// Says that the next writes will bring at least so many bytes. Fails if they go to a disk without room for them.
+    pub fn expect(&mut self, size: u64) -> Result<()> {
         self.expected = size;
+        let is_large = size >= RESERVED_AT_ONCE && self.file.metadata().is_ok_and(|it| it.is_file());
+        if is_large { Room::around(&self.file).take(size) } else { Ok(()) }
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {

@@ -4,15 +4,12 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result, lossy};
 use crate::tree::Summary;
-use crate::vfs::{FileKind, Handle, Inode, Opening, Stat, Vfs};
-use crate::view::Sink;
+use crate::vfs::{DirectoryFacts, Export, FileKind, Form, Handle, Inode, Stat, Vfs};
 
 /// As many as Linux follows.
 const MOST_SYMLINKS: usize = 40;
 /// Only a writable mount asks which process a lookup is for.
 const NO_PROCESS: u32 = 0;
-/// The bytes asked for at a time: what the kernel would ask for in a mount.
-const READ_SIZE: usize = 1 << 20;
 /// A directory such as `.frames/` can have more names than fit in memory.
 const LARGEST_BATCH: usize = 1 << 20;
 
@@ -21,6 +18,7 @@ pub struct Visit {
     vfs: Arc<Vfs>,
     stat: Stat,
     parent: Option<Arc<Visit>>,
+    name: Vec<u8>,
 }
 
 /// The names in a directory and their kinds, in batches that are each sorted.
@@ -33,7 +31,7 @@ pub struct Batches<'a> {
 impl Visit {
     pub fn root(vfs: Arc<Vfs>) -> Result<Arc<Self>> {
         let stat = vfs.stat(Inode::ROOT)?;
-        Ok(Arc::new(Self { vfs, stat, parent: None }))
+        Ok(Arc::new(Self { vfs, stat, parent: None, name: Vec::new() }))
     }
 
     pub fn kind(&self) -> FileKind {
@@ -42,12 +40,21 @@ impl Visit {
 
     /// The size, which for text takes a pass over the data.
     pub fn size(&self) -> Result<u64> {
-        Ok(self.vfs.stat(self.stat.inode)?.measures.size)
+        self.known_size().map_or_else(|| self.vfs.exact_size(self.stat.inode), Ok)
     }
 
     /// The size, if it is known without reading the data and is not zero.
     pub fn known_size(&self) -> Option<u64> {
         Some(self.stat.measures.size).filter(|&size| size > 0)
+    }
+
+    /// Its name in its directory. Empty for the root.
+    pub fn name(&self) -> &[u8] {
+        &self.name
+    }
+
+    pub fn parent(&self) -> Option<&Arc<Self>> {
+        self.parent.as_ref()
     }
 
     pub fn link_text(&self) -> Result<Vec<u8>> {
@@ -62,7 +69,12 @@ impl Visit {
             b".." => self.parent.clone().ok_or_else(|| Error::new(libc::ENOENT, ".. leads out of the file")),
             _ => {
                 let stat = self.vfs.lookup(self.stat.inode, name, NO_PROCESS)?;
-                Ok(Arc::new(Self { vfs: self.vfs.clone(), stat, parent: Some(self.clone()) }))
+                Ok(Arc::new(Self {
+                    vfs: self.vfs.clone(),
+                    stat,
+                    parent: Some(self.clone()),
+                    name: name.to_vec(),
+                }))
             }
         }
     }
@@ -94,32 +106,26 @@ impl Visit {
         self.vfs.summary(self.stat.inode)
     }
 
-    /// Gives `out` all the bytes of a file, in order.
-    pub fn read(&self, out: Sink) -> Result<()> {
-        if self.vfs.stream_text(self.stat.inode, out)? {
-            return Ok(());
-        }
-        let open = || self.vfs.open(self.stat.inode, Opening::default());
-        // ESTALE asks the kernel to drop the size that it knows, and to try again.
-        let opened =
-            open().or_else(|error| if error.errno() == libc::ESTALE { open() } else { Err(error) })?;
-        let outcome = self.read_open(opened.handle, out);
-        self.vfs.release(opened.handle);
-        outcome
+    pub fn form(&self) -> Result<Form> {
+        self.vfs.form(self.stat.inode)
     }
 
-    fn read_open(&self, handle: Handle, out: Sink) -> Result<()> {
-        let mut offset = 0;
-        loop {
-            let start = offset;
-            for piece in self.vfs.read(handle, start, READ_SIZE, true)? {
-                out(&piece)?;
-                offset += piece.len() as u64;
-            }
-            if offset == start {
-                return Ok(());
-            }
-        }
+    pub fn directory_facts(&self) -> Result<DirectoryFacts> {
+        self.vfs.directory_facts(self.stat.inode)
+    }
+
+    /// The fewest bytes that a copy of a directory takes, if that is known without a walk.
+    pub fn least_size(&self) -> Result<Option<u64>> {
+        self.vfs.least_size(self.stat.inode)
+    }
+
+    /// Whether this is an object of the file, and no view.
+    pub fn is_object(&self) -> Result<bool> {
+        self.vfs.is_object(self.stat.inode)
+    }
+
+    pub fn export(&self) -> Result<Export<'_>> {
+        self.vfs.export(self.stat.inode)
     }
 }
 

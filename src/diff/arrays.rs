@@ -1,15 +1,17 @@
 //! Reading two arrays of one shape side by side, a tile at a time on each core, and counting what differs.
 
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
 use super::matching::{Matching, Values};
 use super::{Both, Listener, Options, tiles};
-use crate::array::{Array, Engine, Keep};
+use crate::array::{Allocation, Array, Engine, Keep};
+use crate::cancel;
 use crate::error::{Error, Result};
-use crate::geometry::{Grid, Hyperslab, cover, element_count};
+use crate::geometry::{Axes, Grid, Hyperslab, Span, cover, element_count};
 use crate::memory::zeroed;
 use crate::model::Elements;
 
@@ -60,14 +62,46 @@ impl Arrays<'_> {
         elements.saturating_mul(self.arrays[0].datatype().size.max(self.arrays[1].datatype().size) as u64)
     }
 
-    /// Whether the first elements are the same.
-    pub fn start_alike(&self) -> Result<bool> {
-        let first = Hyperslab::whole(&vec![1; self.shape().len()]);
-        let flow = self.scan(&first, 0, &Buffers::default(), |_, values| match self.matching.count(values) {
-            0 => Continue(()),
-            _ => Break(()),
-        });
-        flow.map(|flow| flow.is_continue())
+    /// The number of differences in the first element of `slab`.
+    fn count_in_first(&self, slab: &Hyperslab) -> Result<u64> {
+        let (first, mut found) = (slab.0.iter().map(|span| Span::dense(span.start, 1)).collect(), 0);
+        let count = |_, values: Both<Values>| {
+            found += self.matching.count(values);
+            Continue(())
+        };
+        self.scan(&first, 0, &Buffers::default(), count).map(|_| found)
+    }
+
+    /// Sorts out what neither side has ever written, which can be huge as it takes no room. Returns the numbers of
+    /// the tiles that are left to read, and the count of differences in all others.
+    fn written_tiles(&self, tiles: &Grid, options: &Options) -> Result<(Vec<Range<u64>>, u64)> {
+        let (mut ranges, mut count, mut in_fill) = (Vec::new(), 0u64, None);
+        let (mut pending, mut unlisted) = (vec![Hyperslab::whole(self.shape())], options.most_listed);
+        while let Some(slab) = pending.pop() {
+            cancel::check()?;
+            let corner: Axes<u64> = slab.0.iter().map(|span| span.start).collect();
+            let (first, length) = (tiles.number(&corner).unwrap_or(0), tiles.touched(&slab).count());
+            let is_small = tiles.count() == 1 && self.bytes(slab.count()) <= TILE;
+            let sides =
+                self.arrays.map(|array| if is_small { Allocation::Written } else { array.allocation(&slab) });
+            if sides == [Allocation::Unwritten; 2] {
+                let each = in_fill.map_or_else(|| self.count_in_first(&slab), Ok)?;
+                in_fill = Some(each);
+                // Values that are to be listed have to be read, and the first of them lie in as many tiles.
+                let listed = if each > 0 { unlisted.min(length) } else { 0 };
+                unlisted -= listed;
+                let read = || (first..first + listed).map(|number| tiles.extent(number).count()).sum::<u64>();
+                let skipped = if listed == length { 0 } else { slab.count() - read() };
+                ranges.extend((listed > 0).then_some(first..first + listed));
+                count = count.saturating_add(each.saturating_mul(skipped));
+                self.listener.advance(self.bytes(skipped));
+            } else if length == 1 || sides.contains(&Allocation::Written) {
+                ranges.push(first..first + length);
+            } else {
+                pending.extend(tiles::halves(&slab, tiles.chunk()).into_iter().flatten().rev());
+            }
+        }
+        Ok((ranges, count))
     }
 
     /// If the comparison is to stop at the first difference, the count is only known to be above zero.
@@ -77,13 +111,15 @@ impl Arrays<'_> {
         // libhdf5 reads variable-length data under its lock, and keeps only the latest chunk.
         let room = if self.is_variable() { 1 } else { MOST_HELD / self.bytes(element_count(tiles.chunk())) };
         let threads = room.clamp(1, self.engine.threads.count() as u64).min(tiles.count());
-        let (next, count, differing) = (AtomicU64::new(0), AtomicU64::new(0), Mutex::new(Vec::new()));
-        let give_up = || next.store(tiles.count(), Relaxed);
+        let (ranges, unwritten) = self.written_tiles(&tiles, options)?;
+        let is_settled = unwritten > 0 && options.stop_at_first;
+        let numbers = Mutex::new((!is_settled).then(|| ranges.into_iter().flatten()));
+        let (count, differing) = (AtomicU64::new(unwritten), Mutex::new(Vec::new()));
+        let next = || numbers.lock().as_mut()?.next();
+        let give_up = || *numbers.lock() = None;
         self.engine.threads.for_each(threads, |_| {
             let buffers = Buffers::default();
-            while let number = next.fetch_add(1, Relaxed)
-                && number < tiles.count()
-            {
+            while let Some(number) = next() {
                 let (tile, mut found) = (tiles.extent(number), 0);
                 let tally = |_, values: Both<Values>| {
                     found += self.matching.count(values);

@@ -7,26 +7,31 @@ use std::sync::Arc;
 
 use super::{Both, Difference, Findings};
 use crate::error::Result;
+use crate::source::Stamp;
 use crate::source::remote::Object;
 
 const BLOCK: u64 = 256 << 10;
 
 pub enum Plain {
-    Local(File),
+    /// With its stamp when it was opened.
+    Local(File, Stamp),
     Remote(Arc<Object>),
 }
 
 impl Plain {
-    fn len(&self) -> Result<u64> {
+    fn len(&self) -> u64 {
         match self {
-            Self::Local(file) => Ok(file.metadata()?.len()),
-            Self::Remote(object) => Ok(object.stamp().len),
+            Self::Local(_, stamp) => stamp.len,
+            Self::Remote(object) => object.stamp().len,
         }
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         match self {
-            Self::Local(file) => Ok(file.read_exact_at(out, offset)?),
+            Self::Local(file, stamp) => {
+                let outcome = file.read_exact_at(out, offset);
+                if Stamp::from(file.metadata()?) == *stamp { Ok(outcome?) } else { Err(super::changed()) }
+            }
             Self::Remote(object) => object.fetcher().read(offset, out).map(drop),
         }
     }
@@ -58,8 +63,7 @@ fn differing(start: u64, [first, second]: Both<&[u8]>) -> impl Iterator<Item = (
 
 impl Files<'_> {
     fn compare(&self, subject: &str, findings: &Findings) -> Result<ControlFlow<()>> {
-        let size = |side: usize| self.named(side, self.files[side].len());
-        let sizes = [size(0)?, size(1)?];
+        let sizes = self.files.each_ref().map(Plain::len);
         if sizes[0] != sizes[1] {
             let words = sizes.map(|size| format!("{size}-byte file"));
             return Ok(findings.report(subject, Difference::Unlike(words)));

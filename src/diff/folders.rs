@@ -167,7 +167,12 @@ impl Entry {
             kind if kind.is_dir() => Self::Folder(Some((metadata.dev(), metadata.ino()))),
             kind if kind.is_file() => {
                 let file = File::open(place)?;
-                if Superblock::find(&file)?.is_some() { Self::Hdf5 } else { Self::Plain(Plain::Local(file)) }
+                let stamp = file.metadata()?.into();
+                if Superblock::find(&file)?.is_some() {
+                    Self::Hdf5
+                } else {
+                    Self::Plain(Plain::Local(file, stamp))
+                }
             }
             kind if kind.is_fifo() => Self::Other("FIFO".into()),
             kind if kind.is_socket() => Self::Other("socket".into()),

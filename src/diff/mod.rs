@@ -110,7 +110,17 @@ fn compare_files(
     findings: &Findings,
 ) -> ControlFlow<()> {
     let starts = sides.each_ref().map(|side| walk::normal(&side.object));
-    Comparison { sides, prefix, starts, engine, findings }.walk(excluded)
+    let flow = Comparison { sides, prefix, starts, engine, findings }.walk(excluded);
+    // A read that meets a change fails, but not every failure surfaces: a link may just seem to dangle.
+    for side in sides.iter().filter(|side| side.snapshot.is_stale() && findings.verdict() != Verdict::Failed)
+    {
+        findings.fail(&changed().about(&side.name));
+    }
+    flow
+}
+
+fn changed() -> Error {
+    Error::new(libc::ESTALE, "it changed while it was being read")
 }
 
 /// Passes on what is found, and keeps the verdict.

@@ -9,32 +9,23 @@ use super::{Both, Comparison, Difference, pair_by_name, printable, text};
 use crate::array::{Array, Dataset, Memory};
 use crate::catalog;
 use crate::error::{Error, Result};
-use crate::model::{Attribute, Kind, Layout};
+use crate::model::{Attribute, Kind};
 use crate::volume::ObjectStat;
 
 /// What a dataset or an attribute holds.
 struct Contents {
     array: Arc<dyn Array>,
     null: bool,
-    /// Nothing was ever written, so all elements are the fill value.
-    blank: bool,
 }
 
 impl Contents {
     fn of_dataset(dataset: &Arc<Dataset>) -> Self {
-        let handle = dataset.handle();
-        let blank =
-            matches!(handle.layout(), Layout::Contiguous | Layout::Chunked(_)) && handle.stored_size() == 0;
-        Self { array: dataset.array(), null: dataset.space().is_none(), blank }
+        Self { array: dataset.array(), null: dataset.space().is_none() }
     }
 
     fn of_attribute(Attribute { datatype, shape, elements }: Attribute) -> Self {
         let null = shape.is_none();
-        Self {
-            array: Arc::new(Memory { datatype, shape: shape.unwrap_or(vec![0]), elements }),
-            null,
-            blank: false,
-        }
+        Self { array: Arc::new(Memory { datatype, shape: shape.unwrap_or(vec![0]), elements }), null }
     }
 
     fn shape(&self) -> Option<&[u64]> {
@@ -110,9 +101,7 @@ impl Comparison<'_> {
             engine: self.engine,
             listener: self.findings.listener,
         };
-        // A dataset that was never written can be huge, as it takes no room. If both are such, the first
-        // element decides.
-        if arrays.is_empty() || (contents.iter().all(|contents| contents.blank) && arrays.start_alike()?) {
+        if arrays.is_empty() {
             return Ok(Continue(()));
         }
         let tally = arrays.count(self.findings.options)?;

@@ -4,7 +4,7 @@
 //! large, as for frames against time series, it is halved along whichever axis cuts the fewest chunks.
 
 use super::Both;
-use crate::geometry::{Axes, Grid, element_count};
+use crate::geometry::{Axes, Grid, Hyperslab, Span, element_count};
 
 /// Tiles of about `wanted` elements, and of no more than `most` or one chunk. `shape` is not empty.
 /// `None` if its elements cannot be numbered.
@@ -32,6 +32,18 @@ pub fn cut(shape: &[u64], chunks: Both<&[u64]>, wanted: u64, most: u64) -> Optio
         tile = halved.min_by(|one, other| cost(one).total_cmp(&cost(other)))?;
     }
     Grid::of_tiles(shape, &tile, wanted)
+}
+
+/// Cuts a block of whole tiles in two along its first axis that has several. So if its tiles have consecutive
+/// numbers, those of each half do too. `None` for a single tile.
+pub fn halves(block: &Hyperslab, tile: &[u64]) -> Option<Both<Hyperslab>> {
+    let axis = block.0.iter().zip(tile).position(|(span, &side)| span.count > side)?;
+    let Span { start, count, .. } = block.0[axis];
+    let cut = count.div_ceil(tile[axis]) / 2 * tile[axis];
+    let mut halves = [block.clone(), block.clone()];
+    halves[0].0[axis] = Span::dense(start, cut);
+    halves[1].0[axis] = Span::dense(start + cut, count - cut);
+    Some(halves)
 }
 
 /// How many tiles the average chunk lies in.

@@ -8,7 +8,7 @@ use hdf5_sys::h5d::*;
 use super::call::DEFAULT;
 use super::{Dataset, driver, vitals};
 use crate::error::{Error, Result};
-use crate::geometry::Grid;
+use crate::geometry::{Axes, Grid};
 use crate::hdf5::api;
 use crate::model::{ChunkPlace, LARGEST_CHUNK};
 
@@ -19,10 +19,44 @@ struct Listing<'a> {
     grid: &'a Grid,
     /// How many more chunks there can be. It ends the walk of a damaged index that goes round in a circle.
     room: u64,
+    /// See [`Dataset::folded_axes`].
+    folded: Vec<u64>,
     visit: &'a mut dyn FnMut(ChunkPlace),
 }
 
+impl Listing<'_> {
+    /// The true corner of a chunk that the library reports at `corner`.
+    fn unfold(&self, corner: &[u64]) -> Axes<u64> {
+        let (mut corner, chunk) = (Axes::from(corner), self.grid.chunk());
+        let unlimited = self.folded.len();
+        if unlimited > 0 {
+            let mut rest = corner[unlimited] / chunk[unlimited];
+            for (axis, &count) in self.folded.iter().enumerate().rev() {
+                corner[axis] = rest % count * chunk[axis];
+                rest /= count;
+            }
+            corner[unlimited] = rest * chunk[unlimited];
+        }
+        corner
+    }
+}
+
 impl Dataset {
+    /// An extensible array is ordered with its unlimited axis first, but `H5Dchunk_iter` counts through it as if
+    /// the axes were in their own order. So it folds the axes before the unlimited one into that one. These are the
+    /// most chunks that each of them can have.
+    fn folded_axes(&self, grid: &Grid) -> Option<Vec<u64>> {
+        let mut index = 0;
+        h5!(api::H5Dget_chunk_index_type(self.raw(), &mut index)).ok()?;
+        if index != EXTENSIBLE_ARRAY {
+            return Some(Vec::new());
+        }
+        let maxshape = self.space().ok()??.maxshape;
+        let counts = maxshape.iter().zip(grid.chunk()).map_while(|(&most, &side)| Some(most?.div_ceil(side)));
+        Some(counts.collect())
+            .filter(|counts: &Vec<u64>| counts.len() < grid.chunk().len() && !counts.contains(&0))
+    }
+
     /// Gives `visit` every stored chunk. Returns false where the library's walk of the index cannot be trusted
     /// or meets damage; [`chunk_place`](Self::chunk_place) then still finds those that it can.
     pub fn visit_chunks(&self, grid: &Grid, visit: &mut dyn FnMut(ChunkPlace)) -> bool {
@@ -40,24 +74,16 @@ impl Dataset {
                 (listing, slice::from_raw_parts(corner, rank))
             };
             let Ok(size) = size.try_into() else { return -1 };
-            let Some(number) = listing.grid.number(corner) else { return 0 };
+            let Some(number) = listing.grid.number(&listing.unfold(corner)) else { return 0 };
             let Some(room) = listing.room.checked_sub(1) else { return -1 };
             listing.room = room;
             (listing.visit)(ChunkPlace { number, offset, size, skipped });
             vitals::step();
             0
         }
-        // An extensible array is ordered with its unlimited axis first, but `H5Dchunk_iter` counts through
-        // it as if that were always axis 0, and so reports chunks at the wrong corners.
-        let mut index = 0;
-        let grows_first = || matches!(self.space(), Ok(Some(space)) if space.maxshape.first() == Some(&None));
-        if h5!(api::H5Dget_chunk_index_type(self.raw(), &mut index)).is_err()
-            || (index == EXTENSIBLE_ARRAY && !grows_first())
-        {
-            return false;
-        }
+        let Some(folded) = self.folded_axes(grid) else { return false };
         let room = grid.count().min(self.object().file.first_disk().source().present_len());
-        let mut listing = Listing { grid, room, visit };
+        let mut listing = Listing { grid, room, folded, visit };
         // SAFETY: `collect` takes the last argument for the listing that it is.
         h5!(unsafe { H5Dchunk_iter(self.raw(), DEFAULT, Some(collect), (&raw mut listing).cast()) }).is_ok()
     }

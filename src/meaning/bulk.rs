@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Shared;
-use crate::array::{Array, Engine, Keep};
+use crate::array::{Allocation, Array, Engine, Keep};
 use crate::error::Result;
 use crate::geometry::Hyperslab;
 use crate::model::Datatype;
@@ -85,6 +85,10 @@ impl Array for Bulk {
 
     fn grain(&self) -> Vec<u64> {
         self.source.grain()
+    }
+
+    fn allocation(&self, slab: &Hyperslab) -> Allocation {
+        self.source.allocation(slab)
     }
 
     fn expect(&self, slab: &Hyperslab, room: &mut u64) {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::Shared;
-use crate::array::{Array, Keep, read_fixed};
+use crate::array::{Allocation, Array, Keep, read_fixed};
 use crate::error::Result;
 use crate::geometry::Hyperslab;
 use crate::memory::zeroed;
@@ -70,6 +70,10 @@ impl Array for Mapped {
 
     fn grain(&self) -> Vec<u64> {
         self.source.grain()
+    }
+
+    fn allocation(&self, slab: &Hyperslab) -> Allocation {
+        self.source.allocation(slab)
     }
 
     fn expect(&self, slab: &Hyperslab, room: &mut u64) {

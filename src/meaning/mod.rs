@@ -11,6 +11,7 @@ mod bulk;
 mod cf;
 mod coded;
 mod columns;
+mod dangling;
 mod dates;
 mod document;
 mod labels;
@@ -33,6 +34,7 @@ use std::sync::Arc;
 
 pub use bulk::mapped_in_bulk;
 pub use cf::{Packer, padded, padding};
+pub use dangling::leads_nowhere;
 pub use labels::{has_labels, select_by_labels};
 pub use long_form::long_form;
 pub use mapped::{mapped, retyped};

@@ -24,11 +24,12 @@ const DEEPEST: usize = 64;
 /// The most links and references that one value follows.
 const MOST_STEPS: u64 = 1 << 20;
 
-pub fn whole_json(object: &Object) -> Result<Vec<u8>> {
-    let mut json = Vec::new();
-    Walk::default().value(object)?.write(&mut json)?;
+/// The JSON, and the cause of its first undecoded member.
+pub fn whole_json(object: &Object) -> Result<(Vec<u8>, Option<Error>)> {
+    let (mut json, mut walk) = (Vec::new(), Walk::default());
+    walk.value(object)?.write(&mut json)?;
     json.push(b'\n');
-    Ok(json)
+    Ok((json, walk.omission))
 }
 
 /// A walk through the objects that make up one value. It detects cycles, and enforces the limits on depth,
@@ -46,6 +47,7 @@ pub struct Walk {
     /// Set when the walk itself passes a limit. That fails the whole value, unlike a refusal of one member,
     /// though both are ENOENT.
     has_passed_limit: bool,
+    omission: Option<Error>,
 }
 
 impl Walk {
@@ -90,7 +92,7 @@ impl Walk {
         let before = std::mem::take(&mut self.deepest);
         match self.inside(object, |walk| write(walk, &mut document)) {
             Err(error) if self.trail.is_empty() || self.has_passed_limit => return Err(error),
-            Err(error) => document = undecoded(&object.found.path_text(), error)?,
+            Err(error) => document = self.undecoded(&object.found.path_text(), error)?,
             Ok(()) => {}
         }
         self.hold(document.weight())?;
@@ -144,7 +146,7 @@ impl Walk {
             let path = || format!("{}/{}", group.found.path_text().trim_end_matches('/'), lossy(name));
             out.push_shared(match found.and_then(|found| found.ok_or_else(nowhere)) {
                 Ok(member) => self.value(&member)?,
-                Err(error) => Arc::new(undecoded(&path(), error)?),
+                Err(error) => Arc::new(self.undecoded(&path(), error)?),
             });
             Ok(())
         })
@@ -246,16 +248,17 @@ impl Walk {
             })
         })
     }
-}
 
-/// What stands for a member that h5fs declines. Any other error is passed on.
-fn undecoded(path: &str, error: Error) -> Result<Document> {
-    if !matches!(error.errno(), libc::ENOENT | libc::ELOOP) {
-        return Err(error.about(path));
+    /// What stands for a member that h5fs declines. Any other error is passed on.
+    fn undecoded(&mut self, path: &str, error: Error) -> Result<Document> {
+        if !matches!(error.errno(), libc::ENOENT | libc::ELOOP) {
+            return Err(error.about(path));
+        }
+        let mut document = Document::default();
+        document.push(json!({"undecoded": path, "reason": error.to_string()}).to_string().as_bytes());
+        self.omission.get_or_insert_with(|| Error::io(format!("{path} is not decoded: {error}")));
+        Ok(document)
     }
-    let mut document = Document::default();
-    document.push(json!({"undecoded": path, "reason": error.to_string()}).to_string().as_bytes());
-    Ok(document)
 }
 
 /// The dataset's decoded values if they are laid out like the stored ones, and else the stored ones. A region

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::listing::looked_up;
 use super::recipe::Step;
 use super::{Directory, Entry, Item, Listing, Objects, Recipe, Scope, views};
+use crate::array::Allocation;
 use crate::error::Result;
+use crate::geometry::Hyperslab;
 use crate::view;
 
 pub struct Frames(pub Recipe);
@@ -24,6 +26,16 @@ impl Directory for Frames {
                 .and_then(|digits| digits.parse().ok())
                 .map(|index| self.0.clone().then(Step::Frame(index))))
         })
+    }
+
+    fn least_size(&self, scope: Scope) -> Result<Option<u64>> {
+        let array = self.0.array(scope)?;
+        let whole = Hyperslab::whole(array.shape());
+        let is_dense = whole.count() > 0 && array.allocation(&whole) == Allocation::Written;
+        let element = if array.datatype().is_variable() { 1 } else { array.datatype().size as u64 };
+        let data = if is_dense { whole.count().saturating_mul(element) } else { 0 };
+        // Even an empty frame has a name.
+        Ok(Some(data.max(view::frame_count(&*array).unwrap_or(0))))
     }
 
     fn list(self: Arc<Self>, scope: Scope) -> Result<Box<dyn Listing>> {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::{File, Item, Objects, Scope, views};
+use super::{File, Item, Objects, Provenance, Scope, views};
 use crate::array::{Dataset, Memory};
 use crate::catalog::Object;
 use crate::codec;
-use crate::error::{Result, lossy};
+use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
 use crate::meaning::{self, Axis};
 use crate::model::{Attribute, ByteOrder, Class, Datatype, Elements, Kind, Layout, Mapping};
@@ -39,11 +39,17 @@ impl File for Info {
     }
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
-        Ok(Arc::new(describe(scope, &self.0)?))
+        Ok(self.export(scope)?.0)
+    }
+
+    fn export(&self, scope: Scope) -> Result<(Arc<dyn Content>, Provenance)> {
+        let (json, omission) = describe(scope, &self.0)?;
+        Ok((Arc::new(json), Provenance { omission, ..Provenance::default() }))
     }
 }
 
-fn describe(scope: Scope, found: &Found) -> Result<Vec<u8>> {
+/// The JSON, and why it lacks a fact if it does.
+fn describe(scope: Scope, found: &Found) -> Result<(Vec<u8>, Option<Error>)> {
     let snapshot = scope.snapshot()?;
     let order = scope.style.views.order;
     let (id, mut facts) = (found.object.id, Facts::new());
@@ -65,15 +71,19 @@ fn describe(scope: Scope, found: &Found) -> Result<Vec<u8>> {
             add(&mut facts, json!({"dtype": view::dtype_text(&array, order), "hdf5_type": words}));
         }),
     };
-    if details.is_ok() {
+    let readable = details.clone().and_then(|()| match found.object.kind {
+        Kind::Dataset => snapshot.dataset(id)?.check_readable(),
+        _ => Ok(()),
+    });
+    if readable.is_ok() {
         add_meaning(&mut facts, scope, found);
     }
-    if let Err(error) =
-        details.and(attributes(&object).map(|attributes| add(&mut facts, json!({"attributes": attributes}))))
-    {
+    let mut omission = details.err();
+    let listed = attributes(&object, &mut omission).map(|all| add(&mut facts, json!({"attributes": all})));
+    if let Err(error) = readable.and(listed.clone()) {
         add(&mut facts, json!({"error": error.to_string()}));
     }
-    Ok(lay_out(&facts).into())
+    Ok((lay_out(&facts).into(), omission.or(listed.err())))
 }
 
 fn add(facts: &mut Facts, more: Value) {
@@ -150,10 +160,10 @@ fn dataset_facts(facts: &mut Facts, dataset: &Arc<Dataset>, order: ByteOrder) ->
                 )
                 .collect()
         }
-        _ => return dataset.check_readable(),
+        _ => return Ok(()),
     };
     add(facts, json!({"sources": sources}));
-    dataset.check_readable()
+    Ok(())
 }
 
 fn mapping(mapping: &Mapping) -> Value {
@@ -166,8 +176,8 @@ fn element(datatype: &Datatype, elements: &Elements) -> Value {
     serde_json::from_slice(&text).unwrap_or_default()
 }
 
-fn attributes(object: &Object) -> Result<Facts> {
-    let value = |name: &[u8]| match object.attribute(name) {
+fn attributes(object: &Object, omission: &mut Option<Error>) -> Result<Facts> {
+    let mut value = |name: &[u8]| match object.attribute(name) {
         Ok(Some(Attribute { shape: Some(shape), elements, .. })) if elements.bytes.len() > LARGEST_VALUE => {
             json!({"shape": shape, "error": "too large to show here; read it under .attrs/"})
         }
@@ -180,7 +190,10 @@ fn attributes(object: &Object) -> Result<Facts> {
             &elements,
         ),
         Ok(_) => Value::Null,
-        Err(error) => json!({"error": error.to_string()}),
+        Err(error) => {
+            omission.get_or_insert_with(|| error.clone().about(format_args!("attribute {}", lossy(name))));
+            json!({"error": error.to_string()})
+        }
     };
     Ok(object.attribute_names()?.iter().map(|name| (lossy(name).into_owned(), value(name))).collect())
 }

@@ -28,17 +28,20 @@ mod objects;
 mod overview;
 mod passed;
 mod picture;
+mod provenance;
 mod recipe;
 mod resolve;
 mod role;
 mod root;
 mod summary;
+mod versions;
 mod view_names;
 mod views;
 mod whole;
 pub mod xattr;
 mod zarr;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -53,11 +56,13 @@ pub use group::{Group, link_named};
 pub use lineage::{Lineage, dead_end_target, of_found, of_link};
 pub use listing::Listing;
 pub use names::LONGEST_NAME;
+pub use provenance::{Provenance, read_access};
 pub use recipe::Recipe;
 pub use resolve::Decoding;
 pub use role::{Arrival, Existing, Role};
 pub use root::Root;
 pub use summary::{Summary, printable};
+pub use versions::Versions;
 pub use view_names::{Listed, split_npy};
 
 use crate::error::{Error, Result};
@@ -74,6 +79,16 @@ pub struct Style {
     pub list: Vec<Listed>,
     pub is_writable: bool,
     pub derivations: Arc<Derivations>,
+    /// `None` in a mount, which follows its files through their changes.
+    pub versions: Option<Arc<Versions>>,
+}
+
+impl Style {
+    /// The scope of a request that reads `volume`. Fails if a command would thereby mix two versions.
+    pub fn scope_of<'a>(&'a self, volume: &Volume, snapshot: &'a Snapshot) -> Result<Scope<'a>> {
+        self.versions.as_ref().map_or(Ok(()), |versions| versions.admit(volume, snapshot))?;
+        Ok(Scope { style: self, snapshot: Some(snapshot) })
+    }
 }
 
 /// What a request can use: the mount's settings, and a snapshot of the HDF5 file that it is in.
@@ -115,6 +130,11 @@ pub trait Item: Send + Sync {
         false
     }
 
+    /// The path of a folder of this machine, or of a file in one that is not HDF5.
+    fn local_path(&self) -> Option<&Path> {
+        None
+    }
+
     /// What the entry is in HDF5's terms, which decides its xattrs and what an edit of it means.
     fn role(&self, _scope: Scope) -> Result<Role> {
         Ok(Role::View(self.depends_on().first().copied()))
@@ -131,6 +151,15 @@ pub trait Directory: Item {
 
     fn list(self: Arc<Self>, scope: Scope) -> Result<Box<dyn Listing>>;
 
+    /// The fewest bytes in all files below it, for a directory that may have too many to walk.
+    fn least_size(&self, _scope: Scope) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    fn is_zarr(&self) -> bool {
+        false
+    }
+
     /// The HDF5 file whose root this directory is. `lookup`, `list`, `role` and all entries below need a
     /// snapshot of it.
     fn volume(&self) -> Option<&Arc<Volume>> {
@@ -143,6 +172,12 @@ pub trait File: Item {
     fn size(&self, scope: Scope) -> Result<Option<u64>>;
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>>;
+
+    /// As [`open`](Self::open), for a command. The provenance need not cover what the file
+    /// [depends on](Item::depends_on).
+    fn export(&self, scope: Scope) -> Result<(Arc<dyn Content>, Provenance)> {
+        Ok((self.open(scope)?, Provenance::default()))
+    }
 
     /// For a file whose [`size`](Self::size) is `None`: whether opening it is sure to be quick all the same.
     fn is_quick_to_open(&self, _scope: Scope) -> bool {
@@ -246,6 +281,10 @@ impl Entry {
 
     pub fn depends_on(&self) -> Objects {
         self.item().map(Item::depends_on).unwrap_or_default()
+    }
+
+    pub fn local_path(&self) -> Option<&Path> {
+        self.item()?.local_path()
     }
 
     pub fn is_one_of_many(&self) -> bool {

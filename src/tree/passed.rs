@@ -1,9 +1,13 @@
 //! A file of a mounted folder that is not HDF5. It is shown as it is, and only read.
 
 use std::fs;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::unistd::{Whence, lseek};
 
 use super::folder::quiet_if_absent;
 use super::{Details, File, Item, Scope};
@@ -25,6 +29,10 @@ pub(super) fn open_regular(path: &Path) -> Result<fs::File> {
 }
 
 impl Item for Passed {
+    fn local_path(&self) -> Option<&Path> {
+        Some(&self.0)
+    }
+
     fn details(&self, _: Scope) -> Result<Details> {
         let metadata = self.0.symlink_metadata().map_err(quiet_if_absent)?;
         Ok(Details {
@@ -51,6 +59,20 @@ impl File for Passed {
 impl Content for Opened {
     fn size(&self) -> u64 {
         self.0.metadata().map_or(0, |metadata| metadata.len())
+    }
+
+    fn for_each_extent(&self, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
+        let mut end = 0;
+        loop {
+            let start = match lseek(&self.0, end, Whence::SeekData) {
+                Err(Errno::ENXIO) => return Ok(()),
+                start => start?,
+            };
+            end = lseek(&self.0, start, Whence::SeekHole)?;
+            if !visit(start as u64..end as u64) {
+                return Ok(());
+            }
+        }
     }
 
     fn read(&self, offset: u64, len: usize, _: &Cursor) -> Result<Vec<Piece>> {

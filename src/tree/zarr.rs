@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::host::Host;
 use super::listing::looked_up;
-use super::{Details, Directory, Entry, File, Item, Lineage, Listing, Objects, Role, Scope};
+use super::{
+    Details, Directory, Entry, File, Item, Lineage, Listing, Objects, Provenance, Role, Scope, read_access,
+};
 use crate::error::{Error, Result};
 use crate::view::Content;
 use crate::zarr::{Names, Node, Store};
@@ -37,7 +39,11 @@ impl Part {
     }
 
     fn child(self, scope: Scope, name: &str) -> Result<Self> {
-        let node = self.node.child(&scope.reader()?, name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let node = self
+            .node
+            .child(&scope.reader()?, name)
+            .map_err(never_absent)?
+            .ok_or(Error::quiet(libc::ENOENT))?;
         Ok(Self { path: format!("{}{name}/", self.path), node, ..self })
     }
 
@@ -47,6 +53,14 @@ impl Part {
         }
         let root = Self::root(scope, self.group.find_again(scope)?)?;
         self.path.split_terminator('/').try_fold(root, |part, name| part.child(scope, name))
+    }
+}
+
+/// A Zarr reader takes a file that it is told does not exist for fill values.
+fn never_absent(error: Error) -> Error {
+    match error.errno() {
+        libc::ENOENT | libc::ENOTDIR | libc::EISDIR => error.with_errno(libc::EIO),
+        _ => error,
     }
 }
 
@@ -90,7 +104,18 @@ impl Directory for Part {
 
     fn list(self: Arc<Self>, scope: Scope) -> Result<Box<dyn Listing>> {
         let directory = self.now(scope)?;
-        Ok(Box::new(Children { names: directory.node.names(&scope.reader()?)?, directory }))
+        Ok(Box::new(Children {
+            names: directory.node.names(&scope.reader()?).map_err(never_absent)?,
+            directory,
+        }))
+    }
+
+    fn least_size(&self, scope: Scope) -> Result<Option<u64>> {
+        self.now(scope)?.node.least_size(&scope.reader()?)
+    }
+
+    fn is_zarr(&self) -> bool {
+        true
     }
 }
 
@@ -102,7 +127,13 @@ impl File for Part {
     }
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
-        self.now(scope)?.node.open(&scope.reader()?)
+        self.now(scope)?.node.open(&scope.reader()?, &mut None).map_err(never_absent)
+    }
+
+    fn export(&self, scope: Scope) -> Result<(Arc<dyn Content>, Provenance)> {
+        let (reader, mut omission) = (scope.reader()?, None);
+        let content = self.now(scope)?.node.open(&reader, &mut omission).map_err(never_absent)?;
+        Ok((content, Provenance { access: read_access(scope, &reader.used())?, omission }))
     }
 
     fn is_held_whole(&self) -> bool {

@@ -12,9 +12,9 @@ use super::nodes::Node;
 use super::stat::Measures;
 use super::{Inode, Vfs};
 use crate::cancel;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::tree::{Entry, File, Scope};
-use crate::view::{Content, Sink};
+use crate::view::Content;
 use crate::volume::{Version, Volume};
 
 /// How many recent contents are kept though nobody has them open. A content's data in the cache can be found only
@@ -144,55 +144,4 @@ impl Vfs {
         }
         Ok(content)
     }
-
-    /// Streams the text of an array to `out` as it is printed. Opening the file instead would print it all first, to
-    /// learn its size. Returns false if the file is not the text of an array.
-    pub fn stream_text(&self, inode: Inode, out: Sink) -> Result<bool> {
-        let node = self.node(inode)?;
-        let mut given = Given::default();
-        self.reading(&node, |scope| {
-            let text = self.entry(scope, &node)?.as_file()?.text(scope)?;
-            let mut again = Given::default();
-            if let Some(text) = &text {
-                text.stream(&mut |bytes| given.pass_on(&mut again, bytes, out))?;
-            }
-            if again.len < given.len { Err(changed()) } else { Ok(text.is_some()) }
-        })
-    }
-}
-
-/// The text that has gone out so far. A request is run again if its file changes, and may then go on only if
-/// it begins with the same bytes.
-#[derive(Default)]
-struct Given {
-    len: u64,
-    checksum: crc32fast::Hasher,
-}
-
-impl Given {
-    /// Sends `out` the part of `bytes` that no earlier run has sent. `again` tracks what the present run has printed.
-    /// Fails if the present run differs from what was sent.
-    fn pass_on(&mut self, again: &mut Self, bytes: &[u8], out: Sink) -> Result<()> {
-        let (old, new) = bytes.split_at((self.len - again.len).min(bytes.len() as u64) as usize);
-        again.add(old);
-        if again.len < self.len {
-            return Ok(());
-        }
-        if again.checksum.clone().finalize() != self.checksum.clone().finalize() {
-            return Err(changed());
-        }
-        again.add(new);
-        self.len = again.len;
-        self.checksum = again.checksum.clone();
-        out(new)
-    }
-
-    fn add(&mut self, bytes: &[u8]) {
-        self.len += bytes.len() as u64;
-        self.checksum.update(bytes);
-    }
-}
-
-fn changed() -> Error {
-    Error::new(libc::ESTALE, "the file changed while it was being read")
 }

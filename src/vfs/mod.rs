@@ -4,6 +4,7 @@ mod change;
 mod content;
 mod copiers;
 mod directory;
+mod export;
 mod file;
 mod habits;
 mod handles;
@@ -26,6 +27,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 use serde_json::json;
 
+pub use export::{DirectoryFacts, Export, Form};
 pub use file::{Opened, Opening};
 pub use habits::Errand;
 pub use leases::LEASE;
@@ -115,6 +117,7 @@ impl Vfs {
             list,
             is_writable: source.access.writes(),
             derivations: Arc::default(),
+            versions: None,
         };
         let shelf = Arc::new(Shelf::new(source.clone(), &engine));
         let mut control_is_free = false;
@@ -255,9 +258,11 @@ impl Vfs {
     /// Runs a request on one state of the node's volume. It is run again if that state has changed under it.
     fn reading<T>(&self, node: &Node, mut request: impl FnMut(Scope) -> Result<T>) -> Result<T> {
         let Some(home) = &node.home else { return request(self.outside()) };
-        let outcome =
-            home.volume.read(|snapshot| request(Scope { style: &self.style, snapshot: Some(snapshot) }));
+        let outcome = home.volume.read(|snapshot| request(self.style.scope_of(&home.volume, snapshot)?));
         self.shelf.note_use(&home.volume);
-        outcome
+        match &self.style.versions {
+            Some(versions) => outcome.map_err(|error| versions.explain(&home.volume, error)),
+            None => outcome,
+        }
     }
 }

@@ -20,6 +20,12 @@ pub trait Content: Send + Sync {
         false
     }
 
+    /// Gives `visit` the ranges that hold data, in order, until it returns false. All else is zeros.
+    fn for_each_extent(&self, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
+        visit(0..self.size());
+        Ok(())
+    }
+
     /// Writes in place, within the size. To read what was written, render the content again.
     fn write(&self, _offset: u64, _data: &[u8]) -> Result<()> {
         Err(Error::refused("this view cannot be written"))
@@ -51,6 +57,10 @@ impl Content for Flat {
         Flat::read(self, offset, len, cursor)
     }
 
+    fn for_each_extent(&self, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
+        Flat::for_each_extent(self, visit)
+    }
+
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
         if offset.saturating_add(data.len() as u64) > self.size() {
             return Err(Error::new(libc::EFBIG, "the write goes past the end of the array"));
@@ -73,6 +83,14 @@ pub fn read_joined(
     let mut pieces = head.read(offset, len, cursor)?;
     pieces.extend(body.read(0, len.saturating_sub((head.size() - offset) as usize), cursor)?);
     Ok(pieces)
+}
+
+/// The extents of a head of so many bytes, followed by `body`.
+pub fn joined_extents(head: u64, body: &Flat, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
+    match visit(0..head) {
+        true => body.for_each_extent(&mut |extent| visit(head + extent.start..head + extent.end)),
+        false => Ok(()),
+    }
 }
 
 /// Contents one after another.

@@ -1,22 +1,26 @@
 //! A dataset as a Zarr array: its shape, chunks, codecs and fill value.
 
-use serde_json::{Value, json};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Number, Value, json};
 
 use super::attributes::attributes;
 use super::{JsonObject, codecs, types};
-use crate::array::{Dataset, StoredChunks};
+use crate::array::{Dataset, Keep, StoredChunks};
 use crate::codec::Pipeline;
-use crate::error::{Error, Result};
-use crate::geometry::{Axes, Grid, element_count};
+use crate::error::{Error, Result, lossy};
+use crate::geometry::{Axes, Grid, Hyperslab, element_count};
 use crate::meaning::{self, Object, Reader};
 use crate::model::{Class, Datatype, Elements, Endian};
-use crate::view::impossible;
 use crate::volume::Found;
+use crate::{cancel, view};
 
 /// About the bytes in a chunk of data that has no chunks of its own.
 const PIECE: u64 = 4 << 20;
 /// What a string of variable length is taken to weigh.
 const STRING_WEIGHT: u64 = 64;
+/// The most strings that are read to learn whether all are UTF-8.
+const MAX_EXAMINED: u64 = 4096;
 
 pub struct Array {
     pub(super) found: Found,
@@ -44,17 +48,19 @@ pub(super) enum Form {
     /// The elements in the host's byte order. With no compressor, its size is known without reading it.
     Plain,
     Strings,
+    /// A string of JSON for each element, as Zarr has no such type.
+    Json,
 }
 
 impl Array {
-    /// ENOENT if Zarr cannot hold the dataset. The dimensions are left for its group to name.
+    /// The dimensions are left for its group to name.
     pub(super) fn of(object: &Object) -> Result<Self> {
         let dataset = object.reader.snapshot.dataset(object.id())?;
-        let stored_shape = dataset.space().ok_or_else(|| impossible("its dataspace is null"))?.shape;
         let values = dataset.array();
+        let stored_shape = values.shape().to_vec();
         let datatype = values.datatype();
         let (inner, base) = datatype.unfolded();
-        types::data_type(base)?;
+        let is_json = types::data_type(base).is_none();
         dataset.handle().check_chunk_size()?;
 
         let own_fill = dataset.handle().fill_value()?;
@@ -63,13 +69,17 @@ impl Array {
         }
         let (outer, beyond) =
             meaning::padding(object, &*values)?.unwrap_or_else(|| (stored_shape.clone(), own_fill.clone()));
-        let fill_of = |element, fill: &Elements| types::fill_value(base, element, &fill.heap);
+        let fill_of = |element, fill: &Elements| match is_json {
+            true => lossy(&types::as_json(base, element, &fill.heap)).into(),
+            false => types::fill_value(base, element, &fill.heap),
+        };
         let fill_value = fill_of(&own_fill.bytes[..base.size], &own_fill);
         let may_lack_chunks = [&own_fill, &beyond].iter().all(|fill| {
             fill.bytes.chunks_exact(base.size).all(|element| fill_of(element, fill) == fill_value)
         });
 
         let form = match stored_codecs(&dataset) {
+            _ if is_json => Form::Json,
             Some(codecs) => Form::Stored(codecs),
             None if base.class == Class::VarText => Form::Strings,
             None => Form::Plain,
@@ -80,7 +90,8 @@ impl Array {
                 chunking.shape.iter().zip(&outer).map(|(&side, &extent)| side.min(extent.max(1))).collect()
             }
             (None, _) => {
-                let weight = if base.is_variable() { STRING_WEIGHT } else { base.size as u64 };
+                let weight =
+                    if base.is_variable() { STRING_WEIGHT.max(base.size as u64) } else { base.size as u64 };
                 piece(&outer, &values.grain(), PIECE / weight.saturating_mul(element_count(&inner)).max(1))
             }
         };
@@ -88,7 +99,7 @@ impl Array {
         let grid = Grid::new(&shape, &[&chunk[..], &inner].concat());
         Ok(Self {
             found: object.found.clone(),
-            grid: grid.ok_or_else(|| impossible("it has more than 2^64 chunks"))?,
+            grid: grid.ok_or_else(|| Error::io("it has more than 2^64 chunks"))?,
             shape,
             base: base.clone(),
             form,
@@ -101,28 +112,82 @@ impl Array {
         })
     }
 
-    pub(super) fn metadata(&self, reader: &Reader) -> Result<Vec<u8>> {
+    /// Whether its strings are few enough to be read before their type is chosen.
+    pub(super) fn has_few_strings(&self) -> bool {
+        matches!(self.form, Form::Strings) && element_count(&self.shape) <= MAX_EXAMINED
+    }
+
+    /// Whether it has strings that are not UTF-8, and so is typed as bytes.
+    fn holds_bytes(&self, reader: &Reader) -> Result<bool> {
+        if !self.has_few_strings() || self.shape.contains(&0) {
+            return Ok(false);
+        }
+        let values = view::unfold(reader.snapshot.dataset(self.found.object.id)?.array());
+        match values.elements(&Hyperslab::whole(values.shape()), Keep::Nothing) {
+            Ok(Elements { bytes, heap }) => {
+                Ok(!bytes.chunks_exact(self.base.size).all(|slot| types::is_unicode(&self.base, slot, &heap)))
+            }
+            // The chunks that cannot be read report that themselves.
+            Err(_) => cancel::check().map(|()| false),
+        }
+    }
+
+    pub(super) fn metadata(&self, reader: &Reader, omission: &mut Option<Error>) -> Result<Vec<u8>> {
+        let (mut data_type, mut fill_value) = (types::data_type(&self.base), self.fill_value.clone());
         let codecs = match &self.form {
             Form::Stored(codecs) => codecs.clone(),
             Form::Plain => vec![codecs::bytes(Endian::HOST)],
-            Form::Strings => vec![codecs::strings()],
+            Form::Strings if self.holds_bytes(reader)? => {
+                data_type = Some("variable_length_bytes".into());
+                fill_value = STANDARD.encode(fill_value.as_str().unwrap_or_default()).into();
+                vec![codecs::variable("vlen-bytes")]
+            }
+            Form::Strings | Form::Json => vec![codecs::variable("vlen-utf8")],
         };
+        let mut attributes = attributes(&reader.object(self.found.clone()), Some(&self.base), omission)?;
+        match (&self.form, &self.base.class) {
+            (Form::Json, _) => attributes.add("h5fs_encoding", "json"),
+            (_, Class::Enum { names, .. }) => {
+                let values = names.iter().map(|name| Number::from_i128(name.1));
+                attributes.add("h5fs_enum_names", Value::from_iter(names.iter().map(|name| lossy(&name.0))));
+                attributes.add("h5fs_enum_values", Value::from_iter(values));
+            }
+            _ => {}
+        }
         let mut json = JsonObject::new();
         json.add("zarr_format", 3);
         json.add("node_type", "array");
         json.add("shape", &self.shape[..]);
-        json.add("data_type", types::data_type(&self.base)?);
+        json.add("data_type", data_type.unwrap_or("string".into()));
         json.add(
             "chunk_grid",
             json!({"name": "regular", "configuration": {"chunk_shape": self.grid.chunk()}}),
         );
         json.add("chunk_key_encoding", json!({"name": "default", "configuration": {"separator": "/"}}));
-        json.add("fill_value", self.fill_value.clone());
+        json.add("fill_value", fill_value);
         json.add("codecs", codecs);
         json.add("dimension_names", &self.dimensions[..]);
-        json.add_text("attributes", &attributes(&reader.object(self.found.clone()), Some(&self.base))?);
+        json.add_text("attributes", &attributes.finish());
         Ok(json.finish())
     }
+}
+
+/// What stands in the consolidated metadata for a member that cannot be read. A reader lists it, and meets the error
+/// when it asks for its one chunk.
+pub(super) fn unreadable(error: &Error) -> Vec<u8> {
+    let metadata = json!({
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": [],
+        "data_type": "uint8",
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": []}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": 0,
+        "codecs": [codecs::bytes(Endian::HOST)],
+        "dimension_names": [],
+        "attributes": {"h5fs_error": error.to_string()},
+    });
+    metadata.to_string().into()
 }
 
 /// The codecs with which Zarr reads the dataset's chunks as they are stored, if there are such.

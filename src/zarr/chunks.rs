@@ -1,12 +1,13 @@
 //! The files below an array's `c/`: which chunks there are, and the bytes of each.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::array::{Array, Form};
 use super::{Node, types};
 use crate::array::{Cursor, Dataset, Flat, Keep, Piece, StoredChunk, read_fixed};
 use crate::codec::{Pipeline, Scratch};
-use crate::error::{Error, Result, lossy};
+use crate::error::{Error, Result};
 use crate::geometry::{Axes, Hyperslab, Span, element_count};
 use crate::meaning::{self, Reader, Shared};
 use crate::model::{ByteOrder, ChunkPlace, Heap, Swaps};
@@ -94,6 +95,21 @@ pub fn indices_after(reader: &Reader, array: &Array, start: &[u64]) -> Result<In
     Ok(Indices::These(places.chunk_by(|a, b| index(a) == index(b)).map(|run| index(&run[0])).collect()))
 }
 
+/// The fewest bytes in all chunks of an array.
+pub fn least_size(reader: &Reader, array: &Array) -> Result<u64> {
+    let dataset = reader.snapshot.dataset(array.found.object.id)?;
+    let each = Chunk::Made(Axes::new()).size(array).unwrap_or(1);
+    Ok(match &array.stored {
+        Some(chunks) if array.may_lack_chunks => {
+            let size =
+                |place: &ChunkPlace| if let Form::Stored(_) = array.form { place.size.into() } else { each };
+            chunks.all(&dataset)?.unwrap_or_default().iter().map(size).fold(0, u64::saturating_add)
+        }
+        _ if array.may_lack_chunks && dataset.is_unallocated() => 0,
+        _ => array.grid.count().saturating_mul(each),
+    })
+}
+
 impl Chunk {
     pub fn size(&self, array: &Array) -> Option<u64> {
         match (self, &array.form) {
@@ -116,7 +132,7 @@ impl Chunk {
         let whole = Hyperslab::whole(values.shape());
         Ok(match array.form {
             Form::Plain => Arc::new(Flat::new(types::packed(values), reader.engine)),
-            Form::Strings => {
+            Form::Strings | Form::Json => {
                 let strings = values.elements(&whole, Keep::Nothing)?;
                 Arc::new(vlen_utf8(array, strings.bytes.chunks_exact(array.base.size), &strings.heap)?)
             }
@@ -151,15 +167,16 @@ fn vlen_utf8<'a>(
         count.map(i32::to_le_bytes)
     };
     let mut out = number(slots.len())?.to_vec();
-    let mut is_exact = true;
     for slot in slots {
-        let text = lossy(heap.get(slot));
-        is_exact &= text.as_bytes() == heap.get(slot);
+        if !array.has_few_strings() && !types::is_unicode(&array.base, slot, heap) {
+            return Err(Error::io("Zarr's strings are UTF-8, and one of these is not; .tsv keeps its bytes"));
+        }
+        let text: Cow<[u8]> = match array.form {
+            Form::Json => types::as_json(&array.base, slot, heap).into(),
+            _ => heap.get(slot).into(),
+        };
         out.extend(number(text.len())?);
-        out.extend_from_slice(text.as_bytes());
-    }
-    if !is_exact {
-        log::warn!("{}: in .zarr, U+FFFD stands for bytes that are not UTF-8", array.found.path_text());
+        out.extend_from_slice(&text);
     }
     Ok(out)
 }

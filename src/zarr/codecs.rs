@@ -25,9 +25,9 @@ pub fn bytes(endian: Endian) -> Value {
     codec("bytes", json!({"endian": if endian == Endian::Big { "big" } else { "little" }}))
 }
 
-/// The one codec of strings of variable length.
-pub fn strings() -> Value {
-    codec("vlen-utf8", json!({}))
+/// The one codec of elements of variable length.
+pub fn variable(name: &str) -> Value {
+    codec(name, json!({}))
 }
 
 /// The codecs that follow [`bytes`], for chunks of this many bytes. `None` unless every filter has one.

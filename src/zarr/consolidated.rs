@@ -4,9 +4,9 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::group::Group;
-use super::{JsonObject, Node, leave_out};
+use super::{JsonObject, Node, array};
 use crate::cancel;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::meaning::Reader;
 
 const LARGEST: usize = 256 << 20;
@@ -15,13 +15,13 @@ const LARGEST: usize = 256 << 20;
 const MOST_REPEATED: usize = 20_000;
 
 /// Past a limit the consolidated part is left out, and readers then open each member's own file.
-pub fn metadata(reader: &Reader, root: &Arc<Group>) -> Result<Vec<u8>> {
-    root.metadata(reader, all_below(reader, root)?.as_deref())
+pub fn metadata(reader: &Reader, root: &Arc<Group>, omission: &mut Option<Error>) -> Result<Vec<u8>> {
+    root.metadata(reader, all_below(reader, root, omission)?.as_deref(), omission)
 }
 
-fn all_below(reader: &Reader, root: &Arc<Group>) -> Result<Option<Vec<u8>>> {
+fn all_below(reader: &Reader, root: &Arc<Group>, omission: &mut Option<Error>) -> Result<Option<Vec<u8>>> {
     let refuse = |cause: String| {
-        leave_out(format_args!("{}: consolidated metadata", root.found.path_text()), cause);
+        log::warn!("{}: .zarr has no consolidated metadata, as {cause}", root.found.path_text());
         Ok(None)
     };
     let mut all = JsonObject::new();
@@ -30,18 +30,18 @@ fn all_below(reader: &Reader, root: &Arc<Group>) -> Result<Option<Vec<u8>>> {
     // zarr-python needs the members of a group to follow each other, so this goes level by level.
     let mut pending = VecDeque::from([(String::new(), root.members(reader)?, false)]);
     while let Some((prefix, members, is_repeated)) = pending.pop_front() {
-        repeated += if is_repeated { members.len() } else { 0 };
+        repeated += if is_repeated { members.nodes.len() } else { 0 };
         if repeated > MOST_REPEATED {
             return refuse(format!("links repeat more than {MOST_REPEATED} objects"));
         }
-        for (name, member) in members.iter() {
+        for (name, member) in &members.nodes {
             cancel::check()?;
             let path = format!("{prefix}{name}");
             let json = member.clone().and_then(|node| match node {
-                Node::Array(array) => array.metadata(reader).map(Some),
+                Node::Array(array) => array.metadata(reader, omission).map(Some),
                 Node::Group(group) => {
                     // Without an empty list of its own, zarr-python would not know an empty group to be so.
-                    let json = group.metadata(reader, Some(b"{}"))?;
+                    let json = group.metadata(reader, Some(b"{}"), omission)?;
                     let is_repeated = !seen.insert(group.found.object.id);
                     pending.push_back((format!("{path}/"), group.members(reader)?, is_repeated));
                     Ok(Some(json))
@@ -51,7 +51,10 @@ fn all_below(reader: &Reader, root: &Arc<Group>) -> Result<Option<Vec<u8>>> {
             match json {
                 Ok(json) => json.iter().for_each(|json| all.add_text(&path, json)),
                 Err(error) if cancel::caused(&error) => return Err(error),
-                Err(error) => leave_out(&path, error),
+                Err(error) => {
+                    all.add_text(&path, &array::unreadable(&error));
+                    omission.get_or_insert_with(|| error.about(&path));
+                }
             }
             if all.len() > LARGEST {
                 return refuse(format!("it would pass {} MiB", LARGEST >> 20));

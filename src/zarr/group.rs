@@ -6,14 +6,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::array::Array;
-use super::attributes::attributes;
+use super::attributes::{attributes, check_essential};
 use super::dimensions::{Dimensions, Variable};
-use super::{JsonObject, METADATA, Node, leave_out};
+use super::{JsonObject, METADATA, Node};
 use crate::cancel;
-use crate::error::{Result, lossy};
-use crate::meaning::{Object, Reader, scales};
+use crate::error::{Error, Result, lossy};
+use crate::meaning::{Object, Reader, leads_nowhere, scales};
 use crate::model::{Kind, Link, LinkTarget};
-use crate::view::impossible;
 use crate::volume::{Found, ObjectId};
 
 /// Consolidated metadata repeats the whole path of each member.
@@ -23,9 +22,13 @@ const LONGEST_NAME: usize = 255;
 /// The bytes of a name that its stand-in keeps.
 const KEPT: usize = 200;
 
-/// A group's members. A damaged one is kept as an error, so that a copy of the store fails rather than
-/// silently lacks it.
-pub type Members = BTreeMap<String, Result<Node>>;
+#[derive(Default)]
+pub struct Members {
+    /// A damaged one is kept as an error, so that a copy of the store fails rather than silently lacks it.
+    pub nodes: BTreeMap<String, Result<Node>>,
+    /// The links that lead to nothing, or back to a group above, each as `NAME -> TARGET`.
+    links: Vec<String>,
+}
 
 pub struct Group {
     pub(super) found: Found,
@@ -39,6 +42,8 @@ pub struct Group {
 enum Draft {
     Group(Found),
     Variable(Box<Variable>),
+    /// No member, but a link to this path.
+    Link(String),
 }
 
 impl Group {
@@ -51,11 +56,21 @@ impl Group {
     }
 
     /// `consolidated` is the JSON object of the metadata of all below it.
-    pub(super) fn metadata(&self, reader: &Reader, consolidated: Option<&[u8]>) -> Result<Vec<u8>> {
+    pub(super) fn metadata(
+        &self,
+        reader: &Reader,
+        consolidated: Option<&[u8]>,
+        omission: &mut Option<Error>,
+    ) -> Result<Vec<u8>> {
+        let mut attributes = attributes(&reader.object(self.found.clone()), None, omission)?;
+        let members = self.members(reader)?;
+        if !members.links.is_empty() {
+            attributes.add("h5fs_links", &members.links[..]);
+        }
         let mut json = JsonObject::new();
         json.add("zarr_format", 3);
         json.add("node_type", "group");
-        json.add_text("attributes", &attributes(&reader.object(self.found.clone()), None)?);
+        json.add_text("attributes", &attributes.finish());
         if let Some(metadata) = consolidated {
             let mut inline = JsonObject::new();
             inline.add("kind", "inline");
@@ -81,15 +96,14 @@ impl Group {
 
     fn read_members(&self, reader: &Reader) -> Result<Members> {
         let mut dimensions = Dimensions::after(self.first_phony);
-        let mut drafts = Vec::new();
+        let (mut drafts, mut members) = (Vec::new(), Members::default());
         for link in reader.snapshot.links(self.found.object.id)? {
             cancel::check()?;
             match self.draft(reader, &link, &mut dimensions) {
                 Err(error) if cancel::caused(&error) => return Err(error),
-                Err(error) if matches!(error.errno(), libc::ENOENT | libc::ELOOP) => {
-                    leave_out(self.path_of(&link.name), error);
-                }
-                draft => drafts.extend(draft.transpose().map(|draft| (link.name, draft))),
+                // With ENOENT, a reader would take the member for absent.
+                Err(error) => drafts.push((link.name, Err(error.with_errno(libc::EIO)))),
+                Ok(draft) => drafts.extend(draft.map(|draft| (link.name, Ok(draft)))),
             }
         }
         for (_, draft) in &mut drafts {
@@ -98,43 +112,45 @@ impl Group {
             }
         }
         let real: HashSet<Vec<u8>> = drafts.iter().map(|(name, _)| name.clone()).collect();
-        let mut members = Members::new();
         let mut groups = Vec::new();
         for (link, draft) in drafts {
-            let Some(name) = self.member_name(&link, &real) else { continue };
+            let name = self.member_name(&link, &real);
             match draft {
                 Ok(Draft::Group(found)) => groups.push((name, found)),
                 Ok(Draft::Variable(it)) => {
-                    drop(members.insert(name, Ok(Node::Array(dimensions.name(*it).into()))))
+                    drop(members.nodes.insert(name, Ok(Node::Array(dimensions.name(*it).into()))))
                 }
-                Err(error) => drop(members.insert(name, Err(error))),
+                Ok(Draft::Link(target)) => members.links.push(format!("{name} -> {target}")),
+                Err(error) => drop(members.nodes.insert(name, Err(error))),
             }
         }
         for (name, found) in groups {
             let ancestors = [&self.ancestors[..], &[self.found.object.id]].concat();
             let group =
                 Self { found, ancestors, first_phony: dimensions.next_phony, members: Mutex::default() };
-            members.insert(name, Ok(Node::Group(group.into())));
+            members.nodes.insert(name, Ok(Node::Group(group.into())));
         }
         Ok(members)
     }
 
     /// `None` for what holds no values: a named type, or a dimension that has no variable.
     fn draft(&self, reader: &Reader, link: &Link, dimensions: &mut Dimensions) -> Result<Option<Draft>> {
-        let found = match reader.snapshot.follow(&self.found, link) {
-            Err(error) if error.errno() != libc::EIO && !cancel::caused(&error) => {
-                return Err(impossible(format!("the link dangles: {error}")));
+        let found = match (reader.snapshot.follow(&self.found, link), &link.target) {
+            (Err(_), LinkTarget::Soft(path)) if leads_nowhere(reader.snapshot, &self.found, link) => {
+                return Ok(Some(Draft::Link(lossy(path).into())));
             }
-            found => found?,
+            (found, _) => found?,
         };
         let id = found.object.id;
+        let up =
+            [self.found.object.id].iter().chain(self.ancestors.iter().rev()).position(|&above| above == id);
         match found.object.kind {
             Kind::Datatype => Ok(None),
-            Kind::Group if id == self.found.object.id || self.ancestors.contains(&id) => {
-                Err(impossible("it leads back to a group above it"))
-            }
+            Kind::Group if up.is_some() => Ok(Some(Draft::Link(
+                up.filter(|&up| up > 0).map_or(".".into(), |up| vec![".."; up].join("/")),
+            ))),
             Kind::Group if self.ancestors.len() >= DEEPEST => {
-                Err(impossible(format!("it is more than {DEEPEST} groups deep")))
+                Err(Error::io(format!("it is more than {DEEPEST} groups deep")))
             }
             Kind::Group => Ok(Some(Draft::Group(found))),
             Kind::Dataset => {
@@ -142,6 +158,7 @@ impl Group {
                 // This fetches all its attributes at once, so that the questions below take no call to a
                 // worker.
                 dataset.attribute_names()?;
+                check_essential(&dataset)?;
                 if matches!(link.target, LinkTarget::Hard(_)) && scales::is_scale(&dataset)? {
                     declare(&dataset, dimensions)?;
                 }
@@ -157,19 +174,17 @@ impl Group {
         }
     }
 
-    /// A member's name in the store. `real` are the names of all links that become members. `None` if it
-    /// needs a stand-in and that is among them.
-    fn member_name(&self, link: &[u8], real: &HashSet<Vec<u8>>) -> Option<String> {
+    /// A member's name in the store. `real` are the names of all links that become members.
+    fn member_name(&self, link: &[u8], real: &HashSet<Vec<u8>>) -> String {
         let wanted = Some(scales::netcdf_name(link)).filter(|name| !real.contains(*name)).unwrap_or(link);
-        let name = node_name(wanted);
+        let mut name = node_name(wanted);
         if name.as_bytes() != wanted {
-            if real.contains(name.as_bytes()) {
-                leave_out(self.path_of(link), "Zarr cannot hold its name");
-                return None;
+            while real.contains(name.as_bytes()) {
+                name.push('~');
             }
             log::warn!("{}: it is {name} in .zarr, as Zarr cannot hold its name", self.path_of(link));
         }
-        Some(name)
+        name
     }
 
     fn path_of(&self, name: &[u8]) -> String {
@@ -195,7 +210,7 @@ fn axis_names(dataset: &Object) -> Result<Vec<Option<String>>> {
 }
 
 /// The name itself, or else a stand-in: its start, `~` and its CRC-32. zarr-python takes `\` for `/`.
-fn node_name(name: &[u8]) -> String {
+pub(super) fn node_name(name: &[u8]) -> String {
     let is_fit = |text: &&str| {
         !matches!(*text, "" | "." | ".." | METADATA)
             && !text.contains(['/', '\\'])

@@ -12,7 +12,6 @@ mod dimensions;
 mod group;
 mod types;
 
-use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Weak};
 
@@ -134,7 +133,7 @@ impl Node {
     pub fn child(&self, reader: &Reader, name: &str) -> Result<Option<Self>> {
         match (self, name) {
             (Self::Group(group), METADATA) => Ok(Some(Self::GroupMetadata(group.clone()))),
-            (Self::Group(group), _) => group.members(reader)?.get(name).cloned().transpose(),
+            (Self::Group(group), _) => group.members(reader)?.nodes.get(name).cloned().transpose(),
             (Self::Array(array), METADATA) => Ok(Some(Self::ArrayMetadata(array.clone()))),
             (Self::Array(array), CHUNKS) => chunks::node(reader, array, Axes::new()),
             (Self::Chunks(array, indices), _) => {
@@ -152,7 +151,7 @@ impl Node {
     pub fn names(&self, reader: &Reader) -> Result<Names> {
         Ok(match self {
             Self::Group(group) => Names::Words(
-                [METADATA.into()].into_iter().chain(group.members(reader)?.keys().cloned()).collect(),
+                [METADATA.into()].into_iter().chain(group.members(reader)?.nodes.keys().cloned()).collect(),
             ),
             Self::Array(_) => Names::Words(vec![METADATA.into(), CHUNKS.into()]),
             Self::Chunks(array, indices) => Names::Numbers(chunks::indices_after(reader, array, indices)?),
@@ -168,19 +167,24 @@ impl Node {
         }
     }
 
-    pub fn open(&self, reader: &Reader) -> Result<Arc<dyn Content>> {
+    /// The fewest bytes in the files below an array. `None` for any other node.
+    pub fn least_size(&self, reader: &Reader) -> Result<Option<u64>> {
+        let Self::Array(array) = self else { return Ok(None) };
+        chunks::least_size(reader, array).map(Some)
+    }
+
+    /// `omission` gets the first error that metadata names in the place of a member or an attribute.
+    pub fn open(&self, reader: &Reader, omission: &mut Option<Error>) -> Result<Arc<dyn Content>> {
         Ok(match self {
-            Self::GroupMetadata(group) if group.is_root() => Arc::new(consolidated::metadata(reader, group)?),
-            Self::GroupMetadata(group) => Arc::new(group.metadata(reader, None)?),
-            Self::ArrayMetadata(array) => Arc::new(array.metadata(reader)?),
+            Self::GroupMetadata(group) if group.is_root() => {
+                Arc::new(consolidated::metadata(reader, group, omission)?)
+            }
+            Self::GroupMetadata(group) => Arc::new(group.metadata(reader, None, omission)?),
+            Self::ArrayMetadata(array) => Arc::new(array.metadata(reader, omission)?),
             Self::Chunk(array, chunk) => chunk.open(reader, array)?,
             _ => return Err(Error::quiet(libc::EISDIR)),
         })
     }
-}
-
-fn leave_out(what: impl Display, cause: impl Display) {
-    log::warn!("{what}: left out of .zarr: {cause}");
 }
 
 /// A JSON object whose values are JSON text already. `serde_json` cannot hold the `NaN` of an attribute.

@@ -1,48 +1,81 @@
 //! HDF5's types and fill values as Zarr's. Those beyond numbers have the names that zarr-python gives them.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::error::{Result, lossy};
+use crate::error::lossy;
+use crate::geometry::element_count;
 use crate::meaning::{Shared, mapped};
 use crate::model::{ByteOrder, Class, Datatype, Endian, Heap, Padding, Swaps, TIME_UNITS};
-use crate::view::{self, impossible};
+use crate::view;
 
-/// The `data_type` of elements that are no array. ENOENT if there is none.
-pub fn data_type(datatype: &Datatype) -> Result<Value> {
+/// The most fields that the array members of a record are spread over.
+const MAX_FIELDS: usize = 4096;
+
+/// The `data_type` of elements that are no array, if Zarr has one.
+pub fn data_type(datatype: &Datatype) -> Option<Value> {
     let bits = 8 * datatype.size;
     let of_length = |name: &str| json!({"name": name, "configuration": {"length_bytes": datatype.size}});
-    Ok(match &datatype.class {
+    Some(match &datatype.class {
         Class::Integer { signed: true, .. } | Class::Enum { signed: true, .. } => format!("int{bits}").into(),
         Class::Integer { .. } | Class::Enum { .. } => format!("uint{bits}").into(),
         Class::Float { .. } if bits <= 64 => format!("float{bits}").into(),
         Class::Complex { .. } if bits <= 128 => format!("complex{bits}").into(),
-        Class::Float { .. } | Class::Complex { .. } => return Err(impossible("Zarr has no long double")),
         Class::Bool => "bool".into(),
         Class::VarText => "string".into(),
         Class::Text { .. } => of_length("null_terminated_bytes"),
         Class::Opaque { numpy: Some(tag) } if tag.starts_with("|S") => of_length("null_terminated_bytes"),
         Class::Opaque { .. } => time_type(datatype).unwrap_or_else(|| of_length("raw_bytes")),
-        Class::Compound(members) if members.is_empty() => {
-            return Err(impossible("its records have no members"));
+        Class::Compound(members) if !members.is_empty() && !datatype.is_variable() => {
+            let mut fields = Vec::new();
+            for member in members {
+                add_fields(str::from_utf8(&member.name).ok()?.into(), &member.datatype, &mut fields)?;
+            }
+            let names: HashSet<_> = fields.iter().map(|field| &field.0).collect();
+            (names.len() == fields.len())
+                .then(|| json!({"name": "structured", "configuration": {"fields": fields}}))?
         }
-        Class::Compound(_) if datatype.is_variable() => {
-            return Err(impossible("Zarr's records have no members of variable length"));
-        }
-        Class::Compound(members) => {
-            let fields = members.iter().map(|member| match str::from_utf8(&member.name) {
-                Ok(name) => Ok(json!([name, data_type(&member.datatype)?])),
-                Err(_) => Err(impossible("the name of a member is not UTF-8")),
-            });
-            json!({"name": "structured", "configuration": {"fields": fields.collect::<Result<Vec<_>>>()?}})
-        }
-        Class::Array { .. } => return Err(impossible("Zarr's records have no members that are arrays")),
-        Class::Sequence(_) => return Err(impossible("Zarr has no sequences of variable length")),
-        Class::Reference | Class::Decoded(_) => return Err(impossible("Zarr has no references")),
+        _ => return None,
     })
+}
+
+/// Zarr's records have no arrays, so each entry of one is a field of its own, named as in `.csv`.
+fn add_fields(name: String, datatype: &Datatype, fields: &mut Vec<(String, Value)>) -> Option<()> {
+    let (axes, base) = datatype.unfolded();
+    let count = element_count(&axes);
+    if !axes.is_empty() && count.saturating_add(fields.len() as u64) > MAX_FIELDS as u64 {
+        return None;
+    }
+    let data_type = data_type(base)?;
+    for n in 0..count {
+        let index =
+            (0..axes.len()).map(|axis| format!("[{}]", n / element_count(&axes[axis + 1..]) % axes[axis]));
+        fields.push((name.clone() + &index.collect::<String>(), data_type.clone()));
+    }
+    Some(())
+}
+
+/// An element as JSON, which is how the store holds those that have no [`data_type`].
+pub fn as_json(datatype: &Datatype, element: &[u8], heap: &Heap) -> Vec<u8> {
+    let mut json = Vec::new();
+    view::write_json(datatype, element, heap, &mut json);
+    json
+}
+
+/// Whether all strings in an element are UTF-8.
+pub fn is_unicode(datatype: &Datatype, element: &[u8], heap: &Heap) -> bool {
+    let all =
+        |base: &Datatype, items: &[u8]| items.chunks_exact(base.size).all(|it| is_unicode(base, it, heap));
+    match &datatype.class {
+        Class::Compound(members) => members.iter().all(|it| is_unicode(&it.datatype, it.of(element), heap)),
+        Class::Array { base, .. } => all(base, element),
+        Class::Sequence(base) => all(base, heap.get(element)),
+        _ => view::string(datatype, element, heap).is_none_or(|text| str::from_utf8(text).is_ok()),
+    }
 }
 
 /// h5py stores NumPy's times as opaque values, with a tag such as `<M8[10s]`.

@@ -16,7 +16,7 @@ use crate::model::{ChunkPlace, most_stored};
 
 /// Asking a worker for one chunk costs as much as indexing some twenty, and does not run in parallel.
 /// A dataset is indexed once one in this many of its chunks has been asked for.
-const WORTH_INDEXING: u64 = 256;
+pub(super) const WORTH_INDEXING: u64 = 256;
 /// Small chunks that follow each other in the file are fetched together, up to this much.
 const LONGEST_FETCH: u64 = 512 << 10;
 /// Without an index, a worker is asked where up to this many chunks lie at once.

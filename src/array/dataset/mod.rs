@@ -16,6 +16,8 @@ mod tests;
 mod virtual_sources;
 mod writing;
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
@@ -25,10 +27,11 @@ use parking_lot::RwLock;
 pub use stored::{StoredChunk, StoredChunks};
 pub use virtual_sources::Sources;
 
-use super::{Array, Engine, Keep, Owner, read_fixed};
+use super::{Allocation, Array, Engine, Keep, Owner, read_fixed};
 use crate::error::{Error, Result};
 use crate::geometry::Hyperslab;
 use crate::model::{Class, Dataspace, Datatype, Elements, Layout};
+use crate::read_access::ReadAccess;
 use crate::{cancel, catalog};
 use chunked::Chunked;
 use dirty::Dirty;
@@ -73,6 +76,8 @@ enum Route {
 struct Extent {
     dataset: Arc<Dataset>,
     shape: Vec<u64>,
+    /// `None` unless its chunks are worth listing to find the unwritten ones.
+    chunks: OnceLock<Option<StoredChunks>>,
 }
 
 impl Dataset {
@@ -103,7 +108,8 @@ impl Dataset {
 
     /// The dataset as an array of its present shape. A null dataspace gives one axis and no elements.
     pub fn array(self: &Arc<Self>) -> Arc<dyn Array> {
-        Arc::new(Extent { dataset: self.clone(), shape: self.space().map_or(vec![0], |space| space.shape) })
+        let shape = self.space().map_or(vec![0], |space| space.shape);
+        Arc::new(Extent { dataset: self.clone(), shape, chunks: OnceLock::new() })
     }
 
     /// The newest mtime among the other files that hold its bytes.
@@ -119,6 +125,23 @@ impl Dataset {
                 _ => None,
             },
             _ => None,
+        }
+    }
+
+    /// Who may read the other files that hold its bytes.
+    pub fn sources_access(&self) -> ReadAccess {
+        let path = self.handle.object().file().path();
+        match self.handle.layout() {
+            Layout::External(segments) => (segments.iter())
+                .map(|segment| {
+                    ReadAccess::of(&path.with_file_name("").join(OsStr::from_bytes(&segment.file)))
+                })
+                .collect(),
+            Layout::Virtual => match self.route(&self.state.read()) {
+                Ok(Route::Virtual(route)) => route.access(self),
+                _ => ReadAccess::Owner,
+            },
+            _ => ReadAccess::Everyone,
         }
     }
 
@@ -282,6 +305,19 @@ impl Array for Extent {
 
     fn expect(&self, slab: &Hyperslab, room: &mut u64) {
         self.dataset.expect(slab, room);
+    }
+
+    fn allocation(&self, slab: &Hyperslab) -> Allocation {
+        let dataset = &self.dataset;
+        if dataset.is_unallocated() {
+            return Allocation::Unwritten;
+        }
+        let worthwhile =
+            || StoredChunks::of(dataset).filter(|chunks| chunks.are_worth_listing(dataset, slab));
+        self.chunks
+            .get_or_init(worthwhile)
+            .as_ref()
+            .map_or(Allocation::Written, |it| it.allocation(dataset, slab))
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {

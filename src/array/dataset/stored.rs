@@ -1,10 +1,10 @@
 //! A dataset's chunks as the file holds them: which were written, and their bytes with the filters still applied.
 
 use super::Dataset;
-use super::index::Index;
-use crate::array::Buffer;
+use super::index::{Index, WORTH_INDEXING};
+use crate::array::{Allocation, Buffer};
 use crate::error::Result;
-use crate::geometry::{Grid, element_count};
+use crate::geometry::{Axes, Grid, Hyperslab, Span, element_count};
 use crate::model::{ChunkPlace, Layout};
 
 /// Finds the chunks of a dataset. It is valid until the dataset changes.
@@ -71,6 +71,36 @@ impl StoredChunks {
             return Ok(None);
         }
         self.index.all(&dataset.handle, &self.grid)
+    }
+
+    /// Whether listing all chunks costs little beside reading `slab`. On a server it takes many requests.
+    pub(super) fn are_worth_listing(&self, dataset: &Dataset, slab: &Hyperslab) -> bool {
+        !dataset.handle.object().file().disks().are_remote()
+            || self.grid.touched(slab).count() > self.grid.count() / WORTH_INDEXING
+    }
+
+    pub(super) fn allocation(&self, dataset: &Dataset, slab: &Hyperslab) -> Allocation {
+        let number = |end: fn(&Span) -> u64| self.grid.number(&slab.0.iter().map(end).collect::<Axes<u64>>());
+        let ends = number(|span| span.start).zip(number(|span| span.at(span.count - 1)));
+        // A read meets any error again, and reports it.
+        let (Some((first, last)), Ok(Some(places))) = (ends, self.all(dataset)) else {
+            return Allocation::Written;
+        };
+        let places = &places[places.partition_point(|place| place.number < first)..];
+        let between = &places[..places.partition_point(|place| place.number <= last)];
+        let is_touched = |place: &ChunkPlace| {
+            let overlaps = |(chunk, span): (&Span, &Span)| {
+                span.positions_in(chunk.start..chunk.at(chunk.count)).count > 0
+            };
+            self.grid.extent(place.number).0.iter().zip(&slab.0).all(overlaps)
+        };
+        if between.len() as u64 > last - first {
+            Allocation::Written
+        } else if between.iter().any(is_touched) {
+            Allocation::Partial
+        } else {
+            Allocation::Unwritten
+        }
     }
 }
 

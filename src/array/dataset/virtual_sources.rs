@@ -5,7 +5,7 @@
 //! silently gives the fill value for a missing one.
 
 use std::cell::Cell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use super::{Dataset, repeat};
@@ -15,6 +15,7 @@ use crate::error::{Error, Result, lossy};
 use crate::geometry::{self, Blocks, Hyperslab, Region, Span, contiguous_start};
 use crate::memory::zeroed;
 use crate::model::{Mapping, Selection};
+use crate::read_access::ReadAccess;
 use crate::source::fetch;
 
 /// How deep virtual datasets may nest. Without a limit, a cycle would overflow libhdf5's stack.
@@ -38,6 +39,7 @@ pub(super) struct Virtual {
     /// The fill value. If it cannot be read, all reads are left to libhdf5.
     fill: Option<Vec<u8>>,
     shape: Vec<u64>,
+    access: OnceLock<ReadAccess>,
 }
 
 struct Part {
@@ -200,6 +202,7 @@ impl Virtual {
             parts,
             fill: dataset.handle.fill_value().ok().map(|fill| fill.bytes),
             shape: shape.to_vec(),
+            access: OnceLock::new(),
         })
     }
 
@@ -357,6 +360,19 @@ impl Virtual {
             Ok(())
         });
         found.ok().map(|()| grain)
+    }
+
+    /// Who may read all its sources, and theirs. If one cannot be opened, only the owner may.
+    pub fn access(&self, dataset: &Dataset) -> ReadAccess {
+        if let Some(&known) = self.access.get() {
+            return known;
+        }
+        let mut access = ReadAccess::Everyone;
+        let outcome = self.for_each_source(dataset, &Hyperslab::whole(&self.shape), |_, source| {
+            let own = ReadAccess::of(source.handle.object().file().path());
+            nested(|| Ok(source.sources_access())).map(|further| access = access.and(own).and(further))
+        });
+        *self.access.get_or_init(|| outcome.map_or(ReadAccess::Owner, |()| access))
     }
 
     pub fn modified(&self, dataset: &Dataset) -> Option<SystemTime> {

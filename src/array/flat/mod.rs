@@ -5,6 +5,7 @@
 
 mod ahead;
 mod cursor;
+mod extents;
 mod seats;
 
 use std::ops::Range;

@@ -1,6 +1,8 @@
-//! `h5fs cp`: which PATH goes where. [`tree`] copies directories on all cores, and [`place`] makes sure that
-//! nothing half made gets its final name.
+//! `h5fs cp`: which PATH goes where. [`mod@format`] picks the view that suits a name, [`tree`] copies directories on
+//! all cores, and [`place`] makes sure that nothing half made gets its final name.
 
+mod fill;
+mod format;
 mod place;
 mod tree;
 
@@ -113,6 +115,10 @@ fn copy(
     // A symlink that the user has named is followed. Any other is replaced, as it could lead anywhere.
     let is_named = target == *destination;
     let place = if is_named { Place::named(&target) } else { Place::at(&target) };
+    // A folder that keeps its own name promises nothing by it, as in a mount. An HDF5 file is never replaced.
+    let is_folder = found.kind() == FileKind::Directory && (!is_named || target.is_dir());
+    let found = if is_folder || is_hdf5(&target) { Ok(found) } else { format::for_target(found, &target) };
+    let found = found.map_err(|error| error.about(path.display()))?;
     progress.begin(&path.to_string_lossy(), found.known_size());
     match found.kind() {
         FileKind::Directory if !recursive => {
@@ -125,7 +131,7 @@ fn copy(
         _ if is_named && target.as_os_str().as_bytes().ends_with(b"/") => {
             Err(Error::new(libc::ENOTDIR, "there is no such folder").about(target.display()))
         }
-        _ => place.copy_file(&found, Path::new(path), progress).map(|()| true),
+        _ => place.copy_file(&found, Path::new(path), progress)?.map_or(Ok(true), Err),
     }
 }
 

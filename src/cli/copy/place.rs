@@ -4,26 +4,23 @@
 //! whole folder is renamed at the end.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Write};
+use std::fs::{self, DirBuilder, File, Metadata, Permissions};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use nix::sys::statvfs::fstatvfs;
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, access, getegid};
 use tempfile::TempDir;
 
-use crate::cancel;
+use super::fill::{self, Failure};
 use crate::cli::browse::folder_of;
 use crate::cli::location::is_hdf5;
 use crate::cli::progress::Progress;
+use crate::cli::room::Room;
 use crate::cli::visit::Visit;
 use crate::error::{Error, Result};
-use crate::platform::files;
-
-/// From this size on, a file is written faster if its blocks are allocated first.
-const LARGE: u64 = 16 << 20;
+use crate::read_access::ReadAccess;
 
 /// Where a copy is to be.
 #[derive(Clone)]
@@ -33,6 +30,8 @@ pub struct Place {
     /// Its name for now.
     path: PathBuf,
     state: State,
+    /// The group that a new file here belongs to.
+    group: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,7 +52,7 @@ pub struct NewFolder {
 
 impl Place {
     pub fn at(path: &Path) -> Self {
-        Self { name: path.into(), path: path.into(), state: State::InView }
+        Self { name: path.into(), path: path.into(), state: State::InView, group: group_in(folder_of(path)) }
     }
 
     /// As [`at`](Self::at), but a symlink is followed, and a device is written to.
@@ -62,7 +61,7 @@ impl Place {
             Ok(found) if !found.is_file() && !found.is_dir() => {
                 Self { state: State::Stream, ..Self::at(path) }
             }
-            _ => Self { path: path.canonicalize().unwrap_or_else(|_| path.into()), ..Self::at(path) },
+            _ => Self { name: path.into(), ..Self::at(&path.canonicalize().unwrap_or_else(|_| path.into())) },
         }
     }
 
@@ -73,53 +72,39 @@ impl Place {
             return Err(self.failure(Error::invalid("an entry has a name that no file can have")));
         }
         let name = OsStr::from_bytes(name);
-        Ok(Self { name: self.name.join(name), path: self.path.join(name), state: self.state })
+        Ok(Self { name: self.name.join(name), path: self.path.join(name), ..*self })
     }
 
-    /// `source` is the file's path, for messages.
-    pub fn copy_file(&self, file: &Visit, source: &Path, progress: &Progress) -> Result<()> {
-        let fill = |out: &File| self.fill(out, file, source, progress);
+    /// `source` is the file's path, for messages. Returns why the copy has a mark in the place of a part, if it has.
+    pub fn copy_file(&self, file: &Visit, source: &Path, progress: &Progress) -> Result<Option<Error>> {
+        let about = |error: Error| error.about(source.display());
+        let export = file.export().map_err(about)?;
+        let blame = |failure| match failure {
+            Failure::Reading(error) => about(error),
+            Failure::Writing(error) => self.failure(error),
+        };
+        let fill = |out: &File| fill::file(out, &export, progress).map_err(blame);
+        let mask = export.provenance.access.mask(self.group);
         match self.state {
-            State::Stream => fill(&self.check(File::options().write(true).open(&self.path))?),
-            State::InNewFolder => fill(&self.check(File::create_new(&self.path))?).inspect_err(|_| {
-                let _ = fs::remove_file(&self.path);
-            }),
+            State::Stream => {
+                let out = self.check(File::options().write(true).open(&self.path))?;
+                fill::stream(&out, &export, progress).map_err(blame)?;
+            }
+            State::InNewFolder => {
+                let new = File::options().write(true).create_new(true).mode(0o666 & mask).open(&self.path);
+                fill(&self.check(new)?).inspect_err(|_| drop(fs::remove_file(&self.path)))?;
+            }
             State::InView => {
-                let old = self.replaceable()?;
-                let new = self.check(temporary(0o666).tempfile_in(folder_of(&self.path)))?;
-                if let Some(old) = old.filter(Metadata::is_file) {
-                    // Some file systems have no modes.
-                    let _ = new
-                        .as_file()
-                        .set_permissions(Permissions::from_mode(old.permissions().mode() & 0o777));
-                }
+                let old = self.replaceable()?.filter(Metadata::is_file).map(|old| old.mode() & mask);
+                let mode = old.unwrap_or(0o666 & mask);
+                let new = self.check(temporary(mode).tempfile_in(folder_of(&self.path)))?;
+                // An old file's mode is kept in spite of the umask, on file systems that have modes.
+                old.inspect(|&mode| drop(new.as_file().set_permissions(Permissions::from_mode(mode))));
                 fill(new.as_file())?;
-                self.check(new.persist(&self.path).map(drop).map_err(|failure| failure.error))
+                self.check(new.persist(&self.path).map(drop).map_err(|failure| failure.error))?;
             }
         }
-    }
-
-    fn fill(&self, mut out: &File, file: &Visit, source: &Path, progress: &Progress) -> Result<()> {
-        let has_room = |size: &u64| {
-            fstatvfs(out).is_ok_and(|disk| size / disk.fragment_size().max(1) < disk.blocks_available())
-        };
-        let allocated = file.known_size().filter(|&size| size >= LARGE && self.state != State::Stream);
-        let allocated = allocated.filter(has_room).inspect(|&size| drop(files::allocate(out, 0, size)));
-        let mut written = 0;
-        let mut write_failure = None;
-        let outcome = file.read(&mut |bytes| {
-            cancel::check()?;
-            self.check(out.write_all(bytes)).inspect_err(|error| write_failure = Some(error.clone()))?;
-            written += bytes.len() as u64;
-            progress.advance(bytes.len() as u64);
-            Ok(())
-        });
-        outcome.map_err(|error| write_failure.unwrap_or_else(|| error.about(source.display())))?;
-        if allocated.is_some_and(|size| size != written) {
-            self.check(out.set_len(written))?;
-        }
-        // A network file system reports a failed write only when a descriptor is closed.
-        self.check(out.try_clone().and_then(|copy| Ok(nix::unistd::close(copy)?)))
+        Ok(export.provenance.omission.map(about))
     }
 
     pub fn make_symlink(&self, text: &[u8]) -> Result<()> {
@@ -133,22 +118,35 @@ impl Place {
     }
 
     /// Makes a folder unless it is there. Returns it as a place to [`join`](Self::join) names to, and what has
-    /// to be [finished](NewFolder::finish) once it is full.
-    pub fn make_folder(&self) -> Result<(Self, Option<NewFolder>)> {
-        if self.state == State::InNewFolder {
-            return self.check(fs::create_dir(&self.path)).map(|()| (self.clone(), None));
+    /// to be [finished](NewFolder::finish) once it is full. With `may_be_dropped`, even a folder within a new one
+    /// has to be finished.
+    pub fn make_folder(&self, access: ReadAccess, may_be_dropped: bool) -> Result<(Self, Option<NewFolder>)> {
+        let mode = access.mask(self.group);
+        if self.state == State::InNewFolder && !may_be_dropped {
+            return self
+                .check(DirBuilder::new().mode(mode).create(&self.path))
+                .map(|()| (self.clone(), None));
         }
         match self.path.symlink_metadata() {
-            Ok(found) if found.is_dir() => Ok((self.clone(), None)),
+            Ok(found) if found.is_dir() => Ok((Self { group: group_in(&self.path), ..self.clone() }, None)),
             // A symlink counts as no folder: through it, the copy could land anywhere.
             Ok(_) => Err(self.failure(Error::new(libc::ENOTDIR, "it exists, and is no folder"))),
             Err(_) => {
-                let folder = self.check(temporary(0o777).tempdir_in(folder_of(&self.path)))?;
-                let inside =
-                    Self { name: self.name.clone(), path: folder.path().into(), state: State::InNewFolder };
+                let folder = self.check(temporary(mode).tempdir_in(folder_of(&self.path)))?;
+                let inside = Self { path: folder.path().into(), state: State::InNewFolder, ..self.clone() };
                 Ok((inside, Some(NewFolder { folder, place: self.clone() })))
             }
         }
+    }
+
+    /// The free space for a copy that is to be here.
+    pub fn room(&self) -> Room {
+        Room::at(if self.path.is_dir() { &self.path } else { folder_of(&self.path) })
+    }
+
+    /// The bytes of disk that a file here takes now. `None` if nothing has this name.
+    pub fn stored_size(&self) -> Option<u64> {
+        self.path.symlink_metadata().ok().map(|old| old.blocks().saturating_mul(512))
     }
 
     /// What is here now. Fails if that must not be replaced.
@@ -171,7 +169,7 @@ impl Place {
         outcome.map_err(|error| self.failure(error.into()))
     }
 
-    fn failure(&self, error: Error) -> Error {
+    pub fn failure(&self, error: Error) -> Error {
         error.about(self.name.display())
     }
 }
@@ -182,6 +180,12 @@ impl NewFolder {
         self.folder.disable_cleanup(true);
         Ok(())
     }
+}
+
+/// The group that new entries of a folder get.
+fn group_in(folder: &Path) -> u32 {
+    let inherited = folder.metadata().ok().filter(|folder| folder.mode() & libc::S_ISGID != 0);
+    inherited.map_or_else(|| getegid().as_raw(), |folder| folder.gid())
 }
 
 /// The umask applies to `mode`.

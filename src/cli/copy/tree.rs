@@ -11,13 +11,16 @@ use std::thread;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::fill::{LARGE, least_stored};
+use super::format;
 use super::place::{NewFolder, Place};
 use crate::cancel;
 use crate::cli::progress::Progress;
 use crate::cli::visit::Visit;
 use crate::cli::{FAILURE, fail};
 use crate::error::{Error, Result, lossy};
-use crate::vfs::FileKind;
+use crate::tree::dead_end_target;
+use crate::vfs::{Export, FileKind};
 
 /// A directory whose entries are being copied.
 struct Directory {
@@ -26,6 +29,9 @@ struct Directory {
     place: Place,
     /// How far it lies below the top of the copy.
     depth: usize,
+    is_zarr: bool,
+    /// Set once the HDF5 file that it lies in has changed. `None` outside such files.
+    has_changed: Option<Arc<AtomicBool>>,
 }
 
 #[derive(Default)]
@@ -38,7 +44,7 @@ struct Work {
 struct Copier<'a> {
     work: Mutex<Work>,
     more_work: Condvar,
-    new_folders: Mutex<Vec<NewFolder>>,
+    new_folders: Mutex<Vec<(Arc<Directory>, NewFolder)>>,
     has_failed: AtomicBool,
     /// Why no more can be copied.
     fatal: Mutex<Option<Error>>,
@@ -46,7 +52,7 @@ struct Copier<'a> {
 }
 
 /// Returns whether all was copied. An entry that fails is reported, and the rest go on. After an interruption
-/// or on a full disk, no new folder is left.
+/// or on a full disk, no new folder is left, and none is left for an HDF5 file that changes meanwhile.
 pub fn copy(
     top: Arc<Visit>,
     source: &Path,
@@ -54,6 +60,7 @@ pub fn copy(
     threads: usize,
     progress: &Progress,
 ) -> Result<bool> {
+    check_room(&top, place)?;
     let copier = Copier {
         work: Mutex::default(),
         more_work: Condvar::new(),
@@ -62,7 +69,7 @@ pub fn copy(
         fatal: Mutex::default(),
         progress,
     };
-    copier.enter(top, source.into(), place, 0)?;
+    copier.enter(top, source.into(), place, None)?;
     let token = cancel::current();
     thread::scope(|scope| {
         for _ in 1..threads {
@@ -74,8 +81,49 @@ pub fn copy(
     });
     cancel::check()?;
     copier.fatal.into_inner().map_or(Ok(()), Err)?;
-    copier.new_folders.into_inner().into_iter().try_for_each(NewFolder::finish)?;
+    // Inner folders come first, as their temporary paths lead through the outer ones.
+    let new_folders = copier.new_folders.into_inner().into_iter().rev();
+    new_folders.filter(|new| !new.0.is_abandoned()).try_for_each(|new| new.1.finish())?;
     Ok(!copier.has_failed.into_inner())
+}
+
+impl Directory {
+    fn is_abandoned(&self) -> bool {
+        self.has_changed.as_ref().is_some_and(|has_changed| has_changed.load(Relaxed))
+    }
+}
+
+/// Fails if the copy cannot fit. What cannot be read counts as empty, and is reported when it is copied.
+fn check_room(top: &Arc<Visit>, place: &Place) -> Result<()> {
+    let mut room = place.room();
+    let mut pending = vec![(top.clone(), place.clone())];
+    while let Some((directory, place)) = pending.pop() {
+        if let Ok(Some(bytes)) = directory.least_size() {
+            // The files of an older copy may make room for these.
+            let bytes = if place.stored_size().is_none() { bytes } else { 0 };
+            room.take(bytes).map_err(|error| place.failure(error))?;
+            continue;
+        }
+        let is_new = place.stored_size().is_none();
+        for (name, _) in directory.list().into_iter().flatten().map_while(Result::ok).flatten() {
+            cancel::check()?;
+            let (Ok(entry), Ok(place)) = (directory.step(&name), place.join(&name)) else { continue };
+            let bytes = match entry.known_size().unwrap_or(0) {
+                _ if entry.kind() == FileKind::Directory => {
+                    pending.push((entry, place.clone()));
+                    name.len() as u64
+                }
+                LARGE.. => {
+                    let stored = |it: Export| Ok(least_stored(&it, it.extents(room.left())?.as_deref()));
+                    entry.export().and_then(stored).unwrap_or(0)
+                }
+                size => size,
+            };
+            let freed = if is_new { 0 } else { place.stored_size().unwrap_or(0) };
+            room.take(bytes.saturating_sub(freed)).map_err(|error| place.failure(error))?;
+        }
+    }
+    Ok(())
 }
 
 impl Copier<'_> {
@@ -87,10 +135,7 @@ impl Copier<'_> {
                 Err(error) if matches!(error.errno(), libc::ENOSPC | libc::EDQUOT) => {
                     self.fatal.lock().get_or_insert(error);
                 }
-                Err(error) if !cancel::caused(&error) => {
-                    self.has_failed.store(true, Relaxed);
-                    self.progress.suspend(|| fail(&error, FAILURE));
-                }
+                Err(error) if !cancel::caused(&error) => self.leave_out(&directory, &name, &error),
                 _ => {}
             }
             let mut work = self.work.lock();
@@ -110,12 +155,55 @@ impl Copier<'_> {
         Some(next)
     }
 
-    fn enter(&self, visit: Arc<Visit>, source: PathBuf, place: &Place, depth: usize) -> Result<()> {
-        let batches = visit.list().and_then(Iterator::collect::<Result<Vec<_>>>);
-        let batches = batches.map_err(|error| error.about(source.display()))?;
-        let (place, new_folder) = place.make_folder()?;
-        self.new_folders.lock().extend(new_folder);
-        let directory = Arc::new(Directory { visit, source, place, depth });
+    fn report(&self, error: &Error) {
+        self.has_failed.store(true, Relaxed);
+        self.progress.suspend(|| fail(error, FAILURE));
+    }
+
+    fn leave_out(&self, directory: &Directory, name: &[u8], error: &Error) {
+        match &directory.has_changed {
+            Some(has_changed) if error.errno() == libc::ESTALE => {
+                if !has_changed.swap(true, Relaxed) {
+                    self.report(error);
+                }
+            }
+            _ => self.report(error),
+        }
+        // A Zarr reader would take the gap for fill values. It fails at a symlink that leads to itself.
+        if directory.is_zarr
+            && !directory.is_abandoned()
+            && let Err(error) = directory.place.join(name).and_then(|place| place.make_symlink(name))
+        {
+            self.fatal.lock().get_or_insert(error);
+        }
+    }
+
+    fn enter(
+        &self,
+        visit: Arc<Visit>,
+        source: PathBuf,
+        place: &Place,
+        parent: Option<&Directory>,
+    ) -> Result<()> {
+        let about = |error: Error| error.about(source.display());
+        let facts = visit.directory_facts().map_err(about)?;
+        let batches = visit.list().and_then(Iterator::collect::<Result<Vec<_>>>).map_err(about)?;
+        if facts.is_zarr && parent.is_none() && place.join(b"zarr.json")?.stored_size().is_some() {
+            let cause =
+                "it holds a Zarr store, whose old chunks would show through the new one; remove it first";
+            return Err(place.failure(Error::new(libc::EEXIST, cause)));
+        }
+        let inherited = parent.and_then(|parent| parent.has_changed.clone());
+        let (place, new_folder) = place.make_folder(facts.access, facts.is_in_hdf5 && inherited.is_none())?;
+        let directory = Arc::new(Directory {
+            visit,
+            source,
+            place,
+            depth: parent.map_or(0, |parent| parent.depth + 1),
+            is_zarr: facts.is_zarr,
+            has_changed: facts.is_in_hdf5.then(|| inherited.unwrap_or_default()),
+        });
+        self.new_folders.lock().extend(new_folder.map(|folder| (directory.clone(), folder)));
         let entries = batches.into_iter().flatten().rev().map(|(name, _)| (directory.clone(), name));
         self.work.lock().waiting.extend(entries);
         self.more_work.notify_all();
@@ -123,37 +211,45 @@ impl Copier<'_> {
     }
 
     fn copy_entry(&self, directory: &Directory, name: &[u8]) -> Result<()> {
+        if directory.is_abandoned() {
+            return Ok(());
+        }
         let place = directory.place.join(name)?;
         let source = directory.source.join(OsStr::from_bytes(name));
         let about = |error: Error| error.about(source.display());
         let entry = directory.visit.step(name).map_err(about)?;
-        match entry.kind() {
-            FileKind::Directory => self.enter(entry, source, &place, directory.depth + 1),
-            FileKind::File => place.copy_file(&entry, &source, self.progress),
+        let file = match entry.kind() {
+            FileKind::Directory => return self.enter(entry, source, &place, Some(directory)),
+            FileKind::File => entry,
             FileKind::Symlink => {
                 let text = entry.link_text().map_err(about)?;
-                if stays_within(&text, directory.depth) {
-                    return place.make_symlink(&text);
+                let is_kept = stays_within(&text, directory.depth);
+                if is_kept {
+                    place.make_symlink(&text)?;
+                }
+                let left_out = |target, why| {
+                    about(Error::io(format!("left out: it is a link to {}, {why}", lossy(target))))
+                };
+                if let Some(target) = dead_end_target(&text) {
+                    return Err(left_out(target, "which cannot be reached"));
+                }
+                if is_kept {
+                    return Ok(());
                 }
                 // This link leads out of the copy. Kept as a symlink, it would lead to whatever happens to
                 // lie there.
                 match entry.follow() {
-                    Ok(file) if file.kind() == FileKind::File => {
-                        place.copy_file(&file, &source, self.progress)
+                    Ok(file) if file.kind() == FileKind::File => file,
+                    Err(error) if !matches!(error.errno(), libc::ENOENT | libc::ELOOP) => {
+                        return Err(about(error));
                     }
-                    Err(error) if error.errno() == libc::EIO => Err(about(error)),
-                    _ => {
-                        let (source, text) = (source.display(), lossy(&text));
-                        self.progress.suspend(|| {
-                            log::warn!(
-                                "{source}: left out, as it is a link to {text}, outside what is copied"
-                            );
-                        });
-                        Ok(())
-                    }
+                    _ => return Err(left_out(&text, "outside what is copied")),
                 }
             }
-        }
+        };
+        let file = format::for_target(file, Path::new(OsStr::from_bytes(name))).map_err(about)?;
+        place.copy_file(&file, &source, self.progress)?.inspect(|omission| self.report(omission));
+        Ok(())
     }
 }
 

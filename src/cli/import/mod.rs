@@ -120,6 +120,7 @@ fn store(
         list: options.list.clone(),
         is_writable: true,
         derivations: Arc::default(),
+        versions: None,
     };
     work(&Editor {
         transaction: &transaction,

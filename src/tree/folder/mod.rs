@@ -148,6 +148,10 @@ pub(super) fn quiet_if_absent(error: std::io::Error) -> Error {
 }
 
 impl Item for Folder {
+    fn local_path(&self) -> Option<&Path> {
+        Some(&self.path)
+    }
+
     fn details(&self, _: Scope) -> Result<Details> {
         Ok(Details::at(self.path.symlink_metadata().map_err(quiet_if_absent)?.modified()?))
     }

@@ -72,7 +72,11 @@ impl Sheet for Lines {
             }
             What::Datatype(datatype) => remarks.push(format!("datatype {}", type_name(datatype))),
             What::Symlink(target) => remarks.push(format!("-> {}", printable(target))),
-            What::Dangling(target) => remarks.push(format!("-> {} (missing)", printable(target))),
+            What::Dangling(target, Some(error)) if error.errno() != libc::ENOENT => {
+                remarks.push(format!("-> {}", printable(target)));
+                errors.push(error);
+            }
+            What::Dangling(target, _) => remarks.push(format!("-> {} (missing)", printable(target))),
             What::SameAs(path) => {
                 cells[0].push('/');
                 remarks.push(format!("same as {}", printable(path)));
@@ -86,12 +90,9 @@ impl Sheet for Lines {
         }
         let mut errors: Vec<String> = errors.into_iter().map(Error::to_string).collect();
         errors.extend(row.attribute_error.map(|error| format!("its attributes: {error}")));
-        errors.extend(row.attributes.iter().find_map(|(name, outline)| match outline {
-            Err(error) | Ok(Outline { value: Glimpse::Failed(error), .. }) => {
-                Some(format!("attribute {}: {error}", printable(name)))
-            }
-            Ok(_) => None,
-        }));
+        errors.extend(
+            row.failed_attribute().map(|(name, error)| format!("attribute {}: {error}", printable(name))),
+        );
         totals.errors += u64::from(!errors.is_empty());
         remarks.extend(errors.iter().map(|error| format!("error: {}", printable(error.as_bytes()))));
         cells.push(remarks.join("  "));

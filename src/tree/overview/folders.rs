@@ -1,8 +1,11 @@
 //! The walk over a folder, its subfolders and their HDF5 files, on all cores.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
-use super::{Budget, Row, Sheet, What, groups, join, natural_order};
+use super::{Row, Sheet, Tally, What, groups, join, natural_order};
 use crate::cancel;
 use crate::error::{Error, Result};
 use crate::tree::{Directory, Entry, Role, Scope, dead_end_target};
@@ -17,48 +20,59 @@ pub fn walk<S: Sheet>(
     folder: &Arc<dyn Directory>,
     depth: usize,
     path: &[u8],
-    budget: &Budget,
+    tally: &Tally,
 ) -> Result<Vec<S>> {
     if depth > DEEPEST {
         let error = Error::io(format!("folders are nested more than {DEEPEST} deep"));
-        return one_row(depth, path, What::Failed(&error), budget);
+        return one_row(depth, path, What::Failed(&error), tally);
     }
     let listing = match folder.clone().list(scope) {
         Ok(listing) => listing,
         Err(error) if depth == 0 => return Err(error),
-        Err(error) => return failure(depth, path, error, budget),
+        Err(error) => return failure(depth, path, error, tally),
     };
+    folder.local_path().inspect(|path| tally.draw_on(path));
     let members = scope.style.views.engine.threads.map(listing.count(), |n| {
         let each = |(name, entry): (Vec<u8>, Entry)| {
-            Ok((natural_order(&name), member(scope, &entry, depth + 1, &join(path, &name), budget)?))
+            let local = folder.local_path().map(|folder| folder.join(OsStr::from_bytes(&name)));
+            let sheets = member(scope, &entry, local.as_deref(), depth + 1, &join(path, &name), tally)?;
+            Ok((natural_order(&name), sheets))
         };
         listing.entries(scope, n)?.into_iter().map(each).collect::<Result<Vec<_>>>()
     })?;
     let mut members: Vec<_> = members.into_iter().flatten().collect();
     members.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    let mut sheets = one_row(depth, path, What::Folder, budget)?;
+    let mut sheets = one_row(depth, path, What::Folder, tally)?;
     sheets.extend(members.into_iter().flat_map(|(_, sheets)| sheets));
     Ok(sheets)
 }
 
+/// `local` is the entry's path on this machine.
 fn member<S: Sheet>(
     scope: Scope,
     entry: &Entry,
+    local: Option<&Path>,
     depth: usize,
     path: &[u8],
-    budget: &Budget,
+    tally: &Tally,
 ) -> Result<Vec<S>> {
     let outcome = match entry {
         Entry::Symlink(text) => {
-            one_row(depth, path, dead_end_target(text).map_or(What::Symlink(text), What::Dangling), budget)
+            let target = dead_end_target(text);
+            let is_outside = target.is_some() && local.is_some_and(Path::exists);
+            let error = is_outside.then(|| Error::new(libc::EACCES, "the symlink leads out of the folder"));
+            let what = target.map_or(What::Symlink(text), |target| What::Dangling(target, error.as_ref()));
+            one_row(depth, path, what, tally)
         }
-        Entry::File(file) => file.size(scope).and_then(|size| one_row(depth, path, What::File(size), budget)),
+        // A file that does not open may be an HDF5 file for all that is known.
+        Entry::File(file) => (local.map_or(Ok(()), |_| file.open(scope).map(drop)))
+            .and_then(|()| one_row(depth, path, What::File(file.size(scope)?), tally)),
         Entry::Directory(directory) => match directory.volume() {
-            Some(volume) => hdf5_file(scope, &**directory, volume, depth, path, budget),
-            None => return walk(scope, directory, depth, path, budget),
+            Some(volume) => hdf5_file(scope, &**directory, volume, depth, path, tally),
+            None => return walk(scope, directory, depth, path, tally),
         },
     };
-    outcome.or_else(|error| failure(depth, path, error, budget))
+    outcome.or_else(|error| failure(depth, path, error, tally))
 }
 
 fn hdf5_file<S: Sheet>(
@@ -67,31 +81,31 @@ fn hdf5_file<S: Sheet>(
     volume: &Volume,
     depth: usize,
     path: &[u8],
-    budget: &Budget,
+    tally: &Tally,
 ) -> Result<Vec<S>> {
     let sheet = volume.visit(|snapshot| {
-        let scope = Scope { snapshot: Some(snapshot), ..scope };
+        let scope = scope.style.scope_of(volume, snapshot)?;
         match root.role(scope)? {
-            Role::Group(group) => groups::walk(scope, &group, depth, path, budget),
+            Role::Group(group) => groups::walk(scope, &group, depth, path, tally),
             _ => Err(Error::quiet(libc::ENOTDIR)),
         }
     })?;
-    budget.spend(&sheet).map(|()| vec![sheet])
+    tally.spend(&sheet).map(|()| vec![sheet])
 }
 
 /// A row that shows the error. Errors that concern the whole overview are returned instead.
-fn failure<S: Sheet>(depth: usize, path: &[u8], error: Error, budget: &Budget) -> Result<Vec<S>> {
+fn failure<S: Sheet>(depth: usize, path: &[u8], error: Error, tally: &Tally) -> Result<Vec<S>> {
     match error.errno() {
         _ if cancel::caused(&error) => Err(error),
         libc::EFBIG => Err(error),
         // It was removed after the folder had been listed.
         libc::ENOENT if error.is_quiet() => Ok(Vec::new()),
-        _ => one_row(depth, path, What::Failed(&error), budget),
+        _ => one_row(depth, path, What::Failed(&error), tally),
     }
 }
 
-fn one_row<S: Sheet>(depth: usize, path: &[u8], what: What, budget: &Budget) -> Result<Vec<S>> {
+fn one_row<S: Sheet>(depth: usize, path: &[u8], what: What, tally: &Tally) -> Result<Vec<S>> {
     let mut sheet = S::default();
-    sheet.add(&Row::new(depth, path, what));
-    budget.spend(&sheet).map(|()| vec![sheet])
+    tally.add(&mut sheet, &Row::new(depth, path, what));
+    tally.spend(&sheet).map(|()| vec![sheet])
 }

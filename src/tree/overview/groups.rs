@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use serde_bytes::ByteBuf;
 
-use super::{Budget, LONGEST_PATH, Labels, Row, Sheet, What, join, natural_order};
+use super::{LONGEST_PATH, Labels, Row, Sheet, Tally, What, join, natural_order};
 use crate::cancel;
 use crate::error::{Error, Result};
+use crate::meaning::leads_nowhere;
 use crate::model::{Body, Kind, Link, LinkTarget, Sketch};
 use crate::tree::lineage::of_found;
 use crate::tree::names::Aliases;
@@ -51,6 +52,7 @@ struct Walk<'a, S> {
     pending: Vec<Member>,
     seen: HashMap<ObjectId, Seen>,
     sheet: S,
+    tally: &'a Tally,
 }
 
 /// The group's own row, at this depth and path, and all below it.
@@ -59,19 +61,24 @@ pub fn walk<S: Sheet>(
     group: &Arc<Lineage>,
     depth: usize,
     path: &[u8],
-    budget: &Budget,
+    tally: &Tally,
 ) -> Result<S> {
     let survey = Survey::new(scope.snapshot()?, S::DETAIL);
-    let mut walk = Walk { scope, survey, pending: Vec::new(), seen: HashMap::new(), sheet: S::default() };
+    let mut walk =
+        Walk { scope, survey, pending: Vec::new(), seen: HashMap::new(), sheet: S::default(), tally };
+    tally.draw_on(scope.snapshot()?.main().path());
+    walk.draw_on(group.id())?;
     let sketch = walk.take(group.id())?;
     walk.add_group(group.clone(), sketch, depth, path.to_vec(), None);
     while let Some(member) = walk.pending.pop() {
         cancel::check()?;
-        budget.check(&walk.sheet)?;
+        tally.check(&walk.sheet)?;
         let path = join(&member.parent.path, &member.shown);
         match walk.add_member(&member, &path) {
             Err(error) if cancel::caused(&error) => return Err(error),
-            Err(error) => walk.sheet.add(&Row::new(member.parent.depth + 1, &path, What::Failed(&error))),
+            Err(error) => {
+                tally.add(&mut walk.sheet, &Row::new(member.parent.depth + 1, &path, What::Failed(&error)))
+            }
             Ok(()) => {}
         }
     }
@@ -82,6 +89,14 @@ impl<S: Sheet> Walk<'_, S> {
     fn take(&mut self, id: ObjectId) -> Result<Sketch> {
         let upcoming = self.pending.iter().rev();
         self.survey.take(id, upcoming.map(|member| member.id.filter(|id| !self.seen.contains_key(id))))
+    }
+
+    /// Notes the file that holds an object, if that is a linked one.
+    fn draw_on(&self, id: ObjectId) -> Result<()> {
+        if !id.is_in_main_file() {
+            self.tally.draw_on(self.scope.snapshot()?.object(id)?.file().path());
+        }
+        Ok(())
     }
 
     fn add_member(&mut self, member: &Member, path: &[u8]) -> Result<()> {
@@ -96,12 +111,17 @@ impl<S: Sheet> Walk<'_, S> {
         };
         if let Some(seen) = self.seen.get(&id) {
             let order = self.scope.style.views.order;
-            self.sheet.add(&match seen {
-                Seen::Group { path: first } => {
-                    Row::new(depth, path, What::SameAs(if first.is_empty() { b"." } else { first }))
-                }
-                Seen::Other(body, labels) => Row { labels, order, ..Row::new(depth, path, what_of(body)) },
-            });
+            self.tally.add(
+                &mut self.sheet,
+                &match seen {
+                    Seen::Group { path: first } => {
+                        Row::new(depth, path, What::SameAs(if first.is_empty() { b"." } else { first }))
+                    }
+                    Seen::Other(body, labels) => {
+                        Row { labels, order, ..Row::new(depth, path, what_of(body)) }
+                    }
+                },
+            );
             return Ok(());
         }
         let sketch = self.take(id)?;
@@ -138,23 +158,28 @@ impl<S: Sheet> Walk<'_, S> {
         let snapshot = self.scope.snapshot()?;
         match snapshot.follow(&parent.lineage.found, link) {
             Err(error) if error.errno() == libc::EIO || cancel::caused(&error) => Err(error),
-            Err(_) => {
+            Err(error) => {
                 let target = match &link.target {
                     LinkTarget::Soft(path) => path.clone(),
                     LinkTarget::External { file, path } => [&file[..], b":", path].concat(),
                     _ => b"a user-defined link".to_vec(),
                 };
-                self.sheet.add(&Row::new(parent.depth + 1, path, What::Dangling(&target)));
+                let is_lost = !leads_nowhere(snapshot, &parent.lineage.found, link);
+                let what = What::Dangling(&target, is_lost.then_some(&error));
+                self.tally.add(&mut self.sheet, &Row::new(parent.depth + 1, path, what));
                 Ok(None)
             }
-            Ok(_) => self.enter(of_link(snapshot, &parent.lineage, link), parent.depth + 1, path),
+            Ok(found) => {
+                self.draw_on(found.object.id)?;
+                self.enter(of_link(snapshot, &parent.lineage, link), parent.depth + 1, path)
+            }
         }
     }
 
     /// The object that an entry shows. For a symlink there is none, and this adds its row.
     fn enter(&mut self, entry: Entry, depth: usize, path: &[u8]) -> Result<Option<Target>> {
         if let Entry::Symlink(text) = &entry {
-            self.sheet.add(&Row::new(depth, path, What::Symlink(text)));
+            self.tally.add(&mut self.sheet, &Row::new(depth, path, What::Symlink(text)));
             return Ok(None);
         }
         match entry.role(self.scope)? {
@@ -205,14 +230,17 @@ impl<S: Sheet> Walk<'_, S> {
         let attributes: Vec<_> =
             listed.iter().map(|(name, outline)| (aliases.shown(name), outline)).collect();
         let labels = Labels::of(&attributes);
-        self.sheet.add(&Row {
-            attributes: &attributes,
-            labels: &labels,
-            attributes_at,
-            order: self.scope.style.views.order,
-            attribute_error: sketch.attributes.as_ref().err(),
-            ..Row::new(depth, path, what_of(&sketch.body))
-        });
+        self.tally.add(
+            &mut self.sheet,
+            &Row {
+                attributes: &attributes,
+                labels: &labels,
+                attributes_at,
+                order: self.scope.style.views.order,
+                attribute_error: sketch.attributes.as_ref().err(),
+                ..Row::new(depth, path, what_of(&sketch.body))
+            },
+        );
         labels
     }
 }

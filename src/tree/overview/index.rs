@@ -12,7 +12,7 @@ use crate::tree::host::Host;
 use crate::tree::listing::Names;
 use crate::tree::recipe::Step;
 use crate::tree::view_names::{Suffix, Word, readings};
-use crate::tree::{Directory, Entry, File, Listing, Scope};
+use crate::tree::{Directory, Entry, File, Listing, Provenance, Scope};
 use crate::view::{self, Content, Format};
 
 /// More rows than an overview has memory for.
@@ -75,8 +75,13 @@ impl File for Overview<Rendered> {
     }
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
+        Ok(self.export(scope)?.0)
+    }
+
+    fn export(&self, scope: Scope) -> Result<(Arc<dyn Content>, Provenance)> {
         let Self(host, Rendered(steps, format)) = self;
-        format.render(select(scope, Records::join(gather(scope, host)?), steps)?, &scope.style.views)
+        let (sheets, provenance) = gather(scope, host)?;
+        Ok((format.render(select(scope, Records::join(sheets), steps)?, &scope.style.views)?, provenance))
     }
 }
 

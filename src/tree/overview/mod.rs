@@ -9,15 +9,19 @@ mod groups;
 pub mod index;
 mod table;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
 use super::host::Host;
-use super::{Details, Entry, File, Item, Objects, Role, Scope};
+use super::{Details, Entry, File, Item, Objects, Provenance, Role, Scope};
 use crate::array::Memory;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
 use crate::model::{ByteOrder, Class, Datatype, Detail, Glimpse, Layout, Outline};
+use crate::read_access::ReadAccess;
 use crate::view::{self, Content};
 
 /// An overview is held whole, and is refused once it takes more memory than this.
@@ -93,8 +97,9 @@ enum What<'a> {
     },
     Datatype(&'a Datatype),
     Symlink(&'a [u8]),
-    /// A symlink that leads nowhere, and the target that the file names.
-    Dangling(&'a [u8]),
+    /// A symlink that leads nowhere, and the target that the file names. If that is another file, which should have
+    /// had rows here, also why it cannot be reached.
+    Dangling(&'a [u8], Option<&'a Error>),
     /// A later name of the group at this path.
     SameAs(&'a [u8]),
     Failed(&'a Error),
@@ -113,6 +118,25 @@ impl<'a> Row<'a> {
             order: ByteOrder::Native,
         }
     }
+
+    /// Why something that belongs in this row, or below it, is not there.
+    fn error(&self) -> Option<&Error> {
+        let own = match self.what {
+            What::Failed(error)
+            | What::Dataset { outline: Outline { value: Glimpse::Failed(error), .. }, .. } => Some(error),
+            What::Dangling(_, error) => error,
+            _ => None,
+        };
+        own.or(self.attribute_error).or_else(|| Some(self.failed_attribute()?.1))
+    }
+
+    /// The first attribute that cannot be read.
+    fn failed_attribute(&self) -> Option<(&[u8], &Error)> {
+        self.attributes.iter().find_map(|(name, outline)| match outline {
+            Err(error) | Ok(Outline { value: Glimpse::Failed(error), .. }) => Some((*name, error)),
+            Ok(_) => None,
+        })
+    }
 }
 
 /// Collects rows in the form that one kind of overview needs. They come depth first, each directory before
@@ -126,14 +150,48 @@ trait Sheet: Default + Send {
     fn weight(&self) -> usize;
 }
 
-/// The memory that the finished sheets of one overview take.
+/// What all sheets of one overview add up to.
 #[derive(Default)]
-struct Budget(AtomicUsize);
+struct Tally {
+    /// The memory that the finished sheets take.
+    spent: AtomicUsize,
+    access: Mutex<ReadAccess>,
+    failed_rows: AtomicUsize,
+    /// Of the rows with an error, the one whose path sorts first.
+    first_failure: Mutex<Option<(Vec<u8>, Error)>>,
+}
 
-impl Budget {
+impl Tally {
+    fn add(&self, sheet: &mut impl Sheet, row: &Row) {
+        sheet.add(row);
+        let Some(error) = row.error() else { return };
+        self.failed_rows.fetch_add(1, Relaxed);
+        let mut first = self.first_failure.lock();
+        if first.as_ref().is_none_or(|first| row.path < &first.0[..]) {
+            *first = Some((row.path.to_vec(), error.clone()));
+        }
+    }
+
+    /// Notes a file or folder that rows come from.
+    fn draw_on(&self, path: &Path) {
+        let (own, mut access) = (ReadAccess::of(path), self.access.lock());
+        *access = access.and(own);
+    }
+
+    fn provenance(self) -> Provenance {
+        let omission = self.first_failure.into_inner().map(|(path, error)| {
+            let path = lossy(if path.is_empty() { b"." } else { &path });
+            Error::io(match self.failed_rows.into_inner() {
+                1 => format!("{path} cannot be read: {error}"),
+                count => format!("{count} entries cannot be read, such as {path}: {error}"),
+            })
+        });
+        Provenance { access: self.access.into_inner(), omission }
+    }
+
     /// Fails if there is no room for this sheet beside them.
     fn check(&self, sheet: &impl Sheet) -> Result<()> {
-        if self.0.load(Relaxed) + sheet.weight() <= MOST_BYTES {
+        if self.spent.load(Relaxed) + sheet.weight() <= MOST_BYTES {
             return Ok(());
         }
         let cause = "an overview of so much would take over 1 GiB of memory; use those of its subdirectories";
@@ -141,18 +199,19 @@ impl Budget {
     }
 
     fn spend(&self, sheet: &impl Sheet) -> Result<()> {
-        self.check(sheet).map(|()| _ = self.0.fetch_add(sheet.weight(), Relaxed))
+        self.check(sheet).map(|()| _ = self.spent.fetch_add(sheet.weight(), Relaxed))
     }
 }
 
 /// All rows, in order. Damaged objects get rows of their own, so this fails only if it is cancelled or runs
 /// out of memory.
-fn gather<S: Sheet>(scope: Scope, host: &Host) -> Result<Vec<S>> {
-    let budget = Budget::default();
-    match host {
-        Host::Group(group) => groups::walk(scope, group, 0, b"", &budget).map(|sheet| vec![sheet]),
-        Host::Folder(folder) => folders::walk(scope, folder, 0, b"", &budget),
-    }
+fn gather<S: Sheet>(scope: Scope, host: &Host) -> Result<(Vec<S>, Provenance)> {
+    let tally = Tally::default();
+    let sheets = match host {
+        Host::Group(group) => groups::walk(scope, group, 0, b"", &tally).map(|sheet| vec![sheet]),
+        Host::Folder(folder) => folders::walk(scope, folder, 0, b"", &tally),
+    };
+    Ok((sheets?, tally.provenance()))
 }
 
 fn join(directory: &[u8], name: &[u8]) -> Vec<u8> {
@@ -247,11 +306,16 @@ impl File for Overview<Tree> {
     }
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
+        Ok(self.export(scope)?.0)
+    }
+
+    fn export(&self, scope: Scope) -> Result<(Arc<dyn Content>, Provenance)> {
         let title = match &self.0 {
             Host::Group(group) => [b"/", &group.found.path.join(&b'/')[..]].concat(),
             Host::Folder(_) => b".".to_vec(),
         };
-        Ok(Arc::new(drawing::draw(&title, gather(scope, &self.0)?)?.into_bytes()))
+        let (sheets, provenance) = gather(scope, &self.0)?;
+        Ok((Arc::new(drawing::draw(&title, sheets)?.into_bytes()), provenance))
     }
 }
 

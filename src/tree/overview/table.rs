@@ -117,9 +117,9 @@ impl Sheet for Records {
                 Cells { size: None, ..Cells::of_array("datatype", &outline, row.order) }
             }
             What::Symlink(target) | What::SameAs(target) => Cells::link(target),
-            // A dangling link is left out, as its path would not open.
-            What::Dangling(_) => return,
-            What::Failed(error) => Cells::default().failed(error),
+            // It is no object, and its path would not open.
+            What::Dangling(_, None) => return,
+            What::Failed(error) | What::Dangling(_, Some(error)) => Cells::default().failed(error),
         };
         self.push(row.path, cells);
         if let Some(error) = row.attribute_error {

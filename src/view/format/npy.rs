@@ -1,5 +1,6 @@
 //! NumPy's `.npy`: a computed header in front of the raw bytes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Definition;
@@ -7,7 +8,7 @@ use crate::array::{Array, Cursor, Flat, Piece};
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
 use crate::model::{ByteOrder, Class, Datatype};
-use crate::view::content::{clip, read_joined};
+use crate::view::content::{clip, joined_extents, read_joined};
 use crate::view::select::{full_shape, in_order, with_fixed_strings};
 use crate::view::value::{descr_literal, tuple};
 use crate::view::{Content, Context, Shared, impossible, text};
@@ -79,6 +80,10 @@ impl Content for Npy {
 
     fn read(&self, offset: u64, len: usize, cursor: &Cursor) -> Result<Vec<Piece>> {
         read_joined(&self.header, &self.data, offset, len, cursor)
+    }
+
+    fn for_each_extent(&self, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
+        joined_extents(self.header.size(), &self.data, visit)
     }
 
     /// A write may cover the header if it leaves that unchanged, because a memory map writes back whole

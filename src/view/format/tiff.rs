@@ -1,5 +1,6 @@
 //! `.tiff`: computed directories, one for each page, in front of the raw bytes. A page is one strip.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Definition;
@@ -7,7 +8,7 @@ use crate::array::{Array, Cursor, Flat, Piece};
 use crate::error::Result;
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype, Endian};
-use crate::view::content::{clip, read_joined};
+use crate::view::content::{clip, joined_extents, read_joined};
 use crate::view::select::full_shape;
 use crate::view::{Content, Context, Shared, impossible};
 
@@ -41,6 +42,10 @@ impl Content for Tiff {
 
     fn read(&self, offset: u64, len: usize, cursor: &Cursor) -> Result<Vec<Piece>> {
         read_joined(&self.directories, &self.pixels, offset, len, cursor)
+    }
+
+    fn for_each_extent(&self, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
+        joined_extents(self.directories.size(), &self.pixels, visit)
     }
 }
 

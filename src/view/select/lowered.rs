@@ -6,7 +6,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::array::{Array, Keep};
+use crate::array::{Allocation, Array, Keep};
 use crate::error::Result;
 use crate::geometry::{Hyperslab, element_count};
 use crate::memory::zeroed;
@@ -47,6 +47,10 @@ impl<A: Deref<Target: Array> + Send + Sync> Array for Lowered<A> {
 
     fn grain(&self) -> Vec<u64> {
         self.source.grain()
+    }
+
+    fn allocation(&self, slab: &Hyperslab) -> Allocation {
+        self.source.allocation(slab)
     }
 
     fn expect(&self, slab: &Hyperslab, room: &mut u64) {

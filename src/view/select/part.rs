@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::for_each_tile;
-use crate::array::{Array, Keep, read_fixed};
+use crate::array::{Allocation, Array, Keep, read_fixed};
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, Region, element_count, for_each_run, gather};
 use crate::memory::zeroed;
@@ -162,6 +162,15 @@ impl Array for Part {
         let mut grain = self.whole.grain();
         grain.extend(&self.shape[grain.len()..]);
         grain
+    }
+
+    fn allocation(&self, slab: &Hyperslab) -> Allocation {
+        // The entries of a fill value that is an array may differ.
+        if self.shape.len() == self.whole.shape().len() {
+            self.whole.allocation(slab)
+        } else {
+            Allocation::Written
+        }
     }
 
     fn expect(&self, slab: &Hyperslab, room: &mut u64) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::notation::{Pick, picks};
 use super::{full_shape, unfold};
-use crate::array::{Array, Keep};
+use crate::array::{Allocation, Array, Keep};
 use crate::error::Result;
 use crate::geometry::{Hyperslab, Span, element_count};
 use crate::model::{Datatype, Elements};
@@ -91,6 +91,10 @@ impl Array for Slice {
             Pick::New => Some(1),
         };
         self.picks.iter().filter_map(side).collect()
+    }
+
+    fn allocation(&self, slab: &Hyperslab) -> Allocation {
+        self.locate(slab).map_or(Allocation::Written, |located| self.whole.allocation(&located))
     }
 
     fn expect(&self, slab: &Hyperslab, room: &mut u64) {

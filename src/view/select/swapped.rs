@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::array::{Array, Keep};
+use crate::array::{Allocation, Array, Keep};
 use crate::error::Result;
 use crate::geometry::Hyperslab;
 use crate::model::{ByteOrder, Datatype, Swaps};
@@ -33,6 +33,10 @@ impl Array for Swapped {
 
     fn grain(&self) -> Vec<u64> {
         self.array.grain()
+    }
+
+    fn allocation(&self, slab: &Hyperslab) -> Allocation {
+        self.array.allocation(slab)
     }
 
     fn expect(&self, slab: &Hyperslab, room: &mut u64) {

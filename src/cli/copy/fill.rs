@@ -1,0 +1,75 @@
+//! Writing the bytes of one copy, with holes where its data was never written.
+
+use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
+use std::ops::Range;
+
+use crate::cancel;
+use crate::cli::progress::Progress;
+use crate::cli::room::Room;
+use crate::error::{Error, Result};
+use crate::platform::files;
+use crate::vfs::Export;
+
+/// From this size on, a file is checked against the free space, and is written faster if its blocks are allocated
+/// first.
+pub const LARGE: u64 = 16 << 20;
+
+pub enum Failure {
+    Reading(Error),
+    Writing(Error),
+}
+
+type Outcome = std::result::Result<(), Failure>;
+
+fn writing(error: impl Into<Error>) -> Failure {
+    Failure::Writing(error.into())
+}
+
+/// The bytes of disk that a copy with these [extents](Export::extents) takes at least.
+pub fn least_stored(export: &Export, extents: Option<&[Range<u64>]>) -> u64 {
+    extents.map_or(export.least_size(), |extents| extents.iter().map(|it| it.end - it.start).sum())
+}
+
+/// Fills a new, empty file.
+pub fn file(mut out: &File, export: &Export, progress: &Progress) -> Outcome {
+    if export.least_size() < LARGE {
+        return stream(out, export, progress);
+    }
+    let mut room = Room::around(out);
+    let extents = export.extents(room.left()).map_err(Failure::Reading)?;
+    let stored = least_stored(export, extents.as_deref());
+    room.take(stored).map_err(writing)?;
+    let Some(extents) = extents else {
+        export.size().inspect(|&size| drop(files::allocate(out, 0, size)));
+        return stream(out, export, progress);
+    };
+    out.set_len(export.least_size()).map_err(writing)?;
+    progress.advance(export.least_size() - stored);
+    for extent in extents {
+        out.seek(SeekFrom::Start(extent.start)).map_err(writing)?;
+        pour(out, progress, |sink| export.read_range(extent, sink))?;
+    }
+    close(out)
+}
+
+/// Writes every byte in order, as a pipe or a device needs.
+pub fn stream(out: &File, export: &Export, progress: &Progress) -> Outcome {
+    pour(out, progress, |sink| export.read(sink)).and_then(|()| close(out))
+}
+
+fn pour(mut out: &File, progress: &Progress, read: impl FnOnce(crate::view::Sink) -> Result<()>) -> Outcome {
+    let mut write_failure = None;
+    let outcome = read(&mut |bytes| {
+        cancel::check()?;
+        out.write_all(bytes).map_err(|error| write_failure.insert(Error::from(error)).clone())?;
+        progress.advance(bytes.len() as u64);
+        Ok(())
+    });
+    outcome.map_err(|error| write_failure.map_or(Failure::Reading(error), Failure::Writing))
+}
+
+/// A network file system reports a failed write only when a descriptor is closed.
+fn close(out: &File) -> Outcome {
+    nix::unistd::close(out.try_clone().map_err(writing)?).map_err(writing)
+}

@@ -1,0 +1,48 @@
+//! The free space on a disk, so that a copy which cannot fit is refused before it fills the disk.
+
+use std::fs::File;
+use std::path::Path;
+
+use indicatif::HumanBytes;
+use nix::sys::statvfs::{Statvfs, fstatvfs, statvfs};
+
+use crate::error::{Error, Result};
+
+pub struct Room {
+    free: u64,
+    taken: u64,
+}
+
+impl Room {
+    pub fn around(file: &File) -> Self {
+        Self::on(fstatvfs(file))
+    }
+
+    pub fn at(path: &Path) -> Self {
+        Self::on(statvfs(path))
+    }
+
+    fn on(disk: nix::Result<Statvfs>) -> Self {
+        // Some FUSE file systems say that they have no blocks at all.
+        let disk = disk.ok().filter(|disk| disk.blocks() > 0);
+        let free = disk.map_or(u64::MAX, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()));
+        Self { free, taken: 0 }
+    }
+
+    pub fn left(&self) -> u64 {
+        self.free.saturating_sub(self.taken)
+    }
+
+    /// ENOSPC once more has been taken than is free.
+    pub fn take(&mut self, bytes: u64) -> Result<()> {
+        self.taken = self.taken.saturating_add(bytes);
+        if self.taken <= self.free {
+            return Ok(());
+        }
+        let [taken, free] = [self.taken, self.free].map(HumanBytes);
+        Err(Error::new(
+            libc::ENOSPC,
+            format!("No space for the copy: it takes at least {taken}, and {free} is free"),
+        ))
+    }
+}

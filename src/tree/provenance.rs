@@ -1,0 +1,35 @@
+//! What a command has to know of a file beside its bytes: who may read them, and whether they are whole.
+
+use super::Scope;
+use crate::error::{Error, Result};
+use crate::model::Kind;
+use crate::read_access::ReadAccess;
+use crate::volume::ObjectId;
+
+#[derive(Default)]
+pub struct Provenance {
+    /// Who may read all the files that the content was made from.
+    pub access: ReadAccess,
+    /// Why the content has a mark of an error in the place of some part.
+    pub omission: Option<Error>,
+}
+
+/// Who may read all the files that hold these objects and their data.
+pub fn read_access(scope: Scope, objects: &[ObjectId]) -> Result<ReadAccess> {
+    let Some(snapshot) = scope.snapshot else { return Ok(ReadAccess::Everyone) };
+    let mut access = ReadAccess::of(snapshot.main().path());
+    for &id in objects {
+        let object = snapshot.object(id)?;
+        if !id.is_in_main_file() {
+            access = access.and(ReadAccess::of(object.file().path()));
+            scope.style.versions.as_ref().map_or(Ok(()), |versions| versions.admit_file(object.file()))?;
+        }
+        // A dataset that does not open has given no data.
+        if object.header().is_ok_and(|header| header.kind == Kind::Dataset)
+            && let Ok(dataset) = snapshot.dataset(id)
+        {
+            access = access.and(dataset.sources_access());
+        }
+    }
+    Ok(access)
+}
