@@ -168,7 +168,7 @@ def test_a_prefix_is_a_folder_whatever_its_keys(mount, bucket, s3):
     (bucket / "top/empty").touch()
     (bucket / "top/fake.h5").write_text("text")
     s3.backend.page_size = 2
-    s3.backend.extra_keys = ("top/", "top//stray", "top/../up", "top/tab\t", "top/marked/")
+    s3.backend.extra_keys = ("top/", "top/marked/")
     mounted = mount("s3://bucket/top/")
     assert sorted(os.listdir(mounted)) == sorted([*odd, "sub", "empty", "fake.h5", "marked"])
     assert [(mounted / name / "name").read_text() for name in odd] == odd

@@ -100,6 +100,19 @@ def test_azurite(h5fs, mount, bucket, tmp_path):
         assert_refused(h5fs("ls", "az://bucket/run.h5", env=env), "no credentials")
         env["AZURE_STORAGE_SAS_TOKEN"] = "?" + programs.azure_token("bucket")
         check_folder(mount("az://bucket/", env=env))
+        # The endpoint in the variables is this account's, so its own URLs lead there too.
+        token, host = (
+            env.pop("AZURE_STORAGE_SAS_TOKEN"),
+            f"{programs.AZURE_ACCOUNT}.%s.core.windows.net",
+        )
+        check_folder(mount(f"https://{host % 'blob'}/bucket{token}", env=env))
+        check_folder(mount(f"abfss://bucket@{host % 'dfs'}/", env=connection))
+        for path in [
+            f"/run.h5{token}/greeting",
+            f"/run.h5/greeting{token}",
+            f"{token}/run.h5/greeting",
+        ]:
+            assert output(h5fs, "cat", f"https://{host % 'dfs'}/bucket{path}", env=env) == b"hello"
 
 
 @needs("gcp-storage-emulator")

@@ -11,7 +11,7 @@ It runs on threads of the calling process. h5py and `numpy.fromfile` hold the GI
 so they would wait for ever on a mount that needs it: give them or the server another process.
 """
 
-from servers.backends import Files, Relay
+from servers.backends import Files, Limited, Relay
 from servers.front import Reply, Request, Server
 from servers.s3 import KEY_ID, S3, SECRET, isolated, s3_variables
 
@@ -20,6 +20,7 @@ __all__ = [
     "S3",
     "SECRET",
     "Files",
+    "Limited",
     "Relay",
     "Reply",
     "Request",

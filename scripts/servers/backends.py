@@ -1,13 +1,16 @@
-"""What a `Server` can stand in front of: the files of a folder, or another server."""
+"""What a `Server` can stand in front of: the files of a folder, another server, a rate limit."""
 
 import http.client
+import math
 import os
+import threading
+import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.utils import formatdate
 from pathlib import Path
 
-from servers.front import Reply, Request
+from servers.front import Backend, Reply, Request
 
 
 def etag(status: os.stat_result) -> str:
@@ -61,3 +64,35 @@ class Relay:
             for name in ["connection", "transfer-encoding"]:
                 headers.pop(name, None)
             return Reply(answer.status, headers, answer.read())
+
+
+@dataclass
+class Limited:
+    """Allows `limit` requests in each `period` of seconds. Zenodo's are the defaults."""
+
+    backend: Backend
+    limit: int = 133
+    period: float = 60
+    # Whether every reply tells the limit, or only a refusal its `Retry-After`.
+    announces: bool = True
+    refused: int = 0
+    _count: int = 0
+    _reset: float = 0
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __call__(self, request: Request) -> Reply:
+        with self._lock:
+            if time.time() >= self._reset:
+                self._count, self._reset = 0, time.time() + self.period
+            self._count += 1
+            remaining, reset = self.limit - self._count, self._reset
+            self.refused += remaining < 0
+        wait = {"retry-after": str(math.ceil(reset - time.time()))}
+        reply = Reply(429, wait) if remaining < 0 else self.backend(request)
+        if self.announces:
+            reply.headers |= wait | {
+                "x-ratelimit-limit": str(self.limit),
+                "x-ratelimit-remaining": str(max(remaining, 0)),
+                "x-ratelimit-reset": str(math.ceil(reset)),
+            }
+        return reply

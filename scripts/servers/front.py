@@ -44,6 +44,8 @@ class Reply:
     body: bytes | tuple[BinaryIO, range] = b""
     # The connection is closed after this share of the body.
     cut_at: float | None = None
+    # How the end of the body is told: by its "length", by "chunks" or by a "close".
+    framing: str = "length"
 
 
 Backend = Callable[[Request], Reply]
@@ -120,7 +122,12 @@ class Handler(BaseHTTPRequestHandler):
     def send_reply(self, reply: Reply, rate: float | None) -> None:
         size = len(reply.body[1]) if isinstance(reply.body, tuple) else len(reply.body)
         self.send_response_only(reply.status)
-        for name, value in {"content-length": str(size), **reply.headers}.items():
+        framing = {
+            "length": {"content-length": str(size)},
+            "chunks": {"transfer-encoding": "chunked"},
+            "close": {"connection": "close"},
+        }
+        for name, value in {**framing[reply.framing], **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "HEAD":
@@ -129,6 +136,8 @@ class Handler(BaseHTTPRequestHandler):
             size = int(size * reply.cut_at)
             self.close_connection = True
         start = time.monotonic()
+        if reply.framing == "chunks":
+            self.wfile.write(b"%x\r\n" % size)
         for done in range(0, size, PIECE):
             count = min(PIECE, size - done)
             if rate:
@@ -137,3 +146,5 @@ class Handler(BaseHTTPRequestHandler):
                 self.connection.sendfile(reply.body[0], reply.body[1].start + done, count)
             else:
                 self.wfile.write(reply.body[done : done + count])
+        if reply.framing == "chunks" and reply.cut_at is None:
+            self.wfile.write(b"\r\n0\r\n\r\n")

@@ -27,6 +27,7 @@ def isolated() -> dict[str, str]:
         AWS_CONTAINER_CREDENTIALS_FULL_URI GOOGLE_APPLICATION_CREDENTIALS GOOGLE_SERVICE_ACCOUNT
         GOOGLE_OAUTH_ACCESS_TOKEN AZURE_STORAGE_CONNECTION_STRING AZURE_STORAGE_KEY
         AZURE_STORAGE_ACCOUNT_KEY AZURE_STORAGE_SAS_TOKEN AZURE_CLIENT_ID
+        H5FS_BEARER_TOKEN H5FS_BEARER_HOST NETRC
     """
     dead_ends = """
         HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy AWS_ENDPOINT_URL
@@ -99,6 +100,8 @@ class S3:
     page_size: int = 1000
     # Keys that are listed as empty objects, for those that no file can stand for.
     extra_keys: tuple[str, ...] = ()
+    # With 1, pages follow each other by `marker`, and the reply names none.
+    list_version: int = 2
 
     def __call__(self, request: Request) -> Reply:
         bucket, _, key = request.path[1:].partition("/")
@@ -131,7 +134,10 @@ class S3:
         keys = [str(path.relative_to(bucket)) for path in bucket.rglob("*") if path.is_file()]
         below = [key[len(prefix) :] for key in [*keys, *self.extra_keys] if key.startswith(prefix)]
         names = sorted({prefix + "".join(rest.partition("/")[:2]) for rest in below})
-        start = int(query.get("continuation-token", 0))
+        if self.list_version == 1:
+            start = sum(name <= query.get("marker", "") for name in names)
+        else:
+            start = int(query.get("continuation-token", 0))
         end = start + min(self.page_size, int(query.get("max-keys", 1000)))
         entries = []
         for name in names[start:end]:
@@ -145,6 +151,7 @@ class S3:
                 f"<Contents><Key>{escape(name)}</Key><Size>{size}</Size><ETag>{etag(status)}</ETag>"
                 f"<LastModified>{moment}</LastModified></Contents>"
             )
-        if end < len(names):
+        entries.append(f"<IsTruncated>{str(end < len(names)).lower()}</IsTruncated>")
+        if end < len(names) and self.list_version == 2:
             entries.append(f"<NextContinuationToken>{end}</NextContinuationToken>")
         return Reply(200, body=f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode())

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::process;
 use crate::error::Result;
 use crate::journal::Superblock;
 use crate::source::{self, has_hdf5_suffix, remote};
@@ -52,6 +53,21 @@ impl Location {
         }
         let (source, inside) = remote::split(path.as_ref());
         Self { source, inside }
+    }
+
+    /// As [`search`](Self::search), for a process that has one thread and has yet to fork.
+    pub fn search_before_fork(path: &OsStr) -> Result<Self> {
+        if !remote::is_url(path.as_ref()) {
+            return Ok(Self::split(path));
+        }
+        remote::prepare_split(path.as_ref());
+        let found = process::in_child(|| {
+            let Self { source, inside } = Self::search(path);
+            [source.as_os_str().as_bytes(), &inside].join(&0)
+        })?;
+        let mut parts = found.splitn(2, |&byte| byte == 0);
+        let mut next = || parts.next().unwrap_or_default();
+        Ok(Self { source: OsStr::from_bytes(next()).into(), inside: next().into() })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Processes and signals: a parent that is left to clean up if its child crashes, and requests to stop.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode};
 use std::sync::{Arc, OnceLock};
@@ -52,6 +52,18 @@ pub fn detach(work: impl FnOnce() -> u8) -> Result<()> {
         Err(_) => super::FAILURE,
     })
     .map(drop)
+}
+
+/// Runs `work` in a child and returns its result, so that this process gets none of its threads.
+pub fn in_child(work: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>> {
+    let (mut reader, mut writer) = std::io::pipe()?;
+    let child = spawn(move || writer.write_all(&work()).map_or(super::FAILURE, |()| 0))?;
+    let mut result = Vec::new();
+    reader.read_to_end(&mut result)?;
+    match waitpid(child, None)? {
+        WaitStatus::Exited(_, 0) => Ok(result),
+        _ => Err(Error::io("internal error: a child process failed")),
+    }
 }
 
 /// Whether a process stays in its caller's process group, or leaves it and the terminal.

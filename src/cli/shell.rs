@@ -41,7 +41,10 @@ pub fn run(arguments: Arguments) -> ExitCode {
         Ok(options) => options,
         Err(error) => return fail(&error, USAGE),
     };
-    let Location { source, inside } = Location::split(&arguments.file);
+    let Location { source, inside } = match Location::search_before_fork(&arguments.file) {
+        Ok(location) => location,
+        Err(error) => return fail(&error, FAILURE),
+    };
     let point = match mount_privately(&source, &options) {
         Ok(point) => point,
         Err(error) => return fail(&error, FAILURE),

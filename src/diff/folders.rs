@@ -20,7 +20,6 @@ use super::{
 use crate::array::Engine;
 use crate::error::Result;
 use crate::journal::Superblock;
-use crate::source::has_hdf5_suffix;
 use crate::source::remote::{Contents, Found, Place, is_url};
 
 /// What a name in a folder leads to. Symbolic links are followed, as by `diff -r`.
@@ -137,7 +136,8 @@ impl Walk<'_> {
 
 fn names_in(folder: &Path) -> Result<Vec<(Vec<u8>, ())>> {
     if is_url(folder) {
-        return Ok(Contents::of(&*Place::at(folder)?)?.names().map(|name| (name.into(), ())).collect());
+        let contents = Contents::of(&*Place::at(folder)?)?;
+        return Ok(contents.addressable_names()?.map(|name| (name.into(), ())).collect());
     }
     fs::read_dir(folder)?.map(|entry| Ok((entry?.file_name().into_vec(), ()))).collect()
 }
@@ -147,7 +147,7 @@ impl Entry {
         if is_url(place) {
             return Ok(match Place::at(place)?.find()? {
                 Found::Folder => Self::Folder(None),
-                Found::Object(object) if object.is_hdf5(has_hdf5_suffix(place))? => Self::Hdf5,
+                Found::Object(object) if object.is_hdf5()? => Self::Hdf5,
                 Found::Object(object) => Self::Plain(Plain::Remote(object)),
             });
         }

@@ -77,7 +77,13 @@ impl Source for Streamed {
 }
 
 impl Carrier for Arc<Streams> {
-    fn carry(&self, delivery: Delivery) {
+    fn carry(&self, deliveries: Vec<Delivery>) {
+        deliveries.into_iter().for_each(|delivery| self.enqueue(delivery));
+    }
+}
+
+impl Streams {
+    fn enqueue(self: &Arc<Self>, delivery: Delivery) {
         let range = delivery.range();
         let mut streams = self.streams.lock();
         let continues = |stream: &Stream| {
@@ -102,9 +108,7 @@ impl Carrier for Arc<Streams> {
         stream.queue.push_back(delivery);
         self.arrived.notify_all();
     }
-}
 
-impl Streams {
     fn serve(&self, n: usize) {
         let mut descriptor = None;
         let mut position = 0;

@@ -135,10 +135,10 @@ pub const WORDS: &[Word] = &[
     },
     Word {
         name: "credentials",
-        summary: "Who asks for an object in a bucket [auto]",
-        details: "With auto, the credentials in the provider's variables or in ~/.aws are used, and without any, \
-                  access is anonymous. The word none always means anonymous. Only instance asks the cloud's metadata \
-                  service for this machine's own identity.",
+        summary: "Who asks for an object on a server [auto]",
+        details: "With auto, the credentials in the variables, in ~/.aws or in ~/.netrc are used, and without any, \
+                  access is anonymous. With none, only those in the URL itself are, and no cookies. Only instance asks \
+                  the cloud's metadata service for this machine's own identity.",
         kind: Kind::Choice(&["auto", "none", "instance"], |options, n| {
             options.wishes.credentials = [Credentials::Found, Credentials::None, Credentials::Instance][n];
         }),

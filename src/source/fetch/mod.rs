@@ -39,8 +39,14 @@ pub fn reach() -> u64 {
 
 /// Fetches ranges of one version of one file.
 pub trait Carrier: Send + Sync {
-    /// Starts to fetch a range, without waiting for it. Calls come in the order in which the bytes are needed.
-    fn carry(&self, delivery: Delivery);
+    /// Starts to fetch ranges, which are in order, without waiting for them. Calls come in the order in which the bytes
+    /// are needed.
+    fn carry(&self, deliveries: Vec<Delivery>);
+
+    /// How much to fetch for a small read, where memory allows it.
+    fn block(&self) -> u64 {
+        BLOCK
+    }
 }
 
 /// A range that is to be fetched.
@@ -159,12 +165,12 @@ impl Fetcher {
     fn claim(&self, wanted: &Range<u64>) -> Vec<Arc<Extent>> {
         let mut kept = KEPT.lock();
         let mut extents = kept.touch(self.number, wanted);
-        let (around, purpose) = match wanted.end - wanted.start {
-            ..=BLOCK => {
-                let start = wanted.start / BLOCK_STEP * BLOCK_STEP;
-                (start..(start + BLOCK).max(wanted.end).min(self.len), Purpose::Block)
-            }
-            _ => (wanted.clone(), Purpose::Scanned),
+        let block = self.carrier.block().min(reach() / 4).max(BLOCK);
+        let (around, purpose) = if wanted.end - wanted.start <= block {
+            let start = wanted.start / BLOCK_STEP * BLOCK_STEP;
+            (start..(start + block).max(wanted.end).min(self.len), Purpose::Block)
+        } else {
+            (wanted.clone(), Purpose::Scanned)
         };
         let mut holes = kept.holes(self.number, &around);
         holes.retain(|hole| hole.start < wanted.end && wanted.start < hole.end);
@@ -174,9 +180,7 @@ impl Fetcher {
             extents.push(kept.add(self.number, range, purpose, len));
         }
         drop(kept);
-        for extent in &extents[present..] {
-            self.carrier.carry(Delivery { extent: extent.clone(), is_urgent: true });
-        }
+        self.send_for(&extents[present..], true);
         extents.sort_by_key(|extent| extent.range.start);
         extents
     }
@@ -217,8 +221,13 @@ impl Fetcher {
         };
         let extents: Vec<_> = parts.into_iter().map_while(add).collect();
         drop(kept);
-        for extent in extents {
-            self.carrier.carry(Delivery { extent, is_urgent: false });
+        self.send_for(&extents, false);
+    }
+
+    fn send_for(&self, extents: &[Arc<Extent>], is_urgent: bool) {
+        if !extents.is_empty() {
+            self.carrier
+                .carry(extents.iter().map(|extent| Delivery { extent: extent.clone(), is_urgent }).collect());
         }
     }
 
@@ -270,10 +279,12 @@ mod tests {
     }
 
     impl Carrier for Recorder {
-        fn carry(&self, delivery: Delivery) {
-            self.0.lock().push(delivery.range());
-            let bytes: Vec<u8> = delivery.range().map(byte_at).collect();
-            delivery.finish(Ok(Box::new(bytes)));
+        fn carry(&self, deliveries: Vec<Delivery>) {
+            for delivery in deliveries {
+                self.0.lock().push(delivery.range());
+                let bytes: Vec<u8> = delivery.range().map(byte_at).collect();
+                delivery.finish(Ok(Box::new(bytes)));
+            }
         }
     }
 

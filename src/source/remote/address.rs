@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::azure_account::blob_host;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,10 +33,15 @@ const SCHEMES: [(&str, Scheme); 5] = [
     ("az://", Scheme::Azure),
 ];
 
+/// Hadoop's URLs for Azure, `abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/KEY`. They become web addresses.
+const HADOOP_SCHEMES: [&str; 4] = ["abfs://", "abfss://", "wasb://", "wasbs://"];
+
 /// A web address as it was typed, by site and key.
 static TYPED: Mutex<Option<HashMap<String, Site>>> = Mutex::new(None);
 
 struct Site {
+    /// How many were typed before it.
+    rank: usize,
     /// With the user, the password and the query, and no path.
     root: Url,
     /// Each key's path with its original percent-encoding, which a URL's signature depends on.
@@ -54,7 +60,10 @@ pub struct Address {
 fn scheme_of(text: &[u8]) -> Option<(&'static str, Scheme)> {
     let starts_with =
         |start: &str| text.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start.as_bytes()));
-    SCHEMES.into_iter().find(|(start, _)| starts_with(start))
+    SCHEMES
+        .into_iter()
+        .chain(HADOOP_SCHEMES.map(|start| (start, Scheme::Azure)))
+        .find(|(start, _)| starts_with(start))
 }
 
 pub fn is_url(path: &Path) -> bool {
@@ -67,12 +76,17 @@ pub fn admit(argument: &OsStr) -> Result<OsString> {
     let Some((start, scheme)) = scheme_of(argument.as_bytes()) else { return Ok(argument.into()) };
     let invalid = |cause: &str| Error::invalid(format!("{start}...: {cause}"));
     let rest = &argument.to_str().ok_or_else(|| invalid("the URL is not UTF-8"))?[start.len()..];
+    let as_web = |url: String| admit_web(&url).map(Into::into).map_err(|error| invalid(&error.to_string()));
     if scheme == Scheme::Web {
-        return admit_web(&format!("{start}{rest}"))
-            .map(Into::into)
-            .map_err(|error| invalid(&error.to_string()));
+        return as_web(format!("{start}{rest}"));
     }
     let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+    let start = if HADOOP_SCHEMES.contains(&start) { "az://" } else { start };
+    if let Some((container, host)) = bucket.split_once('@').filter(|_| scheme == Scheme::Azure)
+        && let Some(host) = blob_host(host).filter(|_| !container.contains(':'))
+    {
+        return as_web(format!("https://{host}/{container}/{key}"));
+    }
     let query = key.split_once('?').map_or("", |(_, query)| query).to_ascii_lowercase();
     if bucket.contains(['@', '?']) || ["sig=", "signature="].iter().any(|word| query.contains(word)) {
         return Err(invalid("credentials belong in variables, and a signed URL starts with https://"));
@@ -107,7 +121,8 @@ pub(super) fn register(root: Url, spelling: &str) -> String {
         }
         name = format!("{origin}#{number}");
     }
-    let site = typed.entry(name.clone()).or_insert(Site { root, spellings: HashMap::new() });
+    let rank = typed.len();
+    let site = typed.entry(name.clone()).or_insert(Site { rank, root, spellings: HashMap::new() });
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
     // The object may end at any slash, as the rest may be a path inside it.
     for end in spelling.match_indices('/').map(|(at, _)| at).chain([spelling.len()]) {
@@ -115,6 +130,11 @@ pub(super) fn register(root: Url, spelling: &str) -> String {
         site.spellings.insert(decoded(part).trim_matches('/').to_owned(), part.to_owned());
     }
     format!("{name}{}", decoded(spelling))
+}
+
+/// The site of the first web address on the command line.
+pub(super) fn first_web_url() -> Option<Url> {
+    Some(TYPED.lock().as_ref()?.values().min_by_key(|site| site.rank)?.root.clone())
 }
 
 impl Address {
@@ -203,6 +223,13 @@ mod tests {
         );
         let second = admitted("http://localhost:1/a%3Db/c%20d.h5?sig=2");
         assert_eq!(asked(&second), "http://localhost:1/a%3Db/c%20d.h5?sig=2");
+    }
+
+    #[test]
+    fn hadoops_urls_for_azure_become_its_own() {
+        let path = admitted("abfss://box@lake.dfs.core.windows.net/a/b.h5?sig=1");
+        assert_eq!(asked(&path), "https://lake.blob.core.windows.net/box/a/b.h5?sig=1");
+        assert_eq!(admitted("abfs://box/a/b.h5"), "az://box/a/b.h5");
     }
 
     #[test]

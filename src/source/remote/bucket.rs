@@ -5,31 +5,55 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt};
-use http::header::{ETAG, HeaderValue, LAST_MODIFIED};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, ETAG, HeaderValue, LAST_MODIFIED};
+use object_store::aws::{AmazonS3, AwsAuthorizer, AwsCredentialProvider};
+use object_store::azure::MicrosoftAzure;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
-use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
+use object_store::gcp::GoogleCloudStorage;
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path as Key;
 use object_store::{ClientOptions, Extensions, GetOptions, ObjectMeta, ObjectStore};
 use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use url::Url;
 
 use super::address::Address;
-use super::credentials;
+use super::bucket_listing;
+use super::credentials::{self, IN_THE_CLEAR};
 use super::failure::Failure;
-use super::store::{LONGEST_PAGE, Listed, Page, Reply, Store, Version};
-use super::transport::{self, Route, element};
+use super::headers::{content_range, text};
+use super::response::{Expected, read_body, refusal};
+use super::store::{Cursor, MAX_PAGE, Page, Reply, Store, Version};
+use super::transport::{self, Route};
 
-/// The elements of a listing that hold a key, each with the name of the key's own element.
-const LISTED: [(&str, &str); 4] =
-    [("Contents", "Key"), ("CommonPrefixes", "Prefix"), ("Blob", "Name"), ("BlobPrefix", "Name")];
+/// What `object_store` gets in place of a listing, and takes for an empty one of any provider.
+const EMPTY_LISTING: &str = "<Listing><Blobs/></Listing>";
 
-pub trait Client: ObjectStore + PaginatedListStore {}
+pub trait Client: ObjectStore + PaginatedListStore {
+    /// For signing a request anew.
+    fn aws_credentials(&self) -> Option<AwsCredentialProvider> {
+        None
+    }
+}
 
-impl<T: ObjectStore + PaginatedListStore> Client for T {}
+impl Client for AmazonS3 {
+    fn aws_credentials(&self) -> Option<AwsCredentialProvider> {
+        Some(self.credentials().clone())
+    }
+}
+
+impl Client for GoogleCloudStorage {}
+
+impl Client for MicrosoftAzure {}
 
 #[derive(Default)]
-pub struct Bucket(Mutex<State>);
+pub struct Bucket {
+    state: Mutex<State>,
+    /// The Azure account that the URL named, with the URL's query.
+    account: Option<Url>,
+}
 
 #[derive(Default)]
 struct State {
@@ -39,13 +63,17 @@ struct State {
 }
 
 impl Bucket {
+    pub fn in_account(account: Url) -> Self {
+        Self { account: Some(account), ..Self::default() }
+    }
+
     fn client(&self, address: &Address) -> Result<Arc<dyn Client>, Failure> {
-        let State { client, region } = &mut *self.0.lock();
+        let State { client, region } = &mut *self.state.lock();
         match client {
             Some(client) => Ok(client.clone()),
             None => {
-                let made = credentials::connect(address, region.as_deref()).map_err(Failure::Other)?;
-                Ok(client.insert(made).clone())
+                let made = credentials::connect(address, region.as_deref(), self.account.as_ref());
+                Ok(client.insert(made.map_err(Failure::Other)?).clone())
             }
         }
     }
@@ -69,7 +97,7 @@ impl Bucket {
     }
 
     fn start_anew(&self, region: Option<String>) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.client = None;
         state.region = region.or(state.region.take());
     }
@@ -77,23 +105,32 @@ impl Bucket {
     async fn page(
         &self,
         folder: &Address,
-        page_token: Option<String>,
+        cursor: Option<Cursor>,
         max_keys: Option<usize>,
-    ) -> Result<PaginatedListResult, Failure> {
-        let options = PaginatedListOptions {
-            delimiter: Some("/".into()),
-            max_keys,
-            page_token,
-            extensions: marked(Subject::Listing),
-            ..Default::default()
+    ) -> Result<Page, Failure> {
+        let (page_token, marker) = match cursor {
+            Some(Cursor::Token(token)) => (Some(token), None),
+            Some(Cursor::Marker(marker)) => (None, Some(marker)),
+            _ => (None, None),
         };
-        let prefix = folder.prefix();
-        let (options, prefix) = (&options, Some(prefix.as_str()).filter(|prefix| !prefix.is_empty()));
-        let mut page = self
-            .ask(folder, |client| async move { client.list_paginated(prefix, options.clone()).await })
-            .await?;
-        page.page_token.take_if(|token| token.is_empty());
-        Ok(page)
+        let prefix = &folder.prefix();
+        let request = |client: Arc<dyn Client>| {
+            let listing = Listing {
+                prefix: prefix.clone(),
+                marker: marker.clone(),
+                credentials: client.aws_credentials(),
+            };
+            let options = PaginatedListOptions {
+                delimiter: Some("/".into()),
+                max_keys,
+                page_token: page_token.clone(),
+                offset: marker.clone(),
+                extensions: marked(Subject::Listing(listing)),
+            };
+            async move { client.list_paginated(Some(prefix.as_str()).filter(|it| !it.is_empty()), options).await }
+        };
+        let page = self.ask(folder, request).await?.result.extensions.remove();
+        page.ok_or_else(|| Failure::Other("internal error: a listing was lost".into()))
     }
 }
 
@@ -109,6 +146,9 @@ impl Store for Bucket {
         range: Option<Range<u64>>,
         pin: Option<&Version>,
     ) -> Result<Reply, Failure> {
+        if object.key.is_empty() {
+            return self.has_folder(object).await.and(Err(Failure::Folder));
+        }
         let key = &Key::parse(&object.key).map_err(|_| {
             Failure::Other(
                 "a key with a control character or with an empty name, . or .. cannot be read".into(),
@@ -122,37 +162,37 @@ impl Store for Bucket {
         };
         let found =
             self.ask(object, |client| async move { client.get_opts(key, options.clone()).await }).await?;
-        let version = version(found.meta.clone());
-        Ok(Reply { version, body: found.into_stream().map_err(|error| Failure::within(&error)).boxed() })
+        Ok(Reply {
+            version: version(found.meta.clone()),
+            is_unsettled: false,
+            len: found.range.end - found.range.start,
+            body: found.into_stream().map_err(|error| Failure::within(&error)).boxed(),
+        })
     }
 
-    async fn list(&self, folder: &Address, page: Option<String>) -> Result<Page, Failure> {
-        let PaginatedListResult { result, page_token } = self.page(folder, page, None).await?;
-        let folders = result.common_prefixes.into_iter().map(|key| (key, Listed::Folder));
-        let objects = result
-            .objects
-            .into_iter()
-            .map(|meta| (meta.location.clone(), Listed::Object(Some(version(meta)))));
-        let prefix = folder.prefix();
-        // This leaves out the empty object by which some tools mark the folder itself.
-        let named =
-            |(key, listed): (Key, Listed)| Some((key.as_ref().strip_prefix(&prefix)?.to_owned(), listed));
-        Ok(Page { entries: folders.chain(objects).filter_map(named).collect(), next: page_token })
+    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Result<Page, Failure> {
+        self.page(folder, cursor, None).await
     }
 
     async fn has_folder(&self, folder: &Address) -> Result<bool, Failure> {
-        let PaginatedListResult { result, page_token } = self.page(folder, None, Some(1)).await?;
-        let has_entries =
-            !result.objects.is_empty() || !result.common_prefixes.is_empty() || page_token.is_some();
-        Ok(has_entries || folder.key.is_empty())
+        let page = self.page(folder, None, Some(1)).await?;
+        Ok(!page.entries.is_empty() || page.has_marker || page.next.is_some() || folder.key.is_empty())
     }
 }
 
 /// What a request is for. One without this mark is `object_store`'s own, for a token.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone)]
 enum Subject {
     Object,
-    Listing,
+    /// The response carries the parsed [`Page`] among its extensions.
+    Listing(Listing),
+}
+
+#[derive(Clone)]
+struct Listing {
+    prefix: String,
+    marker: Option<String>,
+    credentials: Option<AwsCredentialProvider>,
 }
 
 fn marked(subject: Subject) -> Extensions {
@@ -174,28 +214,77 @@ impl HttpConnector for Connector {
 #[async_trait]
 impl HttpService for Connector {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let outcome = match request.extensions().get::<Subject>().copied() {
-            Some(subject) => send(request, subject).await,
-            None => {
-                transport::send(request, Route::Metadata).await.map_err(|it| Failure::Credentials(it.into()))
-            }
+        let outcome = match request.extensions().get::<Subject>().cloned() {
+            Some(Subject::Object) => get_object(request).await,
+            Some(Subject::Listing(listing)) => get_listing(request, listing).await,
+            None => get_token(request).await.map_err(|it| Failure::Credentials(it.into())),
         };
         outcome.map_err(|failure| HttpError::new(HttpErrorKind::Unknown, failure))
     }
 }
 
-async fn send(request: HttpRequest, subject: Subject) -> Result<HttpResponse, Failure> {
-    let response = transport::send(request, Route::Usual).await?;
-    // Redirects are refused, as following one would give a session token to another host.
-    if response.status().is_redirection() {
-        return Err(transport::refusal(response, false).await);
+async fn get_token(request: HttpRequest) -> Result<HttpResponse, Failure> {
+    let response = transport::send(request, Route::Metadata).await?;
+    if response.status().is_success() { Ok(response) } else { Err(refusal(response, None).await) }
+}
+
+/// A redirect is a failure, as following one would give a session token to another host.
+async fn send(request: HttpRequest) -> Result<HttpResponse, Failure> {
+    if credentials::exposes_secret(&request) {
+        return Err(Failure::Other(IN_THE_CLEAR.into()));
     }
-    let (mut parts, body) = response.into_parts();
+    let expected = Expected::of(&request);
+    let response = transport::send(request, Route::Usual).await?;
+    // In an account with a hierarchical namespace, a folder is an empty blob.
+    let header = |name| text(response.headers(), name);
+    if header("x-ms-resource-type") == Some("directory") || header("x-ms-meta-hdi_isfolder") == Some("true") {
+        return Err(Failure::Folder);
+    }
+    expected.check(response).await
+}
+
+async fn get_listing(mut request: HttpRequest, listing: Listing) -> Result<HttpResponse, Failure> {
+    if let Some(marker) = &listing.marker {
+        add_marker(&mut request, marker, listing.credentials).await?;
+    }
+    let (mut parts, body) = send(request).await?.into_parts();
+    parts.extensions.insert(bucket_listing::parse(&read_body(body, MAX_PAGE).await?, &listing.prefix)?);
+    Ok(HttpResponse::from_parts(parts, EMPTY_LISTING.to_owned().into()))
+}
+
+/// `object_store` knows only the second version of S3's listing, which has no `marker`.
+async fn add_marker(
+    request: &mut HttpRequest,
+    marker: &str,
+    credentials: Option<AwsCredentialProvider>,
+) -> Result<(), Failure> {
+    let uri = format!("{}&marker={}", request.uri(), utf8_percent_encode(marker, NON_ALPHANUMERIC));
+    *request.uri_mut() =
+        uri.parse().map_err(|_| Failure::Other("the listing's marker is too long".into()))?;
+    // An anonymous client's provider would ask the metadata service.
+    let Some((credentials, old)) = credentials.zip(text(request.headers(), "authorization")) else {
+        return Ok(());
+    };
+    // The signature's scope ends with `/REGION/s3/aws4_request`.
+    let region = old.split("/aws4_request").next().and_then(|scope| scope.rsplit('/').nth(1));
+    let region = region.unwrap_or_default().to_owned();
+    request.headers_mut().remove(AUTHORIZATION);
+    let credential = credentials.get_credential().await.map_err(|error| Failure::within(&error))?;
+    AwsAuthorizer::new(&credential, "s3", &region)
+        .try_authorize(request, None)
+        .map_err(|it| Failure::within(&it))
+}
+
+async fn get_object(request: HttpRequest) -> Result<HttpResponse, Failure> {
+    let (mut parts, body) = send(request).await?.into_parts();
     // `object_store` fails on a header that is not ASCII, such as a file name among an object's metadata.
     let plain = parts.headers.iter().filter(|(_, value)| value.to_str().is_ok());
     parts.headers = plain.map(|(name, value)| (name.clone(), value.clone())).collect();
-    // `object_store` also requires Last-Modified and ETag, which emulators and gateways may leave out. The made-up ETag
-    // is weak, so it is only compared here and never sent in `If-Match`.
+    // It also requires Content-Length, Last-Modified and ETag, which emulators and gateways may leave out. The made-up
+    // ETag is weak, so it is only compared here and never sent in `If-Match`.
+    if let Some((range, _)) = content_range(&parts.headers) {
+        parts.headers.entry(CONTENT_LENGTH).or_insert((range.end - range.start).into());
+    }
     let time = parts
         .headers
         .entry(LAST_MODIFIED)
@@ -203,35 +292,5 @@ async fn send(request: HttpRequest, subject: Subject) -> Result<HttpResponse, Fa
     if let Ok(etag) = HeaderValue::from_bytes(&[b"W/", time.as_bytes()].concat()) {
         parts.headers.entry(ETAG).or_insert(etag);
     }
-    let body = match subject {
-        Subject::Object => body,
-        Subject::Listing => without_odd_keys(transport::read_text(body, LONGEST_PAGE).await?).into(),
-    };
     Ok(HttpResponse::from_parts(parts, body))
-}
-
-/// `object_store` refuses a whole listing for one key such as `a//b`, so those are cut out of the XML first.
-fn without_odd_keys(mut xml: String) -> String {
-    for (entry, name) in LISTED {
-        let (start, end) = (format!("<{entry}>"), format!("</{entry}>"));
-        let kept = xml.split_inclusive(&end).map(|part| {
-            let Some((before, inside)) = part.split_once(&start) else { return part };
-            let Some(key) = element(inside, name).filter(|key| is_odd(key)) else { return part };
-            log::warn!("the key {key} is left out, as no path can hold it");
-            before
-        });
-        xml = kept.collect();
-    }
-    xml
-}
-
-/// Whether no path can hold this key. `key` is XML text, in which a control character may be written as its number.
-fn is_odd(key: &str) -> bool {
-    let code = |rest: &str| {
-        let digits = rest.split_once(';')?.0;
-        digits.strip_prefix('x').map_or(digits.parse().ok(), |digits| u8::from_str_radix(digits, 16).ok())
-    };
-    key.starts_with('/')
-        || Key::parse(key).is_err()
-        || key.split("&#").skip(1).filter_map(code).any(|code| code.is_ascii_control())
 }

@@ -10,14 +10,17 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 use object_store::client::{HttpError, HttpErrorKind};
 
+use super::throttle::MAX_WAIT;
 use crate::error::Error;
 
 /// The pauses double from the first to the longest, which makes about seven seconds in all.
-const MOST_ATTEMPTS: u32 = 8;
+const MAX_ATTEMPTS: u32 = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-/// No attempt starts later than this after the first. It leaves room for a second attempt after a time-out.
-const PATIENCE: Duration = Duration::from_secs(25);
+const MAX_PAUSE: Duration = Duration::from_secs(3);
+/// No attempt starts later than this after the first failure. A second time-out comes later, and so is the last.
+const PATIENCE: Duration = Duration::from_secs(12);
+/// How long a 429 that names no time is waited out. It outlasts a limit by the minute.
+const MAX_BLIND_WAIT: Duration = Duration::from_secs(75);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -28,8 +31,9 @@ pub enum Failure {
     IgnoresRanges,
     /// A range was asked of an object without bytes.
     Empty,
-    /// A web server has redirected a name to the same name with a slash.
     Folder,
+    /// A server has led to some page of its own, in place of the object or the folder's index.
+    WebPage,
     /// The object is no longer the version that was asked for.
     Changed,
     /// A failure to get a token for the request.
@@ -46,7 +50,8 @@ pub struct Refusal {
     /// Where S3 says that the bucket is.
     pub region: Option<String>,
     pub retry_after: Option<Duration>,
-    pub was_anonymous: bool,
+    /// What the user should know about the request's credentials.
+    pub advice: Option<String>,
 }
 
 impl Failure {
@@ -108,8 +113,9 @@ impl fmt::Display for Failure {
             Self::Status(refusal) => {
                 write!(f, "the server says {}", refusal.status)?;
                 refusal.code.iter().try_for_each(|code| write!(f, " ({code})"))?;
-                let lacks_credentials = refusal.was_anonymous && matches!(refusal.status.as_u16(), 401 | 403);
-                f.write_str(if lacks_credentials { "; the request had no credentials" } else { "" })
+                refusal.advice.iter().try_for_each(|advice| write!(f, "; {advice}"))?;
+                let wait = refusal.retry_after.filter(|wait| !wait.is_zero());
+                wait.iter().try_for_each(|wait| write!(f, "; try again in {} s", wait.as_secs()))
             }
             Self::TimedOut => f.write_str("the server does not answer: timed out"),
             Self::Connection(cause) => write!(f, "the connection failed: {cause}"),
@@ -118,6 +124,7 @@ impl fmt::Display for Failure {
             }
             Self::Empty => f.write_str("the object is empty"),
             Self::Folder => f.write_str("it is a folder"),
+            Self::WebPage => f.write_str("the server gives a web page instead; it may want a login"),
             Self::Changed => f.write_str("the object changed while it was being read"),
             Self::Credentials(failure) => write!(f, "cannot get credentials: {failure}"),
             Self::Other(cause) => f.write_str(cause),
@@ -131,31 +138,44 @@ impl std::error::Error for Failure {}
 pub struct Attempts {
     made: u32,
     most: u32,
-    since: Instant,
+    failing_since: Option<Instant>,
+    throttled_since: Option<Instant>,
 }
 
 impl Attempts {
     pub fn new() -> Self {
-        Self::at_most(MOST_ATTEMPTS)
+        Self::at_most(MAX_ATTEMPTS)
     }
 
     pub fn at_most(most: u32) -> Self {
-        Self { made: 0, most, since: Instant::now() }
+        Self { made: 0, most, failing_since: None, throttled_since: None }
     }
 
     /// Waits until the next attempt is due, or gives the failure back if there is to be none.
     pub async fn pause_after(&mut self, failure: Failure) -> Result<(), Failure> {
         // Requests that failed together must not come back together.
         let jitter = 0.5 + (RandomState::new().hash_one(self.made) % 512) as f64 / 1024.0;
-        let mut pause = (FIRST_PAUSE * (1 << self.made)).min(LONGEST_PAUSE).mul_f64(jitter);
-        if let Failure::Status(refusal) = &failure {
-            pause = pause.max(refusal.retry_after.unwrap_or_default().min(2 * PATIENCE));
-        }
+        let pause = (FIRST_PAUSE * (1 << self.made.min(MAX_ATTEMPTS))).min(MAX_PAUSE).mul_f64(jitter);
         self.made += 1;
-        if !failure.may_pass() || self.made >= self.most || self.since.elapsed() + pause > PATIENCE {
+        let asked = if let Failure::Status(refusal) = &failure { refusal.retry_after } else { None };
+        let asked = asked.filter(|wait| !wait.is_zero());
+        // The host's throttle makes the longer wait, for all its requests at once.
+        let is_due = if asked.is_some() || failure.status() == Some(429) {
+            let waited = self.throttled_since.map_or(Duration::ZERO, |since| since.elapsed());
+            self.throttled_since.get_or_insert_with(Instant::now);
+            let is_due =
+                asked.map_or(waited <= MAX_BLIND_WAIT, |wait| waited.saturating_add(wait) <= MAX_WAIT);
+            // A refusal that is waited out does not use up an attempt.
+            self.most += u32::from(self.most > 1);
+            self.failing_since = None;
+            is_due
+        } else {
+            self.failing_since.get_or_insert_with(Instant::now).elapsed() + pause <= PATIENCE
+        };
+        if !failure.may_pass() || self.made >= self.most || !is_due {
             return Err(failure);
         }
-        log::debug!("{failure}; trying again in {} ms", pause.as_millis());
+        log::debug!("{failure}; trying again");
         tokio::time::sleep(pause).await;
         Ok(())
     }

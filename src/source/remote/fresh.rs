@@ -15,7 +15,7 @@ use super::transport;
 use crate::cancel;
 use crate::error::Result;
 
-/// An answer holds for this long, and is renewed from half of it.
+/// How long an answer usually holds.
 pub const LIFETIME: Duration = Duration::from_secs(1);
 /// If a server takes longer to confirm an answer, the old one is used. What is cached then stays readable.
 const LONGEST_CONFIRMATION: Duration = Duration::from_secs(1);
@@ -80,14 +80,14 @@ impl<T: Clone + Send + 'static> Fresh<T> {
         Ok(())
     }
 
-    /// The answer, once it is good enough to use. `None` if it was forgotten, and has to be renewed.
-    pub fn wait(&self) -> Result<Option<Answer<T>>> {
+    /// The answer, once it is younger than `lifetime` or otherwise good enough to use. `None` if it was forgotten, and has to be renewed.
+    pub fn wait(&self, lifetime: Duration) -> Result<Option<Answer<T>>> {
         let mut state = self.0.state.lock();
         cancel::wait(|time| {
-            if !state.is_usable() {
+            if !state.is_usable(lifetime) {
                 self.0.answered.wait_for(&mut state, time);
             }
-            state.is_usable().then(|| state.known.as_ref().map(|(answer, _)| answer.clone()))
+            state.is_usable(lifetime).then(|| state.known.as_ref().map(|(answer, _)| answer.clone()))
         })
     }
 }
@@ -97,11 +97,11 @@ fn is_outage<T>(answer: &Answer<T>) -> bool {
 }
 
 impl<T> State<T> {
-    fn is_usable(&self) -> bool {
+    fn is_usable(&self, lifetime: Duration) -> bool {
         let Some(asked) = self.asked else { return true };
         self.known.as_ref().is_some_and(|(answer, at)| {
             let is_late = self.is_cut_off || asked.elapsed() > LONGEST_CONFIRMATION;
-            !is_outage(answer) && (at.elapsed() < LIFETIME || (self.outlives && is_late))
+            !is_outage(answer) && (at.elapsed() < lifetime || (self.outlives && is_late))
         })
     }
 }

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::address::Address;
-use super::fresh::LIFETIME;
 use super::object::{FIRST_BYTES, Object};
 use super::place::{Found, Place, is_name};
 use crate::cancel;
@@ -17,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::source::fetch::{BLOCK, Fetcher};
 use crate::source::{Disk, Source, Stamp, State};
 
-/// Up to this many objects are each confirmed every second. More take turns, so that a virtual dataset with a
+/// Up to this many objects are each confirmed as often as one alone. More take turns, so that a virtual dataset with a
 /// thousand sources makes no more requests.
 const FEW: usize = 8;
 /// The least time between two runs of `confirm`. Checking on every request would slow small reads down.
@@ -81,7 +80,7 @@ impl Objects {
         if let Ok(address) = self.admit(path)
             && !self.watched.lock().contains_key(&address)
         {
-            let _ = Place::of(address).renew(LIFETIME / 2, BLOCK);
+            let _ = Place::of(address).renew(1, BLOCK);
         }
     }
 
@@ -110,7 +109,7 @@ impl Objects {
         let turns = watched.len().div_ceil(FEW) as u32;
         let is_awaited = |place: &Place| turns == 1 || place.address == self.main;
         for (place, _) in &watched {
-            place.renew(if is_awaited(place) { LIFETIME / 2 } else { LIFETIME * turns }, FIRST_BYTES)?;
+            place.renew(if is_awaited(place) { 1 } else { turns }, FIRST_BYTES)?;
         }
         for (place, held) in &watched {
             let now = if is_awaited(place) { Some(place.answer(FIRST_BYTES)?) } else { place.last_answer() };

@@ -14,13 +14,22 @@ use parking_lot::Mutex;
 use super::address::{Address, is_url};
 use super::failure::{Failure, persist};
 use super::fresh::{Answer, Fresh, LIFETIME};
-use super::object::{FIRST_BYTES, Object, receive};
-use super::store::{self, Listed, Store};
+use super::object::{FIRST_BYTES, Object};
+use super::requests::receive;
+use super::store::{self, Listed, Reply, Store};
 use crate::error::{Error, Result};
 use crate::source::fetch::BLOCK;
 
 /// How many places are cached. Each takes about a kilobyte.
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
+/// An object that has stayed the same is asked about less often: an answer holds for this share of that time, up to a
+/// limit.
+const SHARE_OF_AGE: u32 = 4;
+const MAX_LIFETIME: Duration = Duration::from_secs(4);
+/// How long an answer holds on a server that counts requests.
+const LIMITED_LIFETIME: Duration = Duration::from_secs(10);
+/// How many seconds an object may take to stop changing, on a server whose versions tell only the second.
+const MAX_SETTLING: u32 = 3;
 
 static PLACES: LazyLock<Mutex<LruCache<Address, Arc<Place>>>> =
     LazyLock::new(|| Mutex::new(LruCache::sparse(REMEMBERED)));
@@ -33,6 +42,7 @@ pub enum Found {
 
 pub struct Place {
     pub(super) address: Address,
+    store: Arc<dyn Store>,
     found: Fresh<Found>,
 }
 
@@ -42,9 +52,10 @@ pub fn is_folder(path: &Path) -> Result<bool> {
         return Ok(false);
     }
     let place = Place::at(path)?;
-    // A web server may give an object at its root, as `https://host/?id=7` does.
-    if path.as_os_str().as_encoded_bytes().ends_with(b"/") && !place.address.key.is_empty() {
-        return place.check_folder().map(|()| true);
+    // A slash at the end prefers a folder to an object of the same name. A web server's root always has one.
+    let has_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/") && !place.address.key.is_empty();
+    if has_slash && place.has_folder()? {
+        return Ok(true);
     }
     Ok(matches!(place.find()?, Found::Folder))
 }
@@ -56,7 +67,9 @@ impl Place {
     }
 
     pub(super) fn of(address: Address) -> Arc<Self> {
-        let make = || Arc::new(Self { address: address.clone(), found: Fresh::new(true) });
+        let make = || {
+            Arc::new(Self { address: address.clone(), store: store::of(&address), found: Fresh::new(true) })
+        };
         PLACES.lock().get_or_insert(address.clone(), make).clone()
     }
 
@@ -70,7 +83,7 @@ impl Place {
         Some(Self::of(self.address.child(name)))
     }
 
-    /// What is at this URL, as of a second ago at most unless the server is slow. An object's first block is fetched
+    /// What is at this URL, as of one [lifetime](Self::lifetime) ago at most unless the server is slow. An object's first block is fetched
     /// too, as the caller is about to open it.
     pub fn find(&self) -> Result<Found> {
         Ok(self.answer(BLOCK)??)
@@ -83,7 +96,7 @@ impl Place {
 
     /// Starts on what [`glance`](Self::glance) will need.
     pub fn prepare(&self) {
-        let _ = self.renew(LIFETIME / 2, FIRST_BYTES);
+        let _ = self.renew(1, FIRST_BYTES);
     }
 
     pub fn object(&self) -> Result<Arc<Object>> {
@@ -104,17 +117,27 @@ impl Place {
 
     pub(super) fn answer(&self, head: u64) -> Result<Answer<Found>> {
         loop {
-            self.renew(LIFETIME / 2, head)?;
-            if let Some(answer) = self.found.wait()? {
+            self.renew(1, head)?;
+            if let Some(answer) = self.found.wait(self.lifetime())? {
                 return Ok(answer);
             }
         }
     }
 
-    /// Asks again in the background, if the answer is older than `age`.
-    pub(super) fn renew(&self, age: Duration, head: u64) -> Result<()> {
+    /// How long the present answer holds.
+    fn lifetime(&self) -> Duration {
+        match self.found.last() {
+            Some(Err(failure)) if failure.may_pass() => LIFETIME,
+            _ if self.store.is_limited() => LIMITED_LIFETIME,
+            Some(Ok(Found::Object(object))) => (object.age() / SHARE_OF_AGE).clamp(LIFETIME, MAX_LIFETIME),
+            _ => LIFETIME,
+        }
+    }
+
+    /// Asks again in the background, if the answer is close to `lifetimes` old.
+    pub(super) fn renew(&self, lifetimes: u32, head: u64) -> Result<()> {
         self.found.forget_if(|found| matches!(found, Found::Object(object) if object.has_changed()));
-        self.found.renew(age, |known| look(self.address.clone(), known, head))
+        self.found.renew(self.lifetime() * lifetimes * 3 / 4, |known| look(self.address.clone(), known, head))
     }
 
     /// Updates the cached answer from a folder's listing, which can save a request.
@@ -129,18 +152,15 @@ impl Place {
         }
     }
 
-    /// Fails unless there is a folder of this name, even if there is an object too.
-    fn check_folder(&self) -> Result<()> {
+    /// Whether there is a folder of this name, even if there is an object too.
+    fn has_folder(&self) -> Result<bool> {
         let address = self.address.clone();
         let exists = Fresh::new(false);
         exists.renew(LIFETIME, |_| async move {
             let store = store::of(&address);
             persist(|| store.has_folder(&address)).await
         })?;
-        match exists.wait()?.transpose()? {
-            Some(true) => Ok(()),
-            _ => Err(Error::new(libc::ENOENT, "there is no such folder")),
-        }
+        Ok(exists.wait(LIFETIME)?.transpose()? == Some(true))
     }
 }
 
@@ -153,21 +173,17 @@ pub(super) fn is_name(name: &str) -> bool {
 async fn look(address: Address, known: Option<Found>, head: u64) -> Answer<Found> {
     let store = store::of(&address);
     let known = if let Some(Found::Object(object)) = known { Some(object) } else { None };
-    let is_bucket = address.key.is_empty() && address.scheme() != super::address::Scheme::Web;
-    let object = match is_bucket {
-        true => Err(Failure::Folder),
-        false => persist(|| look_for_object(&store, &address, known.as_ref(), head)).await,
-    };
+    let object = persist(|| look_for_object(&store, &address, known.as_ref(), head)).await;
     let may_be_folder = match &object {
         Ok(object) => object.stamp().len == 0,
-        Err(Failure::Folder) if !is_bucket => return Ok(Found::Folder),
-        // An index page is made as it is sent, and so has no ranges.
-        Err(failure) => is_bucket || failure.is_denial() || *failure == Failure::IgnoresRanges,
+        Err(Failure::Folder) => return Ok(Found::Folder),
+        Err(failure) => failure.is_denial(),
     };
-    if may_be_folder {
+    if may_be_folder && !store.tells_folders() {
         match persist(|| store.has_folder(&address)).await {
             Ok(true) => return Ok(Found::Folder),
-            Err(failure) if is_bucket || failure.may_pass() => return Err(failure),
+            // A server that refuses to list has no folders.
+            Err(failure) if failure.may_pass() || failure.status().is_none() => return Err(failure),
             _ => {}
         }
     }
@@ -180,23 +196,41 @@ async fn look_for_object(
     known: Option<&Arc<Object>>,
     head: u64,
 ) -> Answer<Arc<Object>> {
-    let head = if known.is_some() { 1 } else { head };
-    let reply = match store.get(address, Some(0..head), None).await {
-        Err(Failure::Empty) => match store.get(address, None, None).await? {
-            reply if reply.version.len > 0 => return Err(Failure::IgnoresRanges),
-            reply => reply,
-        },
-        reply => reply?,
-    };
+    let head = known.map_or(head, |known| known.bytes_to_confirm());
+    let mut reply = get_head(store, address, head).await?;
+    // An unsettled version may come to stand for other bytes. It no longer can once it has lasted a second.
+    for waited in 0.. {
+        if !reply.is_unsettled || known.is_some_and(|known| known.is(&reply.version)) {
+            break;
+        }
+        if waited == MAX_SETTLING {
+            return Err(Failure::Changed);
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let earlier = std::mem::replace(&mut reply, get_head(store, address, head).await?);
+        reply.is_unsettled &= earlier.version.essence() != reply.version.essence();
+    }
     let version = reply.version.clone();
-    let mut bytes = vec![0; head.min(version.len) as usize];
-    let mut done = 0;
-    // A passing failure is no error here: any of the first bytes that did not arrive are fetched when they are read.
-    if let Err(failure) = receive(reply, &mut bytes, &mut done).await
-        && !failure.may_pass()
+    let (mut bytes, mut rest) = (Vec::new(), 0..head);
+    // As a rule a passing failure is no error here: the bytes that did not arrive are fetched when they are read.
+    if let Err(failure) = receive(reply, &mut rest, |_, piece| bytes.extend_from_slice(piece)).await
+        && (!failure.may_pass() || version.is_size_only())
     {
         return Err(failure);
     }
-    let made = || Arc::new(Object::new(address.clone(), store.clone(), version.clone(), &bytes[..done]));
-    Ok(known.filter(|known| known.is(&version)).cloned().unwrap_or_else(made))
+    bytes.truncate(rest.start as usize);
+    Ok(match known {
+        Some(known) if known.confirm(&version, &bytes) => known.clone(),
+        _ => Arc::new(Object::new(address.clone(), store.clone(), version, &bytes)),
+    })
+}
+
+async fn get_head(store: &Arc<dyn Store>, address: &Address, len: u64) -> Answer<Reply> {
+    match store.get(address, Some(0..len), None).await {
+        Err(Failure::Empty) => match store.get(address, None, None).await? {
+            reply if reply.version.len > 0 => Err(Failure::IgnoresRanges),
+            reply => Ok(reply),
+        },
+        reply => reply,
+    }
 }

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::address::{Address, Scheme, register};
-use super::object::FIRST_BYTES;
+use super::failure::Failure;
+use super::object::{FIRST_BYTES, Object};
 use super::place::{Found, Place};
 use crate::source::fetch::BLOCK;
 use crate::source::has_hdf5_suffix;
@@ -13,10 +14,15 @@ use crate::source::has_hdf5_suffix;
 pub fn split(path: &Path) -> (PathBuf, Vec<u8>) {
     let cut = || {
         let whole = Address::of(path).ok()?;
-        let (source, inside) = after_query(&whole).or_else(|| within_key(&whole))?;
+        let (source, inside) = search(&whole)?;
         Some((source, inside.into_bytes()))
     };
     cut().unwrap_or_else(|| (path.to_owned(), Vec::new()))
+}
+
+/// Makes each URL that [`split`] may give for `path` usable in this process, without a request.
+pub fn prepare_split(path: &Path) {
+    drop(Address::of(path).map(|whole| query_cuts(&whole)));
 }
 
 /// As [`split`], without any request: after the first name with one of HDF5's suffixes.
@@ -34,20 +40,50 @@ fn ends(key: &str) -> impl Iterator<Item = usize> {
     key.match_indices('/').map(|(at, _)| at).chain([key.len()])
 }
 
-/// Splits a signed URL to which a path was appended, so that the path follows the query. A query may have slashes of
-/// its own, so the split counts only if the server gives an HDF5 file for the shortened URL.
-fn after_query(whole: &Address) -> Option<(PathBuf, String)> {
-    let mut url = whole.url().filter(|_| whole.scheme() == Scheme::Web)?;
-    let query = url.query()?.to_owned();
+/// The URLs that `whole` may be with a path appended after its query, each with that path. The likeliest come first.
+fn query_cuts(whole: &Address) -> Vec<(Address, String)> {
+    let Some(url) = whole.url().filter(|_| whole.scheme() == Scheme::Web) else { return Vec::new() };
+    let query = url.query().unwrap_or_default();
     let last_pair = query.rfind('&').unwrap_or(0);
-    let (query, inside) = query.split_at(last_pair + query[last_pair..].find('/')?);
-    let spelling = url.path().to_owned();
-    url.set_query(Some(query));
-    url.set_path("");
-    let source = PathBuf::from(register(url, &spelling));
-    Place::at(&source).ok()?.object().ok()?.is_hdf5(true).ok().filter(|&is_hdf5| is_hdf5)?;
-    let inside = percent_encoding::percent_decode_str(inside.trim_start_matches('/')).decode_utf8_lossy();
-    Some((source, inside.into_owned()))
+    let cut = |(at, _)| {
+        let (query, inside) = query.split_at(last_pair + at);
+        let mut root = url.clone();
+        root.set_query(Some(query));
+        root.set_path("");
+        let inside = percent_encoding::percent_decode_str(inside.trim_start_matches('/')).decode_utf8_lossy();
+        Some((Address::of(register(root, url.path()).as_ref()).ok()?, inside.into_owned()))
+    };
+    query[last_pair..].match_indices('/').filter_map(cut).collect()
+}
+
+/// A query may have slashes of its own, as a DOI or a signature does. So a cut within it counts only if the server gives
+/// an HDF5 file or a folder for it, or refuses it and knows of nothing else.
+fn search(whole: &Address) -> Option<(PathBuf, String)> {
+    let mut refused = None;
+    for (source, inside) in query_cuts(whole) {
+        match Place::of(source.clone()).answer(BLOCK).ok()? {
+            Ok(Found::Object(object)) if is_hdf5(&object) => return Some((source.path(), inside)),
+            Ok(Found::Object(_)) => {}
+            Ok(Found::Folder) if inside.is_empty() => return Some((source.path(), inside)),
+            Ok(Found::Folder) => return within_key(&source.child(inside.trim_end_matches('/'))),
+            Err(failure) if failure.may_pass() => return Some((source.path(), inside)),
+            Err(failure) if is_absent(&failure) => {}
+            Err(_) => refused = refused.or(Some((source.path(), inside))),
+        }
+    }
+    let cut = within_key(whole)?;
+    let leads_nowhere =
+        matches!(Place::at(&cut.0).ok()?.last_answer(), Some(Err(failure)) if is_absent(&failure));
+    Some(refused.filter(|_| leads_nowhere).unwrap_or(cut))
+}
+
+/// An object that cannot be read counts, so that opening it tells why.
+fn is_hdf5(object: &Object) -> bool {
+    object.superblock().map_or(true, |found| found.is_some())
+}
+
+fn is_absent(failure: &Failure) -> bool {
+    matches!(failure.status(), Some(400 | 404 | 405 | 410))
 }
 
 fn within_key(whole: &Address) -> Option<(PathBuf, String)> {
@@ -58,24 +94,32 @@ fn within_key(whole: &Address) -> Option<(PathBuf, String)> {
     };
     let place = |end: usize| Place::of(whole.with_key(&key[..end]));
     let likely = ends.iter().copied().find(|&end| has_hdf5_suffix(key[..end].as_ref()));
-    if let Some(end) = likely {
+    // Zenodo describes a file at `NAME.h5`, and gives it at `NAME.h5/content`.
+    for &end in ends.iter().skip_while(|&&end| Some(end) != likely).take(2) {
         match place(end).answer(BLOCK).ok()? {
-            Ok(Found::Folder) => {}
-            Ok(Found::Object(object)) if !object.is_hdf5(true).unwrap_or(true) && end == key.len() => {}
-            // No object has the likely name, so try the other cuts. If they fail too, the error names this one.
-            Err(failure) if failure.is_denial() && end < key.len() => {}
-            _ => return cut(end),
+            Ok(Found::Object(object)) if is_hdf5(&object) => return cut(end),
+            Err(failure) if Some(end) == likely && (failure.may_pass() || end == key.len()) => {
+                return cut(end);
+            }
+            _ => {}
         }
     }
     ends.iter().for_each(|&end| place(end).prepare());
-    let mut folder = None;
+    let (mut folder, mut failed) = (None, None);
     for (n, &end) in ends.iter().enumerate() {
         match place(end).answer(FIRST_BYTES).ok()? {
-            Ok(Found::Object(object)) if object.is_hdf5(true).unwrap_or(true) => return cut(end),
-            Ok(Found::Folder) => folder = Some(n),
-            Err(failure) if failure.may_pass() => return cut(likely.unwrap_or(key.len())),
-            _ => {}
+            Ok(Found::Object(object)) if is_hdf5(&object) => return cut(end),
+            Ok(Found::Object(_)) => failed = None,
+            Ok(Found::Folder) => (folder, failed) = (Some(n), None),
+            // Many servers say 403 for what is absent.
+            Err(failure) if is_absent(&failure) || failure.status() == Some(403) => {}
+            Err(_) => failed = Some(end),
         }
+    }
+    // A folder's own views, such as `.tree`, need nothing of the server but the folder.
+    let is_view = |n: usize| key[ends[n]..].starts_with("/.");
+    if let Some(end) = failed.filter(|_| !folder.is_some_and(is_view)) {
+        return cut(end);
     }
     // What is left is a plain object or one of a folder's own views, which the folder above it gives.
     match folder.map(|n| ends[n]).or((ends.len() == 1 && whole.scheme() != Scheme::Web).then_some(0)) {

@@ -9,16 +9,18 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
+use url::Url;
 
 use super::address::{Address, Scheme};
+use super::azure_account::Account;
 use super::bucket::Bucket;
 use super::failure::Failure;
 use super::web::Web;
 
 /// A listing is held in memory. A folder with more names than this is refused.
-pub const MOST_NAMES: usize = 2_000_000;
+pub const MAX_NAMES: usize = 2_000_000;
 /// The most bytes in one page of a listing.
-pub const LONGEST_PAGE: usize = 256 << 20;
+pub const MAX_PAGE: usize = 256 << 20;
 
 /// What tells one version of an object from the next.
 #[derive(Clone, Debug)]
@@ -36,6 +38,11 @@ impl Version {
         (self.len, self.etag.as_deref().map(|etag| etag.trim_matches('"')).ok_or(self.modified))
     }
 
+    /// Whether the server tells nothing but the size.
+    pub fn is_size_only(&self) -> bool {
+        self.etag.is_none() && self.modified == SystemTime::UNIX_EPOCH
+    }
+
     /// The ETag, unless it is weak: a weak one never satisfies `If-Match`.
     pub fn strong_etag(&self) -> Option<&str> {
         self.etag.as_deref().filter(|etag| !etag.starts_with("W/"))
@@ -44,7 +51,12 @@ impl Version {
 
 pub struct Reply {
     pub version: Version,
-    /// The range that was asked for, or as much of it as the object has.
+    /// Whether the version tells only the second of the last change, and that second is not over. The object could
+    /// then change again and keep its version.
+    pub is_unsettled: bool,
+    /// How many bytes the body is to have.
+    pub len: u64,
+    /// The range that was asked for, or its start.
     pub body: BoxStream<'static, Result<Bytes, Failure>>,
 }
 
@@ -55,11 +67,24 @@ pub enum Listed {
     Object(Option<Version>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Page {
-    pub entries: Vec<(String, Listed)>,
-    /// The token that asks for the next page. `None` on the last.
-    pub next: Option<String>,
+    /// A name may be any bytes, even none.
+    pub entries: Vec<(Vec<u8>, Listed)>,
+    /// Whether it has the empty object by which some tools mark the folder itself.
+    pub has_marker: bool,
+    /// `None` on the last page.
+    pub next: Option<Cursor>,
+}
+
+/// What asks for a listing's next page.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Cursor {
+    Token(String),
+    /// The key to go on after, for a server that has only the first version of S3's listing.
+    Marker(String),
+    /// The folder's URL, and the page's.
+    Link(Box<(Url, Url)>),
 }
 
 /// A web server or a bucket. Each method makes one attempt, and leaves retries to the caller.
@@ -74,9 +99,19 @@ pub trait Store: Send + Sync {
         pin: Option<&Version>,
     ) -> Result<Reply, Failure>;
 
-    async fn list(&self, folder: &Address, page: Option<String>) -> Result<Page, Failure>;
+    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Result<Page, Failure>;
 
     async fn has_folder(&self, folder: &Address) -> Result<bool, Failure>;
+
+    /// Whether [`get`](Self::get) fails with [`Failure::Folder`] for every folder.
+    fn tells_folders(&self) -> bool {
+        false
+    }
+
+    /// Whether the server has shown that it counts requests, so that few and large ones are best.
+    fn is_limited(&self) -> bool {
+        false
+    }
 }
 
 /// The store of an address's site. This makes no request.
@@ -84,7 +119,10 @@ pub fn of(address: &Address) -> Arc<dyn Store> {
     static STORES: LazyLock<Mutex<HashMap<String, Arc<dyn Store>>>> = LazyLock::new(Mutex::default);
     let make = || -> Arc<dyn Store> {
         match address.scheme() {
-            Scheme::Web => Arc::new(Web::new()),
+            Scheme::Web => match address.with_key("").url().and_then(Account::at) {
+                Some(account) => Arc::new(account),
+                None => Arc::new(Web::new()),
+            },
             _ => Arc::new(Bucket::default()),
         }
     };

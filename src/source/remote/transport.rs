@@ -5,14 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use http::StatusCode;
-use http::header::{self, HeaderMap, HeaderValue};
-use object_store::client::{HttpRequest, HttpResponse, HttpResponseBody, HttpService};
+use http::header::{ACCEPT_ENCODING, HeaderValue};
+use object_store::client::{HttpRequest, HttpResponse, HttpService};
 use tokio::runtime::Runtime;
 
-use super::credentials::variable;
-use super::failure::{Failure, Refusal};
+use super::credentials::{is_loopback, variable};
+use super::failure::Failure;
+use super::throttle::Throttle;
 use crate::error::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,7 +21,6 @@ const READ_TIMEOUT: Duration = Duration::from_secs(15);
 const METADATA_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// S3 closes a connection that has been idle for about 20 seconds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
-const LONGEST_ERROR_PAGE: usize = 64 << 10;
 /// Each thread decrypts over a gigabyte a second.
 const MOST_THREADS: usize = 4;
 
@@ -58,6 +56,8 @@ pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Result<()> {
 pub enum Route {
     /// Through the proxy that the usual variables name, if any.
     Usual,
+    /// Plain HTTP to this machine. A proxy would see its secrets.
+    Loopback,
     /// For a token. In plain HTTP it goes to this machine's metadata service, which no proxy must see. In HTTPS it
     /// goes to a public service such as AWS's STS, and so takes the usual route.
     Metadata,
@@ -65,7 +65,7 @@ pub enum Route {
 
 fn client(route: Route, is_secure: bool) -> std::result::Result<&'static reqwest::Client, Failure> {
     type Built = std::result::Result<reqwest::Client, Failure>;
-    static CLIENTS: [OnceLock<Built>; 3] = [const { OnceLock::new() }; 3];
+    static CLIENTS: [OnceLock<Built>; 4] = [const { OnceLock::new() }; 4];
     let build = || {
         #[allow(
             deprecated,
@@ -84,6 +84,7 @@ fn client(route: Route, is_secure: bool) -> std::result::Result<&'static reqwest
         let builder = match route {
             _ if is_secure => builder.tls_certs_merge(extra_certificates()?),
             Route::Usual => builder.tls_certs_only([]),
+            Route::Loopback => builder.tls_certs_only([]).no_proxy(),
             Route::Metadata => {
                 builder.tls_certs_only([]).no_proxy().connect_timeout(METADATA_CONNECT_TIMEOUT)
             }
@@ -93,7 +94,7 @@ fn client(route: Route, is_secure: bool) -> std::result::Result<&'static reqwest
             Failure::Other(format!("cannot set up TLS: {cause}"))
         })
     };
-    CLIENTS[if is_secure { 2 } else { route as usize }].get_or_init(build).as_ref().map_err(Failure::clone)
+    CLIENTS[if is_secure { 3 } else { route as usize }].get_or_init(build).as_ref().map_err(Failure::clone)
 }
 
 fn extra_certificates() -> std::result::Result<Vec<reqwest::Certificate>, Failure> {
@@ -102,80 +103,16 @@ fn extra_certificates() -> std::result::Result<Vec<reqwest::Certificate>, Failur
     bundle.ok_or_else(|| Failure::Other(format!("AWS_CA_BUNDLE: cannot read certificates from {path}")))
 }
 
-/// Sends one request. Returns a success, which has the range if one was asked for, or a redirect that names its target.
-/// Any other status is a failure.
+/// Sends one request, once the host's rate limit allows it. The response may have any status.
 pub async fn send(mut request: HttpRequest, route: Route) -> std::result::Result<HttpResponse, Failure> {
-    let client = client(route, request.uri().scheme_str() == Some("https"))?;
-    request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    let range = text(request.headers(), "range").map(str::to_owned);
-    let was_anonymous = !request.headers().contains_key(header::AUTHORIZATION)
-        && request.uri().query().is_none_or(|query| query.contains("delimiter="));
+    let uri = request.uri();
+    let route =
+        if route == Route::Usual && uri.host().is_some_and(is_loopback) { Route::Loopback } else { route };
+    let (client, throttle) = (client(route, uri.scheme_str() == Some("https"))?, Throttle::of(uri));
+    request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    throttle.admit().await;
     REQUESTS.fetch_add(1, Relaxed);
-    let mut response = client.call(request).await.map_err(|error| Failure::within(&error))?;
-    match (response.status(), range) {
-        (StatusCode::OK, Some(range)) => as_partial(&mut response, &range).map(|()| response),
-        (StatusCode::PRECONDITION_FAILED, _) => Err(Failure::Changed),
-        (StatusCode::RANGE_NOT_SATISFIABLE, _) => Err(Failure::Empty),
-        (status, _) if status.is_success() => Ok(response),
-        (status, _) if status.is_redirection() && response.headers().contains_key(header::LOCATION) => {
-            Ok(response)
-        }
-        _ => Err(refusal(response, was_anonymous).await),
-    }
-}
-
-/// Turns a 200 reply to a range request into a 206, or fails if the server ignored the range. rclone's server always
-/// answers with 200, and others do if the range covers the whole object.
-fn as_partial(response: &mut HttpResponse, range: &str) -> std::result::Result<(), Failure> {
-    let last: Option<u64> = range.strip_prefix("bytes=0-").and_then(|last| last.parse().ok());
-    let serves_ranges = text(response.headers(), "accept-ranges") == Some("bytes");
-    match text(response.headers(), "content-length").and_then(|len| len.parse::<u64>().ok()) {
-        Some(0) => return Err(Failure::Empty),
-        _ if response.headers().contains_key(header::CONTENT_RANGE) => {}
-        Some(len) if serves_ranges && last >= Some(len - 1) => {
-            let whole = HeaderValue::try_from(format!("bytes 0-{}/{len}", len - 1));
-            response.headers_mut().insert(header::CONTENT_RANGE, whole.map_err(|_| Failure::IgnoresRanges)?);
-        }
-        _ => return Err(Failure::IgnoresRanges),
-    }
-    *response.status_mut() = StatusCode::PARTIAL_CONTENT;
-    Ok(())
-}
-
-pub async fn refusal(response: HttpResponse, was_anonymous: bool) -> Failure {
-    let (parts, body) = response.into_parts();
-    let is_word =
-        |text: &&str| text.len() < 48 && text.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-');
-    let page = read_text(body, LONGEST_ERROR_PAGE).await.unwrap_or_default();
-    let seconds = text(&parts.headers, "retry-after").and_then(|seconds| seconds.parse().ok());
-    let region = text(&parts.headers, "x-amz-bucket-region").or_else(|| element(&page, "Region"));
-    Failure::Status(Box::new(Refusal {
-        status: parts.status,
-        code: element(&page, "Code").filter(is_word).map(str::to_owned),
-        region: region.filter(is_word).map(str::to_owned),
-        retry_after: seconds.map(Duration::from_secs),
-        was_anonymous,
-    }))
-}
-
-pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
-}
-
-/// The text of the first XML element of that name.
-pub fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
-    Some(xml.split_once(&format!("<{name}>"))?.1.split_once(&format!("</{name}>"))?.0)
-}
-
-/// Fails for a body of more than `most` bytes.
-pub async fn read_text(body: HttpResponseBody, most: usize) -> std::result::Result<String, Failure> {
-    let mut bytes = Vec::new();
-    let mut pieces = body.bytes_stream();
-    while let Some(piece) = pieces.next().await {
-        bytes.extend_from_slice(&piece.map_err(|error| Failure::within(&error))?);
-        if bytes.len() > most {
-            return Err(Failure::Other(format!("the server's page is longer than {} MiB", most >> 20)));
-        }
-    }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    let response = client.call(request).await.map_err(|error| Failure::within(&error))?;
+    throttle.note(response.status(), response.headers());
+    Ok(response)
 }

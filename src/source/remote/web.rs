@@ -5,92 +5,194 @@
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use base64::Engine;
 use futures_util::{StreamExt, TryStreamExt};
-use http::header::{AUTHORIZATION, IF_MATCH, RANGE};
+use http::header::{IF_MATCH, RANGE};
 use lru::LruCache;
 use object_store::client::{HttpRequestBody, HttpResponse};
 use parking_lot::Mutex;
-use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
 use super::address::Address;
+use super::credentials::{IN_THE_CLEAR, is_confidential, is_signed, login};
 use super::failure::Failure;
-use super::store::{LONGEST_PAGE, Listed, Page, Reply, Store, Version};
-use super::transport::{self, Route, text};
+use super::headers::{content_length, content_range, date, is_html, text};
+use super::index_page::{self, Origin};
+use super::response::{Expected, read_body};
+use super::store::{Cursor, MAX_PAGE, Page, Reply, Store, Version};
+use super::throttle::Throttle;
+use super::transport::{self, Route};
+use crate::source::has_hdf5_suffix;
 
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 20;
 const KEPT_TARGETS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 pub struct Web {
-    /// Where objects were last redirected to, by key. Going straight there saves a round trip on every range.
-    targets: Mutex<LruCache<String, Url>>,
+    /// Where objects were last found, by key.
+    targets: Mutex<LruCache<String, Target>>,
+    is_limited: AtomicBool,
+}
+
+#[derive(Clone)]
+struct Target {
+    /// Whether the object's own URL ends with a slash, as DANDI's do.
+    has_slash: bool,
+    /// Where that redirects to. Going straight there saves a round trip on every range.
+    url: Url,
 }
 
 /// One request, wherever it is redirected to.
 struct Question<'a> {
-    /// The URL as the user typed it. Its password is sent only to the same origin, never to another after a redirect.
+    /// The URL as the user typed it, with no slash at its end.
     url: Url,
     range: Option<Range<u64>>,
     pin: Option<&'a Version>,
 }
 
+/// The response at the end of the redirects, which has yet to be checked.
+struct Landing {
+    response: HttpResponse,
+    expected: Expected,
+    url: Url,
+    /// Whether the question's URL was asked with a slash at its end, first or on the way.
+    has_slash: bool,
+}
+
 impl<'a> Question<'a> {
     fn new(address: &Address, range: Option<Range<u64>>, pin: Option<&'a Version>) -> Result<Self, Failure> {
         let url = address.url().ok_or_else(|| Failure::Other("no URL can hold this name".into()))?;
+        let has_secret =
+            url.password().is_some() || !url.username().is_empty() || url.query().is_some_and(is_signed);
+        if has_secret && !is_confidential(&url) {
+            return Err(Failure::Other(IN_THE_CLEAR.into()));
+        }
         Ok(Self { url, range, pin })
     }
 
-    fn for_index(folder: &Address) -> Result<Self, Failure> {
-        let mut question = Self::new(folder, None, None)?;
-        let path = format!("{}/", question.url.path().trim_end_matches('/'));
-        question.url.set_path(&path);
-        Ok(question)
+    fn with_slash(&self) -> Url {
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
+        url
+    }
+}
+
+impl Landing {
+    fn is_page(&self) -> bool {
+        matches!(self.response.status().as_u16(), 200 | 206) && is_html(self.response.headers())
     }
 
-    /// Follows redirects from `url`. Returns the answer, and the URL that gave it.
-    async fn ask(&self, mut url: Url) -> Result<(HttpResponse, Url), Failure> {
-        for _ in 0..=MOST_REDIRECTS {
-            let response = self.send(&url).await?;
-            if !response.status().is_redirection() {
-                return Ok((response, url));
-            }
-            let target = text(response.headers(), "location").and_then(|location| url.join(location).ok());
-            url = match target {
-                Some(target) if target.path() == format!("{}/", url.path()) => return Err(Failure::Folder),
-                Some(target) if ["https", url.scheme()].contains(&target.scheme()) => target,
-                _ => return Err(Failure::Other("the server redirects to an insecure or invalid URL".into())),
-            };
-        }
-        Err(Failure::Other(format!("the server redirects more than {MOST_REDIRECTS} times")))
-    }
-
-    async fn send(&self, url: &Url) -> Result<HttpResponse, Failure> {
-        let bare = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
-        let mut request = http::Request::get(bare);
-        if url.origin() == self.url.origin() && !self.url.username().is_empty() {
-            let pair = format!("{}:{}", self.url.username(), self.url.password().unwrap_or(""));
-            let pair: Vec<u8> = percent_decode_str(&pair).collect();
-            let encoded = base64::engine::general_purpose::STANDARD.encode(pair);
-            request = request.header(AUTHORIZATION, format!("Basic {encoded}"));
-        }
-        if let Some(range) = &self.range {
-            request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
-        }
-        if let Some(etag) = self.pin.and_then(Version::strong_etag) {
-            request = request.header(IF_MATCH, etag);
-        }
-        let request = request.body(HttpRequestBody::empty());
-        transport::send(request.map_err(|_| Failure::Other("the URL is invalid".into()))?, Route::Usual).await
+    /// The folder whose index page this is. A redirect to a login page gives HTML too, but as a rule not at such a path.
+    fn folder(&self) -> Option<Url> {
+        let name = self.url.path().rsplit('/').next()?;
+        let is_index = self.is_page() && self.has_slash && (name.is_empty() || name.starts_with("index."));
+        self.url.join("./").ok().filter(|_| is_index)
     }
 }
 
 impl Web {
     pub fn new() -> Self {
-        Self { targets: Mutex::new(LruCache::new(KEPT_TARGETS)) }
+        Self { targets: Mutex::new(LruCache::new(KEPT_TARGETS)), is_limited: false.into() }
+    }
+
+    async fn send(&self, question: &Question<'_>, url: &Url) -> Result<(HttpResponse, Expected), Failure> {
+        let bare = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
+        let mut request = http::Request::get(bare);
+        if let Some(range) = &question.range {
+            request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
+        }
+        if let Some(etag) = question.pin.and_then(Version::strong_etag) {
+            request = request.header(IF_MATCH, etag);
+        }
+        let request = request.body(HttpRequestBody::empty());
+        let mut request = request.map_err(|_| Failure::Other("the URL is invalid".into()))?;
+        let mut expected = Expected::of(&request);
+        expected.advice =
+            login().authorize(&question.url, url, request.headers_mut()).map_err(Failure::Other)?;
+        let throttle = Throttle::of(request.uri());
+        let response = transport::send(request, Route::Usual).await?;
+        self.is_limited.fetch_or(throttle.is_limited(), Relaxed);
+        Ok((response, expected))
+    }
+
+    /// Asks for `start`, and follows redirects.
+    async fn follow(&self, question: &Question<'_>, start: &Url) -> Result<Landing, Failure> {
+        let (slashed, mut url, mut has_slash) = (question.with_slash(), start.clone(), false);
+        let mut turn = None;
+        for _ in 0..=MAX_REDIRECTS {
+            has_slash |= url.path() == slashed.path();
+            let (response, expected) = self.send(question, &url).await?;
+            let location =
+                text(response.headers(), "location").filter(|_| response.status().is_redirection());
+            let Some(target) = location.map(|location| url.join(location).ok()) else {
+                login().remember(&url, response.headers());
+                return Ok(Landing { response, expected, url, has_slash });
+            };
+            let target = target.filter(|target| ["https", url.scheme()].contains(&target.scheme()));
+            let target = target
+                .ok_or_else(|| Failure::Other("the server redirects to an insecure or invalid URL".into()))?;
+            // Logins side by side would overwrite each other's cookies. One is made, and the others start over.
+            if turn.is_none() && login().logs_in_at(&question.url, &target) {
+                turn = login().turn.try_lock().ok();
+                if turn.is_none() {
+                    (turn, url) = (Some(login().turn.lock().await), start.clone());
+                    continue;
+                }
+            }
+            login().remember(&url, response.headers());
+            url = target;
+        }
+        Err(Failure::Other(format!("the server redirects more than {MAX_REDIRECTS} times")))
+    }
+
+    async fn object_at(&self, question: &Question<'_>, start: &Url) -> Result<(Reply, Target), Failure> {
+        let landing = self.follow(question, start).await?;
+        if landing.folder().is_some() {
+            return Err(Failure::Folder);
+        }
+        let is_page_wanted = [".html", ".htm"].iter().any(|suffix| question.url.path().ends_with(suffix));
+        if landing.is_page() && landing.url.path() != start.path() && !is_page_wanted {
+            return Err(Failure::WebPage);
+        }
+        let Landing { response, expected, url, has_slash } = landing;
+        let was_given_slash = has_slash && url.path() == format!("{}/", start.path());
+        match expected.check(response).await {
+            // A folder need not have an index page.
+            Err(failure)
+                if was_given_slash
+                    && (matches!(failure.status(), Some(403 | 404)) || failure == Failure::IgnoresRanges) =>
+            {
+                Err(Failure::Folder)
+            }
+            response => Ok((reply(response?)?, Target { has_slash, url })),
+        }
+    }
+
+    /// Asks for an object by its own URL, and with a slash at its end if that gives nothing.
+    async fn find(&self, question: &Question<'_>, has_slash: bool) -> Result<(Reply, Target), Failure> {
+        let slashed = question.with_slash();
+        let start = if has_slash { &slashed } else { &question.url };
+        let failure = match self.object_at(question, start).await {
+            Err(failure) if *start != slashed && question.pin.is_none() => failure,
+            outcome => return outcome,
+        };
+        // An index page is made as it is sent, and so has no ranges.
+        let may_be_folder = failure.is_denial()
+            || failure == Failure::IgnoresRanges
+            || (failure == Failure::WebPage && !has_hdf5_suffix(question.url.path().as_ref()));
+        if !may_be_folder {
+            return Err(failure);
+        }
+        let is_telling = |other: &Failure| {
+            other.may_pass()
+                || *other == Failure::Folder
+                || failure.status() == Some(404) && other.status() == Some(401)
+        };
+        self.object_at(question, &slashed)
+            .await
+            .map_err(|other| if is_telling(&other) { other } else { failure.clone() })
     }
 }
 
@@ -102,86 +204,76 @@ impl Store for Web {
         range: Option<Range<u64>>,
         pin: Option<&Version>,
     ) -> Result<Reply, Failure> {
-        let question = Question::new(object, range.clone(), pin)?;
+        let question = Question::new(object, range, pin)?;
+        let known = self.targets.lock().get(&object.key).cloned();
         // Only a pinned request may use the cached redirect. Any other must find out where the URL leads now.
-        let target = self.targets.lock().get(&object.key).filter(|_| pin.is_some()).cloned();
-        if let Some(target) = target {
-            match question.ask(target).await {
-                Ok((response, _)) => return reply(response, range),
-                Err(failure) if failure.may_pass() => return Err(failure),
+        if let Some(target) = known.as_ref().filter(|_| pin.is_some()) {
+            match self.object_at(&question, &target.url).await {
                 // The target's signature has most likely expired.
-                Err(_) => {}
+                Err(failure) if !failure.may_pass() => {}
+                outcome => return outcome.map(|(reply, _)| reply),
             }
         }
-        let (response, url) = question.ask(question.url.clone()).await?;
-        match url == question.url {
+        let (reply, target) = self.find(&question, known.is_some_and(|known| known.has_slash)).await?;
+        match target.url == question.url {
             true => self.targets.lock().pop(&object.key),
-            false => self.targets.lock().put(object.key.clone(), url),
+            false => self.targets.lock().put(object.key.clone(), target),
         };
-        reply(response, range)
+        Ok(reply)
     }
 
-    async fn list(&self, folder: &Address, _: Option<String>) -> Result<Page, Failure> {
-        let question = Question::for_index(folder)?;
-        let (response, url) = question.ask(question.url.clone()).await?;
-        if !is_html(&response) {
-            return Err(Failure::Other("the server has no index page for this folder".into()));
-        }
-        let page = transport::read_text(response.into_body(), LONGEST_PAGE).await?;
-        Ok(Page { entries: links(&page).filter_map(|link| entry(&url, &link)).collect(), next: None })
+    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Result<Page, Failure> {
+        let question = Question::new(folder, None, None)?;
+        let (known, start) = match cursor {
+            Some(Cursor::Link(link)) => (Some(link.0), link.1),
+            _ => (None, question.with_slash()),
+        };
+        let landing = self.follow(&question, &start).await?;
+        let (is_page, was_redirected) = (landing.is_page(), landing.url.path() != start.path());
+        let folder = known.filter(|_| is_page && !was_redirected).or_else(|| landing.folder());
+        let (parts, body) = landing.expected.check(landing.response).await?.into_parts();
+        let folder = folder.ok_or_else(|| match is_page {
+            true => Failure::WebPage,
+            false => Failure::Other("the server has no index page for this folder".into()),
+        })?;
+        let origin = Origin { url: &landing.url, folder: &folder, headers: &parts.headers, was_redirected };
+        index_page::parse(&read_body(body, MAX_PAGE).await?, origin)
     }
 
     async fn has_folder(&self, folder: &Address) -> Result<bool, Failure> {
-        let question = Question::for_index(folder)?;
-        let (response, url) = question.ask(question.url.clone()).await?;
-        // A redirect to a login page gives HTML too, but as a rule not at a path that ends in a slash.
-        Ok(is_html(&response) && url.path().ends_with('/'))
+        let question = Question::new(folder, Some(0..1), None)?;
+        match self.object_at(&question, &question.with_slash()).await {
+            Err(Failure::Folder) => Ok(true),
+            Ok(_) | Err(Failure::Empty | Failure::IgnoresRanges) => Ok(false),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    fn tells_folders(&self) -> bool {
+        true
+    }
+
+    fn is_limited(&self) -> bool {
+        self.is_limited.load(Relaxed)
     }
 }
 
-fn is_html(response: &HttpResponse) -> bool {
-    text(response.headers(), "content-type").is_some_and(|kind| kind.contains("html"))
-}
-
-fn reply(response: HttpResponse, asked: Option<Range<u64>>) -> Result<Reply, Failure> {
+/// `response` has been checked.
+fn reply(response: HttpResponse) -> Result<Reply, Failure> {
     let (parts, body) = response.into_parts();
-    let header = |name| text(&parts.headers, name);
-    let len = match asked {
-        None => header("content-length").and_then(|len| len.parse().ok()),
-        Some(asked) => header("content-range").and_then(|given| {
-            let len: u64 = given.rsplit_once('/')?.1.parse().ok()?;
-            let last = asked.end.min(len).checked_sub(1)?;
-            (given == format!("bytes {}-{last}/{len}", asked.start)).then_some(len)
-        }),
-    };
-    let len = len.filter(|&len| len <= i64::MAX as u64);
-    let len =
-        len.ok_or_else(|| Failure::Other("the server answers with another range than was asked for".into()))?;
-    let dates = jiff::fmt::rfc2822::DateTimeParser::new();
-    let modified = header("last-modified").and_then(|date| dates.parse_timestamp(date).ok());
-    let modified = modified.and_then(|time| time.try_into().ok()).unwrap_or(SystemTime::UNIX_EPOCH);
+    let headers = &parts.headers;
+    let whole = || content_length(headers).map(|len| (0..len, len));
+    let (range, len) = content_range(headers).or_else(whole).ok_or(Failure::IgnoresRanges)?;
+    let modified = date(headers, "last-modified");
+    let etag = text(headers, "etag").map(str::to_owned);
+    let version = Version { len, etag, modified: modified.unwrap_or(SystemTime::UNIX_EPOCH) };
+    // nginx makes its ETag of the time in seconds and the size.
+    let seconds = version.modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+    let counts_seconds = version.strong_etag().is_none_or(|etag| etag == format!("\"{seconds:x}-{len:x}\""));
     Ok(Reply {
-        version: Version { len, etag: header("etag").map(str::to_owned), modified },
+        is_unsettled: counts_seconds && modified.is_some() && modified == date(headers, "date"),
+        version,
+        len: range.end - range.start,
         body: body.bytes_stream().map_err(|error| Failure::within(&error)).boxed(),
-    })
-}
-
-/// The values of a page's `href` attributes.
-fn links(page: &str) -> impl Iterator<Item = String> {
-    page.split("href=").skip(1).chain(page.split("HREF=").skip(1)).filter_map(|rest| {
-        let quote = rest.chars().next().filter(|quote| ['"', '\''].contains(quote))?;
-        Some(rest[1..].split_once(quote)?.0.replace("&#39;", "'").replace("&#43;", "+").replace("&amp;", "&"))
-    })
-}
-
-/// The name that a link leads to, if that is directly in `folder`.
-fn entry(folder: &Url, link: &str) -> Option<(String, Listed)> {
-    let target = folder.join(link).ok().filter(|target| target.origin() == folder.origin())?;
-    let decoded = |url: &Url| percent_decode_str(url.path()).decode_utf8().ok().map(String::from);
-    let path = decoded(&target)?;
-    let name = path.strip_prefix(&decoded(folder)?)?;
-    Some(match name.strip_suffix('/') {
-        Some(name) => (name.to_owned(), Listed::Folder),
-        None => (name.to_owned(), Listed::Object(None)),
     })
 }

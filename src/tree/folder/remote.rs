@@ -6,11 +6,11 @@ use std::time::SystemTime;
 
 use crate::array::{Cursor, Piece};
 use crate::error::{Error, Result};
-use crate::source::has_hdf5_suffix;
-use crate::source::remote::{Contents, Found, Object, Place};
+use crate::source::remote::{Contents, Found, Object, Place, is_addressable};
 use crate::tree::hidden::or_hidden;
 use crate::tree::host::Host;
 use crate::tree::listing::looked_up;
+use crate::tree::names::{Aliases, LONGEST_NAME, looks_like_alias};
 use crate::tree::objects::Broken;
 use crate::tree::{CONTROL, Details, Directory, Entry, File, Item, Listing, Root, Scope};
 use crate::view::Content;
@@ -27,6 +27,7 @@ pub struct RemoteFolder {
 struct RemoteListing {
     folder: Arc<RemoteFolder>,
     contents: Contents,
+    aliases: Aliases,
 }
 
 /// An object that is not HDF5.
@@ -46,7 +47,7 @@ impl RemoteFolder {
         let path = place.path();
         Ok(match place.glance()? {
             Found::Folder => Entry::directory(Self { place, ..self.clone() }),
-            Found::Object(object) => match object.is_hdf5(has_hdf5_suffix(&path)) {
+            Found::Object(object) => match object.is_hdf5() {
                 Ok(true) => Entry::directory(Root::new(self.shelf.volume_at(&path))),
                 Ok(false) => Entry::file(Plain(place)),
                 Err(error) if crate::cancel::caused(&error) => return Err(error),
@@ -54,6 +55,26 @@ impl RemoteFolder {
             },
         })
     }
+
+    /// The entry behind a [stand-in](crate::tree::names).
+    fn aliased(&self, shown: &[u8]) -> Result<Entry> {
+        let contents = Contents::of(&self.place).map_err(|error| about(error, &self.place))?;
+        let name = aliases(&contents).real(shown).ok_or(Error::quiet(libc::ENOENT))?;
+        let folder = name.strip_suffix(b"/").filter(|_| contents.is_folder(&name));
+        match self.place.child(folder.unwrap_or(&name)) {
+            Some(place) if folder.is_some() => Ok(Entry::directory(Self { place, ..self.clone() })),
+            Some(place) => self.entry(place.clone()).map_err(|error| about(error, &place)),
+            None => {
+                let cause =
+                    format!("no request can be made for the name {:?}", String::from_utf8_lossy(&name));
+                Ok(Entry::file(Broken(about(Error::io(cause), &self.place))))
+            }
+        }
+    }
+}
+
+fn aliases(contents: &Contents) -> Aliases {
+    Aliases::new(contents.names(), |name| name.len() <= LONGEST_NAME && is_addressable(name))
 }
 
 /// A name that is gone is no news for the log.
@@ -73,18 +94,23 @@ impl Item for RemoteFolder {
 
 impl Directory for RemoteFolder {
     fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
-        let place = self.place.child(name).ok_or(Error::quiet(libc::ENOENT))?;
-        let found = self.entry(place.clone()).map_err(|error| match error.errno() {
-            // Many web servers refuse all names that start with a dot, which would hide `.tree` and the like.
-            libc::EACCES if name.starts_with(b".") => Error::quiet(libc::ENOENT),
-            _ => about(error, &place),
-        });
+        let ask = |place: Arc<Place>| {
+            self.entry(place.clone()).map_err(|error| match error.errno() {
+                // Many web servers refuse all names that start with a dot, which would hide `.tree` and the like.
+                libc::EACCES if name.starts_with(b".") => Error::quiet(libc::ENOENT),
+                _ => about(error, &place),
+            })
+        };
+        let found = match self.place.child(name).map_or(Err(Error::quiet(libc::ENOENT)), ask) {
+            Err(error) if error.errno() == libc::ENOENT && looks_like_alias(name) => self.aliased(name),
+            found => found,
+        };
         or_hidden(found, scope, name, || Host::Folder(Arc::new(self.clone())))
     }
 
     fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
         let contents = Contents::of(&self.place).map_err(|error| about(error, &self.place))?;
-        Ok(Box::new(RemoteListing { folder: self, contents }))
+        Ok(Box::new(RemoteListing { folder: self, aliases: aliases(&contents), contents }))
     }
 }
 
@@ -95,7 +121,13 @@ impl Listing for RemoteListing {
 
     fn entries(&self, scope: Scope, n: u64) -> Result<Vec<(Vec<u8>, Entry)>> {
         let Some(name) = self.contents.prepared_name(n as usize) else { return Ok(Vec::new()) };
-        let entries = looked_up(&*self.folder, scope, name.into())?;
+        let shown = self.aliases.shown(name);
+        let mut entries = looked_up(&*self.folder, scope, shown.into())?;
+        if entries.is_empty() {
+            let cause =
+                format!("{} is listed, but the server does not give it", String::from_utf8_lossy(name));
+            entries.push((shown.into(), Entry::file(Broken(about(Error::io(cause), &self.folder.place)))));
+        }
         // A lookup that was cancelled would show as a broken entry.
         crate::cancel::check().map(|()| entries)
     }

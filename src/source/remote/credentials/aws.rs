@@ -7,7 +7,10 @@ use ini::Ini;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 
 use super::super::bucket::Connector;
-use super::{Credentials, Made, endpoint, first_variable, for_header, no_retries, variable};
+use super::{
+    Credentials, IN_THE_CLEAR, Made, endpoint, first_variable, for_header, is_confidential, no_retries,
+    variable,
+};
 
 /// A profile with one of these gets its keys in a way that only AWS's own tools know.
 const INDIRECT: [&str; 4] = ["sso_session", "sso_start_url", "role_arn", "credential_process"];
@@ -50,10 +53,14 @@ fn with_found(builder: AmazonS3Builder, profile: &Profile) -> Made<AmazonS3Build
         {
             let builder =
                 builder.with_config(Key::WebIdentityTokenFile, file).with_config(Key::RoleArn, role);
-            return Ok(match first_variable(&["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"]) {
-                Some(url) => builder.with_config(Key::StsEndpoint, endpoint(&url, "https")?),
-                None => builder,
-            });
+            let Some(url) = first_variable(&["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"]) else {
+                return Ok(builder);
+            };
+            let url = endpoint(&url, "https")?;
+            return match url.parse().is_ok_and(|url| is_confidential(&url)) {
+                true => Ok(builder.with_config(Key::StsEndpoint, url)),
+                false => Err(IN_THE_CLEAR.into()),
+            };
         }
         if let Some(way) = INDIRECT.iter().find(|way| profile.contains_key(**way)) {
             return Err(format!(

@@ -1,4 +1,4 @@
-//! Making a bucket's client from the provider's usual variables.
+//! Making a bucket's client from the provider's usual variables, and where any secret may be sent.
 //!
 //! Given no credentials, `object_store` asks the cloud's metadata service for some. So each provider here either
 //! hands it credentials or turns signing off, unless the user has asked for the machine's identity.
@@ -6,18 +6,28 @@
 mod aws;
 mod azure;
 mod google;
+mod web;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use object_store::RetryConfig;
+use object_store::client::HttpRequest;
 use parking_lot::Mutex;
 use url::Url;
+pub(super) use web::login;
 
 use super::address::{Address, Scheme};
 use super::bucket::Client;
+use super::headers::text;
+
+pub(super) const IN_THE_CLEAR: &str =
+    "a password, token or signature is not sent over http to another machine; use https";
+/// The parameters that make a URL's query a secret, by the end of their names.
+const SIGNATURES: [&str; 4] = ["signature", "access_token", "security-token", "api_key"];
 
 /// The variables that name a file.
-pub const FILE_VARIABLES: [&str; 8] = [
+pub const FILE_VARIABLES: [&str; 9] = [
     "AWS_CA_BUNDLE",
     "AWS_CONFIG_FILE",
     "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
@@ -25,6 +35,7 @@ pub const FILE_VARIABLES: [&str; 8] = [
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "GOOGLE_APPLICATION_CREDENTIALS",
     "GOOGLE_SERVICE_ACCOUNT",
+    "NETRC",
     "SSL_CERT_FILE",
 ];
 
@@ -40,7 +51,7 @@ pub enum Credentials {
 
 static CHOICE: Mutex<Credentials> = Mutex::new(Credentials::Found);
 
-/// Chooses the credentials for all buckets. Call it before the first request.
+/// Chooses the credentials for all servers. Call it before the first request.
 pub fn use_credentials(credentials: Credentials) {
     *CHOICE.lock() = credentials;
 }
@@ -48,14 +59,39 @@ pub fn use_credentials(credentials: Credentials) {
 /// An error is a message that quotes no secret.
 type Made<T> = Result<T, String>;
 
-/// Builds the client for a bucket, without a request. `region` is where S3 has said that the bucket is.
-pub fn connect(address: &Address, region: Option<&str>) -> Made<Arc<dyn Client>> {
+/// Builds the client for a bucket, without a request. `region` is where S3 has said that the bucket is, and `account`
+/// the Azure account that a URL has named.
+pub fn connect(address: &Address, region: Option<&str>, account: Option<&Url>) -> Made<Arc<dyn Client>> {
     let credentials = *CHOICE.lock();
     Ok(match address.scheme() {
         Scheme::Google => Arc::new(google::connect(address.bucket(), credentials)?),
-        Scheme::Azure => Arc::new(azure::connect(address.bucket(), credentials)?),
+        Scheme::Azure => Arc::new(azure::connect(address.bucket(), account, credentials)?),
         Scheme::S3 | Scheme::Web => Arc::new(aws::connect(address.bucket(), region, credentials)?),
     })
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback())
+}
+
+/// Whether nobody on the way can read a request for `url`.
+pub fn is_confidential(url: &Url) -> bool {
+    url.scheme() == "https" || url.host_str().is_some_and(is_loopback)
+}
+
+/// Whether a query grants access by itself.
+pub fn is_signed(query: &str) -> bool {
+    let mut names = query.split('&').filter_map(|pair| Some(pair.split_once('=')?.0.to_ascii_lowercase()));
+    names.any(|name| ["sig", "token"].contains(&&*name) || SIGNATURES.iter().any(|end| name.ends_with(end)))
+}
+
+/// Whether a request to a bucket would show a secret on the way. A signature that is made with a key is none, as it
+/// serves only this request.
+pub fn exposes_secret(request: &HttpRequest) -> bool {
+    let has_secret = text(request.headers(), "authorization").is_some_and(|it| it.starts_with("Bearer"))
+        || request.headers().contains_key("x-amz-security-token")
+        || request.uri().query().is_some_and(is_signed);
+    has_secret && !Url::parse(&request.uri().to_string()).is_ok_and(|url| is_confidential(&url))
 }
 
 /// An environment variable, or `None` if it is unset or empty. It is trimmed, as settings saved on Windows leave a

@@ -1,0 +1,74 @@
+//! Azure's own URLs, which name the account: `https://ACCOUNT.blob.core.windows.net/CONTAINER/KEY?SAS`. Each
+//! container is a bucket.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use url::Url;
+
+use super::address::Address;
+use super::bucket::Bucket;
+use super::failure::Failure;
+use super::store::{Cursor, Page, Reply, Store, Version};
+
+const CLOUDS: [&str; 3] = ["core.windows.net", "core.usgovcloudapi.net", "core.chinacloudapi.cn"];
+
+/// The host of an account's blobs, if `host` is that or its Data Lake twin. Both serve the same files.
+pub fn blob_host(host: &str) -> Option<String> {
+    let (account, rest) = host.split_once('.')?;
+    let cloud = rest.strip_prefix("blob.").or_else(|| rest.strip_prefix("dfs."))?;
+    CLOUDS.contains(&cloud).then(|| format!("{account}.blob.{cloud}"))
+}
+
+pub struct Account {
+    /// With the query, and no path.
+    root: Url,
+    containers: Mutex<HashMap<String, Arc<Bucket>>>,
+}
+
+impl Account {
+    /// `None` for a URL that is not Azure's.
+    pub fn at(mut root: Url) -> Option<Self> {
+        root.set_host(Some(&blob_host(root.host_str()?)?)).ok()?;
+        root.set_path("");
+        Some(Self { root, containers: Mutex::default() })
+    }
+
+    fn locate(&self, address: &Address) -> Result<(Arc<Bucket>, Address), Failure> {
+        let (container, key) = match address.key.split_once('/').unwrap_or((&address.key, "")) {
+            ("", _) => return Err(Failure::Other("the URL names no container".into())),
+            // No container has a dot in its name.
+            (name, _) if name.contains('.') => ("$root", address.key.as_str()),
+            parts => parts,
+        };
+        let make = || Arc::new(Bucket::in_account(self.root.clone()));
+        let bucket = self.containers.lock().entry(container.into()).or_insert_with(make).clone();
+        Ok((bucket, Address { site: format!("az://{container}"), key: key.into() }))
+    }
+}
+
+#[async_trait]
+impl Store for Account {
+    async fn get(
+        &self,
+        object: &Address,
+        range: Option<Range<u64>>,
+        pin: Option<&Version>,
+    ) -> Result<Reply, Failure> {
+        let (bucket, object) = self.locate(object)?;
+        bucket.get(&object, range, pin).await
+    }
+
+    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Result<Page, Failure> {
+        let (bucket, folder) = self.locate(folder)?;
+        bucket.list(&folder, cursor).await
+    }
+
+    async fn has_folder(&self, folder: &Address) -> Result<bool, Failure> {
+        let (bucket, folder) = self.locate(folder)?;
+        bucket.has_folder(&folder).await
+    }
+}
