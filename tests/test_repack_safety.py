@@ -5,6 +5,7 @@ import os
 import pty
 import resource
 import signal
+import struct
 import subprocess
 import time
 from pathlib import Path
@@ -265,3 +266,13 @@ def test_a_terminal_shows_progress(halfway):
     assert process.returncode == 0 and b" left" in shown
     os.close(screen)
     os.close(terminal)
+
+
+def test_a_damaged_index_that_hides_a_chunk_stops_the_copy(h5fs, tmp_path):
+    with h5py.File(path := tmp_path / "hidden.h5", "w") as file:
+        file.create_dataset("x", data=np.ones(8, "u1"), chunks=(4,))
+    # A key of the B-tree: the chunk's size, its filter mask, and where it starts.
+    second, outside = (struct.pack("<IIQ", 4, 0, start) for start in (4, 400))
+    path.write_bytes(path.read_bytes().replace(second, outside))
+    assert_refused(h5fs("repack", path, tmp_path / "out.h5"), "index is damaged")
+    assert not (tmp_path / "out.h5").exists()

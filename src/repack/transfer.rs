@@ -36,8 +36,6 @@ pub struct Transfer<'a> {
     taken: Mutex<u64>,
     freed: Condvar,
     scratch: Mutex<Vec<Scratch>>,
-    /// Whether the copy will replace the original.
-    pub in_place: bool,
 }
 
 /// A batch's share of the budget.
@@ -69,7 +67,6 @@ impl<'a> Transfer<'a> {
             taken: Mutex::default(),
             freed: Condvar::new(),
             scratch: Mutex::default(),
-            in_place: request.is_in_place(),
         }
     }
 
@@ -111,18 +108,15 @@ impl<'a> Transfer<'a> {
         self.check_count(job, found).map(|()| found == stored.grid.count())
     }
 
-    /// Checks that as many chunks were `found` as the index counts. A missing one might yet be rescued, so
-    /// the original must not be replaced then.
+    /// Checks that as many chunks were `found` as the index counts. The copy would have fill values for the others.
     pub fn check_count(&self, job: &Job, found: u64) -> Result<()> {
         if job.form.layout.chunking().is_none() || found == job.form.written {
             return Ok(());
         }
-        let fault = format!("its index is damaged: it has {} chunks, but leads to {found}", job.form.written);
-        if self.in_place {
-            return Err(Error::io(format!("{fault}; give OUT to copy those")));
-        }
-        self.listener.warn(&format!("{}: {fault}, and only those are copied", job.path));
-        Ok(())
+        Err(Error::io(format!(
+            "its index is damaged: it has {} chunks, but leads to {found}",
+            job.form.written
+        )))
     }
 
     /// Adds encoded chunks to the copy. `entries` has each one's number and the filters that it skips.
