@@ -206,8 +206,8 @@ impl Filesystem for Adapter {
         let server = self.server.clone();
         let open = move |vfs: &Vfs, at: &Subject| {
             let mut opened = vfs.open(at.inode, opening(flags.0))?;
-            if let Some(kernel) = server.kernel.get().filter(|_| !vfs.is_writable()) {
-                opened.keep_cache |= server.preloader.preload(vfs, &kernel.notifier, at.inode, &opened);
+            if let Some(kernel) = server.kernel.get().filter(|_| !opening(flags.0).write) {
+                server.preloader.prepare(vfs, &kernel.notifier, at.inode, &mut opened);
             }
             Ok(OpenedFile(opened.handle, open_flags(&opened, maps_direct, flags.0 & libc::O_ACCMODE)))
         };

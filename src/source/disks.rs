@@ -287,6 +287,11 @@ impl Disks {
                 .any(|(path, stamp)| self.inspect(&path).ok().map(|found| found.1) != stamp)
     }
 
+    /// Whether no other file than the first has been looked for.
+    pub fn is_one_file(&self) -> bool {
+        self.open.lock().len() == 1 && self.watched.lock().len() <= 1
+    }
+
     /// If only one local file has been opened, closes it until it is next read, and returns true.
     pub fn close_for_now(&self) -> bool {
         let only = self.watched.lock().len() == 1 && !self.has_swmr_writer();

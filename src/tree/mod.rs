@@ -67,6 +67,7 @@ pub use view_names::{Listed, split_npy};
 
 use crate::error::{Error, Result};
 use crate::meaning::Reader;
+use crate::source::Identity;
 use crate::view::{self, Content, Text};
 use crate::volume::{ObjectId, Snapshot, Version, Volume};
 
@@ -132,6 +133,11 @@ pub trait Item: Send + Sync {
 
     /// The path of a folder of this machine, or of a file in one that is not HDF5.
     fn local_path(&self) -> Option<&Path> {
+        None
+    }
+
+    /// Which file of this machine it is, if it is one that is not HDF5.
+    fn local_identity(&self) -> Option<Identity> {
         None
     }
 
@@ -285,6 +291,10 @@ impl Entry {
 
     pub fn local_path(&self) -> Option<&Path> {
         self.item()?.local_path()
+    }
+
+    pub fn local_identity(&self) -> Option<Identity> {
+        self.item()?.local_identity()
     }
 
     pub fn is_one_of_many(&self) -> bool {

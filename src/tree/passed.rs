@@ -4,18 +4,25 @@ use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
+use parking_lot::Mutex;
 
 use super::folder::quiet_if_absent;
 use super::{Details, File, Item, Scope};
 use crate::array::{Cursor, Piece};
 use crate::error::{Error, Result};
+use crate::source::{Identity, Stamp};
 use crate::view::Content;
 
-pub struct Passed(pub PathBuf);
+pub struct Passed {
+    path: PathBuf,
+    identity: Identity,
+    /// While it is open, it can be described though it has lost its name.
+    opened: Mutex<Weak<Opened>>,
+}
 
 /// As with any descriptor, it stays with the file that was opened and follows that file's growth.
 struct Opened(fs::File);
@@ -28,13 +35,37 @@ pub(super) fn open_regular(path: &Path) -> Result<fs::File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(Error::quiet(libc::ENOENT)) }
 }
 
+impl Passed {
+    pub fn new(path: PathBuf, found: fs::Metadata) -> Self {
+        Self { path, identity: Stamp::from(found).identity, opened: Mutex::default() }
+    }
+
+    /// Fails with ESTALE for another file, which makes the kernel look the name up again.
+    fn check(&self, found: fs::Metadata) -> Result<fs::Metadata> {
+        let is_same = Stamp::from(found.clone()).identity == self.identity;
+        if is_same { Ok(found) } else { Err(Error::quiet(libc::ESTALE)) }
+    }
+
+    fn metadata(&self) -> Result<fs::Metadata> {
+        let opened = self.opened.lock().upgrade();
+        match opened {
+            Some(opened) => Ok(opened.0.metadata()?),
+            None => self.check(self.path.symlink_metadata().map_err(quiet_if_absent)?),
+        }
+    }
+}
+
 impl Item for Passed {
     fn local_path(&self) -> Option<&Path> {
-        Some(&self.0)
+        Some(&self.path)
+    }
+
+    fn local_identity(&self) -> Option<Identity> {
+        Some(self.identity)
     }
 
     fn details(&self, _: Scope) -> Result<Details> {
-        let metadata = self.0.symlink_metadata().map_err(quiet_if_absent)?;
+        let metadata = self.metadata()?;
         Ok(Details {
             stored: Some(metadata.blocks().saturating_mul(512)),
             ..Details::at(metadata.modified()?)
@@ -44,15 +75,20 @@ impl Item for Passed {
 
 impl File for Passed {
     fn size(&self, _: Scope) -> Result<Option<u64>> {
-        Ok(Some(self.0.symlink_metadata().map_err(quiet_if_absent)?.len()))
+        Ok(Some(self.metadata()?.len()))
     }
 
     fn open(&self, _: Scope) -> Result<Arc<dyn Content>> {
         // A folder above it may have become a symlink that leads out of the mount.
-        if self.0.canonicalize().map_err(quiet_if_absent)? != self.0 {
+        if self.path.canonicalize().map_err(quiet_if_absent)? != self.path {
             return Err(Error::quiet(libc::ESTALE));
         }
-        Ok(Arc::new(Opened(open_regular(&self.0)?)))
+        let file = open_regular(&self.path)?;
+        self.check(file.metadata()?)?;
+        let mut shared = self.opened.lock();
+        let opened = shared.upgrade().unwrap_or_else(|| Arc::new(Opened(file)));
+        *shared = Arc::downgrade(&opened);
+        Ok(opened)
     }
 }
 

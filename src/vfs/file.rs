@@ -1,6 +1,6 @@
 //! Open files, and reading them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -54,6 +54,8 @@ pub struct Tracking {
     /// The witness for reads that bypass the page cache. `pages` has the one for the other reads.
     witness: Mutex<Witness>,
     pub pages: Arc<Pages>,
+    /// The version that the reader finishes, once a SWMR writer has changed a view's bytes and not only added some.
+    outgrown: OnceLock<Current>,
     /// How many losses the volume had had when the file was opened.
     pub losses: usize,
     /// A dataset that is removed while open lives on until it is closed.
@@ -69,10 +71,22 @@ pub struct Current {
     cursor: Arc<Cursor>,
 }
 
+impl Current {
+    pub fn size(&self) -> u64 {
+        self.content.size()
+    }
+
+    pub fn read(&self, offset: u64, len: usize) -> Result<Vec<Piece>> {
+        self.content.read(offset, len, &self.cursor)
+    }
+}
+
 fn origin(scope: Scope, entry: &Entry) -> Result<Option<Origin>> {
     let origins =
         entry.depends_on().into_iter().map(|id| scope.snapshot()?.origin(id)).collect::<Result<Vec<_>>>()?;
-    let is_all_inside = origins.iter().all(|origin| origin.era.is_some());
+    let may_be_linked = entry.as_file().is_ok_and(|file| file.may_rest_on_anything())
+        && scope.snapshot.is_some_and(|snapshot| !snapshot.main().disks().is_one_file());
+    let is_all_inside = origins.iter().all(|origin| origin.era.is_some()) && !may_be_linked;
     Ok(origins.first().map(|first| Origin { era: first.era.filter(|_| is_all_inside), ..*first }))
 }
 
@@ -91,13 +105,11 @@ impl Vfs {
             let entry = self.entry(scope, &node)?;
             let version = entry.version(scope);
             let content = self.content(scope, &node, &entry)?;
-            let keep_cache =
-                version.is_some_and(|now| node.pages.lock().as_ref().is_some_and(|pages| pages.are_of(now)));
             let mut file = self.open_file(scope, &node, &entry, Some(&*content))?;
-            // The kernel would cut the new content to the old size. This error makes it look the file up again.
-            if !self.is_writable()
-                && node.known.lock().measures.take_if(|known| known.1.size != content.size()).is_some()
-            {
+            let pages = file.tracking.as_ref().map(|tracking| &tracking.pages);
+            let keep_cache = pages.zip(version).is_some_and(|(pages, now)| pages.can_be_kept(now));
+            // Only a lookup can make the kernel's size smaller, and this error brings one about.
+            if !self.is_writable() && node.sent_size.lock().shrink_to(content.size()) {
                 return Err(Error::quiet(libc::ESTALE));
             }
             let is_growing = origin(scope, &entry)?.is_some_and(|origin| origin.is_growing);
@@ -126,31 +138,37 @@ impl Vfs {
             OpenFile { node: node.clone(), current: Mutex::default(), tracking: None, writer: None };
         let (Some(home), Some(version)) = (&node.home, entry.version(scope)) else { return Ok(file) };
         let origin = origin(scope, entry)?;
-        let shared =
-            node.pages.lock().clone().filter(|pages| pages.are_of(version) || pages.descriptors() > 1);
-        if let (Some(pages), Some(content)) = (&shared, content)
-            && let Err(error) =
-                cancel::lock(&pages.witness)?.follow(version.generation, origin, content, None)
-        {
-            if error.errno() != libc::ESTALE {
-                return Err(error);
+        let size = content.map(Content::size);
+        let mut slot = node.pages.lock();
+        let is_in_the_way = !self.is_writable()
+            && slot
+                .as_ref()
+                .zip(size)
+                .is_some_and(|(pages, size)| pages.are_in_the_way(size) || pages.hold_back(size).is_some());
+        let is_right = |pages: &Pages| {
+            let witness = pages.witness.try_lock();
+            pages.are_of(version)
+                && witness.is_some_and(|it| it.is_of(version.generation) && it.admit(0).is_ok())
+        };
+        let shared = slot.take().filter(|pages| pages.descriptors() > 0 || is_right(pages));
+        let pages = slot.insert(shared.unwrap_or_else(|| Pages::new(version, origin, size))).clone();
+        drop(slot);
+        let share = |content| {
+            let mut witness = cancel::lock(&pages.witness)?;
+            witness.follow(version.generation, origin, content, None).and_then(|()| witness.admit(0))
+        };
+        match if is_in_the_way { Err(Error::quiet(libc::ESTALE)) } else { content.map_or(Ok(()), share) } {
+            Err(error) if error.errno() == libc::ESTALE => {
+                // Descriptors with the old content keep this inode and its pages. The name gets a new inode.
+                self.retire(node.inode);
+                return Err(Error::quiet(libc::ESTALE));
             }
-            // Descriptors with the old content keep this inode and its pages. The name gets a new inode.
-            self.retire(node.inode);
-            return Err(Error::quiet(libc::ESTALE));
+            outcome => outcome?,
         }
-        let pages = shared.unwrap_or_else(|| {
-            let mut slot = node.pages.lock();
-            // A concurrent `open` may have just made pages for this version.
-            let fresh = slot.take().filter(|pages| pages.are_of(version));
-            slot.insert(
-                fresh.unwrap_or_else(|| Pages::new(version, origin, content.map_or(0, Content::size))),
-            )
-            .clone()
-        });
         file.tracking = Some(Tracking {
-            witness: Mutex::new(Witness::new(version.generation, origin, MOST_WITNESSED)),
+            witness: Mutex::new(Witness::new(version.generation, origin, size, MOST_WITNESSED)),
             pages,
+            outgrown: OnceLock::new(),
             losses: home.volume.loss_count(),
             hold: Mutex::new(self.hold(scope, node, entry)?),
             _pin: home.volume.pin(),
@@ -176,25 +194,52 @@ impl Vfs {
         }
         let Some(tracking) = &file.tracking else {
             let current = file.current.lock().clone().ok_or(Error::quiet(libc::EBADF))?;
-            return current.content.read(offset, len, &current.cursor);
+            return current.read(offset, len);
         };
+        tracking.pages.note_read();
+        if direct && let Some(outgrown) = tracking.outgrown.get() {
+            return cancel::until_outage(|| outgrown.read(offset, len));
+        }
+        let outcome = self.read_tracked(&file, tracking, offset, len, direct);
+        // A reader that is past the start of what a SWMR writer has since outgrown can finish it.
+        if direct
+            && offset > 0
+            && outcome.as_ref().is_err_and(|error| error.errno() == libc::ESTALE)
+            && cancel::lock(&tracking.witness)?.is_growing()
+            && let Some(old) = file.current.lock().clone()
+        {
+            return cancel::until_outage(|| tracking.outgrown.get_or_init(|| old).read(offset, len));
+        }
+        outcome
+    }
+
+    pub(super) fn read_tracked(
+        &self,
+        file: &OpenFile,
+        tracking: &Tracking,
+        offset: u64,
+        len: usize,
+        direct: bool,
+    ) -> Result<Vec<Piece>> {
         let witness = if direct { &tracking.witness } else { &tracking.pages.witness };
         loop {
             let (generation, pieces) = self.reading(&file.node, |scope| {
                 let entry = self.entry(scope, &file.node)?;
-                let Current { of: (_, version), content, cursor } = self.current(scope, &file, &entry)?;
+                let current = self.current(scope, file, &entry)?;
+                let Current { content, cursor, .. } = current.clone();
                 let snapshot = scope.snapshot()?;
                 let mut witness = cancel::lock(witness)?;
                 if !witness.is_of(snapshot.generation()) {
-                    // A read for the page cache may start over on new content only if the old pages were dropped and no
-                    // other descriptor shares them.
-                    let pages = &tracking.pages;
-                    let is_alone =
-                        direct || (pages.descriptors() == 1 && version.is_some_and(|now| pages.are_of(now)));
-                    let read = is_alone.then_some(offset..offset.saturating_add(len as u64));
+                    // A read for the page cache does not tell which of its bytes the program has had before.
+                    let read = direct.then_some(offset..offset.saturating_add(len as u64));
                     witness.follow(snapshot.generation(), origin(scope, &entry)?, &*content, read)?;
                 }
+                witness.resize(content.size());
+                witness.admit(offset)?;
                 drop(witness);
+                if !cancel::has_stopped_work() {
+                    let _closed_outside_the_lock = file.current.lock().replace(current);
+                }
                 let mut outcome = content.read(offset, len, &cursor);
                 // As a disk does, give what lies before the damage, and the error to the read that starts in it.
                 let mut shorter = len;
@@ -223,12 +268,7 @@ impl Vfs {
         if let Some(current) = file.current.lock().as_ref().filter(|current| current.of == of) {
             return Ok(current.clone());
         }
-        let current =
-            Current { of, content: self.content(scope, &file.node, entry)?, cursor: Arc::default() };
-        if !cancel::has_stopped_work() {
-            let _closed_outside_the_lock = file.current.lock().replace(current.clone());
-        }
-        Ok(current)
+        Ok(Current { of, content: self.content(scope, &file.node, entry)?, cursor: Arc::default() })
     }
 
     pub fn release(&self, handle: Handle) {

@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 
 use super::Inode;
 use super::content::Known;
-use super::pages::Pages;
+use super::pages::{Pages, SentSize};
 use crate::edit::Writer;
+use crate::source;
 use crate::tree::{Entry, FileKind};
 use crate::volume::{ObjectId, Version, Volume};
 
@@ -37,6 +38,8 @@ pub enum Key {
     },
     /// An HDF5 file of a mounted folder.
     Volume(Inode, Box<[u8]>),
+    /// Any other file of a local folder. The one that takes its name is another inode.
+    Passed(Inode, Box<[u8]>, source::Identity),
     Control(Inode),
 }
 
@@ -51,6 +54,7 @@ pub struct Node {
     /// Held while its content is made, so that concurrent requests share the work.
     pub rendering: Mutex<()>,
     pub pages: Mutex<Option<Arc<Pages>>>,
+    pub sent_size: Mutex<SentSize>,
     pub writers: Mutex<Vec<Arc<Writer>>>,
     /// Counts the lookups of names in it.
     pub searches: AtomicU32,
@@ -88,9 +92,20 @@ impl Node {
         let is_control = is_control || place.parent.as_ref().is_some_and(|parent| parent.is_control);
         let own = place.entry.volume().map(|volume| Home { volume: volume.clone(), root: inode });
         let home = own.or_else(|| place.parent.as_ref()?.home.clone()).filter(|_| !is_control);
-        let (known, rendering, pages, writers, searches) = Default::default();
+        let (known, rendering, pages, sent_size, writers, searches) = Default::default();
         let place = Mutex::new(place);
-        Arc::new(Self { inode, home, is_control, place, known, rendering, pages, writers, searches })
+        Arc::new(Self {
+            inode,
+            home,
+            is_control,
+            place,
+            known,
+            rendering,
+            pages,
+            sent_size,
+            writers,
+            searches,
+        })
     }
 
     pub fn is_volume_root(&self) -> bool {
@@ -160,8 +175,9 @@ impl Nodes {
         let inode = self.number(&key);
         if let Some(slot) = self.slots.get_mut(&inode) {
             slot.lookups += 1;
-            // A volume's root keeps its old entry, which is for the same volume and has its group cached.
-            if !matches!(key, Key::Volume(..)) {
+            // A volume's root keeps its old entry, which is for the same volume and has its group cached. A passed
+            // file's knows its descriptor.
+            if !matches!(key, Key::Volume(..) | Key::Passed(..)) {
                 *slot.node.place.lock() = place;
             }
             return slot.node.clone();

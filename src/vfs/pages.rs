@@ -1,6 +1,8 @@
-//! What the kernel's page cache may hold of one file. All descriptors of an inode share those pages.
+//! What the kernel may hold of one file: its pages and its size. All descriptors of an inode share both.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -8,10 +10,49 @@ use super::witness::Witness;
 use super::{Handle, Vfs};
 use crate::volume::{Origin, Version};
 
+/// How long after a new size is sent the kernel may still go by the old one, as replies can overtake each other.
+const SIZE_IN_TRANSIT: Duration = Duration::from_secs(1);
+
+/// The size that the kernel was last sent for an inode.
+#[derive(Default)]
+pub struct SentSize {
+    size: u64,
+    /// False if the kernel was told not to rely on it.
+    is_trusted: bool,
+    changed: Option<Instant>,
+}
+
+impl SentSize {
+    pub fn note(&mut self, size: u64, is_trusted: bool) {
+        if self.is_trusted && self.size != size {
+            self.changed = Some(Instant::now());
+        }
+        (self.size, self.is_trusted) = (size, is_trusted);
+    }
+
+    /// Notes a size if it is smaller, and returns whether it is.
+    pub fn shrink_to(&mut self, size: u64) -> bool {
+        let is_smaller = size < self.size;
+        if is_smaller {
+            (self.size, self.changed) = (size, Some(Instant::now()));
+        }
+        is_smaller
+    }
+
+    /// Whether the kernel may have another size than this, and would cut a read to that.
+    pub fn may_differ_from(&self, size: u64) -> bool {
+        self.size != size || self.changed.is_some_and(|changed| changed.elapsed() < SIZE_IN_TRANSIT)
+    }
+}
+
 /// The state of one inode's cached pages. The node has one reference to this, and each descriptor another.
 pub struct Pages {
     pub witness: Mutex<Witness>,
     state: Mutex<State>,
+    is_growing: bool,
+    /// The kernel drops the pages of an earlier version only once it has the reply to an `open`. A read shows that it
+    /// has.
+    was_read: AtomicBool,
 }
 
 struct State {
@@ -26,11 +67,14 @@ struct State {
 }
 
 impl Pages {
-    pub fn new(version: Version, origin: Option<Origin>, size: u64) -> Arc<Self> {
+    pub fn new(version: Version, origin: Option<Origin>, size: Option<u64>) -> Arc<Self> {
+        let told = size.unwrap_or(0);
         Arc::new(Self {
             // Checksums cost little beside the page cache, and a mapped file gets SIGBUS without them.
-            witness: Mutex::new(Witness::new(version.generation, origin, u64::MAX)),
-            state: Mutex::new(State { version, told: size, announced: size, wanted: size }),
+            witness: Mutex::new(Witness::new(version.generation, origin, size, u64::MAX)),
+            state: Mutex::new(State { version, told, announced: told, wanted: told }),
+            is_growing: origin.is_some_and(|origin| origin.is_growing),
+            was_read: false.into(),
         })
     }
 
@@ -40,6 +84,26 @@ impl Pages {
 
     pub fn are_of(&self, version: Version) -> bool {
         self.state.lock().version == version
+    }
+
+    /// Whether all that the kernel has is of this version.
+    pub fn can_be_kept(&self, version: Version) -> bool {
+        self.was_read.load(Relaxed) && self.are_of(version)
+    }
+
+    pub fn note_read(&self) {
+        self.was_read.store(true, Relaxed);
+    }
+
+    /// The size that open descriptors go by.
+    pub fn size(&self) -> u64 {
+        self.state.lock().told
+    }
+
+    /// Whether descriptors are open on a file of another size than this, and so cannot share an inode with it.
+    pub fn are_in_the_way(self: &Arc<Self>, size: u64) -> bool {
+        let told = self.size();
+        self.descriptors() > 0 && (size < told || (size > told && !self.is_growing))
     }
 
     /// Notes that the file has `size` bytes. Returns the smaller, earlier size if the kernel must be told that until
@@ -67,18 +131,46 @@ impl Pages {
 }
 
 impl Vfs {
+    /// The size of a file that was just opened for reading, and whether the kernel may have another.
+    pub fn opened_size(&self, handle: Handle) -> Option<(u64, bool)> {
+        let file = self.files.get(handle).ok()?;
+        let size = file.current.lock().as_ref()?.size();
+        Some((size, file.node.sent_size.lock().may_differ_from(size)))
+    }
+
+    /// The last byte of a file that was just opened for reading, if it has one that can be read.
+    pub fn last_byte(&self, handle: Handle) -> Option<u8> {
+        let current = self.files.get(handle).ok()?.current.lock().clone()?;
+        let pieces = current.read(current.size().checked_sub(1)?, 1).ok()?;
+        pieces.iter().find_map(|piece| piece.first().copied())
+    }
+
+    /// Reads a small file that was just opened, so that its descriptor can tell later whether the file has only grown.
+    /// A failure is left for `read` to report.
+    pub fn witness_whole(&self, handle: Handle, size: u64) {
+        let Ok(file) = self.files.get(handle) else { return };
+        if let Some(tracking) = &file.tracking {
+            let _ = self.read_tracked(&file, tracking, 0, size as usize, true);
+        }
+    }
+
     /// Has `store` put a file that was just opened into the page cache, if it has at most `most` bytes and
     /// nobody else has it open. Returns whether those pages are right. A failure is left for `read` to report.
     pub fn fill_pages(&self, handle: Handle, most: u64, store: impl FnOnce(&[u8]) -> bool) -> bool {
         let Ok(file) = self.files.get(handle) else { return false };
-        let Some(pages) = file.tracking.as_ref().map(|tracking| &tracking.pages) else { return false };
+        let Some(tracking) = &file.tracking else { return false };
+        let pages = &tracking.pages;
         let State { version, told: size, .. } = *pages.state.lock();
         if pages.descriptors() != 1 || !(1..=most).contains(&size) {
             return false;
         }
-        let Ok(pieces) = self.read(handle, 0, size as usize + 1, false) else { return false };
+        let Ok(pieces) = self.read_tracked(&file, tracking, 0, size as usize + 1, false) else {
+            return false;
+        };
         let bytes = pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>().concat();
         // After a change, the kernel may have been told to drop the pages before these arrived.
-        bytes.len() as u64 == size && store(&bytes) && pages.are_of(version)
+        let is_filled = bytes.len() as u64 == size && store(&bytes) && pages.are_of(version);
+        pages.was_read.fetch_or(is_filled, Relaxed);
+        is_filled
     }
 }

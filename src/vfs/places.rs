@@ -60,6 +60,9 @@ impl Vfs {
         if entry.volume().is_some() {
             return Ok(Key::Volume(parent.inode, name.into()));
         }
+        if let Some(identity) = entry.local_identity() {
+            return Ok(Key::Passed(parent.inode, name.into(), identity));
+        }
         let role = entry.role(scope)?;
         let identity = self.identity(scope, &role);
         Ok(match (role, &parent.home, scope.snapshot) {

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use super::nodes::Node;
 use super::{Inode, Vfs};
 use crate::cancel;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::tree::{Details, Entry, FileKind, Role, Scope, Summary};
 
 #[derive(Clone, Copy, Debug)]
@@ -177,7 +177,7 @@ impl Vfs {
         }
         // Through a writable mount, the kernel knows of each change of size as it happens.
         if !self.is_writable()
-            && let Some(size) = node.pages.lock().as_ref().and_then(|pages| pages.hold_back(measures.size))
+            && let Some(size) = self.size_for_descriptors(node, measures.size, precision)?
         {
             measures.size = size;
             is_settled = false;
@@ -188,7 +188,26 @@ impl Vfs {
             true => Trust::Measures,
             false => Trust::Name,
         };
+        node.sent_size.lock().note(measures.size, trust == Trust::Measures);
         Ok(Stat { inode: node.inode, kind: entry.kind(), measures, trust })
+    }
+
+    /// The size that the kernel has to be told in place of the present one, for the sake of open descriptors. A smaller
+    /// one would end their reads early, with no request that could fail. So they keep this inode, and the name gets
+    /// another when the kernel looks it up again after ESTALE.
+    fn size_for_descriptors(&self, node: &Node, size: u64, precision: Precision) -> Result<Option<u64>> {
+        let pages = node.pages.lock();
+        let Some(pages) = pages.as_ref() else { return Ok(None) };
+        if pages.are_in_the_way(size) {
+            self.retire(node.inode);
+            match precision {
+                Precision::Listing => return Ok(Some(pages.size())),
+                // The descriptors may follow a file that has only grown.
+                Precision::Exact if size > pages.size() => {}
+                _ => return Err(Error::quiet(libc::ESTALE)),
+            }
+        }
+        Ok(pages.hold_back(size))
     }
 
     /// Measures an entry. The flag says whether the measures hold until the entry's version changes.
@@ -217,7 +236,11 @@ impl Vfs {
         }
         let details = entry.details(scope)?;
         // Told of a smaller size, the kernel would take pages away from those who have the file mapped.
-        let last_known = || node.known.lock().measures.map_or(0, |known| known.1.size);
+        let last_known = || {
+            let when_opened =
+                node.pages.lock().as_ref().filter(|_| !self.is_writable()).map(|pages| pages.size());
+            when_opened.unwrap_or_else(|| node.known.lock().measures.map_or(0, |known| known.1.size))
+        };
         Ok((Measures::new(size.unwrap_or_else(last_known), details), size.is_some() && details.is_settled))
     }
 }

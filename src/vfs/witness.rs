@@ -2,7 +2,8 @@
 //!
 //! A program that writes an HDF5 file anew keeps its inode, just as one that adds an attribute does. Only
 //! the data tells them apart. So a witness keeps a checksum of all that a reader has been given, and after a
-//! change lets it go on only if the file still has those bytes.
+//! change lets it go on only if the file still has those bytes. A reader may also have been told the size, so that
+//! counts as given from the start.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -26,11 +27,19 @@ pub struct Witness {
     most_bytes: u64,
     /// Whether something was given that has no checksum.
     has_gaps: bool,
+    /// `None` until a file that was opened for writing is read.
+    size: Option<u64>,
+    /// The file has grown, and its bytes below this offset may have changed unseen.
+    floor: u64,
+}
+
+fn rewritten() -> Error {
+    Error::new(libc::ESTALE, "its HDF5 file was rewritten in the middle of being read")
 }
 
 impl Witness {
     /// A reader that is given more than `most_bytes` cannot go on after a change.
-    pub fn new(generation: u64, origin: Option<Origin>, most_bytes: u64) -> Self {
+    pub fn new(generation: u64, origin: Option<Origin>, size: Option<u64>, most_bytes: u64) -> Self {
         Self {
             generation,
             origin,
@@ -38,6 +47,8 @@ impl Witness {
             allowance: most_bytes,
             most_bytes,
             has_gaps: false,
+            size,
+            floor: 0,
         }
     }
 
@@ -49,8 +60,24 @@ impl Witness {
         self.has_gaps || !self.stretches.is_empty()
     }
 
+    /// Whether the version that was read stays valid though the file changes, as a SWMR writer only adds to it.
+    pub fn is_growing(&self) -> bool {
+        self.origin.is_some_and(|origin| origin.is_growing)
+    }
+
+    /// Fails with ESTALE if a read at this offset could give new bytes to a reader that stops at the old size.
+    pub fn admit(&self, offset: u64) -> Result<()> {
+        if offset < self.floor { Err(rewritten()) } else { Ok(()) }
+    }
+
+    /// Notes the size within the same generation, which only this mount's own edits change.
+    pub fn resize(&mut self, size: u64) {
+        self.size = Some(size);
+    }
+
     fn forget(&mut self) {
-        *self = Self::new(self.generation, self.origin, self.most_bytes);
+        self.stretches.clear();
+        (self.allowance, self.has_gaps) = (self.most_bytes, false);
     }
 
     pub fn record(&mut self, offset: u64, pieces: &[Piece]) {
@@ -59,9 +86,12 @@ impl Witness {
         if len == 0 || self.stretches.get(&end).is_some_and(|&(start, _)| start <= offset) {
             return;
         }
-        // A SWMR writer never changes published data, so the latest read is enough to recognise the file.
-        if self.origin.is_some_and(|origin| origin.is_growing) {
+        // A SWMR writer never changes published data. So the latest read is enough to recognise the file, with the
+        // first, where a view has its header.
+        if self.is_growing() {
+            let first = self.stretches.pop_first();
             self.forget();
+            self.stretches.extend(first);
         }
         self.has_gaps |= len > self.allowance || self.stretches.len() == MOST_STRETCHES;
         if self.has_gaps {
@@ -79,7 +109,7 @@ impl Witness {
 
     /// Moves on to the content of another generation, or fails with ESTALE.
     ///
-    /// The bytes given so far are not compared if the next `read` starts at offset 0 or covers all of them, as the
+    /// The bytes given so far are not compared if the size is the same and the next `read` covers all of them, as the
     /// reader then cannot mix old and new bytes.
     pub fn follow(
         &mut self,
@@ -90,27 +120,32 @@ impl Witness {
     ) -> Result<()> {
         let is_unchanged =
             origin.is_some_and(|new| new.era.is_some() && self.origin.is_some_and(|old| old.era == new.era));
-        if self.generation != generation && self.has_given_anything() && !is_unchanged {
-            if self.origin.map(|origin| origin.file) != origin.map(|origin| origin.file) {
+        let (old_size, size) = (self.size.unwrap_or(content.size()), content.size());
+        if self.generation != generation && !is_unchanged {
+            if self.has_given_anything() && self.origin.map(|it| it.file) != origin.map(|it| it.file) {
                 return Err(Error::new(libc::ESTALE, "its HDF5 file was replaced while it was open"));
             }
-            if read.is_some_and(|read| self.starts_over(read)) {
+            if size == old_size && read.is_some_and(|read| self.is_covered_by(read)) {
                 self.forget();
-            } else if self.has_gaps || !self.agrees_with(content)? {
-                return Err(Error::new(
-                    libc::ESTALE,
-                    "its HDF5 file was rewritten in the middle of being read",
-                ));
+            } else if size < old_size || self.has_gaps || !self.agrees_with(content)? {
+                return Err(rewritten());
+            } else if size > old_size && !self.is_growing() {
+                self.floor = self.floor.max(self.start_of_run_to(old_size));
             }
         }
-        self.generation = generation;
-        self.origin = origin;
+        (self.generation, self.origin, self.size) = (generation, origin, Some(size));
         Ok(())
     }
 
-    fn starts_over(&self, read: Range<u64>) -> bool {
-        let is_covered = |(&end, &(start, _)): (&u64, &(u64, u32))| read.start <= start && end <= read.end;
-        read.start == 0 || (!self.has_gaps && self.stretches.iter().all(is_covered))
+    fn is_covered_by(&self, read: Range<u64>) -> bool {
+        !self.has_gaps
+            && self.stretches.iter().all(|(&end, &(start, _))| read.start <= start && end <= read.end)
+    }
+
+    /// From where on every byte up to `end` has been given.
+    fn start_of_run_to(&self, end: u64) -> u64 {
+        let stretches = self.stretches.iter().rev();
+        stretches.fold(end, |run, (&end, &(start, _))| if end >= run { run.min(start) } else { run })
     }
 
     fn agrees_with(&self, content: &dyn Content) -> Result<bool> {

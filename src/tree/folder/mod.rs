@@ -105,7 +105,8 @@ impl Folder {
             return Err(Error::quiet(libc::ENOENT));
         }
         self.check_place()?;
-        let kind = path.symlink_metadata().map_err(quiet_if_absent)?.file_type();
+        let found = path.symlink_metadata().map_err(quiet_if_absent)?;
+        let kind = found.file_type();
         if kind.is_dir() {
             return Ok(Entry::directory(Self { top: self.top.clone(), path }));
         }
@@ -123,9 +124,9 @@ impl Folder {
         }
         match open_regular(&path).and_then(|file| Superblock::find(&file)) {
             Ok(Some(_)) => Ok(root()),
-            Ok(None) => Ok(Entry::file(Passed(path))),
+            Ok(None) => Ok(Entry::file(Passed::new(path, found))),
             Err(error) if matches!(error.errno(), libc::EACCES | libc::EPERM) => {
-                Ok(Entry::file(Passed(path)))
+                Ok(Entry::file(Passed::new(path, found)))
             }
             Err(error) if error.errno() == libc::ENOENT => Err(error),
             Err(error) => Ok(Entry::file(Broken(error))),
