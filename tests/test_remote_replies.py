@@ -10,6 +10,7 @@ import time
 from dataclasses import replace
 from email.utils import formatdate
 
+import numpy as np
 import pytest
 
 from remote import CUBE, bucket, isolation, output, s3, save, web
@@ -134,7 +135,7 @@ def test_a_version_in_whole_seconds_is_trusted_only_once_its_second_is_over(h5fs
     assert output(h5fs, "cat", f"{web.url}/f.h5/first") == (~CUBE[:9]).tobytes()
 
 
-def test_without_etag_or_time_the_first_bytes_tell_a_change(mount, bucket, web):
+def test_without_etag_or_time_a_sample_tells_a_change(mount, bucket, web):
     files = web.backend
 
     def bare(request):
@@ -148,3 +149,10 @@ def test_without_etag_or_time_the_first_bytes_tell_a_change(mount, bucket, web):
     assert (mounted / "x.csv").read_text() == "1\n"
     save(bucket / "small.h5", x=2)
     wait_until(lambda: (mounted / "x.csv").read_text() == "2\n", 60)
+    large = np.tile(CUBE, (3, 1, 1))
+    save(bucket / "large.h5", data=large)
+    with open(mount(f"{web.url}/bucket/large.h5") / "data", "rb", buffering=0) as stream:
+        assert os.pread(stream.fileno(), 100, 4096) == large.tobytes()[4096:4196]
+        save(bucket / "large.h5", data=~large)
+        with fails_with(errno.ESTALE):
+            os.pread(stream.fileno(), 100, large.nbytes - 100)

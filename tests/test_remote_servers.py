@@ -67,6 +67,7 @@ def test_nginx(h5fs, mount, bucket, tmp_path):
             check_folder(mount(f"{server.url}/bucket"))
         assert output(h5fs, "cat", f"{secure}/moved/greeting", env=trust) == b"hello"
         assert output(h5fs, "cat", f"{plain}/bucket/notes.txt") == b"plain"
+        assert b"bucket/run.h5/cube" in output(h5fs, "cat", f"{plain}/.index.tsv")
         assert output(h5fs, "cat", f"{plain}/untagged/run.h5/cube") == CUBE.tobytes()
         assert_refused(h5fs("ls", f"{secure}/bucket/run.h5"), "certificate")
         assert_refused(h5fs("ls", f"{secure}/down", env=trust), "insecure")

@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::address::Address;
 use super::requests::Requests;
-use super::store::{Store, Version};
+use super::store::Version;
 use crate::error::Result;
 use crate::journal::Superblock;
 use crate::source::Stamp;
@@ -26,8 +25,6 @@ pub struct Object {
     fetcher: Fetcher,
     stamp: Stamp,
     found: Instant,
-    /// The first bytes, if nothing else tells this version from another of its size.
-    first_bytes: Option<Box<[u8]>>,
     superblock: OnceLock<Option<Superblock>>,
     /// Whether its first bytes are known to hold no superblock.
     starts_plain: AtomicBool,
@@ -35,13 +32,13 @@ pub struct Object {
 
 impl Object {
     /// `head` is its first bytes, which may be none.
-    pub(super) fn new(address: Address, store: Arc<dyn Store>, version: Version, head: &[u8]) -> Self {
+    pub(super) fn new(requests: Requests, head: &[u8]) -> Self {
+        let Requests { address, version, sample, .. } = &requests;
         // A new version is another file, as when a local one is replaced by a rename.
         let mut hasher = DefaultHasher::new();
-        let first_bytes = version.is_size_only().then(|| head[..head.len().min(FIRST_BYTES as usize)].into());
-        (&address, version.essence(), &first_bytes).hash(&mut hasher);
+        (address, version.essence(), sample).hash(&mut hasher);
         let stamp = Stamp::of_object(hasher.finish(), version.len, version.modified);
-        let requests = Arc::new(Requests::new(address, store, version));
+        let requests = Arc::new(requests);
         let fetcher = Fetcher::new(stamp.len, requests.clone());
         fetcher.begin_with(head);
         Self {
@@ -49,7 +46,6 @@ impl Object {
             fetcher,
             stamp,
             found: Instant::now(),
-            first_bytes,
             superblock: OnceLock::new(),
             starts_plain: false.into(),
         }
@@ -73,15 +69,9 @@ impl Object {
         self.found.elapsed()
     }
 
-    /// How many of the first bytes [`confirm`](Self::confirm) needs.
-    pub(super) fn bytes_to_confirm(&self) -> u64 {
-        if self.first_bytes.is_some() { FIRST_BYTES } else { 1 }
-    }
-
     /// Whether the server still has this version. If not, no more of it is fetched.
-    pub(super) fn confirm(&self, version: &Version, head: &[u8]) -> bool {
-        let is_same =
-            self.is(version) && self.first_bytes.as_ref().is_none_or(|known| head.starts_with(known));
+    pub(super) fn confirm(&self, version: &Version, sample: Option<u32>) -> bool {
+        let is_same = self.is(version) && self.requests.sample == sample;
         self.requests.has_changed.fetch_or(!is_same, Relaxed);
         is_same
     }

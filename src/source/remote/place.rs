@@ -15,7 +15,7 @@ use super::address::{Address, is_url};
 use super::failure::{Failure, persist};
 use super::fresh::{Answer, Fresh, LIFETIME};
 use super::object::{FIRST_BYTES, Object};
-use super::requests::receive;
+use super::requests::{Requests, receive, sample};
 use super::store::{self, Listed, Reply, Store};
 use crate::error::{Error, Result};
 use crate::source::fetch::BLOCK;
@@ -196,7 +196,7 @@ async fn look_for_object(
     known: Option<&Arc<Object>>,
     head: u64,
 ) -> Answer<Arc<Object>> {
-    let head = known.map_or(head, |known| known.bytes_to_confirm());
+    let head = if known.is_some() { 1 } else { head };
     let mut reply = get_head(store, address, head).await?;
     // An unsettled version may come to stand for other bytes. It no longer can once it has lasted a second.
     for waited in 0.. {
@@ -212,16 +212,17 @@ async fn look_for_object(
     }
     let version = reply.version.clone();
     let (mut bytes, mut rest) = (Vec::new(), 0..head);
-    // As a rule a passing failure is no error here: the bytes that did not arrive are fetched when they are read.
+    // A passing failure is no error here: the bytes that did not arrive are fetched when they are read.
     if let Err(failure) = receive(reply, &mut rest, |_, piece| bytes.extend_from_slice(piece)).await
-        && (!failure.may_pass() || version.is_size_only())
+        && !failure.may_pass()
     {
         return Err(failure);
     }
     bytes.truncate(rest.start as usize);
+    let sample = sample(&**store, address, &version).await?;
     Ok(match known {
-        Some(known) if known.confirm(&version, &bytes) => known.clone(),
-        _ => Arc::new(Object::new(address.clone(), store.clone(), version, &bytes)),
+        Some(known) if known.confirm(&version, sample) => known.clone(),
+        _ => Arc::new(Object::new(Requests::new(address.clone(), store.clone(), version, sample), &bytes)),
     })
 }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::address::Address;
-use super::failure::{Attempts, Failure};
+use super::failure::{Attempts, Failure, persist};
 use super::store::{Reply, Store, Version};
 use super::transport;
 use crate::error::{Error, Result};
@@ -31,10 +31,13 @@ const JOINED: (u64, u64) = (4 << 20, 32 << 20);
 const LIMITED_BLOCK: u64 = 1 << 20;
 const LIMITED_GAP: u64 = 4 << 20;
 const MANY_RANGES: usize = 16;
+const SAMPLE: u64 = 16 << 10;
 
 pub struct Requests {
     pub address: Address,
     pub version: Version,
+    /// See [`sample`].
+    pub sample: Option<u32>,
     /// Whether another version has been found in its place, or none.
     pub has_changed: AtomicBool,
     store: Arc<dyn Store>,
@@ -63,10 +66,11 @@ impl Carrier for Arc<Requests> {
 }
 
 impl Requests {
-    pub fn new(address: Address, store: Arc<dyn Store>, version: Version) -> Self {
+    pub fn new(address: Address, store: Arc<dyn Store>, version: Version, sample: Option<u32>) -> Self {
         Self {
             address,
             version,
+            sample,
             has_changed: false.into(),
             store,
             connections: Semaphore::new(CONNECTIONS),
@@ -151,16 +155,13 @@ impl Requests {
                 attempts.pause_after(failure).await?;
             }
         }
-        Ok(())
+        let now = persist(|| sample(&*self.store, &self.address, &self.version)).await?;
+        if now == self.sample { Ok(()) } else { Err(Failure::Changed) }
     }
 
     /// Takes what has arrived off `range`.
     async fn attempt(&self, range: &mut Range<u64>, out: &mut Rooms) -> Fetched {
-        let reply = self.store.get(&self.address, Some(range.clone()), Some(&self.version)).await?;
-        // Not every server heeds the condition.
-        if reply.version.essence() != self.version.essence() {
-            return Err(Failure::Changed);
-        }
+        let reply = get_pinned(&*self.store, &self.address, range.clone(), &self.version).await?;
         receive(reply, range, |offset, bytes| out.write(offset, bytes)).await
     }
 }
@@ -176,6 +177,36 @@ impl Rooms {
             room[from(range.start)].copy_from_slice(&bytes[from(offset)]);
         }
     }
+}
+
+async fn get_pinned(
+    store: &dyn Store,
+    address: &Address,
+    range: Range<u64>,
+    version: &Version,
+) -> std::result::Result<Reply, Failure> {
+    let reply = store.get(address, Some(range), Some(version)).await?;
+    // Not every server heeds the condition.
+    if reply.version.essence() == version.essence() { Ok(reply) } else { Err(Failure::Changed) }
+}
+
+/// A checksum of the bytes in an object's middle, if the server tells nothing of its version but the size. It stands in for
+/// an ETag, and is taken anew after each request.
+pub async fn sample(
+    store: &dyn Store,
+    address: &Address,
+    version: &Version,
+) -> std::result::Result<Option<u32>, Failure> {
+    if !version.is_size_only() {
+        return Ok(None);
+    }
+    let start = version.len.saturating_sub(SAMPLE) / 2;
+    let (mut range, mut hasher) = (start..version.len.min(start + SAMPLE), crc32fast::Hasher::new());
+    while !range.is_empty() {
+        let reply = get_pinned(store, address, range.clone(), version).await?;
+        receive(reply, &mut range, |_, piece| hasher.update(piece)).await?;
+    }
+    Ok(Some(hasher.finalize()))
 }
 
 /// Hands the bytes of a reply for `range` to `write` with their offsets, and takes those that can be trusted off `range`.

@@ -122,7 +122,8 @@ fn within_key(whole: &Address) -> Option<(PathBuf, String)> {
         return cut(end);
     }
     // What is left is a plain object or one of a folder's own views, which the folder above it gives.
-    match folder.map(|n| ends[n]).or((ends.len() == 1 && whole.scheme() != Scheme::Web).then_some(0)) {
+    let has_root = || whole.scheme() != Scheme::Web || matches!(place(0).glance(), Ok(Found::Folder));
+    match folder.map(|n| ends[n]).or_else(|| (ends.len() == 1 && has_root()).then_some(0)) {
         Some(end) if likely.is_none_or(|likely| likely <= end || place(likely).last_object().is_some()) => {
             cut(end)
         }
