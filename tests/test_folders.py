@@ -186,10 +186,11 @@ def test_only_the_insides_of_hdf5_files_can_be_changed(folder, mount):
     ]:
         with fails_with(errno.EROFS):
             change()
-    for across in [os.rename, os.link]:
-        with fails_with(errno.EXDEV):
+    for across, code in [(os.rename, errno.EPERM), (os.link, errno.EXDEV)]:
+        with fails_with(code):
             across(m / "a.h5/entry/x", m / "no-suffix/x")
-    shell(f"mv a.h5/entry/x no-suffix/x; ln -s {m}/no-suffix/x no-suffix/entry/link", m)
+    shell("cp -a a.h5/entry/x no-suffix/x; rm a.h5/entry/x", m)
+    shell(f"ln -s {m}/no-suffix/x no-suffix/entry/link", m)
     m.unmount()
     assert sorted(folder.rglob("*")) == before
     with h5py.File(folder / "a.h5") as source, h5py.File(folder / "no-suffix") as target:

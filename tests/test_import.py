@@ -218,11 +218,11 @@ def test_a_real_directory_named_import_wins(importer, mount, sample):
     assert not (mount(shutil.copy(sample, importer.file)) / ".import").exists()
     m = mount(sample, "rw")
     subprocess.run(["cp", "-r", importer.folder / "tree", m.path], check=True)
-    subprocess.run(["mkdir", m / "group/.import"], check=True)
+    subprocess.run(["mkdir", "-p", m / "group/.import"], check=True)
     m.unmount()
     with h5py.File(sample) as file:
         assert file["tree/.import/a.csv"][...].tobytes() == TABLE.encode()
-        assert ".import" in file["group"]
+        assert ".import" not in file["group"]
 
 
 def test_a_file_that_is_closed_or_synced_in_parts_is_imported_once(mount, sample):

@@ -101,8 +101,7 @@ def test_a_new_attribute_gets_the_type_that_reads_back_the_same(m, put):
         b"[[1,2],[3,4]]": ramp(2, 2, dtype="<i8"),
         b"[1.0,2.5]": np.array([1, 2.5]),
         b"007": "007",
-        b"1.50": "1.50",
-        b"[1, 2]": "[1, 2]",
+        b"1,50": "1,50",
         "é".encode(): "é",
         b"": "",
         b"\xff\0\x01": np.void(b"\xff\0\x01"),
@@ -114,6 +113,28 @@ def test_a_new_attribute_gets_the_type_that_reads_back_the_same(m, put):
     with reopened(m) as after:
         for index, value in enumerate(cases.values()):
             assert comparable(after["g"].attrs[f"a{index}"]) == comparable(value)
+
+
+@either_way
+def test_a_number_is_one_however_it_is_typed(m, put):
+    cases = {"1e-3": 0.001, "293.150": 293.15, "[0, 0, 1]": [0, 0, 1], "(.5, 2)": [0.5, 2.0]}
+    for index, text in enumerate(cases):
+        put(m / "g", f"a{index}", text.encode())
+    put(m / "g", "format_version", b"1.10")
+    with reopened(m) as after:
+        for index, value in enumerate(cases.values()):
+            assert comparable(after["g"].attrs[f"a{index}"]) == comparable(value)
+        assert after["g"].attrs["format_version"] == "1.10"
+
+
+def test_an_xattr_that_is_copied_from_an_ordinary_file_reads_back_the_same(m, tmp_path):
+    (tmp_path / "note").write_text("x")
+    try:
+        os.setxattr(tmp_path / "note", "user.release", b"1.10")
+    except OSError:
+        pytest.skip("the temporary folder has no xattrs")
+    shell(f"cp -a note {m}", tmp_path)
+    assert os.getxattr(m / "note", "user.release") == b"1.10"
 
 
 def test_the_tools_set_and_remove_attributes(m):

@@ -96,9 +96,9 @@ def test_a_replacement_refused_for_a_full_disk_is_not_applied_later(tmp_path, mo
         descriptor = os.open(m / "x", os.O_WRONLY | os.O_TRUNC)
         os.write(descriptor, noise(1 << 20))
         with fails_with(errno.ENOSPC):
-            failing(copy := os.dup(descriptor))
+            failing(descriptor)
         (disk / "ballast").unlink()
-        for each in [descriptor, copy][: 1 if failing is os.close else 2]:
+        for each in [os.dup(descriptor), descriptor] if failing is os.fsync else []:
             with fails_with(errno.ENOSPC):
                 os.close(each)
         assert (m / "x").read_bytes() == bytes(1 << 20)

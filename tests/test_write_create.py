@@ -279,8 +279,7 @@ def test_copying_between_mounts_keeps_types_text_storage_and_links(file, mount, 
     target.unmount()
     with h5py.File(tmp_path / "copy.h5") as copy:
         for name, values in ARRAYS.items():
-            native = values.astype(values.dtype.newbyteorder("="))
-            np.testing.assert_array_equal(copy["g"][name][...], native, name, strict=True)
+            np.testing.assert_array_equal(copy["g"][name][...], values, name, strict=True)
         assert {name: getattr(copy["packed"], name) for name in storage} == storage
         assert {name: comparable(value) for name, value in copy["packed"].attrs.items()} == {
             "units": comparable("K"),
@@ -290,7 +289,7 @@ def test_copying_between_mounts_keeps_types_text_storage_and_links(file, mount, 
         assert copy["g"].attrs["title"] == "é"
         assert copy["note"][()] == b"a\nb"
         assert copy["lines"][...].tolist() == [b"a\nb", b"", b"c"]
-        assert copy["null"].shape == (0,)
+        assert copy["null"][()] == h5py.Empty("<f4")
         assert copy["hard"] == copy["packed"]
         assert copy["soft"] == copy["g/float"]
 

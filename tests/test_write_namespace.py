@@ -169,7 +169,7 @@ def test_mistakes_get_the_errors_of_posix(m, call, names, code):
     assert_unchanged(m)
 
 
-def test_chmod_chown_and_touch_are_accepted_and_not_stored(m):
+def test_chmod_chown_and_touch_leave_a_files_own_datasets_and_groups_alone(m):
     before = m.source.read_bytes()
     shell("chmod 600 y; chmod 700 a; chown $(id -u):$(id -g) y a; touch y a; touch -d @0 y", m)
     m.unmount()

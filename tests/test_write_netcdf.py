@@ -149,8 +149,8 @@ def test_rsync_brings_a_copy_up_to_date(path, mount, tmp_path):
 def test_a_variable_copied_without_its_dimensions_has_its_values(path, before, mount, tmp_path):
     source, copy = mount(path), mount(tmp_path / "copy.nc", "create")
     shell(f"cp -a {source}/t {source}/pair {copy}", tmp_path)
-    assert "/t: attribute DIMENSION_LIST is left out" in copy.log()
-    found = after(copy, tmp_path / "copy.nc")
+    assert "/t: the copy lacks its dimensions" in copy.unmount(1).stderr
+    found = describe(tmp_path / "copy.nc")
     assert found["/t"]["values"] == before["/t"]["values"]
     assert found["/pair"]["values"] == before["/pair"]["values"]
 
@@ -163,14 +163,16 @@ def test_a_copy_of_a_file_from_before_netcdf_4_4_has_netcdfs_types(path, mount, 
     assert after(copy, tmp_path / "copy.h5") == describe(path)
 
 
-def test_a_copy_of_an_enum_leaves_out_a_fill_value_that_is_a_name(path, mount):
+def test_a_copy_of_an_enum_keeps_its_names_and_its_fill_value(path, mount):
     with netCDF4.Dataset(path, "a") as data:
         kind = data.createEnumType("u1", "kind", {"none": 0, "some": 1})
         data.createVariable("sky", kind, ("bare",), fill_value=0)[:] = [1, 1]
     m = mount(path, "rw")
     shell("cp -a sky copy", m)
-    wanted = {"dimensions": ["/bare"], "values": [1, 1], "attributes": {}}
+    wanted = {"dimensions": ["/bare"], "values": [1, 1], "attributes": {"_FillValue": ["u1", 0]}}
     assert after(m, path)["/copy"] == wanted
+    with netCDF4.Dataset(path) as data:
+        assert data["copy"].datatype.enum_dict == {"none": 0, "some": 1}
 
 
 def test_a_copy_reads_as_missing_where_it_is_unwritten(path, m):

@@ -273,16 +273,38 @@ def test_echo_and_sed_fail_for_a_bad_cell(m):
     assert_unchanged(m, status=1)
 
 
-def test_numbers_typed_into_raw_data_get_a_pointer_to_csv(file, mount):
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo 293.150 > f8",
+        "printf 293.1500 > f8",
+        "echo 5 > i2@0",
+        "echo 123 > i4@1",
+        "echo 5 > u1",
+        "echo 1234567 >> series",
+        "seq 1000000 1001999 > series",
+        "echo 1,2,3,4 >> table",
+        "echo 123 > table.fields/a@0",
+        "echo 293.150 > draft; mv draft f8 || { rm draft; false; }",
+    ],
+)
+def test_numbers_typed_into_raw_data_are_refused_with_a_pointer_to_csv(file, mount, command):
     for dtype in ["u1", "i2", "i4"]:
         file[dtype] = np.zeros(2, dtype)
+    file["f8"] = 100.5
+    file.create_dataset("series", data=[1.0], maxshape=(None,))
+    file.create_dataset("table", (1,), [("a", "i4"), ("b", "i4")], maxshape=(None,))
     m = writable(mount, file)
-    for dtype, code in [("u1", errno.EFBIG), ("i4", errno.EINVAL)]:
-        with refused(m, "add .csv", code):
-            (m / f"{dtype}@0").write_bytes(b"5\n")
-    shell("echo 5 > i2@0", m)
-    assert any("i2@0" in line and "add .csv" in line for line in m.log().splitlines())
-    assert_only_values_changed(m, status=1, i2=[np.frombuffer(b"5\n", "i2")[0], 0])
+    assert shell_fails(command, m)
+    assert "add .csv" in m.log()
+    assert_unchanged(m)
+
+
+def test_bytes_that_hold_text_can_be_edited_as_text(file, mount):
+    file["bytes"] = np.frombuffer(b"1,2\n", "u1")
+    m = writable(mount, file)
+    shell("sed -i s/2/3/ bytes", m)
+    assert_only_values_changed(m, bytes=np.frombuffer(b"1,3\n", "u1"))
 
 
 def test_files_named_like_text_views_still_arrive(file, mount, tmp_path):
@@ -302,12 +324,12 @@ def test_files_named_like_text_views_still_arrive(file, mount, tmp_path):
         """,
         tmp_path,
     )
-    assert shell_fails("echo 1 >> notes.tsv", m)
+    shell("echo eight >> notes.tsv", m)
     names = ["w.csv", "w@0.decoded.json", "a.decoded.csv", "b.decoded.json", "c@0.decoded.csv"]
-    names += ["c@1.decoded.csv", "notes.csv"]
+    names += ["c@1.decoded.csv", "notes.csv", "notes.tsv"]
     with reopened(m) as after:
         texts = b"".join(after[name][...].tobytes() for name in names)
-        assert texts.split() == b"one two three four five six seven".split()
+        assert texts.split() == b"one two three four five six seven eight".split()
         assert [after[name][...].tolist() for name in "abcdw"] == [[1, 2]] * 3 + [[8, 9], [1, 2]]
 
 

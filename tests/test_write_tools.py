@@ -1,16 +1,17 @@
 """Trees that ordinary tools bring in, and text as shells and editors save it."""
 
-import errno
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import h5py
 import numpy as np
 import pytest
 
 from arrays import ramp
-from editing import append, refused, reopened, set_xattr, shell, writable
+from editing import append, reopened, set_xattr, shell, writable
 from support import run
 
 NAMES = [
@@ -39,10 +40,11 @@ def tree(tmp_path):
         ARCHIVE.format(""),
         ARCHIVE.format("-r"),
         "rsync -a tree/ {}",
+        "cp $(command -v cp) other; ./other -r tree/. {}",
         "git -C tree init -q; git -C tree add .;"
         " git -C tree -c user.name=a -c user.email=a@b commit -qm a; git clone -q tree {}",
     ],
-    ids=["cp", "cp-sorted", "cp-reversed", "tar", "tar-reversed", "rsync", "git"],
+    ids=["cp", "cp-sorted", "cp-reversed", "tar", "tar-reversed", "rsync", "renamed", "git"],
 )
 def test_a_tree_whose_names_look_like_views_arrives_whole(tree, mount, tmp_path, command):
     m = mount(tmp_path / "new.h5", "create")
@@ -63,8 +65,7 @@ def test_a_later_archive_takes_over_the_views_of_a_plain_file(tree, mount, tmp_p
     shell(f"tar c -C tree run.json run.info | tar x -C {m}", tmp_path)
     for name in ["run", "run@1", "run.json", "run.info"]:
         assert (m / name).read_text() == f"{name}\n"
-    with refused(m, "view", errno.EPERM):
-        os.unlink(m / "run.csv")
+    assert not (m / "run.csv").exists()
 
 
 def test_an_array_arrives_beside_its_description(mount, tmp_path):
@@ -76,6 +77,79 @@ def test_an_array_arrives_beside_its_description(mount, tmp_path):
     assert (tmp_path / "out").read_text() == "1\n2\n3\n"
 
 
+SIDECARS = {"d.csv": "7\n8\n9\n", "d.json": "{}", "d.info": "x", "d.png": "x", "d@0.csv": "5\n"}
+PYTHON = f"{sys.executable} -c 'import shutil, sys, tarfile; "
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cp $(command -v cp) other; cd tree; ../other $names $to",
+        "tar c -C tree $names | tar x -C $to",
+        "rsync -a tree/ $to",
+        PYTHON + "[shutil.copy2(name, sys.argv[1]) for name in sys.argv[2:]]' $to $paths",
+        "tar cf t.tar -C tree $names; "
+        + PYTHON
+        + 'tarfile.open("t.tar").extractall(sys.argv[1])\' $to',
+    ],
+    ids=["cp", "tar", "rsync", "shutil", "tarfile"],
+)
+def test_a_program_that_copies_an_array_in_keeps_the_files_beside_it(mount, tmp_path, command):
+    (tmp_path / "tree").mkdir()
+    np.save(tmp_path / "tree/d.npy", [1.0, 2.0, 3.0])
+    for name, text in SIDECARS.items():
+        (tmp_path / "tree" / name).write_text(text)
+    names = ["d.npy", *SIDECARS]
+    if command.startswith("rsync"):
+        # It goes by the order of names, in which the array comes after some of the others.
+        (tmp_path / "tree/d.tsv").write_text("7\n8\n9\n")
+    m = mount(tmp_path / "new.h5", "create")
+    paths = " ".join(f"tree/{name}" for name in names)
+    shell(f"names='{' '.join(names)}' paths='{paths}' to={m}; {command}", tmp_path)
+    m.unmount()
+    with h5py.File(tmp_path / "new.h5") as file:
+        assert file["d"][()].tolist() == [1, 2, 3]
+        assert {name: file[name][()].tobytes().decode() for name in SIDECARS} == SIDECARS
+
+
+def test_a_program_still_has_the_views_of_an_array_that_it_has_saved(mount, tmp_path):
+    m = mount(tmp_path / "new.h5", "create")
+    np.save(m / "d.npy", [1, 2, 3])
+    (m / "d@0.csv").write_text("5\n")
+    (m / "d.attrs/units").write_text("K")
+    assert (m / "d.json").read_text().strip() == "[5,2,3]"
+    (m / "d.json").write_text("[7,8,9]")
+    shell("seq 4 6 > d.csv", m)
+    m.unmount()
+    with h5py.File(tmp_path / "new.h5") as file:
+        assert (file["d"][()].tolist(), dict(file["d"].attrs)) == ([4, 5, 6], {"units": "K"})
+        assert file["d.json"][()].tobytes() == b"[7,8,9]"
+
+
+@pytest.mark.parametrize("command", ["cp d.npy d $to", "tar c d.npy d | tar x -C $to"])
+def test_a_file_never_takes_the_place_of_an_array_that_came_with_it(mount, tmp_path, command):
+    np.save(tmp_path / "d.npy", [1.0])
+    (tmp_path / "d").write_text("8 bytes!")
+    m = mount(tmp_path / "new.h5", "create")
+    assert subprocess.run(f"to={m}; {command}", shell=True, cwd=tmp_path).returncode
+    assert np.load(m / "d.npy").tolist() == [1]
+
+
+def test_git_and_make_do_not_take_a_view_of_a_stored_file_for_a_file(mount, tmp_path):
+    m = mount(tmp_path / "new.h5", "create")
+    shell(
+        """
+        mkdir work; cd work; git init -qb main; git config user.name a; git config user.email a@b
+        echo 1 > run; git add .; git commit -qm one; git switch -qc more
+        echo 2 > run.json; git add .; git commit -qm two
+        git switch -q main; git switch -q more
+        printf 'run.csv: run\\n\\techo 3 > $@\\n' | make -sf -
+        """,
+        m,
+    )
+    assert [(m / "work" / name).read_text() for name in ["run.json", "run.csv"]] == ["2\n", "3\n"]
+
+
 def test_only_the_xattrs_that_fit_are_listed(tmp_path, mount):
     many = {f"instrument.channel{n:04}.gain": n for n in range(2500)}
     with h5py.File(tmp_path / "data.h5", "w", libver="latest") as file:
@@ -85,7 +159,7 @@ def test_only_the_xattrs_that_fit_are_listed(tmp_path, mount):
             text="x" * 65537, numbers=np.full(20_000, 1000), fits=np.zeros(20_000, "i8")
         )
     m = mount(tmp_path / "data.h5")
-    assert os.listxattr(m) == ["user.fits"]
+    assert os.listxattr(m) == ["user.h5fs.manifest", "user.fits"]
     listed = os.listxattr(m / "many")
     assert {"user.h5fs.dtype", "user.CLASS", "user.instrument.channel0000.gain"} <= set(listed)
     assert set(os.listdir(m / "many.attrs")) >= set(many)

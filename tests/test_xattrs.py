@@ -42,6 +42,7 @@ def test_each_kind_of_value_has_its_text(file, mount):
         file.attrs[name] = value
     m = mount(file)
     found = {name.removeprefix("user."): os.getxattr(m, name) for name in os.listxattr(m)}
+    assert found.pop("h5fs.manifest").isascii()
     assert found == {name: text for name, (_, text) in ATTRIBUTES.items()}
 
 
@@ -74,7 +75,7 @@ def test_awkward_names_do_not_spoil_the_list(file, mount):
     m = mount(file)
     assert os.getxattr(m, b"user.caf\xe9") == b"1"
     assert xattr(m, "a/b") == "2"
-    assert sorted(os.getxattr(m, name) for name in os.listxattr(m)) == [b"1", b"2", b"3"]
+    assert sorted(os.getxattr(m, name) for name in os.listxattr(m)[1:]) == [b"1", b"2", b"3"]
 
 
 def test_a_value_past_the_limit_of_linux_is_e2big(file, mount):

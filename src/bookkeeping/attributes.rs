@@ -9,15 +9,21 @@ use crate::model::{Address, Attribute, Class, Padding};
 use crate::view;
 
 impl Keeper<'_> {
-    /// Sets an attribute from the bytes of an xattr. One that exists keeps its type.
+    /// Sets an attribute from the bytes of an xattr. One that exists keeps its type, unless a copy brings its own.
     pub fn set_attribute(&self, object: Address, name: &[u8], text: &[u8]) -> Result<()> {
         let present = self.open(object).attribute(name)?;
+        let exact = self.as_expected(object, name, text, self.process)?;
         // Tools that copy xattrs also set those that are right already, which must not be refused.
-        if present.clone().map(view::stored_attribute_bytes).is_some_and(|present| present == text) {
+        if present.clone().map(view::stored_attribute_bytes).is_some_and(|present| present == text)
+            && (exact.is_none() || self.is_kept(object, name)?)
+        {
             return Ok(());
         }
         if first(|convention| convention.set(self, object, name, text))? == Handled::Yes {
             return Ok(());
+        }
+        if let Some(exact) = exact {
+            return self.put_exact(object, name, &exact);
         }
         let Some(present) = present else { return self.add_attribute(object, name, text) };
         let Memory { datatype, shape, elements } = self.parse_as(object, present, text)?;
@@ -60,9 +66,11 @@ impl Keeper<'_> {
         if self.is_kept(object, name)? {
             return Err(Error::refused("the software that wrote the file relies on its name"));
         }
-        let was_guessed = self.entry(object).guesses.contains_key(name);
-        if was_guessed || super::is_essential(new_name) || self.is_kept(object, new_name)? {
-            self.set_attribute(object, new_name, &self.text(object, name)?.unwrap_or_default())?;
+        let guess = self.entry(object).guesses.get(name).cloned();
+        if guess.is_some() || super::is_essential(new_name) || self.is_kept(object, new_name)? {
+            let (given, process) = guess.map_or((None, None), |guess| (guess.text, guess.process));
+            let text = given.or(self.text(object, name)?).unwrap_or_default();
+            Self { process, ..*self }.set_attribute(object, new_name, &text)?;
         } else {
             let handle = self.open_to_change(object)?;
             handle.copy_attribute(name, &handle, new_name)?;

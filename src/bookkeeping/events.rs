@@ -23,14 +23,21 @@ impl Keeper<'_> {
     /// Call this when `new` has a copy of the attributes of `old`, just before it takes that name.
     pub fn replacing(&self, old: Address, new: Address) -> Result<()> {
         each(|convention| convention.replacing(self, old, new))?;
+        self.take_over_notes(old, new);
+        Ok(())
+    }
+
+    /// Passes what is known of a copy in progress on to the object that takes its place.
+    pub fn take_over_notes(&self, old: Address, new: Address) {
         let mut ledger = self.ledger.borrow_mut();
         ledger.waiting.remove(&old);
-        let Entry { is_arriving, noted, guesses, .. } = ledger.entries.remove(&old).unwrap_or_default();
+        let Entry { is_arriving, noted, guesses, expected, .. } =
+            ledger.entries.remove(&old).unwrap_or_default();
         let entry = ledger.entries.entry(new).or_default();
         entry.is_arriving |= is_arriving;
         entry.noted.extend(noted);
         entry.guesses.extend(guesses);
-        Ok(())
+        entry.expected.extend(expected);
     }
 
     /// Call this when a dataset has its name, and the type that it is meant to have.
@@ -86,7 +93,7 @@ impl Keeper<'_> {
         each(|convention| convention.check_link(self, object, &to, Linking::Rename))
     }
 
-    /// Call this after renaming a dataset.
+    /// Call this after renaming a dataset or a named datatype, and after making the latter.
     pub fn moved(&self, dataset: Address, from: &[Vec<u8>], to: &[Vec<u8>]) -> Result<()> {
         self.entry(dataset).path = Some(to.to_vec());
         let (Some(from), Some(to)) = (self.place_at(from)?, self.place_at(to)?) else { return Ok(()) };

@@ -67,13 +67,9 @@ impl<'a> Keeper<'a> {
         log::warn!("/{}: attribute {} {fate}", lossy(&path), lossy(name));
     }
 
-    /// Has a copied dataset [settled](Self::settle) again whenever a dimension scale arrives. `name` is the
-    /// attribute that waits.
-    pub(super) fn wait_for_scales(&self, dataset: Address, name: &[u8]) {
+    /// Has a copied dataset [settled](Self::settle) again whenever a dimension scale arrives.
+    pub(super) fn wait_for_scales(&self, dataset: Address) {
         self.ledger.borrow_mut().waiting.insert(dataset);
-        if !std::mem::replace(&mut self.entry(dataset).is_logged, true) {
-            self.warn(dataset, name, "is left out until dimension scales that fit are copied too");
-        }
     }
 
     pub(super) fn note_copier(&self) {

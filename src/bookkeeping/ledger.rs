@@ -5,7 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::model::Address;
+use super::scales::{CLASS, SCALES};
+use crate::error::{Error, lossy};
+use crate::model::{Address, AttributeType};
 
 #[derive(Default)]
 pub struct Ledger {
@@ -35,15 +37,30 @@ pub(super) struct Entry {
     pub is_attached_for_now: bool,
     /// Whether it is known to have no `CLASS`, so that writes to its data concern no convention.
     pub has_no_class: bool,
-    /// Whether the log has been told that it waits for dimension scales.
-    pub is_logged: bool,
     /// The attributes whose type h5fs chose, and chooses again when it learns more.
     pub guesses: BTreeMap<Vec<u8>, Guess>,
+    /// The types of the attributes that a copy is about to bring, each with the process that makes the copy.
+    pub expected: HashMap<Vec<u8>, (Option<u32>, AttributeType)>,
 }
 
 #[derive(Clone)]
 pub(super) struct Guess {
-    /// `None` for a long text, which reads back from the attribute as it was given.
+    /// `None` if it reads back from the attribute as it was given.
     pub text: Option<Vec<u8>>,
     pub process: Option<u32>,
+}
+
+impl Ledger {
+    /// An error for each copied dataset whose dimension scales have not arrived.
+    pub fn unmet(&self) -> impl Iterator<Item = Error> {
+        let waiting = self.waiting.iter().filter_map(|dataset| self.entries.get(dataset));
+        let has_noted = |entry: &Entry| [SCALES, CLASS].iter().any(|name| entry.noted.contains_key(*name));
+        waiting.filter(move |entry| !entry.is_attached_for_now && has_noted(entry)).map(|entry| {
+            let path = entry.path.clone().unwrap_or_default().join(&b'/');
+            Error::io(format!(
+                "/{}: the copy lacks its dimensions, as no scales that fit were copied",
+                lossy(&path)
+            ))
+        })
+    }
 }

@@ -19,8 +19,10 @@ pub use keeper::{Keeper, Part};
 pub use ledger::Ledger;
 pub use netcdf::ONLY_A_DIMENSION;
 
+use crate::array::Memory;
 use crate::error::{Error, Result};
 use crate::model::Address;
+use crate::view;
 use objects::Place;
 use values::Value;
 
@@ -41,6 +43,16 @@ struct Untyped<'a> {
     text: &'a [u8],
     /// Whether a program read the text from another attribute, rather than a person typing it.
     is_copied: bool,
+}
+
+impl Untyped<'_> {
+    /// The value in the type that its text suggests. A version such as `1.10` is no number.
+    fn inferred(self) -> Memory {
+        match self.is_copied || netcdf::is_named_as_text(self.name) {
+            true => view::infer_attribute(self.text),
+            false => view::infer_typed_attribute(self.text),
+        }
+    }
 }
 
 /// Each method does nothing for an object that does not follow the convention.
@@ -106,6 +118,21 @@ enum Linking {
 /// Whether a copy of an object would lose its meaning without an attribute of this name.
 pub fn is_essential(name: &[u8]) -> bool {
     [&scales::NAMES[..], &netcdf::NAMES, &pytables::NAMES].iter().any(|names| names.contains(&name))
+}
+
+/// Whether an attribute of this name says what a dataset is as a whole, and so is wrong for a slice of it.
+pub fn is_of_the_whole(name: &[u8]) -> bool {
+    is_derived(name) || (is_essential(name) && name != netcdf::FILL_VALUE)
+}
+
+/// Whether an attribute of this name holds references that a copy makes anew, from their paths.
+pub fn is_by_path(name: &[u8]) -> bool {
+    [scales::SCALES, scales::USERS].contains(&name)
+}
+
+/// Whether a copy does without an attribute of this name, as h5fs derives it from others.
+pub fn is_derived(name: &[u8]) -> bool {
+    name == scales::USERS
 }
 
 fn kept_by(software: &str) -> Error {

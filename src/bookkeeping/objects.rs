@@ -6,7 +6,7 @@ use super::Keeper;
 use super::values::Value;
 use crate::catalog::{Dataset, Object};
 use crate::error::Result;
-use crate::model::{Address, Dataspace, Datatype, Kind, LinkTarget};
+use crate::model::{Address, Dataspace, Datatype, Kind, LinkTarget, StoredAs};
 use crate::view;
 
 /// Where a name is in the file.
@@ -67,10 +67,14 @@ impl Keeper<'_> {
 
     /// Stores an attribute with this very type, in place of any of that name.
     pub(super) fn put(&self, object: Address, name: &[u8], value: &Value) -> Result<()> {
-        let is_there = self.open(object).attribute(name)?.is_some_and(|present| present == value.attribute);
+        let is_exact = matches!(value.stored_as, StoredAs::Exactly(_));
+        let is_there =
+            !is_exact && self.open(object).attribute(name)?.is_some_and(|present| present == value.attribute);
         match is_there {
             true => Ok(()),
-            false => self.open_to_change(object)?.create_attribute(name, &value.attribute, value.characters),
+            false => {
+                self.open_to_change(object)?.create_attribute(name, &value.attribute, value.stored_as.clone())
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use super::scales::{CLASS, is_copy};
 use super::values::{INT32, INT64, Value};
 use super::{Books, Handled, Keeper, Untyped, kept_by};
 use crate::error::{Error, Result, lossy};
-use crate::model::{Address, Characters, Class, Datatype, LinkTarget};
+use crate::model::{Address, Class, Datatype, LinkTarget, StoredAs};
 use crate::view;
 
 const VERSION: &[u8] = b"VERSION";
@@ -69,16 +69,16 @@ impl Books for PyTables {
         if let Some(number) = field_number(name, "FILL") {
             return default_of_column(keeper, object, number, text);
         }
-        let inferred = view::infer_attribute(text);
+        let inferred = attribute.inferred();
         let is_word = [VERSION, FORMAT, b"TITLE", b"FLAVOR", b"pandas_version"].contains(&name)
             || field_number(name, "NAME").is_some();
         Ok(match name {
             GROWING_AXIS | DIRTY => Some(Value::scalar(lossy(text), &INT32)?),
             _ if text.len() > LONGEST_FIXED => None,
             // PyTables unpickles only what is marked as ASCII, and decodes only what is marked as UTF-8.
-            _ if is_pickle(text) && !is_word => Some(Value::fixed_text(text, Characters::Ascii)?),
+            _ if is_pickle(text) && !is_word => Some(Value::fixed_text(text, StoredAs::Usual)?),
             _ if is_word || inferred.datatype.class == Class::VarText => {
-                Some(Value::fixed_text(text, Characters::Utf8)?)
+                Some(Value::fixed_text(text, StoredAs::Utf8)?)
             }
             _ => None,
         })
@@ -89,16 +89,7 @@ impl Books for PyTables {
             return Ok(Handled::No);
         };
         if !suits(keeper, dataset, class)? {
-            if !keeper.entry(dataset).is_arriving {
-                return Err(Error::invalid(format!("PyTables cannot open such a dataset as {class}")));
-            }
-            keeper.warn(
-                dataset,
-                CLASS,
-                format_args!("is left out, as PyTables cannot open such a dataset as {class}"),
-            );
-            keeper.entry(dataset).noted.remove(CLASS);
-            return Ok(Handled::Yes);
+            return Err(Error::invalid(format!("PyTables cannot open such a dataset as {class}")));
         }
         keeper.put(dataset, CLASS, &Value::terminated_text(class.as_bytes())?)?;
         keeper.guess_again(dataset)?;
@@ -228,7 +219,7 @@ fn default_of_column(keeper: &Keeper, table: Address, number: usize, text: &[u8]
     }
     let Some(row) = keeper.final_type(table)? else { return Ok(None) };
     Ok(match columns(&row).get(number).map(|column| column.unfolded().1) {
-        Some(Datatype { class: Class::Text { .. }, .. }) => Value::fixed_text(text, Characters::Ascii).ok(),
+        Some(Datatype { class: Class::Text { .. }, .. }) => Value::fixed_text(text, StoredAs::Usual).ok(),
         Some(column) => view::parse_attribute(text, column, &[]).ok().map(Value::from),
         None => None,
     })

@@ -275,7 +275,7 @@ pub fn attach_noted(keeper: &Keeper, variable: Address, reach: Reach) -> Result<
                 is_final &= found.is_final;
             }
             None if is_arriving => {
-                keeper.wait_for_scales(variable, SCALES);
+                keeper.wait_for_scales(variable);
                 return Ok(());
             }
             None if is_netcdf => {
@@ -291,7 +291,7 @@ pub fn attach_noted(keeper: &Keeper, variable: Address, reach: Reach) -> Result<
     if is_final {
         keeper.entry(variable).noted.remove(SCALES);
     } else {
-        keeper.ledger.borrow_mut().waiting.insert(variable);
+        keeper.wait_for_scales(variable);
     }
     Ok(())
 }

@@ -2,13 +2,12 @@
 
 use crate::array::Memory;
 use crate::error::Result;
-use crate::model::{Attribute, Characters, Class, Datatype, Endian, Padding};
+use crate::model::{Attribute, Class, Datatype, Endian, Padding, StoredAs};
 use crate::view;
 
 pub struct Value {
     pub attribute: Attribute,
-    /// Matters only for fixed strings.
-    pub characters: Characters,
+    pub stored_as: StoredAs,
 }
 
 pub const INT32: Datatype =
@@ -19,19 +18,16 @@ pub const FLOAT64: Datatype = Datatype { size: 8, class: Class::Float { stored: 
 
 impl From<Memory> for Value {
     fn from(Memory { datatype, shape, elements }: Memory) -> Self {
-        Self {
-            attribute: Attribute { datatype, shape: Some(shape), elements },
-            characters: Characters::Ascii,
-        }
+        Self { attribute: Attribute { datatype, shape: Some(shape), elements }, stored_as: StoredAs::Usual }
     }
 }
 
 impl Value {
     /// A fixed string of just the text's length, as netCDF and PyTables write them.
-    pub fn fixed_text(text: &[u8], characters: Characters) -> Result<Self> {
+    pub fn fixed_text(text: &[u8], stored_as: StoredAs) -> Result<Self> {
         let stored = if text.contains(&0) { Padding::Nuls } else { Padding::Terminated };
         let datatype = Datatype { size: text.len().max(1), class: Class::Text { stored } };
-        Ok(Self { characters, ..view::parse_attribute(text, &datatype, &[])?.into() })
+        Ok(Self { stored_as, ..view::parse_attribute(text, &datatype, &[])?.into() })
     }
 
     /// A fixed string with a NUL after it. Without one, libhdf5's high-level functions read past its end.

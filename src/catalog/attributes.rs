@@ -9,7 +9,7 @@ use super::object::bytes;
 use crate::error::Result;
 use crate::geometry::element_count;
 use crate::hdf5;
-use crate::model::{Address, Attribute, Characters, Datatype, Elements};
+use crate::model::{Address, Attribute, AttributeType, Datatype, Elements, StoredAs};
 
 /// A known list of up to this many attributes is kept up to date through edits. Each edit copies it.
 const MOST_FOLLOWED: usize = 16;
@@ -144,6 +144,15 @@ impl Object {
             .map_or_else(|| self.ask_about(name, || self.ask(calls::AttributeForm { name: bytes(name) })), Ok)
     }
 
+    /// The exact type and shape of each of these attributes, and what its elements are in memory.
+    pub fn attribute_types(&self, names: &[Vec<u8>]) -> Result<Vec<Result<(AttributeType, Datatype)>>> {
+        if names.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.ask(calls::AttributeTypes { names: names.to_vec() })
+        }
+    }
+
     pub fn attribute(&self, name: &[u8]) -> Result<Option<Attribute>> {
         let known = self.recall_attribute(name, |known| known.value.clone());
         known
@@ -168,8 +177,8 @@ impl Object {
     }
 
     /// Makes an attribute of just this type, in place of any of that name.
-    pub fn create_attribute(&self, name: &[u8], value: &Attribute, characters: Characters) -> Result<()> {
-        let call = calls::CreateAttribute { name: bytes(name), value: value.clone(), characters };
+    pub fn create_attribute(&self, name: &[u8], value: &Attribute, stored_as: StoredAs) -> Result<()> {
+        let call = calls::CreateAttribute { name: bytes(name), value: value.clone(), stored_as };
         self.edit_attribute(name, Afterwards::Present, weight(&value.elements), call)
     }
 

@@ -12,10 +12,11 @@ use super::wire::{decode, encode};
 use super::worker::{Task, survey};
 use crate::error::Result;
 use crate::geometry::{Axes, Grid, Hyperslab};
+use crate::hdf5;
 use crate::model::{
-    Address, Attribute, Characters, ChunkPlace, ChunkRoom, Dangling, Dataspace, Datatype, Detail, Elements,
-    Header, Heap, Layout, LinkTarget, Mapping, NewChunks, NewDataset, OriginalLink, Remainder, Sketch,
-    StoredForm,
+    Address, Attribute, AttributeType, ChunkPlace, ChunkRoom, Dangling, Dataspace, Datatype, Detail,
+    Elements, EncodedType, Header, Heap, Layout, LinkTarget, Mapping, NewChunks, NewDataset, OriginalLink,
+    Remainder, Sketch, StoredAs, StoredForm,
 };
 use crate::source::{Identity, Stamp};
 
@@ -132,6 +133,11 @@ calls! { |task|
     Query Root {} -> Header = task.file()?.root()?;
     Query PathOf {} -> Option<Vec<u8>> = task.file()?.path_of(task.address())?;
     Query OwnHeader {} -> Header = task.object()?.header()?;
+    Query Comment {} -> ByteBuf = task.object()?.comment()?.into();
+    Edit SetComment { comment: ByteBuf } -> () = task.object()?.set_comment(&comment)?;
+    Query ReferencedObjects {} -> Vec<Address> = hdf5::referenced_objects(&task.file()?)?;
+    Query EncodeType {} -> EncodedType = task.object()?.encoded_type()?;
+    Query DecodeType { encoded: EncodedType } -> Datatype = hdf5::decode_type(&encoded)?;
     Query NamedType {} -> (Datatype, String) = task.object()?.named_type()?;
 
     /// A guess: sketches of as many of these objects, and of those below them, as are quickly had.
@@ -145,6 +151,7 @@ calls! { |task|
     /// A guess: the headers of as many of these hard links as are quickly had.
     Query Headers { names: Vec<ByteBuf> } -> Vec<Option<Header>> = task.headers(&names)?;
     Edit CreateGroup { name: ByteBuf } -> Header = task.create_group(&name)?;
+    Edit CreateNamedType { name: ByteBuf, encoded: EncodedType } -> () = task.group()?.create_named_type(&name, &encoded)?;
     Edit CreateDataset { new: NewDataset } -> (Header, Description) = task.create_dataset(&new)?;
     Edit LinkHard { name: ByteBuf, target: Address } -> Header = task.link_hard(&name, target)?;
     Edit LinkSoft { name: ByteBuf, target: ByteBuf } -> () = task.group()?.link_soft(&name, &target)?;
@@ -158,11 +165,13 @@ calls! { |task|
     Query Attributes { only_few: bool } -> Option<Vec<KnownAttribute>> = task.attributes(only_few)?;
     Query HasAttribute { name: ByteBuf } -> bool = task.object()?.has_attribute(&name)?;
     Query AttributeForm { name: ByteBuf } -> Option<(Datatype, u64)> = task.object()?.attribute_form(&name)?;
+    Query AttributeTypes { names: Vec<Vec<u8>> } -> Vec<Result<(AttributeType, Datatype)>> =
+        task.object().map(|object| names.iter().map(|name| object.attribute_type(name)).collect())?;
     Query ReadAttribute { name: ByteBuf } -> Option<Attribute> = task.object()?.attribute(&name)?;
     Edit SetAttribute { name: ByteBuf, datatype: Datatype, shape: Vec<u64>, elements: Elements } -> () =
         task.object()?.set_attribute(&name, &datatype, &shape, &elements)?;
-    Edit CreateAttribute { name: ByteBuf, value: Attribute, characters: Characters } -> () =
-        task.object()?.create_attribute(&name, &value, characters)?;
+    Edit CreateAttribute { name: ByteBuf, value: Attribute, stored_as: StoredAs } -> () =
+        task.object()?.create_attribute(&name, &value, &stored_as)?;
     Edit RemoveAttribute { name: ByteBuf } -> () = task.object()?.remove_attribute(&name)?;
     Edit CopyAttribute { name: ByteBuf, to: Address, new_name: ByteBuf } -> () =
         task.object()?.copy_attribute(&name, &*task.other(to)?, &new_name)?;

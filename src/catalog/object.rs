@@ -13,7 +13,7 @@ use super::listing::Listing;
 use super::memo::{Fact, Moment, Question};
 use super::{Dataset, File, faults, sweep};
 use crate::error::{Error, Result};
-use crate::model::{Address, Datatype, Header, Kind, Link, LinkTarget, NewDataset};
+use crate::model::{Address, Datatype, EncodedType, Header, Kind, Link, LinkTarget, NewDataset};
 
 /// The headers of a group with no more links go in the memo even if no worker was needed. Paths lead through such
 /// groups again and again, whereas the members of a large one would only crowd the memo.
@@ -101,6 +101,31 @@ impl Object {
         }
         let asked = self.file.memo.now();
         self.ask(calls::OwnHeader {}).inspect(|&header| self.note_header(asked, header))
+    }
+
+    pub fn comment(&self) -> Result<Vec<u8>> {
+        if self.header()?.has_comment { Ok(self.ask(calls::Comment {})?.into_vec()) } else { Ok(Vec::new()) }
+    }
+
+    pub fn set_comment(&self, comment: &[u8]) -> Result<()> {
+        let outcome = self.ask(calls::SetComment { comment: bytes(comment) });
+        self.forget(Question::Header);
+        outcome
+    }
+
+    /// The type of a dataset, or what a named datatype stands for.
+    pub fn encoded_type(&self) -> Result<EncodedType> {
+        self.ask(calls::EncodeType {})
+    }
+
+    /// What the elements of an encoded type would be in memory.
+    pub fn decode_type(&self, encoded: &EncodedType) -> Result<Datatype> {
+        self.ask(calls::DecodeType { encoded: encoded.clone() })
+    }
+
+    /// The objects that a reference anywhere in this object's file leads to, leaving aside dimension scales.
+    pub fn referenced_objects(&self) -> Result<Vec<Address>> {
+        self.ask(calls::ReferencedObjects {})
     }
 
     /// A named datatype's type, and a description of it in words.
@@ -264,6 +289,14 @@ impl Object {
         self.note_link(name, header.address);
         self.file.own_groups.lock().note_empty(header.address);
         self.find_out_if_own(name);
+        Ok(())
+    }
+
+    pub fn create_named_type(&self, name: &[u8], encoded: &EncodedType) -> Result<()> {
+        self.edit_link(name, calls::CreateNamedType { name: bytes(name), encoded: encoded.clone() })?;
+        if let Some(LinkTarget::Hard(address)) = self.link(name)? {
+            self.file.memo.forget(address, None);
+        }
         Ok(())
     }
 

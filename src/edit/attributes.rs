@@ -4,7 +4,7 @@ use super::editor::Editor;
 use super::stage::Stage;
 use crate::bookkeeping::Keeper;
 use crate::error::{Error, Result, lossy};
-use crate::model::Address;
+use crate::model::{Address, AttributeType, Manifest};
 use crate::tree::xattr::{Name, real_name};
 use crate::tree::{Role, attribute_bytes};
 use crate::volume::{ObjectId, check_editable};
@@ -44,8 +44,21 @@ pub(super) fn set_copied(editor: &Editor, id: ObjectId, name: &[u8], value: &[u8
     change(editor, id, name, |keeper, object| keeper.for_copy().set_attribute(object, name, value))
 }
 
+/// Has the attributes that are [copied](set_copied) next get the types that a manifest has for them.
+pub(super) fn expect(editor: &Editor, id: ObjectId, manifest: Option<&Manifest>) -> Result<()> {
+    manifest.map_or(Ok(()), |it| editor.keep(|keeper| keeper.for_copy().expect(id.address(), &it.attributes)))
+}
+
+/// The types of all of an object's attributes.
+pub(super) fn types_of(editor: &Editor, id: ObjectId) -> Result<Vec<AttributeType>> {
+    let object = editor.transaction.object(id)?;
+    let types = object.attribute_types(&object.attribute_names()?)?;
+    types.into_iter().map(|typed| Ok(typed?.0)).collect()
+}
+
 /// Gives an object the attributes that were set as xattrs on its stage, before it existed.
 pub(super) fn set_staged(editor: &Editor, id: ObjectId, stage: &Stage) -> Result<()> {
+    expect(editor, id, stage.manifest.as_ref())?;
     stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
         Some(Name::Attribute(shown)) => {
             set_copied(editor, id, &real_name(&editor.transaction.object(id)?, shown)?, value)
@@ -97,8 +110,8 @@ pub(super) fn remove_shown(editor: &Editor, role: &Role, shown: &[u8]) -> Result
     if object.has_attribute(&name)? { remove(editor, id, &name) } else { Err(Error::quiet(libc::ENODATA)) }
 }
 
-/// Makes the attributes of `to` match those of `from`. Attributes that `to` has already keep their types, and
-/// its bookkeeping (such as `DIMENSION_LIST`) stays where that of `from` would be wrong for it.
+/// Makes the attributes of `to` match those of `from`. Its
+/// bookkeeping (such as `DIMENSION_LIST`) stays where that of `from` would be wrong for it.
 pub(super) fn take_over(editor: &Editor, from: ObjectId, to: ObjectId) -> Result<()> {
     let names = editor.transaction.object(from)?.attribute_names()?;
     let is_kept = |name: &[u8]| editor.keep(|keeper| keeper.is_kept(to.address(), name));
@@ -106,6 +119,9 @@ pub(super) fn take_over(editor: &Editor, from: ObjectId, to: ObjectId) -> Result
         if !names.contains(&name) && !is_kept(&name)? {
             remove(editor, to, &name)?;
         }
+    }
+    if editor.notes().described.get(&from).is_some_and(|description| description.manifest.is_some()) {
+        expect(editor, to, Some(&Manifest { attributes: types_of(editor, from)?, ..Manifest::default() }))?;
     }
     names.iter().try_for_each(|name| {
         match set_copied(

@@ -1,9 +1,14 @@
 //! The type, shape and storage of a new dataset: the defaults, and what its `user.h5fs.*` xattrs ask for.
 
+use super::editor::Editor;
+use crate::array::Memory;
 use crate::codec::Spec;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::{Grid, element_count};
-use crate::model::{Chunking, Dataspace, Datatype, LARGEST_CHUNK, NewDataset};
+use crate::model::{
+    ByteOrder, Chunking, Dataspace, Datatype, Elements, EncodedType, LARGEST_CHUNK, Manifest, NewDataset,
+    ObjectType,
+};
 use crate::tree::xattr::Property;
 use crate::view;
 
@@ -17,14 +22,35 @@ const COMPRESSED_PLAIN_CHUNK: u64 = 256 << 10;
 
 #[derive(Clone, Default)]
 pub struct Description {
-    /// `None` if no dtype was given, or one that cannot be made from bytes (`jsonl`).
-    pub datatype: Option<Datatype>,
+    /// The text of `user.h5fs.dtype`.
+    dtype: Option<String>,
     pub shape: Option<Vec<u64>>,
     chunks: Option<Vec<u64>>,
     maxshape: Option<Vec<Option<u64>>>,
     pub filters: Option<Spec>,
+    /// What came with a copy from another mount.
+    pub manifest: Option<Manifest>,
+    exact: Option<Exact>,
     /// Whether the dataset has been remade to match this description.
     pub applied: bool,
+}
+
+/// The dataset that a manifest describes.
+#[derive(Clone)]
+struct Exact {
+    encoded: EncodedType,
+    datatype: Datatype,
+    is_null: bool,
+    fill: Option<Elements>,
+}
+
+/// The type that a dtype names. `None` for `jsonl`, which says nothing of it.
+fn parse_dtype(dtype: &str) -> Result<Option<Datatype>> {
+    match dtype {
+        "jsonl" => Ok(None),
+        "text" => Ok(Some(Datatype::VAR_TEXT)),
+        descr => view::parse_descr(descr.as_bytes()).map(Some),
+    }
 }
 
 /// Parses a shape that is given as JSON, or as Python prints a tuple.
@@ -54,9 +80,12 @@ impl Description {
 
     pub fn set(&mut self, which: Property, value: &[u8]) -> Result<()> {
         match (which, value.trim_ascii()) {
-            (Property::Dtype, b"jsonl") => self.datatype = None,
-            (Property::Dtype, b"text") => self.datatype = Some(Datatype::VAR_TEXT),
-            (Property::Dtype, descr) => self.datatype = Some(view::parse_descr(descr)?),
+            (Property::Dtype, text) => {
+                if self.exact.is_none() {
+                    parse_dtype(&lossy(text))?;
+                }
+                self.dtype = Some(lossy(text).into());
+            }
             (Property::Shape, _) => self.shape = parse_shape(value)?,
             (Property::Chunks, _) => self.chunks = parse_shape(value)?,
             (Property::Maxshape, _) => self.maxshape = parse_shape(value)?,
@@ -64,6 +93,57 @@ impl Description {
         }
         self.applied = false;
         Ok(())
+    }
+
+    pub fn set_manifest(&mut self, editor: &Editor, manifest: &Manifest) -> Result<()> {
+        self.exact = None;
+        if let Some(ObjectType::Dataset { datatype: encoded, is_null, fill }) = &manifest.object {
+            let datatype = editor.decode_type(encoded)?;
+            let fill = fill.as_ref().map(|text| view::parse_attribute(text, &datatype, &[])).transpose()?;
+            let fill = fill.map(|value| value.elements);
+            self.exact = Some(Exact { encoded: encoded.clone(), datatype, is_null: *is_null, fill });
+        }
+        // The types of the attributes are in the ledger.
+        self.manifest = Some(Manifest { attributes: Vec::new(), ..manifest.clone() });
+        self.applied = false;
+        Ok(())
+    }
+
+    /// The dataset that a plain file is described as, and the byte order of its content. `None` while its type or
+    /// its shape is missing.
+    pub fn plan_described(&self, usual_filters: &Spec) -> Result<Option<(NewDataset, ByteOrder)>> {
+        let is_null = self.exact.as_ref().is_some_and(|exact| exact.is_null);
+        let (Some(dtype), Some(shape)) = (&self.dtype, self.shape.as_deref().or(is_null.then_some(&[0])))
+        else {
+            return Ok(None);
+        };
+        if let Some(exact) = self.plan_exact(dtype, shape, usual_filters) {
+            return Ok(Some(exact));
+        }
+        // The bytes are in the byte order that the dtype names, and are stored in that order too.
+        Ok(parse_dtype(dtype)?.map(|datatype| (self.plan(datatype, shape, usual_filters), ByteOrder::File)))
+    }
+
+    /// The dataset that the manifest describes, if that shows with this dtype and shape, and in which byte order.
+    pub fn plan_exact(
+        &self,
+        dtype: &str,
+        shape: &[u64],
+        usual_filters: &Spec,
+    ) -> Option<(NewDataset, ByteOrder)> {
+        let Exact { encoded, datatype, is_null, fill } = self.exact.clone()?;
+        // All three shapes have the axes of an array datatype at their ends.
+        let inner = datatype.unfolded().0;
+        let shape = if is_null { shape } else { shape.strip_suffix(&inner[..])? };
+        let mut outer = self.clone();
+        outer.chunks.iter_mut().for_each(|chunks| chunks.truncate(shape.len()));
+        outer.maxshape.iter_mut().for_each(|maxshape| maxshape.truncate(shape.len()));
+        let shown =
+            Memory { datatype: datatype.clone(), shape: shape.to_vec(), elements: Elements::default() };
+        let orders = [ByteOrder::Native, ByteOrder::File, ByteOrder::Little, ByteOrder::Big];
+        let order = orders.into_iter().find(|&order| view::dtype_text(&shown, order) == dtype)?;
+        let new = outer.plan(datatype, shape, usual_filters);
+        Some((NewDataset { exact_type: Some(encoded), is_null, fill, ..new }, order))
     }
 
     /// The dataset to create. Described chunks or a maxshape that do not suit `shape` are ignored.
@@ -98,6 +178,6 @@ impl Description {
             shape,
             plain_edges: false,
         });
-        NewDataset { space: if chunking.is_some() { space } else { fixed }, datatype, chunking, fill: None }
+        NewDataset::new(datatype, if chunking.is_some() { space } else { fixed }, chunking)
     }
 }

@@ -2,8 +2,10 @@
 //! [`intent`](super::intent) decides on.
 
 use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -14,8 +16,11 @@ use crate::array::{Dataset, is_plain};
 use crate::bookkeeping::{Keeper, Part};
 use crate::codec;
 use crate::error::{Error, Result};
-use crate::model::{ByteOrder, Class, Header, Kind, LinkTarget};
-use crate::tree::{ArrayFile, AttributeFile, Directory, Entry, File as _, Lineage, Role, Scope, link_named};
+use crate::model::{ByteOrder, Class, Datatype, EncodedType, Header, Kind, LinkTarget};
+use crate::tree::{
+    ArrayFile, AttributeFile, Directory, Entry, File as _, Lineage, Recipe, Role, Scope, attribute_bytes,
+    link_named,
+};
 use crate::view::{Content, Format};
 use crate::volume::{ObjectId, Transaction, check_editable};
 
@@ -89,7 +94,49 @@ impl Editor<'_> {
     }
 
     pub(super) fn data_changed(&self, dataset: ObjectId) -> Result<()> {
+        *self.notes().revisions.entry(dataset).or_default() += 1;
         self.keep(|keeper| keeper.data_changed(dataset.address()))
+    }
+
+    /// A number that differs once anybody has changed the content of this file.
+    pub(super) fn revision(&self, role: &Role) -> Result<u64> {
+        Ok(match role {
+            Role::Attribute(id, name) | Role::Array(Recipe { object: id, attribute: Some(name), .. }, _) => {
+                BuildHasherDefault::<DefaultHasher>::new().hash_one(attribute_bytes(
+                    self.transaction,
+                    *id,
+                    name,
+                )?)
+            }
+            _ => role.object().and_then(|id| self.notes().revisions.get(&id).copied()).unwrap_or(0),
+        })
+    }
+
+    /// Whether a reference leads to this object. The first call searches the whole file.
+    pub(super) fn is_referenced(&self, id: ObjectId) -> Result<bool> {
+        if self.notes().referenced.is_none() {
+            let addresses = self.transaction.object(id)?.referenced_objects()?;
+            self.notes().referenced =
+                Some(addresses.into_iter().map(|it| self.transaction.id_at(it)).collect());
+        }
+        Ok(self.notes().referenced.as_ref().is_some_and(|all| all.contains(&id)))
+    }
+
+    pub(super) fn decode_type(&self, encoded: &EncodedType) -> Result<Datatype> {
+        self.transaction.object(self.transaction.root()?.object.id)?.decode_type(encoded)
+    }
+
+    /// Gives a plain file a mode, a time or both, and likewise a directory that was made through a mount. Any other
+    /// entry has none of its own.
+    pub fn set_status(&self, role: &Role, mode: Option<u16>, modified: Option<SystemTime>) -> Result<()> {
+        let has_status = match role {
+            Role::Group(group) => self.transaction.status(group.id())?.is_some(),
+            _ => self.thing(role) == Ok(Thing::Plain),
+        };
+        match role.object().filter(|id| has_status && id.is_in_main_file()) {
+            Some(id) => self.transaction.set_status(id, mode.map(|mode| mode & 0o777), modified),
+            None => Ok(()),
+        }
     }
 
     pub fn lookup(&self, spot: &Spot) -> Result<Entry> {
@@ -140,7 +187,7 @@ impl Editor<'_> {
     }
 
     /// The present bytes of a file that can be written.
-    pub(super) fn content(&self, role: &Role) -> Result<Arc<dyn Content>> {
+    pub fn content(&self, role: &Role) -> Result<Arc<dyn Content>> {
         match (role, role.array()) {
             (_, Some((recipe, format))) => ArrayFile { recipe, format }.open(self.scope),
             (Role::Attribute(owner, name), _) => {
@@ -152,7 +199,7 @@ impl Editor<'_> {
 
     /// An unlinked file, beside the HDF5 file if possible, as the system's temporary folder is often held in
     /// memory.
-    pub(super) fn temporary_file(&self) -> Result<File> {
+    pub fn temporary_file(&self) -> Result<File> {
         let path = self.transaction.main().path();
         Ok(tempfile::tempfile_in(path.parent().unwrap_or(path)).or_else(|_| tempfile::tempfile())?)
     }

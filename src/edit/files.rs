@@ -3,17 +3,24 @@
 use super::editor::{Editor, Spot, Subject};
 use super::intent::{self, Destination, Intent, Request, Thing, Values};
 use super::rows::partial_row;
-use super::stage::Stage;
+use super::stage::{Basis, Stage};
+use super::typed_numbers::RawNumbers;
 pub use super::writer::Mode;
 use super::writer::{Writer, killed};
 use super::{attributes, backup, datasets, import, in_place, namespace, replace, retype, values};
 use crate::error::{Error, Result};
 use crate::tree::{Arrival, Entry, Role};
 use crate::view::Format;
+use crate::volume::check_editable;
 
 /// Opens an existing file for writing. `entry` and `subject` are the same file.
 pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -> Result<Writer> {
-    if mode.truncate && editor.is_taken_over(entry) {
+    // `tar` and `cp` open a named datatype to write its no bytes.
+    if let Role::Datatype(object) = subject.role {
+        return check_editable(object.id).map(|()| Writer::new(mode, editor.transaction.era(), None));
+    }
+    let starts_anew = mode.truncate || !(mode.read || mode.append);
+    if (mode.truncate && editor.is_taken_over(entry)) || (mode.is_own_view && starts_anew) {
         warn_of_hidden_slice(editor, &subject.role);
         let spot = (subject.spot)()?;
         datasets::create_plain(editor, &*editor.group(&spot)?, &spot.name)?;
@@ -70,9 +77,12 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
             })?;
             let mut stage = replace::new_stage(editor, Role::Attribute(owner, spot.name.clone()))?;
             stage.is_new_attribute = true;
+            if mode.append {
+                stage.basis = Some(Basis { revision: editor.revision(&stage.goal)?, len: 0 });
+            }
             Some(stage)
         }
-        _ => datasets::create_only_plain(editor, &*editor.group(spot)?, &spot.name).map(|()| None)?,
+        _ => datasets::create_only_plain(editor, &*editor.group(spot)?, &spot.name).map(|_| None)?,
     };
     let entry = match &stage {
         Some(stage @ Stage { goal: Role::Import(..), .. }) => stage.arriving(),
@@ -102,7 +112,9 @@ fn begin_stage(editor: &Editor, subject: &Subject, intent: Intent, keep: u64) ->
     };
     let mut stage = replace::new_stage(editor, goal)?;
     if keep > 0 {
+        stage.raw_numbers = None;
         stage.fill_from(&*editor.content(&subject.role)?, keep)?;
+        stage.basis = Some(Basis { revision: editor.revision(&subject.role)?, len: stage.len() });
     }
     Ok(stage)
 }
@@ -120,6 +132,10 @@ pub fn write(
     editor.transaction.check_room()?;
     let intent = editor.write_intent(&subject.role)?;
     if intent == Intent::InPlace {
+        if offset.is_none() && !writer.state().has_appended && editor.thing(&subject.role)? != Thing::Plain {
+            RawNumbers::of(editor, &subject.role)?.map_or(Ok(()), |raw| raw.check(data))?;
+            writer.state().has_appended = true;
+        }
         return in_place::write(editor, &subject.role, offset, data);
     }
     // Appended lines are staged without the old content, unless this descriptor could read that back.
@@ -196,10 +212,26 @@ fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Stage) -> Result<()
     stage.applied();
     // The name now stands for a new dataset. That is not so in `.import/`, whose files vanish once imported.
     if is_plain_file || matches!(stage.goal, Role::Import(_, _, Arrival::Npy)) {
-        editor.renew(subject)
-    } else {
-        Ok(())
+        editor.renew(subject)?;
     }
+    stage.basis = Some(Basis { revision: editor.revision(&subject.role)?, len: stage.len() });
+    Ok(())
+}
+
+/// Keeps a stage that was made from earlier content from undoing what others have written since. What was only
+/// appended goes after the present content instead.
+fn catch_up(editor: &Editor, subject: &Subject, mode: Mode, stage: &mut Stage) -> Result<()> {
+    let Some(basis) = stage.basis else { return Ok(()) };
+    if basis.revision == editor.revision(&subject.role)? {
+        return Ok(());
+    }
+    if !mode.append || stage.is_addition || stage.len() <= basis.len {
+        return Err(Error::new(libc::ESTALE, "another program has changed it since this one began to write"));
+    }
+    let mut present = begin_stage(editor, subject, editor.write_intent(&subject.role)?, u64::MAX)?;
+    present.append_from(stage, basis.len)?;
+    *stage = present;
+    Ok(())
 }
 
 /// Applies the writer's replacement, if it has one that is `due`.
@@ -214,6 +246,7 @@ fn settle(
         return Ok(());
     };
     check_era(editor, writer)?;
+    catch_up(editor, subject, writer.mode, stage)?;
     apply(editor, subject, stage)?;
     // The stage is dropped if later writes can do without it: they append further lines, or go in place.
     let added = if stage.is_addition && stage.ends_with_newline() { stage.len() } else { 0 };
@@ -224,13 +257,11 @@ fn settle(
     Ok(())
 }
 
-/// Runs at each `close`, and applies a pending replacement. If that fails the stage stays, as a duplicate of
-/// the descriptor may yet complete it.
+/// Runs at a `close`, and applies a pending replacement. If that fails the stage stays, as a duplicate of the
+/// descriptor may yet complete it.
 pub fn close(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
-    let mut state = writer.state();
-    state.is_closed = true;
-    state.is_abandoned = false;
-    drop(state);
+    writer.state().is_closed = true;
+    check_not_abandoned(writer)?;
     // An empty stage is not applied yet: for `>`, the shell closes a copy of the descriptor before anything
     // is written.
     settle(editor, subject, writer, |stage| !stage.is_untouched())?;
@@ -242,13 +273,16 @@ pub fn close(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<
     }
 }
 
+fn check_not_abandoned(writer: &Writer) -> Result<()> {
+    let is_abandoned = writer.state().is_abandoned;
+    if is_abandoned && writer.is_replacing() { Err(killed()) } else { Ok(()) }
+}
+
 /// Applies a replacement for `fsync`. Fails with EINVAL if it is still incomplete, which is no fault until
 /// `close`.
 pub fn sync(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
-    // An import waits for `close`. Half a table would pass for a whole one, and with `-o sync` each write
-    // would import it all again.
-    let waits_for_close = |stage: &Stage| matches!(stage.goal, Role::Import(_, _, Arrival::Imported(_)));
-    settle(editor, subject, writer, |stage| !stage.is_untouched() && !waits_for_close(stage))
+    // An import waits for `close`, as half a table would pass for a whole one.
+    settle(editor, subject, writer, |stage| !stage.is_untouched() && !stage.is_import())
 }
 
 /// Runs after the last `close`, so its errors reach only the log and the mount's exit status.
@@ -257,10 +291,7 @@ pub fn release(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Resul
     if subject.writers.is_empty() {
         in_place::drop_tail(editor, &subject.role);
     }
-    let is_abandoned = writer.state().is_abandoned && writer.is_replacing();
-    if is_abandoned {
-        return Err(killed());
-    }
+    check_not_abandoned(writer)?;
     // `numpy.savetxt` empties a file and closes it, before it opens it again to write.
     let is_only_emptied = |stage: &Stage| stage.is_text_of_array() && stage.is_untouched();
     if writer.state().stage.as_ref().is_some_and(is_only_emptied) {

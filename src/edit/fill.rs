@@ -6,7 +6,7 @@ use super::stage::Stage;
 use crate::array::{Array, Dataset, Keep};
 use crate::error::{Error, Result};
 use crate::geometry::{Grid, Hyperslab, cover, element_count};
-use crate::model::{ByteOrder, Class, Elements, Heap, Swaps};
+use crate::model::{ByteOrder, Class, Datatype, Elements, Heap, Swaps};
 use crate::view;
 
 /// How many bytes are moved from a stage into a dataset at a time.
@@ -46,15 +46,15 @@ pub fn transfer(
         .try_for_each(|slab| write(&slab, &source.elements(&slab, Keep::Nothing)?))
 }
 
-/// Gives `take` the strings of staged text, one a line, some megabytes at a time.
-pub fn for_each_batch_of_lines(stage: &Stage, mut take: impl FnMut(Elements) -> Result<()>) -> Result<()> {
+/// Gives `take` whole lines of staged text, some megabytes at a time.
+fn for_each_batch_of_lines(stage: &Stage, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let (mut offset, mut length) = (0, TILE);
     while offset < stage.len() {
         let text = stage.read(offset, length as usize)?;
         let at_end = offset + text.len() as u64 == stage.len();
         match if at_end { Some(text.len()) } else { memchr::memrchr(b'\n', &text).map(|last| last + 1) } {
             Some(end) => {
-                take(view::parse_lines(&text[..end])?)?;
+                take(&text[..end])?;
                 (offset, length) = (offset + end as u64, TILE);
             }
             None if length < LARGEST_VALUE => length *= 2,
@@ -67,7 +67,7 @@ pub fn for_each_batch_of_lines(stage: &Stage, mut take: impl FnMut(Elements) -> 
 pub fn count_lines(stage: &Stage) -> Result<u64> {
     let mut count = 0;
     for_each_batch_of_lines(stage, |lines| {
-        count += (lines.bytes.len() / Heap::SLOT) as u64;
+        count += lines.split_inclusive(|&byte| byte == b'\n').count() as u64;
         Ok(())
     })?;
     Ok(count)
@@ -77,8 +77,17 @@ pub fn resize_if_needed(dataset: &Dataset, shape: &[u64]) -> Result<()> {
     if dataset.space().is_none_or(|space| space.shape == shape) { Ok(()) } else { dataset.resize(shape) }
 }
 
+/// Whether a dataset of this type and shape shows as one value of any length, rather than as bytes or lines.
+pub fn is_one_value(datatype: &Datatype, shape: &[u64]) -> bool {
+    match &datatype.class {
+        Class::VarText => shape.is_empty(),
+        Class::Sequence(base) => shape.is_empty() && !base.is_variable(),
+        _ => false,
+    }
+}
+
 /// Writes a stage to a dataset of just that size. The stage holds what the dataset's own file shows: raw
-/// bytes, or lines of strings.
+/// bytes, or lines of strings or of JSON.
 pub fn fill(dataset: &Arc<Dataset>, stage: &Stage, order: ByteOrder) -> Result<()> {
     let array = dataset.array();
     let (datatype, shape) = (array.datatype(), array.shape());
@@ -91,7 +100,7 @@ pub fn fill(dataset: &Arc<Dataset>, stage: &Stage, order: ByteOrder) -> Result<(
         let source = view::raw_file_array(stage.file()?.clone(), datatype.clone(), shape.to_vec(), order);
         return transfer(&*source, &array.grain(), |slab, elements| dataset.write_elements(slab, elements));
     }
-    if shape.is_empty() {
+    if is_one_value(datatype, shape) {
         let mut value = stage.read(0, stage.len() as usize)?;
         if let Class::Sequence(base) = &datatype.class {
             if !value.len().is_multiple_of(base.size) {
@@ -107,12 +116,21 @@ pub fn fill(dataset: &Arc<Dataset>, stage: &Stage, order: ByteOrder) -> Result<(
         element.bytes[..Heap::SLOT].copy_from_slice(&element.heap.push(&value));
         return dataset.write_elements(&Hyperslab::default(), &element);
     }
-    fill_lines(&*array, stage, 0)
+    match datatype.unfolded().1.class {
+        Class::VarText => fill_lines(&*view::unfold(array), stage, 0),
+        _ => fill_lines(&*array, stage, 0),
+    }
 }
 
-/// Writes staged lines to an array of strings, from its element `first` on.
+/// Writes staged lines to an array of variable-length data, from its element `first` on.
 pub fn fill_lines(array: &dyn Array, stage: &Stage, mut first: u64) -> Result<()> {
-    for_each_batch_of_lines(stage, |lines| write_run(array, first, lines).map(|end| first = end))
+    for_each_batch_of_lines(stage, |lines| {
+        let elements = match array.datatype().class {
+            Class::VarText => view::parse_lines(lines)?,
+            _ => view::parse_json_lines(lines, array.datatype())?,
+        };
+        write_run(array, first, elements).map(|end| first = end)
+    })
 }
 
 /// Writes consecutive elements in C order, from the element `first` on. Returns the index after the last.

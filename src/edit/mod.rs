@@ -4,21 +4,20 @@
 //! replacement gathers in a temporary file and is applied whole or not at all. To follow a write, start at
 //! [`files::write`].
 //!
-//! Each file uses only those that come after it in this table.
-//!
 //! | Files | Job |
 //! |---|---|
-//! | `files`, `rename`, `retype`, `backup`, `namespace` | the requests: writes, renames, xattrs, new and removed names |
+//! | `files`, `rename`, `retype`, `copies`, `backup`, `namespace` | the requests: writes, renames, xattrs, new and removed names |
 //! | `replace`, `values`, `import` | apply a whole stage: as bytes, as an array's text, or as a new dataset |
 //! | `in_place` | writes within a dataset, and appends rows |
 //! | `datasets`, `saved_text`, `attributes` | make datasets, trim what editors add to text, and set attributes |
-//! | `text_views`, `editor` | gather the facts for `intent` |
+//! | `text_views`, `typed_numbers`, `editor` | gather the facts for `intent` |
 //! | `writer`, `notes` | the state of an open file, and of a volume |
 //! | `spool`, `fill`, `stage` | hold new content in temporary files, and move it into datasets |
 //! | `rows`, `description`, `intent` | plain data and pure decisions |
 
 pub mod attributes;
 mod backup;
+mod copies;
 mod datasets;
 mod description;
 mod editor;
@@ -37,10 +36,11 @@ mod saved_text;
 mod spool;
 mod stage;
 mod text_views;
+mod typed_numbers;
 mod values;
 mod writer;
 
 pub use editor::{Editor, Options, Spot, Subject};
 pub use import::Importing;
 pub use notes::Notes;
-pub use writer::Writer;
+pub use writer::{Closer, Writer};

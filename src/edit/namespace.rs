@@ -8,7 +8,7 @@ use super::{attributes, datasets};
 use crate::error::{Error, Result};
 use crate::model::{Kind, Link};
 use crate::tree::{self, Lineage, Role};
-use crate::volume::components;
+use crate::volume::{ObjectId, components};
 
 /// Refuses to remove an entry from below a group that has several hard links, as it would vanish under the
 /// other names too.
@@ -51,20 +51,23 @@ fn group_for_new(editor: &Editor, spot: &Spot) -> Result<Arc<Lineage>> {
     check_free(editor, spot).map(|()| group)
 }
 
-pub fn make_directory(editor: &Editor, spot: &Spot) -> Result<()> {
+pub fn make_directory(editor: &Editor, spot: &Spot, mode: u16) -> Result<()> {
     let group = group_for_new(editor, spot)?;
     editor.transaction.only_add_to(group.id())?;
-    add_group(editor, &group, &spot.name)
+    let new = add_group(editor, &group, &spot.name)?;
+    editor.transaction.set_status(new, Some(mode), None)
 }
 
-pub(super) fn add_group(editor: &Editor, parent: &Lineage, name: &[u8]) -> Result<()> {
+pub(super) fn add_group(editor: &Editor, parent: &Lineage, name: &[u8]) -> Result<ObjectId> {
     editor.transaction.create_group(parent.id(), name)?;
     let address = editor.transaction.group(parent.id())?.child(name)?.address;
-    editor.keep(|keeper| keeper.created(address, parent.path_to(name)))
+    editor.keep(|keeper| keeper.created(address, parent.path_to(name)))?;
+    Ok(editor.transaction.id_at(address))
 }
 
-pub fn make_file(editor: &Editor, spot: &Spot) -> Result<()> {
-    datasets::create_only_plain(editor, &*group_for_new(editor, spot)?, &spot.name)
+pub fn make_file(editor: &Editor, spot: &Spot, mode: u16) -> Result<()> {
+    let new = datasets::create_only_plain(editor, &*group_for_new(editor, spot)?, &spot.name)?;
+    editor.transaction.set_status(new.id, Some(mode), None)
 }
 
 pub fn link(editor: &Editor, original: &Role, spot: &Spot) -> Result<()> {
@@ -82,6 +85,11 @@ pub fn link(editor: &Editor, original: &Role, spot: &Spot) -> Result<()> {
 
 pub fn symlink(editor: &Editor, spot: &Spot, text: &[u8]) -> Result<()> {
     let group = group_for_new(editor, spot)?;
+    if tree::dead_end_target(text).is_some() {
+        return Err(Error::refused(
+            "it stands for a link that leads nowhere, which a symlink cannot make again",
+        ));
+    }
     let path = link_path(editor, &group, text);
     let path = path.ok_or_else(|| Error::refused("the symlink would lead out of the HDF5 file"))?;
     let found = editor.transaction.resolve(&group.found, &path).ok().map(|found| found.object.id);
@@ -133,6 +141,14 @@ pub(super) fn link_behind(editor: &Editor, group: &Lineage, name: &[u8]) -> Resu
         }
     }
     Ok(None)
+}
+
+/// Whether removing this name would remove something, and not be refused as that of a view.
+pub fn is_removable(editor: &Editor, spot: &Spot) -> Result<bool> {
+    Ok(match spot.directory.role(editor.scope)? {
+        Role::Group(group) => link_behind(editor, &group, &spot.name)?.is_some(),
+        _ => true,
+    })
 }
 
 pub fn unlink(editor: &Editor, spot: &Spot) -> Result<()> {

@@ -1,12 +1,13 @@
 //! What is remembered of a volume's recent changes, because the meaning of the next ones depends on it.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::description::Description;
 use super::rows::Tail;
 use crate::bookkeeping::Ledger;
+use crate::error::Error;
 use crate::volume::ObjectId;
 
 /// An editor makes the new file straight after moving the old one aside.
@@ -20,6 +21,10 @@ pub struct Notes {
     /// The `user.h5fs.*` xattrs that were set on plain files. An entry moves to the typed dataset that its
     /// file becomes.
     pub(super) described: HashMap<ObjectId, Description>,
+    /// How often each dataset's values or shape have been changed.
+    pub(super) revisions: HashMap<ObjectId, u64>,
+    /// The objects that references lead to. `None` until it is first needed. h5fs writes no such references.
+    pub(super) referenced: Option<HashSet<ObjectId>>,
     /// Recent renames that may turn out to be an editor's backup, the latest first.
     displaced: VecDeque<Displaced>,
     pub(super) ledger: RefCell<Ledger>,
@@ -57,8 +62,14 @@ pub(super) fn is_backup_name(backup: &[u8], name: &[u8]) -> bool {
 }
 
 impl Notes {
-    pub fn has_partial_rows(&self) -> bool {
-        !self.tails.is_empty()
+    /// Whether they hold something that was written and is not in the file yet.
+    pub fn are_pending(&self) -> bool {
+        !self.tails.is_empty() || self.ledger.borrow().unmet().next().is_some()
+    }
+
+    /// What copies still lack when the mount ends.
+    pub fn losses(&self) -> Vec<Error> {
+        self.ledger.borrow().unmet().collect()
     }
 
     pub(super) fn displace(&mut self, displaced: Displaced) {

@@ -11,7 +11,7 @@ use super::notes::{Displaced, is_backup_name};
 use super::stage::Stage;
 use super::{attributes, backup, datasets, import, replace, saved_text, values};
 use crate::error::{Error, Result};
-use crate::model::{Link, LinkTarget};
+use crate::model::{Link, LinkTarget, Manifest};
 use crate::tree::{self, Entry, Lineage, Listed, Role, attribute_bytes, xattr};
 use crate::view;
 
@@ -171,6 +171,10 @@ fn save(editor: &Editor, source: &Role, moved: Moved, from: &Spot, mut stage: St
         for name in transaction.object(id)?.attribute_names()? {
             let value = attribute_bytes(transaction, id, &name)?.unwrap_or_default();
             stage.xattrs.push((xattr::xattr_name(&name), value));
+        }
+        let manifest = editor.notes().described.get(&id).and_then(|it| it.manifest.clone());
+        if let Some(manifest) = manifest {
+            stage.manifest = Some(Manifest { attributes: attributes::types_of(editor, id)?, ..manifest });
         }
         let noted = editor.keep(|keeper| Ok(keeper.noted_attributes(id.address())))?;
         stage.xattrs.extend(noted.into_iter().map(|(name, value)| (xattr::xattr_name(&name), value)));

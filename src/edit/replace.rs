@@ -7,7 +7,8 @@ use super::fill::{
     LARGEST_VALUE, complete_array, count_lines, fill, fill_lines, resize_if_needed, same_type, transfer,
 };
 use super::rows::Rows;
-use super::stage::{Stage, USE_CSV};
+use super::stage::Stage;
+use super::typed_numbers::RawNumbers;
 use super::{import, saved_text, values};
 use crate::array::Array;
 use crate::error::{Error, Result};
@@ -28,18 +29,9 @@ pub fn new_stage(editor: &Editor, goal: Role) -> Result<Stage> {
         },
         _ => u64::MAX,
     };
-    let is_raw_numbers = match goal.array() {
-        Some((recipe, Format::Raw)) => {
-            let array = recipe.array(editor.scope)?;
-            !matches!(
-                array.datatype().unfolded().1.class,
-                Class::Text { .. } | Class::VarText | Class::Opaque { .. }
-            )
-        }
-        _ => false,
-    };
+    let raw_numbers = RawNumbers::of(editor, &goal)?;
     let mut stage = Stage::new(goal, editor.temporary_file()?, limit);
-    stage.is_raw_numbers = is_raw_numbers;
+    stage.raw_numbers = raw_numbers;
     Ok(stage)
 }
 
@@ -47,17 +39,6 @@ pub fn new_stage(editor: &Editor, goal: Role) -> Result<Stage> {
 pub fn apply(editor: &Editor, stage: &Stage) -> Result<()> {
     stage.file()?;
     editor.transaction.check_room()?;
-    apply_to_goal(editor, stage).map_err(|error| stage.advise(error))?;
-    if stage.seems_typed() {
-        log::warn!(
-            "{}: the characters were stored, and not the numbers that they spell: {USE_CSV}",
-            editor.transaction.subject()
-        );
-    }
-    Ok(())
-}
-
-fn apply_to_goal(editor: &Editor, stage: &Stage) -> Result<()> {
     match &stage.goal {
         Role::Attribute(id, name) => saved_text::apply_to_attribute(editor, *id, name, stage),
         Role::Import(group, name, arrival) => import::apply(editor, group, name, *arrival, stage),

@@ -1,18 +1,22 @@
 //! Setting and removing xattrs. `user.h5fs.*` resizes a dataset, or makes one of a plain file.
 
+use std::sync::Arc;
+
 use super::attributes::{self, Expect, Setter};
+use super::copies;
 use super::datasets::{self, WORTH_A_COMMIT};
 use super::description::{Description, parse_shape};
 use super::editor::{Editor, Subject};
-use super::fill::{LARGEST_VALUE, count_lines, fill};
+use super::fill::{LARGEST_VALUE, count_lines, fill, is_one_value};
 use super::intent::{self, Aspect, Describing, Intent, Request, Thing};
 use super::stage::Stage;
 use crate::array::is_plain;
+use crate::codec::Spec;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
-use crate::model::ByteOrder;
+use crate::model::{ByteOrder, Class, NewDataset, ObjectType};
 use crate::tree::xattr::{self, Name, Property};
-use crate::tree::{self, Role};
+use crate::tree::{self, Lineage, Role};
 use crate::view::{self, Format};
 use crate::volume::{ObjectId, check_editable};
 
@@ -26,7 +30,12 @@ pub fn set_xattr(
     setter: Setter,
 ) -> Result<()> {
     editor.transaction.check_room()?;
-    match (&subject.role, Name::parse(full_name).ok_or(Error::quiet(libc::EOPNOTSUPP))?) {
+    let name = Name::parse(full_name).ok_or(Error::quiet(libc::EOPNOTSUPP))?;
+    let filters =
+        (setter.is_copier && matches!(name, Name::Property(Property::Filters))).then(|| writable(value));
+    let value = filters.as_ref().map_or(value, String::as_bytes);
+    match (&subject.role, name) {
+        (_, Name::Manifest) => copies::receive(editor, subject, value, setter.process),
         (Role::Import(..), _) => {
             for writer in &subject.writers {
                 writer
@@ -42,15 +51,25 @@ pub fn set_xattr(
     }
 }
 
+/// Those of a copy's filters that h5fs can write. Its values are the same without the others.
+fn writable(filters: &[u8]) -> String {
+    lossy(filters).split('+').filter(|filter| filter.parse::<Spec>().is_ok()).collect::<Vec<_>>().join("+")
+}
+
 pub fn remove_xattr(editor: &Editor, role: &Role, name: &Name) -> Result<()> {
-    let Name::Attribute(shown) = name else {
-        // `rsync -X` removes the xattrs that its new file has and the original lacks, so for a plain file
+    match name {
+        Name::Attribute(shown) => attributes::remove_shown(editor, role, shown),
+        Name::Manifest => Ok(()),
+        // `rsync -X` removes the xattrs that its new file has and the original lacks, so for what was a plain file
         // this succeeds and does nothing.
-        let id = attributes::owner(role)?;
-        let was_plain = editor.thing(role) == Ok(Thing::Plain) || editor.notes().described.contains_key(&id);
-        return if was_plain { Ok(()) } else { Err(Error::refused("user.h5fs.* cannot be removed")) };
-    };
-    attributes::remove_shown(editor, role, shown)
+        Name::Property(_) => {
+            let id = attributes::owner(role)?;
+            let was_plain = matches!(editor.thing(role), Ok(Thing::Plain))
+                || matches!(role, Role::Datatype(_))
+                || editor.notes().described.contains_key(&id);
+            if was_plain { Ok(()) } else { Err(Error::refused("user.h5fs.* cannot be removed")) }
+        }
+    }
 }
 
 fn set_property(editor: &Editor, subject: &mut Subject, which: Property, value: &[u8]) -> Result<()> {
@@ -74,15 +93,7 @@ fn set_property(editor: &Editor, subject: &mut Subject, which: Property, value: 
         Intent::Retype => {
             let mut description = editor.notes().described.get(&id).cloned().unwrap_or_default();
             description.set(which, value)?;
-            if thing != Thing::Plain {
-                let shape = xattr::property(editor.scope, &subject.role, Property::Shape)?;
-                description.set(Property::Shape, shape.unwrap_or_default().as_bytes())?;
-            }
-            // While the file is open for writing, more xattrs may follow, so retyping waits for its `close`.
-            if subject.is_being_written() || !retype(editor, subject, id, &description)? {
-                editor.notes().described.insert(id, description);
-            }
-            Ok(())
+            describe(editor, subject, id, description)
         }
         _ => {
             let shape = view::full_shape(&*editor.transaction.dataset(id)?.array());
@@ -100,6 +111,23 @@ fn set_property(editor: &Editor, subject: &mut Subject, which: Property, value: 
             Err(error)
         }
     }
+}
+
+/// Notes what a plain file is to become, and makes it that unless it is being written, as more xattrs may follow.
+pub(super) fn describe(
+    editor: &Editor,
+    subject: &mut Subject,
+    id: ObjectId,
+    mut description: Description,
+) -> Result<()> {
+    if editor.thing(&subject.role)? != Thing::Plain {
+        let shape = xattr::property(editor.scope, &subject.role, Property::Shape)?;
+        description.set(Property::Shape, shape.unwrap_or_default().as_bytes())?;
+    }
+    if subject.is_being_written() || !retype(editor, subject, id, &description)? {
+        editor.notes().described.insert(id, description);
+    }
+    Ok(())
 }
 
 fn resize(editor: &Editor, id: ObjectId, value: &[u8]) -> Result<()> {
@@ -120,15 +148,32 @@ fn resize(editor: &Editor, id: ObjectId, value: &[u8]) -> Result<()> {
 /// closed it.
 pub(super) fn retype_if_described(editor: &Editor, subject: &mut Subject, id: ObjectId) -> Result<()> {
     let description = editor.notes().described.get(&id).filter(|description| !description.applied).cloned();
-    if let Some(description) = description
-        && !retype(editor, subject, id, &description)?
-    {
-        editor.keep(|keeper| {
-            keeper.stays_plain(id.address());
-            Ok(())
-        })?;
+    let Some(description) = description else { return Ok(()) };
+    if retype(editor, subject, id, &description)? {
+        return Ok(());
     }
-    Ok(())
+    if description.manifest.is_some_and(|manifest| manifest.object.is_some()) {
+        editor.notes().described.remove(&id);
+        return Err(Error::io(
+            "its bytes do not fit the type and shape that were copied with them, so it is a plain file",
+        ));
+    }
+    editor.keep(|keeper| {
+        keeper.stays_plain(id.address());
+        Ok(())
+    })
+}
+
+/// The group and the name under which the plain file `id` can be replaced.
+fn only_link(editor: &Editor, subject: &Subject, id: ObjectId) -> Result<(Arc<Lineage>, Vec<u8>)> {
+    let spot = (subject.spot)()?;
+    let group = editor.group(&spot)?;
+    let link = tree::link_named(editor.transaction, &group, &spot.name)?.ok_or(Error::quiet(libc::ENOENT))?;
+    let old = editor.transaction.follow(&group.found, &link)?.object;
+    match old.id == id && old.links == 1 {
+        true => Ok((group, link.name)),
+        false => Err(Error::refused("a file with several hard links cannot change its type")),
+    }
 }
 
 /// Replaces a plain file with a dataset of the described type, shape and storage, with the same bytes and
@@ -136,42 +181,43 @@ pub(super) fn retype_if_described(editor: &Editor, subject: &mut Subject, id: Ob
 /// file's size.
 fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &Description) -> Result<bool> {
     let transaction = editor.transaction;
-    let (Some(datatype), Some(shape)) = (&description.datatype, &description.shape) else { return Ok(false) };
-    let new = description.plan(datatype.clone(), shape, &editor.options.filters);
     let dataset = transaction.dataset(id)?;
-    // The bytes are in the byte order that the dtype names, and are stored in that order too.
-    let as_stored = view::Context { order: ByteOrder::File, ..editor.scope.style.views.clone() };
-    let content = Format::Raw.render(dataset.array(), &as_stored)?;
-    let count = element_count(shape);
+    if let Some(ObjectType::Named(encoded)) = description.manifest.as_ref().and_then(|it| it.object.as_ref())
+        && dataset.array().shape() == [0]
+    {
+        let (group, name) = only_link(editor, subject, id)?;
+        datasets::add_named_type(editor, &group, &name, encoded, id)?;
+        transaction.finish()?;
+        editor.notes().described.remove(&id);
+        return editor.renew(subject).map(|()| true);
+    }
+    let Some((new, order)) = description.plan_described(&editor.options.filters)? else { return Ok(false) };
+    let is_still_plain =
+        new.datatype == *dataset.handle().datatype() && new.space.maxshape == [None] && new.fill.is_none();
+    // One that has been retyped before is read and written in the same order, whichever that is.
+    let order = if is_plain(&dataset) { order } else { ByteOrder::Native };
+    let content =
+        Format::Raw.render(dataset.array(), &view::Context { order, ..editor.scope.style.views.clone() })?;
     let size = content.size();
-    let stays_plain =
-        is_plain(&dataset) && *datatype == *dataset.handle().datatype() && new.space.maxshape == [None];
-    if !datatype.is_variable() && count.saturating_mul(datatype.size as u64) != size {
+    if !new.datatype.is_variable()
+        && element_count(&new.space.shape).saturating_mul(new.datatype.size as u64) != size
+    {
         return Ok(false);
     }
-    if stays_plain {
+    if is_plain(&dataset) && is_still_plain {
         return editor.keep(|keeper| keeper.typed(id.address())).map(|()| false);
     }
     let mut stage = Stage::new(Role::View(None), editor.temporary_file()?, u64::MAX);
     stage.fill_from(&*content, size)?;
-    if datatype.is_variable()
-        && if shape.is_empty() { size > LARGEST_VALUE } else { count_lines(&stage)? != count }
-    {
+    if new.datatype.is_variable() && !has_its_values(&new, &stage)? {
         return Ok(false);
     }
-    let spot = (subject.spot)()?;
-    let group = editor.group(&spot)?;
-    let link = tree::link_named(transaction, &group, &spot.name)?.ok_or(Error::quiet(libc::ENOENT))?;
-    let old = transaction.follow(&group.found, &link)?.object;
-    if old.id != id || old.links > 1 {
-        return Err(Error::refused("a file with several hard links cannot change its type"));
-    }
+    let (group, name) = only_link(editor, subject, id)?;
     if size >= WORTH_A_COMMIT {
         transaction.make_durable()?;
     }
-    let object = datasets::add(editor, &group, &link.name, &new, Some(id), |_, dataset| {
-        fill(dataset, &stage, ByteOrder::File)
-    })?;
+    let object =
+        datasets::add(editor, &group, &name, &new, Some(id), |_, dataset| fill(dataset, &stage, order))?;
     editor.keep(|keeper| keeper.typed(object.id.address()))?;
     transaction.finish()?;
     let mut notes = editor.notes();
@@ -179,4 +225,15 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &De
     notes.described.insert(object.id, description.clone().into_applied());
     drop(notes);
     editor.renew(subject).map(|()| true)
+}
+
+/// Whether a stage has as many values of variable length as the dataset takes.
+fn has_its_values(new: &NewDataset, stage: &Stage) -> Result<bool> {
+    if is_one_value(&new.datatype, &new.space.shape) {
+        return Ok(stage.len() <= LARGEST_VALUE);
+    }
+    // The strings of an array datatype have a line each.
+    let (inner, element) = new.datatype.unfolded();
+    let lines_each = if element.class == Class::VarText { element_count(&inner) } else { 1 };
+    Ok(count_lines(stage)? == element_count(&new.space.shape).saturating_mul(lines_each))
 }

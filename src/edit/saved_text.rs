@@ -9,7 +9,7 @@ use super::notes::Draft;
 use super::stage::Stage;
 use crate::array::Array;
 use crate::error::Result;
-use crate::model::Class;
+use crate::model::{AttributeType, Class};
 use crate::tree::{Role, attribute_bytes};
 use crate::view::{self, BYTE_ORDER_MARK};
 use crate::volume::ObjectId;
@@ -21,13 +21,26 @@ const LARGEST_DRAFT: usize = 1 << 20;
 /// Gives an attribute the value that was saved in its file.
 pub fn apply_to_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &Stage) -> Result<()> {
     let saved = stage.read(0, stage.len() as usize)?;
+    if let Some([exact]) = stage.manifest.as_ref().map(|manifest| &manifest.attributes[..]) {
+        return attributes::change(editor, owner, name, |keeper, object| {
+            let keeper = keeper.for_copy();
+            keeper.expect(object, &[AttributeType { name: name.to_vec(), ..exact.clone() }])?;
+            match stage.is_new_attribute {
+                true => keeper.fill_attribute(object, name, &saved),
+                false => keeper.set_attribute(object, name, &saved),
+            }
+        });
+    }
     let value = meant_value(editor, owner, name, stage, &saved)?;
     if !stage.is_new_attribute {
         return attributes::change(editor, owner, name, |keeper, object| {
             keeper.set_attribute(object, name, &value)
         });
     }
-    attributes::change(editor, owner, name, |keeper, object| keeper.fill_attribute(object, name, &value))?;
+    attributes::change(editor, owner, name, |keeper, object| match stage.is_copy {
+        true => keeper.for_copy().fill_attribute(object, name, &value),
+        false => keeper.fill_attribute(object, name, &value),
+    })?;
     let shown = attribute_bytes(editor.transaction, owner, name)?.unwrap_or_default();
     let drafts = &mut editor.notes().drafts;
     drafts.retain(|draft| draft.owner != owner || draft.name != name);

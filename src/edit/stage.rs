@@ -6,13 +6,23 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::typed_numbers::RawNumbers;
 use crate::array::Cursor;
 use crate::error::{Error, Result};
+use crate::model::Manifest;
 use crate::tree::{self, Arrival, Details, Entry, Item, Role, Scope};
 use crate::view::{Content, Format, NpyHeader};
 
 const BLOCK: usize = 4 << 20;
-pub const USE_CSV: &str = "this name takes raw bytes; to write numbers as text, add .csv to it";
+
+/// The state of a file that staged content was made from, or was last applied as.
+#[derive(Clone, Copy)]
+pub struct Basis {
+    /// See [`Editor::revision`](super::Editor::revision).
+    pub revision: u64,
+    /// The stage's length then.
+    pub len: u64,
+}
 
 pub struct Stage {
     /// What the content is to replace or to become.
@@ -25,13 +35,11 @@ pub struct Stage {
     pub is_addition: bool,
     /// The index of the element at which an addition starts.
     first: Cell<u64>,
-    /// The dataset's number of rows before and after this stage was appended through `.import.append/`.
-    pub appended: Cell<Option<(u64, u64)>>,
-    /// Whether the goal takes numbers as raw bytes.
-    pub is_raw_numbers: bool,
-    /// Whether the first write looked like numbers typed as text: only digits, signs and separators, and a
-    /// final newline.
-    starts_as_typed: bool,
+    /// `None` if the content is all new, so that it does not matter what others have written meanwhile.
+    pub basis: Option<Basis>,
+    pub raw_numbers: Option<RawNumbers>,
+    /// What came with a copy from another mount.
+    pub manifest: Option<Manifest>,
     /// The xattrs that were set before there was an object to hold them.
     pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
     file: Arc<File>,
@@ -57,9 +65,9 @@ impl Stage {
             is_copy: false,
             is_addition: false,
             first: Cell::new(0),
-            appended: Cell::new(None),
-            is_raw_numbers: false,
-            starts_as_typed: false,
+            basis: None,
+            raw_numbers: None,
+            manifest: None,
             xattrs: Vec::new(),
             file: file.into(),
             len: Arc::default(),
@@ -115,17 +123,9 @@ impl Stage {
         self.read(self.len().saturating_sub(1), 1).is_ok_and(|last| last == b"\n")
     }
 
-    /// Whether somebody seems to have typed numbers where their bytes belong, as in `echo 5 > d@0,0`.
-    pub fn seems_typed(&self) -> bool {
-        self.is_raw_numbers && self.starts_as_typed
-    }
-
-    /// Adds advice to an error about the size of content that [`seems_typed`](Self::seems_typed).
-    pub fn advise(&self, error: Error) -> Error {
-        match self.seems_typed() && matches!(error.errno(), libc::EINVAL | libc::EFBIG) {
-            true => Error::new(error.errno(), format!("{error}; {USE_CSV}")),
-            false => error,
-        }
+    /// Whether it is a file in `.import/`.
+    pub fn is_import(&self) -> bool {
+        matches!(self.goal, Role::Import(_, _, Arrival::Imported(_)))
     }
 
     pub fn file(&self) -> Result<&Arc<File>> {
@@ -139,10 +139,6 @@ impl Stage {
     /// Whether the attribute exists only because its file was created.
     pub fn is_unborn_attribute(&self) -> bool {
         self.is_new_attribute && !self.was_applied
-    }
-
-    pub fn was_applied(&self) -> bool {
-        self.was_applied
     }
 
     pub fn applied(&mut self) {
@@ -161,10 +157,12 @@ impl Stage {
 
     pub fn write(&mut self, offset: u64, data: &[u8]) -> Result<()> {
         let end = offset + data.len() as u64;
-        if !std::mem::replace(&mut self.written, true) {
-            self.starts_as_typed = data.ends_with(b"\n")
-                && data.iter().all(|byte| b"0123456789+-.,;eE \t\r\n".contains(byte))
-                && data.iter().any(u8::is_ascii_digit);
+        if let (false, Some(raw)) = (std::mem::replace(&mut self.written, true), self.raw_numbers) {
+            // The program is told at once, so this is no loss. Whatever it writes next fails too.
+            raw.check(data).map_err(|error| {
+                self.pending = false;
+                self.fail(error)
+            })?;
         }
         self.change(end, |stage| {
             stage.file.write_all_at(data, offset)?;
@@ -186,16 +184,27 @@ impl Stage {
     }
 
     fn change(&mut self, end: u64, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.pending = true;
+        if self.was_applied && self.is_import() {
+            return Err(Error::refused("it has been imported already, when it seemed to be closed for good"));
+        }
         self.file()?;
+        self.pending = true;
         let outcome = match end > self.limit {
-            true => Err(self.advise(Error::new(
+            true => Err(Error::new(
                 libc::EFBIG,
                 format!("the new content is larger than the {} bytes that fit", self.limit),
-            ))),
+            )),
             false => change(self),
         };
         outcome.map_err(|error| self.fail(error))
+    }
+
+    /// Appends what another stage holds from `start` on.
+    pub fn append_from(&mut self, other: &Self, start: u64) -> Result<()> {
+        other.file()?;
+        (start..other.len())
+            .step_by(BLOCK)
+            .try_for_each(|offset| self.write(self.len(), &other.read(offset, BLOCK)?))
     }
 
     /// Copies in up to `most` bytes from the start of `content`.

@@ -12,6 +12,17 @@ pub struct Mode {
     pub read: bool,
     pub append: bool,
     pub truncate: bool,
+    /// Whether the name is that of a view of something that the opener has made, so that it means another file.
+    pub is_own_view: bool,
+}
+
+/// The process that closes a descriptor as a signal kills it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Closer {
+    /// It opened the file, or made the latest write.
+    Writer,
+    /// A program that was handed the descriptor, and may or may not have been meant to write.
+    Heir,
 }
 
 /// A text that comes in one write of less than this is parsed during that write. See
@@ -32,12 +43,14 @@ pub(super) struct State {
     pub stage: Option<Stage>,
     /// Whether a `close` has come since the last write. The kernel tells of the last close only later.
     pub is_closed: bool,
-    /// Whether the latest `close` was that of a process which a signal killed.
+    /// Whether a process that had the descriptor has been killed since the last write.
     pub is_abandoned: bool,
     /// The length in bytes of the lines that were last appended.
     pub last_addition: u64,
     /// The thread that made the latest write.
     last_thread: u32,
+    /// Whether raw bytes have been appended in place.
+    pub has_appended: bool,
 }
 
 impl Writer {
@@ -112,15 +125,32 @@ impl Writer {
         self.state().stage.as_ref().is_some_and(Stage::is_pending)
     }
 
-    /// Notes that the file is being closed because a signal killed `thread`. Half a text would pass for a
-    /// whole one, so this is the only sign that the new content is cut off.
-    pub fn abandon(&self, thread: u32) {
+    /// The thread that made the latest write.
+    pub fn last_thread(&self) -> u32 {
+        self.state().last_thread
+    }
+
+    /// Whether the new content counts only as a whole, and so waits for the last `close`. What is appended does not.
+    pub fn waits_for_last_close(&self) -> bool {
+        let state = self.state();
+        let stage = state.stage.as_ref().filter(|stage| stage.is_pending() && !stage.is_untouched());
+        stage.is_some_and(|stage| stage.file().is_ok() && (stage.is_import() || !self.mode.append))
+    }
+
+    pub fn is_importing(&self) -> bool {
+        self.state().stage.as_ref().is_some_and(Stage::is_import)
+    }
+
+    /// Notes that a signal has killed a process that had the file open. Half a text would pass for a whole one, so
+    /// this is the only sign that the new content is cut off. After an heir's death, a later write shows that the
+    /// writer goes on without it; but any part of an import would pass for the whole.
+    pub fn abandon(&self, closer: Closer) {
         let mut state = self.state();
-        state.is_abandoned = true;
-        // Only the writer's own death fails the stage. Another process may just have inherited the
-        // descriptor.
-        if state.last_thread == thread {
-            state.stage.iter_mut().for_each(|stage| drop(stage.fail(killed())));
+        state.is_abandoned |= !self.mode.append;
+        if let Some(stage) =
+            state.stage.as_mut().filter(|stage| closer == Closer::Writer || stage.is_import())
+        {
+            stage.fail(killed());
         }
     }
 

@@ -17,7 +17,7 @@ use super::schedule::Waiting;
 use super::server::{Server, Subject};
 use super::translate::open_flags;
 use crate::error::Error;
-use crate::vfs::{Expect, Handle, Inode, Opening, Vfs, Writing};
+use crate::vfs::{Creation, Expect, Handle, Inode, Opening, Vfs, Writing};
 
 /// The kernel holds back reads for its page cache beyond this many. With its default of a dozen, that many
 /// slow reads would keep every small file waiting.
@@ -35,8 +35,10 @@ impl Adapter {
     }
 }
 
-fn opening(flags: i32) -> Opening {
+fn opening(request: &Request, flags: i32) -> Opening {
     Opening {
+        thread: request.pid(),
+        exclusive: flags & libc::O_EXCL != 0,
         read: flags & libc::O_ACCMODE != libc::O_WRONLY,
         write: flags & libc::O_ACCMODE != libc::O_RDONLY,
         append: flags & libc::O_APPEND != 0,
@@ -54,6 +56,8 @@ impl Filesystem for Adapter {
             InitFlags::FUSE_ATOMIC_O_TRUNC,
             // Spares a request for security.capability before every write.
             InitFlags::FUSE_HANDLE_KILLPRIV_V2,
+            // Shows whether a program makes an entry with a mode of its own, as those that copy do.
+            InitFlags::FUSE_DONT_MASK,
         ] {
             let _ = config.add_capabilities(wanted);
         }
@@ -85,12 +89,12 @@ impl Filesystem for Adapter {
         self.server.read(request, ino, reply, |vfs, at| vfs.stat(at.inode));
     }
 
-    /// Modes, owners and times are accepted and not stored.
+    /// Owners and times of access are accepted and not stored.
     fn setattr(
         &self,
         request: &Request,
         ino: INodeNo,
-        _mode: Option<u32>,
+        mode: Option<u32>,
         _uid: Option<u32>,
         _gid: Option<u32>,
         size: Option<u64>,
@@ -106,13 +110,22 @@ impl Filesystem for Adapter {
         reply: ReplyAttr,
     ) {
         let is_copy = matches!(mtime, Some(TimeOrNow::SpecificTime(_)));
-        if size.is_none() && !is_copy {
+        if size.is_none() && mode.is_none() && mtime.is_none() {
             return self.getattr(request, ino, fh, reply);
         }
+        let pid = request.pid();
         self.server.change(ino, reply, move |vfs, at| {
             size.map_or(Ok(()), |size| vfs.truncate(at.inode, fh.map(|fh| Handle(fh.0)), size))?;
             if is_copy {
-                vfs.mark_as_copy(at.inode)?;
+                vfs.mark_as_copy(at.inode, pid)?;
+            }
+            let modified = mtime.and_then(|time| match time {
+                TimeOrNow::SpecificTime(time) => Some(time),
+                // A truncation has moved the time on already.
+                TimeOrNow::Now => size.is_none().then(SystemTime::now),
+            });
+            if mode.is_some() || modified.is_some() {
+                vfs.set_status(at.inode, mode.map(|mode| mode as u16), modified, pid)?;
             }
             vfs.stat(at.inode)
         });
@@ -124,23 +137,34 @@ impl Filesystem for Adapter {
 
     fn mknod(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         mode: u32,
-        _: u32,
+        umask: u32,
         _: u32,
         _: Owner,
         reply: ReplyEntry,
     ) {
+        let by = Creation { thread: request.pid(), mode, umask };
         self.server.change((parent, name), reply, move |vfs, at| match mode & libc::S_IFMT {
-            libc::S_IFREG => vfs.make_file(at.inode, at.name()),
+            libc::S_IFREG => vfs.make_file(at.inode, at.name(), by),
             _ => Err(Error::refused("HDF5 cannot hold devices, sockets or FIFOs")),
         });
     }
 
-    fn mkdir(&self, _: &Request, parent: INodeNo, name: &OsStr, _: u32, _: u32, _: Owner, reply: ReplyEntry) {
-        self.server.change((parent, name), reply, |vfs, at| vfs.make_directory(at.inode, at.name()));
+    fn mkdir(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        umask: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        let by = Creation { thread: request.pid(), mode, umask };
+        self.server.change((parent, name), reply, move |vfs, at| vfs.make_directory(at.inode, at.name(), by));
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
@@ -148,21 +172,24 @@ impl Filesystem for Adapter {
         self.server.change((parent, name), reply, move |vfs, at| vfs.unlink(at.inode, at.name(), pid));
     }
 
-    fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.server.change((parent, name), reply, |vfs, at| vfs.remove_directory(at.inode, at.name()));
+    fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let pid = request.pid();
+        self.server
+            .change((parent, name), reply, move |vfs, at| vfs.remove_directory(at.inode, at.name(), pid));
     }
 
     fn symlink(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         target: &Path,
         _: Owner,
         reply: ReplyEntry,
     ) {
-        let target = target.as_os_str().as_bytes().to_vec();
-        self.server.change((parent, name), reply, move |vfs, at| vfs.symlink(at.inode, at.name(), &target));
+        let (target, pid) = (target.as_os_str().as_bytes().to_vec(), request.pid());
+        self.server
+            .change((parent, name), reply, move |vfs, at| vfs.symlink(at.inode, at.name(), &target, pid));
     }
 
     fn rename(
@@ -190,8 +217,10 @@ impl Filesystem for Adapter {
         });
     }
 
-    fn link(&self, _: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.server.change((parent, name), reply, move |vfs, at| vfs.link(Inode(ino.0), at.inode, at.name()));
+    fn link(&self, request: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let pid = request.pid();
+        self.server
+            .change((parent, name), reply, move |vfs, at| vfs.link(Inode(ino.0), at.inode, at.name(), pid));
     }
 
     fn open(
@@ -204,14 +233,15 @@ impl Filesystem for Adapter {
     ) {
         let maps_direct = self.maps_direct;
         let server = self.server.clone();
+        let opening = opening(request, flags.0);
         let open = move |vfs: &Vfs, at: &Subject| {
-            let mut opened = vfs.open(at.inode, opening(flags.0))?;
-            if let Some(kernel) = server.kernel.get().filter(|_| !opening(flags.0).write) {
+            let mut opened = vfs.open(at.inode, opening)?;
+            if let Some(kernel) = server.kernel.get().filter(|_| !opening.write) {
                 server.preloader.prepare(vfs, &kernel.notifier, at.inode, &mut opened);
             }
             Ok(OpenedFile(opened.handle, open_flags(&opened, maps_direct, flags.0 & libc::O_ACCMODE)))
         };
-        match opening(flags.0).write {
+        match opening.write {
             true => self.server.change(ino, reply, open),
             false => self.server.read(request, ino, reply, open),
         }
@@ -222,17 +252,17 @@ impl Filesystem for Adapter {
         request: &Request,
         parent: INodeNo,
         name: &OsStr,
-        _mode: u32,
-        _umask: u32,
+        mode: u32,
+        umask: u32,
         flags: i32,
         _kill_suid_gid: bool,
         _: Owner,
         reply: ReplyCreate,
     ) {
         let maps_direct = self.maps_direct;
-        let pid = request.pid();
+        let (opening, by) = (opening(request, flags), Creation { thread: request.pid(), mode, umask });
         self.server.change((parent, name), reply, move |vfs, at| {
-            let (stat, opened) = vfs.create(at.inode, at.name(), opening(flags), pid)?;
+            let (stat, opened) = vfs.create(at.inode, at.name(), opening, by)?;
             Ok((stat, OpenedFile(opened.handle, open_flags(&opened, maps_direct, flags & libc::O_ACCMODE))))
         });
     }
@@ -251,8 +281,9 @@ impl Filesystem for Adapter {
         // The kernel names a lock owner only for a read that bypasses the page cache.
         let direct = owner.is_some();
         let waiting = if direct { Waiting::InCall } else { Waiting::ForPages };
-        self.server.read_for(waiting, request, ino, reply, move |vfs, _| {
-            vfs.read(Handle(fh.0), offset, size as usize, direct)
+        self.server.read_for(waiting, request, ino, reply, move |vfs, _| match direct {
+            true => vfs.read(Handle(fh.0), offset, size as usize, true),
+            false => vfs.read_pages(Handle(fh.0), offset, size as usize),
         });
     }
 
@@ -403,9 +434,9 @@ impl Filesystem for Adapter {
         if ino == INodeNo::ROOT && name == OUTCOME_XATTR {
             return reply.send(Xattr { bytes: self.outcome.clone().into(), room }, &self.server.options);
         }
-        let name = name.as_bytes().to_vec();
+        let (name, pid) = (name.as_bytes().to_vec(), request.pid());
         self.server.read(request, ino, reply, move |vfs, at| {
-            vfs.get_xattr(at.inode, &name).map(|bytes| Xattr { bytes, room })
+            vfs.get_xattr(at.inode, &name, pid).map(|bytes| Xattr { bytes, room })
         });
     }
 

@@ -53,10 +53,13 @@ pub fn attributes(stat: &Stat, options: &Options) -> FileAttr {
         ctime: time,
         crtime: time,
         kind: kind(stat.kind),
-        perm: match stat.kind {
-            FileKind::Directory => 0o777 & !options.umask,
-            FileKind::File => 0o666 & !options.umask,
-            FileKind::Symlink => 0o777,
+        perm: match (measures.mode, stat.kind) {
+            // Where other users have access, the mount's umask has the last word.
+            (Some(mode), _) if options.allow_other => mode & !options.umask,
+            (Some(mode), _) => mode,
+            (None, FileKind::Directory) => 0o777 & !options.umask,
+            (None, FileKind::File) => 0o666 & !options.umask,
+            (None, FileKind::Symlink) => 0o777,
         },
         nlink: measures.links,
         uid: options.uid,

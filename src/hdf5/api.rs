@@ -3,7 +3,8 @@
 //! Each takes only identifiers and numbers, which the library checks, C strings, and references to values of
 //! the size that it reads or writes. Any other function is called in an `unsafe` block that says why it may be.
 
-#![allow(non_snake_case)]
+// The bindings call comments deprecated, though the format and the library keep them.
+#![allow(non_snake_case, deprecated)]
 
 use std::ffi::{CStr, c_int, c_uint};
 
@@ -80,6 +81,7 @@ safe_functions! {
     }
     h5o {
         H5Ocopy(a: hid_t, b: &CStr => as_ptr, c: hid_t, d: &CStr => as_ptr, e: hid_t, f: hid_t) -> herr_t;
+        H5Oset_comment(a: hid_t, b: &CStr => as_ptr) -> herr_t;
         H5Olink(a: hid_t, b: hid_t, c: &CStr => as_ptr, d: hid_t, e: hid_t) -> herr_t;
     }
     h5p {
@@ -111,6 +113,7 @@ safe_functions! {
         H5Pset_sieve_buf_size(a: hid_t, b: usize) -> herr_t;
     }
     h5s {
+        H5Screate(a: H5S_class_t) -> hid_t;
         H5Sget_regular_hyperslab(a: hid_t, b: &mut Extents => as_mut_ptr, c: &mut Extents => as_mut_ptr, d: &mut Extents => as_mut_ptr, e: &mut Extents => as_mut_ptr) -> htri_t;
         H5Sget_select_bounds(a: hid_t, b: &mut Extents => as_mut_ptr, c: &mut Extents => as_mut_ptr) -> herr_t;
         H5Sget_select_elem_npoints(a: hid_t) -> i64;
@@ -122,6 +125,7 @@ safe_functions! {
         H5Sis_regular_hyperslab(a: hid_t) -> htri_t;
     }
     h5t {
+        H5Tcommit2(a: hid_t, b: &CStr => as_ptr, c: hid_t, d: hid_t, e: hid_t, f: hid_t) -> herr_t;
         H5Tcomplex_create(a: hid_t) -> hid_t;
         H5Tcopy(a: hid_t) -> hid_t;
         H5Tcreate(a: H5T_class_t, b: usize) -> hid_t;

@@ -14,7 +14,7 @@ use super::{Object, space, vitals};
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
 use crate::hdf5::api;
-use crate::model::{Attribute, Characters, Class, Dataspace, Datatype, Elements};
+use crate::model::{Attribute, AttributeType, Class, Dataspace, Datatype, Elements, StoredAs};
 
 /// An attribute of this size always fits the 64 KiB of the oldest format, even though its pointers to
 /// variable-length data are wider in the file.
@@ -117,7 +117,16 @@ impl Object {
         Ok(attribute.filter(|attribute| attribute.elements.heap.len() as u64 <= most))
     }
 
-    fn attribute_if(
+    /// An attribute's exact type and shape, and what its elements are in memory.
+    pub fn attribute_type(&self, name: &[u8]) -> Result<(AttributeType, Datatype)> {
+        let id = self.open_attribute(name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let stored = h5_id!(api::H5Aget_type(id.raw()))?;
+        let shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?.map(|space| space.shape);
+        let exact = AttributeType { name: name.to_vec(), datatype: types::encode(&stored)?, shape };
+        Ok((exact, Mapped::new(&stored)?.datatype))
+    }
+
+    pub(super) fn attribute_if(
         &self,
         name: &[u8],
         is_wanted: impl FnOnce(&Datatype, u64) -> bool,
@@ -165,30 +174,43 @@ impl Object {
                 stored = Some(mapped.memory);
             }
         }
-        self.store_attribute(name, &stored.map_or_else(|| types::build(datatype), Ok)?, shape, elements)
+        self.store_attribute(name, &stored.map_or_else(|| types::build(datatype), Ok)?, Some(shape), elements)
     }
 
     /// Makes an attribute of just this type, in place of any of that name.
-    pub fn create_attribute(&self, name: &[u8], value: &Attribute, characters: Characters) -> Result<()> {
-        let shape = value.shape.as_deref().ok_or_else(|| Error::invalid("the attribute has no value"))?;
-        let stored = types::build(&value.datatype)?;
-        if characters == Characters::Utf8 && matches!(value.datatype.class, Class::Text { .. }) {
+    pub fn create_attribute(&self, name: &[u8], value: &Attribute, stored_as: &StoredAs) -> Result<()> {
+        let stored = match stored_as {
+            StoredAs::Exactly(encoded) => types::decode(encoded)?,
+            _ => types::build(&value.datatype)?,
+        };
+        if *stored_as == StoredAs::Utf8 && matches!(value.datatype.class, Class::Text { .. }) {
             h5!(api::H5Tset_cset(stored.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
         }
-        self.store_attribute(name, &stored, shape, &value.elements)
+        self.store_attribute(name, &stored, value.shape.as_deref(), &value.elements)
     }
 
-    fn store_attribute(&self, name: &[u8], stored: &Id, shape: &[u64], elements: &Elements) -> Result<()> {
+    fn store_attribute(
+        &self,
+        name: &[u8],
+        stored: &Id,
+        shape: Option<&[u64]>,
+        elements: &Elements,
+    ) -> Result<()> {
         let mapped = Mapped::new(stored)?;
+        let count = shape.map_or(0, element_count);
+        if count.checked_mul(mapped.datatype.size as u64) != Some(elements.bytes.len() as u64) {
+            return Err(Error::io("internal error: an attribute's values do not match its type"));
+        }
         mapped.check_fits(stored, &elements.bytes)?;
         mapped.send(elements, |_| Ok(()))?;
-        write(&self.recreate_attribute(name, stored, shape)?, &mapped, elements)
+        let attribute = self.recreate_attribute(name, stored, shape)?;
+        if count == 0 { Ok(()) } else { write(&attribute, &mapped, elements) }
     }
 
     /// Makes an attribute in place of any of that name. The old one is removed only once the new one is sure
-    /// to fit.
-    pub(super) fn recreate_attribute(&self, name: &[u8], stored: &Id, shape: &[u64]) -> Result<Id> {
-        let space = space::create(&Dataspace::fixed(shape))?;
+    /// to fit. Without a `shape`, its dataspace is null.
+    pub(super) fn recreate_attribute(&self, name: &[u8], stored: &Id, shape: Option<&[u64]>) -> Result<Id> {
+        let space = shape.map_or_else(space::create_null, |shape| space::create(&Dataspace::fixed(shape)))?;
         let create = |name: &[u8]| {
             let name = c_string(name)?;
             h5_id!(api::H5Acreate2(self.id.raw(), &name, stored.raw(), space.raw(), DEFAULT, DEFAULT))
@@ -203,7 +225,7 @@ impl Object {
         if self.has_attribute(name)? {
             // Only a large one is first made under a trial name, as each trial uses up one of the object's
             // 65,535 creation-order numbers.
-            let size = element_count(shape).saturating_mul(types::size_of(stored) as u64);
+            let size = shape.map_or(0, element_count).saturating_mul(types::size_of(stored) as u64);
             if size.saturating_add(name.len() as u64) > SURE_TO_FIT {
                 let trial = [name, b"\x01"].concat();
                 drop(create(&trial)?);

@@ -49,7 +49,8 @@ impl Object {
             h5!(unsafe { H5Pset_chunk(list, shape.len() as i32, shape.as_ptr()) })?;
             super::filters::append(&properties, filters)?;
         }
-        let (stored, space) = (types::build(&new.datatype)?, space::create(&new.space)?);
+        let stored = new.exact_type.as_ref().map_or_else(|| types::build(&new.datatype), types::decode)?;
+        let space = if new.is_null { space::create_null()? } else { space::create(&new.space)? };
         if let Some(fill) = new.fill.as_ref().filter(|fill| fill.bytes.len() == new.datatype.size) {
             let mapped = types::Mapped::new(&stored)?;
             mapped.send(fill, |value| {

@@ -12,10 +12,10 @@ use hdf5_sys::h5t::H5T_cset_t;
 
 use super::call::{DEFAULT, Id, bytes_of, c_string, report, until_nul};
 use super::object::header_of;
-use super::{Object, vitals};
+use super::{Object, types, vitals};
 use crate::error::{Error, Result};
 use crate::hdf5::api;
-use crate::model::{Address, Header, LinkTarget};
+use crate::model::{Address, EncodedType, Header, LinkTarget};
 
 /// `H5L_info2_t`. The bindings make its kind an enum, which cannot hold a user-defined one.
 #[repr(C)]
@@ -144,6 +144,13 @@ impl Object {
         h5!(api::H5Pset_attr_creation_order(properties.raw(), order))?;
         self.add_link(name, |name, link| {
             h5_id!(api::H5Gcreate2(self.id.raw(), name, link.raw(), properties.raw(), DEFAULT)).map(|_| 0)
+        })
+    }
+
+    pub fn create_named_type(&self, name: &[u8], encoded: &EncodedType) -> Result<()> {
+        let datatype = types::decode(encoded)?;
+        self.add_link(name, |name, link| {
+            h5!(api::H5Tcommit2(self.id.raw(), name, datatype.raw(), link.raw(), DEFAULT, DEFAULT))
         })
     }
 

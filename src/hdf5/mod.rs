@@ -21,6 +21,7 @@ mod group;
 mod heap_guard;
 mod object;
 mod plugins;
+mod referenced;
 mod scales;
 mod sieve;
 mod sketch;
@@ -35,8 +36,10 @@ pub use dataset::Dataset;
 pub use file::File;
 pub use object::Object;
 pub use plugins::take_largest_plugin_chunk;
+pub use referenced::referenced_objects;
 pub use scales::{SCALES, USERS};
 pub use sketch::sketch;
+pub use types::decode_type;
 
 /// The version of the library that is linked in.
 pub fn version() -> String {

@@ -8,15 +8,19 @@ use std::sync::Arc;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5o::{
     H5O_INFO_BASIC, H5O_INFO_NUM_ATTRS, H5O_NATIVE_INFO_HDR, H5O_NATIVE_INFO_META_SIZE, H5O_hdr_info_t,
-    H5O_info2_t, H5O_type_t, H5Oget_info_by_name3, H5Oget_native_info, H5Oget_native_info_by_name,
+    H5O_info2_t, H5O_type_t, H5Oget_comment, H5Oget_info_by_name3, H5Oget_native_info,
+    H5Oget_native_info_by_name,
 };
 use hdf5_sys::h5r::{H5R_type_t, H5Rdereference2};
 
-use super::call::{DEFAULT, Id};
+use super::call::{DEFAULT, Id, c_string, sized_string};
 use super::types::{self, Mapped};
-use super::{File, heap_guard};
+use super::{File, api, heap_guard};
 use crate::error::{Error, Result};
-use crate::model::{Address, Datatype, Header, Kind};
+use crate::model::{Address, Datatype, EncodedType, Header, Kind};
+
+/// The header message that holds a comment.
+const COMMENT: u64 = 1 << 0x0d;
 
 pub struct Object {
     pub(super) id: Id,
@@ -92,6 +96,24 @@ impl Object {
         Ok(info_of(self.id.raw(), c".", H5O_INFO_NUM_ATTRS)?.num_attrs)
     }
 
+    pub fn comment(&self) -> Result<Vec<u8>> {
+        // SAFETY: `sized_string` gives room for `size` bytes.
+        sized_string(|text, size| h5!(unsafe { H5Oget_comment(self.id.raw(), text, size) }))
+    }
+
+    pub fn set_comment(&self, comment: &[u8]) -> Result<()> {
+        let comment = c_string(comment)?;
+        h5!(api::H5Oset_comment(self.id.raw(), &comment)).map(drop)
+    }
+
+    /// The type of a dataset, or what a named datatype stands for.
+    pub fn encoded_type(&self) -> Result<EncodedType> {
+        match self.header()?.kind {
+            Kind::Dataset => types::encode(&h5_id!(api::H5Dget_type(self.id.raw()))?),
+            _ => types::encode(&self.id),
+        }
+    }
+
     /// What a named datatype stands for, and the same in words.
     pub fn named_type(&self) -> Result<(Datatype, String)> {
         Ok((Mapped::new(&self.id)?.datatype, types::describe(&self.id)?))
@@ -110,20 +132,34 @@ pub(super) fn header_of(location: hid_t, name: &CStr) -> Result<Header> {
     let info = info_of(location, name, H5O_INFO_BASIC)?;
     // SAFETY: a token has 16 bytes. A native one starts with the address, in little-endian.
     let address = unsafe { (&raw const info.token).cast::<[u8; 8]>().read() };
+    let messages = kinds_of_message(location, name)?;
     let kind = match info.type_ {
         H5O_type_t::H5O_TYPE_GROUP => Kind::Group,
         H5O_type_t::H5O_TYPE_DATASET => Kind::Dataset,
-        H5O_type_t::H5O_TYPE_NAMED_DATATYPE => check_named_type(location, name).map(|()| Kind::Datatype)?,
+        H5O_type_t::H5O_TYPE_NAMED_DATATYPE => check_named_type(messages).map(|()| Kind::Datatype)?,
         _ => return Err(Error::io("the object is of no known kind")),
     };
-    Ok(Header { address: Address(u64::from_le_bytes(address)), kind, links: info.rc })
+    Ok(Header {
+        address: Address(u64::from_le_bytes(address)),
+        kind,
+        links: info.rc,
+        has_comment: messages & COMMENT != 0,
+    })
 }
 
 /// Fails if a supposed named datatype is really a damaged dataset. The library takes any header with a
 /// datatype and no dataspace for a named datatype.
-fn check_named_type(location: hid_t, name: &CStr) -> Result<()> {
+fn check_named_type(messages: u64) -> Result<()> {
     /// The messages for a dataspace, the two kinds of fill value, external files, a layout and filters.
     const OF_A_DATASET: u64 = 1 << 1 | 1 << 4 | 1 << 5 | 1 << 7 | 1 << 8 | 1 << 11;
+    match messages & OF_A_DATASET {
+        0 => Ok(()),
+        _ => Err(Error::io("it is a dataset whose header is damaged: it has no dataspace")),
+    }
+}
+
+/// A bit for each kind of message in an object's header.
+fn kinds_of_message(location: hid_t, name: &CStr) -> Result<u64> {
     let mut info = NativeInfo::default();
     // SAFETY: the name is a C string, and `NativeInfo` has the layout of `H5O_native_info_t`.
     h5!(unsafe {
@@ -135,8 +171,5 @@ fn check_named_type(location: hid_t, name: &CStr) -> Result<()> {
             DEFAULT,
         )
     })?;
-    match info.header.mesg.present & OF_A_DATASET {
-        0 => Ok(()),
-        _ => Err(Error::io("it is a dataset whose header is damaged: it has no dataspace")),
-    }
+    Ok(info.header.mesg.present)
 }

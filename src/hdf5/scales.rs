@@ -66,7 +66,7 @@ impl Object {
         let axes: Vec<hvl_t> =
             addresses.iter_mut().map(|axis| hvl_t { len: axis.len(), p: axis.as_mut_ptr().cast() }).collect();
         let stored = h5_id!(api::H5Tvlen_create(*H5T_STD_REF_OBJ))?;
-        let list = self.recreate_attribute(SCALES, &stored, &[axes.len() as u64])?;
+        let list = self.recreate_attribute(SCALES, &stored, Some(&[axes.len() as u64]))?;
         // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
         h5!(unsafe { H5Awrite(list.raw(), stored.raw(), axes.as_ptr().cast()) }).map(drop)
     }
@@ -101,7 +101,7 @@ impl Object {
         }
         let rows: Vec<[u64; 2]> = users.iter().map(|&(dataset, axis)| [dataset.0, axis.into()]).collect();
         let stored = user_type(b"dataset", b"dimension")?;
-        let list = self.recreate_attribute(USERS, &stored, &[rows.len() as u64])?;
+        let list = self.recreate_attribute(USERS, &stored, Some(&[rows.len() as u64]))?;
         // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
         h5!(unsafe { H5Awrite(list.raw(), stored.raw(), rows.as_ptr().cast()) }).map(drop)
     }

@@ -24,6 +24,10 @@ pub fn extent(space: &Id) -> Result<Option<Dataspace>> {
     Ok(Some(Dataspace { shape: shape[..rank].to_vec(), maxshape }))
 }
 
+pub fn create_null() -> Result<Id> {
+    h5_id!(api::H5Screate(H5S_class_t::H5S_NULL))
+}
+
 pub fn create(space: &Dataspace) -> Result<Id> {
     let most: Vec<u64> = space.maxshape.iter().map(|most| most.unwrap_or(H5S_UNLIMITED)).collect();
     // Rank 0 makes a scalar.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Datatype, Elements, Filter};
+use super::{Datatype, Elements, EncodedType, Filter};
 
 /// The most that one chunk may hold: HDF5's own limit before version 2.
 pub const LARGEST_CHUNK: u64 = u32::MAX as u64;
@@ -64,6 +64,10 @@ pub struct NewDataset {
     pub chunking: Option<Chunking>,
     /// The element that unwritten parts read as, if that is not zeros.
     pub fill: Option<Elements>,
+    /// The stored form of `datatype`, if that is not to follow h5py's conventions.
+    pub exact_type: Option<EncodedType>,
+    /// Whether it has a null dataspace in place of `space`.
+    pub is_null: bool,
 }
 
 /// How an HDF5 file is spread over files on the disk.
@@ -73,6 +77,12 @@ pub enum Driver {
     Family,
     Split,
     Multi,
+}
+
+impl NewDataset {
+    pub fn new(datatype: Datatype, space: Dataspace, chunking: Option<Chunking>) -> Self {
+        Self { datatype, space, chunking, fill: None, exact_type: None, is_null: false }
+    }
 }
 
 impl Layout {

@@ -7,11 +7,13 @@ mod decoded;
 mod elements;
 mod filter;
 mod layout;
+mod manifest;
 mod mapping;
 mod objects;
 mod order;
 mod rehome;
 mod sketch;
+mod status;
 
 pub use conversion::Conversion;
 pub use copying::{ChunkRoom, Content, Dangling, NewChunks, OriginalLink, Remainder, StoredForm};
@@ -22,8 +24,10 @@ pub use filter::Filter;
 pub use layout::{
     ChunkPlace, Chunking, Dataspace, Driver, LARGEST_CHUNK, Layout, NewDataset, Segment, most_stored,
 };
+pub use manifest::{AttributeType, EncodedType, Manifest, ObjectType};
 pub use mapping::{Mapping, Selection};
-pub use objects::{Address, Attribute, Characters, Header, Kind, Link, LinkTarget};
+pub use objects::{Address, Attribute, Header, Kind, Link, LinkTarget, StoredAs};
 pub use order::{ByteOrder, Endian, Swaps};
 pub use rehome::rehome;
 pub use sketch::{Body, Detail, Glimpse, Outline, Sketch};
+pub use status::Status;

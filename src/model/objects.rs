@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Datatype, Elements};
+use super::{Datatype, Elements, EncodedType};
 
 /// Where an object's header lies in its file. No rename changes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -21,6 +21,7 @@ pub struct Header {
     pub kind: Kind,
     /// The number of hard links to the object.
     pub links: u32,
+    pub has_comment: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,10 +46,13 @@ pub struct Attribute {
     pub elements: Elements,
 }
 
-/// The character set that a fixed string is marked with.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Characters {
+/// What a [`Datatype`] leaves open of the type that a new attribute is stored with.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StoredAs {
+    /// By h5py's conventions, with fixed strings marked as ASCII.
     #[default]
-    Ascii,
+    Usual,
+    /// The same, with a fixed string marked as UTF-8.
     Utf8,
+    Exactly(EncodedType),
 }

@@ -1,33 +1,93 @@
-//! What /proc tells of the thread that has made a request.
+//! What /proc tells of the thread that has made a request. Nothing here goes by a program's name.
 
-/// `PF_SIGNALED`, among the flags in `/proc/PID/stat`.
-const SIGNALED: u64 = 0x400;
+use std::fs;
 
-/// Whether the thread is dying of a signal. The kernel then closes its files for it.
-pub fn is_being_killed(thread: u32) -> bool {
-    let flags = || {
-        let stat = std::fs::read(format!("/proc/{thread}/stat")).ok()?;
-        // The command's name comes before, in brackets, and may hold any bytes.
-        let fields = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
-        fields.split_ascii_whitespace().nth(6)?.parse::<u64>().ok()
-    };
-    flags().is_some_and(|flags| flags & SIGNALED != 0)
-}
+/// Flags in `/proc/PID/stat`.
+const PF_EXITING: u64 = 0x4;
+const PF_FORKNOEXEC: u64 = 0x40;
+const PF_SIGNALED: u64 = 0x400;
 
-pub struct Process {
-    /// The first 15 bytes of the program's name.
-    pub program: String,
-    pub parent: u32,
+/// The fields of `/proc/PID/stat` that are used.
+pub(super) struct Stat {
+    parent: u32,
+    flags: u64,
     /// In clock ticks since the system started.
     pub started: u64,
+    /// As `wait` gives it.
+    exit_status: u64,
 }
 
-/// `None` for a process that cannot be seen from here.
-pub fn describe(process: u32) -> Option<Process> {
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
-    let (program, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
-    // As proc(5) numbers the fields, these are the 4th and the 22nd.
-    let parent = rest.split(' ').nth(1)?.parse().ok()?;
-    let started = rest.split(' ').nth(19)?.parse().ok()?;
-    Some(Process { program: program.into(), parent, started })
+impl Stat {
+    pub fn of(thread: u32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{thread}/stat")).ok()?;
+        // The command's name comes before, in brackets, and may hold any bytes.
+        let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
+        let fields: Vec<&str> = after_name.split_ascii_whitespace().collect();
+        // Numbered as in proc_pid_stat(5).
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        Some(Self {
+            parent: field(4)? as u32,
+            flags: field(9)?,
+            started: field(22)?,
+            exit_status: field(52).unwrap_or(0),
+        })
+    }
+}
+
+/// The process that a thread belongs to. `None` if it cannot be seen from here.
+pub fn process_of(thread: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+}
+
+/// Whether the thread is dying of a signal, so that the kernel closes its files for it. A program that catches the
+/// signal says so by exiting with 128 plus its number.
+pub fn is_being_killed(thread: u32) -> bool {
+    Stat::of(thread).is_some_and(|stat| {
+        let has_caught_one = stat.flags & PF_EXITING != 0 && (129..160).contains(&(stat.exit_status >> 8));
+        stat.flags & PF_SIGNALED != 0 || has_caught_one
+    })
+}
+
+/// One run of a program, with its threads and with the forks that have not started a program of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Program {
+    pub process: u32,
+    /// Tells apart two processes that have had the same number.
+    started: u64,
+}
+
+impl Program {
+    /// `None` for a thread that cannot be seen from here.
+    pub fn of(thread: u32) -> Option<Self> {
+        let mut process = process_of(thread)?;
+        let mut stat = Stat::of(process)?;
+        while stat.flags & PF_FORKNOEXEC != 0
+            && stat.parent > 1
+            && let Some(parent) = Stat::of(stat.parent)
+        {
+            (process, stat) = (stat.parent, parent);
+        }
+        Some(Self { process, started: stat.started })
+    }
+}
+
+/// Whether the thread is in a system call that fails if its name exists: `mkdir`, or `open` with `O_EXCL`. False also
+/// where the system does not tell, as under Yama's restrictions.
+pub fn is_creating_exclusively(thread: u32) -> bool {
+    /// The file says "running" until the thread has gone to sleep on its request.
+    const MAX_TRIES: usize = 1000;
+    let read = || fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
+    let mut reads = std::iter::repeat_with(read).take(MAX_TRIES).inspect(|_| std::thread::yield_now());
+    let call = reads.find(|call| !call.starts_with("running")).unwrap_or_default();
+    let mut words = call.split_ascii_whitespace();
+    match words.next().and_then(|number| number.parse::<libc::c_long>().ok()) {
+        #[cfg(target_arch = "x86_64")]
+        Some(libc::SYS_mkdir) => true,
+        Some(libc::SYS_mkdirat) => true,
+        Some(libc::SYS_openat) => (words.nth(2))
+            .and_then(|flags| u64::from_str_radix(flags.strip_prefix("0x")?, 16).ok())
+            .is_some_and(|flags| flags & libc::O_EXCL as u64 != 0),
+        _ => false,
+    }
 }

@@ -6,7 +6,9 @@ use super::hidden::or_hidden;
 use super::host::Host;
 use super::names::{Aliases, find_real};
 use super::views::{self, Base};
-use super::{Directory, Entry, Item, LONGEST_NAME, Lineage, Listed, Listing, Objects, Role, Scope, of_link};
+use super::{
+    Details, Directory, Entry, Item, LONGEST_NAME, Lineage, Listed, Listing, Objects, Role, Scope, of_link,
+};
 use crate::error::Result;
 use crate::model::Link;
 use crate::volume::{Snapshot, Version};
@@ -32,6 +34,10 @@ impl Item for Group {
 
     fn role(&self, _: Scope) -> Result<Role> {
         Ok(Role::Group(self.0.clone()))
+    }
+
+    fn details(&self, scope: Scope) -> Result<Details> {
+        Details::of_objects(scope, &[self.0.id()])?.with_status(scope, self.0.id(), None)
     }
 }
 

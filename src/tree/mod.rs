@@ -22,6 +22,7 @@ mod inbox;
 mod info;
 mod lineage;
 mod listing;
+mod manifest;
 mod names;
 mod near_miss;
 mod objects;
@@ -222,6 +223,8 @@ pub struct Details {
     pub modified: SystemTime,
     /// 1 for a directory, which tells `find` that its subdirectories are not counted.
     pub links: u32,
+    /// The permission bits, if it has its own.
+    pub mode: Option<u16>,
     /// The bytes that it takes on disk, if that is not its size.
     pub stored: Option<u64>,
     /// Whether these details and the size may be cached until the entry's objects change.
@@ -230,7 +233,14 @@ pub struct Details {
 
 impl Details {
     pub fn at(modified: SystemTime) -> Self {
-        Self { modified, links: 1, stored: None, is_settled: true }
+        Self { modified, links: 1, mode: None, stored: None, is_settled: true }
+    }
+
+    /// With the mode and the time that a plain file of `size` bytes, or a group, has of its own.
+    fn with_status(self, scope: Scope, id: ObjectId, size: Option<u64>) -> Result<Self> {
+        let status = scope.snapshot()?.status(id)?.unwrap_or_default();
+        let modified = status.modified.filter(|_| status.size == size).unwrap_or(self.modified);
+        Ok(Self { modified, mode: status.mode, ..self })
     }
 
     /// With the time of the latest change to any of the objects, or else to their file.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{ArrayFile, Details, File, Item, Objects, Recipe, Role, Scope};
+use crate::array::is_plain;
 use crate::error::{Error, Result};
 use crate::view::{Content, Format, Text};
 use crate::volume::ObjectStat;
@@ -37,7 +38,11 @@ impl Item for DatasetFile {
     }
 
     fn details(&self, scope: Scope) -> Result<Details> {
-        Ok(Details { links: link_count(scope, self.0)?, ..self.raw().details(scope)? })
+        let details = Details { links: link_count(scope, self.0)?, ..self.raw().details(scope)? };
+        match scope.snapshot()?.dataset(self.0.id)? {
+            dataset if is_plain(&dataset) => details.with_status(scope, self.0.id, self.size(scope)?),
+            _ => Ok(details),
+        }
     }
 }
 

@@ -73,6 +73,12 @@ impl Recipe {
         self.attribute.is_none() && self.reading == Reading::Stored && self.steps.is_empty()
     }
 
+    /// Whether it is some of a dataset's elements, as they are stored.
+    pub fn is_stored_slice(&self) -> bool {
+        let are_slices = self.steps.iter().all(|step| matches!(step, Step::Slice(_) | Step::Frame(_)));
+        self.attribute.is_none() && self.reading == Reading::Stored && are_slices
+    }
+
     /// Whether making the array takes a convention, for decoding or for labels. Such an array can be written
     /// only as text.
     pub fn is_derived(&self) -> bool {

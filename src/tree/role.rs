@@ -72,6 +72,15 @@ impl Role {
             _ => None,
         }
     }
+
+    /// The object whose attributes this entry shows as xattrs. A slice of stored values shows those of its dataset,
+    /// which say what the values mean.
+    pub fn attribute_source(&self) -> Option<ObjectId> {
+        match self {
+            Self::Array(recipe, Format::Raw | Format::Npy) if recipe.is_stored_slice() => self.object(),
+            _ => self.attribute_owner(),
+        }
+    }
 }
 
 /// What an import does if its name is taken.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::manifest::{is_typed, manifest};
 use super::names::Aliases;
 use super::{Role, Scope, attribute_bytes};
 use crate::array::Memory;
@@ -15,11 +16,12 @@ use crate::{bookkeeping, codec};
 
 const USER: &[u8] = b"user.";
 const OURS: &[u8] = b"h5fs.";
+const MANIFEST: &[u8] = b"manifest";
 /// Goes before the name of an attribute that starts like ours.
 const ESCAPE: &[u8] = b"h5fs.attr.";
 /// Linux's limits on a name, and on a value or the list of names.
 const LONGEST_NAME: usize = 255;
-const LARGEST: usize = 64 << 10;
+pub(super) const LARGEST: usize = 64 << 10;
 /// If the names alone pass Linux's limit, only attributes whose names and values total this much are listed.
 /// A copy cannot have them all anyway, and this much fits in ext4's one block for a file's xattrs, so `cp -a`
 /// does not fail there.
@@ -49,6 +51,7 @@ const PROPERTIES: [(&str, Property); 5] = [
 
 pub enum Name<'a> {
     Property(Property),
+    Manifest,
     /// An attribute's name, or its stand-in.
     Attribute(&'a [u8]),
 }
@@ -58,6 +61,7 @@ impl<'a> Name<'a> {
         let name = name.strip_prefix(USER)?;
         match (name.strip_prefix(ESCAPE), name.strip_prefix(OURS)) {
             (Some(escaped), _) => escaped.starts_with(OURS).then_some(Self::Attribute(escaped)),
+            (None, Some(MANIFEST)) => Some(Self::Manifest),
             (None, Some(word)) => PROPERTIES
                 .iter()
                 .find(|known| known.0.as_bytes() == word)
@@ -71,8 +75,13 @@ pub fn xattr_name(attribute: &[u8]) -> Vec<u8> {
     [USER, if attribute.starts_with(OURS) { ESCAPE } else { b"" }, attribute].concat()
 }
 
+/// Whether an attribute's xattr has its own name, and no stand-in.
+pub(super) fn can_name(attribute: &[u8]) -> bool {
+    xattr_name(attribute).len() <= LONGEST_NAME
+}
+
 fn aliases(names: &[Vec<u8>]) -> Aliases {
-    Aliases::new(names.iter().map(Vec::as_slice), |name| xattr_name(name).len() <= LONGEST_NAME)
+    Aliases::new(names.iter().map(Vec::as_slice), can_name)
 }
 
 /// The attribute that an xattr's name stands for, whether or not it exists.
@@ -84,13 +93,16 @@ pub fn real_name(object: &Object, shown: &[u8]) -> Result<Vec<u8>> {
 
 /// ENODATA if the entry has no such xattr.
 pub fn get(scope: Scope, role: &Role, name: &Name) -> Result<Vec<u8>> {
-    let value = match (name, role.attribute_owner()) {
+    let value = match (name, role.attribute_source()) {
         (Name::Property(wanted), _) => property(scope, role, *wanted)?.map(String::into_bytes),
-        (Name::Attribute(shown), Some(id)) => {
+        (Name::Manifest, _) => {
+            manifest(scope, role)?.map(|it| it.to_text()).transpose()?.map(String::into_bytes)
+        }
+        (Name::Attribute(shown), Some(id)) if shows(role, shown) => {
             let snapshot = scope.snapshot()?;
             attribute_bytes(snapshot, id, &real_name(&snapshot.object(id)?, shown)?)?
         }
-        (Name::Attribute(_), None) => None,
+        (Name::Attribute(_), _) => None,
     };
     match value {
         Some(value) if value.len() > LARGEST => {
@@ -100,44 +112,57 @@ pub fn get(scope: Scope, role: &Role, name: &Name) -> Result<Vec<u8>> {
     }
 }
 
-/// Each name ends with a NUL. Attributes that Linux's limits leave no room for are left out.
+/// Each name ends with a NUL. The manifest comes first, so that a copy knows the types of what follows.
 pub fn list(scope: Scope, role: &Role) -> Result<Vec<u8>> {
-    let mut list = Vec::new();
-    for (word, each) in PROPERTIES {
-        // An error is ignored, so that a dataset of an unsupported type still lists its attributes.
-        if let Ok(Some(_)) = property(scope, role, each) {
-            list.extend([USER, OURS, word.as_bytes(), b"\0"].concat());
-        }
+    let mut attributes = Vec::new();
+    let mut has_manifest = is_typed(scope, role);
+    if let Some(id) = role.attribute_source() {
+        let object = scope.snapshot()?.object(id)?;
+        let names = attributes_of(role, &object)?;
+        let aliases = aliases(&names);
+        has_manifest |= !names.is_empty();
+        attributes =
+            split_listed(&object, names).0.iter().map(|name| xattr_name(aliases.shown(name))).collect();
     }
-    if let Some(id) = role.attribute_owner() {
-        list_attributes(&scope.snapshot()?.object(id)?, &mut list)?;
-    }
-    Ok(list)
+    // An error is ignored, so that a dataset of an unsupported type still lists its attributes.
+    let properties =
+        PROPERTIES.iter().filter(|(_, each)| matches!(property(scope, role, *each), Ok(Some(_))));
+    let ours =
+        has_manifest.then_some(MANIFEST).into_iter().chain(properties.map(|(word, _)| word.as_bytes()));
+    let names = ours.map(|word| [USER, OURS, word].concat()).chain(attributes);
+    Ok(names.flat_map(|name| name.into_iter().chain([0])).collect())
 }
 
-/// Appends the names of the attributes that a program can copy as xattrs.
-fn list_attributes(object: &Object, list: &mut Vec<u8>) -> Result<()> {
-    let mut names = object.attribute_names()?;
-    let aliases = aliases(&names);
-    let entry = |name: &[u8]| [&xattr_name(aliases.shown(name))[..], b"\0"].concat();
+/// Whether an entry shows this attribute of its [source](Role::attribute_source).
+fn shows(role: &Role, name: &[u8]) -> bool {
+    role.attribute_owner().is_some() || !bookkeeping::is_of_the_whole(name)
+}
+
+pub(super) fn attributes_of(role: &Role, source: &Object) -> Result<Vec<Vec<u8>>> {
+    Ok(source.attribute_names()?.into_iter().filter(|name| shows(role, name)).collect())
+}
+
+type Names = Vec<Vec<u8>>;
+
+/// The attributes that a program can copy as xattrs, and those that Linux's limits leave no room for.
+pub(super) fn split_listed(object: &Object, mut names: Names) -> (Names, Names) {
+    /// Room for the names of h5fs's own xattrs.
+    const RESERVED: usize = 128;
+    let length = |name: &[u8]| xattr_name(name).len().min(LONGEST_NAME) + 1;
     // An attribute that cannot be read is listed, and gives its error when it is asked for.
     let fits = |name: &[u8], room| value_fits(object, name, room).unwrap_or(true);
-    if list.len() + names.iter().map(|name| entry(name).len()).sum::<usize>() <= LARGEST {
-        list.extend(names.iter().filter(|name| fits(name, LARGEST)).flat_map(|name| entry(name)));
-        return Ok(());
+    if RESERVED + names.iter().map(|name| length(name)).sum::<usize>() <= LARGEST {
+        return names.into_iter().partition(|name| fits(name, LARGEST));
     }
     names.sort_by_key(|name| !bookkeeping::is_essential(name));
     let mut room = SAMPLE;
-    for name in &names {
-        let Some(left) = room.checked_sub(entry(name).len() + OVERHEAD) else { break };
-        let is_essential = bookkeeping::is_essential(name);
-        room = left;
-        if fits(name, if is_essential { LARGEST } else { left }) {
-            list.extend(entry(name));
-            room = room.saturating_sub(bytes_of(object, name).ok().flatten().map_or(0, |value| value.len()));
-        }
-    }
-    Ok(())
+    names.into_iter().partition(|name| {
+        let Some(left) = room.checked_sub(length(name) + OVERHEAD) else { return false };
+        let is_listed = fits(name, if bookkeeping::is_essential(name) { LARGEST } else { left });
+        let value = is_listed.then(|| bytes_of(object, name).ok()?).flatten();
+        room = left.saturating_sub(value.map_or(0, |value| value.len()));
+        is_listed
+    })
 }
 
 /// Whether an attribute's xattr has at most `room` bytes. Type and count mostly tell without reading it.

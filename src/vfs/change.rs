@@ -1,19 +1,38 @@
-//! Running a change in a transaction, and the requests that change names and xattrs.
+//! Running a change in a transaction, and the requests that change names.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
 
-use super::copiers::Copier;
+use super::creators::Made;
 use super::nodes::{Home, Node};
 use super::stat::Precision;
-use super::{Expect, Inode, Stat, Synchronous, Vfs};
-use crate::edit::attributes::Setter;
-use crate::edit::{Editor, Spot, Subject, namespace, rename, retype};
-use crate::error::{Error, Result, lossy};
-use crate::tree::xattr::Name;
-use crate::tree::{CONTROL, Entry, Scope};
+use super::{Inode, Stat, Synchronous, Vfs};
+use crate::edit::{Editor, Spot, Subject, namespace, rename};
+use crate::error::{Error, Result};
+use crate::tree::{Arrival, CONTROL, Entry, Role, Scope};
+
+/// Who makes an entry, and with which permissions.
+#[derive(Clone, Copy, Debug)]
+pub struct Creation {
+    pub thread: u32,
+    /// The mode that the program has asked for, before its umask.
+    pub mode: u32,
+    pub umask: u32,
+}
+
+impl Creation {
+    pub(super) fn permissions(self) -> u16 {
+        (self.mode & !self.umask & 0o777) as u16
+    }
+
+    /// Whether the program brings permissions from elsewhere, rather than asking for all.
+    pub(super) fn has_own_mode(self) -> bool {
+        self.mode & 0o666 != 0o666
+    }
+}
 
 impl Vfs {
     /// The volume in which a node can be changed.
@@ -105,7 +124,7 @@ impl Vfs {
         let spot = self.spot_of(editor, parent, name, process)?;
         let found = editor.lookup(&spot);
         let hides_view = self.hides_view(editor.scope, parent, &*spot.directory, name, &found, process);
-        Ok(Spot { hides_view, ..spot })
+        Ok(Spot { hides_view: hides_view || self.is_own_view(editor.scope, parent, name, process), ..spot })
     }
 
     /// Runs a change to a file. If `work` replaces what the name stands for, the node is pointed at the replacement.
@@ -117,12 +136,17 @@ impl Vfs {
     ) -> Result<T> {
         self.change(node, None, synchronous_from, |editor| {
             let entry = self.entry(editor.scope, node)?;
-            let name = || node.place.lock().name.clone();
+            let name = || node.name();
             let parent = || node.parent().ok_or(Error::quiet(libc::ENOENT));
             let spot = || self.spot(editor, &parent()?, &name());
             let writers = node.writers.lock().clone();
             let mut subject =
                 Subject { role: entry.role(editor.scope)?, spot: &spot, writers, renewed: None };
+            match &subject.role {
+                Role::Import(_, _, Arrival::Imported(_)) => self.save_baselines(editor, node, None)?,
+                role if role.object().is_some() => self.save_baselines(editor, node, role.object())?,
+                _ => {}
+            }
             let outcome = work(editor, &mut subject, &entry);
             if let Some(renewed) = subject.renewed {
                 self.reseat(editor.scope, node, &parent()?, &name(), renewed.clone())?;
@@ -155,38 +179,60 @@ impl Vfs {
         self.stat(inode).inspect_err(|_| self.forget(inode, 1))
     }
 
-    pub fn make_directory(&self, parent: Inode, name: &[u8]) -> Result<Stat> {
-        self.make(parent, name, namespace::make_directory)
+    pub fn make_directory(&self, parent: Inode, name: &[u8], by: Creation) -> Result<Stat> {
+        let stat = self
+            .make(parent, name, |editor, spot| namespace::make_directory(editor, spot, by.permissions()))?;
+        let how = if by.has_own_mode() { Made::Exclusively } else { Made::Plainly };
+        self.creators.note_other(by.thread, parent, name, how);
+        Ok(stat)
     }
 
-    pub fn make_file(&self, parent: Inode, name: &[u8]) -> Result<Stat> {
-        self.make(parent, name, namespace::make_file)
+    pub fn make_file(&self, parent: Inode, name: &[u8], by: Creation) -> Result<Stat> {
+        let stat =
+            self.make(parent, name, |editor, spot| namespace::make_file(editor, spot, by.permissions()))?;
+        self.creators.note_file(by.thread, parent, name, Made::Exclusively);
+        Ok(stat)
     }
 
-    pub fn symlink(&self, parent: Inode, name: &[u8], text: &[u8]) -> Result<Stat> {
-        self.make(parent, name, |editor, spot| namespace::symlink(editor, spot, text))
+    pub fn symlink(&self, parent: Inode, name: &[u8], text: &[u8], thread: u32) -> Result<Stat> {
+        let stat = self.make(parent, name, |editor, spot| namespace::symlink(editor, spot, text))?;
+        self.creators.note_other(thread, parent, name, Made::Plainly);
+        Ok(stat)
     }
 
-    pub fn link(&self, inode: Inode, parent: Inode, name: &[u8]) -> Result<Stat> {
+    pub fn link(&self, inode: Inode, parent: Inode, name: &[u8], thread: u32) -> Result<Stat> {
         let node = self.node(inode)?;
-        check_same_volume(&node, &*self.node(parent)?)?;
-        self.make(parent, name, |editor, spot| {
+        if is_across_volumes(&node, &*self.node(parent)?) {
+            return Err(Error::quiet(libc::EXDEV));
+        }
+        let stat = self.make(parent, name, |editor, spot| {
             namespace::link(editor, &self.entry(editor.scope, &node)?.role(editor.scope)?, spot)
-        })
+        })?;
+        self.creators.note_other(thread, parent, name, Made::Plainly);
+        Ok(stat)
     }
 
     pub fn unlink(&self, parent: Inode, name: &[u8], process: u32) -> Result<()> {
         let parent = self.node(parent)?;
+        self.check_copied_whole(&parent, name, process)?;
         self.change(&parent, Some(name), Synchronous::Names, |editor| {
             let spot = self.spot_of(editor, &parent, name, process)?;
-            let is_hidden =
-                editor.gives_way(&editor.lookup(&spot)?) && self.hide_view(&parent, name, process);
-            if is_hidden { Ok(()) } else { namespace::unlink(editor, &spot) }
+            let entry = editor.lookup(&spot)?;
+            if let Role::Dataset(_) = entry.role(editor.scope)? {
+                self.check_no_clash(editor, &parent, name, process, Made::Exclusively)?;
+            } else if !namespace::is_removable(editor, &spot)?
+                && (editor.gives_way(&entry) || self.is_own_view(editor.scope, &parent, name, process))
+            {
+                self.hide_view(&parent, name, process);
+                return Ok(());
+            }
+            namespace::unlink(editor, &spot)
         })
     }
 
-    pub fn remove_directory(&self, parent: Inode, name: &[u8]) -> Result<()> {
+    pub fn remove_directory(&self, parent: Inode, name: &[u8], process: u32) -> Result<()> {
         let parent = self.node(parent)?;
+        self.check_copied_whole(&parent, name, process)?;
         self.change(&parent, Some(name), Synchronous::Names, |editor| {
             namespace::remove_directory(editor, &self.spot(editor, &parent, name)?)
         })
@@ -201,7 +247,15 @@ impl Vfs {
         process: u32,
     ) -> Result<()> {
         let (from_parent, to_parent) = (self.node(from.0)?, self.node(to.0)?);
-        check_same_volume(&from_parent, &to_parent)?;
+        if is_across_volumes(&from_parent, &to_parent) {
+            // On EXDEV, `mv` copies and removes. That cannot keep references, nor all attributes.
+            return Err(match from_parent.home.is_some() && to_parent.home.is_some() {
+                true => Error::refused(
+                    "an object cannot move to another HDF5 file; copy it with cp -a, and then remove it",
+                ),
+                false => Error::quiet(libc::EXDEV),
+            });
+        }
         self.home(&from_parent)?;
         if to == (Inode::ROOT, CONTROL) {
             self.control_is_free.store(false, Relaxed);
@@ -212,8 +266,17 @@ impl Vfs {
             let old = editor.lookup(&from_spot)?;
             let key = self.key(editor.scope, &from_parent, from.1, &old)?;
             let node = self.nodes.lock().find(&key);
+            self.check_no_clash(editor, &to_parent, to.1, process, Made::AsCopy)?;
+            match editor.lookup(&to_spot).and_then(|entry| entry.role(editor.scope)) {
+                Ok(role) => self.save_baselines(editor, &to_parent, role.object())?,
+                Err(_) if matches!(to_spot.directory.role(editor.scope)?, Role::Inbox(..)) => {
+                    self.save_baselines(editor, &to_parent, None)?;
+                }
+                Err(_) => {}
+            }
             rename::rename(editor, &from_spot, &to_spot, replace, process)?;
             editor.transaction.finish()?;
+            self.creators.note_again(process, from, to, Made::Plainly);
             // The kernel now has the source's inode under the new name.
             if let (Some(node), Ok(new)) = (node, editor.lookup(&to_spot))
                 && (new.depends_on(), new.kind()) == (old.depends_on(), old.kind())
@@ -224,28 +287,23 @@ impl Vfs {
         })
     }
 
-    pub fn set_xattr(
+    /// Sets a mode, a time or both. Only plain files and directories keep them.
+    pub fn set_status(
         &self,
         inode: Inode,
-        name: &[u8],
-        value: &[u8],
-        expect: Expect,
-        process: u32,
+        mode: Option<u16>,
+        modified: Option<SystemTime>,
+        thread: u32,
     ) -> Result<()> {
-        match Name::parse(name) {
-            Some(_) => self.change_file(&self.node(inode)?, Synchronous::Everything, |editor, subject, _| {
-                let setter = Setter { process, is_copier: Copier::of(process).is_some() };
-                retype::set_xattr(editor, subject, name, value, expect, setter)
-            }),
-            None if name.starts_with(b"user.") => Err(Error::invalid(format!("{} is reserved", lossy(name)))),
-            None => Err(Error::quiet(libc::EOPNOTSUPP)),
+        let node = self.node(inode)?;
+        if mode.is_some() && node.writers.lock().is_empty() {
+            self.end_copy(&node, thread)?;
         }
-    }
-
-    pub fn remove_xattr(&self, inode: Inode, name: &[u8]) -> Result<()> {
-        let name = Name::parse(name).ok_or(Error::quiet(libc::ENODATA))?;
-        self.change_file(&self.node(inode)?, Synchronous::Everything, |editor, subject, _| {
-            retype::remove_xattr(editor, &subject.role, &name)
+        if node.home.is_none() || !self.is_writable() {
+            return Ok(());
+        }
+        self.change_file(&node, Synchronous::Everything, |editor, subject, _| {
+            editor.set_status(&subject.role, mode, modified)
         })
     }
 
@@ -264,12 +322,7 @@ impl Vfs {
     }
 }
 
-/// Fails with EXDEV for nodes of different volumes, which makes `mv` copy instead.
-fn check_same_volume(one: &Node, other: &Node) -> Result<()> {
+fn is_across_volumes(one: &Node, other: &Node) -> bool {
     let root = |node: &Node| node.home.as_ref().map(|home| home.root);
-    if root(one) == root(other) || one.is_control || other.is_control {
-        Ok(())
-    } else {
-        Err(Error::quiet(libc::EXDEV))
-    }
+    root(one) != root(other) && !one.is_control && !other.is_control
 }

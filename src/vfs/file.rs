@@ -12,6 +12,7 @@ use crate::array::{Cursor, Piece};
 use crate::cancel;
 use crate::edit::Writer;
 use crate::error::{Error, Result};
+use crate::platform::holders::Opener;
 use crate::tree::{Entry, Objects, Scope};
 use crate::view::Content;
 use crate::volume::{Hold, Origin, Pin, Version};
@@ -28,6 +29,9 @@ pub struct Opening {
     pub write: bool,
     pub append: bool,
     pub truncate: bool,
+    pub exclusive: bool,
+    /// The caller.
+    pub thread: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +51,8 @@ pub struct OpenFile {
     /// `None` outside any volume, where a file keeps the content that it was opened with.
     pub tracking: Option<Tracking>,
     pub writer: Option<Arc<Writer>>,
+    /// Who opened it for writing, if that can be seen from here.
+    pub opener: Option<Opener>,
 }
 
 /// What it takes to follow a file of a volume through changes.
@@ -134,8 +140,13 @@ impl Vfs {
         entry: &Entry,
         content: Option<&dyn Content>,
     ) -> Result<OpenFile> {
-        let mut file =
-            OpenFile { node: node.clone(), current: Mutex::default(), tracking: None, writer: None };
+        let mut file = OpenFile {
+            node: node.clone(),
+            current: Mutex::default(),
+            tracking: None,
+            writer: None,
+            opener: None,
+        };
         let (Some(home), Some(version)) = (&node.home, entry.version(scope)) else { return Ok(file) };
         let origin = origin(scope, entry)?;
         let size = content.map(Content::size);

@@ -2,13 +2,14 @@
 
 mod change;
 mod content;
-mod copiers;
+mod creators;
 mod directory;
 mod export;
 mod file;
 mod habits;
 mod handles;
 mod leases;
+mod mapped;
 mod nodes;
 mod pages;
 mod places;
@@ -19,6 +20,7 @@ mod upkeep;
 mod volumes;
 mod witness;
 mod write;
+mod xattrs;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,6 +29,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 use serde_json::json;
 
+pub use change::Creation;
 pub use export::{DirectoryFacts, Export, Form};
 pub use file::{Opened, Opening};
 pub use habits::Errand;
@@ -42,7 +45,7 @@ use crate::array::Engine;
 use crate::error::{Error, Result, lossy};
 use crate::model::ByteOrder;
 use crate::source::remote;
-use crate::tree::{self, CONTROL, Control, Entry, Folder, Root, Scope, Style, xattr};
+use crate::tree::{self, CONTROL, Control, Entry, Folder, Root, Scope, Style};
 use crate::volume::{Settings, Shelf};
 use crate::{codec, edit, view};
 use handles::Handles;
@@ -98,7 +101,8 @@ pub struct Vfs {
     directories: Arc<Handles<directory::OpenDirectory>>,
     /// The editor's notes for each changed volume, by its number, with the era in which they are valid.
     notes: Mutex<HashMap<u64, NotesOfEra>>,
-    copiers: copiers::Copiers,
+    creators: creators::Creators,
+    mappings: mapped::Mappings,
     habits: habits::Habits,
     leases: leases::Leases,
     control: Control,
@@ -175,7 +179,8 @@ impl Vfs {
             files,
             directories,
             notes: Mutex::default(),
-            copiers: copiers::Copiers::new(),
+            creators: creators::Creators::new(),
+            mappings: mapped::Mappings::default(),
             habits: habits::Habits::default(),
             leases: leases::Leases::default(),
             control: Control::new(stats),
@@ -224,19 +229,6 @@ impl Vfs {
             Entry::Symlink(text) => Ok(text.to_vec()),
             _ => Err(Error::quiet(libc::EINVAL)),
         })
-    }
-
-    pub fn get_xattr(&self, inode: Inode, name: &[u8]) -> Result<Vec<u8>> {
-        // `ls -l` asks every file for its ACLs and security label, so those are answered before anything else.
-        let name = xattr::Name::parse(name).ok_or(Error::quiet(libc::ENODATA))?;
-        let node = self.node(inode)?;
-        self.reading(&node, |scope| xattr::get(scope, &self.entry(scope, &node)?.role(scope)?, &name))
-    }
-
-    /// The names of a node's xattrs, each ended by a NUL.
-    pub fn list_xattrs(&self, inode: Inode) -> Result<Vec<u8>> {
-        let node = self.node(inode)?;
-        self.reading(&node, |scope| xattr::list(scope, &self.entry(scope, &node)?.role(scope)?))
     }
 
     /// A path within the mount, for messages.

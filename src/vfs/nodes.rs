@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::Inode;
 use super::content::Known;
 use super::pages::{Pages, SentSize};
+use super::xattrs::Copying;
 use crate::edit::Writer;
 use crate::source;
 use crate::tree::{Entry, FileKind};
@@ -56,6 +57,7 @@ pub struct Node {
     pub pages: Mutex<Option<Arc<Pages>>>,
     pub sent_size: Mutex<SentSize>,
     pub writers: Mutex<Vec<Arc<Writer>>>,
+    pub copying: Mutex<Option<Copying>>,
     /// Counts the lookups of names in it.
     pub searches: AtomicU32,
 }
@@ -92,7 +94,7 @@ impl Node {
         let is_control = is_control || place.parent.as_ref().is_some_and(|parent| parent.is_control);
         let own = place.entry.volume().map(|volume| Home { volume: volume.clone(), root: inode });
         let home = own.or_else(|| place.parent.as_ref()?.home.clone()).filter(|_| !is_control);
-        let (known, rendering, pages, sent_size, writers, searches) = Default::default();
+        let (known, rendering, pages, sent_size, writers, copying, searches) = Default::default();
         let place = Mutex::new(place);
         Arc::new(Self {
             inode,
@@ -104,6 +106,7 @@ impl Node {
             pages,
             sent_size,
             writers,
+            copying,
             searches,
         })
     }
@@ -114,6 +117,10 @@ impl Node {
 
     pub fn parent(&self) -> Option<Arc<Self>> {
         self.place.lock().parent.clone()
+    }
+
+    pub fn name(&self) -> Box<[u8]> {
+        self.place.lock().name.clone()
     }
 
     pub fn path(self: &Arc<Self>) -> Vec<Vec<u8>> {

@@ -34,6 +34,8 @@ pub struct Measures {
     /// The bytes that it takes up in the file.
     pub stored: u64,
     pub links: u32,
+    /// The permission bits, if it has its own.
+    pub mode: Option<u16>,
     pub modified: SystemTime,
 }
 
@@ -53,6 +55,7 @@ impl Measures {
             size,
             stored: details.stored.unwrap_or(size),
             links: details.links,
+            mode: details.mode,
             modified: details.modified,
         }
     }

@@ -15,7 +15,9 @@ with h5py.File(sys.argv[1], 'w') as file:
     file['soft'] = h5py.SoftLink('/group/numbers')
     file['words'] = ['a', 'b\\nc']";
 
-const WRITE: Opening = Opening { read: true, write: true, append: false, truncate: false };
+const BY: Creation = Creation { thread: 0, mode: 0o777, umask: 0o022 };
+const WRITE: Opening =
+    Opening { read: true, write: true, append: false, truncate: false, exclusive: false, thread: 0 };
 
 fn open_sample(access: Access, list: &[&str]) -> (tempfile::TempDir, Vfs) {
     let folder = tempfile::tempdir().unwrap();
@@ -64,8 +66,8 @@ fn objects_links_and_attributes_are_mapped() {
     assert_eq!((find(&vfs, "same").unwrap(), vfs.stat(numbers).unwrap().measures.links), (numbers, 2));
     assert_eq!(vfs.readlink(find(&vfs, "soft").unwrap()).unwrap(), b"group/numbers");
     assert_eq!(vfs.readlink(find(&vfs, "group/up").unwrap()).unwrap(), b"..");
-    assert_eq!(vfs.get_xattr(numbers, b"user.unit").unwrap(), b"m");
-    assert_eq!(vfs.get_xattr(numbers, b"user.h5fs.maxshape").unwrap(), b"[null,2]");
+    assert_eq!(vfs.get_xattr(numbers, b"user.unit", 0).unwrap(), b"m");
+    assert_eq!(vfs.get_xattr(numbers, b"user.h5fs.maxshape", 0).unwrap(), b"[null,2]");
     assert_eq!(vfs.open(numbers, WRITE).unwrap_err().errno(), libc::EROFS);
 }
 
@@ -138,14 +140,14 @@ fn a_short_replacement_fails_at_close_and_changes_nothing() {
 #[test]
 fn a_change_that_fails_halfway_is_rolled_back_and_earlier_ones_stay() {
     let (folder, vfs) = open_sample(Access::Write, &["raw"]);
-    vfs.make_directory(Inode::ROOT, b"kept").unwrap();
+    vfs.make_directory(Inode::ROOT, b"kept", BY).unwrap();
     let volume = vfs.shelf.in_use().remove(0);
     let transaction = volume.begin("/words".into()).unwrap();
     transaction.unlink(transaction.root().unwrap().object.id, b"words").unwrap();
     transaction.main().flush().unwrap();
     drop(transaction);
     assert_eq!(contents(&vfs, "words"), b"a\nb\\nc\n");
-    vfs.make_directory(Inode::ROOT, b"later").unwrap();
+    vfs.make_directory(Inode::ROOT, b"later", BY).unwrap();
     vfs.close().unwrap();
     assert_eq!(by_h5py(folder.path(), "*file"), "group kept later same soft words");
 }

@@ -1,7 +1,7 @@
 //! What a mount does by itself: committing, noticing that files have changed, and shedding old views.
 
 use super::{Inode, Vfs};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::tree::Scope;
 use crate::volume::Volume;
 
@@ -31,7 +31,7 @@ impl Vfs {
         let mut notes = self.notes.lock();
         notes.retain(|number, (_, notes)| {
             volumes.iter().any(|volume| volume.number == *number)
-                || notes.try_lock().is_none_or(|notes| notes.has_partial_rows())
+                || notes.try_lock().is_none_or(|notes| notes.are_pending())
         });
     }
 
@@ -100,6 +100,11 @@ impl Vfs {
         }
         self.recent.drop_where(|_, _| true);
         self.style.derivations.clear();
-        self.shelf.close()
+        let lacking: Vec<_> =
+            self.notes.lock().values().flat_map(|(_, notes)| notes.lock().losses()).collect();
+        let mut losses: Vec<_> =
+            self.shelf.close().err().iter().chain(&lacking).map(Error::to_string).collect();
+        losses.sort();
+        if losses.is_empty() { Ok(()) } else { Err(Error::io(losses.join("; "))) }
     }
 }

@@ -1,16 +1,20 @@
 //! The requests on files that are open for writing.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use super::creators::Made;
 use super::file::OpenFile;
 use super::nodes::Node;
 use super::stat::{Measures, Precision};
-use super::{Handle, Inode, Opened, Opening, Stat, Synchronous, Vfs};
+use super::{Creation, Handle, Inode, Opened, Opening, Stat, Synchronous, Vfs};
 use crate::edit::files::{self, Mode};
-use crate::edit::{Editor, Writer};
+use crate::edit::{Closer, Editor, Writer};
 use crate::error::{Error, Result};
-use crate::platform::callers;
-use crate::tree::{Entry, Role};
+use crate::platform::callers::{self, Program};
+use crate::platform::holders::Opener;
+use crate::tree::{Arrival, Entry, Role};
 
 /// How a write came about.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,7 +28,7 @@ pub struct Writing {
 
 impl From<Opening> for Mode {
     fn from(opening: Opening) -> Self {
-        Self { read: opening.read, append: opening.append, truncate: opening.truncate }
+        Self { read: opening.read, append: opening.append, truncate: opening.truncate, is_own_view: false }
     }
 }
 
@@ -50,40 +54,79 @@ fn follow_size(
     Ok(())
 }
 
+/// What a thread that is being killed had to do with a file. `None` for a fork that has not written, such as a
+/// worker of a pool.
+fn closer(file: &OpenFile, writer: &Writer, thread: u32) -> Option<Closer> {
+    let process = callers::process_of(thread)?;
+    let has_written =
+        thread == writer.last_thread() || callers::process_of(writer.last_thread()) == Some(process);
+    if has_written || file.opener.is_some_and(|opener| opener.process == process) {
+        return Some(Closer::Writer);
+    }
+    Program::of(thread).is_some_and(|program| program.process == process).then_some(Closer::Heir)
+}
+
+/// Whether no other duplicate of a descriptor is left. Where that cannot be told, an import waits for the kernel's
+/// release, and other content is applied at each `close`.
+fn is_last_close(file: &OpenFile, writer: &Writer) -> bool {
+    let is_only_writer = file.node.writers.lock().len() == 1;
+    match file.opener.filter(|_| is_only_writer) {
+        Some(opener) => !opener.is_still_open(OsStr::from_bytes(&file.node.name()), file.node.inode.0),
+        None => !writer.is_importing(),
+    }
+}
+
 impl Vfs {
     pub(super) fn open_to_write(&self, node: &Arc<Node>, opening: Opening) -> Result<Opened> {
         if node.is_control {
             return Err(Error::quiet(libc::EACCES));
         }
         let file = self.change_file(node, Synchronous::Everything, |editor, subject, entry| {
-            let writer = files::open(editor, subject, entry, opening.into())?;
+            let mut mode = Mode::from(opening);
+            match (&subject.role, node.parent()) {
+                (Role::Dataset(_), Some(parent)) if mode.truncate => {
+                    self.check_no_clash(editor, &parent, &node.name(), opening.thread, Made::AsCopy)?;
+                }
+                (Role::Dataset(_), _) | (_, None) => {}
+                (_, Some(parent)) => {
+                    mode.is_own_view = self.is_own_view(editor.scope, &parent, &node.name(), opening.thread)
+                }
+            }
+            let writer = files::open(editor, subject, entry, mode)?;
             self.file_for(editor, node, subject.renewed.as_ref().unwrap_or(entry), writer)
         })?;
-        Ok(self.add_writer(file))
+        Ok(self.add_writer(file, opening))
     }
 
-    /// Makes a file and opens it for writing. `process` is the caller, which is needed to recognise a text editor that
-    /// has just renamed the original to a backup.
+    /// Makes a file and opens it for writing.
     pub fn create(
         &self,
         parent: Inode,
         name: &[u8],
         opening: Opening,
-        process: u32,
+        by: Creation,
     ) -> Result<(Stat, Opened)> {
+        let how = match (opening.exclusive, by.has_own_mode()) {
+            (true, _) => Made::Exclusively,
+            (false, true) => Made::AsCopy,
+            (false, false) => Made::Plainly,
+        };
         let parent = self.node(parent)?;
         let (entered, file) = self.change(&parent, Some(name), Synchronous::Names, |editor| {
-            let (entry, writer) = files::create(
-                editor,
-                &self.spot_for(editor, &parent, name, process)?,
-                opening.into(),
-                process,
-            )?;
+            self.creators.note_file(by.thread, parent.inode, name, how);
+            let spot = self.spot_for(editor, &parent, name, by.thread)?;
+            let (entry, writer) = files::create(editor, &spot, opening.into(), by.thread)?;
+            let role = entry.role(editor.scope)?;
+            editor.set_status(&role, Some(by.permissions()), None)?;
             let entered = self.enter(editor.scope, &parent, name, entry.clone(), None)?;
+            // Each import has an inode of its own, by which its descriptors are known.
+            if let Role::Import(_, _, Arrival::Imported(_)) = role {
+                self.retire(entered.node.inode);
+            }
             let file = self.file_for(editor, &entered.node, &entry, writer)?;
             Ok((entered.described(editor.scope, Precision::Listing)?, file))
         })?;
-        Ok((entered.keep(), self.add_writer(file)))
+        Ok((entered.keep(), self.add_writer(file, opening)))
     }
 
     fn file_for(&self, editor: &Editor, node: &Arc<Node>, entry: &Entry, writer: Writer) -> Result<OpenFile> {
@@ -92,7 +135,8 @@ impl Vfs {
         Ok(file)
     }
 
-    fn add_writer(&self, file: OpenFile) -> Opened {
+    fn add_writer(&self, mut file: OpenFile, opening: Opening) -> Opened {
+        file.opener = Opener::of(opening.thread);
         file.node.writers.lock().extend(file.writer.clone());
         Opened { handle: self.files.insert(file), direct: true, keep_cache: false, volatile: true }
     }
@@ -105,7 +149,13 @@ impl Vfs {
             if how.is_synchronous { Synchronous::Nothing } else { Synchronous::Everything };
         writer.write_staged(offset, data, how.thread).unwrap_or_else(|| {
             self.change_file(&file.node, synchronous_from, |editor, subject, _| {
-                files::write(editor, subject, writer, offset, data, how.thread)
+                let write = |data: &[u8]| files::write(editor, subject, writer, offset, data, how.thread);
+                match offset.filter(|_| how.is_mapped) {
+                    Some(offset) => {
+                        self.write_pages(editor, &file.node, &subject.role, (offset, data), write)
+                    }
+                    None => write(data),
+                }
             })
         })?;
         if writer.has_text_to_check(data) {
@@ -124,15 +174,21 @@ impl Vfs {
         let writer = handle.and_then(|handle| self.files.get(handle).ok()?.writer.clone());
         writer.as_ref().and_then(|writer| writer.resize_staged(size)).unwrap_or_else(|| {
             self.change_file(&self.node(inode)?, Synchronous::Everything, |editor, subject, _| {
-                files::truncate(editor, subject, writer.as_deref(), size)
+                files::truncate(editor, subject, writer.as_deref(), size)?;
+                self.mappings.truncate(inode, size)
             })
         })
     }
 
     /// Call this when a file is given a particular time. `cp -p` and `tar` do so before they close a copy.
-    pub fn mark_as_copy(&self, inode: Inode) -> Result<()> {
-        let writers = self.node(inode)?.writers.lock().clone();
+    pub fn mark_as_copy(&self, inode: Inode, thread: u32) -> Result<()> {
+        let node = self.node(inode)?;
+        let writers = node.writers.lock().clone();
         writers.iter().for_each(|writer| writer.mark_as_copy());
+        if let Some(parent) = node.parent() {
+            let name = node.name();
+            self.creators.note_again(thread, (parent.inode, &name), (parent.inode, &name), Made::AsCopy);
+        }
         Ok(())
     }
 
@@ -148,14 +204,18 @@ impl Vfs {
         let file = self.files.get(handle)?;
         let Some(writer) = &file.writer else { return Ok(()) };
         if writer.is_replacing() && callers::is_being_killed(thread) {
-            writer.abandon(thread);
+            closer(&file, writer, thread).into_iter().for_each(|closer| writer.abandon(closer));
             return Ok(());
         }
+        if writer.waits_for_last_close() && !is_last_close(&file, writer) {
+            return Ok(());
+        }
+        let copied = self.end_copy(&file.node, thread);
         self.change_file(&file.node, Synchronous::Everything, |editor, subject, entry| {
             follow_size(editor, &file.node, entry, writer, || files::close(editor, subject, writer))
         })
         .inspect_err(|error| writer.refuse(error))?;
-        self.tell_losses(&file)
+        self.tell_losses(&file).and(copied)
     }
 
     pub fn fsync(&self, handle: Handle) -> Result<()> {
@@ -186,7 +246,12 @@ impl Vfs {
     /// Finishes a written file at its last close. Errors reach only the log and the mount's exit status.
     pub(super) fn release_writer(&self, file: &OpenFile) {
         let (node, Some(writer), Some(home)) = (&file.node, &file.writer, &file.node.home) else { return };
-        node.writers.lock().retain(|other| !Arc::ptr_eq(other, writer));
+        let mut writers = node.writers.lock();
+        writers.retain(|other| !Arc::ptr_eq(other, writer));
+        if writers.is_empty() {
+            self.mappings.remove(node.inode);
+        }
+        drop(writers);
         let released = self.change_file(node, Synchronous::Everything, |editor, subject, _| {
             files::release(editor, subject, writer)
         });

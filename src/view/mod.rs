@@ -19,17 +19,17 @@ pub use content::Content;
 pub use format::{Format, Picture, dtype_text, is_image};
 pub use parse::{
     BYTE_ORDER_MARK, ENDS_EARLY, Expected, InOrder, NpyHeader, Time, Utf8File, check_text, delimited,
-    excerpt, infer_attribute, parse_attribute, parse_descr, parse_lines, parse_list, parse_rounded_float,
-    parse_time, parse_values, push_string, quote_non_finite, raw_file_array, store_integer, store_time,
-    tick_of, typed_value,
+    excerpt, has_replaced_text, infer_attribute, infer_typed_attribute, parse_attribute, parse_descr,
+    parse_json_lines, parse_lines, parse_list, parse_rounded_float, parse_time, parse_values, push_string,
+    quote_non_finite, raw_file_array, store_integer, store_time, tick_of, typed_value,
 };
 pub use select::{
     Pick, field, field_names, for_each_tile, frame, frame_count, full_shape, picks, select, slice, unfold,
 };
 pub use text::{Sink, Text};
 pub use value::{
-    Binary, Float, Nesting, Value, attribute_bytes, empty_lists, enum_name, integer, leaf_count, order_mark,
-    present, stored_attribute_bytes, string, to_f64, write_float, write_json,
+    Binary, Float, Nesting, Value, attribute_bytes, empty_lists, enum_name, integer, is_string, leaf_count,
+    order_mark, present, stored_attribute_bytes, string, to_f64, write_float, write_json,
 };
 
 use crate::array::{Array, Engine};

@@ -77,6 +77,7 @@ impl Volume {
     /// Commits what libhdf5 holds. After an error the caller decides what to roll back.
     pub(super) fn commit_flushed(&self, generation: &Generation) -> Result<()> {
         let journal = self.journal()?;
+        self.store_statuses(generation)?;
         let outcome = commit_beside_readers(generation.main.flush_then(|| journal.upgradable_read())?);
         let is_past_return = outcome.is_err() && journal.read().is_marked();
         if is_past_return {

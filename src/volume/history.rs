@@ -9,6 +9,7 @@ use std::time::{Instant, SystemTime};
 use super::ObjectId;
 use crate::catalog::Address;
 use crate::error::{Error, Result};
+use crate::model::Status;
 
 /// How a transaction changes an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,6 +90,8 @@ pub(super) struct History {
     /// The objects that were made or removed since the last commit, in order.
     successions: Vec<Succession>,
     pending: Option<Pending>,
+    /// The modes and times that have changed since the last commit.
+    pub statuses: HashMap<ObjectId, Status>,
     losses: Vec<Loss>,
 }
 
@@ -212,11 +215,13 @@ impl History {
 
     pub fn committed(&mut self) {
         self.pending = None;
+        self.statuses.clear();
         self.successions.clear();
     }
 
     /// Records all uncommitted changes as lost.
     pub fn lose_pending(&mut self, cause: &Error) {
+        self.statuses.clear();
         if let Some(Pending { subjects, objects, .. }) = self.pending.take() {
             let subjects = Vec::from_iter(subjects).join(", ");
             self.lose(objects, Error::io(format!("the latest changes to {subjects} are lost: {cause}")));

@@ -15,6 +15,7 @@ mod opening;
 mod scales;
 mod shelf;
 mod snapshot;
+mod statuses;
 mod survey;
 #[cfg(test)]
 mod tests;

@@ -5,17 +5,19 @@
 //! so many small changes still share one commit. Changes that make no object and write no data share a flush
 //! too: the catalog records their edits, and a rollback makes those again.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use super::commit::Savepoint;
 use super::history::Change;
 use super::{ObjectId, ObjectStat, Snapshot, Volume};
-use crate::array::Dataset;
+use crate::array::{Dataset, is_plain};
 use crate::catalog::{self, Address, Header, LinkTarget, NewDataset};
 use crate::error::{Error, Result};
+use crate::model::{EncodedType, Status};
 use crate::sync::MutexGuard;
 
 /// Past this many datasets with dirty chunks, all are flushed.
@@ -28,6 +30,8 @@ pub struct Transaction<'a> {
     subject: String,
     savepoint: Cell<Option<Savepoint>>,
     durable: Cell<bool>,
+    /// The modes and times that the change sets.
+    statuses: RefCell<HashMap<ObjectId, Status>>,
     _turn: MutexGuard<'a, Instant>,
 }
 
@@ -60,7 +64,8 @@ impl<'a> Transaction<'a> {
         snapshot: Snapshot,
         subject: String,
     ) -> Self {
-        Self { volume, snapshot, subject, savepoint: Cell::new(None), durable: Cell::new(false), _turn: turn }
+        let (savepoint, durable, statuses) = Default::default();
+        Self { volume, snapshot, subject, savepoint, durable, statuses, _turn: turn }
     }
 
     /// The path that the change is made through.
@@ -93,12 +98,17 @@ impl<'a> Transaction<'a> {
         if self.generation.has_ended() {
             return Err(Error::io("the file was rolled back in the middle of this change"));
         }
+        let statuses = self.take_statuses();
         if self.durable.get() && self.savepoint.get().is_some() {
             // Since the savepoint, all dirty chunks are this change's own.
             self.generation.flush_datasets().into_iter().try_for_each(|(_, _, error)| Err(error))?;
-            self.volume.commit_flushed(&self.generation)?;
+            let earlier = self.volume.history.lock().statuses.clone();
+            self.volume.history.lock().statuses.extend(statuses);
+            let committed = self.volume.commit_flushed(&self.generation);
+            committed.inspect_err(|_| self.volume.history.lock().statuses = earlier)?;
             self.volume.history.lock().release_claims();
         } else {
+            self.volume.history.lock().statuses.extend(statuses);
             self.acknowledge();
         }
         self.savepoint.set(None);
@@ -110,6 +120,37 @@ impl<'a> Transaction<'a> {
             journal.write().release_savepoint();
         }
         Ok(())
+    }
+
+    /// Gives a plain file or a group a mode, a time or both.
+    pub fn set_status(&self, id: ObjectId, mode: Option<u16>, modified: Option<SystemTime>) -> Result<()> {
+        let known = self.statuses.borrow().get(&id).copied();
+        let old = known.map_or_else(|| self.status(id), |status| Ok(Some(status)))?.unwrap_or_default();
+        self.claim(id, Change::Values)?;
+        let new = Status { mode: mode.or(old.mode), modified: modified.or(old.modified), ..old };
+        self.statuses.borrow_mut().insert(id, new);
+        Ok(())
+    }
+
+    /// Moves on the time of an object whose content changes, if it has a time of its own.
+    fn touch(&self, id: ObjectId) {
+        let known = self.statuses.borrow().get(&id).copied();
+        if let Some(status) = known.or_else(|| self.status(id).ok()?).filter(|it| it.modified.is_some()) {
+            self.statuses.borrow_mut().insert(id, Status { modified: Some(SystemTime::now()), ..status });
+        }
+    }
+
+    /// The statuses that the change has set, each with its file's present size.
+    fn take_statuses(&self) -> Vec<(ObjectId, Status)> {
+        let size = |id| match self.object(id).ok()?.header().ok()?.kind {
+            catalog::Kind::Dataset => self.dataset(id).ok()?.space()?.shape.first().copied(),
+            _ => None,
+        };
+        self.statuses
+            .take()
+            .into_iter()
+            .map(|(id, status)| (id, Status { size: size(id), ..status }))
+            .collect()
     }
 
     /// Notes that something which a program wrote will not reach the file.
@@ -167,6 +208,7 @@ impl<'a> Transaction<'a> {
     /// A group, to change its links.
     pub fn edit_links(&self, group: ObjectId) -> Result<Arc<catalog::Object>> {
         self.claim(group, Change::Links)?;
+        self.touch(group);
         self.group(group)
     }
 
@@ -193,6 +235,9 @@ impl<'a> Transaction<'a> {
         let dataset = self.dataset(id)?;
         dataset.check_writable()?;
         self.claim(id, change)?;
+        if is_plain(&dataset) {
+            self.touch(id);
+        }
         self.flush_if_crowded()?;
         self.generation.written.lock().entry(id).or_insert_with(|| (dataset.clone(), self.subject.clone()));
         Ok(dataset)
@@ -234,6 +279,17 @@ impl<'a> Transaction<'a> {
         self.identify_new(parent.child(name)?).map(drop)
     }
 
+    pub fn create_named_type(
+        &self,
+        group: ObjectId,
+        name: &[u8],
+        encoded: &EncodedType,
+    ) -> Result<ObjectStat> {
+        let group = self.edit_links(group)?;
+        group.create_named_type(name, encoded)?;
+        self.identify_new(group.child(name)?)
+    }
+
     fn identify_new(&self, header: Header) -> Result<ObjectStat> {
         self.volume.history.lock().succeed(header.address, true);
         let object = self.identify(0, header);
@@ -255,7 +311,7 @@ impl<'a> Transaction<'a> {
             Some(LinkTarget::Hard(_)) => Some(self.identify(group.file, handle.child(name)?)),
             _ => None,
         };
-        self.claim(group, Change::Links)?;
+        self.edit_links(group)?;
         if let Some(object) = object {
             self.claim(object.id, Change::Whole)?;
         }

@@ -5,7 +5,7 @@ use crate::array::Memory;
 use crate::bookkeeping::values::{FLOAT64, INT32, Value, is_number};
 use crate::bookkeeping::{Keeper, Untyped};
 use crate::error::{Error, Result, lossy};
-use crate::model::{Address, Characters, Class, Datatype, Elements};
+use crate::model::{Address, Attribute, Class, Datatype, Elements, StoredAs};
 use crate::view;
 
 pub const FILL_VALUE: &[u8] = b"_FillValue";
@@ -33,6 +33,22 @@ const TEXT: [&str; 14] = [
 ];
 const TEXT_ENDINGS: [&str; 3] = ["units", "_name", "version"];
 
+pub fn is_named_as_text(name: &[u8]) -> bool {
+    TEXT.iter().any(|it| it.as_bytes() == name) || TEXT_ENDINGS.iter().any(|it| name.ends_with(it.as_bytes()))
+}
+
+/// Whether netCDF could still open the file if an object had this attribute.
+pub fn allows(keeper: &Keeper, object: Address, attribute: &Attribute) -> Result<bool> {
+    if attribute.shape.as_ref().is_some_and(|shape| shape.len() > 1) {
+        return Ok(!applies(keeper, object)?);
+    }
+    let is_classic_type = match attribute.datatype.class {
+        Class::Integer { signed, .. } => signed && attribute.datatype.size < 8,
+        ref class => matches!(class, Class::Float { .. } | Class::Text { .. }),
+    };
+    Ok(is_classic_type || !keeper.has(keeper.root()?, CLASSIC)?)
+}
+
 pub fn give_type(keeper: &Keeper, object: Address, attribute: Untyped) -> Result<Value> {
     let Untyped { name, text, is_copied } = attribute;
     let name = lossy(name);
@@ -55,13 +71,13 @@ pub fn give_type(keeper: &Keeper, object: Address, attribute: Untyped) -> Result
         }
     }
     let is_classic = keeper.has(keeper.root()?, CLASSIC)?;
-    let inferred = view::infer_attribute(text);
+    let inferred = attribute.inferred();
     // netCDF's numeric attributes have one axis and so show as `[5]`. A bare `5` that was copied from one is
     // therefore text.
-    let is_text = TEXT.contains(&&*name) || TEXT_ENDINGS.iter().any(|ending| name.ends_with(ending));
+    let is_text = is_named_as_text(attribute.name);
     let may_be_numbers = inferred.shape.len() == 1 || (inferred.shape.is_empty() && !is_copied && !is_text);
     if is_number(&inferred.datatype) && may_be_numbers {
-        return numbers(text, &inferred, is_classic);
+        return numbers(&inferred, is_classic);
     }
     let strings = view::parse_list(text, &Datatype::VAR_TEXT).ok();
     match strings.filter(|it| !is_classic && it.shape != [0] && view::attribute_bytes(it) == text) {
@@ -69,12 +85,13 @@ pub fn give_type(keeper: &Keeper, object: Address, attribute: Untyped) -> Result
         // Bytes that end in a NUL would not survive as a string. They are stored as opaque, which netCDF
         // ignores.
         None if text.ends_with(b"\0") => Ok(inferred.into()),
-        None => Value::fixed_text(text, Characters::Ascii),
+        None => Value::fixed_text(text, StoredAs::Usual),
     }
 }
 
 /// The classic model has no 64-bit integers.
-fn numbers(text: &[u8], inferred: &Memory, is_classic: bool) -> Result<Value> {
+fn numbers(inferred: &Memory, is_classic: bool) -> Result<Value> {
+    let text = &view::attribute_bytes(inferred);
     match inferred.datatype.class {
         Class::Integer { .. } if is_classic => {
             view::parse_list(text, &INT32).or_else(|_| view::parse_list(text, &FLOAT64))
@@ -87,7 +104,7 @@ fn numbers(text: &[u8], inferred: &Memory, is_classic: bool) -> Result<Value> {
 fn parse_fill_value(text: &[u8], datatype: &Datatype) -> Result<Value> {
     let value = match datatype.class {
         Class::Text { .. } if text.len() <= datatype.size => {
-            return Value::fixed_text(text, Characters::Ascii);
+            return Value::fixed_text(text, StoredAs::Usual);
         }
         Class::VarText => view::parse_attribute(text, datatype, &[1]).or_else(|_| {
             view::parse_attribute(text, datatype, &[]).map(|it| Memory { shape: vec![1], ..it })

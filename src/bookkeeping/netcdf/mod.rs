@@ -6,15 +6,16 @@
 
 mod attributes;
 mod numbering;
+mod types;
 
-pub use attributes::fill_value;
+pub use attributes::{FILL_VALUE, allows, fill_value, is_named_as_text};
 
 use super::objects::Place;
 use super::scales::{self, CLASS, NAME, Reach, SCALES, USERS};
 use super::values::{INT32, Value, integers};
 use super::{Books, Handled, Keeper, Linking, Untyped, kept_by};
 use crate::error::{Error, Result};
-use crate::model::{Address, Characters};
+use crate::model::{Address, StoredAs};
 use numbering::{close_gaps, id_of, original_id, stored_numbers, take_id};
 
 const ID: &[u8] = b"_Netcdf4Dimid";
@@ -22,7 +23,7 @@ const COORDINATES: &[u8] = b"_Netcdf4Coordinates";
 const PROPERTIES: &[u8] = b"_NCProperties";
 /// Marks the classic data model, whose dimensions are numbered without gaps.
 const CLASSIC: &[u8] = b"_nc3_strict";
-pub const NAMES: [&[u8]; 5] = [ID, COORDINATES, PROPERTIES, CLASSIC, attributes::FILL_VALUE];
+pub const NAMES: [&[u8]; 5] = [ID, COORDINATES, PROPERTIES, CLASSIC, FILL_VALUE];
 /// How the `NAME` of a dimension without a coordinate variable starts.
 pub const ONLY_A_DIMENSION: &[u8] = b"This is a netCDF dimension but not a netCDF variable";
 /// How many of the root's links are searched for a sign of netCDF.
@@ -50,7 +51,7 @@ impl Books for Netcdf {
             PROPERTIES if !text.starts_with(b"version=") => {
                 return Err(Error::invalid("netCDF expects it to start with version="));
             }
-            PROPERTIES => mark_file(keeper, name, &Value::fixed_text(text, Characters::Ascii)?)?,
+            PROPERTIES => mark_file(keeper, name, &Value::fixed_text(text, StoredAs::Usual)?)?,
             CLASSIC => {
                 mark_file(keeper, name, &Value::scalar(String::from_utf8_lossy(text), &INT32)?)?;
                 close_gaps(keeper, None)?;
@@ -84,7 +85,7 @@ impl Books for Netcdf {
             _ if applies(keeper, object)? => attributes::give_type(keeper, object, attribute).map(Some),
             // netCDF opens other HDF5 files too, and no other software uses `_FillValue`, so it gets netCDF's
             // type in any file.
-            attributes::FILL_VALUE if keeper.final_type(object)?.is_some() => {
+            FILL_VALUE if keeper.final_type(object)?.is_some() => {
                 Ok(attributes::give_type(keeper, object, attribute).ok())
             }
             _ => Ok(None),
@@ -142,6 +143,7 @@ impl Books for Netcdf {
     }
 
     fn moved(&self, keeper: &Keeper, dataset: Address, from: &Place, to: &Place) -> Result<()> {
+        types::put_before_users(keeper, dataset, to)?;
         if is_dimension(keeper, dataset)? && keeper.text(dataset, NAME)?.is_some_and(|name| name == from.name)
         {
             keeper.put(dataset, NAME, &Value::terminated_text(&to.name)?)?;
@@ -304,7 +306,7 @@ fn settle_dimension(keeper: &Keeper, dataset: Address) -> Result<()> {
         if !keeper.entry(dataset).is_arriving {
             return Err(Error::refused("a netCDF dimension has one axis"));
         }
-        keeper.wait_for_scales(dataset, CLASS);
+        keeper.wait_for_scales(dataset);
         return Ok(());
     };
     if !keeper.has(dataset, ID)? || !scales::is_scale(keeper, dataset)? {

@@ -98,8 +98,8 @@ impl Messages {
                     self.links = u32::from_le_bytes([a, b, c, d]);
                 }
                 (MODIFIED, [1, _, _, _, _, _, _, _]) => {}
-                (NIL | GROUP_INFO | ATTRIBUTE | COMMENT | ATTRIBUTE_INFO, _) => {}
-                (DATASPACE..=LINK | LAYOUT | FILTERS | SYMBOL_TABLE, _) => {
+                (NIL | GROUP_INFO | ATTRIBUTE | ATTRIBUTE_INFO, _) => {}
+                (DATASPACE..=LINK | LAYOUT | FILTERS | COMMENT | SYMBOL_TABLE, _) => {
                     self.list.push((kind, start..start + body.len()));
                 }
                 _ => return None,
@@ -113,7 +113,12 @@ impl Messages {
 impl Plain {
     pub fn header(&self, address: Address) -> Option<Header> {
         let messages = self.messages(address)?;
-        Some(Header { address, kind: messages.kind()?, links: messages.links })
+        Some(Header {
+            address,
+            kind: messages.kind()?,
+            links: messages.links,
+            has_comment: messages.has(COMMENT),
+        })
     }
 
     pub(super) fn messages(&self, Address(address): Address) -> Option<Messages> {

@@ -44,8 +44,9 @@ impl Importing<'_> {
         for (name, value) in &incoming.attributes {
             attributes::set_copied(editor, object.id, name.as_bytes(), value.as_bytes())?;
         }
-        if incoming.form != Form::Plain {
-            editor.keep(|keeper| keeper.typed(object.id.address()))?;
+        match incoming.form {
+            Form::Plain => datasets::give_time(editor, object)?,
+            _ => editor.keep(|keeper| keeper.typed(object.id.address()))?,
         }
         editor.transaction.done_with(object.id)
     }

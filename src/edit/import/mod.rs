@@ -14,10 +14,9 @@ pub use importing::Importing;
 use super::attributes;
 use super::editor::{Editor, Spot};
 use super::stage::Stage;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::import::{self, Context, Input, Report};
 use crate::tree::{self, Arrival, Existing, Lineage, Role};
-use crate::volume::ObjectId;
 
 /// How a new file at this spot becomes an object, and that object's name. `None` for a plain file.
 fn arrival<'a>(editor: &Editor, spot: &'a Spot) -> Result<Option<(Arrival, &'a [u8])>> {
@@ -64,26 +63,9 @@ pub(super) fn apply(
     arrival: Arrival,
     stage: &Stage,
 ) -> Result<()> {
-    let Arrival::Imported(mut existing) = arrival else { return npy::apply(editor, group, name, stage) };
+    let Arrival::Imported(existing) = arrival else { return npy::apply(editor, group, name, stage) };
     let stem = import::stem(name).unwrap_or(name);
     editor.transaction.make_durable()?;
-    let mut before = rows_of(editor, group, stem);
-    // A shell closes the file after each command of `{ a; b; } > .import/t.csv`, and each close imports all
-    // of it. So first undo what the earlier closes imported.
-    match (stage.was_applied(), stage.appended.get(), before) {
-        (false, ..) => {}
-        (true, None, _) => existing = Existing::Replace,
-        (true, Some((first, end)), Some((id, rows))) if rows == end => {
-            let dataset = editor.transaction.edit_data(id)?;
-            dataset.resize(&[&[first][..], &dataset.array().shape()[1..]].concat())?;
-            before = Some((id, first));
-        }
-        _ => {
-            return Err(Error::refused(
-                "its start was appended at an earlier close, and the dataset has changed since",
-            ));
-        }
-    }
     let context = Context {
         options: &Default::default(),
         report: &Log,
@@ -92,19 +74,7 @@ pub(super) fn apply(
     };
     let input = Input::unnamed(name, stage.file()?.clone())?;
     Importing { editor, context, existing }.put_file(group, stem, &input)?;
-    if let (Existing::Append, Some((_, first)), Some((_, end))) =
-        (existing, before, rows_of(editor, group, stem))
-    {
-        stage.appended.set(Some((first, end)));
-    }
     let Some(link) = tree::link_named(editor.transaction, group, stem)? else { return Ok(()) };
     let id = editor.transaction.follow(&group.found, &link)?.object.id;
     attributes::set_staged(editor, id, stage)
-}
-
-/// The dataset of this name and the length of its first axis, if it has one.
-fn rows_of(editor: &Editor, group: &Lineage, name: &[u8]) -> Option<(ObjectId, u64)> {
-    let link = tree::link_named(editor.transaction, group, name).ok()??;
-    let id = editor.transaction.follow(&group.found, &link).ok()?.object.id;
-    Some((id, *editor.transaction.dataset(id).ok()?.space()?.shape.first()?))
 }

@@ -11,7 +11,7 @@ use crate::edit::editor::Editor;
 use crate::edit::fill::{complete_array, resize_if_needed, same_type, transfer};
 use crate::edit::{attributes, stage::Stage};
 use crate::error::{Error, Result, lossy};
-use crate::model::{Kind, Link};
+use crate::model::{ByteOrder, Kind, Link};
 use crate::tree::xattr::{Name, Property};
 use crate::tree::{self, Lineage};
 use crate::volume::ObjectStat;
@@ -59,6 +59,9 @@ pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Re
             description.set(each, value)?;
         }
     }
+    if let Some(manifest) = &stage.manifest {
+        description.set_manifest(editor, manifest)?;
+    }
     let old = predecessor(editor, group, name)?;
     if old.is_some() || stage.len() >= WORTH_A_COMMIT {
         transaction.make_durable()?;
@@ -75,7 +78,8 @@ pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Re
         if let Some(shape) = shape {
             resize_if_needed(&*transaction.edit_data(object.id)?, shape)?;
             fill(&dataset, &*source)?;
-            return editor.data_changed(object.id);
+            editor.data_changed(object.id)?;
+            return attributes::set_staged(editor, object.id, stage);
         }
         if datasets::is_bound(editor, link, *object)? {
             return Err(datasets::keeps_its_form());
@@ -87,7 +91,10 @@ pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Re
         }
     }
     let datatype = stage.npy_header()?.map_or_else(|| source.datatype().clone(), |header| header.datatype);
-    let new = description.plan(datatype, source.shape(), &editor.options.filters);
+    let filters = &editor.options.filters;
+    let exact =
+        description.plan_exact(&view::dtype_text(&*source, ByteOrder::Native), source.shape(), filters);
+    let new = exact.map_or_else(|| description.plan(datatype, source.shape(), filters), |(new, _)| new);
     let name = old.as_ref().map_or(name, |(link, _)| &link.name);
     let fill_and_annotate = |object: ObjectStat, dataset: &Arc<Dataset>| {
         fill(dataset, &*source)?;

@@ -36,12 +36,7 @@ pub fn plan(incoming: &Incoming, filters: &Spec, will_grow: bool) -> NewDataset 
     space.maxshape[0].take_if(|_| !stays_fixed);
     // Filters would see only the pointers to variable-length data.
     let filters = if datatype.is_variable() { Vec::new() } else { filters.filters(datatype.size, &chunk) };
-    NewDataset {
-        datatype,
-        space,
-        chunking: Some(Chunking { shape: chunk, filters, plain_edges: false }),
-        fill: None,
-    }
+    NewDataset::new(datatype, space, Some(Chunking { shape: chunk, filters, plain_edges: false }))
 }
 
 fn chunk(incoming: &Incoming, will_grow: bool) -> Option<Vec<u64>> {

@@ -1,7 +1,6 @@
 //! The functions of [`api`](crate::hdf5::api), and more of the same kind that only copying needs.
 
-// Comments are deprecated, but files have them.
-#![allow(non_snake_case, deprecated)]
+#![allow(non_snake_case)]
 
 use std::ffi::{CStr, c_int, c_uint};
 
@@ -32,7 +31,6 @@ safe_functions! {
         H5Oclose(a: hid_t) -> herr_t;
         H5Odecr_refcount(a: hid_t) -> herr_t;
         H5Oincr_refcount(a: hid_t) -> herr_t;
-        H5Oset_comment(a: hid_t, b: &CStr => as_ptr) -> herr_t;
     }
     h5p {
         H5Pget_attr_creation_order(a: hid_t, b: &mut c_uint) -> herr_t;

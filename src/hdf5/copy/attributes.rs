@@ -7,20 +7,18 @@ use std::ffi::CStr;
 
 use hdf5_sys::h5a::{H5Aread, H5Awrite};
 use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5o::H5Oget_comment;
 
 use super::pointers::Element;
 use super::{Copier, api};
 use crate::error::{Error, Result};
 use crate::hdf5::attribute::count_of;
-use crate::hdf5::call::{DEFAULT, Id, c_string, sized_string};
+use crate::hdf5::call::{DEFAULT, Id, c_string};
 use crate::hdf5::{Object, USERS};
 use crate::model::{Content, Dangling};
 
 impl Copier {
     pub(super) fn copy_attributes(&mut self, object: &Object, copy: hid_t) -> Result<()> {
-        // SAFETY: `sized_string` gives room for `size` bytes.
-        let comment = sized_string(|text, size| h5!(unsafe { H5Oget_comment(object.id.raw(), text, size) }))?;
+        let comment = object.comment()?;
         if !comment.is_empty() {
             let comment = c_string(&comment)?;
             h5!(api::H5Oset_comment(copy, &comment))?;

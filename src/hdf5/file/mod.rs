@@ -160,12 +160,19 @@ impl File {
 
     /// One of the shortest paths to an object. `None` if it has no name, and an error if damage may hide one.
     pub fn path_of(self: &Arc<Self>, address: Address) -> Result<Option<Vec<u8>>> {
+        self.paths().get(address)
+    }
+
+    /// Every object that a path leads to.
+    pub(super) fn named_objects(self: &Arc<Self>) -> Vec<Address> {
+        self.paths().objects()
+    }
+
+    /// All paths are found once and kept, as the library's own search walks the whole file for every reference.
+    fn paths(self: &Arc<Self>) -> Arc<Paths> {
         let known = self.paths.lock().clone();
-        // All paths are found once and kept, as the library's own search walks the whole file for every
-        // reference.
         let paths = known.unwrap_or_else(|| Arc::new(Paths::find(self)));
-        *self.paths.lock() = Some(paths.clone());
-        paths.get(address)
+        self.paths.lock().insert(paths).clone()
     }
 
     pub(super) fn forget_paths(&self) {

@@ -66,6 +66,10 @@ impl Paths {
         }
     }
 
+    pub fn objects(&self) -> Vec<Address> {
+        self.names.keys().copied().collect()
+    }
+
     pub fn get(&self, address: Address) -> Result<Option<Vec<u8>>> {
         match &self.damage {
             _ if self.names.contains_key(&address) => Ok(Some(self.spell(address))),

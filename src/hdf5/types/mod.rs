@@ -2,6 +2,7 @@
 
 mod build;
 mod describe;
+mod encoded;
 mod mapping;
 mod numbers;
 pub mod references;
@@ -14,6 +15,7 @@ use hdf5_sys::h5t::{H5T_class_t, H5Tconvert, H5Treclaim};
 
 pub use build::build;
 pub use describe::describe;
+pub use encoded::{decode, decode_type, encode};
 
 use super::call::{DEFAULT, Id};
 use super::{File, heap_guard, space};

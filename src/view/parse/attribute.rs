@@ -1,4 +1,4 @@
-//! An xattr's bytes as an attribute's value: of a type that exists, or of one that suits them.
+//! An xattr's bytes as the value of an attribute whose type is known.
 
 use std::borrow::Cow;
 
@@ -6,17 +6,17 @@ use serde_json::Value;
 
 use super::number::{parse_float, parse_integer, store_integer};
 use super::time::{parse_time, store_time, tick_of};
-use super::{BYTE_ORDER_MARK, MOST_AXES, excerpt};
+use super::{BYTE_ORDER_MARK, excerpt};
 use crate::array::Memory;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
-use crate::model::{Class, Datatype, Elements, Endian, Heap, Padding};
-use crate::view::value::{attribute_bytes, is_string};
+use crate::model::{Class, Datatype, Elements, Heap, Padding};
+use crate::view::value::is_string;
 
 /// Strings are padded to the longest, so a short text can ask for much memory.
 const LARGEST: usize = 1 << 30;
 
-/// The inverse of [`attribute_bytes`]. The result's type is `datatype`, unless a fixed string had to grow.
+/// The inverse of [`attribute_bytes`](crate::view::attribute_bytes). The result's type is `datatype`, unless a fixed string had to grow.
 pub fn parse_attribute(bytes: &[u8], datatype: &Datatype, shape: &[u64]) -> Result<Memory> {
     let mut elements = Elements::default();
     let mut datatype = datatype.clone();
@@ -41,38 +41,6 @@ pub fn parse_attribute(bytes: &[u8], datatype: &Datatype, shape: &[u64]) -> Resu
         }
     }
     Ok(Memory { datatype, shape: shape.to_vec(), elements })
-}
-
-/// Chooses a type for a new attribute: numbers if they would read back as the same bytes, else a string, else
-/// opaque.
-pub fn infer_attribute(bytes: &[u8]) -> Memory {
-    infer_numbers(bytes).unwrap_or_else(|| {
-        let mut elements = Elements::default();
-        let datatype = if str::from_utf8(bytes).is_ok() && !bytes.contains(&0) {
-            elements.bytes.extend(elements.heap.push(bytes));
-            Datatype::VAR_TEXT
-        } else {
-            elements.bytes.extend(bytes);
-            Datatype { size: bytes.len(), class: Class::Opaque { numpy: None } }
-        };
-        Memory { datatype, shape: Vec::new(), elements }
-    })
-}
-
-fn infer_numbers(bytes: &[u8]) -> Option<Memory> {
-    let value: Value = serde_json::from_slice(bytes).ok()?;
-    let (mut shape, mut inner) = (Vec::new(), &value);
-    while let Value::Array(items) = inner {
-        shape.push(items.len() as u64);
-        inner = items.first().filter(|_| shape.len() <= MOST_AXES)?;
-    }
-    let stored = Endian::HOST;
-    let integer = |signed| Class::Integer { signed, stored };
-    [integer(true), integer(false), Class::Float { stored }].into_iter().find_map(|class| {
-        let (datatype, mut elements) = (Datatype { size: 8, class }, Elements::default());
-        push_nested(&value, &shape, &datatype, &mut elements).ok()?;
-        Some(Memory { datatype, shape: shape.clone(), elements }).filter(|it| attribute_bytes(it) == bytes)
-    })
 }
 
 /// Puts quotes around `NaN`, `Infinity` and `-Infinity`, which Python's json writes without.
@@ -193,7 +161,7 @@ fn push_opaque(bytes: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<
     append(datatype, out).map(|element| element.copy_from_slice(bytes))
 }
 
-fn push_nested(value: &Value, shape: &[u64], datatype: &Datatype, out: &mut Elements) -> Result<()> {
+pub fn push_nested(value: &Value, shape: &[u64], datatype: &Datatype, out: &mut Elements) -> Result<()> {
     let [extent, inner @ ..] = shape else { return push(value, datatype, out) };
     let items = value.as_array().filter(|items| items.len() as u64 == *extent);
     let items = items.ok_or_else(|| expected(format_args!("a list of {extent}"), value))?;

@@ -1,7 +1,8 @@
-//! One string a line, with `\\` and `\n` for backslash and newline.
+//! An element a line: a string with `\\` and `\n` for backslash and newline, or JSON.
 
+use super::attribute::push;
 use crate::error::{Error, Result};
-use crate::model::Elements;
+use crate::model::{Datatype, Elements};
 
 /// Elements of [`Datatype::VAR_TEXT`](crate::model::Datatype::VAR_TEXT). The last newline is optional.
 /// A backslash that starts neither escape stands for itself, as in a Windows path.
@@ -25,6 +26,25 @@ pub fn parse_lines(text: &[u8]) -> Result<Elements> {
         }
         string.extend_from_slice(rest);
         elements.bytes.extend(elements.heap.push(&string));
+    }
+    Ok(elements)
+}
+
+/// Whether JSON that h5fs has printed may stand for other bytes than it has, as those were not UTF-8.
+pub fn has_replaced_text(json: &[u8]) -> bool {
+    memchr::memmem::find(json, "\u{fffd}".as_bytes()).is_some()
+}
+
+/// The elements that h5fs has printed as these JSON Lines.
+pub fn parse_json_lines(text: &[u8], datatype: &Datatype) -> Result<Elements> {
+    if has_replaced_text(text) {
+        return Err(Error::invalid("it has strings that were not UTF-8, which JSON cannot carry"));
+    }
+    let mut elements = Elements::default();
+    for line in text.split_inclusive(|&byte| byte == b'\n') {
+        let value = serde_json::from_slice(line)
+            .map_err(|error| Error::invalid(format!("a line is not JSON: {error}")))?;
+        push(&value, datatype, &mut elements)?;
     }
     Ok(elements)
 }

@@ -1,0 +1,91 @@
+//! Refuses numbers that were typed as text where their bytes belong, as in `echo 293.150 > temperature`.
+
+use super::editor::Editor;
+use crate::error::{Error, Result};
+use crate::model::Class;
+use crate::tree::Role;
+use crate::view::Format;
+
+/// How much of a write is looked at.
+const SAMPLE: usize = 1024;
+const MAX_WORD: usize = 48;
+
+/// A file that takes numbers as raw bytes.
+#[derive(Clone, Copy)]
+pub struct RawNumbers {
+    /// Whether they are integers of one byte, any run of which may happen to spell digits.
+    are_bytes: bool,
+}
+
+impl RawNumbers {
+    /// `None` for any other file, and for bytes that hold text already.
+    pub fn of(editor: &Editor, role: &Role) -> Result<Option<Self>> {
+        let Some((recipe, Format::Raw)) = role.array() else { return Ok(None) };
+        let array = recipe.array(editor.scope)?;
+        let element = array.datatype().unfolded().1;
+        if element.is_variable() || matches!(element.class, Class::Text { .. } | Class::Opaque { .. }) {
+            return Ok(None);
+        }
+        let are_bytes = element.size == 1 && matches!(element.class, Class::Integer { .. });
+        let is_text =
+            |text: &[u8]| text.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+        let holds_text = || {
+            let start = editor.content(role).and_then(|content| content.read(0, SAMPLE, &Default::default()));
+            start.is_ok_and(|pieces| !pieces.is_empty() && pieces.iter().all(|piece| is_text(piece)))
+        };
+        Ok((!(are_bytes && holds_text())).then_some(Self { are_bytes }))
+    }
+
+    /// Fails if the first bytes that are written spell numbers.
+    pub fn check(self, data: &[u8]) -> Result<()> {
+        let sample = &data[..data.len().min(SAMPLE)];
+        let is_long = !self.are_bytes && data.len() >= 4;
+        let has_lines = data.ends_with(b"\n") || (data.len() > SAMPLE && sample.contains(&b'\n'));
+        match (has_lines || is_long) && spells_numbers(sample, data.len() > SAMPLE) {
+            true => {
+                Err(Error::invalid("this name takes raw bytes; to write numbers as text, add .csv to it"))
+            }
+            false => Ok(()),
+        }
+    }
+}
+
+/// Whether it is numbers between separators, perhaps below a header. If it `is_cut`, so may its last word be.
+fn spells_numbers(sample: &[u8], is_cut: bool) -> bool {
+    let Ok(text) = str::from_utf8(sample) else { return false };
+    let text = text.trim_start_matches('\u{feff}');
+    let is_number = |word: &&str| {
+        let is_boolean = ["true", "false"].iter().any(|it| it.eq_ignore_ascii_case(word));
+        word.len() <= MAX_WORD && (is_boolean || word.parse::<f64>().is_ok())
+    };
+    let are_numbers = |text: &str| {
+        let words = text.split([' ', '\t', '\r', '\n', ',', ';', '[', ']']).filter(|word| !word.is_empty());
+        let mut words: Vec<&str> = words.collect();
+        words.truncate(words.len().saturating_sub(is_cut.into()));
+        !words.is_empty() && words.iter().all(is_number)
+    };
+    let is_header = |line: &str| line.trim_end().chars().all(|it| it == '\t' || !it.is_control());
+    let below_header =
+        text.split_once('\n').filter(|(header, rows)| is_header(header) && rows.contains('\n'));
+    are_numbers(text) || below_header.is_some_and(|(_, rows)| are_numbers(rows))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_told_from_raw_numbers() {
+        let long = "1.5\n".repeat(300) + "2.";
+        let typed = ["293.150\n", "5\n", "1e-3", "nan\n", "[1, 2]\r\n", "who,n\n1,2\n", "True\n", &long];
+        for text in typed {
+            assert!(RawNumbers { are_bytes: false }.check(text.as_bytes()).is_err(), "{text}");
+        }
+        let digits = "1".repeat(800);
+        for raw in [&293.15f64.to_ne_bytes()[..], b"\n\n\n\n", b"12", b"abcd", b"", digits.as_bytes()] {
+            assert!(RawNumbers { are_bytes: false }.check(raw).is_ok(), "{raw:?}");
+        }
+        let bytes = RawNumbers { are_bytes: true };
+        assert!(bytes.check(b"12345678").is_ok() && bytes.check(b"1234567\n").is_err());
+    }
+}

@@ -1,0 +1,257 @@
+//! Lets a program make files whose names are also those of views.
+//!
+//! Once a program has made `run.npy`, the view `run.json` exists. If it goes on to write that name, it means a second
+//! file, not new values for the first. And the kernel refuses `O_EXCL` and `mkdir` for a name that a lookup has found,
+//! without asking h5fs. So h5fs remembers what each program has made, and how.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::nodes::Node;
+use super::{Inode, Vfs};
+use crate::array::is_plain;
+use crate::edit::Editor;
+use crate::error::{Error, Result, lossy};
+use crate::platform::callers::{self, Program};
+use crate::tree::{Directory, Entry, Role, Scope, split_npy};
+use crate::view::Format;
+use crate::volume::Snapshot;
+
+const MAX_PROGRAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+
+/// How a program has made an entry. Each kind gives it more of the names of that entry's views.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Made {
+    /// If it writes to the name of a view, other than a slice, that makes a file.
+    Plainly,
+    /// With a mode or a time of its own. That goes for slices too.
+    AsCopy,
+    /// With `O_EXCL`, or as a directory with a mode of its own. It does not see the views.
+    Exclusively,
+}
+
+#[derive(Default)]
+struct Creator {
+    /// By the hash of the directory's inode and the name.
+    made: HashMap<u64, Made>,
+    /// The entries of which it has made a copy that lacks something, and what that is.
+    partly_copied: HashMap<u64, String>,
+    /// Whether it made its latest file with `O_EXCL`. Its directories and links then count as made exclusively too.
+    is_exclusive: bool,
+}
+
+pub struct Creators {
+    programs: Mutex<LruCache<Program, Creator>>,
+    hasher: RandomState,
+}
+
+impl Creators {
+    pub fn new() -> Self {
+        Self { programs: Mutex::new(LruCache::new(MAX_PROGRAMS)), hasher: RandomState::new() }
+    }
+
+    fn key(&self, directory: Inode, name: &[u8]) -> u64 {
+        self.hasher.hash_one((directory, name))
+    }
+
+    fn with<T>(&self, thread: u32, work: impl FnOnce(&mut Creator) -> Option<T>) -> Option<T> {
+        let is_any_known = !self.programs.lock().is_empty();
+        let program = is_any_known.then(|| Program::of(thread))??;
+        work(self.programs.lock().get_mut(&program)?)
+    }
+
+    fn note(&self, thread: u32, directory: Inode, name: &[u8], how: impl FnOnce(&mut Creator) -> Made) {
+        let Some(program) = Program::of(thread) else { return };
+        let mut programs = self.programs.lock();
+        let creator = programs.get_or_insert_mut(program, Creator::default);
+        let how = how(creator);
+        let names = [Some(name), split_npy(name)].into_iter().flatten();
+        creator.made.extend(names.map(|name| (self.key(directory, name), how)));
+    }
+
+    pub fn note_file(&self, thread: u32, directory: Inode, name: &[u8], how: Made) {
+        self.note(thread, directory, name, |creator| {
+            creator.is_exclusive = how == Made::Exclusively;
+            how
+        });
+    }
+
+    /// For a directory or a link.
+    pub fn note_other(&self, thread: u32, directory: Inode, name: &[u8], how: Made) {
+        self.note(thread, directory, name, |it| if it.is_exclusive { Made::Exclusively } else { how });
+    }
+
+    /// Call this when a program has renamed an entry, or has given one a time. It counts only if the program has made
+    /// that entry.
+    pub fn note_again(&self, thread: u32, from: (Inode, &[u8]), to: (Inode, &[u8]), at_least: Made) {
+        if let Some(how) = self.how(thread, from.0, from.1) {
+            self.note(thread, to.0, to.1, |_| how.max(at_least));
+        }
+    }
+
+    pub fn note_partial_copy(&self, thread: u32, directory: Inode, name: &[u8], lacking: String) {
+        if let Some(program) = Program::of(thread) {
+            let mut programs = self.programs.lock();
+            programs
+                .get_or_insert_mut(program, Creator::default)
+                .partly_copied
+                .insert(self.key(directory, name), lacking);
+        }
+    }
+
+    /// What the program's copy of this entry lacks, if anything.
+    pub fn partial_copy(&self, thread: u32, directory: Inode, name: &[u8]) -> Option<String> {
+        self.with(thread, |creator| creator.partly_copied.get(&self.key(directory, name)).cloned())
+    }
+
+    /// How the program has made this entry, if it has.
+    pub fn how(&self, thread: u32, directory: Inode, name: &[u8]) -> Option<Made> {
+        self.with(thread, |creator| creator.made.get(&self.key(directory, name)).copied())
+    }
+
+    /// How the program has made what `name` may be a view of, and whether that view is a slice.
+    fn how_base(&self, thread: u32, directory: &Node, name: &[u8]) -> Option<(Made, bool)> {
+        let place = directory.place.lock().clone();
+        let key = |end: usize| match (&name[..end], &place.parent) {
+            // `.attrs` and `.info` are views of the directory that they are in.
+            (b"", Some(above)) => self.key(above.inode, &place.name),
+            (base, _) => self.key(directory.inode, base),
+        };
+        self.with(thread, |creator| {
+            let how = |end| creator.made.get(&key(end)).copied();
+            // The name itself counts if the program has removed the view.
+            let removed = how(name.len()).filter(|&how| how == Made::Exclusively).map(|how| (how, false));
+            let mut ends = memchr::memchr2_iter(b'.', b'@', name).rev();
+            removed.or_else(|| ends.find_map(|end| Some((how(end)?, name[end..].contains(&b'@')))))
+        })
+    }
+}
+
+/// Whether an entry of a group is a view. `NAME.npy` does not count, as that is how a dataset that was made from such
+/// a file reads back.
+fn is_view(scope: Scope, entry: &Entry) -> bool {
+    match entry.role(scope) {
+        Ok(Role::Array(recipe, Format::Npy)) if recipe.is_whole_dataset() => {
+            scope.snapshot().and_then(|it| it.dataset(recipe.object)).is_ok_and(|dataset| is_plain(&dataset))
+        }
+        Ok(Role::Array(..) | Role::Attributes(_) | Role::Derived(_) | Role::View(_) | Role::Inbox(..)) => {
+            true
+        }
+        _ => false,
+    }
+}
+
+/// Whether it is a format, such as `run.json`, of a file that was stored through a mount. Nobody wants those, and `git`
+/// and `make` would take them for files.
+fn is_format_of_stored_file(scope: Scope, entry: &Entry, name: &[u8]) -> bool {
+    let object = match entry.role(scope) {
+        Ok(Role::Array(recipe, format)) if !matches!(format, Format::Raw | Format::Npy) => recipe.object,
+        Ok(Role::Derived(object)) => object,
+        _ => return false,
+    };
+    let is_stored = |snapshot: &Snapshot| {
+        matches!(snapshot.status(object), Ok(Some(_)))
+            && snapshot.dataset(object).is_ok_and(|it| is_plain(&it))
+    };
+    !name.contains(&b'@') && scope.snapshot.is_some_and(is_stored)
+}
+
+impl Vfs {
+    fn is_view_in_group(&self, scope: Scope, directory: &dyn Directory, entry: &Entry) -> bool {
+        self.is_writable() && is_view(scope, entry) && matches!(directory.role(scope), Ok(Role::Group(_)))
+    }
+
+    /// Whether `thread` should find `name` free although it is a view. `found` is the name's real lookup.
+    pub(super) fn hides_view(
+        &self,
+        scope: Scope,
+        parent: &Arc<Node>,
+        directory: &dyn Directory,
+        name: &[u8],
+        found: &Result<Entry>,
+        thread: u32,
+    ) -> bool {
+        let how = || self.creators.how_base(thread, parent, name).map(|(how, _)| how);
+        let entry = match found {
+            Ok(entry) => entry,
+            // To a program that copies, `run@99` is a name like any other, and no slice that is out of range.
+            Err(error) => {
+                return error.errno() == libc::ENOENT && !error.is_quiet() && how() >= Some(Made::AsCopy);
+            }
+        };
+        let yields = || matches!(entry, Entry::File(_)) && entry.role(scope).is_ok_and(|role| role.yields());
+        self.is_view_in_group(scope, directory, entry)
+            && (is_format_of_stored_file(scope, entry, name)
+                || how() == Some(Made::Exclusively)
+                || (yields() && callers::is_creating_exclusively(thread)))
+    }
+
+    /// Whether `name` is a view of something that `thread`'s program has made, so that writing it makes a file.
+    pub(super) fn is_own_view(&self, scope: Scope, parent: &Arc<Node>, name: &[u8], thread: u32) -> bool {
+        let is_file_view = || {
+            let directory = self.entry(scope, parent).ok()?.as_directory().ok()?.clone();
+            let entry = directory.lookup(scope, name).ok()?;
+            Some(matches!(entry, Entry::File(_)) && self.is_view_in_group(scope, &*directory, &entry))
+        };
+        let how = self.creators.how_base(thread, parent, name);
+        how.is_some_and(|(how, is_slice)| how > Made::Plainly || !is_slice) && is_file_view() == Some(true)
+    }
+
+    /// Hides a view from a program that removes it, as `tar` does to make way for a file.
+    pub(super) fn hide_view(&self, parent: &Node, name: &[u8], thread: u32) {
+        self.creators.note(thread, parent.inode, name, |_| Made::Exclusively);
+    }
+
+    /// Fails if the program has copied in `NAME.npy`, made at least as `least` says, and would now put another file
+    /// in the place of the dataset `NAME`.
+    pub(super) fn check_no_clash(
+        &self,
+        editor: &Editor,
+        parent: &Arc<Node>,
+        name: &[u8],
+        thread: u32,
+        least: Made,
+    ) -> Result<()> {
+        let exists = || self.spot(editor, parent, name).and_then(|spot| editor.lookup(&spot)).is_ok();
+        match self.creators.how(thread, parent.inode, &[name, b".npy"].concat()) >= Some(least) && exists() {
+            true => Err(Error::new(
+                libc::EEXIST,
+                format!("this program has just copied in {0}.npy, which is the dataset {0}", lossy(name)),
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// The directory in which `name` is looked up or made: normally `parent`. But `sed -i` makes a temporary file
+    /// beside the one that it edits, and a directory of views such as `.fields/` cannot hold one. That file goes to the
+    /// nearest group above.
+    pub(super) fn directory_for(
+        &self,
+        scope: Scope,
+        parent: &Arc<Node>,
+        name: &[u8],
+        thread: u32,
+    ) -> Result<Arc<dyn Directory>> {
+        let own = self.entry(scope, parent)?.as_directory()?.clone();
+        let is_temporary = self.is_writable()
+            && name.len() == "sedXXXXXX".len()
+            && name.starts_with(b"sed")
+            && matches!(own.role(scope), Ok(Role::View(Some(_))))
+            && own.lookup(scope, name).is_err()
+            && self.creators.how(thread, parent.inode, name) == Some(Made::Exclusively);
+        let mut above = parent.parent().filter(|_| is_temporary);
+        while let Some(node) = above {
+            let entry = self.entry(scope, &node)?;
+            if let Role::Group(_) = entry.role(scope)? {
+                return entry.as_directory().cloned();
+            }
+            above = node.parent();
+        }
+        Ok(own)
+    }
+}
