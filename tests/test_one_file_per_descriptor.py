@@ -235,3 +235,16 @@ def test_an_ordinary_file_in_a_folder_keeps_its_size_when_another_takes_its_name
         with open(m / "log", "rb", 0) as new:
             assert READS["by size"](new.fileno()) == b"new"
         assert READS["by size"](stream.fileno()) == b"the old log"
+
+
+@pytest.mark.parametrize("access", ["ro", "rw"])
+def test_a_file_that_shrinks_does_not_end_a_sendfile_early(tmp_path, mount, access):
+    store(path := tmp_path / "data.h5", 1, 1 << 20)
+    m = mount(tmp_path, access) / "data.h5"
+    with open(m / "x", "rb", 0) as stream, tempfile.TemporaryFile() as copy:
+        os.sendfile(copy.fileno(), stream.fileno(), None, 50_000)
+        store(path, 2, 1000)
+        wait_for_value(m, "2")
+        eventually(lambda: (m / "x").stat().st_size, 1000)
+        with fails_with(errno.ESTALE):
+            sent(stream.fileno())

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::witness::Witness;
 use super::{Handle, Vfs};
-use crate::volume::{Origin, Version};
+use crate::volume::{Origin, Snapshot, Version};
 
 /// How long after a new size is sent the kernel may still go by the old one, as replies can overtake each other.
 const SIZE_IN_TRANSIT: Duration = Duration::from_secs(1);
@@ -64,6 +64,9 @@ struct State {
     told: u64,
     announced: u64,
     wanted: u64,
+    /// On a writable mount, the era that `told` is of. `None` for bytes from other files, which go by `generation`.
+    era: Option<u64>,
+    generation: u64,
 }
 
 impl Pages {
@@ -72,7 +75,14 @@ impl Pages {
         Arc::new(Self {
             // Checksums cost little beside the page cache, and a mapped file gets SIGBUS without them.
             witness: Mutex::new(Witness::new(version.generation, origin, size, u64::MAX)),
-            state: Mutex::new(State { version, told, announced: told, wanted: told }),
+            state: Mutex::new(State {
+                version,
+                told,
+                announced: told,
+                wanted: told,
+                era: origin.and_then(|origin| origin.era),
+                generation: version.generation,
+            }),
             is_growing: origin.is_some_and(|origin| origin.is_growing),
             was_read: false.into(),
         })
@@ -104,6 +114,20 @@ impl Pages {
     pub fn are_in_the_way(self: &Arc<Self>, size: u64) -> bool {
         let told = self.size();
         self.descriptors() > 0 && (size < told || (size > told && !self.is_growing))
+    }
+
+    /// On a writable mount: whether another program has made the file smaller under open descriptors. Any other size is
+    /// noted, as descriptors follow the mount's own edits.
+    pub fn are_cut_from_outside(self: &Arc<Self>, snapshot: &Snapshot, size: u64) -> bool {
+        let mut state = self.state.lock();
+        let is_outside =
+            state.era.map_or(state.generation != snapshot.generation(), |era| era != snapshot.era());
+        let is_cut = is_outside && size < state.told && self.descriptors() > 0;
+        if !is_cut {
+            (state.told, state.announced, state.wanted) = (size, size, size);
+            (state.era, state.generation) = (state.era.map(|_| snapshot.era()), snapshot.generation());
+        }
+        is_cut
     }
 
     /// Notes that the file has `size` bytes. Returns the smaller, earlier size if the kernel must be told that until

@@ -178,10 +178,7 @@ impl Vfs {
         if let (Some(version), true) = (version, is_settled && !cancel::has_stopped_work()) {
             node.known.lock().measures = Some((version, measures));
         }
-        // Through a writable mount, the kernel knows of each change of size as it happens.
-        if !self.is_writable()
-            && let Some(size) = self.size_for_descriptors(node, measures.size, precision)?
-        {
+        if let Some(size) = self.size_for_descriptors(scope, node, measures.size, precision)? {
             measures.size = size;
             is_settled = false;
         }
@@ -198,10 +195,21 @@ impl Vfs {
     /// The size that the kernel has to be told in place of the present one, for the sake of open descriptors. A smaller
     /// one would end their reads early, with no request that could fail. So they keep this inode, and the name gets
     /// another when the kernel looks it up again after ESTALE.
-    fn size_for_descriptors(&self, node: &Node, size: u64, precision: Precision) -> Result<Option<u64>> {
+    fn size_for_descriptors(
+        &self,
+        scope: Scope,
+        node: &Node,
+        size: u64,
+        precision: Precision,
+    ) -> Result<Option<u64>> {
+        let has_writers = !node.writers.lock().is_empty();
         let pages = node.pages.lock();
-        let Some(pages) = pages.as_ref() else { return Ok(None) };
-        if pages.are_in_the_way(size) {
+        let Some((pages, snapshot)) = pages.as_ref().zip(scope.snapshot) else { return Ok(None) };
+        let is_in_the_way = match self.is_writable() {
+            true => pages.are_cut_from_outside(snapshot, size) && !has_writers,
+            false => pages.are_in_the_way(size),
+        };
+        if is_in_the_way {
             self.retire(node.inode);
             match precision {
                 Precision::Listing => return Ok(Some(pages.size())),
@@ -210,7 +218,7 @@ impl Vfs {
                 _ => return Err(Error::quiet(libc::ESTALE)),
             }
         }
-        Ok(pages.hold_back(size))
+        Ok(if self.is_writable() { None } else { pages.hold_back(size) })
     }
 
     /// Measures an entry. The flag says whether the measures hold until the entry's version changes.
@@ -240,9 +248,9 @@ impl Vfs {
         let details = entry.details(scope)?;
         // Told of a smaller size, the kernel would take pages away from those who have the file mapped.
         let last_known = || {
-            let when_opened =
-                node.pages.lock().as_ref().filter(|_| !self.is_writable()).map(|pages| pages.size());
-            when_opened.unwrap_or_else(|| node.known.lock().measures.map_or(0, |known| known.1.size))
+            let told = node.pages.lock().as_ref().map(|pages| pages.size());
+            let measured = node.known.lock().measures.map(|known| known.1.size);
+            if self.is_writable() { measured.or(told) } else { told.or(measured) }.unwrap_or(0)
         };
         Ok((Measures::new(size.unwrap_or_else(last_known), details), size.is_some() && details.is_settled))
     }
