@@ -232,3 +232,17 @@ def test_a_listing_leaves_out_the_attributes_that_would_need_a_worker(tmp_path, 
         kind = entry.is_dir(follow_symlinks=False), entry.is_symlink()
         assert kind == (entry.name[0] == "g", entry.name[0] == "l")
         assert entry.inode() == os.lstat(entry).st_ino
+
+
+def test_a_long_list_of_links_or_attributes_is_whole(h5fs, tmp_path):
+    """Their names lie in no order in a heap that outgrows the library's usual cache."""
+    names = [f"{number:0200}" for number in range(20_000)]
+    with h5py.File(tmp_path / "data.h5", "w", libver="latest") as file:
+        file["x"] = 1
+        for name in names:
+            file.id.links.create_hard(name.encode(), file.id, b"x")
+        file["x"].attrs.update(dict.fromkeys(names[:1500], 1))
+    done = h5fs("cat", tmp_path / "data.h5/.index.fields/path")
+    assert (done.returncode, done.stderr) == (0, "")
+    attributes = [f"{names[0]}.attrs/{name}" for name in names[:1500]]
+    assert done.stdout.split() == [".", names[0], *attributes, *names[1:], "x"]

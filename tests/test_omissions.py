@@ -85,3 +85,9 @@ def test_a_long_listing_gives_no_size_for_what_it_cannot_measure(h5fs, file, tmp
     done = h5fs("ls", "-l", tmp_path / "data.h5")
     assert_refused(done, "words")
     assert [line.split()[2:] for line in done.stdout.splitlines()] == [["?", "words"], ["2", "x"]]
+
+
+def test_an_object_named_like_the_view_does_not_stand_in_for_the_tree(h5fs, file, tmp_path):
+    file[".tree"], file["other"] = "stale", 1
+    file.close()
+    assert "other" in h5fs("tree", tmp_path / "data.h5").stdout

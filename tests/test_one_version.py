@@ -144,3 +144,10 @@ def test_a_swmr_writer_may_go_on(binary, top, tmp_path):
         assert len(os.listdir(out / "copy/rows/c")) == ROWS
         paths = ["live.h5/rows@0,0", "b.h5/long", "live.h5/rows@0,0"]
         assert cat_around(binary, top, paths, append) == (0, b"\1" * (LONG + 2), "")
+
+
+def test_a_folder_that_was_there_gets_no_part_of_a_store(binary, top, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    words = [f"{top}/a.h5/.zarr/.", out]
+    assert copy_around(binary, words, out, lambda: replace(top / "a.h5"))[0] == 1
+    assert os.listdir(out) == []

@@ -485,7 +485,9 @@ def test_no_reader_takes_the_gaps_of_a_failed_copy_for_fill(h5fs, file, tmp_path
 
 def test_a_store_is_not_copied_over_another(h5fs, sample, tmp_path):
     words = ["cp", "-r", f"{sample}/.zarr/.", tmp_path / "out.zarr"]
+    (tmp_path / "out.zarr").mkdir()
     assert h5fs(*words).returncode == 0
+    assert sorted(os.listdir(tmp_path / "out.zarr")) == ["greeting", "group", "zarr.json"]
     assert_refused(h5fs(*words), "holds a Zarr store")
 
 

@@ -55,11 +55,8 @@ pub fn run(Arguments { words, paths }: Arguments) -> ExitCode {
 pub fn tree(TreeArguments { words, path }: TreeArguments) -> ExitCode {
     for_each_path(&words, &[path], |browser, path, output| {
         let found = browser.find(path, LastLink::Follow)?;
-        // Control characters are escaped, since a real object named `.tree` would hide the view and could
-        // hold anything.
-        output.escapes = true;
         let outcome = match found.kind() {
-            FileKind::Directory => found.step(b".tree").and_then(|tree| print(&tree, output)),
+            FileKind::Directory => print(&found, output),
             _ => ls::describe(&found, path, output),
         };
         outcome.map_err(|error| error.about(path.display()))

@@ -28,7 +28,7 @@ pub struct Output {
     /// Standard output, without the standard library's buffer for lines.
     file: File,
     /// Whether control characters other than tabs and line ends are shown as escapes.
-    pub escapes: bool,
+    escapes: bool,
     /// The start of a line that is to be escaped.
     pending: Vec<u8>,
     /// The bytes that are still to come, if that is known, and for how many of them blocks are reserved.

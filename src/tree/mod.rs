@@ -57,6 +57,7 @@ pub use group::{Group, link_named};
 pub use lineage::{Lineage, dead_end_target, of_found, of_link};
 pub use listing::Listing;
 pub use names::LONGEST_NAME;
+pub use overview::tree_of;
 pub use provenance::{Provenance, read_access};
 pub use recipe::Recipe;
 pub use resolve::Decoding;

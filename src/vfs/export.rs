@@ -79,10 +79,13 @@ impl Vfs {
         self.reading(&node, |scope| ask(scope, &self.entry(scope, &node)?))
     }
 
+    /// A file, or the `.tree` of a directory.
     pub fn export(&self, inode: Inode) -> Result<Export<'_>> {
         let node = self.node(inode)?;
         let pin = node.home.as_ref().map(|home| home.volume.pin());
         let (body, provenance, passed) = self.with_entry(inode, |scope, entry| {
+            let entry =
+                &if let Entry::Directory(_) = entry { tree::tree_of(scope, entry)? } else { entry.clone() };
             let (file, passed) =
                 (entry.as_file()?, entry.local_path().map(|path| (path.to_owned(), Stamp::at(path))));
             if let (Some(versions), Some((path, Some(stamp)))) = (&self.style.versions, &passed) {

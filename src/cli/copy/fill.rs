@@ -36,6 +36,9 @@ pub fn file(mut out: &File, export: &Export, progress: &Progress) -> Outcome {
     if export.least_size() < LARGE {
         return stream(out, export, progress);
     }
+    if export.least_size() >= i64::MAX as u64 {
+        return Err(Failure::Reading(Error::new(libc::EFBIG, "it is larger than any file can be")));
+    }
     let mut room = Room::around(out);
     let extents = export.extents(room.left()).map_err(Failure::Reading)?;
     let stored = least_stored(export, extents.as_deref());

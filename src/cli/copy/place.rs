@@ -48,6 +48,8 @@ enum State {
 pub struct NewFolder {
     folder: TempDir,
     place: Place,
+    /// Whether it lies in a folder that is already there, and gives its entries to that.
+    is_inside: bool,
 }
 
 impl Place {
@@ -131,12 +133,23 @@ impl Place {
             Ok(found) if found.is_dir() => Ok((Self { group: group_in(&self.path), ..self.clone() }, None)),
             // A symlink counts as no folder: through it, the copy could land anywhere.
             Ok(_) => Err(self.failure(Error::new(libc::ENOTDIR, "it exists, and is no folder"))),
-            Err(_) => {
-                let folder = self.check(temporary(mode).tempdir_in(folder_of(&self.path)))?;
-                let inside = Self { path: folder.path().into(), state: State::InNewFolder, ..self.clone() };
-                Ok((inside, Some(NewFolder { folder, place: self.clone() })))
-            }
+            Err(_) => self.new_folder(mode, false),
         }
+    }
+
+    /// As [`make_folder`](Self::make_folder), but even a folder that is there gets no entry before the end.
+    pub fn make_whole_folder(&self, access: ReadAccess) -> Result<(Self, Option<NewFolder>)> {
+        match self.make_folder(access, true)? {
+            (there, None) => there.new_folder(access.mask(there.group), true),
+            new => Ok(new),
+        }
+    }
+
+    fn new_folder(&self, mode: u32, is_inside: bool) -> Result<(Self, Option<NewFolder>)> {
+        let parent = if is_inside { &self.path } else { folder_of(&self.path) };
+        let folder = self.check(temporary(mode).tempdir_in(parent))?;
+        let inside = Self { path: folder.path().into(), state: State::InNewFolder, ..self.clone() };
+        Ok((inside, Some(NewFolder { folder, place: self.clone(), is_inside })))
     }
 
     /// The free space for a copy that is to be here.
@@ -176,6 +189,19 @@ impl Place {
 
 impl NewFolder {
     pub fn finish(mut self) -> Result<()> {
+        if self.is_inside {
+            let entries = self
+                .place
+                .check(fs::read_dir(self.folder.path()).and_then(Iterator::collect::<io::Result<Vec<_>>>))?;
+            let places = entries.iter().map(|entry| self.place.join(entry.file_name().as_bytes()));
+            let places = places.collect::<Result<Vec<_>>>()?;
+            if let Some(taken) = places.iter().find(|place| place.stored_size().is_some()) {
+                return Err(taken.failure(Error::quiet(libc::EEXIST)));
+            }
+            let rename =
+                |(entry, place): (&fs::DirEntry, &Place)| place.check(fs::rename(entry.path(), &place.path));
+            return entries.iter().zip(&places).try_for_each(rename);
+        }
         self.place.check(fs::rename(self.folder.path(), &self.place.path))?;
         self.folder.disable_cleanup(true);
         Ok(())

@@ -194,7 +194,11 @@ impl Copier<'_> {
             return Err(place.failure(Error::new(libc::EEXIST, cause)));
         }
         let inherited = parent.and_then(|parent| parent.has_changed.clone());
-        let (place, new_folder) = place.make_folder(facts.access, facts.is_in_hdf5 && inherited.is_none())?;
+        let (place, new_folder) = match facts.is_zarr && parent.is_none() {
+            // Its metadata without its chunks would read as fill values.
+            true => place.make_whole_folder(facts.access)?,
+            false => place.make_folder(facts.access, facts.is_in_hdf5 && inherited.is_none())?,
+        };
         let directory = Arc::new(Directory {
             visit,
             source,

@@ -300,6 +300,16 @@ pub fn find_tree(_: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> 
     Ok(ending.is_empty().then(|| Entry::file(Overview(host.clone(), Tree))))
 }
 
+/// A directory's `.tree`, even if a real entry has that name.
+pub fn tree_of(scope: Scope, directory: &Entry) -> Result<Entry> {
+    let host = match directory.role(scope)? {
+        Role::Group(group) => Host::Group(group),
+        _ if scope.snapshot.is_none() => Host::Folder(directory.as_directory()?.clone()),
+        _ => return Err(Error::new(libc::ENOENT, "only a group or a folder has a tree")),
+    };
+    Ok(Entry::file(Overview(host, Tree)))
+}
+
 impl File for Overview<Tree> {
     fn size(&self, _: Scope) -> Result<Option<u64>> {
         Ok(None)
