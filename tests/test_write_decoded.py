@@ -116,9 +116,9 @@ def test_a_value_that_does_not_fit_is_refused(m):
     assert_unchanged(m, status=1)
 
 
-def test_a_name_that_sets_no_values_says_so(m):
-    shell("echo 5 > t@lat=50; echo 5 > t@lat=99.csv", m)
-    assert "t@lat=50: it becomes a plain file" in m.log()
-    assert "t@lat=99.csv: it is made as a new entry" in m.log()
+def test_a_name_that_sets_no_values_is_refused(m):
+    for name, code in [("t@lat=50", errno.EPERM), ("t@lat=99.csv", errno.ENOENT)]:
+        with refused(m, name, code):
+            (m / name).write_text("5\n")
     with reopened(m) as after:
         assert after["t"][...].tolist() == PACKED.tolist()

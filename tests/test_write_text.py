@@ -307,6 +307,25 @@ def test_bytes_that_hold_text_can_be_edited_as_text(file, mount):
     assert_only_values_changed(m, bytes=np.frombuffer(b"1,3\n", "u1"))
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo 5 > g/a@99.csv",
+        "echo 5 > g/a@0,0.decoded.json",
+        "echo five > g/a.decoded.csv",
+        "sed -i s/1/5/ g.csv",
+        "sed -i s/1/5/ g/a.jsonl",
+        "read row < g.csv; echo $row > g.csv",
+    ],
+)
+def test_text_that_is_meant_as_values_never_becomes_a_file(file, mount, command):
+    file["g/a"] = ramp(2)
+    m = writable(mount, file)
+    assert shell_fails(command, m)
+    assert os.listdir(m) == ["g"] and os.listdir(m / "g") == ["a"]
+    assert (m / "g/a.tsv").read_text() == "1\n2\n"
+
+
 def test_files_named_like_text_views_still_arrive(file, mount, tmp_path):
     for name in "abcd":
         file[name] = ramp(2)
@@ -315,8 +334,8 @@ def test_files_named_like_text_views_still_arrive(file, mount, tmp_path):
         f"""
         mkdir tree; echo one > tree/w.csv; echo two > tree/w@0.decoded.json
         cp {m}/a.npy tree/w.npy; cp -r tree/w.npy tree/w.csv tree/w@0.decoded.json {m}
-        echo three > {m}/a.decoded.csv
-        echo four > {m}/draft; mv {m}/draft {m}/b.decoded.json
+        echo three > {m}/a.table.csv
+        echo four > {m}/draft; mv {m}/draft {m}/b.jsonl
         echo five > c@0.decoded.csv; tar c c@0.decoded.csv | tar x -C {m}
         echo six > outside; mv outside {m}/c@1.decoded.csv
         echo 1 > {m}/notes; echo seven > {m}/notes.csv
@@ -325,7 +344,7 @@ def test_files_named_like_text_views_still_arrive(file, mount, tmp_path):
         tmp_path,
     )
     shell("echo eight >> notes.tsv", m)
-    names = ["w.csv", "w@0.decoded.json", "a.decoded.csv", "b.decoded.json", "c@0.decoded.csv"]
+    names = ["w.csv", "w@0.decoded.json", "a.table.csv", "b.jsonl", "c@0.decoded.csv"]
     names += ["c@1.decoded.csv", "notes.csv", "notes.tsv"]
     with reopened(m) as after:
         texts = b"".join(after[name][...].tobytes() for name in names)

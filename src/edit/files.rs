@@ -21,7 +21,6 @@ pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -
     }
     let starts_anew = mode.truncate || !(mode.read || mode.append);
     if (mode.truncate && editor.is_taken_over(entry)) || (mode.is_own_view && starts_anew) {
-        warn_of_hidden_slice(editor, &subject.role);
         let spot = (subject.spot)()?;
         datasets::create_plain(editor, &*editor.group(&spot)?, &spot.name)?;
         editor.transaction.finish()?;
@@ -36,19 +35,6 @@ pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -
         truncate(editor, subject, Some(&writer), 0)?;
     }
     Ok(writer)
-}
-
-/// Whoever writes to a name such as `t@lat=50` most likely means to set values.
-fn warn_of_hidden_slice(editor: &Editor, role: &Role) {
-    if let Role::Array(recipe, _) = role
-        && !recipe.steps.is_empty()
-        && !recipe.is_long_form()
-    {
-        log::warn!(
-            "{}: it becomes a plain file, and sets no values; those are written to a dataset's .csv, .tsv or .json",
-            editor.transaction.subject()
-        );
-    }
 }
 
 /// Creates a file and opens it. `process` is needed to recognise an editor that has just renamed the original
@@ -201,17 +187,11 @@ pub fn allocate(editor: &Editor, role: &Role, end: u64) -> Result<()> {
 }
 
 fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Stage) -> Result<()> {
-    let is_plain_file = values::is_other_text(editor, stage)?;
-    if is_plain_file {
-        let spot = (subject.spot)()?;
-        datasets::create_plain_from(editor, &*editor.group(&spot)?, &spot.name, stage)?;
-    } else {
-        replace::apply(editor, stage)?;
-    }
+    replace::apply(editor, stage)?;
     editor.transaction.finish()?;
     stage.applied();
     // The name now stands for a new dataset. That is not so in `.import/`, whose files vanish once imported.
-    if is_plain_file || matches!(stage.goal, Role::Import(_, _, Arrival::Npy)) {
+    if matches!(stage.goal, Role::Import(_, _, Arrival::Npy)) {
         editor.renew(subject)?;
     }
     stage.basis = Some(Basis { revision: editor.revision(&subject.role)?, len: stage.len() });

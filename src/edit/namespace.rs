@@ -4,10 +4,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use super::editor::{Editor, Spot};
+use super::text_views::holds_values;
 use super::{attributes, datasets};
 use crate::error::{Error, Result};
 use crate::model::{Kind, Link};
 use crate::tree::{self, Lineage, Role};
+use crate::view::Format;
 use crate::volume::{ObjectId, components};
 
 /// Refuses to remove an entry from below a group that has several hard links, as it would vanish under the
@@ -23,25 +25,27 @@ pub(super) fn check_unshared(group: &Lineage) -> Result<()> {
 
 /// Fails if the name exists, or if it looks like a mistyped slice of an existing dataset.
 pub(super) fn check_free(editor: &Editor, spot: &Spot) -> Result<()> {
-    let slice = spot.name.rsplit(|&byte| byte == b'@').next().filter(|slice| slice.len() < spot.name.len());
-    let is_slice = |slice: &[u8]| {
-        tree::split_npy(slice).unwrap_or(slice).iter().all(|byte| b"0123456789:,.- ".contains(byte))
-    };
     match editor.lookup(spot) {
         Ok(_) => Err(Error::quiet(libc::EEXIST)),
-        Err(error) if error.errno() != libc::ENOENT || (!error.is_quiet() && slice.is_some_and(is_slice)) => {
+        Err(error)
+            if error.errno() != libc::ENOENT || (!error.is_quiet() && is_slice_of_values(&spot.name)) =>
+        {
             Err(error)
         }
-        Err(error) => {
-            if !error.is_quiet() && slice.is_some() {
-                log::warn!(
-                    "{}: it is made as a new entry, as it is no view: {error}",
-                    editor.transaction.subject()
-                );
-            }
-            Ok(())
-        }
+        Err(_) => Ok(()),
     }
+}
+
+/// Whether a name ends as those do by which a slice is written, such as `d@99.csv` and `t@lat=99`.
+fn is_slice_of_values(name: &[u8]) -> bool {
+    let Some(at) = memchr::memrchr(b'@', name) else { return false };
+    let slice = &name[at + 1..];
+    let suffixed =
+        memchr::memrchr(b'.', slice).and_then(|dot| Some((dot, Format::from_suffix(&slice[dot + 1..])?)));
+    let (slice, format) = suffixed.map_or((slice, Format::Raw), |(dot, format)| (&slice[..dot], format));
+    let slice = slice.strip_suffix(b".decoded").unwrap_or(slice);
+    holds_values(format)
+        && (slice.contains(&b'=') || slice.iter().all(|byte| b"0123456789:,.- ".contains(byte)))
 }
 
 /// The group in which something new is to get the spot's name.

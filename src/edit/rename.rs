@@ -9,7 +9,7 @@ use super::intent::{self, Destination, Intent, Moved, Request, Thing};
 use super::namespace::{check_unshared, link_behind};
 use super::notes::{Displaced, is_backup_name};
 use super::stage::Stage;
-use super::{attributes, backup, datasets, import, replace, saved_text, values};
+use super::{attributes, backup, datasets, import, replace, saved_text};
 use crate::error::{Error, Result};
 use crate::model::{Link, LinkTarget, Manifest};
 use crate::tree::{self, Entry, Lineage, Listed, Role, attribute_bytes, xattr};
@@ -76,10 +76,7 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
         Role::Attribute(id, name) => saved_text::stage_attribute(editor, *id, name, &mut stage)?,
         _ => stage.fill_from(&*editor.content(&source)?, u64::MAX)?,
     }
-    match values::is_other_text(editor, &stage)? {
-        true => move_link(editor, &source, from, to, process),
-        false => save(editor, &source, moved, from, stage),
-    }
+    save(editor, &source, moved, from, stage)
 }
 
 /// For an editor that renames a text view to a backup before it saves. A view cannot move, so it stays, and

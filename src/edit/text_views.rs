@@ -7,6 +7,11 @@ use crate::model::Kind;
 use crate::tree::{Decoding, Entry, Recipe, Role};
 use crate::view::Format;
 
+/// Whether people write a slice's values in this format, rather than save a picture or a table under its name.
+pub fn holds_values(format: Format) -> bool {
+    matches!(format, Format::Raw | Format::Npy | Format::Csv | Format::Tsv | Format::Json)
+}
+
 impl Editor<'_> {
     /// Whether text that is written to this view becomes the array's values.
     pub(super) fn takes_values(&self, role: &Role) -> bool {
@@ -20,17 +25,16 @@ impl Editor<'_> {
             && matches!(recipe.decoding(self.scope), Ok(Decoding::Nothing | Decoding::Cf))
     }
 
-    /// Whether this is `D.decoded.csv` or the like where no convention applies, so that `D.csv` is the same view.
-    /// People give such names to files of their own, so text that is not the values of `D` becomes a plain file.
-    pub(super) fn is_spare_name(&self, role: &Role) -> bool {
-        let Role::Array(recipe, _) = role else { return false };
-        recipe.is_derived() && recipe.steps.is_empty() && recipe.decoding(self.scope) == Ok(Decoding::Nothing)
-    }
-
-    /// Whether new content for this entry becomes a plain file of its name, rather than an array's values.
-    pub(super) fn is_taken_over(&self, entry: &Entry) -> bool {
-        let stays_view = |role: Role| {
-            self.takes_values(&role) && (!self.is_spare_name(&role) || self.write_intent(&role).is_ok())
+    /// Whether new content for this entry becomes a plain file of its name, rather than an array's values. Whoever
+    /// writes to a slice such as `t@lat=50` means to set values, so that is refused instead.
+    pub fn is_taken_over(&self, entry: &Entry) -> bool {
+        let stays_view = |role: Role| match &role {
+            Role::Array(recipe, format)
+                if !recipe.steps.is_empty() && !recipe.is_long_form() && holds_values(*format) =>
+            {
+                !self.transaction.dataset(recipe.object).is_ok_and(|dataset| is_plain(&dataset))
+            }
+            _ => self.takes_values(&role),
         };
         self.gives_way(entry) && !entry.role(self.scope).is_ok_and(stays_view)
     }

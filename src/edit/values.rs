@@ -88,31 +88,9 @@ impl Target {
 /// Fails for a fault in the text so far that no more text could mend.
 pub fn check_start(editor: &Editor, stage: &Stage) -> Result<()> {
     let Role::Array(recipe, format) = &stage.goal else { return Ok(()) };
-    if editor.is_spare_name(&stage.goal) {
-        return Ok(());
-    }
     match Target::of(editor, recipe)?.parse(editor, stage, *format, |_| Ok(())) {
         Err(error) if error.errno() == libc::EINVAL => Err(error),
         _ => Ok(()),
-    }
-}
-
-/// Whether a stage for a [spare name](Editor::is_spare_name) holds something other than the array's values.
-/// If so, logs that it becomes a plain file.
-pub fn is_other_text(editor: &Editor, stage: &Stage) -> Result<bool> {
-    let Role::Array(recipe, format) = &stage.goal else { return Ok(false) };
-    if stage.is_addition || !editor.is_spare_name(&stage.goal) {
-        return Ok(false);
-    }
-    let target = Target::of(editor, recipe)?;
-    let parsed = target.parse(editor, stage, *format, |_| Ok(())).and_then(|end| target.grown(end));
-    match parsed.map_err(as_invalid) {
-        Err(error) if error.errno() == libc::EINVAL => {
-            let path = editor.transaction.subject();
-            log::warn!("{path}: it becomes a plain file, as it does not hold the dataset's values: {error}");
-            Ok(true)
-        }
-        parsed => parsed.map(|_| false),
     }
 }
 

@@ -281,9 +281,15 @@ impl Filesystem for Adapter {
         // The kernel names a lock owner only for a read that bypasses the page cache.
         let direct = owner.is_some();
         let waiting = if direct { Waiting::InCall } else { Waiting::ForPages };
-        self.server.read_for(waiting, request, ino, reply, move |vfs, _| match direct {
-            true => vfs.read(Handle(fh.0), offset, size as usize, true),
-            false => vfs.read_pages(Handle(fh.0), offset, size as usize),
+        let pid = request.pid();
+        self.server.read_for(waiting, request, ino, reply, move |vfs, at| {
+            if offset == 0 {
+                vfs.note_read(at.inode, pid);
+            }
+            match direct {
+                true => vfs.read(Handle(fh.0), offset, size as usize, true),
+                false => vfs.read_pages(Handle(fh.0), offset, size as usize),
+            }
         });
     }
 

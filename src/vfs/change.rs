@@ -266,6 +266,7 @@ impl Vfs {
             let old = editor.lookup(&from_spot)?;
             let key = self.key(editor.scope, &from_parent, from.1, &old)?;
             let node = self.nodes.lock().find(&key);
+            self.check_no_edit(editor, &to_parent, to.1, process)?;
             self.check_no_clash(editor, &to_parent, to.1, process, Made::AsCopy)?;
             match editor.lookup(&to_spot).and_then(|entry| entry.role(editor.scope)) {
                 Ok(role) => self.save_baselines(editor, &to_parent, role.object())?,

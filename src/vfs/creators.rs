@@ -4,7 +4,7 @@
 //! file, not new values for the first. And the kernel refuses `O_EXCL` and `mkdir` for a name that a lookup has found,
 //! without asking h5fs. So h5fs remembers what each program has made, and how.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -41,6 +41,8 @@ struct Creator {
     made: HashMap<u64, Made>,
     /// The entries of which it has made a copy that lacks something, and what that is.
     partly_copied: HashMap<u64, String>,
+    /// The views that it has read, of those that would give way to a file.
+    read: HashSet<u64>,
     /// Whether it made its latest file with `O_EXCL`. Its directories and links then count as made exclusively too.
     is_exclusive: bool,
 }
@@ -184,7 +186,8 @@ impl Vfs {
                 return error.errno() == libc::ENOENT && !error.is_quiet() && how() >= Some(Made::AsCopy);
             }
         };
-        let yields = || matches!(entry, Entry::File(_)) && entry.role(scope).is_ok_and(|role| role.yields());
+        // `.import/` may be on the way to what is made.
+        let yields = || entry.role(scope).is_ok_and(|role| role.yields() && !matches!(role, Role::Inbox(..)));
         self.is_view_in_group(scope, directory, entry)
             && (is_format_of_stored_file(scope, entry, name)
                 || how() == Some(Made::Exclusively)
@@ -200,6 +203,40 @@ impl Vfs {
         };
         let how = self.creators.how_base(thread, parent, name);
         how.is_some_and(|(how, is_slice)| how > Made::Plainly || !is_slice) && is_file_view() == Some(true)
+    }
+
+    /// Call this when a program starts to read a file.
+    pub fn note_read(&self, inode: Inode, thread: u32) {
+        let Some(Ok(node)) = self.is_writable().then(|| self.node(inode)) else { return };
+        let place = node.place.lock().clone();
+        if let (Ok(role), Some(parent)) = (place.entry.role(self.outside()), place.parent)
+            && role.yields()
+            && let Some(program) = Program::of(thread)
+        {
+            let key = self.creators.key(parent.inode, &place.name);
+            self.creators.programs.lock().get_or_insert_mut(program, Creator::default).read.insert(key);
+        }
+    }
+
+    /// Fails if the program has read this view and would now put a file in its place, as `sed -i` of a group's table
+    /// does. It means to change the data, which would stay as it is.
+    pub(super) fn check_no_edit(
+        &self,
+        editor: &Editor,
+        parent: &Arc<Node>,
+        name: &[u8],
+        thread: u32,
+    ) -> Result<()> {
+        let key = self.creators.key(parent.inode, name);
+        let has_read = self.creators.with(thread, |creator| creator.read.get(&key).copied()).is_some();
+        match has_read
+            && editor.lookup(&self.spot(editor, parent, name)?).is_ok_and(|it| editor.is_taken_over(&it))
+        {
+            true => Err(Error::refused(
+                "this view cannot be edited; write the .csv of each dataset that it shows",
+            )),
+            false => Ok(()),
+        }
     }
 
     /// Hides a view from a program that removes it, as `tar` does to make way for a file.

@@ -89,6 +89,7 @@ impl Vfs {
                 }
                 (Role::Dataset(_), _) | (_, None) => {}
                 (_, Some(parent)) => {
+                    self.check_no_edit(editor, &parent, &node.name(), opening.thread)?;
                     mode.is_own_view = self.is_own_view(editor.scope, &parent, &node.name(), opening.thread)
                 }
             }
