@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::geometry::cover;
 
 /// Holes are not looked for in fewer bytes than this.
-const MIN_SEARCHED: u64 = 16 << 10;
+const MIN_SEARCHED: u64 = 4 << 10;
 
 impl Flat {
     /// Gives `visit` ranges of bytes in order, until it returns false. All other bytes are zeros that were never
