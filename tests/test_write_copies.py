@@ -222,7 +222,7 @@ def test_what_cannot_be_carried_fails_the_copy_and_stays_where_it_was(mount, tmp
 
 
 def test_references_and_dangling_links_fail_the_copy(file, mount, tmp_path):
-    file["g/refs"] = np.array([file.ref], h5py.ref_dtype)
+    file["g/refs"] = np.array([file.create_dataset("g/d", data=[1]).ref], h5py.ref_dtype)
     file["h/away"] = h5py.ExternalLink("absent.h5", "/x")
     path = file.filename
     source, target = mount(file, "rw"), mount(tmp_path / "to.h5", "create")
@@ -230,7 +230,44 @@ def test_references_and_dangling_links_fail_the_copy(file, mount, tmp_path):
         assert shell_fails(f"mv {source}/{name} {target}", tmp_path)
     source.unmount()
     with h5py.File(path) as after:
-        assert (list(after["g"]), list(after["h"])) == (["refs"], ["away"])
+        assert (list(after["g"]), list(after["h"])) == (["d", "refs"], ["away"])
+
+
+@pytest.mark.parametrize("form", ["info", "parquet", "csv", "npy"])
+def test_mv_does_not_remove_a_dataset_for_a_view_that_lacks_its_type(file, mount, tmp_path, form):
+    file["g/d"] = np.array([("x", 1)], [("name", h5py.string_dtype()), ("n", "i2")])
+    before = snapshot(path := file.filename)
+    source, target = mount(file, "rw", f"list={form}"), mount(tmp_path / "to.h5", "create")
+    assert shell_fails(f"mv {source}/g {target}", tmp_path)
+    source.unmount()
+    assert snapshot(path) == before
+
+
+def test_an_attribute_that_is_lost_on_its_way_fails_the_copy(file, mount, tmp_path):
+    file.create_dataset("d", data=[1]).attrs.update(units="K", gain=2)
+    source, target = mount(file), mount(tmp_path / "to.h5", "create")
+    with refused(target, "lacks attribute gain", errno.EIO), open(target / "d", "wb", 0) as copy:
+        copy.write((source / "d").read_bytes())
+        for name in set(os.listxattr(source / "d")) - {"user.gain"}:
+            os.setxattr(copy.fileno(), name, os.getxattr(source / "d", name))
+
+
+def test_rsync_gives_attributes_that_exist_the_types_of_their_originals(file, mount, tmp_path):
+    file.create_group("g").attrs.update(flag=True, zero=np.int8(0))
+    with h5py.File(tmp_path / "copy.h5", "w") as copy:
+        copy.create_group("g").attrs.update(flag="no", zero="none")
+    source, target = mount(file), mount(tmp_path / "copy.h5", "rw")
+    shell(f"rsync -aX {source}/ {target}", tmp_path)
+    target.unmount()
+    assert exactly(tmp_path / "copy.h5") == exactly(tmp_path / "data.h5")
+
+
+def test_a_copy_is_not_given_the_packing_of_the_dataset_that_it_replaces(file, mount):
+    file["plain"], file["packed"] = [1, 2], [3, 4]
+    file["packed"].attrs["scale_factor"] = 0.1
+    m = mount(file, "rw")
+    assert shell_fails("cp -a plain packed", m)
+    assert (m / "packed.tsv").read_text() == "3\n4\n"
 
 
 def test_a_copy_does_not_give_values_the_names_of_another_enum(file, mount):

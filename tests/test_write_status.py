@@ -98,13 +98,17 @@ def test_a_time_is_committed_with_the_content(mount, tmp_path):
     assert status(mount(tmp_path / "store.h5") / "f") == seen
 
 
-def test_a_file_that_another_program_has_resized_gets_the_time_of_that(remount, tmp_path, mount):
+@pytest.mark.parametrize("size", [3, 5])
+def test_a_file_that_another_program_has_changed_gets_the_time_of_that(
+    remount, tmp_path, mount, size
+):
     m = remount()
     (m / "f").write_text("old")
     os.utime(m / "f", ns=(THEN, THEN))
     m.unmount()
     with h5py.File(tmp_path / "store.h5", "r+") as file:
-        file["f"].resize((5,))
+        file["f"].resize((size,))
+        file["f"][:3] = list(b"new")
     assert (
         status(mount(tmp_path / "store.h5") / "f")[1] == os.stat(tmp_path / "store.h5").st_mtime_ns
     )

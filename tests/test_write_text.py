@@ -278,6 +278,7 @@ def test_echo_and_sed_fail_for_a_bad_cell(m):
     [
         "echo 293.150 > f8",
         "printf 293.1500 > f8",
+        "echo 293.1 K > f8",
         "echo 5 > i2@0",
         "echo 123 > i4@1",
         "echo 5 > u1",
@@ -298,6 +299,13 @@ def test_numbers_typed_into_raw_data_are_refused_with_a_pointer_to_csv(file, mou
     assert shell_fails(command, m)
     assert "add .csv" in m.log()
     assert_unchanged(m)
+
+
+def test_numbers_that_are_typed_in_pieces_are_refused_at_close(file, mount):
+    file["f8"] = 100.5
+    m = writable(mount, file)
+    assert shell_fails("echo 293.150 | dd bs=1 of=f8", m)
+    assert_unchanged(m, status=1)
 
 
 def test_bytes_that_hold_text_can_be_edited_as_text(file, mount):

@@ -40,11 +40,23 @@ def tree(tmp_path):
         ARCHIVE.format(""),
         ARCHIVE.format("-r"),
         "rsync -a tree/ {}",
+        "(cd tree; find . | sort) | tar cf t.tar --no-recursion -C tree -T -;"
+        f" {sys.executable} -m tarfile -e t.tar {{}}",
         "cp $(command -v cp) other; ./other -r tree/. {}",
         "git -C tree init -q; git -C tree add .;"
         " git -C tree -c user.name=a -c user.email=a@b commit -qm a; git clone -q tree {}",
     ],
-    ids=["cp", "cp-sorted", "cp-reversed", "tar", "tar-reversed", "rsync", "renamed", "git"],
+    ids=[
+        "cp",
+        "cp-sorted",
+        "cp-reversed",
+        "tar",
+        "tar-reversed",
+        "rsync",
+        "tarfile",
+        "renamed",
+        "git",
+    ],
 )
 def test_a_tree_whose_names_look_like_views_arrives_whole(tree, mount, tmp_path, command):
     m = mount(tmp_path / "new.h5", "create")
@@ -124,6 +136,15 @@ def test_a_program_still_has_the_views_of_an_array_that_it_has_saved(mount, tmp_
     with h5py.File(tmp_path / "new.h5") as file:
         assert (file["d"][()].tolist(), dict(file["d"].attrs)) == ([4, 5, 6], {"units": "K"})
         assert file["d.json"][()].tobytes() == b"[7,8,9]"
+
+
+def test_a_program_that_copies_can_still_open_the_views_of_its_copies(mount, tmp_path):
+    np.save(tmp_path / "d.npy", [1, 2])
+    m = mount(tmp_path / "new.h5", "create")
+    os.mkdir(m / "g", 0o755)
+    (m / "g/.attrs/title").write_text("new")
+    shutil.copy2(tmp_path / "d.npy", m / "g")
+    assert ((m / "g/d.tsv").read_text(), os.getxattr(m / "g", "user.title")) == ("1\n2\n", b"new")
 
 
 @pytest.mark.parametrize("command", ["cp d.npy d $to", "tar c d.npy d | tar x -C $to"])

@@ -122,10 +122,36 @@ def test_an_interrupted_loop_changes_nothing(m, tmp_path, name, victim):
     script = f"{{ echo who,n; /bin/echo 1,1; {pause}; }} > {name}"
     loop = subprocess.Popen(["bash", "-c", script], cwd=m, start_new_session=True)
     child = int(wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
-    os.killpg(loop.pid, signal.SIGINT) if victim == "group" else os.kill(child, signal.SIGTERM)
+    os.killpg(loop.pid, signal.SIGINT) if victim == "group" else os.kill(child, signal.SIGKILL)
     loop.wait()
     wait_until(lambda: "killed" in m.log())
     assert_unchanged(m, status=1)
+
+
+def test_a_kill_counts_while_another_program_has_the_file_open(m):
+    with open(m / "t.csv", "a"):
+        script = "{ /bin/echo who,n; /bin/echo 1,1; kill -KILL $$; } > t.csv"
+        assert shell_fails(script, m)
+    wait_until(lambda: "killed" in m.log())
+    assert_unchanged(m, status=1)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "{ echo who,n; yes 1,1 | head -1; } &> .import.replace/t.csv",
+        "{ echo who,n; echo 1,1; timeout 0.01 sleep 9 || true; } > t.csv",
+    ],
+)
+def test_a_program_that_is_ended_as_a_matter_of_course_spoils_nothing(m, script):
+    shell(script, m)
+    with reopened(m) as after:
+        assert after["t"][()].tolist() == [(1, 1)]
+
+
+def test_rows_are_not_appended_to_a_replacement(m):
+    assert shell_fails("echo 1,1 >> .import.replace/t.csv", m)
+    assert_unchanged(m)
 
 
 def test_a_writer_that_catches_its_signal_counts_as_killed(m):
@@ -175,3 +201,14 @@ def test_a_reference_still_leads_to_its_dataset_after_an_import(file, h5fs, tmp_
     with h5py.File(tmp_path / "data.h5") as after:
         reference = after.attrs["to"] if holder == "attribute" else after["g/to"][0]
         assert after[reference][()].tolist() == [(b"ab", 1), (b"cd", 2)]
+
+
+@pytest.mark.parametrize("path", ["g", "g/d"])
+def test_an_import_does_not_remove_what_a_reference_leads_to(file, h5fs, tmp_path, path):
+    file.attrs["to"] = file.create_dataset("g/d", data=[1]).ref
+    file.close()
+    np.savez(tmp_path / "new.npz", d=[2])
+    done = h5fs("import", "--replace", tmp_path / "new.npz", tmp_path / "data.h5" / path)
+    assert (done.returncode, "reference" in done.stderr) == (1, True)
+    with h5py.File(tmp_path / "data.h5") as after:
+        assert after[after.attrs["to"]].name == "/g/d"

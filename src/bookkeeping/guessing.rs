@@ -15,7 +15,27 @@ impl Keeper<'_> {
     pub fn expect(&self, object: Address, types: &[AttributeType]) -> Result<()> {
         let expected = types.iter().map(|it| (it.name.clone(), (self.process, it.clone())));
         self.entry(object).expected = expected.collect();
-        self.guess_again(object)
+        self.guess_again(object)?;
+        for AttributeType { name, .. } in types {
+            if let Some(text) = self.text(object, name)?
+                && !self.is_kept(object, name)?
+                && let Some(value) = self.as_expected(object, name, &text, self.process)?
+            {
+                self.put_exact(object, name, &value)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An attribute that was [expected](Self::expect) and has not been set. Nothing is expected afterwards.
+    pub fn missing_attribute(&self, object: Address) -> Result<Option<Vec<u8>>> {
+        let expected = std::mem::take(&mut self.entry(object).expected);
+        for name in expected.into_keys().filter(|name| !super::is_of_the_whole(name)) {
+            if !self.has(object, &name)? {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
     }
 
     /// The value of a copied attribute in its original's type. `None` if no type is expected, if the text has been
@@ -27,7 +47,8 @@ impl Keeper<'_> {
         text: &[u8],
         process: Option<u32>,
     ) -> Result<Option<Value>> {
-        let expected = self.entry(object).expected.remove(name).filter(|(copier, _)| *copier == process);
+        let expected =
+            self.entry(object).expected.get(name).filter(|(copier, _)| *copier == process).cloned();
         let Some((_, AttributeType { datatype: encoded, shape, .. })) = expected else { return Ok(None) };
         let datatype = self.open(object).decode_type(&encoded)?;
         let elements = match &shape {
@@ -40,6 +61,7 @@ impl Keeper<'_> {
         let attribute = elements.map(|elements| Attribute { datatype, shape, elements });
         Ok(match attribute {
             Some(attribute) if netcdf::allows(self, object, &attribute)? => {
+                self.entry(object).expected.remove(name);
                 Some(Value { attribute, stored_as: StoredAs::Exactly(encoded) })
             }
             _ => None,

@@ -40,7 +40,7 @@ pub(super) struct Entry {
     /// The attributes whose type h5fs chose, and chooses again when it learns more.
     pub guesses: BTreeMap<Vec<u8>, Guess>,
     /// The types of the attributes that a copy is about to bring, each with the process that makes the copy.
-    pub expected: HashMap<Vec<u8>, (Option<u32>, AttributeType)>,
+    pub expected: BTreeMap<Vec<u8>, (Option<u32>, AttributeType)>,
 }
 
 #[derive(Clone)]

@@ -49,6 +49,16 @@ pub(super) fn expect(editor: &Editor, id: ObjectId, manifest: Option<&Manifest>)
     manifest.map_or(Ok(()), |it| editor.keep(|keeper| keeper.for_copy().expect(id.address(), &it.attributes)))
 }
 
+/// Fails if an attribute whose type a copy has announced has not been set.
+pub(super) fn check_expected(editor: &Editor, id: ObjectId) -> Result<()> {
+    match editor.keep(|keeper| keeper.missing_attribute(id.address()))? {
+        Some(name) => {
+            Err(Error::io(format!("the copy lacks attribute {}, which was lost on its way", lossy(&name))))
+        }
+        None => Ok(()),
+    }
+}
+
 /// The types of all of an object's attributes.
 pub(super) fn types_of(editor: &Editor, id: ObjectId) -> Result<Vec<AttributeType>> {
     let object = editor.transaction.object(id)?;
@@ -64,7 +74,8 @@ pub(super) fn set_staged(editor: &Editor, id: ObjectId, stage: &Stage) -> Result
             set_copied(editor, id, &real_name(&editor.transaction.object(id)?, shown)?, value)
         }
         _ => Ok(()),
-    })
+    })?;
+    check_expected(editor, id)
 }
 
 pub(super) fn remove(editor: &Editor, id: ObjectId, name: &[u8]) -> Result<()> {

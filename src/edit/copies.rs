@@ -2,11 +2,15 @@
 
 use super::editor::{Editor, Subject};
 use super::intent::Thing;
-use super::retype;
-use crate::error::{Error, Result};
+use super::{attributes, retype};
+use crate::error::{Error, Result, lossy};
 use crate::model::{Class, Datatype, Manifest, ObjectType};
 use crate::tree::Role;
 use crate::volume::{ObjectId, check_editable};
+
+/// The attributes that change what stored values stand for.
+const DECODING: [&str; 7] =
+    ["scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units", "calendar"];
 
 /// Applies what a manifest has, and then fails if the copy lacks anything.
 pub fn receive(editor: &Editor, subject: &mut Subject, text: &[u8], process: u32) -> Result<()> {
@@ -34,6 +38,12 @@ pub fn receive(editor: &Editor, subject: &mut Subject, text: &[u8], process: u32
     }
 }
 
+/// Fails if an attribute that a copy's manifest names has not come, as when a disk on its way had no room for it.
+pub fn check_arrived(editor: &Editor, subject: &Subject) -> Result<()> {
+    let Some(id) = subject.role.attribute_owner() else { return Ok(()) };
+    attributes::check_expected(editor, id)
+}
+
 fn describe(editor: &Editor, subject: &mut Subject, id: ObjectId, manifest: &Manifest) -> Result<()> {
     if !matches!(subject.role, Role::Dataset(_) | Role::Array(..)) {
         return Ok(());
@@ -45,17 +55,26 @@ fn describe(editor: &Editor, subject: &mut Subject, id: ObjectId, manifest: &Man
         description.set_manifest(editor, manifest)?;
         return retype::describe(editor, subject, id, description);
     }
-    // A dataset that exists keeps its type, so that has to give the values the same meaning.
-    let Some(ObjectType::Dataset { datatype, .. }) = &manifest.object else { return Ok(()) };
+    // A dataset that exists keeps its type and its attributes, so those have to give the values the same meaning.
+    let (Some(ObjectType::Dataset { datatype, .. }), true) = (&manifest.object, is_being_replaced) else {
+        return Ok(());
+    };
     let (new, present) = (editor.decode_type(datatype)?, editor.transaction.dataset(id)?);
-    if is_being_replaced && enum_names(&new) != enum_names(present.handle().datatype()) {
-        let error = Error::io("the dataset's enum has other names than the copy's; remove it first");
-        for writer in &subject.writers {
-            writer.state().stage.iter_mut().for_each(|stage| drop(stage.fail(error.clone())));
-        }
-        return Err(error);
+    let own = present.handle().object().attribute_names()?;
+    let is_copied = |name: &[u8]| manifest.attributes.iter().any(|it| it.name == name);
+    let difference =
+        match own.iter().find(|name| DECODING.iter().any(|it| it.as_bytes() == *name) && !is_copied(name)) {
+            Some(name) => format!("has a {} that the copy lacks", lossy(name)),
+            None if enum_names(&new) != enum_names(present.handle().datatype()) => {
+                "has other names for its values".into()
+            }
+            None => return Ok(()),
+        };
+    let error = Error::io(format!("the dataset that is there {difference}; remove it first"));
+    for writer in &subject.writers {
+        writer.state().stage.iter_mut().for_each(|stage| drop(stage.fail(error.clone())));
     }
-    Ok(())
+    Err(error)
 }
 
 fn enum_names(datatype: &Datatype) -> Vec<(&[u8], i128)> {

@@ -9,7 +9,7 @@ pub use super::writer::Mode;
 use super::writer::{Writer, killed};
 use super::{attributes, backup, datasets, import, in_place, namespace, replace, retype, values};
 use crate::error::{Error, Result};
-use crate::tree::{Arrival, Entry, Role};
+use crate::tree::{Arrival, Entry, Existing, Role};
 use crate::view::Format;
 use crate::volume::check_editable;
 
@@ -51,6 +51,14 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
     let stage = match (intent::decide(Request::Create(destination))?, backup) {
         (Intent::Replace, Some(backup)) => {
             Some(replace::new_stage(editor, backup::restore(editor, spot, &backup)?)?)
+        }
+        (Intent::Import, _)
+            if mode.append
+                && matches!(spot.directory.role(editor.scope)?, Role::Inbox(_, Existing::Replace)) =>
+        {
+            return Err(Error::invalid(
+                "a file here replaces all that was there; to add rows, use .import.append/",
+            ));
         }
         (Intent::Import, _) => Some(replace::new_stage(editor, import::goal(editor, spot)?)?),
         (Intent::NewAttribute, _) if is_swap_file(&spot.name) => {

@@ -17,7 +17,7 @@
 
 pub mod attributes;
 mod backup;
-mod copies;
+pub mod copies;
 mod datasets;
 mod description;
 mod editor;

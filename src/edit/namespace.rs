@@ -151,7 +151,7 @@ pub(super) fn link_behind(editor: &Editor, group: &Lineage, name: &[u8]) -> Resu
 pub fn is_removable(editor: &Editor, spot: &Spot) -> Result<bool> {
     Ok(match spot.directory.role(editor.scope)? {
         Role::Group(group) => link_behind(editor, &group, &spot.name)?.is_some(),
-        _ => true,
+        _ => matches!(editor.role_at(spot)?, Some(Role::Attribute(..) | Role::Link)),
     })
 }
 

@@ -8,7 +8,7 @@ use super::fill::{
 };
 use super::rows::Rows;
 use super::stage::Stage;
-use super::typed_numbers::RawNumbers;
+use super::typed_numbers::{RawNumbers, SAMPLE};
 use super::{import, saved_text, values};
 use crate::array::Array;
 use crate::error::{Error, Result};
@@ -39,6 +39,10 @@ pub fn new_stage(editor: &Editor, goal: Role) -> Result<Stage> {
 pub fn apply(editor: &Editor, stage: &Stage) -> Result<()> {
     stage.file()?;
     editor.transaction.check_room()?;
+    // Text may have come in pieces that were too short to tell.
+    if let Some(raw) = stage.raw_numbers {
+        raw.check(&stage.read(0, SAMPLE + 1)?)?;
+    }
     match &stage.goal {
         Role::Attribute(id, name) => saved_text::apply_to_attribute(editor, *id, name, stage),
         Role::Import(group, name, arrival) => import::apply(editor, group, name, *arrival, stage),

@@ -4,17 +4,17 @@ use super::editor::Editor;
 use crate::error::{Error, Result};
 use crate::model::Class;
 use crate::tree::Role;
-use crate::view::Format;
+use crate::view::{self, Format};
 
 /// How much of a write is looked at.
-const SAMPLE: usize = 1024;
+pub const SAMPLE: usize = 1024;
 const MAX_WORD: usize = 48;
 
 /// A file that takes numbers as raw bytes.
 #[derive(Clone, Copy)]
 pub struct RawNumbers {
-    /// Whether they are integers of one byte, any run of which may happen to spell digits.
-    are_bytes: bool,
+    /// The bytes of one. The fewer they are, the likelier a value is to spell something by chance.
+    width: usize,
 }
 
 impl RawNumbers {
@@ -23,31 +23,40 @@ impl RawNumbers {
         let Some((recipe, Format::Raw)) = role.array() else { return Ok(None) };
         let array = recipe.array(editor.scope)?;
         let element = array.datatype().unfolded().1;
-        if element.is_variable() || matches!(element.class, Class::Text { .. } | Class::Opaque { .. }) {
+        let is_time = view::tick_of(element).is_some();
+        if element.is_variable()
+            || (matches!(element.class, Class::Text { .. } | Class::Opaque { .. }) && !is_time)
+        {
             return Ok(None);
         }
-        let are_bytes = element.size == 1 && matches!(element.class, Class::Integer { .. });
-        let is_text =
-            |text: &[u8]| text.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
         let holds_text = || {
             let start = editor.content(role).and_then(|content| content.read(0, SAMPLE, &Default::default()));
-            start.is_ok_and(|pieces| !pieces.is_empty() && pieces.iter().all(|piece| is_text(piece)))
+            start.is_ok_and(|pieces| {
+                pieces.first().is_some_and(|piece| is_printable(piece) && piece.contains(&b'\n'))
+            })
         };
-        Ok((!(are_bytes && holds_text())).then_some(Self { are_bytes }))
+        // A record may have text of its own.
+        let width = if matches!(element.class, Class::Compound(_)) { 2 } else { element.size };
+        Ok((width > 1 || !holds_text()).then_some(Self { width }))
     }
 
-    /// Fails if the first bytes that are written spell numbers.
+    /// Fails if the content, of which `data` is the start, spells numbers. For wide numbers any line of text is refused.
     pub fn check(self, data: &[u8]) -> Result<()> {
-        let sample = &data[..data.len().min(SAMPLE)];
-        let is_long = !self.are_bytes && data.len() >= 4;
-        let has_lines = data.ends_with(b"\n") || (data.len() > SAMPLE && sample.contains(&b'\n'));
-        match (has_lines || is_long) && spells_numbers(sample, data.len() > SAMPLE) {
+        let (sample, is_cut) = (&data[..data.len().min(SAMPLE)], data.len() > SAMPLE);
+        let has_lines = data.ends_with(b"\n") || (is_cut && sample.contains(&b'\n'));
+        let is_long = self.width > 1 && data.len() >= 4;
+        let is_line = self.width >= 4 && has_lines && is_printable(sample) && !sample.trim_ascii().is_empty();
+        match is_line || ((has_lines || is_long) && spells_numbers(sample, is_cut)) {
             true => {
                 Err(Error::invalid("this name takes raw bytes; to write numbers as text, add .csv to it"))
             }
             false => Ok(()),
         }
     }
+}
+
+fn is_printable(text: &[u8]) -> bool {
+    text.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
 }
 
 /// Whether it is numbers between separators, perhaps below a header. If it `is_cut`, so may its last word be.
@@ -77,15 +86,15 @@ mod tests {
     #[test]
     fn text_is_told_from_raw_numbers() {
         let long = "1.5\n".repeat(300) + "2.";
-        let typed = ["293.150\n", "5\n", "1e-3", "nan\n", "[1, 2]\r\n", "who,n\n1,2\n", "True\n", &long];
+        let typed = ["293.150\n", "5\n", "1e-3", "nan\n", "[1, 2]\r\n", "who,n\n1,2\n", "293.1 K\n", &long];
         for text in typed {
-            assert!(RawNumbers { are_bytes: false }.check(text.as_bytes()).is_err(), "{text}");
+            assert!(RawNumbers { width: 8 }.check(text.as_bytes()).is_err(), "{text}");
         }
         let digits = "1".repeat(800);
         for raw in [&293.15f64.to_ne_bytes()[..], b"\n\n\n\n", b"12", b"abcd", b"", digits.as_bytes()] {
-            assert!(RawNumbers { are_bytes: false }.check(raw).is_ok(), "{raw:?}");
+            assert!(RawNumbers { width: 8 }.check(raw).is_ok(), "{raw:?}");
         }
-        let bytes = RawNumbers { are_bytes: true };
+        let bytes = RawNumbers { width: 1 };
         assert!(bytes.check(b"12345678").is_ok() && bytes.check(b"1234567\n").is_err());
     }
 }

@@ -1,7 +1,7 @@
 //! The mode and the time of a plain file or a directory, which HDF5 has no place for.
 //!
 //! They are kept as the last line of the object's comment, where no reader of the data meets them:
-//! `h5fs: mode=0644 mtime=1700000000.000000000 size=12`. Each field may be absent, and others are passed over.
+//! `h5fs: mode=0644 mtime=1700000000.000000000 size=12 stored=43`. Each field may be absent, and others are passed over.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,8 +12,9 @@ pub struct Status {
     /// The permission bits.
     pub mode: Option<u16>,
     pub modified: Option<SystemTime>,
-    /// A file's size at that time. With another size, some other program has changed it since.
-    pub size: Option<u64>,
+    /// A file's size at that time, and the bytes that its chunks took. If either differs, some other program has
+    /// changed it since.
+    pub sizes: Option<(u64, u64)>,
 }
 
 /// A comment's own text, and the fields of its status if it has one.
@@ -39,10 +40,11 @@ impl Status {
     pub fn from_comment(comment: &[u8]) -> Option<Self> {
         let fields = split(comment).1?;
         let field = |key: &str| fields.split(' ').find_map(|field| field.strip_prefix(key));
+        let number = |key| field(key)?.parse().ok();
         Some(Self {
             mode: field("mode=").and_then(|mode| u16::from_str_radix(mode, 8).ok()).map(|mode| mode & 0o777),
             modified: field("mtime=").and_then(parse_time),
-            size: field("size=").and_then(|size| size.parse().ok()),
+            sizes: number("size=").zip(number("stored=")),
         })
     }
 
@@ -56,7 +58,7 @@ impl Status {
         let mut line = PREFIX.to_string();
         line.extend(self.mode.map(|mode| format!(" mode={mode:04o}")));
         line.extend(self.modified.map(time));
-        line.extend(self.size.map(|size| format!(" size={size}")));
+        line.extend(self.sizes.map(|(size, stored)| format!(" size={size} stored={stored}")));
         match split(comment).0 {
             b"" => line.into_bytes(),
             own => [own, b"\n", line.as_bytes()].concat(),
@@ -71,10 +73,16 @@ mod tests {
     #[test]
     fn a_status_reads_back_and_leaves_the_rest_of_a_comment() {
         let span = Duration::new(1_700_000_000, 5);
-        let status =
-            Status { mode: Some(0o755), modified: Some(SystemTime::UNIX_EPOCH + span), size: Some(12) };
+        let status = Status {
+            mode: Some(0o755),
+            modified: Some(SystemTime::UNIX_EPOCH + span),
+            sizes: Some((12, 43)),
+        };
         let comment = status.into_comment(b"taken in\nthe rain");
-        assert_eq!(comment, b"taken in\nthe rain\nh5fs: mode=0755 mtime=1700000000.000000005 size=12");
+        assert_eq!(
+            comment,
+            b"taken in\nthe rain\nh5fs: mode=0755 mtime=1700000000.000000005 size=12 stored=43"
+        );
         assert_eq!(Status::from_comment(&comment), Some(status));
         let early = Status { modified: Some(SystemTime::UNIX_EPOCH - span), ..Status::default() };
         assert_eq!(early.into_comment(&comment), b"taken in\nthe rain\nh5fs: mtime=-1700000000.000000005");

@@ -40,13 +40,15 @@ pub fn process_of(thread: u32) -> Option<u32> {
     String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
 }
 
-/// Whether the thread is dying of a signal, so that the kernel closes its files for it. A program that catches the
-/// signal says so by exiting with 128 plus its number.
-pub fn is_being_killed(thread: u32) -> bool {
-    Stat::of(thread).is_some_and(|stat| {
-        let has_caught_one = stat.flags & PF_EXITING != 0 && (129..160).contains(&(stat.exit_status >> 8));
-        stat.flags & PF_SIGNALED != 0 || has_caught_one
-    })
+/// The signal that the thread is dying of, so that the kernel closes its files for it. A program that catches the
+/// signal says so by exiting with 128 plus its number. It is 0 if the system does not tell which.
+pub fn fatal_signal(thread: u32) -> Option<i32> {
+    let Stat { flags, exit_status, .. } = Stat::of(thread)?;
+    match exit_status >> 8 {
+        _ if flags & PF_SIGNALED != 0 => Some((exit_status & 0x7f) as i32),
+        status @ 129..160 if flags & PF_EXITING != 0 => Some(status as i32 - 128),
+        _ => None,
+    }
 }
 
 /// One run of a program, with its threads and with the forks that have not started a program of their own.
@@ -72,9 +74,18 @@ impl Program {
     }
 }
 
-/// Whether the thread is in a system call that fails if its name exists: `mkdir`, or `open` with `O_EXCL`. False also
-/// where the system does not tell, as under Yama's restrictions.
-pub fn is_creating_exclusively(thread: u32) -> bool {
+/// What a thread wants of the name that it is looking up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// `mkdir`, or `open` with `O_EXCL`. These fail if the name exists.
+    CreateExclusively,
+    /// Any other `open`.
+    Open,
+    /// Anything else, or the system does not tell, as under Yama's restrictions.
+    Unknown,
+}
+
+pub fn purpose(thread: u32) -> Purpose {
     /// The file says "running" until the thread has gone to sleep on its request.
     const MAX_TRIES: usize = 1000;
     let read = || fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
@@ -83,11 +94,15 @@ pub fn is_creating_exclusively(thread: u32) -> bool {
     let mut words = call.split_ascii_whitespace();
     match words.next().and_then(|number| number.parse::<libc::c_long>().ok()) {
         #[cfg(target_arch = "x86_64")]
-        Some(libc::SYS_mkdir) => true,
-        Some(libc::SYS_mkdirat) => true,
-        Some(libc::SYS_openat) => (words.nth(2))
-            .and_then(|flags| u64::from_str_radix(flags.strip_prefix("0x")?, 16).ok())
-            .is_some_and(|flags| flags & libc::O_EXCL as u64 != 0),
-        _ => false,
+        Some(libc::SYS_mkdir) => Purpose::CreateExclusively,
+        Some(libc::SYS_mkdirat) => Purpose::CreateExclusively,
+        Some(libc::SYS_openat) => {
+            match words.nth(2).and_then(|flags| u64::from_str_radix(flags.strip_prefix("0x")?, 16).ok()) {
+                Some(flags) if flags & libc::O_EXCL as u64 != 0 => Purpose::CreateExclusively,
+                Some(flags) if flags & libc::O_PATH as u64 == 0 => Purpose::Open,
+                _ => Purpose::Unknown,
+            }
+        }
+        _ => Purpose::Unknown,
     }
 }

@@ -35,8 +35,9 @@ impl Opener {
         Some(Self { process: process_of(thread)?, ticks, newest_process: newest_process() })
     }
 
-    /// Whether some process can still write to the file, which has this name and inode number.
-    pub fn is_still_open(&self, name: &OsStr, inode: u64) -> bool {
+    /// Whether some process can still write to the file, which has this name and inode number. The `others` have opened
+    /// it themselves, and do not count.
+    pub fn is_still_open(&self, name: &OsStr, inode: u64, others: &[u32]) -> bool {
         if writers_in(self.process, name, inode).next().is_some() {
             return true;
         }
@@ -45,7 +46,9 @@ impl Opener {
         }
         let all = fs::read_dir("/proc").into_iter().flatten().flatten();
         let processes = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let mut later = processes.filter(|&it| Stat::of(it).is_some_and(|stat| stat.started >= self.ticks));
+        let mut later = processes
+            .filter(|it| !others.contains(it))
+            .filter(|&it| Stat::of(it).is_some_and(|stat| stat.started >= self.ticks));
         // A descriptor that closes on `exec` was not meant for the child, such as a worker of a pool, that has it.
         later.any(|process| writers_in(process, name, inode).any(|flags| flags & libc::O_CLOEXEC == 0))
     }

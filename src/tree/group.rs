@@ -37,7 +37,7 @@ impl Item for Group {
     }
 
     fn details(&self, scope: Scope) -> Result<Details> {
-        Details::of_objects(scope, &[self.0.id()])?.with_status(scope, self.0.id(), None)
+        Details::of_objects(scope, &[self.0.id()])?.with_status(scope, self.0.id())
     }
 }
 

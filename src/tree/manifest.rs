@@ -47,8 +47,11 @@ pub fn manifest(scope: Scope, role: &Role) -> Result<Option<Manifest>> {
         manifest.object = Some(ObjectType::Named(object.encoded_type()?));
     } else if let Some(dataset) = typed_dataset(scope, role)? {
         let datatype = dataset.handle().datatype().clone();
+        let is_npy = matches!(role, Role::Array(_, Format::Npy));
         if datatype.has_references() {
             manifest.left_out = Some("its references".into());
+        } else if is_npy && datatype.is_variable() && datatype != Datatype::VAR_TEXT {
+            manifest.left_out = Some("its type, as a .npy gives strings a fixed length".into());
         } else {
             let text = |elements| {
                 view::attribute_bytes(&Memory { datatype: datatype.clone(), shape: Vec::new(), elements })

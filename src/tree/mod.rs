@@ -237,10 +237,10 @@ impl Details {
         Self { modified, links: 1, mode: None, stored: None, is_settled: true }
     }
 
-    /// With the mode and the time that a plain file of `size` bytes, or a group, has of its own.
-    fn with_status(self, scope: Scope, id: ObjectId, size: Option<u64>) -> Result<Self> {
+    /// With the mode and the time that a plain file or a group has of its own.
+    fn with_status(self, scope: Scope, id: ObjectId) -> Result<Self> {
         let status = scope.snapshot()?.status(id)?.unwrap_or_default();
-        let modified = status.modified.filter(|_| status.size == size).unwrap_or(self.modified);
+        let modified = status.modified.unwrap_or(self.modified);
         Ok(Self { modified, mode: status.mode, ..self })
     }
 

@@ -40,7 +40,7 @@ impl Item for DatasetFile {
     fn details(&self, scope: Scope) -> Result<Details> {
         let details = Details { links: link_count(scope, self.0)?, ..self.raw().details(scope)? };
         match scope.snapshot()?.dataset(self.0.id)? {
-            dataset if is_plain(&dataset) => details.with_status(scope, self.0.id, self.size(scope)?),
+            dataset if is_plain(&dataset) => details.with_status(scope, self.0.id),
             _ => Ok(details),
         }
     }

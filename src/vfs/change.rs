@@ -220,9 +220,14 @@ impl Vfs {
             let entry = editor.lookup(&spot)?;
             if let Role::Dataset(_) = entry.role(editor.scope)? {
                 self.check_no_clash(editor, &parent, name, process, Made::Exclusively)?;
-            } else if !namespace::is_removable(editor, &spot)?
-                && (editor.gives_way(&entry) || self.is_own_view(editor.scope, &parent, name, process))
-            {
+            } else if namespace::is_removable(editor, &spot)? {
+                // `mv` of a form that `list=` shows, such as `d.info`, would remove the dataset for a mere view of it.
+                if self.creators.has_read(process, parent.inode, name) {
+                    return Err(Error::refused(
+                        "this program has read only a view of the dataset that it would remove",
+                    ));
+                }
+            } else if editor.gives_way(&entry) || self.is_own_view(editor.scope, &parent, name, process) {
                 self.hide_view(&parent, name, process);
                 return Ok(());
             }

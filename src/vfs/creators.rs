@@ -17,7 +17,7 @@ use super::{Inode, Vfs};
 use crate::array::is_plain;
 use crate::edit::Editor;
 use crate::error::{Error, Result, lossy};
-use crate::platform::callers::{self, Program};
+use crate::platform::callers::{self, Program, Purpose};
 use crate::tree::{Directory, Entry, Role, Scope, split_npy};
 use crate::view::Format;
 use crate::volume::Snapshot;
@@ -29,9 +29,9 @@ const MAX_PROGRAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 pub enum Made {
     /// If it writes to the name of a view, other than a slice, that makes a file.
     Plainly,
-    /// With a mode or a time of its own. That goes for slices too.
+    /// With a mode or a time of its own. That goes for slices too, and it finds the views only by opening them.
     AsCopy,
-    /// With `O_EXCL`, or as a directory with a mode of its own. It does not see the views.
+    /// With `O_EXCL`, or as a directory with a mode of its own, which makes sure that the program copies.
     Exclusively,
 }
 
@@ -39,9 +39,11 @@ pub enum Made {
 struct Creator {
     /// By the hash of the directory's inode and the name.
     made: HashMap<u64, Made>,
-    /// The entries of which it has made a copy that lacks something, and what that is.
-    partly_copied: HashMap<u64, String>,
-    /// The views that it has read, of those that would give way to a file.
+    /// The entries whose manifests it has read, as `mv` does before it removes them.
+    copied: HashSet<u64>,
+    /// What the first of those copies that is not whole lacks.
+    lacking: Option<String>,
+    /// The views that it has read, other than raw bytes and `.npy`.
     read: HashSet<u64>,
     /// Whether it made its latest file with `O_EXCL`. Its directories and links then count as made exclusively too.
     is_exclusive: bool,
@@ -67,13 +69,18 @@ impl Creators {
         work(self.programs.lock().get_mut(&program)?)
     }
 
+    fn change(&self, thread: u32, work: impl FnOnce(&mut Creator)) {
+        if let Some(program) = Program::of(thread) {
+            work(self.programs.lock().get_or_insert_mut(program, Creator::default));
+        }
+    }
+
     fn note(&self, thread: u32, directory: Inode, name: &[u8], how: impl FnOnce(&mut Creator) -> Made) {
-        let Some(program) = Program::of(thread) else { return };
-        let mut programs = self.programs.lock();
-        let creator = programs.get_or_insert_mut(program, Creator::default);
-        let how = how(creator);
-        let names = [Some(name), split_npy(name)].into_iter().flatten();
-        creator.made.extend(names.map(|name| (self.key(directory, name), how)));
+        self.change(thread, |creator| {
+            let how = how(creator);
+            let names = [Some(name), split_npy(name)].into_iter().flatten();
+            creator.made.extend(names.map(|name| (self.key(directory, name), how)));
+        });
     }
 
     pub fn note_file(&self, thread: u32, directory: Inode, name: &[u8], how: Made) {
@@ -96,19 +103,24 @@ impl Creators {
         }
     }
 
-    pub fn note_partial_copy(&self, thread: u32, directory: Inode, name: &[u8], lacking: String) {
-        if let Some(program) = Program::of(thread) {
-            let mut programs = self.programs.lock();
-            programs
-                .get_or_insert_mut(program, Creator::default)
-                .partly_copied
-                .insert(self.key(directory, name), lacking);
-        }
+    pub fn note_copy(&self, thread: u32, directory: Inode, name: &[u8], lacking: Option<String>) {
+        self.change(thread, |creator| {
+            creator.copied.insert(self.key(directory, name));
+            creator.lacking = creator.lacking.take().or(lacking);
+        });
     }
 
-    /// What the program's copy of this entry lacks, if anything.
-    pub fn partial_copy(&self, thread: u32, directory: Inode, name: &[u8]) -> Option<String> {
-        self.with(thread, |creator| creator.partly_copied.get(&self.key(directory, name)).cloned())
+    /// If the program has copied one of these entries, what any of its copies lacks.
+    pub fn lacking(&self, thread: u32, entries: &[(Inode, Box<[u8]>)]) -> Option<String> {
+        self.with(thread, |creator| {
+            let is_copied =
+                |(directory, name): &(Inode, Box<[u8]>)| creator.copied.contains(&self.key(*directory, name));
+            creator.lacking.clone().filter(|_| entries.iter().any(is_copied))
+        })
+    }
+
+    pub fn has_read(&self, thread: u32, directory: Inode, name: &[u8]) -> bool {
+        self.with(thread, |creator| creator.read.get(&self.key(directory, name)).copied()).is_some()
     }
 
     /// How the program has made this entry, if it has.
@@ -188,10 +200,15 @@ impl Vfs {
         };
         // `.import/` may be on the way to what is made.
         let yields = || entry.role(scope).is_ok_and(|role| role.yields() && !matches!(role, Role::Inbox(..)));
-        self.is_view_in_group(scope, directory, entry)
-            && (is_format_of_stored_file(scope, entry, name)
-                || how() == Some(Made::Exclusively)
-                || (yields() && callers::is_creating_exclusively(thread)))
+        if !self.is_view_in_group(scope, directory, entry) {
+            return false;
+        }
+        match how() >= Some(Made::AsCopy) {
+            _ if is_format_of_stored_file(scope, entry, name) => true,
+            // Programs that copy take a name that `stat` finds for a file, which they may skip or enter.
+            true => callers::purpose(thread) != Purpose::Open,
+            false => yields() && callers::purpose(thread) == Purpose::CreateExclusively,
+        }
     }
 
     /// Whether `name` is a view of something that `thread`'s program has made, so that writing it makes a file.
@@ -209,12 +226,13 @@ impl Vfs {
     pub fn note_read(&self, inode: Inode, thread: u32) {
         let Some(Ok(node)) = self.is_writable().then(|| self.node(inode)) else { return };
         let place = node.place.lock().clone();
-        if let (Ok(role), Some(parent)) = (place.entry.role(self.outside()), place.parent)
-            && role.yields()
-            && let Some(program) = Program::of(thread)
-        {
+        let is_view = place.entry.role(self.outside()).is_ok_and(|role| match role {
+            Role::Array(_, format) => role.yields() || !matches!(format, Format::Raw | Format::Npy),
+            role => matches!(role, Role::Derived(_) | Role::View(Some(_))),
+        });
+        if let (true, Some(parent)) = (is_view, place.parent) {
             let key = self.creators.key(parent.inode, &place.name);
-            self.creators.programs.lock().get_or_insert_mut(program, Creator::default).read.insert(key);
+            self.creators.change(thread, |creator| creator.read.extend([key]));
         }
     }
 
@@ -227,8 +245,7 @@ impl Vfs {
         name: &[u8],
         thread: u32,
     ) -> Result<()> {
-        let key = self.creators.key(parent.inode, name);
-        let has_read = self.creators.with(thread, |creator| creator.read.get(&key).copied()).is_some();
+        let has_read = self.creators.has_read(thread, parent.inode, name);
         match has_read
             && editor.lookup(&self.spot(editor, parent, name)?).is_ok_and(|it| editor.is_taken_over(&it))
         {
@@ -239,7 +256,8 @@ impl Vfs {
         }
     }
 
-    /// Hides a view from a program that removes it, as `tar` does to make way for a file.
+    /// Hides a view from a program that removes it, as `tar` does to make way for a file. If the program opens the
+    /// name all the same, that makes a file too.
     pub(super) fn hide_view(&self, parent: &Node, name: &[u8], thread: u32) {
         self.creators.note(thread, parent.inode, name, |_| Made::Exclusively);
     }

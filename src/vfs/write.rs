@@ -54,26 +54,20 @@ fn follow_size(
     Ok(())
 }
 
-/// What a thread that is being killed had to do with a file. `None` for a fork that has not written, such as a
-/// worker of a pool.
-fn closer(file: &OpenFile, writer: &Writer, thread: u32) -> Option<Closer> {
+/// What a thread that is dying of `signal` had to do with a file. `None` if its death says nothing about the content:
+/// for a fork that has not written, such as a worker of a pool, and for a program that is ended as a matter of course.
+fn closer(file: &OpenFile, writer: &Writer, thread: u32, signal: i32) -> Option<Closer> {
     let process = callers::process_of(thread)?;
     let has_written =
         thread == writer.last_thread() || callers::process_of(writer.last_thread()) == Some(process);
     if has_written || file.opener.is_some_and(|opener| opener.process == process) {
         return Some(Closer::Writer);
     }
-    Program::of(thread).is_some_and(|program| program.process == process).then_some(Closer::Heir)
-}
-
-/// Whether no other duplicate of a descriptor is left. Where that cannot be told, an import waits for the kernel's
-/// release, and other content is applied at each `close`.
-fn is_last_close(file: &OpenFile, writer: &Writer) -> bool {
-    let is_only_writer = file.node.writers.lock().len() == 1;
-    match file.opener.filter(|_| is_only_writer) {
-        Some(opener) => !opener.is_still_open(OsStr::from_bytes(&file.node.name()), file.node.inode.0),
-        None => !writer.is_importing(),
-    }
+    // Any part of an import would pass for the whole, so there only the end of a pipe is ordinary.
+    let is_ordinary = signal == libc::SIGPIPE || (signal == libc::SIGTERM && !writer.is_importing());
+    Program::of(thread)
+        .is_some_and(|program| program.process == process && !is_ordinary)
+        .then_some(Closer::Heir)
 }
 
 impl Vfs {
@@ -204,11 +198,11 @@ impl Vfs {
     pub fn flush(&self, handle: Handle, thread: u32) -> Result<()> {
         let file = self.files.get(handle)?;
         let Some(writer) = &file.writer else { return Ok(()) };
-        if writer.is_replacing() && callers::is_being_killed(thread) {
-            closer(&file, writer, thread).into_iter().for_each(|closer| writer.abandon(closer));
+        if let Some(signal) = writer.is_replacing().then(|| callers::fatal_signal(thread)).flatten() {
+            closer(&file, writer, thread, signal).into_iter().for_each(|closer| writer.abandon(closer));
             return Ok(());
         }
-        if writer.waits_for_last_close() && !is_last_close(&file, writer) {
+        if writer.waits_for_last_close() && !self.is_last_close(&file, writer) {
             return Ok(());
         }
         let copied = self.end_copy(&file.node, thread);
@@ -217,6 +211,21 @@ impl Vfs {
         })
         .inspect_err(|error| writer.refuse(error))?;
         self.tell_losses(&file).and(copied)
+    }
+
+    /// Whether no other duplicate of a descriptor is left. Where that cannot be told, an import waits for the kernel's
+    /// release, and other content is applied at each `close`.
+    fn is_last_close(&self, file: &Arc<OpenFile>, writer: &Writer) -> bool {
+        let all = if file.node.writers.lock().len() > 1 { self.files.all() } else { Vec::new() };
+        let others =
+            all.iter().filter(|(_, other)| other.node.inode == file.node.inode && !Arc::ptr_eq(other, file));
+        let others: Vec<u32> = others.filter_map(|(_, other)| Some(other.opener?.process)).collect();
+        match file.opener.filter(|opener| !others.contains(&opener.process)) {
+            Some(opener) => {
+                !opener.is_still_open(OsStr::from_bytes(&file.node.name()), file.node.inode.0, &others)
+            }
+            None => !writer.is_importing(),
+        }
     }
 
     pub fn fsync(&self, handle: Handle) -> Result<()> {

@@ -10,12 +10,11 @@ use super::creators::Made;
 use super::nodes::Node;
 use super::{Expect, Inode, Synchronous, Vfs};
 use crate::edit::attributes::Setter;
-use crate::edit::retype;
+use crate::edit::{copies, retype};
 use crate::error::{Error, Result, lossy};
 use crate::model::Manifest;
 use crate::tree::xattr::{self, Name, Property};
 use crate::tree::{FileKind, Role};
-use crate::view::Format;
 
 /// A copy that is arriving at a node.
 pub struct Copying {
@@ -29,20 +28,15 @@ impl Vfs {
         // `ls -l` asks every file for its ACLs and security label, so those are answered before anything else.
         let name = Name::parse(name).ok_or(Error::quiet(libc::ENODATA))?;
         let node = self.node(inode)?;
-        let mut role = Role::Link;
-        let value = self.reading(&node, |scope| {
-            role = self.entry(scope, &node)?.role(scope)?;
-            xattr::get(scope, &role, &name)
-        });
+        let value =
+            self.reading(&node, |scope| xattr::get(scope, &self.entry(scope, &node)?.role(scope)?, &name));
         if let (Name::Manifest, true, Some(parent)) = (name, self.is_writable(), node.parent()) {
-            let left_out = match (&value, role) {
-                (Ok(_), Role::Array(_, format)) if format != Format::Npy => Some("its type".into()),
-                (Ok(text), _) => Manifest::parse(text)?.left_out,
-                (Err(error), _) => (error.errno() == libc::EIO).then(|| "what cannot be read".into()),
+            let lacking = match &value {
+                Ok(text) => Manifest::parse(text)?.left_out,
+                Err(error) => (error.errno() == libc::EIO).then(|| "what cannot be read".into()),
             };
-            if let Some(what) = left_out {
-                self.creators.note_partial_copy(thread, parent.inode, &node.name(), what);
-            }
+            let lacking = lacking.map(|what| format!("its copy of {} lacks {what}", self.path(inode, None)));
+            self.creators.note_copy(thread, parent.inode, &node.name(), lacking);
         }
         value
     }
@@ -109,16 +103,27 @@ impl Vfs {
     }
 
     /// Ends the copy that `thread` is making to this node, and fails if that is not whole.
-    pub(super) fn end_copy(&self, node: &Node, thread: u32) -> Result<()> {
-        node.copying.lock().take_if(|it| it.thread == thread).and_then(|it| it.failure).map_or(Ok(()), Err)
+    pub(super) fn end_copy(&self, node: &Arc<Node>, thread: u32) -> Result<()> {
+        if node.copying.lock().as_ref().is_none_or(|it| it.thread != thread) {
+            return Ok(());
+        }
+        let checked = self.change_file(node, Synchronous::Everything, |editor, subject, _| {
+            copies::check_arrived(editor, subject)
+        });
+        if let Err(error) = checked {
+            self.fail_copy(node, thread, &error);
+        }
+        node.copying.lock().take().and_then(|it| it.failure).map_or(Ok(()), Err)
     }
 
-    /// Fails if the program that removes this name has made a copy of it that lacks something.
-    pub(super) fn check_copied_whole(&self, parent: &Node, name: &[u8], thread: u32) -> Result<()> {
-        match self.creators.partial_copy(thread, parent.inode, name) {
-            Some(what) => {
-                Err(Error::refused(format!("it stays, as this program's copy lacks {what}; rm removes it")))
-            }
+    /// Fails if the program that removes this name has copied it, or a directory above it, and any of its copies lacks
+    /// something. Even what was copied whole stays then, as a reference that stays may lead to it.
+    pub(super) fn check_copied_whole(&self, parent: &Arc<Node>, name: &[u8], thread: u32) -> Result<()> {
+        let above = std::iter::successors(Some(parent.clone()), |node| node.parent());
+        let above = above.filter_map(|node| Some((node.parent()?.inode, node.name())));
+        let entries: Vec<_> = above.chain([(parent.inode, name.into())]).collect();
+        match self.creators.lacking(thread, &entries) {
+            Some(lacking) => Err(Error::refused(format!("this program may not remove it, as {lacking}"))),
             None => Ok(()),
         }
     }

@@ -15,7 +15,11 @@ impl Snapshot {
         if let Some(status) = self.generation.history.lock().statuses.get(&id) {
             return Ok(Some(*status));
         }
-        Ok(Status::from_comment(&self.object(id)?.comment()?))
+        let Some(status) = Status::from_comment(&self.object(id)?.comment()?) else { return Ok(None) };
+        match status.sizes.is_some() && status.sizes != sizes(self.dataset(id)?.handle())? {
+            true => Ok(Some(Status { modified: Some(self.modified(id)?), ..status })),
+            false => Ok(Some(status)),
+        }
     }
 }
 
@@ -28,7 +32,7 @@ impl Volume {
         drop(history);
         statuses.sort_by_key(|(id, _)| id.address);
         for (id, status) in statuses {
-            match store(&catalog::Object::open(&generation.main, id.address), status) {
+            match store(generation, id, status) {
                 Err(error) if generation.has_ended() => return Err(error),
                 Err(error) => {
                     self.history.lock().lose([id].into(), error.about("a mode or a time was not stored"))
@@ -40,6 +44,17 @@ impl Volume {
     }
 }
 
-fn store(object: &catalog::Object, status: Status) -> Result<()> {
+fn sizes(dataset: &catalog::Dataset) -> Result<Option<(u64, u64)>> {
+    Ok(dataset.space()?.and_then(|space| Some((*space.shape.first()?, dataset.stored_size()))))
+}
+
+fn store(generation: &Generation, id: ObjectId, mut status: Status) -> Result<()> {
+    let object = catalog::Object::open(&generation.main, id.address);
+    if object.header()?.kind == catalog::Kind::Dataset {
+        status.sizes = match generation.open_dataset(id) {
+            Some(dataset) => sizes(dataset.handle())?,
+            None => sizes(&catalog::Dataset::open(&generation.main, id.address)?)?,
+        };
+    }
     object.set_comment(&status.into_comment(&object.comment()?))
 }

@@ -98,7 +98,7 @@ impl<'a> Transaction<'a> {
         if self.generation.has_ended() {
             return Err(Error::io("the file was rolled back in the middle of this change"));
         }
-        let statuses = self.take_statuses();
+        let statuses = self.statuses.take();
         if self.durable.get() && self.savepoint.get().is_some() {
             // Since the savepoint, all dirty chunks are this change's own.
             self.generation.flush_datasets().into_iter().try_for_each(|(_, _, error)| Err(error))?;
@@ -138,19 +138,6 @@ impl<'a> Transaction<'a> {
         if let Some(status) = known.or_else(|| self.status(id).ok()?).filter(|it| it.modified.is_some()) {
             self.statuses.borrow_mut().insert(id, Status { modified: Some(SystemTime::now()), ..status });
         }
-    }
-
-    /// The statuses that the change has set, each with its file's present size.
-    fn take_statuses(&self) -> Vec<(ObjectId, Status)> {
-        let size = |id| match self.object(id).ok()?.header().ok()?.kind {
-            catalog::Kind::Dataset => self.dataset(id).ok()?.space()?.shape.first().copied(),
-            _ => None,
-        };
-        self.statuses
-            .take()
-            .into_iter()
-            .map(|(id, status)| (id, Status { size: size(id), ..status }))
-            .collect()
     }
 
     /// Notes that something which a program wrote will not reach the file.

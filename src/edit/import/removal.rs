@@ -4,17 +4,27 @@ use std::sync::Arc;
 
 use crate::edit::editor::Editor;
 use crate::edit::namespace::check_unshared;
-use crate::error::Result;
+use crate::error::{Error, Result, lossy};
 use crate::model::{Link, LinkTarget};
 use crate::tree::{self, Lineage, Role};
 
 /// Removes a link, and everything below it that no other link leads to.
 pub fn remove(editor: &Editor, group: &Arc<Lineage>, link: &Link) -> Result<()> {
     check_unshared(group)?;
+    check_unreferenced(editor, link)?;
     let mut scales = Vec::new();
     empty(editor, group, link, &mut scales)?;
     scales.into_iter().try_for_each(|(group, name)| editor.remove_link(&group, &name))?;
     editor.remove_link(group, &link.name)
+}
+
+fn check_unreferenced(editor: &Editor, link: &Link) -> Result<()> {
+    match link.target {
+        LinkTarget::Hard(address) if editor.is_referenced(editor.transaction.id_at(address))? => {
+            Err(Error::refused(format!("a reference leads to {}, and would dangle", lossy(&link.name))))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Removes the datasets below a link one by one, so that `bookkeeping` sees each go. Dimension scales that
@@ -32,6 +42,7 @@ fn empty(
     };
     for link in transaction.links(group.id())? {
         crate::cancel::check()?;
+        check_unreferenced(editor, &link)?;
         match (tree::of_link(transaction, &group, &link).role(editor.scope)?, &link.target) {
             (Role::Dataset(object), LinkTarget::Hard(_))
                 if transaction.object(object.id)?.scale_users()?.is_empty() =>
