@@ -249,6 +249,13 @@ def test_others_are_kept_out_and_their_changes_are_not_lost(halfway, path):
         assert file["late"][()] == 1
 
 
+def test_a_copy_to_another_name_makes_no_writer_fail(halfway, path):
+    with halfway(path.with_name("out.h5")) as process, h5py.File(path, "r+", locking=True) as file:
+        file["late"] = 1
+    assert process.returncode == 1 and "changed" in process.message
+    assert not path.with_name("out.h5").exists()
+
+
 def test_a_terminal_shows_progress(halfway):
     screen, terminal = pty.openpty()
     with halfway(env={"TERM": "xterm"}, stderr=terminal) as process:

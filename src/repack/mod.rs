@@ -29,6 +29,7 @@ pub use plan::Wishes;
 use crate::array::Engine;
 use crate::catalog::{Copier, File};
 use crate::error::{Error, Result};
+use crate::locking;
 use crate::model::Dangling;
 use crate::source::remote;
 use crate::volume::{Access, Settings, Snapshot};
@@ -95,10 +96,17 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
 
     // A local file needs no cache, as nothing is read twice. A remote one needs room for the bytes in flight.
     let engine = Engine::new(if remote::is_url(source) { request.cache / 2 } else { 0 }, request.threads);
-    let access =
-        if out.is_some() && !request.source.reaches.peek { Access::ReadLocked } else { Access::Read };
-    let snapshot = Snapshot::open(&Settings { access, ..request.source.clone() }, &engine)?;
+    // No lock is taken, as a writer would then fail, and in mode "w" only after it has emptied the file.
+    let snapshot = Snapshot::open(&Settings { access: Access::Read, ..request.source.clone() }, &engine)?;
     let original = snapshot.main();
+    let file =
+        original.first_disk().source().descriptor().filter(|_| out.is_some() && !request.source.reaches.peek);
+    if file.is_some_and(|file| locking::is_write_locked(&file)) {
+        return Err(Error::new(
+            libc::EBUSY,
+            "it is locked by a writer, whose latest changes the copy would lack",
+        ));
+    }
     check_state(original, out.is_none(), listener)?;
     if out.is_some() && !remote::is_url(source) {
         draft.limit_readers(original.path().metadata()?.mode());

@@ -131,7 +131,9 @@ impl LocalFile {
     /// [`Source::read`] through one of its descriptors.
     pub(super) fn read_through(&self, file: &File, offset: u64, out: &mut [u8]) -> Result<usize> {
         let mut done = 0;
-        while done < out.len() {
+        // A damaged address may lie past any file's end. The system would call that an error, as if the disk had failed.
+        let is_possible = offset.checked_add(out.len() as u64).is_some_and(|end| i64::try_from(end).is_ok());
+        while done < out.len() && is_possible {
             match file.read_at(&mut out[done..], offset + done as u64) {
                 Ok(0) => break,
                 Ok(count) => done += count,

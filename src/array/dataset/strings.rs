@@ -71,7 +71,7 @@ fn follow(disk: &Disk, records: &[[u8; RECORD]]) -> Option<Elements> {
         let mut text = &[][..];
         // A string that was never written has no address.
         if address != 0 {
-            let offset = base.checked_add(address).filter(|&offset| i64::try_from(offset).is_ok())?;
+            let offset = base.checked_add(address)?;
             let load = || Collection::read(disk, offset).ok().flatten().ok_or(());
             let collection = collections.try_get_or_insert(address, load).ok()?;
             text = collection.object(index).filter(|text| text.len() as u64 == len)?;
