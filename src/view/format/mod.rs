@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use npy::NPY_MAGIC;
 pub use png::Picture;
 pub use raw::dtype_text;
-pub use table::{column_names, is_formula};
+pub use table::{column_names, needs_guard};
 pub use tiff::is_image;
 
 use super::select::{Lowered, lowered};

@@ -158,7 +158,7 @@ fn write_csv_text(text: &str, out: &mut Vec<u8>) {
     // skip it.
     let quoted = text.trim_ascii().is_empty() || text.bytes().any(|byte| b",\"\r\n".contains(&byte));
     out.extend(quoted.then_some(b'"'));
-    out.extend(is_formula(text).then_some(b'\''));
+    out.extend(needs_guard(text).then_some(b'\''));
     if quoted {
         out.extend_from_slice(text.replace('"', "\"\"").as_bytes());
         out.push(b'"');
@@ -167,9 +167,10 @@ fn write_csv_text(text: &str, out: &mut Vec<u8>) {
     }
 }
 
-/// Whether a spreadsheet might run the text as a formula. Some strip white space from a cell before they
-/// look.
-pub fn is_formula(text: &str) -> bool {
+/// Whether the text gets a leading `'`, as a spreadsheet might run it as a formula. Some strip white space from a
+/// cell before they look. Text that already looks guarded gets one more, so that taking one off gives it back.
+pub fn needs_guard(text: &str) -> bool {
+    let text = text.trim_start_matches('\'');
     match text.trim_ascii_start().as_bytes() {
         _ if text.starts_with(['\t', '\r']) => true,
         [b'=' | b'@', ..] => true,

@@ -10,7 +10,7 @@ use super::quotes::{quoted_cells, stretches};
 use super::{BLOCK, cut, split};
 use crate::cancel;
 use crate::error::{Result, lossy};
-use crate::view::format::is_formula;
+use crate::view::format::needs_guard;
 use crate::view::parse::encoding::Utf8File;
 
 /// The separator is told from this much of the file's start.
@@ -158,7 +158,7 @@ impl Dialect {
     #[inline]
     pub fn text(self, cell: &[u8]) -> Cow<'_, [u8]> {
         match cell {
-            [b'\'', rest @ ..] if self.has_guards && is_formula(&lossy(rest)) => rest.into(),
+            [b'\'', rest @ ..] if self.has_guards && needs_guard(&lossy(rest)) => rest.into(),
             _ if self.quoting == Quoting::Backslashes && cell.contains(&b'\\') => unescape(cell).into(),
             _ => cell.into(),
         }
