@@ -57,6 +57,8 @@ impl<'a> Planner<'a> {
         };
         let keeps_shape = old.is_some_and(|old| old.shape == shape);
         let filters = match self.filters {
+            // Filters would reach only the pointers, and netCDF refuses to copy such a variable.
+            Some(_) if form.content == Content::VariableLength => Vec::new(),
             Some(spec) => spec.filters(form.element_size, &shape),
             None if keeps_shape => return Ok(None),
             None => refit(form, &shape)?,
