@@ -7,7 +7,7 @@ use arrow_schema::{Schema, SchemaRef};
 
 use super::columnar::{self, Batches, Visit};
 use super::{Context, Input, Item, damaged, too_large};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::Datatype;
 
 const MAGIC: &[u8] = b"ARROW1";
@@ -31,6 +31,8 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
         (reader.schema(), Some(reader.num_batches()))
     } else if start.starts_with(&[0xff; 4]) {
         (StreamReader::try_new(input.reader()?, None).map_err(damaged)?.schema(), None)
+    } else if start.starts_with(b"FEA1") {
+        return Err(Error::invalid("it is Feather 1; save it as Feather 2, which is Arrow's file format"));
     } else {
         return Err(damaged("it does not start as Arrow does"));
     };

@@ -1,5 +1,7 @@
 //! `.parquet`: a table. Its row groups are read side by side.
 
+mod int96;
+
 use std::fs::File;
 use std::io::BufReader;
 use std::os::unix::fs::FileExt;
@@ -11,14 +13,16 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
+use parquet::basic::Compression;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::columnar::{self, Batches, Visit};
 use super::incoming::PIECE;
 use super::input::Reader;
 use super::{Context, Input, Item, damaged};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::Datatype;
 
 const MOST_ROWS_IN_BATCH: u64 = 16 << 10;
@@ -64,9 +68,42 @@ impl ChunkReader for Shared {
     }
 }
 
+/// The parquet crate tells what it lacks from damage only in the text of its errors.
+fn failure(error: impl std::fmt::Display) -> Error {
+    let text = error.to_string();
+    let lower = text.to_ascii_lowercase();
+    match ["nyi:", "not supported", "unsupported", "encrypt"].iter().any(|word| lower.contains(word)) {
+        true => unsupported(text),
+        false => damaged(text),
+    }
+}
+
+fn unsupported(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("it uses what h5fs cannot read: {cause}"))
+}
+
 pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<Item> {
+    let footer =
+        Arc::new(ParquetMetaDataReader::new().parse_and_finish(&Shared::of(input)?).map_err(failure)?);
+    for column in footer.row_groups().iter().flat_map(|group| group.columns()) {
+        if column.compression() == Compression::LZO {
+            return Err(Error::invalid("it is compressed with LZO; save it with Snappy or Zstandard"));
+        }
+        if let Some(path) = column.file_path().filter(|path| !path.is_empty()) {
+            return Err(Error::invalid(format!(
+                "its values lie in other files, such as `{path}`; import those"
+            )));
+        }
+    }
+    // Arrow's own schema, which writers add, only refines the types.
+    let with = |skips| {
+        ArrowReaderMetadata::try_new(
+            footer.clone(),
+            ArrowReaderOptions::new().with_skip_arrow_metadata(skips),
+        )
+    };
     let metadata =
-        ArrowReaderMetadata::load(&Shared::of(input)?, ArrowReaderOptions::new()).map_err(damaged)?;
+        int96::with_units(with(false).or_else(|_| with(true)).map_err(unsupported)?, input, context)?;
     columnar::open(Parquet { input: input.clone(), metadata }, input, context)
 }
 
@@ -97,6 +134,6 @@ impl Batches for Parquet {
         .with_row_groups(vec![part as usize])
         .with_projection(mask)
         .with_batch_size((PIECE as u64 / row_bytes).clamp(1, MOST_ROWS_IN_BATCH) as usize);
-        reader.build().map_err(damaged)?.try_for_each(|batch| visit(&batch.map_err(damaged)?))
+        reader.build().map_err(failure)?.try_for_each(|batch| visit(&batch.map_err(failure)?))
     }
 }
