@@ -60,6 +60,16 @@ def test_appended_rows_take_the_datasets_types_and_longer_strings_widen_it(impor
         assert cause in importer.refusal(importer.write("bad.csv", content), "--append")
 
 
+def test_parts_of_different_lengths_are_appended_as_they_would_be_one_by_one(importer, tmp_path):
+    rows = np.arange(18).reshape(6, 3)
+    parts = [tmp_path / f"{n}.npy" for n in range(3)]
+    for path, part in zip(parts, [rows[:2], rows[2:5], rows[5]], strict=True):
+        np.save(path, part)
+    assert importer(*parts, "--append").tolist() == rows.tolist()
+    assert importer(*parts, "--append").tolist() == rows.tolist() * 2
+    assert importer(parts[0], parts[0], "--append", to="alike").shape == (4, 3)
+
+
 def test_arrays_are_appended_exactly_or_not_at_all(importer, tmp_path):
     with h5py.File(importer.file, "w") as file:
         file.create_dataset("t", data=[[1, 2]], dtype=">f4", maxshape=(3, 2))

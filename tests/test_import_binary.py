@@ -97,10 +97,10 @@ def test_palettes_and_single_bits_are_not_scaled(importer, tmp_path, suffix):
     same(importer(tmp_path / f"b.{suffix}", to="bits"), (indices > 1).astype("u1"))
 
 
-def test_an_imagej_hyperstack_is_pages_and_keeps_its_axes_as_text(importer, tmp_path):
+def test_an_imagej_hyperstack_keeps_its_axes(importer, tmp_path):
     values = noise((2, 3, 2, 5, 7), "u2")
     tifffile.imwrite(tmp_path / "a.tif", values, imagej=True, truncate=True)
-    same(importer(tmp_path / "a.tif"), values.reshape(12, 5, 7))
+    same(importer(tmp_path / "a.tif"), values)
     with h5py.File(importer.file) as file:
         assert "slices=3" in file["t"].attrs["imagej"]
     cut = importer.write("cut.tif", (tmp_path / "a.tif").read_bytes()[:-10])

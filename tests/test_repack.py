@@ -110,6 +110,7 @@ def test_everything_is_kept(repack, tmp_path, libver, flags):
         assert copy["grows"].dims[0][0] == copy["x"]
         assert copy["sparse"].id.get_num_chunks() == 1
         assert copy["words"].id.get_num_chunks() == 2
+        assert copy["words"].compression == (None if flags else "gzip")
         assert copy["filled"].fillvalue == b"none"
         assert h5o.get_info(copy["first"].id.get_type()).addr == h5o.get_info(copy["type"].id).addr
         named = copy.attrs.get_id("of_nameless").get_type()

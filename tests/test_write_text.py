@@ -242,6 +242,7 @@ FAULTS = [
     ("d@0,0.json", "[" * 100_000, "recursion limit"),
     ("floats@0,0.csv", "1e39\n", "too large"),
     ("floats@0,0.csv", "16777217\n", "would be rounded"),
+    ("records.csv", "1;0,5;a\n2;1.200;b\n3;4;c\n", "line 2: column x: beside decimal commas"),
     ("floats@0,0.json", "null\n", "write nan"),
     ("records@0.csv", "1,2,far too long\n", "line 1: column name: a string of 12 bytes"),
     ("records@0.csv", "id,y,name\n1,2,a\n", 'the header\'s "y"'),
@@ -421,3 +422,35 @@ def test_a_datetime64_takes_a_date_as_well_as_its_hex(file, mount):
         times = ["2020-01-15T06:00"] * 2 + ["2020-02-29T00:00", "2020-03-01T00:30", "NaT"]
         assert [str(time) for time in after["runs"]["at"]] == times
         assert list(after["runs"]["count"]) == [1, 1, 2, 3, 4]
+
+
+def test_a_cell_that_is_written_has_the_value_that_it_is_imported_with(file, mount, h5fs, tmp_path):
+    cases = {
+        "f4": [
+            ("NA", np.nan),
+            ("TRUE", 1),
+            ("\u22122,5", -2.5),
+            ("1e-50", None),
+            ("16777217", None),
+        ],
+        "i2": [("1e3", 1000), ("007", 7), ("NA", None), ("1,200", None), ("40000", None)],
+        "M8[D]": [("14 Mar 2026", "2026-03-14"), ("3/14/2026", "2026-03-14"), ("3/4/2026", None)],
+    }
+    cases = [(dtype, *case) for dtype, each in cases.items() for case in each]
+    with h5py.File(tmp_path / "imported.h5", "w") as imported:
+        for n, (dtype, cell, _) in enumerate(cases):
+            stored = h5py.opaque_dtype(np.dtype(dtype)) if dtype[0] == "M" else dtype
+            for each in file, imported:
+                each.create_dataset(str(n), (0,), [("x", stored)], maxshape=(None,))
+            (tmp_path / f"{n}.tsv").write_text(f"x\n{cell}\n")
+    m = writable(mount, file)
+    for n in range(len(cases)):
+        h5fs("import", "--append", tmp_path / f"{n}.tsv", f"{tmp_path}/imported.h5/{n}")
+        subprocess.run(
+            ["cp", tmp_path / f"{n}.tsv", m / f"{n}.tsv"], check=False, capture_output=True
+        )
+    with reopened(m, status=1) as written, h5py.File(tmp_path / "imported.h5") as imported:
+        for n, (dtype, cell, value) in enumerate(cases):
+            wanted = np.array([] if value is None else [value], dtype)
+            for each in written, imported:
+                np.testing.assert_array_equal(each[str(n)][()]["x"], wanted, err_msg=cell)

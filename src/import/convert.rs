@@ -93,11 +93,17 @@ pub fn with_wider_text(own: &Datatype, other: &Datatype) -> Result<Option<Dataty
 }
 
 /// Columns are matched by name. A value that `to` cannot hold exactly fails when it is read.
-pub fn converted(incoming: Incoming, to: &Datatype) -> Result<Incoming> {
+pub fn converted(mut incoming: Incoming, to: &Datatype) -> Result<Incoming> {
     if same_layout(&incoming.datatype, to) {
         return Ok(Incoming { datatype: to.clone(), ..incoming });
     }
     check_columns(&incoming.datatype, to)?;
+    if let Some(sparse) = &mut incoming.sparse {
+        if to.is_variable() {
+            return Err(Error::invalid("an image with absent tiles can only become numbers"));
+        }
+        sparse.fill = convert(&incoming.datatype, to, &sparse.fill, &mut Heap::default())?;
+    }
     let subject = incoming.subject.clone();
     let (from, datatype, read) = (incoming.datatype, to.clone(), incoming.read);
     let read = move |part, sink: Sink| {
@@ -166,7 +172,7 @@ fn convert_one(from: &Datatype, to: &Datatype, value: &[u8], out: &mut [u8], hea
         }
         _ if is_text(from) && is_text(to) => {
             let text = view::string(from, value, heap).unwrap_or_default().to_vec();
-            return cells::store_text(&text, to, out, heap);
+            return view::store_string(&text, to, out, heap);
         }
         (Class::Integer { signed, .. }, _) if is_number(to) => {
             cells::store_integer(view::integer(value, *signed), to, out)

@@ -13,7 +13,7 @@ use crate::view::for_each_tile;
 /// About this many bytes are read at a time.
 pub const PIECE: usize = 2 << 20;
 
-/// Takes the elements of a region. A [sparse](Incoming::sparse_block) input gives none for a region of zeros.
+/// Takes the elements of a region. A [`Sparse`] input gives none for a region that it omits.
 pub type Sink<'a> = &'a mut dyn FnMut(Hyperslab, Elements) -> Result<()>;
 
 /// What kind of thing the values are, which decides how they are stored and joined.
@@ -32,6 +32,15 @@ pub enum Form {
     Plain,
 }
 
+/// How an input omits blocks in which all elements are the same.
+#[derive(Clone)]
+pub struct Sparse {
+    /// The shape of a block.
+    pub block: Vec<u64>,
+    /// That element.
+    pub fill: Vec<u8>,
+}
+
 pub struct Incoming {
     pub form: Form,
     pub datatype: Datatype,
@@ -40,8 +49,7 @@ pub struct Incoming {
     pub attributes: Vec<(&'static str, String)>,
     /// The input that it comes from, for messages.
     pub subject: String,
-    /// If the input omits blocks of zeros: their shape.
-    pub sparse_block: Option<Vec<u64>>,
+    pub sparse: Option<Sparse>,
     pub(super) parts: u64,
     /// Gives the sink one part. The parts can be read in any order, and together hold each element once.
     pub(super) read: PartReader,
@@ -57,8 +65,8 @@ impl Incoming {
         parts: u64,
         read: impl Fn(u64, Sink) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let (attributes, subject, sparse_block) = Default::default();
-        Self { form, datatype, shape, attributes, subject, sparse_block, parts, read: Box::new(read) }
+        let (attributes, subject, sparse) = Default::default();
+        Self { form, datatype, shape, attributes, subject, sparse, parts, read: Box::new(read) }
     }
 
     /// `open` gives the same array each time, and is called for each part.
@@ -96,12 +104,12 @@ impl Incoming {
         element_count(&self.shape).saturating_mul(self.datatype.size as u64)
     }
 
-    /// Reads everything on all cores, and calls `write` on this thread. With `is_onto_zeros`, it is not called for
+    /// Reads everything on all cores, and calls `write` on this thread. With `is_onto_fill`, it is not called for
     /// the blocks that a sparse input omits.
     pub fn pour(
         &self,
         context: &Context,
-        is_onto_zeros: bool,
+        is_onto_fill: bool,
         write: impl Fn(Hyperslab, &Elements) -> Result<()>,
     ) -> Result<()> {
         context.report.begin(&self.subject, self.bytes());
@@ -115,27 +123,29 @@ impl Incoming {
                 let bytes = count.saturating_mul(self.datatype.size as u64);
                 written = count.saturating_add(written);
                 context.report.advance(bytes);
-                match elements.bytes.len() as u64 {
+                match (elements.bytes.len() as u64, &self.sparse) {
                     _ if count == 0 => Ok(()),
-                    0 if self.sparse_block.is_some() && is_onto_zeros => Ok(()),
-                    0 if self.sparse_block.is_some() => self.write_zeros(&slab, &write),
-                    len if len == bytes => write(slab, &elements),
+                    (0, Some(_)) if is_onto_fill => Ok(()),
+                    (0, Some(sparse)) => sparse.write_fill(&slab, &write),
+                    (len, _) if len == bytes => write(slab, &elements),
                     _ => Err(changed().about(&self.subject)),
                 }
             },
         )?;
         if written == element_count(&self.shape) { Ok(()) } else { Err(changed().about(&self.subject)) }
     }
+}
 
-    fn write_zeros(
+impl Sparse {
+    fn write_fill(
         &self,
         slab: &Hyperslab,
         write: &impl Fn(Hyperslab, &Elements) -> Result<()>,
     ) -> Result<()> {
-        let size = self.datatype.size;
+        let size = self.fill.len();
         for_each_tile(slab, &vec![1; slab.0.len()], (PIECE / size).max(1) as u64, |tile| {
             crate::cancel::check()?;
-            write(slab.select(tile), &vec![0; tile.count() as usize * size].into())
+            write(slab.select(tile), &self.fill.repeat(tile.count() as usize).into())
         })
     }
 }
@@ -160,6 +170,15 @@ impl<'a> Run<'a> {
     #[inline]
     pub fn pause(&mut self) -> Result<()> {
         if self.elements.bytes.len() + self.elements.heap.len() < PIECE { Ok(()) } else { self.flush() }
+    }
+
+    /// Has the next element that is appended go to this position.
+    pub fn seek(&mut self, position: u64) -> Result<()> {
+        if position != self.next + (self.elements.bytes.len() / self.size) as u64 {
+            self.flush()?;
+            self.next = position;
+        }
+        Ok(())
     }
 
     /// Passes over the next elements, and returns their regions, for the caller to [`put`](Self::put) in any order.

@@ -2,7 +2,7 @@
 
 use super::convert::{common, converted, same_layout};
 use super::incoming::{Form, Incoming, Sink};
-use super::{Context, Input, Item, cells};
+use super::{Context, Input, Item, cells, changes_meaning};
 use crate::error::{Error, Result};
 use crate::geometry::Span;
 use crate::model::Datatype;
@@ -47,7 +47,10 @@ pub fn several(inputs: &[Input], context: &Context, wanted: Option<&Datatype>) -
 
 impl Incoming {
     /// With a new first axis of length 1.
-    pub fn into_frame(self) -> Self {
+    pub fn into_frame(mut self) -> Self {
+        self.sparse.iter_mut().for_each(|sparse| sparse.block.insert(0, 1));
+        let axes = self.attributes.iter_mut().filter(|(name, _)| *name == "axes");
+        axes.for_each(|(_, letters)| letters.insert(0, 'I'));
         let read = self.read;
         let read = move |part, sink: Sink| {
             read(part, &mut |mut slab, elements| {
@@ -56,8 +59,7 @@ impl Incoming {
             })
         };
         let form = if matches!(self.form, Form::Image | Form::Frames) { Form::Frames } else { Form::Array };
-        let sparse_block = self.sparse_block.map(|block| [&[1][..], &block].concat());
-        Self { form, shape: [&[1][..], &self.shape].concat(), sparse_block, read: Box::new(read), ..self }
+        Self { form, shape: [&[1][..], &self.shape].concat(), read: Box::new(read), ..self }
     }
 }
 
@@ -78,6 +80,14 @@ pub fn concatenated(all: Vec<Incoming>) -> Result<Incoming> {
                 &first.shape[1..]
             )));
         }
+        let mut attributes = each.attributes.iter().chain(&first.attributes);
+        let differs = |it| !(each.attributes.contains(it) && first.attributes.contains(it));
+        if let Some((name, _)) = attributes.find(|it| changes_meaning(it.0) && differs(*it)) {
+            return Err(Error::invalid(format!(
+                "{} and {} differ in their {name}; end PATH with / to import each by its name",
+                each.subject, first.subject
+            )));
+        }
         starts.push((parts, rows));
         parts += each.parts;
         rows += length;
@@ -86,7 +96,7 @@ pub fn concatenated(all: Vec<Incoming>) -> Result<Incoming> {
         (first.form, first.datatype.clone(), [&[rows][..], &first.shape[1..]].concat());
     let mut attributes = first.attributes.clone();
     attributes.retain(|attribute| all.iter().all(|each| each.attributes.contains(attribute)));
-    let sparse_block = all.iter().find_map(|each| each.sparse_block.clone());
+    let sparse = all.iter().find_map(|each| each.sparse.clone());
     let subject = match all.len() {
         1 => first.subject.clone(),
         count => format!("{} and {} more", first.subject, count - 1),
@@ -98,5 +108,5 @@ pub fn concatenated(all: Vec<Incoming>) -> Result<Incoming> {
             sink(slab, elements)
         })
     });
-    Ok(Incoming { attributes, subject, sparse_block, ..joined })
+    Ok(Incoming { attributes, subject, sparse, ..joined })
 }

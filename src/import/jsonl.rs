@@ -7,15 +7,16 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::cells::{self, Facts, Kinds, Notation};
+use super::cells::{self, Facts, Marks};
 use super::incoming::Run;
 use super::input::changed;
 use super::{Context, Form, Incoming, Input, Item, parallel, records};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype, Heap};
+use crate::view::cell::{Kinds, Notation};
 use crate::view::delimited::{Delimited, Hints, Quoting};
-use crate::view::quote_non_finite;
+use crate::view::{quote_non_finite, store_string};
 
 /// What is known of the values at one position in the records, such as one key, over all lines.
 #[derive(Default)]
@@ -41,6 +42,7 @@ fn scalar<'a>(value: &'a Value, notation: &Notation) -> (Kinds, &'a str) {
             kinds if kinds.has(Kinds::TIME) || matches!(&**text, "NaN" | "Infinity" | "-Infinity") => {
                 (kinds, text)
             }
+            kinds if kinds.has(Kinds::IN_FORMAT) => (kinds, text),
             _ => (Kinds::TEXT, text),
         },
         _ => (Kinds::EMPTY, ""),
@@ -107,6 +109,7 @@ fn check_string(text: &str) -> Result<()> {
 struct Plan<'a> {
     input: &'a Input,
     context: &'a Context<'a>,
+    notation: &'a Notation,
 }
 
 impl Plan<'_> {
@@ -128,7 +131,7 @@ impl Plan<'_> {
             let mut facts = place.scalars.clone();
             facts.kinds |= Kinds::EMPTY.when(scalars < count);
             return Ok(facts.imposed(given, joined).unwrap_or_else(|| {
-                let (datatype, reason) = facts.datatype(false);
+                let (datatype, reason) = facts.datatype(&facts.notation(self.notation, Marks::default()));
                 let subject = if path.is_empty() { "it".into() } else { format!("`{}`", path.join(".")) };
                 reason.inspect(|reason| {
                     self.context.note(self.input, format_args!("{subject} stays text, as {reason}"))
@@ -162,8 +165,10 @@ impl Plan<'_> {
     }
 }
 
+/// `place` is where the value lies, if times may lie in it, as each place has its own order of day and month.
 fn store(
     value: &Value,
+    place: Option<&Place>,
     datatype: &Datatype,
     notation: &Notation,
     out: &mut [u8],
@@ -172,40 +177,54 @@ fn store(
     match (&datatype.class, value) {
         (Class::Compound(members), Value::Object(_) | Value::Null) => members.iter().try_for_each(|member| {
             let (name, out) = (lossy(&member.name), &mut out[member.offset..][..member.datatype.size]);
-            store(&value[&*name], &member.datatype, notation, out, heap)
+            let is_simple = matches!(
+                member.datatype.class,
+                Class::Integer { .. } | Class::Float { .. } | Class::Text { .. }
+            );
+            let place = place.filter(|_| !is_simple).and_then(|place| Some(&place.keys.get(&*name)?.1));
+            store(&value[&*name], place, &member.datatype, notation, out, heap)
                 .map_err(|error| error.about(format_args!("`{name}`")))
         }),
-        (Class::Array { shape, base }, _) => store_nested(value, shape, base, notation, out, heap),
+        (Class::Array { shape, base }, _) => store_nested(value, place, shape, base, notation, out, heap),
         (Class::Sequence(_), Value::Null) => Ok(()),
         (Class::Sequence(base), Value::Array(items)) => {
             let mut packed = vec![0; items.len() * base.size];
-            store_nested(value, &[items.len() as u64], base, notation, &mut packed, heap)?;
+            store_nested(value, place, &[items.len() as u64], base, notation, &mut packed, heap)?;
             out[..Heap::SLOT].copy_from_slice(&heap.push(&packed));
             Ok(())
         }
         (_, Value::Object(_) | Value::Array(_)) => {
-            notation.store(value.to_string().as_bytes(), datatype, out, heap)
+            cells::store(notation, value.to_string().as_bytes(), datatype, out, heap)
         }
         (Class::Text { .. } | Class::VarText, Value::String(text)) => {
-            cells::store_text(text.as_bytes(), datatype, out, heap)
+            store_string(text.as_bytes(), datatype, out, heap)
         }
-        _ => notation.store(scalar(value, notation).1.as_bytes(), datatype, out, heap),
+        (Class::Opaque { .. }, Value::String(text)) => {
+            let own = place.map(|place| place.scalars.notation(notation, Marks::default()));
+            cells::store(own.as_ref().unwrap_or(notation), text.as_bytes(), datatype, out, heap)
+        }
+        _ => cells::store(notation, scalar(value, notation).1.as_bytes(), datatype, out, heap),
     }
 }
 
 fn store_nested(
     value: &Value,
+    place: Option<&Place>,
     shape: &[u64],
     base: &Datatype,
     notation: &Notation,
     out: &mut [u8],
     heap: &mut Heap,
 ) -> Result<()> {
-    let [length, inner @ ..] = shape else { return store(value, base, notation, out, heap) };
+    let [length, inner @ ..] = shape else { return store(value, place, base, notation, out, heap) };
     let items = value.as_array().filter(|items| items.len() as u64 == *length);
     let items = items.ok_or_else(|| Error::invalid(format!("expected a list of {length}")))?;
     let parts = out.chunks_exact_mut(element_count(inner) as usize * base.size);
-    items.iter().zip(parts).try_for_each(|(item, out)| store_nested(item, inner, base, notation, out, heap))
+    let place = place.and_then(|place| place.items.as_deref());
+    items
+        .iter()
+        .zip(parts)
+        .try_for_each(|(item, out)| store_nested(item, place, inner, base, notation, out, heap))
 }
 
 fn each_value(file: &Delimited, block: u64, mut visit: impl FnMut(&Value, u64) -> Result<()>) -> Result<()> {
@@ -227,7 +246,8 @@ fn each_value(file: &Delimited, block: u64, mut visit: impl FnMut(&Value, u64) -
 pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Result<Item> {
     // With NUL as the separator each line is one cell, as no text holds a NUL.
     let lines = Hints { separator: Some(0), quoting: Some(Quoting::None), ..Hints::default() };
-    let (file, notation) = (Delimited::open(input.text(context)?, lines)?, Notation::default());
+    let file = Delimited::open(input.text(context)?, lines)?;
+    let notation = Notation { date_format: context.options.date_format.clone(), ..Notation::default() };
     let (mut all, mut starts, mut rows) = (Place::default(), vec![0; file.blocks()], 0);
     context.report.begin(&input.to_string(), input.size());
     parallel::run(
@@ -253,7 +273,7 @@ pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Resu
     if rows == 0 {
         return Err(Error::invalid("it has no rows"));
     }
-    let record = Plan { input, context }.datatype(&all, rows, &[], wanted)?;
+    let record = Plan { input, context, notation: &notation }.datatype(&all, rows, &[], wanted)?;
     // Lists on the lines are further axes.
     let (axes, datatype) = record.unfolded();
     let (shape, datatype) = ([&[rows][..], &axes].concat(), datatype.clone());
@@ -265,7 +285,14 @@ pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Resu
         each_value(&file, block, |value, _| {
             let start = run.elements.bytes.len();
             run.elements.bytes.resize(start + record.size, 0);
-            store(value, &record, &notation, &mut run.elements.bytes[start..], &mut run.elements.heap)?;
+            store(
+                value,
+                Some(&all),
+                &record,
+                &notation,
+                &mut run.elements.bytes[start..],
+                &mut run.elements.heap,
+            )?;
             run.pause()
         })?;
         run.flush()

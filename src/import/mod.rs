@@ -33,7 +33,8 @@ pub use folder::names;
 pub use incoming::{Form, Incoming};
 pub use input::Input;
 pub use joined::{concatenated, several};
-pub use options::{Header, Options, Retyping};
+pub use options::{Header, Options, Retyping, Unnamed};
+pub use pixels::changes_meaning;
 
 use crate::error::{Error, Result};
 use crate::model::Datatype;
@@ -52,6 +53,7 @@ const IMPORTERS: &[(&str, Importer)] = &[
     ("feather", arrow::open),
     ("tiff", tiff::open),
     ("tif", tiff::open),
+    ("stk", tiff::open),
     ("png", png::open),
     ("npy", npy::open),
     ("npz", npz::open),

@@ -7,7 +7,7 @@ use encoding_rs::Encoding;
 
 use crate::error::{Error, Result, lossy};
 use crate::model::Datatype;
-use crate::view::{self, delimited::Quoting};
+use crate::view::{self, DateFormat, cell::Notation, delimited::Quoting};
 
 #[derive(Default)]
 pub struct Options {
@@ -22,6 +22,17 @@ pub struct Options {
     /// Cells that are missing values, beside the usual ones.
     pub missing: Vec<Vec<u8>>,
     pub types: Vec<Retyping>,
+    pub date_format: Option<DateFormat>,
+    pub unnamed: Option<Unnamed>,
+    /// Whether one file is all that the dataset is to hold, so that it must not be a part of something larger.
+    pub is_only_source: bool,
+}
+
+/// The column that a header with a name too few leaves without one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unnamed {
+    First,
+    Last,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -59,6 +70,11 @@ impl Retyping {
 }
 
 impl Options {
+    pub(super) fn notation(&self) -> Notation {
+        let (missing, date_format) = (self.missing.clone(), self.date_format.clone());
+        Notation { decimal: self.decimal, missing, date_format, ..Notation::default() }
+    }
+
     /// The type that was given for a column, or with `None` for an array. Of several, the last one given
     /// wins.
     pub(super) fn type_of(&self, column: Option<&[u8]>) -> Option<&Datatype> {
@@ -67,8 +83,11 @@ impl Options {
         named(column).next_back().or_else(|| named(None).next_back()).map(|it| &it.datatype)
     }
 
-    /// Call this after all inputs are opened, to catch a slip in a column's name.
-    pub fn check_types_used(&self) -> Result<()> {
+    /// Call this after all inputs are opened, to catch a slip in a column's name or in a format.
+    pub fn check_used(&self) -> Result<()> {
+        if self.date_format.as_ref().is_some_and(|format| !format.was_used()) {
+            return Err(Error::invalid("--date-format: no cell has this format"));
+        }
         let mut unused = self.types.iter().filter(|it| !it.was_used.load(Relaxed));
         match unused.find_map(|it| it.column.as_ref()) {
             Some(name) => Err(Error::invalid(format!("--type: no column is named `{}`", lossy(name)))),

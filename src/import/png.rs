@@ -35,6 +35,12 @@ pub fn open(input: &Input, _: &Context, _: Option<&Datatype>) -> Result<Item> {
     let palette = info.palette.as_ref().filter(|_| info.color_type == png::ColorType::Indexed);
     let palette =
         palette.map(|bytes| pixels::palette(bytes.as_chunks::<3>().0.iter().map(|rgb| rgb.map(u16::from))));
+    // An opacity for each colour of a palette, or else the one colour that is transparent.
+    let transparency = info.trns.as_ref().map(|bytes| {
+        let value = |bytes: &[u8]| bytes.iter().fold(0, |value, &byte| value << 8 | u16::from(byte));
+        let values: Vec<u16> = bytes.chunks(bits.div_ceil(8)).map(value).collect();
+        ("transparency", serde_json::json!(values).to_string())
+    });
     let (input, size) = (input.clone(), datatype.size);
     let incoming = Incoming::new(Form::Image, datatype, shape.clone(), 1, move |_, sink| {
         let (mut reader, mut run) = (decoder(&input)?, Run::new(&shape, size, 0, sink));
@@ -56,5 +62,5 @@ pub fn open(input: &Input, _: &Context, _: Option<&Datatype>) -> Result<Item> {
         }
         run.flush()
     });
-    Ok(Item::Dataset(Incoming { attributes: palette.into_iter().collect(), ..incoming }))
+    Ok(Item::Dataset(Incoming { attributes: palette.into_iter().chain(transparency).collect(), ..incoming }))
 }

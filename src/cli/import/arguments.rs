@@ -7,8 +7,9 @@ use clap::{ValueHint, value_parser};
 use encoding_rs::Encoding;
 
 use crate::cli::options::Words;
-use crate::import::{self, Header, Retyping};
+use crate::import::{self, Header, Retyping, Unnamed};
 use crate::tree::Existing;
+use crate::view::DateFormat;
 use crate::view::delimited::Quoting;
 
 #[derive(clap::Args)]
@@ -52,6 +53,11 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "header", help_heading = "Tables")]
     no_header: bool,
 
+    /// Which column has no name, if the header has one too few
+    #[arg(long, value_name = "COLUMN", conflicts_with = "no_header", help_heading = "Tables")]
+    #[arg(value_parser = PossibleValuesParser::new(["first", "last"]).map(|name| unnamed(&name)))]
+    unnamed: Option<Unnamed>,
+
     /// Leave out these lines, such as a row of units or of totals
     #[arg(long, value_name = "LINE,...", value_delimiter = ',', help_heading = "Tables")]
     #[arg(value_parser = value_parser!(u64).range(1..))]
@@ -66,6 +72,10 @@ pub struct Arguments {
     #[arg(value_parser = PossibleValuesParser::new([".", ","]).map(|mark| mark.as_bytes()[0]))]
     decimal: Option<u8>,
 
+    /// How dates are written, as for strptime: %d/%m/%Y, or '%m/%d/%y %H:%M'
+    #[arg(long, value_name = "FORMAT", value_parser = date_format, help_heading = "Tables")]
+    date_format: Option<DateFormat>,
+
     /// A further word for a missing value, such as -999
     #[arg(long, value_name = "WORD", allow_hyphen_values = true, help_heading = "Tables")]
     missing: Vec<String>,
@@ -78,6 +88,14 @@ pub struct Arguments {
 
 fn retyping(text: &str) -> Result<Retyping, String> {
     Retyping::parse(text).map_err(|error| error.to_string())
+}
+
+fn date_format(text: &str) -> Result<DateFormat, String> {
+    DateFormat::new(text).map_err(|error| error.to_string())
+}
+
+fn unnamed(name: &str) -> Unnamed {
+    if name == "first" { Unnamed::First } else { Unnamed::Last }
 }
 
 fn separator(text: &str) -> Result<u8, &'static str> {
@@ -140,6 +158,9 @@ impl Arguments {
             skipped: self.skip.clone(),
             missing: self.missing.iter().map(|word| word.trim().into()).collect(),
             types: self.types.clone(),
+            date_format: self.date_format.clone(),
+            unnamed: self.unnamed,
+            is_only_source: !self.append && matches!(&self.paths[..], [source, _] if !source.is_dir()),
         }
     }
 }

@@ -95,7 +95,7 @@ fn import(
         };
         token.run(|| {
             Importing { editor, context, existing: arguments.existing() }.run(root, &inside, &inputs)?;
-            reading.check_types_used().and_then(|()| crate::cancel::check())
+            reading.check_used().and_then(|()| crate::cancel::check())
         })
     })
     .map_err(|error| match error.errno() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::importing::{Importing, can_skip_zeros};
+use super::importing::{Importing, can_skip_fill};
 use super::storage;
 use crate::array::{Dataset, is_plain};
 use crate::codec;
@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::import::{self, Form, Incoming};
 use crate::model::{Datatype, Link};
 use crate::tree::Lineage;
+use crate::view;
 use crate::volume::{ObjectId, ObjectStat, check_editable};
 
 impl Importing<'_> {
@@ -32,6 +33,7 @@ impl Importing<'_> {
         let space = space.ok_or_else(|| Error::invalid("it is a single value, so it has no rows"))?;
         let rows = all.into_iter().map(|incoming| as_rows(incoming, &space.shape)).collect::<Result<_>>()?;
         let rows = import::concatenated(rows)?;
+        check_meaning(&rows, &dataset)?;
         let shape = [&[space.shape[0] + rows.shape[0]][..], &space.shape[1..]].concat();
         if !space.allows(&shape) {
             return Err(Error::new(libc::EFBIG, "its maxshape leaves no room to grow that far"));
@@ -100,8 +102,8 @@ impl Importing<'_> {
     }
 
     fn overwrite(&self, id: ObjectId, dataset: &Dataset, first_row: u64, incoming: &Incoming) -> Result<()> {
-        let is_onto_zeros = first_row > 0 && can_skip_zeros(incoming, dataset);
-        incoming.pour(&self.context, is_onto_zeros, |mut slab, elements| {
+        let is_onto_fill = first_row > 0 && can_skip_fill(incoming, dataset);
+        incoming.pour(&self.context, is_onto_fill, |mut slab, elements| {
             slab.0.iter_mut().take(1).for_each(|rows| rows.start += first_row);
             dataset.write_elements(&slab, elements)?;
             self.editor.transaction.check_room()
@@ -111,8 +113,19 @@ impl Importing<'_> {
     }
 }
 
+/// Fails if the new values need another palette, or the like, than the dataset has.
+fn check_meaning(rows: &Incoming, dataset: &Dataset) -> Result<()> {
+    for (name, value) in rows.attributes.iter().filter(|(name, _)| import::changes_meaning(name)) {
+        let own = dataset.handle().object().attribute(name.as_bytes())?;
+        if own.is_none_or(|own| view::stored_attribute_bytes(own) != value.as_bytes()) {
+            return Err(Error::invalid(format!("{} and the dataset differ in their {name}", rows.subject)));
+        }
+    }
+    Ok(())
+}
+
 /// The input as rows of a dataset of `shape`. An input with one axis fewer is a single row.
-fn as_rows(incoming: Incoming, shape: &[u64]) -> Result<Incoming> {
+pub(super) fn as_rows(incoming: Incoming, shape: &[u64]) -> Result<Incoming> {
     let cause = match incoming.form {
         Form::Plain => "a plain file has no rows".into(),
         _ if incoming.shape == shape[1..] => return Ok(incoming.into_frame()),

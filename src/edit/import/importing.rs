@@ -17,10 +17,10 @@ pub struct Importing<'a> {
     pub existing: Existing,
 }
 
-/// Whether the input omits blocks of zeros, and the dataset has zeros where nothing is written.
-pub(super) fn can_skip_zeros(incoming: &Incoming, dataset: &Dataset) -> bool {
-    incoming.sparse_block.is_some()
-        && dataset.handle().fill_value().is_ok_and(|fill| fill.bytes.iter().all(|&byte| byte == 0))
+/// Whether the input omits blocks, and the dataset has their value where nothing is written.
+pub(super) fn can_skip_fill(incoming: &Incoming, dataset: &Dataset) -> bool {
+    let is_same = |fill: &[u8]| dataset.handle().fill_value().is_ok_and(|own| own.bytes == fill);
+    incoming.sparse.as_ref().is_some_and(|sparse| is_same(&sparse.fill))
 }
 
 impl Importing<'_> {
@@ -36,7 +36,7 @@ impl Importing<'_> {
         let editor = self.editor;
         storage::check_type_fits(&new.datatype).map_err(|error| error.about(&incoming.subject))?;
         let object = datasets::add(editor, group, name, new, old, |_, dataset| {
-            incoming.pour(&self.context, can_skip_zeros(incoming, dataset), |slab, elements| {
+            incoming.pour(&self.context, can_skip_fill(incoming, dataset), |slab, elements| {
                 dataset.write_elements(&slab, elements)?;
                 editor.transaction.check_room()
             })

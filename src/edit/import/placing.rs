@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::existing::as_rows;
 use super::importing::Importing;
 use super::{removal, storage};
 use crate::cancel;
@@ -123,17 +124,25 @@ impl Importing<'_> {
         }
     }
 
-    /// The one dataset that new inputs make: tables follow each other, and anything else is stacked.
+    /// The one dataset that new inputs make: tables follow each other, and anything else is stacked. When
+    /// appending, the first starts the dataset, and the others are added as they would be one by one.
     fn joined(&self, mut all: Vec<Incoming>) -> Result<Incoming> {
         let is_appending = self.existing == Existing::Append;
-        let is_all = |form| all.iter().all(|each| each.form == form);
-        if is_all(Form::Table) || (is_appending && is_all(Form::Frames)) {
+        if all.iter().all(|each| each.form == Form::Table) {
             return import::concatenated(all);
         }
-        if all.len() == 1 && !(is_appending && is_all(Form::Image)) {
+        if all.len() == 1 && !(is_appending && all[0].form == Form::Image) {
             return Ok(all.remove(0));
         }
-        import::concatenated(all.into_iter().map(Incoming::into_frame).collect())
+        if !is_appending {
+            return import::concatenated(all.into_iter().map(Incoming::into_frame).collect());
+        }
+        let first = all.remove(0);
+        let first =
+            if first.form == Form::Image || first.shape.is_empty() { first.into_frame() } else { first };
+        let shape = first.shape.clone();
+        let others = all.into_iter().map(|each| as_rows(each, &shape));
+        import::concatenated(std::iter::once(Ok(first)).chain(others).collect::<Result<_>>()?)
     }
 
     /// The group of this name, which is made if the name is free.

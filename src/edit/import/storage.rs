@@ -28,21 +28,23 @@ pub fn plan(incoming: &Incoming, filters: &Spec, will_grow: bool) -> NewDataset 
     // A list of bytes that can grow would be taken for a plain file.
     let stays_fixed =
         incoming.form == Form::Image || (datatype == Datatype::BYTE && shape.len() == 1 && !will_grow);
-    let Some(chunk) = chunk(incoming, will_grow).filter(|_| !stays_fixed || incoming.sparse_block.is_some())
-    else {
+    let Some(chunk) = chunk(incoming, will_grow).filter(|_| !stays_fixed || incoming.sparse.is_some()) else {
         return Description::default().plan(datatype, shape, filters);
     };
     let mut space = Dataspace::fixed(shape);
     space.maxshape[0].take_if(|_| !stays_fixed);
     // Filters would see only the pointers to variable-length data.
     let filters = if datatype.is_variable() { Vec::new() } else { filters.filters(datatype.size, &chunk) };
-    NewDataset::new(datatype, space, Some(Chunking { shape: chunk, filters, plain_edges: false }))
+    let fill =
+        incoming.sparse.as_ref().map(|sparse| &sparse.fill).filter(|fill| fill.iter().any(|&byte| byte != 0));
+    let new = NewDataset::new(datatype, space, Some(Chunking { shape: chunk, filters, plain_edges: false }));
+    NewDataset { fill: fill.map(|fill| fill.clone().into()), ..new }
 }
 
 fn chunk(incoming: &Incoming, will_grow: bool) -> Option<Vec<u64>> {
     let (size, (&rows, inner)) = (incoming.datatype.size as u64, incoming.shape.split_first()?);
     // A chunk that reached over several blocks would be stored whole for the sake of one.
-    if let Some(block) = &incoming.sparse_block {
+    if let Some(block) = incoming.sparse.as_ref().map(|sparse| &sparse.block) {
         return Some(Grid::of_tiles(block, &vec![1; block.len()], CHUNK / size)?.chunk().to_vec());
     }
     let row = Some(element_count(inner).saturating_mul(size)).filter(|&bytes| bytes > 0)?;

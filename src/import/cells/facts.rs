@@ -1,10 +1,48 @@
 //! What is known of a column's cells, and the type that follows from it.
 
-use super::{Kinds, time};
 use crate::error::lossy;
 use crate::import::records::{self, Lengths};
 use crate::model::{Class, Datatype, Endian};
-use crate::view::excerpt;
+use crate::view::cell::{Kinds, Notation};
+use crate::view::{DateOrder, excerpt};
+
+/// What a whole file shows of its decimal mark.
+#[derive(Clone, Copy, Default)]
+pub struct Marks {
+    /// Those of its columns of numbers.
+    kinds: Kinds,
+    /// Those of all its columns that are not mostly words.
+    hints: Kinds,
+    separator: u8,
+}
+
+impl Marks {
+    pub fn of(columns: &[Facts], separator: u8) -> Self {
+        let mut marks = Self { separator, ..Self::default() };
+        for column in columns {
+            marks.kinds |= column.kinds.when(column.kinds.is_only(Kinds::NUMBER));
+            marks.hints |= column.kinds.when(column.values >= column.texts || separator == b';');
+        }
+        marks
+    }
+
+    /// They are if some comma cannot group thousands, or if semicolons separate the cells and no number has a point.
+    fn are_commas_decimal(self) -> bool {
+        let is_told =
+            self.kinds.has(Kinds::SURE_COMMA) || (self.separator == b';' && !self.kinds.has(Kinds::POINT));
+        self.separator != b',' && is_told && !self.hints.has(Kinds::GROUPING_COMMA)
+    }
+
+    /// Whether the points of a column with these kinds could group thousands.
+    fn doubts_points(self, column: Kinds) -> bool {
+        // A program that prints `1.200` with a decimal point prints `15.000` too.
+        let looks_grouped =
+            self.separator == b';' && column.has(Kinds::INTEGER) && !self.kinds.has(Kinds::SURE_POINT);
+        let is_suspect = looks_grouped || self.hints.has(Kinds::SURE_COMMA | Kinds::GROUPING_POINT);
+        column.has(Kinds::POINT)
+            && (column.has(Kinds::COMMA) || (is_suspect && !column.has(Kinds::SURE_POINT)))
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Facts {
@@ -43,20 +81,51 @@ impl Facts {
         self.lengths.count
     }
 
-    /// The type that holds every cell exactly. `has_decimal_commas` is said of the whole file. A column that
+    /// The file's notation, with what this column's cells add to it.
+    pub fn notation(&self, file: &Notation, marks: Marks) -> Notation {
+        let kinds = self.kinds;
+        let decimal = file.decimal.or(match () {
+            _ if kinds.has(Kinds::GROUPING_POINT) && !kinds.has(Kinds::SURE_POINT) => Some(b','),
+            _ if kinds.has(Kinds::GROUPING_COMMA) && !kinds.has(Kinds::SURE_COMMA) => Some(b'.'),
+            _ => None,
+        });
+        let doubts_commas = !marks.are_commas_decimal() || kinds.has(Kinds::POINT);
+        let doubtful_marks = Kinds::POINT.when(marks.doubts_points(kinds)) | Kinds::COMMA.when(doubts_commas);
+        let date_order = match (kinds.has(Kinds::DAY_FIRST), kinds.has(Kinds::MONTH_FIRST)) {
+            (true, false) => Some(DateOrder::DayFirst),
+            (false, true) => Some(DateOrder::MonthFirst),
+            _ => None,
+        };
+        Notation {
+            decimal,
+            doubtful_marks: doubtful_marks.when(decimal.is_none()),
+            date_order,
+            ..file.clone()
+        }
+    }
+
+    /// The type that holds every cell exactly, in the column's own [`notation`](Self::notation). A column that
     /// looks like another type but has to stay text comes with the reason.
-    pub fn datatype(&self, has_decimal_commas: bool) -> (Datatype, Option<String>) {
-        match self.typed(has_decimal_commas) {
+    pub fn datatype(&self, notation: &Notation) -> (Datatype, Option<String>) {
+        match self.typed(notation) {
             Ok(datatype) => (datatype, None),
             Err(reason) => (self.lengths.datatype(), reason),
         }
     }
 
-    fn typed(&self, has_decimal_commas: bool) -> Result<Datatype, Option<String>> {
+    fn typed(&self, notation: &Notation) -> Result<Datatype, Option<String>> {
         let (kinds, because) = (self.kinds, |reason: &str| Err(Some(reason.to_owned())));
         let has_gaps = kinds.has(Kinds::ABSENT);
         if let Some((line, text)) = &self.first_text {
             return Err((self.values >= self.texts).then(|| format!("line {line} has `{text}`")));
+        }
+        let is_in_format = kinds.has(Kinds::IN_FORMAT) && !kinds.has(Kinds::NOT_IN_FORMAT);
+        if is_in_format || (kinds.has(Kinds::TIME) && kinds.is_only(Kinds::TIME)) {
+            let has_order = kinds.has(Kinds::DAY_FIRST | Kinds::MONTH_FIRST | Kinds::EITHER_FIRST);
+            if has_order && notation.date_order.is_none() {
+                return because("its dates could have the day or the month first; give --date-format");
+            }
+            return time_type(kinds).map_or_else(|| because("no one zone and unit suit all its times"), Ok);
         }
         if kinds.is_only(Kinds::INTEGER) && kinds.has(Kinds::INTEGER) && !has_gaps {
             let is_unsigned = kinds.has(Kinds::PAST_SIGNED);
@@ -66,11 +135,7 @@ impl Facts {
             };
         }
         if kinds.is_only(Kinds::NUMBER) {
-            let may_be_grouped = match has_decimal_commas {
-                true => kinds.has(Kinds::POINT) && (kinds.has(Kinds::COMMA) || !kinds.has(Kinds::SURE_POINT)),
-                false => kinds.has(Kinds::COMMA),
-            };
-            return if may_be_grouped {
+            return if kinds.has(notation.doubtful_marks) {
                 because("its commas or points have two readings; give --decimal")
             } else if kinds.has(Kinds::NO_FLOAT) {
                 because("floats would round its large integers")
@@ -84,12 +149,7 @@ impl Facts {
         if kinds.is_only(Kinds::COMPLEX) {
             return Ok(Datatype { size: 16, class: Class::Complex { stored: Endian::HOST } });
         }
-        match kinds.is_only(Kinds::TIME) {
-            true => {
-                time::datatype(kinds).map_or_else(|| because("no one zone and unit suit all its times"), Ok)
-            }
-            false => because("it mixes kinds of values"),
-        }
+        because("it mixes kinds of values")
     }
 
     /// The type to parse a column as, if the user has `given` one or it is appended to a column of the type
@@ -104,4 +164,18 @@ impl Facts {
             _ => datatype.clone(),
         })
     }
+}
+
+/// The coarsest type that holds times of these kinds, if there is one.
+fn time_type(kinds: Kinds) -> Option<Datatype> {
+    let units = [
+        (Kinds::NANOSECONDS, "ns"),
+        (Kinds::MICROSECONDS, "us"),
+        (Kinds::MILLISECONDS, "ms"),
+        (Kinds::SECONDS, "s"),
+    ];
+    let unit = units.into_iter().find(|&(kind, _)| kinds.has(kind)).map_or("D", |(_, unit)| unit);
+    let is_mixed = kinds.has(Kinds::ZONED) && kinds.has(Kinds::LOCAL);
+    let is_out_of_range = unit == "ns" && kinds.has(Kinds::FAR);
+    (!is_mixed && !is_out_of_range).then(|| records::time(&format!("M8[{unit}]")))
 }

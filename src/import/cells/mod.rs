@@ -4,17 +4,10 @@
 //! no other type would hold exactly stays text.
 
 mod facts;
-mod kinds;
-mod notation;
-mod short;
 mod store;
-mod time;
 
-pub use facts::Facts;
-pub use kinds::Kinds;
-pub use notation::Notation;
-pub use short::Short;
-pub use store::{does_not_fit, store_float, store_integer, store_json, store_text};
+pub use facts::{Facts, Marks};
+pub use store::{does_not_fit, store, store_float, store_integer, store_json};
 
 use crate::array::Memory;
 use crate::model::{ByteOrder, Class, Datatype};

@@ -1,113 +1,30 @@
-//! One value into one element. What does not fit is an error, and is never cut or wrapped.
+//! One value into one element, with errors that name the type.
 
-use std::borrow::Cow;
-
-use super::notation::{is_missing, with_point};
-use super::{Notation, type_name};
+use super::type_name;
 use crate::error::{Error, Result, lossy};
 use crate::model::{Class, Datatype, Heap, rehome};
-use crate::view::{self, excerpt, parse_time, store_time, tick_of};
+use crate::view::cell::Notation;
+use crate::view::{self, excerpt};
 
 pub fn does_not_fit(value: &[u8], datatype: &Datatype) -> Error {
     Error::invalid(format!("`{}` does not fit {}", excerpt(lossy(value)), type_name(datatype)))
 }
 
-impl Notation {
-    /// `out` is one element of zeros. Decimal digits are rounded to the nearest float.
-    #[inline]
-    pub fn store(&self, cell: &[u8], datatype: &Datatype, out: &mut [u8], heap: &mut Heap) -> Result<()> {
-        if let Class::Text { .. } | Class::VarText = datatype.class {
-            return store_text(cell, datatype, out, heap);
-        }
-        let cell = cell.trim_ascii();
-        let cell = if self.is_named_missing(cell) { b"" } else { cell };
-        let plain = self.plain(cell).unwrap_or_default();
-        let is_stored = match datatype.class {
-            Class::Integer { .. } => integer(&plain).is_some_and(|value| store_integer(value, datatype, out)),
-            Class::Float { .. } => store_decimal(&plain, datatype, out),
-            _ => false,
-        };
-        if is_stored { Ok(()) } else { self.store_rare(cell, &plain, datatype, out, heap) }
-    }
-
-    fn store_rare(
-        &self,
-        cell: &[u8],
-        plain: &[u8],
-        datatype: &Datatype,
-        out: &mut [u8],
-        heap: &mut Heap,
-    ) -> Result<()> {
-        let truth = [&b"false"[..], b"true"].iter().position(|word| cell.eq_ignore_ascii_case(word));
-        let plain = if self.has_decimal_commas { with_point(plain).into() } else { Cow::from(plain) };
-        let is_stored = match (&datatype.class, truth) {
-            (Class::Bool | Class::Integer { .. } | Class::Float { .. }, Some(truth)) => {
-                store_integer(truth as i128, datatype, out)
-            }
-            (Class::Float { .. }, _) if is_missing(cell) => {
-                store_float(f64::NAN, datatype, out) || store_json(b"NaN", datatype, out, heap).is_ok()
-            }
-            (Class::Float { .. }, _) if matches!(datatype.size, 4 | 8) => {
-                store_decimal(&plain, datatype, out)
-            }
-            (Class::Complex { .. }, _) if is_missing(cell) => {
-                store_json(b"[NaN,NaN]", datatype, out, heap).is_ok()
-            }
-            (Class::Integer { .. } | Class::Float { .. }, _) => {
-                store_json(&plain, datatype, out, heap).is_ok()
-            }
-            (Class::Opaque { .. }, _) if tick_of(datatype).is_some() => match parse_time(cell) {
-                Some(time) => store_time(Some(time.nanoseconds), datatype, out),
-                None => is_missing(cell) && store_time(None, datatype, out),
-            },
-            (Class::Opaque { .. }, _) => hex::decode_to_slice(cell, out).is_ok(),
-            _ => store_json(cell, datatype, out, heap).is_ok(),
-        };
-        match is_stored {
-            true => Ok(()),
-            false if is_missing(cell) => {
-                Err(Error::invalid(format!("{} has no missing value", type_name(datatype))))
-            }
-            false => Err(does_not_fit(cell, datatype)),
-        }
-    }
-}
-
+/// `out` is one element of zeros.
 #[inline]
-fn integer(text: &[u8]) -> Option<i128> {
-    let (sign, digits) = match text {
-        [b'-', digits @ ..] => (-1, digits),
-        [b'+', digits @ ..] | digits => (1, digits),
-    };
-    if !(1..=19).contains(&digits.len()) {
-        return str::from_utf8(text).ok()?.parse().ok();
-    }
-    let magnitude = digits
-        .iter()
-        .try_fold(0u64, |number, byte| byte.is_ascii_digit().then(|| number * 10 + u64::from(byte - b'0')))?;
-    Some(sign * i128::from(magnitude))
-}
-
-/// Returns false for an integer that the float cannot hold exactly, and for a number that overflows.
-#[inline]
-fn store_decimal(text: &[u8], datatype: &Datatype, out: &mut [u8]) -> bool {
-    let (value, precision) = match datatype.size {
-        _ if text.is_empty() => return false,
-        8 => {
-            let Ok(value) = fast_float2::parse::<f64, _>(text) else { return false };
-            out.copy_from_slice(&value.to_ne_bytes());
-            (value, f64::MANTISSA_DIGITS)
+pub fn store(
+    notation: &Notation,
+    cell: &[u8],
+    datatype: &Datatype,
+    out: &mut [u8],
+    heap: &mut Heap,
+) -> Result<()> {
+    notation.store(cell, datatype, out, heap).map_err(|cause| {
+        match notation.is_missing(cell.trim_ascii()) && !view::is_string(datatype) {
+            true => Error::invalid(format!("{} has no missing value", type_name(datatype))),
+            false => cause.about(does_not_fit(cell, datatype)),
         }
-        4 => {
-            let Ok(value) = fast_float2::parse::<f32, _>(text) else { return false };
-            out.copy_from_slice(&value.to_ne_bytes());
-            (value.into(), f32::MANTISSA_DIGITS)
-        }
-        _ => return false,
-    };
-    value.abs() < (1u64 << precision) as f64
-        || (value.is_finite() && integer(text).is_none_or(|exact| exact == value as i128))
-        || (!value.is_finite() && !text.iter().any(u8::is_ascii_digit))
+    })
 }
 
 /// Returns whether the type holds it exactly.
@@ -143,17 +60,6 @@ pub fn store_float(value: f64, datatype: &Datatype, out: &mut [u8]) -> bool {
         _ => return false,
     }
     value.is_nan() || view::to_f64(out) == value
-}
-
-/// `out` is one element of zeros.
-#[inline]
-pub fn store_text(text: &[u8], datatype: &Datatype, out: &mut [u8], heap: &mut Heap) -> Result<()> {
-    match datatype.class {
-        Class::VarText => out[..Heap::SLOT].copy_from_slice(&heap.push(text)),
-        _ if text.len() <= out.len() => out[..text.len()].copy_from_slice(text),
-        _ => return Err(does_not_fit(text, datatype)),
-    }
-    Ok(())
 }
 
 /// The slow path for any type: parses the value as an attribute's would be.

@@ -79,7 +79,7 @@ impl Column {
         };
         let number = |value: i128, scale: i8, cell: &mut [u8], heap: &mut Heap| match datatype.class {
             Class::Text { .. } => {
-                cells::store_text(decimal_text(value, scale as usize).as_bytes(), datatype, cell, heap)
+                view::store_string(decimal_text(value, scale as usize).as_bytes(), datatype, cell, heap)
             }
             Class::Float { .. } => {
                 copy(&(value as f64 / 10i128.pow(scale as u32) as f64).to_ne_bytes(), cell)
@@ -121,7 +121,7 @@ impl Column {
             (Kind::Text, _) => {
                 let text = buffers::strings(array);
                 cells.fill(picks, size, &missing, |pick, cell| {
-                    cells::store_text(text(pick), datatype, cell, heap)
+                    view::store_string(text(pick), datatype, cell, heap)
                 })
             }
             (Kind::Binary, _) => {

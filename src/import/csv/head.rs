@@ -1,14 +1,14 @@
 //! The top of a table: titles to pass over, the header if there is one, and where the rows begin.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::error::{Error, Result};
-use crate::import::cells::{Kinds, Notation};
-use crate::import::{Header, Options};
+use crate::import::{Header, Options, Unnamed};
+use crate::view::cell::{Kinds, Notation};
 use crate::view::delimited::Delimited;
 
 /// The header is told from this many rows, or from fewer that have this many cells.
-const SAMPLE_ROWS: usize = 500;
+pub const SAMPLE_ROWS: usize = 500;
 const SAMPLE_CELLS: usize = 1 << 18;
 /// The most rows above the header that are as wide as the table.
 const MOST_TITLES: usize = 40;
@@ -21,6 +21,8 @@ pub struct Head {
     /// The first and the last line of the titles.
     pub titles: Option<(u64, u64)>,
     pub width: usize,
+    /// Whether values in the first column start with `#`, so that such a row is no comment.
+    pub has_hashes: bool,
 }
 
 /// A row that is not blank.
@@ -29,6 +31,8 @@ struct Sample {
     cells: Vec<Vec<u8>>,
     kinds: Vec<Kinds>,
     follows_blank: bool,
+    starts_with_quote: bool,
+    is_all_quoted: bool,
 }
 
 impl Sample {
@@ -56,6 +60,8 @@ struct Top {
     width: usize,
     /// As `width`, not counting the empty cells that all those rows end in.
     used: usize,
+    /// Whether the user has said that the header lacks a name.
+    expects_unnamed: bool,
 }
 
 pub fn find(file: &Delimited, notation: &Notation, options: &Options) -> Result<Head> {
@@ -72,14 +78,29 @@ pub fn find(file: &Delimited, notation: &Notation, options: &Options) -> Result<
         Header::Line(line) if line == first.line => true,
         Header::Line(line) => return Err(Error::invalid(format!("--header: no row starts on line {line}"))),
     };
+    let has_hashes = top.rows[start + usize::from(has_header)..]
+        .iter()
+        .any(|row| row.is_comment() && row.cells.len() == top.width);
     if !has_header {
-        return Ok(Head { names: None, line: titles.map_or(0, |(_, last)| last), titles, width: top.width });
+        let line = titles.map_or(0, |(_, last)| last);
+        return Ok(Head { names: None, line, titles, width: top.width, has_hashes });
     }
     let mut names: Vec<_> = first.cells.iter().map(|cell| cell.trim_ascii().to_vec()).collect();
-    if top.lacks_first_name(start) {
-        names.insert(0, b"index".into());
+    if top.lacks_a_name(start) {
+        match options.unnamed.or(top.is_from_r(start).then_some(Unnamed::First)) {
+            Some(Unnamed::First) => names.insert(0, b"index".into()),
+            Some(Unnamed::Last) => names.push(Vec::new()),
+            None => {
+                return Err(Error::invalid(format!(
+                    "line {} has {} names, and the rows have {} cells; give --unnamed first or --unnamed last",
+                    first.line,
+                    names.len(),
+                    top.used
+                )));
+            }
+        }
     }
-    Ok(Head { width: names.len(), names: Some(names), line: first.line, titles })
+    Ok(Head { width: names.len(), names: Some(names), line: first.line, titles, has_hashes })
 }
 
 impl Top {
@@ -100,6 +121,8 @@ impl Top {
                         cells: row.cells().map(|cell| file.dialect.text(cell).into_owned()).collect(),
                         kinds: row.cells().map(|cell| notation.kinds(cell)).collect(),
                         follows_blank,
+                        starts_with_quote: row.raw.starts_with(b"\""),
+                        is_all_quoted: memchr::memchr_iter(b'"', row.raw).count() >= 2 * row.cells().len(),
                     });
                 }
                 follows_blank = row.is_blank;
@@ -117,7 +140,7 @@ impl Top {
         let (width, _) = (counts.into_iter().max_by_key(|&(width, count)| (count, width)))
             .ok_or_else(|| Error::invalid("it has no rows"))?;
         let used = rows.iter().filter(|row| row.cells.len() == width).map(Sample::used).max().unwrap_or(0);
-        Ok(Self { rows, width, used })
+        Ok(Self { rows, width, used, expects_unnamed: options.unnamed.is_some() })
     }
 
     /// The columns that hold values, and no text, below a row.
@@ -131,33 +154,48 @@ impl Top {
         (0..self.width).filter(|&n| columns[n].has(Kinds::VALUE) && !columns[n].has(Kinds::TEXT)).collect()
     }
 
-    /// The number of columns in which a row has text while the rows below have values. For a row of the table
-    /// itself it is 0.
+    /// The number of columns in which a row has text while the rows below have values, or a date above what are
+    /// none. For a row of the table itself it is 0.
     fn labels(&self, row: usize) -> usize {
-        let kinds = &self.rows[row].kinds;
-        self.typed_below(row)
-            .into_iter()
-            .filter(|&n| kinds.get(n).is_some_and(|it| it.has(Kinds::TEXT)))
-            .count()
+        let has = |row: &Sample, n: usize, kinds| row.kinds.get(n).is_some_and(|it| it.has(kinds));
+        let (own, below) = (&self.rows[row], &self.rows[row + 1..]);
+        let is_label = |&n: &usize| {
+            has(own, n, Kinds::TEXT)
+                || (has(own, n, Kinds::TIME) && !below.iter().any(|row| has(row, n, Kinds::TIME)))
+        };
+        self.typed_below(row).into_iter().filter(is_label).count()
     }
 
-    /// Whether the header is one cell short, as R writes no name above the names of the rows. With only two
-    /// columns, decimal commas would look the same.
-    fn lacks_first_name(&self, row: usize) -> bool {
+    /// Whether the row is a header that is one cell short. With only two columns, decimal commas would look the
+    /// same.
+    fn lacks_a_name(&self, row: usize) -> bool {
         let (header, below) = (&self.rows[row], &self.rows[row + 1..]);
-        self.used > 2
-            && header.cells.len() + 1 == self.used
-            && header.kinds.iter().all(|kinds| kinds.has(Kinds::TEXT))
-            && below.len() > 1
-            && below.iter().all(|row| row.cells.len() == self.used)
-            && below[0].has(Kinds::VALUE)
+        let looks_so = || {
+            self.used > 2
+                && header.kinds.iter().all(|kinds| kinds.has(Kinds::TEXT))
+                && !header.is_comment()
+                && below[0].has(Kinds::VALUE)
+        };
+        header.cells.len() + 1 == self.used
+            && below.first().is_some_and(|first| first.cells.len() >= self.used)
             && self.labels(row + 1) == 0
+            && (self.expects_unnamed || looks_so())
+    }
+
+    /// Whether a header and its rows are as R writes them: quoted names, none for the first column, and there
+    /// distinct, quoted names of rows beside bare numbers.
+    fn is_from_r(&self, row: usize) -> bool {
+        let (below, mut names) = (&self.rows[row + 1..], HashSet::new());
+        self.rows[row].is_all_quoted
+            && below.iter().all(|row| row.starts_with_quote && names.insert(&row.cells[0]))
+            && below.iter().any(|row| !row.is_all_quoted)
     }
 
     /// Whether a row is a title or a comment above the table. It must not be the last row.
     fn is_title(&self, number: usize) -> Result<bool> {
         let (row, next) = (&self.rows[number], &self.rows[number + 1]);
-        if !row.has(Kinds::TEXT) || self.lacks_first_name(number) {
+        let is_dated = row.has(Kinds::TIME) && self.later_header(number).is_some();
+        if !(row.has(Kinds::TEXT) || is_dated) || self.lacks_a_name(number) {
             return Ok(false);
         }
         let is_short = |row: &Sample| row.cells.len() < self.used;

@@ -3,12 +3,14 @@
 //! One pass finds each column's type and counts the rows, and a second stores them. Both run on all cores.
 
 mod head;
+mod spaces;
 
-use super::cells::{Facts, Kinds, Notation, Short};
+use super::cells::{self, Facts, Marks};
 use super::incoming::Run;
 use super::{Context, Form, Incoming, Input, Item, parallel, records};
 use crate::error::{Error, Result, lossy};
 use crate::model::{Class, Datatype};
+use crate::view::cell::{Kinds, Notation, Short};
 use crate::view::delimited::{Delimited, Hints, Row};
 use head::Head;
 
@@ -46,12 +48,19 @@ struct Column {
     name: Vec<u8>,
     offset: usize,
     datatype: Datatype,
+    notation: Notation,
+    /// [`Notation::is_usual`], which is asked for every cell.
+    is_usual: bool,
 }
 
 fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: bool) -> Result<Item> {
     let options = context.options;
     let hints = Hints { is_tsv, separator: options.separator, quoting: options.quoting, ..Hints::default() };
-    let (file, notation) = (Delimited::open(input.text(context)?, hints)?, Notation::of(options));
+    let (text, notation) = (input.text(context)?, options.notation());
+    let mut file = Delimited::open(text.clone(), hints)?;
+    if options.separator.is_none() && spaces::separate(&file, &notation, options)? {
+        file = Delimited::open(text, Hints { separator: Some(b' '), is_tsv: false, ..hints })?;
+    }
     let head = head::find(&file, &notation, options)?;
     if let (Some([name]), None, true) = (head.names.as_deref(), options.separator, is_tsv)
         && let Some(&other) = name.iter().find(|byte| b";,".contains(byte))
@@ -77,7 +86,7 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
     // of one column has no other way to write an empty cell.
     let keeps_blank_rows = if head.width == 1 { is_tsv } else { named.is_none() };
     let (skipped, fewest_cells) = (options.skipped.clone(), named.unwrap_or(head.width));
-    let mut body = Body { file, head, notation, skipped, fewest_cells, keeps_blank_rows };
+    let body = Body { file, head, notation, skipped, fewest_cells, keeps_blank_rows };
     context.report.begin(&input.to_string(), input.size());
     let (survey, starts) = body.survey(context)?;
     if survey.blank_rows > 0 {
@@ -90,8 +99,8 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
             format_args!("line {line} looks like totals, and is kept as a row; --skip {line} leaves it out"),
         );
     }
-    body.notation.has_decimal_commas = has_decimal_commas(&survey.columns, body.file.dialect.separator);
-    let plan = Plan { input, context, wanted, body: &body, facts: &survey.columns };
+    let marks = Marks::of(&survey.columns, body.file.dialect.separator);
+    let plan = Plan { input, context, wanted, body: &body, facts: &survey.columns, marks };
     let (datatype, columns) = plan.columns()?;
     let (across, is_table) =
         (columns.iter().flatten().count() as u64, matches!(datatype.class, Class::Compound(_)));
@@ -110,13 +119,13 @@ fn is_total(cell: &[u8]) -> bool {
     [&b"total"[..], b"totals", b"grand total", b"sum"].iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
-/// Whether commas between digits are decimal marks. They are if some comma cannot group thousands, or if
-/// semicolons separate the cells and no number has a decimal point.
-fn has_decimal_commas(columns: &[Facts], separator: u8) -> bool {
-    let any =
-        |kinds| columns.iter().any(|column| column.kinds.is_only(Kinds::NUMBER) && column.kinds.has(kinds));
-    separator != b','
-        && (any(Kinds::SURE_COMMA) || (separator == b';' && any(Kinds::COMMA) && !any(Kinds::POINT)))
+/// A row's cell, and its value if it is a short number in the usual notation.
+#[inline(always)]
+fn cell(row: Row<'_>, n: usize, is_usual: bool) -> (&[u8], Option<Short>) {
+    match row.cell_and_tail(n) {
+        (cell, Some(tail)) if is_usual => (cell, Short::parse(cell, tail)),
+        (cell, _) => (cell, None),
+    }
 }
 
 impl Body {
@@ -134,7 +143,7 @@ impl Body {
         if count == width || (count >= self.fewest_cells && row.cells().skip(width).all(is_empty)) {
             return Ok(true);
         }
-        if row.cells().next().is_some_and(|first| first.starts_with(b"#")) {
+        if !self.head.has_hashes && row.cells().next().is_some_and(|first| first.starts_with(b"#")) {
             return Ok(false);
         }
         let (line, separator) = (row.line, char::from(self.file.dialect.separator));
@@ -143,18 +152,10 @@ impl Body {
         )))
     }
 
-    /// A row's cell, and its value if it is a short number.
-    #[inline(always)]
-    fn cell<'a>(&self, row: Row<'a>, n: usize) -> (&'a [u8], Option<Short>) {
-        match row.cell_and_tail(n) {
-            (cell, Some(tail)) if self.notation.is_usual() => (cell, Short::parse(cell, tail)),
-            (cell, _) => (cell, None),
-        }
-    }
-
     /// Also gives the number of rows before each block.
     fn survey(&self, context: &Context) -> Result<(Survey, Vec<u64>)> {
         let empty = || Survey { columns: vec![Facts::default(); self.head.width], ..Survey::default() };
+        let is_usual = self.notation.is_usual();
         let of_block = |block: usize| {
             let mut survey = empty();
             self.file.rows(block, |row| {
@@ -165,7 +166,7 @@ impl Body {
                     survey.rows += 1;
                     survey.last = (row.line, row.cells().next().is_some_and(is_total));
                     for (n, facts) in survey.columns.iter_mut().enumerate() {
-                        match self.cell(row, n) {
+                        match cell(row, n, is_usual) {
                             (cell, Some(short)) => facts.see(short.kinds(), cell, row.line),
                             (cell, None) => {
                                 facts.see(self.notation.kinds(cell), &self.file.dialect.text(cell), row.line)
@@ -206,14 +207,16 @@ impl Body {
             let start = run.elements.bytes.len();
             run.elements.bytes.resize(start + row_size, 0);
             for (n, column) in columns.iter().enumerate() {
-                let Some(Column { name, offset, datatype }) = column else { continue };
+                let Some(Column { name, offset, datatype, notation, is_usual }) = column else { continue };
                 let out = &mut run.elements.bytes[start + offset..][..datatype.size];
-                let (cell, short) = self.cell(row, n);
+                let (cell, short) = cell(row, n, *is_usual);
                 if short.is_some_and(|short| short.store(datatype, out)) {
                     continue;
                 }
-                (self.notation.store(&self.file.dialect.text(cell), datatype, out, &mut run.elements.heap))
-                    .map_err(|error| error.about(format_args!("line {}, column `{}`", row.line, lossy(name))))?;
+                cells::store(notation, &self.file.dialect.text(cell), datatype, out, &mut run.elements.heap)
+                    .map_err(|error| {
+                        error.about(format_args!("line {}, column `{}`", row.line, lossy(name)))
+                    })?;
             }
             run.pause()
         })?;
@@ -228,6 +231,7 @@ struct Plan<'a> {
     wanted: Option<&'a Datatype>,
     body: &'a Body,
     facts: &'a [Facts],
+    marks: Marks,
 }
 
 impl Plan<'_> {
@@ -258,22 +262,23 @@ impl Plan<'_> {
         let mut columns: Vec<Option<Column>> = facts.iter().map(|_| None).collect();
         let mut offset = 0;
         for (&n, name) in kept.iter().zip(names) {
-            let datatype = element.clone().unwrap_or_else(|| {
+            let (datatype, notation) = element.clone().unwrap_or_else(|| {
                 let (given, joined) =
                     (self.context.options.type_of(Some(&name)), records::member(self.wanted, &name));
                 let subject = format!("column `{}`", lossy(&name));
-                facts[n].imposed(given, joined).unwrap_or_else(|| self.inferred(&facts[n], &subject))
+                let datatype = facts[n].imposed(given, joined);
+                (datatype.unwrap_or_else(|| self.inferred(&facts[n], &subject)), self.notation(&facts[n]))
             });
             let next = offset + datatype.size;
-            columns[n] = Some(Column { name, offset, datatype });
+            columns[n] = Some(Column { name, offset, datatype, is_usual: notation.is_usual(), notation });
             offset = next;
         }
         let members = columns.iter().flatten().map(|column| (column.name.clone(), column.datatype.clone()));
-        Ok((element.map_or_else(|| records::compound(members), Ok)?, columns))
+        Ok((element.map_or_else(|| records::compound(members), |(datatype, _)| Ok(datatype))?, columns))
     }
 
     /// Cells without a header are an array, if one type suits them all.
-    fn array_type(&self, kept: &[usize]) -> Option<Datatype> {
+    fn array_type(&self, kept: &[usize]) -> Option<(Datatype, Notation)> {
         if self.body.head.names.is_some()
             || matches!(self.wanted.map(|it| &it.class), Some(Class::Compound(_)))
         {
@@ -282,16 +287,20 @@ impl Plan<'_> {
         let mut all = Facts::default();
         kept.iter().for_each(|&n| all.merge(self.facts[n].clone()));
         let is_text = |facts: &Facts| {
-            let (datatype, _) = facts.datatype(self.body.notation.has_decimal_commas);
+            let (datatype, _) = facts.datatype(&self.notation(facts));
             matches!(datatype.class, Class::Text { .. } | Class::VarText) || !facts.kinds.has(Kinds::VALUE)
         };
         let is_uniform = !is_text(&all) || kept.iter().all(|&n| is_text(&self.facts[n]));
         let imposed = all.imposed(self.context.options.type_of(None), self.wanted);
-        imposed.or_else(|| is_uniform.then(|| self.inferred(&all, "it")))
+        Some((imposed.or_else(|| is_uniform.then(|| self.inferred(&all, "it")))?, self.notation(&all)))
+    }
+
+    fn notation(&self, facts: &Facts) -> Notation {
+        facts.notation(&self.body.notation, self.marks)
     }
 
     fn inferred(&self, facts: &Facts, subject: &str) -> Datatype {
-        let (datatype, reason) = facts.datatype(self.body.notation.has_decimal_commas);
+        let (datatype, reason) = facts.datatype(&self.notation(facts));
         reason.inspect(|reason| {
             self.context.note(self.input, format_args!("{subject} stays text, as {reason}"))
         });

@@ -1,140 +1,195 @@
-//! `.tiff`: the samples as they are stored, with pages along the first axis.
+//! `.tiff`: the samples as they are stored, with pages along the first axis or along those that the file names.
 //!
 //! Nothing is interpreted: a palette's indices stay indices, and "white is zero" inverts nothing. Colour is the
 //! last axis, or comes before the rows if it is stored in planes.
 
+mod attributes;
+mod directory;
+mod ome;
 mod page;
 mod segment;
+mod series;
 
 use std::collections::HashSet;
 
-use tiff::decoder::Decoder;
-use tiff::tags::IfdPointer;
+use tiff::tags::Tag;
 
-use super::incoming::{PIECE, Run};
-use super::{Context, Form, Incoming, Input, Item, cells, damaged};
+use super::incoming::{PIECE, Run, Sparse};
+use super::{Context, Form, Incoming, Input, Item, cells, damaged, pixels};
 use crate::cancel;
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
 use crate::model::Datatype;
+use directory::{Directory, Tiff};
 use page::Page;
+use series::Series;
+
+const SUB_IFDS: Tag = Tag::Unknown(330);
+/// The bits of `NewSubfileType` for a copy of lower resolution, and for a mask.
+const REDUCED: u64 = 1;
+const MASK: u64 = 4;
 
 /// Where the pages are described. Their lists of strips are read again when they are needed, as all of them
 /// together can be large.
 enum Pages {
-    Listed(Vec<IfdPointer>),
-    /// They lie one after another, and only the first is described. ImageJ does so past 4 GiB.
+    Listed(Vec<u64>),
+    /// They lie one after another, and only the first is described. MetaMorph does so, and ImageJ past 4 GiB.
     Packed(Box<Page>),
 }
 
 pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<Item> {
-    let (pointers, first, sparse_block) = list_pages(input, context)?;
-    let claimed = claimed_pages(&first);
-    let (count, pages) = match claimed {
-        Some(count @ 2..) if pointers.len() == 1 => {
-            first.moved_on(count - 1)?.check_within(input.size())?;
-            (count, Pages::Packed(first.clone().into()))
-        }
-        Some(count) if count > pointers.len() as u64 => {
-            return Err(damaged(format_args!(
-                "it says that it has {count} pages, and has {}",
-                pointers.len()
-            )));
-        }
-        _ => (pointers.len() as u64, Pages::Listed(pointers)),
-    };
+    let tiff = Tiff::open(input)?;
+    let (mut offsets, thumbnails) = without_thumbnails(&tiff)?;
+    if thumbnails > 0 {
+        context.note(input, format_args!("left out {thumbnails} copies of lower resolution"));
+    }
+    let (block, mut attributes) = check_pages(&tiff, &offsets)?;
+    let directory = tiff.directory(offsets[0])?;
+    let (first, description) = (Page::read(&tiff, &directory)?, directory.text(Tag::ImageDescription)?);
+    if let Some(other) = ome::other_file(&description).filter(|_| context.options.is_only_source) {
+        return Err(Error::invalid(format!(
+            "it is one part of an OME-TIFF, and `{other}` is another; name them all, or give --append to take a part"
+        )));
+    }
+    let packed = series::packed_pages(&directory, &description, &first);
+    let is_packed = offsets.len() == 1 && packed > 1 && first.check_packed(packed, offsets[0], &tiff)?;
+    let count = if is_packed { packed } else { offsets.len() as u64 };
     let (datatype, page_shape) = (first.datatype()?, first.shape());
-    let has_pages = count > 1 || described_shape(&first) == Some([&[1][..], &page_shape].concat());
-    let shape = if has_pages { [&[count][..], &page_shape].concat() } else { page_shape.clone() };
-    let sparse_block = sparse_block.map(|block| [&vec![1; shape.len() - block.len()], &block[..]].concat());
-    if shape
-        .iter()
-        .try_fold(datatype.size as u64, |bytes, &side| bytes.checked_mul(side))
-        .is_none_or(|bytes| bytes > i64::MAX as u64)
-    {
+    let series = series::find(&directory, &description, &first, count)?;
+    // Absent tiles are regions of the last axes.
+    let is_usable = block.is_none() || series.shape.ends_with(&page_shape);
+    let Series { shape, axes, order } =
+        if is_usable { series } else { Series::along(&[('I', count)], &first) };
+    if let Some(order) = order.filter(|_| !is_packed) {
+        offsets = order.iter().map(|&page| offsets[page as usize]).collect();
+    }
+    attributes.extend(axes.map(|axes| ("axes", axes)));
+    attributes.extend(description.starts_with("ImageJ=").then(|| ("imagej", description.clone())));
+    attributes.extend((!description.is_empty()).then_some(("description", description)));
+    let sparse = match block {
+        Some(block) => Some(Sparse {
+            block: [&vec![1; shape.len() - block.len()], &block[..]].concat(),
+            fill: Some(attributes::nodata(&directory, &datatype)?)
+                .filter(|fill| !fill.is_empty())
+                .unwrap_or_else(|| vec![0; datatype.size]),
+        }),
+        None => None,
+    };
+    if element_count(&shape).saturating_mul(datatype.size as u64) > i64::MAX as u64 {
         return Err(Error::new(libc::EFBIG, "the shape is too large"));
     }
+    let has_frames = count > 1 || first.is_volume() || (shape.len() > page_shape.len() && shape[0] == 1);
+    let form = if has_frames { Form::Frames } else { Form::Image };
     let page_elements = element_count(&page_shape);
-    let page_bytes = page_elements.saturating_mul(datatype.size as u64);
+    let page_bytes = page_elements * datatype.size as u64;
     // A part is several small pages, or a share of one of few large ones.
     let per_part = (PIECE as u64 / page_bytes).max(1);
     let shares = (4 * context.threads as u64 / count).min(page_bytes / PIECE as u64).max(1);
-    let form = if has_pages { Form::Frames } else { Form::Image };
+    let pages = if is_packed { Pages::Packed(first.into()) } else { Pages::Listed(offsets) };
     let (input, size, whole) = (input.clone(), datatype.size, shape.clone());
     let incoming =
         Incoming::new(form, datatype, shape, count.div_ceil(per_part) * shares, move |part, sink| {
-            let (file, mut decoder) = (input.file()?, Decoder::new(input.reader()?).map_err(damaged)?);
+            let (tiff, mut run) = (Tiff::open(&input)?, Run::new(&whole, size, 0, sink));
             let (start, share) = (part / shares * per_part, part % shares);
-            let mut page = |number: u64| match &pages {
-                Pages::Listed(pointers) => Page::read(&mut decoder, pointers[number as usize]),
-                Pages::Packed(first) => first.moved_on(number),
-            };
-            let bands = |page: &Page| page.bands() * share / shares..page.bands() * (share + 1) / shares;
-            let skipped = if share == 0 {
-                0
-            } else {
-                page(start).map(|page| page.elements_before(bands(&page).start))?
-            };
-            let mut run = Run::new(&whole, size, start * page_elements + skipped, sink);
             for number in start..count.min(start + per_part) {
-                let page = page(number)?;
-                bands(&page)
-                    .try_for_each(|band| page.read_band(&file, band, &mut run))
+                let page = match &pages {
+                    Pages::Listed(offsets) => Page::read(&tiff, &tiff.directory(offsets[number as usize])?)?,
+                    Pages::Packed(first) => first.moved_on(number),
+                };
+                (page.bands() * share / shares..page.bands() * (share + 1) / shares)
+                    .try_for_each(|band| page.read_band(&tiff.file, band, number * page_elements, &mut run))
                     .map_err(|error| error.about(format_args!("page {}", number + 1)))?;
             }
             run.flush()
         });
-    Ok(Item::Dataset(Incoming { attributes: first.attributes, sparse_block, ..incoming }))
+    Ok(Item::Dataset(Incoming { attributes, sparse, ..incoming }))
 }
 
-/// The pages that are no thumbnails, the first of them, and the shape of any strips or tiles that are absent. All
-/// pages have one shape and type.
-fn list_pages(input: &Input, context: &Context) -> Result<(Vec<IfdPointer>, Page, Option<Vec<u64>>)> {
-    let mut decoder = Decoder::new(input.reader()?).map_err(damaged)?;
-    let (mut pointers, mut seen, mut first) = (Vec::new(), HashSet::new(), None::<Page>);
-    let mut sparse_block = None;
-    let mut next = decoder.ifd_pointer();
-    while let Some(pointer) = next {
+fn area(directory: &Directory) -> Result<u64> {
+    Ok(directory.number(Tag::ImageWidth, 0)?.saturating_mul(directory.number(Tag::ImageLength, 0)?))
+}
+
+/// Where the pages are described, but for those that are marked as reduced and are smaller than the largest; and
+/// the number of those.
+fn without_thumbnails(tiff: &Tiff) -> Result<(Vec<u64>, usize)> {
+    let (mut pages, mut seen, mut next) = (Vec::new(), HashSet::new(), tiff.first);
+    while next != 0 {
         cancel::check()?;
-        if !seen.insert(pointer.0) {
+        if !seen.insert(next) {
             return Err(damaged("its pages form a loop"));
         }
-        let about_page = |error: Error| error.about(format_args!("page {}", seen.len()));
-        let page = Page::read(&mut decoder, pointer).map_err(about_page)?;
-        next = page.next;
-        if page.is_thumbnail && (next.is_some() || first.is_some()) {
-            continue;
-        }
-        page.check_within(input.size()).and_then(|()| page.check_readable()).map_err(about_page)?;
-        let form = |page: &Page| {
-            Ok::<_, Error>(format!("{:?} of {}", page.shape(), cells::type_name(&page.datatype()?)))
+        let mut look = || {
+            let directory = tiff.directory(next)?;
+            let (kind, own) = (directory.number(Tag::NewSubfileType, 0)?, area(&directory)?);
+            if kind & MASK != 0 {
+                return Err(Error::invalid(
+                    "it is a mask of the valid pixels; save the file with a value for no data",
+                ));
+            }
+            for offset in directory.numbers(SUB_IFDS)?.into_iter().filter(|&offset| offset != 0) {
+                if area(&tiff.directory(offset)?)? >= own {
+                    return Err(Error::invalid("it has a further image in a SubIFD; save that as a page"));
+                }
+            }
+            pages.push((next, own, kind & REDUCED != 0));
+            Ok(directory.next)
         };
-        let own = form(&page).map_err(about_page)?;
-        sparse_block = sparse_block.or_else(|| page.sparse_block());
-        let usual = form(first.get_or_insert(page))?;
-        if own != usual {
-            return Err(Error::invalid(format!("page {} is {own}, and the first is {usual}", seen.len())));
+        next = look().map_err(|error| error.about(format_args!("page {}", seen.len())))?;
+    }
+    let largest =
+        pages.iter().map(|&(_, area, _)| area).max().ok_or_else(|| Error::invalid("it has no pages"))?;
+    pages.retain(|&(_, area, is_reduced)| !is_reduced || area == largest);
+    // Zeiss's LSM lets its offsets wrap round, and they then lead to other pages' values.
+    if tiff.offset_size == 4 && tiff.size > u32::MAX.into() && pages.len() > 1 {
+        return Err(Error::invalid("its offsets do not reach past 4 GiB; save it as BigTIFF"));
+    }
+    Ok((pages.iter().map(|&(offset, ..)| offset).collect(), seen.len() - pages.len()))
+}
+
+type Attributes = Vec<(&'static str, String)>;
+
+/// Checks that all pages can be read, and are alike. Gives the shape of any strips or tiles that are absent, and
+/// the attributes of the first page.
+fn check_pages(tiff: &Tiff, offsets: &[u64]) -> Result<(Option<Vec<u64>>, Attributes)> {
+    let (mut block, mut first) = (None, None::<(String, Attributes)>);
+    for (&offset, number) in offsets.iter().zip(1..) {
+        cancel::check()?;
+        let look = || {
+            let directory = tiff.directory(offset)?;
+            let page = Page::read(tiff, &directory)?;
+            page.check_readable()?;
+            let description = directory.text(Tag::ImageDescription)?;
+            let packed = series::packed_pages(&directory, &description, &page);
+            match packed > 1 && !description.starts_with("ImageJ=") {
+                true if offsets.len() > 1 && packed != offsets.len() as u64 => {
+                    return Err(Error::invalid("it is a stack of its own; save each series as a file"));
+                }
+                true if offsets.len() == 1 && !page.is_streamed() => {
+                    return Err(Error::invalid(
+                        "it is a stack of compressed planes; save it as a TIFF of pages",
+                    ));
+                }
+                // The byte count of ImageJ's only page may be that of all, cut to 32 bits.
+                _ if packed > 1 && offsets.len() == 1 && page.is_streamed() => {}
+                _ => page.check_within(tiff.size)?,
+            }
+            let datatype = page.datatype()?;
+            let form = format!("{:?} of {}", page.shape(), cells::type_name(&datatype));
+            Ok((page.sparse_block(), form, attributes::of(&directory, &datatype)?))
+        };
+        let (own_block, form, attributes) =
+            look().map_err(|error| error.about(format_args!("page {number}")))?;
+        block = block.or(own_block);
+        let (usual, usual_attributes) = first.get_or_insert_with(|| (form.clone(), attributes.clone()));
+        if form != *usual {
+            return Err(Error::invalid(format!("page {number} is {form}, and the first is {usual}")));
         }
-        pointers.push(pointer);
+        // Many programs give such tags only to the first page.
+        if let Some((name, _)) =
+            attributes.iter().find(|it| pixels::changes_meaning(it.0) && !usual_attributes.contains(it))
+        {
+            return Err(Error::invalid(format!("page {number} and the first differ in their {name}")));
+        }
     }
-    if seen.len() > pointers.len() {
-        context.note(input, format_args!("left out {} thumbnails or masks", seen.len() - pointers.len()));
-    }
-    Ok((pointers, first.ok_or_else(|| damaged("it has no pages"))?, sparse_block))
-}
-
-/// The shape that tifffile and h5fs note in the first page's description.
-fn described_shape(first: &Page) -> Option<Vec<u64>> {
-    let description: serde_json::Value = serde_json::from_str(&first.description).ok()?;
-    description.get("shape")?.as_array()?.iter().map(serde_json::Value::as_u64).collect()
-}
-
-/// How many pages the description of ImageJ or of tifffile says that there are.
-fn claimed_pages(first: &Page) -> Option<u64> {
-    if first.description.starts_with("ImageJ=") {
-        return first.description.lines().find_map(|line| line.strip_prefix("images=")?.trim().parse().ok());
-    }
-    // Programs that rewrite a part of a file keep its description, so a shape alone proves nothing.
-    let is_truncated = first.description.contains("\"truncated\": true");
-    Some(element_count(&described_shape(first).filter(|_| is_truncated)?) / element_count(&first.shape()))
+    Ok((block, first.map(|(_, attributes)| attributes).unwrap_or_default()))
 }

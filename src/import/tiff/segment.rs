@@ -19,6 +19,7 @@ use crate::model::Endian;
 const UNCOMPRESSED: u64 = 1;
 const ZSTD: u64 = 50_000;
 const NO_PREDICTOR: u64 = 1;
+const FLOAT_PREDICTOR: u64 = 3;
 const COMPLEX: u64 = 6;
 
 /// How the rows of a segment are stored. The numbers are those of the tags.
@@ -48,13 +49,20 @@ impl Coding {
             UNCOMPRESSED => return Ok(()),
             // LZW, deflate under its two numbers, and PackBits.
             5 | 8 | 32_946 | 32_773 | ZSTD => {
-                if self.predictor == NO_PREDICTOR || (self.bits.is_multiple_of(8) && self.format != COMPLEX) {
-                    return Ok(());
+                let suits = self.bits.is_multiple_of(8) && self.format != COMPLEX;
+                match self.predictor {
+                    NO_PREDICTOR => return Ok(()),
+                    2 if suits => return Ok(()),
+                    FLOAT_PREDICTOR if suits && self.bits > 8 => return Ok(()),
+                    other => format!("predictor {other} on such samples"),
                 }
-                "a predictor on such samples".into()
             }
             2..=4 => "fax coding".into(),
             6 | 7 => "JPEG".into(),
+            33_003 | 33_005 | 34_712 => "JPEG 2000".into(),
+            34_887 => "LERC".into(),
+            34_925 => "LZMA".into(),
+            50_001 => "WebP".into(),
             other => format!("method {other}"),
         };
         Err(Error::invalid(format!(
@@ -127,7 +135,7 @@ fn header(coding: Coding, rows: u64, size: u64) -> Vec<u8> {
         (Tag::SamplesPerPixel, coding.samples),
         (Tag::StripByteCounts, size),
         (Tag::Predictor, coding.predictor),
-        (Tag::SampleFormat, if coding.format == 3 { 3 } else { 1 }),
+        (Tag::SampleFormat, if coding.predictor == FLOAT_PREDICTOR { 3 } else { 1 }),
     ];
     let is_big = coding.order == Endian::Big;
     let short = |value: u16| if is_big { value.to_be_bytes() } else { value.to_le_bytes() };

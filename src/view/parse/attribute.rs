@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::number::{parse_float, parse_integer, store_integer};
-use super::time::{parse_time, store_time, tick_of};
+use super::time::{parse_time, store_exact_time, tick_of};
 use super::{BYTE_ORDER_MARK, excerpt};
 use crate::array::Memory;
 use crate::error::{Error, Result, lossy};
@@ -122,6 +122,14 @@ fn push_slot(data: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<()>
 
 /// Appends a string as an element of a string type.
 pub fn push_string(text: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<()> {
+    let start = out.bytes.len();
+    append(datatype, out)?;
+    store_string(text, datatype, &mut out.bytes[start..], &mut out.heap)
+}
+
+/// `out` is one element of a string type, and is zeros.
+#[inline]
+pub fn store_string(text: &[u8], datatype: &Datatype, out: &mut [u8], heap: &mut Heap) -> Result<()> {
     let lost = match datatype.class {
         Class::Text { stored: Padding::Nuls } => text.ends_with(b"\0"),
         Class::Text { stored: Padding::Spaces } if text.ends_with(b" ") => {
@@ -132,25 +140,21 @@ pub fn push_string(text: &[u8], datatype: &Datatype, out: &mut Elements) -> Resu
     if lost {
         Err(Error::invalid("a NUL would end the string"))
     } else if datatype.is_variable() {
-        push_slot(text, datatype, out)
+        out[..Heap::SLOT].copy_from_slice(&heap.push(text));
+        Ok(())
     } else if text.len() > datatype.size {
         Err(Error::invalid(format!("a string of {} bytes does not fit in {}", text.len(), datatype.size)))
     } else {
-        append(datatype, out).map(|element| element[..text.len()].copy_from_slice(text))
+        out[..text.len()].copy_from_slice(text);
+        Ok(())
     }
 }
 
 /// A `datetime64` prints as hex digits unless it is decoded, but people type it as a date.
 fn push_time(text: &str, datatype: &Datatype, out: &mut Elements) -> Result<()> {
-    let time = match parse_time(text.as_bytes()) {
-        None if text != "NaT" => return Err(expected("a date such as 2020-01-15T06:00", &text.into())),
-        time => time.map(|time| time.nanoseconds),
-    };
-    match store_time(time, datatype, append(datatype, out)?) {
-        true => Ok(()),
-        false => {
-            Err(Error::invalid(format!("the unit of this datetime64 cannot hold {} exactly", excerpt(text))))
-        }
+    match parse_time(text.as_bytes(), None) {
+        None if text != "NaT" => Err(expected("a date such as 2020-01-15T06:00", &text.into())),
+        time => store_exact_time(text.as_bytes(), time, datatype, append(datatype, out)?),
     }
 }
 

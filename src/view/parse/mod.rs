@@ -3,6 +3,8 @@
 //! Elements come out in the host's byte order. What does not parse or fit is EINVAL with the cause.
 
 mod attribute;
+pub mod cell;
+mod date;
 pub mod delimited;
 mod descr;
 mod encoding;
@@ -16,7 +18,8 @@ mod saved_text;
 mod time;
 mod values;
 
-pub use attribute::{parse_attribute, parse_list, push_string, quote_non_finite};
+pub use attribute::{parse_attribute, parse_list, push_string, quote_non_finite, store_string};
+pub use date::DateOrder;
 pub use descr::parse_descr;
 pub use encoding::{Utf8File, check_text};
 pub use file::raw_file_array;
@@ -25,7 +28,7 @@ pub use lines::{has_replaced_text, parse_json_lines, parse_lines};
 pub use npy::NpyHeader;
 pub use number::{parse_rounded_float, store_integer};
 pub use saved_text::{BYTE_ORDER_MARK, typed_value};
-pub use time::{Time, parse_time, store_time, tick_of};
+pub use time::{DateFormat, store_time, tick_of};
 pub use values::{ENDS_EARLY, Expected, InOrder, parse_values};
 
 /// HDF5's limit, for an array and for an array datatype.

@@ -71,13 +71,19 @@ fn store(bits: u128, out: &mut [u8]) {
     }
 }
 
+#[inline]
 pub fn store_integer(value: i128, signed: bool, out: &mut [u8]) -> Result<()> {
     let bits = 8 * out.len();
     let range = if signed { -(1 << (bits - 1))..1 << (bits - 1) } else { 0..1 << bits };
     if !range.contains(&value) {
         return Err(Error::invalid(format!("{value} is outside {} to {}", range.start, range.end - 1)));
     }
-    store(value as u128, out);
+    // A length known to the compiler makes the copy one instruction.
+    match out.len() {
+        8 => out.copy_from_slice(&(value as u64).to_ne_bytes()),
+        4 => out.copy_from_slice(&(value as u32).to_ne_bytes()),
+        _ => store(value as u128, out),
+    }
     Ok(())
 }
 
@@ -122,30 +128,47 @@ pub fn parse_float(text: &str, out: &mut [u8]) -> Result<()> {
 /// For values that a program has computed, with more digits than the type holds. It refuses only what is out
 /// of range, and a whole number that would become another.
 pub fn parse_rounded_float(text: &str, out: &mut [u8]) -> Result<()> {
-    let is_whole = text.bytes().all(|byte| byte.is_ascii_digit() || matches!(byte, b'+' | b'-'));
-    let is_zero = || text.bytes().all(|byte| b"+-.0".contains(&byte));
-    // The fast path. A whole number takes it only if it has so few digits that it is exact.
-    match out.len() {
-        4 if !is_whole || text.len() <= 7 => {
-            if let Some(float) =
-                fast_float2::parse::<f32, _>(text).ok().filter(|it| it.is_normal() || is_zero())
-            {
-                out.copy_from_slice(&float.to_ne_bytes());
-                return Ok(());
-            }
-        }
-        8 if !is_whole || text.len() <= 15 => {
-            if let Some(float) =
-                fast_float2::parse::<f64, _>(text).ok().filter(|it| it.is_normal() || is_zero())
-            {
-                out.copy_from_slice(&float.to_ne_bytes());
-                return Ok(());
-            }
-        }
-        _ => {}
+    if store_usual_float(text.as_bytes(), out) {
+        return Ok(());
     }
-    let is_faithful = store_nearest(text, out)?;
-    if is_faithful || (!is_whole && to_f64(out) != 0.0) { Ok(()) } else { Err(would_be_rounded(text, out)) }
+    match (text, out.len()) {
+        ("NaN", 4) => out.copy_from_slice(&f32::NAN.to_ne_bytes()),
+        ("NaN", 8) => out.copy_from_slice(&f64::NAN.to_ne_bytes()),
+        _ => {
+            let is_faithful = store_nearest(text, out)?;
+            if !is_faithful && (is_whole(text.as_bytes()) || to_f64(out) == 0.0) {
+                return Err(would_be_rounded(text, out));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn is_whole(text: &[u8]) -> bool {
+    text.iter().all(|byte| byte.is_ascii_digit() || matches!(byte, b'+' | b'-'))
+}
+
+/// The fast path of [`parse_rounded_float`]. Returns false for all that needs a closer look.
+#[inline]
+pub fn store_usual_float(text: &[u8], out: &mut [u8]) -> bool {
+    let (magnitude, least, precision) = match out.len() {
+        8 => {
+            let Ok(value) = fast_float2::parse::<f64, _>(text) else { return false };
+            out.copy_from_slice(&value.to_ne_bytes());
+            (value.abs(), f64::MIN_POSITIVE, f64::MANTISSA_DIGITS)
+        }
+        4 => {
+            let Ok(value) = fast_float2::parse::<f32, _>(text) else { return false };
+            out.copy_from_slice(&value.to_ne_bytes());
+            (value.abs().into(), f32::MIN_POSITIVE.into(), f32::MANTISSA_DIGITS)
+        }
+        _ => return false,
+    };
+    if magnitude < least {
+        let mut significand = text.iter().take_while(|byte| !matches!(byte, b'e' | b'E'));
+        return significand.all(|byte| b"+-.0".contains(byte));
+    }
+    magnitude < (1u64 << precision) as f64 || (magnitude.is_finite() && !is_whole(text))
 }
 
 #[cfg(test)]

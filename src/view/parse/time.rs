@@ -1,7 +1,15 @@
-//! Dates and times as NumPy's `datetime64`. They must start with the year, as other orders can be read two ways.
+//! Dates and times as NumPy's `datetime64`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use jiff::civil::{Date, date};
+use jiff::fmt::strtime;
+use jiff::tz::TimeZone;
 
+use super::date::{DateOrder, skip, skip_word, take, take_date};
+use super::excerpt;
+use crate::error::{Error, Result, lossy};
 use crate::model::{Class, Datatype, Endian};
 use crate::view::value::order_mark;
 
@@ -18,7 +26,7 @@ const TICKS: [(&str, i128); 8] = [
     ("ns", 1),
 ];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Time {
     /// Since 1970, and in UTC if it has a zone.
     pub nanoseconds: i128,
@@ -27,31 +35,20 @@ pub struct Time {
     pub has_zone: bool,
 }
 
-/// Takes from `least` to `most` digits off the front.
-fn take(text: &mut &[u8], least: usize, most: usize) -> Option<i64> {
-    let count = text.iter().take(most).take_while(|byte| byte.is_ascii_digit()).count();
-    let digits = text.split_off(..count).filter(|_| count >= least)?;
-    Some(digits.iter().fold(0, |number, digit| number * 10 + i64::from(digit - b'0')))
+fn midnight(day: Date) -> i64 {
+    day.duration_since(date(1970, 1, 1)).as_secs()
 }
 
-fn skip(text: &mut &[u8], marks: &[u8]) -> Option<u8> {
-    text.first().filter(|first| marks.contains(first))?;
-    text.split_off_first().copied()
-}
-
-/// Takes such as `2020-01-15`, `2020/01/15 06:00` and `2020-01-15T06:00:00.5+02:00`.
-pub fn parse_time(mut text: &[u8]) -> Option<Time> {
+/// Takes such as `2020-01-15`, `15 Jan 2020 6:00 PM` and `2020-01-15T06:00:00.5+02:00`. With an `order` it also
+/// takes `01/02/2020`.
+pub fn parse_time(mut text: &[u8], order: Option<DateOrder>) -> Option<Time> {
     let text = &mut text;
-    let year = take(text, 4, 4)?;
-    let mark = skip(text, b"-/")?;
-    let month = take(text, 2, 2)?;
-    let day = skip(text, &[mark]).and_then(|_| take(text, 2, 2))?;
-    let day = Date::new(year as i16, month as i8, day as i8).ok()?;
-    let mut seconds = day.duration_since(date(1970, 1, 1)).as_secs();
+    let mut seconds = midnight(take_date(text, order)?);
     let (mut decimals, mut fraction) = (None, 0);
-    if skip(text, b"T ").is_some() {
+    if skip(text, b"T ,").is_some() {
+        *text = text.trim_ascii_start();
         decimals = Some(0);
-        seconds += 3600 * take(text, 1, 2).filter(|hour| *hour < 24)?;
+        let hour = take(text, 1, 2).filter(|hour| *hour < 24)?;
         seconds += 60 * skip(text, b":").and_then(|_| take(text, 2, 2)).filter(|minute| *minute < 60)?;
         if skip(text, b":").is_some() {
             seconds += take(text, 2, 2).filter(|second| *second < 60)?;
@@ -63,6 +60,12 @@ pub fn parse_time(mut text: &[u8]) -> Option<Time> {
                 decimals = Some(count);
             }
         }
+        *text = text.trim_ascii_start();
+        seconds += 3600
+            * match skip_word(text, &["am", "pm"]) {
+                Some(half) => (1..=12).contains(&hour).then_some(hour % 12 + 12 * half as i64)?,
+                None => hour,
+            };
     }
     let has_zone = !text.is_empty();
     if has_zone {
@@ -71,8 +74,61 @@ pub fn parse_time(mut text: &[u8]) -> Option<Time> {
     Some(Time { nanoseconds: i128::from(seconds) * SECOND + i128::from(fraction), decimals, has_zone })
 }
 
+/// A format of `strptime`, which the user has named.
+#[derive(Clone)]
+pub struct DateFormat {
+    format: Arc<str>,
+    was_used: Arc<AtomicBool>,
+}
+
+impl DateFormat {
+    pub fn new(format: &str) -> Result<Self> {
+        let trial = Self { format: format.into(), was_used: Arc::default() };
+        let day = date(2026, 3, 14);
+        let printed = day.to_zoned_datetime(TimeZone::UTC).and_then(|time| strtime::format(format, &time));
+        let printed = printed.map_err(|error| Error::invalid(error.to_string()))?;
+        // `%s` would make times of all integers.
+        match trial.parse(printed.as_bytes()).filter(|_| !format.contains("%s")) {
+            Some(time) if time.nanoseconds == i128::from(midnight(day)) * SECOND => {
+                Ok(Self { was_used: Arc::default(), ..trial })
+            }
+            _ => {
+                Err(Error::invalid("expected a year, a month and a day, as in %d/%m/%Y or '%m/%d/%y %H:%M'"))
+            }
+        }
+    }
+
+    pub fn parse(&self, text: &[u8]) -> Option<Time> {
+        let fields = strtime::parse(&*self.format, text).ok()?;
+        let (day, clock) = (fields.to_date().ok()?, fields.to_time().ok()?);
+        // `strptime` takes fields that are too short: `26` for `%Y`, and `123412` for `%Y%m%d`.
+        let may_be_short = day.year() < 1000 || text.iter().all(u8::is_ascii_digit);
+        if may_be_short && fields.to_string(&*self.format).ok()?.len() != text.len() {
+            return None;
+        }
+        if !self.was_used() {
+            self.was_used.store(true, Relaxed);
+        }
+        let offset = fields.offset().map(|offset| i64::from(offset.seconds()));
+        let fraction = clock.subsec_nanosecond();
+        let decimals =
+            [1_000_000_000, 1_000_000, 1000].iter().filter(|&unit| fraction % unit != 0).count() * 3;
+        Some(Time {
+            nanoseconds: i128::from(midnight(day) - offset.unwrap_or(0)) * SECOND
+                + clock.duration_since(jiff::civil::Time::midnight()).as_nanos(),
+            decimals: (fields.hour().is_some() || offset.is_some()).then_some(decimals),
+            has_zone: offset.is_some(),
+        })
+    }
+
+    /// Whether any cell has had this format.
+    pub fn was_used(&self) -> bool {
+        self.was_used.load(Relaxed)
+    }
+}
+
 fn offset(mut text: &[u8]) -> Option<i64> {
-    if matches!(text, b"Z" | b"UTC") {
+    if matches!(text, b"Z" | b"UTC" | b"GMT") {
         return Some(0);
     }
     let text = &mut text;
@@ -105,4 +161,15 @@ pub fn store_time(nanoseconds: Option<i128>, datatype: &Datatype, out: &mut [u8]
         None => Some(i64::MIN),
     });
     count.map(|count| out.copy_from_slice(&count.to_ne_bytes())).is_some()
+}
+
+/// Stores the time that `text` stands for, or NaT.
+pub fn store_exact_time(text: &[u8], time: Option<Time>, datatype: &Datatype, out: &mut [u8]) -> Result<()> {
+    match store_time(time.map(|time| time.nanoseconds), datatype, out) {
+        true => Ok(()),
+        false => Err(Error::invalid(format!(
+            "the unit of this datetime64 cannot hold {} exactly",
+            excerpt(lossy(text))
+        ))),
+    }
 }

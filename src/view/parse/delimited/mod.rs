@@ -40,6 +40,8 @@ pub struct Row<'a> {
     pub line: u64,
     /// Whether it has nothing but separators and white space. A quoted empty cell is something.
     pub is_blank: bool,
+    /// As it is written, with its quotes and separators.
+    pub raw: &'a [u8],
     text: &'a [u8],
     cells: &'a [Range<usize>],
 }
@@ -152,7 +154,8 @@ fn split_plain(
             continue;
         }
         start += usize::from(text[end..].starts_with(b"\r\n"));
-        visit(Row { line, is_blank: is_blank(&text[cells[0].start..end], separator), text, cells: &cells })?;
+        let raw = &text[cells[0].start..end];
+        visit(Row { line, is_blank: is_blank(raw, separator), raw, text, cells: &cells })?;
         cells.clear();
         line += 1;
     }
@@ -175,7 +178,7 @@ fn split_quoted(
         let empty_lines = dialect.count_lines(&text[start..start + gap]).saturating_sub((start > 0).into());
         line += u64::from(start > 0);
         for _ in 0..empty_lines {
-            visit(Row { line, is_blank: true, text, cells: std::slice::from_ref(&(0..0)) })?;
+            visit(Row { line, is_blank: true, raw: &[], text, cells: std::slice::from_ref(&(0..0)) })?;
             line += 1;
         }
         if !reader.read_byte_record(&mut record).map_err(|error| Error::invalid(error.to_string()))? {
@@ -190,6 +193,7 @@ fn split_quoted(
         visit(Row {
             line,
             is_blank: is_blank(row, dialect.separator),
+            raw: row,
             text: record.as_slice(),
             cells: &cells,
         })?;

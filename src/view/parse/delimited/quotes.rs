@@ -69,15 +69,20 @@ pub fn stretches(text: &[u8], dialect: Dialect) -> impl Iterator<Item = (&[u8], 
     })
 }
 
-/// Takes out the spaces at the start of each cell.
+/// Takes out the spaces at the start of each cell. Where spaces separate the cells, tabs do too, and those at the
+/// end of a line start no cell: it would stand in for one that is blank further left.
 pub fn without_padding(text: &[u8], dialect: Dialect) -> Vec<u8> {
+    let is_spaced = dialect.separator == b' ';
     let mut kept = Vec::with_capacity(text.len());
     for (plain, quoted) in stretches(text, dialect) {
         for &byte in plain {
+            let byte = if is_spaced && byte == b'\t' { b' ' } else { byte };
+            kept.pop_if(|last| is_spaced && *last == b' ' && matches!(byte, b'\n' | b'\r'));
             let starts_cell = kept.last().is_none_or(|last| [dialect.separator, b'\n', b'\r'].contains(last));
             kept.extend((byte != b' ' || !starts_cell).then_some(byte));
         }
         kept.extend_from_slice(quoted);
     }
+    kept.pop_if(|last| is_spaced && *last == b' ');
     kept
 }

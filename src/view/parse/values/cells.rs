@@ -6,13 +6,10 @@ use super::{Expected, InOrder, Take};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype, Decoded, Elements, Heap};
-use crate::view::parse::attribute::{push, push_string};
-use crate::view::parse::excerpt;
-use crate::view::parse::number::{parse_integer, parse_rounded_float, store_integer};
+use crate::view::parse::attribute::push;
+use crate::view::parse::cell::Notation;
+use crate::view::parse::number::parse_rounded_float;
 use crate::view::value::{Value, enum_name, is_string, present, string, to_f64};
-
-/// What programs write for a missing number.
-const MISSING: [&str; 6] = ["", "NA", "N/A", "#N/A", "null", "NULL"];
 
 /// The offset and the type of each cell of an element.
 type Leaves<'a> = Vec<(usize, &'a Datatype)>;
@@ -33,6 +30,7 @@ fn base_of(leaf: &Datatype) -> &Datatype {
 
 pub struct Cells<'a, 'take> {
     pub datatype: &'a Datatype,
+    pub notation: Notation,
     leaves: Leaves<'a>,
     present: InOrder<'a>,
     present_leaves: Leaves<'a>,
@@ -48,6 +46,7 @@ impl<'a, 'take> Cells<'a, 'take> {
     pub fn new(expected: &Expected<'a>, take: Take<'take>) -> Self {
         Self {
             datatype: expected.datatype,
+            notation: Notation::default(),
             leaves: leaves(expected.datatype),
             present: InOrder::new(expected.present),
             present_leaves: leaves(expected.present.datatype()),
@@ -132,39 +131,25 @@ impl<'a, 'take> Cells<'a, 'take> {
     pub fn set_text(&mut self, column: usize, text: &[u8]) -> Result<()> {
         let (offset, leaf) = self.leaves[column];
         let base = base_of(leaf);
-        let is_nullable = matches!(leaf.class, Class::Decoded(_));
-        let not_utf8 = |_| Error::invalid("the text is not UTF-8; save it as UTF-8");
-        let text = str::from_utf8(text).map_err(not_utf8)?;
-        let word = text.trim_ascii();
-        if is_nullable && if is_string(base) { text.is_empty() } else { MISSING.contains(&word) } {
+        str::from_utf8(text).map_err(|_| Error::invalid("the text is not UTF-8; save it as UTF-8"))?;
+        let (word, is_float) = (text.trim_ascii(), matches!(base.class, Class::Float { .. }));
+        let is_missing = match (&leaf.class, &base.class) {
+            (Class::Decoded(_), Class::Enum { names, .. }) if names.iter().any(|(name, _)| name == text) => {
+                false
+            }
+            (Class::Decoded(_), _) if is_string(base) => text.is_empty(),
+            (Class::Decoded(_), _) => self.notation.is_missing(word),
+            _ => is_float && word.is_empty(),
+        };
+        if is_missing {
             return self.set_missing(column);
         }
         let out = &mut self.element.bytes[offset..offset + base.size];
-        match base.class {
-            _ if is_string(base) => self.set_by(column, |out| push_string(text.as_bytes(), base, out)),
-            Class::Float { .. } if MISSING.contains(&word) => self.set_missing(column),
-            Class::Float { .. } => {
-                parse_rounded_float(word, out)?;
-                if to_f64(out).is_nan() {
-                    self.keep_nan(column);
-                }
-                Ok(())
-            }
-            Class::Enum { ref names, .. } if names.iter().any(|(name, _)| name == text.as_bytes()) => {
-                self.set_by(column, |out| push(&text.into(), base, out))
-            }
-            _ if word.is_empty() => Err(Error::invalid("the cell is empty")),
-            Class::Integer { signed, .. } => {
-                store_integer(word.parse().or_else(|_| parse_integer(word))?, signed, out)
-            }
-            Class::Complex { .. } | Class::Sequence(_) => {
-                let not_a_list =
-                    |_| Error::invalid(format!("expected a list in JSON, not {}", excerpt(word)));
-                let list = serde_json::from_str(word).map_err(not_a_list)?;
-                self.set_by(column, |out| push(&list, base, out))
-            }
-            _ => self.set_by(column, |out| push(&word.into(), base, out)),
+        self.notation.store(text, base, out, &mut self.element.heap)?;
+        if is_float && to_f64(out).is_nan() {
+            self.keep_nan(column);
         }
+        Ok(())
     }
 
     pub fn set_json(&mut self, column: usize, value: &Json) -> Result<()> {
@@ -179,16 +164,14 @@ impl<'a, 'take> Cells<'a, 'take> {
             {
                 Ok(())
             }
-            _ => self.set_by(column, |out| push(value, base, out)),
+            _ => {
+                // The value is appended to the element, and then moved into its place.
+                push(value, base, &mut self.element)?;
+                self.element.bytes.copy_within(self.datatype.size.., self.leaves[column].0);
+                self.element.bytes.truncate(self.datatype.size);
+                Ok(())
+            }
         }
-    }
-
-    /// `push` appends the cell's value to the element, from where it is moved into its place.
-    fn set_by(&mut self, column: usize, push: impl FnOnce(&mut Elements) -> Result<()>) -> Result<()> {
-        push(&mut self.element)?;
-        self.element.bytes.copy_within(self.datatype.size.., self.leaves[column].0);
-        self.element.bytes.truncate(self.datatype.size);
-        Ok(())
     }
 
     fn set_missing(&mut self, column: usize) -> Result<()> {

@@ -3,7 +3,6 @@
 //! Unlike a table that is imported, this one has a known width and known types, so little has to be told from
 //! the text.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::{Cells, InOrder, ends_early};
@@ -11,6 +10,7 @@ use crate::array::Array;
 use crate::error::{Error, Result, lossy};
 use crate::model::Class;
 use crate::view::format::column_names;
+use crate::view::parse::cell::Kinds;
 use crate::view::parse::delimited::{Delimited, Dialect, Hints, Quoting, Row};
 use crate::view::parse::encoding::Utf8File;
 use crate::view::parse::excerpt;
@@ -32,6 +32,7 @@ pub fn parse(text: Utf8File, is_tsv: bool, array: &dyn Array, cells: &mut Cells)
     if is_tsv {
         dialect.quoting = Quoting::Backslashes;
     }
+    cells.notation.doubtful_marks = Kinds::COMMA.when(dialect.separator != b';');
     let may_be_one_line = names.is_empty() && array.shape().len() == 1 && cells.index() == 0;
     let mut table = Table {
         order: (0..cells.columns()).collect(),
@@ -43,6 +44,8 @@ pub fn parse(text: Utf8File, is_tsv: bool, array: &dyn Array, cells: &mut Cells)
         width,
         may_be_one_line,
         empty_rows: 0,
+        has_decimal_commas: false,
+        doubtful_point: None,
     };
     for block in 0..file.blocks() {
         file.rows(block, |row| {
@@ -116,6 +119,9 @@ struct Table<'a, 'b, 'c> {
     may_be_one_line: bool,
     /// Rows with nothing in them, which wait until it is known whether they are values or the end of the text.
     empty_rows: u64,
+    has_decimal_commas: bool,
+    /// The first number such as `1.200`.
+    doubtful_point: Option<String>,
 }
 
 impl Table<'_, '_, '_> {
@@ -206,8 +212,8 @@ impl Table<'_, '_, '_> {
 
     fn cell(&mut self, column: usize, cell: &[u8]) -> Result<()> {
         if !self.cells.is_text(column) {
-            let text = with_decimal_point(cell, self.dialect.separator)?;
-            return self.cells.set_text(column, &self.dialect.text(&text));
+            self.cells.set_text(column, &self.dialect.text(cell))?;
+            return self.check_marks(cell.trim_ascii());
         }
         let text = self.dialect.text(cell);
         let is_tsv = self.dialect.quoting == Quoting::Backslashes;
@@ -218,6 +224,23 @@ impl Table<'_, '_, '_> {
             false => [&text, cell].contains(&lossy(old).as_bytes()),
         };
         if self.cells.keep_text(column, is_shown) { Ok(()) } else { self.cells.set_text(column, &text) }
+    }
+
+    /// Beside decimal commas, the point in `1.200` could group thousands.
+    fn check_marks(&mut self, word: &[u8]) -> Result<()> {
+        let kinds = || self.cells.notation.kinds(word);
+        if !self.has_decimal_commas && word.contains(&b',') {
+            self.has_decimal_commas = kinds().has(Kinds::COMMA);
+        } else if self.doubtful_point.is_none() && matches!(word, [.., b'.', _, _, _]) {
+            let is_doubtful = kinds().has(Kinds::POINT) && !kinds().has(Kinds::SURE_POINT);
+            self.doubtful_point = is_doubtful.then(|| lossy(word).into());
+        }
+        match &self.doubtful_point {
+            Some(number) if self.has_decimal_commas => Err(Error::invalid(format!(
+                "beside decimal commas, {number} could have a separator of thousands; write it without a point"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Whether `test` holds for every cell of the row that starts with the element `first`.
@@ -264,22 +287,4 @@ impl Table<'_, '_, '_> {
         }
         Ok(())
     }
-}
-
-/// A number with a decimal comma, as spreadsheets save it in many countries, with a point in its place.
-fn with_decimal_point(cell: &[u8], separator: u8) -> Result<Cow<'_, [u8]>> {
-    let word = cell.trim_ascii();
-    let Some(comma) = memchr::memchr(b',', word) else { return Ok(cell.into()) };
-    let is_numeric = |part: &[u8]| part.iter().all(|byte| b"0123456789+-eE".contains(byte));
-    let (whole, fraction) = (&word[..comma], &word[comma + 1..]);
-    if !is_numeric(whole) || !is_numeric(fraction) {
-        return Ok(cell.into());
-    }
-    let digits = whole.strip_prefix(b"-").unwrap_or(whole);
-    let may_be_thousands = matches!(digits, [b'1'..=b'9', ..]) && digits.len() <= 3 && fraction.len() == 3;
-    if may_be_thousands && separator != b';' {
-        let cause = "could have a decimal comma or a separator of thousands; write it with a point";
-        return Err(Error::invalid(format!("{} {cause}", lossy(word))));
-    }
-    Ok([whole, b".", fraction].concat().into())
 }

@@ -3,8 +3,9 @@
 //! All its bytes are judged at once. A loop over them would mispredict each cell's length, which takes longer
 //! than the arithmetic. Any other cell is left to [`Notation`](super::Notation), which gives the same results.
 
-use super::{Kinds, store_integer};
+use super::Kinds;
 use crate::model::{Class, Datatype};
+use crate::view::parse::number::store_integer;
 
 /// A 64-bit float holds any such integer and power of ten exactly, so their quotient is correctly rounded.
 const MOST_DIGITS: usize = 15;
@@ -76,7 +77,7 @@ impl Short {
                         *out = value.to_ne_bytes();
                         true
                     }
-                    _ => store_integer(value.into(), datatype, out),
+                    _ => store_integer(value.into(), *signed, out).is_ok(),
                 }
             }
             _ => false,
@@ -95,8 +96,8 @@ fn eight_digits(digits: u64) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::import::cells::Notation;
-    use crate::import::records;
+    use crate::view::cell::Notation;
+    use crate::view::parse_descr;
 
     #[test]
     fn it_agrees_with_the_general_way() {
@@ -112,7 +113,7 @@ mod tests {
             let cell = &text[random.usize(..=20)..];
             let Some(short) = Short::parse(cell, text.last_chunk().unwrap()) else { continue };
             assert!(short.kinds() == notation.kinds(cell), "{}", cell.escape_ascii());
-            for datatype in [records::FLOAT, records::integer(8, true), records::integer(2, false)] {
+            for datatype in [b"=f8", b"=i8", b"=u2"].map(|descr| parse_descr(descr).unwrap()) {
                 let (mut quick, mut general) = (vec![0; datatype.size], vec![0; datatype.size]);
                 if short.store(&datatype, &mut quick) {
                     notation.store(cell, &datatype, &mut general, &mut Default::default()).unwrap();

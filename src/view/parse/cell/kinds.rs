@@ -39,6 +39,18 @@ impl Kinds {
     pub const ZONED: Self = Self(1 << 21);
     pub const LOCAL: Self = Self(1 << 22);
 
+    /// A date such as `14/03/2026`, `3/14/2026` or `03/04/2026`.
+    pub const DAY_FIRST: Self = Self(1 << 23);
+    pub const MONTH_FIRST: Self = Self(1 << 24);
+    pub const EITHER_FIRST: Self = Self(1 << 25);
+    /// Whether the cell has the format of dates that the user has named.
+    pub const IN_FORMAT: Self = Self(1 << 26);
+    pub const NOT_IN_FORMAT: Self = Self(1 << 27);
+
+    /// Points must group thousands, as in `1.022,5`.
+    pub const GROUPING_POINT: Self = Self(1 << 28);
+    pub const GROUPING_COMMA: Self = Self(1 << 29);
+
     pub const ABSENT: Self = Self(Self::EMPTY.0 | Self::MISSING.0);
     pub const NUMBER: Self = Self(Self::INTEGER.0 | Self::FLOAT.0);
     /// Anything but text and missing values.

@@ -1,0 +1,85 @@
+//! Telling columns between spaces from one column of text, and from a table whose commas separate its cells.
+
+use super::head::SAMPLE_ROWS;
+use crate::error::{Error, Result};
+use crate::import::{Header, Options};
+use crate::view::cell::{Kinds, Notation};
+use crate::view::delimited::{Delimited, Row};
+
+/// A line, as words between spaces.
+struct Line {
+    number: u64,
+    words: usize,
+    /// The words that are numbers, and those that are text.
+    numbers: usize,
+    texts: usize,
+    /// Whether the file's separator is absent, or could be a decimal comma wherever it is.
+    is_unsplit: bool,
+    is_aligned: bool,
+    /// Whether it can be one value, such as `14 Mar 2026`, or one number in groups, such as `1 200`.
+    is_one_value: bool,
+    is_grouped: bool,
+}
+
+impl Line {
+    fn of(row: Row, notation: &Notation) -> Self {
+        let text = row.raw.trim_ascii();
+        let words = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+        let kinds: Vec<Kinds> = words.map(|word| notation.kinds(word)).collect();
+        let count = |wanted| kinds.iter().filter(|kinds| kinds.has(wanted)).count();
+        let is_number_with =
+            |mark| Notation { decimal: Some(mark), ..Notation::default() }.kinds(text).has(Kinds::NUMBER);
+        Self {
+            number: row.line,
+            words: kinds.len(),
+            numbers: count(Kinds::NUMBER),
+            texts: count(Kinds::TEXT),
+            is_unsplit: row.cells().len() == 1 || row.cells().len() == count(Kinds::COMMA) + 1,
+            is_aligned: memchr::memmem::find(text, b"  ").is_some(),
+            is_one_value: row.cells().len() == 1
+                && row.cells().all(|cell| notation.kinds(cell).has(Kinds::VALUE))
+                || (text.starts_with(b"\"") && row.cells().all(|cell| cell.len() + 2 == text.len())),
+            is_grouped: is_number_with(b'.') || is_number_with(b','),
+        }
+    }
+}
+
+/// Whether spaces separate the cells of a file that was opened with another separator. Fails if they may.
+pub fn separate(file: &Delimited, notation: &Notation, options: &Options) -> Result<bool> {
+    let first_line = if let Header::Line(line) = options.header { line } else { 0 };
+    let mut lines = Vec::new();
+    if file.blocks() > 0 {
+        file.rows(0, |row| {
+            let is_wanted = lines.len() < SAMPLE_ROWS && row.line >= first_line && !row.is_blank;
+            if is_wanted && !row.raw.starts_with(b"#") && !options.skipped.contains(&row.line) {
+                lines.push(Line::of(row, notation));
+            }
+            Ok(())
+        })?;
+    }
+    let start = lines.iter().position(|line| line.numbers > line.texts);
+    let start = start.or_else(|| lines.iter().position(|line| line.numbers > 0)).unwrap_or(0);
+    let (header, rows) = (lines[..start].last(), &lines[start..]);
+    let matches_header = |line: &Line| header.is_some_and(|header| header.words == line.words);
+    let is_spaced = |line: &&Line| {
+        let has_columns =
+            line.numbers > 1 || (line.numbers == 1 && (line.is_aligned || matches_header(line)));
+        has_columns && line.words > 1 && line.is_unsplit && !line.is_one_value
+    };
+    let spaced: Vec<&Line> = rows.iter().filter(is_spaced).collect();
+    if 2 * spaced.len() <= rows.len() {
+        return Ok(false);
+    }
+    let is_regular = spaced.iter().all(|line| match header {
+        Some(_) => matches_header(line) && (line.numbers > 1 || line.is_aligned || line.texts == 0),
+        None => line.texts == 0,
+    });
+    if is_regular && !spaced.iter().all(|line| line.is_grouped) {
+        return Ok(true);
+    }
+    Err(Error::invalid(format!(
+        "line {} could be columns between spaces; give --separator space, or --separator {:?} if it is not",
+        spaced[0].number,
+        char::from(file.dialect.separator)
+    )))
+}

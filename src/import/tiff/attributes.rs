@@ -1,0 +1,52 @@
+//! The tags that say what a page's values mean, as attributes.
+
+use tiff::tags::Tag;
+
+use super::directory::Directory;
+use crate::array::Memory;
+use crate::error::{Error, Result};
+use crate::import::{cells, pixels};
+use crate::model::Datatype;
+use crate::view::{self, cell::Notation};
+
+const GDAL_METADATA: Tag = Tag::Unknown(42_112);
+const GDAL_NODATA: Tag = Tag::Unknown(42_113);
+const WHITE_IS_ZERO: u64 = 0;
+
+pub fn of(directory: &Directory, datatype: &Datatype) -> Result<Vec<(&'static str, String)>> {
+    let mut attributes = Vec::new();
+    let colours = directory.numbers(Tag::ColorMap)?;
+    if !colours.is_empty() {
+        let count = colours.len() / 3;
+        let colour = |n| [0, 1, 2].map(|channel| colours[channel * count + n] as u16);
+        attributes.push(pixels::palette((0..count).map(colour)));
+    }
+    if directory.number(Tag::PhotometricInterpretation, 1)? == WHITE_IS_ZERO {
+        attributes.push(("photometric", "WhiteIsZero".into()));
+    }
+    if let orientation @ 2..=8 = directory.number(Tag::Orientation, 1)? {
+        attributes.push(("orientation", orientation.to_string()));
+    }
+    let nodata = match nodata(directory, datatype) {
+        Ok(value) if !value.is_empty() => {
+            let value = Memory { datatype: datatype.clone(), shape: Vec::new(), elements: value.into() };
+            String::from_utf8_lossy(&view::attribute_bytes(&value)).into_owned()
+        }
+        _ => directory.text(GDAL_NODATA)?,
+    };
+    let texts = [("nodata", nodata), ("gdal_metadata", directory.text(GDAL_METADATA)?)];
+    attributes.extend(texts.into_iter().filter(|(_, text)| !text.is_empty()));
+    Ok(attributes)
+}
+
+/// The element that stands for no data, and that absent strips and tiles hold. Empty if none is named.
+pub fn nodata(directory: &Directory, datatype: &Datatype) -> Result<Vec<u8>> {
+    let text = directory.text(GDAL_NODATA)?;
+    if text.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut element = vec![0; datatype.size];
+    cells::store(&Notation::default(), text.as_bytes(), datatype, &mut element, &mut Default::default())
+        .map_err(|error: Error| error.about("its value for no data"))?;
+    Ok(element)
+}

@@ -1,0 +1,172 @@
+"""Dates, decimal marks, names and spaces in imported text: read one way, or not guessed."""
+
+import random
+from datetime import datetime, timedelta
+
+import h5py
+import numpy as np
+import pytest
+
+from importing import columns
+
+FORMATS = [
+    "%d %b %Y",
+    "%-d %B %Y %H:%M",
+    "%d-%b-%Y %H:%M:%S",
+    "%b %-d, %Y",
+    "%B %d, %Y, %-I:%M %p",
+    "%a, %d %b %Y %H:%M:%S GMT",
+    "%d.%m.%Y",
+    "%-d.%-m.%Y %H:%M:%S.%f",
+    "%-m/%-d/%Y",
+    "%m/%d/%Y %I:%M:%S %p",
+    "%d/%m/%Y %H:%M",
+    "%d-%m-%Y",
+    "%Y/%-m/%-d",
+    "%Y.%m.%d",
+    "%Y-%b-%d",
+]
+
+
+@pytest.mark.parametrize("suffix", ["tsv", "jsonl"])
+def test_random_dates_are_those_that_strptime_reads(importer, suffix):
+    chance = random.Random(3)
+    times = [datetime(1900, 1, 1) + timedelta(seconds=chance.uniform(0, 6e9)) for _ in range(200)]
+    rows = [[time.strftime(form) for form in FORMATS] for time in times]
+    lines = ["\t".join(f"c{n}" for n in range(len(FORMATS))), *map("\t".join, rows)]
+    if suffix == "jsonl":
+        lines = ["{" + ",".join(f'"c{n}":"{c}"' for n, c in enumerate(row)) + "}" for row in rows]
+    table = importer.text("\n".join(lines), suffix=suffix)
+    for n, form in enumerate(FORMATS):
+        wanted = [datetime.strptime(row[n], form.replace("%-", "%")) for row in rows]
+        assert table.dtype[n].kind == "M", form
+        assert table[f"c{n}"].astype("M8[us]").tolist() == wanted, form
+
+
+@pytest.mark.parametrize(
+    "cells, form, values",
+    [
+        ("3/4/2026 3/14/2026 NA", None, ["2026-03-04", "2026-03-14", None]),
+        ("03.04.2026", None, ["2026-04-03"]),
+        ("3/14/2026 14/3/2026", None, None),
+        ("03.14.2026 03.04.2026", None, None),
+        ("14/03/26 14-Mar-26", None, None),
+        ("03/04/2026 2026-01-02", "%d/%m/%Y", ["2026-04-03", "2026-01-02"]),
+        ("03.04.2026", "%m.%d.%Y", ["2026-03-04"]),
+        ("14-Mar-26", "%d-%b-%y", ["2026-03-14"]),
+        ("20260314 NA", "%Y%m%d", ["2026-03-14", None]),
+        ("20260314 20261399", "%Y%m%d", [20260314, 20261399]),
+        ("03/04/2026 03/14/2026", "%d/%m/%Y", None),
+        ("03/04/2026 03/04/26", "%d/%m/%Y", None),
+        ("3/4/26_06:00+0200", "%d/%m/%y_%H:%M%z", ["2026-04-03T04:00:00"]),
+    ],
+)
+def test_a_date_has_one_reading_or_a_format_or_stays_text(importer, cells, form, values):
+    text = "d,n\n" + "".join(f"{cell},123412\n" for cell in cells.split())
+    table = columns(importer.text(text, *(["--date-format", form] if form else [])))
+    assert table == {"d": values or cells.split(), "n": [123412] * len(cells.split())}
+
+
+def test_a_date_with_two_readings_is_not_appended_without_its_format(importer):
+    importer.text("d\n3/14/2026\n")
+    more = importer.write("more.csv", "d\n3/4/2026\n")
+    assert "--date-format" in importer.refusal(more, "--append")
+    assert "no cell has" in importer.refusal(more, "--date-format", "%Y%m%d", to="u")
+    table = importer(more, "--append", "--date-format", "%m/%d/%Y")
+    assert columns(table) == {"d": ["2026-03-14", "2026-03-04"]}
+    assert importer.run(more, "--date-format", "%d/%m", to="u").returncode == 2
+
+
+def test_dates_can_be_names_and_titles(importer):
+    table = importer.text("place,1/22/2020,1/23/2020\nOslo,1,2\nRome,3,4\n")
+    assert table.dtype.names == ("place", "1/22/2020", "1/23/2020")
+    assert columns(importer.text("14 Mar 2026\na,b,c\n1,2,3\n")) == {"a": [1], "b": [2], "c": [3]}
+
+
+@pytest.mark.parametrize(
+    "content, values",
+    [
+        ("a;b\n21,5;1.200\n1.022,0;15\n", {"a": [21.5, 1022], "b": ["1.200", "15"]}),
+        ("a;b\n1.022,5;x\n1.200;y\n", {"a": [1022.5, 1200], "b": ["x", "y"]}),
+        ("a;b\n21,5;1.200\nn.d.;1.500\n", {"a": ["21,5", "n.d."], "b": ["1.200", "1.500"]}),
+        ('a,b\n"21,5",1.200\n', {"a": ["21,5"], "b": ["1.200"]}),
+        ("a;b\nx;1.200\ny;15\n", {"a": ["x", "y"], "b": ["1.200", "15"]}),
+        ("a;b\n1,022.5;1,200\n", {"a": [1022.5], "b": ["1,200"]}),
+        ("a;b\n0.5;1.200\n2;15\n", {"a": [0.5, 2], "b": [1.2, 15]}),
+        ("a,b\nx,1.200\ny,15\n", {"a": ["x", "y"], "b": [1.2, 15]}),
+    ],
+)
+def test_a_mark_that_could_group_thousands_is_not_taken_for_a_decimal_one(
+    importer, content, values
+):
+    assert columns(importer.text(content)) == values
+
+
+def test_nor_is_it_when_the_type_is_known(importer):
+    importer.text("a;b\n0,5;0,5\n")
+    more = importer.write("more.csv", "a;b\n21,5;1.200\n")
+    assert "--decimal" in importer.refusal(more, "--append")
+    assert "--decimal" in importer.refusal(more, "--type", "b=float", to="u")
+    assert columns(importer(more, "--append", "--decimal", ","))["b"] == [0.5, 1200]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b\nx,1,2\ny,3,4\n",
+        "a,b\n\nx,1,2\ny,3,4\n",
+        "a,b\nx,1,2\n",
+        '"a","b"\n"x","1","2"\n"y","3","4"\n',
+        '"a","b"\n"x",1,2\n"x",3,4\n',
+    ],
+)
+def test_a_header_with_a_name_too_few_is_refused_until_the_column_is_named(importer, content):
+    assert "--unnamed first or --unnamed last" in importer.refusal(importer.write("t.csv", content))
+    assert importer.text(content, "--unnamed", "first").dtype.names == ("index", "a", "b")
+    assert importer.text(content, "--unnamed", "last").dtype.names == ("a", "b", "column_3")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv"])
+def test_columns_between_spaces_are_found(importer, suffix):
+    def read(content):
+        return importer.text(content, suffix=suffix)
+
+    assert read("# made by savetxt\n1.5e+00 2.0e+00\n3.0e+00 4.0e+00\n").tolist() == [
+        [1.5, 2],
+        [3, 4],
+    ]
+    assert columns(read("  t    x \n  1  2.5 \n 10  3.5 \n")) == {"t": [1, 10], "x": [2.5, 3.5]}
+    assert columns(read("n t x\na 1,5 2,5\nb 3,5 4\n"))["x"] == [2.5, 4]
+    assert columns(read("room\nHall 1\nHall 2\n")) == {"room": ["Hall 1", "Hall 2"]}
+    assert columns(read("the day\n14 Mar 2026\n")) == {"the day": ["2026-03-14"]}
+
+
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        ("phone\n555 123 4567\n555 123 4568\n", "--separator space"),
+        ("1 200\n2 400\n", "--separator space"),
+        ("sample name\nHall 1\nHall 2\n", "--separator space"),
+        ("Temp (C)  Count\n21.5      3\n22.5      4\n", "--separator space"),
+    ],
+)
+def test_spaces_with_two_readings_are_refused(importer, content, cause):
+    assert cause in importer.refusal(importer.write("t.csv", content))
+
+
+def test_a_blank_cell_between_spaces_does_not_move_the_next(importer):
+    path = importer.write("t.csv", "a  b  c\n1\t2  3\n4  5  6\n7     9 \n")
+    assert "line 4 has 2 cells" in importer.refusal(path, "--separator", "space")
+
+
+def test_a_short_row_is_no_comment_among_rows_that_start_with_a_hash(importer):
+    content = "colour,n,m\n#f00,1,2\n#0f0,3\n#00f,5,6\n"
+    assert "line 3 has 2 cells" in importer.refusal(importer.write("t.csv", content))
+
+
+def test_random_text_comes_back_from_csv(importer, mount, file):
+    chance = random.Random(4)
+    texts = ["".join(chance.choices("''=+-@ \t1a,\"", k=chance.randint(0, 4))) for _ in range(2000)]
+    dtype = [("'=s", h5py.string_dtype()), ("n", "i4")]
+    file["t"] = np.array([(text, 0) for text in texts], dtype)
+    assert columns(importer(mount(file) / "t.csv"))["'=s"] == texts

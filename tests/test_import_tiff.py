@@ -1,0 +1,196 @@
+"""Importing the TIFFs of microscopes and of maps. tifffile is the judge."""
+
+import random
+import re
+import struct
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+
+GREY = {"photometric": "minisblack"}
+
+
+def noise(shape, dtype="u2", seed=0):
+    return np.random.default_rng(seed).integers(0, 250, shape).astype(dtype)
+
+
+def same(found, wanted):
+    np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def attributes(importer, name="t"):
+    with h5py.File(importer.file) as file:
+        return dict(file[name].attrs)
+
+
+def write_random(path, chance):
+    """A file of one of the kinds that tifffile writes, with a random shape and coding."""
+    kind = chance.choice(["shaped", "ome", "imagej", "volume"])
+    letters = chance.sample("TZC", chance.randint(0, 3))
+    how = {"byteorder": chance.choice("<>"), **GREY}
+    dtype = chance.choice(["u1", "u2", "f4"])
+    if kind == "imagej":
+        letters = [letter for letter in "TZC" if letter in letters]
+    elif kind == "volume":
+        letters = [letter for letter in letters if letter == "T"] + ["Z"]
+    shape = [chance.randint(1, 5) for _ in letters] + [chance.randint(2, 40), chance.randint(5, 40)]
+    axes = "".join(letters) + "YX"
+    if chance.random() < 0.3:
+        dtype, how["photometric"] = "u1", "rgb"
+        if kind != "imagej" and chance.random() < 0.5:
+            at = -3 if kind == "volume" else -2
+            shape.insert(at, 3)
+            axes, how["planarconfig"] = axes[:at] + "S" + axes[at:], "separate"
+        else:
+            shape, axes = [*shape, 3], axes + "S"
+    if chance.random() < 0.5:
+        how |= {"compression": "zlib", "predictor": dtype != "f4" and chance.random() < 0.5}
+    if kind != "imagej" and chance.random() < 0.5:
+        how["tile"] = (chance.randint(1, 3), 16, 32) if kind == "volume" else (16, 32)
+    else:
+        how["rowsperstrip"] = chance.randint(1, 50)
+    how |= {
+        "shaped": {"bigtiff": chance.random() < 0.5},
+        "ome": {"ome": True},
+        "imagej": {"imagej": True},
+        "volume": {"volumetric": True},
+    }[kind]
+    tifffile.imwrite(path, noise(shape, dtype), metadata={"axes": axes}, **how)
+
+
+def test_random_files_have_the_values_and_axes_that_tifffile_finds(importer, tmp_path):
+    chance, folder = random.Random(1), tmp_path / "files"
+    folder.mkdir()
+    for n in range(120):
+        write_random(folder / f"{n}.tif", chance)
+    importer(folder)
+    with h5py.File(importer.file) as file:
+        for name, dataset in file["t"].items():
+            with tifffile.TiffFile(folder / f"{name}.tif") as tiff:
+                same(dataset[()], tiff.asarray())
+                assert dataset.attrs["axes"] == tiff.series[0].axes, name
+                assert dataset.attrs["description"].strip() == tiff.pages[0].description
+
+
+def by_hand(path, data, tags):
+    """One page of 16-bit samples, after `data`, which starts at offset 8."""
+    tags = sorted([(258, 3, 1, 16), (259, 3, 1, 1), (262, 3, 1, 1), *tags])
+    entries = b"".join(struct.pack("<HHII", *tag) for tag in tags)
+    header = b"II*\0" + struct.pack("<I", 8 + len(data))
+    path.write_bytes(header + data + struct.pack("<H", len(tags)) + entries + bytes(4))
+    return path
+
+
+@pytest.mark.parametrize("distance, step, axes", [(1, 0, "ZYX"), (0, 5, "TYX"), (0, 0, "IYX")])
+def test_a_metamorph_stack_has_all_its_planes(importer, tmp_path, distance, step, axes):
+    planes = noise((4, 3, 5), "<u2")
+    times = b"".join(struct.pack("<6I", distance, 1, 2459000, n * step, 0, 0) for n in range(4))
+    end = 8 + planes.nbytes
+    tags = [(256, 4, 1, 5), (257, 4, 1, 3), (273, 4, 1, 8), (279, 4, 1, 30)]
+    tags += [(33628, 4, 1, end + 96), (33629, 5, 4, end)]
+    path = by_hand(tmp_path / "a.stk", planes.tobytes() + times + bytes(8), tags)
+    same(importer(path), planes)
+    assert attributes(importer)["axes"] == axes
+
+
+def with_description(path, change):
+    tifffile.tiffcomment(path, change(tifffile.tiffcomment(path)).encode())
+
+
+def test_the_planes_of_an_ome_tiff_go_where_its_xml_says(importer, tmp_path):
+    path, values = tmp_path / "a.ome.tif", noise((2, 3, 4, 5))
+    tifffile.imwrite(path, values, metadata={"axes": "TZYX", "Name": "5 µm " * 20_000}, **GREY)
+    runs = "".join(f'<TiffData IFD="{n}" FirstT="{n % 2}" FirstZ="{n // 2}"/>' for n in range(6))
+    with_description(path, lambda xml: re.sub("<TiffData.*?/>", runs, xml))
+    assert not np.array_equal(tifffile.imread(path), values)
+    same(importer(path), tifffile.imread(path))
+    assert attributes(importer)["description"] == tifffile.tiffcomment(path)
+    assert importer(path, path, to="two").shape == (2, 2, 3, 4, 5)
+    assert attributes(importer, "two")["axes"] == "ITZYX"
+
+
+def test_several_images_of_an_ome_tiff_get_an_axis_and_a_part_is_no_whole(importer, tmp_path):
+    path, values = tmp_path / "a.ome.tif", noise((2, 3, 4, 5))
+    with tifffile.TiffWriter(path) as tiff:
+        for position in values:
+            tiff.write(position, metadata={"axes": "ZYX"}, **GREY)
+    same(importer(path), values)
+    assert attributes(importer)["axes"] == "IZYX"
+    tifffile.imwrite(path, values[0, 0], metadata={"axes": "YX"})
+    runs = "".join(
+        f'<TiffData FirstZ="{n}"><UUID FileName="{name}.ome.tif">urn:uuid:{n}</UUID></TiffData>'
+        for n, name in enumerate("ab")
+    )
+    with_description(path, lambda xml: re.sub("<TiffData.*?/>", runs, xml))
+    assert "`b.ome.tif` is another" in importer.refusal(path, to="part")
+    same(importer(path, "--append", to="part"), values[0, :1])
+
+
+@pytest.mark.parametrize(
+    "description", ['{"shape": [7, 5]}', '{"shape": [9, 5, 7]}', "ImageJ=1\nimages=9\nslices=9\n"]
+)
+def test_a_description_that_is_left_from_another_file_shapes_nothing(importer, description):
+    path, values = importer.folder / "a.tif", noise((5, 7))
+    tifffile.imwrite(path, values, description=description, metadata=None, compression="zlib")
+    same(importer(path), values)
+    assert "axes" not in attributes(importer)
+
+
+def write_sparse(path, dtype, nodata):
+    tiles = iter([noise((16, 16), dtype), None, None, noise((16, 16), dtype), None, None])
+    tags = [(42113, "s", 0, nodata, True)] if nodata else []
+    tifffile.imwrite(path, tiles, shape=(30, 40), dtype=dtype, tile=(16, 16), extratags=tags)
+    return path
+
+
+@pytest.mark.parametrize(
+    "dtype, nodata", [("i2", "-9999"), ("f4", "nan"), ("f4", "-3.40282346638529e+38"), ("u1", "")]
+)
+def test_absent_tiles_hold_the_value_for_no_data_and_take_no_room(importer, dtype, nodata):
+    path = write_sparse(importer.folder / "a.tif", dtype, nodata)
+    found = importer(path)
+    fill = np.array(float(nodata or 0)).astype(dtype)
+    same(found[:16, :16], noise((16, 16), dtype))
+    same(found[:, 16:], np.full((30, 24), fill))
+    with h5py.File(importer.file, "a") as file:
+        assert file["t"].id.get_num_chunks() == 2
+        same(np.array(file["t"].attrs.get("nodata", 0)).astype(dtype), fill)
+        file.create_dataset("old", (1, 30, 40), dtype, maxshape=(None, 30, 40), fillvalue=7)
+        file["old"].attrs.update(file["t"].attrs)
+    same(importer(path, "--append", to="old")[1], found)
+    same(importer(path, path, "--type", "f8", to="wide")[1], found.astype("f8"))
+
+
+def test_images_whose_values_mean_different_things_do_not_share_a_dataset(importer, tmp_path):
+    a, b = (write_sparse(tmp_path / f"{n}.tif", "i2", nodata) for n, nodata in enumerate("12"))
+    assert "differ in their nodata" in importer.refusal(a, b)
+    importer(a, "--append")
+    assert "differ in their nodata" in importer.refusal(b, "--append")
+    with tifffile.TiffWriter(tmp_path / "c.tif") as tiff:
+        for seed in range(2):
+            tiff.write(noise((4, 4), "u1"), colormap=noise((3, 256), seed=seed))
+    assert "differ in their palette" in importer.refusal(tmp_path / "c.tif", to="c")
+
+
+def test_a_sound_file_that_cannot_come_in_whole_is_refused_by_its_cause(importer, tmp_path):
+    image = noise((8, 8), "u1")
+    files = {
+        "a mask": [(image, {}), (image > 9, {"subfiletype": 4, "photometric": "mask"})],
+        "SubIFD": [(image[:2], {"subfiletype": 1, "subifds": 1}), (image, {})],
+        "LZMA": [(image, {"compression": "lzma"})],
+        "a stack of its own": [(image, {}), (noise((5, 8, 8), "u1"), {"truncate": True})],
+    }
+    for cause, pages in files.items():
+        with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+            for values, how in pages:
+                tiff.write(values, **how)
+        refusal = importer.refusal(tmp_path / "a.tif")
+        assert cause in refusal and "damaged" not in refusal
+
+
+def test_pages_that_are_all_marked_as_reduced_are_all_kept(importer, tmp_path):
+    values = noise((5, 6, 7))
+    tifffile.imwrite(tmp_path / "a.tif", values, subfiletype=1, metadata=None)
+    same(importer(tmp_path / "a.tif"), values)
