@@ -116,6 +116,8 @@ def test_nor_is_it_when_the_type_is_known(importer):
         "a,b\nx,1,2\ny,3,4\n",
         "a,b\n\nx,1,2\ny,3,4\n",
         "a,b\nx,1,2\n",
+        "a,b\nx,n.d.,2\ny,3,4\n",
+        "a,b\n\nx,y,z\nu,v,w\n",
         '"a","b"\n"x","1","2"\n"y","3","4"\n',
         '"a","b"\n"x",1,2\n"x",3,4\n',
     ],
@@ -145,6 +147,9 @@ def test_columns_between_spaces_are_found(importer, suffix):
     "content, cause",
     [
         ("phone\n555 123 4567\n555 123 4568\n", "--separator space"),
+        ("at x\n2020-01-01 12:00 3.5\n", "--separator space"),
+        ("city  country\nOslo  Norway\n", "--separator space"),
+        ("a b\tc\n1 2\t3\n4 5\t6\n", "--separator tab"),
         ("1 200\n2 400\n", "--separator space"),
         ("sample name\nHall 1\nHall 2\n", "--separator space"),
         ("Temp (C)  Count\n21.5      3\n22.5      4\n", "--separator space"),

@@ -74,6 +74,13 @@ def test_random_files_have_the_values_and_axes_that_tifffile_finds(importer, tmp
                 assert dataset.attrs["description"].strip() == tiff.pages[0].description
 
 
+def test_a_users_description_is_kept_beside_the_shape(importer, tmp_path):
+    values = noise((2, 3, 5, 7))
+    tifffile.imwrite(tmp_path / "a.tif", values, description=b"5 \xb5m", **GREY)
+    same(importer(tmp_path / "a.tif"), values)
+    assert attributes(importer) == {"description": "5 µm"}
+
+
 def by_hand(path, data, tags):
     """One page of 16-bit samples, after `data`, which starts at offset 8."""
     tags = sorted([(258, 3, 1, 16), (259, 3, 1, 1), (262, 3, 1, 1), *tags])
@@ -158,7 +165,6 @@ def test_absent_tiles_hold_the_value_for_no_data_and_take_no_room(importer, dtyp
         assert file["t"].id.get_num_chunks() == 2
         same(np.array(file["t"].attrs.get("nodata", 0)).astype(dtype), fill)
         file.create_dataset("old", (1, 30, 40), dtype, maxshape=(None, 30, 40), fillvalue=7)
-        file["old"].attrs.update(file["t"].attrs)
     same(importer(path, "--append", to="old")[1], found)
     same(importer(path, path, "--type", "f8", to="wide")[1], found.astype("f8"))
 

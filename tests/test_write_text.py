@@ -415,13 +415,15 @@ def test_a_datetime64_takes_a_date_as_well_as_its_hex(file, mount):
     m = writable(mount, file)
     printed = (m / "runs.csv").read_bytes().splitlines(keepends=True)[1]
     append(m / "runs.csv", printed + b"2020-02-29,2\n2020-03-01T02:30+02:00,3\nNaT,4\n")
+    append(m / "runs.csv", b"3/4/2020,5\n \n3/14/2020,6\n")
     for cell, cause in [("2020-03-01T00:00:30", "exactly"), ("03/01/2020", "a date such as")]:
         with refused(m, cause, errno.EINVAL):
             append(m / "runs.csv", f"{cell},5\n".encode())
     with reopened(m, status=1) as after:
         times = ["2020-01-15T06:00"] * 2 + ["2020-02-29T00:00", "2020-03-01T00:30", "NaT"]
+        times += ["2020-03-04T00:00", "2020-03-14T00:00"]
         assert [str(time) for time in after["runs"]["at"]] == times
-        assert list(after["runs"]["count"]) == [1, 1, 2, 3, 4]
+        assert list(after["runs"]["count"]) == [1, 1, 2, 3, 4, 5, 6]
 
 
 def test_a_cell_that_is_written_has_the_value_that_it_is_imported_with(file, mount, h5fs, tmp_path):

@@ -86,6 +86,7 @@ impl Importing<'_> {
                 return Err(datasets::keeps_its_form());
             }
             resize_if_needed(&*editor.transaction.edit_data(old.id)?, shape)?;
+            self.describe(old.id, &incoming)?;
             return self.overwrite(old.id, &dataset, 0, &incoming);
         }
         let filters =
@@ -113,11 +114,12 @@ impl Importing<'_> {
     }
 }
 
-/// Fails if the new values need another palette, or the like, than the dataset has.
+/// Fails if the new values need another palette, or the like, than the dataset has. A value for no data is
+/// as good a value as any in a dataset that names none.
 fn check_meaning(rows: &Incoming, dataset: &Dataset) -> Result<()> {
     for (name, value) in rows.attributes.iter().filter(|(name, _)| import::changes_meaning(name)) {
         let own = dataset.handle().object().attribute(name.as_bytes())?;
-        if own.is_none_or(|own| view::stored_attribute_bytes(own) != value.as_bytes()) {
+        if own.map_or(*name != "nodata", |own| view::stored_attribute_bytes(own) != value.as_bytes()) {
             return Err(Error::invalid(format!("{} and the dataset differ in their {name}", rows.subject)));
         }
     }

@@ -41,13 +41,19 @@ impl Importing<'_> {
                 editor.transaction.check_room()
             })
         })?;
-        for (name, value) in &incoming.attributes {
-            attributes::set_copied(editor, object.id, name.as_bytes(), value.as_bytes())?;
-        }
+        self.describe(object.id, incoming)?;
         match incoming.form {
             Form::Plain => datasets::give_time(editor, object)?,
             _ => editor.keep(|keeper| keeper.typed(object.id.address()))?,
         }
         editor.transaction.done_with(object.id)
+    }
+
+    /// Gives a dataset the attributes that come with its values.
+    pub(super) fn describe(&self, id: ObjectId, incoming: &Incoming) -> Result<()> {
+        let mut all = incoming.attributes.iter();
+        all.try_for_each(|(name, value)| {
+            attributes::set_copied(self.editor, id, name.as_bytes(), value.as_bytes())
+        })
     }
 }

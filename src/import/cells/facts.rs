@@ -4,7 +4,7 @@ use crate::error::lossy;
 use crate::import::records::{self, Lengths};
 use crate::model::{Class, Datatype, Endian};
 use crate::view::cell::{Kinds, Notation};
-use crate::view::{DateOrder, excerpt};
+use crate::view::excerpt;
 
 /// What a whole file shows of its decimal mark.
 #[derive(Clone, Copy, Default)]
@@ -91,11 +91,7 @@ impl Facts {
         });
         let doubts_commas = !marks.are_commas_decimal() || kinds.has(Kinds::POINT);
         let doubtful_marks = Kinds::POINT.when(marks.doubts_points(kinds)) | Kinds::COMMA.when(doubts_commas);
-        let date_order = match (kinds.has(Kinds::DAY_FIRST), kinds.has(Kinds::MONTH_FIRST)) {
-            (true, false) => Some(DateOrder::DayFirst),
-            (false, true) => Some(DateOrder::MonthFirst),
-            _ => None,
-        };
+        let date_order = kinds.date_order();
         Notation {
             decimal,
             doubtful_marks: doubtful_marks.when(decimal.is_none()),

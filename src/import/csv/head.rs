@@ -73,7 +73,7 @@ pub fn find(file: &Delimited, notation: &Notation, options: &Options) -> Result<
     let first = &top.rows[start];
     let titles = start.checked_sub(1).map(|last| (top.rows[0].line, top.rows[last].line));
     let has_header = match options.header {
-        Header::Detect => top.is_header(start)?,
+        Header::Detect => top.lacks_a_name(start) || top.is_header(start)?,
         Header::None => false,
         Header::Line(line) if line == first.line => true,
         Header::Line(line) => return Err(Error::invalid(format!("--header: no row starts on line {line}"))),
@@ -92,7 +92,7 @@ pub fn find(file: &Delimited, notation: &Notation, options: &Options) -> Result<
             Some(Unnamed::Last) => names.push(Vec::new()),
             None => {
                 return Err(Error::invalid(format!(
-                    "line {} has {} names, and the rows have {} cells; give --unnamed first or --unnamed last",
+                    "line {} has {} names, and the rows have {} cells; give --unnamed first or --unnamed last, or --skip {0} if it is a title",
                     first.line,
                     names.len(),
                     top.used
@@ -166,20 +166,18 @@ impl Top {
         self.typed_below(row).into_iter().filter(is_label).count()
     }
 
-    /// Whether the row is a header that is one cell short. With only two columns, decimal commas would look the
-    /// same.
+    /// Whether the row is a header that is one cell short, rather than a title above the real header or the last of
+    /// several settings. With only two columns, decimal commas would look the same.
     fn lacks_a_name(&self, row: usize) -> bool {
-        let (header, below) = (&self.rows[row], &self.rows[row + 1..]);
-        let looks_so = || {
-            self.used > 2
-                && header.kinds.iter().all(|kinds| kinds.has(Kinds::TEXT))
-                && !header.is_comment()
-                && below[0].has(Kinds::VALUE)
-        };
+        let (header, Some(next)) = (&self.rows[row], self.rows.get(row + 1)) else { return false };
+        let is_like_those_above =
+            self.rows[..row].last().is_some_and(|above| above.cells.len() == header.cells.len());
+        let looks_so =
+            header.filled() > 1 && header.has(Kinds::TEXT) && !header.is_comment() && !is_like_those_above;
         header.cells.len() + 1 == self.used
-            && below.first().is_some_and(|first| first.cells.len() >= self.used)
-            && self.labels(row + 1) == 0
-            && (self.expects_unnamed || looks_so())
+            && next.cells.len() >= self.used
+            && (next.has(Kinds::NUMBER) || self.labels(row + 1) == 0)
+            && (self.expects_unnamed || looks_so)
     }
 
     /// Whether a header and its rows are as R writes them: quoted names, none for the first column, and there

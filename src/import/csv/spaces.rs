@@ -10,19 +10,21 @@ use crate::view::delimited::{Delimited, Row};
 struct Line {
     number: u64,
     words: usize,
-    /// The words that are numbers, and those that are text.
+    cells: usize,
+    /// The words that are numbers or dates, and those that are text.
     numbers: usize,
     texts: usize,
     /// Whether the file's separator is absent, or could be a decimal comma wherever it is.
     is_unsplit: bool,
     is_aligned: bool,
-    /// Whether it can be one value, such as `14 Mar 2026`, or one number in groups, such as `1 200`.
+    /// Whether it is one value, such as `14 Mar 2026`, or is quoted as one.
     is_one_value: bool,
+    /// Whether it could be one number in groups, such as `1 200`.
     is_grouped: bool,
 }
 
 impl Line {
-    fn of(row: Row, notation: &Notation) -> Self {
+    fn of(row: Row, separator: u8, notation: &Notation) -> Self {
         let text = row.raw.trim_ascii();
         let words = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let kinds: Vec<Kinds> = words.map(|word| notation.kinds(word)).collect();
@@ -32,9 +34,11 @@ impl Line {
         Self {
             number: row.line,
             words: kinds.len(),
-            numbers: count(Kinds::NUMBER),
+            cells: row.cells().len(),
+            numbers: count(Kinds::NUMBER | Kinds::TIME),
             texts: count(Kinds::TEXT),
-            is_unsplit: row.cells().len() == 1 || row.cells().len() == count(Kinds::COMMA) + 1,
+            is_unsplit: row.cells().len() == 1
+                || (separator == b',' && row.cells().len() == count(Kinds::COMMA) + 1),
             is_aligned: memchr::memmem::find(text, b"  ").is_some(),
             is_one_value: row.cells().len() == 1
                 && row.cells().all(|cell| notation.kinds(cell).has(Kinds::VALUE))
@@ -52,7 +56,7 @@ pub fn separate(file: &Delimited, notation: &Notation, options: &Options) -> Res
         file.rows(0, |row| {
             let is_wanted = lines.len() < SAMPLE_ROWS && row.line >= first_line && !row.is_blank;
             if is_wanted && !row.raw.starts_with(b"#") && !options.skipped.contains(&row.line) {
-                lines.push(Line::of(row, notation));
+                lines.push(Line::of(row, file.dialect.separator, notation));
             }
             Ok(())
         })?;
@@ -62,24 +66,34 @@ pub fn separate(file: &Delimited, notation: &Notation, options: &Options) -> Res
     let (header, rows) = (lines[..start].last(), &lines[start..]);
     let matches_header = |line: &Line| header.is_some_and(|header| header.words == line.words);
     let is_spaced = |line: &&Line| {
-        let has_columns =
-            line.numbers > 1 || (line.numbers == 1 && (line.is_aligned || matches_header(line)));
-        has_columns && line.words > 1 && line.is_unsplit && !line.is_one_value
+        let has_columns = match line.numbers {
+            0 => line.is_aligned && lines.len() > 1 && lines[0].is_aligned,
+            1 => line.is_aligned || matches_header(line),
+            _ => true,
+        };
+        let is_mixed_with_tabs = file.dialect.separator == b'\t'
+            && line.words > line.cells
+            && line.texts == 0
+            && matches_header(line);
+        ((has_columns && line.words > 1 && line.is_unsplit) || is_mixed_with_tabs) && !line.is_one_value
     };
     let spaced: Vec<&Line> = rows.iter().filter(is_spaced).collect();
     if 2 * spaced.len() <= rows.len() {
         return Ok(false);
     }
+    let separator = match file.dialect.separator {
+        b'\t' => "tab".into(),
+        other => format!("{:?}", char::from(other)),
+    };
     let is_regular = spaced.iter().all(|line| match header {
         Some(_) => matches_header(line) && (line.numbers > 1 || line.is_aligned || line.texts == 0),
         None => line.texts == 0,
     });
-    if is_regular && !spaced.iter().all(|line| line.is_grouped) {
+    if is_regular && spaced.iter().all(|line| line.is_unsplit) && !spaced.iter().all(|line| line.is_grouped) {
         return Ok(true);
     }
     Err(Error::invalid(format!(
-        "line {} could be columns between spaces; give --separator space, or --separator {:?} if it is not",
-        spaced[0].number,
-        char::from(file.dialect.separator)
+        "line {} could be columns between spaces; give --separator space, or --separator {separator} if it is not",
+        spaced[0].number
     )))
 }

@@ -4,7 +4,7 @@ use tiff::tags::Tag;
 
 use super::directory::Directory;
 use crate::array::Memory;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::import::{cells, pixels};
 use crate::model::Datatype;
 use crate::view::{self, cell::Notation};
@@ -13,7 +13,9 @@ const GDAL_METADATA: Tag = Tag::Unknown(42_112);
 const GDAL_NODATA: Tag = Tag::Unknown(42_113);
 const WHITE_IS_ZERO: u64 = 0;
 
-pub fn of(directory: &Directory, datatype: &Datatype) -> Result<Vec<(&'static str, String)>> {
+pub type Attributes = Vec<(&'static str, String)>;
+
+pub fn of(directory: &Directory, datatype: &Datatype) -> Result<Attributes> {
     let mut attributes = Vec::new();
     let colours = directory.numbers(Tag::ColorMap)?;
     if !colours.is_empty() {
@@ -47,6 +49,6 @@ pub fn nodata(directory: &Directory, datatype: &Datatype) -> Result<Vec<u8>> {
     }
     let mut element = vec![0; datatype.size];
     cells::store(&Notation::default(), text.as_bytes(), datatype, &mut element, &mut Default::default())
-        .map_err(|error: Error| error.about("its value for no data"))?;
+        .map_err(|error| error.about("its value for no data"))?;
     Ok(element)
 }

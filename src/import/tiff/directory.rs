@@ -93,18 +93,23 @@ impl Tiff {
 }
 
 impl Directory<'_> {
-    fn entry(&self, tag: Tag) -> Option<Entry<'_>> {
+    fn entries(&self, tag: Tag) -> impl Iterator<Item = Entry<'_>> {
         let tiff = self.tiff;
-        let mut entries = self.entries.chunks_exact(tiff.entry_size());
-        let entry = entries.find(|entry| tiff.number(&entry[..2]) == u64::from(tag.to_u16()))?;
-        let size = match tiff.number(&entry[2..4]) {
-            3 | 8 => 2,
-            4 | 9 | 11 | 13 => 4,
-            5 | 10 | 12 | 16..=18 => 8,
-            _ => 1,
-        };
-        let (count, field) = entry[4..].split_at(tiff.offset_size);
-        Some(Entry { size, count: tiff.number(count), field })
+        let entries = self.entries.chunks_exact(tiff.entry_size());
+        entries.filter(move |entry| tiff.number(&entry[..2]) == u64::from(tag.to_u16())).map(|entry| {
+            let size = match tiff.number(&entry[2..4]) {
+                3 | 8 => 2,
+                4 | 9 | 11 | 13 => 4,
+                5 | 10 | 12 | 16..=18 => 8,
+                _ => 1,
+            };
+            let (count, field) = entry[4..].split_at(tiff.offset_size);
+            Entry { size, count: tiff.number(count), field }
+        })
+    }
+
+    fn entry(&self, tag: Tag) -> Option<Entry<'_>> {
+        self.entries(tag).next()
     }
 
     /// How many values a tag has, which is 0 if it is absent.
@@ -143,10 +148,18 @@ impl Directory<'_> {
     }
 
     /// A tag's strings, one on each line. Instruments write them in UTF-8, or else in the encoding of Windows.
-    pub fn text(&self, tag: Tag) -> Result<String> {
-        let bytes = self.entry(tag).map_or(Ok(Vec::new()), |entry| self.values(&entry, entry.count))?;
-        let text = String::from_utf8(bytes)
+    fn text_of(&self, entry: &Entry) -> Result<String> {
+        let text = String::from_utf8(self.values(entry, entry.count)?)
             .unwrap_or_else(|error| encoding_rs::WINDOWS_1252.decode(error.as_bytes()).0.into_owned());
         Ok(text.trim_end_matches(['\0', ' ']).replace('\0', "\n"))
+    }
+
+    pub fn text(&self, tag: Tag) -> Result<String> {
+        self.entry(tag).map_or(Ok(String::new()), |entry| self.text_of(&entry))
+    }
+
+    /// tifffile puts a description of its own after the user's.
+    pub fn descriptions(&self) -> Result<Vec<String>> {
+        self.entries(Tag::ImageDescription).take(2).map(|entry| self.text_of(&entry)).collect()
     }
 }

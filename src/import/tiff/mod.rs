@@ -20,6 +20,7 @@ use crate::cancel;
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
 use crate::model::Datatype;
+use attributes::Attributes;
 use directory::{Directory, Tiff};
 use page::Page;
 use series::Series;
@@ -45,7 +46,7 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
     }
     let (block, mut attributes) = check_pages(&tiff, &offsets)?;
     let directory = tiff.directory(offsets[0])?;
-    let (first, description) = (Page::read(&tiff, &directory)?, directory.text(Tag::ImageDescription)?);
+    let (first, description) = (Page::read(&tiff, &directory)?, series::description(&directory)?);
     if let Some(other) = ome::other_file(&description).filter(|_| context.options.is_only_source) {
         return Err(Error::invalid(format!(
             "it is one part of an OME-TIFF, and `{other}` is another; name them all, or give --append to take a part"
@@ -65,7 +66,8 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
     }
     attributes.extend(axes.map(|axes| ("axes", axes)));
     attributes.extend(description.starts_with("ImageJ=").then(|| ("imagej", description.clone())));
-    attributes.extend((!description.is_empty()).then_some(("description", description)));
+    attributes
+        .extend(Some(("description", series::remarks(&directory)?)).filter(|(_, text)| !text.is_empty()));
     let sparse = match block {
         Some(block) => Some(Sparse {
             block: [&vec![1; shape.len() - block.len()], &block[..]].concat(),
@@ -146,8 +148,6 @@ fn without_thumbnails(tiff: &Tiff) -> Result<(Vec<u64>, usize)> {
     Ok((pages.iter().map(|&(offset, ..)| offset).collect(), seen.len() - pages.len()))
 }
 
-type Attributes = Vec<(&'static str, String)>;
-
 /// Checks that all pages can be read, and are alike. Gives the shape of any strips or tiles that are absent, and
 /// the attributes of the first page.
 fn check_pages(tiff: &Tiff, offsets: &[u64]) -> Result<(Option<Vec<u64>>, Attributes)> {
@@ -158,7 +158,7 @@ fn check_pages(tiff: &Tiff, offsets: &[u64]) -> Result<(Option<Vec<u64>>, Attrib
             let directory = tiff.directory(offset)?;
             let page = Page::read(tiff, &directory)?;
             page.check_readable()?;
-            let description = directory.text(Tag::ImageDescription)?;
+            let description = series::description(&directory)?;
             let packed = series::packed_pages(&directory, &description, &page);
             match packed > 1 && !description.starts_with("ImageJ=") {
                 true if offsets.len() > 1 && packed != offsets.len() as u64 => {

@@ -45,6 +45,23 @@ fn shaped(description: &str) -> Option<(Vec<u64>, Value)> {
     Some((json.get("shape")?.as_array()?.iter().map(Value::as_u64).collect::<Option<_>>()?, json))
 }
 
+/// The description that says how the pages are laid out.
+pub fn description(directory: &Directory) -> Result<String> {
+    let mut all = directory.descriptions()?;
+    all.sort_by_key(|description| shaped(description).is_none());
+    Ok(all.into_iter().next().unwrap_or_default())
+}
+
+/// The descriptions that say more than a shape, as one text.
+pub fn remarks(directory: &Directory) -> Result<String> {
+    let is_shape = |text: &str| {
+        shaped(text).is_some_and(|(_, json)| json.as_object().is_none_or(|keys| keys.len() == 1))
+    };
+    let mut all = directory.descriptions()?;
+    all.retain(|description| !is_shape(description));
+    Ok(all.join("\n"))
+}
+
 fn imagej_value<'a>(description: &'a str, key: &str) -> Option<&'a str> {
     let mut lines = description.strip_prefix("ImageJ=")?.lines();
     lines.find_map(|line| Some(line.strip_prefix(key)?.strip_prefix('=')?.trim()))

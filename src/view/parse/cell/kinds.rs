@@ -2,6 +2,8 @@
 
 use std::ops::{BitOr, BitOrAssign};
 
+use crate::view::parse::date::DateOrder;
+
 /// A set of observations. Those of a column are the union of its cells'.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Kinds(u32);
@@ -65,6 +67,15 @@ impl Kinds {
     /// Whether its cells that are not missing are all among `others`.
     pub fn is_only(self, others: Self) -> bool {
         self.0 & (Self::VALUE.0 | Self::TEXT.0) & !others.0 == 0
+    }
+
+    /// The order of day and month that a column's dates show, if they show one.
+    pub fn date_order(self) -> Option<DateOrder> {
+        match (self.has(Self::DAY_FIRST), self.has(Self::MONTH_FIRST)) {
+            (true, false) => Some(DateOrder::DayFirst),
+            (false, true) => Some(DateOrder::MonthFirst),
+            _ => None,
+        }
     }
 
     #[inline]

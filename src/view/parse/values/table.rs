@@ -10,10 +10,11 @@ use crate::array::Array;
 use crate::error::{Error, Result, lossy};
 use crate::model::Class;
 use crate::view::format::column_names;
-use crate::view::parse::cell::Kinds;
+use crate::view::parse::cell::{Kinds, Notation};
 use crate::view::parse::delimited::{Delimited, Dialect, Hints, Quoting, Row};
 use crate::view::parse::encoding::Utf8File;
 use crate::view::parse::excerpt;
+use crate::view::parse::time::tick_of;
 use crate::view::value::{present, string};
 
 pub fn parse(text: Utf8File, is_tsv: bool, array: &dyn Array, cells: &mut Cells) -> Result<()> {
@@ -35,6 +36,7 @@ pub fn parse(text: Utf8File, is_tsv: bool, array: &dyn Array, cells: &mut Cells)
     cells.notation.doubtful_marks = Kinds::COMMA.when(dialect.separator != b';');
     let may_be_one_line = names.is_empty() && array.shape().len() == 1 && cells.index() == 0;
     let mut table = Table {
+        dates: survey_dates(&file, cells)?,
         order: (0..cells.columns()).collect(),
         awaits_header: !names.is_empty(),
         cells,
@@ -53,6 +55,23 @@ pub fn parse(text: Utf8File, is_tsv: bool, array: &dyn Array, cells: &mut Cells)
         })?;
     }
     table.end()
+}
+
+/// What the cells at each position in an element show of the order of day and month. Empty if there are no times.
+fn survey_dates(file: &Delimited, cells: &Cells) -> Result<Vec<Kinds>> {
+    let mut has_times = false;
+    cells.datatype.for_each_leaf(0, &mut |_, leaf| has_times |= tick_of(leaf).is_some());
+    if !has_times {
+        return Ok(Vec::new());
+    }
+    let (mut kinds, notation) = (vec![Kinds::NONE; cells.columns()], Notation::default());
+    for block in 0..file.blocks() {
+        file.rows(block, |row| {
+            row.cells().enumerate().for_each(|(n, cell)| kinds[n % cells.columns()] |= notation.kinds(cell));
+            Ok(())
+        })?;
+    }
+    Ok(kinds)
 }
 
 fn open(text: &Utf8File, hints: Hints) -> Result<Delimited> {
@@ -119,6 +138,7 @@ struct Table<'a, 'b, 'c> {
     may_be_one_line: bool,
     /// Rows with nothing in them, which wait until it is known whether they are values or the end of the text.
     empty_rows: u64,
+    dates: Vec<Kinds>,
     has_decimal_commas: bool,
     /// The first number such as `1.200`.
     doubtful_point: Option<String>,
@@ -130,7 +150,8 @@ impl Table<'_, '_, '_> {
             row.cells().enumerate().filter(|(_, cell)| !cell.is_empty()).last().map_or(0, |it| it.0 + 1);
         let has_text = || (0..self.cells.columns()).any(|column| self.cells.is_text(column));
         let is_quoted_alone = self.width == 1 && row.cells().len() == 1 && !row.is_blank;
-        if (filled == 0 && !is_quoted_alone) || (row.is_blank && !has_text()) {
+        let is_no_row = self.width > 1 && row.cells().len() == 1 && self.dialect.separator != b'\t';
+        if (filled == 0 && !is_quoted_alone) || (row.is_blank && (is_no_row || !has_text())) {
             self.empty_rows += u64::from(self.width == 1 || row.cells().len() > 1);
             return Ok(());
         }
@@ -194,6 +215,7 @@ impl Table<'_, '_, '_> {
                     || self.dialect.separator == b'\t' && self.cells.is_empty_now(self.cells.index(), column);
                 let cell = row.next().or_else(|| is_trimmed().then_some(&[]));
                 let cell = cell.ok_or_else(|| self.wrong_width(given))?;
+                self.cells.notation.date_order = self.dates.get(position).and_then(|it| it.date_order());
                 self.cell(column, cell).map_err(|error| self.locate(error, element, count, Some(column)))?;
             }
             self.cells.finish_element().map_err(|error| self.locate(error, element, count, None))?;
