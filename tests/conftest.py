@@ -15,6 +15,7 @@ import pytest
 
 from importing import importer  # noqa: F401
 from namespace import system  # noqa: F401
+from reading import views  # noqa: F401
 from support import REPOSITORY, is_mounted, mount_points
 
 # No signal ends a call that waits on a stuck FUSE server, and such a call may hold the GIL, so

@@ -88,6 +88,8 @@ def test_numbers_are_masked_and_unpacked_as_by_xarray(mount, nc, seed):
         # xarray compares as floats, which cannot tell the largest of wider integers apart.
         if dtype.kind == "i" and dtype.itemsize <= 2 and random.random() < 0.3:
             attributes["_Unsigned"] = "true"
+            # xarray does not give missing_value the sign of the data, as netCDF4 and h5fs do.
+            attributes.pop("missing_value", None)
         for name in ["scale_factor", "add_offset"]:
             if random.random() < 0.5:
                 attributes[name] = random.choice([np.float32, np.float64])(random.normal())
@@ -232,16 +234,14 @@ def test_a_short_variable_is_padded_to_its_unlimited_dimension(mount, nc):
 @pytest.mark.parametrize(
     ("attributes", "cause"),
     [
-        ({"scale_factor": "x", "add_offset": 1.0}, "scale_factor is not one finite number"),
-        ({"add_offset": [1.0, 2.0]}, "add_offset is not one finite number"),
-        ({"missing_value": "none"}, "missing_value is not a number"),
+        ({"units": "days since 2000-01-01", "month_lengths": [30] * 12}, "its own calendar"),
         ({"units": "days since 0000-01-01"}, "has no such date"),
         ({"units": "months since 2000-01-01"}, "no fixed time"),
         ({"units": "days since launch"}, "the date is not like"),
         ({"units": "days since 2000-01-01", "calendar": "mars"}, "is unknown"),
     ],
 )
-def test_attributes_that_make_no_sense_are_left_out(mount, file, attributes, cause):
+def test_a_time_that_cannot_be_decoded_stays_a_number(mount, file, attributes, cause):
     file["v"] = [1, 2]
     file["v"].attrs.update(attributes)
     root = mount(file)
@@ -276,12 +276,11 @@ def test_scales_and_labels_of_a_plain_file_name_its_axes(mount, file):
     data.dims[1].label = "row"
     del file["gone"]
     root = mount(file)
-    assert (root / "a/data.table.csv").read_text().split()[:2] == [
-        "depth,row,short,data",
-        "5,0,0,0",
-    ]
+    assert (root / "a/data@...,0.table.csv").read_text().split()[:2] == ["depth,row,data", "5,0,0"]
+    with fails_with(errno.EIO):
+        (root / "a/data.table.csv").read_text()
     assert decoded(root, "a/data@depth=low,row=1") == [16, 17, 18, 19]
-    assert "its scale short has 1 values for an axis of 4" in root.log()
+    assert "the scale short has 1 values for an axis of 4" in root.log()
 
 
 def test_padding_follows_a_variable_that_grows_through_the_mount(mount, nc):

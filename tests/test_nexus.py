@@ -56,7 +56,7 @@ def test_a_group_is_what_nexusformat_plots(mount, tmp_path, seed):
     z = centres["z"][1]
     for name, rows in [
         (f"entry/data@z={z}...csv", expected[expected.z >= z]),
-        (f"entry@z={z}.table.csv", expected[expected.z == z].drop(columns="z")),
+        (f"entry@z={z}.table.csv", expected[expected.z == z][[*expected.columns.drop("z"), "z"]]),
     ]:
         sliced = table(root / name)
         pd.testing.assert_frame_equal(sliced, rows.reset_index(drop=True), check_exact=True)
@@ -90,7 +90,8 @@ def test_each_way_of_naming_axes(mount, file, on_group, on_fields, first_row):
     for name, attributes in on_fields.items():
         group[name].attrs.update(attributes)
     root = mount(file)
-    assert list(table(root / "data.csv").iloc[0].items()) == [*first_row.items(), ("s", 0)]
+    second = [("other", 7)] if "other" in on_fields else []
+    assert list(table(root / "data.csv").iloc[0].items()) == [*first_row.items(), ("s", 0), *second]
     assert value(root / "data/s@x=2.json") == [1, 4]
 
 
@@ -98,7 +99,7 @@ def test_further_coordinates_select_and_join_the_table(mount, file):
     fields = {**FIELDS, "angle": SIGNAL * 2}
     data_group(file, fields, signal="s", axes=["y", "x"], other_indices=1, angle_indices=[0, 1])
     root = mount(file)
-    assert list(table(root / "data.csv").iloc[5]) == [20, 3, 10, 5]
+    assert list(table(root / "data.csv").iloc[5]) == [20, 3, 10, 5, 9]
     assert value(root / "data@x=9.json") == [2, 5]
 
 

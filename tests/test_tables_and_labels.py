@@ -182,7 +182,7 @@ def climate(tmp_path, mount):
         ("lat=45..", lambda t: t.isel(lat=slice(2))),
         ("lat=0..1", lambda t: t.isel(lat=slice(0))),
         ("lat=47", lambda t: t.sel(lat=47, method="nearest")),
-        ("lat=26", lambda t: t.isel(lat=4)),
+        ("lat=28", lambda t: t.isel(lat=4)),
         ("site=St. Ives", lambda t: t.sel(site="St. Ives")),
         ("site=a..b", lambda t: t.sel(site="a..b")),
         ("site=Oslo..St. Ives", lambda t: t.isel(site=slice(2))),
@@ -193,8 +193,8 @@ def climate(tmp_path, mount):
 def test_slices_by_label_select_what_xarray_does(climate, text, select):
     m, t = climate
     expected = select(t)
-    np.testing.assert_array_equal(np.load(m / f"t@{text}.decoded.npy"), expected, strict=True)
-    stored = np.load(m / f"t@{text}.npy")
+    np.testing.assert_array_equal(np.load(m / f"t@{text}.npy"), expected, strict=True)
+    stored = np.load(m / f"t@{text}.stored.npy")
     assert stored.dtype == "i2"
     np.testing.assert_allclose(stored * 0.01 + 275, expected)
 

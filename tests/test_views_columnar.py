@@ -122,8 +122,7 @@ def test_unusual_types(file, mount):
     m = mount(file)
     first = [datetime.datetime(2020, 2, 29), 0.5, "a\ufffdb", np.inf, "red", "/"]
     for reader, got in readings(m / "t"):
-        assert [list(row.values()) for row in got] == [first, [None, 2, "", 1, None, None]], reader
-    assert "no name for its value 0" in m.log()
+        assert [list(row.values()) for row in got] == [first, [None, 2, "", 1, "0", None]], reader
     assert pa.types.is_dictionary(pq.read_schema(m / "t.parquet").field("colour").type)
 
 
@@ -165,6 +164,11 @@ def test_a_large_table_has_its_size_and_schema_without_a_read(file, mount, suffi
     schema = pq.read_schema(path) if suffix == "parquet" else pa.ipc.open_file(path).schema
     assert schema.names == ["id", "x", "name", "colour"]
     assert m.stats()["chunks_decoded"] == 0
+    with pytest.raises(OSError):
+        pq.ParquetFile(path).read_row_group(0) if suffix == "parquet" else pa.ipc.open_file(
+            path
+        ).get_batch(0)
+    assert "no name for its value 0" in m.log()
 
 
 def test_one_column_of_a_group_decodes_no_other(file, mount):

@@ -52,7 +52,7 @@ def test_values_are_packed_again(m):
         echo 280.004 > t@0,0.decoded.csv
         echo > t.decoded@0,1.csv
         echo 250 > t@time=2020-01-01,lat=50.decoded.json
-        echo 7 > t@lat=41,time=2020-01-02.csv
+        echo 7 > t@lat=41,time=2020-01-02.stored.csv
         echo '[null, 5, 6]' > count.decoded.json
         echo 200 > byte@1.decoded.tsv
         echo true > flag@0.decoded.csv

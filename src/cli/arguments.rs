@@ -12,6 +12,7 @@ Views are names that open but are not listed, in a mount and in a PATH:
   data@0:10,::2  t2m@time=2020-01         a slice, by position or by label
   data.npy  .csv  .tsv  .json  .jsonl     a format; also .parquet, .arrow, .tiff and .png
   data.decoded                            the values as their convention reads them
+  t2m@lat=50.stored                       the packed numbers, where a label would decode them
   data.table                              a row for each element, with its coordinates
   data.info  .attrs/  .fields/  .frames/  a description, and the parts as files
   .tree  .index.tsv  .zarr/               in any directory: all that lies below
@@ -61,14 +62,14 @@ pub struct Arguments {
 pub enum Command {
     /// List what is in a file, with no mount
     Ls(ls::Arguments),
-    /// Show all that lies below a path: names, types, shapes, sizes and short values
+    /// Show all that lies below a path: names, types, dimensions, sizes and short values
     ///
     /// It prints that directory's `.tree`.
     Tree(cat::TreeArguments),
     /// Print datasets and views, with no mount
     ///
     /// Text comes as it is made, and a reader that closes the pipe is no error. On a terminal, control
-    /// characters are shown as escapes.
+    /// characters are shown as escapes, and raw numbers are refused: add a suffix such as .csv.
     Cat(cat::Arguments),
     /// Copy datasets, views and groups out of a file, with no mount
     ///

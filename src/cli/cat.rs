@@ -1,6 +1,7 @@
 //! `h5fs cat`, and `h5fs tree`, which prints a directory's `.tree`.
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use clap::ValueHint;
@@ -9,10 +10,9 @@ use super::browse::LastLink;
 use super::options::Words;
 use super::output::{Output, for_each_path};
 use super::spelling::quoted;
-use super::visit::Visit;
 use super::{USAGE, advice, fail, ls};
 use crate::error::{Error, Result};
-use crate::vfs::FileKind;
+use crate::vfs::{Export, FileKind};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,6 +25,9 @@ pub struct Arguments {
 
 #[derive(clap::Args)]
 pub struct TreeArguments {
+    /// Go down at most N levels
+    #[arg(short = 'L', long, value_name = "N")]
+    level: Option<NonZeroUsize>,
     #[command(flatten)]
     words: Words,
     /// A folder, a file, or a group as in data.h5/scan
@@ -46,17 +49,25 @@ pub fn run(Arguments { words, paths }: Arguments) -> ExitCode {
                 let path = quoted(&path.to_string_lossy());
                 Err(Error::new(libc::EISDIR, format!("Is a directory; see `h5fs tree {path}`")))
             }
-            _ => print(&found, output),
+            _ if output.is_terminal() && found.is_raw_numbers()? => {
+                let text = quoted(&format!("{}.csv", path.to_string_lossy()));
+                Err(Error::invalid(format!(
+                    "it is raw numbers, which a terminal cannot show; add .csv, .tsv or .json, as in `h5fs cat {text}`, or redirect it"
+                )))
+            }
+            _ => found.export().and_then(|export| print(export, output)),
         };
         outcome.map_err(|error| error.about(path.display()))
     })
 }
 
-pub fn tree(TreeArguments { words, path }: TreeArguments) -> ExitCode {
+pub fn tree(TreeArguments { level, words, path }: TreeArguments) -> ExitCode {
     for_each_path(&words, &[path], |browser, path, output| {
         let found = browser.find(path, LastLink::Follow)?;
         let outcome = match found.kind() {
-            FileKind::Directory => print(&found, output),
+            FileKind::Directory => {
+                found.tree(level.map(NonZeroUsize::get)).and_then(|tree| print(tree, output))
+            }
             _ => ls::describe(&found, path, output),
         };
         outcome.map_err(|error| error.about(path.display()))
@@ -64,8 +75,7 @@ pub fn tree(TreeArguments { words, path }: TreeArguments) -> ExitCode {
 }
 
 /// A file that lacks a part is printed, with its marks, and then fails.
-fn print(file: &Visit, output: &mut Output) -> Result<()> {
-    let export = file.export()?;
+fn print(export: Export, output: &mut Output) -> Result<()> {
     output.expect(export.least_size())?;
     export.read(&mut |bytes| output.write(bytes))?;
     export.provenance.omission.map_or(Ok(()), Err)

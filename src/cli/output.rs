@@ -52,6 +52,10 @@ impl Output {
         })
     }
 
+    pub fn is_terminal(&self) -> bool {
+        self.escapes
+    }
+
     /// Says that the next writes will bring at least so many bytes. Fails if they go to a disk without room for them.
     pub fn expect(&mut self, size: u64) -> Result<()> {
         self.expected = size;

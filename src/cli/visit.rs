@@ -125,7 +125,16 @@ impl Visit {
     }
 
     pub fn export(&self) -> Result<Export<'_>> {
-        self.vfs.export(self.stat.inode)
+        self.vfs.export(self.stat.inode, None)
+    }
+
+    /// A directory's `.tree`.
+    pub fn tree(&self, max_depth: Option<usize>) -> Result<Export<'_>> {
+        self.vfs.export(self.stat.inode, max_depth)
+    }
+
+    pub fn is_raw_numbers(&self) -> Result<bool> {
+        self.vfs.is_raw_numbers(self.stat.inode)
     }
 }
 

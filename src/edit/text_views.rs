@@ -22,7 +22,8 @@ impl Editor<'_> {
         recipe.found.as_ref().is_none_or(|found| found.object.kind == Kind::Dataset)
             && !recipe.is_long_form()
             && self.transaction.dataset(recipe.object).is_ok_and(|dataset| !is_plain(&dataset))
-            && matches!(recipe.decoding(self.scope), Ok(Decoding::Nothing | Decoding::Cf))
+            // Text for a selection by label is meant as values, so it is refused if they cannot be packed.
+            && recipe.decoding(self.scope).is_ok_and(|it| it != Decoding::Other || recipe.has_labels())
     }
 
     /// Whether new content for this entry becomes a plain file of its name, rather than an array's values. Whoever

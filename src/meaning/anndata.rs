@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use super::coded::{categorical, masked};
 use super::{Axis, Convention, Object, Shared, each, held, integer, sparse_matrix};
-use crate::array::{Sparse, Table};
+use crate::array::{Memory, Sparse, Table};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
-use crate::model::Class;
-use crate::view;
+use crate::model::{Class, Datatype, Decoded, Endian};
+use crate::view::{self, Pick};
 
 /// The columns of `var` in which scanpy and CELLxGENE keep a gene's other name.
 const GENE_NAMES: [&str; 3] = ["gene_ids", "gene_symbols", "feature_name"];
@@ -28,6 +28,8 @@ enum Encoding {
     /// A categorical of 0.7: a dataset of codes with a reference to its categories.
     Codes,
     Masked,
+    /// Python's `None`.
+    Null,
     Sparse {
         is_by_rows: bool,
     },
@@ -43,6 +45,7 @@ impl Convention for AnnData {
         Ok(Some(match encoding {
             Encoding::Frame => frame(object)?,
             Encoding::Records => records(object)?,
+            Encoding::Null => null(),
             Encoding::Sparse { is_by_rows } => sparse(object, is_by_rows)?,
             Encoding::Categorical | Encoding::Codes | Encoding::Masked => column(object)?,
         }))
@@ -66,7 +69,7 @@ impl Convention for AnnData {
                     element_count(odd.shape())
                 )));
             }
-            *axis = Axis { name: Some(name.into()), labels };
+            *axis = Axis { name: Some(name.into()), labels, ..Axis::default() };
         }
         Ok(Some(axes))
     }
@@ -76,6 +79,9 @@ fn encoding(object: &Object) -> Result<Option<Encoding>> {
     if object.is_dataset() {
         if object.attribute("categories")?.is_some_and(|it| it.datatype.class == Class::Reference) {
             return Ok(Some(Encoding::Codes));
+        }
+        if object.text("encoding-type")?.is_some_and(|name| name == b"null") {
+            return Ok(Some(Encoding::Null));
         }
         return Ok(is_old_frame(object)?.then_some(Encoding::Records));
     }
@@ -114,6 +120,12 @@ fn is_old_frame(dataset: &Object) -> Result<bool> {
     }
     let Some(parent) = dataset.parent()? else { return Ok(false) };
     Ok(is_records(parent.get("obs")?)? && is_records(parent.get("var")?)?)
+}
+
+fn null() -> Shared {
+    let datatype =
+        Decoded::Nullable(Datatype { size: 8, class: Class::Float { stored: Endian::HOST } }.into()).into();
+    Arc::new(Memory { datatype, shape: Vec::new(), elements: f64::NAN.to_ne_bytes().to_vec().into() })
 }
 
 fn flag(object: &Object, name: &str) -> Result<bool> {
@@ -178,7 +190,10 @@ fn records(dataset: &Object) -> Result<Shared> {
         {
             // `obs` and `var` share the names in `uns`, so anndata takes a column as categorical only if all
             // its codes fit.
-            let categories = categories.array()?;
+            let mut categories = categories.array()?;
+            if categories.shape().is_empty() {
+                categories = view::select(categories, vec![Pick::New]);
+            }
             let codes = each(&held(&column)?, integer).unwrap_or_default();
             if matches!(categories.shape(), &[count] if codes.iter().all(|&code| code < count.into())) {
                 column = categorical(column, &categories, false)?;

@@ -31,6 +31,7 @@ pub fn long_form(axes: &[Axis], values: Columns, engine: &Arc<Engine>) -> Result
     let mut columns = Vec::new();
     for (number, &extent) in shape.iter().enumerate() {
         let axis = axes.get(number).cloned().unwrap_or_default();
+        axis.fault.map_or(Ok(()), Err)?;
         let name = axis.name.unwrap_or_else(|| format!("dim_{number}").into());
         let labels = axis.labels.into_iter().next().filter(|labels| labels.shape() == [extent]);
         // A coordinate variable is its own axis, and has its column as the value.

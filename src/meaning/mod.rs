@@ -15,6 +15,7 @@ mod dangling;
 mod dates;
 mod document;
 mod labels;
+mod linear;
 mod long_form;
 mod mapped;
 mod matlab;
@@ -22,6 +23,7 @@ mod nexus;
 mod numpy;
 mod nwb;
 mod object;
+mod odim;
 mod pandas;
 mod pickle;
 mod ragged;
@@ -38,12 +40,13 @@ pub use dangling::leads_nowhere;
 pub use labels::{has_labels, select_by_labels};
 pub use long_form::long_form;
 pub use mapped::{mapped, retyped};
-pub use object::{Object, Reader, each, held, integer, texts};
+pub use object::{Object, Place, Reader, each, held, integer, texts};
 pub use sparse::sparse_matrix;
 pub use whole::whole_json;
 
 use crate::array::Array;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use linear::Linear;
 
 pub type Shared = Arc<dyn Array>;
 /// Named arrays of one shape.
@@ -57,6 +60,7 @@ const CONVENTIONS: &[&dyn Convention] = &[
     &tenx::TenX,
     &nwb::Nwb,
     &nexus::Nexus,
+    &odim::Odim,
     &cf::Cf,
     &numpy::NumpyTimes,
 ];
@@ -68,6 +72,29 @@ pub struct Axis {
     /// Decoded 1-D arrays that are as long as this axis. The first is its coordinate. Any others are further
     /// labels to select by, such as a gene's name beside its id.
     pub labels: Vec<Shared>,
+    pub numbers: Numbers,
+    /// Why the coordinate that the file gives the axis cannot be used. That fails only what needs it.
+    pub fault: Option<Error>,
+}
+
+/// What is known of an axis's coordinate, beyond its values.
+#[derive(Clone, Copy, Default)]
+pub struct Numbers {
+    /// They are stored as integers, even if a fill value has made them floats.
+    pub are_integers: bool,
+    /// They are degrees east, so that 360 is 0.
+    pub are_longitudes: bool,
+    /// They are floats, each above the one before.
+    pub are_ascending: bool,
+}
+
+/// A coordinate that is not an axis's own, such as the latitude of each pixel of a swath.
+#[derive(Clone)]
+pub struct Coordinate {
+    pub name: Vec<u8>,
+    pub values: Shared,
+    /// For each axis of `values`, the axis of the array that it lies along.
+    pub axes: Vec<usize>,
 }
 
 /// Each method gives `None` for an object that does not follow the convention. For one that claims to follow
@@ -82,9 +109,24 @@ pub trait Convention: Sync {
     /// This reads attributes and small datasets such as labels. The values are read when the array is.
     fn decode(&self, object: &Object) -> Result<Option<Shared>>;
 
+    /// How the convention scales a dataset's numbers, which is then all that it decodes of them.
+    fn scaling(&self, _dataset: &Object) -> Result<Option<Linear>> {
+        Ok(None)
+    }
+
     /// The axes of what [`decode`](Self::decode) gives or, where that is `None`, of the stored dataset.
     fn axes(&self, _object: &Object) -> Result<Option<Vec<Axis>>> {
         Ok(None)
+    }
+
+    /// The further coordinates of a dataset, which its table has after its values.
+    fn coordinates(&self, _dataset: &Object) -> Result<Option<Vec<Coordinate>>> {
+        Ok(None)
+    }
+
+    /// Whether a group holds more than what it decodes to, so that its whole value is all its members.
+    fn holds_more(&self, _group: &Object) -> Result<bool> {
+        Ok(false)
     }
 
     /// A group's table, where that is not what it decodes to: NXdata decodes to its signal.
@@ -114,19 +156,52 @@ pub trait Convention: Sync {
 pub struct Meaning {
     pub convention: &'static str,
     pub array: Shared,
+    scaling: Option<Linear>,
 }
 
 pub fn decode(object: &Object) -> Result<Option<Meaning>> {
     first(|convention| {
-        Ok(convention.decode(object)?.map(|array| Meaning { convention: convention.name(), array }))
+        let scaling = if object.is_dataset() { convention.scaling(object)? } else { None };
+        let array = match &scaling {
+            Some(scaling) => Some(scaling.apply(object)?),
+            None => convention.decode(object)?,
+        };
+        Ok(array.map(|array| Meaning { convention: convention.name(), array, scaling }))
     })
 }
 
 impl Meaning {
     /// Whether a [`Packer`] can store its values again.
     pub fn can_be_packed(&self) -> bool {
-        self.convention == cf::Cf.name()
+        self.convention == cf::Cf.name() || self.scaling.as_ref().is_some_and(Linear::is_reversible)
     }
+
+    /// The packer for the dataset that has this meaning.
+    pub fn packer(&self, dataset: &Object) -> Result<Packer> {
+        match &self.scaling {
+            _ if !self.can_be_packed() => Err(Error::refused(format!(
+                "these values, which {} decodes, cannot be written; write the stored ones, with .stored",
+                self.convention
+            ))),
+            Some(scaling) => Ok(Packer::of_numbers(dataset.array()?, scaling.packing(dataset)?)),
+            None => Packer::of(dataset, self.array.datatype()),
+        }
+    }
+}
+
+/// Whether a dataset's stored numbers are not yet in its units. So it is if its scale makes no sense.
+pub fn is_packed(dataset: &Object) -> Result<bool> {
+    let scaling = first(|convention| convention.scaling(dataset));
+    Ok(cf::is_packed(dataset)? || scaling.map_or(true, |scaling| scaling.is_some_and(|it| it.is_packed())))
+}
+
+pub fn coordinates(dataset: &Object) -> Result<Vec<Coordinate>> {
+    Ok(first(|convention| convention.coordinates(dataset))?.unwrap_or_default())
+}
+
+/// See [`Convention::holds_more`].
+pub fn holds_more(group: &Object) -> Result<bool> {
+    Ok(first(|convention| Ok(convention.holds_more(group)?.then_some(())))?.is_some())
 }
 
 pub fn axes(object: &Object) -> Result<Option<Vec<Axis>>> {
@@ -136,7 +211,11 @@ pub fn axes(object: &Object) -> Result<Option<Vec<Axis>>> {
 /// A group's table, if its convention gives one that is not what it decodes to. See [`Convention::table`].
 pub fn own_table(group: &Object) -> Result<Option<Meaning>> {
     first(|convention| {
-        Ok(convention.table(group)?.map(|array| Meaning { convention: convention.name(), array }))
+        Ok(convention.table(group)?.map(|array| Meaning {
+            convention: convention.name(),
+            array,
+            scaling: None,
+        }))
     })
 }
 
@@ -146,8 +225,8 @@ pub fn own_columns(group: &Object) -> Result<Option<Columns>> {
 }
 
 /// The array or table that a group stands for, by a convention or else as columns of one length.
-pub fn of_group(group: &Object) -> Result<Meaning> {
-    decode(group)?.map_or_else(|| Ok(Meaning { convention: "columns", array: columns::table(group)? }), Ok)
+pub fn of_group(group: &Object) -> Result<Shared> {
+    decode(group)?.map_or_else(|| columns::table(group), |meaning| Ok(meaning.array))
 }
 
 /// Whether the array has one axis, and its elements are records.

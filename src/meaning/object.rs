@@ -29,6 +29,24 @@ pub struct Reader<'a> {
 pub struct Object<'a> {
     pub reader: &'a Reader<'a>,
     pub found: Found,
+    /// The soft or external link through which it was reached. `found` has the path of the link's target.
+    pub link: Option<Arc<Place>>,
+}
+
+/// A name in a group.
+#[derive(Debug, PartialEq)]
+pub struct Place {
+    pub group: Found,
+    pub name: Vec<u8>,
+}
+
+impl Place {
+    /// The link `name` of `group`, unless `target` was found under that very name.
+    pub fn of_link(group: &Found, name: &[u8], target: &Found) -> Option<Arc<Self>> {
+        let is_own = target.object.id.shares_file_with(group.object.id)
+            && target.path.split_last().is_some_and(|(last, above)| last == name && above == group.path);
+        (!is_own).then(|| Arc::new(Self { group: group.clone(), name: name.to_vec() }))
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -38,7 +56,7 @@ impl<'a> Reader<'a> {
 
     pub fn object(&'a self, found: Found) -> Object<'a> {
         self.used.lock().insert(found.object.id);
-        Object { reader: self, found }
+        Object { reader: self, found, link: None }
     }
 
     /// Records the use of an object that was read without an [`Object`].
@@ -71,10 +89,13 @@ impl<'a> Object<'a> {
 
     /// The object at a path in this one's file, which is absolute or starts at this group.
     pub fn get(&self, path: impl AsRef<[u8]>) -> Result<Option<Self>> {
-        match self.reader.snapshot.resolve(&self.found, path.as_ref()) {
-            Err(error) if error.errno() == libc::ENOENT => Ok(None),
-            found => Ok(Some(self.reader.object(found?))),
-        }
+        let path = path.as_ref();
+        let found = match self.reader.snapshot.resolve(&self.found, path) {
+            Err(error) if error.errno() == libc::ENOENT => return Ok(None),
+            found => found?,
+        };
+        let link = if path.contains(&b'/') { None } else { Place::of_link(&self.found, path, &found) };
+        Ok(Some(Self { link, ..self.reader.object(found) }))
     }
 
     /// As [`get`](Self::get), for what the convention requires.
@@ -87,6 +108,22 @@ impl<'a> Object<'a> {
     pub fn parent(&self) -> Result<Option<Self>> {
         let Some((_, above)) = self.found.path.split_last() else { return Ok(None) };
         self.get([&b"/"[..], &above.join(&b'/')].concat())
+    }
+
+    /// The first answer for a group that has this object, and its name there. The group of the link through which it
+    /// was reached is asked before that of the link's target.
+    pub fn ask_groups<T>(&self, ask: impl Fn(&Self, &[u8]) -> Result<Option<T>>) -> Result<Option<T>> {
+        if let Some(Place { group, name }) = self.link.as_deref()
+            && let Some(answer) = ask(&self.reader.object(group.clone()), name)?
+        {
+            return Ok(Some(answer));
+        }
+        self.parent()?.map_or(Ok(None), |group| ask(&group, self.name()))
+    }
+
+    /// Whether it has this name, or was reached through a link that has.
+    pub fn is_called(&self, name: &[u8]) -> bool {
+        self.name() == name || self.link.as_ref().is_some_and(|link| link.name == name)
     }
 
     /// The names of a group's links, sorted.
@@ -117,6 +154,10 @@ impl<'a> Object<'a> {
 
     pub fn attribute_names(&self) -> Result<Vec<Vec<u8>>> {
         self.reader.snapshot.object(self.id())?.attribute_names()
+    }
+
+    pub fn has_attribute(&self, name: impl AsRef<[u8]>) -> Result<bool> {
+        self.reader.snapshot.object(self.id())?.has_attribute(name.as_ref())
     }
 
     /// An attribute's value. One with a null dataspace has the shape `[0]`.

@@ -83,6 +83,18 @@ pub fn is_only_a_dimension(scale: &Object) -> Result<bool> {
     Ok(scale.text("NAME")?.is_some_and(|name| name.starts_with(ONLY_A_DIMENSION)))
 }
 
+/// The variable that netCDF shows under this name in a group.
+pub fn variable<'a>(group: &Object<'a>, name: &[u8]) -> Result<Option<Object<'a>>> {
+    for link in [&[NOT_A_COORDINATE, name].concat(), name] {
+        if let Some(dataset) = group.get(link)?.filter(Object::is_dataset)
+            && !is_only_a_dimension(&dataset)?
+        {
+            return Ok(Some(dataset));
+        }
+    }
+    Ok(None)
+}
+
 /// A dataset's name as netCDF shows it.
 pub fn variable_name<'n>(dataset: &'n Object) -> &'n [u8] {
     netcdf_name(dataset.name())

@@ -42,7 +42,11 @@ impl Convention for TenX {
                     labels.shape()
                 ))),
             });
-            Ok::<_, Error>(Axis { name: Some(name.into()), labels: labels.collect::<Result<_>>()? })
+            Ok::<_, Error>(Axis {
+                name: Some(name.into()),
+                labels: labels.collect::<Result<_>>()?,
+                ..Axis::default()
+            })
         };
         let [barcodes, genes] = shape(object)?;
         Ok(Some(vec![axis("obs", &["barcodes"], barcodes)?, axis("var", &gene_labels, genes)?]))

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::document::{Document, LONGEST, too_long};
-use super::{CONVENTIONS, Object, Shared, decode};
+use super::{CONVENTIONS, Object, Shared, decode, holds_more};
 use crate::array::Keep;
 use crate::cancel;
 use crate::error::{Error, Result, lossy};
@@ -125,6 +125,9 @@ impl Walk {
             if convention.write_whole(object, self, out).map_err(|error| error.about(convention.name()))? {
                 return Ok(());
             }
+        }
+        if object.is_group() && holds_more(object)? {
+            return self.write_members(object, object.names()?, out);
         }
         let array = match decode(object)? {
             Some(meaning) => meaning.array,

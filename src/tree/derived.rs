@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use super::recipe::{Reading, Step};
 use super::{Recipe, Scope};
-use crate::error::{Error, Result};
-use crate::meaning::{self, Axis, Columns, Object, Shared};
+use crate::error::{Error, Result, lossy};
+use crate::meaning::{self, Axis, Columns, Coordinate, Numbers, Object, Shared};
 use crate::view::{self, Pick};
 use crate::volume::{ObjectId, Version};
 use crate::{cancel, catalog, zarr};
@@ -32,6 +32,9 @@ pub struct Derived {
     name: Vec<u8>,
     /// For [`Reading::OwnColumns`], the columns that the long form has instead of that one.
     columns: Columns,
+    /// What the long form has after the values: the coordinates that were picked, and then the auxiliary ones.
+    picked: Vec<Coordinate>,
+    auxiliary: Vec<Coordinate>,
     pub used: Arc<[ObjectId]>,
 }
 
@@ -41,9 +44,12 @@ struct Key {
     file: usize,
     object: ObjectId,
     path: Vec<Vec<u8>>,
+    /// The group and the name of the link that led to the object.
+    link: Option<(ObjectId, Vec<u8>)>,
     attribute: Option<Vec<u8>>,
     reading: Reading,
     has_axes: bool,
+    is_long_form: bool,
     steps: Vec<Step>,
 }
 
@@ -117,9 +123,11 @@ pub fn of(scope: Scope, recipe: &Recipe) -> Result<Derived> {
         file: Arc::as_ptr(scope.snapshot()?.main()) as usize,
         object: recipe.object,
         path: recipe.found.as_ref().map(|found| found.path.clone()).unwrap_or_default(),
+        link: recipe.link.as_ref().map(|link| (link.group.object.id, link.name.clone())),
         attribute: recipe.attribute.clone(),
         reading: recipe.reading,
         has_axes: recipe.steps.iter().any(Step::needs_axes),
+        is_long_form: recipe.is_long_form(),
         steps: Vec::new(),
     };
     let derivations = &scope.style.derivations;
@@ -139,21 +147,17 @@ pub fn steps_on(scope: Scope, recipe: &Recipe, array: Shared) -> Result<Shared> 
 
 fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
     let reader = scope.reader()?;
-    let object = recipe
-        .found
-        .as_ref()
-        .filter(|_| recipe.attribute.is_none())
-        .map(|found| reader.object((**found).clone()));
+    let object = recipe.as_object(&reader);
     let mut columns = Vec::new();
     let array = match (&object, recipe.reading) {
         (None, _) | (_, Reading::Stored) => recipe.stored(scope)?,
         (Some(object), Reading::Decoded) if object.is_dataset() => object.decoded()?,
-        (Some(object), Reading::Decoded) => meaning::of_group(object)?.array,
+        (Some(object), Reading::Decoded) => meaning::of_group(object)?,
         (Some(object), Reading::OwnTable) => {
             meaning::own_table(object)?.ok_or(Error::quiet(libc::ENOENT))?.array
         }
         (Some(object), Reading::OwnColumns) => {
-            let array = meaning::of_group(object)?.array;
+            let array = meaning::of_group(object)?;
             columns = meaning::own_columns(object)?.unwrap_or_default();
             columns.retain(|(_, column)| view::full_shape(&**column) == view::full_shape(&*array));
             array
@@ -162,15 +166,24 @@ fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
     let wants_axes = |_: &&Object| has_axes && recipe.reading != Reading::OwnTable;
     let axes =
         object.as_ref().filter(wants_axes).map(meaning::axes).transpose()?.flatten().unwrap_or_default();
+    let shape = view::full_shape(&*array);
+    let has_coordinates = |object: &&Object| recipe.is_long_form() && object.is_dataset();
+    let mut auxiliary =
+        object.as_ref().filter(has_coordinates).map_or(Ok(Vec::new()), meaning::coordinates)?;
+    for coordinate in &mut auxiliary {
+        coordinate.values = cut_to(coordinate, &shape)?;
+    }
     let name =
         recipe.attribute.as_deref().or(object.as_ref().map(Object::name)).filter(|name| !name.is_empty());
     let mut used = reader.used();
     used.truncate(MOST_TRACKED + 1);
     Ok(Derived {
-        axes: fitted(axes, &view::full_shape(&*array)),
+        axes: fitted(axes, &shape),
         array,
         name: name.unwrap_or(b"value").to_vec(),
         columns,
+        picked: Vec::new(),
+        auxiliary,
         used: used.into(),
     })
 }
@@ -188,15 +201,26 @@ fn fitted(mut axes: Vec<Axis>, shape: &[u64]) -> Vec<Axis> {
     axes
 }
 
+/// A coordinate's values for an array of this shape, which as it is stored may be shorter than its dimensions.
+fn cut_to(coordinate: &Coordinate, shape: &[u64]) -> Result<Shared> {
+    let own = coordinate.values.shape();
+    let pick =
+        |(&axis, own)| shape.get(axis).filter(|&extent| extent <= own).map(|&extent| Pick::whole(extent));
+    let picks: Option<Vec<_>> = coordinate.axes.iter().zip(own).map(pick).collect();
+    let fits = |picks: &Vec<_>| picks.len() == view::full_shape(&*coordinate.values).len();
+    let misfit = || Error::io(format!("the coordinate {} does not fit the values", lossy(&coordinate.name)));
+    Ok(view::select(coordinate.values.clone(), picks.filter(fits).ok_or_else(misfit)?))
+}
+
 impl Derived {
     fn after(self, scope: Scope, step: &Step) -> Result<Self> {
         let shape = view::full_shape(&*self.array);
         match step {
             Step::Slice(text) => {
                 let picks = meaning::select_by_labels(text, &self.axes, &shape)?;
-                Ok(self.picked(picks))
+                Ok(self.selected(picks))
             }
-            Step::Frame(index) => Ok(self.picked(view::picks(index.to_string().as_bytes(), &shape)?)),
+            Step::Frame(index) => Ok(self.selected(view::picks(index.to_string().as_bytes(), &shape)?)),
             Step::Field(name) => {
                 let array = view::field(self.array, name)?;
                 Ok(Self {
@@ -213,26 +237,57 @@ impl Derived {
                 } else {
                     self.columns
                 };
-                let values = columns.into_iter().map(|(name, array)| (name, view::unfold(array))).collect();
+                let mut values: Columns =
+                    columns.into_iter().map(|(name, array)| (name, view::unfold(array))).collect();
+                for Coordinate { name, values: coordinate, axes } in
+                    self.picked.into_iter().chain(self.auxiliary)
+                {
+                    // A coordinate variable has its column as the value.
+                    if !(axes.is_empty() && values.iter().any(|(known, _)| *known == name)) {
+                        values.push((name, view::broadcast(coordinate, &axes, &shape)));
+                    }
+                }
                 let array = meaning::long_form(&self.axes, values, &scope.style.views.engine)?;
-                Ok(Self { array, axes: vec![Axis::default()], columns: Vec::new(), ..self })
+                let (columns, picked, auxiliary) = Default::default();
+                Ok(Self { array, axes: vec![Axis::default()], columns, picked, auxiliary, ..self })
             }
         }
     }
 
-    fn picked(self, picks: Vec<Pick>) -> Self {
-        let mut old = self.axes.into_iter();
-        let axis = |pick: &Pick| match pick {
-            Pick::New => Some(Axis::default()),
-            Pick::Index(_) => old.next().and(None),
-            Pick::Range(_) | Pick::Reversed(_) => old.next().map(|axis| Axis {
-                labels: axis.labels.into_iter().map(|labels| view::select(labels, vec![*pick])).collect(),
-                ..axis
-            }),
-        };
-        let axes = picks.iter().filter_map(axis).collect();
+    fn selected(self, picks: Vec<Pick>) -> Self {
+        let (mut old, mut axes, mut picked) = (self.axes.into_iter(), Vec::new(), self.picked);
+        // For each axis before the selection, its pick and its number afterwards.
+        let mut fates = Vec::new();
+        for pick in &picks {
+            let Some(mut axis) = (if matches!(pick, Pick::New) { None } else { old.next() }) else {
+                axes.push(Axis::default());
+                continue;
+            };
+            axis.labels =
+                axis.labels.into_iter().map(|labels| view::select(labels, vec![pick.clone()])).collect();
+            fates.push((pick, pick.extent().map(|_| axes.len())));
+            if pick.extent().is_some() {
+                let are_ascending = axis.numbers.are_ascending && matches!(pick, Pick::Range(_));
+                axes.push(Axis { numbers: Numbers { are_ascending, ..axis.numbers }, ..axis });
+            } else if let Some((name, values)) = axis.name.zip(axis.labels.into_iter().next()) {
+                picked.push(Coordinate { name, values, axes: Vec::new() });
+            }
+        }
+        let auxiliary = self.auxiliary.into_iter().map(|Coordinate { name, values, axes }| Coordinate {
+            name,
+            values: view::select(values, axes.iter().map(|&axis| fates[axis].0.clone()).collect()),
+            axes: axes.iter().filter_map(|&axis| fates[axis].1).collect(),
+        });
+        let auxiliary = auxiliary.collect();
         let columns =
             self.columns.into_iter().map(|(name, array)| (name, view::select(array, picks.clone())));
-        Self { columns: columns.collect(), array: view::select(self.array, picks), axes, ..self }
+        Self {
+            columns: columns.collect(),
+            array: view::select(self.array, picks),
+            axes,
+            picked,
+            auxiliary,
+            ..self
+        }
     }
 }

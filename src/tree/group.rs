@@ -10,6 +10,7 @@ use super::{
     Details, Directory, Entry, Item, LONGEST_NAME, Lineage, Listed, Listing, Objects, Role, Scope, of_link,
 };
 use crate::error::Result;
+use crate::meaning::Place;
 use crate::model::Link;
 use crate::volume::{Snapshot, Version};
 
@@ -54,7 +55,10 @@ impl Directory for Group {
             let Some(link) = link_named(snapshot, &self.0, name)? else { return Ok(None) };
             match snapshot.follow(&self.0.found, &link) {
                 Err(error) if error.errno() == libc::EIO => Err(error),
-                found => Ok(found.ok().map(Base::Object)),
+                found => Ok(found.ok().map(|found| {
+                    let link = Place::of_link(&self.0.found, &link.name, &found);
+                    Base::Object(found, link)
+                })),
             }
         };
         or_hidden(views::lookup(scope, name, base), scope, name, || Host::Group(self.0.clone()))

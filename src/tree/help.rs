@@ -22,6 +22,7 @@ view of one, which opens but is not listed:  NAME[@SLICE][.decoded][.table].FORM
 
   @SLICE    as in NumPy, @0 or @:100,::2, or by label, @time=2020-01,lat=35..60
   .decoded  what it means: scaled, masked, with dates, categories and tables
+  .stored   the packed numbers, where a label or a table would decode them
   .FORMAT   npy json jsonl csv tsv parquet arrow tiff png; if sparse, npz mtx
   others    NAME.info, NAME.attrs/, NAME.fields/, NAME.frames/
 

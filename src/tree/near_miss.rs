@@ -13,11 +13,11 @@ use crate::volume::Found;
 pub fn near_miss(scope: Scope, name: &[u8], base: &dyn Fn(&[u8]) -> Result<Option<Base>>) -> Option<Error> {
     let (before_slices, slices) = name.split_at(memchr::memchr(b'@', name).unwrap_or(name.len()));
     let is_array = |name: &[u8]| match base(name) {
-        Ok(Some(Base::Object(Found { object, .. }))) if object.kind == Kind::Dataset => {
+        Ok(Some(Base::Object(Found { object, .. }, _))) if object.kind == Kind::Dataset => {
             // No advice for a plain file: `notes.txt` beside `notes` is an ordinary name.
             scope.snapshot.is_some_and(|snapshot| snapshot.dataset(object.id).is_ok_and(|it| !is_plain(&it)))
         }
-        Ok(Some(Base::Object(_))) => !slices.is_empty(),
+        Ok(Some(Base::Object(..))) => !slices.is_empty(),
         found => matches!(found, Ok(Some(Base::Array(_)))),
     };
     let dot =
@@ -30,7 +30,7 @@ pub fn near_miss(scope: Scope, name: &[u8], base: &dyn Fn(&[u8]) -> Result<Optio
         _ if !is_meant_as_view(&ending) => return None,
         _ => {
             let mut endings = match base(&name[..dot]) {
-                Ok(Some(Base::Object(found))) => endings_of(scope, &found, false),
+                Ok(Some(Base::Object(found, _))) => endings_of(scope, &found, false),
                 _ => Format::SUFFIXES.iter().map(|known| format!(".{}", known.0)).collect(),
             };
             if !endings.iter().any(|ending| ending == ".png")
@@ -70,7 +70,7 @@ fn is_meant_as_view(ending: &str) -> bool {
     let ours = Format::SUFFIXES
         .iter()
         .map(|known| known.0)
-        .chain(["decoded", "table", "fields", "frames", "attrs", "info"]);
+        .chain(["decoded", "stored", "table", "fields", "frames", "attrs", "info"]);
     let ending = ending.to_ascii_lowercase();
     let last = ending.rsplit('.').next().unwrap_or_default();
     let is_near = |known: &str| known == last || (last.len() > 3 && strsim::osa_distance(known, last) == 1);

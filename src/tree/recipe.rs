@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Objects, Scope};
 use crate::array::{Array, Memory};
 use crate::error::{Error, Result};
-use crate::meaning;
+use crate::meaning::{self, Object, Place, Reader};
 use crate::model::Attribute;
 use crate::volume::{Found, ObjectId};
 
@@ -15,9 +15,13 @@ pub struct Recipe {
     pub object: ObjectId,
     pub attribute: Option<Vec<u8>>,
     pub reading: Reading,
+    /// Whether the name says `.stored`, so that a label or a table does not decode the values.
+    pub is_kept_stored: bool,
     pub steps: Vec<Step>,
     /// How the object was reached, as conventions look at its name and its neighbours.
     pub found: Option<Arc<Found>>,
+    /// The soft or external link that led to it.
+    pub link: Option<Arc<Place>>,
     /// The other objects that the array depends on, such as its labels. [`Self::settle`] finds them.
     pub others: Arc<[ObjectId]>,
 }
@@ -59,14 +63,31 @@ impl Recipe {
             object,
             attribute: None,
             reading: Reading::Stored,
+            is_kept_stored: false,
             steps: Vec::new(),
             found: None,
+            link: None,
             others: Arc::default(),
         }
     }
 
-    pub fn of(found: Found) -> Self {
-        Self { found: Some(Arc::new(found.clone())), ..Self::dataset(found.object.id) }
+    pub fn of(found: Found, link: Option<Arc<Place>>) -> Self {
+        Self { found: Some(Arc::new(found.clone())), link, ..Self::dataset(found.object.id) }
+    }
+
+    /// The object as conventions see it. `None` for an attribute.
+    pub fn as_object<'a>(&self, reader: &'a Reader<'a>) -> Option<Object<'a>> {
+        let found = self.found.as_ref().filter(|_| self.attribute.is_none())?;
+        let mut object = reader.object((**found).clone());
+        object.link.clone_from(&self.link);
+        Some(object)
+    }
+
+    /// Makes the values decoded, unless the name has asked for the stored ones.
+    pub fn decode(&mut self) {
+        if self.reading == Reading::Stored && !self.is_kept_stored {
+            self.reading = Reading::Decoded;
+        }
     }
 
     pub fn is_whole_dataset(&self) -> bool {
@@ -88,6 +109,10 @@ impl Recipe {
     /// Whether its name is in the object's own directory, and not under `.attrs/`, `.fields/` or `.frames/`.
     pub fn is_beside_its_dataset(&self) -> bool {
         self.attribute.is_none() && self.steps.iter().all(|step| matches!(step, Step::Slice(_) | Step::Table))
+    }
+
+    pub fn has_labels(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Slice(text) if meaning::has_labels(text)))
     }
 
     pub fn is_long_form(&self) -> bool {

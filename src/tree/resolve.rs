@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::recipe::{Reading, Recipe, Step};
 use super::{Scope, derived};
 use crate::array::Array;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::meaning::{self, Meaning, Object, Packer};
 use crate::view;
 
@@ -15,7 +15,8 @@ use crate::view;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decoding {
     Nothing,
-    Cf,
+    /// A convention that h5fs can reverse.
+    Packed,
     /// A convention that h5fs cannot reverse.
     Other,
 }
@@ -49,29 +50,24 @@ impl Recipe {
         scope: Scope,
         work: impl FnOnce(&Object, Meaning) -> Result<T>,
     ) -> Result<Option<T>> {
-        let is_decoded = self.reading != Reading::Stored && self.attribute.is_none();
-        let Some(found) = self.found.as_ref().filter(|_| is_decoded) else { return Ok(None) };
         let reader = scope.reader()?;
-        let object = reader.object((**found).clone());
+        let Some(object) = self.as_object(&reader).filter(|_| self.reading != Reading::Stored) else {
+            return Ok(None);
+        };
         meaning::decode(&object)?.map(|meaning| work(&object, meaning)).transpose()
     }
 
     /// Which convention decodes the array. Only for the recipe of a dataset.
     pub fn decoding(&self, scope: Scope) -> Result<Decoding> {
         let kind = |_: &Object, meaning: Meaning| {
-            Ok(if meaning.can_be_packed() { Decoding::Cf } else { Decoding::Other })
+            Ok(if meaning.can_be_packed() { Decoding::Packed } else { Decoding::Other })
         };
         Ok(self.with_meaning(scope, kind)?.unwrap_or(Decoding::Nothing))
     }
 
     /// The packer that turns decoded values back into stored elements. `None` if nothing is decoded.
     pub fn packer(&self, scope: Scope) -> Result<Option<Packer>> {
-        self.with_meaning(scope, |object, meaning| match meaning.can_be_packed() {
-            true => Packer::of(object, meaning.array.datatype()),
-            false => {
-                Err(Error::refused(format!("values that {} decodes cannot be written", meaning.convention)))
-            }
-        })
+        self.with_meaning(scope, |object, meaning| meaning.packer(object))
     }
 
     /// Applies this recipe's steps to another array of the same shape.

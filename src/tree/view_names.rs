@@ -1,4 +1,4 @@
-//! Taking the name of a view apart. It is a real name, then any of `@SLICE`, `.decoded` and `.table`, then
+//! Taking the name of a view apart. It is a real name, then any of `@SLICE`, `.decoded`, `.stored` and `.table`, then
 //! perhaps a suffix.
 
 use crate::view::{Format, Picture};
@@ -16,6 +16,7 @@ pub enum Suffix {
 pub enum Word<'a> {
     Slice(&'a [u8]),
     Decoded,
+    Stored,
     Table,
 }
 
@@ -40,6 +41,7 @@ impl Suffix {
 /// Takes the last word off a name.
 fn last_word(stem: &[u8]) -> Option<(&[u8], Word<'_>)> {
     (stem.strip_suffix(b".decoded").map(|rest| (rest, Word::Decoded)))
+        .or_else(|| stem.strip_suffix(b".stored").map(|rest| (rest, Word::Stored)))
         .or_else(|| stem.strip_suffix(b".table").map(|rest| (rest, Word::Table)))
         .or_else(|| memchr::memrchr(b'@', stem).map(|at| (&stem[..at], Word::Slice(&stem[at + 1..]))))
 }

@@ -1,5 +1,7 @@
 //! From the name of a view to its entry.
 
+use std::sync::Arc;
+
 use super::attributes::Attributes;
 use super::fields::Fields;
 use super::frames::Frames;
@@ -11,14 +13,15 @@ use super::view_names::{Suffix, Word, readings};
 use super::whole::WholeValue;
 use super::{ArrayFile, Entry, Recipe, Scope};
 use crate::error::{Error, Result};
-use crate::meaning::{self};
+use crate::meaning::{self, Place};
 use crate::model::Kind;
 use crate::view::{self, Format, Picture, impossible};
 use crate::volume::Found;
 
 /// The object or array that a view is made from.
 pub enum Base {
-    Object(Found),
+    /// With the soft or external link that led to it.
+    Object(Found, Option<Arc<Place>>),
     /// The directory's own group, for a name with no base, such as `.attrs`.
     OwnGroup(Found),
     Array(Recipe),
@@ -75,7 +78,7 @@ pub fn endings_of(scope: Scope, found: &Found, is_encoded: bool) -> Vec<String> 
     let formats = formats.map(|&(name, format)| (name, Suffix::Format(format)));
     let suffixes: Vec<_> = formats.chain([("fields", Suffix::Fields), ("frames", Suffix::Frames)]).collect();
     let exists = |words: &[Word], suffix| {
-        view_of(scope, Base::Object(found.clone()), words, Some(suffix), Picture::default()).is_ok()
+        view_of(scope, Base::Object(found.clone(), None), words, Some(suffix), Picture::default()).is_ok()
     };
     let is_dataset = found.object.kind == Kind::Dataset;
     let mut endings = Vec::new();
@@ -101,20 +104,17 @@ fn view_of(
     picture: Picture,
 ) -> Result<Entry> {
     let mut recipe = match (base, words, suffix) {
-        (Base::Object(found) | Base::OwnGroup(found), [], Some(Suffix::Attributes)) => {
+        (Base::Object(found, _) | Base::OwnGroup(found), [], Some(Suffix::Attributes)) => {
             return Ok(Entry::directory(Attributes(found.object.id)));
         }
-        (Base::Object(found) | Base::OwnGroup(found), [], Some(Suffix::Info)) => {
+        (Base::Object(found, _) | Base::OwnGroup(found), [], Some(Suffix::Info)) => {
             return Ok(Entry::file(Info(found)));
         }
         (_, _, Some(Suffix::Attributes | Suffix::Info)) => {
             return Err(impossible("only an object has .attrs and .info, not a view of one"));
         }
-        (Base::Object(found) | Base::OwnGroup(found), ..) => match found.object.kind {
-            Kind::Dataset => Recipe::of(found),
-            Kind::Group => Recipe { reading: Reading::Decoded, ..Recipe::of(found) },
-            Kind::Datatype => return Err(impossible("a named datatype has no such view")),
-        },
+        (Base::Object(found, link), ..) => recipe_of(found, link)?,
+        (Base::OwnGroup(found), ..) => recipe_of(found, None)?,
         (Base::Array(recipe), ..) => recipe,
     };
     let is_bare = recipe.steps.is_empty();
@@ -122,18 +122,25 @@ fn view_of(
         match *word {
             Word::Slice(text) => recipe.steps.push(Step::Slice(text.to_vec())),
             Word::Table => recipe.steps.push(Step::Table),
-            Word::Decoded => {}
+            Word::Decoded | Word::Stored => {}
         }
-        if !matches!(word, Word::Slice(_)) && recipe.reading == Reading::Stored {
-            recipe.reading = Reading::Decoded;
+    }
+    match (words.contains(&Word::Decoded), words.contains(&Word::Stored)) {
+        (true, true) => return Err(impossible("values are either .decoded or .stored")),
+        (false, true) => keep_stored(scope, &mut recipe)?,
+        (true, false) => {
+            recipe.is_kept_stored = false;
+            recipe.decode();
         }
+        (false, false) if recipe.steps.iter().any(Step::needs_axes) => recipe.decode(),
+        (false, false) => {}
     }
     let suffix = suffix.unwrap_or(Suffix::Format(Format::Raw));
     let is_derived = recipe.is_derived();
     let entry = || {
         if let (Some(found), [Word::Decoded], Suffix::Format(Format::Json), true) =
             (&recipe.found, words, suffix, is_bare)
-            && !is_one_array(scope, found)?
+            && !is_one_array(scope, &recipe)?
         {
             return Ok(Entry::file(WholeValue((**found).clone())));
         }
@@ -148,11 +155,38 @@ fn view_of(
     })
 }
 
-/// Whether all of an object's value is one array, which can then be printed without being held whole.
-fn is_one_array(scope: Scope, found: &Found) -> Result<bool> {
+fn recipe_of(found: Found, link: Option<Arc<Place>>) -> Result<Recipe> {
+    match found.object.kind {
+        Kind::Dataset => Ok(Recipe::of(found, link)),
+        Kind::Group => Ok(Recipe { reading: Reading::Decoded, ..Recipe::of(found, link) }),
+        Kind::Datatype => Err(impossible("a named datatype has no such view")),
+    }
+}
+
+fn keep_stored(scope: Scope, recipe: &mut Recipe) -> Result<()> {
     let reader = scope.reader()?;
-    let object = reader.object(found.clone());
-    if object.is_group() && meaning::own_table(&object)?.is_some() {
+    if let Some(group) = recipe.as_object(&reader).filter(|object| object.is_group()) {
+        // A sparse matrix shows its values as they are stored.
+        return match meaning::decode(&group)?.is_some_and(|meaning| meaning.array.sparse().is_some()) {
+            true => Ok(()),
+            false => {
+                Err(impossible("a group stores no values of its own; give .stored to one of its datasets"))
+            }
+        };
+    }
+    (recipe.reading, recipe.is_kept_stored) = (Reading::Stored, true);
+    // As a slice of everything, the view cannot replace its dataset, which only the dataset's own names do.
+    if recipe.steps.is_empty() {
+        recipe.steps.push(Step::Slice(b"...".to_vec()));
+    }
+    Ok(())
+}
+
+/// Whether all of an object's value is one array, which can then be printed without being held whole.
+fn is_one_array(scope: Scope, recipe: &Recipe) -> Result<bool> {
+    let reader = scope.reader()?;
+    let Some(object) = recipe.as_object(&reader) else { return Ok(true) };
+    if object.is_group() && meaning::holds_more(&object)? {
         return Ok(false);
     }
     let array = if object.is_group() {
@@ -192,12 +226,13 @@ fn prefer_own_table(scope: Scope, recipe: Recipe, words: &[Word], suffix: Suffix
 }
 
 fn entry_for(scope: Scope, mut recipe: Recipe, suffix: Suffix, picture: Picture) -> Result<Entry> {
+    let wants_table = matches!(suffix, Suffix::Format(format) if format.wants_table());
+    if wants_table {
+        recipe.decode();
+    }
     let mut array = recipe.settle(scope)?;
-    if matches!(suffix, Suffix::Format(format) if format.wants_table()) && !meaning::is_table(&*array) {
+    if wants_table && !meaning::is_table(&*array) {
         recipe.steps.push(Step::Table);
-        if recipe.reading == Reading::Stored {
-            recipe.reading = Reading::Decoded;
-        }
         array = recipe.settle(scope)?;
     }
     let is_drawn =

@@ -15,7 +15,7 @@ use crate::model::Class;
 use crate::read_access::ReadAccess;
 use crate::source::Stamp;
 use crate::tree::{self, Entry, Provenance, Role, Scope, Versions};
-use crate::view::{Content, Format, Sink};
+use crate::view::{self, Content, Format, Sink};
 use crate::volume::Pin;
 
 /// The bytes asked for at a time: what the kernel would ask for in a mount.
@@ -79,13 +79,16 @@ impl Vfs {
         self.reading(&node, |scope| ask(scope, &self.entry(scope, &node)?))
     }
 
-    /// A file, or the `.tree` of a directory.
-    pub fn export(&self, inode: Inode) -> Result<Export<'_>> {
+    /// A file, or the `.tree` of a directory, down to `max_depth`.
+    pub fn export(&self, inode: Inode, max_depth: Option<usize>) -> Result<Export<'_>> {
         let node = self.node(inode)?;
         let pin = node.home.as_ref().map(|home| home.volume.pin());
         let (body, provenance, passed) = self.with_entry(inode, |scope, entry| {
-            let entry =
-                &if let Entry::Directory(_) = entry { tree::tree_of(scope, entry)? } else { entry.clone() };
+            let entry = &if let Entry::Directory(_) = entry {
+                tree::tree_of(scope, entry, max_depth)?
+            } else {
+                entry.clone()
+            };
             let (file, passed) =
                 (entry.as_file()?, entry.local_path().map(|path| (path.to_owned(), Stamp::at(path))));
             if let (Some(versions), Some((path, Some(stamp)))) = (&self.style.versions, &passed) {
@@ -135,6 +138,18 @@ impl Vfs {
                 (_, shape) => shape.len() == 1 && array.datatype().size == 1,
             };
             Ok(if is_blob && format == Format::Raw { Form::Blob } else { Form::Array(format) })
+        })
+    }
+
+    /// Whether a file's bytes are the binary form of numbers, which mean nothing as text.
+    pub fn is_raw_numbers(&self, inode: Inode) -> Result<bool> {
+        self.with_entry(inode, |scope, entry| {
+            let role = entry.role(scope)?;
+            let Some((recipe, Format::Raw)) = role.array() else { return Ok(false) };
+            if matches!(role, Role::Dataset(_)) && is_plain(&*scope.snapshot()?.dataset(recipe.object)?) {
+                return Ok(false);
+            }
+            Ok(view::is_raw_numbers(&*recipe.array(scope)?))
         })
     }
 

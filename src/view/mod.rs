@@ -16,7 +16,7 @@ mod value;
 use std::sync::Arc;
 
 pub use content::Content;
-pub use format::{Format, Picture, dtype_text, is_image};
+pub use format::{Format, Picture, dtype_text, is_image, is_raw_numbers};
 pub use parse::{
     BYTE_ORDER_MARK, DateFormat, ENDS_EARLY, Expected, InOrder, NpyHeader, Utf8File, cell, check_text,
     delimited, excerpt, has_replaced_text, infer_attribute, infer_typed_attribute, parse_attribute,
@@ -24,12 +24,13 @@ pub use parse::{
     quote_non_finite, raw_file_array, store_integer, store_string, store_time, tick_of, typed_value,
 };
 pub use select::{
-    Pick, field, field_names, for_each_tile, frame, frame_count, full_shape, picks, select, slice, unfold,
+    Pick, broadcast, field, field_names, for_each_tile, frame, frame_count, full_shape, picks, select, slice,
+    unfold,
 };
 pub use text::{Sink, Text};
 pub use value::{
-    Binary, Float, Nesting, Value, attribute_bytes, empty_lists, enum_name, integer, is_string, leaf_count,
-    order_mark, present, stored_attribute_bytes, string, to_f64, write_float, write_json,
+    Binary, Float, Nesting, NumpyTime, Value, attribute_bytes, empty_lists, enum_name, integer, is_string,
+    leaf_count, order_mark, present, stored_attribute_bytes, string, to_f64, write_float, write_json,
 };
 
 use crate::array::{Array, Engine};

@@ -1,9 +1,11 @@
 //! The CF conventions, as xarray applies them to netCDF-4 and to any dataset that has their attributes.
 //!
 //! The steps come in this order: pad to the unlimited dimensions, join characters, mask and unpack numbers, and
-//! count times. A step whose attributes make no sense is left out, with a warning.
+//! count times. An attribute that makes no sense is an error, but a time whose units cannot be decoded is still a
+//! number in those units.
 
 mod calendar;
+mod coordinates;
 mod number;
 mod packer;
 mod packing;
@@ -13,15 +15,14 @@ mod times;
 mod units;
 mod unpack;
 
-use std::fmt::Display;
-
-use super::scales::{self, Dimension};
-use super::{Axis, Convention, Object, Shared};
+use super::scales;
+use super::{Axis, Convention, Coordinate, Object, Shared};
 use crate::cancel;
-use crate::error::{Result, lossy};
+use crate::error::{Error, Result, lossy};
 use crate::model::{Class, TimeUnit};
+pub use number::numbers_in;
 pub use packer::Packer;
-use packing::Packing;
+pub use packing::{Packing, is_packed};
 pub use padded::{padded, padding};
 use units::Clock;
 
@@ -45,10 +46,16 @@ impl Convention for Cf {
         }
         let padded = padded::pad(object, stored.clone())?;
         let decoded = match padded.datatype().class {
-            Class::Text { .. } | Class::VarText => strings::decode(object, padded)?,
             Class::Integer { .. } | Class::Enum { .. } | Class::Float { .. } => {
                 decode_numbers(object, padded)?
             }
+            _ if is_packed(object)? => {
+                return Err(Error::new(
+                    libc::ENOENT,
+                    "it has scale_factor or add_offset, and holds no real numbers",
+                ));
+            }
+            Class::Text { .. } | Class::VarText => strings::decode(object, padded)?,
             _ => padded,
         };
         Ok((!Shared::ptr_eq(&decoded, &stored)).then_some(decoded))
@@ -59,11 +66,18 @@ impl Convention for Cf {
             return Ok(None);
         }
         let Some(dimensions) = scales::dimensions(object)? else { return Ok(None) };
-        let array = decoded(object)?;
-        // Characters that were joined have lost their last axis.
-        let axes =
-            dimensions.iter().zip(array.shape()).map(|(dimension, &length)| axis(object, dimension, length));
+        let axes = dimensions
+            .iter()
+            .zip(shape(object)?)
+            .map(|(dimension, length)| coordinates::axis(dimension, length));
         axes.collect::<Result<_>>().map(Some)
+    }
+
+    fn coordinates(&self, variable: &Object) -> Result<Option<Vec<Coordinate>>> {
+        variable
+            .texts("coordinates")?
+            .map(|names| coordinates::auxiliary(variable, &names.join(&b' ')))
+            .transpose()
     }
 }
 
@@ -71,34 +85,17 @@ fn decoded(dataset: &Object) -> Result<Shared> {
     Cf.decode(dataset)?.map_or_else(|| dataset.array(), Ok)
 }
 
-fn axis(variable: &Object, dimension: &Dimension, length: u64) -> Result<Axis> {
-    let mut labels = Vec::new();
-    for scale in &dimension.scales {
-        if scales::is_only_a_dimension(scale)? {
-            continue;
-        }
-        let coordinate = decoded(scale)?;
-        match coordinate.shape() {
-            shape if shape == [length] => labels.push(coordinate),
-            [other] => {
-                let name = lossy(scale.name());
-                leave_out(
-                    variable,
-                    format_args!("its scale {name} has {other} values for an axis of {length}"),
-                );
-            }
-            // A variable of several axes may have the name of its first dimension, but is no coordinate.
-            _ => {}
-        }
-    }
-    Ok(Axis { name: dimension.name(), labels })
+/// The decoded shape, which is known even if the values cannot be decoded. Joined characters lose their last axis.
+fn shape(variable: &Object) -> Result<Vec<u64>> {
+    let padded = padded::pad(variable, variable.array()?)?;
+    Ok(strings::joined(variable, padded)?.shape().to_vec())
 }
 
 fn decode_numbers(variable: &Object, stored: Shared) -> Result<Shared> {
     let packing = Packing::of(variable, stored.datatype())?;
     Ok(match sense(variable, &stored)? {
-        Sense::Dates(clock) => times::dates(packing.counts(stored), clock)?,
-        Sense::Durations(step, unit) => times::durations(packing.counts(stored), step, unit),
+        Sense::Dates(clock) => times::dates(packing.for_times().counts(stored), clock)?,
+        Sense::Durations(step, unit) => times::durations(packing.for_times().counts(stored), step, unit)?,
         Sense::Booleans => unpack::booleans(stored),
         Sense::Numbers => packing.unpack(stored),
     })
@@ -128,8 +125,11 @@ fn sense(variable: &Object, stored: &Shared) -> Result<Sense> {
     let dtype = variable.text("dtype")?.unwrap_or_default();
     if let Some(units) = units.as_deref().filter(|units| units::is_time(units)) {
         match units::parse(units, calendar.as_deref()) {
+            Ok(_) if variable.has_attribute("month_lengths")? => {
+                stays_a_number(variable, "it defines its own calendar")
+            }
             Ok(clock) => return Ok(Sense::Dates(clock)),
-            Err(cause) => leave_out(variable, format_args!("its units are {:?}, but {cause}", lossy(units))),
+            Err(cause) => stays_a_number(variable, &format!("its units are {:?}, but {cause}", lossy(units))),
         }
     } else if let Some((step, unit)) = units.and_then(|units| units::duration(&units, &dtype)) {
         return Ok(Sense::Durations(step, unit));
@@ -165,6 +165,6 @@ fn bounded_time<'a>(bounds: &Object<'a>) -> Result<Option<Object<'a>>> {
     Ok(None)
 }
 
-fn leave_out(variable: &Object, cause: impl Display) {
-    log::warn!("{}: CF: {cause}; it is decoded without that", variable.found.path_text());
+fn stays_a_number(variable: &Object, cause: &str) {
+    log::warn!("{}: CF: {cause}; its times stay numbers in those units", variable.found.path_text());
 }

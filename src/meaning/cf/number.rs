@@ -1,7 +1,8 @@
 //! One stored number of any integer or float type.
 
+use crate::array::Memory;
 use crate::error::{Error, Result};
-use crate::meaning::integer;
+use crate::meaning::{each, integer, texts};
 use crate::model::{Class, Datatype, Endian};
 use crate::view::{parse_rounded_float, store_integer, to_f64};
 
@@ -52,6 +53,22 @@ impl Number {
         }
         Ok(element)
     }
+}
+
+/// The numbers that an attribute holds, or spells. `None` if it holds anything else.
+pub fn numbers_in(value: &Memory) -> Option<Vec<Number>> {
+    let Some(texts) = texts(value) else { return each(value, Number::of) };
+    let parse = |word: &str| {
+        // CDL marks a float with an `f`, and that is sometimes left inside the quotes.
+        let float =
+            || word.parse().or_else(|_| word.trim_end_matches(['f', 'F']).parse()).map(Number::Float).ok();
+        word.parse::<i128>()
+            .ok()
+            .filter(|whole| whole.unsigned_abs() >> 64 == 0)
+            .map(Number::Integer)
+            .or_else(float)
+    };
+    str::from_utf8(&texts.join(&b' ')).ok()?.split_ascii_whitespace().map(parse).collect()
 }
 
 /// One stored number.

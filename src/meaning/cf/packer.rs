@@ -3,14 +3,14 @@
 //! Decoding may round, and shows several stored values as missing, so packing cannot always restore an
 //! element. One that already decodes to the new value is therefore kept as it is.
 
-use super::number::Number;
+use super::number::{Number, float};
 use super::packing::Packing;
 use super::strings::Coding;
 use super::times::Timing;
 use super::{Sense, padded, sense};
 use crate::error::{Error, Result};
 use crate::meaning::{Object, Shared};
-use crate::model::{Class, Datatype, Decoded, Elements, Endian};
+use crate::model::{Class, Datatype, Decoded, Elements};
 use crate::view::{self, Value};
 
 pub struct Packer {
@@ -41,8 +41,8 @@ impl Packer {
             Class::Integer { .. } | Class::Enum { .. } | Class::Float { .. } => {
                 let packing = Packing::of(variable, stored.datatype())?;
                 match sense(variable, &stored)? {
-                    Sense::Dates(clock) => Kind::Times(Timing::of_dates(packing, clock)),
-                    Sense::Durations(step, _) => Kind::Times(Timing::of_durations(packing, step)),
+                    Sense::Dates(clock) => Kind::Times(Timing::of_dates(packing.for_times(), clock)),
+                    Sense::Durations(step, _) => Kind::Times(Timing::of_durations(packing.for_times(), step)),
                     Sense::Booleans => Kind::Booleans,
                     Sense::Numbers if stored.datatype() == decoded && !packing.is_packed() => Kind::Same,
                     Sense::Numbers => Kind::Numbers(packing),
@@ -54,12 +54,15 @@ impl Packer {
         let datatype = match (&kind, &decoded.class) {
             (Kind::Times(_), _) => nullable(Datatype::VAR_TEXT),
             // A float of 32 bits would round a value before it is packed.
-            (Kind::Numbers(packing), _) if packing.is_packed() => {
-                nullable(Datatype { size: 8, class: Class::Float { stored: Endian::HOST } })
-            }
+            (Kind::Numbers(packing), _) if packing.is_packed() => nullable(float(false)),
             _ => decoded.clone(),
         };
         Ok(Self { stored, datatype, kind })
+    }
+
+    /// For numbers that another convention scales.
+    pub fn of_numbers(stored: Shared, packing: Packing) -> Self {
+        Self { stored, datatype: Decoded::Nullable(float(false).into()).into(), kind: Kind::Numbers(packing) }
     }
 
     /// Appends the stored element for the value `new`. `old` is the element that it replaces, if any.

@@ -3,12 +3,14 @@
 
 use std::sync::Arc;
 
-use super::leave_out;
-use super::number::{Element, Number, float};
+use super::number::{Element, Number, float, numbers_in};
+use super::padded::default_fill;
 use crate::array::Engine;
-use crate::error::{Error, Result};
-use crate::meaning::{Object, each};
+use crate::error::{Error, Result, lossy};
+use crate::meaning::Object;
+use crate::meaning::linear::{is_real, one_number};
 use crate::model::{Class, Datatype};
+use crate::view::{attribute_bytes, is_string};
 
 /// `scale_factor` or `add_offset`.
 #[derive(Clone, Copy)]
@@ -23,6 +25,8 @@ pub struct Packing {
     pub(super) datatype: Datatype,
     /// The values that stand for a missing one.
     pub(super) fills: Vec<Number>,
+    /// What netCDF leaves where nothing was written, if the variable names no such value of its own.
+    unwritten: Option<Number>,
     scale: Option<Factor>,
     offset: Option<Factor>,
     pub(super) engine: Arc<Engine>,
@@ -31,37 +35,59 @@ pub struct Packing {
 impl Packing {
     pub fn of(variable: &Object, stored: &Datatype) -> Result<Self> {
         let mut datatype = stored.clone();
-        let mut fills = fills_in(variable, "_FillValue")?;
+        let mut fills = fills_in(variable, "_FillValue", stored)?;
+        // Any byte may be data, so netCDF's readers do not mask a byte's default.
+        let unwritten = default_fill(stored).filter(|_| fills.is_empty() && stored.size > 1);
+        let mut unwritten = unwritten.and_then(|element| Number::of(stored, &element));
+        fills.extend(fills_in(variable, "missing_value", stored)?);
         if let Class::Integer { signed, .. } = &mut datatype.class
-            && let Some(unsigned) = variable.text("_Unsigned")?
+            && let Some(unsigned) = variable.attribute("_Unsigned")?
         {
             let was_signed = *signed;
-            match &unsigned.to_ascii_lowercase()[..] {
-                b"true" => *signed = false,
-                b"false" => *signed = true,
-                _ => leave_out(variable, "_Unsigned is neither true nor false"),
-            }
+            *signed = match &lossy(&attribute_bytes(&unsigned))
+                .to_ascii_lowercase()
+                .trim_matches(['[', ']', '"', ' '])[..]
+            {
+                "true" | "1" => false,
+                "false" | "0" => true,
+                _ => return Err(Error::io("_Unsigned is neither true nor false")),
+            };
             if *signed != was_signed {
-                fills.iter_mut().for_each(|fill| *fill = with_sign(*fill, *signed, stored.size));
+                fills
+                    .iter_mut()
+                    .chain(&mut unwritten)
+                    .for_each(|fill| *fill = with_sign(*fill, *signed, stored.size));
             }
         }
-        fills.extend(fills_in(variable, "missing_value")?);
         if !matches!(stored.class, Class::Float { .. }) {
             fills.retain(|fill| !fill.as_f64().is_nan());
         }
         fills.dedup();
-        // If either is unusable, both are dropped, as applying only one would give wrong values.
-        let (scale, offset) = match (factor(variable, "scale_factor")?, factor(variable, "add_offset")?) {
-            (Ok(scale), Ok(offset)) => (scale, offset),
-            (Err(name), _) | (_, Err(name)) => {
-                leave_out(
-                    variable,
-                    format_args!("it cannot be unpacked, as {name} is not one finite number"),
-                );
-                (None, None)
-            }
-        };
-        Ok(Self { datatype, fills, scale, offset, engine: variable.reader.engine.clone() })
+        unwritten.take_if(|unwritten| fills.contains(unwritten));
+        let (scale, offset) = (factor(variable, "scale_factor")?, factor(variable, "add_offset")?);
+        Ok(Self { datatype, fills, unwritten, scale, offset, engine: variable.reader.engine.clone() })
+    }
+
+    /// For another convention's scale, offset and codes for missing values. It unpacks to doubles.
+    pub fn linear(dataset: &Object, scale: f64, offset: f64, fills: &[f64]) -> Result<Self> {
+        let stored = dataset.array()?.datatype().clone();
+        if !is_real(&stored) {
+            let path = dataset.found.path_text();
+            return Err(Error::new(
+                libc::ENOENT,
+                format!("{path} has to be scaled, and holds no real numbers"),
+            ));
+        }
+        let [scale, offset] = [scale, offset].map(|value| Some(Factor { value, is_single: false }));
+        let mut packing = Self { scale, offset, ..Self::of(dataset, &stored)? };
+        packing.fills.splice(..0, fills.iter().map(|&fill| rounded(Number::Float(fill), &stored)));
+        Ok(packing)
+    }
+
+    /// A time that was never written is missing, though other numbers are left as xarray leaves them.
+    pub fn for_times(mut self) -> Self {
+        self.fills.extend(self.unwritten);
+        self
     }
 
     pub fn is_packed(&self) -> bool {
@@ -125,7 +151,9 @@ impl Packing {
     pub fn pack(&self, value: Option<Number>) -> Result<Element> {
         let is_float = matches!(self.datatype.class, Class::Float { .. });
         let Some(value) = value.filter(|value| !value.as_f64().is_nan()) else {
-            let candidates = self.fills.iter().copied().chain(is_float.then_some(Number::Float(f64::NAN)));
+            // xarray would not take netCDF's default for a missing value.
+            let named = self.fills.iter().copied().filter(|fill| Some(*fill) != self.unwritten);
+            let candidates = named.chain(is_float.then_some(Number::Float(f64::NAN)));
             let mut elements = candidates.filter_map(|fill| fill.element(&self.datatype).ok());
             return elements.find(|element| self.unpacked(element).is_none()).ok_or_else(no_fill_value);
         };
@@ -177,22 +205,32 @@ fn with_sign(number: Number, signed: bool, size: usize) -> Number {
     }
 }
 
-fn fills_in(variable: &Object, name: &str) -> Result<Vec<Number>> {
-    let Some(attribute) = variable.attribute(name)? else { return Ok(Vec::new()) };
-    Ok(each(&attribute, Number::of).unwrap_or_else(|| {
-        leave_out(variable, format_args!("{name} is not a number"));
-        Vec::new()
-    }))
+/// What a number becomes when it is stored in a float of this type.
+fn rounded(number: Number, stored: &Datatype) -> Number {
+    let is_float = matches!(stored.class, Class::Float { .. });
+    let element = is_float.then(|| number.element(stored).ok()).flatten();
+    element.and_then(|element| Number::of(stored, &element)).unwrap_or(number)
 }
 
-/// The inner error is the name of an attribute that makes no sense.
-fn factor<'n>(variable: &Object, name: &'n str) -> Result<std::result::Result<Option<Factor>, &'n str>> {
-    let Some(attribute) = variable.attribute(name)? else { return Ok(Ok(None)) };
+fn fills_in(variable: &Object, name: &str, stored: &Datatype) -> Result<Vec<Number>> {
+    let Some(attribute) = variable.attribute(name)? else { return Ok(Vec::new()) };
+    let fills = numbers_in(&attribute).ok_or_else(|| Error::io(format!("{name} is not a number")))?;
+    // Text has no type of its own, so it means a value of the variable's.
+    let is_text = is_string(&attribute.datatype);
+    Ok(fills.into_iter().map(|fill| if is_text { rounded(fill, stored) } else { fill }).collect())
+}
+
+fn factor(variable: &Object, name: &str) -> Result<Option<Factor>> {
+    let Some(attribute) = variable.attribute(name)? else { return Ok(None) };
     let is_single = matches!(attribute.datatype, Datatype { size: 4, class: Class::Float { .. } });
-    Ok(match each(&attribute, Number::of).as_deref() {
-        Some([number]) if number.as_f64().is_finite() => {
-            Ok(Some(Factor { value: number.as_f64(), is_single }))
-        }
-        _ => Err(name),
-    })
+    Ok(Some(Factor { value: one_number(&attribute, name)?, is_single }))
+}
+
+/// Whether a variable has a scale or an offset other than 1 and 0.
+pub fn is_packed(variable: &Object) -> Result<bool> {
+    let changes = |name, neutral| {
+        let attribute = variable.attribute(name)?;
+        Ok::<_, Error>(attribute.is_some_and(|it| one_number(&it, name) != Ok(neutral)))
+    };
+    Ok(changes("scale_factor", 1.0)? || changes("add_offset", 0.0)?)
 }

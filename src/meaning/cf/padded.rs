@@ -56,7 +56,12 @@ fn fill(variable: &Object, datatype: &Datatype) -> Result<Elements> {
     {
         return Ok(named.elements);
     }
-    let bytes = match (&datatype.class, datatype.size) {
+    Ok(default_fill(datatype).unwrap_or(own.bytes).into())
+}
+
+/// netCDF's fill value for a type of numbers.
+pub fn default_fill(datatype: &Datatype) -> Option<Vec<u8>> {
+    Some(match (&datatype.class, datatype.size) {
         (Class::Float { .. }, 4) => (DEFAULT_FLOAT as f32).to_ne_bytes().to_vec(),
         (Class::Float { .. }, 8) => DEFAULT_FLOAT.to_ne_bytes().to_vec(),
         (Class::Integer { signed: true, .. }, 1) => (-i8::MAX).to_ne_bytes().to_vec(),
@@ -65,9 +70,8 @@ fn fill(variable: &Object, datatype: &Datatype) -> Result<Elements> {
         (Class::Integer { signed: true, .. }, 8) => (1 - i64::MAX).to_ne_bytes().to_vec(),
         (Class::Integer { signed: false, .. }, 8) => (u64::MAX - 1).to_ne_bytes().to_vec(),
         (Class::Integer { signed: false, .. }, size) => vec![u8::MAX; size],
-        _ => own.bytes,
-    };
-    Ok(bytes.into())
+        _ => return None,
+    })
 }
 
 struct Padded {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::leave_out;
 use super::packing::no_fill_value;
 use crate::array::{Array, Keep};
 use crate::error::{Error, Result, lossy};
@@ -36,7 +35,12 @@ impl Coding {
             match &*lossy(&name).to_ascii_lowercase().replace(['-', '_'], "") {
                 "utf8" | "ascii" | "usascii" => encoding = Some(Encoding::Utf8),
                 "latin1" | "iso88591" => encoding = Some(Encoding::Latin1),
-                _ => leave_out(variable, format_args!("_Encoding is {}, not UTF-8 or Latin-1", lossy(&name))),
+                _ => {
+                    return Err(Error::new(
+                        libc::ENOENT,
+                        format!("_Encoding is {}, not UTF-8 or Latin-1", lossy(&name)),
+                    ));
+                }
             }
         }
         let mut fills = variable.texts("_FillValue")?.unwrap_or_default();

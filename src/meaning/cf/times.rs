@@ -35,6 +35,8 @@ struct Counter {
     /// Whether fractions are rounded to microseconds, as by cftime, rather than cut to nanoseconds, as by
     /// pandas.
     rounds: bool,
+    /// A duration is rounded to the nearest nanosecond, so that 8.2 s is not a nanosecond short.
+    is_duration: bool,
 }
 
 impl Counter {
@@ -58,7 +60,7 @@ impl Counter {
             _ => *fill,
         };
         let fills = fills.iter().map(like_stored).chain(unwritten).collect();
-        Self { datatype, fills, step, epoch, rounds: false }
+        Self { datatype, fills, step, epoch, rounds: false, is_duration: false }
     }
 
     /// `None` for a missing value. One that is too large saturates.
@@ -75,6 +77,7 @@ impl Counter {
             Number::Float(count) if rounds => self.microseconds(count).saturating_mul(1000),
             // Converting to `i64` is one instruction, and to `i128` a call.
             Number::Float(count) => match count * self.step as f64 {
+                elapsed if self.is_duration => elapsed.round() as i128,
                 elapsed if elapsed.abs() < i64::MAX as f64 => (elapsed as i64).into(),
                 elapsed => elapsed as i128,
             },
@@ -122,7 +125,8 @@ impl Timing {
     }
 
     pub fn of_durations(packing: Packing, step: i64) -> Self {
-        Self { counter: Counter::of_type(packing.count_type(), &[], step, 0), packing, calendar: None }
+        let counter = Counter { is_duration: true, ..Counter::of_type(packing.count_type(), &[], step, 0) };
+        Self { counter, packing, calendar: None }
     }
 
     fn time_in(&self, element: &[u8], rounds: bool) -> Option<i128> {
@@ -180,6 +184,8 @@ struct Survey {
     /// The earliest and the latest, in nanoseconds. Empty if all are missing.
     extremes: Vec<i128>,
     may_miss: bool,
+    /// The nanoseconds of the coarsest unit that is known to hold them all exactly.
+    tick: i64,
 }
 
 fn survey(array: &Shared, counter: &Counter) -> Result<Survey> {
@@ -187,22 +193,26 @@ fn survey(array: &Shared, counter: &Counter) -> Result<Survey> {
     let ends = [0..SURVEYED, count.saturating_sub(SURVEYED).max(SURVEYED)..count];
     let mut extremes: Option<[i128; 2]> = None;
     let mut may_miss = count > 2 * SURVEYED && !counter.fills.is_empty();
+    let mut tick = if count > 2 * SURVEYED { 1 } else { SECOND };
     for slab in ends.into_iter().flat_map(|end| cover(array.shape(), end)) {
         for element in array.elements(&slab, Keep::All)?.bytes.chunks_exact(counter.datatype.size) {
             match counter.nanoseconds(element) {
                 Some(time) => {
-                    extremes = extremes.map(|[a, b]| [time.min(a), time.max(b)]).or(Some([time; 2]))
+                    extremes = extremes.map(|[a, b]| [time.min(a), time.max(b)]).or(Some([time; 2]));
+                    while tick > 1 && time % i128::from(tick) != 0 {
+                        tick /= 1000;
+                    }
                 }
                 None => may_miss = true,
             }
         }
     }
-    Ok(Survey { extremes: extremes.map_or(Vec::new(), Vec::from), may_miss })
+    Ok(Survey { extremes: extremes.map_or(Vec::new(), Vec::from), may_miss, tick })
 }
 
 pub fn dates(counts: Counts, clock: Clock) -> Result<Shared> {
     let mut counter = Counter::new(&counts, clock.step, clock.epoch);
-    let Survey { extremes, may_miss } = survey(&counts.array, &counter)?;
+    let Survey { extremes, may_miss, .. } = survey(&counts.array, &counter)?;
     let is_gregorian = match clock.calendar {
         Calendar::Proleptic => true,
         Calendar::Standard => extremes.iter().all(|&time| time >= i128::from(REFORM) * i128::from(DAY)),
@@ -224,12 +234,19 @@ pub fn dates(counts: Counts, clock: Clock) -> Result<Shared> {
     Ok(counted(counts.array, counter, Decoded::Instant { unit, zone: None }, tick))
 }
 
-pub fn durations(counts: Counts, step: i64, resolution: TimeUnit) -> Shared {
-    let counter = Counter::new(&counts, step, 0);
-    // The unit is `resolution`, or a finer one if the counts are finer.
-    let suits = |&(unit, tick): &(TimeUnit, i64)| unit >= resolution && tick <= step;
+/// The unit is `resolution`, or a finer one if the counts or their fractions are finer.
+pub fn durations(counts: Counts, step: i64, resolution: TimeUnit) -> Result<Shared> {
+    let counter = Counter { is_duration: true, ..Counter::new(&counts, step, 0) };
+    let (mut coarsest, mut finest) = (step, 1);
+    if matches!(counter.datatype.class, Class::Float { .. }) {
+        let Survey { extremes, tick, .. } = survey(&counts.array, &counter)?;
+        let holds_all = |tick: &i64| extremes.iter().all(|&time| ticks(time, *tick).is_some());
+        finest = UNITS.into_iter().map(|(_, tick)| tick).find(holds_all).unwrap_or(1);
+        coarsest = coarsest.min(tick);
+    }
+    let suits = |&(unit, tick): &(TimeUnit, i64)| tick <= finest || (unit >= resolution && tick <= coarsest);
     let (unit, tick) = UNITS.into_iter().rfind(suits).unwrap_or(UNITS[0]);
-    counted(counts.array, counter, Decoded::Duration { unit }, tick)
+    Ok(counted(counts.array, counter, Decoded::Duration { unit }, tick))
 }
 
 #[inline]

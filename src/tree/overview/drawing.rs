@@ -6,6 +6,7 @@ use indicatif::HumanBytes;
 use unicode_width::UnicodeWidthStr;
 
 use super::{Row, Sheet, What, size_of_values, value_text};
+use crate::bookkeeping::is_essential;
 use crate::cancel;
 use crate::error::{Error, Result};
 use crate::geometry::element_count;
@@ -14,7 +15,7 @@ use crate::tree::summary::{Summary, printable, shortened, type_name};
 use crate::view;
 
 /// A wider cell pushes the rest of its own line along, and leaves its neighbours' alone.
-const WIDEST_COLUMN: usize = 32;
+const WIDEST_COLUMN: usize = 40;
 const LONGEST_VALUE: usize = 60;
 const LONGEST_CAPTION: usize = 48;
 /// Compression of less than this is not worth a figure.
@@ -44,8 +45,17 @@ struct Totals {
     errors: u64,
 }
 
+impl Lines {
+    fn push(&mut self, depth: usize, cells: String) {
+        // Allow for the finished text too, which holds the cells again and the indentation.
+        self.weight += size_of::<Line>() + 2 * cells.len() + 6 * depth;
+        self.lines.push(Line { depth, cells: cells.into() });
+    }
+}
+
 impl Sheet for Lines {
     const DETAIL: Detail = Detail::ValuesAndStoredSize;
+    const EXPLAINS: bool = true;
 
     fn add(&mut self, row: &Row) {
         let mut cells = vec![printable(row.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default())];
@@ -54,8 +64,9 @@ impl Sheet for Lines {
         let totals = &mut self.totals;
         match row.what {
             What::Folder => cells[0].push('/'),
-            What::Group => {
+            What::Group { .. } => {
                 cells[0].push('/');
+                remarks.extend(sparse_shape(row));
                 totals.groups += u64::from(row.depth > 0);
             }
             What::File(size) => {
@@ -84,7 +95,8 @@ impl Sheet for Lines {
             What::Failed(error) => errors.push(error),
         }
         remarks.extend(row.labels.caption.as_deref().map(label));
-        if matches!(row.what, What::Group) && row.attributes.len() > usize::from(row.labels.caption.is_some())
+        if matches!(row.what, What::Group { .. })
+            && row.attributes.len() > usize::from(row.labels.caption.is_some())
         {
             remarks.push(format!("({})", counted(row.attributes.len() as u64, "attribute")));
         }
@@ -96,10 +108,14 @@ impl Sheet for Lines {
         totals.errors += u64::from(!errors.is_empty());
         remarks.extend(errors.iter().map(|error| format!("error: {}", printable(error.as_bytes()))));
         cells.push(remarks.join("  "));
-        let cells = cells.join("\t");
-        // Allow for the finished text too, which holds the cells again and the indentation.
-        self.weight += size_of::<Line>() + 2 * cells.len() + 6 * row.depth;
-        self.lines.push(Line { depth: row.depth, cells: cells.into() });
+        self.push(row.depth, cells.join("\t"));
+        // Attributes are all that some groups are for.
+        if matches!(row.what, What::Group { is_empty: true }) {
+            for (name, outline) in row.attributes.iter().filter(|(name, _)| !is_essential(name)) {
+                let Ok(outline) = outline else { continue };
+                self.push(row.depth + 1, format!("@{}\t{}", printable(name), describe_attribute(outline)));
+            }
+        }
     }
 
     fn weight(&self) -> usize {
@@ -115,18 +131,31 @@ fn describe_dataset(
     cells: &mut Vec<String>,
     remarks: &mut Vec<String>,
 ) {
-    let summary = Summary::new(&outline.datatype, outline.shape.as_deref(), layout.filters());
+    let mut summary = Summary::new(&outline.datatype, outline.shape.as_deref(), layout.filters());
+    if let Some(shape) = outline.shape.as_ref().filter(|_| row.labels.dimensions.iter().any(Option::is_some))
+    {
+        let axis = |(axis, length): (usize, &u64)| match row.labels.dimensions.get(axis) {
+            Some(Some(name)) => format!("{}: {length}", label(name)),
+            _ => length.to_string(),
+        };
+        let axes: Vec<_> =
+            [&shape[..], &outline.datatype.unfolded().0].concat().iter().enumerate().map(axis).collect();
+        summary.shape = format!("({})", axes.join(", "));
+    }
+    let packed = row.labels.is_packed.then(|| "packed".to_owned());
     let units = row.labels.units.as_deref().map(label);
     cells.push(summary.dtype);
     if let Some(value) = short_value(outline) {
         let shape = if summary.shape == "scalar" { String::new() } else { summary.shape + " " };
-        let units = units.map(|units| format!(" {units}")).unwrap_or_default();
+        let units = units.filter(|_| packed.is_none()).map(|units| format!(" {units}")).unwrap_or_default();
         remarks.push(format!("{shape}= {value}{units}"));
+        remarks.extend(packed);
         return;
     }
     cells.push(summary.shape);
     cells.push(size_of_values(outline).map(|size| HumanBytes(size).to_string()).unwrap_or_default());
     remarks.extend(units.map(|units| format!("[{units}]")));
+    remarks.extend(packed);
     match (layout, stored_size) {
         (Layout::Virtual, _) => remarks.push("virtual".into()),
         (Layout::External(_), _) => remarks.push("external".into()),
@@ -135,6 +164,21 @@ fn describe_dataset(
         }
         _ => remarks.extend((!summary.filters.is_empty()).then_some(summary.filters)),
     }
+}
+
+fn describe_attribute(outline: &Outline) -> String {
+    short_value(outline).map(|value| format!("= {value}")).unwrap_or_else(|| {
+        let Summary { dtype, shape, .. } = Summary::new(&outline.datatype, outline.shape.as_deref(), &[]);
+        format!("{dtype} {shape}")
+    })
+}
+
+/// The shape of the matrix that a group of AnnData's stores sparsely. It is in an attribute, which no other line shows.
+fn sparse_shape(row: &Row) -> Option<String> {
+    let value = |name: &[u8]| row.attributes.iter().find(|it| it.0 == name)?.1.as_ref().ok();
+    let is_sparse = matches!(row.labels.caption.as_deref(), Some(b"csr_matrix" | b"csc_matrix"));
+    let shape = short_value(value(if is_sparse { b"shape" } else { b"h5sparse_shape" })?)?;
+    Some(shape.replace('[', "(").replace(']', ")"))
 }
 
 /// A lone string is cut to fit. Any other value is shown whole or not at all.
@@ -171,8 +215,9 @@ fn counted(count: u64, noun: &str) -> String {
 }
 
 /// Lays the lines out as a tree, whose first line is `title`.
-pub fn draw(title: &[u8], sheets: Vec<Lines>) -> Result<String> {
-    let lines: Vec<&Line> = sheets.iter().flat_map(|sheet| &sheet.lines).collect();
+pub fn draw(title: &[u8], sheets: Vec<Lines>, max_depth: Option<usize>) -> Result<String> {
+    let is_shown = |line: &&Line| max_depth.is_none_or(|max| line.depth <= max);
+    let lines: Vec<&Line> = sheets.iter().flat_map(|sheet| &sheet.lines).filter(is_shown).collect();
     let mut out = printable(title);
     let own_remarks = lines.first().and_then(|line| line.cells.rsplit('\t').next()).unwrap_or_default();
     if !own_remarks.is_empty() {

@@ -26,6 +26,9 @@ pub fn walk<S: Sheet>(
         let error = Error::io(format!("folders are nested more than {DEEPEST} deep"));
         return one_row(depth, path, What::Failed(&error), tally);
     }
+    if !tally.enters(depth) {
+        return one_row(depth, path, What::Folder, tally);
+    }
     let listing = match folder.clone().list(scope) {
         Ok(listing) => listing,
         Err(error) if depth == 0 => return Err(error),

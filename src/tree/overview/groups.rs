@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use serde_bytes::ByteBuf;
 
-use super::{LONGEST_PATH, Labels, Row, Sheet, Tally, What, join, natural_order};
+use super::{Attribute, LONGEST_PATH, Labels, Row, Sheet, Tally, What, join, natural_order};
 use crate::cancel;
 use crate::error::{Error, Result};
-use crate::meaning::leads_nowhere;
+use crate::meaning::{self, Place, leads_nowhere, scales};
 use crate::model::{Body, Kind, Link, LinkTarget, Sketch};
 use crate::tree::lineage::of_found;
 use crate::tree::names::Aliases;
@@ -20,6 +20,9 @@ use crate::tree::{Entry, LONGEST_NAME, Lineage, Role, Scope, of_link};
 use crate::volume::{Found, ObjectId, ObjectStat, Survey};
 
 const ATTRS: &[u8] = b".attrs";
+/// The attributes by which a dataset has dimension scales or labels.
+const DIMENSIONS: [&[u8]; 4] = [b"DIMENSION_LIST", b"DIMENSION_LABELS", b"_Netcdf4Coordinates", b"CLASS"];
+const PACKING: [&[u8]; 2] = [b"scale_factor", b"add_offset"];
 
 /// A group whose members are being walked.
 struct Parent {
@@ -28,6 +31,8 @@ struct Parent {
     path: Vec<u8>,
     /// Its members whose names end in `.attrs`, and so hide a view.
     shadows: HashSet<Vec<u8>>,
+    /// Whether it may say what its datasets mean, as NXdata and the groups of NWB do.
+    explains_members: bool,
 }
 
 struct Member {
@@ -129,7 +134,7 @@ impl<S: Sheet> Walk<'_, S> {
         let is_free = attributes.len() <= LONGEST_NAME && !parent.shadows.contains(&attributes);
         let attributes_at = is_free.then(|| [path, ATTRS, b"/"].concat());
         if sketch.header.kind != Kind::Group {
-            let labels = self.add_object(&sketch, depth, path, attributes_at.as_deref());
+            let labels = self.add_object(&sketch, depth, path, attributes_at.as_deref(), Some(member));
             if sketch.header.links > 1 || member.id.is_none() {
                 self.seen.insert(id, Seen::Other(Box::new(sketch.body), labels));
             }
@@ -200,11 +205,20 @@ impl<S: Sheet> Walk<'_, S> {
         let names = || links_of(&sketch).iter().map(|(name, _)| &name[..]);
         let shadows: HashSet<_> = names().filter(|name| name.ends_with(ATTRS)).map(<[u8]>::to_vec).collect();
         let inside = || (!shadows.contains(ATTRS)).then(|| join(&path, b".attrs/"));
-        self.add_object(&sketch, depth, &path, attributes_at.or_else(inside).as_deref());
+        let labels = self.add_object(&sketch, depth, &path, attributes_at.or_else(inside).as_deref(), None);
+        if !self.tally.enters(depth) {
+            return;
+        }
         self.seen.insert(lineage.id(), Seen::Group { path: path.clone() });
 
         let aliases = Aliases::of_files(names());
-        let parent = Rc::new(Parent { lineage, depth, path, shadows });
+        let explains_members = labels.caption.is_some_and(|class| class == b"NXdata")
+            || sketch
+                .attributes
+                .iter()
+                .flatten()
+                .any(|it| matches!(&it.0[..], b"neurodata_type" | b"canSAS_class"));
+        let parent = Rc::new(Parent { lineage, depth, path, shadows, explains_members });
         let Ok(Body::Group(mut links)) = sketch.body else { return };
         links.sort_by_cached_key(|(name, _)| natural_order(name));
         self.pending.extend(links.into_iter().rev().map(|(name, target)| Member {
@@ -224,12 +238,17 @@ impl<S: Sheet> Walk<'_, S> {
         depth: usize,
         path: &[u8],
         attributes_at: Option<&[u8]>,
+        member: Option<&Member>,
     ) -> Labels {
         let listed = sketch.attributes.as_deref().unwrap_or_default();
         let aliases = Aliases::of_files(listed.iter().map(|(name, _)| &name[..]));
         let attributes: Vec<_> =
             listed.iter().map(|(name, outline)| (aliases.shown(name), outline)).collect();
-        let labels = Labels::of(&attributes);
+        let mut labels = Labels::of(&attributes);
+        if let Some(member) = member.filter(|_| S::EXPLAINS && sketch.header.kind == Kind::Dataset) {
+            // The row is whole without the names of its axes, and a view that needs them gives the error.
+            let _ = self.explain(member, &attributes, &mut labels);
+        }
         self.tally.add(
             &mut self.sheet,
             &Row {
@@ -242,6 +261,29 @@ impl<S: Sheet> Walk<'_, S> {
             },
         );
         labels
+    }
+
+    /// Adds what conventions say of a dataset. They are asked only if something hints at one, as that takes calls to a
+    /// worker for each dataset.
+    fn explain(&self, member: &Member, attributes: &[Attribute], labels: &mut Labels) -> Result<()> {
+        let has_any = |names: &[&[u8]]| attributes.iter().any(|(name, _)| names.contains(name));
+        let (group, name) = (&member.parent.lineage.found, &member.link.name);
+        let is_radar = |group: &[u8]| group.starts_with(b"data") || group.starts_with(b"quality");
+        let is_explained = member.parent.explains_members
+            || name == b"X"
+            || (name == b"data" && group.path.last().is_some_and(|group| is_radar(group)));
+        if !(is_explained || has_any(&DIMENSIONS) || has_any(&PACKING)) {
+            return Ok(());
+        }
+        let reader = self.scope.reader()?;
+        let mut dataset = reader.object(reader.snapshot.follow(group, &member.link)?);
+        dataset.link = Place::of_link(group, name, &dataset.found);
+        labels.is_packed = (is_explained || has_any(&PACKING)) && meaning::is_packed(&dataset)?;
+        labels.dimensions = match has_any(&DIMENSIONS) {
+            true => scales::dimensions(&dataset)?.iter().flatten().map(scales::Dimension::name).collect(),
+            false => meaning::axes(&dataset)?.into_iter().flatten().map(|axis| axis.name).collect(),
+        };
+        Ok(())
     }
 }
 
@@ -257,7 +299,7 @@ fn links_of(sketch: &Sketch) -> &[(ByteBuf, LinkTarget)] {
 
 fn what_of(body: &Result<Body>) -> What<'_> {
     match body {
-        Ok(Body::Group(_)) => What::Group,
+        Ok(Body::Group(links)) => What::Group { is_empty: links.is_empty() },
         Ok(Body::Dataset { outline, layout, stored_size }) => {
             What::Dataset { outline, layout, stored_size: *stored_size }
         }

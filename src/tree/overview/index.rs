@@ -33,7 +33,7 @@ fn view_of(scope: Scope, host: &Host, mut steps: Vec<Step>, ending: &[u8]) -> Re
     steps.extend(words.into_iter().filter_map(|word| match word {
         Word::Slice(text) => Some(Step::Slice(text.to_vec())),
         Word::Table => Some(Step::Table),
-        Word::Decoded => None,
+        Word::Decoded | Word::Stored => None,
     }));
     let format = match suffix {
         None => Format::Raw,
@@ -80,7 +80,7 @@ impl File for Overview<Rendered> {
 
     fn export(&self, scope: Scope) -> Result<(Arc<dyn Content>, Provenance)> {
         let Self(host, Rendered(steps, format)) = self;
-        let (sheets, provenance) = gather(scope, host)?;
+        let (sheets, provenance) = gather(scope, host, None)?;
         Ok((format.render(select(scope, Records::join(sheets), steps)?, &scope.style.views)?, provenance))
     }
 }

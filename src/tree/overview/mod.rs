@@ -56,9 +56,14 @@ type Attribute<'a> = (&'a [u8], &'a Result<Outline>);
 struct Labels {
     units: Option<Vec<u8>>,
     caption: Option<Vec<u8>>,
+    /// The name of each axis. Only for [`Sheet::EXPLAINS`].
+    dimensions: Vec<Option<Vec<u8>>>,
+    /// Whether its stored numbers are not in its units. Only for [`Sheet::EXPLAINS`].
+    is_packed: bool,
 }
 
 impl Labels {
+    const NONE: Self = Self { units: None, caption: None, dimensions: Vec::new(), is_packed: false };
     const UNITS: &[&str] = &["units", "unit", "Units"];
     const CAPTIONS: &[&str] = &[
         "NX_class",
@@ -80,7 +85,11 @@ impl Labels {
             let text = view::string(&outline.datatype, first, &elements.heap)?.trim_ascii();
             (!text.is_empty()).then(|| text.to_vec())
         };
-        Self { units: Self::UNITS.iter().find_map(text), caption: Self::CAPTIONS.iter().find_map(text) }
+        Self {
+            units: Self::UNITS.iter().find_map(text),
+            caption: Self::CAPTIONS.iter().find_map(text),
+            ..Self::NONE
+        }
     }
 }
 
@@ -89,7 +98,9 @@ enum What<'a> {
     Folder,
     /// A file of a folder that is not HDF5, and its size.
     File(Option<u64>),
-    Group,
+    Group {
+        is_empty: bool,
+    },
     Dataset {
         outline: &'a Outline,
         layout: &'a Layout,
@@ -112,7 +123,7 @@ impl<'a> Row<'a> {
             path,
             what,
             attributes: &[],
-            labels: &Labels { units: None, caption: None },
+            labels: const { &Labels::NONE },
             attributes_at: None,
             attribute_error: None,
             order: ByteOrder::Native,
@@ -143,6 +154,8 @@ impl<'a> Row<'a> {
 /// its contents.
 trait Sheet: Default + Send {
     const DETAIL: Detail;
+    /// Whether it shows what conventions say of a dataset.
+    const EXPLAINS: bool = false;
 
     fn add(&mut self, row: &Row);
 
@@ -153,6 +166,8 @@ trait Sheet: Default + Send {
 /// What all sheets of one overview add up to.
 #[derive(Default)]
 struct Tally {
+    /// The depth of the deepest rows that are wanted.
+    max_depth: Option<usize>,
     /// The memory that the finished sheets take.
     spent: AtomicUsize,
     access: Mutex<ReadAccess>,
@@ -162,6 +177,11 @@ struct Tally {
 }
 
 impl Tally {
+    /// Whether the members of a directory at this depth are wanted.
+    fn enters(&self, depth: usize) -> bool {
+        self.max_depth.is_none_or(|max| depth < max)
+    }
+
     fn add(&self, sheet: &mut impl Sheet, row: &Row) {
         sheet.add(row);
         let Some(error) = row.error() else { return };
@@ -205,8 +225,8 @@ impl Tally {
 
 /// All rows, in order. Damaged objects get rows of their own, so this fails only if it is cancelled or runs
 /// out of memory.
-fn gather<S: Sheet>(scope: Scope, host: &Host) -> Result<(Vec<S>, Provenance)> {
-    let tally = Tally::default();
+fn gather<S: Sheet>(scope: Scope, host: &Host, max_depth: Option<usize>) -> Result<(Vec<S>, Provenance)> {
+    let tally = Tally { max_depth, ..Tally::default() };
     let sheets = match host {
         Host::Group(group) => groups::walk(scope, group, 0, b"", &tally).map(|sheet| vec![sheet]),
         Host::Folder(folder) => folders::walk(scope, folder, 0, b"", &tally),
@@ -256,9 +276,14 @@ fn value_text(outline: &Outline) -> Option<Vec<u8>> {
     let text = match datatype.class {
         // The xattr would have the bytes themselves, which are no text.
         Class::Opaque { numpy: None } if shape.is_empty() => hex::encode(&elements.bytes).into(),
-        Class::Opaque { .. } if shape.is_empty() => {
-            view::string(datatype, &elements.bytes, &elements.heap)?.to_vec()
-        }
+        Class::Opaque { .. } if shape.is_empty() => match view::NumpyTime::of(datatype) {
+            Some(time) => {
+                let mut text = Vec::new();
+                time.write(time.count(&elements.bytes)?, &mut text);
+                text
+            }
+            None => view::string(datatype, &elements.bytes, &elements.heap)?.to_vec(),
+        },
         _ => view::attribute_bytes(&Memory {
             datatype: datatype.clone(),
             shape: shape.clone(),
@@ -294,20 +319,22 @@ impl<T: Send + Sync> Item for Overview<T> {
     }
 }
 
-struct Tree;
+struct Tree {
+    max_depth: Option<usize>,
+}
 
 pub fn find_tree(_: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
-    Ok(ending.is_empty().then(|| Entry::file(Overview(host.clone(), Tree))))
+    Ok(ending.is_empty().then(|| Entry::file(Overview(host.clone(), Tree { max_depth: None }))))
 }
 
 /// A directory's `.tree`, even if a real entry has that name.
-pub fn tree_of(scope: Scope, directory: &Entry) -> Result<Entry> {
+pub fn tree_of(scope: Scope, directory: &Entry, max_depth: Option<usize>) -> Result<Entry> {
     let host = match directory.role(scope)? {
         Role::Group(group) => Host::Group(group),
         _ if scope.snapshot.is_none() => Host::Folder(directory.as_directory()?.clone()),
         _ => return Err(Error::new(libc::ENOENT, "only a group or a folder has a tree")),
     };
-    Ok(Entry::file(Overview(host, Tree)))
+    Ok(Entry::file(Overview(host, Tree { max_depth })))
 }
 
 impl File for Overview<Tree> {
@@ -324,8 +351,8 @@ impl File for Overview<Tree> {
             Host::Group(group) => [b"/", &group.found.path.join(&b'/')[..]].concat(),
             Host::Folder(_) => b".".to_vec(),
         };
-        let (sheets, provenance) = gather(scope, &self.0)?;
-        Ok((Arc::new(drawing::draw(&title, sheets)?.into_bytes()), provenance))
+        let (sheets, provenance) = gather(scope, &self.0, self.1.max_depth)?;
+        Ok((Arc::new(drawing::draw(&title, sheets, self.1.max_depth)?.into_bytes()), provenance))
     }
 }
 

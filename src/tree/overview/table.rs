@@ -110,7 +110,7 @@ impl Sheet for Records {
         let cells = match row.what {
             What::Folder => Cells::plain("folder"),
             What::File(size) => Cells { size, ..Cells::plain("file") },
-            What::Group => Cells::plain("group"),
+            What::Group { .. } => Cells::plain("group"),
             What::Dataset { outline, .. } => Cells::of_array("dataset", outline, row.order),
             What::Datatype(datatype) => {
                 let outline = Outline { datatype: datatype.clone(), shape: None, value: Glimpse::Unread };

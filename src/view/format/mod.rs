@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use npy::NPY_MAGIC;
 pub use png::Picture;
-pub use raw::dtype_text;
+pub use raw::{dtype_text, is_raw_numbers};
 pub use table::{column_names, needs_guard};
 pub use tiff::is_image;
 

@@ -7,7 +7,7 @@ use crate::array::{Array, Flat};
 use crate::error::Result;
 use crate::model::{ByteOrder, Class, Datatype, Swaps};
 use crate::view::select::{in_order, lowered, lowered_type, unfold};
-use crate::view::value::descr;
+use crate::view::value::{descr, is_string};
 use crate::view::{Content, Context, Shared, Text, text};
 
 pub const RAW: Definition = Definition {
@@ -39,6 +39,13 @@ fn form(array: &dyn Array) -> Form {
         _ if datatype.unfolded().1.class == Class::VarText => Form::Lines,
         _ => Form::JsonLines,
     }
+}
+
+/// Whether the raw form has numbers in binary, rather than text or bytes of an unknown kind.
+pub fn is_raw_numbers(array: &dyn Array) -> bool {
+    let (Form::Fixed(datatype) | Form::OneSequence(datatype)) = form(array) else { return false };
+    let element = datatype.unfolded().1;
+    !array.shape().contains(&0) && !is_string(element) && element.class != Class::Opaque { numpy: None }
 }
 
 /// What the raw form holds: NumPy's `descr`, `text` or `jsonl`.

@@ -7,7 +7,9 @@ use crate::error::{Result, lossy};
 use crate::model::{Class, Datatype, Decoded, Heap};
 use crate::view::select::unfold;
 use crate::view::text::{self, Run};
-use crate::view::value::{enum_name, leaf_count, present, string, write_float, write_json, write_time};
+use crate::view::value::{
+    NumpyTime, enum_name, leaf_count, present, string, write_float, write_json, write_time,
+};
 use crate::view::{Context, Shared, Text, impossible};
 
 pub const CSV: Definition = Definition {
@@ -98,24 +100,35 @@ impl Table {
         }
     }
 
+    /// A missing value that is alone on its line is written as empty text, as readers would skip a blank line.
+    fn write_missing(&self, out: &mut Vec<u8>) {
+        if self.across == 1 && self.columns.len() == 1 {
+            self.dialect.write_text(b"", out);
+        }
+    }
+
     /// A cell is the value's JSON, but a string goes without JSON's quotes and escapes.
     fn write_cell(&self, datatype: &Datatype, value: &[u8], heap: &Heap, out: &mut Vec<u8>) {
         match datatype.class {
             Class::Float { .. } => write_float(value, out),
             Class::Integer { .. } | Class::Bool => write_json(datatype, value, heap, out),
             Class::Decoded(ref decoded) => match (present(datatype, value, heap), decoded) {
-                // A missing value that is alone on its line is written as empty text, as readers would skip a
-                // blank line.
-                (None, _) if self.across == 1 && self.columns.len() == 1 => self.dialect.write_text(b"", out),
-                (None, _) => {}
+                (None, _) => self.write_missing(out),
                 (Some(_), Decoded::Instant { .. } | Decoded::Duration { .. }) => {
                     write_time(decoded, value, out)
                 }
                 (Some(value), _) => self.write_cell(value.datatype, value.bytes, value.heap, out),
             },
-            _ => match string(datatype, value, heap).or_else(|| enum_name(datatype, value)) {
-                Some(text) => self.dialect.write_text(text, out),
-                None => {
+            _ => match (
+                string(datatype, value, heap).or_else(|| enum_name(datatype, value)),
+                NumpyTime::of(datatype),
+            ) {
+                (Some(text), _) => self.dialect.write_text(text, out),
+                (None, Some(time)) => match time.count(value) {
+                    Some(count) => time.write(count, out),
+                    None => self.write_missing(out),
+                },
+                (None, None) => {
                     let mut json = Vec::new();
                     write_json(datatype, value, heap, &mut json);
                     let text = serde_json::from_slice(&json).map_or(json, String::into_bytes);

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype, Endian};
 use crate::view::content::{clip, joined_extents, read_joined};
-use crate::view::select::full_shape;
+use crate::view::select::{Lowered, full_shape};
 use crate::view::{Content, Context, Shared, impossible};
 
 pub const TIFF: Definition =
@@ -23,7 +23,8 @@ const LARGEST: u64 = 1 << 62;
 
 /// Whether the array makes a TIFF of one page.
 pub fn is_image(array: &dyn Array) -> bool {
-    full_shape(array).len() == 2 && super::Format::Tiff.check(array).is_ok()
+    let axes = full_shape(array).len();
+    Directories::of(&Lowered::new(array)).is_ok_and(|it| axes == if it.samples == 1 { 2 } else { 3 })
 }
 
 fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
@@ -54,6 +55,8 @@ struct Directories {
     pages: u64,
     height: u32,
     width: u32,
+    /// In one pixel: 1 for grey, 3 for colour and 4 for colour with alpha.
+    samples: u16,
     sample_size: u16,
     sample_format: u16,
     /// The shape as tifffile records it, so that an axis of length 1 survives.
@@ -84,28 +87,45 @@ fn sample_format(datatype: &Datatype) -> Option<u16> {
 impl Directories {
     fn of(array: &dyn Array) -> Result<Self> {
         let (shape, sample) = (full_shape(array), array.datatype().unfolded().1);
-        let sides = match shape[..] {
-            [height, width] => [1, height, width],
-            [pages, height, width] => [pages, height, width],
-            _ => return Err(impossible(format!("a TIFF needs 2 or 3 axes, not {}", shape.len()))),
+        let may_be_colour = matches!(sample.class, Class::Integer { .. } | Class::Float { .. });
+        let (sides, samples) = match shape[..] {
+            [height, width] => ([1, height, width], 1),
+            [height, width, samples @ (3 | 4)] if may_be_colour => ([1, height, width], samples as u16),
+            [pages, height, width] => ([pages, height, width], 1),
+            [pages, height, width, samples @ (3 | 4)] if may_be_colour => {
+                ([pages, height, width], samples as u16)
+            }
+            _ => {
+                return Err(impossible(format!(
+                    "a TIFF needs 2 or 3 axes, and may have a further one of 3 or 4 colours; the shape is {shape:?}"
+                )));
+            }
         };
         let sample_format =
             sample_format(sample).ok_or_else(|| impossible("a TIFF holds only numbers of up to 64 bits"))?;
         if sides.contains(&0) {
             return Err(impossible("a TIFF cannot be empty"));
         }
-        let size = element_count(&sides).saturating_mul(sample.size as u64);
+        let size = element_count(&shape).saturating_mul(sample.size as u64);
         match sides.map(u32::try_from) {
             [Ok(pages), Ok(height), Ok(width)] if size <= LARGEST => {
                 let (sample_size, description) = (sample.size as u16, format!("{{\"shape\": {shape:?}}}\0"));
-                Ok(Self { pages: pages.into(), height, width, sample_size, sample_format, description })
+                Ok(Self {
+                    pages: pages.into(),
+                    height,
+                    width,
+                    samples,
+                    sample_size,
+                    sample_format,
+                    description,
+                })
             }
             _ => Err(impossible("the array is too large for a TIFF; take a slice")),
         }
     }
 
     fn page_size(&self) -> u64 {
-        u64::from(self.height) * u64::from(self.width) * u64::from(self.sample_size)
+        u64::from(self.height) * u64::from(self.width) * u64::from(self.samples * self.sample_size)
     }
 
     /// Whether offsets need BigTIFF's 64 bits.
@@ -127,21 +147,26 @@ impl Directories {
     fn tags(&self, page: u64) -> Vec<(u16, Value)> {
         let offset = |value| Value(if self.is_big() { 16 } else { 4 }, 1, self.word(value));
         let one = || Value(5, 1, [1u32.to_ne_bytes(); 2].concat());
+        let each =
+            |value: u16| Value(3, self.samples.into(), value.to_ne_bytes().repeat(self.samples.into()));
         let mut tags = vec![
             (256, long(self.width)),                              // ImageWidth
             (257, long(self.height)),                             // ImageLength
-            (258, short(8 * self.sample_size)),                   // BitsPerSample
+            (258, each(8 * self.sample_size)),                    // BitsPerSample
             (259, short(1)),                                      // Compression: none
-            (262, short(1)),                                      // PhotometricInterpretation: 0 is black
+            (262, short(1 + u16::from(self.samples > 1))),        // PhotometricInterpretation: grey or RGB
             (273, offset(self.size() + page * self.page_size())), // StripOffsets
-            (277, short(1)),                                      // SamplesPerPixel
+            (277, short(self.samples)),                           // SamplesPerPixel
             (278, long(self.height)),                             // RowsPerStrip
             (279, offset(self.page_size())),                      // StripByteCounts
             (282, one()),                                         // XResolution
             (283, one()),                                         // YResolution
             (296, short(1)),                                      // ResolutionUnit: none
-            (339, short(self.sample_format)),                     // SampleFormat
+            (339, each(self.sample_format)),                      // SampleFormat
         ];
+        if self.samples == 4 {
+            tags.insert(tags.len() - 1, (338, short(2))); // ExtraSamples: alpha, not premultiplied
+        }
         if page == 0 {
             let text = self.description.as_bytes();
             tags.insert(5, (270, Value(2, text.len() as u64, text.into()))); // ImageDescription

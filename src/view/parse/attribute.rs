@@ -11,7 +11,7 @@ use crate::array::Memory;
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype, Elements, Heap, Padding};
-use crate::view::value::is_string;
+use crate::view::value::{NumpyTime, is_string};
 
 /// Strings are padded to the longest, so a short text can ask for much memory.
 const LARGEST: usize = 1 << 30;
@@ -205,9 +205,21 @@ pub fn push(value: &Value, datatype: &Datatype, out: &mut Elements) -> Result<()
             store_integer(number, *signed, append(datatype, out)?)
         }
         Class::Opaque { .. } if !is_string(datatype) => {
+            let time = NumpyTime::of(datatype);
+            let count = match value.as_str() {
+                None if value.is_null() => Some(None),
+                Some("NaT") => Some(None),
+                _ => time.and_then(|time| time.parse(word(value).ok()?)).map(Some),
+            };
+            if let Some((time, count)) = time.zip(count) {
+                return push_opaque(&time.element(count), datatype, out);
+            }
             match value.as_str().map(|text| (text, hex::decode(text))) {
                 Some((_, Ok(bytes))) => push_opaque(&bytes, datatype, out),
                 Some((text, _)) if tick_of(datatype).is_some() => push_time(text, datatype, out),
+                _ if time.is_some() => {
+                    Err(expected("a time in ISO 8601, such as PT1H30M, that its unit can hold", value))
+                }
                 _ => Err(expected("a string of hex digits", value)),
             }
         }

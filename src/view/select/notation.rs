@@ -1,19 +1,22 @@
 //! NumPy's basic indexing as text, and what it selects from a shape.
 
 use std::num::IntErrorKind;
+use std::sync::Arc;
 
 use crate::error::{Result, lossy};
 use crate::geometry::Span;
 use crate::view::impossible;
 
 /// What becomes of one axis.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Pick {
     /// One index, and the axis is dropped.
     Index(u64),
     Range(Span),
     /// These indices, of which there are at least two, from the last to the first.
     Reversed(Span),
+    /// These indices, in this order.
+    List(Arc<[u64]>),
     /// An axis of length 1 that the array lacks: NumPy's `None`.
     New,
 }
@@ -28,6 +31,7 @@ impl Pick {
         match self {
             Self::Index(_) => None,
             Self::Range(span) | Self::Reversed(span) => Some(span.count),
+            Self::List(indices) => Some(indices.len() as u64),
             Self::New => Some(1),
         }
     }

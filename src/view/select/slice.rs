@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::notation::{Pick, picks};
+use super::take::take;
 use super::{full_shape, unfold};
 use crate::array::{Allocation, Array, Keep};
 use crate::error::Result;
@@ -17,9 +18,16 @@ pub fn slice(array: Shared, text: &[u8]) -> Result<Shared> {
 }
 
 /// `picks` has one for each axis of the full shape, within its extent, and any new axes among them.
-pub fn select(array: Shared, picks: Vec<Pick>) -> Shared {
+pub fn select(array: Shared, mut picks: Vec<Pick>) -> Shared {
+    let mut whole = unfold(array);
+    for (axis, pick) in picks.iter_mut().filter(|pick| !matches!(pick, Pick::New)).enumerate() {
+        if let Pick::List(indices) = pick {
+            whole = take(whole, axis, indices.clone());
+            *pick = Pick::whole(indices.len() as u64);
+        }
+    }
     let shape = picks.iter().filter_map(Pick::extent).collect();
-    Arc::new(Slice { shape, whole: unfold(array), picks })
+    Arc::new(Slice { shape, whole, picks })
 }
 
 /// The length of the first axis; `None` for a scalar.
@@ -34,6 +42,7 @@ pub fn frame(array: Shared, index: u64) -> Result<Shared> {
 
 struct Slice {
     whole: Shared,
+    /// None is a list: `whole` has those applied.
     picks: Vec<Pick>,
     shape: Vec<u64>,
 }
@@ -48,6 +57,7 @@ impl Slice {
             Pick::Reversed(range) => spans
                 .next()
                 .map(|&span| range.select(Span { start: range.count - 1 - span.at(span.count - 1), ..span })),
+            Pick::List(_) => spans.next().copied(),
             Pick::New => spans.next().and(None),
         });
         (slab.count() > 0).then(|| located.collect())
@@ -88,6 +98,7 @@ impl Array for Slice {
         let side = |pick: &Pick| match pick {
             Pick::Index(_) => sides.next().and(None),
             Pick::Range(range) | Pick::Reversed(range) => sides.next().map(|side| side.div_ceil(range.step)),
+            Pick::List(_) => sides.next(),
             Pick::New => Some(1),
         };
         self.picks.iter().filter_map(side).collect()
@@ -118,7 +129,7 @@ impl Array for Slice {
     fn column(&self, member: usize) -> Option<Shared> {
         let column = unfold(self.whole.column(member)?);
         let cells = column.shape().iter().skip(self.whole.shape().len());
-        let picks = self.picks.iter().copied().chain(cells.map(|&extent| Pick::whole(extent))).collect();
+        let picks = self.picks.iter().cloned().chain(cells.map(|&extent| Pick::whole(extent))).collect();
         Some(select(column, picks))
     }
 

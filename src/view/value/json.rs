@@ -1,6 +1,6 @@
 //! Elements as JSON, alone or nested to a shape, and an attribute's bytes.
 
-use super::{enum_name, integer, non_finite, present, string, write_float, write_time};
+use super::{NumpyTime, enum_name, integer, non_finite, present, string, write_float, write_time};
 use crate::array::Memory;
 use crate::error::lossy;
 use crate::geometry::element_count;
@@ -51,7 +51,15 @@ pub fn write_json(datatype: &Datatype, element: &[u8], heap: &Heap, out: &mut Ve
             }
             (Some(value), _) => write_json(value.datatype, value.bytes, value.heap, out),
         },
-        _ => write_string(hex::encode(element).as_bytes(), out),
+        _ => match NumpyTime::of(datatype).map(|time| (time, time.count(element))) {
+            Some((time, Some(count))) => {
+                out.push(b'"');
+                time.write(count, out);
+                out.push(b'"');
+            }
+            Some((_, None)) => out.extend_from_slice(b"null"),
+            None => write_string(hex::encode(element).as_bytes(), out),
+        },
     }
 }
 

@@ -4,12 +4,14 @@ mod decoded;
 mod descr;
 mod float;
 mod json;
+mod numpy_time;
 mod time;
 
 pub use decoded::{Value, present};
 pub use descr::{descr, descr_literal, order_mark, tuple};
 pub use float::{Binary, Float, non_finite, to_f64, write_float};
 pub use json::{Nesting, attribute_bytes, empty_lists, stored_attribute_bytes, write_json};
+pub use numpy_time::NumpyTime;
 pub use time::write_time;
 
 use crate::geometry::element_count;

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::unnamed::{is_searched, with_all_names};
 use super::{Field, Scalar, Target};
 use crate::array::{Array, Engine, Keep, Key, Owner, read_range};
 use crate::cancel;
@@ -118,8 +119,8 @@ fn members(table: &dyn Array) -> &[Member] {
     }
 }
 
-fn columns(table: &dyn Array, target: Target) -> Vec<Field> {
-    members(table).iter().map(|it| Field::new(&it.name, it.offset, &it.datatype, target)).collect()
+fn columns(members: &[Member], target: Target) -> Vec<Field> {
+    members.iter().map(|it| Field::new(&it.name, it.offset, &it.datatype, target)).collect()
 }
 
 fn is_stored_by_columns(table: &dyn Array) -> bool {
@@ -161,7 +162,7 @@ fn blocks(table: &dyn Array, columns: &[Field]) -> Vec<Block> {
 pub fn check(table: &dyn Array) -> Result<()> {
     let fixed = table.with_fixed_text();
     let table = fixed.as_deref().unwrap_or(table);
-    let columns = columns(table, Target::Parquet);
+    let columns = columns(members(table), Target::Parquet);
     let reason = match table.shape() {
         _ if Endian::HOST == Endian::Big => "Parquet and Arrow need a little-endian machine".into(),
         [_] if columns.iter().any(|column| column.depth() > DEEPEST) => {
@@ -172,7 +173,7 @@ pub fn check(table: &dyn Array) -> Result<()> {
         }
         &[rows] if !columns.is_empty() => {
             if rows.div_ceil(rows_within(table, LARGEST)).max(1) <= most_groups(&columns) {
-                return if is_costly(table) { text::check(table) } else { Ok(()) };
+                return if is_measured(table) { text::check(table) } else { Ok(()) };
             }
             "the table is too large for one Parquet or Arrow file; take a slice or a field".into()
         }
@@ -182,16 +183,20 @@ pub fn check(table: &dyn Array) -> Result<()> {
 }
 
 pub fn is_costly(table: &dyn Array) -> bool {
+    is_searched(table, members(table)) || is_measured(table)
+}
+
+fn is_measured(table: &dyn Array) -> bool {
     let fixed = table.with_fixed_text();
     let table = fixed.as_deref().unwrap_or(table);
-    blocks(table, &columns(table, Target::Parquet)).iter().any(|block| !block.is_predicted)
+    blocks(table, &columns(members(table), Target::Parquet)).iter().any(|block| !block.is_predicted)
 }
 
 impl<E: Encoding> Layout<E> {
     /// Also returns the cache entries that the measuring pass has filled, for [`content`](Self::content).
     pub fn new(table: Shared, engine: &Arc<Engine>) -> Result<(Self, Store)> {
         let table = table.with_fixed_text().unwrap_or(table);
-        let columns = columns(&*table, E::TARGET);
+        let columns = columns(&with_all_names(&*table, members(&*table))?, E::TARGET);
         let blocks = blocks(&*table, &columns);
         let mut layout = Self {
             table,

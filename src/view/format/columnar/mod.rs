@@ -4,6 +4,7 @@
 
 mod layout;
 mod schema;
+mod unnamed;
 mod values;
 
 pub use layout::{Encoding, Group, Layout, check, is_costly};

@@ -2,14 +2,13 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use super::Values;
 use crate::error::{Result, lossy};
 use crate::geometry::{element_count, gather};
 use crate::model::{Class, Datatype, Decoded, Elements, Heap, Labels, TimeUnit};
-use crate::view::value::is_string;
+use crate::view::value::{NumpyTime, is_string};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Target {
@@ -66,7 +65,7 @@ pub enum Scalar {
     Text {
         width: Option<usize>,
     },
-    /// The text that a `.tsv` has: for references, and for labels that are records or lists.
+    /// The text that a `.tsv` has: for references, times in a unit that the formats lack, and labels that are records or lists.
     Json,
     Bytes(usize),
     Dictionary(Box<Dictionary>),
@@ -77,7 +76,6 @@ pub struct Dictionary {
     pub leaf: Leaf,
     /// For an enum, its values in ascending order, each with the position of its name.
     pub codes: Vec<(i128, i32)>,
-    pub has_warned: AtomicBool,
     values: OnceLock<Result<Values<'static>>>,
 }
 
@@ -163,9 +161,8 @@ impl Field {
 
 impl Leaf {
     fn new(source: &Datatype, scalar: Scalar) -> Self {
-        // An enum's value may have no name.
-        let is_nullable = matches!(source.class, Class::Decoded(_) | Class::Reference | Class::Enum { .. })
-            || matches!(scalar, Scalar::Instant { .. } | Scalar::Duration { .. });
+        let is_nullable =
+            matches!(source.class, Class::Decoded(_) | Class::Reference) || NumpyTime::of(source).is_some();
         Self { source: source.clone(), scalar, is_nullable }
     }
 }
@@ -187,9 +184,7 @@ impl Dictionary {
     fn scalar(labels: Arc<Labels>, codes: Vec<(i128, i32)>, target: Target) -> Scalar {
         let scalar = plain_scalar(plain(&labels.datatype), target);
         let leaf = Leaf::new(&labels.datatype, scalar);
-        Scalar::Dictionary(
-            Self { labels, leaf, codes, has_warned: false.into(), values: OnceLock::new() }.into(),
-        )
+        Scalar::Dictionary(Self { labels, leaf, codes, values: OnceLock::new() }.into())
     }
 
     /// Codes are signed integers, as narrow as the labels allow.
@@ -272,6 +267,7 @@ fn plain_scalar(datatype: &Datatype, target: Target) -> Scalar {
         _ if is_string(datatype) => Scalar::Text { width: Some(size) },
         Class::Opaque { numpy } => match numpy.as_deref().and_then(Decoded::of_numpy_time) {
             Some((decoded, factor)) if size == size_of::<i64>() => time(&decoded, factor),
+            _ if NumpyTime::of(datatype).is_some() => Scalar::Json,
             _ => Scalar::Bytes(size),
         },
         Class::Decoded(decoded) => time(decoded, 1),

@@ -1,7 +1,6 @@
 //! The cells of one leaf, converted to its type: the form from which both formats write them.
 
 use std::borrow::Cow;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::pod_read_unaligned;
 
@@ -170,10 +169,9 @@ impl Leaf {
             }
             Scalar::Dictionary(dictionary) => {
                 let code = match datatype.class {
-                    Class::Enum { signed, .. } => dictionary.code_of_enum(integer(bytes, signed)),
-                    _ => Some(pod_read_unaligned(cell)),
+                    Class::Enum { signed, .. } => dictionary.code_of_enum(integer(bytes, signed))?,
+                    _ => pod_read_unaligned(cell),
                 };
-                let Some(code) = code else { return Ok(false) };
                 out.extend(code.to_le_bytes().into_iter().take(dictionary.code_size()));
             }
         }
@@ -182,11 +180,10 @@ impl Leaf {
 }
 
 impl Dictionary {
-    fn code_of_enum(&self, value: i128) -> Option<i32> {
-        let found = self.codes.binary_search_by_key(&value, |&(value, _)| value).ok();
-        if found.is_none() && !self.has_warned.swap(true, Relaxed) {
-            log::warn!("an enum has no name for its value {value}, which is null in .parquet and .arrow");
-        }
-        found.map(|at| self.codes[at].1)
+    fn code_of_enum(&self, value: i128) -> Result<i32> {
+        let found = self.codes.binary_search_by_key(&value, |&(value, _)| value);
+        found.map(|at| self.codes[at].1).map_err(|_| {
+            Error::io(format!("an enum has no name for its value {value}; take a smaller slice, or use .csv"))
+        })
     }
 }

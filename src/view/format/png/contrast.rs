@@ -4,6 +4,8 @@
 //! values far from all others (hot pixels), and one extreme value however frequent (a fill value, a
 //! detector's gaps).
 
+use super::ramp::Curve;
+
 /// Enough to place the percentiles well.
 const SAMPLES: u64 = 1 << 18;
 /// One value in this many, at each end, may be an outlier.
@@ -45,7 +47,8 @@ impl Survey {
         }
     }
 
-    pub fn scale(mut self) -> Scale {
+    /// `curve` is the one that the values were measured by.
+    pub fn scale(mut self, curve: Curve) -> Scale {
         if self.least >= self.greatest {
             return if self.least.is_finite() { Scale(self.least, self.least) } else { Scale(0.0, 0.0) };
         }
@@ -56,6 +59,14 @@ impl Survey {
         let (sorted, least, greatest) = (&self.sample[..], self.least, self.greatest);
         let start = sorted.partition_point(|&value| value == least);
         let end = sorted.partition_point(|&value| value < greatest);
+        // A logarithm draws a fill value near the rest, so its distance is measured without that.
+        if curve == Curve::Log
+            && let [fill, top, bottom] = [greatest, sorted[end - 1], least].map(|log| 10f64.powf(log))
+            && fill - top > GULF * (top - bottom)
+            && let Some(scale) = of_interest(&sorted[..end])
+        {
+            return scale;
+        }
         let without_fill = [start..end, start..sorted.len(), 0..end].into_iter().find_map(|rest| {
             let Scale(black, white) = of_interest(sorted.get(rest.clone())?)?;
             let apart = |distance: f64| distance > GULF * (white - black);

@@ -41,12 +41,13 @@ impl Image {
         let wanted = picture.low.unwrap_or(f64::MIN)..=picture.high.unwrap_or(f64::MAX);
         let count = element_count(&image.values.shape);
         let (mut shades, mut alpha) = (Survey::new(count), Survey::new(count));
+        let gaps = if curve == Curve::Log { gap_values(&image.values.datatype) } else { f64::INFINITY };
         image.values.read(|values| {
             image.has_gaps |= picture.shows_gaps() && values.iter().any(|value| value.is_nan());
             for (&value, channel) in values.iter().zip((0..channels).cycle()) {
                 if channel == 3 {
                     alpha.add(value);
-                } else if wanted.contains(&value) {
+                } else if wanted.contains(&value) && value < gaps {
                     shades.add(curve.measure(value));
                 }
             }
@@ -57,7 +58,7 @@ impl Image {
         }
         image.shades = customary(&shades)
             .filter(|_| may_be_customary)
-            .unwrap_or_else(|| Ramp::new(picture, shades.scale()));
+            .unwrap_or_else(|| Ramp::new(picture, shades.scale(curve)));
         Ok(image)
     }
 
@@ -104,6 +105,17 @@ impl Image {
             }
         }
         out
+    }
+}
+
+/// The least of the values that detectors give their gaps and bad pixels: the greatest two of an integer type. In
+/// 16 bits they may lie too near the real counts to be told by their distance.
+fn gap_values(datatype: &Datatype) -> f64 {
+    match datatype.class {
+        Class::Integer { signed, .. } if datatype.size > 1 => {
+            2f64.powi(8 * datatype.size as i32 - i32::from(signed)) - 2.0
+        }
+        _ => f64::INFINITY,
     }
 }
 

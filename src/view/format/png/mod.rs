@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype};
 use crate::view::content::{Blocks, Store};
-use crate::view::select::{Lowered, full_shape, lowered, unfold};
+use crate::view::select::{Lowered, Pick, broadcast, full_shape, lowered, select, unfold};
 use crate::view::value::{integer, to_f64};
 use crate::view::{Content, Context, Shared, impossible};
 
@@ -48,12 +48,13 @@ impl Picture {
         use Class::{Bool, Enum, Float, Integer};
         let array = &Lowered::new(array);
         let shape = full_shape(array);
+        let shape: Vec<u64> = drawn_axes(&shape).into_iter().map(|axis| shape[axis]).collect();
         let most = if self.map.is_some() { MOST_COLOURED } else { MOST_VALUES };
         let is_real =
             matches!(array.datatype().unfolded().1.class, Integer { .. } | Float { .. } | Enum { .. } | Bool);
         Err(impossible(match shape[..] {
             [] | [_, _, ..=2 | 5..] | [_, _, _, _, ..] => format!(
-                "a PNG needs the shape [length], [height, width] or [height, width, 3 or 4], not {shape:?}"
+                "a PNG needs the shape [length] or [height, width], perhaps with 1, 3 or 4 channels first or last, not {shape:?}"
             ),
             _ if !is_real => "a PNG shows only real numbers".into(),
             _ if shape.contains(&0) => "a PNG cannot be empty".into(),
@@ -74,7 +75,7 @@ impl Picture {
         self.check(&*array)?;
         let is_decoded = matches!(array.datatype().unfolded().1.class, Class::Decoded(_));
         let picture = &if is_decoded { self.clone().of_decoded() } else { self.clone() };
-        let array = unfold(lowered(array));
+        let array = channels_last(unfold(lowered(array)));
         let values = Values {
             datatype: array.datatype().clone(),
             shape: array.shape().to_vec(),
@@ -88,6 +89,29 @@ impl Picture {
         let store = Store::new(&context.engine);
         store.put(0, &file)?;
         Ok(Arc::new(Blocks::new(store, [file.size()], move |_| image.encode())))
+    }
+}
+
+/// The axes in the order in which they are drawn: height, width, and channels if there are several.
+fn drawn_axes(shape: &[u64]) -> Vec<usize> {
+    match shape {
+        [_, _, 1] => vec![0, 1],
+        [_, _, 3 | 4] => vec![0, 1, 2],
+        [1, _, _] => vec![1, 2],
+        [3 | 4, _, _] => vec![1, 2, 0],
+        _ => (0..shape.len()).collect(),
+    }
+}
+
+fn channels_last(array: Shared) -> Shared {
+    let shape = array.shape().to_vec();
+    match &drawn_axes(&shape)[..] {
+        [1, 2, 0] => broadcast(array, &[2, 0, 1], &[shape[1], shape[2], shape[0]]),
+        drawn if drawn.len() < shape.len() => {
+            let pick = |axis| if drawn.contains(&axis) { Pick::whole(shape[axis]) } else { Pick::Index(0) };
+            select(array, (0..shape.len()).map(pick).collect())
+        }
+        _ => array,
     }
 }
 

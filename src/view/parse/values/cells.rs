@@ -9,7 +9,7 @@ use crate::model::{Class, Datatype, Decoded, Elements, Heap};
 use crate::view::parse::attribute::push;
 use crate::view::parse::cell::Notation;
 use crate::view::parse::number::parse_rounded_float;
-use crate::view::value::{Value, enum_name, is_string, present, string, to_f64};
+use crate::view::value::{NumpyTime, Value, enum_name, is_string, present, string, to_f64};
 
 /// The offset and the type of each cell of an element.
 type Leaves<'a> = Vec<(usize, &'a Datatype)>;
@@ -80,7 +80,9 @@ impl<'a, 'take> Cells<'a, 'take> {
     /// Whether an empty cell is a value in a column, whatever is there now.
     pub fn may_be_empty(&self, column: usize) -> bool {
         let leaf = self.leaves[column].1;
-        is_string(leaf) || matches!(leaf.class, Class::Decoded(Decoded::Nullable(_)))
+        is_string(leaf)
+            || matches!(leaf.class, Class::Decoded(Decoded::Nullable(_)))
+            || NumpyTime::of(leaf).is_some()
     }
 
     /// A cell as it is stored now.
@@ -186,7 +188,10 @@ impl<'a, 'take> Cells<'a, 'take> {
                     return Err(Error::invalid("the value is missing; write nan if that is meant"));
                 }
             }
-            _ => return Err(Error::invalid("the value is missing")),
+            _ => match NumpyTime::of(leaf) {
+                Some(time) => out.copy_from_slice(&time.element(None)),
+                None => return Err(Error::invalid("the value is missing")),
+            },
         }
         Ok(())
     }

@@ -3,17 +3,15 @@
 //! The group's attributes say which field is which or, in files from before 2014, the fields' own do. An entry
 //! or a root stands for the NXdata group that its `default` attribute leads to.
 
-use std::sync::Arc;
+mod layout;
+mod scaling;
 
-use super::document::Document;
-use super::whole::Walk;
+use super::linear::Linear;
 use super::{Axis, Columns, Convention, Object, Shared, each, integer, long_form, texts};
-use crate::array::{Array, Keep};
 use crate::cancel;
 use crate::error::{Error, Result, lossy};
-use crate::geometry::{Hyperslab, Span};
-use crate::model::{Class, Datatype, Endian};
-use crate::view::{Pick, full_shape, select, to_f64};
+use crate::view::{Pick, full_shape, select};
+use layout::Layout;
 
 /// The most `default` attributes that are followed one after another, which ends a cycle.
 const LONGEST_CHAIN: usize = 8;
@@ -29,6 +27,10 @@ impl Convention for Nexus {
 
     fn decode(&self, object: &Object) -> Result<Option<Shared>> {
         Plot::of(object)?.map(|plot| plot.values(&plot.signal, plot.complete_rows()?)).transpose()
+    }
+
+    fn scaling(&self, dataset: &Object) -> Result<Option<Linear>> {
+        dataset.ask_groups(|group, name| scaling::of(group, name, dataset))
     }
 
     fn axes(&self, object: &Object) -> Result<Option<Vec<Axis>>> {
@@ -50,13 +52,8 @@ impl Convention for Nexus {
         Plot::of(group)?.map(|plot| Ok(plot.whole_layout()?.columns)).transpose()
     }
 
-    /// A group's whole value is all its members, not just the signal that it decodes to.
-    fn write_whole(&self, object: &Object, walk: &mut Walk, out: &mut Document) -> Result<bool> {
-        let is_ours = object.is_group() && data_group(object)?.is_some();
-        if is_ours {
-            walk.write_members(object, object.names()?, out)?;
-        }
-        Ok(is_ours)
+    fn holds_more(&self, group: &Object) -> Result<bool> {
+        Ok(data_group(group)?.is_some())
     }
 }
 
@@ -73,16 +70,18 @@ struct Plot<'a> {
     signal: Field<'a>,
 }
 
-struct Layout {
-    axes: Vec<Axis>,
-    /// Further coordinates that have a value for each of the signal's.
-    columns: Columns,
-    /// The fields that belong to the signal and do not have a shape that fits it.
-    misfits: Vec<Vec<u8>>,
+fn is_data(group: &Object) -> Result<bool> {
+    Ok(group.text("NX_class")?.is_some_and(|class| class == b"NXdata") || is_sas_data(group)?)
 }
 
-fn is_data(group: &Object) -> Result<bool> {
-    Ok(group.text("NX_class")?.is_some_and(|class| class == b"NXdata"))
+/// Whether the group is the NXdata of NXcanSAS.
+fn is_sas_data(group: &Object) -> Result<bool> {
+    Ok(group.text("canSAS_class")?.is_some_and(|class| class == b"SASdata"))
+}
+
+/// The name of the signal, if the group gives it.
+fn signal_name(group: &Object) -> Result<Option<Vec<u8>>> {
+    Ok(group.text("signal")?.or(is_sas_data(group)?.then(|| b"I".to_vec())))
 }
 
 /// The group itself if it is NXdata, or the one that it names as its default.
@@ -145,7 +144,7 @@ fn is_one(object: &Object, attribute: &[u8]) -> Result<bool> {
 impl<'a> Plot<'a> {
     fn of(object: &Object<'a>) -> Result<Option<Self>> {
         let Some(group) = data_group(object)? else { return Ok(None) };
-        let named = group.text("signal")?;
+        let named = signal_name(&group)?;
         if let Some(signal) = named.as_ref().map(|name| field(&group, name)).transpose()?.flatten() {
             return Ok(Some(Self { group, signal }));
         }
@@ -165,14 +164,16 @@ impl<'a> Plot<'a> {
 
     /// The group whose signal, errors or auxiliary signal a dataset is.
     fn around(dataset: &Object<'a>) -> Result<Option<Self>> {
-        let Some(group) = dataset.parent()? else { return Ok(None) };
-        if !is_data(&group)? {
-            return Ok(None);
-        }
-        // A fault in the group does not keep this dataset from being read.
-        let Ok(Some(plot)) = Self::of(&group) else { return cancel::check().map(|()| None) };
-        let is_signal = plot.signals()?.iter().any(|field| field.node.id() == dataset.id());
-        Ok((is_signal && dataset.decoded()?.shape() == plot.signal.node.decoded()?.shape()).then_some(plot))
+        dataset.ask_groups(|group, _| {
+            if !is_data(group)? {
+                return Ok(None);
+            }
+            // A fault in the group does not keep this dataset from being read.
+            let Ok(Some(plot)) = Self::of(group) else { return cancel::check().map(|()| None) };
+            let is_signal = plot.signals()?.iter().any(|field| field.node.id() == dataset.id());
+            Ok((is_signal && dataset.decoded()?.shape() == plot.signal.node.decoded()?.shape())
+                .then_some(plot))
+        })
     }
 
     /// The stored length of a field's first axis, and its greatest. `None` for a scalar.
@@ -207,7 +208,12 @@ impl<'a> Plot<'a> {
         let coordinates = self.coordinates(self.signal.node.decoded()?.shape())?.into_iter();
         let along = coordinates.filter(|(_, places)| places.first() == Some(&0)).map(|(field, _)| field);
         let mut complete = points;
-        for field in along.chain(self.signals()?) {
+        let mut fields = self.signals()?;
+        for field in along {
+            fields.extend(self.errors(&field)?);
+            fields.push(field);
+        }
+        for field in fields {
             if let Some((rows, _)) = self.rows(&field)?.filter(|&(rows, _)| rows < complete)
                 && self.is_scanned(&field)?
             {
@@ -245,10 +251,10 @@ impl<'a> Plot<'a> {
         }
         let mut all: Vec<Field> = Vec::new();
         for signal in signals {
-            let mut names = vec![[&signal.name[..], b"_errors"].concat()];
-            names.extend(signal.node.text("uncertainties")?);
-            names.extend(all.is_empty().then(|| b"errors".to_vec()));
-            let errors = names.iter().find_map(|name| field(&self.group, name).transpose()).transpose()?;
+            let mut errors = self.errors(&signal)?;
+            if errors.is_empty() && all.is_empty() {
+                errors.extend(field(&self.group, b"errors")?);
+            }
             for field in [signal].into_iter().chain(errors) {
                 if all.iter().all(|known| known.name != field.name) {
                     all.push(field);
@@ -258,76 +264,65 @@ impl<'a> Plot<'a> {
         Ok(all)
     }
 
-    /// The axes of the signal, or of so many of its rows.
-    fn layout(&self, rows: Option<u64>) -> Result<Layout> {
-        let shape = self.values(&self.signal, rows)?.shape().to_vec();
-        let axes = vec![Axis::default(); shape.len()];
-        let mut layout = Layout { axes, columns: Vec::new(), misfits: Vec::new() };
-        for (field, places) in self.coordinates(self.signal.node.decoded()?.shape())? {
-            let values =
-                self.values(&field, shape.first().copied().filter(|_| places.first() == Some(&0)))?;
-            let placed = places.iter().find_map(|&axis| Some((axis, along(&values, *shape.get(axis)?)?)));
-            if let Some((axis, labels)) = placed {
-                let axis = &mut layout.axes[axis];
-                if axis.name.is_some() && shape.len() == 1 {
-                    layout.columns.push((field.name.clone(), labels.clone()));
-                }
-                axis.name.get_or_insert(field.name);
-                axis.labels.push(labels);
-            } else if values.shape() == shape && places.is_sorted() {
-                layout.columns.push((field.name, values));
-            } else if values.shape().len() == 1 {
-                layout.misfits.push(field.name);
+    /// The fields that hold a field's uncertainties and, in NXcanSAS, its resolutions.
+    fn errors(&self, of: &Field) -> Result<Vec<Field<'a>>> {
+        let mut all = vec![[&of.name[..], b"_errors"].concat()];
+        for attribute in ["uncertainties", "uncertainty", "resolutions"] {
+            let named = of.node.texts(attribute)?.unwrap_or_default();
+            // A name may have a space in it, or several may be in one string.
+            all.extend(named.iter().flat_map(|name| [vec![name.clone()], words(name)].concat()));
+            all.extend(names(&self.group, &format!("{}_{attribute}", lossy(&of.name)))?.unwrap_or_default());
+        }
+        let mut errors: Vec<Field> = Vec::new();
+        for name in all {
+            if !name.is_empty() && errors.iter().all(|known| known.name != name) {
+                errors.extend(field(&self.group, &name)?);
             }
         }
-        if rows.is_none() && layout.axes.iter().all(|axis| axis.name.is_none()) {
-            layout.axes = super::cf::Cf.axes(&self.signal.node)?.unwrap_or(layout.axes);
-        }
-        Ok(layout)
+        Ok(errors)
     }
 
-    /// The layout with the signals and their errors among its columns. Fails if a field has no place in it.
-    fn whole_layout(&self) -> Result<Layout> {
-        let rows = self.complete_rows()?;
-        let mut layout = self.layout(rows)?;
-        let shape = self.values(&self.signal, rows)?.shape().to_vec();
-        for field in self.signals()? {
-            let values = self.values(&field, shape.first().copied())?;
-            if values.shape() == shape {
-                layout.columns.push((field.name, values));
-            } else {
-                layout.misfits.push(field.name);
-            }
-        }
-        layout.misfits.first().map_or(Ok(()), |name| {
-            let group = self.group.found.path_text();
-            Err(Error::io(format!("in {group}, the shape of {} does not fit the signal's", lossy(name))))
-        })?;
-        Ok(layout)
+    /// The names of the default axes, one for each axis of the signal.
+    fn listed_axes(&self) -> Result<Option<Vec<Vec<u8>>>> {
+        let of_signal = format!("{}_axes", lossy(&self.signal.name));
+        let places = [(&self.group, "axes"), (&self.group, &of_signal), (&self.signal.node, "axes")];
+        places.into_iter().find_map(|(object, attribute)| names(object, attribute).transpose()).transpose()
     }
 
     /// Each field of coordinates with the axes that it may lie along, the default ones first.
     fn coordinates(&self, shape: &[u64]) -> Result<Vec<(Field<'a>, Vec<usize>)>> {
-        let listed = match names(&self.group, "axes")? {
-            None => names(&self.signal.node, "axes")?,
-            listed => listed,
-        };
-        let Some(listed) = listed else {
+        let Some(listed) = self.listed_axes()? else {
             return Ok([self.numbered(shape)?, self.indexed(&[])?].concat());
         };
         let mut coordinates = Vec::new();
         for (position, name) in listed.iter().enumerate().filter(|(_, name)| !matches!(&name[..], b"" | b"."))
         {
+            // NXcanSAS lists a field once for each axis that it spans.
+            let positions: Vec<usize> = (0..listed.len()).filter(|&other| listed[other] == *name).collect();
+            if positions[0] != position {
+                continue;
+            }
             let places = match counts(&self.group, &[&name[..], b"_indices"].concat())? {
-                None => vec![position],
+                None => positions,
                 Some(indices) if indices.len() > 1 || listed.len() != shape.len() => indices,
                 // If every axis is named, the position in that list is tried before the indices, which some
                 // programs count from 1.
                 Some(indices) => [vec![position], indices].concat(),
             };
-            coordinates.extend(field(&self.group, name)?.map(|field| (field, places)));
+            match field(&self.group, name)? {
+                Some(field) => coordinates.push((field, places)),
+                // NXcanSAS may store the vector Q by its components.
+                None if name == b"Q" => {
+                    for component in [b"Qx", b"Qy", b"Qz"] {
+                        coordinates
+                            .extend(field(&self.group, component)?.map(|field| (field, places.clone())));
+                    }
+                }
+                None => {}
+            }
         }
-        Ok([coordinates, self.indexed(&listed)?].concat())
+        let known: Vec<_> = coordinates.iter().map(|(field, _)| field.name.clone()).collect();
+        Ok([coordinates, self.indexed(&known)?].concat())
     }
 
     /// The fields that only an `AXISNAME_indices` attribute ties to the signal.
@@ -372,45 +367,5 @@ impl<'a> Plot<'a> {
         let place: &dyn Fn(usize) -> usize =
             if fitting(&from_first) > fitting(&from_last) { &from_first } else { &from_last };
         Ok(numbered.into_iter().map(|(_, number, _, field)| (field, vec![place(number)])).collect())
-    }
-}
-
-/// The labels that a field gives an axis of this length: its values, or the centres between bin edges.
-fn along(values: &Shared, length: u64) -> Option<Shared> {
-    let is_number = matches!(values.datatype().class, Class::Integer { .. } | Class::Float { .. });
-    match *values.shape() {
-        [count] if count == length => Some(values.clone()),
-        [count] if is_number && count.checked_sub(1) == Some(length) => {
-            Some(Arc::new(Centres { edges: values.clone(), shape: [length] }))
-        }
-        _ => None,
-    }
-}
-
-struct Centres {
-    edges: Shared,
-    shape: [u64; 1],
-}
-
-impl Array for Centres {
-    fn datatype(&self) -> &Datatype {
-        const { &Datatype { size: 8, class: Class::Float { stored: Endian::HOST } } }
-    }
-
-    fn shape(&self) -> &[u64] {
-        &self.shape
-    }
-
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], _: Keep) -> Result<()> {
-        let datatype = self.edges.datatype();
-        let edges = |shift: u64| -> Result<Vec<f64>> {
-            let slab = slab.0.iter().map(|span| Span { start: span.start + shift, ..*span }).collect();
-            let number = |edge| integer(datatype, edge).map_or_else(|| to_f64(edge), |whole| whole as f64);
-            Ok(self.edges.elements(&slab, Keep::All)?.bytes.chunks_exact(datatype.size).map(number).collect())
-        };
-        for ((low, high), out) in edges(0)?.into_iter().zip(edges(1)?).zip(out.as_chunks_mut().0) {
-            *out = ((low + high) / 2.0).to_ne_bytes();
-        }
-        Ok(())
     }
 }

@@ -5,49 +5,32 @@
 
 use std::sync::Arc;
 
-use super::ragged::ragged;
-use super::{Convention, Object, Shared, held, integer, mapped};
+use super::type_of;
 use crate::array::Table;
 use crate::cancel;
 use crate::error::{Error, Result, lossy};
+use crate::meaning::ragged::ragged;
+use crate::meaning::{Columns, Object, Shared, held, integer, mapped, texts};
 use crate::model::{Class, Datatype, Decoded, Heap, Labels, Member, rehome};
 
 /// The most levels of lists in a column. NWB itself uses two.
 const DEEPEST: usize = 8;
 
-type Columns = Vec<(Vec<u8>, Shared)>;
-
-pub struct Nwb;
-
-impl Convention for Nwb {
-    fn name(&self) -> &'static str {
-        "NWB"
+pub fn decode(group: &Object) -> Result<Shared> {
+    let table = |columns| Ok::<Shared, Error>(Arc::new(Table::new(columns, group.reader.engine)?));
+    let mut all = columns(group)?;
+    for name in group.texts("categories")?.unwrap_or_default() {
+        let category = table(columns(&group.require(&name)?)?).map_err(|error| error.about(lossy(&name)))?;
+        all.push((name, category));
     }
-
-    fn decode(&self, object: &Object) -> Result<Option<Shared>> {
-        if !object.is_group() || object.attribute("colnames")?.is_none() || type_of(object)?.is_none() {
-            return Ok(None);
-        }
-        let table = |columns| Ok::<Shared, Error>(Arc::new(Table::new(columns, object.reader.engine)?));
-        let mut all = columns(object)?;
-        for name in object.texts("categories")?.unwrap_or_default() {
-            let category =
-                table(columns(&object.require(&name)?)?).map_err(|error| error.about(lossy(&name)))?;
-            all.push((name, category));
-        }
-        table(all).map(Some)
-    }
-}
-
-fn type_of(object: &Object) -> Result<Option<Vec<u8>>> {
-    object.text("neurodata_type")?.map_or_else(|| object.text("data_type"), |name| Ok(Some(name)))
+    table(all)
 }
 
 fn columns(table: &Object) -> Result<Columns> {
     let names = match table.attribute("colnames")? {
         // A table without columns has an empty attribute of any type.
         Some(names) if names.elements.bytes.is_empty() => Some(Vec::new()),
-        names => names.as_ref().and_then(super::texts),
+        names => names.as_ref().and_then(texts),
     };
     let names =
         names.ok_or_else(|| Error::io(format!("{} has no names in colnames", table.found.path_text())))?;
@@ -67,8 +50,7 @@ fn columns(table: &Object) -> Result<Columns> {
 /// Whether a dataset is the index of a ragged column. Its name cannot tell, as an ordinary column may be
 /// called `trial_index`.
 fn is_index(dataset: &Object) -> Result<bool> {
-    Ok(type_of(dataset)?.is_some_and(|name| name == b"VectorIndex")
-        || dataset.reader.snapshot.object(dataset.id())?.has_attribute(b"target")?)
+    Ok(type_of(dataset)?.is_some_and(|name| name == b"VectorIndex") || dataset.has_attribute("target")?)
 }
 
 fn column(table: &Object, name: &[u8], data: &Object) -> Result<Shared> {

@@ -1,14 +1,19 @@
 //! Slices by label: `time=2020-01,lat=35..60`, after any positional indices.
 
-use std::cmp::Ordering;
+mod numbers;
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode;
 
 use super::dates::Date;
-use super::{Axis, held};
+use super::{Axis, Numbers, held};
 use crate::array::Memory;
 use crate::error::{Result, lossy};
 use crate::geometry::Span;
 use crate::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME};
 use crate::view::{self, Pick, impossible};
+use numbers::{by_ascending_number, by_number};
 
 /// Whether the text after an `@` names an axis.
 pub fn has_labels(text: &[u8]) -> bool {
@@ -48,7 +53,8 @@ fn find_axis(name: &[u8], axes: &[Axis]) -> Result<usize> {
         .enumerate()
         .map(|(n, axis)| axis.name.clone().unwrap_or_else(|| format!("dim_{n}").into()))
         .collect();
-    names.iter().position(|known| known == name).ok_or_else(|| {
+    let place = |name: &[u8]| names.iter().position(|known| known == name);
+    place(name).or_else(|| place(&unescaped(name))).ok_or_else(|| {
         let known = names.iter().map(|name| lossy(name)).collect::<Vec<_>>().join(", ");
         impossible(format!("there is no axis {}; the axes are: {known}", lossy(name)))
     })
@@ -56,14 +62,27 @@ fn find_axis(name: &[u8], axes: &[Axis]) -> Result<usize> {
 
 /// Tries each set of labels in turn. An axis without any has its indices as coordinates.
 fn along(axis: &Axis, extent: u64, value: &[u8]) -> Result<Pick> {
+    axis.fault.clone().map_or(Ok(()), Err)?;
+    let mut numbers = axis.numbers;
     let mut first_error = None;
     for labels in &axis.labels {
-        match among(&held(labels)?, value) {
+        let outcome = match numbers.are_ascending {
+            true => by_ascending_number(labels, value),
+            false => among(&held(labels)?, value, &mut numbers),
+        };
+        // An integer that one coordinate lacks must not be near enough to a value of the next.
+        numbers = Numbers { are_integers: numbers.are_integers, ..Numbers::default() };
+        match outcome {
             Err(error) if error.errno() == libc::ENOENT => drop(first_error.get_or_insert(error)),
             outcome => return outcome,
         }
     }
     first_error.map_or_else(|| by_index(extent, value), Err)
+}
+
+/// A name cannot hold every label as it is: `,` and `/` have to be written `%2C` and `%2F`.
+fn unescaped(text: &[u8]) -> Cow<'_, [u8]> {
+    percent_decode(text).into()
 }
 
 /// The ends of `A..B`, either of which may be absent.
@@ -133,7 +152,9 @@ fn label<'a>(
     }
 }
 
-fn among(labels: &Memory, value: &[u8]) -> Result<Pick> {
+fn among(labels: &Memory, typed: &[u8], numbers: &mut Numbers) -> Result<Pick> {
+    // No number or date has a `%` of its own.
+    let value = &*unescaped(typed);
     let Memory { datatype, elements, .. } = labels;
     let clock = super::dates::Clock::of(datatype, value)?;
     let all = || {
@@ -144,7 +165,10 @@ fn among(labels: &Memory, value: &[u8]) -> Result<Pick> {
     };
     match all().find(|label| !matches!(label, Label::Missing)) {
         None => Err(impossible("the axis has no coordinates to select by")),
-        Some(Label::Integer(_) | Label::Float(..)) => by_number(all, value),
+        Some(first @ (Label::Integer(_) | Label::Float(..))) => {
+            numbers.are_integers |= matches!(first, Label::Integer(_));
+            by_number(all, value, *numbers)
+        }
         Some(Label::Instant(_)) => by_date(
             all().map(|label| if let Label::Instant(date) = label { Some(date) } else { None }),
             value,
@@ -156,7 +180,7 @@ fn among(labels: &Memory, value: &[u8]) -> Result<Pick> {
             if are_dates {
                 by_date(texts().map(|text| Date::parse(text?)), value)
             } else {
-                by_text(texts, value)
+                by_text(texts, typed)
             }
         }
         Some(Label::Missing) => Ok(Pick::whole(0)),
@@ -183,12 +207,16 @@ fn run(matches: impl Iterator<Item = bool>) -> Result<Span> {
 }
 
 fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(labels: impl Fn() -> I, value: &[u8]) -> Result<Pick> {
-    let places = |wanted: &[u8]| {
+    let exactly = |wanted: &[u8]| {
         (0u64..)
             .zip(labels())
             .filter(|(_, label)| *label == Some(wanted))
             .map(|(at, _)| at)
             .collect::<Vec<_>>()
+    };
+    let places = |wanted: &[u8]| match exactly(wanted) {
+        places if places.is_empty() && wanted.contains(&b'%') => exactly(&unescaped(wanted)),
+        places => places,
     };
     let place = |wanted: &[u8]| match places(wanted)[..] {
         [only] => Ok(only),
@@ -229,74 +257,4 @@ fn by_date(labels: impl Iterator<Item = Option<Date>>, value: &[u8]) -> Result<P
             && last.is_none_or(|last| last.place_of(&label).is_le())
     };
     run(labels.map(|label| label.is_some_and(is_within))).map(Pick::Range)
-}
-
-/// A number as it was typed.
-#[derive(Clone, Copy)]
-struct Number {
-    whole: Option<i128>,
-    float: f64,
-}
-
-impl Number {
-    fn parse(text: &[u8]) -> Result<Self> {
-        let text = lossy(text.trim_ascii());
-        let float = text.parse().ok().filter(|float: &f64| !float.is_nan());
-        Ok(Self {
-            whole: text.parse().ok(),
-            float: float.ok_or_else(|| impossible(format!("{text} is not a number")))?,
-        })
-    }
-
-    /// How far `label` is above this number. Large integers stay exact, and 35.1 equals the `float32` that
-    /// prints as 35.1.
-    fn distance_to(self, label: Label) -> Option<f64> {
-        match (label, self.whole) {
-            (Label::Integer(label), Some(whole)) => Some(label.saturating_sub(whole) as f64),
-            (Label::Integer(label), None) => Some(label as f64 - self.float),
-            (Label::Float(label, 4), _) if label as f32 == self.float as f32 => Some(0.0),
-            (Label::Float(label, _), _) => Some(if label == self.float { 0.0 } else { label - self.float }),
-            _ => None,
-        }
-    }
-}
-
-fn by_number<'a, I: Iterator<Item = Label<'a>>>(labels: impl Fn() -> I, value: &[u8]) -> Result<Pick> {
-    if let Some([low, high]) = ends(value) {
-        let (low, high) = match (low.map(Number::parse).transpose()?, high.map(Number::parse).transpose()?) {
-            (Some(low), Some(high)) if low.float > high.float => (Some(high), Some(low)),
-            ends => ends,
-        };
-        let is_within = |label| {
-            let is_beyond = |end: Option<Number>, side| {
-                end.is_some_and(|end| {
-                    end.distance_to(label).is_none_or(|it| it.total_cmp(&0.0) == side && it != 0.0)
-                })
-            };
-            !matches!(label, Label::Missing)
-                && !is_beyond(low, Ordering::Less)
-                && !is_beyond(high, Ordering::Greater)
-        };
-        return run(labels().map(is_within)).map(Pick::Range);
-    }
-    let wanted = Number::parse(value)?;
-    let distances =
-        || (0u64..).zip(labels()).filter_map(|(at, label)| Some((at, wanted.distance_to(label)?)));
-    // Of two that are equally near, the greater, as in pandas and xarray.
-    let nearer = |a: &(u64, f64), b: &(u64, f64)| a.1.abs().total_cmp(&b.1.abs()).then(b.1.total_cmp(&a.1));
-    let (at, distance) =
-        distances().min_by(nearer).ok_or_else(|| impossible("the axis has no coordinates"))?;
-    let is_outside = distance != 0.0 && distances().all(|(_, other)| (other > 0.0) == (distance > 0.0));
-    let next = distances()
-        .map(|(_, other)| other)
-        .filter(|&other| other != distance)
-        .min_by(|a, b| a.abs().total_cmp(&b.abs()));
-    let step = next.map_or(0.0, |next| (next - distance).abs());
-    match is_outside && (distance.abs() > step || distance.is_infinite()) {
-        true => Err(impossible(format!(
-            "it is more than a step outside the coordinates, which end at {}",
-            wanted.float + distance
-        ))),
-        false => Ok(Pick::Index(at)),
-    }
 }

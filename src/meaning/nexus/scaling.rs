@@ -1,0 +1,57 @@
+//! The corrections that NXdata gives a field: `(FIELD + FIELD_offset) * FIELD_scaling_factor`.
+
+use super::{field, is_data, is_one, is_sas_data, names, signal_name};
+use crate::error::Result;
+use crate::meaning::Object;
+use crate::meaning::linear::{Linear, Term};
+
+/// The scaling of the dataset that a group has under this name.
+pub fn of(group: &Object, name: &[u8], dataset: &Object) -> Result<Option<Linear>> {
+    if !is_data(group)? {
+        return Ok(None);
+    }
+    let is_signal =
+        signal_name(group)?.map_or_else(|| is_one(dataset, b"signal"), |signal| Ok(signal == name))?;
+    let term = |terms: &Object| {
+        let shape = dataset.array()?.shape().to_vec();
+        Term::of(terms, shape.len().saturating_sub(terms.array()?.shape().len()), &shape)
+    };
+    // The bare names are deprecated, and are the signal's.
+    let correction = |word: &[u8]| {
+        for candidate in
+            [Some([name, b"_", word].concat()), is_signal.then(|| word.to_vec())].into_iter().flatten()
+        {
+            if group.reader.snapshot.link(group.id(), &candidate)?.is_some()
+                && let terms = group.require(&candidate)?
+                && terms.is_dataset()
+                && !is_plotted(group, &candidate, &terms, dataset)?
+            {
+                return term(&terms).map(Some);
+            }
+        }
+        Ok(None)
+    };
+    // In NXcanSAS, an attribute names the field that holds the factor.
+    let scale = match dataset.text("scaling_factor")? {
+        Some(named) if is_sas_data(group)? || field(group, &named)?.is_some() => {
+            Some(term(&group.require(named)?)?)
+        }
+        _ => correction(b"scaling_factor")?,
+    };
+    let shift = correction(b"offset")?.unwrap_or(0.0.into());
+    Ok(Linear { shift, scale: scale.unwrap_or(1.0.into()), ..Linear::default() }.if_needed())
+}
+
+/// Whether a field is a signal or an axis in its own right, as a scanned motor named `x_offset` is.
+fn is_plotted(group: &Object, name: &[u8], field: &Object, beside: &Object) -> Result<bool> {
+    for (object, attribute) in
+        [(group, "signal"), (group, "auxiliary_signals"), (group, "axes"), (beside, "axes")]
+    {
+        if names(object, attribute)?.is_some_and(|names| names.iter().any(|known| known == name)) {
+            return Ok(true);
+        }
+    }
+    Ok(group.has_attribute([name, b"_indices"].concat())?
+        || field.has_attribute("axis")?
+        || field.has_attribute("signal")?)
+}
