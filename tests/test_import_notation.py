@@ -164,6 +164,15 @@ def test_a_blank_cell_between_spaces_does_not_move_the_next(importer):
     assert "line 4 has 2 cells" in importer.refusal(path, "--separator", "space")
 
 
+def test_a_row_of_missing_values_keeps_its_place(importer):
+    table = importer.text("x,day,s\n0.5,2020-01-15,a\n,,\n\n1.0,2020-01-17,\n")
+    assert columns(table) == {
+        "x": [0.5, None, 1],
+        "day": ["2020-01-15", None, "2020-01-17"],
+        "s": ["a", "", ""],
+    }
+
+
 def test_a_short_row_is_no_comment_among_rows_that_start_with_a_hash(importer):
     content = "colour,n,m\n#f00,1,2\n#0f0,3\n#00f,5,6\n"
     assert "line 3 has 2 cells" in importer.refusal(importer.write("t.csv", content))

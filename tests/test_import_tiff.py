@@ -185,6 +185,10 @@ def test_a_sound_file_that_cannot_come_in_whole_is_refused_by_its_cause(importer
     files = {
         "a mask": [(image, {}), (image > 9, {"subfiletype": 4, "photometric": "mask"})],
         "SubIFD": [(image[:2], {"subfiletype": 1, "subifds": 1}), (image, {})],
+        "has fewer": [
+            (image, {"description": "ImageJ=1\nimages=3\n", "metadata": None}),
+            (image, {}),
+        ],
         "LZMA": [(image, {"compression": "lzma"})],
         "a stack of its own": [(image, {}), (noise((5, 8, 8), "u1"), {"truncate": True})],
     }

@@ -86,11 +86,22 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
     // of one column has no other way to write an empty cell.
     let keeps_blank_rows = if head.width == 1 { is_tsv } else { named.is_none() };
     let (skipped, fewest_cells) = (options.skipped.clone(), named.unwrap_or(head.width));
-    let body = Body { file, head, notation, skipped, fewest_cells, keeps_blank_rows };
+    let mut body = Body { file, head, notation, skipped, fewest_cells, keeps_blank_rows };
     context.report.begin(&input.to_string(), input.size());
-    let (survey, starts) = body.survey(context)?;
+    let (mut survey, mut starts) = body.survey(context)?;
+    // pandas writes a row of NaN as empty cells, and a spreadsheet writes a gap in its layout the same way. A
+    // column of whole numbers or of words that has no other empty cell tells which it is.
+    let may_be_missing = |facts: &Facts| facts.kinds.has(Kinds::FLOAT | Kinds::TIME | Kinds::EMPTY);
+    if survey.blank_rows > 0
+        && !body.keeps_blank_rows
+        && body.head.width > 1
+        && survey.columns.iter().all(may_be_missing)
+    {
+        body.keeps_blank_rows = true;
+        (survey, starts) = body.survey(context)?;
+    }
     if survey.blank_rows > 0 {
-        let fate = if keeps_blank_rows { "kept, as missing values," } else { "left out" };
+        let fate = if body.keeps_blank_rows { "kept, as missing values," } else { "left out" };
         context.note(input, format_args!("{fate} {} rows of empty cells", survey.blank_rows));
     }
     if let (line, true) = survey.last {

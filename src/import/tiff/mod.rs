@@ -53,6 +53,9 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
         )));
     }
     let packed = series::packed_pages(&directory, &description, &first);
+    if (2..packed).contains(&(offsets.len() as u64)) {
+        return Err(page::too_few(packed));
+    }
     let is_packed = offsets.len() == 1 && packed > 1 && first.check_packed(packed, offsets[0], &tiff)?;
     let count = if is_packed { packed } else { offsets.len() as u64 };
     let (datatype, page_shape) = (first.datatype()?, first.shape());

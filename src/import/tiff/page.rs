@@ -47,6 +47,12 @@ struct Band {
     slices: u64,
 }
 
+pub fn too_few(claimed: u64) -> Error {
+    Error::invalid(format!(
+        "it says that it has {claimed} pages, and has fewer: it is cut off, or has another file's description"
+    ))
+}
+
 impl Page {
     pub fn read(tiff: &Tiff, directory: &Directory) -> Result<Self> {
         let number = |tag, default| directory.number(tag, default);
@@ -190,11 +196,7 @@ impl Page {
         if !self.is_streamed() || (start..start.saturating_add(self.bytes_in(count))).contains(&directory) {
             return Ok(false);
         }
-        self.moved_on(count - 1).check_within(tiff.size).map(|()| true).map_err(|_| {
-            Error::invalid(format!(
-                "it says that it has {count} pages, and ends sooner: it is cut off, or has another file's description"
-            ))
-        })
+        self.moved_on(count - 1).check_within(tiff.size).map(|()| true).map_err(|_| too_few(count))
     }
 
     fn bytes_in(&self, pages: u64) -> u64 {
