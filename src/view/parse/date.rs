@@ -71,15 +71,52 @@ fn take_ordinal_day(text: &mut &[u8]) -> Option<i64> {
     Some(day)
 }
 
+/// A quick test that spares most text the parsing. A date has at least 8 bytes, and starts with a digit, a month
+/// or a weekday.
+#[inline]
+pub fn may_be_date(text: &[u8]) -> bool {
+    match text {
+        [b'0'..=b'9', _, _, _, _, _, _, _, ..] => true,
+        [a, b, c, _, _, _, _, _, ..] => matches!(
+            &[a | 0x20, b | 0x20, c | 0x20],
+            b"jan"
+                | b"feb"
+                | b"mar"
+                | b"apr"
+                | b"may"
+                | b"jun"
+                | b"jul"
+                | b"aug"
+                | b"sep"
+                | b"oct"
+                | b"nov"
+                | b"dec"
+                | b"mon"
+                | b"tue"
+                | b"wed"
+                | b"thu"
+                | b"fri"
+                | b"sat"
+                | b"sun"
+        ),
+        _ => false,
+    }
+}
+
 /// Takes a date whose year has four digits. Without an `order`, one that needs it is none.
 pub fn take_date(text: &mut &[u8], order: Option<DateOrder>) -> Option<Date> {
-    take_name(text, &WEEKDAYS);
+    if !text.first()?.is_ascii_digit() {
+        take_name(text, &WEEKDAYS);
+    }
     let (year, month, day) = if let Some(year) = take(text, 4, 4) {
         let mark = skip(text, b"-/.")?;
         // `2026.3.1` is more often a version.
         let least = if mark == b'.' { 2 } else { 1 };
-        let number = |text: &mut &[u8]| take(text, least, 2).filter(|_| skip(text, &[mark]).is_some());
-        (year, take_name(text, &MONTHS).or_else(|| number(text))?, take(text, least, 2)?)
+        let month = match take(text, least, 2) {
+            Some(month) => skip(text, &[mark]).map(|_| month)?,
+            None => take_name(text, &MONTHS)?,
+        };
+        (year, month, take(text, least, 2)?)
     } else if let Some(month) = take_name(text, &MONTHS) {
         let day = take_ordinal_day(text).filter(|_| text.len() >= 4)?;
         (take(text, 4, 4)?, month, day)

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::Kinds;
 use crate::error::{Error, Result, lossy};
-use crate::view::parse::date::DateOrder;
+use crate::view::parse::date::{DateOrder, may_be_date};
 use crate::view::parse::excerpt;
 use crate::view::parse::time::{DateFormat, Time, parse_time};
 
@@ -50,6 +50,11 @@ impl Notation {
     }
 
     #[inline]
+    pub(super) fn has_plain_commas(&self) -> bool {
+        self.decimal.is_none() && !self.doubtful_marks.has(Kinds::COMMA)
+    }
+
+    #[inline]
     pub fn kinds(&self, cell: &[u8]) -> Kinds {
         let cell = cell.trim_ascii();
         if cell.is_empty() {
@@ -80,9 +85,14 @@ impl Notation {
             _ if is_usual_missing(cell) => Kinds::MISSING,
             _ if is(cell, "true") || is(cell, "false") => Kinds::BOOL,
             _ if is(unsigned, "inf") || is(unsigned, "infinity") => Kinds::FLOAT,
-            _ => match self.readings(cell) {
+            _ => match if may_be_date(cell) { self.readings(cell) } else { None } {
                 Some((time, order)) => Kinds::TIME | precision(time) | order,
-                None => grouped(cell).filter(|_| self.decimal.is_none()).unwrap_or(Kinds::TEXT),
+                None if matches!(cell, [b'0'..=b'9' | b'-' | b'+' | 0x80.., ..])
+                    && self.decimal.is_none() =>
+                {
+                    grouped(cell).unwrap_or(Kinds::TEXT)
+                }
+                None => Kinds::TEXT,
             },
         }
     }

@@ -20,6 +20,11 @@ impl Notation {
         let is_literal = || self.has_plain_points() && !self.is_named_missing(word);
         match datatype.class {
             Class::Float { .. } if is_literal() && store_usual_float(word, out) => Ok(()),
+            Class::Float { .. }
+                if is_literal() && self.has_plain_commas() && store_usual_float(&with_point(word), out) =>
+            {
+                Ok(())
+            }
             Class::Integer { signed, .. } => match usual_integer(word).filter(|_| is_literal()) {
                 Some(value) => store_integer(value, signed, out),
                 None => self.store_rare(cell, datatype, out, heap),
