@@ -64,6 +64,8 @@ def test_nwb_series_are_in_their_units_and_times(mount, tmp_path, seed):
             assert np.array_equal(
                 np.load(m / name / f"data{between}.stored.npy"), series.data[5:10]
             )
+            stored = pd.read_parquet(m / f"{name}{between}.stored.parquet")
+            assert np.array_equal(np.stack(stored.data), series.data[5:10])
             near = times[7] + (times[8] - times[7]) / 3
             check(np.load(m / name / f"data@time={near}.npy"), values[7])
             check(np.load(m / name / f"data@::-1@time={near}.npy"), values[7])
@@ -125,9 +127,21 @@ def test_nxdata_corrections_and_the_errors_of_axes(views, tmp_path, seed):
         assert np.array_equal(views.array(f"f.nxs/entry/{name}"), corrected)
     assert np.array_equal(views.array("f.nxs/entry/data/y@a=20"), corrected[2])
     assert np.array_equal(views.array("f.nxs/entry/data/y@a=20.stored"), y[2])
+    assert np.array_equal(views.array("f.nxs/entry/data@a=20.stored"), y[2])
+    assert views.csv("f.nxs/entry/data@a=20.stored").y.tolist() == y[2].tolist()
     expected = {"a": np.repeat(a * 10.0, 4), "b": np.tile(b, 3), "y": corrected.ravel()}
     expected = pd.DataFrame({**expected, "b_errors": np.tile(b / 8, 3)})
     pd.testing.assert_frame_equal(views.csv("f.nxs/entry/data"), expected)
+
+
+def test_masked_values_of_nxdata_are_missing(views, tmp_path):
+    values = np.ma.masked_array([1, 2, 3], [False, True, False])
+    nexus.NXroot(nexus.NXentry(nexus.NXdata(nexus.NXfield(values, name="y")))).save(
+        tmp_path / "f.nxs"
+    )
+    expected = nexus.nxload(tmp_path / "f.nxs")["entry/data"].nxsignal.nxdata.tolist()
+    assert views.json("f.nxs/entry/data") == expected == [1, None, 3]
+    assert views.json("f.nxs/entry/data.stored") == [1, 2, 3]
 
 
 def data_group(file, name, fields, **attributes):
@@ -168,7 +182,7 @@ def test_nxcansas(views, file):
     data_group(file, "movie", fields, I_axes=["Time", "Q", "Q"], Q_indices=[1, 2], **sas)
     file.close()
     assert views.lines("data.h5/curve.csv")[::2] == ["Q,I,Idev,dQw,dQl", "0.2,10.0,2,3,7"]
-    assert views.lines("data.h5/image.csv")[::4] == ["dim_0,dim_1,Qx,Qy,I,Mask", "1,1,13,23,3,true"]
+    assert views.lines("data.h5/image.csv")[::4] == ["dim_0,dim_1,Qx,Qy,I,Mask", "1,1,13,23,,true"]
     assert views.lines("data.h5/movie.csv")[::4] == ["Time,dim_1,dim_2,I,Q", "9,1,1,3,13"]
 
 

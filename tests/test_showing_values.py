@@ -143,12 +143,15 @@ def test_a_tree_says_what_the_numbers_are(h5fs, tmp_path):
         file.create_group("dataset1/data1/what").attrs.update(gain=0.5, quantity="DBZH")
         file.create_group("v").attrs["neurodata_type"] = "TimeSeries"
         file.update({"v/data": [1, 2], "v/timestamps": [0.0, 1.0]})
+        file.create_group("m").attrs.update(MATLAB_class="double", MATLAB_sparse=7)
+        file["m/jc"] = np.zeros(4, "u8")
         file["v/data"].attrs.update(conversion=0.1, unit="volts")
     tree = re.sub(" +", " ", h5fs("tree", tmp_path).stdout)
     for line in (
         "t int16 (y: 1, x: 2) = [[546, 548]] packed",
         "X/ (30, 20) csr_matrix",
         "data uint8 (1, 1) = 100 packed",
+        "m/ (7, 3) double",
         "@gain = 0.5",
         '@quantity = "DBZH"',
         "data int64 (time: 2) = [1, 2] packed",

@@ -59,8 +59,7 @@ pub fn table(group: &Object) -> Result<Shared> {
         if is_scale && scales::is_only_a_dimension(&member)? {
             continue;
         }
-        let values =
-            member.decoded().map_err(|error| error.about(format_args!("column {}", lossy(&name))))?;
+        let values = member.values().map_err(|error| error.about(format_args!("column {}", lossy(&name))))?;
         // An array of characters has one axis more than its strings do. Empty cells hold nothing to show.
         if values.shape().split_first().is_some_and(|(_, cell)| !cell.contains(&0)) {
             columns.push(Column { is_scale, is_plain: is_plain(&dataset), name, values });

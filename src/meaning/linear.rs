@@ -7,13 +7,15 @@ use super::{Object, Shared, held};
 use crate::array::{Allocation, Array, Keep, Memory};
 use crate::error::{Error, Result};
 use crate::geometry::{Hyperslab, element_count};
-use crate::model::{Class, Datatype};
+use crate::model::{Class, Datatype, Decoded};
 use crate::view;
 
 #[derive(Clone)]
 pub struct Linear {
     /// The stored values that stand for a missing one.
     pub fills: Vec<f64>,
+    /// Marks further missing values. It may be a detector's pixel mask, whose upper 16 bits are only tags.
+    pub mask: Option<Term>,
     pub shift: Term,
     pub scale: Term,
     pub offset: Term,
@@ -72,14 +74,14 @@ pub fn one_number(value: &Memory, subject: &str) -> Result<f64> {
 
 impl Default for Linear {
     fn default() -> Self {
-        Self { fills: Vec::new(), shift: 0.0.into(), scale: 1.0.into(), offset: 0.0.into() }
+        Self { fills: Vec::new(), mask: None, shift: 0.0.into(), scale: 1.0.into(), offset: 0.0.into() }
     }
 }
 
 impl Linear {
     /// `None` if it changes no value, so that the dataset keeps its type.
     pub fn if_needed(self) -> Option<Self> {
-        (self.is_packed() || !self.fills.is_empty()).then_some(self)
+        (self.is_packed() || !self.fills.is_empty() || self.mask.is_some()).then_some(self)
     }
 
     pub fn is_packed(&self) -> bool {
@@ -88,7 +90,7 @@ impl Linear {
 
     /// Whether one [`Packing`] says it all.
     pub fn is_reversible(&self) -> bool {
-        [&self.shift, &self.scale, &self.offset].iter().all(|term| term.each.is_none())
+        [&self.shift, &self.scale, &self.offset].iter().all(|term| term.each.is_none()) && self.mask.is_none()
     }
 
     /// Only if it [is reversible](Self::is_reversible).
@@ -107,7 +109,13 @@ impl Linear {
             return Ok(self.packing(dataset)?.unpack(dataset.array()?));
         }
         let doubles = Packing::linear(dataset, 1.0, -0.0, &self.fills)?.unpack(dataset.array()?);
-        Ok(Arc::new(Scaled { doubles, linear: self.clone() }))
+        let datatype = match doubles.datatype().clone() {
+            plain @ Datatype { class: Class::Float { .. }, .. } if self.mask.is_some() => {
+                Decoded::Nullable(plain.into()).into()
+            }
+            datatype => datatype,
+        };
+        Ok(Arc::new(Scaled { doubles, datatype, linear: self.clone() }))
     }
 }
 
@@ -118,6 +126,7 @@ pub fn is_real(datatype: &Datatype) -> bool {
 
 struct Scaled {
     doubles: Shared,
+    datatype: Datatype,
     linear: Linear,
 }
 
@@ -137,7 +146,7 @@ fn combine(term: &Term, slab: &Hyperslab, out: &mut [u8], by: impl Fn(f64, f64) 
 
 impl Array for Scaled {
     fn datatype(&self) -> &Datatype {
-        self.doubles.datatype()
+        &self.datatype
     }
 
     fn shape(&self) -> &[u64] {
@@ -158,6 +167,9 @@ impl Array for Scaled {
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
         self.doubles.read(slab, out, keep)?;
+        if let Some(mask) = &self.linear.mask {
+            combine(mask, slab, out, |value, bits| if bits as i64 & 0xffff == 0 { value } else { f64::NAN })?;
+        }
         combine(&self.linear.shift, slab, out, |value, shift| value + shift)?;
         combine(&self.linear.scale, slab, out, |value, scale| value * scale)?;
         combine(&self.linear.offset, slab, out, |value, offset| value + offset)

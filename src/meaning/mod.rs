@@ -199,6 +199,21 @@ pub fn coordinates(dataset: &Object) -> Result<Vec<Coordinate>> {
     Ok(first(|convention| convention.coordinates(dataset))?.unwrap_or_default())
 }
 
+/// Fails for a group that has no [stored form](Reader::keeps_stored), as its values are put together from several datasets.
+pub fn check_stored(group: &Object) -> Result<()> {
+    match decode(group)? {
+        Some(Meaning { convention, array, .. }) if array.sparse().is_none() && !holds_more(group)? => {
+            Err(Error::new(
+                libc::ENOENT,
+                format!(
+                    "{convention} does not store these values as one array; give .stored to one of the group's datasets"
+                ),
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// See [`Convention::holds_more`].
 pub fn holds_more(group: &Object) -> Result<bool> {
     Ok(first(|convention| Ok(convention.holds_more(group)?.then_some(())))?.is_some())

@@ -22,6 +22,8 @@ const LARGEST_HELD: u64 = 1 << 30;
 pub struct Reader<'a> {
     pub snapshot: &'a Snapshot,
     pub engine: &'a Arc<Engine>,
+    /// Whether a group is to give the stored values of its datasets. Its coordinates are still decoded.
+    pub keeps_stored: bool,
     used: Mutex<HashSet<ObjectId>>,
 }
 
@@ -51,7 +53,7 @@ impl Place {
 
 impl<'a> Reader<'a> {
     pub fn new(snapshot: &'a Snapshot, engine: &'a Arc<Engine>) -> Self {
-        Self { snapshot, engine, used: Mutex::default() }
+        Self { snapshot, engine, keeps_stored: false, used: Mutex::default() }
     }
 
     pub fn object(&'a self, found: Found) -> Object<'a> {
@@ -145,6 +147,11 @@ impl<'a> Object<'a> {
     /// What it decodes to by any convention, or else a dataset's stored values.
     pub fn decoded(&self) -> Result<Shared> {
         super::decode(self)?.map_or_else(|| self.array(), |meaning| Ok(meaning.array))
+    }
+
+    /// A dataset's values in the array or table of its group. See [`Reader::keeps_stored`].
+    pub fn values(&self) -> Result<Shared> {
+        if self.reader.keeps_stored { self.array() } else { self.decoded() }
     }
 
     /// Whether a dataset's integers are stored as HDF5's bitfields.

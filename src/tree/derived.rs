@@ -48,6 +48,7 @@ struct Key {
     link: Option<(ObjectId, Vec<u8>)>,
     attribute: Option<Vec<u8>>,
     reading: Reading,
+    is_kept_stored: bool,
     has_axes: bool,
     is_long_form: bool,
     steps: Vec<Step>,
@@ -126,6 +127,7 @@ pub fn of(scope: Scope, recipe: &Recipe) -> Result<Derived> {
         link: recipe.link.as_ref().map(|link| (link.group.object.id, link.name.clone())),
         attribute: recipe.attribute.clone(),
         reading: recipe.reading,
+        is_kept_stored: recipe.is_kept_stored,
         has_axes: recipe.steps.iter().any(Step::needs_axes),
         is_long_form: recipe.is_long_form(),
         steps: Vec::new(),
@@ -146,7 +148,8 @@ pub fn steps_on(scope: Scope, recipe: &Recipe, array: Shared) -> Result<Shared> 
 }
 
 fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
-    let reader = scope.reader()?;
+    let mut reader = scope.reader()?;
+    reader.keeps_stored = recipe.is_kept_stored && recipe.reading != Reading::Stored;
     let object = recipe.as_object(&reader);
     let mut columns = Vec::new();
     let array = match (&object, recipe.reading) {

@@ -164,17 +164,12 @@ fn recipe_of(found: Found, link: Option<Arc<Place>>) -> Result<Recipe> {
 }
 
 fn keep_stored(scope: Scope, recipe: &mut Recipe) -> Result<()> {
-    let reader = scope.reader()?;
+    let mut reader = scope.reader()?;
+    (reader.keeps_stored, recipe.is_kept_stored) = (true, true);
     if let Some(group) = recipe.as_object(&reader).filter(|object| object.is_group()) {
-        // A sparse matrix shows its values as they are stored.
-        return match meaning::decode(&group)?.is_some_and(|meaning| meaning.array.sparse().is_some()) {
-            true => Ok(()),
-            false => {
-                Err(impossible("a group stores no values of its own; give .stored to one of its datasets"))
-            }
-        };
+        return meaning::check_stored(&group);
     }
-    (recipe.reading, recipe.is_kept_stored) = (Reading::Stored, true);
+    recipe.reading = Reading::Stored;
     // As a slice of everything, the view cannot replace its dataset, which only the dataset's own names do.
     if recipe.steps.is_empty() {
         recipe.steps.push(Step::Slice(b"...".to_vec()));

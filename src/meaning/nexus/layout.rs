@@ -25,10 +25,10 @@ pub struct Layout {
 impl Plot<'_> {
     /// The axes of the signal, or of so many of its rows.
     pub(super) fn layout(&self, rows: Option<u64>) -> Result<Layout> {
-        let shape = self.values(&self.signal, rows)?.shape().to_vec();
+        let shape = self.signal_values(&self.signal, rows)?.shape().to_vec();
         let axes = vec![Axis::default(); shape.len()];
         let mut layout = Layout { axes, columns: Vec::new(), later: Vec::new(), misfits: Vec::new() };
-        for (field, places) in self.coordinates(self.signal.node.decoded()?.shape())? {
+        for (field, places) in self.coordinates(self.signal.node.values()?.shape())? {
             let rows = shape.first().copied().filter(|_| places.first() == Some(&0));
             let Some((axes, values)) = placed(self.values(&field, rows)?, &places, &shape) else {
                 layout.misfits.push(field.name);
@@ -73,10 +73,10 @@ impl Plot<'_> {
         }
         let rows = self.complete_rows()?;
         let mut layout = self.layout(rows)?;
-        let shape = self.values(&self.signal, rows)?.shape().to_vec();
+        let shape = self.signal_values(&self.signal, rows)?.shape().to_vec();
         let mut later = std::mem::take(&mut layout.later);
         let mut column = |field: Field| {
-            let values = self.values(&field, shape.first().copied())?;
+            let values = self.signal_values(&field, shape.first().copied())?;
             let fitting = if values.shape() == shape { Some((field.name.clone(), values)) } else { None };
             layout.misfits.extend(fitting.is_none().then_some(field.name));
             Ok::<_, Error>(fitting)

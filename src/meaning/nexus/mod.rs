@@ -26,7 +26,7 @@ impl Convention for Nexus {
     }
 
     fn decode(&self, object: &Object) -> Result<Option<Shared>> {
-        Plot::of(object)?.map(|plot| plot.values(&plot.signal, plot.complete_rows()?)).transpose()
+        Plot::of(object)?.map(|plot| plot.signal_values(&plot.signal, plot.complete_rows()?)).transpose()
     }
 
     fn scaling(&self, dataset: &Object) -> Result<Option<Linear>> {
@@ -205,7 +205,7 @@ impl<'a> Plot<'a> {
     /// an abort. `None` if the signal has no more.
     fn complete_rows(&self) -> Result<Option<u64>> {
         let Some((points, _)) = self.rows(&self.signal)? else { return Ok(None) };
-        let coordinates = self.coordinates(self.signal.node.decoded()?.shape())?.into_iter();
+        let coordinates = self.coordinates(self.signal.node.values()?.shape())?.into_iter();
         let along = coordinates.filter(|(_, places)| places.first() == Some(&0)).map(|(field, _)| field);
         let mut complete = points;
         let mut fields = self.signals()?;
@@ -223,9 +223,17 @@ impl<'a> Plot<'a> {
         Ok((complete < points).then_some(complete))
     }
 
-    /// A field's decoded values. If it belongs to a scan, there are at most `rows` along the first axis.
+    /// A coordinate's decoded values. If it belongs to a scan, there are at most `rows` along the first axis.
     fn values(&self, field: &Field, rows: Option<u64>) -> Result<Shared> {
-        let values = field.node.decoded()?;
+        self.first_rows(field, field.node.decoded()?, rows)
+    }
+
+    /// The same for a signal or its errors, which may be wanted as they are stored.
+    fn signal_values(&self, field: &Field, rows: Option<u64>) -> Result<Shared> {
+        self.first_rows(field, field.node.values()?, rows)
+    }
+
+    fn first_rows(&self, field: &Field, values: Shared, rows: Option<u64>) -> Result<Shared> {
         let Some(rows) = rows.filter(|rows| values.shape().first().is_some_and(|length| length > rows))
         else {
             return Ok(values);

@@ -1,4 +1,4 @@
-//! The corrections that NXdata gives a field: `(FIELD + FIELD_offset) * FIELD_scaling_factor`.
+//! The corrections that NXdata gives a field: `(FIELD + FIELD_offset) * FIELD_scaling_factor`, and its mask.
 
 use super::{field, is_data, is_one, is_sas_data, names, signal_name};
 use crate::error::Result;
@@ -39,7 +39,13 @@ pub fn of(group: &Object, name: &[u8], dataset: &Object) -> Result<Option<Linear
         _ => correction(b"scaling_factor")?,
     };
     let shift = correction(b"offset")?.unwrap_or(0.0.into());
-    Ok(Linear { shift, scale: scale.unwrap_or(1.0.into()), ..Linear::default() }.if_needed())
+    // A mask may be named by the field, as nexusformat does, or by the group, as in NXcanSAS. Files name one even if
+    // they have none.
+    let of_group = if is_signal { group.text("mask")? } else { None };
+    let named = [dataset.text("mask")?, Some([name, b"_mask"].concat()), of_group];
+    let mask = named.iter().flatten().find_map(|name| field(group, name).transpose()).transpose()?;
+    let mask = mask.filter(|mask| mask.name != name).map(|mask| term(&mask.node)).transpose()?;
+    Ok(Linear { mask, shift, scale: scale.unwrap_or(1.0.into()), ..Linear::default() }.if_needed())
 }
 
 /// Whether a field is a signal or an axis in its own right, as a scanned motor named `x_offset` is.

@@ -65,7 +65,7 @@ impl<'a> Series<'a> {
 
     /// A row for each time. `control` labels the times, where a series has it.
     pub fn table(&self) -> Result<Shared> {
-        let mut columns = vec![(b"time".to_vec(), self.times()?.0), (b"data".to_vec(), self.data.decoded()?)];
+        let mut columns = vec![(b"time".to_vec(), self.times()?.0), (b"data".to_vec(), self.data.values()?)];
         if let Some(control) = self.group.get("control")? {
             columns.push((b"control".to_vec(), control.array()?));
         }

@@ -66,7 +66,7 @@ impl Sheet for Lines {
             What::Folder => cells[0].push('/'),
             What::Group { .. } => {
                 cells[0].push('/');
-                remarks.extend(sparse_shape(row));
+                remarks.extend(row.labels.matrix.map(|[rows, columns]| format!("({rows}, {columns})")));
                 totals.groups += u64::from(row.depth > 0);
             }
             What::File(size) => {
@@ -171,14 +171,6 @@ fn describe_attribute(outline: &Outline) -> String {
         let Summary { dtype, shape, .. } = Summary::new(&outline.datatype, outline.shape.as_deref(), &[]);
         format!("{dtype} {shape}")
     })
-}
-
-/// The shape of the matrix that a group of AnnData's stores sparsely. It is in an attribute, which no other line shows.
-fn sparse_shape(row: &Row) -> Option<String> {
-    let value = |name: &[u8]| row.attributes.iter().find(|it| it.0 == name)?.1.as_ref().ok();
-    let is_sparse = matches!(row.labels.caption.as_deref(), Some(b"csr_matrix" | b"csc_matrix"));
-    let shape = short_value(value(if is_sparse { b"shape" } else { b"h5sparse_shape" })?)?;
-    Some(shape.replace('[', "(").replace(']', ")"))
 }
 
 /// A lone string is cut to fit. Any other value is shown whole or not at all.

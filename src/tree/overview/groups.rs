@@ -134,7 +134,13 @@ impl<S: Sheet> Walk<'_, S> {
         let is_free = attributes.len() <= LONGEST_NAME && !parent.shadows.contains(&attributes);
         let attributes_at = is_free.then(|| [path, ATTRS, b"/"].concat());
         if sketch.header.kind != Kind::Group {
-            let labels = self.add_object(&sketch, depth, path, attributes_at.as_deref(), Some(member));
+            let labels = self.add_object(
+                &sketch,
+                depth,
+                path,
+                attributes_at.as_deref(),
+                |walk, attributes, labels| walk.explain_dataset(member, attributes, labels),
+            );
             if sketch.header.links > 1 || member.id.is_none() {
                 self.seen.insert(id, Seen::Other(Box::new(sketch.body), labels));
             }
@@ -205,7 +211,11 @@ impl<S: Sheet> Walk<'_, S> {
         let names = || links_of(&sketch).iter().map(|(name, _)| &name[..]);
         let shadows: HashSet<_> = names().filter(|name| name.ends_with(ATTRS)).map(<[u8]>::to_vec).collect();
         let inside = || (!shadows.contains(ATTRS)).then(|| join(&path, b".attrs/"));
-        let labels = self.add_object(&sketch, depth, &path, attributes_at.or_else(inside).as_deref(), None);
+        let attributes_at = attributes_at.or_else(inside);
+        let labels =
+            self.add_object(&sketch, depth, &path, attributes_at.as_deref(), |walk, attributes, labels| {
+                walk.explain_group(&lineage.found, links_of(&sketch), attributes, labels)
+            });
         if !self.tally.enters(depth) {
             return;
         }
@@ -238,16 +248,16 @@ impl<S: Sheet> Walk<'_, S> {
         depth: usize,
         path: &[u8],
         attributes_at: Option<&[u8]>,
-        member: Option<&Member>,
+        explain: impl FnOnce(&Self, &[Attribute], &mut Labels) -> Result<()>,
     ) -> Labels {
         let listed = sketch.attributes.as_deref().unwrap_or_default();
         let aliases = Aliases::of_files(listed.iter().map(|(name, _)| &name[..]));
         let attributes: Vec<_> =
             listed.iter().map(|(name, outline)| (aliases.shown(name), outline)).collect();
         let mut labels = Labels::of(&attributes);
-        if let Some(member) = member.filter(|_| S::EXPLAINS && sketch.header.kind == Kind::Dataset) {
-            // The row is whole without the names of its axes, and a view that needs them gives the error.
-            let _ = self.explain(member, &attributes, &mut labels);
+        if S::EXPLAINS && sketch.header.kind != Kind::Datatype {
+            // The row is whole without what conventions say, and a view that needs that gives the error.
+            let _ = explain(self, &attributes, &mut labels);
         }
         self.tally.add(
             &mut self.sheet,
@@ -263,9 +273,37 @@ impl<S: Sheet> Walk<'_, S> {
         labels
     }
 
+    /// Adds the shape of a sparse matrix.
+    fn explain_group(
+        &self,
+        group: &Found,
+        links: &[(ByteBuf, LinkTarget)],
+        attributes: &[Attribute],
+        labels: &mut Labels,
+    ) -> Result<()> {
+        if !links.iter().any(|(name, _)| matches!(&name[..], b"indptr" | b"jc")) {
+            return Ok(());
+        }
+        let reader = self.scope.reader()?;
+        let group = reader.object(group.clone());
+        // Decoding reads all of `indptr`, which AnnData's attribute spares.
+        let named = attributes.iter().find(|(name, _)| matches!(*name, b"shape" | b"h5sparse_shape"));
+        let shape: Option<Vec<u64>> = match named {
+            Some((name, _)) => {
+                group.integers(name)?.into_iter().flatten().map(|it| it.try_into().ok()).collect()
+            }
+            None => meaning::decode(&group)?
+                .map(|it| it.array)
+                .filter(|it| it.sparse().is_some())
+                .map(|it| it.shape().to_vec()),
+        };
+        labels.matrix = shape.and_then(|shape| shape.try_into().ok());
+        Ok(())
+    }
+
     /// Adds what conventions say of a dataset. They are asked only if something hints at one, as that takes calls to a
     /// worker for each dataset.
-    fn explain(&self, member: &Member, attributes: &[Attribute], labels: &mut Labels) -> Result<()> {
+    fn explain_dataset(&self, member: &Member, attributes: &[Attribute], labels: &mut Labels) -> Result<()> {
         let has_any = |names: &[&[u8]]| attributes.iter().any(|(name, _)| names.contains(name));
         let (group, name) = (&member.parent.lineage.found, &member.link.name);
         let is_radar = |group: &[u8]| group.starts_with(b"data") || group.starts_with(b"quality");

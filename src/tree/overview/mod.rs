@@ -60,10 +60,13 @@ struct Labels {
     dimensions: Vec<Option<Vec<u8>>>,
     /// Whether its stored numbers are not in its units. Only for [`Sheet::EXPLAINS`].
     is_packed: bool,
+    /// The shape of the sparse matrix that a group stores. Only for [`Sheet::EXPLAINS`].
+    matrix: Option<[u64; 2]>,
 }
 
 impl Labels {
-    const NONE: Self = Self { units: None, caption: None, dimensions: Vec::new(), is_packed: false };
+    const NONE: Self =
+        Self { units: None, caption: None, dimensions: Vec::new(), is_packed: false, matrix: None };
     const UNITS: &[&str] = &["units", "unit", "Units"];
     const CAPTIONS: &[&str] = &[
         "NX_class",
