@@ -34,14 +34,13 @@ fn policy() -> Policy {
     POLICY.get().copied().unwrap_or(Policy::WhereSupported)
 }
 
-/// Whether other programs' use of a file is to be heeded.
-pub fn is_enabled() -> bool {
+fn is_enabled() -> bool {
     !matches!(policy(), Policy::Never)
 }
 
-/// Whether another program holds the lock for writing. This takes no lock.
+/// Whether another program holds the lock for writing. This takes no lock, and so is asked even where locks are turned off.
 pub fn is_write_locked(file: &File) -> bool {
-    is_enabled() && platform::locks::is_locked_exclusively(file)
+    platform::locks::is_locked_exclusively(file)
 }
 
 /// Takes a lock with `try_lock`, unless locks are turned off. Fails with EBUSY if another program has it.

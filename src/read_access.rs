@@ -1,9 +1,12 @@
 //! Who may read a file, and so who may read a copy of it.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ReadAccess {
     #[default]
     Everyone,
@@ -17,7 +20,10 @@ impl ReadAccess {
         if !path.is_absolute() {
             return Self::Everyone;
         }
-        let Ok(metadata) = path.metadata() else { return Self::Owner };
+        path.metadata().map_or(Self::Owner, |metadata| Self::of_metadata(&metadata))
+    }
+
+    pub fn of_metadata(metadata: &Metadata) -> Self {
         let needed = if metadata.is_dir() { 0o5 } else { 0o4 };
         match [metadata.mode() >> 3, metadata.mode()].map(|bits| bits & needed == needed) {
             [true, true] => Self::Everyone,
@@ -43,6 +49,12 @@ impl ReadAccess {
             _ => 0o700,
         }
     }
+}
+
+/// The group that new entries of a folder get.
+pub fn group_in(folder: &Path) -> u32 {
+    let inherited = folder.metadata().ok().filter(|folder| folder.mode() & libc::S_ISGID != 0);
+    inherited.map_or_else(|| nix::unistd::getegid().as_raw(), |folder| folder.gid())
 }
 
 impl FromIterator<Self> for ReadAccess {

@@ -6,8 +6,10 @@ import stat
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
+import zarr
 
 from arrays import ramp
 from support import assert_refused
@@ -47,17 +49,17 @@ def test_the_destination_names_the_format_if_the_path_does_not(cp, file, tmp_pat
     "words",
     [
         *(f"data.h5/d x.{suffix}" for suffix in ["h5", "NC", "hdf5", "h5ad", "nxs", "mat", "mtx"]),
+        *(f"data.h5/d x.{suffix}" for suffix in ["loom", "jld2", "csv.gz", "jpg", "zarr"]),
         "data.h5/d.csv x.npy",
         "data.h5/d.npy x.h5",
         "data.h5/d.info x.csv",
         "data.h5/.tree x.json",
         "data.h5/.zarr/d/c/0 x.npy",
-        "data.h5/raw.h5 .",
         "-r data.h5 x.h5",
     ],
 )
 def test_a_suffix_that_would_lie_is_refused(cp, file, tmp_path, words):
-    file["d"] = file["raw.h5"] = ramp(4)
+    file["d"] = ramp(4)
     assert_refused(cp(*words.split()), "cannot be copied to a")
     assert os.listdir(tmp_path) == ["data.h5"]
 
@@ -72,6 +74,23 @@ def test_files_keep_their_bytes_and_arrays_get_the_format_of_their_name(cp, file
     assert cp("-r", "data.h5", "all").returncode == 0
     assert (tmp_path / "all/config.json").read_text() == '{"a": 1}'
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "all/image.tif"), ramp(2, 3))
+
+
+def test_raw_bytes_whose_own_name_would_lie_get_another_suffix(cp, file, tmp_path):
+    file["run.nc"], file["run.nc.bin"], file["link"] = ramp(4), ramp(2), h5py.SoftLink("run.nc")
+    assert cp("-r", "data.h5", "all").returncode == 0
+    copies = {path.name: path.read_bytes() for path in (tmp_path / "all").iterdir()}
+    four, two = ramp(4).tobytes(), ramp(2).tobytes()
+    assert copies == {"run.nc.bin.bin": four, "link": four, "run.nc.bin": two}
+
+
+def test_other_names_of_a_format_give_that_format(cp, file, tmp_path):
+    file["t/a"] = [1, 2]
+    for words in ["data.h5/t t.feather", "data.h5/t t.ndjson", "-r data.h5/t t.zarr"]:
+        assert cp(*words.split()).returncode == 0
+    assert pd.read_feather(tmp_path / "t.feather").a.tolist() == [1, 2]
+    assert pd.read_json(tmp_path / "t.ndjson", lines=True).a.tolist() == [1, 2]
+    assert zarr.open(tmp_path / "t.zarr")["a"][:].tolist() == [1, 2]
 
 
 def modes(top):
@@ -120,3 +139,13 @@ def test_a_folders_private_entries_stay_private(cp, tmp_path):
     assert modes(tmp_path / "copy") == modes(tmp_path / "top")
     assert cp("top/.index.csv", "index.csv").returncode == 0
     assert modes(tmp_path)["index.csv"] == 0o600
+
+
+def test_a_mount_shows_the_readers_of_its_sources(file, mount, sample, tmp_path):
+    file["own"], file["linked"] = ramp(3), h5py.ExternalLink("sample.h5", "greeting")
+    file.close()
+    sample.chmod(0o600)
+    (tmp_path / "data.h5").chmod(0o644)
+    assert modes(mount(tmp_path / "data.h5").path) == {".": 0o755, "own": 0o644, "linked": 0o600}
+    assert set(modes(mount(sample).path).values()) == {0o700, 0o600}
+    assert set(modes(mount(sample, "umask=022").path).values()) == {0o755, 0o644}

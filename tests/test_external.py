@@ -121,6 +121,16 @@ def test_absent_raw_storage_fails_and_is_named(file, mount):
     assert "gone.bin" in m.log()
 
 
+def test_raw_storage_that_is_cut_short_gives_no_zeros(file, mount, tmp_path):
+    (tmp_path / "x.bin").write_bytes(b"abc")
+    file.create_dataset("x", (4,), "u1", external=[("x.bin", 0, 4)])
+    m = mount(file)
+    assert (m / "x@:3").read_bytes() == b"abc"
+    with fails_with(errno.EIO):
+        (m / "x").read_bytes()
+    assert (mount(tmp_path / "data.h5", "missing=fill") / "x").read_bytes() == b"abc\0"
+
+
 @pytest.mark.parametrize("name", ["../outside.bin", "{folder}/outside.bin", "symlink.bin"])
 def test_raw_storage_outside_the_folder_needs_external_any(inner, mount, tmp_path, name):
     (tmp_path / "outside.bin").write_bytes(b"mine")
@@ -163,6 +173,15 @@ def test_what_is_hidden_needs_external_any(file, mount, tmp_path, name):
             (m / each).read_bytes()
         assert (allowed / each).read_bytes() == content
     assert "hidden" in m.log()
+
+
+def test_a_file_that_git_annex_keeps_is_reached_by_its_symlink(file, mount, sample, tmp_path):
+    kept = ".git/annex/objects/key"
+    (tmp_path / kept).parent.mkdir(parents=True)
+    sample.rename(tmp_path / kept)
+    sample.symlink_to(kept)
+    file["link"] = h5py.ExternalLink("sample.h5", "greeting")
+    assert (mount(file) / "link").read_text() == "hello"
 
 
 def test_a_file_in_a_hidden_folder_finds_its_neighbours(mount, tmp_path, sample):

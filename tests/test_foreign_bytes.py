@@ -1,5 +1,6 @@
 """HDF5 data inside another file, and other bytes before or after it."""
 
+import contextlib
 import errno
 import os
 import signal
@@ -14,12 +15,16 @@ from support import assert_refused, fails_with, is_running, wait_until
 TRAILER = b"a signature, or an appended archive " * 100
 
 
-@pytest.fixture(params=["tar", "tar of a user block", "cut-off tar", "wrapped", "signature"])
+@pytest.fixture(
+    params=["tar", "tar of a user block", "tar, unjammed", "cut-off tar", "wrapped", "signature"]
+)
 def container(request, sample, tmp_path):
     """A file, alone in its folder, that has HDF5's signature where libhdf5 looks for one."""
     (path := tmp_path / "folder/runs").parent.mkdir()
-    if request.param == "tar of a user block":
+    if request.param in ["tar of a user block", "tar, unjammed"]:
         h5py.File(sample, "w", userblock_size=512).close()
+    if request.param == "tar, unjammed":
+        sample.write_bytes(sample.read_bytes()[512:])
     if "tar" in request.param:
         with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as archive:
             archive.add(sample, "a.h5")
@@ -94,6 +99,28 @@ def test_what_a_kill_leaves_past_the_end_goes_with_the_next_change(sample, mount
     assert sample.read_bytes().startswith(before)
     assert sample.read_bytes().endswith(after)
     assert is_committed or b"\xee" * 100 not in sample.read_bytes()
+
+
+def test_recover_cuts_off_what_a_kill_has_left(sample, h5fs, mount):
+    sample.write_bytes(before := sample.read_bytes() + TRAILER)
+    m = mount(sample, "rw")
+    with (m / "large").open("wb", buffering=0) as large, contextlib.suppress(OSError):
+        large.write(b"\xee" * (3 << 20))
+        wait_until(lambda: sample.stat().st_size > len(before) + (1 << 20))
+        os.kill(m.pid, signal.SIGKILL)
+        large.close()
+    wait_until(lambda: not is_running(m.pid))
+    assert h5fs("recover", sample).returncode == 0
+    assert sample.read_bytes().endswith(TRAILER)
+
+
+def test_a_refused_import_leaves_a_paged_file_as_it_was(h5fs, tmp_path):
+    with h5py.File(path := tmp_path / "f.h5", "w", fs_strategy="page", fs_persist=True) as file:
+        file["x"] = 1
+    before = path.read_bytes()
+    np.save(tmp_path / "x.npy", [1])
+    assert h5fs("import", tmp_path / "x.npy", path / "x").returncode == 1
+    assert path.read_bytes() == before
 
 
 def test_a_trailer_too_long_to_carry_along_keeps_the_file_from_being_written(sample, mount):

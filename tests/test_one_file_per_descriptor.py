@@ -248,3 +248,16 @@ def test_a_file_that_shrinks_does_not_end_a_sendfile_early(tmp_path, mount, acce
         eventually(lambda: (m / "x").stat().st_size, 1000)
         with fails_with(errno.ESTALE):
             sent(stream.fileno())
+
+
+@pytest.mark.parametrize("length", [1 << 20, 2 << 20, 3 << 20])
+def test_an_ordinary_file_may_grow_under_a_reader_but_not_be_rewritten(tmp_path, mount, length):
+    (path := tmp_path / "log").write_bytes(b"a" * (1 << 20))
+    with open(mount(tmp_path) / "log", "rb", buffering=0) as reader:
+        assert reader.read(4) == b"aaaa"
+        with path.open("ab") as writer:
+            writer.write(b"b" * (1 << 20))
+        eventually(lambda: os.pread(reader.fileno(), 2, 3 << 19), b"bb")
+        path.write_bytes(b"c" * length)
+        with fails_with(errno.ESTALE):
+            reader.readall()

@@ -1,5 +1,6 @@
 """All that a command gives comes from one version of each source."""
 
+import functools
 import os
 import signal
 import subprocess
@@ -8,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from support import wait_until
+from support import overwrite, wait_until
 
 LONG = 4 << 20
 ROWS = 3000
@@ -88,6 +89,15 @@ def test_an_ordinary_file_that_changes_fails_too(binary, top):
     (top / "notes").write_bytes(bytes(LONG))
     status, _, errors = cat_around(binary, top, ["notes"], lambda: os.truncate(top / "notes", 9))
     assert (status, "changed" in errors) == (1, True)
+
+
+def test_external_storage_that_changes_fails_too(binary, top):
+    (top / "raw").write_bytes(b"\1" * (16 * LONG))
+    with h5py.File(top / "c.h5", "w") as file:
+        file.create_dataset("x", (16 * LONG,), "u1", external="raw")
+    change = functools.partial(overwrite, top / "raw", 15 * LONG, b"\2")
+    status, output, errors = cat_around(binary, top, ["c.h5/x"], change)
+    assert (status, 2 in output, "changed" in errors) == (1, False, True)
 
 
 def copy_around(binary, words, out, change):

@@ -3,8 +3,10 @@
 # The fixtures are imported, which looks to ruff like unused and redefined names.
 # ruff: noqa: F401, F811
 
+import os
 import signal
 import subprocess
+import threading
 import time
 from dataclasses import replace
 from email.utils import formatdate
@@ -69,6 +71,12 @@ def test_a_refusal_is_told_though_a_path_follows_the_url(h5fs, archive):
         assert_refused(h5fs("cat", f"{archive}{form}/a/b"), "401")
 
 
+def test_no_part_of_a_signature_is_quoted_as_a_path(h5fs, bucket, web):
+    web.backend = lambda request: Files(bucket)(replace(request, target="/run.h5"))
+    done = h5fs("cat", f"{web.url}/run.h5?sig=first/second")
+    assert (done.returncode, "first" in done.stderr, "second" in done.stderr) == (1, False, False)
+
+
 # This server's clock is a day ahead.
 def tomorrow(end):
     return {"retry-after": formatdate(end + 86400), "date": formatdate(end + 86399)}
@@ -113,6 +121,18 @@ def test_a_long_wait_can_be_interrupted_and_leaves_the_cache_readable(mount, web
         assert reader.wait(60) != 0
     finally:
         reader.kill()
+
+
+def test_a_mount_that_waits_to_start_can_be_interrupted(binary, point, web):
+    asked = threading.Event()
+    web.backend = lambda _: asked.set() or Reply(429, {"retry-after": "200"})
+    command = [binary, f"{web.url}/bucket/run.h5", point]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as process:
+        assert asked.wait(30)
+        os.killpg(process.pid, signal.SIGINT)
+        # This returns only when every process that has the pipe has ended.
+        process.communicate(timeout=30)
+    assert process.returncode != 0
 
 
 def test_a_wait_of_hours_is_an_error_at_once(h5fs, web):

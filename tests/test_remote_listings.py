@@ -147,13 +147,41 @@ def test_an_index_is_followed_through_its_pages(h5fs, bucket, web):
     assert_refused(h5fs("ls", f"{web.url}/bucket/"), "404")
 
 
+@pytest.mark.parametrize("link", ["?pageNumber=2", "?from=1", "index2.html", "page/2/"])
+def test_every_kind_of_pager_is_followed_once(h5fs, bucket, web, link):
+    (bucket / "a").write_text("a")
+    pager = f"<a href=/bucket/>1</a> <a href=/bucket/{link}>2</a> <a href=/about.html>More</a>"
+    pages = {
+        "/bucket/": html(f"<a href=a>a</a>{pager}"),
+        f"/bucket/{link}": html(f"<a href=/bucket/run.h5>run.h5</a>{pager}"),
+    }
+    assert output(h5fs, "ls", with_pages(web, pages)).split() == [b"a", b"run.h5"]
+
+
+@pytest.mark.parametrize("reply", [Reply(302, {"location": "/login/"}), Reply(403), Reply(404)])
+def test_a_subfolder_that_is_withheld_is_not_empty(h5fs, mount, web, reply):
+    pages = {"/bucket/": html("<a href=sub/>sub/</a>"), "/bucket/sub/": reply}
+    url = with_pages(web, pages | {"/login/": html("<a href=sso>Sign in</a>")})
+    assert h5fs("tree", url).returncode == 1
+    with fails_with(errno.EIO, errno.EACCES):
+        os.listdir(mount(url) / "sub")
+
+
+def test_a_login_page_in_place_of_a_file_is_no_data(h5fs, bucket, web):
+    (bucket / "table.csv").write_text("<html>Please log in</html>")
+    files = web.backend
+    web.backend = lambda request: replace(reply := files(request), headers=reply.headers | HTML)
+    assert_refused(h5fs("cat", f"{web.url}/bucket/table.csv"), "web page")
+    assert output(h5fs, "cat", f"{web.url}/bucket/run.h5/greeting") == b"hello"
+
+
 WHOLE = "<html><body><a href=run.h5>run</a> <a href=more.h5>more</a></body></html>"
 FAULTY_PAGES = {
     "cut off": replace(html(WHOLE), cut_at=0.48, framing="close"),
     "Content-Encoding": Reply(
         200, HTML | {"content-encoding": "gzip"}, gzip.compress(WHOLE.encode())
     ),
-    "does not end": html("<a href=run.h5>run</a><a rel=next href=/bucket/>on</a>"),
+    "another server": html("<a href=run.h5>run</a><a rel=next href=//localhost:1/>on</a>"),
     "no index": html("<h1>Down for maintenance</h1>"),
     "login": Reply(302, {"location": "/login/"}),
 }

@@ -32,11 +32,15 @@ def stored(path):
         ("x", (SIDE, SIDE), SPOTS),
         ("x@::-1,1:", (SIDE, SIDE - 1), [(SIDE - 1 - y, x - 1) for y, x in SPOTS]),
         ("never", (SIDE, SIDE), []),
+        ("virtual", (SIDE, SIDE), [(9, 5)]),
     ],
 )
 def test_a_copy_has_holes(h5fs, file, tmp_path, view, shape, spots):
     scatter(file, compression="gzip")
     file.create_dataset("never", (SIDE, SIDE), "u1")
+    layout = h5py.VirtualLayout((SIDE, SIDE), "u1")
+    layout[9, :100] = h5py.VirtualSource(file["x"])[0, :100]
+    file.create_virtual_dataset("virtual", layout)
     file.close()
     done = h5fs("cp", tmp_path / "data.h5" / view, tmp_path / "x.npy")
     assert done.returncode == 0, done.stderr

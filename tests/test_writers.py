@@ -53,6 +53,8 @@ def test_commands_refuse_a_file_that_is_being_written(tmp_path, h5fs, point, lib
     with writer(path, locking):
         for command in [("cat", path / "x"), ("repack", path, tmp_path / "out.h5"), (path, point)]:
             assert_refused(h5fs(*command), "writing it without SWMR", "-o peek")
+        unlocked = {"HDF5_USE_FILE_LOCKING": "FALSE"}
+        assert_refused(h5fs("cat", path / "x", env=unlocked), "-o peek")
         assert h5fs("diff", path, make(tmp_path / "other.h5")).returncode == 2
         assert h5fs("cat", "-o", "peek", path / "x").stdout == "\0" * 4
         assert h5fs("repack", "-o", "peek", path, tmp_path / "out.h5").returncode == 0
@@ -147,11 +149,14 @@ def test_a_new_file_is_no_more_readable_than_its_sources(sample, tmp_path, h5fs,
     np.save(source := tmp_path / "tree/x.npy", [1])
     shutil.copyfile(sample, tmp_path / "replaced.h5")
     (tmp_path / "replaced.h5").chmod(0o644)
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/x.npy").symlink_to(source)
     source.chmod(private)
     sample.chmod(private)
     for out, command in {
         "file.h5": ["import", source, "file.h5/x"],
         "folder.h5": ["import", "tree", "folder.h5/x"],
+        "links.h5": ["import", "links", "links.h5/x"],
         "stdin.h5": ["import", "--format", "npy", "-", "stdin.h5/x"],
         "replaced.h5": ["repack", "--replace", sample, "replaced.h5"],
     }.items():

@@ -113,7 +113,7 @@ pub enum Command {
         #[arg(value_name = "MOUNTPOINT", value_hint = ValueHint::DirPath)]
         mount_point: PathBuf,
     },
-    /// Finish a commit that a crash interrupted; a sound file is left as it is
+    /// Finish a commit that a crash interrupted, or cut off what it left uncommitted
     Recover {
         /// The HDF5 file
         #[arg(value_hint = ValueHint::FilePath)]

@@ -12,7 +12,7 @@ use super::visit::Visit;
 use crate::error::{Error, Result, lossy};
 use crate::logging::Sink;
 use crate::source::has_hdf5_suffix;
-use crate::source::remote::is_url;
+use crate::source::remote::{self, is_url};
 use crate::tree::Versions;
 use crate::vfs::{self, Vfs};
 use crate::volume::Access;
@@ -62,11 +62,21 @@ impl Browser {
     pub fn find(&mut self, path: &OsStr, last_link: LastLink) -> Result<Arc<Visit>> {
         let Location { source, inside } = Location::search(path);
         if is_url(&source) {
+            // What was cut from the URL's query may be the rest of a signature, until it is seen to name something.
+            let unproven = inside.split(|&byte| byte == b'/').next().filter(|_| remote::is_signed(&source));
+            let unproven = unproven.filter(|_| !path.as_bytes().ends_with(&inside));
             // The path is put together again from its parts, as the URL's query may have stood between them.
             let slash =
                 if inside.is_empty() || source.as_os_str().as_bytes().ends_with(b"/") { "" } else { "/" };
             let path = [source.as_os_str().as_bytes(), slash.as_bytes(), &inside].concat();
             let root = self.open(&source).map_err(|error| error.about(source.display()))?;
+            if let Some(Err(error)) = unproven.map(|name| root.step(name))
+                && error.errno() == libc::ENOENT
+            {
+                let cause = "nothing in it has the name after the slash in the URL's query; \
+                             write a slash that is part of the signature as %2F";
+                return Err(Error::new(libc::ENOENT, cause).about(source.display()));
+            }
             return walk(root, &path, inside.len(), last_link);
         }
         let error = match self.open(&source) {

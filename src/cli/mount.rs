@@ -15,6 +15,7 @@ use super::process::{self, Ending, Group};
 use super::spelling::quoted;
 use super::unmount::Outcome;
 use super::{FAILURE, USAGE, advice, fail, finish, location};
+use crate::cancel::Token;
 use crate::error::{Error, Result};
 use crate::fuse;
 use crate::logging::Sink;
@@ -234,7 +235,16 @@ fn serve(plan: &Plan, starter: &mut Starter, outcome: &Outcome) -> u8 {
     let (path, point) = (&options.vfs.source.path, &options.fuse.mount_point);
     let group = starter.group();
     let start = || {
-        let vfs = Arc::new(Vfs::new(options.vfs.clone()).map_err(|error| error.about(path.display()))?);
+        // Opening may wait for a server for minutes, so a signal has to stop that too.
+        let opening = Token::default();
+        let (token, (announce, announced)) = (opening.clone(), mpsc::channel::<Box<dyn FnOnce() + Send>>());
+        thread::Builder::new().name("signals".into()).spawn(move || {
+            let _ = process::stop_signals().wait();
+            token.cancel();
+            announced.recv().into_iter().for_each(|unmount| unmount());
+        })?;
+        let vfs = opening.run(|| Vfs::new(options.vfs.clone()));
+        let vfs = Arc::new(vfs.map_err(|error| error.about(path.display()))?);
         let mounted = fuse::mount(vfs.clone(), &options.fuse, outcome.path());
         let mounted = mounted.map_err(|error| cannot_mount(plan, error))?;
         // The process group is left only after mounting. autofs knows its daemon's helpers by their group,
@@ -243,12 +253,11 @@ fn serve(plan: &Plan, starter: &mut Starter, outcome: &Outcome) -> u8 {
         let (stop, stopped) = mpsc::channel();
         let (on_signal, point) = (stop.clone(), point.clone());
         let ending = vfs.clone();
-        thread::Builder::new().name("signals".into()).spawn(move || {
-            let _ = process::stop_signals().wait();
+        let _ = announce.send(Box::new(move || {
             ending.cut_off_writers();
             // What is still open gets errors from here on, as the process ends.
             let _ = on_signal.send(mounts::unmount(&point, true));
-        })?;
+        }));
         let stop_reads = mounted.read_stopper();
         thread::Builder::new().name("session".into()).spawn(move || stop.send(mounted.run()))?;
         Ok((vfs, stopped, stop_reads))

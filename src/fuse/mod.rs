@@ -43,7 +43,8 @@ pub struct Options {
     pub source: String,
     pub uid: u32,
     pub gid: u32,
-    pub umask: u16,
+    /// Without one, an entry is no more readable than its sources.
+    pub umask: Option<u16>,
     pub allow_other: bool,
     /// Whether large files go through the page cache too.
     pub kernel_cache: bool,

@@ -13,6 +13,7 @@ use crate::vfs::{FileKind, LEASE, Opened, Stat, Trust, Vfs};
 pub const TTL: Duration = Duration::from_millis(600);
 /// Programs size their reads by this.
 const BLOCK_SIZE: u32 = 1 << 20;
+const USUAL_UMASK: u16 = 0o022;
 
 /// Turns a panic into an error. On a writable mount it may have left a change half made, which must never
 /// be committed, so there the process ends as in a crash.
@@ -43,6 +44,9 @@ pub fn kind(kind: FileKind) -> FileType {
 
 pub fn attributes(stat: &Stat, options: &Options) -> FileAttr {
     let (measures, time) = (stat.measures, stat.measures.modified);
+    let allowed = !options.umask.unwrap_or(USUAL_UMASK);
+    let of_sources =
+        if options.umask.is_some() { u16::MAX } else { !0o777 | measures.access.mask(options.gid) as u16 };
     FileAttr {
         ino: INodeNo(stat.inode.0),
         size: measures.size,
@@ -55,10 +59,10 @@ pub fn attributes(stat: &Stat, options: &Options) -> FileAttr {
         kind: kind(stat.kind),
         perm: match (measures.mode, stat.kind) {
             // Where other users have access, the mount's umask has the last word.
-            (Some(mode), _) if options.allow_other => mode & !options.umask,
-            (Some(mode), _) => mode,
-            (None, FileKind::Directory) => 0o777 & !options.umask,
-            (None, FileKind::File) => 0o666 & !options.umask,
+            (Some(mode), _) if options.allow_other => mode & allowed & of_sources,
+            (Some(mode), _) => mode & of_sources,
+            (None, FileKind::Directory) => 0o777 & allowed & of_sources,
+            (None, FileKind::File) => 0o666 & allowed & of_sources,
             (None, FileKind::Symlink) => 0o777,
         },
         nlink: measures.links,

@@ -63,6 +63,12 @@ impl Blocks {
         (from..to).filter(move |&number| span.positions_in(self.block(number)).count > 0)
     }
 
+    /// From the start of the first block to the end of the last.
+    pub fn bounds(self) -> Range<u64> {
+        let reach = self.count.saturating_sub(1).saturating_mul(self.stride).saturating_add(self.length);
+        self.start..self.start.saturating_add(reach)
+    }
+
     fn block(self, number: u64) -> Range<u64> {
         let start = self.start + number * self.stride;
         start..start.saturating_add(self.length)

@@ -55,7 +55,7 @@ impl Superblock {
     /// As [`find`](Self::find), in `size` bytes that `load` reads.
     pub fn find_with(size: u64, load: impl Fn(u64, &mut [u8]) -> Result<()>) -> Result<Option<Self>> {
         match Self::first(size, &load)? {
-            Some(found) if found.is_moved && !found.follows_user_block(size, &load)? => Ok(None),
+            Some(found) if found.offset > 0 && !found.follows_user_block(size, &load)? => Ok(None),
             found => Ok(found),
         }
     }
@@ -79,19 +79,25 @@ impl Superblock {
         Ok(None)
     }
 
-    /// Whether what precedes a moved superblock is a user block. Nothing follows a file that was given one, whereas
-    /// an archive goes on after its member.
+    /// Whether what precedes the superblock is a user block. Nothing follows a file that was given one afterwards,
+    /// whereas an archive goes on after its member. A tar's member may seem not to have moved, if it once had a user
+    /// block as long as the tar's header.
     fn follows_user_block(&self, size: u64, load: impl Fn(u64, &mut [u8]) -> Result<()>) -> Result<bool> {
         if self.end_of_file == Some(size) {
             return Ok(true);
         }
         let mut magic = [0; TAR_MAGIC.1.len()];
         load(TAR_MAGIC.0, &mut magic)?;
-        if magic == *TAR_MAGIC.1 {
-            return Ok(false);
+        let is_tar = magic == *TAR_MAGIC.1;
+        if !is_tar && !self.is_moved {
+            return Ok(true);
         }
-        let Some(end) = self.end_of_file else { return Ok(self.interrupted) };
+        let Some(end) = self.end_of_file else { return Ok(self.interrupted && !is_tar) };
         let rest = trailer::find(end.min(size)..size, MAX_PADDING, &load)?;
+        if is_tar {
+            // A user block may hold a tar. Then only h5fs's own uncommitted bytes may follow the file.
+            return Ok(end < size && rest.is_empty());
+        }
         if rest.end - rest.start > MAX_PADDING {
             return Ok(false);
         }
@@ -103,8 +109,8 @@ impl Superblock {
     /// Where the bytes lie that another program has put after the HDF5 data, in a file of `size` bytes. Anything
     /// beyond them is h5fs's own, and was never committed.
     pub fn trailer(&self, size: u64, load: impl Fn(u64, &mut [u8]) -> Result<()>) -> Result<Range<u64>> {
-        // The end that is claimed says nothing if a writer has the file, or if it is one of a set.
-        let end = self.end_of_file.filter(|_| !self.is_flagged() && self.driver.is_none());
+        // The end that is claimed says nothing if a SWMR writer has the file, or if it is one of a set.
+        let end = self.end_of_file.filter(|_| !self.swmr && self.driver.is_none());
         trailer::find(end.map_or(size, |end| end.min(size))..size, trailer::MAX_TRAILER, load)
     }
 

@@ -40,11 +40,3 @@ pub fn writer_of(path: &Path) -> Option<(String, u32)> {
     let process = others.find(writes)?;
     Some((fs::read_to_string(format!("/proc/{process}/comm")).ok()?.trim_end().to_owned(), process))
 }
-
-/// `mode` without the permissions of the group, and of others, if they may not read a file of mode `source`.
-pub fn no_more_readable_than(source: u32, mode: u32) -> u32 {
-    [3, 0]
-        .into_iter()
-        .filter(|shift| source & (0o4 << shift) == 0)
-        .fold(mode, |mode, shift| mode & !(0o7 << shift))
-}

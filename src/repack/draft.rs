@@ -17,6 +17,7 @@ use xattr::FileExt as _;
 
 use crate::error::{Error, Result};
 use crate::platform::{drafts, files, processes};
+use crate::read_access::ReadAccess;
 
 /// Write-back is started after each so many bytes, which leaves little for the last fsync.
 const WRITE_BACK_STEP: u64 = 8 << 20;
@@ -92,9 +93,10 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Keeps out those who may not read a file of mode `source`.
-    pub fn limit_readers(&mut self, source: u32) {
-        self.mode = drafts::no_more_readable_than(source, self.mode);
+    /// Keeps out those who lack `access`.
+    pub fn limit_readers(&mut self, access: ReadAccess) -> Result<()> {
+        self.mode &= !0o777 | access.mask(self.file.metadata()?.gid());
+        Ok(())
     }
 
     pub fn path_for_worker(&self) -> PathBuf {

@@ -108,8 +108,8 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
         ));
     }
     check_state(original, out.is_none(), listener)?;
-    if out.is_some() && !remote::is_url(source) {
-        draft.limit_readers(original.path().metadata()?.mode());
+    if out.is_some() {
+        draft.limit_readers(original.disks().access())?;
     }
     let planner = Planner::new(&request.wishes, &snapshot)?;
 

@@ -6,24 +6,25 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::journalled::Journalled;
+use super::reach::{is_hidden, is_in_store};
 use super::remote::{self, Objects};
 use super::streamed::Streamed;
 use super::{Disk, Identity, LocalFile, Reach, Reaches, SharedJournal, Stamp, State, is_passing};
 use crate::error::{Error, Result, lossy};
+use crate::read_access::ReadAccess;
 
 static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
 
 pub struct Disks {
     number: u64,
     reaches: Reaches,
-    /// The real folder of the mounted file, known once that is open. Until then, only it and the other
-    /// members of its set are asked for.
-    folder: OnceLock<PathBuf>,
+    /// Known once the mounted file is open. Until then, only it and the other members of its set are asked for.
+    home: OnceLock<Home>,
     /// Taken by the first file that is opened.
     journal: Mutex<Option<SharedJournal>>,
     /// All that have been opened. Only some have a descriptor at any time.
@@ -42,6 +43,15 @@ pub struct Disks {
     state: Arc<State>,
 }
 
+/// The mounted file.
+struct Home {
+    /// Its folder, before and after symlinks are resolved.
+    named: PathBuf,
+    real: PathBuf,
+    /// Who may read it, with all members of its set.
+    access: ReadAccess,
+}
+
 /// Where a file that `from` calls `named` is, if it lies beside it.
 fn beside(from: &Path, named: &Path) -> PathBuf {
     if remote::is_url(from) && remote::is_url(named) {
@@ -57,7 +67,7 @@ impl Disks {
         Arc::new(Self {
             number: NEXT_NUMBER.fetch_add(1, Relaxed),
             reaches,
-            folder: OnceLock::new(),
+            home: OnceLock::new(),
             journal: Mutex::new(journal),
             open: Mutex::default(),
             has_swmr_writer: false.into(),
@@ -93,8 +103,15 @@ impl Disks {
     /// Applies `external=` to every file from now on.
     pub fn confine(&self, mounted: &Path) -> Result<()> {
         let real = if self.are_remote() { mounted.to_owned() } else { self.reaches.real_path(mounted)? };
-        self.folder.get_or_init(|| real.parent().unwrap_or(&real).to_owned());
+        let [named, real] = [mounted, &real].map(|path| path.parent().unwrap_or(path).to_owned());
+        let access = self.open.lock().values().map(|disk| disk.source().version().access).collect();
+        self.home.get_or_init(|| Home { named, real, access });
         Ok(())
+    }
+
+    /// Who may read the mounted file, with all members of its set.
+    pub fn access(&self) -> ReadAccess {
+        self.home.get().map_or(ReadAccess::Owner, |home| home.access)
     }
 
     fn objects(&self) -> Option<&Objects> {
@@ -133,8 +150,7 @@ impl Disks {
     pub fn open(&self, path: &Path) -> Result<Arc<Disk>> {
         if let Some(objects) = self.objects.get_or_init(|| Objects::around(path, &self.state)) {
             // `Objects` itself keeps links within the folder, so only `external=none` is left to check.
-            let may_link =
-                self.folder.get().map_or(Ok(()), |folder| self.reaches.linked.check(folder, folder));
+            let may_link = self.home.get().map_or(Ok(()), |_| self.reaches.linked.check(true, false));
             let disk = objects.open(path, may_link)?;
             return Ok(self.open.lock().entry(disk.identity()).or_insert(disk.into()).clone());
         }
@@ -147,9 +163,9 @@ impl Disks {
         if let Some(disk) = self.get(stamp.identity) {
             return self.watch(path, Some(disk.source().version())).map(|()| disk);
         }
-        let opened = self.check(self.reaches.linked, &real).and_then(|()| {
+        let opened = self.check(self.reaches.linked, &real, Some(path)).and_then(|()| {
             self.open_anew(&real).map_err(|error| match error.errno() {
-                libc::EBUSY if self.folder.get().is_some() => self.note_outage(error.about(real.display())),
+                libc::EBUSY if self.home.get().is_some() => self.note_outage(error.about(real.display())),
                 libc::EBUSY => self.note_outage(error),
                 _ => self.screen(error),
             })
@@ -212,8 +228,9 @@ impl Disks {
         }
     }
 
-    /// Admits a file of external raw storage, which libhdf5 opens by itself, and returns its mtime.
-    pub fn admit_raw(&self, from: &Path, name: &[u8]) -> Result<SystemTime> {
+    /// Admits a file of external raw storage, which libhdf5 opens by itself, and returns its stamp. Fails if
+    /// it has changed since it was first admitted.
+    pub fn admit_raw(&self, from: &Path, name: &[u8]) -> Result<Stamp> {
         let admit = || {
             if self.are_remote() {
                 return Err(Error::new(
@@ -224,18 +241,22 @@ impl Disks {
             let path = from.parent().unwrap_or(from).join(OsStr::from_bytes(name));
             let (real, stamp) = self.find(&path)?;
             self.watch(&path, Some(stamp))?;
-            self.check(self.reaches.raw, &real)?;
+            self.check(self.reaches.raw, &real, None)?;
             let wait = stamp.unsettled_for();
             if self.settled.lock().insert(stamp.identity) {
                 std::thread::sleep(wait);
             }
-            if real.is_file() { Ok(stamp.modified()) } else { Err(Error::invalid("is not a regular file")) }
+            if real.is_file() { Ok(stamp) } else { Err(Error::invalid("is not a regular file")) }
         };
         admit().map_err(|error| error.about(format_args!("external storage {}", lossy(name))))
     }
 
-    fn check(&self, reach: Reach, real: &Path) -> Result<()> {
-        self.folder.get().map_or(Ok(()), |folder| reach.check(real, folder))
+    /// `named` is the path as a link gives it, which counts in place of one in a store of version control.
+    fn check(&self, reach: Reach, real: &Path, named: Option<&Path>) -> Result<()> {
+        let Some(home) = self.home.get() else { return Ok(()) };
+        let named = named.filter(|_| is_in_store(real));
+        let is_hidden = is_hidden(real, &home.real) && named.is_none_or(|path| is_hidden(path, &home.named));
+        reach.check(real.starts_with(&home.real), is_hidden)
     }
 
     /// Notes an error as an outage if it may pass.

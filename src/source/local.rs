@@ -45,7 +45,7 @@ fn check_no_writer(path: &Path, file: &File, superblock: &Superblock) -> Result<
     if superblock.interrupted && locking::is_write_locked(file) {
         return busy("another h5fs has it locked, and is in the middle of a commit");
     }
-    if !superblock.may_have_writer() || !locking::is_enabled() {
+    if !superblock.may_have_writer() {
         return Ok(());
     }
     const ADVICE: &str = "so its data may be half written; -o peek reads it anyway";

@@ -76,14 +76,14 @@ impl Reaches {
 }
 
 impl Reach {
-    /// Fails with EACCES unless `file` may be opened from a file in `folder`. Both must be real paths.
-    pub(super) fn check(self, file: &Path, folder: &Path) -> Result<()> {
+    /// Fails with EACCES unless a file may be opened. `is_beside` means in or below the mounted file's folder.
+    pub(super) fn check(self, is_beside: bool, is_hidden: bool) -> Result<()> {
         let refusal = match self {
             Self::None => "-o external=none allows no other file",
-            Self::Beside if !file.starts_with(folder) => {
+            Self::Beside if !is_beside => {
                 "it is outside the mounted file's folder; mount with -o external=any to allow it"
             }
-            Self::Beside | Self::Visible if is_hidden(file, folder) => {
+            Self::Beside | Self::Visible if is_hidden => {
                 "it is hidden, or in a hidden folder; mount with -o external=any to allow it"
             }
             _ => return Ok(()),
@@ -94,7 +94,12 @@ impl Reach {
 
 /// Whether the way from `folder` to `file` leads down into a name that starts with a dot. That is where keys and
 /// tokens are kept. Hidden folders that `folder` itself lies in do not count.
-fn is_hidden(file: &Path, folder: &Path) -> bool {
+pub(super) fn is_hidden(file: &Path, folder: &Path) -> bool {
     let shared = file.iter().zip(folder).take_while(|(one, other)| one == other).count();
-    file.iter().skip(shared).any(|name| name.as_encoded_bytes().starts_with(b"."))
+    file.iter().skip(shared).any(|name| name != ".." && name.as_encoded_bytes().starts_with(b"."))
+}
+
+/// Whether git-annex or DVC keeps the file. They show each of their files as a symlink into a hidden folder.
+pub(super) fn is_in_store(file: &Path) -> bool {
+    file.ancestors().any(|folder| folder.ends_with(".git/annex") || folder.ends_with(".dvc/cache"))
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::remote::{self, Place};
 use super::settling;
+use crate::read_access::ReadAccess;
 
 /// Device and inode. For an object on a server, a device that no file has, and a digest of its URL and version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,6 +20,7 @@ pub struct Identity(u64, u64);
 pub struct Stamp {
     pub identity: Identity,
     pub len: u64,
+    pub access: ReadAccess,
     /// Seconds and nanoseconds.
     modified: (i64, i64),
     changed: (i64, i64),
@@ -29,6 +31,7 @@ impl From<Metadata> for Stamp {
         Self {
             identity: Identity(metadata.dev(), metadata.ino()),
             len: metadata.len(),
+            access: ReadAccess::of_metadata(&metadata),
             modified: (metadata.mtime(), metadata.mtime_nsec()),
             changed: (metadata.ctime(), metadata.ctime_nsec()),
         }
@@ -47,7 +50,13 @@ impl Stamp {
     pub(super) fn of_object(digest: u64, len: u64, modified: SystemTime) -> Self {
         let seconds =
             modified.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64);
-        Self { identity: Identity(u64::MAX, digest), len, modified: (seconds, 0), changed: (0, 0) }
+        Self {
+            identity: Identity(u64::MAX, digest),
+            len,
+            access: ReadAccess::Everyone,
+            modified: (seconds, 0),
+            changed: (0, 0),
+        }
     }
 
     pub fn modified(&self) -> SystemTime {

@@ -26,8 +26,7 @@ impl Item for ArrayFile {
             return Ok(details);
         }
         let dataset = scope.snapshot()?.dataset(self.recipe.object)?;
-        details.modified =
-            dataset.sources_modified().map_or(details.modified, |other| other.max(details.modified));
+        details = dataset.source_stamps().into_iter().fold(details, Details::with_source);
         if self.recipe.is_whole_dataset() && matches!(self.format, Format::Raw | Format::Npy) {
             let dirty = dataset.dirty_bytes();
             let dirty = if dirty == 0 { 0 } else { dirty.min(self.size(scope)?.unwrap_or(dirty)) };

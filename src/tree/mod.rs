@@ -69,7 +69,9 @@ pub use view_names::{Listed, split_npy};
 
 use crate::error::{Error, Result};
 use crate::meaning::Reader;
+use crate::read_access::ReadAccess;
 use crate::source::Identity;
+use crate::source::Stamp;
 use crate::view::{self, Content, Text};
 use crate::volume::{ObjectId, Snapshot, Version, Volume};
 
@@ -226,6 +228,8 @@ pub struct Details {
     pub links: u32,
     /// The permission bits, if it has its own.
     pub mode: Option<u16>,
+    /// Who may read the files that it is made from. The volume's own file need not be counted.
+    pub access: ReadAccess,
     /// The bytes that it takes on disk, if that is not its size.
     pub stored: Option<u64>,
     /// Whether these details and the size may be cached until the entry's objects change.
@@ -234,7 +238,16 @@ pub struct Details {
 
 impl Details {
     pub fn at(modified: SystemTime) -> Self {
-        Self { modified, links: 1, mode: None, stored: None, is_settled: true }
+        Self { modified, links: 1, mode: None, access: ReadAccess::Everyone, stored: None, is_settled: true }
+    }
+
+    fn of_local(metadata: &std::fs::Metadata) -> Result<Self> {
+        Ok(Self { access: ReadAccess::of_metadata(metadata), ..Self::at(metadata.modified()?) })
+    }
+
+    /// With one more file that holds its bytes.
+    fn with_source(self, stamp: Stamp) -> Self {
+        Self { modified: self.modified.max(stamp.modified()), access: self.access.and(stamp.access), ..self }
     }
 
     /// With the mode and the time that a plain file or a group has of its own.
@@ -248,7 +261,9 @@ impl Details {
     pub fn of_objects(scope: Scope, objects: &[ObjectId]) -> Result<Self> {
         let Some(snapshot) = scope.snapshot else { return Ok(Self::at(SystemTime::now())) };
         let times = objects.iter().map(|&id| snapshot.modified(id)).collect::<Result<SmallVec<[_; 1]>>>()?;
-        Ok(Self::at(times.into_iter().max().unwrap_or_else(|| snapshot.main().modified())))
+        let modified = times.into_iter().max().unwrap_or_else(|| snapshot.main().modified());
+        let access = objects.iter().map(|&id| snapshot.access(id)).collect::<Result<_>>()?;
+        Ok(Self { access, ..Self::at(modified) })
     }
 }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
@@ -17,15 +18,35 @@ use crate::error::{Error, Result};
 use crate::source::{Identity, Stamp};
 use crate::view::Content;
 
+/// How much of what a reader was given first is read again after each change, in bytes and in reads.
+const MAX_COMPARED: u64 = 4 << 20;
+const MAX_COMPARED_READS: usize = 64;
+/// An append sets the mtime before the size, and so looks like a rewrite for a moment.
+const MAX_APPEND_DELAY: Duration = Duration::from_millis(250);
+
 pub struct Passed {
     path: PathBuf,
     identity: Identity,
     /// While it is open, it can be described though it has lost its name.
-    opened: Mutex<Weak<Opened>>,
+    opened: Mutex<Weak<fs::File>>,
 }
 
-/// As with any descriptor, it stays with the file that was opened and follows that file's growth.
-struct Opened(fs::File);
+/// As with any descriptor, it stays with the file that was opened and follows that file's growth. After any other
+/// change it gives ESTALE.
+struct Opened {
+    file: Arc<fs::File>,
+    given: Mutex<Given>,
+}
+
+/// What tells a file that has grown from one that was written anew and is longer.
+struct Given {
+    stamp: Stamp,
+    /// The first reads, and the latest.
+    reads: Vec<Read>,
+}
+
+/// The range of a read, and the CRC-32 of its bytes.
+type Read = (Range<u64>, u32);
 
 /// Opens a file for reading, unless something else has taken its place.
 pub(super) fn open_regular(path: &Path) -> Result<fs::File> {
@@ -49,7 +70,7 @@ impl Passed {
     fn metadata(&self) -> Result<fs::Metadata> {
         let opened = self.opened.lock().upgrade();
         match opened {
-            Some(opened) => Ok(opened.0.metadata()?),
+            Some(opened) => Ok(opened.metadata()?),
             None => self.check(self.path.symlink_metadata().map_err(quiet_if_absent)?),
         }
     }
@@ -66,10 +87,7 @@ impl Item for Passed {
 
     fn details(&self, _: Scope) -> Result<Details> {
         let metadata = self.metadata()?;
-        Ok(Details {
-            stored: Some(metadata.blocks().saturating_mul(512)),
-            ..Details::at(metadata.modified()?)
-        })
+        Ok(Details { stored: Some(metadata.blocks().saturating_mul(512)), ..Details::of_local(&metadata)? })
     }
 }
 
@@ -84,38 +102,20 @@ impl File for Passed {
             return Err(Error::quiet(libc::ESTALE));
         }
         let file = open_regular(&self.path)?;
-        self.check(file.metadata()?)?;
+        let stamp = self.check(file.metadata()?)?.into();
         let mut shared = self.opened.lock();
-        let opened = shared.upgrade().unwrap_or_else(|| Arc::new(Opened(file)));
-        *shared = Arc::downgrade(&opened);
-        Ok(opened)
+        let file = shared.upgrade().unwrap_or_else(|| Arc::new(file));
+        *shared = Arc::downgrade(&file);
+        Ok(Arc::new(Opened { file, given: Mutex::new(Given { stamp, reads: Vec::new() }) }))
     }
 }
 
-impl Content for Opened {
-    fn size(&self) -> u64 {
-        self.0.metadata().map_or(0, |metadata| metadata.len())
-    }
-
-    fn for_each_extent(&self, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
-        let mut end = 0;
-        loop {
-            let start = match lseek(&self.0, end, Whence::SeekData) {
-                Err(Errno::ENXIO) => return Ok(()),
-                start => start?,
-            };
-            end = lseek(&self.0, start, Whence::SeekHole)?;
-            if !visit(start as u64..end as u64) {
-                return Ok(());
-            }
-        }
-    }
-
-    fn read(&self, offset: u64, len: usize, _: &Cursor) -> Result<Vec<Piece>> {
+impl Opened {
+    fn bytes_at(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; len];
         let mut done = 0;
         while done < len {
-            match self.0.read_at(&mut bytes[done..], offset + done as u64) {
+            match self.file.read_at(&mut bytes[done..], offset + done as u64) {
                 Ok(0) => break,
                 Ok(count) => done += count,
                 Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
@@ -123,6 +123,72 @@ impl Content for Opened {
             }
         }
         bytes.truncate(done);
+        Ok(bytes)
+    }
+
+    /// Call this after a read. Fails with ESTALE unless the file has at most grown.
+    fn follow(&self, given: &mut Given, latest: &Read) -> Result<()> {
+        let (old, since) = (given.stamp, Instant::now());
+        let is_overwritten = |now: Stamp| now.len == old.len && now.modified() != old.modified();
+        let mut now = Stamp::from(self.file.metadata()?);
+        if now == old {
+            return Ok(());
+        }
+        while is_overwritten(now) && since.elapsed() < MAX_APPEND_DELAY {
+            std::thread::sleep(Duration::from_millis(1));
+            now = self.file.metadata()?.into();
+        }
+        let mut holds = now.len >= old.len && !is_overwritten(now);
+        for (range, checksum) in given.reads.iter().chain([latest]) {
+            let len = (range.end - range.start) as usize;
+            holds = holds && crc32fast::hash(&self.bytes_at(range.start, len)?) == *checksum;
+        }
+        if !holds {
+            return Err(Error::new(libc::ESTALE, "the file changed while it was being read"));
+        }
+        given.stamp = now;
+        Ok(())
+    }
+}
+
+impl Given {
+    fn record(&mut self, read: Read) {
+        if read.0.is_empty() {
+            return;
+        }
+        let total: u64 = self.reads.iter().map(|(range, _)| range.end - range.start).sum();
+        if self.reads.len() > 1 && (total > MAX_COMPARED || self.reads.len() > MAX_COMPARED_READS) {
+            self.reads.pop();
+        }
+        self.reads.push(read);
+    }
+}
+
+impl Content for Opened {
+    fn size(&self) -> u64 {
+        self.file.metadata().map_or(0, |metadata| metadata.len())
+    }
+
+    fn for_each_extent(&self, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
+        let mut end = 0;
+        loop {
+            let start = match lseek(&*self.file, end, Whence::SeekData) {
+                Err(Errno::ENXIO) => return Ok(()),
+                start => start?,
+            };
+            end = lseek(&*self.file, start, Whence::SeekHole)?;
+            if !visit(start as u64..end as u64) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn read(&self, offset: u64, len: usize, _: &Cursor) -> Result<Vec<Piece>> {
+        let mut given = self.given.lock();
+        let bytes = self.bytes_at(offset, len)?;
+        let latest = (offset..offset + bytes.len() as u64, crc32fast::hash(&bytes));
+        self.follow(&mut given, &latest)?;
+        given.record(latest);
         Ok(vec![Piece::Owned(bytes)])
     }
 }

@@ -17,7 +17,7 @@ pub struct Provenance {
 /// Who may read all the files that hold these objects and their data.
 pub fn read_access(scope: Scope, objects: &[ObjectId]) -> Result<ReadAccess> {
     let Some(snapshot) = scope.snapshot else { return Ok(ReadAccess::Everyone) };
-    let mut access = ReadAccess::of(snapshot.main().path());
+    let mut access = ReadAccess::of(snapshot.main().path()).and(snapshot.main().disks().access());
     for &id in objects {
         let object = snapshot.object(id)?;
         if !id.is_in_main_file() {

@@ -46,10 +46,14 @@ impl Item for Root {
     fn details(&self, _: Scope) -> Result<Details> {
         let of_open_file = self.volume.glance().ok().and_then(|snapshot| {
             let known = self.group.lock().clone().filter(|known| known.0.generation == snapshot.generation());
-            known.map_or(Some(snapshot.main().modified()), |known| snapshot.modified(known.1.0.id()).ok())
+            let modified = known
+                .map_or(Some(snapshot.main().modified()), |known| snapshot.modified(known.1.0.id()).ok())?;
+            Some(Details { access: snapshot.main().disks().access(), ..Details::at(modified) })
         });
-        let modified = of_open_file.or_else(|| Some(Stamp::at(self.volume.path())?.modified()));
-        Ok(Details::at(modified.unwrap_or(SystemTime::UNIX_EPOCH)))
+        Ok(of_open_file.unwrap_or_else(|| {
+            let unknown = Details::at(SystemTime::UNIX_EPOCH);
+            Stamp::at(self.volume.path()).map_or(unknown, |stamp| unknown.with_source(stamp))
+        }))
     }
 }
 

@@ -6,6 +6,7 @@ use super::nodes::Node;
 use super::{Inode, Vfs};
 use crate::cancel;
 use crate::error::{Error, Result};
+use crate::read_access::ReadAccess;
 use crate::tree::{Details, Entry, FileKind, Role, Scope, Summary};
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +37,8 @@ pub struct Measures {
     pub links: u32,
     /// The permission bits, if it has its own.
     pub mode: Option<u16>,
+    /// Who may read the files that it is made from.
+    pub access: ReadAccess,
     pub modified: SystemTime,
 }
 
@@ -56,6 +59,7 @@ impl Measures {
             stored: details.stored.unwrap_or(size),
             links: details.links,
             mode: details.mode,
+            access: details.access,
             modified: details.modified,
         }
     }
@@ -245,7 +249,15 @@ impl Vfs {
                 self.path(node.inode, None)
             );
         }
-        let details = entry.details(scope)?;
+        let mut details = entry.details(scope)?;
+        details.access = details.access.and(match (scope.snapshot, entry) {
+            (Some(snapshot), _) => snapshot.main().disks().access(),
+            // A local folder's overview has values from all files below it, which only reading it would find.
+            (None, Entry::File(file)) if file.may_rest_on_anything() && self.source.path.is_absolute() => {
+                ReadAccess::Owner
+            }
+            (None, _) => ReadAccess::Everyone,
+        });
         // Told of a smaller size, the kernel would take pages away from those who have the file mapped.
         let last_known = || {
             let told = node.pages.lock().as_ref().map(|pages| pages.size());

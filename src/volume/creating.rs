@@ -10,6 +10,7 @@ use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
 use crate::locking;
+use crate::read_access::{ReadAccess, group_in};
 
 pub struct NewFile {
     draft: NamedTempFile,
@@ -32,8 +33,8 @@ fn taken() -> Error {
 }
 
 impl NewFile {
-    /// `None` if the path has anything but an empty file. The new one has no permissions beyond `mode`.
-    pub fn begin(path: &Path, prefix: &str, mode: u32) -> Result<Option<Self>> {
+    /// `None` if the path has anything but an empty file. The new one can be read only by those who have `access`.
+    pub fn begin(path: &Path, prefix: &str, access: ReadAccess) -> Result<Option<Self>> {
         let (path, empty, mode) = match path.metadata() {
             Ok(found) if found.is_file() && found.len() == 0 => {
                 let file = File::options().read(true).write(true).open(path)?;
@@ -41,15 +42,15 @@ impl NewFile {
                     return Ok(None);
                 }
                 locking::take(|| file.try_lock())?;
-                (path.canonicalize()?, Some(Locked(file)), mode & found.mode())
+                (path.canonicalize()?, Some(Locked(file)), 0o666 & found.mode())
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => (path.to_owned(), None, mode),
+            Err(error) if error.kind() == ErrorKind::NotFound => (path.to_owned(), None, 0o666),
             found => return Ok(found.map(|_| None)?),
         };
         let folder = path.parent().unwrap_or(&path);
         let draft = tempfile::Builder::new()
             .prefix(prefix)
-            .permissions(Permissions::from_mode(mode))
+            .permissions(Permissions::from_mode(mode & access.mask(group_in(folder))))
             .tempfile_in(folder)
             .map_err(|error| {
                 Error::from(folder.metadata().err().unwrap_or(error)).about("cannot create it")

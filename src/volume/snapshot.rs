@@ -12,6 +12,7 @@ use crate::array::{Dataset, Engine};
 use crate::catalog::{self, Address, Header, Identity, Kind};
 use crate::error::{Error, Result};
 use crate::model::Layout;
+use crate::read_access::ReadAccess;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ObjectId {
@@ -182,6 +183,14 @@ impl Snapshot {
         let known = history.modified(id).or(history.untouched.filter(|_| id.is_in_main_file()));
         drop(history);
         known.map_or_else(|| Ok(self.generation.file(id.file)?.modified()), Ok)
+    }
+
+    /// Who may read the file that holds the object.
+    pub fn access(&self, id: ObjectId) -> Result<ReadAccess> {
+        match id.is_in_main_file() {
+            true => Ok(self.main().disks().access()),
+            false => Ok(self.generation.file(id.file)?.first_disk().source().version().access),
+        }
     }
 
     /// The object that now has this address in one of the volume's files.

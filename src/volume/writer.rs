@@ -9,9 +9,10 @@ use parking_lot::RwLock;
 use super::{Access, NewFile, Settings};
 use crate::catalog::{self, Disks, Reaches, SharedJournal};
 use crate::error::{Error, Result};
-use crate::journal::{self, Journal, Superblock};
-use crate::locking;
+use crate::journal::{self, Journal, Storage, Superblock};
+use crate::read_access::ReadAccess;
 use crate::source::remote;
+use crate::{locking, platform};
 
 /// Takes HDF5's exclusive lock, which lasts until the file is closed. On SMB that lock is mandatory, so
 /// from here on the file can be read only through this descriptor and its duplicates.
@@ -21,8 +22,35 @@ fn open_locked(path: &Path) -> Result<fs::File> {
     Ok(file)
 }
 
-/// Finishes an interrupted commit, and says whether there was one.
+/// Finishes a commit that had passed its commit point, and says whether there was one. Otherwise cuts off what a crash
+/// has left uncommitted, as whatever is appended after that would be taken for more of it.
 pub fn recover(path: &Path) -> Result<bool> {
+    if finish_commit(path)? {
+        return Ok(true);
+    }
+    if committed_len(&fs::File::open(path)?)?.is_some() {
+        let file = fs::File::options().read(true).write(true).open(path)?;
+        // A shared lock keeps writers out. Readers never look past the end that the superblock claims.
+        locking::take(|| file.try_lock_shared())?;
+        // Locks may be turned off, here or for the writer.
+        if locking::is_write_locked(&file) || platform::drafts::writer_of(&path.canonicalize()?).is_some() {
+            return Err(Error::new(libc::EBUSY, "another program or mount is writing it"));
+        }
+        committed_len(&file)?.map_or(Ok(()), |len| file.set_len(len).and_then(|()| file.sync_all()))?;
+    }
+    Ok(false)
+}
+
+/// Where h5fs's uncommitted bytes start, if the file has any.
+fn committed_len(file: &fs::File) -> Result<Option<u64>> {
+    let Some(superblock) = Superblock::find(file)?.filter(|it| !it.is_flagged()) else { return Ok(None) };
+    let size = file.size()?;
+    let end = superblock.trailer(size, |offset, out| Ok(file.load(offset, out)?))?.end;
+    Ok((end < size).then_some(end))
+}
+
+/// Finishes an interrupted commit, and says whether there was one.
+fn finish_commit(path: &Path) -> Result<bool> {
     remote::refuse_writing(path)?;
     // Check read-only first: a file that needs no recovery may be unwritable, or locked by another program.
     match Superblock::find(&fs::File::open(path)?)? {
@@ -34,7 +62,7 @@ pub fn recover(path: &Path) -> Result<bool> {
 
 /// Atomically makes an empty HDF5 file, unless the path has a file. One of 0 bytes, as `mktemp` leaves, is replaced.
 fn create_if_absent(path: &Path) -> Result<()> {
-    let Some(new) = NewFile::begin(path, ".h5fs", 0o666)? else { return Ok(()) };
+    let Some(new) = NewFile::begin(path, ".h5fs", ReadAccess::Everyone)? else { return Ok(()) };
     catalog::create_file(new.draft()).and_then(|()| new.publish())
 }
 
@@ -53,7 +81,7 @@ pub(super) fn open(settings: &Settings) -> Result<SharedJournal> {
         check().map_or(Ok(()), |file| refuse_sets(file).map(drop))?;
         create_if_absent(path)?;
     }
-    if recover(path)
+    if finish_commit(path)
         .or_else(|error| if error.errno() == libc::EBUSY { Err(error) } else { check().map(|_| false) })?
     {
         log::warn!("finished an interrupted commit");

@@ -7,6 +7,7 @@ mod ahead;
 mod chunked;
 mod contiguous;
 mod dirty;
+mod external;
 mod index;
 mod shared_output;
 mod stored;
@@ -20,7 +21,6 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::SystemTime;
 
 use parking_lot::RwLock;
 
@@ -32,6 +32,7 @@ use crate::error::{Error, Result};
 use crate::geometry::Hyperslab;
 use crate::model::{Class, Dataspace, Datatype, Elements, Layout};
 use crate::read_access::ReadAccess;
+use crate::source::Stamp;
 use crate::{cancel, catalog};
 use chunked::Chunked;
 use dirty::Dirty;
@@ -112,19 +113,20 @@ impl Dataset {
         Arc::new(Extent { dataset: self.clone(), shape, chunks: OnceLock::new() })
     }
 
-    /// The newest mtime among the other files that hold its bytes.
-    pub fn sources_modified(&self) -> Option<SystemTime> {
+    /// The stamps of the other files that hold its bytes. Unlike [`sources_access`](Self::sources_access), this opens no
+    /// dataset, and so does not see the sources of sources.
+    pub fn source_stamps(&self) -> Vec<Stamp> {
         let file = self.handle.object().file();
         match self.handle.layout() {
             Layout::External(segments) => segments
                 .iter()
                 .filter_map(|segment| file.disks().admit_raw(file.path(), &segment.file).ok())
-                .max(),
+                .collect(),
             Layout::Virtual => match self.route(&self.state.read()) {
-                Ok(Route::Virtual(route)) => route.modified(self),
-                _ => None,
+                Ok(Route::Virtual(route)) => route.stamps(self),
+                _ => Vec::new(),
             },
-            _ => None,
+            _ => Vec::new(),
         }
     }
 
@@ -154,21 +156,11 @@ impl Dataset {
             (Route::Virtual(route), Some(space)) => {
                 route.check_sources(self, &Hyperslab::whole(&space.shape))
             }
+            (Route::Library, Some(space)) => {
+                self.check_raw_read(&space.shape, &Hyperslab::whole(&space.shape))
+            }
             _ => Ok(()),
         }
-    }
-
-    /// Fails if a file of external storage may not be opened. A missing file is an error only with
-    /// `also_absent`.
-    fn check_storage(&self, also_absent: bool) -> Result<()> {
-        let (file, Layout::External(segments)) = (self.handle.object().file(), self.handle.layout()) else {
-            return Ok(());
-        };
-        let mut failures =
-            segments.iter().filter_map(|segment| file.disks().admit_raw(file.path(), &segment.file).err());
-        failures
-            .find(|error| also_absent || error.errno() != libc::ENOENT)
-            .map_or(Ok(()), |error| Err(error.with_errno(libc::EIO)))
     }
 
     fn route<'a>(&self, state: &'a State) -> Result<&'a Route> {
@@ -217,7 +209,8 @@ impl Dataset {
         match self.route(&state)? {
             // libhdf5's error does not name a missing file of external storage, so look for one.
             Route::Library | Route::Strings(_) => {
-                self.handle.read(slab, out).or_else(|error| self.check_storage(true).and(Err(error)))
+                self.handle.read(slab, out).or_else(|error| self.check_storage(true).and(Err(error)))?;
+                self.check_raw_read(shape, slab)
             }
             Route::Contiguous { offset } => {
                 let (disk, size) = (self.handle.object().file().first_disk(), self.handle.datatype().size);
@@ -255,7 +248,8 @@ impl Dataset {
             Route::Strings(route) => route.read(self, &state, slab, keep),
             _ => None,
         };
-        direct.map_or_else(|| self.handle.read_elements(slab), Ok)
+        let elements = direct.map_or_else(|| self.handle.read_elements(slab), Ok)?;
+        self.check_storage(false).map(|()| elements)
     }
 }
 
@@ -309,6 +303,11 @@ impl Array for Extent {
 
     fn allocation(&self, slab: &Hyperslab) -> Allocation {
         let dataset = &self.dataset;
+        if matches!(dataset.handle.layout(), Layout::Virtual)
+            && let Ok(Route::Virtual(route)) = dataset.route(&dataset.state.read())
+        {
+            return route.allocation(slab);
+        }
         if dataset.is_unallocated() {
             return Allocation::Unwritten;
         }

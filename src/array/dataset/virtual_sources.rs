@@ -6,9 +6,9 @@
 
 use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
 
 use super::{Dataset, repeat};
+use crate::array::Allocation;
 use crate::array::Keep;
 use crate::catalog;
 use crate::error::{Error, Result, lossy};
@@ -16,6 +16,7 @@ use crate::geometry::{self, Blocks, Hyperslab, Region, Span, contiguous_start};
 use crate::memory::zeroed;
 use crate::model::{Mapping, Selection};
 use crate::read_access::ReadAccess;
+use crate::source::Stamp;
 use crate::source::fetch;
 
 /// How deep virtual datasets may nest. Without a limit, a cycle would overflow libhdf5's stack.
@@ -256,7 +257,9 @@ impl Virtual {
         let (Some(shares), Some(fill)) = (shares.into_iter().collect::<Option<Vec<Share>>>(), &self.fill)
         else {
             self.check_sources(dataset, slab)?;
-            return self.read_by_library(dataset, slab, out);
+            self.read_by_library(dataset, slab, out)?;
+            // A source's external storage may have changed meanwhile.
+            return self.check_sources(dataset, slab);
         };
         if !shares.iter().any(|share| share.in_slab.count() == slab.count()) {
             repeat(fill, out);
@@ -362,6 +365,20 @@ impl Virtual {
         found.ok().map(|()| grain)
     }
 
+    /// What no mapping covers is unwritten. A slab that is mostly covered counts as written, as the search for narrow
+    /// gaps, such as those between a detector's modules, would cost more than it saves.
+    pub fn allocation(&self, slab: &Hyperslab) -> Allocation {
+        let covered = |part: &Part| {
+            let along = |(blocks, span): (&Blocks, &Span)| span.positions_in(blocks.bounds()).count;
+            part.blocks.iter().zip(&slab.0).map(along).fold(1, u64::saturating_mul)
+        };
+        match self.parts.iter().map(covered).fold(0, u64::saturating_add) {
+            0 => Allocation::Unwritten,
+            count if count <= slab.count() / 2 => Allocation::Partial,
+            _ => Allocation::Written,
+        }
+    }
+
     /// Who may read all its sources, and theirs. If one cannot be opened, only the owner may.
     pub fn access(&self, dataset: &Dataset) -> ReadAccess {
         if let Some(&known) = self.access.get() {
@@ -375,13 +392,15 @@ impl Virtual {
         *self.access.get_or_init(|| outcome.map_or(ReadAccess::Owner, |()| access))
     }
 
-    pub fn modified(&self, dataset: &Dataset) -> Option<SystemTime> {
+    pub fn stamps(&self, dataset: &Dataset) -> Vec<Stamp> {
         let (file, all) = (dataset.handle.object().file(), Hyperslab::whole(&self.shape));
         let mut names: Vec<Vec<u8>> =
             self.parts.iter().flat_map(|part| part.names(&all)).map(|(file, _)| file).collect();
         names.sort();
         names.dedup();
         let others = names.iter().filter(|name| *name != b".");
-        others.filter_map(|name| Some(file.disks().locate(file.path(), name).ok()?.1.modified())).max()
+        others
+            .filter_map(|name| Some(file.disks().locate(file.path(), name).ok()?.1.source().version()))
+            .collect()
     }
 }

@@ -11,6 +11,21 @@ use crate::source::has_hdf5_suffix;
 use crate::vfs::{FileKind, Form};
 use crate::view::Format;
 
+/// Formats that are HDF5 inside, beside those of [`has_hdf5_suffix`].
+const MORE_HDF5_SUFFIXES: &str =
+    "cgns cool h5m h5mu h5part h5seurat hdf4 ims jld jld2 keras loom mcool nx5 nx cdf";
+/// Common formats that h5fs does not make.
+const FOREIGN_SUFFIXES: &str = "7z avi avro bmp bz2 dcm fits gif gz jpeg jpg lz4 mp3 mp4 mrc nii nrrd ods orc pdf \
+                                pickle pkl pt rds safetensors sqlite svg tar tgz wav webp xls xlsx xz zarr zip zst";
+/// Other names of formats that it makes.
+const SYNONYMS: [(&str, &str); 3] = [("feather", "arrow"), ("ndjson", "jsonl"), ("pq", "parquet")];
+/// What is added to the name of raw bytes, if that would promise something else.
+const RAW_SUFFIX: &[u8] = b".bin";
+
+fn is_among(suffix: &[u8], list: &str) -> bool {
+    list.split(' ').any(|known| known.as_bytes() == suffix)
+}
+
 fn suffix(name: &Path) -> Vec<u8> {
     name.extension().unwrap_or_default().as_bytes().to_ascii_lowercase()
 }
@@ -19,14 +34,23 @@ fn suffix(name: &Path) -> Vec<u8> {
 /// the suffix would promise something else than the bytes are.
 pub fn for_target(entry: Arc<Visit>, target: &Path) -> Result<Arc<Visit>> {
     let wanted_suffix = suffix(target);
-    let wanted = Format::from_suffix(&wanted_suffix);
-    if wanted.is_none() && !has_hdf5_suffix(target) {
+    let synonym = SYNONYMS.iter().find(|(other, _)| other.as_bytes() == wanted_suffix);
+    let view_suffix = synonym.map_or(&wanted_suffix[..], |(_, usual)| usual.as_bytes());
+    let wanted = Format::from_suffix(view_suffix);
+    let is_hdf5 = has_hdf5_suffix(target) || is_among(&wanted_suffix, MORE_HDF5_SUFFIXES);
+    if wanted.is_none() && !is_hdf5 && !is_among(&wanted_suffix, FOREIGN_SUFFIXES) {
         return Ok(entry);
+    }
+    if wanted_suffix == b"zarr" && entry.kind() == FileKind::Directory {
+        let facts = entry.directory_facts()?;
+        return if facts.is_in_hdf5 && !facts.is_zarr { entry.step(b".zarr") } else { Ok(entry) };
     }
     let own_suffix = suffix(Path::new(OsStr::from_bytes(entry.name())));
     let own = match if entry.kind() == FileKind::File { entry.form()? } else { Form::Array(Format::Raw) } {
         Form::Ordinary => return Ok(entry),
         Form::Blob if own_suffix == wanted_suffix => return Ok(entry),
+        // Such bytes may well be a picture or an archive.
+        Form::Blob if wanted.is_none() && !is_hdf5 && wanted_suffix != b"zarr" => return Ok(entry),
         Form::Blob => Format::Raw,
         Form::Array(format) => format,
         Form::Other if entry.name().ends_with(b".info") => Format::Json,
@@ -36,14 +60,34 @@ pub fn for_target(entry: Arc<Visit>, target: &Path) -> Result<Arc<Visit>> {
         Error::invalid(format!("it cannot be copied to a .{} file: {cause}", lossy(&wanted_suffix)))
     };
     match wanted {
-        None => Err(refuse(&"cp makes no HDF5 files; see `h5fs repack` and `h5fs import`")),
+        None if is_hdf5 => Err(refuse(&"cp makes no HDF5 files; see `h5fs repack` and `h5fs import`")),
+        None => Err(refuse(&"cp does not make that format; for the raw bytes, use a name such as d.bin")),
         Some(wanted) if wanted == own => Ok(entry),
         Some(_) if own != Format::Raw => Err(refuse(&format_args!("it is a .{}", lossy(&own_suffix)))),
-        Some(_) => view(&entry, &wanted_suffix).map_err(|error| match error.errno() {
+        Some(_) => view(&entry, view_suffix).map_err(|error| match error.errno() {
             libc::ENOENT if error.is_quiet() => refuse(&"it has no such view"),
             libc::ENOENT => refuse(&error),
             _ => error,
         }),
+    }
+}
+
+/// As [`for_target`], for a copy that keeps the entry's own `name`. Where that would be refused, a dataset is copied as
+/// raw bytes. Also returns what has to be added to the name.
+pub fn for_own_name(entry: Arc<Visit>, name: &[u8]) -> Result<(Arc<Visit>, Vec<u8>)> {
+    match for_target(entry.clone(), Path::new(OsStr::from_bytes(name))) {
+        Err(error) if error.errno() == libc::EINVAL && entry.is_object()? => {
+            let mut added = RAW_SUFFIX.to_vec();
+            let is_taken = |added: &[u8]| {
+                let sibling = entry.parent().and_then(|parent| parent.step(&[name, added].concat()).ok());
+                sibling.is_some_and(|sibling| sibling.is_object().unwrap_or(true))
+            };
+            while is_taken(&added) {
+                added.extend(RAW_SUFFIX);
+            }
+            Ok((entry, added))
+        }
+        found => Ok((found?, Vec::new())),
     }
 }
 

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, access, getegid};
+use nix::unistd::{AccessFlags, access};
 use tempfile::TempDir;
 
 use super::fill::{self, Failure};
@@ -20,7 +20,7 @@ use crate::cli::progress::Progress;
 use crate::cli::room::Room;
 use crate::cli::visit::Visit;
 use crate::error::{Error, Result};
-use crate::read_access::ReadAccess;
+use crate::read_access::{ReadAccess, group_in};
 
 /// Where a copy is to be.
 #[derive(Clone)]
@@ -206,12 +206,6 @@ impl NewFolder {
         self.folder.disable_cleanup(true);
         Ok(())
     }
-}
-
-/// The group that new entries of a folder get.
-fn group_in(folder: &Path) -> u32 {
-    let inherited = folder.metadata().ok().filter(|folder| folder.mode() & libc::S_ISGID != 0);
-    inherited.map_or_else(|| getegid().as_raw(), |folder| folder.gid())
 }
 
 /// The umask applies to `mode`.

@@ -229,7 +229,7 @@ impl Copier<'_> {
                 let text = entry.link_text().map_err(about)?;
                 let is_kept = stays_within(&text, directory.depth);
                 if is_kept {
-                    place.make_symlink(&text)?;
+                    place.make_symlink(&[&text[..], &added_to_target(&entry, &text)].concat())?;
                 }
                 let left_out = |target, why| {
                     about(Error::io(format!("left out: it is a link to {}, {why}", lossy(target))))
@@ -251,10 +251,22 @@ impl Copier<'_> {
                 }
             }
         };
-        let file = format::for_target(file, Path::new(OsStr::from_bytes(name))).map_err(about)?;
+        let (file, added) = format::for_own_name(file, name).map_err(about)?;
+        let place = if added.is_empty() { place } else { directory.place.join(&[name, &added].concat())? };
         place.copy_file(&file, &source, self.progress)?.inspect(|omission| self.report(omission));
         Ok(())
     }
+}
+
+/// What the copy adds to the name of the file that a symlink's text names.
+fn added_to_target(link: &Arc<Visit>, text: &[u8]) -> Vec<u8> {
+    let name = text.rsplit(|&byte| byte == b'/').next().filter(|name| name.contains(&b'.'));
+    let added = |name: &[u8]| {
+        let file =
+            link.clone().follow().ok().filter(|it| it.kind() == FileKind::File && it.name() == name)?;
+        Some(format::for_own_name(file, name).ok()?.1)
+    };
+    name.and_then(added).unwrap_or_default()
 }
 
 /// Whether a symlink that lies `depth` folders below the top leads to nothing above the top. A `..` after a

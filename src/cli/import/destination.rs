@@ -4,17 +4,16 @@
 //! commit, but has new data past its end until then. A killed process can clean up neither, so a second
 //! process waits for it to end and cleans up for it.
 
-use std::fs::File;
 use std::io::{PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::catalog;
 use crate::cli::process::{self, Group};
 use crate::error::{Error, Result};
-use crate::journal::{Storage, Superblock};
+use crate::read_access::ReadAccess;
 use crate::volume::{self, NewFile};
-use crate::{catalog, locking};
 
 pub struct Destination {
     path: PathBuf,
@@ -24,15 +23,15 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// A new file has no permissions beyond `mode`. This forks, so call it before any thread is started.
-    pub fn prepare(path: &Path, mode: u32) -> Result<Self> {
+    /// A new file can be read only by those who have `access`. This forks, so call it before any thread is started.
+    pub fn prepare(path: &Path, access: ReadAccess) -> Result<Self> {
         if path.is_dir() {
             return Err(Error::new(libc::EISDIR, "it is a folder; name a file, as in data.h5/table"));
         }
-        let new = NewFile::begin(path, ".h5fs-import", mode)?;
+        let new = NewFile::begin(path, ".h5fs-import", access)?;
         let _cleaner = Cleaner::start(|| match &new {
             Some(new) => Ok(std::fs::remove_file(new.draft())?),
-            None => restore(path),
+            None => volume::recover(path).map(drop),
         })?;
         Ok(Self { path: path.into(), new, _cleaner })
     }
@@ -78,21 +77,4 @@ impl Drop for Cleaner {
     fn drop(&mut self) {
         let _ = self.0.write_all(&[0]);
     }
-}
-
-/// Finishes a commit that had passed its commit point, or else cuts off what was not committed.
-fn restore(path: &Path) -> Result<()> {
-    if volume::recover(path)? {
-        return Ok(());
-    }
-    let file = File::options().read(true).write(true).open(path)?;
-    // A shared lock keeps writers out. Readers never look past the end that the superblock claims.
-    locking::take(|| file.try_lock_shared())?;
-    let Some(superblock) = Superblock::find(&file)? else { return Ok(()) };
-    let size = file.size()?;
-    let committed = superblock.trailer(size, |offset, out| Ok(file.load(offset, out)?))?.end;
-    if committed < size {
-        file.set_len(committed)?;
-    }
-    Ok(())
 }

@@ -78,7 +78,7 @@ fn import(
         Context { options: &reading, report: &progress, threads: options.threads, destination: &path };
     let open = |source: &_| open_input(source, arguments.format.as_deref(), &context);
     let inputs = sources.iter().map(|source| open(source.as_path())).collect::<Result<Vec<_>>>()?;
-    let destination = Destination::prepare(&path, privacy::mode_for(sources))
+    let destination = Destination::prepare(&path, privacy::access_of(sources))
         .map_err(|error| error.about(file.display()))?;
     let token = interruption.insert(Interruption::watch()?).token();
     let engine = Engine::new(options.cache, options.threads);
@@ -89,7 +89,7 @@ fn import(
     };
     let volume = open_volume().map_err(|error| error.about(file.display()))?;
     let context = Context { destination: volume.path(), ..context };
-    store(&volume, options, &engine, |editor| {
+    let stored = store(&volume, options, &engine, |editor| {
         let Role::Group(root) = Root::new(volume.clone()).role(editor.scope)? else {
             return Err(Error::quiet(libc::ENOTDIR));
         };
@@ -97,8 +97,10 @@ fn import(
             Importing { editor, context, existing: arguments.existing() }.run(root, &inside, &inputs)?;
             reading.check_used().and_then(|()| crate::cancel::check())
         })
-    })
-    .map_err(|error| match error.errno() {
+    });
+    // After a failure too, as libhdf5 may write when it closes the file, and that has to be taken back.
+    let closed = volume.close().into_iter().next().map_or(Ok(()), Err);
+    stored.and(closed).map_err(|error| match error.errno() {
         libc::ENOSPC | libc::EDQUOT => error.about(file.display()),
         _ => error,
     })?;
@@ -131,9 +133,7 @@ fn store(
         drop_cached: &|| (),
         being_read: &Vec::new,
     })?;
-    transaction.finish()?;
-    drop(transaction);
-    volume.close().into_iter().next().map_or(Ok(()), Err)
+    transaction.finish().map(drop)
 }
 
 /// `-` is standard input. A file that the user names must have an importer, as storing its bare bytes is

@@ -1,31 +1,32 @@
 //! Who may read a new file: nobody who may not read all that goes into it.
 
+use std::collections::HashSet;
 use std::fs::{File, Metadata};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::platform::drafts::no_more_readable_than;
+use crate::read_access::ReadAccess;
 
-/// The mode for a file that is made of these sources, before the umask. One that cannot be examined counts for
-/// nothing, as its import fails.
-pub fn mode_for(sources: &[PathBuf]) -> u32 {
-    sources.iter().fold(0o666, |mode, source| {
-        let found = match source.as_os_str() == "-" {
-            true => std::io::stdin().as_fd().try_clone_to_owned().and_then(|it| File::from(it).metadata()),
-            false => source.metadata(),
-        };
-        found.map_or(mode, |found| narrow(mode, source, &found))
-    })
+/// Who may read all these sources, and all that they hold. Symlinks are followed, as the import follows them. A source
+/// that cannot be examined counts for nothing, as its import fails.
+pub fn access_of(sources: &[PathBuf]) -> ReadAccess {
+    let (mut access, mut seen) = (ReadAccess::Everyone, HashSet::new());
+    let mut pending = sources.to_vec();
+    while let Some(path) = pending.pop() {
+        // A pipe's or a terminal's mode says nothing of what comes through it.
+        let Some(found) = metadata(&path).filter(|found| found.is_file() || found.is_dir()) else { continue };
+        access = access.and(ReadAccess::of_metadata(&found));
+        if found.is_dir() && seen.insert((found.dev(), found.ino())) {
+            pending.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+    }
+    access
 }
 
-fn narrow(mode: u32, path: &Path, found: &Metadata) -> u32 {
-    // A pipe's or a terminal's mode says nothing of what comes through it.
-    if !found.is_file() && !found.is_dir() {
-        return mode;
+fn metadata(path: &Path) -> Option<Metadata> {
+    match path.as_os_str() == "-" {
+        true => File::from(std::io::stdin().as_fd().try_clone_to_owned().ok()?).metadata().ok(),
+        false => path.metadata().ok(),
     }
-    let entries = path.read_dir().into_iter().flatten().flatten();
-    entries.fold(no_more_readable_than(found.mode(), mode), |mode, entry| {
-        entry.metadata().map_or(mode, |found| narrow(mode, &entry.path(), &found))
-    })
 }

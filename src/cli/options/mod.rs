@@ -78,7 +78,7 @@ pub fn parse(arguments: &[OsString]) -> Result<Options> {
             source: String::new(),
             uid: getuid().as_raw(),
             gid: getgid().as_raw(),
-            umask: 0o022,
+            umask: None,
             allow_other: false,
             kernel_cache: false,
             flags: Vec::new(),

@@ -146,7 +146,8 @@ pub const WORDS: &[Word] = &[
     Word {
         name: "missing",
         summary: "What a virtual dataset's absent source reads as [error]",
-        details: "That part of the dataset gives either EIO or the fill value.",
+        details: "That part of the dataset gives either EIO or the fill value. What lies past the end of a file of \
+                  external raw storage gives either EIO or zeros.",
         kind: Kind::Choice(&["error", "fill"], |options, n| options.vfs.source.fill_missing = n == 1),
     },
     Word {
@@ -237,10 +238,10 @@ pub const WORDS: &[Word] = &[
     Word {
         name: "umask",
         summary: "The mode bits that files lack [022]",
-        details: "",
+        details: "Unless this is given, a file is also no more readable than the files that hold its data.",
         kind: Kind::Value("NNN", |options, value| {
             let mask = u16::from_str_radix(&lossy(value), 8).ok().filter(|&mask| mask <= 0o777);
-            options.fuse.umask = mask.ok_or_else(|| expected("an octal mask such as 027"))?;
+            options.fuse.umask = Some(mask.ok_or_else(|| expected("an octal mask such as 027"))?);
             Ok(())
         }),
     },

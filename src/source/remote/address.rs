@@ -70,6 +70,12 @@ pub fn is_url(path: &Path) -> bool {
     scheme_of(path.as_os_str().as_bytes()).is_some()
 }
 
+/// Whether `path` stands for a web address with a signature or a token in its query.
+pub fn is_signed(path: &Path) -> bool {
+    let url = Address::of(path).ok().and_then(|address| address.url());
+    url.is_some_and(|url| url.query().is_some_and(super::credentials::is_signed))
+}
+
 /// Turns a command-line argument into a path without secrets, and keeps a web address's secrets for later requests.
 /// Anything but a URL stays as it is. An error does not quote the URL.
 pub fn admit(argument: &OsStr) -> Result<OsString> {

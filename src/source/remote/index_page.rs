@@ -1,4 +1,4 @@
-//! The names on a web server's index page, and the page that follows it.
+//! The names on a web server's index page, and the index's other pages.
 
 use html5gum::{DefaultEmitter, Error as HtmlError, Token, Tokenizer};
 use http::HeaderMap;
@@ -11,9 +11,11 @@ use super::store::{Cursor, Listed, Page};
 
 /// Elements that hold a listing, and whose end tag may not be omitted.
 const CONTAINERS: [&[u8]; 4] = [b"pre", b"table", b"ul", b"ol"];
-/// Parameters by which pages are counted, and those by which a page names the place to go on from.
-const PAGE_NUMBERS: [&str; 5] = ["page", "p", "offset", "start", "skip"];
-const PAGE_TOKENS: [&str; 6] = ["marker", "cursor", "after", "page_token", "pagetoken", "continuation-token"];
+/// What the names of parameters end in that choose a page, unless they have `page` in them.
+const PAGE_PARAMETERS: [&str; 7] = ["offset", "start", "skip", "marker", "cursor", "after", "token"];
+/// The first words of a pager's links.
+const PAGER_WORDS: [&str; 8] = ["next", "more", "older", "newer", "previous", "prev", "first", "last"];
+const ARROWS: &str = "<>‹›«»←→";
 
 #[derive(Default)]
 struct Document {
@@ -39,9 +41,12 @@ pub struct Origin<'a> {
     pub folder: &'a Url,
     pub headers: &'a HeaderMap,
     pub was_redirected: bool,
+    /// Whether a redirect has led to a folder of another name, as one to `/login/` does.
+    pub is_renamed: bool,
 }
 
-pub fn parse(html: &[u8], Origin { url, folder, headers, was_redirected }: Origin) -> Result<Page, Failure> {
+pub fn parse(html: &[u8], origin: Origin) -> Result<Page, Failure> {
+    let Origin { url, folder, headers, was_redirected, is_renamed } = origin;
     let document = Document::parse(html);
     // Without a length or chunks, a broken connection looks like the end of the page.
     let is_framed = ["content-length", "transfer-encoding"].iter().any(|name| headers.contains_key(*name));
@@ -51,21 +56,91 @@ pub fn parse(html: &[u8], Origin { url, folder, headers, was_redirected }: Origi
     let base = document.base.as_ref().and_then(|base| url.join(base).ok()).unwrap_or_else(|| url.clone());
     let links: Vec<_> =
         document.links.iter().filter_map(|it| Some((base.join(&it.href).ok()?, it))).collect();
-    let next = next_link(headers).and_then(|link| url.join(link).ok()).or_else(|| next_page(url, &links));
-    if next.as_ref().is_some_and(|next| next.origin() != url.origin()) {
-        return Err(Failure::Other("the folder's index page goes on at another server".into()));
-    }
-    let entries =
-        links.iter().filter(|(target, _)| Some(target) != next.as_ref() && target.path() != url.path());
-    let entries: Vec<_> = entries.filter_map(|(target, _)| entry(folder, target)).collect();
-    if document.asks_for_password && (was_redirected || entries.is_empty()) {
+    let (pagers, others): (Vec<_>, Vec<_>) =
+        links.iter().partition(|(target, link)| link.turns_page(target, url, folder));
+    let others = || others.iter();
+    let inside = others().filter(|(target, _)| target.path() != url.path());
+    let mut entries: Vec<_> = inside.filter_map(|(target, _)| entry(folder, target)).collect();
+    let names_a_file = others().any(|(target, link)| link.file_name(target).is_some());
+    let is_index = document.has_title(folder) || (names_a_file && !entries.is_empty());
+    if (document.asks_for_password && (was_redirected || entries.is_empty())) || (is_renamed && !is_index) {
         return Err(Failure::WebPage);
     }
-    if entries.is_empty() && next.is_none() && url.query().is_none() && !document.is_empty_index(folder) {
+    let is_at_folder = url.path() == folder.path();
+    if entries.is_empty() && entry(folder, url).is_none() && !is_at_folder {
+        // The link that led here was to something else, such as the next folder.
+        return Ok(Page::default());
+    }
+    let mut pages: Vec<_> = pagers.into_iter().map(|(target, _)| target.clone()).collect();
+    pages.extend(next_link(headers).and_then(|link| url.join(link).ok()));
+    if pages.iter().any(|page| page.origin() != url.origin()) {
+        return Err(Failure::Other("the folder's index page goes on at another server".into()));
+    }
+    if entries.is_empty() && pages.is_empty() && url.query().is_none() && !document.is_empty_index(folder) {
         return Err(Failure::Other("the server's page for this folder is no index of its files".into()));
     }
-    let next = next.map(|page| Cursor::Link(Box::new((folder.clone(), page))));
-    Ok(Page { entries, next, has_marker: false })
+    // An index may send all downloads elsewhere. Its files are still listed, and fail unless the folder gives them.
+    if is_at_folder && entries.iter().all(|(_, listed)| matches!(listed, Listed::Folder)) {
+        let elsewhere = others().filter(|(target, _)| entry(folder, target).is_none());
+        let names = elsewhere.filter_map(|(target, link)| link.file_name(target));
+        entries.extend(names.map(|name| (name.into(), Listed::Object(None))));
+    }
+    let cursor = |mut page: Url| {
+        page.set_fragment(None);
+        Cursor::Link(Box::new((folder.clone(), page)))
+    };
+    Ok(Page { entries, linked: pages.into_iter().map(cursor).collect(), ..Page::default() })
+}
+
+impl Link {
+    /// Whether it belongs to a pager: it leads to a page of this folder, and its label or its query says that it turns
+    /// the page. A link that is marked as the next may lead anywhere. All such pages are read, each once.
+    fn turns_page(&self, target: &Url, url: &Url, folder: &Url) -> bool {
+        let text = self.text.trim().to_lowercase();
+        let name = entry(folder, target).map(|(name, _)| decode(&name).to_lowercase());
+        let is_entry = name.as_deref() == Some(text.trim_end_matches('/'));
+        if self.href.is_empty() || self.href.starts_with('#') || !target.has_host() || is_entry {
+            return false;
+        }
+        let is_filler = |it: char| it.is_whitespace() || ARROWS.contains(it);
+        let label = text.trim_matches(is_filler);
+        // As in "Next 100" and "Older files", but not "Last modified".
+        let word = label.split(is_filler).next().filter(|&word| word != "last" || label.len() == word.len());
+        let is_labelled = word.is_some_and(|word| PAGER_WORDS.contains(&word))
+            || (!text.is_empty() && label.bytes().all(|byte| byte.is_ascii_digit()));
+        let is_this_index = [url, folder].iter().any(|own| own.path() == target.path());
+        match name {
+            _ if self.is_rel_next => true,
+            _ if target.origin() != url.origin() => false,
+            _ if is_this_index => is_labelled || only_page_differs(target, url),
+            Some(name) if word == Some("next") => name.contains(".htm") || name.starts_with("page"),
+            Some(name) => {
+                let is_page =
+                    name.contains(".htm") && (name.starts_with("index") || name.starts_with("page"));
+                is_labelled && (is_page || name == "page")
+            }
+            None => word == Some("next"),
+        }
+    }
+
+    /// Its text, if that is the name of the file that it leads to.
+    fn file_name(&self, target: &Url) -> Option<&str> {
+        let text = self.text.trim();
+        let last = percent_decode_str(target.path().rsplit('/').next()?).decode_utf8_lossy();
+        let is_named =
+            last == text || target.query_pairs().any(|(_, value)| value.rsplit('/').next() == Some(text));
+        Some(text).filter(|text| is_named && std::path::Path::new(text).extension().is_some())
+    }
+}
+
+/// Whether `target` has parameters that `url` lacks, and all of them choose a page.
+fn only_page_differs(target: &Url, url: &Url) -> bool {
+    let is_new = |pair: &_| url.query_pairs().all(|own| own != *pair);
+    let names: Vec<_> = target.query_pairs().filter(is_new).map(|(name, _)| name.to_lowercase()).collect();
+    let chooses_page = |name: &String| {
+        name == "p" || name.contains("page") || PAGE_PARAMETERS.iter().any(|it| name.ends_with(it))
+    };
+    !names.is_empty() && names.iter().all(chooses_page)
 }
 
 impl Document {
@@ -115,15 +190,19 @@ impl Document {
         document
     }
 
+    /// Whether it says that it is an index, or names the folder.
+    fn has_title(&self, folder: &Url) -> bool {
+        let path = percent_decode_str(folder.path()).decode_utf8_lossy();
+        ["Index of", "Directory listing"].iter().any(|title| self.text.contains(title))
+            || (path != "/" && self.text.contains(path.trim_end_matches('/')))
+    }
+
     /// Tells an empty folder's page from one that merely has no links to files, such as a catalogue's or an error's.
     fn is_empty_index(&self, folder: &Url) -> bool {
-        let path = percent_decode_str(folder.path()).decode_utf8_lossy();
         let leads_up = |link: &Link| matches!(link.href.as_str(), ".." | "../");
         // A page with a script may be made in the browser.
         let is_blank = self.text.trim().is_empty() && self.links.is_empty() && !self.has_script;
-        let names_folder = ["Index of", "Directory listing"].iter().any(|title| self.text.contains(title))
-            || (path != "/" && self.text.contains(path.trim_end_matches('/')));
-        is_blank || names_folder || self.links.iter().any(leads_up)
+        is_blank || self.has_title(folder) || self.links.iter().any(leads_up)
     }
 }
 
@@ -131,35 +210,6 @@ impl Document {
 fn decode(bytes: &[u8]) -> String {
     let legacy = |_| encoding_rs::WINDOWS_1252.decode_without_bom_handling(bytes).0.into_owned();
     str::from_utf8(bytes).map_or_else(legacy, str::to_owned)
-}
-
-/// The link that is marked as the next page, or else the one to this page with the next higher number.
-fn next_page(url: &Url, links: &[(Url, &Link)]) -> Option<Url> {
-    let says_next = |target: &Url, link: &Link| {
-        let words =
-            link.text.trim_matches(|it: char| it.is_whitespace() || ">›»→".contains(it)).to_lowercase();
-        // A file's link may say the same.
-        let path = target.path();
-        let is_page = path == url.path() || path.ends_with(".html") || path.contains("/page/");
-        is_page && matches!(words.as_str(), "next" | "next page" | "more")
-    };
-    let value = |url: &Url, names: &[&str]| {
-        let mut pairs = url.query_pairs();
-        pairs.find(|(name, _)| names.contains(&&*name.to_lowercase())).map(|(_, value)| value.into_owned())
-    };
-    let number = |url: &Url| value(url, &PAGE_NUMBERS)?.parse::<u64>().ok();
-    let others = || links.iter().filter(|(_, link)| !link.href.starts_with('#') && !link.href.is_empty());
-    let others = || others().filter(|(target, _)| target.has_host());
-    let marked = others().find(|(target, link)| link.is_rel_next || says_next(target, link));
-    let pages = || others().map(|(target, _)| target).filter(|target| target.path() == url.path());
-    let numbered = || {
-        let later = pages().filter(|page| number(page) > number(url).or(Some(0)));
-        // Further parameters may ask for another order.
-        later.min_by_key(|page| (number(page), page.query_pairs().count()))
-    };
-    let token = |url: &Url| value(url, &PAGE_TOKENS).filter(|token| !token.is_empty());
-    let by_token = || pages().find(|page| token(page).is_some() && token(page) != token(url));
-    marked.map(|(target, _)| target).or_else(numbered).or_else(by_token).cloned()
 }
 
 /// The name in `folder` that a link leads to or through.
@@ -185,7 +235,13 @@ mod tests {
         let headers = HeaderMap::from_iter([(http::header::CONTENT_LENGTH, html.len().into())]);
         parse(
             html.as_bytes(),
-            Origin { url: &url, folder: &folder, headers: &headers, was_redirected: false },
+            Origin {
+                url: &url,
+                folder: &folder,
+                headers: &headers,
+                was_redirected: false,
+                is_renamed: false,
+            },
         )
     }
 
@@ -223,20 +279,32 @@ mod tests {
     }
 
     #[test]
-    fn the_next_page_is_found() {
-        let next = |query: &str, html: &str| {
-            let page =
-                page_at(&format!("https://host/p q/{query}"), &format!("<a href=a>a</a>{html}")).unwrap();
-            page.next.map(|next| {
-                if let Cursor::Link(link) = next { link.1.query().unwrap().to_owned() } else { panic!() }
-            })
-        };
-        assert_eq!(next("", "<link rel=next href=?x=1>").unwrap(), "x=1");
-        assert_eq!(next("", "<a href=?x=1>Next &raquo;</a>").unwrap(), "x=1");
-        assert_eq!(next("", "<a href=?marker=a>go on</a>").unwrap(), "marker=a");
-        let numbers = "<a href=?page=9>9</a><a href=?page=3&sort=size>by size</a><a href=?page=3>3</a><a href=?page=1>1</a>";
-        assert_eq!(next("?page=2", numbers).unwrap(), "page=3");
-        assert_eq!(next("?page=9", numbers), None);
-        assert_eq!(next("", "<a href=#>Next</a><a href=?C=M>Modified</a>"), None);
+    fn a_pagers_links_are_told_from_all_others() {
+        let page = |link: &str| page_at("https://host/p q/", &format!("<a href=a>a</a>{link}")).unwrap();
+        for link in [
+            "<link rel=next href=?x=1>",
+            "<a href=?x=1>Next 100 &raquo;</a>",
+            "<a href=?x=1>&raquo;</a>",
+            "<a href=?marker=a>go on</a>",
+            "<a href=?pageNumber=2><img></a>",
+            "<a href=index2.html>2</a>",
+            "<a href=page/2/>2</a>",
+        ] {
+            assert_eq!((page(link).linked.len(), page(link).entries.len()), (1, 1), "{link}");
+        }
+        for link in [
+            "<a href=#>Next</a>",
+            "<a href=?C=N;O=D>Name</a>",
+            "<a href=?C=M;O=A>Last modified</a>",
+            "<a href=?C=N&O=D>&darr;</a>",
+            "<a href=?page=3&sort=size>by size</a>",
+            "<a href=?download=zip&start=1>zip</a>",
+            "<a href=/about.html>More</a>",
+            "<a href=2/>2</a>",
+            "<a href=run2.h5>2</a>",
+            "<a href=index2.html>index2.html</a>",
+        ] {
+            assert!(page(link).linked.is_empty(), "{link}");
+        }
     }
 }

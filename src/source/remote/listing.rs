@@ -1,6 +1,6 @@
 //! The names in a folder on a server.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
 
@@ -91,6 +91,7 @@ async fn list(folder: Address) -> Answer<Entries> {
     let store = store::of(&folder);
     let mut entries = BTreeMap::new();
     let (mut cursor, mut seen, mut empty_pages) = (None, HashSet::new(), 0);
+    let mut pending = VecDeque::new();
     loop {
         let page = match persist(|| store.list(&folder, cursor.clone())).await {
             // This is not to pass for an absent folder.
@@ -105,8 +106,12 @@ async fn list(folder: Address) -> Answer<Entries> {
             return Err(Failure::Other(format!("the folder has more than {MAX_NAMES} names")));
         }
         empty_pages = if entries.len() == before { empty_pages + 1 } else { 0 };
-        let Some(next) = page.next else { return Ok(entries.into_iter().collect()) };
-        if !seen.insert(next.clone()) || empty_pages > MAX_EMPTY_PAGES {
+        pending.extend(page.linked.into_iter().filter(|link| seen.insert(link.clone())));
+        let is_circle = page.next.as_ref().is_some_and(|next| !seen.insert(next.clone()));
+        let Some(next) = page.next.or_else(|| pending.pop_front()) else {
+            return Ok(entries.into_iter().collect());
+        };
+        if is_circle || empty_pages > MAX_EMPTY_PAGES {
             return Err(Failure::Other("the server's listing does not end".into()));
         }
         cursor = Some(next);

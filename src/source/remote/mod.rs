@@ -36,7 +36,7 @@ mod throttle;
 mod transport;
 mod web;
 
-pub use address::{admit, is_url};
+pub use address::{admit, is_signed, is_url};
 pub use credentials::{Credentials, FILE_VARIABLES, use_credentials};
 pub use listing::{Contents, is_addressable};
 pub use object::Object;

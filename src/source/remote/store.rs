@@ -75,6 +75,8 @@ pub struct Page {
     pub has_marker: bool,
     /// `None` on the last page.
     pub next: Option<Cursor>,
+    /// The pages of a web server's index that this one links to. Some may have been read already.
+    pub linked: Vec<Cursor>,
 }
 
 /// What asks for a listing's next page.

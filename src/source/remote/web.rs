@@ -5,11 +5,12 @@
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{IF_MATCH, RANGE};
 use lru::LruCache;
 use object_store::client::{HttpRequestBody, HttpResponse};
@@ -27,6 +28,7 @@ use super::throttle::Throttle;
 use super::transport::{self, Route};
 use crate::source::has_hdf5_suffix;
 
+const MARKUP_SUFFIXES: [&str; 10] = ["asp", "aspx", "cgi", "jsp", "md", "php", "pl", "svg", "xdmf", "xml"];
 const MAX_REDIRECTS: usize = 20;
 const KEPT_TARGETS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
@@ -156,6 +158,9 @@ impl Web {
         if landing.is_page() && landing.url.path() != start.path() && !is_page_wanted {
             return Err(Failure::WebPage);
         }
+        let is_suspect = landing.is_page()
+            && question.range.as_ref().is_none_or(|range| range.start == 0)
+            && !may_be_markup(&question.url);
         let Landing { response, expected, url, has_slash } = landing;
         let was_given_slash = has_slash && url.path() == format!("{}/", start.path());
         match expected.check(response).await {
@@ -165,6 +170,9 @@ impl Web {
                     && (matches!(failure.status(), Some(403 | 404)) || failure == Failure::IgnoresRanges) =>
             {
                 Err(Failure::Folder)
+            }
+            Ok(response) if is_suspect => {
+                Ok((unless_markup(reply(response)?).await?, Target { has_slash, url }))
             }
             response => Ok((reply(response?)?, Target { has_slash, url })),
         }
@@ -236,7 +244,15 @@ impl Store for Web {
             true => Failure::WebPage,
             false => Failure::Other("the server has no index page for this folder".into()),
         })?;
-        let origin = Origin { url: &landing.url, folder: &folder, headers: &parts.headers, was_redirected };
+        let name = |url: &Url| url.path().trim_end_matches('/').rsplit('/').next().map(str::to_owned);
+        let is_renamed = was_redirected && name(&folder) != name(&start);
+        let origin = Origin {
+            url: &landing.url,
+            folder: &folder,
+            headers: &parts.headers,
+            was_redirected,
+            is_renamed,
+        };
         index_page::parse(&read_body(body, MAX_PAGE).await?, origin)
     }
 
@@ -256,6 +272,22 @@ impl Store for Web {
     fn is_limited(&self) -> bool {
         self.is_limited.load(Relaxed)
     }
+}
+
+/// Whether a file of this name may well be a web page.
+fn may_be_markup(url: &Url) -> bool {
+    let suffix = Path::new(url.path()).extension().map(|suffix| suffix.to_string_lossy().to_lowercase());
+    suffix.is_none_or(|suffix| suffix.contains("htm") || MARKUP_SUFFIXES.contains(&suffix.as_str()))
+}
+
+/// Fails if a reply that is labelled as a web page also begins like one. Some servers give that label to any file.
+async fn unless_markup(mut reply: Reply) -> Result<Reply, Failure> {
+    let first = reply.body.next().await.transpose()?;
+    let text = first.as_ref().map(|piece| piece.strip_prefix("\u{feff}".as_bytes()).unwrap_or(piece));
+    if text.is_some_and(|text| text.trim_ascii_start().starts_with(b"<")) {
+        return Err(Failure::WebPage);
+    }
+    Ok(Reply { body: stream::iter(first.map(Ok)).chain(reply.body).boxed(), ..reply })
 }
 
 /// `response` has been checked.

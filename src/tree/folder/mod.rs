@@ -154,7 +154,7 @@ impl Item for Folder {
     }
 
     fn details(&self, _: Scope) -> Result<Details> {
-        Ok(Details::at(self.path.symlink_metadata().map_err(quiet_if_absent)?.modified()?))
+        Details::of_local(&self.path.symlink_metadata().map_err(quiet_if_absent)?)
     }
 }
 

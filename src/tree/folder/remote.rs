@@ -109,7 +109,11 @@ impl Directory for RemoteFolder {
     }
 
     fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
-        let contents = Contents::of(&self.place).map_err(|error| about(error, &self.place))?;
+        // The C library takes ENOENT from a listing for its end, and an overview for a folder that was removed.
+        let contents = Contents::of(&self.place).map_err(|error| match error.errno() {
+            libc::ENOENT => about(error.with_errno(libc::EIO), &self.place),
+            _ => about(error, &self.place),
+        })?;
         Ok(Box::new(RemoteListing { folder: self, aliases: aliases(&contents), contents }))
     }
 }
