@@ -273,12 +273,15 @@ def test_scales_and_labels_of_a_plain_file_name_its_axes(mount, file):
         file[name] = values
         file[name].make_scale(f"/{name}")
         data.dims[axis].attach_scale(file[name])
-    data.dims[1].label = "row"
+    sound = file.create_dataset("a/sound", data=data[..., 0])
+    sound.dims[0].attach_scale(file["far/away/depth"])
+    data.dims[1].label = sound.dims[1].label = "row"
     del file["gone"]
     root = mount(file)
-    assert (root / "a/data@...,0.table.csv").read_text().split()[:2] == ["depth,row,data", "5,0,0"]
-    with fails_with(errno.EIO):
-        (root / "a/data.table.csv").read_text()
+    assert (root / "a/sound.table.csv").read_text().split()[:2] == ["depth,row,sound", "5,0,0"]
+    for name in ("data", "data@...,0"):
+        with fails_with(errno.EIO):
+            (root / f"a/{name}.table.csv").read_text()
     assert decoded(root, "a/data@depth=low,row=1") == [16, 17, 18, 19]
     assert "the scale short has 1 values for an axis of 4" in root.log()
 

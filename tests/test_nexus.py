@@ -100,7 +100,8 @@ def test_further_coordinates_select_and_join_the_table(mount, file):
     data_group(file, fields, signal="s", axes=["y", "x"], other_indices=1, angle_indices=[0, 1])
     root = mount(file)
     assert list(table(root / "data.csv").iloc[5]) == [20, 3, 10, 5, 9]
-    assert value(root / "data@x=9.json") == [2, 5]
+    assert value(root / "data@other=9.json") == [2, 5]
+    assert not (root / "data@x=9.json").exists()
 
 
 @pytest.mark.parametrize("misfit", ["errors", "far"])

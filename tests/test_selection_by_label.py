@@ -167,4 +167,43 @@ def test_a_coordinate_that_cannot_be_used_fails_only_what_needs_it(mount, tmp_pa
     for name in ("t@lat=1.npy", "t.table.csv"):
         with fails_with(errno.EIO):
             (m / name).read_bytes()
-    assert "the coordinate lat: scale_factor" in m.log()
+    assert "the coordinate lat: CF: scale_factor" in m.log()
+    with fails_with(errno.EIO):
+        (m / "t@:,0.table.csv").read_bytes()
+
+
+def test_a_number_is_not_looked_for_in_another_coordinate(views, file):
+    file["v"] = [0, 1, 2]
+    scales = {"angle": [1.0, 2, 3], "energy": [7e3, 8e3, 9e3], "name": [b"a", b"b", b"c"]}
+    for name, labels in scales.items():
+        file.create_dataset(name, data=labels).make_scale()
+        file["v"].dims[0].attach_scale(file[name])
+    file.close()
+    views.refuses("data.h5/v@angle=8000.csv", "half a step")
+    views.refuses("data.h5/v@angle=2,energy=8000.csv", "twice")
+    assert [views.json(f"data.h5/v@{it}") for it in ("energy=8100", "angle=b", "name=b")] == [1] * 3
+    assert views.json("data.h5/v@:0:-1@energy=8000..9000") == [2, 1]
+
+
+def test_a_gene_name_that_occurs_twice_is_no_other_genes_alias(views, tmp_path):
+    var = pd.DataFrame({"gene_symbols": ["x", "y", "A"], "gene_ids": ["B", "B", "z"]}, list("AAC"))
+    with pytest.warns(UserWarning, match="not unique"):
+        anndata.AnnData(np.eye(3), var=var).write_h5ad(tmp_path / "f.h5ad")
+    for name in "AB":
+        views.refuses(f"f.h5ad/X@var={name}.csv", r"\[0, 1\]")
+
+
+@pytest.mark.parametrize("typed", ["..20200101", "0..1", "1577836800..", "20-01-02.."])
+def test_a_number_that_is_no_year_selects_no_times(views, weather, typed):
+    views.refuses(f"f.nc/t@time={typed}.csv", "is not a date")
+
+
+def test_numpy_times_are_coordinates_and_follow_records_in_their_table(views, file):
+    days = np.array(["2020-01-01", "2020-01-02"], "M8[s]")
+    file["day"] = days.astype(h5py.opaque_dtype(days.dtype))
+    file["day"].make_scale()
+    file["wind"] = np.array([(1, 2), (3, 4)], [("u", "i1"), ("v", "i1")])
+    file["wind"].dims[0].attach_scale(file["day"])
+    file.close()
+    assert views.json("data.h5/wind@day=2020-01-02") == {"u": 3, "v": 4}
+    assert views.lines("data.h5/wind@1:.table.csv") == ["u,v,day", "3,4,2020-01-02T00:00:00"]

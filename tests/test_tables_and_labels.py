@@ -131,7 +131,7 @@ def test_the_names_of_these_views_stay_free_for_files(columns, mount, tmp_path, 
         "a.jsonl",
         "a.table",
         "a.decoded",
-        "a@dim_0=1",
+        "a@dim_0=1.parquet",
     ]:
         shell(f"m={m} name={name}; {command}", tmp_path)
         assert (m / name).read_text() == "text\n", name

@@ -30,9 +30,7 @@ impl Editor<'_> {
     /// writes to a slice such as `t@lat=50` means to set values, so that is refused instead.
     pub fn is_taken_over(&self, entry: &Entry) -> bool {
         let stays_view = |role: Role| match &role {
-            Role::Array(recipe, format)
-                if !recipe.steps.is_empty() && !recipe.is_long_form() && holds_values(*format) =>
-            {
+            Role::Array(recipe, format) if recipe.is_slice() && holds_values(*format) => {
                 !self.transaction.dataset(recipe.object).is_ok_and(|dataset| is_plain(&dataset))
             }
             _ => self.takes_values(&role),

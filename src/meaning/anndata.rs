@@ -41,7 +41,7 @@ impl Convention for AnnData {
     }
 
     fn decode(&self, object: &Object) -> Result<Option<Shared>> {
-        let Some(encoding) = encoding(object)? else { return Ok(None) };
+        let Some(encoding) = encoding(object)? else { return part_of_column(object) };
         Ok(Some(match encoding {
             Encoding::Frame => frame(object)?,
             Encoding::Records => records(object)?,
@@ -69,7 +69,12 @@ impl Convention for AnnData {
                     element_count(odd.shape())
                 )));
             }
-            *axis = Axis { name: Some(name.into()), labels, ..Axis::default() };
+            *axis = Axis {
+                name: Some(name.into()),
+                labels,
+                is_column: object.id() == frame.id(),
+                ..Axis::default()
+            };
         }
         Ok(Some(axes))
     }
@@ -149,6 +154,19 @@ fn column(element: &Object) -> Result<Shared> {
     }
 }
 
+/// The `codes` of a categorical and the `values` under a mask mean what their group does.
+fn part_of_column(dataset: &Object) -> Result<Option<Shared>> {
+    let wanted = match dataset.name() {
+        b"codes" if dataset.is_dataset() => Encoding::Categorical,
+        b"values" if dataset.is_dataset() => Encoding::Masked,
+        _ => return Ok(None),
+    };
+    match dataset.parent()? {
+        Some(group) if encoding(&group)? == Some(wanted) => column(&group).map(Some),
+        _ => Ok(None),
+    }
+}
+
 /// Decodes a column without looking for categories, so that a cycle of links cannot make decoding loop.
 fn plain_column(element: &Object) -> Result<Shared> {
     match encoding(element)? {
@@ -179,29 +197,31 @@ fn frame(group: &Object) -> Result<Shared> {
 }
 
 fn records(dataset: &Object) -> Result<Shared> {
-    let stored = dataset.array()?;
-    let parent = dataset.parent()?.filter(|_| dataset.name() != b"raw.var");
-    let mut columns = Vec::new();
-    for name in view::field_names(&*stored).unwrap_or_default() {
-        let mut column = view::field(stored.clone(), &name)?;
-        let path = [b"uns/", &name[..], b"_categories"].concat();
-        if let (Class::Integer { .. }, Some(parent)) = (&column.datatype().class, &parent)
-            && let Some(categories) = parent.get(path)?.filter(Object::is_dataset)
-        {
-            // `obs` and `var` share the names in `uns`, so anndata takes a column as categorical only if all
-            // its codes fit.
-            let mut categories = categories.array()?;
-            if categories.shape().is_empty() {
-                categories = view::select(categories, vec![Pick::New]);
-            }
-            let codes = each(&held(&column)?, integer).unwrap_or_default();
-            if matches!(categories.shape(), &[count] if codes.iter().all(|&code| code < count.into())) {
-                column = categorical(column, &categories, false)?;
-            }
+    let names = view::field_names(&*dataset.array()?).unwrap_or_default();
+    let columns = names.into_iter().map(|name| old_column(dataset, &name).map(|column| (name, column)));
+    Ok(Arc::new(Table::new(columns.collect::<Result<_>>()?, dataset.reader.engine)?))
+}
+
+/// A column of a data frame from before 0.7, with its categories if it has any.
+fn old_column(dataset: &Object, name: &[u8]) -> Result<Shared> {
+    let column = view::field(dataset.array()?, name)?;
+    let folder: &[u8] = if dataset.name() == b"raw.var" { b"raw.cat/" } else { b"uns/" };
+    if matches!(column.datatype().class, Class::Integer { .. })
+        && let Some(parent) = dataset.parent()?
+        && let Some(categories) =
+            parent.get([folder, name, b"_categories"].concat())?.filter(Object::is_dataset)
+    {
+        let mut categories = categories.array()?;
+        if categories.shape().is_empty() {
+            categories = view::select(categories, vec![Pick::New]);
         }
-        columns.push((name, column));
+        // `obs` and `var` share the names in `uns`, so anndata takes a column as categorical only if all its codes fit.
+        let codes = each(&held(&column)?, integer).unwrap_or_default();
+        if matches!(categories.shape(), &[count] if codes.iter().all(|&code| code < count.into())) {
+            return categorical(column, &categories, false);
+        }
     }
-    Ok(Arc::new(Table::new(columns, dataset.reader.engine)?))
+    Ok(column)
 }
 
 fn sparse(group: &Object, is_by_rows: bool) -> Result<Shared> {
@@ -253,10 +273,9 @@ fn frames_along<'a>(object: &Object<'a>) -> Result<Option<Vec<(&'static str, Obj
 fn labels(frame: &Object, is_genes: bool) -> Result<Vec<Shared>> {
     let others = GENE_NAMES.iter().filter(|_| is_genes);
     if frame.is_dataset() {
-        let stored = frame.array()?;
-        let index = view::field_names(&*stored).unwrap_or_default().into_iter().next().unwrap_or_default();
-        let others = others.filter_map(|name| view::field(stored.clone(), name.as_bytes()).ok());
-        return Ok(std::iter::once(view::field(stored.clone(), &index)?).chain(others).collect());
+        let names = view::field_names(&*frame.array()?).unwrap_or_default();
+        let others = others.filter_map(|other| names.iter().find(|name| *name == other.as_bytes()));
+        return names.first().into_iter().chain(others).map(|name| old_column(frame, name)).collect();
     }
     let mut labels = vec![column(&frame.require(index_name(frame)?)?)?];
     for name in others {

@@ -31,6 +31,10 @@ impl Date {
         let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
         let sign = usize::from(text.starts_with('-'));
         let (year, mut rest) = text.split_at(sign + digits(&text[sign..]));
+        // Read as a year, `20200115`, an index or a count of seconds would select all or nothing.
+        if year.len() - sign < 4 || (year.len() - sign > 5 && rest.is_empty()) {
+            return None;
+        }
         let mut date = Self { parts: [year.parse().ok()?, 1, 1, 0, 0, 0, 0], given: 1, grain: 1 };
         for (separators, (least, greatest)) in SEPARATORS.into_iter().zip(LIMITS) {
             let Some(after) = rest.strip_prefix(separators) else { break };

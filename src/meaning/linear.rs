@@ -95,8 +95,8 @@ impl Linear {
 
     /// Only if it [is reversible](Self::is_reversible).
     pub fn packing(&self, dataset: &Object) -> Result<Packing> {
-        let scale = self.scale.number;
-        Packing::linear(dataset, scale, self.shift.number * scale + self.offset.number, &self.fills)
+        let packing = Packing::linear(dataset, self.scale.number, self.offset.number, &self.fills)?;
+        Ok(if self.shift.is(0.0) { packing } else { packing.with_shift(self.shift.number) })
     }
 
     pub fn apply(&self, dataset: &Object) -> Result<Shared> {

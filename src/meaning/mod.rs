@@ -72,7 +72,11 @@ pub struct Axis {
     /// Decoded 1-D arrays that are as long as this axis. The first is its coordinate. Any others are further
     /// labels to select by, such as a gene's name beside its id.
     pub labels: Vec<Shared>,
+    /// The names of those others, where they are coordinates in their own right.
+    pub further_names: Vec<Vec<u8>>,
     pub numbers: Numbers,
+    /// Whether the array is a table that has the coordinate among its own columns.
+    pub is_column: bool,
     /// Why the coordinate that the file gives the axis cannot be used. That fails only what needs it.
     pub fault: Option<Error>,
 }
@@ -191,8 +195,13 @@ impl Meaning {
 
 /// Whether a dataset's stored numbers are not yet in its units. So it is if its scale makes no sense.
 pub fn is_packed(dataset: &Object) -> Result<bool> {
-    let scaling = first(|convention| convention.scaling(dataset));
-    Ok(cf::is_packed(dataset)? || scaling.map_or(true, |scaling| scaling.is_some_and(|it| it.is_packed())))
+    Ok(cf::is_packed(dataset)?
+        || cf::has_other_sign(dataset)?
+        || scaling(dataset).map_or(true, |it| it.is_some_and(|it| it.is_packed())))
+}
+
+fn scaling(dataset: &Object) -> Result<Option<Linear>> {
+    first(|convention| convention.scaling(dataset))
 }
 
 pub fn coordinates(dataset: &Object) -> Result<Vec<Coordinate>> {
@@ -252,6 +261,12 @@ pub fn is_table(array: &dyn Array) -> bool {
 fn first<T>(ask: impl Fn(&dyn Convention) -> Result<Option<T>>) -> Result<Option<T>> {
     CONVENTIONS
         .iter()
-        .find_map(|convention| ask(*convention).map_err(|error| error.about(convention.name())).transpose())
+        .find_map(|convention| ask(*convention).map_err(|error| named(error, *convention)).transpose())
         .transpose()
+}
+
+/// A group's convention may have asked itself about one of the group's datasets.
+fn named(error: Error, convention: &dyn Convention) -> Error {
+    let is_named = error.to_string().starts_with(&format!("{}: ", convention.name()));
+    if is_named { error } else { error.about(convention.name()) }
 }

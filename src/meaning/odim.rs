@@ -49,7 +49,8 @@ fn whats<'a>(group: &Object<'a>) -> Result<Option<Vec<Object<'a>>>> {
     };
     // What lies above a quality field describes the measured quantity, whose scale and codes are not the field's.
     let inherits = !is_numbered(b"quality");
-    if inherits && !is_numbered(b"data") {
+    // Some writers leave out the level `dataN`.
+    if inherits && !is_numbered(b"data") && !is_numbered(b"dataset") {
         return Ok(None);
     }
     let mut whats = Vec::new();

@@ -32,6 +32,19 @@ pub fn whole_json(object: &Object) -> Result<(Vec<u8>, Option<Error>)> {
     Ok((json, walk.omission))
 }
 
+/// An object and, for a dataset, the path by which it was reached. NeXus links one dataset into several groups, and
+/// each says how to scale it.
+type Identity = (ObjectId, Vec<Vec<u8>>);
+
+fn identity(object: &Object) -> Identity {
+    let path = match &object.link {
+        _ if !object.is_dataset() => Vec::new(),
+        Some(link) => [&link.group.path[..], std::slice::from_ref(&link.name)].concat(),
+        None => object.found.path.clone(),
+    };
+    (object.id(), path)
+}
+
 /// A walk through the objects that make up one value. It detects cycles, and enforces the limits on depth,
 /// steps and memory.
 #[derive(Default)]
@@ -39,7 +52,7 @@ pub struct Walk {
     /// The objects that the present one is inside.
     trail: Vec<ObjectId>,
     /// The finished values, each with its depth of nesting.
-    known: HashMap<ObjectId, (Arc<Document>, usize)>,
+    known: HashMap<Identity, (Arc<Document>, usize)>,
     /// The longest that the trail has been inside the present object.
     deepest: usize,
     steps: u64,
@@ -86,7 +99,8 @@ impl Walk {
             document.push_string(object.found.path_text().as_bytes());
             return Ok(Arc::new(document));
         }
-        if let Some((known, levels)) = self.known.get(&object.id()).cloned() {
+        let identity = identity(object);
+        if let Some((known, levels)) = self.known.get(&identity).cloned() {
             return self.reach(self.trail.len() + levels).map(|()| known);
         }
         let before = std::mem::take(&mut self.deepest);
@@ -97,7 +111,7 @@ impl Walk {
         }
         self.hold(document.weight())?;
         let document = Arc::new(document);
-        self.known.insert(object.id(), (document.clone(), self.deepest - self.trail.len()));
+        self.known.insert(identity, (document.clone(), self.deepest - self.trail.len()));
         self.deepest = self.deepest.max(before);
         Ok(document)
     }

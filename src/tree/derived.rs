@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::recipe::{Reading, Step};
 use super::{Recipe, Scope};
+use crate::array::Table;
 use crate::error::{Error, Result, lossy};
 use crate::meaning::{self, Axis, Columns, Coordinate, Numbers, Object, Shared};
 use crate::view::{self, Pick};
@@ -35,6 +36,8 @@ pub struct Derived {
     /// What the long form has after the values: the coordinates that were picked, and then the auxiliary ones.
     picked: Vec<Coordinate>,
     auxiliary: Vec<Coordinate>,
+    /// Why a coordinate that was picked cannot be a column.
+    fault: Option<Error>,
     pub used: Arc<[ObjectId]>,
 }
 
@@ -167,8 +170,11 @@ fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
         }
     };
     let wants_axes = |_: &&Object| has_axes && recipe.reading != Reading::OwnTable;
-    let axes =
+    let mut axes =
         object.as_ref().filter(wants_axes).map(meaning::axes).transpose()?.flatten().unwrap_or_default();
+    if object.as_ref().is_some_and(Object::is_group) && meaning::is_table(&*array) {
+        axes.iter_mut().for_each(|axis| axis.is_column = true);
+    }
     let shape = view::full_shape(&*array);
     let has_coordinates = |object: &&Object| recipe.is_long_form() && object.is_dataset();
     let mut auxiliary =
@@ -187,6 +193,7 @@ fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
         columns,
         picked: Vec::new(),
         auxiliary,
+        fault: None,
         used: used.into(),
     })
 }
@@ -233,32 +240,51 @@ impl Derived {
                     ..self
                 })
             }
-            Step::Table if self.columns.is_empty() && meaning::is_table(&*self.array) => Ok(self),
-            Step::Table => {
-                let columns = if self.columns.is_empty() {
-                    vec![(self.name.clone(), self.array)]
-                } else {
-                    self.columns
-                };
-                let mut values: Columns =
-                    columns.into_iter().map(|(name, array)| (name, view::unfold(array))).collect();
-                for Coordinate { name, values: coordinate, axes } in
-                    self.picked.into_iter().chain(self.auxiliary)
-                {
-                    // A coordinate variable has its column as the value.
-                    if !(axes.is_empty() && values.iter().any(|(known, _)| *known == name)) {
-                        values.push((name, view::broadcast(coordinate, &axes, &shape)));
-                    }
-                }
-                let array = meaning::long_form(&self.axes, values, &scope.style.views.engine)?;
-                let (columns, picked, auxiliary) = Default::default();
-                Ok(Self { array, axes: vec![Axis::default()], columns, picked, auxiliary, ..self })
+            Step::Table => self.table(scope, &shape),
+        }
+    }
+
+    fn table(self, scope: Scope, shape: &[u64]) -> Result<Self> {
+        self.fault.clone().map_or(Ok(()), Err)?;
+        let mut further: Vec<_> = self.picked.iter().chain(&self.auxiliary).cloned().collect();
+        let is_table = self.columns.is_empty() && meaning::is_table(&*self.array);
+        let mut values = self.columns.clone();
+        if is_table {
+            // Records keep their own columns, and their coordinates follow.
+            if let Some(axis) = self.axes.first().filter(|axis| !axis.is_column) {
+                axis.fault.clone().map_or(Ok(()), Err)?;
+                let own = axis.name.clone().zip(axis.labels.first().cloned());
+                further.splice(..0, own.map(|(name, values)| Coordinate { name, values, axes: vec![0] }));
+            }
+            if further.is_empty() {
+                return Ok(self);
+            }
+            for name in view::field_names(&*self.array).unwrap_or_default() {
+                values.push((name.clone(), view::field(self.array.clone(), &name)?));
+            }
+        } else if values.is_empty() {
+            values.push((self.name.clone(), self.array.clone()));
+        }
+        let mut values: Columns =
+            values.into_iter().map(|(name, array)| (name, view::unfold(array))).collect();
+        for Coordinate { name, values: coordinate, axes } in further {
+            // A coordinate variable has its column as the value.
+            if is_table || !(axes.is_empty() && values.iter().any(|(known, _)| *known == name)) {
+                values.push((name, view::broadcast(coordinate, &axes, shape)));
             }
         }
+        let engine = &scope.style.views.engine;
+        let array: Shared = match is_table {
+            true => Arc::new(Table::new(values, engine)?),
+            false => meaning::long_form(&self.axes, values, engine)?,
+        };
+        let (columns, picked, auxiliary) = Default::default();
+        Ok(Self { array, axes: vec![Axis::default()], columns, picked, auxiliary, ..self })
     }
 
     fn selected(self, picks: Vec<Pick>) -> Self {
         let (mut old, mut axes, mut picked) = (self.axes.into_iter(), Vec::new(), self.picked);
+        let mut fault = self.fault;
         // For each axis before the selection, its pick and its number afterwards.
         let mut fates = Vec::new();
         for pick in &picks {
@@ -272,6 +298,8 @@ impl Derived {
             if pick.extent().is_some() {
                 let are_ascending = axis.numbers.are_ascending && matches!(pick, Pick::Range(_));
                 axes.push(Axis { numbers: Numbers { are_ascending, ..axis.numbers }, ..axis });
+            } else if axis.fault.is_some() {
+                fault = fault.or(axis.fault);
             } else if let Some((name, values)) = axis.name.zip(axis.labels.into_iter().next()) {
                 picked.push(Coordinate { name, values, axes: Vec::new() });
             }
@@ -290,6 +318,7 @@ impl Derived {
             axes,
             picked,
             auxiliary,
+            fault,
             ..self
         }
     }

@@ -119,6 +119,12 @@ impl Recipe {
         self.steps.contains(&Step::Table)
     }
 
+    /// Whether it is a part of an object, and no table that was asked for. The slice of an NXdata group is one, though
+    /// text lays it out as a table.
+    pub fn is_slice(&self) -> bool {
+        !self.steps.is_empty() && (!self.is_long_form() || self.reading == Reading::OwnColumns)
+    }
+
     pub fn then(mut self, step: Step) -> Self {
         self.steps.push(step);
         self

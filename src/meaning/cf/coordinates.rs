@@ -1,10 +1,11 @@
 //! A variable's coordinates: those of its dimensions, and the auxiliary ones that its attribute `coordinates` names.
 
-use super::{decoded, shape};
+use super::shape;
 use crate::cancel;
 use crate::error::{Error, Result, lossy};
+use crate::geometry::element_count;
 use crate::meaning::scales::{self, Dimension};
-use crate::meaning::{Axis, Coordinate, Numbers, Object};
+use crate::meaning::{Axis, Coordinate, Numbers, Object, scaling};
 use crate::model::Class;
 
 pub fn axis(dimension: &Dimension, length: u64) -> Result<Axis> {
@@ -16,15 +17,17 @@ pub fn axis(dimension: &Dimension, length: u64) -> Result<Axis> {
             continue;
         }
         let name = lossy(scale.name());
-        match decoded(scale) {
+        match scale.decoded() {
             Ok(labels) if labels.shape() == [length] => {
                 if axis.labels.is_empty() {
                     axis.numbers = numbers(scale)?;
+                } else {
+                    axis.further_names.push(scales::variable_name(scale).to_vec());
                 }
                 axis.labels.push(labels);
             }
             Ok(labels) => {
-                let count = labels.shape()[0];
+                let count = element_count(labels.shape());
                 fault.get_or_insert(Error::io(format!(
                     "the scale {name} has {count} values for an axis of {length}"
                 )));
@@ -53,6 +56,7 @@ fn numbers(coordinate: &Object) -> Result<Numbers> {
     // A duration is selected in seconds, whatever its counts are.
     let are_integers = matches!(coordinate.array()?.datatype().class, Class::Integer { .. })
         && !super::is_packed(coordinate)?
+        && scaling(coordinate)?.is_none_or(|scaling| !scaling.is_packed())
         && !coordinate.has_attribute("dtype")?;
     Ok(Numbers { are_integers, are_longitudes, ..Numbers::default() })
 }

@@ -81,8 +81,13 @@ impl Convention for Cf {
     }
 }
 
-fn decoded(dataset: &Object) -> Result<Shared> {
-    Cf.decode(dataset)?.map_or_else(|| dataset.array(), Ok)
+/// Whether `_Unsigned` gives a variable's integers another sign than their type has.
+pub fn has_other_sign(variable: &Object) -> Result<bool> {
+    if !variable.has_attribute("_Unsigned")? {
+        return Ok(false);
+    }
+    let stored = variable.array()?;
+    Ok(!Packing::of(variable, stored.datatype()).is_ok_and(|packing| packing.datatype == *stored.datatype()))
 }
 
 /// The decoded shape, which is known even if the values cannot be decoded. Joined characters lose their last axis.
@@ -137,7 +142,7 @@ fn sense(variable: &Object, stored: &Shared) -> Result<Sense> {
     Ok(if dtype == b"bool" { Sense::Booleans } else { Sense::Numbers })
 }
 
-/// The time variable whose `bounds` attribute names this dataset.
+/// The time variable whose `bounds` or `climatology` attribute names this dataset.
 fn bounded_time<'a>(bounds: &Object<'a>) -> Result<Option<Object<'a>>> {
     let Some(group) = bounds.parent()? else { return Ok(None) };
     let name = scales::variable_name(bounds);
@@ -154,7 +159,9 @@ fn bounded_time<'a>(bounds: &Object<'a>) -> Result<Option<Object<'a>>> {
         cancel::check()?;
         // A damaged neighbour is skipped, so that this dataset can still be decoded.
         if let Ok(Some(variable)) = group.get(candidate)
-            && variable.text("bounds").is_ok_and(|named| named.as_deref() == Some(name))
+            && ["bounds", "climatology"]
+                .iter()
+                .any(|it| variable.text(it).is_ok_and(|it| it.as_deref() == Some(name)))
         {
             return Ok(variable
                 .text("units")?

@@ -27,6 +27,8 @@ pub struct Packing {
     pub(super) fills: Vec<Number>,
     /// What netCDF leaves where nothing was written, if the variable names no such value of its own.
     unwritten: Option<Number>,
+    /// What NeXus adds before it scales. Only single values are unpacked with it.
+    shift: f64,
     scale: Option<Factor>,
     offset: Option<Factor>,
     pub(super) engine: Arc<Engine>,
@@ -65,7 +67,15 @@ impl Packing {
         fills.dedup();
         unwritten.take_if(|unwritten| fills.contains(unwritten));
         let (scale, offset) = (factor(variable, "scale_factor")?, factor(variable, "add_offset")?);
-        Ok(Self { datatype, fills, unwritten, scale, offset, engine: variable.reader.engine.clone() })
+        Ok(Self {
+            datatype,
+            fills,
+            unwritten,
+            shift: -0.0,
+            scale,
+            offset,
+            engine: variable.reader.engine.clone(),
+        })
     }
 
     /// For another convention's scale, offset and codes for missing values. It unpacks to doubles.
@@ -82,6 +92,10 @@ impl Packing {
         let mut packing = Self { scale, offset, ..Self::of(dataset, &stored)? };
         packing.fills.splice(..0, fills.iter().map(|&fill| rounded(Number::Float(fill), &stored)));
         Ok(packing)
+    }
+
+    pub fn with_shift(self, shift: f64) -> Self {
+        Self { shift, ..self }
     }
 
     /// A time that was never written is missing, though other numbers are left as xarray leaves them.
@@ -130,7 +144,7 @@ impl Packing {
         Some(match (self.is_packed(), self.is_single()) {
             (false, _) => number,
             (true, true) => Number::Float((number.as_f64() as f32 * scale as f32 + offset as f32).into()),
-            (true, false) => Number::Float(number.as_f64() * scale + offset),
+            (true, false) => Number::Float((number.as_f64() + self.shift) * scale + offset),
         })
     }
 
@@ -158,7 +172,7 @@ impl Packing {
             return elements.find(|element| self.unpacked(element).is_none()).ok_or_else(no_fill_value);
         };
         let (scale, offset) = self.scale_and_offset();
-        let count = (value.as_f64() - offset) / scale;
+        let count = (value.as_f64() - offset) / scale - self.shift;
         let does_not_fit =
             |cause: Error| cause.about(format_args!("{:?} does not fit once it is packed", value.as_f64()));
         let element = match (self.is_packed(), is_float) {

@@ -35,10 +35,11 @@ impl Packing {
         let plain = float(self.is_single());
         let nullable = Decoded::Nullable(plain.clone().into()).into();
         let is_float = matches!(self.datatype.class, Class::Float { .. });
+        let is_enum = matches!(self.datatype.class, Class::Enum { .. });
         match (self.is_packed(), self.fills.is_empty()) {
             (false, true) => self.signed(stored),
             (true, true) => self.floats(stored, plain),
-            (false, false) if !is_float && self.datatype.size == 8 => self.long_integers(stored),
+            (false, false) if is_enum || (!is_float && self.datatype.size == 8) => self.flagged(stored),
             (false, false)
                 if plain.size == self.datatype.size && self.fills.iter().all(|it| it.as_f64().is_nan()) =>
             {
@@ -48,18 +49,21 @@ impl Packing {
         }
     }
 
-    /// Masks 64-bit integers with a flag rather than making them floats, which would lose digits.
-    fn long_integers(self, stored: Shared) -> Shared {
-        let signed = is_signed(&self.datatype);
-        let base = Datatype { size: 8, class: Class::Integer { signed, stored: Endian::HOST } };
+    /// Masks with a flag, as floats would lose the digits of 64-bit integers and the names of an enum.
+    fn flagged(self, stored: Shared) -> Shared {
+        let (signed, size) = (is_signed(&self.datatype), self.datatype.size);
+        let base = match self.datatype.class {
+            Class::Enum { .. } => self.datatype,
+            _ => Datatype { size, class: Class::Integer { signed, stored: Endian::HOST } },
+        };
         let fills: Vec<i128> = self.fills.iter().filter_map(|fill| fill.as_integer()).collect();
         mapped(
             stored,
             Decoded::Nullable(base.into()).into(),
             move |Elements { bytes: source, .. }, out, _| {
-                for (source, out) in source.as_chunks::<8>().0.iter().zip(out.as_chunks_mut::<9>().0) {
-                    out[..8].copy_from_slice(source);
-                    out[8] = fills.contains(&crate::view::integer(source, signed)).into();
+                for (source, out) in source.chunks_exact(size).zip(out.chunks_exact_mut(size + 1)) {
+                    out[..size].copy_from_slice(source);
+                    out[size] = fills.contains(&crate::view::integer(source, signed)).into();
                 }
                 Ok(())
             },

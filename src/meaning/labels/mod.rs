@@ -37,47 +37,68 @@ pub fn select_by_labels(text: &[u8], axes: &[Axis], shape: &[u64]) -> Result<Vec
             impossible(format!("`{}` must come before the axes that are named", lossy(term)))
         })?;
         let (name, value) = (term[..equals].trim_ascii(), &term[equals + 1..]);
-        let number = find_axis(name, axes)?;
+        let (number, axis) = find_axis(name, axes)?;
         let pick = picks.iter_mut().filter(|pick| !matches!(pick, Pick::New)).nth(number);
         let is_whole = |pick: &&mut Pick| matches!(pick, Pick::Range(span) if span.count == shape[number]);
         let pick = pick.filter(is_whole).filter(|_| !std::mem::replace(&mut is_named[number], true));
         let pick = pick.ok_or_else(|| impossible(format!("axis {} is selected from twice", lossy(name))))?;
-        *pick = along(&axes[number], shape[number], value).map_err(|error| error.about(lossy(term)))?;
+        *pick = along(&axis, shape[number], value).map_err(|error| error.about(lossy(term)))?;
     }
     Ok(picks)
 }
 
-fn find_axis(name: &[u8], axes: &[Axis]) -> Result<usize> {
-    let names: Vec<Vec<u8>> = axes
-        .iter()
-        .enumerate()
-        .map(|(n, axis)| axis.name.clone().unwrap_or_else(|| format!("dim_{n}").into()))
-        .collect();
-    let place = |name: &[u8]| names.iter().position(|known| known == name);
-    place(name).or_else(|| place(&unescaped(name))).ok_or_else(|| {
-        let known = names.iter().map(|name| lossy(name)).collect::<Vec<_>>().join(", ");
-        impossible(format!("there is no axis {}; the axes are: {known}", lossy(name)))
+/// The number of the axis that has this name, and the axis. By the name of a further coordinate, it has only that.
+fn find_axis(name: &[u8], axes: &[Axis]) -> Result<(usize, Axis)> {
+    let mut named: Vec<_> = axes.iter().cloned().enumerate().collect();
+    for (number, axis) in &mut named {
+        axis.name.get_or_insert_with(|| format!("dim_{number}").into());
+    }
+    for (number, axis) in axes.iter().enumerate() {
+        for (name, labels) in axis.further_names.iter().zip(axis.labels.iter().skip(1)) {
+            let (name, labels) = (Some(name.clone()), vec![labels.clone()]);
+            named.push((number, Axis { name, labels, ..Axis::default() }));
+        }
+    }
+    let find = |name: &[u8]| named.iter().find(|(_, axis)| axis.name.as_deref() == Some(name)).cloned();
+    find(name).or_else(|| find(&unescaped(name))).ok_or_else(|| {
+        let known: Vec<_> = named.iter().flat_map(|(_, axis)| &axis.name).map(|name| lossy(name)).collect();
+        impossible(format!("there is no axis {}; the axes are: {}", lossy(name), known.join(", ")))
     })
 }
 
-/// Tries each set of labels in turn. An axis without any has its indices as coordinates.
+/// An axis without labels has its indices as coordinates. What its coordinate lacks is looked for among its further
+/// labels, but only as text: an angle that is out of range may well be near some energy.
 fn along(axis: &Axis, extent: u64, value: &[u8]) -> Result<Pick> {
     axis.fault.clone().map_or(Ok(()), Err)?;
-    let mut numbers = axis.numbers;
-    let mut first_error = None;
-    for labels in &axis.labels {
-        let outcome = match numbers.are_ascending {
-            true => by_ascending_number(labels, value),
-            false => among(&held(labels)?, value, &mut numbers),
-        };
-        // An integer that one coordinate lacks must not be near enough to a value of the next.
-        numbers = Numbers { are_integers: numbers.are_integers, ..Numbers::default() };
-        match outcome {
-            Err(error) if error.errno() == libc::ENOENT => drop(first_error.get_or_insert(error)),
-            outcome => return outcome,
+    let Some((first, further)) = axis.labels.split_first() else { return by_index(extent, value) };
+    if axis.numbers.are_ascending {
+        return by_ascending_number(first, value);
+    }
+    let first = held(first)?;
+    let error = match among(&first, value, axis.numbers) {
+        Err(error) if error.errno() == libc::ENOENT && !has_text(&first, value)? => error,
+        outcome => return outcome,
+    };
+    for labels in further {
+        let labels = held(labels)?;
+        if has_text(&labels, value)? {
+            return among(&labels, value, Numbers::default());
         }
     }
-    first_error.map_or_else(|| by_index(extent, value), Err)
+    Err(error)
+}
+
+/// Whether the labels are text, and include what was typed or each end of that range.
+fn has_text(labels: &Memory, typed: &[u8]) -> Result<bool> {
+    let Memory { datatype, elements, .. } = labels;
+    let clock = super::dates::Clock::of(datatype, typed)?;
+    let has = |typed: &[u8]| {
+        let wanted = [typed, &unescaped(typed)];
+        elements.bytes.chunks_exact(datatype.size).any(|element| {
+            matches!(label(datatype, element, &elements.heap, &clock), Label::Text(it) if wanted.contains(&it))
+        })
+    };
+    Ok(has(typed) || ends(typed).is_some_and(|ends| ends.into_iter().flatten().all(has)))
 }
 
 /// A name cannot hold every label as it is: `,` and `/` have to be written `%2C` and `%2F`.
@@ -152,7 +173,7 @@ fn label<'a>(
     }
 }
 
-fn among(labels: &Memory, typed: &[u8], numbers: &mut Numbers) -> Result<Pick> {
+fn among(labels: &Memory, typed: &[u8], mut numbers: Numbers) -> Result<Pick> {
     // No number or date has a `%` of its own.
     let value = &*unescaped(typed);
     let Memory { datatype, elements, .. } = labels;
@@ -167,7 +188,7 @@ fn among(labels: &Memory, typed: &[u8], numbers: &mut Numbers) -> Result<Pick> {
         None => Err(impossible("the axis has no coordinates to select by")),
         Some(first @ (Label::Integer(_) | Label::Float(..))) => {
             numbers.are_integers |= matches!(first, Label::Integer(_));
-            by_number(all, value, *numbers)
+            by_number(all, value, numbers)
         }
         Some(Label::Instant(_)) => by_date(
             all().map(|label| if let Label::Instant(date) = label { Some(date) } else { None }),

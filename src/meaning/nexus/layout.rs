@@ -42,6 +42,7 @@ impl Plot<'_> {
                 false => layout.later.push(column),
             }
             if let [axis] = axes[..] {
+                layout.axes[axis].further_names.extend((!is_unnamed).then(|| field.name.clone()));
                 layout.axes[axis].name.get_or_insert(field.name.clone());
                 layout.axes[axis].labels.push(values);
             }

@@ -1,14 +1,16 @@
 //! The corrections that NXdata gives a field: `(FIELD + FIELD_offset) * FIELD_scaling_factor`, and its mask.
 
 use super::{field, is_data, is_one, is_sas_data, names, signal_name};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::meaning::Object;
-use crate::meaning::linear::{Linear, Term};
+use crate::meaning::linear::{Linear, Term, number};
 
 /// The scaling of the dataset that a group has under this name.
 pub fn of(group: &Object, name: &[u8], dataset: &Object) -> Result<Option<Linear>> {
     if !is_data(group)? {
-        return Ok(None);
+        let is_log = group.text("NX_class")?.is_some_and(|class| class == b"NXlog" || class == b"NXtextlog");
+        let scale = if is_log { own_factor(dataset)? } else { None };
+        return Ok(scale.and_then(|scale| Linear { scale, ..Linear::default() }.if_needed()));
     }
     let is_signal =
         signal_name(group)?.map_or_else(|| is_one(dataset, b"signal"), |signal| Ok(signal == name))?;
@@ -36,7 +38,12 @@ pub fn of(group: &Object, name: &[u8], dataset: &Object) -> Result<Option<Linear
         Some(named) if is_sas_data(group)? || field(group, &named)?.is_some() => {
             Some(term(&group.require(named)?)?)
         }
-        _ => correction(b"scaling_factor")?,
+        _ => match (correction(b"scaling_factor")?, own_factor(dataset)?) {
+            (Some(_), Some(own)) if own.number != 1.0 => {
+                return Err(Error::io("both a field and an attribute give a scaling_factor"));
+            }
+            (of_group, own) => of_group.or(own),
+        },
     };
     let shift = correction(b"offset")?.unwrap_or(0.0.into());
     // A mask may be named by the field, as nexusformat does, or by the group, as in NXcanSAS. Files name one even if
@@ -46,6 +53,18 @@ pub fn of(group: &Object, name: &[u8], dataset: &Object) -> Result<Option<Linear
     let mask = named.iter().flatten().find_map(|name| field(group, name).transpose()).transpose()?;
     let mask = mask.filter(|mask| mask.name != name).map(|mask| term(&mask.node)).transpose()?;
     Ok(Linear { mask, shift, scale: scale.unwrap_or(1.0.into()), ..Linear::default() }.if_needed())
+}
+
+/// The attribute `scaling_factor`, which NXlog gives its times. They keep it where NXdata links to them.
+fn own_factor(field: &Object) -> Result<Option<Term>> {
+    let Some(factor) = number(field, "scaling_factor")? else { return Ok(None) };
+    if number(field, "offset").is_ok_and(|offset| offset.is_some_and(|offset| offset != 0.0)) {
+        return Err(Error::new(
+            libc::ENOENT,
+            "the field has the attributes scaling_factor and offset, and NeXus does not say which comes first",
+        ));
+    }
+    Ok(Some(factor.into()))
 }
 
 /// Whether a field is a signal or an axis in its own right, as a scanned motor named `x_offset` is.

@@ -19,6 +19,9 @@ impl Convention for Nwb {
         if object.is_group() && object.has_attribute("colnames")? && type_of(object)?.is_some() {
             return table::decode(object).map(Some);
         }
+        if object.is_dataset() && object.has_attribute("elements")? && table::is_enum(object)? {
+            return table::categories(object).map(Some);
+        }
         Series::of(object)?.map(|series| series.table()).transpose()
     }
 

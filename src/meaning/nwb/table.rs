@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::type_of;
+use super::{series, type_of};
 use crate::array::Table;
 use crate::cancel;
 use crate::error::{Error, Result, lossy};
@@ -54,9 +54,10 @@ fn is_index(dataset: &Object) -> Result<bool> {
 }
 
 fn column(table: &Object, name: &[u8], data: &Object) -> Result<Shared> {
-    let mut column = match type_of(data)?.as_deref() {
-        Some(b"EnumData") => categories(data)?,
-        _ => with_paths(data.array()?),
+    let mut column = match series::scaling(data)? {
+        _ if is_enum(data)? => categories(data)?,
+        Some(scaling) => scaling.apply(data)?,
+        None => with_paths(data.array()?),
     };
     let mut index_name = name.to_vec();
     for _ in 0..=DEEPEST {
@@ -71,8 +72,12 @@ fn column(table: &Object, name: &[u8], data: &Object) -> Result<Shared> {
     Err(Error::new(libc::ENOENT, format!("column {} has more than {DEEPEST} levels of lists", lossy(name))))
 }
 
+pub fn is_enum(dataset: &Object) -> Result<bool> {
+    Ok(type_of(dataset)?.is_some_and(|name| name == b"EnumData"))
+}
+
 /// An EnumData holds positions in the dataset that its `elements` attribute refers to.
-fn categories(codes: &Object) -> Result<Shared> {
+pub fn categories(codes: &Object) -> Result<Shared> {
     let path = codes.found.path_text();
     let elements = codes.attribute("elements")?.map(|reference| codes.follow(&reference)).transpose()?;
     let elements = elements.and_then(|mut targets| targets.pop()?);

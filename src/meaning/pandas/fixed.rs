@@ -7,7 +7,7 @@ use super::objects::{self, Objects};
 use super::periods::Frequency;
 use super::strings::strings;
 use super::types::{missing_in_index, periods, typed};
-use super::{Frame, Label, arrange, attribute, gather_labels, is_true, word};
+use super::{Frame, Label, arrange, attribute, gather_labels, is_true, unsupported, word};
 use crate::array::{Memory, Owner};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::Span;
@@ -36,6 +36,38 @@ pub fn frame(group: &Object) -> Result<Frame> {
         columns.extend(labels.into_iter().zip(values.map_err(|error| error.about(name))?));
     }
     Ok(Frame { index, columns: arrange(labels(group, "axis0")?, columns)? })
+}
+
+/// An index or a block by itself. `None` if it is stored as it is meant.
+pub fn part(group: &Object, dataset: &Object) -> Result<Option<Shared>> {
+    let name = lossy(dataset.name());
+    if let Some((key, number)) = name.rsplit_once("_label")
+        && let Ok(number) = number.parse()
+    {
+        return Ok(index(group, key)?.into_iter().nth(number).map(|(_, values)| values));
+    }
+    let (raw, stored) = (dataset.array()?, stored(dataset)?);
+    let is_index = dataset.has_attribute("kind")?;
+    let decoded = match &stored.datatype().class {
+        Class::Float { .. } | Class::Text { .. } => stored,
+        _ if is_index && group.has_attribute(format!("{name}_variety"))? => index(group, &name)?.remove(0).1,
+        _ if is_index => level(group, dataset)?,
+        Class::Sequence(_) => {
+            let group = group.found.path_text();
+            return Err(unsupported(format_args!("a pickled block by itself; read the table {group}")));
+        }
+        _ => typed(stored.clone(), &dtype(dataset, &stored)?, zone(dataset)?)?,
+    };
+    Ok((decoded.datatype() != raw.datatype() || decoded.shape() != raw.shape()).then_some(decoded))
+}
+
+/// The dtype of a block, where its stored type does not tell.
+fn dtype(dataset: &Object, stored: &Shared) -> Result<Vec<u8>> {
+    // Only HDF5's class tells PyTables' booleans from bytes.
+    if *stored.datatype() == Datatype::BYTE && dataset.is_bitfield()? {
+        return Ok(b"bool".into());
+    }
+    Ok(word(dataset, "value_type")?.unwrap_or_default())
 }
 
 fn count(group: &Object, name: &str) -> Result<i64> {
@@ -159,15 +191,11 @@ fn block(dataset: &Object, rows: u64, width: u64) -> Result<Vec<Shared>> {
     let stored = stored(dataset)?;
     let engine = dataset.reader.engine;
     let is_transposed = is_true(attribute(dataset, "transposed")?.root);
-    let mut dtype = word(dataset, "value_type")?.unwrap_or_default();
+    let dtype = dtype(dataset, &stored)?;
     if is_pickled(&stored) {
         let block =
             Objects { stored, rows, width, is_transposed, owner: Owner::unique(), engine: engine.clone() };
         return block.columns(dtype.starts_with(b"str"));
-    }
-    // Only HDF5's class tells PyTables' booleans from bytes.
-    if *stored.datatype() == Datatype::BYTE && dataset.is_bitfield()? {
-        dtype = b"bool".into();
     }
     let expected = if is_transposed { [rows, width] } else { [width, rows] };
     let columns = match stored.shape() {

@@ -47,8 +47,10 @@ impl Convention for Pandas {
     }
 
     fn decode(&self, group: &Object) -> Result<Option<Shared>> {
-        let kind = if group.is_group() { group.text("pandas_type")? } else { None };
-        let Frame { index, columns } = match kind.as_deref() {
+        if !group.is_group() {
+            return part(group);
+        }
+        let Frame { index, columns } = match group.text("pandas_type")?.as_deref() {
             None => return Ok(None),
             Some(b"frame") => fixed::frame(group)?,
             Some(b"series") => fixed::series(group)?,
@@ -61,6 +63,22 @@ impl Convention for Pandas {
         let index =
             index.into_iter().enumerate().map(|(n, (name, it))| (name.unwrap_or_else(|| unnamed(n)), it));
         Ok(Some(Arc::new(Table::new(index.chain(columns).collect(), group.reader.engine)?)))
+    }
+}
+
+/// One dataset of a frame or a series, if it holds codes or counts of time.
+fn part(dataset: &Object) -> Result<Option<Shared>> {
+    // PyTables gives each of its datasets a `VERSION`.
+    if !dataset.is_dataset() || !dataset.has_attribute("VERSION")? {
+        return Ok(None);
+    }
+    let Some(group) = dataset.parent()? else { return Ok(None) };
+    match group.text("pandas_type")?.as_deref() {
+        Some(b"frame" | b"series") => fixed::part(&group, dataset),
+        Some(b"frame_table" | b"series_table") if dataset.name() == b"table" => {
+            table::records(&group).map(Some)
+        }
+        _ => Ok(None),
     }
 }
 

@@ -7,12 +7,13 @@ use super::periods::Frequency;
 use super::strings::strings;
 use super::types::{missing_in_index, periods, typed};
 use super::{Frame, arrange, attribute, is_true, labels_of, name_of, unsupported, word};
-use crate::array::Memory;
+use crate::array::{Memory, Table};
 use crate::error::{Error, Result, lossy};
 use crate::meaning::coded::categorical;
 use crate::meaning::pickle::{Pickle, Value};
 use crate::meaning::{Object, Shared, is_table};
 use crate::model::{Class, Datatype, Elements};
+use crate::view;
 
 struct Records<'a> {
     group: Object<'a>,
@@ -60,6 +61,23 @@ pub fn frame(group: &Object) -> Result<Frame> {
         index.push((name_of(&records.info, records.detail("index", "index_name"))?, records.index()?));
     }
     Ok(Frame { index, columns })
+}
+
+/// The dataset `table`, with its members where they are and each decoded.
+pub fn records(group: &Object) -> Result<Shared> {
+    let records = Records::open(group)?;
+    let mut members = Vec::new();
+    for member in view::field_names(&*records.stored).unwrap_or_default() {
+        let values = match &*lossy(&member) {
+            "index" => records.index()?,
+            name => {
+                let stored = vec![view::field(records.stored.clone(), &member)?];
+                records.with_categories(name, records.with_type(name, stored)?)?.remove(0)
+            }
+        };
+        members.push((member, values));
+    }
+    Ok(Arc::new(Table::new(members, group.reader.engine)?))
 }
 
 fn list<'a>(pickle: &'a Pickle, value: Value, name: &str) -> Result<&'a [Value]> {
@@ -124,6 +142,10 @@ impl<'a> Records<'a> {
     }
 
     fn values(&self, name: &str) -> Result<Vec<Shared>> {
+        self.with_type(name, self.columns(name)?)
+    }
+
+    fn with_type(&self, name: &str, columns: Vec<Shared>) -> Result<Vec<Shared>> {
         let dtype = word(&self.dataset, format!("{name}_dtype"))?.unwrap_or_default();
         let zone = self.info.zone(self.detail(name, "tz"))?;
         let missing = self.missing(name)?;
@@ -131,7 +153,7 @@ impl<'a> Records<'a> {
             Class::Text { .. } => strings(column, &self.group, missing.clone()),
             _ => typed(column, &dtype, zone.clone()),
         };
-        self.columns(name)?.into_iter().map(decode).collect()
+        columns.into_iter().map(decode).collect()
     }
 
     /// What stands for a missing string. Newer versions of pandas choose one for each member that needs it.

@@ -22,7 +22,7 @@ use crate::volume::{Found, ObjectId, ObjectStat, Survey};
 const ATTRS: &[u8] = b".attrs";
 /// The attributes by which a dataset has dimension scales or labels.
 const DIMENSIONS: [&[u8]; 4] = [b"DIMENSION_LIST", b"DIMENSION_LABELS", b"_Netcdf4Coordinates", b"CLASS"];
-const PACKING: [&[u8]; 2] = [b"scale_factor", b"add_offset"];
+const PACKING: [&[u8]; 5] = [b"scale_factor", b"add_offset", b"_Unsigned", b"scaling_factor", b"conversion"];
 
 /// A group whose members are being walked.
 struct Parent {

@@ -98,6 +98,10 @@ fn converts(datatype: &Datatype) -> bool {
 
 pub fn lowered_type(datatype: &Datatype) -> Datatype {
     let able_to_miss = |base: &Datatype| match base.class {
+        // As xarray reads netCDF's enums.
+        Class::Enum { .. } if base.size <= 2 => {
+            Datatype { size: size_of::<f32>(), class: Class::Float { stored: Endian::HOST } }
+        }
         Class::Integer { .. } | Class::Enum { .. } | Class::Bool => {
             Datatype { size: size_of::<f64>(), class: Class::Float { stored: Endian::HOST } }
         }
@@ -167,7 +171,10 @@ fn lower(Value { datatype, bytes, heap }: Value, to: &Datatype, out: &mut [u8], 
         (Class::Integer { signed, .. } | Class::Enum { signed, .. }, Class::Float { .. }) => {
             let number = integer(bytes, *signed);
             let number = if *signed { number as i64 as f64 } else { number as u64 as f64 };
-            out.copy_from_slice(&number.to_ne_bytes());
+            match to.size {
+                4 => out.copy_from_slice(&(number as f32).to_ne_bytes()),
+                _ => out.copy_from_slice(&number.to_ne_bytes()),
+            }
         }
         (Class::Bool, Class::Float { .. }) => out.copy_from_slice(&f64::from(bytes[0] != 0).to_ne_bytes()),
         _ => {
