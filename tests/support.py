@@ -28,9 +28,11 @@ def is_mounted(path):
 
 def is_running(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        # The first thread may have ended while another is still in a system call.
+        threads = Path(f"/proc/{pid}/task").iterdir()
+        return any((it / "stat").read_text().rpartition(") ")[2][0] != "Z" for it in threads)
     except (FileNotFoundError, ProcessLookupError):
-        return False
+        return Path(f"/proc/{pid}").exists()
 
 
 def wait_until(condition, seconds=10):

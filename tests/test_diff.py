@@ -389,7 +389,11 @@ def endless(binary, files):
     """A command whose comparison would take days."""
     names = []
     for file in files:
-        file.create_virtual_dataset("endless", h5py.VirtualLayout((2**50,), "u1"))
+        layout = h5py.VirtualLayout((2**50,), "u1")
+        layout[:] = h5py.VirtualSource(
+            file.create_dataset("source", (2**50,), "u1", chunks=(1 << 20,))
+        )
+        file.create_virtual_dataset("endless", layout)
         names.append(file.filename)
         file.close()
     return [binary, "diff", *names]

@@ -150,7 +150,8 @@ def test_xattrs_describe_the_storage_where_they_apply(file, mount):
     assert xattr(m / "x", "h5fs.chunks") == "[1,8,8]"
     assert xattr(m / "x", "h5fs.maxshape") == "[null,8,8]"
     assert xattr(m / "x", "h5fs.filters") == "shuffle+gzip:4"
-    assert sorted(os.listxattr(m / "plain")) == ["user.h5fs.dtype", "user.h5fs.shape"]
+    listed = sorted(os.listxattr(m / "plain"))
+    assert listed == ["user.h5fs.dtype", "user.h5fs.manifest", "user.h5fs.shape"]
 
 
 def test_blocks_count_the_stored_size(file, mount):

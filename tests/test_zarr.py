@@ -507,12 +507,14 @@ def test_the_store_follows_edits_and_takes_none(mount, file):
     for change in [
         lambda: (mounted / ".zarr/x/c/0").write_bytes(b"0"),
         lambda: (mounted / ".zarr/x/c/0").unlink(),
-        lambda: (mounted / ".zarr/new").mkdir(),
         lambda: (mounted / ".zarr/group/new").write_text("new"),
         lambda: os.setxattr(mounted / ".zarr", "user.units", b"m"),
     ]:
         with fails_with(errno.EPERM, errno.EROFS, errno.EACCES):
             change()
+    # To `mkdir`, the name `.zarr` is free.
+    with fails_with(errno.EPERM, errno.ENOENT):
+        (mounted / ".zarr/new").mkdir()
 
 
 def test_a_real_object_of_that_name_wins_and_can_be_made(mount, file, tmp_path):

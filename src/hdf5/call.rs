@@ -45,11 +45,22 @@ pub fn report(cause: Error) {
 }
 
 pub fn checked<T: Copy + Default + PartialOrd>(call: impl FnOnce() -> T) -> Result<T> {
+    checked_with(call, |error| error)
+}
+
+/// `explain` gets the library's own errors, and not those that a callback has [reported](report).
+pub fn checked_with<T: Copy + Default + PartialOrd>(
+    call: impl FnOnce() -> T,
+    explain: impl FnOnce(Error) -> Error,
+) -> Result<T> {
     locked(|| {
         CAUSE.set(None);
         let status = call();
         super::vitals::step();
-        if status < T::default() { Err(CAUSE.take().unwrap_or_else(innermost_error)) } else { Ok(status) }
+        match status < T::default() {
+            true => Err(CAUSE.take().unwrap_or_else(|| explain(innermost_error()))),
+            false => Ok(status),
+        }
     })
 }
 

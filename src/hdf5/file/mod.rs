@@ -231,5 +231,7 @@ fn with_access_list<T>(disks: &Arc<dyn Opener>, work: impl FnOnce(&Id) -> Result
 
 fn open(name: &Path, flags: u32, access: &Id) -> Result<Id> {
     let name = c_string(name.as_os_str().as_bytes())?;
-    h5_id!(api::H5Fopen(&name, flags, access.raw())).map_err(|error| error.about("the file is damaged"))
+    // A disk that fails, or a file that changes meanwhile, is no damage.
+    let open = || api::H5Fopen(&name, flags, access.raw());
+    super::call::checked_with(open, |error| error.about("the file is damaged")).map(Id::own)
 }

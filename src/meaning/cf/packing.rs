@@ -46,9 +46,9 @@ impl Packing {
             && let Some(unsigned) = variable.attribute("_Unsigned")?
         {
             let was_signed = *signed;
-            *signed = match &lossy(&attribute_bytes(&unsigned))
+            *signed = match lossy(&attribute_bytes(&unsigned))
                 .to_ascii_lowercase()
-                .trim_matches(['[', ']', '"', ' '])[..]
+                .trim_matches(['[', ']', '"', ' '])
             {
                 "true" | "1" => false,
                 "false" | "0" => true,
