@@ -36,6 +36,18 @@ def test_images_are_stacked_in_natural_order_and_more_can_be_appended(importer, 
     assert importer(frame(tmp_path, 1), "--append", to="new").shape == (1, 4, 5)
 
 
+def test_sources_are_appended_as_they_are_named_unless_they_are_numbered(importer):
+    names = ["jan", "feb", "mar10", "mar9", "apr"]
+    paths = [importer.write(f"{name}.csv", f"name,n\n{name},1\n") for name in names]
+    assert columns(importer(*paths, "--append"))["name"] == ["jan", "feb", "mar9", "mar10", "apr"]
+
+
+def test_a_part_without_values_takes_the_types_of_the_others(importer):
+    parts = ["n,day\n", "n,day\n1,\n", "n,day\n9007199254740993,2026-03-14\n"]
+    table = importer(*[importer.write(f"{n}.csv", part) for n, part in enumerate(parts)])
+    assert columns(table) == {"n": [1, 2**53 + 1], "day": [None, "2026-03-14"]}
+
+
 def test_tables_follow_each_other_in_one_type(importer):
     first = importer.write("day2.csv", "code,x\n1.50,1\n")
     second = importer.write("day10.csv", "x,code\n2.5,abcde\n")

@@ -78,6 +78,22 @@ def test_int96_times_get_a_unit_that_holds_them_wherever_they_lie(importer, tmp_
     assert "column `t`: no 64-bit time holds" in importer.refusal(both, to="b")
 
 
+def test_a_type_that_only_arrows_schema_names_is_read_as_parquet_has_it(importer, tmp_path):
+    lists = pa.array([[1, 2], [3]], pa.list_view(pa.int8()))
+    numbers = pa.array([1, 2], pa.decimal256(10, 2))
+    pq.write_table(pa.table({"lists": lists, "x": numbers}), tmp_path / "a.parquet")
+    table = importer(tmp_path / "a.parquet")
+    assert [(list(row), x) for row, x in table] == [([1, 2], 1), ([3], 2)]
+
+
+def test_a_part_whose_column_is_all_null_joins_text_and_times(importer, tmp_path):
+    paths = [tmp_path / f"{n}.parquet" for n in range(2)]
+    pq.write_table(pa.table({"s": pa.nulls(1), "t": pa.nulls(1), "x": [np.inf]}), paths[0])
+    pq.write_table(pa.table({"s": ["a"], "t": np.array([1], "M8[D]"), "x": ["b"]}), paths[1])
+    wanted = {"s": ["", "a"], "t": [None, "1970-01-02"], "x": ["Infinity", "b"]}
+    assert columns(importer(*paths)) == wanted
+
+
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 def test_a_page_that_fails_its_checksum_is_refused(importer, tmp_path, version):
     how = {"compression": "none", "write_page_checksum": True, "data_page_version": version}

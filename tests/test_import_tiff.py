@@ -116,6 +116,9 @@ def test_the_planes_of_an_ome_tiff_go_where_its_xml_says(importer, tmp_path):
     assert attributes(importer)["description"] == tifffile.tiffcomment(path)
     assert importer(path, path, to="two").shape == (2, 2, 3, 4, 5)
     assert attributes(importer, "two")["axes"] == "ITZYX"
+    tifffile.imwrite(tmp_path / "b.ome.tif", values[:1], metadata={"axes": "TZYX"}, **GREY)
+    assert importer(path, tmp_path / "b.ome.tif", "--append", to="more").shape == (3, 3, 4, 5)
+    assert attributes(importer, "more")["axes"] == "TZYX"
 
 
 def test_several_images_of_an_ome_tiff_get_an_axis_and_a_part_is_no_whole(importer, tmp_path):
@@ -133,6 +136,70 @@ def test_several_images_of_an_ome_tiff_get_an_axis_and_a_part_is_no_whole(import
     with_description(path, lambda xml: re.sub("<TiffData.*?/>", runs, xml))
     assert "`b.ome.tif` is another" in importer.refusal(path, to="part")
     same(importer(path, "--append", to="part"), values[0, :1])
+
+
+@pytest.mark.parametrize("axes", ["HYX", "TEYX", "ATZYX", "TAZYX", "RYX", "ZCTQYX"])
+def test_an_ome_tiff_keeps_the_axes_that_are_folded_into_others(importer, tmp_path, axes):
+    values = noise([2, 3, 2, 3, 5, 7][-len(axes) :])
+    tifffile.imwrite(tmp_path / "a.ome.tif", values, metadata={"axes": axes}, **GREY)
+    same(importer(tmp_path / "a.ome.tif"), values)
+    assert attributes(importer)["axes"] == axes
+
+
+def test_an_ome_image_keeps_its_axes_beside_a_thumbnail_or_other_files(importer, tmp_path):
+    path, values = tmp_path / "a.ome.tif", noise((2, 3, 8, 9))
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(values, metadata={"axes": "TZYX"}, **GREY)
+        tiff.write(noise((4, 4), "u1"), subfiletype=1)
+    same(importer(path), values)
+    tifffile.imwrite(path, values, metadata={"axes": "TZYX"}, **GREY)
+    xml = re.sub(' UUID=".*?"', "", tifffile.tiffcomment(path))
+    image = re.search("<Image.*</Image>", xml)[0]
+    run = '<TiffData PlaneCount="6"><UUID FileName="{0}.ome.tif">{0}</UUID></TiffData>'
+    both = "".join(re.sub("<TiffData.*?/>", run.format(name), image) for name in "ab")
+    with_description(path, lambda _: xml.replace(image, both))
+    other = importer.write("b.ome.tif", path.read_bytes())
+    same(importer(path, other, to="both"), np.stack([values, values]))
+    assert attributes(importer, "both")["axes"] == "ITZYX"
+
+
+def test_the_checksum_of_a_tile_that_reaches_past_the_edge_is_verified(importer, tmp_path):
+    path, values = tmp_path / "a.tif", noise((10, 16), "u1")
+    tifffile.imwrite(path, values, tile=(16, 16), compression="zlib", compressionargs={"level": 0})
+    same(importer(path), values)
+    path.write_bytes(path.read_bytes().replace(values[0].tobytes(), values[1].tobytes()))
+    assert "damaged" in importer.refusal(path, to="u")
+
+
+def test_a_tile_of_no_size_is_absent_and_one_with_no_offset_is_damaged(importer, tmp_path):
+    def without(tag):
+        tifffile.imwrite(tmp_path / "a.tif", noise((32, 16)), tile=(16, 16))
+        with tifffile.TiffFile(tmp_path / "a.tif", mode="r+b") as tiff:
+            tiff.pages[0].tags[tag].overwrite((tiff.pages[0].tags[tag].value[0], 0))
+        return tmp_path / "a.tif"
+
+    assert "no offset" in importer.refusal(without("TileOffsets"))
+    same(importer(without("TileByteCounts")), tifffile.imread(tmp_path / "a.tif"))
+
+
+@pytest.mark.parametrize(
+    "tag, text",
+    [
+        (270, "ImageJ=1\nmax={0}\ncf=0\nc0=0\nc1={1}\n"),
+        (42112, '<Item name="MAX">{0}</Item><Item name="SCALE" sample="0" role="scale">{1}</Item>'),
+    ],
+)
+def test_a_stack_keeps_a_calibration_and_cannot_have_two(importer, tmp_path, tag, text):
+    a, b, c = paths = [tmp_path / f"{name}.tif" for name in "abc"]
+    for path, numbers in zip(paths, [(1, 0.5), (2, 0.5), (3, 0.25)], strict=True):
+        own = text.format(*numbers)
+        how = {"description": own} if tag == 270 else {"extratags": [(tag, "s", 0, own, True)]}
+        tifffile.imwrite(path, noise((4, 4)), metadata=None, **how)
+    assert "differ in their calibration" in importer.refusal(a, c)
+    importer(a, b)
+    assert "0.5" in attributes(importer)["calibration"]
+    assert "differ in their calibration" in importer.refusal(c, "--append")
+    assert len(importer(a, "--append")) == 3
 
 
 @pytest.mark.parametrize(
@@ -153,7 +220,14 @@ def write_sparse(path, dtype, nodata):
 
 
 @pytest.mark.parametrize(
-    "dtype, nodata", [("i2", "-9999"), ("f4", "nan"), ("f4", "-3.40282346638529e+38"), ("u1", "")]
+    "dtype, nodata",
+    [
+        ("i2", "-9999"),
+        ("f4", "nan"),
+        ("f4", "-2147483647"),
+        ("f4", "-3.40282346638529e+38"),
+        ("u1", ""),
+    ],
 )
 def test_absent_tiles_hold_the_value_for_no_data_and_take_no_room(importer, dtype, nodata):
     path = write_sparse(importer.folder / "a.tif", dtype, nodata)

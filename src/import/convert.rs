@@ -70,6 +70,8 @@ pub fn common(a: &Datatype, b: &Datatype) -> Result<Datatype> {
         _ if is_number(a) && is_number(b) => records::FLOAT,
         _ => match (view::tick_of(a), view::tick_of(b)) {
             (Some(tick), Some(other)) if other < tick => b.clone(),
+            // A column with nothing but missing values comes as floats.
+            (None, Some(_)) if matches!(a.class, Class::Float { .. }) => b.clone(),
             _ => a.clone(),
         },
     })
@@ -174,6 +176,13 @@ fn convert_one(from: &Datatype, to: &Datatype, value: &[u8], out: &mut [u8], hea
             let text = view::string(from, value, heap).unwrap_or_default().to_vec();
             return view::store_string(&text, to, out, heap);
         }
+        // NaN is a missing value, which is NaT among times and the empty string among text.
+        (Class::Float { .. }, Class::Text { .. } | Class::VarText) if view::to_f64(value).is_nan() => {
+            return view::store_string(b"", to, out, heap);
+        }
+        (Class::Float { .. }, Class::Opaque { .. }) if view::to_f64(value).is_nan() => {
+            view::store_time(None, to, out)
+        }
         (Class::Integer { signed, .. }, _) if is_number(to) => {
             cells::store_integer(view::integer(value, *signed), to, out)
         }
@@ -201,7 +210,10 @@ fn convert_one(from: &Datatype, to: &Datatype, value: &[u8], out: &mut [u8], hea
     if is_rounded || is_opaque(from) || is_opaque(to) {
         return Err(cells::does_not_fit(&json, to));
     }
-    cells::store_json(&json, to, out, heap)
+    match serde_json::from_slice::<String>(&json) {
+        Ok(text) if is_text(to) => view::store_string(text.as_bytes(), to, out, heap),
+        _ => cells::store_json(&json, to, out, heap),
+    }
 }
 
 impl Options {

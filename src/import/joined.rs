@@ -7,11 +7,15 @@ use crate::error::{Error, Result};
 use crate::geometry::Span;
 use crate::model::Datatype;
 
-/// Opens files in the natural order of their paths, and gives them all one type. `wanted` guides the parsing
+/// Opens files in the order in which they are joined, and gives them all one type. `wanted` guides the parsing
 /// of text, but the caller still has to convert to it.
 pub fn several(inputs: &[Input], context: &Context, wanted: Option<&Datatype>) -> Result<Vec<Incoming>> {
     let mut inputs: Vec<&Input> = inputs.iter().collect();
-    inputs.sort_by(|a, b| alphanumeric_sort::compare_path(a.path(), b.path()));
+    // A shell puts `part10` before `part2`, so numbered neighbours are always sorted.
+    let are_sorted = |a: &&Input, b: &&Input| !context.options.keeps_order || unnumbered(a).eq(unnumbered(b));
+    for run in inputs.chunk_by_mut(are_sorted) {
+        run.sort_by(|a, b| alphanumeric_sort::compare_path(a.path(), b.path()));
+    }
     let open = |input: &Input, wanted| match super::open(input, context, wanted)? {
         Item::Dataset(incoming) if incoming.form != Form::Plain => Ok(incoming),
         _ => Err(Error::invalid(format!(
@@ -23,9 +27,11 @@ pub fn several(inputs: &[Input], context: &Context, wanted: Option<&Datatype>) -
         crate::cancel::check()?;
         all.push(open(input, wanted)?);
     }
-    let Some(first) = all.first() else { return Ok(all) };
+    // A table without rows says nothing of its types.
+    let has_types = |each: &&Incoming| each.form != Form::Table || each.shape != [0];
+    let Some(first) = all.iter().find(has_types).or(all.first()) else { return Ok(all) };
     let mut datatype = first.datatype.clone();
-    for other in &all {
+    for other in all.iter().filter(has_types) {
         let is_image = matches!(other.form, Form::Image | Form::Frames);
         if is_image && wanted.is_none() && !same_layout(&other.datatype, &first.datatype) {
             let (own, usual) = (cells::type_name(&other.datatype), cells::type_name(&first.datatype));
@@ -43,6 +49,10 @@ pub fn several(inputs: &[Input], context: &Context, wanted: Option<&Datatype>) -
         converted(incoming, &datatype).map_err(|error| error.about(input))
     };
     all.into_iter().zip(&inputs).map(as_common).collect()
+}
+
+fn unnumbered(input: &Input) -> impl Iterator<Item = &u8> {
+    input.path().as_os_str().as_encoded_bytes().iter().filter(|byte| !byte.is_ascii_digit())
 }
 
 impl Incoming {
@@ -95,7 +105,11 @@ pub fn concatenated(all: Vec<Incoming>) -> Result<Incoming> {
     let (form, datatype, shape) =
         (first.form, first.datatype.clone(), [&[rows][..], &first.shape[1..]].concat());
     let mut attributes = first.attributes.clone();
-    attributes.retain(|attribute| all.iter().all(|each| each.attributes.contains(attribute)));
+    // A frame has no letter of its own for the axis that it joins.
+    let agrees = |own: &(&str, String), other: &(&str, String)| {
+        own == other || (own.0 == "axes" && other.0 == "axes" && other.1.strip_prefix('I') == own.1.get(1..))
+    };
+    attributes.retain(|own| all.iter().all(|each| each.attributes.iter().any(|other| agrees(own, other))));
     let sparse = all.iter().find_map(|each| each.sparse.clone());
     let subject = match all.len() {
         1 => first.subject.clone(),

@@ -26,6 +26,8 @@ pub struct Options {
     pub unnamed: Option<Unnamed>,
     /// Whether one file is all that the dataset is to hold, so that it must not be a part of something larger.
     pub is_only_source: bool,
+    /// Whether sources are joined in the order in which they were named, and not in that of their paths.
+    pub keeps_order: bool,
 }
 
 /// The column that a header with a name too few leaves without one.

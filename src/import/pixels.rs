@@ -33,5 +33,5 @@ pub fn palette(colours: impl Iterator<Item = [u16; 3]>) -> (&'static str, String
 
 /// Whether an attribute says what the values stand for, so that images which differ in it cannot share a dataset.
 pub fn changes_meaning(attribute: &str) -> bool {
-    matches!(attribute, "palette" | "photometric" | "nodata" | "orientation")
+    matches!(attribute, "palette" | "photometric" | "nodata" | "calibration" | "orientation")
 }

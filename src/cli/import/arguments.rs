@@ -160,6 +160,7 @@ impl Arguments {
             types: self.types.clone(),
             date_format: self.date_format.clone(),
             unnamed: self.unnamed,
+            keeps_order: self.append,
             is_only_source: !self.append && matches!(&self.paths[..], [source, _] if !source.is_dir()),
         }
     }

@@ -32,6 +32,10 @@ pub trait Batches: Send + Sync + 'static {
     fn read(&self, part: u64, columns: &[usize], visit: Visit) -> Result<()>;
 }
 
+pub fn has_types_for(schema: &Schema) -> bool {
+    Column::of_fields(schema.fields(), 0).is_ok()
+}
+
 pub fn open(file: impl Batches, input: &Input, context: &Context) -> Result<Item> {
     let columns = Column::of_fields(file.schema().fields(), 0)?;
     let surveyed: Vec<usize> = (0..columns.len()).filter(|&n| columns[n].1.needs_survey()).collect();

@@ -95,15 +95,16 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
             )));
         }
     }
-    // Arrow's own schema, which writers add, only refines the types.
+    // Arrow's own schema, which writers add, only refines the types, and may name one that h5fs lacks.
     let with = |skips| {
         ArrowReaderMetadata::try_new(
             footer.clone(),
             ArrowReaderOptions::new().with_skip_arrow_metadata(skips),
         )
     };
+    let refined = with(false).ok().filter(|metadata| columnar::has_types_for(metadata.schema()));
     let metadata =
-        int96::with_units(with(false).or_else(|_| with(true)).map_err(unsupported)?, input, context)?;
+        int96::with_units(refined.map_or_else(|| with(true), Ok).map_err(unsupported)?, input, context)?;
     columnar::open(Parquet { input: input.clone(), metadata }, input, context)
 }
 

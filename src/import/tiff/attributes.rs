@@ -6,7 +6,7 @@ use super::directory::Directory;
 use crate::array::Memory;
 use crate::error::Result;
 use crate::import::{cells, pixels};
-use crate::model::Datatype;
+use crate::model::{Class, Datatype};
 use crate::view::{self, cell::Notation};
 
 const GDAL_METADATA: Tag = Tag::Unknown(42_112);
@@ -36,16 +36,32 @@ pub fn of(directory: &Directory, datatype: &Datatype) -> Result<Attributes> {
         }
         _ => directory.text(GDAL_NODATA)?,
     };
-    let texts = [("nodata", nodata), ("gdal_metadata", directory.text(GDAL_METADATA)?)];
+    let metadata = directory.text(GDAL_METADATA)?;
+    let calibration = calibration(&metadata, &directory.text(Tag::ImageDescription)?);
+    let texts = [("nodata", nodata), ("calibration", calibration), ("gdal_metadata", metadata)];
     attributes.extend(texts.into_iter().filter(|(_, text)| !text.is_empty()));
     Ok(attributes)
 }
 
+/// GDAL's scales and offsets, or ImageJ's function, on a line each. They are set apart from the texts that hold
+/// them, as those differ between the files of any stack.
+fn calibration(metadata: &str, description: &str) -> String {
+    let is_scaling = |item: &&str| item.contains("role=\"scale\"") || item.contains("role=\"offset\"");
+    let items = metadata.split_inclusive("</Item>").filter_map(|item| item.get(item.rfind("<Item")?..));
+    let is_function = |line: &&str| matches!(line.as_bytes(), [b'c', b'f' | b'0'..=b'9', b'=', ..]);
+    let lines = description.strip_prefix("ImageJ=").unwrap_or_default().lines();
+    items.filter(is_scaling).chain(lines.filter(is_function)).collect::<Vec<_>>().join("\n")
+}
+
 /// The element that stands for no data, and that absent strips and tiles hold. Empty if none is named.
 pub fn nodata(directory: &Directory, datatype: &Datatype) -> Result<Vec<u8>> {
-    let text = directory.text(GDAL_NODATA)?;
+    let mut text = directory.text(GDAL_NODATA)?;
     if text.is_empty() {
         return Ok(Vec::new());
+    }
+    // GDAL rounds such as -2147483647 to the nearest float, which the parser does only to a fraction.
+    if matches!(datatype.class, Class::Float { .. }) && text.parse::<i128>().is_ok() {
+        text.push_str(".0");
     }
     let mut element = vec![0; datatype.size];
     cells::store(&Notation::default(), text.as_bytes(), datatype, &mut element, &mut Default::default())

@@ -5,6 +5,7 @@
 
 mod attributes;
 mod directory;
+mod modulo;
 mod ome;
 mod page;
 mod segment;
@@ -41,8 +42,8 @@ enum Pages {
 pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<Item> {
     let tiff = Tiff::open(input)?;
     let (mut offsets, thumbnails) = without_thumbnails(&tiff)?;
-    if thumbnails > 0 {
-        context.note(input, format_args!("left out {thumbnails} copies of lower resolution"));
+    if !thumbnails.is_empty() {
+        context.note(input, format_args!("left out {} copies of lower resolution", thumbnails.len()));
     }
     let (block, mut attributes) = check_pages(&tiff, &offsets)?;
     let directory = tiff.directory(offsets[0])?;
@@ -59,7 +60,8 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
     let is_packed = offsets.len() == 1 && packed > 1 && first.check_packed(packed, offsets[0], &tiff)?;
     let count = if is_packed { packed } else { offsets.len() as u64 };
     let (datatype, page_shape) = (first.datatype()?, first.shape());
-    let series = series::find(&directory, &description, &first, count)?;
+    let file = ome::File { name: input.name(), pages: count, thumbnails: &thumbnails };
+    let series = series::find(&directory, &description, &first, &file)?;
     // Absent tiles are regions of the last axes.
     let is_usable = block.is_none() || series.shape.ends_with(&page_shape);
     let Series { shape, axes, order } =
@@ -115,8 +117,8 @@ fn area(directory: &Directory) -> Result<u64> {
 }
 
 /// Where the pages are described, but for those that are marked as reduced and are smaller than the largest; and
-/// the number of those.
-fn without_thumbnails(tiff: &Tiff) -> Result<(Vec<u64>, usize)> {
+/// the positions of those among all.
+fn without_thumbnails(tiff: &Tiff) -> Result<(Vec<u64>, Vec<u64>)> {
     let (mut pages, mut seen, mut next) = (Vec::new(), HashSet::new(), tiff.first);
     while next != 0 {
         cancel::check()?;
@@ -143,12 +145,14 @@ fn without_thumbnails(tiff: &Tiff) -> Result<(Vec<u64>, usize)> {
     }
     let largest =
         pages.iter().map(|&(_, area, _)| area).max().ok_or_else(|| Error::invalid("it has no pages"))?;
-    pages.retain(|&(_, area, is_reduced)| !is_reduced || area == largest);
+    let is_thumbnail = |&(_, area, is_reduced): &(u64, u64, bool)| is_reduced && area < largest;
+    let thumbnails = (0..).zip(&pages).filter(|(_, page)| is_thumbnail(page)).map(|(n, _)| n).collect();
+    pages.retain(|page| !is_thumbnail(page));
     // Zeiss's LSM lets its offsets wrap round, and they then lead to other pages' values.
     if tiff.offset_size == 4 && tiff.size > u32::MAX.into() && pages.len() > 1 {
         return Err(Error::invalid("its offsets do not reach past 4 GiB; save it as BigTIFF"));
     }
-    Ok((pages.iter().map(|&(offset, ..)| offset).collect(), seen.len() - pages.len()))
+    Ok((pages.iter().map(|&(offset, ..)| offset).collect(), thumbnails))
 }
 
 /// Checks that all pages can be read, and are alike. Gives the shape of any strips or tiles that are absent, and

@@ -2,9 +2,19 @@
 
 use serde::Deserialize;
 
+use super::modulo::{Annotations, Reference};
 use super::page::Page;
 use super::series::Series;
 use crate::geometry::element_count;
+
+/// The TIFF that holds the XML.
+pub struct File<'a> {
+    pub name: &'a [u8],
+    /// How many it has beside its thumbnails.
+    pub pages: u64,
+    /// Their positions among all pages, in ascending order.
+    pub thumbnails: &'a [u64],
+}
 
 #[derive(Deserialize)]
 struct Ome {
@@ -12,12 +22,16 @@ struct Ome {
     uuid: Option<String>,
     #[serde(rename = "Image", default)]
     images: Vec<Image>,
+    #[serde(rename = "StructuredAnnotations", default)]
+    annotations: Annotations,
 }
 
 #[derive(Deserialize)]
 struct Image {
     #[serde(rename = "Pixels")]
     pixels: Pixels,
+    #[serde(rename = "AnnotationRef", default)]
+    annotations: Vec<Reference>,
 }
 
 #[derive(Deserialize)]
@@ -74,6 +88,19 @@ impl Ome {
         let own = files().find(|file| Some(&file.uuid) == self.uuid.as_ref()).or_else(|| files().next())?;
         files().find(|file| file.uuid != own.uuid).map(|file| &*file.name)
     }
+
+    /// The images that lie wholly in this file, other than thumbnails. A microscope may give each position a file.
+    fn images_in(&self, file: &File) -> Vec<&Image> {
+        let is_alone = self.other_file().is_none();
+        let is_own =
+            |id: &FileId| self.uuid.as_ref().map_or(id.name.as_bytes() == file.name, |own| *own == id.uuid);
+        let is_here = |run: &TiffData| is_alone || run.file.as_ref().is_none_or(is_own);
+        let is_thumbnail = |run: &TiffData| file.thumbnails.binary_search(&run.page.unwrap_or(0)).is_ok();
+        let is_wanted = |image: &&Image| {
+            image.pixels.runs.iter().all(is_here) && !image.pixels.runs.iter().all(is_thumbnail)
+        };
+        self.images.iter().filter(is_wanted).collect()
+    }
 }
 
 impl Pixels {
@@ -115,20 +142,23 @@ pub fn other_file(description: &str) -> Option<String> {
     Ome::parse(description)?.other_file().map(Into::into)
 }
 
-/// `None` unless the images have one shape, and their planes are the `count` pages. Several images get an axis.
-pub fn series(description: &str, page: &Page, count: u64) -> Option<Series> {
-    let ome = Ome::parse(description).filter(|ome| ome.other_file().is_none())?;
-    let axes = ome.images.first()?.pixels.axes(page)?;
+/// `None` unless the file's images have one shape, and their planes are its pages. Several images get an axis.
+pub fn series(description: &str, page: &Page, file: &File) -> Option<Series> {
+    let (ome, count) = (Ome::parse(description)?, file.pages);
+    let images = ome.images_in(file);
+    let axes = images.first()?.pixels.axes(page)?;
     let planes = element_count(&axes.iter().map(|axis| axis.1).collect::<Vec<_>>());
-    let images = Some(ome.images.len() as u64).filter(|images| images.saturating_mul(planes) == count)?;
-    let mut order = Vec::new();
-    for Image { pixels } in &ome.images {
-        order.extend(
-            pixels.axes(page).filter(|own| *own == axes).and_then(|_| pixels.pages(&axes, planes, count))?,
-        );
+    let length = Some(images.len() as u64).filter(|length| length.saturating_mul(planes) == count)?;
+    let all_axes = |image: &Image| ome.annotations.split(&axes, &image.annotations);
+    let (named, mut order) = (all_axes(images.first()?)?, Vec::new());
+    for image in images {
+        image.pixels.axes(page).filter(|own| *own == axes && all_axes(image).as_ref() == Some(&named))?;
+        for number in image.pixels.pages(&axes, planes, count)? {
+            order.push(number - file.thumbnails.binary_search(&number).err()? as u64);
+        }
     }
     let mut sorted = order.clone();
     sorted.sort_unstable();
-    let series = Series::along(&[&[('I', images)], &axes[..]].concat(), page);
+    let series = Series::along(&[&[('I', length)], &named[..]].concat(), page);
     sorted.into_iter().eq(0..count).then_some(Series { order: Some(order), ..series })
 }

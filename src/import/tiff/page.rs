@@ -113,7 +113,13 @@ impl Page {
             return Err(damaged(format_args!("it lists {listed} of its {wanted} strips or tiles")));
         }
         let size = |n: u64| sizes.get(n as usize).copied().unwrap_or_else(|| page.strip_size(n));
-        page.segments = (0..wanted).map(|n| (offsets[n as usize], size(n))).collect();
+        let segment = |n| match (offsets[n as usize], size(n)) {
+            (0, 1..) => Err(damaged("a strip or tile has a size and no offset")),
+            // Some programs give a size of 0 to plain strips that do have data.
+            (_, 0) if !page.is_streamed() => Ok(ABSENT),
+            segment => Ok(segment),
+        };
+        page.segments = (0..wanted).map(segment).collect::<Result<_>>()?;
         Ok(page)
     }
 

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{Cursor, Read};
 use std::os::unix::fs::FileExt;
 
+use libdeflater::{DecompressionError, Decompressor};
 use tiff::decoder::{Decoder, Limits};
 use tiff::tags::Tag;
 
@@ -17,6 +18,8 @@ use crate::memory::zeroed;
 use crate::model::Endian;
 
 const UNCOMPRESSED: u64 = 1;
+const DEFLATE: u64 = 8;
+const OLD_DEFLATE: u64 = 32_946;
 const ZSTD: u64 = 50_000;
 const NO_PREDICTOR: u64 = 1;
 const FLOAT_PREDICTOR: u64 = 3;
@@ -47,8 +50,8 @@ impl Coding {
     pub fn check(self) -> Result<()> {
         let name = match self.compression {
             UNCOMPRESSED => return Ok(()),
-            // LZW, deflate under its two numbers, and PackBits.
-            5 | 8 | 32_946 | 32_773 | ZSTD => {
+            // The first two are LZW and PackBits.
+            5 | 32_773 | DEFLATE | OLD_DEFLATE | ZSTD => {
                 let suits = self.bits.is_multiple_of(8) && self.format != COMPLEX;
                 match self.predictor {
                     NO_PREDICTOR => return Ok(()),
@@ -105,12 +108,15 @@ pub fn decode(
 
 /// Undoing a predictor also brings the samples into the host's byte order.
 fn decompress(mut stored: Vec<u8>, mut coding: Coding, rows: u64) -> Result<Vec<u8>> {
-    let mut bytes = zeroed(rows * coding.row_bytes())?;
-    if coding.compression == ZSTD {
-        zstd::Decoder::new(&stored[..]).and_then(|mut it| it.read_exact(&mut bytes)).map_err(damaged)?;
-        stored.clone_from(&bytes);
+    let length = rows * coding.row_bytes();
+    if matches!(coding.compression, DEFLATE | OLD_DEFLATE | ZSTD) {
+        stored = if coding.compression == ZSTD { unzstd(&stored, length) } else { inflate(&stored, length) }?;
+        if coding.predictor == NO_PREDICTOR {
+            return Ok(stored);
+        }
         coding.compression = UNCOMPRESSED;
     }
+    let mut bytes = zeroed(length)?;
     if coding.predictor == NO_PREDICTOR {
         coding = Coding { width: coding.row_bytes(), samples: 1, bits: 8, format: 1, ..coding };
     }
@@ -118,6 +124,32 @@ fn decompress(mut stored: Vec<u8>, mut coding: Coding, rows: u64) -> Result<Vec<
     stored.splice(0..0, header);
     let mut decoder = Decoder::new(Cursor::new(stored)).map_err(damaged)?.with_limits(Limits::unlimited());
     decoder.read_image_bytes(&mut bytes).map_err(damaged)?;
+    Ok(bytes)
+}
+
+/// The first `length` bytes. Any padding after them is decoded too, as the checksum comes last.
+fn inflate(stored: &[u8], length: u64) -> Result<Vec<u8>> {
+    let (mut inflater, mut room) = (Decompressor::new(), length);
+    loop {
+        let mut bytes = zeroed(room)?;
+        match inflater.zlib_decompress(stored, &mut bytes) {
+            Ok(found) if found as u64 >= length => {
+                bytes.truncate(length as usize);
+                return Ok(bytes);
+            }
+            Ok(_) => return Err(damaged("a strip or tile is too short")),
+            Err(DecompressionError::BadData) => return Err(damaged("its deflate data fails its checks")),
+            Err(_) if room < LARGEST_PART => room = (4 * room).min(LARGEST_PART),
+            Err(_) => return Err(too_large("a strip", LARGEST_PART)),
+        }
+    }
+}
+
+/// As [`inflate`].
+fn unzstd(stored: &[u8], length: u64) -> Result<Vec<u8>> {
+    let (mut decoder, mut bytes) = (zstd::Decoder::new(stored)?.single_frame(), zeroed(length)?);
+    decoder.read_exact(&mut bytes).map_err(damaged)?;
+    std::io::copy(&mut decoder.take(LARGEST_PART), &mut std::io::sink()).map_err(damaged)?;
     Ok(bytes)
 }
 

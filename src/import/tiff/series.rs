@@ -78,11 +78,12 @@ pub fn packed_pages(directory: &Directory, description: &str, page: &Page) -> u6
     of_tifffile.max(imagej_count(description, "images")).max(directory.count(UIC2))
 }
 
-/// `directory`, `description` and `page` are those of the first of `count` pages.
-pub fn find(directory: &Directory, description: &str, page: &Page, count: u64) -> Result<Series> {
+/// `directory`, `description` and `page` are those of the first page.
+pub fn find(directory: &Directory, description: &str, page: &Page, file: &ome::File) -> Result<Series> {
+    let count = file.pages;
     let described = of_tifffile(description, page, count)
         .or_else(|| of_imagej(description, page, count))
-        .or_else(|| ome::series(description, page, count));
+        .or_else(|| ome::series(description, page, file));
     if let Some(series) = described {
         return Ok(series);
     }
