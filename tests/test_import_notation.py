@@ -58,6 +58,8 @@ def test_random_dates_are_those_that_strptime_reads(importer, suffix):
         ("20260314 20261399", "%Y%m%d", [20260314, 20261399]),
         ("03/04/2026 03/14/2026", "%d/%m/%Y", None),
         ("03/04/2026 03/04/26", "%d/%m/%Y", None),
+        ("03.04.2026 03.04.2026T06:00", "%m.%d.%Y", None),
+        ("31/12/16_23:59:59 31/12/16_23:59:60", "%d/%m/%y_%H:%M:%S", None),
         ("3/4/26_06:00+0200", "%d/%m/%y_%H:%M%z", ["2026-04-03T04:00:00"]),
     ],
 )
@@ -92,6 +94,11 @@ def test_dates_can_be_names_and_titles(importer):
         ('a,b\n"21,5",1.200\n', {"a": ["21,5"], "b": ["1.200"]}),
         ("a;b\nx;1.200\ny;15\n", {"a": ["x", "y"], "b": ["1.200", "15"]}),
         ("a;b\n1,022.5;1,200\n", {"a": [1022.5], "b": ["1,200"]}),
+        ("a;b\nx;1.200\ny;34.500\n", {"a": ["x", "y"], "b": ["1.200", "34.500"]}),
+        ("a\tb\n21,500\t1.200\n", {"a": ["21,500"], "b": ["1.200"]}),
+        ('a,b\n"21,500",1.200\n', {"a": ["21,500"], "b": ["1.200"]}),
+        ("a;b\n1\xa0022,125;-1\u202f200\n", {"a": [1022.125], "b": [-1200]}),
+        ("a;b\n1\xa02;x\n", {"a": ["1\xa02"], "b": ["x"]}),
         ("a;b\n0.5;1.200\n2;15\n", {"a": [0.5, 2], "b": [1.2, 15]}),
         ("a,b\nx,1.200\ny,15\n", {"a": ["x", "y"], "b": [1.2, 15]}),
     ],
@@ -150,6 +157,8 @@ def test_columns_between_spaces_are_found(importer, suffix):
         ("at x\n2020-01-01 12:00 3.5\n", "--separator space"),
         ("city  country\nOslo  Norway\n", "--separator space"),
         ("a b\tc\n1 2\t3\n4 5\t6\n", "--separator tab"),
+        ("A 1.5\nB 2.5\n", "--separator space"),
+        ('city n\n"New York" 1\n', "--separator space"),
         ("1 200\n2 400\n", "--separator space"),
         ("sample name\nHall 1\nHall 2\n", "--separator space"),
         ("Temp (C)  Count\n21.5      3\n22.5      4\n", "--separator space"),
@@ -157,6 +166,48 @@ def test_columns_between_spaces_are_found(importer, suffix):
 )
 def test_spaces_with_two_readings_are_refused(importer, content, cause):
     assert cause in importer.refusal(importer.write("t.csv", content))
+
+
+def test_missing_values_and_the_quoted_names_of_r_lie_between_spaces_too(importer):
+    np.testing.assert_array_equal(importer.text("1 nan\n2 nan\n"), [[1, np.nan], [2, np.nan]])
+    table = importer.text('"a b" "n"\n"x" "New York" 1\n"y" "Oslo" 2\n')
+    assert columns(table) == {"index": ["x", "y"], "a b": ["New York", "Oslo"], "n": [1, 2]}
+
+
+def test_random_tables_whose_cells_have_spaces_are_split_at_their_commas(importer):
+    chance, wanted = random.Random(6), {}
+    kinds = [
+        {"14 Mar 2026": "2026-03-14", "1 May 2026": "2026-05-01"},
+        {"5": 5, "1200": 1200},
+        {text: text for text in ["5 kg", "12 Main St 5", "10 20 30", "Hall  7"]},
+    ]
+    for n in range(150):
+        names = chance.sample(["id", "net weight", "T (K)"], chance.randint(2, 3))
+        own = [chance.choice(kinds) for _ in names]
+        rows = [[chance.choice(list(kind)) for kind in own] for _ in range(chance.randint(1, 4))]
+        importer.write(f"all/{n}.csv", "".join(",".join(row) + "\n" for row in [names, *rows]))
+        wanted[str(n)] = {name: [own[at][row[at]] for row in rows] for at, name in enumerate(names)}
+    importer(importer.folder / "all")
+    with h5py.File(importer.file) as file:
+        assert {name: columns(table[()]) for name, table in file["t"].items()} == wanted
+
+
+@pytest.mark.parametrize("cell", ["a;b;c", "a|b|c", "a;"])
+def test_one_column_of_strings_is_not_split_at_what_they_hold(importer, cell):
+    content = f"tags\n{cell}\n{cell}\n"
+    assert "--separator ','" in importer.refusal(importer.write("t.csv", content))
+    assert columns(importer.text(content, "--separator", ",")) == {"tags": [cell, cell]}
+
+
+def test_neither_a_header_nor_a_gap_below_a_title_is_taken_for_a_row(importer):
+    assert "line 2 has 2" in importer.refusal(importer.write("t.csv", "a,b,c\nx,1\n2,3\n4,5\n"))
+    assert importer.text("Results,,\n,,\n1,2,3\n").tolist() == [[1, 2, 3]]
+    assert importer.text("# results\n,,\n1,2,3\n").shape == (2, 3)
+
+
+def test_a_code_for_a_missing_value_may_have_further_zeros(importer):
+    table = importer.text("a,b\n-999.00,-9990\n-999.01,-999\n", "--missing", "-999")
+    assert columns(table) == {"a": [None, -999.01], "b": [-9990, None]}
 
 
 def test_a_blank_cell_between_spaces_does_not_move_the_next(importer):

@@ -143,12 +143,13 @@ def test_a_cell_that_is_unchanged_keeps_what_text_cannot_show(file, mount, suffi
     [
         ("csv", b'\xef\xbb\xbfid,x,name\r\n1,0.5,a\r\n2,1.00E-05,\'=b\r\n30,-2,"c;d, e"\r\n,,\r\n'),
         ("csv", b'id;x;name\r\n1;0,5;a\r\n2;1E-05;=b\r\n30;-2;"c;d, e"'),
+        ("csv", b'ID;X;Name\r\n1;0,5;a\r\n2;1E-05;=b\r\n30;-2;"c;d, e"'),
         ("csv", b'sep=;\nid;x;name;\n1;0,500;a;\n\n2;0,00001;=b;\n30;-2;"c;d, e";\n\n\n'),
         ("csv", b'"id","x","name"\r"1","0,5","a"\r"2","1e-5","\'=b"\r"30.0"," -2 ","c;d, e"\r'),
         ("tsv", b'id\tx\tname\r\n1\t0,5\ta\r\n2\t1E-05\t=b\r\n30\t-2\t"c;d, e"\r\n\t\t\r\n'),
         ("tsv", "id\tx\tname\r\n1\t.5\ta\r\n2\t1e-5\t=b\r\n30\t-2\tc;d, e\r\n".encode("utf-16")),
     ],
-    ids=["excel", "semicolons", "stray-rows", "all-quoted", "tabs", "utf-16"],
+    ids=["excel", "semicolons", "other-case", "stray-rows", "all-quoted", "tabs", "utf-16"],
 )
 def test_a_table_is_taken_as_spreadsheets_save_it(m, suffix, saved):
     (m / f"records.{suffix}").write_bytes(saved)
@@ -242,7 +243,9 @@ FAULTS = [
     ("d@0,0.json", "[" * 100_000, "recursion limit"),
     ("floats@0,0.csv", "1e39\n", "too large"),
     ("floats@0,0.csv", "16777217\n", "would be rounded"),
-    ("records.csv", "1;0,5;a\n2;1.200;b\n3;4;c\n", "line 2: column x: beside decimal commas"),
+    ("records.csv", "1;0,5;a\n2;1.200;b\n3;4;c\n", "line 2: column x: 1.200 could have"),
+    ("records.csv", "1;0.5;a\n2;1,200;b\n3;4;c\n", "line 2: column x: 1,200 could have"),
+    ("records.csv", "1;3.400;a\n2;1.200;b\n3;4;c\n", "line 1: column x: 3.400 could have"),
     ("floats@0,0.json", "null\n", "write nan"),
     ("records@0.csv", "1,2,far too long\n", "line 1: column name: a string of 12 bytes"),
     ("records@0.csv", "id,y,name\n1,2,a\n", 'the header\'s "y"'),
@@ -432,6 +435,9 @@ def test_a_cell_that_is_written_has_the_value_that_it_is_imported_with(file, mou
             ("NA", np.nan),
             ("TRUE", 1),
             ("\u22122,5", -2.5),
+            ("1.022,5", 1022.5),
+            ("1,022.5", 1022.5),
+            ("1\xa0022,5", 1022.5),
             ("1e-50", None),
             ("16777217", None),
         ],

@@ -7,14 +7,14 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::cells::{self, Facts, Marks};
+use super::cells::{self, Facts};
 use super::incoming::Run;
 use super::input::changed;
 use super::{Context, Form, Incoming, Input, Item, parallel, records};
 use crate::error::{Error, Result, lossy};
 use crate::geometry::element_count;
 use crate::model::{Class, Datatype, Heap};
-use crate::view::cell::{Kinds, Notation};
+use crate::view::cell::{Kinds, Marks, Notation};
 use crate::view::delimited::{Delimited, Hints, Quoting};
 use crate::view::{quote_non_finite, store_string};
 
@@ -131,7 +131,8 @@ impl Plan<'_> {
             let mut facts = place.scalars.clone();
             facts.kinds |= Kinds::EMPTY.when(scalars < count);
             return Ok(facts.imposed(given, joined).unwrap_or_else(|| {
-                let (datatype, reason) = facts.datatype(&facts.notation(self.notation, Marks::default()));
+                let (datatype, reason) =
+                    facts.datatype(&self.notation.of_column(facts.kinds, Marks::default()));
                 let subject = if path.is_empty() { "it".into() } else { format!("`{}`", path.join(".")) };
                 reason.inspect(|reason| {
                     self.context.note(self.input, format_args!("{subject} stays text, as {reason}"))
@@ -200,7 +201,7 @@ fn store(
             store_string(text.as_bytes(), datatype, out, heap)
         }
         (Class::Opaque { .. }, Value::String(text)) => {
-            let own = place.map(|place| place.scalars.notation(notation, Marks::default()));
+            let own = place.map(|place| notation.of_column(place.scalars.kinds, Marks::default()));
             cells::store(own.as_ref().unwrap_or(notation), text.as_bytes(), datatype, out, heap)
         }
         _ => cells::store(notation, scalar(value, notation).1.as_bytes(), datatype, out, heap),

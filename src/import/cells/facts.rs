@@ -6,44 +6,6 @@ use crate::model::{Class, Datatype, Endian};
 use crate::view::cell::{Kinds, Notation};
 use crate::view::excerpt;
 
-/// What a whole file shows of its decimal mark.
-#[derive(Clone, Copy, Default)]
-pub struct Marks {
-    /// Those of its columns of numbers.
-    kinds: Kinds,
-    /// Those of all its columns that are not mostly words.
-    hints: Kinds,
-    separator: u8,
-}
-
-impl Marks {
-    pub fn of(columns: &[Facts], separator: u8) -> Self {
-        let mut marks = Self { separator, ..Self::default() };
-        for column in columns {
-            marks.kinds |= column.kinds.when(column.kinds.is_only(Kinds::NUMBER));
-            marks.hints |= column.kinds.when(column.values >= column.texts || separator == b';');
-        }
-        marks
-    }
-
-    /// They are if some comma cannot group thousands, or if semicolons separate the cells and no number has a point.
-    fn are_commas_decimal(self) -> bool {
-        let is_told =
-            self.kinds.has(Kinds::SURE_COMMA) || (self.separator == b';' && !self.kinds.has(Kinds::POINT));
-        self.separator != b',' && is_told && !self.hints.has(Kinds::GROUPING_COMMA)
-    }
-
-    /// Whether the points of a column with these kinds could group thousands.
-    fn doubts_points(self, column: Kinds) -> bool {
-        // A program that prints `1.200` with a decimal point prints `15.000` too.
-        let looks_grouped =
-            self.separator == b';' && column.has(Kinds::INTEGER) && !self.kinds.has(Kinds::SURE_POINT);
-        let is_suspect = looks_grouped || self.hints.has(Kinds::SURE_COMMA | Kinds::GROUPING_POINT);
-        column.has(Kinds::POINT)
-            && (column.has(Kinds::COMMA) || (is_suspect && !column.has(Kinds::SURE_POINT)))
-    }
-}
-
 #[derive(Clone, Default)]
 pub struct Facts {
     pub kinds: Kinds,
@@ -81,26 +43,11 @@ impl Facts {
         self.lengths.count
     }
 
-    /// The file's notation, with what this column's cells add to it.
-    pub fn notation(&self, file: &Notation, marks: Marks) -> Notation {
-        let kinds = self.kinds;
-        let decimal = file.decimal.or(match () {
-            _ if kinds.has(Kinds::GROUPING_POINT) && !kinds.has(Kinds::SURE_POINT) => Some(b','),
-            _ if kinds.has(Kinds::GROUPING_COMMA) && !kinds.has(Kinds::SURE_COMMA) => Some(b'.'),
-            _ => None,
-        });
-        let doubts_commas = !marks.are_commas_decimal() || kinds.has(Kinds::POINT);
-        let doubtful_marks = Kinds::POINT.when(marks.doubts_points(kinds)) | Kinds::COMMA.when(doubts_commas);
-        let date_order = kinds.date_order();
-        Notation {
-            decimal,
-            doubtful_marks: doubtful_marks.when(decimal.is_none()),
-            date_order,
-            ..file.clone()
-        }
+    pub fn is_mostly_text(&self) -> bool {
+        self.texts > self.values
     }
 
-    /// The type that holds every cell exactly, in the column's own [`notation`](Self::notation). A column that
+    /// The type that holds every cell exactly, in the column's own notation. A column that
     /// looks like another type but has to stay text comes with the reason.
     pub fn datatype(&self, notation: &Notation) -> (Datatype, Option<String>) {
         match self.typed(notation) {
@@ -113,7 +60,7 @@ impl Facts {
         let (kinds, because) = (self.kinds, |reason: &str| Err(Some(reason.to_owned())));
         let has_gaps = kinds.has(Kinds::ABSENT);
         if let Some((line, text)) = &self.first_text {
-            return Err((self.values >= self.texts).then(|| format!("line {line} has `{text}`")));
+            return Err((!self.is_mostly_text()).then(|| format!("line {line} has `{text}`")));
         }
         let is_in_format = kinds.has(Kinds::IN_FORMAT) && !kinds.has(Kinds::NOT_IN_FORMAT);
         if is_in_format || (kinds.has(Kinds::TIME) && kinds.is_only(Kinds::TIME)) {

@@ -6,7 +6,7 @@
 mod facts;
 mod store;
 
-pub use facts::{Facts, Marks};
+pub use facts::Facts;
 pub use store::{does_not_fit, store, store_float, store_integer, store_json};
 
 use crate::array::Memory;

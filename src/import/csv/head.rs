@@ -72,6 +72,13 @@ pub fn find(file: &Delimited, notation: &Notation, options: &Options) -> Result<
     }
     let first = &top.rows[start];
     let titles = start.checked_sub(1).map(|last| (top.rows[0].line, top.rows[last].line));
+    let separator = char::from(file.dialect.separator);
+    if options.separator.is_none() && matches!(separator, ';' | '|') && top.could_be_one_column(start) {
+        return Err(Error::invalid(format!(
+            "line {} has no {separator:?}, so it could name a single column; give --separator {separator:?} or --separator ','",
+            top.rows[0].line
+        )));
+    }
     let has_header = match options.header {
         Header::Detect => top.lacks_a_name(start) || top.is_header(start)?,
         Header::None => false,
@@ -82,7 +89,9 @@ pub fn find(file: &Delimited, notation: &Notation, options: &Options) -> Result<
         .iter()
         .any(|row| row.is_comment() && row.cells.len() == top.width);
     if !has_header {
-        let line = titles.map_or(0, |(_, last)| last);
+        // Empty cells below a sheet's title are a gap in its layout. Below a program's comment they are a row.
+        let line = titles
+            .map_or(0, |(_, last)| if top.rows[start - 1].is_comment() { last } else { first.line - 1 });
         return Ok(Head { names: None, line, titles, width: top.width, has_hashes });
     }
     let mut names: Vec<_> = first.cells.iter().map(|cell| cell.trim_ascii().to_vec()).collect();
@@ -176,8 +185,16 @@ impl Top {
             header.filled() > 1 && header.has(Kinds::TEXT) && !header.is_comment() && !is_like_those_above;
         header.cells.len() + 1 == self.used
             && next.cells.len() >= self.used
-            && (next.has(Kinds::NUMBER) || self.labels(row + 1) == 0)
+            && (next.has(Kinds::VALUE) || self.labels(row + 1) == 0)
             && (self.expects_unnamed || looks_so)
+    }
+
+    /// Whether the table that starts at this row could be one column whose strings hold the separator: the first
+    /// line lacks it, and nothing else sets that line off.
+    fn could_be_one_column(&self, row: usize) -> bool {
+        let is_one_cell = |line: &Sample| line.cells.len() == 1 && !line.is_comment();
+        let is_set_off = row > 0 && (self.rows[row].follows_blank || self.labels(row) > 0);
+        self.width > 1 && self.rows[..row.max(1)].iter().all(is_one_cell) && !is_set_off
     }
 
     /// Whether a header and its rows are as R writes them: quoted names, none for the first column, and there
@@ -207,14 +224,14 @@ impl Top {
         }
         let is_set_off = || next.follows_blank || self.labels(number + 1) > 0;
         if row.used() > self.width {
-            return Ok(self.labels(number + 1) > 0);
+            return Ok(self.labels(number + 1) > 0 && (next.follows_blank || !next.has(Kinds::NUMBER)));
         }
         if is_short(row) {
             if is_short(next) || is_set_off() || (row.filled() == 1 && self.used > 2) {
                 return Ok(true);
             }
             return Err(Error::invalid(format!(
-                "line {} has {} cells, and line {} above it has {}; give --header LINE or, if its commas are decimal, --separator ';'",
+                "line {} has {} cells, and line {} above it has {}; give --header LINE, or another --separator, such as ';' if its commas are decimal",
                 next.line,
                 next.cells.len(),
                 row.line,

@@ -5,12 +5,12 @@
 mod head;
 mod spaces;
 
-use super::cells::{self, Facts, Marks};
+use super::cells::{self, Facts};
 use super::incoming::Run;
 use super::{Context, Form, Incoming, Input, Item, parallel, records};
 use crate::error::{Error, Result, lossy};
 use crate::model::{Class, Datatype};
-use crate::view::cell::{Kinds, Notation, Short};
+use crate::view::cell::{Kinds, Marks, Notation, Short};
 use crate::view::delimited::{Delimited, Hints, Row};
 use head::Head;
 
@@ -58,7 +58,10 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
     let hints = Hints { is_tsv, separator: options.separator, quoting: options.quoting, ..Hints::default() };
     let (text, notation) = (input.text(context)?, options.notation());
     let mut file = Delimited::open(text.clone(), hints)?;
-    if options.separator.is_none() && spaces::separate(&file, &notation, options)? {
+    if options.separator.is_none()
+        && file.dialect.separator != b' '
+        && spaces::separate(&file, &notation, options)?
+    {
         file = Delimited::open(text, Hints { separator: Some(b' '), is_tsv: false, ..hints })?;
     }
     let head = head::find(&file, &notation, options)?;
@@ -110,7 +113,10 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
             format_args!("line {line} looks like totals, and is kept as a row; --skip {line} leaves it out"),
         );
     }
-    let marks = Marks::of(&survey.columns, body.file.dialect.separator);
+    let marks = Marks::of(
+        survey.columns.iter().map(|it| (it.kinds, it.is_mostly_text())),
+        body.file.dialect.separator,
+    );
     let plan = Plan { input, context, wanted, body: &body, facts: &survey.columns, marks };
     let (datatype, columns) = plan.columns()?;
     let (across, is_table) =
@@ -307,7 +313,7 @@ impl Plan<'_> {
     }
 
     fn notation(&self, facts: &Facts) -> Notation {
-        facts.notation(&self.body.notation, self.marks)
+        self.body.notation.of_column(facts.kinds, self.marks)
     }
 
     fn inferred(&self, facts: &Facts, subject: &str) -> Datatype {

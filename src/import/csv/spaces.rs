@@ -1,5 +1,7 @@
 //! Telling columns between spaces from one column of text, and from a table whose commas separate its cells.
 
+use std::collections::HashSet;
+
 use super::head::SAMPLE_ROWS;
 use crate::error::{Error, Result};
 use crate::import::{Header, Options};
@@ -17,8 +19,8 @@ struct Line {
     /// Whether the file's separator is absent, or could be a decimal comma wherever it is.
     is_unsplit: bool,
     is_aligned: bool,
-    /// Whether it is one value, such as `14 Mar 2026`, or is quoted as one.
-    is_one_value: bool,
+    /// Whether each cell is one value, such as `14 Mar 2026`, or the line is quoted as one.
+    has_whole_cells: bool,
     /// Whether it could be one number in groups, such as `1 200`.
     is_grouped: bool,
 }
@@ -40,8 +42,7 @@ impl Line {
             is_unsplit: row.cells().len() == 1
                 || (separator == b',' && row.cells().len() == count(Kinds::COMMA) + 1),
             is_aligned: memchr::memmem::find(text, b"  ").is_some(),
-            is_one_value: row.cells().len() == 1
-                && row.cells().all(|cell| notation.kinds(cell).has(Kinds::VALUE))
+            has_whole_cells: row.cells().all(|cell| notation.kinds(cell).has(Kinds::VALUE))
                 || (text.starts_with(b"\"") && row.cells().all(|cell| cell.len() + 2 == text.len())),
             is_grouped: is_number_with(b'.') || is_number_with(b','),
         }
@@ -65,17 +66,28 @@ pub fn separate(file: &Delimited, notation: &Notation, options: &Options) -> Res
     let start = start.or_else(|| lines.iter().position(|line| line.numbers > 0)).unwrap_or(0);
     let (header, rows) = (lines[..start].last(), &lines[start..]);
     let matches_header = |line: &Line| header.is_some_and(|header| header.words == line.words);
+    // In `14 Mar 2026,1` the last word looks like a decimal, but the header shows what the comma does.
+    let widths: HashSet<_> =
+        lines[..start].iter().filter(|line| !line.is_unsplit).map(|line| line.cells).collect();
+    let is_split_as_header =
+        |line: &Line| widths.contains(&line.cells) && (line.texts > 0 || !matches_header(line));
+    let lacks_header = header.is_none() && options.header == Header::Detect;
     let is_spaced = |line: &&Line| {
         let has_columns = match line.numbers {
             0 => line.is_aligned && lines.len() > 1 && lines[0].is_aligned,
-            1 => line.is_aligned || matches_header(line),
+            1 => {
+                line.is_aligned
+                    || matches_header(line)
+                    || (lacks_header && line.cells == 1 && line.words == rows[0].words && rows.len() > 1)
+            }
             _ => true,
         };
         let is_mixed_with_tabs = file.dialect.separator == b'\t'
             && line.words > line.cells
             && line.texts == 0
             && matches_header(line);
-        ((has_columns && line.words > 1 && line.is_unsplit) || is_mixed_with_tabs) && !line.is_one_value
+        let is_one_cell = line.is_unsplit && !is_split_as_header(line);
+        ((has_columns && line.words > 1 && is_one_cell) || is_mixed_with_tabs) && !line.has_whole_cells
     };
     let spaced: Vec<&Line> = rows.iter().filter(is_spaced).collect();
     if 2 * spaced.len() <= rows.len() {

@@ -78,19 +78,22 @@ pub fn parse_time(mut text: &[u8], order: Option<DateOrder>) -> Option<Time> {
 #[derive(Clone)]
 pub struct DateFormat {
     format: Arc<str>,
+    overrules_usual_order: bool,
     was_used: Arc<AtomicBool>,
 }
 
 impl DateFormat {
     pub fn new(format: &str) -> Result<Self> {
-        let trial = Self { format: format.into(), was_used: Arc::default() };
-        let day = date(2026, 3, 14);
+        let trial = Self { format: format.into(), overrules_usual_order: false, was_used: Arc::default() };
+        let day = date(2026, 3, 4);
         let printed = day.to_zoned_datetime(TimeZone::UTC).and_then(|time| strtime::format(format, &time));
         let printed = printed.map_err(|error| Error::invalid(error.to_string()))?;
         // `%s` would make times of all integers.
         match trial.parse(printed.as_bytes()).filter(|_| !format.contains("%s")) {
             Some(time) if time.nanoseconds == i128::from(midnight(day)) * SECOND => {
-                Ok(Self { was_used: Arc::default(), ..trial })
+                let usual = take_date(&mut printed.as_bytes(), None);
+                let overrules_usual_order = usual.is_some_and(|usual| usual != day);
+                Ok(Self { overrules_usual_order, was_used: Arc::default(), ..trial })
             }
             _ => {
                 Err(Error::invalid("expected a year, a month and a day, as in %d/%m/%Y or '%m/%d/%y %H:%M'"))
@@ -106,6 +109,10 @@ impl DateFormat {
         if may_be_short && fields.to_string(&*self.format).ok()?.len() != text.len() {
             return None;
         }
+        // jiff takes a leap second for the second before it.
+        if fields.second() == Some(59) && memchr::memmem::find(text, b":60").is_some() {
+            return None;
+        }
         if !self.was_used() {
             self.was_used.store(true, Relaxed);
         }
@@ -119,6 +126,12 @@ impl DateFormat {
             decimals: (fields.hour().is_some() || offset.is_some()).then_some(decimals),
             has_zone: offset.is_some(),
         })
+    }
+
+    /// Whether its dates would be other days without it, as those of `%m.%d.%Y` would. No cell can then be read by
+    /// the usual rules.
+    pub fn overrules_usual_order(&self) -> bool {
+        self.overrules_usual_order
     }
 
     /// Whether any cell has had this format.

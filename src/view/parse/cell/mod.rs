@@ -4,10 +4,12 @@
 //! readings, or does not fit, is an error.
 
 mod kinds;
+mod marks;
 mod notation;
 mod short;
 mod store;
 
 pub use kinds::Kinds;
+pub use marks::Marks;
 pub use notation::Notation;
 pub use short::Short;

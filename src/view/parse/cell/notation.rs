@@ -90,7 +90,7 @@ impl Notation {
                 None if matches!(cell, [b'0'..=b'9' | b'-' | b'+' | 0x80.., ..])
                     && self.decimal.is_none() =>
                 {
-                    grouped(cell).unwrap_or(Kinds::TEXT)
+                    grouped(cell).or_else(|| number(&without_hard_spaces(cell)?)).unwrap_or(Kinds::TEXT)
                 }
                 None => Kinds::TEXT,
             },
@@ -99,6 +99,9 @@ impl Notation {
 
     /// A time that the cell can stand for, and what the cell says of the order of day and month.
     fn readings(&self, cell: &[u8]) -> Option<(Time, Kinds)> {
+        if self.date_format.as_ref().is_some_and(DateFormat::overrules_usual_order) {
+            return None;
+        }
         let certain = parse_time(cell, None);
         // The user's format settles the order, and a cell that lacks it may have the other.
         if certain.is_some() || self.date_format.is_some() || !cell.first()?.is_ascii_digit() {
@@ -114,7 +117,7 @@ impl Notation {
     /// `None` if the cell is no time.
     pub(super) fn time(&self, cell: &[u8]) -> Result<Option<Time>> {
         let formatted = self.date_format.as_ref().and_then(|format| format.parse(cell));
-        if let Some(time) = formatted.or_else(|| parse_time(cell, self.date_order)) {
+        if let Some(time) = formatted.or_else(|| parse_time(cell, Some(self.date_order?))) {
             return Ok(Some(time));
         }
         match self.readings(cell) {
@@ -134,7 +137,20 @@ impl Notation {
 
     #[inline]
     pub(super) fn is_named_missing(&self, cell: &[u8]) -> bool {
-        self.missing.iter().any(|word| word == cell)
+        self.missing.iter().any(|word| self.without_last_zeros(word) == self.without_last_zeros(cell))
+    }
+
+    /// `-999` for `-999.00`, as a program prints its code for a missing value like any other number.
+    fn without_last_zeros<'a>(&self, cell: &'a [u8]) -> &'a [u8] {
+        let is_mark = |&byte: &u8| self.decimal.map_or(matches!(byte, b'.' | b','), |mark| mark == byte);
+        let Some(mark) = cell.iter().position(is_mark) else { return cell };
+        if !cell[mark + 1..].iter().all(u8::is_ascii_digit)
+            || !cell[..mark].last().is_some_and(u8::is_ascii_digit)
+        {
+            return cell;
+        }
+        let last = cell.iter().rposition(|&byte| byte != b'0').unwrap_or(mark);
+        &cell[..last + usize::from(last > mark)]
     }
 
     /// With an ASCII minus and, if the decimal mark is known, with a point and no groups. `None` if the groups
@@ -161,6 +177,13 @@ fn ungrouped(cell: &[u8], decimal: Option<u8>) -> Option<Vec<u8>> {
         plain.push_str(Some(group).filter(|_| may_have_groups && is_group)?);
     }
     Some((plain + &fraction.replacen(decimal, ".", 1)).into_bytes())
+}
+
+/// Spreadsheets in many countries group digits with a space that does not break, which has no other reading.
+pub(super) fn without_hard_spaces(cell: &[u8]) -> Option<Vec<u8>> {
+    let text = str::from_utf8(cell).ok().filter(|text| !text.is_ascii() && !text.contains([' ', '\'']))?;
+    let (whole, fraction) = text.split_at(text.find(['.', ',']).unwrap_or(text.len()));
+    Some([&ungrouped(whole.as_bytes(), Some(b'.'))?, fraction.as_bytes()].concat())
 }
 
 /// A number with both marks, such as `1.022,5`, has one reading. `1.234.567` could be a code, so it is text,

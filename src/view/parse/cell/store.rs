@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 
-use super::notation::{number, with_point};
+use super::notation::{number, with_point, without_hard_spaces};
 use super::{Kinds, Notation};
 use crate::error::{Error, Result, lossy};
 use crate::model::{Class, Datatype, Elements, Heap, rehome};
 use crate::view::parse::attribute::{push, quote_non_finite, store_string};
 use crate::view::parse::excerpt;
 use crate::view::parse::number::{parse_integer, parse_rounded_float, store_integer, store_usual_float};
-use crate::view::parse::time::{store_exact_time, tick_of};
+use crate::view::parse::time::{DateFormat, store_exact_time, tick_of};
 use crate::view::value::is_string;
 
 impl Notation {
@@ -50,6 +50,9 @@ impl Notation {
             }
             Class::Opaque { .. } if tick_of(datatype).is_some() => match self.time(word)? {
                 Some(time) => return store_exact_time(word, Some(time), datatype, out),
+                None if self.date_format.as_ref().is_some_and(DateFormat::overrules_usual_order) => {
+                    return Err(Error::invalid("it does not have the --date-format"));
+                }
                 None => lossy(word).into(),
             },
             Class::Complex { .. } | Class::Sequence(_) | Class::Array { .. } | Class::Compound(_) => {
@@ -76,6 +79,7 @@ impl Notation {
             }
         }
         let plain = self.plain(word).ok_or_else(|| problem("is not a number with that decimal mark"))?;
+        let plain = without_hard_spaces(&plain).map_or(plain, Cow::from);
         let kinds = number(&plain).filter(|_| self.decimal.is_none()).unwrap_or_default();
         if kinds.has(self.doubtful_marks) && !kinds.has(Kinds::SURE_POINT | Kinds::SURE_COMMA) {
             return Err(problem(

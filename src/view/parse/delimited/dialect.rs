@@ -74,7 +74,8 @@ impl Dialect {
         let best = || {
             let fits = SEPARATORS.map(|separator| (with(separator, quoting).fit(sample), separator));
             let best = fits.into_iter().min_by_key(|&(fit, _)| Reverse(fit));
-            best.filter(|&(fit, _)| fit > 0).map_or(b',', |(_, separator)| separator)
+            let otherwise = if has_quoted_names_between_spaces(sample) { b' ' } else { b',' };
+            best.filter(|&(fit, _)| fit > 0).map_or(otherwise, |(_, separator)| separator)
         };
         let separator = hints.separator.or(named).or(hints.is_tsv.then_some(b'\t')).unwrap_or_else(best);
         let quoting = match hints.quoting {
@@ -163,6 +164,13 @@ impl Dialect {
             _ => cell.into(),
         }
     }
+}
+
+/// Whether the first line is as R's `write.table` has it, `"a" "b"`, which no other separator could split.
+fn has_quoted_names_between_spaces(sample: &[u8]) -> bool {
+    let line = sample[..memchr(b'\n', sample).unwrap_or(sample.len())].trim_ascii_end();
+    let between: Vec<_> = line.split(|&byte| byte == b'"').step_by(2).collect();
+    matches!(&between[..], [b"", gaps @ .., b""] if !gaps.is_empty() && gaps.iter().all(|gap| gap == b" "))
 }
 
 /// A backslash that starts no escape stands for itself.

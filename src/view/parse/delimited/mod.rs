@@ -80,6 +80,17 @@ impl Delimited {
         self.blocks[block].length
     }
 
+    /// Whether a byte occurs anywhere in the rows.
+    pub fn contains(&self, byte: u8) -> Result<bool> {
+        for block in &self.blocks {
+            cancel::check()?;
+            if memchr::memchr(byte, &self.text.read(block.offset, block.length)?).is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Visits a block's rows in order. An empty line is a row of one empty cell.
     pub fn rows(&self, block: usize, visit: impl FnMut(Row) -> Result<()>) -> Result<()> {
         cancel::check()?;

@@ -53,7 +53,13 @@ pub fn whole_rows(text: &[u8], dialect: Dialect, is_last: bool) -> Result<usize,
         };
         let next = after.iter().find(|&&byte| byte != b' ' || byte == dialect.separator);
         if next.is_some_and(|byte| ![dialect.separator, b'\n', b'\r'].contains(byte)) {
-            return Err((cell.start, "text follows a closing quote; a quote within quotes is written twice"));
+            let cause = match after.starts_with(b" ") {
+                true => {
+                    "text follows a closing quote; if spaces separate the cells, give h5fs import --separator space"
+                }
+                false => "text follows a closing quote; a quote within quotes is written twice",
+            };
+            return Err((cell.start, cause));
         }
         outside = cell.end;
     }

@@ -30,7 +30,6 @@ fn base_of(leaf: &Datatype) -> &Datatype {
 
 pub struct Cells<'a, 'take> {
     pub datatype: &'a Datatype,
-    pub notation: Notation,
     leaves: Leaves<'a>,
     present: InOrder<'a>,
     present_leaves: Leaves<'a>,
@@ -46,7 +45,6 @@ impl<'a, 'take> Cells<'a, 'take> {
     pub fn new(expected: &Expected<'a>, take: Take<'take>) -> Self {
         Self {
             datatype: expected.datatype,
-            notation: Notation::default(),
             leaves: leaves(expected.datatype),
             present: InOrder::new(expected.present),
             present_leaves: leaves(expected.present.datatype()),
@@ -130,7 +128,7 @@ impl<'a, 'take> Cells<'a, 'take> {
     }
 
     /// Parses a cell of a table, which has lost its quotes and escapes.
-    pub fn set_text(&mut self, column: usize, text: &[u8]) -> Result<()> {
+    pub fn set_text(&mut self, column: usize, text: &[u8], notation: &Notation) -> Result<()> {
         let (offset, leaf) = self.leaves[column];
         let base = base_of(leaf);
         str::from_utf8(text).map_err(|_| Error::invalid("the text is not UTF-8; save it as UTF-8"))?;
@@ -140,14 +138,14 @@ impl<'a, 'take> Cells<'a, 'take> {
                 false
             }
             (Class::Decoded(_), _) if is_string(base) => text.is_empty(),
-            (Class::Decoded(_), _) => self.notation.is_missing(word),
+            (Class::Decoded(_), _) => notation.is_missing(word),
             _ => is_float && word.is_empty(),
         };
         if is_missing {
             return self.set_missing(column);
         }
         let out = &mut self.element.bytes[offset..offset + base.size];
-        self.notation.store(text, base, out, &mut self.element.heap)?;
+        notation.store(text, base, out, &mut self.element.heap)?;
         if is_float && to_f64(out).is_nan() {
             self.keep_nan(column);
         }
@@ -159,8 +157,10 @@ impl<'a, 'take> Cells<'a, 'take> {
         let is_number = matches!(base.class, Class::Integer { .. } | Class::Float { .. });
         match value {
             Json::Null => self.set_missing(column),
-            Json::Number(number) if is_number => self.set_text(column, number.as_str().as_bytes()),
-            Json::String(text) if is_number => self.set_text(column, text.as_bytes()),
+            Json::Number(number) if is_number => {
+                self.set_text(column, number.as_str().as_bytes(), &Notation::default())
+            }
+            Json::String(text) if is_number => self.set_text(column, text.as_bytes(), &Notation::default()),
             Json::String(text)
                 if self.is_text(column) && self.keep_text(column, |old| lossy(old) == *text) =>
             {

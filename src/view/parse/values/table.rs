@@ -10,7 +10,7 @@ use crate::array::Array;
 use crate::error::{Error, Result, lossy};
 use crate::model::Class;
 use crate::view::format::column_names;
-use crate::view::parse::cell::{Kinds, Notation};
+use crate::view::parse::cell::{Kinds, Marks, Notation};
 use crate::view::parse::delimited::{Delimited, Dialect, Hints, Quoting, Row};
 use crate::view::parse::encoding::Utf8File;
 use crate::view::parse::excerpt;
@@ -33,10 +33,10 @@ pub fn parse(text: Utf8File, is_tsv: bool, array: &dyn Array, cells: &mut Cells)
     if is_tsv {
         dialect.quoting = Quoting::Backslashes;
     }
-    cells.notation.doubtful_marks = Kinds::COMMA.when(dialect.separator != b';');
     let may_be_one_line = names.is_empty() && array.shape().len() == 1 && cells.index() == 0;
     let mut table = Table {
-        dates: survey_dates(&file, cells)?,
+        file: &file,
+        notations: Vec::new(),
         order: (0..cells.columns()).collect(),
         awaits_header: !names.is_empty(),
         cells,
@@ -46,8 +46,6 @@ pub fn parse(text: Utf8File, is_tsv: bool, array: &dyn Array, cells: &mut Cells)
         width,
         may_be_one_line,
         empty_rows: 0,
-        has_decimal_commas: false,
-        doubtful_point: None,
     };
     for block in 0..file.blocks() {
         file.rows(block, |row| {
@@ -55,23 +53,6 @@ pub fn parse(text: Utf8File, is_tsv: bool, array: &dyn Array, cells: &mut Cells)
         })?;
     }
     table.end()
-}
-
-/// What the cells at each position in an element show of the order of day and month. Empty if there are no times.
-fn survey_dates(file: &Delimited, cells: &Cells) -> Result<Vec<Kinds>> {
-    let mut has_times = false;
-    cells.datatype.for_each_leaf(0, &mut |_, leaf| has_times |= tick_of(leaf).is_some());
-    if !has_times {
-        return Ok(Vec::new());
-    }
-    let (mut kinds, notation) = (vec![Kinds::NONE; cells.columns()], Notation::default());
-    for block in 0..file.blocks() {
-        file.rows(block, |row| {
-            row.cells().enumerate().for_each(|(n, cell)| kinds[n % cells.columns()] |= notation.kinds(cell));
-            Ok(())
-        })?;
-    }
-    Ok(kinds)
 }
 
 fn open(text: &Utf8File, hints: Hints) -> Result<Delimited> {
@@ -125,6 +106,7 @@ fn has_quoted_string(array: &dyn Array) -> bool {
 
 struct Table<'a, 'b, 'c> {
     cells: &'a mut Cells<'b, 'c>,
+    file: &'a Delimited,
     dialect: Dialect,
     /// The names of a record's columns. Empty for any other type.
     names: Vec<Vec<u8>>,
@@ -138,10 +120,8 @@ struct Table<'a, 'b, 'c> {
     may_be_one_line: bool,
     /// Rows with nothing in them, which wait until it is known whether they are values or the end of the text.
     empty_rows: u64,
-    dates: Vec<Kinds>,
-    has_decimal_commas: bool,
-    /// The first number such as `1.200`.
-    doubtful_point: Option<String>,
+    /// That of each position in an element. Empty until the first row of values.
+    notations: Vec<Notation>,
 }
 
 impl Table<'_, '_, '_> {
@@ -159,6 +139,9 @@ impl Table<'_, '_, '_> {
             self.empty_rows = 0;
             return Ok(());
         }
+        if self.notations.is_empty() {
+            self.notations = self.survey(row.line)?;
+        }
         self.take_empty_rows(u64::MAX)?;
         let is_one_line = std::mem::take(&mut self.may_be_one_line)
             && self.cells.index() == 0
@@ -173,6 +156,29 @@ impl Table<'_, '_, '_> {
         self.values(row.cells(), self.across)
     }
 
+    /// Finds the decimal mark and the order of dates as an import does, from the rows that start at this line.
+    fn survey(&self, first_line: u64) -> Result<Vec<Notation>> {
+        let (file, separator, usual) = (self.file, self.dialect.separator, Notation::default());
+        let mut kinds = vec![Kinds::NONE; self.order.len()];
+        let mut has_times = false;
+        self.cells.datatype.for_each_leaf(0, &mut |_, leaf| has_times |= tick_of(leaf).is_some());
+        // Without times or commas in its cells, a text has one reading and is spared this pass.
+        if has_times || separator == b';' || file.contains(if separator == b',' { b'"' } else { b',' })? {
+            for block in 0..file.blocks() {
+                file.rows(block, |row| {
+                    for (cell, position) in row.cells().zip((0..kinds.len()).cycle()) {
+                        if row.line >= first_line && !self.cells.is_text(self.order[position]) {
+                            kinds[position] |= usual.kinds(cell);
+                        }
+                    }
+                    Ok(())
+                })?;
+            }
+        }
+        let marks = Marks::of(kinds.iter().map(|&kinds| (kinds, false)), separator);
+        Ok(kinds.iter().map(|&kinds| usual.of_column(kinds, marks)).collect())
+    }
+
     fn wrong_width(&self, cells: usize) -> Error {
         let noun = if cells == 1 { "cell" } else { "cells" };
         Error::invalid(format!("it has {cells} {noun}, and a row of the array has {}", self.width))
@@ -183,7 +189,13 @@ impl Table<'_, '_, '_> {
         let key = |name: &[u8]| lossy(name).trim().to_owned();
         let wanted: Vec<String> = self.names.iter().map(|name| key(name)).collect();
         let found: Vec<String> = row.cells().take(filled).map(|cell| key(&self.dialect.text(cell))).collect();
-        if found == wanted || row.cells().map(key).eq(wanted.iter().cloned()) {
+        let is_same =
+            found.iter().map(|name| name.to_lowercase()).eq(wanted.iter().map(|name| name.to_lowercase()));
+        // Columns such as `t` and `T` may have changed places.
+        let is_moved = |(name, own): (&String, &String)| name != own && wanted.contains(name);
+        if (is_same && !found.iter().zip(&wanted).any(is_moved))
+            || row.cells().map(key).eq(wanted.iter().cloned())
+        {
             return Ok(true);
         }
         let mut free: HashMap<&String, usize> = wanted.iter().zip(0..).collect();
@@ -215,8 +227,8 @@ impl Table<'_, '_, '_> {
                     || self.dialect.separator == b'\t' && self.cells.is_empty_now(self.cells.index(), column);
                 let cell = row.next().or_else(|| is_trimmed().then_some(&[]));
                 let cell = cell.ok_or_else(|| self.wrong_width(given))?;
-                self.cells.notation.date_order = self.dates.get(position).and_then(|it| it.date_order());
-                self.cell(column, cell).map_err(|error| self.locate(error, element, count, Some(column)))?;
+                self.cell(position, cell)
+                    .map_err(|error| self.locate(error, element, count, Some(column)))?;
             }
             self.cells.finish_element().map_err(|error| self.locate(error, element, count, None))?;
         }
@@ -232,12 +244,12 @@ impl Table<'_, '_, '_> {
         }
     }
 
-    fn cell(&mut self, column: usize, cell: &[u8]) -> Result<()> {
+    fn cell(&mut self, position: usize, cell: &[u8]) -> Result<()> {
+        let (column, text, usual) = (self.order[position], self.dialect.text(cell), Notation::default());
+        let notation = self.notations.get(position).unwrap_or(&usual);
         if !self.cells.is_text(column) {
-            self.cells.set_text(column, &self.dialect.text(cell))?;
-            return self.check_marks(cell.trim_ascii());
+            return self.cells.set_text(column, &text, notation);
         }
-        let text = self.dialect.text(cell);
         let is_tsv = self.dialect.quoting == Quoting::Backslashes;
         let is_shown = |old: &[u8]| match is_tsv {
             // A CR at the end of the first line makes the text look like one from Windows.
@@ -245,23 +257,10 @@ impl Table<'_, '_, '_> {
             // A value may itself start with what looks like the guard against formulas.
             false => [&text, cell].contains(&lossy(old).as_bytes()),
         };
-        if self.cells.keep_text(column, is_shown) { Ok(()) } else { self.cells.set_text(column, &text) }
-    }
-
-    /// Beside decimal commas, the point in `1.200` could group thousands.
-    fn check_marks(&mut self, word: &[u8]) -> Result<()> {
-        let kinds = || self.cells.notation.kinds(word);
-        if !self.has_decimal_commas && word.contains(&b',') {
-            self.has_decimal_commas = kinds().has(Kinds::COMMA);
-        } else if self.doubtful_point.is_none() && matches!(word, [.., b'.', _, _, _]) {
-            let is_doubtful = kinds().has(Kinds::POINT) && !kinds().has(Kinds::SURE_POINT);
-            self.doubtful_point = is_doubtful.then(|| lossy(word).into());
-        }
-        match &self.doubtful_point {
-            Some(number) if self.has_decimal_commas => Err(Error::invalid(format!(
-                "beside decimal commas, {number} could have a separator of thousands; write it without a point"
-            ))),
-            _ => Ok(()),
+        if self.cells.keep_text(column, is_shown) {
+            Ok(())
+        } else {
+            self.cells.set_text(column, &text, notation)
         }
     }
 
