@@ -235,3 +235,9 @@ def test_random_text_comes_back_from_csv(importer, mount, file):
     dtype = [("'=s", h5py.string_dtype()), ("n", "i4")]
     file["t"] = np.array([(text, 0) for text in texts], dtype)
     assert columns(importer(mount(file) / "t.csv"))["'=s"] == texts
+
+
+@pytest.mark.parametrize("text", ["1;2;3", "a;b", "a|b", "a\tb", "1 2 3", "a  b", "Sample 1"])
+def test_a_single_column_of_text_comes_back_from_csv(importer, mount, file, text):
+    file["t"] = np.array([(text,)] * 3, [("tags", h5py.string_dtype())])
+    assert columns(importer(mount(file) / "t.csv")) == {"tags": [text] * 3}

@@ -254,6 +254,18 @@ def test_images_whose_values_mean_different_things_do_not_share_a_dataset(import
     assert "differ in their palette" in importer.refusal(tmp_path / "c.tif", to="c")
 
 
+def test_a_grey_image_gets_no_other_images_palette(importer, tmp_path):
+    tifffile.imwrite(a := tmp_path / "a.tif", noise((4, 4), "u1"), colormap=noise((3, 256)))
+    tifffile.imwrite(b := tmp_path / "b.tif", noise((4, 4), "u1", seed=1))
+    importer(a, "--append")
+    assert "differ in their palette" in importer.refusal(b, "--append")
+    with h5py.File(importer.file, "a") as file:
+        file["t"].attrs["orientation"] = "sagittal"
+    same(importer(b, "--replace"), tifffile.imread(b))
+    with h5py.File(importer.file) as file:
+        assert ("palette" in file["t"].attrs, file["t"].attrs["orientation"]) == (False, "sagittal")
+
+
 def test_a_sound_file_that_cannot_come_in_whole_is_refused_by_its_cause(importer, tmp_path):
     image = noise((8, 8), "u1")
     files = {

@@ -34,7 +34,7 @@ pub use incoming::{Form, Incoming};
 pub use input::Input;
 pub use joined::{concatenated, several};
 pub use options::{Header, Options, Retyping, Unnamed};
-pub use pixels::changes_meaning;
+pub use pixels::{changes_meaning, describes_image};
 
 use crate::error::{Error, Result};
 use crate::model::Datatype;

@@ -35,3 +35,16 @@ pub fn palette(colours: impl Iterator<Item = [u16; 3]>) -> (&'static str, String
 pub fn changes_meaning(attribute: &str) -> bool {
     matches!(attribute, "palette" | "photometric" | "nodata" | "calibration" | "orientation")
 }
+
+/// Whether an attribute is one that the import of an image has made. Users have their own under some of these names.
+pub fn describes_image(name: &[u8], value: &[u8]) -> bool {
+    match name {
+        b"imagej" | b"gdal_metadata" => true,
+        b"palette" | b"transparency" => value.starts_with(b"["),
+        b"photometric" => value == b"WhiteIsZero",
+        b"orientation" => matches!(value, [b'2'..=b'8']),
+        b"calibration" => value.starts_with(b"<Item") || matches!(value, [b'c', _, b'=', ..]),
+        b"axes" => value.iter().all(u8::is_ascii_uppercase) && value.windows(2).any(|pair| pair == b"YX"),
+        _ => false,
+    }
+}

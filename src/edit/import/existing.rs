@@ -6,10 +6,10 @@ use super::importing::{Importing, can_skip_fill};
 use super::storage;
 use crate::array::{Dataset, is_plain};
 use crate::codec;
-use crate::edit::datasets;
 use crate::edit::fill::resize_if_needed;
 use crate::edit::namespace::check_unshared;
-use crate::error::{Error, Result};
+use crate::edit::{attributes, datasets};
+use crate::error::{Error, Result, lossy};
 use crate::import::{self, Form, Incoming};
 use crate::model::{Datatype, Link};
 use crate::tree::Lineage;
@@ -63,8 +63,8 @@ impl Importing<'_> {
         self.add(group, &link.name, &new, Some(old.id), &all)
     }
 
-    /// Replaces a dataset and keeps its attributes. One that other links or scales point at is overwritten in
-    /// place, and so must keep its type.
+    /// Replaces a dataset and keeps its attributes, but for those of a former image. One that other links or scales
+    /// point at is overwritten in place, and so must keep its type.
     pub(super) fn replace(
         &self,
         group: &Arc<Lineage>,
@@ -75,6 +75,9 @@ impl Importing<'_> {
         let editor = self.editor;
         check_editable(old.id)?;
         let dataset = editor.transaction.dataset(old.id)?;
+        for name in lacking_attributes(&incoming, &dataset)? {
+            attributes::remove(editor, old.id, name.as_bytes())?;
+        }
         let shape = &incoming.shape;
         let has_room = dataset.space().is_some_and(|space| space.allows(shape))
             && (dataset.array().shape() == shape
@@ -117,13 +120,35 @@ impl Importing<'_> {
 /// Fails if the new values need another palette, or the like, than the dataset has. A value for no data is
 /// as good a value as any in a dataset that names none.
 fn check_meaning(rows: &Incoming, dataset: &Dataset) -> Result<()> {
+    let differ =
+        |name: &str| Error::invalid(format!("{} and the dataset differ in their {name}", rows.subject));
     for (name, value) in rows.attributes.iter().filter(|(name, _)| import::changes_meaning(name)) {
         let own = dataset.handle().object().attribute(name.as_bytes())?;
         if own.map_or(*name != "nodata", |own| view::stored_attribute_bytes(own) != value.as_bytes()) {
-            return Err(Error::invalid(format!("{} and the dataset differ in their {name}", rows.subject)));
+            return Err(differ(name));
         }
     }
-    Ok(())
+    let lacking = lacking_attributes(rows, dataset)?;
+    lacking.iter().find(|name| import::changes_meaning(name)).map_or(Ok(()), |name| Err(differ(name)))
+}
+
+/// The attributes that an earlier image has given the dataset, and that the new one lacks.
+fn lacking_attributes(image: &Incoming, dataset: &Dataset) -> Result<Vec<String>> {
+    let mut lacking = Vec::new();
+    if !matches!(image.form, Form::Image | Form::Frames) {
+        return Ok(lacking);
+    }
+    let object = dataset.handle().object();
+    for name in object.attribute_names()? {
+        // An attribute that cannot be read is none of them.
+        if !image.attributes.iter().any(|(new, _)| new.as_bytes() == name)
+            && let Ok(Some(own)) = object.attribute(&name)
+            && import::describes_image(&name, &view::stored_attribute_bytes(own))
+        {
+            lacking.push(lossy(&name).into_owned());
+        }
+    }
+    crate::cancel::check().map(|()| lacking)
 }
 
 /// The input as rows of a dataset of `shape`. An input with one axis fewer is a single row.

@@ -41,7 +41,7 @@ pub fn text_of(array: Shared, context: &Context, dialect: Dialect) -> Text {
         let mut names = Vec::new();
         column_names(array.datatype(), b"", &mut names);
         for (n, name) in names.iter().enumerate() {
-            dialect.write_text(name, &mut table.header);
+            dialect.write_text(name, names.len() == 1, &mut table.header);
             dialect.end_cell(n + 1 == names.len(), &mut table.header);
         }
     } else if let [_, .., last] = array.shape() {
@@ -102,9 +102,17 @@ impl Table {
 
     /// A missing value that is alone on its line is written as empty text, as readers would skip a blank line.
     fn write_missing(&self, out: &mut Vec<u8>) {
-        if self.across == 1 && self.columns.len() == 1 {
-            self.dialect.write_text(b"", out);
+        if self.has_one_column() {
+            self.write_text(b"", out);
         }
+    }
+
+    fn has_one_column(&self) -> bool {
+        self.across == 1 && self.columns.len() == 1
+    }
+
+    fn write_text(&self, text: &[u8], out: &mut Vec<u8>) {
+        self.dialect.write_text(text, self.has_one_column(), out);
     }
 
     /// A cell is the value's JSON, but a string goes without JSON's quotes and escapes.
@@ -123,7 +131,7 @@ impl Table {
                 string(datatype, value, heap).or_else(|| enum_name(datatype, value)),
                 NumpyTime::of(datatype),
             ) {
-                (Some(text), _) => self.dialect.write_text(text, out),
+                (Some(text), _) => self.write_text(text, out),
                 (None, Some(time)) => match time.count(value) {
                     Some(count) => time.write(count, out),
                     None => self.write_missing(out),
@@ -132,7 +140,7 @@ impl Table {
                     let mut json = Vec::new();
                     write_json(datatype, value, heap, &mut json);
                     let text = serde_json::from_slice(&json).map_or(json, String::into_bytes);
-                    self.dialect.write_text(&text, out);
+                    self.write_text(&text, out);
                 }
             },
         }
@@ -155,9 +163,9 @@ impl Dialect {
         }
     }
 
-    fn write_text(self, text: &[u8], out: &mut Vec<u8>) {
+    fn write_text(self, text: &[u8], is_alone: bool, out: &mut Vec<u8>) {
         match self {
-            Self::Csv => write_csv_text(&lossy(text), out),
+            Self::Csv => write_csv_text(&lossy(text), is_alone, out),
             Self::Tsv => text.iter().for_each(|&byte| match byte {
                 b'\\' | b'\t' | b'\n' => out.extend(byte.escape_ascii()),
                 _ => out.push(byte),
@@ -166,10 +174,12 @@ impl Dialect {
     }
 }
 
-fn write_csv_text(text: &str, out: &mut Vec<u8>) {
+fn write_csv_text(text: &str, is_alone: bool, out: &mut Vec<u8>) {
     // A cell of spaces or of nothing is quoted too. Alone on its line it would look blank, and readers would
     // skip it.
-    let quoted = text.trim_ascii().is_empty() || text.bytes().any(|byte| b",\"\r\n".contains(&byte));
+    let quoted = text.trim_ascii().is_empty()
+        || text.bytes().any(|byte| b",\"\r\n".contains(&byte))
+        || (is_alone && looks_like_columns(text));
     out.extend(quoted.then_some(b'"'));
     out.extend(needs_guard(text).then_some(b'\''));
     if quoted {
@@ -178,6 +188,13 @@ fn write_csv_text(text: &str, out: &mut Vec<u8>) {
     } else {
         out.extend_from_slice(text.as_bytes());
     }
+}
+
+/// Whether a reader that has no comma to go by might split the text.
+fn looks_like_columns(text: &str) -> bool {
+    let numbers = || text.split(' ').filter(|word| word.parse::<f64>().is_ok());
+    text.contains([';', '|', '\t'])
+        || (text.contains(' ') && (text.contains("  ") || numbers().nth(1).is_some()))
 }
 
 /// Whether the text gets a leading `'`, as a spreadsheet might run it as a formula. Some strip white space from a
