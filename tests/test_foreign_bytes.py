@@ -3,14 +3,14 @@
 import contextlib
 import errno
 import os
-import signal
 import tarfile
 
 import h5py
 import numpy as np
 import pytest
 
-from support import assert_refused, fails_with, is_running, wait_until
+from editing import kill
+from support import assert_refused, fails_with, wait_until
 
 TRAILER = b"a signature, or an appended archive " * 100
 
@@ -90,8 +90,7 @@ def test_what_a_kill_leaves_past_the_end_goes_with_the_next_change(sample, mount
     m = mount(sample, "rw")
     (m / "large").write_bytes(b"\xee" * (3 << 20))
     wait_until(lambda: sample.stat().st_size > size + (1 << 20))
-    os.kill(m.pid, signal.SIGKILL)
-    wait_until(lambda: not is_running(m.pid))
+    kill(m, with_supervisor=True)
     m = mount(sample, "rw")
     is_committed = (m / "large").exists()
     (m / "note").write_text("kept")
@@ -107,9 +106,8 @@ def test_recover_cuts_off_what_a_kill_has_left(sample, h5fs, mount):
     with (m / "large").open("wb", buffering=0) as large, contextlib.suppress(OSError):
         large.write(b"\xee" * (3 << 20))
         wait_until(lambda: sample.stat().st_size > len(before) + (1 << 20))
-        os.kill(m.pid, signal.SIGKILL)
+        kill(m, with_supervisor=True)
         large.close()
-    wait_until(lambda: not is_running(m.pid))
     assert h5fs("recover", sample).returncode == 0
     assert sample.read_bytes().endswith(TRAILER)
 
