@@ -134,7 +134,8 @@ calls! { |task|
     Query PathOf {} -> Option<Vec<u8>> = task.file()?.path_of(task.address())?;
     Query OwnHeader {} -> Header = task.object()?.header()?;
     Query Comment {} -> ByteBuf = task.object()?.comment()?.into();
-    Edit SetComment { comment: ByteBuf } -> () = task.object()?.set_comment(&comment)?;
+    Edit SetComments { comments: Vec<(Address, ByteBuf)> } -> Vec<Result<()>> =
+        comments.iter().map(|(address, comment)| task.other(*address)?.set_comment(comment)).collect();
     Query ReferencedObjects {} -> Vec<Address> = hdf5::referenced_objects(&task.file()?)?;
     Query EncodeType {} -> EncodedType = task.object()?.encoded_type()?;
     Query DecodeType { encoded: EncodedType } -> Datatype = hdf5::decode_type(&encoded)?;

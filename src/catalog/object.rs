@@ -107,10 +107,12 @@ impl Object {
         if self.header()?.has_comment { Ok(self.ask(calls::Comment {})?.into_vec()) } else { Ok(Vec::new()) }
     }
 
-    pub fn set_comment(&self, comment: &[u8]) -> Result<()> {
-        let outcome = self.ask(calls::SetComment { comment: bytes(comment) });
-        self.forget(Question::Header);
-        outcome
+    /// Sets the comments of any objects of this one's file in one call, and gives the outcome for each.
+    pub fn set_comments(&self, comments: &[(Address, Vec<u8>)]) -> Result<Vec<Result<()>>> {
+        let sent = comments.iter().map(|(address, comment)| (*address, bytes(comment))).collect();
+        let outcomes = self.ask(calls::SetComments { comments: sent });
+        comments.iter().for_each(|(address, _)| self.file.memo.forget(*address, Some(Question::Header)));
+        outcomes
     }
 
     /// The type of a dataset, or what a named datatype stands for.

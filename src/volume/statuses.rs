@@ -5,8 +5,11 @@
 use super::generation::Generation;
 use super::{ObjectId, Snapshot, Volume};
 use crate::catalog;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::Status;
+
+/// A call to a worker costs far more than one comment.
+const STATUSES_PER_CALL: usize = 256;
 
 impl Snapshot {
     /// `None` for an object that was neither made as a plain file nor given a mode or a time.
@@ -31,13 +34,28 @@ impl Volume {
         let mut statuses: Vec<(ObjectId, Status)> = alive.map(|(id, status)| (*id, *status)).collect();
         drop(history);
         statuses.sort_by_key(|(id, _)| id.address);
-        for (id, status) in statuses {
-            match store(generation, id, status) {
-                Err(error) if generation.has_ended() => return Err(error),
-                Err(error) => {
-                    self.history.lock().lose([id].into(), error.about("a mode or a time was not stored"))
+        let lose = |id: ObjectId, error: Error| match generation.has_ended() {
+            true => Err(error),
+            false => {
+                self.history.lock().lose([id].into(), error.about("a mode or a time was not stored"));
+                Ok(())
+            }
+        };
+        for batch in statuses.chunks(STATUSES_PER_CALL) {
+            let (mut ids, mut comments) = (Vec::new(), Vec::new());
+            for &(id, status) in batch {
+                match comment(generation, id, status) {
+                    Ok(comment) => {
+                        ids.push(id);
+                        comments.push((id.address, comment));
+                    }
+                    Err(error) => lose(id, error)?,
                 }
-                Ok(()) => {}
+            }
+            let outcomes =
+                catalog::Object::open(&generation.main, batch[0].0.address).set_comments(&comments)?;
+            for (id, outcome) in ids.into_iter().zip(outcomes) {
+                outcome.or_else(|error| lose(id, error))?;
             }
         }
         Ok(())
@@ -48,7 +66,8 @@ fn sizes(dataset: &catalog::Dataset) -> Result<Option<(u64, u64)>> {
     Ok(dataset.space()?.and_then(|space| Some((*space.shape.first()?, dataset.stored_size()))))
 }
 
-fn store(generation: &Generation, id: ObjectId, mut status: Status) -> Result<()> {
+/// The object's comment with this status in it.
+fn comment(generation: &Generation, id: ObjectId, mut status: Status) -> Result<Vec<u8>> {
     let object = catalog::Object::open(&generation.main, id.address);
     if object.header()?.kind == catalog::Kind::Dataset {
         status.sizes = match generation.open_dataset(id) {
@@ -56,5 +75,5 @@ fn store(generation: &Generation, id: ObjectId, mut status: Status) -> Result<()
             None => sizes(&catalog::Dataset::open(&generation.main, id.address)?)?,
         };
     }
-    object.set_comment(&status.into_comment(&object.comment()?))
+    Ok(status.into_comment(&object.comment()?))
 }
