@@ -179,7 +179,7 @@ fn write_csv_text(text: &str, is_alone: bool, out: &mut Vec<u8>) {
     // skip it.
     let quoted = text.trim_ascii().is_empty()
         || text.bytes().any(|byte| b",\"\r\n".contains(&byte))
-        || (is_alone && looks_like_columns(text));
+        || (is_alone && looks_like_columns(text.trim_ascii()));
     out.extend(quoted.then_some(b'"'));
     out.extend(needs_guard(text).then_some(b'\''));
     if quoted {
