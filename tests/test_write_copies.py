@@ -162,6 +162,26 @@ def test_pandas_reads_a_copy_of_its_fixed_format(copied, tmp_path):
 
 
 @pytest.mark.parametrize("copier", ["cp", "rsync", "tar"])
+def test_pandas_queries_a_copy_of_an_indexed_table(copied, tmp_path, copier):
+    frame = pd.DataFrame({"ripe": [True, False]})
+    frame.to_hdf(tmp_path / "shop.h5", key="df", format="table", data_columns=True)
+    new = copied(tmp_path / "shop.h5", copier)
+    pd.testing.assert_frame_equal(pd.read_hdf(new, where="ripe=True"), frame[:1])
+    with h5py.File(new) as copy:
+        assert copy["df/_i_table/ripe/abounds"].id.get_type().get_class() == h5py.h5t.BITFIELD
+
+
+def test_rsync_brings_new_values_that_happen_to_spell_numbers(file, mount, tmp_path):
+    file["d"] = np.frombuffer(b"42", "i2")
+    with h5py.File(tmp_path / "copy.h5", "w") as copy:
+        copy["d"] = np.int16([1])
+    source, target = mount(file), mount(tmp_path / "copy.h5", "rw")
+    shell(f"rsync -aXI {source}/ {target}", tmp_path)
+    target.unmount()
+    assert exactly(tmp_path / "copy.h5") == exactly(tmp_path / "data.h5")
+
+
+@pytest.mark.parametrize("copier", ["cp", "rsync", "tar"])
 def test_netcdf_reads_a_copy_with_types_of_its_own(copied, tmp_path, copier):
     inner = np.dtype([("x", "f4"), ("y", "f4")])
     with netCDF4.Dataset(tmp_path / "types.nc", "w") as data:

@@ -72,6 +72,8 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
         },
     };
     let mut stage = replace::new_stage(editor, goal)?;
+    // A twin's bytes have come with their type.
+    stage.raw_numbers.take_if(|_| moved == Moved::Twin);
     match &source {
         Role::Attribute(id, name) => saved_text::stage_attribute(editor, *id, name, &mut stage)?,
         _ => stage.fill_from(&*editor.content(&source)?, u64::MAX)?,

@@ -192,8 +192,11 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &De
         return editor.renew(subject).map(|()| true);
     }
     let Some((new, order)) = description.plan_described(&editor.options.filters)? else { return Ok(false) };
-    let is_still_plain =
-        new.datatype == *dataset.handle().datatype() && new.space.maxshape == [None] && new.fill.is_none();
+    // An exact type may be another one that reads as bytes, such as PyTables' booleans.
+    let is_still_plain = new.exact_type.is_none()
+        && new.datatype == *dataset.handle().datatype()
+        && new.space.maxshape == [None]
+        && new.fill.is_none();
     // One that has been retyped before is read and written in the same order, whichever that is.
     let order = if is_plain(&dataset) { order } else { ByteOrder::Native };
     let content =
