@@ -284,6 +284,8 @@ def test_echo_and_sed_fail_for_a_bad_cell(m):
         "printf 293.1500 > f8",
         "echo 293.1 K > f8",
         "echo 5 > i2@0",
+        "printf 42 > i2@0",
+        "printf 0 > flag",
         "echo 123 > i4@1",
         "echo 5 > u1",
         "echo 1234567 >> series",
@@ -296,7 +298,7 @@ def test_echo_and_sed_fail_for_a_bad_cell(m):
 def test_numbers_typed_into_raw_data_are_refused_with_a_pointer_to_csv(file, mount, command):
     for dtype in ["u1", "i2", "i4"]:
         file[dtype] = np.zeros(2, dtype)
-    file["f8"] = 100.5
+    file["f8"], file["flag"] = 100.5, False
     file.create_dataset("series", data=[1.0], maxshape=(None,))
     file.create_dataset("table", (1,), [("a", "i4"), ("b", "i4")], maxshape=(None,))
     m = writable(mount, file)

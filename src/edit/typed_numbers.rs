@@ -15,6 +15,8 @@ const MAX_WORD: usize = 48;
 pub struct RawNumbers {
     /// The bytes of one. The fewer they are, the likelier a value is to spell something by chance.
     width: usize,
+    /// The fewest bytes that count as a number without a newline after them.
+    shortest: usize,
 }
 
 impl RawNumbers {
@@ -37,14 +39,21 @@ impl RawNumbers {
         };
         // A record may have text of its own.
         let width = if matches!(element.class, Class::Compound(_)) { 2 } else { element.size };
-        Ok((width > 1 || !holds_text()).then_some(Self { width }))
+        let shortest = match &element.class {
+            // No boolean is stored as the code of a digit.
+            Class::Enum { names, .. } if names.iter().all(|(_, value)| *value < b'0'.into()) => 1,
+            // One in 26 bytes is a digit.
+            _ if width == 1 => usize::MAX,
+            _ => element.size.min(4),
+        };
+        Ok((width > 1 || !holds_text()).then_some(Self { width, shortest }))
     }
 
     /// Fails if the content, of which `data` is the start, spells numbers. For wide numbers any line of text is refused.
     pub fn check(self, data: &[u8]) -> Result<()> {
         let (sample, is_cut) = (&data[..data.len().min(SAMPLE)], data.len() > SAMPLE);
         let has_lines = data.ends_with(b"\n") || (is_cut && sample.contains(&b'\n'));
-        let is_long = self.width > 1 && data.len() >= 4;
+        let is_long = data.len() >= self.shortest;
         let is_line = self.width >= 4 && has_lines && is_printable(sample) && !sample.trim_ascii().is_empty();
         match is_line || ((has_lines || is_long) && spells_numbers(sample, is_cut)) {
             true => {
@@ -88,13 +97,13 @@ mod tests {
         let long = "1.5\n".repeat(300) + "2.";
         let typed = ["293.150\n", "5\n", "1e-3", "nan\n", "[1, 2]\r\n", "who,n\n1,2\n", "293.1 K\n", &long];
         for text in typed {
-            assert!(RawNumbers { width: 8 }.check(text.as_bytes()).is_err(), "{text}");
+            assert!(RawNumbers { width: 8, shortest: 4 }.check(text.as_bytes()).is_err(), "{text}");
         }
         let digits = "1".repeat(800);
         for raw in [&293.15f64.to_ne_bytes()[..], b"\n\n\n\n", b"12", b"abcd", b"", digits.as_bytes()] {
-            assert!(RawNumbers { width: 8 }.check(raw).is_ok(), "{raw:?}");
+            assert!(RawNumbers { width: 8, shortest: 4 }.check(raw).is_ok(), "{raw:?}");
         }
-        let bytes = RawNumbers { width: 1 };
+        let bytes = RawNumbers { width: 1, shortest: usize::MAX };
         assert!(bytes.check(b"12345678").is_ok() && bytes.check(b"1234567\n").is_err());
     }
 }
