@@ -4,11 +4,14 @@ import errno
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import subprocess
+import sys
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 from editing import append, assert_unchanged, refused, reopened, shell, shell_fails, writable
@@ -94,6 +97,25 @@ def test_half_a_row_is_not_completed_over_another_programs_row(m):
         assert after["t"][()].tolist() == [(5, 5), (1, 1), (2, 2)]
 
 
+def test_no_row_is_made_of_the_bytes_of_two_appenders(m):
+    with open(m / "t", "ab", 0) as first:
+        first.write(np.int64(1).tobytes())
+        with refused(m, "middle of a row", errno.EBUSY):
+            append(m / "t", np.int64([2, 2]).tobytes())
+        first.write(np.int64(1).tobytes())
+    with reopened(m) as after:
+        assert after["t"][()].tolist() == [(5, 5), (1, 1)]
+
+
+def test_the_rest_of_a_dropped_row_does_not_begin_another(m):
+    with refused(m, "middle of a row", errno.EBUSY, errno.EINVAL), open(m / "t", "ab", 0) as first:
+        first.write(np.int64(1).tobytes())
+        append(m / "t.csv", b"2,2\n")
+        first.write(np.int64([1, 3, 3]).tobytes())
+    with reopened(m, status=1) as after:
+        assert after["t"][()].tolist() == [(5, 5), (2, 2)]
+
+
 @pytest.mark.parametrize("name", [".import.replace/t.csv", ".import.append/t.csv", "lines"])
 def test_what_several_commands_write_takes_effect_at_the_last_close(m, name, tmp_path):
     look = f"cat t.csv lines > {tmp_path}"
@@ -157,6 +179,31 @@ def test_rows_are_not_appended_to_a_replacement(m):
 def test_a_writer_that_catches_its_signal_counts_as_killed(m):
     assert shell_fails("sh -c 'echo who,n; echo 1,1; exit 130' > .import.replace/t.csv", m)
     wait_until(lambda: "killed" in m.log())
+    assert_unchanged(m, status=1)
+
+
+def test_a_writer_that_ends_with_an_error_imports_nothing(m):
+    program = f"{sys.executable} -c 'print(\"who,n\\n1,1\"); 1 / 0'"
+    assert shell_fails(f"{program} > .import.replace/t.csv", m)
+    wait_until(lambda: "ended with an error" in m.log())
+    assert_unchanged(m, status=1)
+
+
+def test_a_program_may_come_back_to_a_file_that_it_has_imported(m, tmp_path):
+    (tmp_path / "t.csv").write_text("who,n\n1,1\n")
+    for copy in [shutil.copy, shutil.copy2]:
+        copy(tmp_path / "t.csv", m / ".import.append")
+    shell(f"install t.csv {m}/.import.append; test ! -e {m}/.import.append/t.csv", tmp_path)
+    np.savetxt(m / ".import.append/t.csv", [[2, 2]], "%d", ",", header="who,n", comments="")
+    pd.DataFrame({"who": [3], "n": [3]}).to_parquet(m / ".import.append/t.parquet")
+    with pytest.raises(FileNotFoundError):
+        (m / ".import.append/t.csv").read_text()
+    with reopened(m) as after:
+        assert after["t"]["n"].tolist() == [5, 1, 1, 1, 2, 3]
+
+
+def test_an_import_that_stays_empty_is_a_loss(m):
+    shell("true > .import.replace/t.csv", m)
     assert_unchanged(m, status=1)
 
 

@@ -3,6 +3,7 @@
 use super::editor::{Editor, Spot, Subject};
 use super::intent::{self, Destination, Intent, Request, Thing, Values};
 use super::rows::partial_row;
+pub use super::stage::imported;
 use super::stage::{Basis, Stage};
 use super::typed_numbers::RawNumbers;
 pub use super::writer::Mode;
@@ -18,6 +19,10 @@ pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -
     // `tar` and `cp` open a named datatype to write its no bytes.
     if let Role::Datatype(object) = subject.role {
         return check_editable(object.id).map(|()| Writer::new(mode, editor.transaction.era(), None));
+    }
+    if let Role::Import(_, _, Arrival::Imported(_)) = subject.role {
+        let stage = begin_import(editor, &(subject.spot)()?, mode)?;
+        return Ok(Writer::new(mode, editor.transaction.era(), Some(stage)));
     }
     let starts_anew = mode.truncate || !(mode.read || mode.append);
     if (mode.truncate && editor.is_taken_over(entry)) || (mode.is_own_view && starts_anew) {
@@ -52,15 +57,7 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
         (Intent::Replace, Some(backup)) => {
             Some(replace::new_stage(editor, backup::restore(editor, spot, &backup)?)?)
         }
-        (Intent::Import, _)
-            if mode.append
-                && matches!(spot.directory.role(editor.scope)?, Role::Inbox(_, Existing::Replace)) =>
-        {
-            return Err(Error::invalid(
-                "a file here replaces all that was there; to add rows, use .import.append/",
-            ));
-        }
-        (Intent::Import, _) => Some(replace::new_stage(editor, import::goal(editor, spot)?)?),
+        (Intent::Import, _) => Some(begin_import(editor, spot, mode)?),
         (Intent::NewAttribute, _) if is_swap_file(&spot.name) => {
             return Err(Error::refused("an editor's swap file cannot be an attribute"));
         }
@@ -83,6 +80,15 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
         _ => editor.lookup(spot)?,
     };
     Ok((entry, Writer::new(mode, editor.transaction.era(), stage)))
+}
+
+fn begin_import(editor: &Editor, spot: &Spot, mode: Mode) -> Result<Stage> {
+    match import::goal(editor, spot)? {
+        Role::Import(_, _, Arrival::Imported(Existing::Replace)) if mode.append => {
+            Err(Error::invalid("a file here replaces all that was there; to add rows, use .import.append/"))
+        }
+        goal => replace::new_stage(editor, goal),
+    }
 }
 
 /// Whether this is vim's `.NAME.swp`. Making it as an attribute would change the mtime of the attribute being
@@ -126,11 +132,10 @@ pub fn write(
     editor.transaction.check_room()?;
     let intent = editor.write_intent(&subject.role)?;
     if intent == Intent::InPlace {
-        if offset.is_none() && !writer.state().has_appended && editor.thing(&subject.role)? != Thing::Plain {
-            RawNumbers::of(editor, &subject.role)?.map_or(Ok(()), |raw| raw.check(data))?;
-            writer.state().has_appended = true;
-        }
-        return in_place::write(editor, &subject.role, offset, data);
+        return match offset.is_none() && editor.thing(&subject.role)? != Thing::Plain {
+            true => append_raw(editor, &subject.role, writer, data),
+            false => in_place::write(editor, &subject.role, offset, data),
+        };
     }
     // Appended lines are staged without the old content, unless this descriptor could read that back.
     let is_addition = offset.is_none() && !writer.mode.read && has_a_row_a_line(editor, &subject.role)?;
@@ -138,6 +143,20 @@ pub fn write(
     stage.is_addition = is_addition;
     writer.state().stage.get_or_insert(stage);
     writer.write_staged(offset, data, thread).unwrap_or(Ok(()))
+}
+
+/// Appends to a typed dataset. No row is made of the bytes of two writers.
+fn append_raw(editor: &Editor, role: &Role, writer: &Writer, data: &[u8]) -> Result<()> {
+    if !writer.state().has_appended {
+        RawNumbers::of(editor, role)?.map_or(Ok(()), |raw| raw.check(data))?;
+    }
+    if writer.state().is_in_row != in_place::has_tail(editor, role) {
+        return Err(Error::new(libc::EBUSY, "two programs are appending, and one is in the middle of a row"));
+    }
+    let written = in_place::write(editor, role, None, data);
+    let (is_in_row, mut state) = (in_place::has_tail(editor, role), writer.state());
+    (state.has_appended, state.is_in_row) = (true, is_in_row);
+    written
 }
 
 /// Whether each line of this file is a row, so that appended lines can be parsed without the earlier ones.

@@ -61,6 +61,12 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
     Ok(())
 }
 
+/// Whether the start of the dataset's next row has been written.
+pub fn has_tail(editor: &Editor, role: &Role) -> bool {
+    let start = role.object().and_then(|id| Some(editor.notes().tails.get(&id)?.start));
+    start.is_some_and(|start| editor.content(role).is_ok_and(|content| content.size() == start))
+}
+
 /// Grows a dataset to `size` bytes, which are whole rows, and writes its tail and `data`. If a write fails,
 /// the old size is restored.
 fn grow(editor: &Editor, role: &Role, id: ObjectId, size: u64, offset: u64, data: &[u8]) -> Result<()> {

@@ -219,6 +219,11 @@ impl Stage {
     }
 }
 
+/// What stands for a file in `.import/` once it has been imported.
+pub fn imported(goal: Role) -> Entry {
+    Entry::file(Arriving { goal, len: Arc::default() })
+}
+
 /// A file that is being imported. It shows its size so far, but only its writer sees its bytes.
 struct Arriving {
     goal: Role,

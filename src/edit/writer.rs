@@ -51,6 +51,8 @@ pub(super) struct State {
     last_thread: u32,
     /// Whether raw bytes have been appended in place.
     pub has_appended: bool,
+    /// Whether those end in the middle of a row.
+    pub is_in_row: bool,
 }
 
 impl Writer {
@@ -139,6 +141,11 @@ impl Writer {
 
     pub fn is_importing(&self) -> bool {
         self.state().stage.as_ref().is_some_and(Stage::is_import)
+    }
+
+    /// Whether it is an import to which nothing has been written.
+    pub fn is_empty_import(&self) -> bool {
+        self.state().stage.as_ref().is_some_and(|stage| stage.is_import() && stage.is_untouched())
     }
 
     /// Notes that a signal has killed a process that had the file open. Half a text would pass for a whole one, so

@@ -51,6 +51,11 @@ pub fn fatal_signal(thread: u32) -> Option<i32> {
     }
 }
 
+/// Whether the thread is exiting with a status other than 0, so that the kernel closes its files for it.
+pub fn is_failing(thread: u32) -> bool {
+    Stat::of(thread).is_some_and(|stat| stat.flags & PF_EXITING != 0 && stat.exit_status != 0)
+}
+
 /// One run of a program, with its threads and with the forks that have not started a program of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Program {
@@ -81,6 +86,7 @@ pub enum Purpose {
     CreateExclusively,
     /// Any other `open`.
     Open,
+    ChangeMode,
     /// Anything else, or the system does not tell, as under Yama's restrictions.
     Unknown,
 }
@@ -96,6 +102,9 @@ pub fn purpose(thread: u32) -> Purpose {
         #[cfg(target_arch = "x86_64")]
         Some(libc::SYS_mkdir) => Purpose::CreateExclusively,
         Some(libc::SYS_mkdirat) => Purpose::CreateExclusively,
+        #[cfg(target_arch = "x86_64")]
+        Some(libc::SYS_chmod) => Purpose::ChangeMode,
+        Some(libc::SYS_fchmodat) => Purpose::ChangeMode,
         Some(libc::SYS_openat) => {
             match words.nth(2).and_then(|flags| u64::from_str_radix(flags.strip_prefix("0x")?, 16).ok()) {
                 Some(flags) if flags & libc::O_EXCL as u64 != 0 => Purpose::CreateExclusively,

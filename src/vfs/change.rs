@@ -183,7 +183,7 @@ impl Vfs {
         let stat = self
             .make(parent, name, |editor, spot| namespace::make_directory(editor, spot, by.permissions()))?;
         let how = if by.has_own_mode() { Made::Exclusively } else { Made::Plainly };
-        self.creators.note_other(by.thread, parent, name, how);
+        self.creators.note_directory(by.thread, parent, name, how);
         Ok(stat)
     }
 
@@ -196,7 +196,7 @@ impl Vfs {
 
     pub fn symlink(&self, parent: Inode, name: &[u8], text: &[u8], thread: u32) -> Result<Stat> {
         let stat = self.make(parent, name, |editor, spot| namespace::symlink(editor, spot, text))?;
-        self.creators.note_other(thread, parent, name, Made::Plainly);
+        self.creators.note_link(thread, parent, name);
         Ok(stat)
     }
 
@@ -208,7 +208,7 @@ impl Vfs {
         let stat = self.make(parent, name, |editor, spot| {
             namespace::link(editor, &self.entry(editor.scope, &node)?.role(editor.scope)?, spot)
         })?;
-        self.creators.note_other(thread, parent, name, Made::Plainly);
+        self.creators.note_link(thread, parent, name);
         Ok(stat)
     }
 

@@ -15,10 +15,11 @@ use parking_lot::Mutex;
 use super::nodes::Node;
 use super::{Inode, Vfs};
 use crate::array::is_plain;
-use crate::edit::Editor;
+use crate::edit::{Editor, files};
 use crate::error::{Error, Result, lossy};
+use crate::import;
 use crate::platform::callers::{self, Program, Purpose};
-use crate::tree::{Directory, Entry, Role, Scope, split_npy};
+use crate::tree::{Arrival, Directory, Entry, Role, Scope, split_npy};
 use crate::view::Format;
 use crate::volume::Snapshot;
 
@@ -45,8 +46,8 @@ struct Creator {
     lacking: Option<String>,
     /// The views that it has read, other than raw bytes and `.npy`.
     read: HashSet<u64>,
-    /// Whether it made its latest file with `O_EXCL`. Its directories and links then count as made exclusively too.
-    is_exclusive: bool,
+    /// How it made its latest file.
+    latest: Option<Made>,
 }
 
 pub struct Creators {
@@ -85,14 +86,21 @@ impl Creators {
 
     pub fn note_file(&self, thread: u32, directory: Inode, name: &[u8], how: Made) {
         self.note(thread, directory, name, |creator| {
-            creator.is_exclusive = how == Made::Exclusively;
+            creator.latest = Some(how);
             how
         });
     }
 
-    /// For a directory or a link.
-    pub fn note_other(&self, thread: u32, directory: Inode, name: &[u8], how: Made) {
-        self.note(thread, directory, name, |it| if it.is_exclusive { Made::Exclusively } else { how });
+    /// It counts as made exclusively if the program's latest file was.
+    pub fn note_directory(&self, thread: u32, directory: Inode, name: &[u8], how: Made) {
+        self.note(thread, directory, name, |it| {
+            it.latest.filter(|&it| it == Made::Exclusively).unwrap_or(how)
+        });
+    }
+
+    /// It counts as made like the program's latest file.
+    pub fn note_link(&self, thread: u32, directory: Inode, name: &[u8]) {
+        self.note(thread, directory, name, |it| it.latest.unwrap_or(Made::Plainly));
     }
 
     /// Call this when a program has renamed an entry, or has given one a time. It counts only if the program has made
@@ -208,6 +216,35 @@ impl Vfs {
             // Programs that copy take a name that `stat` finds for a file, which they may skip or enter.
             true => callers::purpose(thread) != Purpose::Open,
             false => yields() && callers::purpose(thread) == Purpose::CreateExclusively,
+        }
+    }
+
+    /// A file that `thread`'s program has put into `.import/`. It is gone for all others, but `shutil.copy` and
+    /// `install` go on to set its mode.
+    pub(super) fn own_import(
+        &self,
+        scope: Scope,
+        parent: &Node,
+        directory: &dyn Directory,
+        name: &[u8],
+        thread: u32,
+    ) -> Option<Entry> {
+        import::stem(name).filter(|_| self.is_writable())?;
+        let Role::Inbox(group, existing) = directory.role(scope).ok()? else { return None };
+        let is_found = match (self.creators.how(thread, parent.inode, name)?, callers::purpose(thread)) {
+            (_, Purpose::ChangeMode) => true,
+            // `cp` refuses to write twice to a name that it finds.
+            (how, purpose) => how < Made::Exclusively && purpose == Purpose::Unknown,
+        };
+        is_found.then(|| files::imported(Role::Import(group, name.to_vec(), Arrival::Imported(existing))))
+    }
+
+    /// Fails for an [imported file](Self::own_import), which has no bytes to read and takes no more attributes.
+    pub(super) fn check_not_imported(&self, node: &Node) -> Result<()> {
+        let entry = self.is_writable().then(|| node.place.lock().entry.clone());
+        match entry.filter(|_| node.writers.lock().is_empty()).map(|entry| entry.role(self.outside())) {
+            Some(Ok(Role::Import(_, _, Arrival::Imported(_)))) => Err(Error::quiet(libc::ENOENT)),
+            _ => Ok(()),
         }
     }
 

@@ -102,6 +102,7 @@ impl Vfs {
         if opening.write {
             return self.open_to_write(&node, opening);
         }
+        self.check_not_imported(&node)?;
         if let Some(home) = &node.home {
             home.volume.notice_change();
             let Place { parent, name, .. } = node.place.lock().clone();

@@ -22,7 +22,7 @@ mod witness;
 mod write;
 mod xattrs;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -102,6 +102,8 @@ pub struct Vfs {
     /// The editor's notes for each changed volume, by its number, with the era in which they are valid.
     notes: Mutex<HashMap<u64, NotesOfEra>>,
     creators: creators::Creators,
+    /// The paths in `.import/` that have been opened and not yet written to.
+    empty_imports: Mutex<HashSet<String>>,
     mappings: mapped::Mappings,
     habits: habits::Habits,
     leases: leases::Leases,
@@ -180,6 +182,7 @@ impl Vfs {
             directories,
             notes: Mutex::default(),
             creators: creators::Creators::new(),
+            empty_imports: Mutex::default(),
             mappings: mapped::Mappings::default(),
             habits: habits::Habits::default(),
             leases: leases::Leases::default(),
@@ -203,7 +206,9 @@ impl Vfs {
             self.reading(&parent, |scope| {
                 let since = scope.snapshot.map(|snapshot| snapshot.links_version());
                 let directory = self.directory_for(scope, &parent, name, process)?;
-                let found = directory.lookup(scope, name);
+                let found = directory.lookup(scope, name).or_else(|error| {
+                    self.own_import(scope, &parent, &*directory, name, process).ok_or(error)
+                });
                 if self.hides_view(scope, &parent, &*directory, name, &found, process) {
                     return Err(Error::quiet(libc::ENOENT));
                 }

@@ -104,6 +104,9 @@ impl Vfs {
             self.notes.lock().values().flat_map(|(_, notes)| notes.lock().losses()).collect();
         let mut losses: Vec<_> =
             self.shelf.close().err().iter().chain(&lacking).map(Error::to_string).collect();
+        losses.extend(
+            self.empty_imports.lock().iter().map(|path| format!("{path}: nothing was written to it")),
+        );
         losses.sort();
         if losses.is_empty() { Ok(()) } else { Err(Error::io(losses.join("; "))) }
     }

@@ -14,7 +14,7 @@ use crate::edit::{Closer, Editor, Writer};
 use crate::error::{Error, Result};
 use crate::platform::callers::{self, Program};
 use crate::platform::holders::Opener;
-use crate::tree::{Arrival, Entry, Role};
+use crate::tree::{Entry, Role};
 
 /// How a write came about.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,13 +54,17 @@ fn follow_size(
     Ok(())
 }
 
+/// Whether the thread's process has made the latest write.
+fn has_written(writer: &Writer, thread: u32) -> bool {
+    thread == writer.last_thread()
+        || callers::process_of(thread).is_some_and(|it| callers::process_of(writer.last_thread()) == Some(it))
+}
+
 /// What a thread that is dying of `signal` had to do with a file. `None` if its death says nothing about the content:
 /// for a fork that has not written, such as a worker of a pool, and for a program that is ended as a matter of course.
 fn closer(file: &OpenFile, writer: &Writer, thread: u32, signal: i32) -> Option<Closer> {
     let process = callers::process_of(thread)?;
-    let has_written =
-        thread == writer.last_thread() || callers::process_of(writer.last_thread()) == Some(process);
-    if has_written || file.opener.is_some_and(|opener| opener.process == process) {
+    if has_written(writer, thread) || file.opener.is_some_and(|opener| opener.process == process) {
         return Some(Closer::Writer);
     }
     // Any part of an import would pass for the whole, so there only the end of a pipe is ordinary.
@@ -111,13 +115,8 @@ impl Vfs {
             self.creators.note_file(by.thread, parent.inode, name, how);
             let spot = self.spot_for(editor, &parent, name, by.thread)?;
             let (entry, writer) = files::create(editor, &spot, opening.into(), by.thread)?;
-            let role = entry.role(editor.scope)?;
-            editor.set_status(&role, Some(by.permissions()), None)?;
+            editor.set_status(&entry.role(editor.scope)?, Some(by.permissions()), None)?;
             let entered = self.enter(editor.scope, &parent, name, entry.clone(), None)?;
-            // Each import has an inode of its own, by which its descriptors are known.
-            if let Role::Import(_, _, Arrival::Imported(_)) = role {
-                self.retire(entered.node.inode);
-            }
             let file = self.file_for(editor, &entered.node, &entry, writer)?;
             Ok((entered.described(editor.scope, Precision::Listing)?, file))
         })?;
@@ -126,6 +125,11 @@ impl Vfs {
 
     fn file_for(&self, editor: &Editor, node: &Arc<Node>, entry: &Entry, writer: Writer) -> Result<OpenFile> {
         let mut file = self.open_file(editor.scope, node, entry, None)?;
+        if writer.is_importing() {
+            // Each import has an inode of its own, by which its descriptors are known.
+            self.retire(node.inode);
+            self.empty_imports.lock().insert(self.path(node.inode, None));
+        }
         file.writer = Some(Arc::new(writer));
         Ok(file)
     }
@@ -202,6 +206,10 @@ impl Vfs {
             closer(&file, writer, thread, signal).into_iter().for_each(|closer| writer.abandon(closer));
             return Ok(());
         }
+        if writer.is_importing() && callers::is_failing(thread) && has_written(writer, thread) {
+            writer.refuse(&Error::io("its writer ended with an error before it closed the file"));
+            return Ok(());
+        }
         if writer.waits_for_last_close() && !self.is_last_close(&file, writer) {
             return Ok(());
         }
@@ -265,6 +273,14 @@ impl Vfs {
         let released = self.change_file(node, Synchronous::Everything, |editor, subject, _| {
             files::release(editor, subject, writer)
         });
+        // `numpy.savetxt` and pandas open a file twice, and write to it once. So an empty import is a loss only if no
+        // other of that name has any content.
+        if let (Err(error), true) = (&released, writer.is_empty_import()) {
+            return log::warn!("{}: {error}", self.path(node.inode, None));
+        }
+        if writer.is_importing() {
+            self.empty_imports.lock().remove(&self.path(node.inode, None));
+        }
         if let (Err(error), true) = (released, writer.is_replacing()) {
             let _ = self.change(node, None, Synchronous::Everything, |editor| files::discard(editor, writer));
             home.volume.lose(error.about("the new content was dropped").about(self.path(node.inode, None)));

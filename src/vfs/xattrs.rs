@@ -62,6 +62,7 @@ impl Vfs {
             });
         };
         let node = self.node(inode)?;
+        self.check_not_imported(&node)?;
         let how = node.parent().and_then(|parent| self.creators.how(thread, parent.inode, &node.name()));
         let has_manifest = node.copying.lock().as_ref().is_some_and(|copy| copy.thread == thread);
         let setter = Setter { process: thread, is_copier: has_manifest || how == Some(Made::Exclusively) };
