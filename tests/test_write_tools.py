@@ -138,6 +138,14 @@ def test_a_program_still_has_the_views_of_an_array_that_it_has_saved(mount, tmp_
         assert file["d.json"][()].tobytes() == b"[7,8,9]"
 
 
+def test_a_hard_link_in_a_copy_leaves_the_names_of_its_views_free(mount, tmp_path):
+    m = mount(tmp_path / "new.h5", "create")
+    # As cpio does, which skips a name that it finds.
+    os.close(os.open(m / "first", os.O_CREAT | os.O_WRONLY, 0o600))
+    os.link(m / "first", m / "run")
+    assert not (m / "run.info").exists()
+
+
 def test_a_program_that_copies_can_still_open_the_views_of_its_copies(mount, tmp_path):
     np.save(tmp_path / "d.npy", [1, 2])
     m = mount(tmp_path / "new.h5", "create")

@@ -39,9 +39,9 @@ impl RawNumbers {
         };
         // A record may have text of its own.
         let width = if matches!(element.class, Class::Compound(_)) { 2 } else { element.size };
-        let shortest = match &element.class {
+        let shortest = match element.class {
             // No boolean is stored as the code of a digit.
-            Class::Enum { names, .. } if names.iter().all(|(_, value)| *value < b'0'.into()) => 1,
+            Class::Bool => 1,
             // One in 26 bytes is a digit.
             _ if width == 1 => usize::MAX,
             _ => element.size.min(4),
