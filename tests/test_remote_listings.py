@@ -163,7 +163,8 @@ def test_a_subfolder_that_is_withheld_is_not_empty(h5fs, mount, web, reply):
     pages = {"/bucket/": html("<a href=sub/>sub/</a>"), "/bucket/sub/": reply}
     url = with_pages(web, pages | {"/login/": html("<a href=sso>Sign in</a>")})
     assert h5fs("tree", url).returncode == 1
-    with fails_with(errno.EIO, errno.EACCES, errno.ENOENT):
+    causes = {302: [errno.EIO, errno.ENOENT], 403: [errno.EACCES], 404: [errno.EIO, errno.ENOENT]}
+    with fails_with(*causes[reply.status]):
         os.listdir(mount(url) / "sub")
 
 

@@ -98,7 +98,11 @@ impl Link {
     fn turns_page(&self, target: &Url, url: &Url, folder: &Url) -> bool {
         let text = self.text.trim().to_lowercase();
         let name = entry(folder, target).map(|(name, _)| decode(&name).to_lowercase());
-        let is_entry = name.as_deref() == Some(text.trim_end_matches('/'));
+        // nginx and Apache cut a long name short, and Python marks a symlink.
+        let is_entry = name.as_deref().is_some_and(|name| match text.strip_suffix("..>") {
+            Some(start) => name.starts_with(start),
+            None => name == text.trim_end_matches(['/', '@']),
+        });
         if self.href.is_empty() || self.href.starts_with('#') || !target.has_host() || is_entry {
             return false;
         }
@@ -303,6 +307,7 @@ mod tests {
             "<a href=2/>2</a>",
             "<a href=run2.h5>2</a>",
             "<a href=index2.html>index2.html</a>",
+            "<a href='next run of all.html'>next run..&gt;</a>",
         ] {
             assert!(page(link).linked.is_empty(), "{link}");
         }

@@ -194,9 +194,10 @@ impl Web {
             return Err(failure);
         }
         let is_telling = |other: &Failure| {
-            other.may_pass()
-                || *other == Failure::Folder
-                || failure.status() == Some(404) && other.status() == Some(401)
+            // An HDF5 file has to stay absent on a server that forbids every path with a slash at its end.
+            let is_withheld = other.status() == Some(401)
+                || (other.status() == Some(403) && !has_hdf5_suffix(question.url.path().as_ref()));
+            other.may_pass() || *other == Failure::Folder || (failure.status() == Some(404) && is_withheld)
         };
         self.object_at(question, &slashed)
             .await
