@@ -391,7 +391,7 @@ def endless(binary, files):
     for file in files:
         layout = h5py.VirtualLayout((2**50,), "u1")
         layout[:] = h5py.VirtualSource(
-            file.create_dataset("source", (2**50,), "u1", chunks=(1 << 20,))
+            file.create_dataset("source", (2**50,), "u1", chunks=(1 << 20,), fillvalue=1)
         )
         file.create_virtual_dataset("endless", layout)
         names.append(file.filename)

@@ -193,3 +193,16 @@ def test_a_file_in_a_hidden_folder_finds_its_neighbours(mount, tmp_path, sample)
         file.create_dataset("raw", (4,), "u1", external=[("x.bin", 0, 4)])
     m = mount(tmp_path / ".cache/a/data.h5")
     assert [(m / name).read_text() for name in ["link", "raw"]] == ["hello", "data"]
+
+
+def test_short_storage_of_an_odd_type_gives_no_zeros(h5fs, file, tmp_path):
+    odd, settings = h5py.h5t.STD_I32LE.copy(), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    odd.set_size(3)
+    settings.set_external(b"raw", 0, 12)
+    h5py.h5d.create(file.id, b"x", odd, h5py.h5s.create_simple((4,)), settings)
+    file.close()
+    (tmp_path / "raw").write_bytes(b"\1\0\0" * 4)
+    assert h5fs("cat", tmp_path / "data.h5/x.json").stdout == "[1,1,1,1]\n"
+    os.truncate(tmp_path / "raw", 11)
+    assert h5fs("cat", tmp_path / "data.h5/x@:3.json").stdout == "[1,1,1]\n"
+    assert "ends after 11 bytes" in h5fs("cat", tmp_path / "data.h5/x.json").stderr

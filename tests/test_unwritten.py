@@ -33,6 +33,7 @@ def stored(path):
         ("x@::-1,1:", (SIDE, SIDE - 1), [(SIDE - 1 - y, x - 1) for y, x in SPOTS]),
         ("never", (SIDE, SIDE), []),
         ("virtual", (SIDE, SIDE), [(9, 5)]),
+        ("mirror", (SIDE, SIDE), SPOTS),
     ],
 )
 def test_a_copy_has_holes(h5fs, file, tmp_path, view, shape, spots):
@@ -41,6 +42,9 @@ def test_a_copy_has_holes(h5fs, file, tmp_path, view, shape, spots):
     layout = h5py.VirtualLayout((SIDE, SIDE), "u1")
     layout[9, :100] = h5py.VirtualSource(file["x"])[0, :100]
     file.create_virtual_dataset("virtual", layout)
+    layout = h5py.VirtualLayout((SIDE, SIDE), "u1")
+    layout[:] = h5py.VirtualSource(file["x"])
+    file.create_virtual_dataset("mirror", layout)
     file.close()
     done = h5fs("cp", tmp_path / "data.h5" / view, tmp_path / "x.npy")
     assert done.returncode == 0, done.stderr
@@ -63,6 +67,25 @@ def test_a_copy_with_holes_has_every_value(h5fs, tmp_path, seed):
     assert h5fs("cp", tmp_path / "data.h5/x", tmp_path).returncode == 0
     assert (tmp_path / "x").read_bytes() == values.tobytes()
     assert seed == 3 or stored(tmp_path / "x") < values.nbytes
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_virtual_copy_with_holes_has_every_value(h5fs, tmp_path, seed):
+    random = np.random.default_rng(seed)
+    layout = h5py.VirtualLayout((6, 1000, 1000), "<i4")
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        for n, fill in enumerate(random.permutation([0, 0, 0, 0, 9])):
+            chunks = tuple(random.integers(20, 90, 2)) if n else None
+            source = file.create_dataset(
+                f"s{n}", (1100, 1000), "<i4", chunks=chunks, fillvalue=fill
+            )
+            for y, x in random.integers(0, 1000, (n, 2)):
+                source[y : y + 9, x] = n
+            layout[n] = h5py.VirtualSource(source)[20 * n : 20 * n + 1000]
+        values = file.create_virtual_dataset("x", layout, fillvalue=9 * (seed == 3))[...]
+    assert h5fs("cp", tmp_path / "data.h5/x", tmp_path).returncode == 0
+    assert (tmp_path / "x").read_bytes() == values.tobytes()
+    assert seed == 3 or stored(tmp_path / "x") < values.nbytes / 2
 
 
 def test_the_holes_of_an_ordinary_file_stay(h5fs, tmp_path):

@@ -114,6 +114,11 @@ impl Disks {
         self.home.get().map_or(ReadAccess::Owner, |home| home.access)
     }
 
+    /// Who may read all the files that have been looked at so far.
+    pub fn access_to_all(&self) -> ReadAccess {
+        self.watched.lock().values().flatten().map(|stamp| stamp.access).collect()
+    }
+
     fn objects(&self) -> Option<&Objects> {
         self.objects.get()?.as_ref()
     }

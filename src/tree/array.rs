@@ -27,6 +27,9 @@ impl Item for ArrayFile {
         }
         let dataset = scope.snapshot()?.dataset(self.recipe.object)?;
         details = dataset.source_stamps().into_iter().fold(details, Details::with_source);
+        if dataset.has_indirect_sources() {
+            details.access = details.access.and(dataset.sources_access());
+        }
         if self.recipe.is_whole_dataset() && matches!(self.format, Format::Raw | Format::Npy) {
             let dirty = dataset.dirty_bytes();
             let dirty = if dirty == 0 { 0 } else { dirty.min(self.size(scope)?.unwrap_or(dirty)) };

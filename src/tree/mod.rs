@@ -332,7 +332,16 @@ impl Entry {
     }
 
     pub fn details(&self, scope: Scope) -> Result<Details> {
-        self.item().map_or_else(|| Details::of_objects(scope, &[]), |item| item.details(scope))
+        let Some(item) = self.item() else { return Details::of_objects(scope, &[]) };
+        let mut details = item.details(scope)?;
+        // An overview shows values of linked files, which measuring it has opened.
+        if let (Self::File(_), Some(snapshot)) = (self, scope.snapshot)
+            && item.may_rest_on_anything()
+            && !item.is_one_of_many()
+        {
+            details.access = details.access.and(snapshot.main().disks().access_to_all());
+        }
+        Ok(details)
     }
 
     /// A value that changes whenever the entry's content or details may have. `None` outside an HDF5 file,

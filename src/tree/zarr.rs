@@ -89,10 +89,12 @@ impl Item for Part {
     /// Not cached on a writable mount: a written chunk changes size when the next commit stores it, and that
     /// changes no version.
     fn details(&self, scope: Scope) -> Result<Details> {
-        Ok(Details {
-            is_settled: !scope.style.is_writable,
-            ..Details::of_objects(scope, &self.depends_on())?
-        })
+        let mut details = Details::of_objects(scope, &self.depends_on())?;
+        if let Node::Chunk(..) = self.node {
+            details.access =
+                details.access.and(scope.snapshot()?.dataset(self.node.object())?.sources_access());
+        }
+        Ok(Details { is_settled: !scope.style.is_writable, ..details })
     }
 }
 

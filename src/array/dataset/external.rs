@@ -2,7 +2,7 @@
 
 use super::Dataset;
 use crate::error::{Error, Result, lossy};
-use crate::geometry::{Hyperslab, Span};
+use crate::geometry::{Hyperslab, Span, element_count};
 use crate::model::Layout;
 
 impl Dataset {
@@ -25,11 +25,15 @@ impl Dataset {
         let (file, Layout::External(segments)) = (self.handle.object().file(), self.handle.layout()) else {
             return Ok(());
         };
-        // Only then is an element as long in the file as in memory.
-        if self.handle.conversion().is_none() || slab.count() == 0 {
+        if slab.count() == 0 {
             return self.check_storage(false);
         }
+        // An element of an odd type is widened in memory.
         let size = self.handle.datatype().size as u64;
+        let size = match self.handle.conversion() {
+            Some(_) => size,
+            None => size.min(self.handle.stored_size() / element_count(shape).max(1)).max(1),
+        };
         let offset = |index: fn(Span) -> u64| {
             let step =
                 |so_far: u64, (&span, &extent)| so_far.saturating_mul(extent).saturating_add(index(span));

@@ -17,12 +17,13 @@ mod tests;
 mod virtual_sources;
 mod writing;
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 pub use stored::{StoredChunk, StoredChunks};
 pub use virtual_sources::Sources;
@@ -77,8 +78,18 @@ enum Route {
 struct Extent {
     dataset: Arc<Dataset>,
     shape: Vec<u64>,
-    /// `None` unless its chunks are worth listing to find the unwritten ones.
+    written: Written,
+}
+
+/// What has been learnt of which parts of a dataset were written. It keeps no dataset open.
+#[derive(Default)]
+struct Written {
+    /// `None` unless its chunks are worth listing.
     chunks: OnceLock<Option<StoredChunks>>,
+    /// The bytes that an unwritten element reads as.
+    fill: OnceLock<Vec<u8>>,
+    /// The same for each source of a virtual dataset, by the names of its file and dataset.
+    sources: Mutex<HashMap<[Vec<u8>; 2], Arc<Written>>>,
 }
 
 impl Dataset {
@@ -110,7 +121,7 @@ impl Dataset {
     /// The dataset as an array of its present shape. A null dataspace gives one axis and no elements.
     pub fn array(self: &Arc<Self>) -> Arc<dyn Array> {
         let shape = self.space().map_or(vec![0], |space| space.shape);
-        Arc::new(Extent { dataset: self.clone(), shape, chunks: OnceLock::new() })
+        Arc::new(Extent { dataset: self.clone(), shape, written: Written::default() })
     }
 
     /// The stamps of the other files that hold its bytes. Unlike [`sources_access`](Self::sources_access), this opens no
@@ -130,10 +141,17 @@ impl Dataset {
         }
     }
 
+    /// Whether [`source_stamps`](Self::source_stamps) is likely to miss a file.
+    pub fn has_indirect_sources(&self) -> bool {
+        *self.handle.layout() == Layout::Virtual
+            && matches!(self.route(&self.state.read()), Ok(Route::Virtual(route)) if route.has_own_sources())
+    }
+
     /// Who may read the other files that hold its bytes.
     pub fn sources_access(&self) -> ReadAccess {
         let path = self.handle.object().file().path();
         match self.handle.layout() {
+            _ if self.handle.object().file().disks().are_remote() => ReadAccess::Everyone,
             Layout::External(segments) => (segments.iter())
                 .map(|segment| {
                     ReadAccess::of(&path.with_file_name("").join(OsStr::from_bytes(&segment.file)))
@@ -241,6 +259,20 @@ impl Dataset {
         }
     }
 
+    fn allocation(&self, slab: &Hyperslab, written: &Written) -> Result<Allocation> {
+        if matches!(self.handle.layout(), Layout::Virtual)
+            && let Route::Virtual(route) = self.route(&self.state.read())?
+        {
+            return route.allocation(self, slab, written);
+        }
+        if self.is_unallocated() {
+            return Ok(Allocation::Unwritten);
+        }
+        let worthwhile = || StoredChunks::of(self).filter(|chunks| chunks.are_worth_listing(self, slab));
+        let chunks = written.chunks.get_or_init(worthwhile).as_ref();
+        Ok(chunks.map_or(Allocation::Written, |chunks| chunks.allocation(self, slab)))
+    }
+
     fn read_variable(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
         let state = self.state.read();
         let direct = match self.route(&state)? {
@@ -302,21 +334,8 @@ impl Array for Extent {
     }
 
     fn allocation(&self, slab: &Hyperslab) -> Allocation {
-        let dataset = &self.dataset;
-        if matches!(dataset.handle.layout(), Layout::Virtual)
-            && let Ok(Route::Virtual(route)) = dataset.route(&dataset.state.read())
-        {
-            return route.allocation(slab);
-        }
-        if dataset.is_unallocated() {
-            return Allocation::Unwritten;
-        }
-        let worthwhile =
-            || StoredChunks::of(dataset).filter(|chunks| chunks.are_worth_listing(dataset, slab));
-        self.chunks
-            .get_or_init(worthwhile)
-            .as_ref()
-            .map_or(Allocation::Written, |it| it.allocation(dataset, slab))
+        // A read meets any error again, and reports it.
+        self.dataset.allocation(slab, &self.written).unwrap_or(Allocation::Written)
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {

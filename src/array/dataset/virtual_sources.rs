@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 
-use super::{Dataset, repeat};
+use super::{Dataset, Written, repeat};
 use crate::array::Allocation;
 use crate::array::Keep;
 use crate::catalog;
@@ -365,18 +365,53 @@ impl Virtual {
         found.ok().map(|()| grain)
     }
 
-    /// What no mapping covers is unwritten. A slab that is mostly covered counts as written, as the search for narrow
-    /// gaps, such as those between a detector's modules, would cost more than it saves.
-    pub fn allocation(&self, slab: &Hyperslab) -> Allocation {
-        let covered = |part: &Part| {
+    /// What no mapping covers is unwritten, and so is what a source with the same fill value has not written. A slab
+    /// that is mostly covered counts as written, as the search for narrow gaps, such as those between a detector's
+    /// modules, would cost more than it saves.
+    pub fn allocation(&self, dataset: &Dataset, slab: &Hyperslab, written: &Written) -> Result<Allocation> {
+        let (mut covered, mut is_partial) = (0u64, false);
+        self.for_each_source(dataset, slab, |part, source| {
+            let share = part.share(dataset, &self.shape, source, slab).filter(|it| it.in_slab.count() > 0);
+            let names = [part.mapping.file.clone(), part.mapping.dataset.clone()];
+            let written = written.sources.lock().entry(names).or_default().clone();
+            let of_share = |share| nested(|| self.allocation_of(&share, &written));
             let along = |(blocks, span): (&Blocks, &Span)| span.positions_in(blocks.bounds()).count;
-            part.blocks.iter().zip(&slab.0).map(along).fold(1, u64::saturating_mul)
-        };
-        match self.parts.iter().map(covered).fold(0, u64::saturating_add) {
-            0 => Allocation::Unwritten,
+            let count = part.blocks.iter().zip(&slab.0).map(along).fold(1, u64::saturating_mul);
+            match share.map_or(Ok(Allocation::Written), of_share)? {
+                Allocation::Written => covered = covered.saturating_add(count),
+                Allocation::Partial => is_partial = true,
+                Allocation::Unwritten => {}
+            }
+            Ok(())
+        })?;
+        Ok(match covered {
+            0 if !is_partial => Allocation::Unwritten,
             count if count <= slab.count() / 2 => Allocation::Partial,
             _ => Allocation::Written,
+        })
+    }
+
+    fn allocation_of(
+        &self,
+        Share { source, in_source, .. }: &Share,
+        written: &Written,
+    ) -> Result<Allocation> {
+        let Some(fill) = self.fill.as_ref().filter(|_| !source.handle.datatype().is_variable()) else {
+            return Ok(Allocation::Written);
+        };
+        let allocation = source.allocation(in_source, written)?;
+        if allocation == Allocation::Unwritten && written.fill.get().is_none() {
+            let mut element = vec![0; fill.len()];
+            let first = in_source.0.iter().map(|span| Span::dense(span.start, 1)).collect();
+            source.read(&first, &mut element, Keep::Nothing)?;
+            written.fill.get_or_init(|| element);
         }
+        Ok(if written.fill.get().is_some_and(|own| own != fill) { Allocation::Written } else { allocation })
+    }
+
+    /// Whether a source is named as a dataset of the same file, which may be a link to another.
+    pub fn has_own_sources(&self) -> bool {
+        self.parts.iter().any(|part| part.mapping.file == b".")
     }
 
     /// Who may read all its sources, and theirs. If one cannot be opened, only the owner may.
@@ -389,6 +424,9 @@ impl Virtual {
             let own = ReadAccess::of(source.handle.object().file().path());
             nested(|| Ok(source.sources_access())).map(|further| access = access.and(own).and(further))
         });
+        if crate::cancel::has_stopped_work() {
+            return ReadAccess::Owner;
+        }
         *self.access.get_or_init(|| outcome.map_or(ReadAccess::Owner, |()| access))
     }
 
