@@ -71,8 +71,13 @@ impl Stamp {
             .unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
+    /// Whether they differ in no more than `chmod` or `ln` changes. A rewrite that puts the mtime back looks the same.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.identity, self.len, self.modified) == (other.identity, other.len, other.modified)
+    }
+
     /// How long it is until any further change is sure to show in the stamp.
-    pub(super) fn unsettled_for(&self) -> Duration {
+    pub fn unsettled_for(&self) -> Duration {
         settling::remaining(self.modified(), self.changed.1, SystemTime::now())
     }
 }

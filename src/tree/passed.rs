@@ -18,9 +18,12 @@ use crate::error::{Error, Result};
 use crate::source::{Identity, Stamp};
 use crate::view::Content;
 
-/// How much of what a reader was given first is read again after each change, in bytes and in reads.
+/// How much of what a reader was given first is read again each time that the file grows, in bytes and in stretches.
 const MAX_COMPARED: u64 = 4 << 20;
-const MAX_COMPARED_READS: usize = 64;
+const MAX_COMPARED_STRETCHES: usize = 64;
+/// Consecutive reads are merged into one stretch up to this length.
+const MAX_STRETCH: u64 = 256 << 10;
+const MAX_STRETCHES: usize = 1 << 20;
 /// An append sets the mtime before the size, and so looks like a rewrite for a moment.
 const MAX_APPEND_DELAY: Duration = Duration::from_millis(250);
 
@@ -41,12 +44,16 @@ struct Opened {
 /// What tells a file that has grown from one that was written anew and is longer.
 struct Given {
     stamp: Stamp,
-    /// The first reads, and the latest.
-    reads: Vec<Read>,
+    stretches: Vec<Stretch>,
+    /// Whether the file may have changed since all stretches were last compared.
+    is_in_doubt: bool,
+    /// A read up to here has all stretches compared, if they are in doubt. It starts as the file's size, where a copy
+    /// ends, and then doubles, so that following a log takes linear time.
+    due: u64,
 }
 
-/// The range of a read, and the CRC-32 of its bytes.
-type Read = (Range<u64>, u32);
+/// A range that was read, and the CRC-32 of its bytes.
+type Stretch = (Range<u64>, u32);
 
 /// Opens a file for reading, unless something else has taken its place.
 pub(super) fn open_regular(path: &Path) -> Result<fs::File> {
@@ -102,11 +109,13 @@ impl File for Passed {
             return Err(Error::quiet(libc::ESTALE));
         }
         let file = open_regular(&self.path)?;
-        let stamp = self.check(file.metadata()?)?.into();
+        let stamp = Stamp::from(self.check(file.metadata()?)?);
         let mut shared = self.opened.lock();
         let file = shared.upgrade().unwrap_or_else(|| Arc::new(file));
         *shared = Arc::downgrade(&file);
-        Ok(Arc::new(Opened { file, given: Mutex::new(Given { stamp, reads: Vec::new() }) }))
+        let is_in_doubt = !stamp.unsettled_for().is_zero();
+        let given = Given { stamp, stretches: Vec::new(), is_in_doubt, due: stamp.len };
+        Ok(Arc::new(Opened { file, given: Mutex::new(given) }))
     }
 }
 
@@ -127,40 +136,57 @@ impl Opened {
     }
 
     /// Call this after a read. Fails with ESTALE unless the file has at most grown.
-    fn follow(&self, given: &mut Given, latest: &Read) -> Result<()> {
+    fn follow(&self, given: &mut Given, latest: &Stretch) -> Result<()> {
         let (old, since) = (given.stamp, Instant::now());
         let is_overwritten = |now: Stamp| now.len == old.len && now.modified() != old.modified();
         let mut now = Stamp::from(self.file.metadata()?);
-        if now == old {
+        let is_due = latest.0.end >= given.due;
+        if now == old && !(is_due && given.is_in_doubt) {
             return Ok(());
         }
         while is_overwritten(now) && since.elapsed() < MAX_APPEND_DELAY {
             std::thread::sleep(Duration::from_millis(1));
             now = self.file.metadata()?.into();
         }
-        let mut holds = now.len >= old.len && !is_overwritten(now);
-        for (range, checksum) in given.reads.iter().chain([latest]) {
-            let len = (range.end - range.start) as usize;
-            holds = holds && crc32fast::hash(&self.bytes_at(range.start, len)?) == *checksum;
+        // Only the bytes tell a `chmod` from a rewrite that has put the mtime back.
+        let compares_all = is_due || now.len == old.len;
+        let mut total = 0;
+        let first = given.stretches.iter().enumerate().take_while(|(n, (range, _))| {
+            total += range.end - range.start;
+            compares_all || (total <= MAX_COMPARED && *n < MAX_COMPARED_STRETCHES)
+        });
+        let changed = || Error::new(libc::ESTALE, "the file changed while it was being read");
+        if now.len < old.len || is_overwritten(now) {
+            return Err(changed());
         }
-        if !holds {
-            return Err(Error::new(libc::ESTALE, "the file changed while it was being read"));
+        for (range, checksum) in first.map(|it| it.1).chain(given.stretches.last()).chain([latest]) {
+            crate::cancel::check()?;
+            if crc32fast::hash(&self.bytes_at(range.start, (range.end - range.start) as usize)?) != *checksum
+            {
+                return Err(changed());
+            }
         }
-        given.stamp = now;
+        (given.stamp, given.is_in_doubt) = (now, !compares_all);
+        if is_due {
+            given.due = latest.0.end.saturating_mul(2);
+        }
         Ok(())
     }
 }
 
 impl Given {
-    fn record(&mut self, read: Read) {
-        if read.0.is_empty() {
-            return;
+    fn record(&mut self, (range, checksum): Stretch) {
+        let is_full = self.stretches.len() == MAX_STRETCHES;
+        match self.stretches.last_mut() {
+            _ if range.is_empty() => {}
+            Some((last, so_far)) if last.end == range.start && range.end - last.start <= MAX_STRETCH => {
+                let mut joined = crc32fast::Hasher::new_with_initial(*so_far);
+                joined.combine(&crc32fast::Hasher::new_with_initial_len(checksum, range.end - range.start));
+                (last.end, *so_far) = (range.end, joined.finalize());
+            }
+            Some(last) if is_full => *last = (range, checksum),
+            _ => self.stretches.push((range, checksum)),
         }
-        let total: u64 = self.reads.iter().map(|(range, _)| range.end - range.start).sum();
-        if self.reads.len() > 1 && (total > MAX_COMPARED || self.reads.len() > MAX_COMPARED_READS) {
-            self.reads.pop();
-        }
-        self.reads.push(read);
     }
 }
 
