@@ -84,6 +84,18 @@ def test_raw_bytes_whose_own_name_would_lie_get_another_suffix(cp, file, tmp_pat
     assert copies == {"run.nc.bin.bin": four, "link": four, "run.nc.bin": two}
 
 
+def test_a_link_whose_name_would_lie_is_copied(cp, file, tmp_path):
+    file["g/d"], file["g/i.tif"], file["l.h5.bin"] = ramp(4), ramp(2, 3), ramp(2)
+    links = {"l.npy": "g/d", "l.h5": "g/d", "chain": "l.h5", "j.npy": "g/i.tif", "k.tif": "g/i.tif"}
+    file.update({name: h5py.SoftLink(target) for name, target in links.items()})
+    assert cp("-r", "data.h5", "all").returncode == 0
+    top = tmp_path / "all"
+    kept = {path.name: os.readlink(path) for path in top.iterdir() if path.is_symlink()}
+    assert kept == {"chain": "l.h5.bin.bin", "k.tif": "g/i.tif"}
+    assert (top / "chain").read_bytes() == np.load(top / "l.npy").tobytes() == ramp(4).tobytes()
+    np.testing.assert_array_equal(np.load(top / "j.npy"), ramp(2, 3))
+
+
 def test_other_names_of_a_format_give_that_format(cp, file, tmp_path):
     file["t/a"] = [1, 2]
     for words in ["data.h5/t t.feather", "data.h5/t t.ndjson", "-r data.h5/t t.zarr"]:
@@ -110,7 +122,7 @@ def test_a_copy_has_the_readers_of_its_source(cp, file, tmp_path, mode):
     assert [found[name] for name in ["all", "all/g"]] == [searchable] * 2
 
 
-def test_what_comes_from_a_private_linked_file_is_private(cp, file, tmp_path):
+def test_what_comes_from_a_private_linked_file_is_private(cp, file, mount, tmp_path):
     with h5py.File(tmp_path / "secret.h5", "w") as secret:
         secret["g/x"] = ramp(3)
     file["own"], file["linked"] = ramp(3), h5py.ExternalLink("secret.h5", "/g")
@@ -126,6 +138,9 @@ def test_what_comes_from_a_private_linked_file_is_private(cp, file, tmp_path):
     views = [".tree", ".index.csv", ".decoded.json", ".zarr/zarr.json", "virtual.npy"]
     assert cp(*(f"data.h5/{view}" for view in views), "all").returncode == 0
     assert {name for name, mode in modes(tmp_path / "all").items() if mode & 0o077} == {".", "own"}
+    for name in [*views, "nested", ".zarr/virtual/c/0", "own", ".zarr/own/c/0"]:
+        m = mount(tmp_path / "data.h5")
+        assert (m / name).stat().st_mode & 0o777 == (0o644 if "own" in name else 0o600), name
 
 
 def test_a_folders_private_entries_stay_private(cp, tmp_path):

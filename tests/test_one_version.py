@@ -1,5 +1,6 @@
 """All that a command gives comes from one version of each source."""
 
+import errno
 import functools
 import os
 import signal
@@ -9,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 
-from support import overwrite, wait_until
+from support import fails_with, overwrite, wait_until
 
 LONG = 4 << 20
 ROWS = 3000
@@ -106,6 +107,7 @@ def copy_around(binary, words, out, change):
         wait_until(lambda: any(len(folders) > 9 for _, folders, _ in os.walk(out)), 60)
         cp.send_signal(signal.SIGSTOP)
         try:
+            os.waitid(os.P_PID, cp.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
             change()
         finally:
             cp.send_signal(signal.SIGCONT)
@@ -122,6 +124,39 @@ def test_a_copy_of_a_file_that_changes_is_not_kept(binary, top, tmp_path, source
     status, errors = copy_around(binary, words, out, lambda: change(top / "a.h5"))
     assert (status, len(errors.splitlines()), os.listdir(out)) == (1, 1, []), errors
     assert "changed while it was being read" in errors
+
+
+@pytest.mark.parametrize("source", ["a", "links"])
+@pytest.mark.parametrize("change", ["chmod", "link", "rewrite"])
+def test_a_copy_starts_over_if_only_the_ctime_changes(binary, top, tmp_path, source, change):
+    path, before = top / "a.h5", (top / "a.h5").stat()
+    times = (before.st_atime_ns, before.st_mtime_ns)
+    changes = {
+        "chmod": lambda: path.chmod(0o600),
+        "link": lambda: os.link(path, tmp_path / "other"),
+        "rewrite": lambda: (rewrite(path), os.utime(path, ns=times)),
+    }
+    (out := tmp_path / "out").mkdir()
+    words = [top / f"{source}.h5/.zarr", out / "copy"]
+    assert copy_around(binary, words, out, changes[change]) == (0, "")
+    chunks = [chunk.read_bytes() for chunk in out.glob("copy/rows/c/*/0")]
+    assert chunks == [bytes([1 + (change == "rewrite")] * 4)] * ROWS
+    assert os.listdir(out) == ["copy"]
+
+
+@pytest.mark.parametrize("added", [0, 9])
+def test_an_ordinary_file_in_a_mount_is_compared_whole(mount, top, added):
+    (path := top / "notes").write_bytes(bytes(3 * LONG))
+    before = path.stat()
+    with (mount(top) / "notes").open("rb") as stream:
+        stream.read(2 * LONG)
+        path.chmod(0o600)
+        stream.read(1 << 20)
+        overwrite(path, LONG + (1 << 20), b"\1")
+        overwrite(path, 3 * LONG - 1, b"\1" * (1 + added))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        with fails_with(errno.ESTALE):
+            stream.read()
 
 
 def test_the_other_files_of_a_folder_are_still_copied(binary, top, tmp_path):

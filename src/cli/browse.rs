@@ -54,6 +54,16 @@ impl Browser {
         self.versions = None;
     }
 
+    /// Whether an error may be due to no more than a `chmod` or a new hard link.
+    pub fn is_worth_starting_over(&self, error: &Error) -> bool {
+        error.errno() == libc::ESTALE && self.versions.as_ref().is_some_and(|it| it.seem_unchanged())
+    }
+
+    /// Forgets all that has been read.
+    pub fn start_over(&mut self) {
+        (self.last, self.versions) = (None, Some(Arc::default()));
+    }
+
     pub fn threads(&self) -> usize {
         self.options.threads
     }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use crate::catalog;
 use crate::error::{Error, Result};
+use crate::source::remote::is_url;
 use crate::source::{Disks, Stamp};
 use crate::volume::{Snapshot, Volume};
 
@@ -63,6 +64,15 @@ impl Versions {
             }
         }
         Ok(())
+    }
+
+    /// Whether every local file is still [like](Stamp::is_like) what was read, so that it is worth reading them again.
+    pub fn seem_unchanged(&self) -> bool {
+        let is_like = |path: &Path, first| Stamp::at(path).is_some_and(|now| now.is_like(first));
+        let stamps = self.stamps.lock();
+        stamps
+            .iter()
+            .all(|(path, (first, is_growing))| *is_growing || (!is_url(path) && is_like(path, first)))
     }
 
     /// The error of a request, or ESTALE if it failed because the volume has changed into something unreadable.

@@ -72,14 +72,15 @@ pub fn for_target(entry: Arc<Visit>, target: &Path) -> Result<Arc<Visit>> {
     }
 }
 
-/// As [`for_target`], for a copy that keeps the entry's own `name`. Where that would be refused, a dataset is copied as
-/// raw bytes. Also returns what has to be added to the name.
-pub fn for_own_name(entry: Arc<Visit>, name: &[u8]) -> Result<(Arc<Visit>, Vec<u8>)> {
+/// As [`for_target`], for a copy that keeps the name of a file, or of a symlink to one. Where that would be refused, a
+/// dataset is copied as raw bytes. Also returns what has to be added to the name.
+pub fn for_own_name(named: &Arc<Visit>) -> Result<(Arc<Visit>, Vec<u8>)> {
+    let (entry, name) = (named.follow()?, named.name());
     match for_target(entry.clone(), Path::new(OsStr::from_bytes(name))) {
         Err(error) if error.errno() == libc::EINVAL && entry.is_object()? => {
             let mut added = RAW_SUFFIX.to_vec();
             let is_taken = |added: &[u8]| {
-                let sibling = entry.parent().and_then(|parent| parent.step(&[name, added].concat()).ok());
+                let sibling = named.parent().and_then(|parent| parent.step(&[name, added].concat()).ok());
                 sibling.is_some_and(|sibling| sibling.is_object().unwrap_or(true))
             };
             while is_taken(&added) {
@@ -89,6 +90,19 @@ pub fn for_own_name(entry: Arc<Visit>, name: &[u8]) -> Result<(Arc<Visit>, Vec<u
         }
         found => Ok((found?, Vec::new())),
     }
+}
+
+/// Whether a symlink's name promises other bytes than the copy of its target has.
+pub fn is_misnamed_link(link: &Arc<Visit>) -> bool {
+    let own = |name: &[u8]| suffix(Path::new(OsStr::from_bytes(name)));
+    let is_misnamed = || {
+        let file =
+            link.follow().ok().filter(|it| it.kind() == FileKind::File && it.is_object() == Ok(true))?;
+        let (named, added) = for_own_name(link).ok()?;
+        let is_alike = own(link.name()) == own(file.name());
+        Some(!added.is_empty() || !(is_alike || named.name() == file.name()))
+    };
+    link.kind() == FileKind::Symlink && link.name().contains(&b'.') && is_misnamed() == Some(true)
 }
 
 fn view(entry: &Arc<Visit>, suffix: &[u8]) -> Result<Arc<Visit>> {

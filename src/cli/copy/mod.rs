@@ -27,6 +27,9 @@ use crate::error::{Error, Result};
 use crate::vfs::FileKind;
 use place::Place;
 
+/// How often a copy starts over, as a `chmod` of a source cannot be told from a change of its data.
+const MAX_RESTARTS: u32 = 3;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Copy groups and folders, with all that lies below them
@@ -82,8 +85,20 @@ fn copy_all(mut browser: Browser, arguments: &Arguments) -> bool {
     let progress = Progress::new();
     let mut taken = HashSet::new();
     let mut is_whole = true;
+    // Neither a pipe nor the copies of earlier paths can be taken back.
+    let target = &arguments.destination;
+    let is_stream = !target.is_dir() && target.symlink_metadata().is_ok_and(|it| !it.is_file());
+    let mut restarts = if is_stream { 0 } else { MAX_RESTARTS };
     for path in &arguments.paths {
-        let outcome = copy(&mut browser, path, arguments, &mut taken, &progress);
+        let outcome = loop {
+            match copy(&mut browser, path, arguments, &mut taken, restarts > 0, &progress) {
+                Err(error) if restarts > 0 && browser.is_worth_starting_over(&error) => restarts -= 1,
+                outcome => break outcome,
+            }
+            browser.start_over();
+            taken.clear();
+        };
+        restarts = 0;
         if cancel::check().is_err() {
             return false;
         }
@@ -101,6 +116,7 @@ fn copy(
     path: &OsStr,
     Arguments { recursive, destination, .. }: &Arguments,
     taken: &mut HashSet<PathBuf>,
+    may_start_over: bool,
     progress: &Progress,
 ) -> Result<bool> {
     let found = browser.find(path, LastLink::Follow)?;
@@ -127,7 +143,10 @@ fn copy(
         FileKind::Directory if lies_in(&target, Path::new(path)) => {
             refuse(format!("a folder cannot be copied into itself, as {}", target.display()))
         }
-        FileKind::Directory => tree::copy(found, Path::new(path), &place, browser.threads(), progress),
+        FileKind::Directory => {
+            let ends_all = |error: &Error| may_start_over && browser.is_worth_starting_over(error);
+            tree::copy(found, Path::new(path), &place, browser.threads(), &ends_all, progress)
+        }
         _ if is_named && target.as_os_str().as_bytes().ends_with(b"/") => {
             Err(Error::new(libc::ENOTDIR, "there is no such folder").about(target.display()))
         }

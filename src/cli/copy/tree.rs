@@ -48,16 +48,19 @@ struct Copier<'a> {
     has_failed: AtomicBool,
     /// Why no more can be copied.
     fatal: Mutex<Option<Error>>,
+    ends_all: &'a (dyn Fn(&Error) -> bool + Sync),
     progress: &'a Progress,
 }
 
-/// Returns whether all was copied. An entry that fails is reported, and the rest go on. After an interruption
-/// or on a full disk, no new folder is left, and none is left for an HDF5 file that changes meanwhile.
+/// Returns whether all was copied. An entry that fails is reported, and the rest go on. After an interruption,
+/// on a full disk or after an error that `ends_all`, no new folder is left, and none is left for an HDF5 file that
+/// changes meanwhile.
 pub fn copy(
     top: Arc<Visit>,
     source: &Path,
     place: &Place,
     threads: usize,
+    ends_all: &(dyn Fn(&Error) -> bool + Sync),
     progress: &Progress,
 ) -> Result<bool> {
     check_room(&top, place)?;
@@ -67,6 +70,7 @@ pub fn copy(
         new_folders: Mutex::default(),
         has_failed: false.into(),
         fatal: Mutex::default(),
+        ends_all,
         progress,
     };
     copier.enter(top, source.into(), place, None)?;
@@ -132,7 +136,9 @@ impl Copier<'_> {
             // The other threads would wait for ever for one that has panicked.
             let outcome = catch_unwind(AssertUnwindSafe(|| self.copy_entry(&directory, &name)));
             match outcome.unwrap_or_else(|_| Err(Error::io("internal error"))) {
-                Err(error) if matches!(error.errno(), libc::ENOSPC | libc::EDQUOT) => {
+                Err(error)
+                    if matches!(error.errno(), libc::ENOSPC | libc::EDQUOT) || (self.ends_all)(&error) =>
+                {
                     self.fatal.lock().get_or_insert(error);
                 }
                 Err(error) if !cancel::caused(&error) => self.leave_out(&directory, &name, &error),
@@ -222,12 +228,12 @@ impl Copier<'_> {
         let source = directory.source.join(OsStr::from_bytes(name));
         let about = |error: Error| error.about(source.display());
         let entry = directory.visit.step(name).map_err(about)?;
-        let file = match entry.kind() {
+        match entry.kind() {
             FileKind::Directory => return self.enter(entry, source, &place, Some(directory)),
-            FileKind::File => entry,
+            FileKind::File => {}
             FileKind::Symlink => {
                 let text = entry.link_text().map_err(about)?;
-                let is_kept = stays_within(&text, directory.depth);
+                let is_kept = stays_within(&text, directory.depth) && !format::is_misnamed_link(&entry);
                 if is_kept {
                     place.make_symlink(&[&text[..], &added_to_target(&entry, &text)].concat())?;
                 }
@@ -241,32 +247,33 @@ impl Copier<'_> {
                     return Ok(());
                 }
                 // This link leads out of the copy. Kept as a symlink, it would lead to whatever happens to
-                // lie there.
+                // lie there. Or its name promises another format than its target's.
                 match entry.follow() {
-                    Ok(file) if file.kind() == FileKind::File => file,
+                    Ok(file) if file.kind() == FileKind::File => {}
                     Err(error) if !matches!(error.errno(), libc::ENOENT | libc::ELOOP) => {
                         return Err(about(error));
                     }
                     _ => return Err(left_out(&text, "outside what is copied")),
                 }
             }
-        };
-        let (file, added) = format::for_own_name(file, name).map_err(about)?;
+        }
+        let (file, added) = format::for_own_name(&entry).map_err(about)?;
         let place = if added.is_empty() { place } else { directory.place.join(&[name, &added].concat())? };
         place.copy_file(&file, &source, self.progress)?.inspect(|omission| self.report(omission));
         Ok(())
     }
 }
 
-/// What the copy adds to the name of the file that a symlink's text names.
+/// What the copy adds to the name of the entry that a symlink's text names.
 fn added_to_target(link: &Arc<Visit>, text: &[u8]) -> Vec<u8> {
-    let name = text.rsplit(|&byte| byte == b'/').next().filter(|name| name.contains(&b'.'));
-    let added = |name: &[u8]| {
-        let file =
-            link.clone().follow().ok().filter(|it| it.kind() == FileKind::File && it.name() == name)?;
-        Some(format::for_own_name(file, name).ok()?.1)
+    let added = || {
+        let start = link.parent()?.clone();
+        let next =
+            text.split(|&byte| byte == b'/').try_fold(start, |at, name| at.follow()?.step(name)).ok()?;
+        let is_copied = next.kind() == FileKind::File || format::is_misnamed_link(&next);
+        is_copied.then(|| Some(format::for_own_name(&next).ok()?.1))?
     };
-    name.and_then(added).unwrap_or_default()
+    text.contains(&b'.').then(added).flatten().unwrap_or_default()
 }
 
 /// Whether a symlink that lies `depth` folders below the top leads to nothing above the top. A `..` after a
