@@ -143,6 +143,17 @@ def test_what_comes_from_a_private_linked_file_is_private(cp, file, mount, tmp_p
         assert (m / name).stat().st_mode & 0o777 == (0o644 if "own" in name else 0o600), name
 
 
+def test_a_plain_file_with_a_private_mode_stays_private(cp, file, mount, tmp_path):
+    m = mount(file, "rw")
+    for name, mode in {"open": 0o644, "secret": 0o600}.items():
+        (m / name).write_text("text")
+        (m / name).chmod(mode)
+    m.unmount()
+    (tmp_path / "data.h5").chmod(0o644)
+    assert cp("-r", "data.h5", "all").returncode == 0
+    assert modes(tmp_path / "all") == {".": 0o755, "open": 0o644, "secret": 0o600}
+
+
 def test_a_folders_private_entries_stay_private(cp, tmp_path):
     (tmp_path / "top/closed").mkdir(parents=True)
     for name, mode in {"open": 0o644, "secret": 0o600, "closed/inner": 0o644}.items():

@@ -86,6 +86,8 @@ def fill_with_every_type(group):
     for name, value in values.items():
         group[name] = group.attrs[name] = group["big"].attrs[name] = value
     group.create_dataset("twelve", (2,), h5py.Datatype(twelve))[:] = [1, 4095]
+    bits = h5py.Datatype(h5py.h5t.STD_B8LE.copy())
+    group.create_dataset("bits", (2,), bits, maxshape=(None,))[:] = [1, 0]
     group.create_dataset("spaces", (1,), h5py.Datatype(spaces))[0] = b"ab"
     group.create_dataset("cells", (2,), "(2,3)i2", chunks=(1,), maxshape=(None,))[1] = np.eye(2, 3)
     group.create_dataset("filled", (3,), "u1", maxshape=(None,), fillvalue=255)[0] = 1

@@ -19,7 +19,13 @@ const MAX_IN_OLD_FORMAT: u64 = 60 << 10;
 fn typed_dataset(scope: Scope, role: &Role) -> Result<Option<Arc<Dataset>>> {
     match (role.array(), role.attribute_source()) {
         (Some((_, Format::Raw | Format::Npy)), Some(id)) => {
-            Ok(Some(scope.snapshot()?.dataset(id)?).filter(|dataset| !is_plain(dataset)))
+            let snapshot = scope.snapshot()?;
+            let dataset = snapshot.dataset(id)?;
+            // Bitfields read as bytes too. What was stored through a mount is none, which spares asking a worker.
+            let is_bytes = is_plain(&dataset)
+                && (snapshot.status(id)?.is_some()
+                    || !dataset.handle().describe_type()?.contains("bitfield"));
+            Ok((!is_bytes).then_some(dataset))
         }
         _ => Ok(None),
     }

@@ -24,6 +24,13 @@ pub fn read_access(scope: Scope, objects: &[ObjectId]) -> Result<ReadAccess> {
             access = access.and(ReadAccess::of(object.file().path()));
             scope.style.versions.as_ref().map_or(Ok(()), |versions| versions.admit_file(object.file()))?;
         }
+        // A plain file or a directory may have a mode of its own.
+        if snapshot
+            .status(id)
+            .is_ok_and(|status| status.and_then(|it| it.mode).is_some_and(|mode| mode & 0o004 == 0))
+        {
+            access = ReadAccess::Owner;
+        }
         // A dataset that does not open has given no data.
         if object.header().is_ok_and(|header| header.kind == Kind::Dataset)
             && let Ok(dataset) = snapshot.dataset(id)
