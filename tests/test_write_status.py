@@ -88,6 +88,13 @@ def test_a_directorys_time_follows_its_names(remount):
     assert (status(m / "a")[1] > THEN, status(m / "b")[1]) == (True, 0)
 
 
+def test_a_new_directory_keeps_its_time_while_others_change(remount):
+    shell("mkdir a", remount())
+    made = status(remount("ro") / "a")
+    shell("mkdir b", remount("rw"))
+    assert status(remount("ro") / "a") == made
+
+
 def test_a_time_is_committed_with_the_content(mount, tmp_path):
     m = mount(tmp_path / "store.h5", "create")
     (m / "f").write_text("old")

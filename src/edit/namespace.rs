@@ -2,6 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::editor::{Editor, Spot};
 use super::text_views::holds_values;
@@ -59,7 +60,7 @@ pub fn make_directory(editor: &Editor, spot: &Spot, mode: u16) -> Result<()> {
     let group = group_for_new(editor, spot)?;
     editor.transaction.only_add_to(group.id())?;
     let new = add_group(editor, &group, &spot.name)?;
-    editor.transaction.set_status(new, Some(mode), None)
+    editor.transaction.set_status(new, Some(mode), Some(SystemTime::now()))
 }
 
 pub(super) fn add_group(editor: &Editor, parent: &Lineage, name: &[u8]) -> Result<ObjectId> {
