@@ -126,7 +126,11 @@ def byte_faults(commands: Commands, root: Path, found: Survey) -> Iterator[str]:
     # One process for all keeps this quick. Only a difference is then looked for name by name.
     if readable:
         done = commands.run("cat", list(readable))
-        if done.returncode or done.stdout != b"".join(readable.values()):
+        # An overview that marks a part as absent has the same bytes, but fails the command.
+        overviews = tuple(os.fsencode(f"h5fs: {commands.file / name}: ") for name in OF_DIRECTORIES)
+        errors = done.stderr.splitlines()
+        lacks_a_part = bool(errors) and all(line.startswith(overviews) for line in errors)
+        if done.returncode != lacks_a_part or done.stdout != b"".join(readable.values()):
             wrong = (n for n, value in readable.items() if commands.run("cat", [n]).stdout != value)
             yield f"cat {next(wrong, 'of all at once')} differs: {done.stderr[-200:]!r}"
     if unreadable := [name for name in wanted if name not in readable]:
@@ -140,6 +144,9 @@ def copy_faults(commands: Commands, root: Path, found: Survey) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "copy")
         commands.run("cp -r", [Path()], copy)
+        # Raw bytes do not get HDF5's suffix.
+        for renamed in copy.rglob("*.h5.bin"):
+            renamed.rename(renamed.with_suffix(""))
         for name in found.files:
             if contents(copy / name) != contents(root / name):
                 yield f"cp -r: {name} differs"

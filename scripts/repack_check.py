@@ -2,12 +2,12 @@
 
 `h5fs diff` must find nothing that it does not find between the original and itself. h5py must see
 the same types, links, order, properties and stored chunks. netCDF4, PyTables, anndata and mat73
-must open what they opened before. A file may be refused only if
-it is damaged, so that h5py or `h5fs diff` cannot read all of it.
- The exit status is 1 if any check fails.
+must open what they opened before. A file may be refused only if it is damaged, so that h5py or
+`h5fs diff` cannot read all of it. The exit status is 1 if any check fails.
 """
 
 import argparse
+import contextlib
 import logging
 import multiprocessing
 import os
@@ -39,10 +39,22 @@ SECONDS = 120
 PATIENCE = 2
 
 
+def reachable_chunks(dataset: h5py.Dataset) -> int:
+    """How many stored chunks a read of all its values meets."""
+    count = 0
+    for chunk in dataset.iter_chunks() if dataset.size else ():
+        with contextlib.suppress(OSError, RuntimeError):
+            dataset.id.read_direct_chunk(tuple(span.start for span in chunk))
+            count += 1
+    return count
+
+
 def with_h5py(path: Path) -> bool:
-    def read(_: str, member: object) -> None:
+    def read(name: str, member: object) -> None:
         if isinstance(member, h5py.Dataset):
             member[()]
+            if member.chunks and reachable_chunks(member) < member.id.get_num_chunks():
+                raise OSError(f"the index of {name} hides chunks")
 
     with h5py.File(path) as file:
         file.visititems(read)
