@@ -18,10 +18,11 @@ use std::sync::Arc;
 pub use content::Content;
 pub use format::{Format, Picture, dtype_text, is_image, is_raw_numbers};
 pub use parse::{
-    BYTE_ORDER_MARK, DateFormat, ENDS_EARLY, Expected, InOrder, NpyHeader, Utf8File, cell, check_text,
-    delimited, excerpt, has_replaced_text, infer_attribute, infer_typed_attribute, parse_attribute,
-    parse_descr, parse_json_lines, parse_lines, parse_list, parse_rounded_float, parse_values, push_string,
-    quote_non_finite, raw_file_array, store_integer, store_string, store_time, tick_of, typed_value,
+    BYTE_ORDER_MARK, DateFormat, ENDS_EARLY, Expected, InOrder, MONTHS, NpyHeader, Utf8File, cell,
+    check_text, delimited, excerpt, has_replaced_text, infer_attribute, infer_typed_attribute,
+    parse_attribute, parse_descr, parse_json_lines, parse_lines, parse_list, parse_rounded_float,
+    parse_values, push_string, quote_non_finite, raw_file_array, store_integer, store_string, store_time,
+    tick_of, typed_value,
 };
 pub use select::{
     Pick, broadcast, field, field_names, for_each_tile, frame, frame_count, full_shape, picks, select, slice,

@@ -5,25 +5,11 @@
 use super::calendar::{Calendar, Date};
 use crate::error::lossy;
 use crate::model::TimeUnit;
+use crate::view::MONTHS;
 
 /// In nanoseconds.
 pub const SECOND: i64 = 1_000_000_000;
 pub const DAY: i64 = 86_400 * SECOND;
-
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
 
 /// What the numbers of a time variable count.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -19,6 +19,7 @@ mod time;
 mod values;
 
 pub use attribute::{parse_attribute, parse_list, push_string, quote_non_finite, store_string};
+pub use date::MONTHS;
 pub use descr::parse_descr;
 pub use encoding::{Utf8File, check_text};
 pub use file::raw_file_array;
