@@ -2,11 +2,7 @@ use std::{env, fs};
 
 fn main() -> std::io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
-    export_libhdf5()?;
-    // For the test that compares the file driver's declarations with the headers.
-    let headers = env::var("DEP_HDF5_INCLUDE").unwrap_or_default();
-    println!("cargo::rustc-env=H5FS_HDF5_INCLUDE={headers}");
-    Ok(())
+    export_libhdf5()
 }
 
 /// A plugin from HDF5_PLUGIN_PATH may expect the process to export libhdf5's symbols. Exporting all others

@@ -1,5 +1,10 @@
-//! The `h5fs` program. All of it is in the library.
+//! The `h5fs` program: the commands and the FUSE server, which are both clients of [`h5fs_core`].
+
+mod cli;
+mod fuse;
 
 fn main() -> std::process::ExitCode {
-    h5fs::run()
+    // SAFETY: no thread has been started, and no file opened.
+    unsafe { h5fs_worker::run_if_worker() };
+    cli::run()
 }

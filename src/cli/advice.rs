@@ -6,9 +6,9 @@ use std::path::Path;
 use super::arguments::subcommands;
 use super::location::{Location, is_hdf5};
 use super::spelling::quoted;
-use crate::error::{Error, Result, lossy};
-use crate::source::has_hdf5_suffix;
-use crate::source::remote::is_url;
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_store::source::has_hdf5_suffix;
+use h5fs_store::source::remote::is_url;
 
 pub fn command_line<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> String {
     let words: Vec<_> = words.into_iter().map(|word| quoted(&word.to_string_lossy())).collect();

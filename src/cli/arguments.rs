@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 
 use super::{cat, copy, ls, mount, shell};
-use crate::{catalog, codec};
+use h5fs_codec as codec;
 
 const VIEWS_AND_EXAMPLES: &str = "\
 Views are names that open but are not listed, in a mount and in a PATH:
@@ -41,7 +41,7 @@ fn version() -> String {
     format!(
         "{}\nHDF5 {}\nfilters: {}",
         env!("CARGO_PKG_VERSION"),
-        catalog::version(),
+        h5fs_worker::version(),
         codec::built_in().join(", ")
     )
 }

@@ -9,13 +9,13 @@ use super::location::{self, Location, is_hdf5};
 use super::options::Options;
 use super::spelling::{nearest, quoted};
 use super::visit::Visit;
-use crate::error::{Error, Result, lossy};
-use crate::logging::Sink;
-use crate::source::has_hdf5_suffix;
-use crate::source::remote::{self, is_url};
-use crate::tree::Versions;
-use crate::vfs::{self, Vfs};
-use crate::volume::Access;
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::logging::Sink;
+use h5fs_core::tree::Versions;
+use h5fs_core::vfs::{self, Vfs};
+use h5fs_core::volume::Access;
+use h5fs_store::source::has_hdf5_suffix;
+use h5fs_store::source::remote::{self, is_url};
 
 /// Names that any directory may have, and that no listing shows.
 pub const HIDDEN: [&str; 7] = [".tree", ".index", ".index.tsv", ".info", ".attrs", ".zarr", ".h5fs"];

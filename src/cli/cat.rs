@@ -11,8 +11,8 @@ use super::options::Words;
 use super::output::{Output, for_each_path};
 use super::spelling::quoted;
 use super::{USAGE, advice, fail, ls};
-use crate::error::{Error, Result};
-use crate::vfs::{Export, FileKind};
+use h5fs_base::error::{Error, Result};
+use h5fs_core::vfs::{Export, FileKind};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -12,10 +12,10 @@ use clap::ValueHint;
 
 use super::progress::Progress;
 use super::{fail, options, process};
-use crate::array::Engine;
-use crate::diff::{self, Both, Difference, Listener, Options, Side, Tolerance, Verdict, printable};
-use crate::error::{Error, Result};
-use crate::source::remote;
+use h5fs_base::error::{Error, Result};
+use h5fs_core::array::Engine;
+use h5fs_core::diff::{self, Both, Difference, Listener, Options, Side, Tolerance, Verdict, printable};
+use h5fs_store::source::remote;
 
 /// The size of the cache, which holds the chunks that lie in more than one tile.
 const CACHE: u64 = 128 << 20;

@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::process;
-use crate::error::Result;
-use crate::journal::Superblock;
-use crate::source::{self, has_hdf5_suffix, remote};
+use h5fs_base::error::Result;
+use h5fs_store::journal::Superblock;
+use h5fs_store::source::{self, has_hdf5_suffix, remote};
 
 /// Whether `path` is a local file with HDF5's signature.
 pub fn is_hdf5(path: &Path) -> bool {

@@ -16,9 +16,9 @@ use super::options::Words;
 use super::output::{Output, for_each_path};
 use super::visit::Visit;
 use super::{FAILURE, USAGE, advice, fail};
-use crate::error::Result;
-use crate::tree::printable;
-use crate::vfs::FileKind;
+use h5fs_base::error::Result;
+use h5fs_core::tree::printable;
+use h5fs_core::vfs::FileKind;
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]

@@ -11,7 +11,7 @@ use clap_mangen::roff::{Roff, bold, roman};
 
 use super::arguments::Arguments;
 use super::options::WORDS;
-use crate::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, Result, lossy};
 
 pub fn update(page: &Path) -> Result<()> {
     let mut program = Arguments::command().disable_help_subcommand(true);

@@ -28,9 +28,10 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::error::{Error, Result};
-use crate::{logging, volume};
 use arguments::Command;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::logging;
+use h5fs_core::volume;
 
 const FAILURE: u8 = 1;
 const USAGE: u8 = 2;

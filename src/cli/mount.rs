@@ -15,13 +15,13 @@ use super::process::{self, Ending, Group};
 use super::spelling::quoted;
 use super::unmount::Outcome;
 use super::{FAILURE, USAGE, advice, fail, finish, location};
-use crate::cancel::Token;
-use crate::error::{Error, Result};
 use crate::fuse;
-use crate::logging::Sink;
-use crate::platform::mounts;
-use crate::vfs::Vfs;
-use crate::volume::{self, Access};
+use h5fs_base::cancel::Token;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::logging::Sink;
+use h5fs_base::platform::mounts;
+use h5fs_core::vfs::Vfs;
+use h5fs_core::volume::{self, Access};
 
 #[derive(clap::Args)]
 #[group(skip)]

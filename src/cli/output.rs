@@ -12,9 +12,9 @@ use super::browse::Browser;
 use super::options::Words;
 use super::room::Room;
 use super::{FAILURE, USAGE, fail};
-use crate::error::{Error, Result};
-use crate::platform::files;
-use crate::tree::printable;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::platform::files;
+use h5fs_core::tree::printable;
 
 /// A pipe of the usual 64 KiB would make both ends wait for each other sixteen times as often.
 const PIPE_SIZE: i32 = 1 << 20;

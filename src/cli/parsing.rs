@@ -12,11 +12,11 @@ use super::arguments::{Arguments, subcommands};
 use super::location::{Location, is_hdf5};
 use super::mount;
 use super::spelling::{nearest, quoted};
-use crate::error::{Error, Result};
-use crate::logging::one_line;
-use crate::source::has_hdf5_suffix;
-use crate::source::remote::is_url;
-use crate::volume::Access;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::logging::one_line;
+use h5fs_core::volume::Access;
+use h5fs_store::source::has_hdf5_suffix;
+use h5fs_store::source::remote::is_url;
 
 /// Words that always mean a subcommand. A file that is named like any other subcommand can still be mounted.
 const RESERVED: [&str; 6] = ["unmount", "umount", "recover", "diff", "completions", "help"];

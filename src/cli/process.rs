@@ -12,15 +12,14 @@ use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 
-use crate::cancel::Token;
-use crate::error::{Error, Result};
-use crate::{locking, platform};
+use h5fs_base::cancel::Token;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::platform;
+use h5fs_store::locking;
 
 /// Sets up the process while it has one thread.
 pub fn prepare() {
     locking::read_environment();
-    // SAFETY: there is no other thread.
-    unsafe { crate::catalog::set_environment() };
     // A virtual dataset can have thousands of source files.
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);

@@ -12,12 +12,12 @@ use indicatif::HumanBytes;
 use super::options::Words;
 use super::progress::Progress;
 use super::{FAILURE, USAGE, fail, location};
-use crate::error::{Error, Result, lossy};
-use crate::logging::one_line;
-use crate::model::Dangling;
-use crate::repack::{self, Listener, Request, Sizes, Wishes};
-use crate::source::remote;
-use crate::volume::Settings;
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::logging::one_line;
+use h5fs_base::model::Dangling;
+use h5fs_core::repack::{self, Listener, Request, Sizes, Wishes};
+use h5fs_core::volume::Settings;
+use h5fs_store::source::remote;
 
 #[derive(clap::Args)]
 pub struct Arguments {

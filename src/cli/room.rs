@@ -6,7 +6,7 @@ use std::path::Path;
 use indicatif::HumanBytes;
 use nix::sys::statvfs::{Statvfs, fstatvfs, statvfs};
 
-use crate::error::{Error, Result};
+use h5fs_base::error::{Error, Result};
 
 pub struct Room {
     free: u64,

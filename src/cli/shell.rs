@@ -15,9 +15,9 @@ use super::location::Location;
 use super::mount::Plan;
 use super::options::{Options, Words};
 use super::{FAILURE, USAGE, fail, process, unmount};
-use crate::error::{Error, Result};
-use crate::logging::one_line;
-use crate::platform::{self, mounts};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::logging::one_line;
+use h5fs_base::platform::{self, mounts};
 
 /// A shell's own statuses for a command that it cannot run, and for one that it cannot find.
 const NOT_RUNNABLE: u8 = 126;

@@ -9,9 +9,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::spelling::quoted;
-use crate::error::{Error, Result, lossy};
 use crate::fuse::OUTCOME_XATTR;
-use crate::platform::{files, mounts};
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::platform::{files, mounts};
 
 const SUCCESS: &str = "ok";
 const NAME: &str = "h5fs-outcome";

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::error::{Error, Result, lossy};
-use crate::tree::Summary;
-use crate::vfs::{DirectoryFacts, Export, FileKind, Form, Handle, Inode, Stat, Vfs};
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_core::tree::Summary;
+use h5fs_core::vfs::{DirectoryFacts, Export, FileKind, Form, Handle, Inode, Stat, Vfs};
 
 /// As many as Linux follows.
 const MOST_SYMLINKS: usize = 40;

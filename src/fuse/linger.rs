@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::platform::mounts;
+use h5fs_base::platform::mounts;
 
 const LONGEST: Duration = Duration::from_micros(400);
 /// After this many waits in a row have met no request, a thread waits only after one reply in `RETRY`.

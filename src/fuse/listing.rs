@@ -15,8 +15,8 @@ use fuser::{Errno, Generation, INodeNo, ReplyDirectory, ReplyDirectoryPlus, Requ
 use super::Options;
 use super::replies::Reply;
 use super::translate::{attributes, kind, ttls};
-use crate::error::Result;
-use crate::vfs::{FileKind, Handle, Stat, Vfs};
+use h5fs_base::error::Result;
+use h5fs_core::vfs::{FileKind, Handle, Stat, Vfs};
 
 // The sizes of `fuse_out_header`, `fuse_entry_out` and `fuse_dirent` in <linux/fuse.h>.
 const OUT_HEADER: usize = 16;

@@ -21,9 +21,9 @@ use std::time::Duration;
 
 use fuser::{Config, INodeNo, MountOption, Notifier, Session, SessionACL};
 
-use crate::error::Result;
-use crate::platform::{self, mounts};
-use crate::vfs::{Invalidation, Vfs};
+use h5fs_base::error::Result;
+use h5fs_base::platform::{self, mounts};
+use h5fs_core::vfs::{Invalidation, Vfs};
 use requests::Adapter;
 use schedule::REQUEST_THREADS;
 use server::{Kernel, Server};

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fuser::{INodeNo, Notifier};
 use parking_lot::Mutex;
 
-use crate::vfs::{Inode, Opened, Vfs};
+use h5fs_core::vfs::{Inode, Opened, Vfs};
 
 /// The largest file that is preloaded. The kernel would ask for this much in its first read anyway.
 const LARGEST: u64 = 128 << 10;

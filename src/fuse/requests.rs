@@ -16,8 +16,8 @@ use super::replies::{OpenedDirectory, OpenedFile, Reply, Xattr};
 use super::schedule::Waiting;
 use super::server::{Server, Subject};
 use super::translate::open_flags;
-use crate::error::Error;
-use crate::vfs::{Creation, Expect, Handle, Inode, Opening, Vfs, Writing};
+use h5fs_base::error::Error;
+use h5fs_core::vfs::{Creation, Expect, Handle, Inode, Opening, Vfs, Writing};
 
 /// The kernel holds back reads for its page cache beyond this many. With its default of a dozen, that many
 /// slow reads would keep every small file waiting.

@@ -17,9 +17,9 @@ use super::replies::Reply;
 use super::rota::Rota;
 use super::schedule::{Caller, Change, Changes, Places, Reads, Task, Waiting};
 use super::translate::guarded;
-use crate::cancel::Token;
-use crate::error::Result;
-use crate::vfs::{Errand, Inode, Vfs};
+use h5fs_base::cancel::Token;
+use h5fs_base::error::Result;
+use h5fs_core::vfs::{Errand, Inode, Vfs};
 
 pub struct Server {
     pub vfs: Arc<Vfs>,

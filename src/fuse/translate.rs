@@ -6,8 +6,8 @@ use std::time::Duration;
 use fuser::{FileAttr, FileType, FopenFlags, INodeNo};
 
 use super::Options;
-use crate::error::{Error, Result};
-use crate::vfs::{FileKind, LEASE, Opened, Stat, Trust, Vfs};
+use h5fs_base::error::{Error, Result};
+use h5fs_core::vfs::{FileKind, LEASE, Opened, Stat, Trust, Vfs};
 
 /// How long the kernel may rely on a name or a size.
 pub const TTL: Duration = Duration::from_millis(600);

@@ -10,9 +10,9 @@ use crate::cli::location::{Location, is_hdf5};
 use crate::cli::options::{self, Kind, WORDS};
 use crate::cli::visit::Visit;
 use crate::cli::{FAILURE, print};
-use crate::source::has_hdf5_suffix;
-use crate::vfs::FileKind;
-use crate::view::Format;
+use h5fs_core::vfs::FileKind;
+use h5fs_core::view::Format;
+use h5fs_store::source::has_hdf5_suffix;
 
 /// The subcommands whose paths run on through a file.
 const BROWSERS: [&str; 6] = ["ls", "tree", "cat", "cp", "shell", "import"];

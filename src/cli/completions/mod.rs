@@ -9,7 +9,7 @@ use clap_complete::Shell;
 pub use candidates::answer;
 
 use super::arguments::Arguments;
-use crate::error::lossy;
+use h5fs_base::error::lossy;
 
 /// The line with which clap's function begins, in bash and in zsh.
 const FUNCTION: &str = "_h5fs() {\n";

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::ops::Range;
 
-use crate::cancel;
 use crate::cli::progress::Progress;
 use crate::cli::room::Room;
-use crate::error::{Error, Result};
-use crate::platform::files;
-use crate::vfs::Export;
+use h5fs_base::cancel;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::platform::files;
+use h5fs_core::vfs::Export;
 
 /// From this size on, a file is checked against the free space, and is written faster if its blocks are allocated
 /// first.
@@ -61,7 +61,11 @@ pub fn stream(out: &File, export: &Export, progress: &Progress) -> Outcome {
     pour(out, progress, |sink| export.read(sink)).and_then(|()| close(out))
 }
 
-fn pour(mut out: &File, progress: &Progress, read: impl FnOnce(crate::view::Sink) -> Result<()>) -> Outcome {
+fn pour(
+    mut out: &File,
+    progress: &Progress,
+    read: impl FnOnce(h5fs_core::view::Sink) -> Result<()>,
+) -> Outcome {
     let mut write_failure = None;
     let outcome = read(&mut |bytes| {
         cancel::check()?;

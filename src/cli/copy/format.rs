@@ -6,10 +6,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::cli::visit::Visit;
-use crate::error::{Error, Result, lossy};
-use crate::source::has_hdf5_suffix;
-use crate::vfs::{FileKind, Form};
-use crate::view::Format;
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_core::vfs::{FileKind, Form};
+use h5fs_core::view::Format;
+use h5fs_store::source::has_hdf5_suffix;
 
 /// Formats that are HDF5 inside, beside those of [`has_hdf5_suffix`].
 const MORE_HDF5_SUFFIXES: &str =

@@ -21,10 +21,10 @@ use super::process::Interruption;
 use super::progress::Progress;
 use super::spelling::quoted;
 use super::{FAILURE, USAGE, advice, fail};
-use crate::cancel;
 use crate::cli::location::is_hdf5;
-use crate::error::{Error, Result};
-use crate::vfs::FileKind;
+use h5fs_base::cancel;
+use h5fs_base::error::{Error, Result};
+use h5fs_core::vfs::FileKind;
 use place::Place;
 
 /// How often a copy starts over, as a `chmod` of a source cannot be told from a change of its data.
@@ -64,7 +64,8 @@ pub fn run(arguments: Arguments) -> ExitCode {
 }
 
 fn check_destination(Arguments { paths, destination, .. }: &Arguments) -> Result<()> {
-    crate::source::remote::refuse_writing(destination).map_err(|error| error.about(destination.display()))?;
+    h5fs_store::source::remote::refuse_writing(destination)
+        .map_err(|error| error.about(destination.display()))?;
     let Location { source: file, .. } = Location::split(destination.as_os_str());
     if file.as_os_str() != destination.as_os_str() && is_hdf5(&file) {
         let [from, to] = [&paths[0], destination.as_os_str()].map(|path| quoted(&path.to_string_lossy()));

@@ -19,8 +19,8 @@ use crate::cli::location::is_hdf5;
 use crate::cli::progress::Progress;
 use crate::cli::room::Room;
 use crate::cli::visit::Visit;
-use crate::error::{Error, Result};
-use crate::read_access::{ReadAccess, group_in};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::read_access::{ReadAccess, group_in};
 
 /// Where a copy is to be.
 #[derive(Clone)]

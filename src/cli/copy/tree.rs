@@ -14,13 +14,13 @@ use parking_lot::{Condvar, Mutex};
 use super::fill::{LARGE, least_stored};
 use super::format;
 use super::place::{NewFolder, Place};
-use crate::cancel;
 use crate::cli::progress::Progress;
 use crate::cli::visit::Visit;
 use crate::cli::{FAILURE, fail};
-use crate::error::{Error, Result, lossy};
-use crate::tree::dead_end_target;
-use crate::vfs::{Export, FileKind};
+use h5fs_base::cancel;
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_core::tree::dead_end_target;
+use h5fs_core::vfs::{Export, FileKind};
 
 /// A directory whose entries are being copied.
 struct Directory {

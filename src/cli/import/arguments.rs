@@ -7,10 +7,10 @@ use clap::{ValueHint, value_parser};
 use encoding_rs::Encoding;
 
 use crate::cli::options::Words;
-use crate::import::{self, Header, Retyping, Unnamed};
-use crate::tree::Existing;
-use crate::view::DateFormat;
-use crate::view::delimited::Quoting;
+use h5fs_core::import::{self, Header, Retyping, Unnamed};
+use h5fs_core::tree::Existing;
+use h5fs_core::view::DateFormat;
+use h5fs_core::view::delimited::Quoting;
 
 #[derive(clap::Args)]
 #[command(override_usage = "h5fs import [OPTIONS] <SOURCE>... <FILE/PATH>")]

@@ -9,11 +9,11 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::catalog;
 use crate::cli::process::{self, Group};
-use crate::error::{Error, Result};
-use crate::read_access::ReadAccess;
-use crate::volume::{self, NewFile};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::read_access::ReadAccess;
+use h5fs_core::catalog;
+use h5fs_core::volume::{self, NewFile};
 
 pub struct Destination {
     path: PathBuf,

@@ -15,17 +15,17 @@ use super::location::{self, Location};
 use super::process::Interruption;
 use super::progress::Progress;
 use super::{USAGE, fail, finish};
-use crate::array::Engine;
-use crate::edit::{self, Editor, Importing};
-use crate::error::{Error, Result};
-use crate::import::{self, Context, Input, Report};
-use crate::logging::one_line;
-use crate::source::remote;
-use crate::tree::{Item, Role, Root, Scope, Style};
-use crate::volume::{Access, Settings, Volume};
-use crate::{vfs, view};
 pub use arguments::Arguments;
 use destination::Destination;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::logging::one_line;
+use h5fs_core::array::Engine;
+use h5fs_core::edit::{self, Editor, Importing};
+use h5fs_core::import::{self, Context, Input, Report};
+use h5fs_core::tree::{Item, Role, Root, Scope, Style};
+use h5fs_core::volume::{Access, Settings, Volume};
+use h5fs_core::{vfs, view};
+use h5fs_store::source::remote;
 
 impl Report for Progress {
     fn begin(&self, subject: &str, bytes: u64) {
@@ -95,7 +95,7 @@ fn import(
         };
         token.run(|| {
             Importing { editor, context, existing: arguments.existing() }.run(root, &inside, &inputs)?;
-            reading.check_used().and_then(|()| crate::cancel::check())
+            reading.check_used().and_then(|()| h5fs_base::cancel::check())
         })
     });
     // After a failure too, as libhdf5 may write when it closes the file, and that has to be taken back.

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::read_access::ReadAccess;
+use h5fs_base::read_access::ReadAccess;
 
 /// Who may read all these sources, and all that they hold. Symlinks are followed, as the import follows them. A source
 /// that cannot be examined counts for nothing, as its import fails.

@@ -13,14 +13,15 @@ pub use words::{Kind, WORDS};
 
 use super::location::is_hdf5;
 use super::spelling::nearest;
-use crate::error::{Error, Result, lossy};
-use crate::logging::{self, Sink};
-use crate::model::ByteOrder;
-use crate::source::Reach;
-use crate::source::remote::{Credentials, use_credentials};
-use crate::vfs::{Listed, Synchronous};
-use crate::volume::{Access, Settings};
-use crate::{fuse, vfs};
+use crate::fuse;
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::logging::{self, Sink};
+use h5fs_base::model::ByteOrder;
+use h5fs_core::vfs;
+use h5fs_core::vfs::{Listed, Synchronous};
+use h5fs_core::volume::{Access, Settings};
+use h5fs_store::source::Reach;
+use h5fs_store::source::remote::{Credentials, use_credentials};
 
 pub const DEFAULT_CACHE: u64 = 512 << 20;
 

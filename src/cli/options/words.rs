@@ -7,12 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use nix::unistd::{Group, User};
 
 use super::{Options, expected};
-use crate::error::{Result, lossy};
-use crate::model::{ByteOrder, Driver};
-use crate::source::Reach;
-use crate::source::remote::Credentials;
-use crate::vfs::{Listed, Synchronous};
-use crate::view::Format;
+use h5fs_base::error::{Result, lossy};
+use h5fs_base::model::{ByteOrder, Driver};
+use h5fs_core::vfs::{Listed, Synchronous};
+use h5fs_core::view::Format;
+use h5fs_store::source::Reach;
+use h5fs_store::source::remote::Credentials;
 
 const MOST_THREADS: usize = 1024;
 

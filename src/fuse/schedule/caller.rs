@@ -7,7 +7,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::platform::threads::{self, Fate};
+use h5fs_base::platform::threads::{self, Fate};
 
 /// A request that is answered within this time is never interrupted.
 const GRACE: Duration = Duration::from_millis(100);

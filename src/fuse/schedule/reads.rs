@@ -11,9 +11,9 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::lanes::{LAST, Lanes, Started};
 use super::{Caller, Places};
-use crate::cancel::Token;
-use crate::error::Result;
-use crate::platform;
+use h5fs_base::cancel::Token;
+use h5fs_base::error::Result;
+use h5fs_base::platform;
 
 const TICK: Duration = Duration::from_millis(10);
 /// How often to check whether callers have given up. It is longer than `TICK`, as each check reads a file in /proc.

@@ -15,7 +15,7 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasherDefault, Hasher};
 use std::time::{Duration, Instant};
 
-use crate::cancel::Token;
+use h5fs_base::cancel::Token;
 
 struct Limits {
     time: Duration,

@@ -1,7 +1,7 @@
 //! The lanes, with a made-up clock.
 
 use super::*;
-use crate::cancel;
+use h5fs_base::cancel;
 
 fn start_all(lanes: &mut Lanes<()>, lane: usize, now: Instant) -> Vec<Started<()>> {
     std::iter::from_fn(|| lanes.start(lane, now)).collect()

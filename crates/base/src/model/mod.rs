@@ -1,0 +1,35 @@
+//! Plain data that describes what an HDF5 file holds. Nothing here does I/O.
+
+mod conversion;
+mod copying;
+mod datatype;
+mod decoded;
+mod elements;
+mod filter;
+mod layout;
+mod manifest;
+mod mapping;
+mod objects;
+mod order;
+mod rehome;
+mod sketch;
+mod status;
+
+pub use conversion::Conversion;
+pub use copying::{ChunkRoom, Content, Dangling, NewChunks, OriginalLink, Remainder, StoredForm};
+pub use datatype::{Class, Datatype, Member, Padding};
+pub use decoded::{Decoded, Labels, NOT_A_TIME, TIME_UNITS, TimeUnit};
+pub use elements::{Elements, Heap};
+pub use filter::Filter;
+pub use layout::{
+    ChunkPlace, Chunking, Dataspace, Driver, LARGEST_CHUNK, Layout, NewDataset, Segment, most_stored,
+};
+pub use manifest::{AttributeType, EncodedType, Manifest, ObjectType};
+pub use mapping::{Mapping, Selection};
+pub use objects::{
+    Address, Attribute, DIMENSION_LIST, Header, Kind, Link, LinkTarget, REFERENCE_LIST, StoredAs,
+};
+pub use order::{ByteOrder, Endian, Swaps};
+pub use rehome::rehome;
+pub use sketch::{Body, Detail, Glimpse, Outline, Sketch};
+pub use status::Status;

@@ -1,0 +1,120 @@
+//! Telling a remote file which chunks are about to be read, so that it fetches neighbours in one request and
+//! the rest in parallel.
+//!
+//! These are only hints. Failures are ignored here, as the read itself will report them.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::array::Engine;
+use h5fs_base::error::Result;
+use h5fs_store::source::fetch::{self, Fetcher, Memory, Room, Scans};
+
+/// So many chunks are looked up at a time.
+const BATCH: u64 = 1024;
+/// The most chunks that are announced at once. Small or unwritten ones would otherwise run on for millions.
+const MOST_CHUNKS: u64 = 64 * BATCH;
+/// For this long after a reader has said what it will read, nothing is guessed.
+const TOLD_FOR: Duration = Duration::from_secs(5);
+
+/// Gives the stored bytes of the chunks at some *positions*, which count the chunks in the order that they
+/// are read. `None` is for a chunk that need not be fetched.
+pub(super) type Places<'a> = &'a (dyn Fn(Range<u64>) -> Vec<Option<Range<u64>>> + Sync);
+
+/// Keeps the requests for a run of chunks ahead of the threads that decode them.
+pub(super) struct Announcer<'a> {
+    fetcher: &'a Fetcher,
+    places: Places<'a>,
+    end: u64,
+    state: Mutex<Announced>,
+}
+
+struct Announced {
+    /// The first position that has not been announced.
+    next: u64,
+    /// The position and stored size of each chunk that has been announced but not yet read.
+    waiting: VecDeque<(u64, u64)>,
+    bytes: u64,
+}
+
+impl<'a> Announcer<'a> {
+    pub fn new(fetcher: &'a Fetcher, positions: Range<u64>, places: Places<'a>) -> Self {
+        let state = Announced { next: positions.start, waiting: VecDeque::new(), bytes: 0 };
+        Self { fetcher, places, end: positions.end, state: state.into() }
+    }
+
+    /// Notes that the chunk at `position` is about to be read, and announces those from there on until `room`
+    /// bytes are outstanding. Returns the number of outstanding bytes.
+    pub fn reach(&self, position: u64, room: u64) -> u64 {
+        let Announced { next, waiting, bytes } = &mut *self.state.lock();
+        while let Some(&(_, size)) = waiting.front().filter(|first| first.0 < position) {
+            *bytes -= size;
+            waiting.pop_front();
+        }
+        // Wait until a quarter of the room is free, since topping it up at every chunk would make small
+        // requests.
+        if *bytes > room - room / 4 || *next > position + MOST_CHUNKS / 2 {
+            return *bytes;
+        }
+        let end = self.end.min(position + MOST_CHUNKS);
+        let mut ranges = Vec::new();
+        while *next < end && *bytes < room {
+            let batch = *next..end.min(*next + BATCH);
+            *next = batch.end;
+            for (position, place) in batch.clone().zip((self.places)(batch)) {
+                if *bytes >= room {
+                    *next = position;
+                    break;
+                }
+                let Some(range) = place else { continue };
+                // Of a huge chunk only the start is announced. Its read fetches the rest as it goes.
+                let size = (range.end - range.start).min(room);
+                waiting.push_back((position, size));
+                *bytes += size;
+                ranges.push(range.start..range.start + size);
+            }
+        }
+        self.fetcher.expect(&ranges);
+        *bytes
+    }
+}
+
+/// Guesses at the next chunks of a reader that does not say what it will read, such as a table's.
+#[derive(Default)]
+pub(super) struct Guesser {
+    scans: Scans,
+    told: Mutex<Option<Instant>>,
+}
+
+impl Guesser {
+    pub fn note_told(&self) {
+        *self.told.lock() = Some(Instant::now());
+    }
+
+    /// The numbers of the chunks to fetch next, after a read of the chunks `numbers`, which are stored in
+    /// `bytes`.
+    pub fn after(&self, numbers: Range<u64>, bytes: u64) -> Range<u64> {
+        if bytes == 0 || self.told.lock().is_some_and(|told| told.elapsed() < TOLD_FOR) {
+            return 0..0;
+        }
+        let each = bytes.div_ceil(numbers.end - numbers.start);
+        self.scans.note(numbers, (fetch::reach() / each).min(MOST_CHUNKS))
+    }
+}
+
+impl Memory for Engine {
+    fn budget(&self) -> u64 {
+        self.cache.budget()
+    }
+
+    fn is_overdrawn(&self) -> bool {
+        self.cache.used() > self.cache.budget()
+    }
+
+    fn allocate(&self, len: usize) -> Result<Room> {
+        Ok(Box::new(self.cache.buffer(len)?))
+    }
+}

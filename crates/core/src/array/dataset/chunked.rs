@@ -1,0 +1,377 @@
+//! Reading chunked data: each chunk comes from the dirty ones, the cache or the file, on all cores.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::ahead::{Announcer, Guesser};
+use super::index::{Fetched, Index};
+use super::shared_output::{Share, SharedOutput};
+use super::{Dataset, State, repeat};
+use crate::array::engine::Decoder;
+use crate::array::{Buffer, Keep, Key};
+use h5fs_base::error::Result;
+use h5fs_base::geometry::{
+    self, Axes, Grid, Hyperslab, Overlap, Region, Target, Touched, contiguous_start, element_count,
+    for_each_run, run_length,
+};
+use h5fs_base::memory::streaming::{LINE, Stream};
+use h5fs_base::memory::zeroed;
+use h5fs_base::model::Chunking;
+use h5fs_codec::{self as codec, Joining, Pipeline};
+use h5fs_store::source::fetch::{self, Fetcher};
+
+/// A thread takes chunks of about this many decoded bytes at a time: enough to outweigh the cost of handing
+/// them out.
+const BATCH: u64 = 256 << 10;
+/// The smallest output that is worth streaming stores.
+const STREAMED_OUTPUT: u64 = 2 << 20;
+/// The fewest bytes from one chunk that are streamed. For less, the fence that ends a stream costs more than
+/// is saved.
+const STREAMED_PART: usize = 32 << 10;
+
+pub(super) struct Chunked {
+    pub grid: Grid,
+    pub chunk_bytes: usize,
+    pub fill: Vec<u8>,
+    /// `None` where a filter or the datatype needs libhdf5, which is then asked for one chunk at a time.
+    pipeline: Option<Pipeline>,
+    plain_edges: bool,
+    index: Index,
+    /// No chunk from this number on has been cached, so a scan need not contend for the cache's lock.
+    kept_below: AtomicU64,
+    guesser: Guesser,
+}
+
+/// One thread's share of a read.
+struct Batch<'a> {
+    dataset: &'a Dataset,
+    state: &'a State,
+    route: &'a Chunked,
+    out: &'a SharedOutput<'a>,
+    packed: &'a [u64],
+    fetched: Fetched<'a>,
+    decoded: &'a mut Vec<u8>,
+    decoder: &'a mut Decoder,
+}
+
+impl Chunked {
+    /// `None` if the chunks cannot be numbered, or the fill value cannot be read.
+    pub fn new(dataset: &Dataset, state: &State, chunking: &Chunking) -> Result<Option<Self>> {
+        let pipeline = dataset.handle.conversion().and_then(|_| Pipeline::new(&chunking.filters));
+        let pipeline = pipeline.filter(|pipeline| pipeline.can_encode() || !state.written);
+        let fill = dataset.handle.fill_value().ok();
+        Ok(fill.and_then(|fill| Self::with(dataset, state, chunking, pipeline, fill.bytes)))
+    }
+
+    /// For reading elements of a variable type as they are stored, each as long as `fill`.
+    pub fn verbatim(dataset: &Dataset, state: &State, chunking: &Chunking, fill: Vec<u8>) -> Option<Self> {
+        Self::with(dataset, state, chunking, Some(Pipeline::new(&chunking.filters)?), fill)
+    }
+
+    fn with(
+        dataset: &Dataset,
+        state: &State,
+        chunking: &Chunking,
+        pipeline: Option<Pipeline>,
+        fill: Vec<u8>,
+    ) -> Option<Self> {
+        let chunk_bytes = element_count(&chunking.shape) * fill.len() as u64;
+        Some(Self {
+            grid: Grid::new(&state.space.as_ref()?.shape, &chunking.shape)?,
+            chunk_bytes: chunk_bytes as usize,
+            fill,
+            pipeline,
+            plain_edges: chunking.plain_edges,
+            index: Index::new(chunk_bytes, !state.written && dataset.handle.object().file().disk().is_some()),
+            kept_below: 0.into(),
+            guesser: Guesser::default(),
+        })
+    }
+
+    pub fn read(
+        &self,
+        dataset: &Dataset,
+        state: &State,
+        slab: &Hyperslab,
+        out: &mut [u8],
+        keep: Keep,
+    ) -> Result<()> {
+        let (engine, touched, packed) = (&dataset.engine, self.grid.touched(slab), slab.shape());
+        let (count, chunk_bytes) = (touched.count(), self.chunk_bytes as u64);
+        self.index.prepare(&dataset.handle, &self.grid, count)?;
+        // A read that is larger than the cache keeps only its first chunks. Otherwise the last would evict
+        // the first, and a repeat of the read would find none.
+        let room = (engine.cache.budget() / 4 * 3 / chunk_bytes).max(1);
+        let (out, per_batch) = (SharedOutput::new(out), (BATCH / chunk_bytes).max(1));
+        let places =
+            |positions: Range<u64>| self.to_fetch(dataset, state, positions.map(|n| touched.get(n).number));
+        let announcer =
+            dataset.handle.object().file().disk().and_then(|disk| disk.fetcher()).map(|fetcher| {
+                let announcer = Announcer::new(fetcher, 0..count, &places);
+                self.guess(dataset, state, fetcher, &touched, announcer.reach(0, fetch::reach()));
+                announcer
+            });
+        engine.threads.for_each(count.div_ceil(per_batch), |turn| {
+            if let Some(announcer) = &announcer {
+                announcer.reach(turn * per_batch, fetch::reach());
+            }
+            engine.with_scratch(|scratch| {
+                let (fetched, decoded, decoder) =
+                    (Fetched::new(&mut scratch.stored), &mut scratch.decoded, &mut scratch.decoder);
+                let mut batch = Batch {
+                    dataset,
+                    state,
+                    route: self,
+                    out: &out,
+                    packed: &packed,
+                    fetched,
+                    decoded,
+                    decoder,
+                };
+                let end = count.min((turn + 1) * per_batch);
+                (turn * per_batch..end).try_for_each(|n| {
+                    let overlap = touched.get(n);
+                    batch.fetched.upcoming = Some((&touched, n + 1..end));
+                    batch.deliver(
+                        &overlap,
+                        n < room && (keep == Keep::All || (keep == Keep::Unfinished && !overlap.whole)),
+                    )
+                })
+            })
+        })
+    }
+
+    /// As [`Array::expect`](crate::array::Array::expect).
+    pub fn expect(
+        &self,
+        dataset: &Dataset,
+        state: &State,
+        fetcher: &Fetcher,
+        slab: &Hyperslab,
+        room: &mut u64,
+    ) {
+        self.guesser.note_told();
+        let touched = self.grid.touched(slab);
+        if self.index.prepare(&dataset.handle, &self.grid, touched.count()).is_ok() {
+            let places = |positions: Range<u64>| {
+                self.to_fetch(dataset, state, positions.map(|n| touched.get(n).number))
+            };
+            *room = room.saturating_sub(Announcer::new(fetcher, 0..touched.count(), &places).reach(0, *room));
+        }
+    }
+
+    /// Prefetches the chunks that follow `touched`, if this read continues an earlier one. `bytes` is the
+    /// stored size of `touched`.
+    fn guess(&self, dataset: &Dataset, state: &State, fetcher: &Fetcher, touched: &Touched, bytes: u64) {
+        let Some(last) = touched.count().checked_sub(1) else { return };
+        let numbers = touched.get(0).number..touched.get(last).number + 1;
+        if numbers.end - numbers.start == touched.count() {
+            let due = self.guesser.after(numbers, bytes);
+            let places = |numbers: Range<u64>| self.to_fetch(dataset, state, numbers);
+            Announcer::new(fetcher, due.start..due.end.min(self.grid.count()), &places)
+                .reach(due.start, fetch::reach());
+        }
+    }
+
+    /// Where each of these chunks is stored, unless the cache has it decoded.
+    fn to_fetch(
+        &self,
+        dataset: &Dataset,
+        state: &State,
+        numbers: impl Iterator<Item = u64>,
+    ) -> Vec<Option<Range<u64>>> {
+        let numbers: Vec<u64> = numbers.collect();
+        let is_cached = |number: u64| {
+            number < self.kept_below.load(Relaxed)
+                && dataset.engine.cache.expects(Key(state.owner, number, 0))
+        };
+        let ranges = self.index.ranges(&dataset.handle, &self.grid, &numbers);
+        ranges.into_iter().zip(numbers).map(|(range, number)| range.filter(|_| !is_cached(number))).collect()
+    }
+
+    /// Fills `out` with a chunk's decoded elements. `wish` says whether it may use streaming stores, and
+    /// which bytes at either end the caller does not need.
+    pub fn load(
+        &self,
+        dataset: &Dataset,
+        number: u64,
+        out: &mut [u8],
+        wish: Joining,
+        fetched: &mut Fetched,
+        scratch: &mut Decoder,
+    ) -> Result<()> {
+        let handle = &dataset.handle;
+        let mut load = || {
+            match &self.pipeline {
+                Some(pipeline) => {
+                    let Some((stored, skipped)) = self.index.fetch(handle, &self.grid, number, fetched)?
+                    else {
+                        repeat(&self.fill, out);
+                        return Ok(());
+                    };
+                    let skipped = if self.is_plain(number) { u32::MAX } else { skipped };
+                    let conversion = handle.conversion().filter(|conversion| !conversion.changes_nothing());
+                    let width = conversion.and_then(|conversion| conversion.as_reversal());
+                    let reversed = width.is_some_and(|width| pipeline.can_reverse(skipped, width));
+                    let streamed = wish.streamed && (reversed || conversion.is_none());
+                    let how = Joining { reversed, streamed, ..wish };
+                    match pipeline.decode(stored, skipped, out, how, &mut scratch.codec) {
+                        // A dataset without a conversion is one of strings. `Strings` falls back to libhdf5
+                        // by itself.
+                        Err(error) if codec::needs_plugin(&error) && handle.conversion().is_some() => {
+                            self.load_by_library(dataset, number, out)?
+                        }
+                        Err(error) => return Err(error),
+                        Ok(()) => conversion.filter(|_| !reversed).map_or((), |it| it.after_reading(out)),
+                    }
+                }
+                None => self.load_by_library(dataset, number, out)?,
+            }
+            scratch.chunks += 1;
+            Ok(())
+        };
+        load().map_err(|error: h5fs_base::error::Error| {
+            error.about(format_args!("chunk at {:?}", self.grid.corner(number)))
+        })
+    }
+
+    /// How many of a chunk's bytes lie before and after the planes that `part` selects from.
+    fn margins(&self, part: &Hyperslab) -> (usize, usize) {
+        let (Some(span), Some(&planes)) = (part.0.first(), self.grid.chunk().first()) else { return (0, 0) };
+        let plane = self.chunk_bytes / planes as usize;
+        (span.start as usize * plane, (planes - 1 - span.at(span.count - 1)) as usize * plane)
+    }
+
+    fn is_plain(&self, number: u64) -> bool {
+        self.plain_edges && *self.grid.extent(number).shape() != *self.grid.chunk()
+    }
+
+    fn load_by_library(&self, dataset: &Dataset, number: u64, out: &mut [u8]) -> Result<()> {
+        let extent = self.grid.extent(number);
+        let (shape, size) = (extent.shape(), self.fill.len());
+        if *shape == *self.grid.chunk() {
+            return dataset.handle.read(&extent, out);
+        }
+        let mut inside = zeroed(extent.count() * size as u64)?;
+        dataset.handle.read(&extent, &mut inside)?;
+        repeat(&self.fill, out);
+        let slab = &Hyperslab::whole(&shape);
+        geometry::copy(
+            &inside,
+            Region { shape: &shape, slab },
+            out,
+            Region { shape: self.grid.chunk(), slab },
+            size,
+        );
+        Ok(())
+    }
+
+    /// The reverse of [`load`](Self::load). Chunks that h5fs can encode are added to `encoded` for the caller
+    /// to write, and the others go to libhdf5 at once. All are tried, and the first failure is returned.
+    pub fn encode(
+        &self,
+        dataset: &Dataset,
+        chunks: Vec<(u64, Buffer)>,
+        encoded: &mut Vec<(Axes<u64>, Vec<u8>)>,
+    ) -> Result<()> {
+        let handle = &dataset.handle;
+        let mut outcome = Ok(());
+        for (number, mut chunk) in chunks {
+            let stored = match (&self.pipeline, handle.conversion(), self.is_plain(number)) {
+                (Some(pipeline), Some(conversion), false) => {
+                    conversion.before_writing(&mut chunk);
+                    let stored = dataset
+                        .engine
+                        .with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.decoder.codec));
+                    stored.map(|stored| encoded.push((self.grid.corner(number), stored)))
+                }
+                _ => self.store_by_library(dataset, number, &chunk),
+            };
+            outcome = outcome.and(stored);
+        }
+        outcome
+    }
+
+    fn store_by_library(&self, dataset: &Dataset, number: u64, chunk: &[u8]) -> Result<()> {
+        let extent = self.grid.extent(number);
+        let (shape, size) = (extent.shape(), self.fill.len());
+        let (mut inside, slab) = (zeroed(extent.count() * size as u64)?, &Hyperslab::whole(&shape));
+        geometry::copy(
+            chunk,
+            Region { shape: self.grid.chunk(), slab },
+            &mut inside,
+            Region { shape: &shape, slab },
+            size,
+        );
+        dataset.handle.write_bytes(&extent, &inside)
+    }
+
+    /// Tries the filters on a chunk of zeros. Real chunks are encoded after `write` has returned, too late to
+    /// fail it.
+    pub fn check_encoder(&self, dataset: &Dataset) -> Result<()> {
+        let Some(pipeline) = self.pipeline.as_ref().filter(|pipeline| pipeline.can_encode()) else {
+            return Ok(());
+        };
+        let chunk = zeroed(self.chunk_bytes as u64)?;
+        let trial =
+            dataset.engine.with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.decoder.codec));
+        trial.map(drop).map_err(|error| error.with_errno(libc::EPERM).about("its filters cannot encode"))
+    }
+}
+
+impl Batch<'_> {
+    fn deliver(&mut self, overlap: &Overlap, keep: bool) -> Result<()> {
+        let Self { dataset, state, route, out, .. } = *self;
+        let (cache, key, size) =
+            (&dataset.engine.cache, Key(state.owner, overlap.number, 0), route.fill.len());
+        let from = Region { shape: route.grid.chunk(), slab: &overlap.in_chunk };
+        let to = Region { shape: self.packed, slab: &overlap.in_slab };
+        // SAFETY: every element of the output is in one chunk's overlap, and every chunk is in one batch.
+        let mut output = unsafe { out.share() };
+        let bytes = |elements: u64| elements as usize * size;
+        let count = overlap.in_slab.count();
+        let streams =
+            element_count(self.packed) * size as u64 >= STREAMED_OUTPUT && bytes(count) >= STREAMED_PART;
+        let scatter = |chunk: &[u8], mut output: Share| {
+            if !streams || bytes(run_length(from, to)) < LINE {
+                return geometry::copy_to(chunk, from, output, to, size);
+            }
+            let mut stream = Stream::default();
+            for_each_run(from, to, |from, to, count| {
+                stream.copy(&chunk[bytes(from)..][..bytes(count)], output.run(bytes(to), bytes(count)));
+            });
+        };
+        let mut load = |into: &mut [u8], wish| {
+            route.load(dataset, overlap.number, into, wish, &mut self.fetched, self.decoder)
+        };
+        if let Some(chunk) = state.dirty.get(overlap.number) {
+            scatter(chunk, output);
+        } else if route.index.lacks(overlap.number) {
+            for_each_run(to, to, |_, to, count| repeat(&route.fill, output.run(bytes(to), bytes(count))));
+        } else if keep || (overlap.number < route.kept_below.load(Relaxed) && cache.expects(key)) {
+            route.kept_below.fetch_max(overlap.number + 1, Relaxed);
+            let chunk = cache.get_or_load(key, || {
+                let mut buffer = cache.buffer(route.chunk_bytes)?;
+                load(&mut buffer, Joining::default()).map(|()| buffer)
+            })?;
+            scatter(&chunk, output);
+            // A read within one chunk keeps it even over budget, as the next small read likely wants it too.
+            if count < element_count(self.packed) {
+                cache.keep_only_if_room(key);
+            }
+        } else if let Some(first) = contiguous_start(to).filter(|_| bytes(count) == route.chunk_bytes) {
+            load(
+                output.run(bytes(first), bytes(count)),
+                Joining { streamed: streams, ..Joining::default() },
+            )?;
+        } else {
+            if self.decoded.len() < route.chunk_bytes {
+                *self.decoded = zeroed(route.chunk_bytes as u64)?;
+            }
+            let wish = Joining { margins: route.margins(&overlap.in_chunk), ..Joining::default() };
+            load(&mut self.decoded[..route.chunk_bytes], wish)?;
+            scatter(&self.decoded[..route.chunk_bytes], output);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! Reading contiguous data straight from the file.
+
+use std::io::Write;
+use std::ops::Range;
+
+use h5fs_base::error::{Error, Result};
+use h5fs_base::geometry::{Hyperslab, Region, element_count, for_each_run};
+use h5fs_store::source::Disk;
+use h5fs_store::source::fetch::{self, BLOCK, Fetcher, WIDEST_GAP};
+
+/// Runs of bytes that lie this close together are cut from one read of [`SIEVE`] bytes, which is cheaper than
+/// a system call for each.
+const NEAR: u64 = 4096;
+const SIEVE: u64 = 64 << 10;
+/// Longer reads are split. Some kernels do not preempt a copy from the page cache, and the reading program
+/// may be waiting for this core.
+const LONGEST_READ: usize = 128 << 10;
+/// The most runs that are requested from a remote file at once.
+const MOST_RUNS: usize = 1 << 16;
+
+/// Reads `slab` as stored, from an array of `shape` that starts at `offset` and has elements of `size` bytes.
+pub(super) fn read(
+    disk: &Disk,
+    offset: u64,
+    size: usize,
+    shape: &[u64],
+    slab: &Hyperslab,
+    out: &mut [u8],
+) -> Result<()> {
+    let size = size as u64;
+    let total = element_count(shape).saturating_mul(size);
+    if offset.saturating_add(total) > i64::MAX as u64 {
+        return Err(Error::io("the data lies past the end of the file"));
+    }
+    if let Some(fetcher) = disk.fetcher() {
+        return read_slow(disk, fetcher, offset, size, shape, slab, out);
+    }
+    let (mut sieve, mut sieve_start, mut last_end) = (Vec::new(), 0, None);
+    let mut fetch = |start: u64, out: &mut [u8]| {
+        let end = start + out.len() as u64;
+        let near = last_end.replace(end).is_some_and(|last_end| start - last_end < NEAR);
+        if end > sieve_start + sieve.len() as u64 {
+            if !near || out.len() as u64 > NEAR {
+                let places = (offset + start..).step_by(LONGEST_READ);
+                return places.zip(out.chunks_mut(LONGEST_READ)).try_for_each(|(at, out)| disk.read(at, out));
+            }
+            sieve.resize(SIEVE.min(total - start) as usize, 0);
+            sieve_start = start;
+            disk.read(offset + start, &mut sieve)?;
+        }
+        out.copy_from_slice(&sieve[(start - sieve_start) as usize..][..out.len()]);
+        Ok(())
+    };
+    let (packed, mut outcome) = (slab.shape(), Ok(()));
+    for_each_run(
+        Region { shape, slab },
+        Region { shape: &packed, slab: &Hyperslab::whole(&packed) },
+        |from, to, count| {
+            if outcome.is_ok() {
+                outcome = fetch(from * size, &mut out[(to * size) as usize..][..(count * size) as usize]);
+            }
+        },
+    );
+    outcome
+}
+
+/// Calls `visit` with the bytes of the file that each run of `slab` takes, in order.
+fn for_each_range(
+    offset: u64,
+    size: u64,
+    shape: &[u64],
+    slab: &Hyperslab,
+    mut visit: impl FnMut(Range<u64>),
+) {
+    let packed = slab.shape();
+    let to = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
+    for_each_run(Region { shape, slab }, to, |from, _, count| {
+        visit(offset + from * size..offset + (from + count) * size);
+    });
+}
+
+/// The ranges to request from a remote file. Runs that lie close together are joined into one.
+#[derive(Default)]
+struct Stretches {
+    ranges: Vec<Range<u64>>,
+    bytes: u64,
+}
+
+impl Stretches {
+    fn add(&mut self, run: Range<u64>) {
+        match self.ranges.last_mut().filter(|last| run.start - last.end <= WIDEST_GAP) {
+            Some(last) => self.bytes += run.end - std::mem::replace(&mut last.end, run.end),
+            None => {
+                self.bytes += run.end - run.start;
+                self.ranges.push(run);
+            }
+        }
+    }
+}
+
+/// As [`Array::expect`](crate::array::Array::expect).
+pub(super) fn expect(
+    fetcher: &Fetcher,
+    offset: u64,
+    size: usize,
+    shape: &[u64],
+    slab: &Hyperslab,
+    room: &mut u64,
+) {
+    let total = element_count(shape).saturating_mul(size as u64);
+    // A small dataset is left to the fetcher, whose block brings the neighbouring datasets too.
+    if total <= BLOCK || offset.saturating_add(total) > i64::MAX as u64 {
+        return;
+    }
+    let mut stretches = Stretches::default();
+    for_each_range(offset, size as u64, shape, slab, |run| {
+        if stretches.bytes < *room && stretches.ranges.len() < MOST_RUNS {
+            stretches.add(run.start..run.end.min(run.start + (*room - stretches.bytes)));
+        }
+    });
+    fetcher.expect(&stretches.ranges);
+    *room = room.saturating_sub(stretches.bytes);
+}
+
+/// [`read`] for a remote file. It works in rounds: announce as many runs as may be in flight, then read them.
+fn read_slow(
+    disk: &Disk,
+    fetcher: &Fetcher,
+    offset: u64,
+    size: u64,
+    shape: &[u64],
+    slab: &Hyperslab,
+    mut out: &mut [u8],
+) -> Result<()> {
+    let mut sieve = Vec::new();
+    let mut flush = |runs: Vec<Range<u64>>, stretches: Stretches| {
+        // A single run may be part of a scan, which the fetcher detects better if it is not announced.
+        if runs.len() > 1 {
+            fetcher.expect(&stretches.ranges);
+        }
+        let mut rest = &runs[..];
+        while let Some(first) = rest.first() {
+            let is_near = |pair: &[Range<u64>]| {
+                pair[1].start - pair[0].end < NEAR && pair[1].end - first.start <= SIEVE
+            };
+            let (near, later) = rest.split_at(1 + rest.windows(2).take_while(|pair| is_near(pair)).count());
+            let len = near.iter().map(|run| (run.end - run.start) as usize).sum();
+            let (mut these, others) = std::mem::take(&mut out).split_at_mut(len);
+            if let [_, .., last] = near {
+                sieve.resize((last.end - first.start) as usize, 0);
+                disk.read(first.start, &mut sieve)?;
+                for run in near {
+                    let bytes = &sieve[(run.start - first.start) as usize..(run.end - first.start) as usize];
+                    these.write_all(bytes)?;
+                }
+            } else {
+                disk.read(first.start, these)?;
+            }
+            rest = later;
+            out = others;
+        }
+        Ok(())
+    };
+    let room = fetch::reach();
+    let (mut runs, mut stretches) = (Vec::new(), Stretches::default());
+    let mut outcome: Result<()> = Ok(());
+    for_each_range(offset, size, shape, slab, |run| {
+        if outcome.is_ok() {
+            stretches.add(run.clone());
+            runs.push(run);
+            if stretches.bytes >= room || runs.len() == MOST_RUNS {
+                outcome = flush(std::mem::take(&mut runs), std::mem::take(&mut stretches));
+            }
+        }
+    });
+    outcome.and_then(|()| flush(runs, stretches))
+}

@@ -1,0 +1,209 @@
+//! Finding and fetching a chunk's stored bytes. At first a worker is asked where each chunk lies. Once enough
+//! have been read, it lists them all.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use crate::catalog;
+use h5fs_base::cancel;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::geometry::{Grid, Touched};
+use h5fs_base::model::{ChunkPlace, most_stored};
+
+/// Asking a worker for one chunk costs as much as indexing some twenty, and does not run in parallel.
+/// A dataset is indexed once one in this many of its chunks has been asked for.
+pub(super) const WORTH_INDEXING: u64 = 256;
+/// Small chunks that follow each other in the file are fetched together, up to this much.
+const LONGEST_FETCH: u64 = 512 << 10;
+/// Without an index, a worker is asked where up to this many chunks lie at once.
+const MOST_LOCATED: usize = 256;
+
+pub(super) struct Index {
+    places: OnceLock<Option<Vec<ChunkPlace>>>,
+    indexing: Mutex<()>,
+    asked: AtomicU64,
+    /// The most that a chunk may claim to be stored in.
+    limit: u64,
+}
+
+/// Stored bytes, which may hold the next few chunks too.
+pub(super) struct Fetched<'a> {
+    bytes: &'a mut Vec<u8>,
+    in_file: Range<u64>,
+    /// The chunks that the caller is about to ask for, as positions among those that its read touches.
+    pub upcoming: Option<(&'a Touched<'a>, Range<u64>)>,
+    /// Where some of the upcoming chunks lie, each with its number.
+    located: VecDeque<(u64, Result<Option<ChunkPlace>>)>,
+}
+
+impl<'a> Fetched<'a> {
+    pub fn new(bytes: &'a mut Vec<u8>) -> Self {
+        Self { bytes, in_file: 0..0, upcoming: None, located: VecDeque::new() }
+    }
+}
+
+impl Index {
+    /// `stable` is false if chunks may move, or if addresses are not offsets in one file. The chunks are then
+    /// never listed.
+    pub fn new(chunk_bytes: u64, stable: bool) -> Self {
+        let places = if stable { OnceLock::new() } else { OnceLock::from(None) };
+        Self { places, indexing: Mutex::default(), asked: 0.into(), limit: most_stored(chunk_bytes) }
+    }
+
+    /// Notes that `count` chunks are about to be read, and lists all chunks if that now pays.
+    pub fn prepare(&self, dataset: &catalog::Dataset, grid: &Grid, count: u64) -> Result<()> {
+        if self.places.get().is_none()
+            && self.asked.fetch_add(count, Relaxed) + count > grid.count() / WORTH_INDEXING
+        {
+            let _alone = cancel::lock(&self.indexing)?;
+            if self.places.get().is_none() {
+                let _ = self.places.set(dataset.chunk_places(grid)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The most that a chunk may claim to be stored in.
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// Every stored chunk, by number. `None` where they cannot be listed.
+    pub fn all(&self, dataset: &catalog::Dataset, grid: &Grid) -> Result<Option<&[ChunkPlace]>> {
+        self.prepare(dataset, grid, grid.count() / WORTH_INDEXING + 1)?;
+        Ok(self.places.get().and_then(Option::as_deref))
+    }
+
+    /// Where a chunk lies, or `None` if it was never written. Not for an HDF5 file that is split into
+    /// several.
+    pub fn place(&self, dataset: &catalog::Dataset, grid: &Grid, number: u64) -> Result<Option<ChunkPlace>> {
+        let place = match self.places.get() {
+            Some(Some(places)) => position(places, number).map(|at| places[at]),
+            _ => self.locate(dataset, grid, number, &mut Fetched::new(&mut Vec::new()))?,
+        };
+        match place {
+            Some(ChunkPlace { size, .. }) if u64::from(size) > self.limit => {
+                Err(Error::io(format!("it claims {size} stored bytes")))
+            }
+            place => Ok(place),
+        }
+    }
+
+    /// The bytes that each of these chunks takes in the file: `None` for one that is unwritten or damaged.
+    pub fn ranges(
+        &self,
+        dataset: &catalog::Dataset,
+        grid: &Grid,
+        numbers: &[u64],
+    ) -> Vec<Option<Range<u64>>> {
+        let range = |place: Option<ChunkPlace>| {
+            let ChunkPlace { offset, size, .. } =
+                place.filter(|place| u64::from(place.size) <= self.limit)?;
+            Some(offset..offset.checked_add(size.into())?)
+        };
+        match self.places.get() {
+            Some(Some(places)) => {
+                numbers.iter().map(|&number| range(position(places, number).map(|at| places[at]))).collect()
+            }
+            _ if numbers.is_empty() => Vec::new(),
+            _ => {
+                let located = dataset.locate_chunks(grid, numbers, self.limit).unwrap_or_default();
+                located.into_iter().map(|place| range(place.ok()?)).collect()
+            }
+        }
+    }
+
+    /// Whether the chunk is known never to have been written.
+    pub fn lacks(&self, number: u64) -> bool {
+        matches!(self.places.get(), Some(Some(places)) if position(places, number).is_none())
+    }
+
+    /// A chunk's stored bytes and the filters that it skips, or `None` if it was never written.
+    pub fn fetch<'a>(
+        &self,
+        dataset: &catalog::Dataset,
+        grid: &Grid,
+        number: u64,
+        fetched: &'a mut Fetched,
+    ) -> Result<Option<(&'a [u8], u32)>> {
+        let Some(disk) = dataset.object().file().disk() else {
+            let Some((skipped, stored)) = dataset.read_chunk(&grid.corner(number), self.limit)? else {
+                return Ok(None);
+            };
+            *fetched.bytes = stored;
+            return Ok(Some((fetched.bytes, skipped)));
+        };
+        let (place, following) = match self.places.get() {
+            Some(Some(places)) => {
+                let Some(at) = position(places, number) else { return Ok(None) };
+                let upcoming =
+                    fetched.upcoming.as_ref().map_or(0, |(_, positions)| positions.end - positions.start);
+                (places[at], &places[at + 1..places.len().min(at + 1 + upcoming as usize)])
+            }
+            _ => match self.locate(dataset, grid, number, fetched)? {
+                Some(place) => (place, &[][..]),
+                None => return Ok(None),
+            },
+        };
+        let ChunkPlace { offset, size, skipped, .. } = place;
+        let end = offset.saturating_add(size.into());
+        if u64::from(size) > self.limit {
+            return Err(Error::io(format!("it claims {size} stored bytes")));
+        }
+        if offset < fetched.in_file.start || end > fetched.in_file.end {
+            // A remote file has been told which chunks are needed, and has already joined their requests.
+            let longest = if disk.fetcher().is_some() { 0 } else { LONGEST_FETCH };
+            let reach = offset.saturating_add(longest).min(disk.len());
+            let located = fetched.located.iter().filter_map(|(_, place)| place.as_ref().ok()?.as_ref());
+            let ends =
+                following.iter().chain(located).map(|next| next.offset.saturating_add(next.size.into()));
+            let last = ends.take_while(|&next| next > end && next <= reach).max().unwrap_or(end);
+            let len = (last - offset) as usize;
+            if fetched.bytes.len() < len {
+                fetched.bytes.resize(len, 0);
+            }
+            fetched.in_file = 0..0;
+            disk.read(offset, &mut fetched.bytes[..len])?;
+            fetched.in_file = offset..last;
+        }
+        let start = fetched.in_file.start;
+        Ok(Some((&fetched.bytes[(offset - start) as usize..(end - start) as usize], skipped)))
+    }
+
+    /// Asks a worker where a chunk lies, and where those that the caller will want next do.
+    fn locate(
+        &self,
+        dataset: &catalog::Dataset,
+        grid: &Grid,
+        number: u64,
+        fetched: &mut Fetched,
+    ) -> Result<Option<ChunkPlace>> {
+        while let Some((next, place)) = fetched.located.pop_front() {
+            if next == number {
+                return place;
+            }
+        }
+        let upcoming = fetched
+            .upcoming
+            .iter()
+            .flat_map(|(touched, positions)| positions.clone().map(|n| touched.get(n).number));
+        let numbers: Vec<u64> = [number].into_iter().chain(upcoming).take(MOST_LOCATED).collect();
+        let places = dataset.locate_chunks(grid, &numbers, self.limit)?;
+        fetched.located = numbers.into_iter().zip(places).collect();
+        fetched
+            .located
+            .pop_front()
+            .map_or_else(|| Err(Error::io("internal error: no place")), |(_, place)| place)
+    }
+}
+
+fn position(places: &[ChunkPlace], number: u64) -> Option<usize> {
+    match places.get(number as usize) {
+        Some(place) if place.number == number => Some(number as usize),
+        _ => places.binary_search_by_key(&number, |place| place.number).ok(),
+    }
+}

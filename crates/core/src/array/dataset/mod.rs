@@ -1,0 +1,372 @@
+//! A dataset as an [`Array`], and the choice of route to its bytes.
+//!
+//! `H5Dread` reads anything, but in a worker process. The other routes read and decode in this one,
+//! and are taken only for what they are known to get right. Changes are in `writing`.
+
+mod ahead;
+mod chunked;
+mod contiguous;
+mod dirty;
+mod external;
+mod index;
+mod shared_output;
+mod stored;
+mod strings;
+#[cfg(test)]
+mod tests;
+mod virtual_sources;
+mod writing;
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::{Mutex, RwLock};
+
+pub use stored::{StoredChunk, StoredChunks};
+pub use virtual_sources::Sources;
+
+use super::{Allocation, Array, Engine, Keep, Owner, read_fixed};
+use crate::catalog;
+use chunked::Chunked;
+use dirty::Dirty;
+use h5fs_base::cancel;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::geometry::Hyperslab;
+use h5fs_base::model::{Class, Dataspace, Datatype, Elements, Layout};
+use h5fs_base::read_access::ReadAccess;
+use h5fs_store::source::Stamp;
+use strings::Strings;
+use virtual_sources::Virtual;
+
+pub struct Dataset {
+    handle: catalog::Dataset,
+    engine: Arc<Engine>,
+    sources: Weak<dyn Sources>,
+    writable: OnceLock<Result<()>>,
+    /// While this is set, writes only check that they would succeed. See [`Self::write_rehearsed`].
+    rehearsing: AtomicBool,
+    /// Held by every read from start to end, so that none sees a chunk move or caches an old one.
+    state: RwLock<State>,
+}
+
+struct State {
+    /// `None` for a null dataspace.
+    space: Option<Dataspace>,
+    /// Chosen at the first read, as most datasets are only ever listed.
+    route: OnceLock<Result<Route>>,
+    owner: Owner,
+    dirty: Dirty,
+    /// Whether this `Dataset` has written or resized it, so that its bytes may have moved in the file.
+    written: bool,
+}
+
+/// The way in which a dataset's bytes are read.
+enum Route {
+    /// `H5Dread` in a worker.
+    Library,
+    Contiguous {
+        offset: u64,
+    },
+    Strings(Strings),
+    Chunked(Box<Chunked>),
+    Virtual(Virtual),
+}
+
+/// The [`Array`] of a dataset. It keeps the shape that the dataset had when it was made, even after a resize.
+struct Extent {
+    dataset: Arc<Dataset>,
+    shape: Vec<u64>,
+    written: Written,
+}
+
+/// What has been learnt of which parts of a dataset were written. It keeps no dataset open.
+#[derive(Default)]
+struct Written {
+    /// `None` unless its chunks are worth listing.
+    chunks: OnceLock<Option<StoredChunks>>,
+    /// The bytes that an unwritten element reads as.
+    fill: OnceLock<Vec<u8>>,
+    /// The same for each source of a virtual dataset, by the names of its file and dataset.
+    sources: Mutex<HashMap<[Vec<u8>; 2], Arc<Written>>>,
+}
+
+impl Dataset {
+    pub fn new(
+        handle: catalog::Dataset,
+        engine: &Arc<Engine>,
+        sources: Weak<dyn Sources>,
+    ) -> Result<Arc<Self>> {
+        let (route, dirty) = Default::default();
+        let state = State { space: handle.space()?, route, owner: Owner::unique(), dirty, written: false };
+        Ok(Arc::new(Self {
+            handle,
+            engine: engine.clone(),
+            sources,
+            writable: OnceLock::new(),
+            rehearsing: false.into(),
+            state: RwLock::new(state),
+        }))
+    }
+
+    pub fn handle(&self) -> &catalog::Dataset {
+        &self.handle
+    }
+
+    pub fn space(&self) -> Option<Dataspace> {
+        self.state.read().space.clone()
+    }
+
+    /// The dataset as an array of its present shape. A null dataspace gives one axis and no elements.
+    pub fn array(self: &Arc<Self>) -> Arc<dyn Array> {
+        let shape = self.space().map_or(vec![0], |space| space.shape);
+        Arc::new(Extent { dataset: self.clone(), shape, written: Written::default() })
+    }
+
+    /// The stamps of the other files that hold its bytes. Unlike [`sources_access`](Self::sources_access), this opens no
+    /// dataset, and so does not see the sources of sources.
+    pub fn source_stamps(&self) -> Vec<Stamp> {
+        let file = self.handle.object().file();
+        match self.handle.layout() {
+            Layout::External(segments) => segments
+                .iter()
+                .filter_map(|segment| file.disks().admit_raw(file.path(), &segment.file).ok())
+                .collect(),
+            Layout::Virtual => match self.route(&self.state.read()) {
+                Ok(Route::Virtual(route)) => route.stamps(self),
+                _ => Vec::new(),
+            },
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether [`source_stamps`](Self::source_stamps) is likely to miss a file.
+    pub fn has_indirect_sources(&self) -> bool {
+        *self.handle.layout() == Layout::Virtual
+            && matches!(self.route(&self.state.read()), Ok(Route::Virtual(route)) if route.has_own_sources())
+    }
+
+    /// Who may read the other files that hold its bytes.
+    pub fn sources_access(&self) -> ReadAccess {
+        let path = self.handle.object().file().path();
+        match self.handle.layout() {
+            _ if self.handle.object().file().disks().are_remote() => ReadAccess::Everyone,
+            Layout::External(segments) => (segments.iter())
+                .map(|segment| {
+                    ReadAccess::of(&path.with_file_name("").join(OsStr::from_bytes(&segment.file)))
+                })
+                .collect(),
+            Layout::Virtual => match self.route(&self.state.read()) {
+                Ok(Route::Virtual(route)) => route.access(self),
+                _ => ReadAccess::Owner,
+            },
+            _ => ReadAccess::Everyone,
+        }
+    }
+
+    /// Fails for a cause that is known without reading any data.
+    pub fn check_readable(&self) -> Result<()> {
+        self.handle.check_filters()?;
+        self.check_storage(true)?;
+        let state = self.state.read();
+        match (self.route(&state)?, &state.space) {
+            (Route::Virtual(route), Some(space)) => {
+                route.check_sources(self, &Hyperslab::whole(&space.shape))
+            }
+            (Route::Library, Some(space)) => {
+                self.check_raw_read(&space.shape, &Hyperslab::whole(&space.shape))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn route<'a>(&self, state: &'a State) -> Result<&'a Route> {
+        if state.route.get().is_none() {
+            let route = self.choose_route(state);
+            // A route that was chosen while the request was being cancelled may be wrong, so it is not kept.
+            if cancel::has_stopped_work() {
+                return Err(Error::quiet(libc::EINTR));
+            }
+            return state.route.get_or_init(|| route).as_ref().map_err(Error::clone);
+        }
+        state.route.wait().as_ref().map_err(Error::clone)
+    }
+
+    fn choose_route(&self, state: &State) -> Result<Route> {
+        let (file, Some(space)) = (self.handle.object().file(), &state.space) else {
+            return Ok(Route::Library);
+        };
+        self.handle.check_chunk_size()?;
+        Ok(match self.handle.layout() {
+            Layout::Virtual => Route::Virtual(Virtual::new(self, &space.shape)?),
+            // A missing file is no error yet: libhdf5 fails only the reads that need its bytes.
+            Layout::External(_) => self.check_storage(false).map(|()| Route::Library)?,
+            _ if self.handle.datatype().class == Class::VarText => {
+                Strings::new(self, state).map_or(Route::Library, Route::Strings)
+            }
+            Layout::Chunked(_) if self.handle.datatype().is_variable() => Route::Library,
+            Layout::Chunked(chunking) => {
+                Chunked::new(self, state, chunking)?.map(Box::new).map_or(Route::Library, Route::Chunked)
+            }
+            // After a write, libhdf5 may hold bytes that have not reached the file.
+            Layout::Contiguous if !state.written && file.disk().is_some() => match self.handle.offset() {
+                Some(offset) if self.handle.conversion().is_some() => Route::Contiguous { offset },
+                _ => Route::Library,
+            },
+            Layout::Contiguous | Layout::Compact => Route::Library,
+        })
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        if slab.count() == 0 {
+            return Ok(());
+        }
+        let state = self.state.read();
+        let shape = state.shape_around(slab)?;
+        match self.route(&state)? {
+            // libhdf5's error does not name a missing file of external storage, so look for one.
+            Route::Library | Route::Strings(_) => {
+                self.handle.read(slab, out).or_else(|error| self.check_storage(true).and(Err(error)))?;
+                self.check_raw_read(shape, slab)
+            }
+            Route::Contiguous { offset } => {
+                let (disk, size) = (self.handle.object().file().first_disk(), self.handle.datatype().size);
+                contiguous::read(disk, *offset, size, shape, slab, out)?;
+                self.handle.conversion().inspect(|conversion| conversion.after_reading(out));
+                Ok(())
+            }
+            Route::Chunked(route) => route.read(self, &state, slab, out, keep),
+            Route::Virtual(route) => route.read(self, slab, out, keep),
+        }
+    }
+
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        let disk = self.handle.object().file().disk();
+        let Some(fetcher) = disk.and_then(|disk| disk.fetcher()).filter(|_| *room > 0 && slab.count() > 0)
+        else {
+            return;
+        };
+        let state = self.state.read();
+        let (Ok(shape), Ok(route)) = (state.shape_around(slab), self.route(&state)) else { return };
+        match route {
+            Route::Contiguous { offset } => {
+                contiguous::expect(fetcher, *offset, self.handle.datatype().size, shape, slab, room);
+            }
+            Route::Chunked(route) => route.expect(self, &state, fetcher, slab, room),
+            Route::Virtual(route) => route.expect(self, slab, room),
+            Route::Library | Route::Strings(_) => {}
+        }
+    }
+
+    fn allocation(&self, slab: &Hyperslab, written: &Written) -> Result<Allocation> {
+        if matches!(self.handle.layout(), Layout::Virtual)
+            && let Route::Virtual(route) = self.route(&self.state.read())?
+        {
+            return route.allocation(self, slab, written);
+        }
+        if self.is_unallocated() {
+            return Ok(Allocation::Unwritten);
+        }
+        let worthwhile = || StoredChunks::of(self).filter(|chunks| chunks.are_worth_listing(self, slab));
+        let chunks = written.chunks.get_or_init(worthwhile).as_ref();
+        Ok(chunks.map_or(Allocation::Written, |chunks| chunks.allocation(self, slab)))
+    }
+
+    fn read_variable(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+        let state = self.state.read();
+        let direct = match self.route(&state)? {
+            Route::Virtual(route) => route.check_sources(self, slab).map(|()| None)?,
+            Route::Strings(route) => route.read(self, &state, slab, keep),
+            _ => None,
+        };
+        let elements = direct.map_or_else(|| self.handle.read_elements(slab), Ok)?;
+        self.check_storage(false).map(|()| elements)
+    }
+}
+
+impl State {
+    /// The dataset's present shape, or an error if `slab` lies outside it. A prefetch may run after the
+    /// dataset has shrunk.
+    fn shape_around(&self, slab: &Hyperslab) -> Result<&[u64]> {
+        let shape = self.space.as_ref().map(|space| &space.shape[..]);
+        let holds = |shape: &&[u64]| {
+            shape.len() == slab.0.len()
+                && slab
+                    .0
+                    .iter()
+                    .zip(*shape)
+                    .all(|(span, &extent)| span.count == 0 || span.at(span.count - 1) < extent)
+        };
+        shape.filter(holds).ok_or_else(|| Error::io("the selection lies outside the dataset"))
+    }
+}
+
+impl Array for Extent {
+    fn datatype(&self) -> &Datatype {
+        self.dataset.handle.datatype()
+    }
+
+    fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    fn grain(&self) -> Vec<u64> {
+        let dataset = &self.dataset;
+        let grain = match dataset.handle.layout() {
+            Layout::Chunked(chunking) => Some(chunking.shape.clone()),
+            Layout::Virtual => match dataset.route(&dataset.state.read()) {
+                Ok(Route::Virtual(route)) => route.grain(dataset),
+                _ => None,
+            },
+            _ => None,
+        };
+        let rank = self.shape.len();
+        grain.filter(|grain| grain.len() == rank && !grain.contains(&0)).unwrap_or(vec![1; rank])
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        self.dataset.read(slab, out, keep)
+    }
+
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        self.dataset.expect(slab, room);
+    }
+
+    fn allocation(&self, slab: &Hyperslab) -> Allocation {
+        // A read meets any error again, and reports it.
+        self.dataset.allocation(slab, &self.written).unwrap_or(Allocation::Written)
+    }
+
+    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+        if self.datatype().is_variable() {
+            self.dataset.read_variable(slab, keep)
+        } else {
+            read_fixed(self, slab, keep)
+        }
+    }
+
+    fn write(&self, slab: &Hyperslab, data: &[u8]) -> Result<()> {
+        if self.datatype().is_variable() {
+            return Err(Error::refused("variable-length data cannot be written in place"));
+        }
+        self.dataset.write(slab, data)
+    }
+
+    fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
+        self.dataset.write_elements(slab, elements)
+    }
+}
+
+/// Fills `out` with copies of `element`.
+fn repeat(element: &[u8], out: &mut [u8]) {
+    let Some(first) = out.get_mut(..element.len()) else { return };
+    first.copy_from_slice(element);
+    let mut done = element.len();
+    while done < out.len() {
+        let more = done.min(out.len() - done);
+        out.copy_within(..more, done);
+        done += more;
+    }
+}

@@ -1,0 +1,82 @@
+//! Reading variable-length strings straight from the file's global heap, without a worker.
+//!
+//! An element is a length, the address of a *collection* and an object's number in it. Whatever looks
+//! unusual is left to the library.
+
+use std::num::NonZeroUsize;
+
+use lru::LruCache;
+
+use super::chunked::Chunked;
+use super::{Dataset, State, contiguous};
+use crate::array::Keep;
+use h5fs_base::geometry::Hyperslab;
+use h5fs_base::memory::zeroed;
+use h5fs_base::model::{Elements, Heap, Layout};
+use h5fs_store::source::{
+    Disk,
+    global_heap::{Collection, number},
+};
+
+/// The size of a stored element, in a file whose addresses have 8 bytes.
+const RECORD: usize = 16;
+/// How many collections a read keeps. Neighbouring strings lie in the same few.
+const KEPT: NonZeroUsize = NonZeroUsize::new(8).unwrap();
+
+/// Where the elements are stored.
+pub(super) enum Strings {
+    Contiguous { offset: u64 },
+    Chunked(Box<Chunked>),
+}
+
+impl Strings {
+    pub fn new(dataset: &Dataset, state: &State) -> Option<Self> {
+        // All datasets share the heap, so after a write to any of them libhdf5 may hold a newer heap than the
+        // disk.
+        let file = dataset.handle.object().file();
+        let disk =
+            file.disk().filter(|disk| !state.written && !disk.is_written() && !file.has_cache_image())?;
+        disk.superblock().filter(|superblock| superblock.eight_byte_numbers)?;
+        match dataset.handle.layout() {
+            Layout::Contiguous => Some(Self::Contiguous { offset: dataset.handle.offset()? }),
+            // An unwritten chunk reads as 0xFF, an invalid address. That sends the read to libhdf5, which
+            // knows the fill value.
+            Layout::Chunked(chunking) => {
+                Some(Self::Chunked(Chunked::verbatim(dataset, state, chunking, vec![0xFF; RECORD])?.into()))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn read(&self, dataset: &Dataset, state: &State, slab: &Hyperslab, keep: Keep) -> Option<Elements> {
+        let (disk, shape) = (dataset.handle.object().file().first_disk(), state.shape_around(slab).ok()?);
+        let mut records = zeroed(slab.count().checked_mul(RECORD as u64)?).ok()?;
+        match self {
+            Self::Contiguous { offset } => {
+                contiguous::read(disk, *offset, RECORD, shape, slab, &mut records).ok()?
+            }
+            Self::Chunked(_) if records.is_empty() => {}
+            Self::Chunked(chunks) => chunks.read(dataset, state, slab, &mut records, keep).ok()?,
+        }
+        follow(disk, records.as_chunks().0)
+    }
+}
+
+fn follow(disk: &Disk, records: &[[u8; RECORD]]) -> Option<Elements> {
+    let base = disk.superblock()?.offset;
+    let mut collections = LruCache::new(KEPT);
+    let mut strings = Elements::from(Vec::with_capacity(records.len() * Heap::SLOT));
+    for record in records {
+        let (len, address, index) = (number(&record[..4]), number(&record[4..12]), number(&record[12..]));
+        let mut text = &[][..];
+        // A string that was never written has no address.
+        if address != 0 {
+            let offset = base.checked_add(address)?;
+            let load = || Collection::read(disk, offset).ok().flatten().ok_or(());
+            let collection = collections.try_get_or_insert(address, load).ok()?;
+            text = collection.object(index).filter(|text| text.len() as u64 == len)?;
+        }
+        strings.bytes.extend(strings.heap.push(&text[..memchr::memchr(0, text).unwrap_or(text.len())]));
+    }
+    Some(strings)
+}

@@ -1,0 +1,74 @@
+//! What all arrays of a mount share: memory, threads and counters.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::cache::Cache;
+use super::flat::{Readers, Seats};
+use super::threads::Threads;
+use h5fs_base::platform;
+use h5fs_codec as codec;
+
+/// Larger scratch memory goes back to the system after each use.
+const LARGEST_KEPT_SCRATCH: usize = 24 << 20;
+
+pub struct Engine {
+    pub cache: Cache,
+    pub threads: Threads,
+    pub(super) readers: Readers,
+    pub(super) seats: Seats,
+    chunks_decoded: AtomicU64,
+    /// Idle scratch memory, each with the number of the core that used it last, whose caches may still hold
+    /// it.
+    scratch: Mutex<Vec<(i32, Scratch)>>,
+}
+
+/// Working memory for one chunk at a time.
+#[derive(Default)]
+pub(super) struct Scratch {
+    pub stored: Vec<u8>,
+    pub decoded: Vec<u8>,
+    pub decoder: Decoder,
+}
+
+#[derive(Default)]
+pub(super) struct Decoder {
+    pub codec: codec::Scratch,
+    /// Chunks decoded, added to the engine's counter afterwards. Updating a counter that all cores share
+    /// would take longer than decoding a small chunk.
+    pub chunks: u64,
+}
+
+impl Engine {
+    pub fn new(budget: u64, threads: usize) -> Arc<Self> {
+        Arc::new(Self {
+            cache: Cache::new(budget),
+            threads: Threads::new(threads),
+            readers: Readers::default(),
+            seats: Seats::default(),
+            chunks_decoded: 0.into(),
+            scratch: Mutex::default(),
+        })
+    }
+
+    pub(super) fn with_scratch<T>(&self, work: impl FnOnce(&mut Scratch) -> T) -> T {
+        let (mut kept, here) = (self.scratch.lock(), platform::core());
+        let warmest = kept.iter().rposition(|(core, _)| *core == here).or(kept.len().checked_sub(1));
+        let mut scratch = warmest.map(|at| kept.remove(at).1).unwrap_or_default();
+        drop(kept);
+        let result = work(&mut scratch);
+        self.chunks_decoded.fetch_add(std::mem::take(&mut scratch.decoder.chunks), Relaxed);
+        let size = scratch.stored.capacity() + scratch.decoded.capacity() + scratch.decoder.codec.capacity();
+        let mut kept = self.scratch.lock();
+        if size <= LARGEST_KEPT_SCRATCH && kept.len() <= self.threads.count() {
+            kept.push((platform::core(), scratch));
+        }
+        result
+    }
+
+    pub fn chunks_decoded(&self) -> u64 {
+        self.chunks_decoded.load(Relaxed)
+    }
+}

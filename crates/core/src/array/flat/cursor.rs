@@ -1,0 +1,109 @@
+//! Where each open file has been reading, and how many are reading through windows at once.
+
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::IDLE;
+use super::seats::Seat;
+use crate::array::Owner;
+use h5fs_base::cancel::Token;
+
+/// The kernel's read-ahead requests reach several threads, and so arrive slightly out of order.
+const DISORDER: u64 = 512 << 10;
+pub(super) const PAGE: u64 = 4096;
+/// The largest request that the kernel sends. It covers at most 256 pages of the reader's memory, so at this
+/// size that memory must be page-aligned.
+const FULL_REQUEST: u64 = 256 * PAGE;
+
+/// The history of one open file's reads.
+#[derive(Default)]
+pub struct Cursor(pub(super) Arc<Mutex<Trail>>);
+
+#[derive(Default)]
+pub(super) struct Trail {
+    /// The array whose windows this reader used last.
+    owner: Option<Owner>,
+    /// The bytes read without a jump, up to the latest read.
+    pub run: Range<u64>,
+    /// For the prefetches of this run. It is cancelled when the reader jumps or closes the file.
+    pub prefetches: Token,
+    /// Whether the latest read was of whole pages, both of the file and of the reader's memory.
+    pub page_aligned: bool,
+    /// Windows that start before this have been queued.
+    pub queued: u64,
+    /// Reads that start in this range need not be announced, as an earlier announcement covers them.
+    pub announced: Range<u64>,
+    /// Windows that end before this have been evicted.
+    pub dropped: u64,
+    /// A window that failed to load. Reads in it fetch only their own bytes, so that just those of the
+    /// damaged chunk fail.
+    pub damaged: Range<u64>,
+    /// The seat for the current window, if this reader takes turns with others.
+    pub seat: Option<Arc<Seat>>,
+    /// When a window was last used, or `None` while one is awaited.
+    pub rested_since: Option<Instant>,
+}
+
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        self.0.lock().prefetches.cancel();
+    }
+}
+
+impl Cursor {
+    /// Notes a read, and returns the bytes that were read straight before it.
+    pub fn advance(&self, read: Range<u64>) -> Range<u64> {
+        let mut trail = self.0.lock();
+        // Reads much smaller than the gaps between them are random, however close together.
+        let slack = DISORDER.min(4 * (read.end - read.start));
+        if read.start.abs_diff(trail.run.end) > slack || read.start < trail.run.start {
+            trail.run = read.start..read.start;
+            trail.seat = None;
+            trail.announced = 0..0;
+            std::mem::take(&mut trail.prefetches).cancel();
+            (trail.queued, trail.dropped) = (read.start, read.start);
+        }
+        trail.page_aligned = read.start.is_multiple_of(PAGE) && read.end - read.start == FULL_REQUEST;
+        trail.run.end = trail.run.end.max(read.end);
+        trail.run.start..read.start
+    }
+}
+
+/// The cursors that use windows. They divide the cache among them, so that none evicts another's.
+#[derive(Default)]
+pub(in crate::array) struct Readers(Mutex<Vec<Weak<Mutex<Trail>>>>);
+
+impl Readers {
+    /// The number of active readers, counting `cursor` as one.
+    pub(super) fn count_with(&self, cursor: &Cursor) -> u64 {
+        let mut readers = self.0.lock();
+        let active =
+            |trail: Arc<Mutex<Trail>>| trail.lock().rested_since.is_none_or(|at| at.elapsed() < IDLE);
+        readers.retain(|reader| reader.upgrade().is_some_and(active));
+        1 + readers.iter().filter(|reader| reader.as_ptr() != Arc::as_ptr(&cursor.0)).count() as u64
+    }
+
+    /// Whether a reader of `owner` is now somewhere in `bytes`.
+    pub(super) fn any_within(&self, owner: Owner, bytes: Range<u64>) -> bool {
+        let is_there = |trail: &Trail| trail.owner == Some(owner) && bytes.contains(&trail.run.end);
+        self.0.lock().iter().filter_map(Weak::upgrade).any(|trail| is_there(&trail.lock()))
+    }
+
+    /// Counts `cursor` as a reader during `work`, and for a while after it.
+    pub(super) fn during<T>(&self, cursor: &Cursor, owner: Owner, work: impl FnOnce() -> T) -> T {
+        let mut trail = cursor.0.lock();
+        (trail.owner, trail.rested_since) = (Some(owner), None);
+        drop(trail);
+        let mut readers = self.0.lock();
+        if !readers.iter().any(|reader| reader.as_ptr() == Arc::as_ptr(&cursor.0)) {
+            readers.push(Arc::downgrade(&cursor.0));
+        }
+        drop(readers);
+        let result = work();
+        cursor.0.lock().rested_since = Some(Instant::now());
+        result
+    }
+}

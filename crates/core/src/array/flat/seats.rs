@@ -1,0 +1,124 @@
+//! Lets readers take turns when the cache cannot hold a row of chunks for each of them.
+//!
+//! Sharing a small cache among many readers would have each decode the same large chunk again and again, for
+//! a small part at a time. So a reader takes a *seat* for a whole window, and waits if none is free.
+//!
+//! Turns do not suit slow readers, or one program that reads many files in step and so would wait for itself.
+//! If all seats are held for long while others wait, turns are suspended and all share the cache again.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::IDLE;
+use crate::array::Key;
+use h5fs_base::cancel;
+use h5fs_base::error::Result;
+
+/// A decoded window should be read within this time, plus a millisecond for each [`READ_PER_MILLISECOND`]
+/// bytes in all seats.
+const PATIENCE: Duration = Duration::from_millis(500);
+const READ_PER_MILLISECOND: u64 = 128 << 10;
+/// How long turns are suspended when readers have held their seats for longer than that.
+const SUSPENSION: Duration = Duration::from_secs(10);
+/// A reader that was refused a seat within this time is assumed to be still waiting, and goes before a
+/// newcomer.
+const STILL_WAITING: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub(in crate::array) struct Seats {
+    state: Mutex<State>,
+    freed: Arc<Condvar>,
+}
+
+#[derive(Default)]
+struct State {
+    taken: Vec<Weak<Seat>>,
+    refused: Option<Instant>,
+    suspended: Option<Instant>,
+}
+
+/// Room in the cache for one window, which all its readers share. It is free again when they drop it.
+pub(super) struct Seat {
+    pub window: Key,
+    bytes: u64,
+    decoded: OnceLock<Instant>,
+    used: Mutex<Instant>,
+    freed: Arc<Condvar>,
+}
+
+impl Seat {
+    /// Notes that a read has been served from the window.
+    pub fn touch(&self) {
+        let now = Instant::now();
+        self.decoded.get_or_init(|| now);
+        *self.used.lock() = now;
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.freed.notify_one();
+    }
+}
+
+fn is_within(time: Option<Instant>, age: Duration) -> bool {
+    time.is_some_and(|time| time.elapsed() < age)
+}
+
+impl Seats {
+    pub(super) fn are_in_use(&self) -> bool {
+        !is_within(self.state.lock().suspended, SUSPENSION)
+    }
+
+    /// Takes a seat for a window of `bytes`. Waits until it fits in `budget` beside the other seats, unless
+    /// `is_cached` says that it is loaded already. `None` if turns are suspended.
+    pub(super) fn take(
+        &self,
+        window: Key,
+        bytes: u64,
+        budget: u64,
+        is_cached: impl Fn() -> bool,
+    ) -> Result<Option<Arc<Seat>>> {
+        let mut is_newcomer = true;
+        cancel::wait_behind(self, |time| {
+            let is_cached = is_cached();
+            let mut state = self.state.lock();
+            if is_within(state.suspended, SUSPENSION) {
+                return Some(None);
+            }
+            let mut seats: Vec<Arc<Seat>> = state.taken.iter().filter_map(Weak::upgrade).collect();
+            seats.retain(|seat| seat.used.lock().elapsed() < IDLE);
+            if let Some(shared) = seats.iter().find(|seat| seat.window == window) {
+                return Some(Some(shared.clone()));
+            }
+            let seated: u64 = seats.iter().map(|seat| seat.bytes).sum();
+            let fits = seats.is_empty() || seated + bytes <= budget;
+            let gives_way = std::mem::take(&mut is_newcomer) && is_within(state.refused, STILL_WAITING);
+            if is_cached || (fits && !gives_way) {
+                let used = Mutex::new(Instant::now());
+                let seat = Arc::new(Seat {
+                    window,
+                    bytes,
+                    decoded: OnceLock::new(),
+                    used,
+                    freed: self.freed.clone(),
+                });
+                state.taken = seats.iter().chain([&seat]).map(Arc::downgrade).collect();
+                return Some(Some(seat));
+            }
+            if !fits {
+                let patience = PATIENCE + Duration::from_millis(seated / READ_PER_MILLISECOND);
+                if seats.iter().all(|seat| seat.decoded.get().is_some_and(|at| at.elapsed() > patience)) {
+                    *state = State { suspended: Some(Instant::now()), ..State::default() };
+                    return Some(None);
+                }
+                state.refused = Some(Instant::now());
+            }
+            drop(seats);
+            self.freed.wait_for(&mut state, time);
+            None
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! The threads that decode and encode: a queue for prefetch, and a parallel loop for work that is awaited.
+//! They are not the worker processes of `catalog`, which run libhdf5.
+//!
+//! A thread that waits never takes on other work, unlike in a work-stealing pool. Jobs wait for each
+//! other's loads in the cache, and a stolen job could wait for the very load that its thread has paused.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread;
+
+use parking_lot::Mutex;
+
+use h5fs_base::error::Result;
+use h5fs_base::{cancel, platform};
+
+type Job = Box<dyn FnOnce() + Send>;
+
+pub struct Threads {
+    threads: usize,
+    /// Threads at work. A loop takes on helpers only while there are fewer than `threads`.
+    busy: Arc<AtomicUsize>,
+    queue: OnceLock<mpsc::Sender<Job>>,
+}
+
+thread_local! {
+    static COUNTED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Counts the current thread as busy, once however deep the loops nest.
+struct Shift<'a>(Option<&'a AtomicUsize>);
+
+impl<'a> Shift<'a> {
+    fn begin(busy: &'a AtomicUsize) -> Self {
+        if COUNTED.replace(true) {
+            return Self(None);
+        }
+        busy.fetch_add(1, Relaxed);
+        Self(Some(busy))
+    }
+}
+
+impl Drop for Shift<'_> {
+    fn drop(&mut self) {
+        if let Some(busy) = self.0 {
+            busy.fetch_sub(1, Relaxed);
+            COUNTED.set(false);
+        }
+    }
+}
+
+impl Threads {
+    pub fn new(threads: usize) -> Self {
+        Self { threads: threads.max(1), busy: Arc::default(), queue: OnceLock::new() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.threads
+    }
+
+    /// Queues work that nobody waits for.
+    pub fn prefetch(&self, job: impl FnOnce() + Send + 'static) {
+        // Sending fails only if no thread could be started, and then reads do their own work.
+        let _ = self.queue.get_or_init(|| self.start()).send(Box::new(job));
+    }
+
+    fn start(&self) -> mpsc::Sender<Job> {
+        let (sender, receiver) = mpsc::channel::<Job>();
+        let receiver = Arc::new(Mutex::new(receiver));
+        for _ in 0..self.threads {
+            let (receiver, busy) = (receiver.clone(), self.busy.clone());
+            let _ = thread::Builder::new().name("prefetch".into()).spawn(move || {
+                // Prefetch gives way to the threads that answer requests and to the program that reads.
+                platform::lower_thread_priority();
+                let next = || receiver.lock().recv();
+                while let Ok(job) = next() {
+                    let _shift = Shift::begin(&busy);
+                    let _ = catch_unwind(AssertUnwindSafe(job));
+                }
+            });
+        }
+        sender
+    }
+
+    /// Runs `task` for each of `0..count` on this thread and on any that are free, and stops at an error
+    /// or when the work is [cancelled](cancel).
+    /// Starting a helper costs some 30 µs, so a task should take longer than that.
+    pub fn for_each(&self, count: u64, task: impl Fn(u64) -> Result<()> + Sync) -> Result<()> {
+        let task = |n| cancel::check().and_then(|()| task(n));
+        if count <= 1 {
+            return (0..count).try_for_each(task);
+        }
+        let (next, failure) = (AtomicU64::new(0), OnceLock::new());
+        let step = || {
+            let n = next.fetch_add(1, Relaxed);
+            n < count && failure.get().is_none() && task(n).map_err(|error| failure.set(error)).is_ok()
+        };
+        let token = cancel::current();
+        let _shift = Shift::begin(&self.busy);
+        thread::scope(|scope| {
+            let hire = |busy| (busy < self.threads).then_some(busy + 1);
+            let mut hired = 0;
+            loop {
+                while hired + 1 < count.saturating_sub(next.load(Relaxed)).min(self.threads as u64)
+                    && self.busy.fetch_update(Relaxed, Relaxed, hire).is_ok()
+                {
+                    hired += 1;
+                    let shift = Shift(Some(&self.busy));
+                    // If no thread can be started, this one does the work.
+                    let _ = thread::Builder::new().spawn_scoped(scope, || {
+                        let _shift = shift;
+                        COUNTED.set(true);
+                        cancel::within(token.clone(), || while step() {});
+                    });
+                }
+                if !step() {
+                    break;
+                }
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// [`for_each`](Self::for_each) with the results in order.
+    pub fn map<T: Send>(&self, count: u64, task: impl Fn(u64) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let results: Vec<Mutex<Option<T>>> = (0..count).map(|_| Mutex::new(None)).collect();
+        self.for_each(count, |n| task(n).map(|result| *results[n as usize].lock() = Some(result)))?;
+        Ok(results.into_iter().filter_map(Mutex::into_inner).collect())
+    }
+}

@@ -1,0 +1,140 @@
+//! What other software expects of a file: dimension scales, netCDF-4 and PyTables.
+//!
+//! Such software keeps its books in attributes, and crashes or gives wrong answers if they do not match the
+//! data. Each convention is one file that implements [`Books`]. The write path tells a [`Keeper`] what
+//! it does, and the keeper asks each convention in turn.
+
+mod attributes;
+mod events;
+mod guessing;
+mod keeper;
+mod ledger;
+mod netcdf;
+mod objects;
+mod pytables;
+mod scales;
+mod values;
+
+pub use keeper::{Keeper, Part};
+pub use ledger::Ledger;
+pub use netcdf::ONLY_A_DIMENSION;
+
+use crate::array::Memory;
+use crate::view;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::Address;
+use objects::Place;
+use values::Value;
+
+/// netCDF comes before dimension scales, as it has stricter rules for the same attributes.
+const BOOKS: [&dyn Books; 3] = [&netcdf::Netcdf, &scales::Scales, &pytables::PyTables];
+
+/// Whether a convention has dealt with a request, or leaves it to the next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Handled {
+    Yes,
+    No,
+}
+
+/// The text of an attribute that has no type yet.
+#[derive(Clone, Copy)]
+struct Untyped<'a> {
+    name: &'a [u8],
+    text: &'a [u8],
+    /// Whether a program read the text from another attribute, rather than a person typing it.
+    is_copied: bool,
+}
+
+impl Untyped<'_> {
+    /// The value in the type that its text suggests. A version such as `1.10` is no number.
+    fn inferred(self) -> Memory {
+        match self.is_copied || netcdf::is_named_as_text(self.name) {
+            true => view::infer_attribute(self.text),
+            false => view::infer_typed_attribute(self.text),
+        }
+    }
+}
+
+/// Each method does nothing for an object that does not follow the convention.
+trait Books: Sync {
+    /// Whether this attribute of this object is bookkeeping, which cannot be renamed.
+    fn keeps(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<bool>;
+
+    /// Sets a bookkeeping attribute, or refuses to. One that cannot be stored yet is *noted* in the ledger
+    /// for [`settle`](Self::settle).
+    fn set(&self, keeper: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled>;
+
+    /// Removes a bookkeeping attribute with all that depends on it, or refuses to.
+    fn remove(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<Handled>;
+
+    /// The value of a new attribute, if the convention has a type for it.
+    fn give_type(&self, keeper: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>>;
+
+    /// Stores those of a dataset's noted attributes that can now be stored.
+    fn settle(&self, keeper: &Keeper, dataset: Address) -> Result<Handled>;
+
+    /// Before rows are appended to a dataset.
+    fn growing(&self, _keeper: &Keeper, _dataset: Address) -> Result<()> {
+        Ok(())
+    }
+
+    /// After a dataset's values or shape have changed.
+    fn data_changed(&self, _keeper: &Keeper, _dataset: Address) -> Result<()> {
+        Ok(())
+    }
+
+    /// Before an object gets a name in `to`, by a rename or a link.
+    fn check_link(&self, _keeper: &Keeper, _object: Address, _to: &Place, _how: Linking) -> Result<()> {
+        Ok(())
+    }
+
+    /// After a dataset was renamed.
+    fn moved(&self, _keeper: &Keeper, _dataset: Address, _from: &Place, _to: &Place) -> Result<()> {
+        Ok(())
+    }
+
+    /// Before a dataset loses its last name.
+    fn removing(&self, _keeper: &Keeper, _dataset: Address, _from: &Place) -> Result<()> {
+        Ok(())
+    }
+
+    /// `new` has a copy of the attributes of `old`, and is about to take its name.
+    fn replacing(&self, _keeper: &Keeper, _old: Address, _new: Address) -> Result<()> {
+        Ok(())
+    }
+
+    /// `copy` has the data and the attributes of `original`, which stays.
+    fn copied(&self, _keeper: &Keeper, _original: Address, _copy: Address) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Linking {
+    Rename,
+    AnotherName,
+}
+
+/// Whether a copy of an object would lose its meaning without an attribute of this name.
+pub fn is_essential(name: &[u8]) -> bool {
+    [&scales::NAMES[..], &netcdf::NAMES, &pytables::NAMES].iter().any(|names| names.contains(&name))
+}
+
+/// Whether an attribute of this name says what a dataset is as a whole, and so is wrong for a slice of it.
+pub fn is_of_the_whole(name: &[u8]) -> bool {
+    is_derived(name) || (is_essential(name) && name != netcdf::FILL_VALUE)
+}
+
+/// Whether an attribute of this name holds references that a copy makes anew, from their paths.
+pub fn is_by_path(name: &[u8]) -> bool {
+    [scales::SCALES, scales::USERS].contains(&name)
+}
+
+/// Whether a copy does without an attribute of this name, as h5fs derives it from others.
+pub fn is_derived(name: &[u8]) -> bool {
+    name == scales::USERS
+}
+
+fn kept_by(software: &str) -> Error {
+    Error::refused(format!("{software} relies on it, and h5fs keeps it up to date"))
+}

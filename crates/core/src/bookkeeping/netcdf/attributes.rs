@@ -1,0 +1,158 @@
+//! The types that netCDF and the CF conventions give to attributes.
+
+use super::{CLASSIC, applies};
+use crate::array::Memory;
+use crate::bookkeeping::values::{FLOAT64, INT32, Value, is_number};
+use crate::bookkeeping::{Keeper, Untyped};
+use crate::view;
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::model::{Address, Attribute, Class, Datatype, Elements, StoredAs};
+
+pub const FILL_VALUE: &[u8] = b"_FillValue";
+/// These get the variable's type, as they are compared with its values.
+const OF_VARIABLES_TYPE: [&str; 7] =
+    ["missing_value", "valid_min", "valid_max", "valid_range", "actual_range", "flag_values", "flag_masks"];
+/// These have the type of the unpacked values.
+const PACKING: [&str; 2] = ["scale_factor", "add_offset"];
+/// These are text even if they look like a number, and so is any name that ends in one of [`TEXT_ENDINGS`].
+const TEXT: [&str; 14] = [
+    "axis",
+    "bounds",
+    "calendar",
+    "comment",
+    "Conventions",
+    "coordinates",
+    "description",
+    "flag_meanings",
+    "history",
+    "id",
+    "institution",
+    "references",
+    "source",
+    "title",
+];
+const TEXT_ENDINGS: [&str; 3] = ["units", "_name", "version"];
+
+pub fn is_named_as_text(name: &[u8]) -> bool {
+    TEXT.iter().any(|it| it.as_bytes() == name) || TEXT_ENDINGS.iter().any(|it| name.ends_with(it.as_bytes()))
+}
+
+/// Whether netCDF could still open the file if an object had this attribute.
+pub fn allows(keeper: &Keeper, object: Address, attribute: &Attribute) -> Result<bool> {
+    if attribute.shape.as_ref().is_some_and(|shape| shape.len() > 1) {
+        return Ok(!applies(keeper, object)?);
+    }
+    let is_classic_type = match attribute.datatype.class {
+        Class::Integer { signed, .. } => signed && attribute.datatype.size < 8,
+        ref class => matches!(class, Class::Float { .. } | Class::Text { .. }),
+    };
+    Ok(is_classic_type || !keeper.has(keeper.root()?, CLASSIC)?)
+}
+
+pub fn give_type(keeper: &Keeper, object: Address, attribute: Untyped) -> Result<Value> {
+    let Untyped { name, text, is_copied } = attribute;
+    let name = lossy(name);
+    let variable = keeper.final_type(object)?;
+    if let Some(datatype) = variable.as_ref().filter(|_| attribute.name == FILL_VALUE) {
+        return parse_fill_value(text, datatype);
+    }
+    let is_packing = PACKING.contains(&&*name);
+    let is_numeric = is_packing || OF_VARIABLES_TYPE.contains(&&*name);
+    if is_numeric {
+        let suits = |datatype: &Datatype| match datatype.class {
+            Class::Float { .. } => true,
+            Class::Integer { .. } => !is_packing,
+            _ => false,
+        };
+        let mut types = variable.iter().filter(|datatype| suits(datatype)).chain([&FLOAT64]);
+        let is_of_text = variable.as_ref().is_some_and(|datatype| !is_number(datatype));
+        if let Some(numbers) = types.find_map(|it| view::parse_list(text, it).ok()).filter(|_| !is_of_text) {
+            return Ok(numbers.into());
+        }
+    }
+    let is_classic = keeper.has(keeper.root()?, CLASSIC)?;
+    let inferred = attribute.inferred();
+    // netCDF's numeric attributes have one axis and so show as `[5]`. A bare `5` that was copied from one is
+    // therefore text.
+    let is_text = is_named_as_text(attribute.name);
+    let may_be_numbers = inferred.shape.len() == 1 || (inferred.shape.is_empty() && !is_copied && !is_text);
+    if is_number(&inferred.datatype) && may_be_numbers {
+        return numbers(&inferred, is_classic);
+    }
+    let strings = view::parse_list(text, &Datatype::VAR_TEXT).ok();
+    match strings.filter(|it| !is_classic && it.shape != [0] && view::attribute_bytes(it) == text) {
+        Some(strings) => Ok(strings.into()),
+        // Bytes that end in a NUL would not survive as a string. They are stored as opaque, which netCDF
+        // ignores.
+        None if text.ends_with(b"\0") => Ok(inferred.into()),
+        None => Value::fixed_text(text, StoredAs::Usual),
+    }
+}
+
+/// The classic model has no 64-bit integers.
+fn numbers(inferred: &Memory, is_classic: bool) -> Result<Value> {
+    let text = &view::attribute_bytes(inferred);
+    match inferred.datatype.class {
+        Class::Integer { .. } if is_classic => {
+            view::parse_list(text, &INT32).or_else(|_| view::parse_list(text, &FLOAT64))
+        }
+        _ => view::parse_list(text, &inferred.datatype),
+    }
+    .map(Value::from)
+}
+
+fn parse_fill_value(text: &[u8], datatype: &Datatype) -> Result<Value> {
+    let value = match datatype.class {
+        Class::Text { .. } if text.len() <= datatype.size => {
+            return Value::fixed_text(text, StoredAs::Usual);
+        }
+        Class::VarText => view::parse_attribute(text, datatype, &[1]).or_else(|_| {
+            view::parse_attribute(text, datatype, &[]).map(|it| Memory { shape: vec![1], ..it })
+        }),
+        _ => view::parse_attribute(text, datatype, &[1]),
+    };
+    value.map(Value::from).map_err(|error| error.about("_FillValue has the variable's type"))
+}
+
+/// Converts the attributes that go by a variable's type, after that has changed.
+pub fn follow_type(keeper: &Keeper, variable: Address) -> Result<()> {
+    let datatype = keeper.form(variable)?.0;
+    if let Some(text) = keeper.text(variable, FILL_VALUE)? {
+        let value = parse_fill_value(&text, &datatype).map_err(|error| Error::refused(error.to_string()))?;
+        keeper.put(variable, FILL_VALUE, &value)?;
+    }
+    for name in OF_VARIABLES_TYPE.map(str::as_bytes).into_iter().filter(|_| is_number(&datatype)) {
+        if let Some(Ok(value)) = keeper.text(variable, name)?.map(|text| view::parse_list(&text, &datatype)) {
+            keeper.put(variable, name, &value.into())?;
+        }
+    }
+    Ok(())
+}
+
+/// The fill value for a dataset that replaces `old`. It has to equal `_FillValue`, by which netCDF masks the
+/// unwritten parts.
+pub fn fill_value(keeper: &Keeper, old: Address, datatype: &Datatype) -> Result<Option<Elements>> {
+    if !is_number(datatype) || !applies(keeper, old)? {
+        return Ok(None);
+    }
+    let text = keeper.text(old, FILL_VALUE)?.or_else(|| usual_fill_value(datatype).map(Vec::from));
+    Ok(text.and_then(|text| view::parse_attribute(&text, datatype, &[1]).ok()).map(|value| value.elements))
+}
+
+/// netCDF's `NC_FILL_*`. Unsigned bytes keep 0, which a plain file must have.
+fn usual_fill_value(datatype: &Datatype) -> Option<&'static str> {
+    let signed = match datatype.class {
+        Class::Integer { signed, .. } => signed,
+        _ => return [4, 8].contains(&datatype.size).then_some("9.969209968386869e36"),
+    };
+    match (signed, datatype.size) {
+        (true, 1) => Some("-127"),
+        (true, 2) => Some("-32767"),
+        (true, 4) => Some("-2147483647"),
+        (true, 8) => Some("-9223372036854775806"),
+        (false, 2) => Some("65535"),
+        (false, 4) => Some("4294967295"),
+        (false, 8) => Some("18446744073709551614"),
+        _ => None,
+    }
+}

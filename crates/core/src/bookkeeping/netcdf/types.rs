@@ -1,0 +1,55 @@
+//! netCDF's user-defined types, which are named datatypes.
+//!
+//! netCDF reads a group's links in the order of their creation, and passes over a variable or a type that uses a type
+//! which it has not met yet. A copy brings them in any order.
+
+use crate::bookkeeping::objects::Place;
+use crate::bookkeeping::{Keeper, Part};
+use h5fs_base::error::Result;
+use h5fs_base::model::{Address, Class, Datatype, Kind, LinkTarget};
+
+/// If `object` is a named datatype that has just got its name, links those that use it in its group anew.
+pub fn put_before_users(keeper: &Keeper, object: Address, place: &Place) -> Result<()> {
+    let (Some(address), Kind::Datatype) = (place.group(), keeper.open(object).header()?.kind) else {
+        return Ok(());
+    };
+    let (group, used) = (keeper.open(address), keeper.open(object).named_type()?.0);
+    let mut users = Vec::new();
+    for link in group.links()? {
+        let LinkTarget::Hard(other) = link.target else { continue };
+        let user = match group.child(&link.name).map(|header| header.kind) {
+            Ok(Kind::Dataset) => keeper.form(other).map(|form| (true, form.0)),
+            Ok(Kind::Datatype) if other != object => {
+                keeper.open(other).named_type().map(|named| (false, named.0))
+            }
+            _ => continue,
+        };
+        // Variables come last, and types after those that they are made of.
+        let user = user.ok().filter(|(_, datatype)| contains(datatype, &used));
+        users.extend(user.map(|(is_variable, datatype)| (is_variable, depth(&datatype), link.name)));
+    }
+    users.sort();
+    for (_, _, name) in users {
+        (keeper.will_change)(address, Part::Links)?;
+        let aside = [&name[..], b"\x01"].concat();
+        group.move_link(&name, &group, &aside)?;
+        group.move_link(&aside, &group, &name)?;
+    }
+    Ok(())
+}
+
+fn parts(datatype: &Datatype) -> Vec<&Datatype> {
+    match &datatype.class {
+        Class::Compound(members) => members.iter().map(|member| &member.datatype).collect(),
+        Class::Array { base, .. } | Class::Sequence(base) => vec![base],
+        _ => Vec::new(),
+    }
+}
+
+fn contains(whole: &Datatype, part: &Datatype) -> bool {
+    whole == part || parts(whole).into_iter().any(|inner| contains(inner, part))
+}
+
+fn depth(datatype: &Datatype) -> usize {
+    parts(datatype).into_iter().map(|part| depth(part) + 1).max().unwrap_or(0)
+}

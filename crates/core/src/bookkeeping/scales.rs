@@ -1,0 +1,358 @@
+//! HDF5's dimension scales, as h5py and libhdf5's `H5DS` functions use them.
+//!
+//! A scale has `CLASS` and `NAME`. A variable's `DIMENSION_LIST` refers to its scales, and each scale's
+//! `REFERENCE_LIST` refers back. h5fs attaches what a `DIMENSION_LIST` names, and derives the other side.
+
+use super::objects::{Place, names_in};
+use super::values::Value;
+use super::{Books, Handled, Keeper, Untyped, kept_by};
+use crate::view;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::{Address, Dataspace, Datatype};
+
+pub const CLASS: &[u8] = b"CLASS";
+pub const NAME: &[u8] = b"NAME";
+pub const SCALES: &[u8] = b"DIMENSION_LIST";
+pub const USERS: &[u8] = b"REFERENCE_LIST";
+const LABELS: &[u8] = b"DIMENSION_LABELS";
+pub const NAMES: [&[u8]; 4] = [CLASS, NAME, SCALES, LABELS];
+const SCALE_CLASS: &[u8] = b"DIMENSION_SCALE";
+
+pub struct Scales;
+
+/// Which scales a variable may be attached to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Anywhere,
+    /// Those that fit its axes, in its own group or in one above it.
+    InScope,
+}
+
+impl Books for Scales {
+    fn keeps(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<bool> {
+        match name {
+            SCALES | USERS | LABELS => keeper.is_dataset(object),
+            CLASS => is_scale(keeper, object),
+            _ => Ok(false),
+        }
+    }
+
+    fn set(&self, keeper: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled> {
+        if ![CLASS, NAME, SCALES, USERS, LABELS].contains(&name) || !keeper.is_dataset(object)? {
+            return Ok(Handled::No);
+        }
+        match name {
+            CLASS if is_scale(keeper, object)? => return Err(kept_by("libhdf5")),
+            CLASS if text == SCALE_CLASS => {
+                if !keeper.open(object).scales()?.is_empty() || keeper.has(object, CLASS)? {
+                    return Err(Error::refused("a dataset with scales or another CLASS cannot be a scale"));
+                }
+                keeper.note(object, name, text)?;
+            }
+            NAME if is_scale(keeper, object)? || is_to_be_scale(keeper, object) => {
+                Value::terminated_text(text)?;
+                if keeper.has(object, NAME)? {
+                    return Ok(Handled::No);
+                }
+                keeper.note(object, name, text)?;
+            }
+            SCALES => {
+                parse_paths(text)?;
+                if is_scale(keeper, object)? {
+                    return Err(Error::refused("a dimension scale cannot have scales"));
+                }
+                keeper.entry(object).is_attached_for_now = false;
+                keeper.note(object, name, text)?;
+            }
+            // A copy's list names the users of the original. Its own are added as they are attached.
+            USERS if is_copy(keeper, object) => {}
+            USERS => return Err(kept_by("libhdf5")),
+            LABELS if !keeper.has(object, LABELS)? => {
+                view::parse_list(text, &Datatype::VAR_TEXT)?;
+                keeper.note(object, name, text)?;
+            }
+            _ => return Ok(Handled::No),
+        }
+        Ok(Handled::Yes)
+    }
+
+    fn remove(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<Handled> {
+        if name == LABELS || !self.keeps(keeper, object, name)? {
+            return Ok(Handled::No);
+        }
+        if name == SCALES {
+            attach(keeper, object, &[])?;
+        } else if !users(keeper, object)?.is_empty() {
+            return Err(in_use());
+        }
+        keeper.strip(object, &[name])?;
+        keeper.entry(object).noted.remove(name);
+        Ok(Handled::Yes)
+    }
+
+    fn give_type(&self, keeper: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>> {
+        // libhdf5 reads any dataset's `CLASS` as a fixed string, to tell whether it is a scale or an image.
+        let is_text = str::from_utf8(attribute.text).is_ok_and(|text| !text.contains('\0'));
+        let is_read = attribute.name == CLASS || (attribute.name == NAME && is_scale(keeper, object)?);
+        (is_read && is_text).then(|| Value::terminated_text(attribute.text)).transpose()
+    }
+
+    fn settle(&self, keeper: &Keeper, dataset: Address) -> Result<Handled> {
+        store_labels(keeper, dataset)?;
+        if is_to_be_scale(keeper, dataset) {
+            make_scale(keeper, dataset)?;
+            announce(keeper, dataset)?;
+            return Ok(Handled::Yes);
+        }
+        attach_noted(keeper, dataset, Reach::Anywhere)?;
+        Ok(Handled::No)
+    }
+
+    fn moved(&self, keeper: &Keeper, dataset: Address, _: &Place, _: &Place) -> Result<()> {
+        if is_scale(keeper, dataset)? {
+            return announce(keeper, dataset);
+        }
+        let is_waiting = keeper.ledger.borrow().waiting.contains(&dataset);
+        if is_waiting { keeper.settle(dataset) } else { Ok(()) }
+    }
+
+    fn removing(&self, keeper: &Keeper, dataset: Address, _: &Place) -> Result<()> {
+        if !users(keeper, dataset)?.is_empty() {
+            return Err(in_use());
+        }
+        attach(keeper, dataset, &[])
+    }
+
+    fn replacing(&self, keeper: &Keeper, old: Address, new: Address) -> Result<()> {
+        for (user, _) in users(keeper, old)? {
+            let mut scales = keeper.open(user).scales()?;
+            scales.iter_mut().flatten().filter(|scale| **scale == old).for_each(|scale| *scale = new);
+            keeper.open_to_change(user)?.set_scales(&scales)?;
+        }
+        let scales = keeper.open(old).scales()?;
+        attach(keeper, old, &[])?;
+        attach(keeper, new, &scales)?;
+        // libhdf5 reads a label for each axis.
+        let rank = keeper.form(new)?.1.shape.len() as u64;
+        match keeper.open(new).attribute_form(LABELS)? {
+            Some((_, count)) if count != rank => keeper.strip(new, &[LABELS]),
+            _ => Ok(()),
+        }
+    }
+
+    fn copied(&self, keeper: &Keeper, original: Address, copy: Address) -> Result<()> {
+        keeper.strip(copy, &[USERS])?;
+        let scales = keeper.open(original).scales()?;
+        if scales.is_empty() {
+            return Ok(());
+        }
+        keeper.strip(copy, &[SCALES])?;
+        attach(keeper, copy, &scales)
+    }
+}
+
+pub fn in_use() -> Error {
+    Error::refused("it is a dimension scale that a variable is attached to")
+}
+
+pub fn is_scale(keeper: &Keeper, object: Address) -> Result<bool> {
+    Ok(keeper.text(object, CLASS)?.is_some_and(|class| class == SCALE_CLASS) && keeper.is_dataset(object)?)
+}
+
+pub fn is_to_be_scale(keeper: &Keeper, dataset: Address) -> bool {
+    keeper.noted(dataset, CLASS).is_some_and(|class| class == SCALE_CLASS)
+}
+
+/// Whether the attributes that a dataset is given come from another one.
+pub fn is_copy(keeper: &Keeper, dataset: Address) -> bool {
+    let by_copier = keeper.is_copier(keeper.process);
+    let entry = keeper.entry(dataset);
+    by_copier || entry.is_untyped || entry.is_arriving
+}
+
+/// The variables and axes that a scale is attached to. h5py leaves removed variables on the list, so those
+/// are filtered out.
+pub fn users(keeper: &Keeper, scale: Address) -> Result<Vec<(Address, u32)>> {
+    let mut users = Vec::new();
+    for (user, axis) in keeper.open(scale).scale_users()? {
+        if keeper.place_of(user)?.is_some() {
+            users.push((user, axis));
+        }
+    }
+    Ok(users)
+}
+
+/// Stores the noted `CLASS` and `NAME`.
+pub fn make_scale(keeper: &Keeper, dataset: Address) -> Result<()> {
+    keeper.put(dataset, CLASS, &Value::terminated_text(SCALE_CLASS)?)?;
+    match keeper.noted(dataset, NAME) {
+        Some(name) if !keeper.has(dataset, NAME)? => {
+            keeper.put(dataset, NAME, &Value::terminated_text(&name)?)
+        }
+        _ => keeper.guess_again(dataset),
+    }
+}
+
+pub fn store_labels(keeper: &Keeper, dataset: Address) -> Result<()> {
+    let Some(text) = keeper.entry(dataset).noted.remove(LABELS) else { return Ok(()) };
+    let rank = keeper.form(dataset)?.1.shape.len() as u64;
+    keeper.put(dataset, LABELS, &view::parse_attribute(&text, &Datatype::VAR_TEXT, &[rank])?.into())
+}
+
+/// Makes these the scales of a variable's axes, in the lists of both sides.
+pub fn attach(keeper: &Keeper, variable: Address, scales: &[Vec<Address>]) -> Result<()> {
+    let present = keeper.open(variable).scales()?;
+    if present == scales {
+        return Ok(());
+    }
+    for &scale in present.iter().chain(scales).flatten() {
+        // If other software has removed a scale, its address may hold anything by now.
+        if !is_scale(keeper, scale).unwrap_or(false) {
+            continue;
+        }
+        let mut users = keeper.open(scale).scale_users()?;
+        users.retain(|&(user, _)| user != variable);
+        let axes = (0..).zip(scales).filter(|(_, attached)| attached.contains(&scale));
+        users.extend(axes.map(|(axis, _)| (variable, axis)));
+        keeper.open_to_change(scale)?.set_scale_users(&users)?;
+    }
+    keeper.open_to_change(variable)?.set_scales(scales)
+}
+
+/// Lets the datasets that wait for a scale try again, now that there is this one.
+pub fn announce(keeper: &Keeper, scale: Address) -> Result<()> {
+    let waiting: Vec<Address> = keeper.ledger.borrow().waiting.iter().copied().collect();
+    let Some(place) = (if waiting.is_empty() { None } else { keeper.place_of(scale)? }) else {
+        return Ok(());
+    };
+    for dataset in waiting {
+        let paths = keeper.noted(dataset, SCALES).and_then(|text| parse_paths(&text).ok());
+        let names_it = |path: &String| names_in(path.as_bytes()).last() == Some(&&place.name[..]);
+        let may_need_it = paths.is_none_or(|paths| paths.iter().flatten().any(names_it));
+        if may_need_it
+            && keeper.ledger.borrow_mut().waiting.remove(&dataset)
+            && keeper.place_of(dataset)?.is_some()
+        {
+            keeper.settle(dataset)?;
+        }
+    }
+    Ok(())
+}
+
+/// The paths of the scales of each axis.
+fn parse_paths(text: &[u8]) -> Result<Vec<Vec<String>>> {
+    let axes: Vec<Vec<Option<String>>> = serde_json::from_slice(text)
+        .map_err(|_| Error::invalid(r#"expected the scales of each axis, such as [["/time"],["/x"]]"#))?;
+    Ok(axes.into_iter().map(|paths| paths.into_iter().flatten().collect()).collect())
+}
+
+/// Attaches the scales of the noted `DIMENSION_LIST`: all of them, or none. If one is missing, a copy in
+/// progress waits for it, and any other dataset fails.
+pub fn attach_noted(keeper: &Keeper, variable: Address, reach: Reach) -> Result<()> {
+    let (Some(text), Some(place)) = (keeper.noted(variable, SCALES), keeper.place_of(variable)?) else {
+        return Ok(());
+    };
+    let paths = parse_paths(&text)?;
+    let space = keeper.form(variable)?.1;
+    let is_arriving = keeper.entry(variable).is_arriving;
+    let is_netcdf = reach == Reach::InScope;
+    let is_detaching = paths.iter().all(Vec::is_empty);
+    if paths.len() != space.shape.len()
+        || (is_netcdf && !is_detaching && paths.iter().any(|axis| axis.len() != 1))
+    {
+        let each = if is_netcdf { "one scale" } else { "a list" };
+        return Err(Error::invalid(format!("expected {each} for each of its {} axes", space.shape.len())));
+    }
+    let mut scales = vec![Vec::new(); paths.len()];
+    let mut is_final = true;
+    for (axis, path) in
+        paths.iter().enumerate().flat_map(|(axis, paths)| paths.iter().map(move |it| (axis, it)))
+    {
+        let search = Search { keeper, variable, place: &place, space: &space, axis, reach };
+        match search.find(path.as_bytes(), is_arriving)? {
+            Some(found) => {
+                scales[axis].push(found.scale);
+                is_final &= found.is_final;
+            }
+            None if is_arriving => {
+                keeper.wait_for_scales(variable);
+                return Ok(());
+            }
+            None if is_netcdf => {
+                return Err(Error::invalid(format!(
+                    "{path} is no dimension of that length in this group or above"
+                )));
+            }
+            None => return Err(Error::invalid(format!("{path} is not a dimension scale"))),
+        }
+    }
+    attach(keeper, variable, &scales)?;
+    keeper.entry(variable).is_attached_for_now = !is_final;
+    if is_final {
+        keeper.entry(variable).noted.remove(SCALES);
+    } else {
+        keeper.wait_for_scales(variable);
+    }
+    Ok(())
+}
+
+/// Whether a scale has the length of an axis, or both can grow.
+pub fn fits(keeper: &Keeper, scale: Address, space: &Dataspace, axis: usize) -> Result<bool> {
+    let own = keeper.form(scale)?.1;
+    let both_grow = own.maxshape.first() == Some(&None) && space.maxshape.get(axis) == Some(&None);
+    Ok(both_grow || own.shape.first() == space.shape.get(axis))
+}
+
+/// The search for the scale of one axis of a variable.
+struct Search<'a> {
+    keeper: &'a Keeper<'a>,
+    variable: Address,
+    place: &'a Place,
+    space: &'a Dataspace,
+    axis: usize,
+    reach: Reach,
+}
+
+struct Found {
+    scale: Address,
+    /// Whether no scale that is yet to arrive would be a better one.
+    is_final: bool,
+}
+
+impl Search<'_> {
+    /// Finds the scale that `path` means. A copy brings the paths of its original, but if a whole group is
+    /// copied, the copies of its scales are meant. So each suffix of the path is tried in each group above
+    /// the variable.
+    fn find(&self, path: &[u8], is_copy: bool) -> Result<Option<Found>> {
+        let Self { keeper, place, .. } = *self;
+        let names = names_in(path);
+        let named = keeper.below(keeper.root()?, &names)?;
+        let longest = if self.reach == Reach::InScope { names.len().saturating_sub(1) } else { 0 };
+        let mut candidates = Vec::new();
+        for &group in &place.groups {
+            for start in longest..names.len() {
+                let Some(scale) = keeper.below(group, &names[start..])? else { continue };
+                let is_named = Some(scale) == named;
+                if scale == self.variable || !(is_named || is_copy) || !is_scale(keeper, scale)? {
+                    continue;
+                }
+                if (is_named && self.reach == Reach::Anywhere) || fits(keeper, scale, self.space, self.axis)?
+                {
+                    let has_arrived = keeper.entry(scale).is_arriving;
+                    let is_final = !is_copy || (has_arrived && (is_named || Some(group) == place.group()));
+                    candidates.push(((!has_arrived, !is_named), Found { scale, is_final }));
+                }
+            }
+        }
+        // If the scale that is attached for now has been renamed since, keep it, rather than switch to a new
+        // one of the old name.
+        let present = keeper.open(self.variable).scales()?.into_iter().nth(self.axis).unwrap_or_default();
+        let is_retry = keeper.entry(self.variable).is_attached_for_now;
+        if let (true, &[scale]) = (is_retry, &present[..])
+            && candidates.iter().all(|(_, found)| found.scale != scale)
+        {
+            return Ok(Some(Found { scale, is_final: true }));
+        }
+        Ok(candidates.into_iter().min_by_key(|(rank, _)| *rank).map(|(_, found)| found))
+    }
+}

@@ -1,0 +1,150 @@
+//! Chooses the worker for a call, and decides whether to repeat the call if that worker fails.
+
+use std::time::Duration;
+
+use super::{Channel, Writing};
+use crate::catalog::extras::Extras;
+use crate::catalog::faults::Topic;
+use crate::catalog::pool::{self, Cause, Need, Writer};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::Address;
+use h5fs_store::protocol::calls::{self, Effect};
+
+/// How often a call is retried after a checksum error, as a SWMR writer may have been half-way through the metadata.
+/// The wait doubles each time.
+const SWMR_ATTEMPTS: u32 = 8;
+const FIRST_SWMR_WAIT: Duration = Duration::from_millis(1);
+/// Bounds the repeats of a call whose workers keep being killed.
+const MOST_ATTEMPTS: u32 = 16;
+
+/// How one attempt at a call ended.
+enum Outcome {
+    Replied(Result<Vec<u8>>),
+    Again,
+}
+
+struct Attempts {
+    topic: Topic,
+    has_crashed: bool,
+    needs_writer: bool,
+}
+
+impl Channel {
+    pub(super) fn run(
+        &self,
+        object: Address,
+        name: calls::Name,
+        effect: Effect,
+        arguments: &[u8],
+        extras: &mut Extras,
+    ) -> Result<Vec<u8>> {
+        let topic = match effect {
+            Effect::Query => Topic::new(self.key, (object, name, arguments)),
+            Effect::Data => Topic::new(self.key, object),
+            Effect::Edit => Topic::new(self.key, (object, name)),
+            Effect::Control => Topic::new(self.key, (self.number, name)),
+        };
+        if self.writing.is_some() && self.disks.is_abandoned() && effect != Effect::Control {
+            return Err(Error::io("the file has been rolled back or opened anew"));
+        }
+        let needs_writer = matches!(effect, Effect::Edit | Effect::Control);
+        let mut attempts = Attempts { topic, has_crashed: false, needs_writer };
+        let mut torn_reads = 0;
+        for _ in 0..MOST_ATTEMPTS {
+            match self.attempt(object, name, effect, arguments, extras, &mut attempts)? {
+                Outcome::Replied(Err(error))
+                    if !needs_writer && torn_reads < SWMR_ATTEMPTS && self.may_be_torn(&error) =>
+                {
+                    std::thread::sleep(FIRST_SWMR_WAIT * (1 << torn_reads));
+                    torn_reads += 1;
+                }
+                Outcome::Replied(reply) => return reply,
+                Outcome::Again => {}
+            }
+        }
+        Err(Error::io("the processes that run libhdf5 keep ending"))
+    }
+
+    fn may_be_torn(&self, error: &Error) -> bool {
+        self.disks.has_swmr_writer() && !self.disks.is_stale() && error.to_string().contains("checksum")
+    }
+
+    fn attempt(
+        &self,
+        object: Address,
+        name: calls::Name,
+        effect: Effect,
+        arguments: &[u8],
+        extras: &mut Extras,
+        attempts: &mut Attempts,
+    ) -> Result<Outcome> {
+        let topic = attempts.topic;
+        topic.fault().map_or(Ok(()), Err)?;
+        let mut lease = pool::acquire(self.need(extras, attempts)?, topic)?;
+        // Check again: an identical call may have ended a worker while this one waited.
+        topic.fault().map_or(Ok(()), Err)?;
+        // A worker other than the writer sees a whole file only from one flush to the next change.
+        let beside_writer = self.writing.as_ref().filter(|_| !lease.is_writer());
+        let seen = beside_writer.map(Writing::clean);
+        let is_outdated =
+            || seen.is_some_and(|seen| seen.is_none() || seen != beside_writer.and_then(Writing::clean));
+        if is_outdated() {
+            attempts.needs_writer = true;
+            return Ok(Outcome::Again);
+        }
+        let order = self.order(&lease, object, name, effect, arguments, extras);
+        let failure = match self.exchange(&mut lease, order, extras) {
+            Ok(_) if is_outdated() => {
+                attempts.needs_writer = true;
+                return Ok(Outcome::Again);
+            }
+            Ok(reply) => return Ok(Outcome::Replied(reply)),
+            Err(failure) => failure,
+        };
+        let can_repeat = !lease.is_writer();
+        let error = self.describe(&failure);
+        let repeats = match failure.cause {
+            Cause::Cancelled => {
+                lease.discard(&error);
+                return Err(Error::quiet(libc::EINTR));
+            }
+            _ if !failure.had_begun => can_repeat,
+            _ if failure.was_guessing => {
+                self.guessing().blame(&error);
+                can_repeat
+            }
+            _ if is_outdated() && !extras.runs_plugin => {
+                attempts.needs_writer = true;
+                true
+            }
+            // An earlier call may have corrupted the worker's memory.
+            Cause::Ended(_) | Cause::Killed if can_repeat && !attempts.has_crashed => {
+                attempts.has_crashed = true;
+                true
+            }
+            Cause::Killed => false,
+            _ => {
+                topic.blame(&error);
+                false
+            }
+        };
+        let error = self.bury(lease, &failure);
+        if repeats { Ok(Outcome::Again) } else { Err(error) }
+    }
+
+    fn need(&self, extras: &Extras, attempts: &Attempts) -> Result<Need> {
+        let reader = Need::Reader { file: self.number, is_parallel: extras.is_parallel };
+        let Some(writing) = &self.writing else { return Ok(reader) };
+        if let Some(death) = writing.writer.get().and_then(Writer::death) {
+            return Err(death);
+        }
+        let may_leave = !attempts.needs_writer;
+        if may_leave && extras.runs_plugin {
+            if writing.clean().is_none() {
+                self.flush_then(|| ())?;
+            }
+            return Ok(reader);
+        }
+        Ok(self.need_for_writer(writing, may_leave && writing.clean().is_some()))
+    }
+}

@@ -1,0 +1,332 @@
+//! Takes a call to a worker, serves that worker's reads and writes, and decides what follows if it dies.
+//!
+//! A file that is only read may be open in any number of workers. One that is written has one, its *writer*,
+//! which holds the changes that have not been flushed. While there are none, other workers can read the
+//! journal's state too. That keeps plugins away from the writer, and lets queries pass a slow call.
+
+mod attempts;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::clock::tick;
+use super::extras::Extras;
+use super::faults::{Topic, digest};
+use super::memo::Edition;
+use super::pool::{self, Activity, Exchange, Failure, Lease, Need, Writer};
+use h5fs_base::cancel;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::{Address, Driver};
+use h5fs_store::protocol::calls::{self, Call, Effect};
+use h5fs_store::protocol::wire::{self, Opening, Order};
+use h5fs_store::source::Disks;
+
+static CALLS: AtomicU64 = AtomicU64::new(0);
+static FLUSHES: AtomicU64 = AtomicU64::new(0);
+
+/// How many round trips to a worker this process has made.
+pub fn calls_made() -> u64 {
+    CALLS.load(SeqCst)
+}
+
+/// How many times this process has had a worker flush a file that is written.
+pub fn flushes_made() -> u64 {
+    FLUSHES.load(SeqCst)
+}
+
+/// How one file is reached.
+pub struct Channel {
+    pub number: u64,
+    pub disks: Arc<Disks>,
+    path: OsString,
+    driver: Option<Driver>,
+    /// Tells the file from others in the record of faults.
+    pub key: u64,
+    /// The file's size, from which a call's memory allowance is worked out. `u64::MAX` if it is not known.
+    len: u64,
+    pub writing: Option<Writing>,
+    /// `None` unless it is a single file that nobody is writing.
+    pub edition: Option<Edition>,
+}
+
+#[derive(Default)]
+pub struct Writing {
+    writer: OnceLock<Writer>,
+    activity: Activity,
+    /// The count of changes at the last flush.
+    flushed: AtomicU64,
+    edits: AtomicU64,
+    /// Objects that the writer need no longer keep open. Closing one may delete it, so they go with the next edit.
+    pub released: Mutex<Vec<Address>>,
+}
+
+impl Writing {
+    /// The count of changes if all have been flushed to the journal, and `None` otherwise.
+    fn clean(&self) -> Option<u64> {
+        let changes = self.activity.changes.load(SeqCst);
+        (changes == self.flushed.load(SeqCst)).then_some(changes)
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.writer.get().is_some_and(|writer| writer.death().is_some())
+    }
+}
+
+impl Channel {
+    pub fn new(disks: &Arc<Disks>, path: &Path, driver: Option<Driver>, writable: bool) -> Self {
+        let disk = disks.open(path).ok();
+        let stamp = disk.as_ref().map(|disk| disk.source().version());
+        let is_at_rest = !writable
+            && matches!(driver, None | Some(Driver::Sec2))
+            && disk.is_some_and(|disk| {
+                !disk.is_written() && disk.superblock().is_some_and(|it| !it.is_flagged())
+            });
+        let edition = |stamp| Edition { stamp, path: path.into(), is_salvaged: disks.salvages() };
+        let key = match stamp {
+            // A writable file's stamp changes at each commit, so only its identity is used.
+            Some(stamp) if writable => digest(stamp.identity),
+            Some(stamp) => digest(stamp),
+            None => digest((disks.number(), path)),
+        };
+        Self {
+            number: tick(),
+            disks: disks.clone(),
+            path: path.into(),
+            driver,
+            key,
+            len: stamp.map_or(u64::MAX, |stamp| stamp.len),
+            writing: writable.then(Writing::default),
+            edition: stamp.filter(|_| is_at_rest).map(edition),
+        }
+    }
+
+    /// Records what the first opening found, so that later workers need not search for a single file's driver.
+    pub fn settle_driver(&mut self, is_set: bool) {
+        match is_set {
+            true => self.len = u64::MAX,
+            false => self.driver = Some(Driver::Sec2),
+        }
+    }
+
+    pub fn ask<C: Call>(&self, object: Address, call: &C) -> Result<C::Reply> {
+        self.ask_with(object, call, &mut Extras::default())
+    }
+
+    pub fn ask_with<C: Call>(&self, object: Address, call: &C, extras: &mut Extras) -> Result<C::Reply> {
+        let arguments = wire::encode(call)?;
+        wire::decode(&self.run(object, C::NAME, C::EFFECT, &arguments, extras)?)
+    }
+
+    /// Sets a worker aside, for calls that build on each other. The file is only read.
+    pub fn reserve(&self) -> Result<Lease> {
+        pool::acquire(Need::Reader { file: self.number, is_parallel: false }, Topic::new(self.key, tick()))
+    }
+
+    /// Gives a call to a worker from [`reserve`](Self::reserve). If the worker dies, `worker` is set to the error, so
+    /// that later calls fail with it too.
+    pub fn ask_reserved<C: Call>(
+        &self,
+        worker: &mut Result<Lease>,
+        object: Address,
+        call: &C,
+        extras: &mut Extras,
+    ) -> Result<C::Reply> {
+        let lease = worker.as_mut().map_err(|error| error.clone())?;
+        let order = self.order(lease, object, C::NAME, C::EFFECT, &wire::encode(call)?, extras);
+        let error = match self.exchange(lease, order, extras) {
+            Ok(reply) => return wire::decode(&reply?),
+            Err(failure) => self.describe(&failure),
+        };
+        *worker = Err(error.clone());
+        Err(error)
+    }
+
+    /// Whether workers may work ahead in this file. They may not once that has ended one.
+    pub fn may_guess(&self) -> bool {
+        self.guessing().fault().is_none()
+    }
+
+    fn guessing(&self) -> Topic {
+        Topic::new(self.key, "guessing")
+    }
+
+    /// How many calls that edit the file have gone to its writer, whether or not they succeeded.
+    pub fn edit_count(&self) -> u64 {
+        self.writing.as_ref().map_or(0, |writing| writing.edits.load(SeqCst))
+    }
+
+    /// Flushes, and runs `then` while the writer can do nothing else.
+    pub fn flush_then<T>(&self, then: impl FnOnce() -> T) -> Result<T> {
+        let Some(writing) = &self.writing else { return Ok(then()) };
+        let topic = Topic::new(self.key, calls::Name::Flush);
+        let mut lease = pool::acquire(self.need_for_writer(writing, false), topic)?;
+        let order =
+            self.order(&lease, Address(0), calls::Name::Flush, Effect::Control, &[], &Extras::default());
+        match self.exchange(&mut lease, order, &mut Extras::default()) {
+            Ok(reply) => reply?,
+            Err(failure) => return Err(self.bury(lease, &failure)),
+        };
+        FLUSHES.fetch_add(1, SeqCst);
+        self.disks.set_flushed_at(tick());
+        writing.flushed.store(writing.activity.changes.load(SeqCst), SeqCst);
+        Ok(then())
+    }
+
+    fn need_for_writer(&self, writing: &Writing, or_reader: bool) -> Need {
+        match writing.writer.get() {
+            Some(writer) => {
+                Need::Writer { writer: writer.handle(), or_reader_of: or_reader.then_some(self.number) }
+            }
+            None => Need::NewWriter,
+        }
+    }
+
+    fn order(
+        &self,
+        lease: &Lease,
+        object: Address,
+        call: calls::Name,
+        effect: Effect,
+        arguments: &[u8],
+        extras: &Extras,
+    ) -> Order {
+        let writing = self.writing.as_ref().filter(|_| lease.is_writer());
+        let mut release = Vec::new();
+        if let Some(writing) = writing {
+            if let Some(claim) = lease.take_claim() {
+                let _ = writing.writer.set(claim);
+            }
+            if effect == Effect::Edit {
+                writing.activity.changes.fetch_add(1, SeqCst);
+                writing.edits.fetch_add(1, SeqCst);
+            }
+            if matches!(effect, Effect::Edit | Effect::Control) {
+                release = std::mem::take(&mut writing.released.lock());
+            }
+        }
+        let under_swmr = if self.disks.has_swmr_writer() { extras.not_before } else { 0 };
+        let file = Opening {
+            number: self.number,
+            disks: self.disks.number(),
+            path: self.path.clone(),
+            driver: self.driver,
+            writable: writing.is_some(),
+            salvage: self.disks.salvages(),
+            now: tick(),
+            not_before: if writing.is_some() { 0 } else { under_swmr.max(self.disks.flushed_at()) },
+        };
+        Order {
+            call,
+            arguments: arguments.to_vec().into(),
+            file: Some(file),
+            object,
+            release,
+            may_guess: self.may_guess(),
+            allowance: extras
+                .allowance
+                .saturating_add(extras.payload.len() as u64)
+                .saturating_add(self.allowance()),
+            share: 0,
+        }
+    }
+
+    /// The memory that a call on an undamaged file of this size may need. Metadata takes many times its stored size in
+    /// memory, above all a virtual dataset's mappings, and variable-length data is copied a few times.
+    fn allowance(&self) -> u64 {
+        let grown = self.writing.as_ref().map_or(0, |writing| writing.activity.end.load(SeqCst));
+        let len = self.len.max(grown);
+        (len.saturating_mul(256).min(2 << 30)).saturating_add(len.saturating_mul(6)).min(16 << 30)
+    }
+
+    fn exchange(
+        &self,
+        lease: &mut Lease,
+        order: Order,
+        extras: &mut Extras,
+    ) -> std::result::Result<Result<Vec<u8>>, Failure> {
+        let activity = self.writing.as_ref().filter(|_| lease.is_writer()).map(|writing| &writing.activity);
+        CALLS.fetch_add(1, SeqCst);
+        extras.places.clear();
+        let done = lease.exchange(order, &mut Exchange { disks: Some(&self.disks), activity, extras })?;
+        if done.is_stale {
+            self.disks.set_stale();
+        }
+        // A writer's reply tells what it has changed, and is cached only for this opening.
+        match done.outage.map(|error| self.disks.note_outage(error)) {
+            Some(error) if !lease.is_writer() => Ok(Err(error)),
+            _ => Ok(done.reply.map(|reply| reply.into_vec())),
+        }
+    }
+
+    fn describe(&self, failure: &Failure) -> Error {
+        Error::io(format!(
+            "the process that ran libhdf5 on {} {}",
+            Path::new(&self.path).display(),
+            failure.cause
+        ))
+    }
+
+    /// Ends a worker that has failed, and logs and returns the error.
+    fn bury(&self, lease: Lease, failure: &Failure) -> Error {
+        let error = self.describe(failure);
+        // A reader's failure while working ahead is no error yet. If a request needs that work, it fails then.
+        let is_harmless = failure.was_guessing && !lease.is_writer();
+        log::log!(if is_harmless { log::Level::Debug } else { log::Level::Error }, "{error}");
+        lease.discard(&error);
+        error
+    }
+
+    /// Closes the file in its writer, which tidies its free space. Returns false if that stopped half-way.
+    fn close_writer(&self) -> bool {
+        let Some(writing) = self.writing.as_ref().filter(|writing| writing.writer.get().is_some()) else {
+            return true;
+        };
+        // What libhdf5 holds no longer fits the journal, so closing it properly would only risk a crash.
+        if self.disks.is_abandoned()
+            && let Ok(lease) =
+                pool::acquire(self.need_for_writer(writing, false), Topic::new(self.key, self.number))
+            && lease.writes_one_file()
+        {
+            lease.discard(&Error::io("the file was rolled back"));
+            return true;
+        }
+        self.ask(Address(0), &calls::Close {}).is_ok()
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        if !cancel::shield(|| self.close_writer()) {
+            self.disks.discard_pending();
+        }
+        pool::forget(self.number);
+    }
+}
+
+/// Runs a call that is about no open file.
+pub fn ask_without_file<C: Call>(call: &C) -> Result<C::Reply> {
+    let order = Order {
+        call: C::NAME,
+        arguments: wire::encode(call)?.into(),
+        file: None,
+        object: Address(0),
+        release: Vec::new(),
+        may_guess: false,
+        allowance: 0,
+        share: 0,
+    };
+    let mut lease = pool::acquire(Need::Reader { file: 0, is_parallel: false }, Topic::new(0, tick()))?;
+    match lease.exchange(order, &mut Exchange { disks: None, activity: None, extras: &mut Extras::default() })
+    {
+        Ok(done) => wire::decode(&done.reply?),
+        Err(failure) => {
+            let error = Error::io(format!("the process that ran libhdf5 {}", failure.cause));
+            lease.discard(&error);
+            Err(error)
+        }
+    }
+}

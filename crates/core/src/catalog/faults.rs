@@ -1,0 +1,61 @@
+//! The calls that have ended a worker, so that asking again fails at once.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use h5fs_base::error::Error;
+
+const MOST_FAULTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// Faults expire, as the cause may pass: memory may have been short, or a plugin may have been mended.
+const REMEMBERED_FOR: Duration = Duration::from_secs(600);
+
+static FAULTS: LazyLock<Mutex<LruCache<Topic, (Error, Instant)>>> =
+    LazyLock::new(|| Mutex::new(LruCache::new(MOST_FAULTS)));
+
+/// What a call asks of which file. It outlasts the file being opened anew.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Topic {
+    file: u64,
+    question: u64,
+}
+
+pub fn digest(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Topic {
+    /// `file` is a [`digest`] of what tells the file from others.
+    pub fn new(file: u64, question: impl Hash) -> Self {
+        Self { file, question: digest(question) }
+    }
+
+    pub fn shares_file_with(self, other: Self) -> bool {
+        self.file == other.file
+    }
+
+    pub fn fault(self) -> Option<Error> {
+        let mut faults = FAULTS.lock();
+        faults.get(&self).filter(|(_, at)| at.elapsed() < REMEMBERED_FOR).map(|(error, _)| error.clone())
+    }
+
+    pub fn blame(self, error: &Error) {
+        FAULTS.lock().put(self, (error.clone(), Instant::now()));
+    }
+}
+
+/// Forgets all faults of a file. Call this when an object is removed, as a sound object may reuse its address.
+pub fn pardon(file: u64) {
+    let mut faults = FAULTS.lock();
+    let topics: Vec<Topic> =
+        faults.iter().map(|(&topic, _)| topic).filter(|topic| topic.file == file).collect();
+    for topic in topics {
+        faults.pop(&topic);
+    }
+}

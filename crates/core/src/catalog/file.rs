@@ -1,0 +1,224 @@
+//! An open HDF5 file.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+use super::channel::{Channel, ask_without_file, calls_made};
+use super::listing::Listing;
+use super::memo::{Edition, Fact, Memo, Question};
+use super::own_groups::OwnGroups;
+use super::plain::Plain;
+use super::pool;
+use super::redo::Record;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::{Address, Driver, Header};
+use h5fs_store::protocol::calls;
+use h5fs_store::source::{Disk, Disks, remote};
+
+/// For calls about the whole file. The superblock lies there, and no object.
+const NO_OBJECT: Address = Address(0);
+
+pub struct File {
+    pub(super) channel: Channel,
+    pub(super) memo: Memo,
+    /// `None` unless it is a single local file of the usual format that nobody is writing.
+    pub(super) plain: Option<Plain>,
+    pub(super) record: Mutex<Record>,
+    pub(super) own_groups: Mutex<OwnGroups>,
+    /// Absolute. For a set of files, its first member.
+    path: PathBuf,
+    first: Arc<Disk>,
+    is_set: bool,
+    has_cache_image: bool,
+    modified: SystemTime,
+    root: Result<Header>,
+    /// The listing and position of the entry that was last asked for, which is likely to be described next.
+    pub(super) walked: Mutex<(Weak<Listing>, usize)>,
+    /// In a file that is written, the objects for which an [`Object`](super::Object) exists.
+    uses: Mutex<HashMap<Address, Use>>,
+}
+
+#[derive(Default)]
+struct Use {
+    count: usize,
+    /// Whether the writer keeps the object open, as it has no name or holds written data.
+    is_kept: bool,
+}
+
+/// Writes an empty file.
+pub fn create_file(path: &Path) -> Result<()> {
+    ask_without_file(&calls::CreateFile { path: path.into() })
+}
+
+/// Opens a file for reading, and also returns its number in the memo. A file that `Plain` can read, or that has been
+/// open before, needs no worker.
+fn open_to_read(channel: &mut Channel, plain: Option<&Plain>, path: &Path) -> Result<(u64, calls::Opened)> {
+    let edition = channel.edition.take();
+    if let Some(known) = edition.as_ref().and_then(Edition::recall) {
+        return Ok(known);
+    }
+    // The first file always goes to a worker, so that a mount fails at once if none can be started.
+    let opened = match plain.filter(|_| calls_made() > 0).and_then(|plain| plain.opened(path)) {
+        Some(opened) => opened,
+        None => channel.ask(NO_OBJECT, &calls::Open {})?,
+    };
+    let edition = edition.filter(|_| !opened.is_set && opened.root.is_ok());
+    Ok((edition.map_or(channel.number, |edition| edition.note(&opened)), opened))
+}
+
+impl File {
+    /// Opens the file that the user named, by an absolute path, trying each driver unless one is given.
+    pub fn open_main(
+        disks: &Arc<Disks>,
+        path: &Path,
+        driver: Option<Driver>,
+        writable: bool,
+    ) -> Result<Arc<Self>> {
+        let file = Self::open(disks, path, driver, writable)?;
+        disks.confine(&file.path)?;
+        Ok(file)
+    }
+
+    /// Opens a file that another one names, by the path from [`Disks::locate`].
+    pub fn open_linked(disks: &Arc<Disks>, path: &Path) -> Result<Arc<Self>> {
+        Self::open(disks, path, Some(Driver::Sec2), false).map_err(|error| error.about(path.display()))
+    }
+
+    fn open(disks: &Arc<Disks>, path: &Path, driver: Option<Driver>, writable: bool) -> Result<Arc<Self>> {
+        // Any other failure is for a worker to explain, as the path may be the pattern of a set.
+        if let Some(error) = (!remote::is_url(path)).then(|| disks.open(path).err()).flatten()
+            && disks.is_outage(&error)
+        {
+            return Err(error);
+        }
+        let mut channel = Channel::new(disks, path, driver, writable);
+        let plain =
+            channel.edition.as_ref().and_then(|edition| Plain::new(disks.get(edition.stamp.identity)?));
+        let (memo_number, opened) = match writable {
+            true => (channel.number, channel.ask(NO_OBJECT, &calls::OpenToWrite {})?),
+            false => open_to_read(&mut channel, plain.as_ref(), path)?,
+        };
+        channel.settle_driver(opened.is_set);
+        Ok(Arc::new(Self {
+            memo: Memo::new(memo_number, channel.number),
+            plain: plain.filter(|_| !opened.is_set),
+            record: Mutex::default(),
+            own_groups: Mutex::default(),
+            channel,
+            path: opened.path.into(),
+            first: disks
+                .get(opened.first)
+                .ok_or_else(|| Error::io("internal error: an unknown file was opened"))?,
+            is_set: opened.is_set,
+            has_cache_image: opened.has_cache_image,
+            modified: opened.newest.modified(),
+            root: opened.root,
+            walked: Mutex::default(),
+            uses: Mutex::default(),
+        }))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn disks(&self) -> &Arc<Disks> {
+        &self.channel.disks
+    }
+
+    /// Has this process and all workers close a single file that is only read. The next use opens it again.
+    /// Returns false for any other.
+    pub fn close_for_now(&self) -> bool {
+        let is_closed = !self.is_writable() && self.disks().close_for_now();
+        if is_closed {
+            pool::forget(self.channel.number);
+        }
+        is_closed
+    }
+
+    /// The file that holds the superblock.
+    pub fn first_disk(&self) -> &Arc<Disk> {
+        &self.first
+    }
+
+    /// The one file in which addresses are offsets, unless this is a set.
+    pub fn disk(&self) -> Option<&Arc<Disk>> {
+        (!self.is_set).then_some(&self.first)
+    }
+
+    pub fn modified(&self) -> SystemTime {
+        self.modified
+    }
+
+    /// Whether libhdf5 takes metadata from an image of its cache. What lies at the metadata's own addresses,
+    /// the heap of strings included, is then out of date.
+    pub fn has_cache_image(&self) -> bool {
+        self.has_cache_image
+    }
+
+    pub fn root(&self) -> Result<Header> {
+        let root = self.root.clone()?;
+        if !self.is_writable() {
+            return Ok(root);
+        }
+        // Its count of links may have changed.
+        if let Some(Fact::Header(header)) = self.memo.get(root.address, Question::Header) {
+            return Ok(header);
+        }
+        let asked = self.memo.now();
+        let header = self.channel.ask(NO_OBJECT, &calls::Root {})?;
+        self.memo.put(asked, root.address, Question::Header, Fact::Header(header));
+        Ok(header)
+    }
+
+    /// One of the shortest paths to an object. `None` if it has no name, and an error if damage may hide one.
+    pub fn path_of(&self, address: Address) -> Result<Option<Vec<u8>>> {
+        self.channel.ask(address, &calls::PathOf {})
+    }
+
+    #[cfg(test)]
+    pub fn flush(&self) -> Result<()> {
+        self.flush_then(|| ())
+    }
+
+    /// Sends all that libhdf5 holds to the journal, and runs `then` before anything more reaches it. `then` is
+    /// quick: it takes the journal's lock, and a commit runs afterwards, while readers go on using libhdf5.
+    pub fn flush_then<T>(&self, then: impl FnOnce() -> T) -> Result<T> {
+        self.channel.flush_then(then)
+    }
+
+    /// Whether libhdf5 has lost what it held of this file, so that all since the last commit must be rolled back.
+    pub fn is_broken(&self) -> bool {
+        self.channel.writing.as_ref().is_some_and(|writing| writing.is_broken())
+    }
+
+    pub(super) fn is_writable(&self) -> bool {
+        self.channel.writing.is_some()
+    }
+
+    pub(super) fn begin_use(&self, address: Address) {
+        if self.is_writable() {
+            self.uses.lock().entry(address).or_default().count += 1;
+        }
+    }
+
+    /// Notes that the writer must keep an object open. Returns false, and does nothing, if no `Object` refers to it.
+    pub(super) fn keep(&self, address: Address) -> bool {
+        self.uses.lock().get_mut(&address).map(|used| used.is_kept = true).is_some()
+    }
+
+    pub(super) fn end_use(&self, address: Address) {
+        let Some(writing) = &self.channel.writing else { return };
+        let mut uses = self.uses.lock();
+        let Some(used) = uses.get_mut(&address) else { return };
+        used.count -= 1;
+        if used.count == 0 && uses.remove(&address).is_some_and(|used| used.is_kept) {
+            writing.released.lock().push(address);
+            self.memo.forget(address, None);
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! What the layers above know of an HDF5 file: its links, objects, attributes and chunks, as plain data.
+//!
+//! libhdf5 can crash or loop on a damaged file, and it runs one call at a time. So it runs in *workers*, which
+//! are processes of this program. A [`File`], an [`Object`] or a [`Dataset`] here is only a name for something
+//! that any worker can open.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `file`, `object`, `attributes`, `dataset` | make calls, unless `memo`, `listing` or `own_groups` has the answer |
+//! | `plain` | reads the commonest metadata straight from the file, which spares a call |
+//! | `survey`, `sweep` | ask about a whole subtree, or about many members of a group, in few calls |
+//! | `redo` | records edits, to make them again after a rollback |
+//! | `copy` | copies a file into a new one, in a worker that is set aside for it |
+//! | `channel` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
+//! | `pool` | starts, shares, watches and ends the workers |
+
+mod attributes;
+mod channel;
+mod clock;
+mod copy;
+mod dataset;
+mod extras;
+mod faults;
+mod file;
+mod listing;
+mod memo;
+mod object;
+mod own_groups;
+mod plain;
+mod pool;
+mod redo;
+mod survey;
+mod sweep;
+
+pub use channel::{calls_made, flushes_made};
+pub use copy::Copier;
+pub use dataset::Dataset;
+pub use file::{File, create_file};
+pub use object::Object;
+pub use redo::Redo;
+
+pub use h5fs_base::model::{Address, Attribute, Driver, Header, Kind, Link, LinkTarget, NewDataset};
+pub use h5fs_store::source::{Disks, Identity, Reaches, SharedJournal};

@@ -1,0 +1,382 @@
+//! Any object of a file, named by its address: its header and its links.
+//!
+//! No method here follows a soft or external link.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use serde_bytes::ByteBuf;
+
+use super::clock::tick;
+use super::listing::Listing;
+use super::memo::{Fact, Moment, Question};
+use super::{Dataset, File, faults, sweep};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::{Address, Datatype, EncodedType, Header, Kind, Link, LinkTarget, NewDataset};
+use h5fs_store::protocol::calls::{self, Call, Found};
+
+/// The headers of a group with no more links go in the memo even if no worker was needed. Paths lead through such
+/// groups again and again, whereas the members of a large one would only crowd the memo.
+const FEW_LINKS: usize = 64;
+
+/// While this exists, the object stays in its file even if its last name is removed.
+pub struct Object {
+    file: Arc<File>,
+    pub(super) address: Address,
+    /// Whether it has been found to be too large or unusual a group for [`Plain`](super::plain::Plain).
+    needs_worker: AtomicBool,
+    /// How many names a worker has been asked for that the group does not have.
+    misses: AtomicU64,
+}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        self.file.end_use(self.address);
+    }
+}
+
+pub(super) fn bytes(name: &[u8]) -> ByteBuf {
+    name.to_vec().into()
+}
+
+impl Object {
+    /// Makes a handle without reading the file, so damage shows only when something is asked of the object.
+    pub fn open(file: &Arc<File>, address: Address) -> Self {
+        file.begin_use(address);
+        Self { file: file.clone(), address, needs_worker: false.into(), misses: 0.into() }
+    }
+
+    pub fn file(&self) -> &Arc<File> {
+        &self.file
+    }
+
+    pub(super) fn ask<C: Call>(&self, call: C) -> Result<C::Reply> {
+        self.file.channel.ask(self.address, &call)
+    }
+
+    pub(super) fn forget(&self, question: Question) {
+        self.file.memo.forget(self.address, Some(question));
+    }
+
+    fn forget_link(&self, name: &[u8]) {
+        self.forget(Question::Link(name.into()));
+        self.forget(Question::Listing);
+    }
+
+    /// Runs a call that makes or removes this group's link `name`.
+    fn edit_link<C: Call>(&self, name: &[u8], call: C) -> Result<C::Reply> {
+        self.file.own_groups.lock().add(self.address, name);
+        let reply = self.ask(call);
+        self.forget_link(name);
+        reply
+    }
+
+    /// Caches a hard link that has just been made. Edits run one at a time, so it cannot be outdated yet.
+    fn note_link(&self, name: &[u8], target: Address) {
+        let fact = Fact::Link(Some(LinkTarget::Hard(target)));
+        self.file.memo.put(self.file.memo.now(), self.address, Question::Link(name.into()), fact);
+    }
+
+    fn note_new(&self, header: Header) {
+        self.file.memo.forget(header.address, None);
+        let now = self.file.memo.now();
+        self.note_header(now, header);
+        self.file.memo.put(now, header.address, Question::Attributes, Fact::Attributes([].into()));
+    }
+
+    pub(super) fn recall(&self, question: Question) -> Option<Fact> {
+        self.file.memo.get(self.address, question)
+    }
+
+    fn note_header(&self, asked: Moment, header: Header) {
+        self.file.memo.put(asked, header.address, Question::Header, Fact::Header(header));
+    }
+
+    pub fn header(&self) -> Result<Header> {
+        if let Some(Fact::Header(header)) = self.recall(Question::Header) {
+            return Ok(header);
+        }
+        if let Some(header) = self.file.plain.as_ref().and_then(|plain| plain.header(self.address)) {
+            return Ok(header);
+        }
+        let asked = self.file.memo.now();
+        self.ask(calls::OwnHeader {}).inspect(|&header| self.note_header(asked, header))
+    }
+
+    pub fn comment(&self) -> Result<Vec<u8>> {
+        if self.header()?.has_comment { Ok(self.ask(calls::Comment {})?.into_vec()) } else { Ok(Vec::new()) }
+    }
+
+    /// Sets the comments of any objects of this one's file in one call, and gives the outcome for each.
+    pub fn set_comments(&self, comments: &[(Address, Vec<u8>)]) -> Result<Vec<Result<()>>> {
+        let sent = comments.iter().map(|(address, comment)| (*address, bytes(comment))).collect();
+        let outcomes = self.ask(calls::SetComments { comments: sent });
+        comments.iter().for_each(|(address, _)| self.file.memo.forget(*address, Some(Question::Header)));
+        outcomes
+    }
+
+    /// The type of a dataset, or what a named datatype stands for.
+    pub fn encoded_type(&self) -> Result<EncodedType> {
+        self.ask(calls::EncodeType {})
+    }
+
+    /// What the elements of an encoded type would be in memory.
+    pub fn decode_type(&self, encoded: &EncodedType) -> Result<Datatype> {
+        self.ask(calls::DecodeType { encoded: encoded.clone() })
+    }
+
+    /// The objects that a reference anywhere in this object's file leads to, leaving aside dimension scales.
+    pub fn referenced_objects(&self) -> Result<Vec<Address>> {
+        self.ask(calls::ReferencedObjects {})
+    }
+
+    /// A named datatype's type, and a description of it in words.
+    pub fn named_type(&self) -> Result<(Datatype, String)> {
+        self.ask(calls::NamedType {})
+    }
+}
+
+/// Links.
+impl Object {
+    /// The listing, if it can be had without a worker.
+    fn known_listing(&self) -> Option<Arc<Listing>> {
+        if let Some(Fact::Listing(listing)) = self.recall(Question::Listing) {
+            return Some(listing);
+        }
+        let plain = self.file.plain.as_ref().filter(|_| !self.needs_worker.load(Relaxed))?;
+        let listing = plain.listing(self.address).map(Listing::new).map(Arc::new);
+        match &listing {
+            Some(listing) => self.note_listing(self.file.memo.now(), listing),
+            None => self.needs_worker.store(true, Relaxed),
+        }
+        listing
+    }
+
+    fn note_listing(&self, asked: Moment, listing: &Arc<Listing>) {
+        self.file.memo.put(asked, self.address, Question::Listing, Fact::Listing(listing.clone()));
+    }
+
+    /// Whether describing the members of a group that has been listed takes hardly any worker, to judge by a few.
+    pub fn has_plain_members(&self) -> bool {
+        const SAMPLES: usize = 16;
+        let Some((plain, listing)) = self.file.plain.as_ref().zip(self.known_listing()) else { return false };
+        let mut samples = (0..listing.len()).step_by(listing.len().div_ceil(SAMPLES).max(1));
+        samples.all(|at| listing.address(at).is_some_and(|address| plain.can_describe(address)))
+    }
+
+    /// The group's links in the order in which they are stored, which is the quickest to read.
+    pub fn links(&self) -> Result<Vec<Link>> {
+        if let Some(listing) = self.known_listing() {
+            return Ok(listing.links());
+        }
+        let asked = self.file.memo.now();
+        let listing = Arc::new(Listing::new(self.ask(calls::Links {})?));
+        self.note_listing(asked, &listing);
+        Ok(listing.links())
+    }
+
+    pub fn link_count(&self) -> Result<u64> {
+        self.ask(calls::LinkCount {})
+    }
+
+    /// Whether all its links were made since the file was opened, so that no damage can make another fail.
+    pub fn has_only_own_links(&self) -> bool {
+        self.file.own_groups.lock().is_own(self.address) == Some(true)
+    }
+
+    /// After the link `name` was made: records whether it is the group's only link, unless the group is known already.
+    fn find_out_if_own(&self, name: &[u8]) {
+        if self.file.own_groups.lock().is_own(self.address).is_some() {
+            return;
+        }
+        let is_only_link = self.link_count() == Ok(1);
+        let mut groups = self.file.own_groups.lock();
+        if is_only_link {
+            groups.note_empty(self.address);
+            groups.add(self.address, name);
+        } else {
+            groups.note_older(self.address);
+        }
+    }
+
+    /// The target of the link `name`, which is a single name and not a path. `None` if there is no such link.
+    pub fn link(&self, name: &[u8]) -> Result<Option<LinkTarget>> {
+        if self.file.is_writable() && self.file.own_groups.lock().lacks(self.address, name) {
+            return Ok(None);
+        }
+        if let Some(listing) = self.known_listing() {
+            return Ok(listing.position(name).map(|position| listing.target(position)));
+        }
+        match self.recall(Question::Link(name.into())) {
+            Some(Fact::Link(target)) => Ok(target),
+            _ => {
+                let target = self.look_up(name)?.target;
+                if target.is_none() && !self.file.is_writable() {
+                    self.note_miss();
+                }
+                Ok(target)
+            }
+        }
+    }
+
+    /// Counts a lookup of a name that is not a link, as every view's name is. Once such misses have cost as much as
+    /// listing the group would, the group is listed, and later lookups need no worker.
+    fn note_miss(&self) {
+        const LINKS_PER_CALL: u64 = 16;
+        let misses = self.misses.fetch_add(1, Relaxed) + 1;
+        let is_due = misses >= 64 && misses.is_power_of_two();
+        if is_due && self.link_count().is_ok_and(|count| count <= misses * LINKS_PER_CALL) {
+            // After a failure, names are looked up one by one as before.
+            let _ = self.links();
+        }
+    }
+
+    /// Tries the link after the one that was last asked for, which spares a search when a listing is walked.
+    fn position_in(&self, listing: &Listing, name: &[u8]) -> Option<usize> {
+        let next = self.file.walked.lock().1 + 1;
+        if next < listing.len() && listing.name(next) == name { Some(next) } else { listing.position(name) }
+    }
+
+    /// The object of a hard link.
+    pub fn child(&self, name: &[u8]) -> Result<Header> {
+        let known = |address, is_worth_keeping: bool| match self.file.memo.get(address, Question::Header) {
+            Some(Fact::Header(header)) => Some(header),
+            _ => self.file.plain.as_ref()?.header(address).inspect(|&header| {
+                if is_worth_keeping {
+                    self.note_header(self.file.memo.now(), header);
+                }
+            }),
+        };
+        if let Some(listing) = self.known_listing()
+            && let Some(position) = self.position_in(&listing, name)
+            && let Some(address) = listing.address(position)
+        {
+            *self.file.walked.lock() = (Arc::downgrade(&listing), position);
+            let fetched = || sweep::answer(&self.file, &listing, position).map(|(header, _)| header);
+            if let Some(header) = known(address, listing.len() <= FEW_LINKS).or_else(fetched) {
+                return Ok(header);
+            }
+        } else if let Some(Fact::Link(Some(LinkTarget::Hard(address)))) =
+            self.recall(Question::Link(name.into()))
+            && let Some(header) = known(address, false)
+        {
+            return Ok(header);
+        }
+        self.look_up(name)?.header.unwrap_or_else(|| Err(Error::io("there is no hard link of that name")))
+    }
+
+    /// Asks a worker for a link, and caches it with the header and description that come with it.
+    fn look_up(&self, name: &[u8]) -> Result<Found> {
+        let memo = &self.file.memo;
+        let asked = memo.now();
+        let mut found = self.ask(calls::LookUp { name: bytes(name) })?;
+        memo.put(asked, self.address, Question::Link(name.into()), Fact::Link(found.target.clone()));
+        if let Some(Ok(header)) = found.header {
+            self.note_header(asked, header);
+            if let Some(description) = found.description.take() {
+                memo.put(
+                    asked,
+                    header.address,
+                    Question::Description,
+                    Fact::Description(description.into(), tick()),
+                );
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn create_group(&self, name: &[u8]) -> Result<()> {
+        let header = self.edit_link(name, calls::CreateGroup { name: bytes(name) })?;
+        self.note_new(header);
+        self.note_link(name, header.address);
+        self.file.own_groups.lock().note_empty(header.address);
+        self.find_out_if_own(name);
+        Ok(())
+    }
+
+    pub fn create_named_type(&self, name: &[u8], encoded: &EncodedType) -> Result<()> {
+        self.edit_link(name, calls::CreateNamedType { name: bytes(name), encoded: encoded.clone() })?;
+        if let Some(LinkTarget::Hard(address)) = self.link(name)? {
+            self.file.memo.forget(address, None);
+        }
+        Ok(())
+    }
+
+    /// Makes a dataset that is meant for this group, but has no name yet. Dropped without one, it is gone.
+    pub fn create_dataset(&self, new: &NewDataset) -> Result<Dataset> {
+        let (header, description) = self.ask(calls::CreateDataset { new: new.clone() })?;
+        let object = Self::open(&self.file, header.address);
+        self.file.keep(header.address);
+        self.note_new(header);
+        Ok(Dataset::new(object, description.into(), 0))
+    }
+
+    pub fn link_hard(&self, name: &[u8], target: &Self) -> Result<()> {
+        let header =
+            self.edit_link(name, calls::LinkHard { name: bytes(name), target: self.neighbour(target)? });
+        target.forget(Question::Header);
+        self.note_header(self.file.memo.now(), header?);
+        self.note_link(name, target.address);
+        self.find_out_if_own(name);
+        Ok(())
+    }
+
+    pub fn link_soft(&self, name: &[u8], target: &[u8]) -> Result<()> {
+        self.edit_link(name, calls::LinkSoft { name: bytes(name), target: bytes(target) })
+    }
+
+    /// Links a copy of `original`, with its attributes.
+    pub fn link_copy(&self, name: &[u8], original: &Self) -> Result<()> {
+        self.edit_link(name, calls::LinkCopy { name: bytes(name), original: self.neighbour(original)? })
+    }
+
+    pub fn move_link(&self, name: &[u8], to: &Self, new_name: &[u8]) -> Result<()> {
+        let to = self.neighbour(to)?;
+        let name = bytes(name);
+        let new_name = bytes(new_name);
+        self.edit_and_record(name.len() + new_name.len(), move |group| {
+            let call = calls::MoveLink { name: name.clone(), to, new_name: new_name.clone() };
+            group.file.own_groups.lock().add(to, &new_name);
+            let outcome = group.edit_link(&name, call);
+            Self::open(&group.file, to).forget_link(&new_name);
+            outcome
+        })
+    }
+
+    pub fn unlink(&self, name: &[u8]) -> Result<()> {
+        let name = name.to_vec();
+        self.edit_and_record(name.len(), move |group| group.remove_link(&name))
+    }
+
+    fn remove_link(&self, name: &[u8]) -> Result<()> {
+        let target = match self.link(name)? {
+            Some(LinkTarget::Hard(address)) => Some(address),
+            _ => None,
+        };
+        let is_dataset =
+            target.is_some() && self.child(name).is_ok_and(|header| header.kind == Kind::Dataset);
+        let keep = target.is_some_and(|address| self.file.keep(address));
+        let outcome = self.edit_link(name, calls::Unlink { name: bytes(name), target, keep });
+        match target {
+            Some(address) if is_dataset => self.file.memo.forget(address, None),
+            // Removing a group may also remove any object below it.
+            Some(_) => {
+                self.file.memo.forget_everything();
+                self.file.own_groups.lock().clear();
+            }
+            None => {}
+        }
+        if outcome.is_ok() {
+            faults::pardon(self.file.channel.key);
+        }
+        outcome
+    }
+
+    /// The address of an object that has to be in the same file.
+    pub(super) fn neighbour(&self, other: &Self) -> Result<Address> {
+        match Arc::ptr_eq(&self.file, &other.file) {
+            true => Ok(other.address),
+            false => Err(Error::new(libc::EXDEV, "the two objects are in different files")),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The server's end of the line to one worker: sends a request, and serves the worker's notices until it is done.
+
+use std::io::{self, BufReader, IoSlice, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg, sockopt};
+
+use super::process::Process;
+use super::watch::{Cause, Failure, INTERVAL, Watch, Watched};
+use crate::catalog::extras::Extras;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::memory::zeroed;
+use h5fs_store::protocol::wire::{self, BUFFER, Done, Lent, Notice, Request};
+use h5fs_store::source::{Disk, Disks, Identity};
+
+/// Lets a chunk cross with few switches between the two processes. The kernel may allow less.
+const SOCKET_BUFFER: usize = 2 << 20;
+
+pub struct Connection {
+    /// Each direction has its own socket. With a shared one, reading a frame would needlessly wake the sender, which is
+    /// by then waiting on that socket for the answer.
+    requests: UnixStream,
+    notices: BufReader<UnixStream>,
+    /// `None` in unit tests, where the worker is a thread, as the test program cannot be started as a worker.
+    process: Option<Process>,
+}
+
+/// What the server needs to serve a worker during one call: the files that it may open, and the call's buffers.
+pub struct Exchange<'a, 'b> {
+    pub disks: Option<&'a Disks>,
+    /// Where the worker's writes are counted. With `None`, the worker may not write.
+    pub activity: Option<&'a Activity>,
+    pub extras: &'a mut Extras<'b>,
+}
+
+/// What a writer has done to its file.
+#[derive(Default)]
+pub struct Activity {
+    /// Counts edits and writes.
+    pub changes: AtomicU64,
+    /// The greatest length that the file has had.
+    pub end: AtomicU64,
+}
+
+impl Connection {
+    pub fn start() -> Result<Self> {
+        let (requests, their_requests) = UnixStream::pair()?;
+        let (notices, their_notices) = UnixStream::pair()?;
+        for socket in [&requests, &their_notices] {
+            let _ = sockopt::set_socket_send_buffer_size(socket, SOCKET_BUFFER);
+        }
+        requests.set_write_timeout(Some(INTERVAL))?;
+        notices.set_read_timeout(Some(INTERVAL))?;
+        #[cfg(test)]
+        let process = std::thread::Builder::new()
+            .stack_size(8 << 20)
+            .spawn(|| h5fs_worker::serve_in_thread(their_requests, their_notices))
+            .map(|_| None)?;
+        #[cfg(not(test))]
+        let process = Some(Process::start(their_requests, their_notices)?);
+        Ok(Self { requests, notices: BufReader::with_capacity(BUFFER, notices), process })
+    }
+
+    /// Why an idle worker has ended, if it has.
+    pub fn death(&self) -> Option<Cause> {
+        self.process.as_ref()?.try_reap().map(Cause::from)
+    }
+
+    /// Tells an idle worker to close files, unless that would mean waiting. A frame this short is sent whole
+    /// or not at all.
+    pub fn try_forget(&self, files: &[u64]) -> bool {
+        let frame = wire::frame_head(&Request { forget: files.to_vec(), order: None }, 0);
+        frame.is_ok_and(|frame| {
+            rustix::net::send(&self.requests, &frame, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).is_ok()
+        })
+    }
+
+    /// Sends a request, and serves the worker's notices until it is done. After a failure the worker must be discarded.
+    pub fn exchange(
+        &mut self,
+        request: &Request,
+        exchange: &mut Exchange,
+        is_writer: bool,
+    ) -> std::result::Result<Done, Failure> {
+        let mut line = Line {
+            requests: &self.requests,
+            notices: &mut self.notices,
+            watch: Watch::new(self.process.as_ref(), is_writer),
+        };
+        line.converse(request, exchange).map_err(|error| line.watch.failure(&error))
+    }
+}
+
+struct Line<'a> {
+    requests: &'a UnixStream,
+    notices: &'a mut BufReader<UnixStream>,
+    watch: Watch<'a>,
+}
+
+fn nonsense() -> io::Error {
+    io::ErrorKind::InvalidData.into()
+}
+
+impl Line<'_> {
+    fn send(&mut self, message: &impl serde::Serialize, payload: &[u8]) -> io::Result<()> {
+        wire::send(&mut Watched(self.requests, &mut self.watch), message, payload)
+    }
+
+    fn input(&mut self) -> impl Read {
+        Watched(&mut *self.notices, &mut self.watch)
+    }
+
+    fn converse(&mut self, request: &Request, exchange: &mut Exchange) -> io::Result<Done> {
+        let payload = exchange.extras.payload;
+        self.send(request, if exchange.extras.withholds_payload { &[] } else { payload })?;
+        loop {
+            let (notice, payload_len) = wire::receive(&mut self.input())?;
+            match notice {
+                Notice::Open { path, wants_descriptor } => {
+                    let disk = exchange.disks.ok_or_else(nonsense)?.open(path.as_ref());
+                    if let Err(error) = &disk {
+                        self.judge(error, exchange)?;
+                    }
+                    self.lend(disk, wants_descriptor)?;
+                }
+                Notice::Read { disk, offset, len } => {
+                    let disk = exchange.disk(disk)?;
+                    let read = zeroed(len as u64)
+                        .and_then(|mut bytes| Ok((disk.source().read(offset, &mut bytes)?, bytes)));
+                    match read {
+                        Ok((inside, bytes)) => self.send(&Ok::<_, Error>(inside), &bytes)?,
+                        Err(error) => {
+                            self.judge(&error, exchange)?;
+                            self.send(&Err::<usize, _>(error), &[])?;
+                        }
+                    }
+                }
+                Notice::PresentLen { disk } => {
+                    self.send(&exchange.disk(disk)?.source().present_len(), &[])?
+                }
+                Notice::Write { disk, offset } => {
+                    let data = wire::receive_bytes(&mut self.input(), payload_len)?;
+                    exchange
+                        .disk_to_change(disk, offset.saturating_add(data.len() as u64))?
+                        .source()
+                        .write(offset, &data);
+                }
+                Notice::WriteBack { disk, offset, start, len } => {
+                    let data = payload.get(start..).and_then(|rest| rest.get(..len)).ok_or_else(nonsense)?;
+                    exchange
+                        .disk_to_change(disk, offset.saturating_add(data.len() as u64))?
+                        .source()
+                        .write(offset, data);
+                }
+                Notice::SetLen { disk, len } => exchange.disk_to_change(disk, len)?.source().set_len(len),
+                Notice::Places(places) => exchange.extras.places.extend(places),
+                Notice::Fatal(why) => return Err(self.watch.stop(Cause::Fatal(why))),
+                Notice::Done(done) => {
+                    let output = if done.reply.is_ok() { &mut *exchange.extras.output } else { &mut [] };
+                    if payload_len != output.len() {
+                        return Err(nonsense());
+                    }
+                    return self.input().read_exact(output).map(|()| done);
+                }
+            }
+        }
+    }
+
+    fn judge(&mut self, error: &Error, exchange: &Exchange) -> io::Result<()> {
+        let cut_off = exchange.disks.filter(|disks| disks.is_outage(error));
+        let verdict = self.watch.judge(error, cut_off.is_some());
+        cut_off.map(|disks| disks.note_outage(error.clone()));
+        verdict
+    }
+
+    fn lend(&mut self, disk: Result<Arc<Disk>>, wants_descriptor: bool) -> io::Result<()> {
+        let descriptor =
+            disk.as_ref().ok().filter(|_| wants_descriptor).and_then(|disk| disk.source().descriptor());
+        let lent = disk.map(|disk| Lent {
+            stamp: disk.source().version(),
+            len: disk.len(),
+            superblock: disk.superblock().cloned(),
+            is_written: disk.is_written(),
+            is_slow: disk.source().is_slow(),
+        });
+        let frame = wire::frame_head(&lent, 0)?;
+        let mut sent = 0;
+        if let Some(file) = descriptor {
+            let descriptors = [file.as_fd()];
+            let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut attached = SendAncillaryBuffer::new(&mut room);
+            attached.push(SendAncillaryMessage::ScmRights(&descriptors));
+            // Without the descriptor, the worker asks for each read.
+            sent = sendmsg(self.requests, &[IoSlice::new(&frame)], &mut attached, SendFlags::NOSIGNAL)
+                .unwrap_or(0);
+        }
+        Watched(self.requests, &mut self.watch).write_all(&frame[sent..])
+    }
+}
+
+impl Exchange<'_, '_> {
+    fn disk(&self, identity: Identity) -> io::Result<Arc<Disk>> {
+        self.disks.and_then(|disks| disks.get(identity)).ok_or_else(nonsense)
+    }
+
+    fn disk_to_change(&self, identity: Identity, end: u64) -> io::Result<Arc<Disk>> {
+        let activity = self.activity.ok_or_else(nonsense)?;
+        activity.changes.fetch_add(1, SeqCst);
+        activity.end.fetch_max(end, SeqCst);
+        self.disk(identity)
+    }
+}

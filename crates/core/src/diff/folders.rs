@@ -1,0 +1,191 @@
+//! Walking two folders in step. A folder counts as a group, and an HDF5 file as a group inside it.
+//!
+//! Each listing is read whole and closed, and one pair of files is open at a time, so any depth and any
+//! number of files need only a few descriptors.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::ops::ControlFlow::{self, Continue};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::bytes::Plain;
+use super::walk::{below, normal};
+use super::{
+    Both, Difference, Findings, Listener, Options, Paired, Side, Verdict, bytes, pair_by_name, printable,
+};
+use crate::array::Engine;
+use h5fs_base::error::Result;
+use h5fs_store::journal::Superblock;
+use h5fs_store::source::remote::{Contents, Found, Place, is_url};
+
+/// What a name in a folder leads to. Symbolic links are followed, as by `diff -r`.
+enum Entry {
+    /// With its device and inode. One on a server has none, and no links either.
+    Folder(Option<(u64, u64)>),
+    Hdf5,
+    Plain(Plain),
+    /// Something without contents, such as a FIFO, described in words. Two are the same if the words are.
+    Other(String),
+}
+
+struct Walk<'a> {
+    roots: Both<&'a Path>,
+    /// Where the comparison starts in each HDF5 file.
+    objects: Both<&'a [u8]>,
+    findings: Findings<'a>,
+    engine: &'a Arc<Engine>,
+    excluded: Vec<Vec<u8>>,
+    /// Each open folder's path, in [normal] form, and the names still to come in it.
+    levels: Vec<(Vec<u8>, Paired<()>)>,
+    /// Each pair of folders is compared once, which ends cycles of links.
+    met: HashSet<Both<(u64, u64)>>,
+}
+
+pub fn compare_folders(
+    roots: Both<&Path>,
+    objects: Both<&[u8]>,
+    options: &Options,
+    engine: &Arc<Engine>,
+    listener: &dyn Listener,
+) -> Verdict {
+    let mut walk = Walk {
+        roots,
+        objects,
+        findings: Findings::new(options, listener),
+        engine,
+        excluded: options.excluded.iter().map(|path| normal(path)).collect(),
+        levels: Vec::new(),
+        met: HashSet::new(),
+    };
+    // Ending early leaves the verdict as it stands.
+    let _ = walk.run();
+    walk.findings.verdict()
+}
+
+impl Walk<'_> {
+    fn run(&mut self) -> ControlFlow<()> {
+        if !self.excluded.contains(&Vec::new()) {
+            self.compare(Vec::new())?;
+        }
+        while let Some((folder, names)) = self.levels.last_mut() {
+            let Some((name, present)) = names.pop_first() else {
+                self.levels.pop();
+                continue;
+            };
+            let path = [folder, &b"/"[..], &name].concat();
+            match present.iter().position(Option::is_none) {
+                _ if self.excluded.contains(&path) => {}
+                Some(lacking) => self.findings.report(&printable(&path), Difference::OnlyIn(1 - lacking))?,
+                None => self.compare(path)?,
+            }
+        }
+        Continue(())
+    }
+
+    fn compare(&mut self, path: Vec<u8>) -> ControlFlow<()> {
+        let places = self.roots.map(|root| match &path[..] {
+            [] => root.to_owned(),
+            [_slash, relative @ ..] => root.join(OsStr::from_bytes(relative)),
+        });
+        match self.on_both(&places, Entry::at) {
+            Some([Entry::Folder(first), Entry::Folder(second)]) => {
+                if first.zip(second).is_none_or(|pair| self.met.insert(pair.into()))
+                    && let Some(names) = self.on_both(&places, names_in)
+                {
+                    self.levels.push((path, pair_by_name(names.map(Vec::into_iter))));
+                }
+                Continue(())
+            }
+            Some([Entry::Hdf5, Entry::Hdf5]) => self.compare_hdf5(&path, &places),
+            Some([Entry::Plain(first), Entry::Plain(second)]) => {
+                let names = places.each_ref().map(|place| printable(place.as_os_str().as_bytes()));
+                bytes::compare(&printable(&path), &[first, second], &names, &self.findings)
+            }
+            Some(entries) => match entries.map(Entry::into_words) {
+                [first, second] if first == second => Continue(()),
+                words => self.findings.report(&printable(&path), Difference::Unlike(words)),
+            },
+            None => Continue(()),
+        }
+    }
+
+    fn compare_hdf5(&self, path: &[u8], places: &Both<PathBuf>) -> ControlFlow<()> {
+        let open = |side: usize| Side::open(&places[side], self.objects[side], self.engine);
+        let opened = [0, 1].map(|side| open(side).map_err(|error| self.findings.fail(&error)));
+        let [Ok(first), Ok(second)] = opened else { return Continue(()) };
+        // An excluded path applies inside every file, and also as a path from the folders.
+        let inside = self.excluded.iter().filter_map(|excluded| below(path, excluded));
+        let excluded: Vec<Vec<u8>> =
+            self.excluded.iter().cloned().chain(inside.map(<[u8]>::to_vec)).collect();
+        super::compare_files(&[first, second], path, &excluded, self.engine, &self.findings)
+    }
+
+    /// A failure is reported with its path.
+    fn on_both<T>(&self, places: &Both<PathBuf>, get: impl Fn(&Path) -> Result<T>) -> Option<Both<T>> {
+        let [first, second] = places.each_ref().map(|place| {
+            let name = || printable(place.as_os_str().as_bytes());
+            get(place).map_err(|error| self.findings.fail(&error.about(name()))).ok()
+        });
+        Some([first?, second?])
+    }
+}
+
+fn names_in(folder: &Path) -> Result<Vec<(Vec<u8>, ())>> {
+    if is_url(folder) {
+        let contents = Contents::of(&*Place::at(folder)?)?;
+        return Ok(contents.addressable_names()?.map(|name| (name.into(), ())).collect());
+    }
+    fs::read_dir(folder)?.map(|entry| Ok((entry?.file_name().into_vec(), ()))).collect()
+}
+
+impl Entry {
+    fn at(place: &Path) -> Result<Self> {
+        if is_url(place) {
+            return Ok(match Place::at(place)?.find()? {
+                Found::Folder => Self::Folder(None),
+                Found::Object(object) if object.is_hdf5()? => Self::Hdf5,
+                Found::Object(object) => Self::Plain(Plain::Remote(object)),
+            });
+        }
+        let metadata = match place.metadata() {
+            Ok(metadata) => metadata,
+            Err(error) => {
+                let is_broken =
+                    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ELOOP | libc::ENOTDIR));
+                let target = place.read_link().ok().filter(|_| is_broken).ok_or(error)?;
+                return Ok(Self::Other(format!(
+                    "broken link to {}",
+                    printable(target.as_os_str().as_bytes())
+                )));
+            }
+        };
+        Ok(match metadata.file_type() {
+            kind if kind.is_dir() => Self::Folder(Some((metadata.dev(), metadata.ino()))),
+            kind if kind.is_file() => {
+                let file = File::open(place)?;
+                let stamp = file.metadata()?.into();
+                if Superblock::find(&file)?.is_some() {
+                    Self::Hdf5
+                } else {
+                    Self::Plain(Plain::Local(file, stamp))
+                }
+            }
+            kind if kind.is_fifo() => Self::Other("FIFO".into()),
+            kind if kind.is_socket() => Self::Other("socket".into()),
+            _ => Self::Other(format!("device {:#x}", metadata.rdev())),
+        })
+    }
+
+    fn into_words(self) -> String {
+        match self {
+            Self::Folder(_) => "folder".into(),
+            Self::Hdf5 => "HDF5 file".into(),
+            Self::Plain(_) => "plain file".into(),
+            Self::Other(words) => words,
+        }
+    }
+}

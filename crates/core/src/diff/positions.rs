@@ -1,0 +1,129 @@
+//! Listing differing values in index order, though tiles do not come in that order.
+//!
+//! Each round reads the tiles that may hold the earliest values not yet listed, and keeps as many of those
+//! as fit in memory. Most listings take one round.
+
+use std::collections::BinaryHeap;
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::arrays::{Arrays, Buffers, Tally};
+use super::text;
+use h5fs_base::error::Result;
+use h5fs_base::geometry::{Axes, Hyperslab};
+
+/// The memory for one round's rows, and what a row costs beside its text.
+const MOST_BYTES: usize = 64 << 20;
+const ROW_OVERHEAD: usize = 48;
+/// Elements are first compared so many at a time, which is quick where they are the same.
+const STRIDE: usize = 256;
+
+/// An element of a tile. These are ordered as the array is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    in_array: u64,
+    tile: u64,
+    in_tile: u64,
+}
+
+/// The earliest differing elements seen in a round.
+#[derive(Default)]
+struct Round {
+    /// An element's rows, each ending in a newline.
+    kept: BinaryHeap<(Place, Box<str>)>,
+    bytes: usize,
+    /// From here on, elements wait for a later round.
+    horizon: Option<Place>,
+    /// Where each unfinished tile goes on.
+    postponed: std::collections::HashMap<u64, Place>,
+}
+
+impl Round {
+    /// Postpones the rest of a tile if it lies past the horizon.
+    fn admit(&mut self, place: Place) -> ControlFlow<()> {
+        if self.horizon.is_none_or(|horizon| place < horizon) {
+            return Continue(());
+        }
+        self.postpone(place);
+        Break(())
+    }
+
+    fn postpone(&mut self, place: Place) {
+        let resumption = self.postponed.entry(place.tile).or_insert(place);
+        *resumption = place.min(*resumption);
+    }
+
+    fn keep(&mut self, place: Place, rows: &str, most: u64) {
+        self.bytes += rows.len() + ROW_OVERHEAD;
+        self.kept.push((place, rows.into()));
+        while (self.kept.len() as u64 > most || (self.bytes > MOST_BYTES && self.kept.len() > 1))
+            && let Some((latest, rows)) = self.kept.pop()
+        {
+            self.bytes -= rows.len() + ROW_OVERHEAD;
+            self.horizon = Some(latest);
+            self.postpone(latest);
+        }
+    }
+}
+
+impl Arrays<'_> {
+    pub fn list(&self, Tally { tiles, differing, count }: Tally, most: u64) -> Result<ControlFlow<()>> {
+        let start = |tile| Place { in_array: self.locate(&tiles.extent(tile), 0).1, tile, in_tile: 0 };
+        let mut pending: Vec<Place> = differing.into_iter().map(start).collect();
+        let (buffers, mut left) = (Buffers::default(), most.min(count));
+        while left > 0 && !pending.is_empty() {
+            let mut round = Round::default();
+            pending.sort_unstable();
+            for &place in &pending {
+                if round.admit(place).is_continue() {
+                    self.gather(&tiles.extent(place.tile), place, &buffers, &mut round, left)?;
+                }
+            }
+            pending = round.postponed.into_values().collect();
+            let mut kept = round.kept.into_vec();
+            kept.sort_unstable_by_key(|(place, _)| *place);
+            let rows = kept.iter().flat_map(|(_, rows)| rows.lines()).take(left as usize);
+            if self.listener.rows(&mut rows.inspect(|_| left -= 1)).is_break() {
+                return Ok(Break(()));
+            }
+        }
+        Ok(Continue(()))
+    }
+
+    /// Offers `round` the differing elements of a tile, beginning at `from`.
+    fn gather(
+        &self,
+        tile: &Hyperslab,
+        from: Place,
+        buffers: &Buffers,
+        round: &mut Round,
+        most: u64,
+    ) -> Result<()> {
+        let (matching, mut rows) = (self.matching, String::new());
+        let flow = self.scan(tile, from.in_tile, buffers, |first, values| {
+            let (skipped, length) = (from.in_tile.saturating_sub(first) as usize, matching.length(values));
+            let differs = |range| matching.count(matching.slice(values, range)) > 0;
+            let strides = (skipped..length).step_by(STRIDE).map(|start| start..length.min(start + STRIDE));
+            for n in strides.filter(|stride| differs(stride.clone())).flatten().filter(|&n| differs(n..n + 1))
+            {
+                let in_tile = first + n as u64;
+                let (index, in_array) = self.locate(tile, in_tile);
+                let place = Place { in_array, in_tile, ..from };
+                round.admit(place)?;
+                rows.clear();
+                matching.write_rows(matching.slice(values, n..n + 1), &mut text::index(&index), &mut rows);
+                round.keep(place, &rows, most);
+            }
+            Continue(())
+        });
+        flow.map(drop)
+    }
+
+    /// The index of a tile's `n`th element, and its position in the array.
+    fn locate(&self, tile: &Hyperslab, n: u64) -> (Axes<u64>, u64) {
+        let mut index = text::unravel(&tile.shape(), n);
+        index.iter_mut().zip(&tile.0).for_each(|(index, span)| *index += span.start);
+        let position =
+            index.iter().zip(self.shape()).fold(0, |before, (index, extent)| before * extent + index);
+        (index, position)
+    }
+}

@@ -1,0 +1,282 @@
+//! The [`Editor`], which every change is made through. It also gathers the facts that
+//! [`intent`](super::intent) decides on.
+
+use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::intent::{self, Inside, Intent, Request, Thing, Values};
+use super::notes::Notes;
+use super::writer::Writer;
+use crate::array::{Dataset, is_plain};
+use crate::bookkeeping::{Keeper, Part};
+use crate::tree::{
+    ArrayFile, AttributeFile, Directory, Entry, File as _, Lineage, Recipe, Role, Scope, attribute_bytes,
+    link_named,
+};
+use crate::view::{Content, Format};
+use crate::volume::{ObjectId, Transaction, check_editable};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::{ByteOrder, Class, Datatype, EncodedType, Header, Kind, LinkTarget};
+use h5fs_codec as codec;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The filters for new datasets.
+    pub filters: codec::Spec,
+}
+
+pub struct Editor<'a> {
+    pub transaction: &'a Transaction<'a>,
+    pub scope: Scope<'a>,
+    pub options: &'a Options,
+    pub notes: &'a Mutex<Notes>,
+    /// The absolute path at which programs see the volume's root.
+    pub mounted_at: &'a dyn Fn() -> Option<PathBuf>,
+    /// Drops the cached content of files that nobody has open. It holds datasets open, and libhdf5 frees a
+    /// removed dataset's space only once that is closed.
+    pub drop_cached: &'a dyn Fn(),
+    /// The volume's files that are open for reading.
+    pub being_read: &'a dyn Fn() -> Vec<Entry>,
+}
+
+/// A name in a directory, which may or may not exist.
+#[derive(Clone)]
+pub struct Spot {
+    pub directory: Arc<dyn Directory>,
+    pub name: Vec<u8>,
+    /// Whether a view of this name counts as absent, because the program that asks is not shown it. A link
+    /// still counts.
+    pub hides_view: bool,
+}
+
+/// The file that a request is about.
+pub struct Subject<'a> {
+    pub role: Role,
+    /// Finds the file's directory and name. Fails if the directory is gone.
+    pub spot: &'a dyn Fn() -> Result<Spot>,
+    /// Everybody who has it open for writing.
+    pub writers: Vec<Arc<Writer>>,
+    /// Set if a finished change has put another entry under the name. Open files then switch to that entry.
+    pub renewed: Option<Entry>,
+}
+
+impl Subject<'_> {
+    /// Whether some writer has not closed the file since its last write.
+    pub(super) fn is_being_written(&self) -> bool {
+        self.writers.iter().any(|writer| !writer.state().is_closed)
+    }
+}
+
+impl Editor<'_> {
+    pub(super) fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.notes.lock()
+    }
+
+    /// The byte order of raw data in the mount.
+    pub(super) fn order(&self) -> ByteOrder {
+        self.scope.style.views.order
+    }
+
+    /// Runs `work` with a [`Keeper`], which updates netCDF's, PyTables' and scales' bookkeeping within this
+    /// transaction.
+    pub(super) fn keep<T>(&self, work: impl FnOnce(&Keeper) -> Result<T>) -> Result<T> {
+        let transaction = self.transaction;
+        let will_change = |address, part| match part {
+            Part::Attributes => transaction.edit(transaction.id_at(address)).map(drop),
+            Part::Links => transaction.edit_links(transaction.id_at(address)).map(drop),
+        };
+        work(&Keeper::new(transaction.main(), &self.notes().ledger, &will_change))
+    }
+
+    pub(super) fn data_changed(&self, dataset: ObjectId) -> Result<()> {
+        *self.notes().revisions.entry(dataset).or_default() += 1;
+        self.keep(|keeper| keeper.data_changed(dataset.address()))
+    }
+
+    /// A number that differs once anybody has changed the content of this file.
+    pub(super) fn revision(&self, role: &Role) -> Result<u64> {
+        Ok(match role {
+            Role::Attribute(id, name) | Role::Array(Recipe { object: id, attribute: Some(name), .. }, _) => {
+                BuildHasherDefault::<DefaultHasher>::new().hash_one(attribute_bytes(
+                    self.transaction,
+                    *id,
+                    name,
+                )?)
+            }
+            _ => role.object().and_then(|id| self.notes().revisions.get(&id).copied()).unwrap_or(0),
+        })
+    }
+
+    /// Whether a reference leads to this object. The first call searches the whole file.
+    pub(super) fn is_referenced(&self, id: ObjectId) -> Result<bool> {
+        if self.notes().referenced.is_none() {
+            let addresses = self.transaction.object(id)?.referenced_objects()?;
+            self.notes().referenced =
+                Some(addresses.into_iter().map(|it| self.transaction.id_at(it)).collect());
+        }
+        Ok(self.notes().referenced.as_ref().is_some_and(|all| all.contains(&id)))
+    }
+
+    pub(super) fn decode_type(&self, encoded: &EncodedType) -> Result<Datatype> {
+        self.transaction.object(self.transaction.root()?.object.id)?.decode_type(encoded)
+    }
+
+    /// Gives a plain file a mode, a time or both, and likewise a directory that was made through a mount. Any other
+    /// entry has none of its own.
+    pub fn set_status(&self, role: &Role, mode: Option<u16>, modified: Option<SystemTime>) -> Result<()> {
+        let has_status = match role {
+            Role::Group(group) => self.transaction.status(group.id())?.is_some(),
+            _ => self.thing(role) == Ok(Thing::Plain),
+        };
+        match role.object().filter(|id| has_status && id.is_in_main_file()) {
+            Some(id) => self.transaction.set_status(id, mode.map(|mode| mode & 0o777), modified),
+            None => Ok(()),
+        }
+    }
+
+    pub fn lookup(&self, spot: &Spot) -> Result<Entry> {
+        if spot.hides_view
+            && let Role::Group(group) = spot.directory.role(self.scope)?
+            && link_named(self.transaction, &group, &spot.name)?.is_none()
+        {
+            return Err(Error::quiet(libc::ENOENT));
+        }
+
+        spot.directory.lookup(self.scope, &spot.name)
+    }
+
+    /// The role of the entry at this spot, if there is one.
+    pub(super) fn role_at(&self, spot: &Spot) -> Result<Option<Role>> {
+        match self.lookup(spot) {
+            Err(error) if error.errno() == libc::ENOENT => Ok(None),
+            found => found?.role(self.scope).map(Some),
+        }
+    }
+
+    /// Looks the subject's name up again, after a change has put another entry there.
+    pub(super) fn renew(&self, subject: &mut Subject) -> Result<()> {
+        let entry = self.lookup(&(subject.spot)()?)?;
+        subject.role = entry.role(self.scope)?;
+        subject.renewed = Some(entry);
+        Ok(())
+    }
+
+    /// The group that the spot is in. Fails unless its links may be changed.
+    pub(super) fn group(&self, spot: &Spot) -> Result<Arc<Lineage>> {
+        match spot.directory.role(self.scope)? {
+            Role::Group(group) | Role::Inbox(group, _) => check_editable(group.id()).map(|()| group),
+            _ => Err(Error::refused("this directory is a view")),
+        }
+    }
+
+    pub(super) fn remove_link(&self, group: &Lineage, name: &[u8]) -> Result<()> {
+        let handle = self.transaction.group(group.id())?;
+        if let Some(LinkTarget::Hard(address)) = handle.link(name)?
+            && let Header { kind: Kind::Dataset, links: 1, .. } = handle.child(name)?
+        {
+            self.keep(|keeper| keeper.removing(address, &group.path_to(name)))?;
+        }
+
+        (self.drop_cached)();
+        self.transaction.unlink(group.id(), name)
+    }
+
+    /// The present bytes of a file that can be written.
+    pub fn content(&self, role: &Role) -> Result<Arc<dyn Content>> {
+        match (role, role.array()) {
+            (_, Some((recipe, format))) => ArrayFile { recipe, format }.open(self.scope),
+            (Role::Attribute(owner, name), _) => {
+                AttributeFile { owner: *owner, name: name.clone() }.open(self.scope)
+            }
+            _ => Ok(Arc::new(Vec::new())),
+        }
+    }
+
+    /// An unlinked file, beside the HDF5 file if possible, as the system's temporary folder is often held in
+    /// memory.
+    pub fn temporary_file(&self) -> Result<File> {
+        let path = self.transaction.main().path();
+        Ok(tempfile::tempfile_in(path.parent().unwrap_or(path)).or_else(|_| tempfile::tempfile())?)
+    }
+
+    pub(super) fn thing(&self, role: &Role) -> Result<Thing> {
+        let dataset = |id| self.transaction.dataset(id);
+        Ok(match role {
+            Role::Group(_) | Role::Datatype(_) | Role::Link => Thing::Link,
+            Role::Dataset(object) => match dataset(object.id)? {
+                dataset if is_plain(&dataset) => Thing::Plain,
+                dataset => Thing::Dataset(values(&dataset)),
+            },
+            Role::Array(recipe, Format::Npy) if recipe.is_whole_dataset() => {
+                Thing::Npy(values(&*dataset(recipe.object)?))
+            }
+            Role::Array(recipe, Format::Raw | Format::Npy)
+                if recipe.attribute.is_none() && !recipe.is_derived() =>
+            {
+                Thing::Part(values(&*dataset(recipe.object)?))
+            }
+            Role::Array(..) if self.takes_values(role) => Thing::TextView,
+            Role::Attribute(..) => Thing::Attribute,
+            Role::Import(..) => Thing::Arriving,
+            Role::Array(..) | Role::Attributes(_) | Role::Derived(_) | Role::View(_) | Role::Inbox(..) => {
+                Thing::View
+            }
+        })
+    }
+
+    pub(super) fn inside(&self, spot: &Spot) -> Result<Inside> {
+        Ok(match spot.directory.role(self.scope)? {
+            Role::Group(_) | Role::Inbox(..) => Inside::Group,
+            Role::Attributes(_) => Inside::Attributes,
+            _ => Inside::View,
+        })
+    }
+
+    /// What a write to this file means. Fails unless its object can be written.
+    pub(super) fn write_intent(&self, role: &Role) -> Result<Intent> {
+        let thing = self.thing(role)?;
+        if let (Some(id), false) = (role.object(), matches!(thing, Thing::View | Thing::Link)) {
+            check_editable(id)?;
+            let recipe = role.array().map(|(recipe, _)| recipe);
+            if thing != Thing::Attribute && recipe.as_ref().is_none_or(|recipe| recipe.attribute.is_none()) {
+                self.transaction.dataset(id)?.check_writable()?;
+            }
+            if let (Thing::TextView, Some(recipe)) = (thing, recipe) {
+                self.check_parsable(&recipe)?;
+            }
+        }
+        intent::decide(Request::Write(thing))
+    }
+
+    /// Whether writing to this view's name makes a new plain file, which then hides the view. That holds for
+    /// views of a plain file, since `report.csv` or `report@1` beside `report` are ordinary file names, and
+    /// for those of [`Role::yields`].
+    pub fn gives_way(&self, entry: &Entry) -> bool {
+        let of = match (entry, entry.role(self.scope)) {
+            (Entry::File(_), Ok(role)) if role.yields() => return true,
+            (_, Ok(Role::Array(recipe, format)))
+                if recipe.is_beside_its_dataset() && format != Format::Npy =>
+            {
+                recipe.object
+            }
+            (Entry::File(_), Ok(Role::View(Some(id)))) => id,
+            _ => return false,
+        };
+        self.transaction.dataset(of).is_ok_and(|dataset| is_plain(&dataset))
+    }
+}
+
+fn values(dataset: &Dataset) -> Values {
+    let datatype = dataset.handle().datatype();
+    match (&datatype.class, dataset.space()) {
+        _ if !datatype.is_variable() => Values::Fixed,
+        (Class::VarText, Some(_)) => Values::Text,
+        (Class::Sequence(base), Some(space)) if space.shape.is_empty() && !base.is_variable() => Values::Text,
+        _ => Values::Json,
+    }
+}

@@ -1,0 +1,317 @@
+//! The life of a file that is written: from `open` or `create` through its writes to its last `close`.
+
+use super::editor::{Editor, Spot, Subject};
+use super::intent::{self, Destination, Intent, Request, Thing, Values};
+use super::rows::partial_row;
+pub use super::stage::imported;
+use super::stage::{Basis, Stage};
+use super::typed_numbers::RawNumbers;
+pub use super::writer::Mode;
+use super::writer::{Writer, killed};
+use super::{attributes, backup, datasets, import, in_place, namespace, replace, retype, values};
+use crate::tree::{Arrival, Entry, Existing, Role};
+use crate::view::Format;
+use crate::volume::check_editable;
+use h5fs_base::error::{Error, Result};
+
+/// Opens an existing file for writing. `entry` and `subject` are the same file.
+pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -> Result<Writer> {
+    // `tar` and `cp` open a named datatype to write its no bytes.
+    if let Role::Datatype(object) = subject.role {
+        return check_editable(object.id).map(|()| Writer::new(mode, editor.transaction.era(), None));
+    }
+    if let Role::Import(_, _, Arrival::Imported(_)) = subject.role {
+        let stage = begin_import(editor, &(subject.spot)()?, mode)?;
+        return Ok(Writer::new(mode, editor.transaction.era(), Some(stage)));
+    }
+    let starts_anew = mode.truncate || !(mode.read || mode.append);
+    if (mode.truncate && editor.is_taken_over(entry)) || (mode.is_own_view && starts_anew) {
+        let spot = (subject.spot)()?;
+        datasets::create_plain(editor, &*editor.group(&spot)?, &spot.name)?;
+        editor.transaction.finish()?;
+        editor.renew(subject)?;
+    }
+    editor.write_intent(&subject.role)?;
+    if !subject.is_being_written() {
+        in_place::drop_tail(editor, &subject.role);
+    }
+    let writer = Writer::new(mode, editor.transaction.era(), None);
+    if mode.truncate {
+        truncate(editor, subject, Some(&writer), 0)?;
+    }
+    Ok(writer)
+}
+
+/// Creates a file and opens it. `process` is needed to recognise an editor that has just renamed the original
+/// to a backup.
+pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<(Entry, Writer)> {
+    editor.transaction.check_room()?;
+    namespace::check_free(editor, spot)?;
+    let backup = backup::find(editor, spot, process)?;
+    let destination = Destination {
+        inside: editor.inside(spot)?,
+        holds: backup.as_ref().map_or(Ok(Thing::Absent), |backup| editor.thing(&backup.role))?,
+        is_parsed: import::is_parsed(editor, spot)?,
+    };
+    let stage = match (intent::decide(Request::Create(destination))?, backup) {
+        (Intent::Replace, Some(backup)) => {
+            Some(replace::new_stage(editor, backup::restore(editor, spot, &backup)?)?)
+        }
+        (Intent::Import, _) => Some(begin_import(editor, spot, mode)?),
+        (Intent::NewAttribute, _) if is_swap_file(&spot.name) => {
+            return Err(Error::refused("an editor's swap file cannot be an attribute"));
+        }
+        (Intent::NewAttribute, _) => {
+            let owner = spot.directory.role(editor.scope)?.object().ok_or(Error::quiet(libc::ENOENT))?;
+            attributes::change(editor, owner, &spot.name, |keeper, object| {
+                keeper.reserve_attribute(object, &spot.name)
+            })?;
+            let mut stage = replace::new_stage(editor, Role::Attribute(owner, spot.name.clone()))?;
+            stage.is_new_attribute = true;
+            if mode.append {
+                stage.basis = Some(Basis { revision: editor.revision(&stage.goal)?, len: 0 });
+            }
+            Some(stage)
+        }
+        _ => datasets::create_only_plain(editor, &*editor.group(spot)?, &spot.name).map(|_| None)?,
+    };
+    let entry = match &stage {
+        Some(stage @ Stage { goal: Role::Import(..), .. }) => stage.arriving(),
+        _ => editor.lookup(spot)?,
+    };
+    Ok((entry, Writer::new(mode, editor.transaction.era(), stage)))
+}
+
+fn begin_import(editor: &Editor, spot: &Spot, mode: Mode) -> Result<Stage> {
+    match import::goal(editor, spot)? {
+        Role::Import(_, _, Arrival::Imported(Existing::Replace)) if mode.append => {
+            Err(Error::invalid("a file here replaces all that was there; to add rows, use .import.append/"))
+        }
+        goal => replace::new_stage(editor, goal),
+    }
+}
+
+/// Whether this is vim's `.NAME.swp`. Making it as an attribute would change the mtime of the attribute being
+/// edited, which vim then refuses to overwrite. If it cannot be made, vim uses a temporary folder.
+fn is_swap_file(name: &[u8]) -> bool {
+    name.starts_with(b".") && matches!(name, [.., b'.', b's', b'w', b'a'..=b'z'])
+}
+
+fn check_era(editor: &Editor, writer: &Writer) -> Result<()> {
+    match writer.era == editor.transaction.era() {
+        true => Ok(()),
+        false => Err(Error::new(libc::ESTALE, "another program has changed the file since this was opened")),
+    }
+}
+
+/// A stage that starts with the first `keep` bytes of the present content.
+fn begin_stage(editor: &Editor, subject: &Subject, intent: Intent, keep: u64) -> Result<Stage> {
+    let goal = match (intent, &subject.role) {
+        (Intent::Import, Role::Array(..)) => import::goal(editor, &(subject.spot)()?)?,
+        (_, role) => role.clone(),
+    };
+    let mut stage = replace::new_stage(editor, goal)?;
+    if keep > 0 {
+        stage.raw_numbers = None;
+        stage.fill_from(&*editor.content(&subject.role)?, keep)?;
+        stage.basis = Some(Basis { revision: editor.revision(&subject.role)?, len: stage.len() });
+    }
+    Ok(stage)
+}
+
+/// For a write that [`Writer::write_staged`] has not taken. Without an offset it appends.
+pub fn write(
+    editor: &Editor,
+    subject: &Subject,
+    writer: &Writer,
+    offset: Option<u64>,
+    data: &[u8],
+    thread: u32,
+) -> Result<()> {
+    check_era(editor, writer)?;
+    editor.transaction.check_room()?;
+    let intent = editor.write_intent(&subject.role)?;
+    if intent == Intent::InPlace {
+        return match offset.is_none() && editor.thing(&subject.role)? != Thing::Plain {
+            true => append_raw(editor, &subject.role, writer, data),
+            false => in_place::write(editor, &subject.role, offset, data),
+        };
+    }
+    // Appended lines are staged without the old content, unless this descriptor could read that back.
+    let is_addition = offset.is_none() && !writer.mode.read && has_a_row_a_line(editor, &subject.role)?;
+    let mut stage = begin_stage(editor, subject, intent, if is_addition { 0 } else { u64::MAX })?;
+    stage.is_addition = is_addition;
+    writer.state().stage.get_or_insert(stage);
+    writer.write_staged(offset, data, thread).unwrap_or(Ok(()))
+}
+
+/// Appends to a typed dataset. No row is made of the bytes of two writers.
+fn append_raw(editor: &Editor, role: &Role, writer: &Writer, data: &[u8]) -> Result<()> {
+    if !writer.state().has_appended {
+        RawNumbers::of(editor, role)?.map_or(Ok(()), |raw| raw.check(data))?;
+    }
+    if writer.state().is_in_row != in_place::has_tail(editor, role) {
+        return Err(Error::new(libc::EBUSY, "two programs are appending, and one is in the middle of a row"));
+    }
+    let written = in_place::write(editor, role, None, data);
+    let (is_in_row, mut state) = (in_place::has_tail(editor, role), writer.state());
+    (state.has_appended, state.is_in_row) = (true, is_in_row);
+    written
+}
+
+/// Whether each line of this file is a row, so that appended lines can be parsed without the earlier ones.
+fn has_a_row_a_line(editor: &Editor, role: &Role) -> Result<bool> {
+    Ok(match role {
+        Role::Dataset(object) => {
+            editor.thing(role)? == Thing::Dataset(Values::Text)
+                && !editor.transaction.dataset(object.id)?.array().shape().is_empty()
+        }
+        Role::Array(_, format) => matches!(format, Format::Csv | Format::Tsv),
+        _ => false,
+    })
+}
+
+/// Parses the text written so far, so that the write fails if it is wrong. See [`Writer::has_text_to_check`].
+pub fn check_text(editor: &Editor, writer: &Writer) -> Result<()> {
+    check_era(editor, writer)?;
+    let mut state = writer.state();
+    let Some(stage) = &mut state.stage else { return Ok(()) };
+    values::check_start(editor, stage).map_err(|error| stage.fail(error))
+}
+
+/// Sets the file's size. If that begins a replacement, it is applied at once without a `writer`, and
+/// otherwise at the writer's `close`.
+pub fn truncate(editor: &Editor, subject: &mut Subject, writer: Option<&Writer>, size: u64) -> Result<()> {
+    if let Some(writer) = writer {
+        check_era(editor, writer)?;
+        settle(editor, subject, writer, |stage| stage.is_addition)?;
+    }
+    let is_in_place = editor.write_intent(&subject.role)? == Intent::InPlace;
+    let shrinks = !is_in_place || size < editor.content(&subject.role)?.size();
+    let intent = intent::decide(Request::Truncate { thing: editor.thing(&subject.role)?, shrinks })?;
+    if intent == Intent::Resize {
+        return in_place::resize(editor, &subject.role, size);
+    }
+    let mut stage = begin_stage(editor, subject, intent, size)?;
+    stage.resize(size)?;
+    match writer {
+        Some(writer) => writer.state().stage = Some(stage),
+        None => apply(editor, subject, &mut stage)?,
+    }
+    Ok(())
+}
+
+/// `fallocate`. Only a plain file grows by it: a replacement must not look complete because its space was
+/// reserved.
+pub fn allocate(editor: &Editor, role: &Role, end: u64) -> Result<()> {
+    editor.transaction.check_room()?;
+    editor.write_intent(role)?;
+    match (editor.thing(role)?, editor.content(role)?.size()) {
+        (Thing::Plain, size) => in_place::resize(editor, role, size.max(end)),
+        (_, size) if end <= size => Ok(()),
+        _ => Err(Error::quiet(libc::EOPNOTSUPP)),
+    }
+}
+
+fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Stage) -> Result<()> {
+    replace::apply(editor, stage)?;
+    editor.transaction.finish()?;
+    stage.applied();
+    // The name now stands for a new dataset. That is not so in `.import/`, whose files vanish once imported.
+    if matches!(stage.goal, Role::Import(_, _, Arrival::Npy)) {
+        editor.renew(subject)?;
+    }
+    stage.basis = Some(Basis { revision: editor.revision(&subject.role)?, len: stage.len() });
+    Ok(())
+}
+
+/// Keeps a stage that was made from earlier content from undoing what others have written since. What was only
+/// appended goes after the present content instead.
+fn catch_up(editor: &Editor, subject: &Subject, mode: Mode, stage: &mut Stage) -> Result<()> {
+    let Some(basis) = stage.basis else { return Ok(()) };
+    if basis.revision == editor.revision(&subject.role)? {
+        return Ok(());
+    }
+    if !mode.append || stage.is_addition || stage.len() <= basis.len {
+        return Err(Error::new(libc::ESTALE, "another program has changed it since this one began to write"));
+    }
+    let mut present = begin_stage(editor, subject, editor.write_intent(&subject.role)?, u64::MAX)?;
+    present.append_from(stage, basis.len)?;
+    *stage = present;
+    Ok(())
+}
+
+/// Applies the writer's replacement, if it has one that is `due`.
+fn settle(
+    editor: &Editor,
+    subject: &mut Subject,
+    writer: &Writer,
+    due: impl Fn(&Stage) -> bool,
+) -> Result<()> {
+    let mut state = writer.state();
+    let Some(stage) = state.stage.as_mut().filter(|stage| stage.is_pending() && due(stage)) else {
+        return Ok(());
+    };
+    check_era(editor, writer)?;
+    catch_up(editor, subject, writer.mode, stage)?;
+    apply(editor, subject, stage)?;
+    // The stage is dropped if later writes can do without it: they append further lines, or go in place.
+    let added = if stage.is_addition && stage.ends_with_newline() { stage.len() } else { 0 };
+    state.last_addition = added;
+    if added > 0 || editor.write_intent(&subject.role) == Ok(Intent::InPlace) {
+        state.stage = None;
+    }
+    Ok(())
+}
+
+/// Runs at a `close`, and applies a pending replacement. If that fails the stage stays, as a duplicate of the
+/// descriptor may yet complete it.
+pub fn close(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
+    writer.state().is_closed = true;
+    check_not_abandoned(writer)?;
+    // An empty stage is not applied yet: for `>`, the shell closes a copy of the descriptor before anything
+    // is written.
+    settle(editor, subject, writer, |stage| !stage.is_untouched())?;
+    match subject.role {
+        _ if subject.is_being_written() => Ok(()),
+        Role::Dataset(object) if editor.notes().tails.contains_key(&object.id) => Err(partial_row()),
+        Role::Dataset(object) => retype::retype_if_described(editor, subject, object.id),
+        _ => Ok(()),
+    }
+}
+
+fn check_not_abandoned(writer: &Writer) -> Result<()> {
+    let is_abandoned = writer.state().is_abandoned;
+    if is_abandoned && writer.is_replacing() { Err(killed()) } else { Ok(()) }
+}
+
+/// Applies a replacement for `fsync`. Fails with EINVAL if it is still incomplete, which is no fault until
+/// `close`.
+pub fn sync(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
+    // An import waits for `close`, as half a table would pass for a whole one.
+    settle(editor, subject, writer, |stage| !stage.is_untouched() && !stage.is_import())
+}
+
+/// Runs after the last `close`, so its errors reach only the log and the mount's exit status.
+/// `subject.writers` no longer includes `writer`.
+pub fn release(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
+    if subject.writers.is_empty() {
+        in_place::drop_tail(editor, &subject.role);
+    }
+    check_not_abandoned(writer)?;
+    // `numpy.savetxt` empties a file and closes it, before it opens it again to write.
+    let is_only_emptied = |stage: &Stage| stage.is_text_of_array() && stage.is_untouched();
+    if writer.state().stage.as_ref().is_some_and(is_only_emptied) {
+        log::warn!("{}: nothing was written, so its values stay", editor.transaction.subject());
+    }
+    settle(editor, subject, writer, |stage| !is_only_emptied(stage))
+}
+
+/// After [`release`] has failed: removes an attribute that exists only because its file was created.
+pub fn discard(editor: &Editor, writer: &Writer) -> Result<()> {
+    check_era(editor, writer)?;
+    match writer.state().stage.as_ref().filter(|stage| stage.is_unborn_attribute()).map(|stage| &stage.goal) {
+        Some(Role::Attribute(id, name)) => attributes::remove(editor, *id, name),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,80 @@
+//! Storing what [`import`](crate::import) has opened, for `h5fs import` and for files copied into a mount.
+
+mod existing;
+mod importing;
+mod npy;
+mod placing;
+mod removal;
+mod storage;
+
+use std::sync::Arc;
+
+pub use importing::Importing;
+
+use super::attributes;
+use super::editor::{Editor, Spot};
+use super::stage::Stage;
+use crate::import::{self, Context, Input, Report};
+use crate::tree::{self, Arrival, Existing, Lineage, Role};
+use h5fs_base::error::Result;
+
+/// How a new file at this spot becomes an object, and that object's name. `None` for a plain file.
+fn arrival<'a>(editor: &Editor, spot: &'a Spot) -> Result<Option<(Arrival, &'a [u8])>> {
+    Ok(match spot.directory.role(editor.scope)? {
+        Role::Inbox(_, existing) => import::stem(&spot.name).map(|stem| (Arrival::Imported(existing), stem)),
+        _ => tree::split_npy(&spot.name).map(|stem| (Arrival::Npy, stem)),
+    })
+}
+
+/// Whether a new file at this spot is parsed, rather than kept as bytes.
+pub(super) fn is_parsed(editor: &Editor, spot: &Spot) -> Result<bool> {
+    Ok(arrival(editor, spot)?.is_some())
+}
+
+/// The goal of a stage for a file at this spot. A name that is taken is refused now, before any data is
+/// copied.
+pub(super) fn goal(editor: &Editor, spot: &Spot) -> Result<Role> {
+    let group = editor.group(spot)?;
+    let (arrival, stem) = arrival(editor, spot)?.unwrap_or((Arrival::Npy, &spot.name));
+    if arrival == Arrival::Npy {
+        npy::predecessor(editor, &group, stem)?;
+        return Ok(Role::Import(group, stem.to_vec(), arrival));
+    }
+    if arrival == Arrival::Imported(Existing::Refuse)
+        && tree::link_named(editor.transaction, &group, stem)?.is_some()
+    {
+        return Err(placing::taken(stem, ".import.append/ or .import.replace/"));
+    }
+    Ok(Role::Import(group, spot.name.clone(), arrival))
+}
+
+struct Log;
+
+impl Report for Log {
+    fn note(&self, text: &str) {
+        log::warn!("{text}");
+    }
+}
+
+pub(super) fn apply(
+    editor: &Editor,
+    group: &Arc<Lineage>,
+    name: &[u8],
+    arrival: Arrival,
+    stage: &Stage,
+) -> Result<()> {
+    let Arrival::Imported(existing) = arrival else { return npy::apply(editor, group, name, stage) };
+    let stem = import::stem(name).unwrap_or(name);
+    editor.transaction.make_durable()?;
+    let context = Context {
+        options: &Default::default(),
+        report: &Log,
+        threads: editor.scope.style.views.engine.threads.count(),
+        destination: editor.transaction.main().path(),
+    };
+    let input = Input::unnamed(name, stage.file()?.clone())?;
+    Importing { editor, context, existing }.put_file(group, stem, &input)?;
+    let Some(link) = tree::link_named(editor.transaction, group, stem)? else { return Ok(()) };
+    let id = editor.transaction.follow(&group.found, &link)?.object.id;
+    attributes::set_staged(editor, id, stage)
+}

@@ -1,0 +1,319 @@
+//! What a request to change something means. This only decides: it sees plain facts, and changes nothing.
+
+use h5fs_base::error::{Error, Result};
+
+/// What a name stands for, as far as that bears on changing it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Thing {
+    Absent,
+    /// A group, a named datatype or a symlink.
+    Link,
+    /// A dataset that is a resizable run of bytes, and behaves as an ordinary file.
+    Plain,
+    /// Any other dataset, under its own name.
+    Dataset(Values),
+    /// The `.npy` of a whole dataset.
+    Npy(Values),
+    /// A slice, a field or a frame, raw or as `.npy`.
+    Part(Values),
+    /// The `.csv`, `.tsv` or `.json` of an array, which takes its values as text.
+    TextView,
+    Attribute,
+    /// A `.npy` or a file in `.import/` that is being written, and is no dataset yet.
+    Arriving,
+    /// Anything that is only read.
+    View,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Values {
+    /// Elements of a fixed size, so that each has a fixed offset in the file.
+    Fixed,
+    /// Strings, or one sequence.
+    Text,
+    /// Other values of variable length, which show as JSON Lines.
+    Json,
+}
+
+/// The kind of directory that a new name is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inside {
+    Group,
+    Attributes,
+    View,
+}
+
+/// A name that a file is to get.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination {
+    pub inside: Inside,
+    /// What has the name now, or had it until an editor moved it aside as a backup.
+    pub holds: Thing,
+    /// Whether a new file of this name is parsed into a dataset: a `.npy`, or a file in `.import/` that has
+    /// an importer.
+    pub is_parsed: bool,
+}
+
+/// What is renamed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moved {
+    Plain,
+    /// The temporary file of `rsync -X`, which has just been given the destination's type and shape.
+    Twin,
+    /// A dataset that was made as a plain file during this mount.
+    Retyped,
+    /// An attribute, to another name among its owner's.
+    Attribute,
+    ForeignAttribute,
+    /// A text view, to a name that editors give to backups.
+    ViewToBackup,
+    Other,
+}
+
+/// Which of `user.h5fs.*` is set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aspect {
+    Dtype,
+    Shape,
+    /// Chunks, maxshape or filters.
+    Storage,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Describing {
+    pub aspect: Aspect,
+    /// Whether the xattr has this value already.
+    pub is_unchanged: bool,
+    /// Whether the file is open with a replacement under way.
+    pub is_being_replaced: bool,
+    /// Whether the dataset was made as a plain file during this mount.
+    pub was_plain: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Request {
+    Write(Thing),
+    Truncate { thing: Thing, shrinks: bool },
+    Create(Destination),
+    Rename(Moved, Destination),
+    Describe(Thing, Describing),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    Nothing,
+    /// Write the values where they lie, growing by whole rows.
+    InPlace,
+    Resize,
+    /// Give new content to what is there, which keeps its type, attributes and links.
+    Replace,
+    /// Make a dataset of a `.npy`, in place of any of that name, or import a file in `.import/`.
+    Import,
+    NewPlain,
+    NewAttribute,
+    /// Make a plain file with a view's content.
+    Copy,
+    /// Give a link or an attribute another name.
+    Move,
+    /// Make a plain file into the dataset that its xattrs describe.
+    Retype,
+    /// Check that the dtype or shape given for a replacement under way suits the dataset.
+    Compare,
+}
+
+pub fn decide(request: Request) -> Result<Intent> {
+    match request {
+        Request::Write(thing) => write(thing),
+        Request::Truncate { thing, shrinks } => Ok(match (write(thing)?, thing) {
+            (Intent::InPlace, Thing::Plain) => Intent::Resize,
+            (Intent::InPlace, _) if !shrinks => Intent::Resize,
+            (Intent::InPlace, Thing::Npy(_)) => Intent::Import,
+            (Intent::InPlace, _) => Intent::Replace,
+            (whole, _) => whole,
+        }),
+        Request::Create(to) => create(to),
+        Request::Rename(moved, to) => rename(moved, to),
+        Request::Describe(thing, describing) => describe(thing, describing),
+    }
+}
+
+fn write(thing: Thing) -> Result<Intent> {
+    use {Thing::*, Values::*};
+    match thing {
+        Plain | Dataset(Fixed) | Npy(Fixed) | Part(Fixed) => Ok(Intent::InPlace),
+        Dataset(Text) | TextView | Attribute => Ok(Intent::Replace),
+        Npy(_) | Arriving => Ok(Intent::Import),
+        Dataset(Json) | Part(_) => Err(Error::refused(
+            "of variable-length data, only a whole dataset of strings has a raw form to write; use .json or .csv",
+        )),
+        Absent | Link | View => Err(Error::refused(
+            "only raw data, .npy, .csv, .tsv, .json and attributes can be written, and through .decoded only CF's values",
+        )),
+    }
+}
+
+fn create(to: Destination) -> Result<Intent> {
+    match (to.holds, to.inside) {
+        (Thing::Dataset(_) | Thing::Attribute, _) => Ok(Intent::Replace),
+        (Thing::Absent, Inside::Attributes) => Ok(Intent::NewAttribute),
+        (Thing::Absent, Inside::Group) if to.is_parsed => Ok(Intent::Import),
+        (Thing::Absent, Inside::Group) => Ok(Intent::NewPlain),
+        (Thing::Absent, Inside::View) => Err(Error::refused("this directory is a view")),
+        _ => Err(Error::quiet(libc::EEXIST)),
+    }
+}
+
+/// `sed -i`, `rsync` and editors save by renaming a file of new content over the old.
+fn rename(moved: Moved, to: Destination) -> Result<Intent> {
+    Ok(match (moved, to.holds, to.inside) {
+        // On EXDEV, `mv` copies the value and removes the original.
+        (Moved::ForeignAttribute, ..) => return Err(Error::quiet(libc::EXDEV)),
+        (Moved::ViewToBackup, Thing::Absent | Thing::Plain, Inside::Group) => Intent::Copy,
+        (Moved::Other | Moved::ViewToBackup, ..) => Intent::Move,
+        (_, Thing::Attribute | Thing::TextView, _) => Intent::Replace,
+        (Moved::Attribute, ..) => Intent::Move,
+        (_, Thing::Absent, Inside::Attributes) => Intent::NewAttribute,
+        (Moved::Plain | Moved::Twin, Thing::Dataset(_), _) => write(to.holds).and(Ok(Intent::Replace))?,
+        (Moved::Plain, Thing::Npy(_), _) => Intent::Import,
+        (Moved::Plain, Thing::Part(_), _) => write(to.holds).and(Ok(Intent::Replace))?,
+        (Moved::Plain, Thing::Absent, Inside::Group) if to.is_parsed => Intent::Import,
+        _ => Intent::Move,
+    })
+}
+
+fn describe(thing: Thing, it: Describing) -> Result<Intent> {
+    let is_dataset = matches!(thing, Thing::Plain | Thing::Dataset(_));
+    Ok(match it.aspect {
+        // `cp -a` sets `user.h5fs.*` for the new content before it closes the file.
+        Aspect::Dtype | Aspect::Shape if it.is_being_replaced && is_dataset && !it.is_unchanged => {
+            Intent::Compare
+        }
+        _ if it.is_being_replaced => Intent::Nothing,
+        _ if thing == Thing::Plain => Intent::Retype,
+        _ if it.is_unchanged => Intent::Nothing,
+        _ if !is_dataset => return Err(Error::refused("only a dataset itself can be described")),
+        Aspect::Storage if it.was_plain => Intent::Retype,
+        Aspect::Shape => Intent::Resize,
+        _ => {
+            return Err(Error::refused(
+                "a dataset keeps its dtype, chunks, maxshape and filters; replace it with a .npy",
+            ));
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use libc::{EEXIST, EPERM, EXDEV};
+
+    use super::Intent::*;
+    use super::Thing::*;
+    use super::Values::*;
+    use super::*;
+
+    type Outcome = std::result::Result<Intent, i32>;
+
+    fn check(request: Request, expected: Outcome) {
+        assert_eq!(decide(request).map_err(|error| error.errno()), expected, "{request:?}");
+    }
+
+    fn to(inside: Inside, holds: Thing, name: &str) -> Destination {
+        Destination { inside, holds, is_parsed: name.ends_with(".npy") }
+    }
+
+    #[test]
+    fn writes_and_truncations() {
+        // What it is; a write; a truncation downwards; one upwards.
+        let table: [(Thing, [Outcome; 3]); 13] = [
+            (Plain, [Ok(InPlace), Ok(Resize), Ok(Resize)]),
+            (Dataset(Fixed), [Ok(InPlace), Ok(Replace), Ok(Resize)]),
+            (Dataset(Text), [Ok(Replace); 3]),
+            (Dataset(Json), [Err(EPERM); 3]),
+            (Npy(Fixed), [Ok(InPlace), Ok(Import), Ok(Resize)]),
+            (Npy(Text), [Ok(Import); 3]),
+            (Part(Fixed), [Ok(InPlace), Ok(Replace), Ok(Resize)]),
+            (Part(Text), [Err(EPERM); 3]),
+            (TextView, [Ok(Replace); 3]),
+            (Attribute, [Ok(Replace); 3]),
+            (Arriving, [Ok(Import); 3]),
+            (View, [Err(EPERM); 3]),
+            (Link, [Err(EPERM); 3]),
+        ];
+        for (thing, [write, down, up]) in table {
+            check(Request::Write(thing), write);
+            check(Request::Truncate { thing, shrinks: true }, down);
+            check(Request::Truncate { thing, shrinks: false }, up);
+        }
+    }
+
+    #[test]
+    fn new_files() {
+        for (destination, expected) in [
+            (to(Inside::Group, Absent, "notes.txt"), Ok(NewPlain)),
+            (to(Inside::Group, Absent, "a.npy"), Ok(Import)),
+            (to(Inside::Group, Dataset(Text), "moved-aside"), Ok(Replace)),
+            (to(Inside::Group, View, "a.csv"), Err(EEXIST)),
+            (to(Inside::Attributes, Absent, "a.npy"), Ok(NewAttribute)),
+            (to(Inside::Attributes, Attribute, "moved-aside"), Ok(Replace)),
+            (to(Inside::View, Absent, "0"), Err(EPERM)),
+        ] {
+            check(Request::Create(destination), expected);
+        }
+    }
+
+    #[test]
+    fn renames() {
+        let in_group = |holds, name| to(Inside::Group, holds, name);
+        for (moved, destination, expected) in [
+            (Moved::Plain, in_group(Absent, "b"), Ok(Move)),
+            (Moved::Plain, in_group(Plain, "b"), Ok(Move)),
+            (Moved::Plain, in_group(Link, "b"), Ok(Move)),
+            (Moved::Plain, in_group(Dataset(Fixed), "b"), Ok(Replace)),
+            (Moved::Plain, in_group(Dataset(Json), "b"), Err(EPERM)),
+            (Moved::Plain, in_group(Absent, "b.npy"), Ok(Import)),
+            (Moved::Plain, in_group(Npy(Fixed), "b.npy"), Ok(Import)),
+            (Moved::Plain, in_group(Part(Fixed), "b@0.npy"), Ok(Replace)),
+            (Moved::Plain, to(Inside::Attributes, Attribute, "units"), Ok(Replace)),
+            (Moved::Plain, to(Inside::Attributes, Absent, "units"), Ok(NewAttribute)),
+            (Moved::Plain, in_group(TextView, "b.csv"), Ok(Replace)),
+            (Moved::ViewToBackup, in_group(Absent, "b.csv~"), Ok(Copy)),
+            (Moved::ViewToBackup, in_group(Link, "b.csv~"), Ok(Move)),
+            (Moved::Twin, in_group(Dataset(Fixed), "b"), Ok(Replace)),
+            (Moved::Retyped, in_group(Dataset(Fixed), "b"), Ok(Move)),
+            (Moved::Retyped, in_group(Absent, "b.npy"), Ok(Move)),
+            (Moved::Other, in_group(Dataset(Fixed), "b"), Ok(Move)),
+            (Moved::Attribute, to(Inside::Attributes, Absent, "b"), Ok(Move)),
+            (Moved::Attribute, to(Inside::Attributes, Attribute, "b"), Ok(Replace)),
+            (Moved::ForeignAttribute, in_group(Absent, "b"), Err(EXDEV)),
+        ] {
+            check(Request::Rename(moved, destination), expected);
+        }
+    }
+
+    #[test]
+    fn descriptions() {
+        for (thing, aspect, facts, expected) in [
+            (Plain, Aspect::Dtype, "", Ok(Retype)),
+            (Plain, Aspect::Shape, "unchanged", Ok(Retype)),
+            (Dataset(Fixed), Aspect::Shape, "", Ok(Resize)),
+            (Dataset(Fixed), Aspect::Dtype, "", Err(EPERM)),
+            (Dataset(Fixed), Aspect::Dtype, "unchanged", Ok(Nothing)),
+            (Dataset(Fixed), Aspect::Storage, "", Err(EPERM)),
+            (Dataset(Fixed), Aspect::Storage, "was plain", Ok(Retype)),
+            (Dataset(Fixed), Aspect::Dtype, "was plain", Err(EPERM)),
+            (Dataset(Fixed), Aspect::Dtype, "being replaced", Ok(Compare)),
+            (Dataset(Fixed), Aspect::Storage, "being replaced", Ok(Nothing)),
+            (Npy(Fixed), Aspect::Shape, "being replaced", Ok(Nothing)),
+            (Npy(Fixed), Aspect::Shape, "", Err(EPERM)),
+            (Part(Fixed), Aspect::Dtype, "unchanged", Ok(Nothing)),
+        ] {
+            let describing = Describing {
+                aspect,
+                is_unchanged: facts == "unchanged",
+                is_being_replaced: facts == "being replaced",
+                was_plain: facts == "was plain",
+            };
+            check(Request::Describe(thing, describing), expected);
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Text as shells and editors save it: which line endings belong to a value, and which were added.
+
+use std::cell::Cell;
+
+use super::attributes;
+use super::editor::Editor;
+use super::fill::transfer;
+use super::notes::Draft;
+use super::stage::Stage;
+use crate::array::Array;
+use crate::tree::{Role, attribute_bytes};
+use crate::view::{self, BYTE_ORDER_MARK};
+use crate::volume::ObjectId;
+use h5fs_base::error::Result;
+use h5fs_base::model::{AttributeType, Class};
+
+const BLOCK: usize = 4 << 20;
+const MOST_DRAFTS: usize = 16;
+const LARGEST_DRAFT: usize = 1 << 20;
+
+/// Gives an attribute the value that was saved in its file.
+pub fn apply_to_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &Stage) -> Result<()> {
+    let saved = stage.read(0, stage.len() as usize)?;
+    if let Some([exact]) = stage.manifest.as_ref().map(|manifest| &manifest.attributes[..]) {
+        return attributes::change(editor, owner, name, |keeper, object| {
+            let keeper = keeper.for_copy();
+            keeper.expect(object, &[AttributeType { name: name.to_vec(), ..exact.clone() }])?;
+            match stage.is_new_attribute {
+                true => keeper.fill_attribute(object, name, &saved),
+                false => keeper.set_attribute(object, name, &saved),
+            }
+        });
+    }
+    let value = meant_value(editor, owner, name, stage, &saved)?;
+    if !stage.is_new_attribute {
+        return attributes::change(editor, owner, name, |keeper, object| {
+            keeper.set_attribute(object, name, &value)
+        });
+    }
+    attributes::change(editor, owner, name, |keeper, object| match stage.is_copy {
+        true => keeper.for_copy().fill_attribute(object, name, &value),
+        false => keeper.fill_attribute(object, name, &value),
+    })?;
+    let shown = attribute_bytes(editor.transaction, owner, name)?.unwrap_or_default();
+    let drafts = &mut editor.notes().drafts;
+    drafts.retain(|draft| draft.owner != owner || draft.name != name);
+    if shown != saved && saved.len() <= LARGEST_DRAFT {
+        drafts.push_front(Draft { owner, name: name.to_vec(), saved, shown });
+        drafts.truncate(MOST_DRAFTS);
+    }
+    Ok(())
+}
+
+fn meant_value(
+    editor: &Editor,
+    owner: ObjectId,
+    name: &[u8],
+    stage: &Stage,
+    saved: &[u8],
+) -> Result<Vec<u8>> {
+    let form = editor.transaction.object(owner)?.attribute_form(name)?.filter(|_| !stage.is_new_attribute);
+    let is_text = match &form {
+        Some((datatype, _)) => !matches!(datatype.class, Class::Opaque { .. }),
+        None => str::from_utf8(saved).is_ok() && !saved.contains(&0),
+    };
+    if stage.is_copy || !is_text {
+        return Ok(saved.to_vec());
+    }
+    let present = if form.is_some() { attribute_bytes(editor.transaction, owner, name)? } else { None };
+    let value = view::typed_value(saved, &present.unwrap_or_default());
+    let is_original = |role: &Role| match role {
+        Role::Attribute(id, other) if (*id, &other[..]) != (owner, name) => {
+            attribute_bytes(editor.transaction, *id, other).is_ok_and(|it| it.as_deref() == Some(saved))
+        }
+        _ => false,
+    };
+    Ok(if *value == *saved || is_being_read(editor, is_original) {
+        saved.to_vec()
+    } else {
+        value.into_owned()
+    })
+}
+
+/// Whether the original of a copy is open for reading. That is how `cp` is told from an editor: it still has
+/// the original open when it closes the copy.
+fn is_being_read(editor: &Editor, is_original: impl Fn(&Role) -> bool) -> bool {
+    (editor.being_read)().iter().any(|entry| entry.role(editor.scope).is_ok_and(|role| is_original(&role)))
+}
+
+/// Fills a stage from an attribute that is renamed over another.
+pub fn stage_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &mut Stage) -> Result<()> {
+    let shown = attribute_bytes(editor.transaction, owner, name)?.unwrap_or_default();
+    let drafts = &editor.notes().drafts;
+    let draft =
+        drafts.iter().find(|draft| draft.owner == owner && draft.name == name && draft.shown == shown);
+    stage.is_copy = draft.is_none();
+    stage.write(0, draft.map_or(&shown, |draft| &draft.saved))
+}
+
+/// A copy of staged lines without the CRs and byte-order mark that a Windows editor has added. `None` if
+/// there are none. The strings being replaced, `present`, show whether such characters are part of the
+/// values.
+pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Stage) -> Result<Option<Stage>> {
+    if stage.is_copy || present.datatype().class != Class::VarText || present.shape().is_empty() {
+        return Ok(None);
+    }
+    let has_mark = stage.read(0, BYTE_ORDER_MARK.len())? == BYTE_ORDER_MARK;
+    let (windows, unix) = count_endings(stage)?;
+    let is_original = |role: &Role| match role {
+        Role::Dataset(object) if Some(object.id) != stage.goal.object() => {
+            editor
+                .transaction
+                .dataset(object.id)
+                .is_ok_and(|it| it.handle().datatype().class == Class::VarText)
+                && editor.content(role).is_ok_and(|content| content.size() == stage.len())
+        }
+        _ => false,
+    };
+    if (!has_mark && windows == 0) || is_being_read(editor, is_original) {
+        return Ok(None);
+    }
+    let count = Cell::new(0);
+    let returns = Cell::new(0);
+    let marked = Cell::new(false);
+    transfer(present, &present.grain(), |_, elements| {
+        for string in elements.bytes.chunks(present.datatype().size).map(|slot| elements.heap.get(slot)) {
+            marked.set(marked.get() || string.starts_with(BYTE_ORDER_MARK));
+            returns.set(returns.get() + u64::from(string.ends_with(b"\r")));
+            count.set(count.get() + 1);
+        }
+        Ok(())
+    })?;
+    // The CRs were added if no old string ends in one, or if all lines now do and only some strings did.
+    let has_added_returns =
+        returns.get() == 0 || (unix == 0 && !stage.is_addition && returns.get() < count.get());
+    let start = if has_mark && !marked.get() { BYTE_ORDER_MARK.len() as u64 } else { 0 };
+    let mut trimmed = Stage::new(stage.goal.clone(), editor.temporary_file()?, u64::MAX);
+    for offset in (start..stage.len()).step_by(BLOCK) {
+        let block = stage.read(offset, BLOCK + 1)?;
+        let is_kept = |&at: &usize| !has_added_returns || !block[at..].starts_with(b"\r\n");
+        let kept: Vec<u8> = (0..block.len().min(BLOCK)).filter(is_kept).map(|at| block[at]).collect();
+        trimmed.write(trimmed.len(), &kept)?;
+    }
+    Ok(Some(trimmed))
+}
+
+/// How many lines of a text end in CR LF, and how many in LF alone.
+fn count_endings(stage: &Stage) -> Result<(u64, u64)> {
+    let (mut windows, mut unix) = (0, 0);
+    let mut before_block = None;
+    for offset in (0..stage.len()).step_by(BLOCK) {
+        let block = stage.read(offset, BLOCK)?;
+        for at in memchr::memchr_iter(b'\n', &block) {
+            match block[..at].last().copied().or(before_block) {
+                Some(b'\r') => windows += 1,
+                _ => unix += 1,
+            }
+        }
+        before_block = block.last().copied();
+    }
+    Ok((windows, unix))
+}

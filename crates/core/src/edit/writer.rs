@@ -1,0 +1,187 @@
+//! The state of a file that is open for writing.
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::stage::Stage;
+use crate::view::BYTE_ORDER_MARK;
+use h5fs_base::error::{Error, Result};
+
+/// The flags of `open` that bear on writing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mode {
+    pub read: bool,
+    pub append: bool,
+    pub truncate: bool,
+    /// Whether the name is that of a view of something that the opener has made, so that it means another file.
+    pub is_own_view: bool,
+}
+
+/// The process that closes a descriptor as a signal kills it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Closer {
+    /// It opened the file, or made the latest write.
+    Writer,
+    /// A program that was handed the descriptor, and may or may not have been meant to write.
+    Heir,
+}
+
+/// A text that comes in one write of less than this is parsed during that write. See
+/// [`Writer::has_text_to_check`].
+const LARGEST_CHECKED: usize = 4096;
+/// The most bytes of appended lines that are searched for escapes.
+const LARGEST_MEASURED: usize = 1 << 20;
+
+pub struct Writer {
+    pub(super) mode: Mode,
+    /// The volume's era when the file was opened. The addresses in its stage are valid only in that era.
+    pub(super) era: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub stage: Option<Stage>,
+    /// Whether a `close` has come since the last write. The kernel tells of the last close only later.
+    pub is_closed: bool,
+    /// Whether a process that had the descriptor has been killed since the last write.
+    pub is_abandoned: bool,
+    /// The length in bytes of the lines that were last appended.
+    pub last_addition: u64,
+    /// The thread that made the latest write.
+    last_thread: u32,
+    /// Whether raw bytes have been appended in place.
+    pub has_appended: bool,
+    /// Whether those end in the middle of a row.
+    pub is_in_row: bool,
+}
+
+impl Writer {
+    pub(super) fn new(mode: Mode, era: u64, stage: Option<Stage>) -> Self {
+        Self { mode, era, state: Mutex::new(State { stage, ..State::default() }) }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// Reads from the replacement under way, if there is one. Only its writer sees it until it is applied.
+    pub fn read_staged(&self, offset: u64, len: usize) -> Option<Result<Vec<u8>>> {
+        self.state().stage.as_ref().map(|stage| stage.read(offset, len))
+    }
+
+    /// Writes to the replacement under way, appending if there is no offset. `None` if there is no
+    /// replacement. This needs no transaction, so a long copy holds nobody up.
+    pub fn write_staged(&self, offset: Option<u64>, data: &[u8], thread: u32) -> Option<Result<()>> {
+        let mut state = self.state();
+        state.is_closed = false;
+        state.is_abandoned = false;
+        state.last_thread = thread;
+        state.stage.as_mut().map(|stage| stage.write(offset.unwrap_or(stage.len()), data))
+    }
+
+    pub fn resize_staged(&self, size: u64) -> Option<Result<()>> {
+        self.state().stage.as_mut().filter(|stage| !stage.is_addition).map(|stage| stage.resize(size))
+    }
+
+    /// Whether `data`, which has just been written, is all of a short text for an array's values, and ends a row.
+    /// Shells ignore what `close` returns, so this is the only time at which `echo` can be told of a fault.
+    pub fn has_text_to_check(&self, data: &[u8]) -> bool {
+        let is_all = |stage: &Stage| stage.is_text_of_array() && stage.len() == data.len() as u64;
+        // Within quotes, a line break ends no row.
+        data.len() < LARGEST_CHECKED
+            && data.ends_with(b"\n")
+            && self.state().stage.as_ref().is_some_and(is_all)
+            && memchr::memchr_iter(b'"', data).count().is_multiple_of(2)
+    }
+
+    /// The length of the lines that wait to be appended to a dataset of strings, if they will read back
+    /// exactly as written.
+    pub fn verbatim_addition(&self) -> Option<u64> {
+        let state = self.state();
+        let stage =
+            state.stage.as_ref().filter(|stage| stage.is_new_addition() && !stage.is_text_of_array())?;
+        let text = stage.read(0, LARGEST_MEASURED).ok().filter(|text| text.len() as u64 == stage.len())?;
+        let is_verbatim = text.ends_with(b"\n")
+            && !text.starts_with(BYTE_ORDER_MARK)
+            && memchr::memchr2(b'\\', b'\r', &text).is_none();
+        is_verbatim.then_some(stage.len())
+    }
+
+    pub fn last_addition(&self) -> u64 {
+        self.state().last_addition
+    }
+
+    /// Says that the new content is a copy, and not text that somebody has typed.
+    pub fn mark_as_copy(&self) {
+        self.state().stage.iter_mut().for_each(|stage| stage.is_copy = true);
+    }
+
+    /// Where a write at `offset` goes: `None` to append. A page of a memory map goes to its offset even with
+    /// `O_APPEND`.
+    pub fn place(&self, offset: u64, is_mapped: bool) -> Option<u64> {
+        (is_mapped || !self.mode.append).then_some(offset)
+    }
+
+    /// Whether there is new content that has not been applied.
+    pub fn is_replacing(&self) -> bool {
+        self.state().stage.as_ref().is_some_and(Stage::is_pending)
+    }
+
+    /// The thread that made the latest write.
+    pub fn last_thread(&self) -> u32 {
+        self.state().last_thread
+    }
+
+    /// Whether the new content counts only as a whole, and so waits for the last `close`. What is appended does not.
+    pub fn waits_for_last_close(&self) -> bool {
+        let state = self.state();
+        let stage = state.stage.as_ref().filter(|stage| stage.is_pending() && !stage.is_untouched());
+        stage.is_some_and(|stage| stage.file().is_ok() && (stage.is_import() || !self.mode.append))
+    }
+
+    pub fn is_importing(&self) -> bool {
+        self.state().stage.as_ref().is_some_and(Stage::is_import)
+    }
+
+    /// Whether it is an import to which nothing has been written.
+    pub fn is_empty_import(&self) -> bool {
+        self.state().stage.as_ref().is_some_and(|stage| stage.is_import() && stage.is_untouched())
+    }
+
+    /// Notes that a signal has killed a process that had the file open. Half a text would pass for a whole one, so
+    /// this is the only sign that the new content is cut off. After an heir's death, a later write shows that the
+    /// writer goes on without it; but any part of an import would pass for the whole.
+    pub fn abandon(&self, closer: Closer) {
+        let mut state = self.state();
+        state.is_abandoned |= !self.mode.append;
+        if let Some(stage) =
+            state.stage.as_mut().filter(|stage| closer == Closer::Writer || stage.is_import())
+        {
+            stage.fail(killed());
+        }
+    }
+
+    /// Fails the stage after the program has been given `error`, so that no later `close` applies it after
+    /// all. EINVAL is exempt, as content that is short or malformed may yet be completed.
+    pub fn refuse(&self, error: &Error) {
+        if let Some(stage) =
+            self.state().stage.as_mut().filter(|stage| stage.is_pending() && error.errno() != libc::EINVAL)
+        {
+            stage.fail(error.clone());
+        }
+    }
+
+    /// Whether a `close` has come since the last write.
+    pub fn is_closed(&self) -> bool {
+        self.state().is_closed
+    }
+
+    /// Fails the stage because the mount is ending while the file is open, so its content may be incomplete.
+    pub fn cut_off(&self) {
+        self.refuse(&Error::io("the mount ended while it was being written"));
+    }
+}
+
+pub(super) fn killed() -> Error {
+    Error::io("its writer was killed by a signal")
+}

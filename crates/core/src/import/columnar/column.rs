@@ -1,0 +1,229 @@
+//! An Arrow type, what its values turn out to be like, and the HDF5 type that follows.
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_schema::{DataType, Field, Fields, TimeUnit};
+use parking_lot::Mutex;
+
+use super::buffers::{self, MISSING};
+use crate::import::records::{self, Lengths};
+use crate::view;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::{Class, Datatype, Endian};
+
+/// A decimal of up to this many digits survives a round trip through a 64-bit float.
+const EXACT_DIGITS: u8 = 15;
+/// The characters that any 64-bit integer needs.
+const INTEGER_DIGITS: usize = 20;
+
+pub struct Column {
+    pub kind: Kind,
+    /// Whether it, or anything that it lies in, can be null.
+    is_nullable: bool,
+    seen: Mutex<Seen>,
+}
+
+pub enum Kind {
+    Null,
+    Bool,
+    Integer {
+        size: usize,
+        signed: bool,
+    },
+    Float(usize),
+    /// A count of NumPy's unit, as in `M8[s]`.
+    Time {
+        size: usize,
+        code: String,
+    },
+    Decimal {
+        size: usize,
+        digits: u8,
+        scale: i8,
+    },
+    Text,
+    Binary,
+    Bytes(usize),
+    Record(Vec<(Vec<u8>, Column)>),
+    Array(usize, Box<Column>),
+    List(Box<Column>),
+    Dictionary(Box<Column>),
+}
+
+#[derive(Default)]
+struct Seen {
+    has_missing: bool,
+    /// Whether an integer is one that no float equals, or a decimal has more digits than floats keep.
+    is_too_precise: bool,
+    lengths: Lengths,
+}
+
+fn time(size: usize, kind: &str, unit: &TimeUnit) -> Kind {
+    let unit = match unit {
+        TimeUnit::Second => "s",
+        TimeUnit::Millisecond => "ms",
+        TimeUnit::Microsecond => "us",
+        TimeUnit::Nanosecond => "ns",
+    };
+    Kind::Time { size, code: format!("{kind}[{unit}]") }
+}
+
+/// A decimal's digits as an integer.
+pub fn unscaled(bytes: &[u8]) -> i128 {
+    bytes.try_into().map_or_else(|_| view::integer(bytes, true), i128::from_ne_bytes)
+}
+
+impl Column {
+    pub fn of_fields(fields: &Fields, depth: usize) -> Result<Vec<(Vec<u8>, Self)>> {
+        records::check_columns(fields.len())?;
+        let names: Vec<_> = fields.iter().map(|field| field.name().replace('\0', " ").into_bytes()).collect();
+        let column = |(name, field): (Vec<u8>, &std::sync::Arc<Field>)| {
+            let column = Self::new(field.data_type(), depth > 0 || field.is_nullable(), depth);
+            Ok((name, column.map_err(|error| error.about(format_args!("column `{}`", field.name())))?))
+        };
+        records::unique_names(&names).into_iter().zip(fields).map(column).collect()
+    }
+
+    fn new(datatype: &DataType, is_nullable: bool, depth: usize) -> Result<Self> {
+        use DataType::*;
+        if depth > records::DEEPEST {
+            return Err(Error::invalid(format!("values are limited to {} levels", records::DEEPEST)));
+        }
+        let inner = |datatype: &DataType| Self::new(datatype, true, depth + 1).map(Box::new);
+        let size = datatype.primitive_width().unwrap_or(0);
+        let kind = match datatype {
+            Null => Kind::Null,
+            Boolean => Kind::Bool,
+            _ if datatype.is_integer() => Kind::Integer { size, signed: datatype.is_signed_integer() },
+            _ if datatype.is_floating() => Kind::Float(size),
+            Date32 => Kind::Time { size, code: "M8[D]".into() },
+            Date64 => time(size, "M8", &TimeUnit::Millisecond),
+            Timestamp(unit, _) => time(size, "M8", unit),
+            Time32(unit) | Time64(unit) | Duration(unit) => time(size, "m8", unit),
+            &(Decimal32(digits, scale @ 0..=38)
+            | Decimal64(digits, scale @ 0..=38)
+            | Decimal128(digits, scale @ 0..=38)) => Kind::Decimal { size, digits, scale },
+            Utf8 | LargeUtf8 | Utf8View => Kind::Text,
+            Binary | LargeBinary | BinaryView => Kind::Binary,
+            &FixedSizeBinary(size @ 1..) => Kind::Bytes(size as usize),
+            Struct(fields) => Kind::Record(Self::of_fields(fields, depth + 1)?),
+            FixedSizeList(item, length @ 1..) => Kind::Array(*length as usize, inner(item.data_type())?),
+            List(item) | LargeList(item) | Map(item, _) => Kind::List(inner(item.data_type())?),
+            Dictionary(_, labels) => Kind::Dictionary(inner(labels)?),
+            _ => return Err(Error::invalid(format!("HDF5 has no type for {}", view::excerpt(datatype)))),
+        };
+        Ok(Self { kind, is_nullable, seen: Mutex::default() })
+    }
+
+    fn children(&self) -> Vec<&Self> {
+        match &self.kind {
+            Kind::Record(members) => members.iter().map(|(_, column)| column).collect(),
+            Kind::Array(_, inner) | Kind::List(inner) | Kind::Dictionary(inner) => vec![inner],
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn needs_survey(&self) -> bool {
+        match self.kind {
+            Kind::Text | Kind::Decimal { .. } => true,
+            Kind::Bool | Kind::Integer { .. } => self.is_nullable,
+            _ => self.children().into_iter().any(Self::needs_survey),
+        }
+    }
+
+    pub fn survey(&self, array: &dyn Array, picks: &[usize]) -> Result<()> {
+        if !self.needs_survey() {
+            return Ok(());
+        }
+        let picks = &buffers::with_nulls(array, picks);
+        let present = || picks.iter().copied().filter(|&pick| pick != MISSING);
+        let any_value = |size: usize, test: &dyn Fn(&[u8]) -> bool| {
+            buffers::with_fixed(array, size, |values| {
+                present().any(|pick| test(&values[pick * size..][..size]))
+            })
+        };
+        let mut seen = Seen { has_missing: picks.contains(&MISSING), ..Seen::default() };
+        match &self.kind {
+            &Kind::Integer { size: 8, signed } => {
+                let is_past_float =
+                    |value: i128| value.unsigned_abs() >> 53 != 0 && value as f64 as i128 != value;
+                seen.is_too_precise = any_value(8, &|value| is_past_float(view::integer(value, signed)));
+            }
+            &Kind::Decimal { size, scale, .. } => {
+                // Past 10²² a power of ten is itself rounded.
+                let limit = 10u128.pow(EXACT_DIGITS.into());
+                seen.is_too_precise =
+                    scale > 22 || any_value(size, &|value| unscaled(value).unsigned_abs() >= limit);
+            }
+            Kind::Text => {
+                for text in present().map(buffers::strings(array)) {
+                    if text.contains(&0) {
+                        return Err(Error::invalid("a string holds a NUL, which would end it"));
+                    }
+                    seen.lengths.see(text.len());
+                    seen.lengths.has_unicode |= !text.is_ascii();
+                }
+            }
+            Kind::Record(members) => {
+                let arrays = array.as_struct().columns();
+                members
+                    .iter()
+                    .zip(arrays)
+                    .try_for_each(|((_, member), array)| member.survey(array, picks))?;
+            }
+            Kind::Array(length, item) => {
+                let (items, picks) = buffers::items(array, picks, *length);
+                item.survey(items, &picks)?;
+            }
+            Kind::List(item) => {
+                let (items, ranges) = buffers::lists(array, picks);
+                item.survey(items, &ranges.into_iter().flatten().collect::<Vec<_>>())?;
+            }
+            Kind::Dictionary(label) => {
+                let (labels, picks) = buffers::labels(array, picks);
+                label.survey(labels, &picks)?;
+            }
+            _ => {}
+        }
+        let mut all = self.seen.lock();
+        all.has_missing |= seen.has_missing;
+        all.is_too_precise |= seen.is_too_precise;
+        all.lengths.merge(seen.lengths);
+        Ok(())
+    }
+
+    /// Whether any of its numbers become text.
+    pub fn is_spelled_out(&self) -> bool {
+        let is_text = || self.datatype().is_ok_and(|it| matches!(it.class, Class::Text { .. }));
+        (matches!(self.kind, Kind::Integer { .. } | Kind::Decimal { .. }) && is_text())
+            || self.children().into_iter().any(Self::is_spelled_out)
+    }
+
+    /// HDF5 has no null, so integers and booleans with nulls become floats with NaN.
+    pub fn datatype(&self) -> Result<Datatype> {
+        let seen = self.seen.lock();
+        Ok(match &self.kind {
+            Kind::Bool if !seen.has_missing => records::BOOL,
+            &Kind::Integer { size, signed } if !seen.has_missing => records::integer(size, signed),
+            Kind::Integer { .. } if seen.is_too_precise => records::fixed_text(INTEGER_DIGITS),
+            Kind::Decimal { scale: 0, digits: ..=18, .. } if !seen.has_missing => records::integer(8, true),
+            // With room for a sign, a leading zero and the point.
+            &Kind::Decimal { digits, scale, .. } if seen.is_too_precise => {
+                records::fixed_text(usize::from(digits).max(scale as usize) + 3)
+            }
+            Kind::Null | Kind::Bool | Kind::Integer { .. } | Kind::Decimal { .. } => records::FLOAT,
+            &Kind::Float(size) => Datatype { size, class: Class::Float { stored: Endian::HOST } },
+            Kind::Time { code, .. } => records::time(code),
+            Kind::Text => seen.lengths.datatype(),
+            Kind::Binary => records::sequence(Datatype::BYTE),
+            &Kind::Bytes(size) => Datatype { size, class: Class::Opaque { numpy: None } },
+            Kind::Record(members) => {
+                let members = members.iter().map(|(name, column)| Ok((name.clone(), column.datatype()?)));
+                records::compound(members.collect::<Result<Vec<_>>>()?.into_iter())?
+            }
+            Kind::Array(length, item) => records::array(*length, item.datatype()?)?,
+            Kind::List(item) => records::sequence(item.datatype()?),
+            Kind::Dictionary(label) => label.datatype()?,
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! Batches of Arrow's columns as a table, which is what `.parquet` and `.arrow` both give.
+//!
+//! A first pass reads the columns whose type depends on their values, such as strings. A second stores all.
+
+mod buffers;
+mod column;
+mod values;
+
+use arrow_array::RecordBatch;
+use arrow_schema::Schema;
+
+use super::incoming::{PIECE, Run};
+use super::{Context, Form, Incoming, Input, Item, parallel, records};
+use column::Column;
+use h5fs_base::error::{Result, lossy};
+use h5fs_base::model::Class;
+
+pub type Visit<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;
+
+/// A file whose parts can be read side by side.
+pub trait Batches: Send + Sync + 'static {
+    fn schema(&self) -> &Schema;
+
+    fn parts(&self) -> u64;
+
+    /// The rows of a part, if that is known without reading it.
+    fn rows(&self, _part: u64) -> Option<u64> {
+        None
+    }
+
+    /// `columns` are positions in the schema, in ascending order.
+    fn read(&self, part: u64, columns: &[usize], visit: Visit) -> Result<()>;
+}
+
+pub fn has_types_for(schema: &Schema) -> bool {
+    Column::of_fields(schema.fields(), 0).is_ok()
+}
+
+pub fn open(file: impl Batches, input: &Input, context: &Context) -> Result<Item> {
+    let columns = Column::of_fields(file.schema().fields(), 0)?;
+    let surveyed: Vec<usize> = (0..columns.len()).filter(|&n| columns[n].1.needs_survey()).collect();
+    let (mut starts, mut rows) = (vec![0; file.parts() as usize], 0);
+    context.report.begin(&input.to_string(), input.size());
+    let about = |n: usize| format!("column `{}`", lossy(&columns[n].0));
+    let survey = |part| {
+        if let Some(rows) = file.rows(part).filter(|_| surveyed.is_empty()) {
+            return Ok(rows);
+        }
+        let mut count = 0;
+        let mut see = |batch: &RecordBatch| {
+            let picks: Vec<usize> = (0..batch.num_rows()).collect();
+            count += picks.len() as u64;
+            for (&n, array) in surveyed.iter().zip(batch.columns()) {
+                columns[n].1.survey(array, &picks).map_err(|error| error.about(about(n)))?;
+            }
+            h5fs_base::cancel::check()
+        };
+        file.read(part, if surveyed.is_empty() { &[0] } else { &surveyed }, &mut see).map(|()| count)
+    };
+    parallel::run(
+        context.threads,
+        file.parts(),
+        |part, send| send((part, survey(part)?)),
+        |(part, count): (u64, u64)| {
+            context.report.advance(input.size() / file.parts());
+            starts[part as usize] = count;
+            Ok(())
+        },
+    )?;
+    for start in &mut starts {
+        rows += std::mem::replace(start, rows);
+    }
+    for n in (0..columns.len()).filter(|&n| columns[n].1.is_spelled_out()) {
+        context.note(input, format_args!("{} has text for numbers that floats would round", about(n)));
+    }
+    let members = columns.iter().map(|(name, column)| Ok((name.clone(), column.datatype()?)));
+    let record = records::compound(members.collect::<Result<Vec<_>>>()?.into_iter())?;
+    let (datatype, all): (_, Vec<usize>) = (record.clone(), (0..columns.len()).collect());
+    Ok(Item::Dataset(Incoming::new(Form::Table, datatype, vec![rows], file.parts(), move |part, sink| {
+        let (shape, Class::Compound(members)) = ([rows], &record.class) else { return Ok(()) };
+        let mut run = Run::new(&shape, record.size, starts[part as usize], sink);
+        let step = (PIECE / record.size).max(1);
+        file.read(part, &all, &mut |batch| {
+            for first in (0..batch.num_rows()).step_by(step) {
+                let picks: Vec<usize> = (first..batch.num_rows().min(first + step)).collect();
+                let start = run.elements.bytes.len();
+                run.elements.bytes.resize(start + picks.len() * record.size, 0);
+                for (((_, column), member), array) in columns.iter().zip(members).zip(batch.columns()) {
+                    let cells = values::Cells {
+                        bytes: &mut run.elements.bytes[start + member.offset..],
+                        stride: record.size,
+                    };
+                    column.store(array, &picks, &member.datatype, cells, &mut run.elements.heap)?;
+                }
+                run.pause()?;
+            }
+            Ok(())
+        })?;
+        run.flush()
+    })))
+}

@@ -1,0 +1,176 @@
+//! A column's values, into their places in records.
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+
+use super::buffers::{self, MISSING};
+use super::column::{Column, Kind, unscaled};
+use crate::import::cells;
+use crate::import::input::changed;
+use crate::view;
+use h5fs_base::error::Result;
+use h5fs_base::memory::zeroed;
+use h5fs_base::model::{Class, Datatype, Heap};
+
+const HALF_NAN: u16 = 0x7e00;
+
+/// Zeroed places for values, one every `stride` bytes.
+pub struct Cells<'a> {
+    pub bytes: &'a mut [u8],
+    pub stride: usize,
+}
+
+impl Cells<'_> {
+    /// Calls `store` for each pick that is there, and gives the others the bytes of `missing`.
+    #[inline]
+    fn fill(
+        self,
+        picks: &[usize],
+        size: usize,
+        missing: &[u8],
+        mut store: impl FnMut(usize, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        for (&pick, cell) in picks.iter().zip(self.bytes.chunks_mut(self.stride)) {
+            match pick {
+                MISSING => cell[..missing.len()].copy_from_slice(missing),
+                _ => store(pick, &mut cell[..size])?,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn copy(value: &[u8], cell: &mut [u8]) -> Result<()> {
+    // A length known to the compiler makes the copy one instruction.
+    match value.len() {
+        8 => cell[..8].copy_from_slice(&value[..8]),
+        4 => cell[..4].copy_from_slice(&value[..4]),
+        _ => cell.copy_from_slice(value),
+    }
+    Ok(())
+}
+
+fn decimal_text(unscaled: i128, scale: usize) -> String {
+    let digits = format!("{:01$}", unscaled.unsigned_abs(), scale + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - scale);
+    format!("{}{whole}{}{fraction}", if unscaled < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" })
+}
+
+impl Column {
+    /// `datatype` is this column's own.
+    pub fn store(
+        &self,
+        array: &dyn Array,
+        picks: &[usize],
+        datatype: &Datatype,
+        cells: Cells,
+        heap: &mut Heap,
+    ) -> Result<()> {
+        let (picks, size) = (&buffers::with_nulls(array, picks), datatype.size);
+        let missing = match (&datatype.class, size) {
+            (Class::Float { .. }, 2) => HALF_NAN.to_ne_bytes().to_vec(),
+            (Class::Float { .. }, 4) => f32::NAN.to_ne_bytes().to_vec(),
+            (Class::Float { .. }, _) => f64::NAN.to_ne_bytes().to_vec(),
+            (Class::Opaque { numpy: Some(_) }, _) => i64::MIN.to_ne_bytes().to_vec(),
+            // The schema said that this column has no nulls.
+            (Class::Integer { .. } | Class::Bool, _) if picks.contains(&MISSING) => return Err(changed()),
+            _ => Vec::new(),
+        };
+        let number = |value: i128, scale: i8, cell: &mut [u8], heap: &mut Heap| match datatype.class {
+            Class::Text { .. } => {
+                view::store_string(decimal_text(value, scale as usize).as_bytes(), datatype, cell, heap)
+            }
+            Class::Float { .. } => {
+                copy(&(value as f64 / 10i128.pow(scale as u32) as f64).to_ne_bytes(), cell)
+            }
+            _ => cells::store_integer(value, datatype, cell).then_some(()).ok_or_else(changed),
+        };
+        macro_rules! each_value {
+            ($width:expr, |$value:ident, $cell:ident| $store:expr) => {
+                buffers::with_fixed(array, $width, |values| {
+                    cells.fill(picks, size, &missing, |pick, $cell| {
+                        let $value = &values[pick * $width..][..$width];
+                        $store
+                    })
+                })
+            };
+        }
+        match (&self.kind, &datatype.class) {
+            (Kind::Null, _) => cells.fill(picks, size, &missing, |_, cell| copy(&missing, cell)),
+            (Kind::Bool, _) => {
+                let truth = buffers::booleans(array);
+                cells.fill(picks, size, &missing, |pick, cell| number(truth(pick).into(), 0, cell, heap))
+            }
+            (Kind::Integer { .. }, Class::Integer { .. })
+            | (Kind::Float(_) | Kind::Bytes(_) | Kind::Time { size: 8, .. }, _) => {
+                each_value!(size, |value, cell| copy(value, cell))
+            }
+            (&Kind::Integer { size: width, signed }, _) => {
+                each_value!(width, |value, cell| number(view::integer(value, signed), 0, cell, heap))
+            }
+            (&Kind::Time { size: width, .. }, _) => {
+                each_value!(width, |value, cell| copy(
+                    &(view::integer(value, true) as i64).to_ne_bytes(),
+                    cell
+                ))
+            }
+            (&Kind::Decimal { size: width, scale, .. }, _) => {
+                each_value!(width, |value, cell| number(unscaled(value), scale, cell, heap))
+            }
+            (Kind::Text, _) => {
+                let text = buffers::strings(array);
+                cells.fill(picks, size, &missing, |pick, cell| {
+                    view::store_string(text(pick), datatype, cell, heap)
+                })
+            }
+            (Kind::Binary, _) => {
+                let bytes = buffers::strings(array);
+                cells.fill(picks, Heap::SLOT, &missing, |pick, cell| copy(&heap.push(bytes(pick)), cell))
+            }
+            (Kind::Dictionary(label), _) => {
+                let (labels, picks) = buffers::labels(array, picks);
+                label.store(labels, &picks, datatype, cells, heap)
+            }
+            (Kind::Record(columns), Class::Compound(members)) => {
+                for (((_, column), member), array) in
+                    columns.iter().zip(members).zip(array.as_struct().columns())
+                {
+                    let cells = Cells {
+                        bytes: cells.bytes.get_mut(member.offset..).unwrap_or_default(),
+                        stride: cells.stride,
+                    };
+                    column.store(array, picks, &member.datatype, cells, heap)?;
+                }
+                Ok(())
+            }
+            (Kind::Array(length, item), _) => {
+                let (items, picks) = buffers::items(array, picks, *length);
+                let packed = item.packed(items, &picks, heap)?;
+                packed
+                    .chunks_exact(size)
+                    .zip(cells.bytes.chunks_mut(cells.stride))
+                    .try_for_each(|(list, cell)| copy(list, &mut cell[..size]))
+            }
+            (Kind::List(item), Class::Sequence(base)) => {
+                let (items, ranges) = buffers::lists(array, picks);
+                let packed =
+                    item.packed(items, &ranges.iter().cloned().flatten().collect::<Vec<_>>(), heap)?;
+                let mut rest = &packed[..];
+                for (range, cell) in ranges.iter().zip(cells.bytes.chunks_mut(cells.stride)) {
+                    let list = rest.split_off(..range.len() * base.size).unwrap_or_default();
+                    cell[..Heap::SLOT].copy_from_slice(&heap.push(list));
+                }
+                Ok(())
+            }
+            (Kind::Record(_) | Kind::List(_), _) => Err(changed()),
+        }
+    }
+
+    fn packed(&self, array: &dyn Array, picks: &[usize], heap: &mut Heap) -> Result<Vec<u8>> {
+        let datatype = self.datatype()?;
+        let mut bytes = zeroed((picks.len() * datatype.size) as u64)?;
+        self.store(array, picks, &datatype, Cells { bytes: &mut bytes, stride: datatype.size }, heap)?;
+        Ok(bytes)
+    }
+}

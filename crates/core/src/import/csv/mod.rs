@@ -1,0 +1,326 @@
+//! `.csv` and `.tsv`: a table, or without a header an array.
+//!
+//! One pass finds each column's type and counts the rows, and a second stores them. Both run on all cores.
+
+mod head;
+mod spaces;
+
+use super::cells::{self, Facts};
+use super::incoming::Run;
+use super::{Context, Form, Incoming, Input, Item, parallel, records};
+use crate::view::cell::{Kinds, Marks, Notation, Short};
+use crate::view::delimited::{Delimited, Hints, Row};
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::model::{Class, Datatype};
+use head::Head;
+
+pub fn open_csv(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Result<Item> {
+    open(input, context, wanted, false)
+}
+
+pub fn open_tsv(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Result<Item> {
+    open(input, context, wanted, true)
+}
+
+/// The rows below the head.
+struct Body {
+    file: Delimited,
+    head: Head,
+    notation: Notation,
+    skipped: Vec<u64>,
+    /// The fewest cells that a row may have. It may end before the columns that have no name.
+    fewest_cells: usize,
+    keeps_blank_rows: bool,
+}
+
+#[derive(Default)]
+struct Survey {
+    columns: Vec<Facts>,
+    rows: u64,
+    /// Rows of nothing but separators, whether they are kept or not.
+    blank_rows: u64,
+    /// The line of the last row, and whether that starts with a word such as `Total`.
+    last: (u64, bool),
+}
+
+/// Where a cell of each row goes in that row's elements.
+struct Column {
+    name: Vec<u8>,
+    offset: usize,
+    datatype: Datatype,
+    notation: Notation,
+    /// [`Notation::is_usual`], which is asked for every cell.
+    is_usual: bool,
+}
+
+fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: bool) -> Result<Item> {
+    let options = context.options;
+    let hints = Hints { is_tsv, separator: options.separator, quoting: options.quoting, ..Hints::default() };
+    let (text, notation) = (input.text(context)?, options.notation());
+    let mut file = Delimited::open(text.clone(), hints)?;
+    if options.separator.is_none()
+        && file.dialect.separator != b' '
+        && spaces::separate(&file, &notation, options)?
+    {
+        file = Delimited::open(text, Hints { separator: Some(b' '), is_tsv: false, ..hints })?;
+    }
+    let head = head::find(&file, &notation, options)?;
+    if let (Some([name]), None, true) = (head.names.as_deref(), options.separator, is_tsv)
+        && let Some(&other) = name.iter().find(|byte| b";,".contains(byte))
+    {
+        let (line, other) = (head.line, char::from(other));
+        return Err(Error::invalid(format!(
+            "line {line} has {other:?} and no tab; give --separator {other:?} or tab"
+        )));
+    }
+    match head.titles {
+        Some((first, last)) if first < last => {
+            context.note(input, format_args!("left out lines {first} to {last} as a title"))
+        }
+        Some((line, _)) => context.note(input, format_args!("left out line {line} as a title")),
+        None => {}
+    }
+    let named = head
+        .names
+        .as_ref()
+        .map(|names| names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
+    named.map_or(Ok(()), |named| records::check_columns(named.max(1)))?;
+    // In an array, a blank row is a row of missing values, and leaving it out would move those below. A TSV
+    // of one column has no other way to write an empty cell.
+    let keeps_blank_rows = if head.width == 1 { is_tsv } else { named.is_none() };
+    let (skipped, fewest_cells) = (options.skipped.clone(), named.unwrap_or(head.width));
+    let mut body = Body { file, head, notation, skipped, fewest_cells, keeps_blank_rows };
+    context.report.begin(&input.to_string(), input.size());
+    let (mut survey, mut starts) = body.survey(context)?;
+    // pandas writes a row of NaN as empty cells, and a spreadsheet writes a gap in its layout the same way. A
+    // column of whole numbers or of words that has no other empty cell tells which it is.
+    let may_be_missing = |facts: &Facts| facts.kinds.has(Kinds::FLOAT | Kinds::TIME | Kinds::EMPTY);
+    if survey.blank_rows > 0
+        && !body.keeps_blank_rows
+        && body.head.width > 1
+        && survey.columns.iter().all(may_be_missing)
+    {
+        body.keeps_blank_rows = true;
+        (survey, starts) = body.survey(context)?;
+    }
+    if survey.blank_rows > 0 {
+        let fate = if body.keeps_blank_rows { "kept, as missing values," } else { "left out" };
+        context.note(input, format_args!("{fate} {} rows of empty cells", survey.blank_rows));
+    }
+    if let (line, true) = survey.last {
+        context.note(
+            input,
+            format_args!("line {line} looks like totals, and is kept as a row; --skip {line} leaves it out"),
+        );
+    }
+    let marks = Marks::of(
+        survey.columns.iter().map(|it| (it.kinds, it.is_mostly_text())),
+        body.file.dialect.separator,
+    );
+    let plan = Plan { input, context, wanted, body: &body, facts: &survey.columns, marks };
+    let (datatype, columns) = plan.columns()?;
+    let (across, is_table) =
+        (columns.iter().flatten().count() as u64, matches!(datatype.class, Class::Compound(_)));
+    let shape = if is_table || across == 1 { vec![survey.rows] } else { vec![survey.rows, across] };
+    let per_row = if is_table { 1 } else { across };
+    let (whole, size) = (shape.clone(), datatype.size);
+    let form = if is_table { Form::Table } else { Form::Array };
+    Ok(Item::Dataset(Incoming::new(form, datatype, shape, starts.len() as u64, move |block, sink| {
+        let run = Run::new(&whole, size, starts[block as usize] * per_row, sink);
+        body.store(block as usize, &columns, size * per_row as usize, run)
+    })))
+}
+
+#[inline]
+fn is_total(cell: &[u8]) -> bool {
+    [&b"total"[..], b"totals", b"grand total", b"sum"].iter().any(|word| cell.eq_ignore_ascii_case(word))
+}
+
+/// A row's cell, and its value if it is a short number in the usual notation.
+#[inline(always)]
+fn cell(row: Row<'_>, n: usize, is_usual: bool) -> (&[u8], Option<Short>) {
+    match row.cell_and_tail(n) {
+        (cell, Some(tail)) if is_usual => (cell, Short::parse(cell, tail)),
+        (cell, _) => (cell, None),
+    }
+}
+
+impl Body {
+    /// Whether a row is one of the table's. One with the wrong number of cells is an error.
+    #[inline]
+    fn takes(&self, row: Row) -> Result<bool> {
+        let (count, width) = (row.cells().len(), self.head.width);
+        if row.line <= self.head.line || self.skipped.contains(&row.line) {
+            return Ok(false);
+        }
+        if row.is_blank {
+            return Ok(self.keeps_blank_rows && count == width);
+        }
+        let is_empty = |cell: &[u8]| cell.trim_ascii().is_empty();
+        if count == width || (count >= self.fewest_cells && row.cells().skip(width).all(is_empty)) {
+            return Ok(true);
+        }
+        if !self.head.has_hashes && row.cells().next().is_some_and(|first| first.starts_with(b"#")) {
+            return Ok(false);
+        }
+        let (line, separator) = (row.line, char::from(self.file.dialect.separator));
+        Err(Error::invalid(format!(
+            "line {line} has {count} cells between {separator:?}, and the table has {width}; --skip {line} leaves it out"
+        )))
+    }
+
+    /// Also gives the number of rows before each block.
+    fn survey(&self, context: &Context) -> Result<(Survey, Vec<u64>)> {
+        let empty = || Survey { columns: vec![Facts::default(); self.head.width], ..Survey::default() };
+        let is_usual = self.notation.is_usual();
+        let of_block = |block: usize| {
+            let mut survey = empty();
+            self.file.rows(block, |row| {
+                let is_taken = self.takes(row)?;
+                let is_of_cells = is_taken || row.cells().len() > 1;
+                survey.blank_rows += u64::from(row.is_blank && row.line > self.head.line && is_of_cells);
+                if is_taken {
+                    survey.rows += 1;
+                    survey.last = (row.line, row.cells().next().is_some_and(is_total));
+                    for (n, facts) in survey.columns.iter_mut().enumerate() {
+                        match cell(row, n, is_usual) {
+                            (cell, Some(short)) => facts.see(short.kinds(), cell, row.line),
+                            (cell, None) => {
+                                facts.see(self.notation.kinds(cell), &self.file.dialect.text(cell), row.line)
+                            }
+                        }
+                    }
+                }
+                Ok(())
+            })?;
+            Ok::<_, Error>((block, survey))
+        };
+        let (mut all, mut starts) = (empty(), vec![0; self.file.blocks()]);
+        parallel::run(
+            context.threads,
+            starts.len() as u64,
+            |block, send| send(of_block(block as usize)?),
+            |(block, survey): (usize, Survey)| {
+                context.report.advance(self.file.length(block) as u64);
+                starts[block] = survey.rows;
+                all.blank_rows += survey.blank_rows;
+                all.last = all.last.max(survey.last);
+                all.columns.iter_mut().zip(survey.columns).for_each(|(all, part)| all.merge(part));
+                Ok(())
+            },
+        )?;
+        for start in &mut starts {
+            all.rows += std::mem::replace(start, all.rows);
+        }
+        Ok((all, starts))
+    }
+
+    fn store(&self, block: usize, columns: &[Option<Column>], row_size: usize, mut run: Run) -> Result<()> {
+        run.elements.bytes.reserve(self.file.length(block));
+        self.file.rows(block, |row| {
+            if !self.takes(row)? {
+                return Ok(());
+            }
+            let start = run.elements.bytes.len();
+            run.elements.bytes.resize(start + row_size, 0);
+            for (n, column) in columns.iter().enumerate() {
+                let Some(Column { name, offset, datatype, notation, is_usual }) = column else { continue };
+                let out = &mut run.elements.bytes[start + offset..][..datatype.size];
+                let (cell, short) = cell(row, n, *is_usual);
+                if short.is_some_and(|short| short.store(datatype, out)) {
+                    continue;
+                }
+                cells::store(notation, &self.file.dialect.text(cell), datatype, out, &mut run.elements.heap)
+                    .map_err(|error| {
+                        error.about(format_args!("line {}, column `{}`", row.line, lossy(name)))
+                    })?;
+            }
+            run.pause()
+        })?;
+        run.flush()
+    }
+}
+
+/// Decides what the surveyed cells become.
+struct Plan<'a> {
+    input: &'a Input,
+    context: &'a Context<'a>,
+    wanted: Option<&'a Datatype>,
+    body: &'a Body,
+    facts: &'a [Facts],
+    marks: Marks,
+}
+
+impl Plan<'_> {
+    /// The type of an element, and for each cell of a row its place, unless it is left out.
+    fn columns(&self) -> Result<(Datatype, Vec<Option<Column>>)> {
+        let (facts, head) = (self.facts, &self.body.head);
+        let is_kept = |n: usize| match &head.names {
+            Some(names) => {
+                !names[n].is_empty() || facts[n].kinds.has(Kinds::VALUE | Kinds::TEXT | Kinds::MISSING)
+            }
+            // An empty last column is dropped as a trailing separator, unless other columns have empty cells
+            // too.
+            None => {
+                let is_trailing = n > 0 && n + 1 == facts.len() && facts[n].kinds == Kinds::EMPTY;
+                !is_trailing || facts[..n].iter().any(|other| other.kinds.has(Kinds::EMPTY))
+            }
+        };
+        let kept: Vec<usize> = (0..facts.len()).filter(|&n| is_kept(n)).collect();
+        let name = |(position, &n): (usize, &usize)| match (&head.names, self.wanted.map(|it| &it.class)) {
+            (Some(names), _) => names[n].clone(),
+            (None, Some(Class::Compound(members))) if members.len() == kept.len() => {
+                members[position].name.clone()
+            }
+            (None, _) => Vec::new(),
+        };
+        let names = records::unique_names(&kept.iter().enumerate().map(name).collect::<Vec<_>>());
+        let element = self.array_type(&kept);
+        let mut columns: Vec<Option<Column>> = facts.iter().map(|_| None).collect();
+        let mut offset = 0;
+        for (&n, name) in kept.iter().zip(names) {
+            let (datatype, notation) = element.clone().unwrap_or_else(|| {
+                let (given, joined) =
+                    (self.context.options.type_of(Some(&name)), records::member(self.wanted, &name));
+                let subject = format!("column `{}`", lossy(&name));
+                let datatype = facts[n].imposed(given, joined);
+                (datatype.unwrap_or_else(|| self.inferred(&facts[n], &subject)), self.notation(&facts[n]))
+            });
+            let next = offset + datatype.size;
+            columns[n] = Some(Column { name, offset, datatype, is_usual: notation.is_usual(), notation });
+            offset = next;
+        }
+        let members = columns.iter().flatten().map(|column| (column.name.clone(), column.datatype.clone()));
+        Ok((element.map_or_else(|| records::compound(members), |(datatype, _)| Ok(datatype))?, columns))
+    }
+
+    /// Cells without a header are an array, if one type suits them all.
+    fn array_type(&self, kept: &[usize]) -> Option<(Datatype, Notation)> {
+        if self.body.head.names.is_some()
+            || matches!(self.wanted.map(|it| &it.class), Some(Class::Compound(_)))
+        {
+            return None;
+        }
+        let mut all = Facts::default();
+        kept.iter().for_each(|&n| all.merge(self.facts[n].clone()));
+        let is_text = |facts: &Facts| {
+            let (datatype, _) = facts.datatype(&self.notation(facts));
+            matches!(datatype.class, Class::Text { .. } | Class::VarText) || !facts.kinds.has(Kinds::VALUE)
+        };
+        let is_uniform = !is_text(&all) || kept.iter().all(|&n| is_text(&self.facts[n]));
+        let imposed = all.imposed(self.context.options.type_of(None), self.wanted);
+        Some((imposed.or_else(|| is_uniform.then(|| self.inferred(&all, "it")))?, self.notation(&all)))
+    }
+
+    fn notation(&self, facts: &Facts) -> Notation {
+        self.body.notation.of_column(facts.kinds, self.marks)
+    }
+
+    fn inferred(&self, facts: &Facts, subject: &str) -> Datatype {
+        let (datatype, reason) = facts.datatype(&self.notation(facts));
+        reason.inspect(|reason| {
+            self.context.note(self.input, format_args!("{subject} stays text, as {reason}"))
+        });
+        datatype
+    }
+}

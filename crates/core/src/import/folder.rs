@@ -1,0 +1,67 @@
+//! A folder, as a group. Symlinks are followed.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+
+use super::{Context, Input, Item, Member, stem};
+use h5fs_base::error::{Error, Result};
+
+const DEEPEST: usize = 256;
+
+type Identity = (u64, u64);
+
+fn identity(metadata: &Metadata) -> Identity {
+    (metadata.dev(), metadata.ino())
+}
+
+pub fn open(folder: &Input, context: &Context) -> Result<Item> {
+    below(folder, context, &[])
+}
+
+fn below(folder: &Input, context: &Context, ancestors: &[Identity]) -> Result<Item> {
+    if ancestors.contains(&identity(folder.metadata())) {
+        return Err(Error::new(
+            libc::ELOOP,
+            format!("{folder}: it is a symlink to a folder that it lies in"),
+        ));
+    }
+    if ancestors.len() == DEEPEST {
+        return Err(Error::new(libc::ELOOP, format!("{folder}: folders are limited to {DEEPEST} levels")));
+    }
+    let ancestors = [ancestors, &[identity(folder.metadata())]].concat();
+    let about_folder = |error| Error::from(error).about(folder);
+    let destination = context.destination.metadata().ok().map(|metadata| identity(&metadata));
+    let mut inputs = Vec::new();
+    for entry in folder.path().read_dir().map_err(about_folder)? {
+        let input = Input::at(&entry.map_err(about_folder)?.path())?;
+        // The HDF5 file that is being written may lie in the folder, and is left out.
+        if Some(identity(input.metadata())) != destination {
+            inputs.push(input);
+        }
+    }
+    inputs.sort_by(|a, b| alphanumeric_sort::compare_path(a.path(), b.path()));
+    let names = names(&inputs);
+    let member = |input: Input| -> Member {
+        let ancestors = ancestors.clone();
+        Box::new(move |context, wanted| match input.is_folder() {
+            true => below(&input, context, &ancestors),
+            false => super::open(&input, context, wanted),
+        })
+    };
+    Ok(Item::Group(names.into_iter().zip(inputs.into_iter().map(member)).collect()))
+}
+
+/// The name that each input gets. A file loses its importer's suffix, unless another would then have the same
+/// name.
+pub fn names(inputs: &[Input]) -> Vec<Vec<u8>> {
+    let short = |input| stem(Input::name(input)).filter(|_| !Input::is_folder(input));
+    let mut uses: HashMap<&[u8], usize> = HashMap::new();
+    for name in inputs.iter().flat_map(|input| [Some(input.name()), short(input)]).flatten() {
+        *uses.entry(name).or_default() += 1;
+    }
+    inputs
+        .iter()
+        .map(|input| short(input).filter(|name| uses[name] == 1).unwrap_or(input.name()).to_vec())
+        .collect()
+}

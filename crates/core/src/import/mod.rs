@@ -1,0 +1,149 @@
+//! Files of other formats, as datasets and groups that are yet to be stored. `edit/import` stores them.
+//!
+//! An importer is one file here and a line in [`IMPORTERS`]. It looks at its [`Input`] until it knows the type
+//! and the shape, and gives an [`Incoming`], whose parts are then read on all cores, a few megabytes at a time.
+
+mod arrow;
+mod cells;
+mod columnar;
+mod convert;
+mod csv;
+mod folder;
+mod incoming;
+mod input;
+mod joined;
+mod jsonl;
+mod npy;
+mod npz;
+mod options;
+mod parallel;
+mod parquet;
+mod pixels;
+mod plain;
+mod png;
+mod records;
+mod tiff;
+mod txt;
+
+use std::fs::File;
+use std::path::Path;
+
+pub use convert::{converted, same_layout, with_wider_text};
+pub use folder::names;
+pub use incoming::{Form, Incoming};
+pub use input::Input;
+pub use joined::{concatenated, several};
+pub use options::{Header, Options, Retyping, Unnamed};
+pub use pixels::{changes_meaning, describes_image};
+
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::Datatype;
+
+/// The last argument is the type of the dataset that the values are appended to, if any. Text is parsed as
+/// that type.
+type Importer = fn(&Input, &Context, Option<&Datatype>) -> Result<Item>;
+
+const IMPORTERS: &[(&str, Importer)] = &[
+    ("csv", csv::open_csv),
+    ("tsv", csv::open_tsv),
+    ("jsonl", jsonl::open),
+    ("ndjson", jsonl::open),
+    ("parquet", parquet::open),
+    ("arrow", arrow::open),
+    ("feather", arrow::open),
+    ("tiff", tiff::open),
+    ("tif", tiff::open),
+    ("stk", tiff::open),
+    ("png", png::open),
+    ("npy", npy::open),
+    ("npz", npz::open),
+    ("txt", txt::open),
+];
+
+/// What an input becomes.
+pub enum Item {
+    Dataset(Incoming),
+    /// Its members are opened one at a time, as they are stored.
+    Group(Vec<(Vec<u8>, Member)>),
+}
+
+/// Opens a member of a group. The arguments are an [`Importer`]'s.
+pub type Member = Box<dyn Fn(&Context, Option<&Datatype>) -> Result<Item>>;
+
+/// Receives an import's progress and notes.
+pub trait Report: Sync {
+    fn begin(&self, _subject: &str, _bytes: u64) {}
+
+    fn advance(&self, _bytes: u64) {}
+
+    /// A choice that the user may not expect, such as leaving out a title.
+    fn note(&self, text: &str);
+}
+
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub options: &'a Options,
+    pub report: &'a dyn Report,
+    pub threads: usize,
+    /// The HDF5 file that is written.
+    pub destination: &'a Path,
+}
+
+impl Context<'_> {
+    /// An unlinked file, beside the destination if possible, as the system's temporary folder is often held
+    /// in memory.
+    pub fn temporary_file(&self) -> Result<File> {
+        let folder = self.destination.parent().unwrap_or(self.destination);
+        Ok(tempfile::tempfile_in(folder).or_else(|_| tempfile::tempfile())?)
+    }
+
+    fn note(&self, input: &Input, text: impl std::fmt::Display) {
+        self.report.note(&format!("{input}: {text}"));
+    }
+}
+
+pub fn suffixes() -> impl Iterator<Item = &'static str> {
+    IMPORTERS.iter().map(|&(suffix, _)| suffix)
+}
+
+fn importer(suffix: &[u8]) -> Option<Importer> {
+    IMPORTERS.iter().find(|(known, _)| suffix.eq_ignore_ascii_case(known.as_bytes())).map(|&(_, open)| open)
+}
+
+/// A file's name without its suffix, and the importer for that.
+fn split(name: &[u8]) -> Option<(&[u8], Importer)> {
+    let dot = memchr::memrchr(b'.', name)?;
+    let stem = Some(&name[..dot]).filter(|stem| !matches!(*stem, b"" | b"." | b".."))?;
+    Some((stem, importer(&name[dot + 1..])?))
+}
+
+/// The name of the object that a file becomes: its own without the suffix. `None` if the suffix has no
+/// importer.
+pub fn stem(name: &[u8]) -> Option<&[u8]> {
+    split(name).map(|(stem, _)| stem)
+}
+
+/// Opens a folder, or a file by its suffix. A file with no importer is a plain file.
+pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Result<Item> {
+    if input.is_folder() {
+        return folder::open(input, context);
+    }
+    let importer = match &input.format {
+        Some(format) => importer(format.as_bytes()),
+        None => split(input.name()).map(|(_, importer)| importer),
+    };
+    let open = || match importer.unwrap_or(plain::open)(input, context, wanted)? {
+        Item::Dataset(incoming) => context.options.retyped(incoming).map(|it| Item::Dataset(it.of(input))),
+        group => Ok(group),
+    };
+    parallel::guarded(open).map_err(|error| error.about(input))
+}
+
+/// For the errors of the libraries that parse a format.
+fn damaged(error: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("it is damaged, cut off or of another format: {error}"))
+}
+
+fn too_large(what: &str, limit: u64) -> Error {
+    Error::new(libc::EFBIG, format!("{what} is limited to {} MiB", limit >> 20))
+}

@@ -1,0 +1,16 @@
+//! HDF5 files as a tree of directories and files.
+
+pub mod array;
+mod bookkeeping;
+pub mod catalog;
+pub mod diff;
+pub mod edit;
+pub mod import;
+mod meaning;
+pub mod repack;
+mod sync;
+pub mod tree;
+pub mod vfs;
+pub mod view;
+pub mod volume;
+mod zarr;

@@ -1,0 +1,272 @@
+//! What stored data means, by the conventions of the software that wrote it.
+//!
+//! Each convention is a file or folder here that implements [`Convention`]: it recognises an object, and
+//! gives an array. A table is an array of records. Nothing here knows of names in the mount or of formats.
+//!
+//! A `.decoded` view calls [`decode`], which asks the conventions in turn. Most wrap the stored array in a
+//! `mapped` one, which converts elements as they are read.
+
+mod anndata;
+mod bulk;
+mod cf;
+mod coded;
+mod columns;
+mod dangling;
+mod dates;
+mod document;
+mod labels;
+mod linear;
+mod long_form;
+mod mapped;
+mod matlab;
+mod nexus;
+mod numpy;
+mod nwb;
+mod object;
+mod odim;
+mod pandas;
+mod pickle;
+mod ragged;
+pub mod scales;
+mod sparse;
+mod tenx;
+mod whole;
+
+use std::sync::Arc;
+
+pub use bulk::mapped_in_bulk;
+pub use cf::{Packer, padded, padding};
+pub use dangling::leads_nowhere;
+pub use labels::{has_labels, select_by_labels};
+pub use long_form::long_form;
+pub use mapped::{mapped, retyped};
+pub use object::{Object, Place, Reader, each, held, integer, texts};
+pub use sparse::sparse_matrix;
+pub use whole::whole_json;
+
+use crate::array::Array;
+use h5fs_base::error::{Error, Result};
+use linear::Linear;
+
+pub type Shared = Arc<dyn Array>;
+/// Named arrays of one shape.
+pub type Columns = Vec<(Vec<u8>, Shared)>;
+
+/// In the order in which they are asked. One that fits many files comes after those that fit few.
+const CONVENTIONS: &[&dyn Convention] = &[
+    &matlab::Matlab,
+    &pandas::Pandas,
+    &anndata::AnnData,
+    &tenx::TenX,
+    &nwb::Nwb,
+    &nexus::Nexus,
+    &odim::Odim,
+    &cf::Cf,
+    &numpy::NumpyTimes,
+];
+
+/// One axis of an array.
+#[derive(Clone, Default)]
+pub struct Axis {
+    pub name: Option<Vec<u8>>,
+    /// Decoded 1-D arrays that are as long as this axis. The first is its coordinate. Any others are further
+    /// labels to select by, such as a gene's name beside its id.
+    pub labels: Vec<Shared>,
+    /// The names of those others, where they are coordinates in their own right.
+    pub further_names: Vec<Vec<u8>>,
+    pub numbers: Numbers,
+    /// Whether the array is a table that has the coordinate among its own columns.
+    pub is_column: bool,
+    /// Why the coordinate that the file gives the axis cannot be used. That fails only what needs it.
+    pub fault: Option<Error>,
+}
+
+/// What is known of an axis's coordinate, beyond its values.
+#[derive(Clone, Copy, Default)]
+pub struct Numbers {
+    /// They are stored as integers, even if a fill value has made them floats.
+    pub are_integers: bool,
+    /// They are degrees east, so that 360 is 0.
+    pub are_longitudes: bool,
+    /// They are floats, each above the one before.
+    pub are_ascending: bool,
+}
+
+/// A coordinate that is not an axis's own, such as the latitude of each pixel of a swath.
+#[derive(Clone)]
+pub struct Coordinate {
+    pub name: Vec<u8>,
+    pub values: Shared,
+    /// For each axis of `values`, the axis of the array that it lies along.
+    pub axes: Vec<usize>,
+}
+
+/// Each method gives `None` for an object that does not follow the convention. For one that claims to follow
+/// it and cannot be decoded, it gives an error: ENOENT for a form that h5fs does not support, and EIO for
+/// damage.
+pub trait Convention: Sync {
+    /// The convention's name, as `.info` and errors show it.
+    fn name(&self) -> &'static str;
+
+    /// A dataset as the convention reads it, or the one array or table that a group encodes.
+    ///
+    /// This reads attributes and small datasets such as labels. The values are read when the array is.
+    fn decode(&self, object: &Object) -> Result<Option<Shared>>;
+
+    /// How the convention scales a dataset's numbers, which is then all that it decodes of them.
+    fn scaling(&self, _dataset: &Object) -> Result<Option<Linear>> {
+        Ok(None)
+    }
+
+    /// The axes of what [`decode`](Self::decode) gives or, where that is `None`, of the stored dataset.
+    fn axes(&self, _object: &Object) -> Result<Option<Vec<Axis>>> {
+        Ok(None)
+    }
+
+    /// The further coordinates of a dataset, which its table has after its values.
+    fn coordinates(&self, _dataset: &Object) -> Result<Option<Vec<Coordinate>>> {
+        Ok(None)
+    }
+
+    /// Whether a group holds more than what it decodes to, so that its whole value is all its members.
+    fn holds_more(&self, _group: &Object) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// A group's table, where that is not what it decodes to: NXdata decodes to its signal.
+    fn table(&self, _group: &Object) -> Result<Option<Shared>> {
+        Ok(None)
+    }
+
+    /// Where that table is a [`long_form`] over the group's [`axes`](Self::axes): the arrays that it lays out.
+    fn columns(&self, _group: &Object) -> Result<Option<Columns>> {
+        Ok(None)
+    }
+
+    /// Appends the object's value for `.decoded.json` and returns true. The default, false, leaves it to
+    /// [`whole::Walk`], which writes what the object decodes to, or else a group's members.
+    fn write_whole(
+        &self,
+        _object: &Object,
+        _walk: &mut whole::Walk,
+        _out: &mut document::Document,
+    ) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// An object as its convention reads it.
+#[derive(Clone)]
+pub struct Meaning {
+    pub convention: &'static str,
+    pub array: Shared,
+    scaling: Option<Linear>,
+}
+
+pub fn decode(object: &Object) -> Result<Option<Meaning>> {
+    first(|convention| {
+        let scaling = if object.is_dataset() { convention.scaling(object)? } else { None };
+        let array = match &scaling {
+            Some(scaling) => Some(scaling.apply(object)?),
+            None => convention.decode(object)?,
+        };
+        Ok(array.map(|array| Meaning { convention: convention.name(), array, scaling }))
+    })
+}
+
+impl Meaning {
+    /// Whether a [`Packer`] can store its values again.
+    pub fn can_be_packed(&self) -> bool {
+        self.convention == cf::Cf.name() || self.scaling.as_ref().is_some_and(Linear::is_reversible)
+    }
+
+    /// The packer for the dataset that has this meaning.
+    pub fn packer(&self, dataset: &Object) -> Result<Packer> {
+        match &self.scaling {
+            _ if !self.can_be_packed() => Err(Error::refused(format!(
+                "these values, which {} decodes, cannot be written; write the stored ones, with .stored",
+                self.convention
+            ))),
+            Some(scaling) => Ok(Packer::of_numbers(dataset.array()?, scaling.packing(dataset)?)),
+            None => Packer::of(dataset, self.array.datatype()),
+        }
+    }
+}
+
+/// Whether a dataset's stored numbers are not yet in its units. So it is if its scale makes no sense.
+pub fn is_packed(dataset: &Object) -> Result<bool> {
+    Ok(cf::is_packed(dataset)?
+        || cf::has_other_sign(dataset)?
+        || scaling(dataset).map_or(true, |it| it.is_some_and(|it| it.is_packed())))
+}
+
+fn scaling(dataset: &Object) -> Result<Option<Linear>> {
+    first(|convention| convention.scaling(dataset))
+}
+
+pub fn coordinates(dataset: &Object) -> Result<Vec<Coordinate>> {
+    Ok(first(|convention| convention.coordinates(dataset))?.unwrap_or_default())
+}
+
+/// Fails for a group that has no [stored form](Reader::keeps_stored), as its values are put together from several datasets.
+pub fn check_stored(group: &Object) -> Result<()> {
+    match decode(group)? {
+        Some(Meaning { convention, array, .. }) if array.sparse().is_none() && !holds_more(group)? => {
+            Err(Error::new(
+                libc::ENOENT,
+                format!(
+                    "{convention} does not store these values as one array; give .stored to one of the group's datasets"
+                ),
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// See [`Convention::holds_more`].
+pub fn holds_more(group: &Object) -> Result<bool> {
+    Ok(first(|convention| Ok(convention.holds_more(group)?.then_some(())))?.is_some())
+}
+
+pub fn axes(object: &Object) -> Result<Option<Vec<Axis>>> {
+    first(|convention| convention.axes(object))
+}
+
+/// A group's table, if its convention gives one that is not what it decodes to. See [`Convention::table`].
+pub fn own_table(group: &Object) -> Result<Option<Meaning>> {
+    first(|convention| {
+        Ok(convention.table(group)?.map(|array| Meaning {
+            convention: convention.name(),
+            array,
+            scaling: None,
+        }))
+    })
+}
+
+/// See [`Convention::columns`].
+pub fn own_columns(group: &Object) -> Result<Option<Columns>> {
+    first(|convention| convention.columns(group))
+}
+
+/// The array or table that a group stands for, by a convention or else as columns of one length.
+pub fn of_group(group: &Object) -> Result<Shared> {
+    decode(group)?.map_or_else(|| columns::table(group), |meaning| Ok(meaning.array))
+}
+
+/// Whether the array has one axis, and its elements are records.
+pub fn is_table(array: &dyn Array) -> bool {
+    array.shape().len() == 1 && matches!(array.datatype().class, h5fs_base::model::Class::Compound(_))
+}
+
+fn first<T>(ask: impl Fn(&dyn Convention) -> Result<Option<T>>) -> Result<Option<T>> {
+    CONVENTIONS
+        .iter()
+        .find_map(|convention| ask(*convention).map_err(|error| named(error, *convention)).transpose())
+        .transpose()
+}
+
+/// A group's convention may have asked itself about one of the group's datasets.
+fn named(error: Error, convention: &dyn Convention) -> Error {
+    let is_named = error.to_string().starts_with(&format!("{}: ", convention.name()));
+    if is_named { error } else { error.about(convention.name()) }
+}

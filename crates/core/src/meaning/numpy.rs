@@ -1,0 +1,73 @@
+//! NumPy's `datetime64` and `timedelta64`, which h5py stores as opaque bytes with a tag. Decoded, they are
+//! times, and so ISO 8601 in text.
+
+use super::{Convention, Object, Shared, mapped};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::{Class, Datatype, Decoded, NOT_A_TIME};
+
+pub struct NumpyTimes;
+
+/// The time that a type is, and how many of its unit one stored count makes.
+fn time_of(datatype: &Datatype) -> Option<(Decoded, i64)> {
+    let Class::Opaque { numpy: Some(tag) } = &datatype.class else { return None };
+    Decoded::of_numpy_time(tag).filter(|_| datatype.size == size_of::<i64>())
+}
+
+/// Changes the type's tagged times to decoded ones, and returns whether it had any.
+fn decode_times(datatype: &mut Datatype) -> bool {
+    if let Some((decoded, _)) = time_of(datatype) {
+        datatype.class = Class::Decoded(decoded);
+        return true;
+    }
+    match &mut datatype.class {
+        Class::Compound(members) => {
+            members.iter_mut().map(|it| usize::from(decode_times(&mut it.datatype))).sum::<usize>() > 0
+        }
+        _ => false,
+    }
+}
+
+/// The offset of each time in an element, with its factor.
+fn factors(datatype: &Datatype, offset: usize) -> Vec<(usize, i64)> {
+    match &datatype.class {
+        Class::Compound(members) => {
+            members.iter().flat_map(|it| factors(&it.datatype, offset + it.offset)).collect()
+        }
+        _ => time_of(datatype).map(|(_, factor)| (offset, factor)).into_iter().collect(),
+    }
+}
+
+impl Convention for NumpyTimes {
+    fn name(&self) -> &'static str {
+        "NumPy"
+    }
+
+    fn decode(&self, object: &Object) -> Result<Option<Shared>> {
+        if !object.is_dataset() {
+            return Ok(None);
+        }
+        let stored = object.array()?;
+        let mut datatype = stored.datatype().clone();
+        if !decode_times(&mut datatype) {
+            return Ok(None);
+        }
+        let (factors, size) = (factors(stored.datatype(), 0), datatype.size);
+        Ok(Some(mapped(stored, datatype, move |elements, out, heap| {
+            out.copy_from_slice(&elements.bytes);
+            heap.clone_from(&elements.heap);
+            for element in out.chunks_exact_mut(size) {
+                for &(offset, factor) in &factors {
+                    let time = &mut element[offset..][..size_of::<i64>()];
+                    let count = match bytemuck::pod_read_unaligned(time) {
+                        NOT_A_TIME => Some(NOT_A_TIME),
+                        count => count.checked_mul(factor),
+                    };
+                    let count =
+                        count.ok_or_else(|| Error::io("a time is too far off to count in seconds"))?;
+                    time.copy_from_slice(&count.to_ne_bytes());
+                }
+            }
+            Ok(())
+        })))
+    }
+}

@@ -1,0 +1,71 @@
+//! Making sure that a file can be replaced: nobody is writing it, and no other name would keep the old one.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use h5fs_base::error::{Error, Result};
+use h5fs_base::platform::{drafts, files};
+use h5fs_store::locking;
+
+/// HDF5's lock on a file, for as long as this lives.
+pub struct Lock {
+    /// With no symlink in it, so that a symlink to the file stays one.
+    path: PathBuf,
+    file: File,
+    len: u64,
+}
+
+impl Lock {
+    pub fn take(path: &Path) -> Result<Self> {
+        let path = path.canonicalize()?;
+        match path.metadata()? {
+            found if found.is_dir() => return Err(Error::invalid("is a directory")),
+            found if !found.is_file() => return Err(Error::invalid("is not a regular file")),
+            _ => {}
+        }
+        // Nothing is written through it, but a file that the user may not write is not to be replaced.
+        let file = File::options().read(true).write(true).open(&path)?;
+        let in_use =
+            |error: Error| if error.errno() == libc::EBUSY { error.about("it is in use") } else { error };
+        locking::take(|| file.try_lock()).map_err(in_use)?;
+        // On SMB the exclusive lock would bar h5fs's own reads, so it is made a shared one.
+        if files::is_on_smb(&file) {
+            locking::take(|| file.try_lock_shared()).map_err(in_use)?;
+        }
+        let lock = Self { path, len: file.metadata()?.len(), file };
+        lock.check().map(|()| lock)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Fails if the file has been replaced, has other hard links or is being written, none of which the lock
+    /// prevents.
+    pub fn check(&self) -> Result<()> {
+        let (locked, named) = (self.file.metadata()?, self.path.metadata()?);
+        if (locked.dev(), locked.ino()) != (named.dev(), named.ino()) {
+            return Err(Error::new(libc::EBUSY, "another program has replaced it"));
+        }
+        if locked.len() != self.len {
+            return Err(Error::new(libc::EBUSY, "another program has written to it"));
+        }
+        if let links @ 2.. = locked.nlink() {
+            return Err(Error::refused(format!(
+                "it has {links} hard links, and the others would keep the old file; write the copy to a new name"
+            )));
+        }
+        // A SWMR writer holds no lock, nor does any with HDF5_USE_FILE_LOCKING=FALSE.
+        drafts::writer_of(&self.path).map_or(Ok(()), |(name, number)| {
+            Err(Error::new(
+                libc::EBUSY,
+                format!("it is in use: {name} (process {number}) has it open for writing"),
+            ))
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! `h5fs repack`: a compact copy of a file, with other filters or chunks if asked.
+//!
+//! | Step | Part |
+//! |---|---|
+//! | keep writers away from a file that is to be replaced | `lock` |
+//! | begin a file that nobody can see yet | `draft` |
+//! | make every object, link and attribute, and decide each dataset's chunks | `walk`, `plan` |
+//! | copy the values on all cores | `values` takes each `job`; `transfer` bounds the memory, `stored` reads chunks, and `rechunk` and `tiles` reshape them |
+//! | copy what lies before and after the HDF5 data | `foreign` |
+//! | give the draft its name | `draft` |
+
+mod draft;
+mod foreign;
+mod job;
+mod lock;
+mod plan;
+mod rechunk;
+mod stored;
+mod tiles;
+mod transfer;
+mod values;
+mod walk;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+pub use plan::Wishes;
+
+use crate::array::Engine;
+use crate::catalog::{Copier, File};
+use crate::volume::{Access, Settings, Snapshot};
+use draft::Draft;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::Dangling;
+use h5fs_store::locking;
+use h5fs_store::source::remote;
+use lock::Lock;
+use plan::Planner;
+use transfer::Transfer;
+
+pub struct Request {
+    pub source: Settings,
+    /// Absolute. Without one, the file is replaced.
+    pub out: Option<PathBuf>,
+    /// Whether a file that is at `out` already may be replaced.
+    pub replaces_out: bool,
+    pub wishes: Wishes,
+    pub dangling: Dangling,
+    /// The bytes of memory for values.
+    pub cache: u64,
+    pub threads: usize,
+}
+
+impl Request {
+    fn is_in_place(&self) -> bool {
+        self.out.as_ref().is_none_or(|out| is_same_name(out, &self.source.path))
+    }
+}
+
+pub trait Listener: Sync {
+    /// The objects have been made, and values of so many bytes are next.
+    fn begin(&self, bytes: u64);
+
+    /// The object at this path is being copied.
+    fn reached(&self, path: &str);
+
+    fn advance(&self, bytes: u64);
+
+    fn warn(&self, text: &str);
+}
+
+/// The bytes in the original and in the copy.
+pub struct Sizes {
+    /// `None` for a set of files.
+    pub before: Option<u64>,
+    pub after: u64,
+}
+
+/// Makes the copy. It forks, so the process must have one thread. After a failure, no file has changed.
+pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
+    let source = &request.source.path;
+    let out = request.out.as_deref().filter(|_| !request.is_in_place());
+    let about_out = |error: Error| out.map_or(error.clone(), |out| error.about(out.display()));
+    remote::refuse_writing(out.unwrap_or(source)).map_err(about_out)?;
+    let replaced = match out {
+        None => Some(Lock::take(source)?),
+        Some(out) => replaced_out(out, request.replaces_out).map_err(about_out)?,
+    };
+    let mut draft = match &replaced {
+        Some(old) => Draft::in_place_of(old.path(), old.file()),
+        None => {
+            Draft::new(out.unwrap_or(source), source.metadata().map_or(0o666, |file| file.mode() & 0o777))
+        }
+    }
+    .map_err(about_out)?;
+
+    // A local file needs no cache, as nothing is read twice. A remote one needs room for the bytes in flight.
+    let engine = Engine::new(if remote::is_url(source) { request.cache / 2 } else { 0 }, request.threads);
+    // No lock is taken, as a writer would then fail, and in mode "w" only after it has emptied the file.
+    let snapshot = Snapshot::open(&Settings { access: Access::Read, ..request.source.clone() }, &engine)?;
+    let original = snapshot.main();
+    let file =
+        original.first_disk().source().descriptor().filter(|_| out.is_some() && !request.source.reaches.peek);
+    if file.is_some_and(|file| locking::is_write_locked(&file)) {
+        return Err(Error::new(
+            libc::EBUSY,
+            "it is locked by a writer, whose latest changes the copy would lack",
+        ));
+    }
+    check_state(original, out.is_none(), listener)?;
+    if out.is_some() {
+        draft.limit_readers(original.disks().access())?;
+    }
+    let planner = Planner::new(&request.wishes, &snapshot)?;
+
+    let copier = Copier::begin(original, &draft.path_for_worker(), request.dangling)?;
+    let transfer = Transfer::new(original, &copier, &draft, &engine, request, listener);
+    let objects = walk::copy_objects(&transfer, &planner)?;
+    transfer.copy_all(&objects.jobs)?;
+    foreign::copy_user_block(original, &draft)?;
+
+    copier.finish()?;
+    foreign::copy_trailer(original, &draft)?;
+    let after = draft.complete()?;
+
+    if original.disks().has_met_outage() {
+        return Err(Error::io("its disk failed while it was being copied"));
+    }
+    if original.disks().have_changed(None) {
+        return Err(Error::io("it changed while it was being copied"));
+    }
+    replaced.as_ref().map_or(Ok(()), Lock::check).and_then(|()| draft.publish()).map_err(about_out)?;
+    if objects.nulled > 0 {
+        listener.warn(&format!("references that led to no object are null in the copy: {}", objects.nulled));
+    }
+    if objects.nameless > 0 {
+        listener.warn(&format!("objects that only references lead to are kept: {}; if they were removed, --null-dangling leaves them out", objects.nameless));
+    }
+    let has_moved = out.is_some_and(|out| real_folder(out) != real_folder(original.path()));
+    if let Some(name) = objects.neighbour.filter(|_| has_moved) {
+        listener.warn(&format!(
+            "it names other files by relative paths, such as {name}; the copy looks for them beside itself"
+        ));
+    }
+    Ok(Sizes { before: original.disk().map(|disk| disk.len()), after })
+}
+
+fn is_same_name(a: &Path, b: &Path) -> bool {
+    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}
+
+fn real_folder(file: &Path) -> Option<PathBuf> {
+    Some(file.canonicalize().ok()?.parent()?.to_owned())
+}
+
+/// Locks the file at `out`, if there is one. An empty one, as `mktemp` leaves, is replaced even without
+/// `--replace`.
+fn replaced_out(out: &Path, may_replace: bool) -> Result<Option<Lock>> {
+    if out.symlink_metadata().is_err() {
+        return Ok(None);
+    }
+    let check = || match out.metadata() {
+        Ok(file) if file.is_file() && file.len() > 0 && !may_replace => {
+            Err(Error::new(libc::EEXIST, "it exists; --replace overwrites it"))
+        }
+        _ => Ok(()),
+    };
+    // Another program may fill an empty file until the lock is taken.
+    let lock = check().and_then(|()| Lock::take(out))?;
+    check().map(|()| Some(lock))
+}
+
+fn check_state(original: &File, in_place: bool, listener: &dyn Listener) -> Result<()> {
+    if in_place && original.disk().is_none() {
+        return Err(Error::refused("it is stored as several files; give OUT to make one file of them"));
+    }
+    if original.first_disk().superblock().is_some_and(|superblock| superblock.is_flagged()) {
+        const FLAGGED: &str = "it is flagged as open for write, so its writer is at work or has crashed";
+        if in_place {
+            return Err(Error::new(libc::EBUSY, format!("{FLAGGED}; give OUT to copy what it holds")));
+        }
+        listener.warn(&format!("{FLAGGED}; its data may be incomplete"));
+    }
+    Ok(())
+}

@@ -1,0 +1,255 @@
+//! A dataset of the original, as chunks: which have been written, their stored bytes, and their elements.
+//! Data that has no chunks is cut into [pieces](super::tiles::pieces), which stand in for them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::job::Job;
+use crate::catalog::{self, File};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::geometry::{self, Grid, Hyperslab, Region, element_count};
+use h5fs_base::memory::zeroed;
+use h5fs_base::model::{ChunkPlace, most_stored};
+use h5fs_codec::{self as codec, Joining, Pipeline, Scratch};
+
+/// Up to so many chunks are listed at once. More are looked up as they are needed, which takes no memory.
+const MOST_LISTED: u64 = 1 << 16;
+/// Where fewer than one in this many chunks has been written, asking for each would take too long.
+const SPARSE: u64 = 16;
+/// The most unwritten chunks that are looked up one by one, where libhdf5 cannot list those of a sparse
+/// dataset.
+const MOST_IN_VAIN: u64 = 1 << 28;
+/// Chunks this close together are fetched by one read. Nodes of their index lie between them.
+const GAP: u64 = 8 << 10;
+
+pub struct Stored<'a> {
+    file: &'a Arc<File>,
+    job: &'a Job,
+    pub grid: Grid,
+    places: Places,
+    /// `None` for a dataset without chunks.
+    dataset: Option<catalog::Dataset>,
+    /// `None` where libhdf5 has to decode.
+    pipeline: Option<Pipeline>,
+}
+
+enum Places {
+    /// All written chunks, sorted by number.
+    Listed(Vec<ChunkPlace>),
+    Asked,
+    /// Each piece follows the one before.
+    Pieces,
+}
+
+impl<'a> Stored<'a> {
+    pub fn open(file: &'a Arc<File>, job: &'a Job) -> Result<Self> {
+        let grid =
+            Grid::new(&job.shape, &job.old_chunk()).ok_or_else(|| Error::io("its chunks make no sense"))?;
+        let Some(chunking) = job.form.layout.chunking() else {
+            let pipeline = Pipeline::new(&[]).filter(|_| file.disk().is_some() && job.form.offset.is_some());
+            return Ok(Self { file, job, grid, places: Places::Pieces, dataset: None, pipeline });
+        };
+        let dataset = catalog::Dataset::open(file, job.address)?;
+        let written = job.form.written;
+        let is_listed = written <= MOST_LISTED || written < grid.count() / SPARSE;
+        let places = match is_listed.then(|| dataset.chunk_places(&grid)).transpose()?.flatten() {
+            Some(places) => Places::Listed(places),
+            None if grid.count().saturating_sub(written) <= MOST_IN_VAIN => Places::Asked,
+            None => {
+                return Err(Error::refused(format!(
+                    "more than {MOST_IN_VAIN} unwritten chunks would have to be looked up"
+                )));
+            }
+        };
+        Ok(Self {
+            file,
+            job,
+            grid,
+            places,
+            dataset: Some(dataset),
+            pipeline: Pipeline::new(&chunking.filters),
+        })
+    }
+
+    /// Fails if a filter is missing.
+    pub fn check_filters(&self) -> Result<()> {
+        self.dataset.as_ref().map_or(Ok(()), catalog::Dataset::check_filters)
+    }
+
+    /// The written chunks, if they are a small part of all.
+    pub fn sparse(&self) -> Option<&[ChunkPlace]> {
+        match &self.places {
+            Places::Listed(places) if (places.len() as u64) < self.grid.count() / SPARSE => Some(places),
+            _ => None,
+        }
+    }
+
+    /// How many chunks may have been written.
+    pub fn candidates(&self) -> u64 {
+        match &self.places {
+            Places::Listed(places) => places.len() as u64,
+            _ => self.grid.count(),
+        }
+    }
+
+    pub fn count_written(&self) -> Result<u64> {
+        const AT_ONCE: u64 = 4096;
+        let all = self.candidates();
+        let count = |start: u64| Ok(self.among(start..all.min(start + AT_ONCE))?.len() as u64);
+        match self.places {
+            Places::Asked => (0..all).step_by(AT_ONCE as usize).map(count).sum(),
+            _ => Ok(all),
+        }
+    }
+
+    /// Those of these [candidates](Self::candidates) that have been written.
+    pub fn among(&self, candidates: Range<u64>) -> Result<Vec<ChunkPlace>> {
+        match &self.places {
+            Places::Listed(places) => Ok(places[candidates.start as usize..candidates.end as usize].to_vec()),
+            _ => Ok(self.locate(&candidates.collect::<Vec<_>>())?.into_iter().flatten().collect()),
+        }
+    }
+
+    /// The place of each chunk, or `None` for one that was never written.
+    pub fn locate(&self, numbers: &[u64]) -> Result<Vec<Option<ChunkPlace>>> {
+        match (&self.places, &self.dataset) {
+            (Places::Listed(places), _) => {
+                let find = |number| {
+                    places.binary_search_by_key(number, |place| place.number).ok().map(|at| places[at])
+                };
+                Ok(numbers.iter().map(find).collect())
+            }
+            (Places::Asked, Some(dataset)) => {
+                dataset.locate_chunks(&self.grid, numbers, self.limit())?.into_iter().collect()
+            }
+            _ => Ok(numbers.iter().map(|&number| Some(self.piece(number))).collect()),
+        }
+    }
+
+    fn piece(&self, number: u64) -> ChunkPlace {
+        let extent = self.grid.extent(number);
+        let element = self.job.form.element_size as u64;
+        let start = geometry::contiguous_start(Region { shape: &self.job.shape, slab: &extent }).unwrap_or(0);
+        let offset = self.job.form.offset.unwrap_or(0).saturating_add(start.saturating_mul(element));
+        ChunkPlace { number, offset, size: (extent.count() * element) as u32, skipped: 0 }
+    }
+
+    /// The bytes of a chunk's elements.
+    pub fn chunk_bytes(&self) -> u64 {
+        element_count(self.grid.chunk()).saturating_mul(self.job.form.element_size as u64)
+    }
+
+    /// The most that a chunk may claim to be stored in.
+    fn limit(&self) -> u64 {
+        most_stored(self.chunk_bytes())
+    }
+
+    /// The stored bytes of each chunk.
+    pub fn fetch(&self, places: &[ChunkPlace]) -> Result<Vec<Bytes>> {
+        if let Some(place) = places.iter().find(|place| u64::from(place.size) > self.limit()) {
+            return Err(self.about(Error::io(format!("it claims {} stored bytes", place.size)), place));
+        }
+        let Some(disk) = self.file.disk() else {
+            return places
+                .iter()
+                .map(|place| self.fetch_from_set(place).map_err(|error| self.about(error, place)))
+                .collect();
+        };
+        let end = |place: &ChunkPlace| place.offset.saturating_add(place.size.into());
+        let mut chunks = Vec::with_capacity(places.len());
+        for run in places.chunk_by(|a, b| (end(a)..=end(a).saturating_add(GAP)).contains(&b.offset)) {
+            let start = run[0].offset;
+            let mut bytes = zeroed(end(&run[run.len() - 1]) - start)?;
+            disk.read(start, &mut bytes).map_err(|error| self.about(error, &run[0]))?;
+            let bytes = Bytes::from(bytes);
+            chunks
+                .extend(run.iter().map(|place| {
+                    bytes.slice((place.offset - start) as usize..(end(place) - start) as usize)
+                }));
+        }
+        Ok(chunks)
+    }
+
+    fn fetch_from_set(&self, place: &ChunkPlace) -> Result<Bytes> {
+        let corner = self.grid.corner(place.number);
+        let chunk =
+            self.dataset.as_ref().map(|dataset| dataset.read_chunk(&corner, self.limit())).transpose()?;
+        chunk.flatten().map(|(_, stored)| stored.into()).ok_or_else(|| Error::io("it has no stored bytes"))
+    }
+
+    /// Gives `visit` the position among `places` and the elements of each chunk, in the full shape of one.
+    pub fn decode(
+        &self,
+        places: &[ChunkPlace],
+        scratch: &mut Scratch,
+        mut visit: impl FnMut(usize, &[u8], &mut Scratch) -> Result<()>,
+    ) -> Result<()> {
+        if places.is_empty() {
+            return Ok(());
+        }
+        let fetched = if self.pipeline.is_some() { self.fetch(places)? } else { Vec::new() };
+        let mut decoded = Vec::new();
+        for (n, place) in places.iter().enumerate() {
+            let stored = fetched.get(n).map(|stored| &stored[..]);
+            match stored.filter(|stored| {
+                self.job.form.layout.filters().is_empty() && stored.len() as u64 == self.chunk_bytes()
+            }) {
+                Some(plain) => visit(n, plain, scratch)?,
+                None => {
+                    if decoded.is_empty() {
+                        decoded = zeroed(self.chunk_bytes())?;
+                    }
+                    self.decode_one(place, stored, &mut decoded, scratch)
+                        .map_err(|error| self.about(error, place))?;
+                    visit(n, &decoded, scratch)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn decode_one(
+        &self,
+        place: &ChunkPlace,
+        stored: Option<&[u8]>,
+        out: &mut [u8],
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let extent = self.grid.extent(place.number);
+        if let (Some(pipeline), Some(stored)) = (&self.pipeline, stored) {
+            let Some(chunking) = self.job.form.layout.chunking() else {
+                self.job.fill(out);
+                out[..stored.len()].copy_from_slice(stored);
+                return Ok(());
+            };
+            let is_plain = chunking.plain_edges && extent.shape()[..] != *self.grid.chunk();
+            let skipped = if is_plain { u32::MAX } else { place.skipped };
+            match pipeline.decode(stored, skipped, out, Joining::default(), scratch) {
+                Err(error) if codec::needs_plugin(&error) => {}
+                outcome => return outcome,
+            }
+        }
+        let shape = extent.shape();
+        let slab = &Hyperslab::whole(&shape);
+        let elements = self.file.read_unconverted(self.job.address, extent, self.chunk_bytes())?;
+        self.job.fill(out);
+        let size = self.job.form.element_size;
+        geometry::copy(
+            &elements,
+            Region { shape: &shape, slab },
+            out,
+            Region { shape: self.grid.chunk(), slab },
+            size,
+        );
+        Ok(())
+    }
+
+    fn about(&self, error: Error, place: &ChunkPlace) -> Error {
+        match self.dataset {
+            Some(_) => error.about(format_args!("the chunk at {:?}", self.grid.corner(place.number))),
+            None => error,
+        }
+    }
+}

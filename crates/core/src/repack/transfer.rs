@@ -1,0 +1,150 @@
+//! What the threads that copy values share: batches within a budget of memory, and storing chunks in the copy.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex};
+
+use super::draft::Draft;
+use super::job::Job;
+use super::stored::Stored;
+use super::{Listener, Request};
+use crate::array::Engine;
+use crate::catalog::{Copier, File};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::geometry::Grid;
+use h5fs_base::model::ChunkRoom;
+use h5fs_codec::Scratch;
+
+/// The bytes of elements that a thread takes on at once. Each such *batch* costs a round trip to the worker.
+pub const BATCH: u64 = 1 << 20;
+pub const MOST_IN_BATCH: u64 = 512;
+/// How many copies of a batch are in memory: stored, decoded, between two filters, and encoded.
+const COPIES: u64 = 4;
+/// Larger working memory of filters goes back to the system after each batch.
+const LARGEST_KEPT_SCRATCH: usize = 8 << 20;
+
+pub struct Transfer<'a> {
+    pub original: &'a Arc<File>,
+    pub copier: &'a Copier,
+    pub draft: &'a Draft,
+    pub engine: &'a Engine,
+    pub listener: &'a dyn Listener,
+    /// The bytes for all batches together. A tile may take as many again.
+    pub budget: u64,
+    taken: Mutex<u64>,
+    freed: Condvar,
+    scratch: Mutex<Vec<Scratch>>,
+}
+
+/// A batch's share of the budget.
+struct Share<'a>(&'a Transfer<'a>, u64);
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        *self.0.taken.lock() -= self.1;
+        self.0.freed.notify_all();
+    }
+}
+
+impl<'a> Transfer<'a> {
+    pub fn new(
+        original: &'a Arc<File>,
+        copier: &'a Copier,
+        draft: &'a Draft,
+        engine: &'a Engine,
+        request: &Request,
+        listener: &'a dyn Listener,
+    ) -> Self {
+        Self {
+            original,
+            copier,
+            draft,
+            engine,
+            listener,
+            budget: request.cache / 2,
+            taken: Mutex::default(),
+            freed: Condvar::new(),
+            scratch: Mutex::default(),
+        }
+    }
+
+    /// Shares out `count` chunks of so many bytes each among the threads.
+    pub fn in_batches(
+        &self,
+        count: u64,
+        chunk_bytes: u64,
+        work: impl Fn(Range<u64>, &mut Scratch) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let each = (BATCH / chunk_bytes.max(1)).clamp(1, MOST_IN_BATCH);
+        self.engine.threads.for_each(count.div_ceil(each), |batch| {
+            let _share = self.take(each * chunk_bytes * COPIES);
+            let mut scratch = self.scratch.lock().pop().unwrap_or_default();
+            work(batch * each..count.min((batch + 1) * each), &mut scratch)?;
+            if scratch.capacity() <= LARGEST_KEPT_SCRATCH {
+                self.scratch.lock().push(scratch);
+            }
+            Ok(())
+        })
+    }
+
+    /// Waits for room in the budget. What exceeds all of it gets to run alone.
+    fn take(&self, bytes: u64) -> Share<'_> {
+        let mut taken = self.taken.lock();
+        self.freed.wait_while(&mut taken, |taken| *taken > 0 && *taken + bytes > self.budget);
+        *taken += bytes;
+        Share(self, bytes)
+    }
+
+    /// Reports that `steps` of `total` equal steps of a job are done.
+    pub fn advance(&self, job: &Job, steps: u64, total: u64) {
+        self.listener.advance((job.bytes() as f64 * steps as f64 / total as f64) as u64);
+    }
+
+    /// Whether every chunk has been written.
+    pub fn is_complete(&self, job: &Job, stored: &Stored) -> Result<bool> {
+        let found = stored.count_written()?;
+        self.check_count(job, found).map(|()| found == stored.grid.count())
+    }
+
+    /// Checks that as many chunks were `found` as the index counts. The copy would have fill values for the others.
+    pub fn check_count(&self, job: &Job, found: u64) -> Result<()> {
+        if job.form.layout.chunking().is_none() || found == job.form.written {
+            return Ok(());
+        }
+        Err(Error::io(format!(
+            "its index is damaged: it has {} chunks, but leads to {found}",
+            job.form.written
+        )))
+    }
+
+    /// Adds encoded chunks to the copy. `entries` has each one's number and the filters that it skips.
+    pub fn store(
+        &self,
+        job: &Job,
+        grid: &Grid,
+        entries: impl Iterator<Item = (u64, u32)>,
+        chunks: &[Bytes],
+    ) -> Result<()> {
+        if chunks.is_empty() {
+            return Ok(());
+        }
+        let room = |((number, skipped), bytes): (_, &Bytes)| ChunkRoom {
+            corner: grid.corner(number),
+            len: bytes.len(),
+            skipped,
+        };
+        let offsets = self.copier.place_chunks(
+            job.address,
+            entries.zip(chunks).map(room).collect(),
+            job.chunk_bytes(),
+        )?;
+        let placed: Vec<(u64, &[u8])> =
+            offsets.into_iter().zip(chunks.iter().map(|bytes| &bytes[..])).collect();
+        placed.chunk_by(|a, b| a.0 + a.1.len() as u64 == b.0).try_for_each(|run| match run {
+            [(offset, bytes)] => self.draft.write(*offset, bytes),
+            _ => self.draft.write(run[0].0, &run.iter().map(|chunk| chunk.1).collect::<Vec<_>>().concat()),
+        })
+    }
+}

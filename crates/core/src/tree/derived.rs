@@ -1,0 +1,326 @@
+//! Following a recipe that takes a convention: decoding, slices by label and tables.
+//!
+//! That may read labels, categories and pickles, and one `open` asks for the array several times. So the
+//! latest results are kept for a few seconds.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::recipe::{Reading, Step};
+use super::{Recipe, Scope};
+use crate::array::Table;
+use crate::meaning::{self, Axis, Columns, Coordinate, Numbers, Object, Shared};
+use crate::view::{self, Pick};
+use crate::volume::{ObjectId, Version};
+use crate::{catalog, zarr};
+use h5fs_base::cancel;
+use h5fs_base::error::{Error, Result, lossy};
+
+/// A view that depends on more objects than this is taken to depend on the whole file.
+pub const MOST_TRACKED: usize = 64;
+const KEPT: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+const KEPT_FOR: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Derived {
+    pub array: Shared,
+    /// One for each axis of the full shape, if the recipe has a step that needs them.
+    axes: Vec<Axis>,
+    /// The name of the column of values in the array's long form.
+    name: Vec<u8>,
+    /// For [`Reading::OwnColumns`], the columns that the long form has instead of that one.
+    columns: Columns,
+    /// What the long form has after the values: the coordinates that were picked, and then the auxiliary ones.
+    picked: Vec<Coordinate>,
+    auxiliary: Vec<Coordinate>,
+    /// Why a coordinate that was picked cannot be a column.
+    fault: Option<Error>,
+    pub used: Arc<[ObjectId]>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    /// The address in memory of the open file. [`Kept`] holds the file, so no other can get that address.
+    file: usize,
+    object: ObjectId,
+    path: Vec<Vec<u8>>,
+    /// The group and the name of the link that led to the object.
+    link: Option<(ObjectId, Vec<u8>)>,
+    attribute: Option<Vec<u8>>,
+    reading: Reading,
+    is_kept_stored: bool,
+    has_axes: bool,
+    is_long_form: bool,
+    steps: Vec<Step>,
+}
+
+struct Kept {
+    derived: Derived,
+    version: Version,
+    last_used: Instant,
+    _file: Arc<catalog::File>,
+}
+
+pub struct Derivations {
+    arrays: Mutex<LruCache<Key, Kept>>,
+    pub stores: zarr::Stores,
+}
+
+impl Default for Derivations {
+    fn default() -> Self {
+        Self { arrays: Mutex::new(LruCache::new(KEPT)), stores: zarr::Stores::default() }
+    }
+}
+
+impl Derivations {
+    pub fn clear(&self) {
+        let _closed_outside_the_lock = std::mem::replace(&mut *self.arrays.lock(), LruCache::new(KEPT));
+    }
+
+    pub fn drop_idle(&self) {
+        let oldest = || {
+            let mut kept = self.arrays.lock();
+            kept.peek_lru()
+                .is_some_and(|(_, kept)| kept.last_used.elapsed() > KEPT_FOR)
+                .then(|| kept.pop_lru())
+        };
+        while oldest().is_some() {}
+    }
+
+    fn get_or_derive(
+        &self,
+        scope: Scope,
+        key: Key,
+        derive: impl FnOnce() -> Result<Derived>,
+    ) -> Result<Derived> {
+        let snapshot = scope.snapshot()?;
+        let version = snapshot.latest_version();
+        let known = self.arrays.lock().get_mut(&key).filter(|kept| kept.version == version).map(|kept| {
+            kept.last_used = Instant::now();
+            kept.derived.clone()
+        });
+        if let Some(derived) = known {
+            // Asking for their version records in the snapshot that this request uses them, as deriving the
+            // array would have.
+            super::version_of(snapshot, &derived.used);
+            return Ok(derived);
+        }
+        let derived = derive()?;
+        if !cancel::has_stopped_work() {
+            let kept = Kept {
+                derived: derived.clone(),
+                version,
+                last_used: Instant::now(),
+                _file: snapshot.main().clone(),
+            };
+            let _closed_outside_the_lock = self.arrays.lock().push(key, kept);
+        }
+        Ok(derived)
+    }
+}
+
+pub fn of(scope: Scope, recipe: &Recipe) -> Result<Derived> {
+    let key = Key {
+        file: Arc::as_ptr(scope.snapshot()?.main()) as usize,
+        object: recipe.object,
+        path: recipe.found.as_ref().map(|found| found.path.clone()).unwrap_or_default(),
+        link: recipe.link.as_ref().map(|link| (link.group.object.id, link.name.clone())),
+        attribute: recipe.attribute.clone(),
+        reading: recipe.reading,
+        is_kept_stored: recipe.is_kept_stored,
+        has_axes: recipe.steps.iter().any(Step::needs_axes),
+        is_long_form: recipe.is_long_form(),
+        steps: Vec::new(),
+    };
+    let derivations = &scope.style.derivations;
+    let base = || derivations.get_or_derive(scope, key.clone(), || base(scope, recipe, key.has_axes));
+    if recipe.steps.is_empty() {
+        return base();
+    }
+    let all_steps = || recipe.steps.iter().try_fold(base()?, |derived, step| derived.after(scope, step));
+    derivations.get_or_derive(scope, Key { steps: recipe.steps.clone(), ..key.clone() }, all_steps)
+}
+
+/// Applies a recipe's steps to `array`, which has the same shape as the recipe's own.
+pub fn steps_on(scope: Scope, recipe: &Recipe, array: Shared) -> Result<Shared> {
+    let base = Derived { array, ..base(scope, recipe, recipe.steps.iter().any(Step::needs_axes))? };
+    Ok(recipe.steps.iter().try_fold(base, |derived, step| derived.after(scope, step))?.array)
+}
+
+fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
+    let mut reader = scope.reader()?;
+    reader.keeps_stored = recipe.is_kept_stored && recipe.reading != Reading::Stored;
+    let object = recipe.as_object(&reader);
+    let mut columns = Vec::new();
+    let array = match (&object, recipe.reading) {
+        (None, _) | (_, Reading::Stored) => recipe.stored(scope)?,
+        (Some(object), Reading::Decoded) if object.is_dataset() => object.decoded()?,
+        (Some(object), Reading::Decoded) => meaning::of_group(object)?,
+        (Some(object), Reading::OwnTable) => {
+            meaning::own_table(object)?.ok_or(Error::quiet(libc::ENOENT))?.array
+        }
+        (Some(object), Reading::OwnColumns) => {
+            let array = meaning::of_group(object)?;
+            columns = meaning::own_columns(object)?.unwrap_or_default();
+            columns.retain(|(_, column)| view::full_shape(&**column) == view::full_shape(&*array));
+            array
+        }
+    };
+    let wants_axes = |_: &&Object| has_axes && recipe.reading != Reading::OwnTable;
+    let mut axes =
+        object.as_ref().filter(wants_axes).map(meaning::axes).transpose()?.flatten().unwrap_or_default();
+    if object.as_ref().is_some_and(Object::is_group) && meaning::is_table(&*array) {
+        axes.iter_mut().for_each(|axis| axis.is_column = true);
+    }
+    let shape = view::full_shape(&*array);
+    let has_coordinates = |object: &&Object| recipe.is_long_form() && object.is_dataset();
+    let mut auxiliary =
+        object.as_ref().filter(has_coordinates).map_or(Ok(Vec::new()), meaning::coordinates)?;
+    for coordinate in &mut auxiliary {
+        coordinate.values = cut_to(coordinate, &shape)?;
+    }
+    let name =
+        recipe.attribute.as_deref().or(object.as_ref().map(Object::name)).filter(|name| !name.is_empty());
+    let mut used = reader.used();
+    used.truncate(MOST_TRACKED + 1);
+    Ok(Derived {
+        axes: fitted(axes, &shape),
+        array,
+        name: name.unwrap_or(b"value").to_vec(),
+        columns,
+        picked: Vec::new(),
+        auxiliary,
+        fault: None,
+        used: used.into(),
+    })
+}
+
+/// Fits the axes that a convention gives for the decoded array to `shape`. The stored array may have one more
+/// axis, for the characters of its strings, or be shorter than its unlimited dimension.
+fn fitted(mut axes: Vec<Axis>, shape: &[u64]) -> Vec<Axis> {
+    axes.resize(shape.len(), Axis::default());
+    for (axis, &extent) in axes.iter_mut().zip(shape) {
+        axis.labels.retain(|labels| matches!(labels.shape(), [length] if *length >= extent));
+        for labels in axis.labels.iter_mut().filter(|labels| labels.shape() != [extent]) {
+            *labels = view::select(labels.clone(), vec![Pick::whole(extent)]);
+        }
+    }
+    axes
+}
+
+/// A coordinate's values for an array of this shape, which as it is stored may be shorter than its dimensions.
+fn cut_to(coordinate: &Coordinate, shape: &[u64]) -> Result<Shared> {
+    let own = coordinate.values.shape();
+    let pick =
+        |(&axis, own)| shape.get(axis).filter(|&extent| extent <= own).map(|&extent| Pick::whole(extent));
+    let picks: Option<Vec<_>> = coordinate.axes.iter().zip(own).map(pick).collect();
+    let fits = |picks: &Vec<_>| picks.len() == view::full_shape(&*coordinate.values).len();
+    let misfit = || Error::io(format!("the coordinate {} does not fit the values", lossy(&coordinate.name)));
+    Ok(view::select(coordinate.values.clone(), picks.filter(fits).ok_or_else(misfit)?))
+}
+
+impl Derived {
+    fn after(self, scope: Scope, step: &Step) -> Result<Self> {
+        let shape = view::full_shape(&*self.array);
+        match step {
+            Step::Slice(text) => {
+                let picks = meaning::select_by_labels(text, &self.axes, &shape)?;
+                Ok(self.selected(picks))
+            }
+            Step::Frame(index) => Ok(self.selected(view::picks(index.to_string().as_bytes(), &shape)?)),
+            Step::Field(name) => {
+                let array = view::field(self.array, name)?;
+                Ok(Self {
+                    axes: fitted(self.axes, &view::full_shape(&*array)),
+                    array,
+                    name: name.clone(),
+                    ..self
+                })
+            }
+            Step::Table => self.table(scope, &shape),
+        }
+    }
+
+    fn table(self, scope: Scope, shape: &[u64]) -> Result<Self> {
+        self.fault.clone().map_or(Ok(()), Err)?;
+        let mut further: Vec<_> = self.picked.iter().chain(&self.auxiliary).cloned().collect();
+        let is_table = self.columns.is_empty() && meaning::is_table(&*self.array);
+        let mut values = self.columns.clone();
+        if is_table {
+            // Records keep their own columns, and their coordinates follow.
+            if let Some(axis) = self.axes.first().filter(|axis| !axis.is_column) {
+                axis.fault.clone().map_or(Ok(()), Err)?;
+                let own = axis.name.clone().zip(axis.labels.first().cloned());
+                further.splice(..0, own.map(|(name, values)| Coordinate { name, values, axes: vec![0] }));
+            }
+            if further.is_empty() {
+                return Ok(self);
+            }
+            for name in view::field_names(&*self.array).unwrap_or_default() {
+                values.push((name.clone(), view::field(self.array.clone(), &name)?));
+            }
+        } else if values.is_empty() {
+            values.push((self.name.clone(), self.array.clone()));
+        }
+        let mut values: Columns =
+            values.into_iter().map(|(name, array)| (name, view::unfold(array))).collect();
+        for Coordinate { name, values: coordinate, axes } in further {
+            // A coordinate variable has its column as the value.
+            if is_table || !(axes.is_empty() && values.iter().any(|(known, _)| *known == name)) {
+                values.push((name, view::broadcast(coordinate, &axes, shape)));
+            }
+        }
+        let engine = &scope.style.views.engine;
+        let array: Shared = match is_table {
+            true => Arc::new(Table::new(values, engine)?),
+            false => meaning::long_form(&self.axes, values, engine)?,
+        };
+        let (columns, picked, auxiliary) = Default::default();
+        Ok(Self { array, axes: vec![Axis::default()], columns, picked, auxiliary, ..self })
+    }
+
+    fn selected(self, picks: Vec<Pick>) -> Self {
+        let (mut old, mut axes, mut picked) = (self.axes.into_iter(), Vec::new(), self.picked);
+        let mut fault = self.fault;
+        // For each axis before the selection, its pick and its number afterwards.
+        let mut fates = Vec::new();
+        for pick in &picks {
+            let Some(mut axis) = (if matches!(pick, Pick::New) { None } else { old.next() }) else {
+                axes.push(Axis::default());
+                continue;
+            };
+            axis.labels =
+                axis.labels.into_iter().map(|labels| view::select(labels, vec![pick.clone()])).collect();
+            fates.push((pick, pick.extent().map(|_| axes.len())));
+            if pick.extent().is_some() {
+                let are_ascending = axis.numbers.are_ascending && matches!(pick, Pick::Range(_));
+                axes.push(Axis { numbers: Numbers { are_ascending, ..axis.numbers }, ..axis });
+            } else if axis.fault.is_some() {
+                fault = fault.or(axis.fault);
+            } else if let Some((name, values)) = axis.name.zip(axis.labels.into_iter().next()) {
+                picked.push(Coordinate { name, values, axes: Vec::new() });
+            }
+        }
+        let auxiliary = self.auxiliary.into_iter().map(|Coordinate { name, values, axes }| Coordinate {
+            name,
+            values: view::select(values, axes.iter().map(|&axis| fates[axis].0.clone()).collect()),
+            axes: axes.iter().filter_map(|&axis| fates[axis].1).collect(),
+        });
+        let auxiliary = auxiliary.collect();
+        let columns =
+            self.columns.into_iter().map(|(name, array)| (name, view::select(array, picks.clone())));
+        Self {
+            columns: columns.collect(),
+            array: view::select(self.array, picks),
+            axes,
+            picked,
+            auxiliary,
+            fault,
+            ..self
+        }
+    }
+}

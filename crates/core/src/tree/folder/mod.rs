@@ -1,0 +1,174 @@
+//! A mounted folder or one of its subfolders. HDF5 files are directories in it, and others pass through.
+//!
+//! Nothing is remembered of a folder, so a change shows as soon as the kernel asks again.
+
+mod remote;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::hidden::or_hidden;
+use super::host::Host;
+use super::listing::Names;
+use super::objects::Broken;
+use super::passed::{Passed, open_regular};
+use super::{CONTROL, Details, Directory, Entry, Item, Listing, Root, Scope};
+use crate::catalog::Reaches;
+use crate::volume::{Settings, Shelf};
+use h5fs_base::error::{Error, Result};
+use h5fs_store::journal::Superblock;
+use h5fs_store::source::is_passing;
+use h5fs_store::source::remote::{Place, is_folder, refuse_writing};
+use remote::RemoteFolder;
+
+/// What all folders of a mount share.
+struct Top {
+    /// Real, as are all paths here.
+    path: PathBuf,
+    reaches: Reaches,
+    shelf: Arc<Shelf>,
+}
+
+#[derive(Clone)]
+pub struct Folder {
+    top: Arc<Top>,
+    path: PathBuf,
+}
+
+impl Folder {
+    /// The directory for a mount's source, if that is a folder here or on a server.
+    pub fn top(source: &Settings, shelf: &Arc<Shelf>) -> Result<Option<Entry>> {
+        if source.access.writes() {
+            refuse_writing(&source.path)?;
+        }
+        if is_folder(&source.path)? {
+            return Ok(Some(Entry::directory(RemoteFolder::new(Place::at(&source.path)?, shelf.clone()))));
+        }
+        let is_local_folder = source.path.is_absolute()
+            && source.reaches.real_path(&source.path).is_ok_and(|real| real.is_dir());
+        let folder = is_local_folder.then(|| Self::new(&source.path, &source.reaches, shelf.clone()));
+        Ok(folder.transpose()?.map(Entry::directory))
+    }
+
+    fn new(path: &Path, reaches: &Reaches, shelf: Arc<Shelf>) -> Result<Self> {
+        let path = reaches.real_path(path)?;
+        fs::read_dir(&path)?;
+        Ok(Self { top: Arc::new(Top { path: path.clone(), reaches: reaches.clone(), shelf }), path })
+    }
+
+    /// The mount point may lie in the folder. It is left out, as h5fs would wait for its own answer there.
+    fn is_hidden(&self, path: &Path) -> bool {
+        self.top.reaches.mount_point.as_deref() == Some(path)
+    }
+
+    /// The text of a symlink that goes where the one at `path` does, or nowhere if that is outside the folder.
+    fn symlink_text(&self, path: &Path) -> Result<Vec<u8>> {
+        let depth = self.path.components().count() - self.top.path.components().count();
+        let target = match self.top.reaches.real_path(path) {
+            Err(error) if is_passing(&error) => return Err(error),
+            target => target,
+        };
+        let text = match target.as_ref().ok().and_then(|target| target.strip_prefix(&self.top.path).ok()) {
+            Some(inside) => {
+                let here = self.path.strip_prefix(&self.top.path).unwrap_or(&self.path);
+                let shared = here.components().zip(inside.components()).take_while(|(a, b)| a == b).count();
+                let up = std::iter::repeat_n(OsStr::new(".."), depth - shared);
+                up.chain(inside.iter().skip(shared)).collect()
+            }
+            None => {
+                if target.is_ok() {
+                    log::warn!(
+                        "{}: the symlink leads out of the mounted folder, so it dangles",
+                        path.display()
+                    );
+                }
+                let mut control = CONTROL.to_vec();
+                while self.top.path.join(OsStr::from_bytes(&control)).symlink_metadata().is_ok() {
+                    control.push(b'~');
+                }
+                let mut text =
+                    PathBuf::from("../".repeat(depth)).join(OsStr::from_bytes(&control)).join("dangling");
+                let stored = path.read_link()?;
+                text.push(stored.strip_prefix("/").unwrap_or(&stored));
+                text
+            }
+        };
+        Ok(if text.as_os_str().is_empty() { b".".to_vec() } else { text.into_os_string().into_vec() })
+    }
+
+    fn real_entry(&self, name: &[u8]) -> Result<Entry> {
+        let path = self.path.join(OsStr::from_bytes(name));
+        if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') || self.is_hidden(&path) {
+            return Err(Error::quiet(libc::ENOENT));
+        }
+        self.check_place()?;
+        let found = path.symlink_metadata().map_err(quiet_if_absent)?;
+        let kind = found.file_type();
+        if kind.is_dir() {
+            return Ok(Entry::directory(Self { top: self.top.clone(), path }));
+        }
+        if kind.is_symlink() {
+            return Ok(Entry::Symlink(self.symlink_text(&path)?.into()));
+        }
+        // Devices, sockets and FIFOs mean nothing on this side of the mount.
+        if !kind.is_file() {
+            return Err(Error::quiet(libc::ENOENT));
+        }
+        let root = || Entry::directory(Root::new(self.top.shelf.volume_at(&path)));
+        // On SMB, the lock of a file that is being written bars a look at its signature.
+        if self.top.shelf.is_being_written(&path) {
+            return Ok(root());
+        }
+        match open_regular(&path).and_then(|file| Superblock::find(&file)) {
+            Ok(Some(_)) => Ok(root()),
+            Ok(None) => Ok(Entry::file(Passed::new(path, found))),
+            Err(error) if matches!(error.errno(), libc::EACCES | libc::EPERM) => {
+                Ok(Entry::file(Passed::new(path, found)))
+            }
+            Err(error) if error.errno() == libc::ENOENT => Err(error),
+            Err(error) => Ok(Entry::file(Broken(error))),
+        }
+    }
+
+    /// Fails if a symlink has taken the place of this folder or of one above it, and might lead anywhere.
+    fn check_place(&self) -> Result<()> {
+        match self.top.reaches.real_path(&self.path) {
+            Ok(real) if real == self.path => Ok(()),
+            Err(error) if error.errno() != libc::ENOENT => Err(error),
+            _ => Err(Error::quiet(libc::ENOENT)),
+        }
+    }
+}
+
+/// A name that is gone is no news for the log.
+pub(super) fn quiet_if_absent(error: std::io::Error) -> Error {
+    if error.kind() == std::io::ErrorKind::NotFound { Error::quiet(libc::ENOENT) } else { error.into() }
+}
+
+impl Item for Folder {
+    fn local_path(&self) -> Option<&Path> {
+        Some(&self.path)
+    }
+
+    fn details(&self, _: Scope) -> Result<Details> {
+        Details::of_local(&self.path.symlink_metadata().map_err(quiet_if_absent)?)
+    }
+}
+
+impl Directory for Folder {
+    fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
+        or_hidden(self.real_entry(name), scope, name, || Host::Folder(Arc::new(self.clone())))
+    }
+
+    fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
+        self.check_place()?;
+        let names = fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().into_vec()));
+        let mut names = names.collect::<Result<Vec<_>>>()?;
+        // Programs that keep the listing's order then go through the files as a forerunner expects.
+        names.sort_unstable();
+        Ok(Names::of(self, names))
+    }
+}

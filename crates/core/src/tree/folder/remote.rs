@@ -1,0 +1,173 @@
+//! A folder on a server: a prefix in a bucket, or a web server's index. As in any folder, HDF5 files are
+//! directories in it, and other objects pass through.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::array::{Cursor, Piece};
+use crate::tree::hidden::or_hidden;
+use crate::tree::host::Host;
+use crate::tree::listing::looked_up;
+use crate::tree::names::{Aliases, LONGEST_NAME, looks_like_alias};
+use crate::tree::objects::Broken;
+use crate::tree::{CONTROL, Details, Directory, Entry, File, Item, Listing, Root, Scope};
+use crate::view::Content;
+use crate::volume::Shelf;
+use h5fs_base::error::{Error, Result};
+use h5fs_store::source::remote::{Contents, Found, Object, Place, is_addressable};
+
+#[derive(Clone)]
+pub struct RemoteFolder {
+    place: Arc<Place>,
+    shelf: Arc<Shelf>,
+    /// A server keeps no time for a folder, so this is when the mount began.
+    modified: SystemTime,
+}
+
+struct RemoteListing {
+    folder: Arc<RemoteFolder>,
+    contents: Contents,
+    aliases: Aliases,
+}
+
+/// An object that is not HDF5.
+struct Plain(Arc<Place>);
+
+/// It stays with the version that was opened, and gives ESTALE once that has been replaced.
+struct Opened(Arc<Object>);
+
+impl RemoteFolder {
+    pub fn new(place: Arc<Place>, shelf: Arc<Shelf>) -> Self {
+        // With this answer at hand, the log can be read even if the server goes away.
+        place.child(CONTROL).inspect(|control| control.prepare());
+        Self { place, shelf, modified: SystemTime::now() }
+    }
+
+    fn entry(&self, place: Arc<Place>) -> Result<Entry> {
+        let path = place.path();
+        Ok(match place.glance()? {
+            Found::Folder => Entry::directory(Self { place, ..self.clone() }),
+            Found::Object(object) => match object.is_hdf5() {
+                Ok(true) => Entry::directory(Root::new(self.shelf.volume_at(&path))),
+                Ok(false) => Entry::file(Plain(place)),
+                Err(error) if h5fs_base::cancel::caused(&error) => return Err(error),
+                Err(error) => Entry::file(Broken(error)),
+            },
+        })
+    }
+
+    /// The entry behind a [stand-in](crate::tree::names).
+    fn aliased(&self, shown: &[u8]) -> Result<Entry> {
+        let contents = Contents::of(&self.place).map_err(|error| about(error, &self.place))?;
+        let name = aliases(&contents).real(shown).ok_or(Error::quiet(libc::ENOENT))?;
+        let folder = name.strip_suffix(b"/").filter(|_| contents.is_folder(&name));
+        match self.place.child(folder.unwrap_or(&name)) {
+            Some(place) if folder.is_some() => Ok(Entry::directory(Self { place, ..self.clone() })),
+            Some(place) => self.entry(place.clone()).map_err(|error| about(error, &place)),
+            None => {
+                let cause =
+                    format!("no request can be made for the name {:?}", String::from_utf8_lossy(&name));
+                Ok(Entry::file(Broken(about(Error::io(cause), &self.place))))
+            }
+        }
+    }
+}
+
+fn aliases(contents: &Contents) -> Aliases {
+    Aliases::new(contents.names(), |name| name.len() <= LONGEST_NAME && is_addressable(name))
+}
+
+/// A name that is gone is no news for the log.
+fn about(error: Error, place: &Place) -> Error {
+    match error.errno() {
+        libc::ENOENT => Error::quiet(libc::ENOENT),
+        libc::EINTR => error,
+        _ => error.about(place.path().display()),
+    }
+}
+
+impl Item for RemoteFolder {
+    fn details(&self, _: Scope) -> Result<Details> {
+        Ok(Details::at(self.modified))
+    }
+}
+
+impl Directory for RemoteFolder {
+    fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
+        let ask = |place: Arc<Place>| {
+            self.entry(place.clone()).map_err(|error| match error.errno() {
+                // Many web servers refuse all names that start with a dot, which would hide `.tree` and the like.
+                libc::EACCES if name.starts_with(b".") => Error::quiet(libc::ENOENT),
+                _ => about(error, &place),
+            })
+        };
+        let found = match self.place.child(name).map_or(Err(Error::quiet(libc::ENOENT)), ask) {
+            Err(error) if error.errno() == libc::ENOENT && looks_like_alias(name) => self.aliased(name),
+            found => found,
+        };
+        or_hidden(found, scope, name, || Host::Folder(Arc::new(self.clone())))
+    }
+
+    fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
+        // The C library takes ENOENT from a listing for its end, and an overview for a folder that was removed.
+        let contents = Contents::of(&self.place).map_err(|error| match error.errno() {
+            libc::ENOENT => about(error.with_errno(libc::EIO), &self.place),
+            _ => about(error, &self.place),
+        })?;
+        Ok(Box::new(RemoteListing { folder: self, aliases: aliases(&contents), contents }))
+    }
+}
+
+impl Listing for RemoteListing {
+    fn count(&self) -> u64 {
+        self.contents.names().len() as u64
+    }
+
+    fn entries(&self, scope: Scope, n: u64) -> Result<Vec<(Vec<u8>, Entry)>> {
+        let Some(name) = self.contents.prepared_name(n as usize) else { return Ok(Vec::new()) };
+        let shown = self.aliases.shown(name);
+        let mut entries = looked_up(&*self.folder, scope, shown.into())?;
+        if entries.is_empty() {
+            let cause =
+                format!("{} is listed, but the server does not give it", String::from_utf8_lossy(name));
+            entries.push((shown.into(), Entry::file(Broken(about(Error::io(cause), &self.folder.place)))));
+        }
+        // A lookup that was cancelled would show as a broken entry.
+        h5fs_base::cancel::check().map(|()| entries)
+    }
+}
+
+impl Plain {
+    fn object(&self) -> Result<Arc<Object>> {
+        self.0.object().map_err(|error| about(error, &self.0))
+    }
+}
+
+impl Item for Plain {
+    fn details(&self, _: Scope) -> Result<Details> {
+        Ok(Details::at(self.object()?.stamp().modified()))
+    }
+}
+
+impl File for Plain {
+    fn size(&self, _: Scope) -> Result<Option<u64>> {
+        Ok(Some(self.object()?.stamp().len))
+    }
+
+    fn open(&self, _: Scope) -> Result<Arc<dyn Content>> {
+        Ok(Arc::new(Opened(self.object()?)))
+    }
+}
+
+impl Content for Opened {
+    fn size(&self) -> u64 {
+        self.0.stamp().len
+    }
+
+    fn read(&self, offset: u64, len: usize, _: &Cursor) -> Result<Vec<Piece>> {
+        let mut bytes = vec![0; len];
+        let inside = self.0.fetcher().read(offset, &mut bytes)?;
+        bytes.truncate(inside);
+        Ok(vec![Piece::Owned(bytes)])
+    }
+}

@@ -1,0 +1,62 @@
+//! `.import/`: a file that is copied into it becomes a dataset or group in the group that holds it.
+//!
+//! It lists nothing. A file with no importer is an ordinary plain file of the group, and a subdirectory is a
+//! group. Those can be looked up here, as `cp -r` and `rsync` look for what they have just made.
+
+use std::sync::Arc;
+
+use super::host::Host;
+use super::listing::Names;
+use super::{Directory, Entry, Existing, Item, Lineage, Listing, Objects, Role, Scope, link_named, of_link};
+use crate::array::is_plain;
+use crate::import;
+use h5fs_base::error::{Error, Result, lossy};
+
+struct Inbox {
+    group: Arc<Lineage>,
+    existing: Existing,
+}
+
+pub fn find(scope: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
+    let existing = match ending {
+        b"" => Existing::Refuse,
+        b".append" => Existing::Append,
+        b".replace" => Existing::Replace,
+        _ => return Ok(None),
+    };
+    Ok(match host {
+        Host::Group(group) if scope.style.is_writable => {
+            Some(Entry::directory(Inbox { group: group.clone(), existing }))
+        }
+        _ => None,
+    })
+}
+
+impl Item for Inbox {
+    fn depends_on(&self) -> Objects {
+        [self.group.id()].into()
+    }
+
+    fn role(&self, _: Scope) -> Result<Role> {
+        Ok(Role::Inbox(self.group.clone(), self.existing))
+    }
+}
+
+impl Directory for Inbox {
+    fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
+        let snapshot = scope.snapshot()?;
+        let link = link_named(snapshot, &self.group, name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let entry = of_link(snapshot, &self.group, &link);
+        match entry.role(scope)? {
+            Role::Group(group) => Ok(Entry::directory(Self { group, existing: self.existing })),
+            _ if import::stem(name).is_some() => Err(Error::quiet(libc::ENOENT)),
+            Role::Dataset(object) if is_plain(&*snapshot.dataset(object.id)?) => Ok(entry),
+            Role::Link => Ok(entry),
+            _ => Err(Error::new(libc::EEXIST, format!("{} exists, and is no plain file", lossy(name)))),
+        }
+    }
+
+    fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
+        Ok(Names::of(self, Vec::new()))
+    }
+}

@@ -1,0 +1,64 @@
+//! Listings. The names are fixed when a listing starts; what they stand for is found as it goes.
+
+use std::sync::Arc;
+
+use super::names::Aliases;
+use super::{Directory, Entry, Scope};
+use h5fs_base::error::{Error, Result};
+
+pub trait Listing: Send + Sync {
+    fn count(&self) -> u64;
+
+    /// The most entries that one name gives.
+    fn width(&self) -> u64 {
+        1
+    }
+
+    /// Whether the entries' sizes and times cost little more to find than their names.
+    fn is_cheap_to_describe(&self, _scope: Scope) -> bool {
+        false
+    }
+
+    /// The entries for the `n`th name: none if it has gone, and several for a dataset in several forms.
+    fn entries(&self, scope: Scope, n: u64) -> Result<Vec<(Vec<u8>, Entry)>>;
+}
+
+/// A listing that looks each of its names up.
+pub struct Names {
+    directory: Arc<dyn Directory>,
+    names: Vec<Vec<u8>>,
+}
+
+impl Names {
+    /// Names that Linux cannot hold are listed by their stand-ins (see [`Aliases`]).
+    pub fn of(directory: Arc<dyn Directory>, names: Vec<Vec<u8>>) -> Box<dyn Listing> {
+        let aliases = Aliases::of_files(names.iter().map(Vec::as_slice));
+        let names = names.iter().map(|name| aliases.shown(name).to_vec()).collect();
+        Box::new(Self { directory, names })
+    }
+}
+
+impl Listing for Names {
+    fn count(&self) -> u64 {
+        self.names.len() as u64
+    }
+
+    fn entries(&self, scope: Scope, n: u64) -> Result<Vec<(Vec<u8>, Entry)>> {
+        self.names
+            .get(n as usize)
+            .map_or(Ok(Vec::new()), |name| looked_up(&*self.directory, scope, name.clone()))
+    }
+}
+
+/// The entry of that name, if it is still there. One that is damaged is listed all the same.
+pub fn looked_up(directory: &dyn Directory, scope: Scope, name: Vec<u8>) -> Result<Vec<(Vec<u8>, Entry)>> {
+    match directory.lookup(scope, &name) {
+        Ok(entry) => Ok(vec![(name, entry)]),
+        Err(error) if error == Error::quiet(libc::ENOENT) => Ok(Vec::new()),
+        // It is there, and cannot be shown. With ENOENT, a copy would take it for gone.
+        Err(error) if error.errno() == libc::ENOENT => {
+            Ok(vec![(name, Entry::file(super::objects::Broken(error.with_errno(libc::EIO))))])
+        }
+        Err(error) => Ok(vec![(name, Entry::file(super::objects::Broken(error)))]),
+    }
+}

@@ -1,0 +1,114 @@
+//! The walk over a folder, its subfolders and their HDF5 files, on all cores.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Row, Sheet, Tally, What, groups, join, natural_order};
+use crate::tree::{Directory, Entry, Role, Scope, dead_end_target};
+use crate::volume::Volume;
+use h5fs_base::cancel;
+use h5fs_base::error::{Error, Result};
+
+/// Each level takes some stack.
+const DEEPEST: usize = 128;
+
+/// The folder's own row, and all below it.
+pub fn walk<S: Sheet>(
+    scope: Scope,
+    folder: &Arc<dyn Directory>,
+    depth: usize,
+    path: &[u8],
+    tally: &Tally,
+) -> Result<Vec<S>> {
+    if depth > DEEPEST {
+        let error = Error::io(format!("folders are nested more than {DEEPEST} deep"));
+        return one_row(depth, path, What::Failed(&error), tally);
+    }
+    if !tally.enters(depth) {
+        return one_row(depth, path, What::Folder, tally);
+    }
+    let listing = match folder.clone().list(scope) {
+        Ok(listing) => listing,
+        Err(error) if depth == 0 => return Err(error),
+        Err(error) => return failure(depth, path, error, tally),
+    };
+    folder.local_path().inspect(|path| tally.draw_on(path));
+    let members = scope.style.views.engine.threads.map(listing.count(), |n| {
+        let each = |(name, entry): (Vec<u8>, Entry)| {
+            let local = folder.local_path().map(|folder| folder.join(OsStr::from_bytes(&name)));
+            let sheets = member(scope, &entry, local.as_deref(), depth + 1, &join(path, &name), tally)?;
+            Ok((natural_order(&name), sheets))
+        };
+        listing.entries(scope, n)?.into_iter().map(each).collect::<Result<Vec<_>>>()
+    })?;
+    let mut members: Vec<_> = members.into_iter().flatten().collect();
+    members.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    let mut sheets = one_row(depth, path, What::Folder, tally)?;
+    sheets.extend(members.into_iter().flat_map(|(_, sheets)| sheets));
+    Ok(sheets)
+}
+
+/// `local` is the entry's path on this machine.
+fn member<S: Sheet>(
+    scope: Scope,
+    entry: &Entry,
+    local: Option<&Path>,
+    depth: usize,
+    path: &[u8],
+    tally: &Tally,
+) -> Result<Vec<S>> {
+    let outcome = match entry {
+        Entry::Symlink(text) => {
+            let target = dead_end_target(text);
+            let is_outside = target.is_some() && local.is_some_and(Path::exists);
+            let error = is_outside.then(|| Error::new(libc::EACCES, "the symlink leads out of the folder"));
+            let what = target.map_or(What::Symlink(text), |target| What::Dangling(target, error.as_ref()));
+            one_row(depth, path, what, tally)
+        }
+        // A file that does not open may be an HDF5 file for all that is known.
+        Entry::File(file) => (local.map_or(Ok(()), |_| file.open(scope).map(drop)))
+            .and_then(|()| one_row(depth, path, What::File(file.size(scope)?), tally)),
+        Entry::Directory(directory) => match directory.volume() {
+            Some(volume) => hdf5_file(scope, &**directory, volume, depth, path, tally),
+            None => return walk(scope, directory, depth, path, tally),
+        },
+    };
+    outcome.or_else(|error| failure(depth, path, error, tally))
+}
+
+fn hdf5_file<S: Sheet>(
+    scope: Scope,
+    root: &dyn Directory,
+    volume: &Volume,
+    depth: usize,
+    path: &[u8],
+    tally: &Tally,
+) -> Result<Vec<S>> {
+    let sheet = volume.visit(|snapshot| {
+        let scope = scope.style.scope_of(volume, snapshot)?;
+        match root.role(scope)? {
+            Role::Group(group) => groups::walk(scope, &group, depth, path, tally),
+            _ => Err(Error::quiet(libc::ENOTDIR)),
+        }
+    })?;
+    tally.spend(&sheet).map(|()| vec![sheet])
+}
+
+/// A row that shows the error. Errors that concern the whole overview are returned instead.
+fn failure<S: Sheet>(depth: usize, path: &[u8], error: Error, tally: &Tally) -> Result<Vec<S>> {
+    match error.errno() {
+        _ if cancel::caused(&error) => Err(error),
+        libc::EFBIG => Err(error),
+        // It was removed after the folder had been listed.
+        libc::ENOENT if error.is_quiet() => Ok(Vec::new()),
+        _ => one_row(depth, path, What::Failed(&error), tally),
+    }
+}
+
+fn one_row<S: Sheet>(depth: usize, path: &[u8], what: What, tally: &Tally) -> Result<Vec<S>> {
+    let mut sheet = S::default();
+    tally.add(&mut sheet, &Row::new(depth, path, what));
+    tally.spend(&sheet).map(|()| vec![sheet])
+}

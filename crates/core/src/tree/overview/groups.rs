@@ -1,0 +1,347 @@
+//! The walk over a group and all below it.
+//!
+//! It shows links as the group's directory does. But it enters an object only under its first name, as a few
+//! groups that share hard links can have billions of paths.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde_bytes::ByteBuf;
+
+use super::{Attribute, LONGEST_PATH, Labels, Row, Sheet, Tally, What, join, natural_order};
+use crate::meaning::{self, Place, leads_nowhere, scales};
+use crate::tree::lineage::of_found;
+use crate::tree::names::Aliases;
+use crate::tree::{Entry, LONGEST_NAME, Lineage, Role, Scope, of_link};
+use crate::volume::{Found, ObjectId, ObjectStat, Survey};
+use h5fs_base::cancel;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::{Body, Kind, Link, LinkTarget, Sketch};
+
+const ATTRS: &[u8] = b".attrs";
+/// The attributes by which a dataset has dimension scales or labels.
+const DIMENSIONS: [&[u8]; 4] = [b"DIMENSION_LIST", b"DIMENSION_LABELS", b"_Netcdf4Coordinates", b"CLASS"];
+const PACKING: [&[u8]; 5] = [b"scale_factor", b"add_offset", b"_Unsigned", b"scaling_factor", b"conversion"];
+
+/// A group whose members are being walked.
+struct Parent {
+    lineage: Arc<Lineage>,
+    depth: usize,
+    path: Vec<u8>,
+    /// Its members whose names end in `.attrs`, and so hide a view.
+    shadows: HashSet<Vec<u8>>,
+    /// Whether it may say what its datasets mean, as NXdata and the groups of NWB do.
+    explains_members: bool,
+}
+
+struct Member {
+    parent: Rc<Parent>,
+    link: Link,
+    /// The name in the parent's directory.
+    shown: Vec<u8>,
+    /// The object, if the link is a hard one.
+    id: Option<ObjectId>,
+}
+
+/// What was found of an object, to show again under its other names.
+enum Seen {
+    Group { path: Vec<u8> },
+    Other(Box<Result<Body>>, Labels),
+}
+
+struct Walk<'a, S> {
+    scope: Scope<'a>,
+    survey: Survey<'a>,
+    /// The members that are yet to be visited, as a stack.
+    pending: Vec<Member>,
+    seen: HashMap<ObjectId, Seen>,
+    sheet: S,
+    tally: &'a Tally,
+}
+
+/// The group's own row, at this depth and path, and all below it.
+pub fn walk<S: Sheet>(
+    scope: Scope,
+    group: &Arc<Lineage>,
+    depth: usize,
+    path: &[u8],
+    tally: &Tally,
+) -> Result<S> {
+    let survey = Survey::new(scope.snapshot()?, S::DETAIL);
+    let mut walk =
+        Walk { scope, survey, pending: Vec::new(), seen: HashMap::new(), sheet: S::default(), tally };
+    tally.draw_on(scope.snapshot()?.main().path());
+    walk.draw_on(group.id())?;
+    let sketch = walk.take(group.id())?;
+    walk.add_group(group.clone(), sketch, depth, path.to_vec(), None);
+    while let Some(member) = walk.pending.pop() {
+        cancel::check()?;
+        tally.check(&walk.sheet)?;
+        let path = join(&member.parent.path, &member.shown);
+        match walk.add_member(&member, &path) {
+            Err(error) if cancel::caused(&error) => return Err(error),
+            Err(error) => {
+                tally.add(&mut walk.sheet, &Row::new(member.parent.depth + 1, &path, What::Failed(&error)))
+            }
+            Ok(()) => {}
+        }
+    }
+    Ok(walk.sheet)
+}
+
+impl<S: Sheet> Walk<'_, S> {
+    fn take(&mut self, id: ObjectId) -> Result<Sketch> {
+        let upcoming = self.pending.iter().rev();
+        self.survey.take(id, upcoming.map(|member| member.id.filter(|id| !self.seen.contains_key(id))))
+    }
+
+    /// Notes the file that holds an object, if that is a linked one.
+    fn draw_on(&self, id: ObjectId) -> Result<()> {
+        if !id.is_in_main_file() {
+            self.tally.draw_on(self.scope.snapshot()?.object(id)?.file().path());
+        }
+        Ok(())
+    }
+
+    fn add_member(&mut self, member: &Member, path: &[u8]) -> Result<()> {
+        let Member { parent, link, shown, .. } = member;
+        let depth = parent.depth + 1;
+        let (id, lineage) = match member.id {
+            Some(id) => (id, None),
+            None => match self.follow(member, path)? {
+                Some(target) => target,
+                None => return Ok(()),
+            },
+        };
+        if let Some(seen) = self.seen.get(&id) {
+            let order = self.scope.style.views.order;
+            self.tally.add(
+                &mut self.sheet,
+                &match seen {
+                    Seen::Group { path: first } => {
+                        Row::new(depth, path, What::SameAs(if first.is_empty() { b"." } else { first }))
+                    }
+                    Seen::Other(body, labels) => {
+                        Row { labels, order, ..Row::new(depth, path, what_of(body)) }
+                    }
+                },
+            );
+            return Ok(());
+        }
+        let sketch = self.take(id)?;
+        let attributes = [shown, ATTRS].concat();
+        let is_free = attributes.len() <= LONGEST_NAME && !parent.shadows.contains(&attributes);
+        let attributes_at = is_free.then(|| [path, ATTRS, b"/"].concat());
+        if sketch.header.kind != Kind::Group {
+            let labels = self.add_object(
+                &sketch,
+                depth,
+                path,
+                attributes_at.as_deref(),
+                |walk, attributes, labels| walk.explain_dataset(member, attributes, labels),
+            );
+            if sketch.header.links > 1 || member.id.is_none() {
+                self.seen.insert(id, Seen::Other(Box::new(sketch.body), labels));
+            }
+            return Ok(());
+        }
+        if path.len() + 1 + LONGEST_NAME > LONGEST_PATH {
+            return Err(Error::io("it is nested too deep for paths from here; use its own .tree or .index"));
+        }
+        let lineage = match lineage {
+            Some(lineage) => Some(lineage),
+            None => {
+                let object = ObjectStat { id, kind: Kind::Group, links: sketch.header.links };
+                let found = Found { object, path: parent.lineage.path_to(&link.name) };
+                self.enter(of_found(&parent.lineage, link, found), depth, path)?.and_then(|target| target.1)
+            }
+        };
+        if let Some(lineage) = lineage {
+            self.add_group(lineage, sketch, depth, path.to_vec(), attributes_at);
+        }
+        Ok(())
+    }
+
+    /// As [`enter`](Self::enter), for a link that is not hard.
+    fn follow(&mut self, member: &Member, path: &[u8]) -> Result<Option<Target>> {
+        let Member { parent, link, .. } = member;
+        let snapshot = self.scope.snapshot()?;
+        match snapshot.follow(&parent.lineage.found, link) {
+            Err(error) if error.errno() == libc::EIO || cancel::caused(&error) => Err(error),
+            Err(error) => {
+                let target = match &link.target {
+                    LinkTarget::Soft(path) => path.clone(),
+                    LinkTarget::External { file, path } => [&file[..], b":", path].concat(),
+                    _ => b"a user-defined link".to_vec(),
+                };
+                let is_lost = !leads_nowhere(snapshot, &parent.lineage.found, link);
+                let what = What::Dangling(&target, is_lost.then_some(&error));
+                self.tally.add(&mut self.sheet, &Row::new(parent.depth + 1, path, what));
+                Ok(None)
+            }
+            Ok(found) => {
+                self.draw_on(found.object.id)?;
+                self.enter(of_link(snapshot, &parent.lineage, link), parent.depth + 1, path)
+            }
+        }
+    }
+
+    /// The object that an entry shows. For a symlink there is none, and this adds its row.
+    fn enter(&mut self, entry: Entry, depth: usize, path: &[u8]) -> Result<Option<Target>> {
+        if let Entry::Symlink(text) = &entry {
+            self.tally.add(&mut self.sheet, &Row::new(depth, path, What::Symlink(text)));
+            return Ok(None);
+        }
+        match entry.role(self.scope)? {
+            Role::Group(lineage) => Ok(Some((lineage.id(), Some(lineage)))),
+            Role::Dataset(object) | Role::Datatype(object) => Ok(Some((object.id, None))),
+            _ => entry.details(self.scope).map(|_| None),
+        }
+    }
+
+    fn add_group(
+        &mut self,
+        lineage: Arc<Lineage>,
+        sketch: Sketch,
+        depth: usize,
+        path: Vec<u8>,
+        attributes_at: Option<Vec<u8>>,
+    ) {
+        let names = || links_of(&sketch).iter().map(|(name, _)| &name[..]);
+        let shadows: HashSet<_> = names().filter(|name| name.ends_with(ATTRS)).map(<[u8]>::to_vec).collect();
+        let inside = || (!shadows.contains(ATTRS)).then(|| join(&path, b".attrs/"));
+        let attributes_at = attributes_at.or_else(inside);
+        let labels =
+            self.add_object(&sketch, depth, &path, attributes_at.as_deref(), |walk, attributes, labels| {
+                walk.explain_group(&lineage.found, links_of(&sketch), attributes, labels)
+            });
+        if !self.tally.enters(depth) {
+            return;
+        }
+        self.seen.insert(lineage.id(), Seen::Group { path: path.clone() });
+
+        let aliases = Aliases::of_files(names());
+        let explains_members = labels.caption.is_some_and(|class| class == b"NXdata")
+            || sketch
+                .attributes
+                .iter()
+                .flatten()
+                .any(|it| matches!(&it.0[..], b"neurodata_type" | b"canSAS_class"));
+        let parent = Rc::new(Parent { lineage, depth, path, shadows, explains_members });
+        let Ok(Body::Group(mut links)) = sketch.body else { return };
+        links.sort_by_cached_key(|(name, _)| natural_order(name));
+        self.pending.extend(links.into_iter().rev().map(|(name, target)| Member {
+            id: match target {
+                LinkTarget::Hard(address) => Some(self.survey.id_beside(parent.lineage.id(), address)),
+                _ => None,
+            },
+            shown: aliases.shown(&name).to_vec(),
+            link: Link { name: name.into_vec(), target },
+            parent: parent.clone(),
+        }));
+    }
+
+    fn add_object(
+        &mut self,
+        sketch: &Sketch,
+        depth: usize,
+        path: &[u8],
+        attributes_at: Option<&[u8]>,
+        explain: impl FnOnce(&Self, &[Attribute], &mut Labels) -> Result<()>,
+    ) -> Labels {
+        let listed = sketch.attributes.as_deref().unwrap_or_default();
+        let aliases = Aliases::of_files(listed.iter().map(|(name, _)| &name[..]));
+        let attributes: Vec<_> =
+            listed.iter().map(|(name, outline)| (aliases.shown(name), outline)).collect();
+        let mut labels = Labels::of(&attributes);
+        if S::EXPLAINS && sketch.header.kind != Kind::Datatype {
+            // The row is whole without what conventions say, and a view that needs that gives the error.
+            let _ = explain(self, &attributes, &mut labels);
+        }
+        self.tally.add(
+            &mut self.sheet,
+            &Row {
+                attributes: &attributes,
+                labels: &labels,
+                attributes_at,
+                order: self.scope.style.views.order,
+                attribute_error: sketch.attributes.as_ref().err(),
+                ..Row::new(depth, path, what_of(&sketch.body))
+            },
+        );
+        labels
+    }
+
+    /// Adds the shape of a sparse matrix.
+    fn explain_group(
+        &self,
+        group: &Found,
+        links: &[(ByteBuf, LinkTarget)],
+        attributes: &[Attribute],
+        labels: &mut Labels,
+    ) -> Result<()> {
+        if !links.iter().any(|(name, _)| matches!(&name[..], b"indptr" | b"jc")) {
+            return Ok(());
+        }
+        let reader = self.scope.reader()?;
+        let group = reader.object(group.clone());
+        // Decoding reads all of `indptr`, which AnnData's attribute spares.
+        let named = attributes.iter().find(|(name, _)| matches!(*name, b"shape" | b"h5sparse_shape"));
+        let shape: Option<Vec<u64>> = match named {
+            Some((name, _)) => {
+                group.integers(name)?.into_iter().flatten().map(|it| it.try_into().ok()).collect()
+            }
+            None => meaning::decode(&group)?
+                .map(|it| it.array)
+                .filter(|it| it.sparse().is_some())
+                .map(|it| it.shape().to_vec()),
+        };
+        labels.matrix = shape.and_then(|shape| shape.try_into().ok());
+        Ok(())
+    }
+
+    /// Adds what conventions say of a dataset. They are asked only if something hints at one, as that takes calls to a
+    /// worker for each dataset.
+    fn explain_dataset(&self, member: &Member, attributes: &[Attribute], labels: &mut Labels) -> Result<()> {
+        let has_any = |names: &[&[u8]]| attributes.iter().any(|(name, _)| names.contains(name));
+        let (group, name) = (&member.parent.lineage.found, &member.link.name);
+        let is_radar = |group: &[u8]| group.starts_with(b"data") || group.starts_with(b"quality");
+        let is_explained = member.parent.explains_members
+            || name == b"X"
+            || (name == b"data" && group.path.last().is_some_and(|group| is_radar(group)));
+        if !(is_explained || has_any(&DIMENSIONS) || has_any(&PACKING)) {
+            return Ok(());
+        }
+        let reader = self.scope.reader()?;
+        let mut dataset = reader.object(reader.snapshot.follow(group, &member.link)?);
+        dataset.link = Place::of_link(group, name, &dataset.found);
+        labels.is_packed = (is_explained || has_any(&PACKING)) && meaning::is_packed(&dataset)?;
+        labels.dimensions = match has_any(&DIMENSIONS) {
+            true => scales::dimensions(&dataset)?.iter().flatten().map(scales::Dimension::name).collect(),
+            false => meaning::axes(&dataset)?.into_iter().flatten().map(|axis| axis.name).collect(),
+        };
+        Ok(())
+    }
+}
+
+/// An object, with its lineage if it is a group.
+type Target = (ObjectId, Option<Arc<Lineage>>);
+
+fn links_of(sketch: &Sketch) -> &[(ByteBuf, LinkTarget)] {
+    match &sketch.body {
+        Ok(Body::Group(links)) => links,
+        _ => &[],
+    }
+}
+
+fn what_of(body: &Result<Body>) -> What<'_> {
+    match body {
+        Ok(Body::Group(links)) => What::Group { is_empty: links.is_empty() },
+        Ok(Body::Dataset { outline, layout, stored_size }) => {
+            What::Dataset { outline, layout, stored_size: *stored_size }
+        }
+        Ok(Body::Datatype(datatype)) => What::Datatype(datatype),
+        Err(error) => What::Failed(error),
+    }
+}

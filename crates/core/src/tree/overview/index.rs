@@ -1,0 +1,105 @@
+//! The names of `.index`: its slices, its fields and its formats.
+
+use std::sync::Arc;
+
+use super::table::{self, Records};
+use super::{Overview, gather};
+use crate::array::Memory;
+use crate::meaning::{self, Shared};
+use crate::tree::host::Host;
+use crate::tree::listing::Names;
+use crate::tree::recipe::Step;
+use crate::tree::view_names::{Suffix, Word, readings};
+use crate::tree::{Directory, Entry, File, Listing, Provenance, Scope};
+use crate::view::{self, Content, Format};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::Elements;
+
+/// More rows than an overview has memory for.
+const MOST_ROWS: u64 = 1 << 24;
+
+struct Rendered(Vec<Step>, Format);
+
+struct Fields(Vec<Step>);
+
+pub fn find(scope: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
+    view_of(scope, host, Vec::new(), ending)
+}
+
+/// What an ending such as `@:10.csv` makes of the part of the index that `steps` select.
+fn view_of(scope: Scope, host: &Host, mut steps: Vec<Step>, ending: &[u8]) -> Result<Option<Entry>> {
+    let (stem, suffix) = Suffix::split(ending);
+    let Some((_, words)) = readings(stem).find(|(base, _)| base.is_empty()) else { return Ok(None) };
+    steps.extend(words.into_iter().filter_map(|word| match word {
+        Word::Slice(text) => Some(Step::Slice(text.to_vec())),
+        Word::Table => Some(Step::Table),
+        Word::Decoded | Word::Stored => None,
+    }));
+    let format = match suffix {
+        None => Format::Raw,
+        Some(Suffix::Format(format)) => format,
+        Some(Suffix::Fields) => {
+            let has_fields = view::field_names(&*select(scope, stand_in(), &steps)?).is_some();
+            return Ok(has_fields.then(|| Entry::directory(Overview(host.clone(), Fields(steps)))));
+        }
+        Some(_) => return Ok(None),
+    };
+    steps.extend(format.wants_table().then_some(Step::Table));
+    format.check(&*select(scope, stand_in(), &steps)?)?;
+    Ok(Some(Entry::file(Overview(host.clone(), Rendered(steps, format)))))
+}
+
+/// An empty table of the index's type, which is never read. A lookup checks names against it, as making the
+/// index would be slow. So a row past the end is found only by `stat` or `open`.
+fn stand_in() -> Memory {
+    Memory { datatype: table::datatype(), shape: vec![MOST_ROWS], elements: Elements::default() }
+}
+
+fn select(scope: Scope, index: Memory, steps: &[Step]) -> Result<Shared> {
+    let mut name: &[u8] = b"value";
+    steps.iter().try_fold(Arc::new(index) as Shared, |array, step| match step {
+        Step::Slice(text) => view::slice(array, text),
+        Step::Frame(number) => view::frame(array, *number),
+        Step::Field(field) => {
+            name = field;
+            view::field(array, field)
+        }
+        Step::Table if meaning::is_table(&*array) => Ok(array),
+        Step::Table => meaning::long_form(&[], vec![(name.to_vec(), array)], &scope.style.views.engine),
+    })
+}
+
+impl File for Overview<Rendered> {
+    fn size(&self, _: Scope) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
+        Ok(self.export(scope)?.0)
+    }
+
+    fn export(&self, scope: Scope) -> Result<(Arc<dyn Content>, Provenance)> {
+        let Self(host, Rendered(steps, format)) = self;
+        let (sheets, provenance) = gather(scope, host, None)?;
+        Ok((format.render(select(scope, Records::join(sheets), steps)?, &scope.style.views)?, provenance))
+    }
+}
+
+fn column_names() -> Vec<Vec<u8>> {
+    view::field_names(&stand_in()).unwrap_or_default()
+}
+
+impl Directory for Overview<Fields> {
+    fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
+        let Self(host, Fields(steps)) = self;
+        let absent = || Error::quiet(libc::ENOENT);
+        let column = column_names().into_iter().find(|column| name.starts_with(column)).ok_or_else(absent)?;
+        let ending = &name[column.len()..];
+        let steps = [&steps[..], &[Step::Field(column)]].concat();
+        view_of(scope, host, steps, ending)?.ok_or_else(absent)
+    }
+
+    fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
+        Ok(Names::of(self, column_names()))
+    }
+}

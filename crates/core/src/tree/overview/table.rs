@@ -1,0 +1,148 @@
+//! The records of `.index`: one for each object and each attribute.
+
+use super::{Row, Sheet, What, size_of_values, value_text};
+use crate::array::Memory;
+use crate::view;
+use h5fs_base::error::{Error, lossy};
+use h5fs_base::model::{
+    ByteOrder, Class, Datatype, Decoded, Detail, Elements, Endian, Glimpse, Heap, Member, Outline, rehome,
+};
+
+/// The columns, in the order in which [`Records::push`] lays them out.
+pub fn datatype() -> Datatype {
+    let optional = |base: Datatype| Datatype::from(Decoded::Nullable(base.into()));
+    let count = Datatype { size: 8, class: Class::Integer { signed: false, stored: Endian::HOST } };
+    let columns = [
+        ("path", Datatype::VAR_TEXT),
+        ("kind", Datatype::VAR_TEXT),
+        ("dtype", optional(Datatype::VAR_TEXT)),
+        ("shape", optional(Datatype::VAR_TEXT)),
+        ("size", optional(count)),
+        ("value", optional(Datatype::VAR_TEXT)),
+    ];
+    let mut size = 0;
+    let members = columns.map(|(name, datatype)| {
+        size += datatype.size;
+        Member { name: name.into(), offset: size - datatype.size, datatype }
+    });
+    Datatype { size, class: Class::Compound(members.into()) }
+}
+
+#[derive(Default)]
+pub struct Records(Elements);
+
+/// A record's cells after its path.
+#[derive(Default)]
+struct Cells {
+    kind: &'static str,
+    dtype: Option<String>,
+    shape: Option<String>,
+    size: Option<u64>,
+    value: Option<Vec<u8>>,
+}
+
+impl Cells {
+    fn plain(kind: &'static str) -> Self {
+        Self { kind, ..Self::default() }
+    }
+
+    fn link(target: &[u8]) -> Self {
+        Self { value: Some(target.to_vec()), ..Self::plain("link") }
+    }
+
+    fn failed(self, error: &Error) -> Self {
+        Self { kind: "error", value: Some(error.to_string().into()), ..self }
+    }
+
+    /// The dtype and the shape are written as in `.info`.
+    fn of_array(kind: &'static str, outline: &Outline, order: ByteOrder) -> Self {
+        let shape = outline.shape.clone().unwrap_or(vec![0]);
+        let array = Memory { datatype: outline.datatype.clone(), shape, elements: Elements::default() };
+        let cells = Self {
+            kind,
+            dtype: Some(view::dtype_text(&array, order)),
+            shape: outline.shape.as_ref().and_then(|_| serde_json::to_string(&view::full_shape(&array)).ok()),
+            size: size_of_values(outline),
+            value: value_text(outline),
+        };
+        if let Glimpse::Failed(error) = &outline.value { cells.failed(error) } else { cells }
+    }
+}
+
+impl Records {
+    fn push(&mut self, path: &[u8], cells: Cells) {
+        let Elements { bytes, heap } = &mut self.0;
+        // Such paths get `./` in front, or a command would take them for an option and `.csv` would escape
+        // them as a formula.
+        let path = match path.trim_ascii_start().first() {
+            _ if path.is_empty() => heap.push(b"."),
+            Some(b'-' | b'+' | b'=' | b'@' | b'"') => heap.push(&[b"./", path].concat()),
+            _ if path[0].is_ascii_whitespace() => heap.push(&[b"./", path].concat()),
+            _ => heap.push(path),
+        };
+        bytes.extend(path);
+        bytes.extend(heap.push(cells.kind.as_bytes()));
+        let mut text = |text: Option<String>| text.map(|text| heap.push(text.as_bytes()));
+        // With a NUL or a stray byte in it, `grep` would take the whole table for binary.
+        let value = cells.value.map(|value| lossy(&value).replace('\0', "\u{fffd}"));
+        for cell in [text(cells.dtype), text(cells.shape), cells.size.map(u64::to_ne_bytes), text(value)] {
+            bytes.extend(cell.unwrap_or([0; Heap::SLOT]));
+            bytes.push(cell.is_none().into());
+        }
+    }
+
+    pub fn join(sheets: Vec<Self>) -> Memory {
+        let datatype = datatype();
+        let mut sheets = sheets.into_iter().map(|sheet| sheet.0);
+        let mut elements = sheets.next().unwrap_or_default();
+        for mut more in sheets {
+            rehome(&datatype, &mut more.bytes, &more.heap, &mut elements.heap);
+            elements.bytes.extend(more.bytes);
+        }
+        Memory { shape: vec![(elements.bytes.len() / datatype.size) as u64], datatype, elements }
+    }
+}
+
+impl Sheet for Records {
+    const DETAIL: Detail = Detail::Values;
+
+    fn add(&mut self, row: &Row) {
+        let cells = match row.what {
+            What::Folder => Cells::plain("folder"),
+            What::File(size) => Cells { size, ..Cells::plain("file") },
+            What::Group { .. } => Cells::plain("group"),
+            What::Dataset { outline, .. } => Cells::of_array("dataset", outline, row.order),
+            What::Datatype(datatype) => {
+                let outline = Outline { datatype: datatype.clone(), shape: None, value: Glimpse::Unread };
+                Cells { size: None, ..Cells::of_array("datatype", &outline, row.order) }
+            }
+            What::Symlink(target) | What::SameAs(target) => Cells::link(target),
+            // It is no object, and its path would not open.
+            What::Dangling(_, None) => return,
+            What::Failed(error) | What::Dangling(_, Some(error)) => Cells::default().failed(error),
+        };
+        self.push(row.path, cells);
+        if let Some(error) = row.attribute_error {
+            let path = row.attributes_at.and_then(|start| start.strip_suffix(b"/")).unwrap_or(row.path);
+            self.push(path, Cells::default().failed(error));
+        }
+        for (name, outline) in row.attributes {
+            let cells = match outline {
+                Ok(outline) => Cells::of_array("attribute", outline, row.order),
+                Err(error) => Cells::default().failed(error),
+            };
+            match row.attributes_at {
+                Some(start) => self.push(&[start, name].concat(), cells),
+                None => {
+                    let value = Some([name, &b"="[..], &cells.value.unwrap_or_default()].concat());
+                    let kind = if cells.kind == "error" { cells.kind } else { "xattr" };
+                    self.push(row.path, Cells { kind, value, ..cells });
+                }
+            }
+        }
+    }
+
+    fn weight(&self) -> usize {
+        size_of::<Self>() + self.0.bytes.len() + self.0.heap.len()
+    }
+}

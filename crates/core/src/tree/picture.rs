@@ -1,0 +1,33 @@
+//! A `.png` whose colours h5fs chooses: one named with words such as `viridis`, one of decoded values, or the
+//! plot of one axis.
+
+use std::sync::Arc;
+
+use super::{File, Item, Objects, Recipe, Role, Scope};
+use crate::view::{Content, Picture};
+use h5fs_base::error::Result;
+
+pub struct PictureFile {
+    pub recipe: Recipe,
+    pub picture: Picture,
+}
+
+impl Item for PictureFile {
+    fn depends_on(&self) -> Objects {
+        self.recipe.depends_on()
+    }
+
+    fn role(&self, _: Scope) -> Result<Role> {
+        Ok(Role::Derived(self.recipe.object))
+    }
+}
+
+impl File for PictureFile {
+    fn size(&self, _: Scope) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
+        self.picture.render(self.recipe.array(scope)?, &scope.style.views)
+    }
+}

@@ -1,0 +1,334 @@
+//! Running a change in a transaction, and the requests that change names.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use super::creators::Made;
+use super::nodes::{Home, Node};
+use super::stat::Precision;
+use super::{Inode, Stat, Synchronous, Vfs};
+use crate::edit::{Editor, Spot, Subject, namespace, rename};
+use crate::tree::{Arrival, CONTROL, Entry, Role, Scope};
+use h5fs_base::error::{Error, Result};
+
+/// Who makes an entry, and with which permissions.
+#[derive(Clone, Copy, Debug)]
+pub struct Creation {
+    pub thread: u32,
+    /// The mode that the program has asked for, before its umask.
+    pub mode: u32,
+    pub umask: u32,
+}
+
+impl Creation {
+    pub(super) fn permissions(self) -> u16 {
+        (self.mode & !self.umask & 0o777) as u16
+    }
+
+    /// Whether the program brings permissions from elsewhere, rather than asking for all.
+    pub(super) fn has_own_mode(self) -> bool {
+        self.mode & 0o666 != 0o666
+    }
+}
+
+impl Vfs {
+    /// The volume in which a node can be changed.
+    pub(super) fn home<'a>(&self, node: &'a Node) -> Result<&'a Home> {
+        match &node.home {
+            _ if !self.is_writable() => Err(Error::quiet(libc::EROFS)),
+            Some(home) => Ok(home),
+            None if node.is_control => Err(Error::refused("this directory is a view")),
+            None => Err(Error::new(libc::EROFS, "only the insides of HDF5 files can be changed")),
+        }
+    }
+
+    /// Runs `work` in a transaction, to change a node or a name in it. If `work` fails, all is rolled back but for what
+    /// it has itself finished with `Transaction::finish`. If the mount is at least as synchronous as
+    /// `synchronous_from`, the change is on the disk when this returns.
+    pub(super) fn change<T>(
+        &self,
+        node: &Node,
+        name: Option<&[u8]>,
+        synchronous_from: Synchronous,
+        work: impl FnOnce(&Editor) -> Result<T>,
+    ) -> Result<T> {
+        let Home { volume, root } = self.home(node)?;
+        let run = || {
+            let transaction = volume.begin(self.path(node.inode, name))?;
+            if self.synchronous >= synchronous_from {
+                transaction.make_durable()?;
+            }
+            let mut all_notes = self.notes.lock();
+            let (era, notes) = all_notes.entry(volume.number).or_default();
+            if std::mem::replace(era, transaction.era()) != transaction.era() {
+                *notes = Arc::default();
+            }
+            let notes = notes.clone();
+            drop(all_notes);
+            let mounted_at = || {
+                let names = self.node(*root).ok()?.path().join(&b'/');
+                Some(self.source.reaches.mount_point.as_ref()?.join(OsStr::from_bytes(&names)))
+            };
+            let being_read = || {
+                let is_here =
+                    |node: &Node| node.home.as_ref().is_some_and(|home| home.volume.number == volume.number);
+                let files = self.files.all().into_iter().map(|(_, file)| file);
+                let readers = files.filter(|file| file.writer.is_none() && is_here(&file.node));
+                readers.map(|file| file.node.place.lock().entry.clone()).collect()
+            };
+            let result = work(&Editor {
+                transaction: &transaction,
+                scope: Scope { style: &self.style, snapshot: Some(&transaction) },
+                options: &self.editing,
+                notes: &notes,
+                mounted_at: &mounted_at,
+                being_read: &being_read,
+                drop_cached: &|| {
+                    self.recent.drop_where(|of, _| of.number == volume.number);
+                    self.style.derivations.clear();
+                },
+            })?;
+            transaction.finish().map(|()| result)
+        };
+        let outcome = h5fs_base::cancel::shield(run);
+        self.recent.note_change();
+        self.shelf.note_use(volume);
+        outcome
+    }
+
+    pub(super) fn spot(&self, editor: &Editor, parent: &Arc<Node>, name: &[u8]) -> Result<Spot> {
+        Ok(Spot {
+            directory: self.entry(editor.scope, parent)?.as_directory()?.clone(),
+            name: name.to_vec(),
+            hides_view: false,
+        })
+    }
+
+    /// As [`spot`](Self::spot), for a name that `process` removes or renames.
+    fn spot_of(&self, editor: &Editor, parent: &Arc<Node>, name: &[u8], process: u32) -> Result<Spot> {
+        let directory = self.directory_for(editor.scope, parent, name, process)?;
+        Ok(Spot { directory, name: name.to_vec(), hides_view: false })
+    }
+
+    /// As [`spot`](Self::spot), for a name that `process` gives to something.
+    pub(super) fn spot_for(
+        &self,
+        editor: &Editor,
+        parent: &Arc<Node>,
+        name: &[u8],
+        process: u32,
+    ) -> Result<Spot> {
+        let spot = self.spot_of(editor, parent, name, process)?;
+        let found = editor.lookup(&spot);
+        let hides_view = self.hides_view(editor.scope, parent, &*spot.directory, name, &found, process);
+        Ok(Spot { hides_view: hides_view || self.is_own_view(editor.scope, parent, name, process), ..spot })
+    }
+
+    /// Runs a change to a file. If `work` replaces what the name stands for, the node is pointed at the replacement.
+    pub(super) fn change_file<T>(
+        &self,
+        node: &Arc<Node>,
+        synchronous_from: Synchronous,
+        work: impl FnOnce(&Editor, &mut Subject, &Entry) -> Result<T>,
+    ) -> Result<T> {
+        self.change(node, None, synchronous_from, |editor| {
+            let entry = self.entry(editor.scope, node)?;
+            let name = || node.name();
+            let parent = || node.parent().ok_or(Error::quiet(libc::ENOENT));
+            let spot = || self.spot(editor, &parent()?, &name());
+            let writers = node.writers.lock().clone();
+            let mut subject =
+                Subject { role: entry.role(editor.scope)?, spot: &spot, writers, renewed: None };
+            match &subject.role {
+                Role::Import(_, _, Arrival::Imported(_)) => self.save_baselines(editor, node, None)?,
+                role if role.object().is_some() => self.save_baselines(editor, node, role.object())?,
+                _ => {}
+            }
+            let outcome = work(editor, &mut subject, &entry);
+            if let Some(renewed) = subject.renewed {
+                self.reseat(editor.scope, node, &parent()?, &name(), renewed.clone())?;
+                for (_, file) in self.files.all().iter().filter(|(_, file)| file.node.inode == node.inode) {
+                    if let Some(tracking) = &file.tracking {
+                        *tracking.hold.lock() = self.hold(editor.scope, node, &renewed)?;
+                    }
+                }
+            }
+            outcome
+        })
+    }
+
+    /// Runs `make` for a new name, and looks up what it has made.
+    fn make(
+        &self,
+        parent: Inode,
+        name: &[u8],
+        make: impl FnOnce(&Editor, &Spot) -> Result<()>,
+    ) -> Result<Stat> {
+        let parent = self.node(parent)?;
+        let entered = self.change(&parent, Some(name), Synchronous::Names, |editor| {
+            // The kernel's lookup found this name free, so any view of that name is hidden from the caller.
+            let spot = Spot { hides_view: true, ..self.spot(editor, &parent, name)? };
+            make(editor, &spot)?;
+            self.enter(editor.scope, &parent, name, editor.lookup(&spot)?, None)?
+                .described(editor.scope, Precision::Listing)
+        })?;
+        let inode = entered.keep().inode;
+        self.stat(inode).inspect_err(|_| self.forget(inode, 1))
+    }
+
+    pub fn make_directory(&self, parent: Inode, name: &[u8], by: Creation) -> Result<Stat> {
+        let stat = self
+            .make(parent, name, |editor, spot| namespace::make_directory(editor, spot, by.permissions()))?;
+        let how = if by.has_own_mode() { Made::Exclusively } else { Made::Plainly };
+        self.creators.note_directory(by.thread, parent, name, how);
+        Ok(stat)
+    }
+
+    pub fn make_file(&self, parent: Inode, name: &[u8], by: Creation) -> Result<Stat> {
+        let stat =
+            self.make(parent, name, |editor, spot| namespace::make_file(editor, spot, by.permissions()))?;
+        self.creators.note_file(by.thread, parent, name, Made::Exclusively);
+        Ok(stat)
+    }
+
+    pub fn symlink(&self, parent: Inode, name: &[u8], text: &[u8], thread: u32) -> Result<Stat> {
+        let stat = self.make(parent, name, |editor, spot| namespace::symlink(editor, spot, text))?;
+        self.creators.note_link(thread, parent, name);
+        Ok(stat)
+    }
+
+    pub fn link(&self, inode: Inode, parent: Inode, name: &[u8], thread: u32) -> Result<Stat> {
+        let node = self.node(inode)?;
+        if is_across_volumes(&node, &*self.node(parent)?) {
+            return Err(Error::quiet(libc::EXDEV));
+        }
+        let stat = self.make(parent, name, |editor, spot| {
+            namespace::link(editor, &self.entry(editor.scope, &node)?.role(editor.scope)?, spot)
+        })?;
+        self.creators.note_link(thread, parent, name);
+        Ok(stat)
+    }
+
+    pub fn unlink(&self, parent: Inode, name: &[u8], process: u32) -> Result<()> {
+        let parent = self.node(parent)?;
+        self.check_copied_whole(&parent, name, process)?;
+        self.change(&parent, Some(name), Synchronous::Names, |editor| {
+            let spot = self.spot_of(editor, &parent, name, process)?;
+            let entry = editor.lookup(&spot)?;
+            if let Role::Dataset(_) = entry.role(editor.scope)? {
+                self.check_no_clash(editor, &parent, name, process, Made::Exclusively)?;
+            } else if namespace::is_removable(editor, &spot)? {
+                // `mv` of a form that `list=` shows, such as `d.info`, would remove the dataset for a mere view of it.
+                if self.creators.has_read(process, parent.inode, name) {
+                    return Err(Error::refused(
+                        "this program has read only a view of the dataset that it would remove",
+                    ));
+                }
+            } else if editor.gives_way(&entry) || self.is_own_view(editor.scope, &parent, name, process) {
+                self.hide_view(&parent, name, process);
+                return Ok(());
+            }
+            namespace::unlink(editor, &spot)
+        })
+    }
+
+    pub fn remove_directory(&self, parent: Inode, name: &[u8], process: u32) -> Result<()> {
+        let parent = self.node(parent)?;
+        self.check_copied_whole(&parent, name, process)?;
+        self.change(&parent, Some(name), Synchronous::Names, |editor| {
+            namespace::remove_directory(editor, &self.spot(editor, &parent, name)?)
+        })
+    }
+
+    /// Renames an entry. `process` is the caller, which helps to tell a text editor's backup from other renames.
+    pub fn rename(
+        &self,
+        from: (Inode, &[u8]),
+        to: (Inode, &[u8]),
+        replace: bool,
+        process: u32,
+    ) -> Result<()> {
+        let (from_parent, to_parent) = (self.node(from.0)?, self.node(to.0)?);
+        if is_across_volumes(&from_parent, &to_parent) {
+            // On EXDEV, `mv` copies and removes. That cannot keep references, nor all attributes.
+            return Err(match from_parent.home.is_some() && to_parent.home.is_some() {
+                true => Error::refused(
+                    "an object cannot move to another HDF5 file; copy it with cp -a, and then remove it",
+                ),
+                false => Error::quiet(libc::EXDEV),
+            });
+        }
+        self.home(&from_parent)?;
+        if to == (Inode::ROOT, CONTROL) {
+            self.control_is_free.store(false, Relaxed);
+        }
+        self.change(&to_parent, Some(to.1), Synchronous::Names, |editor| {
+            let from_spot = self.spot_of(editor, &from_parent, from.1, process)?;
+            let to_spot = self.spot_for(editor, &to_parent, to.1, process)?;
+            let old = editor.lookup(&from_spot)?;
+            let key = self.key(editor.scope, &from_parent, from.1, &old)?;
+            let node = self.nodes.lock().find(&key);
+            self.check_no_edit(editor, &to_parent, to.1, process)?;
+            self.check_no_clash(editor, &to_parent, to.1, process, Made::AsCopy)?;
+            match editor.lookup(&to_spot).and_then(|entry| entry.role(editor.scope)) {
+                Ok(role) => self.save_baselines(editor, &to_parent, role.object())?,
+                Err(_) if matches!(to_spot.directory.role(editor.scope)?, Role::Inbox(..)) => {
+                    self.save_baselines(editor, &to_parent, None)?;
+                }
+                Err(_) => {}
+            }
+            rename::rename(editor, &from_spot, &to_spot, replace, process)?;
+            editor.transaction.finish()?;
+            self.creators.note_again(process, from, to, Made::Plainly);
+            // The kernel now has the source's inode under the new name.
+            if let (Some(node), Ok(new)) = (node, editor.lookup(&to_spot))
+                && (new.depends_on(), new.kind()) == (old.depends_on(), old.kind())
+            {
+                self.reseat(editor.scope, &node, &to_parent, to.1, new)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Sets a mode, a time or both. Only plain files and directories keep them.
+    pub fn set_status(
+        &self,
+        inode: Inode,
+        mode: Option<u16>,
+        modified: Option<SystemTime>,
+        thread: u32,
+    ) -> Result<()> {
+        let node = self.node(inode)?;
+        if mode.is_some() && node.writers.lock().is_empty() {
+            self.end_copy(&node, thread)?;
+        }
+        if node.home.is_none() || !self.is_writable() {
+            return Ok(());
+        }
+        self.change_file(&node, Synchronous::Everything, |editor, subject, _| {
+            editor.set_status(&subject.role, mode, modified)
+        })
+    }
+
+    /// Commits the directory's volume, or outside any volume all of them.
+    pub fn sync_directory(&self, inode: Inode) -> Result<()> {
+        let volumes = self
+            .node(inode)?
+            .home
+            .as_ref()
+            .map_or_else(|| self.shelf.in_use(), |home| vec![home.volume.clone()]);
+        let sync = |volume: &Arc<crate::volume::Volume>| {
+            let losses = volume.loss_count();
+            volume.commit().and(volume.tell_losses(losses, None))
+        };
+        volumes.iter().map(sync).fold(Ok(()), Result::and)
+    }
+}
+
+fn is_across_volumes(one: &Node, other: &Node) -> bool {
+    let root = |node: &Node| node.home.as_ref().map(|home| home.root);
+    root(one) != root(other) && !one.is_control && !other.is_control
+}

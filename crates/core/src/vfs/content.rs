@@ -1,0 +1,147 @@
+//! The bytes of a file, made once for each version of what it depends on.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::nodes::Node;
+use super::stat::Measures;
+use super::{Inode, Vfs};
+use crate::tree::{Entry, File, Scope};
+use crate::view::Content;
+use crate::volume::{Version, Volume};
+use h5fs_base::cancel;
+use h5fs_base::error::Result;
+
+/// How many recent contents are kept though nobody has them open. A content's data in the cache can be found only
+/// through that content, so dropping it loses the data.
+const KEPT: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+/// Of the contents that are held whole in memory and are larger than this, only the latest is kept.
+const LARGEST_HELD: u64 = 256 << 10;
+/// How long a content without a version is reused, such as a folder's `.index`, which is made from many files. It is
+/// long enough for one program's `stat` and `open` to share it.
+const BRIEFLY: Duration = Duration::from_millis(500);
+
+/// What has been learnt of a node, each with the version that it holds for.
+#[derive(Default)]
+pub struct Known {
+    pub measures: Option<(Version, Measures)>,
+    content: Option<(Version, Weak<dyn Content>)>,
+}
+
+struct Kept {
+    _content: Arc<dyn Content>,
+    volume: Arc<Volume>,
+    generation: u64,
+}
+
+struct Brief {
+    inode: Inode,
+    content: Arc<dyn Content>,
+    finished: Instant,
+    /// The value of `Recent::changes` when making the content began.
+    changes: u64,
+}
+
+pub struct Recent {
+    contents: Mutex<LruCache<Inode, Kept>>,
+    /// The one large content that is held whole.
+    large: Mutex<Option<Inode>>,
+    brief: Mutex<Vec<Brief>>,
+    changes: AtomicU64,
+}
+
+impl Recent {
+    pub fn new() -> Self {
+        Self {
+            contents: Mutex::new(LruCache::new(KEPT)),
+            large: Mutex::default(),
+            brief: Mutex::default(),
+            changes: 0.into(),
+        }
+    }
+
+    /// Call this after each change to any file.
+    pub fn note_change(&self) {
+        self.changes.fetch_add(1, SeqCst);
+    }
+
+    /// Removes and returns the brief contents that are too old, or were begun before the latest change.
+    fn expire(&self) -> Vec<Brief> {
+        let changes = self.changes.load(SeqCst);
+        let is_over = |brief: &mut Brief| brief.changes != changes || brief.finished.elapsed() > BRIEFLY;
+        self.brief.lock().extract_if(.., is_over).collect()
+    }
+
+    fn briefly(&self, scope: Scope, node: &Node, file: &dyn File) -> Result<Arc<dyn Content>> {
+        let _rendering = cancel::lock(&node.rendering)?;
+        drop(self.expire());
+        if let Some(brief) = self.brief.lock().iter().find(|brief| brief.inode == node.inode) {
+            return Ok(brief.content.clone());
+        }
+        let changes = self.changes.load(SeqCst);
+        let content = file.open(scope)?;
+        if !cancel::has_stopped_work() {
+            let finished = Instant::now();
+            self.brief.lock().push(Brief { inode: node.inode, content: content.clone(), finished, changes });
+        }
+        Ok(content)
+    }
+
+    fn keep(&self, inode: Inode, kept: Kept, is_large: bool) {
+        let previous = if is_large { self.large.lock().replace(inode) } else { None };
+        previous.inspect(|&previous| self.remove(previous));
+        let _closed_outside_the_lock = self.contents.lock().push(inode, kept);
+    }
+
+    pub fn remove(&self, inode: Inode) {
+        let _closed_outside_the_lock = self.contents.lock().pop(&inode);
+    }
+
+    /// Drops the contents that `is_unwanted` picks by their volume and generation, and the brief ones that are over.
+    pub fn drop_where(&self, is_unwanted: impl Fn(&Volume, u64) -> bool) {
+        drop(self.expire());
+        let mut contents = self.contents.lock();
+        let unwanted = contents.iter().filter(|(_, kept)| is_unwanted(&kept.volume, kept.generation));
+        let unwanted: Vec<Inode> = unwanted.map(|(inode, _)| *inode).collect();
+        let dropped: Vec<_> = unwanted.iter().map(|inode| contents.pop(inode)).collect();
+        drop(contents);
+        drop(dropped);
+    }
+}
+
+impl Vfs {
+    pub(super) fn content(&self, scope: Scope, node: &Node, entry: &Entry) -> Result<Arc<dyn Content>> {
+        let file = entry.as_file()?;
+        let (Some(version), Some(home)) = (entry.version(scope), &node.home) else {
+            return match file.may_rest_on_anything() {
+                true => self.recent.briefly(scope, node, &**file),
+                false => file.open(scope),
+            };
+        };
+        let _rendering = cancel::lock(&node.rendering)?;
+        let known = node
+            .known
+            .lock()
+            .content
+            .as_ref()
+            .filter(|known| known.0 == version)
+            .and_then(|known| known.1.upgrade());
+        let content = known.map_or_else(|| file.open(scope), Ok)?;
+        // Cancelled work may have shown the cancellation as damage to the file, so its content must not be cached.
+        if !cancel::has_stopped_work() {
+            node.known.lock().content = Some((version, Arc::downgrade(&content)));
+            let kept = Kept {
+                _content: content.clone(),
+                volume: home.volume.clone(),
+                generation: version.generation,
+            };
+            self.recent.keep(node.inode, kept, file.is_held_whole() && content.size() > LARGEST_HELD);
+        }
+        Ok(content)
+    }
+}

@@ -1,0 +1,349 @@
+//! Lets a program make files whose names are also those of views.
+//!
+//! Once a program has made `run.npy`, the view `run.json` exists. If it goes on to write that name, it means a second
+//! file, not new values for the first. And the kernel refuses `O_EXCL` and `mkdir` for a name that a lookup has found,
+//! without asking h5fs. So h5fs remembers what each program has made, and how.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::nodes::Node;
+use super::{Inode, Vfs};
+use crate::array::is_plain;
+use crate::edit::{Editor, files};
+use crate::import;
+use crate::tree::{Arrival, Directory, Entry, Role, Scope, split_npy};
+use crate::view::Format;
+use crate::volume::Snapshot;
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::platform::callers::{self, Program, Purpose};
+
+const MAX_PROGRAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+
+/// How a program has made an entry. Each kind gives it more of the names of that entry's views.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Made {
+    /// If it writes to the name of a view, other than a slice, that makes a file.
+    Plainly,
+    /// With a mode or a time of its own. That goes for slices too, and it finds the views only by opening them.
+    AsCopy,
+    /// With `O_EXCL`, or as a directory with a mode of its own, which makes sure that the program copies.
+    Exclusively,
+}
+
+#[derive(Default)]
+struct Creator {
+    /// By the hash of the directory's inode and the name.
+    made: HashMap<u64, Made>,
+    /// The entries whose manifests it has read, as `mv` does before it removes them.
+    copied: HashSet<u64>,
+    /// What the first of those copies that is not whole lacks.
+    lacking: Option<String>,
+    /// The views that it has read, other than raw bytes and `.npy`.
+    read: HashSet<u64>,
+    /// How it made its latest file.
+    latest: Option<Made>,
+}
+
+pub struct Creators {
+    programs: Mutex<LruCache<Program, Creator>>,
+    hasher: RandomState,
+}
+
+impl Creators {
+    pub fn new() -> Self {
+        Self { programs: Mutex::new(LruCache::new(MAX_PROGRAMS)), hasher: RandomState::new() }
+    }
+
+    fn key(&self, directory: Inode, name: &[u8]) -> u64 {
+        self.hasher.hash_one((directory, name))
+    }
+
+    fn with<T>(&self, thread: u32, work: impl FnOnce(&mut Creator) -> Option<T>) -> Option<T> {
+        let is_any_known = !self.programs.lock().is_empty();
+        let program = is_any_known.then(|| Program::of(thread))??;
+        work(self.programs.lock().get_mut(&program)?)
+    }
+
+    fn change(&self, thread: u32, work: impl FnOnce(&mut Creator)) {
+        if let Some(program) = Program::of(thread) {
+            work(self.programs.lock().get_or_insert_mut(program, Creator::default));
+        }
+    }
+
+    fn note(&self, thread: u32, directory: Inode, name: &[u8], how: impl FnOnce(&mut Creator) -> Made) {
+        self.change(thread, |creator| {
+            let how = how(creator);
+            let names = [Some(name), split_npy(name)].into_iter().flatten();
+            creator.made.extend(names.map(|name| (self.key(directory, name), how)));
+        });
+    }
+
+    pub fn note_file(&self, thread: u32, directory: Inode, name: &[u8], how: Made) {
+        self.note(thread, directory, name, |creator| {
+            creator.latest = Some(how);
+            how
+        });
+    }
+
+    /// It counts as made exclusively if the program's latest file was.
+    pub fn note_directory(&self, thread: u32, directory: Inode, name: &[u8], how: Made) {
+        self.note(thread, directory, name, |it| {
+            it.latest.filter(|&it| it == Made::Exclusively).unwrap_or(how)
+        });
+    }
+
+    /// It counts as made like the program's latest file.
+    pub fn note_link(&self, thread: u32, directory: Inode, name: &[u8]) {
+        self.note(thread, directory, name, |it| it.latest.unwrap_or(Made::Plainly));
+    }
+
+    /// Call this when a program has renamed an entry, or has given one a time. It counts only if the program has made
+    /// that entry.
+    pub fn note_again(&self, thread: u32, from: (Inode, &[u8]), to: (Inode, &[u8]), at_least: Made) {
+        if let Some(how) = self.how(thread, from.0, from.1) {
+            self.note(thread, to.0, to.1, |_| how.max(at_least));
+        }
+    }
+
+    pub fn note_copy(&self, thread: u32, directory: Inode, name: &[u8], lacking: Option<String>) {
+        self.change(thread, |creator| {
+            creator.copied.insert(self.key(directory, name));
+            creator.lacking = creator.lacking.take().or(lacking);
+        });
+    }
+
+    /// If the program has copied one of these entries, what any of its copies lacks.
+    pub fn lacking(&self, thread: u32, entries: &[(Inode, Box<[u8]>)]) -> Option<String> {
+        self.with(thread, |creator| {
+            let is_copied =
+                |(directory, name): &(Inode, Box<[u8]>)| creator.copied.contains(&self.key(*directory, name));
+            creator.lacking.clone().filter(|_| entries.iter().any(is_copied))
+        })
+    }
+
+    pub fn has_read(&self, thread: u32, directory: Inode, name: &[u8]) -> bool {
+        self.with(thread, |creator| creator.read.get(&self.key(directory, name)).copied()).is_some()
+    }
+
+    /// How the program has made this entry, if it has.
+    pub fn how(&self, thread: u32, directory: Inode, name: &[u8]) -> Option<Made> {
+        self.with(thread, |creator| creator.made.get(&self.key(directory, name)).copied())
+    }
+
+    /// How the program has made what `name` may be a view of, and whether that view is a slice.
+    fn how_base(&self, thread: u32, directory: &Node, name: &[u8]) -> Option<(Made, bool)> {
+        let place = directory.place.lock().clone();
+        let key = |end: usize| match (&name[..end], &place.parent) {
+            // `.attrs` and `.info` are views of the directory that they are in.
+            (b"", Some(above)) => self.key(above.inode, &place.name),
+            (base, _) => self.key(directory.inode, base),
+        };
+        self.with(thread, |creator| {
+            let how = |end| creator.made.get(&key(end)).copied();
+            // The name itself counts if the program has removed the view.
+            let removed = how(name.len()).filter(|&how| how == Made::Exclusively).map(|how| (how, false));
+            let mut ends = memchr::memchr2_iter(b'.', b'@', name).rev();
+            removed.or_else(|| ends.find_map(|end| Some((how(end)?, name[end..].contains(&b'@')))))
+        })
+    }
+}
+
+/// Whether an entry of a group is a view. `NAME.npy` does not count, as that is how a dataset that was made from such
+/// a file reads back.
+fn is_view(scope: Scope, entry: &Entry) -> bool {
+    match entry.role(scope) {
+        Ok(Role::Array(recipe, Format::Npy)) if recipe.is_whole_dataset() => {
+            scope.snapshot().and_then(|it| it.dataset(recipe.object)).is_ok_and(|dataset| is_plain(&dataset))
+        }
+        Ok(Role::Array(..) | Role::Attributes(_) | Role::Derived(_) | Role::View(_) | Role::Inbox(..)) => {
+            true
+        }
+        _ => false,
+    }
+}
+
+/// Whether it is a format, such as `run.json`, of a file that was stored through a mount. Nobody wants those, and `git`
+/// and `make` would take them for files.
+fn is_format_of_stored_file(scope: Scope, entry: &Entry, name: &[u8]) -> bool {
+    let object = match entry.role(scope) {
+        Ok(Role::Array(recipe, format)) if !matches!(format, Format::Raw | Format::Npy) => recipe.object,
+        Ok(Role::Derived(object)) => object,
+        _ => return false,
+    };
+    let is_stored = |snapshot: &Snapshot| {
+        matches!(snapshot.status(object), Ok(Some(_)))
+            && snapshot.dataset(object).is_ok_and(|it| is_plain(&it))
+    };
+    !name.contains(&b'@') && scope.snapshot.is_some_and(is_stored)
+}
+
+impl Vfs {
+    fn is_view_in_group(&self, scope: Scope, directory: &dyn Directory, entry: &Entry) -> bool {
+        self.is_writable() && is_view(scope, entry) && matches!(directory.role(scope), Ok(Role::Group(_)))
+    }
+
+    /// Whether `thread` should find `name` free although it is a view. `found` is the name's real lookup.
+    pub(super) fn hides_view(
+        &self,
+        scope: Scope,
+        parent: &Arc<Node>,
+        directory: &dyn Directory,
+        name: &[u8],
+        found: &Result<Entry>,
+        thread: u32,
+    ) -> bool {
+        let how = || self.creators.how_base(thread, parent, name).map(|(how, _)| how);
+        let entry = match found {
+            Ok(entry) => entry,
+            // To a program that copies, `run@99` is a name like any other, and no slice that is out of range.
+            Err(error) => {
+                return error.errno() == libc::ENOENT && !error.is_quiet() && how() >= Some(Made::AsCopy);
+            }
+        };
+        // `.import/` may be on the way to what is made.
+        let yields = || entry.role(scope).is_ok_and(|role| role.yields() && !matches!(role, Role::Inbox(..)));
+        if !self.is_view_in_group(scope, directory, entry) {
+            return false;
+        }
+        match how() >= Some(Made::AsCopy) {
+            _ if is_format_of_stored_file(scope, entry, name) => true,
+            // Programs that copy take a name that `stat` finds for a file, which they may skip or enter.
+            true => callers::purpose(thread) != Purpose::Open,
+            false => yields() && callers::purpose(thread) == Purpose::CreateExclusively,
+        }
+    }
+
+    /// A file that `thread`'s program has put into `.import/`. It is gone for all others, but `shutil.copy` and
+    /// `install` go on to set its mode.
+    pub(super) fn own_import(
+        &self,
+        scope: Scope,
+        parent: &Node,
+        directory: &dyn Directory,
+        name: &[u8],
+        thread: u32,
+    ) -> Option<Entry> {
+        import::stem(name).filter(|_| self.is_writable())?;
+        let Role::Inbox(group, existing) = directory.role(scope).ok()? else { return None };
+        let is_found = match (self.creators.how(thread, parent.inode, name)?, callers::purpose(thread)) {
+            (_, Purpose::ChangeMode) => true,
+            // `cp` refuses to write twice to a name that it finds.
+            (how, purpose) => how < Made::Exclusively && purpose == Purpose::Unknown,
+        };
+        is_found.then(|| files::imported(Role::Import(group, name.to_vec(), Arrival::Imported(existing))))
+    }
+
+    /// Fails for an [imported file](Self::own_import), which has no bytes to read and takes no more attributes.
+    pub(super) fn check_not_imported(&self, node: &Node) -> Result<()> {
+        let entry = self.is_writable().then(|| node.place.lock().entry.clone());
+        match entry.filter(|_| node.writers.lock().is_empty()).map(|entry| entry.role(self.outside())) {
+            Some(Ok(Role::Import(_, _, Arrival::Imported(_)))) => Err(Error::quiet(libc::ENOENT)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether `name` is a view of something that `thread`'s program has made, so that writing it makes a file.
+    pub(super) fn is_own_view(&self, scope: Scope, parent: &Arc<Node>, name: &[u8], thread: u32) -> bool {
+        let is_file_view = || {
+            let directory = self.entry(scope, parent).ok()?.as_directory().ok()?.clone();
+            let entry = directory.lookup(scope, name).ok()?;
+            Some(matches!(entry, Entry::File(_)) && self.is_view_in_group(scope, &*directory, &entry))
+        };
+        let how = self.creators.how_base(thread, parent, name);
+        how.is_some_and(|(how, is_slice)| how > Made::Plainly || !is_slice) && is_file_view() == Some(true)
+    }
+
+    /// Call this when a program starts to read a file.
+    pub fn note_read(&self, inode: Inode, thread: u32) {
+        let Some(Ok(node)) = self.is_writable().then(|| self.node(inode)) else { return };
+        let place = node.place.lock().clone();
+        let is_view = place.entry.role(self.outside()).is_ok_and(|role| match role {
+            Role::Array(_, format) => role.yields() || !matches!(format, Format::Raw | Format::Npy),
+            role => matches!(role, Role::Derived(_) | Role::View(Some(_))),
+        });
+        if let (true, Some(parent)) = (is_view, place.parent) {
+            let key = self.creators.key(parent.inode, &place.name);
+            self.creators.change(thread, |creator| creator.read.extend([key]));
+        }
+    }
+
+    /// Fails if the program has read this view and would now put a file in its place, as `sed -i` of a group's table
+    /// does. It means to change the data, which would stay as it is.
+    pub(super) fn check_no_edit(
+        &self,
+        editor: &Editor,
+        parent: &Arc<Node>,
+        name: &[u8],
+        thread: u32,
+    ) -> Result<()> {
+        let has_read = self.creators.has_read(thread, parent.inode, name);
+        match has_read
+            && editor.lookup(&self.spot(editor, parent, name)?).is_ok_and(|it| editor.is_taken_over(&it))
+        {
+            true => Err(Error::refused(
+                "this view cannot be edited; write the .csv of each dataset that it shows",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Hides a view from a program that removes it, as `tar` does to make way for a file. If the program opens the
+    /// name all the same, that makes a file too.
+    pub(super) fn hide_view(&self, parent: &Node, name: &[u8], thread: u32) {
+        self.creators.note(thread, parent.inode, name, |_| Made::Exclusively);
+    }
+
+    /// Fails if the program has copied in `NAME.npy`, made at least as `least` says, and would now put another file
+    /// in the place of the dataset `NAME`.
+    pub(super) fn check_no_clash(
+        &self,
+        editor: &Editor,
+        parent: &Arc<Node>,
+        name: &[u8],
+        thread: u32,
+        least: Made,
+    ) -> Result<()> {
+        let exists = || self.spot(editor, parent, name).and_then(|spot| editor.lookup(&spot)).is_ok();
+        match self.creators.how(thread, parent.inode, &[name, b".npy"].concat()) >= Some(least) && exists() {
+            true => Err(Error::new(
+                libc::EEXIST,
+                format!("this program has just copied in {0}.npy, which is the dataset {0}", lossy(name)),
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// The directory in which `name` is looked up or made: normally `parent`. But `sed -i` makes a temporary file
+    /// beside the one that it edits, and a directory of views such as `.fields/` cannot hold one. That file goes to the
+    /// nearest group above.
+    pub(super) fn directory_for(
+        &self,
+        scope: Scope,
+        parent: &Arc<Node>,
+        name: &[u8],
+        thread: u32,
+    ) -> Result<Arc<dyn Directory>> {
+        let own = self.entry(scope, parent)?.as_directory()?.clone();
+        let is_temporary = self.is_writable()
+            && name.len() == "sedXXXXXX".len()
+            && name.starts_with(b"sed")
+            && matches!(own.role(scope), Ok(Role::View(Some(_))))
+            && own.lookup(scope, name).is_err()
+            && self.creators.how(thread, parent.inode, name) == Some(Made::Exclusively);
+        let mut above = parent.parent().filter(|_| is_temporary);
+        while let Some(node) = above {
+            let entry = self.entry(scope, &node)?;
+            if let Role::Group(_) = entry.role(scope)? {
+                return entry.as_directory().cloned();
+            }
+            above = node.parent();
+        }
+        Ok(own)
+    }
+}

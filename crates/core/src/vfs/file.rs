@@ -1,0 +1,291 @@
+//! Open files, and reading them.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::nodes::{Node, Place};
+use super::pages::Pages;
+use super::witness::Witness;
+use super::{Handle, Inode, Vfs};
+use crate::array::{Cursor, Piece};
+use crate::edit::Writer;
+use crate::tree::{Entry, Objects, Scope};
+use crate::view::Content;
+use crate::volume::{Hold, Origin, Pin, Version};
+use h5fs_base::cancel;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::platform::holders::Opener;
+
+/// Smaller files go through the kernel's page cache, which makes small reads cheap. Larger ones bypass
+/// it, which saves a copy and more than doubles the speed of large reads.
+const LARGEST_CACHED: u64 = 16 << 20;
+/// The most bytes of direct reads that a descriptor's witness checksums. More would slow a bulk read down.
+const MOST_WITNESSED: u64 = 16 << 20;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Opening {
+    pub read: bool,
+    pub write: bool,
+    pub append: bool,
+    pub truncate: bool,
+    pub exclusive: bool,
+    /// The caller.
+    pub thread: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Opened {
+    pub handle: Handle,
+    /// Whether reads are faster if they bypass the page cache.
+    pub direct: bool,
+    /// Whether what the page cache holds from earlier opens is still right.
+    pub keep_cache: bool,
+    /// Whether the page cache could give wrong bytes, as the content changes without the kernel knowing.
+    pub volatile: bool,
+}
+
+pub struct OpenFile {
+    pub node: Arc<Node>,
+    pub current: Mutex<Option<Current>>,
+    /// `None` outside any volume, where a file keeps the content that it was opened with.
+    pub tracking: Option<Tracking>,
+    pub writer: Option<Arc<Writer>>,
+    /// Who opened it for writing, if that can be seen from here.
+    pub opener: Option<Opener>,
+}
+
+/// What it takes to follow a file of a volume through changes.
+pub struct Tracking {
+    /// The witness for reads that bypass the page cache. `pages` has the one for the other reads.
+    witness: Mutex<Witness>,
+    pub pages: Arc<Pages>,
+    /// The version that the reader finishes, once a SWMR writer has changed a view's bytes and not only added some.
+    outgrown: OnceLock<Current>,
+    /// How many losses the volume had had when the file was opened.
+    pub losses: usize,
+    /// A dataset that is removed while open lives on until it is closed.
+    pub hold: Mutex<Option<Hold>>,
+    _pin: Pin,
+}
+
+#[derive(Clone)]
+pub struct Current {
+    /// What the content was made from.
+    of: (Objects, Option<Version>),
+    content: Arc<dyn Content>,
+    cursor: Arc<Cursor>,
+}
+
+impl Current {
+    pub fn size(&self) -> u64 {
+        self.content.size()
+    }
+
+    pub fn read(&self, offset: u64, len: usize) -> Result<Vec<Piece>> {
+        self.content.read(offset, len, &self.cursor)
+    }
+}
+
+fn origin(scope: Scope, entry: &Entry) -> Result<Option<Origin>> {
+    let origins =
+        entry.depends_on().into_iter().map(|id| scope.snapshot()?.origin(id)).collect::<Result<Vec<_>>>()?;
+    let may_be_linked = entry.as_file().is_ok_and(|file| file.may_rest_on_anything())
+        && scope.snapshot.is_some_and(|snapshot| !snapshot.main().disks().is_one_file());
+    let is_all_inside = origins.iter().all(|origin| origin.era.is_some()) && !may_be_linked;
+    Ok(origins.first().map(|first| Origin { era: first.era.filter(|_| is_all_inside), ..*first }))
+}
+
+impl Vfs {
+    pub fn open(&self, inode: Inode, opening: Opening) -> Result<Opened> {
+        let node = self.node(inode)?;
+        if opening.write {
+            return self.open_to_write(&node, opening);
+        }
+        self.check_not_imported(&node)?;
+        if let Some(home) = &node.home {
+            home.volume.notice_change();
+            let Place { parent, name, .. } = node.place.lock().clone();
+            parent.inspect(|parent| self.note_name(parent, &name));
+        }
+        let (file, opened) = self.reading(&node, |scope| {
+            let entry = self.entry(scope, &node)?;
+            let version = entry.version(scope);
+            let content = self.content(scope, &node, &entry)?;
+            let mut file = self.open_file(scope, &node, &entry, Some(&*content))?;
+            let pages = file.tracking.as_ref().map(|tracking| &tracking.pages);
+            let keep_cache = pages.zip(version).is_some_and(|(pages, now)| pages.can_be_kept(now));
+            // Only a lookup can make the kernel's size smaller, and this error brings one about.
+            if !self.is_writable() && node.sent_size.lock().shrink_to(content.size()) {
+                return Err(Error::quiet(libc::ESTALE));
+            }
+            let is_growing = origin(scope, &entry)?.is_some_and(|origin| origin.is_growing);
+            let opened = Opened {
+                handle: Handle(0),
+                direct: content.size() > LARGEST_CACHED || content.bypasses_page_cache() || version.is_none(),
+                keep_cache,
+                volatile: node.is_control || is_growing || (version.is_some() && self.is_writable()),
+            };
+            *file.current.get_mut() =
+                Some(Current { of: (entry.depends_on(), version), content, cursor: Arc::default() });
+            Ok((file, opened))
+        })?;
+        Ok(Opened { handle: self.files.insert(file), ..opened })
+    }
+
+    /// Builds the state of an open file. `content` is the entry's content, if it is opened for reading.
+    pub(super) fn open_file(
+        &self,
+        scope: Scope,
+        node: &Arc<Node>,
+        entry: &Entry,
+        content: Option<&dyn Content>,
+    ) -> Result<OpenFile> {
+        let mut file = OpenFile {
+            node: node.clone(),
+            current: Mutex::default(),
+            tracking: None,
+            writer: None,
+            opener: None,
+        };
+        let (Some(home), Some(version)) = (&node.home, entry.version(scope)) else { return Ok(file) };
+        let origin = origin(scope, entry)?;
+        let size = content.map(Content::size);
+        let mut slot = node.pages.lock();
+        let is_in_the_way = !self.is_writable()
+            && slot
+                .as_ref()
+                .zip(size)
+                .is_some_and(|(pages, size)| pages.are_in_the_way(size) || pages.hold_back(size).is_some());
+        let is_right = |pages: &Pages| {
+            let witness = pages.witness.try_lock();
+            pages.are_of(version)
+                && witness.is_some_and(|it| it.is_of(version.generation) && it.admit(0).is_ok())
+        };
+        let shared = slot.take().filter(|pages| pages.descriptors() > 0 || is_right(pages));
+        let pages = slot.insert(shared.unwrap_or_else(|| Pages::new(version, origin, size))).clone();
+        drop(slot);
+        let share = |content| {
+            let mut witness = cancel::lock(&pages.witness)?;
+            witness.follow(version.generation, origin, content, None).and_then(|()| witness.admit(0))
+        };
+        match if is_in_the_way { Err(Error::quiet(libc::ESTALE)) } else { content.map_or(Ok(()), share) } {
+            Err(error) if error.errno() == libc::ESTALE => {
+                // Descriptors with the old content keep this inode and its pages. The name gets a new inode.
+                self.retire(node.inode);
+                return Err(Error::quiet(libc::ESTALE));
+            }
+            outcome => outcome?,
+        }
+        file.tracking = Some(Tracking {
+            witness: Mutex::new(Witness::new(version.generation, origin, size, MOST_WITNESSED)),
+            pages,
+            outgrown: OnceLock::new(),
+            losses: home.volume.loss_count(),
+            hold: Mutex::new(self.hold(scope, node, entry)?),
+            _pin: home.volume.pin(),
+        });
+        Ok(file)
+    }
+
+    pub(super) fn hold(&self, scope: Scope, node: &Node, entry: &Entry) -> Result<Option<Hold>> {
+        match (&node.home, entry.role(scope)?.array()) {
+            (Some(home), Some((recipe, _))) if recipe.attribute.is_none() && !recipe.is_derived() => {
+                home.volume.hold(scope.snapshot()?, recipe.object)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Reads from an open file. `direct` means that the read comes straight from a program, not from the page cache.
+    /// Only such a read may be cut short at damage, as the page cache would take the rest for zeros.
+    pub fn read(&self, handle: Handle, offset: u64, len: usize, direct: bool) -> Result<Vec<Piece>> {
+        let file = self.files.get(handle)?;
+        if let Some(staged) = file.writer.as_ref().and_then(|writer| writer.read_staged(offset, len)) {
+            return staged.map(|bytes| vec![Piece::Owned(bytes)]);
+        }
+        let Some(tracking) = &file.tracking else {
+            let current = file.current.lock().clone().ok_or(Error::quiet(libc::EBADF))?;
+            return current.read(offset, len);
+        };
+        tracking.pages.note_read();
+        if direct && let Some(outgrown) = tracking.outgrown.get() {
+            return cancel::until_outage(|| outgrown.read(offset, len));
+        }
+        let outcome = self.read_tracked(&file, tracking, offset, len, direct);
+        // A reader that is past the start of what a SWMR writer has since outgrown can finish it.
+        if direct
+            && offset > 0
+            && outcome.as_ref().is_err_and(|error| error.errno() == libc::ESTALE)
+            && cancel::lock(&tracking.witness)?.is_growing()
+            && let Some(old) = file.current.lock().clone()
+        {
+            return cancel::until_outage(|| tracking.outgrown.get_or_init(|| old).read(offset, len));
+        }
+        outcome
+    }
+
+    pub(super) fn read_tracked(
+        &self,
+        file: &OpenFile,
+        tracking: &Tracking,
+        offset: u64,
+        len: usize,
+        direct: bool,
+    ) -> Result<Vec<Piece>> {
+        let witness = if direct { &tracking.witness } else { &tracking.pages.witness };
+        loop {
+            let (generation, pieces) = self.reading(&file.node, |scope| {
+                let entry = self.entry(scope, &file.node)?;
+                let current = self.current(scope, file, &entry)?;
+                let Current { content, cursor, .. } = current.clone();
+                let snapshot = scope.snapshot()?;
+                let mut witness = cancel::lock(witness)?;
+                if !witness.is_of(snapshot.generation()) {
+                    // A read for the page cache does not tell which of its bytes the program has had before.
+                    let read = direct.then_some(offset..offset.saturating_add(len as u64));
+                    witness.follow(snapshot.generation(), origin(scope, &entry)?, &*content, read)?;
+                }
+                witness.resize(content.size());
+                witness.admit(offset)?;
+                drop(witness);
+                if !cancel::has_stopped_work() {
+                    let _closed_outside_the_lock = file.current.lock().replace(current);
+                }
+                let mut outcome = content.read(offset, len, &cursor);
+                // As a disk does, give what lies before the damage, and the error to the read that starts in it.
+                let mut shorter = len;
+                while outcome.as_ref().is_err_and(|error| !cancel::caused(error))
+                    && direct
+                    && shorter > 1
+                    && !snapshot.is_stale()
+                {
+                    shorter /= 2;
+                    outcome = content.read(offset, shorter, &Cursor::default()).or(outcome);
+                }
+                Ok((snapshot.generation(), outcome?))
+            })?;
+            let mut witness = cancel::lock(witness)?;
+            // If another read has moved the witness to a newer generation meanwhile, read again.
+            if witness.is_of(generation) {
+                witness.record(offset, &pieces);
+                return Ok(pieces);
+            }
+        }
+    }
+
+    /// The file's present content.
+    fn current(&self, scope: Scope, file: &OpenFile, entry: &Entry) -> Result<Current> {
+        let of = (entry.depends_on(), entry.version(scope));
+        if let Some(current) = file.current.lock().as_ref().filter(|current| current.of == of) {
+            return Ok(current.clone());
+        }
+        Ok(Current { of, content: self.content(scope, &file.node, entry)?, cursor: Arc::default() })
+    }
+
+    pub fn release(&self, handle: Handle) {
+        if let Some(file) = self.files.remove(handle) {
+            self.release_writer(&file);
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! The file system, apart from FUSE: inodes and open files over the [`tree`], with errors as `Result`s.
+
+mod change;
+mod content;
+mod creators;
+mod directory;
+mod export;
+mod file;
+mod habits;
+mod handles;
+mod leases;
+mod mapped;
+mod nodes;
+mod pages;
+mod places;
+mod stat;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+mod volumes;
+mod witness;
+mod write;
+mod xattrs;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use serde_json::json;
+
+pub use change::Creation;
+pub use export::{DirectoryFacts, Export, Form};
+pub use file::{Opened, Opening};
+pub use habits::Errand;
+pub use leases::LEASE;
+pub use stat::{Stat, Trust};
+pub use upkeep::Invalidation;
+pub use write::Writing;
+
+pub use crate::edit::attributes::Expect;
+pub use crate::tree::{FileKind, Listed};
+
+use crate::array::Engine;
+use crate::tree::{self, CONTROL, Control, Entry, Folder, Root, Scope, Style};
+use crate::volume::{Settings, Shelf};
+use crate::{edit, view};
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::model::ByteOrder;
+use h5fs_codec as codec;
+use h5fs_store::source::remote;
+use handles::Handles;
+use nodes::{Node, Nodes};
+use stat::Precision;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Inode(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Handle(pub u64);
+
+impl Inode {
+    pub const ROOT: Self = Self(1);
+}
+
+/// Which changes are on the disk before their requests return.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Synchronous {
+    #[default]
+    Nothing,
+    /// Those that make, remove or rename entries.
+    Names,
+    Everything,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// What is mounted: an HDF5 file, or a folder of them.
+    pub source: Settings,
+    pub cache: u64,
+    pub threads: usize,
+    /// The HDF5 path of the group that is mounted.
+    pub root: Vec<u8>,
+    pub order: ByteOrder,
+    pub list: Vec<Listed>,
+    /// The filters that new datasets get.
+    pub filters: codec::Spec,
+    pub synchronous: Synchronous,
+}
+
+type NotesOfEra = (u64, Arc<Mutex<edit::Notes>>);
+
+pub struct Vfs {
+    source: Settings,
+    style: Style,
+    editing: edit::Options,
+    synchronous: Synchronous,
+    shelf: Arc<Shelf>,
+    nodes: Arc<Mutex<Nodes>>,
+    recent: content::Recent,
+    files: Arc<Handles<file::OpenFile>>,
+    directories: Arc<Handles<directory::OpenDirectory>>,
+    /// The editor's notes for each changed volume, by its number, with the era in which they are valid.
+    notes: Mutex<HashMap<u64, NotesOfEra>>,
+    creators: creators::Creators,
+    /// The paths in `.import/` that have been opened and not yet written to.
+    empty_imports: Mutex<HashSet<String>>,
+    mappings: mapped::Mappings,
+    habits: habits::Habits,
+    leases: leases::Leases,
+    control: Control,
+    /// Whether the root of a writable file is known to have no real `.h5fs`. Looking that name up then needs no
+    /// libhdf5, so the log can be read during a long change.
+    control_is_free: AtomicBool,
+}
+
+impl Vfs {
+    pub fn new(options: Options) -> Result<Self> {
+        let Options { source, cache, threads, root, order, list, filters, synchronous } = options;
+        let engine = Engine::new(cache, threads);
+        let style = Style {
+            views: view::Context { engine: engine.clone(), order },
+            root,
+            list,
+            is_writable: source.access.writes(),
+            derivations: Arc::default(),
+            versions: None,
+        };
+        let shelf = Arc::new(Shelf::new(source.clone(), &engine));
+        let mut control_is_free = false;
+        let top = if let Some(folder) = Folder::top(&source, &shelf)? {
+            folder
+        } else {
+            let volume = shelf.open_only_file()?;
+            let top = Entry::directory(Root::new(volume.clone()));
+            volume.read(|snapshot| {
+                let scope = Scope { style: &style, snapshot: Some(snapshot) };
+                top.role(scope)?;
+                control_is_free = volume.is_writable() && top.as_directory()?.lookup(scope, CONTROL).is_err();
+                Ok(())
+            })?;
+            top
+        };
+        let nodes = Arc::new(Mutex::new(Nodes::new(top)));
+        let files = Arc::new(Handles::new());
+        let directories = Arc::new(Handles::new());
+        let stats = {
+            // Weak references avoid a cycle: the nodes own the control directory, which owns this closure.
+            let (nodes, files, directories) =
+                (Arc::downgrade(&nodes), Arc::downgrade(&files), Arc::downgrade(&directories));
+            let shelf = shelf.clone();
+            move || {
+                let volumes = shelf.in_use();
+                let open_handles = files.upgrade().map_or(0, |files: Arc<Handles<_>>| files.count())
+                    + directories.upgrade().map_or(0, |directories: Arc<Handles<_>>| directories.count());
+                json!({
+                    "pid": std::process::id(),
+                    "cache_budget": engine.cache.budget(),
+                    "cache_used": engine.cache.used(),
+                    "hits": engine.cache.hits(),
+                    "misses": engine.cache.misses(),
+                    "chunks_decoded": engine.chunks_decoded(),
+                    "inodes": nodes.upgrade().map_or(0, |nodes| nodes.lock().count()),
+                    "open_handles": open_handles,
+                    "open_files": volumes.iter().filter(|volume| volume.is_open()).count(),
+                    "worker_calls": crate::catalog::calls_made(),
+                    "flushes": crate::catalog::flushes_made(),
+                    "reopens": volumes.iter().map(|volume| volume.reopens()).sum::<u64>(),
+                    "requests": remote::requests(),
+                    "bytes_fetched": remote::bytes_fetched(),
+                })
+            }
+        };
+        Ok(Self {
+            source,
+            style,
+            editing: edit::Options { filters },
+            synchronous,
+            shelf,
+            nodes,
+            recent: content::Recent::new(),
+            files,
+            directories,
+            notes: Mutex::default(),
+            creators: creators::Creators::new(),
+            empty_imports: Mutex::default(),
+            mappings: mapped::Mappings::default(),
+            habits: habits::Habits::default(),
+            leases: leases::Leases::default(),
+            control: Control::new(stats),
+            control_is_free: control_is_free.into(),
+        })
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.source.access.writes()
+    }
+
+    pub fn lookup(&self, parent: Inode, name: &[u8], process: u32) -> Result<Stat> {
+        if name.len() > tree::LONGEST_NAME {
+            return Err(Error::quiet(libc::ENAMETOOLONG));
+        }
+        let parent = self.node(parent)?;
+        parent.searches.fetch_add(1, Relaxed);
+        self.note_name(&parent, name);
+        let real = || {
+            self.reading(&parent, |scope| {
+                let since = scope.snapshot.map(|snapshot| snapshot.links_version());
+                let directory = self.directory_for(scope, &parent, name, process)?;
+                let found = directory.lookup(scope, name).or_else(|error| {
+                    self.own_import(scope, &parent, &*directory, name, process).ok_or(error)
+                });
+                if self.hides_view(scope, &parent, &*directory, name, &found, process) {
+                    return Err(Error::quiet(libc::ENOENT));
+                }
+                let entry = found?;
+                self.enter(scope, &parent, name, entry, since)?.described(scope, Precision::Lookup)
+            })
+        };
+        let is_root = parent.inode == Inode::ROOT;
+        if name != CONTROL || !(is_root || parent.is_volume_root()) {
+            return real().map(places::Entered::keep);
+        }
+        let is_free = is_root && self.control_is_free.load(Relaxed);
+        if !is_free && let Ok(entered) = real() {
+            return Ok(entered.keep());
+        }
+        h5fs_base::cancel::check()?;
+        Ok(self.enter_control(&parent).described(self.outside(), Precision::Lookup)?.keep())
+    }
+
+    pub fn readlink(&self, inode: Inode) -> Result<Vec<u8>> {
+        let node = self.node(inode)?;
+        self.reading(&node, |scope| match self.entry(scope, &node)? {
+            Entry::Symlink(text) => Ok(text.to_vec()),
+            _ => Err(Error::quiet(libc::EINVAL)),
+        })
+    }
+
+    /// A path within the mount, for messages.
+    pub fn path(&self, inode: Inode, name: Option<&[u8]>) -> String {
+        let mut names = self.node(inode).map(|node| node.path()).unwrap_or_default();
+        names.extend(name.map(<[u8]>::to_vec));
+        format!("/{}", lossy(&names.join(&b'/')))
+    }
+
+    fn node(&self, inode: Inode) -> Result<Arc<Node>> {
+        self.nodes.lock().get(inode).ok_or(Error::quiet(libc::ESTALE))
+    }
+
+    /// The scope of what lies in no HDF5 file.
+    fn outside(&self) -> Scope<'_> {
+        Scope { style: &self.style, snapshot: None }
+    }
+
+    /// Runs a request on one state of the node's volume. It is run again if that state has changed under it.
+    fn reading<T>(&self, node: &Node, mut request: impl FnMut(Scope) -> Result<T>) -> Result<T> {
+        let Some(home) = &node.home else { return request(self.outside()) };
+        let outcome = home.volume.read(|snapshot| request(self.style.scope_of(&home.volume, snapshot)?));
+        self.shelf.note_use(&home.volume);
+        match &self.style.versions {
+            Some(versions) => outcome.map_err(|error| versions.explain(&home.volume, error)),
+            None => outcome,
+        }
+    }
+}

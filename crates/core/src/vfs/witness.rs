@@ -1,0 +1,168 @@
+//! Making sure that one descriptor never gives bytes of two different files.
+//!
+//! A program that writes an HDF5 file anew keeps its inode, just as one that adds an attribute does. Only
+//! the data tells them apart. So a witness keeps a checksum of all that a reader has been given, and after a
+//! change lets it go on only if the file still has those bytes. A reader may also have been told the size, so that
+//! counts as given from the start.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::array::{Cursor, Piece};
+use crate::view::Content;
+use crate::volume::Origin;
+use h5fs_base::error::{Error, Result};
+
+/// Consecutive reads are merged into one *stretch*, with one checksum, up to this length.
+const LONGEST_STRETCH: u64 = 256 << 10;
+const MOST_STRETCHES: usize = 1 << 16;
+
+pub struct Witness {
+    generation: u64,
+    origin: Option<Origin>,
+    /// The start and the CRC-32 of each stretch that was given, by its end.
+    stretches: BTreeMap<u64, (u64, u32)>,
+    /// How many more bytes may be checksummed before the witness gives up and sets `has_gaps`.
+    allowance: u64,
+    most_bytes: u64,
+    /// Whether something was given that has no checksum.
+    has_gaps: bool,
+    /// `None` until a file that was opened for writing is read.
+    size: Option<u64>,
+    /// The file has grown, and its bytes below this offset may have changed unseen.
+    floor: u64,
+}
+
+fn rewritten() -> Error {
+    Error::new(libc::ESTALE, "its HDF5 file was rewritten in the middle of being read")
+}
+
+impl Witness {
+    /// A reader that is given more than `most_bytes` cannot go on after a change.
+    pub fn new(generation: u64, origin: Option<Origin>, size: Option<u64>, most_bytes: u64) -> Self {
+        Self {
+            generation,
+            origin,
+            stretches: BTreeMap::new(),
+            allowance: most_bytes,
+            most_bytes,
+            has_gaps: false,
+            size,
+            floor: 0,
+        }
+    }
+
+    pub fn is_of(&self, generation: u64) -> bool {
+        self.generation == generation
+    }
+
+    pub fn has_given_anything(&self) -> bool {
+        self.has_gaps || !self.stretches.is_empty()
+    }
+
+    /// Whether the version that was read stays valid though the file changes, as a SWMR writer only adds to it.
+    pub fn is_growing(&self) -> bool {
+        self.origin.is_some_and(|origin| origin.is_growing)
+    }
+
+    /// Fails with ESTALE if a read at this offset could give new bytes to a reader that stops at the old size.
+    pub fn admit(&self, offset: u64) -> Result<()> {
+        if offset < self.floor { Err(rewritten()) } else { Ok(()) }
+    }
+
+    /// Notes the size within the same generation, which only this mount's own edits change.
+    pub fn resize(&mut self, size: u64) {
+        self.size = Some(size);
+    }
+
+    fn forget(&mut self) {
+        self.stretches.clear();
+        (self.allowance, self.has_gaps) = (self.most_bytes, false);
+    }
+
+    pub fn record(&mut self, offset: u64, pieces: &[Piece]) {
+        let len: u64 = pieces.iter().map(|piece| piece.len() as u64).sum();
+        let end = offset + len;
+        if len == 0 || self.stretches.get(&end).is_some_and(|&(start, _)| start <= offset) {
+            return;
+        }
+        // A SWMR writer never changes published data. So the latest read is enough to recognise the file, with the
+        // first, where a view has its header.
+        if self.is_growing() {
+            let first = self.stretches.pop_first();
+            self.forget();
+            self.stretches.extend(first);
+        }
+        self.has_gaps |= len > self.allowance || self.stretches.len() == MOST_STRETCHES;
+        if self.has_gaps {
+            return self.stretches.clear();
+        }
+        self.allowance -= len;
+        let continued =
+            self.stretches.get(&offset).filter(|(start, _)| end - start <= LONGEST_STRETCH).copied();
+        if continued.is_some() {
+            self.stretches.remove(&offset);
+        }
+        let (start, so_far) = continued.unwrap_or((offset, 0));
+        self.stretches.insert(end, (start, checksum(so_far, pieces)));
+    }
+
+    /// Moves on to the content of another generation, or fails with ESTALE.
+    ///
+    /// The bytes given so far are not compared if the size is the same and the next `read` covers all of them, as the
+    /// reader then cannot mix old and new bytes.
+    pub fn follow(
+        &mut self,
+        generation: u64,
+        origin: Option<Origin>,
+        content: &dyn Content,
+        read: Option<Range<u64>>,
+    ) -> Result<()> {
+        let is_unchanged =
+            origin.is_some_and(|new| new.era.is_some() && self.origin.is_some_and(|old| old.era == new.era));
+        let (old_size, size) = (self.size.unwrap_or(content.size()), content.size());
+        if self.generation != generation && !is_unchanged {
+            if self.has_given_anything() && self.origin.map(|it| it.file) != origin.map(|it| it.file) {
+                return Err(Error::new(libc::ESTALE, "its HDF5 file was replaced while it was open"));
+            }
+            if size == old_size && read.is_some_and(|read| self.is_covered_by(read)) {
+                self.forget();
+            } else if size < old_size || self.has_gaps || !self.agrees_with(content)? {
+                return Err(rewritten());
+            } else if size > old_size && !self.is_growing() {
+                self.floor = self.floor.max(self.start_of_run_to(old_size));
+            }
+        }
+        (self.generation, self.origin, self.size) = (generation, origin, Some(size));
+        Ok(())
+    }
+
+    fn is_covered_by(&self, read: Range<u64>) -> bool {
+        !self.has_gaps
+            && self.stretches.iter().all(|(&end, &(start, _))| read.start <= start && end <= read.end)
+    }
+
+    /// From where on every byte up to `end` has been given.
+    fn start_of_run_to(&self, end: u64) -> u64 {
+        let stretches = self.stretches.iter().rev();
+        stretches.fold(end, |run, (&end, &(start, _))| if end >= run { run.min(start) } else { run })
+    }
+
+    fn agrees_with(&self, content: &dyn Content) -> Result<bool> {
+        let cursor = Cursor::default();
+        for (&end, &(start, given)) in &self.stretches {
+            if end > content.size()
+                || checksum(0, &content.read(start, (end - start) as usize, &cursor)?) != given
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn checksum(so_far: u32, pieces: &[Piece]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(so_far);
+    pieces.iter().for_each(|piece| hasher.update(piece));
+    hasher.finalize()
+}

@@ -1,0 +1,197 @@
+//! A `.npy` file on its way in: its header, and its values as an array that HDF5 can hold.
+
+use std::cmp::Ordering;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use super::descr::{from_literal, shape, unicode_order};
+use super::file::FileArray;
+use super::literal::Literal;
+use crate::array::{Array, Keep, read_fixed};
+use crate::view::Shared;
+use crate::view::format::NPY_MAGIC;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::geometry::{Hyperslab, element_count};
+use h5fs_base::model::{ByteOrder, Class, Datatype, Elements, Endian, Padding};
+
+#[derive(Clone, Debug)]
+pub struct NpyHeader {
+    pub data_offset: u64,
+    pub data_size: u64,
+    pub shape: Vec<u64>,
+    /// The type to store. `<U` becomes variable-length text, or within a structure fixed UTF-8 of the same
+    /// size.
+    pub datatype: Datatype,
+    in_file: Datatype,
+    fortran_order: bool,
+}
+
+impl NpyHeader {
+    /// This much of a file's start is enough for any header that is accepted.
+    pub const LONGEST: usize = 1 << 20;
+
+    /// Parses the start of a file. `None` if it is valid so far, but does not hold the whole header.
+    pub fn parse(start: &[u8]) -> Result<Option<Self>> {
+        if !start.iter().zip(NPY_MAGIC).all(|(found, wanted)| found == wanted) {
+            return Err(Error::invalid(match start {
+                [0x80, ..] => "this is a pickle, not a .npy file",
+                [b'P', b'K', ..] => "this is a zip archive such as .npz, not a .npy file",
+                _ => "this is not a .npy file",
+            }));
+        }
+        let (version, text_start, length) = match start[NPY_MAGIC.len().min(start.len())..] {
+            [1, 0, a, b, ..] => (1, 10, u16::from_le_bytes([a, b]).into()),
+            [version @ (2 | 3), 0, a, b, c, d, ..] => {
+                (version, 12, u32::from_le_bytes([a, b, c, d]) as usize)
+            }
+            [] | [_] | [1..=3, 0, ..] => return Ok(None),
+            [major, minor, ..] => {
+                return Err(Error::invalid(format!("unknown .npy version {major}.{minor}")));
+            }
+        };
+        if length > Self::LONGEST - text_start {
+            return Err(Error::invalid(format!("a .npy header is limited to {} bytes", Self::LONGEST)));
+        }
+        let Some(text) = start.get(text_start..text_start + length) else { return Ok(None) };
+        let text = match version {
+            3 => {
+                String::from_utf8(text.into()).map_err(|_| Error::invalid("the .npy header is not UTF-8"))?
+            }
+            _ => text.iter().copied().map(char::from).collect(),
+        };
+        Self::from_text(&text, (text_start + length) as u64).map(Some).map_err(|e| e.about(".npy header"))
+    }
+
+    /// The header of a file that has all its data, and nothing after that.
+    pub fn of_whole_file(file: &File) -> Result<Self> {
+        let length = file.metadata()?.len();
+        let mut start = vec![0; length.min(4096) as usize];
+        file.read_exact_at(&mut start, 0)?;
+        if Self::parse(&start)?.is_none() {
+            start.resize(length.min(Self::LONGEST as u64) as usize, 0);
+            file.read_exact_at(&mut start, 0)?;
+        }
+        let header =
+            Self::parse(&start)?.ok_or_else(|| Error::invalid("the .npy is cut off in its header"))?;
+        let size = header.data_offset.saturating_add(header.data_size);
+        match length.cmp(&size) {
+            Ordering::Less => {
+                Err(Error::invalid(format!("the .npy is cut off: it has {length} of its {size} bytes")))
+            }
+            Ordering::Equal => Ok(header),
+            Ordering::Greater => {
+                Err(Error::invalid(format!("the .npy has {} bytes after its data", length - size)))
+            }
+        }
+    }
+
+    fn from_text(text: &str, data_offset: u64) -> Result<Self> {
+        let malformed = || Error::invalid("expected a dict of descr, fortran_order and shape");
+        let Literal::Dict(pairs) = Literal::parse(text)? else { return Err(malformed()) };
+        let get = |name: &str| {
+            let pair = pairs.iter().find(|(key, _)| *key == Literal::Text(name.into()));
+            pair.filter(|_| pairs.len() == 3).map(|(_, value)| value).ok_or_else(malformed)
+        };
+        let (in_file, shape) = (from_literal(get("descr")?)?, shape(get("shape")?)?);
+        let &Literal::Bool(fortran_order) = get("fortran_order")? else { return Err(malformed()) };
+        let data_size = element_count(&shape).saturating_mul(in_file.size as u64);
+        if shape.iter().chain([&data_size]).any(|&number| number > i64::MAX as u64 - data_offset) {
+            return Err(Error::invalid("the array is larger than any file"));
+        }
+        let mut datatype =
+            if unicode_order(&in_file).is_some() { Datatype::VAR_TEXT } else { in_file.clone() };
+        retype_strings(&mut datatype);
+        Ok(Self { data_offset, data_size, shape, datatype, in_file, fortran_order })
+    }
+
+    /// The values in C order and the host's byte order. A file in Fortran order is read fastest in whole
+    /// multiples of the array's grain.
+    pub fn array(&self, file: Arc<File>) -> Shared {
+        let values = FileArray::new(file, self.in_file.clone(), self.shape.clone(), ByteOrder::File)
+            .placed(self.data_offset, self.fortran_order);
+        if self.datatype == self.in_file {
+            return Arc::new(values);
+        }
+        let mut strings = Vec::new();
+        self.in_file.for_each_leaf(0, &mut |offset, leaf| {
+            strings.extend(unicode_order(leaf).map(|endian| (offset..offset + leaf.size, endian)));
+        });
+        Arc::new(Utf8 { values, datatype: self.datatype.clone(), strings })
+    }
+}
+
+fn retype_strings(datatype: &mut Datatype) {
+    if unicode_order(datatype).is_some() {
+        datatype.class = Class::Text { stored: Padding::Nuls };
+    }
+    match &mut datatype.class {
+        Class::Compound(members) => {
+            members.iter_mut().for_each(|member| retype_strings(&mut member.datatype))
+        }
+        Class::Array { base, .. } => retype_strings(base),
+        _ => {}
+    }
+}
+
+/// An array whose UTF-32 strings are turned into UTF-8, which is never longer.
+struct Utf8 {
+    values: FileArray,
+    datatype: Datatype,
+    /// Where they are in an element.
+    strings: Vec<(Range<usize>, Endian)>,
+}
+
+/// Puts the string in `text`, without padding.
+fn decode(units: &[u8], endian: Endian, text: &mut String) -> Result<()> {
+    let units = units.as_chunks::<4>().0;
+    text.clear();
+    for &unit in &units[..units.iter().rposition(|unit| *unit != [0; 4]).map_or(0, |last| last + 1)] {
+        let code = if endian == Endian::Big { u32::from_be_bytes(unit) } else { u32::from_le_bytes(unit) };
+        let invalid = || Error::invalid(format!("a string holds U+{code:X}, which UTF-8 cannot encode"));
+        text.push(char::from_u32(code).ok_or_else(invalid)?);
+    }
+    Ok(())
+}
+
+impl Array for Utf8 {
+    fn datatype(&self) -> &Datatype {
+        &self.datatype
+    }
+
+    fn shape(&self) -> &[u64] {
+        self.values.shape()
+    }
+
+    fn grain(&self) -> Vec<u64> {
+        self.values.grain()
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        self.values.read(slab, out, keep)?;
+        let mut text = String::new();
+        for element in out.chunks_exact_mut(self.datatype.size) {
+            for (place, endian) in &self.strings {
+                let string = &mut element[place.clone()];
+                decode(string, *endian, &mut text)?;
+                string.fill(0);
+                string[..text.len()].copy_from_slice(text.as_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+        let Some(endian) = unicode_order(self.values.datatype()) else { return read_fixed(self, slab, keep) };
+        let (mut out, mut text) = (Elements::default(), String::new());
+        for string in self.values.elements(slab, keep)?.bytes.chunks_exact(self.values.datatype().size) {
+            decode(string, endian, &mut text)?;
+            if text.contains('\0') {
+                return Err(Error::invalid("a string holds a NUL, which would end it"));
+            }
+            out.bytes.extend(out.heap.push(text.as_bytes()));
+        }
+        Ok(out)
+    }
+}

@@ -1,0 +1,80 @@
+//! An array with its axes in another order, and repeated along further ones.
+
+use std::sync::Arc;
+
+use crate::array::{Array, Keep};
+use crate::view::Shared;
+use h5fs_base::error::Result;
+use h5fs_base::geometry::Hyperslab;
+use h5fs_base::memory::zeroed;
+use h5fs_base::model::{Datatype, Elements};
+
+/// `axes` names, for each axis of `source`, the axis of `shape` that it lies along. No axis is named twice, and
+/// `source` is at least as long as `shape` on each.
+pub fn broadcast(source: Shared, axes: &[usize], shape: &[u64]) -> Shared {
+    if source.shape() == shape && axes.is_sorted() {
+        return source;
+    }
+    Arc::new(Broadcast { source, axes: axes.to_vec(), shape: shape.to_vec() })
+}
+
+struct Broadcast {
+    source: Shared,
+    axes: Vec<usize>,
+    shape: Vec<u64>,
+}
+
+impl Broadcast {
+    fn locate(&self, slab: &Hyperslab) -> Hyperslab {
+        self.axes.iter().map(|&axis| slab.0[axis]).collect()
+    }
+}
+
+/// Fills `out`. Each axis has a length, and a stride in bytes of `source`, which is 0 where that is repeated.
+fn spread(source: &[u8], axes: &[(usize, usize)], out: &mut [u8]) {
+    let [(length, stride), inner @ ..] = axes else { return out.copy_from_slice(&source[..out.len()]) };
+    for (index, part) in out.chunks_exact_mut(out.len() / length).enumerate() {
+        spread(&source[index * stride..], inner, part);
+    }
+}
+
+impl Array for Broadcast {
+    fn datatype(&self) -> &Datatype {
+        self.source.datatype()
+    }
+
+    fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    fn grain(&self) -> Vec<u64> {
+        let mut grain = vec![1; self.shape.len()];
+        self.axes.iter().zip(self.source.grain()).for_each(|(&axis, side)| grain[axis] = side);
+        grain
+    }
+
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        self.source.expect(&self.locate(slab), room);
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        self.elements(slab, keep).map(|elements| out.copy_from_slice(&elements.bytes))
+    }
+
+    fn elements(&self, slab: &Hyperslab, _: Keep) -> Result<Elements> {
+        if slab.count() == 0 {
+            return Ok(Elements::default());
+        }
+        // The same chunks are wanted for each repeat.
+        let source = self.source.elements(&self.locate(slab), Keep::All)?;
+        let mut axes: Vec<_> = slab.0.iter().map(|span| (span.count as usize, 0)).collect();
+        let mut stride = self.datatype().size;
+        for &axis in self.axes.iter().rev() {
+            axes[axis].1 = stride;
+            stride *= axes[axis].0;
+        }
+        let mut bytes = zeroed(slab.count().saturating_mul(self.datatype().size as u64))?;
+        spread(&source.bytes, &axes, &mut bytes);
+        Ok(Elements { bytes, heap: source.heap })
+    }
+}

@@ -1,0 +1,205 @@
+//! Decoded values in the types that NumPy has, on their way to raw bytes, `.npy` and pictures.
+//!
+//! A category becomes its label. A missing value becomes NaN, NaT or an empty string, so integers and booleans
+//! that may be missing become floats. Times stay as they are, since they are NumPy's already.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::array::{Allocation, Array, Keep};
+use crate::view::Shared;
+use crate::view::value::{Binary, Float, Value, integer, present};
+use h5fs_base::error::Result;
+use h5fs_base::geometry::{Hyperslab, element_count};
+use h5fs_base::memory::zeroed;
+use h5fs_base::model::{Class, Datatype, Decoded, Elements, Endian, Heap, Member, NOT_A_TIME, rehome};
+
+pub fn lowered(array: Shared) -> Shared {
+    if changes(array.datatype()) { Arc::new(Lowered::new(array)) } else { array }
+}
+
+/// [`lowered`] for any kind of pointer, so that a borrowed array can be asked for its type and shape.
+pub struct Lowered<A> {
+    source: A,
+    datatype: Datatype,
+    /// Whether the bytes differ, and not only the type.
+    converts: bool,
+}
+
+impl<A: Deref<Target: Array>> Lowered<A> {
+    pub fn new(source: A) -> Self {
+        Self { datatype: lowered_type(source.datatype()), converts: converts(source.datatype()), source }
+    }
+
+    fn convert(&self, source: &Elements, out: &mut [u8], heap: &mut Heap) {
+        lower_each(self.source.datatype(), &source.bytes, &source.heap, &self.datatype, out, heap);
+    }
+}
+
+impl<A: Deref<Target: Array> + Send + Sync> Array for Lowered<A> {
+    fn datatype(&self) -> &Datatype {
+        &self.datatype
+    }
+
+    fn shape(&self) -> &[u64] {
+        self.source.shape()
+    }
+
+    fn grain(&self) -> Vec<u64> {
+        self.source.grain()
+    }
+
+    fn allocation(&self, slab: &Hyperslab) -> Allocation {
+        self.source.allocation(slab)
+    }
+
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        self.source.expect(slab, room);
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        if !self.converts {
+            return self.source.read(slab, out, keep);
+        }
+        out.fill(0);
+        self.source.elements(slab, keep).map(|source| self.convert(&source, out, &mut Heap::default()))
+    }
+
+    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+        let source = self.source.elements(slab, keep)?;
+        if !self.converts {
+            return Ok(source);
+        }
+        let mut out = Elements::from(zeroed(slab.count().saturating_mul(self.datatype.size as u64))?);
+        self.convert(&source, &mut out.bytes, &mut out.heap);
+        Ok(out)
+    }
+}
+
+fn contains(datatype: &Datatype, wanted: fn(&Decoded) -> bool) -> bool {
+    match &datatype.class {
+        Class::Compound(members) => members.iter().any(|member| contains(&member.datatype, wanted)),
+        Class::Array { base, .. } | Class::Sequence(base) => contains(base, wanted),
+        Class::Decoded(decoded) => wanted(decoded),
+        _ => false,
+    }
+}
+
+fn changes(datatype: &Datatype) -> bool {
+    contains(datatype, |decoded| matches!(decoded, Decoded::Category(_) | Decoded::Nullable(_)))
+}
+
+fn converts(datatype: &Datatype) -> bool {
+    contains(datatype, |decoded| match decoded {
+        Decoded::Nullable(base) => !matches!(base.class, Class::Float { .. }),
+        other => matches!(other, Decoded::Category(_)),
+    })
+}
+
+pub fn lowered_type(datatype: &Datatype) -> Datatype {
+    let able_to_miss = |base: &Datatype| match base.class {
+        // As xarray reads netCDF's enums.
+        Class::Enum { .. } if base.size <= 2 => {
+            Datatype { size: size_of::<f32>(), class: Class::Float { stored: Endian::HOST } }
+        }
+        Class::Integer { .. } | Class::Enum { .. } | Class::Bool => {
+            Datatype { size: size_of::<f64>(), class: Class::Float { stored: Endian::HOST } }
+        }
+        _ => lowered_type(base),
+    };
+    match &datatype.class {
+        Class::Decoded(Decoded::Category(labels)) => able_to_miss(&labels.datatype),
+        Class::Decoded(Decoded::Nullable(base)) => able_to_miss(base),
+        Class::Compound(members) => {
+            let is_packed_anew = converts(datatype);
+            let mut end = 0usize;
+            let members = members.iter().map(|member| {
+                let datatype = lowered_type(&member.datatype);
+                let offset = if is_packed_anew { end } else { member.offset };
+                end = end.saturating_add(datatype.size);
+                Member { name: member.name.clone(), offset, datatype }
+            });
+            let class = Class::Compound(members.collect());
+            Datatype { size: if is_packed_anew { end } else { datatype.size }, class }
+        }
+        Class::Array { shape, base } => {
+            let base = Box::new(lowered_type(base));
+            let size = base.size.saturating_mul(element_count(shape) as usize);
+            Datatype { size, class: Class::Array { shape: shape.clone(), base } }
+        }
+        Class::Sequence(base) => {
+            Datatype { size: datatype.size, class: Class::Sequence(lowered_type(base).into()) }
+        }
+        _ => datatype.clone(),
+    }
+}
+
+/// `out` is zeroed, and has room for as many elements of the type `to` as `bytes` has of `from`.
+fn lower_each(
+    from: &Datatype,
+    bytes: &[u8],
+    heap: &Heap,
+    to: &Datatype,
+    out: &mut [u8],
+    new_heap: &mut Heap,
+) {
+    for (element, out) in bytes.chunks_exact(from.size).zip(out.chunks_exact_mut(to.size)) {
+        match present(from, element, heap) {
+            Some(value) => lower(value, to, out, new_heap),
+            None => write_missing(to, out),
+        }
+    }
+}
+
+fn lower(Value { datatype, bytes, heap }: Value, to: &Datatype, out: &mut [u8], new_heap: &mut Heap) {
+    match (&datatype.class, &to.class) {
+        (Class::Compound(members), Class::Compound(targets)) => {
+            for (member, Member { offset, datatype: to, .. }) in members.iter().zip(targets) {
+                let out = &mut out[*offset..][..to.size];
+                lower_each(&member.datatype, member.of(bytes), heap, to, out, new_heap);
+            }
+        }
+        (Class::Array { base, .. }, Class::Array { base: to, .. }) => {
+            lower_each(base, bytes, heap, to, out, new_heap);
+        }
+        (Class::Sequence(base), Class::Sequence(to)) => {
+            let items = heap.get(bytes);
+            let mut lowered = vec![0; items.len() / base.size * to.size];
+            lower_each(base, items, heap, to, &mut lowered, new_heap);
+            out[..Heap::SLOT].copy_from_slice(&new_heap.push(&lowered));
+        }
+        (Class::Integer { signed, .. } | Class::Enum { signed, .. }, Class::Float { .. }) => {
+            let number = integer(bytes, *signed);
+            let number = if *signed { number as i64 as f64 } else { number as u64 as f64 };
+            match to.size {
+                4 => out.copy_from_slice(&(number as f32).to_ne_bytes()),
+                _ => out.copy_from_slice(&number.to_ne_bytes()),
+            }
+        }
+        (Class::Bool, Class::Float { .. }) => out.copy_from_slice(&f64::from(bytes[0] != 0).to_ne_bytes()),
+        _ => {
+            out.copy_from_slice(bytes);
+            if to.is_variable() {
+                rehome(to, out, heap, new_heap);
+            }
+        }
+    }
+}
+
+/// Writes what stands for a missing value. `out` is zeroed, which is already an empty string.
+fn write_missing(datatype: &Datatype, out: &mut [u8]) {
+    let write_nan = |float: &mut [u8]| {
+        let bits = Binary::of_size(float.len()).encode(false, Float::NaN).unwrap_or_default().to_ne_bytes();
+        let start = if Endian::HOST == Endian::Big { bits.len() - float.len() } else { 0 };
+        float.copy_from_slice(&bits[start..][..float.len()]);
+    };
+    datatype.for_each_leaf(0, &mut |offset, leaf| {
+        let out = &mut out[offset..][..leaf.size];
+        match leaf.class {
+            Class::Float { .. } => write_nan(out),
+            Class::Complex { .. } => out.chunks_exact_mut(leaf.size / 2).for_each(write_nan),
+            Class::Decoded(_) => out.copy_from_slice(&NOT_A_TIME.to_ne_bytes()),
+            _ => {}
+        }
+    });
+}

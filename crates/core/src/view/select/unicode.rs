@@ -1,0 +1,150 @@
+//! Variable-length strings as NumPy's `<U`: UTF-32, padded to the longest string of each member.
+
+use std::ops::Range;
+use std::ptr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::array::{Array, Keep};
+use crate::view::text::Scan;
+use crate::view::value::order_mark;
+use crate::view::{Context, Shared, impossible};
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::geometry::{Hyperslab, element_count};
+use h5fs_base::model::{Class, Datatype, Endian, Member};
+
+/// An element is held whole by any read of it.
+const LARGEST_ELEMENT: usize = 256 << 20;
+
+/// Reads the array, whose variable parts are all strings, to find their lengths.
+pub fn with_fixed_strings(array: Shared, context: &Context) -> Result<Shared> {
+    let source = array.datatype();
+    // The entries of an array member are one node of the type, and so get one width.
+    let (mut nodes, mut slots) = (Vec::<&Datatype>::new(), Vec::new());
+    source.for_each_leaf(0, &mut |offset, leaf| {
+        if leaf.is_variable() {
+            let known = nodes.iter().position(|&node| ptr::eq(node, leaf));
+            slots.push((offset, known.unwrap_or(nodes.len())));
+            nodes.extend(known.is_none().then_some(leaf));
+        }
+    });
+    let longest = Mutex::new(vec![1; nodes.len()]);
+    Scan::new(array.clone(), &context.engine).run(|_, run| {
+        let (mut widths, mut weight) = (longest.lock().clone(), 0);
+        for element in run.bytes.chunks_exact(source.size) {
+            for &(offset, node) in &slots {
+                let text = run.heap.get(&element[offset..]);
+                weight += text.len() as u64;
+                if text.len() > widths[node] {
+                    widths[node] = widths[node].max(lossy(text).chars().count());
+                }
+            }
+        }
+        longest.lock().iter_mut().zip(widths).for_each(|(all, here)| *all = here.max(*all));
+        Ok(weight)
+    })?;
+
+    let endian = context.order.of(Endian::HOST);
+    let widths: Vec<_> = nodes.into_iter().zip(longest.into_inner()).collect();
+    let datatype = widen(source, &widths, endian);
+    if datatype.size > LARGEST_ELEMENT {
+        return Err(impossible(format!("one element would take more than {} MiB", LARGEST_ELEMENT >> 20)));
+    }
+    let mut leaves = Vec::new();
+    source.for_each_leaf(0, &mut |from, leaf| {
+        leaves.push(Leaf { from, to: 0..0, is_text: leaf.is_variable() })
+    });
+    let mut targets = leaves.iter_mut();
+    datatype.for_each_leaf(0, &mut |to, leaf| {
+        if let Some(target) = targets.next() {
+            target.to = to..to + leaf.size;
+        }
+    });
+    Ok(Arc::new(Unicode { array, datatype, leaves, endian }))
+}
+
+/// The type with each string at its width in characters, and with no padding.
+fn widen(datatype: &Datatype, widths: &[(&Datatype, usize)], endian: Endian) -> Datatype {
+    if let Some((_, width)) = widths.iter().find(|(node, _)| ptr::eq(*node, datatype)) {
+        let numpy = Some(format!("{}U{width}", order_mark(endian)));
+        return Datatype { size: 4 * width, class: Class::Opaque { numpy } };
+    }
+    match &datatype.class {
+        Class::Compound(members) if datatype.is_variable() => {
+            let (mut packed, mut size) = (Vec::new(), 0usize);
+            for member in members {
+                let (offset, datatype) = (size, widen(&member.datatype, widths, endian));
+                size = size.saturating_add(datatype.size);
+                packed.push(Member { name: member.name.clone(), offset, datatype });
+            }
+            Datatype { size, class: Class::Compound(packed) }
+        }
+        Class::Array { shape, base } => {
+            let base = Box::new(widen(base, widths, endian));
+            let size = base.size.saturating_mul(element_count(shape) as usize);
+            Datatype { size, class: Class::Array { shape: shape.clone(), base } }
+        }
+        _ => datatype.clone(),
+    }
+}
+
+struct Unicode {
+    array: Shared,
+    datatype: Datatype,
+    leaves: Vec<Leaf>,
+    endian: Endian,
+}
+
+struct Leaf {
+    from: usize,
+    to: Range<usize>,
+    is_text: bool,
+}
+
+impl Unicode {
+    fn encode(&self, text: &[u8], out: &mut [u8]) -> Result<()> {
+        let mut units = out.as_chunks_mut::<4>().0.iter_mut();
+        for character in lossy(text).chars().map(u32::from) {
+            let unit = units.next().ok_or_else(|| Error::io("a string has grown since it was measured"))?;
+            *unit =
+                if self.endian == Endian::Big { character.to_be_bytes() } else { character.to_le_bytes() };
+        }
+        Ok(())
+    }
+}
+
+impl Array for Unicode {
+    fn datatype(&self) -> &Datatype {
+        &self.datatype
+    }
+
+    fn shape(&self) -> &[u64] {
+        self.array.shape()
+    }
+
+    fn grain(&self) -> Vec<u64> {
+        self.array.grain()
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        let source = self.array.elements(slab, keep)?;
+        out.fill(0);
+        let elements = source.bytes.chunks_exact(self.array.datatype().size);
+        for (element, out) in elements.zip(out.chunks_exact_mut(self.datatype.size)) {
+            for leaf in &self.leaves {
+                let (from, to) = (&element[leaf.from..], &mut out[leaf.to.clone()]);
+                if leaf.is_text {
+                    self.encode(source.heap.get(from), to)?;
+                } else {
+                    to.copy_from_slice(&from[..to.len()]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&self, _: &Hyperslab, _: &[u8]) -> Result<()> {
+        Err(Error::refused("variable-length strings cannot be written in place"))
+    }
+}

@@ -1,0 +1,48 @@
+//! What an element of a [`Decoded`] type stands for.
+
+use super::{Binary, Float};
+use h5fs_base::model::{Class, Datatype, Decoded, Elements, Heap, NOT_A_TIME, rehome};
+
+/// An element with all that is needed to read it.
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    pub datatype: &'a Datatype,
+    pub bytes: &'a [u8],
+    pub heap: &'a Heap,
+}
+
+impl Value<'_> {
+    pub fn append_to(self, out: &mut Elements) {
+        let start = out.bytes.len();
+        out.bytes.extend_from_slice(self.bytes);
+        if self.datatype.is_variable() {
+            rehome(self.datatype, &mut out.bytes[start..], self.heap, &mut out.heap);
+        }
+    }
+}
+
+/// `None` for a missing value. A category gives its label, a nullable value its base, and any other itself.
+pub fn present<'a>(datatype: &'a Datatype, bytes: &'a [u8], heap: &'a Heap) -> Option<Value<'a>> {
+    let itself = Value { datatype, bytes, heap };
+    let Class::Decoded(decoded) = &datatype.class else { return Some(itself) };
+    match decoded {
+        Decoded::Instant { .. } | Decoded::Duration { .. } => {
+            (bytemuck::pod_read_unaligned::<i64>(bytes) != NOT_A_TIME).then_some(itself)
+        }
+        Decoded::Category(labels) => {
+            present(&labels.datatype, labels.get(bytemuck::pod_read_unaligned(bytes))?, &labels.elements.heap)
+        }
+        Decoded::Nullable(base) => {
+            let is_missing = bytes.get(base.size).map_or_else(|| is_nan(bytes), |&flag| flag != 0);
+            if is_missing { None } else { present(base, &bytes[..base.size], heap) }
+        }
+    }
+}
+
+fn is_nan(float: &[u8]) -> bool {
+    match float.len() {
+        4 => bytemuck::pod_read_unaligned::<f32>(float).is_nan(),
+        8 => bytemuck::pod_read_unaligned::<f64>(float).is_nan(),
+        _ => matches!(Binary::split(float).1, Float::NaN),
+    }
+}

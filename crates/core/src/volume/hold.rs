@@ -1,0 +1,90 @@
+//! Keeping a dataset that a program has open. If its last name is removed it lives on, through rollbacks too.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::generation::Generation;
+use super::{ObjectId, Snapshot, Volume};
+use crate::array::Dataset;
+use crate::catalog;
+use h5fs_base::error::Result;
+
+#[derive(Default)]
+pub(super) struct Holds(Mutex<HashMap<ObjectId, Held>>);
+
+struct Held {
+    count: usize,
+    /// The dataset as opened in the present generation.
+    dataset: Option<Arc<Dataset>>,
+}
+
+pub struct Hold {
+    holds: Arc<Holds>,
+    id: ObjectId,
+}
+
+impl Volume {
+    /// Keeps a dataset alive until the `Hold` is dropped. `None` if this mount cannot remove the dataset anyway.
+    pub fn hold(&self, snapshot: &Snapshot, id: ObjectId) -> Result<Option<Hold>> {
+        if !self.is_writable() || !id.is_in_main_file() {
+            return Ok(None);
+        }
+        let dataset = snapshot.dataset(id)?;
+        let mut holds = self.holds.0.lock();
+        let held = holds.entry(id).or_insert(Held { count: 0, dataset: None });
+        held.count += 1;
+        // If the generation has ended, the request will run again and store the new generation's dataset.
+        if !snapshot.generation.has_ended() {
+            held.dataset = Some(dataset);
+        }
+        Ok(Some(Hold { holds: self.holds.clone(), id }))
+    }
+}
+
+impl Holds {
+    pub fn contains(&self, id: ObjectId) -> bool {
+        self.0.lock().contains_key(&id)
+    }
+
+    /// Whether a dataset that has no name is still open.
+    pub fn any_removed(&self, snapshot: &Snapshot) -> bool {
+        self.0.lock().keys().any(|&id| snapshot.is_removed(id))
+    }
+
+    /// Drops the holds on datasets whose creation has been rolled back.
+    pub fn forget(&self, unborn: &HashSet<ObjectId>) {
+        self.0.lock().retain(|id, _| !unborn.contains(id));
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+
+    /// Lets go of a generation's datasets. They all have names, so any later one can open them again.
+    pub fn close_datasets(&self) {
+        self.0.lock().values_mut().for_each(|held| held.dataset = None);
+    }
+
+    /// Opens each dataset in the next generation. A removed one is still in the file, as it was never closed.
+    pub fn carry_over(&self, generation: &Generation) {
+        for (&id, held) in self.0.lock().iter_mut() {
+            let handle = catalog::Dataset::open(&generation.main, id.address);
+            held.dataset = handle.and_then(|handle| generation.adopt(id, handle)).ok();
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut holds = self.holds.0.lock();
+        let Some(held) = holds.get_mut(&self.id) else { return };
+        held.count = held.count.saturating_sub(1);
+        if held.count == 0 {
+            let last = holds.remove(&self.id);
+            drop(holds);
+            drop(last);
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! A *volume* is one HDF5 file, with those that it links to, for as long as it is mounted.
+//!
+//! A request reads through a [`Snapshot`] and changes through a [`Transaction`]. Transactions take turns, and
+//! readers wait for none that leaves their objects alone. When another program changes the files, or a
+//! transaction is rolled back, they are opened anew as the next *generation*.
+
+mod commit;
+mod creating;
+mod forerunner;
+mod generation;
+mod history;
+mod hold;
+mod links;
+mod opening;
+mod scales;
+mod shelf;
+mod snapshot;
+mod statuses;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod transaction;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+pub use creating::NewFile;
+pub use forerunner::Forerunner;
+pub use hold::Hold;
+pub use links::{Found, components};
+pub use scales::ScaleUser;
+pub use shelf::Shelf;
+pub use snapshot::{ObjectId, ObjectStat, Origin, Snapshot, Version};
+pub use survey::Survey;
+pub use transaction::{Transaction, check_editable};
+pub use writer::recover;
+
+use crate::array::Engine;
+use crate::catalog::{Driver, Reaches, SharedJournal};
+use crate::sync::{Mutex, MutexGuard};
+use generation::{Age, Generation};
+use h5fs_base::cancel;
+use h5fs_base::error::{Error, Result};
+use h5fs_store::source::Stamp;
+use history::{History, Verdict};
+
+/// How often a request is tried while another program keeps changing the file under it.
+const ATTEMPTS: usize = 4;
+const KEEPS_CHANGING: &str =
+    "the file keeps changing; HDF5 has no consistent view while a writer without SWMR is at work";
+/// A read that transactions keep outdating takes the volume's turn to lock them out, unless it runs longer than this.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Access {
+    #[default]
+    Read,
+    /// Read, holding HDF5's shared lock.
+    ReadLocked,
+    Write,
+    /// Write, making the file if it is absent.
+    Create,
+    /// Write, but hold the lock only from a change until the volume is idle.
+    WriteOnDemand,
+}
+
+impl Access {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::Create | Self::WriteOnDemand)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Absolute, or a URL.
+    pub path: PathBuf,
+    pub access: Access,
+    pub driver: Option<Driver>,
+    pub reaches: Reaches,
+    pub fill_missing: bool,
+}
+
+enum Writing {
+    No,
+    Yes(SharedJournal),
+    /// Writing has stopped for good, for this reason.
+    Stopped(Error),
+}
+
+struct Current {
+    /// `None` until it is needed. An error while the file is absent or half written.
+    generation: Option<Result<Arc<Generation>>>,
+    /// The last generation of a closed volume, which goes on if the file is found unchanged at the next use.
+    dormant: Option<Arc<Generation>>,
+    age: Age,
+    /// The state in which the file was last known, while no journal holds it.
+    stamp: Option<Stamp>,
+    /// Whether a journal has held the file since the last generation began.
+    is_held: bool,
+}
+
+/// Locks are taken in the order of the fields.
+pub struct Volume {
+    /// Tells it from the mount's other volumes.
+    pub number: u64,
+    settings: Settings,
+    engine: Arc<Engine>,
+    /// The volume's *turn*: held by each transaction and each commit, and to open or close the file. The value is when
+    /// the last transaction began.
+    turn: Mutex<Instant>,
+    current: Mutex<Current>,
+    holds: Arc<hold::Holds>,
+    writing: Mutex<Writing>,
+    history: Arc<Mutex<History>>,
+    pins: Pin,
+}
+
+/// While a program has one of a volume's files open, the volume is among the last to be closed.
+#[derive(Clone, Default)]
+pub struct Pin(Arc<()>);
+
+impl Volume {
+    /// A volume that opens its file when it is first read.
+    pub fn closed(settings: Settings, engine: &Arc<Engine>) -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Self {
+            number: COUNT.fetch_add(1, Relaxed),
+            settings,
+            engine: engine.clone(),
+            turn: Mutex::new(Instant::now()),
+            current: Mutex::new(Current {
+                generation: None,
+                dormant: None,
+                age: Age::default(),
+                stamp: None,
+                is_held: false,
+            }),
+            holds: Arc::default(),
+            writing: Mutex::new(Writing::No),
+            history: Arc::default(),
+            pins: Pin::default(),
+        }
+    }
+
+    pub fn open(settings: Settings, engine: &Arc<Engine>) -> Result<Self> {
+        let volume = Self::closed(settings, engine);
+        if volume.is_writable() {
+            *volume.writing.lock() = Writing::Yes(writer::open(&volume.settings)?);
+        }
+        volume.open_generation()?;
+        Ok(volume)
+    }
+
+    pub fn pin(&self) -> Pin {
+        self.pins.clone()
+    }
+
+    fn is_pinned(&self) -> bool {
+        Arc::strong_count(&self.pins.0) > 1
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.settings.path
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.settings.access.writes()
+    }
+
+    /// How often the file has been opened anew.
+    pub fn reopens(&self) -> u64 {
+        self.current.lock().age.generation.saturating_sub(1)
+    }
+
+    /// The present state, for a glance that needs no consistency. It does not open the file.
+    pub fn glance(&self) -> Result<Snapshot> {
+        self.generation().map(Snapshot::of)
+    }
+
+    fn generation(&self) -> Result<Arc<Generation>> {
+        self.current.lock().generation.clone().unwrap_or(Err(Error::quiet(libc::ENOTCONN)))
+    }
+
+    fn is_only_read(&self) -> bool {
+        matches!(*self.writing.lock(), Writing::No)
+    }
+
+    fn journal(&self) -> Result<SharedJournal> {
+        match &*self.writing.lock() {
+            Writing::No => Err(Error::quiet(libc::EROFS)),
+            Writing::Yes(journal) => Ok(journal.clone()),
+            Writing::Stopped(cause) => Err(cause.clone()),
+        }
+    }
+
+    fn wait_for_turn(&self) -> Result<MutexGuard<'_, Instant>> {
+        cancel::wait(|time| self.turn.try_lock_for(time))
+    }
+
+    /// Runs a request on one state of the file, and again on the next if that has changed under it.
+    pub fn read<T>(&self, mut request: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
+        self.confirm()?;
+        let mut turn = None;
+        let mut overtaken = 0;
+        let mut upsets = 0;
+        loop {
+            let generation = match self.generation().ok().filter(|generation| !generation.is_stale()) {
+                Some(generation) => generation,
+                None => {
+                    let _turn = turn.take().map_or_else(|| self.wait_for_turn(), Ok)?;
+                    self.fresh_generation()?
+                }
+            };
+            let snapshot =
+                if self.is_writable() { Snapshot::watched(generation) } else { Snapshot::of(generation) };
+            let started = Instant::now();
+            // Even a success may rest on a read that failed, as for a link that seems to dangle.
+            let outcome = cancel::until_outage(|| request(&snapshot));
+            let verdict = snapshot.judge(outcome.is_err());
+            if verdict == Verdict::Holds {
+                return outcome;
+            }
+            cancel::check()?;
+            // Limit the retries after crashes and outside changes, which unlike rollbacks may go on for ever.
+            let has_crashed = snapshot.main().is_broken();
+            upsets += usize::from(has_crashed || snapshot.main().disks().is_stale());
+            match outcome {
+                Err(error) if has_crashed && upsets > 1 => return Err(error),
+                _ if upsets == ATTEMPTS => return Err(Error::new(libc::ESTALE, KEEPS_CHANGING)),
+                outcome => drop((outcome, turn.take())),
+            }
+            overtaken += usize::from(!snapshot.is_stale());
+            let needs_turn = overtaken >= 2 && started.elapsed() < LONGEST_TURN;
+            if needs_turn || verdict == Verdict::Wait {
+                turn = Some(self.wait_for_turn()?).filter(|_| needs_turn);
+            }
+        }
+    }
+
+    /// As [`read`](Self::read), for a caller that passes through many volumes. If this has to open the file, it closes
+    /// it again.
+    pub fn visit<T>(&self, request: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
+        let before = self.is_open().then(|| self.reopens());
+        let outcome = self.read(request);
+        if before != Some(self.reopens()) && self.is_only_read() {
+            cancel::shield(|| self.shut());
+        }
+        outcome
+    }
+
+    /// Waits for the volume's turn, and begins a transaction. `subject` is the path that the change is made through.
+    pub fn begin(&self, subject: String) -> Result<Transaction<'_>> {
+        if !self.is_writable() {
+            return Err(Error::quiet(libc::EROFS));
+        }
+        let mut turn = self.turn.lock();
+        *turn = Instant::now();
+        self.leave_renamed_file()?;
+        if self.is_only_read() {
+            self.start_writing()?;
+        }
+        self.check_source()?;
+        Ok(Transaction::new(self, turn, Snapshot::of(self.fresh_generation()?), subject))
+    }
+
+    /// Notes that something which a program wrote will not reach the file.
+    pub fn lose(&self, error: Error) {
+        self.history.lock().lose([].into(), error);
+    }
+
+    /// A mark to give to [`tell_losses`](Self::tell_losses).
+    pub fn loss_count(&self) -> usize {
+        self.history.lock().loss_count()
+    }
+
+    /// Fails if acknowledged changes to the object, or with `None` to any, have been lost since a mark, or
+    /// earlier without anybody being told.
+    pub fn tell_losses(&self, since: usize, object: Option<ObjectId>) -> Result<()> {
+        self.history.lock().tell_losses(since, object)
+    }
+}

@@ -1,0 +1,322 @@
+//! Opening a volume's file, opening it anew when it has changed, and letting go of it.
+//!
+//! Private methods here expect the caller to have the volume's turn.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::generation::{Age, Generation};
+use super::{Access, Snapshot, Volume, Writing, writer};
+use crate::catalog::Redo;
+use h5fs_base::error::{Error, Result};
+use h5fs_store::source::Stamp;
+use h5fs_store::source::remote::is_url;
+
+/// A volume that is written on demand gives up its lock after this long without a change.
+const IDLE: Duration = Duration::from_secs(2);
+
+impl Volume {
+    pub fn is_open(&self) -> bool {
+        self.current.lock().generation.is_some()
+    }
+
+    /// Looks at every file behind the volume, and opens them anew if one has changed.
+    pub fn watch(&self) -> Result<()> {
+        // Requests cost money, so a server is asked only when the volume is used: see `confirm`.
+        if is_url(self.path()) {
+            return Ok(());
+        }
+        if self.has_lost_its_name() {
+            return self.turn.try_lock_for(IDLE / 10).map_or(Ok(()), |_turn| self.leave_renamed_file());
+        }
+        let seen = self.reopens();
+        let is_lost = self.journal().is_ok_and(|journal| journal.read().locate().is_err());
+        let has_changed = self.generation().map_or(self.is_only_read(), |generation| {
+            let disk = generation.main.first_disk();
+            generation.is_stale()
+                || generation.main.disks().have_changed(disk.is_written().then(|| disk.identity()))
+        });
+        // Do not wait long for the turn: its holder notices the change too, and other volumes have to be checked.
+        let Some(_turn) = (is_lost || has_changed).then(|| self.turn.try_lock_for(IDLE / 10)).flatten()
+        else {
+            return Ok(());
+        };
+        match is_lost {
+            true => self.check_source(),
+            false if self.is_open() && self.reopens() == seen => self.refresh().map(drop),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether it is a folder's, and holds the lock of a file that is no longer the one at its path.
+    fn has_lost_its_name(&self) -> bool {
+        self.settings.access == Access::WriteOnDemand
+            && match self.journal() {
+                Ok(journal) => !journal.read().locate().is_ok_and(|path| path == self.path()),
+                Err(error) => error.errno() == libc::EROFS && !self.is_only_read(),
+            }
+    }
+
+    /// In a folder, a name means the file that has it now. So a file that has lost its name gets its pending changes,
+    /// if it still can, and is closed.
+    pub(super) fn leave_renamed_file(&self) -> Result<()> {
+        if self.has_lost_its_name() {
+            let committed =
+                self.check_source().and_then(|()| h5fs_base::cancel::shield(|| self.commit_in_turn()));
+            // Changes that are lost have been recorded as such. Those that a full disk keeps pending have not.
+            if self.history.lock().pending_since().is_some() {
+                return committed;
+            }
+            h5fs_base::cancel::shield(|| self.let_go());
+        }
+        Ok(())
+    }
+
+    /// Checks that objects on a server were lately seen unchanged, and marks the generation stale otherwise.
+    /// A generation that has met an outage is replaced, as it may have cached the failure.
+    pub(super) fn confirm(&self) -> Result<()> {
+        let Ok(generation) = self.generation() else { return Ok(()) };
+        generation.main.disks().confirm()?;
+        let seen = self.reopens();
+        if generation.main.disks().has_met_outage()
+            && let Some(_turn) = self.turn.try_lock()
+            && self.reopens() == seen
+        {
+            // A failure is the request's to report: it finds the new generation, or the old.
+            let _ = self.refresh();
+        }
+        Ok(())
+    }
+
+    /// Notices at once if the file has changed or another has taken its path, so that what is opened next is of that.
+    pub fn notice_change(&self) {
+        let known = self.current.lock().stamp.filter(|_| !is_url(self.path()));
+        let is_growing = || self.generation().is_ok_and(|it| it.main.first_disk().has_swmr_writer());
+        let differs =
+            |known: Stamp, now: Stamp| now.identity != known.identity || (now != known && !is_growing());
+        if known.is_some_and(|known| Stamp::at(self.path()).is_some_and(|now| differs(known, now)))
+            || self.has_lost_its_name()
+        {
+            let _ = self.watch();
+        }
+    }
+
+    /// The present generation, or the next if that is stale.
+    pub(super) fn fresh_generation(&self) -> Result<Arc<Generation>> {
+        self.generation().ok().filter(|generation| !generation.is_stale()).map_or_else(|| self.refresh(), Ok)
+    }
+
+    fn refresh(&self) -> Result<Arc<Generation>> {
+        if let Some(generation) = self.wake() {
+            return Ok(generation);
+        }
+        let seen = self.reopens();
+        match self.generation() {
+            Ok(generation) if generation.main.is_broken() => {
+                self.roll_back(&Error::io("libhdf5 has crashed or was stopped"));
+            }
+            Ok(_) if self.journal().is_ok() => h5fs_base::cancel::shield(|| self.commit_in_turn())?,
+            _ => {}
+        }
+        if self.reopens() == seen || self.generation().is_err() {
+            self.reopen();
+        }
+        self.generation()
+    }
+
+    /// Makes the dormant generation current again and returns it, unless its file has changed.
+    fn wake(&self) -> Option<Arc<Generation>> {
+        let dormant = self.current.lock().dormant.take();
+        let generation =
+            dormant.filter(|it| !it.main.disks().has_met_outage() && !it.main.disks().have_changed(None))?;
+        self.current.lock().generation = Some(Ok(generation.clone()));
+        Some(generation)
+    }
+
+    /// As [`shut`](Self::shut), but keeps the generation, which makes the next use several times cheaper.
+    /// Returns false unless the volume is a single local file that is mounted read-only.
+    pub(super) fn make_dormant(&self) -> bool {
+        let Some(_turn) = self.turn.try_lock().filter(|_| self.settings.access == Access::Read) else {
+            return false;
+        };
+        let Some(generation) = self.generation().ok().filter(|it| it.close_for_now()) else { return false };
+        let mut current = self.current.lock();
+        current.generation = None;
+        current.dormant = Some(generation);
+        true
+    }
+
+    pub(super) fn drop_dormant(&self) {
+        let _closed_outside_the_lock = self.current.lock().dormant.take();
+    }
+
+    /// Opens the files as the next generation. If that fails, requests get the error until a later try succeeds.
+    pub(super) fn reopen(&self) {
+        self.reopen_with(&Redo::default());
+    }
+
+    /// As [`reopen`](Self::reopen), and makes these edits again before any reader sees the file.
+    pub(super) fn reopen_with(&self, edits: &Redo) {
+        let open = || self.open_generation_with(edits);
+        // Opening a URL stays cancellable, as a server may never answer and such a volume has no changes to lose.
+        let opened = if is_url(self.path()) { open() } else { h5fs_base::cancel::shield(open) };
+        if let Err(error) = opened
+            && !(is_url(self.path()) && h5fs_base::cancel::caused(&error))
+        {
+            let errno = if error.errno() == libc::EBUSY { libc::EBUSY } else { libc::EIO };
+            let error = error.with_errno(errno).about(self.path().display());
+            let _closed_outside_the_lock = self.current.lock().generation.replace(Err(error));
+        }
+    }
+
+    pub(super) fn open_generation(&self) -> Result<()> {
+        self.open_generation_with(&Redo::default())
+    }
+
+    fn open_generation_with(&self, edits: &Redo) -> Result<()> {
+        // Requests that still read a generation without a journal may finish: each read checks its file.
+        let old = self.generation().ok().inspect(|old| {
+            if !self.is_only_read() {
+                old.end();
+            }
+        });
+        let journal = if self.is_only_read() { None } else { Some(self.journal()?) };
+        // A file that is being written may have been renamed, and its name taken by another.
+        let path = journal.as_ref().map_or(Ok(self.path().to_owned()), |journal| journal.read().locate())?;
+        let stamp = Stamp::at(&path);
+        let current = self.current.lock();
+        let is_same = current.is_held || (stamp.is_some() && stamp == current.stamp);
+        let age = Age { generation: current.age.generation + 1, era: current.age.era + u64::from(!is_same) };
+        drop(current);
+        if !is_same {
+            self.history.lock().begin_era();
+            self.holds.clear();
+        }
+        let generation = Generation::open(
+            &self.settings,
+            &path,
+            &self.engine,
+            journal.clone(),
+            age,
+            self.history.clone(),
+        )?;
+        if journal.is_some() {
+            self.history.lock().untouched.get_or_insert(generation.main.modified());
+            self.holds.carry_over(&generation);
+            edits.repeat(&generation.main).inspect_err(|_| generation.end())?;
+        } else if Stamp::at(&path) != stamp && is_same {
+            // The file changed while it was being opened, so start again in a new era.
+            self.current.lock().stamp = None;
+            return self.open_generation();
+        }
+        let superblock = generation.main.first_disk().superblock();
+        if age.generation == 1 && superblock.is_some_and(|it| it.open_for_write && !it.swmr) {
+            log::warn!(
+                "{} is flagged as open for write: its writer has crashed or is at work, so data may be incomplete",
+                path.display()
+            );
+        }
+        let mut current = self.current.lock();
+        current.age = age;
+        current.is_held = journal.is_some();
+        current.stamp = stamp.filter(|_| journal.is_none());
+        current.generation = Some(Ok(generation));
+        drop(current);
+        drop(old);
+        Ok(())
+    }
+
+    /// Takes the lock of a volume that is written on demand.
+    pub(super) fn start_writing(&self) -> Result<()> {
+        let journal = writer::open(&self.settings).map_err(|error| error.about(self.path().display()))?;
+        *self.writing.lock() = Writing::Yes(journal);
+        self.reopen();
+        Ok(())
+    }
+
+    /// Whether it is written on demand, holds its lock, and has not been changed for a while.
+    pub fn is_idle(&self) -> bool {
+        self.settings.access == Access::WriteOnDemand
+            && !self.is_only_read()
+            && self.turn.try_lock().is_some_and(|turn| turn.elapsed() >= IDLE)
+    }
+
+    /// Gives up the lock of an idle volume, so that other programs can open its file.
+    pub fn rest(&self) {
+        if let Some(turn) = self.turn.try_lock()
+            && turn.elapsed() >= IDLE
+            && self.can_let_go()
+        {
+            self.let_go();
+        }
+    }
+
+    /// Commits, and closes the file until it is next used. Returns false if a change is under way or cannot be
+    /// committed, or a removed dataset is still open.
+    pub fn shut(&self) -> bool {
+        let Some(_turn) = self.turn.try_lock() else { return false };
+        let _ = self.commit_in_turn();
+        self.can_let_go() && {
+            self.let_go();
+            true
+        }
+    }
+
+    fn can_let_go(&self) -> bool {
+        self.history.lock().pending_since().is_none()
+            && !self.generation().is_ok_and(|generation| self.holds.any_removed(&Snapshot::of(generation)))
+    }
+
+    fn let_go(&self) {
+        self.holds.close_datasets();
+        let generation = self.current.lock().generation.take();
+        if self.is_only_read() {
+            return;
+        }
+        let journal = self.journal();
+        let has_failed = journal.as_ref().is_ok_and(|journal| journal.read().health().is_err());
+        let last_user = generation.and_then(Result::ok).and_then(|generation| {
+            let disk = Arc::downgrade(generation.main.first_disk());
+            let survivor = Arc::downgrade(&generation);
+            let disks = Arc::downgrade(generation.main.disks());
+            drop(generation);
+            survivor.upgrade().inspect(|generation| generation.end());
+            disks.upgrade().inspect(|disks| disks.abandon());
+            disk.upgrade()
+        });
+        let mut stamp = None;
+        if let Ok(journal) = journal {
+            // On closing, libhdf5 tidies the free space. Commit that if it is safe; the file is valid without it.
+            let mut journal = journal.write();
+            let history = self.history.lock();
+            let is_tidied = last_user.is_none() && history.edits() > 0 && !has_failed;
+            drop(history);
+            if !(is_tidied && journal.commit().is_ok())
+                && let Err(error) = journal.rollback()
+            {
+                self.lose(error.about(self.path().display()));
+            }
+            stamp = journal.locate().ok().and_then(|path| Stamp::at(&path));
+            journal.unlock();
+        }
+        let mut current = self.current.lock();
+        current.is_held = false;
+        current.stamp = stamp;
+        *self.writing.lock() = Writing::No;
+    }
+
+    /// Commits, closes the file for good and gives up its lock. Returns an error for each change that was lost.
+    pub fn close(&self) -> Vec<Error> {
+        if self.is_writable() {
+            let _turn = self.turn.lock();
+            if !self.is_only_read()
+                && let Err(error) = self.check_source().and_then(|()| self.commit_in_turn())
+            {
+                self.history.lock().lose_pending(&error);
+            }
+            self.let_go();
+            *self.writing.lock() = Writing::Stopped(Error::quiet(libc::ENOTCONN));
+        }
+        self.history.lock().losses()
+    }
+}

@@ -1,0 +1,255 @@
+//! What one request reads of a volume: objects by identity, all of one state.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+use super::Settings;
+use super::generation::Generation;
+use super::history::{Used, Verdict};
+use crate::array::{Dataset, Engine};
+use crate::catalog::{self, Address, Header, Identity, Kind};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::Layout;
+use h5fs_base::read_access::ReadAccess;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ObjectId {
+    /// The volume's own file is 0. Those that it links to are numbered anew in each generation.
+    pub(super) file: u32,
+    pub(super) address: Address,
+    /// Tells apart the objects that have had this address while the volume was written.
+    pub(super) life: u32,
+}
+
+impl ObjectId {
+    pub fn is_in_main_file(self) -> bool {
+        self.file == 0
+    }
+
+    pub fn shares_file_with(self, other: Self) -> bool {
+        self.file == other.file
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ObjectStat {
+    pub id: ObjectId,
+    pub kind: Kind,
+    pub links: u32,
+}
+
+/// Differs whenever what was learnt about an object may no longer hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    pub generation: u64,
+    edit: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub file: Identity,
+    /// `None` if some of the bytes lie outside the volume's own file.
+    pub era: Option<u64>,
+    /// Whether a SWMR writer has the file open. It may append, but leaves published data valid.
+    pub is_growing: bool,
+}
+
+pub struct Snapshot {
+    pub(super) generation: Arc<Generation>,
+    /// The number of edits when the request began, and what it has used. `None` where no transaction can
+    /// run beside it.
+    watch: Option<(u64, Mutex<Used>)>,
+}
+
+impl Snapshot {
+    /// Opens the files as they are now, to read them once.
+    pub fn open(settings: &Settings, engine: &Arc<Engine>) -> Result<Arc<Self>> {
+        let generation =
+            Generation::open(settings, &settings.path, engine, None, Default::default(), Arc::default())?;
+        Ok(Arc::new(Self::of(generation)))
+    }
+
+    pub(super) fn of(generation: Arc<Generation>) -> Self {
+        Self { generation, watch: None }
+    }
+
+    /// A snapshot that records the objects that it uses, so that `judge` can tell whether a concurrent transaction has
+    /// changed any.
+    pub(super) fn watched(generation: Arc<Generation>) -> Self {
+        let since = generation.history.lock().edits();
+        Self { generation, watch: Some((since, Mutex::default())) }
+    }
+
+    pub(super) fn note(&self, id: ObjectId) {
+        if let Some((_, used)) = &self.watch {
+            let is_virtual = self.generation.is_known_virtual(id);
+            let mut used = used.lock();
+            used.objects.insert(id);
+            used.everything |= is_virtual;
+        }
+    }
+
+    pub(super) fn judge(&self, failed: bool) -> Verdict {
+        let verdict = self.watch.as_ref().map_or(Verdict::Holds, |(since, used)| {
+            self.generation.history.lock().judge(&used.lock(), *since, failed)
+        });
+        // Check staleness last. A failed transaction ends its generation before it releases its claims, so one of the
+        // two checks is sure to see it.
+        if verdict == Verdict::Holds && self.is_stale() { Verdict::Outdated } else { verdict }
+    }
+
+    /// Counts how often the volume has been opened anew.
+    pub fn generation(&self) -> u64 {
+        self.generation.age.generation
+    }
+
+    /// An [`ObjectId`] of the volume's own file means the same object for as long as this stays the same.
+    pub fn era(&self) -> u64 {
+        self.generation.age.era
+    }
+
+    /// Whether this mount has changed anything in the volume.
+    pub fn was_edited(&self) -> bool {
+        self.generation.history.lock().edits() > 0
+    }
+
+    /// Where an object's bytes come from.
+    pub fn origin(&self, id: ObjectId) -> Result<Origin> {
+        let file = self.generation.file(id.file)?;
+        let layout = self.generation.open_dataset(id).map(|dataset| dataset.handle().layout().clone());
+        let is_inside = id.is_in_main_file()
+            && file.disk().is_some()
+            && !matches!(layout, Some(Layout::Virtual | Layout::External(_)))
+            && !self.generation.is_known_virtual(id);
+        Ok(Origin {
+            file: file.first_disk().identity(),
+            era: is_inside.then(|| self.era()),
+            is_growing: file.first_disk().has_swmr_writer()
+                || (self.generation.is_known_virtual(id) && file.disks().has_swmr_writer()),
+        })
+    }
+
+    /// Whether the files have changed or were rolled back, so that the request will be run again.
+    pub fn is_stale(&self) -> bool {
+        self.generation.is_stale()
+    }
+
+    pub fn main(&self) -> &Arc<catalog::File> {
+        &self.generation.main
+    }
+
+    pub fn version(&self, id: ObjectId) -> Version {
+        self.note(id);
+        // A virtual dataset changes with its sources.
+        let is_virtual = self.generation.is_known_virtual(id);
+        let history = self.generation.history.lock();
+        let edit = if is_virtual { history.edits() } else { history.latest_edit_of(id) };
+        Version { generation: self.generation.age.generation, edit }
+    }
+
+    /// A version that differs after any change at all. Any change to the volume now outdates the request.
+    pub fn version_of_everything(&self) -> Version {
+        if let Some((_, used)) = &self.watch {
+            used.lock().everything = true;
+        }
+        self.latest_version()
+    }
+
+    /// As [`version_of_everything`](Self::version_of_everything), but does not make every change outdate the request.
+    pub fn latest_version(&self) -> Version {
+        Version { generation: self.generation.age.generation, edit: self.generation.history.lock().edits() }
+    }
+
+    /// For an object that a transaction is changing right now: its version from before that. Asking this does
+    /// not make the request wait for the transaction.
+    pub fn version_before_change(&self, id: ObjectId) -> Option<Version> {
+        let edit = self.watch.as_ref().and_then(|_| self.generation.history.lock().edit_before_claim(id))?;
+        Some(Version { generation: self.generation.age.generation, edit })
+    }
+
+    /// A version that differs after any change to links, when a path may lead elsewhere.
+    pub fn links_version(&self) -> Version {
+        Version {
+            generation: self.generation.age.generation,
+            edit: self.generation.history.lock().latest_edit_of_links(),
+        }
+    }
+
+    /// When this mount last changed the object, or else the mtime that its file had before.
+    pub fn modified(&self, id: ObjectId) -> Result<SystemTime> {
+        let history = self.generation.history.lock();
+        let known = history.modified(id).or(history.untouched.filter(|_| id.is_in_main_file()));
+        drop(history);
+        known.map_or_else(|| Ok(self.generation.file(id.file)?.modified()), Ok)
+    }
+
+    /// Who may read the file that holds the object.
+    pub fn access(&self, id: ObjectId) -> Result<ReadAccess> {
+        match id.is_in_main_file() {
+            true => Ok(self.main().disks().access()),
+            false => Ok(self.generation.file(id.file)?.first_disk().source().version().access),
+        }
+    }
+
+    /// The object that now has this address in one of the volume's files.
+    pub(super) fn id_in(&self, file: u32, address: Address) -> ObjectId {
+        let life = if file == 0 { self.generation.history.lock().life(address) } else { 0 };
+        ObjectId { file, address, life }
+    }
+
+    /// The object at `address` in the file of `neighbour`.
+    pub(super) fn id_beside(&self, neighbour: ObjectId, address: Address) -> ObjectId {
+        self.id_in(neighbour.file, address)
+    }
+
+    pub(super) fn identify(&self, file: u32, header: Header) -> ObjectStat {
+        ObjectStat { id: self.id_in(file, header.address), kind: header.kind, links: header.links }
+    }
+
+    /// Whether the object's last name has been removed.
+    pub(super) fn is_removed(&self, id: ObjectId) -> bool {
+        id.is_in_main_file() && self.generation.history.lock().life(id.address) != id.life
+    }
+
+    /// Fails with ENOENT for a removed object, whose address may have been reused. A removed dataset that is still open
+    /// passes.
+    fn check_alive(&self, id: ObjectId) -> Result<()> {
+        self.note(id);
+        let is_gone = self.is_removed(id) && self.generation.open_dataset(id).is_none();
+        if is_gone { Err(Error::quiet(libc::ENOENT)) } else { Ok(()) }
+    }
+
+    /// Any object, for its attributes.
+    pub fn object(&self, id: ObjectId) -> Result<catalog::Object> {
+        self.check_alive(id)?;
+        Ok(catalog::Object::open(&self.generation.file(id.file)?, id.address))
+    }
+
+    pub fn group(&self, id: ObjectId) -> Result<Arc<catalog::Object>> {
+        self.note(id);
+        if let Some(group) = self.generation.groups.lock().get(&id) {
+            return Ok(group.clone());
+        }
+        let group = Arc::new(self.object(id)?);
+        let _closed_outside_the_lock = self.generation.groups.lock().push(id, group.clone());
+        // If the group was removed while it was being opened, take it out of the cache again.
+        self.check_alive(id).inspect_err(|_| self.generation.let_go(id)).map(|()| group)
+    }
+
+    pub fn dataset(&self, id: ObjectId) -> Result<Arc<Dataset>> {
+        let dataset = match self.generation.open_dataset(id) {
+            Some(dataset) => dataset,
+            None => {
+                self.check_alive(id)?;
+                let handle = catalog::Dataset::open(&self.generation.file(id.file)?, id.address)?;
+                // The dataset may have been removed meanwhile, and its address reused.
+                self.check_alive(id)?;
+                self.generation.adopt(id, handle)?
+            }
+        };
+        self.note(id);
+        Ok(dataset)
+    }
+}

@@ -1,0 +1,217 @@
+//! A group as a Zarr 3 store: a tree of [`Node`]s, each of which is a directory or a file of the store.
+//!
+//! A [`Store`] is plain data about one version of a volume. It learns a group's members when it is first asked for
+//! one, and holds no values: a chunk is read when its file is.
+
+mod array;
+mod attributes;
+mod chunks;
+mod codecs;
+mod consolidated;
+mod dimensions;
+mod group;
+mod types;
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Weak};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use crate::catalog;
+use crate::meaning::Reader;
+use crate::view::Content;
+use crate::volume::{Found, ObjectId, Snapshot, Version};
+use array::Array;
+use chunks::{Chunk, Indices};
+use group::Group;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::geometry::Axes;
+
+/// The file that describes a group or an array.
+const METADATA: &str = "zarr.json";
+/// The directory of an array's chunks, or the one chunk of a scalar.
+const CHUNKS: &str = "c";
+
+const MOST_REMEMBERED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
+pub struct Store {
+    pub version: Version,
+    root: Arc<Group>,
+    /// Keeps the address in its key from being reused.
+    _file: Weak<catalog::File>,
+}
+
+/// The address of the open file, and the store's group with its path.
+type Key = (usize, ObjectId, Vec<Vec<u8>>);
+
+/// The stores that are in use. Every path into `.zarr` looks that name up again, and has to get the same
+/// store.
+pub struct Stores(Mutex<LruCache<Key, Weak<Store>>>);
+
+impl Default for Stores {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(MOST_REMEMBERED)))
+    }
+}
+
+impl Stores {
+    /// Reads nothing yet.
+    pub fn open(&self, snapshot: &Snapshot, group: &Found) -> Arc<Store> {
+        let version = snapshot.version_of_everything();
+        let key = (Arc::as_ptr(snapshot.main()) as usize, group.object.id, group.path.clone());
+        let mut stores = self.0.lock();
+        stores.get(&key).and_then(Weak::upgrade).filter(|store| store.version == version).unwrap_or_else(
+            || {
+                let root = Group::root(group.clone());
+                let store = Arc::new(Store { version, root, _file: Arc::downgrade(snapshot.main()) });
+                stores.put(key, Arc::downgrade(&store));
+                store
+            },
+        )
+    }
+}
+
+impl Store {
+    pub fn root(&self) -> Node {
+        Node::Group(self.root.clone())
+    }
+}
+
+#[derive(Clone)]
+pub enum Node {
+    Group(Arc<Group>),
+    GroupMetadata(Arc<Group>),
+    Array(Arc<Array>),
+    ArrayMetadata(Arc<Array>),
+    /// The directory of the chunks whose indices start with these.
+    Chunks(Arc<Array>, Axes<u64>),
+    Chunk(Arc<Array>, Chunk),
+}
+
+/// What a directory may hold. [`Node::child`] says whether each is there.
+pub enum Names {
+    Words(Vec<String>),
+    Numbers(Indices),
+}
+
+impl Names {
+    pub fn count(&self) -> u64 {
+        match self {
+            Self::Words(words) => words.len() as u64,
+            Self::Numbers(Indices::Below(count)) => *count,
+            Self::Numbers(Indices::These(indices)) => indices.len() as u64,
+        }
+    }
+
+    /// `n` is below the count.
+    pub fn get(&self, n: u64) -> String {
+        match self {
+            Self::Words(words) => words[n as usize].clone(),
+            Self::Numbers(Indices::Below(_)) => n.to_string(),
+            Self::Numbers(Indices::These(indices)) => indices[n as usize].to_string(),
+        }
+    }
+}
+
+impl Node {
+    /// The group or dataset that it shows.
+    pub fn object(&self) -> ObjectId {
+        match self {
+            Self::Group(group) | Self::GroupMetadata(group) => group.found.object.id,
+            Self::Array(array)
+            | Self::ArrayMetadata(array)
+            | Self::Chunks(array, _)
+            | Self::Chunk(array, _) => array.found.object.id,
+        }
+    }
+
+    pub fn is_directory(&self) -> bool {
+        matches!(self, Self::Group(_) | Self::Array(_) | Self::Chunks(..))
+    }
+
+    pub fn child(&self, reader: &Reader, name: &str) -> Result<Option<Self>> {
+        match (self, name) {
+            (Self::Group(group), METADATA) => Ok(Some(Self::GroupMetadata(group.clone()))),
+            (Self::Group(group), _) => group.members(reader)?.nodes.get(name).cloned().transpose(),
+            (Self::Array(array), METADATA) => Ok(Some(Self::ArrayMetadata(array.clone()))),
+            (Self::Array(array), CHUNKS) => chunks::node(reader, array, Axes::new()),
+            (Self::Chunks(array, indices), _) => {
+                match name.parse::<u64>().ok().filter(|index| index.to_string() == name) {
+                    Some(index) => {
+                        chunks::node(reader, array, indices.iter().copied().chain([index]).collect())
+                    }
+                    None => Ok(None),
+                }
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub fn names(&self, reader: &Reader) -> Result<Names> {
+        Ok(match self {
+            Self::Group(group) => Names::Words(
+                [METADATA.into()].into_iter().chain(group.members(reader)?.nodes.keys().cloned()).collect(),
+            ),
+            Self::Array(_) => Names::Words(vec![METADATA.into(), CHUNKS.into()]),
+            Self::Chunks(array, indices) => Names::Numbers(chunks::indices_after(reader, array, indices)?),
+            _ => return Err(Error::quiet(libc::ENOTDIR)),
+        })
+    }
+
+    /// `None` if it takes [`open`](Self::open) to tell. Such a file is held in memory whole.
+    pub fn size(&self) -> Option<u64> {
+        match self {
+            Self::Chunk(array, chunk) => chunk.size(array),
+            _ => None,
+        }
+    }
+
+    /// The fewest bytes in the files below an array. `None` for any other node.
+    pub fn least_size(&self, reader: &Reader) -> Result<Option<u64>> {
+        let Self::Array(array) = self else { return Ok(None) };
+        chunks::least_size(reader, array).map(Some)
+    }
+
+    /// `omission` gets the first error that metadata names in the place of a member or an attribute.
+    pub fn open(&self, reader: &Reader, omission: &mut Option<Error>) -> Result<Arc<dyn Content>> {
+        Ok(match self {
+            Self::GroupMetadata(group) if group.is_root() => {
+                Arc::new(consolidated::metadata(reader, group, omission)?)
+            }
+            Self::GroupMetadata(group) => Arc::new(group.metadata(reader, None, omission)?),
+            Self::ArrayMetadata(array) => Arc::new(array.metadata(reader, omission)?),
+            Self::Chunk(array, chunk) => chunk.open(reader, array)?,
+            _ => return Err(Error::quiet(libc::EISDIR)),
+        })
+    }
+}
+
+/// A JSON object whose values are JSON text already. `serde_json` cannot hold the `NaN` of an attribute.
+struct JsonObject(Vec<u8>);
+
+impl JsonObject {
+    fn new() -> Self {
+        Self(vec![b'{'])
+    }
+
+    fn add_text(&mut self, key: &str, json: &[u8]) {
+        self.0.extend((self.0.len() > 1).then_some(b','));
+        self.0.extend(serde_json::Value::from(key).to_string().bytes());
+        self.0.push(b':');
+        self.0.extend_from_slice(json);
+    }
+
+    fn add(&mut self, key: &str, value: impl Into<serde_json::Value>) {
+        self.add_text(key, value.into().to_string().as_bytes());
+    }
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn finish(mut self) -> Vec<u8> {
+        self.0.push(b'}');
+        self.0
+    }
+}

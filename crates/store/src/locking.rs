@@ -1,0 +1,70 @@
+//! HDF5's locks on whole files, by libhdf5's rules for `HDF5_USE_FILE_LOCKING`.
+
+use std::ffi::OsStr;
+use std::fs::{File, TryLockError};
+use std::sync::OnceLock;
+
+use h5fs_base::error::{Error, Result};
+use h5fs_base::platform;
+
+const VARIABLE: &str = "HDF5_USE_FILE_LOCKING";
+/// What `flock` gives where there are no locks, as on Lustre without `-o flock` or NFS without lockd.
+const UNSUPPORTED: [i32; 4] = [libc::ENOSYS, libc::ENOLCK, libc::EOPNOTSUPP, platform::ENOTSUPP];
+
+#[derive(Clone, Copy)]
+enum Policy {
+    Never,
+    WhereSupported,
+    Always,
+}
+
+static POLICY: OnceLock<Policy> = OnceLock::new();
+
+pub fn read_environment() {
+    // As in libhdf5, case matters, and any other word means the default.
+    POLICY.get_or_init(|| match std::env::var_os(VARIABLE).as_deref().and_then(OsStr::to_str) {
+        Some("FALSE" | "0") => Policy::Never,
+        Some("TRUE" | "1") => Policy::Always,
+        _ => Policy::WhereSupported,
+    });
+}
+
+fn policy() -> Policy {
+    POLICY.get().copied().unwrap_or(Policy::WhereSupported)
+}
+
+fn is_enabled() -> bool {
+    !matches!(policy(), Policy::Never)
+}
+
+/// Whether another program holds the lock for writing. This takes no lock, and so is asked even where locks are turned off.
+pub fn is_write_locked(file: &File) -> bool {
+    platform::locks::is_locked_exclusively(file)
+}
+
+/// Takes a lock with `try_lock`, unless locks are turned off. Fails with EBUSY if another program has it.
+pub fn take(try_lock: impl FnOnce() -> std::result::Result<(), TryLockError>) -> Result<()> {
+    if !is_enabled() {
+        return Ok(());
+    }
+    let error = match try_lock() {
+        Ok(()) => return Ok(()),
+        Err(TryLockError::WouldBlock) => Error::quiet(libc::EWOULDBLOCK),
+        Err(TryLockError::Error(error)) => {
+            Error::new(error.raw_os_error().unwrap_or(libc::EIO), error.to_string())
+        }
+    };
+    match (error.errno(), policy()) {
+        // SMB reports a conflict as EACCES.
+        (libc::EWOULDBLOCK | libc::EACCES, _) => {
+            Err(Error::new(libc::EBUSY, "it is locked by another program or mount"))
+        }
+        (errno, Policy::WhereSupported) if UNSUPPORTED.contains(&errno) => {
+            log::warn!("the file system has no locks ({error}), so nothing keeps other writers out");
+            Ok(())
+        }
+        (errno, _) => {
+            Err(Error::new(errno, format!("cannot lock it: {error}; {VARIABLE}=FALSE does without locks")))
+        }
+    }
+}

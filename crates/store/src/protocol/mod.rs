@@ -1,0 +1,23 @@
+//! What passes between the server and its workers, the processes that run libhdf5.
+
+pub mod calls;
+mod links;
+pub mod wire;
+
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+pub use links::PackedLinks;
+
+/// The name under which the program is started to be a worker.
+pub const WORKER_NAME: &str = "h5fs-worker";
+
+/// The signs of a worker's progress, in memory that is shared with the server. All zeros is a valid start.
+#[repr(C)]
+#[derive(Default)]
+pub struct Vitals {
+    pub steps: AtomicU64,
+    /// Whether the worker is waiting for a file's bytes, which may take any time.
+    pub is_waiting: AtomicBool,
+    /// Whether the worker is working ahead, on something that has not been asked for.
+    pub is_guessing: AtomicBool,
+}

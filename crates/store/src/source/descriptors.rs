@@ -1,0 +1,72 @@
+//! Keeps the number of open files low, however many are in use: one that has not been read lately is closed,
+//! and is opened again by its path.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use h5fs_base::error::Result;
+
+/// A quarter of the usual limit of 1,024, which leaves room for journals, temporary files and workers.
+const MOST_OPEN: usize = 256;
+
+/// The closable descriptors that are open, in the order in which they will be considered for closing.
+static OPEN: Mutex<VecDeque<Weak<Descriptor>>> = Mutex::new(VecDeque::new());
+
+pub(super) struct Descriptor {
+    file: Mutex<Option<Arc<File>>>,
+    was_used: AtomicBool,
+}
+
+impl Descriptor {
+    /// A descriptor that is never closed to make room. Workers need that, as they cannot reopen a file by its path.
+    pub fn lasting(file: File) -> Arc<Self> {
+        Arc::new(Self { file: Mutex::new(Some(file.into())), was_used: true.into() })
+    }
+
+    pub fn closable(file: File) -> Arc<Self> {
+        let descriptor = Self::lasting(file);
+        descriptor.count_as_open();
+        descriptor
+    }
+
+    pub fn get(self: &Arc<Self>, reopen: impl FnOnce() -> Result<File>) -> Result<Arc<File>> {
+        self.was_used.store(true, Relaxed);
+        if let Some(file) = &*self.file.lock() {
+            return Ok(file.clone());
+        }
+        let file = Arc::new(reopen()?);
+        let earlier = self.file.lock().replace(file.clone());
+        if earlier.is_none() {
+            self.count_as_open();
+        }
+        Ok(file)
+    }
+
+    /// Closes the file until it is next read.
+    pub fn close(&self) {
+        let _closed_outside_the_lock = self.file.lock().take();
+    }
+
+    fn count_as_open(self: &Arc<Self>) {
+        let mut open = OPEN.lock();
+        if open.len() >= MOST_OPEN {
+            open.retain(|descriptor| descriptor.upgrade().is_some_and(|it| it.file.lock().is_some()));
+        }
+        let mut closed = None;
+        while open.len() >= MOST_OPEN {
+            let Some(oldest) = open.pop_front().and_then(|oldest| oldest.upgrade()) else { continue };
+            match oldest.was_used.swap(false, Relaxed) {
+                true => open.push_back(Arc::downgrade(&oldest)),
+                false => closed = oldest.file.lock().take(),
+            }
+        }
+        open.push_back(Arc::downgrade(self));
+        // Closing can be slow on a network file system.
+        drop(open);
+        drop(closed);
+    }
+}

@@ -1,0 +1,249 @@
+//! URLs as paths, and the secrets that were taken out of them.
+//!
+//! The path of a web address has no password, query or percent signs. What is needed to ask for it is kept here,
+//! by *site*: the start of the path, up to the host. Where two addresses on one host differ in their secrets, the
+//! second has a site of its own, `https://host#2`, as they may well be different objects.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::azure_account::blob_host;
+use h5fs_base::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    Web,
+    S3,
+    Google,
+    Azure,
+}
+
+const SCHEMES: [(&str, Scheme); 5] = [
+    ("http://", Scheme::Web),
+    ("https://", Scheme::Web),
+    ("s3://", Scheme::S3),
+    ("gs://", Scheme::Google),
+    ("az://", Scheme::Azure),
+];
+
+/// Hadoop's URLs for Azure, `abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/KEY`. They become web addresses.
+const HADOOP_SCHEMES: [&str; 4] = ["abfs://", "abfss://", "wasb://", "wasbs://"];
+
+/// A web address as it was typed, by site and key.
+static TYPED: Mutex<Option<HashMap<String, Site>>> = Mutex::new(None);
+
+struct Site {
+    /// How many were typed before it.
+    rank: usize,
+    /// With the user, the password and the query, and no path.
+    root: Url,
+    /// Each key's path with its original percent-encoding, which a URL's signature depends on.
+    spellings: HashMap<String, String>,
+}
+
+/// A URL without secrets.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// Such as `s3://bucket` or `https://host:8443`.
+    pub site: String,
+    /// With no slash at either end.
+    pub key: String,
+}
+
+fn scheme_of(text: &[u8]) -> Option<(&'static str, Scheme)> {
+    let starts_with =
+        |start: &str| text.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start.as_bytes()));
+    SCHEMES
+        .into_iter()
+        .chain(HADOOP_SCHEMES.map(|start| (start, Scheme::Azure)))
+        .find(|(start, _)| starts_with(start))
+}
+
+pub fn is_url(path: &Path) -> bool {
+    scheme_of(path.as_os_str().as_bytes()).is_some()
+}
+
+/// Whether `path` stands for a web address with a signature or a token in its query.
+pub fn is_signed(path: &Path) -> bool {
+    let url = Address::of(path).ok().and_then(|address| address.url());
+    url.is_some_and(|url| url.query().is_some_and(super::credentials::is_signed))
+}
+
+/// Turns a command-line argument into a path without secrets, and keeps a web address's secrets for later requests.
+/// Anything but a URL stays as it is. An error does not quote the URL.
+pub fn admit(argument: &OsStr) -> Result<OsString> {
+    let Some((start, scheme)) = scheme_of(argument.as_bytes()) else { return Ok(argument.into()) };
+    let invalid = |cause: &str| Error::invalid(format!("{start}...: {cause}"));
+    let rest = &argument.to_str().ok_or_else(|| invalid("the URL is not UTF-8"))?[start.len()..];
+    let as_web = |url: String| admit_web(&url).map(Into::into).map_err(|error| invalid(&error.to_string()));
+    if scheme == Scheme::Web {
+        return as_web(format!("{start}{rest}"));
+    }
+    let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+    let start = if HADOOP_SCHEMES.contains(&start) { "az://" } else { start };
+    if let Some((container, host)) = bucket.split_once('@').filter(|_| scheme == Scheme::Azure)
+        && let Some(host) = blob_host(host).filter(|_| !container.contains(':'))
+    {
+        return as_web(format!("https://{host}/{container}/{key}"));
+    }
+    let query = key.split_once('?').map_or("", |(_, query)| query).to_ascii_lowercase();
+    if bucket.contains(['@', '?']) || ["sig=", "signature="].iter().any(|word| query.contains(word)) {
+        return Err(invalid("credentials belong in variables, and a signed URL starts with https://"));
+    }
+    if bucket.is_empty()
+        || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._$".contains(&byte))
+    {
+        return Err(invalid("expected the name of a bucket, then a slash and a key"));
+    }
+    Ok(format!("{start}{rest}").into())
+}
+
+fn admit_web(text: &str) -> std::result::Result<String, url::ParseError> {
+    // A name that starts with # is no fragment: MATLAB has `#refs#`.
+    let is_name = text.find('#').is_some_and(|at| text[..at].ends_with('/'));
+    let url = Url::parse(&if is_name { text.replace('#', "%23") } else { text.to_owned() })?;
+    let mut root = url.clone();
+    root.set_path("");
+    root.set_fragment(None);
+    Ok(register(root, url.path()))
+}
+
+/// Remembers the secrets in `root` and the encoded path `spelling`, and returns the path that stands for that address.
+pub(super) fn register(root: Url, spelling: &str) -> String {
+    let origin = root.origin().ascii_serialization();
+    let mut typed = TYPED.lock();
+    let typed = typed.get_or_insert_default();
+    let mut name = origin.clone();
+    for number in 2.. {
+        if typed.get(&name).is_none_or(|site| site.root == root) {
+            break;
+        }
+        name = format!("{origin}#{number}");
+    }
+    let rank = typed.len();
+    let site = typed.entry(name.clone()).or_insert(Site { rank, root, spellings: HashMap::new() });
+    let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
+    // The object may end at any slash, as the rest may be a path inside it.
+    for end in spelling.match_indices('/').map(|(at, _)| at).chain([spelling.len()]) {
+        let part = spelling[..end].trim_end_matches('/');
+        site.spellings.insert(decoded(part).trim_matches('/').to_owned(), part.to_owned());
+    }
+    format!("{name}{}", decoded(spelling))
+}
+
+/// The site of the first web address on the command line.
+pub(super) fn first_web_url() -> Option<Url> {
+    Some(TYPED.lock().as_ref()?.values().min_by_key(|site| site.rank)?.root.clone())
+}
+
+impl Address {
+    /// ENOENT for a path that is no URL.
+    pub fn of(path: &Path) -> Result<Self> {
+        let parts = || {
+            let text = path.to_str()?;
+            let (start, _) = scheme_of(text.as_bytes())?;
+            let end = text[start.len()..].find('/').map_or(text.len(), |at| start.len() + at);
+            Some(Self { site: text[..end].to_owned(), key: text[end..].trim_matches('/').to_owned() })
+        };
+        parts().ok_or_else(|| nix::errno::Errno::ENOENT.into())
+    }
+
+    pub fn scheme(&self) -> Scheme {
+        scheme_of(self.site.as_bytes()).map_or(Scheme::Web, |(_, scheme)| scheme)
+    }
+
+    pub fn bucket(&self) -> &str {
+        self.site.split_once("://").map_or("", |(_, bucket)| bucket)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.to_string().into()
+    }
+
+    pub fn with_key(&self, key: &str) -> Self {
+        Self { site: self.site.clone(), key: key.to_owned() }
+    }
+
+    /// What the keys in this folder start with.
+    pub fn prefix(&self) -> String {
+        if self.key.is_empty() { String::new() } else { format!("{}/", self.key) }
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        self.with_key(&(self.prefix() + name))
+    }
+
+    pub fn parent(&self) -> Self {
+        self.with_key(self.key.rsplit_once('/').map_or("", |(folder, _)| folder))
+    }
+
+    /// The web address to ask for, with its secrets. A key that was not typed goes on from the nearest folder that was.
+    pub fn url(&self) -> Option<Url> {
+        let typed = TYPED.lock();
+        let site = typed.as_ref()?.get(&self.site)?;
+        let mut ends = self.key.match_indices('/').map(|(at, _)| at).chain([self.key.len()]).rev();
+        let known = ends.find_map(|end| Some((site.spellings.get(&self.key[..end])?.as_str(), end)));
+        let (spelling, end) = known.unwrap_or(("", 0));
+        let mut url = site.root.clone();
+        url.set_path(spelling);
+        // The `url` crate would drop a tab or a line break, and so ask for another name.
+        let rest = Some(&self.key[end..]).filter(|rest| !rest.contains(char::is_control))?;
+        url.path_segments_mut().ok()?.pop_if_empty().extend(rest.split('/').filter(|name| !name.is_empty()));
+        Some(url)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.site, self.key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn admitted(text: &str) -> String {
+        admit(text.as_ref()).unwrap().into_string().unwrap()
+    }
+
+    fn asked(path: &str) -> String {
+        Address::of(path.as_ref()).unwrap().url().unwrap().into()
+    }
+
+    #[test]
+    fn secrets_leave_the_path_and_come_back_for_the_request() {
+        let first = admitted("HTTP://me:word@localhost:1/a%3Db/c%20d.h5?sig=1#mode=bytes");
+        assert_eq!(first, "http://localhost:1/a=b/c d.h5");
+        assert_eq!(asked(&first), "http://me:word@localhost:1/a%3Db/c%20d.h5?sig=1");
+        assert_eq!(
+            asked("http://localhost:1/a=b/%2e?.h5"),
+            "http://me:word@localhost:1/a%3Db/%252e%3F.h5?sig=1"
+        );
+        let second = admitted("http://localhost:1/a%3Db/c%20d.h5?sig=2");
+        assert_eq!(asked(&second), "http://localhost:1/a%3Db/c%20d.h5?sig=2");
+    }
+
+    #[test]
+    fn hadoops_urls_for_azure_become_its_own() {
+        let path = admitted("abfss://box@lake.dfs.core.windows.net/a/b.h5?sig=1");
+        assert_eq!(asked(&path), "https://lake.blob.core.windows.net/box/a/b.h5?sig=1");
+        assert_eq!(admitted("abfs://box/a/b.h5"), "az://box/a/b.h5");
+    }
+
+    #[test]
+    fn a_refusal_quotes_no_secret() {
+        for text in
+            ["s3://id:hush@bucket/key", "az://box/key?sv=1&sig=hush", "http://me:hush@/", "s3:///hush"]
+        {
+            assert!(!admit(text.as_ref()).unwrap_err().to_string().contains("hush"), "{text}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! An answer from a server that is asked for again when it is used and has grown old.
+//!
+//! Nothing is asked while nobody looks, so an idle mount makes no requests. While an answer is in use it is
+//! renewed in the background, so that nobody waits.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use parking_lot::{Condvar, Mutex};
+
+use super::failure::Failure;
+use super::transport;
+use h5fs_base::cancel;
+use h5fs_base::error::Result;
+
+/// How long an answer usually holds.
+pub const LIFETIME: Duration = Duration::from_secs(1);
+/// If a server takes longer to confirm an answer, the old one is used. What is cached then stays readable.
+const LONGEST_CONFIRMATION: Duration = Duration::from_secs(1);
+
+pub type Answer<T> = std::result::Result<T, Failure>;
+
+pub struct Fresh<T>(Arc<Shared<T>>);
+
+struct Shared<T> {
+    state: Mutex<State<T>>,
+    answered: Condvar,
+}
+
+struct State<T> {
+    known: Option<(Answer<T>, Instant)>,
+    asked: Option<Instant>,
+    /// Whether the last question met an outage, so that `known` is older than it says.
+    is_cut_off: bool,
+    /// Whether an old answer may stand in for one that is late.
+    outlives: bool,
+}
+
+impl<T: Clone + Send + 'static> Fresh<T> {
+    /// With `outlives`, an old answer stands in while the server is slow or away.
+    pub fn new(outlives: bool) -> Self {
+        let state = State { known: None, asked: None, is_cut_off: false, outlives };
+        Self(Arc::new(Shared { state: Mutex::new(state), answered: Condvar::new() }))
+    }
+
+    /// The last answer, however old.
+    pub fn last(&self) -> Option<Answer<T>> {
+        self.0.state.lock().known.as_ref().map(|(answer, _)| answer.clone())
+    }
+
+    /// Notes an answer that came another way.
+    pub fn set(&self, value: T) {
+        self.0.state.lock().known = Some((Ok(value), Instant::now()));
+    }
+
+    /// Forgets the answer, if `is_wrong` says so.
+    pub fn forget_if(&self, is_wrong: impl FnOnce(&T) -> bool) {
+        self.0.state.lock().known.take_if(|(answer, _)| answer.as_ref().is_ok_and(is_wrong));
+    }
+
+    /// Runs `ask` in the background, unless the answer is younger than `age` or on its way. `ask` gets the previous
+    /// value, if there is one.
+    pub fn renew<F>(&self, age: Duration, ask: impl FnOnce(Option<T>) -> F) -> Result<()>
+    where
+        F: Future<Output = Answer<T>> + Send + 'static,
+    {
+        let mut state = self.0.state.lock();
+        if state.asked.is_some() || state.known.as_ref().is_some_and(|(_, at)| at.elapsed() < age) {
+            return Ok(());
+        }
+        let question = ask(state.known.as_ref().and_then(|(answer, _)| answer.as_ref().ok().cloned()));
+        let shared = self.0.clone();
+        transport::spawn(async move {
+            let answer = AssertUnwindSafe(question).catch_unwind().await;
+            shared.take(answer.unwrap_or_else(|_| Err(Failure::Other("internal error in a request".into()))));
+        })?;
+        state.asked = Some(Instant::now());
+        Ok(())
+    }
+
+    /// The answer, once it is younger than `lifetime` or otherwise good enough to use. `None` if it was forgotten, and has to be renewed.
+    pub fn wait(&self, lifetime: Duration) -> Result<Option<Answer<T>>> {
+        let mut state = self.0.state.lock();
+        cancel::wait(|time| {
+            if !state.is_usable(lifetime) {
+                self.0.answered.wait_for(&mut state, time);
+            }
+            state.is_usable(lifetime).then(|| state.known.as_ref().map(|(answer, _)| answer.clone()))
+        })
+    }
+}
+
+fn is_outage<T>(answer: &Answer<T>) -> bool {
+    answer.as_ref().is_err_and(Failure::may_pass)
+}
+
+impl<T> State<T> {
+    fn is_usable(&self, lifetime: Duration) -> bool {
+        let Some(asked) = self.asked else { return true };
+        self.known.as_ref().is_some_and(|(answer, at)| {
+            let is_late = self.is_cut_off || asked.elapsed() > LONGEST_CONFIRMATION;
+            !is_outage(answer) && (at.elapsed() < lifetime || (self.outlives && is_late))
+        })
+    }
+}
+
+impl<T> Shared<T> {
+    fn take(&self, answer: Answer<T>) {
+        let mut state = self.state.lock();
+        state.asked = None;
+        state.is_cut_off = is_outage(&answer);
+        let stands_in = state.is_cut_off && state.outlives;
+        let old = state.known.take().map(|(old, _)| old).filter(|old| stands_in && !is_outage(old));
+        state.known = Some((old.unwrap_or(answer), Instant::now()));
+        self.answered.notify_all();
+    }
+}

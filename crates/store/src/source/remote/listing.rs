@@ -1,0 +1,133 @@
+//! The names in a folder on a server.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::num::NonZeroUsize;
+use std::sync::{Arc, LazyLock};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::address::Address;
+use super::failure::{Failure, persist};
+use super::fresh::{Answer, Fresh, LIFETIME};
+use super::place::{Place, is_name};
+use super::store::{self, Listed, MAX_NAMES};
+use h5fs_base::error::{Error, Result};
+
+/// A listing is kept so that a request that is cancelled and run again need not start it anew.
+const KEPT: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+/// How many entries are requested ahead of a program that goes through a listing, as telling each object's kind takes a
+/// request.
+const LOOKED_AHEAD: usize = 48;
+
+/// A bucket may give pages without a name while it skips deleted keys. After this many in a row it is given up on.
+const MAX_EMPTY_PAGES: usize = 1000;
+
+type Entries = Arc<[(Vec<u8>, Listed)]>;
+
+static LISTINGS: LazyLock<Mutex<LruCache<Address, Arc<Fresh<Entries>>>>> =
+    LazyLock::new(|| Mutex::new(LruCache::new(KEPT)));
+
+/// Whether a request can be made for a listed name.
+pub fn is_addressable(name: &[u8]) -> bool {
+    str::from_utf8(name).is_ok_and(is_name)
+}
+
+/// What a folder held at one time, in order of the names. A folder that has an object's name too is listed with a slash
+/// at its end.
+pub struct Contents {
+    folder: Address,
+    entries: Entries,
+    /// The positions whose places have lately been told what the listing says.
+    prepared: Mutex<std::ops::Range<usize>>,
+}
+
+impl Contents {
+    pub fn of(folder: &Place) -> Result<Self> {
+        let folder = folder.address.clone();
+        let listing = LISTINGS.lock().get_or_insert(folder.clone(), || Arc::new(Fresh::new(false))).clone();
+        listing.renew(LIFETIME, |_| list(folder.clone()))?;
+        let entries = listing.wait(LIFETIME)?.transpose()?.unwrap_or_default();
+        Ok(Self { folder, entries, prepared: Mutex::default() })
+    }
+
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
+        self.entries.iter().map(|(name, _)| name.as_slice())
+    }
+
+    /// As [`names`](Self::names), for a caller that makes paths of them.
+    pub fn addressable_names(&self) -> Result<impl Iterator<Item = &[u8]>> {
+        match self.names().find(|name| !is_addressable(name)) {
+            Some(name) => {
+                Err(Error::io(format!("no path can hold the name {:?}", String::from_utf8_lossy(name))))
+            }
+            None => Ok(self.names()),
+        }
+    }
+
+    /// Whether this name was listed as a folder.
+    pub fn is_folder(&self, name: &[u8]) -> bool {
+        let found = self.entries.binary_search_by(|(other, _)| other.as_slice().cmp(name));
+        found.is_ok_and(|n| matches!(self.entries[n].1, Listed::Folder))
+    }
+
+    /// Returns the `n`th name, and starts background requests for it and those after it, which are about to be looked
+    /// at.
+    pub fn prepared_name(&self, n: usize) -> Option<&[u8]> {
+        let mut prepared = self.prepared.lock();
+        let start = if prepared.contains(&n) { prepared.end } else { n };
+        *prepared = n.saturating_sub(LOOKED_AHEAD)..(n + LOOKED_AHEAD).max(start);
+        for (name, listed) in self.entries.iter().take(prepared.end).skip(start) {
+            let Some(name) = str::from_utf8(name).ok().filter(|name| is_name(name)) else { continue };
+            let place = Place::of(self.folder.child(name));
+            place.learn(listed);
+            place.prepare();
+        }
+        self.entries.get(n).map(|(name, _)| name.as_slice())
+    }
+}
+
+async fn list(folder: Address) -> Answer<Entries> {
+    let store = store::of(&folder);
+    let mut entries = BTreeMap::new();
+    let (mut cursor, mut seen, mut empty_pages) = (None, HashSet::new(), 0);
+    let mut pending = VecDeque::new();
+    loop {
+        let page = match persist(|| store.list(&folder, cursor.clone())).await {
+            // This is not to pass for an absent folder.
+            Err(failure) if cursor.is_some() && failure.is_denial() => {
+                return Err(Failure::Other(format!("the listing breaks off: {failure}")));
+            }
+            page => page?,
+        };
+        let before = entries.len();
+        page.entries.into_iter().for_each(|(name, listed)| insert(&mut entries, name, listed));
+        if entries.len() > MAX_NAMES {
+            return Err(Failure::Other(format!("the folder has more than {MAX_NAMES} names")));
+        }
+        empty_pages = if entries.len() == before { empty_pages + 1 } else { 0 };
+        pending.extend(page.linked.into_iter().filter(|link| seen.insert(link.clone())));
+        let is_circle = page.next.as_ref().is_some_and(|next| !seen.insert(next.clone()));
+        let Some(next) = page.next.or_else(|| pending.pop_front()) else {
+            return Ok(entries.into_iter().collect());
+        };
+        if is_circle || empty_pages > MAX_EMPTY_PAGES {
+            return Err(Failure::Other("the server's listing does not end".into()));
+        }
+        cursor = Some(next);
+    }
+}
+
+fn insert(entries: &mut BTreeMap<Vec<u8>, Listed>, name: Vec<u8>, listed: Listed) {
+    let listed = match (entries.remove(&name), listed) {
+        (Some(Listed::Folder), Listed::Object(version)) | (Some(Listed::Object(version)), Listed::Folder) => {
+            // An empty object only marks the folder, and a web server has one thing at a name.
+            if version.as_ref().is_some_and(|version| version.len > 0) {
+                entries.insert([&name[..], b"/"].concat(), Listed::Folder);
+            }
+            Listed::Object(version)
+        }
+        (_, listed) => listed,
+    };
+    entries.insert(name, listed);
+}

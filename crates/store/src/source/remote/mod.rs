@@ -1,0 +1,58 @@
+//! Objects on web servers and in buckets.
+//!
+//! To the layers above, a URL is a path that starts with its scheme. All other paths there are absolute, so the
+//! two cannot be confused. [`admit`] takes the secrets out of a URL as the program starts, so any path may be shown.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `address` | URLs as paths, and the secrets that were taken out of them |
+//! | `place` | what lies at a URL, as lately seen; `fresh` decides when to ask again |
+//! | `object`, `requests` | one version of an object; the requests for its ranges |
+//! | `objects` | those behind one state of a volume, and which of them a link may lead to |
+//! | `listing`, `split` | the names in a folder; where the object ends in a path that runs on through it |
+//! | `store` | what is asked of a server: `web`, `bucket` and `azure_account` do it, with `credentials` |
+//! | `index_page`, `bucket_listing` | one page of a listing, in HTML or XML |
+//! | `transport`, `throttle` | HTTP, its counters and its threads; keeping to a rate limit |
+//! | `response`, `headers`, `failure` | whether a response is what was asked for; what went wrong, and trying again |
+
+mod address;
+mod azure_account;
+mod bucket;
+mod bucket_listing;
+mod credentials;
+mod failure;
+mod fresh;
+mod headers;
+mod index_page;
+mod listing;
+mod object;
+mod objects;
+mod place;
+mod requests;
+mod response;
+mod split;
+mod store;
+mod throttle;
+mod transport;
+mod web;
+
+pub use address::{admit, is_signed, is_url};
+pub use credentials::{Credentials, FILE_VARIABLES, use_credentials};
+pub use listing::{Contents, is_addressable};
+pub use object::Object;
+pub(super) use objects::Objects;
+pub use place::{Found, Place, is_folder};
+pub use split::{prepare_split, split, split_by_suffix};
+pub use transport::{bytes_fetched, requests};
+
+use std::path::Path;
+
+use h5fs_base::error::{Error, Result};
+
+/// Fails for a URL.
+pub fn refuse_writing(path: &Path) -> Result<()> {
+    match is_url(path) {
+        true => Err(Error::new(libc::EROFS, "a URL can only be read; write to a file on this machine")),
+        false => Ok(()),
+    }
+}

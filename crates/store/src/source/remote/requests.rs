@@ -1,0 +1,237 @@
+//! The requests for one version of an object. Each is pinned to that version.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::address::Address;
+use super::failure::{Attempts, Failure, persist};
+use super::store::{Reply, Store, Version};
+use super::transport;
+use crate::source::fetch::{BLOCK, Carrier, Delivery, Room, WIDEST_GAP};
+use h5fs_base::error::{Error, Result};
+
+/// The most requests at once for bytes that are fetched ahead. The limit is for each object, so that a slow one holds
+/// up no other.
+const CONNECTIONS: usize = 64;
+/// A failed read is followed by others, from the kernel and from the search for its readable part. For this long
+/// after a request has used up its attempts, others get only one, or none after a time-out.
+const OUTAGE: Duration = Duration::from_secs(2);
+/// Where a request of some megabytes takes only this long, many small ones side by side are no faster.
+const SHORT_REQUEST: Duration = Duration::from_millis(50);
+/// The bounds on the bytes in a request that serves several deliveries.
+const JOINED: (u64, u64) = (4 << 20, 32 << 20);
+/// At 133 requests a minute, each takes as long as some megabytes do. So where a server counts them, a small read brings
+/// a larger block, and many ranges are joined across wide gaps, whose bytes are thrown away.
+const LIMITED_BLOCK: u64 = 1 << 20;
+const LIMITED_GAP: u64 = 4 << 20;
+const MANY_RANGES: usize = 16;
+const SAMPLE: u64 = 16 << 10;
+
+pub struct Requests {
+    pub address: Address,
+    pub version: Version,
+    /// See [`sample`].
+    pub sample: Option<u32>,
+    /// Whether another version has been found in its place, or none.
+    pub has_changed: AtomicBool,
+    store: Arc<dyn Store>,
+    connections: Semaphore,
+    /// In bytes a second, of the fastest request so far.
+    best_rate: AtomicU64,
+    outage: Mutex<Option<(Failure, Instant)>>,
+}
+
+/// Memory for some ranges of an object, in order.
+struct Rooms(Vec<(Range<u64>, Room)>);
+
+type Fetched = std::result::Result<(), Failure>;
+
+impl Carrier for Arc<Requests> {
+    fn carry(&self, deliveries: Vec<Delivery>) {
+        for deliveries in self.join(deliveries) {
+            // If there are no threads, the deliveries fail as they are dropped.
+            let _ = transport::spawn(self.clone().deliver(deliveries));
+        }
+    }
+
+    fn block(&self) -> u64 {
+        if self.store.is_limited() { LIMITED_BLOCK } else { BLOCK }
+    }
+}
+
+impl Requests {
+    pub fn new(address: Address, store: Arc<dyn Store>, version: Version, sample: Option<u32>) -> Self {
+        Self {
+            address,
+            version,
+            sample,
+            has_changed: false.into(),
+            store,
+            connections: Semaphore::new(CONNECTIONS),
+            best_rate: 0.into(),
+            outage: Mutex::default(),
+        }
+    }
+
+    /// Groups the deliveries that are to share a request. None do unless the server is fast or counts requests.
+    fn join(&self, deliveries: Vec<Delivery>) -> Vec<Vec<Delivery>> {
+        let quick = (self.best_rate.load(Relaxed) as f64 * SHORT_REQUEST.as_secs_f64()) as u64;
+        let (span, gap) = match self.store.is_limited() {
+            true => (JOINED.1, if deliveries.len() > MANY_RANGES { LIMITED_GAP } else { WIDEST_GAP }),
+            false => (if quick < JOINED.0 { 0 } else { quick.min(JOINED.1) }, WIDEST_GAP),
+        };
+        let mut groups: Vec<Vec<Delivery>> = Vec::new();
+        for delivery in deliveries {
+            let Range { start, end } = delivery.range();
+            let fits = |group: &[Delivery]| {
+                end - group[0].range().start <= span && start - group[group.len() - 1].range().end <= gap
+            };
+            match groups.last_mut() {
+                Some(group) if fits(group) => group.push(delivery),
+                _ => groups.push(vec![delivery]),
+            }
+        }
+        groups
+    }
+
+    async fn deliver(self: Arc<Self>, mut deliveries: Vec<Delivery>) {
+        let _turn = if deliveries[0].is_urgent { None } else { self.connections.acquire().await.ok() };
+        deliveries.retain(Delivery::is_wanted);
+        let Some((first, last)) = deliveries.first().zip(deliveries.last()) else { return };
+        let range = first.range().start..last.range().end;
+        let rooms: Result<_> = deliveries.iter().map(|it| Ok((it.range(), it.room()?))).collect();
+        let filled = match rooms.map(Rooms) {
+            Ok(mut rooms) => self.fetch(range, &mut rooms).await.map(|()| rooms),
+            Err(error) => Err(error),
+        };
+        match filled {
+            Ok(rooms) => deliveries.into_iter().zip(rooms.0).for_each(|(it, (_, room))| it.finish(Ok(room))),
+            Err(error) => deliveries.into_iter().for_each(|it| it.finish(Err(error.clone()))),
+        }
+    }
+
+    async fn fetch(&self, range: Range<u64>, out: &mut Rooms) -> Result<()> {
+        let outage = self.outage.lock().clone().filter(|(_, since)| since.elapsed() < OUTAGE);
+        let outcome = match outage {
+            _ if self.has_changed.load(Relaxed) => Err(Failure::Changed),
+            Some((Failure::TimedOut, _)) => Err(Failure::TimedOut),
+            Some(_) => self.persist(range, out, Attempts::at_most(1)).await,
+            None => {
+                let outcome = self.persist(range, out, Attempts::new()).await;
+                let failure = outcome.clone().err().filter(Failure::may_pass);
+                *self.outage.lock() = failure.map(|failure| (failure, Instant::now()));
+                outcome
+            }
+        };
+        outcome.map_err(|failure| {
+            let is_gone = matches!(failure, Failure::Changed | Failure::Empty | Failure::Folder);
+            let error = if is_gone || matches!(failure.status(), Some(404 | 410)) {
+                self.has_changed.store(true, Relaxed);
+                Failure::Changed.into()
+            } else {
+                Error::from(failure).with_errno(libc::EIO)
+            };
+            Error::about(error, &self.address)
+        })
+    }
+
+    /// Fetches `range` into `out`, with retries. An answer that is cut off or holds less is resumed where it stopped.
+    async fn persist(&self, mut range: Range<u64>, out: &mut Rooms, mut attempts: Attempts) -> Fetched {
+        while !range.is_empty() {
+            let (before, start) = (range.start, Instant::now());
+            let outcome = self.attempt(&mut range, out).await;
+            let progress = range.start - before;
+            self.best_rate.fetch_max((progress as f64 / start.elapsed().as_secs_f64()) as u64, Relaxed);
+            if progress >= BLOCK {
+                attempts = Attempts::new();
+            }
+            if let Err(failure) = outcome {
+                attempts.pause_after(failure).await?;
+            }
+        }
+        let now = persist(|| sample(&*self.store, &self.address, &self.version)).await?;
+        if now == self.sample { Ok(()) } else { Err(Failure::Changed) }
+    }
+
+    /// Takes what has arrived off `range`.
+    async fn attempt(&self, range: &mut Range<u64>, out: &mut Rooms) -> Fetched {
+        let reply = get_pinned(&*self.store, &self.address, range.clone(), &self.version).await?;
+        receive(reply, range, |offset, bytes| out.write(offset, bytes)).await
+    }
+}
+
+impl Rooms {
+    /// Bytes that lie between the ranges are dropped.
+    fn write(&mut self, offset: u64, bytes: &[u8]) {
+        let end = offset + bytes.len() as u64;
+        let first = self.0.partition_point(|(range, _)| range.end <= offset);
+        for (range, room) in self.0[first..].iter_mut().take_while(|(range, _)| range.start < end) {
+            let shared = offset.max(range.start)..end.min(range.end);
+            let from = |start: u64| (shared.start - start) as usize..(shared.end - start) as usize;
+            room[from(range.start)].copy_from_slice(&bytes[from(offset)]);
+        }
+    }
+}
+
+async fn get_pinned(
+    store: &dyn Store,
+    address: &Address,
+    range: Range<u64>,
+    version: &Version,
+) -> std::result::Result<Reply, Failure> {
+    let reply = store.get(address, Some(range), Some(version)).await?;
+    // Not every server heeds the condition.
+    if reply.version.essence() == version.essence() { Ok(reply) } else { Err(Failure::Changed) }
+}
+
+/// A checksum of the bytes in an object's middle, if the server tells nothing of its version but the size. It stands in for
+/// an ETag, and is taken anew after each request.
+pub async fn sample(
+    store: &dyn Store,
+    address: &Address,
+    version: &Version,
+) -> std::result::Result<Option<u32>, Failure> {
+    if !version.is_size_only() {
+        return Ok(None);
+    }
+    let start = version.len.saturating_sub(SAMPLE) / 2;
+    let (mut range, mut hasher) = (start..version.len.min(start + SAMPLE), crc32fast::Hasher::new());
+    while !range.is_empty() {
+        let reply = get_pinned(store, address, range.clone(), version).await?;
+        receive(reply, &mut range, |_, piece| hasher.update(piece)).await?;
+    }
+    Ok(Some(hasher.finalize()))
+}
+
+/// Hands the bytes of a reply for `range` to `write` with their offsets, and takes those that can be trusted off `range`.
+pub async fn receive(mut reply: Reply, range: &mut Range<u64>, mut write: impl FnMut(u64, &[u8])) -> Fetched {
+    let (mut at, end) = (range.start, range.end.min(range.start + reply.len));
+    while let Some(piece) = reply.body.next().await {
+        let piece = match piece {
+            Ok(piece) => piece,
+            Err(_) if at == end => break,
+            Err(failure) => {
+                range.start = at;
+                return Err(if let Failure::Connection(_) = failure { Failure::cut_off() } else { failure });
+            }
+        };
+        transport::count_bytes(piece.len());
+        if piece.len() as u64 > end - at {
+            return Err(Failure::Other("the server sends more than the range that was asked for".into()));
+        }
+        write(at, &piece);
+        at += piece.len() as u64;
+    }
+    // A body that ends in good order but early may be something else than the range, so none of it is kept.
+    if at < end {
+        return Err(Failure::cut_off());
+    }
+    range.start = end;
+    Ok(())
+}

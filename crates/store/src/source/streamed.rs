@@ -1,0 +1,148 @@
+//! A file on another FUSE mount, such as rclone's or sshfs's.
+//!
+//! Such a mount keeps a download going for each descriptor, and starts it anew whenever a read jumps. Threads
+//! that share a descriptor make it jump all the time. So each descriptor here has one thread, which reads
+//! merged ranges in order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::fetch::{Carrier, Delivery, Fetcher};
+use super::{LocalFile, Source, Stamp};
+use h5fs_base::error::Error;
+
+const STREAMS: usize = 4;
+/// After this many bytes without a jump, the next stretch goes to another stream, so that they run side by side.
+const LONGEST_RUN: u64 = 16 << 20;
+/// A stream reads through a gap of up to this, which costs less than a new download.
+const WIDEST_SKIP: u64 = 256 << 10;
+/// A stream without work for this long closes its descriptor.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub(super) struct Streamed {
+    file: Arc<LocalFile>,
+    fetcher: Fetcher,
+}
+
+struct Streams {
+    file: Arc<LocalFile>,
+    streams: Mutex<[Stream; STREAMS]>,
+    arrived: Condvar,
+}
+
+#[derive(Default)]
+struct Stream {
+    queue: VecDeque<Delivery>,
+    /// The bytes that are queued or being read.
+    backlog: u64,
+    /// The sequential range of the file that ends with the last queued delivery.
+    run: std::ops::Range<u64>,
+    has_thread: bool,
+}
+
+impl Streamed {
+    /// `base` is where the superblock lies.
+    pub fn new(file: LocalFile, base: u64) -> Self {
+        let file = Arc::new(file);
+        let streams = Streams { file: file.clone(), streams: Mutex::default(), arrived: Condvar::new() };
+        let fetcher = Fetcher::new(file.len(), Arc::new(streams));
+        fetcher.set_base(base);
+        Self { file, fetcher }
+    }
+}
+
+impl Source for Streamed {
+    fn read(&self, offset: u64, out: &mut [u8]) -> h5fs_base::error::Result<usize> {
+        self.fetcher.read(offset, out).map_err(|error| self.file.relay(error))
+    }
+
+    fn fetcher(&self) -> Option<&Fetcher> {
+        Some(&self.fetcher)
+    }
+
+    fn len(&self) -> u64 {
+        self.file.len()
+    }
+
+    fn version(&self) -> Stamp {
+        self.file.version()
+    }
+
+    fn lock_shared(&self) -> Result<(), std::fs::TryLockError> {
+        self.file.lock_shared()
+    }
+}
+
+impl Carrier for Arc<Streams> {
+    fn carry(&self, deliveries: Vec<Delivery>) {
+        deliveries.into_iter().for_each(|delivery| self.enqueue(delivery));
+    }
+}
+
+impl Streams {
+    fn enqueue(self: &Arc<Self>, delivery: Delivery) {
+        let range = delivery.range();
+        let mut streams = self.streams.lock();
+        let continues = |stream: &Stream| {
+            (stream.run.end..=stream.run.end + WIDEST_SKIP).contains(&range.start)
+                && (stream.run.end - stream.run.start < LONGEST_RUN || stream.backlog == 0)
+        };
+        let continued = streams.iter().position(continues);
+        let least_busy = || (0..STREAMS).min_by_key(|&n| streams[n].backlog).unwrap_or(0);
+        let n = continued.unwrap_or_else(least_busy);
+        let stream = &mut streams[n];
+        if !stream.has_thread {
+            let this = self.clone();
+            if let Err(error) = std::thread::Builder::new().name("stream".into()).spawn(move || this.serve(n))
+            {
+                return delivery.finish(Err(Error::from(error).with_errno(libc::EIO)));
+            }
+            stream.has_thread = true;
+        }
+        let goes_on = continued.is_some() && stream.run.end - stream.run.start < LONGEST_RUN;
+        stream.run = if goes_on { stream.run.start..range.end } else { range.clone() };
+        stream.backlog += range.end - range.start;
+        stream.queue.push_back(delivery);
+        self.arrived.notify_all();
+    }
+
+    fn serve(&self, n: usize) {
+        let mut descriptor = None;
+        let mut position = 0;
+        while let Some(delivery) = self.next(n) {
+            let range = delivery.range();
+            let mut read = || {
+                let file = match &mut descriptor {
+                    Some(file) => file,
+                    unopened => unopened.insert(self.file.open_again()?),
+                };
+                if let Some(gap @ 1..=WIDEST_SKIP) = range.start.checked_sub(position) {
+                    self.file.read_through(file, position, &mut vec![0; gap as usize])?;
+                }
+                position = range.end;
+                let mut room = delivery.room()?;
+                match self.file.read_through(file, range.start, &mut room)? == room.len() {
+                    true => Ok(room),
+                    false => Err(Error::io("the file is shorter than its file system says")),
+                }
+            };
+            let outcome = delivery.is_wanted().then(&mut read);
+            self.streams.lock()[n].backlog -= range.end - range.start;
+            if let Some(outcome) = outcome {
+                delivery.finish(outcome);
+            }
+        }
+    }
+
+    /// Waits for stream `n`'s next delivery. Returns `None` after `LINGER`, and the stream's thread must then end.
+    fn next(&self, n: usize) -> Option<Delivery> {
+        let mut streams = self.streams.lock();
+        self.arrived.wait_while_for(&mut streams, |streams| streams[n].queue.is_empty(), LINGER);
+        let delivery = streams[n].queue.pop_front();
+        streams[n].has_thread = delivery.is_some();
+        delivery
+    }
+}

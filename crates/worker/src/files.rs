@@ -1,0 +1,181 @@
+//! The files and objects that a worker has open. Any that it only reads can be closed and opened again.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use lru::LruCache;
+
+use super::line::Line;
+use super::relay::LentDisks;
+use crate::hdf5;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::model::Address;
+use h5fs_store::protocol::wire::Opening;
+use h5fs_store::source::{Opener, State};
+
+/// The most read-only files that stay open. Each takes over half a MiB.
+const MOST_READ_FILES: usize = 16;
+/// How many recently used objects stay open in each file.
+const MOST_HANDLES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+
+pub struct Files {
+    line: Arc<Line>,
+    open: LruCache<u64, OpenFile>,
+    /// The state of the disks that the present call has used.
+    latest: Option<Arc<State>>,
+}
+
+pub struct OpenFile {
+    /// Recently used objects. They are declared before `file`, as they must be dropped first.
+    recent: LruCache<Address, Handle>,
+    /// Objects that must stay open until the server releases them.
+    kept: HashMap<Address, Handle>,
+    pub file: Arc<hdf5::File>,
+    pub family: Rc<Family>,
+    is_writable: bool,
+}
+
+/// What the files of one [`Disks`](h5fs_store::source::Disks) share. libhdf5 shares its caches among them too,
+/// where one is a virtual source of another.
+pub struct Family {
+    number: u64,
+    /// When the first of them was opened.
+    since: u64,
+    pub disks: Arc<LentDisks>,
+}
+
+#[derive(Clone)]
+pub enum Handle {
+    Object(Rc<hdf5::Object>),
+    Dataset(Rc<hdf5::Dataset>),
+}
+
+impl Deref for Handle {
+    type Target = hdf5::Object;
+
+    fn deref(&self) -> &hdf5::Object {
+        match self {
+            Self::Object(object) => object,
+            Self::Dataset(dataset) => dataset.object(),
+        }
+    }
+}
+
+impl Files {
+    pub fn new(line: Arc<Line>) -> Self {
+        Self { line, open: LruCache::unbounded(), latest: None }
+    }
+
+    fn family(&self, number: u64) -> Option<&Rc<Family>> {
+        self.open.iter().map(|(_, open)| &open.family).find(|family| family.number == number)
+    }
+
+    pub fn get(&mut self, opening: &Opening) -> Result<&mut OpenFile> {
+        if opening.not_before > 0 {
+            self.close_read_files(|_, open| {
+                open.family.number == opening.disks && open.family.since < opening.not_before
+            });
+        }
+        let is_open =
+            self.open.peek(&opening.number).is_some_and(|open| open.is_writable == opening.writable);
+        if !is_open {
+            let opened = self.open_anew(opening)?;
+            self.open.put(opening.number, opened);
+        }
+        let open =
+            self.open.get_mut(&opening.number).ok_or_else(|| Error::io("internal error: a file was lost"))?;
+        self.latest = Some(open.family.disks.state.clone());
+        Ok(open)
+    }
+
+    fn open_anew(&mut self, opening: &Opening) -> Result<OpenFile> {
+        let mut count = 0;
+        self.close_read_files(|number, _| {
+            count += 1;
+            number == opening.number || count >= MOST_READ_FILES
+        });
+        let family = self.family(opening.disks).cloned().unwrap_or_else(|| {
+            let disks = Arc::new(LentDisks::new(self.line.clone(), opening.salvage));
+            Rc::new(Family { number: opening.disks, since: opening.now, disks })
+        });
+        self.latest = Some(family.disks.state.clone());
+        let opener: Arc<dyn Opener> = family.disks.clone();
+        Ok(OpenFile {
+            recent: LruCache::new(MOST_HANDLES),
+            kept: HashMap::new(),
+            file: hdf5::File::open(&opener, opening.path.as_ref(), opening.driver, opening.writable)?,
+            family,
+            is_writable: opening.writable,
+        })
+    }
+
+    /// What the reads for the present call, and earlier ones of the same disks, have met.
+    pub fn take_state(&mut self) -> Option<Arc<State>> {
+        self.latest.take()
+    }
+
+    pub fn close(&mut self, number: u64) {
+        self.open.pop(&number);
+    }
+
+    /// Closes those files that are only read and that `is_due` picks, going from the most recently used.
+    pub fn close_read_files(&mut self, mut is_due: impl FnMut(u64, &OpenFile) -> bool) {
+        let due = self.open.iter().filter(|&(&number, open)| !open.is_writable && is_due(number, open));
+        for number in due.map(|(&number, _)| number).collect::<Vec<_>>() {
+            self.close(number);
+        }
+    }
+
+    pub fn peek(&mut self, number: u64) -> Option<&mut OpenFile> {
+        self.open.peek_mut(&number)
+    }
+}
+
+impl OpenFile {
+    fn known(&mut self, address: Address) -> Option<Handle> {
+        match self.kept.get(&address) {
+            Some(handle @ Handle::Dataset(_)) => Some(handle.clone()),
+            kept => self.recent.get(&address).or(kept).cloned(),
+        }
+    }
+
+    pub fn object(&mut self, address: Address) -> Result<Handle> {
+        if let Some(handle) = self.known(address) {
+            return Ok(handle);
+        }
+        let handle = Handle::Object(hdf5::Object::open(&self.file, address)?.into());
+        self.recent.put(address, handle.clone());
+        Ok(handle)
+    }
+
+    pub fn dataset(&mut self, address: Address) -> Result<Rc<hdf5::Dataset>> {
+        if let Some(Handle::Dataset(dataset)) = self.known(address) {
+            return Ok(dataset);
+        }
+        // libhdf5 sizes a dataset's cache of chunks when it is first opened.
+        self.recent.pop(&address);
+        let dataset = Rc::new(hdf5::Dataset::open(&self.file, address)?);
+        self.recent.put(address, Handle::Dataset(dataset.clone()));
+        Ok(dataset)
+    }
+
+    pub fn keep(&mut self, address: Address, handle: Handle) {
+        self.kept.insert(address, handle);
+    }
+
+    /// Closes an object, which deletes it if it has no name.
+    pub fn release(&mut self, address: Address) {
+        self.recent.pop(&address);
+        self.kept.remove(&address);
+    }
+
+    /// Closes the objects that need not stay open, except for the `spared` most recently used.
+    pub fn close_objects(&mut self, spared: usize) {
+        while self.recent.len() > spared {
+            self.recent.pop_lru();
+        }
+    }
+}

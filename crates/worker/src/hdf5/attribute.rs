@@ -1,0 +1,272 @@
+//! An object's attributes, each read and written whole.
+
+use std::ffi::{CString, c_char, c_void};
+use std::ptr::null_mut;
+
+use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, herr_t};
+use hdf5_sys::h5a::*;
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5t::H5T_cset_t;
+
+use super::call::{DEFAULT, Id, bytes_of, c_string};
+use super::types::{self, Mapped};
+use super::{Object, space, vitals};
+use crate::hdf5::api;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::geometry::element_count;
+use h5fs_base::model::{Attribute, AttributeType, Class, Dataspace, Datatype, Elements, StoredAs};
+
+/// An attribute of this size always fits the 64 KiB of the oldest format, even though its pointers to
+/// variable-length data are wider in the file.
+const SURE_TO_FIT: u64 = 16 << 10;
+
+/// The metadata cache is widened for an object with this many attributes.
+const MANY: usize = 1024;
+
+/// The creation order of each attribute, if that is tracked, and its name.
+type Listed = Vec<(Option<u32>, CString)>;
+
+impl Object {
+    /// Sorted.
+    pub fn attribute_names(&self) -> Result<Vec<Vec<u8>>> {
+        let mut names: Vec<_> =
+            self.stored_attributes()?.into_iter().map(|(_, name)| name.into_bytes()).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// In the order of their creation if that is tracked, and otherwise as they are stored.
+    pub(super) fn attribute_names_in_order(&self) -> Result<Vec<CString>> {
+        let mut attributes = self.stored_attributes()?;
+        attributes.sort_by_key(|(order, _)| *order);
+        Ok(attributes.into_iter().map(|(_, name)| name).collect())
+    }
+
+    fn stored_attributes(&self) -> Result<Listed> {
+        let first = self.first_attributes(MANY)?;
+        if first.len() < MANY {
+            return Ok(first);
+        }
+        self.make_room_for_attributes();
+        self.first_attributes(usize::MAX)
+    }
+
+    fn first_attributes(&self, most: usize) -> Result<Listed> {
+        unsafe extern "C" fn collect(
+            _: hid_t,
+            name: *const c_char,
+            info: *const H5A_info_t,
+            walk: *mut c_void,
+        ) -> herr_t {
+            // SAFETY: the library passes a C string and its information, and `walk` is the pair below.
+            unsafe {
+                let order = ((*info).corder_valid != 0).then_some((*info).corder);
+                let name = CString::new(bytes_of(name)).unwrap_or_default();
+                let (listed, most) = &mut *walk.cast::<(Listed, usize)>();
+                listed.push((order, name));
+                vitals::step();
+                // A positive number ends the walk.
+                (listed.len() >= *most).into()
+            }
+        }
+        let mut walk = (Listed::new(), most);
+        let by_name = H5_index_t::H5_INDEX_NAME;
+        let stored_order = H5_iter_order_t::H5_ITER_NATIVE;
+        // SAFETY: `collect` takes the last argument for the pair that it is.
+        h5!(unsafe {
+            H5Aiterate2(
+                self.id.raw(),
+                by_name,
+                stored_order,
+                null_mut(),
+                Some(collect),
+                (&raw mut walk).cast(),
+            )
+        })?;
+        Ok(walk.0)
+    }
+
+    pub fn has_attribute(&self, name: &[u8]) -> Result<bool> {
+        let name = c_string(name)?;
+        Ok(!name.is_empty() && h5!(api::H5Aexists(self.id.raw(), &name))? > 0)
+    }
+
+    pub(super) fn open_attribute(&self, name: &[u8]) -> Result<Option<Id>> {
+        let c_name = c_string(name)?;
+        self.has_attribute(name)?.then(|| h5_id!(api::H5Aopen(self.id.raw(), &c_name, DEFAULT))).transpose()
+    }
+
+    /// An attribute's type and number of elements, without reading those.
+    pub fn attribute_form(&self, name: &[u8]) -> Result<Option<(Datatype, u64)>> {
+        let Some(id) = self.open_attribute(name)? else { return Ok(None) };
+        Ok(Some((Mapped::new(&h5_id!(api::H5Aget_type(id.raw()))?)?.datatype, count_of(&id)?)))
+    }
+
+    pub fn attribute(&self, name: &[u8]) -> Result<Option<Attribute>> {
+        self.attribute_if(name, |_, _| true)
+    }
+
+    /// An attribute that is quick to read and safe to cache. `None` if it is absent, takes more than `most`
+    /// bytes, or has variable-length data other than a single string. Such data can be slow to read, and a
+    /// reference's path may change.
+    pub fn small_attribute(&self, name: &[u8], most: u64) -> Result<Option<Attribute>> {
+        let attribute = self.attribute_if(name, |datatype, count| match datatype.is_variable() {
+            true => datatype.class == Class::VarText && count == 1,
+            false => count.saturating_mul(datatype.size as u64) <= most,
+        })?;
+        Ok(attribute.filter(|attribute| attribute.elements.heap.len() as u64 <= most))
+    }
+
+    /// An attribute's exact type and shape, and what its elements are in memory.
+    pub fn attribute_type(&self, name: &[u8]) -> Result<(AttributeType, Datatype)> {
+        let id = self.open_attribute(name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let stored = h5_id!(api::H5Aget_type(id.raw()))?;
+        let shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?.map(|space| space.shape);
+        let exact = AttributeType { name: name.to_vec(), datatype: types::encode(&stored)?, shape };
+        Ok((exact, Mapped::new(&stored)?.datatype))
+    }
+
+    pub(super) fn attribute_if(
+        &self,
+        name: &[u8],
+        is_wanted: impl FnOnce(&Datatype, u64) -> bool,
+    ) -> Result<Option<Attribute>> {
+        let Some(id) = self.open_attribute(name)? else { return Ok(None) };
+        let mapped = Mapped::new(&h5_id!(api::H5Aget_type(id.raw()))?)?;
+        let shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?.map(|space| space.shape);
+        let count = shape.as_deref().map_or(0, element_count);
+        if !is_wanted(&mapped.datatype, count) {
+            return Ok(None);
+        }
+        let elements = mapped.receive(&self.file, count, |out| {
+            // SAFETY: there is room for all its elements, of the type that is asked for.
+            h5!(unsafe { H5Aread(id.raw(), mapped.memory.raw(), out) }).map(drop)
+        })?;
+        Ok(Some(Attribute { datatype: mapped.datatype, shape, elements }))
+    }
+
+    /// An attribute whose datatype and shape are as given keeps its stored type. If this fails, the old
+    /// value is still there.
+    pub fn set_attribute(
+        &self,
+        name: &[u8],
+        datatype: &Datatype,
+        shape: &[u64],
+        elements: &Elements,
+    ) -> Result<()> {
+        let mut stored = None;
+        if let Some(id) = self.open_attribute(name)? {
+            let old_type = h5_id!(api::H5Aget_type(id.raw()))?;
+            let mapped = Mapped::new(&old_type)?;
+            let old_shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?;
+            if mapped.datatype == *datatype && old_shape.is_some_and(|old| old.shape == shape) {
+                mapped.check_fits(&old_type, &elements.bytes)?;
+                return write(&id, &mapped, elements);
+            }
+            if mapped.datatype == *datatype {
+                stored = Some(old_type);
+            } else if matches!(
+                (&mapped.datatype.class, &datatype.class),
+                (Class::Text { .. }, Class::Text { .. })
+            ) {
+                // A longer string keeps its padding and character set.
+                h5!(api::H5Tset_size(mapped.memory.raw(), datatype.size))?;
+                stored = Some(mapped.memory);
+            }
+        }
+        self.store_attribute(name, &stored.map_or_else(|| types::build(datatype), Ok)?, Some(shape), elements)
+    }
+
+    /// Makes an attribute of just this type, in place of any of that name.
+    pub fn create_attribute(&self, name: &[u8], value: &Attribute, stored_as: &StoredAs) -> Result<()> {
+        let stored = match stored_as {
+            StoredAs::Exactly(encoded) => types::decode(encoded)?,
+            _ => types::build(&value.datatype)?,
+        };
+        if *stored_as == StoredAs::Utf8 && matches!(value.datatype.class, Class::Text { .. }) {
+            h5!(api::H5Tset_cset(stored.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
+        }
+        self.store_attribute(name, &stored, value.shape.as_deref(), &value.elements)
+    }
+
+    fn store_attribute(
+        &self,
+        name: &[u8],
+        stored: &Id,
+        shape: Option<&[u64]>,
+        elements: &Elements,
+    ) -> Result<()> {
+        let mapped = Mapped::new(stored)?;
+        let count = shape.map_or(0, element_count);
+        if count.checked_mul(mapped.datatype.size as u64) != Some(elements.bytes.len() as u64) {
+            return Err(Error::io("internal error: an attribute's values do not match its type"));
+        }
+        mapped.check_fits(stored, &elements.bytes)?;
+        mapped.send(elements, |_| Ok(()))?;
+        let attribute = self.recreate_attribute(name, stored, shape)?;
+        if count == 0 { Ok(()) } else { write(&attribute, &mapped, elements) }
+    }
+
+    /// Makes an attribute in place of any of that name. The old one is removed only once the new one is sure
+    /// to fit. Without a `shape`, its dataspace is null.
+    pub(super) fn recreate_attribute(&self, name: &[u8], stored: &Id, shape: Option<&[u64]>) -> Result<Id> {
+        let space = shape.map_or_else(space::create_null, |shape| space::create(&Dataspace::fixed(shape)))?;
+        let create = |name: &[u8]| {
+            let name = c_string(name)?;
+            h5_id!(api::H5Acreate2(self.id.raw(), &name, stored.raw(), space.raw(), DEFAULT, DEFAULT))
+                .map_err(|error| match error.to_string().contains("too large") {
+                    true => Error::new(
+                        libc::E2BIG,
+                        "in this object's old format, only a string attribute can pass 64 KiB",
+                    ),
+                    false => error,
+                })
+        };
+        if self.has_attribute(name)? {
+            // Only a large one is first made under a trial name, as each trial uses up one of the object's
+            // 65,535 creation-order numbers.
+            let size = shape.map_or(0, element_count).saturating_mul(types::size_of(stored) as u64);
+            if size.saturating_add(name.len() as u64) > SURE_TO_FIT {
+                let trial = [name, b"\x01"].concat();
+                drop(create(&trial)?);
+                self.remove_attribute(&trial)?;
+            }
+            self.remove_attribute(name)?;
+        }
+        create(name)
+    }
+
+    pub fn remove_attribute(&self, name: &[u8]) -> Result<()> {
+        let name = c_string(name)?;
+        h5!(api::H5Adelete(self.id.raw(), &name)).map(drop)
+    }
+
+    /// The copy has the same stored type, and its references are intact.
+    pub fn copy_attribute(&self, name: &[u8], to: &Object, new_name: &[u8]) -> Result<()> {
+        let id = self.open_attribute(name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let (stored, space) = (h5_id!(api::H5Aget_type(id.raw()))?, h5_id!(api::H5Aget_space(id.raw()))?);
+        let (mapped, new_name) = (Mapped::new(&stored)?, c_string(new_name)?);
+        let copy =
+            h5_id!(api::H5Acreate2(to.id.raw(), &new_name, stored.raw(), space.raw(), DEFAULT, DEFAULT))?;
+        let count = space::extent(&space)?.map_or(0, |space| element_count(&space.shape));
+        let copied = mapped.receive(&self.file, count, |values| {
+            // SAFETY: there is room for all its elements, of the type that is asked for.
+            h5!(unsafe { H5Aread(id.raw(), mapped.memory.raw(), values) })?;
+            // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
+            h5!(unsafe { H5Awrite(copy.raw(), mapped.memory.raw(), values) }).map(drop)
+        });
+        copied.map(drop)
+    }
+}
+
+pub(super) fn count_of(attribute: &Id) -> Result<u64> {
+    let space = space::extent(&h5_id!(api::H5Aget_space(attribute.raw()))?)?;
+    Ok(space.map_or(0, |space| element_count(&space.shape)))
+}
+
+/// `elements` must have as many elements as the attribute.
+fn write(attribute: &Id, mapped: &Mapped, elements: &Elements) -> Result<()> {
+    // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
+    mapped
+        .send(elements, |data| h5!(unsafe { H5Awrite(attribute.raw(), mapped.memory.raw(), data) }).map(drop))
+}

@@ -1,0 +1,296 @@
+//! An open dataset: what describes it, and hyperslab reads and writes by the library.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use hdf5::globals::H5P_DATASET_ACCESS;
+use hdf5_sys::h5::HADDR_UNDEF;
+use hdf5_sys::h5d::*;
+use hdf5_sys::h5o::H5O_NATIVE_INFO_HDR;
+use hdf5_sys::h5p::*;
+use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
+
+use super::call::{DEFAULT, Id, until_nul};
+use super::space::{self, MOST_AXES};
+use super::types::{self, Mapped};
+use super::{File, Object, filters, heap_guard};
+use crate::hdf5::api;
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::geometry::{Hyperslab, element_count};
+use h5fs_base::model::{
+    Address, Chunking, Dataspace, Datatype, Elements, Filter, Heap, LARGEST_CHUNK, Layout, Segment,
+};
+
+/// The library takes no more parameters than this for one filter.
+const MOST_PARAMETERS: usize = 256;
+/// The size of the library's chunk cache for each source of a virtual dataset.
+const SOURCE_CACHE: u64 = 8 << 20;
+/// The header message that lists files of external storage.
+pub(super) const EXTERNAL_FILES: u64 = 1 << 7;
+
+pub struct Dataset {
+    object: Object,
+    stored: Id,
+    mapped: Mapped,
+    /// An error if the fill value is damaged, which the library decodes along with the rest.
+    properties: Result<Id>,
+    layout: Layout,
+}
+
+/// Has the library keep one chunk, of up to `cache` bytes.
+pub(super) fn access_list(cache: u64) -> Result<Id> {
+    let access = h5_id!(api::H5Pcreate(*H5P_DATASET_ACCESS))?;
+    h5!(api::H5Pset_chunk_cache(access.raw(), 1, cache as usize, 0.75))?;
+    Ok(access)
+}
+
+impl Dataset {
+    pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
+        let dataset = Self::from_object(Object::open(file, address)?)?;
+        // h5fs does not cache what only the library can read, so the library has to. Its cache is sized when
+        // a dataset is first opened, hence the reopening.
+        let cache = match &dataset.layout {
+            Layout::Chunked(_) if dataset.datatype().is_variable() => LARGEST_CHUNK,
+            _ if dataset.properties.is_err() => LARGEST_CHUNK,
+            Layout::Virtual => SOURCE_CACHE,
+            _ => return Ok(dataset),
+        };
+        drop(dataset);
+        Self::from_object(Object::open_with(file, address, access_list(cache)?.raw())?)
+    }
+
+    pub(super) fn from_object(object: Object) -> Result<Self> {
+        let stored = h5_id!(api::H5Dget_type(object.id.raw()))?;
+        // Guarded, as this reads a variable-length fill value from the global heap.
+        let properties = heap_guard::guarded(|| h5_id!(api::H5Dget_create_plist(object.id.raw())));
+        let layout = match &properties {
+            Ok(properties) => layout(properties)?,
+            // The layout is unknown. Calling it compact leaves all reads to the library.
+            Err(_) if is_stored_in_its_file(&object) => Layout::Compact,
+            Err(error) => return Err(error.clone()),
+        };
+        Ok(Self { mapped: Mapped::new(&stored)?, layout, object, stored, properties })
+    }
+
+    /// The creation property list.
+    pub(super) fn properties(&self) -> Result<hdf5_sys::h5i::hid_t> {
+        self.properties.as_ref().map(Id::raw).map_err(|error| error.clone().about("its fill value"))
+    }
+
+    pub(super) fn raw(&self) -> hdf5_sys::h5i::hid_t {
+        self.object.id.raw()
+    }
+
+    pub fn object(&self) -> &Object {
+        &self.object
+    }
+
+    pub fn datatype(&self) -> &Datatype {
+        &self.mapped.datatype
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Whether stored bytes become elements without the library, by a [`Conversion`](h5fs_base::model::Conversion).
+    pub fn is_verbatim(&self) -> bool {
+        self.mapped.verbatim
+    }
+
+    /// Fails if the creation properties could not be read, so that [`Self::layout`] is only a stand-in.
+    pub fn check_properties(&self) -> Result<()> {
+        self.properties().map(drop)
+    }
+
+    pub fn describe_type(&self) -> Result<String> {
+        types::describe(&self.stored)
+    }
+
+    /// `None` for a null dataspace.
+    pub fn space(&self) -> Result<Option<Dataspace>> {
+        space::extent(&h5_id!(api::H5Dget_space(self.raw()))?)
+    }
+
+    pub fn stored_size(&self) -> u64 {
+        api::H5Dget_storage_size(self.raw())
+    }
+
+    /// Where contiguous data begins in the file, once it has been given room.
+    pub fn offset(&self) -> Option<u64> {
+        (self.layout == Layout::Contiguous && self.stored_size() > 0)
+            .then(|| api::H5Dget_offset(self.raw()))
+            .filter(|&offset| offset != HADDR_UNDEF)
+    }
+
+    /// The element that unwritten parts read as.
+    pub fn fill_value(&self) -> Result<Elements> {
+        let (mut defined, mut time) =
+            (H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED, H5D_fill_time_t::H5D_FILL_TIME_NEVER);
+        let list = self.properties()?;
+        h5!(api::H5Pfill_value_defined(list, &mut defined))?;
+        h5!(api::H5Pget_fill_time(list, &mut time))?;
+        self.mapped.receive(&self.object.file, 1, |out| match (defined, time) {
+            (_, H5D_fill_time_t::H5D_FILL_TIME_NEVER) if self.layout != Layout::Virtual => Ok(()),
+            (H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED, _) => {
+                // SAFETY: `out` has room for one element of the memory type.
+                h5!(unsafe { H5Pget_fill_value(list, self.mapped.memory.raw(), out) }).map(drop)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    pub fn allocation_time(&self) -> Result<&'static str> {
+        let mut time = H5D_alloc_time_t::H5D_ALLOC_TIME_DEFAULT;
+        let list = self.properties()?;
+        h5!(api::H5Pget_alloc_time(list, &mut time))?;
+        Ok(match time {
+            H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY => "early",
+            H5D_alloc_time_t::H5D_ALLOC_TIME_INCR => "incremental",
+            _ => "late",
+        })
+    }
+
+    /// The bytes in a chunk, as stored or in memory, whichever is more.
+    pub fn chunk_bytes(&self) -> u64 {
+        let element = self.datatype().size.max(types::size_of(&self.stored)) as u64;
+        self.layout.chunking().map_or(0, |chunking| element_count(&chunking.shape).saturating_mul(element))
+    }
+
+    pub fn check_filters(&self) -> Result<()> {
+        filters::check_available(self.layout.filters())
+    }
+
+    /// `H5Dread` of a type that is not variable. `out` must be zeros, as the library skips what was never
+    /// written, and the padding of what it converts.
+    pub fn read(&self, slab: &Hyperslab, out: &mut [u8]) -> Result<()> {
+        self.check_length(slab, out.len())?;
+        // SAFETY: the length has just been checked.
+        unsafe { self.read_into(slab, out.as_mut_ptr().cast()) }?;
+        self.mapped.conversion.after_reading(out);
+        Ok(())
+    }
+
+    /// `H5Dread` of any type.
+    pub fn read_elements(&self, slab: &Hyperslab) -> Result<Elements> {
+        // SAFETY: `receive` gives room for as many elements as it is told.
+        self.mapped.receive(&self.object.file, slab.count(), |out| unsafe { self.read_into(slab, out) })
+    }
+
+    /// # Safety
+    /// `out` has room for the selected elements.
+    unsafe fn read_into(&self, slab: &Hyperslab, out: *mut std::ffi::c_void) -> Result<()> {
+        self.transfer(slab, |memory, file| {
+            // SAFETY: `out` has room for the selected elements, as the caller promises.
+            h5!(unsafe { H5Dread(self.raw(), self.mapped.memory.raw(), memory, file, DEFAULT, out) })
+        })
+    }
+
+    /// Refuses values that would not read back as they are written.
+    pub fn check_fits(&self, elements: &[u8]) -> Result<()> {
+        self.mapped.check_fits(&self.stored, elements)
+    }
+
+    /// `H5Dwrite`.
+    pub fn write(&self, slab: &Hyperslab, elements: &[u8], heap: &Heap) -> Result<()> {
+        self.check_length(slab, elements.len())?;
+        self.mapped.send_parts(elements, heap, |data| {
+            self.transfer(slab, |memory, file| {
+                // SAFETY: `data` holds the selected elements, as `check_length` has shown.
+                h5!(unsafe { H5Dwrite(self.raw(), self.mapped.memory.raw(), memory, file, DEFAULT, data) })
+            })
+        })
+    }
+
+    pub fn resize(&self, shape: &[u64]) -> Result<()> {
+        if !self.space()?.is_some_and(|space| space.allows(shape)) {
+            return Err(Error::new(libc::EFBIG, format!("its maxshape does not allow the shape {shape:?}")));
+        }
+        filters::prepare(&self.layout);
+        // SAFETY: `allows` has checked that the shape has a value for each axis.
+        h5!(unsafe { H5Dset_extent(self.raw(), shape.as_ptr()) }).map(drop)
+    }
+
+    fn check_length(&self, slab: &Hyperslab, len: usize) -> Result<()> {
+        match slab.count().checked_mul(self.datatype().size as u64) {
+            Some(size) if size == len as u64 => Ok(()),
+            _ => Err(Error::io("internal error: a buffer does not match its selection")),
+        }
+    }
+
+    fn transfer(&self, slab: &Hyperslab, run: impl FnOnce(i64, i64) -> Result<i32>) -> Result<()> {
+        if slab.count() == 0 {
+            return Ok(());
+        }
+        let file = h5_id!(api::H5Dget_space(self.raw()))?;
+        let memory = space::select(&file, slab)?;
+        filters::prepare(&self.layout);
+        // The library's message for a missing filter does not name it.
+        run(memory.raw(), file.raw()).map(drop).or_else(|error| self.check_filters().and(Err(error)))
+    }
+}
+
+/// Whether a dataset's data lies in its own file. Virtual and external data may be read only after h5fs's
+/// checks.
+fn is_stored_in_its_file(dataset: &Object) -> bool {
+    dataset.native_info(H5O_NATIVE_INFO_HDR).is_ok_and(|info| info.header.mesg.present & EXTERNAL_FILES == 0)
+        && api::H5Dget_storage_size(dataset.id.raw()) > 0
+}
+
+pub(super) fn layout(properties: &Id) -> Result<Layout> {
+    let list = properties.raw();
+    Ok(match api::H5Pget_layout(list) {
+        H5D_layout_t::H5D_COMPACT => Layout::Compact,
+        H5D_layout_t::H5D_VIRTUAL => Layout::Virtual,
+        H5D_layout_t::H5D_CONTIGUOUS => match h5!(api::H5Pget_external_count(list))? as u32 {
+            0 => Layout::Contiguous,
+            count => Layout::External((0..count).map(|n| segment(properties, n)).collect::<Result<_>>()?),
+        },
+        H5D_layout_t::H5D_CHUNKED => {
+            let (mut shape, mut options) = ([0; MOST_AXES], 0);
+            // SAFETY: the library writes no more extents than it is told there is room for.
+            let rank = h5!(unsafe { H5Pget_chunk(list, MOST_AXES as i32, shape.as_mut_ptr()) })? as usize;
+            h5!(api::H5Pget_chunk_opts(list, &mut options))?;
+            Layout::Chunked(Chunking {
+                shape: shape[..rank.min(MOST_AXES)].to_vec(),
+                filters: (0..h5!(api::H5Pget_nfilters(list))? as u32)
+                    .map(|n| filter(properties, n))
+                    .collect::<Result<_>>()?,
+                plain_edges: options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS != 0,
+            })
+        }
+        _ => return Err(Error::io("the layout is of no known kind")),
+    })
+}
+
+fn segment(properties: &Id, n: u32) -> Result<Segment> {
+    let (mut name, mut offset, mut size) = (vec![0u8; libc::PATH_MAX as usize], 0, 0);
+    // SAFETY: the length is that of `name`.
+    h5!(unsafe {
+        H5Pget_external(properties.raw(), n, name.len(), name.as_mut_ptr().cast(), &mut offset, &mut size)
+    })?;
+    Ok(Segment { file: until_nul(&name).to_vec(), offset: offset as u64, size })
+}
+
+pub(super) fn filter(properties: &Id, n: u32) -> Result<Filter> {
+    let (mut flags, mut count, mut values, mut name) = (0, MOST_PARAMETERS, [0; MOST_PARAMETERS], [0u8; 256]);
+    // SAFETY: the two lengths are those of `values` and `name`, and the last result may be null.
+    let id = h5!(unsafe {
+        H5Pget_filter2(
+            properties.raw(),
+            n,
+            &mut flags,
+            &mut count,
+            values.as_mut_ptr(),
+            name.len(),
+            name.as_mut_ptr().cast(),
+            null_mut(),
+        )
+    })?;
+    Ok(Filter {
+        id: id as u32,
+        name: lossy(until_nul(&name)).into_owned(),
+        parameters: values[..count.min(MOST_PARAMETERS)].to_vec(),
+        optional: flags & H5Z_FLAG_OPTIONAL != 0,
+    })
+}

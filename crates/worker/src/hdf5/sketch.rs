@@ -1,0 +1,113 @@
+//! An object's [`Sketch`], in as few calls of the library as it takes.
+
+use std::sync::Arc;
+
+use hdf5_sys::h5::HADDR_UNDEF;
+use hdf5_sys::h5a::H5Aread;
+use hdf5_sys::h5d::H5Dread;
+use hdf5_sys::h5o::H5O_NATIVE_INFO_HDR;
+use hdf5_sys::h5s::H5S_ALL;
+use serde_bytes::ByteBuf;
+
+use super::call::{DEFAULT, c_string};
+use super::dataset::EXTERNAL_FILES;
+use super::types::Mapped;
+use super::{Dataset, File, Object, api, space};
+use h5fs_base::error::Result;
+use h5fs_base::geometry::{Grid, Hyperslab, element_count};
+use h5fs_base::model::{Address, Body, Detail, Glimpse, Kind, Layout, Outline, Sketch};
+use h5fs_codec::Pipeline;
+
+/// A short value is not worth decoding a larger chunk.
+const LARGEST_CHUNK_READ: u64 = 1 << 20;
+/// The stored size of more chunks than this takes too long to add up.
+const MOST_CHUNKS_COUNTED: u64 = 1 << 16;
+
+pub fn sketch(file: &Arc<File>, address: Address, detail: Detail) -> Result<Sketch> {
+    let object = Object::open(file, address)?;
+    let header = object.header()?;
+    let attributes = if detail == Detail::Bare { Ok(Vec::new()) } else { attributes(&object) };
+    let body = match header.kind {
+        Kind::Group => {
+            let mut links = Vec::new();
+            let listed = object.visit_links(&mut |name, target| links.push((name.to_vec().into(), target)));
+            listed.map(|()| Body::Group(links))
+        }
+        Kind::Dataset if is_one_block(&object) => block(&object, detail),
+        Kind::Dataset => Dataset::from_object(object).and_then(|dataset| any_dataset(&dataset, detail)),
+        Kind::Datatype => Mapped::new(&object.id).map(|mapped| Body::Datatype(mapped.datatype)),
+    };
+    Ok(Sketch { header, body, attributes })
+}
+
+fn attributes(object: &Object) -> Result<Vec<(ByteBuf, Result<Outline>)>> {
+    let outline = |name: &[u8]| {
+        let name = c_string(name)?;
+        let id = h5_id!(api::H5Aopen(object.id.raw(), &name, DEFAULT))?;
+        let mapped = Mapped::new(&h5_id!(api::H5Aget_type(id.raw()))?)?;
+        let shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?.map(|space| space.shape);
+        let count = shape.as_deref().map_or(0, element_count);
+        let value = Glimpse::take(&mapped.datatype, count, || {
+            mapped.receive(&object.file, count, |out| {
+                // SAFETY: there is room for all its elements, of the type that is asked for.
+                h5!(unsafe { H5Aread(id.raw(), mapped.memory.raw(), out) }).map(drop)
+            })
+        });
+        Ok(Outline { datatype: mapped.datatype, shape, value })
+    };
+    let names = object.attribute_names()?;
+    Ok(names.iter().map(|name| (name.clone().into(), outline(name))).collect())
+}
+
+/// Whether a dataset is contiguous, and in its own file. Most are, and this tells so without a copy of its
+/// creation properties, which costs as much as opening it.
+fn is_one_block(dataset: &Object) -> bool {
+    api::H5Dget_offset(dataset.id.raw()) != HADDR_UNDEF
+        && (dataset.native_info(H5O_NATIVE_INFO_HDR))
+            .is_ok_and(|info| info.header.mesg.present & EXTERNAL_FILES == 0)
+}
+
+fn block(dataset: &Object, detail: Detail) -> Result<Body> {
+    let id = dataset.id.raw();
+    let mapped = Mapped::new(&h5_id!(api::H5Dget_type(id))?)?;
+    let shape = space::extent(&h5_id!(api::H5Dget_space(id))?)?.map(|space| space.shape);
+    let count = shape.as_deref().filter(|_| detail != Detail::Bare).map_or(0, element_count);
+    let value = Glimpse::take(&mapped.datatype, count, || {
+        mapped.receive(&dataset.file, count, |out| {
+            // SAFETY: there is room for all its elements, of the type that is asked for.
+            h5!(unsafe { H5Dread(id, mapped.memory.raw(), H5S_ALL, H5S_ALL, DEFAULT, out) }).map(drop)
+        })
+    });
+    let outline = Outline { datatype: mapped.datatype, shape, value };
+    Ok(Body::Dataset { outline, layout: Layout::Contiguous, stored_size: None })
+}
+
+fn any_dataset(dataset: &Dataset, detail: Detail) -> Result<Body> {
+    let layout = dataset.layout().clone();
+    let shape = dataset.space()?.map(|space| space.shape);
+    // Whether the value can be read here. Other files are opened only after the server's checks, and a survey
+    // runs no plugin.
+    let is_at_hand = || {
+        !matches!(layout, Layout::External(_) | Layout::Virtual)
+            && dataset.chunk_bytes() <= LARGEST_CHUNK_READ
+            && Pipeline::new(layout.filters()).is_some()
+    };
+    let value = match &shape {
+        Some(shape) if detail != Detail::Bare && is_at_hand() => {
+            let read = || dataset.read_elements(&Hyperslab::whole(shape));
+            Glimpse::take(dataset.datatype(), element_count(shape), read)
+        }
+        _ => Glimpse::Unread,
+    };
+    let has_few_chunks = || {
+        let grid = shape.as_ref().zip(layout.chunking()).and_then(|(shape, by)| Grid::new(shape, &by.shape));
+        grid.is_some_and(|grid| grid.count() <= MOST_CHUNKS_COUNTED)
+    };
+    let is_measured =
+        detail == Detail::ValuesAndStoredSize && !layout.filters().is_empty() && has_few_chunks();
+    Ok(Body::Dataset {
+        stored_size: is_measured.then(|| dataset.stored_size()),
+        outline: Outline { datatype: dataset.datatype().clone(), shape, value },
+        layout,
+    })
+}

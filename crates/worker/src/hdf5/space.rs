@@ -1,0 +1,55 @@
+//! Dataspaces and selections.
+
+use std::ptr::null;
+
+use hdf5_sys::h5s::*;
+
+use super::call::Id;
+use crate::hdf5::api;
+use h5fs_base::error::{Error, Result};
+use h5fs_base::geometry::{Axes, Hyperslab, Span};
+use h5fs_base::model::Dataspace;
+
+/// HDF5's limit. Arrays of this length take any dataspace's extents.
+pub const MOST_AXES: usize = 32;
+
+/// `None` for a null dataspace.
+pub fn extent(space: &Id) -> Result<Option<Dataspace>> {
+    if api::H5Sget_simple_extent_type(space.raw()) == H5S_class_t::H5S_NULL {
+        return Ok(None);
+    }
+    let (mut shape, mut most) = ([0; MOST_AXES], [0; MOST_AXES]);
+    let rank = h5!(api::H5Sget_simple_extent_dims(space.raw(), &mut shape, &mut most))? as usize;
+    let maxshape = most[..rank].iter().map(|&most| (most != H5S_UNLIMITED).then_some(most)).collect();
+    Ok(Some(Dataspace { shape: shape[..rank].to_vec(), maxshape }))
+}
+
+pub fn create_null() -> Result<Id> {
+    h5_id!(api::H5Screate(H5S_class_t::H5S_NULL))
+}
+
+pub fn create(space: &Dataspace) -> Result<Id> {
+    let most: Vec<u64> = space.maxshape.iter().map(|most| most.unwrap_or(H5S_UNLIMITED)).collect();
+    // Rank 0 makes a scalar.
+    // SAFETY: both arrays have at least `rank` values.
+    h5_id!(unsafe {
+        H5Screate_simple(most.len().min(space.shape.len()) as i32, space.shape.as_ptr(), most.as_ptr())
+    })
+}
+
+/// Selects `slab` in `space`, and returns the dataspace of the packed elements in memory.
+pub fn select(space: &Id, slab: &Hyperslab) -> Result<Id> {
+    let each = |part: fn(&Span) -> u64| slab.0.iter().map(part).collect::<Axes<u64>>();
+    let (start, step, count) = (each(|span| span.start), each(|span| span.step), slab.shape());
+    if h5!(api::H5Sget_simple_extent_ndims(space.raw()))? as usize != count.len() {
+        return Err(Error::io("the selection does not have the dataset's rank"));
+    }
+    if !count.is_empty() {
+        let set = H5S_seloper_t::H5S_SELECT_SET;
+        // SAFETY: the hyperslab has the dataspace's rank, as checked above.
+        h5!(unsafe {
+            H5Sselect_hyperslab(space.raw(), set, start.as_ptr(), step.as_ptr(), count.as_ptr(), null())
+        })?;
+    }
+    create(&Dataspace::fixed(&count))
+}

@@ -1,0 +1,59 @@
+//! Signs by which another process can tell long work in the library from an endless loop.
+//!
+//! A *step* is a call that returns, or a read or write of the file. A loop may well read, so reads and writes
+//! count only until the request has moved a few times the file's size.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use h5fs_store::protocol::Vitals;
+
+/// How many times the file's size a request may move. Real work rereads parts that have left the library's
+/// cache.
+const PASSES: u64 = 16;
+const LEAST_TRAFFIC: u64 = 64 << 20;
+
+static SHOWN: OnceLock<&Vitals> = OnceLock::new();
+static TRAFFIC: AtomicU64 = AtomicU64::new(0);
+
+/// From now on, this process's signs are written to `vitals`.
+pub fn show(vitals: &'static Vitals) {
+    SHOWN.get_or_init(|| vitals);
+}
+
+pub fn begin_request() {
+    TRAFFIC.store(0, Relaxed);
+    step();
+}
+
+pub fn step() {
+    if let Some(vitals) = SHOWN.get() {
+        // Only one thread writes it.
+        vitals.steps.store(vitals.steps.load(Relaxed) + 1, Relaxed);
+    }
+}
+
+/// Runs a read or write of `len` bytes, in a file of `file_len`.
+pub(super) fn transfer<T>(len: usize, file_len: u64, work: impl FnOnce() -> T) -> T {
+    if TRAFFIC.fetch_add(len as u64, Relaxed) <= file_len.saturating_mul(PASSES).max(LEAST_TRAFFIC) {
+        step();
+        return waiting(work);
+    }
+    work()
+}
+
+pub fn waiting<T>(work: impl FnOnce() -> T) -> T {
+    flagged(|vitals| &vitals.is_waiting, work)
+}
+
+pub fn guessing<T>(work: impl FnOnce() -> T) -> T {
+    flagged(|vitals| &vitals.is_guessing, work)
+}
+
+fn flagged<T>(flag: fn(&Vitals) -> &AtomicBool, work: impl FnOnce() -> T) -> T {
+    let Some(flag) = SHOWN.get().map(|vitals| flag(vitals)) else { return work() };
+    let before = flag.swap(true, Relaxed);
+    let result = work();
+    flag.store(before, Relaxed);
+    result
+}

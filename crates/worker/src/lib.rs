@@ -1,0 +1,158 @@
+//! What runs in a worker: takes one request at a time, and carries it out with libhdf5.
+//!
+//! A worker opens no existing HDF5 file by its path. The server lends it a descriptor to read from, or serves
+//! its reads and writes. Only external raw storage is opened by libhdf5 itself.
+
+mod copy;
+mod files;
+mod handlers;
+mod hdf5;
+mod line;
+mod memory;
+mod relay;
+mod survey;
+mod task;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use memmap2::MmapRaw;
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, getppid, setsid};
+
+pub use hdf5::version;
+
+use files::Files;
+use h5fs_base::platform::{self, processes};
+use h5fs_store::protocol::wire::{Done, Notice, Order};
+use h5fs_store::protocol::{Vitals, WORKER_NAME};
+use hdf5::vitals;
+use line::Line;
+use memory::Memory;
+use task::Task;
+
+/// If this process was started as a worker, serves until the server goes away, and exits.
+///
+/// # Safety
+/// The process has one thread, and has opened no descriptor yet.
+pub unsafe fn run_if_worker() {
+    let mut arguments = std::env::args_os();
+    if arguments.next().is_some_and(|name| name == WORKER_NAME)
+        && let Some(server) = arguments.next().and_then(|number| number.to_str()?.parse().ok())
+    {
+        // SAFETY: as the caller promises.
+        unsafe { become_worker(server) }
+    }
+}
+
+/// Serves the process `server`, through the standard descriptors.
+///
+/// # Safety
+/// The process has one thread. This closes all other descriptors. Nothing that owns one may be used again.
+unsafe fn become_worker(server: u32) -> ! {
+    // Only the server logs. It learns of a panic from a `Notice::Fatal`.
+    log::set_max_level(log::LevelFilter::Off);
+    std::panic::set_hook(Box::new(|_| {}));
+    // SAFETY: as the caller promises.
+    unsafe {
+        processes::close_inherited();
+        hdf5::set_environment();
+    }
+    let _ = catch_unwind(|| run(server));
+    // SAFETY: it ends the process, without running what a forked server would at its exit.
+    unsafe { libc::_exit(1) }
+}
+
+fn run(server: u32) -> io::Result<()> {
+    // Only the server ends a worker. It may need this one for its last commit, whatever signal they both get.
+    let _ = setsid();
+    SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGTSTP])
+        .thread_block()?;
+    platform::signal_when_parent_ends(Signal::SIGKILL);
+    if getppid().as_raw() as u32 != server {
+        return Ok(());
+    }
+    processes::set_name(c"h5fs-worker");
+    platform::tune_allocator();
+    let requests = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let notices = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let shared = Box::leak(Box::new(MmapRaw::map_raw(&io::stderr())?));
+    if shared.len() != size_of::<Vitals>() {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    // SAFETY: the mapping is aligned to a page, has the size of the type and lasts for good. It starts as zeros.
+    vitals::show(unsafe { &*shared.as_ptr().cast() });
+    // A plugin may print.
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null))?;
+    drop(null);
+    serve(requests, notices, Memory::new())
+}
+
+/// Serves requests on the calling thread, with no limit on memory and no shelter from a crash. For tests.
+pub fn serve_in_thread(requests: UnixStream, notices: UnixStream) -> io::Result<()> {
+    serve(requests, notices, None)
+}
+
+/// Serves requests until the connection ends.
+fn serve(requests: UnixStream, notices: UnixStream, mut memory: Option<Memory>) -> io::Result<()> {
+    let line = Arc::new(Line::new(requests, notices));
+    // Never dropped: closing a file may write to it, which must happen only on the server's request.
+    let mut files = std::mem::ManuallyDrop::new(Files::new(line.clone()));
+    loop {
+        let (request, payload) = line.next_request()?;
+        request.forget.iter().for_each(|&file| files.close(file));
+        let Some(order) = request.order else { continue };
+        vitals::begin_request();
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            carry_out(&order, &payload, &line, &mut files, memory.as_mut())
+        }));
+        match outcome.unwrap_or_else(|panic| Err(describe_panic(&*panic))) {
+            Ok((done, output)) => line.finish(&Notice::Done(done), &output)?,
+            Err(why) => return line.finish(&Notice::Fatal(why), &[]),
+        }
+    }
+}
+
+/// The reply and its payload, or why the worker cannot go on.
+fn carry_out(
+    order: &Order,
+    payload: &[u8],
+    line: &Line,
+    files: &mut Files,
+    mut memory: Option<&mut Memory>,
+) -> Result<(Done, Vec<u8>), String> {
+    if let Some(memory) = &mut memory {
+        memory.allow(order.allowance.saturating_add(4 * (order.arguments.len() + payload.len()) as u64));
+    }
+    Errno::clear();
+    let mut task = Task::new(order, payload, line, files);
+    let reply = line.with_loan(payload, || handlers::perform(order.call, &order.arguments, &mut task));
+    // libhdf5 does not reliably recover from a failed allocation.
+    if reply.is_err() && memory.is_some() && Errno::last() == Errno::ENOMEM {
+        return Err(format!(
+            "asked for more than the {} MiB of memory that it may have",
+            memory::limit() >> 20
+        ));
+    }
+    let output = if reply.is_ok() { task.into_output() } else { Vec::new() };
+    let state = files.take_state();
+    let is_stale = state.as_ref().is_some_and(|state| state.stale.load(Relaxed));
+    let outage = state.and_then(|state| state.outage.get().cloned());
+    let current = order.file.as_ref().map(|file| file.number);
+    let resident = memory.map_or(0, |memory| {
+        memory.settle(order.share + output.len() as u64 + payload.len() as u64, files, current)
+    });
+    Ok((Done { reply: reply.map(Into::into), is_stale, outage, resident }, output))
+}
+
+fn describe_panic(panic: &(dyn std::any::Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    format!("met an internal error ({})", text.unwrap_or("a panic"))
+}

@@ -1,0 +1,127 @@
+//! A worker's end of the line to the server.
+
+use std::io::{self, BufReader, BufWriter, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+use parking_lot::Mutex;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use serde::de::DeserializeOwned;
+
+use super::memory;
+use crate::hdf5::vitals;
+use h5fs_store::protocol::wire::{self, BUFFER, Notice, Request};
+use h5fs_store::source::Identity;
+
+/// The worker's sockets. Only one thread uses them; the lock is there so that libhdf5's callbacks can share them.
+pub struct Line(Mutex<Ends>);
+
+struct Ends {
+    requests: BufReader<Inlet>,
+    /// Notices that need no answer wait here, so that a flush of many small writes takes few system calls.
+    notices: BufWriter<UnixStream>,
+    loan: Loan,
+}
+
+/// A range of this process's memory that stands for the request's payload. The server still has the payload, so a write
+/// from this range need not send its bytes back.
+#[derive(Default)]
+struct Loan {
+    addresses: Range<usize>,
+    /// How many of its bytes have been written.
+    written: usize,
+}
+
+/// A socket, and the descriptor that last came through it.
+struct Inlet(UnixStream, Option<OwnedFd>);
+
+impl Read for Inlet {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut attached = RecvAncillaryBuffer::new(&mut room);
+        let received = recvmsg(&self.0, &mut [IoSliceMut::new(out)], &mut attached, RecvFlags::CMSG_CLOEXEC)?;
+        for message in attached.drain() {
+            if let RecvAncillaryMessage::ScmRights(mut descriptors) = message {
+                self.1 = descriptors.next();
+            }
+        }
+        Ok(received.bytes)
+    }
+}
+
+impl Line {
+    pub fn new(requests: UnixStream, notices: UnixStream) -> Self {
+        Self(Mutex::new(Ends {
+            requests: BufReader::with_capacity(BUFFER, Inlet(requests, None)),
+            notices: BufWriter::with_capacity(BUFFER, notices),
+            loan: Loan::default(),
+        }))
+    }
+
+    /// A request and its payload.
+    pub fn next_request(&self) -> io::Result<(Request, Vec<u8>)> {
+        let requests = &mut self.0.lock().requests;
+        let (request, payload_len) =
+            wire::receive_noting(requests, |len| memory::allow_more(len.saturating_mul(4)))?;
+        Ok((request, wire::receive_bytes(requests, payload_len)?))
+    }
+
+    /// Sends a notice that has no answer. If the server has gone, the end of the request will tell.
+    pub fn tell(&self, notice: &Notice, payload: &[u8]) {
+        let _ = vitals::waiting(|| wire::send(&mut self.0.lock().notices, notice, payload));
+    }
+
+    /// Sends the last notice of a request.
+    pub fn finish(&self, notice: &Notice, payload: &[u8]) -> io::Result<()> {
+        let notices = &mut self.0.lock().notices;
+        wire::send(notices, notice, payload).and_then(|()| notices.flush())
+    }
+
+    /// Sends a notice, and returns its answer with any descriptor. The answer's payload, if it has one, fills `out`.
+    pub fn ask<T: DeserializeOwned>(
+        &self,
+        notice: &Notice,
+        out: &mut [u8],
+    ) -> io::Result<(T, Option<OwnedFd>)> {
+        vitals::waiting(|| {
+            self.finish(notice, &[])?;
+            let requests = &mut self.0.lock().requests;
+            let (answer, payload_len) = wire::receive(requests)?;
+            requests.read_exact(out.get_mut(..payload_len).ok_or(io::ErrorKind::InvalidData)?)?;
+            Ok((answer, requests.get_mut().1.take()))
+        })
+    }
+
+    /// Runs `work`, during which a write from `memory` is sent as its place in the request's payload.
+    pub fn with_loan<T>(&self, memory: &[u8], work: impl FnOnce() -> T) -> T {
+        let start = memory.as_ptr().addr();
+        let before = std::mem::replace(
+            &mut self.0.lock().loan,
+            Loan { addresses: start..start + memory.len(), written: 0 },
+        );
+        let result = work();
+        self.0.lock().loan = before;
+        result
+    }
+
+    /// How many bytes of the present loan have been written.
+    pub fn written_from_loan(&self) -> usize {
+        self.0.lock().loan.written
+    }
+
+    pub fn write(&self, disk: Identity, offset: u64, data: &[u8]) {
+        let address = data.as_ptr().addr();
+        let mut ends = self.0.lock();
+        let Loan { addresses, written } = &mut ends.loan;
+        if addresses.contains(&address) && address + data.len() <= addresses.end {
+            *written += data.len();
+            let start = address - addresses.start;
+            drop(ends);
+            return self.tell(&Notice::WriteBack { disk, offset, start, len: data.len() }, &[]);
+        }
+        drop(ends);
+        self.tell(&Notice::Write { disk, offset }, data);
+    }
+}

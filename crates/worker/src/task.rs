@@ -1,0 +1,303 @@
+//! One call in a worker: the objects that it is about, and the calls that take more than one step.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use memmap2::MmapMut;
+use serde_bytes::ByteBuf;
+
+use super::files::{Files, Handle, OpenFile};
+use super::line::Line;
+use crate::hdf5::{self, vitals};
+use h5fs_base::error::{Error, Result};
+use h5fs_base::geometry::{Axes, Grid, Hyperslab};
+use h5fs_base::memory::zeroed;
+use h5fs_base::model::{Address, ChunkPlace, Dataspace, Header, Kind, Layout, LinkTarget, NewDataset};
+use h5fs_store::protocol::PackedLinks;
+use h5fs_store::protocol::calls::{Description, Found, KnownAttribute, Opened};
+use h5fs_store::protocol::wire::{Notice, Order};
+
+/// Working ahead stops after this, as the request at hand is waiting.
+const LONGEST_GUESS: Duration = Duration::from_millis(10);
+/// The stored size of a dataset with more chunks than this is not worked out unasked.
+const FEW_CHUNKS: u64 = 1024;
+/// The bytes of an attribute or of a fill value that is sent unasked.
+const SMALL_VALUE: u64 = 1024;
+/// The most attributes whose values come with their names.
+const MOST_VALUES: usize = 64;
+const FEW_ATTRIBUTES: u64 = 16;
+const PLACES_PER_NOTICE: usize = 4096;
+
+pub struct Task<'a> {
+    order: &'a Order,
+    pub payload: &'a [u8],
+    line: &'a Line,
+    files: &'a mut Files,
+    output: Vec<u8>,
+}
+
+impl<'a> Task<'a> {
+    pub(super) fn new(order: &'a Order, payload: &'a [u8], line: &'a Line, files: &'a mut Files) -> Self {
+        if let Some(open) = order.file.as_ref().and_then(|file| files.peek(file.number)) {
+            order.release.iter().for_each(|&address| open.release(address));
+        }
+        Self { order, payload, line, files, output: Vec::new() }
+    }
+
+    /// The reply's payload.
+    pub(super) fn into_output(self) -> Vec<u8> {
+        self.output
+    }
+
+    fn open(&mut self) -> Result<&mut OpenFile> {
+        self.files
+            .get(self.order.file.as_ref().ok_or_else(|| Error::io("internal error: a call names no file"))?)
+    }
+
+    pub fn file(&mut self) -> Result<Arc<hdf5::File>> {
+        Ok(self.open()?.file.clone())
+    }
+
+    /// The address of the object that the call is about.
+    pub fn address(&self) -> Address {
+        self.order.object
+    }
+
+    pub fn may_guess(&self) -> bool {
+        self.order.may_guess
+    }
+
+    pub fn object(&mut self) -> Result<Handle> {
+        self.other(self.order.object)
+    }
+
+    pub fn other(&mut self, address: Address) -> Result<Handle> {
+        self.open()?.object(address)
+    }
+
+    /// The object, ready for its links to be searched.
+    pub fn group(&mut self) -> Result<Handle> {
+        self.object().inspect(|group| group.make_room_for_links())
+    }
+
+    pub fn dataset(&mut self) -> Result<Rc<hdf5::Dataset>> {
+        let address = self.order.object;
+        self.open()?.dataset(address)
+    }
+
+    /// The dataset, kept open from now on. Closing it would store its cached chunks, and hide a failure.
+    pub fn written_dataset(&mut self) -> Result<Rc<hdf5::Dataset>> {
+        let address = self.order.object;
+        let dataset = self.dataset()?;
+        self.open()?.keep(address, Handle::Dataset(dataset.clone()));
+        Ok(dataset)
+    }
+
+    pub fn create_file(&self, path: &Path) -> Result<()> {
+        vitals::waiting(|| hdf5::create_file(path))
+    }
+
+    pub fn opened(&mut self) -> Result<Opened> {
+        let OpenFile { file, family, .. } = self.open()?;
+        let is_set = file.disk().is_none();
+        let members = if is_set { family.disks.open_disks() } else { Vec::new() };
+        let newest = members.iter().max_by_key(|disk| disk.modified()).unwrap_or(file.first_disk());
+        Ok(Opened {
+            path: file.path().into(),
+            first: file.first_disk().identity(),
+            newest: newest.source().version(),
+            is_set,
+            has_cache_image: file.has_cache_image(),
+            root: file.root(),
+        })
+    }
+
+    pub fn close(&mut self) {
+        self.order.file.iter().for_each(|file| self.files.close(file.number));
+    }
+
+    pub fn listing(&mut self) -> Result<PackedLinks> {
+        let mut listing = PackedLinks::new(self.address());
+        self.group()?.visit_links(&mut |name, target| listing.push(name, target))?;
+        Ok(listing)
+    }
+
+    pub fn look_up(&mut self, name: &[u8]) -> Result<Found> {
+        let group = self.group()?;
+        let target = group.link(name)?;
+        let header = matches!(target, Some(LinkTarget::Hard(_))).then(|| group.child(name));
+        let description = match header {
+            Some(Ok(Header { address, kind: Kind::Dataset, .. })) => {
+                self.guess(&[address], Self::describe_quickly).pop().flatten()
+            }
+            _ => None,
+        };
+        Ok(Found { target, header, description })
+    }
+
+    pub fn headers(&mut self, names: &[ByteBuf]) -> Result<Vec<Option<Header>>> {
+        if !self.order.may_guess {
+            return Ok(Vec::new());
+        }
+        let group = vitals::guessing(|| self.group())?;
+        Ok(self.guess(names, |_, name| group.child(name).ok()))
+    }
+
+    pub fn descriptions(&mut self, addresses: &[Address]) -> Vec<Option<Description>> {
+        self.guess(addresses, Self::describe_quickly)
+    }
+
+    /// Runs `answer` on as many of `items` as there is time for. A failure gives `None`, and is reported only when a
+    /// call asks for that item alone.
+    fn guess<T, R>(&mut self, items: &[T], answer: impl Fn(&mut Self, &T) -> Option<R>) -> Vec<Option<R>> {
+        let start = Instant::now();
+        let may_guess = self.order.may_guess;
+        let in_time = items.iter().take_while(|_| may_guess && start.elapsed() < LONGEST_GUESS);
+        vitals::guessing(|| in_time.map(|item| answer(self, item)).collect())
+    }
+
+    /// Describes a dataset, unless it is virtual: finding the shape of one may open all its sources.
+    fn describe_quickly(&mut self, &address: &Address) -> Option<Description> {
+        let dataset = self.open().ok()?.dataset(address).ok()?;
+        (*dataset.layout() != Layout::Virtual).then(|| description(&dataset))
+    }
+
+    pub fn describe(&mut self) -> Result<Description> {
+        Ok(description(&*self.dataset()?))
+    }
+
+    /// Lists the attributes with their small values, as those are mostly read next. With `only_few`, returns `None` if
+    /// there are many.
+    pub fn attributes(&mut self, only_few: bool) -> Result<Option<Vec<KnownAttribute>>> {
+        let object = self.object()?;
+        let names = match only_few {
+            true if object.attribute_count()? > FEW_ATTRIBUTES => return Ok(None),
+            true => vitals::guessing(|| object.attribute_names())?,
+            false => object.attribute_names()?,
+        };
+        let first = &names[..names.len().min(MOST_VALUES)];
+        let mut values =
+            self.guess(first, |_, name| object.small_attribute(name, SMALL_VALUE).ok()?).into_iter();
+        Ok(Some(
+            names.into_iter().map(|name| KnownAttribute { name, value: values.next().flatten() }).collect(),
+        ))
+    }
+
+    pub fn create_group(&mut self, name: &[u8]) -> Result<Header> {
+        let parent = self.group()?;
+        parent.create_group(name).and_then(|()| parent.child(name))
+    }
+
+    /// Returns the target's header, with its new count of links.
+    pub fn link_hard(&mut self, name: &[u8], target: Address) -> Result<Header> {
+        let target = self.other(target)?;
+        self.group()?.link_hard(name, &target).and_then(|()| target.header())
+    }
+
+    pub fn create_dataset(&mut self, new: &NewDataset) -> Result<(Header, Description)> {
+        let dataset = Rc::new(self.object()?.create_dataset(new)?);
+        let header = dataset.object().header()?;
+        self.open()?.keep(header.address, Handle::Dataset(dataset.clone()));
+        Ok((header, description(&dataset)))
+    }
+
+    pub fn unlink(&mut self, name: &[u8], target: Option<Address>, keep: bool) -> Result<()> {
+        let group = self.group()?;
+        let open = self.open()?;
+        match target {
+            // An object that cannot be opened is not kept, as its users could not read it anyway.
+            Some(address) if keep => {
+                open.object(address).into_iter().for_each(|handle| open.keep(address, handle))
+            }
+            Some(address) => open.release(address),
+            None => {}
+        }
+        group.unlink(name)
+    }
+
+    pub fn resize(&mut self, shape: &[u64]) -> Result<Option<Dataspace>> {
+        let dataset = self.written_dataset()?;
+        dataset.resize(shape).and_then(|()| dataset.space())
+    }
+
+    pub fn read(&mut self, slab: &Hyperslab) -> Result<()> {
+        let dataset = self.dataset()?;
+        self.output = zeroed(slab.count().saturating_mul(dataset.datatype().size as u64))?;
+        dataset.read(slab, &mut self.output)
+    }
+
+    pub fn index_chunks(&mut self, grid: &Grid) -> Result<bool> {
+        let line = self.line;
+        let mut places = Vec::new();
+        let is_whole = self.dataset()?.visit_chunks(grid, &mut |place| {
+            places.push(place);
+            if places.len() == PLACES_PER_NOTICE {
+                line.tell(&Notice::Places(std::mem::take(&mut places)), &[]);
+            }
+        });
+        line.tell(&Notice::Places(places), &[]);
+        Ok(is_whole)
+    }
+
+    pub fn locate_chunks(
+        &mut self,
+        grid: &Grid,
+        numbers: &[u64],
+        limit: u64,
+    ) -> Result<Vec<Result<Option<ChunkPlace>>>> {
+        let dataset = self.dataset()?;
+        Ok(numbers.iter().map(|&number| dataset.chunk_place(number, &grid.corner(number), limit)).collect())
+    }
+
+    pub fn read_chunk(&mut self, corner: &[u64], limit: u64) -> Result<Option<(u32, ByteBuf)>> {
+        let mut stored = Vec::new();
+        Ok(self.dataset()?.read_chunk(corner, limit, &mut stored)?.map(|skipped| (skipped, stored.into())))
+    }
+
+    /// Writes encoded chunks whose bytes stay in the server. libhdf5 passes a chunk's buffer to the driver unread, so
+    /// it gets a placeholder of the same size. The server writes the real bytes wherever the driver is told to write
+    /// that.
+    pub fn write_chunks(&mut self, chunks: &[(Axes<u64>, usize)]) -> Result<Vec<Result<()>>> {
+        let dataset = self.written_dataset()?;
+        let decoy = MmapMut::map_anon(chunks.iter().map(|chunk| chunk.1).sum())?;
+        let line = self.line;
+        let mut start = 0;
+        let write = |(corner, len): &(Axes<u64>, usize)| {
+            let before = line.written_from_loan();
+            start += len;
+            dataset.write_chunk(corner, &decoy[start - len..start])?;
+            match line.written_from_loan() - before == *len {
+                true => Ok(()),
+                false => Err(Error::io("internal error: libhdf5 did not write a chunk as it was given")),
+            }
+        };
+        Ok(line.with_loan(&decoy, || chunks.iter().map(write).collect()))
+    }
+}
+
+fn description(dataset: &hdf5::Dataset) -> Description {
+    let space = dataset.space();
+    let has_few_chunks = match (dataset.layout().chunking(), &space) {
+        (Some(chunking), Ok(Some(space))) => {
+            Grid::new(&space.shape, &chunking.shape).is_some_and(|grid| grid.count() <= FEW_CHUNKS)
+        }
+        _ => true,
+    };
+    let datatype = dataset.datatype();
+    let wants_fill = dataset.layout().chunking().is_some()
+        && !datatype.is_variable()
+        && datatype.size as u64 <= SMALL_VALUE;
+    Description {
+        datatype: dataset.datatype().clone(),
+        is_verbatim: dataset.is_verbatim(),
+        layout: dataset.layout().clone(),
+        space,
+        offset: dataset.offset(),
+        stored_size: has_few_chunks.then(|| dataset.stored_size()),
+        chunk_bytes: dataset.chunk_bytes(),
+        properties: dataset.check_properties(),
+        fill: wants_fill.then(|| dataset.fill_value().ok()).flatten(),
+    }
+}
