@@ -9,7 +9,7 @@ use super::location::{self, Location, is_hdf5};
 use super::options::Options;
 use super::spelling::{nearest, quoted};
 use super::visit::Visit;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::logging::Sink;
 use h5fs_core::tree::Versions;
 use h5fs_core::vfs::{self, Vfs};
@@ -56,7 +56,7 @@ impl Browser {
 
     /// Whether an error may be due to no more than a `chmod` or a new hard link.
     pub fn is_worth_starting_over(&self, error: &Error) -> bool {
-        error.errno() == libc::ESTALE && self.versions.as_ref().is_some_and(|it| it.seem_unchanged())
+        error.kind() == ErrorKind::Stale && self.versions.as_ref().is_some_and(|it| it.seem_unchanged())
     }
 
     /// Forgets all that has been read.
@@ -81,11 +81,11 @@ impl Browser {
             let path = [source.as_os_str().as_bytes(), slash.as_bytes(), &inside].concat();
             let root = self.open(&source).map_err(|error| error.about(source.display()))?;
             if let Some(Err(error)) = unproven.map(|name| root.step(name))
-                && error.errno() == libc::ENOENT
+                && error.is_absent()
             {
                 let cause = "nothing in it has the name after the slash in the URL's query; \
                              write a slash that is part of the signature as %2F";
-                return Err(Error::new(libc::ENOENT, cause).about(source.display()));
+                return Err(Error::new(ErrorKind::NotFound, cause).about(source.display()));
             }
             return walk(root, &path, inside.len(), last_link);
         }
@@ -135,14 +135,14 @@ fn walk(root: Arc<Visit>, path: &[u8], inside: usize, last_link: LastLink) -> Re
     for name in path[start..].split(|&byte| byte == b'/') {
         let end = start + name.len();
         let about = |error: Error| error.about(lossy(&path[..end]));
-        let next = at.step(name).map_err(|error| match (error.errno(), error.is_quiet()) {
-            (libc::ENOENT, true) => match mended_name(&at, &lossy(name)) {
+        let next = at.step(name).map_err(|error| match (error.kind(), error.is_quiet()) {
+            (ErrorKind::NotFound, true) => match mended_name(&at, &lossy(name)) {
                 Some(meant) => {
                     suggest(about(error), &format!("{}{meant}{}", lossy(&path[..start]), lossy(&path[end..])))
                 }
                 None => {
                     let directory = quoted(&lossy(if start == 0 { b"." } else { &path[..start] }));
-                    Error::new(libc::ENOENT, format!("{}; see `h5fs ls {directory}`", about(error)))
+                    Error::new(ErrorKind::NotFound, format!("{}; see `h5fs ls {directory}`", about(error)))
                 }
             },
             _ => about(error),
@@ -155,7 +155,7 @@ fn walk(root: Arc<Visit>, path: &[u8], inside: usize, last_link: LastLink) -> Re
 }
 
 fn suggest(error: Error, meant: &str) -> Error {
-    Error::new(error.errno(), format!("{error}; did you mean {}?", quoted(meant)))
+    Error::new(error.kind(), format!("{error}; did you mean {}?", quoted(meant)))
 }
 
 /// The name in a directory that is nearest to a mistyped one. Any slice and suffix stay as they were typed.

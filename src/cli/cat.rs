@@ -11,7 +11,7 @@ use super::options::Words;
 use super::output::{Output, for_each_path};
 use super::spelling::quoted;
 use super::{USAGE, advice, fail, ls};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_core::vfs::{Export, FileKind};
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub fn run(Arguments { words, paths }: Arguments) -> ExitCode {
         let outcome = match found.kind() {
             FileKind::Directory => {
                 let path = quoted(&path.to_string_lossy());
-                Err(Error::new(libc::EISDIR, format!("Is a directory; see `h5fs tree {path}`")))
+                Err(Error::new(ErrorKind::IsADirectory, format!("Is a directory; see `h5fs tree {path}`")))
             }
             _ if output.is_terminal() && found.is_raw_numbers()? => {
                 let text = quoted(&format!("{}.csv", path.to_string_lossy()));

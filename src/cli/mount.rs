@@ -17,7 +17,7 @@ use super::unmount::Outcome;
 use super::{FAILURE, USAGE, advice, fail, finish, location};
 use crate::fuse;
 use h5fs_base::cancel::Token;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::logging::Sink;
 use h5fs_base::platform::mounts;
 use h5fs_core::vfs::Vfs;
@@ -79,7 +79,7 @@ impl Plan {
         source.path = location::absolute(file)?;
         source.reaches.mount_point = Some(point.clone());
         if let Err(error) = source.reaches.real_path(&source.path)
-            && error.errno() == libc::EBUSY
+            && error.kind() == ErrorKind::Busy
         {
             let advice = format!("mount it on another folder than {}", point.display());
             return Err(Error::io(format!("{}: {error}; {advice}", file.display())));
@@ -227,7 +227,7 @@ fn cannot_mount(plan: &Plan, error: Error) -> Error {
     };
     let file = quoted(&plan.file.to_string_lossy());
     let advice = format!("`h5fs ls {file}`, `h5fs cat {file}/PATH` and `h5fs cp` need no mount");
-    Error::new(cause.errno(), format!("cannot mount: {cause}; {advice}"))
+    Error::new(cause.kind(), format!("cannot mount: {cause}; {advice}"))
 }
 
 fn serve(plan: &Plan, starter: &mut Starter, outcome: &Outcome) -> u8 {

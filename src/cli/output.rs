@@ -12,7 +12,7 @@ use super::browse::Browser;
 use super::options::Words;
 use super::room::Room;
 use super::{FAILURE, USAGE, fail};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::files;
 use h5fs_core::tree::printable;
 
@@ -119,7 +119,7 @@ pub fn for_each_path(
         let printed = print(&mut browser, path, &mut output);
         let outcome = printed.and(output.write_pending(output.pending.len()));
         match (output.failure.take(), outcome) {
-            (Some(error), _) if error.errno() == libc::EPIPE => break,
+            (Some(error), _) if error.kind() == ErrorKind::Os(libc::EPIPE) => break,
             (Some(error), _) => return fail(&error.about("standard output"), FAILURE),
             (None, Err(error)) => status = fail(&error, FAILURE),
             (None, Ok(())) => {}

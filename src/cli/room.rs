@@ -6,7 +6,7 @@ use std::path::Path;
 use indicatif::HumanBytes;
 use nix::sys::statvfs::{Statvfs, fstatvfs, statvfs};
 
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 pub struct Room {
     free: u64,
@@ -41,7 +41,7 @@ impl Room {
         }
         let [taken, free] = [self.taken, self.free].map(HumanBytes);
         Err(Error::new(
-            libc::ENOSPC,
+            ErrorKind::StorageFull,
             format!("No space for the copy: it takes at least {taken}, and {free} is free"),
         ))
     }

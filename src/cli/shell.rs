@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::Permissions;
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use super::location::Location;
 use super::mount::Plan;
 use super::options::{Options, Words};
 use super::{FAILURE, USAGE, fail, process, unmount};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::logging::one_line;
 use h5fs_base::platform::{self, mounts};
 
@@ -72,7 +72,7 @@ fn mount_privately(source: &Path, options: &Options) -> Result<PathBuf> {
     // Without privilege the mount shows in the system's table, though no other user can enter it.
     let is_privileged = mounts::enter_mount_namespace().is_ok();
     match mount(source, options) {
-        Err(error) if error.errno() == libc::EPERM && !is_privileged => {
+        Err(error) if error.kind() == ErrorKind::Refused && !is_privileged => {
             match mounts::enter_user_namespace() {
                 Ok(()) => mount(source, options),
                 Err(cause) => {
@@ -112,7 +112,7 @@ fn run_inside(point: &Path, start: &Path, Arguments { file, command, .. }: &Argu
     child.args(command.iter().skip(1)).current_dir(start);
     child.env("PWD", start).env("OLDPWD", &origin).env("H5FS_MOUNT", point).env("H5FS_ORIGIN", &origin);
     process::run_to_end(child).unwrap_or_else(|error| {
-        let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_RUNNABLE };
+        let status = if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_RUNNABLE };
         fail(&Error::from(error).about(program.display()), status);
         status
     })

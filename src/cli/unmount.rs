@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use super::spelling::quoted;
 use crate::fuse::OUTCOME_XATTR;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::platform::{files, mounts};
 
 const SUCCESS: &str = "ok";
@@ -47,8 +47,10 @@ pub fn run(mount_point: &Path, force: bool) -> Result<()> {
     let server = path.as_deref().ok().and_then(server_of);
     let outcome = path.and_then(File::open);
     match (mounts::unmount(&point, false), server) {
-        (Err(error), Some(server)) if force && error.errno() == libc::EBUSY => kill(server, Signal::SIGTERM)?,
-        (Err(error), None) if force && error.errno() == libc::EBUSY => mounts::unmount(&point, true)?,
+        (Err(error), Some(server)) if force && error.kind() == ErrorKind::Busy => {
+            kill(server, Signal::SIGTERM)?
+        }
+        (Err(error), None) if force && error.kind() == ErrorKind::Busy => mounts::unmount(&point, true)?,
         (unmounted, _) => unmounted?,
     }
     let mut word = String::new();

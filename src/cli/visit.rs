@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_core::tree::Summary;
 use h5fs_core::vfs::{DirectoryFacts, Export, FileKind, Form, Handle, Inode, Stat, Vfs};
 
@@ -64,9 +64,11 @@ impl Visit {
     /// What one name of a path leads to from this directory. A symlink is not followed.
     pub fn step(self: &Arc<Self>, name: &[u8]) -> Result<Arc<Self>> {
         match name {
-            _ if self.kind() != FileKind::Directory => Err(Error::quiet(libc::ENOTDIR)),
+            _ if self.kind() != FileKind::Directory => Err(Error::quiet(ErrorKind::NotADirectory)),
             b"" | b"." => Ok(self.clone()),
-            b".." => self.parent.clone().ok_or_else(|| Error::new(libc::ENOENT, ".. leads out of the file")),
+            b".." => {
+                self.parent.clone().ok_or_else(|| Error::new(ErrorKind::NotFound, ".. leads out of the file"))
+            }
             _ => {
                 let stat = self.vfs.lookup(self.stat.inode, name, NO_PROCESS)?;
                 Ok(Arc::new(Self {
@@ -81,8 +83,10 @@ impl Visit {
 
     /// Where a symlink leads in the end. Any other entry leads to itself.
     pub fn follow(self: &Arc<Self>) -> Result<Arc<Self>> {
-        self.follow_counting(&mut 0).map_err(|error| match (error.errno(), self.link_text()) {
-            (libc::ENOENT, Ok(text)) => error.about(format_args!("it is a link to {}", lossy(&text))),
+        self.follow_counting(&mut 0).map_err(|error| match (error.kind(), self.link_text()) {
+            (ErrorKind::NotFound | ErrorKind::Unsupported, Ok(text)) => {
+                error.about(format_args!("it is a link to {}", lossy(&text)))
+            }
             _ => error,
         })
     }
@@ -91,7 +95,7 @@ impl Visit {
         let (FileKind::Symlink, Some(parent)) = (self.kind(), &self.parent) else { return Ok(self.clone()) };
         *followed += 1;
         if *followed > MOST_SYMLINKS {
-            return Err(Error::quiet(libc::ELOOP));
+            return Err(Error::quiet(ErrorKind::LinkLoop));
         }
         let text = self.link_text()?;
         let mut names = text.split(|&byte| byte == b'/');

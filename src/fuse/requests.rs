@@ -16,7 +16,7 @@ use super::replies::{OpenedDirectory, OpenedFile, Reply, Xattr};
 use super::schedule::Waiting;
 use super::server::{Server, Subject};
 use super::translate::open_flags;
-use h5fs_base::error::Error;
+use h5fs_base::error::{Error, ErrorKind};
 use h5fs_core::vfs::{Creation, Expect, Handle, Inode, Opening, Vfs, Writing};
 
 /// The kernel holds back reads for its page cache beyond this many. With its default of a dozen, that many
@@ -354,7 +354,7 @@ impl Filesystem for Adapter {
     ) {
         self.server.change(ino, reply, move |vfs, _| match mode {
             0 => vfs.allocate(Handle(fh.0), offset.saturating_add(length)),
-            _ => Err(Error::quiet(libc::EOPNOTSUPP)),
+            _ => Err(Error::quiet(ErrorKind::NotImplemented)),
         });
     }
 

@@ -18,7 +18,7 @@ use super::rota::Rota;
 use super::schedule::{Caller, Change, Changes, Places, Reads, Task, Waiting};
 use super::translate::guarded;
 use h5fs_base::cancel::Token;
-use h5fs_base::error::Result;
+use h5fs_base::error::{ErrorKind, Result};
 use h5fs_core::vfs::{Errand, Inode, Vfs};
 
 pub struct Server {
@@ -165,13 +165,13 @@ impl Server {
 
     fn answer<T>(&self, subject: &Subject, reply: impl Reply<T>, outcome: Result<T>) {
         if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_quiet()) {
-            let level = if error.errno() == libc::EIO { log::Level::Error } else { log::Level::Warn };
+            let level = if error.kind() == ErrorKind::Io { log::Level::Error } else { log::Level::Warn };
             log::log!(level, "{}: {error}", self.vfs.path(subject.inode, subject.name.as_deref()));
         }
         self.rota.nearly_done();
         match outcome {
             Ok(answer) => reply.send(answer, &self.options),
-            Err(error) => reply.fail(error.errno()),
+            Err(error) => reply.fail(error.kind().errno()),
         }
     }
 }

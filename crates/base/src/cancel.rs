@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use parking_lot::lock_api::{Mutex, MutexGuard, RawMutexTimed};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// The longest that a wait goes without a look at its token.
 const POLL: Duration = Duration::from_millis(10);
@@ -110,9 +110,9 @@ pub fn check() -> Result<()> {
     CURRENT.with_borrow(|token| match token {
         Some(Token { state, .. }) if state.cancelled.load(Relaxed) => {
             state.noticed.store(true, Relaxed);
-            Err(Error::quiet(libc::EINTR))
+            Err(Error::quiet(ErrorKind::Interrupted))
         }
-        Some(token) if token.has_met_outage() => Err(Error::quiet(libc::EINTR)),
+        Some(token) if token.has_met_outage() => Err(Error::quiet(ErrorKind::Interrupted)),
         _ => Ok(()),
     })
 }
@@ -135,7 +135,7 @@ pub fn note_outage(error: &Error) {
 /// Whether `error` may come from a failed [`check`], perhaps under another errno. Such an error says
 /// nothing about the data, so it must not be cached, logged or handed to other threads.
 pub fn caused(error: &Error) -> bool {
-    error.errno() == libc::EINTR || has_stopped_work()
+    error.kind() == ErrorKind::Interrupted || has_stopped_work()
 }
 
 /// Whether this thread's work is void, as a [`check`] has failed or it has met an outage.
@@ -204,7 +204,7 @@ mod tests {
     #[test]
     fn only_work_for_a_cancelled_token_is_stopped() {
         assert_eq!(Token::default().run(check), Ok(()));
-        assert_eq!(cancelled().run(check), Err(Error::quiet(libc::EINTR)));
+        assert_eq!(cancelled().run(check), Err(Error::quiet(ErrorKind::Interrupted)));
         assert_eq!(check(), Ok(()));
     }
 
@@ -223,7 +223,7 @@ mod tests {
         let damage = Error::io("damaged");
         cancelled().run(|| {
             assert!(!caused(&damage));
-            assert!(caused(&check().unwrap_err().with_errno(libc::EIO)));
+            assert!(caused(&check().unwrap_err().with_kind(ErrorKind::Io)));
         });
     }
 
@@ -259,7 +259,7 @@ mod tests {
     fn a_wait_for_a_lock_ends_with_its_token() {
         let mutex = parking_lot::Mutex::new(());
         let held = cancelled().run(|| lock(&mutex)).unwrap();
-        assert_eq!(cancelled().run(|| lock(&mutex).map(drop)), Err(Error::quiet(libc::EINTR)));
+        assert_eq!(cancelled().run(|| lock(&mutex).map(drop)), Err(Error::quiet(ErrorKind::Interrupted)));
         drop(held);
     }
 }

@@ -5,6 +5,7 @@ use fastrand::Rng;
 use zfp_rs::{ZfpBitStream, ZfpConfig, ZfpField, ZfpHeaderMask};
 
 use super::{Joining, Pipeline, Scratch, Spec, decode_one, needs_plugin};
+use h5fs_base::error::ErrorKind;
 use h5fs_base::model::Filter;
 
 const SHAPE: [usize; 3] = [5, 9, 7];
@@ -45,7 +46,7 @@ fn fuzz(filter: &Filter, sound: &[u8], len: usize) {
         let mut stored = sound.to_vec();
         damage(rng, &mut stored);
         if let Err(error) = pipeline.decode(&stored, 0, &mut out[1..], Joining::default(), scratch) {
-            assert!(error.errno() == libc::EIO || needs_plugin(&error));
+            assert!(error.kind() == ErrorKind::Io || needs_plugin(&error));
         }
         let mut parameters = filter.parameters.clone();
         *rng.choice(&mut parameters).unwrap() ^= 1 << rng.u8(..32);

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::scratch::Contexts;
 use super::transpose::Joining;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// A filter that h5fs implements.
 pub struct Kind {
@@ -110,7 +110,7 @@ impl From<Fault> for Error {
         match fault {
             Fault::Needs(_) => Self::io("the data decode to more than a chunk holds"),
             Fault::Damaged(cause) => Self::io(cause),
-            Fault::Foreign(cause) => Self::new(libc::ENOTSUP, cause),
+            Fault::Foreign(cause) => Self::new(ErrorKind::NotImplemented, cause),
         }
     }
 }
@@ -118,7 +118,7 @@ impl From<Fault> for Error {
 /// Whether a codec failed on a form of its filter that a plugin may know. The caller then tries libhdf5,
 /// rather than show this error.
 pub fn needs_plugin(error: &Error) -> bool {
-    error.errno() == libc::ENOTSUP
+    error.kind() == ErrorKind::NotImplemented
 }
 
 pub const CUT_SHORT: Fault = Fault::Damaged("the data end early");

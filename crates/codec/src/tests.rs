@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::catalog::is_lossy;
 use super::*;
+use h5fs_base::error::ErrorKind;
 use h5fs_base::model::Filter;
 
 const SPECS: [&str; 29] = [
@@ -158,8 +159,8 @@ fn a_chunk_of_another_length_is_an_error() {
         let stored = encode(&filters, &chunk);
         for len in [0, 1020, 1023, 1025, 1028] {
             assert_eq!(
-                decode(&filters, &stored, len).map_err(|error| error.errno()),
-                Err(libc::EIO),
+                decode(&filters, &stored, len).map_err(|error| error.kind()),
+                Err(ErrorKind::Io),
                 "{spec}"
             );
         }
@@ -218,7 +219,7 @@ fn damaged_data_and_parameters_give_eio_or_bytes_but_no_panic() {
             }
             match decode_one(filter.id, &filter.parameters, &stored, 1 << 20) {
                 Ok(bytes) => assert!(bytes.len() <= 1 << 20),
-                Err(error) => assert!(error.errno() == libc::EIO || needs_plugin(&error)),
+                Err(error) => assert!(error.kind() == ErrorKind::Io || needs_plugin(&error)),
             }
         }
     }
@@ -314,7 +315,7 @@ fn a_bad_spec_names_its_fault() {
         ("bitshuffle:gzip", "lz4 or zstd"),
     ] {
         let error = typed.parse::<Spec>().unwrap_err();
-        assert_eq!(error.errno(), libc::EINVAL);
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
         assert!(error.to_string().contains(fault), "{typed}: {error}");
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{File, TryLockError};
 use std::sync::OnceLock;
 
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform;
 
 const VARIABLE: &str = "HDF5_USE_FILE_LOCKING";
@@ -47,24 +47,23 @@ pub fn take(try_lock: impl FnOnce() -> std::result::Result<(), TryLockError>) ->
     if !is_enabled() {
         return Ok(());
     }
-    let error = match try_lock() {
+    let (errno, error) = match try_lock() {
         Ok(()) => return Ok(()),
-        Err(TryLockError::WouldBlock) => Error::quiet(libc::EWOULDBLOCK),
-        Err(TryLockError::Error(error)) => {
-            Error::new(error.raw_os_error().unwrap_or(libc::EIO), error.to_string())
-        }
+        Err(TryLockError::WouldBlock) => (libc::EWOULDBLOCK, String::new()),
+        Err(TryLockError::Error(error)) => (error.raw_os_error().unwrap_or(libc::EIO), error.to_string()),
     };
-    match (error.errno(), policy()) {
+    match (errno, policy()) {
         // SMB reports a conflict as EACCES.
         (libc::EWOULDBLOCK | libc::EACCES, _) => {
-            Err(Error::new(libc::EBUSY, "it is locked by another program or mount"))
+            Err(Error::new(ErrorKind::Busy, "it is locked by another program or mount"))
         }
-        (errno, Policy::WhereSupported) if UNSUPPORTED.contains(&errno) => {
+        (_, Policy::WhereSupported) if UNSUPPORTED.contains(&errno) => {
             log::warn!("the file system has no locks ({error}), so nothing keeps other writers out");
             Ok(())
         }
-        (errno, _) => {
-            Err(Error::new(errno, format!("cannot lock it: {error}; {VARIABLE}=FALSE does without locks")))
-        }
+        _ => Err(Error::new(
+            ErrorKind::from_errno(errno),
+            format!("cannot lock it: {error}; {VARIABLE}=FALSE does without locks"),
+        )),
     }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use crate::cli::progress::Progress;
 use crate::cli::room::Room;
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::files;
 use h5fs_core::vfs::Export;
 
@@ -37,7 +37,7 @@ pub fn file(mut out: &File, export: &Export, progress: &Progress) -> Outcome {
         return stream(out, export, progress);
     }
     if export.least_size() >= i64::MAX as u64 {
-        return Err(Failure::Reading(Error::new(libc::EFBIG, "it is larger than any file can be")));
+        return Err(Failure::Reading(Error::new(ErrorKind::TooLarge, "it is larger than any file can be")));
     }
     let mut room = Room::around(out);
     let extents = export.extents(room.left()).map_err(Failure::Reading)?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::cli::visit::Visit;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_core::vfs::{FileKind, Form};
 use h5fs_core::view::Format;
 use h5fs_store::source::has_hdf5_suffix;
@@ -64,9 +64,9 @@ pub fn for_target(entry: Arc<Visit>, target: &Path) -> Result<Arc<Visit>> {
         None => Err(refuse(&"cp does not make that format; for the raw bytes, use a name such as d.bin")),
         Some(wanted) if wanted == own => Ok(entry),
         Some(_) if own != Format::Raw => Err(refuse(&format_args!("it is a .{}", lossy(&own_suffix)))),
-        Some(_) => view(&entry, view_suffix).map_err(|error| match error.errno() {
-            libc::ENOENT if error.is_quiet() => refuse(&"it has no such view"),
-            libc::ENOENT => refuse(&error),
+        Some(_) => view(&entry, view_suffix).map_err(|error| match error.kind() {
+            ErrorKind::NotFound if error.is_quiet() => refuse(&"it has no such view"),
+            ErrorKind::NotFound | ErrorKind::Unsupported => refuse(&error),
             _ => error,
         }),
     }
@@ -77,7 +77,7 @@ pub fn for_target(entry: Arc<Visit>, target: &Path) -> Result<Arc<Visit>> {
 pub fn for_own_name(named: &Arc<Visit>) -> Result<(Arc<Visit>, Vec<u8>)> {
     let (entry, name) = (named.follow()?, named.name());
     match for_target(entry.clone(), Path::new(OsStr::from_bytes(name))) {
-        Err(error) if error.errno() == libc::EINVAL && entry.is_object()? => {
+        Err(error) if error.kind() == ErrorKind::InvalidInput && entry.is_object()? => {
             let mut added = RAW_SUFFIX.to_vec();
             let is_taken = |added: &[u8]| {
                 let sibling = named.parent().and_then(|parent| parent.step(&[name, added].concat()).ok());

@@ -23,7 +23,7 @@ use super::spelling::quoted;
 use super::{FAILURE, USAGE, advice, fail};
 use crate::cli::location::is_hdf5;
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_core::vfs::FileKind;
 use place::Place;
 
@@ -76,7 +76,7 @@ fn check_destination(Arguments { paths, destination, .. }: &Arguments) -> Result
     }
     if paths.len() > 1 && !destination.is_dir() {
         let cause = "it is no folder, and several paths can only be copied into one; make it first";
-        return Err(Error::new(libc::ENOTDIR, cause).about(destination.display()));
+        return Err(Error::new(ErrorKind::NotADirectory, cause).about(destination.display()));
     }
     Ok(())
 }
@@ -149,7 +149,7 @@ fn copy(
             tree::copy(found, Path::new(path), &place, browser.threads(), &ends_all, progress)
         }
         _ if is_named && target.as_os_str().as_bytes().ends_with(b"/") => {
-            Err(Error::new(libc::ENOTDIR, "there is no such folder").about(target.display()))
+            Err(Error::new(ErrorKind::NotADirectory, "there is no such folder").about(target.display()))
         }
         _ => place.copy_file(&found, Path::new(path), progress)?.map_or(Ok(true), Err),
     }

@@ -19,7 +19,7 @@ use crate::cli::location::is_hdf5;
 use crate::cli::progress::Progress;
 use crate::cli::room::Room;
 use crate::cli::visit::Visit;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::{ReadAccess, group_in};
 
 /// Where a copy is to be.
@@ -132,7 +132,7 @@ impl Place {
         match self.path.symlink_metadata() {
             Ok(found) if found.is_dir() => Ok((Self { group: group_in(&self.path), ..self.clone() }, None)),
             // A symlink counts as no folder: through it, the copy could land anywhere.
-            Ok(_) => Err(self.failure(Error::new(libc::ENOTDIR, "it exists, and is no folder"))),
+            Ok(_) => Err(self.failure(Error::new(ErrorKind::NotADirectory, "it exists, and is no folder"))),
             Err(_) => self.new_folder(mode, false),
         }
     }
@@ -166,7 +166,7 @@ impl Place {
     fn replaceable(&self) -> Result<Option<Metadata>> {
         let Ok(old) = self.path.symlink_metadata() else { return Ok(None) };
         if old.is_dir() {
-            return Err(self.failure(Error::quiet(libc::EISDIR)));
+            return Err(self.failure(Error::quiet(ErrorKind::IsADirectory)));
         }
         if old.is_file() && is_hdf5(&self.path) {
             let cause = "it is an HDF5 file, which cp never replaces; remove it first, or add to it with `h5fs import`";
@@ -196,7 +196,7 @@ impl NewFolder {
             let places = entries.iter().map(|entry| self.place.join(entry.file_name().as_bytes()));
             let places = places.collect::<Result<Vec<_>>>()?;
             if let Some(taken) = places.iter().find(|place| place.stored_size().is_some()) {
-                return Err(taken.failure(Error::quiet(libc::EEXIST)));
+                return Err(taken.failure(Error::quiet(ErrorKind::AlreadyExists)));
             }
             let rename =
                 |(entry, place): (&fs::DirEntry, &Place)| place.check(fs::rename(entry.path(), &place.path));

@@ -18,7 +18,7 @@ use crate::cli::progress::Progress;
 use crate::cli::visit::Visit;
 use crate::cli::{FAILURE, fail};
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_core::tree::dead_end_target;
 use h5fs_core::vfs::{Export, FileKind};
 
@@ -137,7 +137,8 @@ impl Copier<'_> {
             let outcome = catch_unwind(AssertUnwindSafe(|| self.copy_entry(&directory, &name)));
             match outcome.unwrap_or_else(|_| Err(Error::io("internal error"))) {
                 Err(error)
-                    if matches!(error.errno(), libc::ENOSPC | libc::EDQUOT) || (self.ends_all)(&error) =>
+                    if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+                        || (self.ends_all)(&error) =>
                 {
                     self.fatal.lock().get_or_insert(error);
                 }
@@ -168,7 +169,7 @@ impl Copier<'_> {
 
     fn leave_out(&self, directory: &Directory, name: &[u8], error: &Error) {
         match &directory.has_changed {
-            Some(has_changed) if error.errno() == libc::ESTALE => {
+            Some(has_changed) if error.kind() == ErrorKind::Stale => {
                 if !has_changed.swap(true, Relaxed) {
                     self.report(error);
                 }
@@ -197,7 +198,7 @@ impl Copier<'_> {
         if facts.is_zarr && parent.is_none() && place.join(b"zarr.json")?.stored_size().is_some() {
             let cause =
                 "it holds a Zarr store, whose old chunks would show through the new one; remove it first";
-            return Err(place.failure(Error::new(libc::EEXIST, cause)));
+            return Err(place.failure(Error::new(ErrorKind::AlreadyExists, cause)));
         }
         let inherited = parent.and_then(|parent| parent.has_changed.clone());
         let (place, new_folder) = match facts.is_zarr && parent.is_none() {
@@ -250,7 +251,12 @@ impl Copier<'_> {
                 // lie there. Or its name promises another format than its target's.
                 match entry.follow() {
                     Ok(file) if file.kind() == FileKind::File => {}
-                    Err(error) if !matches!(error.errno(), libc::ENOENT | libc::ELOOP) => {
+                    Err(error)
+                        if !matches!(
+                            error.kind(),
+                            ErrorKind::NotFound | ErrorKind::Unsupported | ErrorKind::LinkLoop
+                        ) =>
+                    {
                         return Err(about(error));
                     }
                     _ => return Err(left_out(&text, "outside what is copied")),

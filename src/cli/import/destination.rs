@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::cli::process::{self, Group};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::ReadAccess;
 use h5fs_core::catalog;
 use h5fs_core::volume::{self, NewFile};
@@ -26,7 +26,10 @@ impl Destination {
     /// A new file can be read only by those who have `access`. This forks, so call it before any thread is started.
     pub fn prepare(path: &Path, access: ReadAccess) -> Result<Self> {
         if path.is_dir() {
-            return Err(Error::new(libc::EISDIR, "it is a folder; name a file, as in data.h5/table"));
+            return Err(Error::new(
+                ErrorKind::IsADirectory,
+                "it is a folder; name a file, as in data.h5/table",
+            ));
         }
         let new = NewFile::begin(path, ".h5fs-import", access)?;
         let _cleaner = Cleaner::start(|| match &new {
@@ -64,12 +67,12 @@ impl Cleaner {
             // Out of reach of Ctrl-C, and of a kill of the whole process group.
             let _ = Group::Leave.settle();
             if news.read_exact(&mut [0]).is_err() {
-                let is_busy = |_: &_| clean_up().is_err_and(|error| error.errno() == libc::EBUSY);
+                let is_busy = |_: &_| clean_up().is_err_and(|error| error.kind() == ErrorKind::Busy);
                 (0..ATTEMPTS).take_while(is_busy).for_each(|_| std::thread::sleep(Duration::from_millis(10)));
             }
             0
         })?;
-        sender.map(Self).ok_or(Error::quiet(libc::EPIPE))
+        sender.map(Self).ok_or(Error::quiet(ErrorKind::Os(libc::EPIPE)))
     }
 }
 

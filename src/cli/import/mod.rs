@@ -17,7 +17,7 @@ use super::progress::Progress;
 use super::{USAGE, fail, finish};
 pub use arguments::Arguments;
 use destination::Destination;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::logging::one_line;
 use h5fs_core::array::Engine;
 use h5fs_core::edit::{self, Editor, Importing};
@@ -91,7 +91,7 @@ fn import(
     let context = Context { destination: volume.path(), ..context };
     let stored = store(&volume, options, &engine, |editor| {
         let Role::Group(root) = Root::new(volume.clone()).role(editor.scope)? else {
-            return Err(Error::quiet(libc::ENOTDIR));
+            return Err(Error::quiet(ErrorKind::NotADirectory));
         };
         token.run(|| {
             Importing { editor, context, existing: arguments.existing() }.run(root, &inside, &inputs)?;
@@ -100,8 +100,8 @@ fn import(
     });
     // After a failure too, as libhdf5 may write when it closes the file, and that has to be taken back.
     let closed = volume.close().into_iter().next().map_or(Ok(()), Err);
-    stored.and(closed).map_err(|error| match error.errno() {
-        libc::ENOSPC | libc::EDQUOT => error.about(file.display()),
+    stored.and(closed).map_err(|error| match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => error.about(file.display()),
         _ => error,
     })?;
     destination.publish().map_err(|error| error.about(file.display()))

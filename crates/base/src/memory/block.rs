@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use memmap2::MmapMut;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::platform;
 
 pub const HUGE_PAGE: usize = 2 << 20;
@@ -12,7 +12,7 @@ pub const HUGE_PAGE: usize = 2 << 20;
 /// Zeroed memory, or an error where the system has none.
 pub fn zeroed(len: u64) -> Result<Vec<u8>> {
     bytemuck::allocation::try_zeroed_vec(len as usize)
-        .map_err(|()| Error::new(libc::ENOMEM, format!("cannot allocate {len} bytes")))
+        .map_err(|()| Error::new(ErrorKind::Os(libc::ENOMEM), format!("cannot allocate {len} bytes")))
 }
 
 pub enum Block {

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{getgid, getuid};
 
-use crate::error::{Error, Result, lossy};
+use crate::error::{Error, ErrorKind, Result, lossy};
 
 /// The table shows a mount's type as `fuse.h5fs`.
 pub const SUBTYPE: &str = "h5fs";
@@ -66,23 +66,26 @@ pub fn mount_directly(source: &str, point: &Path, words: &[&str]) -> Result<Opti
 /// After a mount has failed with `error`, says whether FUSE is missing or forbidden. `None` if it is neither.
 /// The errno is EPERM where [a user namespace](enter_user_namespace) may help.
 pub fn why_fuse_is_unusable(error: &Error) -> Option<Error> {
-    let missing = |cause: &str| Error::new(libc::ENODEV, format!("FUSE is missing: {cause}"));
+    let missing = |cause: &str| Error::new(ErrorKind::Os(libc::ENODEV), format!("FUSE is missing: {cause}"));
     let no_driver = "this kernel has no driver for it (root can try `modprobe fuse`)";
     let text = error.to_string();
     // What became of a helper is known only from the message.
     let is_denied = [Errno::EPERM, Errno::EACCES].iter().any(|errno| text.contains(errno.desc()));
     Some(match open_device().map_err(Error::from) {
-        Err(error) if error.errno() == libc::ENOENT => {
+        Err(error) if error.is_absent() => {
             missing("there is no /dev/fuse (a container gets it by --device /dev/fuse)")
         }
-        Err(error) if matches!(error.errno(), libc::ENODEV | libc::ENXIO) => missing(no_driver),
-        Err(error) if matches!(error.errno(), libc::EACCES | libc::EPERM) => {
-            Error::new(libc::EACCES, format!("FUSE is forbidden: you may not open /dev/fuse ({error})"))
+        Err(error) if matches!(error.kind(), ErrorKind::Os(libc::ENODEV) | ErrorKind::Os(libc::ENXIO)) => {
+            missing(no_driver)
         }
-        Ok(_) if error.errno() == libc::ENODEV => missing(no_driver),
+        Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Refused) => Error::new(
+            ErrorKind::PermissionDenied,
+            format!("FUSE is forbidden: you may not open /dev/fuse ({error})"),
+        ),
+        Ok(_) if error.kind() == ErrorKind::Os(libc::ENODEV) => missing(no_driver),
         Ok(_) if text.contains("no FUSE mount helper") => {
             missing("fusermount3 is not installed (it is in the package fuse3; `h5fs shell` can do without)")
-                .with_errno(libc::EPERM)
+                .with_kind(ErrorKind::Refused)
         }
         Ok(_) if is_denied => {
             Error::refused(format!("FUSE is forbidden: you may not mount here ({})", text.trim()))
@@ -144,7 +147,7 @@ pub fn has_request(connection: BorrowedFd) -> bool {
 /// The name of the helper that is installed.
 pub fn helper() -> &'static str {
     let is_installed = |name: &&str| {
-        !Command::new(name).arg("-V").output().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        !Command::new(name).arg("-V").output().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     };
     HELPERS.into_iter().find(is_installed).unwrap_or(HELPERS[0])
 }
@@ -194,7 +197,7 @@ pub fn table() -> Vec<H5fsMount> {
 pub fn unmount(point: &Path, lazily: bool) -> Result<()> {
     let busy = || {
         Error::new(
-            libc::EBUSY,
+            ErrorKind::Busy,
             "it is busy: leave it and close its files first (`fuser -vm` shows who has not), or add --force",
         )
     };

@@ -24,7 +24,7 @@ impl Table {
     /// number, as in `x.1`. Fails with EIO unless all columns have one length.
     pub fn new(named: Vec<(Vec<u8>, Arc<dyn Array>)>, engine: &Arc<Engine>) -> Result<Self> {
         let Some((first_name, first)) = named.first() else {
-            return Err(Error::new(libc::ENOENT, "it has no columns"));
+            return Err(Error::unsupported("it has no columns"));
         };
         let rows = first.shape().first().copied().unwrap_or(0);
         let mut taken: HashSet<Vec<u8>> = HashSet::new();
@@ -43,10 +43,10 @@ impl Table {
             let base = column.datatype().clone();
             let cell_size = element_count(inner).saturating_mul(base.size as u64);
             if cell_size == 0 || cell_size.saturating_add(size as u64) > LARGEST_RECORD {
-                return Err(Error::new(
-                    libc::ENOENT,
-                    format!("column {} has empty cells, or a row passes 256 MiB", lossy(name)),
-                ));
+                return Err(Error::unsupported(format!(
+                    "column {} has empty cells, or a row passes 256 MiB",
+                    lossy(name)
+                )));
             }
             let datatype = match inner {
                 [] => base,

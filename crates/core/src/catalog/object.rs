@@ -11,7 +11,7 @@ use super::clock::tick;
 use super::listing::Listing;
 use super::memo::{Fact, Moment, Question};
 use super::{Dataset, File, faults, sweep};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Address, Datatype, EncodedType, Header, Kind, Link, LinkTarget, NewDataset};
 use h5fs_store::protocol::calls::{self, Call, Found};
 
@@ -376,7 +376,7 @@ impl Object {
     pub(super) fn neighbour(&self, other: &Self) -> Result<Address> {
         match Arc::ptr_eq(&self.file, &other.file) {
             true => Ok(other.address),
-            false => Err(Error::new(libc::EXDEV, "the two objects are in different files")),
+            false => Err(Error::new(ErrorKind::CrossesFiles, "the two objects are in different files")),
         }
     }
 }

@@ -28,7 +28,7 @@ pub use text::printable;
 
 use crate::array::Engine;
 use crate::volume::{Settings, Snapshot};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::source;
 
 /// Something of the first file, and its counterpart in the second.
@@ -120,7 +120,7 @@ fn compare_files(
 }
 
 fn changed() -> Error {
-    Error::new(libc::ESTALE, "it changed while it was being read")
+    Error::new(ErrorKind::Stale, "it changed while it was being read")
 }
 
 /// Passes on what is found, and keeps the verdict.

@@ -64,7 +64,7 @@ impl Comparison<'_> {
         };
         for (name, present) in pair_by_name(names.map(|names| names.into_iter().map(|name| (name, ())))) {
             let subject = format!("{owner}, attribute {}", printable(&name));
-            let read = |side: usize| objects[side].attribute(&name)?.ok_or(Error::quiet(libc::ENOENT));
+            let read = |side: usize| objects[side].attribute(&name)?.ok_or(Error::not_found());
             if let Some(lacking) = present.iter().position(Option::is_none) {
                 self.findings.report(&subject, Difference::OnlyIn(1 - lacking))?;
             } else if let Some(attributes) = self.on_both(&subject, read) {

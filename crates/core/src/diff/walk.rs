@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{self, Continue};
 
 use super::{Both, Comparison, Difference, Paired, Side, pair_by_name, printable};
 use crate::volume::{Found, ObjectId, ObjectStat, Snapshot, components};
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Kind, Link, LinkTarget};
 
 /// What a name stands for. Only hard links are followed.
@@ -139,7 +139,7 @@ impl Walk<'_> {
 impl Entry {
     /// As in a shell, a link at the end of the path is followed only if a slash comes after it.
     fn at_start(Side { snapshot, object: path, .. }: &Side) -> Result<Self> {
-        let absent = || Error::new(libc::ENOENT, format!("there is no object {}", lossy(path)));
+        let absent = || Error::new(ErrorKind::NotFound, format!("there is no object {}", lossy(path)));
         let (parent, name) = path.split_at(memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1));
         let parent = snapshot.resolve(&snapshot.root()?, parent)?.object;
         match name {

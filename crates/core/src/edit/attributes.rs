@@ -6,7 +6,7 @@ use crate::bookkeeping::Keeper;
 use crate::tree::xattr::{Name, real_name};
 use crate::tree::{Role, attribute_bytes};
 use crate::volume::{ObjectId, check_editable};
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Address, AttributeType, Manifest};
 
 /// Whether `setxattr` needs the attribute to be absent (`XATTR_CREATE`) or present (`XATTR_REPLACE`).
@@ -106,8 +106,8 @@ pub(super) fn set_shown(
     let object = editor.transaction.object(id)?;
     let name = real_name(&object, shown)?;
     match (expect, object.has_attribute(&name)?) {
-        (Expect::Present, false) => Err(Error::quiet(libc::ENODATA)),
-        (Expect::Absent, true) => Err(Error::quiet(libc::EEXIST)),
+        (Expect::Present, false) => Err(Error::quiet(ErrorKind::NoSuchAttribute)),
+        (Expect::Absent, true) => Err(Error::quiet(ErrorKind::AlreadyExists)),
         _ => change(editor, id, &name, |keeper, object| {
             keeper.for_process(setter.process, setter.is_copier).set_attribute(object, &name, value)
         }),
@@ -118,7 +118,11 @@ pub(super) fn remove_shown(editor: &Editor, role: &Role, shown: &[u8]) -> Result
     let id = owner(role)?;
     let object = editor.transaction.object(id)?;
     let name = real_name(&object, shown)?;
-    if object.has_attribute(&name)? { remove(editor, id, &name) } else { Err(Error::quiet(libc::ENODATA)) }
+    if object.has_attribute(&name)? {
+        remove(editor, id, &name)
+    } else {
+        Err(Error::quiet(ErrorKind::NoSuchAttribute))
+    }
 }
 
 /// Makes the attributes of `to` match those of `from`. Its
@@ -141,7 +145,7 @@ pub(super) fn take_over(editor: &Editor, from: ObjectId, to: ObjectId) -> Result
             name,
             &attribute_bytes(editor.transaction, from, name)?.unwrap_or_default(),
         ) {
-            Err(error) if error.errno() == libc::EPERM && is_kept(name)? => Ok(()),
+            Err(error) if error.kind() == ErrorKind::Refused && is_kept(name)? => Ok(()),
             outcome => outcome,
         }
     })

@@ -51,7 +51,7 @@ pub fn restore(editor: &Editor, spot: &Spot, backup: &Backup) -> Result<Role> {
             })?;
             owner
         }
-        _ => return Err(Error::quiet(libc::ENOENT)),
+        _ => return Err(Error::not_found()),
     };
     editor.notes().forget_backups_of(owner, &spot.name);
     editor.lookup(spot)?.role(editor.scope)

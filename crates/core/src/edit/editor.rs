@@ -144,7 +144,7 @@ impl Editor<'_> {
             && let Role::Group(group) = spot.directory.role(self.scope)?
             && link_named(self.transaction, &group, &spot.name)?.is_none()
         {
-            return Err(Error::quiet(libc::ENOENT));
+            return Err(Error::not_found());
         }
 
         spot.directory.lookup(self.scope, &spot.name)
@@ -153,7 +153,7 @@ impl Editor<'_> {
     /// The role of the entry at this spot, if there is one.
     pub(super) fn role_at(&self, spot: &Spot) -> Result<Option<Role>> {
         match self.lookup(spot) {
-            Err(error) if error.errno() == libc::ENOENT => Ok(None),
+            Err(error) if error.is_absent() => Ok(None),
             found => found?.role(self.scope).map(Some),
         }
     }

@@ -12,7 +12,7 @@ use super::{attributes, backup, datasets, import, in_place, namespace, replace, 
 use crate::tree::{Arrival, Entry, Existing, Role};
 use crate::view::Format;
 use crate::volume::check_editable;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Opens an existing file for writing. `entry` and `subject` are the same file.
 pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -> Result<Writer> {
@@ -62,7 +62,7 @@ pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<
             return Err(Error::refused("an editor's swap file cannot be an attribute"));
         }
         (Intent::NewAttribute, _) => {
-            let owner = spot.directory.role(editor.scope)?.object().ok_or(Error::quiet(libc::ENOENT))?;
+            let owner = spot.directory.role(editor.scope)?.object().ok_or(Error::not_found())?;
             attributes::change(editor, owner, &spot.name, |keeper, object| {
                 keeper.reserve_attribute(object, &spot.name)
             })?;
@@ -100,7 +100,9 @@ fn is_swap_file(name: &[u8]) -> bool {
 fn check_era(editor: &Editor, writer: &Writer) -> Result<()> {
     match writer.era == editor.transaction.era() {
         true => Ok(()),
-        false => Err(Error::new(libc::ESTALE, "another program has changed the file since this was opened")),
+        false => {
+            Err(Error::new(ErrorKind::Stale, "another program has changed the file since this was opened"))
+        }
     }
 }
 
@@ -151,7 +153,10 @@ fn append_raw(editor: &Editor, role: &Role, writer: &Writer, data: &[u8]) -> Res
         RawNumbers::of(editor, role)?.map_or(Ok(()), |raw| raw.check(data))?;
     }
     if writer.state().is_in_row != in_place::has_tail(editor, role) {
-        return Err(Error::new(libc::EBUSY, "two programs are appending, and one is in the middle of a row"));
+        return Err(Error::new(
+            ErrorKind::Busy,
+            "two programs are appending, and one is in the middle of a row",
+        ));
     }
     let written = in_place::write(editor, role, None, data);
     let (is_in_row, mut state) = (in_place::has_tail(editor, role), writer.state());
@@ -209,7 +214,7 @@ pub fn allocate(editor: &Editor, role: &Role, end: u64) -> Result<()> {
     match (editor.thing(role)?, editor.content(role)?.size()) {
         (Thing::Plain, size) => in_place::resize(editor, role, size.max(end)),
         (_, size) if end <= size => Ok(()),
-        _ => Err(Error::quiet(libc::EOPNOTSUPP)),
+        _ => Err(Error::quiet(ErrorKind::NotImplemented)),
     }
 }
 
@@ -233,7 +238,10 @@ fn catch_up(editor: &Editor, subject: &Subject, mode: Mode, stage: &mut Stage) -
         return Ok(());
     }
     if !mode.append || stage.is_addition || stage.len() <= basis.len {
-        return Err(Error::new(libc::ESTALE, "another program has changed it since this one began to write"));
+        return Err(Error::new(
+            ErrorKind::Stale,
+            "another program has changed it since this one began to write",
+        ));
     }
     let mut present = begin_stage(editor, subject, editor.write_intent(&subject.role)?, u64::MAX)?;
     present.append_from(stage, basis.len)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::stage::Stage;
 use crate::array::{Array, Dataset, Keep};
 use crate::view;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::{Grid, Hyperslab, cover, element_count};
 use h5fs_base::model::{ByteOrder, Class, Datatype, Elements, Heap, Swaps};
 
@@ -40,7 +40,7 @@ pub fn transfer(
     let size = source.datatype().size as u64;
     let grain = if element_count(&both).saturating_mul(size) <= LARGEST_TILE { &both } else { grain };
     let tiles = Grid::of_tiles(source.shape(), grain, TILE / size);
-    let tiles = tiles.ok_or_else(|| Error::new(libc::EFBIG, "the shape is too large"))?;
+    let tiles = tiles.ok_or_else(|| Error::new(ErrorKind::TooLarge, "the shape is too large"))?;
     (0..tiles.count())
         .map(|n| tiles.extent(n))
         .try_for_each(|slab| write(&slab, &source.elements(&slab, Keep::Nothing)?))
@@ -58,7 +58,7 @@ fn for_each_batch_of_lines(stage: &Stage, mut take: impl FnMut(&[u8]) -> Result<
                 (offset, length) = (offset + end as u64, TILE);
             }
             None if length < LARGEST_VALUE => length *= 2,
-            None => return Err(Error::new(libc::EFBIG, "a line is longer than 1 GiB")),
+            None => return Err(Error::new(ErrorKind::TooLarge, "a line is longer than 1 GiB")),
         }
     }
     Ok(())

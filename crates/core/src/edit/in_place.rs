@@ -5,16 +5,16 @@ use super::rows::{Rows, Tail, partial_row};
 use crate::array::is_plain;
 use crate::tree::Role;
 use crate::volume::ObjectId;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 fn cannot_grow() -> Error {
-    Error::new(libc::EFBIG, "a view cannot grow")
+    Error::new(ErrorKind::TooLarge, "a view cannot grow")
 }
 
 /// Writes at `offset`, or appends if there is none. Bytes that end in the middle of a new row wait in a
 /// [`Tail`].
 pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> Result<()> {
-    let id = role.object().ok_or(Error::quiet(libc::EBADF))?;
+    let id = role.object().ok_or(Error::quiet(ErrorKind::Os(libc::EBADF)))?;
     let content = editor.content(role)?;
     let size = content.size();
     // A tail is stale if the dataset has been resized or rolled back since it was begun.

@@ -1,6 +1,6 @@
 //! What a request to change something means. This only decides: it sees plain facts, and changes nothing.
 
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// What a name stands for, as far as that bears on changing it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,7 +159,7 @@ fn create(to: Destination) -> Result<Intent> {
         (Thing::Absent, Inside::Group) if to.is_parsed => Ok(Intent::Import),
         (Thing::Absent, Inside::Group) => Ok(Intent::NewPlain),
         (Thing::Absent, Inside::View) => Err(Error::refused("this directory is a view")),
-        _ => Err(Error::quiet(libc::EEXIST)),
+        _ => Err(Error::quiet(ErrorKind::AlreadyExists)),
     }
 }
 
@@ -167,7 +167,7 @@ fn create(to: Destination) -> Result<Intent> {
 fn rename(moved: Moved, to: Destination) -> Result<Intent> {
     Ok(match (moved, to.holds, to.inside) {
         // On EXDEV, `mv` copies the value and removes the original.
-        (Moved::ForeignAttribute, ..) => return Err(Error::quiet(libc::EXDEV)),
+        (Moved::ForeignAttribute, ..) => return Err(Error::quiet(ErrorKind::CrossesFiles)),
         (Moved::ViewToBackup, Thing::Absent | Thing::Plain, Inside::Group) => Intent::Copy,
         (Moved::Other | Moved::ViewToBackup, ..) => Intent::Move,
         (_, Thing::Attribute | Thing::TextView, _) => Intent::Replace,
@@ -204,17 +204,17 @@ fn describe(thing: Thing, it: Describing) -> Result<Intent> {
 
 #[cfg(test)]
 mod tests {
-    use libc::{EEXIST, EPERM, EXDEV};
+    use h5fs_base::error::ErrorKind::{AlreadyExists, CrossesFiles, Refused};
 
     use super::Intent::*;
     use super::Thing::*;
     use super::Values::*;
     use super::*;
 
-    type Outcome = std::result::Result<Intent, i32>;
+    type Outcome = std::result::Result<Intent, ErrorKind>;
 
     fn check(request: Request, expected: Outcome) {
-        assert_eq!(decide(request).map_err(|error| error.errno()), expected, "{request:?}");
+        assert_eq!(decide(request).map_err(|error| error.kind()), expected, "{request:?}");
     }
 
     fn to(inside: Inside, holds: Thing, name: &str) -> Destination {
@@ -228,16 +228,16 @@ mod tests {
             (Plain, [Ok(InPlace), Ok(Resize), Ok(Resize)]),
             (Dataset(Fixed), [Ok(InPlace), Ok(Replace), Ok(Resize)]),
             (Dataset(Text), [Ok(Replace); 3]),
-            (Dataset(Json), [Err(EPERM); 3]),
+            (Dataset(Json), [Err(Refused); 3]),
             (Npy(Fixed), [Ok(InPlace), Ok(Import), Ok(Resize)]),
             (Npy(Text), [Ok(Import); 3]),
             (Part(Fixed), [Ok(InPlace), Ok(Replace), Ok(Resize)]),
-            (Part(Text), [Err(EPERM); 3]),
+            (Part(Text), [Err(Refused); 3]),
             (TextView, [Ok(Replace); 3]),
             (Attribute, [Ok(Replace); 3]),
             (Arriving, [Ok(Import); 3]),
-            (View, [Err(EPERM); 3]),
-            (Link, [Err(EPERM); 3]),
+            (View, [Err(Refused); 3]),
+            (Link, [Err(Refused); 3]),
         ];
         for (thing, [write, down, up]) in table {
             check(Request::Write(thing), write);
@@ -252,10 +252,10 @@ mod tests {
             (to(Inside::Group, Absent, "notes.txt"), Ok(NewPlain)),
             (to(Inside::Group, Absent, "a.npy"), Ok(Import)),
             (to(Inside::Group, Dataset(Text), "moved-aside"), Ok(Replace)),
-            (to(Inside::Group, View, "a.csv"), Err(EEXIST)),
+            (to(Inside::Group, View, "a.csv"), Err(AlreadyExists)),
             (to(Inside::Attributes, Absent, "a.npy"), Ok(NewAttribute)),
             (to(Inside::Attributes, Attribute, "moved-aside"), Ok(Replace)),
-            (to(Inside::View, Absent, "0"), Err(EPERM)),
+            (to(Inside::View, Absent, "0"), Err(Refused)),
         ] {
             check(Request::Create(destination), expected);
         }
@@ -269,7 +269,7 @@ mod tests {
             (Moved::Plain, in_group(Plain, "b"), Ok(Move)),
             (Moved::Plain, in_group(Link, "b"), Ok(Move)),
             (Moved::Plain, in_group(Dataset(Fixed), "b"), Ok(Replace)),
-            (Moved::Plain, in_group(Dataset(Json), "b"), Err(EPERM)),
+            (Moved::Plain, in_group(Dataset(Json), "b"), Err(Refused)),
             (Moved::Plain, in_group(Absent, "b.npy"), Ok(Import)),
             (Moved::Plain, in_group(Npy(Fixed), "b.npy"), Ok(Import)),
             (Moved::Plain, in_group(Part(Fixed), "b@0.npy"), Ok(Replace)),
@@ -284,7 +284,7 @@ mod tests {
             (Moved::Other, in_group(Dataset(Fixed), "b"), Ok(Move)),
             (Moved::Attribute, to(Inside::Attributes, Absent, "b"), Ok(Move)),
             (Moved::Attribute, to(Inside::Attributes, Attribute, "b"), Ok(Replace)),
-            (Moved::ForeignAttribute, in_group(Absent, "b"), Err(EXDEV)),
+            (Moved::ForeignAttribute, in_group(Absent, "b"), Err(CrossesFiles)),
         ] {
             check(Request::Rename(moved, destination), expected);
         }
@@ -296,15 +296,15 @@ mod tests {
             (Plain, Aspect::Dtype, "", Ok(Retype)),
             (Plain, Aspect::Shape, "unchanged", Ok(Retype)),
             (Dataset(Fixed), Aspect::Shape, "", Ok(Resize)),
-            (Dataset(Fixed), Aspect::Dtype, "", Err(EPERM)),
+            (Dataset(Fixed), Aspect::Dtype, "", Err(Refused)),
             (Dataset(Fixed), Aspect::Dtype, "unchanged", Ok(Nothing)),
-            (Dataset(Fixed), Aspect::Storage, "", Err(EPERM)),
+            (Dataset(Fixed), Aspect::Storage, "", Err(Refused)),
             (Dataset(Fixed), Aspect::Storage, "was plain", Ok(Retype)),
-            (Dataset(Fixed), Aspect::Dtype, "was plain", Err(EPERM)),
+            (Dataset(Fixed), Aspect::Dtype, "was plain", Err(Refused)),
             (Dataset(Fixed), Aspect::Dtype, "being replaced", Ok(Compare)),
             (Dataset(Fixed), Aspect::Storage, "being replaced", Ok(Nothing)),
             (Npy(Fixed), Aspect::Shape, "being replaced", Ok(Nothing)),
-            (Npy(Fixed), Aspect::Shape, "", Err(EPERM)),
+            (Npy(Fixed), Aspect::Shape, "", Err(Refused)),
             (Part(Fixed), Aspect::Dtype, "unchanged", Ok(Nothing)),
         ] {
             let describing = Describing {

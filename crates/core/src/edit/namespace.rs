@@ -10,7 +10,7 @@ use super::{attributes, datasets};
 use crate::tree::{self, Lineage, Role};
 use crate::view::Format;
 use crate::volume::{ObjectId, components};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Kind, Link};
 
 /// Refuses to remove an entry from below a group that has several hard links, as it would vanish under the
@@ -27,10 +27,8 @@ pub(super) fn check_unshared(group: &Lineage) -> Result<()> {
 /// Fails if the name exists, or if it looks like a mistyped slice of an existing dataset.
 pub(super) fn check_free(editor: &Editor, spot: &Spot) -> Result<()> {
     match editor.lookup(spot) {
-        Ok(_) => Err(Error::quiet(libc::EEXIST)),
-        Err(error)
-            if error.errno() != libc::ENOENT || (!error.is_quiet() && is_slice_of_values(&spot.name)) =>
-        {
+        Ok(_) => Err(Error::quiet(ErrorKind::AlreadyExists)),
+        Err(error) if !error.is_absent() || (!error.is_quiet() && is_slice_of_values(&spot.name)) => {
             Err(error)
         }
         Err(_) => Ok(()),
@@ -83,7 +81,7 @@ pub fn link(editor: &Editor, original: &Role, spot: &Spot) -> Result<()> {
             let object = editor.transaction.edit(object.id)?;
             editor.transaction.edit_links(group.id())?.link_hard(&spot.name, &object)
         }
-        Role::Dataset(_) | Role::Datatype(_) => Err(Error::quiet(libc::EXDEV)),
+        Role::Dataset(_) | Role::Datatype(_) => Err(Error::quiet(ErrorKind::CrossesFiles)),
         _ => Err(Error::refused("HDF5 has hard links to objects only, not to views or symlinks")),
     }
 }
@@ -172,11 +170,11 @@ pub fn remove_directory(editor: &Editor, spot: &Spot) -> Result<()> {
     let link = tree::link_named(editor.transaction, &group, &spot.name)?;
     let link = link.ok_or_else(|| Error::refused("a view cannot be removed"))?;
     let Role::Group(child) = tree::of_link(editor.transaction, &group, &link).role(editor.scope)? else {
-        return Err(Error::quiet(libc::ENOTDIR));
+        return Err(Error::quiet(ErrorKind::NotADirectory));
     };
     check_unshared(&group)?;
     if !child.is_alias && editor.transaction.group(child.id())?.link_count()? > 0 {
-        return Err(Error::quiet(libc::ENOTEMPTY));
+        return Err(Error::quiet(ErrorKind::DirectoryNotEmpty));
     }
     editor.remove_link(&group, &link.name)
 }

@@ -12,15 +12,15 @@ use super::stage::Stage;
 use super::{attributes, backup, datasets, import, replace, saved_text};
 use crate::tree::{self, Entry, Lineage, Listed, Role, attribute_bytes, xattr};
 use crate::view;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Link, LinkTarget, Manifest};
 
 /// `process` is needed to recognise an editor that renames a file to a backup and then reuses its name.
 pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, process: u32) -> Result<()> {
     editor.transaction.check_room()?;
-    let source = editor.role_at(from)?.ok_or(Error::quiet(libc::ENOENT))?;
+    let source = editor.role_at(from)?.ok_or(Error::not_found())?;
     if !may_replace && editor.role_at(to)?.is_some() {
-        return Err(Error::quiet(libc::EEXIST));
+        return Err(Error::quiet(ErrorKind::AlreadyExists));
     }
     // Only a plain file, or an editor's temporary attribute, can supply the values of a text view. Anything
     // else takes over the view's name, or is refused.
@@ -67,7 +67,7 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
             (Some(occupant), ..) => editor.write_intent(&occupant).map(|_| occupant)?,
             (None, Some(backup), _) => backup::restore(editor, to, &backup)?,
             (None, None, directory) => {
-                Role::Attribute(directory.object().ok_or(Error::quiet(libc::ENOENT))?, to.name.clone())
+                Role::Attribute(directory.object().ok_or(Error::not_found())?, to.name.clone())
             }
         },
     };
@@ -111,7 +111,7 @@ fn occupant<'a>(
     leaves: fn(&Editor<'a>, &Entry) -> bool,
 ) -> Result<Option<Role>> {
     match editor.lookup(spot) {
-        Err(error) if error.errno() == libc::ENOENT => Ok(None),
+        Err(error) if error.is_absent() => Ok(None),
         Ok(entry) if leaves(editor, &entry) => Ok(None),
         found => found?.role(editor.scope).map(Some),
     }
@@ -163,9 +163,9 @@ fn save(editor: &Editor, source: &Role, moved: Moved, from: &Spot, mut stage: St
         replace::apply(editor, &stage)?;
         return attributes::remove(editor, *id, name);
     }
-    let id = source.object().ok_or(Error::quiet(libc::ENOENT))?;
+    let id = source.object().ok_or(Error::not_found())?;
     let group = editor.group(from)?;
-    let link = tree::link_named(transaction, &group, &from.name)?.ok_or(Error::quiet(libc::ENOENT))?;
+    let link = tree::link_named(transaction, &group, &from.name)?.ok_or(Error::not_found())?;
     if let Role::Import(..) = stage.goal {
         for name in transaction.object(id)?.attribute_names()? {
             let value = attribute_bytes(transaction, id, &name)?.unwrap_or_default();
@@ -203,7 +203,7 @@ fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u3
     }
     let is_group = matches!(source, Role::Group(_));
     if is_group && to_group.ancestry().any(|ancestor| Some(ancestor.id()) == source.object()) {
-        return Err(Error::quiet(libc::EINVAL));
+        return Err(Error::quiet(ErrorKind::InvalidInput));
     }
     if let (LinkTarget::Hard(address), false) = (&link.target, stays_in_group) {
         editor.keep(|keeper| keeper.check_move(*address, &to_group.path_to(name)))?;
@@ -247,9 +247,9 @@ fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u3
 fn evict(editor: &Editor, group: &Arc<Lineage>, link: &Link, for_group: bool) -> Result<()> {
     check_unshared(group)?;
     match tree::of_link(editor.transaction, group, link).role(editor.scope)? {
-        Role::Group(_) if !for_group => Err(Error::quiet(libc::EISDIR)),
+        Role::Group(_) if !for_group => Err(Error::quiet(ErrorKind::IsADirectory)),
         Role::Group(child) if editor.transaction.group(child.id())?.link_count()? > 0 => {
-            Err(Error::quiet(libc::ENOTEMPTY))
+            Err(Error::quiet(ErrorKind::DirectoryNotEmpty))
         }
         _ => editor.remove_link(group, &link.name),
     }

@@ -15,7 +15,7 @@ use crate::tree::xattr::{self, Name, Property};
 use crate::tree::{self, Lineage, Role};
 use crate::view::{self, Format};
 use crate::volume::{ObjectId, check_editable};
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{ByteOrder, Class, NewDataset, ObjectType};
 use h5fs_codec::Spec;
@@ -30,7 +30,7 @@ pub fn set_xattr(
     setter: Setter,
 ) -> Result<()> {
     editor.transaction.check_room()?;
-    let name = Name::parse(full_name).ok_or(Error::quiet(libc::EOPNOTSUPP))?;
+    let name = Name::parse(full_name).ok_or(Error::quiet(ErrorKind::NotImplemented))?;
     let filters =
         (setter.is_copier && matches!(name, Name::Property(Property::Filters))).then(|| writable(value));
     let value = filters.as_ref().map_or(value, String::as_bytes);
@@ -168,7 +168,7 @@ pub(super) fn retype_if_described(editor: &Editor, subject: &mut Subject, id: Ob
 fn only_link(editor: &Editor, subject: &Subject, id: ObjectId) -> Result<(Arc<Lineage>, Vec<u8>)> {
     let spot = (subject.spot)()?;
     let group = editor.group(&spot)?;
-    let link = tree::link_named(editor.transaction, &group, &spot.name)?.ok_or(Error::quiet(libc::ENOENT))?;
+    let link = tree::link_named(editor.transaction, &group, &spot.name)?.ok_or(Error::not_found())?;
     let old = editor.transaction.follow(&group.found, &link)?.object;
     match old.id == id && old.links == 1 {
         true => Ok((group, link.name)),

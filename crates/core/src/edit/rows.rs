@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use crate::array::Dataset;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
 
 /// The part of a row that lies past the dataset's end. It joins the dataset when the row's end is written.
@@ -87,7 +87,7 @@ impl Rows {
     pub fn check_room(&self, units: u64) -> Result<()> {
         match units <= self.capacity() {
             true => Ok(()),
-            false => Err(Error::new(libc::EFBIG, "its maxshape leaves no room to grow that far")),
+            false => Err(Error::new(ErrorKind::TooLarge, "its maxshape leaves no room to grow that far")),
         }
     }
 

@@ -10,7 +10,7 @@ use super::typed_numbers::RawNumbers;
 use crate::array::Cursor;
 use crate::tree::{self, Arrival, Details, Entry, Item, Role, Scope};
 use crate::view::{Content, Format, NpyHeader};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Manifest;
 
 const BLOCK: usize = 4 << 20;
@@ -191,7 +191,7 @@ impl Stage {
         self.pending = true;
         let outcome = match end > self.limit {
             true => Err(Error::new(
-                libc::EFBIG,
+                ErrorKind::TooLarge,
                 format!("the new content is larger than the {} bytes that fit", self.limit),
             )),
             false => change(self),

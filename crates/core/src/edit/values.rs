@@ -11,8 +11,8 @@ use super::stage::Stage;
 use crate::array::Memory;
 use crate::meaning::{Packer, Shared};
 use crate::tree::{Recipe, Role};
-use crate::view::{self, ENDS_EARLY, Expected, Format, InOrder, Utf8File, Value};
-use h5fs_base::error::{Error, Result};
+use crate::view::{self, Expected, Format, InOrder, Utf8File, Value};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::Elements;
 
@@ -89,7 +89,7 @@ impl Target {
 pub fn check_start(editor: &Editor, stage: &Stage) -> Result<()> {
     let Role::Array(recipe, format) = &stage.goal else { return Ok(()) };
     match Target::of(editor, recipe)?.parse(editor, stage, *format, |_| Ok(())) {
-        Err(error) if error.errno() == libc::EINVAL => Err(error),
+        Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error),
         _ => Ok(()),
     }
 }
@@ -134,7 +134,7 @@ fn apply_to_attribute(
     })
 }
 
-/// Turns [`ENDS_EARLY`] into EINVAL, since no more text can follow at `close`.
+/// Turns [`ErrorKind::Incomplete`] into EINVAL, since no more text can follow at `close`.
 fn as_invalid(error: Error) -> Error {
-    if error.errno() == ENDS_EARLY { error.with_errno(libc::EINVAL) } else { error }
+    if error.kind() == ErrorKind::Incomplete { error.with_kind(ErrorKind::InvalidInput) } else { error }
 }

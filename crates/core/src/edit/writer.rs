@@ -4,7 +4,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::stage::Stage;
 use crate::view::BYTE_ORDER_MARK;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// The flags of `open` that bear on writing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -164,8 +164,11 @@ impl Writer {
     /// Fails the stage after the program has been given `error`, so that no later `close` applies it after
     /// all. EINVAL is exempt, as content that is short or malformed may yet be completed.
     pub fn refuse(&self, error: &Error) {
-        if let Some(stage) =
-            self.state().stage.as_mut().filter(|stage| stage.is_pending() && error.errno() != libc::EINVAL)
+        if let Some(stage) = self
+            .state()
+            .stage
+            .as_mut()
+            .filter(|stage| stage.is_pending() && error.kind() != ErrorKind::InvalidInput)
         {
             stage.fail(error.clone());
         }

@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
 use super::{Context, Input, Item, Member, stem};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 const DEEPEST: usize = 256;
 
@@ -22,12 +22,15 @@ pub fn open(folder: &Input, context: &Context) -> Result<Item> {
 fn below(folder: &Input, context: &Context, ancestors: &[Identity]) -> Result<Item> {
     if ancestors.contains(&identity(folder.metadata())) {
         return Err(Error::new(
-            libc::ELOOP,
+            ErrorKind::LinkLoop,
             format!("{folder}: it is a symlink to a folder that it lies in"),
         ));
     }
     if ancestors.len() == DEEPEST {
-        return Err(Error::new(libc::ELOOP, format!("{folder}: folders are limited to {DEEPEST} levels")));
+        return Err(Error::new(
+            ErrorKind::LinkLoop,
+            format!("{folder}: folders are limited to {DEEPEST} levels"),
+        ));
     }
     let ancestors = [ancestors, &[identity(folder.metadata())]].concat();
     let about_folder = |error| Error::from(error).about(folder);

@@ -6,7 +6,7 @@ use super::input::changed;
 use super::{Context, Input, parallel};
 use crate::array::{Array, Keep};
 use crate::view::for_each_tile;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::{Grid, Hyperslab, cover, element_count};
 use h5fs_base::model::{Datatype, Elements};
 
@@ -76,7 +76,7 @@ impl Incoming {
     ) -> Result<Self> {
         let array = open()?;
         let tiles = Grid::of_tiles(array.shape(), &array.grain(), (PIECE / array.datatype().size) as u64);
-        let tiles = tiles.ok_or_else(|| Error::new(libc::EFBIG, "the shape is too large"))?;
+        let tiles = tiles.ok_or_else(|| Error::new(ErrorKind::TooLarge, "the shape is too large"))?;
         Ok(Self::new(
             form,
             array.datatype().clone(),

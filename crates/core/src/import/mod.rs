@@ -36,7 +36,7 @@ pub use joined::{concatenated, several};
 pub use options::{Header, Options, Retyping, Unnamed};
 pub use pixels::{changes_meaning, describes_image};
 
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Datatype;
 
 /// The last argument is the type of the dataset that the values are appended to, if any. Text is parsed as
@@ -145,5 +145,5 @@ fn damaged(error: impl std::fmt::Display) -> Error {
 }
 
 fn too_large(what: &str, limit: u64) -> Error {
-    Error::new(libc::EFBIG, format!("{what} is limited to {} MiB", limit >> 20))
+    Error::new(ErrorKind::TooLarge, format!("{what} is limited to {} MiB", limit >> 20))
 }

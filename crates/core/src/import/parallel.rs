@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::damaged;
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Runs `produce` for each of `0..parts`, and `consume` on this thread for all that they send, in any order.
 /// Only a few results wait at a time. Of several errors it gives that of the earliest part, so that a message
@@ -33,7 +33,7 @@ pub fn run<T: Send>(
             let mut send = |result| {
                 let is_pointless = failure.lock().as_ref().is_some_and(|(failed, _)| *failed < part);
                 let is_sent = !is_pointless && sender.send(result).is_ok();
-                if is_sent { cancel::check() } else { Err(Error::quiet(libc::EINTR)) }
+                if is_sent { cancel::check() } else { Err(Error::quiet(ErrorKind::Interrupted)) }
             };
             if let Err(error) = cancel::check().and_then(|()| guarded(|| produce(part, &mut send))) {
                 let mut failure = failure.lock();

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::view::order_mark;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Class, Datatype, Endian, Member, Padding};
 
 /// HDF5 keeps a type in 64 KiB, so no more than this can fit, however short the names.
@@ -58,7 +58,7 @@ pub fn check_columns(count: usize) -> Result<()> {
         0 => Err(Error::invalid("it has no columns")),
         1..=MOST_COLUMNS => Ok(()),
         _ => Err(Error::new(
-            libc::EFBIG,
+            ErrorKind::TooLarge,
             format!(
                 "HDF5 has room for some 2,000 named columns, not {count}; numbers without a header have no limit"
             ),

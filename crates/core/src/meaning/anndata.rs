@@ -103,15 +103,16 @@ fn encoding(object: &Object) -> Result<Option<Encoding>> {
         b"nullable-integer" | b"nullable-boolean" | b"nullable-string-array" => Encoding::Masked,
         b"csr_matrix" => Encoding::Sparse { is_by_rows: true },
         b"csc_matrix" => Encoding::Sparse { is_by_rows: false },
-        b"awkward-array" => return Err(Error::new(libc::ENOENT, "h5fs does not decode an awkward-array")),
+        b"awkward-array" => return Err(Error::unsupported("h5fs does not decode an awkward-array")),
         _ => return Ok(None),
     };
     match object.text("encoding-version")?.as_deref() {
         None | Some(b"0.1.0" | b"0.2.0") => Ok(Some(encoding)),
-        Some(version) => Err(Error::new(
-            libc::ENOENT,
-            format!("h5fs does not know version {} of the encoding {}", lossy(version), lossy(&name)),
-        )),
+        Some(version) => Err(Error::unsupported(format!(
+            "h5fs does not know version {} of the encoding {}",
+            lossy(version),
+            lossy(&name)
+        ))),
     }
 }
 

@@ -40,8 +40,7 @@ fn member<'a>(group: &Object<'a>, name: &[u8]) -> Result<Option<Object<'a>>> {
 
 /// A dimension scale comes first, as it is the index. The others follow by name.
 pub fn table(group: &Object) -> Result<Shared> {
-    let no_table =
-        |reason: &str| Error::new(libc::ENOENT, format!("the group is no array or table: {reason}"));
+    let no_table = |reason: &str| Error::unsupported(format!("the group is no array or table: {reason}"));
     let names = group.names()?;
     if names.len() > MOST_MEMBERS {
         return Err(no_table(&format!("it has more than {MOST_MEMBERS} members")));

@@ -75,9 +75,9 @@ impl Clock {
             return Ok(Self(TimeZone::UTC));
         }
         let parsed = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(zone);
-        parsed.map(Self).map_err(|_| {
-            Error::new(libc::ENOENT, format!("the time zone {zone} is unknown; end the date with Z"))
-        })
+        parsed
+            .map(Self)
+            .map_err(|_| Error::unsupported(format!("the time zone {zone} is unknown; end the date with Z")))
     }
 
     /// `None` beyond the years -9999 to 9999.

@@ -42,7 +42,7 @@ struct Values {
 }
 
 pub fn too_long() -> Error {
-    Error::new(libc::ENOENT, "a whole value is limited to 256 MiB of JSON; ask for a member or a slice")
+    Error::unsupported("a whole value is limited to 256 MiB of JSON; ask for a member or a slice")
 }
 
 impl Document {

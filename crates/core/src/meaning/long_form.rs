@@ -23,7 +23,7 @@ pub fn long_form(axes: &[Axis], values: Columns, engine: &Arc<Engine>) -> Result
     }
     let rows = element_count(&shape);
     if rows > i64::MAX as u64 {
-        return Err(Error::new(libc::ENOENT, "the array has too many elements for a table; take a slice"));
+        return Err(Error::unsupported("the array has too many elements for a table; take a slice"));
     }
     let column = |datatype: &Datatype, source| -> Shared {
         Arc::new(Column { datatype: datatype.clone(), rows: [rows], source })

@@ -212,12 +212,9 @@ pub fn coordinates(dataset: &Object) -> Result<Vec<Coordinate>> {
 pub fn check_stored(group: &Object) -> Result<()> {
     match decode(group)? {
         Some(Meaning { convention, array, .. }) if array.sparse().is_none() && !holds_more(group)? => {
-            Err(Error::new(
-                libc::ENOENT,
-                format!(
-                    "{convention} does not store these values as one array; give .stored to one of the group's datasets"
-                ),
-            ))
+            Err(Error::unsupported(format!(
+                "{convention} does not store these values as one array; give .stored to one of the group's datasets"
+            )))
         }
         _ => Ok(()),
     }

@@ -93,7 +93,7 @@ impl<'a> Object<'a> {
     pub fn get(&self, path: impl AsRef<[u8]>) -> Result<Option<Self>> {
         let path = path.as_ref();
         let found = match self.reader.snapshot.resolve(&self.found, path) {
-            Err(error) if error.errno() == libc::ENOENT => return Ok(None),
+            Err(error) if error.is_absent() => return Ok(None),
             found => found?,
         };
         let link = if path.contains(&b'/') { None } else { Place::of_link(&self.found, path, &found) };
@@ -211,7 +211,7 @@ impl<'a> Object<'a> {
 pub fn held(array: &Shared) -> Result<Memory> {
     let datatype = array.datatype().clone();
     if element_count(array.shape()).saturating_mul(datatype.size as u64) > LARGEST_HELD {
-        return Err(Error::new(libc::ENOENT, "it needs more than 1 GiB of labels or descriptions in memory"));
+        return Err(Error::unsupported("it needs more than 1 GiB of labels or descriptions in memory"));
     }
     let elements = array.elements(&Hyperslab::whole(array.shape()), Keep::Nothing)?;
     Ok(Memory { datatype, shape: array.shape().to_vec(), elements })

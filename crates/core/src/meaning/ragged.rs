@@ -34,10 +34,7 @@ pub fn ragged(items: Shared, ends: Shared, name: String) -> Result<Shared> {
                 class: Class::Array { shape: inner.to_vec(), base: base.into() },
             },
             _ => {
-                return Err(Error::new(
-                    libc::ENOENT,
-                    format!("the items of {name} are empty, or pass 1 GiB"),
-                ));
+                return Err(Error::unsupported(format!("the items of {name} are empty, or pass 1 GiB")));
             }
         },
     };

@@ -15,7 +15,7 @@ use crate::array::Keep;
 use crate::view;
 use crate::volume::ObjectId;
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, Span};
 use h5fs_base::model::{Class, Datatype, Heap};
 
@@ -68,7 +68,7 @@ impl Walk {
     pub fn take_steps(&mut self, count: u64) -> Result<()> {
         self.steps = self.steps.saturating_add(count);
         self.limit(self.steps <= MOST_STEPS, || {
-            Error::new(libc::ENOENT, format!("one value is limited to {MOST_STEPS} members and references"))
+            Error::unsupported(format!("one value is limited to {MOST_STEPS} members and references"))
         })
     }
 
@@ -119,7 +119,7 @@ impl Walk {
     fn reach(&mut self, depth: usize) -> Result<()> {
         self.deepest = self.deepest.max(depth);
         self.limit(depth <= DEEPEST, || {
-            Error::new(libc::ENOENT, format!("one value is limited to {DEEPEST} levels of nesting"))
+            Error::unsupported(format!("one value is limited to {DEEPEST} levels of nesting"))
         })
     }
 
@@ -147,7 +147,7 @@ impl Walk {
             Some(meaning) => meaning.array,
             None if object.is_group() => return self.write_members(object, object.names()?, out),
             None if object.is_dataset() => object.array()?,
-            None => return Err(Error::new(libc::ENOENT, "a named datatype has no value")),
+            None => return Err(Error::unsupported("a named datatype has no value")),
         };
         self.write_array(object, &array, Hyperslab::whole(array.shape()), out)
     }
@@ -159,7 +159,7 @@ impl Walk {
             !matches!(found, Ok(Some(member)) if !member.is_group() && !member.is_dataset())
         });
         out.push_object(members, |out, (name, found)| {
-            let nowhere = || Error::new(libc::ENOENT, "the link leads nowhere");
+            let nowhere = || Error::unsupported("the link leads nowhere");
             let path = || format!("{}/{}", group.found.path_text().trim_end_matches('/'), lossy(name));
             out.push_shared(match found.and_then(|found| found.ok_or_else(nowhere)) {
                 Ok(member) => self.value(&member)?,
@@ -268,7 +268,7 @@ impl Walk {
 
     /// What stands for a member that h5fs declines. Any other error is passed on.
     fn undecoded(&mut self, path: &str, error: Error) -> Result<Document> {
-        if !matches!(error.errno(), libc::ENOENT | libc::ELOOP) {
+        if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported | ErrorKind::LinkLoop) {
             return Err(error.about(path));
         }
         let mut document = Document::default();

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::{drafts, files};
 use h5fs_store::locking;
 
@@ -27,7 +27,7 @@ impl Lock {
         // Nothing is written through it, but a file that the user may not write is not to be replaced.
         let file = File::options().read(true).write(true).open(&path)?;
         let in_use =
-            |error: Error| if error.errno() == libc::EBUSY { error.about("it is in use") } else { error };
+            |error: Error| if error.kind() == ErrorKind::Busy { error.about("it is in use") } else { error };
         locking::take(|| file.try_lock()).map_err(in_use)?;
         // On SMB the exclusive lock would bar h5fs's own reads, so it is made a shared one.
         if files::is_on_smb(&file) {
@@ -50,10 +50,10 @@ impl Lock {
     pub fn check(&self) -> Result<()> {
         let (locked, named) = (self.file.metadata()?, self.path.metadata()?);
         if (locked.dev(), locked.ino()) != (named.dev(), named.ino()) {
-            return Err(Error::new(libc::EBUSY, "another program has replaced it"));
+            return Err(Error::new(ErrorKind::Busy, "another program has replaced it"));
         }
         if locked.len() != self.len {
-            return Err(Error::new(libc::EBUSY, "another program has written to it"));
+            return Err(Error::new(ErrorKind::Busy, "another program has written to it"));
         }
         if let links @ 2.. = locked.nlink() {
             return Err(Error::refused(format!(
@@ -63,7 +63,7 @@ impl Lock {
         // A SWMR writer holds no lock, nor does any with HDF5_USE_FILE_LOCKING=FALSE.
         drafts::writer_of(&self.path).map_or(Ok(()), |(name, number)| {
             Err(Error::new(
-                libc::EBUSY,
+                ErrorKind::Busy,
                 format!("it is in use: {name} (process {number}) has it open for writing"),
             ))
         })

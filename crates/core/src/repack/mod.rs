@@ -30,7 +30,7 @@ use crate::array::Engine;
 use crate::catalog::{Copier, File};
 use crate::volume::{Access, Settings, Snapshot};
 use draft::Draft;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Dangling;
 use h5fs_store::locking;
 use h5fs_store::source::remote;
@@ -103,7 +103,7 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
         original.first_disk().source().descriptor().filter(|_| out.is_some() && !request.source.reaches.peek);
     if file.is_some_and(|file| locking::is_write_locked(&file)) {
         return Err(Error::new(
-            libc::EBUSY,
+            ErrorKind::Busy,
             "it is locked by a writer, whose latest changes the copy would lack",
         ));
     }
@@ -161,7 +161,7 @@ fn replaced_out(out: &Path, may_replace: bool) -> Result<Option<Lock>> {
     }
     let check = || match out.metadata() {
         Ok(file) if file.is_file() && file.len() > 0 && !may_replace => {
-            Err(Error::new(libc::EEXIST, "it exists; --replace overwrites it"))
+            Err(Error::new(ErrorKind::AlreadyExists, "it exists; --replace overwrites it"))
         }
         _ => Ok(()),
     };
@@ -177,7 +177,7 @@ fn check_state(original: &File, in_place: bool, listener: &dyn Listener) -> Resu
     if original.first_disk().superblock().is_some_and(|superblock| superblock.is_flagged()) {
         const FLAGGED: &str = "it is flagged as open for write, so its writer is at work or has crashed";
         if in_place {
-            return Err(Error::new(libc::EBUSY, format!("{FLAGGED}; give OUT to copy what it holds")));
+            return Err(Error::new(ErrorKind::Busy, format!("{FLAGGED}; give OUT to copy what it holds")));
         }
         listener.warn(&format!("{FLAGGED}; its data may be incomplete"));
     }

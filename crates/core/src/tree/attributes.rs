@@ -75,6 +75,6 @@ impl File for AttributeFile {
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
         let bytes = attribute_bytes(scope.snapshot()?, self.owner, &self.name)?;
-        Ok(Arc::new(bytes.ok_or(Error::quiet(libc::ENOENT))?))
+        Ok(Arc::new(bytes.ok_or(Error::not_found())?))
     }
 }

@@ -49,7 +49,7 @@ impl Directory for Control {
             return Ok(Entry::file(Help(self.top.clone())));
         }
         let found = self.reports.iter().find(|entry| entry.0 == name);
-        found.map(|(_, text)| Entry::file(Report(text.clone()))).ok_or(Error::quiet(libc::ENOENT))
+        found.map(|(_, text)| Entry::file(Report(text.clone()))).ok_or(Error::not_found())
     }
 
     fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {

@@ -160,9 +160,7 @@ fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
         (None, _) | (_, Reading::Stored) => recipe.stored(scope)?,
         (Some(object), Reading::Decoded) if object.is_dataset() => object.decoded()?,
         (Some(object), Reading::Decoded) => meaning::of_group(object)?,
-        (Some(object), Reading::OwnTable) => {
-            meaning::own_table(object)?.ok_or(Error::quiet(libc::ENOENT))?.array
-        }
+        (Some(object), Reading::OwnTable) => meaning::own_table(object)?.ok_or(Error::not_found())?.array,
         (Some(object), Reading::OwnColumns) => {
             let array = meaning::of_group(object)?;
             columns = meaning::own_columns(object)?.unwrap_or_default();

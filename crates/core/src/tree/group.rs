@@ -11,7 +11,7 @@ use super::{
 };
 use crate::meaning::Place;
 use crate::volume::{Snapshot, Version};
-use h5fs_base::error::Result;
+use h5fs_base::error::{ErrorKind, Result};
 use h5fs_base::model::Link;
 
 pub struct Group(pub Arc<Lineage>);
@@ -54,7 +54,7 @@ impl Directory for Group {
             }
             let Some(link) = link_named(snapshot, &self.0, name)? else { return Ok(None) };
             match snapshot.follow(&self.0.found, &link) {
-                Err(error) if error.errno() == libc::EIO => Err(error),
+                Err(error) if error.kind() == ErrorKind::Io => Err(error),
                 found => Ok(found.ok().map(|found| {
                     let link = Place::of_link(&self.0.found, &link.name, &found);
                     Base::Object(found, link)

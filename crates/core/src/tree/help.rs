@@ -12,7 +12,7 @@ use super::{Directory, Entry, Role, Scope, printable};
 use crate::array::Cursor;
 use crate::view;
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::Class;
 
@@ -174,7 +174,7 @@ fn inside<T>(scope: Scope, directory: &dyn Directory, mut work: impl FnMut(Scope
 fn try_out(scope: Scope, directory: &Arc<dyn Directory>, path: &[Vec<u8>]) -> Result<()> {
     let Some((name, rest)) = path.split_first() else { return Ok(()) };
     if name.len() > super::LONGEST_NAME {
-        return Err(Error::quiet(libc::ENAMETOOLONG));
+        return Err(Error::quiet(ErrorKind::NameTooLong));
     }
     inside(scope, &**directory, |scope| match directory.lookup(scope, name)? {
         Entry::Directory(below) => try_out(scope, &below, rest),

@@ -36,7 +36,7 @@ pub fn or_hidden(
     name: &[u8],
     host: impl FnOnce() -> Host,
 ) -> Result<Entry> {
-    let is_absent = found.as_ref().is_err_and(|error| *error == Error::quiet(libc::ENOENT));
+    let is_absent = found.as_ref().is_err_and(|error| *error == Error::not_found());
     match split(name).filter(|_| is_absent) {
         Some((find, ending)) => find(scope, &host(), ending)?.map_or(found, Ok),
         None => found,

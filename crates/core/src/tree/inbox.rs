@@ -10,7 +10,7 @@ use super::listing::Names;
 use super::{Directory, Entry, Existing, Item, Lineage, Listing, Objects, Role, Scope, link_named, of_link};
 use crate::array::is_plain;
 use crate::import;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 
 struct Inbox {
     group: Arc<Lineage>,
@@ -45,14 +45,17 @@ impl Item for Inbox {
 impl Directory for Inbox {
     fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
         let snapshot = scope.snapshot()?;
-        let link = link_named(snapshot, &self.group, name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let link = link_named(snapshot, &self.group, name)?.ok_or(Error::not_found())?;
         let entry = of_link(snapshot, &self.group, &link);
         match entry.role(scope)? {
             Role::Group(group) => Ok(Entry::directory(Self { group, existing: self.existing })),
-            _ if import::stem(name).is_some() => Err(Error::quiet(libc::ENOENT)),
+            _ if import::stem(name).is_some() => Err(Error::not_found()),
             Role::Dataset(object) if is_plain(&*snapshot.dataset(object.id)?) => Ok(entry),
             Role::Link => Ok(entry),
-            _ => Err(Error::new(libc::EEXIST, format!("{} exists, and is no plain file", lossy(name)))),
+            _ => Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!("{} exists, and is no plain file", lossy(name)),
+            )),
         }
     }
 

@@ -10,7 +10,7 @@ use super::view_names::may_be_view;
 use super::{CONTROL, Entry, Group, Role, Scope};
 use crate::volume::{Found, ObjectId, Snapshot, components};
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Kind, Link, LinkTarget};
 
 /// Each level takes a little stack, and a path this deep is far past `PATH_MAX`.
@@ -33,7 +33,7 @@ pub struct Lineage {
 pub fn root(snapshot: &Snapshot, path: &[u8]) -> Result<Arc<Lineage>> {
     let found = snapshot.resolve(&snapshot.root()?, path).and_then(|found| match found.object.kind {
         Kind::Group => Ok(found),
-        _ => Err(Error::new(libc::ENOTDIR, "it is not a group")),
+        _ => Err(Error::new(ErrorKind::NotADirectory, "it is not a group")),
     });
     let found = found.map_err(|error| error.about(format_args!("root group {}", lossy(path))))?;
     Ok(Arc::new(Lineage { found, parent: None, is_alias: false, name: Vec::new(), depth: 0 }))
@@ -73,10 +73,10 @@ impl Lineage {
         let snapshot = scope.snapshot()?;
         let line: Vec<&Self> = self.ancestry().collect();
         line.iter().rev().skip(1).try_fold(root(snapshot, &scope.style.root)?, |parent, old| {
-            let link = snapshot.link(parent.id(), &old.name)?.ok_or(Error::quiet(libc::ENOENT))?;
+            let link = snapshot.link(parent.id(), &old.name)?.ok_or(Error::not_found())?;
             match of_link(snapshot, &parent, &link).role(scope)? {
                 Role::Group(group) => Ok(group),
-                _ => Err(Error::quiet(libc::ESTALE)),
+                _ => Err(Error::quiet(ErrorKind::Stale)),
             }
         })
     }
@@ -119,7 +119,7 @@ impl Lineage {
             name != CONTROL && !may_be_view(name) && !may_be_hidden(name) && !looks_like_alias(name)
         };
         let target = match &link.target {
-            LinkTarget::Soft(path) if cause.errno() == libc::ENOENT => {
+            LinkTarget::Soft(path) if cause.is_absent() => {
                 let plain = self.symlink_for(path).filter(|_| components(path).all(inert));
                 return plain.unwrap_or_else(|| self.dead_end(snapshot, path));
             }
@@ -144,7 +144,7 @@ pub fn of_link(snapshot: &Snapshot, directory: &Arc<Lineage>, link: &Link) -> En
     let followed = match cancel::until_outage(|| Ok(snapshot.follow(&directory.found, link))) {
         Ok(followed) => followed,
         // A linked file that is being written fails only this entry, and not the listing that has it.
-        Err(busy) if busy.errno() == libc::EBUSY => return Entry::file(Broken(busy)),
+        Err(busy) if busy.kind() == ErrorKind::Busy => return Entry::file(Broken(busy)),
         Err(outage) => {
             cancel::note_outage(&outage);
             Err(outage)
@@ -154,8 +154,8 @@ pub fn of_link(snapshot: &Snapshot, directory: &Arc<Lineage>, link: &Link) -> En
         (Ok(found), None) => found,
         (Ok(_), Some(text)) => return symlink(text),
         // A damaged target must not look absent, so the symlink leads to it as usual.
-        (Err(error), Some(text)) if error.errno() == libc::EIO => return symlink(text),
-        (Err(error), _) if is_hard || error.errno() == libc::EIO => return Entry::file(Broken(error)),
+        (Err(error), Some(text)) if error.kind() == ErrorKind::Io => return symlink(text),
+        (Err(error), _) if is_hard || error.kind() == ErrorKind::Io => return Entry::file(Broken(error)),
         (Err(error), _) => return symlink(directory.dangling(snapshot, link, &error)),
     };
     of_found(directory, link, found)

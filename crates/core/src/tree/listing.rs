@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::names::Aliases;
 use super::{Directory, Entry, Scope};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 pub trait Listing: Send + Sync {
     fn count(&self) -> u64;
@@ -54,10 +54,10 @@ impl Listing for Names {
 pub fn looked_up(directory: &dyn Directory, scope: Scope, name: Vec<u8>) -> Result<Vec<(Vec<u8>, Entry)>> {
     match directory.lookup(scope, &name) {
         Ok(entry) => Ok(vec![(name, entry)]),
-        Err(error) if error == Error::quiet(libc::ENOENT) => Ok(Vec::new()),
+        Err(error) if error == Error::not_found() => Ok(Vec::new()),
         // It is there, and cannot be shown. With ENOENT, a copy would take it for gone.
-        Err(error) if error.errno() == libc::ENOENT => {
-            Ok(vec![(name, Entry::file(super::objects::Broken(error.with_errno(libc::EIO))))])
+        Err(error) if error.is_absent() => {
+            Ok(vec![(name, Entry::file(super::objects::Broken(error.with_kind(ErrorKind::Io))))])
         }
         Err(error) => Ok(vec![(name, Entry::file(super::objects::Broken(error)))]),
     }

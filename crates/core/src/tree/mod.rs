@@ -70,7 +70,7 @@ pub use view_names::{Listed, split_npy};
 use crate::meaning::Reader;
 use crate::view::{self, Content, Text};
 use crate::volume::{ObjectId, Snapshot, Version, Volume};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::ReadAccess;
 use h5fs_store::source::Identity;
 use h5fs_store::source::Stamp;
@@ -287,14 +287,14 @@ impl Entry {
     pub fn as_directory(&self) -> Result<&Arc<dyn Directory>> {
         match self {
             Self::Directory(directory) => Ok(directory),
-            _ => Err(Error::quiet(libc::ENOTDIR)),
+            _ => Err(Error::quiet(ErrorKind::NotADirectory)),
         }
     }
 
     pub fn as_file(&self) -> Result<&Arc<dyn File>> {
         match self {
             Self::File(file) => Ok(file),
-            _ => Err(Error::quiet(libc::EISDIR)),
+            _ => Err(Error::quiet(ErrorKind::IsADirectory)),
         }
     }
 

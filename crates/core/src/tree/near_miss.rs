@@ -6,7 +6,7 @@ use super::views::{Base, endings_of, lookup};
 use crate::array::is_plain;
 use crate::view::Format;
 use crate::volume::Found;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::Kind;
 
 /// For a name that starts like a view of a dataset and is none, an error that says what would work.
@@ -42,7 +42,7 @@ pub fn near_miss(scope: Scope, name: &[u8], base: &dyn Fn(&[u8]) -> Result<Optio
             format!("{ending} is no view; {real} has {endings}; a slice or .decoded may come before a format")
         }
     };
-    Some(Error::new(libc::ENOENT, advice))
+    Some(Error::new(ErrorKind::NotFound, advice))
 }
 
 /// Advice for a name such as `SST@0.jpg`, whose unknown suffix has been taken as part of the slice.
@@ -57,7 +57,7 @@ pub fn wrong_suffix(
     let known: Vec<_> =
         suffixes.filter(|it| lookup(scope, &[stem, it.as_bytes()].concat(), base).is_ok()).collect();
     let advice = format!("{ending} is no view; {} has {}", lossy(stem), known.join(", "));
-    (!known.is_empty()).then(|| Error::new(libc::ENOENT, advice))
+    (!known.is_empty()).then(|| Error::new(ErrorKind::NotFound, advice))
 }
 
 /// Whether an unknown ending deserves advice. Editors and shells probe for others, such as `.swp` and `.gz`,

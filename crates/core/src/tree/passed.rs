@@ -15,7 +15,7 @@ use super::folder::quiet_if_absent;
 use super::{Details, File, Item, Scope};
 use crate::array::{Cursor, Piece};
 use crate::view::Content;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::source::{Identity, Stamp};
 
 /// How much of what a reader was given first is read again each time that the file grows, in bytes and in stretches.
@@ -60,7 +60,7 @@ pub(super) fn open_regular(path: &Path) -> Result<fs::File> {
     // Without O_NONBLOCK, opening a FIFO would wait for a writer.
     let file = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path);
     let file = file.map_err(quiet_if_absent)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(Error::quiet(libc::ENOENT)) }
+    if file.metadata()?.is_file() { Ok(file) } else { Err(Error::not_found()) }
 }
 
 impl Passed {
@@ -71,7 +71,7 @@ impl Passed {
     /// Fails with ESTALE for another file, which makes the kernel look the name up again.
     fn check(&self, found: fs::Metadata) -> Result<fs::Metadata> {
         let is_same = Stamp::from(found.clone()).identity == self.identity;
-        if is_same { Ok(found) } else { Err(Error::quiet(libc::ESTALE)) }
+        if is_same { Ok(found) } else { Err(Error::quiet(ErrorKind::Stale)) }
     }
 
     fn metadata(&self) -> Result<fs::Metadata> {
@@ -106,7 +106,7 @@ impl File for Passed {
     fn open(&self, _: Scope) -> Result<Arc<dyn Content>> {
         // A folder above it may have become a symlink that leads out of the mount.
         if self.path.canonicalize().map_err(quiet_if_absent)? != self.path {
-            return Err(Error::quiet(libc::ESTALE));
+            return Err(Error::quiet(ErrorKind::Stale));
         }
         let file = open_regular(&self.path)?;
         let stamp = Stamp::from(self.check(file.metadata()?)?);
@@ -155,7 +155,7 @@ impl Opened {
             total += range.end - range.start;
             compares_all || (total <= MAX_COMPARED && *n < MAX_COMPARED_STRETCHES)
         });
-        let changed = || Error::new(libc::ESTALE, "the file changed while it was being read");
+        let changed = || Error::new(ErrorKind::Stale, "the file changed while it was being read");
         if now.len < old.len || is_overwritten(now) {
             return Err(changed());
         }

@@ -141,7 +141,7 @@ impl Recipe {
         let snapshot = scope.snapshot()?;
         let Some(name) = &self.attribute else { return Ok(snapshot.dataset(self.object)?.array()) };
         let attribute = snapshot.object(self.object)?.attribute(name)?;
-        let Attribute { datatype, shape, elements } = attribute.ok_or(Error::quiet(libc::ENOENT))?;
+        let Attribute { datatype, shape, elements } = attribute.ok_or(Error::not_found())?;
         Ok(Arc::new(Memory { datatype, shape: shape.unwrap_or(vec![0]), elements }))
     }
 }

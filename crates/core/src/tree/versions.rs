@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::catalog;
 use crate::volume::{Snapshot, Volume};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::source::remote::is_url;
 use h5fs_store::source::{Disks, Stamp};
 
@@ -24,7 +24,7 @@ pub struct Versions {
 
 fn changed(path: &Path) -> Error {
     let cause = format!("{}, or a file that it links to, changed while it was being read", path.display());
-    Error::new(libc::ESTALE, cause)
+    Error::new(ErrorKind::Stale, cause)
 }
 
 impl Versions {

@@ -13,9 +13,9 @@ use super::view_names::{Suffix, Word, readings};
 use super::whole::WholeValue;
 use super::{ArrayFile, Entry, Recipe, Scope};
 use crate::meaning::{self, Place};
-use crate::view::{self, Format, Picture, impossible};
+use crate::view::{self, Format, Picture};
 use crate::volume::Found;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Kind;
 
 /// The object or array that a view is made from.
@@ -56,7 +56,7 @@ pub fn lookup(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<B
             }
         }
     }
-    Err(near_miss(scope, name, &base).unwrap_or(Error::quiet(libc::ENOENT)))
+    Err(near_miss(scope, name, &base).unwrap_or(Error::not_found()))
 }
 
 /// An entry of a directory whose real entries are arrays, which `recipe` finds.
@@ -111,7 +111,7 @@ fn view_of(
             return Ok(Entry::file(Info(found)));
         }
         (_, _, Some(Suffix::Attributes | Suffix::Info)) => {
-            return Err(impossible("only an object has .attrs and .info, not a view of one"));
+            return Err(Error::unsupported("only an object has .attrs and .info, not a view of one"));
         }
         (Base::Object(found, link), ..) => recipe_of(found, link)?,
         (Base::OwnGroup(found), ..) => recipe_of(found, None)?,
@@ -126,7 +126,7 @@ fn view_of(
         }
     }
     match (words.contains(&Word::Decoded), words.contains(&Word::Stored)) {
-        (true, true) => return Err(impossible("values are either .decoded or .stored")),
+        (true, true) => return Err(Error::unsupported("values are either .decoded or .stored")),
         (false, true) => keep_stored(scope, &mut recipe)?,
         (true, false) => {
             recipe.is_kept_stored = false;
@@ -150,8 +150,8 @@ fn view_of(
     entry().map_err(|error| {
         // On a writable mount a view that cannot be decoded counts as absent, so that a new file can have its
         // name.
-        let is_in_the_way = is_derived && scope.style.is_writable && error.errno() == libc::EIO;
-        if is_in_the_way { error.with_errno(libc::ENOENT) } else { error }
+        let is_in_the_way = is_derived && scope.style.is_writable && error.kind() == ErrorKind::Io;
+        if is_in_the_way { error.with_kind(ErrorKind::NotFound) } else { error }
     })
 }
 
@@ -159,7 +159,7 @@ fn recipe_of(found: Found, link: Option<Arc<Place>>) -> Result<Recipe> {
     match found.object.kind {
         Kind::Dataset => Ok(Recipe::of(found, link)),
         Kind::Group => Ok(Recipe { reading: Reading::Decoded, ..Recipe::of(found, link) }),
-        Kind::Datatype => Err(impossible("a named datatype has no such view")),
+        Kind::Datatype => Err(Error::unsupported("a named datatype has no such view")),
     }
 }
 
@@ -240,7 +240,7 @@ fn entry_for(scope: Scope, mut recipe: Recipe, suffix: Suffix, picture: Picture)
         Suffix::Format(format) => format.check(&*array).map(|()| Entry::file(ArrayFile { recipe, format })),
         Suffix::Fields if view::field_names(&*array).is_some() => Ok(Entry::directory(Fields(recipe))),
         Suffix::Frames if view::frame_count(&*array).is_some() => Ok(Entry::directory(Frames(recipe))),
-        Suffix::Frames => Err(impossible("a scalar has no frames")),
-        _ => Err(impossible("only a compound or a table has fields")),
+        Suffix::Frames => Err(Error::unsupported("a scalar has no frames")),
+        _ => Err(Error::unsupported("only a compound or a table has fields")),
     }
 }

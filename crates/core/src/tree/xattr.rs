@@ -11,7 +11,7 @@ use crate::array::Memory;
 use crate::bookkeeping;
 use crate::catalog::Object;
 use crate::view::{self, Format};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Class, Datatype, Elements};
 use h5fs_codec as codec;
 
@@ -107,9 +107,9 @@ pub fn get(scope: Scope, role: &Role, name: &Name) -> Result<Vec<u8>> {
     };
     match value {
         Some(value) if value.len() > LARGEST => {
-            Err(Error::new(libc::E2BIG, "an attribute is past 64 KiB; read it under .attrs/"))
+            Err(Error::new(ErrorKind::Os(libc::E2BIG), "an attribute is past 64 KiB; read it under .attrs/"))
         }
-        value => value.ok_or(Error::quiet(libc::ENODATA)),
+        value => value.ok_or(Error::quiet(ErrorKind::NoSuchAttribute)),
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::view::Content;
 use crate::zarr::{Names, Node, Store};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 pub fn find(scope: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
     match (host, ending) {
@@ -39,11 +39,7 @@ impl Part {
     }
 
     fn child(self, scope: Scope, name: &str) -> Result<Self> {
-        let node = self
-            .node
-            .child(&scope.reader()?, name)
-            .map_err(never_absent)?
-            .ok_or(Error::quiet(libc::ENOENT))?;
+        let node = self.node.child(&scope.reader()?, name).map_err(never_absent)?.ok_or(Error::not_found())?;
         Ok(Self { path: format!("{}{name}/", self.path), node, ..self })
     }
 
@@ -58,8 +54,10 @@ impl Part {
 
 /// A Zarr reader takes a file that it is told does not exist for fill values.
 fn never_absent(error: Error) -> Error {
-    match error.errno() {
-        libc::ENOENT | libc::ENOTDIR | libc::EISDIR => error.with_errno(libc::EIO),
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::Unsupported | ErrorKind::NotADirectory | ErrorKind::IsADirectory => {
+            error.with_kind(ErrorKind::Io)
+        }
         _ => error,
     }
 }
@@ -100,7 +98,7 @@ impl Item for Part {
 
 impl Directory for Part {
     fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
-        let name = str::from_utf8(name).map_err(|_| Error::quiet(libc::ENOENT))?;
+        let name = str::from_utf8(name).map_err(|_| Error::not_found())?;
         Ok(self.now(scope)?.child(scope, name)?.entry())
     }
 

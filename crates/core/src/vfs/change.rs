@@ -12,7 +12,7 @@ use super::stat::Precision;
 use super::{Inode, Stat, Synchronous, Vfs};
 use crate::edit::{Editor, Spot, Subject, namespace, rename};
 use crate::tree::{Arrival, CONTROL, Entry, Role, Scope};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Who makes an entry, and with which permissions.
 #[derive(Clone, Copy, Debug)]
@@ -38,10 +38,10 @@ impl Vfs {
     /// The volume in which a node can be changed.
     pub(super) fn home<'a>(&self, node: &'a Node) -> Result<&'a Home> {
         match &node.home {
-            _ if !self.is_writable() => Err(Error::quiet(libc::EROFS)),
+            _ if !self.is_writable() => Err(Error::quiet(ErrorKind::ReadOnly)),
             Some(home) => Ok(home),
             None if node.is_control => Err(Error::refused("this directory is a view")),
-            None => Err(Error::new(libc::EROFS, "only the insides of HDF5 files can be changed")),
+            None => Err(Error::new(ErrorKind::ReadOnly, "only the insides of HDF5 files can be changed")),
         }
     }
 
@@ -137,7 +137,7 @@ impl Vfs {
         self.change(node, None, synchronous_from, |editor| {
             let entry = self.entry(editor.scope, node)?;
             let name = || node.name();
-            let parent = || node.parent().ok_or(Error::quiet(libc::ENOENT));
+            let parent = || node.parent().ok_or(Error::not_found());
             let spot = || self.spot(editor, &parent()?, &name());
             let writers = node.writers.lock().clone();
             let mut subject =
@@ -203,7 +203,7 @@ impl Vfs {
     pub fn link(&self, inode: Inode, parent: Inode, name: &[u8], thread: u32) -> Result<Stat> {
         let node = self.node(inode)?;
         if is_across_volumes(&node, &*self.node(parent)?) {
-            return Err(Error::quiet(libc::EXDEV));
+            return Err(Error::quiet(ErrorKind::CrossesFiles));
         }
         let stat = self.make(parent, name, |editor, spot| {
             namespace::link(editor, &self.entry(editor.scope, &node)?.role(editor.scope)?, spot)
@@ -258,7 +258,7 @@ impl Vfs {
                 true => Error::refused(
                     "an object cannot move to another HDF5 file; copy it with cp -a, and then remove it",
                 ),
-                false => Error::quiet(libc::EXDEV),
+                false => Error::quiet(ErrorKind::CrossesFiles),
             });
         }
         self.home(&from_parent)?;

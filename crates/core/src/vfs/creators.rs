@@ -20,7 +20,7 @@ use crate::import;
 use crate::tree::{Arrival, Directory, Entry, Role, Scope, split_npy};
 use crate::view::Format;
 use crate::volume::Snapshot;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::platform::callers::{self, Program, Purpose};
 
 const MAX_PROGRAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -203,7 +203,7 @@ impl Vfs {
             Ok(entry) => entry,
             // To a program that copies, `run@99` is a name like any other, and no slice that is out of range.
             Err(error) => {
-                return error.errno() == libc::ENOENT && !error.is_quiet() && how() >= Some(Made::AsCopy);
+                return error.is_absent() && !error.is_quiet() && how() >= Some(Made::AsCopy);
             }
         };
         // `.import/` may be on the way to what is made.
@@ -243,7 +243,7 @@ impl Vfs {
     pub(super) fn check_not_imported(&self, node: &Node) -> Result<()> {
         let entry = self.is_writable().then(|| node.place.lock().entry.clone());
         match entry.filter(|_| node.writers.lock().is_empty()).map(|entry| entry.role(self.outside())) {
-            Some(Ok(Role::Import(_, _, Arrival::Imported(_)))) => Err(Error::quiet(libc::ENOENT)),
+            Some(Ok(Role::Import(_, _, Arrival::Imported(_)))) => Err(Error::not_found()),
             _ => Ok(()),
         }
     }
@@ -312,7 +312,7 @@ impl Vfs {
         let exists = || self.spot(editor, parent, name).and_then(|spot| editor.lookup(&spot)).is_ok();
         match self.creators.how(thread, parent.inode, &[name, b".npy"].concat()) >= Some(least) && exists() {
             true => Err(Error::new(
-                libc::EEXIST,
+                ErrorKind::AlreadyExists,
                 format!("this program has just copied in {0}.npy, which is the dataset {0}", lossy(name)),
             )),
             false => Ok(()),

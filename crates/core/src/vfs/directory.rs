@@ -147,7 +147,7 @@ impl Vfs {
                     }
                     described.push((name, stat, Some(entered)));
                 }
-                Err(error) if error.errno() == libc::ENOENT => {}
+                Err(error) if error.is_absent() => {}
                 Err(error) => return Err(error),
             }
         }

@@ -12,7 +12,7 @@ use crate::tree::{self, Entry, Provenance, Role, Scope, Versions};
 use crate::view::{self, Content, Format, Sink};
 use crate::volume::Pin;
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::Class;
 use h5fs_base::read_access::ReadAccess;
@@ -227,7 +227,9 @@ impl Export<'_> {
 
     /// Reads within the [`size`](Self::size).
     pub fn read_range(&self, mut range: Range<u64>, out: Sink) -> Result<()> {
-        let Body::Content(content) = &self.body else { return Err(Error::quiet(libc::ESPIPE)) };
+        let Body::Content(content) = &self.body else {
+            return Err(Error::quiet(ErrorKind::Os(libc::ESPIPE)));
+        };
         while !range.is_empty() {
             cancel::check()?;
             let (start, len) = (range.start, READ_SIZE.min(range.end - range.start) as usize);
@@ -277,5 +279,5 @@ impl Given {
 }
 
 fn changed() -> Error {
-    Error::new(libc::ESTALE, "the file changed while it was being read")
+    Error::new(ErrorKind::Stale, "the file changed while it was being read")
 }

@@ -14,7 +14,7 @@ use crate::tree::{Entry, Objects, Scope};
 use crate::view::Content;
 use crate::volume::{Hold, Origin, Pin, Version};
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::holders::Opener;
 
 /// Smaller files go through the kernel's page cache, which makes small reads cheap. Larger ones bypass
@@ -117,7 +117,7 @@ impl Vfs {
             let keep_cache = pages.zip(version).is_some_and(|(pages, now)| pages.can_be_kept(now));
             // Only a lookup can make the kernel's size smaller, and this error brings one about.
             if !self.is_writable() && node.sent_size.lock().shrink_to(content.size()) {
-                return Err(Error::quiet(libc::ESTALE));
+                return Err(Error::quiet(ErrorKind::Stale));
             }
             let is_growing = origin(scope, &entry)?.is_some_and(|origin| origin.is_growing);
             let opened = Opened {
@@ -169,11 +169,12 @@ impl Vfs {
             let mut witness = cancel::lock(&pages.witness)?;
             witness.follow(version.generation, origin, content, None).and_then(|()| witness.admit(0))
         };
-        match if is_in_the_way { Err(Error::quiet(libc::ESTALE)) } else { content.map_or(Ok(()), share) } {
-            Err(error) if error.errno() == libc::ESTALE => {
+        match if is_in_the_way { Err(Error::quiet(ErrorKind::Stale)) } else { content.map_or(Ok(()), share) }
+        {
+            Err(error) if error.kind() == ErrorKind::Stale => {
                 // Descriptors with the old content keep this inode and its pages. The name gets a new inode.
                 self.retire(node.inode);
-                return Err(Error::quiet(libc::ESTALE));
+                return Err(Error::quiet(ErrorKind::Stale));
             }
             outcome => outcome?,
         }
@@ -205,7 +206,7 @@ impl Vfs {
             return staged.map(|bytes| vec![Piece::Owned(bytes)]);
         }
         let Some(tracking) = &file.tracking else {
-            let current = file.current.lock().clone().ok_or(Error::quiet(libc::EBADF))?;
+            let current = file.current.lock().clone().ok_or(Error::quiet(ErrorKind::Os(libc::EBADF)))?;
             return current.read(offset, len);
         };
         tracking.pages.note_read();
@@ -216,7 +217,7 @@ impl Vfs {
         // A reader that is past the start of what a SWMR writer has since outgrown can finish it.
         if direct
             && offset > 0
-            && outcome.as_ref().is_err_and(|error| error.errno() == libc::ESTALE)
+            && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stale)
             && cancel::lock(&tracking.witness)?.is_growing()
             && let Some(old) = file.current.lock().clone()
         {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Handle;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 pub struct Handles<T> {
     next: AtomicU64,
@@ -26,7 +26,7 @@ impl<T> Handles<T> {
     }
 
     pub fn get(&self, handle: Handle) -> Result<Arc<T>> {
-        self.open.lock().get(&handle).cloned().ok_or(Error::quiet(libc::EBADF))
+        self.open.lock().get(&handle).cloned().ok_or(Error::quiet(ErrorKind::Os(libc::EBADF)))
     }
 
     pub fn remove(&self, handle: Handle) -> Option<Arc<T>> {

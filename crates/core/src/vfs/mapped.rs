@@ -17,7 +17,7 @@ use crate::array::Piece;
 use crate::edit::Editor;
 use crate::tree::Role;
 use crate::volume::ObjectId;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Class;
 
 /// What the kernel has read is noted in blocks of this size.
@@ -133,7 +133,7 @@ impl Vfs {
             let value = std::mem::replace(&mut start, end)..end;
             if pages[value.clone()] != before[value.clone()] {
                 let gone =
-                    || Error::new(libc::ESTALE, "another program has removed the rows that were mapped");
+                    || Error::new(ErrorKind::Stale, "another program has removed the rows that were mapped");
                 merged.get_mut(value.clone()).ok_or_else(gone)?.copy_from_slice(&pages[value]);
             }
         }

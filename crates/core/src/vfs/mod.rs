@@ -45,7 +45,7 @@ use crate::array::Engine;
 use crate::tree::{self, CONTROL, Control, Entry, Folder, Root, Scope, Style};
 use crate::volume::{Settings, Shelf};
 use crate::{edit, view};
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::ByteOrder;
 use h5fs_codec as codec;
 use h5fs_store::source::remote;
@@ -198,7 +198,7 @@ impl Vfs {
 
     pub fn lookup(&self, parent: Inode, name: &[u8], process: u32) -> Result<Stat> {
         if name.len() > tree::LONGEST_NAME {
-            return Err(Error::quiet(libc::ENAMETOOLONG));
+            return Err(Error::quiet(ErrorKind::NameTooLong));
         }
         let parent = self.node(parent)?;
         parent.searches.fetch_add(1, Relaxed);
@@ -211,7 +211,7 @@ impl Vfs {
                     self.own_import(scope, &parent, &*directory, name, process).ok_or(error)
                 });
                 if self.hides_view(scope, &parent, &*directory, name, &found, process) {
-                    return Err(Error::quiet(libc::ENOENT));
+                    return Err(Error::not_found());
                 }
                 let entry = found?;
                 self.enter(scope, &parent, name, entry, since)?.described(scope, Precision::Lookup)
@@ -233,7 +233,7 @@ impl Vfs {
         let node = self.node(inode)?;
         self.reading(&node, |scope| match self.entry(scope, &node)? {
             Entry::Symlink(text) => Ok(text.to_vec()),
-            _ => Err(Error::quiet(libc::EINVAL)),
+            _ => Err(Error::quiet(ErrorKind::InvalidInput)),
         })
     }
 
@@ -245,7 +245,7 @@ impl Vfs {
     }
 
     fn node(&self, inode: Inode) -> Result<Arc<Node>> {
-        self.nodes.lock().get(inode).ok_or(Error::quiet(libc::ESTALE))
+        self.nodes.lock().get(inode).ok_or(Error::quiet(ErrorKind::Stale))
     }
 
     /// The scope of what lies in no HDF5 file.

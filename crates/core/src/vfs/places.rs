@@ -10,7 +10,7 @@ use super::stat::Precision;
 use super::{Inode, Stat, Vfs};
 use crate::tree::{CONTROL, Entry, FileKind, Role, Scope};
 use crate::volume::Version;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// A lookup that has been added to its node's count. Call `keep` if the kernel will be told of it. Otherwise dropping
 /// this takes the lookup back.
@@ -196,7 +196,7 @@ impl Vfs {
             };
             if entry.kind() != old.entry.kind() || is_other_object {
                 // The kernel then looks the path up again.
-                return Err(Error::quiet(libc::ESTALE));
+                return Err(Error::quiet(ErrorKind::Stale));
             }
             let mut place = node.place.lock();
             // A rename may have moved the node meanwhile, and that newer place must stay.

@@ -6,7 +6,7 @@ use super::nodes::Node;
 use super::{Inode, Vfs};
 use crate::tree::{Details, Entry, FileKind, Role, Scope, Summary};
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::ReadAccess;
 
 #[derive(Clone, Copy, Debug)]
@@ -168,8 +168,7 @@ impl Vfs {
             Err(error) if cancel::caused(&error) => return Err(error),
             Err(error) => {
                 let role = if node.is_volume_root() { Role::View(None) } else { entry.role(scope)? };
-                let is_absent =
-                    error.errno() == libc::ENOENT && (error.is_quiet() || !matches!(role, Role::Dataset(_)));
+                let is_absent = error.is_absent() && (error.is_quiet() || !matches!(role, Role::Dataset(_)));
                 let is_of_no_kind = matches!(role, Role::Link) || scope.snapshot.is_none();
                 if is_absent || (is_of_no_kind && precision != Precision::Listing) {
                     return Err(error);
@@ -219,7 +218,7 @@ impl Vfs {
                 Precision::Listing => return Ok(Some(pages.size())),
                 // The descriptors may follow a file that has only grown.
                 Precision::Exact if size > pages.size() => {}
-                _ => return Err(Error::quiet(libc::ESTALE)),
+                _ => return Err(Error::quiet(ErrorKind::Stale)),
             }
         }
         Ok(if self.is_writable() { None } else { pages.hold_back(size) })

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::*;
 use crate::volume::Access;
+use h5fs_base::error::ErrorKind;
 use h5fs_testing::python;
 
 const SAMPLE: &str = "import sys, h5py, numpy as np
@@ -68,7 +69,7 @@ fn objects_links_and_attributes_are_mapped() {
     assert_eq!(vfs.readlink(find(&vfs, "group/up").unwrap()).unwrap(), b"..");
     assert_eq!(vfs.get_xattr(numbers, b"user.unit", 0).unwrap(), b"m");
     assert_eq!(vfs.get_xattr(numbers, b"user.h5fs.maxshape", 0).unwrap(), b"[null,2]");
-    assert_eq!(vfs.open(numbers, WRITE).unwrap_err().errno(), libc::EROFS);
+    assert_eq!(vfs.open(numbers, WRITE).unwrap_err().kind(), ErrorKind::ReadOnly);
 }
 
 #[test]
@@ -101,7 +102,7 @@ fn an_inode_keeps_its_number_after_being_forgotten() {
     let (_folder, vfs) = open_sample(Access::Read, &["raw"]);
     let first = find(&vfs, "words@0").unwrap();
     vfs.forget(first, 1);
-    assert_eq!(vfs.stat(first).unwrap_err().errno(), libc::ESTALE);
+    assert_eq!(vfs.stat(first).unwrap_err().kind(), ErrorKind::Stale);
     assert_eq!(find(&vfs, "words@0").unwrap(), first);
 }
 
@@ -186,7 +187,7 @@ fn any_name_is_a_file_with_its_stated_size_or_does_not_exist() {
                 );
                 found += 1;
             }
-            Err(error) => assert_eq!(error.errno(), libc::ENOENT, "{name}"),
+            Err(error) => assert!(error.is_absent(), "{name}"),
         }
     }
     assert!(found > 100);

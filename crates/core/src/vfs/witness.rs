@@ -11,7 +11,7 @@ use std::ops::Range;
 use crate::array::{Cursor, Piece};
 use crate::view::Content;
 use crate::volume::Origin;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Consecutive reads are merged into one *stretch*, with one checksum, up to this length.
 const LONGEST_STRETCH: u64 = 256 << 10;
@@ -34,7 +34,7 @@ pub struct Witness {
 }
 
 fn rewritten() -> Error {
-    Error::new(libc::ESTALE, "its HDF5 file was rewritten in the middle of being read")
+    Error::new(ErrorKind::Stale, "its HDF5 file was rewritten in the middle of being read")
 }
 
 impl Witness {
@@ -123,7 +123,7 @@ impl Witness {
         let (old_size, size) = (self.size.unwrap_or(content.size()), content.size());
         if self.generation != generation && !is_unchanged {
             if self.has_given_anything() && self.origin.map(|it| it.file) != origin.map(|it| it.file) {
-                return Err(Error::new(libc::ESTALE, "its HDF5 file was replaced while it was open"));
+                return Err(Error::new(ErrorKind::Stale, "its HDF5 file was replaced while it was open"));
             }
             if size == old_size && read.is_some_and(|read| self.is_covered_by(read)) {
                 self.forget();

@@ -12,7 +12,7 @@ use super::{Creation, Handle, Inode, Opened, Opening, Stat, Synchronous, Vfs};
 use crate::edit::files::{self, Mode};
 use crate::edit::{Closer, Editor, Writer};
 use crate::tree::{Entry, Role};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::callers::{self, Program};
 use h5fs_base::platform::holders::Opener;
 
@@ -77,7 +77,7 @@ fn closer(file: &OpenFile, writer: &Writer, thread: u32, signal: i32) -> Option<
 impl Vfs {
     pub(super) fn open_to_write(&self, node: &Arc<Node>, opening: Opening) -> Result<Opened> {
         if node.is_control {
-            return Err(Error::quiet(libc::EACCES));
+            return Err(Error::quiet(ErrorKind::PermissionDenied));
         }
         let file = self.change_file(node, Synchronous::Everything, |editor, subject, entry| {
             let mut mode = Mode::from(opening);
@@ -142,7 +142,7 @@ impl Vfs {
 
     pub fn write(&self, handle: Handle, offset: u64, data: &[u8], how: Writing) -> Result<()> {
         let file = self.files.get(handle)?;
-        let writer = file.writer.as_ref().ok_or(Error::quiet(libc::EBADF))?;
+        let writer = file.writer.as_ref().ok_or(Error::quiet(ErrorKind::Os(libc::EBADF)))?;
         let offset = writer.place(offset, how.is_mapped);
         let synchronous_from =
             if how.is_synchronous { Synchronous::Nothing } else { Synchronous::Everything };
@@ -243,7 +243,7 @@ impl Vfs {
             match self.change_file(&file.node, Synchronous::Nothing, |editor, subject, entry| {
                 follow_size(editor, &file.node, entry, writer, || files::sync(editor, subject, writer))
             }) {
-                Err(error) if error.errno() != libc::EINVAL => {
+                Err(error) if error.kind() != ErrorKind::InvalidInput => {
                     writer.refuse(&error);
                     return Err(error);
                 }

@@ -13,7 +13,7 @@ use crate::edit::attributes::Setter;
 use crate::edit::{copies, retype};
 use crate::tree::xattr::{self, Name, Property};
 use crate::tree::{FileKind, Role};
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::Manifest;
 
 /// A copy that is arriving at a node.
@@ -26,14 +26,14 @@ pub struct Copying {
 impl Vfs {
     pub fn get_xattr(&self, inode: Inode, name: &[u8], thread: u32) -> Result<Vec<u8>> {
         // `ls -l` asks every file for its ACLs and security label, so those are answered before anything else.
-        let name = Name::parse(name).ok_or(Error::quiet(libc::ENODATA))?;
+        let name = Name::parse(name).ok_or(Error::quiet(ErrorKind::NoSuchAttribute))?;
         let node = self.node(inode)?;
         let value =
             self.reading(&node, |scope| xattr::get(scope, &self.entry(scope, &node)?.role(scope)?, &name));
         if let (Name::Manifest, true, Some(parent)) = (name, self.is_writable(), node.parent()) {
             let lacking = match &value {
                 Ok(text) => Manifest::parse(text)?.left_out,
-                Err(error) => (error.errno() == libc::EIO).then(|| "what cannot be read".into()),
+                Err(error) => (error.kind() == ErrorKind::Io).then(|| "what cannot be read".into()),
             };
             let lacking = lacking.map(|what| format!("its copy of {} lacks {what}", self.path(inode, None)));
             self.creators.note_copy(thread, parent.inode, &node.name(), lacking);
@@ -58,7 +58,7 @@ impl Vfs {
         let Some(parsed) = Name::parse(name) else {
             return Err(match name.starts_with(b"user.") {
                 true => Error::invalid(format!("{} is reserved", lossy(name))),
-                false => Error::quiet(libc::EOPNOTSUPP),
+                false => Error::quiet(ErrorKind::NotImplemented),
             });
         };
         let node = self.node(inode)?;
@@ -84,7 +84,7 @@ impl Vfs {
     }
 
     pub fn remove_xattr(&self, inode: Inode, name: &[u8]) -> Result<()> {
-        let name = Name::parse(name).ok_or(Error::quiet(libc::ENODATA))?;
+        let name = Name::parse(name).ok_or(Error::quiet(ErrorKind::NoSuchAttribute))?;
         self.change_file(&self.node(inode)?, Synchronous::Everything, |editor, subject, _| {
             retype::remove_xattr(editor, &subject.role, &name)
         })
@@ -95,7 +95,7 @@ impl Vfs {
         let Some(copy) = copying.as_mut().filter(|it| it.thread == thread && it.failure.is_none()) else {
             return;
         };
-        copy.failure = Some(error.clone().with_errno(libc::EIO));
+        copy.failure = Some(error.clone().with_kind(ErrorKind::Io));
         drop(copying);
         let kind = node.place.lock().entry.kind();
         if let (Some(home), FileKind::Directory) = (&node.home, kind) {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::array::{Buffer, Cursor, Engine, Flat, Key, Owner, Piece};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// A reader is sequential after this much without a jump: more than `head` or `file` take.
 const SEQUENTIAL: u64 = 128 << 10;
@@ -63,7 +63,7 @@ impl Content for Flat {
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
         if offset.saturating_add(data.len() as u64) > self.size() {
-            return Err(Error::new(libc::EFBIG, "the write goes past the end of the array"));
+            return Err(Error::new(ErrorKind::TooLarge, "the write goes past the end of the array"));
         }
         Flat::write(self, offset, data)
     }

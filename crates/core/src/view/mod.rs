@@ -18,11 +18,10 @@ use std::sync::Arc;
 pub use content::Content;
 pub use format::{Format, Picture, dtype_text, is_image, is_raw_numbers};
 pub use parse::{
-    BYTE_ORDER_MARK, DateFormat, ENDS_EARLY, Expected, InOrder, MONTHS, NpyHeader, Utf8File, cell,
-    check_text, delimited, excerpt, has_replaced_text, infer_attribute, infer_typed_attribute,
-    parse_attribute, parse_descr, parse_json_lines, parse_lines, parse_list, parse_rounded_float,
-    parse_values, push_string, quote_non_finite, raw_file_array, store_integer, store_string, store_time,
-    tick_of, typed_value,
+    BYTE_ORDER_MARK, DateFormat, Expected, InOrder, MONTHS, NpyHeader, Utf8File, cell, check_text, delimited,
+    excerpt, has_replaced_text, infer_attribute, infer_typed_attribute, parse_attribute, parse_descr,
+    parse_json_lines, parse_lines, parse_list, parse_rounded_float, parse_values, push_string,
+    quote_non_finite, raw_file_array, store_integer, store_string, store_time, tick_of, typed_value,
 };
 pub use select::{
     Pick, broadcast, field, field_names, for_each_tile, frame, frame_count, full_shape, picks, select, slice,
@@ -35,7 +34,6 @@ pub use value::{
 };
 
 use crate::array::{Array, Engine};
-use h5fs_base::error::Error;
 use h5fs_base::model::ByteOrder;
 
 type Shared = Arc<dyn Array>;
@@ -45,9 +43,4 @@ pub struct Context {
     pub engine: Arc<Engine>,
     /// The byte order of raw and `.npy` data.
     pub order: ByteOrder,
-}
-
-/// The error for a view that cannot exist.
-pub fn impossible(reason: impl Into<String>) -> Error {
-    Error::new(libc::ENOENT, reason)
 }

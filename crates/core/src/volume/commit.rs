@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::generation::Generation;
 use super::{Volume, Writing};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::journal::commit_beside_readers;
 
 /// A commit is due once writing has paused this long, so that little is left to do at an unmount...
@@ -22,7 +22,7 @@ pub(super) struct Savepoint {
 }
 
 fn is_full_disk(error: &Error) -> bool {
-    matches!(error.errno(), libc::ENOSPC | libc::EDQUOT)
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
 impl Volume {
@@ -174,7 +174,7 @@ impl Volume {
     fn stop_writing(&self, cause: Error) {
         let cause = cause.about(self.settings.path.display());
         *self.writing.lock() =
-            Writing::Stopped(Error::new(libc::EROFS, format!("writing has stopped: {cause}")));
+            Writing::Stopped(Error::new(ErrorKind::ReadOnly, format!("writing has stopped: {cause}")));
         let mut history = self.history.lock();
         history.lose_pending(&cause);
         match history.edits() {

@@ -2,13 +2,13 @@
 //! put at its path meanwhile.
 
 use std::fs::{File, Permissions};
-use std::io::ErrorKind;
+use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::{ReadAccess, group_in};
 use h5fs_store::locking;
 
@@ -29,7 +29,7 @@ impl Drop for Locked {
 }
 
 fn taken() -> Error {
-    Error::new(libc::EBUSY, "another program has created it meanwhile")
+    Error::new(ErrorKind::Busy, "another program has created it meanwhile")
 }
 
 impl NewFile {
@@ -44,7 +44,7 @@ impl NewFile {
                 locking::take(|| file.try_lock())?;
                 (path.canonicalize()?, Some(Locked(file)), 0o666 & found.mode())
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => (path.to_owned(), None, 0o666),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (path.to_owned(), None, 0o666),
             found => return Ok(found.map(|_| None)?),
         };
         let folder = path.parent().unwrap_or(&path);
@@ -77,7 +77,7 @@ impl NewFile {
             None => self.draft.persist_noclobber(&self.path),
         };
         persisted.map_err(|failure| match failure.error.kind() {
-            ErrorKind::AlreadyExists if self.path.exists() => taken(),
+            io::ErrorKind::AlreadyExists if self.path.exists() => taken(),
             _ => failure.error.into(),
         })?;
         Ok(File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()?)

@@ -14,7 +14,7 @@ use super::{Access, ObjectId, Settings, Snapshot};
 use crate::array::{Dataset, Engine, Sources};
 use crate::catalog::{self, Disks, Identity, Kind, SharedJournal};
 use crate::sync::Mutex;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Layout;
 use h5fs_store::source::fetch;
 
@@ -140,7 +140,7 @@ impl Generation {
         if let Some(file) = files.recent.get(&number) {
             return Ok(file.clone());
         }
-        let path = files.paths.get(number as usize).cloned().ok_or(Error::quiet(libc::ESTALE))?;
+        let path = files.paths.get(number as usize).cloned().ok_or(Error::quiet(ErrorKind::Stale))?;
         drop(files);
         let file = catalog::File::open_linked(self.main.disks(), &path)?;
         let _closed_outside_the_lock = self.files.lock().recent.push(number, file.clone());

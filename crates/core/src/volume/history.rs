@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime};
 
 use super::ObjectId;
 use crate::catalog::Address;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Status;
 
 /// How a transaction changes an object.
@@ -245,7 +245,7 @@ impl History {
         for (index, loss) in self.losses.iter_mut().enumerate() {
             if concerns(loss) && (index >= seen || !loss.told) {
                 loss.told = true;
-                outcome = Err(loss.error.clone().with_errno(libc::EIO));
+                outcome = Err(loss.error.clone().with_kind(ErrorKind::Io));
             }
         }
         outcome

@@ -2,7 +2,7 @@
 
 use super::{ObjectId, ObjectStat, Snapshot};
 use crate::catalog::{Kind, Link, LinkTarget};
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 
 /// As many soft and external links as libhdf5 follows in one path.
 const MOST_HOPS: u32 = 16;
@@ -56,7 +56,7 @@ impl Snapshot {
         let id = group.object.id;
         *hops += u32::from(!matches!(link.target, LinkTarget::Hard(_)));
         if *hops > MOST_HOPS {
-            return Err(Error::new(libc::ELOOP, "its links form a loop"));
+            return Err(Error::new(ErrorKind::LinkLoop, "its links form a loop"));
         }
         match &link.target {
             LinkTarget::Hard(_) => Ok(Found {
@@ -70,7 +70,7 @@ impl Snapshot {
                 hops,
             ),
             LinkTarget::UserDefined(kind) => {
-                Err(Error::new(libc::ENOENT, format!("it is a user-defined link of kind {kind}")))
+                Err(Error::unsupported(format!("it is a user-defined link of kind {kind}")))
             }
         }
     }
@@ -79,8 +79,9 @@ impl Snapshot {
         let start = if path.starts_with(b"/") { self.root_of(group.object.id.file)? } else { group.clone() };
         components(path).try_fold(start, |at, name| {
             let link = if at.object.kind == Kind::Group { self.link(at.object.id, name)? } else { None };
-            let link =
-                link.ok_or_else(|| Error::new(libc::ENOENT, format!("there is no object {}", lossy(path))))?;
+            let link = link.ok_or_else(|| {
+                Error::new(ErrorKind::NotFound, format!("there is no object {}", lossy(path)))
+            })?;
             self.follow_counting(&at, &link, hops)
         })
     }

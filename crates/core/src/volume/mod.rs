@@ -43,7 +43,7 @@ use crate::catalog::{Driver, Reaches, SharedJournal};
 use crate::sync::{Mutex, MutexGuard};
 use generation::{Age, Generation};
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::source::Stamp;
 use history::{History, Verdict};
 
@@ -181,7 +181,7 @@ impl Volume {
     }
 
     fn generation(&self) -> Result<Arc<Generation>> {
-        self.current.lock().generation.clone().unwrap_or(Err(Error::quiet(libc::ENOTCONN)))
+        self.current.lock().generation.clone().unwrap_or(Err(Error::quiet(ErrorKind::Os(libc::ENOTCONN))))
     }
 
     fn is_only_read(&self) -> bool {
@@ -190,7 +190,7 @@ impl Volume {
 
     fn journal(&self) -> Result<SharedJournal> {
         match &*self.writing.lock() {
-            Writing::No => Err(Error::quiet(libc::EROFS)),
+            Writing::No => Err(Error::quiet(ErrorKind::ReadOnly)),
             Writing::Yes(journal) => Ok(journal.clone()),
             Writing::Stopped(cause) => Err(cause.clone()),
         }
@@ -229,7 +229,7 @@ impl Volume {
             upsets += usize::from(has_crashed || snapshot.main().disks().is_stale());
             match outcome {
                 Err(error) if has_crashed && upsets > 1 => return Err(error),
-                _ if upsets == ATTEMPTS => return Err(Error::new(libc::ESTALE, KEEPS_CHANGING)),
+                _ if upsets == ATTEMPTS => return Err(Error::new(ErrorKind::Stale, KEEPS_CHANGING)),
                 outcome => drop((outcome, turn.take())),
             }
             overtaken += usize::from(!snapshot.is_stale());
@@ -254,7 +254,7 @@ impl Volume {
     /// Waits for the volume's turn, and begins a transaction. `subject` is the path that the change is made through.
     pub fn begin(&self, subject: String) -> Result<Transaction<'_>> {
         if !self.is_writable() {
-            return Err(Error::quiet(libc::EROFS));
+            return Err(Error::quiet(ErrorKind::ReadOnly));
         }
         let mut turn = self.turn.lock();
         *turn = Instant::now();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::generation::{Age, Generation};
 use super::{Access, Snapshot, Volume, Writing, writer};
 use crate::catalog::Redo;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::source::Stamp;
 use h5fs_store::source::remote::is_url;
 
@@ -53,7 +53,7 @@ impl Volume {
         self.settings.access == Access::WriteOnDemand
             && match self.journal() {
                 Ok(journal) => !journal.read().locate().is_ok_and(|path| path == self.path()),
-                Err(error) => error.errno() == libc::EROFS && !self.is_only_read(),
+                Err(error) => error.kind() == ErrorKind::ReadOnly && !self.is_only_read(),
             }
     }
 
@@ -163,8 +163,8 @@ impl Volume {
         if let Err(error) = opened
             && !(is_url(self.path()) && h5fs_base::cancel::caused(&error))
         {
-            let errno = if error.errno() == libc::EBUSY { libc::EBUSY } else { libc::EIO };
-            let error = error.with_errno(errno).about(self.path().display());
+            let kind = if error.kind() == ErrorKind::Busy { ErrorKind::Busy } else { ErrorKind::Io };
+            let error = error.with_kind(kind).about(self.path().display());
             let _closed_outside_the_lock = self.current.lock().generation.replace(Err(error));
         }
     }
@@ -315,7 +315,7 @@ impl Volume {
                 self.history.lock().lose_pending(&error);
             }
             self.let_go();
-            *self.writing.lock() = Writing::Stopped(Error::quiet(libc::ENOTCONN));
+            *self.writing.lock() = Writing::Stopped(Error::quiet(ErrorKind::Os(libc::ENOTCONN)));
         }
         self.history.lock().losses()
     }

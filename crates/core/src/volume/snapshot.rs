@@ -218,7 +218,7 @@ impl Snapshot {
     fn check_alive(&self, id: ObjectId) -> Result<()> {
         self.note(id);
         let is_gone = self.is_removed(id) && self.generation.open_dataset(id).is_none();
-        if is_gone { Err(Error::quiet(libc::ENOENT)) } else { Ok(()) }
+        if is_gone { Err(Error::not_found()) } else { Ok(()) }
     }
 
     /// Any object, for its attributes.

@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 
 use super::{Access, NewFile, Settings};
 use crate::catalog::{self, Disks, Reaches, SharedJournal};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform;
 use h5fs_base::read_access::ReadAccess;
 use h5fs_store::journal::{self, Journal, Storage, Superblock};
@@ -35,7 +35,7 @@ pub fn recover(path: &Path) -> Result<bool> {
         locking::take(|| file.try_lock_shared())?;
         // Locks may be turned off, here or for the writer.
         if locking::is_write_locked(&file) || platform::drafts::writer_of(&path.canonicalize()?).is_some() {
-            return Err(Error::new(libc::EBUSY, "another program or mount is writing it"));
+            return Err(Error::new(ErrorKind::Busy, "another program or mount is writing it"));
         }
         committed_len(&file)?.map_or(Ok(()), |len| file.set_len(len).and_then(|()| file.sync_all()))?;
     }
@@ -83,7 +83,7 @@ pub(super) fn open(settings: &Settings) -> Result<SharedJournal> {
         create_if_absent(path)?;
     }
     if finish_commit(path)
-        .or_else(|error| if error.errno() == libc::EBUSY { Err(error) } else { check().map(|_| false) })?
+        .or_else(|error| if error.kind() == ErrorKind::Busy { Err(error) } else { check().map(|_| false) })?
     {
         log::warn!("finished an interrupted commit");
     }

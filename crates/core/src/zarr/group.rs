@@ -12,7 +12,7 @@ use super::{JsonObject, METADATA, Node};
 use crate::meaning::{Object, Reader, leads_nowhere, scales};
 use crate::volume::{Found, ObjectId};
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Kind, Link, LinkTarget};
 
 /// Consolidated metadata repeats the whole path of each member.
@@ -102,7 +102,7 @@ impl Group {
             match self.draft(reader, &link, &mut dimensions) {
                 Err(error) if cancel::caused(&error) => return Err(error),
                 // With ENOENT, a reader would take the member for absent.
-                Err(error) => drafts.push((link.name, Err(error.with_errno(libc::EIO)))),
+                Err(error) => drafts.push((link.name, Err(error.with_kind(ErrorKind::Io)))),
                 Ok(draft) => drafts.extend(draft.map(|draft| (link.name, Ok(draft)))),
             }
         }

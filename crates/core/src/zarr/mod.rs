@@ -25,7 +25,7 @@ use crate::volume::{Found, ObjectId, Snapshot, Version};
 use array::Array;
 use chunks::{Chunk, Indices};
 use group::Group;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::Axes;
 
 /// The file that describes a group or an array.
@@ -155,7 +155,7 @@ impl Node {
             ),
             Self::Array(_) => Names::Words(vec![METADATA.into(), CHUNKS.into()]),
             Self::Chunks(array, indices) => Names::Numbers(chunks::indices_after(reader, array, indices)?),
-            _ => return Err(Error::quiet(libc::ENOTDIR)),
+            _ => return Err(Error::quiet(ErrorKind::NotADirectory)),
         })
     }
 
@@ -182,7 +182,7 @@ impl Node {
             Self::GroupMetadata(group) => Arc::new(group.metadata(reader, None, omission)?),
             Self::ArrayMetadata(array) => Arc::new(array.metadata(reader, omission)?),
             Self::Chunk(array, chunk) => chunk.open(reader, array)?,
-            _ => return Err(Error::quiet(libc::EISDIR)),
+            _ => return Err(Error::quiet(ErrorKind::IsADirectory)),
         })
     }
 }

@@ -33,7 +33,7 @@ use self::{
     savepoint::Savepoint,
     storage::PIECE,
 };
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Holds the metadata of any ordinary commit, so that only bulk overwrites are spilled.
 const MEMORY_CAP: usize = 16 << 20;
@@ -213,7 +213,7 @@ impl<S: Storage> Journal<S> {
     /// Whether a file can be `len` long. If not, the pending changes are marked as lost.
     fn admits(&mut self, len: u64) -> bool {
         if len > MAX_LEN {
-            self.lost = Some(Error::new(libc::EFBIG, "the file would grow past 8 EiB"));
+            self.lost = Some(Error::new(ErrorKind::TooLarge, "the file would grow past 8 EiB"));
             self.dirty = true;
         }
         len <= MAX_LEN

@@ -15,7 +15,7 @@ use super::reach::{is_hidden, is_in_store};
 use super::remote::{self, Objects};
 use super::streamed::Streamed;
 use super::{Disk, Identity, LocalFile, Reach, Reaches, SharedJournal, Stamp, State, is_passing};
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::read_access::ReadAccess;
 
 static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
@@ -141,8 +141,8 @@ impl Disks {
     /// Whether an error from opening or reading one of the files says nothing about what it holds.
     pub fn is_outage(&self, error: &Error) -> bool {
         match self.are_remote() {
-            true => error.errno() == libc::EIO,
-            false => self.has_met_outage() && matches!(error.errno(), libc::EIO | libc::EBUSY),
+            true => error.kind() == ErrorKind::Io,
+            false => self.has_met_outage() && matches!(error.kind(), ErrorKind::Io | ErrorKind::Busy),
         }
     }
 
@@ -169,9 +169,9 @@ impl Disks {
             return self.watch(path, Some(disk.source().version())).map(|()| disk);
         }
         let opened = self.check(self.reaches.linked, &real, Some(path)).and_then(|()| {
-            self.open_anew(&real).map_err(|error| match error.errno() {
-                libc::EBUSY if self.home.get().is_some() => self.note_outage(error.about(real.display())),
-                libc::EBUSY => self.note_outage(error),
+            self.open_anew(&real).map_err(|error| match error.kind() {
+                ErrorKind::Busy if self.home.get().is_some() => self.note_outage(error.about(real.display())),
+                ErrorKind::Busy => self.note_outage(error),
                 _ => self.screen(error),
             })
         });
@@ -219,7 +219,7 @@ impl Disks {
                 Ok(disk) => return Ok((path, disk)),
                 // A file of that name in the next place is not the one that is meant.
                 Err(error) if self.is_outage(&error) => return Err(error.about(lossy(name))),
-                Err(error) if failure.errno() == libc::ENOENT => failure = error,
+                Err(error) if failure.is_absent() => failure = error,
                 Err(_) => {}
             }
         }
@@ -239,7 +239,7 @@ impl Disks {
         let admit = || {
             if self.are_remote() {
                 return Err(Error::new(
-                    libc::EACCES,
+                    ErrorKind::PermissionDenied,
                     "libhdf5 would read it from this machine, not from the server",
                 ));
             }
@@ -266,7 +266,7 @@ impl Disks {
 
     /// Notes an error as an outage if it may pass.
     fn screen(&self, error: Error) -> Error {
-        if is_passing(&error) { self.note_outage(error.with_errno(libc::EIO)) } else { error }
+        if is_passing(&error) { self.note_outage(error.with_kind(ErrorKind::Io)) } else { error }
     }
 
     /// As [`inspect`](Self::inspect), and watches a path that holds nothing.

@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 
 use super::{Source, Stamp, State};
 use crate::journal::{Journal, Superblock};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 pub type SharedJournal = Arc<RwLock<Journal>>;
 
@@ -52,7 +52,7 @@ impl Source for Journalled {
         if self.state.abandoned.load(Relaxed) {
             return Err(Error::io("the file has been rolled back or opened anew"));
         }
-        journal.read(offset, out).map_err(|error| self.state.note_outage(error.with_errno(libc::EIO)))?;
+        journal.read(offset, out).map_err(|error| self.state.note_outage(error.with_kind(ErrorKind::Io)))?;
         Ok(journal.len().saturating_sub(offset).min(out.len() as u64) as usize)
     }
 

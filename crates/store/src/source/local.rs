@@ -1,7 +1,7 @@
 //! A file of this machine that is only read. Every read is checked against the state in which it was opened.
 
 use std::fs::{File, TryLockError};
-use std::io::ErrorKind;
+use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +12,7 @@ use super::descriptors::Descriptor;
 use super::{Source, Stamp, State};
 use crate::journal::Superblock;
 use crate::locking;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform;
 
 /// The longest wait for a SWMR file's stamp to settle. Its writer's changes do no harm to a reader, so instead of a
@@ -42,7 +42,7 @@ fn is_swmr(superblock: Option<&Superblock>) -> bool {
 /// Fails with EBUSY while another program is writing the file, so that nothing consistent is on the disk. Only a file
 /// whose superblock allows that is examined, as that takes far longer than opening it.
 fn check_no_writer(path: &Path, file: &File, superblock: &Superblock) -> Result<()> {
-    let busy = |cause: &str| Err(Error::new(libc::EBUSY, cause));
+    let busy = |cause: &str| Err(Error::new(ErrorKind::Busy, cause));
     if superblock.interrupted && locking::is_write_locked(file) {
         return busy("another h5fs has it locked, and is in the middle of a commit");
     }
@@ -124,7 +124,7 @@ impl LocalFile {
     pub(super) fn open_again(&self) -> Result<File> {
         match open(&self.path).and_then(|file| Ok((Stamp::from(file.metadata()?), file))) {
             Ok((now, file)) if now.identity == self.stamp.identity => Ok(file),
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(self.failure(error)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.failure(error)),
             _ => Err(self.changed()),
         }
     }
@@ -138,7 +138,7 @@ impl LocalFile {
             match file.read_at(&mut out[done..], offset + done as u64) {
                 Ok(0) => break,
                 Ok(count) => done += count,
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(self.failure(error)),
             }
         }
@@ -164,12 +164,12 @@ impl LocalFile {
     }
 
     fn failure(&self, error: impl Into<Error>) -> Error {
-        self.state.note_outage(error.into().with_errno(libc::EIO).about(self.path.display()))
+        self.state.note_outage(error.into().with_kind(ErrorKind::Io).about(self.path.display()))
     }
 
     /// For an error from a read on another thread: stops this thread's request too, if that was an outage.
     pub(super) fn relay(&self, error: Error) -> Error {
-        if self.state.outage.get().is_some() && error.errno() == libc::EIO {
+        if self.state.outage.get().is_some() && error.kind() == ErrorKind::Io {
             self.state.note_outage(error)
         } else {
             error

@@ -146,5 +146,7 @@ pub fn is_passing(error: &Error) -> bool {
     };
     let of_storage = [EIO, EREMOTEIO, ESTALE, ESHUTDOWN, ENOTCONN, ETIMEDOUT];
     let of_network = [ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH];
-    [&of_storage[..], &of_network, &[EMFILE, ENFILE, ENOMEM]].iter().any(|all| all.contains(&error.errno()))
+    [&of_storage[..], &of_network, &[EMFILE, ENFILE, ENOMEM]]
+        .iter()
+        .any(|all| all.contains(&error.kind().errno()))
 }

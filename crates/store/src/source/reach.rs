@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::paths;
 
 /// As many as Linux follows.
@@ -60,7 +60,7 @@ impl Reaches {
             }
             real.push(part);
             if self.mount_point.as_ref() == Some(&real) {
-                return Err(Error::new(libc::EBUSY, "it lies under the mount point, which hides it"));
+                return Err(Error::new(ErrorKind::Busy, "it lies under the mount point, which hides it"));
             }
             if real.symlink_metadata()?.is_symlink() {
                 symlinks += 1;
@@ -88,7 +88,7 @@ impl Reach {
             }
             _ => return Ok(()),
         };
-        Err(Error::new(libc::EACCES, refusal))
+        Err(Error::new(ErrorKind::PermissionDenied, refusal))
     }
 }
 

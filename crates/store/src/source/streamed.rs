@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::fetch::{Carrier, Delivery, Fetcher};
 use super::{LocalFile, Source, Stamp};
-use h5fs_base::error::Error;
+use h5fs_base::error::{Error, ErrorKind};
 
 const STREAMS: usize = 4;
 /// After this many bytes without a jump, the next stretch goes to another stream, so that they run side by side.
@@ -98,7 +98,7 @@ impl Streams {
             let this = self.clone();
             if let Err(error) = std::thread::Builder::new().name("stream".into()).spawn(move || this.serve(n))
             {
-                return delivery.finish(Err(Error::from(error).with_errno(libc::EIO)));
+                return delivery.finish(Err(Error::from(error).with_kind(ErrorKind::Io)));
             }
             stream.has_thread = true;
         }

@@ -12,7 +12,7 @@ use super::call::{DEFAULT, Id, bytes_of, c_string};
 use super::types::{self, Mapped};
 use super::{Object, space, vitals};
 use crate::hdf5::api;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Attribute, AttributeType, Class, Dataspace, Datatype, Elements, StoredAs};
 
@@ -119,7 +119,7 @@ impl Object {
 
     /// An attribute's exact type and shape, and what its elements are in memory.
     pub fn attribute_type(&self, name: &[u8]) -> Result<(AttributeType, Datatype)> {
-        let id = self.open_attribute(name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let id = self.open_attribute(name)?.ok_or(Error::not_found())?;
         let stored = h5_id!(api::H5Aget_type(id.raw()))?;
         let shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?.map(|space| space.shape);
         let exact = AttributeType { name: name.to_vec(), datatype: types::encode(&stored)?, shape };
@@ -216,7 +216,7 @@ impl Object {
             h5_id!(api::H5Acreate2(self.id.raw(), &name, stored.raw(), space.raw(), DEFAULT, DEFAULT))
                 .map_err(|error| match error.to_string().contains("too large") {
                     true => Error::new(
-                        libc::E2BIG,
+                        ErrorKind::Os(libc::E2BIG),
                         "in this object's old format, only a string attribute can pass 64 KiB",
                     ),
                     false => error,
@@ -243,7 +243,7 @@ impl Object {
 
     /// The copy has the same stored type, and its references are intact.
     pub fn copy_attribute(&self, name: &[u8], to: &Object, new_name: &[u8]) -> Result<()> {
-        let id = self.open_attribute(name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let id = self.open_attribute(name)?.ok_or(Error::not_found())?;
         let (stored, space) = (h5_id!(api::H5Aget_type(id.raw()))?, h5_id!(api::H5Aget_space(id.raw()))?);
         let (mapped, new_name) = (Mapped::new(&stored)?, c_string(new_name)?);
         let copy =

@@ -11,7 +11,7 @@ use super::call::{DEFAULT, c_string};
 
 use super::{Dataset, Object, space, types};
 use crate::hdf5::api;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Chunking, NewDataset};
 
 /// Half the chunks that one node of a chunk index has room for. Each chunked dataset has at least one node,
@@ -59,7 +59,9 @@ impl Object {
             })?;
         }
         let id = h5_id!(api::H5Dcreate_anon(self.id.raw(), stored.raw(), space.raw(), list, DEFAULT))
-            .map_err(|error| error.with_errno(libc::EINVAL).about("HDF5 cannot make such a dataset"))?;
+            .map_err(|error| {
+                error.with_kind(ErrorKind::InvalidInput).about("HDF5 cannot make such a dataset")
+            })?;
         Dataset::from_object(Object::new(id, &self.file))
     }
 }

@@ -15,7 +15,7 @@ use super::space::{self, MOST_AXES};
 use super::types::{self, Mapped};
 use super::{File, Object, filters, heap_guard};
 use crate::hdf5::api;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_base::model::{
     Address, Chunking, Dataspace, Datatype, Elements, Filter, Heap, LARGEST_CHUNK, Layout, Segment,
@@ -204,7 +204,10 @@ impl Dataset {
 
     pub fn resize(&self, shape: &[u64]) -> Result<()> {
         if !self.space()?.is_some_and(|space| space.allows(shape)) {
-            return Err(Error::new(libc::EFBIG, format!("its maxshape does not allow the shape {shape:?}")));
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                format!("its maxshape does not allow the shape {shape:?}"),
+            ));
         }
         filters::prepare(&self.layout);
         // SAFETY: `allows` has checked that the shape has a value for each axis.

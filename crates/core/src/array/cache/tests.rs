@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use super::*;
 use crate::sync::explore;
 use h5fs_base::cancel::Token;
+use h5fs_base::error::ErrorKind;
 
 const SCHEDULES: usize = 2000;
 
@@ -53,7 +54,7 @@ fn a_cancelled_waiter_leaves_and_the_load_goes_on() {
     token.cancel();
     let loaded = cache.get_or_load(key, || {
         let waited = token.run(|| cache.get_or_load(key, || unreachable!()));
-        assert_eq!(waited.err(), Some(Error::quiet(libc::EINTR)));
+        assert_eq!(waited.err(), Some(Error::quiet(ErrorKind::Interrupted)));
         cache.copy_of(b"chunk")
     });
     assert_eq!(&loaded.unwrap()[..], b"chunk");
@@ -95,7 +96,9 @@ fn a_cancelled_load_is_taken_over_and_its_error_reaches_nobody_else() {
     explore(SCHEDULES, || {
         let cache = Arc::new(Cache::new(1 << 20));
         let got = race(&cache, |cache, n| {
-            fetch(cache, || if n < 2 { Err(Error::quiet(libc::EINTR)) } else { cache.copy_of(b"chunk") })
+            fetch(cache, || {
+                if n < 2 { Err(Error::quiet(ErrorKind::Interrupted)) } else { cache.copy_of(b"chunk") }
+            })
         });
         assert_eq!(got[2].as_deref(), Ok(&b"chunk"[..]));
         assert_eq!(cache.get(SHARED).as_deref().map(|buffer| &buffer[..]), Some(&b"chunk"[..]));
@@ -110,7 +113,7 @@ fn a_failed_or_panicking_load_leaves_nobody_waiting_and_is_not_kept() {
             let load = || if n == 0 { resume_unwind(Box::new(())) } else { Err(Error::io("damaged")) };
             catch_unwind(AssertUnwindSafe(|| fetch(cache, load))).ok()
         });
-        assert!(got[1..].iter().all(|got| matches!(got, Some(Err(error)) if error.errno() == libc::EIO)));
+        assert!(got[1..].iter().all(|got| matches!(got, Some(Err(error)) if error.kind() == ErrorKind::Io)));
         assert!(!cache.expects(SHARED));
         assert_eq!(fetch(&cache, || cache.copy_of(b"mended")).unwrap(), b"mended");
     });

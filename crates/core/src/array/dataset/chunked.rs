@@ -9,7 +9,7 @@ use super::shared_output::{Share, SharedOutput};
 use super::{Dataset, State, repeat};
 use crate::array::engine::Decoder;
 use crate::array::{Buffer, Keep, Key};
-use h5fs_base::error::Result;
+use h5fs_base::error::{ErrorKind, Result};
 use h5fs_base::geometry::{
     self, Axes, Grid, Hyperslab, Overlap, Region, Target, Touched, contiguous_start, element_count,
     for_each_run, run_length,
@@ -315,7 +315,9 @@ impl Chunked {
         let chunk = zeroed(self.chunk_bytes as u64)?;
         let trial =
             dataset.engine.with_scratch(|scratch| pipeline.encode(&chunk, &mut scratch.decoder.codec));
-        trial.map(drop).map_err(|error| error.with_errno(libc::EPERM).about("its filters cannot encode"))
+        trial
+            .map(drop)
+            .map_err(|error| error.with_kind(ErrorKind::Refused).about("its filters cannot encode"))
     }
 }
 

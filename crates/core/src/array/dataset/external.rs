@@ -1,7 +1,7 @@
 //! External raw storage. libhdf5 opens and reads its files by itself, so they are checked before and after.
 
 use super::Dataset;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, Span, element_count};
 use h5fs_base::model::Layout;
 
@@ -15,8 +15,8 @@ impl Dataset {
         let mut failures =
             segments.iter().filter_map(|segment| file.disks().admit_raw(file.path(), &segment.file).err());
         failures
-            .find(|error| also_absent || error.errno() != libc::ENOENT)
-            .map_or(Ok(()), |error| Err(error.with_errno(libc::EIO)))
+            .find(|error| also_absent || !error.is_absent())
+            .map_or(Ok(()), |error| Err(error.with_kind(ErrorKind::Io)))
     }
 
     /// Call this after a read. Fails if a file that holds `slab` has changed, or ends too early. libhdf5 makes up zeros
@@ -51,7 +51,7 @@ impl Dataset {
             }
             let needed = segment.offset.saturating_add(next.min(end) - start);
             match file.disks().admit_raw(file.path(), &segment.file) {
-                Err(error) if error.errno() != libc::ENOENT => return Err(error.with_errno(libc::EIO)),
+                Err(error) if !error.is_absent() => return Err(error.with_kind(ErrorKind::Io)),
                 Ok(stamp) if stamp.len < needed && !fills_missing => {
                     return Err(Error::io(format!(
                         "external storage {} ends after {} bytes, before the data does; \

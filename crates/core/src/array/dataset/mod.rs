@@ -33,7 +33,7 @@ use crate::catalog;
 use chunked::Chunked;
 use dirty::Dirty;
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Class, Dataspace, Datatype, Elements, Layout};
 use h5fs_base::read_access::ReadAccess;
@@ -187,7 +187,7 @@ impl Dataset {
             let route = self.choose_route(state);
             // A route that was chosen while the request was being cancelled may be wrong, so it is not kept.
             if cancel::has_stopped_work() {
-                return Err(Error::quiet(libc::EINTR));
+                return Err(Error::quiet(ErrorKind::Interrupted));
             }
             return state.route.get_or_init(|| route).as_ref().map_err(Error::clone);
         }

@@ -38,7 +38,7 @@ struct NoSources;
 
 impl Sources for NoSources {
     fn source(&self, _: &Arc<catalog::File>, _: &[u8], _: &[u8]) -> Result<Arc<Dataset>> {
-        Err(Error::quiet(libc::ENOENT))
+        Err(Error::not_found())
     }
 
     fn fills_missing(&self) -> bool {

@@ -11,7 +11,7 @@ use super::{Dataset, Written, repeat};
 use crate::array::Allocation;
 use crate::array::Keep;
 use crate::catalog;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::{self, Blocks, Hyperslab, Region, Span, contiguous_start};
 use h5fs_base::memory::zeroed;
 use h5fs_base::model::{Mapping, Selection};
@@ -226,11 +226,11 @@ impl Virtual {
             for (file, path) in part.names(slab) {
                 prepare(1);
                 match sources.source(from, &file, &path) {
-                    Err(error) if error.errno() == libc::ENOENT && sources.fills_missing() => Ok(()),
+                    Err(error) if error.is_absent() && sources.fills_missing() => Ok(()),
                     found => found.and_then(|source| visit(part, source)),
                 }
                 .map_err(|error| {
-                    error.with_errno(libc::EIO).about(format_args!(
+                    error.with_kind(ErrorKind::Io).about(format_args!(
                         "source {}:{}",
                         lossy(&file),
                         lossy(&path)
@@ -309,7 +309,7 @@ impl Virtual {
                     Ok(())
                 })?;
             }
-            if *room > 0 { Ok(()) } else { Err(Error::quiet(libc::ENOBUFS)) }
+            if *room > 0 { Ok(()) } else { Err(Error::quiet(ErrorKind::Os(libc::ENOBUFS))) }
         });
     }
 

@@ -10,7 +10,7 @@ use parking_lot::RwLockWriteGuard;
 
 use super::{Dataset, Route, State};
 use crate::array::Owner;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Elements, Layout};
 use h5fs_codec as codec;
@@ -26,7 +26,7 @@ impl Dataset {
         if matches!(self.handle.layout(), Layout::External(_) | Layout::Virtual) {
             return Err(Error::refused("its data is stored in other files or datasets"));
         }
-        self.handle.check_filters().map_err(|error| error.with_errno(libc::EPERM))?;
+        self.handle.check_filters().map_err(|error| error.with_kind(ErrorKind::Refused))?;
         self.handle.layout().filters().iter().try_for_each(codec::check_writable)?;
         match self.route(&self.state.read())? {
             Route::Chunked(route) => route.check_encoder(self),

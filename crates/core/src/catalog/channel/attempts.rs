@@ -6,7 +6,7 @@ use super::{Channel, Writing};
 use crate::catalog::extras::Extras;
 use crate::catalog::faults::Topic;
 use crate::catalog::pool::{self, Cause, Need, Writer};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Address;
 use h5fs_store::protocol::calls::{self, Effect};
 
@@ -106,7 +106,7 @@ impl Channel {
         let repeats = match failure.cause {
             Cause::Cancelled => {
                 lease.discard(&error);
-                return Err(Error::quiet(libc::EINTR));
+                return Err(Error::quiet(ErrorKind::Interrupted));
             }
             _ if !failure.had_begun => can_repeat,
             _ if failure.was_guessing => {

@@ -21,7 +21,7 @@ pub use watch::{Cause, Failure};
 use super::faults::Topic;
 use connection::Connection;
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::protocol::wire::{Done, Order, Request};
 
 /// The usual limit on readers, which is enough for a few to be stuck while the others go on. Only parallel calls and
@@ -290,10 +290,10 @@ pub fn acquire(need: Need, topic: Topic) -> Result<Lease> {
     CHANGED.notify_all();
     let mut lease = lease?;
     if lease.connection.is_none() {
-        lease.connection = Some(
-            keeper::start_worker()
-                .map_err(|error| error.with_errno(libc::EIO).about("cannot start a process for libhdf5"))?,
-        );
+        lease.connection =
+            Some(keeper::start_worker().map_err(|error| {
+                error.with_kind(ErrorKind::Io).about("cannot start a process for libhdf5")
+            })?);
     }
     Ok(lease)
 }

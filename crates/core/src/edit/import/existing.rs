@@ -12,7 +12,7 @@ use crate::import::{self, Form, Incoming};
 use crate::tree::Lineage;
 use crate::view;
 use crate::volume::{ObjectId, ObjectStat, check_editable};
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Datatype, Link};
 use h5fs_codec as codec;
 
@@ -36,7 +36,7 @@ impl Importing<'_> {
         check_meaning(&rows, &dataset)?;
         let shape = [&[space.shape[0] + rows.shape[0]][..], &space.shape[1..]].concat();
         if !space.allows(&shape) {
-            return Err(Error::new(libc::EFBIG, "its maxshape leaves no room to grow that far"));
+            return Err(Error::new(ErrorKind::TooLarge, "its maxshape leaves no room to grow that far"));
         }
         let (own, subject) = (dataset.handle().datatype(), rows.subject.clone());
         let converted = |rows, datatype: &Datatype| {

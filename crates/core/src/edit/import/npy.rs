@@ -14,7 +14,7 @@ use crate::tree::xattr::{Name, Property};
 use crate::tree::{self, Lineage};
 use crate::view;
 use crate::volume::ObjectStat;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{ByteOrder, Kind, Link};
 use h5fs_codec as codec;
 
@@ -26,7 +26,10 @@ pub fn predecessor(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Opti
         Ok(object) if object.kind == Kind::Dataset && !is_plain(&*snapshot.dataset(object.id)?) => {
             Ok(Some((link, object)))
         }
-        _ => Err(Error::new(libc::EEXIST, format!("{} exists, and is not a typed dataset", lossy(name)))),
+        _ => Err(Error::new(
+            ErrorKind::AlreadyExists,
+            format!("{} exists, and is not a typed dataset", lossy(name)),
+        )),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::import::{self, Form, Incoming, Input, Item, Member};
 use crate::tree::{self, Existing, Lineage, Role};
 use crate::volume::{check_editable, components};
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Datatype, Kind};
 
 /// Opens the inputs that go to one name. Its argument is the type of the dataset that they are appended to,
@@ -18,7 +18,7 @@ use h5fs_base::model::{Datatype, Kind};
 type Open<'a> = &'a dyn Fn(Option<&Datatype>) -> Result<Vec<Item>>;
 
 pub fn taken(name: &[u8], remedy: &str) -> Error {
-    Error::new(libc::EEXIST, format!("{} exists; use {remedy}, or another name", lossy(name)))
+    Error::new(ErrorKind::AlreadyExists, format!("{} exists; use {remedy}, or another name", lossy(name)))
 }
 
 impl Importing<'_> {
@@ -151,12 +151,12 @@ impl Importing<'_> {
         if tree::link_named(transaction, parent, name)?.is_none() {
             namespace::add_group(editor, parent, name)?;
         }
-        let link = tree::link_named(transaction, parent, name)?.ok_or(Error::quiet(libc::ENOENT))?;
+        let link = tree::link_named(transaction, parent, name)?.ok_or(Error::not_found())?;
         let found = transaction.follow(&parent.found, &link);
         match found.and_then(|found| tree::of_found(parent, &link, found).role(editor.scope)) {
             Ok(Role::Group(group)) => check_editable(group.id()).map(|()| group),
             _ => Err(Error::new(
-                libc::ENOTDIR,
+                ErrorKind::NotADirectory,
                 format!("{} exists, and is no group", lossy(&parent.path_to(name).join(&b'/'))),
             )),
         }

@@ -2,7 +2,7 @@
 
 use crate::edit::description::Description;
 use crate::import::{Form, Incoming};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::{Grid, element_count};
 use h5fs_base::model::{Chunking, Class, Dataspace, Datatype, NewDataset};
 use h5fs_codec::Spec;
@@ -80,7 +80,7 @@ pub fn check_type_fits(datatype: &Datatype) -> Result<()> {
     match encoded_size(datatype) {
         ..=LARGEST_TYPE => Ok(()),
         _ => Err(Error::new(
-            libc::EFBIG,
+            ErrorKind::TooLarge,
             "HDF5 has 64 KiB for the names and types of a table's columns, which is some 2,000 of them",
         )),
     }

@@ -20,7 +20,7 @@ use super::{Context, Form, Incoming, Input, Item, cells, damaged, pixels};
 use attributes::Attributes;
 use directory::{Directory, Tiff};
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::Datatype;
 use page::Page;
@@ -83,7 +83,7 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
         None => None,
     };
     if element_count(&shape).saturating_mul(datatype.size as u64) > i64::MAX as u64 {
-        return Err(Error::new(libc::EFBIG, "the shape is too large"));
+        return Err(Error::new(ErrorKind::TooLarge, "the shape is too large"));
     }
     let has_frames = count > 1 || first.is_volume() || (shape.len() > page_shape.len() && shape[0] == 1);
     let form = if has_frames { Form::Frames } else { Form::Image };

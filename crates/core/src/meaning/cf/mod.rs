@@ -50,8 +50,7 @@ impl Convention for Cf {
                 decode_numbers(object, padded)?
             }
             _ if is_packed(object)? => {
-                return Err(Error::new(
-                    libc::ENOENT,
+                return Err(Error::unsupported(
                     "it has scale_factor or add_offset, and holds no real numbers",
                 ));
             }

@@ -83,10 +83,7 @@ impl Packing {
         let stored = dataset.array()?.datatype().clone();
         if !is_real(&stored) {
             let path = dataset.found.path_text();
-            return Err(Error::new(
-                libc::ENOENT,
-                format!("{path} has to be scaled, and holds no real numbers"),
-            ));
+            return Err(Error::unsupported(format!("{path} has to be scaled, and holds no real numbers")));
         }
         let [scale, offset] = [scale, offset].map(|value| Some(Factor { value, is_single: false }));
         let mut packing = Self { scale, offset, ..Self::of(dataset, &stored)? };

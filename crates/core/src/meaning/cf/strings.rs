@@ -36,10 +36,10 @@ impl Coding {
                 "utf8" | "ascii" | "usascii" => encoding = Some(Encoding::Utf8),
                 "latin1" | "iso88591" => encoding = Some(Encoding::Latin1),
                 _ => {
-                    return Err(Error::new(
-                        libc::ENOENT,
-                        format!("_Encoding is {}, not UTF-8 or Latin-1", lossy(&name)),
-                    ));
+                    return Err(Error::unsupported(format!(
+                        "_Encoding is {}, not UTF-8 or Latin-1",
+                        lossy(&name)
+                    )));
                 }
             }
         }

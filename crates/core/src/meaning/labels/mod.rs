@@ -9,8 +9,8 @@ use percent_encoding::percent_decode;
 use super::dates::Date;
 use super::{Axis, Numbers, held};
 use crate::array::Memory;
-use crate::view::{self, Pick, impossible};
-use h5fs_base::error::{Result, lossy};
+use crate::view::{self, Pick};
+use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::Span;
 use h5fs_base::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME};
 use numbers::{by_ascending_number, by_number};
@@ -34,14 +34,15 @@ pub fn select_by_labels(text: &[u8], axes: &[Axis], shape: &[u64]) -> Result<Vec
     for term in named {
         let equals = memchr::memchr(b'=', term);
         let equals = equals.ok_or_else(|| {
-            impossible(format!("`{}` must come before the axes that are named", lossy(term)))
+            Error::unsupported(format!("`{}` must come before the axes that are named", lossy(term)))
         })?;
         let (name, value) = (term[..equals].trim_ascii(), &term[equals + 1..]);
         let (number, axis) = find_axis(name, axes)?;
         let pick = picks.iter_mut().filter(|pick| !matches!(pick, Pick::New)).nth(number);
         let is_whole = |pick: &&mut Pick| matches!(pick, Pick::Range(span) if span.count == shape[number]);
         let pick = pick.filter(is_whole).filter(|_| !std::mem::replace(&mut is_named[number], true));
-        let pick = pick.ok_or_else(|| impossible(format!("axis {} is selected from twice", lossy(name))))?;
+        let pick =
+            pick.ok_or_else(|| Error::unsupported(format!("axis {} is selected from twice", lossy(name))))?;
         *pick = along(&axis, shape[number], value).map_err(|error| error.about(lossy(term)))?;
     }
     Ok(picks)
@@ -62,7 +63,7 @@ fn find_axis(name: &[u8], axes: &[Axis]) -> Result<(usize, Axis)> {
     let find = |name: &[u8]| named.iter().find(|(_, axis)| axis.name.as_deref() == Some(name)).cloned();
     find(name).or_else(|| find(&unescaped(name))).ok_or_else(|| {
         let known: Vec<_> = named.iter().flat_map(|(_, axis)| &axis.name).map(|name| lossy(name)).collect();
-        impossible(format!("there is no axis {}; the axes are: {}", lossy(name), known.join(", ")))
+        Error::unsupported(format!("there is no axis {}; the axes are: {}", lossy(name), known.join(", ")))
     })
 }
 
@@ -76,7 +77,7 @@ fn along(axis: &Axis, extent: u64, value: &[u8]) -> Result<Pick> {
     }
     let first = held(first)?;
     let error = match among(&first, value, axis.numbers) {
-        Err(error) if error.errno() == libc::ENOENT && !has_text(&first, value)? => error,
+        Err(error) if error.is_absent() && !has_text(&first, value)? => error,
         outcome => return outcome,
     };
     for labels in further {
@@ -117,13 +118,13 @@ fn by_index(extent: u64, value: &[u8]) -> Result<Pick> {
         lossy(text)
             .trim()
             .parse::<u64>()
-            .map_err(|_| impossible("the axis has no coordinates, so it takes indices"))
+            .map_err(|_| Error::unsupported("the axis has no coordinates, so it takes indices"))
     };
     let Some([low, high]) = ends(value) else {
         return Some(index(value)?)
             .filter(|&at| at < extent)
             .map(Pick::Index)
-            .ok_or_else(|| impossible(format!("the axis has {extent} indices")));
+            .ok_or_else(|| Error::unsupported(format!("the axis has {extent} indices")));
     };
     let (low, high) = (low.map_or(Ok(0), index)?, high.map_or(Ok(u64::MAX), index)?);
     let (start, end) = (low.min(high).min(extent), low.max(high).saturating_add(1).min(extent));
@@ -185,7 +186,7 @@ fn among(labels: &Memory, typed: &[u8], mut numbers: Numbers) -> Result<Pick> {
             .map(|element| label(datatype, element, &elements.heap, &clock))
     };
     match all().find(|label| !matches!(label, Label::Missing)) {
-        None => Err(impossible("the axis has no coordinates to select by")),
+        None => Err(Error::unsupported("the axis has no coordinates to select by")),
         Some(first @ (Label::Integer(_) | Label::Float(..))) => {
             numbers.are_integers |= matches!(first, Label::Integer(_));
             by_number(all, value, numbers)
@@ -216,7 +217,7 @@ fn run(matches: impl Iterator<Item = bool>) -> Result<Span> {
             0 => span.start = index,
             1 => span.step = index - span.start,
             count if span.at(count) != index => {
-                return Err(impossible(
+                return Err(Error::unsupported(
                     "the coordinates are not in order, and those that match are scattered",
                 ));
             }
@@ -241,10 +242,11 @@ fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(labels: impl Fn() -> I, val
     };
     let place = |wanted: &[u8]| match places(wanted)[..] {
         [only] => Ok(only),
-        [] => Err(impossible(format!("there is no label {}", lossy(wanted)))),
-        ref several => {
-            Err(impossible(format!("{} is the label of each of the indices {several:?}", lossy(wanted))))
-        }
+        [] => Err(Error::unsupported(format!("there is no label {}", lossy(wanted)))),
+        ref several => Err(Error::unsupported(format!(
+            "{} is the label of each of the indices {several:?}",
+            lossy(wanted)
+        ))),
     };
     // A label may itself contain `..`, so the text is a range only if no label equals it.
     let Some([first, last]) = ends(value).filter(|_| places(value).is_empty()) else {
@@ -258,13 +260,13 @@ fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(labels: impl Fn() -> I, val
 fn by_date(labels: impl Iterator<Item = Option<Date>>, value: &[u8]) -> Result<Pick> {
     let parse = |text: &[u8]| {
         Date::parse(text).ok_or_else(|| {
-            impossible(format!("{} is not a date such as 2020-01 or 2020-01-15T06:30", lossy(text)))
+            Error::unsupported(format!("{} is not a date such as 2020-01 or 2020-01-15T06:30", lossy(text)))
         })
     };
     let Some([first, last]) = ends(value) else {
         let date = parse(value)?;
         return match run(labels.map(|label| label.is_some_and(|label| date.place_of(&label).is_eq())))? {
-            Span { count: 0, .. } => Err(impossible("no coordinate lies in it")),
+            Span { count: 0, .. } => Err(Error::unsupported("no coordinate lies in it")),
             Span { count: 1, start, .. } => Ok(Pick::Index(start)),
             span => Ok(Pick::Range(span)),
         };

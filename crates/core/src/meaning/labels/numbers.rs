@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::{Label, ends, run};
 use crate::array::Keep;
 use crate::meaning::{Numbers, Shared};
-use crate::view::{Pick, impossible, to_f64};
+use crate::view::{Pick, to_f64};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::Span;
 
@@ -25,7 +25,7 @@ impl Number {
         let float = text.parse().ok().filter(|float: &f64| !float.is_nan());
         Ok(Self {
             whole: text.parse().ok(),
-            float: float.ok_or_else(|| impossible(format!("{text} is not a number")))?,
+            float: float.ok_or_else(|| Error::unsupported(format!("{text} is not a number")))?,
         })
     }
 
@@ -197,14 +197,15 @@ fn nearest<'a, I: Iterator<Item = Label<'a>>>(
             .then(b.distance.total_cmp(&a.distance))
             .then(a.direct.abs().total_cmp(&b.direct.abs()))
     };
-    let best = candidates().min_by(nearer).ok_or_else(|| impossible("the axis has no coordinates"))?;
+    let best =
+        candidates().min_by(nearer).ok_or_else(|| Error::unsupported("the axis has no coordinates"))?;
 
     if let Some(whole) = wanted.whole.filter(|_| numbers.are_integers && best.distance != 0.0) {
         let on_side = |is_above| candidates().filter(|it| (it.distance > 0.0) == is_above).min_by(nearer);
         let neighbours: Vec<_> =
             [false, true].into_iter().filter_map(on_side).map(|it| it.label.text()).collect();
         let verb = if neighbours.len() == 1 { "is" } else { "are" };
-        return Err(impossible(format!(
+        return Err(Error::unsupported(format!(
             "there is no label {whole}; the nearest {verb} {}",
             neighbours.join(" and ")
         )));
@@ -219,7 +220,7 @@ fn nearest<'a, I: Iterator<Item = Label<'a>>>(
         // Exactly half a step is within, however the step was rounded.
         if best.distance.abs() > step / 2.0 * (1.0 + 1e-6) || best.distance.is_infinite() {
             let end = best.label.text();
-            return Err(impossible(format!(
+            return Err(Error::unsupported(format!(
                 "it is more than half a step outside the coordinates, which end at {end}"
             )));
         }
@@ -227,9 +228,10 @@ fn nearest<'a, I: Iterator<Item = Label<'a>>>(
     let same: Vec<u64> =
         candidates().filter(|it| it.direct == best.direct).map(|it| it.at).take(20).collect();
     match same[..] {
-        [_, _, ..] => {
-            Err(impossible(format!("{} is the label of each of the indices {same:?}", best.label.text())))
-        }
+        [_, _, ..] => Err(Error::unsupported(format!(
+            "{} is the label of each of the indices {same:?}",
+            best.label.text()
+        ))),
         _ => Ok(best.at),
     }
 }

@@ -99,7 +99,7 @@ fn alike<'a>(
         cancel::check()?;
         let item = holder.inner(item)?;
         let one = match is_wanted(&item)?.then(|| array(&item, walk)) {
-            Some(Err(error)) if error.errno() != libc::ENOENT => return Err(error),
+            Some(Err(error)) if !error.is_absent() => return Err(error),
             Some(Ok(one)) if element_count(one.shape()) == 1 => one,
             _ => return Ok(None),
         };

@@ -45,7 +45,7 @@ impl Metadata {
         let (version, name_count, offsets) = (header[0], header[1], &header[2..]);
         if !(2..=4).contains(&version) {
             let reason = format!("#subsystem# has version {version}, and h5fs reads versions 2 to 4");
-            return Err(Error::new(libc::ENOENT, reason));
+            return Err(Error::unsupported(reason));
         }
         let part = |start: u32, end: u32| {
             bytes

@@ -75,7 +75,7 @@ pub struct Instance<'a> {
 
 fn convention(class: &str) -> Result<Decode> {
     let known = CLASSES.iter().find(|(name, _)| *name == class).map(|&(_, decode)| decode);
-    known.ok_or_else(|| Error::new(libc::ENOENT, format!("h5fs does not decode the class {class}")))
+    known.ok_or_else(|| Error::unsupported(format!("h5fs does not decode the class {class}")))
 }
 
 impl<'a> Instance<'a> {
@@ -92,10 +92,7 @@ impl<'a> Instance<'a> {
         let class = value.subsystem()?.metadata.class_name(class_number)?;
         let decode = convention(&class)?;
         let [_, 2, 1, 1, number, _] = words[..] else {
-            return Err(Error::new(
-                libc::ENOENT,
-                format!("h5fs does not decode an array of {class} objects"),
-            ));
+            return Err(Error::unsupported(format!("h5fs does not decode an array of {class} objects")));
         };
         let mut value = value.clone();
         value.class.clone_from(&class);

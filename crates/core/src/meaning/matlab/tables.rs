@@ -54,10 +54,9 @@ pub fn timetable(object: &Instance, walk: &mut Walk) -> Result<Shared> {
 
 fn check_version(details: &Value, class: &str, newest: f64) -> Result<()> {
     match details.field("minCompatibleVersion")?.map(|version| version.number()).transpose()? {
-        Some(needed) if needed > newest => Err(Error::new(
-            libc::ENOENT,
-            format!("the {class} needs version {needed} of its class, and h5fs reads up to {newest}"),
-        )),
+        Some(needed) if needed > newest => Err(Error::unsupported(format!(
+            "the {class} needs version {needed} of its class, and h5fs reads up to {newest}"
+        ))),
         _ => Ok(()),
     }
 }
@@ -114,7 +113,7 @@ pub fn of_one_struct(value: &Value, walk: &mut Walk) -> Result<Shared> {
         for (name, node) in &fields {
             let field = value.inner(node)?;
             let values = match (field.kind != Kind::Struct).then(|| array(&field, walk).map(as_list)) {
-                Some(Err(error)) if error.errno() != libc::ENOENT => return Err(error),
+                Some(Err(error)) if !error.is_absent() => return Err(error),
                 Some(Ok(values)) => values,
                 _ => break,
             };
@@ -138,10 +137,7 @@ pub fn dictionary(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     let parts = object.require("data")?;
     let version = parts.required_field("Version")?.number()?;
     if version != 1.0 {
-        return Err(Error::new(
-            libc::ENOENT,
-            format!("h5fs does not decode a dictionary of version {version}"),
-        ));
+        return Err(Error::unsupported(format!("h5fs does not decode a dictionary of version {version}")));
     }
     let mut columns = Columns::new();
     if parts.field("Unconfigured")?.is_none() {

@@ -28,7 +28,7 @@ pub fn chars(value: &Value) -> Result<Shared> {
             _ => without_second(shape),
         };
         if element_count(&shape) > MOST_EMPTY_ROWS {
-            return Err(Error::new(libc::ENOENT, format!("it has more than {MOST_EMPTY_ROWS} empty rows")));
+            return Err(Error::unsupported(format!("it has more than {MOST_EMPTY_ROWS} empty rows")));
         }
         let elements = zeroed(element_count(&shape) * Heap::SLOT as u64)?.into();
         return Ok(Arc::new(Memory { datatype: Datatype::VAR_TEXT, shape, elements }));
@@ -43,7 +43,7 @@ pub fn chars(value: &Value) -> Result<Shared> {
         _ => codes,
     };
     if codes.shape()[1] > LONGEST_ROW {
-        return Err(Error::new(libc::ENOENT, format!("a string is limited to {LONGEST_ROW} characters")));
+        return Err(Error::unsupported(format!("a string is limited to {LONGEST_ROW} characters")));
     }
     let rows: Shared = Arc::new(Rows { shape: without_second(codes.shape()), codes });
     Ok(if rows.shape() == [1] { view::select(rows, vec![Pick::Index(0)]) } else { rows })

@@ -24,7 +24,7 @@ pub fn datetime(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     let zone = object.get("tz")?.map(|zone| zone.strings(walk)).transpose()?.unwrap_or_default().pop();
     let zone = zone.filter(|zone| !zone.is_empty()).map(|zone| lossy(&zone).into_owned());
     if zone.as_deref() == Some("UTCLeapSeconds") {
-        return Err(Error::new(libc::ENOENT, "h5fs does not decode a datetime that counts leap seconds"));
+        return Err(Error::unsupported("h5fs does not decode a datetime that counts leap seconds"));
     }
     let millis = millis(object, "data")?;
     // For a date of today, one double has no digits beyond microseconds.

@@ -59,8 +59,7 @@ pub fn of(group: &Object, name: &[u8], dataset: &Object) -> Result<Option<Linear
 fn own_factor(field: &Object) -> Result<Option<Term>> {
     let Some(factor) = number(field, "scaling_factor")? else { return Ok(None) };
     if number(field, "offset").is_ok_and(|offset| offset.is_some_and(|offset| offset != 0.0)) {
-        return Err(Error::new(
-            libc::ENOENT,
+        return Err(Error::unsupported(
             "the field has the attributes scaling_factor and offset, and NeXus does not say which comes first",
         ));
     }

@@ -69,7 +69,7 @@ fn column(table: &Object, name: &[u8], data: &Object) -> Result<Shared> {
             _ => return Ok(column),
         }
     }
-    Err(Error::new(libc::ENOENT, format!("column {} has more than {DEEPEST} levels of lists", lossy(name))))
+    Err(Error::unsupported(format!("column {} has more than {DEEPEST} levels of lists", lossy(name))))
 }
 
 pub fn is_enum(dataset: &Object) -> Result<bool> {

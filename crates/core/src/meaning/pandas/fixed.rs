@@ -13,7 +13,7 @@ use crate::meaning::coded::categorical;
 use crate::meaning::pickle::{Plain, Value};
 use crate::meaning::{Object, Shared, held, mapped};
 use crate::view;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::Span;
 use h5fs_base::model::{Class, Datatype, Decoded, Elements, NOT_A_TIME};
 
@@ -131,7 +131,7 @@ fn stored(dataset: &Object) -> Result<Shared> {
         "boo" => "|b1".into(),
         _ => "|S1".into(),
     };
-    let datatype = view::parse_descr(descr.as_bytes()).map_err(|error| error.with_errno(libc::EIO))?;
+    let datatype = view::parse_descr(descr.as_bytes()).map_err(|error| error.with_kind(ErrorKind::Io))?;
     Ok(Arc::new(Memory { datatype, shape: vec![0], elements: Elements::default() }))
 }
 

@@ -83,7 +83,7 @@ fn part(dataset: &Object) -> Result<Option<Shared>> {
 }
 
 fn unsupported(what: impl std::fmt::Display) -> Error {
-    Error::new(libc::ENOENT, format!("h5fs does not decode {what}"))
+    Error::unsupported(format!("h5fs does not decode {what}"))
 }
 
 /// An attribute as PyTables reads it: a string that parses as a pickle is one. Absent, it is Python's `None`.

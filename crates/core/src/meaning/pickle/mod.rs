@@ -68,7 +68,7 @@ pub struct Instance<'a> {
 }
 
 fn refused(what: impl std::fmt::Display) -> Error {
-    Error::new(libc::ENOENT, format!("a pickle holds {what}, which h5fs does not read"))
+    Error::unsupported(format!("a pickle holds {what}, which h5fs does not read"))
 }
 
 impl Pickle {

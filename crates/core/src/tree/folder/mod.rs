@@ -18,7 +18,7 @@ use super::passed::{Passed, open_regular};
 use super::{CONTROL, Details, Directory, Entry, Item, Listing, Root, Scope};
 use crate::catalog::Reaches;
 use crate::volume::{Settings, Shelf};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::journal::Superblock;
 use h5fs_store::source::is_passing;
 use h5fs_store::source::remote::{Place, is_folder, refuse_writing};
@@ -102,7 +102,7 @@ impl Folder {
     fn real_entry(&self, name: &[u8]) -> Result<Entry> {
         let path = self.path.join(OsStr::from_bytes(name));
         if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') || self.is_hidden(&path) {
-            return Err(Error::quiet(libc::ENOENT));
+            return Err(Error::not_found());
         }
         self.check_place()?;
         let found = path.symlink_metadata().map_err(quiet_if_absent)?;
@@ -115,7 +115,7 @@ impl Folder {
         }
         // Devices, sockets and FIFOs mean nothing on this side of the mount.
         if !kind.is_file() {
-            return Err(Error::quiet(libc::ENOENT));
+            return Err(Error::not_found());
         }
         let root = || Entry::directory(Root::new(self.top.shelf.volume_at(&path)));
         // On SMB, the lock of a file that is being written bars a look at its signature.
@@ -125,10 +125,10 @@ impl Folder {
         match open_regular(&path).and_then(|file| Superblock::find(&file)) {
             Ok(Some(_)) => Ok(root()),
             Ok(None) => Ok(Entry::file(Passed::new(path, found))),
-            Err(error) if matches!(error.errno(), libc::EACCES | libc::EPERM) => {
+            Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Refused) => {
                 Ok(Entry::file(Passed::new(path, found)))
             }
-            Err(error) if error.errno() == libc::ENOENT => Err(error),
+            Err(error) if error.is_absent() => Err(error),
             Err(error) => Ok(Entry::file(Broken(error))),
         }
     }
@@ -137,15 +137,15 @@ impl Folder {
     fn check_place(&self) -> Result<()> {
         match self.top.reaches.real_path(&self.path) {
             Ok(real) if real == self.path => Ok(()),
-            Err(error) if error.errno() != libc::ENOENT => Err(error),
-            _ => Err(Error::quiet(libc::ENOENT)),
+            Err(error) if !error.is_absent() => Err(error),
+            _ => Err(Error::not_found()),
         }
     }
 }
 
 /// A name that is gone is no news for the log.
 pub(super) fn quiet_if_absent(error: std::io::Error) -> Error {
-    if error.kind() == std::io::ErrorKind::NotFound { Error::quiet(libc::ENOENT) } else { error.into() }
+    if error.kind() == std::io::ErrorKind::NotFound { Error::not_found() } else { error.into() }
 }
 
 impl Item for Folder {

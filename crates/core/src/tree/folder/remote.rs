@@ -13,7 +13,7 @@ use crate::tree::objects::Broken;
 use crate::tree::{CONTROL, Details, Directory, Entry, File, Item, Listing, Root, Scope};
 use crate::view::Content;
 use crate::volume::Shelf;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::source::remote::{Contents, Found, Object, Place, is_addressable};
 
 #[derive(Clone)]
@@ -59,7 +59,7 @@ impl RemoteFolder {
     /// The entry behind a [stand-in](crate::tree::names).
     fn aliased(&self, shown: &[u8]) -> Result<Entry> {
         let contents = Contents::of(&self.place).map_err(|error| about(error, &self.place))?;
-        let name = aliases(&contents).real(shown).ok_or(Error::quiet(libc::ENOENT))?;
+        let name = aliases(&contents).real(shown).ok_or(Error::not_found())?;
         let folder = name.strip_suffix(b"/").filter(|_| contents.is_folder(&name));
         match self.place.child(folder.unwrap_or(&name)) {
             Some(place) if folder.is_some() => Ok(Entry::directory(Self { place, ..self.clone() })),
@@ -79,9 +79,9 @@ fn aliases(contents: &Contents) -> Aliases {
 
 /// A name that is gone is no news for the log.
 fn about(error: Error, place: &Place) -> Error {
-    match error.errno() {
-        libc::ENOENT => Error::quiet(libc::ENOENT),
-        libc::EINTR => error,
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::Unsupported => Error::not_found(),
+        ErrorKind::Interrupted => error,
         _ => error.about(place.path().display()),
     }
 }
@@ -95,14 +95,14 @@ impl Item for RemoteFolder {
 impl Directory for RemoteFolder {
     fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
         let ask = |place: Arc<Place>| {
-            self.entry(place.clone()).map_err(|error| match error.errno() {
+            self.entry(place.clone()).map_err(|error| match error.kind() {
                 // Many web servers refuse all names that start with a dot, which would hide `.tree` and the like.
-                libc::EACCES if name.starts_with(b".") => Error::quiet(libc::ENOENT),
+                ErrorKind::PermissionDenied if name.starts_with(b".") => Error::not_found(),
                 _ => about(error, &place),
             })
         };
-        let found = match self.place.child(name).map_or(Err(Error::quiet(libc::ENOENT)), ask) {
-            Err(error) if error.errno() == libc::ENOENT && looks_like_alias(name) => self.aliased(name),
+        let found = match self.place.child(name).map_or(Err(Error::not_found()), ask) {
+            Err(error) if error.is_absent() && looks_like_alias(name) => self.aliased(name),
             found => found,
         };
         or_hidden(found, scope, name, || Host::Folder(Arc::new(self.clone())))
@@ -110,8 +110,10 @@ impl Directory for RemoteFolder {
 
     fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
         // The C library takes ENOENT from a listing for its end, and an overview for a folder that was removed.
-        let contents = Contents::of(&self.place).map_err(|error| match error.errno() {
-            libc::ENOENT => about(error.with_errno(libc::EIO), &self.place),
+        let contents = Contents::of(&self.place).map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::Unsupported => {
+                about(error.with_kind(ErrorKind::Io), &self.place)
+            }
             _ => about(error, &self.place),
         })?;
         Ok(Box::new(RemoteListing { folder: self, aliases: aliases(&contents), contents }))

@@ -83,7 +83,7 @@ impl Sheet for Lines {
             }
             What::Datatype(datatype) => remarks.push(format!("datatype {}", type_name(datatype))),
             What::Symlink(target) => remarks.push(format!("-> {}", printable(target))),
-            What::Dangling(target, Some(error)) if error.errno() != libc::ENOENT => {
+            What::Dangling(target, Some(error)) if !error.is_absent() => {
                 remarks.push(format!("-> {}", printable(target)));
                 errors.push(error);
             }

@@ -9,7 +9,7 @@ use super::{Row, Sheet, Tally, What, groups, join, natural_order};
 use crate::tree::{Directory, Entry, Role, Scope, dead_end_target};
 use crate::volume::Volume;
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Each level takes some stack.
 const DEEPEST: usize = 128;
@@ -63,7 +63,8 @@ fn member<S: Sheet>(
         Entry::Symlink(text) => {
             let target = dead_end_target(text);
             let is_outside = target.is_some() && local.is_some_and(Path::exists);
-            let error = is_outside.then(|| Error::new(libc::EACCES, "the symlink leads out of the folder"));
+            let error = is_outside
+                .then(|| Error::new(ErrorKind::PermissionDenied, "the symlink leads out of the folder"));
             let what = target.map_or(What::Symlink(text), |target| What::Dangling(target, error.as_ref()));
             one_row(depth, path, what, tally)
         }
@@ -90,7 +91,7 @@ fn hdf5_file<S: Sheet>(
         let scope = scope.style.scope_of(volume, snapshot)?;
         match root.role(scope)? {
             Role::Group(group) => groups::walk(scope, &group, depth, path, tally),
-            _ => Err(Error::quiet(libc::ENOTDIR)),
+            _ => Err(Error::quiet(ErrorKind::NotADirectory)),
         }
     })?;
     tally.spend(&sheet).map(|()| vec![sheet])
@@ -98,11 +99,11 @@ fn hdf5_file<S: Sheet>(
 
 /// A row that shows the error. Errors that concern the whole overview are returned instead.
 fn failure<S: Sheet>(depth: usize, path: &[u8], error: Error, tally: &Tally) -> Result<Vec<S>> {
-    match error.errno() {
+    match error.kind() {
         _ if cancel::caused(&error) => Err(error),
-        libc::EFBIG => Err(error),
+        ErrorKind::TooLarge => Err(error),
         // It was removed after the folder had been listed.
-        libc::ENOENT if error.is_quiet() => Ok(Vec::new()),
+        ErrorKind::NotFound if error.is_quiet() => Ok(Vec::new()),
         _ => one_row(depth, path, What::Failed(&error), tally),
     }
 }

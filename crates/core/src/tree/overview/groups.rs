@@ -16,7 +16,7 @@ use crate::tree::names::Aliases;
 use crate::tree::{Entry, LONGEST_NAME, Lineage, Role, Scope, of_link};
 use crate::volume::{Found, ObjectId, ObjectStat, Survey};
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Body, Kind, Link, LinkTarget, Sketch};
 
 const ATTRS: &[u8] = b".attrs";
@@ -168,7 +168,7 @@ impl<S: Sheet> Walk<'_, S> {
         let Member { parent, link, .. } = member;
         let snapshot = self.scope.snapshot()?;
         match snapshot.follow(&parent.lineage.found, link) {
-            Err(error) if error.errno() == libc::EIO || cancel::caused(&error) => Err(error),
+            Err(error) if error.kind() == ErrorKind::Io || cancel::caused(&error) => Err(error),
             Err(error) => {
                 let target = match &link.target {
                     LinkTarget::Soft(path) => path.clone(),

@@ -92,7 +92,7 @@ fn column_names() -> Vec<Vec<u8>> {
 impl Directory for Overview<Fields> {
     fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
         let Self(host, Fields(steps)) = self;
-        let absent = || Error::quiet(libc::ENOENT);
+        let absent = || Error::not_found();
         let column = column_names().into_iter().find(|column| name.starts_with(column)).ok_or_else(absent)?;
         let ending = &name[column.len()..];
         let steps = [&steps[..], &[Step::Field(column)]].concat();

@@ -19,7 +19,7 @@ use super::host::Host;
 use super::{Details, Entry, File, Item, Objects, Provenance, Role, Scope};
 use crate::array::Memory;
 use crate::view::{self, Content};
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{ByteOrder, Class, Datatype, Detail, Glimpse, Layout, Outline};
 use h5fs_base::read_access::ReadAccess;
@@ -218,7 +218,7 @@ impl Tally {
             return Ok(());
         }
         let cause = "an overview of so much would take over 1 GiB of memory; use those of its subdirectories";
-        Err(Error::new(libc::EFBIG, cause))
+        Err(Error::new(ErrorKind::TooLarge, cause))
     }
 
     fn spend(&self, sheet: &impl Sheet) -> Result<()> {
@@ -335,7 +335,7 @@ pub fn tree_of(scope: Scope, directory: &Entry, max_depth: Option<usize>) -> Res
     let host = match directory.role(scope)? {
         Role::Group(group) => Host::Group(group),
         _ if scope.snapshot.is_none() => Host::Folder(directory.as_directory()?.clone()),
-        _ => return Err(Error::new(libc::ENOENT, "only a group or a folder has a tree")),
+        _ => return Err(Error::unsupported("only a group or a folder has a tree")),
     };
     Ok(Entry::file(Overview(host, Tree { max_depth })))
 }

@@ -4,8 +4,8 @@ use super::Definition;
 use crate::array::Array;
 use crate::view::select::unfold;
 use crate::view::value::{Nesting, empty_lists, write_json};
-use crate::view::{Context, Shared, Text, impossible, text};
-use h5fs_base::error::Result;
+use crate::view::{Context, Shared, Text, text};
+use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 
 pub const JSON: Definition = Definition {
@@ -15,7 +15,8 @@ pub const JSON: Definition = Definition {
 };
 
 fn empty(array: &dyn Array) -> Result<Vec<u8>> {
-    let lists = empty_lists(array.shape()).ok_or_else(|| impossible("the array has too many empty rows"))?;
+    let lists =
+        empty_lists(array.shape()).ok_or_else(|| Error::unsupported("the array has too many empty rows"))?;
     Ok([&lists[..], b"\n"].concat())
 }
 

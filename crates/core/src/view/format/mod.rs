@@ -22,9 +22,9 @@ pub use table::{column_names, needs_guard};
 pub use tiff::is_image;
 
 use super::select::{Lowered, lowered};
-use super::{Content, Context, Shared, Text, impossible};
+use super::{Content, Context, Shared, Text};
 use crate::array::{Array, Sparse};
-use h5fs_base::error::Result;
+use h5fs_base::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -53,7 +53,7 @@ struct Definition {
 fn sparse_form(array: &dyn Array) -> Result<Sparse> {
     array
         .sparse()
-        .unwrap_or_else(|| Err(impossible(".npz and .mtx hold only a whole sparse matrix; use .npy")))
+        .unwrap_or_else(|| Err(Error::unsupported(".npz and .mtx hold only a whole sparse matrix; use .npy")))
 }
 
 impl Format {

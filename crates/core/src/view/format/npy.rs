@@ -8,7 +8,7 @@ use crate::array::{Array, Cursor, Flat, Piece};
 use crate::view::content::{clip, joined_extents, read_joined};
 use crate::view::select::{full_shape, in_order, with_fixed_strings};
 use crate::view::value::{descr_literal, tuple};
-use crate::view::{Content, Context, Shared, impossible, text};
+use crate::view::{Content, Context, Shared, text};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{ByteOrder, Class, Datatype};
@@ -26,13 +26,13 @@ const LARGEST: u64 = 1 << 62;
 
 fn check(array: &dyn Array) -> Result<()> {
     if needs_pickle(array.datatype()) {
-        return Err(impossible(".npy holds sequences and references only as a pickle; use .json"));
+        return Err(Error::unsupported(".npy holds sequences and references only as a pickle; use .json"));
     }
     if full_shape(array).len() > MOST_AXES {
-        return Err(impossible(format!("NumPy takes at most {MOST_AXES} axes")));
+        return Err(Error::unsupported(format!("NumPy takes at most {MOST_AXES} axes")));
     }
     if element_count(array.shape()).saturating_mul(array.datatype().size as u64) > LARGEST {
-        return Err(impossible("the array is too large for a file; take a slice"));
+        return Err(Error::unsupported("the array is too large for a file; take a slice"));
     }
     if array.datatype().is_variable() { text::check(array) } else { Ok(()) }
 }

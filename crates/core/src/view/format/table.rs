@@ -8,8 +8,8 @@ use crate::view::text::{self, Run};
 use crate::view::value::{
     NumpyTime, enum_name, leaf_count, present, string, write_float, write_json, write_time,
 };
-use crate::view::{Context, Shared, Text, impossible};
-use h5fs_base::error::{Result, lossy};
+use crate::view::{Context, Shared, Text};
+use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Datatype, Decoded, Heap};
 
 pub const CSV: Definition = Definition {
@@ -28,7 +28,7 @@ const MOST_COLUMNS: u64 = 1 << 18;
 
 fn check(array: &dyn Array) -> Result<()> {
     if !(1..=MOST_COLUMNS).contains(&leaf_count(array.datatype().unfolded().1)) {
-        return Err(impossible(format!("a table's record must have 1 to {MOST_COLUMNS} values")));
+        return Err(Error::unsupported(format!("a table's record must have 1 to {MOST_COLUMNS} values")));
     }
     text::check(array)
 }

@@ -7,8 +7,8 @@ use super::Definition;
 use crate::array::{Array, Cursor, Flat, Piece};
 use crate::view::content::{clip, joined_extents, read_joined};
 use crate::view::select::{Lowered, full_shape};
-use crate::view::{Content, Context, Shared, impossible};
-use h5fs_base::error::Result;
+use crate::view::{Content, Context, Shared};
+use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Endian};
 
@@ -96,15 +96,15 @@ impl Directories {
                 ([pages, height, width], samples as u16)
             }
             _ => {
-                return Err(impossible(format!(
+                return Err(Error::unsupported(format!(
                     "a TIFF needs 2 or 3 axes, and may have a further one of 3 or 4 colours; the shape is {shape:?}"
                 )));
             }
         };
-        let sample_format =
-            sample_format(sample).ok_or_else(|| impossible("a TIFF holds only numbers of up to 64 bits"))?;
+        let sample_format = sample_format(sample)
+            .ok_or_else(|| Error::unsupported("a TIFF holds only numbers of up to 64 bits"))?;
         if sides.contains(&0) {
-            return Err(impossible("a TIFF cannot be empty"));
+            return Err(Error::unsupported("a TIFF cannot be empty"));
         }
         let size = element_count(&shape).saturating_mul(sample.size as u64);
         match sides.map(u32::try_from) {
@@ -120,7 +120,7 @@ impl Directories {
                     description,
                 })
             }
-            _ => Err(impossible("the array is too large for a TIFF; take a slice")),
+            _ => Err(Error::unsupported("the array is too large for a TIFF; take a slice")),
         }
     }
 

@@ -29,7 +29,7 @@ pub use npy::NpyHeader;
 pub use number::{parse_rounded_float, store_integer};
 pub use saved_text::{BYTE_ORDER_MARK, typed_value};
 pub use time::{DateFormat, store_time, tick_of};
-pub use values::{ENDS_EARLY, Expected, InOrder, parse_values};
+pub use values::{Expected, InOrder, parse_values};
 
 /// HDF5's limit, for an array and for an array datatype.
 const MOST_AXES: usize = 32;

@@ -3,8 +3,7 @@
 use std::num::IntErrorKind;
 use std::sync::Arc;
 
-use crate::view::impossible;
-use h5fs_base::error::{Result, lossy};
+use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::Span;
 
 /// What becomes of one axis.
@@ -46,10 +45,10 @@ pub fn picks(text: &[u8], shape: &[u64]) -> Result<Vec<Pick>> {
     let count = |word| terms.iter().filter(|&&term| term == word).count();
     let (ellipses, given) = (count("..."), terms.len() - count("...") - count("None"));
     if ellipses > 1 {
-        return Err(impossible("a slice can have only one `...`"));
+        return Err(Error::unsupported("a slice can have only one `...`"));
     }
     if given > shape.len() {
-        return Err(impossible(format!("too many indices: {given} for {} axes", shape.len())));
+        return Err(Error::unsupported(format!("too many indices: {given} for {} axes", shape.len())));
     }
     if ellipses == 0 {
         terms.push("...");
@@ -81,16 +80,16 @@ fn pick(term: &str, axis: usize, extent: u64) -> Result<Pick> {
             return Ok(Pick::Index(from_start(index) as u64));
         }
         [Some(_)] => {
-            return Err(impossible(format!(
+            return Err(Error::unsupported(format!(
                 "index {term} is out of range for axis {axis} of length {extent}"
             )));
         }
         [start, stop] => (start, stop, 1),
         [start, stop, step] => (start, stop, step.unwrap_or(1)),
-        _ => return Err(impossible(format!("`{term}` is neither an index nor start:stop:step"))),
+        _ => return Err(Error::unsupported(format!("`{term}` is neither an index nor start:stop:step"))),
     };
     if step == 0 {
-        return Err(impossible(format!("the step in `{term}` cannot be zero")));
+        return Err(Error::unsupported(format!("the step in `{term}` cannot be zero")));
     }
     // Going backwards, -1 is the place before the first index.
     let (first_place, last_place) = if step > 0 { (0, extent) } else { (-1, extent - 1) };
@@ -119,7 +118,7 @@ fn number(text: &str) -> Result<Option<i128>> {
             match error.kind() {
                 IntErrorKind::PosOverflow if digits => Ok(Some(i128::MAX)),
                 IntErrorKind::NegOverflow if digits => Ok(Some(i128::MIN)),
-                _ => Err(impossible(format!("`{text}` in a slice is not a whole number"))),
+                _ => Err(Error::unsupported(format!("`{text}` in a slice is not a whole number"))),
             }
         }),
     }

@@ -45,7 +45,7 @@ pub fn field(array: Shared, name: &[u8]) -> Result<Shared> {
     let array = unfold(array);
     let found = members(&*array)
         .and_then(|members| members.iter().enumerate().find(|(_, member)| member.name == name));
-    let (index, member) = found.ok_or(Error::quiet(libc::ENOENT))?;
+    let (index, member) = found.ok_or(Error::not_found())?;
     Ok(array.column(index).map_or_else(|| Part::shared(&array, member.offset, &member.datatype), unfold))
 }
 

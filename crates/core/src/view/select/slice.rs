@@ -6,8 +6,8 @@ use super::notation::{Pick, picks};
 use super::take::take;
 use super::{full_shape, unfold};
 use crate::array::{Allocation, Array, Keep};
-use crate::view::{Shared, impossible};
-use h5fs_base::error::Result;
+use crate::view::Shared;
+use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Span, element_count};
 use h5fs_base::model::{Datatype, Elements};
 
@@ -36,7 +36,7 @@ pub fn frame_count(array: &dyn Array) -> Option<u64> {
 }
 
 pub fn frame(array: Shared, index: u64) -> Result<Shared> {
-    frame_count(&*array).ok_or_else(|| impossible("a scalar has no frames"))?;
+    frame_count(&*array).ok_or_else(|| Error::unsupported("a scalar has no frames"))?;
     slice(array, index.to_string().as_bytes())
 }
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::array::{Array, Keep};
 use crate::view::text::Scan;
 use crate::view::value::order_mark;
-use crate::view::{Context, Shared, impossible};
+use crate::view::{Context, Shared};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_base::model::{Class, Datatype, Endian, Member};
@@ -49,7 +49,10 @@ pub fn with_fixed_strings(array: Shared, context: &Context) -> Result<Shared> {
     let widths: Vec<_> = nodes.into_iter().zip(longest.into_inner()).collect();
     let datatype = widen(source, &widths, endian);
     if datatype.size > LARGEST_ELEMENT {
-        return Err(impossible(format!("one element would take more than {} MiB", LARGEST_ELEMENT >> 20)));
+        return Err(Error::unsupported(format!(
+            "one element would take more than {} MiB",
+            LARGEST_ELEMENT >> 20
+        )));
     }
     let mut leaves = Vec::new();
     source.for_each_leaf(0, &mut |from, leaf| {

@@ -3,11 +3,12 @@
 use std::os::unix::fs::FileExt;
 
 use super::*;
+use h5fs_base::error::ErrorKind;
 
 fn reason(format: Format, datatype: Datatype, shape: &[u64]) -> String {
     let array = Spy::zeros(datatype, shape, &vec![1; shape.len()]);
     let error = format.check(&*array).unwrap_err();
-    assert_eq!((error.errno(), array.elements_read()), (libc::ENOENT, 0));
+    assert_eq!((error.kind(), array.elements_read()), (ErrorKind::Unsupported, 0));
     error.to_string()
 }
 
@@ -140,7 +141,7 @@ fn text_whose_data_has_changed_fails_rather_than_shift() {
     let array = Spy::new(counting(&[100_000]), &[1]);
     let content = Format::Tsv.render(array.clone(), &context(1 << 16)).unwrap();
     array.write(&Hyperslab::whole(&[100_000]), &[0; 400_000]).unwrap();
-    assert_eq!(content.read(500_000, 9, &Cursor::default()).err().unwrap().errno(), libc::EIO);
+    assert_eq!(content.read(500_000, 9, &Cursor::default()).err().unwrap().kind(), ErrorKind::Io);
 }
 
 #[test]
@@ -168,7 +169,7 @@ fn npy_takes_writes_to_its_data_and_its_own_header_only() {
     content.write(0, &file[..10]).unwrap();
     content.write(10, &file[10..]).unwrap();
     file[20..].fill(8);
-    assert_eq!(content.write(0, &file).unwrap_err().errno(), libc::EINVAL);
+    assert_eq!(content.write(0, &file).unwrap_err().kind(), ErrorKind::InvalidInput);
     assert_eq!(array.bytes(), [7; 8]);
 }
 

@@ -1,6 +1,7 @@
 //! Floats to text and back, at every width.
 
 use super::*;
+use h5fs_base::error::ErrorKind;
 
 #[test]
 fn floats_print_as_numpys_shortest_and_parse_back_to_the_same_bits() {
@@ -69,7 +70,7 @@ fn a_number_is_stored_only_if_every_digit_survives() {
         match (parse_attribute(given.as_bytes(), &dtype(descr), &[]), want) {
             (Ok(value), Ok(want)) => assert_eq!(attribute_bytes(&value), want.as_bytes()),
             (Err(error), Err(reason)) if error.to_string().contains(reason) => {
-                assert_eq!(error.errno(), libc::EINVAL);
+                assert_eq!(error.kind(), ErrorKind::InvalidInput);
             }
             (got, _) => panic!("{given} as {descr}: {got:?}"),
         }

@@ -1,6 +1,7 @@
 //! Attributes, lines, dtypes and `.npy` files on their way in.
 
 use super::*;
+use h5fs_base::error::ErrorKind;
 use h5fs_base::model::{Endian, Padding};
 
 fn every_class() -> (Datatype, &'static str) {
@@ -41,10 +42,10 @@ fn a_value_that_does_not_fit_says_why() {
         ("}]}]", "}]}", "not JSON"),
     ] {
         let error = parse_attribute(json.replace(from, to).as_bytes(), &datatype, &[1]).unwrap_err();
-        assert!(error.errno() == libc::EINVAL && error.to_string().contains(reason), "{error}");
+        assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains(reason), "{error}");
     }
     let reference = Datatype { size: 8, class: Class::Reference };
-    assert_eq!(parse_attribute(b"null", &reference, &[]).unwrap_err().errno(), libc::EPERM);
+    assert_eq!(parse_attribute(b"null", &reference, &[]).unwrap_err().kind(), ErrorKind::Refused);
 }
 
 #[test]
@@ -117,7 +118,7 @@ fn a_descr_reads_back_as_it_was_given() {
     let deep = "[('a', ".repeat(1000);
     for descr in ["", "|O", "<U3", "[('a', '<U3')]", "<i3", "|S0", "[]", "[('a', 'u1'), ('a', 'u1')]", &deep]
     {
-        assert_eq!(parse_descr(descr.as_bytes()).unwrap_err().errno(), libc::EINVAL, "{descr}");
+        assert_eq!(parse_descr(descr.as_bytes()).unwrap_err().kind(), ErrorKind::InvalidInput, "{descr}");
     }
 }
 
@@ -175,7 +176,7 @@ fn a_raw_file_is_read_in_its_byte_order_and_must_be_whole() {
     std::io::Write::write_all(&mut file, &[0, 1, 0, 2]).unwrap();
     let array = raw_file_array(Arc::new(file), dtype("<u2"), vec![3], ByteOrder::Big);
     assert_eq!(text(Format::Json, &slice(array.clone(), b":2").unwrap()), "[1,2]\n");
-    assert_eq!(Format::Json.render(array, &context(1 << 20)).err().unwrap().errno(), libc::EINVAL);
+    assert_eq!(Format::Json.render(array, &context(1 << 20)).err().unwrap().kind(), ErrorKind::InvalidInput);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Slices, frames and fields.
 
 use super::*;
+use h5fs_base::error::ErrorKind;
 
 #[test]
 fn slices_of_slices_select_what_numpy_does() {
@@ -31,7 +32,7 @@ for _ in range(3000):
         let got = texts.iter().try_fold(whole, |array, text| slice(array, text.as_bytes())).map(|array| {
             (array.shape().to_vec(), bytemuck::pod_collect_to_vec(&bytes_in(&context, Format::Raw, &array)))
         });
-        assert_eq!(got.map_err(|error| error.errno()), want.ok_or(libc::ENOENT), "{line}");
+        assert_eq!(got.map_err(|error| error.kind()), want.ok_or(ErrorKind::Unsupported), "{line}");
     }
 }
 
@@ -48,7 +49,7 @@ fn a_malformed_slice_says_what_is_wrong() {
         ("...,...", "only one"),
     ] {
         let error = slice(Arc::new(counting(&[4, 5])), text.as_bytes()).err().unwrap();
-        assert!(error.errno() == libc::ENOENT && error.to_string().contains(reason), "{text}: {error}");
+        assert!(error.is_absent() && error.to_string().contains(reason), "{text}: {error}");
     }
 }
 
@@ -114,7 +115,7 @@ fn fields_cover_nested_array_and_variable_members() {
     assert_eq!(text(Format::Raw, &get("at/tags").unwrap()), "[\"p\",\"q\"]\n[]\n[\"r\"]\n[\"s\"]\n");
     assert!(get("absent").err().unwrap().is_quiet());
     let content = Format::Raw.render(get("id").unwrap(), &context(1 << 20)).unwrap();
-    assert_eq!(content.write(0, &[9]).unwrap_err().errno(), libc::EPERM);
+    assert_eq!(content.write(0, &[9]).unwrap_err().kind(), ErrorKind::Refused);
 }
 
 #[test]
@@ -147,6 +148,6 @@ fn a_write_through_a_slice_of_a_field_changes_only_its_bytes() {
             want[(1 + at / 4 * 2) * 9 + 3 + at / 2 % 2 * 4 + ((at % 2) ^ swapped)] = byte;
         }
         assert_eq!(table.bytes(), want);
-        assert_eq!(content.write(11, &[0, 0]).unwrap_err().errno(), libc::EFBIG);
+        assert_eq!(content.write(11, &[0, 0]).unwrap_err().kind(), ErrorKind::TooLarge);
     }
 }

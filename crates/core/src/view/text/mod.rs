@@ -13,10 +13,10 @@ use std::thread;
 pub use scan::{Run, Scan};
 
 use super::content::{Blocks, Store};
-use super::{Content, Shared, impossible};
+use super::{Content, Shared};
 use crate::array::{Array, Engine};
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
 
 /// The pass takes minutes at this many values, and a `stat` has to wait for it.
@@ -30,7 +30,7 @@ fn values_in_element(array: &dyn Array) -> u64 {
 /// Refuses an array that is too large for the pass.
 pub fn check(array: &dyn Array) -> Result<()> {
     if element_count(array.shape()).saturating_mul(values_in_element(array)) > MOST_VALUES {
-        return Err(impossible(format!("text is limited to {MOST_VALUES} values; take a slice")));
+        return Err(Error::unsupported(format!("text is limited to {MOST_VALUES} values; take a slice")));
     }
     Ok(())
 }
@@ -101,7 +101,7 @@ impl Text {
         let token = cancel::current();
         thread::scope(|scope| {
             let (sender, waves) = mpsc::sync_channel(0);
-            let send = move |wave| sender.send(wave).map_err(|_| Error::quiet(libc::EPIPE));
+            let send = move |wave| sender.send(wave).map_err(|_| Error::quiet(ErrorKind::Os(libc::EPIPE)));
             let printer = thread::Builder::new()
                 .spawn_scoped(scope, || cancel::within(token, || scan.stream(print, send)))?;
             let written = waves.into_iter().try_for_each(&mut write);

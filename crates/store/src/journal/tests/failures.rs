@@ -4,6 +4,7 @@ use super::{
     disk::{Fault, SECTOR},
     *,
 };
+use h5fs_base::error::ErrorKind;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Response {
@@ -14,7 +15,9 @@ enum Response {
 }
 
 fn is_loss(result: &Result<impl Sized>) -> bool {
-    result.as_ref().is_err_and(|error| error.errno() == libc::EIO && error.to_string().contains("are lost"))
+    result
+        .as_ref()
+        .is_err_and(|error| error.kind() == ErrorKind::Io && error.to_string().contains("are lost"))
 }
 
 /// Edits and commits with a fault in the file or the spill file. Returns whether the fault was reached.
@@ -127,7 +130,7 @@ fn a_full_disk_shows_before_the_commit_point_and_the_commit_can_be_retried() {
             model.edit(&mut journal);
             let Err(error) = journal.commit() else { break };
             refusals += 1;
-            assert_eq!(error.errno(), libc::ENOSPC);
+            assert_eq!(error.kind(), ErrorKind::StorageFull);
             assert!(disk.image().starts_with(&last), "seed {seed}, {free} sectors free");
             assert!(contents(&journal).unwrap() == model.bytes);
 
@@ -148,7 +151,7 @@ fn what_a_full_disk_refuses_is_held_and_reported_until_a_commit() {
     model.write(&mut journal, 20_000, &[1; MEMORY_CAP - 200]);
     assert_eq!(journal.health(), Ok(()));
     model.write(&mut journal, 30_000, &[2; MEMORY_CAP]);
-    assert_eq!(journal.health().unwrap_err().errno(), libc::ENOSPC);
+    assert_eq!(journal.health().unwrap_err().kind(), ErrorKind::StorageFull);
     assert!(contents(&journal).unwrap() == model.bytes);
 
     disk.state().free = None;
@@ -165,7 +168,7 @@ fn rollback_gives_the_room_back() {
     let mut journal = open_with_spill(&disk, &spill).unwrap();
     (disk.state().free, spill.state().free) = (Some(10), Some(10));
     model.write(&mut journal, last.len(), &[1; 50 * SECTOR]);
-    assert_eq!(journal.commit().unwrap_err().errno(), libc::ENOSPC);
+    assert_eq!(journal.commit().unwrap_err().kind(), ErrorKind::StorageFull);
     journal.rollback().unwrap();
     assert_eq!((disk.state().free, spill.state().free), (Some(10), Some(10)));
     assert!(disk.image() == last && journal.health().is_ok());
@@ -177,7 +180,7 @@ fn a_write_past_the_largest_offset_spoils_its_commit() {
     let disk = Disk::new(&model.bytes, 0);
     let mut journal = open(&disk).unwrap();
     journal.write(u64::MAX - 1, &[1; 8]);
-    assert_eq!(journal.commit().unwrap_err().errno(), libc::EFBIG);
+    assert_eq!(journal.commit().unwrap_err().kind(), ErrorKind::TooLarge);
     journal.rollback().unwrap();
     assert!(disk.image() == model.bytes && journal.health().is_ok());
 }
@@ -188,6 +191,6 @@ fn a_commit_that_would_lose_the_superblock_is_refused() {
     let disk = Disk::new(&model.bytes, 0);
     let mut journal = open(&disk).unwrap();
     journal.set_len(0);
-    assert_eq!(journal.commit().unwrap_err().errno(), libc::EINVAL);
+    assert_eq!(journal.commit().unwrap_err().kind(), ErrorKind::InvalidInput);
     assert!(disk.image() == model.bytes);
 }

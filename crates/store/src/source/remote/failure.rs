@@ -11,7 +11,7 @@ use http::StatusCode;
 use object_store::client::{HttpError, HttpErrorKind};
 
 use super::throttle::MAX_WAIT;
-use h5fs_base::error::Error;
+use h5fs_base::error::{Error, ErrorKind};
 
 /// The pauses double from the first to the longest, which makes about seven seconds in all.
 const MAX_ATTEMPTS: u32 = 8;
@@ -97,13 +97,13 @@ impl Failure {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        let errno = match failure.status() {
-            Some(404 | 410) => libc::ENOENT,
-            Some(401 | 403) => libc::EACCES,
-            _ if failure == Failure::Changed => libc::ESTALE,
-            _ => libc::EIO,
+        let kind = match failure.status() {
+            Some(404 | 410) => ErrorKind::NotFound,
+            Some(401 | 403) => ErrorKind::PermissionDenied,
+            _ if failure == Failure::Changed => ErrorKind::Stale,
+            _ => ErrorKind::Io,
         };
-        Self::new(errno, failure.to_string())
+        Self::new(kind, failure.to_string())
     }
 }
 

@@ -47,12 +47,14 @@ pub use transport::{bytes_fetched, requests};
 
 use std::path::Path;
 
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Fails for a URL.
 pub fn refuse_writing(path: &Path) -> Result<()> {
     match is_url(path) {
-        true => Err(Error::new(libc::EROFS, "a URL can only be read; write to a file on this machine")),
+        true => {
+            Err(Error::new(ErrorKind::ReadOnly, "a URL can only be read; write to a file on this machine"))
+        }
         false => Ok(()),
     }
 }

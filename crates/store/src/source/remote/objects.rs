@@ -14,7 +14,7 @@ use super::place::{Found, Place, is_name};
 use crate::source::fetch::{BLOCK, Fetcher};
 use crate::source::{Disk, Source, Stamp, State};
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Up to this many objects are each confirmed as often as one alone. More take turns, so that a virtual dataset with a
 /// thousand sources makes no more requests.
@@ -46,8 +46,12 @@ impl Objects {
             return Ok(address);
         }
         let folder = self.main.parent();
-        let outside =
-            || Error::new(libc::EACCES, "an object may lead only to others in or below its own folder");
+        let outside = || {
+            Error::new(
+                ErrorKind::PermissionDenied,
+                "an object may lead only to others in or below its own folder",
+            )
+        };
         let below = address.key.strip_prefix(&folder.prefix()).filter(|_| address.site == folder.site);
         let mut names = Vec::new();
         for name in below.ok_or_else(outside)?.split('/') {
@@ -134,12 +138,12 @@ struct Pinned {
 
 impl Pinned {
     fn failure(&self, error: Error) -> Error {
-        match error.errno() {
-            libc::ESTALE => self.state.stale.store(true, Relaxed),
-            libc::EIO => cancel::note_outage(&error),
+        match error.kind() {
+            ErrorKind::Stale => self.state.stale.store(true, Relaxed),
+            ErrorKind::Io => cancel::note_outage(&error),
             _ => return error,
         }
-        error.with_errno(libc::EIO)
+        error.with_kind(ErrorKind::Io)
     }
 }
 

@@ -14,7 +14,7 @@ use super::failure::{Attempts, Failure, persist};
 use super::store::{Reply, Store, Version};
 use super::transport;
 use crate::source::fetch::{BLOCK, Carrier, Delivery, Room, WIDEST_GAP};
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// The most requests at once for bytes that are fetched ahead. The limit is for each object, so that a slow one holds
 /// up no other.
@@ -135,7 +135,7 @@ impl Requests {
                 self.has_changed.store(true, Relaxed);
                 Failure::Changed.into()
             } else {
-                Error::from(failure).with_errno(libc::EIO)
+                Error::from(failure).with_kind(ErrorKind::Io)
             };
             Error::about(error, &self.address)
         })

@@ -74,7 +74,7 @@ impl File {
             match (sets::find(disks, path, driver), sets::absent_first(&**disks, path)) {
                 (Some(set), _) => Self::open_set(disks, &set),
                 (None, Some(first)) => Err(Error::new(
-                    error.errno(),
+                    error.kind(),
                     format!("{error}; if it is part of a set, {} is missing", first.display()),
                 )),
                 (None, None) => Err(error),

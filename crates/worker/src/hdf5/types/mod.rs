@@ -20,7 +20,7 @@ pub use encoded::{decode, decode_type, encode};
 use super::call::{DEFAULT, Id};
 use super::{File, heap_guard, space};
 use crate::hdf5::api;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Conversion, Dataspace, Datatype, Elements, Heap};
 
 /// The largest element. NumPy's own limit is 2 GiB.
@@ -68,7 +68,10 @@ impl Mapped {
     ) -> Result<Elements> {
         let size = count.saturating_mul(self.datatype.size as u64);
         if size > LARGEST_TRANSFER {
-            return Err(Error::new(libc::EFBIG, format!("{size} bytes are too many to read at once")));
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                format!("{size} bytes are too many to read at once"),
+            ));
         }
         let mut raw = vec![0u8; size as usize];
         if count == 0 {

@@ -17,7 +17,7 @@ use super::{Field, Scalar, Target};
 use crate::array::{Array, Engine, Keep, Key, Owner, read_range};
 use crate::view::content::{Blocks, Store};
 use crate::view::value::leaf_count;
-use crate::view::{Content, Shared, impossible, text};
+use crate::view::{Content, Shared, text};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Span};
@@ -179,7 +179,7 @@ pub fn check(table: &dyn Array) -> Result<()> {
         }
         _ => "Parquet and Arrow hold only records on one axis; use .table".into(),
     };
-    Err(impossible(reason))
+    Err(Error::unsupported(reason))
 }
 
 pub fn is_costly(table: &dyn Array) -> bool {

@@ -11,9 +11,10 @@ pub use layout::{Encoding, Group, Layout, check, is_costly};
 pub use schema::{Dictionary, Field, Kind, Leaf, Scalar, Target};
 pub use values::{Values, pack_bits, text_room};
 
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// A count of the bytes or items in one column of one group, which both formats limit to 31 bits.
 pub fn narrow(count: usize) -> Result<i32> {
-    i32::try_from(count).map_err(|_| Error::new(libc::EFBIG, "neighbouring cells of one column pass 2 GiB"))
+    i32::try_from(count)
+        .map_err(|_| Error::new(ErrorKind::TooLarge, "neighbouring cells of one column pass 2 GiB"))
 }

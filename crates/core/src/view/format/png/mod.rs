@@ -19,7 +19,7 @@ use crate::array::{Array, Cursor, Flat};
 use crate::view::content::{Blocks, Store};
 use crate::view::select::{Lowered, Pick, broadcast, full_shape, lowered, select, unfold};
 use crate::view::value::{integer, to_f64};
-use crate::view::{Content, Context, Shared, impossible};
+use crate::view::{Content, Context, Shared};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
@@ -52,7 +52,7 @@ impl Picture {
         let most = if self.map.is_some() { MOST_COLOURED } else { MOST_VALUES };
         let is_real =
             matches!(array.datatype().unfolded().1.class, Integer { .. } | Float { .. } | Enum { .. } | Bool);
-        Err(impossible(match shape[..] {
+        Err(Error::unsupported(match shape[..] {
             [] | [_, _, ..=2 | 5..] | [_, _, _, _, ..] => format!(
                 "a PNG needs the shape [length] or [height, width], perhaps with 1, 3 or 4 channels first or last, not {shape:?}"
             ),

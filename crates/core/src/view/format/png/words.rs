@@ -1,8 +1,7 @@
 //! The words before `.png`, as in `data.range=0..500.log.viridis.png`.
 
 use super::colours::ColourMap;
-use crate::view::impossible;
-use h5fs_base::error::{Result, lossy};
+use h5fs_base::error::{Error, Result, lossy};
 
 /// How to draw an array. The default is what `.png` alone gives.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,17 +61,17 @@ impl Picture {
             return Ok(None);
         };
         if is_repeated {
-            return Err(impossible(format!("a picture takes only one {kind}")));
+            return Err(Error::unsupported(format!("a picture takes only one {kind}")));
         }
         if self.is_log && self.low.is_none() && self.high.is_some_and(|high| high <= 0.0) {
-            return Err(impossible("with log, a range that has no start must end above 0"));
+            return Err(Error::unsupported("with log, a range that has no start must end above 0"));
         }
         Ok(Some((&stem[..dot], self)))
     }
 }
 
 fn parse_range(text: &str) -> Result<(Option<f64>, Option<f64>)> {
-    let wrong = |reason: &str| impossible(format!("range={text} {reason}"));
+    let wrong = |reason: &str| Error::unsupported(format!("range={text} {reason}"));
     let malformed = || wrong("is not like range=0..500, range=0.. or range=..500, just before .png");
     let end = |text: &str| match text.parse::<f64>() {
         _ if text.is_empty() => Ok(None),

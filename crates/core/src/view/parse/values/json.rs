@@ -11,7 +11,7 @@ use super::{Cells, ends_early};
 use crate::view::parse::attribute::{expected, quote_non_finite};
 use crate::view::parse::encoding::Utf8File;
 use crate::view::value::is_string;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Class, Datatype};
 
 /// The text is held whole.
@@ -19,7 +19,7 @@ const LARGEST: u64 = 1 << 30;
 
 pub fn parse(text: &Utf8File, shape: &[u64], cells: &mut Cells) -> Result<()> {
     if text.end > LARGEST {
-        return Err(Error::new(libc::EFBIG, "JSON is limited to 1 GiB; write slices, .csv or .npy"));
+        return Err(Error::new(ErrorKind::TooLarge, "JSON is limited to 1 GiB; write slices, .csv or .npy"));
     }
     let bytes = text.read(text.start, LARGEST as usize)?;
     // Among strings, a bare `NaN` is a missing value and not that word.

@@ -14,11 +14,8 @@ use super::encoding::Utf8File;
 use crate::array::Array;
 use crate::view::Format;
 use cells::Cells;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Datatype, Elements};
-
-/// The errno for text that is right as far as it goes, but ends too soon.
-pub const ENDS_EARLY: i32 = libc::ENODATA;
 
 /// What a text has to hold. Elements are counted in C order.
 pub struct Expected<'a> {
@@ -47,5 +44,5 @@ pub fn parse_values(text: Utf8File, format: Format, expected: Expected, take: Ta
 }
 
 fn ends_early(cause: String) -> Error {
-    Error::new(ENDS_EARLY, cause)
+    Error::new(ErrorKind::Incomplete, cause)
 }
