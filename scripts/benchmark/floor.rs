@@ -18,10 +18,10 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 const FOR_GOOD: Duration = Duration::from_secs(86_400);
 /// A file up to this size goes into the page cache as it is opened, and a larger one bypasses that cache.
-const LARGEST_CACHED: usize = 16 << 20;
+const MAX_CACHED: usize = 16 << 20;
 /// Into its first page. On some CPUs the kernel copies slowly between buffers that have nearly the same.
 const OFFSET: usize = 2048;
-const LONGEST_SPIN: Duration = Duration::from_millis(1);
+const MAX_SPIN: Duration = Duration::from_millis(1);
 
 /// A file or a directory. Its inode number is its position plus one.
 #[derive(Default)]
@@ -40,7 +40,7 @@ struct Floor {
 /// A large file goes into huge pages, which the kernel pins faster.
 fn read(path: &Path) -> io::Result<&'static [u8]> {
     let len = path.metadata()?.len() as usize;
-    if len <= LARGEST_CACHED {
+    if len <= MAX_CACHED {
         return Ok(fs::read(path)?.leak());
     }
     let memory = Box::leak(Box::new(MmapMut::map_anon(OFFSET + len)?));
@@ -101,7 +101,7 @@ impl Floor {
         let is_idle =
             || poll(&mut [PollFd::new(connection.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(0);
         let start = Instant::now();
-        while is_idle() && start.elapsed() < LONGEST_SPIN {
+        while is_idle() && start.elapsed() < MAX_SPIN {
             std::thread::yield_now();
         }
     }
@@ -146,7 +146,7 @@ impl Filesystem for Floor {
 
     fn open(&self, _: &Request, inode: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
         let bytes = self.bytes(inode);
-        let is_cached = bytes.len() <= LARGEST_CACHED
+        let is_cached = bytes.len() <= MAX_CACHED
             && self.kernel.get().is_some_and(|(notifier, _)| notifier.store(inode, 0, bytes).is_ok());
         let caching = if is_cached { FopenFlags::FOPEN_KEEP_CACHE } else { FopenFlags::FOPEN_DIRECT_IO };
         reply.opened(FileHandle(0), caching | FopenFlags::FOPEN_NOFLUSH);

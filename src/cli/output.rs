@@ -19,7 +19,7 @@ use h5fs_core::tree::printable;
 /// A pipe of the usual 64 KiB would make both ends wait for each other sixteen times as often.
 const PIPE_SIZE: i32 = 1 << 20;
 /// A line that is being escaped goes out unfinished once it is this long.
-const LONGEST_LINE: usize = 64 << 10;
+const MAX_LINE: usize = 64 << 10;
 
 /// A file is written faster into blocks that are allocated first. This bounds what a kill leaves unused.
 const RESERVED_AT_ONCE: u64 = 32 << 20;
@@ -71,7 +71,7 @@ impl Output {
         self.pending.extend_from_slice(bytes);
         match memchr::memrchr(b'\n', &self.pending) {
             Some(last) => self.write_pending(last + 1),
-            None if self.pending.len() > LONGEST_LINE => self.write_pending(self.pending.len()),
+            None if self.pending.len() > MAX_LINE => self.write_pending(self.pending.len()),
             None => Ok(()),
         }
     }

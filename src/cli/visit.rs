@@ -7,11 +7,11 @@ use h5fs_core::tree::Summary;
 use h5fs_core::vfs::{DirectoryFacts, Export, FileKind, Form, Handle, Inode, Stat, Vfs};
 
 /// As many as Linux follows.
-const MOST_SYMLINKS: usize = 40;
+const MAX_SYMLINKS: usize = 40;
 /// Only a writable mount asks which process a lookup is for.
 const NO_PROCESS: u32 = 0;
 /// A directory such as `.frames/` can have more names than fit in memory.
-const LARGEST_BATCH: usize = 1 << 20;
+const MAX_BATCH: usize = 1 << 20;
 
 /// An entry that has been looked up. Its inode is forgotten when this is dropped.
 pub struct Visit {
@@ -94,7 +94,7 @@ impl Visit {
     fn follow_counting(self: &Arc<Self>, followed: &mut usize) -> Result<Arc<Self>> {
         let (FileKind::Symlink, Some(parent)) = (self.kind(), &self.parent) else { return Ok(self.clone()) };
         *followed += 1;
-        if *followed > MOST_SYMLINKS {
+        if *followed > MAX_SYMLINKS {
             return Err(Error::quiet(ErrorKind::LinkLoop));
         }
         let text = self.link_text()?;
@@ -159,7 +159,7 @@ impl Iterator for Batches<'_> {
         loop {
             let start = self.offset;
             let outcome = self.vfs.read_directory(self.handle, start, false, |entry| {
-                if batch.len() == LARGEST_BATCH {
+                if batch.len() == MAX_BATCH {
                     return false;
                 }
                 if !matches!(entry.name, b"." | b"..") {

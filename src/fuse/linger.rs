@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 
 use h5fs_base::platform::mounts;
 
-const LONGEST: Duration = Duration::from_micros(400);
+const MAX_LEN: Duration = Duration::from_micros(400);
 /// After this many waits in a row have met no request, a thread waits only after one reply in `RETRY`.
-const MOST_MISSES: u32 = 4;
+const MAX_MISSES: u32 = 4;
 const RETRY: u32 = 16;
 /// So much of the heap is touched while waiting. A growing heap then takes its page faults here, and not in a request.
 const WARMED: usize = 128 << 10;
@@ -33,17 +33,17 @@ impl Linger {
         Self { has_spare_core, misses: Mutex::new(0) }
     }
 
-    /// Spins until the kernel has another request, for at most `LONGEST`. Returns at once if that is unlikely to pay.
+    /// Spins until the kernel has another request, for at most `MAX_LEN`. Returns at once if that is unlikely to pay.
     pub fn await_request(&self, connection: BorrowedFd) {
         let Some(mut misses) = self.misses.try_lock().filter(|_| self.has_spare_core) else { return };
         *misses = misses.wrapping_add(1);
-        if *misses > MOST_MISSES && !misses.is_multiple_of(RETRY) {
+        if *misses > MAX_MISSES && !misses.is_multiple_of(RETRY) {
             return;
         }
         let start = Instant::now();
         let mut heap = Vec::<u8>::with_capacity(WARMED);
         let mut pages = heap.spare_capacity_mut().iter_mut().step_by(PAGE);
-        while start.elapsed() < LONGEST {
+        while start.elapsed() < MAX_LEN {
             if mounts::has_request(connection) {
                 *misses = 0;
                 return;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use h5fs_core::vfs::{Inode, Opened, Vfs};
 
 /// The largest file that is preloaded. The kernel would ask for this much in its first read anyway.
-const LARGEST: u64 = 128 << 10;
+const MAX_SIZE: u64 = 128 << 10;
 /// Outside a run, a file of up to this size bypasses the page cache. Its reads then show where they start, so a program
 /// that polls a value through one descriptor can be given the next version.
 const MAX_POLLED: u64 = 4096;
@@ -46,7 +46,7 @@ impl Preloader {
             true if opened.keep_cache => {}
             true => {
                 opened.keep_cache =
-                    vfs.fill_pages(opened.handle, LARGEST, |bytes| kernel.store(inode, 0, bytes).is_ok())
+                    vfs.fill_pages(opened.handle, MAX_SIZE, |bytes| kernel.store(inode, 0, bytes).is_ok())
             }
             false if size > MAX_POLLED => {}
             false => {

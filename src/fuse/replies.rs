@@ -140,9 +140,9 @@ impl Reply<(u64, u64)> for ReplyStatfs {
 
     fn send(self, (used, free): (u64, u64), _: &Options) {
         const BLOCK: u32 = 4096;
-        const LONGEST_NAME: u32 = 255;
+        const MAX_NAME: u32 = 255;
         let free = free / u64::from(BLOCK);
         // No count of inodes: there is no limit, and counting objects would read the whole file.
-        self.statfs(used.div_ceil(BLOCK.into()) + free, free, free, 0, 0, BLOCK, LONGEST_NAME, BLOCK);
+        self.statfs(used.div_ceil(BLOCK.into()) + free, free, free, 0, 0, BLOCK, MAX_NAME, BLOCK);
     }
 }

@@ -21,7 +21,7 @@ use h5fs_core::vfs::{Creation, Expect, Handle, Inode, Opening, Vfs, Writing};
 
 /// The kernel holds back reads for its page cache beyond this many. With its default of a dozen, that many
 /// slow reads would keep every small file waiting.
-const MOST_IN_BACKGROUND: u16 = 4096;
+const MAX_IN_BACKGROUND: u16 = 4096;
 
 pub struct Adapter {
     server: Arc<Server>,
@@ -64,7 +64,7 @@ impl Filesystem for Adapter {
         if self.server.vfs.is_writable() {
             let _ = config.add_capabilities(InitFlags::FUSE_READDIRPLUS_AUTO);
         }
-        let _ = config.set_max_background(MOST_IN_BACKGROUND);
+        let _ = config.set_max_background(MAX_IN_BACKGROUND);
         self.maps_direct = !self.server.options.kernel_cache
             && config.add_capabilities(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP).is_ok();
         Ok(())

@@ -10,7 +10,7 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 use parking_lot::Mutex;
 
 const KEPT_LINES: usize = 256;
-const LONGEST_LINE: usize = 2000;
+const MAX_LINE: usize = 2000;
 /// The kernel and most tools repeat a request that fails. Within this time that is one event.
 const REPEAT: Duration = Duration::from_secs(5);
 
@@ -67,7 +67,7 @@ impl Log for Sink {
         };
         let mut text = one_line(&format!("{level}: {}", record.args()));
         // Keep the end of a long line, as that is where the cause is.
-        if let Some((cut, _)) = text.char_indices().nth_back(LONGEST_LINE) {
+        if let Some((cut, _)) = text.char_indices().nth_back(MAX_LINE) {
             text = format!("{level}: ...{}", &text[cut..]);
         }
         let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();

@@ -3,10 +3,10 @@
 pub mod array;
 mod bookkeeping;
 pub mod catalog;
+mod conventions;
 pub mod diff;
 pub mod edit;
 pub mod import;
-mod meaning;
 pub mod repack;
 mod sync;
 pub mod tree;

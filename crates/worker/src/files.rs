@@ -17,9 +17,9 @@ use h5fs_store::protocol::wire::Opening;
 use h5fs_store::source::{Opener, State};
 
 /// The most read-only files that stay open. Each takes over half a MiB.
-const MOST_READ_FILES: usize = 16;
+const MAX_READ_FILES: usize = 16;
 /// How many recently used objects stay open in each file.
-const MOST_HANDLES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+const MAX_HANDLES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 pub struct Files {
     line: Arc<Line>,
@@ -95,7 +95,7 @@ impl Files {
         let mut count = 0;
         self.close_read_files(|number, _| {
             count += 1;
-            number == opening.number || count >= MOST_READ_FILES
+            number == opening.number || count >= MAX_READ_FILES
         });
         let family = self.family(opening.disks).cloned().unwrap_or_else(|| {
             let disks = Arc::new(LentDisks::new(self.line.clone(), opening.salvage));
@@ -104,7 +104,7 @@ impl Files {
         self.latest = Some(family.disks.state.clone());
         let opener: Arc<dyn Opener> = family.disks.clone();
         Ok(OpenFile {
-            recent: LruCache::new(MOST_HANDLES),
+            recent: LruCache::new(MAX_HANDLES),
             kept: HashMap::new(),
             file: hdf5::File::open(&opener, opening.path.as_ref(), opening.driver, opening.writable)?,
             family,

@@ -22,7 +22,7 @@ const MANY_SOURCES: RangeInclusive<usize> = 9..=128;
 /// After a plugin has run, a worker keeps memory for this many of its chunks, up to a limit. The next call
 /// likely needs the same again, and to fault it in anew takes a third as long as SZ3 takes to decode.
 const PLUGIN_CHUNKS: u64 = 5;
-const MOST_FOR_A_PLUGIN: u64 = 96 << 20;
+const MAX_FOR_A_PLUGIN: u64 = 96 << 20;
 
 /// The present memory limit in bytes, or 0 if none is set.
 static LIMIT: AtomicU64 = AtomicU64::new(0);
@@ -85,7 +85,7 @@ impl Memory {
     /// After a call on the file `current`: closes what it must to get within `share`. Returns what is in use.
     pub fn settle(&mut self, share: u64, files: &mut Files, current: Option<u64>) -> u64 {
         let wanted = hdf5::take_largest_plugin_chunk().saturating_mul(PLUGIN_CHUNKS);
-        let for_plugin = if wanted <= MOST_FOR_A_PLUGIN { wanted } else { 0 };
+        let for_plugin = if wanted <= MAX_FOR_A_PLUGIN { wanted } else { 0 };
         if std::mem::replace(&mut self.for_plugin, for_plugin) != for_plugin {
             platform::reuse_memory(for_plugin);
         }

@@ -16,7 +16,7 @@ use h5fs_store::protocol::wire::{Lent, Notice};
 use h5fs_store::source::{Disk, Identity, LocalFile, Opener, Source, Stamp, State};
 
 /// libhdf5 keeps all sources of some virtual datasets open. Past this many, the server reads for it.
-const MOST_DESCRIPTORS: usize = 32;
+const MAX_DESCRIPTORS: usize = 32;
 /// What libhdf5 takes for each open file, most of it for its cache's table.
 const MEMORY_FOR_A_FILE: u64 = 1 << 20;
 /// Metadata lies close together, so small reads of a written file are cut from blocks of this size.
@@ -54,11 +54,11 @@ impl Opener for LentDisks {
         if let Some(disk) = open.by_path.get(path).and_then(Weak::upgrade) {
             return Ok(disk);
         }
-        if open.by_path.len() == open.by_path.capacity() || open.by_identity.len() == MOST_DESCRIPTORS {
+        if open.by_path.len() == open.by_path.capacity() || open.by_identity.len() == MAX_DESCRIPTORS {
             open.by_path.retain(|_, disk| disk.strong_count() > 0);
             open.by_identity.retain(|_, disk| disk.strong_count() > 0);
         }
-        let wants_descriptor = open.by_identity.len() < MOST_DESCRIPTORS;
+        let wants_descriptor = open.by_identity.len() < MAX_DESCRIPTORS;
         let (lent, descriptor) =
             self.line.ask::<Result<Lent>>(&Notice::Open { path: path.into(), wants_descriptor }, &mut [])?;
         let Lent { stamp, len, superblock, is_written, is_slow } = lent?;

@@ -9,7 +9,7 @@ use h5fs_base::error::Result;
 use h5fs_base::model::{Address, Body, Detail, LinkTarget, Sketch};
 
 /// One call stops after this, so that others get their turn at the worker and its reply stays small.
-const LONGEST_BATCH: Duration = Duration::from_millis(30);
+const MAX_BATCH: Duration = Duration::from_millis(30);
 
 pub fn one(task: &mut Task, detail: Detail) -> Result<Sketch> {
     hdf5::sketch(&task.file()?, task.address(), detail)
@@ -34,7 +34,7 @@ pub fn many(task: &mut Task, first: &[Address], detail: Detail) -> Result<Vec<(A
             }));
         }
         sketches.push((address, sketch));
-        if start.elapsed() >= LONGEST_BATCH {
+        if start.elapsed() >= MAX_BATCH {
             break;
         }
     }

@@ -20,13 +20,13 @@ use h5fs_store::protocol::calls::{Description, Found, KnownAttribute, Opened};
 use h5fs_store::protocol::wire::{Notice, Order};
 
 /// Working ahead stops after this, as the request at hand is waiting.
-const LONGEST_GUESS: Duration = Duration::from_millis(10);
+const MAX_GUESS: Duration = Duration::from_millis(10);
 /// The stored size of a dataset with more chunks than this is not worked out unasked.
 const FEW_CHUNKS: u64 = 1024;
 /// The bytes of an attribute or of a fill value that is sent unasked.
 const SMALL_VALUE: u64 = 1024;
 /// The most attributes whose values come with their names.
-const MOST_VALUES: usize = 64;
+const MAX_VALUES: usize = 64;
 const FEW_ATTRIBUTES: u64 = 16;
 const PLACES_PER_NOTICE: usize = 4096;
 
@@ -154,7 +154,7 @@ impl<'a> Task<'a> {
     fn guess<T, R>(&mut self, items: &[T], answer: impl Fn(&mut Self, &T) -> Option<R>) -> Vec<Option<R>> {
         let start = Instant::now();
         let may_guess = self.order.may_guess;
-        let in_time = items.iter().take_while(|_| may_guess && start.elapsed() < LONGEST_GUESS);
+        let in_time = items.iter().take_while(|_| may_guess && start.elapsed() < MAX_GUESS);
         vitals::guessing(|| in_time.map(|item| answer(self, item)).collect())
     }
 
@@ -177,7 +177,7 @@ impl<'a> Task<'a> {
             true => vitals::guessing(|| object.attribute_names())?,
             false => object.attribute_names()?,
         };
-        let first = &names[..names.len().min(MOST_VALUES)];
+        let first = &names[..names.len().min(MAX_VALUES)];
         let mut values =
             self.guess(first, |_, name| object.small_attribute(name, SMALL_VALUE).ok()?).into_iter();
         Ok(Some(

@@ -19,7 +19,7 @@ const BROWSERS: [&str; 6] = ["ls", "tree", "cat", "cp", "shell", "import"];
 /// Endings that are no format.
 const VIEWS: [&str; 6] = ["info", "attrs", "fields", "frames", "decoded", "table"];
 /// Among more files than this, only the suffix tells which are HDF5 files, as opening each would be slow.
-const MOST_OPENED: usize = 100;
+const MAX_OPENED: usize = 100;
 
 /// Prints the candidates for the last word of a line, one a line and as the shell takes them. Fails if the
 /// shell's own completion should go on. `request` is the shell's name, the line up to the cursor, and for
@@ -118,7 +118,7 @@ fn names_in_folder(folder: &Path, start: &str) -> Option<Vec<String>> {
     let is_wanted = |name: &String| name.starts_with(start) && !(start.is_empty() && name.starts_with('.'));
     let mut names: Vec<_> = names.filter(is_wanted).collect();
     names.sort();
-    let may_open = names.len() <= MOST_OPENED;
+    let may_open = names.len() <= MAX_OPENED;
     for name in &mut names {
         let path = folder.join(&name);
         if path.is_dir() || if may_open { is_hdf5(&path) } else { has_hdf5_suffix(&path) } {

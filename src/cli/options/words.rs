@@ -14,7 +14,7 @@ use h5fs_core::view::Format;
 use h5fs_store::source::Reach;
 use h5fs_store::source::remote::Credentials;
 
-const MOST_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
 
 pub struct Word {
     pub name: &'static str,
@@ -82,9 +82,9 @@ pub const WORDS: &[Word] = &[
         summary: "Threads that decode and encode [all cores]",
         details: "",
         kind: Kind::Value("N", |options, value| {
-            let count = lossy(value).parse().ok().filter(|count| (1..=MOST_THREADS).contains(count));
+            let count = lossy(value).parse().ok().filter(|count| (1..=MAX_THREADS).contains(count));
             options.vfs.threads =
-                count.ok_or_else(|| expected(&format!("a number from 1 to {MOST_THREADS}")))?;
+                count.ok_or_else(|| expected(&format!("a number from 1 to {MAX_THREADS}")))?;
             Ok(())
         }),
     },

@@ -12,10 +12,10 @@ use super::{Place, Places};
 
 /// The most changes to one volume that hold a thread. Only one is applied at a time, but the others can be prepared
 /// meanwhile.
-const MOST_PER_VOLUME: usize = 8;
-const MOST_THREADS: usize = 64;
+const MAX_PER_VOLUME: usize = 8;
+const MAX_THREADS: usize = 64;
 /// The most bytes of request data that queued changes may hold.
-const MOST_HELD: usize = 64 << 20;
+const MAX_HELD: usize = 64 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Change {
@@ -45,7 +45,7 @@ struct State {
 
 impl State {
     fn has_room(&self, change: Change) -> bool {
-        self.running.get(&change.volume).is_none_or(|&count| count < MOST_PER_VOLUME)
+        self.running.get(&change.volume).is_none_or(|&count| count < MAX_PER_VOLUME)
     }
 
     fn begin(&mut self, change: Change) {
@@ -80,7 +80,7 @@ impl Changes {
         let place = places.take();
         let mut state = self.state.lock();
         state.unfinished += 1;
-        if (place.is_some() && state.has_room(change)) || state.held + change.bytes > MOST_HELD {
+        if (place.is_some() && state.has_room(change)) || state.held + change.bytes > MAX_HELD {
             state.begin(change);
             return Some(Turn { changes: self, change, _place: place });
         }
@@ -94,9 +94,9 @@ impl Changes {
         self.hire(state);
     }
 
-    /// Starts a thread if there is a queued change whose volume is below `MOST_PER_VOLUME`.
+    /// Starts a thread if there is a queued change whose volume is below `MAX_PER_VOLUME`.
     fn hire(self: &Arc<Self>, mut state: MutexGuard<State>) {
-        if state.threads == MOST_THREADS || state.next_with_room().is_none() {
+        if state.threads == MAX_THREADS || state.next_with_room().is_none() {
             return;
         }
         state.threads += 1;
@@ -156,12 +156,12 @@ mod tests {
         };
         let volume = Arc::new(Mutex::new(()));
         let busy = volume.lock();
-        (0..512).for_each(|_| submit(Change { volume: Some(1), bytes: MOST_HELD / 512 }, &volume));
+        (0..512).for_each(|_| submit(Change { volume: Some(1), bytes: MAX_HELD / 512 }, &volume));
         assert!(changes.turn(Change { volume: Some(1), bytes: 1 }, &places).is_some());
 
         submit(Change { volume: Some(2), bytes: 0 }, &Arc::default());
         assert_eq!(reports.recv(), Ok(Some(2)));
-        assert!(changes.state.lock().running.values().all(|&count| count <= MOST_PER_VOLUME));
+        assert!(changes.state.lock().running.values().all(|&count| count <= MAX_PER_VOLUME));
 
         drop(busy);
         changes.wait_for_all();

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Datatype, Elements, EncodedType, Filter};
 
 /// The most that one chunk may hold: HDF5's own limit before version 2.
-pub const LARGEST_CHUNK: u64 = u32::MAX as u64;
+pub const MAX_CHUNK: u64 = u32::MAX as u64;
 
 /// The most bytes that a chunk of `chunk_bytes` may claim to be stored in. No filter comes near to doubling its input.
 pub fn most_stored(chunk_bytes: u64) -> u64 {

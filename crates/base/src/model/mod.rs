@@ -22,7 +22,7 @@ pub use decoded::{Decoded, Labels, NOT_A_TIME, TIME_UNITS, TimeUnit};
 pub use elements::{Elements, Heap};
 pub use filter::Filter;
 pub use layout::{
-    ChunkPlace, Chunking, Dataspace, Driver, LARGEST_CHUNK, Layout, NewDataset, Segment, most_stored,
+    ChunkPlace, Chunking, Dataspace, Driver, Layout, MAX_CHUNK, NewDataset, Segment, most_stored,
 };
 pub use manifest::{AttributeType, EncodedType, Manifest, ObjectType};
 pub use mapping::{Mapping, Selection};

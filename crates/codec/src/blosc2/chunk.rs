@@ -28,9 +28,9 @@ const NEVER_WRITTEN: u8 = 4;
 const RUN: u8 = 1;
 
 /// A block is split into streams only if its elements have at most this size, and each stream gets
-/// [`SHORTEST_STREAM`] bytes.
-const LARGEST_SPLIT_ELEMENT: usize = 16;
-const SHORTEST_STREAM: usize = 32;
+/// [`MIN_STREAM`] bytes.
+const MAX_SPLIT_ELEMENT: usize = 16;
+const MIN_STREAM: usize = 32;
 
 pub struct Chunk<'a> {
     /// The decoded bytes.
@@ -199,9 +199,9 @@ pub fn write(
     let element_size = u8::try_from(method.element_size).unwrap_or(1);
     let size = usize::from(element_size);
     let splits = method.filter == filters::SHUFFLE
-        && size <= LARGEST_SPLIT_ELEMENT
+        && size <= MAX_SPLIT_ELEMENT
         && block_len.is_multiple_of(size)
-        && block_len / size >= SHORTEST_STREAM;
+        && block_len / size >= MIN_STREAM;
     let mut flags = EXTENDED_HEADER | (method.compressor.format() << 5) | if splits { 0 } else { NOT_SPLIT };
     let start = stored.len();
     let plain_end = start + HEADER + data.len();

@@ -30,7 +30,7 @@ const TRAILER: &[u8; 35] =
 /// An offset with this bit stands for a chunk of one value, whose kind is in the rest of the top byte.
 const SPECIAL_OFFSET: u64 = 1 << 63;
 /// The most chunks in a frame. The reference filter writes one.
-const MOST_CHUNKS: usize = 1 << 20;
+const MAX_CHUNKS: usize = 1 << 20;
 
 pub struct Frame<'a> {
     /// The decoded bytes in all chunks, and in each but the last.
@@ -60,7 +60,7 @@ impl<'a> Frame<'a> {
         if format & VARYING_LENGTHS != 0 {
             return Err(Fault::Foreign("its chunks or blocks vary in length"));
         }
-        if chunk_len == 0 || element_size == 0 || len.div_ceil(chunk_len) > MOST_CHUNKS {
+        if chunk_len == 0 || element_size == 0 || len.div_ceil(chunk_len) > MAX_CHUNKS {
             return Err(BAD_HEADER);
         }
         let (header, body) = frame.split_at_checked(header_len).ok_or(BAD_HEADER)?;

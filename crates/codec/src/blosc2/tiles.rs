@@ -10,11 +10,11 @@ use crate::scratch::{Buffer, Contexts};
 use crate::stage::{Decoded, take, take_array};
 use h5fs_base::geometry::{self, Axes, Hyperslab, Region, Span, contiguous_start, element_count};
 
-const MOST_AXES: u8 = 16;
+const MAX_AXES: u8 = 16;
 /// Limits on padding: a block may be this many bytes larger than its array, and all blocks together
-/// [`MOST_PADDING`] times larger besides. The reference filter pads no axis by more than its own length.
+/// [`MAX_PADDING`] times larger besides. The reference filter pads no axis by more than its own length.
 const SLACK: usize = 16 << 20;
-const MOST_PADDING: usize = 256;
+const MAX_PADDING: usize = 256;
 
 pub struct Tiling {
     pub shape: Vec<u64>,
@@ -40,7 +40,7 @@ impl Tiling {
     /// Reads the metalayer: a version, the rank, and the shapes of the array, a chunk and a block. The size of an
     /// element follows from the bytes in a chunk, since a frame may state 1 for any size above 255.
     pub fn parse(mut layer: &[u8], chunk_len: usize) -> Decoded<Self> {
-        let [_, _, rank @ ..=MOST_AXES] = take_array(&mut layer)? else { return Err(BAD_HEADER) };
+        let [_, _, rank @ ..=MAX_AXES] = take_array(&mut layer)? else { return Err(BAD_HEADER) };
         let mut take_shape = |marker| -> Decoded<Vec<u64>> {
             take(&mut layer, 1)?;
             let extents = (0..rank).map(|_| match take_number(&mut layer, marker)? {
@@ -59,7 +59,7 @@ impl Tiling {
         let len = tiling.array_len();
         let is_sane = len <= u32::MAX as usize
             && tiling.block_len() <= len + SLACK
-            && tiling.padded_lens().0 <= len * MOST_PADDING + SLACK;
+            && tiling.padded_lens().0 <= len * MAX_PADDING + SLACK;
         if is_sane { Ok(tiling) } else { Err(BAD_HEADER) }
     }
 

@@ -11,7 +11,7 @@ use h5fs_base::memory::{Block, HUGE_PAGE, zeroed};
 /// From this size on a buffer is reused, as fresh pages cost more than decoding into them. It also bypasses
 /// the allocator, so that freeing it always returns it to the system.
 const LARGE: usize = 128 << 10;
-const MOST_SPARES: usize = 16;
+const MAX_SPARES: usize = 16;
 /// A buffer may take up to `len / SLACK` bytes more than its length `len`.
 const SLACK: usize = 4;
 /// What a cache entry costs beside its bytes, so that tiny chunks cannot outgrow the budget.
@@ -99,7 +99,7 @@ impl Ledger {
         }
         let mut spares = self.spares.lock();
         spares.push(block);
-        if spares.len() > MOST_SPARES {
+        if spares.len() > MAX_SPARES {
             let oldest = spares.remove(0);
             drop(spares);
             self.release(oldest);

@@ -12,7 +12,7 @@ use h5fs_base::platform;
 use h5fs_codec as codec;
 
 /// Larger scratch memory goes back to the system after each use.
-const LARGEST_KEPT_SCRATCH: usize = 24 << 20;
+const MAX_KEPT_SCRATCH: usize = 24 << 20;
 
 pub struct Engine {
     pub cache: Cache,
@@ -62,7 +62,7 @@ impl Engine {
         self.chunks_decoded.fetch_add(std::mem::take(&mut scratch.decoder.chunks), Relaxed);
         let size = scratch.stored.capacity() + scratch.decoded.capacity() + scratch.decoder.codec.capacity();
         let mut kept = self.scratch.lock();
-        if size <= LARGEST_KEPT_SCRATCH && kept.len() <= self.threads.count() {
+        if size <= MAX_KEPT_SCRATCH && kept.len() <= self.threads.count() {
             kept.push((platform::core(), scratch));
         }
         result

@@ -10,7 +10,7 @@ use h5fs_base::memory::zeroed;
 use h5fs_base::model::{Class, Datatype, Elements, Member, rehome};
 
 /// Any read of a record holds all of it in memory, so larger ones are refused.
-const LARGEST_RECORD: u64 = 256 << 20;
+const MAX_RECORD: u64 = 256 << 20;
 
 pub struct Table {
     columns: Vec<Arc<dyn Array>>,
@@ -42,7 +42,7 @@ impl Table {
             };
             let base = column.datatype().clone();
             let cell_size = element_count(inner).saturating_mul(base.size as u64);
-            if cell_size == 0 || cell_size.saturating_add(size as u64) > LARGEST_RECORD {
+            if cell_size == 0 || cell_size.saturating_add(size as u64) > MAX_RECORD {
                 return Err(Error::unsupported(format!(
                     "column {} has empty cells, or a row passes 256 MiB",
                     lossy(name)

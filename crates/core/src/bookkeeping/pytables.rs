@@ -23,7 +23,7 @@ const GROUP_CLASSES: [&str; 3] = ["GROUP", "TINDEX", "INDEX"];
 const ARRAY_CLASSES: [&str; 5] = ["TABLE", "ARRAY", "CARRAY", "EARRAY", "VLARRAY"];
 const INDEX_ARRAY_CLASSES: [&str; 3] = ["INDEXARRAY", "CACHEARRAY", "LASTROWARRAY"];
 /// A longer fixed string may not fit in an attribute, in the old file format that PyTables writes.
-const LONGEST_FIXED: usize = 60 << 10;
+const MAX_FIXED: usize = 60 << 10;
 
 pub struct PyTables;
 
@@ -74,7 +74,7 @@ impl Books for PyTables {
             || field_number(name, "NAME").is_some();
         Ok(match name {
             GROWING_AXIS | DIRTY => Some(Value::scalar(lossy(text), &INT32)?),
-            _ if text.len() > LONGEST_FIXED => None,
+            _ if text.len() > MAX_FIXED => None,
             // PyTables unpickles only what is marked as ASCII, and decodes only what is marked as UTF-8.
             _ if is_pickle(text) && !is_word => Some(Value::fixed_text(text, StoredAs::Usual)?),
             _ if is_word || inferred.datatype.class == Class::VarText => {

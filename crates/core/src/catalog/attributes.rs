@@ -12,7 +12,7 @@ use h5fs_base::model::{DIMENSION_LIST, REFERENCE_LIST};
 use h5fs_store::protocol::calls::{self, Call, KnownAttribute};
 
 /// A known list of up to this many attributes is kept up to date through edits. Each edit copies it.
-const MOST_FOLLOWED: usize = 16;
+const MAX_FOLLOWED: usize = 16;
 
 /// Whether an attribute exists after an edit.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,7 +111,7 @@ impl Object {
     /// time, so nothing else has changed it.
     fn follow_edit(&self, known: Fact, name: &[u8], afterwards: Afterwards) {
         let fact = match known {
-            Fact::Attributes(before) if before.len() <= MOST_FOLLOWED => {
+            Fact::Attributes(before) if before.len() <= MAX_FOLLOWED => {
                 let mut after: Vec<_> = before.iter().filter(|known| known.name != name).cloned().collect();
                 if afterwards == Afterwards::Present {
                     let position = after.partition_point(|known| known.name[..] < *name);

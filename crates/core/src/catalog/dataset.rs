@@ -13,14 +13,13 @@ use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Grid, Hyperslab};
 use h5fs_base::model::{
-    Address, ChunkPlace, Class, Conversion, Dataspace, Datatype, Elements, Heap, LARGEST_CHUNK, Layout,
-    Mapping,
+    Address, ChunkPlace, Class, Conversion, Dataspace, Datatype, Elements, Heap, Layout, MAX_CHUNK, Mapping,
 };
 use h5fs_codec::Pipeline;
 use h5fs_store::protocol::calls::{self, Call, Description};
 
 /// A worker holds a copy of what it reads, so more than this is asked for in parts.
-const LARGEST_READ: usize = 8 << 20;
+const MAX_READ: usize = 8 << 20;
 
 pub struct Dataset {
     object: Object,
@@ -49,7 +48,7 @@ impl Dataset {
         if let Some(Fact::Description(description, at)) = file.memo.get(address, Question::Description) {
             return Ok(Self::new(object, description, at));
         }
-        if let Some(description) = file.plain.as_ref().and_then(|plain| plain.description(address)) {
+        if let Some(description) = file.native.as_ref().and_then(|native| native.description(address)) {
             return Ok(Self::new(object, description.into(), tick()));
         }
         let ((description, at), asked) = match from_listing(&object) {
@@ -60,7 +59,7 @@ impl Dataset {
             }
         };
         let description = Arc::new(description);
-        file.plain.iter().for_each(|plain| plain.learn(address, &description));
+        file.native.iter().for_each(|native| native.learn(address, &description));
         file.memo.put(asked, address, Question::Description, Fact::Description(description.clone(), at));
         Ok(Self::new(object, description, at))
     }
@@ -87,7 +86,7 @@ impl Dataset {
     fn ask<C: Call>(&self, call: &C, extras: &mut Extras) -> Result<C::Reply> {
         extras.not_before = self.described;
         extras.allowance =
-            extras.allowance.saturating_add(self.description.chunk_bytes.min(LARGEST_CHUNK) * COPIES);
+            extras.allowance.saturating_add(self.description.chunk_bytes.min(MAX_CHUNK) * COPIES);
         self.object.file().channel.ask_with(self.object.address, call, extras)
     }
 
@@ -114,7 +113,7 @@ impl Dataset {
         let is_virtual = *self.layout() == Layout::Virtual;
         Extras {
             // A virtual dataset's sources may have chunks of any size.
-            allowance: if is_virtual { LARGEST_CHUNK } else { 0 }
+            allowance: if is_virtual { MAX_CHUNK } else { 0 }
                 .saturating_add(count.saturating_mul(self.datatype().size as u64 * COPIES)),
             runs_plugin: self.needs_library() && !self.has_been_written.load(Relaxed),
             is_parallel: self.layout().chunking().is_some() && self.has_been_read.load(Relaxed),
@@ -146,11 +145,11 @@ impl Dataset {
 
     /// Whether it is a single short string in a local file, and so is read as quickly as it is described.
     pub fn is_short_string(&self) -> bool {
-        const LONGEST: u64 = 4096;
-        let len = || self.object.file().plain.as_ref()?.string_len(self.offset()?);
+        const MAX_LEN: u64 = 4096;
+        let len = || self.object.file().native.as_ref()?.string_len(self.offset()?);
         self.datatype().class == Class::VarText
             && matches!(&self.description.space, Ok(Some(space)) if space.shape.iter().all(|&n| n == 1))
-            && len().is_some_and(|len| len <= LONGEST)
+            && len().is_some_and(|len| len <= MAX_LEN)
     }
 
     /// `None` for a null dataspace.
@@ -201,7 +200,7 @@ impl Dataset {
     /// Refuses chunks of an absurd size, before anything is allocated for one.
     pub fn check_chunk_size(&self) -> Result<()> {
         match self.description.chunk_bytes {
-            ..=LARGEST_CHUNK => Ok(()),
+            ..=MAX_CHUNK => Ok(()),
             size => Err(Error::io(format!("a chunk claims {size} bytes; the limit is 4 GiB"))),
         }
     }
@@ -231,7 +230,7 @@ impl Dataset {
     pub fn read(&self, slab: &Hyperslab, out: &mut [u8]) -> Result<()> {
         self.check_chunk_size()?;
         // Each part of a chunk would decode all of it.
-        if out.len() > LARGEST_READ.max(self.description.chunk_bytes as usize)
+        if out.len() > MAX_READ.max(self.description.chunk_bytes as usize)
             && let Some([first, second]) = slab.halves()
             && let Some((front, back)) =
                 out.split_at_mut_checked(first.count() as usize * self.datatype().size)
@@ -282,8 +281,8 @@ impl Dataset {
     /// Every stored chunk, by number. `None` where libhdf5's walk of the index cannot be trusted or meets
     /// damage; [`locate_chunks`](Self::locate_chunks) then still finds those that it can.
     pub fn chunk_places(&self, grid: &Grid) -> Result<Option<Vec<ChunkPlace>>> {
-        let plain = self.object.file().plain.as_ref();
-        if let Some(places) = plain.and_then(|plain| plain.chunk_places(self.object.address, grid)) {
+        let native = self.object.file().native.as_ref();
+        if let Some(places) = native.and_then(|native| native.chunk_places(self.object.address, grid)) {
             return Ok(Some(places));
         }
         let mut extras = Extras::default();

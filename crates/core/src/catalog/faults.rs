@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 
 use h5fs_base::error::Error;
 
-const MOST_FAULTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const MAX_FAULTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// Faults expire, as the cause may pass: memory may have been short, or a plugin may have been mended.
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 
 static FAULTS: LazyLock<Mutex<LruCache<Topic, (Error, Instant)>>> =
-    LazyLock::new(|| Mutex::new(LruCache::new(MOST_FAULTS)));
+    LazyLock::new(|| Mutex::new(LruCache::new(MAX_FAULTS)));
 
 /// What a call asks of which file. It outlasts the file being opened anew.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use super::channel::{Channel, ask_without_file, calls_made};
 use super::listing::Listing;
 use super::memo::{Edition, Fact, Memo, Question};
+use super::native::NativeReader;
 use super::own_groups::OwnGroups;
-use super::plain::Plain;
 use super::pool;
 use super::redo::Record;
 use h5fs_base::error::{Error, Result};
@@ -26,7 +26,7 @@ pub struct File {
     pub(super) channel: Channel,
     pub(super) memo: Memo,
     /// `None` unless it is a single local file of the usual format that nobody is writing.
-    pub(super) plain: Option<Plain>,
+    pub(super) native: Option<NativeReader>,
     pub(super) record: Mutex<Record>,
     pub(super) own_groups: Mutex<OwnGroups>,
     /// Absolute. For a set of files, its first member.
@@ -54,15 +54,19 @@ pub fn create_file(path: &Path) -> Result<()> {
     ask_without_file(&calls::CreateFile { path: path.into() })
 }
 
-/// Opens a file for reading, and also returns its number in the memo. A file that `Plain` can read, or that has been
+/// Opens a file for reading, and also returns its number in the memo. A file that `NativeReader` can read, or that has been
 /// open before, needs no worker.
-fn open_to_read(channel: &mut Channel, plain: Option<&Plain>, path: &Path) -> Result<(u64, calls::Opened)> {
+fn open_to_read(
+    channel: &mut Channel,
+    native: Option<&NativeReader>,
+    path: &Path,
+) -> Result<(u64, calls::Opened)> {
     let edition = channel.edition.take();
     if let Some(known) = edition.as_ref().and_then(Edition::recall) {
         return Ok(known);
     }
     // The first file always goes to a worker, so that a mount fails at once if none can be started.
-    let opened = match plain.filter(|_| calls_made() > 0).and_then(|plain| plain.opened(path)) {
+    let opened = match native.filter(|_| calls_made() > 0).and_then(|native| native.opened(path)) {
         Some(opened) => opened,
         None => channel.ask(NO_OBJECT, &calls::Open {})?,
     };
@@ -96,16 +100,18 @@ impl File {
             return Err(error);
         }
         let mut channel = Channel::new(disks, path, driver, writable);
-        let plain =
-            channel.edition.as_ref().and_then(|edition| Plain::new(disks.get(edition.stamp.identity)?));
+        let native = channel
+            .edition
+            .as_ref()
+            .and_then(|edition| NativeReader::new(disks.get(edition.stamp.identity)?));
         let (memo_number, opened) = match writable {
             true => (channel.number, channel.ask(NO_OBJECT, &calls::OpenToWrite {})?),
-            false => open_to_read(&mut channel, plain.as_ref(), path)?,
+            false => open_to_read(&mut channel, native.as_ref(), path)?,
         };
         channel.settle_driver(opened.is_set);
         Ok(Arc::new(Self {
             memo: Memo::new(memo_number, channel.number),
-            plain: plain.filter(|_| !opened.is_set),
+            native: native.filter(|_| !opened.is_set),
             record: Mutex::default(),
             own_groups: Mutex::default(),
             channel,

@@ -18,14 +18,14 @@ use h5fs_store::source::Stamp;
 
 /// Enough for the way to one dataset in each of several thousand files.
 const FACTS_BUDGET: usize = 16 << 20;
-const MOST_EDITIONS: usize = 8192;
+const MAX_EDITIONS: usize = 8192;
 /// Listings have their own budget, so that the facts learnt while walking a listing cannot evict it. The newest listing
 /// stays, whatever its size.
 const LISTINGS_BUDGET: usize = 16 << 20;
 /// The bytes that an entry costs beside its fact.
 const OVERHEAD: usize = 192;
 /// Past this many records of edits, everything counts as edited.
-const MOST_EDITED: usize = 4096;
+const MAX_EDITED: usize = 4096;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Question {
@@ -95,7 +95,7 @@ impl Edition {
     /// Remembers this edition. Returns the number under which its facts are kept, which differs from every channel's.
     pub fn note(self, opened: &Opened) -> u64 {
         let mut editions = EDITIONS.lock();
-        if editions.len() == MOST_EDITIONS {
+        if editions.len() == MAX_EDITIONS {
             editions.pop_lru();
         }
         editions.get_or_insert(self, || (tick(), opened.clone())).0
@@ -173,7 +173,7 @@ impl Memo {
         edits.latest.0 += 1;
         let now = edits.latest;
         edits.of_each.insert((object, question), now);
-        if edits.of_each.len() > MOST_EDITED {
+        if edits.of_each.len() > MAX_EDITED {
             edits.of_each.clear();
             edits.of_everything = now;
         }

@@ -7,7 +7,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `file`, `object`, `attributes`, `dataset` | make calls, unless `memo`, `listing` or `own_groups` has the answer |
-//! | `plain` | reads the commonest metadata straight from the file, which spares a call |
+//! | `native` | reads the commonest metadata straight from the file, which spares a call |
 //! | `survey`, `sweep` | ask about a whole subtree, or about many members of a group, in few calls |
 //! | `redo` | records edits, to make them again after a rollback |
 //! | `copy` | copies a file into a new one, in a worker that is set aside for it |
@@ -24,9 +24,9 @@ mod faults;
 mod file;
 mod listing;
 mod memo;
+mod native;
 mod object;
 mod own_groups;
-mod plain;
 mod pool;
 mod redo;
 mod survey;

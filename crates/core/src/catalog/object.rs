@@ -23,7 +23,7 @@ const FEW_LINKS: usize = 64;
 pub struct Object {
     file: Arc<File>,
     pub(super) address: Address,
-    /// Whether it has been found to be too large or unusual a group for [`Plain`](super::plain::Plain).
+    /// Whether it has been found to be too large or unusual a group for [`NativeReader`](super::native::NativeReader).
     needs_worker: AtomicBool,
     /// How many names a worker has been asked for that the group does not have.
     misses: AtomicU64,
@@ -96,7 +96,7 @@ impl Object {
         if let Some(Fact::Header(header)) = self.recall(Question::Header) {
             return Ok(header);
         }
-        if let Some(header) = self.file.plain.as_ref().and_then(|plain| plain.header(self.address)) {
+        if let Some(header) = self.file.native.as_ref().and_then(|native| native.header(self.address)) {
             return Ok(header);
         }
         let asked = self.file.memo.now();
@@ -143,8 +143,8 @@ impl Object {
         if let Some(Fact::Listing(listing)) = self.recall(Question::Listing) {
             return Some(listing);
         }
-        let plain = self.file.plain.as_ref().filter(|_| !self.needs_worker.load(Relaxed))?;
-        let listing = plain.listing(self.address).map(Listing::new).map(Arc::new);
+        let native = self.file.native.as_ref().filter(|_| !self.needs_worker.load(Relaxed))?;
+        let listing = native.listing(self.address).map(Listing::new).map(Arc::new);
         match &listing {
             Some(listing) => self.note_listing(self.file.memo.now(), listing),
             None => self.needs_worker.store(true, Relaxed),
@@ -159,9 +159,11 @@ impl Object {
     /// Whether describing the members of a group that has been listed takes hardly any worker, to judge by a few.
     pub fn has_plain_members(&self) -> bool {
         const SAMPLES: usize = 16;
-        let Some((plain, listing)) = self.file.plain.as_ref().zip(self.known_listing()) else { return false };
+        let Some((native, listing)) = self.file.native.as_ref().zip(self.known_listing()) else {
+            return false;
+        };
         let mut samples = (0..listing.len()).step_by(listing.len().div_ceil(SAMPLES).max(1));
-        samples.all(|at| listing.address(at).is_some_and(|address| plain.can_describe(address)))
+        samples.all(|at| listing.address(at).is_some_and(|address| native.can_describe(address)))
     }
 
     /// The group's links in the order in which they are stored, which is the quickest to read.
@@ -241,7 +243,7 @@ impl Object {
     pub fn child(&self, name: &[u8]) -> Result<Header> {
         let known = |address, is_worth_keeping: bool| match self.file.memo.get(address, Question::Header) {
             Some(Fact::Header(header)) => Some(header),
-            _ => self.file.plain.as_ref()?.header(address).inspect(|&header| {
+            _ => self.file.native.as_ref()?.header(address).inspect(|&header| {
                 if is_worth_keeping {
                     self.note_header(self.file.memo.now(), header);
                 }

@@ -14,7 +14,7 @@ use h5fs_base::model::Address;
 /// How many groups are tracked. Few are needed, as a copy fills one group at a time and returns to those above it.
 const KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 /// The most names in all groups together. Past this, all groups are forgotten.
-const MOST_NAMES: usize = 1 << 20;
+const MAX_NAMES: usize = 1 << 20;
 
 pub(super) struct OwnGroups {
     /// The hashes of the names that each has had. `None` for a group that is known to have older links.
@@ -53,7 +53,7 @@ impl OwnGroups {
         if let Some(Some(names)) = self.groups.get_mut(&group) {
             self.added += usize::from(names.insert(self.hasher.hash_one(name)));
         }
-        if self.added > MOST_NAMES {
+        if self.added > MAX_NAMES {
             self.clear();
         }
     }

@@ -11,8 +11,8 @@ use h5fs_base::error::Result;
 use h5fs_base::model::Address;
 
 /// These bound the memory that a record holds, and the time that it takes to repeat.
-const MOST_EDITS: usize = 1024;
-const MOST_BYTES: usize = 4 << 20;
+const MAX_EDITS: usize = 1024;
+const MAX_BYTES: usize = 4 << 20;
 
 type Edit = Box<dyn Fn(&Object) -> Result<()> + Send>;
 
@@ -77,7 +77,7 @@ impl Object {
     ) -> Result<()> {
         edit(self)?;
         let mut record = self.file().record.lock();
-        let has_room = record.edits.0.len() < MOST_EDITS && record.bytes + bytes <= MOST_BYTES;
+        let has_room = record.edits.0.len() < MAX_EDITS && record.bytes + bytes <= MAX_BYTES;
         // After an edit that is left out, the record never counts as complete again.
         if has_room && record.is_complete(self.file().channel.edit_count() - 1) {
             record.edits.0.push((self.address, Box::new(edit)));

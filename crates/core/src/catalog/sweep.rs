@@ -21,15 +21,15 @@ use h5fs_base::model::Header;
 use h5fs_store::protocol::calls::{self, Description};
 use h5fs_store::protocol::wire;
 
-const SHORTEST_RUN: usize = 32;
-const LONGEST_RUN: usize = 512;
+const MIN_RUN: usize = 32;
+const MAX_RUN: usize = 512;
 /// How far apart two wanted members may be and still count as a walk in order. A walk skips links that are not hard,
 /// and objects of other kinds.
-const LONGEST_STEP: usize = 8;
+const MAX_STEP: usize = 8;
 /// How many members may be asked about ahead for each one that is wanted. This bounds wasted work.
 const CREDIT: usize = 8;
 /// The credit that it takes to start the thread that works ahead, so a small group never has one.
-const LEAST_CREDIT: usize = 2 * LONGEST_RUN;
+const MIN_CREDIT: usize = 2 * MAX_RUN;
 /// The bytes of answers that are kept for each member, and for the listing besides.
 pub const ROOM_FOR_EACH: usize = 40;
 const ROOM_BESIDES: usize = 256 << 10;
@@ -149,22 +149,22 @@ pub fn answer<A: Answer>(file: &Arc<File>, listing: &Arc<Listing>, position: usi
         // So that a first request in the middle of the listing does not count as a walk.
         state.last = usize::MAX;
     }
-    let follows = position == 0 || position.checked_sub(state.last).is_some_and(|step| step <= LONGEST_STEP);
+    let follows = position == 0 || position.checked_sub(state.last).is_some_and(|step| step <= MAX_STEP);
     state.last = position;
     state.credit = listing.len().min(state.credit + CREDIT);
     if follows && state.slots[position] == UNASKED && file.channel.may_guess() {
         if state.is_full() {
             state.start_over();
         }
-        state.run = (state.run * 4).clamp(SHORTEST_RUN, LONGEST_RUN);
+        state.run = (state.run * 4).clamp(MIN_RUN, MAX_RUN);
         let run = position..listing.len().min(position + state.run);
         state.ahead = run.end;
-        let claimed = state.claim(listing, run, LONGEST_RUN);
+        let claimed = state.claim(listing, run, MAX_RUN);
         fetch::<A>(file, listing, &mut state, &claimed);
     } else if !follows {
         state.run = 0;
     }
-    if state.credit >= LEAST_CREDIT && state.unasked > 0 && !state.has_thread && !state.is_full() {
+    if state.credit >= MIN_CREDIT && state.unasked > 0 && !state.has_thread && !state.is_full() {
         state.has_thread = start_thread::<A>(file, listing);
     }
     if state.slots[position] == BEING_ASKED {
@@ -230,7 +230,7 @@ fn work_ahead<A: Answer>(file: &Weak<File>, listing: &Listing) {
         let mut done = 0;
         if let Some(file) = file.as_ref().filter(|_| state.credit > 0 && !state.is_full()) {
             let positions = (state.ahead..listing.len()).chain(0..state.ahead);
-            let claimed = state.claim(listing, positions, LONGEST_RUN);
+            let claimed = state.claim(listing, positions, MAX_RUN);
             if let Some(last) = claimed.last() {
                 state.ahead = last + 1;
                 done = fetch::<A>(file, listing, &mut state, &claimed);

@@ -16,7 +16,7 @@ use h5fs_base::memory::zeroed;
 use h5fs_base::model::Elements;
 
 /// The bytes of one side that all threads hold together, unless a single chunk is larger.
-const MOST_HELD: u64 = 128 << 20;
+const MAX_HELD: u64 = 128 << 20;
 /// Two tiles of this size stay in a core's cache between decoding and comparing.
 const TILE: u64 = 512 << 10;
 /// Where layouts differ, a small tile would take short runs from all over a contiguous side.
@@ -109,7 +109,7 @@ impl Arrays<'_> {
         let tiles = self.tiles()?;
         self.listener.begin(self.subject, self.bytes(element_count(self.shape())));
         // libhdf5 reads variable-length data under its lock, and keeps only the latest chunk.
-        let room = if self.is_variable() { 1 } else { MOST_HELD / self.bytes(element_count(tiles.chunk())) };
+        let room = if self.is_variable() { 1 } else { MAX_HELD / self.bytes(element_count(tiles.chunk())) };
         let threads = room.clamp(1, self.engine.threads.count() as u64).min(tiles.count());
         let (ranges, unwritten) = self.written_tiles(&tiles, options)?;
         let is_settled = unwritten > 0 && options.stop_at_first;
@@ -146,7 +146,7 @@ impl Arrays<'_> {
             false => (if grains[0] == grains[1] { TILE } else { MIXED_TILE }) / self.bytes(1),
         };
         let grains = grains.each_ref().map(|grain| &grain[..]);
-        tiles::cut(self.shape(), grains, wanted, MOST_HELD / self.bytes(1))
+        tiles::cut(self.shape(), grains, wanted, MAX_HELD / self.bytes(1))
             .ok_or_else(|| Error::io("it has too many elements to compare").about(self.subject))
     }
 

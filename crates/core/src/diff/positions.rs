@@ -12,7 +12,7 @@ use h5fs_base::error::Result;
 use h5fs_base::geometry::{Axes, Hyperslab};
 
 /// The memory for one round's rows, and what a row costs beside its text.
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 const ROW_OVERHEAD: usize = 48;
 /// Elements are first compared so many at a time, which is quick where they are the same.
 const STRIDE: usize = 256;
@@ -55,7 +55,7 @@ impl Round {
     fn keep(&mut self, place: Place, rows: &str, most: u64) {
         self.bytes += rows.len() + ROW_OVERHEAD;
         self.kept.push((place, rows.into()));
-        while (self.kept.len() as u64 > most || (self.bytes > MOST_BYTES && self.kept.len() > 1))
+        while (self.kept.len() as u64 > most || (self.bytes > MAX_BYTES && self.kept.len() > 1))
             && let Some((latest, rows)) = self.kept.pop()
         {
             self.bytes -= rows.len() + ROW_OVERHEAD;

@@ -7,7 +7,7 @@ use crate::view;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Grid, element_count};
 use h5fs_base::model::{
-    ByteOrder, Chunking, Dataspace, Datatype, Elements, EncodedType, LARGEST_CHUNK, Manifest, NewDataset,
+    ByteOrder, Chunking, Dataspace, Datatype, Elements, EncodedType, MAX_CHUNK, Manifest, NewDataset,
     ObjectType,
 };
 use h5fs_codec::Spec;
@@ -158,7 +158,7 @@ impl Description {
         let fits = |chunks: &Vec<u64>| {
             chunks.len() == shape.len()
                 && !chunks.contains(&0)
-                && element_count(chunks) <= LARGEST_CHUNK / element
+                && element_count(chunks) <= MAX_CHUNK / element
         };
         let chunks = self
             .chunks

@@ -11,10 +11,10 @@ use h5fs_base::model::{ByteOrder, Class, Datatype, Elements, Heap, Swaps};
 
 /// How many bytes are moved from a stage into a dataset at a time.
 pub const TILE: u64 = 4 << 20;
-const LARGEST_TILE: u64 = 64 << 20;
+const MAX_TILE: u64 = 64 << 20;
 /// The limit for a string, a sequence or an attribute, each of which is held whole in memory. HDF5's own is 4
 /// GiB.
-pub const LARGEST_VALUE: u64 = 1 << 30;
+pub const MAX_VALUE: u64 = 1 << 30;
 
 pub fn same_type(a: &dyn Array, b: &dyn Array) -> bool {
     view::dtype_text(a, ByteOrder::Native) == view::dtype_text(b, ByteOrder::Native)
@@ -38,7 +38,7 @@ pub fn transfer(
     let both: Vec<u64> =
         grain.iter().zip(source.grain()).map(|(&side, least)| least.next_multiple_of(side)).collect();
     let size = source.datatype().size as u64;
-    let grain = if element_count(&both).saturating_mul(size) <= LARGEST_TILE { &both } else { grain };
+    let grain = if element_count(&both).saturating_mul(size) <= MAX_TILE { &both } else { grain };
     let tiles = Grid::of_tiles(source.shape(), grain, TILE / size);
     let tiles = tiles.ok_or_else(|| Error::new(ErrorKind::TooLarge, "the shape is too large"))?;
     (0..tiles.count())
@@ -57,7 +57,7 @@ fn for_each_batch_of_lines(stage: &Stage, mut take: impl FnMut(&[u8]) -> Result<
                 take(&text[..end])?;
                 (offset, length) = (offset + end as u64, TILE);
             }
-            None if length < LARGEST_VALUE => length *= 2,
+            None if length < MAX_VALUE => length *= 2,
             None => return Err(Error::new(ErrorKind::TooLarge, "a line is longer than 1 GiB")),
         }
     }

@@ -12,7 +12,7 @@ use h5fs_base::error::Error;
 
 /// An editor makes the new file straight after moving the old one aside.
 const BACKUP_PATIENCE: Duration = Duration::from_secs(10);
-const MOST_DISPLACED: usize = 64;
+const MAX_DISPLACED: usize = 64;
 
 #[derive(Default)]
 pub struct Notes {
@@ -75,7 +75,7 @@ impl Notes {
     pub(super) fn displace(&mut self, displaced: Displaced) {
         if memchr::memmem::find(&displaced.backup, &displaced.name).is_some() {
             self.displaced.push_front(displaced);
-            self.displaced.truncate(MOST_DISPLACED);
+            self.displaced.truncate(MAX_DISPLACED);
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::editor::Editor;
 use super::fill::{
-    LARGEST_VALUE, complete_array, count_lines, fill, fill_lines, resize_if_needed, same_type, transfer,
+    MAX_VALUE, complete_array, count_lines, fill, fill_lines, resize_if_needed, same_type, transfer,
 };
 use super::rows::Rows;
 use super::stage::Stage;
@@ -20,11 +20,11 @@ use h5fs_base::model::Class;
 
 pub fn new_stage(editor: &Editor, goal: Role) -> Result<Stage> {
     let limit = match &goal {
-        Role::Attribute(..) => LARGEST_VALUE,
+        Role::Attribute(..) => MAX_VALUE,
         Role::Array(_, Format::Raw) => editor.content(&goal)?.size(),
         Role::Dataset(object) => match editor.transaction.dataset(object.id)? {
             dataset if !dataset.handle().datatype().is_variable() => Rows::in_bytes(&dataset).capacity(),
-            dataset if dataset.array().shape().is_empty() => LARGEST_VALUE,
+            dataset if dataset.array().shape().is_empty() => MAX_VALUE,
             _ => u64::MAX,
         },
         _ => u64::MAX,

@@ -7,7 +7,7 @@ use super::copies;
 use super::datasets::{self, WORTH_A_COMMIT};
 use super::description::{Description, parse_shape};
 use super::editor::{Editor, Subject};
-use super::fill::{LARGEST_VALUE, count_lines, fill, is_one_value};
+use super::fill::{MAX_VALUE, count_lines, fill, is_one_value};
 use super::intent::{self, Aspect, Describing, Intent, Request, Thing};
 use super::stage::Stage;
 use crate::array::is_plain;
@@ -233,7 +233,7 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &De
 /// Whether a stage has as many values of variable length as the dataset takes.
 fn has_its_values(new: &NewDataset, stage: &Stage) -> Result<bool> {
     if is_one_value(&new.datatype, &new.space.shape) {
-        return Ok(stage.len() <= LARGEST_VALUE);
+        return Ok(stage.len() <= MAX_VALUE);
     }
     // The strings of an array datatype have a line each.
     let (inner, element) = new.datatype.unfolded();

@@ -15,8 +15,8 @@ use h5fs_base::error::Result;
 use h5fs_base::model::{AttributeType, Class};
 
 const BLOCK: usize = 4 << 20;
-const MOST_DRAFTS: usize = 16;
-const LARGEST_DRAFT: usize = 1 << 20;
+const MAX_DRAFTS: usize = 16;
+const MAX_DRAFT: usize = 1 << 20;
 
 /// Gives an attribute the value that was saved in its file.
 pub fn apply_to_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &Stage) -> Result<()> {
@@ -44,9 +44,9 @@ pub fn apply_to_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: 
     let shown = attribute_bytes(editor.transaction, owner, name)?.unwrap_or_default();
     let drafts = &mut editor.notes().drafts;
     drafts.retain(|draft| draft.owner != owner || draft.name != name);
-    if shown != saved && saved.len() <= LARGEST_DRAFT {
+    if shown != saved && saved.len() <= MAX_DRAFT {
         drafts.push_front(Draft { owner, name: name.to_vec(), saved, shown });
-        drafts.truncate(MOST_DRAFTS);
+        drafts.truncate(MAX_DRAFTS);
     }
     Ok(())
 }

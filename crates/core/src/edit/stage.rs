@@ -152,7 +152,7 @@ impl Stage {
     }
 
     pub fn npy_header(&self) -> Result<Option<NpyHeader>> {
-        NpyHeader::parse(&self.read(0, NpyHeader::LONGEST)?)
+        NpyHeader::parse(&self.read(0, NpyHeader::MAX_LEN)?)
     }
 
     pub fn write(&mut self, offset: u64, data: &[u8]) -> Result<()> {
@@ -171,7 +171,7 @@ impl Stage {
             // at their first block.
             if stage.header_so_far == Some(offset) {
                 stage.header_so_far =
-                    NpyHeader::parse(&stage.read(0, NpyHeader::LONGEST.min(end as usize))?)?
+                    NpyHeader::parse(&stage.read(0, NpyHeader::MAX_LEN.min(end as usize))?)?
                         .is_none()
                         .then_some(end);
             }

@@ -9,7 +9,7 @@ use super::rows::Rows;
 use super::spool::Spool;
 use super::stage::Stage;
 use crate::array::Memory;
-use crate::meaning::{Packer, Shared};
+use crate::conventions::{Packer, Shared};
 use crate::tree::{Recipe, Role};
 use crate::view::{self, Expected, Format, InOrder, Utf8File, Value};
 use h5fs_base::error::{Error, ErrorKind, Result};

@@ -27,9 +27,9 @@ pub enum Closer {
 
 /// A text that comes in one write of less than this is parsed during that write. See
 /// [`Writer::has_text_to_check`].
-const LARGEST_CHECKED: usize = 4096;
+const MAX_CHECKED: usize = 4096;
 /// The most bytes of appended lines that are searched for escapes.
-const LARGEST_MEASURED: usize = 1 << 20;
+const MAX_MEASURED: usize = 1 << 20;
 
 pub struct Writer {
     pub(super) mode: Mode,
@@ -88,7 +88,7 @@ impl Writer {
     pub fn has_text_to_check(&self, data: &[u8]) -> bool {
         let is_all = |stage: &Stage| stage.is_text_of_array() && stage.len() == data.len() as u64;
         // Within quotes, a line break ends no row.
-        data.len() < LARGEST_CHECKED
+        data.len() < MAX_CHECKED
             && data.ends_with(b"\n")
             && self.state().stage.as_ref().is_some_and(is_all)
             && memchr::memchr_iter(b'"', data).count().is_multiple_of(2)
@@ -100,7 +100,7 @@ impl Writer {
         let state = self.state();
         let stage =
             state.stage.as_ref().filter(|stage| stage.is_new_addition() && !stage.is_text_of_array())?;
-        let text = stage.read(0, LARGEST_MEASURED).ok().filter(|text| text.len() as u64 == stage.len())?;
+        let text = stage.read(0, MAX_MEASURED).ok().filter(|text| text.len() as u64 == stage.len())?;
         let is_verbatim = text.ends_with(b"\n")
             && !text.starts_with(BYTE_ORDER_MARK)
             && memchr::memchr2(b'\\', b'\r', &text).is_none();

@@ -11,9 +11,9 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Datatype;
 
 const MAGIC: &[u8] = b"ARROW1";
-const LARGEST_BATCH: u64 = 2 << 30;
+const MAX_BATCH: u64 = 2 << 30;
 /// Each part reads the footer and the dictionaries again.
-const MOST_PARTS: usize = 256;
+const MAX_PARTS: usize = 256;
 
 struct Arrow {
     input: Input,
@@ -58,8 +58,8 @@ fn check_footer(input: &Input) -> Result<()> {
         if size.saturating_add(block.offset() as u64) > offset {
             return Err(damaged("a batch lies past its end"));
         }
-        if size > LARGEST_BATCH {
-            return Err(too_large("a batch", LARGEST_BATCH));
+        if size > MAX_BATCH {
+            return Err(too_large("a batch", MAX_BATCH));
         }
     }
     Ok(())
@@ -71,7 +71,7 @@ impl Batches for Arrow {
     }
 
     fn parts(&self) -> u64 {
-        self.batches.map_or(1, |batches| batches.min(MOST_PARTS)) as u64
+        self.batches.map_or(1, |batches| batches.min(MAX_PARTS)) as u64
     }
 
     fn read(&self, part: u64, columns: &[usize], visit: Visit) -> Result<()> {

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use super::{Context, Input, Item, Member, stem};
 use h5fs_base::error::{Error, ErrorKind, Result};
 
-const DEEPEST: usize = 256;
+const MAX_DEPTH: usize = 256;
 
 type Identity = (u64, u64);
 
@@ -26,10 +26,10 @@ fn below(folder: &Input, context: &Context, ancestors: &[Identity]) -> Result<It
             format!("{folder}: it is a symlink to a folder that it lies in"),
         ));
     }
-    if ancestors.len() == DEEPEST {
+    if ancestors.len() == MAX_DEPTH {
         return Err(Error::new(
             ErrorKind::LinkLoop,
-            format!("{folder}: folders are limited to {DEEPEST} levels"),
+            format!("{folder}: folders are limited to {MAX_DEPTH} levels"),
         ));
     }
     let ancestors = [ancestors, &[identity(folder.metadata())]].concat();

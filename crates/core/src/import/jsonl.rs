@@ -51,8 +51,8 @@ fn scalar<'a>(value: &'a Value, notation: &Notation) -> (Kinds, &'a str) {
 
 impl Place {
     fn see(&mut self, value: &Value, notation: &Notation, line: u64, depth: usize) -> Result<()> {
-        if depth > records::DEEPEST {
-            return Err(Error::invalid(format!("values are limited to {} levels", records::DEEPEST)));
+        if depth > records::MAX_DEPTH {
+            return Err(Error::invalid(format!("values are limited to {} levels", records::MAX_DEPTH)));
         }
         match value {
             Value::Object(object) => {

@@ -30,7 +30,7 @@ pub fn open(input: &Input, _: &Context, _: Option<&Datatype>) -> Result<Item> {
         let names = path.strip_suffix(b".npy").unwrap_or(path).split(|&byte| byte == b'/');
         let names: Vec<Vec<u8>> = names.filter(|name| !name.is_empty()).map(<[u8]>::to_vec).rev().collect();
         let is_odd = |name: &Vec<u8>| matches!(&name[..], b"." | b"..") || name.contains(&0);
-        if !(1..=records::DEEPEST).contains(&names.len()) || names.iter().any(is_odd) {
+        if !(1..=records::MAX_DEPTH).contains(&names.len()) || names.iter().any(is_odd) {
             return Err(Error::invalid(format!("`{}` cannot be a path in HDF5", lossy(path))));
         }
         entries.push((names, number));

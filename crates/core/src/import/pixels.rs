@@ -4,7 +4,7 @@ use h5fs_base::model::Endian;
 
 /// The most bytes in what has to be held whole: an interlaced PNG, or a compressed strip or a row of tiles of
 /// a TIFF.
-pub const LARGEST_PART: u64 = 1 << 30;
+pub const MAX_PART: u64 = 1 << 30;
 
 /// Appends `count` samples of `bits` each in the host's byte order. Those that are not whole bytes are
 /// packed from the highest bit on, have fewer than 16 bits, and are widened without scaling.

@@ -4,7 +4,7 @@ use std::io::BufReader;
 
 use super::incoming::Run;
 use super::input::{Reader, changed};
-use super::pixels::{self, LARGEST_PART};
+use super::pixels::{self, MAX_PART};
 use super::{Context, Form, Incoming, Input, Item, damaged, records, too_large};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::memory::zeroed;
@@ -29,8 +29,8 @@ pub fn open(input: &Input, _: &Context, _: Option<&Datatype>) -> Result<Item> {
     let datatype = records::integer(bits.div_ceil(8), false);
     let (row_samples, row_bytes) = (info.width as usize * channels, info.raw_row_length() - 1);
     let whole = info.interlaced.then_some(row_bytes as u64 * shape[0]);
-    if whole.is_some_and(|bytes| bytes > LARGEST_PART) {
-        return Err(too_large("an interlaced PNG", LARGEST_PART));
+    if whole.is_some_and(|bytes| bytes > MAX_PART) {
+        return Err(too_large("an interlaced PNG", MAX_PART));
     }
     let palette = info.palette.as_ref().filter(|_| info.color_type == png::ColorType::Indexed);
     let palette =

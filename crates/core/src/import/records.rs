@@ -7,11 +7,11 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Class, Datatype, Endian, Member, Padding};
 
 /// HDF5 keeps a type in 64 KiB, so no more than this can fit, however short the names.
-pub const MOST_COLUMNS: usize = 4096;
+pub const MAX_COLUMNS: usize = 4096;
 /// A record is held whole.
-const LARGEST_RECORD: usize = 256 << 20;
+const MAX_RECORD: usize = 256 << 20;
 /// Levels of records and lists within each other.
-pub const DEEPEST: usize = 30;
+pub const MAX_DEPTH: usize = 30;
 
 pub const FLOAT: Datatype = Datatype { size: 8, class: Class::Float { stored: Endian::HOST } };
 pub const BOOL: Datatype = Datatype { size: 1, class: Class::Bool };
@@ -56,7 +56,7 @@ pub fn compound(columns: impl Iterator<Item = (Vec<u8>, Datatype)>) -> Result<Da
 pub fn check_columns(count: usize) -> Result<()> {
     match count {
         0 => Err(Error::invalid("it has no columns")),
-        1..=MOST_COLUMNS => Ok(()),
+        1..=MAX_COLUMNS => Ok(()),
         _ => Err(Error::new(
             ErrorKind::TooLarge,
             format!(
@@ -67,7 +67,7 @@ pub fn check_columns(count: usize) -> Result<()> {
 }
 
 fn checked_size(size: usize) -> Result<usize> {
-    if size <= LARGEST_RECORD { Ok(size) } else { Err(super::too_large("a record", LARGEST_RECORD as u64)) }
+    if size <= MAX_RECORD { Ok(size) } else { Err(super::too_large("a record", MAX_RECORD as u64)) }
 }
 
 /// The type of a compound's member.

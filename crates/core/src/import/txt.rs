@@ -7,11 +7,11 @@ use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Datatype, Elements};
 
 /// A string is held whole, and several times over on its way into HDF5.
-const LONGEST: u64 = 256 << 20;
+const MAX_LEN: u64 = 256 << 20;
 
 pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<Item> {
-    if input.size() > LONGEST {
-        return Err(too_large("a string", LONGEST));
+    if input.size() > MAX_LEN {
+        return Err(too_large("a string", MAX_LEN));
     }
     let file = input.text(context)?;
     Ok(Item::Dataset(Incoming::new(Form::Text, Datatype::VAR_TEXT, Vec::new(), 1, move |_, sink| {

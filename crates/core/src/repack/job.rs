@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::tiles;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, element_count};
-use h5fs_base::model::{Address, Content, LARGEST_CHUNK, NewChunks, StoredForm};
+use h5fs_base::model::{Address, Content, MAX_CHUNK, NewChunks, StoredForm};
 
 /// A dataset without chunks of up to this many bytes is copied by the worker alone.
 const TRIFLE: u64 = 64 << 10;
@@ -30,7 +30,7 @@ impl Job {
         let shape = form.space.as_ref().map_or(Axes::from_slice(&[0]), |space| space.shape[..].into());
         let job = Self { address, path, form, shape, chunks };
         match job.chunk_bytes() {
-            ..=LARGEST_CHUNK => Ok(job),
+            ..=MAX_CHUNK => Ok(job),
             size => Err(Error::refused(format!("a chunk claims {size} bytes; the limit is 4 GiB"))),
         }
     }

@@ -8,7 +8,7 @@ use crate::volume::{Found, Snapshot};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Grid, element_count};
 use h5fs_base::model::{
-    Address, Chunking, Content, Dataspace, Filter, Kind, LARGEST_CHUNK, Layout, NewChunks, StoredForm,
+    Address, Chunking, Content, Dataspace, Filter, Kind, Layout, MAX_CHUNK, NewChunks, StoredForm,
 };
 use h5fs_codec::{self as codec, Pipeline, Spec};
 
@@ -148,7 +148,7 @@ fn find(snapshot: &Snapshot, path: &[u8], chunk: &[u64]) -> Result<Address> {
             )));
         }
     }
-    if element_count(chunk).saturating_mul(dataset.datatype().size as u64) > LARGEST_CHUNK {
+    if element_count(chunk).saturating_mul(dataset.datatype().size as u64) > MAX_CHUNK {
         return Err(Error::invalid("a chunk must be smaller than 4 GiB"));
     }
     Grid::new(&space.shape, chunk).ok_or_else(|| Error::invalid("there would be too many chunks"))?;

@@ -24,10 +24,10 @@ use h5fs_codec::Pipeline;
 /// A tile has at least so many bytes for each thread, which then seldom waits for the others.
 const FOR_EACH_THREAD: u64 = 16 << 20;
 /// A tile has a flag for each of its chunks.
-const MOST_CHUNKS_IN_TILE: u64 = 1 << 22;
+const MAX_CHUNKS_IN_TILE: u64 = 1 << 22;
 /// Writing and reading a spill costs about as much as decoding everything twice more.
-const MOST_PASSES: f64 = 3.0;
-const MOST_LOCATED: u64 = 512;
+const MAX_PASSES: f64 = 3.0;
+const MAX_LOCATED: u64 = 512;
 
 /// The cells of a grid that a written chunk may overlap, in order.
 pub enum Reached {
@@ -64,8 +64,8 @@ impl Reached {
 /// Whether any chunk that reaches into `slab` has been written.
 pub fn holds_any(stored: &Stored, slab: &Hyperslab) -> Result<bool> {
     let touched = stored.grid.touched(slab);
-    for start in (0..touched.count()).step_by(MOST_LOCATED as usize) {
-        let batch = start..touched.count().min(start + MOST_LOCATED);
+    for start in (0..touched.count()).step_by(MAX_LOCATED as usize) {
+        let batch = start..touched.count().min(start + MAX_LOCATED);
         if stored
             .locate(&batch.map(|n| touched.get(n).number).collect::<Vec<_>>())?
             .iter()
@@ -102,7 +102,7 @@ struct Tile<'a> {
 pub fn copy(transfer: &Transfer, job: &Job, stored: &Stored) -> Result<()> {
     let size = job.form.element_size.max(1) as u64;
     let (old, new) = (job.old_chunk(), job.new_chunk());
-    let most = (transfer.budget / size).min(element_count(&new).saturating_mul(MOST_CHUNKS_IN_TILE));
+    let most = (transfer.budget / size).min(element_count(&new).saturating_mul(MAX_CHUNKS_IN_TILE));
     // Most of a large tile of a sparse dataset would be empty.
     let threads = if stored.sparse().is_some() { 0 } else { transfer.engine.threads.count() as u64 };
     let tile = tiles::choose(&job.shape, &old, &new, threads * FOR_EACH_THREAD / size, most);
@@ -118,7 +118,7 @@ pub fn copy(transfer: &Transfer, job: &Job, stored: &Stored) -> Result<()> {
         is_complete: transfer.is_complete(job, stored)?,
         encoder: encoded_here.and_then(|chunks| Pipeline::new(&chunks.chunking.filters)),
     };
-    let is_worth_a_spill = tiles::passes(&job.shape, &old, &tile) > MOST_PASSES;
+    let is_worth_a_spill = tiles::passes(&job.shape, &old, &tile) > MAX_PASSES;
     let spill = is_worth_a_spill.then(|| rechunking.spill()).transpose()?.flatten();
     let reached = Reached::new(stored, &rechunking.tiles);
     let mut memory = zeroed(job.bytes_of(&tile))?;

@@ -15,12 +15,12 @@ use h5fs_base::model::{ChunkPlace, most_stored};
 use h5fs_codec::{self as codec, Joining, Pipeline, Scratch};
 
 /// Up to so many chunks are listed at once. More are looked up as they are needed, which takes no memory.
-const MOST_LISTED: u64 = 1 << 16;
+const MAX_LISTED: u64 = 1 << 16;
 /// Where fewer than one in this many chunks has been written, asking for each would take too long.
 const SPARSE: u64 = 16;
 /// The most unwritten chunks that are looked up one by one, where libhdf5 cannot list those of a sparse
 /// dataset.
-const MOST_IN_VAIN: u64 = 1 << 28;
+const MAX_IN_VAIN: u64 = 1 << 28;
 /// Chunks this close together are fetched by one read. Nodes of their index lie between them.
 const GAP: u64 = 8 << 10;
 
@@ -53,13 +53,13 @@ impl<'a> Stored<'a> {
         };
         let dataset = catalog::Dataset::open(file, job.address)?;
         let written = job.form.written;
-        let is_listed = written <= MOST_LISTED || written < grid.count() / SPARSE;
+        let is_listed = written <= MAX_LISTED || written < grid.count() / SPARSE;
         let places = match is_listed.then(|| dataset.chunk_places(&grid)).transpose()?.flatten() {
             Some(places) => Places::Listed(places),
-            None if grid.count().saturating_sub(written) <= MOST_IN_VAIN => Places::Asked,
+            None if grid.count().saturating_sub(written) <= MAX_IN_VAIN => Places::Asked,
             None => {
                 return Err(Error::refused(format!(
-                    "more than {MOST_IN_VAIN} unwritten chunks would have to be looked up"
+                    "more than {MAX_IN_VAIN} unwritten chunks would have to be looked up"
                 )));
             }
         };

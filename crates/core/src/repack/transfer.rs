@@ -19,11 +19,11 @@ use h5fs_codec::Scratch;
 
 /// The bytes of elements that a thread takes on at once. Each such *batch* costs a round trip to the worker.
 pub const BATCH: u64 = 1 << 20;
-pub const MOST_IN_BATCH: u64 = 512;
+pub const MAX_IN_BATCH: u64 = 512;
 /// How many copies of a batch are in memory: stored, decoded, between two filters, and encoded.
 const COPIES: u64 = 4;
 /// Larger working memory of filters goes back to the system after each batch.
-const LARGEST_KEPT_SCRATCH: usize = 8 << 20;
+const MAX_KEPT_SCRATCH: usize = 8 << 20;
 
 pub struct Transfer<'a> {
     pub original: &'a Arc<File>,
@@ -77,12 +77,12 @@ impl<'a> Transfer<'a> {
         chunk_bytes: u64,
         work: impl Fn(Range<u64>, &mut Scratch) -> Result<()> + Sync,
     ) -> Result<()> {
-        let each = (BATCH / chunk_bytes.max(1)).clamp(1, MOST_IN_BATCH);
+        let each = (BATCH / chunk_bytes.max(1)).clamp(1, MAX_IN_BATCH);
         self.engine.threads.for_each(count.div_ceil(each), |batch| {
             let _share = self.take(each * chunk_bytes * COPIES);
             let mut scratch = self.scratch.lock().pop().unwrap_or_default();
             work(batch * each..count.min((batch + 1) * each), &mut scratch)?;
-            if scratch.capacity() <= LARGEST_KEPT_SCRATCH {
+            if scratch.capacity() <= MAX_KEPT_SCRATCH {
                 self.scratch.lock().push(scratch);
             }
             Ok(())

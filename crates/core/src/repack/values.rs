@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::job::Job;
 use super::rechunk;
 use super::stored::Stored;
-use super::transfer::{BATCH, MOST_IN_BATCH, Transfer};
+use super::transfer::{BATCH, MAX_IN_BATCH, Transfer};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Grid, Hyperslab};
 use h5fs_base::model::Content;
@@ -109,7 +109,7 @@ impl Transfer<'_> {
             Grid::new(&job.shape, &job.new_chunk()).ok_or_else(|| Error::io("its chunks make no sense"))?;
         let is_complete = self.is_complete(job, stored)?;
         let numbers = rechunk::Reached::new(stored, &grid);
-        let each = (BATCH / job.chunk_bytes().max(1)).clamp(1, MOST_IN_BATCH);
+        let each = (BATCH / job.chunk_bytes().max(1)).clamp(1, MAX_IN_BATCH);
         for start in (0..numbers.count()).step_by(each as usize) {
             let batch = start..numbers.count().min(start + each);
             let mut slabs = Vec::new();

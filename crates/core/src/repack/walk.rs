@@ -16,9 +16,9 @@ use h5fs_base::model::{
 };
 
 /// Each object's path is kept for messages, so without a limit their memory could grow as a square.
-const DEEPEST: usize = 1000;
+const MAX_DEPTH: usize = 1000;
 /// The longest chain of datasets whose fill values each refer to the next. It ends a cycle.
-const LONGEST_CHAIN: usize = 64;
+const MAX_CHAIN: usize = 64;
 
 #[derive(Default)]
 pub struct Objects {
@@ -81,7 +81,7 @@ impl Walk<'_> {
     /// Runs a step for the object at `path`, and again once the targets that it lacks have been made.
     fn run(&mut self, path: &Arc<str>, step: impl Fn() -> Result<Remainder>) -> Result<()> {
         let mut remainder = step()?;
-        if !remainder.unmet.is_empty() && self.chain < LONGEST_CHAIN {
+        if !remainder.unmet.is_empty() && self.chain < MAX_CHAIN {
             self.chain += 1;
             remainder.unmet.iter().try_for_each(|&target| self.copy_target(target))?;
             self.chain -= 1;
@@ -98,8 +98,8 @@ impl Walk<'_> {
     }
 
     fn copy_links(&mut self, group: Address, path: &str, depth: usize) -> Result<()> {
-        if depth > DEEPEST {
-            return Err(Error::refused(format!("its groups are nested more than {DEEPEST} deep")));
+        if depth > MAX_DEPTH {
+            return Err(Error::refused(format!("its groups are nested more than {MAX_DEPTH} deep")));
         }
         for link in self.transfer.copier.links(group).map_err(|error| error.about(path))? {
             let path: Arc<str> = format!("{}/{}", path.trim_end_matches('/'), lossy(&link.name)).into();

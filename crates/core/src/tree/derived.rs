@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::recipe::{Reading, Step};
 use super::{Recipe, Scope};
 use crate::array::Table;
-use crate::meaning::{self, Axis, Columns, Coordinate, Numbers, Object, Shared};
+use crate::conventions::{self, Axis, Columns, Coordinate, Numbers, Object, Shared};
 use crate::view::{self, Pick};
 use crate::volume::{ObjectId, Version};
 use crate::{catalog, zarr};
@@ -21,7 +21,7 @@ use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
 
 /// A view that depends on more objects than this is taken to depend on the whole file.
-pub const MOST_TRACKED: usize = 64;
+pub const MAX_TRACKED: usize = 64;
 const KEPT: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 const KEPT_FOR: Duration = Duration::from_secs(5);
 
@@ -159,32 +159,32 @@ fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
     let array = match (&object, recipe.reading) {
         (None, _) | (_, Reading::Stored) => recipe.stored(scope)?,
         (Some(object), Reading::Decoded) if object.is_dataset() => object.decoded()?,
-        (Some(object), Reading::Decoded) => meaning::of_group(object)?,
-        (Some(object), Reading::OwnTable) => meaning::own_table(object)?.ok_or(Error::not_found())?.array,
+        (Some(object), Reading::Decoded) => conventions::of_group(object)?,
+        (Some(object), Reading::OwnTable) => conventions::own_table(object)?.ok_or(Error::not_found())?.array,
         (Some(object), Reading::OwnColumns) => {
-            let array = meaning::of_group(object)?;
-            columns = meaning::own_columns(object)?.unwrap_or_default();
+            let array = conventions::of_group(object)?;
+            columns = conventions::own_columns(object)?.unwrap_or_default();
             columns.retain(|(_, column)| view::full_shape(&**column) == view::full_shape(&*array));
             array
         }
     };
     let wants_axes = |_: &&Object| has_axes && recipe.reading != Reading::OwnTable;
     let mut axes =
-        object.as_ref().filter(wants_axes).map(meaning::axes).transpose()?.flatten().unwrap_or_default();
-    if object.as_ref().is_some_and(Object::is_group) && meaning::is_table(&*array) {
+        object.as_ref().filter(wants_axes).map(conventions::axes).transpose()?.flatten().unwrap_or_default();
+    if object.as_ref().is_some_and(Object::is_group) && conventions::is_table(&*array) {
         axes.iter_mut().for_each(|axis| axis.is_column = true);
     }
     let shape = view::full_shape(&*array);
     let has_coordinates = |object: &&Object| recipe.is_long_form() && object.is_dataset();
     let mut auxiliary =
-        object.as_ref().filter(has_coordinates).map_or(Ok(Vec::new()), meaning::coordinates)?;
+        object.as_ref().filter(has_coordinates).map_or(Ok(Vec::new()), conventions::coordinates)?;
     for coordinate in &mut auxiliary {
         coordinate.values = cut_to(coordinate, &shape)?;
     }
     let name =
         recipe.attribute.as_deref().or(object.as_ref().map(Object::name)).filter(|name| !name.is_empty());
     let mut used = reader.used();
-    used.truncate(MOST_TRACKED + 1);
+    used.truncate(MAX_TRACKED + 1);
     Ok(Derived {
         axes: fitted(axes, &shape),
         array,
@@ -226,7 +226,7 @@ impl Derived {
         let shape = view::full_shape(&*self.array);
         match step {
             Step::Slice(text) => {
-                let picks = meaning::select_by_labels(text, &self.axes, &shape)?;
+                let picks = conventions::select_by_labels(text, &self.axes, &shape)?;
                 Ok(self.selected(picks))
             }
             Step::Frame(index) => Ok(self.selected(view::picks(index.to_string().as_bytes(), &shape)?)),
@@ -246,7 +246,7 @@ impl Derived {
     fn table(self, scope: Scope, shape: &[u64]) -> Result<Self> {
         self.fault.clone().map_or(Ok(()), Err)?;
         let mut further: Vec<_> = self.picked.iter().chain(&self.auxiliary).cloned().collect();
-        let is_table = self.columns.is_empty() && meaning::is_table(&*self.array);
+        let is_table = self.columns.is_empty() && conventions::is_table(&*self.array);
         let mut values = self.columns.clone();
         if is_table {
             // Records keep their own columns, and their coordinates follow.
@@ -275,7 +275,7 @@ impl Derived {
         let engine = &scope.style.views.engine;
         let array: Shared = match is_table {
             true => Arc::new(Table::new(values, engine)?),
-            false => meaning::long_form(&self.axes, values, engine)?,
+            false => conventions::long_form(&self.axes, values, engine)?,
         };
         let (columns, picked, auxiliary) = Default::default();
         Ok(Self { array, axes: vec![Axis::default()], columns, picked, auxiliary, ..self })

@@ -6,7 +6,7 @@ use super::listing::looked_up;
 use super::recipe::Step;
 use super::{ArrayFile, Directory, Entry, Item, Listing, Objects, Recipe, Scope, views};
 use crate::array::{Allocation, Array, Keep};
-use crate::meaning::Shared;
+use crate::conventions::Shared;
 use crate::view::{self, Format};
 use h5fs_base::cancel;
 use h5fs_base::error::Result;

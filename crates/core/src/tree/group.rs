@@ -7,9 +7,9 @@ use super::host::Host;
 use super::names::{Aliases, find_real};
 use super::views::{self, Base};
 use super::{
-    Details, Directory, Entry, Item, LONGEST_NAME, Lineage, Listed, Listing, Objects, Role, Scope, of_link,
+    Details, Directory, Entry, Item, Lineage, Listed, Listing, MAX_NAME, Objects, Role, Scope, of_link,
 };
-use crate::meaning::Place;
+use crate::conventions::Place;
 use crate::volume::{Snapshot, Version};
 use h5fs_base::error::{ErrorKind, Result};
 use h5fs_base::model::Link;
@@ -138,7 +138,7 @@ fn forms_of(scope: Scope, group: &Group, link: &Link, shown: &[u8]) -> Result<Ve
     let view = |form: &Listed| {
         let name = [shown, form.ending()].concat();
         let is_free = *form != Listed::RAW
-            && name.len() <= LONGEST_NAME
+            && name.len() <= MAX_NAME
             && matches!(snapshot.link(group.0.id(), &name), Ok(None));
         is_free.then(|| group.lookup(scope, &name).ok().map(|view| (name, view)))?
     };

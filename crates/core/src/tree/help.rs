@@ -32,13 +32,13 @@ Try these in the directory that holds .h5fs:
 const ENDING: &str = "\nIf a name does not open, .h5fs/log says why. `man h5fs` has the rest.\n";
 
 /// The search for datasets ends after so many entries of one file or of the folders, and so many files.
-const MOST_ENTRIES: u64 = 500;
-const MOST_FILES: usize = 4;
+const MAX_ENTRIES: u64 = 500;
+const MAX_FILES: usize = 4;
 /// So many datasets are tried for one example.
-const MOST_TRIES: usize = 4;
+const MAX_TRIES: usize = 4;
 /// An example reads no more values than this, and draws no larger picture.
-const MOST_VALUES: u64 = 1 << 22;
-const WIDEST_COMMAND: usize = 48;
+const MAX_VALUES: u64 = 1 << 22;
+const MAX_COMMAND: usize = 48;
 
 struct Candidate {
     /// From the directory that holds `.h5fs`.
@@ -109,7 +109,7 @@ impl Candidate {
     /// A slice of the last two axes, or nothing for an array that has no more.
     fn frame(&self) -> Option<String> {
         let (outer, inner) = self.shape.split_at(self.shape.len().saturating_sub(2));
-        let is_drawn = self.is_numbers() && (2..=MOST_VALUES).contains(&element_count(inner));
+        let is_drawn = self.is_numbers() && (2..=MAX_VALUES).contains(&element_count(inner));
         is_drawn.then(|| {
             if outer.is_empty() { String::new() } else { format!("@{}", vec!["0"; outer.len()].join(",")) }
         })
@@ -134,10 +134,10 @@ pub fn text(scope: Scope, top: Option<&Arc<dyn Directory>>) -> Result<String> {
         search.below(scope, top, Vec::new());
         let mut candidates = search.candidates;
         // The largest dataset is most likely what the file is about.
-        candidates.sort_by_key(|it| (it.path.join(&b'/').len() > WIDEST_COMMAND, !element_count(&it.shape)));
+        candidates.sort_by_key(|it| (it.path.join(&b'/').len() > MAX_COMMAND, !element_count(&it.shape)));
         for example in &EXAMPLES {
             let suited = candidates.iter().filter_map(|it| Some((it, it.quoted()?, (example.ending)(it)?)));
-            let working = suited.take(MOST_TRIES).find(|(it, _, ending)| {
+            let working = suited.take(MAX_TRIES).find(|(it, _, ending)| {
                 let mut path = it.path.clone();
                 path.last_mut()
                     .into_iter()
@@ -153,7 +153,7 @@ pub fn text(scope: Scope, top: Option<&Arc<dyn Directory>>) -> Result<String> {
     }
     cancel::check()?;
     let width =
-        lines.iter().map(|line| line.0.width()).filter(|&width| width <= WIDEST_COMMAND).max().unwrap_or(0);
+        lines.iter().map(|line| line.0.width()).filter(|&width| width <= MAX_COMMAND).max().unwrap_or(0);
     let mut text = INTRODUCTION.to_owned();
     for (command, purpose) in lines {
         let padding = width.saturating_sub(command.width());
@@ -173,7 +173,7 @@ fn inside<T>(scope: Scope, directory: &dyn Directory, mut work: impl FnMut(Scope
 
 fn try_out(scope: Scope, directory: &Arc<dyn Directory>, path: &[Vec<u8>]) -> Result<()> {
     let Some((name, rest)) = path.split_first() else { return Ok(()) };
-    if name.len() > super::LONGEST_NAME {
+    if name.len() > super::MAX_NAME {
         return Err(Error::quiet(ErrorKind::NameTooLong));
     }
     inside(scope, &**directory, |scope| match directory.lookup(scope, name)? {
@@ -192,7 +192,7 @@ impl Search {
     fn below(&mut self, scope: Scope, top: &Arc<dyn Directory>, path: Vec<Vec<u8>>) {
         let _ = inside(scope, &**top, |scope| {
             let mut pending = VecDeque::from([(top.clone(), path.clone())]);
-            let mut left = MOST_ENTRIES;
+            let mut left = MAX_ENTRIES;
             while let Some((directory, path)) = pending.pop_front().filter(|_| left > 0) {
                 let Ok(listing) = directory.list(scope) else { continue };
                 // Spend at most half of what is left on one directory, so that the others are searched too.
@@ -208,7 +208,7 @@ impl Search {
                             Entry::Directory(below) if below.volume().is_none() => {
                                 pending.push_back((below, path))
                             }
-                            Entry::Directory(file) if self.files < MOST_FILES => {
+                            Entry::Directory(file) if self.files < MAX_FILES => {
                                 let before = self.candidates.len();
                                 self.below(scope, &file, path);
                                 self.files += usize::from(self.candidates.len() > before);
@@ -217,7 +217,7 @@ impl Search {
                             _ => {}
                         }
                     }
-                    if self.files == MOST_FILES {
+                    if self.files == MAX_FILES {
                         return Ok(());
                     }
                 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{File, Item, Objects, Provenance, Scope, views};
 use crate::array::{Dataset, Memory};
 use crate::catalog::Object;
-use crate::meaning::{self, Axis};
+use crate::conventions::{self, Axis};
 use crate::view::{self, Content};
 use crate::volume::Found;
 use h5fs_base::error::{Error, Result, lossy};
@@ -18,7 +18,7 @@ use h5fs_codec as codec;
 type Facts = Map<String, Value>;
 
 /// An attribute with more elements or bytes than this is only described. `.attrs/` has its value.
-const LARGEST_VALUE: usize = 64 << 10;
+const MAX_VALUE: usize = 64 << 10;
 
 pub struct Info(pub Found);
 
@@ -96,7 +96,7 @@ fn add(facts: &mut Facts, more: Value) {
 fn add_meaning(facts: &mut Facts, scope: Scope, found: &Found) {
     let Ok(reader) = scope.reader() else { return };
     let object = reader.object(found.clone());
-    let meaning = meaning::decode(&object);
+    let meaning = conventions::decode(&object);
     let names = |axes: Vec<Axis>| {
         axes.into_iter().map(|axis| Some(lossy(&axis.name?).into_owned())).collect::<Vec<_>>()
     };
@@ -104,7 +104,7 @@ fn add_meaning(facts: &mut Facts, scope: Scope, found: &Found) {
         facts,
         json!({
             "convention": meaning.as_ref().ok().and_then(|meaning| Some(meaning.as_ref()?.convention)),
-            "dimensions": meaning::axes(&object).ok().flatten().map(names),
+            "dimensions": conventions::axes(&object).ok().flatten().map(names),
             "views": views::endings_of(scope, found, meaning.as_ref().is_ok_and(Option::is_some)),
         }),
     );
@@ -142,7 +142,7 @@ fn dataset_facts(facts: &mut Facts, dataset: &Arc<Dataset>, order: ByteOrder) ->
             },
             "chunks": layout.chunking().map(|chunking| &chunking.shape),
             "filters": filters.collect::<Vec<_>>(),
-            "fill_value": handle.fill_value().ok().filter(|_| datatype.size <= LARGEST_VALUE).map(|fill| element(datatype, &fill)),
+            "fill_value": handle.fill_value().ok().filter(|_| datatype.size <= MAX_VALUE).map(|fill| element(datatype, &fill)),
             "alloc_time": handle.allocation_time()?,
             "size": size,
             "stored_size": stored,
@@ -178,7 +178,7 @@ fn element(datatype: &Datatype, elements: &Elements) -> Value {
 
 fn attributes(object: &Object, omission: &mut Option<Error>) -> Result<Facts> {
     let mut value = |name: &[u8]| match object.attribute(name) {
-        Ok(Some(Attribute { shape: Some(shape), elements, .. })) if elements.bytes.len() > LARGEST_VALUE => {
+        Ok(Some(Attribute { shape: Some(shape), elements, .. })) if elements.bytes.len() > MAX_VALUE => {
             json!({"shape": shape, "error": "too large to show here; read it under .attrs/"})
         }
         Ok(Some(Attribute { datatype, shape: Some(shape), elements })) if shape.is_empty() => {

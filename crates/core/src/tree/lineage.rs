@@ -4,7 +4,7 @@ use std::iter;
 use std::sync::Arc;
 
 use super::hidden::may_be_hidden;
-use super::names::{LONGEST_NAME, is_holdable, looks_like_alias};
+use super::names::{MAX_NAME, is_holdable, looks_like_alias};
 use super::objects::{Broken, DatasetFile, NamedType};
 use super::view_names::may_be_view;
 use super::{CONTROL, Entry, Group, Role, Scope};
@@ -14,9 +14,9 @@ use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Kind, Link, LinkTarget};
 
 /// Each level takes a little stack, and a path this deep is far past `PATH_MAX`.
-const DEEPEST: usize = 2048;
+const MAX_DEPTH: usize = 2048;
 /// Linux's limit on a symlink's text.
-const LONGEST_TEXT: usize = 4095;
+const MAX_TEXT: usize = 4095;
 
 /// A group, and the chain of directories through which it was reached from the root.
 #[derive(Debug)]
@@ -93,7 +93,7 @@ impl Lineage {
         let (up, skip) =
             if path.starts_with(b"/") { self.ancestry().enumerate().find_map(start)? } else { (0, 0) };
         let text = relative(up, names[skip..].iter().copied());
-        (names[skip..].iter().all(|name| is_holdable(name, LONGEST_NAME)) && text.len() <= LONGEST_TEXT)
+        (names[skip..].iter().all(|name| is_holdable(name, MAX_NAME)) && text.len() <= MAX_TEXT)
             .then_some(text)
     }
 
@@ -110,7 +110,7 @@ impl Lineage {
         }
         let mut text =
             relative(self.depth, [&control[..], b"dangling", target.strip_prefix(b"/").unwrap_or(target)]);
-        text.truncate(LONGEST_TEXT);
+        text.truncate(MAX_TEXT);
         text
     }
 
@@ -169,8 +169,8 @@ pub fn of_found(directory: &Arc<Lineage>, link: &Link, found: Found) -> Entry {
         Kind::Datatype => Entry::file(NamedType(found.object)),
         Kind::Group => match directory.ancestry().position(|ancestor| ancestor.id() == found.object.id) {
             Some(up) => Entry::Symlink(relative(up, []).into()),
-            None if directory.depth >= DEEPEST => {
-                Entry::file(Broken(Error::io(format!("groups are nested more than {DEEPEST} deep"))))
+            None if directory.depth >= MAX_DEPTH => {
+                Entry::file(Broken(Error::io(format!("groups are nested more than {MAX_DEPTH} deep"))))
             }
             None => Entry::directory(Group(Arc::new(Lineage {
                 is_alias: !matches!(link.target, LinkTarget::Hard(_)) || found.object.links > 1,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::xattr::{self, LARGEST};
+use super::xattr::{self, MAX_SIZE};
 use super::{Role, Scope};
 use crate::array::{Dataset, Memory, is_plain};
 use crate::bookkeeping;
@@ -78,7 +78,7 @@ pub fn manifest(scope: Scope, role: &Role) -> Result<Option<Manifest>> {
         leave_out(&mut manifest, name, "whose name is too long for an xattr");
     }
     add_attributes(&mut manifest, &object, listed, matches!(role, Role::Group(_)))?;
-    if manifest.to_text()?.len() > LARGEST {
+    if manifest.to_text()?.len() > MAX_SIZE {
         manifest =
             Manifest { left_out: Some("its types, which take over 64 KiB".into()), ..Manifest::default() };
     }

@@ -56,7 +56,7 @@ pub use folder::Folder;
 pub use group::{Group, link_named};
 pub use lineage::{Lineage, dead_end_target, of_found, of_link};
 pub use listing::Listing;
-pub use names::LONGEST_NAME;
+pub use names::MAX_NAME;
 pub use overview::tree_of;
 pub use provenance::{Provenance, read_access};
 pub use recipe::Recipe;
@@ -67,7 +67,7 @@ pub use summary::{Summary, printable};
 pub use versions::Versions;
 pub use view_names::{Listed, split_npy};
 
-use crate::meaning::Reader;
+use crate::conventions::Reader;
 use crate::view::{self, Content, Text};
 use crate::volume::{ObjectId, Snapshot, Version, Volume};
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -109,7 +109,7 @@ impl<'a> Scope<'a> {
         self.snapshot.ok_or_else(|| Error::io("internal error: an object was asked for outside its file"))
     }
 
-    /// Access to the file for the conventions in [`meaning`](crate::meaning).
+    /// Access to the file for the [`conventions`](crate::conventions).
     fn reader(self) -> Result<Reader<'a>> {
         Ok(Reader::new(self.snapshot()?, &self.style.views.engine))
     }
@@ -355,7 +355,7 @@ impl Entry {
 }
 
 fn version_of(snapshot: &Snapshot, objects: &[ObjectId]) -> Version {
-    if objects.len() > derived::MOST_TRACKED {
+    if objects.len() > derived::MAX_TRACKED {
         return snapshot.version_of_everything();
     }
     objects.iter().map(|&id| snapshot.version(id)).max().unwrap_or_else(|| snapshot.links_version())

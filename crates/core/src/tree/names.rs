@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use h5fs_base::error::Result;
 
-pub const LONGEST_NAME: usize = 255;
+pub const MAX_NAME: usize = 255;
 /// Leaves room for a view's suffix.
 const KEPT: usize = 200;
 
@@ -27,7 +27,7 @@ pub struct Aliases(HashMap<Vec<u8>, Vec<u8>>);
 impl Aliases {
     /// For the entries of a directory.
     pub fn of_files<'a>(siblings: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
-        Self::new(siblings, |name| is_holdable(name, LONGEST_NAME))
+        Self::new(siblings, |name| is_holdable(name, MAX_NAME))
     }
 
     pub fn new<'a>(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Objects, Scope};
 use crate::array::{Array, Memory};
-use crate::meaning::{self, Object, Place, Reader};
+use crate::conventions::{self, Object, Place, Reader};
 use crate::volume::{Found, ObjectId};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Attribute;
@@ -50,7 +50,7 @@ pub enum Step {
 impl Step {
     pub fn needs_axes(&self) -> bool {
         match self {
-            Self::Slice(text) => meaning::has_labels(text),
+            Self::Slice(text) => conventions::has_labels(text),
             Self::Field(_) | Self::Frame(_) => false,
             Self::Table => true,
         }
@@ -112,7 +112,7 @@ impl Recipe {
     }
 
     pub fn has_labels(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::Slice(text) if meaning::has_labels(text)))
+        self.steps.iter().any(|step| matches!(step, Step::Slice(text) if conventions::has_labels(text)))
     }
 
     pub fn is_long_form(&self) -> bool {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::recipe::{Reading, Recipe, Step};
 use super::{Scope, derived};
 use crate::array::Array;
-use crate::meaning::{self, Meaning, Object, Packer};
+use crate::conventions::{self, Meaning, Object, Packer};
 use crate::view;
 use h5fs_base::error::Result;
 
@@ -54,7 +54,7 @@ impl Recipe {
         let Some(object) = self.as_object(&reader).filter(|_| self.reading != Reading::Stored) else {
             return Ok(None);
         };
-        meaning::decode(&object)?.map(|meaning| work(&object, meaning)).transpose()
+        conventions::decode(&object)?.map(|meaning| work(&object, meaning)).transpose()
     }
 
     /// Which convention decodes the array. Only for the recipe of a dataset.

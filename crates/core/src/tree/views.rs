@@ -12,7 +12,7 @@ use super::recipe::{Reading, Step};
 use super::view_names::{Suffix, Word, readings};
 use super::whole::WholeValue;
 use super::{ArrayFile, Entry, Recipe, Scope};
-use crate::meaning::{self, Place};
+use crate::conventions::{self, Place};
 use crate::view::{self, Format, Picture};
 use crate::volume::Found;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -167,7 +167,7 @@ fn keep_stored(scope: Scope, recipe: &mut Recipe) -> Result<()> {
     let mut reader = scope.reader()?;
     (reader.keeps_stored, recipe.is_kept_stored) = (true, true);
     if let Some(group) = recipe.as_object(&reader).filter(|object| object.is_group()) {
-        return meaning::check_stored(&group);
+        return conventions::check_stored(&group);
     }
     recipe.reading = Reading::Stored;
     // As a slice of everything, the view cannot replace its dataset, which only the dataset's own names do.
@@ -181,11 +181,11 @@ fn keep_stored(scope: Scope, recipe: &mut Recipe) -> Result<()> {
 fn is_one_array(scope: Scope, recipe: &Recipe) -> Result<bool> {
     let reader = scope.reader()?;
     let Some(object) = recipe.as_object(&reader) else { return Ok(true) };
-    if object.is_group() && meaning::holds_more(&object)? {
+    if object.is_group() && conventions::holds_more(&object)? {
         return Ok(false);
     }
     let array = if object.is_group() {
-        meaning::decode(&object)?.map(|it| it.array)
+        conventions::decode(&object)?.map(|it| it.array)
     } else {
         Some(object.decoded()?)
     };
@@ -208,12 +208,11 @@ fn prefer_own_table(scope: Scope, recipe: Recipe, words: &[Word], suffix: Suffix
     };
     let reader = scope.reader()?;
     let group = reader.object((**group).clone());
-    if meaning::own_table(&group)?.is_none() {
+    if conventions::own_table(&group)?.is_none() {
         return Ok(recipe);
     }
     // A slice by labels, or on several axes, cannot be of the table, so it selects along the signal's axes.
-    let is_of_signal =
-        |word: &Word| matches!(word, Word::Slice(text) if meaning::has_labels(text) || text.contains(&b','));
+    let is_of_signal = |word: &Word| matches!(word, Word::Slice(text) if conventions::has_labels(text) || text.contains(&b','));
     Ok(match words.iter().take_while(|word| **word != Word::Table).any(is_of_signal) {
         true => Recipe { reading: Reading::OwnColumns, ..recipe }.then(Step::Table),
         false => Recipe { reading: Reading::OwnTable, ..recipe },
@@ -226,7 +225,7 @@ fn entry_for(scope: Scope, mut recipe: Recipe, suffix: Suffix, picture: Picture)
         recipe.decode();
     }
     let mut array = recipe.settle(scope)?;
-    if wants_table && !meaning::is_table(&*array) {
+    if wants_table && !conventions::is_table(&*array) {
         recipe.steps.push(Step::Table);
         array = recipe.settle(scope)?;
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{File, Item, Objects, Provenance, Role, Scope, read_access};
-use crate::meaning::{self};
+use crate::conventions::{self};
 use crate::view::Content;
 use crate::volume::Found;
 use h5fs_base::error::Result;
@@ -31,12 +31,12 @@ impl File for WholeValue {
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
         let reader = scope.reader()?;
-        Ok(Arc::new(meaning::whole_json(&reader.object(self.0.clone()))?.0))
+        Ok(Arc::new(conventions::whole_json(&reader.object(self.0.clone()))?.0))
     }
 
     fn export(&self, scope: Scope) -> Result<(Arc<dyn Content>, Provenance)> {
         let reader = scope.reader()?;
-        let (json, omission) = meaning::whole_json(&reader.object(self.0.clone()))?;
+        let (json, omission) = conventions::whole_json(&reader.object(self.0.clone()))?;
         Ok((Arc::new(json), Provenance { access: read_access(scope, &reader.used())?, omission }))
     }
 }

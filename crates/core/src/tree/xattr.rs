@@ -21,8 +21,8 @@ const MANIFEST: &[u8] = b"manifest";
 /// Goes before the name of an attribute that starts like ours.
 const ESCAPE: &[u8] = b"h5fs.attr.";
 /// Linux's limits on a name, and on a value or the list of names.
-const LONGEST_NAME: usize = 255;
-pub(super) const LARGEST: usize = 64 << 10;
+const MAX_NAME: usize = 255;
+pub(super) const MAX_SIZE: usize = 64 << 10;
 /// If the names alone pass Linux's limit, only attributes whose names and values total this much are listed.
 /// A copy cannot have them all anyway, and this much fits in ext4's one block for a file's xattrs, so `cp -a`
 /// does not fail there.
@@ -78,7 +78,7 @@ pub fn xattr_name(attribute: &[u8]) -> Vec<u8> {
 
 /// Whether an attribute's xattr has its own name, and no stand-in.
 pub(super) fn can_name(attribute: &[u8]) -> bool {
-    xattr_name(attribute).len() <= LONGEST_NAME
+    xattr_name(attribute).len() <= MAX_NAME
 }
 
 fn aliases(names: &[Vec<u8>]) -> Aliases {
@@ -106,7 +106,7 @@ pub fn get(scope: Scope, role: &Role, name: &Name) -> Result<Vec<u8>> {
         (Name::Attribute(_), _) => None,
     };
     match value {
-        Some(value) if value.len() > LARGEST => {
+        Some(value) if value.len() > MAX_SIZE => {
             Err(Error::new(ErrorKind::Os(libc::E2BIG), "an attribute is past 64 KiB; read it under .attrs/"))
         }
         value => value.ok_or(Error::quiet(ErrorKind::NoSuchAttribute)),
@@ -149,17 +149,17 @@ type Names = Vec<Vec<u8>>;
 pub(super) fn split_listed(object: &Object, mut names: Names) -> (Names, Names) {
     /// Room for the names of h5fs's own xattrs.
     const RESERVED: usize = 128;
-    let length = |name: &[u8]| xattr_name(name).len().min(LONGEST_NAME) + 1;
+    let length = |name: &[u8]| xattr_name(name).len().min(MAX_NAME) + 1;
     // An attribute that cannot be read is listed, and gives its error when it is asked for.
     let fits = |name: &[u8], room| value_fits(object, name, room).unwrap_or(true);
-    if RESERVED + names.iter().map(|name| length(name)).sum::<usize>() <= LARGEST {
-        return names.into_iter().partition(|name| fits(name, LARGEST));
+    if RESERVED + names.iter().map(|name| length(name)).sum::<usize>() <= MAX_SIZE {
+        return names.into_iter().partition(|name| fits(name, MAX_SIZE));
     }
     names.sort_by_key(|name| !bookkeeping::is_essential(name));
     let mut room = SAMPLE;
     names.into_iter().partition(|name| {
         let Some(left) = room.checked_sub(length(name) + OVERHEAD) else { return false };
-        let is_listed = fits(name, if bookkeeping::is_essential(name) { LARGEST } else { left });
+        let is_listed = fits(name, if bookkeeping::is_essential(name) { MAX_SIZE } else { left });
         let value = is_listed.then(|| bytes_of(object, name).ok()?).flatten();
         room = left.saturating_sub(value.map_or(0, |value| value.len()));
         is_listed

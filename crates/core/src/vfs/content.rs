@@ -21,7 +21,7 @@ use h5fs_base::error::Result;
 /// through that content, so dropping it loses the data.
 const KEPT: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 /// Of the contents that are held whole in memory and are larger than this, only the latest is kept.
-const LARGEST_HELD: u64 = 256 << 10;
+const MAX_HELD: u64 = 256 << 10;
 /// How long a content without a version is reused, such as a folder's `.index`, which is made from many files. It is
 /// long enough for one program's `stat` and `open` to share it.
 const BRIEFLY: Duration = Duration::from_millis(500);
@@ -140,7 +140,7 @@ impl Vfs {
                 volume: home.volume.clone(),
                 generation: version.generation,
             };
-            self.recent.keep(node.inode, kept, file.is_held_whole() && content.size() > LARGEST_HELD);
+            self.recent.keep(node.inode, kept, file.is_held_whole() && content.size() > MAX_HELD);
         }
         Ok(content)
     }

@@ -17,9 +17,9 @@ use h5fs_base::error::Result;
 const DOTS: u64 = 2;
 /// The fewest entries for which a listing is leased. In a shorter one, a program gets to each entry before the usual
 /// time to live is over.
-const SHORTEST_LEASED: u64 = 4096;
+const MIN_LEASED: u64 = 4096;
 /// Each entry that is described takes a node, here and in the kernel. So only this many are described on a guess.
-const MOST_GUESSED: u64 = 1 << 17;
+const MAX_GUESSED: u64 = 1 << 17;
 
 pub struct Entry<'a> {
     pub name: &'a [u8],
@@ -55,7 +55,7 @@ impl Vfs {
             return Ok(true);
         }
         let listing = cancel::lock(&directory.listing)?;
-        let Some(listing) = listing.as_deref().filter(|_| offset < MOST_GUESSED) else { return Ok(false) };
+        let Some(listing) = listing.as_deref().filter(|_| offset < MAX_GUESSED) else { return Ok(false) };
         let ask = || self.reading(&directory.node, |scope| Ok(listing.is_cheap_to_describe(scope)));
         Ok(*directory.is_cheap_to_describe.get_or_init(|| ask().unwrap_or(false)))
     }
@@ -142,7 +142,7 @@ impl Vfs {
             match self.enter(scope, node, &name, entry, since)?.described(scope, Precision::Listing) {
                 Ok(entered) => {
                     let mut stat = entered.stat;
-                    if listing.count() >= SHORTEST_LEASED && self.lease(scope, node, &name, &stat) {
+                    if listing.count() >= MIN_LEASED && self.lease(scope, node, &name, &stat) {
                         stat.trust = Trust::Leased;
                     }
                     described.push((name, stat, Some(entered)));

@@ -19,9 +19,9 @@ use h5fs_base::platform::holders::Opener;
 
 /// Smaller files go through the kernel's page cache, which makes small reads cheap. Larger ones bypass
 /// it, which saves a copy and more than doubles the speed of large reads.
-const LARGEST_CACHED: u64 = 16 << 20;
+const MAX_CACHED: u64 = 16 << 20;
 /// The most bytes of direct reads that a descriptor's witness checksums. More would slow a bulk read down.
-const MOST_WITNESSED: u64 = 16 << 20;
+const MAX_WITNESSED: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Opening {
@@ -122,7 +122,7 @@ impl Vfs {
             let is_growing = origin(scope, &entry)?.is_some_and(|origin| origin.is_growing);
             let opened = Opened {
                 handle: Handle(0),
-                direct: content.size() > LARGEST_CACHED || content.bypasses_page_cache() || version.is_none(),
+                direct: content.size() > MAX_CACHED || content.bypasses_page_cache() || version.is_none(),
                 keep_cache,
                 volatile: node.is_control || is_growing || (version.is_some() && self.is_writable()),
             };
@@ -179,7 +179,7 @@ impl Vfs {
             outcome => outcome?,
         }
         file.tracking = Some(Tracking {
-            witness: Mutex::new(Witness::new(version.generation, origin, size, MOST_WITNESSED)),
+            witness: Mutex::new(Witness::new(version.generation, origin, size, MAX_WITNESSED)),
             pages,
             outgrown: OnceLock::new(),
             losses: home.volume.loss_count(),

@@ -16,7 +16,7 @@ pub const LEASE: Duration = Duration::from_secs(10);
 /// How much longer than `LEASE` a lease is tracked. The kernel starts counting only when it gets the reply.
 const SLACK: Duration = Duration::from_secs(10);
 /// The most files that are leased at once. Revoking takes a system call for each, and must end within a second.
-const MOST_LEASED: usize = 1 << 17;
+const MAX_LEASED: usize = 1 << 17;
 
 /// A directory, and a name in it.
 pub type Name = (Inode, Box<[u8]>);
@@ -43,7 +43,7 @@ impl Leases {
     /// already.
     pub fn grant(&self, volume: &Arc<Volume>, generation: u64, file: Name) -> bool {
         let mut held = self.0.lock();
-        if held.files == MOST_LEASED {
+        if held.files == MAX_LEASED {
             return false;
         }
         held.files += 1;

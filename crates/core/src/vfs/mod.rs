@@ -197,7 +197,7 @@ impl Vfs {
     }
 
     pub fn lookup(&self, parent: Inode, name: &[u8], process: u32) -> Result<Stat> {
-        if name.len() > tree::LONGEST_NAME {
+        if name.len() > tree::MAX_NAME {
             return Err(Error::quiet(ErrorKind::NameTooLong));
         }
         let parent = self.node(parent)?;

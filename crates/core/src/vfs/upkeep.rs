@@ -6,7 +6,7 @@ use crate::volume::Volume;
 use h5fs_base::error::{Error, Result};
 
 /// The kernel forgets inodes only when memory is short. Past this many views it is asked to.
-const MOST_VIEWS: usize = 8192;
+const MAX_VIEWS: usize = 8192;
 
 /// Something that the kernel has cached and should drop.
 #[derive(Debug, PartialEq, Eq)]
@@ -71,7 +71,7 @@ impl Vfs {
         invalidations
             .extend(self.leases.revoke().into_iter().map(|(parent, name)| Invalidation::Entry(parent, name)));
         let mut nodes = self.nodes.lock();
-        while nodes.views.len() > MOST_VIEWS {
+        while nodes.views.len() > MAX_VIEWS {
             if let Some(node) = nodes.views.pop_front().and_then(|inode| nodes.get(inode)) {
                 let place = node.place.lock();
                 invalidations.extend(

@@ -14,8 +14,8 @@ use crate::volume::Origin;
 use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Consecutive reads are merged into one *stretch*, with one checksum, up to this length.
-const LONGEST_STRETCH: u64 = 256 << 10;
-const MOST_STRETCHES: usize = 1 << 16;
+const MAX_STRETCH: u64 = 256 << 10;
+const MAX_STRETCHES: usize = 1 << 16;
 
 pub struct Witness {
     generation: u64,
@@ -93,13 +93,12 @@ impl Witness {
             self.forget();
             self.stretches.extend(first);
         }
-        self.has_gaps |= len > self.allowance || self.stretches.len() == MOST_STRETCHES;
+        self.has_gaps |= len > self.allowance || self.stretches.len() == MAX_STRETCHES;
         if self.has_gaps {
             return self.stretches.clear();
         }
         self.allowance -= len;
-        let continued =
-            self.stretches.get(&offset).filter(|(start, _)| end - start <= LONGEST_STRETCH).copied();
+        let continued = self.stretches.get(&offset).filter(|(start, _)| end - start <= MAX_STRETCH).copied();
         if continued.is_some() {
             self.stretches.remove(&offset);
         }

@@ -12,9 +12,9 @@ use crate::catalog::Kind;
 use h5fs_base::error::Result;
 
 /// A larger folder would take too long to list, as that is done anew for each path.
-const MOST_ENTRIES: usize = 1 << 16;
+const MAX_ENTRIES: usize = 1 << 16;
 /// Workers are not asked about a larger folder, as the answers would be evicted before they are used.
-const MOST_ASKED: usize = 8192;
+const MAX_ASKED: usize = 8192;
 
 pub struct Forerunner {
     shelf: Weak<Shelf>,
@@ -32,8 +32,8 @@ impl Forerunner {
     /// Starts from the file that the program has come to. `None` if its folder is too large or cannot be listed.
     pub fn new(shelf: &Arc<Shelf>, file: &Path, object: Vec<u8>) -> Option<Self> {
         let folder = file.parent()?.to_owned();
-        let entries: Vec<_> = fs::read_dir(&folder).ok()?.flatten().take(MOST_ENTRIES + 1).collect();
-        if entries.len() > MOST_ENTRIES {
+        let entries: Vec<_> = fs::read_dir(&folder).ok()?.flatten().take(MAX_ENTRIES + 1).collect();
+        if entries.len() > MAX_ENTRIES {
             return None;
         }
         let files = entries.iter().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
@@ -65,7 +65,7 @@ impl Forerunner {
         if self.position < self.names.len() / 2 {
             self.names.reverse();
         }
-        for name in self.names.iter().take_while(|_| self.names.len() <= MOST_ASKED && may_go_on()) {
+        for name in self.names.iter().take_while(|_| self.names.len() <= MAX_ASKED && may_go_on()) {
             let Some(shelf) = self.shelf.upgrade() else { return };
             let volume = shelf.volume_at(&self.folder.join(name));
             // A separate opening leaves the files that the program uses open.

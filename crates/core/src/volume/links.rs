@@ -5,7 +5,7 @@ use crate::catalog::{Kind, Link, LinkTarget};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 
 /// As many soft and external links as libhdf5 follows in one path.
-const MOST_HOPS: u32 = 16;
+const MAX_HOPS: u32 = 16;
 
 /// An object, and a path to it in its own file.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +55,7 @@ impl Snapshot {
     fn follow_counting(&self, group: &Found, link: &Link, hops: &mut u32) -> Result<Found> {
         let id = group.object.id;
         *hops += u32::from(!matches!(link.target, LinkTarget::Hard(_)));
-        if *hops > MOST_HOPS {
+        if *hops > MAX_HOPS {
             return Err(Error::new(ErrorKind::LinkLoop, "its links form a loop"));
         }
         match &link.target {

@@ -52,7 +52,7 @@ const ATTEMPTS: usize = 4;
 const KEEPS_CHANGING: &str =
     "the file keeps changing; HDF5 has no consistent view while a writer without SWMR is at work";
 /// A read that transactions keep outdating takes the volume's turn to lock them out, unless it runs longer than this.
-const LONGEST_TURN: Duration = Duration::from_secs(1);
+const MAX_TURN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Access {
@@ -233,7 +233,7 @@ impl Volume {
                 outcome => drop((outcome, turn.take())),
             }
             overtaken += usize::from(!snapshot.is_stale());
-            let needs_turn = overtaken >= 2 && started.elapsed() < LONGEST_TURN;
+            let needs_turn = overtaken >= 2 && started.elapsed() < MAX_TURN;
             if needs_turn || verdict == Verdict::Wait {
                 turn = Some(self.wait_for_turn()?).filter(|_| needs_turn);
             }

@@ -10,7 +10,7 @@ use h5fs_base::model::{Class, Dataspace, Datatype};
 
 /// The most links of a group that are listed to find a scale. For larger groups, the table of all paths in the
 /// file is cheaper, as it is made only once.
-const MOST_LISTED: u64 = 4096;
+const MAX_LISTED: u64 = 4096;
 
 const SCALES: &[u8] = b"DIMENSION_LIST";
 const USERS: &[u8] = b"REFERENCE_LIST";
@@ -112,7 +112,7 @@ impl Snapshot {
         for group in groups {
             let id = group.object.id;
             let mut link = name.and_then(|name| self.link(id, name).ok()?).filter(is_wanted);
-            if link.is_none() && self.group(id)?.link_count()? <= MOST_LISTED {
+            if link.is_none() && self.group(id)?.link_count()? <= MAX_LISTED {
                 link = self.links(id)?.into_iter().filter(is_wanted).min_by(|a, b| a.name.cmp(&b.name));
             }
             if let Some(link) = link {

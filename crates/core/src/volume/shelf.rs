@@ -14,12 +14,12 @@ use h5fs_base::error::{Error, Result};
 use h5fs_store::source::fetch;
 
 /// Each open file takes a descriptor or three, and some memory in libhdf5.
-const MOST_OPEN: usize = 64;
+const MAX_OPEN: usize = 64;
 /// With more volumes open than this, even those in which programs have files open are closed between reads.
-const MOST_PINNED: usize = 192;
+const MAX_PINNED: usize = 192;
 /// The most *dormant* volumes: closed ones that keep their generation, at some 3 KiB each. They pay off as a shell's
 /// `*/entry/name` passes over all files once for each name in the path.
-const MOST_DORMANT: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
+const MAX_DORMANT: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 
 pub struct Shelf {
     settings: Settings,
@@ -42,7 +42,7 @@ impl Shelf {
             engine: engine.clone(),
             by_path: Mutex::default(),
             in_use: Mutex::new(LruCache::unbounded()),
-            dormant: Mutex::new(LruCache::sparse(MOST_DORMANT)),
+            dormant: Mutex::new(LruCache::sparse(MAX_DORMANT)),
             troubled: Mutex::default(),
         }
     }
@@ -86,8 +86,8 @@ impl Shelf {
             return;
         }
         in_use.put(volume.number, volume.clone());
-        let surplus = in_use.len().saturating_sub(MOST_OPEN);
-        let is_crowded = in_use.len() > MOST_PINNED;
+        let surplus = in_use.len().saturating_sub(MAX_OPEN);
+        let is_crowded = in_use.len() > MAX_PINNED;
         let oldest = in_use.iter().rev().filter(|(_, other)| other.number != volume.number);
         let oldest =
             oldest.enumerate().filter(|(age, (_, other))| !other.is_pinned() || (is_crowded && *age == 0));

@@ -9,9 +9,9 @@ use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_base::model::{Address, Body, Detail, Glimpse, Sketch};
 
 /// The most objects that one call names: about as many as a worker has time for.
-const LARGEST_BATCH: usize = 1024;
+const MAX_BATCH: usize = 1024;
 /// Fewer objects than this are not worth opening the file in another worker.
-const SMALLEST_SHARE: usize = 256;
+const MIN_SHARE: usize = 256;
 
 pub struct Survey<'a> {
     snapshot: &'a Snapshot,
@@ -68,13 +68,12 @@ impl<'a> Survey<'a> {
         }
         let threads = &self.snapshot.generation.engine.threads;
         let others = upcoming
-            .take(LARGEST_BATCH * threads.count())
+            .take(MAX_BATCH * threads.count())
             .flatten()
             .filter(|other| other.file == id.file && *other != id && !self.ahead.contains_key(other));
         let mut wanted: Vec<Address> = std::iter::once(id).chain(others).map(|id| id.address).collect();
         wanted.dedup();
-        let shares: Vec<_> =
-            wanted.chunks(wanted.len().div_ceil(threads.count()).max(SMALLEST_SHARE)).collect();
+        let shares: Vec<_> = wanted.chunks(wanted.len().div_ceil(threads.count()).max(MIN_SHARE)).collect();
         let batches =
             threads.map(shares.len() as u64, |n| file.survey(shares[n as usize].to_vec(), self.detail))?;
         for (address, sketch) in batches.into_iter().flatten() {

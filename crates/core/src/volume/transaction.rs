@@ -21,7 +21,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{EncodedType, Status};
 
 /// Past this many datasets with dirty chunks, all are flushed.
-const MOST_WRITTEN: usize = 256;
+const MAX_WRITTEN: usize = 256;
 
 pub struct Transaction<'a> {
     volume: &'a Volume,
@@ -236,7 +236,7 @@ impl<'a> Transaction<'a> {
         let written = self.generation.written.lock();
         let dirty: u64 = written.values().map(|(dataset, _)| dataset.dirty_bytes()).sum();
         let budget = self.generation.engine.cache.budget();
-        let crowded = written.len() > MOST_WRITTEN || (written.len() > 1 && dirty > budget / 4 * 3);
+        let crowded = written.len() > MAX_WRITTEN || (written.len() > 1 && dirty > budget / 4 * 3);
         drop(written);
         if crowded && self.savepoint.get().is_none() {
             self.volume.flush_acknowledged(&self.generation)?;

@@ -7,7 +7,7 @@ use serde_json::{Number, Value, json};
 use super::attributes::attributes;
 use super::{JsonObject, codecs, types};
 use crate::array::{Dataset, Keep, StoredChunks};
-use crate::meaning::{self, Object, Reader};
+use crate::conventions::{self, Object, Reader};
 use crate::view;
 use crate::volume::Found;
 use h5fs_base::cancel;
@@ -68,8 +68,8 @@ impl Array {
         if own_fill.bytes.len() != datatype.size {
             return Err(Error::io("its fill value is not one element"));
         }
-        let (outer, beyond) =
-            meaning::padding(object, &*values)?.unwrap_or_else(|| (stored_shape.clone(), own_fill.clone()));
+        let (outer, beyond) = conventions::padding(object, &*values)?
+            .unwrap_or_else(|| (stored_shape.clone(), own_fill.clone()));
         let fill_of = |element, fill: &Elements| match is_json {
             true => lossy(&types::as_json(base, element, &fill.heap)).into(),
             false => types::fill_value(base, element, &fill.heap),

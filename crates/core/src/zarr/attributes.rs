@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::JsonObject;
 use super::group::node_name;
 use crate::array::Memory;
-use crate::meaning::{Object, integer, scales};
+use crate::conventions::{Object, integer, scales};
 use crate::view::{self, Nesting};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};

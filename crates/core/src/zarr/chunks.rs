@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::array::{Array, Form};
 use super::{Node, types};
 use crate::array::{Cursor, Dataset, Flat, Keep, Piece, StoredChunk, read_fixed};
-use crate::meaning::{self, Reader, Shared};
+use crate::conventions::{self, Reader, Shared};
 use crate::view::{self, Content, Pick};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Hyperslab, Span, element_count};
@@ -152,7 +152,7 @@ fn values(array: &Array, stored: Shared, corner: &[u64]) -> Shared {
     let spans = corner.iter().zip(array.grid.chunk()).map(|(&start, &side)| Span::dense(start, side));
     let reach = |(span, &extent): (Span, &u64)| span.start.saturating_add(span.count).max(extent);
     let shape = spans.clone().zip(&array.stored_shape).map(reach).collect();
-    view::select(meaning::padded(stored, shape, array.beyond.clone()), spans.map(Pick::Range).collect())
+    view::select(conventions::padded(stored, shape, array.beyond.clone()), spans.map(Pick::Range).collect())
 }
 
 /// The number of strings, and then each after its length. The numbers have 32 bits and are little-endian.

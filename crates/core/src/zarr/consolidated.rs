@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::group::Group;
 use super::{JsonObject, Node, array};
-use crate::meaning::Reader;
+use crate::conventions::Reader;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 
-const LARGEST: usize = 256 << 20;
+const MAX_SIZE: usize = 256 << 20;
 /// The most members of groups that are reached by a second path. Such links can multiply a small file's names
 /// without end.
-const MOST_REPEATED: usize = 20_000;
+const MAX_REPEATED: usize = 20_000;
 
 /// Past a limit the consolidated part is left out, and readers then open each member's own file.
 pub fn metadata(reader: &Reader, root: &Arc<Group>, omission: &mut Option<Error>) -> Result<Vec<u8>> {
@@ -31,8 +31,8 @@ fn all_below(reader: &Reader, root: &Arc<Group>, omission: &mut Option<Error>) -
     let mut pending = VecDeque::from([(String::new(), root.members(reader)?, false)]);
     while let Some((prefix, members, is_repeated)) = pending.pop_front() {
         repeated += if is_repeated { members.nodes.len() } else { 0 };
-        if repeated > MOST_REPEATED {
-            return refuse(format!("links repeat more than {MOST_REPEATED} objects"));
+        if repeated > MAX_REPEATED {
+            return refuse(format!("links repeat more than {MAX_REPEATED} objects"));
         }
         for (name, member) in &members.nodes {
             cancel::check()?;
@@ -56,8 +56,8 @@ fn all_below(reader: &Reader, root: &Arc<Group>, omission: &mut Option<Error>) -
                     omission.get_or_insert_with(|| error.about(&path));
                 }
             }
-            if all.len() > LARGEST {
-                return refuse(format!("it would pass {} MiB", LARGEST >> 20));
+            if all.len() > MAX_SIZE {
+                return refuse(format!("it would pass {} MiB", MAX_SIZE >> 20));
             }
         }
     }

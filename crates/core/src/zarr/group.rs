@@ -9,16 +9,16 @@ use super::array::Array;
 use super::attributes::{attributes, check_essential};
 use super::dimensions::{Dimensions, Variable};
 use super::{JsonObject, METADATA, Node};
-use crate::meaning::{Object, Reader, leads_nowhere, scales};
+use crate::conventions::{Object, Reader, leads_nowhere, scales};
 use crate::volume::{Found, ObjectId};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Kind, Link, LinkTarget};
 
 /// Consolidated metadata repeats the whole path of each member.
-const DEEPEST: usize = 256;
+const MAX_DEPTH: usize = 256;
 /// Linux's limit, in bytes.
-const LONGEST_NAME: usize = 255;
+const MAX_NAME: usize = 255;
 /// The bytes of a name that its stand-in keeps.
 const KEPT: usize = 200;
 
@@ -149,8 +149,8 @@ impl Group {
             Kind::Group if up.is_some() => Ok(Some(Draft::Link(
                 up.filter(|&up| up > 0).map_or(".".into(), |up| vec![".."; up].join("/")),
             ))),
-            Kind::Group if self.ancestors.len() >= DEEPEST => {
-                Err(Error::io(format!("it is more than {DEEPEST} groups deep")))
+            Kind::Group if self.ancestors.len() >= MAX_DEPTH => {
+                Err(Error::io(format!("it is more than {MAX_DEPTH} groups deep")))
             }
             Kind::Group => Ok(Some(Draft::Group(found))),
             Kind::Dataset => {
@@ -212,9 +212,7 @@ fn axis_names(dataset: &Object) -> Result<Vec<Option<String>>> {
 /// The name itself, or else a stand-in: its start, `~` and its CRC-32. zarr-python takes `\` for `/`.
 pub(super) fn node_name(name: &[u8]) -> String {
     let is_fit = |text: &&str| {
-        !matches!(*text, "" | "." | ".." | METADATA)
-            && !text.contains(['/', '\\'])
-            && text.len() <= LONGEST_NAME
+        !matches!(*text, "" | "." | ".." | METADATA) && !text.contains(['/', '\\']) && text.len() <= MAX_NAME
     };
     str::from_utf8(name).ok().filter(is_fit).map(str::to_owned).unwrap_or_else(|| {
         let text = lossy(name).replace(['/', '\\', char::REPLACEMENT_CHARACTER], "_");

@@ -19,7 +19,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::catalog;
-use crate::meaning::Reader;
+use crate::conventions::Reader;
 use crate::view::Content;
 use crate::volume::{Found, ObjectId, Snapshot, Version};
 use array::Array;
@@ -33,7 +33,7 @@ const METADATA: &str = "zarr.json";
 /// The directory of an array's chunks, or the one chunk of a scalar.
 const CHUNKS: &str = "c";
 
-const MOST_REMEMBERED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 pub struct Store {
     pub version: Version,
@@ -51,7 +51,7 @@ pub struct Stores(Mutex<LruCache<Key, Weak<Store>>>);
 
 impl Default for Stores {
     fn default() -> Self {
-        Self(Mutex::new(LruCache::new(MOST_REMEMBERED)))
+        Self(Mutex::new(LruCache::new(MAX_REMEMBERED)))
     }
 }
 

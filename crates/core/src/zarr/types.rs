@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::meaning::{Shared, mapped};
+use crate::conventions::{Shared, mapped};
 use crate::view;
 use h5fs_base::error::lossy;
 use h5fs_base::geometry::element_count;

@@ -6,7 +6,7 @@ use super::{Journal, Storage};
 
 /// The most overwritten bytes that a savepoint keeps. A change that overwrites more commits first, and needs
 /// no savepoint.
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
 pub(super) struct Savepoint {
     len: u64,
@@ -27,7 +27,7 @@ impl<S: Storage> Journal<S> {
 
     /// Whether there is a savepoint, with most of its room left for what a further change overwrites.
     pub fn has_roomy_savepoint(&self) -> bool {
-        self.savepoint.as_ref().is_some_and(|savepoint| savepoint.bytes <= MOST_BYTES / 16)
+        self.savepoint.as_ref().is_some_and(|savepoint| savepoint.bytes <= MAX_BYTES / 16)
     }
 
     pub fn release_savepoint(&mut self) {
@@ -53,7 +53,7 @@ impl<S: Storage> Journal<S> {
         let Some(mut savepoint) = self.savepoint.take() else { return };
         let count = range.end.min(savepoint.len).min(self.len).saturating_sub(range.start);
         savepoint.bytes += count;
-        if savepoint.bytes > MOST_BYTES {
+        if savepoint.bytes > MAX_BYTES {
             return;
         }
         if count > 0 {

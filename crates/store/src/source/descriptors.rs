@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use h5fs_base::error::Result;
 
 /// A quarter of the usual limit of 1,024, which leaves room for journals, temporary files and workers.
-const MOST_OPEN: usize = 256;
+const MAX_OPEN: usize = 256;
 
 /// The closable descriptors that are open, in the order in which they will be considered for closing.
 static OPEN: Mutex<VecDeque<Weak<Descriptor>>> = Mutex::new(VecDeque::new());
@@ -53,11 +53,11 @@ impl Descriptor {
 
     fn count_as_open(self: &Arc<Self>) {
         let mut open = OPEN.lock();
-        if open.len() >= MOST_OPEN {
+        if open.len() >= MAX_OPEN {
             open.retain(|descriptor| descriptor.upgrade().is_some_and(|it| it.file.lock().is_some()));
         }
         let mut closed = None;
-        while open.len() >= MOST_OPEN {
+        while open.len() >= MAX_OPEN {
             let Some(oldest) = open.pop_front().and_then(|oldest| oldest.upgrade()) else { continue };
             match oldest.was_used.swap(false, Relaxed) {
                 true => open.push_back(Arc::downgrade(&oldest)),

@@ -9,7 +9,7 @@ pub const SIGNATURE: &[u8] = b"GCOL\x01";
 /// The length of a collection's header and of an object's, in a file whose lengths have 8 bytes.
 const HEADER: usize = 16;
 /// The largest collection that is read here. A larger one holds just a single object.
-const LARGEST: u64 = 16 << 20;
+const MAX_SIZE: u64 = 16 << 20;
 
 pub struct Collection {
     bytes: Vec<u8>,
@@ -29,14 +29,14 @@ impl Collection {
         disk.source().read(offset, &mut header)?;
         let size = number(&header[8..]);
         let is_usual = disk.superblock().is_some_and(|superblock| superblock.eight_byte_numbers);
-        if !is_usual || !header.starts_with(SIGNATURE) || size > LARGEST {
+        if !is_usual || !header.starts_with(SIGNATURE) || size > MAX_SIZE {
             return Ok(None);
         }
         let mut bytes = vec![0; size as usize];
         disk.read(offset, &mut bytes)?;
         let (mut objects, mut at) = (Vec::new(), HEADER);
         while let Some(header) = bytes.get(at..at + HEADER) {
-            let (index, size) = (number(&header[..2]) as usize, number(&header[8..]).min(LARGEST) as usize);
+            let (index, size) = (number(&header[..2]) as usize, number(&header[8..]).min(MAX_SIZE) as usize);
             // Object 0 is the free space, and counts its own header.
             let next = if index == 0 { at + size } else { at + HEADER + size.next_multiple_of(8) };
             if next == at || next > bytes.len() {

@@ -17,7 +17,7 @@ use h5fs_base::platform;
 
 /// The longest wait for a SWMR file's stamp to settle. Its writer's changes do no harm to a reader, so instead of a
 /// longer wait the file is opened again later.
-const LONGEST_SWMR_WAIT: Duration = Duration::from_millis(20);
+const MAX_SWMR_WAIT: Duration = Duration::from_millis(20);
 
 pub struct LocalFile {
     path: PathBuf,
@@ -77,7 +77,7 @@ impl LocalFile {
         let stamp = Stamp::from(metadata);
         let wait = stamp.unsettled_for();
         let mut superblock = Superblock::find(&file)?;
-        if wait > LONGEST_SWMR_WAIT && is_swmr(superblock.as_ref()) {
+        if wait > MAX_SWMR_WAIT && is_swmr(superblock.as_ref()) {
             state.expires.lock().get_or_insert(Instant::now() + wait);
         } else if !wait.is_zero() {
             std::thread::sleep(wait);

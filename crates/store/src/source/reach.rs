@@ -7,7 +7,7 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::paths;
 
 /// As many as Linux follows.
-const MOST_SYMLINKS: usize = 40;
+const MAX_SYMLINKS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
@@ -64,7 +64,7 @@ impl Reaches {
             }
             if real.symlink_metadata()?.is_symlink() {
                 symlinks += 1;
-                if symlinks > MOST_SYMLINKS {
+                if symlinks > MAX_SYMLINKS {
                     return Err(nix::errno::Errno::ELOOP.into());
                 }
                 pending.extend(parts(&real.read_link()?));

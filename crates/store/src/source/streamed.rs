@@ -16,9 +16,9 @@ use h5fs_base::error::{Error, ErrorKind};
 
 const STREAMS: usize = 4;
 /// After this many bytes without a jump, the next stretch goes to another stream, so that they run side by side.
-const LONGEST_RUN: u64 = 16 << 20;
+const MAX_RUN: u64 = 16 << 20;
 /// A stream reads through a gap of up to this, which costs less than a new download.
-const WIDEST_SKIP: u64 = 256 << 10;
+const MAX_SKIP: u64 = 256 << 10;
 /// A stream without work for this long closes its descriptor.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -87,8 +87,8 @@ impl Streams {
         let range = delivery.range();
         let mut streams = self.streams.lock();
         let continues = |stream: &Stream| {
-            (stream.run.end..=stream.run.end + WIDEST_SKIP).contains(&range.start)
-                && (stream.run.end - stream.run.start < LONGEST_RUN || stream.backlog == 0)
+            (stream.run.end..=stream.run.end + MAX_SKIP).contains(&range.start)
+                && (stream.run.end - stream.run.start < MAX_RUN || stream.backlog == 0)
         };
         let continued = streams.iter().position(continues);
         let least_busy = || (0..STREAMS).min_by_key(|&n| streams[n].backlog).unwrap_or(0);
@@ -102,7 +102,7 @@ impl Streams {
             }
             stream.has_thread = true;
         }
-        let goes_on = continued.is_some() && stream.run.end - stream.run.start < LONGEST_RUN;
+        let goes_on = continued.is_some() && stream.run.end - stream.run.start < MAX_RUN;
         stream.run = if goes_on { stream.run.start..range.end } else { range.clone() };
         stream.backlog += range.end - range.start;
         stream.queue.push_back(delivery);
@@ -119,7 +119,7 @@ impl Streams {
                     Some(file) => file,
                     unopened => unopened.insert(self.file.open_again()?),
                 };
-                if let Some(gap @ 1..=WIDEST_SKIP) = range.start.checked_sub(position) {
+                if let Some(gap @ 1..=MAX_SKIP) = range.start.checked_sub(position) {
                     self.file.read_through(file, position, &mut vec![0; gap as usize])?;
                 }
                 position = range.end;

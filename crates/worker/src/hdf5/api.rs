@@ -19,10 +19,10 @@ use hdf5_sys::h5t::{H5T_class_t, H5T_cset_t, H5T_norm_t, H5T_order_t, H5T_sign_t
 use hdf5_sys::h5z::H5Z_filter_t;
 
 use super::call::locked;
-use super::space::MOST_AXES;
+use super::space::MAX_AXES;
 
 /// Room for a value on each axis of any dataspace or array type.
-type Extents = [u64; MOST_AXES];
+type Extents = [u64; MAX_AXES];
 
 /// The arguments have no names of their own. libhdf5's reference manual explains each function.
 macro_rules! safe_functions {

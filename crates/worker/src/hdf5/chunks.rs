@@ -10,7 +10,7 @@ use super::{Dataset, driver, vitals};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Grid};
-use h5fs_base::model::{ChunkPlace, LARGEST_CHUNK};
+use h5fs_base::model::{ChunkPlace, MAX_CHUNK};
 
 /// `H5D_CHUNK_IDX_EARRAY`
 const EXTENSIBLE_ARRAY: H5D_chunk_index_t = 4;
@@ -116,7 +116,7 @@ impl Dataset {
 
     fn plausible_size(&self, corner: &[u64], limit: u64) -> Result<Option<usize>> {
         match self.chunk_size(corner)? {
-            Some(size) if size as u64 > limit.min(LARGEST_CHUNK) => {
+            Some(size) if size as u64 > limit.min(MAX_CHUNK) => {
                 Err(Error::io(format!("it claims {size} stored bytes")))
             }
             size => Ok(size),
@@ -163,7 +163,7 @@ impl Dataset {
         // a filter, first write one that is a byte longer.
         if !self.layout().filters().is_empty() && self.chunk_size(corner)? == Some(stored.len()) {
             let mut old = Vec::new();
-            if self.read_chunk(corner, LARGEST_CHUNK, &mut old)? != Some(0) {
+            if self.read_chunk(corner, MAX_CHUNK, &mut old)? != Some(0) {
                 old.push(0);
                 write(&old)?;
             }

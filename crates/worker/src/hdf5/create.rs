@@ -36,8 +36,8 @@ impl Object {
     /// Makes a dataset with no name yet, to be linked into this group. If it is closed before that, it is
     /// deleted.
     pub fn create_dataset(&self, new: &NewDataset) -> Result<Dataset> {
-        if new.space.shape.len() > space::MOST_AXES {
-            return Err(Error::invalid(format!("HDF5 allows at most {} axes", space::MOST_AXES)));
+        if new.space.shape.len() > space::MAX_AXES {
+            return Err(Error::invalid(format!("HDF5 allows at most {} axes", space::MAX_AXES)));
         }
         let properties = h5_id!(api::H5Pcreate(*H5P_DATASET_CREATE))?;
         let list = properties.raw();

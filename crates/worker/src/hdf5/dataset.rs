@@ -11,18 +11,18 @@ use hdf5_sys::h5p::*;
 use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
 
 use super::call::{DEFAULT, Id, until_nul};
-use super::space::{self, MOST_AXES};
+use super::space::{self, MAX_AXES};
 use super::types::{self, Mapped};
 use super::{File, Object, filters, heap_guard};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_base::model::{
-    Address, Chunking, Dataspace, Datatype, Elements, Filter, Heap, LARGEST_CHUNK, Layout, Segment,
+    Address, Chunking, Dataspace, Datatype, Elements, Filter, Heap, Layout, MAX_CHUNK, Segment,
 };
 
 /// The library takes no more parameters than this for one filter.
-const MOST_PARAMETERS: usize = 256;
+const MAX_PARAMETERS: usize = 256;
 /// The size of the library's chunk cache for each source of a virtual dataset.
 const SOURCE_CACHE: u64 = 8 << 20;
 /// The header message that lists files of external storage.
@@ -50,8 +50,8 @@ impl Dataset {
         // h5fs does not cache what only the library can read, so the library has to. Its cache is sized when
         // a dataset is first opened, hence the reopening.
         let cache = match &dataset.layout {
-            Layout::Chunked(_) if dataset.datatype().is_variable() => LARGEST_CHUNK,
-            _ if dataset.properties.is_err() => LARGEST_CHUNK,
+            Layout::Chunked(_) if dataset.datatype().is_variable() => MAX_CHUNK,
+            _ if dataset.properties.is_err() => MAX_CHUNK,
             Layout::Virtual => SOURCE_CACHE,
             _ => return Ok(dataset),
         };
@@ -250,12 +250,12 @@ pub(super) fn layout(properties: &Id) -> Result<Layout> {
             count => Layout::External((0..count).map(|n| segment(properties, n)).collect::<Result<_>>()?),
         },
         H5D_layout_t::H5D_CHUNKED => {
-            let (mut shape, mut options) = ([0; MOST_AXES], 0);
+            let (mut shape, mut options) = ([0; MAX_AXES], 0);
             // SAFETY: the library writes no more extents than it is told there is room for.
-            let rank = h5!(unsafe { H5Pget_chunk(list, MOST_AXES as i32, shape.as_mut_ptr()) })? as usize;
+            let rank = h5!(unsafe { H5Pget_chunk(list, MAX_AXES as i32, shape.as_mut_ptr()) })? as usize;
             h5!(api::H5Pget_chunk_opts(list, &mut options))?;
             Layout::Chunked(Chunking {
-                shape: shape[..rank.min(MOST_AXES)].to_vec(),
+                shape: shape[..rank.min(MAX_AXES)].to_vec(),
                 filters: (0..h5!(api::H5Pget_nfilters(list))? as u32)
                     .map(|n| filter(properties, n))
                     .collect::<Result<_>>()?,
@@ -276,7 +276,7 @@ fn segment(properties: &Id, n: u32) -> Result<Segment> {
 }
 
 pub(super) fn filter(properties: &Id, n: u32) -> Result<Filter> {
-    let (mut flags, mut count, mut values, mut name) = (0, MOST_PARAMETERS, [0; MOST_PARAMETERS], [0u8; 256]);
+    let (mut flags, mut count, mut values, mut name) = (0, MAX_PARAMETERS, [0; MAX_PARAMETERS], [0u8; 256]);
     // SAFETY: the two lengths are those of `values` and `name`, and the last result may be null.
     let id = h5!(unsafe {
         H5Pget_filter2(
@@ -293,7 +293,7 @@ pub(super) fn filter(properties: &Id, n: u32) -> Result<Filter> {
     Ok(Filter {
         id: id as u32,
         name: lossy(until_nul(&name)).into_owned(),
-        parameters: values[..count.min(MOST_PARAMETERS)].to_vec(),
+        parameters: values[..count.min(MAX_PARAMETERS)].to_vec(),
         optional: flags & H5Z_FLAG_OPTIONAL != 0,
     })
 }

@@ -13,7 +13,7 @@ use super::call::{Id, report};
 use super::plugins::{self, Call};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::model::{Filter, LARGEST_CHUNK, Layout};
+use h5fs_base::model::{Filter, Layout, MAX_CHUNK};
 use h5fs_codec::{self as codec, ABSENT_FROM_LIBHDF5};
 
 /// `H5Z_class3_t`, which extends the class that the bindings know.
@@ -116,7 +116,7 @@ unsafe extern "C" fn run<const N: usize>(
     let id = ABSENT_FROM_LIBHDF5[N];
     let outcome = catch_unwind(|| match flags & H5Z_FLAG_REVERSE {
         0 => codec::encode_one(id, parameters, input),
-        _ => codec::decode_one(id, parameters, input, LARGEST_CHUNK as usize),
+        _ => codec::decode_one(id, parameters, input, MAX_CHUNK as usize),
     });
     let output = match outcome.unwrap_or_else(|_| Err(Error::io("internal error in a filter"))) {
         Ok(output) => output,

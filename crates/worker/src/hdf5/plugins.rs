@@ -60,11 +60,11 @@ const STAND_INS: [H5Z_func_t; 48] = stand_ins!(
 /// The id and the function that each stand-in is for.
 static ADOPTED: [OnceLock<(u32, H5Z_func_t)>; STAND_INS.len()] = [const { OnceLock::new() }; STAND_INS.len()];
 
-static LARGEST_CHUNK: AtomicUsize = AtomicUsize::new(0);
+static MAX_CHUNK: AtomicUsize = AtomicUsize::new(0);
 
 /// The most bytes that a plugin has returned at once since the last time that this was asked.
 pub fn take_largest_plugin_chunk() -> u64 {
-    LARGEST_CHUNK.swap(0, Relaxed) as u64
+    MAX_CHUNK.swap(0, Relaxed) as u64
 }
 
 /// Loads the plugin for a filter, if there is one, and has the library call it through a stand-in.
@@ -161,7 +161,7 @@ pub unsafe fn run(function: H5Z_func_t, call: &Call) -> usize {
         // Some plugins fail with -1.
         let length = if length > isize::MAX as usize { 0 } else { length };
         *call.capacity = length.max(*call.capacity);
-        LARGEST_CHUNK.fetch_max(length, Relaxed);
+        MAX_CHUNK.fetch_max(length, Relaxed);
         length
     }
 }

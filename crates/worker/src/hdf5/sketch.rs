@@ -19,9 +19,9 @@ use h5fs_base::model::{Address, Body, Detail, Glimpse, Kind, Layout, Outline, Sk
 use h5fs_codec::Pipeline;
 
 /// A short value is not worth decoding a larger chunk.
-const LARGEST_CHUNK_READ: u64 = 1 << 20;
+const MAX_CHUNK_READ: u64 = 1 << 20;
 /// The stored size of more chunks than this takes too long to add up.
-const MOST_CHUNKS_COUNTED: u64 = 1 << 16;
+const MAX_CHUNKS_COUNTED: u64 = 1 << 16;
 
 pub fn sketch(file: &Arc<File>, address: Address, detail: Detail) -> Result<Sketch> {
     let object = Object::open(file, address)?;
@@ -89,7 +89,7 @@ fn any_dataset(dataset: &Dataset, detail: Detail) -> Result<Body> {
     // runs no plugin.
     let is_at_hand = || {
         !matches!(layout, Layout::External(_) | Layout::Virtual)
-            && dataset.chunk_bytes() <= LARGEST_CHUNK_READ
+            && dataset.chunk_bytes() <= MAX_CHUNK_READ
             && Pipeline::new(layout.filters()).is_some()
     };
     let value = match &shape {
@@ -101,7 +101,7 @@ fn any_dataset(dataset: &Dataset, detail: Detail) -> Result<Body> {
     };
     let has_few_chunks = || {
         let grid = shape.as_ref().zip(layout.chunking()).and_then(|(shape, by)| Grid::new(shape, &by.shape));
-        grid.is_some_and(|grid| grid.count() <= MOST_CHUNKS_COUNTED)
+        grid.is_some_and(|grid| grid.count() <= MAX_CHUNKS_COUNTED)
     };
     let is_measured =
         detail == Detail::ValuesAndStoredSize && !layout.filters().is_empty() && has_few_chunks();

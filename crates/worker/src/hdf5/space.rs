@@ -11,14 +11,14 @@ use h5fs_base::geometry::{Axes, Hyperslab, Span};
 use h5fs_base::model::Dataspace;
 
 /// HDF5's limit. Arrays of this length take any dataspace's extents.
-pub const MOST_AXES: usize = 32;
+pub const MAX_AXES: usize = 32;
 
 /// `None` for a null dataspace.
 pub fn extent(space: &Id) -> Result<Option<Dataspace>> {
     if api::H5Sget_simple_extent_type(space.raw()) == H5S_class_t::H5S_NULL {
         return Ok(None);
     }
-    let (mut shape, mut most) = ([0; MOST_AXES], [0; MOST_AXES]);
+    let (mut shape, mut most) = ([0; MAX_AXES], [0; MAX_AXES]);
     let rank = h5!(api::H5Sget_simple_extent_dims(space.raw(), &mut shape, &mut most))? as usize;
     let maxshape = most[..rank].iter().map(|&most| (most != H5S_UNLIMITED).then_some(most)).collect();
     Ok(Some(Dataspace { shape: shape[..rank].to_vec(), maxshape }))

@@ -5,7 +5,7 @@ use hdf5_sys::h5s::*;
 
 use super::Dataset;
 use super::call::{Id, sized_string};
-use super::space::MOST_AXES;
+use super::space::MAX_AXES;
 use crate::hdf5::api;
 use h5fs_base::error::Result;
 use h5fs_base::geometry::Blocks;
@@ -35,7 +35,7 @@ impl Dataset {
 }
 
 pub(super) fn selection(space: &Id) -> Result<Selection> {
-    let (id, [mut start, mut stride, mut count, mut length]) = (space.raw(), [[0; MOST_AXES]; 4]);
+    let (id, [mut start, mut stride, mut count, mut length]) = (space.raw(), [[0; MAX_AXES]; 4]);
     let axes = 0..h5!(api::H5Sget_simple_extent_ndims(id))? as usize;
     Ok(match api::H5Sget_select_type(id) {
         H5S_sel_type::H5S_SEL_ALL => Selection::All,
@@ -53,7 +53,7 @@ pub(super) fn selection(space: &Id) -> Result<Selection> {
             )
         }
         _ => {
-            let mut last = [0; MOST_AXES];
+            let mut last = [0; MAX_AXES];
             h5!(api::H5Sget_select_bounds(id, &mut start, &mut last))?;
             Selection::Within(
                 axes.map(|n| Blocks::one(start[n], last[n].saturating_sub(start[n]).saturating_add(1)))

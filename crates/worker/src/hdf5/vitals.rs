@@ -11,7 +11,7 @@ use h5fs_store::protocol::Vitals;
 /// How many times the file's size a request may move. Real work rereads parts that have left the library's
 /// cache.
 const PASSES: u64 = 16;
-const LEAST_TRAFFIC: u64 = 64 << 20;
+const MIN_TRAFFIC: u64 = 64 << 20;
 
 static SHOWN: OnceLock<&Vitals> = OnceLock::new();
 static TRAFFIC: AtomicU64 = AtomicU64::new(0);
@@ -35,7 +35,7 @@ pub fn step() {
 
 /// Runs a read or write of `len` bytes, in a file of `file_len`.
 pub(super) fn transfer<T>(len: usize, file_len: u64, work: impl FnOnce() -> T) -> T {
-    if TRAFFIC.fetch_add(len as u64, Relaxed) <= file_len.saturating_mul(PASSES).max(LEAST_TRAFFIC) {
+    if TRAFFIC.fetch_add(len as u64, Relaxed) <= file_len.saturating_mul(PASSES).max(MIN_TRAFFIC) {
         step();
         return waiting(work);
     }

@@ -34,8 +34,8 @@ const LIMITS: [Limits; 4] = [
 pub const LAST: usize = LIMITS.len() - 1;
 /// A cancelled attempt may be stuck in a call that cannot be stopped. Up to this many such attempts do not count
 /// against the first lane's limit.
-const MOST_STUCK: usize = 32;
-const MOST_SCOUTS: usize = 16;
+const MAX_STUCK: usize = 32;
+const MAX_SCOUTS: usize = 16;
 /// An attempt that has run for longer than this is not parked, as cancelling it could throw away real work.
 const OLDEST_PARKED: Duration = Duration::from_millis(200);
 
@@ -135,7 +135,7 @@ impl<T: Clone> Lanes<T> {
 
     /// The next request of a lane, if one waits and there is room. The caller must [`end`](Self::end) it.
     pub fn start(&mut self, number: usize, now: Instant) -> Option<Started<T>> {
-        let excused = if number == 0 { self.stuck.min(MOST_STUCK) } else { 0 };
+        let excused = if number == 0 { self.stuck.min(MAX_STUCK) } else { 0 };
         let lane = &mut self.lanes[number];
         if lane.running - excused >= LIMITS[number].running {
             return None;
@@ -196,7 +196,7 @@ impl<T: Clone> Lanes<T> {
                     attempt.token.cancel();
                 }
                 (Standing::InTime, Some(obstacle))
-                    if age > LIMITS[0].time && self.parked.len() < MOST_SCOUTS =>
+                    if age > LIMITS[0].time && self.parked.len() < MAX_SCOUTS =>
                 {
                     attempt.standing = Standing::Scout(obstacle);
                     self.parked.insert(obstacle, Vec::new());

@@ -53,8 +53,8 @@ fn requests_that_ignore_cancellation_take_a_bounded_number_of_threads() {
         now += Duration::from_secs(1);
         lanes.review(now);
     }
-    let most = MOST_STUCK + LIMITS.iter().map(|limits| limits.running).sum::<usize>();
-    assert!((MOST_STUCK..=most).contains(&running), "{running}");
+    let most = MAX_STUCK + LIMITS.iter().map(|limits| limits.running).sum::<usize>();
+    assert!((MAX_STUCK..=most).contains(&running), "{running}");
 }
 
 #[test]

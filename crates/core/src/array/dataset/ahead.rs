@@ -16,7 +16,7 @@ use h5fs_store::source::fetch::{self, Fetcher, Memory, Room, Scans};
 /// So many chunks are looked up at a time.
 const BATCH: u64 = 1024;
 /// The most chunks that are announced at once. Small or unwritten ones would otherwise run on for millions.
-const MOST_CHUNKS: u64 = 64 * BATCH;
+const MAX_CHUNKS: u64 = 64 * BATCH;
 /// For this long after a reader has said what it will read, nothing is guessed.
 const TOLD_FOR: Duration = Duration::from_secs(5);
 
@@ -56,10 +56,10 @@ impl<'a> Announcer<'a> {
         }
         // Wait until a quarter of the room is free, since topping it up at every chunk would make small
         // requests.
-        if *bytes > room - room / 4 || *next > position + MOST_CHUNKS / 2 {
+        if *bytes > room - room / 4 || *next > position + MAX_CHUNKS / 2 {
             return *bytes;
         }
-        let end = self.end.min(position + MOST_CHUNKS);
+        let end = self.end.min(position + MAX_CHUNKS);
         let mut ranges = Vec::new();
         while *next < end && *bytes < room {
             let batch = *next..end.min(*next + BATCH);
@@ -101,7 +101,7 @@ impl Guesser {
             return 0..0;
         }
         let each = bytes.div_ceil(numbers.end - numbers.start);
-        self.scans.note(numbers, (fetch::reach() / each).min(MOST_CHUNKS))
+        self.scans.note(numbers, (fetch::reach() / each).min(MAX_CHUNKS))
     }
 }
 

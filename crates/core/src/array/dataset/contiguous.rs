@@ -6,7 +6,7 @@ use std::ops::Range;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Region, element_count, for_each_run};
 use h5fs_store::source::Disk;
-use h5fs_store::source::fetch::{self, BLOCK, Fetcher, WIDEST_GAP};
+use h5fs_store::source::fetch::{self, BLOCK, Fetcher, MAX_GAP};
 
 /// Runs of bytes that lie this close together are cut from one read of [`SIEVE`] bytes, which is cheaper than
 /// a system call for each.
@@ -14,9 +14,9 @@ const NEAR: u64 = 4096;
 const SIEVE: u64 = 64 << 10;
 /// Longer reads are split. Some kernels do not preempt a copy from the page cache, and the reading program
 /// may be waiting for this core.
-const LONGEST_READ: usize = 128 << 10;
+const MAX_READ: usize = 128 << 10;
 /// The most runs that are requested from a remote file at once.
-const MOST_RUNS: usize = 1 << 16;
+const MAX_RUNS: usize = 1 << 16;
 
 /// Reads `slab` as stored, from an array of `shape` that starts at `offset` and has elements of `size` bytes.
 pub(super) fn read(
@@ -41,8 +41,8 @@ pub(super) fn read(
         let near = last_end.replace(end).is_some_and(|last_end| start - last_end < NEAR);
         if end > sieve_start + sieve.len() as u64 {
             if !near || out.len() as u64 > NEAR {
-                let places = (offset + start..).step_by(LONGEST_READ);
-                return places.zip(out.chunks_mut(LONGEST_READ)).try_for_each(|(at, out)| disk.read(at, out));
+                let places = (offset + start..).step_by(MAX_READ);
+                return places.zip(out.chunks_mut(MAX_READ)).try_for_each(|(at, out)| disk.read(at, out));
             }
             sieve.resize(SIEVE.min(total - start) as usize, 0);
             sieve_start = start;
@@ -88,7 +88,7 @@ struct Stretches {
 
 impl Stretches {
     fn add(&mut self, run: Range<u64>) {
-        match self.ranges.last_mut().filter(|last| run.start - last.end <= WIDEST_GAP) {
+        match self.ranges.last_mut().filter(|last| run.start - last.end <= MAX_GAP) {
             Some(last) => self.bytes += run.end - std::mem::replace(&mut last.end, run.end),
             None => {
                 self.bytes += run.end - run.start;
@@ -114,7 +114,7 @@ pub(super) fn expect(
     }
     let mut stretches = Stretches::default();
     for_each_range(offset, size as u64, shape, slab, |run| {
-        if stretches.bytes < *room && stretches.ranges.len() < MOST_RUNS {
+        if stretches.bytes < *room && stretches.ranges.len() < MAX_RUNS {
             stretches.add(run.start..run.end.min(run.start + (*room - stretches.bytes)));
         }
     });
@@ -168,7 +168,7 @@ fn read_slow(
         if outcome.is_ok() {
             stretches.add(run.clone());
             runs.push(run);
-            if stretches.bytes >= room || runs.len() == MOST_RUNS {
+            if stretches.bytes >= room || runs.len() == MAX_RUNS {
                 outcome = flush(std::mem::take(&mut runs), std::mem::take(&mut stretches));
             }
         }

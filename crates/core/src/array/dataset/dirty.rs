@@ -22,7 +22,7 @@ use h5fs_codec::Joining;
 const WORK_PER_THREAD: u64 = 8 << 20;
 /// Small chunks go to the worker together, as one round trip costs more than storing ten.
 const BATCH: usize = 256 << 10;
-const MOST_IN_BATCH: usize = 512;
+const MAX_IN_BATCH: usize = 512;
 /// What a dirty chunk costs beside its bytes, so that tiny chunks cannot outgrow the budget.
 const OVERHEAD: u64 = 256;
 
@@ -129,7 +129,7 @@ impl Dirty {
             std::mem::take(&mut self.chunks).into_iter().partition(|(_, chunk)| due(chunk));
         self.bytes = staying.len() as u64 * (route.chunk_bytes as u64 + OVERHEAD);
         (self.chunks, self.complete_bytes) = (staying.into_iter().collect(), 0);
-        let per_turn = (BATCH / route.chunk_bytes.max(1)).clamp(1, MOST_IN_BATCH);
+        let per_turn = (BATCH / route.chunk_bytes.max(1)).clamp(1, MAX_IN_BATCH);
         let turns = leaving.len().div_ceil(per_turn) as u64;
         let leaving = Mutex::new(leaving.into_iter());
         let failure = Mutex::new(&mut self.failure);

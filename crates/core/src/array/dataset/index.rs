@@ -18,9 +18,9 @@ use h5fs_base::model::{ChunkPlace, most_stored};
 /// A dataset is indexed once one in this many of its chunks has been asked for.
 pub(super) const WORTH_INDEXING: u64 = 256;
 /// Small chunks that follow each other in the file are fetched together, up to this much.
-const LONGEST_FETCH: u64 = 512 << 10;
+const MAX_FETCH: u64 = 512 << 10;
 /// Without an index, a worker is asked where up to this many chunks lie at once.
-const MOST_LOCATED: usize = 256;
+const MAX_LOCATED: usize = 256;
 
 pub(super) struct Index {
     places: OnceLock<Option<Vec<ChunkPlace>>>,
@@ -156,7 +156,7 @@ impl Index {
         }
         if offset < fetched.in_file.start || end > fetched.in_file.end {
             // A remote file has been told which chunks are needed, and has already joined their requests.
-            let longest = if disk.fetcher().is_some() { 0 } else { LONGEST_FETCH };
+            let longest = if disk.fetcher().is_some() { 0 } else { MAX_FETCH };
             let reach = offset.saturating_add(longest).min(disk.len());
             let located = fetched.located.iter().filter_map(|(_, place)| place.as_ref().ok()?.as_ref());
             let ends =
@@ -191,7 +191,7 @@ impl Index {
             .upcoming
             .iter()
             .flat_map(|(touched, positions)| positions.clone().map(|n| touched.get(n).number));
-        let numbers: Vec<u64> = [number].into_iter().chain(upcoming).take(MOST_LOCATED).collect();
+        let numbers: Vec<u64> = [number].into_iter().chain(upcoming).take(MAX_LOCATED).collect();
         let places = dataset.locate_chunks(grid, &numbers, self.limit)?;
         fetched.located = numbers.into_iter().zip(places).collect();
         fetched

@@ -20,9 +20,9 @@ use h5fs_store::source::Stamp;
 use h5fs_store::source::fetch;
 
 /// How deep virtual datasets may nest. Without a limit, a cycle would overflow libhdf5's stack.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 /// The library opens all the sources of a read at once, and takes half a MiB for each.
-const MOST_SOURCES: usize = 24;
+const MAX_SOURCES: usize = 24;
 /// For remote files, how many sources are requested ahead of the one that is being opened.
 const PREPARED_SOURCES: usize = 32;
 
@@ -62,9 +62,9 @@ thread_local! {
 
 /// Runs `work`, which uses a source, and fails if sources are nested too deep.
 fn nested<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    if DEPTH.get() >= DEEPEST {
+    if DEPTH.get() >= MAX_DEPTH {
         return Err(Error::io(format!(
-            "virtual datasets form a cycle, or are nested more than {DEEPEST} deep"
+            "virtual datasets form a cycle, or are nested more than {MAX_DEPTH} deep"
         )));
     }
     DEPTH.set(DEPTH.get() + 1);
@@ -333,14 +333,14 @@ impl Virtual {
         Ok(())
     }
 
-    /// Halves a part of `slab` that needs more than [`MOST_SOURCES`], along the axis that best separates its
+    /// Halves a part of `slab` that needs more than [`MAX_SOURCES`], along the axis that best separates its
     /// sources. `None` if it needs few enough, or if no cut helps.
     fn divide(&self, slab: &Hyperslab, positions: &Hyperslab) -> Option<[Hyperslab; 2]> {
         let sources = |positions: &Hyperslab| -> usize {
             let selected = slab.select(positions);
             self.parts.iter().map(|part| part.names(&selected).len()).sum()
         };
-        let count = Some(sources(positions)).filter(|&count| count > MOST_SOURCES)?;
+        let count = Some(sources(positions)).filter(|&count| count > MAX_SOURCES)?;
         let cuts = long_axes(positions).map(|axis| positions.halves_along(axis));
         let scored = cuts.map(|halves| (sources(&halves[0]) + sources(&halves[1]), halves));
         scored.min_by_key(|cut| cut.0).filter(|cut| cut.0 < 2 * count).map(|cut| cut.1)

@@ -40,7 +40,7 @@ const LAG: u64 = 8;
 /// A window is kept until the reader is this far past it, for requests that come late.
 const BEHIND: u64 = 1 << 20;
 /// However many readers there are, each may use this much of the cache.
-const LEAST_SHARE: u64 = 256 << 10;
+const MIN_SHARE: u64 = 256 << 10;
 
 /// A reader that pauses for longer gives up its share of the cache.
 const IDLE: Duration = Duration::from_secs(2);
@@ -215,9 +215,9 @@ impl Flat {
         let Inner { array, engine, grain, element, band, .. } = &*self.0;
         let readers = engine.readers.count_with(cursor);
         // Rounded to a power of two, so that windows do not change with every reader that comes or goes.
-        let share = (engine.cache.budget() / readers.next_power_of_two()).max(LEAST_SHARE);
+        let share = (engine.cache.budget() / readers.next_power_of_two()).max(MIN_SHARE);
         let takes_turns =
-            (LEAST_SHARE + 1..=engine.cache.budget() / 2).contains(band) && engine.seats.are_in_use();
+            (MIN_SHARE + 1..=engine.cache.budget() / 2).contains(band) && engine.seats.are_in_use();
         let share = if takes_turns { share.max(*band) } else { share };
         let windows = Windows::new(array.shape(), grain, WINDOW.min(share / 4) / element, share / element);
         Plan { windows, share, takes_turns, page_aligned: cursor.0.lock().page_aligned }

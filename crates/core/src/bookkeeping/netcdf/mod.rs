@@ -27,7 +27,7 @@ pub const NAMES: [&[u8]; 5] = [ID, COORDINATES, PROPERTIES, CLASSIC, FILL_VALUE]
 /// How the `NAME` of a dimension without a coordinate variable starts.
 pub const ONLY_A_DIMENSION: &[u8] = b"This is a netCDF dimension but not a netCDF variable";
 /// How many of the root's links are searched for a sign of netCDF.
-const MOST_SEARCHED: u64 = 1000;
+const MAX_SEARCHED: u64 = 1000;
 
 pub struct Netcdf;
 
@@ -210,7 +210,7 @@ pub fn applies(keeper: &Keeper, object: Address) -> Result<bool> {
     let is_signed =
         |&dataset: &Address| keeper.has(dataset, ID) == Ok(true) || is_only_a_dimension(keeper, dataset);
     let root = keeper.root()?;
-    let is_old = keeper.open(root).link_count().is_ok_and(|count| count <= MOST_SEARCHED)
+    let is_old = keeper.open(root).link_count().is_ok_and(|count| count <= MAX_SEARCHED)
         && keeper.datasets_in(root).unwrap_or_default().iter().any(is_signed);
     keeper.ledger.borrow_mut().is_old_netcdf = Some(is_old);
     Ok(is_old)

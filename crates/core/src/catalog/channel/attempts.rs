@@ -15,7 +15,7 @@ use h5fs_store::protocol::calls::{self, Effect};
 const SWMR_ATTEMPTS: u32 = 8;
 const FIRST_SWMR_WAIT: Duration = Duration::from_millis(1);
 /// Bounds the repeats of a call whose workers keep being killed.
-const MOST_ATTEMPTS: u32 = 16;
+const MAX_ATTEMPTS: u32 = 16;
 
 /// How one attempt at a call ended.
 enum Outcome {
@@ -50,7 +50,7 @@ impl Channel {
         let needs_writer = matches!(effect, Effect::Edit | Effect::Control);
         let mut attempts = Attempts { topic, has_crashed: false, needs_writer };
         let mut torn_reads = 0;
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             match self.attempt(object, name, effect, arguments, extras, &mut attempts)? {
                 Outcome::Replied(Err(error))
                     if !needs_writer && torn_reads < SWMR_ATTEMPTS && self.may_be_torn(&error) =>

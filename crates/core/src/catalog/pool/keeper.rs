@@ -15,7 +15,7 @@ use h5fs_base::platform::processes;
 const SOON: Duration = Duration::from_millis(20);
 const LATER: Duration = Duration::from_secs(1);
 /// A reader that has been idle for this long is ended, unless it is the last and is small.
-const LONGEST_IDLE: Duration = Duration::from_secs(10);
+const MAX_IDLE: Duration = Duration::from_secs(10);
 
 enum Errand {
     Start(mpsc::SyncSender<Result<Connection>>),
@@ -72,7 +72,7 @@ fn look_after_idle() -> bool {
             return false;
         }
         let is_spare = readers > 1 || slot.resident > 2 * SHARE.1;
-        if slot.written_files == 0 && is_spare && slot.since.elapsed() > LONGEST_IDLE {
+        if slot.written_files == 0 && is_spare && slot.since.elapsed() > MAX_IDLE {
             readers -= 1;
             return false;
         }

@@ -26,13 +26,13 @@ use h5fs_store::protocol::wire::{Done, Order, Request};
 
 /// The usual limit on readers, which is enough for a few to be stuck while the others go on. Only parallel calls and
 /// long waits start more.
-const MOST_READERS: usize = 8;
+const MAX_READERS: usize = 8;
 /// How many readers one file must leave to the others, as all its calls may be waiting for a slow disk.
 const RESERVED_READERS: usize = 2;
 /// Plugins get a reader for each core, up to this.
-const MOST_CORES: usize = 32;
+const MAX_CORES: usize = 32;
 /// The most writers. If more files are written, they share writers.
-const MOST_WRITERS: usize = 4;
+const MAX_WRITERS: usize = 4;
 /// How long a call waits for a busy reader before another is started, which itself takes some milliseconds. Short waits
 /// within [`LONG_PATIENCE`] are added up.
 const PATIENCE: Duration = Duration::from_millis(10);
@@ -47,7 +47,7 @@ static POOL: Mutex<Pool> =
 /// Signalled when a worker falls idle or ends, or a waiter leaves.
 static CHANGED: Condvar = Condvar::new();
 pub static CORES: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(MOST_CORES));
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(MAX_CORES));
 
 /// Identifies a worker by the pointer's address. The cell is set to the cause when the worker dies.
 type Life = Arc<OnceLock<Error>>;
@@ -142,7 +142,7 @@ impl Pool {
         let if_idle = |index: usize| self.slots[index].idle.as_ref().map(|_| Choice::Take(index));
         match need {
             &Need::Reader { file, is_parallel } => self.choose_reader(file, is_parallel, topic, waited),
-            Need::NewWriter if self.slots.len() - self.readers().count() < MOST_WRITERS => {
+            Need::NewWriter if self.slots.len() - self.readers().count() < MAX_WRITERS => {
                 self.idle_reader(0).map_or(Choice::Start, Choice::Take)
             }
             Need::NewWriter => {
@@ -175,7 +175,7 @@ impl Pool {
         if alike > 0 && !(is_parallel && alike < *CORES) {
             return Choice::Wait;
         }
-        let most = MOST_READERS.max(*CORES + 2 * RESERVED_READERS);
+        let most = MAX_READERS.max(*CORES + 2 * RESERVED_READERS);
         let on_file =
             self.readers().filter(|(_, slot)| slot.topic.is_some_and(|other| other.shares_file_with(topic)));
         if on_file.count() >= most - RESERVED_READERS {
@@ -187,7 +187,7 @@ impl Pool {
         let count = self.readers().count();
         let is_wanted = waited + self.recent_waits() >= PATIENCE;
         let is_due = count == 0
-            || (count < *CORES && (is_parallel || (is_wanted && count < MOST_READERS)))
+            || (count < *CORES && (is_parallel || (is_wanted && count < MAX_READERS)))
             || (count < most && waited >= LONG_PATIENCE);
         if is_due { Choice::Start } else { Choice::Wait }
     }

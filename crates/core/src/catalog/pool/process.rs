@@ -17,7 +17,7 @@ use h5fs_base::platform::processes::{self, Ending};
 use h5fs_store::protocol::{Vitals, WORKER_NAME};
 
 /// How long to wait for a killed process to end. One that is stuck in the kernel is left behind.
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
+const MAX_WAIT: Duration = Duration::from_secs(1);
 
 /// The workers that have not been reaped, and whether each has been killed. Only these may be sent a signal,
 /// as another process may have taken the number of one that has.
@@ -86,7 +86,7 @@ fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
         match attempt() {
-            None if start.elapsed() < LONGEST_WAIT => {
+            None if start.elapsed() < MAX_WAIT => {
                 std::thread::sleep((start.elapsed() / 4).max(Duration::from_micros(100)))
             }
             outcome => return outcome,
@@ -108,7 +108,7 @@ pub fn wait_for_killed() {
 /// Kills and reaps all workers at exit. The kernel would kill them too, but only after this process has gone, so a
 /// program that waits for h5fs could find the files still open.
 extern "C" fn end_all() {
-    let Some(mut children) = CHILDREN.try_lock_for(LONGEST_WAIT) else { return };
+    let Some(mut children) = CHILDREN.try_lock_for(MAX_WAIT) else { return };
     for &(id, _) in children.iter() {
         let _ = kill(id, Signal::SIGKILL);
     }

@@ -17,11 +17,11 @@ use h5fs_base::platform::processes::Ending;
 pub const INTERVAL: Duration = Duration::from_millis(100);
 /// The most CPU time that a worker may use without a step of progress. The slowest filters take
 /// this long for a chunk of 100 MB.
-const LONGEST_SPIN: Duration = Duration::from_secs(10);
+const MAX_SPIN: Duration = Duration::from_secs(10);
 /// The same while it is only working ahead, when a request for something else is waiting.
-const LONGEST_GUESS: Duration = Duration::from_millis(500);
+const MAX_GUESS: Duration = Duration::from_millis(500);
 /// The most wall-clock time without a step, not counting waits for a file.
-const LONGEST_STALL: Duration = Duration::from_secs(22);
+const MAX_STALL: Duration = Duration::from_secs(22);
 /// A crash with more memory than this was most likely for lack of more.
 const MUCH_MEMORY: u64 = 200 << 20;
 
@@ -78,7 +78,7 @@ impl fmt::Display for Cause {
             Self::Killed => f.write_str("was killed by SIGKILL"),
             Self::Spun => write!(f, "was stopped in an endless loop; {SUSPECTS}"),
             Self::Stalled => {
-                write!(f, "was stopped after hanging for {} s; {SUSPECTS}", LONGEST_STALL.as_secs())
+                write!(f, "was stopped after hanging for {} s; {SUSPECTS}", MAX_STALL.as_secs())
             }
             Self::Cancelled => f.write_str("was stopped, as nobody waited for it"),
             Self::Unserved(error) => write!(f, "was stopped: {error}"),
@@ -153,12 +153,12 @@ impl<'a> Watch<'a> {
         }
         let is_guess = vitals.is_guessing.load(Relaxed) && !self.is_writer;
         let spun = cpu_time.saturating_sub(since);
-        if spun > if is_guess { LONGEST_GUESS } else { LONGEST_SPIN } {
+        if spun > if is_guess { MAX_GUESS } else { MAX_SPIN } {
             return Err(self.stop(Cause::Spun));
         }
-        if self.stalled > if is_guess { 4 * LONGEST_GUESS } else { LONGEST_STALL } {
+        if self.stalled > if is_guess { 4 * MAX_GUESS } else { MAX_STALL } {
             // On a busy machine a loop gets too little of a core to reach its own limit first.
-            return Err(self.stop(if spun > LONGEST_GUESS { Cause::Spun } else { Cause::Stalled }));
+            return Err(self.stop(if spun > MAX_GUESS { Cause::Spun } else { Cause::Stalled }));
         }
         Ok(())
     }

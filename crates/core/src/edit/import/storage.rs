@@ -11,12 +11,12 @@ use h5fs_codec::Spec;
 /// once.
 const CHUNK: u64 = 1 << 20;
 /// Even one row takes up a whole chunk, so a small dataset gets small ones, with some room to grow.
-const SMALLEST_CHUNK: u64 = 4 << 10;
+const MIN_CHUNK: u64 = 4 << 10;
 /// The least size of a chunk for a dataset that is known to grow. A frame of this size gets a chunk of its
 /// own.
 const FAIR_CHUNK: u64 = 64 << 10;
 /// An object's header holds its type in one message.
-const LARGEST_TYPE: usize = 65_000;
+const MAX_TYPE: usize = 65_000;
 
 /// The dataset to create. It can grow along its first axis, unless it is a single image or value.
 pub fn plan(incoming: &Incoming, filters: &Spec, will_grow: bool) -> NewDataset {
@@ -50,7 +50,7 @@ fn chunk(incoming: &Incoming, will_grow: bool) -> Option<Vec<u64>> {
     let row = Some(element_count(inner).saturating_mul(size)).filter(|&bytes| bytes > 0)?;
     let rows = match row {
         FAIR_CHUNK.. if inner.len() >= 2 => 1,
-        _ => rows.max(if will_grow { FAIR_CHUNK } else { SMALLEST_CHUNK } / row).max(1),
+        _ => rows.max(if will_grow { FAIR_CHUNK } else { MIN_CHUNK } / row).max(1),
     };
     let reach = [&[rows][..], inner].concat();
     let tiles = Grid::of_tiles(&reach, &vec![1; reach.len()], CHUNK / size)?;
@@ -78,7 +78,7 @@ pub fn check_type_fits(datatype: &Datatype) -> Result<()> {
         }
     }
     match encoded_size(datatype) {
-        ..=LARGEST_TYPE => Ok(()),
+        ..=MAX_TYPE => Ok(()),
         _ => Err(Error::new(
             ErrorKind::TooLarge,
             "HDF5 has 64 KiB for the names and types of a table's columns, which is some 2,000 of them",

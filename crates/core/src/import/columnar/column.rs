@@ -86,8 +86,8 @@ impl Column {
 
     fn new(datatype: &DataType, is_nullable: bool, depth: usize) -> Result<Self> {
         use DataType::*;
-        if depth > records::DEEPEST {
-            return Err(Error::invalid(format!("values are limited to {} levels", records::DEEPEST)));
+        if depth > records::MAX_DEPTH {
+            return Err(Error::invalid(format!("values are limited to {} levels", records::MAX_DEPTH)));
         }
         let inner = |datatype: &DataType| Self::new(datatype, true, depth + 1).map(Box::new);
         let size = datatype.primitive_width().unwrap_or(0);

@@ -11,7 +11,7 @@ use h5fs_base::error::{Error, Result};
 pub const SAMPLE_ROWS: usize = 500;
 const SAMPLE_CELLS: usize = 1 << 18;
 /// The most rows above the header that are as wide as the table.
-const MOST_TITLES: usize = 40;
+const MAX_TITLES: usize = 40;
 
 pub struct Head {
     /// `None` without a header.
@@ -257,7 +257,7 @@ impl Top {
 
     /// A row further down that has no values, and has text above those of the rows below it.
     fn later_header(&self, number: usize) -> Option<usize> {
-        (number + 1..self.rows.len().min(number + MOST_TITLES)).find(|&later| {
+        (number + 1..self.rows.len().min(number + MAX_TITLES)).find(|&later| {
             let (row, first) = (&self.rows[later], &self.rows[number]);
             if row.has(Kinds::VALUE) || row.cells.len() < self.used {
                 return false;

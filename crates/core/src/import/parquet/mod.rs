@@ -25,7 +25,7 @@ use super::{Context, Input, Item, damaged};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Datatype;
 
-const MOST_ROWS_IN_BATCH: u64 = 16 << 10;
+const MAX_ROWS_IN_BATCH: u64 = 16 << 10;
 
 struct Parquet {
     input: Input,
@@ -134,7 +134,7 @@ impl Batches for Parquet {
         )
         .with_row_groups(vec![part as usize])
         .with_projection(mask)
-        .with_batch_size((PIECE as u64 / row_bytes).clamp(1, MOST_ROWS_IN_BATCH) as usize);
+        .with_batch_size((PIECE as u64 / row_bytes).clamp(1, MAX_ROWS_IN_BATCH) as usize);
         reader.build().map_err(failure)?.try_for_each(|batch| visit(&batch.map_err(failure)?))
     }
 }

@@ -9,7 +9,7 @@ use super::directory::{Directory, Tiff, cut_off};
 use super::segment::{self, Coding};
 use crate::import::incoming::{PIECE, Run};
 use crate::import::input::changed;
-use crate::import::pixels::LARGEST_PART;
+use crate::import::pixels::MAX_PART;
 use crate::import::{damaged, records, too_large};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Span, element_count};
@@ -183,8 +183,8 @@ impl Page {
             self.coding.samples,
             self.coding.bits.div_ceil(8),
         ]) {
-            ..=LARGEST_PART => Ok(()),
-            _ => Err(too_large("a compressed strip or a row of tiles", LARGEST_PART)),
+            ..=MAX_PART => Ok(()),
+            _ => Err(too_large("a compressed strip or a row of tiles", MAX_PART)),
         }
     }
 

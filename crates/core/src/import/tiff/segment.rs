@@ -11,7 +11,7 @@ use libdeflater::{DecompressionError, Decompressor};
 use tiff::decoder::{Decoder, Limits};
 use tiff::tags::Tag;
 
-use crate::import::pixels::{self, LARGEST_PART};
+use crate::import::pixels::{self, MAX_PART};
 use crate::import::{damaged, too_large};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::memory::zeroed;
@@ -86,8 +86,8 @@ pub fn decode(
     if coding.is_verbatim() && size < length {
         return Err(damaged("a strip or tile is too short"));
     }
-    if !coding.is_verbatim() && size > 2 * LARGEST_PART {
-        return Err(too_large("a strip", LARGEST_PART));
+    if !coding.is_verbatim() && size > 2 * MAX_PART {
+        return Err(too_large("a strip", MAX_PART));
     }
     let mut bytes = zeroed(if coding.is_verbatim() { length } else { size })?;
     file.read_exact_at(&mut bytes, offset).map_err(damaged)?;
@@ -139,8 +139,8 @@ fn inflate(stored: &[u8], length: u64) -> Result<Vec<u8>> {
             }
             Ok(_) => return Err(damaged("a strip or tile is too short")),
             Err(DecompressionError::BadData) => return Err(damaged("its deflate data fails its checks")),
-            Err(_) if room < LARGEST_PART => room = (4 * room).min(LARGEST_PART),
-            Err(_) => return Err(too_large("a strip", LARGEST_PART)),
+            Err(_) if room < MAX_PART => room = (4 * room).min(MAX_PART),
+            Err(_) => return Err(too_large("a strip", MAX_PART)),
         }
     }
 }
@@ -149,7 +149,7 @@ fn inflate(stored: &[u8], length: u64) -> Result<Vec<u8>> {
 fn unzstd(stored: &[u8], length: u64) -> Result<Vec<u8>> {
     let (mut decoder, mut bytes) = (zstd::Decoder::new(stored)?.single_frame(), zeroed(length)?);
     decoder.read_exact(&mut bytes).map_err(damaged)?;
-    std::io::copy(&mut decoder.take(LARGEST_PART), &mut std::io::sink()).map_err(damaged)?;
+    std::io::copy(&mut decoder.take(MAX_PART), &mut std::io::sink()).map_err(damaged)?;
     Ok(bytes)
 }
 

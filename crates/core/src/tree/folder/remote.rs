@@ -8,7 +8,7 @@ use crate::array::{Cursor, Piece};
 use crate::tree::hidden::or_hidden;
 use crate::tree::host::Host;
 use crate::tree::listing::looked_up;
-use crate::tree::names::{Aliases, LONGEST_NAME, looks_like_alias};
+use crate::tree::names::{Aliases, MAX_NAME, looks_like_alias};
 use crate::tree::objects::Broken;
 use crate::tree::{CONTROL, Details, Directory, Entry, File, Item, Listing, Root, Scope};
 use crate::view::Content;
@@ -74,7 +74,7 @@ impl RemoteFolder {
 }
 
 fn aliases(contents: &Contents) -> Aliases {
-    Aliases::new(contents.names(), |name| name.len() <= LONGEST_NAME && is_addressable(name))
+    Aliases::new(contents.names(), |name| name.len() <= MAX_NAME && is_addressable(name))
 }
 
 /// A name that is gone is no news for the log.

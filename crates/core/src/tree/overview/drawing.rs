@@ -15,11 +15,11 @@ use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Detail, Glimpse, Heap, Layout, Outline};
 
 /// A wider cell pushes the rest of its own line along, and leaves its neighbours' alone.
-const WIDEST_COLUMN: usize = 40;
-const LONGEST_VALUE: usize = 60;
-const LONGEST_CAPTION: usize = 48;
+const MAX_COLUMN: usize = 40;
+const MAX_VALUE: usize = 60;
+const MAX_CAPTION: usize = 48;
 /// Compression of less than this is not worth a figure.
-const LEAST_MEASURED: u64 = 4096;
+const MIN_MEASURED: u64 = 4096;
 /// The place of the size among a line's cells. It is aligned to the right.
 const SIZE: usize = 3;
 
@@ -159,7 +159,7 @@ fn describe_dataset(
     match (layout, stored_size) {
         (Layout::Virtual, _) => remarks.push("virtual".into()),
         (Layout::External(_), _) => remarks.push("external".into()),
-        (_, Some(stored)) if size_of_values(outline) >= Some(LEAST_MEASURED) => {
+        (_, Some(stored)) if size_of_values(outline) >= Some(MIN_MEASURED) => {
             remarks.push(format!("{} → {}", summary.filters, HumanBytes(stored)))
         }
         _ => remarks.extend((!summary.filters.is_empty()).then_some(summary.filters)),
@@ -181,25 +181,25 @@ fn short_value(outline: &Outline) -> Option<String> {
     if element_count(shape) > 1 {
         let list = printable(&value_text(outline)?);
         let list = if list.contains('"') { list } else { list.replace(',', ", ") };
-        return (list.chars().count() <= LONGEST_VALUE).then_some(list);
+        return (list.chars().count() <= MAX_VALUE).then_some(list);
     }
     one_value(datatype, &elements.bytes, &elements.heap)
 }
 
 fn one_value(datatype: &Datatype, element: &[u8], heap: &Heap) -> Option<String> {
     if let Some(text) = view::string(datatype, element, heap) {
-        return Some(format!("\"{}\"", shortened(printable(text), LONGEST_VALUE)));
+        return Some(format!("\"{}\"", shortened(printable(text), MAX_VALUE)));
     }
     let mut json = Vec::new();
     view::write_json(datatype, element, heap, &mut json);
     let text = printable(&json);
     // JSON has to quote NaN and the infinities.
     let text = if matches!(datatype.class, Class::Float { .. }) { text.replace('"', "") } else { text };
-    (text.chars().count() <= LONGEST_VALUE).then_some(text)
+    (text.chars().count() <= MAX_VALUE).then_some(text)
 }
 
 fn label(text: &[u8]) -> String {
-    shortened(printable(text), LONGEST_CAPTION)
+    shortened(printable(text), MAX_CAPTION)
 }
 
 fn counted(count: u64, noun: &str) -> String {
@@ -260,7 +260,7 @@ fn families(lines: &[&Line]) -> (Vec<Family>, Vec<usize>) {
         // A name with nothing after it needs no column.
         if !remarks.is_empty() || columns.contains('\t') {
             for (width, cell) in family.widths.iter_mut().zip(columns.split('\t')) {
-                *width = (*width).max(Some(cell.width()).filter(|&it| it <= WIDEST_COLUMN).unwrap_or(0));
+                *width = (*width).max(Some(cell.width()).filter(|&it| it <= MAX_COLUMN).unwrap_or(0));
             }
         }
     }

@@ -12,7 +12,7 @@ use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Each level takes some stack.
-const DEEPEST: usize = 128;
+const MAX_DEPTH: usize = 128;
 
 /// The folder's own row, and all below it.
 pub fn walk<S: Sheet>(
@@ -22,8 +22,8 @@ pub fn walk<S: Sheet>(
     path: &[u8],
     tally: &Tally,
 ) -> Result<Vec<S>> {
-    if depth > DEEPEST {
-        let error = Error::io(format!("folders are nested more than {DEEPEST} deep"));
+    if depth > MAX_DEPTH {
+        let error = Error::io(format!("folders are nested more than {MAX_DEPTH} deep"));
         return one_row(depth, path, What::Failed(&error), tally);
     }
     if !tally.enters(depth) {

@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use serde_bytes::ByteBuf;
 
-use super::{Attribute, LONGEST_PATH, Labels, Row, Sheet, Tally, What, join, natural_order};
-use crate::meaning::{self, Place, leads_nowhere, scales};
+use super::{Attribute, Labels, MAX_PATH, Row, Sheet, Tally, What, join, natural_order};
+use crate::conventions::{self, Place, leads_nowhere, scales};
 use crate::tree::lineage::of_found;
 use crate::tree::names::Aliases;
-use crate::tree::{Entry, LONGEST_NAME, Lineage, Role, Scope, of_link};
+use crate::tree::{Entry, Lineage, MAX_NAME, Role, Scope, of_link};
 use crate::volume::{Found, ObjectId, ObjectStat, Survey};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -131,7 +131,7 @@ impl<S: Sheet> Walk<'_, S> {
         }
         let sketch = self.take(id)?;
         let attributes = [shown, ATTRS].concat();
-        let is_free = attributes.len() <= LONGEST_NAME && !parent.shadows.contains(&attributes);
+        let is_free = attributes.len() <= MAX_NAME && !parent.shadows.contains(&attributes);
         let attributes_at = is_free.then(|| [path, ATTRS, b"/"].concat());
         if sketch.header.kind != Kind::Group {
             let labels = self.add_object(
@@ -146,7 +146,7 @@ impl<S: Sheet> Walk<'_, S> {
             }
             return Ok(());
         }
-        if path.len() + 1 + LONGEST_NAME > LONGEST_PATH {
+        if path.len() + 1 + MAX_NAME > MAX_PATH {
             return Err(Error::io("it is nested too deep for paths from here; use its own .tree or .index"));
         }
         let lineage = match lineage {
@@ -292,7 +292,7 @@ impl<S: Sheet> Walk<'_, S> {
             Some((name, _)) => {
                 group.integers(name)?.into_iter().flatten().map(|it| it.try_into().ok()).collect()
             }
-            None => meaning::decode(&group)?
+            None => conventions::decode(&group)?
                 .map(|it| it.array)
                 .filter(|it| it.sparse().is_some())
                 .map(|it| it.shape().to_vec()),
@@ -316,10 +316,10 @@ impl<S: Sheet> Walk<'_, S> {
         let reader = self.scope.reader()?;
         let mut dataset = reader.object(reader.snapshot.follow(group, &member.link)?);
         dataset.link = Place::of_link(group, name, &dataset.found);
-        labels.is_packed = (is_explained || has_any(&PACKING)) && meaning::is_packed(&dataset)?;
+        labels.is_packed = (is_explained || has_any(&PACKING)) && conventions::is_packed(&dataset)?;
         labels.dimensions = match has_any(&DIMENSIONS) {
             true => scales::dimensions(&dataset)?.iter().flatten().map(scales::Dimension::name).collect(),
-            false => meaning::axes(&dataset)?.into_iter().flatten().map(|axis| axis.name).collect(),
+            false => conventions::axes(&dataset)?.into_iter().flatten().map(|axis| axis.name).collect(),
         };
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::table::{self, Records};
 use super::{Overview, gather};
 use crate::array::Memory;
-use crate::meaning::{self, Shared};
+use crate::conventions::{self, Shared};
 use crate::tree::host::Host;
 use crate::tree::listing::Names;
 use crate::tree::recipe::Step;
@@ -16,7 +16,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Elements;
 
 /// More rows than an overview has memory for.
-const MOST_ROWS: u64 = 1 << 24;
+const MAX_ROWS: u64 = 1 << 24;
 
 struct Rendered(Vec<Step>, Format);
 
@@ -52,7 +52,7 @@ fn view_of(scope: Scope, host: &Host, mut steps: Vec<Step>, ending: &[u8]) -> Re
 /// An empty table of the index's type, which is never read. A lookup checks names against it, as making the
 /// index would be slow. So a row past the end is found only by `stat` or `open`.
 fn stand_in() -> Memory {
-    Memory { datatype: table::datatype(), shape: vec![MOST_ROWS], elements: Elements::default() }
+    Memory { datatype: table::datatype(), shape: vec![MAX_ROWS], elements: Elements::default() }
 }
 
 fn select(scope: Scope, index: Memory, steps: &[Step]) -> Result<Shared> {
@@ -64,8 +64,8 @@ fn select(scope: Scope, index: Memory, steps: &[Step]) -> Result<Shared> {
             name = field;
             view::field(array, field)
         }
-        Step::Table if meaning::is_table(&*array) => Ok(array),
-        Step::Table => meaning::long_form(&[], vec![(name.to_vec(), array)], &scope.style.views.engine),
+        Step::Table if conventions::is_table(&*array) => Ok(array),
+        Step::Table => conventions::long_form(&[], vec![(name.to_vec(), array)], &scope.style.views.engine),
     })
 }
 

@@ -25,11 +25,11 @@ use h5fs_base::model::{ByteOrder, Class, Datatype, Detail, Glimpse, Layout, Outl
 use h5fs_base::read_access::ReadAccess;
 
 /// An overview is held whole, and is refused once it takes more memory than this.
-const MOST_BYTES: usize = 1 << 30;
+const MAX_BYTES: usize = 1 << 30;
 /// No program could open a longer path.
-const LONGEST_PATH: usize = libc::PATH_MAX as usize - 1;
+const MAX_PATH: usize = libc::PATH_MAX as usize - 1;
 /// The most bytes in the text of a value that is shown.
-const LONGEST_VALUE: usize = 1024;
+const MAX_VALUE: usize = 1024;
 
 /// One name below the directory, or the directory itself.
 struct Row<'a> {
@@ -214,7 +214,7 @@ impl Tally {
 
     /// Fails if there is no room for this sheet beside them.
     fn check(&self, sheet: &impl Sheet) -> Result<()> {
-        if self.spent.load(Relaxed) + sheet.weight() <= MOST_BYTES {
+        if self.spent.load(Relaxed) + sheet.weight() <= MAX_BYTES {
             return Ok(());
         }
         let cause = "an overview of so much would take over 1 GiB of memory; use those of its subdirectories";
@@ -293,7 +293,7 @@ fn value_text(outline: &Outline) -> Option<Vec<u8>> {
             elements: elements.clone(),
         }),
     };
-    (text.len() <= LONGEST_VALUE).then_some(text)
+    (text.len() <= MAX_VALUE).then_some(text)
 }
 
 /// A file or directory that is made from all that lies below its host.

@@ -20,18 +20,18 @@ pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy starts the data at a multiple of this.
 const ALIGNMENT: usize = 64;
 /// NumPy's own limit.
-const MOST_AXES: usize = 64;
+const MAX_AXES: usize = 64;
 /// Leaves room for any header below the largest size of a file.
-const LARGEST: u64 = 1 << 62;
+const MAX_SIZE: u64 = 1 << 62;
 
 fn check(array: &dyn Array) -> Result<()> {
     if needs_pickle(array.datatype()) {
         return Err(Error::unsupported(".npy holds sequences and references only as a pickle; use .json"));
     }
-    if full_shape(array).len() > MOST_AXES {
-        return Err(Error::unsupported(format!("NumPy takes at most {MOST_AXES} axes")));
+    if full_shape(array).len() > MAX_AXES {
+        return Err(Error::unsupported(format!("NumPy takes at most {MAX_AXES} axes")));
     }
-    if element_count(array.shape()).saturating_mul(array.datatype().size as u64) > LARGEST {
+    if element_count(array.shape()).saturating_mul(array.datatype().size as u64) > MAX_SIZE {
         return Err(Error::unsupported("the array is too large for a file; take a slice"));
     }
     if array.datatype().is_variable() { text::check(array) } else { Ok(()) }

@@ -24,11 +24,11 @@ pub const TSV: Definition = Definition {
 };
 
 /// The most columns of a compound, as its header line is built in memory.
-const MOST_COLUMNS: u64 = 1 << 18;
+const MAX_COLUMNS: u64 = 1 << 18;
 
 fn check(array: &dyn Array) -> Result<()> {
-    if !(1..=MOST_COLUMNS).contains(&leaf_count(array.datatype().unfolded().1)) {
-        return Err(Error::unsupported(format!("a table's record must have 1 to {MOST_COLUMNS} values")));
+    if !(1..=MAX_COLUMNS).contains(&leaf_count(array.datatype().unfolded().1)) {
+        return Err(Error::unsupported(format!("a table's record must have 1 to {MAX_COLUMNS} values")));
     }
     text::check(array)
 }

@@ -19,7 +19,7 @@ pub const TIFF: Definition =
 const SLOT: u64 = 384;
 const HEADER: u64 = 16;
 /// Leaves room for the directories below the largest size of a file.
-const LARGEST: u64 = 1 << 62;
+const MAX_SIZE: u64 = 1 << 62;
 
 /// Whether the array makes a TIFF of one page.
 pub fn is_image(array: &dyn Array) -> bool {
@@ -108,7 +108,7 @@ impl Directories {
         }
         let size = element_count(&shape).saturating_mul(sample.size as u64);
         match sides.map(u32::try_from) {
-            [Ok(pages), Ok(height), Ok(width)] if size <= LARGEST => {
+            [Ok(pages), Ok(height), Ok(width)] if size <= MAX_SIZE => {
                 let (sample_size, description) = (sample.size as u16, format!("{{\"shape\": {shape:?}}}\0"));
                 Ok(Self {
                     pages: pages.into(),

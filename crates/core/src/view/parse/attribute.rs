@@ -14,7 +14,7 @@ use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Elements, Heap, Padding};
 
 /// Strings are padded to the longest, so a short text can ask for much memory.
-const LARGEST: usize = 1 << 30;
+const MAX_SIZE: usize = 1 << 30;
 
 /// The inverse of [`attribute_bytes`](crate::view::attribute_bytes). The result's type is `datatype`, unless a fixed string had to grow.
 pub fn parse_attribute(bytes: &[u8], datatype: &Datatype, shape: &[u64]) -> Result<Memory> {
@@ -108,8 +108,8 @@ pub fn expected(what: impl std::fmt::Display, value: &Value) -> Error {
 /// Appends a zeroed element, and returns it.
 fn append<'a>(datatype: &Datatype, out: &'a mut Elements) -> Result<&'a mut [u8]> {
     let start = out.bytes.len();
-    if start + datatype.size > LARGEST {
-        return Err(Error::invalid(format!("the value would take more than {} MiB", LARGEST >> 20)));
+    if start + datatype.size > MAX_SIZE {
+        return Err(Error::invalid(format!("the value would take more than {} MiB", MAX_SIZE >> 20)));
     }
     out.bytes.resize(start + datatype.size, 0);
     Ok(&mut out.bytes[start..])

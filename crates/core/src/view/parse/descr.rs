@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 
 use super::literal::Literal;
-use super::{MOST_AXES, excerpt};
+use super::{MAX_AXES, excerpt};
 use crate::view::value::order_mark;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Endian, Member, Padding, TIME_UNITS};
 
 /// An element is held whole by any read of it.
-const LARGEST_ELEMENT: u64 = 256 << 20;
+const MAX_ELEMENT: u64 = 256 << 20;
 
 /// A value of `user.h5fs.dtype`. Numbers are `stored` in the order that it gives.
 pub fn parse_descr(text: &[u8]) -> Result<Datatype> {
@@ -45,8 +45,8 @@ pub fn shape(literal: &Literal) -> Result<Vec<u64>> {
         _ => Err(Error::invalid("a shape is a tuple of whole numbers")),
     };
     match literal {
-        Literal::Tuple(axes) if axes.len() > MOST_AXES => {
-            Err(Error::invalid(format!("HDF5 takes at most {MOST_AXES} axes, not {}", axes.len())))
+        Literal::Tuple(axes) if axes.len() > MAX_AXES => {
+            Err(Error::invalid(format!("HDF5 takes at most {MAX_AXES} axes, not {}", axes.len())))
         }
         Literal::Tuple(axes) => axes.iter().map(extent).collect(),
         _ => Ok(vec![extent(literal)?]),
@@ -56,8 +56,8 @@ pub fn shape(literal: &Literal) -> Result<Vec<u64>> {
 fn sized(size: u64, class: Class) -> Result<Datatype> {
     match size {
         0 => Err(Error::invalid("HDF5 has no type of size 0")),
-        1..=LARGEST_ELEMENT => Ok(Datatype { size: size as usize, class }),
-        _ => Err(Error::invalid(format!("an element is limited to {} MiB", LARGEST_ELEMENT >> 20))),
+        1..=MAX_ELEMENT => Ok(Datatype { size: size as usize, class }),
+        _ => Err(Error::invalid(format!("an element is limited to {} MiB", MAX_ELEMENT >> 20))),
     }
 }
 

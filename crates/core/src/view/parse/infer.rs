@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::MOST_AXES;
+use super::MAX_AXES;
 use super::attribute::push_nested;
 use crate::array::Memory;
 use crate::view::value::attribute_bytes;
@@ -40,7 +40,7 @@ fn as_numbers(value: &Value, may_be_whole: bool) -> impl Iterator<Item = Memory>
     let (mut shape, mut inner) = (Vec::new(), Some(value));
     while let Some(Value::Array(items)) = inner {
         shape.push(items.len() as u64);
-        inner = items.first().filter(|_| shape.len() <= MOST_AXES);
+        inner = items.first().filter(|_| shape.len() <= MAX_AXES);
     }
     let stored = Endian::HOST;
     let integers = [true, false].map(|signed| Class::Integer { signed, stored });

@@ -4,7 +4,7 @@ use super::excerpt;
 use h5fs_base::error::{Error, Result};
 
 /// How deep brackets may nest. Each level of a structured type takes two.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, PartialEq)]
 pub enum Literal {
@@ -42,8 +42,8 @@ impl Parser<'_> {
     }
 
     fn value(&mut self, depth: usize) -> Result<Literal> {
-        if depth > DEEPEST {
-            return Err(Error::invalid(format!("brackets nest more than {DEEPEST} deep")));
+        if depth > MAX_DEPTH {
+            return Err(Error::invalid(format!("brackets nest more than {MAX_DEPTH} deep")));
         }
         let inner = |parser: &mut Self| parser.value(depth + 1);
         if self.eat("(") {

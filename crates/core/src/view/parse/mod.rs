@@ -32,7 +32,7 @@ pub use time::{DateFormat, store_time, tick_of};
 pub use values::{Expected, InOrder, parse_values};
 
 /// HDF5's limit, for an array and for an array datatype.
-const MOST_AXES: usize = 32;
+const MAX_AXES: usize = 32;
 
 /// The start of a text that may be long, for a message.
 pub fn excerpt(text: impl ToString) -> String {

@@ -30,7 +30,7 @@ pub struct NpyHeader {
 
 impl NpyHeader {
     /// This much of a file's start is enough for any header that is accepted.
-    pub const LONGEST: usize = 1 << 20;
+    pub const MAX_LEN: usize = 1 << 20;
 
     /// Parses the start of a file. `None` if it is valid so far, but does not hold the whole header.
     pub fn parse(start: &[u8]) -> Result<Option<Self>> {
@@ -51,8 +51,8 @@ impl NpyHeader {
                 return Err(Error::invalid(format!("unknown .npy version {major}.{minor}")));
             }
         };
-        if length > Self::LONGEST - text_start {
-            return Err(Error::invalid(format!("a .npy header is limited to {} bytes", Self::LONGEST)));
+        if length > Self::MAX_LEN - text_start {
+            return Err(Error::invalid(format!("a .npy header is limited to {} bytes", Self::MAX_LEN)));
         }
         let Some(text) = start.get(text_start..text_start + length) else { return Ok(None) };
         let text = match version {
@@ -70,7 +70,7 @@ impl NpyHeader {
         let mut start = vec![0; length.min(4096) as usize];
         file.read_exact_at(&mut start, 0)?;
         if Self::parse(&start)?.is_none() {
-            start.resize(length.min(Self::LONGEST as u64) as usize, 0);
+            start.resize(length.min(Self::MAX_LEN as u64) as usize, 0);
             file.read_exact_at(&mut start, 0)?;
         }
         let header =

@@ -9,7 +9,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Endian;
 
 /// Bounds the arithmetic. The smallest quadruple float is near 1e-4965, and has 11,500 digits in full.
-const MOST_DIGITS: usize = 20_000;
+const MAX_DIGITS: usize = 20_000;
 
 /// `digits` × 10^`power`, where the last digit is not 0.
 struct Decimal {
@@ -24,11 +24,11 @@ impl Decimal {
         let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
         let all = [whole, fraction].concat();
-        if !(1..=MOST_DIGITS).contains(&all.len()) || !all.bytes().all(|byte| byte.is_ascii_digit()) {
+        if !(1..=MAX_DIGITS).contains(&all.len()) || !all.bytes().all(|byte| byte.is_ascii_digit()) {
             return None;
         }
         let significant = all.trim_end_matches('0');
-        let exponent = exponent.parse::<i32>().ok().filter(|e| e.unsigned_abs() as usize <= MOST_DIGITS)?;
+        let exponent = exponent.parse::<i32>().ok().filter(|e| e.unsigned_abs() as usize <= MAX_DIGITS)?;
         let power = exponent + whole.len() as i32 - significant.len() as i32;
         let (digits, power) =
             if significant.is_empty() { (UBig::ZERO, 0) } else { (significant.parse().ok()?, power) };

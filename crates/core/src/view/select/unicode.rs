@@ -15,7 +15,7 @@ use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_base::model::{Class, Datatype, Endian, Member};
 
 /// An element is held whole by any read of it.
-const LARGEST_ELEMENT: usize = 256 << 20;
+const MAX_ELEMENT: usize = 256 << 20;
 
 /// Reads the array, whose variable parts are all strings, to find their lengths.
 pub fn with_fixed_strings(array: Shared, context: &Context) -> Result<Shared> {
@@ -48,10 +48,10 @@ pub fn with_fixed_strings(array: Shared, context: &Context) -> Result<Shared> {
     let endian = context.order.of(Endian::HOST);
     let widths: Vec<_> = nodes.into_iter().zip(longest.into_inner()).collect();
     let datatype = widen(source, &widths, endian);
-    if datatype.size > LARGEST_ELEMENT {
+    if datatype.size > MAX_ELEMENT {
         return Err(Error::unsupported(format!(
             "one element would take more than {} MiB",
-            LARGEST_ELEMENT >> 20
+            MAX_ELEMENT >> 20
         )));
     }
     let mut leaves = Vec::new();

@@ -20,7 +20,7 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
 
 /// The pass takes minutes at this many values, and a `stat` has to wait for it.
-const MOST_VALUES: u64 = 1 << 32;
+const MAX_VALUES: u64 = 1 << 32;
 
 /// The numbers and strings in one element of the array.
 fn values_in_element(array: &dyn Array) -> u64 {
@@ -29,8 +29,8 @@ fn values_in_element(array: &dyn Array) -> u64 {
 
 /// Refuses an array that is too large for the pass.
 pub fn check(array: &dyn Array) -> Result<()> {
-    if element_count(array.shape()).saturating_mul(values_in_element(array)) > MOST_VALUES {
-        return Err(Error::unsupported(format!("text is limited to {MOST_VALUES} values; take a slice")));
+    if element_count(array.shape()).saturating_mul(values_in_element(array)) > MAX_VALUES {
+        return Err(Error::unsupported(format!("text is limited to {MAX_VALUES} values; take a slice")));
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Attribute, Class, Datatype, Decoded, Heap};
 
 /// An array with no elements can still have any number of empty rows, and these are built whole.
-const MOST_EMPTY_LISTS: u64 = 1 << 20;
+const MAX_EMPTY_LISTS: u64 = 1 << 20;
 
 /// Appends one element.
 pub fn write_json(datatype: &Datatype, element: &[u8], heap: &Heap, out: &mut Vec<u8>) {
@@ -134,7 +134,7 @@ impl Nesting {
 /// The JSON of a shape that has an axis of length 0; `None` if that would be too long.
 pub fn empty_lists(shape: &[u64]) -> Option<Vec<u8>> {
     let outer = shape.split(|&extent| extent == 0).next()?;
-    let count = Some(element_count(outer)).filter(|&count| count <= MOST_EMPTY_LISTS)?;
+    let count = Some(element_count(outer)).filter(|&count| count <= MAX_EMPTY_LISTS)?;
     let mut out = Vec::new();
     Nesting::new(outer).write(0, 0..count, &mut out, |_, out| out.extend_from_slice(b"[]"));
     Some(out)

@@ -104,7 +104,7 @@ pub fn write_pair(mark: u8, number: u32, out: &mut Vec<u8>) {
 /// A zone that the system does not know counts as UTC, which still names the right instant.
 fn offset_at(name: &str, instant: Timestamp) -> Offset {
     /// More zones than a table is likely to have.
-    const MOST_KEPT: usize = 32;
+    const MAX_KEPT: usize = 32;
     thread_local! {
         /// A look-up in the system's database takes a lock that all threads share.
         static ZONES: RefCell<Vec<(String, TimeZone)>> = const { RefCell::new(Vec::new()) };
@@ -115,7 +115,7 @@ fn offset_at(name: &str, instant: Timestamp) -> Offset {
         }
         let zone = DateTimeParser::new().parse_time_zone(name).unwrap_or(TimeZone::UTC);
         let offset = zone.to_offset(instant);
-        zones.truncate(MOST_KEPT - 1);
+        zones.truncate(MAX_KEPT - 1);
         zones.push((name.into(), zone));
         offset
     })

@@ -24,7 +24,7 @@ pub const BLOCK: u64 = 64 << 10;
 /// A block starts at a multiple of this, so that most of it lies after the read. Metadata is written forwards.
 const BLOCK_STEP: u64 = 16 << 10;
 /// Ranges that are this close share a request.
-pub const WIDEST_GAP: u64 = 32 << 10;
+pub const MAX_GAP: u64 = 32 << 10;
 /// One connection is much slower than several, so a long range is cut into this many requests, of a size
 /// between these bounds.
 const PARTS: u64 = 8;
@@ -240,7 +240,7 @@ impl Fetcher {
             let len = hole.end - hole.start;
             match parts.last_mut() {
                 Some((last, wanted))
-                    if hole.start - last.end <= WIDEST_GAP
+                    if hole.start - last.end <= MAX_GAP
                         && hole.end - last.start <= size
                         && kept.lacks(self.number, &(last.end..hole.start)) =>
                 {

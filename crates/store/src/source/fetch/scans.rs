@@ -5,7 +5,7 @@ use std::ops::Range;
 use parking_lot::Mutex;
 
 /// Several readers may each go through a part of their own.
-const MOST_SCANS: usize = 16;
+const MAX_SCANS: usize = 16;
 /// A scan is expected to go on for this many times its length so far, not counting its first read.
 const GROWTH: u64 = 2;
 
@@ -42,7 +42,7 @@ impl Scans {
             due.end = due.start;
         }
         scan.fetched = due.end;
-        if scans.len() == MOST_SCANS {
+        if scans.len() == MAX_SCANS {
             scans.remove(0);
         }
         scans.push(scan);

@@ -23,7 +23,7 @@ const ARRAY_HEADER: usize = 14;
 const CHECKSUM: usize = 4;
 /// If a node has at most this many children, reading one fetches all later ones, which saves a round trip.
 const FEW_CHILDREN: usize = 16;
-const MOST_PARENTS: usize = 8;
+const MAX_PARENTS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Siblings(Mutex<State>);
@@ -84,7 +84,7 @@ impl Siblings {
         let Some((children, child_len)) = found else { return };
         let parents = &mut self.0.lock().parents;
         if parents.iter().all(|parent| parent.children != children) {
-            if parents.len() == MOST_PARENTS {
+            if parents.len() == MAX_PARENTS {
                 parents.remove(0);
             }
             parents.push(Parent { children, child_len, first_read: None });

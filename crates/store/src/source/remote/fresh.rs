@@ -18,7 +18,7 @@ use h5fs_base::error::Result;
 /// How long an answer usually holds.
 pub const LIFETIME: Duration = Duration::from_secs(1);
 /// If a server takes longer to confirm an answer, the old one is used. What is cached then stays readable.
-const LONGEST_CONFIRMATION: Duration = Duration::from_secs(1);
+const MAX_CONFIRMATION: Duration = Duration::from_secs(1);
 
 pub type Answer<T> = std::result::Result<T, Failure>;
 
@@ -100,7 +100,7 @@ impl<T> State<T> {
     fn is_usable(&self, lifetime: Duration) -> bool {
         let Some(asked) = self.asked else { return true };
         self.known.as_ref().is_some_and(|(answer, at)| {
-            let is_late = self.is_cut_off || asked.elapsed() > LONGEST_CONFIRMATION;
+            let is_late = self.is_cut_off || asked.elapsed() > MAX_CONFIRMATION;
             !is_outage(answer) && (at.elapsed() < lifetime || (self.outlives && is_late))
         })
     }

@@ -13,7 +13,7 @@ use super::address::Address;
 use super::failure::{Attempts, Failure, persist};
 use super::store::{Reply, Store, Version};
 use super::transport;
-use crate::source::fetch::{BLOCK, Carrier, Delivery, Room, WIDEST_GAP};
+use crate::source::fetch::{BLOCK, Carrier, Delivery, MAX_GAP, Room};
 use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// The most requests at once for bytes that are fetched ahead. The limit is for each object, so that a slow one holds
@@ -83,8 +83,8 @@ impl Requests {
     fn join(&self, deliveries: Vec<Delivery>) -> Vec<Vec<Delivery>> {
         let quick = (self.best_rate.load(Relaxed) as f64 * SHORT_REQUEST.as_secs_f64()) as u64;
         let (span, gap) = match self.store.is_limited() {
-            true => (JOINED.1, if deliveries.len() > MANY_RANGES { LIMITED_GAP } else { WIDEST_GAP }),
-            false => (if quick < JOINED.0 { 0 } else { quick.min(JOINED.1) }, WIDEST_GAP),
+            true => (JOINED.1, if deliveries.len() > MANY_RANGES { LIMITED_GAP } else { MAX_GAP }),
+            false => (if quick < JOINED.0 { 0 } else { quick.min(JOINED.1) }, MAX_GAP),
         };
         let mut groups: Vec<Vec<Delivery>> = Vec::new();
         for delivery in deliveries {

@@ -22,7 +22,7 @@ const METADATA_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// S3 closes a connection that has been idle for about 20 seconds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Each thread decrypts over a gigabyte a second.
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 
 static REQUESTS: AtomicU64 = AtomicU64::new(0);
 static BYTES: AtomicU64 = AtomicU64::new(0);
@@ -44,7 +44,7 @@ pub fn count_bytes(count: usize) {
 /// Runs `work` in the background. The first call starts threads, so the process must not fork after it.
 pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Result<()> {
     static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         Ok(builder.worker_threads(threads).thread_name("network").enable_all().build()?)
     });

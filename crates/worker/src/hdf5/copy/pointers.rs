@@ -9,7 +9,7 @@ use hdf5_sys::h5t::hvl_t;
 
 use super::api;
 use crate::hdf5::call::Id;
-use crate::hdf5::types::{DEEPEST, size_of};
+use crate::hdf5::types::{MAX_DEPTH, size_of};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Content;
 
@@ -50,8 +50,8 @@ impl Element {
     }
 
     fn at_depth(memory: Id, depth: usize) -> Result<Self> {
-        if depth > DEEPEST {
-            return Err(Error::io(format!("its type is nested more than {DEEPEST} deep")));
+        if depth > MAX_DEPTH {
+            return Err(Error::io(format!("its type is nested more than {MAX_DEPTH} deep")));
         }
         let id = memory.raw();
         let size = size_of(&memory);

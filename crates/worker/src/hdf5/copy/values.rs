@@ -15,12 +15,12 @@ use crate::hdf5::{Dataset, dataset, filters, heap_guard, space};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, cover};
 use h5fs_base::memory::zeroed;
-use h5fs_base::model::{Address, Content, Dataspace, LARGEST_CHUNK};
+use h5fs_base::model::{Address, Content, Dataspace, MAX_CHUNK};
 
 /// The bytes that are aimed at in one read and write, variable-length data included.
 const BATCH: usize = 4 << 20;
 /// The most variable-length elements in a batch, as they may suddenly be far larger than those before them.
-const MOST_VARIABLE: u64 = 1 << 10;
+const MAX_VARIABLE: u64 = 1 << 10;
 
 /// Some of a dataset's elements, in the file and packed in memory.
 struct Selected {
@@ -111,7 +111,7 @@ impl Copier {
 
     /// Opens a dataset's copy with a cache of one chunk, so that writing that in parts encodes it once.
     fn open_to_write(&self, dataset: Address) -> Result<Id> {
-        self.open_with(dataset, dataset::access_list(LARGEST_CHUNK)?.raw())
+        self.open_with(dataset, dataset::access_list(MAX_CHUNK)?.raw())
     }
 
     pub fn copy_values(&mut self, original: &Dataset, slabs: &[Hyperslab]) -> Result<()> {
@@ -124,7 +124,7 @@ impl Copier {
         let most = (BATCH / element.size.max(1)).max(1) as u64;
         let (mut count, most) = match element.content {
             Content::Plain => (most, most),
-            _ => (1, most.min(MOST_VARIABLE)),
+            _ => (1, most.min(MAX_VARIABLE)),
         };
         for slab in slabs {
             let mut done = 0;

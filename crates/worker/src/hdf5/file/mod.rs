@@ -33,7 +33,7 @@ unsafe extern "C" {
 const UNUSUAL_NUMBERS: u64 = 1;
 const METADATA_CACHE: usize = 512 << 10;
 /// The library's limit.
-const LARGEST_METADATA_CACHE: usize = 128 << 20;
+const MAX_METADATA_CACHE: usize = 128 << 20;
 
 static SET_UP: LazyLock<Result<()>> = LazyLock::new(filters::register);
 
@@ -140,7 +140,7 @@ impl File {
         let mut config = H5AC_cache_config_t { version: 1, ..Default::default() };
         let [mut size, mut clean, mut used] = [0; 3];
         h5!(api::H5Fget_mdc_size(self.id.raw(), &mut size, &mut clean, &mut used, &mut 0))?;
-        let wanted = (bytes as usize).saturating_add(METADATA_CACHE).min(LARGEST_METADATA_CACHE);
+        let wanted = (bytes as usize).saturating_add(METADATA_CACHE).min(MAX_METADATA_CACHE);
         if wanted > size + METADATA_CACHE / 2 {
             h5!(api::H5Fget_mdc_config(self.id.raw(), &mut config))?;
             config.set_initial_size = 1;
@@ -207,7 +207,7 @@ fn limit_metadata_cache(access: &Id) -> Result<()> {
     config.set_initial_size = 1;
     config.initial_size = METADATA_CACHE;
     config.min_size = METADATA_CACHE;
-    config.max_size = LARGEST_METADATA_CACHE;
+    config.max_size = MAX_METADATA_CACHE;
     config.incr_mode = H5C_cache_incr_mode::H5C_incr__off;
     h5!(api::H5Pset_mdc_config(access.raw(), &config)).map(drop)
 }

@@ -18,7 +18,7 @@ use h5fs_store::source::{Disk, Opener};
 /// The member with the superblock comes first.
 const SPLIT_ENDINGS: [&str; 2] = ["-m.h5", "-r.h5"];
 const MULTI_ENDINGS: [&str; 6] = ["-s.h5", "-b.h5", "-r.h5", "-g.h5", "-l.h5", "-o.h5"];
-const WIDEST_NUMBER: usize = 20;
+const MAX_NUMBER: usize = 20;
 
 pub(super) struct Set {
     members: Members,
@@ -74,7 +74,7 @@ impl Pattern {
             let end = digits(start + 1);
             if text[start] == b'%' && matches!(text.get(end), Some(b'd' | b'i' | b'u')) {
                 let width = String::from_utf8_lossy(&text[start + 1..end]).parse().unwrap_or(0);
-                guesses.push(at(start, WIDEST_NUMBER.min(width), end + 1));
+                guesses.push(at(start, MAX_NUMBER.min(width), end + 1));
             } else if text[start].is_ascii_digit() {
                 guesses.extend([at(start, end - start, end), at(start, 1, end)]);
             }

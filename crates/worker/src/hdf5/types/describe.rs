@@ -5,7 +5,7 @@ use hdf5_sys::h5t::*;
 
 use super::mapping::{array_shape, base_of, map, member_names, padding};
 use super::numbers::float_bits;
-use super::{DEEPEST, class_of, size_of};
+use super::{MAX_DEPTH, class_of, size_of};
 use crate::hdf5::api;
 use crate::hdf5::call::{Id, take_string};
 use h5fs_base::error::{Result, lossy};
@@ -16,7 +16,7 @@ pub fn describe(id: &Id) -> Result<String> {
 }
 
 fn at_depth(id: &Id, depth: usize) -> Result<String> {
-    if depth > DEEPEST {
+    if depth > MAX_DEPTH {
         return Ok("...".into());
     }
     let (size, base) = (size_of(id), || at_depth(&base_of(id)?, depth + 1));

@@ -5,10 +5,10 @@ use hdf5::globals::{H5T_STD_REF, H5T_STD_REF_DSETREG, H5T_STD_REF_OBJ};
 use hdf5_sys::h5t::H5T_class_t::*;
 use hdf5_sys::h5t::*;
 
-use super::{DEEPEST, LARGEST, class_of, copy_of, numbers, size_of};
+use super::{MAX_DEPTH, MAX_SIZE, class_of, copy_of, numbers, size_of};
 use crate::hdf5::api;
 use crate::hdf5::call::{Id, c_string, take_string};
-use crate::hdf5::space::MOST_AXES;
+use crate::hdf5::space::MAX_AXES;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Class, Datatype, Endian, Member, Padding};
 
@@ -44,7 +44,7 @@ pub fn member_names(id: &Id) -> Result<Vec<Vec<u8>>> {
 }
 
 pub fn array_shape(id: &Id) -> Result<Vec<u64>> {
-    let mut shape = [0; MOST_AXES];
+    let mut shape = [0; MAX_AXES];
     let rank = h5!(api::H5Tget_array_dims2(id.raw(), &mut shape))?;
     Ok(shape[..rank as usize].to_vec())
 }
@@ -58,8 +58,8 @@ pub fn padding(id: &Id) -> Padding {
 }
 
 pub fn map(id: &Id, depth: usize) -> Result<Part> {
-    if depth > DEEPEST {
-        return Err(Error::io(format!("the datatype is nested more than {DEEPEST} deep")));
+    if depth > MAX_DEPTH {
+        return Err(Error::io(format!("the datatype is nested more than {MAX_DEPTH} deep")));
     }
     check_size(size_of(id))?;
     let part = match class_of(id) {
@@ -93,8 +93,8 @@ pub fn map(id: &Id, depth: usize) -> Result<Part> {
 
 fn check_size(size: usize) -> Result<()> {
     match size {
-        1..=LARGEST => Ok(()),
-        _ => Err(Error::io(format!("the datatype claims {size} bytes; the limit is {LARGEST}"))),
+        1..=MAX_SIZE => Ok(()),
+        _ => Err(Error::io(format!("the datatype claims {size} bytes; the limit is {MAX_SIZE}"))),
     }
 }
 

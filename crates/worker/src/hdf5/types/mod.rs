@@ -24,11 +24,11 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Conversion, Dataspace, Datatype, Elements, Heap};
 
 /// The largest element. NumPy's own limit is 2 GiB.
-const LARGEST: usize = 256 << 20;
+const MAX_SIZE: usize = 256 << 20;
 /// The deepest nesting of compounds, arrays and sequences.
-pub const DEEPEST: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 /// The most bytes of elements that are read or written together.
-const LARGEST_TRANSFER: u64 = 4 << 30;
+const MAX_TRANSFER: u64 = 4 << 30;
 
 /// A stored type, and how its elements are brought into memory.
 pub struct Mapped {
@@ -67,7 +67,7 @@ impl Mapped {
         read: impl FnOnce(*mut c_void) -> Result<()>,
     ) -> Result<Elements> {
         let size = count.saturating_mul(self.datatype.size as u64);
-        if size > LARGEST_TRANSFER {
+        if size > MAX_TRANSFER {
             return Err(Error::new(
                 ErrorKind::TooLarge,
                 format!("{size} bytes are too many to read at once"),

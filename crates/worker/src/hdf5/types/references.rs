@@ -20,7 +20,7 @@ use h5fs_store::source::global_heap::{Collection, number};
 pub const OBJECT: usize = 8;
 pub const REGION: usize = 12;
 /// The most blocks or points of a selection that are spelled out.
-const MOST_PARTS: i64 = 1 << 24;
+const MAX_PARTS: i64 = 1 << 24;
 
 /// # Safety
 /// `reference` is as the library filled it in, or zeros.
@@ -116,8 +116,8 @@ unsafe fn current(file: &Arc<File>, reference: *mut H5R_ref_t, address: Option<A
 fn selection(space: &Id) -> Result<Value> {
     let rank = (h5!(api::H5Sget_simple_extent_ndims(space.raw()))? as usize).max(1);
     let room = |count: i64, corners: usize| match count {
-        ..=MOST_PARTS => Ok(vec![0u64; count as usize * corners * rank]),
-        _ => Err(Error::io(format!("a region has {count} parts; the limit is {MOST_PARTS}"))),
+        ..=MAX_PARTS => Ok(vec![0u64; count as usize * corners * rank]),
+        _ => Err(Error::io(format!("a region has {count} parts; the limit is {MAX_PARTS}"))),
     };
     Ok(match api::H5Sget_select_type(space.raw()) {
         H5S_sel_type::H5S_SEL_ALL => "all".into(),

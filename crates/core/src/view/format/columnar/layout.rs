@@ -31,22 +31,22 @@ const FIRST_GROUP: u64 = 512 << 10;
 /// Groups are measured in parallel in *waves*, and the length of groups is adjusted after each. A wave is
 /// narrow at first and after cells have grown, and otherwise doubles.
 const NARROWEST_WAVE: usize = 4;
-const WIDEST_WAVE: usize = 64;
+const MAX_WAVE: usize = 64;
 /// The same limits for a table that would otherwise have too many groups. They keep a page's unused room
 /// within the 16 MiB that Arrow's Parquet reader accepts.
-const LARGEST: Weights = Weights { column: 8 << 20, group: 256 << 20 };
+const MAX_SIZE: Weights = Weights { column: 8 << 20, group: 256 << 20 };
 /// The footer is built whole, and has an entry for each leaf of each group.
-const MOST_ENTRIES: u64 = 1 << 18;
+const MAX_ENTRIES: u64 = 1 << 18;
 /// Both formats count a cell's bytes and items in 31 bits.
-const LARGEST_CELL: u64 = 1 << 30;
+const MAX_CELL: u64 = 1 << 30;
 /// Readers refuse a deeper schema.
-const DEEPEST: usize = 30;
+const MAX_DEPTH: usize = 30;
 /// Variable-length cells may be of any size, so the first trial has this many rows, and each next one
 /// [`GROWTH`] times more.
 const FIRST_LENGTH: u64 = 8;
 const GROWTH: u64 = 8;
 /// The most rows in a measured group, which limits the harm if its cells are far larger than those before.
-const LONGEST_MEASURED: u64 = 128 << 10;
+const MAX_MEASURED: u64 = 128 << 10;
 /// About how long one thread takes to read and convert a variable cell.
 const NANOSECONDS_PER_CELL: u64 = 100;
 
@@ -134,12 +134,12 @@ fn weight(member: &Member) -> u64 {
 
 fn rows_within(table: &dyn Array, most: Weights) -> u64 {
     let widest = members(table).iter().map(weight).fold(1, u64::max);
-    let group = if is_stored_by_columns(table) { LARGEST.group } else { most.group };
+    let group = if is_stored_by_columns(table) { MAX_SIZE.group } else { most.group };
     (most.column / widest).min(group / table.datatype().size as u64).max(1)
 }
 
 fn most_groups(columns: &[Field]) -> u64 {
-    MOST_ENTRIES / columns.iter().map(|column| column.leaves().len() as u64).sum::<u64>().max(1)
+    MAX_ENTRIES / columns.iter().map(|column| column.leaves().len() as u64).sum::<u64>().max(1)
 }
 
 fn blocks(table: &dyn Array, columns: &[Field]) -> Vec<Block> {
@@ -153,7 +153,7 @@ fn blocks(table: &dyn Array, columns: &[Field]) -> Vec<Block> {
                 .iter()
                 .all(|leaf| !leaf.is_nullable && !matches!(leaf.scalar, Scalar::Text { .. }))
         };
-        let is_predicted = column.is_bounded() && (weight(member) <= LARGEST.column || fills_its_room());
+        let is_predicted = column.is_bounded() && (weight(member) <= MAX_SIZE.column || fills_its_room());
         Block { columns: n..n + 1, is_predicted }
     };
     columns.iter().zip(members(table)).enumerate().map(block).collect()
@@ -165,14 +165,14 @@ pub fn check(table: &dyn Array) -> Result<()> {
     let columns = columns(members(table), Target::Parquet);
     let reason = match table.shape() {
         _ if Endian::HOST == Endian::Big => "Parquet and Arrow need a little-endian machine".into(),
-        [_] if columns.iter().any(|column| column.depth() > DEEPEST) => {
-            format!("Parquet and Arrow are limited to {DEEPEST} levels of records and lists")
+        [_] if columns.iter().any(|column| column.depth() > MAX_DEPTH) => {
+            format!("Parquet and Arrow are limited to {MAX_DEPTH} levels of records and lists")
         }
-        [_] if members(table).iter().any(|member| weight(member) > LARGEST_CELL) => {
+        [_] if members(table).iter().any(|member| weight(member) > MAX_CELL) => {
             "Parquet and Arrow are limited to 1 GiB for one cell; take a field".into()
         }
         &[rows] if !columns.is_empty() => {
-            if rows.div_ceil(rows_within(table, LARGEST)).max(1) <= most_groups(&columns) {
+            if rows.div_ceil(rows_within(table, MAX_SIZE)).max(1) <= most_groups(&columns) {
                 return if is_measured(table) { text::check(table) } else { Ok(()) };
             }
             "the table is too large for one Parquet or Arrow file; take a slice or a field".into()
@@ -217,7 +217,7 @@ impl<E: Encoding> Layout<E> {
         let measured: Vec<usize> = (0..self.blocks.len()).filter(|&n| !self.blocks[n].is_predicted).collect();
         let most_groups = most_groups(&self.columns);
         let usual = rows_within(&*self.table, USUAL);
-        let longest = if measured.is_empty() { usual } else { usual.min(LONGEST_MEASURED) };
+        let longest = if measured.is_empty() { usual } else { usual.min(MAX_MEASURED) };
         let shortest = total.div_ceil(most_groups.max(1)).max(1);
         let cells = total.saturating_mul(measured.len() as u64) / threads.count() as u64;
         cancel::forecast(Duration::from_nanos(cells.saturating_mul(NANOSECONDS_PER_CELL)))?;
@@ -263,7 +263,7 @@ impl<E: Encoding> Layout<E> {
             width = if length < before / 2 {
                 NARROWEST_WAVE
             } else {
-                (2 * width).clamp(NARROWEST_WAVE, WIDEST_WAVE)
+                (2 * width).clamp(NARROWEST_WAVE, MAX_WAVE)
             };
         }
         Ok(groups)

@@ -27,7 +27,7 @@ pub const PARQUET: Definition = Definition { check: columnar::check, is_costly: 
 const MAGIC: &[u8] = b"PAR1";
 /// Readers fetch up to this much of a file's end in the hope of getting the whole footer. A large file has a
 /// gap of zeros before the footer, so that this does not decode its last columns.
-const LARGEST_GAP: u64 = 256 << 10;
+const MAX_GAP: u64 = 256 << 10;
 const LARGE_FILE: u64 = 1 << 20;
 
 fn render(table: Shared, context: &Context) -> Result<Arc<dyn Content>> {
@@ -76,7 +76,7 @@ fn tail(layout: &Layout<Pages>) -> Built<Vec<u8>> {
         schema,
         None,
     );
-    let gap = if (at as u64) < LARGE_FILE { 0 } else { LARGEST_GAP.min(at as u64 / 16) };
+    let gap = if (at as u64) < LARGE_FILE { 0 } else { MAX_GAP.min(at as u64 / 16) };
     let mut tail = vec![0; gap as usize];
     ParquetMetaDataWriter::new(&mut tail, &ParquetMetaData::new(file, groups)).finish()?;
     Ok(tail)

@@ -19,7 +19,7 @@ const PAD: usize = 6;
 const COLUMNS: Range<usize> = 140..WIDTH - 20;
 const ROWS: Range<usize> = 20..HEIGHT - 40;
 /// As many characters as fit to the left of the frame.
-const LONGEST_LABEL: usize = 10;
+const MAX_LABEL: usize = 10;
 
 const INK: Colour = [31, 104, 172, 255];
 const FRAME: Colour = [176, 176, 176, 255];
@@ -118,7 +118,7 @@ fn label(value: f64) -> String {
     // Rounding can pass the largest double.
     let values = whole.into_iter().chain(rounded).filter(|value| value.is_finite());
     let mut forms = values.flat_map(|value| [format!("{value}"), format!("{value:e}")]);
-    forms.find(|text| text.len() <= LONGEST_LABEL).unwrap_or_else(|| format!("{value:.1e}"))
+    forms.find(|text| text.len() <= MAX_LABEL).unwrap_or_else(|| format!("{value:.1e}"))
 }
 
 fn draw_bins(canvas: &mut Canvas, bins: &[Bin], ramp: Ramp, picture: &Picture) {

@@ -32,13 +32,13 @@ pub const PNG: Definition = Definition {
 };
 
 /// The most values in an image. The file is held in memory, and takes up to a byte for each.
-const MOST_VALUES: u64 = 1 << 27;
+const MAX_VALUES: u64 = 1 << 27;
 /// The same with a colour map, which makes up to four bytes of a value.
-const MOST_COLOURED: u64 = MOST_VALUES / 4;
+const MAX_COLOURED: u64 = MAX_VALUES / 4;
 /// The most values in a line plot. Its memory does not grow with them, but `stat` has to read them all.
-const LONGEST_LINE: u64 = 1 << 34;
+const MAX_LINE: u64 = 1 << 34;
 /// libpng refuses a longer side.
-const LONGEST_SIDE: u64 = 1_000_000;
+const MAX_SIDE: u64 = 1_000_000;
 /// Bytes read at once: a multiple of every number's size.
 const STEP: usize = 1 << 20;
 
@@ -49,7 +49,7 @@ impl Picture {
         let array = &Lowered::new(array);
         let shape = full_shape(array);
         let shape: Vec<u64> = drawn_axes(&shape).into_iter().map(|axis| shape[axis]).collect();
-        let most = if self.map.is_some() { MOST_COLOURED } else { MOST_VALUES };
+        let most = if self.map.is_some() { MAX_COLOURED } else { MAX_VALUES };
         let is_real =
             matches!(array.datatype().unfolded().1.class, Integer { .. } | Float { .. } | Enum { .. } | Bool);
         Err(Error::unsupported(match shape[..] {
@@ -58,13 +58,13 @@ impl Picture {
             ),
             _ if !is_real => "a PNG shows only real numbers".into(),
             _ if shape.contains(&0) => "a PNG cannot be empty".into(),
-            [..=LONGEST_LINE] => return Ok(()),
-            [_] => format!("a line is limited to {LONGEST_LINE} values; take a slice, as in @::4"),
+            [..=MAX_LINE] => return Ok(()),
+            [_] => format!("a line is limited to {MAX_LINE} values; take a slice, as in @::4"),
             [_, _, _] if self.map.is_some() => {
                 "a colour map needs one value a pixel; take a channel, as in @...,0".into()
             }
-            _ if element_count(&shape) > most || shape.iter().any(|&side| side > LONGEST_SIDE) => format!(
-                "this PNG is limited to {most} values and {LONGEST_SIDE} a side; take a slice, as in @::4,::4"
+            _ if element_count(&shape) > most || shape.iter().any(|&side| side > MAX_SIDE) => format!(
+                "this PNG is limited to {most} values and {MAX_SIDE} a side; take a slice, as in @::4,::4"
             ),
             _ => return Ok(()),
         }))

@@ -8,7 +8,7 @@ use crate::view::parse::number::store_integer;
 use h5fs_base::model::{Class, Datatype};
 
 /// A 64-bit float holds any such integer and power of ten exactly, so their quotient is correctly rounded.
-const MOST_DIGITS: usize = 15;
+const MAX_DIGITS: usize = 15;
 const POWERS: [f64; 16] =
     [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
 const EACH_BYTE: u128 = u128::MAX / 0xff;
@@ -28,7 +28,7 @@ impl Short {
     pub fn parse(cell: &[u8], tail: &[u8; 16]) -> Option<Self> {
         let is_negative = *cell.first()? == b'-';
         let len = cell.len() - usize::from(is_negative);
-        if !(1..=MOST_DIGITS).contains(&len) {
+        if !(1..=MAX_DIGITS).contains(&len) {
             return None;
         }
         let bytes = (u128::from_le_bytes(*tail) ^ (EACH_BYTE * 0x30)) & (u128::MAX << (8 * (16 - len)));

@@ -19,7 +19,7 @@ use h5fs_base::error::{Error, Result};
 
 const BLOCK: usize = 1 << 20;
 /// A row is held whole.
-const LONGEST_ROW: usize = 64 << 20;
+const MAX_ROW: usize = 64 << 20;
 
 pub struct Delimited {
     text: Utf8File,
@@ -117,12 +117,12 @@ fn cut(text: &Utf8File, dialect: Dialect, mut first_line: u64) -> Result<Vec<Blo
             first_line += dialect.count_lines(&bytes[..length]);
             offset += length as u64;
             wanted = BLOCK;
-        } else if wanted < LONGEST_ROW {
+        } else if wanted < MAX_ROW {
             wanted *= 4;
         } else {
             return Err(Error::invalid(format!(
                 "line {first_line}: a row is limited to {} MiB; is a quote left open?",
-                LONGEST_ROW >> 20
+                MAX_ROW >> 20
             )));
         }
     }

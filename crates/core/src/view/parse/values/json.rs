@@ -15,13 +15,13 @@ use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Class, Datatype};
 
 /// The text is held whole.
-const LARGEST: u64 = 1 << 30;
+const MAX_SIZE: u64 = 1 << 30;
 
 pub fn parse(text: &Utf8File, shape: &[u64], cells: &mut Cells) -> Result<()> {
-    if text.end > LARGEST {
+    if text.end > MAX_SIZE {
         return Err(Error::new(ErrorKind::TooLarge, "JSON is limited to 1 GiB; write slices, .csv or .npy"));
     }
-    let bytes = text.read(text.start, LARGEST as usize)?;
+    let bytes = text.read(text.start, MAX_SIZE as usize)?;
     // Among strings, a bare `NaN` is a missing value and not that word.
     let bytes = if is_string(cells.datatype) { (&bytes[..]).into() } else { quote_non_finite(&bytes) };
     let mut parser = serde_json::Deserializer::from_slice(&bytes);

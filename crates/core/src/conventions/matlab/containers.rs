@@ -1,0 +1,181 @@
+//! Cells and structs, whose elements may each be any value.
+//!
+//! Elements that are all alike make an ordinary array. Otherwise each is the JSON of its value.
+
+use std::sync::Arc;
+
+use super::value::{Kind, Value, targets};
+use super::{array, empty, list_shape, numbers, write};
+use crate::array::{Memory, Table};
+use crate::conventions::document::{Document, MAX_LEN, too_long};
+use crate::conventions::whole::Walk;
+use crate::conventions::{Object, Shared, held, mapped};
+use h5fs_base::cancel;
+use h5fs_base::error::{Result, lossy};
+use h5fs_base::geometry::element_count;
+use h5fs_base::model::{Class, Datatype, Elements, Heap, rehome};
+
+/// The classes of which a 1×1 value is one plain element.
+const PLAIN_CLASSES: [&str; 4] = ["string", "datetime", "duration", "categorical"];
+
+pub fn cells(cell: &Value, walk: &mut Walk) -> Result<Shared> {
+    let (shape, items) = cell.items(walk)?;
+    let strings = alike(cell, &items, &shape, walk, |item| Ok(item.kind == Kind::Char))?;
+    strings.map_or_else(|| mixed(cell, &items, shape, walk), Ok)
+}
+
+pub fn write_cells(cell: &Value, walk: &mut Walk, out: &mut Document) -> Result<()> {
+    let (shape, items) = cell.items(walk)?;
+    out.push_lists(&list_shape(&shape), |out, n| write_item(cell, &items[n], walk, out))
+}
+
+/// A row or a column of structs is a table.
+pub fn structs(value: &Value, walk: &mut Walk) -> Result<Shared> {
+    let structs = Structs::of(value, walk)?;
+    let shape = list_shape(&structs.shape);
+    if shape.len() > 1 || structs.fields.is_empty() {
+        let documents = (0..element_count(&shape) as usize).map(|n| {
+            let mut document = Document::default();
+            structs.write(n, walk, &mut document).map(|()| Arc::new(document))
+        });
+        return Ok(as_json(documents.collect::<Result<_>>()?, shape));
+    }
+    let columns = structs.fields.iter().map(|(name, items)| Ok((name.clone(), column(value, items, walk)?)));
+    Ok(Arc::new(Table::new(columns.collect::<Result<_>>()?, value.node.reader.engine)?))
+}
+
+pub fn write_structs(value: &Value, walk: &mut Walk, out: &mut Document) -> Result<()> {
+    let structs = Structs::of(value, walk)?;
+    let shape = if structs.shape == [1, 1] { Vec::new() } else { list_shape(&structs.shape) };
+    out.push_lists(&shape, |out, n| structs.write(n, walk, out))
+}
+
+/// An element for each of the values that `holder` has at `items`.
+pub fn column<'a>(holder: &Value<'a>, items: &[Object<'a>], walk: &mut Walk) -> Result<Shared> {
+    let shape = vec![items.len() as u64];
+    let is_plain = |item: &Value| match item.kind {
+        Kind::Object => Ok(item.object().is_ok_and(|object| PLAIN_CLASSES.contains(&&object.class[..]))),
+        kind => Ok(matches!(kind, Kind::Numbers | Kind::Char)),
+    };
+    if items.is_empty() {
+        return Ok(empty(numbers::DOUBLE, shape));
+    }
+    alike(holder, items, &shape, walk, is_plain)?.map_or_else(|| mixed(holder, items, shape, walk), Ok)
+}
+
+pub fn mixed<'a>(
+    holder: &Value<'a>,
+    items: &[Object<'a>],
+    shape: Vec<u64>,
+    walk: &mut Walk,
+) -> Result<Shared> {
+    let documents = items.iter().map(|item| document(holder, item, walk));
+    Ok(as_json(documents.collect::<Result<_>>()?, shape))
+}
+
+pub fn write_item<'a>(
+    holder: &Value<'a>,
+    item: &Object<'a>,
+    walk: &mut Walk,
+    out: &mut Document,
+) -> Result<()> {
+    document(holder, item, walk).map(|document| out.push_shared(document))
+}
+
+fn document<'a>(holder: &Value<'a>, item: &Object<'a>, walk: &mut Walk) -> Result<Arc<Document>> {
+    walk.once(item, |walk, out| write(&holder.inner(item)?, walk, out))
+}
+
+/// `None` unless each item is wanted, and is one element of the same type as the others.
+fn alike<'a>(
+    holder: &Value<'a>,
+    items: &[Object<'a>],
+    shape: &[u64],
+    walk: &mut Walk,
+    is_wanted: impl Fn(&Value) -> Result<bool>,
+) -> Result<Option<Shared>> {
+    let mut all = Memory { datatype: Datatype::VAR_TEXT, shape: shape.into(), elements: Elements::default() };
+    for (n, item) in items.iter().enumerate() {
+        cancel::check()?;
+        let item = holder.inner(item)?;
+        let one = match is_wanted(&item)?.then(|| array(&item, walk)) {
+            Some(Err(error)) if !error.is_absent() => return Err(error),
+            Some(Ok(one)) if element_count(one.shape()) == 1 => one,
+            _ => return Ok(None),
+        };
+        if n == 0 {
+            all.datatype = one.datatype().clone();
+        } else if all.datatype != *one.datatype() {
+            return Ok(None);
+        }
+        let Elements { mut bytes, heap } = held(&one)?.elements;
+        walk.hold(
+            (bytes.len() + if all.datatype.is_variable() { heap.get(&bytes).len() } else { 0 }) as u64,
+        )?;
+        rehome(&all.datatype, &mut bytes, &heap, &mut all.elements.heap);
+        all.elements.bytes.extend(bytes);
+    }
+    Ok(Some(Arc::new(all)))
+}
+
+/// An array of JSON strings. Each is written only when it is read, so that one cell can be had from many
+/// large ones.
+fn as_json(documents: Vec<Arc<Document>>, shape: Vec<u64>) -> Shared {
+    let positions: Vec<u8> = (0..documents.len()).flat_map(usize::to_ne_bytes).collect();
+    let datatype = Datatype { size: size_of::<usize>(), ..Datatype::BYTE };
+    let positions = Arc::new(Memory { datatype, shape, elements: positions.into() });
+    mapped(positions, Datatype { size: Heap::SLOT, class: Class::Reference }, move |positions, out, heap| {
+        let wanted = || positions.bytes.as_chunks().0.iter().map(|&n| &documents[usize::from_ne_bytes(n)]);
+        if wanted().fold(0, |sum: u64, document| sum.saturating_add(document.least())) > MAX_LEN {
+            return Err(too_long());
+        }
+        let mut json = Vec::new();
+        for (document, slot) in wanted().zip(out.chunks_exact_mut(Heap::SLOT)) {
+            let start = json.len();
+            document.write(&mut json)?;
+            slot.copy_from_slice(&heap.push(&json[start..]));
+        }
+        Ok(())
+    })
+}
+
+/// A struct array of any size, 1×1 included.
+struct Structs<'v, 'a> {
+    value: &'v Value<'a>,
+    shape: Vec<u64>,
+    /// Each field's name, and its values in C order.
+    fields: Vec<(Vec<u8>, Vec<Object<'a>>)>,
+}
+
+impl<'v, 'a> Structs<'v, 'a> {
+    fn of(value: &'v Value<'a>, walk: &mut Walk) -> Result<Self> {
+        if let Some(shape) = value.empty_shape.clone() {
+            walk.take_steps(element_count(&shape))?;
+            let names = if shape.contains(&0) { value.field_names()? } else { Vec::new() };
+            return Ok(Self {
+                value,
+                shape,
+                fields: names.into_iter().map(|name| (name, Vec::new())).collect(),
+            });
+        }
+        let mut structs = Self { value, shape: vec![1, 1], fields: Vec::new() };
+        let is_one = value.is_one_struct()?;
+        for (name, node) in value.fields(walk)? {
+            let (shape, items) = if is_one { (vec![1, 1], vec![node]) } else { targets(&node, walk)? };
+            if !structs.fields.is_empty() && shape != structs.shape {
+                let (name, others) = (lossy(&name), &structs.shape);
+                return Err(
+                    value.damaged(format!("has the size {others:?}, but its field {name} has {shape:?}"))
+                );
+            }
+            structs.shape = shape;
+            structs.fields.push((name, items));
+        }
+        Ok(structs)
+    }
+
+    fn write(&self, n: usize, walk: &mut Walk, out: &mut Document) -> Result<()> {
+        let members = self.fields.iter().map(|(name, items)| (name, &items[n]));
+        out.push_object(members, |out, item| write_item(self.value, item, walk, out))
+    }
+}

@@ -1,0 +1,137 @@
+//! An array with its axes in reverse. MATLAB's first axis varies fastest, so HDF5 has it last.
+
+use std::sync::Arc;
+
+use crate::array::{Array, Keep, read_fixed};
+use crate::conventions::Shared;
+use crate::view::for_each_tile;
+use h5fs_base::cancel;
+use h5fs_base::error::Result;
+use h5fs_base::geometry::{Axes, Hyperslab, element_count};
+use h5fs_base::model::{Datatype, Elements};
+
+/// Bytes read at a time, unless a chunk has more: enough chunks for all cores.
+const TILE: u64 = 8 << 20;
+/// Data that is not chunked is best read in runs of at least this many bytes.
+const RUN: u64 = 4096;
+/// A square of this side stays in the processor's cache while it is transposed.
+const SQUARE: usize = 32;
+
+pub fn transposed(stored: Shared) -> Shared {
+    Arc::new(Transposed { shape: stored.shape().iter().rev().copied().collect(), stored })
+}
+
+struct Transposed {
+    stored: Shared,
+    shape: Vec<u64>,
+}
+
+impl Array for Transposed {
+    fn datatype(&self) -> &Datatype {
+        self.stored.datatype()
+    }
+
+    fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    fn grain(&self) -> Vec<u64> {
+        let mut grain = self.stored.grain();
+        grain.reverse();
+        let mut long_axes = (0..grain.len()).filter(|&axis| self.shape[axis] > 1);
+        if let (Some(fastest), Some(_), 1) = (long_axes.next(), long_axes.next(), element_count(&grain)) {
+            grain[fastest] = RUN.div_ceil(self.datatype().size as u64);
+        }
+        grain
+    }
+
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        let located = reversed(slab);
+        if slab.0.iter().filter(|span| span.count > 1).count() < 2 {
+            return self.stored.read(&located, out, keep);
+        }
+        let size = self.datatype().size;
+        let grain = self.stored.grain();
+        let most = (TILE / size as u64).max(element_count(&grain));
+        for_each_tile(&located, &grain, most, |tile| {
+            cancel::check()?;
+            let stored = self.stored.elements(&located.select(tile), keep)?;
+            turn(&stored.bytes, &reversed(tile), &slab.shape(), size, out);
+            Ok(())
+        })
+    }
+
+    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
+        if !self.datatype().is_variable() {
+            return read_fixed(self, slab, keep);
+        }
+        let Elements { bytes: stored, heap } = self.stored.elements(&reversed(slab), keep)?;
+        let mut bytes = vec![0; stored.len()];
+        turn(&stored, &Hyperslab::whole(&slab.shape()), &slab.shape(), self.datatype().size, &mut bytes);
+        Ok(Elements { bytes, heap })
+    }
+}
+
+fn reversed(slab: &Hyperslab) -> Hyperslab {
+    slab.0.iter().rev().copied().collect()
+}
+
+/// One axis of a copy, with the bytes between neighbours on either side.
+#[derive(Clone, Copy)]
+struct Run {
+    count: usize,
+    from: usize,
+    to: usize,
+}
+
+/// Copies `stored`, whose first axis varies fastest, to the place `tile` in `out`, which has `shape` in C order.
+fn turn(stored: &[u8], tile: &Hyperslab, shape: &[u64], size: usize, out: &mut [u8]) {
+    if stored.is_empty() {
+        return;
+    }
+    let mut runs = Axes::new();
+    let mut corner = 0;
+    let mut from = size;
+    for (axis, span) in tile.0.iter().enumerate() {
+        let run =
+            Run { count: span.count as usize, from, to: element_count(&shape[axis + 1..]) as usize * size };
+        corner += span.start as usize * run.to;
+        from *= run.count;
+        runs.extend((run.count > 1).then_some(run));
+    }
+    let none = Run { count: 1, from: 0, to: 0 };
+    let across = runs.pop().unwrap_or(none);
+    let (down, between) = runs.split_first().unwrap_or((&none, &[]));
+    for mut plane in 0..between.iter().map(|run| run.count).product() {
+        let (mut from, mut to) = (0, corner);
+        for run in between {
+            from += plane % run.count * run.from;
+            to += plane % run.count * run.to;
+            plane /= run.count;
+        }
+        let (stored, out) = (&stored[from..], &mut out[to..]);
+        // With a constant size, each copy is one instruction.
+        match size {
+            1 => turn_plane(stored, *down, across, 1, out),
+            2 => turn_plane(stored, *down, across, 2, out),
+            4 => turn_plane(stored, *down, across, 4, out),
+            8 => turn_plane(stored, *down, across, 8, out),
+            16 => turn_plane(stored, *down, across, 16, out),
+            _ => turn_plane(stored, *down, across, size, out),
+        }
+    }
+}
+
+#[inline(always)]
+fn turn_plane(stored: &[u8], down: Run, across: Run, size: usize, out: &mut [u8]) {
+    for top in (0..down.count).step_by(SQUARE) {
+        for left in (0..across.count).step_by(SQUARE) {
+            for row in top..down.count.min(top + SQUARE) {
+                for column in left..across.count.min(left + SQUARE) {
+                    let element = &stored[row * down.from + column * across.from..][..size];
+                    out[row * down.to + column * across.to..][..size].copy_from_slice(element);
+                }
+            }
+        }
+    }
+}
