@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::location::{self, Location, is_hdf5};
+use super::logger::Sink;
 use super::options::Options;
+use super::process::Reaper;
 use super::spelling::{nearest, quoted};
 use super::visit::Visit;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
-use h5fs_base::logging::Sink;
 use h5fs_core::tree::Versions;
 use h5fs_core::vfs::{self, Vfs};
 use h5fs_core::volume::Access;
 use h5fs_store::source::has_hdf5_suffix;
-use h5fs_store::source::remote::{self, is_url};
+use h5fs_store::source::remote::is_url;
 
 /// Names that any directory may have, and that no listing shows.
 pub const HIDDEN: [&str; 7] = [".tree", ".index", ".index.tsv", ".info", ".attrs", ".zarr", ".h5fs"];
@@ -31,6 +32,7 @@ pub struct Browser {
     /// The root of the last file or folder, which the next PATH is likely to lie in too.
     last: Option<(PathBuf, Arc<Visit>)>,
     versions: Option<Arc<Versions>>,
+    runtime: Reaper,
 }
 
 impl Browser {
@@ -42,11 +44,11 @@ impl Browser {
 
     /// A browser only reads, even if the options allow writing.
     pub fn new(options: Options) -> Self {
-        let mut options = options.vfs;
+        let (mut options, runtime) = (options.vfs, Reaper::new(options.runtime));
         if options.source.access.writes() {
             options.source.access = Access::Read;
         }
-        Self { options, last: None, versions: Some(Arc::default()) }
+        Self { options, last: None, versions: Some(Arc::default()), runtime }
     }
 
     /// For a command that reads one file and no more. Its text may then go on in a new version that starts alike.
@@ -65,15 +67,17 @@ impl Browser {
     }
 
     pub fn threads(&self) -> usize {
-        self.options.threads
+        self.runtime.0.engine().threads.count()
     }
 
     /// An error names the path, and what may have been meant.
     pub fn find(&mut self, path: &OsStr, last_link: LastLink) -> Result<Arc<Visit>> {
-        let Location { source, inside } = Location::search(path);
+        let servers = &self.runtime.0.store().servers;
+        let Location { source, inside } = Location::search(path, servers);
         if is_url(&source) {
             // What was cut from the URL's query may be the rest of a signature, until it is seen to name something.
-            let unproven = inside.split(|&byte| byte == b'/').next().filter(|_| remote::is_signed(&source));
+            let unproven =
+                inside.split(|&byte| byte == b'/').next().filter(|_| servers.secrets().is_signed(&source));
             let unproven = unproven.filter(|_| !path.as_bytes().ends_with(&inside));
             // The path is put together again from its parts, as the URL's query may have stood between them.
             let slash =
@@ -117,7 +121,8 @@ impl Browser {
         self.last = None;
         let mut options = self.options.clone();
         options.source.path = location::absolute(source)?;
-        let root = Visit::root(Arc::new(Vfs::new(options)?.keeping_to(self.versions.clone())))?;
+        let root =
+            Visit::root(Arc::new(Vfs::new(options, &self.runtime.0)?.keeping_to(self.versions.clone())))?;
         self.last = Some((source.into(), root.clone()));
         Ok(root)
     }

@@ -12,6 +12,7 @@ use super::output::{Output, for_each_path};
 use super::spelling::quoted;
 use super::{USAGE, advice, fail, ls};
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_core::runtime::Settings;
 use h5fs_core::vfs::{Export, FileKind};
 
 #[derive(clap::Args)]
@@ -35,11 +36,11 @@ pub struct TreeArguments {
     path: OsString,
 }
 
-pub fn run(Arguments { words, paths }: Arguments) -> ExitCode {
+pub fn run(Arguments { words, paths }: Arguments, runtime: Settings) -> ExitCode {
     if let Err(error) = advice::check_joined("cat", &paths) {
         return fail(&error, USAGE);
     }
-    for_each_path(&words, &paths, |browser, path, output| {
+    for_each_path(&words, runtime, &paths, |browser, path, output| {
         if paths.len() == 1 {
             browser.follow_changes();
         }
@@ -61,8 +62,8 @@ pub fn run(Arguments { words, paths }: Arguments) -> ExitCode {
     })
 }
 
-pub fn tree(TreeArguments { level, words, path }: TreeArguments) -> ExitCode {
-    for_each_path(&words, &[path], |browser, path, output| {
+pub fn tree(TreeArguments { level, words, path }: TreeArguments, runtime: Settings) -> ExitCode {
+    for_each_path(&words, runtime, &[path], |browser, path, output| {
         let found = browser.find(path, LastLink::Follow)?;
         let outcome = match found.kind() {
             FileKind::Directory => {

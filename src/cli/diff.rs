@@ -10,11 +10,12 @@ use std::sync::OnceLock;
 
 use clap::ValueHint;
 
+use super::fail;
+use super::process::{self, Reaper};
 use super::progress::Progress;
-use super::{fail, options, process};
 use h5fs_base::error::{Error, Result};
-use h5fs_core::array::Engine;
 use h5fs_core::diff::{self, Both, Difference, Listener, Options, Side, Tolerance, Verdict, printable};
+use h5fs_core::runtime::Settings;
 use h5fs_store::source::remote;
 
 /// The size of the cache, which holds the chunks that lie in more than one tile.
@@ -67,8 +68,8 @@ fn limit(text: &str) -> std::result::Result<f64, &'static str> {
     number.ok_or("expected a number that is not negative, such as 0.01 or 1e-6")
 }
 
-pub fn run(arguments: Arguments) -> ExitCode {
-    process::run_guarded(TROUBLE, || match compare(&arguments) {
+pub fn run(arguments: Arguments, runtime: Settings) -> ExitCode {
+    process::run_guarded(TROUBLE, || match compare(&arguments, runtime) {
         Ok(Verdict::Same) => 0,
         Ok(Verdict::Different) => 1,
         Ok(Verdict::Failed) => TROUBLE,
@@ -79,9 +80,9 @@ pub fn run(arguments: Arguments) -> ExitCode {
     })
 }
 
-fn compare(arguments: &Arguments) -> Result<Verdict> {
+fn compare(arguments: &Arguments, runtime: Settings) -> Result<Verdict> {
     let Arguments { file1, file2, object1, object2, quiet, .. } = arguments;
-    let engine = Engine::new(CACHE, options::cores());
+    let Reaper(runtime) = &Reaper::new(Settings { cache: CACHE, ..runtime });
     let paths = [file1.as_path(), file2];
     let objects = [object1, object2.as_ref().unwrap_or(object1)].map(|object| object.as_bytes());
     let names = paths.map(|path| printable(path.as_os_str().as_bytes()));
@@ -93,14 +94,15 @@ fn compare(arguments: &Arguments) -> Result<Verdict> {
     };
     let printer = Printer::new(names.each_ref().map(String::as_str), *quiet);
     let is_folder = |side: usize| match remote::is_url(paths[side]) {
-        true => remote::is_folder(paths[side]).map_err(|error| error.about(&names[side])),
+        true => remote::is_folder(&runtime.store().servers, paths[side])
+            .map_err(|error| error.about(&names[side])),
         false => Ok(paths[side].is_dir()),
     };
     let verdict = match [is_folder(0)?, is_folder(1)?] {
-        [true, true] => diff::compare_folders(paths, objects, &options, &engine, &printer),
+        [true, true] => diff::compare_folders(paths, objects, &options, runtime, &printer),
         [false, false] => {
-            let open = |side: usize| Side::open(paths[side], objects[side], &engine);
-            diff::compare(&[open(0)?, open(1)?], &options, &engine, &printer)
+            let open = |side: usize| Side::open(paths[side], objects[side], runtime);
+            diff::compare(&[open(0)?, open(1)?], &options, runtime.engine(), &printer)
         }
         [first_is_folder, _] => {
             let (folder, other) = if first_is_folder { (0, 1) } else { (1, 0) };

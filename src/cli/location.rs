@@ -4,10 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::process;
 use h5fs_base::error::Result;
 use h5fs_store::journal::Superblock;
+use h5fs_store::source::remote::{Secrets, Servers};
 use h5fs_store::source::{self, has_hdf5_suffix, remote};
 
 /// Whether `path` is a local file with HDF5's signature.
@@ -46,28 +47,13 @@ impl Location {
         Self { source: start(end).into(), inside }
     }
 
-    /// As [`split`](Self::split), but a URL's server is asked. The process must not fork after this.
-    pub fn search(path: &OsStr) -> Self {
+    /// As [`split`](Self::split), but a URL's server is asked.
+    pub fn search(path: &OsStr, servers: &Arc<Servers>) -> Self {
         if !remote::is_url(path.as_ref()) {
             return Self::split(path);
         }
-        let (source, inside) = remote::split(path.as_ref());
+        let (source, inside) = remote::split(servers, path.as_ref());
         Self { source, inside }
-    }
-
-    /// As [`search`](Self::search), for a process that has one thread and has yet to fork.
-    pub fn search_before_fork(path: &OsStr) -> Result<Self> {
-        if !remote::is_url(path.as_ref()) {
-            return Ok(Self::split(path));
-        }
-        remote::prepare_split(path.as_ref());
-        let found = process::in_child(|| {
-            let Self { source, inside } = Self::search(path);
-            [source.as_os_str().as_bytes(), &inside].join(&0)
-        })?;
-        let mut parts = found.splitn(2, |&byte| byte == 0);
-        let mut next = || parts.next().unwrap_or_default();
-        Ok(Self { source: OsStr::from_bytes(next()).into(), inside: next().into() })
     }
 }
 
@@ -76,9 +62,9 @@ pub fn absolute(source: &Path) -> Result<PathBuf> {
     source::absolute(source).map_err(|error| error.about(source.display()))
 }
 
-/// Takes the secrets out of each URL on a command line, before anything can print them. What `shell` is to run
-/// stays as it is. Call this while the process has one thread.
-pub fn hide_secrets(mut line: Vec<OsString>) -> Result<Vec<OsString>> {
+/// Moves the secrets of each URL on a command line into `secrets`, before anything can print them. What
+/// `shell` is to run stays as it is. Call this while the process has one thread.
+pub fn hide_secrets(mut line: Vec<OsString>, secrets: &mut Secrets) -> Result<Vec<OsString>> {
     let is_shell = line.iter().position(|word| word == "shell");
     let command = is_shell.and_then(|at| Some(at + line[at..].iter().position(|word| word == "--")?));
     let end = command.unwrap_or(line.len());
@@ -89,7 +75,7 @@ pub fn hide_secrets(mut line: Vec<OsString>) -> Result<Vec<OsString>> {
     // A command may also follow its file without `--`.
     let count = if is_shell == Some(1) { 1 } else { usize::MAX };
     for url in urls.take(count) {
-        *url = remote::admit(url)?;
+        *url = secrets.admit(url)?;
     }
     Ok(line)
 }

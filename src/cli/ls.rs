@@ -17,6 +17,7 @@ use super::output::{Output, for_each_path};
 use super::visit::Visit;
 use super::{FAILURE, USAGE, advice, fail};
 use h5fs_base::error::Result;
+use h5fs_core::runtime::Settings;
 use h5fs_core::tree::printable;
 use h5fs_core::vfs::FileKind;
 
@@ -45,14 +46,14 @@ pub struct Arguments {
 /// The type, the shape, the size and the name.
 type Row = [String; 4];
 
-pub fn run(arguments: Arguments) -> ExitCode {
+pub fn run(arguments: Arguments, runtime: Settings) -> ExitCode {
     let Arguments { long, human, words, paths, .. } = &arguments;
     if let Err(error) = advice::check_joined("ls", paths) {
         return fail(&error, USAGE);
     }
     let mut is_whole = true;
     let mut gap = "";
-    let status = for_each_path(words, paths, |browser, path, output| {
+    let status = for_each_path(words, runtime, paths, |browser, path, output| {
         let found = browser.find(path, if *long { LastLink::Keep } else { LastLink::Follow })?;
         let name = printable(path.as_bytes());
         let outcome = match found.kind() {

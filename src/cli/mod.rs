@@ -9,6 +9,7 @@ mod copy;
 mod diff;
 mod import;
 mod location;
+mod logger;
 mod ls;
 mod manual;
 mod mount;
@@ -31,6 +32,8 @@ use std::process::ExitCode;
 use arguments::Command;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::logging;
+use h5fs_base::platform::processes;
+use h5fs_core::runtime::{Locking, Settings};
 use h5fs_core::volume;
 
 const FAILURE: u8 = 1;
@@ -41,18 +44,19 @@ const USAGE: u8 = 2;
 /// It forks, so call it first thing in `main`, before any thread is started.
 pub fn run() -> ExitCode {
     let line: Vec<_> = std::env::args_os().collect();
+    let mut runtime = Settings { worker: processes::own_program(), ..Settings::default() };
     // These two are for completion scripts and for developers, so no help shows them.
     match line.get(1..).unwrap_or_default() {
         [flag, request @ ..] if flag == "--complete" => {
             process::prepare();
-            return completions::answer(request);
+            return completions::answer(request, runtime);
         }
         [flag, page] if flag == "--update-manual" => {
             return finish(manual::update(Path::new(page)).map_err(|error| error.about(page.display())));
         }
         _ => {}
     }
-    let arguments = match location::hide_secrets(line).and_then(parsing::parse) {
+    let arguments = match location::hide_secrets(line, &mut runtime.secrets).and_then(parsing::parse) {
         Ok(arguments) => arguments,
         Err(error) => return fail(&error, USAGE),
     };
@@ -60,20 +64,20 @@ pub fn run() -> ExitCode {
         process::prepare();
     }
     match arguments.command {
-        None => mount::run(arguments.mount),
-        Some(Command::Mount(arguments)) => mount::run(arguments),
-        Some(Command::Ls(arguments)) => ls::run(arguments),
-        Some(Command::Tree(arguments)) => cat::tree(arguments),
-        Some(Command::Cat(arguments)) => cat::run(arguments),
-        Some(Command::Cp(arguments)) => copy::run(arguments),
-        Some(Command::Shell(arguments)) => shell::run(arguments),
+        None => mount::run(arguments.mount, runtime),
+        Some(Command::Mount(arguments)) => mount::run(arguments, runtime),
+        Some(Command::Ls(arguments)) => ls::run(arguments, runtime),
+        Some(Command::Tree(arguments)) => cat::tree(arguments, runtime),
+        Some(Command::Cat(arguments)) => cat::run(arguments, runtime),
+        Some(Command::Cp(arguments)) => copy::run(arguments, runtime),
+        Some(Command::Shell(arguments)) => shell::run(arguments, runtime),
         Some(Command::Unmount { mount_point, force }) => {
             finish(unmount::run(&mount_point, force).map_err(|error| error.about(mount_point.display())))
         }
-        Some(Command::Recover { file }) => finish(recover(&file)),
-        Some(Command::Diff(arguments)) => diff::run(arguments),
-        Some(Command::Import(arguments)) => import::run(arguments),
-        Some(Command::Repack(arguments)) => repack::run(&arguments),
+        Some(Command::Recover { file }) => finish(recover(&file, runtime.locking)),
+        Some(Command::Diff(arguments)) => diff::run(arguments, runtime),
+        Some(Command::Import(arguments)) => import::run(arguments, runtime),
+        Some(Command::Repack(arguments)) => repack::run(&arguments, runtime),
         Some(Command::Completions { shell }) => {
             print(completions::script(shell).as_bytes());
             ExitCode::SUCCESS
@@ -81,8 +85,8 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn recover(file: &Path) -> Result<()> {
-    let finished = volume::recover(file).map_err(|error| error.about(file.display()))?;
+fn recover(file: &Path, locking: Locking) -> Result<()> {
+    let finished = volume::recover(file, locking).map_err(|error| error.about(file.display()))?;
     let verdict = if finished { "finished an interrupted commit" } else { "no commit was interrupted" };
     print(format!("{}: {verdict}\n", logging::one_line(&file.to_string_lossy())).as_bytes());
     Ok(())

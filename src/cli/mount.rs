@@ -10,16 +10,17 @@ use std::thread;
 use clap::ValueHint;
 use nix::sys::signal::Signal;
 
+use super::logger::Sink;
 use super::options::{Options, Words};
-use super::process::{self, Ending, Group};
+use super::process::{self, Ending, Group, Reaper};
 use super::spelling::quoted;
 use super::unmount::Outcome;
 use super::{FAILURE, USAGE, advice, fail, finish, location};
 use crate::fuse;
 use h5fs_base::cancel::Token;
 use h5fs_base::error::{Error, ErrorKind, Result};
-use h5fs_base::logging::Sink;
 use h5fs_base::platform::mounts;
+use h5fs_core::runtime::Settings;
 use h5fs_core::vfs::Vfs;
 use h5fs_core::volume::{self, Access};
 
@@ -29,7 +30,7 @@ pub struct Arguments {
     /// Stay in the foreground, and log to stderr
     #[arg(short, long)]
     foreground: bool,
-    /// Log every request
+    /// Log every request, every call to libhdf5 and every HTTP request
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
@@ -42,9 +43,12 @@ pub struct Arguments {
     pub mount_point: Option<PathBuf>,
 }
 
-pub fn run(Arguments { foreground, verbose, words, file, mount_point }: Arguments) -> ExitCode {
+pub fn run(
+    Arguments { foreground, verbose, words, file, mount_point }: Arguments,
+    runtime: Settings,
+) -> ExitCode {
     let (Some(file), Some(mount_point)) = (file, mount_point) else { return USAGE.into() };
-    let options = match words.parse() {
+    let options = match words.parse(runtime) {
         Ok(options) => options,
         Err(error) => return fail(&error, USAGE),
     };
@@ -208,7 +212,8 @@ fn after_crash(options: &Options, signal: Signal, starter: &Starter, outcome: &O
     let error = process::crash(signal).about(format_args!("{}: the serving process", source.path.display()));
     let writable = matches!(source.access, Access::Write | Access::Create);
     // Which of a folder's files were being written is not known. Each is recovered when it is next written.
-    match if writable && !source.path.is_dir() { volume::recover(&source.path) } else { Ok(false) } {
+    let recover = || volume::recover(&source.path, options.runtime.locking);
+    match if writable && !source.path.is_dir() { recover() } else { Ok(false) } {
         Ok(false) => {}
         Ok(true) => log::warn!("{}: finished an interrupted commit", source.path.display()),
         Err(error) => log::error!("{}: {error}", source.path.display()),
@@ -234,6 +239,7 @@ fn serve(plan: &Plan, starter: &mut Starter, outcome: &Outcome) -> u8 {
     let options = &plan.options;
     let (path, point) = (&options.vfs.source.path, &options.fuse.mount_point);
     let group = starter.group();
+    let Reaper(runtime) = &Reaper::new(options.runtime.clone());
     let start = || {
         // Opening may wait for a server for minutes, so a signal has to stop that too.
         let opening = Token::default();
@@ -243,7 +249,7 @@ fn serve(plan: &Plan, starter: &mut Starter, outcome: &Outcome) -> u8 {
             token.cancel();
             announced.recv().into_iter().for_each(|unmount| unmount());
         })?;
-        let vfs = opening.run(|| Vfs::new(options.vfs.clone()));
+        let vfs = opening.run(|| Vfs::new(options.vfs.clone(), runtime));
         let vfs = Arc::new(vfs.map_err(|error| error.about(path.display()))?);
         let mounted = fuse::mount(vfs.clone(), &options.fuse, outcome.path());
         let mounted = mounted.map_err(|error| cannot_mount(plan, error))?;

@@ -14,6 +14,7 @@ use super::room::Room;
 use super::{FAILURE, USAGE, fail};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::files;
+use h5fs_core::runtime::Settings;
 use h5fs_core::tree::printable;
 
 /// A pipe of the usual 64 KiB would make both ends wait for each other sixteen times as often.
@@ -103,10 +104,11 @@ impl Output {
 /// ends it all, and is no error.
 pub fn for_each_path(
     words: &Words,
+    runtime: Settings,
     paths: &[OsString],
     mut print: impl FnMut(&mut Browser, &OsStr, &mut Output) -> Result<()>,
 ) -> ExitCode {
-    let options = match words.parse() {
+    let options = match words.parse(runtime) {
         Ok(options) => options,
         Err(error) => return fail(&error, USAGE),
     };

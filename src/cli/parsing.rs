@@ -110,7 +110,8 @@ fn first_positional(line: &[OsString]) -> Option<usize> {
 /// Whether `h5fs WORD PLACE` mounts a file named WORD, which may also be the name of a subcommand.
 fn is_meant_as_mount(arguments: &mount::Arguments, is_subcommand: bool) -> bool {
     let (Some(file), Some(point)) = (&arguments.file, &arguments.mount_point) else { return false };
-    let creates = arguments.words.parse().is_ok_and(|it| it.vfs.source.access == Access::Create);
+    let creates =
+        arguments.words.parse(Default::default()).is_ok_and(|it| it.vfs.source.access == Access::Create);
     let exists = || file.symlink_metadata().is_ok() || begins_a_set(file.as_os_str());
     if !is_subcommand {
         return creates || exists();

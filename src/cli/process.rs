@@ -1,7 +1,7 @@
 //! Processes and signals: a parent that is left to clean up if its child crashes, and requests to stop.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode};
 use std::sync::{Arc, OnceLock};
@@ -15,11 +15,10 @@ use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, s
 use h5fs_base::cancel::Token;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::platform;
-use h5fs_store::locking;
+use h5fs_core::runtime::{Runtime, Settings};
 
 /// Sets up the process while it has one thread.
 pub fn prepare() {
-    locking::read_environment();
     // A virtual dataset can have thousands of source files.
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
@@ -27,6 +26,22 @@ pub fn prepare() {
     platform::tune_allocator();
     // SAFETY: no handler is installed. Ignoring SIGXFSZ turns a limit on file size into an errno.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
+
+/// A command's runtime, whose workers are reaped when this is dropped, even if other threads still use it. The kernel
+/// would kill them only after this process has gone, so a program that waits for h5fs could find the files still open.
+pub struct Reaper(pub Runtime);
+
+impl Reaper {
+    pub fn new(settings: Settings) -> Self {
+        Self(Runtime::new(settings))
+    }
+}
+
+impl Drop for Reaper {
+    fn drop(&mut self) {
+        self.0.end_workers();
+    }
 }
 
 /// The signals that ask a mount to end.
@@ -51,18 +66,6 @@ pub fn detach(work: impl FnOnce() -> u8) -> Result<()> {
         Err(_) => super::FAILURE,
     })
     .map(drop)
-}
-
-/// Runs `work` in a child and returns its result, so that this process gets none of its threads.
-pub fn in_child(work: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>> {
-    let (mut reader, mut writer) = std::io::pipe()?;
-    let child = spawn(move || writer.write_all(&work()).map_or(super::FAILURE, |()| 0))?;
-    let mut result = Vec::new();
-    reader.read_to_end(&mut result)?;
-    match waitpid(child, None)? {
-        WaitStatus::Exited(_, 0) => Ok(result),
-        _ => Err(Error::io("internal error: a child process failed")),
-    }
 }
 
 /// Whether a process stays in its caller's process group, or leaves it and the terminal.

@@ -9,13 +9,14 @@ use std::process::ExitCode;
 use clap::ValueHint;
 use indicatif::HumanBytes;
 
-use super::options::Words;
+use super::options::{Options, Words};
 use super::progress::Progress;
 use super::{FAILURE, USAGE, fail, location};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::logging::one_line;
 use h5fs_base::model::Dangling;
 use h5fs_core::repack::{self, Listener, Request, Sizes, Wishes};
+use h5fs_core::runtime;
 use h5fs_core::volume::Settings;
 use h5fs_store::source::remote;
 
@@ -43,8 +44,8 @@ pub struct Arguments {
     out: Option<PathBuf>,
 }
 
-pub fn run(arguments: &Arguments) -> ExitCode {
-    let request = match request(arguments) {
+pub fn run(arguments: &Arguments, runtime: runtime::Settings) -> ExitCode {
+    let request = match request(arguments, runtime) {
         Ok(request) => request,
         Err(error) => return fail(&error, USAGE),
     };
@@ -60,8 +61,8 @@ pub fn run(arguments: &Arguments) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn request(arguments: &Arguments) -> Result<Request> {
-    let options = arguments.options.parse()?.vfs;
+fn request(arguments: &Arguments, runtime: runtime::Settings) -> Result<Request> {
+    let Options { vfs: options, runtime, .. } = arguments.options.parse(runtime)?;
     if options.root != b"/" || options.source.reaches.salvage {
         return Err(Error::invalid("repack copies a whole, sound file; leave out -o root= and -o salvage"));
     }
@@ -86,8 +87,7 @@ fn request(arguments: &Arguments) -> Result<Request> {
             chunks: arguments.chunks.iter().map(parse).collect::<Result<_>>()?,
         },
         dangling: if arguments.null_dangling { Dangling::MakeNull } else { Dangling::CopyTarget },
-        cache: options.cache,
-        threads: options.threads,
+        runtime,
     })
 }
 

@@ -18,6 +18,7 @@ use super::{FAILURE, USAGE, fail, process, unmount};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::logging::one_line;
 use h5fs_base::platform::{self, mounts};
+use h5fs_core::runtime::{Runtime, Settings};
 
 /// A shell's own statuses for a command that it cannot run, and for one that it cannot find.
 const NOT_RUNNABLE: u8 = 126;
@@ -36,15 +37,12 @@ pub struct Arguments {
 }
 
 /// This process is not [prepared](process::prepare), so that the command inherits what the user has set.
-pub fn run(arguments: Arguments) -> ExitCode {
-    let options = match arguments.words.parse() {
+pub fn run(arguments: Arguments, runtime: Settings) -> ExitCode {
+    let mut options = match arguments.words.parse(runtime) {
         Ok(options) => options,
         Err(error) => return fail(&error, USAGE),
     };
-    let Location { source, inside } = match Location::search_before_fork(&arguments.file) {
-        Ok(location) => location,
-        Err(error) => return fail(&error, FAILURE),
-    };
+    let Location { source, inside } = locate(&arguments.file, &mut options.runtime);
     let point = match mount_privately(&source, &options) {
         Ok(point) => point,
         Err(error) => return fail(&error, FAILURE),
@@ -65,6 +63,16 @@ pub fn run(arguments: Arguments) -> ExitCode {
         Ok(()) => status.into(),
         Err(error) => fail(&error.about(source.display()), status.max(FAILURE)),
     }
+}
+
+/// Finds the file in a runtime of its own, whose threads have ended before the mount forks.
+fn locate(path: &OsStr, settings: &mut Settings) -> Location {
+    let runtime = Runtime::new(settings.clone());
+    let servers = &runtime.store().servers;
+    let location = Location::search(path, servers);
+    // Cutting a path off a URL's query makes a new web address.
+    settings.secrets = servers.secrets().clone();
+    location
 }
 
 /// Returns the mount point. A user namespace is the last resort, as `sudo` and the like do not work in one.

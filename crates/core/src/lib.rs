@@ -8,9 +8,12 @@ pub mod diff;
 pub mod edit;
 pub mod import;
 pub mod repack;
+pub mod runtime;
 mod sync;
 pub mod tree;
 pub mod vfs;
 pub mod view;
 pub mod volume;
 mod zarr;
+
+pub use runtime::Runtime;

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, TryLockError};
-use std::sync::OnceLock;
 
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform;
@@ -11,30 +10,12 @@ const VARIABLE: &str = "HDF5_USE_FILE_LOCKING";
 /// What `flock` gives where there are no locks, as on Lustre without `-o flock` or NFS without lockd.
 const UNSUPPORTED: [i32; 4] = [libc::ENOSYS, libc::ENOLCK, libc::EOPNOTSUPP, platform::ENOTSUPP];
 
-#[derive(Clone, Copy)]
-enum Policy {
+/// When files are locked.
+#[derive(Clone, Copy, Debug)]
+pub enum Locking {
     Never,
     WhereSupported,
     Always,
-}
-
-static POLICY: OnceLock<Policy> = OnceLock::new();
-
-pub fn read_environment() {
-    // As in libhdf5, case matters, and any other word means the default.
-    POLICY.get_or_init(|| match std::env::var_os(VARIABLE).as_deref().and_then(OsStr::to_str) {
-        Some("FALSE" | "0") => Policy::Never,
-        Some("TRUE" | "1") => Policy::Always,
-        _ => Policy::WhereSupported,
-    });
-}
-
-fn policy() -> Policy {
-    POLICY.get().copied().unwrap_or(Policy::WhereSupported)
-}
-
-fn is_enabled() -> bool {
-    !matches!(policy(), Policy::Never)
 }
 
 /// Whether another program holds the lock for writing. This takes no lock, and so is asked even where locks are turned off.
@@ -42,28 +23,39 @@ pub fn is_write_locked(file: &File) -> bool {
     platform::locks::is_locked_exclusively(file)
 }
 
-/// Takes a lock with `try_lock`, unless locks are turned off. Fails with EBUSY if another program has it.
-pub fn take(try_lock: impl FnOnce() -> std::result::Result<(), TryLockError>) -> Result<()> {
-    if !is_enabled() {
-        return Ok(());
+impl Locking {
+    pub fn from_environment() -> Self {
+        // As in libhdf5, case matters, and any other word means the default.
+        match std::env::var_os(VARIABLE).as_deref().and_then(OsStr::to_str) {
+            Some("FALSE" | "0") => Self::Never,
+            Some("TRUE" | "1") => Self::Always,
+            _ => Self::WhereSupported,
+        }
     }
-    let (errno, error) = match try_lock() {
-        Ok(()) => return Ok(()),
-        Err(TryLockError::WouldBlock) => (libc::EWOULDBLOCK, String::new()),
-        Err(TryLockError::Error(error)) => (error.raw_os_error().unwrap_or(libc::EIO), error.to_string()),
-    };
-    match (errno, policy()) {
-        // SMB reports a conflict as EACCES.
-        (libc::EWOULDBLOCK | libc::EACCES, _) => {
-            Err(Error::new(ErrorKind::Busy, "it is locked by another program or mount"))
+
+    /// Takes a lock with `try_lock`, unless locks are turned off. Fails with EBUSY if another program has it.
+    pub fn take(self, try_lock: impl FnOnce() -> std::result::Result<(), TryLockError>) -> Result<()> {
+        if let Self::Never = self {
+            return Ok(());
         }
-        (_, Policy::WhereSupported) if UNSUPPORTED.contains(&errno) => {
-            log::warn!("the file system has no locks ({error}), so nothing keeps other writers out");
-            Ok(())
+        let (errno, error) = match try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::WouldBlock) => (libc::EWOULDBLOCK, String::new()),
+            Err(TryLockError::Error(error)) => (error.raw_os_error().unwrap_or(libc::EIO), error.to_string()),
+        };
+        match (errno, self) {
+            // SMB reports a conflict as EACCES.
+            (libc::EWOULDBLOCK | libc::EACCES, _) => {
+                Err(Error::new(ErrorKind::Busy, "it is locked by another program or mount"))
+            }
+            (_, Self::WhereSupported) if UNSUPPORTED.contains(&errno) => {
+                log::warn!("the file system has no locks ({error}), so nothing keeps other writers out");
+                Ok(())
+            }
+            _ => Err(Error::new(
+                ErrorKind::from_errno(errno),
+                format!("cannot lock it: {error}; {VARIABLE}=FALSE does without locks"),
+            )),
         }
-        _ => Err(Error::new(
-            ErrorKind::from_errno(errno),
-            format!("cannot lock it: {error}; {VARIABLE}=FALSE does without locks"),
-        )),
     }
 }

@@ -14,7 +14,7 @@ mod survey;
 mod task;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -31,7 +31,7 @@ pub use hdf5::version;
 use files::Files;
 use h5fs_base::platform::{self, processes};
 use h5fs_store::protocol::wire::{Done, Notice, Order};
-use h5fs_store::protocol::{Vitals, WORKER_NAME};
+use h5fs_store::protocol::{VERSION, Vitals, WORKER_FLAG, WORKER_NAME};
 use hdf5::vitals;
 use line::Line;
 use memory::Memory;
@@ -42,13 +42,18 @@ use task::Task;
 /// # Safety
 /// The process has one thread, and has opened no descriptor yet.
 pub unsafe fn run_if_worker() {
-    let mut arguments = std::env::args_os();
-    if arguments.next().is_some_and(|name| name == WORKER_NAME)
-        && let Some(server) = arguments.next().and_then(|number| number.to_str()?.parse().ok())
-    {
-        // SAFETY: as the caller promises.
-        unsafe { become_worker(server) }
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let [_, flag, version, server] = &arguments[..] else { return };
+    let Some(server) = server.to_str().and_then(|id| id.parse().ok()).filter(|_| flag == WORKER_FLAG) else {
+        return;
+    };
+    if version != VERSION {
+        let version = version.display();
+        let _ = writeln!(io::stdout(), "{WORKER_NAME} it is h5fs {VERSION}, but the library is {version}");
+        std::process::exit(1);
     }
+    // SAFETY: as the caller promises.
+    unsafe { become_worker(server) }
 }
 
 /// Serves the process `server`, through the standard descriptors.
@@ -65,7 +70,7 @@ unsafe fn become_worker(server: u32) -> ! {
         hdf5::set_environment();
     }
     let _ = catch_unwind(|| run(server));
-    // SAFETY: it ends the process, without running what a forked server would at its exit.
+    // SAFETY: it ends the process. libhdf5's handler at exit would close files, and so write to them.
     unsafe { libc::_exit(1) }
 }
 
@@ -101,7 +106,8 @@ pub fn serve_in_thread(requests: UnixStream, notices: UnixStream) -> io::Result<
 }
 
 /// Serves requests until the connection ends.
-fn serve(requests: UnixStream, notices: UnixStream, mut memory: Option<Memory>) -> io::Result<()> {
+fn serve(requests: UnixStream, mut notices: UnixStream, mut memory: Option<Memory>) -> io::Result<()> {
+    notices.write_all(format!("{WORKER_NAME}\n").as_bytes())?;
     let line = Arc::new(Line::new(requests, notices));
     // Never dropped: closing a file may write to it, which must happen only on the server's request.
     let mut files = std::mem::ManuallyDrop::new(Files::new(line.clone()));

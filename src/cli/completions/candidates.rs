@@ -10,6 +10,7 @@ use crate::cli::location::{Location, is_hdf5};
 use crate::cli::options::{self, Kind, WORDS};
 use crate::cli::visit::Visit;
 use crate::cli::{FAILURE, print};
+use h5fs_core::runtime::Settings;
 use h5fs_core::vfs::FileKind;
 use h5fs_core::view::Format;
 use h5fs_store::source::has_hdf5_suffix;
@@ -24,12 +25,12 @@ const MAX_OPENED: usize = 100;
 /// Prints the candidates for the last word of a line, one a line and as the shell takes them. Fails if the
 /// shell's own completion should go on. `request` is the shell's name, the line up to the cursor, and for
 /// bash the end of the line that a candidate replaces.
-pub fn answer(request: &[OsString]) -> ExitCode {
+pub fn answer(request: &[OsString], runtime: Settings) -> ExitCode {
     let [shell, line, tail] =
         [0, 1, 2].map(|n| request.get(n).and_then(|it| it.to_str()).unwrap_or_default());
     let Some((mut words, quote)) = split(line) else { return FAILURE.into() };
     let typed = words.pop().unwrap_or_default();
-    let Some(found) = candidates(&words, &typed) else { return FAILURE.into() };
+    let Some(found) = candidates(&words, &typed, runtime) else { return FAILURE.into() };
     // A name with a control character could drive the terminal, or pass for two candidates.
     let endings = found.iter().filter_map(|word| word.strip_prefix(&typed));
     let endings = endings.filter(|ending| !ending.contains(char::is_control));
@@ -71,7 +72,7 @@ fn escaped(text: &str, quote: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-fn candidates(before: &[String], typed: &str) -> Option<Vec<String>> {
+fn candidates(before: &[String], typed: &str, runtime: Settings) -> Option<Vec<String>> {
     if before.last()? == "-o" {
         return Some(option_words(typed));
     }
@@ -92,7 +93,7 @@ fn candidates(before: &[String], typed: &str) -> Option<Vec<String>> {
         names_in_folder(&real, start)?
     } else if is_hdf5(&Location::split(real.as_os_str()).source) {
         let words = before.windows(2).filter(|pair| pair[0] == "-o").map(|pair| OsString::from(&pair[1]));
-        let mut browser = Browser::new(options::parse(&words.collect::<Vec<_>>()).ok()?);
+        let mut browser = Browser::new(options::parse(&words.collect::<Vec<_>>(), runtime).ok()?);
         browser.find(real.as_os_str(), LastLink::Follow).map_or(Vec::new(), |it| names_in_file(&it, start))
     } else {
         return None;

@@ -24,6 +24,7 @@ use super::{FAILURE, USAGE, advice, fail};
 use crate::cli::location::is_hdf5;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_core::runtime::Settings;
 use h5fs_core::vfs::FileKind;
 use place::Place;
 
@@ -45,11 +46,12 @@ pub struct Arguments {
     destination: PathBuf,
 }
 
-pub fn run(arguments: Arguments) -> ExitCode {
-    let options = match advice::check_joined("cp", &arguments.paths).and_then(|()| arguments.words.parse()) {
-        Ok(options) => options,
-        Err(error) => return fail(&error, USAGE),
-    };
+pub fn run(arguments: Arguments, runtime: Settings) -> ExitCode {
+    let options =
+        match advice::check_joined("cp", &arguments.paths).and_then(|()| arguments.words.parse(runtime)) {
+            Ok(options) => options,
+            Err(error) => return fail(&error, USAGE),
+        };
     let start = || {
         check_destination(&arguments)?;
         Ok((Interruption::watch()?, Browser::with_log(options)?))

@@ -13,6 +13,7 @@ use crate::cli::process::{self, Group};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::ReadAccess;
 use h5fs_core::catalog;
+use h5fs_core::runtime::{Locking, Runtime};
 use h5fs_core::volume::{self, NewFile};
 
 pub struct Destination {
@@ -24,25 +25,25 @@ pub struct Destination {
 
 impl Destination {
     /// A new file can be read only by those who have `access`. This forks, so call it before any thread is started.
-    pub fn prepare(path: &Path, access: ReadAccess) -> Result<Self> {
+    pub fn prepare(path: &Path, access: ReadAccess, locking: Locking) -> Result<Self> {
         if path.is_dir() {
             return Err(Error::new(
                 ErrorKind::IsADirectory,
                 "it is a folder; name a file, as in data.h5/table",
             ));
         }
-        let new = NewFile::begin(path, ".h5fs-import", access)?;
+        let new = NewFile::begin(path, ".h5fs-import", access, locking)?;
         let _cleaner = Cleaner::start(|| match &new {
             Some(new) => Ok(std::fs::remove_file(new.draft())?),
-            None => volume::recover(path).map(drop),
+            None => volume::recover(path, locking).map(drop),
         })?;
         Ok(Self { path: path.into(), new, _cleaner })
     }
 
     /// The HDF5 file to write to.
-    pub fn create(&self) -> Result<&Path> {
+    pub fn create(&self, runtime: &Runtime) -> Result<&Path> {
         let Some(new) = &self.new else { return Ok(&self.path) };
-        catalog::create_file(new.draft()).map(|()| new.draft())
+        catalog::create_file(runtime.catalog(), new.draft()).map(|()| new.draft())
     }
 
     pub fn publish(mut self) -> Result<()> {

@@ -12,7 +12,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::location::{self, Location};
-use super::process::Interruption;
+use super::options::Options;
+use super::process::{Interruption, Reaper};
 use super::progress::Progress;
 use super::{USAGE, fail, finish};
 pub use arguments::Arguments;
@@ -24,7 +25,7 @@ use h5fs_core::edit::{self, Editor, Importing};
 use h5fs_core::import::{self, Context, Input, Report};
 use h5fs_core::tree::{Item, Role, Root, Scope, Style};
 use h5fs_core::volume::{Access, Settings, Volume};
-use h5fs_core::{vfs, view};
+use h5fs_core::{runtime, vfs, view};
 use h5fs_store::source::remote;
 
 impl Report for Progress {
@@ -41,9 +42,9 @@ impl Report for Progress {
     }
 }
 
-pub fn run(arguments: Arguments) -> ExitCode {
-    let options = match arguments.words.parse() {
-        Ok(options) => options.vfs,
+pub fn run(arguments: Arguments, runtime: runtime::Settings) -> ExitCode {
+    let options = match arguments.words.parse(runtime) {
+        Ok(options) => options,
         Err(error) => return fail(&error, USAGE),
     };
     if arguments.paths.len() < 2 {
@@ -63,7 +64,7 @@ pub fn run(arguments: Arguments) -> ExitCode {
 
 fn import(
     arguments: &Arguments,
-    options: &vfs::Options,
+    Options { vfs: options, runtime, .. }: &Options,
     interruption: &mut Option<Interruption>,
 ) -> Result<()> {
     let Some((target, sources)) = arguments.paths.split_last() else { return Ok(()) };
@@ -75,21 +76,24 @@ fn import(
     remote::refuse_writing(&path).map_err(|error| error.about(file.display()))?;
     let (progress, reading) = (Progress::new(), arguments.reading());
     let context =
-        Context { options: &reading, report: &progress, threads: options.threads, destination: &path };
+        Context { options: &reading, report: &progress, threads: runtime.threads, destination: &path };
     let open = |source: &_| open_input(source, arguments.format.as_deref(), &context);
     let inputs = sources.iter().map(|source| open(source.as_path())).collect::<Result<Vec<_>>>()?;
-    let destination = Destination::prepare(&path, privacy::access_of(sources))
+    let destination = Destination::prepare(&path, privacy::access_of(sources), runtime.locking)
         .map_err(|error| error.about(file.display()))?;
     let token = interruption.insert(Interruption::watch()?).token();
-    let engine = Engine::new(options.cache, options.threads);
+    let Reaper(runtime) = &Reaper::new(runtime.clone());
     let open_volume = || {
-        let settings =
-            Settings { path: destination.create()?.into(), access: Access::Write, ..options.source.clone() };
-        Volume::open(settings, &engine).map(Arc::new)
+        let settings = Settings {
+            path: destination.create(runtime)?.into(),
+            access: Access::Write,
+            ..options.source.clone()
+        };
+        Volume::open(settings, runtime).map(Arc::new)
     };
     let volume = open_volume().map_err(|error| error.about(file.display()))?;
     let context = Context { destination: volume.path(), ..context };
-    let stored = store(&volume, options, &engine, |editor| {
+    let stored = store(&volume, options, runtime.engine(), |editor| {
         let Role::Group(root) = Root::new(volume.clone()).role(editor.scope)? else {
             return Err(Error::quiet(ErrorKind::NotADirectory));
         };

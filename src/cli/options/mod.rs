@@ -12,18 +12,14 @@ use nix::unistd::{getgid, getuid};
 pub use words::{Kind, WORDS};
 
 use super::location::is_hdf5;
+use super::logger::{self, Sink};
 use super::spelling::nearest;
 use crate::fuse;
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_base::logging::{self, Sink};
-use h5fs_base::model::ByteOrder;
-use h5fs_core::vfs;
-use h5fs_core::vfs::{Listed, Synchronous};
-use h5fs_core::volume::{Access, Settings};
+use h5fs_core::runtime::Settings;
+use h5fs_core::vfs::{self, Synchronous};
+use h5fs_core::volume::Access;
 use h5fs_store::source::Reach;
-use h5fs_store::source::remote::{Credentials, use_credentials};
-
-pub const DEFAULT_CACHE: u64 = 512 << 20;
 
 #[derive(clap::Args)]
 pub struct Words {
@@ -33,14 +29,15 @@ pub struct Words {
 }
 
 impl Words {
-    pub fn parse(&self) -> Result<Options> {
-        parse(&self.options)
+    pub fn parse(&self, runtime: Settings) -> Result<Options> {
+        parse(&self.options, runtime)
     }
 }
 
 /// A mount's settings, apart from its file and mount point.
 #[derive(Clone, Debug)]
 pub struct Options {
+    pub runtime: Settings,
     pub vfs: vfs::Options,
     pub fuse: fuse::Options,
     pub log: Option<PathBuf>,
@@ -54,26 +51,13 @@ struct Wishes {
     create: bool,
     lock: bool,
     external: Option<Reach>,
-    credentials: Credentials,
 }
 
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-/// Later words win. A backslash before a comma keeps it in a value.
-pub fn parse(arguments: &[OsString]) -> Result<Options> {
+/// The words change `runtime`, and later ones win. A backslash before a comma keeps it in a value.
+pub fn parse(arguments: &[OsString], runtime: Settings) -> Result<Options> {
     let mut options = Options {
-        vfs: vfs::Options {
-            source: Settings::default(),
-            cache: DEFAULT_CACHE,
-            threads: cores(),
-            root: b"/".to_vec(),
-            order: ByteOrder::Native,
-            list: vec![Listed::RAW],
-            filters: Default::default(),
-            synchronous: Synchronous::Nothing,
-        },
+        runtime,
+        vfs: vfs::Options { log: logger::recent, ..Default::default() },
         fuse: fuse::Options {
             mount_point: PathBuf::new(),
             source: String::new(),
@@ -112,8 +96,6 @@ pub fn parse(arguments: &[OsString]) -> Result<Options> {
     if let Some(reach) = options.wishes.external.or(options.fuse.allow_other.then_some(Reach::Beside)) {
         (source.reaches.linked, source.reaches.raw) = (reach, reach);
     }
-    // Credentials are set for the whole process, and apply to all its URLs.
-    use_credentials(options.wishes.credentials);
     Ok(options)
 }
 
@@ -142,7 +124,7 @@ impl Options {
             };
             opened.map(Sink::File).map_err(|error| error.about(format_args!("log {}", path.display())))
         };
-        logging::start(self.log.as_ref().map_or(Ok(usual), open)?, verbose);
+        logger::start(self.log.as_ref().map_or(Ok(usual), open)?, verbose);
         Ok(())
     }
 
@@ -198,7 +180,7 @@ mod tests {
     use super::*;
 
     fn parsed(text: &str) -> Result<Options> {
-        parse(&[text.into()])
+        parse(&[text.into()], Settings::default())
     }
 
     #[test]
@@ -212,7 +194,7 @@ mod tests {
             " cache = 1536 M ,",
             "cache=1610612736",
         ] {
-            assert_eq!(parsed(text).unwrap().vfs.cache, 1536 << 20, "{text}");
+            assert_eq!(parsed(text).unwrap().runtime.cache, 1536 << 20, "{text}");
         }
     }
 
@@ -249,7 +231,7 @@ mod tests {
         for _ in 0..20_000 {
             let text: String = (0..random.usize(..7)).map(|_| pieces[random.usize(..pieces.len())]).collect();
             match parsed(&text) {
-                Ok(options) => assert!(options.vfs.threads > 0 && !options.vfs.list.is_empty(), "{text}"),
+                Ok(options) => assert!(options.runtime.threads > 0 && !options.vfs.list.is_empty(), "{text}"),
                 Err(error) => assert!(error.to_string().starts_with("-o "), "{text}"),
             }
         }

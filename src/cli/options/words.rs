@@ -73,7 +73,7 @@ pub const WORDS: &[Word] = &[
         details: "Sizes such as 256M and 2G are powers of 1024.",
         kind: Kind::Value("SIZE", |options, value| {
             let size = parse_size::Config::new().with_binary().parse_size(value);
-            options.vfs.cache = size.map_err(|_| expected("a size such as 256M or 2G"))?;
+            options.runtime.cache = size.map_err(|_| expected("a size such as 256M or 2G"))?;
             Ok(())
         }),
     },
@@ -83,7 +83,7 @@ pub const WORDS: &[Word] = &[
         details: "",
         kind: Kind::Value("N", |options, value| {
             let count = lossy(value).parse().ok().filter(|count| (1..=MAX_THREADS).contains(count));
-            options.vfs.threads =
+            options.runtime.threads =
                 count.ok_or_else(|| expected(&format!("a number from 1 to {MAX_THREADS}")))?;
             Ok(())
         }),
@@ -140,7 +140,7 @@ pub const WORDS: &[Word] = &[
                   access is anonymous. With none, only those in the URL itself are, and no cookies. Only instance asks \
                   the cloud's metadata service for this machine's own identity.",
         kind: Kind::Choice(&["auto", "none", "instance"], |options, n| {
-            options.wishes.credentials = [Credentials::Found, Credentials::None, Credentials::Instance][n];
+            options.runtime.credentials = [Credentials::Found, Credentials::None, Credentials::Instance][n];
         }),
     },
     Word {

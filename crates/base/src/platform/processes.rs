@@ -5,22 +5,15 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 
 /// This program, even if its file has been replaced or removed since it started.
-pub fn own_program() -> io::Result<PathBuf> {
+pub fn own_program() -> PathBuf {
     let link = PathBuf::from("/proc/self/exe");
-    if link.is_symlink() { Ok(link) } else { std::env::current_exe() }
-}
-
-/// False if that cannot be told.
-pub fn has_one_thread() -> bool {
-    use std::os::unix::fs::MetadataExt;
-    // A folder has two links of its own, and one for each folder in it.
-    std::fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == 3)
+    if link.is_symlink() { link } else { std::env::current_exe().unwrap_or(link) }
 }
 
 /// What `ps` and `top` call this process.
@@ -85,6 +78,20 @@ pub fn try_reap(child: Pid) -> Option<io::Result<Ending>> {
         0 => None,
         -1 => Some(Err(io::Error::last_os_error())),
         _ => Some(Ok(Ending { status, peak_memory: (usage.ru_maxrss as u64) << 10 })),
+    }
+}
+
+/// Repeats `attempt`, which asks whether a process or a thread has ended, for up to a second. One that is stuck in the
+/// kernel is then left behind.
+pub fn poll_for_end<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            None if start.elapsed() < Duration::from_secs(1) => {
+                std::thread::sleep((start.elapsed() / 4).max(Duration::from_micros(100)))
+            }
+            outcome => return outcome,
+        }
     }
 }
 

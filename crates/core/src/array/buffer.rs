@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::sync::Mutex;
 use h5fs_base::error::Result;
 use h5fs_base::memory::{Block, HUGE_PAGE, zeroed};
+use h5fs_base::platform::fork::ProcessLocal;
 
 /// From this size on a buffer is reused, as fresh pages cost more than decoding into them. It also bypasses
 /// the allocator, so that freeing it always returns it to the system.
@@ -47,12 +48,12 @@ pub(super) fn weight(len: usize) -> u64 {
 pub(super) struct Ledger {
     pub budget: u64,
     used: AtomicU64,
-    spares: Mutex<Vec<Block>>,
+    spares: ProcessLocal<Mutex<Vec<Block>>>,
 }
 
 impl Ledger {
     pub fn new(budget: u64) -> Arc<Self> {
-        Arc::new(Self { budget, used: 0.into(), spares: Mutex::default() })
+        Arc::new(Self { budget, used: 0.into(), spares: ProcessLocal::new(Mutex::default()) })
     }
 
     pub fn used(&self) -> u64 {
@@ -94,7 +95,7 @@ impl Ledger {
     }
 
     fn take_back(&self, block: Block) {
-        if capacity(&block) < LARGE || self.used() > self.budget {
+        if capacity(&block) < LARGE || self.used() > self.budget || self.spares.get().is_err() {
             return self.release(block);
         }
         let mut spares = self.spares.lock();

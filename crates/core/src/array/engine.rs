@@ -1,4 +1,4 @@
-//! What all arrays of a mount share: memory, threads and counters.
+//! What all arrays of a runtime share: memory, threads and counters.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,14 +8,18 @@ use parking_lot::Mutex;
 use super::cache::Cache;
 use super::flat::{Readers, Seats};
 use super::threads::Threads;
+use h5fs_base::error::Result;
 use h5fs_base::platform;
 use h5fs_codec as codec;
+use h5fs_store::source::fetch::{FetchCache, Memory, Room};
 
 /// Larger scratch memory goes back to the system after each use.
 const MAX_KEPT_SCRATCH: usize = 24 << 20;
 
 pub struct Engine {
-    pub cache: Cache,
+    pub cache: Arc<Cache>,
+    /// The stored bytes of slow files, which count against the cache.
+    pub fetched: Arc<FetchCache>,
     pub threads: Threads,
     pub(super) readers: Readers,
     pub(super) seats: Seats,
@@ -43,8 +47,10 @@ pub(super) struct Decoder {
 
 impl Engine {
     pub fn new(budget: u64, threads: usize) -> Arc<Self> {
+        let cache = Arc::new(Cache::new(budget));
         Arc::new(Self {
-            cache: Cache::new(budget),
+            fetched: FetchCache::new(cache.clone()),
+            cache,
             threads: Threads::new(threads),
             readers: Readers::default(),
             seats: Seats::default(),
@@ -70,5 +76,19 @@ impl Engine {
 
     pub fn chunks_decoded(&self) -> u64 {
         self.chunks_decoded.load(Relaxed)
+    }
+}
+
+impl Memory for Cache {
+    fn budget(&self) -> u64 {
+        self.budget()
+    }
+
+    fn is_overdrawn(&self) -> bool {
+        self.used() > self.budget()
+    }
+
+    fn allocate(&self, len: usize) -> Result<Room> {
+        Ok(Box::new(self.buffer(len)?))
     }
 }

@@ -8,12 +8,13 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 
+use h5fs_base::cancel::{self, Token};
 use h5fs_base::error::Result;
-use h5fs_base::{cancel, platform};
+use h5fs_base::platform::{self, processes::poll_for_end};
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -21,7 +22,15 @@ pub struct Threads {
     threads: usize,
     /// Threads at work. A loop takes on helpers only while there are fewer than `threads`.
     busy: Arc<AtomicUsize>,
-    queue: OnceLock<mpsc::Sender<Job>>,
+    /// `None` until the first prefetch.
+    prefetchers: Mutex<Option<Prefetchers>>,
+    /// All prefetch works for this token.
+    token: Token,
+}
+
+struct Prefetchers {
+    queue: mpsc::Sender<Job>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 thread_local! {
@@ -52,7 +61,12 @@ impl Drop for Shift<'_> {
 
 impl Threads {
     pub fn new(threads: usize) -> Self {
-        Self { threads: threads.max(1), busy: Arc::default(), queue: OnceLock::new() }
+        Self {
+            threads: threads.max(1),
+            busy: Arc::default(),
+            prefetchers: Mutex::default(),
+            token: Token::default(),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -61,26 +75,46 @@ impl Threads {
 
     /// Queues work that nobody waits for.
     pub fn prefetch(&self, job: impl FnOnce() + Send + 'static) {
-        // Sending fails only if no thread could be started, and then reads do their own work.
-        let _ = self.queue.get_or_init(|| self.start()).send(Box::new(job));
+        let mut prefetchers = self.prefetchers.lock();
+        if self.token.run(cancel::check).is_ok() {
+            // Sending fails only if no thread could be started, and then reads do their own work.
+            let _ = prefetchers.get_or_insert_with(|| self.start()).queue.send(Box::new(job));
+        }
     }
 
-    fn start(&self) -> mpsc::Sender<Job> {
-        let (sender, receiver) = mpsc::channel::<Job>();
-        let receiver = Arc::new(Mutex::new(receiver));
-        for _ in 0..self.threads {
-            let (receiver, busy) = (receiver.clone(), self.busy.clone());
-            let _ = thread::Builder::new().name("prefetch".into()).spawn(move || {
+    fn start(&self) -> Prefetchers {
+        let (queue, jobs) = mpsc::channel::<Job>();
+        let jobs = Arc::new(Mutex::new(jobs));
+        let spawn = |_| {
+            let (jobs, busy, token) = (jobs.clone(), self.busy.clone(), self.token.clone());
+            let work = move || {
                 // Prefetch gives way to the threads that answer requests and to the program that reads.
                 platform::lower_thread_priority();
-                let next = || receiver.lock().recv();
-                while let Ok(job) = next() {
+                let next = || jobs.lock().recv();
+                while let (Ok(job), Ok(())) = (next(), cancel::check()) {
                     let _shift = Shift::begin(&busy);
                     let _ = catch_unwind(AssertUnwindSafe(job));
                 }
-            });
+            };
+            thread::Builder::new().name("prefetch".into()).spawn(move || token.run(work)).ok()
+        };
+        Prefetchers { queue, threads: (0..self.threads).filter_map(spawn).collect() }
+    }
+
+    /// Stops prefetch for good.
+    pub fn cancel(&self) {
+        self.token.cancel();
+    }
+
+    /// Waits for the prefetch threads to end, after [`cancel`](Self::cancel).
+    pub fn join(&self) {
+        let Some(Prefetchers { queue, mut threads }) = self.prefetchers.lock().take() else { return };
+        drop(queue);
+        // A job may have held the runtime's last handle.
+        threads.retain(|other| other.thread().id() != thread::current().id());
+        if poll_for_end(|| threads.iter().all(JoinHandle::is_finished).then_some(())).is_some() {
+            threads.into_iter().for_each(|thread| drop(thread.join()));
         }
-        sender
     }
 
     /// Runs `task` for each of `0..count` on this thread and on any that are free, and stops at an error

@@ -127,7 +127,7 @@ impl Drop for Copier {
 }
 
 impl File {
-    /// NativeReader elements of one chunk, in their stored type, decoded by libhdf5 in any worker.
+    /// Plain elements of one chunk, in their stored type, decoded by libhdf5 in any worker.
     pub fn read_unconverted(&self, dataset: Address, slab: Hyperslab, chunk_bytes: u64) -> Result<Vec<u8>> {
         let mut extras = Extras { is_parallel: true, ..for_chunks(chunk_bytes) };
         Ok(self.channel.ask_with(dataset, &calls::ReadUnconverted { slab }, &mut extras)?.into_vec())

@@ -2,20 +2,18 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroUsize;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use h5fs_base::error::Error;
+use h5fs_base::error::{Error, Result};
 
 const MAX_FAULTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// Faults expire, as the cause may pass: memory may have been short, or a plugin may have been mended.
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 
-static FAULTS: LazyLock<Mutex<LruCache<Topic, (Error, Instant)>>> =
-    LazyLock::new(|| Mutex::new(LruCache::new(MAX_FAULTS)));
+pub struct Faults(Mutex<LruCache<Topic, (Error, Instant)>>);
 
 /// What a call asks of which file. It outlasts the file being opened anew.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,23 +37,32 @@ impl Topic {
     pub fn shares_file_with(self, other: Self) -> bool {
         self.file == other.file
     }
-
-    pub fn fault(self) -> Option<Error> {
-        let mut faults = FAULTS.lock();
-        faults.get(&self).filter(|(_, at)| at.elapsed() < REMEMBERED_FOR).map(|(error, _)| error.clone())
-    }
-
-    pub fn blame(self, error: &Error) {
-        FAULTS.lock().put(self, (error.clone(), Instant::now()));
-    }
 }
 
-/// Forgets all faults of a file. Call this when an object is removed, as a sound object may reuse its address.
-pub fn pardon(file: u64) {
-    let mut faults = FAULTS.lock();
-    let topics: Vec<Topic> =
-        faults.iter().map(|(&topic, _)| topic).filter(|topic| topic.file == file).collect();
-    for topic in topics {
-        faults.pop(&topic);
+impl Faults {
+    pub fn new() -> Self {
+        Self(Mutex::new(LruCache::sparse(MAX_FAULTS)))
+    }
+
+    /// Fails as the last call on this topic did, if that ended a worker.
+    pub fn check(&self, topic: Topic) -> Result<()> {
+        match self.0.lock().get(&topic) {
+            Some((error, at)) if at.elapsed() < REMEMBERED_FOR => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn record(&self, topic: Topic, error: &Error) {
+        self.0.lock().put(topic, (error.clone(), Instant::now()));
+    }
+
+    /// Forgets all faults of a file. Call this when an object is removed, as a sound object may reuse its address.
+    pub fn forget(&self, file: u64) {
+        let mut faults = self.0.lock();
+        let topics: Vec<Topic> =
+            faults.iter().map(|(&topic, _)| topic).filter(|topic| topic.file == file).collect();
+        for topic in topics {
+            faults.pop(&topic);
+        }
     }
 }

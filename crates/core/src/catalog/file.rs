@@ -7,17 +7,17 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::channel::{Channel, ask_without_file, calls_made};
+use super::channel::{Channel, ask_without_file};
+use super::context::Catalog;
 use super::listing::Listing;
-use super::memo::{Edition, Fact, Memo, Question};
+use super::memo::{Fact, Memo, Question};
 use super::native::NativeReader;
 use super::own_groups::OwnGroups;
-use super::pool;
 use super::redo::Record;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Driver, Header};
 use h5fs_store::protocol::calls;
-use h5fs_store::source::{Disk, Disks, remote};
+use h5fs_store::source::{Disk, Disks, Reaches, SharedJournal, remote};
 
 /// For calls about the whole file. The superblock lies there, and no object.
 const NO_OBJECT: Address = Address(0);
@@ -50,8 +50,8 @@ struct Use {
 }
 
 /// Writes an empty file.
-pub fn create_file(path: &Path) -> Result<()> {
-    ask_without_file(&calls::CreateFile { path: path.into() })
+pub fn create_file(catalog: &Catalog, path: &Path) -> Result<()> {
+    ask_without_file(catalog, &calls::CreateFile { path: path.into() })
 }
 
 /// Opens a file for reading, and also returns its number in the memo. A file that `NativeReader` can read, or that has been
@@ -62,55 +62,67 @@ fn open_to_read(
     path: &Path,
 ) -> Result<(u64, calls::Opened)> {
     let edition = channel.edition.take();
-    if let Some(known) = edition.as_ref().and_then(Edition::recall) {
+    let catalog = &channel.catalog;
+    if let Some(known) = edition.as_ref().and_then(|edition| catalog.metadata.recall(edition)) {
         return Ok(known);
     }
     // The first file always goes to a worker, so that a mount fails at once if none can be started.
-    let opened = match native.filter(|_| calls_made() > 0).and_then(|native| native.opened(path)) {
+    let opened = match native.filter(|_| catalog.calls() > 0).and_then(|native| native.opened(path)) {
         Some(opened) => opened,
         None => channel.ask(NO_OBJECT, &calls::Open {})?,
     };
     let edition = edition.filter(|_| !opened.is_set && opened.root.is_ok());
-    Ok((edition.map_or(channel.number, |edition| edition.note(&opened)), opened))
+    Ok((edition.map_or(channel.number, |edition| catalog.metadata.note(edition, &opened)), opened))
 }
 
 impl File {
     /// Opens the file that the user named, by an absolute path, trying each driver unless one is given.
+    /// With a journal, it is opened for writing.
     pub fn open_main(
+        catalog: &Arc<Catalog>,
+        path: &Path,
+        reaches: Reaches,
+        driver: Option<Driver>,
+        journal: Option<SharedJournal>,
+    ) -> Result<Arc<Self>> {
+        let writable = journal.is_some();
+        let disks = Disks::new(&catalog.store, reaches, journal);
+        let file = Self::open(catalog, &disks, path, driver, writable)?;
+        disks.confine(&file.path)?;
+        Ok(file)
+    }
+
+    /// Opens a file that this one leads to, by the path from [`Disks::locate`].
+    pub fn open_linked(&self, path: &Path) -> Result<Arc<Self>> {
+        let opened = Self::open(&self.channel.catalog, self.disks(), path, Some(Driver::Sec2), false);
+        opened.map_err(|error| error.about(path.display()))
+    }
+
+    fn open(
+        catalog: &Arc<Catalog>,
         disks: &Arc<Disks>,
         path: &Path,
         driver: Option<Driver>,
         writable: bool,
     ) -> Result<Arc<Self>> {
-        let file = Self::open(disks, path, driver, writable)?;
-        disks.confine(&file.path)?;
-        Ok(file)
-    }
-
-    /// Opens a file that another one names, by the path from [`Disks::locate`].
-    pub fn open_linked(disks: &Arc<Disks>, path: &Path) -> Result<Arc<Self>> {
-        Self::open(disks, path, Some(Driver::Sec2), false).map_err(|error| error.about(path.display()))
-    }
-
-    fn open(disks: &Arc<Disks>, path: &Path, driver: Option<Driver>, writable: bool) -> Result<Arc<Self>> {
         // Any other failure is for a worker to explain, as the path may be the pattern of a set.
         if let Some(error) = (!remote::is_url(path)).then(|| disks.open(path).err()).flatten()
             && disks.is_outage(&error)
         {
             return Err(error);
         }
-        let mut channel = Channel::new(disks, path, driver, writable);
+        let mut channel = Channel::new(catalog, disks, path, driver, writable);
         let native = channel
             .edition
             .as_ref()
-            .and_then(|edition| NativeReader::new(disks.get(edition.stamp.identity)?));
+            .and_then(|edition| NativeReader::new(&catalog.native, disks.get(edition.stamp.identity)?));
         let (memo_number, opened) = match writable {
             true => (channel.number, channel.ask(NO_OBJECT, &calls::OpenToWrite {})?),
             false => open_to_read(&mut channel, native.as_ref(), path)?,
         };
         channel.settle_driver(opened.is_set);
         Ok(Arc::new(Self {
-            memo: Memo::new(memo_number, channel.number),
+            memo: Memo::new(catalog.metadata.clone(), memo_number, channel.number),
             native: native.filter(|_| !opened.is_set),
             record: Mutex::default(),
             own_groups: Mutex::default(),
@@ -141,7 +153,7 @@ impl File {
     pub fn close_for_now(&self) -> bool {
         let is_closed = !self.is_writable() && self.disks().close_for_now();
         if is_closed {
-            pool::forget(self.channel.number);
+            self.channel.catalog.pool.forget(self.channel.number);
         }
         is_closed
     }

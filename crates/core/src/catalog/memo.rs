@@ -1,10 +1,11 @@
-//! A cache of workers' answers, for all files within one budget. Each hit saves a round trip.
+//! A cache of workers' answers, for all files of a runtime within one budget. Each hit saves a round trip.
 //!
 //! What is said of a file that is only read outlasts its being closed. So a second pass over a folder needs no worker.
 
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -18,7 +19,7 @@ use h5fs_store::source::Stamp;
 
 /// Enough for the way to one dataset in each of several thousand files.
 const FACTS_BUDGET: usize = 16 << 20;
-const MAX_EDITIONS: usize = 8192;
+const MAX_EDITIONS: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 /// Listings have their own budget, so that the facts learnt while walking a listing cannot evict it. The newest listing
 /// stays, whatever its size.
 const LISTINGS_BUDGET: usize = 16 << 20;
@@ -63,14 +64,6 @@ struct Shelf {
     budget: usize,
 }
 
-fn shelf(question: &Question) -> &'static Mutex<Shelf> {
-    static SHELVES: LazyLock<[Mutex<Shelf>; 2]> = LazyLock::new(|| {
-        [FACTS_BUDGET, LISTINGS_BUDGET]
-            .map(|budget| Mutex::new(Shelf { entries: LruCache::unbounded(), weight: 0, budget }))
-    });
-    &SHELVES[usize::from(*question == Question::Listing)]
-}
-
 /// A point in a file's history, as the number of edits so far.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Moment(u64);
@@ -83,27 +76,37 @@ pub struct Edition {
     pub is_salvaged: bool,
 }
 
-/// For each edition, the number under which its facts are kept, and what opening it gave.
-static EDITIONS: LazyLock<Mutex<LruCache<Edition, (u64, Opened)>>> =
-    LazyLock::new(|| Mutex::new(LruCache::unbounded()));
+pub struct MetadataCache {
+    /// For facts, and for listings.
+    shelves: [Mutex<Shelf>; 2],
+    /// For each edition, the number under which its facts are kept, and what opening it gave.
+    editions: Mutex<LruCache<Edition, (u64, Opened)>>,
+}
 
-impl Edition {
-    pub fn recall(&self) -> Option<(u64, Opened)> {
-        EDITIONS.lock().get(self).cloned()
+impl MetadataCache {
+    pub fn new() -> Arc<Self> {
+        let shelf = |budget| Mutex::new(Shelf { entries: LruCache::unbounded(), weight: 0, budget });
+        let editions = Mutex::new(LruCache::sparse(MAX_EDITIONS));
+        Arc::new(Self { shelves: [FACTS_BUDGET, LISTINGS_BUDGET].map(shelf), editions })
     }
 
-    /// Remembers this edition. Returns the number under which its facts are kept, which differs from every channel's.
-    pub fn note(self, opened: &Opened) -> u64 {
-        let mut editions = EDITIONS.lock();
-        if editions.len() == MAX_EDITIONS {
-            editions.pop_lru();
-        }
-        editions.get_or_insert(self, || (tick(), opened.clone())).0
+    fn shelf(&self, question: &Question) -> &Mutex<Shelf> {
+        &self.shelves[usize::from(*question == Question::Listing)]
+    }
+
+    pub fn recall(&self, edition: &Edition) -> Option<(u64, Opened)> {
+        self.editions.lock().get(edition).cloned()
+    }
+
+    /// Remembers an edition. Returns the number under which its facts are kept, which differs from every channel's.
+    pub fn note(&self, edition: Edition, opened: &Opened) -> u64 {
+        self.editions.lock().get_or_insert(edition, || (tick(), opened.clone())).0
     }
 }
 
-/// One file's part of the memo.
+/// One file's part of the [`MetadataCache`].
 pub struct Memo {
+    cache: Arc<MetadataCache>,
     /// The number under which facts are kept. All openings of one [`Edition`] share it.
     file: u64,
     /// The number for the facts that hold only for this opening of the file.
@@ -120,8 +123,8 @@ struct Edits {
 }
 
 impl Memo {
-    pub fn new(file: u64, opening: u64) -> Self {
-        Self { file, opening, edits: Mutex::default() }
+    pub fn new(cache: Arc<MetadataCache>, file: u64, opening: u64) -> Self {
+        Self { cache, file, opening, edits: Mutex::default() }
     }
 
     /// The present moment. Take it before asking a worker, so that an answer that raced with an edit is never used.
@@ -144,7 +147,7 @@ impl Memo {
     }
 
     pub fn get(&self, object: Address, question: Question) -> Option<Fact> {
-        let mut shelf = shelf(&question).lock();
+        let mut shelf = self.cache.shelf(&question).lock();
         let mut key = (self.file, object, question);
         if key.2 == Question::Description && !shelf.entries.contains(&key) {
             key.0 = self.opening;
@@ -158,7 +161,7 @@ impl Memo {
         let weight = OVERHEAD + weight(&question, &fact);
         let is_passing = matches!(&fact, Fact::Description(description, _) if !description.is_lasting());
         let file = if is_passing { self.opening } else { self.file };
-        let mut shelf = shelf(&question).lock();
+        let mut shelf = self.cache.shelf(&question).lock();
         shelf.weight += weight;
         let replaced = shelf.entries.put((file, object, question), Entry { fact, asked, weight });
         shelf.weight -= replaced.map_or(0, |entry| entry.weight);
@@ -237,7 +240,7 @@ mod tests {
 
     #[test]
     fn an_answer_that_crosses_an_edit_is_never_used() {
-        let memo = Memo::new(u64::MAX, u64::MAX);
+        let memo = Memo::new(MetadataCache::new(), u64::MAX, u64::MAX);
         let knows = |object| memo.get(Address(object), Question::Attributes).is_some();
         let asked = memo.now();
         memo.forget(Address(1), Some(Question::Attributes));

@@ -1,7 +1,7 @@
 //! What the layers above know of an HDF5 file: its links, objects, attributes and chunks, as plain data.
 //!
 //! libhdf5 can crash or loop on a damaged file, and it runs one call at a time. So it runs in *workers*, which
-//! are processes of this program. A [`File`], an [`Object`] or a [`Dataset`] here is only a name for something
+//! are processes of the `h5fs` program. A [`File`], an [`Object`] or a [`Dataset`] here is only a name for something
 //! that any worker can open.
 //!
 //! | Part | Job |
@@ -13,10 +13,12 @@
 //! | `copy` | copies a file into a new one, in a worker that is set aside for it |
 //! | `channel` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
 //! | `pool` | starts, shares, watches and ends the workers |
+//! | `context` | the [`Catalog`], which holds one runtime's pool and caches |
 
 mod attributes;
 mod channel;
 mod clock;
+mod context;
 mod copy;
 mod dataset;
 mod extras;
@@ -32,7 +34,7 @@ mod redo;
 mod survey;
 mod sweep;
 
-pub use channel::{calls_made, flushes_made};
+pub use context::Catalog;
 pub use copy::Copier;
 pub use dataset::Dataset;
 pub use file::{File, create_file};

@@ -10,7 +10,7 @@ use serde_bytes::ByteBuf;
 use super::clock::tick;
 use super::listing::Listing;
 use super::memo::{Fact, Moment, Question};
-use super::{Dataset, File, faults, sweep};
+use super::{Dataset, File, sweep};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Address, Datatype, EncodedType, Header, Kind, Link, LinkTarget, NewDataset};
 use h5fs_store::protocol::calls::{self, Call, Found};
@@ -369,7 +369,7 @@ impl Object {
             None => {}
         }
         if outcome.is_ok() {
-            faults::pardon(self.file.channel.key);
+            self.file.channel.catalog.faults.forget(self.file.channel.key);
         }
         outcome
     }

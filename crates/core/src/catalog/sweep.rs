@@ -14,7 +14,6 @@ use super::File;
 use super::clock::tick;
 use super::listing::Listing;
 use super::memo::{Moment, Question};
-use super::pool::CORES;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
 use h5fs_base::model::Header;
@@ -215,7 +214,7 @@ fn fetch<A: Answer>(
 /// Starts the thread that works ahead, and returns whether it did. A writable file gets none, as the thread would keep
 /// changes waiting for that file's one worker.
 fn start_thread<A: Answer>(file: &Arc<File>, listing: &Arc<Listing>) -> bool {
-    if *CORES == 1 || file.is_writable() || !file.channel.may_guess() {
+    if file.channel.catalog.pool.cores == 1 || file.is_writable() || !file.channel.may_guess() {
         return false;
     }
     let file = Arc::downgrade(file);

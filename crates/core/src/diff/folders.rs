@@ -17,10 +17,10 @@ use super::walk::{below, normal};
 use super::{
     Both, Difference, Findings, Listener, Options, Paired, Side, Verdict, bytes, pair_by_name, printable,
 };
-use crate::array::Engine;
+use crate::Runtime;
 use h5fs_base::error::Result;
 use h5fs_store::journal::Superblock;
-use h5fs_store::source::remote::{Contents, Found, Place, is_url};
+use h5fs_store::source::remote::{Contents, Found, Place, Servers, is_url};
 
 /// What a name in a folder leads to. Symbolic links are followed, as by `diff -r`.
 enum Entry {
@@ -37,7 +37,7 @@ struct Walk<'a> {
     /// Where the comparison starts in each HDF5 file.
     objects: Both<&'a [u8]>,
     findings: Findings<'a>,
-    engine: &'a Arc<Engine>,
+    runtime: &'a Runtime,
     excluded: Vec<Vec<u8>>,
     /// Each open folder's path, in [normal] form, and the names still to come in it.
     levels: Vec<(Vec<u8>, Paired<()>)>,
@@ -49,14 +49,14 @@ pub fn compare_folders(
     roots: Both<&Path>,
     objects: Both<&[u8]>,
     options: &Options,
-    engine: &Arc<Engine>,
+    runtime: &Runtime,
     listener: &dyn Listener,
 ) -> Verdict {
     let mut walk = Walk {
         roots,
         objects,
         findings: Findings::new(options, listener),
-        engine,
+        runtime,
         excluded: options.excluded.iter().map(|path| normal(path)).collect(),
         levels: Vec::new(),
         met: HashSet::new(),
@@ -114,38 +114,44 @@ impl Walk<'_> {
     }
 
     fn compare_hdf5(&self, path: &[u8], places: &Both<PathBuf>) -> ControlFlow<()> {
-        let open = |side: usize| Side::open(&places[side], self.objects[side], self.engine);
+        let open = |side: usize| Side::open(&places[side], self.objects[side], self.runtime);
         let opened = [0, 1].map(|side| open(side).map_err(|error| self.findings.fail(&error)));
         let [Ok(first), Ok(second)] = opened else { return Continue(()) };
         // An excluded path applies inside every file, and also as a path from the folders.
         let inside = self.excluded.iter().filter_map(|excluded| below(path, excluded));
         let excluded: Vec<Vec<u8>> =
             self.excluded.iter().cloned().chain(inside.map(<[u8]>::to_vec)).collect();
-        super::compare_files(&[first, second], path, &excluded, self.engine, &self.findings)
+        super::compare_files(&[first, second], path, &excluded, self.runtime.engine(), &self.findings)
     }
 
     /// A failure is reported with its path.
-    fn on_both<T>(&self, places: &Both<PathBuf>, get: impl Fn(&Path) -> Result<T>) -> Option<Both<T>> {
+    fn on_both<T>(
+        &self,
+        places: &Both<PathBuf>,
+        get: impl Fn(&Arc<Servers>, &Path) -> Result<T>,
+    ) -> Option<Both<T>> {
         let [first, second] = places.each_ref().map(|place| {
             let name = || printable(place.as_os_str().as_bytes());
-            get(place).map_err(|error| self.findings.fail(&error.about(name()))).ok()
+            get(&self.runtime.store().servers, place)
+                .map_err(|error| self.findings.fail(&error.about(name())))
+                .ok()
         });
         Some([first?, second?])
     }
 }
 
-fn names_in(folder: &Path) -> Result<Vec<(Vec<u8>, ())>> {
+fn names_in(servers: &Arc<Servers>, folder: &Path) -> Result<Vec<(Vec<u8>, ())>> {
     if is_url(folder) {
-        let contents = Contents::of(&*Place::at(folder)?)?;
+        let contents = Contents::of(&Place::at(servers, folder)?)?;
         return Ok(contents.addressable_names()?.map(|name| (name.into(), ())).collect());
     }
     fs::read_dir(folder)?.map(|entry| Ok((entry?.file_name().into_vec(), ()))).collect()
 }
 
 impl Entry {
-    fn at(place: &Path) -> Result<Self> {
+    fn at(servers: &Arc<Servers>, place: &Path) -> Result<Self> {
         if is_url(place) {
-            return Ok(match Place::at(place)?.find()? {
+            return Ok(match Place::at(servers, place)?.find()? {
                 Found::Folder => Self::Folder(None),
                 Found::Object(object) if object.is_hdf5()? => Self::Hdf5,
                 Found::Object(object) => Self::Plain(Plain::Remote(object)),

@@ -26,6 +26,7 @@ pub use folders::compare_folders;
 pub use numbers::Tolerance;
 pub use text::printable;
 
+use crate::Runtime;
 use crate::array::Engine;
 use crate::volume::{Settings, Snapshot};
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -43,10 +44,10 @@ pub struct Side {
 }
 
 impl Side {
-    pub fn open(file: &Path, object: &[u8], engine: &Arc<Engine>) -> Result<Self> {
+    pub fn open(file: &Path, object: &[u8], runtime: &Runtime) -> Result<Self> {
         let name = printable(file.as_os_str().as_bytes());
         let open =
-            || Snapshot::open(&Settings { path: source::absolute(file)?, ..Settings::default() }, engine);
+            || Snapshot::open(&Settings { path: source::absolute(file)?, ..Settings::default() }, runtime);
         Ok(Self { snapshot: open().map_err(|error| error.about(&name))?, name, object: object.to_vec() })
     }
 }

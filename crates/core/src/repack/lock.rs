@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::{drafts, files};
-use h5fs_store::locking;
+use h5fs_store::locking::Locking;
 
 /// HDF5's lock on a file, for as long as this lives.
 pub struct Lock {
@@ -17,7 +17,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    pub fn take(path: &Path) -> Result<Self> {
+    pub fn take(path: &Path, locking: Locking) -> Result<Self> {
         let path = path.canonicalize()?;
         match path.metadata()? {
             found if found.is_dir() => return Err(Error::invalid("is a directory")),
@@ -28,10 +28,10 @@ impl Lock {
         let file = File::options().read(true).write(true).open(&path)?;
         let in_use =
             |error: Error| if error.kind() == ErrorKind::Busy { error.about("it is in use") } else { error };
-        locking::take(|| file.try_lock()).map_err(in_use)?;
+        locking.take(|| file.try_lock()).map_err(in_use)?;
         // On SMB the exclusive lock would bar h5fs's own reads, so it is made a shared one.
         if files::is_on_smb(&file) {
-            locking::take(|| file.try_lock_shared()).map_err(in_use)?;
+            locking.take(|| file.try_lock_shared()).map_err(in_use)?;
         }
         let lock = Self { path, len: file.metadata()?.len(), file };
         lock.check().map(|()| lock)

@@ -26,8 +26,8 @@ use std::path::{Path, PathBuf};
 
 pub use plan::Wishes;
 
-use crate::array::Engine;
 use crate::catalog::{Copier, File};
+use crate::runtime::{self, Locking, Runtime};
 use crate::volume::{Access, Settings, Snapshot};
 use draft::Draft;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -46,9 +46,8 @@ pub struct Request {
     pub replaces_out: bool,
     pub wishes: Wishes,
     pub dangling: Dangling,
-    /// The bytes of memory for values.
-    pub cache: u64,
-    pub threads: usize,
+    /// Its `cache` is the bytes of memory for values.
+    pub runtime: runtime::Settings,
 }
 
 impl Request {
@@ -83,8 +82,8 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     let about_out = |error: Error| out.map_or(error.clone(), |out| error.about(out.display()));
     remote::refuse_writing(out.unwrap_or(source)).map_err(about_out)?;
     let replaced = match out {
-        None => Some(Lock::take(source)?),
-        Some(out) => replaced_out(out, request.replaces_out).map_err(about_out)?,
+        None => Some(Lock::take(source, request.runtime.locking)?),
+        Some(out) => replaced_out(out, request.replaces_out, request.runtime.locking).map_err(about_out)?,
     };
     let mut draft = match &replaced {
         Some(old) => Draft::in_place_of(old.path(), old.file()),
@@ -95,9 +94,10 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     .map_err(about_out)?;
 
     // A local file needs no cache, as nothing is read twice. A remote one needs room for the bytes in flight.
-    let engine = Engine::new(if remote::is_url(source) { request.cache / 2 } else { 0 }, request.threads);
+    let cache = if remote::is_url(source) { request.runtime.cache / 2 } else { 0 };
+    let runtime = Runtime::new(runtime::Settings { cache, ..request.runtime.clone() });
     // No lock is taken, as a writer would then fail, and in mode "w" only after it has emptied the file.
-    let snapshot = Snapshot::open(&Settings { access: Access::Read, ..request.source.clone() }, &engine)?;
+    let snapshot = Snapshot::open(&Settings { access: Access::Read, ..request.source.clone() }, &runtime)?;
     let original = snapshot.main();
     let file =
         original.first_disk().source().descriptor().filter(|_| out.is_some() && !request.source.reaches.peek);
@@ -114,7 +114,7 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     let planner = Planner::new(&request.wishes, &snapshot)?;
 
     let copier = Copier::begin(original, &draft.path_for_worker(), request.dangling)?;
-    let transfer = Transfer::new(original, &copier, &draft, &engine, request, listener);
+    let transfer = Transfer::new(original, &copier, &draft, runtime.engine(), request, listener);
     let objects = walk::copy_objects(&transfer, &planner)?;
     transfer.copy_all(&objects.jobs)?;
     foreign::copy_user_block(original, &draft)?;
@@ -155,7 +155,7 @@ fn real_folder(file: &Path) -> Option<PathBuf> {
 
 /// Locks the file at `out`, if there is one. An empty one, as `mktemp` leaves, is replaced even without
 /// `--replace`.
-fn replaced_out(out: &Path, may_replace: bool) -> Result<Option<Lock>> {
+fn replaced_out(out: &Path, may_replace: bool, locking: Locking) -> Result<Option<Lock>> {
     if out.symlink_metadata().is_err() {
         return Ok(None);
     }
@@ -166,7 +166,7 @@ fn replaced_out(out: &Path, may_replace: bool) -> Result<Option<Lock>> {
         _ => Ok(()),
     };
     // Another program may fill an empty file until the lock is taken.
-    let lock = check().and_then(|()| Lock::take(out))?;
+    let lock = check().and_then(|()| Lock::take(out, locking))?;
     check().map(|()| Some(lock))
 }
 

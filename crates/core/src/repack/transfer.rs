@@ -63,7 +63,7 @@ impl<'a> Transfer<'a> {
             draft,
             engine,
             listener,
-            budget: request.cache / 2,
+            budget: request.runtime.cache / 2,
             taken: Mutex::default(),
             freed: Condvar::new(),
             scratch: Mutex::default(),

@@ -7,7 +7,6 @@ use super::listing::Names;
 use super::{Details, Directory, Entry, File, Item, Listing, Scope, help};
 use crate::view::Content;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::logging;
 
 /// Its name, in the mount's root and in each HDF5 file's.
 pub const CONTROL: &[u8] = b".h5fs";
@@ -29,10 +28,10 @@ struct Help(Option<Arc<dyn Directory>>);
 struct Report(Text);
 
 impl Control {
-    pub fn new(stats: impl Fn() -> serde_json::Value + Send + Sync + 'static) -> Self {
+    pub fn new(stats: impl Fn() -> serde_json::Value + Send + Sync + 'static, log: fn() -> String) -> Self {
         // Padded, so that the size that `stat` gave is still exact when the counters have moved on.
         let stats = move || format!("{:511}\n", format!("{:#}", stats()));
-        Self { reports: vec![(b"log", Arc::new(logging::recent)), (b"stats", Arc::new(stats))], top: None }
+        Self { reports: vec![(b"log", Arc::new(log)), (b"stats", Arc::new(stats))], top: None }
     }
 
     /// The `.h5fs` of the directory `top`, whose help takes its examples from the datasets there.

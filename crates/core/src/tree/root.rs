@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use super::{Details, Directory, Entry, Group, Item, Listing, Role, Scope, lineage};
 use crate::volume::{Version, Volume};
 use h5fs_base::error::Result;
-use h5fs_store::source::Stamp;
 
 pub struct Root {
     volume: Arc<Volume>,
@@ -52,7 +51,7 @@ impl Item for Root {
         });
         Ok(of_open_file.unwrap_or_else(|| {
             let unknown = Details::at(SystemTime::UNIX_EPOCH);
-            Stamp::at(self.volume.path()).map_or(unknown, |stamp| unknown.with_source(stamp))
+            self.volume.stamp().map_or(unknown, |stamp| unknown.with_source(stamp))
         }))
     }
 }

@@ -70,7 +70,7 @@ fn access_of(scope: Scope, entry: &Entry) -> Result<ReadAccess> {
 impl Vfs {
     /// With versions, a request fails with ESTALE if it would read a second version of any file.
     pub fn keeping_to(mut self, versions: Option<Arc<Versions>>) -> Self {
-        self.style.versions = versions;
+        self.0.style.versions = versions;
         self
     }
 

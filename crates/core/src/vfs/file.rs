@@ -201,7 +201,7 @@ impl Vfs {
     /// Reads from an open file. `direct` means that the read comes straight from a program, not from the page cache.
     /// Only such a read may be cut short at damage, as the page cache would take the rest for zeros.
     pub fn read(&self, handle: Handle, offset: u64, len: usize, direct: bool) -> Result<Vec<Piece>> {
-        let file = self.files.get(handle)?;
+        let file = self.0.get()?.files.get(handle)?;
         if let Some(staged) = file.writer.as_ref().and_then(|writer| writer.read_staged(offset, len)) {
             return staged.map(|bytes| vec![Piece::Owned(bytes)]);
         }

@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 
 use super::nodes::Node;
 use super::{Inode, Vfs};
-use crate::catalog::calls_made;
 use crate::volume::{Access, Forerunner, Shelf, Volume};
 use h5fs_base::error::Result;
 use h5fs_store::source::remote::is_url;
@@ -73,13 +72,19 @@ impl Vfs {
         };
         if state.habit.as_ref().is_none_or(|habit| (habit.0, &habit.1) != (folder.inode, &path)) {
             let habit = Some((folder.inode, path));
-            *state = State { latest: state.latest.take(), habit, calls: calls_made(), ..State::default() };
+            *state = State {
+                latest: state.latest.take(),
+                habit,
+                calls: self.shelf.runtime.catalog().calls(),
+                ..State::default()
+            };
             return;
         }
         state.files += 1;
         if state.files == FILES_IN_A_ROW && self.may_work_ahead() {
             let object = [&self.style.root[..], &path].join(&b'/');
-            state.help = match calls_made() - state.calls >= FILES_IN_A_ROW as u64 / 2 {
+            state.help = match self.shelf.runtime.catalog().calls() - state.calls >= FILES_IN_A_ROW as u64 / 2
+            {
                 true => start_thread(self.shelf.clone(), home.volume.clone(), object).ok(),
                 false => Some(Help::Errands(Arc::new(Route { object, forerunner: Mutex::default() }))),
             };

@@ -41,14 +41,13 @@ pub use write::Writing;
 pub use crate::edit::attributes::Expect;
 pub use crate::tree::{FileKind, Listed};
 
-use crate::array::Engine;
 use crate::tree::{self, CONTROL, Control, Entry, Folder, Root, Scope, Style};
 use crate::volume::{Settings, Shelf};
-use crate::{edit, view};
+use crate::{Runtime, edit, view};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::ByteOrder;
+use h5fs_base::platform::fork::ProcessLocal;
 use h5fs_codec as codec;
-use h5fs_store::source::remote;
 use handles::Handles;
 use nodes::{Node, Nodes};
 use stat::Precision;
@@ -77,8 +76,6 @@ pub enum Synchronous {
 pub struct Options {
     /// What is mounted: an HDF5 file, or a folder of them.
     pub source: Settings,
-    pub cache: u64,
-    pub threads: usize,
     /// The HDF5 path of the group that is mounted.
     pub root: Vec<u8>,
     pub order: ByteOrder,
@@ -86,11 +83,39 @@ pub struct Options {
     /// The filters that new datasets get.
     pub filters: codec::Spec,
     pub synchronous: Synchronous,
+    /// Gives the text of `.h5fs/log`. Only the program has it, as it owns the logger.
+    pub log: fn() -> String,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            source: Settings::default(),
+            root: b"/".to_vec(),
+            order: ByteOrder::Native,
+            list: vec![Listed::RAW],
+            filters: codec::Spec::default(),
+            synchronous: Synchronous::Nothing,
+            log: String::new,
+        }
+    }
 }
 
 type NotesOfEra = (u64, Arc<Mutex<edit::Notes>>);
 
-pub struct Vfs {
+/// Like its [`Runtime`], it belongs to the process that made it.
+pub struct Vfs(ProcessLocal<State>);
+
+impl std::ops::Deref for Vfs {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+/// The contents of a [`Vfs`].
+pub struct State {
     source: Settings,
     style: Style,
     editing: edit::Options,
@@ -115,18 +140,18 @@ pub struct Vfs {
 }
 
 impl Vfs {
-    pub fn new(options: Options) -> Result<Self> {
-        let Options { source, cache, threads, root, order, list, filters, synchronous } = options;
-        let engine = Engine::new(cache, threads);
+    pub fn new(options: Options, runtime: &Runtime) -> Result<Self> {
+        runtime.check_process()?;
+        let Options { source, root, order, list, filters, synchronous, log } = options;
         let style = Style {
-            views: view::Context { engine: engine.clone(), order },
+            views: view::Context { engine: runtime.engine().clone(), order },
             root,
             list,
             is_writable: source.access.writes(),
             derivations: Arc::default(),
             versions: None,
         };
-        let shelf = Arc::new(Shelf::new(source.clone(), &engine));
+        let shelf = Arc::new(Shelf::new(source.clone(), runtime));
         let mut control_is_free = false;
         let top = if let Some(folder) = Folder::top(&source, &shelf)? {
             folder
@@ -150,7 +175,8 @@ impl Vfs {
                 (Arc::downgrade(&nodes), Arc::downgrade(&files), Arc::downgrade(&directories));
             let shelf = shelf.clone();
             move || {
-                let volumes = shelf.in_use();
+                let (volumes, runtime) = (shelf.in_use(), &shelf.runtime);
+                let (engine, servers) = (runtime.engine(), &runtime.store().servers);
                 let open_handles = files.upgrade().map_or(0, |files: Arc<Handles<_>>| files.count())
                     + directories.upgrade().map_or(0, |directories: Arc<Handles<_>>| directories.count());
                 json!({
@@ -163,15 +189,15 @@ impl Vfs {
                     "inodes": nodes.upgrade().map_or(0, |nodes| nodes.lock().count()),
                     "open_handles": open_handles,
                     "open_files": volumes.iter().filter(|volume| volume.is_open()).count(),
-                    "worker_calls": crate::catalog::calls_made(),
-                    "flushes": crate::catalog::flushes_made(),
+                    "worker_calls": runtime.catalog().calls(),
+                    "flushes": runtime.catalog().flushes(),
                     "reopens": volumes.iter().map(|volume| volume.reopens()).sum::<u64>(),
-                    "requests": remote::requests(),
-                    "bytes_fetched": remote::bytes_fetched(),
+                    "requests": servers.requests(),
+                    "bytes_fetched": servers.bytes_fetched(),
                 })
             }
         };
-        Ok(Self {
+        Ok(Self(ProcessLocal::new(State {
             source,
             style,
             editing: edit::Options { filters },
@@ -187,9 +213,9 @@ impl Vfs {
             mappings: mapped::Mappings::default(),
             habits: habits::Habits::default(),
             leases: leases::Leases::default(),
-            control: Control::new(stats),
+            control: Control::new(stats, log),
             control_is_free: control_is_free.into(),
-        })
+        })))
     }
 
     pub fn is_writable(&self) -> bool {
@@ -245,7 +271,7 @@ impl Vfs {
     }
 
     fn node(&self, inode: Inode) -> Result<Arc<Node>> {
-        self.nodes.lock().get(inode).ok_or(Error::quiet(ErrorKind::Stale))
+        self.0.get()?.nodes.lock().get(inode).ok_or(Error::quiet(ErrorKind::Stale))
     }
 
     /// The scope of what lies in no HDF5 file.

@@ -26,15 +26,11 @@ fn open_sample(access: Access, list: &[&str]) -> (tempfile::TempDir, Vfs) {
     python(SAMPLE, &[path.as_os_str()]);
     let options = Options {
         source: Settings { path, access, ..Default::default() },
-        cache: 1 << 20,
-        threads: 2,
-        root: b"/".to_vec(),
-        order: ByteOrder::Native,
         list: list.iter().map(|word| Listed::parse(word).unwrap()).collect(),
-        filters: Default::default(),
-        synchronous: Synchronous::Nothing,
+        ..Default::default()
     };
-    (folder, Vfs::new(options).unwrap())
+    let runtime = Runtime::new(crate::runtime::Settings { cache: 1 << 20, threads: 2, ..Default::default() });
+    (folder, Vfs::new(options, &runtime).unwrap())
 }
 
 fn find(vfs: &Vfs, path: &str) -> Result<Inode> {

@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::{ReadAccess, group_in};
-use h5fs_store::locking;
+use h5fs_store::locking::Locking;
 
 pub struct NewFile {
     draft: NamedTempFile,
@@ -34,14 +34,14 @@ fn taken() -> Error {
 
 impl NewFile {
     /// `None` if the path has anything but an empty file. The new one can be read only by those who have `access`.
-    pub fn begin(path: &Path, prefix: &str, access: ReadAccess) -> Result<Option<Self>> {
+    pub fn begin(path: &Path, prefix: &str, access: ReadAccess, locking: Locking) -> Result<Option<Self>> {
         let (path, empty, mode) = match path.metadata() {
             Ok(found) if found.is_file() && found.len() == 0 => {
                 let file = File::options().read(true).write(true).open(path)?;
                 if file.metadata()?.len() > 0 {
                     return Ok(None);
                 }
-                locking::take(|| file.try_lock())?;
+                locking.take(|| file.try_lock())?;
                 (path.canonicalize()?, Some(Locked(file)), 0o666 & found.mode())
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => (path.to_owned(), None, 0o666),

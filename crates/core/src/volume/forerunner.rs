@@ -70,7 +70,7 @@ impl Forerunner {
             let volume = shelf.volume_at(&self.folder.join(name));
             // A separate opening leaves the files that the program uses open.
             let _ =
-                Snapshot::open(&volume.settings, &volume.engine).and_then(|snapshot| self.find(&snapshot));
+                Snapshot::open(&volume.settings, &volume.runtime).and_then(|snapshot| self.find(&snapshot));
         }
     }
 

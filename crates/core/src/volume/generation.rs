@@ -11,12 +11,12 @@ use lru::LruCache;
 use super::history::History;
 use super::scales::ScaleUser;
 use super::{Access, ObjectId, Settings, Snapshot};
-use crate::array::{Dataset, Engine, Sources};
-use crate::catalog::{self, Disks, Identity, Kind, SharedJournal};
+use crate::Runtime;
+use crate::array::{Dataset, Sources};
+use crate::catalog::{self, Identity, Kind, SharedJournal};
 use crate::sync::Mutex;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Layout;
-use h5fs_store::source::fetch;
 
 /// How many files, groups and datasets each stay open with nobody using them.
 const KEPT_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();
@@ -31,7 +31,6 @@ pub(super) struct Age {
 pub(super) struct Generation {
     this: Weak<Self>,
     pub age: Age,
-    pub engine: Arc<Engine>,
     pub main: Arc<catalog::File>,
     pub history: Arc<Mutex<History>>,
     fill_missing: bool,
@@ -45,6 +44,8 @@ pub(super) struct Generation {
     pub scale_users: Mutex<LruCache<ObjectId, Arc<[ScaleUser]>>>,
     /// The datasets that may have dirty chunks, with the path that each was written through.
     pub written: Mutex<HashMap<ObjectId, (Arc<Dataset>, String)>>,
+    /// Last, so that it is dropped after the files.
+    pub runtime: Runtime,
 }
 
 struct Files {
@@ -70,17 +71,15 @@ impl Generation {
     pub fn open(
         settings: &Settings,
         path: &Path,
-        engine: &Arc<Engine>,
+        runtime: &Runtime,
         journal: Option<SharedJournal>,
         age: Age,
         history: Arc<Mutex<History>>,
     ) -> Result<Arc<Self>> {
-        let writable = journal.is_some();
-        fetch::draw_on(Arc::<Engine>::downgrade(engine));
-        let disks = Disks::new(settings.reaches.clone(), journal);
-        let main = catalog::File::open_main(&disks, path, settings.driver, writable)?;
+        let reaches = settings.reaches.clone();
+        let main = catalog::File::open_main(runtime.catalog(), path, reaches, settings.driver, journal)?;
         if settings.access == Access::ReadLocked {
-            h5fs_store::locking::take(|| main.first_disk().lock_shared())?;
+            runtime.store().locking.take(|| main.first_disk().lock_shared())?;
         }
         let numbers = HashMap::from_iter([(main.first_disk().identity(), 0)]);
         let files =
@@ -93,7 +92,7 @@ impl Generation {
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
             age,
-            engine: engine.clone(),
+            runtime: runtime.clone(),
             main,
             history,
             fill_missing: settings.fill_missing,
@@ -142,7 +141,7 @@ impl Generation {
         }
         let path = files.paths.get(number as usize).cloned().ok_or(Error::quiet(ErrorKind::Stale))?;
         drop(files);
-        let file = catalog::File::open_linked(self.main.disks(), &path)?;
+        let file = self.main.open_linked(&path)?;
         let _closed_outside_the_lock = self.files.lock().recent.push(number, file.clone());
         Ok(file)
     }
@@ -168,7 +167,7 @@ impl Generation {
 
     /// Registers a dataset that has just been opened or made. If it already has an instance, returns that one.
     pub fn adopt(&self, id: ObjectId, handle: catalog::Dataset) -> Result<Arc<Dataset>> {
-        let opened = Dataset::new(handle, &self.engine, self.this.clone())?;
+        let opened = Dataset::new(handle, self.runtime.engine(), self.this.clone())?;
         let mut datasets = self.datasets.lock();
         if datasets.open.len() == datasets.open.capacity() {
             datasets.open.retain(|_, dataset| dataset.strong_count() > 0);

@@ -38,7 +38,7 @@ pub use survey::Survey;
 pub use transaction::{Transaction, check_editable};
 pub use writer::recover;
 
-use crate::array::Engine;
+use crate::Runtime;
 use crate::catalog::{Driver, Reaches, SharedJournal};
 use crate::sync::{Mutex, MutexGuard};
 use generation::{Age, Generation};
@@ -107,7 +107,6 @@ pub struct Volume {
     /// Tells it from the mount's other volumes.
     pub number: u64,
     settings: Settings,
-    engine: Arc<Engine>,
     /// The volume's *turn*: held by each transaction and each commit, and to open or close the file. The value is when
     /// the last transaction began.
     turn: Mutex<Instant>,
@@ -116,6 +115,8 @@ pub struct Volume {
     writing: Mutex<Writing>,
     history: Arc<Mutex<History>>,
     pins: Pin,
+    /// Last, so that it is dropped after the files, which need a worker to close them.
+    runtime: Runtime,
 }
 
 /// While a program has one of a volume's files open, the volume is among the last to be closed.
@@ -124,12 +125,12 @@ pub struct Pin(Arc<()>);
 
 impl Volume {
     /// A volume that opens its file when it is first read.
-    pub fn closed(settings: Settings, engine: &Arc<Engine>) -> Self {
+    pub fn closed(settings: Settings, runtime: &Runtime) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         Self {
             number: COUNT.fetch_add(1, Relaxed),
             settings,
-            engine: engine.clone(),
+            runtime: runtime.clone(),
             turn: Mutex::new(Instant::now()),
             current: Mutex::new(Current {
                 generation: None,
@@ -145,10 +146,11 @@ impl Volume {
         }
     }
 
-    pub fn open(settings: Settings, engine: &Arc<Engine>) -> Result<Self> {
-        let volume = Self::closed(settings, engine);
+    pub fn open(settings: Settings, runtime: &Runtime) -> Result<Self> {
+        runtime.check_process()?;
+        let volume = Self::closed(settings, runtime);
         if volume.is_writable() {
-            *volume.writing.lock() = Writing::Yes(writer::open(&volume.settings)?);
+            *volume.writing.lock() = Writing::Yes(writer::open(&volume.settings, runtime)?);
         }
         volume.open_generation()?;
         Ok(volume)
@@ -164,6 +166,11 @@ impl Volume {
 
     pub fn path(&self) -> &Path {
         &self.settings.path
+    }
+
+    /// The present stamp of the file or object at its path. `None` if there is none.
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.runtime.store().stamp_at(self.path())
     }
 
     pub fn is_writable(&self) -> bool {
@@ -202,6 +209,7 @@ impl Volume {
 
     /// Runs a request on one state of the file, and again on the next if that has changed under it.
     pub fn read<T>(&self, mut request: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
+        self.runtime.check_process()?;
         self.confirm()?;
         let mut turn = None;
         let mut overtaken = 0;

@@ -183,7 +183,8 @@ impl Volume {
         let journal = if self.is_only_read() { None } else { Some(self.journal()?) };
         // A file that is being written may have been renamed, and its name taken by another.
         let path = journal.as_ref().map_or(Ok(self.path().to_owned()), |journal| journal.read().locate())?;
-        let stamp = Stamp::at(&path);
+        let stamp_now = || self.runtime.store().stamp_at(&path);
+        let stamp = stamp_now();
         let current = self.current.lock();
         let is_same = current.is_held || (stamp.is_some() && stamp == current.stamp);
         let age = Age { generation: current.age.generation + 1, era: current.age.era + u64::from(!is_same) };
@@ -195,7 +196,7 @@ impl Volume {
         let generation = Generation::open(
             &self.settings,
             &path,
-            &self.engine,
+            &self.runtime,
             journal.clone(),
             age,
             self.history.clone(),
@@ -204,7 +205,7 @@ impl Volume {
             self.history.lock().untouched.get_or_insert(generation.main.modified());
             self.holds.carry_over(&generation);
             edits.repeat(&generation.main).inspect_err(|_| generation.end())?;
-        } else if Stamp::at(&path) != stamp && is_same {
+        } else if stamp_now() != stamp && is_same {
             // The file changed while it was being opened, so start again in a new era.
             self.current.lock().stamp = None;
             return self.open_generation();
@@ -228,7 +229,8 @@ impl Volume {
 
     /// Takes the lock of a volume that is written on demand.
     pub(super) fn start_writing(&self) -> Result<()> {
-        let journal = writer::open(&self.settings).map_err(|error| error.about(self.path().display()))?;
+        let journal = writer::open(&self.settings, &self.runtime)
+            .map_err(|error| error.about(self.path().display()))?;
         *self.writing.lock() = Writing::Yes(journal);
         self.reopen();
         Ok(())

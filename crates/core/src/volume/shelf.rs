@@ -9,9 +9,8 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::{Access, Settings, Volume};
-use crate::array::Engine;
+use crate::Runtime;
 use h5fs_base::error::{Error, Result};
-use h5fs_store::source::fetch;
 
 /// Each open file takes a descriptor or three, and some memory in libhdf5.
 const MAX_OPEN: usize = 64;
@@ -23,7 +22,7 @@ const MAX_DORMANT: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 
 pub struct Shelf {
     settings: Settings,
-    engine: Arc<Engine>,
+    pub runtime: Runtime,
     /// A path has one volume at a time.
     by_path: Mutex<HashMap<PathBuf, Weak<Volume>>>,
     /// The volumes that may be open, by their last use.
@@ -35,11 +34,10 @@ pub struct Shelf {
 }
 
 impl Shelf {
-    pub fn new(settings: Settings, engine: &Arc<Engine>) -> Self {
-        fetch::draw_on(Arc::<Engine>::downgrade(engine));
+    pub fn new(settings: Settings, runtime: &Runtime) -> Self {
         Self {
             settings,
-            engine: engine.clone(),
+            runtime: runtime.clone(),
             by_path: Mutex::default(),
             in_use: Mutex::new(LruCache::unbounded()),
             dormant: Mutex::new(LruCache::sparse(MAX_DORMANT)),
@@ -49,7 +47,7 @@ impl Shelf {
 
     /// Opens the one file of a mount.
     pub fn open_only_file(&self) -> Result<Arc<Volume>> {
-        let volume = Arc::new(Volume::open(self.settings.clone(), &self.engine)?);
+        let volume = Arc::new(Volume::open(self.settings.clone(), &self.runtime)?);
         self.note_use(&volume);
         Ok(volume)
     }
@@ -68,7 +66,7 @@ impl Shelf {
         }
         let access = if self.settings.access.writes() { Access::WriteOnDemand } else { self.settings.access };
         let settings = Settings { path: path.to_owned(), access, ..self.settings.clone() };
-        let volume = Arc::new(Volume::closed(settings, &self.engine));
+        let volume = Arc::new(Volume::closed(settings, &self.runtime));
         by_path.insert(path.to_owned(), Arc::downgrade(&volume));
         volume
     }

@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use super::Settings;
 use super::generation::Generation;
 use super::history::{Used, Verdict};
-use crate::array::{Dataset, Engine};
+use crate::Runtime;
+use crate::array::Dataset;
 use crate::catalog::{self, Address, Header, Identity, Kind};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Layout;
@@ -65,9 +66,10 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Opens the files as they are now, to read them once.
-    pub fn open(settings: &Settings, engine: &Arc<Engine>) -> Result<Arc<Self>> {
+    pub fn open(settings: &Settings, runtime: &Runtime) -> Result<Arc<Self>> {
+        runtime.check_process()?;
         let generation =
-            Generation::open(settings, &settings.path, engine, None, Default::default(), Arc::default())?;
+            Generation::open(settings, &settings.path, runtime, None, Default::default(), Arc::default())?;
         Ok(Arc::new(Self::of(generation)))
     }
 

@@ -66,7 +66,7 @@ impl<'a> Survey<'a> {
         if !file.answers_in_batches() {
             return Ok(());
         }
-        let threads = &self.snapshot.generation.engine.threads;
+        let threads = &self.snapshot.generation.runtime.engine().threads;
         let others = upcoming
             .take(MAX_BATCH * threads.count())
             .flatten()

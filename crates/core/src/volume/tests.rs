@@ -3,6 +3,7 @@
 use shuttle::thread;
 
 use super::*;
+use crate::runtime;
 use crate::sync::explore;
 use h5fs_base::model::{Datatype, Elements};
 
@@ -12,7 +13,8 @@ fn new_volume() -> (tempfile::TempDir, Arc<Volume>) {
     let folder = tempfile::tempdir().unwrap();
     let settings =
         Settings { path: folder.path().join("new.h5"), access: Access::Create, ..Settings::default() };
-    (folder, Arc::new(Volume::open(settings, &Engine::new(1 << 20, 1)).unwrap()))
+    let runtime = Runtime::new(runtime::Settings { cache: 1 << 20, threads: 1, ..Default::default() });
+    (folder, Arc::new(Volume::open(settings, &runtime).unwrap()))
 }
 
 /// Sets two attributes of the root in two steps.
@@ -78,7 +80,7 @@ fn a_dropped_transaction_takes_nothing_from_other_writers_or_from_a_commit() {
         writers.into_iter().for_each(|writer| writer.join().unwrap());
         assert_eq!(volume.close(), []);
         let settings = Settings { path: volume.path().to_owned(), ..Settings::default() };
-        let stored = Snapshot::open(&settings, &volume.engine).unwrap();
+        let stored = Snapshot::open(&settings, &volume.runtime).unwrap();
         let links = stored.links(stored.root().unwrap().object.id).unwrap();
         let mut names: Vec<_> = links.into_iter().map(|link| link.name).collect();
         names.sort();

@@ -235,7 +235,7 @@ impl<'a> Transaction<'a> {
     fn flush_if_crowded(&self) -> Result<()> {
         let written = self.generation.written.lock();
         let dirty: u64 = written.values().map(|(dataset, _)| dataset.dirty_bytes()).sum();
-        let budget = self.generation.engine.cache.budget();
+        let budget = self.generation.runtime.engine().cache.budget();
         let crowded = written.len() > MAX_WRITTEN || (written.len() > 1 && dirty > budget / 4 * 3);
         drop(written);
         if crowded && self.savepoint.get().is_none() {

@@ -8,8 +8,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub use links::PackedLinks;
 
-/// The name under which the program is started to be a worker.
+/// What `ps` calls a worker. It also starts the worker's *greeting*: one line, sent before any frame. If the worker cannot
+/// serve, the reason follows on that line.
 pub const WORKER_NAME: &str = "h5fs-worker";
+/// The first argument of a worker. The server's [`VERSION`] and process id follow.
+pub const WORKER_FLAG: &str = "--worker";
+/// The protocol may change with any release, so both sides must be of the same one.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The signs of a worker's progress, in memory that is shared with the server. All zeros is a valid start.
 #[repr(C)]

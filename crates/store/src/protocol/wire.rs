@@ -2,7 +2,7 @@
 //!
 //! The server sends a [`Request`]. The worker sends [`Notice`]s, some of which the server answers, until
 //! [`Notice::Done`]. Each travels as a *frame*: two lengths, a message in postcard's format, and a *payload* of
-//! raw bytes. Both sides are the same program, so there are no versions.
+//! raw bytes. Both sides are of the same [release](super::VERSION).
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};

@@ -14,21 +14,21 @@ use h5fs_base::error::Result;
 const MAX_OPEN: usize = 256;
 
 /// The closable descriptors that are open, in the order in which they will be considered for closing.
-static OPEN: Mutex<VecDeque<Weak<Descriptor>>> = Mutex::new(VecDeque::new());
+#[derive(Default)]
+pub(super) struct Descriptors(Mutex<VecDeque<Weak<Descriptor>>>);
 
 pub(super) struct Descriptor {
     file: Mutex<Option<Arc<File>>>,
     was_used: AtomicBool,
+    /// `None` if it is never closed to make room.
+    budget: Option<Arc<Descriptors>>,
 }
 
 impl Descriptor {
-    /// A descriptor that is never closed to make room. Workers need that, as they cannot reopen a file by its path.
-    pub fn lasting(file: File) -> Arc<Self> {
-        Arc::new(Self { file: Mutex::new(Some(file.into())), was_used: true.into() })
-    }
-
-    pub fn closable(file: File) -> Arc<Self> {
-        let descriptor = Self::lasting(file);
+    /// A worker gives no `budget`, as it cannot reopen a file by its path.
+    pub fn new(file: File, budget: Option<Arc<Descriptors>>) -> Arc<Self> {
+        let descriptor =
+            Arc::new(Self { file: Mutex::new(Some(file.into())), was_used: true.into(), budget });
         descriptor.count_as_open();
         descriptor
     }
@@ -52,7 +52,8 @@ impl Descriptor {
     }
 
     fn count_as_open(self: &Arc<Self>) {
-        let mut open = OPEN.lock();
+        let Some(budget) = &self.budget else { return };
+        let mut open = budget.0.lock();
         if open.len() >= MAX_OPEN {
             open.retain(|descriptor| descriptor.upgrade().is_some_and(|it| it.file.lock().is_some()));
         }

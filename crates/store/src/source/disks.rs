@@ -14,7 +14,7 @@ use super::journalled::Journalled;
 use super::reach::{is_hidden, is_in_store};
 use super::remote::{self, Objects};
 use super::streamed::Streamed;
-use super::{Disk, Identity, LocalFile, Reach, Reaches, SharedJournal, Stamp, State, is_passing};
+use super::{Context, Disk, Identity, LocalFile, Reach, Reaches, SharedJournal, Stamp, State, is_passing};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::read_access::ReadAccess;
 
@@ -22,6 +22,7 @@ static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
 
 pub struct Disks {
     number: u64,
+    context: Arc<Context>,
     reaches: Reaches,
     /// Known once the mounted file is open. Until then, only it and the other members of its set are asked for.
     home: OnceLock<Home>,
@@ -63,9 +64,10 @@ fn beside(from: &Path, named: &Path) -> PathBuf {
 }
 
 impl Disks {
-    pub fn new(reaches: Reaches, journal: Option<SharedJournal>) -> Arc<Self> {
+    pub fn new(context: &Arc<Context>, reaches: Reaches, journal: Option<SharedJournal>) -> Arc<Self> {
         Arc::new(Self {
             number: NEXT_NUMBER.fetch_add(1, Relaxed),
+            context: context.clone(),
             reaches,
             home: OnceLock::new(),
             journal: Mutex::new(journal),
@@ -153,7 +155,9 @@ impl Disks {
 
     /// Opens an HDF5 file, or shares it if it is open.
     pub fn open(&self, path: &Path) -> Result<Arc<Disk>> {
-        if let Some(objects) = self.objects.get_or_init(|| Objects::around(path, &self.state)) {
+        if let Some(objects) =
+            self.objects.get_or_init(|| Objects::around(&self.context.servers, path, &self.state))
+        {
             // `Objects` itself keeps links within the folder, so only `external=none` is left to check.
             let may_link = self.home.get().map_or(Ok(()), |_| self.reaches.linked.check(true, false));
             let disk = objects.open(path, may_link)?;
@@ -181,26 +185,28 @@ impl Disks {
     }
 
     fn open_anew(&self, real: &Path) -> Result<Disk> {
-        let state = self.state.clone();
         let journal = self.journal.lock().take();
         let disk = match journal {
-            Some(journal) => Journalled::open(real, journal, state)
+            Some(journal) => Journalled::open(real, journal, self.state.clone())
                 .map(|(source, superblock)| Disk::new(source, superblock)),
-            None => LocalFile::open(real, self.reaches.peek, state).map(|(source, superblock)| match source
-                .is_worth_streaming()
-            {
-                true => Disk::new(
-                    Streamed::new(source, superblock.as_ref().map_or(0, |it| it.offset)),
-                    superblock,
-                ),
-                false => Disk::new(source, superblock),
-            }),
+            None => self.open_local(real),
         }?;
         if disk.is_written() {
             self.written.get_or_init(|| disk.identity());
         }
         self.has_swmr_writer.fetch_or(disk.has_swmr_writer(), Relaxed);
         Ok(disk)
+    }
+
+    fn open_local(&self, real: &Path) -> Result<Disk> {
+        let Context { descriptors, fetched, .. } = &*self.context;
+        let (file, superblock) =
+            LocalFile::open(real, self.reaches.peek, descriptors.clone(), self.state.clone())?;
+        let base = superblock.as_ref().map_or(0, |it| it.offset);
+        Ok(match file.is_worth_streaming() {
+            true => Disk::new(Streamed::new(file, base, fetched), superblock),
+            false => Disk::new(file, superblock),
+        })
     }
 
     /// Finds the HDF5 file that `from` calls `name`, in the places and the order that libhdf5 tries.

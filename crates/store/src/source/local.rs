@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::descriptors::Descriptor;
+use super::descriptors::{Descriptor, Descriptors};
 use super::{Source, Stamp, State};
 use crate::journal::Superblock;
 use crate::locking;
@@ -64,7 +64,12 @@ fn check_no_writer(path: &Path, file: &File, superblock: &Superblock) -> Result<
 
 impl LocalFile {
     /// With `peek`, a file that another program is writing is opened too.
-    pub(super) fn open(path: &Path, peek: bool, state: Arc<State>) -> Result<(Self, Option<Superblock>)> {
+    pub(super) fn open(
+        path: &Path,
+        peek: bool,
+        budget: Arc<Descriptors>,
+        state: Arc<State>,
+    ) -> Result<(Self, Option<Superblock>)> {
         let file = open(path)?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
@@ -86,7 +91,10 @@ impl LocalFile {
         if let Some(superblock) = superblock.as_ref().filter(|_| !peek) {
             check_no_writer(path, &file, superblock)?;
         }
-        Ok((Self::new(path, Descriptor::closable(file), stamp, superblock.as_ref(), state), superblock))
+        Ok((
+            Self::new(path, Descriptor::new(file, Some(budget)), stamp, superblock.as_ref(), state),
+            superblock,
+        ))
     }
 
     /// A file that another process has opened, when it had this stamp and superblock.
@@ -97,7 +105,7 @@ impl LocalFile {
         superblock: Option<&Superblock>,
         state: Arc<State>,
     ) -> Self {
-        Self::new(path, Descriptor::lasting(file), stamp, superblock, state)
+        Self::new(path, Descriptor::new(file, None), stamp, superblock, state)
     }
 
     fn new(

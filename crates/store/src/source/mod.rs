@@ -3,8 +3,9 @@
 //!
 //! A [`Source`] is one kind of storage. A [`Disk`] is a source with an HDF5 superblock, and [`Disks`] are all
 //! those behind one state of a volume. Sources for which each request is slow, which are [`remote`] objects and
-//! files on other FUSE mounts, read through [`fetch`].
+//! files on other FUSE mounts, read through [`fetch`]. A [`Context`] holds the caches and connections that they share.
 
+mod context;
 mod descriptors;
 mod disk;
 mod disks;
@@ -26,6 +27,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+pub use context::Context;
 pub use disk::Disk;
 pub use disks::Disks;
 pub use journalled::SharedJournal;

@@ -7,7 +7,6 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::remote::{self, Place};
 use super::settling;
 use h5fs_base::read_access::ReadAccess;
 
@@ -39,12 +38,9 @@ impl From<Metadata> for Stamp {
 }
 
 impl Stamp {
-    /// The present stamp of the file or object at a path or URL. `None` if there is none.
+    /// The present stamp of a local file. `None` if there is none.
     pub fn at(path: &Path) -> Option<Self> {
-        match remote::is_url(path) {
-            true => Some(Place::at(path).ok()?.object().ok()?.stamp()),
-            false => path.metadata().ok().map(Self::from),
-        }
+        path.metadata().ok().map(Self::from)
     }
 
     pub(super) fn of_object(digest: u64, len: u64, modified: SystemTime) -> Self {

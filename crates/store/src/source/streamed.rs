@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::fetch::{Carrier, Delivery, Fetcher};
+use super::fetch::{Carrier, Delivery, FetchCache, Fetcher};
 use super::{LocalFile, Source, Stamp};
 use h5fs_base::error::{Error, ErrorKind};
 
@@ -45,10 +45,10 @@ struct Stream {
 
 impl Streamed {
     /// `base` is where the superblock lies.
-    pub fn new(file: LocalFile, base: u64) -> Self {
+    pub fn new(file: LocalFile, base: u64, cache: &Arc<FetchCache>) -> Self {
         let file = Arc::new(file);
         let streams = Streams { file: file.clone(), streams: Mutex::default(), arrived: Condvar::new() };
-        let fetcher = Fetcher::new(file.len(), Arc::new(streams));
+        let fetcher = Fetcher::new(cache, file.len(), Arc::new(streams));
         fetcher.set_base(base);
         Self { file, fetcher }
     }

@@ -9,9 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::array::Engine;
-use h5fs_base::error::Result;
-use h5fs_store::source::fetch::{self, Fetcher, Memory, Room, Scans};
+use h5fs_store::source::fetch::{Fetcher, Scans};
 
 /// So many chunks are looked up at a time.
 const BATCH: u64 = 1024;
@@ -96,25 +94,11 @@ impl Guesser {
 
     /// The numbers of the chunks to fetch next, after a read of the chunks `numbers`, which are stored in
     /// `bytes`.
-    pub fn after(&self, numbers: Range<u64>, bytes: u64) -> Range<u64> {
+    pub fn after(&self, fetcher: &Fetcher, numbers: Range<u64>, bytes: u64) -> Range<u64> {
         if bytes == 0 || self.told.lock().is_some_and(|told| told.elapsed() < TOLD_FOR) {
             return 0..0;
         }
         let each = bytes.div_ceil(numbers.end - numbers.start);
-        self.scans.note(numbers, (fetch::reach() / each).min(MAX_CHUNKS))
-    }
-}
-
-impl Memory for Engine {
-    fn budget(&self) -> u64 {
-        self.cache.budget()
-    }
-
-    fn is_overdrawn(&self) -> bool {
-        self.cache.used() > self.cache.budget()
-    }
-
-    fn allocate(&self, len: usize) -> Result<Room> {
-        Ok(Box::new(self.cache.buffer(len)?))
+        self.scans.note(numbers, (fetcher.max_ahead() / each).min(MAX_CHUNKS))
     }
 }

@@ -18,7 +18,7 @@ use h5fs_base::memory::streaming::{LINE, Stream};
 use h5fs_base::memory::zeroed;
 use h5fs_base::model::Chunking;
 use h5fs_codec::{self as codec, Joining, Pipeline};
-use h5fs_store::source::fetch::{self, Fetcher};
+use h5fs_store::source::fetch::Fetcher;
 
 /// A thread takes chunks of about this many decoded bytes at a time: enough to outweigh the cost of handing
 /// them out.
@@ -108,12 +108,12 @@ impl Chunked {
         let announcer =
             dataset.handle.object().file().disk().and_then(|disk| disk.fetcher()).map(|fetcher| {
                 let announcer = Announcer::new(fetcher, 0..count, &places);
-                self.guess(dataset, state, fetcher, &touched, announcer.reach(0, fetch::reach()));
+                self.guess(dataset, state, fetcher, &touched, announcer.reach(0, fetcher.max_ahead()));
                 announcer
             });
         engine.threads.for_each(count.div_ceil(per_batch), |turn| {
             if let Some(announcer) = &announcer {
-                announcer.reach(turn * per_batch, fetch::reach());
+                announcer.reach(turn * per_batch, engine.fetched.max_ahead());
             }
             engine.with_scratch(|scratch| {
                 let (fetched, decoded, decoder) =
@@ -166,10 +166,10 @@ impl Chunked {
         let Some(last) = touched.count().checked_sub(1) else { return };
         let numbers = touched.get(0).number..touched.get(last).number + 1;
         if numbers.end - numbers.start == touched.count() {
-            let due = self.guesser.after(numbers, bytes);
+            let due = self.guesser.after(fetcher, numbers, bytes);
             let places = |numbers: Range<u64>| self.to_fetch(dataset, state, numbers);
             Announcer::new(fetcher, due.start..due.end.min(self.grid.count()), &places)
-                .reach(due.start, fetch::reach());
+                .reach(due.start, fetcher.max_ahead());
         }
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Region, element_count, for_each_run};
 use h5fs_store::source::Disk;
-use h5fs_store::source::fetch::{self, BLOCK, Fetcher, MAX_GAP};
+use h5fs_store::source::fetch::{BLOCK, Fetcher, MAX_GAP};
 
 /// Runs of bytes that lie this close together are cut from one read of [`SIEVE`] bytes, which is cheaper than
 /// a system call for each.
@@ -161,7 +161,7 @@ fn read_slow(
         }
         Ok(())
     };
-    let room = fetch::reach();
+    let room = fetcher.max_ahead();
     let (mut runs, mut stretches) = (Vec::new(), Stretches::default());
     let mut outcome: Result<()> = Ok(());
     for_each_range(offset, size, shape, slab, |run| {

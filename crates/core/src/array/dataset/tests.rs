@@ -8,7 +8,6 @@ use crate::array::{Cursor, Engine, Flat, Keep};
 use crate::catalog;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Span, element_count};
-use h5fs_store::source::{Disks, Reaches};
 use h5fs_testing::python;
 
 const EVERY_FILTER_AND_TYPE: &str = r#"
@@ -47,7 +46,9 @@ impl Sources for NoSources {
 }
 
 fn datasets(path: &Path, engine: &Arc<Engine>) -> Vec<(String, Arc<Dataset>)> {
-    let file = catalog::File::open_main(&Disks::new(Reaches::default(), None), path, None, false).unwrap();
+    let file =
+        catalog::File::open_main(crate::Runtime::for_tests().catalog(), path, Default::default(), None, None)
+            .unwrap();
     let root = catalog::Object::open(&file, file.root().unwrap().address);
     let open = |link: h5fs_base::model::Link| {
         let handle = catalog::Dataset::open(&file, root.child(&link.name).unwrap().address).unwrap();

@@ -17,7 +17,6 @@ use h5fs_base::memory::zeroed;
 use h5fs_base::model::{Mapping, Selection};
 use h5fs_base::read_access::ReadAccess;
 use h5fs_store::source::Stamp;
-use h5fs_store::source::fetch;
 
 /// How deep virtual datasets may nest. Without a limit, a cycle would overflow libhdf5's stack.
 const MAX_DEPTH: usize = 16;
@@ -265,7 +264,7 @@ impl Virtual {
             repeat(fill, out);
         }
         if shares.len() > 1 {
-            let mut room = fetch::reach();
+            let mut room = dataset.engine.fetched.max_ahead();
             let expect = |share: &Share| {
                 nested(|| {
                     share.source.expect(&share.in_source, &mut room);

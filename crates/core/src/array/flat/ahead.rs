@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use super::{Cursor, Flat, Plan};
 use h5fs_base::geometry::cover;
-use h5fs_store::source::fetch;
 
 /// A reader is expected to go on for this many times what it has read without a jump.
 const GROWTH: u64 = 8;
@@ -18,7 +17,7 @@ impl Flat {
     /// Calls `Array::expect` for `read` and for what is likely to follow. `before` is what the reader has
     /// read without a jump up to `read`.
     pub(super) fn announce(&self, plan: &Plan, before: &Range<u64>, read: Range<u64>, cursor: &Cursor) {
-        let mut room = fetch::reach();
+        let mut room = self.0.engine.fetched.max_ahead();
         if room == 0 {
             return;
         }

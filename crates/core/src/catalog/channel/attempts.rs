@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Channel, Writing};
 use crate::catalog::extras::Extras;
 use crate::catalog::faults::Topic;
-use crate::catalog::pool::{self, Cause, Need, Writer};
+use crate::catalog::pool::{Cause, Need, Writer};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Address;
 use h5fs_store::protocol::calls::{self, Effect};
@@ -78,11 +78,11 @@ impl Channel {
         extras: &mut Extras,
         attempts: &mut Attempts,
     ) -> Result<Outcome> {
-        let topic = attempts.topic;
-        topic.fault().map_or(Ok(()), Err)?;
-        let mut lease = pool::acquire(self.need(extras, attempts)?, topic)?;
+        let (topic, faults) = (attempts.topic, &self.catalog.faults);
+        faults.check(topic)?;
+        let mut lease = self.catalog.pool.acquire(self.need(extras, attempts)?, topic)?;
         // Check again: an identical call may have ended a worker while this one waited.
-        topic.fault().map_or(Ok(()), Err)?;
+        faults.check(topic)?;
         // A worker other than the writer sees a whole file only from one flush to the next change.
         let beside_writer = self.writing.as_ref().filter(|_| !lease.is_writer());
         let seen = beside_writer.map(Writing::clean);
@@ -110,7 +110,7 @@ impl Channel {
             }
             _ if !failure.had_begun => can_repeat,
             _ if failure.was_guessing => {
-                self.guessing().blame(&error);
+                faults.record(self.guessing(), &error);
                 can_repeat
             }
             _ if is_outdated() && !extras.runs_plugin => {
@@ -124,7 +124,7 @@ impl Channel {
             }
             Cause::Killed => false,
             _ => {
-                topic.blame(&error);
+                faults.record(topic, &error);
                 false
             }
         };

@@ -14,10 +14,11 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::clock::tick;
+use super::context::Catalog;
 use super::extras::Extras;
 use super::faults::{Topic, digest};
 use super::memo::Edition;
-use super::pool::{self, Activity, Exchange, Failure, Lease, Need, Writer};
+use super::pool::{Activity, Exchange, Failure, Lease, Need, Writer};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Driver};
@@ -25,21 +26,9 @@ use h5fs_store::protocol::calls::{self, Call, Effect};
 use h5fs_store::protocol::wire::{self, Opening, Order};
 use h5fs_store::source::Disks;
 
-static CALLS: AtomicU64 = AtomicU64::new(0);
-static FLUSHES: AtomicU64 = AtomicU64::new(0);
-
-/// How many round trips to a worker this process has made.
-pub fn calls_made() -> u64 {
-    CALLS.load(SeqCst)
-}
-
-/// How many times this process has had a worker flush a file that is written.
-pub fn flushes_made() -> u64 {
-    FLUSHES.load(SeqCst)
-}
-
 /// How one file is reached.
 pub struct Channel {
+    pub catalog: Arc<Catalog>,
     pub number: u64,
     pub disks: Arc<Disks>,
     path: OsString,
@@ -77,7 +66,13 @@ impl Writing {
 }
 
 impl Channel {
-    pub fn new(disks: &Arc<Disks>, path: &Path, driver: Option<Driver>, writable: bool) -> Self {
+    pub fn new(
+        catalog: &Arc<Catalog>,
+        disks: &Arc<Disks>,
+        path: &Path,
+        driver: Option<Driver>,
+        writable: bool,
+    ) -> Self {
         let disk = disks.open(path).ok();
         let stamp = disk.as_ref().map(|disk| disk.source().version());
         let is_at_rest = !writable
@@ -93,6 +88,7 @@ impl Channel {
             None => digest((disks.number(), path)),
         };
         Self {
+            catalog: catalog.clone(),
             number: tick(),
             disks: disks.clone(),
             path: path.into(),
@@ -123,7 +119,9 @@ impl Channel {
 
     /// Sets a worker aside, for calls that build on each other. The file is only read.
     pub fn reserve(&self) -> Result<Lease> {
-        pool::acquire(Need::Reader { file: self.number, is_parallel: false }, Topic::new(self.key, tick()))
+        self.catalog
+            .pool
+            .acquire(Need::Reader { file: self.number, is_parallel: false }, Topic::new(self.key, tick()))
     }
 
     /// Gives a call to a worker from [`reserve`](Self::reserve). If the worker dies, `worker` is set to the error, so
@@ -147,7 +145,7 @@ impl Channel {
 
     /// Whether workers may work ahead in this file. They may not once that has ended one.
     pub fn may_guess(&self) -> bool {
-        self.guessing().fault().is_none()
+        self.catalog.faults.check(self.guessing()).is_ok()
     }
 
     fn guessing(&self) -> Topic {
@@ -163,14 +161,14 @@ impl Channel {
     pub fn flush_then<T>(&self, then: impl FnOnce() -> T) -> Result<T> {
         let Some(writing) = &self.writing else { return Ok(then()) };
         let topic = Topic::new(self.key, calls::Name::Flush);
-        let mut lease = pool::acquire(self.need_for_writer(writing, false), topic)?;
+        let mut lease = self.catalog.pool.acquire(self.need_for_writer(writing, false), topic)?;
         let order =
             self.order(&lease, Address(0), calls::Name::Flush, Effect::Control, &[], &Extras::default());
         match self.exchange(&mut lease, order, &mut Extras::default()) {
             Ok(reply) => reply?,
             Err(failure) => return Err(self.bury(lease, &failure)),
         };
-        FLUSHES.fetch_add(1, SeqCst);
+        self.catalog.flushes.fetch_add(1, SeqCst);
         self.disks.set_flushed_at(tick());
         writing.flushed.store(writing.activity.changes.load(SeqCst), SeqCst);
         Ok(then())
@@ -249,7 +247,7 @@ impl Channel {
         extras: &mut Extras,
     ) -> std::result::Result<Result<Vec<u8>>, Failure> {
         let activity = self.writing.as_ref().filter(|_| lease.is_writer()).map(|writing| &writing.activity);
-        CALLS.fetch_add(1, SeqCst);
+        self.catalog.calls.fetch_add(1, SeqCst);
         extras.places.clear();
         let done = lease.exchange(order, &mut Exchange { disks: Some(&self.disks), activity, extras })?;
         if done.is_stale {
@@ -287,8 +285,10 @@ impl Channel {
         };
         // What libhdf5 holds no longer fits the journal, so closing it properly would only risk a crash.
         if self.disks.is_abandoned()
-            && let Ok(lease) =
-                pool::acquire(self.need_for_writer(writing, false), Topic::new(self.key, self.number))
+            && let Ok(lease) = self
+                .catalog
+                .pool
+                .acquire(self.need_for_writer(writing, false), Topic::new(self.key, self.number))
             && lease.writes_one_file()
         {
             lease.discard(&Error::io("the file was rolled back"));
@@ -300,15 +300,19 @@ impl Channel {
 
 impl Drop for Channel {
     fn drop(&mut self) {
+        if self.catalog.pool.get().is_err() {
+            // In a forked child, the workers and the pending changes are the parent's.
+            return std::mem::forget(self.writing.take());
+        }
         if !cancel::shield(|| self.close_writer()) {
             self.disks.discard_pending();
         }
-        pool::forget(self.number);
+        self.catalog.pool.forget(self.number);
     }
 }
 
 /// Runs a call that is about no open file.
-pub fn ask_without_file<C: Call>(call: &C) -> Result<C::Reply> {
+pub fn ask_without_file<C: Call>(catalog: &Catalog, call: &C) -> Result<C::Reply> {
     let order = Order {
         call: C::NAME,
         arguments: wire::encode(call)?.into(),
@@ -319,7 +323,8 @@ pub fn ask_without_file<C: Call>(call: &C) -> Result<C::Reply> {
         allowance: 0,
         share: 0,
     };
-    let mut lease = pool::acquire(Need::Reader { file: 0, is_parallel: false }, Topic::new(0, tick()))?;
+    let mut lease =
+        catalog.pool.acquire(Need::Reader { file: 0, is_parallel: false }, Topic::new(0, tick()))?;
     match lease.exchange(order, &mut Exchange { disks: None, activity: None, extras: &mut Extras::default() })
     {
         Ok(done) => wire::decode(&done.reply?),

@@ -4,11 +4,7 @@
 //! interprets those, once for each form. The shape and the place of the data, which differ from one dataset to the
 //! next, are read here.
 
-use std::num::NonZeroUsize;
-use std::sync::{Arc, LazyLock};
-
-use lru::LruCache;
-use parking_lot::Mutex;
+use std::sync::Arc;
 
 use super::chunks::{Chunks, Context};
 use super::header::{DATASPACE, DATATYPE, FILL, FILTERS, LAYOUT, Messages, OLD_FILL};
@@ -18,13 +14,8 @@ use h5fs_base::model::{Address, ChunkPlace, Dataspace, Kind, Layout};
 use h5fs_store::protocol::calls::Description;
 use h5fs_store::protocol::wire::encode;
 
-const MAX_FORMS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const MAX_FORM: usize = 2048;
 const MAX_AXES: u8 = 32;
-
-/// For each form, what libhdf5 said of a dataset that has it, in any file.
-static EXAMPLES: LazyLock<Mutex<LruCache<Vec<u8>, Arc<Description>>>> =
-    LazyLock::new(|| Mutex::new(LruCache::new(MAX_FORMS)));
 
 /// What a dataset's header says.
 struct Stored {
@@ -71,7 +62,7 @@ impl NativeReader {
     /// Describes a dataset. `None` if it is unusual, or no dataset of its form has been [learnt](Self::learn) yet.
     pub fn description(&self, dataset: Address) -> Option<Description> {
         let stored = self.stored(&self.messages(dataset)?)?;
-        let example = EXAMPLES.lock().get(&stored.form)?.clone();
+        let example = self.cache.examples.lock().get(&stored.form)?.clone();
         Some(stored.describe_like(&example))
     }
 
@@ -82,7 +73,7 @@ impl NativeReader {
         let is_self_contained = stored.has_blank_fill || !description.datatype.is_variable();
         let form = stored.form.clone();
         if is_self_contained && encode(&stored.describe_like(description)) == encode(description) {
-            EXAMPLES.lock().put(form, description.clone());
+            self.cache.examples.lock().put(form, description.clone());
         }
     }
 

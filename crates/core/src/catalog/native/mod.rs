@@ -14,17 +14,17 @@ mod header;
 #[cfg(test)]
 mod tests;
 
-use std::cell::RefCell;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Buf;
 use lru::LruCache;
+use parking_lot::Mutex;
 
 use checksum::metadata_checksum;
 use h5fs_base::model::{Address, Kind};
-use h5fs_store::protocol::calls::Opened;
+use h5fs_store::protocol::calls::{Description, Opened};
 use h5fs_store::source::{Disk, Stamp};
 
 /// The address of something that does not exist.
@@ -36,15 +36,29 @@ const SUPERBLOCK_LEN: usize = 96;
 
 /// Metadata lies close together, so short reads are cut from pages of this size.
 const PAGE: u64 = 4096;
-const KEPT_PAGES: NonZeroUsize = NonZeroUsize::new(8).unwrap();
+const MAX_PAGES: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+const MAX_FORMS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
-thread_local! {
+/// What the readers of all files share.
+pub struct NativeCache {
     /// Recently read pages, by their file's stamp and their offset.
-    static PAGES: RefCell<LruCache<(Stamp, u64), Vec<u8>>> = RefCell::new(LruCache::new(KEPT_PAGES));
+    pages: Mutex<LruCache<(Stamp, u64), Vec<u8>>>,
+    /// For each [form](dataset), what libhdf5 said of a dataset that has it.
+    examples: Mutex<LruCache<Vec<u8>, Arc<Description>>>,
+}
+
+impl NativeCache {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self {
+            pages: LruCache::sparse(MAX_PAGES).into(),
+            examples: LruCache::sparse(MAX_FORMS).into(),
+        })
+    }
 }
 
 /// A local file that nobody is writing.
 pub struct NativeReader {
+    cache: Arc<NativeCache>,
     disk: Arc<Disk>,
     /// Addresses count from here, which is past any user block.
     base: u64,
@@ -54,12 +68,13 @@ pub struct NativeReader {
 }
 
 impl NativeReader {
-    pub fn new(disk: Arc<Disk>) -> Option<Self> {
+    pub fn new(cache: &Arc<NativeCache>, disk: Arc<Disk>) -> Option<Self> {
         let found =
             disk.superblock().filter(|it| it.eight_byte_numbers && !it.extended && it.driver.is_none())?;
         let base = found.offset;
         let end = found.end_of_file.filter(|&end| end <= disk.len() && !disk.source().is_slow())?;
-        let mut native = Self { disk, base, end: end.checked_sub(base)?, root: Address(0) };
+        let mut native =
+            Self { cache: cache.clone(), disk, base, end: end.checked_sub(base)?, root: Address(0) };
         let bytes = native.read(0, SUPERBLOCK_LEN as u64)?;
         let address_at = |offset: usize| (&bytes[offset..]).get_u64_le();
         let (stored_base, root) = match bytes[8..] {
@@ -110,12 +125,13 @@ impl NativeReader {
             return load(offset, len).ok();
         }
         let start = offset - skip;
-        PAGES.with_borrow_mut(|pages| {
-            let key = (self.disk.source().version(), start);
-            let page =
-                pages.try_get_or_insert(key, || load(start, PAGE.min(self.disk.len() - start))).ok()?;
-            Some(page.get(skip as usize..(skip + len) as usize)?.to_vec())
-        })
+        let key = (self.disk.source().version(), start);
+        let cut = |page: &[u8]| Some(page.get(skip as usize..(skip + len) as usize)?.to_vec());
+        if let Some(page) = self.cache.pages.lock().get(&key) {
+            return cut(page);
+        }
+        let page = load(start, PAGE.min(self.disk.len() - start)).ok()?;
+        cut(self.cache.pages.lock().get_or_insert(key, || page))
     }
 }
 

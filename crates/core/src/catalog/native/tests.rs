@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use super::*;
+use crate::Runtime;
 use crate::catalog::File;
 use crate::catalog::extras::Extras;
 use h5fs_base::geometry::Grid;
@@ -18,15 +19,15 @@ use h5fs_testing::python;
 const SAMPLE: &str = "import sys, h5py, numpy as np
 libver, ordered, user_block = sys.argv[2], sys.argv[3] == 'true', int(sys.argv[4])
 with h5py.File(sys.argv[1], 'w', libver=libver, track_order=ordered, userblock_size=user_block) as file:
-    native = file.create_group('plain', track_order=ordered)
+    plain = file.create_group('plain', track_order=ordered)
     plain['scalar'] = 1.5
     plain['text'] = 'words'
     plain['größe'] = np.arange(6, dtype='>i2').reshape(3, 2)
     plain['again'] = plain['größe']
     plain['soft'] = h5py.SoftLink('/plain/text')
-    native.create_dataset('unwritten', (4, 5), 'f4', fillvalue=7)
+    plain.create_dataset('unwritten', (4, 5), 'f4', fillvalue=7)
     plain['records'] = np.zeros(3, [('a', 'u1'), ('b', 'S5')])
-    more = native.create_group('more', track_order=ordered)
+    more = plain.create_group('more', track_order=ordered)
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_layout(h5py.h5d.COMPACT)
     more.create_dataset('compact', data=np.arange(4), dcpl=properties)
@@ -67,7 +68,7 @@ fn write_sample(path: &Path, (libver, is_ordered, user_block): (&str, bool, u32)
 }
 
 fn open(path: &Path) -> Option<Arc<File>> {
-    File::open_main(&Disks::new(Default::default(), None), path, None, false).ok()
+    File::open_main(Runtime::for_tests().catalog(), path, Default::default(), None, None).ok()
 }
 
 /// Every object's path and address, by libhdf5.
@@ -193,8 +194,9 @@ fn damage_gives_what_the_library_gives_or_what_was_written_or_nothing() {
             (copy, at)
         });
         for (copy, at) in copies.collect::<Vec<_>>() {
-            let disk = Disks::new(Default::default(), None).open(&copy).unwrap();
-            let Some(native) = NativeReader::new(disk) else { continue };
+            let catalog = Runtime::for_tests().catalog();
+            let disk = Disks::new(&catalog.store, Default::default(), None).open(&copy).unwrap();
+            let Some(native) = NativeReader::new(&catalog.native, disk) else { continue };
             let facts = by_plain(&native, &objects);
             for (key, fact) in facts.iter().filter(|(key, fact)| written.get(key) != Some(fact)) {
                 let library = open(&copy).and_then(|file| by_library(&file, &objects, &key.0, key.1));

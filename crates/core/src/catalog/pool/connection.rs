@@ -4,21 +4,26 @@ use std::io::{self, BufReader, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg, sockopt};
 
-use super::process::Process;
+use super::process::{Children, Process};
 use super::watch::{Cause, Failure, INTERVAL, Watch, Watched};
 use crate::catalog::extras::Extras;
-use h5fs_base::error::{Error, Result};
+use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::memory::zeroed;
-use h5fs_store::protocol::wire::{self, BUFFER, Done, Lent, Notice, Request};
+use h5fs_store::protocol::WORKER_NAME;
+use h5fs_store::protocol::wire::{self, BUFFER, Done, Lent, Notice, Order, Request};
 use h5fs_store::source::{Disk, Disks, Identity};
 
 /// Lets a chunk cross with few switches between the two processes. The kernel may allow less.
 const SOCKET_BUFFER: usize = 2 << 20;
+const MAX_GREETING: usize = 256;
+const NOT_H5FS: &str = "it does not answer as h5fs does";
 
 pub struct Connection {
     /// Each direction has its own socket. With a shared one, reading a frame would needlessly wake the sender, which is
@@ -27,6 +32,7 @@ pub struct Connection {
     notices: BufReader<UnixStream>,
     /// `None` in unit tests, where the worker is a thread, as the test program cannot be started as a worker.
     process: Option<Process>,
+    has_greeted: bool,
 }
 
 /// What the server needs to serve a worker during one call: the files that it may open, and the call's buffers.
@@ -47,7 +53,8 @@ pub struct Activity {
 }
 
 impl Connection {
-    pub fn start() -> Result<Self> {
+    #[cfg_attr(test, expect(unused_variables))]
+    pub fn start(children: &Arc<Children>) -> Result<Self> {
         let (requests, their_requests) = UnixStream::pair()?;
         let (notices, their_notices) = UnixStream::pair()?;
         for socket in [&requests, &their_notices] {
@@ -61,8 +68,8 @@ impl Connection {
             .spawn(|| h5fs_worker::serve_in_thread(their_requests, their_notices))
             .map(|_| None)?;
         #[cfg(not(test))]
-        let process = Some(Process::start(their_requests, their_notices)?);
-        Ok(Self { requests, notices: BufReader::with_capacity(BUFFER, notices), process })
+        let process = Some(children.start(their_requests, their_notices)?);
+        Ok(Self { requests, notices: BufReader::with_capacity(BUFFER, notices), process, has_greeted: false })
     }
 
     /// Why an idle worker has ended, if it has.
@@ -91,7 +98,42 @@ impl Connection {
             notices: &mut self.notices,
             watch: Watch::new(self.process.as_ref(), is_writer),
         };
-        line.converse(request, exchange).map_err(|error| line.watch.failure(&error))
+        let start = Instant::now();
+        if !self.has_greeted {
+            if let Err(error) = line.read_greeting() {
+                let failure = line.watch.failure(&error);
+                return Err(Failure::before_start(self.explain_no_greeting(failure.cause)));
+            }
+            self.has_greeted = true;
+        }
+        let outcome = line.converse(request, exchange).map_err(|error| line.watch.failure(&error));
+        if let Some(order) = request.order.as_ref().filter(|_| log::log_enabled!(log::Level::Debug)) {
+            self.log(order, start.elapsed(), &outcome);
+        }
+        outcome
+    }
+
+    fn explain_no_greeting(&self, cause: Cause) -> Cause {
+        let Some(process) = &self.process else { return cause };
+        Cause::Unserved(process.children.cannot_start(match cause {
+            Cause::Killed | Cause::Cancelled => return cause,
+            Cause::Fatal(refusal) => refusal,
+            Cause::Ended(how) => format!("{NOT_H5FS}: it {how}"),
+            _ => NOT_H5FS.into(),
+        }))
+    }
+
+    fn log(&self, order: &Order, took: Duration, outcome: &std::result::Result<Done, Failure>) {
+        let id = self.process.as_ref().map_or(0, |process| process.id.as_raw());
+        let subject = order.file.as_ref().map_or(String::new(), |file| {
+            format!(" on object {} of {}", order.object.0, Path::new(&file.path).display())
+        });
+        let outcome = match outcome.as_ref().map(|done| &done.reply) {
+            Ok(Ok(_)) => "ok".into(),
+            Ok(Err(error)) => error.to_string(),
+            Err(failure) => format!("the process {}", failure.cause),
+        };
+        log::debug!("worker {id}: {:?}{subject} took {took:.1?}: {outcome}", order.call);
     }
 }
 
@@ -112,6 +154,20 @@ impl Line<'_> {
 
     fn input(&mut self) -> impl Read {
         Watched(&mut *self.notices, &mut self.watch)
+    }
+
+    /// Fails unless the program is a worker that can serve this version. No frame is trusted before that.
+    fn read_greeting(&mut self) -> io::Result<()> {
+        let (mut line, mut byte) = (Vec::new(), [0]);
+        while byte != *b"\n" && line.len() < MAX_GREETING {
+            self.input().read_exact(&mut byte)?;
+            line.extend(byte);
+        }
+        match lossy(&line).strip_prefix(WORKER_NAME).map(str::trim) {
+            Some("") => Ok(()),
+            Some(refusal) => Err(self.watch.stop(Cause::Fatal(refusal.into()))),
+            None => Err(self.watch.stop(Cause::Fatal(NOT_H5FS.into()))),
+        }
     }
 
     fn converse(&mut self, request: &Request, exchange: &mut Exchange) -> io::Result<Done> {

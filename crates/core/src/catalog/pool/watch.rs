@@ -36,7 +36,7 @@ pub enum Cause {
     Stalled,
     Cancelled,
     /// A server or a disk failed to give bytes that the worker needed. The worker is stopped, as libhdf5 would take that
-    /// for damage or absence, and remember it.
+    /// for damage or absence, and remember it. Or else the program is no worker of this version.
     Unserved(Error),
 }
 

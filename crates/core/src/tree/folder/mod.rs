@@ -44,8 +44,12 @@ impl Folder {
         if source.access.writes() {
             refuse_writing(&source.path)?;
         }
-        if is_folder(&source.path)? {
-            return Ok(Some(Entry::directory(RemoteFolder::new(Place::at(&source.path)?, shelf.clone()))));
+        let servers = &shelf.runtime.store().servers;
+        if is_folder(servers, &source.path)? {
+            return Ok(Some(Entry::directory(RemoteFolder::new(
+                Place::at(servers, &source.path)?,
+                shelf.clone(),
+            ))));
         }
         let is_local_folder = source.path.is_absolute()
             && source.reaches.real_path(&source.path).is_ok_and(|real| real.is_dir());

@@ -4,16 +4,16 @@
 //! what they will read say so with [`Fetcher::expect`]. Any other small read is most likely of metadata, and
 //! brings a whole block. A [`Carrier`] makes the requests.
 
-mod kept;
+mod cache;
 mod scans;
 mod siblings;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use kept::{Extent, KEPT, Kept, Purpose};
-pub use kept::{Memory, Room, draw_on};
+use cache::{Extent, Extents, Purpose};
+pub use cache::{FetchCache, Memory, Room};
 pub use scans::Scans;
 use siblings::Siblings;
 
@@ -30,13 +30,6 @@ pub const MAX_GAP: u64 = 32 << 10;
 const PARTS: u64 = 8;
 const PART: (u64, u64) = (512 << 10, 2 << 20);
 
-static FETCHERS: AtomicU64 = AtomicU64::new(0);
-
-/// How many bytes one reader may have on their way. 0 if this process has opened no slow file.
-pub fn reach() -> u64 {
-    if FETCHERS.load(Relaxed) == 0 { 0 } else { kept::limit() / 2 }
-}
-
 /// Fetches ranges of one version of one file.
 pub trait Carrier: Send + Sync {
     /// Starts to fetch ranges, which are in order, without waiting for them. Calls come in the order in which the bytes
@@ -51,6 +44,7 @@ pub trait Carrier: Send + Sync {
 
 /// A range that is to be fetched.
 pub struct Delivery {
+    cache: Arc<FetchCache>,
     extent: Arc<Extent>,
     /// Whether a reader waits for it already.
     pub is_urgent: bool,
@@ -68,11 +62,11 @@ impl Delivery {
 
     /// Memory for the bytes, which counts against the cache.
     pub fn room(&self) -> Result<Room> {
-        kept::allocate(self.extent.len() as usize)
+        self.cache.allocate(self.extent.len() as usize)
     }
 
     pub fn finish(self, outcome: Result<Room>) {
-        self.extent.finish(outcome);
+        self.extent.finish(&self.cache, outcome);
     }
 }
 
@@ -80,12 +74,13 @@ impl Drop for Delivery {
     /// Fails an unfinished extent, so that a carrier's panic leaves no reader waiting.
     fn drop(&mut self) {
         if !self.extent.has_ended() {
-            self.extent.finish(Err(Error::io("internal error: a request was dropped")));
+            self.extent.finish(&self.cache, Err(Error::io("internal error: a request was dropped")));
         }
     }
 }
 
 pub struct Fetcher {
+    cache: Arc<FetchCache>,
     number: u64,
     len: u64,
     carrier: Box<dyn Carrier>,
@@ -98,10 +93,10 @@ pub struct Fetcher {
 type Part = (Range<u64>, u64);
 
 impl Fetcher {
-    pub fn new(len: u64, carrier: impl Carrier + 'static) -> Self {
-        let number = FETCHERS.fetch_add(1, Relaxed);
+    pub fn new(cache: &Arc<FetchCache>, len: u64, carrier: impl Carrier + 'static) -> Self {
         Self {
-            number,
+            cache: cache.clone(),
+            number: cache.files.fetch_add(1, Relaxed),
             len,
             carrier: Box::new(carrier),
             scans: Scans::default(),
@@ -109,18 +104,23 @@ impl Fetcher {
         }
     }
 
+    /// How many bytes one reader may have on their way.
+    pub fn max_ahead(&self) -> u64 {
+        self.cache.max_ahead()
+    }
+
     /// Keeps the file's first bytes, which came with its size.
     pub fn begin_with(&self, head: &[u8]) {
-        if let Ok(mut room) = kept::allocate(head.len())
+        if let Ok(mut room) = self.cache.allocate(head.len())
             && !head.is_empty()
         {
             room.copy_from_slice(head);
             let len = head.len() as u64;
-            let mut kept = KEPT.lock();
-            kept.make_room(len, true);
+            let mut kept = self.cache.extents.lock();
+            kept.make_room(&self.cache, len, true);
             let extent = kept.add(self.number, 0..len, Purpose::Block, len);
             drop(kept);
-            extent.finish(Ok(room));
+            extent.finish(&self.cache, Ok(room));
         }
     }
 
@@ -136,7 +136,7 @@ impl Fetcher {
         let (out, past_the_end) = out.split_at_mut(inside);
         past_the_end.fill(0);
         self.start(&self.siblings.of(offset), Purpose::Block);
-        let step = reach() as usize / 4;
+        let step = self.max_ahead() as usize / 4;
         for (n, out) in out.chunks_mut(step).enumerate() {
             self.read_stretch(offset + (n * step) as u64, out)?;
         }
@@ -148,7 +148,8 @@ impl Fetcher {
         let wanted = offset..offset + out.len() as u64;
         let extents = self.claim(&wanted);
         if extents.iter().all(|extent| extent.purpose != Purpose::Expected && extent.len() >= BLOCK_STEP) {
-            let due = self.scans.note(wanted.start / BLOCK..wanted.end.div_ceil(BLOCK), reach() / BLOCK);
+            let due =
+                self.scans.note(wanted.start / BLOCK..wanted.end.div_ceil(BLOCK), self.max_ahead() / BLOCK);
             self.start(std::slice::from_ref(&(due.start * BLOCK..due.end * BLOCK)), Purpose::Scanned);
         }
         for extent in extents {
@@ -156,16 +157,16 @@ impl Fetcher {
             let shared = wanted.start.max(extent.range.start)..wanted.end.min(extent.range.end);
             let from = |start: u64| (shared.start - start) as usize..(shared.end - start) as usize;
             out[from(offset)].copy_from_slice(&bytes[from(extent.range.start)]);
-            extent.note_read(&shared);
+            extent.note_read(&self.cache, &shared);
         }
         Ok(())
     }
 
     /// The extents that hold `wanted`, in order. Those that were absent are now on their way.
     fn claim(&self, wanted: &Range<u64>) -> Vec<Arc<Extent>> {
-        let mut kept = KEPT.lock();
+        let mut kept = self.cache.extents.lock();
         let mut extents = kept.touch(self.number, wanted);
-        let block = self.carrier.block().min(reach() / 4).max(BLOCK);
+        let block = self.carrier.block().min(self.max_ahead() / 4).max(BLOCK);
         let (around, purpose) = if wanted.end - wanted.start <= block {
             let start = wanted.start / BLOCK_STEP * BLOCK_STEP;
             (start..(start + block).max(wanted.end).min(self.len), Purpose::Block)
@@ -176,7 +177,7 @@ impl Fetcher {
         holes.retain(|hole| hole.start < wanted.end && wanted.start < hole.end);
         let present = extents.len();
         for (range, len) in self.parts(&kept, &holes) {
-            kept.make_room(len, true);
+            kept.make_room(&self.cache, len, true);
             extents.push(kept.add(self.number, range, purpose, len));
         }
         drop(kept);
@@ -202,7 +203,7 @@ impl Fetcher {
             return;
         }
         ranges.sort_unstable_by_key(|range| range.start);
-        let mut kept = KEPT.lock();
+        let mut kept = self.cache.extents.lock();
         let mut holes = Vec::new();
         let mut covered = 0;
         for range in ranges {
@@ -216,7 +217,7 @@ impl Fetcher {
         }
         let parts = self.parts(&kept, &holes);
         let add = |(range, wanted): Part| {
-            let fits = kept.make_room(range.end - range.start, false);
+            let fits = kept.make_room(&self.cache, range.end - range.start, false);
             fits.then(|| kept.add(self.number, range, purpose, wanted))
         };
         let extents: Vec<_> = parts.into_iter().map_while(add).collect();
@@ -226,15 +227,15 @@ impl Fetcher {
 
     fn send_for(&self, extents: &[Arc<Extent>], is_urgent: bool) {
         if !extents.is_empty() {
-            self.carrier
-                .carry(extents.iter().map(|extent| Delivery { extent: extent.clone(), is_urgent }).collect());
+            let delivery = |extent| Delivery { cache: self.cache.clone(), extent, is_urgent };
+            self.carrier.carry(extents.iter().cloned().map(delivery).collect());
         }
     }
 
     /// The requests for some holes, which are in order: short ones are joined, and long ones cut.
-    fn parts(&self, kept: &Kept, holes: &[Range<u64>]) -> Vec<Part> {
+    fn parts(&self, kept: &Extents, holes: &[Range<u64>]) -> Vec<Part> {
         let total: u64 = holes.iter().map(|hole| hole.end - hole.start).sum();
-        let size = (total / PARTS).clamp(PART.0, PART.1).min(reach() / 4);
+        let size = (total / PARTS).clamp(PART.0, PART.1).min(self.max_ahead() / 4);
         let mut parts: Vec<Part> = Vec::new();
         for hole in holes {
             let len = hole.end - hole.start;
@@ -260,7 +261,7 @@ impl Fetcher {
 
 impl Drop for Fetcher {
     fn drop(&mut self) {
-        KEPT.lock().forget(self.number);
+        self.cache.extents.lock().forget(self.number);
     }
 }
 
@@ -273,6 +274,22 @@ mod tests {
     type Requests = Arc<Mutex<Vec<Range<u64>>>>;
 
     struct Recorder(Requests);
+
+    struct NoBudget;
+
+    impl Memory for NoBudget {
+        fn budget(&self) -> u64 {
+            0
+        }
+
+        fn is_overdrawn(&self) -> bool {
+            false
+        }
+
+        fn allocate(&self, len: usize) -> Result<Room> {
+            Ok(Box::new(vec![0; len]))
+        }
+    }
 
     fn byte_at(offset: u64) -> u8 {
         (offset % 251) as u8
@@ -294,7 +311,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..8 {
             let requests = Requests::default();
-            let fetcher = Fetcher::new(LEN, Recorder(requests.clone()));
+            let fetcher = Fetcher::new(&FetchCache::new(Arc::new(NoBudget)), LEN, Recorder(requests.clone()));
             let mut range = || {
                 let start = random.u64(..LEN + 1000);
                 let bits = random.u32(..20);

@@ -1,8 +1,8 @@
 //! URLs as paths, and the secrets that were taken out of them.
 //!
-//! The path of a web address has no password, query or percent signs. What is needed to ask for it is kept here,
-//! by *site*: the start of the path, up to the host. Where two addresses on one host differ in their secrets, the
-//! second has a site of its own, `https://host#2`, as they may well be different objects.
+//! The path of a web address has no password, query or percent signs. What is needed to ask for it is kept in
+//! [`Secrets`], by *site*: the start of the path, up to the host. Where two addresses on one host differ in their
+//! secrets, the second has a site of its own, `https://host#2`, as they may well be different objects.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -10,7 +10,6 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -36,9 +35,17 @@ const SCHEMES: [(&str, Scheme); 5] = [
 /// Hadoop's URLs for Azure, `abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/KEY`. They become web addresses.
 const HADOOP_SCHEMES: [&str; 4] = ["abfs://", "abfss://", "wasb://", "wasbs://"];
 
-/// A web address as it was typed, by site and key.
-static TYPED: Mutex<Option<HashMap<String, Site>>> = Mutex::new(None);
+/// The web addresses that have been [admitted](Self::admit), as they were typed.
+#[derive(Clone, Default)]
+pub struct Secrets(HashMap<String, Site>);
 
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+#[derive(Clone)]
 struct Site {
     /// How many were typed before it.
     rank: usize,
@@ -70,77 +77,93 @@ pub fn is_url(path: &Path) -> bool {
     scheme_of(path.as_os_str().as_bytes()).is_some()
 }
 
-/// Whether `path` stands for a web address with a signature or a token in its query.
-pub fn is_signed(path: &Path) -> bool {
-    let url = Address::of(path).ok().and_then(|address| address.url());
-    url.is_some_and(|url| url.query().is_some_and(super::credentials::is_signed))
-}
+impl Secrets {
+    /// Whether `path` stands for a web address with a signature or a token in its query.
+    pub fn is_signed(&self, path: &Path) -> bool {
+        let url = Address::of(path).ok().and_then(|address| self.url(&address));
+        url.is_some_and(|url| url.query().is_some_and(super::credentials::is_signed))
+    }
 
-/// Turns a command-line argument into a path without secrets, and keeps a web address's secrets for later requests.
-/// Anything but a URL stays as it is. An error does not quote the URL.
-pub fn admit(argument: &OsStr) -> Result<OsString> {
-    let Some((start, scheme)) = scheme_of(argument.as_bytes()) else { return Ok(argument.into()) };
-    let invalid = |cause: &str| Error::invalid(format!("{start}...: {cause}"));
-    let rest = &argument.to_str().ok_or_else(|| invalid("the URL is not UTF-8"))?[start.len()..];
-    let as_web = |url: String| admit_web(&url).map(Into::into).map_err(|error| invalid(&error.to_string()));
-    if scheme == Scheme::Web {
-        return as_web(format!("{start}{rest}"));
-    }
-    let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-    let start = if HADOOP_SCHEMES.contains(&start) { "az://" } else { start };
-    if let Some((container, host)) = bucket.split_once('@').filter(|_| scheme == Scheme::Azure)
-        && let Some(host) = blob_host(host).filter(|_| !container.contains(':'))
-    {
-        return as_web(format!("https://{host}/{container}/{key}"));
-    }
-    let query = key.split_once('?').map_or("", |(_, query)| query).to_ascii_lowercase();
-    if bucket.contains(['@', '?']) || ["sig=", "signature="].iter().any(|word| query.contains(word)) {
-        return Err(invalid("credentials belong in variables, and a signed URL starts with https://"));
-    }
-    if bucket.is_empty()
-        || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._$".contains(&byte))
-    {
-        return Err(invalid("expected the name of a bucket, then a slash and a key"));
-    }
-    Ok(format!("{start}{rest}").into())
-}
-
-fn admit_web(text: &str) -> std::result::Result<String, url::ParseError> {
-    // A name that starts with # is no fragment: MATLAB has `#refs#`.
-    let is_name = text.find('#').is_some_and(|at| text[..at].ends_with('/'));
-    let url = Url::parse(&if is_name { text.replace('#', "%23") } else { text.to_owned() })?;
-    let mut root = url.clone();
-    root.set_path("");
-    root.set_fragment(None);
-    Ok(register(root, url.path()))
-}
-
-/// Remembers the secrets in `root` and the encoded path `spelling`, and returns the path that stands for that address.
-pub(super) fn register(root: Url, spelling: &str) -> String {
-    let origin = root.origin().ascii_serialization();
-    let mut typed = TYPED.lock();
-    let typed = typed.get_or_insert_default();
-    let mut name = origin.clone();
-    for number in 2.. {
-        if typed.get(&name).is_none_or(|site| site.root == root) {
-            break;
+    /// Turns what the user has typed into a path without secrets, and keeps a web address's secrets for later requests.
+    /// Anything but a URL stays as it is. An error does not quote the URL.
+    pub fn admit(&mut self, argument: &OsStr) -> Result<OsString> {
+        let Some((start, scheme)) = scheme_of(argument.as_bytes()) else { return Ok(argument.into()) };
+        let invalid = |cause: &str| Error::invalid(format!("{start}...: {cause}"));
+        let rest = &argument.to_str().ok_or_else(|| invalid("the URL is not UTF-8"))?[start.len()..];
+        let mut as_web =
+            |url: String| self.admit_web(&url).map(Into::into).map_err(|error| invalid(&error.to_string()));
+        if scheme == Scheme::Web {
+            return as_web(format!("{start}{rest}"));
         }
-        name = format!("{origin}#{number}");
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let start = if HADOOP_SCHEMES.contains(&start) { "az://" } else { start };
+        if let Some((container, host)) = bucket.split_once('@').filter(|_| scheme == Scheme::Azure)
+            && let Some(host) = blob_host(host).filter(|_| !container.contains(':'))
+        {
+            return as_web(format!("https://{host}/{container}/{key}"));
+        }
+        let query = key.split_once('?').map_or("", |(_, query)| query).to_ascii_lowercase();
+        if bucket.contains(['@', '?']) || ["sig=", "signature="].iter().any(|word| query.contains(word)) {
+            return Err(invalid("credentials belong in variables, and a signed URL starts with https://"));
+        }
+        if bucket.is_empty()
+            || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._$".contains(&byte))
+        {
+            return Err(invalid("expected the name of a bucket, then a slash and a key"));
+        }
+        Ok(format!("{start}{rest}").into())
     }
-    let rank = typed.len();
-    let site = typed.entry(name.clone()).or_insert(Site { rank, root, spellings: HashMap::new() });
-    let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
-    // The object may end at any slash, as the rest may be a path inside it.
-    for end in spelling.match_indices('/').map(|(at, _)| at).chain([spelling.len()]) {
-        let part = spelling[..end].trim_end_matches('/');
-        site.spellings.insert(decoded(part).trim_matches('/').to_owned(), part.to_owned());
-    }
-    format!("{name}{}", decoded(spelling))
-}
 
-/// The site of the first web address on the command line.
-pub(super) fn first_web_url() -> Option<Url> {
-    Some(TYPED.lock().as_ref()?.values().min_by_key(|site| site.rank)?.root.clone())
+    fn admit_web(&mut self, text: &str) -> std::result::Result<String, url::ParseError> {
+        // A name that starts with # is no fragment: MATLAB has `#refs#`.
+        let is_name = text.find('#').is_some_and(|at| text[..at].ends_with('/'));
+        let url = Url::parse(&if is_name { text.replace('#', "%23") } else { text.to_owned() })?;
+        let mut root = url.clone();
+        root.set_path("");
+        root.set_fragment(None);
+        Ok(self.register(root, url.path()))
+    }
+
+    /// Remembers the secrets in `root` and the encoded path `spelling`, and returns the path that stands for that address.
+    pub(super) fn register(&mut self, root: Url, spelling: &str) -> String {
+        let origin = root.origin().ascii_serialization();
+        let typed = &mut self.0;
+        let mut name = origin.clone();
+        for number in 2.. {
+            if typed.get(&name).is_none_or(|site| site.root == root) {
+                break;
+            }
+            name = format!("{origin}#{number}");
+        }
+        let rank = typed.len();
+        let site = typed.entry(name.clone()).or_insert(Site { rank, root, spellings: HashMap::new() });
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
+        // The object may end at any slash, as the rest may be a path inside it.
+        for end in spelling.match_indices('/').map(|(at, _)| at).chain([spelling.len()]) {
+            let part = spelling[..end].trim_end_matches('/');
+            site.spellings.insert(decoded(part).trim_matches('/').to_owned(), part.to_owned());
+        }
+        format!("{name}{}", decoded(spelling))
+    }
+
+    /// The site of the first web address that was admitted.
+    pub(super) fn first_url(&self) -> Option<Url> {
+        Some(self.0.values().min_by_key(|site| site.rank)?.root.clone())
+    }
+
+    /// The web address to ask for, with its secrets. A key that was not typed goes on from the nearest folder that was.
+    pub(super) fn url(&self, address: &Address) -> Option<Url> {
+        let site = self.0.get(&address.site)?;
+        let mut ends = address.key.match_indices('/').map(|(at, _)| at).chain([address.key.len()]).rev();
+        let known = ends.find_map(|end| Some((site.spellings.get(&address.key[..end])?.as_str(), end)));
+        let (spelling, end) = known.unwrap_or(("", 0));
+        let mut url = site.root.clone();
+        url.set_path(spelling);
+        // The `url` crate would drop a tab or a line break, and so ask for another name.
+        let rest = Some(&address.key[end..]).filter(|rest| !rest.contains(char::is_control))?;
+        url.path_segments_mut().ok()?.pop_if_empty().extend(rest.split('/').filter(|name| !name.is_empty()));
+        Some(url)
+    }
 }
 
 impl Address {
@@ -183,21 +206,6 @@ impl Address {
     pub fn parent(&self) -> Self {
         self.with_key(self.key.rsplit_once('/').map_or("", |(folder, _)| folder))
     }
-
-    /// The web address to ask for, with its secrets. A key that was not typed goes on from the nearest folder that was.
-    pub fn url(&self) -> Option<Url> {
-        let typed = TYPED.lock();
-        let site = typed.as_ref()?.get(&self.site)?;
-        let mut ends = self.key.match_indices('/').map(|(at, _)| at).chain([self.key.len()]).rev();
-        let known = ends.find_map(|end| Some((site.spellings.get(&self.key[..end])?.as_str(), end)));
-        let (spelling, end) = known.unwrap_or(("", 0));
-        let mut url = site.root.clone();
-        url.set_path(spelling);
-        // The `url` crate would drop a tab or a line break, and so ask for another name.
-        let rest = Some(&self.key[end..]).filter(|rest| !rest.contains(char::is_control))?;
-        url.path_segments_mut().ok()?.pop_if_empty().extend(rest.split('/').filter(|name| !name.is_empty()));
-        Some(url)
-    }
 }
 
 impl fmt::Display for Address {
@@ -210,32 +218,34 @@ impl fmt::Display for Address {
 mod tests {
     use super::*;
 
-    fn admitted(text: &str) -> String {
-        admit(text.as_ref()).unwrap().into_string().unwrap()
+    fn admitted(secrets: &mut Secrets, text: &str) -> String {
+        secrets.admit(text.as_ref()).unwrap().into_string().unwrap()
     }
 
-    fn asked(path: &str) -> String {
-        Address::of(path.as_ref()).unwrap().url().unwrap().into()
+    fn asked(secrets: &Secrets, path: &str) -> String {
+        secrets.url(&Address::of(path.as_ref()).unwrap()).unwrap().into()
     }
 
     #[test]
     fn secrets_leave_the_path_and_come_back_for_the_request() {
-        let first = admitted("HTTP://me:word@localhost:1/a%3Db/c%20d.h5?sig=1#mode=bytes");
+        let secrets = &mut Secrets::default();
+        let first = admitted(secrets, "HTTP://me:word@localhost:1/a%3Db/c%20d.h5?sig=1#mode=bytes");
         assert_eq!(first, "http://localhost:1/a=b/c d.h5");
-        assert_eq!(asked(&first), "http://me:word@localhost:1/a%3Db/c%20d.h5?sig=1");
+        assert_eq!(asked(secrets, &first), "http://me:word@localhost:1/a%3Db/c%20d.h5?sig=1");
         assert_eq!(
-            asked("http://localhost:1/a=b/%2e?.h5"),
+            asked(secrets, "http://localhost:1/a=b/%2e?.h5"),
             "http://me:word@localhost:1/a%3Db/%252e%3F.h5?sig=1"
         );
-        let second = admitted("http://localhost:1/a%3Db/c%20d.h5?sig=2");
-        assert_eq!(asked(&second), "http://localhost:1/a%3Db/c%20d.h5?sig=2");
+        let second = admitted(secrets, "http://localhost:1/a%3Db/c%20d.h5?sig=2");
+        assert_eq!(asked(secrets, &second), "http://localhost:1/a%3Db/c%20d.h5?sig=2");
     }
 
     #[test]
     fn hadoops_urls_for_azure_become_its_own() {
-        let path = admitted("abfss://box@lake.dfs.core.windows.net/a/b.h5?sig=1");
-        assert_eq!(asked(&path), "https://lake.blob.core.windows.net/box/a/b.h5?sig=1");
-        assert_eq!(admitted("abfs://box/a/b.h5"), "az://box/a/b.h5");
+        let secrets = &mut Secrets::default();
+        let path = admitted(secrets, "abfss://box@lake.dfs.core.windows.net/a/b.h5?sig=1");
+        assert_eq!(asked(secrets, &path), "https://lake.blob.core.windows.net/box/a/b.h5?sig=1");
+        assert_eq!(admitted(secrets, "abfs://box/a/b.h5"), "az://box/a/b.h5");
     }
 
     #[test]
@@ -243,7 +253,10 @@ mod tests {
         for text in
             ["s3://id:hush@bucket/key", "az://box/key?sv=1&sig=hush", "http://me:hush@/", "s3:///hush"]
         {
-            assert!(!admit(text.as_ref()).unwrap_err().to_string().contains("hush"), "{text}");
+            assert!(
+                !Secrets::default().admit(text.as_ref()).unwrap_err().to_string().contains("hush"),
+                "{text}"
+            );
         }
     }
 }

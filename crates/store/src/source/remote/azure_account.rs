@@ -11,8 +11,10 @@ use url::Url;
 
 use super::address::Address;
 use super::bucket::Bucket;
+use super::credentials::Credentials;
 use super::failure::Failure;
 use super::store::{Cursor, Page, Reply, Store, Version};
+use super::transport::Transport;
 
 const CLOUDS: [&str; 3] = ["core.windows.net", "core.usgovcloudapi.net", "core.chinacloudapi.cn"];
 
@@ -26,15 +28,17 @@ pub fn blob_host(host: &str) -> Option<String> {
 pub struct Account {
     /// With the query, and no path.
     root: Url,
+    transport: Arc<Transport>,
+    credentials: Credentials,
     containers: Mutex<HashMap<String, Arc<Bucket>>>,
 }
 
 impl Account {
     /// `None` for a URL that is not Azure's.
-    pub fn at(mut root: Url) -> Option<Self> {
+    pub fn at(mut root: Url, transport: &Arc<Transport>, credentials: Credentials) -> Option<Self> {
         root.set_host(Some(&blob_host(root.host_str()?)?)).ok()?;
         root.set_path("");
-        Some(Self { root, containers: Mutex::default() })
+        Some(Self { root, transport: transport.clone(), credentials, containers: Mutex::default() })
     }
 
     fn locate(&self, address: &Address) -> Result<(Arc<Bucket>, Address), Failure> {
@@ -44,7 +48,8 @@ impl Account {
             (name, _) if name.contains('.') => ("$root", address.key.as_str()),
             parts => parts,
         };
-        let make = || Arc::new(Bucket::in_account(self.root.clone()));
+        let make =
+            || Arc::new(Bucket::new(self.transport.clone(), self.credentials, Some(self.root.clone())));
         let bucket = self.containers.lock().entry(container.into()).or_insert_with(make).clone();
         Ok((bucket, Address { site: format!("az://{container}"), key: key.into() }))
     }

@@ -21,12 +21,12 @@ use url::Url;
 
 use super::address::Address;
 use super::bucket_listing;
-use super::credentials::{self, IN_THE_CLEAR};
+use super::credentials::{self, Credentials, IN_THE_CLEAR};
 use super::failure::Failure;
 use super::headers::{content_range, text};
 use super::response::{Expected, read_body, refusal};
 use super::store::{Cursor, MAX_PAGE, Page, Reply, Store, Version};
-use super::transport::{self, Route};
+use super::transport::{Route, Transport};
 
 /// What `object_store` gets in place of a listing, and takes for an empty one of any provider.
 const EMPTY_LISTING: &str = "<Listing><Blobs/></Listing>";
@@ -48,8 +48,9 @@ impl Client for GoogleCloudStorage {}
 
 impl Client for MicrosoftAzure {}
 
-#[derive(Default)]
 pub struct Bucket {
+    transport: Arc<Transport>,
+    credentials: Credentials,
     state: Mutex<State>,
     /// The Azure account that the URL named, with the URL's query.
     account: Option<Url>,
@@ -63,8 +64,8 @@ struct State {
 }
 
 impl Bucket {
-    pub fn in_account(account: Url) -> Self {
-        Self { account: Some(account), ..Self::default() }
+    pub fn new(transport: Arc<Transport>, credentials: Credentials, account: Option<Url>) -> Self {
+        Self { transport, credentials, state: Mutex::default(), account }
     }
 
     fn client(&self, address: &Address) -> Result<Arc<dyn Client>, Failure> {
@@ -72,7 +73,9 @@ impl Bucket {
         match client {
             Some(client) => Ok(client.clone()),
             None => {
-                let made = credentials::connect(address, region.as_deref(), self.account.as_ref());
+                let (account, connector) = (self.account.as_ref(), Connector(self.transport.clone()));
+                let made =
+                    credentials::connect(address, region.as_deref(), account, self.credentials, connector);
                 Ok(client.insert(made.map_err(Failure::Other)?).clone())
             }
         }
@@ -201,13 +204,19 @@ fn marked(subject: Subject) -> Extensions {
     extensions
 }
 
-/// Sends `object_store`'s requests through [`transport`].
-#[derive(Debug)]
-pub struct Connector;
+/// Sends `object_store`'s requests through a [`Transport`].
+#[derive(Clone)]
+pub struct Connector(Arc<Transport>);
+
+impl std::fmt::Debug for Connector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Connector")
+    }
+}
 
 impl HttpConnector for Connector {
     fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(Self))
+        Ok(HttpClient::new(self.clone()))
     }
 }
 
@@ -215,26 +224,26 @@ impl HttpConnector for Connector {
 impl HttpService for Connector {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let outcome = match request.extensions().get::<Subject>().cloned() {
-            Some(Subject::Object) => get_object(request).await,
-            Some(Subject::Listing(listing)) => get_listing(request, listing).await,
-            None => get_token(request).await.map_err(|it| Failure::Credentials(it.into())),
+            Some(Subject::Object) => get_object(&self.0, request).await,
+            Some(Subject::Listing(listing)) => get_listing(&self.0, request, listing).await,
+            None => get_token(&self.0, request).await.map_err(|it| Failure::Credentials(it.into())),
         };
         outcome.map_err(|failure| HttpError::new(HttpErrorKind::Unknown, failure))
     }
 }
 
-async fn get_token(request: HttpRequest) -> Result<HttpResponse, Failure> {
-    let response = transport::send(request, Route::Metadata).await?;
+async fn get_token(transport: &Transport, request: HttpRequest) -> Result<HttpResponse, Failure> {
+    let response = transport.send(request, Route::Metadata).await?;
     if response.status().is_success() { Ok(response) } else { Err(refusal(response, None).await) }
 }
 
 /// A redirect is a failure, as following one would give a session token to another host.
-async fn send(request: HttpRequest) -> Result<HttpResponse, Failure> {
+async fn send(transport: &Transport, request: HttpRequest) -> Result<HttpResponse, Failure> {
     if credentials::exposes_secret(&request) {
         return Err(Failure::Other(IN_THE_CLEAR.into()));
     }
     let expected = Expected::of(&request);
-    let response = transport::send(request, Route::Usual).await?;
+    let response = transport.send(request, Route::Usual).await?;
     // In an account with a hierarchical namespace, a folder is an empty blob.
     let header = |name| text(response.headers(), name);
     if header("x-ms-resource-type") == Some("directory") || header("x-ms-meta-hdi_isfolder") == Some("true") {
@@ -243,11 +252,15 @@ async fn send(request: HttpRequest) -> Result<HttpResponse, Failure> {
     expected.check(response).await
 }
 
-async fn get_listing(mut request: HttpRequest, listing: Listing) -> Result<HttpResponse, Failure> {
+async fn get_listing(
+    transport: &Transport,
+    mut request: HttpRequest,
+    listing: Listing,
+) -> Result<HttpResponse, Failure> {
     if let Some(marker) = &listing.marker {
         add_marker(&mut request, marker, listing.credentials).await?;
     }
-    let (mut parts, body) = send(request).await?.into_parts();
+    let (mut parts, body) = send(transport, request).await?.into_parts();
     parts.extensions.insert(bucket_listing::parse(&read_body(body, MAX_PAGE).await?, &listing.prefix)?);
     Ok(HttpResponse::from_parts(parts, EMPTY_LISTING.to_owned().into()))
 }
@@ -275,8 +288,8 @@ async fn add_marker(
         .map_err(|it| Failure::within(&it))
 }
 
-async fn get_object(request: HttpRequest) -> Result<HttpResponse, Failure> {
-    let (mut parts, body) = send(request).await?.into_parts();
+async fn get_object(transport: &Transport, request: HttpRequest) -> Result<HttpResponse, Failure> {
+    let (mut parts, body) = send(transport, request).await?.into_parts();
     // `object_store` fails on a header that is not ASCII, such as a file name among an object's metadata.
     let plain = parts.headers.iter().filter(|(_, value)| value.to_str().is_ok());
     parts.headers = plain.map(|(name, value)| (name.clone(), value.clone())).collect();

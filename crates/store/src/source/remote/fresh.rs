@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use parking_lot::{Condvar, Mutex};
 
 use super::failure::Failure;
-use super::transport;
+use super::transport::Transport;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
 
@@ -22,6 +22,8 @@ const MAX_CONFIRMATION: Duration = Duration::from_secs(1);
 
 pub type Answer<T> = std::result::Result<T, Failure>;
 
+/// Clones share the answer.
+#[derive(Clone)]
 pub struct Fresh<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
@@ -62,7 +64,12 @@ impl<T: Clone + Send + 'static> Fresh<T> {
 
     /// Runs `ask` in the background, unless the answer is younger than `age` or on its way. `ask` gets the previous
     /// value, if there is one.
-    pub fn renew<F>(&self, age: Duration, ask: impl FnOnce(Option<T>) -> F) -> Result<()>
+    pub fn renew<F>(
+        &self,
+        transport: &Transport,
+        age: Duration,
+        ask: impl FnOnce(Option<T>) -> F,
+    ) -> Result<()>
     where
         F: Future<Output = Answer<T>> + Send + 'static,
     {
@@ -72,7 +79,7 @@ impl<T: Clone + Send + 'static> Fresh<T> {
         }
         let question = ask(state.known.as_ref().and_then(|(answer, _)| answer.as_ref().ok().cloned()));
         let shared = self.0.clone();
-        transport::spawn(async move {
+        transport.spawn(async move {
             let answer = AssertUnwindSafe(question).catch_unwind().await;
             shared.take(answer.unwrap_or_else(|_| Err(Failure::Other("internal error in a request".into()))));
         })?;

@@ -1,32 +1,23 @@
 //! The names in a folder on a server.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::num::NonZeroUsize;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::address::Address;
 use super::failure::{Failure, persist};
 use super::fresh::{Answer, Fresh, LIFETIME};
 use super::place::{Place, is_name};
-use super::store::{self, Listed, MAX_NAMES};
+use super::store::{Entries, Listed, MAX_NAMES, Server};
 use h5fs_base::error::{Error, Result};
 
-/// A listing is kept so that a request that is cancelled and run again need not start it anew.
-const KEPT: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 /// How many entries are requested ahead of a program that goes through a listing, as telling each object's kind takes a
 /// request.
 const LOOKED_AHEAD: usize = 48;
 
 /// A bucket may give pages without a name while it skips deleted keys. After this many in a row it is given up on.
 const MAX_EMPTY_PAGES: usize = 1000;
-
-type Entries = Arc<[(Vec<u8>, Listed)]>;
-
-static LISTINGS: LazyLock<Mutex<LruCache<Address, Arc<Fresh<Entries>>>>> =
-    LazyLock::new(|| Mutex::new(LruCache::new(KEPT)));
 
 /// Whether a request can be made for a listed name.
 pub fn is_addressable(name: &[u8]) -> bool {
@@ -36,19 +27,19 @@ pub fn is_addressable(name: &[u8]) -> bool {
 /// What a folder held at one time, in order of the names. A folder that has an object's name too is listed with a slash
 /// at its end.
 pub struct Contents {
-    folder: Address,
+    folder: Arc<Place>,
     entries: Entries,
     /// The positions whose places have lately been told what the listing says.
     prepared: Mutex<std::ops::Range<usize>>,
 }
 
 impl Contents {
-    pub fn of(folder: &Place) -> Result<Self> {
-        let folder = folder.address.clone();
-        let listing = LISTINGS.lock().get_or_insert(folder.clone(), || Arc::new(Fresh::new(false))).clone();
-        listing.renew(LIFETIME, |_| list(folder.clone()))?;
+    pub fn of(folder: &Arc<Place>) -> Result<Self> {
+        let Place { servers, server, address, .. } = &**folder;
+        let listing = servers.listings.lock().get_or_insert_ref(address, || Fresh::new(false)).clone();
+        listing.renew(&server.transport, LIFETIME, |_| list(server.clone(), address.clone()))?;
         let entries = listing.wait(LIFETIME)?.transpose()?.unwrap_or_default();
-        Ok(Self { folder, entries, prepared: Mutex::default() })
+        Ok(Self { folder: folder.clone(), entries, prepared: Mutex::default() })
     }
 
     pub fn names(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
@@ -78,8 +69,7 @@ impl Contents {
         let start = if prepared.contains(&n) { prepared.end } else { n };
         *prepared = n.saturating_sub(LOOKED_AHEAD)..(n + LOOKED_AHEAD).max(start);
         for (name, listed) in self.entries.iter().take(prepared.end).skip(start) {
-            let Some(name) = str::from_utf8(name).ok().filter(|name| is_name(name)) else { continue };
-            let place = Place::of(self.folder.child(name));
+            let Some(place) = self.folder.child(name) else { continue };
             place.learn(listed);
             place.prepare();
         }
@@ -87,13 +77,12 @@ impl Contents {
     }
 }
 
-async fn list(folder: Address) -> Answer<Entries> {
-    let store = store::of(&folder);
+async fn list(server: Arc<Server>, folder: Address) -> Answer<Entries> {
     let mut entries = BTreeMap::new();
     let (mut cursor, mut seen, mut empty_pages) = (None, HashSet::new(), 0);
     let mut pending = VecDeque::new();
     loop {
-        let page = match persist(|| store.list(&folder, cursor.clone())).await {
+        let page = match persist(|| server.store.list(&folder, cursor.clone())).await {
             // This is not to pass for an absent folder.
             Err(failure) if cursor.is_some() && failure.is_denial() => {
                 return Err(Failure::Other(format!("the listing breaks off: {failure}")));

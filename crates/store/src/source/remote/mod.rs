@@ -1,11 +1,12 @@
 //! Objects on web servers and in buckets.
 //!
 //! To the layers above, a URL is a path that starts with its scheme. All other paths there are absolute, so the
-//! two cannot be confused. [`admit`] takes the secrets out of a URL as the program starts, so any path may be shown.
+//! two cannot be confused. [`Secrets::admit`] takes the secrets out of a URL first, so any path may be shown.
 //!
 //! | Part | Job |
 //! |---|---|
 //! | `address` | URLs as paths, and the secrets that were taken out of them |
+//! | `servers` | all that one runtime keeps of the parts below |
 //! | `place` | what lies at a URL, as lately seen; `fresh` decides when to ask again |
 //! | `object`, `requests` | one version of an object; the requests for its ranges |
 //! | `objects` | those behind one state of a volume, and which of them a link may lead to |
@@ -30,20 +31,21 @@ mod objects;
 mod place;
 mod requests;
 mod response;
+mod servers;
 mod split;
 mod store;
 mod throttle;
 mod transport;
 mod web;
 
-pub use address::{admit, is_signed, is_url};
-pub use credentials::{Credentials, FILE_VARIABLES, use_credentials};
+pub use address::{Secrets, is_url};
+pub use credentials::{Credentials, FILE_VARIABLES};
 pub use listing::{Contents, is_addressable};
-pub use object::Object;
+pub use object::{Found, Object};
 pub(super) use objects::Objects;
-pub use place::{Found, Place, is_folder};
-pub use split::{prepare_split, split, split_by_suffix};
-pub use transport::{bytes_fetched, requests};
+pub use place::{Place, is_folder};
+pub use servers::Servers;
+pub use split::{split, split_by_suffix};
 
 use std::path::Path;
 

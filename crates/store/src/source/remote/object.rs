@@ -20,6 +20,13 @@ const OTHER_SUFFIXES: [&str; 25] = [
     "npz", "parquet", "pdf", "png", "tar", "tif", "tiff", "tsv", "txt", "xml", "zip",
 ];
 
+/// What lies at a URL.
+#[derive(Clone)]
+pub enum Found {
+    Object(Arc<Object>),
+    Folder,
+}
+
 pub struct Object {
     requests: Arc<Requests>,
     fetcher: Fetcher,
@@ -39,7 +46,7 @@ impl Object {
         (address, version.essence(), sample).hash(&mut hasher);
         let stamp = Stamp::of_object(hasher.finish(), version.len, version.modified);
         let requests = Arc::new(requests);
-        let fetcher = Fetcher::new(stamp.len, requests.clone());
+        let fetcher = Fetcher::new(&requests.server.cache, stamp.len, requests.clone());
         fetcher.begin_with(head);
         Self {
             requests,

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::address::Address;
-use super::object::{FIRST_BYTES, Object};
-use super::place::{Found, Place, is_name};
+use super::object::{FIRST_BYTES, Found, Object};
+use super::place::{Place, is_name};
+use super::servers::Servers;
 use crate::source::fetch::{BLOCK, Fetcher};
 use crate::source::{Disk, Source, Stamp, State};
 use h5fs_base::cancel;
@@ -25,6 +26,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 type Tried = (Arc<Place>, Result<Arc<Object>>);
 
 pub struct Objects {
+    servers: Arc<Servers>,
     main: Address,
     /// Every place that was tried, and what it held. An absent object may appear later.
     watched: Mutex<HashMap<Address, Tried>>,
@@ -34,9 +36,15 @@ pub struct Objects {
 
 impl Objects {
     /// `None` if the path is no URL.
-    pub fn around(main: &Path, state: &Arc<State>) -> Option<Self> {
+    pub fn around(servers: &Arc<Servers>, main: &Path, state: &Arc<State>) -> Option<Self> {
         let main = Address::of(main).ok()?;
-        Some(Self { main, watched: Mutex::default(), looked: Instant::now().into(), state: state.clone() })
+        Some(Self {
+            servers: servers.clone(),
+            main,
+            watched: Mutex::default(),
+            looked: Instant::now().into(),
+            state: state.clone(),
+        })
     }
 
     /// Refuses all but the main object and those in or below its folder.
@@ -84,12 +92,12 @@ impl Objects {
         if let Ok(address) = self.admit(path)
             && !self.watched.lock().contains_key(&address)
         {
-            let _ = Place::of(address).renew(1, BLOCK);
+            let _ = Place::of(&self.servers, address).renew(1, BLOCK);
         }
     }
 
     fn look_up(&self, address: Address) -> Result<Arc<Object>> {
-        let place = Place::of(address.clone());
+        let place = Place::of(&self.servers, address.clone());
         let held = match place.answer(BLOCK)? {
             Ok(Found::Object(object)) => Ok(object),
             Ok(Found::Folder) => Err(Error::invalid("is a directory")),

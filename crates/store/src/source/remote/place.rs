@@ -3,25 +3,20 @@
 //! An object is found by asking for its first bytes. That saves the round trip of a HEAD request, which signed
 //! URLs refuse anyway.
 
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
-
-use lru::LruCache;
-use parking_lot::Mutex;
 
 use super::address::{Address, is_url};
 use super::failure::{Failure, persist};
 use super::fresh::{Answer, Fresh, LIFETIME};
-use super::object::{FIRST_BYTES, Object};
+use super::object::{FIRST_BYTES, Found, Object};
 use super::requests::{Requests, receive, sample};
-use super::store::{self, Listed, Reply, Store};
+use super::servers::Servers;
+use super::store::{Listed, Reply, Server, Store};
 use crate::source::fetch::BLOCK;
 use h5fs_base::error::{Error, Result};
 
-/// How many places are cached. Each takes about a kilobyte.
-const REMEMBERED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 /// An object that has stayed the same is asked about less often: an answer holds for this share of that time, up to a
 /// limit.
 const SHARE_OF_AGE: u32 = 4;
@@ -31,27 +26,19 @@ const LIMITED_LIFETIME: Duration = Duration::from_secs(10);
 /// How many seconds an object may take to stop changing, on a server whose versions tell only the second.
 const MAX_SETTLING: u32 = 3;
 
-static PLACES: LazyLock<Mutex<LruCache<Address, Arc<Place>>>> =
-    LazyLock::new(|| Mutex::new(LruCache::sparse(REMEMBERED)));
-
-#[derive(Clone)]
-pub enum Found {
-    Object(Arc<Object>),
-    Folder,
-}
-
 pub struct Place {
     pub(super) address: Address,
-    store: Arc<dyn Store>,
+    pub(super) servers: Arc<Servers>,
+    pub(super) server: Arc<Server>,
     found: Fresh<Found>,
 }
 
 /// Whether a path is the URL of a folder. It fails if nothing is there.
-pub fn is_folder(path: &Path) -> Result<bool> {
+pub fn is_folder(servers: &Arc<Servers>, path: &Path) -> Result<bool> {
     if !is_url(path) {
         return Ok(false);
     }
-    let place = Place::at(path)?;
+    let place = Place::at(servers, path)?;
     // A slash at the end prefers a folder to an object of the same name. A web server's root always has one.
     let has_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/") && !place.address.key.is_empty();
     if has_slash && place.has_folder()? {
@@ -62,15 +49,13 @@ pub fn is_folder(path: &Path) -> Result<bool> {
 
 impl Place {
     /// The place for a URL. This makes no request.
-    pub fn at(path: &Path) -> Result<Arc<Self>> {
-        Address::of(path).map(Self::of)
+    pub fn at(servers: &Arc<Servers>, path: &Path) -> Result<Arc<Self>> {
+        Address::of(path).map(|address| Self::of(servers, address))
     }
 
-    pub(super) fn of(address: Address) -> Arc<Self> {
-        let make = || {
-            Arc::new(Self { address: address.clone(), store: store::of(&address), found: Fresh::new(true) })
-        };
-        PLACES.lock().get_or_insert(address.clone(), make).clone()
+    pub(super) fn of(servers: &Arc<Servers>, address: Address) -> Arc<Self> {
+        let found = servers.places.lock().get_or_insert_ref(&address, || Fresh::new(true)).clone();
+        Arc::new(Self { servers: servers.clone(), server: servers.of(&address), address, found })
     }
 
     pub fn path(&self) -> PathBuf {
@@ -80,7 +65,7 @@ impl Place {
     /// `None` for a name that no key can hold.
     pub fn child(&self, name: &[u8]) -> Option<Arc<Self>> {
         let name = str::from_utf8(name).ok().filter(|name| is_name(name))?;
-        Some(Self::of(self.address.child(name)))
+        Some(Self::of(&self.servers, self.address.child(name)))
     }
 
     /// What is at this URL, as of one [lifetime](Self::lifetime) ago at most unless the server is slow. An object's first block is fetched
@@ -128,7 +113,7 @@ impl Place {
     fn lifetime(&self) -> Duration {
         match self.found.last() {
             Some(Err(failure)) if failure.may_pass() => LIFETIME,
-            _ if self.store.is_limited() => LIMITED_LIFETIME,
+            _ if self.server.store.is_limited() => LIMITED_LIFETIME,
             Some(Ok(Found::Object(object))) => (object.age() / SHARE_OF_AGE).clamp(LIFETIME, MAX_LIFETIME),
             _ => LIFETIME,
         }
@@ -137,7 +122,8 @@ impl Place {
     /// Asks again in the background, if the answer is close to `lifetimes` old.
     pub(super) fn renew(&self, lifetimes: u32, head: u64) -> Result<()> {
         self.found.forget_if(|found| matches!(found, Found::Object(object) if object.has_changed()));
-        self.found.renew(self.lifetime() * lifetimes * 3 / 4, |known| look(self.address.clone(), known, head))
+        let ask = |known| look(self.server.clone(), self.address.clone(), known, head);
+        self.found.renew(&self.server.transport, self.lifetime() * lifetimes * 3 / 4, ask)
     }
 
     /// Updates the cached answer from a folder's listing, which can save a request.
@@ -154,11 +140,10 @@ impl Place {
 
     /// Whether there is a folder of this name, even if there is an object too.
     fn has_folder(&self) -> Result<bool> {
-        let address = self.address.clone();
+        let (server, address) = (self.server.clone(), self.address.clone());
         let exists = Fresh::new(false);
-        exists.renew(LIFETIME, |_| async move {
-            let store = store::of(&address);
-            persist(|| store.has_folder(&address)).await
+        exists.renew(&self.server.transport, LIFETIME, |_| async move {
+            persist(|| server.store.has_folder(&address)).await
         })?;
         Ok(exists.wait(LIFETIME)?.transpose()? == Some(true))
     }
@@ -170,10 +155,10 @@ pub(super) fn is_name(name: &str) -> bool {
 
 /// Asks the server what is at `address`, and fetches a new object's first `head` bytes. An object wins over a folder of
 /// the same name, unless it is empty: some tools mark folders with empty objects.
-async fn look(address: Address, known: Option<Found>, head: u64) -> Answer<Found> {
-    let store = store::of(&address);
+async fn look(server: Arc<Server>, address: Address, known: Option<Found>, head: u64) -> Answer<Found> {
+    let store = &server.store;
     let known = if let Some(Found::Object(object)) = known { Some(object) } else { None };
-    let object = persist(|| look_for_object(&store, &address, known.as_ref(), head)).await;
+    let object = persist(|| look_for_object(&server, &address, known.as_ref(), head)).await;
     let may_be_folder = match &object {
         Ok(object) => object.stamp().len == 0,
         Err(Failure::Folder) => return Ok(Found::Folder),
@@ -191,13 +176,13 @@ async fn look(address: Address, known: Option<Found>, head: u64) -> Answer<Found
 }
 
 async fn look_for_object(
-    store: &Arc<dyn Store>,
+    server: &Arc<Server>,
     address: &Address,
     known: Option<&Arc<Object>>,
     head: u64,
 ) -> Answer<Arc<Object>> {
     let head = if known.is_some() { 1 } else { head };
-    let mut reply = get_head(store, address, head).await?;
+    let mut reply = get_head(&*server.store, address, head).await?;
     // An unsettled version may come to stand for other bytes. It no longer can once it has lasted a second.
     for waited in 0.. {
         if !reply.is_unsettled || known.is_some_and(|known| known.is(&reply.version)) {
@@ -207,26 +192,26 @@ async fn look_for_object(
             return Err(Failure::Changed);
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
-        let earlier = std::mem::replace(&mut reply, get_head(store, address, head).await?);
+        let earlier = std::mem::replace(&mut reply, get_head(&*server.store, address, head).await?);
         reply.is_unsettled &= earlier.version.essence() != reply.version.essence();
     }
     let version = reply.version.clone();
     let (mut bytes, mut rest) = (Vec::new(), 0..head);
     // A passing failure is no error here: the bytes that did not arrive are fetched when they are read.
-    if let Err(failure) = receive(reply, &mut rest, |_, piece| bytes.extend_from_slice(piece)).await
+    if let Err(failure) = receive(server, reply, &mut rest, |_, piece| bytes.extend_from_slice(piece)).await
         && !failure.may_pass()
     {
         return Err(failure);
     }
     bytes.truncate(rest.start as usize);
-    let sample = sample(&**store, address, &version).await?;
+    let sample = sample(server, address, &version).await?;
     Ok(match known {
         Some(known) if known.confirm(&version, sample) => known.clone(),
-        _ => Arc::new(Object::new(Requests::new(address.clone(), store.clone(), version, sample), &bytes)),
+        _ => Arc::new(Object::new(Requests::new(address.clone(), server.clone(), version, sample), &bytes)),
     })
 }
 
-async fn get_head(store: &Arc<dyn Store>, address: &Address, len: u64) -> Answer<Reply> {
+async fn get_head(store: &dyn Store, address: &Address, len: u64) -> Answer<Reply> {
     match store.get(address, Some(0..len), None).await {
         Err(Failure::Empty) => match store.get(address, None, None).await? {
             reply if reply.version.len > 0 => Err(Failure::IgnoresRanges),

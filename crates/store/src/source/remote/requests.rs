@@ -11,8 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::address::Address;
 use super::failure::{Attempts, Failure, persist};
-use super::store::{Reply, Store, Version};
-use super::transport;
+use super::store::{Reply, Server, Store, Version};
 use crate::source::fetch::{BLOCK, Carrier, Delivery, MAX_GAP, Room};
 use h5fs_base::error::{Error, ErrorKind, Result};
 
@@ -40,7 +39,7 @@ pub struct Requests {
     pub sample: Option<u32>,
     /// Whether another version has been found in its place, or none.
     pub has_changed: AtomicBool,
-    store: Arc<dyn Store>,
+    pub server: Arc<Server>,
     connections: Semaphore,
     /// In bytes a second, of the fastest request so far.
     best_rate: AtomicU64,
@@ -56,23 +55,23 @@ impl Carrier for Arc<Requests> {
     fn carry(&self, deliveries: Vec<Delivery>) {
         for deliveries in self.join(deliveries) {
             // If there are no threads, the deliveries fail as they are dropped.
-            let _ = transport::spawn(self.clone().deliver(deliveries));
+            let _ = self.server.transport.spawn(self.clone().deliver(deliveries));
         }
     }
 
     fn block(&self) -> u64 {
-        if self.store.is_limited() { LIMITED_BLOCK } else { BLOCK }
+        if self.server.store.is_limited() { LIMITED_BLOCK } else { BLOCK }
     }
 }
 
 impl Requests {
-    pub fn new(address: Address, store: Arc<dyn Store>, version: Version, sample: Option<u32>) -> Self {
+    pub fn new(address: Address, server: Arc<Server>, version: Version, sample: Option<u32>) -> Self {
         Self {
             address,
             version,
             sample,
             has_changed: false.into(),
-            store,
+            server,
             connections: Semaphore::new(CONNECTIONS),
             best_rate: 0.into(),
             outage: Mutex::default(),
@@ -82,7 +81,7 @@ impl Requests {
     /// Groups the deliveries that are to share a request. None do unless the server is fast or counts requests.
     fn join(&self, deliveries: Vec<Delivery>) -> Vec<Vec<Delivery>> {
         let quick = (self.best_rate.load(Relaxed) as f64 * SHORT_REQUEST.as_secs_f64()) as u64;
-        let (span, gap) = match self.store.is_limited() {
+        let (span, gap) = match self.server.store.is_limited() {
             true => (JOINED.1, if deliveries.len() > MANY_RANGES { LIMITED_GAP } else { MAX_GAP }),
             false => (if quick < JOINED.0 { 0 } else { quick.min(JOINED.1) }, MAX_GAP),
         };
@@ -155,14 +154,14 @@ impl Requests {
                 attempts.pause_after(failure).await?;
             }
         }
-        let now = persist(|| sample(&*self.store, &self.address, &self.version)).await?;
+        let now = persist(|| sample(&self.server, &self.address, &self.version)).await?;
         if now == self.sample { Ok(()) } else { Err(Failure::Changed) }
     }
 
     /// Takes what has arrived off `range`.
     async fn attempt(&self, range: &mut Range<u64>, out: &mut Rooms) -> Fetched {
-        let reply = get_pinned(&*self.store, &self.address, range.clone(), &self.version).await?;
-        receive(reply, range, |offset, bytes| out.write(offset, bytes)).await
+        let reply = get_pinned(&*self.server.store, &self.address, range.clone(), &self.version).await?;
+        receive(&self.server, reply, range, |offset, bytes| out.write(offset, bytes)).await
     }
 }
 
@@ -193,7 +192,7 @@ async fn get_pinned(
 /// A checksum of the bytes in an object's middle, if the server tells nothing of its version but the size. It stands in for
 /// an ETag, and is taken anew after each request.
 pub async fn sample(
-    store: &dyn Store,
+    server: &Server,
     address: &Address,
     version: &Version,
 ) -> std::result::Result<Option<u32>, Failure> {
@@ -203,14 +202,19 @@ pub async fn sample(
     let start = version.len.saturating_sub(SAMPLE) / 2;
     let (mut range, mut hasher) = (start..version.len.min(start + SAMPLE), crc32fast::Hasher::new());
     while !range.is_empty() {
-        let reply = get_pinned(store, address, range.clone(), version).await?;
-        receive(reply, &mut range, |_, piece| hasher.update(piece)).await?;
+        let reply = get_pinned(&*server.store, address, range.clone(), version).await?;
+        receive(server, reply, &mut range, |_, piece| hasher.update(piece)).await?;
     }
     Ok(Some(hasher.finalize()))
 }
 
 /// Hands the bytes of a reply for `range` to `write` with their offsets, and takes those that can be trusted off `range`.
-pub async fn receive(mut reply: Reply, range: &mut Range<u64>, mut write: impl FnMut(u64, &[u8])) -> Fetched {
+pub async fn receive(
+    server: &Server,
+    mut reply: Reply,
+    range: &mut Range<u64>,
+    mut write: impl FnMut(u64, &[u8]),
+) -> Fetched {
     let (mut at, end) = (range.start, range.end.min(range.start + reply.len));
     while let Some(piece) = reply.body.next().await {
         let piece = match piece {
@@ -221,7 +225,7 @@ pub async fn receive(mut reply: Reply, range: &mut Range<u64>, mut write: impl F
                 return Err(if let Failure::Connection(_) = failure { Failure::cut_off() } else { failure });
             }
         };
-        transport::count_bytes(piece.len());
+        server.transport.bytes.fetch_add(piece.len() as u64, Relaxed);
         if piece.len() as u64 > end - at {
             return Err(Failure::Other("the server sends more than the range that was asked for".into()));
         }

@@ -1,28 +1,25 @@
 //! Finding where the object ends in a URL that runs on through it, as `s3://bucket/run.nxs/entry/data` does.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::address::{Address, Scheme, register};
+use super::address::{Address, Scheme};
 use super::failure::Failure;
-use super::object::{FIRST_BYTES, Object};
-use super::place::{Found, Place};
+use super::object::{FIRST_BYTES, Found, Object};
+use super::place::Place;
+use super::servers::Servers;
 use crate::source::fetch::BLOCK;
 use crate::source::has_hdf5_suffix;
 
 /// The URL of an HDF5 file or a folder, and the path inside it. If nothing is found, the cut is the likeliest
 /// one, and opening it will tell why. This makes requests, whose answers serve that opening too.
-pub fn split(path: &Path) -> (PathBuf, Vec<u8>) {
+pub fn split(servers: &Arc<Servers>, path: &Path) -> (PathBuf, Vec<u8>) {
     let cut = || {
         let whole = Address::of(path).ok()?;
-        let (source, inside) = search(&whole)?;
+        let (source, inside) = search(servers, &whole)?;
         Some((source, inside.into_bytes()))
     };
     cut().unwrap_or_else(|| (path.to_owned(), Vec::new()))
-}
-
-/// Makes each URL that [`split`] may give for `path` usable in this process, without a request.
-pub fn prepare_split(path: &Path) {
-    drop(Address::of(path).map(|whole| query_cuts(&whole)));
 }
 
 /// As [`split`], without any request: after the first name with one of HDF5's suffixes.
@@ -41,8 +38,10 @@ fn ends(key: &str) -> impl Iterator<Item = usize> {
 }
 
 /// The URLs that `whole` may be with a path appended after its query, each with that path. The likeliest come first.
-fn query_cuts(whole: &Address) -> Vec<(Address, String)> {
-    let Some(url) = whole.url().filter(|_| whole.scheme() == Scheme::Web) else { return Vec::new() };
+fn query_cuts(servers: &Servers, whole: &Address) -> Vec<(Address, String)> {
+    let Some(url) = servers.secrets().url(whole).filter(|_| whole.scheme() == Scheme::Web) else {
+        return Vec::new();
+    };
     let query = url.query().unwrap_or_default();
     let last_pair = query.rfind('&').unwrap_or(0);
     let cut = |(at, _)| {
@@ -51,29 +50,29 @@ fn query_cuts(whole: &Address) -> Vec<(Address, String)> {
         root.set_query(Some(query));
         root.set_path("");
         let inside = percent_encoding::percent_decode_str(inside.trim_start_matches('/')).decode_utf8_lossy();
-        Some((Address::of(register(root, url.path()).as_ref()).ok()?, inside.into_owned()))
+        Some((Address::of(servers.secrets().register(root, url.path()).as_ref()).ok()?, inside.into_owned()))
     };
     query[last_pair..].match_indices('/').filter_map(cut).collect()
 }
 
 /// A query may have slashes of its own, as a DOI or a signature does. So a cut within it counts only if the server gives
 /// an HDF5 file or a folder for it, or refuses it and knows of nothing else.
-fn search(whole: &Address) -> Option<(PathBuf, String)> {
+fn search(servers: &Arc<Servers>, whole: &Address) -> Option<(PathBuf, String)> {
     let mut refused = None;
-    for (source, inside) in query_cuts(whole) {
-        match Place::of(source.clone()).answer(BLOCK).ok()? {
+    for (source, inside) in query_cuts(servers, whole) {
+        match Place::of(servers, source.clone()).answer(BLOCK).ok()? {
             Ok(Found::Object(object)) if is_hdf5(&object) => return Some((source.path(), inside)),
             Ok(Found::Object(_)) => {}
             Ok(Found::Folder) if inside.is_empty() => return Some((source.path(), inside)),
-            Ok(Found::Folder) => return within_key(&source.child(inside.trim_end_matches('/'))),
+            Ok(Found::Folder) => return within_key(servers, &source.child(inside.trim_end_matches('/'))),
             Err(failure) if failure.may_pass() => return Some((source.path(), inside)),
             Err(failure) if is_absent(&failure) => {}
             Err(_) => refused = refused.or(Some((source.path(), inside))),
         }
     }
-    let cut = within_key(whole)?;
+    let cut = within_key(servers, whole)?;
     let leads_nowhere =
-        matches!(Place::at(&cut.0).ok()?.last_answer(), Some(Err(failure)) if is_absent(&failure));
+        matches!(Place::at(servers, &cut.0).ok()?.last_answer(), Some(Err(failure)) if is_absent(&failure));
     Some(refused.filter(|_| leads_nowhere).unwrap_or(cut))
 }
 
@@ -86,13 +85,13 @@ fn is_absent(failure: &Failure) -> bool {
     matches!(failure.status(), Some(400 | 404 | 405 | 410))
 }
 
-fn within_key(whole: &Address) -> Option<(PathBuf, String)> {
+fn within_key(servers: &Arc<Servers>, whole: &Address) -> Option<(PathBuf, String)> {
     let key = &whole.key;
     let ends: Vec<usize> = ends(key).collect();
     let cut = |end: usize| {
         Some((whole.with_key(&key[..end]).path(), key[end..].trim_start_matches('/').to_owned()))
     };
-    let place = |end: usize| Place::of(whole.with_key(&key[..end]));
+    let place = |end: usize| Place::of(servers, whole.with_key(&key[..end]));
     let likely = ends.iter().copied().find(|&end| has_hdf5_suffix(key[..end].as_ref()));
     // Zenodo describes a file at `NAME.h5`, and gives it at `NAME.h5/content`.
     for &end in ends.iter().skip_while(|&&end| Some(end) != likely).take(2) {

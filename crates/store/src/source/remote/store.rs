@@ -1,21 +1,18 @@
 //! What h5fs asks of a server, whatever its kind.
 
-use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use parking_lot::Mutex;
 use url::Url;
 
-use super::address::{Address, Scheme};
-use super::azure_account::Account;
-use super::bucket::Bucket;
+use super::address::Address;
 use super::failure::Failure;
-use super::web::Web;
+use super::transport::Transport;
+use crate::source::fetch::FetchCache;
 
 /// A listing is held in memory. A folder with more names than this is refused.
 pub const MAX_NAMES: usize = 2_000_000;
@@ -67,6 +64,9 @@ pub enum Listed {
     Object(Option<Version>),
 }
 
+/// All names in a folder, in order.
+pub type Entries = Arc<[(Vec<u8>, Listed)]>;
+
 #[derive(Clone, Default)]
 pub struct Page {
     /// A name may be any bytes, even none.
@@ -116,17 +116,9 @@ pub trait Store: Send + Sync {
     }
 }
 
-/// The store of an address's site. This makes no request.
-pub fn of(address: &Address) -> Arc<dyn Store> {
-    static STORES: LazyLock<Mutex<HashMap<String, Arc<dyn Store>>>> = LazyLock::new(Mutex::default);
-    let make = || -> Arc<dyn Store> {
-        match address.scheme() {
-            Scheme::Web => match address.with_key("").url().and_then(Account::at) {
-                Some(account) => Arc::new(account),
-                None => Arc::new(Web::new()),
-            },
-            _ => Arc::new(Bucket::default()),
-        }
-    };
-    STORES.lock().entry(address.site.clone()).or_insert_with(make).clone()
+/// The store of one site, with what a request to it needs.
+pub struct Server {
+    pub store: Box<dyn Store>,
+    pub transport: Arc<Transport>,
+    pub cache: Arc<FetchCache>,
 }

@@ -1,7 +1,5 @@
 //! Keeping to a server's rate limit. What one reply says of it holds for all requests to that host.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use http::{HeaderMap, StatusCode};
@@ -33,11 +31,8 @@ struct State {
 }
 
 impl Throttle {
-    pub fn of(uri: &http::Uri) -> Arc<Self> {
-        static HOSTS: LazyLock<Mutex<HashMap<String, Arc<Throttle>>>> = LazyLock::new(Mutex::default);
-        let host = uri.authority().map_or("", |host| host.as_str());
-        let make = || Arc::new(Self { host: host.into(), state: Mutex::default() });
-        HOSTS.lock().entry(host.into()).or_insert_with(make).clone()
+    pub fn new(host: &str) -> Self {
+        Self { host: host.into(), state: Mutex::default() }
     }
 
     /// Whether the host has shown that it counts requests.

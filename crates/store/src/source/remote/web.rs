@@ -6,6 +6,7 @@
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
@@ -17,15 +18,14 @@ use object_store::client::{HttpRequestBody, HttpResponse};
 use parking_lot::Mutex;
 use url::{Position, Url};
 
-use super::address::Address;
-use super::credentials::{IN_THE_CLEAR, is_confidential, is_signed, login};
+use super::address::{Address, Secrets};
+use super::credentials::{IN_THE_CLEAR, Login, is_confidential, is_signed};
 use super::failure::Failure;
 use super::headers::{content_length, content_range, date, is_html, text};
 use super::index_page::{self, Origin};
 use super::response::{Expected, read_body};
 use super::store::{Cursor, MAX_PAGE, Page, Reply, Store, Version};
-use super::throttle::Throttle;
-use super::transport::{self, Route};
+use super::transport::{Route, SecretPath, Transport};
 use crate::source::has_hdf5_suffix;
 
 const MARKUP_SUFFIXES: [&str; 10] = ["asp", "aspx", "cgi", "jsp", "md", "php", "pl", "svg", "xdmf", "xml"];
@@ -33,6 +33,9 @@ const MAX_REDIRECTS: usize = 20;
 const KEPT_TARGETS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 pub struct Web {
+    transport: Arc<Transport>,
+    secrets: Arc<Mutex<Secrets>>,
+    login: Arc<Login>,
     /// Where objects were last found, by key.
     targets: Mutex<LruCache<String, Target>>,
     is_limited: AtomicBool,
@@ -63,17 +66,7 @@ struct Landing {
     has_slash: bool,
 }
 
-impl<'a> Question<'a> {
-    fn new(address: &Address, range: Option<Range<u64>>, pin: Option<&'a Version>) -> Result<Self, Failure> {
-        let url = address.url().ok_or_else(|| Failure::Other("no URL can hold this name".into()))?;
-        let has_secret =
-            url.password().is_some() || !url.username().is_empty() || url.query().is_some_and(is_signed);
-        if has_secret && !is_confidential(&url) {
-            return Err(Failure::Other(IN_THE_CLEAR.into()));
-        }
-        Ok(Self { url, range, pin })
-    }
-
+impl Question<'_> {
     fn with_slash(&self) -> Url {
         let mut url = self.url.clone();
         url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
@@ -95,8 +88,33 @@ impl Landing {
 }
 
 impl Web {
-    pub fn new() -> Self {
-        Self { targets: Mutex::new(LruCache::new(KEPT_TARGETS)), is_limited: false.into() }
+    pub fn new(transport: Arc<Transport>, secrets: Arc<Mutex<Secrets>>, login: Arc<Login>) -> Self {
+        Self {
+            transport,
+            secrets,
+            login,
+            targets: Mutex::new(LruCache::new(KEPT_TARGETS)),
+            is_limited: false.into(),
+        }
+    }
+
+    fn question<'a>(
+        &self,
+        address: &Address,
+        range: Option<Range<u64>>,
+        pin: Option<&'a Version>,
+    ) -> Result<Question<'a>, Failure> {
+        let url = self
+            .secrets
+            .lock()
+            .url(address)
+            .ok_or_else(|| Failure::Other("no URL can hold this name".into()))?;
+        let has_secret =
+            url.password().is_some() || !url.username().is_empty() || url.query().is_some_and(is_signed);
+        if has_secret && !is_confidential(&url) {
+            return Err(Failure::Other(IN_THE_CLEAR.into()));
+        }
+        Ok(Question { url, range, pin })
     }
 
     async fn send(&self, question: &Question<'_>, url: &Url) -> Result<(HttpResponse, Expected), Failure> {
@@ -108,13 +126,16 @@ impl Web {
         if let Some(etag) = question.pin.and_then(Version::strong_etag) {
             request = request.header(IF_MATCH, etag);
         }
+        if url.path().trim_end_matches('/') != question.url.path().trim_end_matches('/') {
+            request = request.extension(SecretPath);
+        }
         let request = request.body(HttpRequestBody::empty());
         let mut request = request.map_err(|_| Failure::Other("the URL is invalid".into()))?;
         let mut expected = Expected::of(&request);
         expected.advice =
-            login().authorize(&question.url, url, request.headers_mut()).map_err(Failure::Other)?;
-        let throttle = Throttle::of(request.uri());
-        let response = transport::send(request, Route::Usual).await?;
+            self.login.authorize(&question.url, url, request.headers_mut()).map_err(Failure::Other)?;
+        let throttle = self.transport.throttle(request.uri());
+        let response = self.transport.send(request, Route::Usual).await?;
         self.is_limited.fetch_or(throttle.is_limited(), Relaxed);
         Ok((response, expected))
     }
@@ -129,21 +150,21 @@ impl Web {
             let location =
                 text(response.headers(), "location").filter(|_| response.status().is_redirection());
             let Some(target) = location.map(|location| url.join(location).ok()) else {
-                login().remember(&url, response.headers());
+                self.login.remember(&url, response.headers());
                 return Ok(Landing { response, expected, url, has_slash });
             };
             let target = target.filter(|target| ["https", url.scheme()].contains(&target.scheme()));
             let target = target
                 .ok_or_else(|| Failure::Other("the server redirects to an insecure or invalid URL".into()))?;
             // Logins side by side would overwrite each other's cookies. One is made, and the others start over.
-            if turn.is_none() && login().logs_in_at(&question.url, &target) {
-                turn = login().turn.try_lock().ok();
+            if turn.is_none() && self.login.logs_in_at(&question.url, &target) {
+                turn = self.login.turn.try_lock().ok();
                 if turn.is_none() {
-                    (turn, url) = (Some(login().turn.lock().await), start.clone());
+                    (turn, url) = (Some(self.login.turn.lock().await), start.clone());
                     continue;
                 }
             }
-            login().remember(&url, response.headers());
+            self.login.remember(&url, response.headers());
             url = target;
         }
         Err(Failure::Other(format!("the server redirects more than {MAX_REDIRECTS} times")))
@@ -213,7 +234,7 @@ impl Store for Web {
         range: Option<Range<u64>>,
         pin: Option<&Version>,
     ) -> Result<Reply, Failure> {
-        let question = Question::new(object, range, pin)?;
+        let question = self.question(object, range, pin)?;
         let known = self.targets.lock().get(&object.key).cloned();
         // Only a pinned request may use the cached redirect. Any other must find out where the URL leads now.
         if let Some(target) = known.as_ref().filter(|_| pin.is_some()) {
@@ -232,7 +253,7 @@ impl Store for Web {
     }
 
     async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Result<Page, Failure> {
-        let question = Question::new(folder, None, None)?;
+        let question = self.question(folder, None, None)?;
         let (known, start) = match cursor {
             Some(Cursor::Link(link)) => (Some(link.0), link.1),
             _ => (None, question.with_slash()),
@@ -258,7 +279,7 @@ impl Store for Web {
     }
 
     async fn has_folder(&self, folder: &Address) -> Result<bool, Failure> {
-        let question = Question::new(folder, Some(0..1), None)?;
+        let question = self.question(folder, Some(0..1), None)?;
         match self.object_at(&question, &question.with_slash()).await {
             Err(Failure::Folder) => Ok(true),
             Ok(_) | Err(Failure::Empty | Failure::IgnoresRanges) => Ok(false),

@@ -17,12 +17,17 @@ const INDIRECT: [&str; 4] = ["sso_session", "sso_start_url", "role_arn", "creden
 
 type Profile = HashMap<String, String>;
 
-pub fn connect(bucket: &str, region: Option<&str>, credentials: Credentials) -> Made<AmazonS3> {
+pub fn connect(
+    bucket: &str,
+    region: Option<&str>,
+    credentials: Credentials,
+    connector: Connector,
+) -> Made<AmazonS3> {
     let profile = profile()?;
     let setting = |variables: &[&str], name| first_variable(variables).or_else(|| profile.get(name).cloned());
     let mut builder = AmazonS3Builder::new()
         .with_bucket_name(bucket)
-        .with_http_connector(Connector)
+        .with_http_connector(connector)
         .with_retry(no_retries());
     if let Some(region) =
         region.map(str::to_owned).or(setting(&["AWS_REGION", "AWS_DEFAULT_REGION"], "region"))

@@ -9,7 +9,12 @@ use super::{Credentials, Made, endpoint, first_variable, no_retries, variable};
 
 /// `named` is the account that a URL has named, with the URL's query. The variables count only if they are that
 /// account's.
-pub fn connect(container: &str, named: Option<&Url>, credentials: Credentials) -> Made<MicrosoftAzure> {
+pub fn connect(
+    container: &str,
+    named: Option<&Url>,
+    credentials: Credentials,
+    connector: Connector,
+) -> Made<MicrosoftAzure> {
     let connection = variable("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
     let setting = |variables: &[&str], name: &str| {
         let mut pairs = connection.split(';').filter_map(|pair| pair.trim().split_once('='));
@@ -30,7 +35,7 @@ pub fn connect(container: &str, named: Option<&Url>, credentials: Credentials) -
         .with_container_name(container)
         .with_account(super::for_header(account.unwrap_or_default(), "account's name")?)
         .with_endpoint(endpoint(&url, "https")?)
-        .with_http_connector(Connector)
+        .with_http_connector(connector)
         .with_retry(no_retries());
     let key = setting(&["AZURE_STORAGE_KEY", "AZURE_STORAGE_ACCOUNT_KEY"], "AccountKey");
     let signature = setting(&["AZURE_STORAGE_SAS_TOKEN"], "SharedAccessSignature");

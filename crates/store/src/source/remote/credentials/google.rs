@@ -8,10 +8,10 @@ use super::{Credentials, Made, endpoint, first_variable, for_header, no_retries,
 const NO_KEY: &str = "GOOGLE_APPLICATION_CREDENTIALS does not name a service account's key; for your own account, \
                       set GOOGLE_OAUTH_ACCESS_TOKEN to what `gcloud auth print-access-token` prints";
 
-pub fn connect(bucket: &str, credentials: Credentials) -> Made<GoogleCloudStorage> {
+pub fn connect(bucket: &str, credentials: Credentials, connector: Connector) -> Made<GoogleCloudStorage> {
     let mut builder = GoogleCloudStorageBuilder::new()
         .with_bucket_name(bucket)
-        .with_http_connector(Connector)
+        .with_http_connector(connector)
         .with_retry(no_retries());
     if let Some(url) = first_variable(&["STORAGE_EMULATOR_HOST", "GOOGLE_BASE_URL"]) {
         builder = builder.with_base_url(&endpoint(&url, "http")?);

@@ -13,12 +13,11 @@ use std::sync::Arc;
 
 use object_store::RetryConfig;
 use object_store::client::HttpRequest;
-use parking_lot::Mutex;
 use url::Url;
-pub(super) use web::login;
+pub(super) use web::Login;
 
 use super::address::{Address, Scheme};
-use super::bucket::Client;
+use super::bucket::{Client, Connector};
 use super::headers::text;
 
 pub(super) const IN_THE_CLEAR: &str =
@@ -49,24 +48,22 @@ pub enum Credentials {
     Instance,
 }
 
-static CHOICE: Mutex<Credentials> = Mutex::new(Credentials::Found);
-
-/// Chooses the credentials for all servers. Call it before the first request.
-pub fn use_credentials(credentials: Credentials) {
-    *CHOICE.lock() = credentials;
-}
-
 /// An error is a message that quotes no secret.
 type Made<T> = Result<T, String>;
 
 /// Builds the client for a bucket, without a request. `region` is where S3 has said that the bucket is, and `account`
 /// the Azure account that a URL has named.
-pub fn connect(address: &Address, region: Option<&str>, account: Option<&Url>) -> Made<Arc<dyn Client>> {
-    let credentials = *CHOICE.lock();
+pub fn connect(
+    address: &Address,
+    region: Option<&str>,
+    account: Option<&Url>,
+    credentials: Credentials,
+    connector: Connector,
+) -> Made<Arc<dyn Client>> {
     Ok(match address.scheme() {
-        Scheme::Google => Arc::new(google::connect(address.bucket(), credentials)?),
-        Scheme::Azure => Arc::new(azure::connect(address.bucket(), account, credentials)?),
-        Scheme::S3 | Scheme::Web => Arc::new(aws::connect(address.bucket(), region, credentials)?),
+        Scheme::Google => Arc::new(google::connect(address.bucket(), credentials, connector)?),
+        Scheme::Azure => Arc::new(azure::connect(address.bucket(), account, credentials, connector)?),
+        Scheme::S3 | Scheme::Web => Arc::new(aws::connect(address.bucket(), region, credentials, connector)?),
     })
 }
 

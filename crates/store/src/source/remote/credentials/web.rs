@@ -4,7 +4,6 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
 use base64::Engine;
 use cookie_store::CookieStore;
@@ -14,8 +13,7 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::super::address::first_web_url;
-use super::{CHOICE, Credentials, IN_THE_CLEAR, Made, for_header, is_confidential, is_signed, variable};
+use super::{Credentials, IN_THE_CLEAR, Made, for_header, is_confidential, is_signed, variable};
 
 pub struct Login {
     /// The token, and the host that it is for.
@@ -26,21 +24,6 @@ pub struct Login {
     cookies: Option<Mutex<HashMap<String, CookieStore>>>,
     /// Held by the request that is logging in.
     pub turn: tokio::sync::Mutex<()>,
-}
-
-pub fn login() -> &'static Login {
-    static LOGIN: LazyLock<Login> = LazyLock::new(|| {
-        let is_allowed = *CHOICE.lock() != Credentials::None;
-        let named = variable("H5FS_BEARER_HOST").map(|host| host.to_ascii_lowercase());
-        let token_host = named.or_else(|| Some(host(&first_web_url()?)));
-        Login {
-            token: variable("H5FS_BEARER_TOKEN").zip(token_host).filter(|_| is_allowed),
-            netrc: if is_allowed { read_netrc() } else { Ok(HashMap::new()) },
-            cookies: is_allowed.then(Mutex::default),
-            turn: Default::default(),
-        }
-    });
-    &LOGIN
 }
 
 /// With the port, unless that is the scheme's usual one.
@@ -69,6 +52,19 @@ fn basic(pair: impl AsRef<[u8]>) -> String {
 }
 
 impl Login {
+    /// The bearer token is for the host of `first_url`, unless a variable names another.
+    pub fn new(credentials: Credentials, first_url: Option<Url>) -> Self {
+        let is_allowed = credentials != Credentials::None;
+        let named = variable("H5FS_BEARER_HOST").map(|host| host.to_ascii_lowercase());
+        let token_host = named.or_else(|| first_url.as_ref().map(host));
+        Self {
+            token: variable("H5FS_BEARER_TOKEN").zip(token_host).filter(|_| is_allowed),
+            netrc: if is_allowed { read_netrc() } else { Ok(HashMap::new()) },
+            cookies: is_allowed.then(Mutex::default),
+            turn: Default::default(),
+        }
+    }
+
     fn in_netrc(&self, url: &Url) -> Option<&Authenticator> {
         self.netrc.as_ref().ok()?.get(url.host_str()?.trim_matches(['[', ']']))
     }

@@ -2,21 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::ops::{DerefMut, Range};
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, OnceLock, Weak};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
-use parking_lot::{Condvar, Mutex, RwLock};
+use parking_lot::{Condvar, Mutex};
 
 use super::BLOCK;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
-use h5fs_base::memory::zeroed;
 
 const SHARE_OF_CACHE: u64 = 4;
-/// The bounds on the bytes that are kept. The lower is for a tiny cache, and for the first requests, which come before
-/// there is a cache. More than the upper would make no reader faster.
+/// The bounds on the bytes that are kept. The lower is for a tiny cache. More than the upper would make no reader faster.
 const LIMIT: (u64, u64) = (1 << 20, 256 << 20);
 /// What an extent costs beside its bytes.
 const OVERHEAD: u64 = 256;
@@ -36,25 +34,32 @@ pub trait Memory: Send + Sync {
     fn allocate(&self, len: usize) -> Result<Room>;
 }
 
-static MEMORY: RwLock<Option<Weak<dyn Memory>>> = RwLock::new(None);
-
-/// From now on, fetched bytes take their memory from here.
-pub fn draw_on(memory: Weak<dyn Memory>) {
-    *MEMORY.write() = Some(memory);
+pub struct FetchCache {
+    memory: Arc<dyn Memory>,
+    /// How many slow files have been opened.
+    pub(super) files: AtomicU64,
+    pub(super) extents: Mutex<Extents>,
 }
 
-fn memory() -> Option<Arc<dyn Memory>> {
-    MEMORY.read().as_ref()?.upgrade()
-}
+impl FetchCache {
+    pub fn new(memory: Arc<dyn Memory>) -> Arc<Self> {
+        let [awaited, spent, blocks] = [(); 3].map(|()| LruCache::unbounded());
+        let extents =
+            Extents { all: BTreeMap::new(), awaited, spent, blocks, weight: 0, weight_of_blocks: 0 };
+        Arc::new(Self { memory, files: 0.into(), extents: Mutex::new(extents) })
+    }
 
-pub(super) fn limit() -> u64 {
-    memory().map_or(0, |memory| memory.budget() / SHARE_OF_CACHE).clamp(LIMIT.0, LIMIT.1)
-}
+    /// How many bytes one reader may have on their way. 0 if no slow file has been opened.
+    pub fn max_ahead(&self) -> u64 {
+        if self.files.load(Relaxed) == 0 { 0 } else { self.limit() / 2 }
+    }
 
-pub(super) fn allocate(len: usize) -> Result<Room> {
-    match memory() {
-        Some(memory) => cancel::shield(|| memory.allocate(len)),
-        None => Ok(Box::new(zeroed(len as u64)?)),
+    fn limit(&self) -> u64 {
+        (self.memory.budget() / SHARE_OF_CACHE).clamp(LIMIT.0, LIMIT.1)
+    }
+
+    pub(super) fn allocate(&self, len: usize) -> Result<Room> {
+        cancel::shield(|| self.memory.allocate(len))
     }
 }
 
@@ -99,9 +104,9 @@ impl Extent {
 
     /// Stores the request's outcome and wakes the waiting readers. A failed extent is dropped, so a later read tries
     /// again.
-    pub fn finish(&self, outcome: Result<Room>) {
+    pub fn finish(&self, cache: &FetchCache, outcome: Result<Room>) {
         if outcome.is_err() {
-            let mut kept = KEPT.lock();
+            let mut kept = cache.extents.lock();
             if kept.holds(self) {
                 kept.remove(self.key());
             }
@@ -130,14 +135,14 @@ impl Extent {
 
     /// Notes that `read` was read from this extent. Once all its wanted bytes have been, it moves to `spent`, whose
     /// extents are evicted first.
-    pub fn note_read(&self, read: &Range<u64>) {
+    pub fn note_read(&self, cache: &FetchCache, read: &Range<u64>) {
         let count = match self.purpose {
             Purpose::Block => return,
             Purpose::Scanned if read.end + BLOCK >= self.range.end => self.len(),
             _ => read.end - read.start,
         } as i64;
         if (1..=count).contains(&self.unread.fetch_sub(count, Relaxed)) {
-            let mut kept = KEPT.lock();
+            let mut kept = cache.extents.lock();
             if kept.holds(self) && kept.awaited.pop(&self.key()).is_some() {
                 kept.spent.put(self.key(), Instant::now());
             }
@@ -145,14 +150,9 @@ impl Extent {
     }
 }
 
-pub(super) static KEPT: LazyLock<Mutex<Kept>> = LazyLock::new(|| {
-    let [awaited, spent, blocks] = [(); 3].map(|()| LruCache::unbounded());
-    Mutex::new(Kept { extents: BTreeMap::new(), awaited, spent, blocks, weight: 0, weight_of_blocks: 0 })
-});
-
-pub(super) struct Kept {
+pub(super) struct Extents {
     /// All extents. Those of one file do not overlap.
-    extents: BTreeMap<Key, Arc<Extent>>,
+    all: BTreeMap<Key, Arc<Extent>>,
     /// Each extent is in one of three lists, with the time of its last use: `awaited` if it has yet to be read, `spent`
     /// if it has been, and `blocks` if it is metadata.
     awaited: LruCache<Key, Instant>,
@@ -162,15 +162,15 @@ pub(super) struct Kept {
     weight_of_blocks: u64,
 }
 
-impl Kept {
+impl Extents {
     fn holds(&self, extent: &Extent) -> bool {
-        self.extents.get(&extent.key()).is_some_and(|held| std::ptr::eq(&**held, extent))
+        self.all.get(&extent.key()).is_some_and(|held| std::ptr::eq(&**held, extent))
     }
 
     fn overlapping(&self, file: u64, range: &Range<u64>) -> impl Iterator<Item = &Arc<Extent>> + use<'_> {
         let start = range.start;
-        let before = self.extents.range((file, 0)..(file, start)).next_back();
-        let within = self.extents.range((file, start)..(file, range.end));
+        let before = self.all.range((file, 0)..(file, start)).next_back();
+        let within = self.all.range((file, start)..(file, range.end));
         before
             .filter(|(_, extent)| extent.range.end > start)
             .into_iter()
@@ -225,12 +225,12 @@ impl Kept {
         } else {
             self.awaited.put(extent.key(), Instant::now());
         }
-        self.extents.insert(extent.key(), extent.clone());
+        self.all.insert(extent.key(), extent.clone());
         extent
     }
 
     fn remove(&mut self, key: Key) {
-        let Some(extent) = self.extents.remove(&key) else { return };
+        let Some(extent) = self.all.remove(&key) else { return };
         self.weight -= extent.len() + OVERHEAD;
         if self.blocks.pop(&key).is_some() {
             self.weight_of_blocks -= extent.len() + OVERHEAD;
@@ -241,11 +241,11 @@ impl Kept {
 
     /// Drops old extents until `len` more bytes fit, and returns whether they do. Metadata keeps a quarter of the
     /// room. Bytes that wait for their reader give way only to an urgent request.
-    pub fn make_room(&mut self, len: u64, is_urgent: bool) -> bool {
-        let limit = limit();
+    pub fn make_room(&mut self, cache: &FetchCache, len: u64, is_urgent: bool) -> bool {
+        let limit = cache.limit();
         let oldest = |list: &LruCache<Key, Instant>| list.peek_lru().map(|(key, used)| (*key, *used));
         while let Some((key, _)) = oldest(&self.spent)
-            && memory().is_some_and(|memory| memory.is_overdrawn())
+            && cache.memory.is_overdrawn()
         {
             self.remove(key);
         }
