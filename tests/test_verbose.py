@@ -47,7 +47,7 @@ def test_a_workers_start_calls_and_end_are_logged(log_of, bucket, point):
 
 def test_a_failed_call_is_logged_with_its_cause(log_of, file, point):
     with file:
-        options = {"compression": 305, "allow_unknown_filter": True}
+        options = {"compression": 40000, "allow_unknown_filter": True}
         file.create_dataset("bad", (8,), "u1", chunks=(8,), **options).id.write_direct_chunk(
             (0,), b"filtered"
         )
@@ -57,7 +57,7 @@ def test_a_failed_call_is_logged_with_its_cause(log_of, file, point):
         with fails_with(errno.EIO):
             (point / "bad").read_bytes()
 
-    assert re.search(rf"worker \d+: \w+ on object \d+ of .* {TOOK}: .*305", log_of(path, read))
+    assert re.search(rf"worker \d+: \w+ on object \d+ of .* {TOOK}: .*40000", log_of(path, read))
 
 
 @pytest.mark.parametrize("kind", ["web", "s3"])
