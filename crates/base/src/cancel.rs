@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::lock_api::{Mutex, MutexGuard, RawMutexTimed};
+use lock_api::{Mutex, MutexGuard, RawMutexTimed};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -257,7 +257,7 @@ mod tests {
 
     #[test]
     fn a_wait_for_a_lock_ends_with_its_token() {
-        let mutex = parking_lot::Mutex::new(());
+        let mutex = crate::sync::Mutex::new(());
         let held = cancelled().run(|| lock(&mutex)).unwrap();
         assert_eq!(cancelled().run(|| lock(&mutex).map(drop)), Err(Error::quiet(ErrorKind::Interrupted)));
         drop(held);

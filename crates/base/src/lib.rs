@@ -8,3 +8,4 @@ pub mod memory;
 pub mod model;
 pub mod platform;
 pub mod read_access;
+pub mod sync;

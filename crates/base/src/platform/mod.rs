@@ -4,6 +4,7 @@ pub mod callers;
 pub mod drafts;
 pub mod files;
 pub mod fork;
+pub mod futex;
 pub mod holders;
 pub mod locks;
 pub mod mounts;

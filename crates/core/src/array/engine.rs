@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
 use super::cache::Cache;
 use super::flat::{Readers, Seats};
 use super::threads::Threads;
 use h5fs_base::error::Result;
 use h5fs_base::platform;
+use h5fs_base::sync::Mutex;
 use h5fs_codec as codec;
 use h5fs_store::source::fetch::{FetchCache, Memory, Room};
 

@@ -10,11 +10,10 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 
-use parking_lot::Mutex;
-
 use h5fs_base::cancel::{self, Token};
 use h5fs_base::error::Result;
 use h5fs_base::platform::{self, processes::poll_for_end};
+use h5fs_base::sync::Mutex;
 
 type Job = Box<dyn FnOnce() + Send>;
 

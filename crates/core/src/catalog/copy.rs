@@ -6,8 +6,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::File;
 use super::extras::{COPIES, Extras};
 use super::pool::Lease;
@@ -16,6 +14,7 @@ use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{
     Address, ChunkRoom, Dangling, Header, NewChunks, OriginalLink, Remainder, StoredForm,
 };
+use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls::{self, Call};
 
 pub struct Copier {

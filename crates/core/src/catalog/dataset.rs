@@ -3,8 +3,6 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-
 use super::clock::tick;
 use super::extras::{COPIES, Extras};
 use super::memo::{Fact, Moment, Question};
@@ -15,6 +13,7 @@ use h5fs_base::geometry::{Axes, Grid, Hyperslab};
 use h5fs_base::model::{
     Address, ChunkPlace, Class, Conversion, Dataspace, Datatype, Elements, Heap, Layout, MAX_CHUNK, Mapping,
 };
+use h5fs_base::sync::Mutex;
 use h5fs_codec::Pipeline;
 use h5fs_store::protocol::calls::{self, Call, Description};
 

@@ -5,9 +5,9 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
-use parking_lot::Mutex;
 
 use h5fs_base::error::{Error, Result};
+use h5fs_base::sync::Mutex;
 
 const MAX_FAULTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// Faults expire, as the cause may pass: memory may have been short, or a plugin may have been mended.

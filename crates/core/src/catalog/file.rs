@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
-use parking_lot::Mutex;
-
 use super::channel::{Channel, ask_without_file};
 use super::context::Catalog;
 use super::listing::Listing;
@@ -16,6 +14,7 @@ use super::own_groups::OwnGroups;
 use super::redo::Record;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Driver, Header};
+use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls;
 use h5fs_store::source::{Disk, Disks, Reaches, SharedJournal, remote};
 

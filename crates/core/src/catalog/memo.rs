@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use lru::LruCache;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::clock::tick;
 use super::listing::Listing;
 use h5fs_base::model::{Address, Attribute, Class, Datatype, Header, Layout, LinkTarget};
+use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls::{Description, KnownAttribute, Opened};
 use h5fs_store::source::Stamp;
 

@@ -6,7 +6,6 @@
 use std::sync::{Arc, Weak};
 use std::thread;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,6 +16,7 @@ use super::memo::{Moment, Question};
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
 use h5fs_base::model::Header;
+use h5fs_base::sync::{Condvar, Mutex, MutexGuard};
 use h5fs_store::protocol::calls::{self, Description};
 use h5fs_store::protocol::wire;
 

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::Shared;
 use crate::array::{Allocation, Array, Engine, Keep};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::Datatype;
+use h5fs_base::sync::Mutex;
 
 /// The bytes of output that are converted at a time, so that several passes over them stay in the nearest cache.
 const BLOCK: usize = 16 << 10;

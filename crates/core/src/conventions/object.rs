@@ -3,8 +3,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::Shared;
 use crate::array::{Engine, Keep, Memory};
 use crate::view;
@@ -13,6 +11,7 @@ use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_base::model::{Class, Datatype, Kind};
+use h5fs_base::sync::Mutex;
 
 /// The most bytes of elements that a convention holds whole, as it does with labels.
 const MAX_HELD: u64 = 1 << 30;

@@ -8,7 +8,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
-use parking_lot::Mutex;
 
 use super::{Shared, held, mapped};
 use crate::array::{Array, Engine, Keep, Key, Memory, Owner, Sparse, read_fixed};
@@ -17,6 +16,7 @@ use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Span};
 use h5fs_base::model::{Class, Datatype, Elements, Endian};
+use h5fs_base::sync::Mutex;
 
 /// The entries that one thread scans at a time. They and their hits take a few megabytes.
 const ENTRIES: u64 = 128 << 10;

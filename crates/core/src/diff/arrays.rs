@@ -4,8 +4,6 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
 use super::matching::{Matching, Values};
 use super::{Both, Listener, Options, tiles};
 use crate::array::{Allocation, Array, Engine, Keep};
@@ -14,6 +12,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Grid, Hyperslab, Span, cover, element_count};
 use h5fs_base::memory::zeroed;
 use h5fs_base::model::Elements;
+use h5fs_base::sync::Mutex;
 
 /// The bytes of one side that all threads hold together, unless a single chunk is larger.
 const MAX_HELD: u64 = 128 << 20;

@@ -7,8 +7,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use parking_lot::{Mutex, MutexGuard};
-
 use super::intent::{self, Inside, Intent, Request, Thing, Values};
 use super::notes::Notes;
 use super::writer::Writer;
@@ -22,6 +20,7 @@ use crate::view::{Content, Format};
 use crate::volume::{ObjectId, Transaction, check_editable};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{ByteOrder, Class, Datatype, EncodedType, Header, Kind, LinkTarget};
+use h5fs_base::sync::{Mutex, MutexGuard};
 use h5fs_codec as codec;
 
 #[derive(Clone, Debug, Default)]

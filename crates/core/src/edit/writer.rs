@@ -1,10 +1,9 @@
 //! The state of a file that is open for writing.
 
-use parking_lot::{Mutex, MutexGuard};
-
 use super::stage::Stage;
 use crate::view::BYTE_ORDER_MARK;
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::sync::{Mutex, MutexGuard};
 
 /// The flags of `open` that bear on writing.
 #[derive(Clone, Copy, Debug, Default)]

@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::thread;
 
-use parking_lot::Mutex;
-
 use super::damaged;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::sync::Mutex;
 
 /// Runs `produce` for each of `0..parts`, and `consume` on this thread for all that they send, in any order.
 /// Only a few results wait at a time. Of several errors it gives that of the earliest part, so that a message

@@ -10,7 +10,6 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::sys::statvfs::statvfs;
-use parking_lot::Mutex;
 
 use super::job::Job;
 use super::stored::Stored;
@@ -19,6 +18,7 @@ use super::transfer::Transfer;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{self, Grid, Hyperslab, Overlap, Region, element_count};
 use h5fs_base::memory::zeroed;
+use h5fs_base::sync::Mutex;
 use h5fs_codec::Pipeline;
 
 /// A tile has at least so many bytes for each thread, which then seldom waits for the others.

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parking_lot::{Condvar, Mutex};
 
 use super::draft::Draft;
 use super::job::Job;
@@ -15,6 +14,7 @@ use crate::catalog::{Copier, File};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Grid;
 use h5fs_base::model::ChunkRoom;
+use h5fs_base::sync::{Condvar, Mutex};
 use h5fs_codec::Scratch;
 
 /// The bytes of elements that a thread takes on at once. Each such *batch* costs a round trip to the worker.

@@ -145,8 +145,8 @@ unsafe impl RawMutexTimed for Raw {
 
 #[derive(Default)]
 pub struct Condvar {
-    notifications: parking_lot::Mutex<u64>,
-    notified: parking_lot::Condvar,
+    notifications: h5fs_base::sync::Mutex<u64>,
+    notified: h5fs_base::sync::Condvar,
 }
 
 impl Condvar {

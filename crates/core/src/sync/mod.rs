@@ -1,4 +1,4 @@
-//! Locks for code whose races are tested. They are parking_lot's, and in tests `explore` can switch
+//! Locks for code whose races are tested. They are the usual ones, and in tests `explore` can switch
 //! threads at each of them.
 
 #[cfg(test)]
@@ -7,5 +7,4 @@ mod explored;
 #[cfg(test)]
 pub use explored::*;
 #[cfg(not(test))]
-#[allow(unused_imports)]
-pub use parking_lot::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
+pub use h5fs_base::sync::{Condvar, Mutex, MutexGuard};

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
-use parking_lot::Mutex;
 
 use super::recipe::{Reading, Step};
 use super::{Recipe, Scope};
@@ -19,6 +18,7 @@ use crate::volume::{ObjectId, Version};
 use crate::{catalog, zarr};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::sync::Mutex;
 
 /// A view that depends on more objects than this is taken to depend on the whole file.
 pub const MAX_TRACKED: usize = 64;

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
-use parking_lot::Mutex;
 
 use super::folder::quiet_if_absent;
 use super::{Details, File, Item, Scope};
 use crate::array::{Cursor, Piece};
 use crate::view::Content;
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::sync::Mutex;
 use h5fs_store::source::{Identity, Stamp};
 
 /// How much of what a reader was given first is read again each time that the file grows, in bytes and in stretches.

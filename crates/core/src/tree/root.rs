@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use parking_lot::Mutex;
-
 use super::{Details, Directory, Entry, Group, Item, Listing, Role, Scope, lineage};
 use crate::volume::{Version, Volume};
 use h5fs_base::error::Result;
+use h5fs_base::sync::Mutex;
 
 pub struct Root {
     volume: Arc<Volume>,

@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use crate::catalog;
 use crate::volume::{Snapshot, Volume};
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::sync::Mutex;
 use h5fs_store::source::remote::is_url;
 use h5fs_store::source::{Disks, Stamp};
 

@@ -6,7 +6,6 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
-use parking_lot::Mutex;
 
 use super::nodes::Node;
 use super::stat::Measures;
@@ -16,6 +15,7 @@ use crate::view::Content;
 use crate::volume::{Version, Volume};
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
+use h5fs_base::sync::Mutex;
 
 /// How many recent contents are kept though nobody has them open. A content's data in the cache can be found only
 /// through that content, so dropping it loses the data.

@@ -10,7 +10,6 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use lru::LruCache;
-use parking_lot::Mutex;
 
 use super::nodes::Node;
 use super::{Inode, Vfs};
@@ -22,6 +21,7 @@ use crate::view::Format;
 use crate::volume::Snapshot;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::platform::callers::{self, Program, Purpose};
+use h5fs_base::sync::Mutex;
 
 const MAX_PROGRAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 

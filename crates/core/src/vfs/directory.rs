@@ -3,8 +3,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-
 use super::nodes::Node;
 use super::places::Entered;
 use super::stat::Precision;
@@ -12,6 +10,7 @@ use super::{Handle, Inode, Stat, Trust, Vfs};
 use crate::tree::{FileKind, Listing, Scope};
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
+use h5fs_base::sync::Mutex;
 
 /// `.` and `..` come first.
 const DOTS: u64 = 2;

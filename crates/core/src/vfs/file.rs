@@ -2,8 +2,6 @@
 
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-
 use super::nodes::{Node, Place};
 use super::pages::Pages;
 use super::witness::Witness;
@@ -16,6 +14,7 @@ use crate::volume::{Hold, Origin, Pin, Version};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::holders::Opener;
+use h5fs_base::sync::Mutex;
 
 /// Smaller files go through the kernel's page cache, which makes small reads cheap. Larger ones bypass
 /// it, which saves a copy and more than doubles the speed of large reads.

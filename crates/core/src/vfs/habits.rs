@@ -8,12 +8,11 @@ use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::thread;
 
-use parking_lot::Mutex;
-
 use super::nodes::Node;
 use super::{Inode, Vfs};
 use crate::volume::{Access, Forerunner, Shelf, Volume};
 use h5fs_base::error::Result;
+use h5fs_base::sync::Mutex;
 use h5fs_store::source::remote::is_url;
 
 /// A path is a habit once it has been looked up in so many files in a row.

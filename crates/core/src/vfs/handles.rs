@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
 use super::Handle;
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::sync::Mutex;
 
 pub struct Handles<T> {
     next: AtomicU64,

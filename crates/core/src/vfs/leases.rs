@@ -6,10 +6,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use super::Inode;
 use crate::volume::Volume;
+use h5fs_base::sync::Mutex;
 
 /// How long the kernel may keep a leased entry.
 pub const LEASE: Duration = Duration::from_secs(10);

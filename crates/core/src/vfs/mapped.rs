@@ -9,8 +9,6 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::nodes::Node;
 use super::{Handle, Inode, Vfs};
 use crate::array::Piece;
@@ -19,6 +17,7 @@ use crate::tree::Role;
 use crate::volume::ObjectId;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Class;
+use h5fs_base::sync::Mutex;
 
 /// What the kernel has read is noted in blocks of this size.
 const BLOCK: u64 = 128 << 10;

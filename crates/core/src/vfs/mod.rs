@@ -26,7 +26,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::Mutex;
 use serde_json::json;
 
 pub use change::Creation;
@@ -47,6 +46,7 @@ use crate::{Runtime, edit, view};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::ByteOrder;
 use h5fs_base::platform::fork::ProcessLocal;
+use h5fs_base::sync::Mutex;
 use h5fs_codec as codec;
 use handles::Handles;
 use nodes::{Node, Nodes};

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
 
 use super::Inode;
 use super::content::Known;
@@ -16,6 +15,7 @@ use super::xattrs::Copying;
 use crate::edit::Writer;
 use crate::tree::{Entry, FileKind};
 use crate::volume::{ObjectId, Version, Volume};
+use h5fs_base::sync::Mutex;
 use h5fs_store::source;
 
 /// An object of a writable volume's own file, and the era in which it has that id.

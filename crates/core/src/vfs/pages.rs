@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use super::witness::Witness;
 use super::{Handle, Vfs};
 use crate::volume::{Origin, Snapshot, Version};
+use h5fs_base::sync::Mutex;
 
 /// How long after a new size is sent the kernel may still go by the old one, as replies can overtake each other.
 const SIZE_IN_TRANSIT: Duration = Duration::from_secs(1);

@@ -3,13 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::generation::Generation;
 use super::{ObjectId, Snapshot, Volume};
 use crate::array::Dataset;
 use crate::catalog;
 use h5fs_base::error::Result;
+use h5fs_base::sync::Mutex;
 
 #[derive(Default)]
 pub(super) struct Holds(Mutex<HashMap<ObjectId, Held>>);

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use lru::LruCache;
-use parking_lot::Mutex;
 
 use super::{Access, Settings, Volume};
 use crate::Runtime;
 use h5fs_base::error::{Error, Result};
+use h5fs_base::sync::Mutex;
 
 /// Each open file takes a descriptor or three, and some memory in libhdf5.
 const MAX_OPEN: usize = 64;

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use parking_lot::Mutex;
-
 use super::Settings;
 use super::generation::Generation;
 use super::history::{Used, Verdict};
@@ -14,6 +12,7 @@ use crate::catalog::{self, Address, Header, Identity, Kind};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Layout;
 use h5fs_base::read_access::ReadAccess;
+use h5fs_base::sync::Mutex;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ObjectId {

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::array::Array;
 use super::attributes::{attributes, check_essential};
 use super::dimensions::{Dimensions, Variable};
@@ -14,6 +12,7 @@ use crate::volume::{Found, ObjectId};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Kind, Link, LinkTarget};
+use h5fs_base::sync::Mutex;
 
 /// Consolidated metadata repeats the whole path of each member.
 const MAX_DEPTH: usize = 256;

@@ -16,7 +16,6 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Weak};
 
 use lru::LruCache;
-use parking_lot::Mutex;
 
 use crate::catalog;
 use crate::conventions::Reader;
@@ -27,6 +26,7 @@ use chunks::{Chunk, Indices};
 use group::Group;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::Axes;
+use h5fs_base::sync::Mutex;
 
 /// The file that describes a group or an array.
 const METADATA: &str = "zarr.json";

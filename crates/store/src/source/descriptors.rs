@@ -6,9 +6,8 @@ use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 use h5fs_base::error::Result;
+use h5fs_base::sync::Mutex;
 
 /// A quarter of the usual limit of 1,024, which leaves room for journals, temporary files and workers.
 const MAX_OPEN: usize = 256;

@@ -8,8 +8,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqC
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use parking_lot::Mutex;
-
 use super::journalled::Journalled;
 use super::reach::{is_hidden, is_in_store};
 use super::remote::{self, Objects};
@@ -17,6 +15,7 @@ use super::streamed::Streamed;
 use super::{Context, Disk, Identity, LocalFile, Reach, Reaches, SharedJournal, Stamp, State, is_passing};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::read_access::ReadAccess;
+use h5fs_base::sync::Mutex;
 
 static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
 

@@ -25,8 +25,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use parking_lot::Mutex;
-
 pub use context::Context;
 pub use disk::Disk;
 pub use disks::Disks;
@@ -38,6 +36,7 @@ pub use stamp::{Identity, Stamp};
 use fetch::Fetcher;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
+use h5fs_base::sync::Mutex;
 
 /// The usual suffixes of HDF5 files. They are only hints: the signature decides what a file is.
 const SUFFIXES: [&str; 12] =

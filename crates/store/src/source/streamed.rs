@@ -8,11 +8,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
-
 use super::fetch::{Carrier, Delivery, FetchCache, Fetcher};
 use super::{LocalFile, Source, Stamp};
 use h5fs_base::error::{Error, ErrorKind};
+use h5fs_base::sync::{Condvar, Mutex};
 
 const STREAMS: usize = 4;
 /// After this many bytes without a jump, the next stretch goes to another stream, so that they run side by side.

@@ -7,8 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
+use h5fs_base::sync::Mutex;
 use h5fs_store::source::fetch::{Fetcher, Scans};
 
 /// So many chunks are looked up at a time.

@@ -7,8 +7,6 @@ use std::collections::BTreeMap;
 use std::sync::mpsc;
 use std::thread;
 
-use parking_lot::Mutex;
-
 use super::chunked::Chunked;
 use super::index::Fetched;
 use super::{Dataset, repeat};
@@ -16,6 +14,7 @@ use crate::array::{Buffer, Key, Owner};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{self, Hyperslab, Overlap, Region};
+use h5fs_base::sync::Mutex;
 use h5fs_codec::Joining;
 
 /// Complete chunks are encoded once there is this much for each thread, and at least a chunk.

@@ -6,13 +6,12 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
 use crate::catalog;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Grid, Touched};
 use h5fs_base::model::{ChunkPlace, most_stored};
+use h5fs_base::sync::Mutex;
 
 /// Asking a worker for one chunk costs as much as indexing some twenty, and does not run in parallel.
 /// A dataset is indexed once one in this many of its chunks has been asked for.

@@ -23,7 +23,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
 pub use stored::{StoredChunk, StoredChunks};
 pub use virtual_sources::Sources;
@@ -37,6 +37,7 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Class, Dataspace, Datatype, Elements, Layout};
 use h5fs_base::read_access::ReadAccess;
+use h5fs_base::sync::Mutex;
 use h5fs_store::source::Stamp;
 use strings::Strings;
 use virtual_sources::Virtual;

@@ -4,12 +4,11 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use parking_lot::Mutex;
-
 use super::IDLE;
 use super::seats::Seat;
 use crate::array::Owner;
 use h5fs_base::cancel::Token;
+use h5fs_base::sync::Mutex;
 
 /// The kernel's read-ahead requests reach several threads, and so arrive slightly out of order.
 const DISORDER: u64 = 512 << 10;

@@ -12,8 +12,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 pub use cursor::Cursor;
 use cursor::PAGE;
 pub(super) use cursor::Readers;
@@ -25,6 +23,7 @@ use super::{Array, Buffer, Engine, Keep, Key, Owner, Piece, read_range, read_ran
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Grid, Windows, cover, element_count};
+use h5fs_base::sync::Mutex;
 
 /// The usual size of a window: large enough that handing it to a thread costs little, small enough that a
 /// reader soon has the first.

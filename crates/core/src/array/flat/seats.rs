@@ -9,12 +9,11 @@
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
-
 use super::IDLE;
 use crate::array::Key;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
+use h5fs_base::sync::{Condvar, Mutex};
 
 /// A decoded window should be read within this time, plus a millisecond for each [`READ_PER_MILLISECOND`]
 /// bytes in all seats.

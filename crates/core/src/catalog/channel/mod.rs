@@ -11,8 +11,6 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-
 use super::clock::tick;
 use super::context::Catalog;
 use super::extras::Extras;
@@ -22,6 +20,7 @@ use super::pool::{Activity, Exchange, Failure, Lease, Need, Writer};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Driver};
+use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls::{self, Call, Effect};
 use h5fs_store::protocol::wire::{self, Opening, Order};
 use h5fs_store::source::Disks;

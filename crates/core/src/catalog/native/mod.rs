@@ -20,10 +20,10 @@ use std::sync::Arc;
 
 use bytes::Buf;
 use lru::LruCache;
-use parking_lot::Mutex;
 
 use checksum::metadata_checksum;
 use h5fs_base::model::{Address, Kind};
+use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls::{Description, Opened};
 use h5fs_store::source::{Disk, Stamp};
 

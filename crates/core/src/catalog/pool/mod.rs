@@ -11,8 +11,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
-use parking_lot::{Condvar, Mutex};
-
 pub use connection::{Activity, Exchange};
 pub use slots::Need;
 pub use watch::{Cause, Failure};
@@ -21,6 +19,7 @@ use super::faults::Topic;
 use connection::Connection;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::sync::{Condvar, Mutex};
 use h5fs_store::protocol::wire::{Done, Order, Request};
 use process::Children;
 use slots::{Choice, Life, PATIENCE, Slots};

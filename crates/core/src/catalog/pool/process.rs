@@ -11,10 +11,10 @@ use std::time::Duration;
 use memmap2::MmapRaw;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use parking_lot::Mutex;
 
 use h5fs_base::error::{Error, Result};
 use h5fs_base::platform::processes::{self, Ending, poll_for_end};
+use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::{VERSION, Vitals, WORKER_FLAG, WORKER_NAME};
 
 /// The processes of one pool.

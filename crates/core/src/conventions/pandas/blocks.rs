@@ -5,13 +5,12 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use crate::array::{Array, Engine, Keep, Key, Owner};
 use crate::conventions::Shared;
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Hyperslab, Span, gather};
 use h5fs_base::model::Datatype;
+use h5fs_base::sync::Mutex;
 
 /// About the bytes in a run of rows.
 const RUN: u64 = 256 << 10;

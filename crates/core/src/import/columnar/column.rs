@@ -3,13 +3,13 @@
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
-use parking_lot::Mutex;
 
 use super::buffers::{self, MISSING};
 use crate::import::records::{self, Lengths};
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Class, Datatype, Endian};
+use h5fs_base::sync::Mutex;
 
 /// A decimal of up to this many digits survives a round trip through a 64-bit float.
 const EXACT_DIGITS: u8 = 15;

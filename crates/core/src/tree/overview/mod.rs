@@ -13,8 +13,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
 use super::host::Host;
 use super::{Details, Entry, File, Item, Objects, Provenance, Role, Scope};
 use crate::array::Memory;
@@ -23,6 +21,7 @@ use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{ByteOrder, Class, Datatype, Detail, Glimpse, Layout, Outline};
 use h5fs_base::read_access::ReadAccess;
+use h5fs_base::sync::Mutex;
 
 /// An overview is held whole, and is refused once it takes more memory than this.
 const MAX_BYTES: usize = 1 << 30;

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crc32fast::Hasher;
-use parking_lot::Mutex;
 
 use super::{Definition, Format, npy, sparse_form};
 use crate::array::Memory;
@@ -15,6 +14,7 @@ use crate::view::text::Scan;
 use crate::view::{Content, Context, Shared, text};
 use h5fs_base::error::Result;
 use h5fs_base::model::{ByteOrder, Class, Datatype, Endian, Padding};
+use h5fs_base::sync::Mutex;
 
 pub const NPZ: Definition =
     Definition { check: |array| text::check(&*sparse_form(array)?.values), is_costly: |_| true, render };

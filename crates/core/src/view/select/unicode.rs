@@ -4,8 +4,6 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use crate::array::{Array, Keep};
 use crate::view::text::Scan;
 use crate::view::value::order_mark;
@@ -13,6 +11,7 @@ use crate::view::{Context, Shared};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_base::model::{Class, Datatype, Endian, Member};
+use h5fs_base::sync::Mutex;
 
 /// An element is held whole by any read of it.
 const MAX_ELEMENT: usize = 256 << 20;

@@ -11,13 +11,12 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::*;
 use crate::array::{Cursor, Keep, Memory};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Hyperslab, Region, copy, element_count};
 use h5fs_base::model::{Class, Datatype, Elements, Member};
+use h5fs_base::sync::Mutex;
 use h5fs_testing::python;
 
 fn context(budget: u64) -> Context {

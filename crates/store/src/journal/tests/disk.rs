@@ -3,9 +3,9 @@
 use std::{collections::BTreeSet, io, mem, ops::Range, sync::Arc};
 
 use fastrand::Rng;
-use parking_lot::{Mutex, MutexGuard};
 
 use crate::journal::Storage;
+use h5fs_base::sync::{Mutex, MutexGuard};
 
 pub const SECTOR: usize = 512;
 

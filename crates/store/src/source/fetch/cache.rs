@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
-use parking_lot::{Condvar, Mutex};
 
 use super::BLOCK;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
+use h5fs_base::sync::{Condvar, Mutex};
 
 const SHARE_OF_CACHE: u64 = 4;
 /// The bounds on the bytes that are kept. The lower is for a tiny cache. More than the upper would make no reader faster.

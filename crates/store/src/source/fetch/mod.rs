@@ -267,7 +267,7 @@ impl Drop for Fetcher {
 
 #[cfg(test)]
 mod tests {
-    use parking_lot::Mutex;
+    use h5fs_base::sync::Mutex;
 
     use super::*;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use parking_lot::Mutex;
+use h5fs_base::sync::Mutex;
 
 /// Several readers may each go through a part of their own.
 const MAX_SCANS: usize = 16;

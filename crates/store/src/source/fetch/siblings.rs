@@ -6,9 +6,8 @@
 
 use std::ops::Range;
 
-use parking_lot::Mutex;
-
 use crate::source::global_heap::number;
+use h5fs_base::sync::Mutex;
 
 /// Holds a group's B-tree node or symbol table node, and most object headers.
 const SMALL_NODE: u64 = 4 << 10;

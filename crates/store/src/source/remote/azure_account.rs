@@ -6,7 +6,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use url::Url;
 
 use super::address::Address;
@@ -15,6 +14,7 @@ use super::credentials::Credentials;
 use super::failure::Failure;
 use super::store::{Cursor, Page, Reply, Store, Version};
 use super::transport::Transport;
+use h5fs_base::sync::Mutex;
 
 const CLOUDS: [&str; 3] = ["core.windows.net", "core.usgovcloudapi.net", "core.chinacloudapi.cn"];
 

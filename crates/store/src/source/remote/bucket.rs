@@ -15,7 +15,6 @@ use object_store::gcp::GoogleCloudStorage;
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path as Key;
 use object_store::{ClientOptions, Extensions, GetOptions, ObjectMeta, ObjectStore};
-use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
@@ -27,6 +26,7 @@ use super::headers::{content_range, text};
 use super::response::{Expected, read_body, refusal};
 use super::store::{Cursor, MAX_PAGE, Page, Reply, Store, Version};
 use super::transport::{Route, Transport};
+use h5fs_base::sync::Mutex;
 
 /// What `object_store` gets in place of a listing, and takes for an empty one of any provider.
 const EMPTY_LISTING: &str = "<Listing><Blobs/></Listing>";

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use parking_lot::{Condvar, Mutex};
 
 use super::failure::Failure;
 use super::transport::Transport;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
+use h5fs_base::sync::{Condvar, Mutex};
 
 /// How long an answer usually holds.
 pub const LIFETIME: Duration = Duration::from_secs(1);

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::address::Address;
 use super::failure::{Failure, persist};
 use super::fresh::{Answer, Fresh, LIFETIME};
 use super::place::{Place, is_name};
 use super::store::{Entries, Listed, MAX_NAMES, Server};
 use h5fs_base::error::{Error, Result};
+use h5fs_base::sync::Mutex;
 
 /// How many entries are requested ahead of a program that goes through a listing, as telling each object's kind takes a
 /// request.

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use super::address::Address;
 use super::object::{FIRST_BYTES, Found, Object};
 use super::place::{Place, is_name};
@@ -16,6 +14,7 @@ use crate::source::fetch::{BLOCK, Fetcher};
 use crate::source::{Disk, Source, Stamp, State};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::sync::Mutex;
 
 /// Up to this many objects are each confirmed as often as one alone. More take turns, so that a virtual dataset with a
 /// thousand sources makes no more requests.

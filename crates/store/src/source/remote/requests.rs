@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::address::Address;
@@ -14,6 +13,7 @@ use super::failure::{Attempts, Failure, persist};
 use super::store::{Reply, Server, Store, Version};
 use crate::source::fetch::{BLOCK, Carrier, Delivery, MAX_GAP, Room};
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::sync::Mutex;
 
 /// The most requests at once for bytes that are fetched ahead. The limit is for each object, so that a slow one holds
 /// up no other.

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use lru::LruCache;
-use parking_lot::{Mutex, MutexGuard};
 
 use super::address::{Address, Scheme, Secrets};
 use super::azure_account::Account;
@@ -18,6 +17,7 @@ use super::store::{Entries, Server, Store};
 use super::transport::Transport;
 use super::web::Web;
 use crate::source::fetch::FetchCache;
+use h5fs_base::sync::{Mutex, MutexGuard};
 
 /// Each place takes about a kilobyte.
 const MAX_PLACES: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use http::{HeaderMap, StatusCode};
-use parking_lot::Mutex;
 
 use super::headers::{date, text};
+use h5fs_base::sync::Mutex;
 
 /// The longest that a request waits because a server asks it to.
 pub const MAX_WAIT: Duration = Duration::from_secs(300);

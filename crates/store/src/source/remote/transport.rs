@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 use object_store::client::{HttpRequest, HttpResponse, HttpService};
-use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::credentials::{is_loopback, variable};
@@ -16,6 +15,7 @@ use super::failure::Failure;
 use super::headers::text;
 use super::throttle::Throttle;
 use h5fs_base::error::{Error, Result};
+use h5fs_base::sync::Mutex;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest silence, before an answer or within it. A slow answer that keeps coming never times out.

@@ -15,7 +15,6 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{IF_MATCH, RANGE};
 use lru::LruCache;
 use object_store::client::{HttpRequestBody, HttpResponse};
-use parking_lot::Mutex;
 use url::{Position, Url};
 
 use super::address::{Address, Secrets};
@@ -27,6 +26,7 @@ use super::response::{Expected, read_body};
 use super::store::{Cursor, MAX_PAGE, Page, Reply, Store, Version};
 use super::transport::{Route, SecretPath, Transport};
 use crate::source::has_hdf5_suffix;
+use h5fs_base::sync::Mutex;
 
 const MARKUP_SUFFIXES: [&str; 10] = ["asp", "aspx", "cgi", "jsp", "md", "php", "pl", "svg", "xdmf", "xml"];
 const MAX_REDIRECTS: usize = 20;

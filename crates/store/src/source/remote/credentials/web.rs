@@ -9,11 +9,11 @@ use base64::Engine;
 use cookie_store::CookieStore;
 use http::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderValue, SET_COOKIE};
 use netrc::{Authenticator, Netrc};
-use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::{Credentials, IN_THE_CLEAR, Made, for_header, is_confidential, is_signed, variable};
+use h5fs_base::sync::Mutex;
 
 pub struct Login {
     /// The token, and the host that it is for.
