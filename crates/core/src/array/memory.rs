@@ -1,8 +1,10 @@
 //! An array that is held whole, as an attribute's value is.
 
-use super::{Array, Keep, read_fixed};
+use std::sync::Arc;
+
+use super::{Array, Keep, Shared, copy_from_slab, read_fixed};
 use h5fs_base::error::Result;
-use h5fs_base::geometry::{self, Hyperslab, Region};
+use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Datatype, Elements, rehome};
 
 #[derive(Clone, Debug)]
@@ -10,6 +12,17 @@ pub struct Memory {
     pub datatype: Datatype,
     pub shape: Vec<u64>,
     pub elements: Elements,
+}
+
+impl Memory {
+    pub fn shared(datatype: Datatype, shape: &[u64], elements: Elements) -> Shared {
+        Arc::new(Self { datatype, shape: shape.to_vec(), elements })
+    }
+
+    /// The bytes of each element, in C order.
+    pub fn iter(&self) -> std::slice::ChunksExact<'_, u8> {
+        self.elements.bytes.chunks_exact(self.datatype.size)
+    }
 }
 
 impl Array for Memory {
@@ -22,15 +35,7 @@ impl Array for Memory {
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], _: Keep) -> Result<()> {
-        let packed = slab.shape();
-        let to = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
-        geometry::copy(
-            &self.elements.bytes,
-            Region { shape: &self.shape, slab },
-            out,
-            to,
-            self.datatype.size,
-        );
+        copy_from_slab(&self.elements.bytes, &self.shape, slab, out, self.datatype.size);
         Ok(())
     }
 

@@ -6,9 +6,13 @@
 mod buffer;
 mod cache;
 mod dataset;
+mod elements;
 mod engine;
 mod flat;
+mod indices;
+mod mapped;
 mod memory;
+pub mod pipeline;
 mod plain;
 mod table;
 mod threads;
@@ -16,20 +20,26 @@ mod threads;
 pub use buffer::{Buffer, Piece};
 pub use cache::{Key, Owner};
 pub use dataset::{Dataset, Sources, StoredChunk, StoredChunks};
+use elements::read_range_into;
+pub use elements::{
+    Value, append, copy_from_slab, copy_to_slab, for_each_slab_run, range_elements, read_fixed, read_range,
+    zeroed_elements,
+};
 pub use engine::Engine;
 pub use flat::{Cursor, Flat};
+pub use indices::indices;
+pub use mapped::{Mapped, mapped, retyped, swapped};
 pub use memory::Memory;
 pub use plain::is_plain;
-pub use table::Table;
+pub use table::{Table, with_cells};
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{Hyperslab, cover};
-use h5fs_base::memory::zeroed;
+use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Datatype, Elements};
+
+pub type Shared = Arc<dyn Array>;
 
 /// Which of the chunks that a read decodes are worth keeping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +52,13 @@ pub enum Keep {
     Nothing,
 }
 
+impl Keep {
+    /// For a reader whose requests seldom end where chunks do, so that the next one needs the same chunk.
+    pub fn at_least_unfinished(self) -> Self {
+        if self == Self::Nothing { Self::Unfinished } else { self }
+    }
+}
+
 /// How much of a selection has been written. What has not is all one value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allocation {
@@ -52,6 +69,10 @@ pub enum Allocation {
 }
 
 /// Elements of one type on a grid, in the host's byte order. Every `slab` lies inside the shape.
+///
+/// An array has its own [`read`](Self::read), or its own [`elements`](Self::elements), or both: each defaults to
+/// the other. One that is made of other arrays also names its [`sources`](Self::sources). If it only converts
+/// elements one for one, it needs no type of its own: see [`Mapped`].
 pub trait Array: Send + Sync {
     fn datatype(&self) -> &Datatype;
 
@@ -64,17 +85,30 @@ pub trait Array: Send + Sync {
     }
 
     /// Fills `out`, which has exactly the selection's size. Only for types that are not variable.
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()>;
+    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
+        if self.datatype().is_variable() {
+            return Err(Error::io("variable-length data has no raw form"));
+        }
+        self.elements(slab, keep).map(|elements| out.copy_from_slice(&elements.bytes))
+    }
 
     /// Reads elements of any type. Arrays that can have variable types override this.
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
         read_fixed(self, slab, keep)
     }
 
+    /// The arrays that a read of `slab` reads in turn, each with its own selection.
+    fn sources(&self, _slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        Vec::new()
+    }
+
     /// Says that `slab` will soon be read, so that a remote file can start to fetch it. At most `room` stored
-    /// bytes are requested, and `room` shrinks by that many. An array that wraps another should pass the call
-    /// on, or the dataset has to guess what comes next.
-    fn expect(&self, _slab: &Hyperslab, _room: &mut u64) {}
+    /// bytes are requested, and `room` shrinks by that many. By default the sources are told.
+    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
+        for (source, slab) in self.sources(slab).into_iter().filter(|(_, slab)| slab.count() > 0) {
+            source.expect(&slab, room);
+        }
+    }
 
     /// Tells a reader what it can skip in `slab`, which is not empty. The first call may list all chunks, so make it
     /// for all that is to be read.
@@ -84,13 +118,13 @@ pub trait Array: Send + Sync {
 
     /// A member of a compound, if it can be read without the others. Its shape is this array's, followed by
     /// the axes of the member's array type.
-    fn column(&self, _member: usize) -> Option<Arc<dyn Array>> {
+    fn column(&self, _member: usize) -> Option<Shared> {
         None
     }
 
     /// This array with its variable-length strings as fixed-width ones, if the file stores them with a fixed
     /// width. A format can then tell its size without reading the strings.
-    fn with_fixed_text(&self) -> Option<Arc<dyn Array>> {
+    fn with_fixed_text(&self) -> Option<Shared> {
         None
     }
 
@@ -116,32 +150,8 @@ pub struct Sparse {
     /// Whether `starts` has an entry for each row, rather than for each column.
     pub is_by_rows: bool,
     /// SciPy's `indptr`, which has been checked: it begins at 0, never falls, and ends at the length of `values`.
-    pub starts: Arc<dyn Array>,
+    pub starts: Shared,
     /// The column of each value, or its row in CSC. Reading an index that lies outside the matrix fails.
-    pub indices: Arc<dyn Array>,
-    pub values: Arc<dyn Array>,
-}
-
-/// [`Array::elements`] for a type that is not variable.
-pub fn read_fixed<A: Array + ?Sized>(array: &A, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
-    let mut bytes = zeroed(slab.count().saturating_mul(array.datatype().size as u64))?;
-    array.read(slab, &mut bytes, keep)?;
-    Ok(bytes.into())
-}
-
-/// Consecutive elements in C order, of a type that is not variable, in memory that counts against the cache.
-pub fn read_range(array: &dyn Array, engine: &Engine, elements: Range<u64>, keep: Keep) -> Result<Buffer> {
-    let mut buffer = engine.cache.buffer((elements.end - elements.start) as usize * array.datatype().size)?;
-    read_range_into(array, elements, &mut buffer, keep).map(|()| buffer)
-}
-
-fn read_range_into(array: &dyn Array, elements: Range<u64>, out: &mut [u8], keep: Keep) -> Result<()> {
-    let (size, mut at) = (array.datatype().size, 0);
-    for slab in cover(array.shape(), elements) {
-        cancel::check()?;
-        let len = slab.count() as usize * size;
-        array.read(&slab, &mut out[at..at + len], keep)?;
-        at += len;
-    }
-    Ok(())
+    pub indices: Shared,
+    pub values: Shared,
 }

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Array, Engine, Keep};
+use super::{Array, Engine, Keep, zeroed_elements};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, Span, element_count};
-use h5fs_base::memory::zeroed;
 use h5fs_base::model::{Class, Datatype, Elements, Member, rehome};
 
 /// Any read of a record holds all of it in memory, so larger ones are refused.
@@ -77,12 +76,9 @@ impl Table {
         let Class::Compound(members) = &self.datatype.class else { return Ok(()) };
         let read = |n: u64| {
             let column = &self.columns[n as usize];
-            let cells = column.shape().iter().skip(1).map(|&extent| Span::dense(0, extent));
-            let slab: Hyperslab = slab.0.iter().copied().chain(cells).collect();
             // Each column has its own chunk shape, so a read often ends inside a chunk that the next needs.
-            let keep = if keep == Keep::Nothing { Keep::Unfinished } else { keep };
             column
-                .elements(&slab, keep)
+                .elements(&with_cells(&**column, slab.0[0]), keep.at_least_unfinished())
                 .map_err(|error| error.about(format_args!("column {}", lossy(&members[n as usize].name))))
         };
         let columns = self.engine.threads.map(members.len() as u64, read)?;
@@ -110,12 +106,12 @@ impl Array for Table {
         &self.rows
     }
 
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        self.elements(slab, keep).map(|records| out.copy_from_slice(&records.bytes))
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        self.columns.iter().map(|column| (&**column, with_cells(&**column, slab.0[0]))).collect()
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
-        let mut records = Elements::from(zeroed(slab.count().saturating_mul(self.datatype.size as u64))?);
+        let mut records = zeroed_elements(self, slab)?;
         if slab.count() > 0 {
             self.assemble(slab, &mut records, keep)?;
         }
@@ -134,4 +130,10 @@ impl Array for Table {
         });
         Some(Arc::new(Self::new(named.collect(), &self.engine).ok()?))
     }
+}
+
+/// Selects some rows of an array, and all of its further axes.
+pub fn with_cells(array: &dyn Array, rows: Span) -> Hyperslab {
+    let cells = array.shape().iter().skip(1).map(|&extent| Span::dense(0, extent));
+    [rows].into_iter().chain(cells).collect()
 }

@@ -1,14 +1,13 @@
-//! Columns that are stored in two parts: codes with their categories, and values with a mask.
+//! Values that are stored as codes: categories, booleans, and values that a mask or a fill value marks as missing.
 
 use std::sync::Arc;
 
-use super::{Shared, held, mapped};
-use crate::array::{Array, Keep, read_fixed};
+use super::{Shared, held, real};
+use crate::array::{Array, Keep, Mapped, Value, mapped, read_fixed, zeroed_elements};
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Hyperslab;
-use h5fs_base::memory::zeroed;
-use h5fs_base::model::{Class, Datatype, Decoded, Elements, Labels};
+use h5fs_base::model::{Class, Datatype, Decoded, Elements, Heap, Labels};
 
 /// As in pandas, the code -1 is missing. Reading any other that is outside the categories fails.
 pub fn categorical(codes: Shared, categories: &Shared, is_ordered: bool) -> Result<Shared> {
@@ -24,9 +23,9 @@ pub fn categorical(codes: Shared, categories: &Shared, is_ordered: bool) -> Resu
         4 => renumber::<4>,
         _ => renumber::<8>,
     };
-    Ok(mapped(codes, Decoded::Category(labels.into()).into(), move |codes, out, _| {
-        renumber(&codes.bytes, signed, &renumbered, out)
-    }))
+    let datatype = Decoded::Category(labels.into()).into();
+    Ok(Mapped::by_run(codes, datatype, move |codes, _, out, _| renumber(codes, signed, &renumbered, out))
+        .shared())
 }
 
 /// With the size of a code known to the compiler, this takes a few instructions for each.
@@ -52,7 +51,7 @@ fn present_labels(categories: &Shared, is_ordered: bool) -> Result<(Labels, Vec<
     };
     let mut bytes = Vec::new();
     let mut renumbered = Vec::new();
-    for category in stored.elements.bytes.chunks_exact(stored.datatype.size) {
+    for category in stored.iter() {
         let (value, mask) = category.split_at(datatype.size);
         let is_nan = matches!(datatype.class, Class::Float { .. }) && view::to_f64(value).is_nan();
         if is_nan || mask == [1] {
@@ -66,6 +65,27 @@ fn present_labels(categories: &Shared, is_ordered: bool) -> Result<(Labels, Vec<
         Labels { datatype, elements: Elements { bytes, heap: stored.elements.heap }, is_ordered },
         renumbered,
     ))
+}
+
+/// Numbers as booleans, which are true unless they are 0.
+pub fn booleans(stored: Shared) -> Shared {
+    mapped(stored, Datatype { size: 1, class: Class::Bool }, |number, out, _| {
+        out[0] = real(number.datatype, number.bytes).is_some_and(|number| number != 0.0).into();
+        Ok(())
+    })
+}
+
+/// Strings that are missing where they equal one of `fills`.
+pub fn masked_strings(strings: Shared, fills: Vec<Vec<u8>>) -> Shared {
+    let datatype = Decoded::Nullable(strings.datatype().clone().into()).into();
+    mapped(strings, datatype, move |Value { datatype, bytes, heap }, out, new_heap| {
+        match view::string(datatype, bytes, heap).unwrap_or_default() {
+            text if fills.iter().any(|fill| fill == text) => out[datatype.size] = 1,
+            text if datatype.is_variable() => out[..Heap::SLOT].copy_from_slice(&new_heap.push(text)),
+            _ => out[..datatype.size].copy_from_slice(bytes),
+        }
+        Ok(())
+    })
 }
 
 /// Integers, booleans or strings that are missing where `mask` is true.
@@ -103,15 +123,15 @@ impl Array for Masked {
         self.values.grain()
     }
 
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        self.elements(slab, keep).map(|elements| out.copy_from_slice(&elements.bytes))
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        vec![(&*self.values, slab.clone()), (&*self.mask, slab.clone())]
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
         let values = self.values.elements(slab, keep)?;
         let mask = read_fixed(&*self.mask, slab, keep)?;
         let size = self.values.datatype().size;
-        let mut bytes = zeroed(slab.count().saturating_mul(size as u64 + 1))?;
+        let mut bytes = zeroed_elements(self, slab)?.bytes;
         let stored = values.bytes.chunks_exact(size).zip(mask.bytes);
         for (element, (value, is_missing)) in bytes.chunks_exact_mut(size + 1).zip(stored) {
             match is_missing {

@@ -1,10 +1,8 @@
 //! Numbers that a convention scales: `(stored + shift) * scale + offset`, as doubles.
 
-use std::sync::Arc;
-
 use super::cf::{Packing, numbers_in};
 use super::{Object, Shared, held};
-use crate::array::{Allocation, Array, Keep, Memory};
+use crate::array::{Array, Keep, Mapped, Memory};
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, element_count};
@@ -115,19 +113,29 @@ impl Linear {
             }
             datatype => datatype,
         };
-        Ok(Arc::new(Scaled { doubles, datatype, linear: self.clone() }))
+        let Self { mask, shift, scale, offset, .. } = self.clone();
+        let operands =
+            mask.iter().chain([&shift, &scale, &offset]).filter_map(|term| term.each.clone()).collect();
+        let scaled = Mapped::in_place(doubles, datatype, move |slab, out| {
+            if let Some(mask) = &mask {
+                combine(
+                    mask,
+                    slab,
+                    out,
+                    |value, bits| if bits as i64 & 0xffff == 0 { value } else { f64::NAN },
+                )?;
+            }
+            combine(&shift, slab, out, |value, shift| value + shift)?;
+            combine(&scale, slab, out, |value, scale| value * scale)?;
+            combine(&offset, slab, out, |value, offset| value + offset)
+        });
+        Ok(scaled.with_operands(operands).shared())
     }
 }
 
 /// Whether numbers of this type can be scaled.
 pub fn is_real(datatype: &Datatype) -> bool {
     matches!(datatype.class, Class::Integer { .. } | Class::Enum { .. } | Class::Float { .. } | Class::Bool)
-}
-
-struct Scaled {
-    doubles: Shared,
-    datatype: Datatype,
-    linear: Linear,
 }
 
 fn combine(term: &Term, slab: &Hyperslab, out: &mut [u8], by: impl Fn(f64, f64) -> f64) -> Result<()> {
@@ -142,36 +150,4 @@ fn combine(term: &Term, slab: &Hyperslab, out: &mut [u8], by: impl Fn(f64, f64) 
         }
     }
     Ok(())
-}
-
-impl Array for Scaled {
-    fn datatype(&self) -> &Datatype {
-        &self.datatype
-    }
-
-    fn shape(&self) -> &[u64] {
-        self.doubles.shape()
-    }
-
-    fn grain(&self) -> Vec<u64> {
-        self.doubles.grain()
-    }
-
-    fn allocation(&self, slab: &Hyperslab) -> Allocation {
-        if self.linear.is_reversible() { self.doubles.allocation(slab) } else { Allocation::Written }
-    }
-
-    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
-        self.doubles.expect(slab, room);
-    }
-
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        self.doubles.read(slab, out, keep)?;
-        if let Some(mask) = &self.linear.mask {
-            combine(mask, slab, out, |value, bits| if bits as i64 & 0xffff == 0 { value } else { f64::NAN })?;
-        }
-        combine(&self.linear.shift, slab, out, |value, shift| value + shift)?;
-        combine(&self.linear.scale, slab, out, |value, scale| value * scale)?;
-        combine(&self.linear.offset, slab, out, |value, offset| value + offset)
-    }
 }

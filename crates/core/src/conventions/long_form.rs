@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Axis, Columns, Shared};
-use crate::array::{Array, Engine, Keep, Table};
+use crate::array::{Array, Engine, Keep, Table, append, indices, range_elements};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{Hyperslab, Span, cover, element_count};
-use h5fs_base::model::{Class, Datatype, Elements, Endian, rehome};
+use h5fs_base::geometry::{Hyperslab, cover, element_count};
+use h5fs_base::model::{Datatype, Elements};
 
 /// Rows that are further apart than this are read one by one.
 const MAX_GAP: u64 = 256;
@@ -38,10 +38,10 @@ pub fn long_form(axes: &[Axis], values: Columns, engine: &Arc<Engine>) -> Result
         if labels.is_some() && shape.len() == 1 && values.iter().any(|(value, _)| *value == name) {
             continue;
         }
-        let index = Datatype { size: 8, class: Class::Integer { signed: true, stored: Endian::HOST } };
-        let datatype = labels.as_ref().map_or(index, |labels| labels.datatype().clone());
+        let labels = labels.unwrap_or_else(|| indices(extent));
+        let datatype = labels.datatype().clone();
         let repeats = element_count(&shape[number + 1..]);
-        columns.push((name, column(&datatype, Source::Coordinate { labels, extent, repeats })));
+        columns.push((name, column(&datatype, Source::Coordinate { labels, repeats })));
     }
     for (name, array) in values {
         let is_flat = array.shape().len() == 1;
@@ -60,67 +60,38 @@ struct Column {
 }
 
 enum Source {
-    /// An axis as a column. Each of its `extent` labels fills `repeats` consecutive rows, and after the last
+    /// An axis as a column. Each of its labels fills `repeats` consecutive rows, and after the last
     /// they start again.
     Coordinate {
-        labels: Option<Shared>,
-        extent: u64,
+        labels: Shared,
         repeats: u64,
     },
     Values(Shared),
 }
 
 impl Column {
-    fn append(&self, all: &mut Elements, mut more: Elements) {
-        if all.bytes.is_empty() {
-            *all = more;
-            return;
-        }
-        if self.datatype.is_variable() {
-            rehome(&self.datatype, &mut more.bytes, &more.heap, &mut all.heap);
-        }
-        all.bytes.append(&mut more.bytes);
-    }
-
     /// `rows` is not empty.
     fn consecutive(&self, rows: Range<u64>, keep: Keep) -> Result<Elements> {
-        let mut all = Elements::default();
-        match &self.source {
-            Source::Values(array) => {
-                for slab in cover(array.shape(), rows) {
-                    self.append(&mut all, array.elements(&slab, keep)?);
-                }
-            }
-            Source::Coordinate { labels, extent, repeats } => {
-                // Read each label that these rows need once: from the first row's on, wrapping round the end
-                // of the axis.
-                let first_turn = rows.start / repeats;
-                let needed = ((rows.end - 1) / repeats - first_turn + 1).min(*extent);
-                let start = first_turn % extent;
-                let before_end = needed.min(extent - start);
-                for span in [Span::dense(start, before_end), Span::dense(0, needed - before_end)] {
-                    let indices = || {
-                        (span.start..span.start + span.count).flat_map(u64::to_ne_bytes).collect::<Vec<u8>>()
-                    };
-                    let part = match labels {
-                        Some(labels) if span.count > 0 => {
-                            labels.elements(&[span].into_iter().collect(), Keep::All)?
-                        }
-                        _ => indices().into(),
-                    };
-                    self.append(&mut all, part);
-                }
-                let known = std::mem::take(&mut all.bytes);
-                all.bytes.reserve((rows.end - rows.start) as usize * self.datatype.size);
-                let mut row = rows.start;
-                for label in known.chunks_exact(self.datatype.size).cycle() {
-                    let end = ((row / repeats + 1) * repeats).min(rows.end);
-                    (row..end).for_each(|_| all.bytes.extend_from_slice(label));
-                    row = end;
-                    if row == rows.end {
-                        break;
-                    }
-                }
+        let (labels, repeats) = match &self.source {
+            Source::Values(array) => return range_elements(&**array, rows, keep),
+            Source::Coordinate { labels, repeats } => (&**labels, repeats),
+        };
+        // Read each label that these rows need once: from the first row's on, wrapping round the end of the axis.
+        let (extent, first_turn) = (labels.shape()[0], rows.start / repeats);
+        let needed = ((rows.end - 1) / repeats - first_turn + 1).min(extent);
+        let start = first_turn % extent;
+        let before_end = needed.min(extent - start);
+        let mut all = range_elements(labels, start..start + before_end, Keep::All)?;
+        append(&self.datatype, &mut all, range_elements(labels, 0..needed - before_end, Keep::All)?);
+        let known = std::mem::take(&mut all.bytes);
+        all.bytes.reserve((rows.end - rows.start) as usize * self.datatype.size);
+        let mut row = rows.start;
+        for label in known.chunks_exact(self.datatype.size).cycle() {
+            let end = ((row / repeats + 1) * repeats).min(rows.end);
+            (row..end).for_each(|_| all.bytes.extend_from_slice(label));
+            row = end;
+            if row == rows.end {
+                break;
             }
         }
         Ok(all)
@@ -136,8 +107,10 @@ impl Array for Column {
         &self.rows
     }
 
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        self.elements(slab, keep).map(|elements| out.copy_from_slice(&elements.bytes))
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        let (Source::Values(array), &[span]) = (&self.source, &slab.0[..]) else { return Vec::new() };
+        let rows = if span.step == 1 { span.start..span.start + span.count } else { 0..0 };
+        cover(array.shape(), rows).into_iter().map(|slab| (&**array, slab)).collect()
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
@@ -145,7 +118,7 @@ impl Array for Column {
             return Ok(Elements::default());
         };
         // Rows seldom begin and end where chunks do.
-        let keep = if keep == Keep::Nothing { Keep::Unfinished } else { keep };
+        let keep = keep.at_least_unfinished();
         if span.step == 1 {
             return self.consecutive(span.start..span.start + span.count, keep);
         }
@@ -158,7 +131,7 @@ impl Array for Column {
             let picked =
                 stretch.bytes.chunks_exact(self.datatype.size).step_by(span.step.min(STRETCH) as usize);
             stretch.bytes = picked.flatten().copied().collect();
-            self.append(&mut all, stretch);
+            append(&self.datatype, &mut all, stretch);
         }
         Ok(all)
     }

@@ -4,10 +4,10 @@
 //! gives an array. A table is an array of records. Nothing here knows of names in the mount or of formats.
 //!
 //! A `.decoded` view calls [`decode`], which asks the conventions in turn. Most wrap the stored array in a
-//! `mapped` one, which converts elements as they are read.
+//! [`Mapped`](crate::array::Mapped) one, which converts elements as they are read.
 
 mod anndata;
-mod bulk;
+
 mod cf;
 mod coded;
 mod columns;
@@ -17,7 +17,7 @@ mod document;
 mod labels;
 mod linear;
 mod long_form;
-mod mapped;
+
 mod matlab;
 mod nexus;
 mod numpy;
@@ -32,23 +32,19 @@ mod sparse;
 mod tenx;
 mod whole;
 
-use std::sync::Arc;
-
-pub use bulk::mapped_in_bulk;
 pub use cf::{Packer, padded, padding};
 pub use dangling::leads_nowhere;
 pub use labels::{has_labels, select_by_labels};
 pub use long_form::long_form;
-pub use mapped::{mapped, retyped};
-pub use object::{Object, Place, Reader, each, held, integer, texts};
+pub use object::{Object, Place, Reader, each, held, integer, real, texts};
 pub use sparse::sparse_matrix;
 pub use whole::whole_json;
 
 use crate::array::Array;
+pub use crate::array::Shared;
 use h5fs_base::error::{Error, Result};
 use linear::Linear;
 
-pub type Shared = Arc<dyn Array>;
 /// Named arrays of one shape.
 pub type Columns = Vec<(Vec<u8>, Shared)>;
 

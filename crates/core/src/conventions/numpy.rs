@@ -1,7 +1,8 @@
 //! NumPy's `datetime64` and `timedelta64`, which h5py stores as opaque bytes with a tag. Decoded, they are
 //! times, and so ISO 8601 in text.
 
-use super::{Convention, Object, Shared, mapped};
+use super::{Convention, Object, Shared};
+use crate::array::Mapped;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Class, Datatype, Decoded, NOT_A_TIME};
 
@@ -52,9 +53,7 @@ impl Convention for NumpyTimes {
             return Ok(None);
         }
         let (factors, size) = (factors(stored.datatype(), 0), datatype.size);
-        Ok(Some(mapped(stored, datatype, move |elements, out, heap| {
-            out.copy_from_slice(&elements.bytes);
-            heap.clone_from(&elements.heap);
+        let scaled = Mapped::in_place(stored, datatype, move |_, out| {
             for element in out.chunks_exact_mut(size) {
                 for &(offset, factor) in &factors {
                     let time = &mut element[offset..][..size_of::<i64>()];
@@ -68,6 +67,7 @@ impl Convention for NumpyTimes {
                 }
             }
             Ok(())
-        })))
+        });
+        Ok(Some(scaled.shared()))
     }
 }

@@ -230,12 +230,16 @@ pub fn integer(datatype: &Datatype, element: &[u8]) -> Option<i128> {
     }
 }
 
+/// `None` unless the element is an integer, an enum, a boolean or a float.
+#[inline]
+pub fn real(datatype: &Datatype, element: &[u8]) -> Option<f64> {
+    match datatype.class {
+        Class::Float { .. } => Some(view::to_f64(element)),
+        _ => integer(datatype, element).map(|number| number as f64),
+    }
+}
+
 /// Converts each element with `read`. `None` if that gives `None` for any.
 pub fn each<T>(value: &Memory, read: impl Fn(&Datatype, &[u8]) -> Option<T>) -> Option<Vec<T>> {
-    value
-        .elements
-        .bytes
-        .chunks_exact(value.datatype.size)
-        .map(|element| read(&value.datatype, element))
-        .collect()
+    value.iter().map(|element| read(&value.datatype, element)).collect()
 }

@@ -4,11 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Shared, integer};
-use crate::array::{Array, Keep};
+use crate::array::{Array, Keep, with_cells, zeroed_elements};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Span, element_count};
-use h5fs_base::memory::zeroed;
 use h5fs_base::model::{Class, Datatype, Elements, Heap, rehome};
 
 /// The most bytes of items in one list, which any read of it holds whole.
@@ -96,11 +95,9 @@ impl Ragged {
             1..=MAX_LIST => {}
             _ => return Err(Error::io(format!("a list of {} passes the limit of 1 GiB", self.name))),
         }
-        let mut slab = Hyperslab::whole(self.items.shape());
-        slab.0[0] = Span::dense(items.start, items.end - items.start);
+        let slab = with_cells(&*self.items, Span::dense(items.start, items.end - items.start));
         // Lists seldom end where chunks do.
-        let mut read =
-            self.items.elements(&slab, if keep == Keep::Nothing { Keep::Unfinished } else { keep })?;
+        let mut read = self.items.elements(&slab, keep.at_least_unfinished())?;
         if self.item.is_variable() {
             rehome(self.items.datatype(), &mut read.bytes, &read.heap, heap);
         }
@@ -117,12 +114,12 @@ impl Array for Ragged {
         self.ends.shape()
     }
 
-    fn read(&self, _: &Hyperslab, _: &mut [u8], _: Keep) -> Result<()> {
-        Err(Error::io("lists have no raw form"))
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        vec![(&*self.ends, slab.clone())]
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
-        let mut elements = Elements::from(zeroed(slab.count().saturating_mul(Heap::SLOT as u64))?);
+        let mut elements = zeroed_elements(self, slab)?;
         let mut slots = elements.bytes.as_chunks_mut().0.iter_mut();
         let lists = self.lists(slab.0[0])?;
         let mut rest = &lists[..];

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
-use super::{Shared, held, mapped};
-use crate::array::{Array, Engine, Keep, Key, Memory, Owner, Sparse, read_fixed};
-use crate::view;
+use super::{Shared, held};
+use crate::array::{Array, Engine, Keep, Key, Mapped, Memory, Owner, Sparse, read_fixed};
+use crate::view::{self, Pick};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Span};
@@ -335,8 +335,9 @@ impl Array for Matrix {
     }
 
     fn sparse(&self) -> Option<Result<Sparse>> {
-        let length = [self.starts[self.starts.len() - 1]];
-        let used = |array: &Shared| Arc::new(Prefix { array: array.clone(), length }) as Shared;
+        let used = |array: &Shared| {
+            view::select(array.clone(), vec![Pick::whole(self.starts[self.starts.len() - 1])])
+        };
         let starts = Memory {
             datatype: Datatype { size: 8, class: Class::Integer { signed: true, stored: Endian::HOST } },
             shape: vec![self.starts.len() as u64],
@@ -344,35 +345,13 @@ impl Array for Matrix {
         };
         let datatype = self.stored.indices.datatype().clone();
         let extent = self.extent();
-        let indices = mapped(used(&self.stored.indices), datatype.clone(), move |indices, out, _| {
-            out.copy_from_slice(&indices.bytes);
-            check_indices(&widened(&datatype, out), extent)
-        });
+        let indices = Mapped::in_place(used(&self.stored.indices), datatype.clone(), move |_, indices| {
+            indices
+                .chunks(ENTRIES as usize)
+                .try_for_each(|run| check_indices(&widened(&datatype, run), extent))
+        })
+        .shared();
         let values = used(&self.stored.values);
         Some(Ok(Sparse { is_by_rows: self.stored.is_by_rows, starts: Arc::new(starts), indices, values }))
-    }
-}
-
-/// The start of an array of one axis.
-struct Prefix {
-    array: Shared,
-    length: [u64; 1],
-}
-
-impl Array for Prefix {
-    fn datatype(&self) -> &Datatype {
-        self.array.datatype()
-    }
-
-    fn shape(&self) -> &[u64] {
-        &self.length
-    }
-
-    fn grain(&self) -> Vec<u64> {
-        self.array.grain()
-    }
-
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        self.array.read(slab, out, keep)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::input::changed;
-use super::{Context, Input, parallel};
+use super::{Context, Input, guarded};
 use crate::array::{Array, Keep};
 use crate::view::for_each_tile;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -94,7 +94,7 @@ impl Incoming {
     pub(super) fn of(self, input: &Input) -> Self {
         let (subject, input, read) = (input.to_string(), input.clone(), self.read);
         let read = move |part, sink: Sink| {
-            let outcome = parallel::guarded(|| read(part, sink));
+            let outcome = guarded(|| read(part, sink));
             input.check_unchanged().and(outcome).map_err(|error| error.about(&input))
         };
         Self { subject, read: Box::new(read), ..self }
@@ -114,8 +114,7 @@ impl Incoming {
     ) -> Result<()> {
         context.report.begin(&self.subject, self.bytes());
         let mut written = 0;
-        parallel::run(
-            context.threads,
+        context.in_parallel(
             self.parts,
             |part, send| (self.read)(part, &mut |slab, elements| send((slab, elements))),
             |(slab, elements): (Hyperslab, Elements)| {

@@ -2,14 +2,13 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Context;
-use crate::view::Utf8File;
+use crate::view::{PositionedReader, Utf8File};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 
@@ -83,8 +82,8 @@ impl Input {
         self.unnamed.clone().map_or_else(|| Ok(File::open(&self.path)?.into()), Ok)
     }
 
-    pub(super) fn reader(&self) -> Result<BufReader<Reader>> {
-        Ok(BufReader::new(Reader { file: self.file()?, at: 0 }))
+    pub(super) fn reader(&self) -> Result<BufReader<PositionedReader>> {
+        Ok(BufReader::new(PositionedReader { file: self.file()?, at: 0 }))
     }
 
     pub(super) fn text(&self, context: &Context) -> Result<Utf8File> {
@@ -104,30 +103,4 @@ impl Input {
 /// The error for an input that no longer holds what the first pass found.
 pub fn changed() -> Error {
     Error::io("it changed while it was being imported, or is damaged")
-}
-
-/// Has a position of its own, so that threads can share a file.
-pub struct Reader {
-    pub file: Arc<File>,
-    pub at: u64,
-}
-
-impl Read for Reader {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let length = self.file.read_at(out, self.at)?;
-        self.at += length as u64;
-        Ok(length)
-    }
-}
-
-impl Seek for Reader {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let at = match to {
-            SeekFrom::Start(at) => Some(at),
-            SeekFrom::Current(step) => self.at.checked_add_signed(step),
-            SeekFrom::End(step) => self.file.metadata()?.len().checked_add_signed(step),
-        };
-        self.at = at.ok_or(io::ErrorKind::UnexpectedEof)?;
-        Ok(self.at)
-    }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::cells::{self, Facts};
 use super::incoming::Run;
 use super::input::changed;
-use super::{Context, Form, Incoming, Input, Item, parallel, records};
+use super::{Context, Form, Incoming, Input, Item, records};
 use crate::view::cell::{Kinds, Marks, Notation};
 use crate::view::delimited::{Delimited, Hints, Quoting};
 use crate::view::{quote_non_finite, store_string};
@@ -249,28 +249,20 @@ pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Resu
     let lines = Hints { separator: Some(0), quoting: Some(Quoting::None), ..Hints::default() };
     let file = Delimited::open(input.text(context)?, lines)?;
     let notation = Notation { date_format: context.options.date_format.clone(), ..Notation::default() };
-    let (mut all, mut starts, mut rows) = (Place::default(), vec![0; file.blocks()], 0);
+    let mut all = Place::default();
     context.report.begin(&input.to_string(), input.size());
-    parallel::run(
-        context.threads,
-        starts.len() as u64,
-        |block, send| {
-            let (mut place, mut count) = (Place::default(), 0);
-            each_value(&file, block, |value, line| {
-                count += 1;
-                place.see(value, &notation, line, 0)
-            })?;
-            send((block as usize, count, place))
-        },
-        |(block, count, place): (usize, u64, Place)| {
-            context.report.advance(file.length(block) as u64);
-            starts[block] = count;
-            all.merge(place)
-        },
-    )?;
-    for start in &mut starts {
-        rows += std::mem::replace(start, rows);
-    }
+    let of_block = |block| {
+        let (mut place, mut count) = (Place::default(), 0);
+        each_value(&file, block, |value, line| {
+            count += 1;
+            place.see(value, &notation, line, 0)
+        })?;
+        Ok((count, place))
+    };
+    let (starts, rows) = context.survey(file.blocks() as u64, of_block, |block, place| {
+        context.report.advance(file.length(block as usize) as u64);
+        all.merge(place)
+    })?;
     if rows == 0 {
         return Err(Error::invalid("it has no rows"));
     }

@@ -16,7 +16,7 @@ mod jsonl;
 mod npy;
 mod npz;
 mod options;
-mod parallel;
+
 mod parquet;
 mod pixels;
 mod plain;
@@ -26,6 +26,7 @@ mod tiff;
 mod txt;
 
 use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 pub use convert::{converted, same_layout, with_wider_text};
@@ -36,6 +37,7 @@ pub use joined::{concatenated, several};
 pub use options::{Header, Options, Retyping, Unnamed};
 pub use pixels::{changes_meaning, describes_image};
 
+use crate::array::pipeline::{Emit, Pipeline};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Datatype;
 
@@ -97,6 +99,35 @@ impl Context<'_> {
         Ok(tempfile::tempfile_in(folder).or_else(|_| tempfile::tempfile())?)
     }
 
+    /// Reads the parts of an input on all cores. See [`Pipeline::run`].
+    fn in_parallel<T: Send>(
+        &self,
+        parts: u64,
+        produce: impl Fn(u64, Emit<T>) -> Result<()> + Sync,
+        consume: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let pipeline = Pipeline { producers: self.threads, capacity: self.threads };
+        pipeline.run(parts, |part, emit| guarded(|| produce(part, emit)), consume)
+    }
+
+    /// The first pass over a table. `look` counts the rows of a part, and `merge` takes what else it has found.
+    /// Returns the number of rows before each part, and in all.
+    fn survey<T: Send>(
+        &self,
+        parts: u64,
+        look: impl Fn(u64) -> Result<(u64, T)> + Sync,
+        mut merge: impl FnMut(u64, T) -> Result<()>,
+    ) -> Result<(Vec<u64>, u64)> {
+        let (mut starts, mut rows) = (vec![0; parts as usize], 0);
+        let note = |(part, (count, found)): (u64, (u64, T))| {
+            starts[part as usize] = count;
+            merge(part, found)
+        };
+        self.in_parallel(parts, |part, emit| emit((part, look(part)?)), note)?;
+        starts.iter_mut().for_each(|start| rows += std::mem::replace(start, rows));
+        Ok((starts, rows))
+    }
+
     fn note(&self, input: &Input, text: impl std::fmt::Display) {
         self.report.note(&format!("{input}: {text}"));
     }
@@ -136,7 +167,7 @@ pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Resu
         Item::Dataset(incoming) => context.options.retyped(incoming).map(|it| Item::Dataset(it.of(input))),
         group => Ok(group),
     };
-    parallel::guarded(open).map_err(|error| error.about(input))
+    guarded(open).map_err(|error| error.about(input))
 }
 
 /// For the errors of the libraries that parse a format.
@@ -146,4 +177,12 @@ fn damaged(error: impl std::fmt::Display) -> Error {
 
 fn too_large(what: &str, limit: u64) -> Error {
     Error::new(ErrorKind::TooLarge, format!("{what} is limited to {} MiB", limit >> 20))
+}
+
+/// Turns a panic into an error, as the libraries that parse other formats panic on some damaged files.
+fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(damaged(text.unwrap_or("its reader gave up")))
+    })
 }

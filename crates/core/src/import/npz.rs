@@ -7,14 +7,14 @@ use std::rc::Rc;
 
 use zip::ZipArchive;
 
-use super::input::Reader;
 use super::{Context, Input, Item, Member, damaged, records};
+use crate::view::PositionedReader;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::Datatype;
 
 struct Archive {
     input: Input,
-    zip: RefCell<ZipArchive<BufReader<Reader>>>,
+    zip: RefCell<ZipArchive<BufReader<PositionedReader>>>,
 }
 
 /// The names on a file's path that are still to be followed, the last first, and its number in the archive.

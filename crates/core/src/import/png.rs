@@ -3,14 +3,15 @@
 use std::io::BufReader;
 
 use super::incoming::Run;
-use super::input::{Reader, changed};
+use super::input::changed;
 use super::pixels::{self, MAX_PART};
 use super::{Context, Form, Incoming, Input, Item, damaged, records, too_large};
+use crate::view::PositionedReader;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::memory::zeroed;
 use h5fs_base::model::{Datatype, Endian};
 
-fn decoder(input: &Input) -> Result<png::Reader<BufReader<Reader>>> {
+fn decoder(input: &Input) -> Result<png::Reader<BufReader<PositionedReader>>> {
     let mut decoder = png::Decoder::new(input.reader()?);
     decoder.set_ignore_text_chunk(true);
     decoder.set_ignore_iccp_chunk(true);

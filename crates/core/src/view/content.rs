@@ -69,30 +69,6 @@ impl Content for Flat {
     }
 }
 
-/// A read of `head` followed by `body`.
-pub fn read_joined(
-    head: &dyn Content,
-    body: &Flat,
-    offset: u64,
-    len: usize,
-    cursor: &Cursor,
-) -> Result<Vec<Piece>> {
-    if let Some(inside) = offset.checked_sub(head.size()) {
-        return body.read(inside, len, cursor);
-    }
-    let mut pieces = head.read(offset, len, cursor)?;
-    pieces.extend(body.read(0, len.saturating_sub((head.size() - offset) as usize), cursor)?);
-    Ok(pieces)
-}
-
-/// The extents of a head of so many bytes, followed by `body`.
-pub fn joined_extents(head: u64, body: &Flat, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
-    match visit(0..head) {
-        true => body.for_each_extent(&mut |extent| visit(head + extent.start..head + extent.end)),
-        false => Ok(()),
-    }
-}
-
 /// Contents one after another.
 pub struct Joined(pub Vec<Arc<dyn Content>>);
 
@@ -114,6 +90,20 @@ impl Content for Joined {
             start += part.size();
         }
         Ok(pieces)
+    }
+
+    fn for_each_extent(&self, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
+        let (mut start, mut goes_on) = (0, true);
+        for part in &self.0 {
+            if goes_on {
+                part.for_each_extent(&mut |extent| {
+                    goes_on = visit(start + extent.start..start + extent.end);
+                    goes_on
+                })?;
+            }
+            start += part.size();
+        }
+        Ok(())
     }
 }
 

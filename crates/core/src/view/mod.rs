@@ -18,14 +18,15 @@ use std::sync::Arc;
 pub use content::Content;
 pub use format::{Format, Picture, dtype_text, is_image, is_raw_numbers};
 pub use parse::{
-    BYTE_ORDER_MARK, DateFormat, Expected, InOrder, MONTHS, NpyHeader, Utf8File, cell, check_text, delimited,
-    excerpt, has_replaced_text, infer_attribute, infer_typed_attribute, parse_attribute, parse_descr,
-    parse_json_lines, parse_lines, parse_list, parse_rounded_float, parse_values, push_string,
-    quote_non_finite, raw_file_array, store_integer, store_string, store_time, tick_of, typed_value,
+    BYTE_ORDER_MARK, DateFormat, Expected, InOrder, MONTHS, NpyHeader, PositionedReader, Utf8File, cell,
+    check_text, delimited, excerpt, has_replaced_text, infer_attribute, infer_typed_attribute,
+    parse_attribute, parse_descr, parse_json_lines, parse_lines, parse_list, parse_rounded_float,
+    parse_values, push_string, quote_non_finite, raw_file_array, store_integer, store_string, store_time,
+    tick_of, typed_value,
 };
 pub use select::{
     Pick, broadcast, field, field_names, for_each_tile, frame, frame_count, full_shape, picks, select, slice,
-    unfold,
+    transposed, unfold,
 };
 pub use text::{Sink, Text};
 pub use value::{
@@ -33,10 +34,8 @@ pub use value::{
     leaf_count, order_mark, present, stored_attribute_bytes, string, to_f64, write_float, write_json,
 };
 
-use crate::array::{Array, Engine};
+use crate::array::{Engine, Shared};
 use h5fs_base::model::ByteOrder;
-
-type Shared = Arc<dyn Array>;
 
 #[derive(Clone)]
 pub struct Context {

@@ -7,7 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::conventions::{Shared, mapped};
+use crate::array::mapped;
+use crate::conventions::Shared;
 use crate::view;
 use h5fs_base::error::lossy;
 use h5fs_base::geometry::element_count;
@@ -148,11 +149,9 @@ pub fn packed(array: Shared) -> Shared {
     }
     let leaves = leaves(&datatype);
     let packed = Datatype { size: packed_size(&datatype), class: Class::Opaque { numpy: None } };
-    mapped(array, packed, move |records, mut out, _| {
-        for record in records.bytes.chunks_exact(datatype.size) {
-            for leaf in &leaves {
-                out.split_off_mut(..leaf.len()).unwrap_or_default().copy_from_slice(&record[leaf.clone()]);
-            }
+    mapped(array, packed, move |record, mut out, _| {
+        for leaf in &leaves {
+            out.split_off_mut(..leaf.len()).unwrap_or_default().copy_from_slice(&record.bytes[leaf.clone()]);
         }
         Ok(())
     })

@@ -8,7 +8,7 @@ use super::index::{Fetched, Index};
 use super::shared_output::{Share, SharedOutput};
 use super::{Dataset, State, repeat};
 use crate::array::engine::Decoder;
-use crate::array::{Buffer, Keep, Key};
+use crate::array::{Buffer, Keep, Key, copy_from_slab, copy_to_slab};
 use h5fs_base::error::{ErrorKind, Result};
 use h5fs_base::geometry::{
     self, Axes, Grid, Hyperslab, Overlap, Region, Target, Touched, contiguous_start, element_count,
@@ -255,14 +255,7 @@ impl Chunked {
         let mut inside = zeroed(extent.count() * size as u64)?;
         dataset.handle.read(&extent, &mut inside)?;
         repeat(&self.fill, out);
-        let slab = &Hyperslab::whole(&shape);
-        geometry::copy(
-            &inside,
-            Region { shape: &shape, slab },
-            out,
-            Region { shape: self.grid.chunk(), slab },
-            size,
-        );
+        copy_to_slab(&inside, out, self.grid.chunk(), &Hyperslab::whole(&shape), size);
         Ok(())
     }
 
@@ -295,14 +288,8 @@ impl Chunked {
     fn store_by_library(&self, dataset: &Dataset, number: u64, chunk: &[u8]) -> Result<()> {
         let extent = self.grid.extent(number);
         let (shape, size) = (extent.shape(), self.fill.len());
-        let (mut inside, slab) = (zeroed(extent.count() * size as u64)?, &Hyperslab::whole(&shape));
-        geometry::copy(
-            chunk,
-            Region { shape: self.grid.chunk(), slab },
-            &mut inside,
-            Region { shape: &shape, slab },
-            size,
-        );
+        let mut inside = zeroed(extent.count() * size as u64)?;
+        copy_from_slab(chunk, self.grid.chunk(), &Hyperslab::whole(&shape), &mut inside, size);
         dataset.handle.write_bytes(&extent, &inside)
     }
 

@@ -3,8 +3,9 @@
 use std::io::Write;
 use std::ops::Range;
 
+use crate::array::for_each_slab_run;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{Hyperslab, Region, element_count, for_each_run};
+use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_store::source::Disk;
 use h5fs_store::source::fetch::{BLOCK, Fetcher, MAX_GAP};
 
@@ -51,16 +52,12 @@ pub(super) fn read(
         out.copy_from_slice(&sieve[(start - sieve_start) as usize..][..out.len()]);
         Ok(())
     };
-    let (packed, mut outcome) = (slab.shape(), Ok(()));
-    for_each_run(
-        Region { shape, slab },
-        Region { shape: &packed, slab: &Hyperslab::whole(&packed) },
-        |from, to, count| {
-            if outcome.is_ok() {
-                outcome = fetch(from * size, &mut out[(to * size) as usize..][..(count * size) as usize]);
-            }
-        },
-    );
+    let mut outcome = Ok(());
+    for_each_slab_run(shape, slab, |from, to, count| {
+        if outcome.is_ok() {
+            outcome = fetch(from * size, &mut out[(to * size) as usize..][..(count * size) as usize]);
+        }
+    });
     outcome
 }
 
@@ -72,9 +69,7 @@ fn for_each_range(
     slab: &Hyperslab,
     mut visit: impl FnMut(Range<u64>),
 ) {
-    let packed = slab.shape();
-    let to = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
-    for_each_run(Region { shape, slab }, to, |from, _, count| {
+    for_each_slab_run(shape, slab, |from, _, count| {
         visit(offset + from * size..offset + (from + count) * size);
     });
 }

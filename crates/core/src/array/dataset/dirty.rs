@@ -4,12 +4,11 @@
 //! until it is complete, memory runs short or a commit is due, so a sequential write encodes each once.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc;
-use std::thread;
 
 use super::chunked::Chunked;
 use super::index::Fetched;
 use super::{Dataset, repeat};
+use crate::array::pipeline::{Emit, Pipeline};
 use crate::array::{Buffer, Key, Owner};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
@@ -137,33 +136,23 @@ impl Dirty {
                 failure.lock().get_or_insert(error.about("a written chunk could not be stored"));
             }
         };
-        let write = |encoded: Vec<_>| note(dataset.handle.write_chunks(&encoded));
-        let threads = &dataset.engine.threads;
-        thread::scope(|scope| {
-            // One thread waits for libhdf5, so that the others go on encoding. If there is no such thread,
-            // `send` fails and each encoder writes its own chunks.
-            let (sender, receiver) = mpsc::sync_channel(threads.count());
-            let write_all = move || receiver.into_iter().for_each(write);
-            match turns {
-                0 | 1 => drop(write_all),
-                _ => drop(thread::Builder::new().spawn_scoped(scope, write_all)),
-            }
-            let encode = |_| {
-                let batch: Vec<_> = leaving
-                    .lock()
-                    .by_ref()
-                    .take(per_turn)
-                    .map(|(number, chunk)| (number, chunk.data))
-                    .collect();
-                let mut encoded = Vec::new();
-                note(route.encode(dataset, batch, &mut encoded));
-                sender.send(encoded).unwrap_or_else(|unsent| write(unsent.0));
-                Ok(())
-            };
-            // A read of a virtual dataset flushes its sources, and reads can be cancelled. That would lose
-            // these chunks, which exist nowhere else.
-            cancel::shield(|| threads.for_each(turns, encode))
-        })
+        let encode = |_, emit: Emit<_>| {
+            let batch =
+                leaving.lock().by_ref().take(per_turn).map(|(number, chunk)| (number, chunk.data)).collect();
+            let mut encoded = Vec::new();
+            note(route.encode(dataset, batch, &mut encoded));
+            emit(encoded)
+        };
+        // This thread waits for libhdf5, so that the others go on encoding.
+        let write = |encoded: Vec<_>| {
+            note(dataset.handle.write_chunks(&encoded));
+            Ok(())
+        };
+        let threads = dataset.engine.threads.count();
+        let pipeline = Pipeline { producers: if turns > 1 { threads } else { 0 }, capacity: threads };
+        // A read of a virtual dataset flushes its sources, and reads can be cancelled. That would lose
+        // these chunks, which exist nowhere else.
+        cancel::shield(|| pipeline.run(turns, encode, write))
     }
 }
 

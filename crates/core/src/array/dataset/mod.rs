@@ -14,6 +14,7 @@ mod stored;
 mod strings;
 #[cfg(test)]
 mod tests;
+mod virtual_mapping;
 mod virtual_sources;
 mod writing;
 

@@ -7,14 +7,13 @@
 use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 
+use super::virtual_mapping::{Part, Share, long_axes};
 use super::{Dataset, Written, repeat};
-use crate::array::Allocation;
-use crate::array::Keep;
+use crate::array::{Allocation, Keep, copy_to_slab};
 use crate::catalog;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
-use h5fs_base::geometry::{self, Blocks, Hyperslab, Region, Span, contiguous_start};
+use h5fs_base::geometry::{Blocks, Hyperslab, Region, Span, contiguous_start};
 use h5fs_base::memory::zeroed;
-use h5fs_base::model::{Mapping, Selection};
 use h5fs_base::read_access::ReadAccess;
 use h5fs_store::source::Stamp;
 
@@ -42,19 +41,6 @@ pub(super) struct Virtual {
     access: OnceLock<ReadAccess>,
 }
 
-struct Part {
-    mapping: Mapping,
-    /// The target along each axis, or the box around an irregular one.
-    blocks: Vec<Blocks>,
-}
-
-/// What one source supplies to one read.
-struct Share {
-    source: Arc<Dataset>,
-    in_source: Hyperslab,
-    in_slab: Hyperslab,
-}
-
 thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };
 }
@@ -72,132 +58,9 @@ fn nested<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     outcome
 }
 
-fn whole(shape: &[u64]) -> Vec<Blocks> {
-    shape.iter().map(|&extent| Blocks::one(0, extent)).collect()
-}
-
-fn as_box(selection: &Selection, shape: &[u64]) -> Option<Hyperslab> {
-    match selection {
-        Selection::All => Some(Hyperslab::whole(shape)),
-        Selection::Regular(blocks) if blocks.len() == shape.len() => {
-            let span = |(blocks, &extent): (&Blocks, _)| {
-                if blocks.is_endless() { blocks.span_below(extent) } else { blocks.as_span() }
-            };
-            blocks.iter().zip(shape).map(span).collect()
-        }
-        _ => None,
-    }
-}
-
-/// The axis along which a selection grows with its dataset.
-fn endless_axis(selection: &Selection) -> Option<usize> {
-    match selection {
-        Selection::Regular(blocks) => blocks.iter().position(|blocks| blocks.is_endless()),
-        _ => None,
-    }
-}
-
-/// The axes on which `slab` selects more or less than one index.
-fn long_axes(slab: &Hyperslab) -> impl Iterator<Item = usize> {
-    (0..slab.0.len()).filter(|&axis| slab.0[axis].count != 1)
-}
-
-/// A name with `%b` replaced by `block`, and whether it had one.
-fn expand(pattern: &[u8], block: u64) -> (Vec<u8>, bool) {
-    let (mut name, mut numbered, mut rest) = (Vec::new(), false, pattern);
-    loop {
-        rest = match rest {
-            [b'%', b'b', rest @ ..] => {
-                name.extend(block.to_string().bytes());
-                numbered = true;
-                rest
-            }
-            [b'%', byte @ b'%', rest @ ..] | [byte, rest @ ..] => {
-                name.push(*byte);
-                rest
-            }
-            [] => return (name, numbered),
-        };
-    }
-}
-
-impl Part {
-    /// The file and dataset of each source that `slab` needs.
-    fn names(&self, slab: &Hyperslab) -> Vec<(Vec<u8>, Vec<u8>)> {
-        let hits = |axis: usize| self.blocks[axis].hit_by(slab.0[axis]);
-        if !(0..slab.0.len()).all(|axis| hits(axis).next().is_some()) {
-            return Vec::new();
-        }
-        let both = |block| (expand(&self.mapping.file, block), expand(&self.mapping.dataset, block));
-        let (file, dataset) = both(0);
-        match self.blocks.iter().position(|blocks| blocks.count == Blocks::ENDLESS) {
-            Some(axis) if file.1 || dataset.1 => {
-                hits(axis).map(both).map(|(file, dataset)| (file.0, dataset.0)).collect()
-            }
-            _ => vec![(file.0, dataset.0)],
-        }
-    }
-
-    /// The mapping's target and source as hyperslabs. `None` unless they have the same shape, ignoring axes
-    /// of length 1.
-    fn boxes(&self, shape: &[u64], source: &Dataset) -> Option<(Hyperslab, Hyperslab)> {
-        let state = source.state.read_recursive();
-        let mut from = as_box(&self.mapping.source, &state.space.as_ref()?.shape)?;
-        state.shape_around(&from).ok()?;
-        let mut to = as_box(&self.mapping.target, shape)?;
-        match (endless_axis(&self.mapping.target), endless_axis(&self.mapping.source)) {
-            (None, None) => {}
-            (Some(to_axis), Some(from_axis)) => {
-                let (to, from) = (&mut to.0[to_axis], &mut from.0[from_axis]);
-                // A source that is growing may have been longer when the virtual dataset's shape was found.
-                if from.count < to.count && source.handle.object().file().first_disk().has_swmr_writer() {
-                    return None;
-                }
-                to.count = to.count.min(from.count);
-                from.count = to.count;
-            }
-            // Only one side is unlimited, as when each block of the target has a source of its own.
-            _ => return None,
-        }
-        long_axes(&to)
-            .map(|axis| to.0[axis].count)
-            .eq(long_axes(&from).map(|axis| from.0[axis].count))
-            .then_some((to, from))
-    }
-
-    /// `None` unless the source's elements can be copied as they are.
-    fn share(
-        &self,
-        dataset: &Dataset,
-        shape: &[u64],
-        source: Arc<Dataset>,
-        slab: &Hyperslab,
-    ) -> Option<Share> {
-        let (to, from) =
-            self.boxes(shape, &source).filter(|_| source.handle.datatype() == dataset.handle.datatype())?;
-        let (mut in_slab, mut positions) = (slab.clone(), slab.clone());
-        for (axis, (&wanted, &target)) in slab.0.iter().zip(&to.0).enumerate() {
-            (in_slab.0[axis], positions.0[axis]) = wanted.meet(target)?;
-        }
-        let mut in_source = from.clone();
-        for (to_axis, from_axis) in long_axes(&to).zip(long_axes(&from)) {
-            in_source.0[from_axis] = from.0[from_axis].select(positions.0[to_axis]);
-        }
-        Some(Share { source, in_source, in_slab })
-    }
-}
-
 impl Virtual {
     pub fn new(dataset: &Dataset, shape: &[u64]) -> Result<Self> {
-        let part = |mapping: Mapping| {
-            let blocks = match &mapping.target {
-                Selection::All => whole(shape),
-                Selection::Regular(blocks) | Selection::Within(blocks) => blocks.clone(),
-                Selection::Nothing => return None,
-            };
-            (blocks.len() == shape.len()).then_some(Part { mapping, blocks })
-        };
-        let parts = dataset.handle.mappings()?.into_iter().filter_map(part).collect();
+        let parts = dataset.handle.mappings()?.into_iter().filter_map(|it| Part::new(it, shape)).collect();
         Ok(Self {
             parts,
             fill: dataset.handle.fill_value().ok().map(|fill| fill.bytes),
@@ -285,15 +148,9 @@ impl Virtual {
             if let Some(first) = contiguous_start(to) {
                 read(&mut out[first as usize * size..][..len])?;
             } else {
-                let (mut part, shape) = (zeroed(len as u64)?, in_slab.shape());
+                let mut part = zeroed(len as u64)?;
                 read(&mut part)?;
-                geometry::copy(
-                    &part,
-                    Region { shape: &shape, slab: &Hyperslab::whole(&shape) },
-                    out,
-                    to,
-                    size,
-                );
+                copy_to_slab(&part, out, &packed, &in_slab, size);
             }
         }
         Ok(())
@@ -324,9 +181,7 @@ impl Virtual {
                 let size = dataset.handle.datatype().size;
                 let mut part = zeroed(positions.count() * size as u64)?;
                 dataset.handle.read(&slab.select(&positions), &mut part)?;
-                let shape = positions.shape();
-                let from = Region { shape: &shape, slab: &Hyperslab::whole(&shape) };
-                geometry::copy(&part, from, out, Region { shape: &packed, slab: &positions }, size);
+                copy_to_slab(&part, out, &packed, &positions, size);
             }
         }
         Ok(())

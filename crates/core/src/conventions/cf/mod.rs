@@ -100,7 +100,7 @@ fn decode_numbers(variable: &Object, stored: Shared) -> Result<Shared> {
     Ok(match sense(variable, &stored)? {
         Sense::Dates(clock) => times::dates(packing.for_times().counts(stored), clock)?,
         Sense::Durations(step, unit) => times::durations(packing.for_times().counts(stored), step, unit)?,
-        Sense::Booleans => unpack::booleans(stored),
+        Sense::Booleans => super::coded::booleans(stored),
         Sense::Numbers => packing.unpack(stored),
     })
 }

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::array::{Array, Keep};
+use crate::array::{Array, Keep, copy_from_slab, copy_to_slab, zeroed_elements};
 use crate::conventions::{Object, Shared, scales};
 use crate::view;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{self, Hyperslab, Region};
-use h5fs_base::memory::zeroed;
+use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Class, Datatype, Elements, rehome};
 
 /// netCDF's fill value for floats of either size.
@@ -100,11 +99,8 @@ impl Array for Padded {
         self.stored.grain()
     }
 
-    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
-        let part = self.stored_part(slab);
-        if part.count() > 0 {
-            self.stored.expect(&slab.select(&part), room);
-        }
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        vec![(&*self.stored, slab.select(&self.stored_part(slab)))]
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
@@ -122,20 +118,11 @@ impl Array for Padded {
             count if count == slab.count() => return self.stored.elements(slab, keep),
             _ => self.stored.elements(&slab.select(&part), keep)?,
         };
-        let mut elements =
-            Elements { bytes: zeroed(slab.count().saturating_mul(size as u64))?, heap: stored.heap };
+        let mut elements = Elements { heap: stored.heap, ..zeroed_elements(self, slab)? };
         let mut fill = self.fill.bytes.clone();
         rehome(self.datatype(), &mut fill, &self.fill.heap, &mut elements.heap);
         elements.bytes.chunks_exact_mut(size).for_each(|element| element.copy_from_slice(&fill));
-        let packed = part.shape();
-        let from = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
-        geometry::copy(
-            &stored.bytes,
-            from,
-            &mut elements.bytes,
-            Region { shape: &slab.shape(), slab: &part },
-            size,
-        );
+        copy_to_slab(&stored.bytes, &mut elements.bytes, &slab.shape(), &part, size);
         Ok(elements)
     }
 
@@ -148,17 +135,9 @@ impl Array for Padded {
     fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
         let datatype = self.datatype();
         let part = self.stored_part(slab);
-        let (shape, packed) = (slab.shape(), part.shape());
-        let mut stored = zeroed(part.count() * datatype.size as u64)?;
+        let mut stored = zeroed_elements(self, &part)?.bytes;
         if part.count() > 0 {
-            let to = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
-            geometry::copy(
-                &elements.bytes,
-                Region { shape: &shape, slab: &part },
-                &mut stored,
-                to,
-                datatype.size,
-            );
+            copy_from_slab(&elements.bytes, &slab.shape(), &part, &mut stored, datatype.size);
         }
         let fill = view::string(datatype, &self.fill.bytes, &self.fill.heap).unwrap_or(&self.fill.bytes);
         let values_in = |bytes: &[u8]| {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::packing::no_fill_value;
-use crate::array::{Array, Keep};
-use crate::conventions::{Object, Shared, mapped, scales};
+use crate::array::{Array, Keep, mapped};
+use crate::conventions::coded::masked_strings;
+use crate::conventions::{Object, Shared, scales};
 use crate::view::{self, Value};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, Span};
-use h5fs_base::model::{Class, Datatype, Decoded, Elements, Heap, Padding};
+use h5fs_base::model::{Class, Datatype, Elements, Heap, Padding};
 
 /// The most characters that are joined into a string, which any read of it holds whole.
 const MAX_LEN: u64 = 256 << 20;
@@ -92,7 +93,7 @@ pub fn decode(variable: &Object, stored: Shared) -> Result<Shared> {
             heap.push(text.iter().copied().map(char::from).collect::<String>().as_bytes())
         }),
     };
-    Ok(if fills.is_empty() { strings } else { masked(strings, fills) })
+    Ok(if fills.is_empty() { strings } else { masked_strings(strings, fills) })
 }
 
 /// An array of characters as one of strings, and any other as it is.
@@ -147,6 +148,10 @@ impl Array for Joined {
         self.characters.grain()[..self.shape().len()].to_vec()
     }
 
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        vec![(&*self.characters, self.characters_of(slab))]
+    }
+
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
         if self.length == 0 {
             out.fill(0);
@@ -166,28 +171,8 @@ impl Array for Joined {
 
 /// Fixed strings as variable ones, which formats take for text rather than for bytes.
 fn unicode(strings: Shared, store: fn(&[u8], &mut Heap) -> [u8; Heap::SLOT]) -> Shared {
-    let datatype = strings.datatype().clone();
-    mapped(strings, Datatype::VAR_TEXT, move |source, out, heap| {
-        for (element, out) in source.bytes.chunks_exact(datatype.size).zip(out.as_chunks_mut().0) {
-            *out = store(view::string(&datatype, element, &source.heap).unwrap_or_default(), heap);
-        }
-        Ok(())
-    })
-}
-
-fn masked(strings: Shared, fills: Vec<Vec<u8>>) -> Shared {
-    let base = strings.datatype().clone();
-    mapped(strings, Decoded::Nullable(base.clone().into()).into(), move |source, out, heap| {
-        for (element, out) in source.bytes.chunks_exact(base.size).zip(out.chunks_exact_mut(base.size + 1)) {
-            let text = view::string(&base, element, &source.heap).unwrap_or_default();
-            if fills.iter().any(|fill| fill == text) {
-                out[base.size] = 1;
-            } else if base.is_variable() {
-                out[..Heap::SLOT].copy_from_slice(&heap.push(text));
-            } else {
-                out[..base.size].copy_from_slice(element);
-            }
-        }
+    mapped(strings, Datatype::VAR_TEXT, move |it, out, heap| {
+        out.copy_from_slice(&store(view::string(it.datatype, it.bytes, it.heap).unwrap_or_default(), heap));
         Ok(())
     })
 }

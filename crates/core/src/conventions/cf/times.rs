@@ -1,6 +1,6 @@
 //! Counts of time as instants, as durations, or as ISO text where the dates are not Gregorian.
 
-use std::io::Write;
+use std::io::{Cursor, Write};
 
 use super::calendar::{Calendar, REFORM};
 use super::number::{Element, Number};
@@ -8,12 +8,12 @@ use super::packing::Packing;
 use super::padded::DEFAULT_FLOAT;
 use super::units::{self, Clock, DAY, SECOND};
 use super::unpack::Counts;
-use crate::array::Keep;
-use crate::conventions::{Shared, mapped};
+use crate::array::{Keep, mapped};
+use crate::conventions::Shared;
 use crate::view::excerpt;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{cover, element_count};
-use h5fs_base::model::{Class, Datatype, Decoded, Elements, NOT_A_TIME, TimeUnit};
+use h5fs_base::model::{Class, Datatype, Decoded, NOT_A_TIME, TimeUnit};
 
 /// A variable's decoded type depends on how far its times reach. To tell, this many values are read from each
 /// of its ends.
@@ -256,11 +256,9 @@ fn ticks(nanoseconds: i128, tick: i64) -> Option<i64> {
 }
 
 fn counted(counts: Shared, counter: Counter, decoded: Decoded, tick: i64) -> Shared {
-    mapped(counts, decoded.into(), move |Elements { bytes: source, .. }, out, _| {
-        for (element, out) in source.chunks_exact(counter.datatype.size).zip(out.as_chunks_mut().0) {
-            let time = counter.nanoseconds(element).map_or(Some(NOT_A_TIME), |time| ticks(time, tick));
-            *out = time.ok_or_else(|| counter.out_of_range(element))?.to_ne_bytes();
-        }
+    mapped(counts, decoded.into(), move |count, out, _| {
+        let time = counter.nanoseconds(count.bytes).map_or(Some(NOT_A_TIME), |time| ticks(time, tick));
+        out.copy_from_slice(&time.ok_or_else(|| counter.out_of_range(count.bytes))?.to_ne_bytes());
         Ok(())
     })
 }
@@ -268,27 +266,22 @@ fn counted(counts: Shared, counter: Counter, decoded: Decoded, tick: i64) -> Sha
 fn texts(counts: Shared, counter: Counter, calendar: Calendar, may_miss: bool) -> Shared {
     let datatype =
         if may_miss { Decoded::Nullable(Datatype::VAR_TEXT.into()).into() } else { Datatype::VAR_TEXT };
-    let size = datatype.size;
-    mapped(counts, datatype, move |source, out, heap| {
-        let mut text = Vec::new();
-        for (element, out) in source.bytes.chunks_exact(counter.datatype.size).zip(out.chunks_exact_mut(size))
-        {
-            let (slot, flag) = out.split_at_mut(Datatype::VAR_TEXT.size);
-            let Some(time) = counter.nanoseconds(element) else {
-                flag.fill(1);
-                continue;
-            };
-            let day = ticks(time, SECOND).ok_or_else(|| counter.out_of_range(element))?.div_euclid(86_400);
-            text.clear();
-            write_iso(calendar, day, time.rem_euclid(DAY.into()) as i64, &mut text)?;
-            slot.copy_from_slice(&heap.push(&text));
-        }
+    mapped(counts, datatype, move |count, out, heap| {
+        let (slot, flag) = out.split_at_mut(Datatype::VAR_TEXT.size);
+        let Some(time) = counter.nanoseconds(count.bytes) else {
+            flag.fill(1);
+            return Ok(());
+        };
+        let day = ticks(time, SECOND).ok_or_else(|| counter.out_of_range(count.bytes))?.div_euclid(86_400);
+        let mut text = Cursor::new([0; 64]);
+        write_iso(calendar, day, time.rem_euclid(DAY.into()) as i64, &mut text)?;
+        slot.copy_from_slice(&heap.push(&text.get_ref()[..text.position() as usize]));
         Ok(())
     })
 }
 
 /// As cftime's `isoformat` does.
-fn write_iso(calendar: Calendar, day: i64, nanoseconds: i64, out: &mut Vec<u8>) -> std::io::Result<()> {
+fn write_iso(calendar: Calendar, day: i64, nanoseconds: i64, out: &mut impl Write) -> std::io::Result<()> {
     let date = calendar.date_of(day);
     let sign = if date.year < 0 { "-" } else { "" };
     let seconds = nanoseconds / SECOND;

@@ -6,9 +6,10 @@ use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::number::{Number, float, is_signed};
 use super::packing::Packing;
-use crate::conventions::{Shared, mapped, mapped_in_bulk, retyped};
+use crate::array::{Mapped, mapped, retyped};
+use crate::conventions::Shared;
 use crate::view::to_f64;
-use h5fs_base::model::{Class, Datatype, Decoded, Elements, Endian};
+use h5fs_base::model::{Class, Datatype, Decoded, Endian};
 
 /// The counts of a time variable, before they are made dates or durations. NaN and `fills` are missing.
 pub struct Counts {
@@ -57,17 +58,11 @@ impl Packing {
             _ => Datatype { size, class: Class::Integer { signed, stored: Endian::HOST } },
         };
         let fills: Vec<i128> = self.fills.iter().filter_map(|fill| fill.as_integer()).collect();
-        mapped(
-            stored,
-            Decoded::Nullable(base.into()).into(),
-            move |Elements { bytes: source, .. }, out, _| {
-                for (source, out) in source.chunks_exact(size).zip(out.chunks_exact_mut(size + 1)) {
-                    out[..size].copy_from_slice(source);
-                    out[size] = fills.contains(&crate::view::integer(source, signed)).into();
-                }
-                Ok(())
-            },
-        )
+        mapped(stored, Decoded::Nullable(base.into()).into(), move |number, out, _| {
+            out[..size].copy_from_slice(number.bytes);
+            out[size] = fills.contains(&crate::view::integer(number.bytes, signed)).into();
+            Ok(())
+        })
     }
 
     /// Unpacks to floats, with a loop that is compiled for the stored type.
@@ -106,7 +101,7 @@ impl Packing {
         let (scale, offset) = (narrow(scale), narrow(offset));
         let nan = narrow(f64::NAN);
         let fills: Vec<S> = self.fills.iter().filter_map(|&fill| S::exactly(fill)).collect();
-        mapped_in_bulk(stored, datatype, &self.engine, move |source, out| match fills[..] {
+        let unpack = move |source: &[u8], out: &mut [u8]| match fills[..] {
             [] => update(source, out, |value, _| widen(value) * scale + offset),
             [fill, ref others @ ..] => {
                 update(source, out, |value: S, _| {
@@ -117,7 +112,12 @@ impl Packing {
                     update(source, out, |value: S, old| if value == fill { nan } else { old });
                 }
             }
-        })
+        };
+        let array = Mapped::by_run(stored, datatype, move |source, _, out, _| {
+            unpack(source, out);
+            Ok(())
+        });
+        array.in_parallel(&self.engine).shared()
     }
 }
 
@@ -173,23 +173,10 @@ macro_rules! stored {
 stored!(i8, i16, i32, i64, u8, u16, u32, u64 => |number: Number| number.as_integer()?.try_into().ok());
 stored!(f32, f64 => |number: Number| Some(number.as_f64() as Self).filter(|it| it.to_f64() == number.as_f64()));
 
-pub fn booleans(stored: Shared) -> Shared {
-    let datatype = stored.datatype().clone();
-    mapped(stored, Datatype { size: 1, class: Class::Bool }, move |Elements { bytes: source, .. }, out, _| {
-        for (source, out) in source.chunks_exact(datatype.size).zip(out) {
-            *out = Number::of(&datatype, source).is_some_and(|number| number.as_f64() != 0.0).into();
-        }
-        Ok(())
-    })
-}
-
 /// Widens or rounds to `f64` the floats that Rust has no type for: half and `long double`.
 fn doubles(stored: Shared) -> Shared {
-    let size = stored.datatype().size;
-    mapped(stored, float(false), move |Elements { bytes: source, .. }, out, _| {
-        for (source, out) in source.chunks_exact(size).zip(out.as_chunks_mut().0) {
-            *out = to_f64(source).to_ne_bytes();
-        }
+    mapped(stored, float(false), |number, out, _| {
+        out.copy_from_slice(&to_f64(number.bytes).to_ne_bytes());
         Ok(())
     })
 }

@@ -8,11 +8,11 @@ use percent_encoding::percent_decode;
 
 use super::dates::Date;
 use super::{Axis, Numbers, held};
-use crate::array::Memory;
+use crate::array::{Memory, Value};
 use crate::view::{self, Pick};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::Span;
-use h5fs_base::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME};
+use h5fs_base::model::{Class, Datatype, Decoded, Heap};
 use numbers::{by_ascending_number, by_number};
 
 /// Whether the text after an `@` names an axis.
@@ -95,7 +95,7 @@ fn has_text(labels: &Memory, typed: &[u8]) -> Result<bool> {
     let clock = super::dates::Clock::of(datatype, typed)?;
     let has = |typed: &[u8]| {
         let wanted = [typed, &unescaped(typed)];
-        elements.bytes.chunks_exact(datatype.size).any(|element| {
+        labels.iter().any(|element| {
             matches!(label(datatype, element, &elements.heap, &clock), Label::Text(it) if wanted.contains(&it))
         })
     };
@@ -148,19 +148,17 @@ fn label<'a>(
     heap: &'a Heap,
     clock: &super::dates::Clock,
 ) -> Label<'a> {
-    let ticks = || Some(view::integer(element, true) as i64).filter(|&ticks| ticks != NOT_A_TIME);
+    let Some(Value { datatype, bytes: element, heap }) = view::present(datatype, element, heap) else {
+        return Label::Missing;
+    };
+    let ticks = || view::integer(element, true) as i64;
     match &datatype.class {
-        Class::Decoded(Decoded::Nullable(base)) if element.get(base.size) == Some(&1) => Label::Missing,
-        Class::Decoded(Decoded::Nullable(base)) => label(base, &element[..base.size], heap, clock),
-        Class::Decoded(Decoded::Category(labels)) => labels
-            .get(view::integer(element, true) as i32)
-            .map_or(Label::Missing, |element| label(&labels.datatype, element, &labels.elements.heap, clock)),
         Class::Decoded(Decoded::Instant { unit, .. }) => {
-            ticks().and_then(|ticks| clock.date(ticks, *unit)).map_or(Label::Missing, Label::Instant)
+            clock.date(ticks(), *unit).map_or(Label::Missing, Label::Instant)
         }
         // In seconds.
         Class::Decoded(Decoded::Duration { unit }) => {
-            ticks().map_or(Label::Missing, |ticks| Label::Float(ticks as f64 / 1000f64.powi(*unit as i32), 8))
+            Label::Float(ticks() as f64 / unit.per_second() as f64, 8)
         }
         Class::Float { .. } => match view::to_f64(element) {
             number if number.is_nan() => Label::Missing,
@@ -179,12 +177,7 @@ fn among(labels: &Memory, typed: &[u8], mut numbers: Numbers) -> Result<Pick> {
     let value = &*unescaped(typed);
     let Memory { datatype, elements, .. } = labels;
     let clock = super::dates::Clock::of(datatype, value)?;
-    let all = || {
-        elements
-            .bytes
-            .chunks_exact(datatype.size)
-            .map(|element| label(datatype, element, &elements.heap, &clock))
-    };
+    let all = || labels.iter().map(|element| label(datatype, element, &elements.heap, &clock));
     match all().find(|label| !matches!(label, Label::Missing)) {
         None => Err(Error::unsupported("the axis has no coordinates to select by")),
         Some(first @ (Label::Integer(_) | Label::Float(..))) => {

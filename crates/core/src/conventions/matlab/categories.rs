@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::numbers;
 use super::objects::Instance;
 use super::value::{Value, counts};
+use crate::array::mapped;
 use crate::conventions::whole::Walk;
-use crate::conventions::{Shared, held, integer, mapped};
+use crate::conventions::{Shared, held, integer};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Decoded, Elements, Labels};
@@ -40,18 +41,16 @@ fn labelled(stored: &Value, first: i128, names: &[Vec<u8>], is_ordered: bool) ->
     }
     let labels = Labels { datatype: Datatype::VAR_TEXT, elements, is_ordered };
     let codes = numbers::dense(stored)?;
-    let datatype = codes.datatype().clone();
-    if !matches!(datatype.class, Class::Integer { .. }) && element_count(codes.shape()) > 0 {
+    if !matches!(codes.datatype().class, Class::Integer { .. }) && element_count(codes.shape()) > 0 {
         return Err(stored.damaged("should be integer codes"));
     }
     let count = names.len() as i128;
-    Ok(mapped(codes, Decoded::Category(Arc::new(labels)).into(), move |codes, out, _| {
-        for (code, out) in codes.bytes.chunks_exact(datatype.size).zip(out.as_chunks_mut().0) {
-            *out = match integer(&datatype, code).unwrap_or_default() {
-                code if (0..first + count).contains(&code) => ((code - first) as i32).to_ne_bytes(),
-                code => return Err(Error::io(format!("the code {code} is outside the {count} categories"))),
-            };
+    Ok(mapped(codes, Decoded::Category(Arc::new(labels)).into(), move |code, out, _| {
+        let code = integer(code.datatype, code.bytes).unwrap_or_default();
+        if !(0..first + count).contains(&code) {
+            return Err(Error::io(format!("the code {code} is outside the {count} categories")));
         }
+        out.copy_from_slice(&((code - first) as i32).to_ne_bytes());
         Ok(())
     }))
 }

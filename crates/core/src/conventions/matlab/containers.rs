@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::value::{Kind, Value, targets};
 use super::{array, empty, list_shape, numbers, write};
-use crate::array::{Memory, Table};
+use crate::array::{Mapped, Memory, Table};
 use crate::conventions::document::{Document, MAX_LEN, too_long};
 use crate::conventions::whole::Walk;
-use crate::conventions::{Object, Shared, held, mapped};
+use crate::conventions::{Object, Shared, held};
 use h5fs_base::cancel;
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::geometry::element_count;
@@ -123,9 +123,10 @@ fn alike<'a>(
 fn as_json(documents: Vec<Arc<Document>>, shape: Vec<u64>) -> Shared {
     let positions: Vec<u8> = (0..documents.len()).flat_map(usize::to_ne_bytes).collect();
     let datatype = Datatype { size: size_of::<usize>(), ..Datatype::BYTE };
-    let positions = Arc::new(Memory { datatype, shape, elements: positions.into() });
-    mapped(positions, Datatype { size: Heap::SLOT, class: Class::Reference }, move |positions, out, heap| {
-        let wanted = || positions.bytes.as_chunks().0.iter().map(|&n| &documents[usize::from_ne_bytes(n)]);
+    let positions = Memory::shared(datatype, &shape, positions.into());
+    let datatype = Datatype { size: Heap::SLOT, class: Class::Reference };
+    Mapped::by_run(positions, datatype, move |positions, _, out, heap| {
+        let wanted = || positions.as_chunks().0.iter().map(|&n| &documents[usize::from_ne_bytes(n)]);
         if wanted().fold(0, |sum: u64, document| sum.saturating_add(document.least())) > MAX_LEN {
             return Err(too_long());
         }
@@ -137,6 +138,7 @@ fn as_json(documents: Vec<Arc<Document>>, shape: Vec<u64>) -> Shared {
         }
         Ok(())
     })
+    .shared()
 }
 
 /// A struct array of any size, 1×1 included.

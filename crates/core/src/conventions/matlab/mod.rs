@@ -11,7 +11,7 @@ mod objects;
 mod tables;
 mod text;
 mod times;
-mod transposed;
+
 mod value;
 
 use std::sync::Arc;

@@ -1,11 +1,11 @@
 //! Numbers and logicals, dense or sparse.
 
 use super::empty;
-use super::transposed::transposed;
 use super::value::{Kind, Value};
-use crate::array::Sparse;
-use crate::conventions::{Shared, integer, mapped, sparse_matrix};
-use crate::view::to_f64;
+use crate::array::{Sparse, mapped, retyped};
+use crate::conventions::coded::booleans;
+use crate::conventions::{Shared, real, sparse_matrix};
+use crate::view::transposed;
 use h5fs_base::error::Result;
 use h5fs_base::model::{Class, Datatype, Endian};
 
@@ -26,14 +26,6 @@ pub fn datatype(class: &str) -> Option<Datatype> {
         "int64" | "uint64" => whole(8, class == "int64"),
         _ => return None,
     })
-}
-
-/// `None` unless the element is a real number or a logical.
-pub fn real(datatype: &Datatype, element: &[u8]) -> Option<f64> {
-    match datatype.class {
-        Class::Float { .. } => Some(to_f64(element)),
-        _ => integer(datatype, element).map(|number| number as f64),
-    }
 }
 
 pub fn dense(value: &Value) -> Result<Shared> {
@@ -60,16 +52,8 @@ pub fn sparse(value: &Value, rows: u64) -> Result<Shared> {
 
 /// A logical is stored as a byte, and a complex number as a record.
 fn typed(value: &Value, stored: Shared) -> Result<Shared> {
-    let datatype = stored.datatype().clone();
-    match &datatype.class {
-        Class::Integer { .. } | Class::Float { .. } if value.class == "logical" => {
-            Ok(mapped(stored, LOGICAL, move |numbers, out, _| {
-                for (number, out) in numbers.bytes.chunks_exact(datatype.size).zip(out) {
-                    *out = u8::from(real(&datatype, number) != Some(0.0));
-                }
-                Ok(())
-            }))
-        }
+    match stored.datatype().class {
+        Class::Integer { .. } | Class::Float { .. } if value.class == "logical" => Ok(booleans(stored)),
         Class::Integer { .. } | Class::Float { .. } | Class::Complex { .. } | Class::Bool => Ok(stored),
         _ => complex(stored).ok_or_else(|| value.damaged("holds something other than numbers")),
     }
@@ -92,17 +76,14 @@ fn complex(stored: Shared) -> Option<Shared> {
     };
     let is_laid_out = is_float && size == 2 * part_size && parts[0].offset == 0;
     let datatype = Datatype { size: 2 * part_size, class: Class::Complex { stored: order } };
-    Some(mapped(stored, datatype, move |records, out, _| {
-        if is_laid_out {
-            out.copy_from_slice(&records.bytes);
-            return Ok(());
-        }
-        let numbers =
-            records.bytes.chunks_exact(size).flat_map(|record| parts.each_ref().map(|it| it.of(record)));
-        for (number, out) in numbers.zip(out.chunks_exact_mut(part_size)) {
-            match is_float {
-                true => out.copy_from_slice(number),
-                false => out.copy_from_slice(&real(&base, number).unwrap_or_default().to_ne_bytes()),
+    if is_laid_out {
+        return Some(retyped(stored, datatype));
+    }
+    Some(mapped(stored, datatype, move |record, out, _| {
+        for (part, out) in parts.iter().zip(out.chunks_exact_mut(part_size)) {
+            match part.of(record.bytes) {
+                number if is_float => out.copy_from_slice(number),
+                number => out.copy_from_slice(&real(&base, number).unwrap_or_default().to_ne_bytes()),
             }
         }
         Ok(())

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use super::numbers;
-use super::transposed::transposed;
 use super::value::{MAX_AXES, Value, counts};
-use crate::array::{Array, Keep, Memory};
+use crate::array::{Array, Keep, Memory, zeroed_elements};
 use crate::conventions::{Shared, held};
-use crate::view::{self, Pick};
+use crate::view::{self, Pick, transposed};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Span, element_count};
 use h5fs_base::memory::zeroed;
@@ -58,6 +57,14 @@ struct Rows {
     shape: Vec<u64>,
 }
 
+impl Rows {
+    fn codes_of(&self, rows: &Hyperslab) -> Hyperslab {
+        let mut codes = rows.clone();
+        codes.0.insert(1, Span::dense(0, self.codes.shape()[1]));
+        codes
+    }
+}
+
 impl Array for Rows {
     fn datatype(&self) -> &Datatype {
         &Datatype::VAR_TEXT
@@ -71,19 +78,18 @@ impl Array for Rows {
         without_second(&self.codes.grain())
     }
 
-    fn read(&self, _: &Hyperslab, _: &mut [u8], _: Keep) -> Result<()> {
-        Err(Error::io("strings have no fixed size"))
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        vec![(&*self.codes, self.codes_of(slab))]
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
         let length = self.codes.shape()[1] as usize;
-        let mut located = slab.clone();
-        located.0.insert(1, Span::dense(0, length as u64));
-        let codes = self.codes.elements(&located, keep)?.bytes;
+
+        let codes = self.codes.elements(&self.codes_of(slab), keep)?.bytes;
         let size = self.codes.datatype().size;
         // With more than two axes, a row's characters are not adjacent: one from each page lies in between.
         let pages = element_count(&slab.shape()[1..]) as usize;
-        let mut strings = Elements::from(zeroed(slab.count().saturating_mul(Heap::SLOT as u64))?);
+        let mut strings = zeroed_elements(self, slab)?;
         for (n, slot) in strings.bytes.chunks_exact_mut(Heap::SLOT).enumerate() {
             let first = n / pages * length * pages + n % pages;
             let row =

@@ -1,19 +1,18 @@
 //! `datetime` and `duration`, which count milliseconds in doubles. An imaginary part adds finer digits.
 
-use std::sync::Arc;
-
+use bytemuck::pod_read_unaligned;
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::{Span, Timestamp};
 
 use super::numbers;
 use super::objects::Instance;
 use super::value::{Kind, Value};
-use crate::array::{Array, Keep, Memory};
+use crate::array::{Array, Memory, indices, mapped};
 use crate::conventions::whole::Walk;
-use crate::conventions::{Shared, held, mapped};
+use crate::conventions::{Shared, held};
 use crate::view::to_f64;
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_base::geometry::{Hyperslab, element_count};
+use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Decoded, Member, NOT_A_TIME, TimeUnit};
 
 /// Counts of nanoseconds reach only 292 years. An array of up to this many values is read at once, to see
@@ -53,17 +52,15 @@ fn finest_unit(millis: &Shared) -> Result<TimeUnit> {
         return Ok(TimeUnit::Nanoseconds);
     }
     let values = held(millis)?;
-    let mut elements = values.elements.bytes.chunks_exact(values.datatype.size);
-    let fits = elements.all(|element| ticks(parts(&values.datatype, element), TimeUnit::Nanoseconds).is_ok());
+
+    let fits =
+        values.iter().all(|element| ticks(parts(&values.datatype, element), TimeUnit::Nanoseconds).is_ok());
     Ok(if fits { TimeUnit::Nanoseconds } else { TimeUnit::Microseconds })
 }
 
 fn counted(millis: Shared, unit: TimeUnit, decoded: Decoded) -> Shared {
-    let stored = millis.datatype().clone();
     mapped(millis, decoded.into(), move |millis, out, _| {
-        for (element, out) in millis.bytes.chunks_exact(stored.size).zip(out.as_chunks_mut().0) {
-            *out = ticks(parts(&stored, element), unit)?.to_ne_bytes();
-        }
+        out.copy_from_slice(&ticks(parts(millis.datatype, millis.bytes), unit)?.to_ne_bytes());
         Ok(())
     })
 }
@@ -116,11 +113,7 @@ pub fn calendar_duration(object: &Instance) -> Result<Shared> {
     let member =
         |(n, name): (usize, &str)| Member { name: name.into(), offset: n * size, datatype: numbers::DOUBLE };
     let class = Class::Compound(COMPONENTS.into_iter().enumerate().map(member).collect());
-    Ok(Arc::new(Memory {
-        datatype: Datatype { size: COMPONENTS.len() * size, class },
-        shape,
-        elements: records.into(),
-    }))
+    Ok(Memory::shared(Datatype { size: COMPONENTS.len() * size, class }, &shape, records.into()))
 }
 
 /// The times of a timetable whose rows are evenly spaced, from the struct that describes them.
@@ -149,7 +142,12 @@ pub fn regular(rule: &Value, rows: u64, walk: &mut Walk) -> Result<Shared> {
         },
         _ => Step { millis: 1000.0 / rule.required_field("sampleRate")?.number()?, ..Step::default() },
     };
-    Ok(Arc::new(Regular { datatype: times.datatype().clone(), origin, step, rows: [rows] }))
+    let datatype = times.datatype().clone();
+    Ok(mapped(indices(rows), datatype.clone(), move |row, out, _| {
+        let time = step.time_after(origin, pod_read_unaligned(row.bytes), &datatype)?;
+        out.copy_from_slice(&time.to_ne_bytes());
+        Ok(())
+    }))
 }
 
 #[derive(Clone, Copy, Default)]
@@ -159,50 +157,29 @@ struct Step {
     millis: f64,
 }
 
-struct Regular {
-    datatype: Datatype,
-    origin: [f64; 2],
-    step: Step,
-    rows: [u64; 1],
-}
-
-impl Regular {
-    /// The milliseconds that the months and days of so many steps take, by the clocks of the zone.
-    fn calendar_offset(&self, steps: i64, zone: &str) -> std::result::Result<f64, jiff::Error> {
-        let start = Timestamp::from_millisecond(self.origin[0] as i64)?;
-        let span = Span::new()
-            .try_months(self.step.months.saturating_mul(steps))?
-            .try_days(self.step.days.saturating_mul(steps))?;
-        let end = start.to_zoned_datetime(DateTimeParser::new().parse_time_zone(zone)?).checked_add(span)?;
-        Ok((end.timestamp().as_millisecond() - start.as_millisecond()) as f64)
-    }
-}
-
-impl Array for Regular {
-    fn datatype(&self) -> &Datatype {
-        &self.datatype
-    }
-
-    fn shape(&self) -> &[u64] {
-        &self.rows
-    }
-
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], _: Keep) -> Result<()> {
-        let is_by_calendar = self.step.months != 0 || self.step.days != 0;
-        let (unit, zone) = match &self.datatype.class {
+impl Step {
+    /// The time that lies so many steps after `origin`, in the unit of `datatype`.
+    fn time_after(self, [mut coarse, fine]: [f64; 2], steps: i64, datatype: &Datatype) -> Result<i64> {
+        let is_by_calendar = self.months != 0 || self.days != 0;
+        let (unit, zone) = match &datatype.class {
             Class::Decoded(Decoded::Instant { unit, zone }) => (*unit, zone.as_deref()),
             Class::Decoded(Decoded::Duration { unit }) if !is_by_calendar => (*unit, None),
             _ => return Err(Error::io("a timetable steps by the calendar, but starts at no date")),
         };
-        for (n, out) in (0..).zip(out.as_chunks_mut().0) {
-            let steps = slab.0[0].at(n) as i64;
-            let [mut coarse, fine] = self.origin;
-            if is_by_calendar {
-                let offset = self.calendar_offset(steps, zone.unwrap_or("+00:00"));
-                coarse += offset.map_err(|error| Error::io(format!("row {steps} has no time: {error}")))?;
-            }
-            *out = ticks([coarse, fine + steps as f64 * self.step.millis], unit)?.to_ne_bytes();
+        if is_by_calendar {
+            let offset = self.calendar_offset(coarse, steps, zone.unwrap_or("+00:00"));
+            coarse += offset.map_err(|error| Error::io(format!("row {steps} has no time: {error}")))?;
         }
-        Ok(())
+        ticks([coarse, fine + steps as f64 * self.millis], unit)
+    }
+
+    /// The milliseconds that the months and days of so many steps take, by the clocks of the zone.
+    fn calendar_offset(self, origin: f64, steps: i64, zone: &str) -> std::result::Result<f64, jiff::Error> {
+        let start = Timestamp::from_millisecond(origin as i64)?;
+        let span = Span::new()
+            .try_months(self.months.saturating_mul(steps))?
+            .try_days(self.days.saturating_mul(steps))?;
+        let end = start.to_zoned_datetime(DateTimeParser::new().parse_time_zone(zone)?).checked_add(span)?;
+        Ok((end.timestamp().as_millisecond() - start.as_millisecond()) as f64)
     }
 }

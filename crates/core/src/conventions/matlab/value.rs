@@ -4,11 +4,11 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::objects::{INSTANCE_TAG, Instance, Subsystem};
-use super::transposed::transposed;
 use super::{array, numbers};
 use crate::array::{Keep, Memory};
 use crate::conventions::whole::Walk;
-use crate::conventions::{Object, Shared, each, held, integer, texts};
+use crate::conventions::{Object, Shared, each, held, integer, real, texts};
+use crate::view::transposed;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_base::model::{Class, Datatype};
@@ -172,7 +172,7 @@ impl<'a> Value<'a> {
         let array = numbers::dense(self)?;
         let value = (element_count(array.shape()) == 1).then(|| held(&array)).transpose()?;
         value
-            .and_then(|value| numbers::real(&value.datatype, &value.elements.bytes))
+            .and_then(|value| real(&value.datatype, &value.elements.bytes))
             .ok_or_else(|| self.damaged("should be one number"))
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Field, Plot, field, names};
 use crate::array::{Array, Keep};
 use crate::conventions::cf::Cf;
-use crate::conventions::{Axis, Columns, Convention, Shared, integer};
-use crate::view::{broadcast, to_f64};
+use crate::conventions::{Axis, Columns, Convention, Shared, real};
+use crate::view::broadcast;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Class, Datatype, Endian};
@@ -151,12 +151,18 @@ impl Array for Centres {
         &self.shape
     }
 
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        let mut edges = slab.clone();
+        edges.0[self.axis].count += u64::from(slab.0[self.axis].step == 1);
+        vec![(&*self.edges, edges)]
+    }
+
     fn read(&self, slab: &Hyperslab, out: &mut [u8], _: Keep) -> Result<()> {
         let datatype = self.edges.datatype();
         let edges = |shift: u64| -> Result<Vec<f64>> {
             let mut slab = slab.clone();
             slab.0[self.axis].start += shift;
-            let number = |edge| integer(datatype, edge).map_or_else(|| to_f64(edge), |whole| whole as f64);
+            let number = |edge| real(datatype, edge).unwrap_or(f64::NAN);
             Ok(self.edges.elements(&slab, Keep::All)?.bytes.chunks_exact(datatype.size).map(number).collect())
         };
         for ((low, high), out) in edges(0)?.into_iter().zip(edges(1)?).zip(out.as_chunks_mut().0) {

@@ -5,12 +5,11 @@
 use std::sync::Arc;
 
 use super::type_of;
-use crate::array::{Array, Keep, Table};
+use crate::array::{Array, Table, indices, mapped};
 use crate::conventions::linear::{Linear, Term, number, one_number};
 use crate::conventions::{Axis, Numbers, Object, Shared, held};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Class, Datatype, Endian};
 
 /// The axis that `channel_conversion` lies along, which the schema fixes.
@@ -101,33 +100,12 @@ impl<'a> Series<'a> {
         let rate = if count > 1 { number(&starting, "rate")?.filter(|&rate| rate > 0.0) } else { Some(1.0) };
         let rate =
             rate.ok_or_else(|| Error::io(format!("the starting_time of {path} has no rate above 0")))?;
-        Ok((
-            Arc::new(Sampled { start, rate, shape: [count] }),
-            Numbers { are_ascending: true, ..Numbers::default() },
-        ))
-    }
-}
-
-/// The times of samples that were taken at a steady rate.
-struct Sampled {
-    start: f64,
-    rate: f64,
-    shape: [u64; 1],
-}
-
-impl Array for Sampled {
-    fn datatype(&self) -> &Datatype {
-        const { &Datatype { size: 8, class: Class::Float { stored: Endian::HOST } } }
-    }
-
-    fn shape(&self) -> &[u64] {
-        &self.shape
-    }
-
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], _: Keep) -> Result<()> {
-        for (n, out) in (0..).zip(out.as_chunks_mut().0) {
-            *out = (slab.0[0].at(n) as f64 / self.rate + self.start).to_ne_bytes();
-        }
-        Ok(())
+        let seconds = Datatype { size: 8, class: Class::Float { stored: Endian::HOST } };
+        let times = mapped(indices(count), seconds, move |sample, out, _| {
+            let sample: u64 = bytemuck::pod_read_unaligned(sample.bytes);
+            out.copy_from_slice(&(sample as f64 / rate + start).to_ne_bytes());
+            Ok(())
+        });
+        Ok((times, Numbers { are_ascending: true, ..Numbers::default() }))
     }
 }

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use super::{series, type_of};
-use crate::array::Table;
+use crate::array::{Table, mapped};
 use crate::conventions::ragged::ragged;
-use crate::conventions::{Columns, Object, Shared, held, integer, mapped, texts};
+use crate::conventions::{Columns, Object, Shared, held, integer, texts};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Datatype, Decoded, Heap, Labels, Member, rehome};
@@ -85,43 +85,36 @@ pub fn categories(codes: &Object) -> Result<Shared> {
     let elements = held(&with_paths(elements))?;
     let labels = Labels { datatype: elements.datatype, elements: elements.elements, is_ordered: false };
     let count = labels.count();
-    let codes = codes.array()?;
-    let stored = codes.datatype().clone();
-    Ok(mapped(codes, Decoded::Category(Arc::new(labels)).into(), move |source, out, _| {
-        for (code, out) in source.bytes.chunks_exact(stored.size).zip(out.as_chunks_mut().0) {
-            let code = integer(&stored, code).filter(|code| (0..count as i128).contains(code));
-            let code =
-                code.ok_or_else(|| Error::io(format!("{path} has a code outside its {count} elements")))?;
-            *out = (code as i32).to_ne_bytes();
-        }
+    Ok(mapped(codes.array()?, Decoded::Category(Arc::new(labels)).into(), move |code, out, _| {
+        let code = integer(code.datatype, code.bytes).filter(|code| (0..count as i128).contains(code));
+        let code =
+            code.ok_or_else(|| Error::io(format!("{path} has a code outside its {count} elements")))?;
+        out.copy_from_slice(&(code as i32).to_ne_bytes());
         Ok(())
     }))
 }
 
 /// References as strings: the target's path, or nothing. One to a region keeps its description in JSON.
 fn with_paths(array: Shared) -> Shared {
-    let stored = array.datatype().clone();
-    let datatype = without_references(&stored);
-    if datatype == stored {
+    let datatype = without_references(array.datatype());
+    if datatype == *array.datatype() {
         return array;
     }
-    mapped(array, datatype, move |source, out, heap| {
-        out.copy_from_slice(&source.bytes);
-        for element in out.chunks_exact_mut(stored.size) {
-            stored.for_each_leaf(0, &mut |offset, leaf| {
-                let part = &mut element[offset..][..leaf.size];
-                if leaf.class == Class::Reference {
-                    let description = source.heap.get(part);
-                    let slot = match serde_json::from_slice::<Option<String>>(description) {
-                        Ok(path) => heap.push(path.unwrap_or_default().as_bytes()),
-                        Err(_) => heap.push(description),
-                    };
-                    part[..Heap::SLOT].copy_from_slice(&slot);
-                } else {
-                    rehome(leaf, part, &source.heap, heap);
-                }
-            });
-        }
+    mapped(array, datatype, move |source, element, heap| {
+        element.copy_from_slice(source.bytes);
+        source.datatype.for_each_leaf(0, &mut |offset, leaf| {
+            let part = &mut element[offset..][..leaf.size];
+            if leaf.class == Class::Reference {
+                let description = source.heap.get(part);
+                let slot = match serde_json::from_slice::<Option<String>>(description) {
+                    Ok(path) => heap.push(path.unwrap_or_default().as_bytes()),
+                    Err(_) => heap.push(description),
+                };
+                part[..Heap::SLOT].copy_from_slice(&slot);
+            } else {
+                rehome(leaf, part, source.heap, heap);
+            }
+        });
         Ok(())
     })
 }

@@ -67,6 +67,10 @@ impl Array for Column {
         vec![self.rows.per_run]
     }
 
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        vec![(&*self.rows.stored, slab.0.iter().copied().chain(self.rows.columns).collect())]
+    }
+
     fn read(&self, slab: &Hyperslab, mut out: &mut [u8], _: Keep) -> Result<()> {
         let Rows { stored, columns, row_size, per_run, owner, engine } = &*self.rows;
         let wanted = slab.0[0];

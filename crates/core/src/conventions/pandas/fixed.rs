@@ -1,17 +1,15 @@
 //! The `fixed` format: a dataset for each index and for each block.
 
-use std::sync::Arc;
-
 use super::blocks::Rows;
 use super::objects::{self, Objects};
 use super::periods::Frequency;
 use super::strings::strings;
 use super::types::{missing_in_index, periods, typed};
 use super::{Frame, Label, arrange, attribute, gather_labels, is_true, unsupported, word};
-use crate::array::{Memory, Owner};
+use crate::array::{Memory, Owner, mapped};
 use crate::conventions::coded::categorical;
 use crate::conventions::pickle::{Plain, Value};
-use crate::conventions::{Object, Shared, held, mapped};
+use crate::conventions::{Object, Shared, held};
 use crate::view;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::Span;
@@ -109,10 +107,10 @@ fn looked_up(coded: Shared) -> Shared {
     if !matches!(labels.datatype.class, Class::Decoded(Decoded::Instant { .. } | Decoded::Duration { .. })) {
         return coded;
     }
-    mapped(coded, labels.datatype.clone(), move |codes, out, _| {
-        for (code, out) in codes.bytes.as_chunks().0.iter().zip(out.chunks_exact_mut(8)) {
-            out.copy_from_slice(labels.get(i32::from_ne_bytes(*code)).unwrap_or(&NOT_A_TIME.to_ne_bytes()));
-        }
+    mapped(coded, labels.datatype.clone(), move |code, out, _| {
+        out.copy_from_slice(
+            labels.get(bytemuck::pod_read_unaligned(code.bytes)).unwrap_or(&NOT_A_TIME.to_ne_bytes()),
+        );
         Ok(())
     })
 }
@@ -132,7 +130,7 @@ fn stored(dataset: &Object) -> Result<Shared> {
         _ => "|S1".into(),
     };
     let datatype = view::parse_descr(descr.as_bytes()).map_err(|error| error.with_kind(ErrorKind::Io))?;
-    Ok(Arc::new(Memory { datatype, shape: vec![0], elements: Elements::default() }))
+    Ok(Memory::shared(datatype, &[0], Elements::default()))
 }
 
 fn vector(dataset: &Object) -> Result<Shared> {

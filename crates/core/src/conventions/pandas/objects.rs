@@ -9,7 +9,7 @@ use bytemuck::pod_read_unaligned;
 
 use super::types::{nullable_text, put_text};
 use super::{Label, unsupported};
-use crate::array::{Array, Buffer, Engine, Keep, Key, Owner};
+use crate::array::{Array, Buffer, Engine, Keep, Key, Owner, zeroed_elements};
 use crate::conventions::pickle::{Pickle, Plain};
 use crate::conventions::{Shared, held};
 use h5fs_base::cancel;
@@ -150,17 +150,13 @@ impl Array for Column {
         &self.shape
     }
 
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        self.elements(slab, keep).map(|elements| out.copy_from_slice(&elements.bytes))
-    }
-
     fn elements(&self, slab: &Hyperslab, _: Keep) -> Result<Elements> {
         let cells = self.block.cells()?;
         let base = match &self.datatype.class {
             Class::Decoded(Decoded::Nullable(base)) => base,
             _ => &self.datatype,
         };
-        let mut out = Elements::from(zeroed(slab.count().saturating_mul(self.datatype.size as u64))?);
+        let mut out = zeroed_elements(self, slab)?;
         for (n, element) in (0..).zip(out.bytes.chunks_exact_mut(self.datatype.size)) {
             let (tag, text) = self.block.cell(&cells, self.number, slab.0[0].at(n));
             let number = || str::from_utf8(text).unwrap_or_default();

@@ -175,11 +175,7 @@ impl<'a> Records<'a> {
         }
         let categories: Shared = match self.group.get(format!("meta/{name}/meta"))? {
             Some(series) => Self::open(&series)?.values("values")?.remove(0),
-            None => Arc::new(Memory {
-                datatype: Datatype::VAR_TEXT,
-                shape: vec![0],
-                elements: Elements::default(),
-            }),
+            None => Memory::shared(Datatype::VAR_TEXT, &[0], Elements::default()),
         };
         let is_ordered = is_true(self.detail(name, "ordered"));
         columns.into_iter().map(|codes| categorical(codes, &categories, is_ordered)).collect()

@@ -2,7 +2,8 @@
 
 use super::periods::Frequency;
 use super::{unsupported, word};
-use crate::conventions::{Object, Shared, integer, mapped, retyped};
+use crate::array::{mapped, retyped};
+use crate::conventions::{Object, Shared, integer};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME, TimeUnit};
 
@@ -40,17 +41,14 @@ pub fn typed(stored: Shared, dtype: &[u8], zone: Option<String>) -> Result<Share
 
 /// Periods as pandas prints them. `epoch` is the stored number of the one that holds 1970-01-01.
 pub fn periods(stored: Shared, frequency: Frequency, epoch: i64) -> Result<Shared> {
-    let source = stored.datatype().clone();
-    if !matches!(source.class, Class::Integer { .. }) {
+    if !matches!(stored.datatype().class, Class::Integer { .. }) {
         return Err(Error::io("periods or dates are not stored as integers"));
     }
-    Ok(mapped(stored, nullable_text(), move |stored, out, heap| {
-        for (number, out) in stored.bytes.chunks_exact(source.size).zip(out.chunks_exact_mut(Heap::SLOT + 1))
-        {
-            let number = integer(&source, number).map(|it| it as i64).filter(|&it| it != NOT_A_TIME);
-            let text = number.map(|number| frequency.print(number.saturating_sub(epoch))).transpose()?;
-            put_text(text.as_deref().map(str::as_bytes), out, heap);
-        }
+    Ok(mapped(stored, nullable_text(), move |number, out, heap| {
+        let number =
+            integer(number.datatype, number.bytes).map(|it| it as i64).filter(|&it| it != NOT_A_TIME);
+        let text = number.map(|number| frequency.print(number.saturating_sub(epoch))).transpose()?;
+        put_text(text.as_deref().map(str::as_bytes), out, heap);
         Ok(())
     }))
 }

@@ -10,7 +10,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 
 use super::incoming::{PIECE, Run};
-use super::{Context, Form, Incoming, Input, Item, parallel, records};
+use super::{Context, Form, Incoming, Input, Item, records};
 use column::Column;
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::model::Class;
@@ -39,12 +39,12 @@ pub fn has_types_for(schema: &Schema) -> bool {
 pub fn open(file: impl Batches, input: &Input, context: &Context) -> Result<Item> {
     let columns = Column::of_fields(file.schema().fields(), 0)?;
     let surveyed: Vec<usize> = (0..columns.len()).filter(|&n| columns[n].1.needs_survey()).collect();
-    let (mut starts, mut rows) = (vec![0; file.parts() as usize], 0);
+
     context.report.begin(&input.to_string(), input.size());
     let about = |n: usize| format!("column `{}`", lossy(&columns[n].0));
     let survey = |part| {
         if let Some(rows) = file.rows(part).filter(|_| surveyed.is_empty()) {
-            return Ok(rows);
+            return Ok((rows, ()));
         }
         let mut count = 0;
         let mut see = |batch: &RecordBatch| {
@@ -55,21 +55,12 @@ pub fn open(file: impl Batches, input: &Input, context: &Context) -> Result<Item
             }
             h5fs_base::cancel::check()
         };
-        file.read(part, if surveyed.is_empty() { &[0] } else { &surveyed }, &mut see).map(|()| count)
+        file.read(part, if surveyed.is_empty() { &[0] } else { &surveyed }, &mut see).map(|()| (count, ()))
     };
-    parallel::run(
-        context.threads,
-        file.parts(),
-        |part, send| send((part, survey(part)?)),
-        |(part, count): (u64, u64)| {
-            context.report.advance(input.size() / file.parts());
-            starts[part as usize] = count;
-            Ok(())
-        },
-    )?;
-    for start in &mut starts {
-        rows += std::mem::replace(start, rows);
-    }
+    let (starts, rows) = context.survey(file.parts(), survey, |_, ()| {
+        context.report.advance(input.size() / file.parts());
+        Ok(())
+    })?;
     for n in (0..columns.len()).filter(|&n| columns[n].1.is_spelled_out()) {
         context.note(input, format_args!("{} has text for numbers that floats would round", about(n)));
     }

@@ -7,7 +7,7 @@ mod spaces;
 
 use super::cells::{self, Facts};
 use super::incoming::Run;
-use super::{Context, Form, Incoming, Input, Item, parallel, records};
+use super::{Context, Form, Incoming, Input, Item, records};
 use crate::view::cell::{Kinds, Marks, Notation, Short};
 use crate::view::delimited::{Delimited, Hints, Row};
 use h5fs_base::error::{Error, Result, lossy};
@@ -173,9 +173,9 @@ impl Body {
     fn survey(&self, context: &Context) -> Result<(Survey, Vec<u64>)> {
         let empty = || Survey { columns: vec![Facts::default(); self.head.width], ..Survey::default() };
         let is_usual = self.notation.is_usual();
-        let of_block = |block: usize| {
+        let of_block = |block: u64| {
             let mut survey = empty();
-            self.file.rows(block, |row| {
+            self.file.rows(block as usize, |row| {
                 let is_taken = self.takes(row)?;
                 let is_of_cells = is_taken || row.cells().len() > 1;
                 survey.blank_rows += u64::from(row.is_blank && row.line > self.head.line && is_of_cells);
@@ -193,26 +193,18 @@ impl Body {
                 }
                 Ok(())
             })?;
-            Ok::<_, Error>((block, survey))
+            Ok((survey.rows, survey))
         };
-        let (mut all, mut starts) = (empty(), vec![0; self.file.blocks()]);
-        parallel::run(
-            context.threads,
-            starts.len() as u64,
-            |block, send| send(of_block(block as usize)?),
-            |(block, survey): (usize, Survey)| {
-                context.report.advance(self.file.length(block) as u64);
-                starts[block] = survey.rows;
+        let mut all = empty();
+        let (starts, rows) =
+            context.survey(self.file.blocks() as u64, of_block, |block, survey: Survey| {
+                context.report.advance(self.file.length(block as usize) as u64);
                 all.blank_rows += survey.blank_rows;
                 all.last = all.last.max(survey.last);
                 all.columns.iter_mut().zip(survey.columns).for_each(|(all, part)| all.merge(part));
                 Ok(())
-            },
-        )?;
-        for start in &mut starts {
-            all.rows += std::mem::replace(start, all.rows);
-        }
-        Ok((all, starts))
+            })?;
+        Ok((Survey { rows, ..all }, starts))
     }
 
     fn store(&self, block: usize, columns: &[Option<Column>], row_size: usize, mut run: Run) -> Result<()> {

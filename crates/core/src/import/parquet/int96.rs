@@ -13,7 +13,7 @@ use parquet::data_type::{Int96, Int96Type};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::{Shared, failure};
-use crate::import::{Context, Input, parallel};
+use crate::import::{Context, Input};
 use h5fs_base::error::{Error, Result};
 
 const UNITS: [(TimeUnit, i128); 4] = [
@@ -74,7 +74,7 @@ fn survey(metadata: &ArrowReaderMetadata, leaf: usize, input: &Input, context: &
             send(UNITS.map(|(_, tick)| times.iter().all(|time| fits(time, tick))))?;
         }
     };
-    parallel::run(context.threads, groups.len() as u64, read, |fits: Fits| {
+    context.in_parallel(groups.len() as u64, read, |fits: Fits| {
         all = std::array::from_fn(|n| all[n] && fits[n]);
         Ok(())
     })?;

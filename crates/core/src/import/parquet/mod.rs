@@ -20,8 +20,8 @@ use parquet::file::reader::{ChunkReader, Length};
 
 use super::columnar::{self, Batches, Visit};
 use super::incoming::PIECE;
-use super::input::Reader;
 use super::{Context, Input, Item, damaged};
+use crate::view::PositionedReader;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Datatype;
 
@@ -52,10 +52,10 @@ impl Length for Shared {
 }
 
 impl ChunkReader for Shared {
-    type T = BufReader<Reader>;
+    type T = BufReader<PositionedReader>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(BufReader::new(Reader { file: self.file.clone(), at: start }))
+        Ok(BufReader::new(PositionedReader { file: self.file.clone(), at: start }))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {

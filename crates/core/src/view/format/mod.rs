@@ -21,7 +21,7 @@ pub use raw::{dtype_text, is_raw_numbers};
 pub use table::{column_names, needs_guard};
 pub use tiff::is_image;
 
-use super::select::{Lowered, lowered};
+use super::select::{lowered, lowered_outline};
 use super::{Content, Context, Shared, Text};
 use crate::array::{Array, Sparse};
 use h5fs_base::error::{Error, Result};
@@ -135,6 +135,6 @@ impl Format {
     }
 
     fn ask<T>(self, question: fn(&dyn Array) -> T, array: &dyn Array) -> T {
-        if self.has_only_numpy_types() { question(&Lowered::new(array)) } else { question(array) }
+        if self.has_only_numpy_types() { question(&lowered_outline(array)) } else { question(array) }
     }
 }

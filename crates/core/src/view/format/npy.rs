@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Definition;
+use super::{Definition, raw};
 use crate::array::{Array, Cursor, Flat, Piece};
-use crate::view::content::{clip, joined_extents, read_joined};
-use crate::view::select::{full_shape, in_order, with_fixed_strings};
-use crate::view::value::{descr_literal, tuple};
+use crate::view::content::{Joined, clip};
+use crate::view::select::{full_shape, with_fixed_strings};
+use crate::view::value::{contains, descr_literal, tuple};
 use crate::view::{Content, Context, Shared, text};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
-use h5fs_base::model::{ByteOrder, Class, Datatype};
+use h5fs_base::model::{ByteOrder, Class};
 
 pub const NPY: Definition = Definition { check, is_costly: |array| array.datatype().is_variable(), render };
 
@@ -25,7 +25,7 @@ const MAX_AXES: usize = 64;
 const MAX_SIZE: u64 = 1 << 62;
 
 fn check(array: &dyn Array) -> Result<()> {
-    if needs_pickle(array.datatype()) {
+    if contains(array.datatype(), |class| matches!(class, Class::Sequence(_) | Class::Reference)) {
         return Err(Error::unsupported(".npy holds sequences and references only as a pickle; use .json"));
     }
     if full_shape(array).len() > MAX_AXES {
@@ -37,17 +37,11 @@ fn check(array: &dyn Array) -> Result<()> {
     if array.datatype().is_variable() { text::check(array) } else { Ok(()) }
 }
 
-fn needs_pickle(datatype: &Datatype) -> bool {
-    match &datatype.unfolded().1.class {
-        Class::Compound(members) => members.iter().any(|member| needs_pickle(&member.datatype)),
-        class => matches!(class, Class::Sequence(_) | Class::Reference),
-    }
-}
-
 fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
     let array = if array.datatype().is_variable() { with_fixed_strings(array, context)? } else { array };
     let header = header(&*array, context.order);
-    Ok(Arc::new(Npy { header, data: Flat::new(in_order(array, context.order), &context.engine) }))
+    let data = raw::flat(array, context);
+    Ok(Arc::new(Npy { whole: Joined(vec![Arc::new(header.clone()), Arc::new(data.clone())]), header, data }))
 }
 
 pub fn header(array: &dyn Array, order: ByteOrder) -> Vec<u8> {
@@ -69,21 +63,22 @@ pub fn header(array: &dyn Array, order: ByteOrder) -> Vec<u8> {
 }
 
 struct Npy {
+    whole: Joined,
     header: Vec<u8>,
     data: Flat,
 }
 
 impl Content for Npy {
     fn size(&self) -> u64 {
-        self.header.size() + self.data.size()
+        self.whole.size()
     }
 
     fn read(&self, offset: u64, len: usize, cursor: &Cursor) -> Result<Vec<Piece>> {
-        read_joined(&self.header, &self.data, offset, len, cursor)
+        self.whole.read(offset, len, cursor)
     }
 
     fn for_each_extent(&self, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
-        joined_extents(self.header.size(), &self.data, visit)
+        self.whole.for_each_extent(visit)
     }
 
     /// A write may cover the header if it leaves that unchanged, because a memory map writes back whole

@@ -29,12 +29,8 @@ const DATE: u16 = 1 << 5 | 1;
 
 fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
     let sparse = sparse_form(&*array)?;
-    let held = |size, class, shape: &[u64], bytes: &[u8]| -> Shared {
-        Arc::new(Memory {
-            datatype: Datatype { size, class },
-            shape: shape.into(),
-            elements: bytes.to_vec().into(),
-        })
+    let held = |size, class, shape: &[u64], bytes: &[u8]| {
+        Memory::shared(Datatype { size, class }, shape, bytes.to_vec().into())
     };
     let form = if sparse.is_by_rows { b"csr" } else { b"csc" };
     let integer = Class::Integer { signed: true, stored: Endian::HOST };

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Definition, jsonl};
-use crate::array::{Array, Flat};
-use crate::view::select::{in_order, lowered, lowered_type, unfold};
+use crate::array::{Array, Flat, swapped};
+use crate::view::select::{lowered, lowered_type, unfold};
 use crate::view::value::{descr, is_string};
 use crate::view::{Content, Context, Shared, Text, text};
 use h5fs_base::error::Result;
@@ -60,7 +60,7 @@ pub fn dtype_text(array: &dyn Array, order: ByteOrder) -> String {
 fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
     match text_of(array.clone(), context) {
         Some(text) => text.measure(&context.engine),
-        None => Ok(Arc::new(Flat::new(in_order(lowered(array), context.order), &context.engine))),
+        None => Ok(Arc::new(flat(lowered(array), context))),
     }
 }
 
@@ -92,4 +92,13 @@ fn write_line(mut text: &[u8], out: &mut Vec<u8>) {
     }
     out.extend_from_slice(text);
     out.push(b'\n');
+}
+
+/// The bytes of an array whose type is not variable, in the byte order that the user asked for.
+pub fn flat(array: Shared, context: &Context) -> Flat {
+    let swaps = (context.order != ByteOrder::Native).then(|| Swaps::new(array.datatype(), context.order));
+    match swaps.filter(|swaps| !swaps.is_empty()) {
+        Some(swaps) => Flat::new(swapped(array, swaps), &context.engine),
+        None => Flat::new(array, &context.engine),
+    }
 }

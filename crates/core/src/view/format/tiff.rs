@@ -1,12 +1,11 @@
 //! `.tiff`: computed directories, one for each page, in front of the raw bytes. A page is one strip.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::Definition;
 use crate::array::{Array, Cursor, Flat, Piece};
-use crate::view::content::{clip, joined_extents, read_joined};
-use crate::view::select::{Lowered, full_shape};
+use crate::view::content::{Joined, clip};
+use crate::view::select::{full_shape, lowered_outline};
 use crate::view::{Content, Context, Shared};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
@@ -24,30 +23,14 @@ const MAX_SIZE: u64 = 1 << 62;
 /// Whether the array makes a TIFF of one page.
 pub fn is_image(array: &dyn Array) -> bool {
     let axes = full_shape(array).len();
-    Directories::of(&Lowered::new(array)).is_ok_and(|it| axes == if it.samples == 1 { 2 } else { 3 })
+    Directories::of(&lowered_outline(array)).is_ok_and(|it| axes == if it.samples == 1 { 2 } else { 3 })
 }
 
 fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
-    Ok(Arc::new(Tiff { directories: Directories::of(&*array)?, pixels: Flat::new(array, &context.engine) }))
-}
-
-struct Tiff {
-    directories: Directories,
-    pixels: Flat,
-}
-
-impl Content for Tiff {
-    fn size(&self) -> u64 {
-        self.directories.size() + self.pixels.size()
-    }
-
-    fn read(&self, offset: u64, len: usize, cursor: &Cursor) -> Result<Vec<Piece>> {
-        read_joined(&self.directories, &self.pixels, offset, len, cursor)
-    }
-
-    fn for_each_extent(&self, visit: &mut dyn FnMut(Range<u64>) -> bool) -> Result<()> {
-        joined_extents(self.directories.size(), &self.pixels, visit)
-    }
+    Ok(Arc::new(Joined(vec![
+        Arc::new(Directories::of(&*array)?),
+        Arc::new(Flat::new(array, &context.engine)),
+    ])))
 }
 
 /// All that comes before the pixels, in the host's byte order.

@@ -166,10 +166,19 @@ fn push_opaque(bytes: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<
 }
 
 pub fn push_nested(value: &Value, shape: &[u64], datatype: &Datatype, out: &mut Elements) -> Result<()> {
-    let [extent, inner @ ..] = shape else { return push(value, datatype, out) };
+    for_each_item(value, shape, &mut |item| push(item, datatype, out))
+}
+
+/// Visits in C order the items of lists that have to be nested to this shape.
+pub fn for_each_item(
+    value: &Value,
+    shape: &[u64],
+    visit: &mut dyn FnMut(&Value) -> Result<()>,
+) -> Result<()> {
+    let [extent, inner @ ..] = shape else { return visit(value) };
     let items = value.as_array().filter(|items| items.len() as u64 == *extent);
     let items = items.ok_or_else(|| expected(format_args!("a list of {extent}"), value))?;
-    items.iter().try_for_each(|item| push_nested(item, inner, datatype, out))
+    items.iter().try_for_each(|item| for_each_item(item, inner, visit))
 }
 
 /// The text of a number, or a string that may hold one.

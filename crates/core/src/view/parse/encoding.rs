@@ -8,6 +8,7 @@ use std::sync::Arc;
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::PositionedReader;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 
@@ -33,7 +34,7 @@ impl Utf8File {
         if encoding == UTF_8 {
             return Ok(Self { end: file.metadata()?.len(), file, start: start as u64 });
         }
-        let source = Positioned { file: &file, at: start as u64 };
+        let source = PositionedReader { file, at: start as u64 };
         let mut decoder = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(source);
         let mut converted = temporary()?;
         let mut buffer = vec![0; 64 << 10];
@@ -56,20 +57,6 @@ impl Utf8File {
         let mut bytes = vec![0; self.end.saturating_sub(offset).min(length as u64) as usize];
         self.file.read_exact_at(&mut bytes, offset)?;
         Ok(bytes)
-    }
-}
-
-/// Reads without moving the file's own position, which others may share.
-struct Positioned<'a> {
-    file: &'a File,
-    at: u64,
-}
-
-impl Read for Positioned<'_> {
-    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
-        let length = self.file.read_at(out, self.at)?;
-        self.at += length as u64;
-        Ok(length)
     }
 }
 

@@ -1,27 +1,24 @@
-//! Elements that lie in an ordinary file, in C or Fortran order, as an array.
+//! Elements that lie in an ordinary file, in C order, as an array.
 
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use crate::array::{Array, Keep};
+use crate::array::{Array, Keep, for_each_slab_run};
 use crate::view::Shared;
-use crate::view::select::for_each_tile;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{Hyperslab, Region, element_count, for_each_run};
+use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{ByteOrder, Datatype, Swaps};
 
 /// Reading past a gap of this size costs about as much as another system call.
 const GAP: u64 = 4096;
-/// What is read at once to be picked from or transposed: it stays in the CPU's cache.
+/// What is read at once to be picked from: it stays in the CPU's cache.
 const SCRATCH: u64 = 512 << 10;
-/// A file in Fortran order has a grain that makes each read a run of at least this many bytes.
-const RUN: u64 = 1024;
 
 /// Headerless elements in C order, whose numbers are in `order`.
 pub fn raw_file_array(file: Arc<File>, datatype: Datatype, shape: Vec<u64>, order: ByteOrder) -> Shared {
-    Arc::new(FileArray::new(file, datatype, shape, order))
+    FileArray::shared(file, 0, datatype, shape, order)
 }
 
 pub struct FileArray {
@@ -30,7 +27,6 @@ pub struct FileArray {
     shape: Vec<u64>,
     swaps: Swaps,
     start: u64,
-    fortran_order: bool,
 }
 
 /// Bytes to copy from the file.
@@ -47,12 +43,15 @@ impl Transfer {
 }
 
 impl FileArray {
-    pub fn new(file: Arc<File>, datatype: Datatype, shape: Vec<u64>, order: ByteOrder) -> Self {
-        Self { file, swaps: Swaps::new(&datatype, order), datatype, shape, start: 0, fortran_order: false }
-    }
-
-    pub fn placed(self, start: u64, fortran_order: bool) -> Self {
-        Self { start, fortran_order: fortran_order && self.shape.len() > 1, ..self }
+    /// The elements begin at the offset `start`.
+    pub fn shared(
+        file: Arc<File>,
+        start: u64,
+        datatype: Datatype,
+        shape: Vec<u64>,
+        order: ByteOrder,
+    ) -> Shared {
+        Arc::new(Self { file, start, swaps: Swaps::new(&datatype, order), datatype, shape })
     }
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
@@ -62,12 +61,11 @@ impl FileArray {
         })
     }
 
-    /// Reads a region of the file, taken as C order. Runs that lie close together share a read.
-    fn read_region(&self, region: Region, out: &mut [u8]) -> Result<()> {
-        let (size, packed) = (self.datatype.size, region.slab.shape());
+    ///  Runs that lie close together share a read.
+    fn read_stored(&self, slab: &Hyperslab, out: &mut [u8]) -> Result<()> {
+        let size = self.datatype.size;
         let (mut batch, mut scratch, mut outcome) = (Vec::<Transfer>::new(), Vec::new(), Ok(()));
-        let to = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
-        for_each_run(region, to, |from, to, count| {
+        for_each_slab_run(&self.shape, slab, |from, to, count| {
             let next =
                 Transfer { from: from * size as u64, to: to as usize * size, len: count as usize * size };
             if let (Some(first), Some(last)) = (batch.first(), batch.last())
@@ -97,51 +95,6 @@ impl FileArray {
             }
         }
     }
-
-    /// Fortran order is the C order of the array with its axes reversed.
-    fn read_transposed(&self, slab: &Hyperslab, out: &mut [u8]) -> Result<()> {
-        let (size, rank) = (self.datatype.size, self.shape.len());
-        let shape: Vec<u64> = self.shape.iter().rev().copied().collect();
-        let (reversed, packed): (Hyperslab, _) = (slab.0.iter().rev().copied().collect(), slab.shape());
-        let stride = |later: &[u64]| element_count(later) as usize * size;
-        let mut scratch = Vec::new();
-        for_each_tile(&reversed, &vec![1; rank], SCRATCH / size as u64, |tile| {
-            scratch.resize(tile.count() as usize * size, 0);
-            self.read_region(Region { shape: &shape, slab: &reversed.select(tile) }, &mut scratch)?;
-            let (counts, mut corner, mut axes) = (tile.shape(), 0, Vec::new());
-            for (axis, span) in tile.0.iter().rev().enumerate() {
-                let (from, to) = (stride(&counts[rank - axis..]), stride(&packed[axis + 1..]));
-                corner += span.start as usize * to;
-                axes.push(Axis { count: span.count as usize, from, to });
-            }
-            match size {
-                // A size known to the compiler makes each copy one instruction.
-                4 => transpose(&axes, &scratch, &mut out[corner..], &|| 4),
-                8 => transpose(&axes, &scratch, &mut out[corner..], &|| 8),
-                _ => transpose(&axes, &scratch, &mut out[corner..], &|| size),
-            }
-            Ok(())
-        })
-    }
-}
-
-/// A loop of a copy, with its steps in bytes.
-struct Axis {
-    count: usize,
-    from: usize,
-    to: usize,
-}
-
-fn transpose(axes: &[Axis], source: &[u8], target: &mut [u8], size: &impl Fn() -> usize) {
-    let [axis, inner @ ..] = axes else { return };
-    for n in 0..axis.count {
-        let (source, target) = (&source[n * axis.from..], &mut target[n * axis.to..]);
-        if inner.is_empty() {
-            target[..size()].copy_from_slice(&source[..size()]);
-        } else {
-            transpose(inner, source, target, size);
-        }
-    }
 }
 
 impl Array for FileArray {
@@ -153,23 +106,7 @@ impl Array for FileArray {
         &self.shape
     }
 
-    fn grain(&self) -> Vec<u64> {
-        let mut wanted = if self.fortran_order { RUN.div_ceil(self.datatype.size as u64) } else { 1 };
-        let side = |&extent: &u64| {
-            let side = wanted.min(extent).max(1);
-            wanted = wanted.div_ceil(side);
-            side
-        };
-        self.shape.iter().map(side).collect()
-    }
-
     fn read(&self, slab: &Hyperslab, out: &mut [u8], _: Keep) -> Result<()> {
-        if self.fortran_order {
-            self.read_transposed(slab, out)?;
-        } else {
-            self.read_region(Region { shape: &self.shape, slab }, out)?;
-        }
-        self.swaps.apply(out);
-        Ok(())
+        self.read_stored(slab, out).map(|()| self.swaps.apply(out))
     }
 }

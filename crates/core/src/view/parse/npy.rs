@@ -2,19 +2,24 @@
 
 use std::cmp::Ordering;
 use std::fs::File;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::descr::{from_literal, shape, unicode_order};
 use super::file::FileArray;
 use super::literal::Literal;
-use crate::array::{Array, Keep, read_fixed};
+use crate::array::{Array, Mapped};
 use crate::view::Shared;
 use crate::view::format::NPY_MAGIC;
+use crate::view::select::Transposed;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, element_count};
-use h5fs_base::model::{ByteOrder, Class, Datatype, Elements, Endian, Padding};
+use h5fs_base::model::{ByteOrder, Class, Datatype, Endian, Heap, Padding};
+
+/// A file in Fortran order is read in runs of at least this many bytes.
+const MIN_RUN: u64 = 1024;
+/// The bytes that are transposed at a time, which stay in the processor's cache.
+const TILE: u64 = 512 << 10;
 
 #[derive(Clone, Debug)]
 pub struct NpyHeader {
@@ -109,16 +114,13 @@ impl NpyHeader {
     /// The values in C order and the host's byte order. A file in Fortran order is read fastest in whole
     /// multiples of the array's grain.
     pub fn array(&self, file: Arc<File>) -> Shared {
-        let values = FileArray::new(file, self.in_file.clone(), self.shape.clone(), ByteOrder::File)
-            .placed(self.data_offset, self.fortran_order);
-        if self.datatype == self.in_file {
-            return Arc::new(values);
-        }
-        let mut strings = Vec::new();
-        self.in_file.for_each_leaf(0, &mut |offset, leaf| {
-            strings.extend(unicode_order(leaf).map(|endian| (offset..offset + leaf.size, endian)));
-        });
-        Arc::new(Utf8 { values, datatype: self.datatype.clone(), strings })
+        let stored =
+            |shape| FileArray::shared(file, self.data_offset, self.in_file.clone(), shape, ByteOrder::File);
+        let values = match self.fortran_order && self.shape.len() > 1 {
+            true => Transposed::shared(stored(self.shape.iter().rev().copied().collect()), MIN_RUN, TILE),
+            false => stored(self.shape.clone()),
+        };
+        if self.datatype == self.in_file { values } else { as_utf8(values, self.datatype.clone()) }
     }
 }
 
@@ -135,12 +137,40 @@ fn retype_strings(datatype: &mut Datatype) {
     }
 }
 
-/// An array whose UTF-32 strings are turned into UTF-8, which is never longer.
-struct Utf8 {
-    values: FileArray,
-    datatype: Datatype,
-    /// Where they are in an element.
-    strings: Vec<(Range<usize>, Endian)>,
+/// Turns UTF-32 strings into UTF-8, which is never longer.
+fn as_utf8(values: Shared, datatype: Datatype) -> Shared {
+    let size = values.datatype().size;
+    if let Some(endian) = unicode_order(values.datatype()) {
+        let convert = move |run: &[u8], _: &Heap, out: &mut [u8], heap: &mut Heap| {
+            let mut text = String::new();
+            for (string, slot) in run.chunks_exact(size).zip(out.as_chunks_mut().0) {
+                decode(string, endian, &mut text)?;
+                if text.contains('\0') {
+                    return Err(Error::invalid("a string holds a NUL, which would end it"));
+                }
+                *slot = heap.push(text.as_bytes());
+            }
+            Ok(())
+        };
+        return Mapped::by_run(values, datatype, convert).shared();
+    }
+    let mut strings = Vec::new();
+    values.datatype().for_each_leaf(0, &mut |offset, leaf| {
+        strings.extend(unicode_order(leaf).map(|endian| (offset..offset + leaf.size, endian)));
+    });
+    let edit = move |_: &Hyperslab, records: &mut [u8]| {
+        let mut text = String::new();
+        for record in records.chunks_exact_mut(size) {
+            for (place, endian) in &strings {
+                let string = &mut record[place.clone()];
+                decode(string, *endian, &mut text)?;
+                string.fill(0);
+                string[..text.len()].copy_from_slice(text.as_bytes());
+            }
+        }
+        Ok(())
+    };
+    Mapped::in_place(values, datatype, edit).shared()
 }
 
 /// Puts the string in `text`, without padding.
@@ -153,45 +183,4 @@ fn decode(units: &[u8], endian: Endian, text: &mut String) -> Result<()> {
         text.push(char::from_u32(code).ok_or_else(invalid)?);
     }
     Ok(())
-}
-
-impl Array for Utf8 {
-    fn datatype(&self) -> &Datatype {
-        &self.datatype
-    }
-
-    fn shape(&self) -> &[u64] {
-        self.values.shape()
-    }
-
-    fn grain(&self) -> Vec<u64> {
-        self.values.grain()
-    }
-
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        self.values.read(slab, out, keep)?;
-        let mut text = String::new();
-        for element in out.chunks_exact_mut(self.datatype.size) {
-            for (place, endian) in &self.strings {
-                let string = &mut element[place.clone()];
-                decode(string, *endian, &mut text)?;
-                string.fill(0);
-                string[..text.len()].copy_from_slice(text.as_bytes());
-            }
-        }
-        Ok(())
-    }
-
-    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
-        let Some(endian) = unicode_order(self.values.datatype()) else { return read_fixed(self, slab, keep) };
-        let (mut out, mut text) = (Elements::default(), String::new());
-        for string in self.values.elements(slab, keep)?.bytes.chunks_exact(self.values.datatype().size) {
-            decode(string, endian, &mut text)?;
-            if text.contains('\0') {
-                return Err(Error::invalid("a string holds a NUL, which would end it"));
-            }
-            out.bytes.extend(out.heap.push(text.as_bytes()));
-        }
-        Ok(out)
-    }
 }

@@ -9,22 +9,10 @@ use jiff::tz::TimeZone;
 
 use super::date::{DateOrder, skip, skip_word, take, take_date};
 use super::excerpt;
-use crate::view::value::order_mark;
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_base::model::{Class, Datatype, Endian};
+use h5fs_base::model::{Class, Datatype, Decoded};
 
 const SECOND: i128 = 1_000_000_000;
-/// NumPy's units of one length, in nanoseconds.
-const TICKS: [(&str, i128); 8] = [
-    ("W", 7 * 86_400 * SECOND),
-    ("D", 86_400 * SECOND),
-    ("h", 3600 * SECOND),
-    ("m", 60 * SECOND),
-    ("s", SECOND),
-    ("ms", 1_000_000),
-    ("us", 1000),
-    ("ns", 1),
-];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Time {
@@ -158,13 +146,9 @@ fn offset(mut text: &[u8]) -> Option<i64> {
 
 /// The nanoseconds in one count of a `datetime64`.
 pub fn tick_of(datatype: &Datatype) -> Option<i128> {
-    let Class::Opaque { numpy: Some(tag) } = &datatype.class else { return None };
-    let unit = tag
-        .strip_prefix(order_mark(Endian::HOST))?
-        .strip_prefix("M8[")?
-        .strip_suffix(']')
-        .filter(|_| datatype.size == 8)?;
-    TICKS.iter().find(|(name, _)| *name == unit).map(|&(_, tick)| tick)
+    let Datatype { size: 8, class: Class::Opaque { numpy: Some(tag) } } = datatype else { return None };
+    let (Decoded::Instant { unit, .. }, factor) = Decoded::of_numpy_time(tag)? else { return None };
+    Some((factor * (SECOND as i64 / unit.per_second())).into())
 }
 
 /// Stores nanoseconds, or NaT. Returns whether the type holds them exactly.

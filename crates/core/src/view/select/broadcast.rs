@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::array::{Array, Keep};
+use crate::array::{Array, Keep, zeroed_elements};
 use crate::view::Shared;
 use h5fs_base::error::Result;
 use h5fs_base::geometry::Hyperslab;
-use h5fs_base::memory::zeroed;
 use h5fs_base::model::{Datatype, Elements};
 
 /// `axes` names, for each axis of `source`, the axis of `shape` that it lies along. No axis is named twice, and
@@ -53,12 +52,8 @@ impl Array for Broadcast {
         grain
     }
 
-    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
-        self.source.expect(&self.locate(slab), room);
-    }
-
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        self.elements(slab, keep).map(|elements| out.copy_from_slice(&elements.bytes))
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        vec![(&*self.source, self.locate(slab))]
     }
 
     fn elements(&self, slab: &Hyperslab, _: Keep) -> Result<Elements> {
@@ -73,7 +68,7 @@ impl Array for Broadcast {
             axes[axis].1 = stride;
             stride *= axes[axis].0;
         }
-        let mut bytes = zeroed(slab.count().saturating_mul(self.datatype().size as u64))?;
+        let mut bytes = zeroed_elements(self, slab)?.bytes;
         spread(&source.bytes, &axes, &mut bytes);
         Ok(Elements { bytes, heap: source.heap })
     }

@@ -3,96 +3,39 @@
 //! A category becomes its label. A missing value becomes NaN, NaT or an empty string, so integers and booleans
 //! that may be missing become floats. Times stay as they are, since they are NumPy's already.
 
-use std::ops::Deref;
-use std::sync::Arc;
-
-use crate::array::{Allocation, Array, Keep};
+use crate::array::{Array, Mapped, Memory, retyped};
 use crate::view::Shared;
-use crate::view::value::{Binary, Float, Value, integer, present};
-use h5fs_base::error::Result;
-use h5fs_base::geometry::{Hyperslab, element_count};
-use h5fs_base::memory::zeroed;
+use crate::view::value::{Binary, Float, Value, contains, integer, present};
+use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Decoded, Elements, Endian, Heap, Member, NOT_A_TIME, rehome};
 
 pub fn lowered(array: Shared) -> Shared {
-    if changes(array.datatype()) { Arc::new(Lowered::new(array)) } else { array }
-}
-
-/// [`lowered`] for any kind of pointer, so that a borrowed array can be asked for its type and shape.
-pub struct Lowered<A> {
-    source: A,
-    datatype: Datatype,
-    /// Whether the bytes differ, and not only the type.
-    converts: bool,
-}
-
-impl<A: Deref<Target: Array>> Lowered<A> {
-    pub fn new(source: A) -> Self {
-        Self { datatype: lowered_type(source.datatype()), converts: converts(source.datatype()), source }
+    let (from, to) = (array.datatype().clone(), lowered_type(array.datatype()));
+    if !converts(&from) {
+        return if from == to { array } else { retyped(array, to) };
     }
-
-    fn convert(&self, source: &Elements, out: &mut [u8], heap: &mut Heap) {
-        lower_each(self.source.datatype(), &source.bytes, &source.heap, &self.datatype, out, heap);
-    }
-}
-
-impl<A: Deref<Target: Array> + Send + Sync> Array for Lowered<A> {
-    fn datatype(&self) -> &Datatype {
-        &self.datatype
-    }
-
-    fn shape(&self) -> &[u64] {
-        self.source.shape()
-    }
-
-    fn grain(&self) -> Vec<u64> {
-        self.source.grain()
-    }
-
-    fn allocation(&self, slab: &Hyperslab) -> Allocation {
-        self.source.allocation(slab)
-    }
-
-    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
-        self.source.expect(slab, room);
-    }
-
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        if !self.converts {
-            return self.source.read(slab, out, keep);
-        }
+    Mapped::by_run(array, to.clone(), move |run, heap, out, new_heap| {
         out.fill(0);
-        self.source.elements(slab, keep).map(|source| self.convert(&source, out, &mut Heap::default()))
-    }
-
-    fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
-        let source = self.source.elements(slab, keep)?;
-        if !self.converts {
-            return Ok(source);
-        }
-        let mut out = Elements::from(zeroed(slab.count().saturating_mul(self.datatype.size as u64))?);
-        self.convert(&source, &mut out.bytes, &mut out.heap);
-        Ok(out)
-    }
+        lower_each(&from, run, heap, &to, out, new_heap);
+        Ok(())
+    })
+    .shared()
 }
 
-fn contains(datatype: &Datatype, wanted: fn(&Decoded) -> bool) -> bool {
-    match &datatype.class {
-        Class::Compound(members) => members.iter().any(|member| contains(&member.datatype, wanted)),
-        Class::Array { base, .. } | Class::Sequence(base) => contains(base, wanted),
-        Class::Decoded(decoded) => wanted(decoded),
-        _ => false,
+/// The type and shape of [`lowered`], to check a borrowed array by. It has no elements to read.
+pub fn lowered_outline(array: &dyn Array) -> Memory {
+    Memory {
+        datatype: lowered_type(array.datatype()),
+        shape: array.shape().to_vec(),
+        elements: Elements::default(),
     }
 }
 
-fn changes(datatype: &Datatype) -> bool {
-    contains(datatype, |decoded| matches!(decoded, Decoded::Category(_) | Decoded::Nullable(_)))
-}
-
+/// Whether lowering changes the bytes, and not only the type.
 fn converts(datatype: &Datatype) -> bool {
-    contains(datatype, |decoded| match decoded {
-        Decoded::Nullable(base) => !matches!(base.class, Class::Float { .. }),
-        other => matches!(other, Decoded::Category(_)),
+    contains(datatype, |class| match class {
+        Class::Decoded(Decoded::Nullable(base)) => !matches!(base.class, Class::Float { .. }),
+        other => matches!(other, Class::Decoded(Decoded::Category(_))),
     })
 }
 

@@ -4,11 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::for_each_tile;
-use crate::array::{Allocation, Array, Keep, read_fixed};
+use crate::array::{Allocation, Array, Keep, for_each_slab_run, read_fixed, zeroed_elements};
 use crate::view::Shared;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{Hyperslab, Region, element_count, for_each_run, gather};
-use h5fs_base::memory::zeroed;
+use h5fs_base::geometry::{Hyperslab, element_count, gather};
 use h5fs_base::model::{Class, Datatype, Elements, Member, rehome};
 
 /// The bytes of whole elements that are held at once. Several usual chunks fit, to decode in parallel.
@@ -76,9 +75,8 @@ impl Part {
     fn request(&self, slab: &Hyperslab) -> Request {
         let (rank, size) = (self.whole.shape().len(), self.datatype.size);
         let (outer, inner) = (Hyperslab(slab.0[..rank].into()), Hyperslab(slab.0[rank..].into()));
-        let (packed, mut runs) = (inner.shape(), Vec::new());
-        let to = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
-        for_each_run(Region { shape: &self.shape[rank..], slab: &inner }, to, |first, _, count| {
+        let mut runs = Vec::new();
+        for_each_slab_run(&self.shape[rank..], &inner, |first, _, count| {
             runs.push(self.offset + first as usize * size..self.offset + (first + count) as usize * size);
         });
         let (taken, element_size) = (inner.count() as usize * size, self.whole.datatype().size);
@@ -98,8 +96,7 @@ impl Part {
         let floor = if self.whole.datatype().is_variable() { VARIABLE_WEIGHT } else { 1 };
         let (grain, most) = (self.whole.grain(), TILE / request.element_size.max(floor) as u64);
         // A chunk that spans several tiles is cached, so that it is not decoded for each.
-        let cuts_chunks = element_count(&grain) > most;
-        let keep = if cuts_chunks && keep == Keep::Nothing { Keep::Unfinished } else { keep };
+        let keep = if element_count(&grain) > most { keep.at_least_unfinished() } else { keep };
         for_each_tile(&request.outer, &grain, most, |tile| {
             visit(tile, self.whole.elements(&request.outer.select(tile), keep)?)
         })
@@ -110,9 +107,7 @@ impl Request {
     /// Calls `visit` for each run of `tile`, with its bytes among the tile's whole elements and among the
     /// request's parts.
     fn for_each_run(&self, tile: &Hyperslab, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
-        let packed = tile.shape();
-        let from = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
-        for_each_run(from, Region { shape: &self.outer.shape(), slab: tile }, |from, to, count| {
+        for_each_slab_run(&self.outer.shape(), tile, |to, from, count| {
             let (from, to, count) = (from as usize, to as usize, count as usize);
             let elements = from * self.element_size..(from + count) * self.element_size;
             visit(elements, to * self.taken..(to + count) * self.taken);
@@ -173,8 +168,8 @@ impl Array for Part {
         }
     }
 
-    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
-        self.whole.expect(&Hyperslab(slab.0[..self.whole.shape().len()].into()), room);
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        vec![(&*self.whole, Hyperslab(slab.0[..self.whole.shape().len()].into()))]
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
@@ -196,7 +191,7 @@ impl Array for Part {
         if request.takes_everything() {
             return self.whole.elements(&request.outer, keep);
         }
-        let mut out = Elements::from(zeroed(slab.count().saturating_mul(self.datatype.size as u64))?);
+        let mut out = zeroed_elements(self, slab)?;
         self.tiles(&request, keep, |tile, elements| {
             request.for_each_run(tile, |from, to| {
                 request.gather(&elements.bytes[from], &mut out.bytes[to.clone()]);

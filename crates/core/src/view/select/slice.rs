@@ -108,10 +108,8 @@ impl Array for Slice {
         self.locate(slab).map_or(Allocation::Written, |located| self.whole.allocation(&located))
     }
 
-    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
-        if let Some(located) = self.locate(slab) {
-            self.whole.expect(&located, room);
-        }
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        Vec::from_iter(self.locate(slab).map(|located| (&*self.whole, located)))
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {

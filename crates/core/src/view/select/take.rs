@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::array::{Array, Keep};
+use crate::array::{Array, Keep, copy_from_slab, copy_to_slab, zeroed_elements};
 use crate::view::Shared;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
-use h5fs_base::geometry::{self, Hyperslab, Region, Span};
-use h5fs_base::memory::zeroed;
+use h5fs_base::geometry::{Hyperslab, Span};
 use h5fs_base::model::{Datatype, Elements, rehome};
 
 /// The indices lie within the axis.
@@ -62,34 +61,22 @@ impl Array for Taken {
         self.whole.grain()
     }
 
-    fn expect(&self, slab: &Hyperslab, room: &mut u64) {
-        self.parts(slab).iter().for_each(|(located, _)| self.whole.expect(located, room));
-    }
-
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        self.elements(slab, keep).map(|elements| out.copy_from_slice(&elements.bytes))
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        self.parts(slab).into_iter().map(|(located, _)| (&*self.whole, located)).collect()
     }
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
         let (datatype, shape) = (self.datatype(), slab.shape());
         // Two parts may lie in one chunk.
-        let keep = if keep == Keep::Nothing { Keep::Unfinished } else { keep };
-        let mut all = Elements::from(zeroed(slab.count().saturating_mul(datatype.size as u64))?);
+        let keep = keep.at_least_unfinished();
+        let mut all = zeroed_elements(self, slab)?;
         for (located, place) in self.parts(slab) {
             cancel::check()?;
             let mut part = self.whole.elements(&located, keep)?;
             if datatype.is_variable() {
                 rehome(datatype, &mut part.bytes, &part.heap, &mut all.heap);
             }
-            let packed = place.shape();
-            let from = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
-            geometry::copy(
-                &part.bytes,
-                from,
-                &mut all.bytes,
-                Region { shape: &shape, slab: &place },
-                datatype.size,
-            );
+            copy_to_slab(&part.bytes, &mut all.bytes, &shape, &place, datatype.size);
         }
         Ok(all)
     }
@@ -101,17 +88,8 @@ impl Array for Taken {
     fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
         let (size, shape) = (self.datatype().size, slab.shape());
         for (located, place) in self.parts(slab) {
-            let mut part =
-                Elements { bytes: zeroed(place.count() * size as u64)?, heap: elements.heap.clone() };
-            let packed = place.shape();
-            let to = Region { shape: &packed, slab: &Hyperslab::whole(&packed) };
-            geometry::copy(
-                &elements.bytes,
-                Region { shape: &shape, slab: &place },
-                &mut part.bytes,
-                to,
-                size,
-            );
+            let mut part = Elements { heap: elements.heap.clone(), ..zeroed_elements(self, &place)? };
+            copy_from_slab(&elements.bytes, &shape, &place, &mut part.bytes, size);
             self.whole.write_elements(&located, &part)?;
         }
         Ok(())

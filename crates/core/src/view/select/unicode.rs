@@ -2,16 +2,15 @@
 
 use std::ops::Range;
 use std::ptr;
-use std::sync::Arc;
 
-use crate::array::{Array, Keep};
+use crate::array::{Array, mapped};
 use crate::view::text::Scan;
 use crate::view::value::order_mark;
 use crate::view::{Context, Shared};
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_base::geometry::{Hyperslab, element_count};
-use h5fs_base::model::{Class, Datatype, Endian, Member};
 use h5fs_base::sync::Mutex;
+use h5fs_base::geometry::element_count;
+use h5fs_base::model::{Class, Datatype, Endian, Member};
 
 /// An element is held whole by any read of it.
 const MAX_ELEMENT: usize = 256 << 20;
@@ -63,7 +62,16 @@ pub fn with_fixed_strings(array: Shared, context: &Context) -> Result<Shared> {
             target.to = to..to + leaf.size;
         }
     });
-    Ok(Arc::new(Unicode { array, datatype, leaves, endian }))
+    Ok(mapped(array, datatype, move |element, out, _| {
+        for leaf in &leaves {
+            let (from, to) = (&element.bytes[leaf.from..], &mut out[leaf.to.clone()]);
+            match leaf.is_text {
+                true => encode(element.heap.get(from), endian, to)?,
+                false => to.copy_from_slice(&from[..to.len()]),
+            }
+        }
+        Ok(())
+    }))
 }
 
 /// The type with each string at its width in characters, and with no padding.
@@ -91,62 +99,17 @@ fn widen(datatype: &Datatype, widths: &[(&Datatype, usize)], endian: Endian) -> 
     }
 }
 
-struct Unicode {
-    array: Shared,
-    datatype: Datatype,
-    leaves: Vec<Leaf>,
-    endian: Endian,
-}
-
 struct Leaf {
     from: usize,
     to: Range<usize>,
     is_text: bool,
 }
 
-impl Unicode {
-    fn encode(&self, text: &[u8], out: &mut [u8]) -> Result<()> {
-        let mut units = out.as_chunks_mut::<4>().0.iter_mut();
-        for character in lossy(text).chars().map(u32::from) {
-            let unit = units.next().ok_or_else(|| Error::io("a string has grown since it was measured"))?;
-            *unit =
-                if self.endian == Endian::Big { character.to_be_bytes() } else { character.to_le_bytes() };
-        }
-        Ok(())
+fn encode(text: &[u8], endian: Endian, out: &mut [u8]) -> Result<()> {
+    let mut units = out.as_chunks_mut::<4>().0.iter_mut();
+    for character in lossy(text).chars().map(u32::from) {
+        let unit = units.next().ok_or_else(|| Error::io("a string has grown since it was measured"))?;
+        *unit = if endian == Endian::Big { character.to_be_bytes() } else { character.to_le_bytes() };
     }
-}
-
-impl Array for Unicode {
-    fn datatype(&self) -> &Datatype {
-        &self.datatype
-    }
-
-    fn shape(&self) -> &[u64] {
-        self.array.shape()
-    }
-
-    fn grain(&self) -> Vec<u64> {
-        self.array.grain()
-    }
-
-    fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
-        let source = self.array.elements(slab, keep)?;
-        out.fill(0);
-        let elements = source.bytes.chunks_exact(self.array.datatype().size);
-        for (element, out) in elements.zip(out.chunks_exact_mut(self.datatype.size)) {
-            for leaf in &self.leaves {
-                let (from, to) = (&element[leaf.from..], &mut out[leaf.to.clone()]);
-                if leaf.is_text {
-                    self.encode(source.heap.get(from), to)?;
-                } else {
-                    to.copy_from_slice(&from[..to.len()]);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn write(&self, _: &Hyperslab, _: &[u8]) -> Result<()> {
-        Err(Error::refused("variable-length strings cannot be written in place"))
-    }
+    Ok(())
 }

@@ -6,17 +6,16 @@
 
 mod scan;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
-use std::thread;
 
 pub use scan::{Run, Scan};
 
 use super::content::{Blocks, Store};
 use super::{Content, Shared};
+use crate::array::pipeline::Pipeline;
 use crate::array::{Array, Engine};
-use h5fs_base::cancel;
-use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 
 /// The pass takes minutes at this many values, and a `stat` has to wait for it.
@@ -94,18 +93,11 @@ impl Text {
             Form::Whole(text) => return out(text),
             Form::Printed(scan, print) => (scan, print),
         };
-        let mut write = |wave: Vec<Vec<u8>>| wave.iter().try_for_each(|block| out(block));
-        if scan.is_short() {
-            return scan.stream(print, write);
-        }
-        let token = cancel::current();
-        thread::scope(|scope| {
-            let (sender, waves) = mpsc::sync_channel(0);
-            let send = move |wave| sender.send(wave).map_err(|_| Error::quiet(ErrorKind::Os(libc::EPIPE)));
-            let printer = thread::Builder::new()
-                .spawn_scoped(scope, || cancel::within(token, || scan.stream(print, send)))?;
-            let written = waves.into_iter().try_for_each(&mut write);
-            written.and(printer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })
+        let write = |wave: Vec<Vec<u8>>| wave.iter().try_for_each(|block| out(block));
+        Pipeline { producers: (!scan.is_short()).into(), capacity: 0 }.run(
+            1,
+            |_, emit| scan.stream(print, emit),
+            write,
+        )
     }
 }

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::array::{Engine, Keep, Key, Owner, read_range};
+use crate::array::{Engine, Keep, Key, Owner, range_elements, read_range};
 use crate::view::Shared;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
-use h5fs_base::geometry::{Windows, cover, element_count};
-use h5fs_base::model::{Datatype, Elements, Heap, rehome};
+use h5fs_base::geometry::{Windows, element_count};
+use h5fs_base::model::{Datatype, Heap};
 
 /// A block has about this many values, which print in a few milliseconds.
 const VALUES: u64 = 64 << 10;
@@ -144,7 +144,7 @@ impl Scan {
     pub fn with<T>(&self, block: Range<u64>, visit: impl FnOnce(Run) -> T) -> Result<T> {
         let (datatype, first) = (self.array.datatype(), block.start);
         if datatype.is_variable() {
-            let elements = self.variable_elements(block)?;
+            let elements = range_elements(&*self.array, block, Keep::Unfinished)?;
             return Ok(visit(Run { first, datatype, bytes: &elements.bytes, heap: &elements.heap }));
         }
         let (cache, window) = (&self.engine.cache, self.windows.around(first));
@@ -159,17 +159,5 @@ impl Scan {
         let place = |element| (element - window.start) as usize * datatype.size;
         let bytes = &buffer[place(block.start)..place(block.end)];
         Ok(visit(Run { first, datatype, bytes, heap: &Heap::default() }))
-    }
-
-    fn variable_elements(&self, block: Range<u64>) -> Result<Elements> {
-        let mut slabs = cover(self.array.shape(), block).into_iter();
-        let read = |slab| self.array.elements(&slab, Keep::Unfinished);
-        let mut all = slabs.next().map(read).transpose()?.unwrap_or_default();
-        for slab in slabs {
-            let mut more = read(slab)?;
-            rehome(self.array.datatype(), &mut more.bytes, &more.heap, &mut all.heap);
-            all.bytes.append(&mut more.bytes);
-        }
-        Ok(all)
     }
 }

@@ -1,25 +1,8 @@
 //! What an element of a [`Decoded`] type stands for.
 
 use super::{Binary, Float};
-use h5fs_base::model::{Class, Datatype, Decoded, Elements, Heap, NOT_A_TIME, rehome};
-
-/// An element with all that is needed to read it.
-#[derive(Clone, Copy)]
-pub struct Value<'a> {
-    pub datatype: &'a Datatype,
-    pub bytes: &'a [u8],
-    pub heap: &'a Heap,
-}
-
-impl Value<'_> {
-    pub fn append_to(self, out: &mut Elements) {
-        let start = out.bytes.len();
-        out.bytes.extend_from_slice(self.bytes);
-        if self.datatype.is_variable() {
-            rehome(self.datatype, &mut out.bytes[start..], self.heap, &mut out.heap);
-        }
-    }
-}
+use crate::array::Value;
+use h5fs_base::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME};
 
 /// `None` for a missing value. A category gives its label, a nullable value its base, and any other itself.
 pub fn present<'a>(datatype: &'a Datatype, bytes: &'a [u8], heap: &'a Heap) -> Option<Value<'a>> {

@@ -7,7 +7,8 @@ mod json;
 mod numpy_time;
 mod time;
 
-pub use decoded::{Value, present};
+pub use crate::array::Value;
+pub use decoded::present;
 pub use descr::{descr, descr_literal, order_mark, tuple};
 pub use float::{Binary, Float, non_finite, to_f64, write_float};
 pub use json::{Nesting, attribute_bytes, empty_lists, stored_attribute_bytes, write_json};
@@ -15,7 +16,7 @@ pub use numpy_time::NumpyTime;
 pub use time::write_time;
 
 use h5fs_base::geometry::element_count;
-use h5fs_base::model::{Class, Datatype, Heap};
+use h5fs_base::model::{Class, Datatype, Decoded, Heap};
 
 /// An integer of 1, 2, 4 or 8 bytes.
 #[inline]
@@ -69,4 +70,16 @@ pub fn leaf_count(datatype: &Datatype) -> u64 {
         Class::Array { shape, base } => element_count(shape).saturating_mul(leaf_count(base)),
         _ => 1,
     }
+}
+
+/// Whether the type, or any type inside it, passes a test.
+pub fn contains(datatype: &Datatype, test: fn(&Class) -> bool) -> bool {
+    test(&datatype.class)
+        || match &datatype.class {
+            Class::Compound(members) => members.iter().any(|member| contains(&member.datatype, test)),
+            Class::Array { base, .. } | Class::Sequence(base) | Class::Decoded(Decoded::Nullable(base)) => {
+                contains(base, test)
+            }
+            _ => false,
+        }
 }

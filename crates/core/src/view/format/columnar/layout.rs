@@ -14,13 +14,13 @@ use std::time::Duration;
 
 use super::unnamed::{is_searched, with_all_names};
 use super::{Field, Scalar, Target};
-use crate::array::{Array, Engine, Keep, Key, Owner, read_range};
+use crate::array::{Array, Engine, Keep, Key, Owner, read_range, with_cells};
 use crate::view::content::{Blocks, Store};
 use crate::view::value::leaf_count;
 use crate::view::{Content, Shared, text};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{Hyperslab, Span};
+use h5fs_base::geometry::Span;
 use h5fs_base::model::{Class, Endian, Heap, Member};
 
 /// The usual bytes in one column of a group, and in all its columns: enough that the cost of a request does
@@ -318,10 +318,9 @@ impl<E: Encoding> Layout<E> {
         let record_size = self.table.datatype().size;
         let first = &self.columns[columns.start];
         if let Some(array) = self.table.column(columns.start).filter(|_| columns.len() == 1) {
-            let inner = array.shape().iter().skip(1).map(|&extent| Span::dense(0, extent));
-            let slab: Hyperslab = [span].into_iter().chain(inner).collect();
             // Several columns may be parts of the same chunks.
-            let cells = array.elements(&slab, Keep::All).map_err(|error| about(first, error))?;
+            let cells =
+                array.elements(&with_cells(&*array, span), Keep::All).map_err(|error| about(first, error))?;
             add(first, &cells.bytes, &cells.heap)?;
         } else if self.table.datatype().is_variable() {
             let records = self.table.elements(&[span].into_iter().collect(), Keep::Unfinished)?;

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::array::{Array, Keep};
 use crate::view::select::for_each_tile;
-use crate::view::value::integer;
+use crate::view::value::{contains, integer};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, element_count};
@@ -34,13 +34,7 @@ pub fn is_searched(table: &dyn Array, members: &[Member]) -> bool {
 }
 
 fn has_enums(datatype: &Datatype) -> bool {
-    match &datatype.class {
-        Class::Compound(members) => members.iter().any(|member| has_enums(&member.datatype)),
-        Class::Array { base, .. } | Class::Sequence(base) | Class::Decoded(Decoded::Nullable(base)) => {
-            has_enums(base)
-        }
-        class => matches!(class, Class::Enum { .. }),
-    }
+    contains(datatype, |class| matches!(class, Class::Enum { .. }))
 }
 
 /// The table's members, with a name for each value that their enums take.

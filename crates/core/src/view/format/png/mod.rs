@@ -17,7 +17,7 @@ pub use words::Picture;
 use super::Definition;
 use crate::array::{Array, Cursor, Flat};
 use crate::view::content::{Blocks, Store};
-use crate::view::select::{Lowered, Pick, broadcast, full_shape, lowered, select, unfold};
+use crate::view::select::{Pick, broadcast, full_shape, lowered, lowered_outline, select, unfold};
 use crate::view::value::{integer, to_f64};
 use crate::view::{Content, Context, Shared};
 use h5fs_base::cancel;
@@ -46,7 +46,7 @@ impl Picture {
     /// ENOENT with the reason if the array cannot be drawn so. No data is read.
     pub fn check(&self, array: &dyn Array) -> Result<()> {
         use Class::{Bool, Enum, Float, Integer};
-        let array = &Lowered::new(array);
+        let array = &lowered_outline(array);
         let shape = full_shape(array);
         let shape: Vec<u64> = drawn_axes(&shape).into_iter().map(|axis| shape[axis]).collect();
         let most = if self.map.is_some() { MAX_COLOURED } else { MAX_VALUES };

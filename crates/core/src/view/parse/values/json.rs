@@ -8,7 +8,7 @@ use serde::de::{DeserializeSeed, Deserializer, SeqAccess, Visitor};
 use serde_json::Value;
 
 use super::{Cells, ends_early};
-use crate::view::parse::attribute::{expected, quote_non_finite};
+use crate::view::parse::attribute::{expected, for_each_item, quote_non_finite};
 use crate::view::parse::encoding::Utf8File;
 use crate::view::value::is_string;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
@@ -109,23 +109,12 @@ fn set_part(value: &Value, datatype: &Datatype, column: &mut usize, cells: &mut 
                 set_part(value, &member.datatype, column, cells).map_err(|error| error.about(name))
             })
         }
-        Class::Array { shape, base } => set_entries(value, shape, base, column, cells),
+        Class::Array { shape, base } => {
+            for_each_item(value, shape, &mut |item| set_part(item, base, column, cells))
+        }
         _ => {
             *column += 1;
             cells.set_json(*column - 1, value)
         }
     }
-}
-
-fn set_entries(
-    value: &Value,
-    shape: &[u64],
-    base: &Datatype,
-    column: &mut usize,
-    cells: &mut Cells,
-) -> Result<()> {
-    let [extent, inner @ ..] = shape else { return set_part(value, base, column, cells) };
-    let items = value.as_array().filter(|items| items.len() as u64 == *extent);
-    let items = items.ok_or_else(|| expected(format_args!("a list of {extent}"), value))?;
-    items.iter().try_for_each(|item| set_entries(item, inner, base, column, cells))
 }

@@ -1,29 +1,38 @@
-//! An array with its axes in reverse. MATLAB's first axis varies fastest, so HDF5 has it last.
+//! An array with its axes in reverse. In MATLAB and in Fortran the first axis varies fastest, so a file in C
+//! order has it last.
 
 use std::sync::Arc;
 
+use super::for_each_tile;
 use crate::array::{Array, Keep, read_fixed};
-use crate::conventions::Shared;
-use crate::view::for_each_tile;
+use crate::view::Shared;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Axes, Hyperslab, element_count};
+use h5fs_base::memory::zeroed;
 use h5fs_base::model::{Datatype, Elements};
 
-/// Bytes read at a time, unless a chunk has more: enough chunks for all cores.
-const TILE: u64 = 8 << 20;
-/// Data that is not chunked is best read in runs of at least this many bytes.
-const RUN: u64 = 4096;
 /// A square of this side stays in the processor's cache while it is transposed.
 const SQUARE: usize = 32;
 
+/// For a dataset. A tile has enough chunks for all cores.
 pub fn transposed(stored: Shared) -> Shared {
-    Arc::new(Transposed { shape: stored.shape().iter().rev().copied().collect(), stored })
+    Transposed::shared(stored, 4096, 8 << 20)
 }
 
-struct Transposed {
+pub struct Transposed {
     stored: Shared,
     shape: Vec<u64>,
+    /// Data that is not chunked is best read in runs of at least this many bytes.
+    min_run: u64,
+    /// The bytes that are read at a time, unless a chunk has more.
+    tile: u64,
+}
+
+impl Transposed {
+    pub fn shared(stored: Shared, min_run: u64, tile: u64) -> Shared {
+        Arc::new(Self { shape: stored.shape().iter().rev().copied().collect(), stored, min_run, tile })
+    }
 }
 
 impl Array for Transposed {
@@ -36,13 +45,21 @@ impl Array for Transposed {
     }
 
     fn grain(&self) -> Vec<u64> {
-        let mut grain = self.stored.grain();
-        grain.reverse();
-        let mut long_axes = (0..grain.len()).filter(|&axis| self.shape[axis] > 1);
-        if let (Some(fastest), Some(_), 1) = (long_axes.next(), long_axes.next(), element_count(&grain)) {
-            grain[fastest] = RUN.div_ceil(self.datatype().size as u64);
+        let grain = self.stored.grain();
+        if element_count(&grain) > 1 || self.shape.iter().filter(|&&extent| extent > 1).count() < 2 {
+            return grain.into_iter().rev().collect();
         }
-        grain
+        let mut wanted = self.min_run.div_ceil(self.datatype().size as u64);
+        let side = |&extent: &u64| {
+            let side = wanted.min(extent).max(1);
+            wanted = wanted.div_ceil(side);
+            side
+        };
+        self.shape.iter().map(side).collect()
+    }
+
+    fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
+        vec![(&*self.stored, reversed(slab))]
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
@@ -52,11 +69,16 @@ impl Array for Transposed {
         }
         let size = self.datatype().size;
         let grain = self.stored.grain();
-        let most = (TILE / size as u64).max(element_count(&grain));
+        let most = (self.tile / size as u64).max(element_count(&grain));
+        let mut scratch = Vec::new();
         for_each_tile(&located, &grain, most, |tile| {
             cancel::check()?;
-            let stored = self.stored.elements(&located.select(tile), keep)?;
-            turn(&stored.bytes, &reversed(tile), &slab.shape(), size, out);
+            let len = tile.count() as usize * size;
+            if scratch.len() < len {
+                scratch = zeroed(len as u64)?;
+            }
+            self.stored.read(&located.select(tile), &mut scratch[..len], keep)?;
+            turn(&scratch[..len], &reversed(tile), &slab.shape(), size, out);
             Ok(())
         })
     }
