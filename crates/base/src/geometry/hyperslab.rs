@@ -15,16 +15,19 @@ pub struct Span {
 }
 
 impl Span {
+    #[inline]
     pub fn dense(start: u64, count: u64) -> Self {
         Self { start, step: 1, count }
     }
 
     /// The `n`th index.
+    #[inline]
     pub fn at(self, n: u64) -> u64 {
         self.start + n * self.step
     }
 
     /// The indices at the positions that `inner` selects among this span's.
+    #[inline]
     pub fn select(self, inner: Self) -> Self {
         let step = if inner.count > 1 { self.step * inner.step } else { 1 };
         Self { start: self.at(inner.start), step, count: inner.count }
@@ -50,6 +53,7 @@ impl Span {
     }
 
     /// Which of this span's indices lie in `range`, as positions counted from 0.
+    #[inline]
     pub fn positions_in(self, range: Range<u64>) -> Self {
         let position = |index: u64| index.saturating_sub(self.start).div_ceil(self.step).min(self.count);
         Self::dense(position(range.start), position(range.end).saturating_sub(position(range.start)))
@@ -71,6 +75,7 @@ impl Hyperslab {
     }
 
     /// The number of elements selected.
+    #[inline]
     pub fn count(&self) -> u64 {
         self.0.iter().fold(1, |product: u64, span| product.saturating_mul(span.count))
     }
@@ -102,6 +107,7 @@ impl FromIterator<Span> for Hyperslab {
 }
 
 /// The number of elements in an array. It saturates, as HDF5 allows shapes past any integer.
+#[inline]
 pub fn element_count(shape: &[u64]) -> u64 {
     shape.iter().fold(1, |product: u64, &extent| product.saturating_mul(extent))
 }

@@ -11,6 +11,7 @@ pub struct Region<'a> {
 
 impl Region<'_> {
     /// The first element's position, and the distance between selected elements along each axis.
+    #[inline]
     fn placement(self) -> (u64, Axes<u64>) {
         let mut steps: Axes<u64> = self.shape.into();
         let (mut first, mut stride) = (0, 1u64);
@@ -94,6 +95,7 @@ pub trait Target {
 }
 
 impl Target for &mut [u8] {
+    #[inline]
     fn run(&mut self, start: usize, len: usize) -> &mut [u8] {
         &mut self[start..][..len]
     }

@@ -45,6 +45,7 @@ impl Default for Block {
 impl Deref for Block {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         match self {
             Self::Allocated(bytes) => bytes,
@@ -54,6 +55,7 @@ impl Deref for Block {
 }
 
 impl DerefMut for Block {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         match self {
             Self::Allocated(bytes) => bytes,

@@ -7,6 +7,7 @@
 pub const LINE: usize = 64;
 
 /// Makes what this thread has streamed safe to read or to hand over.
+#[inline]
 pub fn finish() {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has SSE.
@@ -24,6 +25,7 @@ pub struct Stream {
 
 #[cfg(not(target_arch = "x86_64"))]
 impl Stream {
+    #[inline]
     pub fn copy(&mut self, source: &[u8], target: &mut [u8]) {
         target.copy_from_slice(source);
     }
@@ -52,6 +54,7 @@ mod x86_64 {
 
         /// For a target that starts or ends inside a cache line. Those lines need ordinary stores, so this
         /// prefetches the same lines of a later run.
+        #[inline]
         fn copy_ragged(&mut self, source: &[u8], target: &mut [u8]) {
             let start = target.as_ptr();
             let stride = start.addr().wrapping_sub(std::mem::replace(&mut self.previous, start.addr()));

@@ -75,6 +75,7 @@ pub struct Member {
 
 impl Member {
     /// This member's part of one element of its compound.
+    #[inline]
     pub fn of<'a>(&self, element: &'a [u8]) -> &'a [u8] {
         &element[self.offset..self.offset + self.datatype.size]
     }
@@ -85,6 +86,7 @@ impl Datatype {
     pub const VAR_TEXT: Self = Self { size: super::Heap::SLOT, class: Class::VarText };
 
     /// Whether elements hold slots into a heap, and so have no raw form.
+    #[inline]
     pub fn is_variable(&self) -> bool {
         match &self.class {
             Class::VarText | Class::Sequence(_) | Class::Reference => true,

@@ -57,6 +57,7 @@ pub enum TimeUnit {
 }
 
 impl TimeUnit {
+    #[inline]
     pub fn per_second(self) -> i64 {
         1000i64.pow(self as u32)
     }
@@ -80,11 +81,13 @@ pub struct Labels {
 }
 
 impl Labels {
+    #[inline]
     pub fn count(&self) -> usize {
         self.elements.bytes.len() / self.datatype.size
     }
 
     /// The label's element, whose strings are in `self.elements.heap`. `None` for a missing value.
+    #[inline]
     pub fn get(&self, code: i32) -> Option<&[u8]> {
         self.elements.bytes.chunks_exact(self.datatype.size).nth(code.try_into().ok()?)
     }

@@ -25,6 +25,7 @@ impl Heap {
     pub const SLOT: usize = 8;
 
     /// Stores `data` and returns the slot that names it.
+    #[inline]
     pub fn push(&mut self, data: &[u8]) -> [u8; Self::SLOT] {
         self.0.extend_from_slice(&(data.len() as u64).to_ne_bytes());
         let start = self.0.len() as u64;
@@ -33,11 +34,13 @@ impl Heap {
     }
 
     /// The heap's size in bytes.
+    #[inline]
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
     /// The data named by the slot at the start of `part`.
+    #[inline]
     pub fn get(&self, part: &[u8]) -> &[u8] {
         let find = || {
             let (before, data) = self.0.split_at_checked(u64::from_ne_bytes(*part.first_chunk()?) as usize)?;

@@ -74,7 +74,11 @@ pub fn append(datatype: &Datatype, all: &mut Elements, mut more: Elements) {
         *all = more;
         return;
     }
-    if datatype.is_variable() {
+    // The longer run keeps its heap.
+    if datatype.is_variable() && more.bytes.len() > all.bytes.len() {
+        rehome(datatype, &mut all.bytes, &all.heap, &mut more.heap);
+        all.heap = more.heap;
+    } else if datatype.is_variable() {
         rehome(datatype, &mut more.bytes, &more.heap, &mut all.heap);
     }
     all.bytes.append(&mut more.bytes);
@@ -100,4 +104,21 @@ pub fn copy_to_slab(packed: &[u8], target: &mut [u8], shape: &[u64], slab: &Hype
 pub fn for_each_slab_run(shape: &[u64], slab: &Hyperslab, visit: impl FnMut(u64, u64, u64)) {
     let own = slab.shape();
     for_each_run(Region { shape, slab }, Region { shape: &own, slab: &Hyperslab::whole(&own) }, visit);
+}
+
+/// Fills `out` with copies of `element`.
+pub fn repeat(element: &[u8], out: &mut [u8]) {
+    let Some(first) = out.get_mut(..element.len()) else { return };
+    first.copy_from_slice(element);
+    repeat_start(out, element.len());
+}
+
+/// Fills `out` with copies of its first `len` bytes, of which there is at least one.
+pub fn repeat_start(out: &mut [u8], len: usize) {
+    let mut done = len;
+    while done < out.len() {
+        let more = done.min(out.len() - done);
+        out.copy_within(..more, done);
+        done += more;
+    }
 }

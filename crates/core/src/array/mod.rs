@@ -14,6 +14,7 @@ mod mapped;
 mod memory;
 pub mod pipeline;
 mod plain;
+mod sieve;
 mod table;
 mod threads;
 
@@ -23,7 +24,7 @@ pub use dataset::{Dataset, Sources, StoredChunk, StoredChunks};
 use elements::read_range_into;
 pub use elements::{
     Value, append, copy_from_slab, copy_to_slab, for_each_slab_run, range_elements, read_fixed, read_range,
-    zeroed_elements,
+    repeat, repeat_start, zeroed_elements,
 };
 pub use engine::Engine;
 pub use flat::{Cursor, Flat};
@@ -31,6 +32,7 @@ pub use indices::indices;
 pub use mapped::{Mapped, mapped, retyped, swapped};
 pub use memory::Memory;
 pub use plain::is_plain;
+pub use sieve::read_sieved;
 pub use table::{Table, with_cells};
 
 use std::sync::Arc;

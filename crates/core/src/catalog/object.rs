@@ -22,7 +22,7 @@ const FEW_LINKS: usize = 64;
 /// While this exists, the object stays in its file even if its last name is removed.
 pub struct Object {
     file: Arc<File>,
-    pub(super) address: Address,
+    pub(crate) address: Address,
     /// Whether it has been found to be too large or unusual a group for [`NativeReader`](super::native::NativeReader).
     needs_worker: AtomicBool,
     /// How many names a worker has been asked for that the group does not have.

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::ahead::{Announcer, Guesser};
 use super::index::{Fetched, Index};
+use super::route::NEEDS_CONVERSION;
 use super::shared_output::{Share, SharedOutput};
 use super::{Dataset, State, repeat};
 use crate::array::engine::Decoder;
@@ -33,8 +34,8 @@ pub(super) struct Chunked {
     pub grid: Grid,
     pub chunk_bytes: usize,
     pub fill: Vec<u8>,
-    /// `None` where a filter or the datatype needs libhdf5, which is then asked for one chunk at a time.
-    pipeline: Option<Pipeline>,
+    /// Where a filter or the datatype needs libhdf5, this is the reason. It is then asked for one chunk at a time.
+    pub pipeline: std::result::Result<Pipeline, &'static str>,
     plain_edges: bool,
     index: Index,
     /// No chunk from this number on has been cached, so a scan need not contend for the cache's lock.
@@ -56,23 +57,26 @@ struct Batch<'a> {
 
 impl Chunked {
     /// `None` if the chunks cannot be numbered, or the fill value cannot be read.
-    pub fn new(dataset: &Dataset, state: &State, chunking: &Chunking) -> Result<Option<Self>> {
-        let pipeline = dataset.handle.conversion().and_then(|_| Pipeline::new(&chunking.filters));
-        let pipeline = pipeline.filter(|pipeline| pipeline.can_encode() || !state.written);
-        let fill = dataset.handle.fill_value().ok();
-        Ok(fill.and_then(|fill| Self::with(dataset, state, chunking, pipeline, fill.bytes)))
+    pub fn new(dataset: &Dataset, state: &State, chunking: &Chunking) -> Option<Self> {
+        let pipeline = match dataset.handle.conversion().map(|_| Pipeline::new(&chunking.filters)) {
+            None => Err(NEEDS_CONVERSION),
+            Some(None) => Err("h5fs lacks one of its filters"),
+            Some(Some(it)) if state.written && !it.can_encode() => Err("h5fs cannot encode with its filters"),
+            Some(Some(pipeline)) => Ok(pipeline),
+        };
+        Self::with(dataset, state, chunking, pipeline, dataset.handle.fill_value().ok()?.bytes)
     }
 
     /// For reading elements of a variable type as they are stored, each as long as `fill`.
     pub fn verbatim(dataset: &Dataset, state: &State, chunking: &Chunking, fill: Vec<u8>) -> Option<Self> {
-        Self::with(dataset, state, chunking, Some(Pipeline::new(&chunking.filters)?), fill)
+        Self::with(dataset, state, chunking, Ok(Pipeline::new(&chunking.filters)?), fill)
     }
 
     fn with(
         dataset: &Dataset,
         state: &State,
         chunking: &Chunking,
-        pipeline: Option<Pipeline>,
+        pipeline: std::result::Result<Pipeline, &'static str>,
         fill: Vec<u8>,
     ) -> Option<Self> {
         let chunk_bytes = element_count(&chunking.shape) * fill.len() as u64;
@@ -203,7 +207,7 @@ impl Chunked {
         let handle = &dataset.handle;
         let mut load = || {
             match &self.pipeline {
-                Some(pipeline) => {
+                Ok(pipeline) => {
                     let Some((stored, skipped)) = self.index.fetch(handle, &self.grid, number, fetched)?
                     else {
                         repeat(&self.fill, out);
@@ -225,7 +229,7 @@ impl Chunked {
                         Ok(()) => conversion.filter(|_| !reversed).map_or((), |it| it.after_reading(out)),
                     }
                 }
-                None => self.load_by_library(dataset, number, out)?,
+                Err(_) => self.load_by_library(dataset, number, out)?,
             }
             scratch.chunks += 1;
             Ok(())
@@ -271,7 +275,7 @@ impl Chunked {
         let mut outcome = Ok(());
         for (number, mut chunk) in chunks {
             let stored = match (&self.pipeline, handle.conversion(), self.is_plain(number)) {
-                (Some(pipeline), Some(conversion), false) => {
+                (Ok(pipeline), Some(conversion), false) => {
                     conversion.before_writing(&mut chunk);
                     let stored = dataset
                         .engine
@@ -296,7 +300,7 @@ impl Chunked {
     /// Tries the filters on a chunk of zeros. Real chunks are encoded after `write` has returned, too late to
     /// fail it.
     pub fn check_encoder(&self, dataset: &Dataset) -> Result<()> {
-        let Some(pipeline) = self.pipeline.as_ref().filter(|pipeline| pipeline.can_encode()) else {
+        let Some(pipeline) = self.pipeline.as_ref().ok().filter(|pipeline| pipeline.can_encode()) else {
             return Ok(());
         };
         let chunk = zeroed(self.chunk_bytes as u64)?;

@@ -4,18 +4,12 @@ use std::io::Write;
 use std::ops::Range;
 
 use crate::array::for_each_slab_run;
+use crate::array::sieve::{NEAR, SIEVE, read_sieved};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_store::source::Disk;
 use h5fs_store::source::fetch::{BLOCK, Fetcher, MAX_GAP};
 
-/// Runs of bytes that lie this close together are cut from one read of [`SIEVE`] bytes, which is cheaper than
-/// a system call for each.
-const NEAR: u64 = 4096;
-const SIEVE: u64 = 64 << 10;
-/// Longer reads are split. Some kernels do not preempt a copy from the page cache, and the reading program
-/// may be waiting for this core.
-const MAX_READ: usize = 128 << 10;
 /// The most runs that are requested from a remote file at once.
 const MAX_RUNS: usize = 1 << 16;
 
@@ -36,29 +30,7 @@ pub(super) fn read(
     if let Some(fetcher) = disk.fetcher() {
         return read_slow(disk, fetcher, offset, size, shape, slab, out);
     }
-    let (mut sieve, mut sieve_start, mut last_end) = (Vec::new(), 0, None);
-    let mut fetch = |start: u64, out: &mut [u8]| {
-        let end = start + out.len() as u64;
-        let near = last_end.replace(end).is_some_and(|last_end| start - last_end < NEAR);
-        if end > sieve_start + sieve.len() as u64 {
-            if !near || out.len() as u64 > NEAR {
-                let places = (offset + start..).step_by(MAX_READ);
-                return places.zip(out.chunks_mut(MAX_READ)).try_for_each(|(at, out)| disk.read(at, out));
-            }
-            sieve.resize(SIEVE.min(total - start) as usize, 0);
-            sieve_start = start;
-            disk.read(offset + start, &mut sieve)?;
-        }
-        out.copy_from_slice(&sieve[(start - sieve_start) as usize..][..out.len()]);
-        Ok(())
-    };
-    let mut outcome = Ok(());
-    for_each_slab_run(shape, slab, |from, to, count| {
-        if outcome.is_ok() {
-            outcome = fetch(from * size, &mut out[(to * size) as usize..][..(count * size) as usize]);
-        }
-    });
-    outcome
+    read_sieved(|at, out| disk.read(offset + at, out), size, shape, slab, out)
 }
 
 /// Calls `visit` with the bytes of the file that each run of `slab` takes, in order.

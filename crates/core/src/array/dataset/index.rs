@@ -84,11 +84,15 @@ impl Index {
             Some(Some(places)) => position(places, number).map(|at| places[at]),
             _ => self.locate(dataset, grid, number, &mut Fetched::new(&mut Vec::new()))?,
         };
-        match place {
-            Some(ChunkPlace { size, .. }) if u64::from(size) > self.limit => {
-                Err(Error::io(format!("it claims {size} stored bytes")))
-            }
-            place => Ok(place),
+        place.map(|place| self.checked(place)).transpose()
+    }
+
+    fn checked(&self, place: ChunkPlace) -> Result<ChunkPlace> {
+        let is_plausible = u64::from(place.size) <= self.limit;
+        if is_plausible {
+            Ok(place)
+        } else {
+            Err(Error::io(format!("it claims {} stored bytes", place.size)))
         }
     }
 
@@ -148,11 +152,8 @@ impl Index {
                 None => return Ok(None),
             },
         };
-        let ChunkPlace { offset, size, skipped, .. } = place;
+        let ChunkPlace { offset, size, skipped, .. } = self.checked(place)?;
         let end = offset.saturating_add(size.into());
-        if u64::from(size) > self.limit {
-            return Err(Error::io(format!("it claims {size} stored bytes")));
-        }
         if offset < fetched.in_file.start || end > fetched.in_file.end {
             // A remote file has been told which chunks are needed, and has already joined their requests.
             let longest = if disk.fetcher().is_some() { 0 } else { MAX_FETCH };

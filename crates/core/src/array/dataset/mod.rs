@@ -1,7 +1,4 @@
-//! A dataset as an [`Array`], and the choice of route to its bytes.
-//!
-//! `H5Dread` reads anything, but in a worker process. The other routes read and decode in this one,
-//! and are taken only for what they are known to get right. Changes are in `writing`.
+//! A dataset as an [`Array`]. Each read takes the dataset's [`route`] to its bytes. Changes are in `writing`.
 
 mod ahead;
 mod chunked;
@@ -9,6 +6,7 @@ mod contiguous;
 mod dirty;
 mod external;
 mod index;
+mod route;
 mod shared_output;
 mod stored;
 mod strings;
@@ -29,19 +27,16 @@ use parking_lot::RwLock;
 pub use stored::{StoredChunk, StoredChunks};
 pub use virtual_sources::Sources;
 
-use super::{Allocation, Array, Engine, Keep, Owner, read_fixed};
+use super::{Allocation, Array, Engine, Keep, Owner, read_fixed, repeat};
 use crate::catalog;
-use chunked::Chunked;
 use dirty::Dirty;
-use h5fs_base::cancel;
-use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Hyperslab;
-use h5fs_base::model::{Class, Dataspace, Datatype, Elements, Layout};
+use h5fs_base::model::{Dataspace, Datatype, Elements, Layout};
 use h5fs_base::read_access::ReadAccess;
 use h5fs_base::sync::Mutex;
 use h5fs_store::source::Stamp;
-use strings::Strings;
-use virtual_sources::Virtual;
+use route::Route;
 
 pub struct Dataset {
     handle: catalog::Dataset,
@@ -52,6 +47,7 @@ pub struct Dataset {
     rehearsing: AtomicBool,
     /// Held by every read from start to end, so that none sees a chunk move or caches an old one.
     state: RwLock<State>,
+    logged_route: Mutex<String>,
 }
 
 struct State {
@@ -63,18 +59,6 @@ struct State {
     dirty: Dirty,
     /// Whether this `Dataset` has written or resized it, so that its bytes may have moved in the file.
     written: bool,
-}
-
-/// The way in which a dataset's bytes are read.
-enum Route {
-    /// `H5Dread` in a worker.
-    Library,
-    Contiguous {
-        offset: u64,
-    },
-    Strings(Strings),
-    Chunked(Box<Chunked>),
-    Virtual(Virtual),
 }
 
 /// The [`Array`] of a dataset. It keeps the shape that the dataset had when it was made, even after a resize.
@@ -110,6 +94,7 @@ impl Dataset {
             writable: OnceLock::new(),
             rehearsing: false.into(),
             state: RwLock::new(state),
+            logged_route: Mutex::default(),
         }))
     }
 
@@ -177,48 +162,11 @@ impl Dataset {
             (Route::Virtual(route), Some(space)) => {
                 route.check_sources(self, &Hyperslab::whole(&space.shape))
             }
-            (Route::Library, Some(space)) => {
+            (Route::Library(_), Some(space)) => {
                 self.check_raw_read(&space.shape, &Hyperslab::whole(&space.shape))
             }
             _ => Ok(()),
         }
-    }
-
-    fn route<'a>(&self, state: &'a State) -> Result<&'a Route> {
-        if state.route.get().is_none() {
-            let route = self.choose_route(state);
-            // A route that was chosen while the request was being cancelled may be wrong, so it is not kept.
-            if cancel::has_stopped_work() {
-                return Err(Error::quiet(ErrorKind::Interrupted));
-            }
-            return state.route.get_or_init(|| route).as_ref().map_err(Error::clone);
-        }
-        state.route.wait().as_ref().map_err(Error::clone)
-    }
-
-    fn choose_route(&self, state: &State) -> Result<Route> {
-        let (file, Some(space)) = (self.handle.object().file(), &state.space) else {
-            return Ok(Route::Library);
-        };
-        self.handle.check_chunk_size()?;
-        Ok(match self.handle.layout() {
-            Layout::Virtual => Route::Virtual(Virtual::new(self, &space.shape)?),
-            // A missing file is no error yet: libhdf5 fails only the reads that need its bytes.
-            Layout::External(_) => self.check_storage(false).map(|()| Route::Library)?,
-            _ if self.handle.datatype().class == Class::VarText => {
-                Strings::new(self, state).map_or(Route::Library, Route::Strings)
-            }
-            Layout::Chunked(_) if self.handle.datatype().is_variable() => Route::Library,
-            Layout::Chunked(chunking) => {
-                Chunked::new(self, state, chunking)?.map(Box::new).map_or(Route::Library, Route::Chunked)
-            }
-            // After a write, libhdf5 may hold bytes that have not reached the file.
-            Layout::Contiguous if !state.written && file.disk().is_some() => match self.handle.offset() {
-                Some(offset) if self.handle.conversion().is_some() => Route::Contiguous { offset },
-                _ => Route::Library,
-            },
-            Layout::Contiguous | Layout::Compact => Route::Library,
-        })
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {
@@ -229,7 +177,7 @@ impl Dataset {
         let shape = state.shape_around(slab)?;
         match self.route(&state)? {
             // libhdf5's error does not name a missing file of external storage, so look for one.
-            Route::Library | Route::Strings(_) => {
+            Route::Library(_) | Route::Strings(_) => {
                 self.handle.read(slab, out).or_else(|error| self.check_storage(true).and(Err(error)))?;
                 self.check_raw_read(shape, slab)
             }
@@ -258,7 +206,7 @@ impl Dataset {
             }
             Route::Chunked(route) => route.expect(self, &state, fetcher, slab, room),
             Route::Virtual(route) => route.expect(self, slab, room),
-            Route::Library | Route::Strings(_) => {}
+            Route::Library(_) | Route::Strings(_) => {}
         }
     }
 
@@ -358,17 +306,5 @@ impl Array for Extent {
 
     fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
         self.dataset.write_elements(slab, elements)
-    }
-}
-
-/// Fills `out` with copies of `element`.
-fn repeat(element: &[u8], out: &mut [u8]) {
-    let Some(first) = out.get_mut(..element.len()) else { return };
-    first.copy_from_slice(element);
-    let mut done = element.len();
-    while done < out.len() {
-        let more = done.min(out.len() - done);
-        out.copy_within(..more, done);
-        done += more;
     }
 }

@@ -30,21 +30,27 @@ pub(super) enum Strings {
 }
 
 impl Strings {
-    pub fn new(dataset: &Dataset, state: &State) -> Option<Self> {
+    /// The error is the reason to leave the strings to libhdf5.
+    pub fn new(dataset: &Dataset, state: &State) -> Result<Self, &'static str> {
+        let file = dataset.handle.object().file();
+        let disk = file.disk().ok_or("the file is split into several")?;
         // All datasets share the heap, so after a write to any of them libhdf5 may hold a newer heap than the
         // disk.
-        let file = dataset.handle.object().file();
-        let disk =
-            file.disk().filter(|disk| !state.written && !disk.is_written() && !file.has_cache_image())?;
-        disk.superblock().filter(|superblock| superblock.eight_byte_numbers)?;
+        if state.written || disk.is_written() || file.has_cache_image() {
+            return Err("it may hold newer strings than the file does");
+        }
+        disk.superblock()
+            .filter(|it| it.eight_byte_numbers)
+            .ok_or("the file's addresses do not have 8 bytes")?;
         match dataset.handle.layout() {
-            Layout::Contiguous => Some(Self::Contiguous { offset: dataset.handle.offset()? }),
             // An unwritten chunk reads as 0xFF, an invalid address. That sends the read to libhdf5, which
             // knows the fill value.
-            Layout::Chunked(chunking) => {
-                Some(Self::Chunked(Chunked::verbatim(dataset, state, chunking, vec![0xFF; RECORD])?.into()))
-            }
-            _ => None,
+            Layout::Chunked(chunking) => Chunked::verbatim(dataset, state, chunking, vec![0xFF; RECORD])
+                .map(|chunks| Self::Chunked(chunks.into()))
+                .ok_or("h5fs lacks one of its filters, or cannot number its chunks"),
+            _ => Ok(Self::Contiguous {
+                offset: dataset.handle.offset().ok_or("it has no storage in the file")?,
+            }),
         }
     }
 

@@ -179,7 +179,7 @@ with h5py.File(sys.argv[1], 'w', userblock_size=1024) as file:
     let (file, engine) = (made_by(script, ""), Engine::new(1 << 20, 2));
     for (name, dataset) in datasets(file.path(), &engine) {
         let state = dataset.state.read();
-        let route = super::Strings::new(&dataset, &state).expect(&name);
+        let route = super::strings::Strings::new(&dataset, &state).expect(&name);
         // Only chunks that were never written are left to the library.
         let rows: u64 = if dataset.handle.layout().chunking().is_some() { 42 } else { 50 };
         let strided = Hyperslab::from_iter([

@@ -42,6 +42,8 @@ pub(super) struct Trail {
     pub damaged: Range<u64>,
     /// The seat for the current window, if this reader takes turns with others.
     pub seat: Option<Arc<Seat>>,
+    /// The share of the cache in the plan that the log last showed.
+    pub logged_share: Option<u64>,
     /// When a window was last used, or `None` while one is awaited.
     pub rested_since: Option<Instant>,
 }

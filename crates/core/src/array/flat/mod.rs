@@ -128,6 +128,9 @@ impl Flat {
         self.announce(&plan, &before, offset..end, cursor);
         let sequential = before.end - before.start >= SEQUENTIAL
             || (before.start == 0 && end - offset >= BULK && self.window_around(&plan, 0).end <= WINDOW);
+        if sequential && log::log_enabled!(log::Level::Debug) {
+            self.log_plan(&plan, cursor);
+        }
         let mut at = offset;
         while at < end {
             let window = self.window_around(&plan, at);
@@ -220,6 +223,23 @@ impl Flat {
         let share = if takes_turns { share.max(*band) } else { share };
         let windows = Windows::new(array.shape(), grain, WINDOW.min(share / 4) / element, share / element);
         Plan { windows, share, takes_turns, page_aligned: cursor.0.lock().page_aligned }
+    }
+
+    /// A plan is made for each read, and is logged only if it has changed.
+    fn log_plan(&self, plan: &Plan, cursor: &Cursor) {
+        if cursor.0.lock().logged_share.replace(plan.share) != Some(plan.share) {
+            log::debug!(
+                "sequential read of shape {:?}: windows of {} bytes, in {} bytes of the cache{}",
+                self.0.array.shape(),
+                self.window_around(plan, 0).end,
+                plan.share,
+                if plan.windows.cuts_bands() {
+                    "; each row of chunks is decoded in several passes"
+                } else {
+                    ""
+                }
+            );
+        }
     }
 
     fn chunk_bytes(&self) -> u64 {

@@ -14,8 +14,6 @@ mod times;
 
 mod value;
 
-use std::sync::Arc;
-
 use self::value::{Kind, Value};
 use super::document::Document;
 use super::whole::Walk;
@@ -132,5 +130,5 @@ fn squeezed(array: Shared) -> Shared {
 
 /// An array with no elements. `shape` has a 0.
 fn empty(datatype: Datatype, shape: Vec<u64>) -> Shared {
-    Arc::new(Memory { datatype, shape, elements: Elements::default() })
+    Memory::shared(datatype, &shape, Elements::default())
 }

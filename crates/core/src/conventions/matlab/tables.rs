@@ -8,12 +8,10 @@ use super::{array, as_list, containers, empty, numbers, times};
 use crate::array::Table;
 use crate::conventions::document::Document;
 use crate::conventions::whole::Walk;
-use crate::conventions::{Object, Shared, held, texts};
+use crate::conventions::{Columns, Object, Shared, held, texts};
 use crate::view::{self, Pick};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::element_count;
-
-type Columns = Vec<(Vec<u8>, Shared)>;
 
 /// The names of the rows come first, if they have any.
 pub fn table(object: &Instance, walk: &mut Walk) -> Result<Shared> {

@@ -12,22 +12,27 @@ pub fn parse_lines(text: &[u8]) -> Result<Elements> {
         if line.contains(&0) {
             return Err(Error::invalid(format!("line {number} holds a NUL, which would end the string")));
         }
-        let mut rest = line.strip_suffix(b"\n").unwrap_or(line);
         string.clear();
-        while let Some(at) = memchr::memchr(b'\\', rest) {
-            string.extend_from_slice(&rest[..at]);
-            let (byte, length) = match rest.get(at + 1) {
-                Some(b'n') => (b'\n', 2),
-                Some(b'\\') => (b'\\', 2),
-                _ => (b'\\', 1),
-            };
-            string.push(byte);
-            rest = &rest[at + length..];
-        }
-        string.extend_from_slice(rest);
+        unescape(line.strip_suffix(b"\n").unwrap_or(line), false, &mut string);
         elements.bytes.extend(elements.heap.push(&string));
     }
     Ok(elements)
+}
+
+/// Appends text without its escapes. A backslash that starts none stands for itself.
+pub fn unescape(mut rest: &[u8], has_tabs: bool, out: &mut Vec<u8>) {
+    while let Some(at) = memchr::memchr(b'\\', rest) {
+        out.extend_from_slice(&rest[..at]);
+        let (byte, length) = match rest.get(at + 1) {
+            Some(b'n') => (b'\n', 2),
+            Some(b't') if has_tabs => (b'\t', 2),
+            Some(b'\\') => (b'\\', 2),
+            _ => (b'\\', 1),
+        };
+        out.push(byte);
+        rest = &rest[at + length..];
+    }
+    out.extend_from_slice(rest);
 }
 
 /// Whether JSON that h5fs has printed may stand for other bytes than it has, as those were not UTF-8.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::array::{Array, Keep, zeroed_elements};
+use crate::array::{Array, Keep, repeat_start, zeroed_elements};
 use crate::view::Shared;
 use h5fs_base::error::Result;
 use h5fs_base::geometry::Hyperslab;
@@ -32,8 +32,16 @@ impl Broadcast {
 /// Fills `out`. Each axis has a length, and a stride in bytes of `source`, which is 0 where that is repeated.
 fn spread(source: &[u8], axes: &[(usize, usize)], out: &mut [u8]) {
     let [(length, stride), inner @ ..] = axes else { return out.copy_from_slice(&source[..out.len()]) };
-    for (index, part) in out.chunks_exact_mut(out.len() / length).enumerate() {
-        spread(&source[index * stride..], inner, part);
+    let part_len = out.len() / length;
+    if *stride == 0 {
+        spread(source, inner, &mut out[..part_len]);
+        repeat_start(out, part_len);
+    } else if inner.is_empty() && *stride == part_len {
+        out.copy_from_slice(&source[..out.len()]);
+    } else {
+        for (index, part) in out.chunks_exact_mut(part_len).enumerate() {
+            spread(&source[index * stride..], inner, part);
+        }
     }
 }
 

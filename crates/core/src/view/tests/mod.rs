@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::*;
-use crate::array::{Cursor, Keep, Memory};
+use crate::array::{Array, Cursor, Keep, Memory};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Hyperslab, Region, copy, element_count};
 use h5fs_base::model::{Class, Datatype, Elements, Member};

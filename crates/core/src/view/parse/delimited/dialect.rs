@@ -10,6 +10,7 @@ use super::quotes::{quoted_cells, stretches};
 use super::{BLOCK, cut, split};
 use crate::view::format::needs_guard;
 use crate::view::parse::encoding::Utf8File;
+use crate::view::parse::lines::unescape;
 use h5fs_base::cancel;
 use h5fs_base::error::{Result, lossy};
 
@@ -160,7 +161,11 @@ impl Dialect {
     pub fn text(self, cell: &[u8]) -> Cow<'_, [u8]> {
         match cell {
             [b'\'', rest @ ..] if self.has_guards && needs_guard(&lossy(rest)) => rest.into(),
-            _ if self.quoting == Quoting::Backslashes && cell.contains(&b'\\') => unescape(cell).into(),
+            _ if self.quoting == Quoting::Backslashes && cell.contains(&b'\\') => {
+                let mut text = Vec::with_capacity(cell.len());
+                unescape(cell, true, &mut text);
+                text.into()
+            }
             _ => cell.into(),
         }
     }
@@ -171,20 +176,4 @@ fn has_quoted_names_between_spaces(sample: &[u8]) -> bool {
     let line = sample[..memchr(b'\n', sample).unwrap_or(sample.len())].trim_ascii_end();
     let between: Vec<_> = line.split(|&byte| byte == b'"').step_by(2).collect();
     matches!(&between[..], [b"", gaps @ .., b""] if !gaps.is_empty() && gaps.iter().all(|gap| gap == b" "))
-}
-
-/// A backslash that starts no escape stands for itself.
-fn unescape(mut rest: &[u8]) -> Vec<u8> {
-    let mut text = Vec::with_capacity(rest.len());
-    loop {
-        let (byte, length) = match rest {
-            [] => return text,
-            [b'\\', b't', ..] => (b'\t', 2),
-            [b'\\', b'n', ..] => (b'\n', 2),
-            [b'\\', b'\\', ..] => (b'\\', 2),
-            [byte, ..] => (*byte, 1),
-        };
-        text.push(byte);
-        rest = &rest[length..];
-    }
 }
