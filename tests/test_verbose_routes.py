@@ -3,6 +3,7 @@
 import h5py
 import numpy as np
 import pytest
+
 from support import pread
 
 NUMBERS = np.arange(100_000, dtype="f8")
@@ -10,7 +11,7 @@ NUMBERS = np.arange(100_000, dtype="f8")
 
 @pytest.fixture
 def mount_verbosely(fuse, h5fs, point, tmp_path):
-    """Mounts an open file on `point`, and returns a function that finds the log's lines with a text."""
+    """Mounts an open file on `point`, and returns a function that searches the log."""
 
     def start(file, *flags):
         path, log = file.filename, tmp_path / "verbose.log"

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use super::{Allocation, Array, Engine, Keep, Shared, Value, read_fixed, zeroed_elements};
 use h5fs_base::error::{Error, Result};
-use h5fs_base::sync::Mutex;
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Datatype, Elements, Heap, Swaps};
+use h5fs_base::sync::Mutex;
 
 /// About the bytes of output that are converted at a time.
 const BLOCK: usize = 16 << 10;

@@ -2,7 +2,7 @@
 
 use super::cf::{Packing, numbers_in};
 use super::{Object, Shared, held};
-use crate::array::{Array, Keep, Mapped, Memory};
+use crate::array::{Keep, Mapped, Memory};
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, element_count};

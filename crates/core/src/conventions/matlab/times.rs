@@ -7,7 +7,7 @@ use jiff::{Span, Timestamp};
 use super::numbers;
 use super::objects::Instance;
 use super::value::{Kind, Value};
-use crate::array::{Array, Memory, indices, mapped};
+use crate::array::{Memory, indices, mapped};
 use crate::conventions::whole::Walk;
 use crate::conventions::{Shared, held};
 use crate::view::to_f64;

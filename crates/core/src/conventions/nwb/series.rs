@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::type_of;
-use crate::array::{Array, Table, indices, mapped};
+use crate::array::{Table, indices, mapped};
 use crate::conventions::linear::{Linear, Term, number, one_number};
 use crate::conventions::{Axis, Numbers, Object, Shared, held};
 use h5fs_base::cancel;

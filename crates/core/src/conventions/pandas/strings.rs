@@ -2,7 +2,7 @@
 
 use super::types::{nullable_text, put_text};
 use super::{unsupported, word};
-use crate::array::{Array, Mapped};
+use crate::array::Mapped;
 use crate::conventions::coded::masked_strings;
 use crate::conventions::{Object, Shared};
 use crate::view;

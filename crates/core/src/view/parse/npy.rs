@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::descr::{from_literal, shape, unicode_order};
 use super::file::FileArray;
 use super::literal::Literal;
-use crate::array::{Array, Mapped};
+use crate::array::Mapped;
 use crate::view::Shared;
 use crate::view::format::NPY_MAGIC;
 use crate::view::select::Transposed;

@@ -15,9 +15,12 @@ use h5fs_base::model::{Datatype, Elements};
 /// A square of this side stays in the processor's cache while it is transposed.
 const SQUARE: usize = 32;
 
-/// For a dataset. A tile has enough chunks for all cores.
+/// For a dataset.
 pub fn transposed(stored: Shared) -> Shared {
-    Transposed::shared(stored, 4096, 8 << 20)
+    const MIN_RUN: u64 = 4096;
+    /// Enough chunks for all cores.
+    const TILE: u64 = 8 << 20;
+    Transposed::shared(stored, MIN_RUN, TILE)
 }
 
 pub struct Transposed {

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::ptr;
 
-use crate::array::{Array, mapped};
+use crate::array::mapped;
 use crate::view::text::Scan;
 use crate::view::value::order_mark;
 use crate::view::{Context, Shared};
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_base::sync::Mutex;
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Endian, Member};
+use h5fs_base::sync::Mutex;
 
 /// An element is held whole by any read of it.
 const MAX_ELEMENT: usize = 256 << 20;
