@@ -13,10 +13,10 @@ import h5py
 import hdf5plugin  # noqa: F401
 import pytest
 
-from importing import importer  # noqa: F401
-from namespace import system  # noqa: F401
-from reading import views  # noqa: F401
 from support import REPOSITORY, is_mounted, mount_points
+from support.importing import importer  # noqa: F401
+from support.namespace import system  # noqa: F401
+from support.reading import views  # noqa: F401
 
 # No signal ends a call that waits on a stuck FUSE server, and such a call may hold the GIL, so
 # only another process can free a hung test. It also acts if pytest dies, which closes its input.

@@ -1,4 +1,4 @@
-//! Tests of the filters through the pipeline. `tests/test_filters.py` checks them against h5py.
+//! Tests of the filters through the pipeline. `tests/reading/test_filters.py` checks them against h5py.
 
 use fastrand::Rng;
 

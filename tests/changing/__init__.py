@@ -1,0 +1,1 @@
+"""Reading files that other programs change meanwhile."""

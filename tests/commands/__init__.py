@@ -1,0 +1,1 @@
+"""The subcommands that need no mount, and the command line's help."""

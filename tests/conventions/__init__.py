@@ -1,0 +1,1 @@
+"""What values mean in the formats that are built on HDF5."""

@@ -1,0 +1,1 @@
+"""Bringing data of other formats into an HDF5 file."""

@@ -1,0 +1,1 @@
+"""Other forms of the same data: slices, formats, overviews and Zarr."""

@@ -1,0 +1,1 @@
+"""Editing a file through a writable mount."""
