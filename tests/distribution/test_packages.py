@@ -18,8 +18,9 @@ from support.namespace import OWNER
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(3600)]
 
 TARGET = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target")
+CRATES = {"h5fs": REPOSITORY} | {f"h5fs-{it.name}": it for it in REPOSITORY.glob("crates/*")}
 # These builds test the packaging, and optimising h5fs itself would add minutes to each.
-QUICKLY = ["--config", "profile.release.package.h5fs.opt-level=0"]
+QUICKLY = [f"--config=profile.release.package.{name}.opt-level=0" for name in CRATES]
 READ_GREETING = """
 import h5fs
 with h5fs.mount("sample.h5") as root:
@@ -119,7 +120,8 @@ def test_cargo_installs_from_git(cargo, sample, tmp_path):
     assert output(tmp_path / "bin/h5fs", "cat", sample / "greeting") == "hello"
 
 
-def test_the_crate_holds_all_sources():
-    listed = output("cargo", "package", "--list", "--allow-dirty", cwd=REPOSITORY).splitlines()
-    sources = output("git", "ls-files", "src", "build.rs", "man", cwd=REPOSITORY).splitlines()
-    assert set(sources) <= set(listed)
+def test_each_crate_holds_all_its_sources():
+    for name, folder in CRATES.items():
+        listed = output("cargo", "package", "--list", "--allow-dirty", "-p", name, cwd=folder)
+        sources = output("git", "ls-files", "src", "build.rs", "man", cwd=folder)
+        assert set(sources.splitlines()) <= set(listed.splitlines()), name
