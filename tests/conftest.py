@@ -14,6 +14,7 @@ import hdf5plugin  # noqa: F401
 import pytest
 
 from support import REPOSITORY, is_mounted, mount_points
+from support.faults import imitate, plugin  # noqa: F401
 from support.importing import importer  # noqa: F401
 from support.namespace import system  # noqa: F401
 from support.reading import views  # noqa: F401
@@ -25,6 +26,12 @@ WATCHDOG = 'read -r -t "$1" || { kill -KILL "$2"; fusermount3 -uzq "$3"; }'
 # A shell ignores SIGINT in a job that it starts with `&`, and the programs that tests interrupt
 # would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_itemcollected(item):
+    # A new mount namespace has a copy of every other test's mount, and so keeps that from ending.
+    if "system" in item.fixturenames:
+        item.add_marker("alone")
 
 
 class Mount:

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 import pytest
 
-from lifecycle.test_workers import CRASH, add_filtered, plugin  # noqa: F401
 from support import assert_refused, findings
+from support.faults import CRASH, add_filtered
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ def test_a_damaged_file_is_reported_and_the_rest_is_compared(folders, diff):
     assert done.stdout == "/b.h5/x: 1 difference\n"
 
 
-def test_a_file_that_crashes_libhdf5_does_not_end_the_comparison(folders, diff, plugin):  # noqa: F811
+def test_a_file_that_crashes_libhdf5_does_not_end_the_comparison(folders, diff, plugin):
     for n, folder in enumerate(folders):
         with h5py.File(folder / "a.h5", "w") as file:
             add_filtered(file, "x", CRASH)

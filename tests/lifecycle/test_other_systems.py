@@ -11,19 +11,12 @@ import h5py
 import numpy as np
 import pytest
 
-from support import SUPPORT, assert_refused, fails_with, is_mounted, run, xattr
+from harness import family
+from support import assert_refused, fails_with, is_mounted, run, xattr
 from support.namespace import OWNER
 
 NO_LOCKS = [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524]
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root mounts without a helper")
-
-
-@pytest.fixture(scope="session")
-def imitate(tmp_path_factory):
-    """`imitate(**variables)` is an environment in which other_systems.c acts on these."""
-    library = tmp_path_factory.mktemp("shim") / "other_systems.so"
-    run("cc", "-shared", "-fPIC", "-o", library, SUPPORT / "other_systems.c")
-    return lambda **variables: {"LD_PRELOAD": library, **variables}
 
 
 def assert_can_be_written(m, path):
@@ -33,11 +26,6 @@ def assert_can_be_written(m, path):
     with h5py.File(path) as file:
         assert "made" in file
         assert file["group/numbers"][()].tolist() == [0] * 10
-
-
-def family(pid):
-    children = (task.read_text().split() for task in Path(f"/proc/{pid}/task").glob("*/children"))
-    return [pid, *(each for some in children for child in some for each in family(int(child)))]
 
 
 @pytest.mark.parametrize("number", NO_LOCKS)

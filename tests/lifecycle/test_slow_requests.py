@@ -1,8 +1,5 @@
 """Slow requests beside quick ones, signals to a program that waits, and ending a busy mount."""
 
-# Fixtures that are imported look redefined where they are used.
-# ruff: noqa: F811
-
 import contextlib
 import os
 import signal
@@ -16,9 +13,9 @@ import h5py
 import numpy as np
 import pytest
 
-from lifecycle.test_other_systems import family, imitate  # noqa: F401
-from lifecycle.test_workers import LOOP, add_filtered, plugin  # noqa: F401
+from harness import family
 from support import is_mounted, is_running, peak_memory, run, wait_until
+from support.faults import LOOP, add_filtered
 
 # Far more than any answer takes, and far less than a slow request, which takes minutes.
 PATIENCE = 10

@@ -15,32 +15,10 @@ import h5py
 import numpy as np
 import pytest
 
-from support import SUPPORT, assert_refused, fails_with, is_running, peak_memory, run, wait_until
+from support import assert_refused, fails_with, is_running, peak_memory, run, wait_until
+from support.faults import CRASH, EXIT, GREED, HANG, LOOP, NOISY, SLOW, SOUND, add_filtered
 
-# As in faulty_filter.c.
-FILTER = 305
-SOUND, CRASH, LOOP, HANG, GREED, EXIT, SLOW, NOISY = range(8)
-
-
-@pytest.fixture(scope="session")
-def plugin(tmp_path_factory):
-    """The environment in which h5fs finds the faulty filter."""
-    folder = tmp_path_factory.mktemp("plugins")
-    source = SUPPORT / "faulty_filter.c"
-    run("cc", "-shared", "-fPIC", "-o", folder / "libfaulty.so", source)
-    return {"HDF5_PLUGIN_PATH": folder}
-
-
-def add_filtered(file, name, behaviour, chunks=1):
-    storage = {
-        "compression": FILTER,
-        "compression_opts": (behaviour,),
-        "allow_unknown_filter": True,
-    }
-    size = 1 << 18 if behaviour == SLOW else 8
-    dataset = file.create_dataset(name, (chunks * size,), "u1", chunks=(size,), **storage)
-    for chunk in range(chunks):
-        dataset.id.write_direct_chunk((chunk * size,), b"filtered".ljust(size))
+GETS_A_CORE = pytest.mark.alone(reason="a loop that gets little CPU time is taken for a hang")
 
 
 def faulty_file(file, behaviour):
@@ -108,7 +86,11 @@ def test_a_fault_fails_its_own_object_alone(file, mount, plugin, access, behavio
 
 @pytest.mark.parametrize(
     ("access", "behaviour", "cause"),
-    [("ro", LOOP, "endless loop"), ("rw", LOOP, "endless loop"), ("ro", HANG, "hanging")],
+    [
+        pytest.param("ro", LOOP, "endless loop", marks=GETS_A_CORE),
+        pytest.param("rw", LOOP, "endless loop", marks=GETS_A_CORE),
+        ("ro", HANG, "hanging"),
+    ],
 )
 def test_a_call_that_never_ends_holds_up_nothing(file, mount, plugin, access, behaviour, cause):
     m = mount(faulty_file(file, behaviour), access, env=plugin)
@@ -139,12 +121,14 @@ def test_a_plugin_may_use_the_standard_streams(file, mount, plugin):
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 @pytest.mark.parametrize("access", ["ro", "rw"])
+@pytest.mark.alone(reason="both cores must be free")
 def test_a_plugin_runs_in_several_workers(file, mount, plugin, access):
     add_filtered(file, "x", SLOW, chunks=16)
     chunks = np.fromfile(mount(file, access, env=plugin) / "x", "i4").reshape(16, -1)
     assert len(set(chunks[:, 0])) > 1
 
 
+@pytest.mark.alone(reason="a call must be answered between two kills")
 def test_readers_that_are_killed_are_replaced_unnoticed(file, mount):
     for number in range(300):
         file.create_dataset(f"d{number}", data=np.uint16([number]), chunks=(1,))
@@ -159,6 +143,7 @@ def test_readers_that_are_killed_are_replaced_unnoticed(file, mount):
         assert values.result() == list(range(300))
 
 
+@pytest.mark.alone(reason="the kill must come before the next timed commit")
 def test_a_killed_writer_leaves_the_last_commit_and_reports_the_loss(file, mount, tmp_path):
     file["x"] = np.zeros(4, "u1")
     m = mount(file, "rw")

@@ -86,6 +86,7 @@ def large_chunks(tmp_path_factory):
     return path
 
 
+@pytest.mark.alone(reason="a reader that stalls loses its turn")
 def test_many_readers_take_turns_with_a_small_cache(large_chunks, mount):
     def decodes_of_each_chunk():
         m = mount(large_chunks, "cache=16M")

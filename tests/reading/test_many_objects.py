@@ -127,6 +127,7 @@ def test_files_that_a_pass_has_left_hold_no_descriptor(tmp_path, mount):
 
 
 @pytest.mark.parametrize("numbers", [range(60), range(149, 89, -1), range(0, 120, 2)], ids=str)
+@pytest.mark.alone(reason="h5fs must have time to get ahead")
 def test_the_next_file_of_a_pass_is_opened_ahead(tmp_path, mount, numbers):
     (top := tmp_path / "top").mkdir()
     for number in range(150):
@@ -203,6 +204,7 @@ def write_long_listing(path, first, **storage):
             file.create_dataset(f"d{number}", (first + number % 9 + 1,), "u1", **storage)
 
 
+@pytest.mark.alone(reason="the change must show before the entries expire")
 def test_a_change_shows_soon_after_a_long_listing(tmp_path, mount):
     write_long_listing(tmp_path / "data.h5", 0)
     write_long_listing(tmp_path / "next.h5", LONG_LISTING - 10)

@@ -202,6 +202,7 @@ def test_a_rollback_spares_other_programs_open_files(file, mount):
         assert (sorted(after), list(after["x"].attrs)) == (["named", "x"], ["kept"])
 
 
+@pytest.mark.alone(reason="the source must be taken away before the next timed commit")
 @pytest.mark.parametrize("pending", [False, True], ids=["idle", "pending"])
 @pytest.mark.parametrize(
     "command",
@@ -300,6 +301,7 @@ def test_unmount_names_every_change_that_a_full_disk_kept_out(tmp_path, mount):
         assert snapshot(m.source) == m.before
 
 
+@pytest.mark.alone(reason="the reader must get its turn during the replacement")
 def test_readers_of_other_objects_go_on_during_a_large_replacement(file, mount, tmp_path):
     """They are counted, not timed: under one lock, none would finish while it is applied."""
     file.create_dataset("big", (48, 1 << 20), "u1", chunks=(1, 1 << 20), compression="gzip")
