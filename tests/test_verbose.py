@@ -8,9 +8,9 @@ import re
 
 import pytest
 
-from remote import CUBE, bucket, isolation, s3, web
 from servers import Files, Reply, Server
 from support import fails_with
+from support.remote import CUBE, bucket, isolation, s3, web
 
 TOOK = r"took [\d.]+[nµm]?s"
 
