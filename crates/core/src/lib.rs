@@ -6,6 +6,8 @@ pub mod catalog;
 mod conventions;
 pub mod diff;
 pub mod edit;
+#[cfg(test)]
+mod fixture;
 pub mod import;
 pub mod repack;
 pub mod runtime;

@@ -1,4 +1,4 @@
-//! Setting, renaming and removing attributes, which each convention may take over or refuse.
+//! Reading and changing attributes. Each convention may take over a change, or refuse it.
 
 use super::keeper::{Keeper, first};
 use super::values::Value;
@@ -6,7 +6,7 @@ use super::{Handled, netcdf, pytables};
 use crate::array::Memory;
 use crate::view;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::model::{Address, Attribute, Class, Padding};
+use h5fs_base::model::{Address, Attribute, Class, Padding, StoredAs};
 
 impl Keeper<'_> {
     /// Sets an attribute from the bytes of an xattr. One that exists keeps its type, unless a copy brings its own.
@@ -25,7 +25,7 @@ impl Keeper<'_> {
         if let Some(exact) = exact {
             return self.put_exact(object, name, &exact);
         }
-        let Some(present) = present else { return self.add_attribute(object, name, text) };
+        let Some(present) = present else { return self.put_guess(object, name, text, self.process) };
         let Memory { datatype, shape, elements } = self.parse_as(object, present, text)?;
         self.entry(object).guesses.remove(name);
         self.open_to_change(object)?.set_attribute(name, &datatype, &shape, &elements)
@@ -76,6 +76,34 @@ impl Keeper<'_> {
             handle.copy_attribute(name, &handle, new_name)?;
         }
         self.remove_attribute(object, name)
+    }
+
+    pub(super) fn has(&self, object: Address, name: &[u8]) -> Result<bool> {
+        self.open(object).has_attribute(name)
+    }
+
+    /// An attribute's value as an xattr.
+    pub(super) fn text(&self, object: Address, name: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(self.open(object).attribute(name)?.map(view::stored_attribute_bytes))
+    }
+
+    /// Stores an attribute with this very type, in place of any of that name. No convention is asked.
+    pub(super) fn put(&self, object: Address, name: &[u8], value: &Value) -> Result<()> {
+        let is_exact = matches!(value.stored_as, StoredAs::Exactly(_));
+        if !is_exact && self.open(object).attribute(name)?.as_ref() == Some(&value.attribute) {
+            return Ok(());
+        }
+        self.open_to_change(object)?.create_attribute(name, &value.attribute, value.stored_as.clone())
+    }
+
+    /// Removes those of these attributes that the object has. No convention is asked.
+    pub(super) fn strip(&self, object: Address, names: &[&[u8]]) -> Result<()> {
+        for name in names {
+            if self.has(object, name)? {
+                self.open_to_change(object)?.remove_attribute(name)?;
+            }
+        }
+        Ok(())
     }
 
     /// Parses `text` in the type and shape of the `present` attribute. A fixed string grows if the text does

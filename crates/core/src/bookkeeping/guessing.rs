@@ -1,6 +1,7 @@
 //! Choosing the type of a new attribute, which arrives as the bare bytes of an xattr.
 //!
-//! A copy from another mount says what type it had. Any other choice is a *guess*. It is made again when more is known, as when the dataset gets its own type.
+//! A copy from another mount says what type it had. Any other choice is a *guess*. It is made again
+//! when more is known, as when the dataset gets its own type.
 
 use super::keeper::Keeper;
 use super::ledger::Guess;
@@ -68,11 +69,6 @@ impl Keeper<'_> {
         })
     }
 
-    /// Stores a new attribute in the type that a convention gives it, or else in one that suits the text.
-    pub(super) fn add_attribute(&self, object: Address, name: &[u8], text: &[u8]) -> Result<()> {
-        self.put_guess(object, name, text, self.process)
-    }
-
     /// Chooses the types of an object's new attributes again, now that more is known of it or of the file.
     pub(super) fn guess_again(&self, object: Address) -> Result<()> {
         let guesses = self.entry(object).guesses.clone();
@@ -94,7 +90,14 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    fn put_guess(&self, object: Address, name: &[u8], text: &[u8], process: Option<u32>) -> Result<()> {
+    /// Stores a new attribute in the type that a convention gives it, or else in one that suits the text.
+    pub(super) fn put_guess(
+        &self,
+        object: Address,
+        name: &[u8],
+        text: &[u8],
+        process: Option<u32>,
+    ) -> Result<()> {
         let value = self.guess(object, Untyped { name, text, is_copied: self.is_copier(process) })?;
         self.put(object, name, &value)?;
         let text = (view::stored_attribute_bytes(value.attribute) != text).then(|| text.to_vec());

@@ -1,38 +1,25 @@
-//! The [`Keeper`], and its notes in the ledger. What the write path calls is in `attributes` and `events`.
+//! The [`Keeper`]: its transaction, and its notes in the ledger. What the write path calls is in `attributes` and `events`.
 
 use std::cell::{RefCell, RefMut};
 use std::fmt::Display;
-use std::sync::Arc;
 
 use super::ledger::{Entry, Ledger};
 use super::{BOOKS, Books, Handled};
-use crate::catalog::File;
+use crate::catalog::{Dataset, Object};
+use crate::volume::{ObjectId, Transaction};
 use h5fs_base::error::{Result, lossy};
-use h5fs_base::model::Address;
-
-/// What is about to change in an object.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Part {
-    Attributes,
-    Links,
-}
+use h5fs_base::model::{Address, Dataspace, Datatype, Kind};
 
 /// Keeps the books of one file for one request. Paths are the names from the file's root.
 pub struct Keeper<'a> {
-    pub(super) file: &'a Arc<File>,
+    pub(super) transaction: &'a Transaction<'a>,
     pub(super) ledger: &'a RefCell<Ledger>,
-    /// Called before each change, which may be to other objects than the request names.
-    pub(super) will_change: &'a dyn Fn(Address, Part) -> Result<()>,
     pub(super) process: Option<u32>,
 }
 
 impl<'a> Keeper<'a> {
-    pub fn new(
-        file: &'a Arc<File>,
-        ledger: &'a RefCell<Ledger>,
-        will_change: &'a dyn Fn(Address, Part) -> Result<()>,
-    ) -> Self {
-        Self { file, ledger, will_change, process: None }
+    pub fn new(transaction: &'a Transaction<'a>, ledger: &'a RefCell<Ledger>) -> Self {
+        Self { transaction, ledger, process: None }
     }
 
     /// This keeper, for attributes that `process` sets. `is_copier` says that it copies them from other
@@ -54,6 +41,40 @@ impl<'a> Keeper<'a> {
     /// The bookkeeping attributes that were set on an object and are not stored yet.
     pub fn noted_attributes(&self, object: Address) -> Vec<(Vec<u8>, Vec<u8>)> {
         self.entry(object).noted.clone().into_iter().collect()
+    }
+
+    /// Scales refer to each other by address, and only within one file, so objects go by their addresses here.
+    pub(super) fn id(&self, object: Address) -> ObjectId {
+        self.transaction.id_at(object)
+    }
+
+    pub(super) fn open(&self, object: Address) -> Object {
+        Object::open(self.transaction.main(), object)
+    }
+
+    pub(super) fn open_to_change(&self, object: Address) -> Result<Object> {
+        self.entry(object).has_no_class = false;
+        self.transaction.edit(self.id(object))
+    }
+
+    pub(super) fn root(&self) -> Result<Address> {
+        Ok(self.transaction.main().root()?.address)
+    }
+
+    pub(super) fn is_dataset(&self, object: Address) -> Result<bool> {
+        Ok(self.open(object).header()?.kind == Kind::Dataset)
+    }
+
+    /// A dataset's type and dataspace. A null dataspace is given as a scalar.
+    pub(super) fn form(&self, dataset: Address) -> Result<(Datatype, Dataspace)> {
+        let dataset = Dataset::open(self.transaction.main(), dataset)?;
+        Ok((dataset.datatype().clone(), dataset.space()?.unwrap_or_else(|| Dataspace::fixed(&[]))))
+    }
+
+    /// The type of a dataset, unless it is a plain file that may yet get another.
+    pub(super) fn final_type(&self, object: Address) -> Result<Option<Datatype>> {
+        let is_final = !self.entry(object).is_untyped && self.is_dataset(object)?;
+        is_final.then(|| Ok(self.form(object)?.0)).transpose()
     }
 
     /// The object's entry in the ledger. It borrows the ledger, so drop it before another call of the keeper.

@@ -10,12 +10,14 @@ mod guessing;
 mod keeper;
 mod ledger;
 mod netcdf;
-mod objects;
+mod places;
 mod pytables;
 mod scales;
+#[cfg(test)]
+mod tests;
 mod values;
 
-pub use keeper::{Keeper, Part};
+pub use keeper::Keeper;
 pub use ledger::Ledger;
 pub use netcdf::ONLY_A_DIMENSION;
 
@@ -23,7 +25,7 @@ use crate::array::Memory;
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Address;
-use objects::Place;
+use places::Place;
 use values::Value;
 
 /// netCDF comes before dimension scales, as it has stricter rules for the same attributes.

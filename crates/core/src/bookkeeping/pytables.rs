@@ -3,14 +3,14 @@
 //! A node's `CLASS` says how to open it. A table repeats its length in `NROWS`. The indexes of table `T` are
 //! groups in `_i_T` beside it, and queries trust each one unless its `DIRTY` is set.
 
-use super::keeper::Part;
-use super::objects::Place;
+use super::places::Place;
 use super::scales::{CLASS, is_copy};
 use super::values::{INT32, INT64, Value};
 use super::{Books, Handled, Keeper, Untyped, kept_by};
 use crate::view;
+use crate::volume::Visit;
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_base::model::{Address, Class, Datatype, LinkTarget, StoredAs};
+use h5fs_base::model::{Address, Class, Datatype, Kind, LinkTarget, StoredAs};
 
 const VERSION: &[u8] = b"VERSION";
 const FORMAT: &[u8] = b"PYTABLES_FORMAT_VERSION";
@@ -98,7 +98,7 @@ impl Books for PyTables {
 
     fn growing(&self, keeper: &Keeper, dataset: Address) -> Result<()> {
         match stored_class(keeper, dataset)? {
-            Some("TABLE") => (keeper.will_change)(dataset, Part::Attributes),
+            Some("TABLE") => keeper.transaction.edit(keeper.id(dataset)).map(drop),
             _ => Ok(()),
         }
     }
@@ -129,9 +129,8 @@ impl Books for PyTables {
         if indexes_at(keeper, from)?.is_none() || keeper.open(new).link(&index_name(to))?.is_some() {
             return mark_indexes(keeper, from).and_then(|()| mark_indexes(keeper, to));
         }
-        (keeper.will_change)(old, Part::Links)?;
-        (keeper.will_change)(new, Part::Links)?;
-        keeper.open(old).move_link(&index_name(from), &keeper.open(new), &index_name(to))
+        let edit = |group| keeper.transaction.edit_links(keeper.id(group));
+        edit(old)?.move_link(&index_name(from), &*edit(new)?, &index_name(to))
     }
 
     /// The indexes are marked dirty rather than removed, so that `rm -r` finds all that it has listed.
@@ -266,9 +265,13 @@ fn indexes_at(keeper: &Keeper, table: &Place) -> Result<Option<Address>> {
 /// Marks a table's indexes dirty. The index of a nested column lies in a subgroup for each level.
 fn mark_indexes(keeper: &Keeper, table: &Place) -> Result<()> {
     let Some(indexes) = indexes_at(keeper, table)? else { return Ok(()) };
-    for group in keeper.groups_below(indexes, &|group| stored_class(keeper, group) != Ok(Some("INDEX")))? {
-        if stored_class(keeper, group)? == Some("INDEX") {
-            mark_dirty(keeper, group)?;
+    let mut walk = keeper.walk(indexes);
+    while let Some(visit) = walk.next().transpose()? {
+        if let Some(group) = visit.first_of(Kind::Group)
+            && stored_class(keeper, group.address())? == Some("INDEX")
+        {
+            mark_dirty(keeper, group.address())?;
+            walk.skip_below();
         }
     }
     Ok(())
@@ -276,11 +279,10 @@ fn mark_indexes(keeper: &Keeper, table: &Place) -> Result<()> {
 
 /// As [`mark_indexes`], for a table with several names, any of which may have indexes.
 fn mark_all_indexes_of(keeper: &Keeper, table: Address) -> Result<()> {
-    for group in keeper.groups_below(keeper.root()?, &|_| true)? {
-        for link in keeper.open(group).links()? {
-            if link.target == LinkTarget::Hard(table) {
-                mark_indexes(keeper, &Place { groups: vec![group], name: link.name })?;
-            }
+    for visit in keeper.walk(keeper.root()?) {
+        let Visit { group, link, .. } = visit?;
+        if link.target == LinkTarget::Hard(table) {
+            mark_indexes(keeper, &Place { groups: vec![group.address()], name: link.name })?;
         }
     }
     Ok(())

@@ -3,10 +3,11 @@
 //! A scale has `CLASS` and `NAME`. A variable's `DIMENSION_LIST` refers to its scales, and each scale's
 //! `REFERENCE_LIST` refers back. h5fs attaches what a `DIMENSION_LIST` names, and derives the other side.
 
-use super::objects::{Place, names_in};
+use super::places::{Place, datasets};
 use super::values::Value;
 use super::{Books, Handled, Keeper, Untyped, kept_by};
 use crate::view;
+use crate::volume::{Walk, components};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Dataspace, Datatype};
 
@@ -159,6 +160,15 @@ pub fn is_scale(keeper: &Keeper, object: Address) -> Result<bool> {
     Ok(keeper.text(object, CLASS)?.is_some_and(|class| class == SCALE_CLASS) && keeper.is_dataset(object)?)
 }
 
+/// The scales that a walk reaches, the nearest first.
+pub fn reached_by(keeper: &Keeper, walk: Walk) -> Result<Vec<Address>> {
+    let mut found = Vec::new();
+    for dataset in datasets(walk)? {
+        found.extend(is_scale(keeper, dataset)?.then_some(dataset));
+    }
+    Ok(found)
+}
+
 pub fn is_to_be_scale(keeper: &Keeper, dataset: Address) -> bool {
     keeper.noted(dataset, CLASS).is_some_and(|class| class == SCALE_CLASS)
 }
@@ -227,7 +237,7 @@ pub fn announce(keeper: &Keeper, scale: Address) -> Result<()> {
     };
     for dataset in waiting {
         let paths = keeper.noted(dataset, SCALES).and_then(|text| parse_paths(&text).ok());
-        let names_it = |path: &String| names_in(path.as_bytes()).last() == Some(&&place.name[..]);
+        let names_it = |path: &String| components(path.as_bytes()).last() == Some(&place.name);
         let may_need_it = paths.is_none_or(|paths| paths.iter().flatten().any(names_it));
         if may_need_it
             && keeper.ledger.borrow_mut().waiting.remove(&dataset)
@@ -325,7 +335,7 @@ impl Search<'_> {
     /// the variable.
     fn find(&self, path: &[u8], is_copy: bool) -> Result<Option<Found>> {
         let Self { keeper, place, .. } = *self;
-        let names = names_in(path);
+        let names: Vec<&[u8]> = components(path).collect();
         let named = keeper.below(keeper.root()?, &names)?;
         let longest = if self.reach == Reach::InScope { names.len().saturating_sub(1) } else { 0 };
         let mut candidates = Vec::new();

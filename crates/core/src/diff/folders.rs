@@ -32,7 +32,7 @@ enum Entry {
     Other(String),
 }
 
-struct Walk<'a> {
+struct FolderComparison<'a> {
     roots: Both<&'a Path>,
     /// Where the comparison starts in each HDF5 file.
     objects: Both<&'a [u8]>,
@@ -52,7 +52,7 @@ pub fn compare_folders(
     runtime: &Runtime,
     listener: &dyn Listener,
 ) -> Verdict {
-    let mut walk = Walk {
+    let mut walk = FolderComparison {
         roots,
         objects,
         findings: Findings::new(options, listener),
@@ -66,7 +66,7 @@ pub fn compare_folders(
     walk.findings.verdict()
 }
 
-impl Walk<'_> {
+impl FolderComparison<'_> {
     fn run(&mut self) -> ControlFlow<()> {
         if !self.excluded.contains(&Vec::new()) {
             self.compare(Vec::new())?;

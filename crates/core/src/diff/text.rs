@@ -1,7 +1,6 @@
 //! Names, types and indices as text that is safe to show on a terminal.
 
-use std::fmt::Write;
-
+use crate::tree::type_name;
 use h5fs_base::geometry::Axes;
 use h5fs_base::logging::one_line;
 use h5fs_base::model::{Class, Datatype};
@@ -18,12 +17,7 @@ pub fn printable(bytes: &[u8]) -> String {
 
 /// As in `[3,4,5]`.
 pub fn index(values: &[u64]) -> String {
-    let mut text = String::from("[");
-    for (axis, value) in values.iter().enumerate() {
-        // Writing to a string cannot fail.
-        let _ = write!(text, "{}{value}", if axis > 0 { "," } else { "" });
-    }
-    text + "]"
+    format!("{values:?}").replace(' ', "")
 }
 
 /// The index of the element at `position` in C order.
@@ -45,16 +39,11 @@ pub fn array_words(datatype: &Datatype, shape: Option<&[u64]>) -> String {
     }
 }
 
+/// Unlike [`type_name`], this tells all that makes two types unlike, and nothing else.
 fn type_words(datatype: &Datatype) -> String {
-    let bits = 8 * datatype.size;
     match &datatype.class {
-        Class::Integer { signed: true, .. } => format!("int{bits}"),
-        Class::Integer { signed: false, .. } => format!("uint{bits}"),
-        Class::Float { .. } => format!("float{bits}"),
-        Class::Complex { .. } => format!("complex{bits}"),
-        Class::Bool => "bool".into(),
         Class::Enum { .. } => "enum".into(),
-        Class::Text { .. } | Class::VarText => "string".into(),
+        Class::Text { .. } => "string".into(),
         Class::Opaque { numpy: Some(descr) } => format!("opaque {descr}"),
         Class::Opaque { numpy: None } => format!("{}-byte opaque", datatype.size),
         Class::Compound(members) => {
@@ -64,7 +53,7 @@ fn type_words(datatype: &Datatype) -> String {
         }
         Class::Array { shape, base } => type_words(base) + &index(shape),
         Class::Sequence(base) => format!("sequence of {}", type_words(base)),
-        Class::Reference => "reference".into(),
         Class::Decoded(_) => "decoded value".into(),
+        _ => type_name(datatype),
     }
 }

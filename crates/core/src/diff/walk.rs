@@ -25,7 +25,7 @@ struct Level {
     path_length: usize,
 }
 
-struct Walk<'a> {
+struct TreeComparison<'a> {
     comparison: &'a Comparison<'a>,
     /// Counted from the starting objects, as `excluded` are.
     path: Vec<u8>,
@@ -43,7 +43,7 @@ impl Comparison<'_> {
             excluded.push(path);
         }
         let (path, levels, met) = Default::default();
-        let mut walk = Walk { comparison: self, path, excluded, levels, met };
+        let mut walk = TreeComparison { comparison: self, path, excluded, levels, met };
         let [first, second] = [0, 1].map(|side| {
             let named = |error: Error| error.about(&self.sides[side].name);
             Entry::at_start(&self.sides[side]).map_err(named)
@@ -60,7 +60,7 @@ impl Comparison<'_> {
     }
 }
 
-impl Walk<'_> {
+impl TreeComparison<'_> {
     /// Takes the next name in the innermost groups, or leaves them.
     fn step(&mut self) -> ControlFlow<()> {
         let Some(level) = self.levels.last_mut() else { return Continue(()) };

@@ -34,20 +34,16 @@ pub fn restore(editor: &Editor, spot: &Spot, backup: &Backup) -> Result<Role> {
     let owner = match &backup.role {
         Role::Attribute(id, name) => attributes::copy(editor, *id, name, &spot.name).map(|()| *id)?,
         Role::Dataset(object) => {
-            let owner = editor.group(spot)?.id();
+            let lineage = editor.group(spot)?;
+            let (owner, aside) = (lineage.id(), lineage.path_to(&backup.name));
             editor.transaction.make_durable()?;
             let group = editor.transaction.edit_links(owner)?;
             group.move_link(&backup.name, &group, &spot.name)?;
             editor.transaction.copy_dataset(object.id, owner, &backup.name)?;
             let copy = group.child(&backup.name)?.address;
-            let lineage = editor.group(spot)?;
             editor.keep(|keeper| {
-                keeper.moved(
-                    object.id.address(),
-                    &lineage.path_to(&backup.name),
-                    &lineage.path_to(&spot.name),
-                )?;
-                keeper.copied(object.id.address(), copy, lineage.path_to(&backup.name))
+                keeper.moved(object.id.address(), &aside, &lineage.path_to(&spot.name))?;
+                keeper.copied(object.id.address(), copy, aside)
             })?;
             owner
         }

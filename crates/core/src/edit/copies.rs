@@ -17,9 +17,7 @@ pub fn receive(editor: &Editor, subject: &mut Subject, text: &[u8], process: u32
     let manifest = Manifest::parse(text)?;
     match (&subject.role, subject.role.attribute_owner()) {
         (Role::Import(..) | Role::Attribute(..), _) => {
-            for writer in &subject.writers {
-                writer.state().stage.iter_mut().for_each(|stage| stage.manifest = Some(manifest.clone()));
-            }
+            subject.for_each_stage(|stage| stage.manifest = Some(manifest.clone()));
         }
         (_, Some(id)) => {
             check_editable(id)?;
@@ -49,7 +47,7 @@ fn describe(editor: &Editor, subject: &mut Subject, id: ObjectId, manifest: &Man
         return Ok(());
     }
     let known = editor.notes().described.get(&id).cloned();
-    let is_being_replaced = subject.writers.iter().any(|writer| writer.is_replacing());
+    let is_being_replaced = subject.is_being_replaced();
     if !is_being_replaced && (known.is_some() || editor.thing(&subject.role)? == Thing::Plain) {
         let mut description = known.unwrap_or_default();
         description.set_manifest(editor, manifest)?;
@@ -70,11 +68,7 @@ fn describe(editor: &Editor, subject: &mut Subject, id: ObjectId, manifest: &Man
             }
             None => return Ok(()),
         };
-    let error = Error::io(format!("the dataset that is there {difference}; remove it first"));
-    for writer in &subject.writers {
-        writer.state().stage.iter_mut().for_each(|stage| drop(stage.fail(error.clone())));
-    }
-    Err(error)
+    subject.fail_stages(Error::io(format!("the dataset that is there {difference}; remove it first")))
 }
 
 fn enum_names(datatype: &Datatype) -> Vec<(&[u8], i128)> {

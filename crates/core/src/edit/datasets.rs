@@ -60,10 +60,9 @@ pub fn add(
     fill: impl FnOnce(ObjectStat, &Arc<Dataset>) -> Result<()>,
 ) -> Result<ObjectStat> {
     let transaction = editor.transaction;
-    let fill_value = |old: ObjectId| editor.keep(|keeper| keeper.fill_value(old.address(), &new.datatype));
     let mut new = new.clone();
     if let (Some(old), None) = (old, &new.exact_type) {
-        new.fill = fill_value(old)?;
+        new.fill = editor.keep(|keeper| keeper.fill_value(old.address(), &new.datatype))?;
     }
     let (object, dataset) = transaction.create_dataset(group.id(), &new)?;
     editor.keep(|keeper| keeper.created(object.id.address(), group.path_to(name)))?;

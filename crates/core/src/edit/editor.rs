@@ -7,11 +7,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::fill::is_one_value;
 use super::intent::{self, Inside, Intent, Request, Thing, Values};
 use super::notes::Notes;
+use super::stage::Stage;
 use super::writer::Writer;
 use crate::array::{Dataset, is_plain};
-use crate::bookkeeping::{Keeper, Part};
+use crate::bookkeeping::Keeper;
 use crate::tree::{
     ArrayFile, AttributeFile, Directory, Entry, File as _, Lineage, Recipe, Role, Scope, attribute_bytes,
     link_named,
@@ -69,6 +71,21 @@ impl Subject<'_> {
     pub(super) fn is_being_written(&self) -> bool {
         self.writers.iter().any(|writer| !writer.state().is_closed)
     }
+
+    pub(super) fn is_being_replaced(&self) -> bool {
+        self.writers.iter().any(|writer| writer.is_replacing())
+    }
+
+    /// Calls `change` with the new content that each writer has staged.
+    pub(super) fn for_each_stage(&self, change: impl Fn(&mut Stage)) {
+        self.writers.iter().for_each(|writer| writer.state().stage.iter_mut().for_each(&change));
+    }
+
+    /// Keeps all staged content from being applied, and returns the error.
+    pub(super) fn fail_stages(&self, error: Error) -> Result<()> {
+        self.for_each_stage(|stage| drop(stage.fail(error.clone())));
+        Err(error)
+    }
 }
 
 impl Editor<'_> {
@@ -84,12 +101,7 @@ impl Editor<'_> {
     /// Runs `work` with a [`Keeper`], which updates netCDF's, PyTables' and scales' bookkeeping within this
     /// transaction.
     pub(super) fn keep<T>(&self, work: impl FnOnce(&Keeper) -> Result<T>) -> Result<T> {
-        let transaction = self.transaction;
-        let will_change = |address, part| match part {
-            Part::Attributes => transaction.edit(transaction.id_at(address)).map(drop),
-            Part::Links => transaction.edit_links(transaction.id_at(address)).map(drop),
-        };
-        work(&Keeper::new(transaction.main(), &self.notes().ledger, &will_change))
+        work(&Keeper::new(self.transaction, &self.notes().ledger))
     }
 
     pub(super) fn data_changed(&self, dataset: ObjectId) -> Result<()> {
@@ -174,15 +186,19 @@ impl Editor<'_> {
     }
 
     pub(super) fn remove_link(&self, group: &Lineage, name: &[u8]) -> Result<()> {
-        let handle = self.transaction.group(group.id())?;
+        self.remove_path(group.id(), &group.path_to(name))
+    }
+
+    /// Removes the link of `group` that has this path from the file's root.
+    pub(super) fn remove_path(&self, group: ObjectId, path: &[Vec<u8>]) -> Result<()> {
+        let (handle, name) = (self.transaction.group(group)?, path.last().ok_or(Error::not_found())?);
         if let Some(LinkTarget::Hard(address)) = handle.link(name)?
             && let Header { kind: Kind::Dataset, links: 1, .. } = handle.child(name)?
         {
-            self.keep(|keeper| keeper.removing(address, &group.path_to(name)))?;
+            self.keep(|keeper| keeper.removing(address, path))?;
         }
-
         (self.drop_cached)();
-        self.transaction.unlink(group.id(), name)
+        self.transaction.unlink(group, name)
     }
 
     /// The present bytes of a file that can be written.
@@ -272,10 +288,11 @@ impl Editor<'_> {
 
 fn values(dataset: &Dataset) -> Values {
     let datatype = dataset.handle().datatype();
-    match (&datatype.class, dataset.space()) {
+    match dataset.space() {
         _ if !datatype.is_variable() => Values::Fixed,
-        (Class::VarText, Some(_)) => Values::Text,
-        (Class::Sequence(base), Some(space)) if space.shape.is_empty() && !base.is_variable() => Values::Text,
+        Some(space) if datatype.class == Class::VarText || is_one_value(datatype, &space.shape) => {
+            Values::Text
+        }
         _ => Values::Json,
     }
 }

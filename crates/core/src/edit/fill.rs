@@ -31,7 +31,7 @@ pub fn complete_array(stage: &Stage) -> Result<Arc<dyn Array>> {
 pub fn transfer(
     source: &dyn Array,
     grain: &[u64],
-    write: impl Fn(&Hyperslab, &Elements) -> Result<()>,
+    mut write: impl FnMut(&Hyperslab, &Elements) -> Result<()>,
 ) -> Result<()> {
     // Tiles also cover the source's own grain if they can, as a source in Fortran order is slow to read in
     // thin tiles.

@@ -37,13 +37,7 @@ pub fn set_xattr(
     match (&subject.role, name) {
         (_, Name::Manifest) => copies::receive(editor, subject, value, setter.process),
         (Role::Import(..), _) => {
-            for writer in &subject.writers {
-                writer
-                    .state()
-                    .stage
-                    .iter_mut()
-                    .for_each(|stage| stage.xattrs.push((full_name.into(), value.into())));
-            }
+            subject.for_each_stage(|stage| stage.xattrs.push((full_name.into(), value.into())));
             Ok(())
         }
         (_, Name::Property(which)) => set_property(editor, subject, which, value),
@@ -82,7 +76,7 @@ fn set_property(editor: &Editor, subject: &mut Subject, which: Property, value: 
             Property::Chunks | Property::Maxshape | Property::Filters => Aspect::Storage,
         },
         is_unchanged: present.as_ref().is_some_and(|present| present.as_bytes() == value.trim_ascii()),
-        is_being_replaced: subject.writers.iter().any(|writer| writer.is_replacing()),
+        is_being_replaced: subject.is_being_replaced(),
         was_plain: subject.role.object().is_some_and(|id| editor.notes().described.contains_key(&id)),
     };
     let intent = intent::decide(Request::Describe(thing, describing))?;
@@ -103,12 +97,8 @@ fn set_property(editor: &Editor, subject: &mut Subject, which: Property, value: 
                 return Ok(());
             }
             let present = present.unwrap_or_default();
-            let error =
-                Error::invalid(format!("the new content is {}, and the dataset is {present}", lossy(value)));
-            for writer in &subject.writers {
-                writer.state().stage.iter_mut().for_each(|stage| drop(stage.fail(error.clone())));
-            }
-            Err(error)
+            let cause = format!("the new content is {}, and the dataset is {present}", lossy(value));
+            subject.fail_stages(Error::invalid(cause))
         }
     }
 }

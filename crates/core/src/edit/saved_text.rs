@@ -1,7 +1,5 @@
 //! Text as shells and editors save it: which line endings belong to a value, and which were added.
 
-use std::cell::Cell;
-
 use super::attributes;
 use super::editor::Editor;
 use super::fill::transfer;
@@ -119,21 +117,18 @@ pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Stage) -> Result
     if (!has_mark && windows == 0) || is_being_read(editor, is_original) {
         return Ok(None);
     }
-    let count = Cell::new(0);
-    let returns = Cell::new(0);
-    let marked = Cell::new(false);
+    let (mut count, mut returns, mut marked) = (0, 0, false);
     transfer(present, &present.grain(), |_, elements| {
         for string in elements.bytes.chunks(present.datatype().size).map(|slot| elements.heap.get(slot)) {
-            marked.set(marked.get() || string.starts_with(BYTE_ORDER_MARK));
-            returns.set(returns.get() + u64::from(string.ends_with(b"\r")));
-            count.set(count.get() + 1);
+            marked |= string.starts_with(BYTE_ORDER_MARK);
+            returns += u64::from(string.ends_with(b"\r"));
+            count += 1;
         }
         Ok(())
     })?;
     // The CRs were added if no old string ends in one, or if all lines now do and only some strings did.
-    let has_added_returns =
-        returns.get() == 0 || (unix == 0 && !stage.is_addition && returns.get() < count.get());
-    let start = if has_mark && !marked.get() { BYTE_ORDER_MARK.len() as u64 } else { 0 };
+    let has_added_returns = returns == 0 || (unix == 0 && !stage.is_addition && returns < count);
+    let start = if has_mark && !marked { BYTE_ORDER_MARK.len() as u64 } else { 0 };
     let mut trimmed = Stage::new(stage.goal.clone(), editor.temporary_file()?, u64::MAX);
     for offset in (start..stage.len()).step_by(BLOCK) {
         let block = stage.read(offset, BLOCK + 1)?;

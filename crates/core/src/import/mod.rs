@@ -22,6 +22,8 @@ mod pixels;
 mod plain;
 mod png;
 mod records;
+#[cfg(test)]
+mod tests;
 mod tiff;
 mod txt;
 

@@ -31,7 +31,7 @@ pub struct Objects {
     pub nameless: u64,
 }
 
-struct Walk<'a> {
+struct FileCopy<'a> {
     transfer: &'a Transfer<'a>,
     planner: &'a Planner<'a>,
     made: HashSet<Address>,
@@ -49,7 +49,7 @@ struct Walk<'a> {
 pub fn copy_objects(transfer: &Transfer, planner: &Planner) -> Result<Objects> {
     let copier = transfer.copier;
     let root = transfer.original.root()?.address;
-    let mut walk = Walk {
+    let mut copy = FileCopy {
         transfer,
         planner,
         made: HashSet::from([root]),
@@ -59,25 +59,25 @@ pub fn copy_objects(transfer: &Transfer, planner: &Planner) -> Result<Objects> {
         chain: 0,
         found: Objects::default(),
     };
-    walk.run(&"/".into(), || copier.root(root)).map_err(|error| error.about("/"))?;
+    copy.run(&"/".into(), || copier.root(root)).map_err(|error| error.about("/"))?;
     let unnamed = "a shared datatype without a name".into();
     loop {
-        if let Some((group, path, depth)) = walk.groups.pop_front() {
-            walk.copy_links(group, &path, depth)?;
-        } else if let Some((object, path)) = walk.attributes.pop_front() {
-            walk.run(&path, || copier.references(object)).map_err(|error| error.about(&path))?;
-        } else if let Some(job) = walk.datasets.pop_front() {
-            walk.copy_references(&job).map_err(|error| error.about(&job.path))?;
+        if let Some((group, path, depth)) = copy.groups.pop_front() {
+            copy.copy_links(group, &path, depth)?;
+        } else if let Some((object, path)) = copy.attributes.pop_front() {
+            copy.run(&path, || copier.references(object)).map_err(|error| error.about(&path))?;
+        } else if let Some(job) = copy.datasets.pop_front() {
+            copy.copy_references(&job).map_err(|error| error.about(&job.path))?;
         } else {
-            walk.run(&unnamed, || copier.unnamed_types()).map_err(|error| error.about(&unnamed))?;
-            if walk.attributes.is_empty() {
-                return Ok(walk.found);
+            copy.run(&unnamed, || copier.unnamed_types()).map_err(|error| error.about(&unnamed))?;
+            if copy.attributes.is_empty() {
+                return Ok(copy.found);
             }
         }
     }
 }
 
-impl Walk<'_> {
+impl FileCopy<'_> {
     /// Runs a step for the object at `path`, and again once the targets that it lacks have been made.
     fn run(&mut self, path: &Arc<str>, step: impl Fn() -> Result<Remainder>) -> Result<()> {
         let mut remainder = step()?;

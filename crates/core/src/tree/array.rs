@@ -21,10 +21,11 @@ impl Item for ArrayFile {
     }
 
     fn details(&self, scope: Scope) -> Result<Details> {
-        let mut details = Details::of_objects(scope, &self.depends_on())?;
         if self.recipe.attribute.is_some() || self.recipe.is_derived() {
-            return Ok(details);
+            return self.recipe.details(scope);
         }
+        // Listings ask this of every dataset, so its sources are opened only if they have sources themselves.
+        let mut details = Details::of_objects(scope, &self.depends_on())?;
         let dataset = scope.snapshot()?.dataset(self.recipe.object)?;
         details = dataset.source_stamps().into_iter().fold(details, Details::with_source);
         if dataset.has_indirect_sources() {

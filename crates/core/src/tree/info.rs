@@ -34,10 +34,6 @@ impl Item for Info {
 }
 
 impl File for Info {
-    fn size(&self, _: Scope) -> Result<Option<u64>> {
-        Ok(None)
-    }
-
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
         Ok(self.export(scope)?.0)
     }

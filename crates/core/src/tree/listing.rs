@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::names::Aliases;
+use super::objects::Broken;
 use super::{Directory, Entry, Scope};
 use h5fs_base::error::{Error, ErrorKind, Result};
 
@@ -52,13 +53,12 @@ impl Listing for Names {
 
 /// The entry of that name, if it is still there. One that is damaged is listed all the same.
 pub fn looked_up(directory: &dyn Directory, scope: Scope, name: Vec<u8>) -> Result<Vec<(Vec<u8>, Entry)>> {
-    match directory.lookup(scope, &name) {
-        Ok(entry) => Ok(vec![(name, entry)]),
-        Err(error) if error == Error::not_found() => Ok(Vec::new()),
+    let entry = match directory.lookup(scope, &name) {
+        Ok(entry) => entry,
+        Err(error) if error == Error::not_found() => return Ok(Vec::new()),
         // It is there, and cannot be shown. With ENOENT, a copy would take it for gone.
-        Err(error) if error.is_absent() => {
-            Ok(vec![(name, Entry::file(super::objects::Broken(error.with_kind(ErrorKind::Io))))])
-        }
-        Err(error) => Ok(vec![(name, Entry::file(super::objects::Broken(error)))]),
-    }
+        Err(error) if error.is_absent() => Entry::file(Broken(error.with_kind(ErrorKind::Io))),
+        Err(error) => Entry::file(Broken(error)),
+    };
+    Ok(vec![(name, entry)])
 }

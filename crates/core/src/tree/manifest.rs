@@ -132,6 +132,6 @@ fn obstacle(
     if !has_text || (shape.is_empty() && view::is_string(datatype)) {
         return Ok(None);
     }
-    let text = object.attribute(&exact.name)?.map(view::stored_attribute_bytes).unwrap_or_default();
+    let text = xattr::bytes_of(object, &exact.name)?.unwrap_or_default();
     Ok(view::has_replaced_text(&text).then_some("whose strings are not UTF-8"))
 }

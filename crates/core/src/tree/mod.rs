@@ -63,7 +63,7 @@ pub use recipe::Recipe;
 pub use resolve::Decoding;
 pub use role::{Arrival, Existing, Role};
 pub use root::Root;
-pub use summary::{Summary, printable};
+pub use summary::{Summary, printable, type_name};
 pub use versions::Versions;
 pub use view_names::{Listed, split_npy};
 
@@ -74,6 +74,7 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::ReadAccess;
 use h5fs_store::source::Identity;
 use h5fs_store::source::Stamp;
+use provenance::access_to_values;
 
 /// How a mount shows things.
 #[derive(Clone)]
@@ -179,7 +180,9 @@ pub trait Directory: Item {
 
 pub trait File: Item {
     /// `None` if only [`open`](Self::open) can tell the size, which may be slow.
-    fn size(&self, scope: Scope) -> Result<Option<u64>>;
+    fn size(&self, _scope: Scope) -> Result<Option<u64>> {
+        Ok(None)
+    }
 
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>>;
 
@@ -264,6 +267,14 @@ impl Details {
         let modified = times.into_iter().max().unwrap_or_else(|| snapshot.main().modified());
         let access = objects.iter().map(|&id| snapshot.access(id)).collect::<Result<_>>()?;
         Ok(Self { access, ..Self::at(modified) })
+    }
+
+    /// As [`of_objects`](Self::of_objects), for a file that shows their values, which may lie in further files.
+    fn of_values(scope: Scope, objects: &[ObjectId]) -> Result<Self> {
+        Ok(Self {
+            access: access_to_values(scope.snapshot()?, objects)?,
+            ..Self::of_objects(scope, objects)?
+        })
     }
 }
 

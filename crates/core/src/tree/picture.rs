@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{File, Item, Objects, Recipe, Role, Scope};
+use super::{Details, File, Item, Objects, Recipe, Role, Scope};
 use crate::view::{Content, Picture};
 use h5fs_base::error::Result;
 
@@ -20,13 +20,13 @@ impl Item for PictureFile {
     fn role(&self, _: Scope) -> Result<Role> {
         Ok(Role::Derived(self.recipe.object))
     }
+
+    fn details(&self, scope: Scope) -> Result<Details> {
+        self.recipe.details(scope)
+    }
 }
 
 impl File for PictureFile {
-    fn size(&self, _: Scope) -> Result<Option<u64>> {
-        Ok(None)
-    }
-
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
         self.picture.render(self.recipe.array(scope)?, &scope.style.views)
     }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Objects, Scope};
+use super::view_names::Word;
+use super::{Details, Objects, Scope};
 use crate::array::{Array, Memory};
 use crate::conventions::{self, Object, Place, Reader};
 use crate::volume::{Found, ObjectId};
@@ -48,6 +49,15 @@ pub enum Step {
 }
 
 impl Step {
+    /// `None` for a word that selects nothing.
+    pub(super) fn of(word: &Word) -> Option<Self> {
+        match word {
+            Word::Slice(text) => Some(Self::Slice(text.to_vec())),
+            Word::Table => Some(Self::Table),
+            Word::Decoded | Word::Stored => None,
+        }
+    }
+
     pub fn needs_axes(&self) -> bool {
         match self {
             Self::Slice(text) => conventions::has_labels(text),
@@ -134,6 +144,14 @@ impl Recipe {
         std::iter::once(self.object)
             .chain(self.others.iter().copied().filter(|id| *id != self.object))
             .collect()
+    }
+
+    /// The details of a file that shows the array.
+    pub fn details(&self, scope: Scope) -> Result<Details> {
+        match self.attribute {
+            Some(_) => Details::of_objects(scope, &self.depends_on()),
+            None => Details::of_values(scope, &self.depends_on()),
+        }
     }
 
     /// The dataset's or the attribute's own values, before any step.

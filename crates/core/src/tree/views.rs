@@ -118,13 +118,7 @@ fn view_of(
         (Base::Array(recipe), ..) => recipe,
     };
     let is_bare = recipe.steps.is_empty();
-    for word in words {
-        match *word {
-            Word::Slice(text) => recipe.steps.push(Step::Slice(text.to_vec())),
-            Word::Table => recipe.steps.push(Step::Table),
-            Word::Decoded | Word::Stored => {}
-        }
-    }
+    recipe.steps.extend(words.iter().filter_map(Step::of));
     match (words.contains(&Word::Decoded), words.contains(&Word::Stored)) {
         (true, true) => return Err(Error::unsupported("values are either .decoded or .stored")),
         (false, true) => keep_stored(scope, &mut recipe)?,

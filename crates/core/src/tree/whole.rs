@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{File, Item, Objects, Provenance, Role, Scope, read_access};
-use crate::conventions::{self};
+use crate::conventions;
 use crate::view::Content;
 use crate::volume::Found;
 use h5fs_base::error::Result;
@@ -25,10 +25,6 @@ impl Item for WholeValue {
 }
 
 impl File for WholeValue {
-    fn size(&self, _: Scope) -> Result<Option<u64>> {
-        Ok(None)
-    }
-
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
         let reader = scope.reader()?;
         Ok(Arc::new(conventions::whole_json(&reader.object(self.0.clone()))?.0))

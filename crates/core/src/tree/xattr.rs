@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::manifest::{is_typed, manifest};
 use super::names::Aliases;
-use super::{Role, Scope, attribute_bytes};
+use super::{Role, Scope};
 use crate::array::Memory;
 use crate::bookkeeping;
 use crate::catalog::Object;
@@ -100,8 +100,8 @@ pub fn get(scope: Scope, role: &Role, name: &Name) -> Result<Vec<u8>> {
             manifest(scope, role)?.map(|it| it.to_text()).transpose()?.map(String::into_bytes)
         }
         (Name::Attribute(shown), Some(id)) if shows(role, shown) => {
-            let snapshot = scope.snapshot()?;
-            attribute_bytes(snapshot, id, &real_name(&snapshot.object(id)?, shown)?)?
+            let object = scope.snapshot()?.object(id)?;
+            bytes_of(&object, &real_name(&object, shown)?)?
         }
         (Name::Attribute(_), _) => None,
     };
@@ -200,7 +200,7 @@ fn longest_text(datatype: &Datatype) -> Option<u64> {
     Some(text + BRACKETS)
 }
 
-fn bytes_of(object: &Object, name: &[u8]) -> Result<Option<Vec<u8>>> {
+pub(super) fn bytes_of(object: &Object, name: &[u8]) -> Result<Option<Vec<u8>>> {
     Ok(object.attribute(name)?.map(view::stored_attribute_bytes))
 }
 

@@ -87,11 +87,10 @@ impl Item for Part {
     /// Not cached on a writable mount: a written chunk changes size when the next commit stores it, and that
     /// changes no version.
     fn details(&self, scope: Scope) -> Result<Details> {
-        let mut details = Details::of_objects(scope, &self.depends_on())?;
-        if let Node::Chunk(..) = self.node {
-            details.access =
-                details.access.and(scope.snapshot()?.dataset(self.node.object())?.sources_access());
-        }
+        let details = match self.node {
+            Node::Chunk(..) => Details::of_values(scope, &self.depends_on())?,
+            _ => Details::of_objects(scope, &self.depends_on())?,
+        };
         Ok(Details { is_settled: !scope.style.is_writable, ..details })
     }
 }

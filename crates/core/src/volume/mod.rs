@@ -20,6 +20,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod walk;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -36,6 +37,7 @@ pub use shelf::Shelf;
 pub use snapshot::{ObjectId, ObjectStat, Origin, Snapshot, Version};
 pub use survey::Survey;
 pub use transaction::{Transaction, check_editable};
+pub use walk::{Visit, Walk};
 pub use writer::recover;
 
 use crate::Runtime;

@@ -10,6 +10,8 @@ mod codecs;
 mod consolidated;
 mod dimensions;
 mod group;
+#[cfg(test)]
+mod tests;
 mod types;
 
 use std::num::NonZeroUsize;

@@ -10,7 +10,7 @@ mod types;
 
 pub use attributes::{FILL_VALUE, allows, fill_value, is_named_as_text};
 
-use super::objects::Place;
+use super::places::{Place, datasets};
 use super::scales::{self, CLASS, NAME, Reach, SCALES, USERS};
 use super::values::{INT32, Value, integers};
 use super::{Books, Handled, Keeper, Linking, Untyped, kept_by};
@@ -103,7 +103,7 @@ impl Books for Netcdf {
             settle_dimension(keeper, dataset)?;
         } else if !scales::is_scale(keeper, dataset)? {
             scales::attach_noted(keeper, dataset, Reach::InScope)?;
-            store_coordinates(keeper, dataset)?;
+            put_coordinates(keeper, dataset, &dimensions(keeper, dataset)?)?;
         }
         Ok(Handled::Yes)
     }
@@ -124,7 +124,7 @@ impl Books for Netcdf {
         }
         let parted =
             || Error::refused("a netCDF variable must be in the group of its dimensions, or below it");
-        for variable in if is_dataset { vec![object] } else { keeper.datasets_below(object)? } {
+        for variable in if is_dataset { vec![object] } else { datasets(keeper.walk(object))? } {
             for dimension in dimensions(keeper, variable)?.into_iter().filter(|&it| it != variable) {
                 let Some(place) = keeper.place_of(dimension)? else { continue };
                 if !place.groups.contains(&object) && !place.group().is_some_and(|it| to.groups.contains(&it))
@@ -190,7 +190,8 @@ fn is_marked(keeper: &Keeper) -> Result<bool> {
 
 /// Whether an object is in a netCDF file, or has come from one.
 pub fn applies(keeper: &Keeper, object: Address) -> Result<bool> {
-    let is_named_so = keeper.file.path().extension().is_some_and(|ending| ending == "nc" || ending == "nc4");
+    let is_named_so =
+        keeper.transaction.main().path().extension().is_some_and(|ending| ending == "nc" || ending == "nc4");
     if is_named_so || is_marked(keeper)? {
         return Ok(true);
     }
@@ -211,7 +212,8 @@ pub fn applies(keeper: &Keeper, object: Address) -> Result<bool> {
         |&dataset: &Address| keeper.has(dataset, ID) == Ok(true) || is_only_a_dimension(keeper, dataset);
     let root = keeper.root()?;
     let is_old = keeper.open(root).link_count().is_ok_and(|count| count <= MAX_SEARCHED)
-        && keeper.datasets_in(root).unwrap_or_default().iter().any(is_signed);
+        && datasets(keeper.walk(root).max_depth(1)).unwrap_or_default().iter().any(is_signed);
+    h5fs_base::cancel::check()?;
     keeper.ledger.borrow_mut().is_old_netcdf = Some(is_old);
     Ok(is_old)
 }
@@ -257,9 +259,7 @@ fn is_only_a_dimension(keeper: &Keeper, dataset: Address) -> bool {
 fn dimensions_in_scope(keeper: &Keeper, dataset: Address) -> Result<Vec<Address>> {
     let mut found = Vec::new();
     for group in keeper.place_of(dataset)?.map_or(Vec::new(), |place| place.groups) {
-        for candidate in keeper.datasets_in(group)? {
-            found.extend(scales::is_scale(keeper, candidate)?.then_some(candidate));
-        }
+        found.extend(scales::reached_by(keeper, keeper.walk(group).max_depth(1))?);
     }
     Ok(found)
 }
@@ -286,7 +286,7 @@ pub fn dependents(keeper: &Keeper, scale: Address) -> Result<Vec<Address>> {
         && let Some(id) = id_of(keeper, scale)?
         && let Some(group) = keeper.place_of(scale)?.and_then(|place| place.group())
     {
-        for other in keeper.datasets_below(group)? {
+        for other in datasets(keeper.walk(group))? {
             if other != scale && stored_numbers(keeper, other, COORDINATES)?.contains(&id) {
                 found.push(other);
             }
@@ -378,10 +378,6 @@ fn make_variable(keeper: &Keeper, dataset: Address, dimensions: &[Address]) -> R
     keeper.strip(dataset, &[CLASS, NAME, ID, USERS, COORDINATES])?;
     scales::attach(keeper, dataset, &dimensions.iter().map(|&it| vec![it]).collect::<Vec<_>>())?;
     put_coordinates(keeper, dataset, dimensions)
-}
-
-fn store_coordinates(keeper: &Keeper, variable: Address) -> Result<()> {
-    put_coordinates(keeper, variable, &dimensions(keeper, variable)?)
 }
 
 /// Stores `_Netcdf4Coordinates`. If a dimension has no number it is removed instead, and netCDF goes by the

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{CLASSIC, COORDINATES, ID};
 use crate::bookkeeping::values::{INT32, Value, integers};
-use crate::bookkeeping::{Keeper, scales};
+use crate::bookkeeping::{Keeper, places, scales};
 use h5fs_base::error::Result;
 use h5fs_base::model::Address;
 
@@ -21,14 +21,6 @@ pub fn original_id(keeper: &Keeper, dimension: Address) -> Option<i32> {
     integers(&keeper.noted(dimension, ID)?)?.first().copied()
 }
 
-fn all_dimensions(keeper: &Keeper) -> Result<Vec<Address>> {
-    let mut found = Vec::new();
-    for dataset in keeper.datasets_below(keeper.root()?)? {
-        found.extend(scales::is_scale(keeper, dataset)?.then_some(dataset));
-    }
-    Ok(found)
-}
-
 /// A number that no dimension has: the wanted one if possible, as the numbers give dimensions their order.
 pub fn take_id(keeper: &Keeper, wanted: Option<i32>) -> Result<i32> {
     /// netCDF allocates a table as long as the highest number.
@@ -43,7 +35,7 @@ pub fn take_id(keeper: &Keeper, wanted: Option<i32>) -> Result<i32> {
     let mut used = known.clone().unwrap_or_default();
     if known.is_none() {
         let mut unnumbered = Vec::new();
-        for dimension in all_dimensions(keeper)? {
+        for dimension in scales::reached_by(keeper, keeper.walk(keeper.root()?))? {
             match id_of(keeper, dimension)? {
                 Some(id) => drop(used.insert(id)),
                 None => unnumbered.push(dimension),
@@ -67,7 +59,9 @@ pub fn close_gaps(keeper: &Keeper, leaving: Option<Address>) -> Result<()> {
         return Ok(());
     }
     let mut numbered = Vec::new();
-    for dimension in all_dimensions(keeper)?.into_iter().filter(|&it| Some(it) != leaving) {
+    for dimension in
+        scales::reached_by(keeper, keeper.walk(root))?.into_iter().filter(|&it| Some(it) != leaving)
+    {
         numbered.extend(id_of(keeper, dimension)?.map(|id| (id, dimension)));
     }
     numbered.sort_by_key(|&(id, dimension)| (original_id(keeper, dimension).unwrap_or(id), id));
@@ -79,7 +73,7 @@ pub fn close_gaps(keeper: &Keeper, leaving: Option<Address>) -> Result<()> {
     for (&(_, dimension), id) in numbered.iter().zip(0..) {
         keeper.put(dimension, ID, &Value::scalar(id, &INT32)?)?;
     }
-    for dataset in keeper.datasets_below(root)? {
+    for dataset in places::datasets(keeper.walk(root))? {
         let old = stored_numbers(keeper, dataset, COORDINATES)?;
         if !old.is_empty() {
             let ids: Vec<i32> = old.iter().map(|id| *new_ids.get(id).unwrap_or(id)).collect();

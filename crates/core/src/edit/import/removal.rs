@@ -5,17 +5,19 @@ use std::sync::Arc;
 use crate::edit::editor::Editor;
 use crate::edit::namespace::check_unshared;
 use crate::tree::{self, Lineage, Role};
+use crate::volume::{ObjectStat, Visit};
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_base::model::{Link, LinkTarget};
+use h5fs_base::model::{Kind, Link, LinkTarget};
 
 /// Removes a link, and everything below it that no other link leads to.
-pub fn remove(editor: &Editor, group: &Arc<Lineage>, link: &Link) -> Result<()> {
-    check_unshared(group)?;
+pub fn remove(editor: &Editor, parent: &Arc<Lineage>, link: &Link) -> Result<()> {
+    check_unshared(parent)?;
     check_unreferenced(editor, link)?;
-    let mut scales = Vec::new();
-    empty(editor, group, link, &mut scales)?;
-    scales.into_iter().try_for_each(|(group, name)| editor.remove_link(&group, &name))?;
-    editor.remove_link(group, &link.name)
+    match tree::of_link(editor.transaction, parent, link).role(editor.scope)? {
+        Role::Group(group) if !group.is_alias => remove_datasets(editor, &group)?,
+        _ => {}
+    }
+    editor.remove_link(parent, &link.name)
 }
 
 fn check_unreferenced(editor: &Editor, link: &Link) -> Result<()> {
@@ -27,31 +29,21 @@ fn check_unreferenced(editor: &Editor, link: &Link) -> Result<()> {
     }
 }
 
-/// Removes the datasets below a link one by one, so that `bookkeeping` sees each go. Dimension scales that
-/// are in use can go only after their users, and are left in `scales`.
-fn empty(
-    editor: &Editor,
-    parent: &Arc<Lineage>,
-    link: &Link,
-    scales: &mut Vec<(Arc<Lineage>, Vec<u8>)>,
-) -> Result<()> {
-    let transaction = editor.transaction;
-    let group = match tree::of_link(transaction, parent, link).role(editor.scope)? {
-        Role::Group(group) if !group.is_alias && matches!(link.target, LinkTarget::Hard(_)) => group,
-        _ => return Ok(()),
-    };
-    for link in transaction.links(group.id())? {
-        h5fs_base::cancel::check()?;
+/// Removes them one by one, so that `bookkeeping` sees each go. Dimension scales go after their users.
+fn remove_datasets(editor: &Editor, top: &Lineage) -> Result<()> {
+    let (mut walk, mut scales) = (editor.transaction.walk(top.id()), Vec::new());
+    while let Some(Visit { group, link, object, .. }) = walk.next().transpose()? {
         check_unreferenced(editor, &link)?;
-        match (tree::of_link(transaction, &group, &link).role(editor.scope)?, &link.target) {
-            (Role::Dataset(object), LinkTarget::Hard(_))
-                if transaction.object(object.id)?.scale_users()?.is_empty() =>
-            {
-                editor.remove_link(&group, &link.name)?;
+        let Ok(Some(ObjectStat { id, kind, links })) = object else { continue };
+        if kind == Kind::Dataset {
+            let path = [&top.found.path, walk.path()].concat();
+            match editor.transaction.object(id)?.scale_users()?.is_empty() {
+                true => editor.remove_path(group, &path)?,
+                false => scales.push((group, path)),
             }
-            (Role::Dataset(_), LinkTarget::Hard(_)) => scales.push((group.clone(), link.name)),
-            _ => empty(editor, &group, &link, scales)?,
+        } else if links > 1 || top.ancestry().any(|above| above.id() == id) {
+            walk.skip_below();
         }
     }
-    Ok(())
+    scales.into_iter().try_for_each(|(group, path)| editor.remove_path(group, &path))
 }

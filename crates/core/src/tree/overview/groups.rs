@@ -1,7 +1,7 @@
-//! The walk over a group and all below it.
+//! The rows for a group and all below it.
 //!
-//! It shows links as the group's directory does. But it enters an object only under its first name, as a few
-//! groups that share hard links can have billions of paths.
+//! Unlike a [`Walk`](crate::volume::Walk), this shows links as the group's directory does, and describes objects in
+//! batches. It too enters a group only under its first name, as shared hard links can make billions of paths.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -50,7 +50,7 @@ enum Seen {
     Other(Box<Result<Body>>, Labels),
 }
 
-struct Walk<'a, S> {
+struct RowMaker<'a, S> {
     scope: Scope<'a>,
     survey: Survey<'a>,
     /// The members that are yet to be visited, as a stack.
@@ -70,7 +70,7 @@ pub fn walk<S: Sheet>(
 ) -> Result<S> {
     let survey = Survey::new(scope.snapshot()?, S::DETAIL);
     let mut walk =
-        Walk { scope, survey, pending: Vec::new(), seen: HashMap::new(), sheet: S::default(), tally };
+        RowMaker { scope, survey, pending: Vec::new(), seen: HashMap::new(), sheet: S::default(), tally };
     tally.draw_on(scope.snapshot()?.main().path());
     walk.draw_on(group.id())?;
     let sketch = walk.take(group.id())?;
@@ -90,7 +90,7 @@ pub fn walk<S: Sheet>(
     Ok(walk.sheet)
 }
 
-impl<S: Sheet> Walk<'_, S> {
+impl<S: Sheet> RowMaker<'_, S> {
     fn take(&mut self, id: ObjectId) -> Result<Sketch> {
         let upcoming = self.pending.iter().rev();
         self.survey.take(id, upcoming.map(|member| member.id.filter(|id| !self.seen.contains_key(id))))

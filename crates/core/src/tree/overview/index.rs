@@ -9,7 +9,7 @@ use crate::conventions::{self, Shared};
 use crate::tree::host::Host;
 use crate::tree::listing::Names;
 use crate::tree::recipe::Step;
-use crate::tree::view_names::{Suffix, Word, readings};
+use crate::tree::view_names::{Suffix, readings};
 use crate::tree::{Directory, Entry, File, Listing, Provenance, Scope};
 use crate::view::{self, Content, Format};
 use h5fs_base::error::{Error, Result};
@@ -30,11 +30,7 @@ pub fn find(scope: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
 fn view_of(scope: Scope, host: &Host, mut steps: Vec<Step>, ending: &[u8]) -> Result<Option<Entry>> {
     let (stem, suffix) = Suffix::split(ending);
     let Some((_, words)) = readings(stem).find(|(base, _)| base.is_empty()) else { return Ok(None) };
-    steps.extend(words.into_iter().filter_map(|word| match word {
-        Word::Slice(text) => Some(Step::Slice(text.to_vec())),
-        Word::Table => Some(Step::Table),
-        Word::Decoded | Word::Stored => None,
-    }));
+    steps.extend(words.iter().filter_map(Step::of));
     let format = match suffix {
         None => Format::Raw,
         Some(Suffix::Format(format)) => format,
@@ -70,10 +66,6 @@ fn select(scope: Scope, index: Memory, steps: &[Step]) -> Result<Shared> {
 }
 
 impl File for Overview<Rendered> {
-    fn size(&self, _: Scope) -> Result<Option<u64>> {
-        Ok(None)
-    }
-
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
         Ok(self.export(scope)?.0)
     }

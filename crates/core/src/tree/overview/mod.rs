@@ -340,10 +340,6 @@ pub fn tree_of(scope: Scope, directory: &Entry, max_depth: Option<usize>) -> Res
 }
 
 impl File for Overview<Tree> {
-    fn size(&self, _: Scope) -> Result<Option<u64>> {
-        Ok(None)
-    }
-
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>> {
         Ok(self.export(scope)?.0)
     }
