@@ -36,26 +36,10 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The answer to READDIR: the entries from `offset` on that fit in `room` bytes.
-    pub fn of_names(vfs: &Vfs, handle: Handle, offset: u64, room: usize) -> Result<Self> {
-        Self::gather(vfs, handle, offset, room, 0, false)
-    }
-
-    /// The same for READDIRPLUS.
-    pub fn plus(vfs: &Vfs, handle: Handle, offset: u64, room: usize) -> Result<Self> {
-        let is_described = vfs.is_writable() || vfs.is_worth_describing(handle, offset)?;
-        Self::gather(vfs, handle, offset, room, ENTRY_OUT, is_described)
-    }
-
-    /// Collects the entries from `offset` on that fit in `room` bytes. Each takes `extra` bytes beside its dirent.
-    fn gather(
-        vfs: &Vfs,
-        handle: Handle,
-        offset: u64,
-        mut room: usize,
-        extra: usize,
-        is_described: bool,
-    ) -> Result<Self> {
+    /// The entries from `offset` on that fit in `room` bytes, for READDIRPLUS if `is_plus` and otherwise for READDIR.
+    pub fn read(vfs: &Vfs, handle: Handle, offset: u64, mut room: usize, is_plus: bool) -> Result<Self> {
+        let is_described = is_plus && vfs.is_worth_describing(handle, offset)?;
+        let extra = if is_plus { ENTRY_OUT } else { 0 };
         let mut entries = Vec::new();
         let outcome = vfs.read_directory(handle, offset, is_described, |entry| {
             let size = extra + (DIRENT + entry.name.len()).next_multiple_of(8);

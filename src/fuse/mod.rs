@@ -1,11 +1,10 @@
 //! The only user of fuser: mounting, and translating between the kernel and the [`Vfs`].
 
-mod linger;
+mod busy_poll;
 mod listing;
 mod preload;
 mod replies;
 mod requests;
-mod rota;
 mod schedule;
 mod server;
 mod translate;

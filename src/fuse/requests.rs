@@ -17,7 +17,7 @@ use super::schedule::Waiting;
 use super::server::{Server, Subject};
 use super::translate::open_flags;
 use h5fs_base::error::{Error, ErrorKind};
-use h5fs_core::vfs::{Creation, Expect, Handle, Inode, Opening, Vfs, Writing};
+use h5fs_core::vfs::{Creation, Expect, Handle, Inode, NewStat, NewTime, Opening, Vfs, Writing};
 
 /// The kernel holds back reads for its page cache beyond this many. With its default of a dozen, that many
 /// slow reads would keep every small file waiting.
@@ -81,8 +81,7 @@ impl Filesystem for Adapter {
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
-        // Not `serve`, which could park this thread while the same request still has more inodes to forget.
-        self.server.rota.during(|| self.server.vfs.forget(Inode(ino.0), lookups));
+        self.server.vfs.forget(Inode(ino.0), lookups);
     }
 
     fn getattr(&self, request: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -109,26 +108,16 @@ impl Filesystem for Adapter {
         _kill_suid_gid: bool,
         reply: ReplyAttr,
     ) {
-        let is_copy = matches!(mtime, Some(TimeOrNow::SpecificTime(_)));
         if size.is_none() && mode.is_none() && mtime.is_none() {
             return self.getattr(request, ino, fh, reply);
         }
-        let pid = request.pid();
-        self.server.change(ino, reply, move |vfs, at| {
-            size.map_or(Ok(()), |size| vfs.truncate(at.inode, fh.map(|fh| Handle(fh.0)), size))?;
-            if is_copy {
-                vfs.mark_as_copy(at.inode, pid)?;
-            }
-            let modified = mtime.and_then(|time| match time {
-                TimeOrNow::SpecificTime(time) => Some(time),
-                // A truncation has moved the time on already.
-                TimeOrNow::Now => size.is_none().then(SystemTime::now),
-            });
-            if mode.is_some() || modified.is_some() {
-                vfs.set_status(at.inode, mode.map(|mode| mode as u16), modified, pid)?;
-            }
-            vfs.stat(at.inode)
+        let modified = mtime.map(|time| match time {
+            TimeOrNow::SpecificTime(time) => NewTime::At(time),
+            TimeOrNow::Now => NewTime::Now,
         });
+        let new = NewStat { size, mode: mode.map(|mode| mode as u16), modified };
+        let (handle, pid) = (fh.map(|fh| Handle(fh.0)), request.pid());
+        self.server.change(ino, reply, move |vfs, at| vfs.set_stat(at.inode, handle, new, pid));
     }
 
     fn readlink(&self, request: &Request, ino: INodeNo, reply: ReplyData) {
@@ -311,7 +300,6 @@ impl Filesystem for Adapter {
             is_synchronous: open_flags.0 & libc::O_DSYNC != 0,
             thread: request.pid(),
         };
-        self.server.rota.note_caller(Some(request.pid()));
         self.server.change_with(data, ino, reply, move |vfs, _, data| {
             vfs.write(Handle(fh.0), offset, data, how).map(|()| data.len())
         });
@@ -364,7 +352,8 @@ impl Filesystem for Adapter {
 
     fn readdir(&self, request: &Request, ino: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectory) {
         let room = reply.remaining_capacity();
-        self.server.read(request, ino, reply, move |vfs, _| Batch::of_names(vfs, Handle(fh.0), offset, room));
+        self.server
+            .read(request, ino, reply, move |vfs, _| Batch::read(vfs, Handle(fh.0), offset, room, false));
     }
 
     fn readdirplus(
@@ -378,14 +367,14 @@ impl Filesystem for Adapter {
         let room = reply.remaining_capacity();
         let Some(kernel) = self.server.kernel.get() else { return reply.error(Errno::ENOTCONN) };
         let reply = PlusReply { reply, request: request.request_id(), connection: kernel.connection.clone() };
-        self.server.read(request, ino, reply, move |vfs, _| Batch::plus(vfs, Handle(fh.0), offset, room));
+        self.server
+            .read(request, ino, reply, move |vfs, _| Batch::read(vfs, Handle(fh.0), offset, room, true));
     }
 
     fn releasedir(&self, _: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        self.server.serve(|| {
-            self.server.vfs.release_directory(Handle(fh.0));
-            reply.ok();
-        });
+        self.server.vfs.release_directory(Handle(fh.0));
+        reply.ok();
+        self.server.await_request();
     }
 
     /// Always fails with ENOTTY. It is common: Python asks of each file that it opens whether it is a terminal.
@@ -400,10 +389,8 @@ impl Filesystem for Adapter {
         _: u32,
         reply: ReplyIoctl,
     ) {
-        self.server.serve(|| {
-            self.server.rota.nearly_done();
-            reply.error(Errno::ENOTTY);
-        });
+        reply.error(Errno::ENOTTY);
+        self.server.await_request();
     }
 
     fn fsyncdir(&self, _: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {

@@ -11,27 +11,25 @@ use fuser::{INodeNo, Notifier, Request};
 use parking_lot::Mutex;
 
 use super::Options;
-use super::linger::Linger;
+use super::busy_poll::BusyPoll;
 use super::preload::Preloader;
 use super::replies::Reply;
-use super::rota::Rota;
 use super::schedule::{Caller, Change, Changes, Places, Reads, Task, Waiting};
 use super::translate::guarded;
 use h5fs_base::cancel::Token;
 use h5fs_base::error::{ErrorKind, Result};
-use h5fs_core::vfs::{Errand, Inode, Vfs};
+use h5fs_core::vfs::{Inode, Vfs};
 
 pub struct Server {
     pub vfs: Arc<Vfs>,
     pub options: Options,
-    pub rota: Arc<Rota>,
     pub preloader: Preloader,
     /// Set once the mount is made, before any request is taken.
     pub kernel: OnceLock<Kernel>,
     pub reads: Arc<Reads>,
     pub changes: Arc<Changes>,
     places: Places,
-    linger: Linger,
+    busy_poll: BusyPoll,
 }
 
 /// The ways to reach the kernel, other than by fuser's replies.
@@ -72,27 +70,18 @@ impl Server {
             vfs,
             options,
             reads,
-            rota: Arc::default(),
             preloader: Preloader::default(),
             kernel: OnceLock::new(),
             changes: Arc::default(),
             places: Places::default(),
-            linger: Linger::new(),
+            busy_poll: BusyPoll::new(),
         }))
     }
 
-    /// Does a request's `work` on this request thread, and any errand that it leaves. The thread then rests, or
-    /// stays ready for the next.
-    pub fn serve(&self, work: impl FnOnce()) {
-        self.rota.during(work);
-        if let Some(errand) = self.vfs.take_errand() {
-            let task = Unasked { vfs: self.vfs.clone(), errand, caller: Caller::new(0, Waiting::InCall) };
-            self.rota.during(|| self.reads.submit_unasked(Arc::new(task), &self.places));
-        }
-        if !self.rota.rest_if_spare()
-            && let Some(kernel) = self.kernel.get()
-        {
-            self.linger.await_request(kernel.connection.as_fd());
+    /// Call this on a request thread once it has replied, or has handed its request on.
+    pub fn await_request(&self) {
+        if let Some(kernel) = self.kernel.get() {
+            self.busy_poll.await_request(kernel.connection.as_fd());
         }
     }
 
@@ -124,9 +113,8 @@ impl Server {
             work,
             answer: PhantomData,
         };
-        // The kernel fills its page cache by several requests at a time.
-        self.rota.note_caller((waiting == Waiting::InCall).then(|| request.pid()));
-        self.serve(|| self.reads.submit(request.request_id().0, Arc::new(task), &self.places));
+        self.reads.submit(request.request_id().0, Arc::new(task), &self.places);
+        self.await_request();
     }
 
     /// Answers a request that may change something. `work` runs exactly once, to its end.
@@ -153,14 +141,13 @@ impl Server {
             let outcome = guarded(&server.vfs, || work(&server.vfs, &subject, data));
             server.answer(&subject, reply, outcome);
         };
-        self.serve(|| {
-            if let Some(_turn) = self.changes.turn(change, &self.places) {
-                return run(self, data);
-            }
-            let server = self.clone();
-            let data = data.to_vec();
+        if let Some(_turn) = self.changes.turn(change, &self.places) {
+            run(self, data);
+        } else {
+            let (server, data) = (self.clone(), data.to_vec());
             self.changes.queue(change, move || run(&server, &data));
-        });
+        }
+        self.await_request();
     }
 
     fn answer<T>(&self, subject: &Subject, reply: impl Reply<T>, outcome: Result<T>) {
@@ -168,7 +155,6 @@ impl Server {
             let level = if error.kind() == ErrorKind::Io { log::Level::Error } else { log::Level::Warn };
             log::log!(level, "{}: {error}", self.vfs.path(subject.inode, subject.name.as_deref()));
         }
-        self.rota.nearly_done();
         match outcome {
             Ok(answer) => reply.send(answer, &self.options),
             Err(error) => reply.fail(error.kind().errno()),
@@ -209,27 +195,4 @@ impl<T, R: Reply<T>, W: Fn(&Vfs, &Subject) -> Result<T> + Send + Sync> Task for 
             reply.fail(errno);
         }
     }
-}
-
-/// An errand is scheduled like a request, as it too may be slow. It gets one attempt, and nobody waits for it.
-struct Unasked {
-    vfs: Arc<Vfs>,
-    errand: Errand,
-    caller: Caller,
-}
-
-impl Task for Unasked {
-    fn caller(&self) -> &Caller {
-        &self.caller
-    }
-
-    fn attempt(&self, token: &Token) -> bool {
-        let _ = guarded(&self.vfs, || {
-            token.run(|| self.vfs.run_errand(&self.errand));
-            Ok(())
-        });
-        true
-    }
-
-    fn refuse(&self, _: i32) {}
 }

@@ -126,19 +126,19 @@ def test_files_that_a_pass_has_left_hold_no_descriptor(tmp_path, mount):
     assert len(os.listdir(f"/proc/{m.pid}/fd")) < 100
 
 
-@pytest.mark.parametrize("numbers", [range(60), range(149, 89, -1), range(0, 120, 2)], ids=str)
-@pytest.mark.alone(reason="h5fs must have time to get ahead")
-def test_the_next_file_of_a_pass_is_opened_ahead(tmp_path, mount, numbers):
+def test_a_scan_of_files_that_need_a_worker_is_prefetched(tmp_path, mount):
     (top := tmp_path / "top").mkdir()
-    for number in range(150):
-        write_named(top / f"{number:03}.h5", "same")
+    for number in range(100):
+        with h5py.File(top / f"{number:03}.h5", "w", fs_strategy="page") as file:
+            file["entry/name"] = "same"
     m = mount(top, "threads=2")
-    ahead = set()
-    for visited, number in enumerate(numbers, 1):
-        assert (m / f"{number:03}.h5/entry/name").stat().st_size == len("same")
-        ahead.add(m.stats()["open_files"] - visited)
-    # A wrong guess would stay open, and the next would make it two.
-    assert max(ahead) == 1
+    calls = []
+    for number in range(34):
+        calls.append(m.stats()["worker_calls"])
+        assert (m / f"{number:03}.h5/entry/name").read_text() == "same"
+    for_one_file = calls[11] - calls[10]
+    assert for_one_file > 0
+    wait_until(lambda: m.stats()["worker_calls"] > calls[-1] + 2 * for_one_file)
 
 
 @pytest.mark.parametrize("storage", [{}, {"fs_strategy": "page"}], ids=["plain", "needs a worker"])
@@ -166,7 +166,7 @@ def test_working_ahead_of_a_pass_changes_none_of_its_answers(tmp_path, mount, st
     assert os.listdir(m) == list(expected)
     for order in [list, reversed]:
         assert {name: answer(name) for name in order(expected)} == expected
-    # A pass that stops leaves files open that it never came to.
+    # A pass that stops may have prefetched files that it never came to.
     names = list(expected)
     assert [answer(name) for name in names[:60]] == [expected[name] for name in names[:60]]
     for name in names[60:80]:

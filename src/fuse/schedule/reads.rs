@@ -3,7 +3,6 @@
 //! A watching thread keeps the time, so a quick request pays only for two short locks.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -19,7 +18,7 @@ const TICK: Duration = Duration::from_millis(10);
 /// How often to check whether callers have given up. It is longer than `TICK`, as each check reads a file in /proc.
 const CALLER_TICK: Duration = Duration::from_millis(50);
 /// The watching thread stays awake this long after a request, so that the next need not wake it.
-const LINGER: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A request that is safe to run more than once.
 pub trait Task: Send + Sync {
@@ -78,12 +77,6 @@ impl Reads {
         }
     }
 
-    /// As [`submit`](Self::submit), for work that is no request. It gets an odd id, as the kernel's are even.
-    pub fn submit_unasked(self: &Arc<Self>, task: Shared, places: &Places) {
-        static IDS: AtomicU64 = AtomicU64::new(1);
-        self.submit(IDS.fetch_add(2, Relaxed), task, places);
-    }
-
     /// Notes that a signal has reached a request's caller. Returns whether the request is known.
     pub fn interrupt(&self, id: u64) -> bool {
         self.state.lock().lanes.get(id).map(|task| task.caller().note_signal()).is_some()
@@ -140,7 +133,7 @@ impl Reads {
         let mut state = self.state.lock();
         let mut callers_seen = Instant::now();
         while !state.closed {
-            if state.lanes.is_empty() && state.latest.elapsed() > LINGER {
+            if state.lanes.is_empty() && state.latest.elapsed() > IDLE_TIMEOUT {
                 state.watcher_sleeps = true;
                 self.arrived.wait(&mut state);
             }

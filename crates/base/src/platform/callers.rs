@@ -1,6 +1,8 @@
 //! What /proc tells of the thread that has made a request. Nothing here goes by a program's name.
 
-use std::fs;
+use std::cell::OnceCell;
+
+use super::procfs;
 
 /// Flags in `/proc/PID/stat`.
 const PF_EXITING: u64 = 0x4;
@@ -19,10 +21,9 @@ pub(super) struct Stat {
 
 impl Stat {
     pub fn of(thread: u32) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{thread}/stat")).ok()?;
+        let stat = procfs::read(thread, "stat")?;
         // The command's name comes before, in brackets, and may hold any bytes.
-        let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
-        let fields: Vec<&str> = after_name.split_ascii_whitespace().collect();
+        let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_ascii_whitespace().collect();
         // Numbered as in proc_pid_stat(5).
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         Some(Self {
@@ -36,8 +37,7 @@ impl Stat {
 
 /// The process that a thread belongs to. `None` if it cannot be seen from here.
 pub fn process_of(thread: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
-    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+    procfs::field(&procfs::read(thread, "status")?, "Tgid:")?.parse().ok()
 }
 
 /// The signal that the thread is dying of, so that the kernel closes its files for it. A program that catches the
@@ -79,6 +79,22 @@ impl Program {
     }
 }
 
+/// The thread that has made a request. Its program is read from /proc at most once.
+pub struct Client {
+    pub thread: u32,
+    program: OnceCell<Option<Program>>,
+}
+
+impl Client {
+    pub fn new(thread: u32) -> Self {
+        Self { thread, program: OnceCell::new() }
+    }
+
+    pub fn program(&self) -> Option<Program> {
+        *self.program.get_or_init(|| Program::of(self.thread))
+    }
+}
+
 /// What a thread wants of the name that it is looking up.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -94,7 +110,7 @@ pub enum Purpose {
 pub fn purpose(thread: u32) -> Purpose {
     /// The file says "running" until the thread has gone to sleep on its request.
     const MAX_TRIES: usize = 1000;
-    let read = || fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
+    let read = || procfs::read(thread, "syscall").unwrap_or_default();
     let mut reads = std::iter::repeat_with(read).take(MAX_TRIES).inspect(|_| std::thread::yield_now());
     let call = reads.find(|call| !call.starts_with("running")).unwrap_or_default();
     let mut words = call.split_ascii_whitespace();

@@ -1,6 +1,6 @@
 //! Files without a name, and who has a file open.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -9,6 +9,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::linkat;
 
 use super::files::path_for_others;
+use super::procfs;
 
 /// A file in `folder` that is gone with its last descriptor, unless it is given a name. NFS has none.
 pub fn create_unnamed(folder: &Path, mode: u32) -> io::Result<File> {
@@ -23,20 +24,12 @@ pub fn give_name(file: &File, path: &Path) -> io::Result<()> {
 /// The name and number of another process that has the file at this real path open for writing. Only root
 /// sees other users' processes, and nobody those of other machines.
 pub fn writer_of(path: &Path) -> Option<(String, u32)> {
-    let number = |entry: fs::DirEntry| entry.file_name().to_str()?.parse::<u32>().ok();
-    let writes = |process: &u32| {
-        let mut descriptors = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
-        // Following these links could hang on a dead mount. A link's own mode says how its file is open.
-        descriptors.any(|link| {
-            link.path().read_link().is_ok_and(|target| target == path)
-                && link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
-        })
+    // A link's own mode says how its file is open.
+    let writes = |link: std::fs::DirEntry| {
+        link.path().read_link().is_ok_and(|target| target == path)
+            && link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
     };
-    let mut others = fs::read_dir("/proc")
-        .ok()?
-        .flatten()
-        .filter_map(number)
-        .filter(|&process| process != std::process::id());
-    let process = others.find(writes)?;
-    Some((fs::read_to_string(format!("/proc/{process}/comm")).ok()?.trim_end().to_owned(), process))
+    let process =
+        procfs::processes().find(|&it| it != std::process::id() && procfs::descriptors(it).any(writes))?;
+    Some((procfs::read(process, "comm")?.trim_end().to_owned(), process))
 }

@@ -10,6 +10,7 @@ use std::fs;
 use nix::time::{ClockId, clock_gettime};
 
 use super::callers::{Stat, process_of};
+use super::procfs;
 
 /// The unit of start times in /proc, `USER_HZ`.
 const TICKS_PER_SECOND: u64 = 100;
@@ -44,9 +45,7 @@ impl Opener {
         if self.newest_process.is_some() && self.newest_process == newest_process() {
             return false;
         }
-        let all = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let processes = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let mut later = processes
+        let mut later = procfs::processes()
             .filter(|it| !others.contains(it))
             .filter(|&it| Stat::of(it).is_some_and(|stat| stat.started >= self.ticks));
         // A descriptor that closes on `exec` was not meant for the child, such as a worker of a pool, that has it.
@@ -56,14 +55,12 @@ impl Opener {
 
 /// The flags of a process's descriptors that can write to the file. Nothing here makes a request to its file system.
 fn writers_in(process: u32, name: &OsStr, inode: u64) -> impl Iterator<Item = i32> {
-    let descriptors = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
-    descriptors.filter_map(move |descriptor| {
+    procfs::descriptors(process).filter_map(move |descriptor| {
         let path = fs::read_link(descriptor.path()).ok()?;
         // The kernel adds " (deleted)" to a name that a lookup no longer finds.
         path.file_name()?.as_encoded_bytes().starts_with(name.as_encoded_bytes()).then_some(())?;
-        let number = descriptor.file_name();
-        let info = fs::read_to_string(format!("/proc/{process}/fdinfo/{}", number.display())).ok()?;
-        let field = |key: &str| info.lines().find_map(|line| Some(line.strip_prefix(key)?.trim()));
+        let info = procfs::read(process, &format!("fdinfo/{}", descriptor.file_name().display()))?;
+        let field = |key| procfs::field(&info, key);
         let flags = i32::from_str_radix(field("flags:")?, 8).ok()?;
         // Linux gives the inode number from 5.14 on.
         let is_same = field("ino:").is_none_or(|number| number.parse() == Ok(inode));

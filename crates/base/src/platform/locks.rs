@@ -33,7 +33,7 @@ fn is_in_table(file: &File) -> Option<bool> {
 /// The device as the table writes it. On Btrfs and overlays, that is not the one that `stat` gives.
 fn device_of(file: &File) -> Option<String> {
     let details = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd())).ok()?;
-    let mount = details.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim();
+    let mount = super::procfs::field(&details, "mnt_id:")?;
     let mounts = String::from_utf8_lossy(&fs::read("/proc/self/mountinfo").ok()?).into_owned();
     let row = mounts.lines().find(|row| row.split(' ').next() == Some(mount))?;
     let (major, minor) = row.split(' ').nth(2)?.split_once(':')?;

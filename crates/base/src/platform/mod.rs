@@ -10,6 +10,7 @@ pub mod locks;
 pub mod mounts;
 pub mod paths;
 pub mod processes;
+mod procfs;
 pub mod threads;
 
 use std::time::Duration;
@@ -62,12 +63,6 @@ pub fn thread_cpu_time() -> Duration {
     let micros = getrusage(UsageWho::RUSAGE_THREAD)
         .map_or(0, |usage| (usage.user_time() + usage.system_time()).num_microseconds());
     Duration::from_micros(micros.unsigned_abs())
-}
-
-/// The core that runs the calling thread.
-pub fn core() -> i32 {
-    // SAFETY: it takes no arguments, and only reads.
-    unsafe { libc::sched_getcpu() }
 }
 
 /// Gives a mapping its pages in one call, which is much cheaper than a fault for each. It is only a hint.

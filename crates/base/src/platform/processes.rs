@@ -41,7 +41,7 @@ pub unsafe fn close_inherited() {
 
 /// A file of zeros that exists only in memory, for two processes to map.
 pub fn shared_memory(len: u64) -> io::Result<File> {
-    let file = File::from(rustix::fs::memfd_create(c"h5fs", rustix::fs::MemfdFlags::CLOEXEC)?);
+    let file = super::files::in_memory("h5fs")?;
     file.set_len(len)?;
     Ok(file)
 }

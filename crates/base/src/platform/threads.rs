@@ -4,6 +4,8 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::procfs;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     /// It has ended, or will as soon as its system call returns.
@@ -27,18 +29,16 @@ const HARMLESS: u64 = mask(&[Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGURG, S
     | mask(&[Signal::SIGSTOP, Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU]);
 
 pub fn fate(thread: u32) -> Fate {
-    match std::fs::read(format!("/proc/{thread}/status")) {
-        Ok(status) => from_status(&String::from_utf8_lossy(&status)).unwrap_or(Fate::Unknown),
+    match procfs::read(thread, "status") {
+        Some(status) => from_status(&status).unwrap_or(Fate::Unknown),
         // /proc may hide other users' threads. No signal is sent: this only asks whether it exists.
-        Err(_) if thread != 0 && kill(Pid::from_raw(thread as i32), None) == Err(Errno::ESRCH) => {
-            Fate::Ending
-        }
-        Err(_) => Fate::Unknown,
+        None if thread != 0 && kill(Pid::from_raw(thread as i32), None) == Err(Errno::ESRCH) => Fate::Ending,
+        None => Fate::Unknown,
     }
 }
 
 fn from_status(status: &str) -> Option<Fate> {
-    let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    let field = |name| procfs::field(status, name);
     let signals = |name| u64::from_str_radix(field(name)?, 16).ok();
     let pending = (signals("SigPnd:")? | signals("ShdPnd:")?) & !signals("SigBlk:")? & !signals("SigIgn:")?;
     let fatal = pending & !signals("SigCgt:")? & !HARMLESS;

@@ -149,6 +149,13 @@ pub enum Piece {
     Owned(Vec<u8>),
 }
 
+/// Lets `concat` join pieces.
+impl std::borrow::Borrow<[u8]> for Piece {
+    fn borrow(&self) -> &[u8] {
+        self
+    }
+}
+
 impl Deref for Piece {
     type Target = [u8];
 

@@ -7,7 +7,6 @@ use super::cache::Cache;
 use super::flat::{Readers, Seats};
 use super::threads::Threads;
 use h5fs_base::error::Result;
-use h5fs_base::platform;
 use h5fs_base::sync::Mutex;
 use h5fs_codec as codec;
 use h5fs_store::source::fetch::{FetchCache, Memory, Room};
@@ -23,9 +22,8 @@ pub struct Engine {
     pub(super) readers: Readers,
     pub(super) seats: Seats,
     chunks_decoded: AtomicU64,
-    /// Idle scratch memory, each with the number of the core that used it last, whose caches may still hold
-    /// it.
-    scratch: Mutex<Vec<(i32, Scratch)>>,
+    /// Scratch memory that is not in use.
+    scratch: Mutex<Vec<Scratch>>,
 }
 
 /// Working memory for one chunk at a time.
@@ -59,16 +57,13 @@ impl Engine {
     }
 
     pub(super) fn with_scratch<T>(&self, work: impl FnOnce(&mut Scratch) -> T) -> T {
-        let (mut kept, here) = (self.scratch.lock(), platform::core());
-        let warmest = kept.iter().rposition(|(core, _)| *core == here).or(kept.len().checked_sub(1));
-        let mut scratch = warmest.map(|at| kept.remove(at).1).unwrap_or_default();
-        drop(kept);
+        let mut scratch = self.scratch.lock().pop().unwrap_or_default();
         let result = work(&mut scratch);
         self.chunks_decoded.fetch_add(std::mem::take(&mut scratch.decoder.chunks), Relaxed);
         let size = scratch.stored.capacity() + scratch.decoded.capacity() + scratch.decoder.codec.capacity();
         let mut kept = self.scratch.lock();
         if size <= MAX_KEPT_SCRATCH && kept.len() <= self.threads.count() {
-            kept.push((platform::core(), scratch));
+            kept.push(scratch);
         }
         result
     }

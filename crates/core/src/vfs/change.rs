@@ -9,10 +9,11 @@ use std::time::SystemTime;
 use super::creators::Made;
 use super::nodes::{Home, Node};
 use super::stat::Precision;
-use super::{Inode, Stat, Synchronous, Vfs};
+use super::{Handle, Inode, Stat, Synchronous, Vfs};
 use crate::edit::{Editor, Spot, Subject, namespace, rename};
 use crate::tree::{Arrival, CONTROL, Entry, Role, Scope};
 use h5fs_base::error::{Error, ErrorKind, Result};
+use h5fs_base::platform::callers::Client;
 
 /// Who makes an entry, and with which permissions.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +33,20 @@ impl Creation {
     pub(super) fn has_own_mode(self) -> bool {
         self.mode & 0o666 != 0o666
     }
+}
+
+/// What `truncate`, `chmod` or `utimensat` sets.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NewStat {
+    pub size: Option<u64>,
+    pub mode: Option<u16>,
+    pub modified: Option<NewTime>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum NewTime {
+    Now,
+    At(SystemTime),
 }
 
 impl Vfs {
@@ -107,24 +122,24 @@ impl Vfs {
         })
     }
 
-    /// As [`spot`](Self::spot), for a name that `process` removes or renames.
-    fn spot_of(&self, editor: &Editor, parent: &Arc<Node>, name: &[u8], process: u32) -> Result<Spot> {
-        let directory = self.directory_for(editor.scope, parent, name, process)?;
+    /// As [`spot`](Self::spot), for a name that the client removes or renames.
+    fn spot_of(&self, editor: &Editor, parent: &Arc<Node>, name: &[u8], client: &Client) -> Result<Spot> {
+        let directory = self.directory_for(editor.scope, parent, name, client)?;
         Ok(Spot { directory, name: name.to_vec(), hides_view: false })
     }
 
-    /// As [`spot`](Self::spot), for a name that `process` gives to something.
+    /// As [`spot`](Self::spot), for a name that the client gives to something.
     pub(super) fn spot_for(
         &self,
         editor: &Editor,
         parent: &Arc<Node>,
         name: &[u8],
-        process: u32,
+        client: &Client,
     ) -> Result<Spot> {
-        let spot = self.spot_of(editor, parent, name, process)?;
+        let spot = self.spot_of(editor, parent, name, client)?;
         let found = editor.lookup(&spot);
-        let hides_view = self.hides_view(editor.scope, parent, &*spot.directory, name, &found, process);
-        Ok(Spot { hides_view: hides_view || self.is_own_view(editor.scope, parent, name, process), ..spot })
+        let hides_view = self.hides_view(editor.scope, parent, &*spot.directory, name, &found, client);
+        Ok(Spot { hides_view: hides_view || self.is_own_view(editor.scope, parent, name, client), ..spot })
     }
 
     /// Runs a change to a file. If `work` replaces what the name stands for, the node is pointed at the replacement.
@@ -183,20 +198,20 @@ impl Vfs {
         let stat = self
             .make(parent, name, |editor, spot| namespace::make_directory(editor, spot, by.permissions()))?;
         let how = if by.has_own_mode() { Made::Exclusively } else { Made::Plainly };
-        self.creators.note_directory(by.thread, parent, name, how);
+        self.creators.note_directory(&Client::new(by.thread), parent, name, how);
         Ok(stat)
     }
 
     pub fn make_file(&self, parent: Inode, name: &[u8], by: Creation) -> Result<Stat> {
         let stat =
             self.make(parent, name, |editor, spot| namespace::make_file(editor, spot, by.permissions()))?;
-        self.creators.note_file(by.thread, parent, name, Made::Exclusively);
+        self.creators.note_file(&Client::new(by.thread), parent, name, Made::Exclusively);
         Ok(stat)
     }
 
     pub fn symlink(&self, parent: Inode, name: &[u8], text: &[u8], thread: u32) -> Result<Stat> {
         let stat = self.make(parent, name, |editor, spot| namespace::symlink(editor, spot, text))?;
-        self.creators.note_link(thread, parent, name);
+        self.creators.note_link(&Client::new(thread), parent, name);
         Ok(stat)
     }
 
@@ -208,49 +223,46 @@ impl Vfs {
         let stat = self.make(parent, name, |editor, spot| {
             namespace::link(editor, &self.entry(editor.scope, &node)?.role(editor.scope)?, spot)
         })?;
-        self.creators.note_link(thread, parent, name);
+        self.creators.note_link(&Client::new(thread), parent, name);
         Ok(stat)
     }
 
-    pub fn unlink(&self, parent: Inode, name: &[u8], process: u32) -> Result<()> {
+    pub fn unlink(&self, parent: Inode, name: &[u8], thread: u32) -> Result<()> {
+        let client = &Client::new(thread);
         let parent = self.node(parent)?;
-        self.check_copied_whole(&parent, name, process)?;
+        self.check_copied_whole(&parent, name, client)?;
         self.change(&parent, Some(name), Synchronous::Names, |editor| {
-            let spot = self.spot_of(editor, &parent, name, process)?;
+            let spot = self.spot_of(editor, &parent, name, client)?;
             let entry = editor.lookup(&spot)?;
             if let Role::Dataset(_) = entry.role(editor.scope)? {
-                self.check_no_clash(editor, &parent, name, process, Made::Exclusively)?;
+                self.check_no_clash(editor, &parent, name, client, Made::Exclusively)?;
             } else if namespace::is_removable(editor, &spot)? {
                 // `mv` of a form that `list=` shows, such as `d.info`, would remove the dataset for a mere view of it.
-                if self.creators.has_read(process, parent.inode, name) {
+                if self.creators.has_read(client, parent.inode, name) {
                     return Err(Error::refused(
                         "this program has read only a view of the dataset that it would remove",
                     ));
                 }
-            } else if editor.gives_way(&entry) || self.is_own_view(editor.scope, &parent, name, process) {
-                self.hide_view(&parent, name, process);
+            } else if editor.gives_way(&entry) || self.is_own_view(editor.scope, &parent, name, client) {
+                self.hide_view(&parent, name, client);
                 return Ok(());
             }
             namespace::unlink(editor, &spot)
         })
     }
 
-    pub fn remove_directory(&self, parent: Inode, name: &[u8], process: u32) -> Result<()> {
+    pub fn remove_directory(&self, parent: Inode, name: &[u8], thread: u32) -> Result<()> {
+        let client = &Client::new(thread);
         let parent = self.node(parent)?;
-        self.check_copied_whole(&parent, name, process)?;
+        self.check_copied_whole(&parent, name, client)?;
         self.change(&parent, Some(name), Synchronous::Names, |editor| {
             namespace::remove_directory(editor, &self.spot(editor, &parent, name)?)
         })
     }
 
-    /// Renames an entry. `process` is the caller, which helps to tell a text editor's backup from other renames.
-    pub fn rename(
-        &self,
-        from: (Inode, &[u8]),
-        to: (Inode, &[u8]),
-        replace: bool,
-        process: u32,
-    ) -> Result<()> {
+    /// Renames an entry. `thread` is the caller, which helps to tell a text editor's backup from other renames.
+    pub fn rename(&self, from: (Inode, &[u8]), to: (Inode, &[u8]), replace: bool, thread: u32) -> Result<()> {
+        let client = &Client::new(thread);
         let (from_parent, to_parent) = (self.node(from.0)?, self.node(to.0)?);
         if is_across_volumes(&from_parent, &to_parent) {
             // On EXDEV, `mv` copies and removes. That cannot keep references, nor all attributes.
@@ -266,13 +278,13 @@ impl Vfs {
             self.control_is_free.store(false, Relaxed);
         }
         self.change(&to_parent, Some(to.1), Synchronous::Names, |editor| {
-            let from_spot = self.spot_of(editor, &from_parent, from.1, process)?;
-            let to_spot = self.spot_for(editor, &to_parent, to.1, process)?;
+            let from_spot = self.spot_of(editor, &from_parent, from.1, client)?;
+            let to_spot = self.spot_for(editor, &to_parent, to.1, client)?;
             let old = editor.lookup(&from_spot)?;
             let key = self.key(editor.scope, &from_parent, from.1, &old)?;
             let node = self.nodes.lock().find(&key);
-            self.check_no_edit(editor, &to_parent, to.1, process)?;
-            self.check_no_clash(editor, &to_parent, to.1, process, Made::AsCopy)?;
+            self.check_no_edit(editor, &to_parent, to.1, client)?;
+            self.check_no_clash(editor, &to_parent, to.1, client, Made::AsCopy)?;
             match editor.lookup(&to_spot).and_then(|entry| entry.role(editor.scope)) {
                 Ok(role) => self.save_baselines(editor, &to_parent, role.object())?,
                 Err(_) if matches!(to_spot.directory.role(editor.scope)?, Role::Inbox(..)) => {
@@ -280,9 +292,9 @@ impl Vfs {
                 }
                 Err(_) => {}
             }
-            rename::rename(editor, &from_spot, &to_spot, replace, process)?;
+            rename::rename(editor, &from_spot, &to_spot, replace, thread)?;
             editor.transaction.finish()?;
-            self.creators.note_again(process, from, to, Made::Plainly);
+            self.creators.note_again(client, from, to, Made::Plainly);
             // The kernel now has the source's inode under the new name.
             if let (Some(node), Ok(new)) = (node, editor.lookup(&to_spot))
                 && (new.depends_on(), new.kind()) == (old.depends_on(), old.kind())
@@ -293,24 +305,27 @@ impl Vfs {
         })
     }
 
-    /// Sets a mode, a time or both. Only plain files and directories keep them.
-    pub fn set_status(
-        &self,
-        inode: Inode,
-        mode: Option<u16>,
-        modified: Option<SystemTime>,
-        thread: u32,
-    ) -> Result<()> {
+    /// Only plain files and directories keep a mode or a time. `handle` is the descriptor that was used, if any.
+    pub fn set_stat(&self, inode: Inode, handle: Option<Handle>, new: NewStat, thread: u32) -> Result<Stat> {
         let node = self.node(inode)?;
-        if mode.is_some() && node.writers.lock().is_empty() {
+        new.size.map_or(Ok(()), |size| self.truncate(inode, handle, size))?;
+        let modified = match new.modified {
+            Some(NewTime::At(time)) => {
+                self.mark_as_copy(&node, thread);
+                Some(time)
+            }
+            // A truncation has moved the time on already.
+            now => now.filter(|_| new.size.is_none()).map(|_| SystemTime::now()),
+        };
+        if new.mode.is_some() && node.writers.lock().is_empty() {
             self.end_copy(&node, thread)?;
         }
-        if node.home.is_none() || !self.is_writable() {
-            return Ok(());
+        if (new.mode.is_some() || modified.is_some()) && node.home.is_some() && self.is_writable() {
+            self.change_file(&node, Synchronous::Everything, |editor, subject, _| {
+                editor.set_status(&subject.role, new.mode, modified)
+            })?;
         }
-        self.change_file(&node, Synchronous::Everything, |editor, subject, _| {
-            editor.set_status(&subject.role, mode, modified)
-        })
+        self.stat(inode)
     }
 
     /// Commits the directory's volume, or outside any volume all of them.

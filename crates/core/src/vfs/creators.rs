@@ -20,7 +20,7 @@ use crate::tree::{Arrival, Directory, Entry, Role, Scope, split_npy};
 use crate::view::Format;
 use crate::volume::Snapshot;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
-use h5fs_base::platform::callers::{self, Program, Purpose};
+use h5fs_base::platform::callers::{self, Client, Program, Purpose};
 use h5fs_base::sync::Mutex;
 
 const MAX_PROGRAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -64,87 +64,87 @@ impl Creators {
         self.hasher.hash_one((directory, name))
     }
 
-    fn with<T>(&self, thread: u32, work: impl FnOnce(&mut Creator) -> Option<T>) -> Option<T> {
+    fn with<T>(&self, client: &Client, work: impl FnOnce(&mut Creator) -> Option<T>) -> Option<T> {
         let is_any_known = !self.programs.lock().is_empty();
-        let program = is_any_known.then(|| Program::of(thread))??;
+        let program = is_any_known.then(|| client.program())??;
         work(self.programs.lock().get_mut(&program)?)
     }
 
-    fn change(&self, thread: u32, work: impl FnOnce(&mut Creator)) {
-        if let Some(program) = Program::of(thread) {
+    fn change(&self, client: &Client, work: impl FnOnce(&mut Creator)) {
+        if let Some(program) = client.program() {
             work(self.programs.lock().get_or_insert_mut(program, Creator::default));
         }
     }
 
-    fn note(&self, thread: u32, directory: Inode, name: &[u8], how: impl FnOnce(&mut Creator) -> Made) {
-        self.change(thread, |creator| {
+    fn note(&self, client: &Client, directory: Inode, name: &[u8], how: impl FnOnce(&mut Creator) -> Made) {
+        self.change(client, |creator| {
             let how = how(creator);
             let names = [Some(name), split_npy(name)].into_iter().flatten();
             creator.made.extend(names.map(|name| (self.key(directory, name), how)));
         });
     }
 
-    pub fn note_file(&self, thread: u32, directory: Inode, name: &[u8], how: Made) {
-        self.note(thread, directory, name, |creator| {
+    pub fn note_file(&self, client: &Client, directory: Inode, name: &[u8], how: Made) {
+        self.note(client, directory, name, |creator| {
             creator.latest = Some(how);
             how
         });
     }
 
     /// It counts as made exclusively if the program's latest file was.
-    pub fn note_directory(&self, thread: u32, directory: Inode, name: &[u8], how: Made) {
-        self.note(thread, directory, name, |it| {
+    pub fn note_directory(&self, client: &Client, directory: Inode, name: &[u8], how: Made) {
+        self.note(client, directory, name, |it| {
             it.latest.filter(|&it| it == Made::Exclusively).unwrap_or(how)
         });
     }
 
     /// It counts as made like the program's latest file.
-    pub fn note_link(&self, thread: u32, directory: Inode, name: &[u8]) {
-        self.note(thread, directory, name, |it| it.latest.unwrap_or(Made::Plainly));
+    pub fn note_link(&self, client: &Client, directory: Inode, name: &[u8]) {
+        self.note(client, directory, name, |it| it.latest.unwrap_or(Made::Plainly));
     }
 
     /// Call this when a program has renamed an entry, or has given one a time. It counts only if the program has made
     /// that entry.
-    pub fn note_again(&self, thread: u32, from: (Inode, &[u8]), to: (Inode, &[u8]), at_least: Made) {
-        if let Some(how) = self.how(thread, from.0, from.1) {
-            self.note(thread, to.0, to.1, |_| how.max(at_least));
+    pub fn note_again(&self, client: &Client, from: (Inode, &[u8]), to: (Inode, &[u8]), at_least: Made) {
+        if let Some(how) = self.how(client, from.0, from.1) {
+            self.note(client, to.0, to.1, |_| how.max(at_least));
         }
     }
 
-    pub fn note_copy(&self, thread: u32, directory: Inode, name: &[u8], lacking: Option<String>) {
-        self.change(thread, |creator| {
+    pub fn note_copy(&self, client: &Client, directory: Inode, name: &[u8], lacking: Option<String>) {
+        self.change(client, |creator| {
             creator.copied.insert(self.key(directory, name));
             creator.lacking = creator.lacking.take().or(lacking);
         });
     }
 
     /// If the program has copied one of these entries, what any of its copies lacks.
-    pub fn lacking(&self, thread: u32, entries: &[(Inode, Box<[u8]>)]) -> Option<String> {
-        self.with(thread, |creator| {
+    pub fn lacking(&self, client: &Client, entries: &[(Inode, Box<[u8]>)]) -> Option<String> {
+        self.with(client, |creator| {
             let is_copied =
                 |(directory, name): &(Inode, Box<[u8]>)| creator.copied.contains(&self.key(*directory, name));
             creator.lacking.clone().filter(|_| entries.iter().any(is_copied))
         })
     }
 
-    pub fn has_read(&self, thread: u32, directory: Inode, name: &[u8]) -> bool {
-        self.with(thread, |creator| creator.read.get(&self.key(directory, name)).copied()).is_some()
+    pub fn has_read(&self, client: &Client, directory: Inode, name: &[u8]) -> bool {
+        self.with(client, |creator| creator.read.get(&self.key(directory, name)).copied()).is_some()
     }
 
     /// How the program has made this entry, if it has.
-    pub fn how(&self, thread: u32, directory: Inode, name: &[u8]) -> Option<Made> {
-        self.with(thread, |creator| creator.made.get(&self.key(directory, name)).copied())
+    pub fn how(&self, client: &Client, directory: Inode, name: &[u8]) -> Option<Made> {
+        self.with(client, |creator| creator.made.get(&self.key(directory, name)).copied())
     }
 
     /// How the program has made what `name` may be a view of, and whether that view is a slice.
-    fn how_base(&self, thread: u32, directory: &Node, name: &[u8]) -> Option<(Made, bool)> {
+    fn how_base(&self, client: &Client, directory: &Node, name: &[u8]) -> Option<(Made, bool)> {
         let place = directory.place.lock().clone();
         let key = |end: usize| match (&name[..end], &place.parent) {
             // `.attrs` and `.info` are views of the directory that they are in.
             (b"", Some(above)) => self.key(above.inode, &place.name),
             (base, _) => self.key(directory.inode, base),
         };
-        self.with(thread, |creator| {
+        self.with(client, |creator| {
             let how = |end| creator.made.get(&key(end)).copied();
             // The name itself counts if the program has removed the view.
             let removed = how(name.len()).filter(|&how| how == Made::Exclusively).map(|how| (how, false));
@@ -188,7 +188,7 @@ impl Vfs {
         self.is_writable() && is_view(scope, entry) && matches!(directory.role(scope), Ok(Role::Group(_)))
     }
 
-    /// Whether `thread` should find `name` free although it is a view. `found` is the name's real lookup.
+    /// Whether the client should find `name` free although it is a view. `found` is the name's real lookup.
     pub(super) fn hides_view(
         &self,
         scope: Scope,
@@ -196,9 +196,9 @@ impl Vfs {
         directory: &dyn Directory,
         name: &[u8],
         found: &Result<Entry>,
-        thread: u32,
+        client: &Client,
     ) -> bool {
-        let how = || self.creators.how_base(thread, parent, name).map(|(how, _)| how);
+        let how = || self.creators.how_base(client, parent, name).map(|(how, _)| how);
         let entry = match found {
             Ok(entry) => entry,
             // To a program that copies, `run@99` is a name like any other, and no slice that is out of range.
@@ -214,12 +214,12 @@ impl Vfs {
         match how() >= Some(Made::AsCopy) {
             _ if is_format_of_stored_file(scope, entry, name) => true,
             // Programs that copy take a name that `stat` finds for a file, which they may skip or enter.
-            true => callers::purpose(thread) != Purpose::Open,
-            false => yields() && callers::purpose(thread) == Purpose::CreateExclusively,
+            true => callers::purpose(client.thread) != Purpose::Open,
+            false => yields() && callers::purpose(client.thread) == Purpose::CreateExclusively,
         }
     }
 
-    /// A file that `thread`'s program has put into `.import/`. It is gone for all others, but `shutil.copy` and
+    /// A file that the client's program has put into `.import/`. It is gone for all others, but `shutil.copy` and
     /// `install` go on to set its mode.
     pub(super) fn own_import(
         &self,
@@ -227,11 +227,12 @@ impl Vfs {
         parent: &Node,
         directory: &dyn Directory,
         name: &[u8],
-        thread: u32,
+        client: &Client,
     ) -> Option<Entry> {
         import::stem(name).filter(|_| self.is_writable())?;
         let Role::Inbox(group, existing) = directory.role(scope).ok()? else { return None };
-        let is_found = match (self.creators.how(thread, parent.inode, name)?, callers::purpose(thread)) {
+        let is_found = match (self.creators.how(client, parent.inode, name)?, callers::purpose(client.thread))
+        {
             (_, Purpose::ChangeMode) => true,
             // `cp` refuses to write twice to a name that it finds.
             (how, purpose) => how < Made::Exclusively && purpose == Purpose::Unknown,
@@ -248,14 +249,14 @@ impl Vfs {
         }
     }
 
-    /// Whether `name` is a view of something that `thread`'s program has made, so that writing it makes a file.
-    pub(super) fn is_own_view(&self, scope: Scope, parent: &Arc<Node>, name: &[u8], thread: u32) -> bool {
+    /// Whether `name` is a view of something that the client's program has made, so that writing it makes a file.
+    pub(super) fn is_own_view(&self, scope: Scope, parent: &Arc<Node>, name: &[u8], client: &Client) -> bool {
         let is_file_view = || {
             let directory = self.entry(scope, parent).ok()?.as_directory().ok()?.clone();
             let entry = directory.lookup(scope, name).ok()?;
             Some(matches!(entry, Entry::File(_)) && self.is_view_in_group(scope, &*directory, &entry))
         };
-        let how = self.creators.how_base(thread, parent, name);
+        let how = self.creators.how_base(client, parent, name);
         how.is_some_and(|(how, is_slice)| how > Made::Plainly || !is_slice) && is_file_view() == Some(true)
     }
 
@@ -269,7 +270,7 @@ impl Vfs {
         });
         if let (true, Some(parent)) = (is_view, place.parent) {
             let key = self.creators.key(parent.inode, &place.name);
-            self.creators.change(thread, |creator| creator.read.extend([key]));
+            self.creators.change(&Client::new(thread), |creator| creator.read.extend([key]));
         }
     }
 
@@ -280,9 +281,9 @@ impl Vfs {
         editor: &Editor,
         parent: &Arc<Node>,
         name: &[u8],
-        thread: u32,
+        client: &Client,
     ) -> Result<()> {
-        let has_read = self.creators.has_read(thread, parent.inode, name);
+        let has_read = self.creators.has_read(client, parent.inode, name);
         match has_read
             && editor.lookup(&self.spot(editor, parent, name)?).is_ok_and(|it| editor.is_taken_over(&it))
         {
@@ -295,8 +296,8 @@ impl Vfs {
 
     /// Hides a view from a program that removes it, as `tar` does to make way for a file. If the program opens the
     /// name all the same, that makes a file too.
-    pub(super) fn hide_view(&self, parent: &Node, name: &[u8], thread: u32) {
-        self.creators.note(thread, parent.inode, name, |_| Made::Exclusively);
+    pub(super) fn hide_view(&self, parent: &Node, name: &[u8], client: &Client) {
+        self.creators.note(client, parent.inode, name, |_| Made::Exclusively);
     }
 
     /// Fails if the program has copied in `NAME.npy`, made at least as `least` says, and would now put another file
@@ -306,11 +307,11 @@ impl Vfs {
         editor: &Editor,
         parent: &Arc<Node>,
         name: &[u8],
-        thread: u32,
+        client: &Client,
         least: Made,
     ) -> Result<()> {
         let exists = || self.spot(editor, parent, name).and_then(|spot| editor.lookup(&spot)).is_ok();
-        match self.creators.how(thread, parent.inode, &[name, b".npy"].concat()) >= Some(least) && exists() {
+        match self.creators.how(client, parent.inode, &[name, b".npy"].concat()) >= Some(least) && exists() {
             true => Err(Error::new(
                 ErrorKind::AlreadyExists,
                 format!("this program has just copied in {0}.npy, which is the dataset {0}", lossy(name)),
@@ -327,7 +328,7 @@ impl Vfs {
         scope: Scope,
         parent: &Arc<Node>,
         name: &[u8],
-        thread: u32,
+        client: &Client,
     ) -> Result<Arc<dyn Directory>> {
         let own = self.entry(scope, parent)?.as_directory()?.clone();
         let is_temporary = self.is_writable()
@@ -335,7 +336,7 @@ impl Vfs {
             && name.starts_with(b"sed")
             && matches!(own.role(scope), Ok(Role::View(Some(_))))
             && own.lookup(scope, name).is_err()
-            && self.creators.how(thread, parent.inode, name) == Some(Made::Exclusively);
+            && self.creators.how(client, parent.inode, name) == Some(Made::Exclusively);
         let mut above = parent.parent().filter(|_| is_temporary);
         while let Some(node) = above {
             let entry = self.entry(scope, &node)?;

@@ -47,10 +47,11 @@ impl Vfs {
     }
 
     /// Whether the entries from `offset` on should come with their attributes, though the program may want only names.
-    /// True for the first batch, once a name in the directory has been looked up, or if attributes are cheap.
+    /// True for the first batch, once a name in the directory has been looked up, or if attributes are cheap. Always
+    /// true on a writable mount, where the kernel makes that choice.
     pub fn is_worth_describing(&self, handle: Handle, offset: u64) -> Result<bool> {
         let directory = self.directories.get(handle)?;
-        if offset == 0 || directory.node.searches.load(Relaxed) != directory.searches {
+        if self.is_writable() || offset == 0 || directory.node.searches.load(Relaxed) != directory.searches {
             return Ok(true);
         }
         let listing = cancel::lock(&directory.listing)?;

@@ -105,7 +105,7 @@ impl Vfs {
         if let Some(home) = &node.home {
             home.volume.notice_change();
             let Place { parent, name, .. } = node.place.lock().clone();
-            parent.inspect(|parent| self.note_name(parent, &name));
+            parent.inspect(|parent| self.detect_scan(parent, &name));
         }
         let (file, opened) = self.reading(&node, |scope| {
             let entry = self.entry(scope, &node)?;

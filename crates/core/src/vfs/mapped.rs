@@ -75,7 +75,7 @@ impl Vfs {
         match &mut *mapping.given.lock() {
             Given::Current(blocks) => blocks.extend(offset / BLOCK..(offset + len as u64).div_ceil(BLOCK)),
             Given::Baseline(baseline) => {
-                let mut page = pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>().concat();
+                let mut page = pieces.concat();
                 page.resize(len, 0);
                 baseline.write_all_at(&page, offset)?;
             }
@@ -142,8 +142,7 @@ impl Vfs {
 }
 
 fn read(content: &dyn crate::view::Content, offset: u64, len: usize) -> Result<Vec<u8>> {
-    let pieces = content.read(offset, len, &Default::default())?;
-    Ok(pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>().concat())
+    Ok(content.read(offset, len, &Default::default())?.concat())
 }
 
 /// The bytes of one value. Records are merged byte by byte, so that two programs can each set a field.

@@ -6,18 +6,17 @@ mod creators;
 mod directory;
 mod export;
 mod file;
-mod habits;
 mod handles;
 mod leases;
 mod mapped;
 mod nodes;
 mod pages;
 mod places;
+mod prefetch;
 mod stat;
 #[cfg(test)]
 mod tests;
 mod upkeep;
-mod volumes;
 mod witness;
 mod write;
 mod xattrs;
@@ -28,10 +27,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::json;
 
-pub use change::Creation;
+pub use change::{Creation, NewStat, NewTime};
 pub use export::{DirectoryFacts, Export, Form};
 pub use file::{Opened, Opening};
-pub use habits::Errand;
 pub use leases::LEASE;
 pub use stat::{Stat, Trust};
 pub use upkeep::Invalidation;
@@ -45,6 +43,7 @@ use crate::volume::{Settings, Shelf};
 use crate::{Runtime, edit, view};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::ByteOrder;
+use h5fs_base::platform::callers::Client;
 use h5fs_base::platform::fork::ProcessLocal;
 use h5fs_base::sync::Mutex;
 use h5fs_codec as codec;
@@ -131,7 +130,7 @@ pub struct State {
     /// The paths in `.import/` that have been opened and not yet written to.
     empty_imports: Mutex<HashSet<String>>,
     mappings: mapped::Mappings,
-    habits: habits::Habits,
+    scans: prefetch::ScanDetector,
     leases: leases::Leases,
     control: Control,
     /// Whether the root of a writable file is known to have no real `.h5fs`. Looking that name up then needs no
@@ -211,7 +210,7 @@ impl Vfs {
             creators: creators::Creators::new(),
             empty_imports: Mutex::default(),
             mappings: mapped::Mappings::default(),
-            habits: habits::Habits::default(),
+            scans: prefetch::ScanDetector::default(),
             leases: leases::Leases::default(),
             control: Control::new(stats, log),
             control_is_free: control_is_free.into(),
@@ -222,21 +221,22 @@ impl Vfs {
         self.source.access.writes()
     }
 
-    pub fn lookup(&self, parent: Inode, name: &[u8], process: u32) -> Result<Stat> {
+    pub fn lookup(&self, parent: Inode, name: &[u8], thread: u32) -> Result<Stat> {
         if name.len() > tree::MAX_NAME {
             return Err(Error::quiet(ErrorKind::NameTooLong));
         }
         let parent = self.node(parent)?;
         parent.searches.fetch_add(1, Relaxed);
-        self.note_name(&parent, name);
+        self.detect_scan(&parent, name);
+        let client = &Client::new(thread);
         let real = || {
             self.reading(&parent, |scope| {
                 let since = scope.snapshot.map(|snapshot| snapshot.links_version());
-                let directory = self.directory_for(scope, &parent, name, process)?;
-                let found = directory.lookup(scope, name).or_else(|error| {
-                    self.own_import(scope, &parent, &*directory, name, process).ok_or(error)
-                });
-                if self.hides_view(scope, &parent, &*directory, name, &found, process) {
+                let directory = self.directory_for(scope, &parent, name, client)?;
+                let found = directory
+                    .lookup(scope, name)
+                    .or_else(|error| self.own_import(scope, &parent, &*directory, name, client).ok_or(error));
+                if self.hides_view(scope, &parent, &*directory, name, &found, client) {
                     return Err(Error::not_found());
                 }
                 let entry = found?;
@@ -268,6 +268,11 @@ impl Vfs {
         let mut names = self.node(inode).map(|node| node.path()).unwrap_or_default();
         names.extend(name.map(<[u8]>::to_vec));
         format!("/{}", lossy(&names.join(&b'/')))
+    }
+
+    /// Changes to inodes with the same number wait for each other. `None` outside any volume.
+    pub fn volume_number(&self, inode: Inode) -> Option<u64> {
+        Some(self.node(inode).ok()?.home.as_ref()?.volume.number)
     }
 
     fn node(&self, inode: Inode) -> Result<Arc<Node>> {

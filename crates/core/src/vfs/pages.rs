@@ -190,7 +190,7 @@ impl Vfs {
         let Ok(pieces) = self.read_tracked(&file, tracking, 0, size as usize + 1, false) else {
             return false;
         };
-        let bytes = pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>().concat();
+        let bytes = pieces.concat();
         // After a change, the kernel may have been told to drop the pages before these arrived.
         let is_filled = bytes.len() as u64 == size && store(&bytes) && pages.are_of(version);
         pages.was_read.fetch_or(is_filled, Relaxed);

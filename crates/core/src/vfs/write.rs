@@ -13,7 +13,7 @@ use crate::edit::files::{self, Mode};
 use crate::edit::{Closer, Editor, Writer};
 use crate::tree::{Entry, Role};
 use h5fs_base::error::{Error, ErrorKind, Result};
-use h5fs_base::platform::callers::{self, Program};
+use h5fs_base::platform::callers::{self, Client, Program};
 use h5fs_base::platform::holders::Opener;
 
 /// How a write came about.
@@ -80,15 +80,15 @@ impl Vfs {
             return Err(Error::quiet(ErrorKind::PermissionDenied));
         }
         let file = self.change_file(node, Synchronous::Everything, |editor, subject, entry| {
-            let mut mode = Mode::from(opening);
+            let (mut mode, client) = (Mode::from(opening), &Client::new(opening.thread));
             match (&subject.role, node.parent()) {
                 (Role::Dataset(_), Some(parent)) if mode.truncate => {
-                    self.check_no_clash(editor, &parent, &node.name(), opening.thread, Made::AsCopy)?;
+                    self.check_no_clash(editor, &parent, &node.name(), client, Made::AsCopy)?;
                 }
                 (Role::Dataset(_), _) | (_, None) => {}
                 (_, Some(parent)) => {
-                    self.check_no_edit(editor, &parent, &node.name(), opening.thread)?;
-                    mode.is_own_view = self.is_own_view(editor.scope, &parent, &node.name(), opening.thread)
+                    self.check_no_edit(editor, &parent, &node.name(), client)?;
+                    mode.is_own_view = self.is_own_view(editor.scope, &parent, &node.name(), client)
                 }
             }
             let writer = files::open(editor, subject, entry, mode)?;
@@ -110,10 +110,10 @@ impl Vfs {
             (false, true) => Made::AsCopy,
             (false, false) => Made::Plainly,
         };
-        let parent = self.node(parent)?;
+        let (parent, client) = (self.node(parent)?, &Client::new(by.thread));
         let (entered, file) = self.change(&parent, Some(name), Synchronous::Names, |editor| {
-            self.creators.note_file(by.thread, parent.inode, name, how);
-            let spot = self.spot_for(editor, &parent, name, by.thread)?;
+            self.creators.note_file(client, parent.inode, name, how);
+            let spot = self.spot_for(editor, &parent, name, client)?;
             let (entry, writer) = files::create(editor, &spot, opening.into(), by.thread)?;
             editor.set_status(&entry.role(editor.scope)?, Some(by.permissions()), None)?;
             let entered = self.enter(editor.scope, &parent, name, entry.clone(), None)?;
@@ -169,7 +169,7 @@ impl Vfs {
         }
     }
 
-    pub fn truncate(&self, inode: Inode, handle: Option<Handle>, size: u64) -> Result<()> {
+    pub(super) fn truncate(&self, inode: Inode, handle: Option<Handle>, size: u64) -> Result<()> {
         let writer = handle.and_then(|handle| self.files.get(handle).ok()?.writer.clone());
         writer.as_ref().and_then(|writer| writer.resize_staged(size)).unwrap_or_else(|| {
             self.change_file(&self.node(inode)?, Synchronous::Everything, |editor, subject, _| {
@@ -180,15 +180,13 @@ impl Vfs {
     }
 
     /// Call this when a file is given a particular time. `cp -p` and `tar` do so before they close a copy.
-    pub fn mark_as_copy(&self, inode: Inode, thread: u32) -> Result<()> {
-        let node = self.node(inode)?;
+    pub(super) fn mark_as_copy(&self, node: &Node, thread: u32) {
         let writers = node.writers.lock().clone();
         writers.iter().for_each(|writer| writer.mark_as_copy());
         if let Some(parent) = node.parent() {
-            let name = node.name();
-            self.creators.note_again(thread, (parent.inode, &name), (parent.inode, &name), Made::AsCopy);
+            let at = (parent.inode, &*node.name());
+            self.creators.note_again(&Client::new(thread), at, at, Made::AsCopy);
         }
-        Ok(())
     }
 
     pub fn allocate(&self, handle: Handle, end: u64) -> Result<()> {

@@ -15,6 +15,7 @@ use crate::tree::xattr::{self, Name, Property};
 use crate::tree::{FileKind, Role};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::Manifest;
+use h5fs_base::platform::callers::Client;
 
 /// A copy that is arriving at a node.
 pub struct Copying {
@@ -36,7 +37,7 @@ impl Vfs {
                 Err(error) => (error.kind() == ErrorKind::Io).then(|| "what cannot be read".into()),
             };
             let lacking = lacking.map(|what| format!("its copy of {} lacks {what}", self.path(inode, None)));
-            self.creators.note_copy(thread, parent.inode, &node.name(), lacking);
+            self.creators.note_copy(&Client::new(thread), parent.inode, &node.name(), lacking);
         }
         value
     }
@@ -63,7 +64,9 @@ impl Vfs {
         };
         let node = self.node(inode)?;
         self.check_not_imported(&node)?;
-        let how = node.parent().and_then(|parent| self.creators.how(thread, parent.inode, &node.name()));
+        let how = node
+            .parent()
+            .and_then(|parent| self.creators.how(&Client::new(thread), parent.inode, &node.name()));
         let has_manifest = node.copying.lock().as_ref().is_some_and(|copy| copy.thread == thread);
         let setter = Setter { process: thread, is_copier: has_manifest || how == Some(Made::Exclusively) };
         let outcome = self.change_file(&node, Synchronous::Everything, |editor, subject, _| {
@@ -119,11 +122,11 @@ impl Vfs {
 
     /// Fails if the program that removes this name has copied it, or a directory above it, and any of its copies lacks
     /// something. Even what was copied whole stays then, as a reference that stays may lead to it.
-    pub(super) fn check_copied_whole(&self, parent: &Arc<Node>, name: &[u8], thread: u32) -> Result<()> {
+    pub(super) fn check_copied_whole(&self, parent: &Arc<Node>, name: &[u8], client: &Client) -> Result<()> {
         let above = std::iter::successors(Some(parent.clone()), |node| node.parent());
         let above = above.filter_map(|node| Some((node.parent()?.inode, node.name())));
         let entries: Vec<_> = above.chain([(parent.inode, name.into())]).collect();
-        match self.creators.lacking(thread, &entries) {
+        match self.creators.lacking(client, &entries) {
             Some(lacking) => Err(Error::refused(format!("this program may not remove it, as {lacking}"))),
             None => Ok(()),
         }

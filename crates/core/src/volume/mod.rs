@@ -6,7 +6,6 @@
 
 mod commit;
 mod creating;
-mod forerunner;
 mod generation;
 mod history;
 mod hold;
@@ -29,7 +28,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub use creating::NewFile;
-pub use forerunner::Forerunner;
 pub use hold::Hold;
 pub use links::{Found, components};
 pub use scales::ScaleUser;

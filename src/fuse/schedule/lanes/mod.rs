@@ -12,7 +12,6 @@
 mod tests;
 
 use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasherDefault, Hasher};
 use std::time::{Duration, Instant};
 
 use h5fs_base::cancel::Token;
@@ -40,31 +39,12 @@ const MAX_SCOUTS: usize = 16;
 const OLDEST_PARKED: Duration = Duration::from_millis(200);
 
 pub struct Lanes<T> {
-    entries: HashMap<u64, Entry<T>, BuildHasherDefault<IdHasher>>,
+    entries: HashMap<u64, Entry<T>>,
     lanes: [Lane; LIMITS.len()],
     /// The cancelled attempts in the first lane.
     stuck: usize,
     /// For each obstacle that has a scout, the requests that are parked behind it.
     parked: HashMap<usize, Vec<u64>>,
-}
-
-/// A cheap hasher for request ids, each of which is hashed four times. The kernel numbers requests in order, so one
-/// multiplication spreads them well.
-#[derive(Default)]
-struct IdHasher(u64);
-
-impl Hasher for IdHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
-    }
-
-    fn write_u64(&mut self, id: u64) {
-        self.0 = (self.0 ^ id).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
 }
 
 #[derive(Default)]
@@ -109,7 +89,7 @@ pub struct Started<T> {
 
 impl<T: Clone> Lanes<T> {
     pub fn new() -> Self {
-        Self { entries: HashMap::default(), lanes: Default::default(), stuck: 0, parked: HashMap::new() }
+        Self { entries: HashMap::new(), lanes: Default::default(), stuck: 0, parked: HashMap::new() }
     }
 
     pub fn add(&mut self, id: u64, task: T) {

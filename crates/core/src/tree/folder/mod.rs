@@ -171,7 +171,7 @@ impl Directory for Folder {
         self.check_place()?;
         let names = fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().into_vec()));
         let mut names = names.collect::<Result<Vec<_>>>()?;
-        // Programs that keep the listing's order then go through the files as a forerunner expects.
+        // Programs that keep the listing's order then scan the files in the order that prefetching expects.
         names.sort_unstable();
         Ok(Names::of(self, names))
     }
