@@ -2,7 +2,6 @@
 
 mod busy_poll;
 mod listing;
-mod preload;
 mod replies;
 mod requests;
 mod schedule;

@@ -225,8 +225,10 @@ impl Filesystem for Adapter {
         let opening = opening(request, flags.0);
         let open = move |vfs: &Vfs, at: &Subject| {
             let mut opened = vfs.open(at.inode, opening)?;
-            if let Some(kernel) = server.kernel.get().filter(|_| !opening.write) {
-                server.preloader.prepare(vfs, &kernel.notifier, at.inode, &mut opened);
+            if let Some(kernel) = server.kernel.get().filter(|_| !opening.write)
+                && let Some(size) = vfs.prepare_caching(&mut opened)
+            {
+                kernel.update_size(ino, size);
             }
             Ok(OpenedFile(opened.handle, open_flags(&opened, maps_direct, flags.0 & libc::O_ACCMODE)))
         };

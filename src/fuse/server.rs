@@ -12,18 +12,16 @@ use parking_lot::Mutex;
 
 use super::Options;
 use super::busy_poll::BusyPoll;
-use super::preload::Preloader;
 use super::replies::Reply;
 use super::schedule::{Caller, Change, Changes, Places, Reads, Task, Waiting};
 use super::translate::guarded;
 use h5fs_base::cancel::Token;
 use h5fs_base::error::{ErrorKind, Result};
-use h5fs_core::vfs::{Inode, Vfs};
+use h5fs_core::vfs::{Inode, OutdatedSize, Vfs};
 
 pub struct Server {
     pub vfs: Arc<Vfs>,
     pub options: Options,
-    pub preloader: Preloader,
     /// Set once the mount is made, before any request is taken.
     pub kernel: OnceLock<Kernel>,
     pub reads: Arc<Reads>,
@@ -36,6 +34,17 @@ pub struct Server {
 pub struct Kernel {
     pub notifier: Notifier,
     pub connection: Arc<File>,
+}
+
+impl Kernel {
+    pub fn update_size(&self, inode: INodeNo, size: OutdatedSize) {
+        // `sendfile` goes by the size that the kernel has, without asking. Storing the last byte raises that.
+        if let Some((offset, byte)) = size.last_byte {
+            let _ = self.notifier.store(inode, offset, &[byte]);
+        }
+        // A negative offset drops the attributes alone.
+        let _ = self.notifier.inval_inode(inode, -1, 0);
+    }
 }
 
 /// What a request is about: an inode, or a name in it.
@@ -70,7 +79,6 @@ impl Server {
             vfs,
             options,
             reads,
-            preloader: Preloader::default(),
             kernel: OnceLock::new(),
             changes: Arc::default(),
             places: Places::default(),

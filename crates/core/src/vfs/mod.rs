@@ -31,6 +31,7 @@ pub use change::{Creation, NewStat, NewTime};
 pub use export::{DirectoryFacts, Export, Form};
 pub use file::{Opened, Opening};
 pub use leases::LEASE;
+pub use pages::OutdatedSize;
 pub use stat::{Stat, Trust};
 pub use upkeep::Invalidation;
 pub use write::Writing;

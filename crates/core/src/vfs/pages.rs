@@ -5,12 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::witness::Witness;
-use super::{Handle, Vfs};
+use super::{Opened, Vfs};
 use crate::volume::{Origin, Snapshot, Version};
 use h5fs_base::sync::Mutex;
 
 /// How long after a new size is sent the kernel may still go by the old one, as replies can overtake each other.
 const SIZE_IN_TRANSIT: Duration = Duration::from_secs(1);
+
+/// A file of up to this size bypasses the page cache. Its reads then show where they start, so a program that polls a
+/// value through one descriptor can be given the next version.
+const MAX_POLLED: u64 = 4096;
 
 /// The size that the kernel was last sent for an inode.
 #[derive(Default)]
@@ -153,47 +157,30 @@ impl Pages {
     }
 }
 
+/// The kernel may have another size for a file than the one that it was opened with.
+pub struct OutdatedSize {
+    /// Its offset and value, if the file has one that can be read.
+    pub last_byte: Option<(u64, u8)>,
+}
+
 impl Vfs {
-    /// The size of a file that was just opened for reading, and whether the kernel may have another.
-    pub fn opened_size(&self, handle: Handle) -> Option<(u64, bool)> {
-        let file = self.files.get(handle).ok()?;
-        let size = file.current.lock().as_ref()?.size();
-        Some((size, file.node.sent_size.lock().may_differ_from(size)))
-    }
-
-    /// The last byte of a file that was just opened for reading, if it has one that can be read.
-    pub fn last_byte(&self, handle: Handle) -> Option<u8> {
-        let current = self.files.get(handle).ok()?.current.lock().clone()?;
-        let pieces = current.read(current.size().checked_sub(1)?, 1).ok()?;
-        pieces.iter().find_map(|piece| piece.first().copied())
-    }
-
-    /// Reads a small file that was just opened, so that its descriptor can tell later whether the file has only grown.
-    /// A failure is left for `read` to report.
-    pub fn witness_whole(&self, handle: Handle, size: u64) {
-        let Ok(file) = self.files.get(handle) else { return };
-        if let Some(tracking) = &file.tracking {
-            let _ = self.read_tracked(&file, tracking, 0, size as usize, true);
+    /// Settles how the kernel is to cache a file that was just opened for reading. Failures are left for `read` to
+    /// report.
+    pub fn prepare_caching(&self, opened: &mut Opened) -> Option<OutdatedSize> {
+        let file = self.files.get(opened.handle).ok()?;
+        let current = file.current.lock().clone()?;
+        let size = current.size();
+        if !opened.direct && !opened.volatile && size <= MAX_POLLED {
+            opened.direct = true;
+            // Reading it whole lets the descriptor tell later whether the file has only grown.
+            let _ = file.tracking.as_ref().map(|it| self.read_tracked(&file, it, 0, size as usize, true));
         }
-    }
-
-    /// Has `store` put a file that was just opened into the page cache, if it has at most `most` bytes and
-    /// nobody else has it open. Returns whether those pages are right. A failure is left for `read` to report.
-    pub fn fill_pages(&self, handle: Handle, most: u64, store: impl FnOnce(&[u8]) -> bool) -> bool {
-        let Ok(file) = self.files.get(handle) else { return false };
-        let Some(tracking) = &file.tracking else { return false };
-        let pages = &tracking.pages;
-        let State { version, told: size, .. } = *pages.state.lock();
-        if pages.descriptors() != 1 || !(1..=most).contains(&size) {
-            return false;
+        if !file.node.sent_size.lock().may_differ_from(size) {
+            return None;
         }
-        let Ok(pieces) = self.read_tracked(&file, tracking, 0, size as usize + 1, false) else {
-            return false;
-        };
-        let bytes = pieces.concat();
-        // After a change, the kernel may have been told to drop the pages before these arrived.
-        let is_filled = bytes.len() as u64 == size && store(&bytes) && pages.are_of(version);
-        pages.was_read.fetch_or(is_filled, Relaxed);
-        is_filled
+        let last_byte =
+            size.checked_sub(1).and_then(|at| Some((at, *current.read(at, 1).ok()?.concat().first()?)));
+        opened.keep_cache &= last_byte.is_none();
+        Some(OutdatedSize { last_byte })
     }
 }
