@@ -1,5 +1,5 @@
 //! Detects a scan, in which a program looks up the same path in one file of a folder after another, as
-//! `grep x */entry/name` does. If those files need a worker, a thread prefetches that object's metadata from the others.
+//! `grep x */entry/name` does. If those files need a worker, a thread prefetches from the others.
 //!
 //! Failures are ignored here. The program's own requests will meet them and report them.
 
