@@ -2,7 +2,7 @@
 //!
 //! A thread works for at most one [`Token`] at a time. Long loops call [`check`], and long waits go through
 //! [`wait`] or [`lock`]. These fail with EINTR once the token is cancelled, and the work then unwinds like
-//! any that has failed. It may be run again later, so nothing may remember that failure: see [`caused`].
+//! any that has failed. It may be run again later, so nothing may remember its outcome: see [`OnceCell`].
 //!
 //! An outage of a server or a disk stops work in the same way, since it too says nothing about the data: see
 //! [`until_outage`].
@@ -143,6 +143,42 @@ pub fn has_stopped_work() -> bool {
     CURRENT.with_borrow(|token| token.as_ref().is_some_and(|it| it.has_stopped_work() || it.has_met_outage()))
 }
 
+/// Runs work whose result is to be kept. Fails if the work was stopped, even if it found a way round.
+pub fn completed<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let value = work()?;
+    if has_stopped_work() { Err(Error::quiet(ErrorKind::Interrupted)) } else { Ok(value) }
+}
+
+/// A value that is loaded at its first use. Only [`completed`] work fills it, so after any failure the next use tries
+/// again.
+pub struct OnceCell<T> {
+    value: OnceLock<T>,
+    loading: crate::sync::Mutex<()>,
+}
+
+impl<T> Default for OnceCell<T> {
+    fn default() -> Self {
+        Self { value: OnceLock::new(), loading: Mutex::new(()) }
+    }
+}
+
+impl<T> OnceCell<T> {
+    pub fn get(&self) -> Option<&T> {
+        self.value.get()
+    }
+
+    /// Threads may load side by side, and `load` may come back to this cell. The first value stays.
+    pub fn get_or_load(&self, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+        self.get().map_or_else(|| completed(load).map(|value| self.value.get_or_init(|| value)), Ok)
+    }
+
+    /// As [`get_or_load`](Self::get_or_load), but one thread loads while the others wait.
+    pub fn get_or_load_alone(&self, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+        let _alone = self.get().is_none().then(|| lock(&self.loading)).transpose()?;
+        self.get_or_load(load)
+    }
+}
+
 /// Announces work that will take about `time`. If that is more than this thread is allowed, it fails like
 /// [`check`], and so the work moves to a slower lane before it has cost anything.
 pub fn forecast(time: Duration) -> Result<()> {
@@ -242,6 +278,15 @@ mod tests {
         });
         assert!(!token.has_stopped_work());
         assert!(cancelled().run(|| until_outage(check)).is_err());
+    }
+
+    #[test]
+    fn a_cell_keeps_nothing_from_stopped_work() {
+        let cell = OnceCell::default();
+        let with_fallback = || Ok(check().map_or("a part", |()| "the whole"));
+        assert!(cancelled().run(|| cell.get_or_load(with_fallback)).is_err());
+        assert_eq!(cell.get_or_load_alone(with_fallback), Ok(&"the whole"));
+        assert_eq!(cell.get_or_load(|| Ok("another")), Ok(&"the whole"));
     }
 
     #[test]

@@ -45,7 +45,7 @@ handlers! { |task|
     Links {} => task.listing()?;
     LinkCount {} => task.group()?.link_count()?;
     LookUp { name } => task.look_up(&name)?;
-    Headers { names } => task.headers(&names)?;
+    Members { names, with_descriptions } => task.members(&names, with_descriptions)?;
     CreateGroup { name } => task.create_group(&name)?;
     CreateNamedType { name, encoded } => task.group()?.create_named_type(&name, &encoded)?;
     CreateDataset { new } => task.create_dataset(&new)?;
@@ -73,7 +73,6 @@ handlers! { |task|
     SetScaleUsers { users } => task.object()?.set_scale_users(&users)?;
 
     Describe {} => task.describe()?;
-    Descriptions { addresses } => task.descriptions(&addresses);
     Space {} => task.dataset()?.space()?;
     TypeInWords {} => task.dataset()?.describe_type()?;
     FillValue {} => task.dataset()?.fill_value()?;

@@ -1,12 +1,10 @@
 //! Files as a worker reaches them: through the server, which decides what may be opened and has the journal.
 
 use std::collections::HashMap;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::line::Line;
@@ -19,9 +17,6 @@ use h5fs_store::source::{Disk, Identity, LocalFile, Opener, Source, Stamp, State
 const MAX_DESCRIPTORS: usize = 32;
 /// What libhdf5 takes for each open file, most of it for its cache's table.
 const MEMORY_FOR_A_FILE: u64 = 1 << 20;
-/// Metadata lies close together, so small reads of a written file are cut from blocks of this size.
-const BLOCK: u64 = 16 << 10;
-const KEPT_BLOCKS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 /// The worker's side of one [`Disks`](h5fs_store::source::Disks).
 pub struct LentDisks {
@@ -72,11 +67,8 @@ impl Opener for LentDisks {
                 }
                 None => {
                     let grows = superblock.as_ref().is_some_and(|superblock| superblock.swmr);
-                    let blocks = is_written.then(|| Mutex::new(LruCache::new(KEPT_BLOCKS)));
-                    Disk::new(
-                        Relay { line: self.line.clone(), stamp, len: len.into(), grows, is_slow, blocks },
-                        superblock,
-                    )
+                    let line = self.line.clone();
+                    Disk::new(Relay { line, stamp, len: len.into(), grows, is_slow, is_written }, superblock)
                 }
             })
         });
@@ -98,29 +90,12 @@ struct Relay {
     /// Whether a SWMR writer may add to it.
     grows: bool,
     is_slow: bool,
-    /// Recently read blocks, by number. Only the file that is written has this cache.
-    blocks: Option<Mutex<LruCache<u64, Vec<u8>>>>,
-}
-
-impl Relay {
-    fn fetch(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
-        self.line.ask(&Notice::Read { disk: self.stamp.identity, offset, len: out.len() }, out)?.0
-    }
+    is_written: bool,
 }
 
 impl Source for Relay {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
-        let start = (offset % BLOCK) as usize;
-        let Some(blocks) = self.blocks.as_ref().filter(|_| start + out.len() <= BLOCK as usize) else {
-            return self.fetch(offset, out);
-        };
-        let mut blocks = blocks.lock();
-        let block = blocks.try_get_or_insert(offset / BLOCK, || {
-            let mut block = vec![0; BLOCK as usize];
-            self.fetch(offset - start as u64, &mut block).map(|_| block)
-        })?;
-        out.copy_from_slice(&block[start..][..out.len()]);
-        Ok(self.len().saturating_sub(offset).min(out.len() as u64) as usize)
+        self.line.ask(&Notice::Read { disk: self.stamp.identity, offset, len: out.len() }, out)?.0
     }
 
     fn len(&self) -> u64 {
@@ -141,28 +116,19 @@ impl Source for Relay {
     }
 
     fn is_written(&self) -> bool {
-        self.blocks.is_some()
+        self.is_written
     }
 
     fn write(&self, offset: u64, data: &[u8]) {
-        let Some(blocks) = &self.blocks else { return };
-        let end = offset.saturating_add(data.len() as u64);
-        let mut blocks = blocks.lock();
-        // `data` may be a placeholder (see `Task::write_chunks`), so drop the cached blocks instead of updating them.
-        for number in offset / BLOCK..end.div_ceil(BLOCK) {
-            blocks.pop(&number);
+        if self.is_written {
+            self.len.fetch_max(offset.saturating_add(data.len() as u64), Relaxed);
+            self.line.write(self.stamp.identity, offset, data);
         }
-        self.len.fetch_max(end, Relaxed);
-        self.line.write(self.stamp.identity, offset, data);
     }
 
     fn set_len(&self, len: u64) {
-        let Some(blocks) = &self.blocks else { return };
-        match self.len.swap(len, Relaxed) {
-            old if old == len => return,
-            old if old > len => blocks.lock().clear(),
-            _ => {}
+        if self.is_written && self.len.swap(len, Relaxed) != len {
+            self.line.tell(&Notice::SetLen { disk: self.stamp.identity, len }, &[]);
         }
-        self.line.tell(&Notice::SetLen { disk: self.stamp.identity, len }, &[]);
     }
 }

@@ -16,7 +16,7 @@ use h5fs_base::geometry::{Axes, Grid, Hyperslab};
 use h5fs_base::memory::zeroed;
 use h5fs_base::model::{Address, ChunkPlace, Dataspace, Header, Kind, Layout, LinkTarget, NewDataset};
 use h5fs_store::protocol::PackedLinks;
-use h5fs_store::protocol::calls::{Description, Found, KnownAttribute, Opened};
+use h5fs_store::protocol::calls::{Description, Found, KnownAttribute, Member, Opened};
 use h5fs_store::protocol::wire::{Notice, Order};
 
 /// Working ahead stops after this, as the request at hand is waiting.
@@ -128,25 +128,20 @@ impl<'a> Task<'a> {
         let group = self.group()?;
         let target = group.link(name)?;
         let header = matches!(target, Some(LinkTarget::Hard(_))).then(|| group.child(name));
-        let description = match header {
-            Some(Ok(Header { address, kind: Kind::Dataset, .. })) => {
-                self.guess(&[address], Self::describe_quickly).pop().flatten()
-            }
-            _ => None,
-        };
-        Ok(Found { target, header, description })
+        Ok(Found { target, header })
     }
 
-    pub fn headers(&mut self, names: &[ByteBuf]) -> Result<Vec<Option<Header>>> {
+    pub fn members(&mut self, names: &[ByteBuf], with_descriptions: bool) -> Result<Vec<Option<Member>>> {
         if !self.order.may_guess {
             return Ok(Vec::new());
         }
         let group = vitals::guessing(|| self.group())?;
-        Ok(self.guess(names, |_, name| group.child(name).ok()))
-    }
-
-    pub fn descriptions(&mut self, addresses: &[Address]) -> Vec<Option<Description>> {
-        self.guess(addresses, Self::describe_quickly)
+        Ok(self.guess(names, |task, name| {
+            let header = group.child(name).ok()?;
+            let is_wanted = with_descriptions && header.kind == Kind::Dataset;
+            let description = is_wanted.then(|| task.describe_quickly(header.address)).flatten();
+            Some(Member { header, description: description.filter(Description::is_lasting) })
+        }))
     }
 
     /// Runs `answer` on as many of `items` as there is time for. A failure gives `None`, and is reported only when a
@@ -159,7 +154,7 @@ impl<'a> Task<'a> {
     }
 
     /// Describes a dataset, unless it is virtual: finding the shape of one may open all its sources.
-    fn describe_quickly(&mut self, &address: &Address) -> Option<Description> {
+    fn describe_quickly(&mut self, address: Address) -> Option<Description> {
         let dataset = self.open().ok()?.dataset(address).ok()?;
         (*dataset.layout() != Layout::Virtual).then(|| description(&dataset))
     }

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Object;
 use super::memo::{Fact, Question};
-use super::object::bytes;
+use super::object::{Object, bytes};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Address, Attribute, AttributeType, Datatype, Elements, StoredAs};
@@ -13,19 +12,6 @@ use h5fs_store::protocol::calls::{self, Call, KnownAttribute};
 
 /// A known list of up to this many attributes is kept up to date through edits. Each edit copies it.
 const MAX_FOLLOWED: usize = 16;
-
-/// Whether an attribute exists after an edit.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Afterwards {
-    Present,
-    Absent,
-}
-
-impl Afterwards {
-    fn present_if(condition: bool) -> Self {
-        if condition { Self::Present } else { Self::Absent }
-    }
-}
 
 fn weight(elements: &Elements) -> usize {
     elements.bytes.len() + elements.heap.len()
@@ -70,9 +56,17 @@ impl Object {
         }
     }
 
-    /// Runs a call about one attribute, whose reply is `None` if there is none. Each edit asks for the same few
-    /// that conventions use, so their absence is remembered.
-    fn ask_about<T>(&self, name: &[u8], ask: impl FnOnce() -> Result<Option<T>>) -> Result<Option<T>> {
+    /// Takes something of one attribute from the memo with `pick`, or else asks for it. `None` if there is no such
+    /// attribute. Each edit asks for the same few that conventions use, so their absence is remembered.
+    fn about_attribute<T>(
+        &self,
+        name: &[u8],
+        pick: impl FnOnce(&KnownAttribute) -> Option<T>,
+        ask: impl FnOnce() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        if let Some(known) = self.recall_attribute(name, pick) {
+            return Ok(known);
+        }
         let memo = &self.file().memo;
         let asked = memo.now();
         let reply = ask()?;
@@ -82,11 +76,11 @@ impl Object {
         Ok(reply)
     }
 
-    /// Runs and records a call that sets or removes one attribute. `bytes` is roughly the size of its data.
+    /// Runs and records a call that leaves one attribute present or absent. `bytes` is roughly the size of its data.
     fn edit_attribute(
         &self,
         name: &[u8],
-        afterwards: Afterwards,
+        is_present: bool,
         bytes: usize,
         call: impl Call<Reply = ()> + Send + 'static,
     ) -> Result<()> {
@@ -96,7 +90,7 @@ impl Object {
             let reply = object.file().channel.ask(object.address, &call);
             object.forget_attribute(&name);
             if let (Some(known), Ok(())) = (known, &reply) {
-                object.follow_edit(known, &name, afterwards);
+                object.follow_edit(known, &name, is_present);
             }
             reply
         })
@@ -109,11 +103,11 @@ impl Object {
 
     /// Caches the list of attributes after an edit, by updating the list that was `known` before. Edits run one at a
     /// time, so nothing else has changed it.
-    fn follow_edit(&self, known: Fact, name: &[u8], afterwards: Afterwards) {
+    fn follow_edit(&self, known: Fact, name: &[u8], is_present: bool) {
         let fact = match known {
             Fact::Attributes(before) if before.len() <= MAX_FOLLOWED => {
                 let mut after: Vec<_> = before.iter().filter(|known| known.name != name).cloned().collect();
-                if afterwards == Afterwards::Present {
+                if is_present {
                     let position = after.partition_point(|known| known.name[..] < *name);
                     after.insert(position, KnownAttribute { name: name.to_vec(), value: None });
                 }
@@ -130,18 +124,16 @@ impl Object {
     }
 
     pub fn has_attribute(&self, name: &[u8]) -> Result<bool> {
-        let known = self.recall_attribute(name, |_| Some(()));
         let ask = || Ok(self.ask(calls::HasAttribute { name: bytes(name) })?.then_some(()));
-        Ok(known.map_or_else(|| self.ask_about(name, ask), Ok)?.is_some())
+        Ok(self.about_attribute(name, |_| Some(()), ask)?.is_some())
     }
 
     /// An attribute's type and number of elements, without reading those.
     pub fn attribute_form(&self, name: &[u8]) -> Result<Option<(Datatype, u64)>> {
         let form =
             |value: &Attribute| (value.datatype.clone(), value.shape.as_deref().map_or(0, element_count));
-        let known = self.recall_attribute(name, |known| known.value.as_ref().map(form));
-        known
-            .map_or_else(|| self.ask_about(name, || self.ask(calls::AttributeForm { name: bytes(name) })), Ok)
+        let ask = || self.ask(calls::AttributeForm { name: bytes(name) });
+        self.about_attribute(name, |known| known.value.as_ref().map(form), ask)
     }
 
     /// The exact type and shape of each of these attributes, and what its elements are in memory.
@@ -154,9 +146,8 @@ impl Object {
     }
 
     pub fn attribute(&self, name: &[u8]) -> Result<Option<Attribute>> {
-        let known = self.recall_attribute(name, |known| known.value.clone());
-        known
-            .map_or_else(|| self.ask_about(name, || self.ask(calls::ReadAttribute { name: bytes(name) })), Ok)
+        let ask = || self.ask(calls::ReadAttribute { name: bytes(name) });
+        self.about_attribute(name, |known| known.value.clone(), ask)
     }
 
     /// Writes an attribute. An existing one with the same datatype and shape keeps its stored type.
@@ -173,17 +164,17 @@ impl Object {
             shape: shape.to_vec(),
             elements: elements.clone(),
         };
-        self.edit_attribute(name, Afterwards::Present, weight(elements), call)
+        self.edit_attribute(name, true, weight(elements), call)
     }
 
     /// Makes an attribute of just this type, in place of any of that name.
     pub fn create_attribute(&self, name: &[u8], value: &Attribute, stored_as: StoredAs) -> Result<()> {
         let call = calls::CreateAttribute { name: bytes(name), value: value.clone(), stored_as };
-        self.edit_attribute(name, Afterwards::Present, weight(&value.elements), call)
+        self.edit_attribute(name, true, weight(&value.elements), call)
     }
 
     pub fn remove_attribute(&self, name: &[u8]) -> Result<()> {
-        self.edit_attribute(name, Afterwards::Absent, 0, calls::RemoveAttribute { name: bytes(name) })
+        self.edit_attribute(name, false, 0, calls::RemoveAttribute { name: bytes(name) })
     }
 
     /// Gives `to`, which is in the same file, this object's attributes.
@@ -209,12 +200,7 @@ impl Object {
     pub fn set_scales(&self, scales: &[Vec<Address>]) -> Result<()> {
         let count: usize = scales.iter().map(Vec::len).sum();
         let call = calls::SetScales { scales: scales.to_vec() };
-        self.edit_attribute(
-            DIMENSION_LIST,
-            Afterwards::present_if(count > 0),
-            count * size_of::<Address>(),
-            call,
-        )
+        self.edit_attribute(DIMENSION_LIST, count > 0, count * size_of::<Address>(), call)
     }
 
     /// Each dataset that this scale lists as attached, with the axis.
@@ -225,11 +211,6 @@ impl Object {
     /// Sets the datasets and axes that this scale lists as attached. With none, the list is removed.
     pub fn set_scale_users(&self, users: &[(Address, u32)]) -> Result<()> {
         let call = calls::SetScaleUsers { users: users.to_vec() };
-        self.edit_attribute(
-            REFERENCE_LIST,
-            Afterwards::present_if(!users.is_empty()),
-            size_of_val(users),
-            call,
-        )
+        self.edit_attribute(REFERENCE_LIST, !users.is_empty(), size_of_val(users), call)
     }
 }

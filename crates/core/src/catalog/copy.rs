@@ -6,8 +6,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::File;
 use super::extras::{COPIES, Extras};
+use super::file::File;
 use super::pool::Lease;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Hyperslab;

@@ -5,13 +5,16 @@ use std::sync::{Arc, OnceLock};
 
 use super::clock::tick;
 use super::extras::{COPIES, Extras};
+use super::file::File;
 use super::memo::{Fact, Moment, Question};
-use super::{File, Object, sweep};
+use super::object::Object;
+use super::sweep;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Grid, Hyperslab};
 use h5fs_base::model::{
     Address, ChunkPlace, Class, Conversion, Dataspace, Datatype, Elements, Heap, Layout, MAX_CHUNK, Mapping,
+    NewDataset,
 };
 use h5fs_base::sync::Mutex;
 use h5fs_codec::Pipeline;
@@ -41,6 +44,17 @@ struct Changing {
     stored_size: Option<u64>,
 }
 
+impl Object {
+    /// Makes a dataset that is meant for this group, but has no name yet. Dropped without one, it is gone.
+    pub fn create_dataset(&self, new: &NewDataset) -> Result<Dataset> {
+        let (header, description) = self.ask(calls::CreateDataset { new: new.clone() })?;
+        let object = Self::open(self.file(), header.address);
+        self.file().keep(header.address);
+        self.note_new(header);
+        Ok(Dataset::new(object, description.into(), 0))
+    }
+}
+
 impl Dataset {
     pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
         let object = Object::open(file, address);
@@ -50,11 +64,11 @@ impl Dataset {
         if let Some(description) = file.native.as_ref().and_then(|native| native.description(address)) {
             return Ok(Self::new(object, description.into(), tick()));
         }
-        let ((description, at), asked) = match from_listing(&object) {
+        let (description, asked, at) = match from_listing(&object) {
             Some(answer) => answer,
             None => {
                 let asked = file.memo.now();
-                ((object.ask(calls::Describe {})?, tick()), asked)
+                (object.ask(calls::Describe {})?, asked, tick())
             }
         };
         let description = Arc::new(description);
@@ -63,7 +77,7 @@ impl Dataset {
         Ok(Self::new(object, description, at))
     }
 
-    pub(super) fn new(object: Object, description: Arc<Description>, described: u64) -> Self {
+    fn new(object: Object, description: Arc<Description>, described: u64) -> Self {
         let changing = Changing {
             edits: 0,
             space: Some(description.space.clone()),
@@ -332,8 +346,9 @@ impl Dataset {
 }
 
 /// The description of the entry that was last looked up, if its listing is being walked.
-fn from_listing(object: &Object) -> Option<((Description, u64), Moment)> {
+fn from_listing(object: &Object) -> Option<(Description, Moment, u64)> {
     let (listing, position) = object.file().walked.lock().clone();
     let listing = listing.upgrade().filter(|listing| listing.address(position) == Some(object.address))?;
-    sweep::answer(object.file(), &listing, position)
+    let (member, asked, learnt) = sweep::answer(object.file(), &listing, position, Question::Description)?;
+    Some((member.description?, asked, learnt))
 }

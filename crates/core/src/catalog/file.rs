@@ -26,7 +26,7 @@ pub struct File {
     pub(super) memo: Memo,
     /// `None` unless it is a single local file of the usual format that nobody is writing.
     pub(super) native: Option<NativeReader>,
-    pub(super) record: Mutex<Record>,
+    pub(super) record: Mutex<Record<Edit>>,
     pub(super) own_groups: Mutex<OwnGroups>,
     /// Absolute. For a set of files, its first member.
     path: PathBuf,
@@ -46,6 +46,28 @@ struct Use {
     count: usize,
     /// Whether the writer keeps the object open, as it has no name or holds written data.
     is_kept: bool,
+}
+
+/// An object, and what makes an edit to it again in a later opening of the file.
+type Edit = (Address, Box<dyn Fn(&Arc<File>, Address) -> Result<()> + Send>);
+
+/// Recorded edits, in their order.
+#[derive(Default)]
+pub struct Redo(Vec<Edit>);
+
+impl Redo {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Makes the edits again. `file` must be in the state in which the record began.
+    pub fn repeat(&self, file: &Arc<File>) -> Result<()> {
+        // An object may have been edited after it lost its name, so each stays in use until the end.
+        self.0.iter().for_each(|(object, _)| file.begin_use(*object));
+        let outcome = self.0.iter().try_for_each(|(object, edit)| edit(file, *object));
+        self.0.iter().for_each(|(object, _)| file.end_use(*object));
+        outcome
+    }
 }
 
 /// Writes an empty file.
@@ -123,7 +145,7 @@ impl File {
         Ok(Arc::new(Self {
             memo: Memo::new(catalog.metadata.clone(), memo_number, channel.number),
             native: native.filter(|_| !opened.is_set),
-            record: Mutex::default(),
+            record: Mutex::new(Record::new(None)),
             own_groups: Mutex::default(),
             channel,
             path: opened.path.into(),
@@ -145,16 +167,6 @@ impl File {
 
     pub fn disks(&self) -> &Arc<Disks> {
         &self.channel.disks
-    }
-
-    /// Has this process and all workers close a single file that is only read. The next use opens it again.
-    /// Returns false for any other.
-    pub fn close_for_now(&self) -> bool {
-        let is_closed = !self.is_writable() && self.disks().close_for_now();
-        if is_closed {
-            self.channel.catalog.pool.forget(self.channel.number);
-        }
-        is_closed
     }
 
     /// The file that holds the superblock.
@@ -206,6 +218,30 @@ impl File {
     /// quick: it takes the journal's lock, and a commit runs afterwards, while readers go on using libhdf5.
     pub fn flush_then<T>(&self, then: impl FnOnce() -> T) -> Result<T> {
         self.channel.flush_then(then)
+    }
+
+    /// Starts a new record of edits. Call this right after a flush.
+    pub fn begin_record(&self) {
+        *self.record.lock() = Record::new(Some(self.channel.edit_count()));
+    }
+
+    /// How many edits have been made since [`begin_record`](Self::begin_record), if all can be repeated.
+    pub fn recorded(&self) -> Option<usize> {
+        let record = self.record.lock();
+        record.is_complete(self.channel.edit_count()).then_some(record.edits.len())
+    }
+
+    /// Ends the record, and returns its first `count` edits.
+    pub fn take_record(&self, count: usize) -> Redo {
+        let record = std::mem::replace(&mut *self.record.lock(), Record::new(None));
+        Redo(record.edits.into_iter().take(count).collect())
+    }
+
+    /// Has a slow source start fetching the headers of these objects.
+    pub(super) fn expect_headers(&self, objects: impl Iterator<Item = Address>) {
+        if let Some(fetcher) = self.disk().and_then(|disk| disk.fetcher()) {
+            fetcher.expect_metadata(objects.map(|address| address.0));
+        }
     }
 
     /// Whether libhdf5 has lost what it held of this file, so that all since the last commit must be rolled back.

@@ -1,22 +1,32 @@
-//! A group's links, with what has been learnt of their objects.
+//! A group's links, with what a [sweep](super::sweep) has learnt of their objects.
 
 use std::ops::Deref;
 
-use super::sweep::{ROOM_FOR_EACH, Sweep};
+use h5fs_base::sync::{Condvar, Mutex};
 use h5fs_store::protocol::PackedLinks;
+
+/// The bytes of answers that are kept for each member, and for the listing besides.
+const ROOM_FOR_EACH: usize = 50;
+const ROOM_BESIDES: usize = 256 << 10;
+
+/// The state of one member: one of the constants below, or the offset of its answer in `Sweep::answers`.
+pub type Slot = u32;
+pub const UNASKED: Slot = u32::MAX;
+pub const BEING_ASKED: Slot = u32::MAX - 1;
+pub const UNANSWERED: Slot = u32::MAX - 2;
 
 pub struct Listing {
     links: PackedLinks,
-    pub headers: Sweep,
-    pub descriptions: Sweep,
+    pub sweep: Mutex<Sweep>,
+    pub answered: Condvar,
 }
 
 impl Listing {
     pub fn new(links: PackedLinks) -> Self {
-        Self { links, headers: Sweep::default(), descriptions: Sweep::default() }
+        Self { links, sweep: Mutex::default(), answered: Condvar::new() }
     }
 
-    /// About the bytes of memory that it takes, with what its sweeps will learn.
+    /// About the bytes of memory that it takes, with what its sweep will learn.
     pub fn weight(&self) -> usize {
         self.links.weight() + self.len() * ROOM_FOR_EACH
     }
@@ -27,5 +37,58 @@ impl Deref for Listing {
 
     fn deref(&self) -> &PackedLinks {
         &self.links
+    }
+}
+
+#[derive(Default)]
+pub struct Sweep {
+    pub slots: Vec<Slot>,
+    pub unasked: usize,
+    pub answers: Vec<u8>,
+    /// Whether a description has been wanted. Until then only headers are asked for, which is much quicker.
+    pub with_descriptions: bool,
+    /// The member that was last wanted, whether it followed the one before, and the length of the last run.
+    pub last: usize,
+    pub is_walking: bool,
+    pub run: usize,
+    /// Where the thread that works ahead goes on.
+    pub ahead: usize,
+    pub credit: usize,
+    pub has_thread: bool,
+}
+
+impl Sweep {
+    pub fn is_full(&self) -> bool {
+        self.answers.len() > (ROOM_BESIDES + ROOM_FOR_EACH * self.slots.len()).min(1 << 30)
+    }
+
+    pub fn start_over(&mut self) {
+        for slot in self.slots.iter_mut().filter(|slot| **slot < UNANSWERED) {
+            *slot = UNASKED;
+            self.unasked += 1;
+        }
+        self.answers.clear();
+    }
+
+    /// Marks the first `count` unasked hard links among `positions` as being asked, and returns their positions.
+    pub fn claim(
+        &mut self,
+        links: &PackedLinks,
+        positions: impl Iterator<Item = usize>,
+        count: usize,
+    ) -> Vec<usize> {
+        let mut claimed = Vec::new();
+        for at in positions {
+            if claimed.len() == count || self.unasked == 0 {
+                break;
+            }
+            if self.slots[at] == UNASKED {
+                let is_hard = links.address(at).is_some();
+                self.slots[at] = if is_hard { BEING_ASKED } else { UNANSWERED };
+                self.unasked -= 1;
+                claimed.extend(is_hard.then_some(at));
+            }
+        }
+        claimed
     }
 }

@@ -37,9 +37,8 @@ mod sweep;
 pub use context::Catalog;
 pub use copy::Copier;
 pub use dataset::Dataset;
-pub use file::{File, create_file};
+pub use file::{File, Redo, create_file};
 pub use object::Object;
-pub use redo::Redo;
 
 pub use h5fs_base::model::{Address, Attribute, Driver, Header, Kind, Link, LinkTarget, NewDataset};
 pub use h5fs_store::source::{Disks, Identity, Reaches, SharedJournal};

@@ -3,16 +3,16 @@
 //! No method here follows a soft or external link.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_bytes::ByteBuf;
 
-use super::clock::tick;
+use super::file::File;
 use super::listing::Listing;
 use super::memo::{Fact, Moment, Question};
-use super::{Dataset, File, sweep};
+use super::sweep;
 use h5fs_base::error::{Error, ErrorKind, Result};
-use h5fs_base::model::{Address, Datatype, EncodedType, Header, Kind, Link, LinkTarget, NewDataset};
+use h5fs_base::model::{Address, Datatype, EncodedType, Header, Kind, Link, LinkTarget};
 use h5fs_store::protocol::calls::{self, Call, Found};
 
 /// The headers of a group with no more links go in the memo even if no worker was needed. Paths lead through such
@@ -25,8 +25,6 @@ pub struct Object {
     pub(crate) address: Address,
     /// Whether it has been found to be too large or unusual a group for [`NativeReader`](super::native::NativeReader).
     needs_worker: AtomicBool,
-    /// How many names a worker has been asked for that the group does not have.
-    misses: AtomicU64,
 }
 
 impl Drop for Object {
@@ -43,7 +41,7 @@ impl Object {
     /// Makes a handle without reading the file, so damage shows only when something is asked of the object.
     pub fn open(file: &Arc<File>, address: Address) -> Self {
         file.begin_use(address);
-        Self { file: file.clone(), address, needs_worker: false.into(), misses: 0.into() }
+        Self { file: file.clone(), address, needs_worker: false.into() }
     }
 
     pub fn file(&self) -> &Arc<File> {
@@ -63,6 +61,18 @@ impl Object {
         self.forget(Question::Listing);
     }
 
+    /// Runs and records an edit that takes one call and makes no object. `bytes` is roughly the size of its data.
+    pub(super) fn edit_and_record(
+        &self,
+        bytes: usize,
+        edit: impl Fn(&Self) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        edit(self)?;
+        let again = Box::new(move |file: &Arc<File>, address| edit(&Self::open(file, address)));
+        self.file.record.lock().push((self.address, again), bytes, self.file.channel.edit_count());
+        Ok(())
+    }
+
     /// Runs a call that makes or removes this group's link `name`.
     fn edit_link<C: Call>(&self, name: &[u8], call: C) -> Result<C::Reply> {
         self.file.own_groups.lock().add(self.address, name);
@@ -77,7 +87,7 @@ impl Object {
         self.file.memo.put(self.file.memo.now(), self.address, Question::Link(name.into()), fact);
     }
 
-    fn note_new(&self, header: Header) {
+    pub(super) fn note_new(&self, header: Header) {
         self.file.memo.forget(header.address, None);
         let now = self.file.memo.now();
         self.note_header(now, header);
@@ -211,25 +221,7 @@ impl Object {
         }
         match self.recall(Question::Link(name.into())) {
             Some(Fact::Link(target)) => Ok(target),
-            _ => {
-                let target = self.look_up(name)?.target;
-                if target.is_none() && !self.file.is_writable() {
-                    self.note_miss();
-                }
-                Ok(target)
-            }
-        }
-    }
-
-    /// Counts a lookup of a name that is not a link, as every view's name is. Once such misses have cost as much as
-    /// listing the group would, the group is listed, and later lookups need no worker.
-    fn note_miss(&self) {
-        const LINKS_PER_CALL: u64 = 16;
-        let misses = self.misses.fetch_add(1, Relaxed) + 1;
-        let is_due = misses >= 64 && misses.is_power_of_two();
-        if is_due && self.link_count().is_ok_and(|count| count <= misses * LINKS_PER_CALL) {
-            // After a failure, names are looked up one by one as before.
-            let _ = self.links();
+            _ => Ok(self.look_up(name)?.target),
         }
     }
 
@@ -254,7 +246,7 @@ impl Object {
             && let Some(address) = listing.address(position)
         {
             *self.file.walked.lock() = (Arc::downgrade(&listing), position);
-            let fetched = || sweep::answer(&self.file, &listing, position).map(|(header, _)| header);
+            let fetched = || Some(sweep::answer(&self.file, &listing, position, Question::Header)?.0.header);
             if let Some(header) = known(address, listing.len() <= FEW_LINKS).or_else(fetched) {
                 return Ok(header);
             }
@@ -267,22 +259,14 @@ impl Object {
         self.look_up(name)?.header.unwrap_or_else(|| Err(Error::io("there is no hard link of that name")))
     }
 
-    /// Asks a worker for a link, and caches it with the header and description that come with it.
+    /// Asks a worker for a link, and caches it with the header that comes with it.
     fn look_up(&self, name: &[u8]) -> Result<Found> {
         let memo = &self.file.memo;
         let asked = memo.now();
-        let mut found = self.ask(calls::LookUp { name: bytes(name) })?;
+        let found = self.ask(calls::LookUp { name: bytes(name) })?;
         memo.put(asked, self.address, Question::Link(name.into()), Fact::Link(found.target.clone()));
         if let Some(Ok(header)) = found.header {
             self.note_header(asked, header);
-            if let Some(description) = found.description.take() {
-                memo.put(
-                    asked,
-                    header.address,
-                    Question::Description,
-                    Fact::Description(description.into(), tick()),
-                );
-            }
         }
         Ok(found)
     }
@@ -302,15 +286,6 @@ impl Object {
             self.file.memo.forget(address, None);
         }
         Ok(())
-    }
-
-    /// Makes a dataset that is meant for this group, but has no name yet. Dropped without one, it is gone.
-    pub fn create_dataset(&self, new: &NewDataset) -> Result<Dataset> {
-        let (header, description) = self.ask(calls::CreateDataset { new: new.clone() })?;
-        let object = Self::open(&self.file, header.address);
-        self.file.keep(header.address);
-        self.note_new(header);
-        Ok(Dataset::new(object, description.into(), 0))
     }
 
     pub fn link_hard(&self, name: &[u8], target: &Self) -> Result<()> {

@@ -4,85 +4,35 @@
 //! the edits since one flush, the next change can fail and be undone without a flush of its own. Only edits that
 //! make no object are recorded, as libhdf5 would give a new object another address the second time.
 
-use std::sync::Arc;
-
-use super::{File, Object};
-use h5fs_base::error::Result;
-use h5fs_base::model::Address;
-
 /// These bound the memory that a record holds, and the time that it takes to repeat.
 const MAX_EDITS: usize = 1024;
 const MAX_BYTES: usize = 4 << 20;
 
-type Edit = Box<dyn Fn(&Object) -> Result<()> + Send>;
-
-/// Edits in their order, each with its object.
-#[derive(Default)]
-pub struct Redo(Vec<(Address, Edit)>);
-
-#[derive(Default)]
-pub(super) struct Record {
-    /// The channel's count of edits when the record began. `None` before that.
+/// Each method takes `count`, the number of edits that the file has had, recorded or not.
+pub struct Record<E> {
+    /// The count when the record began. `None` before that.
     start: Option<u64>,
-    edits: Redo,
+    pub edits: Vec<E>,
     bytes: usize,
 }
 
-impl Record {
-    /// Whether it has every edit that the channel has counted since it began.
-    fn is_complete(&self, count: u64) -> bool {
-        self.start.is_some_and(|start| start + self.edits.0.len() as u64 == count)
-    }
-}
-
-impl Redo {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+impl<E> Record<E> {
+    /// With `None`, it records nothing.
+    pub fn new(count: Option<u64>) -> Self {
+        Self { start: count, edits: Vec::new(), bytes: 0 }
     }
 
-    /// Makes the edits again. `file` must be in the state in which the record began.
-    pub fn repeat(&self, file: &Arc<File>) -> Result<()> {
-        // An object may have been edited after it lost its name, so each stays open until the end.
-        let objects: Vec<_> = self.0.iter().map(|edit| Object::open(file, edit.0)).collect();
-        self.0.iter().zip(&objects).try_for_each(|((_, edit), object)| edit(object))
-    }
-}
-
-impl File {
-    /// Starts a new record. Call this right after a flush.
-    pub fn begin_record(&self) {
-        *self.record.lock() = Record { start: Some(self.channel.edit_count()), ..Record::default() };
+    /// Whether it has every edit since it began.
+    pub fn is_complete(&self, count: u64) -> bool {
+        self.start.is_some_and(|start| start + self.edits.len() as u64 == count)
     }
 
-    /// How many edits have been made since [`begin_record`](Self::begin_record), if all can be repeated.
-    pub fn recorded(&self) -> Option<usize> {
-        let record = self.record.lock();
-        record.is_complete(self.channel.edit_count()).then_some(record.edits.0.len())
-    }
-
-    /// Ends the record, and returns its first `count` edits.
-    pub fn take_record(&self, count: usize) -> Redo {
-        let mut edits = std::mem::take(&mut *self.record.lock()).edits;
-        edits.0.truncate(count);
-        edits
-    }
-}
-
-impl Object {
-    /// Runs and records an edit that takes one call and makes no object. `bytes` is roughly the size of its data.
-    pub(super) fn edit_and_record(
-        &self,
-        bytes: usize,
-        edit: impl Fn(&Self) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        edit(self)?;
-        let mut record = self.file().record.lock();
-        let has_room = record.edits.0.len() < MAX_EDITS && record.bytes + bytes <= MAX_BYTES;
-        // After an edit that is left out, the record never counts as complete again.
-        if has_room && record.is_complete(self.file().channel.edit_count() - 1) {
-            record.edits.0.push((self.address, Box::new(edit)));
-            record.bytes += bytes;
+    /// Adds the edit that has just been made. After one that is left out, the record is never complete again.
+    pub fn push(&mut self, edit: E, bytes: usize, count: u64) {
+        let has_room = self.edits.len() < MAX_EDITS && self.bytes + bytes <= MAX_BYTES;
+        if has_room && self.is_complete(count - 1) {
+            self.edits.push(edit);
+            self.bytes += bytes;
         }
-        Ok(())
     }
 }

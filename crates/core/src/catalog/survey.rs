@@ -1,9 +1,7 @@
 //! Sketches of a file's objects, many in one round trip.
 
-use std::sync::Arc;
-
-use super::File;
 use super::extras::Extras;
+use super::file::File;
 use super::listing::Listing;
 use super::memo::{Fact, Moment, Question};
 use h5fs_base::cancel;
@@ -21,9 +19,7 @@ impl File {
     /// [`sketch`](Self::sketch) for an object that comes with `None` or is missing from the result.
     pub fn survey(&self, addresses: Vec<Address>, detail: Detail) -> Result<Vec<(Address, Option<Sketch>)>> {
         let Some(&first) = addresses.first() else { return Ok(Vec::new()) };
-        if let Some(fetcher) = self.disk().and_then(|disk| disk.fetcher()) {
-            fetcher.expect_metadata(addresses.iter().map(|address| address.0));
-        }
+        self.expect_headers(addresses.iter().copied());
         let asked = self.memo.now();
         let mut extras = Extras { is_parallel: true, ..Extras::default() };
         match self.channel.ask_with(first, &calls::Survey { addresses, detail }, &mut extras) {
@@ -62,12 +58,7 @@ impl File {
             if let Some(links) = links(sketch) {
                 let mut listing = PackedLinks::new(address);
                 links.iter().for_each(|(name, target)| listing.push(name, target.clone()));
-                self.memo.put(
-                    asked,
-                    address,
-                    Question::Listing,
-                    Fact::Listing(Arc::new(Listing::new(listing))),
-                );
+                self.memo.put(asked, address, Question::Listing, Fact::Listing(Listing::new(listing).into()));
             }
         }
     }

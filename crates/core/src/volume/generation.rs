@@ -62,11 +62,6 @@ struct Datasets {
     virtuals: HashSet<ObjectId>,
 }
 
-/// Empties a cache. Returns the old one, so that the caller can drop it outside the lock.
-fn emptied<V>(cache: &mut LruCache<ObjectId, V>) -> Option<LruCache<ObjectId, V>> {
-    (!cache.is_empty()).then(|| std::mem::replace(cache, LruCache::sparse(KEPT_OPEN)))
-}
-
 impl Generation {
     pub fn open(
         settings: &Settings,
@@ -181,19 +176,6 @@ impl Generation {
         drop(datasets);
         drop(evicted);
         Ok(dataset)
-    }
-
-    /// Closes the file and drops its cached objects, but keeps the generation valid. Returns false unless it is a
-    /// single local file that is only read.
-    pub fn close_for_now(&self) -> bool {
-        // Dropped outside the locks.
-        let _objects = (
-            emptied(&mut self.groups.lock()),
-            emptied(&mut self.datasets.lock().recent),
-            emptied(&mut self.scale_paths.lock()),
-            emptied(&mut self.scale_users.lock()),
-        );
-        self.main.close_for_now()
     }
 
     /// Drops a removed object from the caches. It stays in the file until its last user drops it too.

@@ -90,11 +90,10 @@ enum Writing {
     Stopped(Error),
 }
 
+#[derive(Default)]
 struct Current {
     /// `None` until it is needed. An error while the file is absent or half written.
     generation: Option<Result<Arc<Generation>>>,
-    /// The last generation of a closed volume, which goes on if the file is found unchanged at the next use.
-    dormant: Option<Arc<Generation>>,
     age: Age,
     /// The state in which the file was last known, while no journal holds it.
     stamp: Option<Stamp>,
@@ -132,13 +131,7 @@ impl Volume {
             settings,
             runtime: runtime.clone(),
             turn: Mutex::new(Instant::now()),
-            current: Mutex::new(Current {
-                generation: None,
-                dormant: None,
-                age: Age::default(),
-                stamp: None,
-                is_held: false,
-            }),
+            current: Mutex::default(),
             holds: Arc::default(),
             writing: Mutex::new(Writing::No),
             history: Arc::default(),

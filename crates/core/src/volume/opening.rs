@@ -107,9 +107,6 @@ impl Volume {
     }
 
     fn refresh(&self) -> Result<Arc<Generation>> {
-        if let Some(generation) = self.wake() {
-            return Ok(generation);
-        }
         let seen = self.reopens();
         match self.generation() {
             Ok(generation) if generation.main.is_broken() => {
@@ -122,32 +119,6 @@ impl Volume {
             self.reopen();
         }
         self.generation()
-    }
-
-    /// Makes the dormant generation current again and returns it, unless its file has changed.
-    fn wake(&self) -> Option<Arc<Generation>> {
-        let dormant = self.current.lock().dormant.take();
-        let generation =
-            dormant.filter(|it| !it.main.disks().has_met_outage() && !it.main.disks().have_changed(None))?;
-        self.current.lock().generation = Some(Ok(generation.clone()));
-        Some(generation)
-    }
-
-    /// As [`shut`](Self::shut), but keeps the generation, which makes the next use several times cheaper.
-    /// Returns false unless the volume is a single local file that is mounted read-only.
-    pub(super) fn make_dormant(&self) -> bool {
-        let Some(_turn) = self.turn.try_lock().filter(|_| self.settings.access == Access::Read) else {
-            return false;
-        };
-        let Some(generation) = self.generation().ok().filter(|it| it.close_for_now()) else { return false };
-        let mut current = self.current.lock();
-        current.generation = None;
-        current.dormant = Some(generation);
-        true
-    }
-
-    pub(super) fn drop_dormant(&self) {
-        let _closed_outside_the_lock = self.current.lock().dormant.take();
     }
 
     /// Opens the files as the next generation. If that fails, requests get the error until a later try succeeds.

@@ -1,7 +1,6 @@
 //! All volumes of a mount, of which only a bounded number have their files open.
 
 use std::collections::HashMap;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
@@ -16,9 +15,6 @@ use h5fs_base::sync::Mutex;
 const MAX_OPEN: usize = 64;
 /// With more volumes open than this, even those in which programs have files open are closed between reads.
 const MAX_PINNED: usize = 192;
-/// The most *dormant* volumes: closed ones that keep their generation, at some 3 KiB each. They pay off as a shell's
-/// `*/entry/name` passes over all files once for each name in the path.
-const MAX_DORMANT: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 
 pub struct Shelf {
     settings: Settings,
@@ -27,8 +23,6 @@ pub struct Shelf {
     by_path: Mutex<HashMap<PathBuf, Weak<Volume>>>,
     /// The volumes that may be open, by their last use.
     in_use: Mutex<LruCache<u64, Arc<Volume>>>,
-    /// The volumes that may be dormant, by when they were closed.
-    dormant: Mutex<LruCache<u64, Weak<Volume>>>,
     /// Closed volumes that have lost changes, kept so that the losses are reported at unmount.
     troubled: Mutex<HashMap<u64, Arc<Volume>>>,
 }
@@ -40,7 +34,6 @@ impl Shelf {
             runtime: runtime.clone(),
             by_path: Mutex::default(),
             in_use: Mutex::new(LruCache::unbounded()),
-            dormant: Mutex::new(LruCache::sparse(MAX_DORMANT)),
             troubled: Mutex::default(),
         }
     }
@@ -93,11 +86,7 @@ impl Shelf {
         let oldest: Vec<_> = oldest.iter().filter_map(|number| in_use.pop_entry(number)).collect();
         drop(in_use);
         for (number, volume) in oldest {
-            if volume.make_dormant() {
-                let oldest = self.dormant.lock().push(number, Arc::downgrade(&volume));
-                let oldest = oldest.filter(|oldest| oldest.0 != number).and_then(|oldest| oldest.1.upgrade());
-                oldest.inspect(|oldest| oldest.drop_dormant());
-            } else if !h5fs_base::cancel::shield(|| volume.shut()) {
+            if !h5fs_base::cancel::shield(|| volume.shut()) {
                 self.in_use.lock().put(number, volume);
             } else if volume.loss_count() > 0 {
                 self.troubled.lock().insert(number, volume);

@@ -71,11 +71,18 @@ impl Description {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Found {
     pub target: Option<LinkTarget>,
     /// The header of the object, if the link is hard.
     pub header: Option<Result<Header>>,
+}
+
+/// The object of one of a group's hard links.
+#[derive(Serialize, Deserialize)]
+pub struct Member {
+    pub header: Header,
+    /// Given for a dataset if it was asked for and [is lasting](Description::is_lasting).
     pub description: Option<Description>,
 }
 
@@ -133,8 +140,8 @@ calls! {
     Query Links {} -> PackedLinks;
     Query LinkCount {} -> u64;
     Query LookUp { name: ByteBuf } -> Found;
-    /// A guess: the headers of as many of these hard links as are quickly had.
-    Query Headers { names: Vec<ByteBuf> } -> Vec<Option<Header>>;
+    /// A guess: the objects of as many of these hard links as are quickly had.
+    Query Members { names: Vec<ByteBuf>, with_descriptions: bool } -> Vec<Option<Member>>;
     Edit CreateGroup { name: ByteBuf } -> Header;
     Edit CreateNamedType { name: ByteBuf, encoded: EncodedType } -> ();
     Edit CreateDataset { new: NewDataset } -> (Header, Description);
@@ -162,8 +169,6 @@ calls! {
     Edit SetScaleUsers { users: Vec<(Address, u32)> } -> ();
 
     Query Describe {} -> Description;
-    /// A guess: the descriptions of as many of these objects as are quickly had.
-    Query Descriptions { addresses: Vec<Address> } -> Vec<Option<Description>>;
     Query Space {} -> Option<Dataspace>;
     Query TypeInWords {} -> String;
     Query FillValue {} -> Elements;

@@ -20,7 +20,6 @@ use hdf5_sys::h5fd::H5FDregister;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{H5Pget_driver_info, H5Pset_driver};
 
-use super::blocks::Blocks;
 use super::call::{Id, bytes_of, report};
 use super::sieve::Sieve;
 use super::{heap_guard, vitals};
@@ -83,7 +82,6 @@ struct Handle {
     is_unfinished: bool,
     end_of_allocation: haddr_t,
     sieve: Sieve,
-    metadata: Blocks,
 }
 
 /// The H5FD_FEAT_* flags for aggregating and accumulating metadata and aggregating small data. With
@@ -196,7 +194,6 @@ unsafe extern "C" fn open(name: *const c_char, flags: c_uint, access: hid_t, _: 
         is_unfinished,
         end_of_allocation: 0,
         sieve: Sieve::default(),
-        metadata: Blocks::default(),
     }))
 }
 
@@ -274,12 +271,8 @@ unsafe extern "C" fn read(
         // These reads may pass the end of the file: space may be allocated and not yet written, and the
         // library guesses the superblock's length.
         _ if disk.is_written() || kind == SUPER => disk.source().read(offset, out).map(drop),
-        _ if disk.has_swmr_writer() => disk.read(offset, out),
-        RAW => handle.sieve.read(disk, offset, out),
-        // A remote source caches blocks itself, and needs to see the real reads to recognise an index's
-        // nodes.
-        _ if disk.source().is_slow() => disk.read(offset, out),
-        _ => handle.metadata.read(disk, offset, out),
+        RAW if !disk.has_swmr_writer() => handle.sieve.read(disk, offset, out),
+        _ => disk.read(offset, out),
     });
     read.and_then(|()| heap_guard::check(&handle.disk, offset, out)).map_err(report).map_or(-1, |()| 0)
 }

@@ -9,7 +9,6 @@ mod call;
 #[macro_use]
 mod api;
 mod attribute;
-mod blocks;
 mod chunks;
 mod copy;
 mod create;

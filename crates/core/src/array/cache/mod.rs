@@ -161,7 +161,7 @@ impl Cache {
         }
         self.misses.fetch_add(1, Relaxed);
         let mut flight = Flight { cache: self, key, ending: None };
-        let loaded = load().map(Arc::new);
+        let loaded = cancel::completed(load).map(Arc::new);
         let abandoned = loaded.as_ref().is_err_and(cancel::caused);
         flight.ending = Some(if abandoned { Ending::Abandoned } else { Ending::Done(loaded.clone()) });
         // Buffers that were in use when the load began may have been released since, so try again to meet the

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use super::{Channel, Writing};
+use super::{Channel, Encoded, Writing};
 use crate::catalog::extras::Extras;
 use crate::catalog::faults::Topic;
 use crate::catalog::pool::{Cause, Need, Writer};
+use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Address;
-use h5fs_store::protocol::calls::{self, Effect};
+use h5fs_store::protocol::calls::{self, Call, Effect};
+use h5fs_store::protocol::wire;
 
 /// How often a call is retried after a checksum error, as a SWMR writer may have been half-way through the metadata.
 /// The wait doubles each time.
@@ -30,14 +32,16 @@ struct Attempts {
 }
 
 impl Channel {
-    pub(super) fn run(
-        &self,
-        object: Address,
-        name: calls::Name,
-        effect: Effect,
-        arguments: &[u8],
-        extras: &mut Extras,
-    ) -> Result<Vec<u8>> {
+    pub fn ask<C: Call>(&self, object: Address, call: &C) -> Result<C::Reply> {
+        self.ask_with(object, call, &mut Extras::default())
+    }
+
+    pub fn ask_with<C: Call>(&self, object: Address, call: &C, extras: &mut Extras) -> Result<C::Reply> {
+        wire::decode(&self.run(&Encoded::new(object, call)?, extras)?)
+    }
+
+    fn run(&self, call: &Encoded, extras: &mut Extras) -> Result<Vec<u8>> {
+        let &Encoded { object, name, effect, ref arguments } = call;
         let topic = match effect {
             Effect::Query => Topic::new(self.key, (object, name, arguments)),
             Effect::Data => Topic::new(self.key, object),
@@ -51,7 +55,7 @@ impl Channel {
         let mut attempts = Attempts { topic, has_crashed: false, needs_writer };
         let mut torn_reads = 0;
         for _ in 0..MAX_ATTEMPTS {
-            match self.attempt(object, name, effect, arguments, extras, &mut attempts)? {
+            match self.attempt(call, extras, &mut attempts)? {
                 Outcome::Replied(Err(error))
                     if !needs_writer && torn_reads < SWMR_ATTEMPTS && self.may_be_torn(&error) =>
                 {
@@ -69,15 +73,7 @@ impl Channel {
         self.disks.has_swmr_writer() && !self.disks.is_stale() && error.to_string().contains("checksum")
     }
 
-    fn attempt(
-        &self,
-        object: Address,
-        name: calls::Name,
-        effect: Effect,
-        arguments: &[u8],
-        extras: &mut Extras,
-        attempts: &mut Attempts,
-    ) -> Result<Outcome> {
+    fn attempt(&self, call: &Encoded, extras: &mut Extras, attempts: &mut Attempts) -> Result<Outcome> {
         let (topic, faults) = (attempts.topic, &self.catalog.faults);
         faults.check(topic)?;
         let mut lease = self.catalog.pool.acquire(self.need(extras, attempts)?, topic)?;
@@ -92,8 +88,7 @@ impl Channel {
             attempts.needs_writer = true;
             return Ok(Outcome::Again);
         }
-        let order = self.order(&lease, object, name, effect, arguments, extras);
-        let failure = match self.exchange(&mut lease, order, extras) {
+        let failure = match self.exchange(&mut lease, call, extras) {
             Ok(_) if is_outdated() => {
                 attempts.needs_writer = true;
                 return Ok(Outcome::Again);
@@ -146,5 +141,37 @@ impl Channel {
             return Ok(reader);
         }
         Ok(self.need_for_writer(writing, may_leave && writing.clean().is_some()))
+    }
+
+    /// Closes the file in its writer, which tidies its free space. Returns false if that stopped half-way.
+    fn close_writer(&self) -> bool {
+        let Some(writing) = self.writing.as_ref().filter(|writing| writing.writer.get().is_some()) else {
+            return true;
+        };
+        // What libhdf5 holds no longer fits the journal, so closing it properly would only risk a crash.
+        if self.disks.is_abandoned()
+            && let Ok(lease) = self
+                .catalog
+                .pool
+                .acquire(self.need_for_writer(writing, false), Topic::new(self.key, self.number))
+            && lease.writes_one_file()
+        {
+            lease.discard(&Error::io("the file was rolled back"));
+            return true;
+        }
+        self.ask(Address(0), &calls::Close {}).is_ok()
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        if self.catalog.pool.get().is_err() {
+            // In a forked child, the workers and the pending changes are the parent's.
+            return std::mem::forget(self.writing.take());
+        }
+        if !cancel::shield(|| self.close_writer()) {
+            self.disks.discard_pending();
+        }
+        self.catalog.pool.forget(self.number);
     }
 }

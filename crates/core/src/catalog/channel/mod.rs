@@ -17,7 +17,6 @@ use super::extras::Extras;
 use super::faults::{Topic, digest};
 use super::memo::Edition;
 use super::pool::{Activity, Exchange, Failure, Lease, Need, Writer};
-use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Driver};
 use h5fs_base::sync::Mutex;
@@ -50,6 +49,34 @@ pub struct Writing {
     edits: AtomicU64,
     /// Objects that the writer need no longer keep open. Closing one may delete it, so they go with the next edit.
     pub released: Mutex<Vec<Address>>,
+}
+
+/// A call, with its arguments encoded.
+struct Encoded {
+    object: Address,
+    name: calls::Name,
+    effect: Effect,
+    arguments: Vec<u8>,
+}
+
+impl Encoded {
+    fn new<C: Call>(object: Address, call: &C) -> Result<Self> {
+        Ok(Self { object, name: C::NAME, effect: C::EFFECT, arguments: wire::encode(call)? })
+    }
+
+    /// The order for it, without a file.
+    fn order(&self) -> Order {
+        Order {
+            call: self.name,
+            arguments: self.arguments.clone().into(),
+            file: None,
+            object: self.object,
+            release: Vec::new(),
+            may_guess: false,
+            allowance: 0,
+            share: 0,
+        }
+    }
 }
 
 impl Writing {
@@ -107,15 +134,6 @@ impl Channel {
         }
     }
 
-    pub fn ask<C: Call>(&self, object: Address, call: &C) -> Result<C::Reply> {
-        self.ask_with(object, call, &mut Extras::default())
-    }
-
-    pub fn ask_with<C: Call>(&self, object: Address, call: &C, extras: &mut Extras) -> Result<C::Reply> {
-        let arguments = wire::encode(call)?;
-        wire::decode(&self.run(object, C::NAME, C::EFFECT, &arguments, extras)?)
-    }
-
     /// Sets a worker aside, for calls that build on each other. The file is only read.
     pub fn reserve(&self) -> Result<Lease> {
         self.catalog
@@ -133,8 +151,7 @@ impl Channel {
         extras: &mut Extras,
     ) -> Result<C::Reply> {
         let lease = worker.as_mut().map_err(|error| error.clone())?;
-        let order = self.order(lease, object, C::NAME, C::EFFECT, &wire::encode(call)?, extras);
-        let error = match self.exchange(lease, order, extras) {
+        let error = match self.exchange(lease, &Encoded::new(object, call)?, extras) {
             Ok(reply) => return wire::decode(&reply?),
             Err(failure) => self.describe(&failure),
         };
@@ -161,9 +178,8 @@ impl Channel {
         let Some(writing) = &self.writing else { return Ok(then()) };
         let topic = Topic::new(self.key, calls::Name::Flush);
         let mut lease = self.catalog.pool.acquire(self.need_for_writer(writing, false), topic)?;
-        let order =
-            self.order(&lease, Address(0), calls::Name::Flush, Effect::Control, &[], &Extras::default());
-        match self.exchange(&mut lease, order, &mut Extras::default()) {
+        match self.exchange(&mut lease, &Encoded::new(Address(0), &calls::Flush {})?, &mut Extras::default())
+        {
             Ok(reply) => reply?,
             Err(failure) => return Err(self.bury(lease, &failure)),
         };
@@ -182,26 +198,18 @@ impl Channel {
         }
     }
 
-    fn order(
-        &self,
-        lease: &Lease,
-        object: Address,
-        call: calls::Name,
-        effect: Effect,
-        arguments: &[u8],
-        extras: &Extras,
-    ) -> Order {
+    fn order(&self, lease: &Lease, call: &Encoded, extras: &Extras) -> Order {
         let writing = self.writing.as_ref().filter(|_| lease.is_writer());
         let mut release = Vec::new();
         if let Some(writing) = writing {
             if let Some(claim) = lease.take_claim() {
                 let _ = writing.writer.set(claim);
             }
-            if effect == Effect::Edit {
+            if call.effect == Effect::Edit {
                 writing.activity.changes.fetch_add(1, SeqCst);
                 writing.edits.fetch_add(1, SeqCst);
             }
-            if matches!(effect, Effect::Edit | Effect::Control) {
+            if matches!(call.effect, Effect::Edit | Effect::Control) {
                 release = std::mem::take(&mut writing.released.lock());
             }
         }
@@ -216,19 +224,9 @@ impl Channel {
             now: tick(),
             not_before: if writing.is_some() { 0 } else { under_swmr.max(self.disks.flushed_at()) },
         };
-        Order {
-            call,
-            arguments: arguments.to_vec().into(),
-            file: Some(file),
-            object,
-            release,
-            may_guess: self.may_guess(),
-            allowance: extras
-                .allowance
-                .saturating_add(extras.payload.len() as u64)
-                .saturating_add(self.allowance()),
-            share: 0,
-        }
+        let allowance =
+            extras.allowance.saturating_add(extras.payload.len() as u64).saturating_add(self.allowance());
+        Order { file: Some(file), release, may_guess: self.may_guess(), allowance, ..call.order() }
     }
 
     /// The memory that a call on an undamaged file of this size may need. Metadata takes many times its stored size in
@@ -242,9 +240,10 @@ impl Channel {
     fn exchange(
         &self,
         lease: &mut Lease,
-        order: Order,
+        call: &Encoded,
         extras: &mut Extras,
     ) -> std::result::Result<Result<Vec<u8>>, Failure> {
+        let order = self.order(lease, call, extras);
         let activity = self.writing.as_ref().filter(|_| lease.is_writer()).map(|writing| &writing.activity);
         self.catalog.calls.fetch_add(1, SeqCst);
         extras.places.clear();
@@ -276,52 +275,11 @@ impl Channel {
         lease.discard(&error);
         error
     }
-
-    /// Closes the file in its writer, which tidies its free space. Returns false if that stopped half-way.
-    fn close_writer(&self) -> bool {
-        let Some(writing) = self.writing.as_ref().filter(|writing| writing.writer.get().is_some()) else {
-            return true;
-        };
-        // What libhdf5 holds no longer fits the journal, so closing it properly would only risk a crash.
-        if self.disks.is_abandoned()
-            && let Ok(lease) = self
-                .catalog
-                .pool
-                .acquire(self.need_for_writer(writing, false), Topic::new(self.key, self.number))
-            && lease.writes_one_file()
-        {
-            lease.discard(&Error::io("the file was rolled back"));
-            return true;
-        }
-        self.ask(Address(0), &calls::Close {}).is_ok()
-    }
-}
-
-impl Drop for Channel {
-    fn drop(&mut self) {
-        if self.catalog.pool.get().is_err() {
-            // In a forked child, the workers and the pending changes are the parent's.
-            return std::mem::forget(self.writing.take());
-        }
-        if !cancel::shield(|| self.close_writer()) {
-            self.disks.discard_pending();
-        }
-        self.catalog.pool.forget(self.number);
-    }
 }
 
 /// Runs a call that is about no open file.
 pub fn ask_without_file<C: Call>(catalog: &Catalog, call: &C) -> Result<C::Reply> {
-    let order = Order {
-        call: C::NAME,
-        arguments: wire::encode(call)?.into(),
-        file: None,
-        object: Address(0),
-        release: Vec::new(),
-        may_guess: false,
-        allowance: 0,
-        share: 0,
-    };
+    let order = Encoded::new(Address(0), call)?.order();
     let mut lease =
         catalog.pool.acquire(Need::Reader { file: 0, is_parallel: false }, Topic::new(0, tick()))?;
     match lease.exchange(order, &mut Exchange { disks: None, activity: None, extras: &mut Extras::default() })

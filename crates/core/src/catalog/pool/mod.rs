@@ -30,9 +30,9 @@ const MAX_CORES: usize = 32;
 
 pub struct Pool {
     pub cores: usize,
-    state: Mutex<Slots>,
+    state: Arc<Mutex<Slots>>,
     /// Signalled when a worker falls idle or ends, or a waiter leaves.
-    changed: Condvar,
+    changed: Arc<Condvar>,
     children: Arc<Children>,
     /// `None` until the first worker is needed, and once the pool is closed.
     supervisor: Mutex<Option<Supervisor>>,
@@ -69,8 +69,8 @@ impl Pool {
         let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_CORES);
         Arc::new(Self {
             cores,
-            state: Mutex::new(Slots::new(cores)),
-            changed: Condvar::new(),
+            state: Arc::new(Mutex::new(Slots::new(cores))),
+            changed: Arc::default(),
             children: Children::new(program),
             supervisor: Mutex::default(),
             is_closed: false.into(),
@@ -151,12 +151,13 @@ impl Pool {
         if self.is_closed.load(SeqCst) { Err(Error::quiet(ErrorKind::Interrupted)) } else { Ok(()) }
     }
 
-    fn start_worker(self: &Arc<Self>) -> Result<Connection> {
+    fn start_worker(&self) -> Result<Connection> {
         let mut supervisor = self.supervisor.lock();
         self.check_open()?;
         let started = match &mut *supervisor {
             Some(running) => running.start_worker(),
-            absent => Supervisor::start(self.clone()).and_then(|new| absent.insert(new).start_worker()),
+            absent => Supervisor::start(self.children.clone(), self.state.clone(), self.changed.clone())
+                .and_then(|new| absent.insert(new).start_worker()),
         };
         started.map_err(|error| self.children.cannot_start(error))
     }

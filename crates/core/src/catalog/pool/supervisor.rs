@@ -8,10 +8,11 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::Pool;
 use super::connection::Connection;
-use super::slots::{SHARE, Slot};
+use super::process::Children;
+use super::slots::{SHARE, Slot, Slots};
 use h5fs_base::error::{Error, Result};
+use h5fs_base::sync::{Condvar, Mutex};
 
 /// The time between the supervisor's rounds: `SOON` while work is left over, and otherwise `LATER`.
 const SOON: Duration = Duration::from_millis(20);
@@ -30,10 +31,10 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn start(pool: Arc<Pool>) -> Result<Self> {
+    pub fn start(children: Arc<Children>, slots: Arc<Mutex<Slots>>, changed: Arc<Condvar>) -> Result<Self> {
         let (messages, inbox) = mpsc::channel();
-        let thread =
-            thread::Builder::new().name("supervisor".into()).spawn(move || supervise(&pool, &inbox))?;
+        let run = move || supervise(&children, &slots, &changed, &inbox);
+        let thread = thread::Builder::new().name("supervisor".into()).spawn(run)?;
         Ok(Self { messages, thread })
     }
 
@@ -54,14 +55,15 @@ impl Supervisor {
     }
 }
 
-fn supervise(pool: &Pool, inbox: &Receiver<Message>) {
+fn supervise(children: &Arc<Children>, slots: &Mutex<Slots>, changed: &Condvar, inbox: &Receiver<Message>) {
     let mut next_round = Instant::now() + LATER;
     loop {
         match inbox.recv_timeout(next_round.saturating_duration_since(Instant::now())) {
-            Ok(Message::Start(sender)) => drop(sender.send(Connection::start(&pool.children))),
+            Ok(Message::Start(sender)) => drop(sender.send(Connection::start(children))),
             Ok(Message::Wake) => next_round = next_round.min(Instant::now() + SOON),
             Err(RecvTimeoutError::Timeout) => {
-                let has_more = look_after_idle(pool) | pool.children.reap_killed();
+                let has_more = look_after_idle(slots) | children.reap_killed();
+                changed.notify_all();
                 next_round = Instant::now() + if has_more { SOON } else { LATER };
             }
             Err(RecvTimeoutError::Disconnected) => return,
@@ -70,8 +72,8 @@ fn supervise(pool: &Pool, inbox: &Receiver<Message>) {
 }
 
 /// Removes dead and spare idle workers, and tells the others of closed files. Returns whether any has yet to be told.
-fn look_after_idle(pool: &Pool) -> bool {
-    let mut state = pool.state.lock();
+fn look_after_idle(slots: &Mutex<Slots>) -> bool {
+    let mut state = slots.lock();
     let mut readers = state.readers().count();
     let mut stays = |slot: &mut Slot| {
         let Some(connection) = &mut slot.idle else { return true };
@@ -92,6 +94,5 @@ fn look_after_idle(pool: &Pool) -> bool {
         true
     };
     state.slots.retain_mut(|slot| stays(slot));
-    pool.changed.notify_all();
     state.slots.iter().any(|slot| !slot.forget.is_empty())
 }
