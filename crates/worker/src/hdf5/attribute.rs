@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_char, c_void};
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, herr_t};
 use hdf5_sys::h5a::*;
@@ -10,7 +11,7 @@ use hdf5_sys::h5t::H5T_cset_t;
 
 use super::call::{DEFAULT, Id, bytes_of, c_string};
 use super::types::{self, Mapped};
-use super::{Object, space, vitals};
+use super::{File, Object, space, vitals};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
@@ -25,6 +26,37 @@ const MANY: usize = 1024;
 
 /// The creation order of each attribute, if that is tracked, and its name.
 type Listed = Vec<(Option<u32>, CString)>;
+
+/// An open attribute, with its type and shape.
+pub(super) struct OpenAttribute {
+    pub id: Id,
+    stored: Id,
+    pub mapped: Mapped,
+    /// `None` for a null dataspace.
+    pub shape: Option<Vec<u64>>,
+}
+
+impl OpenAttribute {
+    pub fn new(object: &Object, name: &[u8]) -> Result<Self> {
+        let name = c_string(name)?;
+        let id = h5_id!(api::H5Aopen(object.id.raw(), &name, DEFAULT))?;
+        let stored = h5_id!(api::H5Aget_type(id.raw()))?;
+        let mapped = Mapped::new(&stored)?;
+        let shape = space::shape(&h5_id!(api::H5Aget_space(id.raw()))?)?;
+        Ok(Self { id, stored, mapped, shape })
+    }
+
+    pub fn count(&self) -> u64 {
+        self.shape.as_deref().map_or(0, element_count)
+    }
+
+    pub fn read(&self, file: &Arc<File>) -> Result<Elements> {
+        self.mapped.receive(file, self.count(), |out| {
+            // SAFETY: there is room for all its elements, of the type that is asked for.
+            h5!(unsafe { H5Aread(self.id.raw(), self.mapped.memory.raw(), out) }).map(drop)
+        })
+    }
+}
 
 impl Object {
     /// Sorted.
@@ -91,15 +123,13 @@ impl Object {
         Ok(!name.is_empty() && h5!(api::H5Aexists(self.id.raw(), &name))? > 0)
     }
 
-    pub(super) fn open_attribute(&self, name: &[u8]) -> Result<Option<Id>> {
-        let c_name = c_string(name)?;
-        self.has_attribute(name)?.then(|| h5_id!(api::H5Aopen(self.id.raw(), &c_name, DEFAULT))).transpose()
+    pub(super) fn open_attribute(&self, name: &[u8]) -> Result<Option<OpenAttribute>> {
+        self.has_attribute(name)?.then(|| OpenAttribute::new(self, name)).transpose()
     }
 
     /// An attribute's type and number of elements, without reading those.
     pub fn attribute_form(&self, name: &[u8]) -> Result<Option<(Datatype, u64)>> {
-        let Some(id) = self.open_attribute(name)? else { return Ok(None) };
-        Ok(Some((Mapped::new(&h5_id!(api::H5Aget_type(id.raw()))?)?.datatype, count_of(&id)?)))
+        Ok(self.open_attribute(name)?.map(|open| (open.mapped.datatype.clone(), open.count())))
     }
 
     pub fn attribute(&self, name: &[u8]) -> Result<Option<Attribute>> {
@@ -119,11 +149,9 @@ impl Object {
 
     /// An attribute's exact type and shape, and what its elements are in memory.
     pub fn attribute_type(&self, name: &[u8]) -> Result<(AttributeType, Datatype)> {
-        let id = self.open_attribute(name)?.ok_or(Error::not_found())?;
-        let stored = h5_id!(api::H5Aget_type(id.raw()))?;
-        let shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?.map(|space| space.shape);
-        let exact = AttributeType { name: name.to_vec(), datatype: types::encode(&stored)?, shape };
-        Ok((exact, Mapped::new(&stored)?.datatype))
+        let OpenAttribute { stored, mapped, shape, .. } =
+            self.open_attribute(name)?.ok_or(Error::not_found())?;
+        Ok((AttributeType { name: name.to_vec(), datatype: types::encode(&stored)?, shape }, mapped.datatype))
     }
 
     pub(super) fn attribute_if(
@@ -131,18 +159,10 @@ impl Object {
         name: &[u8],
         is_wanted: impl FnOnce(&Datatype, u64) -> bool,
     ) -> Result<Option<Attribute>> {
-        let Some(id) = self.open_attribute(name)? else { return Ok(None) };
-        let mapped = Mapped::new(&h5_id!(api::H5Aget_type(id.raw()))?)?;
-        let shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?.map(|space| space.shape);
-        let count = shape.as_deref().map_or(0, element_count);
-        if !is_wanted(&mapped.datatype, count) {
-            return Ok(None);
-        }
-        let elements = mapped.receive(&self.file, count, |out| {
-            // SAFETY: there is room for all its elements, of the type that is asked for.
-            h5!(unsafe { H5Aread(id.raw(), mapped.memory.raw(), out) }).map(drop)
-        })?;
-        Ok(Some(Attribute { datatype: mapped.datatype, shape, elements }))
+        let open = self.open_attribute(name)?.filter(|open| is_wanted(&open.mapped.datatype, open.count()));
+        let Some(open) = open else { return Ok(None) };
+        let elements = open.read(&self.file)?;
+        Ok(Some(Attribute { datatype: open.mapped.datatype, shape: open.shape, elements }))
     }
 
     /// An attribute whose datatype and shape are as given keeps its stored type. If this fails, the old
@@ -155,11 +175,10 @@ impl Object {
         elements: &Elements,
     ) -> Result<()> {
         let mut stored = None;
-        if let Some(id) = self.open_attribute(name)? {
-            let old_type = h5_id!(api::H5Aget_type(id.raw()))?;
-            let mapped = Mapped::new(&old_type)?;
-            let old_shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?;
-            if mapped.datatype == *datatype && old_shape.is_some_and(|old| old.shape == shape) {
+        if let Some(OpenAttribute { id, stored: old_type, mapped, shape: old_shape }) =
+            self.open_attribute(name)?
+        {
+            if mapped.datatype == *datatype && old_shape.as_deref() == Some(shape) {
                 mapped.check_fits(&old_type, &elements.bytes)?;
                 return write(&id, &mapped, elements);
             }
@@ -243,13 +262,12 @@ impl Object {
 
     /// The copy has the same stored type, and its references are intact.
     pub fn copy_attribute(&self, name: &[u8], to: &Object, new_name: &[u8]) -> Result<()> {
-        let id = self.open_attribute(name)?.ok_or(Error::not_found())?;
-        let (stored, space) = (h5_id!(api::H5Aget_type(id.raw()))?, h5_id!(api::H5Aget_space(id.raw()))?);
-        let (mapped, new_name) = (Mapped::new(&stored)?, c_string(new_name)?);
+        let open = self.open_attribute(name)?.ok_or(Error::not_found())?;
+        let OpenAttribute { id, stored, mapped, .. } = &open;
+        let (space, new_name) = (h5_id!(api::H5Aget_space(id.raw()))?, c_string(new_name)?);
         let copy =
             h5_id!(api::H5Acreate2(to.id.raw(), &new_name, stored.raw(), space.raw(), DEFAULT, DEFAULT))?;
-        let count = space::extent(&space)?.map_or(0, |space| element_count(&space.shape));
-        let copied = mapped.receive(&self.file, count, |values| {
+        let copied = mapped.receive(&self.file, open.count(), |values| {
             // SAFETY: there is room for all its elements, of the type that is asked for.
             h5!(unsafe { H5Aread(id.raw(), mapped.memory.raw(), values) })?;
             // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
@@ -257,11 +275,6 @@ impl Object {
         });
         copied.map(drop)
     }
-}
-
-pub(super) fn count_of(attribute: &Id) -> Result<u64> {
-    let space = space::extent(&h5_id!(api::H5Aget_space(attribute.raw()))?)?;
-    Ok(space.map_or(0, |space| element_count(&space.shape)))
 }
 
 /// `elements` must have as many elements as the attribute.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hdf5::globals::H5P_DATASET_ACCESS;
 use hdf5_sys::h5::HADDR_UNDEF;
 use hdf5_sys::h5d::*;
+use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5o::H5O_NATIVE_INFO_HDR;
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
@@ -26,7 +27,7 @@ const MAX_PARAMETERS: usize = 256;
 /// The size of the library's chunk cache for each source of a virtual dataset.
 const SOURCE_CACHE: u64 = 8 << 20;
 /// The header message that lists files of external storage.
-pub(super) const EXTERNAL_FILES: u64 = 1 << 7;
+const EXTERNAL_FILES: u64 = 1 << 7;
 
 pub struct Dataset {
     object: Object,
@@ -73,11 +74,11 @@ impl Dataset {
     }
 
     /// The creation property list.
-    pub(super) fn properties(&self) -> Result<hdf5_sys::h5i::hid_t> {
+    pub(super) fn properties(&self) -> Result<hid_t> {
         self.properties.as_ref().map(Id::raw).map_err(|error| error.clone().about("its fill value"))
     }
 
-    pub(super) fn raw(&self) -> hdf5_sys::h5i::hid_t {
+    pub(super) fn raw(&self) -> hid_t {
         self.object.id.raw()
     }
 
@@ -125,26 +126,17 @@ impl Dataset {
 
     /// The element that unwritten parts read as.
     pub fn fill_value(&self) -> Result<Elements> {
-        let (mut defined, mut time) =
-            (H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED, H5D_fill_time_t::H5D_FILL_TIME_NEVER);
         let list = self.properties()?;
-        h5!(api::H5Pfill_value_defined(list, &mut defined))?;
-        h5!(api::H5Pget_fill_time(list, &mut time))?;
-        self.mapped.receive(&self.object.file, 1, |out| match (defined, time) {
-            (_, H5D_fill_time_t::H5D_FILL_TIME_NEVER) if self.layout != Layout::Virtual => Ok(()),
-            (H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED, _) => {
-                // SAFETY: `out` has room for one element of the memory type.
-                h5!(unsafe { H5Pget_fill_value(list, self.mapped.memory.raw(), out) }).map(drop)
-            }
-            _ => Ok(()),
+        let is_filled = has_fill(list)? && (writes_fill(list)? || self.layout == Layout::Virtual);
+        self.mapped.receive(&self.object.file, 1, |out| match is_filled {
+            // SAFETY: `out` has room for one element of the memory type.
+            true => h5!(unsafe { H5Pget_fill_value(list, self.mapped.memory.raw(), out) }).map(drop),
+            false => Ok(()),
         })
     }
 
     pub fn allocation_time(&self) -> Result<&'static str> {
-        let mut time = H5D_alloc_time_t::H5D_ALLOC_TIME_DEFAULT;
-        let list = self.properties()?;
-        h5!(api::H5Pget_alloc_time(list, &mut time))?;
-        Ok(match time {
+        Ok(match allocation_time(self.properties()?)? {
             H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY => "early",
             H5D_alloc_time_t::H5D_ALLOC_TIME_INCR => "incremental",
             _ => "late",
@@ -236,8 +228,28 @@ impl Dataset {
 /// Whether a dataset's data lies in its own file. Virtual and external data may be read only after h5fs's
 /// checks.
 fn is_stored_in_its_file(dataset: &Object) -> bool {
+    lacks_external_files(dataset) && api::H5Dget_storage_size(dataset.id.raw()) > 0
+}
+
+pub(super) fn lacks_external_files(dataset: &Object) -> bool {
     dataset.native_info(H5O_NATIVE_INFO_HDR).is_ok_and(|info| info.header.mesg.present & EXTERNAL_FILES == 0)
-        && api::H5Dget_storage_size(dataset.id.raw()) > 0
+}
+
+/// Whether a creation property list has a fill value of its own.
+pub(super) fn has_fill(list: hid_t) -> Result<bool> {
+    let mut defined = H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED;
+    h5!(api::H5Pfill_value_defined(list, &mut defined))?;
+    Ok(defined == H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED)
+}
+
+pub(super) fn writes_fill(list: hid_t) -> Result<bool> {
+    let mut time = H5D_fill_time_t::H5D_FILL_TIME_NEVER;
+    h5!(api::H5Pget_fill_time(list, &mut time)).map(|_| time != H5D_fill_time_t::H5D_FILL_TIME_NEVER)
+}
+
+pub(super) fn allocation_time(list: hid_t) -> Result<H5D_alloc_time_t> {
+    let mut time = H5D_alloc_time_t::H5D_ALLOC_TIME_DEFAULT;
+    h5!(api::H5Pget_alloc_time(list, &mut time)).map(|_| time)
 }
 
 pub(super) fn layout(properties: &Id) -> Result<Layout> {
@@ -256,9 +268,7 @@ pub(super) fn layout(properties: &Id) -> Result<Layout> {
             h5!(api::H5Pget_chunk_opts(list, &mut options))?;
             Layout::Chunked(Chunking {
                 shape: shape[..rank.min(MAX_AXES)].to_vec(),
-                filters: (0..h5!(api::H5Pget_nfilters(list))? as u32)
-                    .map(|n| filter(properties, n))
-                    .collect::<Result<_>>()?,
+                filters: pipeline(properties)?,
                 plain_edges: options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS != 0,
             })
         }
@@ -275,7 +285,11 @@ fn segment(properties: &Id, n: u32) -> Result<Segment> {
     Ok(Segment { file: until_nul(&name).to_vec(), offset: offset as u64, size })
 }
 
-pub(super) fn filter(properties: &Id, n: u32) -> Result<Filter> {
+pub(super) fn pipeline(properties: &Id) -> Result<Vec<Filter>> {
+    (0..h5!(api::H5Pget_nfilters(properties.raw()))? as u32).map(|n| filter(properties, n)).collect()
+}
+
+fn filter(properties: &Id, n: u32) -> Result<Filter> {
     let (mut flags, mut count, mut values, mut name) = (0, MAX_PARAMETERS, [0; MAX_PARAMETERS], [0u8; 256]);
     // SAFETY: the two lengths are those of `values` and `name`, and the last result may be null.
     let id = h5!(unsafe {

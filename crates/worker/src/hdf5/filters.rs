@@ -10,7 +10,7 @@ use hdf5_sys::h5p::H5Pset_filter;
 use hdf5_sys::h5z::{H5Z_FLAG_MANDATORY, H5Z_FLAG_OPTIONAL, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t};
 
 use super::call::{Id, report};
-use super::plugins::{self, Call};
+use super::plugins::{self, Call, filter_functions};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Filter, Layout, MAX_CHUNK};
@@ -29,21 +29,7 @@ unsafe extern "C" {
     fn H5Z_register(class: *const FilterClass) -> herr_t;
 }
 
-/// The library does not tell a filter function its number, so each gets a function of its own.
-const FUNCTIONS: [H5Z_func_t; 11] = [
-    Some(run::<0>),
-    Some(run::<1>),
-    Some(run::<2>),
-    Some(run::<3>),
-    Some(run::<4>),
-    Some(run::<5>),
-    Some(run::<6>),
-    Some(run::<7>),
-    Some(run::<8>),
-    Some(run::<9>),
-    Some(run::<10>),
-];
-const _: () = assert!(FUNCTIONS.len() == ABSENT_FROM_LIBHDF5.len());
+const FUNCTIONS: [H5Z_func_t; ABSENT_FROM_LIBHDF5.len()] = filter_functions!(run: 0 1 2 3 4 5 6 7 8 9 10);
 
 pub fn register() -> Result<()> {
     for (&id, filter) in ABSENT_FROM_LIBHDF5.iter().zip(FUNCTIONS) {

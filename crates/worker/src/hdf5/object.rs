@@ -120,7 +120,7 @@ impl Object {
     }
 }
 
-fn info_of(location: hid_t, name: &CStr, fields: c_uint) -> Result<H5O_info2_t> {
+pub(super) fn info_of(location: hid_t, name: &CStr, fields: c_uint) -> Result<H5O_info2_t> {
     let mut info = MaybeUninit::<H5O_info2_t>::zeroed();
     // SAFETY: the name is a C string, and `info` has room for the result.
     h5!(unsafe { H5Oget_info_by_name3(location, name.as_ptr(), info.as_mut_ptr(), fields, DEFAULT) })?;

@@ -49,11 +49,13 @@ pub struct Call {
     pub buffer: *mut *mut c_void,
 }
 
-/// The library does not tell a filter function its id, so each plugin gets a stand-in of its own.
-macro_rules! stand_ins {
-    ($($slot:literal)*) => { [$(Some(stand_in::<$slot>)),*] };
+/// A filter function for each slot. The library does not tell such a function its id, so each filter needs its own.
+macro_rules! filter_functions {
+    ($function:ident: $($slot:literal)*) => { [$(Some($function::<$slot>)),*] };
 }
-const STAND_INS: [H5Z_func_t; 48] = stand_ins!(
+pub(super) use filter_functions;
+
+const STAND_INS: [H5Z_func_t; 48] = filter_functions!(stand_in:
     0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23
     24 25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47
 );

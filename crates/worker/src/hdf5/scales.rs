@@ -8,9 +8,7 @@ use hdf5::globals::{H5T_NATIVE_UINT32, H5T_STD_REF_OBJ};
 use hdf5_sys::h5a::{H5Aread, H5Awrite};
 use hdf5_sys::h5t::{H5T_class_t, H5Treclaim, hvl_t};
 
-use super::attribute::count_of;
 use super::call::{DEFAULT, Id, c_string};
-use super::types::Mapped;
 use super::{Object, heap_guard};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, Result};
@@ -31,15 +29,16 @@ impl Object {
     /// The scales of each axis. Empty if the attribute is absent, or is no list of references.
     pub fn scales(&self) -> Result<Vec<Vec<Address>>> {
         let Some(list) = self.open_attribute(DIMENSION_LIST)? else { return Ok(Vec::new()) };
-        let datatype = Mapped::new(&h5_id!(api::H5Aget_type(list.raw()))?)?.datatype;
-        if !matches!(&datatype.class, Class::Sequence(base) if base.class == Class::Reference) {
+        if !matches!(&list.mapped.datatype.class, Class::Sequence(base) if base.class == Class::Reference) {
             return Ok(Vec::new());
         }
         let memory = h5_id!(api::H5Tvlen_create(*H5T_STD_REF_OBJ))?;
-        let space = h5_id!(api::H5Aget_space(list.raw()))?;
-        let mut axes = vec![hvl_t { len: 0, p: std::ptr::null_mut() }; count_of(&list)? as usize];
+        let space = h5_id!(api::H5Aget_space(list.id.raw()))?;
+        let mut axes = vec![hvl_t { len: 0, p: std::ptr::null_mut() }; list.count() as usize];
         // SAFETY: there is room for all its elements, of the type that is asked for.
-        heap_guard::guarded(|| h5!(unsafe { H5Aread(list.raw(), memory.raw(), axes.as_mut_ptr().cast()) }))?;
+        heap_guard::guarded(|| {
+            h5!(unsafe { H5Aread(list.id.raw(), memory.raw(), axes.as_mut_ptr().cast()) })
+        })?;
         let of_axis = |axis: &hvl_t| {
             if axis.p.is_null() {
                 return Vec::new();
@@ -72,8 +71,7 @@ impl Object {
     /// Each dataset that this scale lists as attached, with the axis.
     pub fn scale_users(&self) -> Result<Vec<(Address, u32)>> {
         let Some(list) = self.open_attribute(REFERENCE_LIST)? else { return Ok(Vec::new()) };
-        let Class::Compound(members) = Mapped::new(&h5_id!(api::H5Aget_type(list.raw()))?)?.datatype.class
-        else {
+        let Class::Compound(members) = &list.mapped.datatype.class else {
             return Ok(Vec::new());
         };
         let memory = match &members[..] {
@@ -86,9 +84,9 @@ impl Object {
                 ));
             }
         };
-        let mut rows = vec![[0u64; 2]; count_of(&list)? as usize];
+        let mut rows = vec![[0u64; 2]; list.count() as usize];
         // SAFETY: there is room for all its elements, of the type that is asked for.
-        h5!(unsafe { H5Aread(list.raw(), memory.raw(), rows.as_mut_ptr().cast()) })?;
+        h5!(unsafe { H5Aread(list.id.raw(), memory.raw(), rows.as_mut_ptr().cast()) })?;
         Ok(rows.into_iter().map(|[dataset, axis]| (Address(dataset), axis as u32)).collect())
     }
 

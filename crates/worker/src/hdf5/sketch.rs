@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use hdf5_sys::h5::HADDR_UNDEF;
-use hdf5_sys::h5a::H5Aread;
 use hdf5_sys::h5d::H5Dread;
-use hdf5_sys::h5o::H5O_NATIVE_INFO_HDR;
 use hdf5_sys::h5s::H5S_ALL;
 use serde_bytes::ByteBuf;
 
-use super::call::{DEFAULT, c_string};
-use super::dataset::EXTERNAL_FILES;
+use super::attribute::OpenAttribute;
+use super::call::DEFAULT;
+use super::dataset::lacks_external_files;
 use super::types::Mapped;
 use super::{Dataset, File, Object, api, space};
 use h5fs_base::error::Result;
@@ -42,18 +41,9 @@ pub fn sketch(file: &Arc<File>, address: Address, detail: Detail) -> Result<Sket
 
 fn attributes(object: &Object) -> Result<Vec<(ByteBuf, Result<Outline>)>> {
     let outline = |name: &[u8]| {
-        let name = c_string(name)?;
-        let id = h5_id!(api::H5Aopen(object.id.raw(), &name, DEFAULT))?;
-        let mapped = Mapped::new(&h5_id!(api::H5Aget_type(id.raw()))?)?;
-        let shape = space::extent(&h5_id!(api::H5Aget_space(id.raw()))?)?.map(|space| space.shape);
-        let count = shape.as_deref().map_or(0, element_count);
-        let value = Glimpse::take(&mapped.datatype, count, || {
-            mapped.receive(&object.file, count, |out| {
-                // SAFETY: there is room for all its elements, of the type that is asked for.
-                h5!(unsafe { H5Aread(id.raw(), mapped.memory.raw(), out) }).map(drop)
-            })
-        });
-        Ok(Outline { datatype: mapped.datatype, shape, value })
+        let open = OpenAttribute::new(object, name)?;
+        let value = Glimpse::take(&open.mapped.datatype, open.count(), || open.read(&object.file));
+        Ok(Outline { datatype: open.mapped.datatype, shape: open.shape, value })
     };
     let names = object.attribute_names()?;
     Ok(names.iter().map(|name| (name.clone().into(), outline(name))).collect())
@@ -62,15 +52,13 @@ fn attributes(object: &Object) -> Result<Vec<(ByteBuf, Result<Outline>)>> {
 /// Whether a dataset is contiguous, and in its own file. Most are, and this tells so without a copy of its
 /// creation properties, which costs as much as opening it.
 fn is_one_block(dataset: &Object) -> bool {
-    api::H5Dget_offset(dataset.id.raw()) != HADDR_UNDEF
-        && (dataset.native_info(H5O_NATIVE_INFO_HDR))
-            .is_ok_and(|info| info.header.mesg.present & EXTERNAL_FILES == 0)
+    api::H5Dget_offset(dataset.id.raw()) != HADDR_UNDEF && lacks_external_files(dataset)
 }
 
 fn block(dataset: &Object, detail: Detail) -> Result<Body> {
     let id = dataset.id.raw();
     let mapped = Mapped::new(&h5_id!(api::H5Dget_type(id))?)?;
-    let shape = space::extent(&h5_id!(api::H5Dget_space(id))?)?.map(|space| space.shape);
+    let shape = space::shape(&h5_id!(api::H5Dget_space(id))?)?;
     let count = shape.as_deref().filter(|_| detail != Detail::Bare).map_or(0, element_count);
     let value = Glimpse::take(&mapped.datatype, count, || {
         mapped.receive(&dataset.file, count, |out| {

@@ -7,7 +7,7 @@ use hdf5_sys::h5s::*;
 use super::call::Id;
 use crate::hdf5::api;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{Axes, Hyperslab, Span};
+use h5fs_base::geometry::{Axes, Hyperslab, Span, element_count};
 use h5fs_base::model::Dataspace;
 
 /// HDF5's limit. Arrays of this length take any dataspace's extents.
@@ -22,6 +22,15 @@ pub fn extent(space: &Id) -> Result<Option<Dataspace>> {
     let rank = h5!(api::H5Sget_simple_extent_dims(space.raw(), &mut shape, &mut most))? as usize;
     let maxshape = most[..rank].iter().map(|&most| (most != H5S_UNLIMITED).then_some(most)).collect();
     Ok(Some(Dataspace { shape: shape[..rank].to_vec(), maxshape }))
+}
+
+/// `None` for a null dataspace.
+pub fn shape(space: &Id) -> Result<Option<Vec<u64>>> {
+    Ok(extent(space)?.map(|space| space.shape))
+}
+
+pub fn count(space: &Id) -> Result<u64> {
+    Ok(shape(space)?.as_deref().map_or(0, element_count))
 }
 
 pub fn create_null() -> Result<Id> {

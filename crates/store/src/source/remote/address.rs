@@ -73,6 +73,11 @@ fn scheme_of(text: &[u8]) -> Option<(&'static str, Scheme)> {
         .find(|(start, _)| starts_with(start))
 }
 
+/// Where each name in a key ends.
+pub fn name_ends(key: &str) -> impl DoubleEndedIterator<Item = usize> {
+    key.match_indices('/').map(|(at, _)| at).chain([key.len()])
+}
+
 pub fn is_url(path: &Path) -> bool {
     scheme_of(path.as_os_str().as_bytes()).is_some()
 }
@@ -139,7 +144,7 @@ impl Secrets {
         let site = typed.entry(name.clone()).or_insert(Site { rank, root, spellings: HashMap::new() });
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
         // The object may end at any slash, as the rest may be a path inside it.
-        for end in spelling.match_indices('/').map(|(at, _)| at).chain([spelling.len()]) {
+        for end in name_ends(spelling) {
             let part = spelling[..end].trim_end_matches('/');
             site.spellings.insert(decoded(part).trim_matches('/').to_owned(), part.to_owned());
         }
@@ -154,7 +159,7 @@ impl Secrets {
     /// The web address to ask for, with its secrets. A key that was not typed goes on from the nearest folder that was.
     pub(super) fn url(&self, address: &Address) -> Option<Url> {
         let site = self.0.get(&address.site)?;
-        let mut ends = address.key.match_indices('/').map(|(at, _)| at).chain([address.key.len()]).rev();
+        let mut ends = name_ends(&address.key).rev();
         let known = ends.find_map(|end| Some((site.spellings.get(&address.key[..end])?.as_str(), end)));
         let (spelling, end) = known.unwrap_or(("", 0));
         let mut url = site.root.clone();

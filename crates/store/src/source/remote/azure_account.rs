@@ -11,7 +11,7 @@ use url::Url;
 use super::address::Address;
 use super::bucket::Bucket;
 use super::credentials::Credentials;
-use super::failure::Failure;
+use super::failure::{Answer, Failure};
 use super::store::{Cursor, Page, Reply, Store, Version};
 use super::transport::Transport;
 use h5fs_base::sync::Mutex;
@@ -41,9 +41,9 @@ impl Account {
         Some(Self { root, transport: transport.clone(), credentials, containers: Mutex::default() })
     }
 
-    fn locate(&self, address: &Address) -> Result<(Arc<Bucket>, Address), Failure> {
+    fn locate(&self, address: &Address) -> Answer<(Arc<Bucket>, Address)> {
         let (container, key) = match address.key.split_once('/').unwrap_or((&address.key, "")) {
-            ("", _) => return Err(Failure::Other("the URL names no container".into())),
+            ("", _) => return Err(Failure::other("the URL names no container")),
             // No container has a dot in its name.
             (name, _) if name.contains('.') => ("$root", address.key.as_str()),
             parts => parts,
@@ -57,22 +57,17 @@ impl Account {
 
 #[async_trait]
 impl Store for Account {
-    async fn get(
-        &self,
-        object: &Address,
-        range: Option<Range<u64>>,
-        pin: Option<&Version>,
-    ) -> Result<Reply, Failure> {
+    async fn get(&self, object: &Address, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply> {
         let (bucket, object) = self.locate(object)?;
         bucket.get(&object, range, pin).await
     }
 
-    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Result<Page, Failure> {
+    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Answer<Page> {
         let (bucket, folder) = self.locate(folder)?;
         bucket.list(&folder, cursor).await
     }
 
-    async fn has_folder(&self, folder: &Address) -> Result<bool, Failure> {
+    async fn has_folder(&self, folder: &Address) -> Answer<bool> {
         let (bucket, folder) = self.locate(folder)?;
         bucket.has_folder(&folder).await
     }

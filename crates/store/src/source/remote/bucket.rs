@@ -21,7 +21,7 @@ use url::Url;
 use super::address::Address;
 use super::bucket_listing;
 use super::credentials::{self, Credentials, IN_THE_CLEAR};
-use super::failure::Failure;
+use super::failure::{Answer, Failure};
 use super::headers::{content_range, text};
 use super::response::{Expected, read_body, refusal};
 use super::store::{Cursor, MAX_PAGE, Page, Reply, Store, Version};
@@ -68,7 +68,7 @@ impl Bucket {
         Self { transport, credentials, state: Mutex::default(), account }
     }
 
-    fn client(&self, address: &Address) -> Result<Arc<dyn Client>, Failure> {
+    fn client(&self, address: &Address) -> Answer<Arc<dyn Client>> {
         let State { client, region } = &mut *self.state.lock();
         match client {
             Some(client) => Ok(client.clone()),
@@ -82,7 +82,7 @@ impl Bucket {
     }
 
     /// Makes a request, and once more with a new client if the region was wrong or the credentials have expired.
-    async fn ask<T, F>(&self, address: &Address, request: impl Fn(Arc<dyn Client>) -> F) -> Result<T, Failure>
+    async fn ask<T, F>(&self, address: &Address, request: impl Fn(Arc<dyn Client>) -> F) -> Answer<T>
     where
         F: Future<Output = object_store::Result<T>>,
     {
@@ -105,12 +105,7 @@ impl Bucket {
         state.region = region.or(state.region.take());
     }
 
-    async fn page(
-        &self,
-        folder: &Address,
-        cursor: Option<Cursor>,
-        max_keys: Option<usize>,
-    ) -> Result<Page, Failure> {
+    async fn page(&self, folder: &Address, cursor: Option<Cursor>, max_keys: Option<usize>) -> Answer<Page> {
         let (page_token, marker) = match cursor {
             Some(Cursor::Token(token)) => (Some(token), None),
             Some(Cursor::Marker(marker)) => (None, Some(marker)),
@@ -133,7 +128,7 @@ impl Bucket {
             async move { client.list_paginated(Some(prefix.as_str()).filter(|it| !it.is_empty()), options).await }
         };
         let page = self.ask(folder, request).await?.result.extensions.remove();
-        page.ok_or_else(|| Failure::Other("internal error: a listing was lost".into()))
+        page.ok_or_else(|| Failure::other("internal error: a listing was lost"))
     }
 }
 
@@ -143,19 +138,12 @@ fn version(meta: ObjectMeta) -> Version {
 
 #[async_trait]
 impl Store for Bucket {
-    async fn get(
-        &self,
-        object: &Address,
-        range: Option<Range<u64>>,
-        pin: Option<&Version>,
-    ) -> Result<Reply, Failure> {
+    async fn get(&self, object: &Address, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply> {
         if object.key.is_empty() {
             return self.has_folder(object).await.and(Err(Failure::Folder));
         }
         let key = &Key::parse(&object.key).map_err(|_| {
-            Failure::Other(
-                "a key with a control character or with an empty name, . or .. cannot be read".into(),
-            )
+            Failure::other("a key with a control character or with an empty name, . or .. cannot be read")
         })?;
         let options = &GetOptions {
             if_match: pin.and_then(Version::strong_etag).map(str::to_owned),
@@ -173,11 +161,11 @@ impl Store for Bucket {
         })
     }
 
-    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Result<Page, Failure> {
+    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Answer<Page> {
         self.page(folder, cursor, None).await
     }
 
-    async fn has_folder(&self, folder: &Address) -> Result<bool, Failure> {
+    async fn has_folder(&self, folder: &Address) -> Answer<bool> {
         let page = self.page(folder, None, Some(1)).await?;
         Ok(!page.entries.is_empty() || page.has_marker || page.next.is_some() || folder.key.is_empty())
     }
@@ -232,15 +220,15 @@ impl HttpService for Connector {
     }
 }
 
-async fn get_token(transport: &Transport, request: HttpRequest) -> Result<HttpResponse, Failure> {
+async fn get_token(transport: &Transport, request: HttpRequest) -> Answer<HttpResponse> {
     let response = transport.send(request, Route::Metadata).await?;
     if response.status().is_success() { Ok(response) } else { Err(refusal(response, None).await) }
 }
 
 /// A redirect is a failure, as following one would give a session token to another host.
-async fn send(transport: &Transport, request: HttpRequest) -> Result<HttpResponse, Failure> {
+async fn send(transport: &Transport, request: HttpRequest) -> Answer<HttpResponse> {
     if credentials::exposes_secret(&request) {
-        return Err(Failure::Other(IN_THE_CLEAR.into()));
+        return Err(Failure::other(IN_THE_CLEAR));
     }
     let expected = Expected::of(&request);
     let response = transport.send(request, Route::Usual).await?;
@@ -256,7 +244,7 @@ async fn get_listing(
     transport: &Transport,
     mut request: HttpRequest,
     listing: Listing,
-) -> Result<HttpResponse, Failure> {
+) -> Answer<HttpResponse> {
     if let Some(marker) = &listing.marker {
         add_marker(&mut request, marker, listing.credentials).await?;
     }
@@ -270,10 +258,9 @@ async fn add_marker(
     request: &mut HttpRequest,
     marker: &str,
     credentials: Option<AwsCredentialProvider>,
-) -> Result<(), Failure> {
+) -> Answer<()> {
     let uri = format!("{}&marker={}", request.uri(), utf8_percent_encode(marker, NON_ALPHANUMERIC));
-    *request.uri_mut() =
-        uri.parse().map_err(|_| Failure::Other("the listing's marker is too long".into()))?;
+    *request.uri_mut() = uri.parse().map_err(|_| Failure::other("the listing's marker is too long"))?;
     // An anonymous client's provider would ask the metadata service.
     let Some((credentials, old)) = credentials.zip(text(request.headers(), "authorization")) else {
         return Ok(());
@@ -288,7 +275,7 @@ async fn add_marker(
         .map_err(|it| Failure::within(&it))
 }
 
-async fn get_object(transport: &Transport, request: HttpRequest) -> Result<HttpResponse, Failure> {
+async fn get_object(transport: &Transport, request: HttpRequest) -> Answer<HttpResponse> {
     let (mut parts, body) = send(transport, request).await?.into_parts();
     // `object_store` fails on a header that is not ASCII, such as a file name among an object's metadata.
     let plain = parts.headers.iter().filter(|(_, value)| value.to_str().is_ok());

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
-use super::failure::Failure;
+use super::failure::{Answer, Failure};
 use super::headers::parse_date;
 use super::store::{Cursor, Listed, Page, Version};
 
@@ -88,10 +88,10 @@ struct Properties {
 type Keys = Vec<(String, Listed)>;
 
 /// The names directly below `prefix`.
-pub fn parse(xml: &[u8], prefix: &str) -> Result<Page, Failure> {
+pub fn parse(xml: &[u8], prefix: &str) -> Answer<Page> {
     // The parser's message may quote the page, and so the request.
     let document = quick_xml::de::from_reader(xml)
-        .map_err(|_| Failure::Other("the server's listing is cut off or malformed".into()))?;
+        .map_err(|_| Failure::other("the server's listing is cut off or malformed"))?;
     let (keys, next) = match document {
         Document::ListBucketResult(listing) => listing.into_keys()?,
         Document::EnumerationResults(listing) => listing.into_keys(),
@@ -113,7 +113,7 @@ fn object(len: Option<u64>, etag: Option<String>, modified: Option<SystemTime>) 
 }
 
 impl S3Listing {
-    fn into_keys(self) -> Result<(Keys, Option<Cursor>), Failure> {
+    fn into_keys(self) -> Answer<(Keys, Option<Cursor>)> {
         let objects = self.contents.into_iter().map(|it| {
             let modified = it.last_modified.and_then(|time| time.parse::<jiff::Timestamp>().ok());
             (it.key, object(it.size, it.e_tag, modified.and_then(|time| time.try_into().ok())))
@@ -128,8 +128,7 @@ impl S3Listing {
             _ if !self.next_marker.is_empty() => Some(Cursor::Marker(self.next_marker)),
             None => None,
             Some(true) => {
-                let unfinished =
-                    || Failure::Other("the server's listing stops short, with no way to go on".into());
+                let unfinished = || Failure::other("the server's listing stops short, with no way to go on");
                 Some(Cursor::Marker(keys.iter().map(|(key, _)| key).max().ok_or_else(unfinished)?.clone()))
             }
         };

@@ -22,6 +22,9 @@ const PATIENCE: Duration = Duration::from_secs(12);
 /// How long a 429 that names no time is waited out. It outlasts a limit by the minute.
 const MAX_BLIND_WAIT: Duration = Duration::from_secs(75);
 
+/// What a request to a server gives.
+pub type Answer<T> = Result<T, Failure>;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
     Status(Box<Refusal>),
@@ -70,6 +73,10 @@ impl Failure {
             Some(_) => Self::Connection(cause),
             None => Self::Other(format!("the server's answer makes no sense: {cause}")),
         }
+    }
+
+    pub fn other(cause: impl Into<String>) -> Self {
+        Self::Other(cause.into())
     }
 
     pub fn cut_off() -> Self {
@@ -152,7 +159,7 @@ impl Attempts {
     }
 
     /// Waits until the next attempt is due, or gives the failure back if there is to be none.
-    pub async fn pause_after(&mut self, failure: Failure) -> Result<(), Failure> {
+    pub async fn pause_after(&mut self, failure: Failure) -> Answer<()> {
         // Requests that failed together must not come back together.
         let jitter = 0.5 + (RandomState::new().hash_one(self.made) % 512) as f64 / 1024.0;
         let pause = (FIRST_PAUSE * (1 << self.made.min(MAX_ATTEMPTS))).min(MAX_PAUSE).mul_f64(jitter);
@@ -182,10 +189,7 @@ impl Attempts {
 }
 
 /// Repeats `attempt` for as long as its failures may pass.
-pub async fn persist<T, F>(mut attempt: impl FnMut() -> F) -> Result<T, Failure>
-where
-    F: Future<Output = Result<T, Failure>>,
-{
+pub async fn persist<T, F: Future<Output = Answer<T>>>(mut attempt: impl FnMut() -> F) -> Answer<T> {
     let mut attempts = Attempts::new();
     loop {
         match attempt().await {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
-use super::failure::Failure;
+use super::failure::{Answer, Failure};
 use super::transport::Transport;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
@@ -19,8 +19,6 @@ use h5fs_base::sync::{Condvar, Mutex};
 pub const LIFETIME: Duration = Duration::from_secs(1);
 /// If a server takes longer to confirm an answer, the old one is used. What is cached then stays readable.
 const MAX_CONFIRMATION: Duration = Duration::from_secs(1);
-
-pub type Answer<T> = std::result::Result<T, Failure>;
 
 /// Clones share the answer.
 #[derive(Clone)]
@@ -81,7 +79,7 @@ impl<T: Clone + Send + 'static> Fresh<T> {
         let shared = self.0.clone();
         transport.spawn(async move {
             let answer = AssertUnwindSafe(question).catch_unwind().await;
-            shared.take(answer.unwrap_or_else(|_| Err(Failure::Other("internal error in a request".into()))));
+            shared.take(answer.unwrap_or_else(|_| Err(Failure::other("internal error in a request"))));
         })?;
         state.asked = Some(Instant::now());
         Ok(())

@@ -5,7 +5,7 @@ use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::failure::Failure;
+use super::failure::{Answer, Failure};
 use super::headers::next_link;
 use super::store::{Cursor, Listed, Page};
 
@@ -45,13 +45,13 @@ pub struct Origin<'a> {
     pub is_renamed: bool,
 }
 
-pub fn parse(html: &[u8], origin: Origin) -> Result<Page, Failure> {
+pub fn parse(html: &[u8], origin: Origin) -> Answer<Page> {
     let Origin { url, folder, headers, was_redirected, is_renamed } = origin;
     let document = Document::parse(html);
     // Without a length or chunks, a broken connection looks like the end of the page.
     let is_framed = ["content-length", "transfer-encoding"].iter().any(|name| headers.contains_key(*name));
     if !document.has_end_tag && (document.ends_within_markup || !is_framed) {
-        return Err(Failure::Other("the folder's index page is cut off".into()));
+        return Err(Failure::other("the folder's index page is cut off"));
     }
     let base = document.base.as_ref().and_then(|base| url.join(base).ok()).unwrap_or_else(|| url.clone());
     let links: Vec<_> =
@@ -74,10 +74,10 @@ pub fn parse(html: &[u8], origin: Origin) -> Result<Page, Failure> {
     let mut pages: Vec<_> = pagers.into_iter().map(|(target, _)| target.clone()).collect();
     pages.extend(next_link(headers).and_then(|link| url.join(link).ok()));
     if pages.iter().any(|page| page.origin() != url.origin()) {
-        return Err(Failure::Other("the folder's index page goes on at another server".into()));
+        return Err(Failure::other("the folder's index page goes on at another server"));
     }
     if entries.is_empty() && pages.is_empty() && url.query().is_none() && !document.is_empty_index(folder) {
-        return Err(Failure::Other("the server's page for this folder is no index of its files".into()));
+        return Err(Failure::other("the server's page for this folder is no index of its files"));
     }
     // An index may send all downloads elsewhere. Its files are still listed, and fail unless the folder gives them.
     if is_at_folder && entries.iter().all(|(_, listed)| matches!(listed, Listed::Folder)) {
@@ -234,7 +234,7 @@ fn entry(folder: &Url, target: &Url) -> Option<(Vec<u8>, Listed)> {
 mod tests {
     use super::*;
 
-    fn page_at(url: &str, html: &str) -> Result<Page, Failure> {
+    fn page_at(url: &str, html: &str) -> Answer<Page> {
         let (url, folder) = (url.parse().unwrap(), "https://host/p q/".parse().unwrap());
         let headers = HeaderMap::from_iter([(http::header::CONTENT_LENGTH, html.len().into())]);
         parse(
@@ -249,7 +249,7 @@ mod tests {
         )
     }
 
-    fn names(html: &str) -> Result<Vec<String>, Failure> {
+    fn names(html: &str) -> Answer<Vec<String>> {
         let shown = |(name, listed): (Vec<u8>, Listed)| {
             String::from_utf8(name).unwrap() + if matches!(listed, Listed::Folder) { "/" } else { "" }
         };

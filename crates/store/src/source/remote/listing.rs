@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::address::Address;
-use super::failure::{Failure, persist};
-use super::fresh::{Answer, Fresh, LIFETIME};
+use super::failure::{Answer, Failure, persist};
+use super::fresh::{Fresh, LIFETIME};
 use super::place::{Place, is_name};
 use super::store::{Entries, Listed, MAX_NAMES, Server};
 use h5fs_base::error::{Error, Result};
@@ -100,7 +100,7 @@ async fn list(server: Arc<Server>, folder: Address) -> Answer<Entries> {
             return Ok(entries.into_iter().collect());
         };
         if is_circle || empty_pages > MAX_EMPTY_PAGES {
-            return Err(Failure::Other("the server's listing does not end".into()));
+            return Err(Failure::other("the server's listing does not end"));
         }
         cursor = Some(next);
     }

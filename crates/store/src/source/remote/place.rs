@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::address::{Address, is_url};
-use super::failure::{Failure, persist};
-use super::fresh::{Answer, Fresh, LIFETIME};
+use super::failure::{Answer, Failure, persist};
+use super::fresh::{Fresh, LIFETIME};
 use super::object::{FIRST_BYTES, Found, Object};
 use super::requests::{Requests, receive, sample};
 use super::servers::Servers;

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use tokio::sync::Semaphore;
 
 use super::address::Address;
-use super::failure::{Attempts, Failure, persist};
+use super::failure::{Answer, Attempts, Failure, persist};
 use super::store::{Reply, Server, Store, Version};
 use crate::source::fetch::{BLOCK, Carrier, Delivery, MAX_GAP, Room};
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -48,8 +48,6 @@ pub struct Requests {
 
 /// Memory for some ranges of an object, in order.
 struct Rooms(Vec<(Range<u64>, Room)>);
-
-type Fetched = std::result::Result<(), Failure>;
 
 impl Carrier for Arc<Requests> {
     fn carry(&self, deliveries: Vec<Delivery>) {
@@ -141,7 +139,7 @@ impl Requests {
     }
 
     /// Fetches `range` into `out`, with retries. An answer that is cut off or holds less is resumed where it stopped.
-    async fn persist(&self, mut range: Range<u64>, out: &mut Rooms, mut attempts: Attempts) -> Fetched {
+    async fn persist(&self, mut range: Range<u64>, out: &mut Rooms, mut attempts: Attempts) -> Answer<()> {
         while !range.is_empty() {
             let (before, start) = (range.start, Instant::now());
             let outcome = self.attempt(&mut range, out).await;
@@ -159,7 +157,7 @@ impl Requests {
     }
 
     /// Takes what has arrived off `range`.
-    async fn attempt(&self, range: &mut Range<u64>, out: &mut Rooms) -> Fetched {
+    async fn attempt(&self, range: &mut Range<u64>, out: &mut Rooms) -> Answer<()> {
         let reply = get_pinned(&*self.server.store, &self.address, range.clone(), &self.version).await?;
         receive(&self.server, reply, range, |offset, bytes| out.write(offset, bytes)).await
     }
@@ -183,7 +181,7 @@ async fn get_pinned(
     address: &Address,
     range: Range<u64>,
     version: &Version,
-) -> std::result::Result<Reply, Failure> {
+) -> Answer<Reply> {
     let reply = store.get(address, Some(range), Some(version)).await?;
     // Not every server heeds the condition.
     if reply.version.essence() == version.essence() { Ok(reply) } else { Err(Failure::Changed) }
@@ -191,11 +189,7 @@ async fn get_pinned(
 
 /// A checksum of the bytes in an object's middle, if the server tells nothing of its version but the size. It stands in for
 /// an ETag, and is taken anew after each request.
-pub async fn sample(
-    server: &Server,
-    address: &Address,
-    version: &Version,
-) -> std::result::Result<Option<u32>, Failure> {
+pub async fn sample(server: &Server, address: &Address, version: &Version) -> Answer<Option<u32>> {
     if !version.is_size_only() {
         return Ok(None);
     }
@@ -214,7 +208,7 @@ pub async fn receive(
     mut reply: Reply,
     range: &mut Range<u64>,
     mut write: impl FnMut(u64, &[u8]),
-) -> Fetched {
+) -> Answer<()> {
     let (mut at, end) = (range.start, range.end.min(range.start + reply.len));
     while let Some(piece) = reply.body.next().await {
         let piece = match piece {
@@ -227,7 +221,7 @@ pub async fn receive(
         };
         server.transport.bytes.fetch_add(piece.len() as u64, Relaxed);
         if piece.len() as u64 > end - at {
-            return Err(Failure::Other("the server sends more than the range that was asked for".into()));
+            return Err(Failure::other("the server sends more than the range that was asked for"));
         }
         write(at, &piece);
         at += piece.len() as u64;

@@ -7,7 +7,7 @@ use http::StatusCode;
 use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_RANGE, HeaderMap, HeaderValue};
 use object_store::client::{HttpRequest, HttpResponse, HttpResponseBody};
 
-use super::failure::{Failure, Refusal};
+use super::failure::{Answer, Failure, Refusal};
 use super::headers::{self, content_length, content_range, text};
 use super::throttle::wait_asked;
 
@@ -36,15 +36,13 @@ impl Expected {
     }
 
     /// Passes a 200 if no range was asked for, or else a 206 that starts with the range and holds no more.
-    pub async fn check(self, mut response: HttpResponse) -> Result<HttpResponse, Failure> {
+    pub async fn check(self, mut response: HttpResponse) -> Answer<HttpResponse> {
         match (response.status(), &self.range) {
             (StatusCode::OK, None) if !response.headers().contains_key(CONTENT_RANGE) => {}
             (StatusCode::OK | StatusCode::PARTIAL_CONTENT, None) => {
                 let is_whole = |(range, len)| range == (0..len);
                 if !content_range(response.headers()).is_some_and(is_whole) {
-                    return Err(Failure::Other(
-                        "the server sends a part where the whole was asked for".into(),
-                    ));
+                    return Err(Failure::other("the server sends a part where the whole was asked for"));
                 }
             }
             (StatusCode::OK | StatusCode::PARTIAL_CONTENT, Some(asked)) => {
@@ -61,7 +59,7 @@ impl Expected {
         self.check_encoding(response.headers()).map(|()| response)
     }
 
-    fn check_encoding(&self, headers: &HeaderMap) -> Result<(), Failure> {
+    fn check_encoding(&self, headers: &HeaderMap) -> Answer<()> {
         let values = headers.get_all(CONTENT_ENCODING).into_iter().map(|value| value.to_str().unwrap_or("?"));
         let encodings = values.flat_map(|value| value.split(',')).map(|it| it.trim().to_ascii_lowercase());
         let encodings: Vec<_> = encodings.filter(|it| !PLAIN_ENCODINGS.contains(&it.as_str())).collect();
@@ -78,7 +76,7 @@ impl Expected {
 
 /// Turns a 200 reply to a range request into a 206, or fails if the server ignored the range. rclone's server always
 /// answers with 200, and others do if the range covers the whole object.
-fn as_partial(response: &mut HttpResponse, asked: &Range<u64>) -> Result<(), Failure> {
+fn as_partial(response: &mut HttpResponse, asked: &Range<u64>) -> Answer<()> {
     let serves_ranges = text(response.headers(), "accept-ranges") == Some("bytes");
     match content_length(response.headers()) {
         Some(0) => return Err(Failure::Empty),
@@ -93,10 +91,10 @@ fn as_partial(response: &mut HttpResponse, asked: &Range<u64>) -> Result<(), Fai
     Ok(())
 }
 
-fn check_range(headers: &HeaderMap, asked: &Range<u64>) -> Result<(), Failure> {
+fn check_range(headers: &HeaderMap, asked: &Range<u64>) -> Answer<()> {
     let given = content_range(headers).map(|(given, _)| given);
     let Some(given) = given.filter(|given| given.start == asked.start && given.end <= asked.end) else {
-        return Err(Failure::Other("the server answers with another range than was asked for".into()));
+        return Err(Failure::other("the server answers with another range than was asked for"));
     };
     match (content_length(headers), given.end - given.start) {
         (Some(sent), len) if sent != len => {
@@ -127,7 +125,7 @@ fn is_word(text: &str) -> bool {
 }
 
 /// Fails for a body of more than `most` bytes.
-pub async fn read_body(body: HttpResponseBody, most: usize) -> Result<Vec<u8>, Failure> {
+pub async fn read_body(body: HttpResponseBody, most: usize) -> Answer<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut pieces = body.bytes_stream();
     while let Some(piece) = pieces.next().await {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::address::{Address, Scheme};
+use super::address::{Address, Scheme, name_ends};
 use super::failure::Failure;
 use super::object::{FIRST_BYTES, Found, Object};
 use super::place::Place;
@@ -14,27 +14,18 @@ use crate::source::has_hdf5_suffix;
 /// The URL of an HDF5 file or a folder, and the path inside it. If nothing is found, the cut is the likeliest
 /// one, and opening it will tell why. This makes requests, whose answers serve that opening too.
 pub fn split(servers: &Arc<Servers>, path: &Path) -> (PathBuf, Vec<u8>) {
-    let cut = || {
-        let whole = Address::of(path).ok()?;
-        let (source, inside) = search(servers, &whole)?;
-        Some((source, inside.into_bytes()))
-    };
-    cut().unwrap_or_else(|| (path.to_owned(), Vec::new()))
+    let cut = Address::of(path).ok().and_then(|whole| search(servers, &whole));
+    cut.map_or_else(|| (path.to_owned(), Vec::new()), |(source, inside)| (source, inside.into_bytes()))
 }
 
 /// As [`split`], without any request: after the first name with one of HDF5's suffixes.
 pub fn split_by_suffix(path: &Path) -> (PathBuf, Vec<u8>) {
     let cut = || {
         let whole = Address::of(path).ok()?;
-        let end = ends(&whole.key).find(|&end| has_hdf5_suffix(whole.key[..end].as_ref()))?;
+        let end = name_ends(&whole.key).find(|&end| has_hdf5_suffix(whole.key[..end].as_ref()))?;
         Some((whole.with_key(&whole.key[..end]).path(), whole.key.get(end + 1..)?.into()))
     };
     cut().unwrap_or_else(|| (path.to_owned(), Vec::new()))
-}
-
-/// Where each name in a key ends.
-fn ends(key: &str) -> impl Iterator<Item = usize> {
-    key.match_indices('/').map(|(at, _)| at).chain([key.len()])
 }
 
 /// The URLs that `whole` may be with a path appended after its query, each with that path. The likeliest come first.
@@ -87,7 +78,7 @@ fn is_absent(failure: &Failure) -> bool {
 
 fn within_key(servers: &Arc<Servers>, whole: &Address) -> Option<(PathBuf, String)> {
     let key = &whole.key;
-    let ends: Vec<usize> = ends(key).collect();
+    let ends: Vec<usize> = name_ends(key).collect();
     let cut = |end: usize| {
         Some((whole.with_key(&key[..end]).path(), key[end..].trim_start_matches('/').to_owned()))
     };

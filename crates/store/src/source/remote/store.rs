@@ -10,7 +10,7 @@ use futures_util::stream::BoxStream;
 use url::Url;
 
 use super::address::Address;
-use super::failure::Failure;
+use super::failure::Answer;
 use super::transport::Transport;
 use crate::source::fetch::FetchCache;
 
@@ -54,7 +54,7 @@ pub struct Reply {
     /// How many bytes the body is to have.
     pub len: u64,
     /// The range that was asked for, or its start.
-    pub body: BoxStream<'static, Result<Bytes, Failure>>,
+    pub body: BoxStream<'static, Answer<Bytes>>,
 }
 
 #[derive(Clone, Debug)]
@@ -94,18 +94,13 @@ pub enum Cursor {
 pub trait Store: Send + Sync {
     /// Requests an object, or a range of it. With `pin`, the server is asked to refuse any other version. Not all do,
     /// so the caller checks the reply's version too.
-    async fn get(
-        &self,
-        object: &Address,
-        range: Option<Range<u64>>,
-        pin: Option<&Version>,
-    ) -> Result<Reply, Failure>;
+    async fn get(&self, object: &Address, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply>;
 
-    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Result<Page, Failure>;
+    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Answer<Page>;
 
-    async fn has_folder(&self, folder: &Address) -> Result<bool, Failure>;
+    async fn has_folder(&self, folder: &Address) -> Answer<bool>;
 
-    /// Whether [`get`](Self::get) fails with [`Failure::Folder`] for every folder.
+    /// Whether [`get`](Self::get) fails with `Failure::Folder` for every folder.
     fn tells_folders(&self) -> bool {
         false
     }

@@ -11,7 +11,7 @@ use object_store::client::{HttpRequest, HttpResponse, HttpService};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::credentials::{is_loopback, variable};
-use super::failure::Failure;
+use super::failure::{Answer, Failure};
 use super::headers::text;
 use super::throttle::Throttle;
 use h5fs_base::error::{Error, Result};
@@ -30,13 +30,11 @@ const MAX_THREADS: usize = 4;
 /// How long closing waits for the threads. A lookup of a host's name cannot be interrupted.
 const MAX_SHUTDOWN: Duration = Duration::from_secs(1);
 
-type Fallible<T> = std::result::Result<T, Failure>;
-
 #[derive(Default)]
 pub struct Transport {
     threads: Mutex<Threads>,
     /// One for each [`Route`] of plain HTTP, and then the one for HTTPS.
-    clients: [OnceLock<Fallible<reqwest::Client>>; 4],
+    clients: [OnceLock<Answer<reqwest::Client>>; 4],
     throttles: Mutex<HashMap<String, Arc<Throttle>>>,
     /// The HTTP requests that have been sent, with retries and redirects.
     pub requests: AtomicU64,
@@ -103,7 +101,7 @@ impl Transport {
     }
 
     /// Sends one request, once the host's rate limit allows it. The response may have any status.
-    pub async fn send(&self, mut request: HttpRequest, route: Route) -> Fallible<HttpResponse> {
+    pub async fn send(&self, mut request: HttpRequest, route: Route) -> Answer<HttpResponse> {
         let uri = request.uri();
         let route = if route == Route::Usual && uri.host().is_some_and(is_loopback) {
             Route::Loopback
@@ -136,7 +134,7 @@ fn describe(request: &HttpRequest) -> String {
     format!("{} {}://{host}{path}{range}", request.method(), uri.scheme_str().unwrap_or_default())
 }
 
-fn client(route: Route, is_secure: bool) -> Fallible<reqwest::Client> {
+fn client(route: Route, is_secure: bool) -> Answer<reqwest::Client> {
     #[allow(
         deprecated,
         reason = "its fault is a lack of post-quantum key exchange; the other provider builds slowly"
@@ -163,7 +161,7 @@ fn client(route: Route, is_secure: bool) -> Fallible<reqwest::Client> {
     })
 }
 
-fn extra_certificates() -> Fallible<Vec<reqwest::Certificate>> {
+fn extra_certificates() -> Answer<Vec<reqwest::Certificate>> {
     let Some(path) = variable("AWS_CA_BUNDLE") else { return Ok(Vec::new()) };
     let bundle = std::fs::read(&path).ok().and_then(|text| reqwest::Certificate::from_pem_bundle(&text).ok());
     bundle.ok_or_else(|| Failure::Other(format!("AWS_CA_BUNDLE: cannot read certificates from {path}")))

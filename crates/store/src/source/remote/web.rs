@@ -19,7 +19,7 @@ use url::{Position, Url};
 
 use super::address::{Address, Secrets};
 use super::credentials::{IN_THE_CLEAR, Login, is_confidential, is_signed};
-use super::failure::Failure;
+use super::failure::{Answer, Failure};
 use super::headers::{content_length, content_range, date, is_html, text};
 use super::index_page::{self, Origin};
 use super::response::{Expected, read_body};
@@ -103,21 +103,18 @@ impl Web {
         address: &Address,
         range: Option<Range<u64>>,
         pin: Option<&'a Version>,
-    ) -> Result<Question<'a>, Failure> {
-        let url = self
-            .secrets
-            .lock()
-            .url(address)
-            .ok_or_else(|| Failure::Other("no URL can hold this name".into()))?;
+    ) -> Answer<Question<'a>> {
+        let url =
+            self.secrets.lock().url(address).ok_or_else(|| Failure::other("no URL can hold this name"))?;
         let has_secret =
             url.password().is_some() || !url.username().is_empty() || url.query().is_some_and(is_signed);
         if has_secret && !is_confidential(&url) {
-            return Err(Failure::Other(IN_THE_CLEAR.into()));
+            return Err(Failure::other(IN_THE_CLEAR));
         }
         Ok(Question { url, range, pin })
     }
 
-    async fn send(&self, question: &Question<'_>, url: &Url) -> Result<(HttpResponse, Expected), Failure> {
+    async fn send(&self, question: &Question<'_>, url: &Url) -> Answer<(HttpResponse, Expected)> {
         let bare = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
         let mut request = http::Request::get(bare);
         if let Some(range) = &question.range {
@@ -130,7 +127,7 @@ impl Web {
             request = request.extension(SecretPath);
         }
         let request = request.body(HttpRequestBody::empty());
-        let mut request = request.map_err(|_| Failure::Other("the URL is invalid".into()))?;
+        let mut request = request.map_err(|_| Failure::other("the URL is invalid"))?;
         let mut expected = Expected::of(&request);
         expected.advice =
             self.login.authorize(&question.url, url, request.headers_mut()).map_err(Failure::Other)?;
@@ -141,7 +138,7 @@ impl Web {
     }
 
     /// Asks for `start`, and follows redirects.
-    async fn follow(&self, question: &Question<'_>, start: &Url) -> Result<Landing, Failure> {
+    async fn follow(&self, question: &Question<'_>, start: &Url) -> Answer<Landing> {
         let (slashed, mut url, mut has_slash) = (question.with_slash(), start.clone(), false);
         let mut turn = None;
         for _ in 0..=MAX_REDIRECTS {
@@ -154,8 +151,8 @@ impl Web {
                 return Ok(Landing { response, expected, url, has_slash });
             };
             let target = target.filter(|target| ["https", url.scheme()].contains(&target.scheme()));
-            let target = target
-                .ok_or_else(|| Failure::Other("the server redirects to an insecure or invalid URL".into()))?;
+            let target =
+                target.ok_or_else(|| Failure::other("the server redirects to an insecure or invalid URL"))?;
             // Logins side by side would overwrite each other's cookies. One is made, and the others start over.
             if turn.is_none() && self.login.logs_in_at(&question.url, &target) {
                 turn = self.login.turn.try_lock().ok();
@@ -170,7 +167,7 @@ impl Web {
         Err(Failure::Other(format!("the server redirects more than {MAX_REDIRECTS} times")))
     }
 
-    async fn object_at(&self, question: &Question<'_>, start: &Url) -> Result<(Reply, Target), Failure> {
+    async fn object_at(&self, question: &Question<'_>, start: &Url) -> Answer<(Reply, Target)> {
         let landing = self.follow(question, start).await?;
         if landing.folder().is_some() {
             return Err(Failure::Folder);
@@ -200,7 +197,7 @@ impl Web {
     }
 
     /// Asks for an object by its own URL, and with a slash at its end if that gives nothing.
-    async fn find(&self, question: &Question<'_>, has_slash: bool) -> Result<(Reply, Target), Failure> {
+    async fn find(&self, question: &Question<'_>, has_slash: bool) -> Answer<(Reply, Target)> {
         let slashed = question.with_slash();
         let start = if has_slash { &slashed } else { &question.url };
         let failure = match self.object_at(question, start).await {
@@ -228,12 +225,7 @@ impl Web {
 
 #[async_trait]
 impl Store for Web {
-    async fn get(
-        &self,
-        object: &Address,
-        range: Option<Range<u64>>,
-        pin: Option<&Version>,
-    ) -> Result<Reply, Failure> {
+    async fn get(&self, object: &Address, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply> {
         let question = self.question(object, range, pin)?;
         let known = self.targets.lock().get(&object.key).cloned();
         // Only a pinned request may use the cached redirect. Any other must find out where the URL leads now.
@@ -252,7 +244,7 @@ impl Store for Web {
         Ok(reply)
     }
 
-    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Result<Page, Failure> {
+    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Answer<Page> {
         let question = self.question(folder, None, None)?;
         let (known, start) = match cursor {
             Some(Cursor::Link(link)) => (Some(link.0), link.1),
@@ -264,7 +256,7 @@ impl Store for Web {
         let (parts, body) = landing.expected.check(landing.response).await?.into_parts();
         let folder = folder.ok_or_else(|| match is_page {
             true => Failure::WebPage,
-            false => Failure::Other("the server has no index page for this folder".into()),
+            false => Failure::other("the server has no index page for this folder"),
         })?;
         let name = |url: &Url| url.path().trim_end_matches('/').rsplit('/').next().map(str::to_owned);
         let is_renamed = was_redirected && name(&folder) != name(&start);
@@ -278,7 +270,7 @@ impl Store for Web {
         index_page::parse(&read_body(body, MAX_PAGE).await?, origin)
     }
 
-    async fn has_folder(&self, folder: &Address) -> Result<bool, Failure> {
+    async fn has_folder(&self, folder: &Address) -> Answer<bool> {
         let question = self.question(folder, Some(0..1), None)?;
         match self.object_at(&question, &question.with_slash()).await {
             Err(Failure::Folder) => Ok(true),
@@ -303,7 +295,7 @@ fn may_be_markup(url: &Url) -> bool {
 }
 
 /// Fails if a reply that is labelled as a web page also begins like one. Some servers give that label to any file.
-async fn unless_markup(mut reply: Reply) -> Result<Reply, Failure> {
+async fn unless_markup(mut reply: Reply) -> Answer<Reply> {
     let first = reply.body.next().await.transpose()?;
     let text = first.as_ref().map(|piece| piece.strip_prefix("\u{feff}".as_bytes()).unwrap_or(piece));
     if text.is_some_and(|text| text.trim_ascii_start().starts_with(b"<")) {
@@ -313,7 +305,7 @@ async fn unless_markup(mut reply: Reply) -> Result<Reply, Failure> {
 }
 
 /// `response` has been checked.
-fn reply(response: HttpResponse) -> Result<Reply, Failure> {
+fn reply(response: HttpResponse) -> Answer<Reply> {
     let (parts, body) = response.into_parts();
     let headers = &parts.headers;
     let whole = || content_length(headers).map(|len| (0..len, len));

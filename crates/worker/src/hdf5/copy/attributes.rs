@@ -10,9 +10,8 @@ use hdf5_sys::h5i::hid_t;
 
 use super::pointers::Element;
 use super::{Copier, api};
-use crate::hdf5::Object;
-use crate::hdf5::attribute::count_of;
 use crate::hdf5::call::{DEFAULT, Id, c_string};
+use crate::hdf5::{Object, space};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::REFERENCE_LIST;
 use h5fs_base::model::{Content, Dangling};
@@ -76,7 +75,7 @@ impl Copier {
         let memory = element.memory.raw();
         self.transfer(
             element,
-            count_of(original)?,
+            space::count(&h5_id!(api::H5Aget_space(original.raw()))?)?,
             // SAFETY: there is room for all its elements, of the type that is asked for.
             |values| h5!(unsafe { H5Aread(original.raw(), memory, values) }),
             // SAFETY: these are as many elements as the attribute has, of the type that is given.

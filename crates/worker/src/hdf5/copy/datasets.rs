@@ -10,9 +10,10 @@ use super::output::Blank;
 use super::pointers::Element;
 use super::{Copier, api, close, filters, properties};
 use crate::hdf5::call::{DEFAULT, Id};
+use crate::hdf5::dataset::{allocation_time, has_fill, writes_fill};
 use crate::hdf5::{Dataset, Object, dataset, heap_guard, space, types};
 use h5fs_base::error::{Error, Result};
-use h5fs_base::geometry::{Grid, element_count};
+use h5fs_base::geometry::Grid;
 use h5fs_base::model::{Address, ChunkRoom, Content, Dangling, Layout, NewChunks, StoredForm};
 
 /// `H5D_CHUNK_IDX_BTREE`, the only index of chunks before HDF5 1.10.
@@ -34,13 +35,8 @@ impl Dataset {
             Layout::Compact | Layout::Contiguous => (self.stored_size() > 0).into(),
             Layout::External(_) | Layout::Virtual => 0,
         };
-        let mut time = H5D_fill_time_t::H5D_FILL_TIME_NEVER;
-        h5!(api::H5Pget_fill_time(list, &mut time))?;
         let mut fill = Vec::new();
-        if element.content == Content::Plain
-            && time != H5D_fill_time_t::H5D_FILL_TIME_NEVER
-            && has_fill(list)?
-        {
+        if element.content == Content::Plain && writes_fill(list)? && has_fill(list)? {
             fill.resize(element.size, 0);
             // SAFETY: there is room for one element of the type that is asked for.
             h5!(unsafe { H5Pget_fill_value(list, element.memory.raw(), fill.as_mut_ptr().cast()) })?;
@@ -55,12 +51,6 @@ impl Dataset {
             fill,
         })
     }
-}
-
-fn has_fill(list: hdf5_sys::h5i::hid_t) -> Result<bool> {
-    let mut defined = H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED;
-    h5!(api::H5Pfill_value_defined(list, &mut defined))?;
-    Ok(defined == H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED)
 }
 
 impl Copier {
@@ -85,8 +75,7 @@ impl Copier {
                 return Ok(None);
             }
         }
-        let mut allocation = H5D_alloc_time_t::H5D_ALLOC_TIME_DEFAULT;
-        h5!(api::H5Pget_alloc_time(list.raw(), &mut allocation))?;
+        let allocation = allocation_time(list.raw())?;
         // Setting the layout again rids the list of the original's version and kind of index.
         let chunking = chunks.map(|chunks| &chunks.chunking).or(layout.chunking());
         if let Some(chunking) = chunking {
@@ -123,7 +112,7 @@ impl Copier {
         };
         match chunks.is_some_and(|chunks| chunks.fits_filters) {
             true => create().map(Some),
-            false => filters::as_given(&filters::of(&list)?, create).map(Some),
+            false => filters::as_given(&dataset::pipeline(&list)?, create).map(Some),
         }
     }
 
@@ -158,8 +147,7 @@ impl Copier {
         let copy = self.open(dataset)?;
         let list = h5_id!(api::H5Dget_create_plist(copy.raw()))?;
         let layout = dataset::layout(&list)?;
-        let mut time = H5D_alloc_time_t::H5D_ALLOC_TIME_DEFAULT;
-        h5!(api::H5Pget_alloc_time(list.raw(), &mut time))?;
+        let time = allocation_time(list.raw())?;
         let replaces_filtered = time != H5D_alloc_time_t::H5D_ALLOC_TIME_INCR && !layout.filters().is_empty();
         let blank = Blank::new(chunks.iter().map(|chunk| chunk.len).max().unwrap_or(0) + 1)?;
         let place = |ChunkRoom { corner, len, skipped }: &ChunkRoom| {
@@ -187,8 +175,7 @@ impl Copier {
     pub fn place_block(&self, dataset: Address) -> Result<u64> {
         let copy = self.open(dataset)?;
         let stored = h5_id!(api::H5Dget_type(copy.raw()))?;
-        let space = space::extent(&h5_id!(api::H5Dget_space(copy.raw()))?)?;
-        let count = space.map_or(0, |space| element_count(&space.shape));
+        let count = space::count(&h5_id!(api::H5Dget_space(copy.raw()))?)?;
         let len = (count as usize).saturating_mul(types::size_of(&stored));
         let blank = Blank::new(len)?;
         let offset = self.output.find_room(&blank, len, || {

@@ -10,15 +10,10 @@ use hdf5_sys::h5z::{H5Z_FILTER_ALL, H5Z_class2_t, H5Zregister};
 
 use super::api;
 use crate::hdf5::call::{Id, locked, report};
-use crate::hdf5::dataset;
 use crate::hdf5::filters::append;
 use crate::hdf5::plugins::H5Z_find;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Filter;
-
-pub fn of(list: &Id) -> Result<Vec<Filter>> {
-    (0..h5!(api::H5Pget_nfilters(list.raw()))? as u32).map(|n| dataset::filter(list, n)).collect()
-}
 
 pub fn replace(list: &Id, filters: &[Filter]) -> Result<()> {
     h5!(api::H5Premove_filter(list.raw(), H5Z_FILTER_ALL))?;

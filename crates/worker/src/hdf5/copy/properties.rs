@@ -1,14 +1,13 @@
 //! The creation properties that all objects have, and the oldest format in which each can be made again.
 
-use std::mem::MaybeUninit;
-
 use hdf5_sys::h5f::H5F_info2_t;
 use hdf5_sys::h5f::H5F_libver_t::{self, H5F_LIBVER_EARLIEST, H5F_LIBVER_V18, H5F_LIBVER_V110};
-use hdf5_sys::h5o::{H5O_INFO_TIME, H5O_NATIVE_INFO_HDR, H5O_info2_t, H5Oget_info3};
+use hdf5_sys::h5o::{H5O_INFO_TIME, H5O_NATIVE_INFO_HDR};
 
 use super::{api, filters};
 use crate::hdf5::call::Id;
-use crate::hdf5::{File, Object};
+use crate::hdf5::object::info_of;
+use crate::hdf5::{File, Object, dataset};
 use h5fs_base::error::{Error, Result};
 
 /// Among a header's kinds of message, the one that stands for any which the library does not know.
@@ -40,12 +39,7 @@ pub fn format_of(object: &Object, base: H5F_libver_t) -> Result<H5F_libver_t> {
 
 /// Makes `to` track times if the object has one. An old header has no flag for this.
 pub fn copy_time_tracking(object: &Object, to: &Id) -> Result<()> {
-    let mut info = MaybeUninit::<H5O_info2_t>::zeroed();
-    // SAFETY: `info` has room for the result, and zeros are valid for every field.
-    let info = unsafe {
-        h5!(H5Oget_info3(object.id.raw(), info.as_mut_ptr(), H5O_INFO_TIME))?;
-        info.assume_init()
-    };
+    let info = info_of(object.id.raw(), c".", H5O_INFO_TIME)?;
     h5!(api::H5Pset_obj_track_times(to.raw(), (info.ctime != 0 || info.mtime != 0).into())).map(drop)
 }
 
@@ -63,6 +57,6 @@ pub fn copy_of_group(group: &Object, to: &Id) -> Result<()> {
     h5!(api::H5Pget_attr_phase_change(list.raw(), &mut most_compact, &mut fewest_dense))?;
     h5!(api::H5Pset_attr_phase_change(to.raw(), most_compact, fewest_dense))?;
     // These compress the names of a large group.
-    filters::replace(to, &filters::of(&list)?)?;
+    filters::replace(to, &dataset::pipeline(&list)?)?;
     copy_time_tracking(group, to)
 }

@@ -38,7 +38,6 @@ impl Paths {
 
     fn search(&mut self, file: &Arc<File>, at: Address, pending: &mut VecDeque<Address>) -> Result<()> {
         let group = Object::open(file, at)?;
-        group.make_room_for_links();
         let mut links = Vec::new();
         group.visit_links(&mut |name, target| links.push(Link { name: name.to_vec(), target }))?;
         // Sorted, so that an object with several names gets the same path however its links are stored.
