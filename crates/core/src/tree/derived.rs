@@ -109,16 +109,14 @@ impl Derivations {
             super::version_of(snapshot, &derived.used);
             return Ok(derived);
         }
-        let derived = derive()?;
-        if !cancel::has_stopped_work() {
-            let kept = Kept {
-                derived: derived.clone(),
-                version,
-                last_used: Instant::now(),
-                _file: snapshot.main().clone(),
-            };
-            let _closed_outside_the_lock = self.arrays.lock().push(key, kept);
-        }
+        let derived = cancel::completed(derive)?;
+        let kept = Kept {
+            derived: derived.clone(),
+            version,
+            last_used: Instant::now(),
+            _file: snapshot.main().clone(),
+        };
+        let _closed_outside_the_lock = self.arrays.lock().push(key, kept);
         Ok(derived)
     }
 }

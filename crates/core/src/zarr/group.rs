@@ -9,10 +9,9 @@ use super::dimensions::{Dimensions, Variable};
 use super::{JsonObject, METADATA, Node};
 use crate::conventions::{Object, Reader, leads_nowhere, scales};
 use crate::volume::{Found, ObjectId};
-use h5fs_base::cancel;
+use h5fs_base::cancel::{self, OnceCell};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Kind, Link, LinkTarget};
-use h5fs_base::sync::Mutex;
 
 /// Consolidated metadata repeats the whole path of each member.
 const MAX_DEPTH: usize = 256;
@@ -34,7 +33,7 @@ pub struct Group {
     /// The groups above it in the store.
     ancestors: Vec<ObjectId>,
     first_phony: u64,
-    members: Mutex<Option<Arc<Members>>>,
+    members: OnceCell<Arc<Members>>,
 }
 
 /// A member, before the dimensions of the whole group are known.
@@ -47,7 +46,7 @@ enum Draft {
 
 impl Group {
     pub(super) fn root(found: Found) -> Arc<Self> {
-        Arc::new(Self { found, ancestors: Vec::new(), first_phony: 0, members: Mutex::default() })
+        Arc::new(Self { found, ancestors: Vec::new(), first_phony: 0, members: OnceCell::default() })
     }
 
     pub(super) fn is_root(&self) -> bool {
@@ -81,16 +80,7 @@ impl Group {
     }
 
     pub(super) fn members(&self, reader: &Reader) -> Result<Arc<Members>> {
-        let mut known = cancel::lock(&self.members)?;
-        if let Some(members) = &*known {
-            return Ok(members.clone());
-        }
-        let members = Arc::new(self.read_members(reader)?);
-        // A cancelled read may have been taken for damage, so the result is not kept.
-        if cancel::has_stopped_work() {
-            cancel::check()?;
-        }
-        Ok(known.insert(members).clone())
+        self.members.get_or_load_alone(|| self.read_members(reader).map(Arc::new)).cloned()
     }
 
     fn read_members(&self, reader: &Reader) -> Result<Members> {
@@ -126,7 +116,7 @@ impl Group {
         for (name, found) in groups {
             let ancestors = [&self.ancestors[..], &[self.found.object.id]].concat();
             let group =
-                Self { found, ancestors, first_phony: dimensions.next_phony, members: Mutex::default() };
+                Self { found, ancestors, first_phony: dimensions.next_phony, members: OnceCell::default() };
             members.nodes.insert(name, Ok(Node::Group(group.into())));
         }
         Ok(members)

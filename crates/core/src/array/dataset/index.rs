@@ -3,15 +3,13 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::catalog;
-use h5fs_base::cancel;
+use h5fs_base::cancel::OnceCell;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Grid, Touched};
 use h5fs_base::model::{ChunkPlace, most_stored};
-use h5fs_base::sync::Mutex;
 
 /// Asking a worker for one chunk costs as much as indexing some twenty, and does not run in parallel.
 /// A dataset is indexed once one in this many of its chunks has been asked for.
@@ -22,8 +20,8 @@ const MAX_FETCH: u64 = 512 << 10;
 const MAX_LOCATED: usize = 256;
 
 pub(super) struct Index {
-    places: OnceLock<Option<Vec<ChunkPlace>>>,
-    indexing: Mutex<()>,
+    places: OnceCell<Option<Vec<ChunkPlace>>>,
+    stable: bool,
     asked: AtomicU64,
     /// The most that a chunk may claim to be stored in.
     limit: u64,
@@ -49,19 +47,16 @@ impl Index {
     /// `stable` is false if chunks may move, or if addresses are not offsets in one file. The chunks are then
     /// never listed.
     pub fn new(chunk_bytes: u64, stable: bool) -> Self {
-        let places = if stable { OnceLock::new() } else { OnceLock::from(None) };
-        Self { places, indexing: Mutex::default(), asked: 0.into(), limit: most_stored(chunk_bytes) }
+        Self { places: OnceCell::default(), stable, asked: 0.into(), limit: most_stored(chunk_bytes) }
     }
 
     /// Notes that `count` chunks are about to be read, and lists all chunks if that now pays.
     pub fn prepare(&self, dataset: &catalog::Dataset, grid: &Grid, count: u64) -> Result<()> {
-        if self.places.get().is_none()
+        if self.stable
+            && self.places.get().is_none()
             && self.asked.fetch_add(count, Relaxed) + count > grid.count() / WORTH_INDEXING
         {
-            let _alone = cancel::lock(&self.indexing)?;
-            if self.places.get().is_none() {
-                let _ = self.places.set(dataset.chunk_places(grid)?);
-            }
+            self.places.get_or_load_alone(|| dataset.chunk_places(grid))?;
         }
         Ok(())
     }

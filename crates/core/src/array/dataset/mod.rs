@@ -30,6 +30,7 @@ pub use virtual_sources::Sources;
 use super::{Allocation, Array, Engine, Keep, Owner, read_fixed, repeat};
 use crate::catalog;
 use dirty::Dirty;
+use h5fs_base::cancel::OnceCell;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Dataspace, Datatype, Elements, Layout};
@@ -42,7 +43,7 @@ pub struct Dataset {
     handle: catalog::Dataset,
     engine: Arc<Engine>,
     sources: Weak<dyn Sources>,
-    writable: OnceLock<Result<()>>,
+    writable: OnceCell<Result<()>>,
     /// While this is set, writes only check that they would succeed. See [`Self::write_rehearsed`].
     rehearsing: AtomicBool,
     /// Held by every read from start to end, so that none sees a chunk move or caches an old one.
@@ -54,7 +55,7 @@ struct State {
     /// `None` for a null dataspace.
     space: Option<Dataspace>,
     /// Chosen at the first read, as most datasets are only ever listed.
-    route: OnceLock<Result<Route>>,
+    route: OnceCell<Result<Route>>,
     owner: Owner,
     dirty: Dirty,
     /// Whether this `Dataset` has written or resized it, so that its bytes may have moved in the file.
@@ -91,7 +92,7 @@ impl Dataset {
             handle,
             engine: engine.clone(),
             sources,
-            writable: OnceLock::new(),
+            writable: OnceCell::default(),
             rehearsing: false.into(),
             state: RwLock::new(state),
             logged_route: Mutex::default(),

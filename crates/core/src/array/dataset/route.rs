@@ -7,8 +7,7 @@ use super::chunked::Chunked;
 use super::strings::Strings;
 use super::virtual_sources::Virtual;
 use super::{Dataset, State};
-use h5fs_base::cancel;
-use h5fs_base::error::{Error, ErrorKind, Result, lossy};
+use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Layout};
 
 pub(super) const NEEDS_CONVERSION: &str = "only libhdf5 can convert its type";
@@ -44,19 +43,13 @@ impl Route {
 
 impl Dataset {
     pub(super) fn route<'a>(&self, state: &'a State) -> Result<&'a Route> {
-        if state.route.get().is_none() {
-            let route = self.choose_route(state);
-            // A route that was chosen while the request was being cancelled may be wrong, so it is not kept.
-            if cancel::has_stopped_work() {
-                return Err(Error::quiet(ErrorKind::Interrupted));
-            }
-            if let Ok(route) = state.route.get_or_init(|| route)
-                && log::log_enabled!(log::Level::Debug)
-            {
-                self.log_route(route.describe());
-            }
+        let is_logged = state.route.get().is_none() && log::log_enabled!(log::Level::Debug);
+        let route =
+            state.route.get_or_load(|| Ok(self.choose_route(state)))?.as_ref().map_err(Error::clone)?;
+        if is_logged {
+            self.log_route(route.describe());
         }
-        state.route.wait().as_ref().map_err(Error::clone)
+        Ok(route)
     }
 
     fn choose_route(&self, state: &State) -> Result<Route> {

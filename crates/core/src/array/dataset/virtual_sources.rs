@@ -5,12 +5,13 @@
 //! silently gives the fill value for a missing one.
 
 use std::cell::Cell;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::virtual_mapping::{Part, Share, long_axes};
 use super::{Dataset, Written, repeat};
 use crate::array::{Allocation, Keep, copy_to_slab};
 use crate::catalog;
+use h5fs_base::cancel::OnceCell;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::{Blocks, Hyperslab, Region, Span, contiguous_start};
 use h5fs_base::memory::zeroed;
@@ -38,7 +39,7 @@ pub(super) struct Virtual {
     /// The fill value. If it cannot be read, all reads are left to libhdf5.
     fill: Option<Vec<u8>>,
     shape: Vec<u64>,
-    access: OnceLock<ReadAccess>,
+    access: OnceCell<ReadAccess>,
 }
 
 thread_local! {
@@ -65,7 +66,7 @@ impl Virtual {
             parts,
             fill: dataset.handle.fill_value().ok().map(|fill| fill.bytes),
             shape: shape.to_vec(),
-            access: OnceLock::new(),
+            access: OnceCell::default(),
         })
     }
 
@@ -270,18 +271,15 @@ impl Virtual {
 
     /// Who may read all its sources, and theirs. If one cannot be opened, only the owner may.
     pub fn access(&self, dataset: &Dataset) -> ReadAccess {
-        if let Some(&known) = self.access.get() {
-            return known;
-        }
-        let mut access = ReadAccess::Everyone;
-        let outcome = self.for_each_source(dataset, &Hyperslab::whole(&self.shape), |_, source| {
-            let own = ReadAccess::of(source.handle.object().file().path());
-            nested(|| Ok(source.sources_access())).map(|further| access = access.and(own).and(further))
-        });
-        if h5fs_base::cancel::has_stopped_work() {
-            return ReadAccess::Owner;
-        }
-        *self.access.get_or_init(|| outcome.map_or(ReadAccess::Owner, |()| access))
+        let load = || {
+            let mut access = ReadAccess::Everyone;
+            let outcome = self.for_each_source(dataset, &Hyperslab::whole(&self.shape), |_, source| {
+                let own = ReadAccess::of(source.handle.object().file().path());
+                nested(|| Ok(source.sources_access())).map(|further| access = access.and(own).and(further))
+            });
+            Ok(outcome.map_or(ReadAccess::Owner, |()| access))
+        };
+        self.access.get_or_load(load).copied().unwrap_or(ReadAccess::Owner)
     }
 
     pub fn stamps(&self, dataset: &Dataset) -> Vec<Stamp> {

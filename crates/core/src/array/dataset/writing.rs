@@ -3,7 +3,6 @@
 //! Chunked data of a fixed size gathers in [`dirty`](super::dirty) chunks until it is flushed. All other data goes
 //! straight to `H5Dwrite`.
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLockWriteGuard;
@@ -19,7 +18,7 @@ impl Dataset {
     /// Fails if the data is stored elsewhere, or has filters that cannot encode or that would alter the other
     /// values in a chunk.
     pub fn check_writable(&self) -> Result<()> {
-        self.writable.get_or_init(|| self.judge_writable()).clone()
+        self.writable.get_or_load(|| Ok(self.judge_writable()))?.clone()
     }
 
     fn judge_writable(&self) -> Result<()> {
@@ -63,7 +62,7 @@ impl Dataset {
     fn state_for_writing(&self) -> RwLockWriteGuard<'_, State> {
         let mut state = self.state.write();
         if !std::mem::replace(&mut state.written, true) {
-            state.route.take();
+            state.route = Default::default();
         }
         state
     }
@@ -91,7 +90,7 @@ impl Dataset {
             state.owner = Owner::unique();
         }
         let outcome = self.handle.resize(shape);
-        (state.space, state.route, state.written) = (self.handle.space()?, OnceLock::new(), true);
+        (state.space, state.route, state.written) = (self.handle.space()?, Default::default(), true);
         outcome
     }
 
