@@ -169,6 +169,14 @@ impl File {
         &self.channel.disks
     }
 
+    /// Has this process and all workers close their descriptors, if it is a single file that is only read. The next
+    /// use opens it again.
+    pub fn release_descriptors(&self) {
+        if !self.is_writable() && self.disks().release_descriptor() {
+            self.channel.catalog.pool.forget(self.channel.number);
+        }
+    }
+
     /// The file that holds the superblock.
     pub fn first_disk(&self) -> &Arc<Disk> {
         &self.first

@@ -34,7 +34,8 @@ impl Versions {
         let openings = openings.entry(volume.path().to_owned()).or_default();
         if !openings.iter().any(|known| Arc::ptr_eq(known, disks)) {
             self.admit_file(snapshot.main())?;
-            openings.retain(|earlier| !earlier.is_one_file_at_rest());
+            // Only an opening of a single file closes, and its stamp says all about it.
+            openings.retain(|earlier| !earlier.release_descriptor());
             openings.push(disks.clone());
         }
         // A SWMR writer changes the stamp, and nothing that has been read.

@@ -86,6 +86,12 @@ impl Shelf {
         let oldest: Vec<_> = oldest.iter().filter_map(|number| in_use.pop_entry(number)).collect();
         drop(in_use);
         for (number, volume) in oldest {
+            // Cached content may keep the file in use after its volume is shut.
+            if let Ok(snapshot) = volume.glance()
+                && self.settings.access == Access::Read
+            {
+                snapshot.main().release_descriptors();
+            }
             if !h5fs_base::cancel::shield(|| volume.shut()) {
                 self.in_use.lock().put(number, volume);
             } else if volume.loss_count() > 0 {

@@ -45,6 +45,11 @@ impl Descriptor {
         Ok(file)
     }
 
+    /// Closes the file until it is next read.
+    pub fn close(&self) {
+        let _closed_outside_the_lock = self.file.lock().take();
+    }
+
     fn count_as_open(self: &Arc<Self>) {
         let Some(budget) = &self.budget else { return };
         let mut open = budget.0.lock();

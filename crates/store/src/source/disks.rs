@@ -323,10 +323,10 @@ impl Disks {
         self.open.lock().len() == 1 && self.watched.lock().len() <= 1
     }
 
-    /// Whether it is a single local file that is only read, so that the file's stamp says all about this state.
-    pub fn is_one_file_at_rest(&self) -> bool {
-        let is_at_rest = |disk: &Arc<Disk>| !disk.is_written() && !disk.source().is_slow();
-        self.is_one_file() && !self.has_swmr_writer() && self.open.lock().values().all(is_at_rest)
+    /// If only one local file has been opened, closes it until it is next read, and returns true.
+    pub fn release_descriptor(&self) -> bool {
+        let only = self.watched.lock().len() == 1 && !self.has_swmr_writer();
+        only && self.open.lock().values().all(|disk| disk.source().release_descriptor())
     }
 
     /// Ends this state: nothing that libhdf5 writes through it reaches the journal any more.

@@ -207,6 +207,11 @@ impl Source for LocalFile {
         self.file().ok()
     }
 
+    fn release_descriptor(&self) -> bool {
+        self.descriptor.close();
+        true
+    }
+
     fn lock_shared(&self) -> std::result::Result<(), TryLockError> {
         let file = open(&self.path).map_err(TryLockError::Error)?;
         self.locked.get_or_init(|| file).try_lock_shared()

@@ -81,6 +81,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// Gives up its descriptor until the next read. Returns false for a source that cannot.
+    fn release_descriptor(&self) -> bool {
+        false
+    }
+
     /// Takes HDF5's shared lock, until this is dropped.
     fn lock_shared(&self) -> std::result::Result<(), fs::TryLockError> {
         Ok(())
