@@ -35,8 +35,8 @@ impl Object {
         let memory = h5_id!(api::H5Tvlen_create(*H5T_STD_REF_OBJ))?;
         let space = h5_id!(api::H5Aget_space(list.id.raw()))?;
         let mut axes = vec![hvl_t { len: 0, p: std::ptr::null_mut() }; list.count() as usize];
-        // SAFETY: there is room for all its elements, of the type that is asked for.
         heap_guard::guarded(|| {
+            // SAFETY: there is room for all its elements, of the type that is asked for.
             h5!(unsafe { H5Aread(list.id.raw(), memory.raw(), axes.as_mut_ptr().cast()) })
         })?;
         let of_axis = |axis: &hvl_t| {
