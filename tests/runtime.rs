@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -15,10 +15,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, alarm, fork};
 use tempfile::TempDir;
 
-use h5fs_base::error::{ErrorKind, Result};
-use h5fs_core::runtime::{Credentials, Runtime, Settings};
-use h5fs_core::vfs::{Inode, Opening, Options, Vfs};
-use h5fs_core::volume;
+use h5fs_core::{Credentials, ErrorKind, Hyperslab, Node, Result, Runtime, Settings};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_h5fs");
 /// The dataset `data` has this many bytes, and each is the number of its chunk.
@@ -66,22 +63,21 @@ fn settings(cache: u64) -> Settings {
     }
 }
 
-fn open(runtime: &Runtime, path: &Path) -> Result<Vfs> {
-    let source = volume::Settings { path: path.into(), ..Default::default() };
-    Vfs::new(Options { source, ..Options::default() }, runtime)
-}
-
 /// Reads all of `data`, and checks it.
-fn read(vfs: &Vfs) -> Result<()> {
-    let inode = vfs.lookup(Inode::ROOT, b"data", 0)?.inode;
-    let handle = vfs.open(inode, Opening { read: true, ..Opening::default() })?.handle;
+fn read(root: &Node) -> Result<()> {
+    let (data, mut bytes) = (root.lookup("data")?, vec![0; CHUNK]);
     for offset in (0..LEN).step_by(CHUNK) {
-        let pieces = vfs.read(handle, offset as u64, CHUNK, true)?;
-        let bytes = pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>().concat();
+        assert_eq!(data.read_at(offset as u64, &mut bytes)?, CHUNK);
         assert!(bytes == [(offset / CHUNK) as u8; CHUNK], "wrong bytes at {offset}");
     }
-    vfs.release(handle);
     Ok(())
+}
+
+/// One of the counters of the runtime that a file was opened in.
+fn counter(root: &Node, name: &str) -> u64 {
+    let mut json = [0; 4096];
+    let len = root.lookup(".h5fs/stats").unwrap().read_at(0, &mut json).unwrap();
+    serde_json::from_slice::<serde_json::Value>(&json[..len]).unwrap()[name].as_u64().unwrap()
 }
 
 /// The words in one of the files that /proc has for each thread.
@@ -109,17 +105,17 @@ fn threads() -> Vec<&'static str> {
 fn two_runtimes_have_their_own_budgets_and_workers() {
     let sample = Sample::new();
     let [small, large] = [4 << 20, 64 << 20].map(|cache| Runtime::new(settings(cache)));
-    let in_large = open(&large, &sample.path()).unwrap();
+    let in_large = large.open(sample.path()).unwrap();
     let workers_of_large = children();
     assert_eq!(workers_of_large.len(), 1);
 
-    let in_small = open(&small, &sample.path()).unwrap();
+    let in_small = small.open(sample.path()).unwrap();
     assert_eq!(children().len(), 2);
-    let calls_of_large = large.catalog().calls();
+    let calls_of_large = counter(&in_large, "worker_calls");
     read(&in_small).unwrap();
-    assert!(small.catalog().calls() > 0 && small.engine().chunks_decoded() > 0);
-    assert_eq!((large.catalog().calls(), large.engine().cache.used()), (calls_of_large, 0));
-    assert_eq!([&small, &large].map(|it| it.engine().cache.budget()), [4 << 20, 64 << 20]);
+    assert!(counter(&in_small, "worker_calls") > 0 && counter(&in_small, "chunks_decoded") > 0);
+    assert_eq!((counter(&in_large, "worker_calls"), counter(&in_large, "cache_used")), (calls_of_large, 0));
+    assert_eq!([&in_small, &in_large].map(|it| counter(it, "cache_budget")), [4 << 20, 64 << 20]);
 
     drop((in_small, small));
     assert_eq!(children(), workers_of_large);
@@ -140,16 +136,15 @@ fn a_runtime_starts_nothing_early_and_leaves_nothing_behind() {
             let _ = client.write_all(b"HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n");
         }
     });
-    let url = runtime.store().servers.secrets().admit(url.as_ref()).unwrap();
-    assert_eq!(open(&runtime, url.as_ref()).err().unwrap().kind(), ErrorKind::NotFound);
+    assert_eq!(runtime.open(url).err().unwrap().kind(), ErrorKind::NotFound);
 
-    let vfs = open(&runtime, &sample.path()).unwrap();
+    let root = runtime.open(sample.path()).unwrap();
     drop(runtime);
-    read(&vfs).unwrap();
+    read(&root).unwrap();
     assert_eq!(threads(), ["network", "prefetch", "supervisor"]);
     assert!(!children().is_empty());
 
-    drop(vfs);
+    drop(root);
     assert_eq!(children(), [""; 0]);
     // A thread that has been joined stays in /proc for a moment.
     let deadline = Instant::now() + Duration::from_secs(30);
@@ -177,13 +172,13 @@ fn in_child(work: impl FnOnce()) -> WaitStatus {
 fn a_child_forked_in_mid_read_makes_its_own_runtime_and_leaves_the_parents_alone() {
     let sample = Sample::new();
     let runtime = Runtime::new(settings(4 << 20));
-    let vfs = open(&runtime, &sample.path()).unwrap();
-    let workers = children();
+    let root = runtime.open(sample.path()).unwrap();
+    let (workers, array) = (children(), root.lookup("data").unwrap().array().unwrap());
     let (is_done, reads) = (AtomicBool::new(false), AtomicU64::new(0));
     let endings = thread::scope(|scope| {
         let reader = scope.spawn(|| {
             while !is_done.load(SeqCst) {
-                read(&vfs).unwrap();
+                read(&root).unwrap();
                 reads.fetch_add(1, SeqCst);
             }
         });
@@ -192,13 +187,16 @@ fn a_child_forked_in_mid_read_makes_its_own_runtime_and_leaves_the_parents_alone
         }
         let endings = [(); 10].map(|()| {
             in_child(|| {
-                for error in [read(&vfs).err(), open(&runtime, &sample.path()).err()] {
+                let whole = Hyperslab::whole(array.shape());
+                for error in
+                    [read(&root).err(), array.read_elements(&whole).err(), runtime.open(sample.path()).err()]
+                {
                     assert!(error.unwrap().to_string().contains("forked"));
                 }
                 runtime.end_workers();
                 // SAFETY: the child has no reading thread, and exits without using the originals again.
-                drop(unsafe { (std::ptr::read(&vfs), std::ptr::read(&runtime)) });
-                let own = open(&Runtime::new(settings(4 << 20)), &sample.path()).unwrap();
+                drop(unsafe { (std::ptr::read(&array), std::ptr::read(&root), std::ptr::read(&runtime)) });
+                let own = Runtime::new(settings(4 << 20)).open(sample.path()).unwrap();
                 thread::scope(|scope| _ = [(); 3].map(|()| scope.spawn(|| read(&own).unwrap())));
                 drop(own);
                 assert_eq!(children(), [""; 0]);
@@ -210,10 +208,10 @@ fn a_child_forked_in_mid_read_makes_its_own_runtime_and_leaves_the_parents_alone
     assert!(endings.iter().all(|ending| matches!(ending, WaitStatus::Exited(_, 0))), "{endings:?}");
 
     // A file that is new to the runtime needs a worker.
-    let (copy, calls) = (sample.folder.path().join("copy.h5"), runtime.catalog().calls());
+    let (copy, calls) = (sample.folder.path().join("copy.h5"), counter(&root, "worker_calls"));
     fs::copy(sample.path(), &copy).unwrap();
-    read(&open(&runtime, &copy).unwrap()).unwrap();
-    assert!(runtime.catalog().calls() > calls);
+    read(&runtime.open(copy).unwrap()).unwrap();
+    assert!(counter(&root, "worker_calls") > calls);
     assert!(children().contains(&workers[0]));
 }
 
@@ -229,7 +227,7 @@ fn a_wrong_worker_program_is_named_with_the_cause() {
         (sample.script("other", &format!("exec '{PROGRAM}' \"$1\" 0.0.0 \"$3\"")), &mismatch),
     ] {
         let runtime = Runtime::new(Settings { worker: worker.clone(), ..settings(0) });
-        let error = open(&runtime, &sample.path()).err().unwrap().to_string();
+        let error = runtime.open(sample.path()).err().unwrap().to_string();
         assert!(error.contains(worker.to_str().unwrap()) && error.contains(cause), "{error}");
         drop(runtime);
         assert_eq!(children(), [""; 0]);

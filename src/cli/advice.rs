@@ -3,10 +3,9 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::arguments::subcommands;
-use super::location::{Location, is_hdf5};
 use super::spelling::quoted;
 use h5fs_base::error::{Error, Result, lossy};
+use h5fs_core::location::{Location, is_hdf5};
 use h5fs_store::source::has_hdf5_suffix;
 use h5fs_store::source::remote::is_url;
 
@@ -16,10 +15,10 @@ pub fn command_line<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> String {
 }
 
 /// Fails with a suggestion if a mount's two paths were swapped, or were meant for a subcommand.
-pub fn check_mount(file: &Path, point: &Path) -> Result<()> {
+pub fn check_mount(file: &Path, point: &Path, subcommands: &[String]) -> Result<()> {
     let (typed_file, typed_point) = (file.as_os_str(), point.as_os_str());
     let is_absent = point.symlink_metadata().is_err();
-    let Location { source, inside } = Location::split(typed_file);
+    let Location { source, inside, .. } = Location::split(typed_file);
     let (subject, cause, meant) = if point.is_file() && !file.is_file() {
         (point, "Not a directory, and the file comes first", command_line([typed_point, typed_file]))
     } else if is_absent && file.is_dir() && has_hdf5_suffix(point) {
@@ -28,7 +27,7 @@ pub fn check_mount(file: &Path, point: &Path) -> Result<()> {
             "No such file or directory, and the file comes first",
             command_line([typed_point, typed_file]),
         )
-    } else if is_absent && subcommands().iter().any(|name| typed_point == name.as_str()) {
+    } else if is_absent && subcommands.iter().any(|name| typed_point == name.as_str()) {
         (point, "No such directory, and a subcommand comes first", command_line([typed_point, typed_file]))
     } else if !inside.is_empty() && is_hdf5(&source) {
         let root = format!("root=/{}", lossy(&inside).replace(',', "\\,"));

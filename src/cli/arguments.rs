@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 
-use super::{cat, copy, ls, mount, shell};
+use super::{cat, copy, diff, import, ls, mount, options, repack, shell};
 use h5fs_codec as codec;
 
 const VIEWS_AND_EXAMPLES: &str = "\
@@ -31,10 +31,7 @@ Examples:
 See h5fs(1) for the rest.";
 
 fn after_help() -> String {
-    format!(
-        "Words of -o, beside the generic ones of mount(8):\n{}\n{VIEWS_AND_EXAMPLES}",
-        super::options::help()
-    )
+    format!("Words of -o, beside the generic ones of mount(8):\n{}\n{VIEWS_AND_EXAMPLES}", options::help())
 }
 
 fn version() -> String {
@@ -92,7 +89,7 @@ pub enum Command {
     /// FILE is made if it is absent. An import is one commit: bad input, Ctrl-C, a kill or a full disk leaves
     /// the file as it was. In a writable mount, copying a file into a group's .import/ does the same.
     #[command(args_override_self = true)]
-    Import(super::import::Arguments),
+    Import(import::Arguments),
     /// Run a shell or a command inside a private mount, which ends with it
     ///
     /// It exits with the command's status. $H5FS_MOUNT names the mount, and $H5FS_ORIGIN the directory that it
@@ -120,13 +117,13 @@ pub enum Command {
         file: PathBuf,
     },
     /// Compare two files or folders by their values; exits with 0 if the same, 1 if different, 2 on an error
-    Diff(super::diff::Arguments),
+    Diff(diff::Arguments),
     /// Write a compact copy of a file, with other filters or chunks if asked
     ///
     /// Chunks that keep their form are copied as stored. Types, links, order, references and the user block are
     /// kept, and what cannot be copied faithfully is refused. Without OUT, one rename replaces FILE, unless it is
     /// in use. After any failure, FILE is as it was.
-    Repack(super::repack::Arguments),
+    Repack(repack::Arguments),
     /// Print a completion script
     ///
     /// In bash, zsh and fish it goes on inside a file. To try it: source <(h5fs completions bash)

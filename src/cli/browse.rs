@@ -1,23 +1,21 @@
-//! Finding what a PATH stands for, in the file system that a mount of its file would show.
+//! Opening the PATHs of one command, and saying what a mistyped one may have meant.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::location::{self, Location, is_hdf5};
 use super::logger::Sink;
 use super::options::Options;
 use super::process::Reaper;
 use super::spelling::{nearest, quoted};
-use super::visit::Visit;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
-use h5fs_core::tree::Versions;
-use h5fs_core::vfs::{self, Vfs};
-use h5fs_core::volume::Access;
-use h5fs_store::source::has_hdf5_suffix;
+use h5fs_core::location::{Location, folder_of};
+use h5fs_core::{Consistency, DirEntry, Node, OpenOptions};
 use h5fs_store::source::remote::is_url;
 
+/// The most names of a directory that are held at once. `.frames/` can have more than fit in memory.
+pub const MAX_NAMES: usize = 1 << 20;
 /// Names that any directory may have, and that no listing shows.
 pub const HIDDEN: [&str; 7] = [".tree", ".index", ".index.tsv", ".info", ".attrs", ".zarr", ".h5fs"];
 
@@ -28,10 +26,10 @@ pub enum LastLink {
 }
 
 pub struct Browser {
-    options: vfs::Options,
+    options: OpenOptions,
     /// The root of the last file or folder, which the next PATH is likely to lie in too.
-    last: Option<(PathBuf, Arc<Visit>)>,
-    versions: Option<Arc<Versions>>,
+    last: Option<(PathBuf, Node)>,
+    pub threads: usize,
     runtime: Reaper,
 }
 
@@ -44,103 +42,61 @@ impl Browser {
 
     /// A browser only reads, even if the options allow writing.
     pub fn new(options: Options) -> Self {
-        let (mut options, runtime) = (options.vfs, Reaper::new(options.runtime));
-        if options.source.access.writes() {
-            options.source.access = Access::Read;
-        }
-        Self { options, last: None, versions: Some(Arc::default()), runtime }
+        let Options { vfs, runtime, .. } = options;
+        let options = OpenOptions { consistency: Consistency::Shared(Arc::default()), ..vfs.open };
+        Self { options, last: None, threads: runtime.threads, runtime: Reaper::new(runtime) }
     }
 
     /// For a command that reads one file and no more. Its text may then go on in a new version that starts alike.
     pub fn follow_changes(&mut self) {
-        self.versions = None;
+        self.options.consistency = Consistency::Follow;
     }
 
     /// Whether an error may be due to no more than a `chmod` or a new hard link.
     pub fn is_worth_starting_over(&self, error: &Error) -> bool {
-        error.kind() == ErrorKind::Stale && self.versions.as_ref().is_some_and(|it| it.seem_unchanged())
+        error.kind() == ErrorKind::Stale
+            && matches!(&self.options.consistency, Consistency::Shared(versions) if versions.seem_unchanged())
     }
 
     /// Forgets all that has been read.
     pub fn start_over(&mut self) {
-        (self.last, self.versions) = (None, Some(Arc::default()));
-    }
-
-    pub fn threads(&self) -> usize {
-        self.runtime.0.engine().threads.count()
+        (self.last, self.options.consistency) = (None, Consistency::Shared(Arc::default()));
     }
 
     /// An error names the path, and what may have been meant.
-    pub fn find(&mut self, path: &OsStr, last_link: LastLink) -> Result<Arc<Visit>> {
-        let servers = &self.runtime.0.store().servers;
-        let Location { source, inside } = Location::search(path, servers);
-        if is_url(&source) {
-            // What was cut from the URL's query may be the rest of a signature, until it is seen to name something.
-            let unproven =
-                inside.split(|&byte| byte == b'/').next().filter(|_| servers.secrets().is_signed(&source));
-            let unproven = unproven.filter(|_| !path.as_bytes().ends_with(&inside));
-            // The path is put together again from its parts, as the URL's query may have stood between them.
-            let slash =
-                if inside.is_empty() || source.as_os_str().as_bytes().ends_with(b"/") { "" } else { "/" };
-            let path = [source.as_os_str().as_bytes(), slash.as_bytes(), &inside].concat();
-            let root = self.open(&source).map_err(|error| error.about(source.display()))?;
-            if let Some(Err(error)) = unproven.map(|name| root.step(name))
-                && error.is_absent()
-            {
-                let cause = "nothing in it has the name after the slash in the URL's query; \
-                             write a slash that is part of the signature as %2F";
-                return Err(Error::new(ErrorKind::NotFound, cause).about(source.display()));
-            }
-            return walk(root, &path, inside.len(), last_link);
-        }
-        let error = match self.open(&source) {
-            Ok(root) => return walk(root, path.as_bytes(), inside.len(), last_link),
-            Err(error) => error,
-        };
-        // A folder shows more than its HDF5 files: other files, and views such as `.index.tsv`.
-        let name = source.file_name().unwrap_or_default().as_bytes();
-        let is_view = name.starts_with(b".") && source.symlink_metadata().is_err();
-        if is_view && let Ok(root) = self.open(folder_of(&source)) {
-            let inside = path.len() - (source.as_os_str().len() - name.len());
-            return walk(root, path.as_bytes(), inside, last_link);
-        }
-        if source == path && source.is_file() && !has_hdf5_suffix(&source) && !is_hdf5(&source) {
-            let real = source.canonicalize()?;
-            return self.open(folder_of(&real))?.step(real.file_name().unwrap_or_default().as_bytes());
-        }
-        Err(match mended_source(&source, path) {
-            Some(meant) if !source.exists() => suggest(error.about(source.display()), &meant),
-            _ => error.about(source.display()),
-        })
-    }
-
-    fn open(&mut self, source: &Path) -> Result<Arc<Visit>> {
-        if let Some((_, root)) = self.last.as_ref().filter(|last| last.0 == source) {
-            return Ok(root.clone());
+    pub fn find(&mut self, path: &OsStr, last_link: LastLink) -> Result<Node> {
+        let location = Location::search(path, &self.runtime.0)?;
+        let Location { source, inside, .. } = &location;
+        if let Some((_, root)) = self.last.as_ref().filter(|last| last.0 == *source) {
+            location.check_cut(root, &self.runtime.0)?;
+            return walk(root.clone(), &location.path, inside.len(), last_link);
         }
         self.last = None;
-        let mut options = self.options.clone();
-        options.source.path = location::absolute(source)?;
-        let root =
-            Visit::root(Arc::new(Vfs::new(options, &self.runtime.0)?.keeping_to(self.versions.clone())))?;
-        self.last = Some((source.into(), root.clone()));
-        Ok(root)
+        let (node, rest) = location.open(&self.options, &self.runtime.0).map_err(|error| {
+            let meant = (!is_url(source) && !source.exists()).then(|| mended_source(source, path));
+            meant.flatten().map_or(error.clone(), |meant| suggest(error, &meant))
+        })?;
+        if node.parent().is_some() {
+            return Ok(node);
+        }
+        self.last = (rest == inside).then(|| (source.clone(), node.clone()));
+        walk(node, &location.path, rest.len(), last_link)
     }
 }
 
-/// The folder that holds `path`, which is `.` for a bare name.
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+/// A directory's first entries, as far as they can be read.
+pub fn first_entries(directory: &Node) -> impl Iterator<Item = DirEntry> {
+    directory.list().into_iter().flatten().map_while(Result::ok).take(MAX_NAMES)
 }
 
 /// Follows the last `inside` bytes of `path` from `root`.
-fn walk(root: Arc<Visit>, path: &[u8], inside: usize, last_link: LastLink) -> Result<Arc<Visit>> {
+fn walk(root: Node, path: &[u8], inside: usize, last_link: LastLink) -> Result<Node> {
     let mut at = root;
     let mut start = path.len() - inside;
     for name in path[start..].split(|&byte| byte == b'/') {
         let end = start + name.len();
         let about = |error: Error| error.about(lossy(&path[..end]));
-        let next = at.step(name).map_err(|error| match (error.kind(), error.is_quiet()) {
+        let next = at.child(name).map_err(|error| match (error.kind(), error.is_quiet()) {
             (ErrorKind::NotFound, true) => match mended_name(&at, &lossy(name)) {
                 Some(meant) => {
                     suggest(about(error), &format!("{}{meant}{}", lossy(&path[..start]), lossy(&path[end..])))
@@ -164,16 +120,17 @@ fn suggest(error: Error, meant: &str) -> Error {
 }
 
 /// The name in a directory that is nearest to a mistyped one. Any slice and suffix stay as they were typed.
-fn mended_name(directory: &Arc<Visit>, typed: &str) -> Option<String> {
-    let listed = directory.list().ok()?.next().and_then(Result::ok).unwrap_or_default();
-    let names: Vec<_> = listed.iter().map(|(name, _)| lossy(name)).chain(HIDDEN.map(Into::into)).collect();
+fn mended_name(directory: &Node, typed: &str) -> Option<String> {
+    let mut names: Vec<_> = first_entries(directory).map(|entry| lossy(&entry.name).into_owned()).collect();
+    names.sort_unstable();
+    names.extend(HIDDEN.map(String::from));
     let stems = typed.rmatch_indices(['.', '@']).map(|(end, _)| end).filter(|&end| end > 0);
     let mend = |end: usize| nearest(&typed[..end], &names).map(|name| format!("{name}{}", &typed[end..]));
     [typed.len()]
         .into_iter()
         .chain(stems)
         .filter_map(mend)
-        .find(|meant| directory.step(meant.as_bytes()).is_ok())
+        .find(|meant| directory.child(meant.as_bytes()).is_ok())
 }
 
 /// `path`, with the nearest name in place of that of an absent file.

@@ -2,18 +2,17 @@
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::process::ExitCode;
 
 use clap::ValueHint;
 
 use super::browse::LastLink;
 use super::options::Words;
 use super::output::{Output, for_each_path};
+use super::report::{Exit, usage};
 use super::spelling::quoted;
-use super::{USAGE, advice, fail, ls};
+use super::{advice, ls};
 use h5fs_base::error::{Error, ErrorKind, Result};
-use h5fs_core::runtime::Settings;
-use h5fs_core::vfs::{Export, FileKind};
+use h5fs_core::{FileKind, Reader, Settings};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,10 +35,8 @@ pub struct TreeArguments {
     path: OsString,
 }
 
-pub fn run(Arguments { words, paths }: Arguments, runtime: Settings) -> ExitCode {
-    if let Err(error) = advice::check_joined("cat", &paths) {
-        return fail(&error, USAGE);
-    }
+pub fn run(Arguments { words, paths }: Arguments, runtime: Settings) -> Exit {
+    advice::check_joined("cat", &paths).map_err(usage)?;
     for_each_path(&words, runtime, &paths, |browser, path, output| {
         if paths.len() == 1 {
             browser.follow_changes();
@@ -56,13 +53,13 @@ pub fn run(Arguments { words, paths }: Arguments, runtime: Settings) -> ExitCode
                     "it is raw numbers, which a terminal cannot show; add .csv, .tsv or .json, as in `h5fs cat {text}`, or redirect it"
                 )))
             }
-            _ => found.export().and_then(|export| print(export, output)),
+            _ => found.reader().and_then(|reader| print(reader, output)),
         };
         outcome.map_err(|error| error.about(path.display()))
     })
 }
 
-pub fn tree(TreeArguments { level, words, path }: TreeArguments, runtime: Settings) -> ExitCode {
+pub fn tree(TreeArguments { level, words, path }: TreeArguments, runtime: Settings) -> Exit {
     for_each_path(&words, runtime, &[path], |browser, path, output| {
         let found = browser.find(path, LastLink::Follow)?;
         let outcome = match found.kind() {
@@ -76,8 +73,8 @@ pub fn tree(TreeArguments { level, words, path }: TreeArguments, runtime: Settin
 }
 
 /// A file that lacks a part is printed, with its marks, and then fails.
-fn print(export: Export, output: &mut Output) -> Result<()> {
-    output.expect(export.least_size())?;
-    export.read(&mut |bytes| output.write(bytes))?;
-    export.provenance.omission.map_or(Ok(()), Err)
+fn print(reader: Reader, output: &mut Output) -> Result<()> {
+    output.expect(reader.least_size())?;
+    reader.read(&mut |bytes| output.write(bytes))?;
+    reader.provenance.omission.map_or(Ok(()), Err)
 }

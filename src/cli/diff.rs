@@ -5,18 +5,16 @@ use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::sync::OnceLock;
 
 use clap::ValueHint;
 
-use super::fail;
 use super::process::{self, Reaper};
 use super::progress::Progress;
+use super::report::{Exit, report};
 use h5fs_base::error::{Error, Result};
-use h5fs_core::diff::{self, Both, Difference, Listener, Options, Side, Tolerance, Verdict, printable};
-use h5fs_core::runtime::Settings;
-use h5fs_store::source::remote;
+use h5fs_core::Settings;
+use h5fs_core::diff::{self, Both, Difference, Listener, Options, Tolerance, Verdict, printable};
 
 /// The size of the cache, which holds the chunks that lie in more than one tile.
 const CACHE: u64 = 128 << 20;
@@ -68,13 +66,13 @@ fn limit(text: &str) -> std::result::Result<f64, &'static str> {
     number.ok_or("expected a number that is not negative, such as 0.01 or 1e-6")
 }
 
-pub fn run(arguments: Arguments, runtime: Settings) -> ExitCode {
+pub fn run(arguments: Arguments, runtime: Settings) -> Exit {
     process::run_guarded(TROUBLE, || match compare(&arguments, runtime) {
         Ok(Verdict::Same) => 0,
         Ok(Verdict::Different) => 1,
         Ok(Verdict::Failed) => TROUBLE,
         Err(error) => {
-            fail(&error, TROUBLE);
+            report(error);
             TROUBLE
         }
     })
@@ -93,26 +91,7 @@ fn compare(arguments: &Arguments, runtime: Settings) -> Result<Verdict> {
         stop_at_first: *quiet,
     };
     let printer = Printer::new(names.each_ref().map(String::as_str), *quiet);
-    let is_folder = |side: usize| match remote::is_url(paths[side]) {
-        true => remote::is_folder(&runtime.store().servers, paths[side])
-            .map_err(|error| error.about(&names[side])),
-        false => Ok(paths[side].is_dir()),
-    };
-    let verdict = match [is_folder(0)?, is_folder(1)?] {
-        [true, true] => diff::compare_folders(paths, objects, &options, runtime, &printer),
-        [false, false] => {
-            let open = |side: usize| Side::open(paths[side], objects[side], runtime);
-            diff::compare(&[open(0)?, open(1)?], &options, runtime.engine(), &printer)
-        }
-        [first_is_folder, _] => {
-            let (folder, other) = if first_is_folder { (0, 1) } else { (1, 0) };
-            if !remote::is_url(paths[other]) {
-                paths[other].metadata().map_err(|error| Error::from(error).about(&names[other]))?;
-            }
-            let cause = format!("is a directory, but {} is not; give two files or two folders", names[other]);
-            return Err(Error::invalid(cause).about(&names[folder]));
-        }
-    };
+    let verdict = diff::compare_paths(paths, objects, &options, runtime, &printer)?;
     match printer.output_error.into_inner() {
         Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::from(error).about("standard output"))
@@ -161,7 +140,7 @@ impl Listener for Printer<'_> {
     }
 
     fn failure(&self, error: &Error) {
-        self.bar.suspend(|| fail(error, TROUBLE));
+        self.bar.suspend(|| report(error));
     }
 
     fn begin(&self, subject: &str, bytes: u64) {

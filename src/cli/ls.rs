@@ -4,22 +4,17 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::ExitCode;
-use std::sync::Arc;
 
 use clap::{ArgAction, ValueHint};
 use indicatif::HumanBytes;
 use unicode_width::UnicodeWidthStr;
 
-use super::browse::LastLink;
+use super::advice;
+use super::browse::{LastLink, MAX_NAMES};
 use super::options::Words;
 use super::output::{Output, for_each_path};
-use super::visit::Visit;
-use super::{FAILURE, USAGE, advice, fail};
-use h5fs_base::error::Result;
-use h5fs_core::runtime::Settings;
-use h5fs_core::tree::printable;
-use h5fs_core::vfs::FileKind;
+use super::report::{Exit, exit, report, usage};
+use h5fs_core::{FileKind, Node, Result, Settings, printable};
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -46,11 +41,9 @@ pub struct Arguments {
 /// The type, the shape, the size and the name.
 type Row = [String; 4];
 
-pub fn run(arguments: Arguments, runtime: Settings) -> ExitCode {
+pub fn run(arguments: Arguments, runtime: Settings) -> Exit {
     let Arguments { long, human, words, paths, .. } = &arguments;
-    if let Err(error) = advice::check_joined("ls", paths) {
-        return fail(&error, USAGE);
-    }
+    advice::check_joined("ls", paths).map_err(usage)?;
     let mut is_whole = true;
     let mut gap = "";
     let status = for_each_path(words, runtime, paths, |browser, path, output| {
@@ -68,26 +61,33 @@ pub fn run(arguments: Arguments, runtime: Settings) -> ExitCode {
         };
         gap = "\n";
         outcome.map_err(|error| error.about(path.display()))
-    });
-    if is_whole { status } else { FAILURE.into() }
+    })?;
+    if is_whole { Ok(status) } else { exit(false) }
 }
 
 /// Prints the line that `ls -l` has for a file.
-pub fn describe(file: &Visit, path: &OsStr, output: &mut Output) -> Result<()> {
+pub fn describe(file: &Node, path: &OsStr, output: &mut Output) -> Result<()> {
     output.write(table(&[row(file, printable(path.as_bytes()), false)?]).as_bytes())
 }
 
 /// Returns whether every entry could be described. One that cannot is reported, and listed by its name alone.
-fn list(directory: &Arc<Visit>, path: &OsStr, arguments: &Arguments, output: &mut Output) -> Result<bool> {
+fn list(directory: &Node, path: &OsStr, arguments: &Arguments, output: &mut Output) -> Result<bool> {
     let mut is_whole = true;
-    for batch in directory.list()? {
-        let names = batch?.into_iter().map(|(name, _)| name);
+    let mut entries = directory.list()?.peekable();
+    loop {
+        let batch = std::iter::from_fn(|| entries.next_if(Result::is_ok)?.ok()).take(MAX_NAMES);
+        let mut names: Vec<_> = batch.map(|entry| entry.name).collect();
+        if names.is_empty() {
+            return entries.next().transpose().map(|_| is_whole);
+        }
+        names.sort_unstable();
+        let names = names.into_iter();
         let text: String = if arguments.long {
             let rows = names.map(|name| {
                 let described =
-                    directory.step(&name).and_then(|it| row(&it, printable(&name), arguments.human));
+                    directory.child(&name).and_then(|it| row(&it, printable(&name), arguments.human));
                 described.unwrap_or_else(|error| {
-                    fail(&error.about(Path::new(path).join(OsStr::from_bytes(&name)).display()), FAILURE);
+                    report(error.about(Path::new(path).join(OsStr::from_bytes(&name)).display()));
                     is_whole = false;
                     ["?".into(), "?".into(), "?".into(), printable(&name)]
                 })
@@ -98,10 +98,9 @@ fn list(directory: &Arc<Visit>, path: &OsStr, arguments: &Arguments, output: &mu
         };
         output.write(text.as_bytes())?;
     }
-    Ok(is_whole)
 }
 
-fn row(entry: &Visit, name: String, is_human: bool) -> Result<Row> {
+fn row(entry: &Node, name: String, is_human: bool) -> Result<Row> {
     let summary = entry.summary()?;
     let (size, name) = match entry.kind() {
         FileKind::Directory => ("-".into(), name + "/"),

@@ -3,26 +3,25 @@
 use std::fs;
 use std::io::{BufRead, BufReader, PipeWriter, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
 use clap::ValueHint;
 use nix::sys::signal::Signal;
 
+use super::advice;
 use super::logger::Sink;
 use super::options::{Options, Words};
 use super::process::{self, Ending, Group, Reaper};
+use super::report::{Exit, FAILURE, USAGE, exit, report};
 use super::spelling::quoted;
 use super::unmount::Outcome;
-use super::{FAILURE, USAGE, advice, fail, finish, location};
 use crate::fuse;
 use h5fs_base::cancel::Token;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::mounts;
-use h5fs_core::runtime::Settings;
+use h5fs_core::Settings;
 use h5fs_core::vfs::Vfs;
-use h5fs_core::volume::{self, Access};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -46,18 +45,17 @@ pub struct Arguments {
 pub fn run(
     Arguments { foreground, verbose, words, file, mount_point }: Arguments,
     runtime: Settings,
-) -> ExitCode {
-    let (Some(file), Some(mount_point)) = (file, mount_point) else { return USAGE.into() };
-    let options = match words.parse(runtime) {
-        Ok(options) => options,
-        Err(error) => return fail(&error, USAGE),
-    };
-    let checked = advice::check_mount(&file, &mount_point);
-    match checked.and_then(|()| Plan::new(&file, &mount_point, options, foreground, verbose)) {
-        Ok(plan) if foreground => supervise(&plan, &mut Starter::Terminal).into(),
-        Ok(plan) => finish(plan.mount_in_background(|| ())),
-        Err(error) => fail(&error, FAILURE),
+    subcommands: &[String],
+) -> Exit {
+    let (Some(file), Some(mount_point)) = (file, mount_point) else { return Ok(USAGE.into()) };
+    let options = words.parse(runtime)?;
+    advice::check_mount(&file, &mount_point, subcommands)?;
+    let plan = Plan::new(&file, &mount_point, options, foreground, verbose)?;
+    if foreground {
+        return Ok(supervise(&plan, &mut Starter::Terminal).into());
     }
+    plan.mount_in_background(|| ())?;
+    exit(true)
 }
 
 /// A mount that is ready to start: its paths are absolute, its log is open, and its mount point exists.
@@ -79,10 +77,10 @@ impl Plan {
         let about_point = |error: Error| error.about(mount_point.display());
         let point = mounts::real_path(mount_point).map_err(about_point)?;
         let is_absent = check_mount_point(&point).map_err(about_point)?;
-        let source = &mut options.vfs.source;
-        source.path = location::absolute(file)?;
-        source.reaches.mount_point = Some(point.clone());
-        if let Err(error) = source.reaches.real_path(&source.path)
+        let source = &mut options.vfs;
+        source.path = h5fs_store::source::absolute(file).map_err(|error| error.about(file.display()))?;
+        source.open.reaches.mount_point = Some(point.clone());
+        if let Err(error) = source.open.reaches.real_path(&source.path)
             && error.kind() == ErrorKind::Busy
         {
             let advice = format!("mount it on another folder than {}", point.display());
@@ -149,7 +147,7 @@ impl Starter {
     /// Reports the outcome. A waiting process exits after the first report, so later ones reach nobody.
     fn tell(&mut self, outcome: Result<()>) {
         match (self, outcome) {
-            (Self::Terminal, outcome) => drop(finish(outcome)),
+            (Self::Terminal, outcome) => outcome.unwrap_or_else(report),
             (Self::Waiting(pipe), outcome) => {
                 let line = serde_json::to_string(&outcome).unwrap_or_default();
                 let _ = pipe.write_all(format!("{line}\n").as_bytes());
@@ -208,11 +206,11 @@ fn supervise(plan: &Plan, starter: &mut Starter) -> u8 {
 
 /// Recovers the file and records the crash of the serving process. Returns the error to report.
 fn after_crash(options: &Options, signal: Signal, starter: &Starter, outcome: &Outcome) -> Error {
-    let source = &options.vfs.source;
+    let source = &options.vfs;
     let error = process::crash(signal).about(format_args!("{}: the serving process", source.path.display()));
-    let writable = matches!(source.access, Access::Write | Access::Create);
+    let writable = source.access.writes();
     // Which of a folder's files were being written is not known. Each is recovered when it is next written.
-    let recover = || volume::recover(&source.path, options.runtime.locking);
+    let recover = || h5fs_core::recover(&source.path, options.runtime.locking);
     match if writable && !source.path.is_dir() { recover() } else { Ok(false) } {
         Ok(false) => {}
         Ok(true) => log::warn!("{}: finished an interrupted commit", source.path.display()),
@@ -237,7 +235,7 @@ fn cannot_mount(plan: &Plan, error: Error) -> Error {
 
 fn serve(plan: &Plan, starter: &mut Starter, outcome: &Outcome) -> u8 {
     let options = &plan.options;
-    let (path, point) = (&options.vfs.source.path, &options.fuse.mount_point);
+    let (path, point) = (&options.vfs.path, &options.fuse.mount_point);
     let group = starter.group();
     let Reaper(runtime) = &Reaper::new(options.runtime.clone());
     let start = || {

@@ -4,18 +4,16 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
-use std::process::ExitCode;
 
 use nix::fcntl::{FcntlArg, fcntl};
 
 use super::browse::Browser;
 use super::options::Words;
+use super::report::{Exit, exit, report};
 use super::room::Room;
-use super::{FAILURE, USAGE, fail};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::files;
-use h5fs_core::runtime::Settings;
-use h5fs_core::tree::printable;
+use h5fs_core::{Settings, printable};
 
 /// A pipe of the usual 64 KiB would make both ends wait for each other sixteen times as often.
 const PIPE_SIZE: i32 = 1 << 20;
@@ -107,25 +105,21 @@ pub fn for_each_path(
     runtime: Settings,
     paths: &[OsString],
     mut print: impl FnMut(&mut Browser, &OsStr, &mut Output) -> Result<()>,
-) -> ExitCode {
-    let options = match words.parse(runtime) {
-        Ok(options) => options,
-        Err(error) => return fail(&error, USAGE),
-    };
-    let (mut browser, mut output) = match Browser::with_log(options).and_then(|it| Ok((it, Output::new()?))) {
-        Ok(both) => both,
-        Err(error) => return fail(&error, FAILURE),
-    };
-    let mut status = ExitCode::SUCCESS;
+) -> Exit {
+    let mut browser = Browser::with_log(words.parse(runtime)?)?;
+    let (mut output, mut is_whole) = (Output::new()?, true);
     for path in paths {
         let printed = print(&mut browser, path, &mut output);
         let outcome = printed.and(output.write_pending(output.pending.len()));
         match (output.failure.take(), outcome) {
             (Some(error), _) if error.kind() == ErrorKind::Os(libc::EPIPE) => break,
-            (Some(error), _) => return fail(&error.about("standard output"), FAILURE),
-            (None, Err(error)) => status = fail(&error, FAILURE),
+            (Some(error), _) => return Err(error.about("standard output").into()),
+            (None, Err(error)) => {
+                report(error);
+                is_whole = false;
+            }
             (None, Ok(())) => {}
         }
     }
-    status
+    exit(is_whole)
 }

@@ -4,22 +4,15 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{CommandFactory, Parser};
 
 use super::advice::command_line;
 use super::arguments::{Arguments, subcommands};
-use super::location::{Location, is_hdf5};
-use super::mount;
 use super::spelling::{nearest, quoted};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::logging::one_line;
-use h5fs_core::volume::Access;
-use h5fs_store::source::has_hdf5_suffix;
-use h5fs_store::source::remote::is_url;
-
-/// Words that always mean a subcommand. A file that is named like any other subcommand can still be mounted.
-const RESERVED: [&str; 6] = ["unmount", "umount", "recover", "diff", "completions", "help"];
+use h5fs_core::location::is_hdf5;
 
 /// What other tools call some of the subcommands.
 const SYNONYMS: [(&str, &str); 11] = [
@@ -36,31 +29,18 @@ const SYNONYMS: [(&str, &str); 11] = [
     ("compare", "diff"),
 ];
 
-/// A command line without subcommands.
-#[derive(Parser)]
-#[command(args_override_self = true)]
-struct OnlyMount {
-    #[command(flatten)]
-    mount: mount::Arguments,
-}
-
 /// Parses the command line. As clap does, it exits after `--help` and for the errors that clap explains.
 pub fn parse(mut line: Vec<OsString>) -> Result<Arguments> {
     // A name with a dot or a slash is a file's.
-    let is_bare =
-        |word: &&str| !word.is_empty() && !word.contains(['.', '/', '%']) && !RESERVED.contains(word);
-    let first = first_positional(&line);
-    if let Some(at) = first
-        && let Some(word) = line[at].to_str().filter(is_bare).map(str::to_owned)
+    let is_bare = |word: &&str| !word.is_empty() && !word.contains(['.', '/', '%']);
+    if let Some(at) = first_positional(&line)
+        && let Some(word) = line[at].to_str().filter(is_bare)
     {
-        let known = subcommands();
-        match OnlyMount::try_parse_from(&line) {
-            Ok(OnlyMount { mount }) if is_meant_as_mount(&mount, known.contains(&word)) => {
-                return Ok(Arguments { command: None, mount });
-            }
+        if word == "help" || Arguments::command().find_subcommand(word).is_some() {
             // Options may come before a subcommand too.
-            _ if known.contains(&word) => line[1..=at].rotate_right(1),
-            _ => check_spelling(&word, &line, at, &known)?,
+            line[1..=at].rotate_right(1);
+        } else {
+            check_spelling(word, &line, at)?;
         }
     }
     Ok(Arguments::try_parse_from(&line).unwrap_or_else(|mut error| {
@@ -107,28 +87,6 @@ fn first_positional(line: &[OsString]) -> Option<usize> {
     }
 }
 
-/// Whether `h5fs WORD PLACE` mounts a file named WORD, which may also be the name of a subcommand.
-fn is_meant_as_mount(arguments: &mount::Arguments, is_subcommand: bool) -> bool {
-    let (Some(file), Some(point)) = (&arguments.file, &arguments.mount_point) else { return false };
-    let creates =
-        arguments.words.parse(Default::default()).is_ok_and(|it| it.vfs.source.access == Access::Create);
-    let exists = || file.symlink_metadata().is_ok() || begins_a_set(file.as_os_str());
-    if !is_subcommand {
-        return creates || exists();
-    }
-    // It is a mount if PLACE is an empty folder, or an absent name that is no view, since no subcommand has a
-    // use for those.
-    let is_empty = point.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-    let is_free = point.symlink_metadata().is_err()
-        && Location::split(point.as_os_str()).inside.is_empty()
-        && !has_hdf5_suffix(point)
-        && !point.file_name().is_some_and(|name| name.as_bytes().starts_with(b"."));
-    match point.is_dir() {
-        true => is_hdf5(file) || creates || (is_empty && exists()),
-        false => is_free && is_hdf5(file) && !is_url(point),
-    }
-}
-
 /// Whether the working directory has files such as `STEM-m.h5` or `STEM00000.h5`.
 fn begins_a_set(stem: &OsStr) -> bool {
     let is_member = |name: OsString| {
@@ -140,9 +98,10 @@ fn begins_a_set(stem: &OsStr) -> bool {
 
 /// Fails with a suggestion if `word`, at position `at` in the line, is no file and looks like a mistyped
 /// subcommand.
-fn check_spelling(word: &str, line: &[OsString], at: usize, known: &[String]) -> Result<()> {
+fn check_spelling(word: &str, line: &[OsString], at: usize) -> Result<()> {
+    let known = subcommands();
     let synonym = SYNONYMS.iter().find(|pair| pair.0 == word).map(|pair| pair.1);
-    match synonym.or_else(|| nearest(word, known).map(String::as_str)) {
+    match synonym.or_else(|| nearest(word, &known).map(String::as_str)) {
         Some(meant) if Path::new(word).symlink_metadata().is_err() && !begins_a_set(word.as_ref()) => {
             let rest = line[1..at].iter().chain(&line[at + 1..]).map(OsString::as_os_str);
             let command = command_line([meant.as_ref()].into_iter().chain(rest));

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitCode};
+use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -12,10 +12,11 @@ use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 
+use super::report::{Exit, FAILURE, Fatal};
 use h5fs_base::cancel::Token;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::platform;
-use h5fs_core::runtime::{Runtime, Settings};
+use h5fs_core::{Runtime, Settings};
 
 /// Sets up the process while it has one thread.
 pub fn prepare() {
@@ -63,7 +64,7 @@ pub fn detach(work: impl FnOnce() -> u8) -> Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     spawn(|| match dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null)) {
         Ok(()) => work(),
-        Err(_) => super::FAILURE,
+        Err(_) => FAILURE,
     })
     .map(drop)
 }
@@ -125,12 +126,12 @@ pub fn crash(signal: Signal) -> Error {
 }
 
 /// Runs a command that reads files in a child. A crash is one line and `status_on_crash`.
-pub fn run_guarded(status_on_crash: u8, work: impl FnOnce() -> u8) -> ExitCode {
+pub fn run_guarded(status_on_crash: u8, work: impl FnOnce() -> u8) -> Exit {
     match supervise(Group::Stay, || stop_signals().thread_unblock().map_or(status_on_crash, |()| work())) {
-        Ok(Ending::Exited(status)) => status.into(),
-        Ok(Ending::Killed(signal)) if stop_signals().contains(signal) => (128 + signal as u8).into(),
-        Ok(Ending::Killed(signal)) => super::fail(&crash(signal), status_on_crash),
-        Err(error) => super::fail(&error, status_on_crash),
+        Ok(Ending::Exited(status)) => Ok(status.into()),
+        Ok(Ending::Killed(signal)) if stop_signals().contains(signal) => Ok((128 + signal as u8).into()),
+        Ok(Ending::Killed(signal)) => Err(Fatal(crash(signal), status_on_crash)),
+        Err(error) => Err(Fatal(error, status_on_crash)),
     }
 }
 

@@ -4,21 +4,19 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use clap::ValueHint;
 use indicatif::HumanBytes;
 
 use super::options::{Options, Words};
 use super::progress::Progress;
-use super::{FAILURE, USAGE, fail, location};
+use super::report::{Exit, exit, report, usage};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::logging::one_line;
 use h5fs_base::model::Dangling;
+use h5fs_core::Settings;
 use h5fs_core::repack::{self, Listener, Request, Sizes, Wishes};
-use h5fs_core::runtime;
-use h5fs_core::volume::Settings;
-use h5fs_store::source::remote;
+use h5fs_store::source::{absolute, remote};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -44,26 +42,20 @@ pub struct Arguments {
     out: Option<PathBuf>,
 }
 
-pub fn run(arguments: &Arguments, runtime: runtime::Settings) -> ExitCode {
-    let request = match request(arguments, runtime) {
-        Ok(request) => request,
-        Err(error) => return fail(&error, USAGE),
-    };
+pub fn run(arguments: &Arguments, runtime: Settings) -> Exit {
+    let request = request(arguments, arguments.options.parse(runtime)?).map_err(usage)?;
     let file = &arguments.file;
     let reporter = Reporter { file, progress: Progress::new() };
     reporter.progress.begin("", None);
     let outcome = repack::run(&request, &reporter);
     drop(reporter);
-    match outcome {
-        Ok(sizes) => summarise(arguments.out.as_ref().unwrap_or(file), &sizes),
-        Err(error) => return fail(&error.about(file.display()), FAILURE),
-    }
-    ExitCode::SUCCESS
+    let sizes = outcome.map_err(|error| error.about(file.display()))?;
+    summarise(arguments.out.as_ref().unwrap_or(file), &sizes);
+    exit(true)
 }
 
-fn request(arguments: &Arguments, runtime: runtime::Settings) -> Result<Request> {
-    let Options { vfs: options, runtime, .. } = arguments.options.parse(runtime)?;
-    if options.root != b"/" || options.source.reaches.salvage {
+fn request(arguments: &Arguments, Options { vfs: options, runtime, .. }: Options) -> Result<Request> {
+    if options.open.root != b"/" || options.open.reaches.salvage {
         return Err(Error::invalid("repack copies a whole, sound file; leave out -o root= and -o salvage"));
     }
     if remote::is_url(arguments.out.as_ref().unwrap_or(&arguments.file)) {
@@ -78,9 +70,10 @@ fn request(arguments: &Arguments, runtime: runtime::Settings) -> Result<Request>
     let parse = |text: &OsString| {
         chunks(text.as_bytes()).map_err(|error| error.about(format_args!("--chunks {}", text.display())))
     };
+    let absolute = |path: &Path| absolute(path).map_err(|error| error.about(path.display()));
     Ok(Request {
-        source: Settings { path: location::absolute(&arguments.file)?, ..options.source },
-        out: arguments.out.as_deref().map(location::absolute).transpose()?,
+        source: options.open.source(absolute(&arguments.file)?, options.access),
+        out: arguments.out.as_deref().map(absolute).transpose()?,
         replaces_out: arguments.replace,
         wishes: Wishes {
             filters: filters.or((!options.filters.is_empty()).then_some(options.filters)),
@@ -133,7 +126,6 @@ impl Listener for Reporter<'_> {
     }
 
     fn warn(&self, text: &str) {
-        let line = one_line(&format!("{}: {text}", self.file.display()));
-        let _ = self.progress.suspend(|| writeln!(io::stderr(), "h5fs: warning: {line}"));
+        self.progress.suspend(|| report(format!("warning: {}: {text}", self.file.display())));
     }
 }

@@ -2,23 +2,23 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::Permissions;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use clap::ValueHint;
 use nix::sys::signal::Signal;
 
-use super::location::Location;
 use super::mount::Plan;
 use super::options::{Options, Words};
-use super::{FAILURE, USAGE, fail, process, unmount};
+use super::report::{Exit, FAILURE, Fatal, report};
+use super::{process, unmount};
 use h5fs_base::error::{Error, ErrorKind, Result};
-use h5fs_base::logging::one_line;
 use h5fs_base::platform::{self, mounts};
-use h5fs_core::runtime::{Runtime, Settings};
+use h5fs_core::location::Location;
+use h5fs_core::{Runtime, Settings};
 
 /// A shell's own statuses for a command that it cannot run, and for one that it cannot find.
 const NOT_RUNNABLE: u8 = 126;
@@ -37,21 +37,15 @@ pub struct Arguments {
 }
 
 /// This process is not [prepared](process::prepare), so that the command inherits what the user has set.
-pub fn run(arguments: Arguments, runtime: Settings) -> ExitCode {
-    let mut options = match arguments.words.parse(runtime) {
-        Ok(options) => options,
-        Err(error) => return fail(&error, USAGE),
-    };
-    let Location { source, inside } = locate(&arguments.file, &mut options.runtime);
-    let point = match mount_privately(&source, &options) {
-        Ok(point) => point,
-        Err(error) => return fail(&error, FAILURE),
-    };
+pub fn run(arguments: Arguments, runtime: Settings) -> Exit {
+    let mut options = arguments.words.parse(runtime)?;
+    let Location { source, inside, .. } = locate(&arguments.file, &mut options.runtime)?;
+    let point = mount_privately(&source, &options)?;
     let start = if inside.is_empty() { point.clone() } else { point.join(OsStr::from_bytes(&inside)) };
     let status = match start.read_dir().map(drop) {
         Ok(()) => run_inside(&point, &start, &arguments),
         Err(error) => {
-            fail(&Error::from(error).about(arguments.file.display()), FAILURE);
+            report(Error::from(error).about(arguments.file.display()));
             FAILURE
         }
     };
@@ -59,19 +53,15 @@ pub fn run(arguments: Arguments, runtime: Settings) -> ExitCode {
         Some(_) => unmount::run(&point, true),
         None => Err(Error::io("the mount ended before the command did")),
     };
-    match ended {
-        Ok(()) => status.into(),
-        Err(error) => fail(&error.about(source.display()), status.max(FAILURE)),
-    }
+    ended.map(|()| status.into()).map_err(|error| Fatal(error.about(source.display()), status.max(FAILURE)))
 }
 
 /// Finds the file in a runtime of its own, whose threads have ended before the mount forks.
-fn locate(path: &OsStr, settings: &mut Settings) -> Location {
+fn locate(path: &OsStr, settings: &mut Settings) -> Result<Location> {
     let runtime = Runtime::new(settings.clone());
-    let servers = &runtime.store().servers;
-    let location = Location::search(path, servers);
+    let location = Location::search(path, &runtime);
     // Cutting a path off a URL's query makes a new web address.
-    settings.secrets = servers.secrets().clone();
+    settings.secrets = runtime.secrets()?;
     location
 }
 
@@ -110,8 +100,7 @@ fn run_inside(point: &Path, start: &Path, Arguments { file, command, .. }: &Argu
     let shell = || std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into());
     let program = PathBuf::from(command.first().cloned().unwrap_or_else(shell));
     if command.is_empty() && std::io::stdin().is_terminal() {
-        let file = one_line(&file.to_string_lossy());
-        let _ = writeln!(std::io::stderr(), "h5fs: you are in {file}; try `cat .tree`, and `exit` to leave");
+        report(format!("you are in {}; try `cat .tree`, and `exit` to leave", file.display()));
     }
     let origin = std::env::current_dir().unwrap_or_default();
     // A relative `./script` is looked for where the user typed it, not in the mount.
@@ -121,7 +110,7 @@ fn run_inside(point: &Path, start: &Path, Arguments { file, command, .. }: &Argu
     child.env("PWD", start).env("OLDPWD", &origin).env("H5FS_MOUNT", point).env("H5FS_ORIGIN", &origin);
     process::run_to_end(child).unwrap_or_else(|error| {
         let status = if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_RUNNABLE };
-        fail(&Error::from(error).about(program.display()), status);
+        report(Error::from(error).about(program.display()));
         status
     })
 }

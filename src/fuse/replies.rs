@@ -6,8 +6,7 @@ use fuser::*;
 
 use super::Options;
 use super::translate::{attributes, ttls};
-use h5fs_core::array::Piece;
-use h5fs_core::vfs::{Handle, Stat, Vfs};
+use h5fs_core::vfs::{Handle, Piece, Stat, Vfs};
 
 /// The way to reply to a request whose answer is a `T`.
 pub trait Reply<T>: Send + 'static {

@@ -20,6 +20,9 @@ from support.terminal import read_until, terminal
         ("sample.h5 ls", "`h5fs ls sample.h5`", 1),
         ("sample.h5/group mnt", "root=/group'? sample.h5 mnt`", 1),
         ("lss sample.h5", "`h5fs ls sample.h5`", 2),
+        ("tre sample.h5", "`h5fs tree sample.h5`", 2),
+        ("lss sample.h5 mnt", "`h5fs ls sample.h5 mnt`", 2),
+        ("-o create shel mnt", "`h5fs shell -o create mnt`", 2),
         ("cta sample.h5/greeting", "`h5fs cat sample.h5/greeting`", 2),
         ("copy -r sample.h5 out", "`h5fs cp -r sample.h5 out`", 2),
         ("unmout mnt", "`h5fs unmount mnt`", 2),
@@ -68,26 +71,19 @@ def test_options_may_come_before_a_subcommand(h5fs, sample):
     assert h5fs("-o", "root=group", "ls", sample).stdout == "numbers\n"
 
 
-@pytest.mark.parametrize("name", ["ls", "tree", "cat", "cp", "shell", "mount", "import", "repack"])
-def test_a_file_named_like_a_subcommand_mounts(fuse, h5fs, sample, point, tmp_path, name):
+@pytest.mark.parametrize("name", ["ls", "diff", "help"])
+def test_a_file_named_like_a_subcommand_mounts_by_its_path(fuse, h5fs, sample, point, tmp_path, name):
     shutil.copy(sample, tmp_path / name)
-    for words in ([name, "mnt"], ["-o", "ro", name, "mnt"], [name, "absent"]):
-        assert h5fs(*words, cwd=tmp_path).returncode == 0
-        assert (tmp_path / words[-1] / "greeting").read_text() == "hello"
-        assert h5fs("unmount", words[-1], cwd=tmp_path).returncode == 0
+    h5fs(name, "mnt", cwd=tmp_path)
+    assert not os.path.ismount(point)
+    assert h5fs(f"./{name}", "mnt", cwd=tmp_path).returncode == 0
+    assert (point / "greeting").read_text() == "hello"
+    assert h5fs("unmount", point).returncode == 0
     assert h5fs("ls", "sample.h5/group", cwd=tmp_path).stdout == "numbers\n"
 
 
-def test_a_folder_named_like_a_subcommand_mounts_only_on_an_empty_one(fuse, h5fs, sample, point):
-    (sample.parent / "tree").mkdir()
-    assert "sample.h5" in h5fs("tree", ".", cwd=sample.parent).stdout
-    assert_refused(h5fs("tree", "absent", cwd=sample.parent), "no such")
-    assert h5fs("tree", "mnt", cwd=sample.parent).returncode == 0
-    assert h5fs("unmount", point).returncode == 0
-
-
-@pytest.mark.parametrize("name", ["cat", "car"])
-def test_a_new_file_may_be_named_like_a_subcommand(fuse, h5fs, point, tmp_path, name):
+@pytest.mark.parametrize("name", ["./cat", "./car", "results"])
+def test_a_new_file_needs_no_suffix(fuse, h5fs, point, tmp_path, name):
     assert h5fs("-o", "create", name, "mnt", cwd=tmp_path).returncode == 0
     assert h5fs("unmount", point).returncode == 0
     assert h5py.is_hdf5(tmp_path / name)

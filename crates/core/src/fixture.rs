@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use crate::runtime::{self, Runtime};
 use crate::vfs::{Creation, Expect, FileKind, Inode, Opening, Options, Vfs, Writing};
-use crate::volume::{Access, Settings};
+use crate::volume::Access;
 use h5fs_base::error::{ErrorKind, Result};
 use h5fs_base::sync::Mutex;
 
@@ -75,9 +75,9 @@ impl Fixture {
     pub fn new(library: Library, access: Access, script: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         python(folder.path(), &format!("{}('file.h5', 'w')", library.0), script);
-        let source = Settings { path: folder.path().join("file.h5"), access, ..Default::default() };
+        let options = Options { path: folder.path().join("file.h5"), access, ..Default::default() };
         let runtime = Runtime::new(runtime::Settings { cache: 1 << 20, threads: 2, ..Default::default() });
-        Self { vfs: Vfs::new(Options { source, ..Default::default() }, &runtime).unwrap(), library, folder }
+        Self { vfs: Vfs::new(options, &runtime).unwrap(), library, folder }
     }
 
     /// Closes the file, and has the library that made it run `script` on it.

@@ -21,7 +21,7 @@ pub struct Settings {
     pub threads: usize,
     /// Who asks for objects on servers.
     pub credentials: Credentials,
-    /// The web addresses that may be opened, with their passwords and queries.
+    /// Web addresses that were admitted beforehand, with their passwords and queries. [`Runtime::open`] adds its own.
     pub secrets: Secrets,
     /// The default follows `HDF5_USE_FILE_LOCKING`.
     pub locking: Locking,
@@ -60,6 +60,7 @@ struct Parts {
 }
 
 impl Runtime {
+    /// This starts no thread and no process.
     pub fn new(settings: Settings) -> Self {
         let Settings { cache, threads, credentials, secrets, locking, worker } = settings;
         let engine = Engine::new(cache, threads);
@@ -73,16 +74,21 @@ impl Runtime {
         self.0.get().map(drop)
     }
 
-    pub fn engine(&self) -> &Arc<Engine> {
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
         &self.0.engine
     }
 
-    pub fn catalog(&self) -> &Arc<Catalog> {
+    pub(crate) fn catalog(&self) -> &Arc<Catalog> {
         &self.0.catalog
     }
 
-    pub fn store(&self) -> &Arc<Context> {
+    pub(crate) fn store(&self) -> &Arc<Context> {
         &self.0.catalog.store
+    }
+
+    /// The web addresses that it knows by now, for a runtime that is to take its place.
+    pub fn secrets(&self) -> Result<Secrets> {
+        Ok(self.0.get()?.catalog.store.servers.secrets().clone())
     }
 
     /// Kills and reaps the workers now, for a program that exits while other threads still have handles. Whatever

@@ -27,6 +27,17 @@ pub fn python(script: &str, args: &[&OsStr]) -> String {
     String::from_utf8(output.stdout).expect("Python prints UTF-8")
 }
 
+/// Enters a new folder that has the `data.h5` of the examples in the documentation. Each example has its own process.
+pub fn enter_example() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    env::set_current_dir(&folder).expect("the folder can be entered");
+    let script = "import h5py, numpy as np
+with h5py.File('data.h5', 'w') as file:
+    file['scan/image'] = np.arange(6, dtype='u1').reshape(2, 3)";
+    python(script, &[]);
+    folder
+}
+
 /// Random bytes, the same each time for one length.
 pub fn noise(len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];

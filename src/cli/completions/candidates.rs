@@ -2,17 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::ExitCode;
-use std::sync::Arc;
 
-use crate::cli::browse::{Browser, HIDDEN, LastLink};
-use crate::cli::location::{Location, is_hdf5};
+use crate::cli::browse::{Browser, HIDDEN, LastLink, first_entries};
 use crate::cli::options::{self, Kind, WORDS};
-use crate::cli::visit::Visit;
-use crate::cli::{FAILURE, print};
-use h5fs_core::runtime::Settings;
-use h5fs_core::vfs::FileKind;
-use h5fs_core::view::Format;
+use crate::cli::report::{Exit, exit, print};
+use h5fs_core::location::{Location, is_hdf5};
+use h5fs_core::{FileKind, Format, Node, Settings};
 use h5fs_store::source::has_hdf5_suffix;
 
 /// The subcommands whose paths run on through a file.
@@ -25,12 +20,12 @@ const MAX_OPENED: usize = 100;
 /// Prints the candidates for the last word of a line, one a line and as the shell takes them. Fails if the
 /// shell's own completion should go on. `request` is the shell's name, the line up to the cursor, and for
 /// bash the end of the line that a candidate replaces.
-pub fn answer(request: &[OsString], runtime: Settings) -> ExitCode {
+pub fn answer(request: &[OsString], runtime: Settings) -> Exit {
     let [shell, line, tail] =
         [0, 1, 2].map(|n| request.get(n).and_then(|it| it.to_str()).unwrap_or_default());
-    let Some((mut words, quote)) = split(line) else { return FAILURE.into() };
+    let Some((mut words, quote)) = split(line) else { return exit(false) };
     let typed = words.pop().unwrap_or_default();
-    let Some(found) = candidates(&words, &typed, runtime) else { return FAILURE.into() };
+    let Some(found) = candidates(&words, &typed, runtime) else { return exit(false) };
     // A name with a control character could drive the terminal, or pass for two candidates.
     let endings = found.iter().filter_map(|word| word.strip_prefix(&typed));
     let endings = endings.filter(|ending| !ending.contains(char::is_control));
@@ -42,8 +37,7 @@ pub fn answer(request: &[OsString], runtime: Settings) -> ExitCode {
         "zsh" => format!("{}{ending}\n", typed.rsplit('/').next().unwrap_or_default()),
         _ => format!("{typed}{ending}\n"),
     });
-    print(lines.collect::<String>().as_bytes());
-    ExitCode::SUCCESS
+    print(&lines.collect::<String>())
 }
 
 /// The words of a line, of which the last may be empty, and the quote that is still open in it, if any.
@@ -130,10 +124,9 @@ fn names_in_folder(folder: &Path, start: &str) -> Option<Vec<String>> {
 }
 
 /// The listed names that begin with `start`, and once `start` has a dot, the matching views too.
-fn names_in_file(directory: &Arc<Visit>, start: &str) -> Vec<String> {
-    let listed = directory.list().ok().and_then(|mut batches| batches.next()?.ok()).unwrap_or_default();
-    let listed = listed.into_iter().filter_map(|(name, kind)| Some((String::from_utf8(name).ok()?, kind)));
-    let kind_of = |name: &str| Some(directory.step(name.as_bytes()).ok()?.follow().ok()?.kind());
+fn names_in_file(directory: &Node, start: &str) -> Vec<String> {
+    let listed = first_entries(directory).filter_map(|it| Some((String::from_utf8(it.name).ok()?, it.kind)));
+    let kind_of = |name: &str| Some(directory.lookup(name).ok()?.kind());
     let mut found: Vec<_> = listed.filter(|(name, _)| name.starts_with(start)).collect();
     for (name, kind) in found.iter_mut().filter(|found| found.1 == FileKind::Symlink) {
         *kind = kind_of(name).unwrap_or(FileKind::Symlink);

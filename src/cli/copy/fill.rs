@@ -9,7 +9,7 @@ use crate::cli::room::Room;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::files;
-use h5fs_core::vfs::Export;
+use h5fs_core::{Reader, Sink};
 
 /// From this size on, a file is checked against the free space, and is written faster if its blocks are allocated
 /// first.
@@ -26,46 +26,42 @@ fn writing(error: impl Into<Error>) -> Failure {
     Failure::Writing(error.into())
 }
 
-/// The bytes of disk that a copy with these [extents](Export::extents) takes at least.
-pub fn least_stored(export: &Export, extents: Option<&[Range<u64>]>) -> u64 {
-    extents.map_or(export.least_size(), |extents| extents.iter().map(|it| it.end - it.start).sum())
+/// The bytes of disk that a copy with these [extents](Reader::extents) takes at least.
+pub fn least_stored(reader: &Reader, extents: Option<&[Range<u64>]>) -> u64 {
+    extents.map_or(reader.least_size(), |extents| extents.iter().map(|it| it.end - it.start).sum())
 }
 
 /// Fills a new, empty file.
-pub fn file(mut out: &File, export: &Export, progress: &Progress) -> Outcome {
-    if export.least_size() < LARGE {
-        return stream(out, export, progress);
+pub fn file(mut out: &File, reader: &Reader, progress: &Progress) -> Outcome {
+    if reader.least_size() < LARGE {
+        return stream(out, reader, progress);
     }
-    if export.least_size() >= i64::MAX as u64 {
+    if reader.least_size() >= i64::MAX as u64 {
         return Err(Failure::Reading(Error::new(ErrorKind::TooLarge, "it is larger than any file can be")));
     }
     let mut room = Room::around(out);
-    let extents = export.extents(room.left()).map_err(Failure::Reading)?;
-    let stored = least_stored(export, extents.as_deref());
+    let extents = reader.extents(room.left()).map_err(Failure::Reading)?;
+    let stored = least_stored(reader, extents.as_deref());
     room.take(stored).map_err(writing)?;
     let Some(extents) = extents else {
-        export.size().inspect(|&size| drop(files::allocate(out, 0, size)));
-        return stream(out, export, progress);
+        reader.size().inspect(|&size| drop(files::allocate(out, 0, size)));
+        return stream(out, reader, progress);
     };
-    out.set_len(export.least_size()).map_err(writing)?;
-    progress.advance(export.least_size() - stored);
+    out.set_len(reader.least_size()).map_err(writing)?;
+    progress.advance(reader.least_size() - stored);
     for extent in extents {
         out.seek(SeekFrom::Start(extent.start)).map_err(writing)?;
-        pour(out, progress, |sink| export.read_range(extent, sink))?;
+        pour(out, progress, |sink| reader.read_range(extent, sink))?;
     }
     close(out)
 }
 
 /// Writes every byte in order, as a pipe or a device needs.
-pub fn stream(out: &File, export: &Export, progress: &Progress) -> Outcome {
-    pour(out, progress, |sink| export.read(sink)).and_then(|()| close(out))
+pub fn stream(out: &File, reader: &Reader, progress: &Progress) -> Outcome {
+    pour(out, progress, |sink| reader.read(sink)).and_then(|()| close(out))
 }
 
-fn pour(
-    mut out: &File,
-    progress: &Progress,
-    read: impl FnOnce(h5fs_core::view::Sink) -> Result<()>,
-) -> Outcome {
+fn pour(mut out: &File, progress: &Progress, read: impl FnOnce(Sink) -> Result<()>) -> Outcome {
     let mut write_failure = None;
     let outcome = read(&mut |bytes| {
         cancel::check()?;

@@ -3,12 +3,9 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
 
-use crate::cli::visit::Visit;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
-use h5fs_core::vfs::{FileKind, Form};
-use h5fs_core::view::Format;
+use h5fs_core::{FileKind, Form, Format, Node};
 use h5fs_store::source::has_hdf5_suffix;
 
 /// Formats that are HDF5 inside, beside those of [`has_hdf5_suffix`].
@@ -32,7 +29,7 @@ fn suffix(name: &Path) -> Vec<u8> {
 
 /// What to copy to `target`: the entry itself, or its view in the format that the target's suffix names. Fails if
 /// the suffix would promise something else than the bytes are.
-pub fn for_target(entry: Arc<Visit>, target: &Path) -> Result<Arc<Visit>> {
+pub fn for_target(entry: Node, target: &Path) -> Result<Node> {
     let wanted_suffix = suffix(target);
     let synonym = SYNONYMS.iter().find(|(other, _)| other.as_bytes() == wanted_suffix);
     let view_suffix = synonym.map_or(&wanted_suffix[..], |(_, usual)| usual.as_bytes());
@@ -43,7 +40,7 @@ pub fn for_target(entry: Arc<Visit>, target: &Path) -> Result<Arc<Visit>> {
     }
     if wanted_suffix == b"zarr" && entry.kind() == FileKind::Directory {
         let facts = entry.directory_facts()?;
-        return if facts.is_in_hdf5 && !facts.is_zarr { entry.step(b".zarr") } else { Ok(entry) };
+        return if facts.is_in_hdf5 && !facts.is_zarr { entry.child(b".zarr") } else { Ok(entry) };
     }
     let own_suffix = suffix(Path::new(OsStr::from_bytes(entry.name())));
     let own = match if entry.kind() == FileKind::File { entry.form()? } else { Form::Array(Format::Raw) } {
@@ -74,13 +71,13 @@ pub fn for_target(entry: Arc<Visit>, target: &Path) -> Result<Arc<Visit>> {
 
 /// As [`for_target`], for a copy that keeps the name of a file, or of a symlink to one. Where that would be refused, a
 /// dataset is copied as raw bytes. Also returns what has to be added to the name.
-pub fn for_own_name(named: &Arc<Visit>) -> Result<(Arc<Visit>, Vec<u8>)> {
+pub fn for_own_name(named: &Node) -> Result<(Node, Vec<u8>)> {
     let (entry, name) = (named.follow()?, named.name());
     match for_target(entry.clone(), Path::new(OsStr::from_bytes(name))) {
         Err(error) if error.kind() == ErrorKind::InvalidInput && entry.is_object()? => {
             let mut added = RAW_SUFFIX.to_vec();
             let is_taken = |added: &[u8]| {
-                let sibling = named.parent().and_then(|parent| parent.step(&[name, added].concat()).ok());
+                let sibling = named.parent().and_then(|parent| parent.child([name, added].concat()).ok());
                 sibling.is_some_and(|sibling| sibling.is_object().unwrap_or(true))
             };
             while is_taken(&added) {
@@ -93,7 +90,7 @@ pub fn for_own_name(named: &Arc<Visit>) -> Result<(Arc<Visit>, Vec<u8>)> {
 }
 
 /// Whether a symlink's name promises other bytes than the copy of its target has.
-pub fn is_misnamed_link(link: &Arc<Visit>) -> bool {
+pub fn is_misnamed_link(link: &Node) -> bool {
     let own = |name: &[u8]| suffix(Path::new(OsStr::from_bytes(name)));
     let is_misnamed = || {
         let file =
@@ -105,12 +102,12 @@ pub fn is_misnamed_link(link: &Arc<Visit>) -> bool {
     link.kind() == FileKind::Symlink && link.name().contains(&b'.') && is_misnamed() == Some(true)
 }
 
-fn view(entry: &Arc<Visit>, suffix: &[u8]) -> Result<Arc<Visit>> {
-    let Some(directory) = entry.parent() else { return entry.step(&[b".table.", suffix].concat()) };
+fn view(entry: &Node, suffix: &[u8]) -> Result<Node> {
+    let Some(directory) = entry.parent() else { return entry.child([b".table.", suffix].concat()) };
     // An object may have the view's name. A slice of everything is another name for the same view.
     let mut stem = entry.name().to_vec();
     loop {
-        let found = directory.step(&[&stem, &b"."[..], suffix].concat())?;
+        let found = directory.child([&stem, &b"."[..], suffix].concat())?;
         if !found.is_object()? {
             return Ok(found);
         }

@@ -10,22 +10,20 @@ use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use clap::ValueHint;
 
-use super::browse::{Browser, LastLink, folder_of};
-use super::location::Location;
+use super::advice;
+use super::browse::{Browser, LastLink};
 use super::options::Words;
 use super::process::Interruption;
 use super::progress::Progress;
+use super::report::{Exit, exit, report, usage};
 use super::spelling::quoted;
-use super::{FAILURE, USAGE, advice, fail};
-use crate::cli::location::is_hdf5;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
-use h5fs_core::runtime::Settings;
-use h5fs_core::vfs::FileKind;
+use h5fs_core::location::{Location, folder_of, is_hdf5};
+use h5fs_core::{FileKind, Settings};
 use place::Place;
 
 /// How often a copy starts over, as a `chmod` of a source cannot be told from a change of its data.
@@ -46,23 +44,14 @@ pub struct Arguments {
     destination: PathBuf,
 }
 
-pub fn run(arguments: Arguments, runtime: Settings) -> ExitCode {
-    let options =
-        match advice::check_joined("cp", &arguments.paths).and_then(|()| arguments.words.parse(runtime)) {
-            Ok(options) => options,
-            Err(error) => return fail(&error, USAGE),
-        };
-    let start = || {
-        check_destination(&arguments)?;
-        Ok((Interruption::watch()?, Browser::with_log(options)?))
-    };
-    let (interruption, browser) = match start() {
-        Ok(started) => started,
-        Err(error) => return fail(&error, FAILURE),
-    };
+pub fn run(arguments: Arguments, runtime: Settings) -> Exit {
+    advice::check_joined("cp", &arguments.paths).map_err(usage)?;
+    let options = arguments.words.parse(runtime)?;
+    check_destination(&arguments)?;
+    let (interruption, browser) = (Interruption::watch()?, Browser::with_log(options)?);
     let is_whole = interruption.token().run(|| copy_all(browser, &arguments));
     interruption.pass_on();
-    if is_whole { ExitCode::SUCCESS } else { FAILURE.into() }
+    exit(is_whole)
 }
 
 fn check_destination(Arguments { paths, destination, .. }: &Arguments) -> Result<()> {
@@ -106,7 +95,7 @@ fn copy_all(mut browser: Browser, arguments: &Arguments) -> bool {
             return false;
         }
         is_whole &= outcome.unwrap_or_else(|error| {
-            progress.suspend(|| fail(&error, FAILURE));
+            progress.suspend(|| report(error));
             false
         });
     }
@@ -148,7 +137,7 @@ fn copy(
         }
         FileKind::Directory => {
             let ends_all = |error: &Error| may_start_over && browser.is_worth_starting_over(error);
-            tree::copy(found, Path::new(path), &place, browser.threads(), &ends_all, progress)
+            tree::copy(found, Path::new(path), &place, browser.threads, &ends_all, progress)
         }
         _ if is_named && target.as_os_str().as_bytes().ends_with(b"/") => {
             Err(Error::new(ErrorKind::NotADirectory, "there is no such folder").about(target.display()))

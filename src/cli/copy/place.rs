@@ -14,13 +14,12 @@ use nix::unistd::{AccessFlags, access};
 use tempfile::TempDir;
 
 use super::fill::{self, Failure};
-use crate::cli::browse::folder_of;
-use crate::cli::location::is_hdf5;
 use crate::cli::progress::Progress;
 use crate::cli::room::Room;
-use crate::cli::visit::Visit;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::{ReadAccess, group_in};
+use h5fs_core::Node;
+use h5fs_core::location::{folder_of, is_hdf5};
 
 /// Where a copy is to be.
 #[derive(Clone)]
@@ -78,19 +77,19 @@ impl Place {
     }
 
     /// `source` is the file's path, for messages. Returns why the copy has a mark in the place of a part, if it has.
-    pub fn copy_file(&self, file: &Visit, source: &Path, progress: &Progress) -> Result<Option<Error>> {
+    pub fn copy_file(&self, file: &Node, source: &Path, progress: &Progress) -> Result<Option<Error>> {
         let about = |error: Error| error.about(source.display());
-        let export = file.export().map_err(about)?;
+        let reader = file.reader().map_err(about)?;
         let blame = |failure| match failure {
             Failure::Reading(error) => about(error),
             Failure::Writing(error) => self.failure(error),
         };
-        let fill = |out: &File| fill::file(out, &export, progress).map_err(blame);
-        let mask = export.provenance.access.mask(self.group);
+        let fill = |out: &File| fill::file(out, &reader, progress).map_err(blame);
+        let mask = reader.provenance.access.mask(self.group);
         match self.state {
             State::Stream => {
                 let out = self.check(File::options().write(true).open(&self.path))?;
-                fill::stream(&out, &export, progress).map_err(blame)?;
+                fill::stream(&out, &reader, progress).map_err(blame)?;
             }
             State::InNewFolder => {
                 let new = File::options().write(true).create_new(true).mode(0o666 & mask).open(&self.path);
@@ -106,7 +105,7 @@ impl Place {
                 self.check(new.persist(&self.path).map(drop).map_err(|failure| failure.error))?;
             }
         }
-        Ok(export.provenance.omission.map(about))
+        Ok(reader.provenance.omission.map(about))
     }
 
     pub fn make_symlink(&self, text: &[u8]) -> Result<()> {

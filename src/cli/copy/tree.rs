@@ -15,16 +15,14 @@ use super::fill::{LARGE, least_stored};
 use super::format;
 use super::place::{NewFolder, Place};
 use crate::cli::progress::Progress;
-use crate::cli::visit::Visit;
-use crate::cli::{FAILURE, fail};
+use crate::cli::report::report;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
-use h5fs_core::tree::dead_end_target;
-use h5fs_core::vfs::{Export, FileKind};
+use h5fs_core::{DirEntry, FileKind, Node, Reader, dead_end_target};
 
 /// A directory whose entries are being copied.
 struct Directory {
-    visit: Arc<Visit>,
+    node: Node,
     source: PathBuf,
     place: Place,
     /// How far it lies below the top of the copy.
@@ -56,7 +54,7 @@ struct Copier<'a> {
 /// on a full disk or after an error that `ends_all`, no new folder is left, and none is left for an HDF5 file that
 /// changes meanwhile.
 pub fn copy(
-    top: Arc<Visit>,
+    top: Node,
     source: &Path,
     place: &Place,
     threads: usize,
@@ -98,7 +96,7 @@ impl Directory {
 }
 
 /// Fails if the copy cannot fit. What cannot be read counts as empty, and is reported when it is copied.
-fn check_room(top: &Arc<Visit>, place: &Place) -> Result<()> {
+fn check_room(top: &Node, place: &Place) -> Result<()> {
     let mut room = place.room();
     let mut pending = vec![(top.clone(), place.clone())];
     while let Some((directory, place)) = pending.pop() {
@@ -109,17 +107,17 @@ fn check_room(top: &Arc<Visit>, place: &Place) -> Result<()> {
             continue;
         }
         let is_new = place.stored_size().is_none();
-        for (name, _) in directory.list().into_iter().flatten().map_while(Result::ok).flatten() {
+        for DirEntry { name, .. } in directory.list().into_iter().flatten().map_while(Result::ok) {
             cancel::check()?;
-            let (Ok(entry), Ok(place)) = (directory.step(&name), place.join(&name)) else { continue };
+            let (Ok(entry), Ok(place)) = (directory.child(&name), place.join(&name)) else { continue };
             let bytes = match entry.known_size().unwrap_or(0) {
                 _ if entry.kind() == FileKind::Directory => {
                     pending.push((entry, place.clone()));
                     name.len() as u64
                 }
                 LARGE.. => {
-                    let stored = |it: Export| Ok(least_stored(&it, it.extents(room.left())?.as_deref()));
-                    entry.export().and_then(stored).unwrap_or(0)
+                    let stored = |it: Reader| Ok(least_stored(&it, it.extents(room.left())?.as_deref()));
+                    entry.reader().and_then(stored).unwrap_or(0)
                 }
                 size => size,
             };
@@ -164,7 +162,7 @@ impl Copier<'_> {
 
     fn report(&self, error: &Error) {
         self.has_failed.store(true, Relaxed);
-        self.progress.suspend(|| fail(error, FAILURE));
+        self.progress.suspend(|| report(error));
     }
 
     fn leave_out(&self, directory: &Directory, name: &[u8], error: &Error) {
@@ -185,16 +183,11 @@ impl Copier<'_> {
         }
     }
 
-    fn enter(
-        &self,
-        visit: Arc<Visit>,
-        source: PathBuf,
-        place: &Place,
-        parent: Option<&Directory>,
-    ) -> Result<()> {
+    fn enter(&self, node: Node, source: PathBuf, place: &Place, parent: Option<&Directory>) -> Result<()> {
         let about = |error: Error| error.about(source.display());
-        let facts = visit.directory_facts().map_err(about)?;
-        let batches = visit.list().and_then(Iterator::collect::<Result<Vec<_>>>).map_err(about)?;
+        let facts = node.directory_facts().map_err(about)?;
+        let mut entries = node.list().and_then(Iterator::collect::<Result<Vec<_>>>).map_err(about)?;
+        entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         if facts.is_zarr && parent.is_none() && place.join(b"zarr.json")?.stored_size().is_some() {
             let cause =
                 "it holds a Zarr store, whose old chunks would show through the new one; remove it first";
@@ -207,7 +200,7 @@ impl Copier<'_> {
             false => place.make_folder(facts.access, facts.is_in_hdf5 && inherited.is_none())?,
         };
         let directory = Arc::new(Directory {
-            visit,
+            node,
             source,
             place,
             depth: parent.map_or(0, |parent| parent.depth + 1),
@@ -215,7 +208,7 @@ impl Copier<'_> {
             has_changed: facts.is_in_hdf5.then(|| inherited.unwrap_or_default()),
         });
         self.new_folders.lock().extend(new_folder.map(|folder| (directory.clone(), folder)));
-        let entries = batches.into_iter().flatten().rev().map(|(name, _)| (directory.clone(), name));
+        let entries = entries.into_iter().rev().map(|entry| (directory.clone(), entry.name));
         self.work.lock().waiting.extend(entries);
         self.more_work.notify_all();
         Ok(())
@@ -228,7 +221,7 @@ impl Copier<'_> {
         let place = directory.place.join(name)?;
         let source = directory.source.join(OsStr::from_bytes(name));
         let about = |error: Error| error.about(source.display());
-        let entry = directory.visit.step(name).map_err(about)?;
+        let entry = directory.node.child(name).map_err(about)?;
         match entry.kind() {
             FileKind::Directory => return self.enter(entry, source, &place, Some(directory)),
             FileKind::File => {}
@@ -271,11 +264,11 @@ impl Copier<'_> {
 }
 
 /// What the copy adds to the name of the entry that a symlink's text names.
-fn added_to_target(link: &Arc<Visit>, text: &[u8]) -> Vec<u8> {
+fn added_to_target(link: &Node, text: &[u8]) -> Vec<u8> {
     let added = || {
         let start = link.parent()?.clone();
         let next =
-            text.split(|&byte| byte == b'/').try_fold(start, |at, name| at.follow()?.step(name)).ok()?;
+            text.split(|&byte| byte == b'/').try_fold(start, |at, name| at.follow()?.child(name)).ok()?;
         let is_copied = next.kind() == FileKind::File || format::is_misnamed_link(&next);
         is_copied.then(|| Some(format::for_own_name(&next).ok()?.1))?
     };

@@ -8,9 +8,7 @@ use encoding_rs::Encoding;
 
 use crate::cli::options::Words;
 use h5fs_core::import::{self, Header, Retyping, Unnamed};
-use h5fs_core::tree::Existing;
-use h5fs_core::view::DateFormat;
-use h5fs_core::view::delimited::Quoting;
+use h5fs_core::importing::{DateFormat, Existing, Quoting};
 
 #[derive(clap::Args)]
 #[command(override_usage = "h5fs import [OPTIONS] <SOURCE>... <FILE/PATH>")]

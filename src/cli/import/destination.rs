@@ -6,18 +6,16 @@
 
 use std::io::{PipeWriter, Read, Write};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use crate::cli::process::{self, Group};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::ReadAccess;
-use h5fs_core::catalog;
-use h5fs_core::runtime::{Locking, Runtime};
-use h5fs_core::volume::{self, NewFile};
+use h5fs_core::Locking;
+use h5fs_core::importing::NewFile;
 
 pub struct Destination {
-    path: PathBuf,
     new: Option<NewFile>,
     /// After the new file, so that it is dropped last.
     _cleaner: Cleaner,
@@ -35,15 +33,14 @@ impl Destination {
         let new = NewFile::begin(path, ".h5fs-import", access, locking)?;
         let _cleaner = Cleaner::start(|| match &new {
             Some(new) => Ok(std::fs::remove_file(new.draft())?),
-            None => volume::recover(path, locking).map(drop),
+            None => h5fs_core::recover(path, locking).map(drop),
         })?;
-        Ok(Self { path: path.into(), new, _cleaner })
+        Ok(Self { new, _cleaner })
     }
 
-    /// The HDF5 file to write to.
-    pub fn create(&self, runtime: &Runtime) -> Result<&Path> {
-        let Some(new) = &self.new else { return Ok(&self.path) };
-        catalog::create_file(runtime.catalog(), new.draft()).map(|()| new.draft())
+    /// Where to write, if the file is new.
+    pub fn draft(&self) -> Option<&Path> {
+        self.new.as_ref().map(NewFile::draft)
     }
 
     pub fn publish(mut self) -> Result<()> {

@@ -5,28 +5,20 @@ mod destination;
 mod privacy;
 
 use std::ffi::OsStr;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::ExitCode;
-use std::sync::Arc;
 
-use super::location::{self, Location};
 use super::options::Options;
 use super::process::{Interruption, Reaper};
 use super::progress::Progress;
-use super::{USAGE, fail, finish};
+use super::report::{Exit, exit, report, usage};
 pub use arguments::Arguments;
 use destination::Destination;
-use h5fs_base::error::{Error, ErrorKind, Result};
-use h5fs_base::logging::one_line;
-use h5fs_core::array::Engine;
-use h5fs_core::edit::{self, Editor, Importing};
 use h5fs_core::import::{self, Context, Input, Report};
-use h5fs_core::tree::{Item, Role, Root, Scope, Style};
-use h5fs_core::volume::{Access, Settings, Volume};
-use h5fs_core::{runtime, vfs, view};
-use h5fs_store::source::remote;
+use h5fs_core::importing::{self, Request};
+use h5fs_core::location::Location;
+use h5fs_core::{Error, Result, Settings};
+use h5fs_store::source::{absolute, remote};
 
 impl Report for Progress {
     fn begin(&self, subject: &str, bytes: u64) {
@@ -38,20 +30,16 @@ impl Report for Progress {
     }
 
     fn note(&self, text: &str) {
-        let _ = self.suspend(|| writeln!(std::io::stderr(), "h5fs: note: {}", one_line(text)));
+        self.suspend(|| report(format!("note: {text}")));
     }
 }
 
-pub fn run(arguments: Arguments, runtime: runtime::Settings) -> ExitCode {
-    let options = match arguments.words.parse(runtime) {
-        Ok(options) => options,
-        Err(error) => return fail(&error, USAGE),
-    };
+pub fn run(arguments: Arguments, runtime: Settings) -> Exit {
+    let options = arguments.words.parse(runtime)?;
     if arguments.paths.len() < 2 {
-        return fail(
-            &Error::invalid("name what to import and where to, as in: table.csv data.h5/table"),
-            USAGE,
-        );
+        return Err(usage(Error::invalid(
+            "name what to import and where to, as in: table.csv data.h5/table",
+        )));
     }
     // A reader that panics on a damaged file is reported as an error, in one line.
     std::panic::set_hook(Box::new(|_| ()));
@@ -59,7 +47,8 @@ pub fn run(arguments: Arguments, runtime: runtime::Settings) -> ExitCode {
     let outcome = import(&arguments, &options, &mut interruption);
     // A signal that came too late to stop the commit is passed over.
     interruption.filter(|_| outcome.is_err()).into_iter().for_each(Interruption::pass_on);
-    finish(outcome)
+    outcome?;
+    exit(true)
 }
 
 fn import(
@@ -68,76 +57,33 @@ fn import(
     interruption: &mut Option<Interruption>,
 ) -> Result<()> {
     let Some((target, sources)) = arguments.paths.split_last() else { return Ok(()) };
-    let Location { source: file, mut inside } = Location::split(target.as_os_str());
+    let Location { source: file, mut inside, .. } = Location::split(target.as_os_str());
     if target.as_os_str().as_bytes().ends_with(b"/") && inside.is_empty() {
         inside.push(b'/');
     }
-    let path = location::absolute(&file)?;
-    remote::refuse_writing(&path).map_err(|error| error.about(file.display()))?;
+    let about = |error: Error| error.about(file.display());
+    let path = absolute(&file).map_err(about)?;
+    remote::refuse_writing(&path).map_err(about)?;
     let (progress, reading) = (Progress::new(), arguments.reading());
     let context =
         Context { options: &reading, report: &progress, threads: runtime.threads, destination: &path };
     let open = |source: &_| open_input(source, arguments.format.as_deref(), &context);
     let inputs = sources.iter().map(|source| open(source.as_path())).collect::<Result<Vec<_>>>()?;
-    let destination = Destination::prepare(&path, privacy::access_of(sources), runtime.locking)
-        .map_err(|error| error.about(file.display()))?;
+    let destination =
+        Destination::prepare(&path, privacy::access_of(sources), runtime.locking).map_err(about)?;
     let token = interruption.insert(Interruption::watch()?).token();
     let Reaper(runtime) = &Reaper::new(runtime.clone());
-    let open_volume = || {
-        let settings = Settings {
-            path: destination.create(runtime)?.into(),
-            access: Access::Write,
-            ..options.source.clone()
-        };
-        Volume::open(settings, runtime).map(Arc::new)
+    let request = Request {
+        inputs: &inputs,
+        context: Context { destination: destination.draft().unwrap_or(&path), ..context },
+        is_new: destination.draft().is_some(),
+        name: &file,
+        inside: &inside,
+        existing: arguments.existing(),
+        token,
     };
-    let volume = open_volume().map_err(|error| error.about(file.display()))?;
-    let context = Context { destination: volume.path(), ..context };
-    let stored = store(&volume, options, runtime.engine(), |editor| {
-        let Role::Group(root) = Root::new(volume.clone()).role(editor.scope)? else {
-            return Err(Error::quiet(ErrorKind::NotADirectory));
-        };
-        token.run(|| {
-            Importing { editor, context, existing: arguments.existing() }.run(root, &inside, &inputs)?;
-            reading.check_used().and_then(|()| h5fs_base::cancel::check())
-        })
-    });
-    // After a failure too, as libhdf5 may write when it closes the file, and that has to be taken back.
-    let closed = volume.close().into_iter().next().map_or(Ok(()), Err);
-    stored.and(closed).map_err(|error| match error.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => error.about(file.display()),
-        _ => error,
-    })?;
-    destination.publish().map_err(|error| error.about(file.display()))
-}
-
-/// Runs `work` as one commit.
-fn store(
-    volume: &Volume,
-    options: &vfs::Options,
-    engine: &Arc<Engine>,
-    work: impl FnOnce(&Editor) -> Result<()>,
-) -> Result<()> {
-    let transaction = volume.begin("the import".into())?;
-    transaction.make_durable()?;
-    let style = Style {
-        views: view::Context { engine: engine.clone(), order: options.order },
-        root: options.root.clone(),
-        list: options.list.clone(),
-        is_writable: true,
-        derivations: Arc::default(),
-        versions: None,
-    };
-    work(&Editor {
-        transaction: &transaction,
-        scope: Scope { style: &style, snapshot: Some(&transaction) },
-        options: &edit::Options { filters: options.filters.clone() },
-        notes: &Default::default(),
-        mounted_at: &|| None,
-        drop_cached: &|| (),
-        being_read: &Vec::new,
-    })?;
-    transaction.finish().map(drop)
+    importing::run(&request, options, runtime)?;
+    destination.publish().map_err(about)
 }
 
 /// `-` is standard input. A file that the user names must have an importer, as storing its bare bytes is

@@ -1,25 +1,26 @@
 //! Turning the words of `-o` into settings. Each word is defined in [`words`].
 
+mod settings;
 mod words;
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use nix::unistd::{getgid, getuid};
 
+pub use settings::Options;
 pub use words::{Kind, WORDS};
 
-use super::location::is_hdf5;
-use super::logger::{self, Sink};
+use super::logger;
+use super::report::{Fatal, usage};
 use super::spelling::nearest;
 use crate::fuse;
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_core::runtime::Settings;
-use h5fs_core::vfs::{self, Synchronous};
-use h5fs_core::volume::Access;
-use h5fs_store::source::Reach;
+use h5fs_core::vfs::{self, Access, Synchronous};
+use h5fs_core::{OpenOptions, Reach, Settings};
+use settings::Wishes;
+use words::expected;
 
 #[derive(clap::Args)]
 pub struct Words {
@@ -29,35 +30,19 @@ pub struct Words {
 }
 
 impl Words {
-    pub fn parse(&self, runtime: Settings) -> Result<Options> {
-        parse(&self.options, runtime)
+    pub fn parse(&self, runtime: Settings) -> std::result::Result<Options, Fatal> {
+        parse(&self.options, runtime).map_err(usage)
     }
-}
-
-/// A mount's settings, apart from its file and mount point.
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub runtime: Settings,
-    pub vfs: vfs::Options,
-    pub fuse: fuse::Options,
-    pub log: Option<PathBuf>,
-    wishes: Wishes,
-}
-
-/// Words that only count together with others, and are settled once all have been read.
-#[derive(Clone, Debug, Default)]
-struct Wishes {
-    writable: bool,
-    create: bool,
-    lock: bool,
-    external: Option<Reach>,
 }
 
 /// The words change `runtime`, and later ones win. A backslash before a comma keeps it in a value.
 pub fn parse(arguments: &[OsString], runtime: Settings) -> Result<Options> {
     let mut options = Options {
         runtime,
-        vfs: vfs::Options { log: logger::recent, ..Default::default() },
+        vfs: vfs::Options {
+            open: OpenOptions { log: logger::recent, ..Default::default() },
+            ..Default::default()
+        },
         fuse: fuse::Options {
             mount_point: PathBuf::new(),
             source: String::new(),
@@ -80,9 +65,9 @@ pub fn parse(arguments: &[OsString], runtime: Settings) -> Result<Options> {
         Synchronous::Names => Some(fuse::Flag::DIRSYNC),
         Synchronous::Nothing => None,
     });
-    let source = &mut options.vfs.source;
-    source.access = match options.wishes {
-        Wishes { writable: true, .. } if source.reaches.salvage => {
+    let reaches = &mut options.vfs.open.reaches;
+    options.vfs.access = match options.wishes {
+        Wishes { writable: true, .. } if reaches.salvage => {
             return Err(Error::invalid("-o salvage only reads; leave out rw and create"));
         }
         Wishes { writable: true, create: true, .. } => Access::Create,
@@ -90,11 +75,10 @@ pub fn parse(arguments: &[OsString], runtime: Settings) -> Result<Options> {
         Wishes { create: true, .. } => {
             return Err(Error::invalid("-o create needs a writable mount, but ro follows it"));
         }
-        Wishes { lock: true, .. } => Access::ReadLocked,
         _ => Access::Read,
     };
     if let Some(reach) = options.wishes.external.or(options.fuse.allow_other.then_some(Reach::Beside)) {
-        (source.reaches.linked, source.reaches.raw) = (reach, reach);
+        (reaches.linked, reaches.raw) = (reach, reach);
     }
     Ok(options)
 }
@@ -110,24 +94,7 @@ fn split(text: &[u8]) -> Vec<Vec<u8>> {
     words
 }
 
-fn expected(what: &str) -> Error {
-    Error::invalid(format!("expected {what}"))
-}
-
 impl Options {
-    /// Starts the log: in the file that `log=` names, or else in `usual`.
-    pub fn start_log(&self, usual: Sink, verbose: bool) -> Result<()> {
-        let open = |path: &PathBuf| {
-            let opened = match is_hdf5(path) {
-                true => Err(Error::invalid("it is an HDF5 file")),
-                false => File::options().append(true).create(true).open(path).map_err(Error::from),
-            };
-            opened.map(Sink::File).map_err(|error| error.about(format_args!("log {}", path.display())))
-        };
-        logger::start(self.log.as_ref().map_or(Ok(usual), open)?, verbose);
-        Ok(())
-    }
-
     fn set(&mut self, word: &[u8]) -> Result<()> {
         let (name, value) = memchr::memchr(b'=', word)
             .map_or((word, None), |at| (word[..at].trim_ascii(), Some(word[at + 1..].trim_ascii())));
@@ -200,7 +167,8 @@ mod tests {
 
     #[test]
     fn the_last_word_on_access_wins() {
-        let access = |text| parsed(text).map(|options| options.vfs.source.access).ok();
+        let access =
+            |text| parsed(text).map(|it| it.vfs.open.source(PathBuf::new(), it.vfs.access).access).ok();
         assert_eq!(access("rw,dev,suid,ro"), Some(Access::Read));
         assert_eq!(access("ro,create"), Some(Access::Create));
         assert_eq!(access("lock"), Some(Access::ReadLocked));
@@ -218,7 +186,7 @@ mod tests {
 
     #[test]
     fn an_escaped_comma_stays_in_its_value() {
-        assert_eq!(parsed(r"root=/a\,b,ro").unwrap().vfs.root, b"/a,b");
+        assert_eq!(parsed(r"root=/a\,b,ro").unwrap().vfs.open.root, b"/a,b");
     }
 
     #[test]
@@ -231,7 +199,9 @@ mod tests {
         for _ in 0..20_000 {
             let text: String = (0..random.usize(..7)).map(|_| pieces[random.usize(..pieces.len())]).collect();
             match parsed(&text) {
-                Ok(options) => assert!(options.runtime.threads > 0 && !options.vfs.list.is_empty(), "{text}"),
+                Ok(options) => {
+                    assert!(options.runtime.threads > 0 && !options.vfs.open.list.is_empty(), "{text}")
+                }
                 Err(error) => assert!(error.to_string().starts_with("-o "), "{text}"),
             }
         }

@@ -6,13 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 
 use nix::unistd::{Group, User};
 
-use super::{Options, expected};
-use h5fs_base::error::{Result, lossy};
-use h5fs_base::model::{ByteOrder, Driver};
-use h5fs_core::vfs::{Listed, Synchronous};
-use h5fs_core::view::Format;
-use h5fs_store::source::Reach;
-use h5fs_store::source::remote::Credentials;
+use super::settings::Options;
+use h5fs_base::error::{Error, Result, lossy};
+use h5fs_core::vfs::Synchronous;
+use h5fs_core::{ByteOrder, Credentials, Driver, Format, Listed, Reach};
 
 const MAX_THREADS: usize = 1024;
 
@@ -93,7 +90,7 @@ pub const WORDS: &[Word] = &[
         summary: "Show only this group [/]",
         details: "",
         kind: Kind::Value("PATH", |options, value| {
-            options.vfs.root = value.to_vec();
+            options.vfs.open.root = value.to_vec();
             Ok(())
         }),
     },
@@ -102,7 +99,8 @@ pub const WORDS: &[Word] = &[
         summary: "The byte order of raw and .npy data [native]",
         details: "",
         kind: Kind::Choice(&["native", "file", "little", "big"], |options, n| {
-            options.vfs.order = [ByteOrder::Native, ByteOrder::File, ByteOrder::Little, ByteOrder::Big][n];
+            options.vfs.open.order =
+                [ByteOrder::Native, ByteOrder::File, ByteOrder::Little, ByteOrder::Big][n];
         }),
     },
     Word {
@@ -110,7 +108,7 @@ pub const WORDS: &[Word] = &[
         summary: "How listings show a dataset, as in npy or raw+info [raw]",
         details: "A form is raw, info, or a view's ending such as npy, parquet, decoded.npy or table.csv.",
         kind: Kind::Value("FORMAT+...", |options, value| {
-            options.vfs.list = listed_forms(&lossy(value))?;
+            options.vfs.open.list = listed_forms(&lossy(value))?;
             Ok(())
         }),
     },
@@ -119,7 +117,7 @@ pub const WORDS: &[Word] = &[
         summary: "How the file is stored [tried in turn]",
         details: "FILE may be a set's pattern (run%05d.h5), its stem (run) or any of its members.",
         kind: Kind::Choice(&["sec2", "family", "split", "multi"], |options, n| {
-            options.vfs.source.driver = Some([Driver::Sec2, Driver::Family, Driver::Split, Driver::Multi][n]);
+            options.vfs.open.driver = Some([Driver::Sec2, Driver::Family, Driver::Split, Driver::Multi][n]);
         }),
     },
     Word {
@@ -148,26 +146,26 @@ pub const WORDS: &[Word] = &[
         summary: "What a virtual dataset's absent source reads as [error]",
         details: "That part of the dataset gives either EIO or the fill value. What lies past the end of a file of \
                   external raw storage gives either EIO or zeros.",
-        kind: Kind::Choice(&["error", "fill"], |options, n| options.vfs.source.fill_missing = n == 1),
+        kind: Kind::Choice(&["error", "fill"], |options, n| options.vfs.open.fill_missing = n == 1),
     },
     Word {
         name: "lock",
         summary: "Hold HDF5's shared lock while reading",
         details: "Writers then fail, but h5py's mode \"w\" empties the file before it does.",
-        kind: Kind::Switch(|options| options.wishes.lock = true),
+        kind: Kind::Switch(|options| options.vfs.open.lock = true),
     },
     Word {
         name: "peek",
         summary: "Read a file that another program is writing",
         details: "Otherwise that gives EBUSY, unless the writer uses SWMR. What it has not flushed may read as \
                   zeros, as old values or as damage.",
-        kind: Kind::Switch(|options| options.vfs.source.reaches.peek = true),
+        kind: Kind::Switch(|options| options.vfs.open.reaches.peek = true),
     },
     Word {
         name: "salvage",
         summary: "Read what is intact of a truncated file",
         details: "Whatever lies past the end gives EIO. The file cannot be changed.",
-        kind: Kind::Switch(|options| options.vfs.source.reaches.salvage = true),
+        kind: Kind::Switch(|options| options.vfs.open.reaches.salvage = true),
     },
     Word {
         name: "sync",
@@ -261,6 +259,10 @@ pub const WORDS: &[Word] = &[
         }),
     },
 ];
+
+pub fn expected(what: &str) -> Error {
+    Error::invalid(format!("expected {what}"))
+}
 
 fn id(text: Cow<str>, named: impl FnOnce(&str) -> Option<u32>) -> Option<u32> {
     text.parse().ok().or_else(|| named(&text))

@@ -10,6 +10,7 @@ mod folders;
 mod matching;
 mod numbers;
 mod objects;
+mod paths;
 mod positions;
 mod references;
 mod text;
@@ -22,8 +23,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use folders::compare_folders;
+use folders::compare_folders;
 pub use numbers::Tolerance;
+pub use paths::compare_paths;
 pub use text::printable;
 
 use crate::Runtime;
@@ -36,7 +38,7 @@ use h5fs_store::source;
 pub type Both<T> = [T; 2];
 
 /// A file, and the object in it at which the comparison starts.
-pub struct Side {
+pub(crate) struct Side {
     pub snapshot: Arc<Snapshot>,
     /// What messages call the file.
     pub name: String,
@@ -96,7 +98,7 @@ pub enum Verdict {
     Failed,
 }
 
-pub fn compare(sides: &Both<Side>, options: &Options, engine: &Engine, listener: &dyn Listener) -> Verdict {
+fn compare(sides: &Both<Side>, options: &Options, engine: &Engine, listener: &dyn Listener) -> Verdict {
     let findings = Findings::new(options, listener);
     // Ending early leaves the verdict as it stands.
     let _ = compare_files(sides, b"", &options.excluded, engine, &findings);

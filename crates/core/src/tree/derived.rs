@@ -149,6 +149,15 @@ pub fn steps_on(scope: Scope, recipe: &Recipe, array: Shared) -> Result<Shared> 
     Ok(recipe.steps.iter().try_fold(base, |derived, step| derived.after(scope, step))?.array)
 }
 
+/// One for each axis of the full shape of a recipe's array.
+pub fn axes(scope: Scope, recipe: &Recipe) -> Result<Vec<Axis>> {
+    Ok(recipe
+        .steps
+        .iter()
+        .try_fold(base(scope, recipe, true)?, |derived, step| derived.after(scope, step))?
+        .axes)
+}
+
 fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
     let mut reader = scope.reader()?;
     reader.keeps_stored = recipe.is_kept_stored && recipe.reading != Reading::Stored;

@@ -51,7 +51,7 @@ use smallvec::SmallVec;
 pub use array::ArrayFile;
 pub use attributes::{AttributeFile, attribute_bytes};
 pub use control::{CONTROL, Control};
-pub use derived::Derivations;
+pub use derived::{Derivations, axes};
 pub use folder::Folder;
 pub use group::{Group, link_named};
 pub use lineage::{Lineage, dead_end_target, of_found, of_link};

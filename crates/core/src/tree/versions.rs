@@ -1,5 +1,5 @@
-//! Keeps a command to one version of each file. A mount follows a file through its changes, but a command's
-//! output would then be part old and part new.
+//! Keeps nodes to one version of each file. A mount follows a file through its changes, but what a
+//! program reads would then be part old and part new.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -12,13 +12,19 @@ use h5fs_base::sync::Mutex;
 use h5fs_store::source::remote::is_url;
 use h5fs_store::source::{Disks, Stamp};
 
-/// What a command has read so far. It outlasts the closing of a file.
+/// The version in which each file was first read. It outlasts the closing of a file.
 #[derive(Default)]
 pub struct Versions {
     /// The version in which each file was first read, and whether a SWMR writer had it open.
     stamps: Mutex<HashMap<PathBuf, (Stamp, bool)>>,
     /// Each time that a volume was opened, with the files that it linked to then. The latest is last.
     openings: Mutex<HashMap<PathBuf, Vec<Arc<Disks>>>>,
+}
+
+impl std::fmt::Debug for Versions {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Versions").finish_non_exhaustive()
+    }
 }
 
 fn changed(path: &Path) -> Error {
@@ -28,7 +34,7 @@ fn changed(path: &Path) -> Error {
 
 impl Versions {
     /// ESTALE if the volume, or a file that it links to, has been read in another version.
-    pub fn admit(&self, volume: &Volume, snapshot: &Snapshot) -> Result<()> {
+    pub(crate) fn admit(&self, volume: &Volume, snapshot: &Snapshot) -> Result<()> {
         let disks = snapshot.main().disks();
         let mut openings = self.openings.lock();
         let openings = openings.entry(volume.path().to_owned()).or_default();
@@ -47,13 +53,13 @@ impl Versions {
     }
 
     /// As [`admit`](Self::admit), for one HDF5 file.
-    pub fn admit_file(&self, file: &catalog::File) -> Result<()> {
+    pub(crate) fn admit_file(&self, file: &catalog::File) -> Result<()> {
         let disk = file.first_disk();
         self.admit_stamp(file.path(), disk.source().version(), disk.has_swmr_writer())
     }
 
     /// As [`admit`](Self::admit), for any file. One that is growing may have any later stamp.
-    pub fn admit_stamp(&self, path: &Path, stamp: Stamp, is_growing: bool) -> Result<()> {
+    pub(crate) fn admit_stamp(&self, path: &Path, stamp: Stamp, is_growing: bool) -> Result<()> {
         let real = path.is_absolute().then(|| path.canonicalize().ok()).flatten();
         let mut stamps = self.stamps.lock();
         for path in real.into_iter().chain([path.to_owned()]) {
@@ -75,7 +81,7 @@ impl Versions {
     }
 
     /// The error of a request, or ESTALE if it failed because the volume has changed into something unreadable.
-    pub fn explain(&self, volume: &Volume, error: Error) -> Error {
+    pub(crate) fn explain(&self, volume: &Volume, error: Error) -> Error {
         let openings = self.openings.lock();
         let is_stale = openings.get(volume.path()).is_some_and(|all| all.iter().any(|it| it.is_stale()));
         if is_stale && !h5fs_base::cancel::caused(&error) { changed(volume.path()) } else { error }

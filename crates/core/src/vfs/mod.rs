@@ -1,10 +1,9 @@
-//! The file system, apart from FUSE: inodes and open files over the [`tree`], with errors as `Result`s.
+//! The file system, apart from FUSE: inodes and open files over the tree, with errors as `Result`s.
 
 mod change;
 mod content;
 mod creators;
 mod directory;
-mod export;
 mod file;
 mod handles;
 mod leases;
@@ -22,13 +21,11 @@ mod write;
 mod xattrs;
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use serde_json::json;
-
 pub use change::{Creation, NewStat, NewTime};
-pub use export::{DirectoryFacts, Export, Form};
 pub use file::{Opened, Opening};
 pub use leases::LEASE;
 pub use pages::OutdatedSize;
@@ -36,14 +33,16 @@ pub use stat::{Stat, Trust};
 pub use upkeep::Invalidation;
 pub use write::Writing;
 
+pub use crate::array::Piece;
 pub use crate::edit::attributes::Expect;
-pub use crate::tree::{FileKind, Listed};
+pub use crate::tree::FileKind;
+pub use crate::volume::{Access, Settings as Source};
 
-use crate::tree::{self, CONTROL, Control, Entry, Folder, Root, Scope, Style};
+use crate::options::{self, OpenOptions};
+use crate::tree::{self, CONTROL, Control, Entry, Scope, Style};
 use crate::volume::{Settings, Shelf};
-use crate::{Runtime, edit, view};
+use crate::{Runtime, edit};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
-use h5fs_base::model::ByteOrder;
 use h5fs_base::platform::callers::Client;
 use h5fs_base::platform::fork::ProcessLocal;
 use h5fs_base::sync::Mutex;
@@ -72,33 +71,15 @@ pub enum Synchronous {
     Everything,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// What is mounted: an HDF5 file, or a folder of them.
-    pub source: Settings,
-    /// The HDF5 path of the group that is mounted.
-    pub root: Vec<u8>,
-    pub order: ByteOrder,
-    pub list: Vec<Listed>,
+    /// What is mounted: an HDF5 file, or a folder of them. It is absolute, or a URL.
+    pub path: PathBuf,
+    pub access: Access,
+    pub open: OpenOptions,
     /// The filters that new datasets get.
     pub filters: codec::Spec,
     pub synchronous: Synchronous,
-    /// Gives the text of `.h5fs/log`. Only the program has it, as it owns the logger.
-    pub log: fn() -> String,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            source: Settings::default(),
-            root: b"/".to_vec(),
-            order: ByteOrder::Native,
-            list: vec![Listed::RAW],
-            filters: codec::Spec::default(),
-            synchronous: Synchronous::Nothing,
-            log: String::new,
-        }
-    }
 }
 
 type NotesOfEra = (u64, Arc<Mutex<edit::Notes>>);
@@ -141,30 +122,14 @@ pub struct State {
 
 impl Vfs {
     pub fn new(options: Options, runtime: &Runtime) -> Result<Self> {
-        runtime.check_process()?;
-        let Options { source, root, order, list, filters, synchronous, log } = options;
-        let style = Style {
-            views: view::Context { engine: runtime.engine().clone(), order },
-            root,
-            list,
-            is_writable: source.access.writes(),
-            derivations: Arc::default(),
-            versions: None,
-        };
-        let shelf = Arc::new(Shelf::new(source.clone(), runtime));
-        let mut control_is_free = false;
-        let top = if let Some(folder) = Folder::top(&source, &shelf)? {
-            folder
-        } else {
-            let volume = shelf.open_only_file()?;
-            let top = Entry::directory(Root::new(volume.clone()));
-            volume.read(|snapshot| {
-                let scope = Scope { style: &style, snapshot: Some(snapshot) };
-                top.role(scope)?;
-                control_is_free = volume.is_writable() && top.as_directory()?.lookup(scope, CONTROL).is_err();
-                Ok(())
-            })?;
-            top
+        let Options { path, access, open, filters, synchronous } = options;
+        let (source, style) = (open.source(path, access), open.style(access, runtime));
+        let (top, shelf) = options::open_top(&source, &style, runtime)?;
+        let control_is_free = match top.volume().filter(|volume| volume.is_writable()) {
+            Some(volume) => volume.read(|snapshot| {
+                Ok(top.as_directory()?.lookup(style.scope_of(volume, snapshot)?, CONTROL).is_err())
+            })?,
+            None => false,
         };
         let nodes = Arc::new(Mutex::new(Nodes::new(top)));
         let files = Arc::new(Handles::new());
@@ -175,26 +140,9 @@ impl Vfs {
                 (Arc::downgrade(&nodes), Arc::downgrade(&files), Arc::downgrade(&directories));
             let shelf = shelf.clone();
             move || {
-                let (volumes, runtime) = (shelf.in_use(), &shelf.runtime);
-                let (engine, servers) = (runtime.engine(), &runtime.store().servers);
                 let open_handles = files.upgrade().map_or(0, |files: Arc<Handles<_>>| files.count())
                     + directories.upgrade().map_or(0, |directories: Arc<Handles<_>>| directories.count());
-                json!({
-                    "pid": std::process::id(),
-                    "cache_budget": engine.cache.budget(),
-                    "cache_used": engine.cache.used(),
-                    "hits": engine.cache.hits(),
-                    "misses": engine.cache.misses(),
-                    "chunks_decoded": engine.chunks_decoded(),
-                    "inodes": nodes.upgrade().map_or(0, |nodes| nodes.lock().count()),
-                    "open_handles": open_handles,
-                    "open_files": volumes.iter().filter(|volume| volume.is_open()).count(),
-                    "worker_calls": runtime.catalog().calls(),
-                    "flushes": runtime.catalog().flushes(),
-                    "reopens": volumes.iter().map(|volume| volume.reopens()).sum::<u64>(),
-                    "requests": servers.requests(),
-                    "bytes_fetched": servers.bytes_fetched(),
-                })
+                options::stats(&shelf, nodes.upgrade().map_or(0, |nodes| nodes.lock().count()), open_handles)
             }
         };
         Ok(Self(ProcessLocal::new(State {
@@ -213,7 +161,7 @@ impl Vfs {
             mappings: mapped::Mappings::default(),
             scans: prefetch::ScanDetector::default(),
             leases: leases::Leases::default(),
-            control: Control::new(stats, log),
+            control: Control::new(stats, open.log),
             control_is_free: control_is_free.into(),
         })))
     }
@@ -290,9 +238,6 @@ impl Vfs {
         let Some(home) = &node.home else { return request(self.outside()) };
         let outcome = home.volume.read(|snapshot| request(self.style.scope_of(&home.volume, snapshot)?));
         self.shelf.note_use(&home.volume);
-        match &self.style.versions {
-            Some(versions) => outcome.map_err(|error| versions.explain(&home.volume, error)),
-            None => outcome,
-        }
+        outcome
     }
 }

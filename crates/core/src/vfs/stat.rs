@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::nodes::Node;
 use super::{Inode, Vfs};
-use crate::tree::{Details, Entry, FileKind, Role, Scope, Summary};
+use crate::tree::{Details, Entry, FileKind, Role, Scope};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::ReadAccess;
@@ -102,33 +102,6 @@ impl Vfs {
             Err(_) if inode == Inode::ROOT => Ok(Stat::bare(inode, FileKind::Directory)),
             stat => stat,
         }
-    }
-
-    /// An array's type and shape. For any other entry, `dtype` is a word for what it is.
-    pub fn summary(&self, inode: Inode) -> Result<Summary> {
-        let node = self.node(inode)?;
-        let word = |word: &str| Summary { dtype: word.into(), ..Summary::default() };
-        // Asking for its role would open the file.
-        if node.is_volume_root() {
-            return Ok(word("HDF5 file"));
-        }
-        self.reading(&node, |scope| {
-            let entry = self.entry(scope, &node)?;
-            if let Some(summary) = Summary::of(scope, &entry)? {
-                return Ok(summary);
-            }
-            Ok(match (entry.role(scope)?, entry.kind()) {
-                (Role::Array(recipe, _), _) => {
-                    let array = recipe.array(scope)?;
-                    Summary::new(array.datatype(), Some(array.shape()), &[])
-                }
-                (Role::Group(_), _) => word("group"),
-                (Role::Attribute(..), _) => word("attribute"),
-                (_, FileKind::Directory) => word("folder"),
-                (_, FileKind::Symlink) => word("link"),
-                (_, FileKind::File) => word("file"),
-            })
-        })
     }
 
     /// The bytes that the open files take up, and the bytes free to add to them.

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::*;
-use crate::volume::Access;
 use h5fs_base::error::ErrorKind;
 use h5fs_testing::python;
 

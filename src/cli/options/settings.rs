@@ -1,0 +1,42 @@
+//! The settings that the words of `-o` add up to.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use crate::cli::logger::{self, Sink};
+use crate::fuse;
+use h5fs_core::location::is_hdf5;
+use h5fs_core::{Error, Reach, Result, Settings, vfs};
+
+/// A mount's settings, apart from its file and mount point.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub runtime: Settings,
+    pub vfs: vfs::Options,
+    pub fuse: fuse::Options,
+    pub log: Option<PathBuf>,
+    pub(super) wishes: Wishes,
+}
+
+/// Words that only count together with others, and are settled once all have been read.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Wishes {
+    pub writable: bool,
+    pub create: bool,
+    pub external: Option<Reach>,
+}
+
+impl Options {
+    /// Starts the log: in the file that `log=` names, or else in `usual`.
+    pub fn start_log(&self, usual: Sink, verbose: bool) -> Result<()> {
+        let open = |path: &PathBuf| {
+            let opened = match is_hdf5(path) {
+                true => Err(Error::invalid("it is an HDF5 file")),
+                false => File::options().append(true).create(true).open(path).map_err(Error::from),
+            };
+            opened.map(Sink::File).map_err(|error| error.about(format_args!("log {}", path.display())))
+        };
+        logger::start(self.log.as_ref().map_or(Ok(usual), open)?, verbose);
+        Ok(())
+    }
+}
