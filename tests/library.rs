@@ -240,11 +240,11 @@ fn axes_have_names_and_coordinates_also_in_a_slice() {
 fn a_node_keeps_to_one_version_unless_it_is_told_to_follow() {
     let sample = Sample::new();
     let options = OpenOptions { consistency: Consistency::Follow, ..OpenOptions::default() };
-    let following = sample.runtime.open_with(sample.path("data.h5/scan/x"), &options).unwrap();
+    let following = sample.runtime.open_with(sample.path("data.h5/scan/x.csv"), &options).unwrap();
     let (x, cube) = (sample.open("scan/x"), sample.open("scan/cube").array().unwrap());
     sample.python("with h5py.File(path, 'w') as file: file['scan/x'] = np.array([1, 2], 'i4')");
 
     assert_eq!([kind(read_all(&cube)), kind(x.read_at(0, &mut [0; 4]))], [Some(ErrorKind::Stale); 2]);
     assert_eq!(read_all(&sample.open("scan/x").array().unwrap()), Ok(vec![1, 2]));
-    assert_eq!(integers(&stream(&following)), [1, 2]);
+    assert_eq!(stream(&following), b"1\n2\n");
 }

@@ -44,7 +44,8 @@ pub enum Consistency {
     OneVersion,
     /// The same, together with all other nodes that share these versions.
     Shared(Arc<Versions>),
-    /// Each call is of one version, but the next call may be of a later one.
+    /// Names are looked up again, and text that is being streamed goes on if the new version starts alike. A size, an
+    /// array or other bytes stay with the version that they came from, and reading them fails once it is gone.
     Follow,
 }
 

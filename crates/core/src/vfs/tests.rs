@@ -24,12 +24,8 @@ fn open_sample(access: Access, list: &[&str]) -> (tempfile::TempDir, Vfs) {
     let path = folder.path().join("sample.h5");
     python(SAMPLE, &[path.as_os_str()]);
     let list = list.iter().map(|word| tree::Listed::parse(word).unwrap()).collect();
-    let options = Options {
-        path,
-        access,
-        open: OpenOptions { list, ..Default::default() },
-        ..Default::default()
-    };
+    let options =
+        Options { path, access, open: OpenOptions { list, ..Default::default() }, ..Default::default() };
     let runtime = Runtime::new(crate::runtime::Settings { cache: 1 << 20, threads: 2, ..Default::default() });
     (folder, Vfs::new(options, &runtime).unwrap())
 }
