@@ -72,7 +72,9 @@ def test_options_may_come_before_a_subcommand(h5fs, sample):
 
 
 @pytest.mark.parametrize("name", ["ls", "diff", "help"])
-def test_a_file_named_like_a_subcommand_mounts_by_its_path(fuse, h5fs, sample, point, tmp_path, name):
+def test_a_file_named_like_a_subcommand_mounts_by_its_path(
+    fuse, h5fs, sample, point, tmp_path, name
+):
     shutil.copy(sample, tmp_path / name)
     h5fs(name, "mnt", cwd=tmp_path)
     assert not os.path.ismount(point)

@@ -25,7 +25,7 @@ const MIN_SPARSE: u64 = 16 << 20;
 /// ```
 /// # let _folder = h5fs_testing::enter_example();
 /// let runtime = h5fs_core::Runtime::new(Default::default());
-/// let mut csv = Vec::new();
+/// let mut csv = Vec::<u8>::new();
 /// runtime.open("data.h5/scan/image.csv")?.reader()?.read(&mut |bytes| Ok(csv.extend(bytes)))?;
 /// assert_eq!(csv, b"0,1,2\n3,4,5\n");
 /// # h5fs_core::Result::Ok(())
