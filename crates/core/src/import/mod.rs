@@ -31,13 +31,13 @@ use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-pub use convert::{converted, same_layout, with_wider_text};
-pub use folder::names;
-pub use incoming::{Form, Incoming};
+pub(crate) use convert::{converted, same_layout, with_wider_text};
+pub(crate) use folder::names;
+pub(crate) use incoming::{Form, Incoming};
 pub use input::Input;
-pub use joined::{concatenated, several};
+pub(crate) use joined::{concatenated, several};
 pub use options::{Header, Options, Retyping, Unnamed};
-pub use pixels::{changes_meaning, describes_image};
+pub(crate) use pixels::{changes_meaning, describes_image};
 
 use crate::array::pipeline::{Emit, Pipeline};
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -65,14 +65,14 @@ const IMPORTERS: &[(&str, Importer)] = &[
 ];
 
 /// What an input becomes.
-pub enum Item {
+pub(crate) enum Item {
     Dataset(Incoming),
     /// Its members are opened one at a time, as they are stored.
     Group(Vec<(Vec<u8>, Member)>),
 }
 
 /// Opens a member of a group. The arguments are an [`Importer`]'s.
-pub type Member = Box<dyn Fn(&Context, Option<&Datatype>) -> Result<Item>>;
+pub(crate) type Member = Box<dyn Fn(&Context, Option<&Datatype>) -> Result<Item>>;
 
 /// Receives an import's progress and notes.
 pub trait Report: Sync {
@@ -157,7 +157,7 @@ pub fn stem(name: &[u8]) -> Option<&[u8]> {
 }
 
 /// Opens a folder, or a file by its suffix. A file with no importer is a plain file.
-pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Result<Item> {
+pub(crate) fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Result<Item> {
     if input.is_folder() {
         return folder::open(input, context);
     }

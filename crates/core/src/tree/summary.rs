@@ -20,7 +20,7 @@ pub struct Summary {
 
 impl Summary {
     /// `None` for an entry of any other kind. It reads no data, and a listing's datasets are fetched in batches.
-    pub fn of(scope: Scope, entry: &Entry) -> Result<Option<Self>> {
+    pub(crate) fn of(scope: Scope, entry: &Entry) -> Result<Option<Self>> {
         let Entry::File(file) = entry else { return Ok(None) };
         Ok(match file.role(scope)? {
             Role::Dataset(object) => {
@@ -38,7 +38,7 @@ impl Summary {
     }
 
     /// `shape` is `None` for a null dataspace. The axes of an array type count as the last ones, as in h5py.
-    pub fn new(datatype: &Datatype, shape: Option<&[u64]>, filters: &[Filter]) -> Self {
+    pub(crate) fn new(datatype: &Datatype, shape: Option<&[u64]>, filters: &[Filter]) -> Self {
         let (inner_axes, element) = datatype.unfolded();
         Self {
             dtype: type_name(element),

@@ -95,23 +95,23 @@ impl Format {
     }
 
     /// ENOENT with the reason if the view cannot exist or passes a limit. No data is read.
-    pub fn check(self, array: &dyn Array) -> Result<()> {
+    pub(crate) fn check(self, array: &dyn Array) -> Result<()> {
         self.ask(self.definition().check, array)
     }
 
     /// Whether [`render`](Self::render) has to read the data to learn the size.
-    pub fn is_costly(self, array: &dyn Array) -> bool {
+    pub(crate) fn is_costly(self, array: &dyn Array) -> bool {
         self.ask(self.definition().is_costly, array)
     }
 
-    pub fn render(self, array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
+    pub(crate) fn render(self, array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
         self.check(&*array)?;
         (self.definition().render)(if self.has_only_numpy_types() { lowered(array) } else { array }, context)
     }
 
     /// The bytes of [`render`](Self::render) as a stream, without the pass that measures them. `None` if they
     /// are not text.
-    pub fn text(self, array: Shared, context: &Context) -> Result<Option<Text>> {
+    pub(crate) fn text(self, array: Shared, context: &Context) -> Result<Option<Text>> {
         self.check(&*array)?;
         Ok(match self {
             Self::Raw => raw::text_of(array, context),
@@ -125,7 +125,7 @@ impl Format {
     }
 
     /// Whether the format holds only a 1-D array of records, so that any other array has to be made a table.
-    pub fn wants_table(self) -> bool {
+    pub(crate) fn wants_table(self) -> bool {
         matches!(self, Self::Parquet | Self::Arrow)
     }
 
