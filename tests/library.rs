@@ -246,5 +246,5 @@ fn a_node_keeps_to_one_version_unless_it_is_told_to_follow() {
 
     assert_eq!([kind(read_all(&cube)), kind(x.read_at(0, &mut [0; 4]))], [Some(ErrorKind::Stale); 2]);
     assert_eq!(read_all(&sample.open("scan/x").array().unwrap()), Ok(vec![1, 2]));
-    assert_eq!(stream(&following), b"1\n2\n");
+    assert_eq!(stream(&following), b"1\r\n2\r\n");
 }

@@ -27,7 +27,7 @@ const MIN_SPARSE: u64 = 16 << 20;
 /// let runtime = h5fs_core::Runtime::new(Default::default());
 /// let mut csv = Vec::<u8>::new();
 /// runtime.open("data.h5/scan/image.csv")?.reader()?.read(&mut |bytes| Ok(csv.extend(bytes)))?;
-/// assert_eq!(csv, b"0,1,2\n3,4,5\n");
+/// assert_eq!(csv, b"0,1,2\r\n3,4,5\r\n");
 /// # h5fs_core::Result::Ok(())
 /// ```
 pub struct Reader {
