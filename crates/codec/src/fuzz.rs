@@ -1,93 +1,57 @@
-//! Seeded damage to chunks of the filters with the most structure. Each must give an error or a whole chunk,
-//! in little memory.
+//! The fuzz target for filters.
 
-use fastrand::Rng;
-use zfp_rs::{ZfpBitStream, ZfpConfig, ZfpField, ZfpHeaderMask};
-
-use super::{Joining, Pipeline, Scratch, Spec, decode_one, needs_plugin};
-use h5fs_base::error::ErrorKind;
+use super::catalog::is_lossy;
+use super::scratch::Contexts;
+use super::{Joining, Pipeline, Scratch, decode_one, describe};
+use h5fs_base::error::Result;
 use h5fs_base::model::Filter;
 
-const SHAPE: [usize; 3] = [5, 9, 7];
-const ROUNDS: usize = 3000;
+const MAX_DECODED: usize = 1 << 20;
 
-fn values() -> Vec<f32> {
-    (0..SHAPE.iter().product()).map(|n: usize| (n as f32 / 9.0).sin().mul_add(50.0, 99.0).round()).collect()
-}
-
-fn filter(id: u32, parameters: Vec<u32>) -> Filter {
-    Filter { id, name: String::new(), parameters, optional: true }
-}
-
-fn damage(rng: &mut Rng, stored: &mut Vec<u8>) {
-    for _ in 0..rng.usize(1..4) {
-        let reach = rng.choice([8, 260, usize::MAX]).unwrap().min(stored.len());
-        let at = rng.usize(..reach);
-        match rng.u8(..8) {
-            0 => stored.truncate(at + 1),
-            1 => rng.fill(&mut stored[at..]),
-            2 => stored[at..].iter_mut().take(rng.usize(1..9)).for_each(|byte| *byte = u8::MAX),
-            3 => stored[at] = rng.u8(..4),
-            4 => stored[at] = rng.u8(..),
-            _ => stored[at] ^= 1 << rng.u8(..8),
+/// The input is a chunk's length, its mask, a count of filters, each filter's id and counted parameters, and
+/// then the stored chunk. A length of 0 asks for those bytes to be encoded and decoded instead.
+pub fn codecs(mut input: &[u8]) {
+    let mut take = |width| {
+        let bytes = input.split_off(..width).unwrap_or_default();
+        bytes.iter().rfold(0, |number, &byte| number << 8 | u32::from(byte))
+    };
+    let (len, skipped, count) = (take(2) as usize, take(1), take(1) % 4);
+    let filter = |_| {
+        let id = take(2);
+        let parameters = (0..take(1) % 32).map(|_| take(4)).collect();
+        Filter { id, name: String::new(), parameters, optional: true }
+    };
+    let filters: Vec<_> = (0..count).map(filter).collect();
+    describe(&filters);
+    let Some(pipeline) = Pipeline::new(&filters) else { return };
+    if len > 0 {
+        let _ = decode_twice(&pipeline, input, skipped, len);
+        if let [Filter { id, parameters, .. }] = &filters[..] {
+            assert!(decode_one(*id, parameters, input, MAX_DECODED).unwrap_or_default().len() <= MAX_DECODED);
         }
+    } else if pipeline.can_encode()
+        && !input.is_empty()
+        && !filters.iter().any(is_lossy)
+        && let Ok(stored) = pipeline.encode(input, &mut Scratch::default())
+    {
+        assert!(decode_twice(&pipeline, &stored, 0, input.len()).unwrap() == input);
     }
 }
 
-fn fuzz(filter: &Filter, sound: &[u8], len: usize) {
-    let rng = &mut Rng::with_seed(sound.len() as u64);
-    let scratch = &mut Scratch::default();
-    // One byte in, so that no decoder gets the alignment that it likes.
-    let mut out = vec![0; len + 1];
-    let pipeline = Pipeline::new(std::slice::from_ref(filter)).unwrap();
-    pipeline.decode(sound, 0, &mut out[1..], Joining::default(), scratch).unwrap();
-    assert_eq!(decode_one(filter.id, &filter.parameters, sound, len).unwrap(), out[1..]);
-    for _ in 0..ROUNDS {
-        let mut stored = sound.to_vec();
-        damage(rng, &mut stored);
-        if let Err(error) = pipeline.decode(&stored, 0, &mut out[1..], Joining::default(), scratch) {
-            assert!(error.kind() == ErrorKind::Io || needs_plugin(&error));
-        }
-        let mut parameters = filter.parameters.clone();
-        *rng.choice(&mut parameters).unwrap() ^= 1 << rng.u8(..32);
-        let stored = if rng.bool() { sound } else { &stored };
-        assert!(decode_one(filter.id, &parameters, stored, 1 << 16).unwrap_or_default().len() <= 1 << 16);
+/// Decodes a chunk, and checks that the result owes nothing to the alignment or earlier content of any buffer.
+pub(super) fn decode_twice(pipeline: &Pipeline, stored: &[u8], skipped: u32, len: usize) -> Result<Vec<u8>> {
+    let mut scratch = Scratch::default();
+    let mut first = vec![0; len];
+    let decoded = pipeline.decode(stored, skipped, &mut first, Joining::default(), &mut scratch);
+    assert!(scratch.capacity() < 32 << 20);
+    decoded?;
+    let Contexts { block, planes, tile, .. } = &mut scratch.contexts;
+    for buffer in scratch.buffers.iter_mut().chain([block, planes, tile]) {
+        buffer.room(buffer.bytes().len()).fill(0xa5);
     }
-    assert!(scratch.capacity() < 32 << 20, "{filter:?}");
-}
-
-#[test]
-fn vbz_and_blosc2_survive_damage() {
-    let chunk: Vec<u8> = bytemuck::pod_collect_to_vec(&values());
-    let specs = ["vbz", "vbz:0", "vbz:0:v1:nodelta", "blosc2", "blosc2:lz4:bitshuffle", "blosc2:zstd:delta"];
-    let layouts: [(usize, &[u64]); 3] = [(4, &[5, 9, 7]), (2, &[630]), (1, &[5, 252])];
-    for (spec, (size, shape)) in specs.into_iter().flat_map(|spec| layouts.map(|layout| (spec, layout))) {
-        let mut filters = spec.parse::<Spec>().unwrap().filters(size, shape);
-        if spec.starts_with("blosc2") {
-            // Several blocks, with padding.
-            filters[0].parameters[1] = 600;
-        }
-        let stored = Pipeline::new(&filters).unwrap().encode(&chunk, &mut Scratch::default()).unwrap();
-        fuzz(&filters[0], &stored, chunk.len());
-    }
-}
-
-#[test]
-fn zfp_survives_damage() {
-    let values = values();
-    let field = ZfpField::new(&values, SHAPE).unwrap();
-    for config in [ZfpConfig::fixed_precision(12), ZfpConfig::reversible()] {
-        let [mut header, mut stream] = [64, 1 << 14].map(|room| ZfpBitStream::new(room).unwrap());
-        header.write_header(&config, &field.metadata(), ZfpHeaderMask::all()).unwrap();
-        header.flush();
-        stream.compress(&config, &field).unwrap();
-        let parameters = [vec![0], bytemuck::pod_collect_to_vec(header.as_bytes())].concat();
-        fuzz(&filter(32013, parameters), stream.as_bytes(), size_of_val(&values[..]));
-    }
-}
-
-#[test]
-fn lzo_survives_damage() {
-    // Four literals, a match of 36 bytes, one of 300 with two literals after it, and the end.
-    fuzz(&filter(305, vec![1, 23, 0]), b"\x15abcd\x20\x03\x0C\0\x20\0\x0C\x0E\0xy\x11\0\0", 342);
+    let mut second = vec![0xa5; len + 1];
+    let streamed = Joining { streamed: true, ..Joining::default() };
+    pipeline.decode(stored, skipped, &mut second[1..], streamed, &mut scratch).unwrap();
+    assert!(first == second[1..]);
+    Ok(first)
 }

@@ -6,9 +6,11 @@ mod blosc;
 mod blosc2;
 mod bzip2;
 mod catalog;
-mod fletcher32;
 #[cfg(test)]
-mod fuzz;
+mod damage;
+mod fletcher32;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gzip;
 mod lz4;
 mod lzf;

@@ -65,3 +65,5 @@ pub use runtime::{Credentials, Locking, Runtime, Secrets, Settings};
 pub use tree::{FileKind, Listed, Provenance, Summary, Versions, dead_end_target, printable};
 pub use view::{Format, Sink};
 pub use volume::recover;
+#[cfg(any(test, fuzzing))]
+pub use conventions::fuzz;

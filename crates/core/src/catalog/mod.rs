@@ -24,6 +24,8 @@ mod dataset;
 mod extras;
 mod faults;
 mod file;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod listing;
 mod memo;
 mod native;

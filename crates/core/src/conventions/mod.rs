@@ -14,6 +14,8 @@ mod columns;
 mod dangling;
 mod dates;
 mod document;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod labels;
 mod linear;
 mod long_form;

@@ -14,6 +14,8 @@ mod derived;
 mod fields;
 mod folder;
 mod frames;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod group;
 mod help;
 mod hidden;

@@ -1,6 +1,11 @@
 //! The checksum that ends a block of HDF5 metadata: Bob Jenkins's lookup3, with a seed of 0.
 
-pub fn metadata_checksum(bytes: &[u8]) -> u32 {
+pub fn has_checksum(bytes: &[u8], stored: u32) -> bool {
+    // A fuzzer cannot mend checksums, as only parsing tells where each block ends.
+    cfg!(fuzzing) || metadata_checksum(bytes) == stored
+}
+
+fn metadata_checksum(bytes: &[u8]) -> u32 {
     let mut state = [0xdead_beef_u32.wrapping_add(bytes.len() as u32); 3];
     let add = |state: &mut [u32; 3], block: &[u8]| {
         let mut words = [[0; 4]; 3];

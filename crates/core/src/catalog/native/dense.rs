@@ -3,7 +3,7 @@
 //! They lie in a *fractal heap*, and a version 2 B-tree lists them. This reads both only with the settings that
 //! libhdf5 gives them, and only while they are small: up to about a thousand links.
 
-use super::checksum::metadata_checksum;
+use super::checksum::has_checksum;
 use super::{MAX_BLOCK, NOWHERE, NativeReader, number, take};
 
 /// A record of the B-tree has the hash of a link's name, and the link's place in the heap.
@@ -104,9 +104,9 @@ impl NativeReader {
         const CHECKSUM: std::ops::Range<usize> = 17..21;
         let mut block = self.read(address, len)?;
         let prefix = &mut block.strip_prefix(b"FHDB\0")?;
-        let stored = [number(prefix, 8)?, number(prefix, 4)?, number(prefix, 4)?];
+        let (place, checksum) = ([number(prefix, 8)?, number(prefix, 4)?], number(prefix, 4)? as u32);
         // The checksum covers the whole block, with zeros in its own place.
         block.get_mut(CHECKSUM)?.fill(0);
-        (stored == [heap, offset, metadata_checksum(&block).into()]).then_some(block)
+        (place == [heap, offset] && has_checksum(&block, checksum)).then_some(block)
     }
 }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use bytes::Buf;
 use lru::LruCache;
 
-use checksum::metadata_checksum;
+use checksum::has_checksum;
 use h5fs_base::model::{Address, Kind};
 use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls::{Description, Opened};
@@ -138,7 +138,7 @@ impl NativeReader {
 /// What a block holds before its last four bytes, if those are the checksum of it.
 fn without_checksum(block: &[u8]) -> Option<&[u8]> {
     let (content, stored) = block.split_last_chunk()?;
-    (metadata_checksum(content) == u32::from_le_bytes(*stored)).then_some(content)
+    has_checksum(content, u32::from_le_bytes(*stored)).then_some(content)
 }
 
 /// Takes a little-endian number of `width` bytes off the front.

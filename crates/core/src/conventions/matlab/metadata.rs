@@ -115,7 +115,7 @@ fn lists(mut words: &[u32]) -> Result<Vec<Vec<Entry>>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::conventions::matlab::text::unpack;
+    use crate::conventions::matlab::fuzz::matlab;
 
     /// Two objects: a `p.C` with `x` in a cell and `y` as a number, and a `C` whose `saveobj` gave `x`.
     fn sample() -> Vec<u8> {
@@ -163,10 +163,7 @@ mod tests {
             };
             let entries: usize = metadata.saved.iter().chain(&metadata.plain).map(Vec::len).sum();
             assert!(entries * size_of::<Entry>() <= bytes.len());
-            for (class, object) in [(0, 0), (1, 1), (2, 2), (u32::MAX, u32::MAX)] {
-                let errors = [metadata.class_name(class).err(), metadata.property(class, object, "y").err()];
-                assert!(errors.iter().flatten().all(|error| error.to_string().contains("#subsystem#")));
-            }
+            matlab(&bytes);
         }
         assert!((2_000..18_000).contains(&refused), "{refused}");
     }
@@ -179,10 +176,7 @@ mod tests {
             words[random.usize(..9)] =
                 [random.u64(..6), u64::MAX, 1 << 63, random.u64(..)][random.usize(..4)];
             words.truncate(random.usize(..40));
-            if let Some(strings) = unpack(&words) {
-                let count = h5fs_base::geometry::element_count(&strings.shape) as usize;
-                assert_eq!(strings.elements.bytes.len(), count * strings.datatype.size);
-            }
+            matlab(&words.into_iter().flat_map(u64::to_le_bytes).collect::<Vec<_>>());
         }
     }
 }

@@ -5,6 +5,8 @@
 
 mod categories;
 mod containers;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod metadata;
 mod numbers;
 mod objects;

@@ -4,6 +4,8 @@
 //! any order, and on any thread. What the cells mean is for the caller to say.
 
 mod dialect;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod marks;
 mod quotes;
 
