@@ -33,11 +33,16 @@ struct Blosc {
 fn open(parameters: &[u32]) -> Result<Box<dyn Codec>> {
     let parameter = |index: usize, default: u32| parameters.get(index).copied().unwrap_or(default);
     Ok(Box::new(Blosc {
-        element_size: parameter(2, 1).max(1) as usize,
+        element_size: shuffled_size(parameter(2, 1)) as usize,
         level: parameter(4, DEFAULT_LEVEL).min(9),
         shuffle: (parameter(5, BYTE_SHUFFLE) as usize).min(SHUFFLES.len() - 1),
         compressor: COMPRESSORS.get(parameter(6, 0) as usize).unwrap_or(&COMPRESSORS[0]),
     }))
+}
+
+/// Elements too large for the header's one byte count as single bytes.
+fn shuffled_size(element_size: u32) -> u32 {
+    if (1..=MAX_ELEMENT).contains(&element_size) { element_size } else { 1 }
 }
 
 /// The defaults are hdf5plugin's.
@@ -86,9 +91,8 @@ pub fn parse_settings(
 }
 
 fn complete(parsed: &[u32], input: &Input) -> Option<Vec<u32>> {
-    let element_size = if input.element_size > MAX_ELEMENT { 1 } else { input.element_size };
     (input.bytes() <= MAX_CHUNK as u64)
-        .then(|| [&VERSIONS, &[element_size, input.bytes() as u32], parsed].concat())
+        .then(|| [&VERSIONS, &[shuffled_size(input.element_size), input.bytes() as u32], parsed].concat())
 }
 
 impl Codec for Blosc {
