@@ -27,8 +27,8 @@ def chunk(length: int, filters: Sequence[tuple[int, Sequence[int]]], stored: byt
 
 
 def codecs() -> Iterator[bytes]:
-    plugin = hdf5plugin
-    options = [
+    plugin: Any = hdf5plugin
+    options: list[Any] = [
         {"compression": "gzip", "shuffle": True, "fletcher32": True},
         *({"compression": name} for name in ("gzip", "lzf", "szip")),
         *({"compression": "szip", "compression_opts": (name, 4)} for name in ("ec", "nn")),
@@ -102,7 +102,9 @@ def native() -> Iterator[bytes]:
     for libver, (links, dataset) in itertools.product(("earliest", "latest"), contents):
         image = io.BytesIO()
         with h5py.File(image, "w", libver=libver, meta_block_size=0) as file:
-            file.create_dataset("g/d", data=np.ones((24, 2), "u1"), **dataset).attrs["a"] = range(40)
+            file.create_dataset("g/d", data=np.ones((24, 2), "u1"), **dataset).attrs["a"] = range(
+                40
+            )
             for number in range(links):
                 file[f"link {number}"] = file["g"] if number % 2 else h5py.SoftLink("/g")
         yield image.getvalue()
@@ -114,7 +116,13 @@ def pickles() -> Iterator[bytes]:
         [None, True, -5, 2**70, 1.5, 1j, "é\n\\", b"ab", ("x",), {"k": {1}}, pd.NA],
         [datetime.date(2020, 2, 29), datetime.time(1), datetime.datetime(1, 2, 3, tzinfo=offset)],
         *(offset, zoneinfo.ZoneInfo("Europe/Oslo"), pd.Timestamp("2020-01-01", tz="Europe/Oslo")),
-        *(np.int16(-3), np.float16(1), np.str_("ü"), np.datetime64(1, "s"), np.timedelta64(1, "ms")),
+        *(
+            np.int16(-3),
+            np.float16(1),
+            np.str_("ü"),
+            np.datetime64(1, "s"),
+            np.timedelta64(1, "ms"),
+        ),
         np.arange(4, dtype=">i4").reshape(2, 2).T,
         np.array([["a", 1], ["b", 2]], object),
     ]
