@@ -22,6 +22,8 @@ struct Machine<'a> {
     stack: Vec<Value>,
     marks: Vec<usize>,
     memo: Vec<Option<Value>>,
+    /// Follows from the input's length, so that many gaps cannot add up to a huge memo.
+    max_memo: usize,
 }
 
 impl Pickle {
@@ -29,7 +31,8 @@ impl Pickle {
         if input.len() > MAX_BYTES {
             return Err(refused("more than 1 GiB"));
         }
-        let mut machine = Machine { input, ..Machine::default() };
+        let max_memo = (input.len() + MAX_MEMO_GAP).min(MAX_OPCODES as usize);
+        let mut machine = Machine { input, max_memo, ..Machine::default() };
         for count in 1..=MAX_OPCODES {
             if count.is_multiple_of(1 << 16) {
                 cancel::check()?;
@@ -142,7 +145,7 @@ impl<'a> Machine<'a> {
 
     fn remember(&mut self, number: usize) -> Result<()> {
         let value = self.top()?;
-        if number > (self.memo.len() + MAX_MEMO_GAP).min(MAX_OPCODES as usize) {
+        if number > self.max_memo.min(self.memo.len() + MAX_MEMO_GAP) {
             return Err(damaged("its memo has a large gap"));
         }
         self.memo.resize(self.memo.len().max(number + 1), None);

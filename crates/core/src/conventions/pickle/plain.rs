@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::{Instance, Object, Pickle, Value, refused};
 use crate::view;
+use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Decoded, Endian, Heap, NOT_A_TIME, TimeUnit};
@@ -90,6 +91,8 @@ impl<'a> Plain<'a> {
         let mut text = Vec::from(open);
         let mut count = 0;
         for item in items {
+            // Through the memo, each of millions of items may be a long string that prints as a short one.
+            cancel::check()?;
             if count > 0 {
                 text.extend(if open == "{" && count % 2 == 1 { b": " } else { b", " });
             }

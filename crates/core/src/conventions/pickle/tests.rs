@@ -1,7 +1,8 @@
 //! The parser against pickles that Python has made.
 
 use super::Pickle;
-use h5fs_base::error::Result;
+use h5fs_base::cancel::Token;
+use h5fs_base::error::{ErrorKind, Result};
 use h5fs_testing::python;
 
 /// One value in every protocol.
@@ -37,6 +38,19 @@ fn calls_cycles_and_expansions_are_refused() {
     assert!(refusal(b"]2a.").contains("a cycle"));
     let doubled = [&b"V"[..], &[b'x'; 1 << 16], b"\n", &b"2\x86".repeat(30), b"."].concat();
     assert!(refusal(&doubled).contains("16 MiB"));
+}
+
+#[test]
+fn gaps_in_the_memo_cannot_add_up() {
+    assert_eq!(printed(b"Np65536\n0g65536\n.").unwrap(), "None");
+    assert!(printed(b"Np65536\np131072\n.").unwrap_err().to_string().contains("a large gap"));
+}
+
+#[test]
+fn printing_a_container_can_be_cancelled() {
+    let token = Token::default();
+    token.cancel();
+    assert_eq!(token.run(|| printed(b"(NNl.")).unwrap_err().kind(), ErrorKind::Interrupted);
 }
 
 #[test]
