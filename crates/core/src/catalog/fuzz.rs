@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::native::NativeReader;
+use super::native::{NativeCache, NativeReader};
 use h5fs_base::error::Result;
 use h5fs_base::model::LinkTarget;
 use h5fs_store::journal::Superblock;
@@ -27,13 +27,12 @@ impl Source for InMemory {
 
 /// Reads every object that can be reached from the root of an HDF5 file.
 pub fn native(input: &[u8]) {
-    let mut stamp = Stamp::at(Path::new("/")).unwrap();
-    // Pages are cached by their file's stamp, so each input needs its own.
-    stamp.len = std::hash::BuildHasher::hash_one(&foldhash::fast::FixedState::default(), input);
-    let source = InMemory(input.to_vec(), stamp);
+    let source = InMemory(input.to_vec(), Stamp::at(Path::new("/")).unwrap());
     let load = |offset, out: &mut [u8]| source.read(offset, out).map(|len| assert_eq!(len, out.len()));
     let superblock = Superblock::find_with(source.len(), load).unwrap();
-    let Some(reader) = NativeReader::new(Disk::new(source, superblock).into()) else { return };
+    let Some(reader) = NativeReader::new(&NativeCache::new(), Disk::new(source, superblock).into()) else {
+        return;
+    };
     let Some(opened) = reader.opened(Path::new("")) else { return };
     let (mut waiting, mut seen) = (vec![opened.root.unwrap().address], HashSet::new());
     while let Some(object) = waiting.pop() {

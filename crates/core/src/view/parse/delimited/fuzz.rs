@@ -22,8 +22,8 @@ pub fn csv(input: &[u8]) {
     let file = Utf8File::new(file.into(), None, &|| Ok(tempfile::tempfile()?));
     let Ok(opened) = file.and_then(|file| Delimited::open(file, hints)) else { return };
     let (dialect, text) = (opened.dialect, opened.text.read(opened.text.start, usize::MAX).unwrap());
-    let block = text.len().min(usize::from(*block));
-    let (first, rest) = text.split_at(quotes::whole_rows(&text[..block], dialect, false).unwrap());
+    let Some(block) = text.chunks(1 + usize::from(*block)).next() else { return };
+    let (first, rest) = text.split_at(quotes::whole_rows(block, dialect, false).unwrap());
     let in_blocks = [rows(first, dialect, 1), rows(rest, dialect, 1 + dialect.count_lines(first))].concat();
     assert_eq!(in_blocks, rows(&text, dialect, 1), "{dialect:?}");
 }
