@@ -37,3 +37,8 @@ fn rows(text: &[u8], dialect: Dialect, first_line: u64) -> Vec<(u64, bool, Vec<V
     });
     visited.map(|()| rows).unwrap()
 }
+
+#[test]
+fn a_block_may_start_with_the_character_of_a_byte_order_mark() {
+    csv("\0\x03a,b\n\u{feff}c,\"d\"\n".as_bytes());
+}

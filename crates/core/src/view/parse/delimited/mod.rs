@@ -10,6 +10,7 @@ mod marks;
 mod quotes;
 
 use std::borrow::Cow;
+use std::io::Read;
 use std::ops::Range;
 
 pub use dialect::{Dialect, Hints, Quoting};
@@ -182,7 +183,10 @@ fn split_quoted(
     mut visit: impl FnMut(Row) -> Result<()>,
 ) -> Result<()> {
     let mut builder = csv::ReaderBuilder::new();
-    let mut reader = builder.has_headers(false).flexible(true).delimiter(dialect.separator).from_reader(text);
+    // An empty line comes first, or the reader would take a U+FEFF at the block's start for a byte-order mark.
+    let input = b"\n".chain(text);
+    let mut reader =
+        builder.has_headers(false).flexible(true).delimiter(dialect.separator).from_reader(input);
     let (mut record, mut cells) = (csv::ByteRecord::new(), Vec::new());
     let mut start = 0;
     loop {
@@ -197,7 +201,7 @@ fn split_quoted(
         if !reader.read_byte_record(&mut record).map_err(|error| Error::invalid(error.to_string()))? {
             return Ok(());
         }
-        let mut row = text.get(start + gap..reader.position().byte() as usize).unwrap_or_default();
+        let mut row = text.get(start + gap..reader.position().byte() as usize - 1).unwrap_or_default();
         while let [rest @ .., b'\r' | b'\n'] = row {
             row = rest;
         }
