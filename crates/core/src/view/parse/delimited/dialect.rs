@@ -60,6 +60,7 @@ impl Dialect {
             sample.truncate(memrchr(b'\n', &sample).unwrap_or(SAMPLE));
         }
         let (named, skipped) = match sample[..] {
+            [b's', b'e', b'p', b'=', b'"' | b'\r' | b'\n', ..] => (None, 0),
             [b's', b'e', b'p', b'=', separator, b'\r', b'\n', ..] => (Some(separator), 7),
             [b's', b'e', b'p', b'=', separator, b'\r' | b'\n', ..] => (Some(separator), 6),
             _ => (None, 0),
@@ -149,6 +150,12 @@ impl Dialect {
             false if needs_quotes && cut(text, self, 1).is_ok() => Quoting::Quotes,
             false => Quoting::None,
         })
+    }
+
+    /// Where runs of spaces separate the cells, tabs do too.
+    pub(super) fn ends_cell(self, byte: u8) -> bool {
+        [self.separator, b'\n', b'\r'].contains(&byte)
+            || (byte == b'\t' && self.separator == b' ' && self.is_padded)
     }
 
     pub(super) fn count_lines(self, text: &[u8]) -> u64 {

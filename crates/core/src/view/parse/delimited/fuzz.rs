@@ -39,6 +39,14 @@ fn rows(text: &[u8], dialect: Dialect, first_line: u64) -> Vec<(u64, bool, Vec<V
 }
 
 #[test]
-fn a_block_may_start_with_the_character_of_a_byte_order_mark() {
-    csv("\0\x03a,b\n\u{feff}c,\"d\"\n".as_bytes());
+fn awkward_text_gives_the_same_rows_wherever_a_block_ends() {
+    let texts = [
+        "a,b\n\u{feff}c,\"d\"\n",
+        "sep= \na\t\"b\nc\" d\ne f\n",
+        "a, b\r\nc, d\r \ne, f\n",
+        "sep=\r\n\"a\"\r\rb\nc\n",
+    ];
+    for text in texts {
+        (0..text.len() as u8).for_each(|block| csv(&[&[0, block], text.as_bytes()].concat()));
+    }
 }

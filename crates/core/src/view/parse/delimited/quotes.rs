@@ -18,7 +18,7 @@ pub fn quoted_cells(text: &[u8], dialect: Dialect) -> impl Iterator<Item = Range
             at = start + 1;
             let is_padding = |byte: u8| dialect.is_padded && byte == b' ' && byte != dialect.separator;
             let before = text[..start].iter().rfind(|&&byte| !is_padding(byte));
-            if before.is_some_and(|byte| ![dialect.separator, b'\n', b'\r'].contains(byte)) {
+            if before.is_some_and(|&byte| !dialect.ends_cell(byte)) {
                 continue;
             }
             loop {
@@ -52,7 +52,7 @@ pub fn whole_rows(text: &[u8], dialect: Dialect, is_last: bool) -> Result<usize,
             };
         };
         let next = after.iter().find(|&&byte| byte != b' ' || byte == dialect.separator);
-        if next.is_some_and(|byte| ![dialect.separator, b'\n', b'\r'].contains(byte)) {
+        if next.is_some_and(|&byte| !dialect.ends_cell(byte)) {
             let cause = match after.starts_with(b" ") {
                 true => {
                     "text follows a closing quote; if spaces separate the cells, give h5fs import --separator space"
@@ -81,10 +81,15 @@ pub fn without_padding(text: &[u8], dialect: Dialect) -> Vec<u8> {
     let is_spaced = dialect.separator == b' ';
     let mut kept = Vec::with_capacity(text.len());
     for (plain, quoted) in stretches(text, dialect) {
-        for &byte in plain {
+        for (at, &byte) in plain.iter().enumerate() {
             let byte = if is_spaced && byte == b'\t' { b' ' } else { byte };
             kept.pop_if(|last| is_spaced && *last == b' ' && matches!(byte, b'\n' | b'\r'));
-            let starts_cell = kept.last().is_none_or(|last| [dialect.separator, b'\n', b'\r'].contains(last));
+            // A CR and an LF with spaces between them must stay two line ends.
+            if byte == b'\n' && dialect.has_returns && kept.ends_with(b"\r") && !plain[..at].ends_with(b"\r")
+            {
+                kept.push(byte);
+            }
+            let starts_cell = kept.last().is_none_or(|&last| dialect.ends_cell(last));
             kept.extend((byte != b' ' || !starts_cell).then_some(byte));
         }
         kept.extend_from_slice(quoted);
