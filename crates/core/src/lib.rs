@@ -52,6 +52,8 @@ mod view;
 mod volume;
 mod zarr;
 
+#[cfg(any(test, fuzzing))]
+pub use conventions::fuzz;
 pub use h5fs_base::error::{Error, ErrorKind, Result};
 pub use h5fs_base::geometry::{Hyperslab, Span};
 pub use h5fs_base::model::{
@@ -65,5 +67,3 @@ pub use runtime::{Credentials, Locking, Runtime, Secrets, Settings};
 pub use tree::{FileKind, Listed, Provenance, Summary, Versions, dead_end_target, printable};
 pub use view::{Format, Sink};
 pub use volume::recover;
-#[cfg(any(test, fuzzing))]
-pub use conventions::fuzz;
