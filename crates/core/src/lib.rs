@@ -52,8 +52,14 @@ mod view;
 mod volume;
 mod zarr;
 
+/// The fuzz targets of this crate's parsers.
 #[cfg(any(test, fuzzing))]
-pub use conventions::fuzz;
+pub mod fuzz {
+    pub use crate::catalog::fuzz::*;
+    pub use crate::conventions::fuzz::*;
+    pub use crate::tree::fuzz::*;
+    pub use crate::view::delimited::fuzz::*;
+}
 pub use h5fs_base::error::{Error, ErrorKind, Result};
 pub use h5fs_base::geometry::{Hyperslab, Span};
 pub use h5fs_base::model::{

@@ -15,15 +15,15 @@ const TARGETS: &[(&str, Target)] = &[
     ("codecs", h5fs_codec::fuzz::codecs),
     ("commit-log", commit_log::commit_log),
     #[cfg(fuzzing)]
-    ("csv", h5fs_core::view::delimited::fuzz::csv),
+    ("csv", h5fs_core::fuzz::csv),
     #[cfg(fuzzing)]
     ("matlab", h5fs_core::fuzz::matlab),
     #[cfg(fuzzing)]
-    ("native", h5fs_core::catalog::fuzz::native),
+    ("native", h5fs_core::fuzz::native),
     #[cfg(fuzzing)]
     ("pickle", h5fs_core::fuzz::pickle),
     #[cfg(fuzzing)]
-    ("view-names", h5fs_core::tree::fuzz::view_names),
+    ("view-names", h5fs_core::fuzz::view_names),
 ];
 
 static TARGET: LazyLock<Target> = LazyLock::new(|| {
