@@ -79,8 +79,8 @@ impl Plan {
         let is_absent = check_mount_point(&point).map_err(about_point)?;
         let source = &mut options.vfs;
         source.path = h5fs_store::source::absolute(file).map_err(|error| error.about(file.display()))?;
-        source.open.reaches.mount_point = Some(point.clone());
-        if let Err(error) = source.open.reaches.real_path(&source.path)
+        source.open.policy.mount_point = Some(point.clone());
+        if let Err(error) = source.open.policy.real_path(&source.path)
             && error.kind() == ErrorKind::Busy
         {
             let advice = format!("mount it on another folder than {}", point.display());

@@ -55,7 +55,7 @@ pub fn run(arguments: &Arguments, runtime: Settings) -> Exit {
 }
 
 fn request(arguments: &Arguments, Options { vfs: options, runtime, .. }: Options) -> Result<Request> {
-    if options.open.root != b"/" || options.open.reaches.salvage {
+    if options.open.root != b"/" || options.open.policy.salvage {
         return Err(Error::invalid("repack copies a whole, sound file; leave out -o root= and -o salvage"));
     }
     if remote::is_url(arguments.out.as_ref().unwrap_or(&arguments.file)) {

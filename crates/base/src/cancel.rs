@@ -37,7 +37,7 @@ struct State {
     /// 0 for no limit.
     allowance_millis: AtomicU64,
     /// The address that [`wait_behind`] was given, or 0.
-    obstacle: AtomicUsize,
+    blocker: AtomicUsize,
 }
 
 thread_local! {
@@ -67,8 +67,8 @@ impl Token {
 
     /// The address of what the work is [waiting behind](wait_behind), once it has waited for some
     /// milliseconds.
-    pub fn obstacle(&self) -> Option<usize> {
-        Some(self.state.obstacle.load(Relaxed)).filter(|&address| address != 0)
+    pub fn blocker(&self) -> Option<usize> {
+        Some(self.state.blocker.load(Relaxed)).filter(|&address| address != 0)
     }
 
     fn has_met_outage(&self) -> bool {
@@ -208,15 +208,15 @@ pub fn wait<T>(mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
     }
 }
 
-/// Like [`wait`], for another thread's work, which `obstacle` stands for. It lets the scheduler see which
+/// Like [`wait`], for another thread's work, which `blocker` stands for. It lets the scheduler see which
 /// requests wait for the same thing, and leave a thread to only one of them.
-pub fn wait_behind<O, T>(obstacle: &O, mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
+pub fn wait_behind<O, T>(blocker: &O, mut attempt: impl FnMut(Duration) -> Option<T>) -> Result<T> {
     if let Some(found) = attempt(POLL) {
         return Ok(found);
     }
     let token = current();
-    let announce = |address| token.iter().for_each(|token| token.state.obstacle.store(address, Relaxed));
-    announce(std::ptr::from_ref(obstacle).addr());
+    let announce = |address| token.iter().for_each(|token| token.state.blocker.store(address, Relaxed));
+    announce(std::ptr::from_ref(blocker).addr());
     let outcome = check().and_then(|()| wait(attempt));
     announce(0);
     outcome

@@ -4,13 +4,15 @@
 //! blocks are framed as in the LZ4 filter. The parameters are two versions, the element size, the
 //! elements in a block (0 for the default), the compressor and its level.
 
+use super::filter::{
+    Codec, Fault, FilterDef, FilterInput, INVALID, Outcome, claim, no_more, one_number, take,
+};
 use super::scratch::Contexts;
-use super::stage::{Codec, Decoded, Fault, INVALID, Input, Kind, claim, no_more, one_number, take};
 use super::transpose::{self, Joining};
 use super::{lz4, zstd};
 use h5fs_base::error::{Error, Result};
 
-pub const KIND: Kind = Kind { id: 32008, name: "bitshuffle", open, parse, complete };
+pub const KIND: FilterDef = FilterDef { id: 32008, name: "bitshuffle", open, parse, complete };
 
 const VERSIONS: [u32; 2] = [0, 4];
 const PLAIN: u32 = 0;
@@ -58,7 +60,7 @@ fn parse(words: &[&str]) -> Result<Vec<u32>> {
     }
 }
 
-fn complete(parsed: &[u32], input: &Input) -> Option<Vec<u32>> {
+fn complete(parsed: &[u32], input: &FilterInput) -> Option<Vec<u32>> {
     // The library counts a block's bytes in 31 bits, and a block has at least 128 elements.
     let fits = input.element_size < 1 << 23;
     (fits && input.whole_elements).then(|| [&VERSIONS[..], &[input.element_size], parsed].concat())
@@ -78,7 +80,7 @@ impl Bitshuffle {
 }
 
 impl Codec for Bitshuffle {
-    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<usize> {
         self.decode_last(stored, out, Joining::default(), contexts)
     }
 
@@ -88,7 +90,7 @@ impl Codec for Bitshuffle {
         out: &mut [u8],
         how: Joining,
         contexts: &mut Contexts,
-    ) -> Decoded<usize> {
+    ) -> Outcome<usize> {
         let (len, block) = match self.compressor {
             None => (stored.len(), self.block),
             Some(_) => lz4::take_header(&mut stored).map(|(len, bytes)| (len, bytes / self.element_size))?,

@@ -5,11 +5,13 @@ use std::ffi::{CStr, c_int};
 
 use blosc_src::{blosc_cbuffer_validate, blosc_compress_ctx, blosc_decompress_ctx};
 
+use super::filter::{
+    CUT_SHORT, Codec, Fault, FilterDef, FilterInput, INVALID, Outcome, claim, number, too_large,
+};
 use super::scratch::Contexts;
-use super::stage::{CUT_SHORT, Codec, Decoded, Fault, INVALID, Input, Kind, claim, number, too_large};
 use h5fs_base::error::{Error, Result};
 
-pub const KIND: Kind = Kind { id: 32001, name: "blosc", open, parse, complete };
+pub const KIND: FilterDef = FilterDef { id: 32001, name: "blosc", open, parse, complete };
 
 /// The versions of the filter and of the buffer's format.
 const VERSIONS: [u32; 2] = [2, 2];
@@ -90,13 +92,13 @@ pub fn parse_settings(
     ])
 }
 
-fn complete(parsed: &[u32], input: &Input) -> Option<Vec<u32>> {
+fn complete(parsed: &[u32], input: &FilterInput) -> Option<Vec<u32>> {
     (input.bytes() <= MAX_CHUNK as u64)
         .then(|| [&VERSIONS, &[shuffled_size(input.element_size), input.bytes() as u32], parsed].concat())
 }
 
 impl Codec for Blosc {
-    fn decode(&self, stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Outcome<usize> {
         // The header ends with the buffer's length. Like the reference filter, ignore what follows it.
         let &[.., a, b, c, d] = stored.first_chunk::<HEADER>().ok_or(CUT_SHORT)?;
         let stored = stored.get(..u32::from_le_bytes([a, b, c, d]) as usize).ok_or(CUT_SHORT)?;

@@ -5,13 +5,13 @@ use std::io::Write;
 use bzip2::write::BzEncoder;
 use bzip2::{Compression, Decompress, Status};
 
+use super::filter::{CUT_SHORT, Codec, Fault, FilterDef, INVALID, Outcome, as_parsed, one_number};
 use super::scratch::Contexts;
-use super::stage::{CUT_SHORT, Codec, Decoded, Fault, INVALID, Kind, as_parsed, one_number};
 use h5fs_base::error::Result;
 
 const DEFAULT_LEVEL: u32 = 9;
 
-pub const KIND: Kind = Kind {
+pub const KIND: FilterDef = FilterDef {
     id: 307,
     name: "bzip2",
     open: |parameters| {
@@ -26,7 +26,7 @@ struct Bzip2 {
 }
 
 impl Codec for Bzip2 {
-    fn decode(&self, stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Outcome<usize> {
         // The library cannot reset a stream, so there is no context to keep.
         let mut stream = Decompress::new(false);
         let (mut read, mut written) = (0, 0);

@@ -1,14 +1,14 @@
 //! What h5fs knows of each filter id: its name, whether it loses data, and where to get it.
 
+use super::filter::{Codec, DecodeOnlyDef, FilterDef, needs_plugin};
 use super::scale_offset::{self, INTEGER_SCALING};
-use super::stage::{Codec, Kind, Reader, needs_plugin};
 use super::{
     bitshuffle, blosc, blosc2, bzip2, fletcher32, gzip, lz4, lzf, lzo, shuffle, szip, vbz, zfp, zstd,
 };
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Filter;
 
-pub(super) const KINDS: [&Kind; 12] = [
+pub(super) const KINDS: [&FilterDef; 12] = [
     &gzip::KIND,
     &shuffle::KIND,
     &fletcher32::KIND,
@@ -23,7 +23,7 @@ pub(super) const KINDS: [&Kind; 12] = [
     &vbz::KIND,
 ];
 
-pub(super) const READERS: [&Reader; 2] = [&zfp::READER, &lzo::READER];
+pub(super) const READERS: [&DecodeOnlyDef; 2] = [&zfp::READER, &lzo::READER];
 
 /// The filters of h5fs that the bundled libhdf5 can only use once they are registered with it.
 /// `H5Zregister` refuses szip's id as predefined; the library's own `H5Z_register` takes it.
@@ -81,11 +81,11 @@ const SNAPPY: u32 = 32003;
 /// A name from a file is cut to this many characters.
 const MAX_NAME: usize = 40;
 
-pub(super) fn kind(id: u32) -> Option<&'static Kind> {
+pub(super) fn kind(id: u32) -> Option<&'static FilterDef> {
     KINDS.into_iter().find(|kind| kind.id == id)
 }
 
-fn reader(id: u32) -> Option<&'static Reader> {
+fn reader(id: u32) -> Option<&'static DecodeOnlyDef> {
     READERS.into_iter().find(|reader| reader.id == id)
 }
 

@@ -1,10 +1,10 @@
 //! The Fletcher-32 filter: the data, then a little-endian checksum of their big-endian 16-bit words.
 
+use super::filter::{CUT_SHORT, Codec, Fault, FilterDef, Outcome, as_parsed, claim, no_more};
 use super::scratch::Contexts;
-use super::stage::{CUT_SHORT, Codec, Decoded, Fault, Kind, as_parsed, claim, no_more};
 use h5fs_base::error::Result;
 
-pub const KIND: Kind = Kind {
+pub const KIND: FilterDef = FilterDef {
     id: 3,
     name: "fletcher32",
     open: |_| Ok(Box::new(Fletcher32)),
@@ -20,13 +20,13 @@ const ROWS: usize = 256;
 struct Fletcher32;
 
 impl Codec for Fletcher32 {
-    fn decode(&self, stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Outcome<usize> {
         let data = verified(stored)?;
         claim(out, data.len())?.copy_from_slice(data);
         Ok(data.len())
     }
 
-    fn decode_in_place(&self, stored: &[u8]) -> Decoded<Option<usize>> {
+    fn decode_in_place(&self, stored: &[u8]) -> Outcome<Option<usize>> {
         Ok(Some(verified(stored)?.len()))
     }
 
@@ -39,7 +39,7 @@ impl Codec for Fletcher32 {
     }
 }
 
-fn verified(stored: &[u8]) -> Decoded<&[u8]> {
+fn verified(stored: &[u8]) -> Outcome<&[u8]> {
     let (data, &found) = stored.split_last_chunk().ok_or(CUT_SHORT)?;
     let [a, b, c, d] = checksum(data).to_le_bytes();
     // Before 1.6.3, libhdf5 on little-endian machines summed little-endian words.

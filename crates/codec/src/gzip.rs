@@ -2,16 +2,16 @@
 
 use libdeflater::{CompressionLvl, Compressor, DecompressionError, Decompressor};
 
+use super::filter::{Codec, Fault, FilterDef, INVALID, Outcome, as_parsed, one_number, too_large};
 use super::noise;
 use super::scratch::Contexts;
-use super::stage::{Codec, Decoded, Fault, INVALID, Kind, as_parsed, one_number, too_large};
 use h5fs_base::error::Result;
 
 const DEFAULT_LEVEL: u32 = 4;
 /// RFC 1950: deflate with a window of 32 KiB. The level that it also hints at is of no consequence.
 const HEADER: [u8; 2] = [0x78, 0x9C];
 
-pub const KIND: Kind = Kind {
+pub const KIND: FilterDef = FilterDef {
     id: 1,
     name: "gzip",
     open: |parameters| Ok(Box::new(Gzip { level: parameters.first().map_or(DEFAULT_LEVEL, |&n| n.min(9)) })),
@@ -24,7 +24,7 @@ struct Gzip {
 }
 
 impl Codec for Gzip {
-    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<usize> {
         decompress(stored, out, &mut contexts.inflater)
     }
 
@@ -37,7 +37,7 @@ impl Codec for Gzip {
     }
 }
 
-pub fn decompress(stored: &[u8], out: &mut [u8], inflater: &mut Option<Decompressor>) -> Decoded<usize> {
+pub fn decompress(stored: &[u8], out: &mut [u8], inflater: &mut Option<Decompressor>) -> Outcome<usize> {
     let inflater = inflater.get_or_insert_with(Decompressor::new);
     inflater.zlib_decompress(stored, out).map_err(|error| match error {
         DecompressionError::InsufficientSpace => Fault::Needs(out.len() + 1),

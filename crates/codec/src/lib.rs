@@ -8,6 +8,7 @@ mod bzip2;
 mod catalog;
 #[cfg(test)]
 mod damage;
+mod filter;
 mod fletcher32;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -22,7 +23,6 @@ mod scale_offset;
 mod scratch;
 mod shuffle;
 mod spec;
-mod stage;
 mod szip;
 #[cfg(test)]
 mod tests;
@@ -32,8 +32,8 @@ mod zfp;
 mod zstd;
 
 pub use catalog::{ABSENT_FROM_LIBHDF5, built_in, check_writable, declined, describe, missing, name};
+pub use filter::needs_plugin;
 pub use pipeline::{Pipeline, decode_one, encode_one};
 pub use scratch::Scratch;
 pub use spec::Spec;
-pub use stage::needs_plugin;
 pub use transpose::Joining;

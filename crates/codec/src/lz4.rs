@@ -5,8 +5,10 @@
 use std::ffi::c_int;
 use std::ops::RangeInclusive;
 
+use super::filter::{
+    Codec, Fault, FilterDef, INVALID, Outcome, claim, one_number, take, take_array, too_large,
+};
 use super::scratch::Contexts;
-use super::stage::{Codec, Decoded, Fault, INVALID, Kind, claim, one_number, take, take_array, too_large};
 use h5fs_base::error::Result;
 
 /// Spare room after a block's output. liblz4 is several times slower on a match that ends near the end of its
@@ -17,7 +19,7 @@ const DEFAULT_BLOCK: usize = 1 << 30;
 /// What a user may ask for. A smaller number is most likely meant as a level, and would inflate the data.
 const BLOCKS: RangeInclusive<i32> = 64..=DEFAULT_BLOCK as i32;
 
-pub const KIND: Kind = Kind {
+pub const KIND: FilterDef = FilterDef {
     id: 32004,
     name: "lz4",
     open: |parameters| Ok(Box::new(Lz4 { block: parameters.first().map_or(0, |&n| n as usize) })),
@@ -31,7 +33,7 @@ struct Lz4 {
 }
 
 impl Codec for Lz4 {
-    fn decode(&self, mut stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, mut stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Outcome<usize> {
         let (len, block) = take_header(&mut stored)?;
         if block == 0 && len > 0 {
             return Err(Fault::Damaged("the block size is 0"));
@@ -72,12 +74,12 @@ impl Codec for Lz4 {
 }
 
 /// The decoded size and the block size. Bitshuffle frames its blocks in the same way.
-pub fn take_header(stored: &mut &[u8]) -> Decoded<(usize, usize)> {
+pub fn take_header(stored: &mut &[u8]) -> Outcome<(usize, usize)> {
     let len = usize::try_from(u64::from_be_bytes(take_array(stored)?)).unwrap_or(usize::MAX);
     Ok((len, u32::from_be_bytes(take_array(stored)?) as usize))
 }
 
-pub fn take_block<'a>(stored: &mut &'a [u8]) -> Decoded<&'a [u8]> {
+pub fn take_block<'a>(stored: &mut &'a [u8]) -> Outcome<&'a [u8]> {
     let len = u32::from_be_bytes(take_array(stored)?);
     take(stored, len as usize)
 }
@@ -98,7 +100,7 @@ pub fn put_block(stored: &mut Vec<u8>, append: impl FnOnce(&mut Vec<u8>) -> Resu
 }
 
 /// Decodes one block, which must give `len` bytes. The rest of `out` may be overwritten.
-pub fn decompress(packed: &[u8], out: &mut [u8], len: usize) -> Decoded<()> {
+pub fn decompress(packed: &[u8], out: &mut [u8], len: usize) -> Outcome<()> {
     let (Ok(packed_len), Ok(room)) = (c_int::try_from(packed.len()), c_int::try_from(out.len())) else {
         return Err(INVALID);
     };

@@ -4,14 +4,14 @@
 //! the low five. Otherwise they are a match's length less 2, where 7 means that the next byte adds to
 //! it; the low five bits and one more byte are the distance less 1.
 
+use super::filter::{Codec, Fault, FilterDef, INVALID, Outcome, claim, no_more, take, take_array};
 use super::scratch::Contexts;
-use super::stage::{Codec, Decoded, Fault, INVALID, Kind, claim, no_more, take, take_array};
 use h5fs_base::error::Result;
 
 /// The versions of the filter and of liblzf, as h5py stores them before the size of a chunk.
 const VERSIONS: [u32; 2] = [4, 0x0105];
 
-pub const KIND: Kind = Kind {
+pub const KIND: FilterDef = FilterDef {
     id: 32000,
     name: "lzf",
     open: |_| Ok(Box::new(Lzf)),
@@ -29,7 +29,7 @@ const HASH_BITS: u32 = 14;
 struct Lzf;
 
 impl Codec for Lzf {
-    fn decode(&self, mut stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, mut stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Outcome<usize> {
         let mut at = 0;
         while let Some(&control) = stored.split_off_first() {
             let (high, low) = (usize::from(control >> 5), usize::from(control & 31));
@@ -83,7 +83,7 @@ impl Codec for Lzf {
 }
 
 #[inline]
-fn copy_match(out: &mut [u8], from: usize, mut at: usize, len: usize) -> Decoded<()> {
+fn copy_match(out: &mut [u8], from: usize, mut at: usize, len: usize) -> Outcome<()> {
     const SHORT: usize = 16;
     let end = at + len;
     if len <= SHORT.min(at - from) && at + SHORT <= out.len() {

@@ -1,11 +1,11 @@
 //! PyTables' LZO filter, for reading: one LZO1X stream. Early releases put the Adler-32 sum and the length
 //! of the data after it, in the writer's byte order.
 
+use super::filter::{CUT_SHORT, Codec, DecodeOnlyDef, Fault, INVALID, Outcome};
 use super::scratch::Contexts;
-use super::stage::{CUT_SHORT, Codec, Decoded, Fault, INVALID, Reader};
 use h5fs_base::error::Result;
 
-pub const READER: Reader = Reader { id: 305, name: "lzo", open };
+pub const READER: DecodeOnlyDef = DecodeOnlyDef { id: 305, name: "lzo", open };
 
 /// The instruction that ends every stream.
 const END: [u8; 3] = [0x11, 0, 0];
@@ -22,7 +22,7 @@ fn open(parameters: &[u32]) -> Result<Box<dyn Codec>> {
 }
 
 impl Codec for Lzo {
-    fn decode(&self, stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, stored: &[u8], out: &mut [u8], _: &mut Contexts) -> Outcome<usize> {
         // The parameters do not say whether there is a checksum, but the stream's end mark shows it.
         if let Some((stream, trailer)) = stored.split_last_chunk::<8>()
             && stream.ends_with(&END)
@@ -42,7 +42,7 @@ impl Codec for Lzo {
     }
 }
 
-fn decompress(stream: &[u8], out: &mut [u8]) -> Decoded<usize> {
+fn decompress(stream: &[u8], out: &mut [u8]) -> Outcome<usize> {
     lzokay::decompress::decompress(stream, out).map_err(|error| match error {
         lzokay::Error::OutputOverrun => Fault::Needs(out.len() + 1),
         lzokay::Error::InputOverrun => CUT_SHORT,

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::mem;
 
 use super::catalog;
+use super::filter::{Codec, Fault, Outcome, compressed_limit};
 use super::scratch::{Contexts, Scratch};
-use super::stage::{Codec, Decoded, Fault, compressed_limit};
 use super::transpose::Joining;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::memory::streaming;
@@ -16,10 +16,10 @@ pub(super) const MAX_FILTERS: usize = u32::BITS as usize;
 
 pub struct Pipeline {
     /// In the order of encoding.
-    stages: Vec<Stage>,
+    steps: Vec<Step>,
 }
 
-struct Stage {
+struct Step {
     /// Its bit in a chunk's mask.
     bit: u32,
     name: &'static str,
@@ -32,25 +32,25 @@ impl Pipeline {
         if filters.len() > MAX_FILTERS {
             return None;
         }
-        let mut stages = Vec::new();
+        let mut steps = Vec::new();
         for (index, filter) in filters.iter().enumerate() {
-            stages.push(Stage::open(filter.id, &filter.parameters, 1 << index).ok()?);
+            steps.push(Step::open(filter.id, &filter.parameters, 1 << index).ok()?);
         }
-        stages.retain(|stage| !stage.codec.changes_nothing());
-        Some(Self { stages })
+        steps.retain(|step| !step.codec.changes_nothing());
+        Some(Self { steps })
     }
 
     pub fn can_encode(&self) -> bool {
-        self.stages.iter().all(|stage| stage.codec.can_encode())
+        self.steps.iter().all(|step| step.codec.can_encode())
     }
 
     /// Whether decoding can reverse the bytes of numbers of this width, in a chunk with this mask.
     pub fn can_reverse(&self, skipped: u32, width: usize) -> bool {
-        self.applied(skipped).next().is_some_and(|stage| stage.codec.can_reverse(width))
+        self.applied(skipped).next().is_some_and(|step| step.codec.can_reverse(width))
     }
 
-    fn applied(&self, skipped: u32) -> impl DoubleEndedIterator<Item = &Stage> + Clone {
-        self.stages.iter().filter(move |stage| skipped & stage.bit == 0)
+    fn applied(&self, skipped: u32) -> impl DoubleEndedIterator<Item = &Step> + Clone {
+        self.steps.iter().filter(move |step| skipped & step.bit == 0)
     }
 
     /// Undoes the filters whose bit in `skipped` is clear. The result must fill `out` exactly.
@@ -69,26 +69,26 @@ impl Pipeline {
         let expected = out.len();
         let mut remaining = self.applied(skipped);
 
-        while let Some(stage) = remaining.next_back() {
+        while let Some(step) = remaining.next_back() {
             let input = &(if moved { source.bytes() } else { stored })[..len];
-            let explain = |fault| stage.explain(fault);
-            if let Some(kept) = stage.codec.decode_in_place(input).map_err(explain)? {
+            let explain = |fault| step.explain(fault);
+            if let Some(kept) = step.codec.decode_in_place(input).map_err(explain)? {
                 len = kept;
                 continue;
             }
             if remaining.clone().next().is_none() {
-                let decoded = stage.codec.decode_last(input, out, how, contexts);
+                let decoded = step.codec.decode_last(input, out, how, contexts);
                 if how.streamed {
                     streaming::finish();
                 }
                 return check_length(decoded.map_err(explain)?, expected);
             }
-            let growth: Option<usize> = remaining.clone().map(|stage| stage.codec.growth()).sum();
+            let growth: Option<usize> = remaining.clone().map(|step| step.codec.growth()).sum();
             let (guess, limit) = match growth {
                 Some(growth) => (expected + growth, expected + growth),
                 None => (expected + expected / 8 + 64, compressed_limit(expected)),
             };
-            len = growing(guess, limit, |room| stage.codec.decode(input, target.room(room), contexts))
+            len = growing(guess, limit, |room| step.codec.decode(input, target.room(room), contexts))
                 .map_err(explain)?;
             mem::swap(&mut source, &mut target);
             moved = true;
@@ -101,8 +101,8 @@ impl Pipeline {
     /// Applies every filter, even one that makes the chunk larger, so the chunk's mask is always 0.
     pub fn encode(&self, chunk: &[u8], scratch: &mut Scratch) -> Result<Vec<u8>> {
         let mut data = Cow::Borrowed(chunk);
-        for stage in &self.stages {
-            data = Cow::Owned(stage.encode(&data, &mut scratch.contexts)?);
+        for step in &self.steps {
+            data = Cow::Owned(step.encode(&data, &mut scratch.contexts)?);
         }
         let mut stored = data.into_owned();
         stored.shrink_to_fit();
@@ -112,22 +112,22 @@ impl Pipeline {
 
 /// Undoes one filter where the decoded length is unknown, but at most `limit`.
 pub fn decode_one(id: u32, parameters: &[u32], stored: &[u8], limit: usize) -> Result<Vec<u8>> {
-    let stage = Stage::open(id, parameters, 0)?;
+    let step = Step::open(id, parameters, 0)?;
     let guess = stored.len().saturating_mul(4).min(limit);
     let (mut out, mut contexts) = (Vec::new(), Contexts::default());
     let len = growing(guess, limit, |room| {
         out = vec![0; room];
-        stage.codec.decode(stored, &mut out, &mut contexts)
+        step.codec.decode(stored, &mut out, &mut contexts)
     });
-    out.truncate(len.map_err(|fault| stage.explain(fault))?);
+    out.truncate(len.map_err(|fault| step.explain(fault))?);
     Ok(out)
 }
 
 pub fn encode_one(id: u32, parameters: &[u32], chunk: &[u8]) -> Result<Vec<u8>> {
-    Stage::open(id, parameters, 0)?.encode(chunk, &mut Contexts::default())
+    Step::open(id, parameters, 0)?.encode(chunk, &mut Contexts::default())
 }
 
-impl Stage {
+impl Step {
     fn open(id: u32, parameters: &[u32], bit: u32) -> Result<Self> {
         catalog::open(id, parameters).map(|(name, codec)| Self { bit, name, codec })
     }
@@ -143,7 +143,7 @@ impl Stage {
 
 /// Calls `decode` with `room` bytes for its output, and again with more while that is too little, up to
 /// `limit`.
-fn growing(mut room: usize, limit: usize, mut decode: impl FnMut(usize) -> Decoded<usize>) -> Decoded<usize> {
+fn growing(mut room: usize, limit: usize, mut decode: impl FnMut(usize) -> Outcome<usize>) -> Outcome<usize> {
     loop {
         match decode(room) {
             Err(Fault::Needs(len)) if room < len && len <= limit => {

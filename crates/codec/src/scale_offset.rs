@@ -4,8 +4,8 @@
 //! that value, packed into so many bits from the highest down. For floats the distance has been multiplied
 //! by a power of ten and rounded. Where there is a fill value, the largest code stands for it.
 
+use super::filter::{CUT_SHORT, Codec, Fault, Outcome, claim, take, take_array};
 use super::scratch::Contexts;
-use super::stage::{CUT_SHORT, Codec, Decoded, Fault, claim, take, take_array};
 use h5fs_base::error::{Error, Result};
 
 pub const ID: u32 = 6;
@@ -59,7 +59,7 @@ pub fn open(parameters: &[u32]) -> Result<Box<dyn Codec>> {
 }
 
 impl Codec for ScaleOffset {
-    fn decode(&self, mut stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, mut stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<usize> {
         if self.scaling == Scaling::None {
             claim(out, stored.len())?.copy_from_slice(stored);
             return Ok(stored.len());

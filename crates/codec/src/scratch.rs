@@ -2,7 +2,7 @@
 
 use zstd::zstd_safe::{CCtx, DCtx};
 
-use h5fs_base::memory::{Block, HUGE_PAGE};
+use h5fs_base::memory::{HUGE_PAGE, MemoryBlock};
 
 /// libdeflate does not tell the size of its contexts. These are about right for levels up to 9.
 const INFLATER_BYTES: usize = 12 << 10;
@@ -12,7 +12,7 @@ const DEFLATER_BYTES: usize = 660 << 10;
 #[derive(Default)]
 pub struct Scratch {
     /// Stages read from one and write to the other.
-    pub(super) buffers: [Buffer; 2],
+    pub(super) buffers: [RawBuf; 2],
     pub(super) contexts: Contexts,
 }
 
@@ -35,9 +35,9 @@ pub struct Contexts {
     /// With the level that it was made for.
     pub deflater: Option<(u32, libdeflater::Compressor)>,
     pub zstd: ZstdContexts,
-    pub block: Buffer,
-    pub planes: Buffer,
-    pub tile: Buffer,
+    pub block: RawBuf,
+    pub planes: RawBuf,
+    pub tile: RawBuf,
 }
 
 #[derive(Default)]
@@ -48,16 +48,16 @@ pub struct ZstdContexts {
 
 /// Bytes that are never cleared between uses.
 #[derive(Default)]
-pub struct Buffer(Block);
+pub struct RawBuf(MemoryBlock);
 
-impl Buffer {
+impl RawBuf {
     /// `len` bytes of any content.
     pub fn room(&mut self, len: usize) -> &mut [u8] {
         if self.0.len() < len {
             // Whole huge pages save a decoder hundreds of page faults at first, and TLB misses later.
             let pages = len.checked_next_multiple_of(HUGE_PAGE).filter(|_| len >= HUGE_PAGE / 2);
-            let mapped = pages.and_then(|pages| Block::map(pages).ok());
-            self.0 = mapped.unwrap_or_else(|| Block::Allocated(vec![0; len]));
+            let mapped = pages.and_then(|pages| MemoryBlock::map(pages).ok());
+            self.0 = mapped.unwrap_or_else(|| MemoryBlock::Allocated(vec![0; len]));
         }
         &mut self.0[..len]
     }

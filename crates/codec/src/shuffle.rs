@@ -1,12 +1,12 @@
 //! The shuffle filter: every element's first byte, then every second byte, and so on. Its parameter
 //! is the size of an element.
 
+use super::filter::{Codec, Fault, FilterDef, Outcome, claim, no_more};
 use super::scratch::Contexts;
-use super::stage::{Codec, Decoded, Fault, Kind, claim, no_more};
 use super::transpose::{self, Joining};
 use h5fs_base::error::{Error, Result};
 
-pub const KIND: Kind = Kind {
+pub const KIND: FilterDef = FilterDef {
     id: 2,
     name: "shuffle",
     open: |parameters| match *parameters {
@@ -25,11 +25,11 @@ struct Shuffle {
 }
 
 impl Codec for Shuffle {
-    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<usize> {
         self.decode_last(stored, out, Joining::default(), contexts)
     }
 
-    fn decode_last(&self, stored: &[u8], out: &mut [u8], how: Joining, _: &mut Contexts) -> Decoded<usize> {
+    fn decode_last(&self, stored: &[u8], out: &mut [u8], how: Joining, _: &mut Contexts) -> Outcome<usize> {
         // `how` describes a whole chunk, so it is ignored if the data here have another length.
         let how = if stored.len() == out.len() { how } else { Joining::default() };
         transpose::unshuffle(stored, claim(out, stored.len())?, self.element_size, how);
@@ -59,7 +59,7 @@ impl Codec for Shuffle {
 struct Sizeless;
 
 impl Codec for Sizeless {
-    fn decode(&self, _: &[u8], _: &mut [u8], _: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, _: &[u8], _: &mut [u8], _: &mut Contexts) -> Outcome<usize> {
         Err(Fault::Damaged(NO_SIZE))
     }
 

@@ -3,8 +3,8 @@
 use std::str::FromStr;
 
 use super::catalog::{self, KINDS};
+use super::filter::FilterInput;
 use super::pipeline::MAX_FILTERS;
-use super::stage::Input;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Filter;
 
@@ -34,7 +34,7 @@ impl Spec {
     /// cannot apply to such chunks is left out.
     pub fn filters(&self, element_size: usize, chunk: &[u64]) -> Vec<Filter> {
         let Ok(element_size @ 1..) = u32::try_from(element_size) else { return Vec::new() };
-        let mut input = Input {
+        let mut input = FilterInput {
             shape: chunk,
             element_size,
             elements: chunk.iter().fold(1, |product, &extent| extent.saturating_mul(product)),

@@ -4,13 +4,15 @@
 //! scanline. Each scanline is padded to whole blocks. Pixels of 32 or 64 bits are shuffled and then
 //! coded as bytes.
 
+use super::filter::{
+    Codec, Fault, FilterDef, FilterInput, Outcome, claim, no_more, number, take_array, too_large,
+};
 use super::rice::{self, Code};
 use super::scratch::Contexts;
-use super::stage::{Codec, Decoded, Fault, Input, Kind, claim, no_more, number, take_array, too_large};
 use super::transpose;
 use h5fs_base::error::{Error, Result};
 
-pub const KIND: Kind = Kind { id: 4, name: "szip", open, parse, complete };
+pub const KIND: FilterDef = FilterDef { id: 4, name: "szip", open, parse, complete };
 
 const ALLOW_K13: u32 = 1;
 const ENTROPY_CODING: u32 = 4;
@@ -69,7 +71,7 @@ fn parse(words: &[&str]) -> Result<Vec<u32>> {
     Ok(vec![method | ALLOW_K13 | LITTLE_ENDIAN | NO_HEADER, block])
 }
 
-fn complete(parsed: &[u32], input: &Input) -> Option<Vec<u32>> {
+fn complete(parsed: &[u32], input: &FilterInput) -> Option<Vec<u32>> {
     let &[options, block] = parsed else { return None };
     let line = if input.row < block.into() { input.elements } else { input.row };
     let applies = matches!(input.element_size, 1 | 2 | 4 | 8)
@@ -89,8 +91,8 @@ impl Szip {
         vec![0; self.line.next_multiple_of(self.code.block)]
     }
 
-    fn decode_lines(&self, stored: &[u8], out: &mut [u8]) -> Decoded<()> {
-        let mut decoder = rice::Decoder::new(self.code, stored);
+    fn decode_lines(&self, stored: &[u8], out: &mut [u8]) -> Outcome<()> {
+        let mut decoder = rice::RiceDecoder::new(self.code, stored);
         let mut samples = self.padded_line();
         for line in out.chunks_mut(self.line * self.sample_size) {
             decoder.interval(&mut samples, line.len() / self.sample_size)?;
@@ -118,7 +120,7 @@ fn write_samples<const N: usize>(samples: &[u32], out: &mut [u8], to_bytes: impl
 }
 
 impl Codec for Szip {
-    fn decode(&self, mut stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, mut stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<usize> {
         let len = u32::from_le_bytes(take_array(&mut stored)?) as usize;
         if !len.is_multiple_of(self.pixel_size) {
             return Err(Fault::Damaged(PARTIAL_PIXEL));

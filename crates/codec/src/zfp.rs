@@ -6,11 +6,11 @@ use zfp_rs::{
     ZfpBitStreamRef, ZfpConfig, ZfpFieldMetadata, ZfpFieldMut, ZfpHeaderMask, ZfpScalar, ZfpScalarType,
 };
 
-use super::scratch::{Buffer, Contexts};
-use super::stage::{CUT_SHORT, Codec, Decoded, Fault, INVALID, Reader, claim};
+use super::filter::{CUT_SHORT, Codec, DecodeOnlyDef, Fault, INVALID, Outcome, claim};
+use super::scratch::{Contexts, RawBuf};
 use h5fs_base::error::Result;
 
-pub const READER: Reader = Reader { id: 32013, name: "zfp", open };
+pub const READER: DecodeOnlyDef = DecodeOnlyDef { id: 32013, name: "zfp", open };
 
 /// zfp-rs reads a stream in words of this many bytes. The filter writes it in single bytes.
 const WORD: usize = size_of::<u64>();
@@ -34,7 +34,7 @@ fn open(parameters: &[u32]) -> Result<Box<dyn Codec>> {
 fn read_header(numbers: &[u32], is_big_endian: bool) -> Option<Zfp> {
     let order = if is_big_endian { u32::to_be_bytes } else { u32::to_le_bytes };
     let bytes: Vec<u8> = numbers.iter().copied().flat_map(order).collect();
-    let mut buffer = Buffer::default();
+    let mut buffer = RawBuf::default();
     let header = stream(&bytes, &mut buffer).read_header(ZfpHeaderMask::all()).ok()?;
     let zfp = Zfp { field: header.metadata?, config: header.config?, is_big_endian };
     (header.bits_read <= 8 * bytes.len()).then_some(zfp)
@@ -42,7 +42,7 @@ fn read_header(numbers: &[u32], is_big_endian: bool) -> Option<Zfp> {
 
 /// A stream over a copy of `bytes` that ends exactly at a word's end, so that the decoder notices even one
 /// missing byte.
-fn stream<'a>(bytes: &[u8], buffer: &'a mut Buffer) -> ZfpBitStreamRef<'a> {
+fn stream<'a>(bytes: &[u8], buffer: &'a mut RawBuf) -> ZfpBitStreamRef<'a> {
     let words = aligned(buffer, bytes.len().next_multiple_of(WORD));
     let start = words.len() - bytes.len();
     words[start..].copy_from_slice(bytes);
@@ -52,7 +52,7 @@ fn stream<'a>(bytes: &[u8], buffer: &'a mut Buffer) -> ZfpBitStreamRef<'a> {
 }
 
 /// `len` bytes that start at a word.
-fn aligned(buffer: &mut Buffer, len: usize) -> &mut [u8] {
+fn aligned(buffer: &mut RawBuf, len: usize) -> &mut [u8] {
     let room = buffer.room(len + WORD);
     let start = room.as_ptr().addr().wrapping_neg() % WORD;
     &mut room[start..][..len]
@@ -65,7 +65,7 @@ impl Zfp {
         extents.fold(1, |product, extent| product.saturating_mul(extent.div_ceil(side)))
     }
 
-    fn decode_as<T: ZfpScalar>(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<()> {
+    fn decode_as<T: ZfpScalar>(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<()> {
         let mut stream = stream(stored, &mut contexts.block);
         let mut decode_into = |values: &mut [T]| {
             let mut field = ZfpFieldMut::new(values, self.field.dims).map_err(|_| INVALID)?;
@@ -94,7 +94,7 @@ impl Zfp {
 }
 
 impl Codec for Zfp {
-    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<usize> {
         // Every block takes a bit at least.
         if self.count(BLOCK_SIDE).div_ceil(8) > stored.len() {
             return Err(CUT_SHORT);

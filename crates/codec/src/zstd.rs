@@ -6,14 +6,14 @@ use std::ops::RangeInclusive;
 use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall;
 use zstd::zstd_safe::{self, CCtx, DCtx};
 
+use super::filter::{Codec, Fault, FilterDef, INVALID, Outcome, as_parsed, one_number};
 use super::scratch::{Contexts, ZstdContexts};
-use super::stage::{Codec, Decoded, Fault, INVALID, Kind, as_parsed, one_number};
 use h5fs_base::error::{Error, Result};
 
 pub const LEVELS: RangeInclusive<i32> = -(1 << 17)..=22;
 pub const DEFAULT_LEVEL: u32 = 3;
 
-pub const KIND: Kind = Kind {
+pub const KIND: FilterDef = FilterDef {
     id: 32015,
     name: "zstd",
     open: |parameters| Ok(Box::new(Zstd { level: level(parameters.first()) })),
@@ -26,7 +26,7 @@ struct Zstd {
 }
 
 impl Codec for Zstd {
-    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<usize> {
         decompress(stored, out, &mut contexts.zstd)
     }
 
@@ -45,7 +45,7 @@ pub fn level(parameter: Option<&u32>) -> i32 {
     parameter.unwrap_or(&DEFAULT_LEVEL).cast_signed().clamp(*LEVELS.start(), *LEVELS.end())
 }
 
-pub fn decompress(stored: &[u8], out: &mut [u8], contexts: &mut ZstdContexts) -> Decoded<usize> {
+pub fn decompress(stored: &[u8], out: &mut [u8], contexts: &mut ZstdContexts) -> Outcome<usize> {
     contexts.decoder.get_or_insert_with(DCtx::create).decompress(out, stored).map_err(|code| {
         // The library returns its error codes negated.
         if code.wrapping_neg() != ZSTD_error_dstSize_tooSmall as usize {

@@ -66,7 +66,7 @@ pub use h5fs_base::model::{
     Attribute, ByteOrder, Class, Datatype, Decoded, Driver, Elements, Endian, Heap, Member, Padding,
 };
 pub use h5fs_base::read_access::ReadAccess;
-pub use h5fs_store::source::{Reach, Reaches};
+pub use h5fs_store::source::{Allow, ExternalPolicy};
 pub use node::{Array, Axis, DirEntry, DirectoryFacts, Form, List, Node, Reader};
 pub use options::{Consistency, OpenOptions};
 pub use runtime::{Credentials, Locking, Runtime, Secrets, Settings};

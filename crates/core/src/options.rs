@@ -11,7 +11,7 @@ use crate::view;
 use crate::volume::{Access, Settings, Shelf};
 use h5fs_base::error::Result;
 use h5fs_base::model::{ByteOrder, Driver};
-use h5fs_store::source::Reaches;
+use h5fs_store::source::ExternalPolicy;
 
 /// How files are opened and shown. The man page says more under each word of `-o`.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub struct OpenOptions {
     /// `driver=`: how the file is stored. By default each way is tried.
     pub driver: Option<Driver>,
     /// `external=`, `peek` and `salvage`: which files may be opened.
-    pub reaches: Reaches,
+    pub policy: ExternalPolicy,
     /// `missing=fill`: whether an absent source of a virtual dataset reads as the fill value.
     pub fill_missing: bool,
     /// `lock`: whether HDF5's shared lock is held while reading.
@@ -56,7 +56,7 @@ impl Default for OpenOptions {
             order: ByteOrder::Native,
             list: vec![Listed::RAW],
             driver: None,
-            reaches: Reaches::default(),
+            policy: ExternalPolicy::default(),
             fill_missing: false,
             lock: false,
             consistency: Consistency::default(),
@@ -70,7 +70,7 @@ impl OpenOptions {
     pub fn source(&self, path: PathBuf, access: Access) -> Settings {
         let access = if self.lock && access == Access::Read { Access::ReadLocked } else { access };
         let Self { driver, fill_missing, .. } = *self;
-        Settings { path, access, driver, reaches: self.reaches.clone(), fill_missing }
+        Settings { path, access, driver, policy: self.policy.clone(), fill_missing }
     }
 
     pub(crate) fn style(&self, access: Access, runtime: &Runtime) -> Style {

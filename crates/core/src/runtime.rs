@@ -10,7 +10,7 @@ use crate::array::Engine;
 use crate::catalog::Catalog;
 use h5fs_base::error::Result;
 use h5fs_base::platform::fork::ProcessLocal;
-use h5fs_store::source::Context;
+use h5fs_store::source::SourceContext;
 
 /// What a [`Runtime`] is made from.
 #[derive(Clone, Debug)]
@@ -64,7 +64,7 @@ impl Runtime {
     pub fn new(settings: Settings) -> Self {
         let Settings { cache, threads, credentials, secrets, locking, worker } = settings;
         let engine = Engine::new(cache, threads);
-        let store = Context::new(engine.fetched.clone(), credentials, secrets, locking);
+        let store = SourceContext::new(engine.fetched.clone(), credentials, secrets, locking);
         Self(Arc::new(ProcessLocal::new(Parts { engine, catalog: Catalog::new(store, worker) })))
     }
 
@@ -82,7 +82,7 @@ impl Runtime {
         &self.0.catalog
     }
 
-    pub(crate) fn store(&self) -> &Arc<Context> {
+    pub(crate) fn store(&self) -> &Arc<SourceContext> {
         &self.0.catalog.store
     }
 

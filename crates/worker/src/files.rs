@@ -13,8 +13,8 @@ use super::relay::LentDisks;
 use crate::hdf5;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Address;
-use h5fs_store::protocol::wire::Opening;
-use h5fs_store::source::{Opener, State};
+use h5fs_store::protocol::wire::FileSpec;
+use h5fs_store::source::{Opener, SourceState};
 
 /// The most read-only files that stay open. Each takes over half a MiB.
 const MAX_READ_FILES: usize = 16;
@@ -25,7 +25,7 @@ pub struct Files {
     line: Arc<Line>,
     open: LruCache<u64, OpenFile>,
     /// The state of the disks that the present call has used.
-    latest: Option<Arc<State>>,
+    latest: Option<Arc<SourceState>>,
 }
 
 pub struct OpenFile {
@@ -38,13 +38,13 @@ pub struct OpenFile {
     is_writable: bool,
 }
 
-/// What the files of one [`Disks`](h5fs_store::source::Disks) share. libhdf5 shares its caches among them too,
+/// What the files of one [`VfdSet`](h5fs_store::source::VfdSet) share. libhdf5 shares its caches among them too,
 /// where one is a virtual source of another.
 pub struct Family {
     number: u64,
     /// When the first of them was opened.
     since: u64,
-    pub disks: Arc<LentDisks>,
+    pub vfds: Arc<LentDisks>,
 }
 
 #[derive(Clone)]
@@ -73,10 +73,10 @@ impl Files {
         self.open.iter().map(|(_, open)| &open.family).find(|family| family.number == number)
     }
 
-    pub fn get(&mut self, opening: &Opening) -> Result<&mut OpenFile> {
+    pub fn get(&mut self, opening: &FileSpec) -> Result<&mut OpenFile> {
         if opening.not_before > 0 {
             self.close_read_files(|_, open| {
-                open.family.number == opening.disks && open.family.since < opening.not_before
+                open.family.number == opening.vfds && open.family.since < opening.not_before
             });
         }
         let is_open =
@@ -87,22 +87,22 @@ impl Files {
         }
         let open =
             self.open.get_mut(&opening.number).ok_or_else(|| Error::io("internal error: a file was lost"))?;
-        self.latest = Some(open.family.disks.state.clone());
+        self.latest = Some(open.family.vfds.state.clone());
         Ok(open)
     }
 
-    fn open_anew(&mut self, opening: &Opening) -> Result<OpenFile> {
+    fn open_anew(&mut self, opening: &FileSpec) -> Result<OpenFile> {
         let mut count = 0;
         self.close_read_files(|number, _| {
             count += 1;
             number == opening.number || count >= MAX_READ_FILES
         });
-        let family = self.family(opening.disks).cloned().unwrap_or_else(|| {
-            let disks = Arc::new(LentDisks::new(self.line.clone(), opening.salvage));
-            Rc::new(Family { number: opening.disks, since: opening.now, disks })
+        let family = self.family(opening.vfds).cloned().unwrap_or_else(|| {
+            let vfds = Arc::new(LentDisks::new(self.line.clone(), opening.salvage));
+            Rc::new(Family { number: opening.vfds, since: opening.now, vfds })
         });
-        self.latest = Some(family.disks.state.clone());
-        let opener: Arc<dyn Opener> = family.disks.clone();
+        self.latest = Some(family.vfds.state.clone());
+        let opener: Arc<dyn Opener> = family.vfds.clone();
         Ok(OpenFile {
             recent: LruCache::new(MAX_HANDLES),
             kept: HashMap::new(),
@@ -113,7 +113,7 @@ impl Files {
     }
 
     /// What the reads for the present call, and earlier ones of the same disks, have met.
-    pub fn take_state(&mut self) -> Option<Arc<State>> {
+    pub fn take_state(&mut self) -> Option<Arc<SourceState>> {
         self.latest.take()
     }
 

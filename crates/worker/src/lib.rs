@@ -30,8 +30,8 @@ pub use hdf5::version;
 
 use files::Files;
 use h5fs_base::platform::{self, processes};
-use h5fs_store::protocol::wire::{Done, Notice, Order};
-use h5fs_store::protocol::{VERSION, Vitals, WORKER_FLAG, WORKER_NAME};
+use h5fs_store::protocol::wire::{Done, Notice, Rpc};
+use h5fs_store::protocol::{Heartbeat, VERSION, WORKER_FLAG, WORKER_NAME};
 use hdf5::vitals;
 use line::Line;
 use memory::Memory;
@@ -88,7 +88,7 @@ fn run(server: u32) -> io::Result<()> {
     let requests = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let notices = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     let shared = Box::leak(Box::new(MmapRaw::map_raw(&io::stderr())?));
-    if shared.len() != size_of::<Vitals>() {
+    if shared.len() != size_of::<Heartbeat>() {
         return Err(io::ErrorKind::InvalidInput.into());
     }
     // SAFETY: the mapping is aligned to a page, has the size of the type and lasts for good. It starts as zeros.
@@ -128,7 +128,7 @@ fn serve(requests: UnixStream, mut notices: UnixStream, mut memory: Option<Memor
 
 /// The reply and its payload, or why the worker cannot go on.
 fn carry_out(
-    order: &Order,
+    order: &Rpc,
     payload: &[u8],
     line: &Line,
     files: &mut Files,

@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 
 use super::memory;
 use crate::hdf5::vitals;
-use h5fs_store::protocol::wire::{self, BUFFER, Notice, Request};
-use h5fs_store::source::Identity;
+use h5fs_store::protocol::wire::{self, BUFFER, Notice, WorkerRequest};
+use h5fs_store::source::FileIdentity;
 
 /// The worker's sockets. Only one thread uses them; the lock is there so that libhdf5's callbacks can share them.
 pub struct Line(Mutex<Ends>);
@@ -61,7 +61,7 @@ impl Line {
     }
 
     /// A request and its payload.
-    pub fn next_request(&self) -> io::Result<(Request, Vec<u8>)> {
+    pub fn next_request(&self) -> io::Result<(WorkerRequest, Vec<u8>)> {
         let requests = &mut self.0.lock().requests;
         let (request, payload_len) =
             wire::receive_noting(requests, |len| memory::allow_more(len.saturating_mul(4)))?;
@@ -111,7 +111,7 @@ impl Line {
         self.0.lock().loan.written
     }
 
-    pub fn write(&self, disk: Identity, offset: u64, data: &[u8]) {
+    pub fn write(&self, vfd: FileIdentity, offset: u64, data: &[u8]) {
         let address = data.as_ptr().addr();
         let mut ends = self.0.lock();
         let Loan { addresses, written } = &mut ends.loan;
@@ -119,9 +119,9 @@ impl Line {
             *written += data.len();
             let start = address - addresses.start;
             drop(ends);
-            return self.tell(&Notice::WriteBack { disk, offset, start, len: data.len() }, &[]);
+            return self.tell(&Notice::WriteBack { vfd, offset, start, len: data.len() }, &[]);
         }
         drop(ends);
-        self.tell(&Notice::Write { disk, offset }, data);
+        self.tell(&Notice::Write { vfd, offset }, data);
     }
 }

@@ -10,27 +10,27 @@ use parking_lot::Mutex;
 use super::line::Line;
 use super::memory;
 use h5fs_base::error::Result;
-use h5fs_store::protocol::wire::{Lent, Notice};
-use h5fs_store::source::{Disk, Identity, LocalFile, Opener, Source, Stamp, State};
+use h5fs_store::protocol::wire::{Notice, VfdInfo};
+use h5fs_store::source::{FileIdentity, LocalFile, Opener, Source, SourceState, Stamp, VfdFile};
 
 /// libhdf5 keeps all sources of some virtual datasets open. Past this many, the server reads for it.
 const MAX_DESCRIPTORS: usize = 32;
 /// What libhdf5 takes for each open file, most of it for its cache's table.
 const MEMORY_FOR_A_FILE: u64 = 1 << 20;
 
-/// The worker's side of one [`Disks`](h5fs_store::source::Disks).
+/// The worker's side of one [`VfdSet`](h5fs_store::source::VfdSet).
 pub struct LentDisks {
     line: Arc<Line>,
     salvage: bool,
-    pub state: Arc<State>,
+    pub state: Arc<SourceState>,
     open: Mutex<Open>,
 }
 
 #[derive(Default)]
 struct Open {
-    by_path: HashMap<PathBuf, Weak<Disk>>,
+    by_path: HashMap<PathBuf, Weak<VfdFile>>,
     /// libhdf5 takes two disks for one file only if they are the same value.
-    by_identity: HashMap<Identity, Weak<Disk>>,
+    by_identity: HashMap<FileIdentity, Weak<VfdFile>>,
 }
 
 impl LentDisks {
@@ -38,43 +38,47 @@ impl LentDisks {
         Self { line, salvage, state: Arc::default(), open: Mutex::default() }
     }
 
-    pub fn open_disks(&self) -> Vec<Arc<Disk>> {
+    pub fn open_vfds(&self) -> Vec<Arc<VfdFile>> {
         self.open.lock().by_identity.values().filter_map(Weak::upgrade).collect()
     }
 }
 
 impl Opener for LentDisks {
-    fn open(&self, path: &Path) -> Result<Arc<Disk>> {
+    fn open(&self, path: &Path) -> Result<Arc<VfdFile>> {
         let mut open = self.open.lock();
-        if let Some(disk) = open.by_path.get(path).and_then(Weak::upgrade) {
-            return Ok(disk);
+        if let Some(vfd) = open.by_path.get(path).and_then(Weak::upgrade) {
+            return Ok(vfd);
         }
         if open.by_path.len() == open.by_path.capacity() || open.by_identity.len() == MAX_DESCRIPTORS {
-            open.by_path.retain(|_, disk| disk.strong_count() > 0);
-            open.by_identity.retain(|_, disk| disk.strong_count() > 0);
+            open.by_path.retain(|_, vfd| vfd.strong_count() > 0);
+            open.by_identity.retain(|_, vfd| vfd.strong_count() > 0);
         }
         let wants_descriptor = open.by_identity.len() < MAX_DESCRIPTORS;
-        let (lent, descriptor) =
-            self.line.ask::<Result<Lent>>(&Notice::Open { path: path.into(), wants_descriptor }, &mut [])?;
-        let Lent { stamp, len, superblock, is_written, is_slow } = lent?;
+        let (lent, descriptor) = self
+            .line
+            .ask::<Result<VfdInfo>>(&Notice::Open { path: path.into(), wants_descriptor }, &mut [])?;
+        let VfdInfo { stamp, len, superblock, is_written, is_slow } = lent?;
         memory::allow_more(MEMORY_FOR_A_FILE);
-        let disk = open.by_identity.get(&stamp.identity).and_then(Weak::upgrade).unwrap_or_else(|| {
+        let vfd = open.by_identity.get(&stamp.identity).and_then(Weak::upgrade).unwrap_or_else(|| {
             Arc::new(match descriptor {
                 Some(file) => {
                     let source =
                         LocalFile::adopt(path, file.into(), stamp, superblock.as_ref(), self.state.clone());
-                    Disk::new(source, superblock)
+                    VfdFile::new(source, superblock)
                 }
                 None => {
                     let grows = superblock.as_ref().is_some_and(|superblock| superblock.swmr);
                     let line = self.line.clone();
-                    Disk::new(Relay { line, stamp, len: len.into(), grows, is_slow, is_written }, superblock)
+                    VfdFile::new(
+                        Relay { line, stamp, len: len.into(), grows, is_slow, is_written },
+                        superblock,
+                    )
                 }
             })
         });
-        open.by_identity.insert(stamp.identity, Arc::downgrade(&disk));
-        open.by_path.insert(path.to_owned(), Arc::downgrade(&disk));
-        Ok(disk)
+        open.by_identity.insert(stamp.identity, Arc::downgrade(&vfd));
+        open.by_path.insert(path.to_owned(), Arc::downgrade(&vfd));
+        Ok(vfd)
     }
 
     fn salvages(&self) -> bool {
@@ -95,7 +99,7 @@ struct Relay {
 
 impl Source for Relay {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
-        self.line.ask(&Notice::Read { disk: self.stamp.identity, offset, len: out.len() }, out)?.0
+        self.line.ask(&Notice::Read { vfd: self.stamp.identity, offset, len: out.len() }, out)?.0
     }
 
     fn len(&self) -> u64 {
@@ -103,7 +107,7 @@ impl Source for Relay {
     }
 
     fn present_len(&self) -> u64 {
-        let ask = || self.line.ask(&Notice::PresentLen { disk: self.stamp.identity }, &mut []).ok();
+        let ask = || self.line.ask(&Notice::PresentLen { vfd: self.stamp.identity }, &mut []).ok();
         self.grows.then(ask).flatten().map_or(self.len(), |answer| answer.0)
     }
 
@@ -128,7 +132,7 @@ impl Source for Relay {
 
     fn set_len(&self, len: u64) {
         if self.is_written && self.len.swap(len, Relaxed) != len {
-            self.line.tell(&Notice::SetLen { disk: self.stamp.identity, len }, &[]);
+            self.line.tell(&Notice::SetLen { vfd: self.stamp.identity, len }, &[]);
         }
     }
 }

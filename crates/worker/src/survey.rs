@@ -6,37 +6,41 @@ use std::time::{Duration, Instant};
 use super::Task;
 use crate::hdf5::{self, vitals};
 use h5fs_base::error::Result;
-use h5fs_base::model::{Address, Body, Detail, LinkTarget, Sketch};
+use h5fs_base::model::{Address, Detail, LinkTarget, ObjBody, ObjSummary};
 
 /// One call stops after this, so that others get their turn at the worker and its reply stays small.
 const MAX_BATCH: Duration = Duration::from_millis(30);
 
-pub fn one(task: &mut Task, detail: Detail) -> Result<Sketch> {
-    hdf5::sketch(&task.file()?, task.address(), detail)
+pub fn one(task: &mut Task, detail: Detail) -> Result<ObjSummary> {
+    hdf5::summary(&task.file()?, task.address(), detail)
 }
 
 /// Goes depth first, for as long as there is time. An object that fails has `None`, and is left for a call of its own.
-pub fn many(task: &mut Task, first: &[Address], detail: Detail) -> Result<Vec<(Address, Option<Sketch>)>> {
-    let mut sketches = Vec::new();
+pub fn many(
+    task: &mut Task,
+    first: &[Address],
+    detail: Detail,
+) -> Result<Vec<(Address, Option<ObjSummary>)>> {
+    let mut summaries = Vec::new();
     if !task.may_guess() {
-        return Ok(sketches);
+        return Ok(summaries);
     }
     let file = task.file()?;
     let start = Instant::now();
     let mut seen: HashSet<Address> = first.iter().copied().collect();
     let mut pending: Vec<Address> = first.iter().rev().copied().collect();
     while let Some(address) = pending.pop() {
-        let sketch = vitals::guessing(|| hdf5::sketch(&file, address, detail)).ok();
-        if let Some(Sketch { body: Ok(Body::Group(links)), .. }) = &sketch {
+        let summary = vitals::guessing(|| hdf5::summary(&file, address, detail)).ok();
+        if let Some(ObjSummary { body: Ok(ObjBody::Group(links)), .. }) = &summary {
             pending.extend(links.iter().rev().filter_map(|(_, target)| match target {
                 LinkTarget::Hard(child) => seen.insert(*child).then_some(*child),
                 _ => None,
             }));
         }
-        sketches.push((address, sketch));
+        summaries.push((address, summary));
         if start.elapsed() >= MAX_BATCH {
             break;
         }
     }
-    Ok(sketches)
+    Ok(summaries)
 }

@@ -14,10 +14,10 @@ use crate::hdf5::{self, vitals};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Grid, Hyperslab};
 use h5fs_base::memory::zeroed;
-use h5fs_base::model::{Address, ChunkPlace, Dataspace, Header, Kind, Layout, LinkTarget, NewDataset};
+use h5fs_base::model::{Address, ChunkInfo, Dataspace, Header, Kind, Layout, LinkTarget, NewDataset};
 use h5fs_store::protocol::PackedLinks;
-use h5fs_store::protocol::calls::{Description, Found, KnownAttribute, Member, Opened};
-use h5fs_store::protocol::wire::{Notice, Order};
+use h5fs_store::protocol::calls::{Description, FileInfo, KnownAttribute, LinkLookup, MemberInfo};
+use h5fs_store::protocol::wire::{Notice, Rpc};
 
 /// Working ahead stops after this, as the request at hand is waiting.
 const MAX_GUESS: Duration = Duration::from_millis(10);
@@ -31,7 +31,7 @@ const FEW_ATTRIBUTES: u64 = 16;
 const PLACES_PER_NOTICE: usize = 4096;
 
 pub struct Task<'a> {
-    order: &'a Order,
+    order: &'a Rpc,
     pub payload: &'a [u8],
     line: &'a Line,
     files: &'a mut Files,
@@ -39,7 +39,7 @@ pub struct Task<'a> {
 }
 
 impl<'a> Task<'a> {
-    pub(super) fn new(order: &'a Order, payload: &'a [u8], line: &'a Line, files: &'a mut Files) -> Self {
+    pub(super) fn new(order: &'a Rpc, payload: &'a [u8], line: &'a Line, files: &'a mut Files) -> Self {
         if let Some(open) = order.file.as_ref().and_then(|file| files.peek(file.number)) {
             order.release.iter().for_each(|&address| open.release(address));
         }
@@ -99,14 +99,14 @@ impl<'a> Task<'a> {
         vitals::waiting(|| hdf5::create_file(path))
     }
 
-    pub fn opened(&mut self) -> Result<Opened> {
+    pub fn opened(&mut self) -> Result<FileInfo> {
         let OpenFile { file, family, .. } = self.open()?;
-        let is_set = file.disk().is_none();
-        let members = if is_set { family.disks.open_disks() } else { Vec::new() };
-        let newest = members.iter().max_by_key(|disk| disk.modified()).unwrap_or(file.first_disk());
-        Ok(Opened {
+        let is_set = file.vfd().is_none();
+        let members = if is_set { family.vfds.open_vfds() } else { Vec::new() };
+        let newest = members.iter().max_by_key(|vfd| vfd.modified()).unwrap_or(file.first_vfd());
+        Ok(FileInfo {
             path: file.path().into(),
-            first: file.first_disk().identity(),
+            first: file.first_vfd().identity(),
             newest: newest.source().version(),
             is_set,
             has_cache_image: file.has_cache_image(),
@@ -124,14 +124,14 @@ impl<'a> Task<'a> {
         Ok(listing)
     }
 
-    pub fn look_up(&mut self, name: &[u8]) -> Result<Found> {
+    pub fn look_up(&mut self, name: &[u8]) -> Result<LinkLookup> {
         let group = self.group()?;
         let target = group.link(name)?;
         let header = matches!(target, Some(LinkTarget::Hard(_))).then(|| group.child(name));
-        Ok(Found { target, header })
+        Ok(LinkLookup { target, header })
     }
 
-    pub fn members(&mut self, names: &[ByteBuf], with_descriptions: bool) -> Result<Vec<Option<Member>>> {
+    pub fn members(&mut self, names: &[ByteBuf], with_descriptions: bool) -> Result<Vec<Option<MemberInfo>>> {
         if !self.order.may_guess {
             return Ok(Vec::new());
         }
@@ -140,7 +140,7 @@ impl<'a> Task<'a> {
             let header = group.child(name).ok()?;
             let is_wanted = with_descriptions && header.kind == Kind::Dataset;
             let description = is_wanted.then(|| task.describe_quickly(header.address)).flatten();
-            Some(Member { header, description: description.filter(Description::is_lasting) })
+            Some(MemberInfo { header, description: description.filter(Description::is_lasting) })
         }))
     }
 
@@ -241,7 +241,7 @@ impl<'a> Task<'a> {
         grid: &Grid,
         numbers: &[u64],
         limit: u64,
-    ) -> Result<Vec<Result<Option<ChunkPlace>>>> {
+    ) -> Result<Vec<Result<Option<ChunkInfo>>>> {
         let dataset = self.dataset()?;
         Ok(numbers.iter().map(|&number| dataset.chunk_place(number, &grid.corner(number), limit)).collect())
     }

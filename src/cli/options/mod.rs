@@ -18,7 +18,7 @@ use super::spelling::nearest;
 use crate::fuse;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_core::vfs::{self, Access, Synchronous};
-use h5fs_core::{OpenOptions, Reach, Settings};
+use h5fs_core::{Allow, OpenOptions, Settings};
 use settings::Wishes;
 use words::expected;
 
@@ -65,9 +65,9 @@ pub fn parse(arguments: &[OsString], runtime: Settings) -> Result<Options> {
         Synchronous::Names => Some(fuse::Flag::DIRSYNC),
         Synchronous::Nothing => None,
     });
-    let reaches = &mut options.vfs.open.reaches;
+    let policy = &mut options.vfs.open.policy;
     options.vfs.access = match options.wishes {
-        Wishes { writable: true, .. } if reaches.salvage => {
+        Wishes { writable: true, .. } if policy.salvage => {
             return Err(Error::invalid("-o salvage only reads; leave out rw and create"));
         }
         Wishes { writable: true, create: true, .. } => Access::Create,
@@ -77,8 +77,8 @@ pub fn parse(arguments: &[OsString], runtime: Settings) -> Result<Options> {
         }
         _ => Access::Read,
     };
-    if let Some(reach) = options.wishes.external.or(options.fuse.allow_other.then_some(Reach::Beside)) {
-        (reaches.linked, reaches.raw) = (reach, reach);
+    if let Some(reach) = options.wishes.external.or(options.fuse.allow_other.then_some(Allow::Beside)) {
+        (policy.linked, policy.raw) = (reach, reach);
     }
     Ok(options)
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::cli::logger::{self, Sink};
 use crate::fuse;
 use h5fs_core::location::is_hdf5;
-use h5fs_core::{Error, Reach, Result, Settings, vfs};
+use h5fs_core::{Allow, Error, Result, Settings, vfs};
 
 /// A mount's settings, apart from its file and mount point.
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ pub struct Options {
 pub(super) struct Wishes {
     pub writable: bool,
     pub create: bool,
-    pub external: Option<Reach>,
+    pub external: Option<Allow>,
 }
 
 impl Options {

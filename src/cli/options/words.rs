@@ -9,7 +9,7 @@ use nix::unistd::{Group, User};
 use super::settings::Options;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_core::vfs::Synchronous;
-use h5fs_core::{ByteOrder, Credentials, Driver, Format, Listed, Reach};
+use h5fs_core::{Allow, ByteOrder, Credentials, Driver, Format, Listed};
 
 const MAX_THREADS: usize = 1024;
 
@@ -128,7 +128,7 @@ pub const WORDS: &[Word] = &[
                   allow_other, the default is beside for all three. Only any allows a hidden file, or a hidden \
                   folder that FILE is not in. Other files are never written.",
         kind: Kind::Choice(&["none", "beside", "any"], |options, n| {
-            options.wishes.external = Some([Reach::None, Reach::Beside, Reach::Any][n]);
+            options.wishes.external = Some([Allow::None, Allow::Beside, Allow::Any][n]);
         }),
     },
     Word {
@@ -159,13 +159,13 @@ pub const WORDS: &[Word] = &[
         summary: "Read a file that another program is writing",
         details: "Otherwise that gives EBUSY, unless the writer uses SWMR. What it has not flushed may read as \
                   zeros, as old values or as damage.",
-        kind: Kind::Switch(|options| options.vfs.open.reaches.peek = true),
+        kind: Kind::Switch(|options| options.vfs.open.policy.peek = true),
     },
     Word {
         name: "salvage",
         summary: "Read what is intact of a truncated file",
         details: "Whatever lies past the end gives EIO. The file cannot be changed.",
-        kind: Kind::Switch(|options| options.vfs.open.reaches.salvage = true),
+        kind: Kind::Switch(|options| options.vfs.open.policy.salvage = true),
     },
     Word {
         name: "sync",

@@ -7,7 +7,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use h5fs_base::platform::threads::{self, Fate};
+use h5fs_base::platform::threads::{self, SignalState};
 
 /// A request that is answered within this time is never interrupted.
 const GRACE: Duration = Duration::from_millis(100);
@@ -51,9 +51,9 @@ impl Caller {
     /// Whether the calling program is ending, or has been asked to stop. Call this only if it [needs
     /// watching](Self::needs_watching).
     pub(super) fn has_given_up(&self) -> bool {
-        match (threads::fate(self.thread), self.waiting) {
-            (Fate::Ending, _) | (Fate::AskedToStop, Waiting::InCall) => true,
-            (Fate::Unknown, Waiting::InCall) => self.since.elapsed() >= BLIND_GRACE,
+        match (threads::signal_state(self.thread), self.waiting) {
+            (SignalState::Ending, _) | (SignalState::AskedToStop, Waiting::InCall) => true,
+            (SignalState::Unknown, Waiting::InCall) => self.since.elapsed() >= BLIND_GRACE,
             _ => false,
         }
     }

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Blocks {
+pub struct BlockSel {
     pub start: u64,
     pub stride: u64,
     pub count: u64,
     pub length: u64,
 }
 
-impl Blocks {
+impl BlockSel {
     /// A `count` or `length` without limit.
     pub const ENDLESS: u64 = u64::MAX;
 

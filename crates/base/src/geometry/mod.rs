@@ -10,10 +10,10 @@ mod strided;
 mod tests;
 mod windows;
 
-pub use blocks::Blocks;
+pub use blocks::BlockSel;
 pub use grid::{Grid, Overlap, Touched};
 pub use hyperslab::{Hyperslab, Span, cover, element_count};
-pub use runs::{Region, Target, contiguous_start, copy, copy_to, for_each_run, run_length};
+pub use runs::{CopyTarget, Region, contiguous_start, copy, copy_to, for_each_run, run_length};
 pub use strided::gather;
 pub use windows::Windows;
 

@@ -90,11 +90,11 @@ pub fn for_each_run(from: Region, to: Region, mut visit: impl FnMut(u64, u64, u6
 }
 
 /// Memory that lends out one run of bytes at a time.
-pub trait Target {
+pub trait CopyTarget {
     fn run(&mut self, start: usize, len: usize) -> &mut [u8];
 }
 
-impl Target for &mut [u8] {
+impl CopyTarget for &mut [u8] {
     #[inline]
     fn run(&mut self, start: usize, len: usize) -> &mut [u8] {
         &mut self[start..][..len]
@@ -107,7 +107,7 @@ pub fn copy(source: &[u8], from: Region, target: &mut [u8], to: Region, size: us
 }
 
 /// [`copy`] to any target, of which it takes only what `to` selects.
-pub fn copy_to(source: &[u8], from: Region, target: impl Target, to: Region, size: usize) {
+pub fn copy_to(source: &[u8], from: Region, target: impl CopyTarget, to: Region, size: usize) {
     // In a column or a colour channel each run is one number. A constant length copies it without calling
     // `memcpy`.
     let copy = match run_length(from, to) as usize * size {
@@ -124,7 +124,7 @@ pub fn copy_to(source: &[u8], from: Region, target: impl Target, to: Region, siz
 fn copy_runs<const LEN: usize>(
     source: &[u8],
     from: Region,
-    mut target: impl Target,
+    mut target: impl CopyTarget,
     to: Region,
     size: usize,
 ) {

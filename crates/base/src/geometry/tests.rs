@@ -110,7 +110,7 @@ proptest! {
         (start, length, gap, count) in (0..9u64, 1..4u64, 0..4u64, 1..6u64),
         span in (0..19u64, 1..7u64, 1..6u64),
     ) {
-        let (blocks, span) = (Blocks { start, stride: length + gap, count, length }, Span { start: span.0, step: span.1, count: span.2 });
+        let (blocks, span) = (BlockSel { start, stride: length + gap, count, length }, Span { start: span.0, step: span.1, count: span.2 });
         let holds = |block: &u64| (0..span.count).any(|n| (0..length).any(|k| start + block * blocks.stride + k == span.at(n)));
         prop_assert_eq!(blocks.hit_by(span).collect::<Vec<_>>(), (0..count).filter(holds).collect::<Vec<_>>());
     }

@@ -14,7 +14,7 @@ use super::element_count;
 pub struct Windows {
     total: u64,
     /// The elements that share their indices on all axes before the first one that chunks extend along.
-    sweep: u64,
+    section: u64,
     band: u64,
     window: u64,
 }
@@ -28,17 +28,17 @@ impl Windows {
             .map(|axis| (element_count(&shape[axis + 1..]).max(1), grain[axis].min(shape[axis]), shape[axis]))
             .find(|&(_, rows, _)| rows > 1)
             .unwrap_or((1, 1, total));
-        let (sweep, band) = (row.saturating_mul(extent), row.saturating_mul(rows));
-        if sweep <= usual {
-            let window = usual / sweep * sweep;
-            Self { total, sweep: total, band: window, window }
+        let (section, band) = (row.saturating_mul(extent), row.saturating_mul(rows));
+        if section <= usual {
+            let window = usual / section * section;
+            Self { total, section: total, band: window, window }
         } else if band <= most {
             let window = (usual / band).max(1) * band;
-            Self { total, sweep, band: window, window }
+            Self { total, section, band: window, window }
         } else if row <= most {
-            Self { total, sweep, band, window: rows.div_ceil(rows.div_ceil(most / row)) * row }
+            Self { total, section, band, window: rows.div_ceil(rows.div_ceil(most / row)) * row }
         } else {
-            Self { total, sweep, band, window: most }
+            Self { total, section, band, window: most }
         }
     }
 
@@ -49,7 +49,7 @@ impl Windows {
 
     /// The window that holds `element`.
     pub fn around(&self, element: u64) -> Range<u64> {
-        [self.sweep, self.band, self.window].into_iter().fold(0..self.total, |outer, length| {
+        [self.section, self.band, self.window].into_iter().fold(0..self.total, |outer, length| {
             let start = element - (element - outer.start) % length;
             start..start.saturating_add(length).min(outer.end)
         })

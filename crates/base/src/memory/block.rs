@@ -15,13 +15,13 @@ pub fn zeroed(len: u64) -> Result<Vec<u8>> {
         .map_err(|()| Error::new(ErrorKind::Os(libc::ENOMEM), format!("cannot allocate {len} bytes")))
 }
 
-pub enum Block {
+pub enum MemoryBlock {
     Allocated(Vec<u8>),
     /// The range is the usable part. The rest of the mapping is never touched, and so takes no memory.
     Mapped(MmapMut, Range<usize>),
 }
 
-impl Block {
+impl MemoryBlock {
     /// A block that starts a page, and returns to the system when it is dropped. It asks for the huge pages
     /// that it fills: each takes one fault instead of 512, and is pinned for a reply in half the time.
     pub fn map(len: usize) -> Result<Self> {
@@ -36,13 +36,13 @@ impl Block {
     }
 }
 
-impl Default for Block {
+impl Default for MemoryBlock {
     fn default() -> Self {
         Self::Allocated(Vec::new())
     }
 }
 
-impl Deref for Block {
+impl Deref for MemoryBlock {
     type Target = [u8];
 
     #[inline]
@@ -54,7 +54,7 @@ impl Deref for Block {
     }
 }
 
-impl DerefMut for Block {
+impl DerefMut for MemoryBlock {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         match self {

@@ -3,4 +3,4 @@
 mod block;
 pub mod streaming;
 
-pub use block::{Block, HUGE_PAGE, zeroed};
+pub use block::{HUGE_PAGE, MemoryBlock, zeroed};

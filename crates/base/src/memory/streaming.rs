@@ -18,13 +18,13 @@ pub fn finish() {
 
 /// A series of copies. Their targets are not to be used or handed over until it is dropped.
 #[derive(Default)]
-pub struct Stream {
+pub struct StreamingCopy {
     #[cfg(target_arch = "x86_64")]
     previous: usize,
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-impl Stream {
+impl StreamingCopy {
     #[inline]
     pub fn copy(&mut self, source: &[u8], target: &mut [u8]) {
         target.copy_from_slice(source);
@@ -40,7 +40,7 @@ mod x86_64 {
     /// How many runs ahead to prefetch. Copying that many takes about as long as memory does to answer.
     const AHEAD: usize = 8;
 
-    impl super::Stream {
+    impl super::StreamingCopy {
         /// As `copy_from_slice`.
         #[inline(always)]
         pub fn copy(&mut self, source: &[u8], target: &mut [u8]) {
@@ -85,7 +85,7 @@ mod x86_64 {
         }
     }
 
-    impl Drop for super::Stream {
+    impl Drop for super::StreamingCopy {
         fn drop(&mut self) {
             super::finish();
         }
@@ -99,7 +99,7 @@ mod tests {
         let source: Vec<u8> = (1..=255).collect();
         for (start, len) in (0..70).flat_map(|start| (0..200).map(move |len| (start, len))) {
             let (mut ours, mut plain) = ([0; 300], [0; 300]);
-            super::Stream::default().copy(&source[3..3 + len], &mut ours[start..start + len]);
+            super::StreamingCopy::default().copy(&source[3..3 + len], &mut ours[start..start + len]);
             plain[start..start + len].copy_from_slice(&source[3..3 + len]);
             assert_eq!(ours, plain);
         }

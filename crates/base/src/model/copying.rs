@@ -17,7 +17,7 @@ pub struct OriginalLink {
 
 /// Whether a type's elements point to other places in their file. Only plain ones can be copied as bytes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Content {
+pub enum PointerKind {
     Plain,
     VariableLength,
     /// With or without variable-length data.
@@ -30,7 +30,7 @@ pub struct StoredForm {
     pub layout: Layout,
     /// `None` for a null dataspace.
     pub space: Option<Dataspace>,
-    pub content: Content,
+    pub content: PointerKind,
     /// The stored size of an element. For content that is not plain it may be a few bytes off.
     pub element_size: usize,
     /// How many chunks have been written. Data that is not chunked counts as one.
@@ -51,7 +51,7 @@ pub struct NewChunks {
 
 /// A chunk for which the copy needs room.
 #[derive(Serialize, Deserialize)]
-pub struct ChunkRoom {
+pub struct ChunkToPlace {
     pub corner: Axes<u64>,
     pub len: usize,
     /// A bit for each filter that was not applied.

@@ -48,7 +48,7 @@ pub struct Dataspace {
 
 /// Where a chunk is stored.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct ChunkPlace {
+pub struct ChunkInfo {
     pub number: u64,
     /// From the start of the file, any user block included.
     pub offset: u64,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::geometry::Blocks;
+use crate::geometry::BlockSel;
 
 /// Which part of which dataset supplies which part of the virtual one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,9 +19,9 @@ pub struct Mapping {
 pub enum Selection {
     All,
     /// Evenly spaced blocks along each axis.
-    Regular(Vec<Blocks>),
+    Regular(Vec<BlockSel>),
     /// Anything else, known by the box around it.
-    Within(Vec<Blocks>),
+    Within(Vec<BlockSel>),
     Nothing,
 }
 
@@ -33,9 +33,9 @@ impl Selection {
             Self::Nothing => "none".into(),
             Self::Within(_) => "irregular".into(),
             Self::Regular(axes) => {
-                let each = |part: fn(&Blocks) -> u64| -> Vec<_> {
+                let each = |part: fn(&BlockSel) -> u64| -> Vec<_> {
                     axes.iter()
-                        .map(|axis| Some(part(axis)).filter(|&value| value != Blocks::ENDLESS))
+                        .map(|axis| Some(part(axis)).filter(|&value| value != BlockSel::ENDLESS))
                         .collect()
                 };
                 json!({"start": each(|a| a.start), "stride": each(|a| a.stride), "count": each(|a| a.count), "block": each(|a| a.length)})

@@ -11,18 +11,18 @@ mod manifest;
 mod mapping;
 mod objects;
 mod order;
-mod rehome;
-mod sketch;
+mod relocate;
 mod status;
+mod summary;
 
 pub use conversion::Conversion;
-pub use copying::{ChunkRoom, Content, Dangling, NewChunks, OriginalLink, Remainder, StoredForm};
+pub use copying::{ChunkToPlace, Dangling, NewChunks, OriginalLink, PointerKind, Remainder, StoredForm};
 pub use datatype::{Class, Datatype, Member, Padding};
 pub use decoded::{Decoded, Labels, NOT_A_TIME, TIME_UNITS, TimeUnit};
 pub use elements::{Elements, Heap};
 pub use filter::Filter;
 pub use layout::{
-    ChunkPlace, Chunking, Dataspace, Driver, Layout, MAX_CHUNK, NewDataset, Segment, most_stored,
+    ChunkInfo, Chunking, Dataspace, Driver, Layout, MAX_CHUNK, NewDataset, Segment, most_stored,
 };
 pub use manifest::{AttributeType, EncodedType, Manifest, ObjectType};
 pub use mapping::{Mapping, Selection};
@@ -30,6 +30,6 @@ pub use objects::{
     Address, Attribute, DIMENSION_LIST, Header, Kind, Link, LinkTarget, REFERENCE_LIST, StoredAs,
 };
 pub use order::{ByteOrder, Endian, Swaps};
-pub use rehome::rehome;
-pub use sketch::{Body, Detail, Glimpse, Outline, Sketch};
+pub use relocate::relocate;
 pub use status::Status;
+pub use summary::{Detail, ObjBody, ObjSummary, Preview, ValueSummary};

@@ -10,7 +10,7 @@ const PF_FORKNOEXEC: u64 = 0x40;
 const PF_SIGNALED: u64 = 0x400;
 
 /// The fields of `/proc/PID/stat` that are used.
-pub(super) struct Stat {
+pub(super) struct ProcStat {
     parent: u32,
     flags: u64,
     /// In clock ticks since the system started.
@@ -19,7 +19,7 @@ pub(super) struct Stat {
     exit_status: u64,
 }
 
-impl Stat {
+impl ProcStat {
     pub fn of(thread: u32) -> Option<Self> {
         let stat = procfs::read(thread, "stat")?;
         // The command's name comes before, in brackets, and may hold any bytes.
@@ -43,7 +43,7 @@ pub fn process_of(thread: u32) -> Option<u32> {
 /// The signal that the thread is dying of, so that the kernel closes its files for it. A program that catches the
 /// signal says so by exiting with 128 plus its number. It is 0 if the system does not tell which.
 pub fn fatal_signal(thread: u32) -> Option<i32> {
-    let Stat { flags, exit_status, .. } = Stat::of(thread)?;
+    let ProcStat { flags, exit_status, .. } = ProcStat::of(thread)?;
     match exit_status >> 8 {
         _ if flags & PF_SIGNALED != 0 => Some((exit_status & 0x7f) as i32),
         status @ 129..160 if flags & PF_EXITING != 0 => Some(status as i32 - 128),
@@ -53,7 +53,7 @@ pub fn fatal_signal(thread: u32) -> Option<i32> {
 
 /// Whether the thread is exiting with a status other than 0, so that the kernel closes its files for it.
 pub fn is_failing(thread: u32) -> bool {
-    Stat::of(thread).is_some_and(|stat| stat.flags & PF_EXITING != 0 && stat.exit_status != 0)
+    ProcStat::of(thread).is_some_and(|stat| stat.flags & PF_EXITING != 0 && stat.exit_status != 0)
 }
 
 /// One run of a program, with its threads and with the forks that have not started a program of their own.
@@ -68,10 +68,10 @@ impl Program {
     /// `None` for a thread that cannot be seen from here.
     pub fn of(thread: u32) -> Option<Self> {
         let mut process = process_of(thread)?;
-        let mut stat = Stat::of(process)?;
+        let mut stat = ProcStat::of(process)?;
         while stat.flags & PF_FORKNOEXEC != 0
             && stat.parent > 1
-            && let Some(parent) = Stat::of(stat.parent)
+            && let Some(parent) = ProcStat::of(stat.parent)
         {
             (process, stat) = (stat.parent, parent);
         }
@@ -97,7 +97,7 @@ impl Client {
 
 /// What a thread wants of the name that it is looking up.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum LookupIntent {
     /// `mkdir`, or `open` with `O_EXCL`. These fail if the name exists.
     CreateExclusively,
     /// Any other `open`.
@@ -107,7 +107,7 @@ pub enum Purpose {
     Unknown,
 }
 
-pub fn purpose(thread: u32) -> Purpose {
+pub fn purpose(thread: u32) -> LookupIntent {
     /// The file says "running" until the thread has gone to sleep on its request.
     const MAX_TRIES: usize = 1000;
     let read = || procfs::read(thread, "syscall").unwrap_or_default();
@@ -116,18 +116,18 @@ pub fn purpose(thread: u32) -> Purpose {
     let mut words = call.split_ascii_whitespace();
     match words.next().and_then(|number| number.parse::<libc::c_long>().ok()) {
         #[cfg(target_arch = "x86_64")]
-        Some(libc::SYS_mkdir) => Purpose::CreateExclusively,
-        Some(libc::SYS_mkdirat) => Purpose::CreateExclusively,
+        Some(libc::SYS_mkdir) => LookupIntent::CreateExclusively,
+        Some(libc::SYS_mkdirat) => LookupIntent::CreateExclusively,
         #[cfg(target_arch = "x86_64")]
-        Some(libc::SYS_chmod) => Purpose::ChangeMode,
-        Some(libc::SYS_fchmodat) => Purpose::ChangeMode,
+        Some(libc::SYS_chmod) => LookupIntent::ChangeMode,
+        Some(libc::SYS_fchmodat) => LookupIntent::ChangeMode,
         Some(libc::SYS_openat) => {
             match words.nth(2).and_then(|flags| u64::from_str_radix(flags.strip_prefix("0x")?, 16).ok()) {
-                Some(flags) if flags & libc::O_EXCL as u64 != 0 => Purpose::CreateExclusively,
-                Some(flags) if flags & libc::O_PATH as u64 == 0 => Purpose::Open,
-                _ => Purpose::Unknown,
+                Some(flags) if flags & libc::O_EXCL as u64 != 0 => LookupIntent::CreateExclusively,
+                Some(flags) if flags & libc::O_PATH as u64 == 0 => LookupIntent::Open,
+                _ => LookupIntent::Unknown,
             }
         }
-        _ => Purpose::Unknown,
+        _ => LookupIntent::Unknown,
     }
 }

@@ -13,7 +13,7 @@ use nix::sys::statfs::fstatfs;
 /// Btrfs, ZFS, bcachefs, NILFS, and XFS (after `cp --reflink`).
 const COPY_ON_WRITE: [u32; 5] = [0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e, 0x3434, 0x5846_5342];
 
-pub struct Room {
+pub struct FsSpace {
     pub block_size: u64,
     pub free_blocks: u64,
 }
@@ -37,9 +37,9 @@ pub fn reserve_at_end(file: &File, len: u64) {
 }
 
 /// The room on the file's disk, or `None` if overwriting takes no new blocks there.
-pub fn room_for_copy_on_write(file: &File) -> io::Result<Option<Room>> {
+pub fn space_for_copy_on_write(file: &File) -> io::Result<Option<FsSpace>> {
     let disk = fstatfs(file)?;
-    let room = Room { block_size: disk.block_size() as u64, free_blocks: disk.blocks_available() };
+    let room = FsSpace { block_size: disk.block_size() as u64, free_blocks: disk.blocks_available() };
     Ok(COPY_ON_WRITE.contains(&(disk.filesystem_type().0 as u32)).then_some(room))
 }
 

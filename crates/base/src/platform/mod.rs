@@ -1,17 +1,17 @@
 //! What only Linux has. A port to another system starts here.
 
 pub mod callers;
-pub mod drafts;
 pub mod files;
 pub mod fork;
 pub mod futex;
-pub mod holders;
+pub mod last_close;
 pub mod locks;
 pub mod mounts;
 pub mod paths;
 pub mod processes;
 mod procfs;
 pub mod threads;
+pub mod tmpfile;
 
 use std::time::Duration;
 

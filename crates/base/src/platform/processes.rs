@@ -58,14 +58,14 @@ pub fn cores() -> u64 {
 }
 
 /// How a child ended.
-pub struct Ending {
+pub struct ChildExit {
     pub status: std::process::ExitStatus,
     /// The most bytes that it had resident.
     pub peak_memory: u64,
 }
 
 /// `None` while the child is still there.
-pub fn try_reap(child: Pid) -> Option<io::Result<Ending>> {
+pub fn try_reap(child: Pid) -> Option<io::Result<ChildExit>> {
     use std::os::unix::process::ExitStatusExt;
     let mut status = 0;
     // SAFETY: zeros are a valid `rusage`, and both pointers are to live values.
@@ -77,7 +77,7 @@ pub fn try_reap(child: Pid) -> Option<io::Result<Ending>> {
     match found {
         0 => None,
         -1 => Some(Err(io::Error::last_os_error())),
-        _ => Some(Ok(Ending { status, peak_memory: (usage.ru_maxrss as u64) << 10 })),
+        _ => Some(Ok(ChildExit { status, peak_memory: (usage.ru_maxrss as u64) << 10 })),
     }
 }
 

@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 use super::procfs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum SignalState {
     /// It has ended, or will as soon as its system call returns.
     Ending,
     /// It is about to handle SIGINT, SIGTERM or SIGQUIT, as Python does on Ctrl-C.
@@ -28,26 +28,28 @@ const ASKING_TO_STOP: u64 = mask(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGQ
 const HARMLESS: u64 = mask(&[Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGURG, Signal::SIGWINCH])
     | mask(&[Signal::SIGSTOP, Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU]);
 
-pub fn fate(thread: u32) -> Fate {
+pub fn signal_state(thread: u32) -> SignalState {
     match procfs::read(thread, "status") {
-        Some(status) => from_status(&status).unwrap_or(Fate::Unknown),
+        Some(status) => from_status(&status).unwrap_or(SignalState::Unknown),
         // /proc may hide other users' threads. No signal is sent: this only asks whether it exists.
-        None if thread != 0 && kill(Pid::from_raw(thread as i32), None) == Err(Errno::ESRCH) => Fate::Ending,
-        None => Fate::Unknown,
+        None if thread != 0 && kill(Pid::from_raw(thread as i32), None) == Err(Errno::ESRCH) => {
+            SignalState::Ending
+        }
+        None => SignalState::Unknown,
     }
 }
 
-fn from_status(status: &str) -> Option<Fate> {
+fn from_status(status: &str) -> Option<SignalState> {
     let field = |name| procfs::field(status, name);
     let signals = |name| u64::from_str_radix(field(name)?, 16).ok();
     let pending = (signals("SigPnd:")? | signals("ShdPnd:")?) & !signals("SigBlk:")? & !signals("SigIgn:")?;
     let fatal = pending & !signals("SigCgt:")? & !HARMLESS;
     Some(if fatal != 0 || field("State:")?.starts_with(['Z', 'X']) {
-        Fate::Ending
+        SignalState::Ending
     } else if pending & ASKING_TO_STOP != 0 {
-        Fate::AskedToStop
+        SignalState::AskedToStop
     } else {
-        Fate::Undisturbed
+        SignalState::Undisturbed
     })
 }
 
@@ -60,21 +62,21 @@ mod tests {
     #[test]
     fn only_fatal_signals_and_requests_to_stop_count() {
         // Pending, blocked and handled signals.
-        let cases: [([&[Signal]; 3], Fate); 7] = [
-            ([&[], &[], &[]], Fate::Undisturbed),
-            ([&[SIGKILL], &[], &[]], Fate::Ending),
-            ([&[SIGABRT], &[], &[]], Fate::Ending),
-            ([&[SIGINT, SIGALRM], &[], &[SIGINT, SIGALRM]], Fate::AskedToStop),
-            ([&[SIGALRM, SIGPROF], &[], &[SIGALRM, SIGPROF]], Fate::Undisturbed),
-            ([&[SIGCHLD, SIGTSTP], &[], &[]], Fate::Undisturbed),
-            ([&[SIGTERM], &[SIGTERM], &[]], Fate::Undisturbed),
+        let cases: [([&[Signal]; 3], SignalState); 7] = [
+            ([&[], &[], &[]], SignalState::Undisturbed),
+            ([&[SIGKILL], &[], &[]], SignalState::Ending),
+            ([&[SIGABRT], &[], &[]], SignalState::Ending),
+            ([&[SIGINT, SIGALRM], &[], &[SIGINT, SIGALRM]], SignalState::AskedToStop),
+            ([&[SIGALRM, SIGPROF], &[], &[SIGALRM, SIGPROF]], SignalState::Undisturbed),
+            ([&[SIGCHLD, SIGTSTP], &[], &[]], SignalState::Undisturbed),
+            ([&[SIGTERM], &[SIGTERM], &[]], SignalState::Undisturbed),
         ];
-        for (signals, fate) in cases {
+        for (signals, signal_state) in cases {
             let [pending, blocked, caught] = signals.map(mask);
             let status = format!(
                 "State:\tD\nSigPnd:\t0\nShdPnd:\t{pending:x}\nSigBlk:\t{blocked:x}\nSigIgn:\t0\nSigCgt:\t{caught:x}\n"
             );
-            assert_eq!(from_status(&status), Some(fate), "{status}");
+            assert_eq!(from_status(&status), Some(signal_state), "{status}");
         }
     }
 
@@ -82,8 +84,8 @@ mod tests {
     fn a_thread_is_seen_until_it_has_ended() {
         let mut child = std::process::Command::new("true").spawn().unwrap();
         child.wait().unwrap();
-        assert_eq!(fate(child.id()), Fate::Ending);
-        assert_eq!(fate(std::process::id()), Fate::Undisturbed);
-        assert_eq!(fate(0), Fate::Unknown);
+        assert_eq!(signal_state(child.id()), SignalState::Ending);
+        assert_eq!(signal_state(std::process::id()), SignalState::Undisturbed);
+        assert_eq!(signal_state(0), SignalState::Unknown);
     }
 }

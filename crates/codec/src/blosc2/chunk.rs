@@ -4,8 +4,8 @@
 use super::BAD_HEADER;
 use super::compressors::{self, Compressor};
 use super::filters::{self, Filters};
+use crate::filter::{CUT_SHORT, Fault, INVALID, Outcome, take, take_array};
 use crate::scratch::Contexts;
-use crate::stage::{CUT_SHORT, Decoded, Fault, INVALID, take, take_array};
 use h5fs_base::error::Result;
 
 const HEADER: usize = 32;
@@ -32,7 +32,7 @@ const RUN: u8 = 1;
 const MAX_SPLIT_ELEMENT: usize = 16;
 const MIN_STREAM: usize = 32;
 
-pub struct Chunk<'a> {
+pub struct Blosc2Chunk<'a> {
     /// The decoded bytes.
     pub len: usize,
     content: Content<'a>,
@@ -54,9 +54,9 @@ struct Blocks<'a> {
     filters: Filters,
 }
 
-impl<'a> Chunk<'a> {
+impl<'a> Blosc2Chunk<'a> {
     /// `stored` may go on after the chunk.
-    pub fn parse(stored: &'a [u8]) -> Decoded<Self> {
+    pub fn parse(stored: &'a [u8]) -> Outcome<Self> {
         let fields = &mut &*stored;
         let [_, _, flags, element_size] = take_array(fields)?;
         let len = take_length(fields)?;
@@ -92,7 +92,7 @@ impl<'a> Chunk<'a> {
     }
 
     /// A chunk of one value. `value` is what follows its header, if it has one.
-    pub fn special(kind: u8, element_size: usize, len: usize, value: &'a [u8]) -> Decoded<Self> {
+    pub fn special(kind: u8, element_size: usize, len: usize, value: &'a [u8]) -> Outcome<Self> {
         let value: &[u8] = match (kind, element_size) {
             (ZEROS | NEVER_WRITTEN, _) if value.is_empty() => &[0],
             (NANS, 4) if value.is_empty() => &const { 0x7FC0_0000u32.to_le_bytes() },
@@ -104,7 +104,7 @@ impl<'a> Chunk<'a> {
     }
 
     /// Decodes all of the chunk, which must be as long as `out`.
-    pub fn decode(&mut self, out: &mut [u8], contexts: &mut Contexts) -> Decoded<()> {
+    pub fn decode(&mut self, out: &mut [u8], contexts: &mut Contexts) -> Outcome<()> {
         if self.len != out.len() {
             return Err(BAD_HEADER);
         }
@@ -115,7 +115,7 @@ impl<'a> Chunk<'a> {
     }
 
     /// Decodes the block that begins at byte `start` and is as long as `out`. The first block must come first.
-    pub fn decode_block(&mut self, start: usize, out: &mut [u8], contexts: &mut Contexts) -> Decoded<()> {
+    pub fn decode_block(&mut self, start: usize, out: &mut [u8], contexts: &mut Contexts) -> Outcome<()> {
         match &mut self.content {
             Content::Repeated([byte]) => out.fill(*byte),
             Content::Repeated(value)
@@ -139,7 +139,7 @@ impl<'a> Chunk<'a> {
 }
 
 impl Blocks<'_> {
-    fn decode(&mut self, number: usize, out: &mut [u8], contexts: &mut Contexts) -> Decoded<()> {
+    fn decode(&mut self, number: usize, out: &mut [u8], contexts: &mut Contexts) -> Outcome<()> {
         let offset = take_length(&mut self.stored.get(HEADER + 4 * number..).ok_or(CUT_SHORT)?)?;
         let rest = &mut self.stored.get(offset..).filter(|_| offset > HEADER).ok_or(INVALID)?;
         let streams = if out.len() == self.block_len { self.streams } else { 1 };
@@ -164,7 +164,7 @@ impl Blocks<'_> {
     }
 }
 
-fn take_length(fields: &mut &[u8]) -> Decoded<usize> {
+fn take_length(fields: &mut &[u8]) -> Outcome<usize> {
     usize::try_from(i32::from_le_bytes(take_array(fields)?)).map_err(|_| BAD_HEADER)
 }
 

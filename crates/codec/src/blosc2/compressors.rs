@@ -4,8 +4,8 @@ use std::ffi::{c_int, c_void};
 
 use libdeflater::Decompressor;
 
+use crate::filter::{Fault, INVALID, Outcome, too_large};
 use crate::scratch::{Contexts, ZstdContexts};
-use crate::stage::{Decoded, Fault, INVALID, too_large};
 use crate::{gzip, lz4, zstd};
 use h5fs_base::error::Result;
 
@@ -66,7 +66,7 @@ impl Compressor {
         out: &mut [u8],
         inflater: &mut Option<Decompressor>,
         zstd: &mut ZstdContexts,
-    ) -> Decoded<()> {
+    ) -> Outcome<()> {
         let written = match self {
             Self::BloscLz => expand_blosclz(packed, out),
             Self::Lz4 | Self::Lz4Hc => return lz4::decompress(packed, out, out.len()),

@@ -3,8 +3,8 @@
 
 use smallvec::SmallVec;
 
-use crate::scratch::Buffer;
-use crate::stage::{Decoded, Fault};
+use crate::filter::{Fault, Outcome};
+use crate::scratch::RawBuf;
 use crate::transpose::{self, Joining};
 
 pub const SLOTS: usize = 6;
@@ -39,7 +39,7 @@ pub struct Filters {
 }
 
 impl Filters {
-    pub fn parse(extension: &[u8; 16], element_size: usize) -> Decoded<Self> {
+    pub fn parse(extension: &[u8; 16], element_size: usize) -> Outcome<Self> {
         let mut steps = SmallVec::new();
         for slot in (0..SLOTS).rev() {
             let size = match extension[SETTINGS + slot] {
@@ -65,10 +65,10 @@ impl Filters {
         &mut self,
         is_first: bool,
         out: &mut [u8],
-        buffer: &mut Buffer,
-        spare: &mut Buffer,
-        decompress: impl FnOnce(&mut [u8]) -> Decoded<()>,
-    ) -> Decoded<()> {
+        buffer: &mut RawBuf,
+        spare: &mut RawBuf,
+        decompress: impl FnOnce(&mut [u8]) -> Outcome<()>,
+    ) -> Outcome<()> {
         // Each shuffle moves the block to the other of two places. Start so that it ends up in `out`.
         let moves =
             self.steps.iter().filter(|step| matches!(step, Step::Shuffle(_) | Step::BitShuffle(_))).count();
@@ -107,8 +107,8 @@ pub fn apply<'a>(
     size: usize,
     block: &'a [u8],
     first: Option<&[u8]>,
-    buffer: &'a mut Buffer,
-    spare: &mut Buffer,
+    buffer: &'a mut RawBuf,
+    spare: &mut RawBuf,
 ) -> &'a [u8] {
     let filtered = buffer.room(block.len());
     match filter {

@@ -2,7 +2,7 @@
 //! and trailer are MessagePack, with every number at a fixed place. Only the header's metalayers, which are
 //! named runs of bytes, vary in length.
 
-use super::chunk::{self, Chunk, Method};
+use super::chunk::{self, Blosc2Chunk, Method};
 use super::compressors::Compressor;
 use super::msgpack::{
     ARRAY_16, BYTES_32, EXTENSION_16, FALSE, INT_16, INT_32, INT_64, MAP_16, SHORT_ARRAY, SHORT_TEXT,
@@ -10,8 +10,8 @@ use super::msgpack::{
 };
 use super::tiles::Tiling;
 use super::{BAD_HEADER, filters};
+use crate::filter::{CUT_SHORT, Fault, Outcome, take, take_array};
 use crate::scratch::Contexts;
-use crate::stage::{CUT_SHORT, Decoded, Fault, take, take_array};
 use h5fs_base::error::Result;
 
 const MAGIC: &[u8] = b"\xA8b2frame\0";
@@ -43,7 +43,7 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    pub fn parse(stored: &'a [u8]) -> Decoded<Self> {
+    pub fn parse(stored: &'a [u8]) -> Outcome<Self> {
         let fields = &mut stored.get(1..).ok_or(CUT_SHORT)?;
         if take(fields, MAGIC.len())? != MAGIC {
             return Err(BAD_HEADER);
@@ -76,24 +76,24 @@ impl<'a> Frame<'a> {
     pub fn chunks(
         &self,
         contexts: &mut Contexts,
-    ) -> Decoded<impl Iterator<Item = Decoded<Chunk<'a>>> + use<'a>> {
+    ) -> Outcome<impl Iterator<Item = Outcome<Blosc2Chunk<'a>>> + use<'a>> {
         let Self { len, chunk_len, element_size, chunks, .. } = *self;
         let mut offsets = vec![[0; 8]; len.div_ceil(chunk_len)];
-        Chunk::parse(self.index)?.decode(offsets.as_flattened_mut(), contexts)?;
+        Blosc2Chunk::parse(self.index)?.decode(offsets.as_flattened_mut(), contexts)?;
         Ok(offsets.into_iter().map(u64::from_le_bytes).enumerate().map(move |(number, offset)| {
             if offset & SPECIAL_OFFSET == 0 {
-                return Chunk::parse(chunks.get(offset as usize..).ok_or(BAD_HEADER)?);
+                return Blosc2Chunk::parse(chunks.get(offset as usize..).ok_or(BAD_HEADER)?);
             }
             let [0, 0, 0, 0, 0, 0, 0, kind] = (offset ^ SPECIAL_OFFSET).to_le_bytes() else {
                 return Err(BAD_HEADER);
             };
-            Chunk::special(kind, element_size, chunk_len.min(len - number * chunk_len), &[])
+            Blosc2Chunk::special(kind, element_size, chunk_len.min(len - number * chunk_len), &[])
         }))
     }
 }
 
 /// The content of the metalayer that describes an array.
-fn find_b2nd(header: &[u8]) -> Decoded<Option<&[u8]>> {
+fn find_b2nd(header: &[u8]) -> Outcome<Option<&[u8]>> {
     let list = &mut header.get(METALAYERS + 1..).ok_or(BAD_HEADER)?;
     let _list_len = take_number(list, UINT_16)?;
     for _ in 0..take_number(list, MAP_16)? {

@@ -15,8 +15,8 @@ mod tiles;
 use std::mem;
 
 use super::blosc::{self, COMPRESSORS};
+use super::filter::{Codec, Fault, FilterDef, FilterInput, Outcome, claim, compressed_limit, too_large};
 use super::scratch::Contexts;
-use super::stage::{Codec, Decoded, Fault, Input, Kind, claim, compressed_limit, too_large};
 use chunk::Method;
 use compressors::Compressor;
 use frame::Frame;
@@ -24,7 +24,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use tiles::Tiling;
 
-pub const KIND: Kind = Kind { id: 32026, name: "blosc2", open, parse, complete };
+pub const KIND: FilterDef = FilterDef { id: 32026, name: "blosc2", open, parse, complete };
 
 const VERSION: u32 = 1;
 /// In the order of their codes. The code after these truncates precision, which loses data.
@@ -89,7 +89,7 @@ fn parse(words: &[&str]) -> Result<Vec<u32>> {
     }
 }
 
-fn complete(parsed: &[u32], input: &Input) -> Option<Vec<u32>> {
+fn complete(parsed: &[u32], input: &FilterInput) -> Option<Vec<u32>> {
     if input.bytes() > MAX_CHUNK as u64 || input.element_size as usize > *BLOCKS.end() {
         return None;
     }
@@ -102,7 +102,7 @@ fn complete(parsed: &[u32], input: &Input) -> Option<Vec<u32>> {
 }
 
 impl Codec for Blosc2 {
-    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<usize> {
         let frame = Frame::parse(stored)?;
         let len = frame.tiling.as_ref().map_or(frame.len, Tiling::array_len);
         if len > self.limit {

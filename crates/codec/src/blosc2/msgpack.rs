@@ -1,7 +1,7 @@
 //! The few parts of MessagePack that a frame's header is written in.
 
 use super::BAD_HEADER;
-use crate::stage::{Decoded, take, take_array};
+use crate::filter::{Outcome, take, take_array};
 
 /// MessagePack's markers.
 pub const SHORT_ARRAY: u8 = 0x90;
@@ -27,7 +27,7 @@ pub fn width(marker: u8) -> usize {
     }
 }
 
-pub fn take_number(fields: &mut &[u8], marker: u8) -> Decoded<usize> {
+pub fn take_number(fields: &mut &[u8], marker: u8) -> Outcome<usize> {
     if take_array(fields)? != [marker] {
         return Err(BAD_HEADER);
     }

@@ -4,10 +4,10 @@
 use std::borrow::Cow;
 
 use super::BAD_HEADER;
-use super::chunk::Chunk;
+use super::chunk::Blosc2Chunk;
 use super::msgpack::{INT_32, INT_64, SHORT_ARRAY, TEXT_32, put_number, take_number};
-use crate::scratch::{Buffer, Contexts};
-use crate::stage::{Decoded, take, take_array};
+use crate::filter::{Outcome, take, take_array};
+use crate::scratch::{Contexts, RawBuf};
 use h5fs_base::geometry::{self, Axes, Hyperslab, Region, Span, contiguous_start, element_count};
 
 const MAX_AXES: u8 = 16;
@@ -39,9 +39,9 @@ impl Tiling {
 
     /// Reads the metalayer: a version, the rank, and the shapes of the array, a chunk and a block. The size of an
     /// element follows from the bytes in a chunk, since a frame may state 1 for any size above 255.
-    pub fn parse(mut layer: &[u8], chunk_len: usize) -> Decoded<Self> {
+    pub fn parse(mut layer: &[u8], chunk_len: usize) -> Outcome<Self> {
         let [_, _, rank @ ..=MAX_AXES] = take_array(&mut layer)? else { return Err(BAD_HEADER) };
-        let mut take_shape = |marker| -> Decoded<Vec<u64>> {
+        let mut take_shape = |marker| -> Outcome<Vec<u64>> {
             take(&mut layer, 1)?;
             let extents = (0..rank).map(|_| match take_number(&mut layer, marker)? {
                 0 => Err(BAD_HEADER),
@@ -114,11 +114,11 @@ impl Tiling {
     /// Puts the chunks' blocks together in `out`, which is as long as the array.
     pub fn decode<'a>(
         &self,
-        chunks: impl Iterator<Item = Decoded<Chunk<'a>>>,
+        chunks: impl Iterator<Item = Outcome<Blosc2Chunk<'a>>>,
         out: &mut [u8],
-        buffer: &mut Buffer,
+        buffer: &mut RawBuf,
         contexts: &mut Contexts,
-    ) -> Decoded<()> {
+    ) -> Outcome<()> {
         let (block_len, size) = (self.block_len(), self.element_size);
         let (_, chunk_len) = self.padded_lens();
         for (number, chunk) in chunks.enumerate() {

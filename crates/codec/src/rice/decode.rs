@@ -1,21 +1,21 @@
 //! Reads the Rice code.
 
 use super::{Code, MAX_PAIR_SUM, REST_OF_SEGMENT, SEGMENT, first_with_sum};
-use crate::stage::{CUT_SHORT, Decoded, INVALID};
+use crate::filter::{CUT_SHORT, INVALID, Outcome};
 
-pub struct Decoder<'a> {
+pub struct RiceDecoder<'a> {
     code: Code,
     input: Bits<'a>,
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> RiceDecoder<'a> {
     pub fn new(code: Code, stored: &'a [u8]) -> Self {
         Self { code, input: Bits { rest: stored, window: 0, held: 0 } }
     }
 
     /// Decodes the first `wanted` samples of an interval as long as `samples`, and the rest of their
     /// last block. The data may end there.
-    pub fn interval(&mut self, samples: &mut [u32], wanted: usize) -> Decoded<()> {
+    pub fn interval(&mut self, samples: &mut [u32], wanted: usize) -> Outcome<()> {
         // A local copy stays in registers.
         let (code, mut input) = (self.code, self.input);
         let blocks = samples.len() / code.block;
@@ -61,7 +61,7 @@ impl<'a> Decoder<'a> {
 }
 
 /// The number of zero blocks from `block` on, in an interval of `blocks`.
-fn run_length(number: u64, block: usize, blocks: usize) -> Decoded<usize> {
+fn run_length(number: u64, block: usize, blocks: usize) -> Outcome<usize> {
     let run = match usize::try_from(number).map_err(|_| INVALID)? {
         REST_OF_SEGMENT => (SEGMENT - block % SEGMENT).min(blocks - block),
         short @ ..REST_OF_SEGMENT => short + 1,
@@ -71,7 +71,7 @@ fn run_length(number: u64, block: usize, blocks: usize) -> Decoded<usize> {
 }
 
 #[inline(always)]
-fn read_split(input: &mut Bits, values: &mut [u32], low_bits: u32) -> Decoded<()> {
+fn read_split(input: &mut Bits, values: &mut [u32], low_bits: u32) -> Outcome<()> {
     for value in values.iter_mut() {
         let high = input.unary()?;
         if high > u64::from(u32::MAX >> low_bits) {
@@ -88,7 +88,7 @@ fn read_split(input: &mut Bits, values: &mut [u32], low_bits: u32) -> Decoded<()
 }
 
 #[inline(always)]
-fn read_pairs(input: &mut Bits, values: &mut [u32]) -> Decoded<()> {
+fn read_pairs(input: &mut Bits, values: &mut [u32]) -> Outcome<()> {
     // After a reference, the first pair has only its second value.
     for pair in values.rchunks_mut(2).rev() {
         let number = input.unary()?;
@@ -127,7 +127,7 @@ impl Bits<'_> {
 
     /// From 1 to 31 bits.
     #[inline(always)]
-    fn take(&mut self, count: u32) -> Decoded<u32> {
+    fn take(&mut self, count: u32) -> Outcome<u32> {
         if self.held < count {
             self.refill();
         }
@@ -139,7 +139,7 @@ impl Bits<'_> {
 
     /// The number of zeros before the next one.
     #[inline(always)]
-    fn unary(&mut self) -> Decoded<u64> {
+    fn unary(&mut self) -> Outcome<u64> {
         let mut zeros = 0;
         while self.window == 0 {
             if self.rest.is_empty() {

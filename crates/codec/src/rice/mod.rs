@@ -14,7 +14,7 @@
 mod decode;
 mod encode;
 
-pub use decode::Decoder;
+pub use decode::RiceDecoder;
 pub use encode::Encoder;
 
 /// A run of zero blocks never crosses a multiple of this many blocks.

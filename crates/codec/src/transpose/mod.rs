@@ -7,7 +7,7 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 
-use super::scratch::Buffer;
+use super::scratch::RawBuf;
 
 /// Elements that the portable loops move at a time, so that their strided side stays in the cache.
 const TILE: usize = 256;
@@ -145,7 +145,7 @@ fn join_few_planes<const SIZE: usize>(planes: Planes, elements: &mut [u8]) {
 }
 
 /// Elements, of which there is a positive multiple of eight, into rows.
-pub fn bit_shuffle(elements: &[u8], rows: &mut [u8], size: usize, spare: &mut Buffer) {
+pub fn bit_shuffle(elements: &[u8], rows: &mut [u8], size: usize, spare: &mut RawBuf) {
     let planes = spare.room(elements.len());
     shuffle(elements, planes, size);
     let count = elements.len() / size;
@@ -159,7 +159,7 @@ pub fn bit_shuffle(elements: &[u8], rows: &mut [u8], size: usize, spare: &mut Bu
 }
 
 /// Undoes [`bit_shuffle`].
-pub fn bit_unshuffle(rows: &[u8], elements: &mut [u8], size: usize, streamed: bool, spare: &mut Buffer) {
+pub fn bit_unshuffle(rows: &[u8], elements: &mut [u8], size: usize, streamed: bool, spare: &mut RawBuf) {
     if size == 1 {
         return rows_to_plane(rows, elements);
     }
@@ -282,7 +282,7 @@ mod tests {
 
     #[test]
     fn bit_shuffles_match_their_definition_for_any_size_and_length() {
-        let spare = &mut Buffer::default();
+        let spare = &mut RawBuf::default();
         for size in [1, 2, 3, 4, 8, 12, 16, 21] {
             for count in [8, 24, 248, 256, 264, 512, 1000] {
                 let elements = noise(count * size);

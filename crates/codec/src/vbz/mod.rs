@@ -1,4 +1,4 @@
-//! Nanopore's VBZ filter: the decoded length (32 bits, little-endian), then the chunk as [`Packing`] leaves
+//! Nanopore's VBZ filter: the decoded length (32 bits, little-endian), then the chunk as [`Svb`] leaves
 //! it, in one Zstandard frame. The parameters are the version, the size of an integer (0 for no packing),
 //! whether differences are packed, and the level (0 for no Zstandard).
 
@@ -8,13 +8,15 @@ mod ssse3;
 
 use ::zstd::zstd_safe::get_frame_content_size;
 
+use super::filter::{
+    Codec, Fault, FilterDef, FilterInput, INVALID, Outcome, claim, number, take_array, too_large,
+};
 use super::scratch::Contexts;
-use super::stage::{Codec, Decoded, Fault, INVALID, Input, Kind, claim, number, take_array, too_large};
 use super::zstd;
 use h5fs_base::error::{Error, Result};
-use packing::Packing;
+use packing::Svb;
 
-pub const KIND: Kind = Kind { id: 32020, name: "vbz", open, parse, complete };
+pub const KIND: FilterDef = FilterDef { id: 32020, name: "vbz", open, parse, complete };
 
 const DEFAULT_LEVEL: u32 = 1;
 /// The reference filter counts bytes in 32 bits, and sets aside 4.25 for each integer.
@@ -22,7 +24,7 @@ const MAX_CHUNK: usize = 960 << 20;
 
 struct Vbz {
     version: u32,
-    packing: Option<Packing>,
+    packing: Option<Svb>,
     level: i32,
 }
 
@@ -31,7 +33,7 @@ fn open(parameters: &[u32]) -> Result<Box<dyn Codec>> {
         return Err(Fault::Foreign("the parameters are not those of version 0 or 1").into());
     };
     let packing =
-        Packing { size: size as usize, differences: differences != 0, nibbles: version == 1 && size == 1 };
+        Svb { size: size as usize, differences: differences != 0, nibbles: version == 1 && size == 1 };
     let level = zstd::level(rest.first().or(Some(&DEFAULT_LEVEL)));
     Ok(Box::new(Vbz { version, packing: (size > 0).then_some(packing), level }))
 }
@@ -53,7 +55,7 @@ fn parse(words: &[&str]) -> Result<Vec<u32>> {
     Ok(vec![version.unwrap_or(0), differences.unwrap_or(1), level.unwrap_or(DEFAULT_LEVEL)])
 }
 
-fn complete(parsed: &[u32], input: &Input) -> Option<Vec<u32>> {
+fn complete(parsed: &[u32], input: &FilterInput) -> Option<Vec<u32>> {
     let &[version, differences, level] = parsed else { return None };
     let divides = |size: &u32| input.whole_elements && input.element_size.is_multiple_of(*size);
     let size = [4, 2].into_iter().find(divides).unwrap_or(1);
@@ -61,7 +63,7 @@ fn complete(parsed: &[u32], input: &Input) -> Option<Vec<u32>> {
 }
 
 impl Codec for Vbz {
-    fn decode(&self, mut stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize> {
+    fn decode(&self, mut stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<usize> {
         let len = u32::from_le_bytes(take_array(&mut stored)?) as usize;
         let packed_len = match self.level {
             0 => stored.len(),

@@ -1,8 +1,8 @@
 //! Stream VByte, as VBZ uses it: two bits for each integer, which give its length, and then the integers
 //! without their leading zeros. Both parts are filled from the least significant bit on.
 
-use crate::scratch::Buffer;
-use crate::stage::{CUT_SHORT, Decoded, INVALID};
+use crate::filter::{CUT_SHORT, INVALID, Outcome};
+use crate::scratch::RawBuf;
 use h5fs_base::error::{Error, Result};
 
 /// The lengths in one byte of keys.
@@ -12,7 +12,7 @@ const NIBBLE_BITS: [usize; 4] = [0, 4, 8, 16];
 const BYTE_BITS: [usize; 4] = [8, 16, 24, 32];
 
 #[derive(Clone, Copy)]
-pub struct Packing {
+pub struct Svb {
     /// The bytes in an integer: 1, 2 or 4.
     pub size: usize,
     /// Whether each integer is stored as its difference from the last, with the sign in the lowest bit.
@@ -23,13 +23,13 @@ pub struct Packing {
 
 /// How far unpacking has come.
 #[derive(Clone, Copy, Default)]
-pub struct Progress {
+pub struct Unpacked {
     pub integers: usize,
     pub bytes: usize,
     pub last: u32,
 }
 
-impl Packing {
+impl Svb {
     fn bits(self) -> [usize; 4] {
         if self.nibbles { NIBBLE_BITS } else { BYTE_BITS }
     }
@@ -41,7 +41,7 @@ impl Packing {
         len.is_multiple_of(self.size) && (least..=most).contains(&packed_len)
     }
 
-    pub fn unpack(self, packed: &[u8], out: &mut [u8]) -> Decoded<()> {
+    pub fn unpack(self, packed: &[u8], out: &mut [u8]) -> Outcome<()> {
         let keys_len = (out.len() / self.size).div_ceil(PER_KEY);
         let (keys, data) = packed.split_at_checked(keys_len).ok_or(CUT_SHORT)?;
         let done = self.unpack_signal(keys, data, out);
@@ -54,14 +54,14 @@ impl Packing {
     }
 
     /// Unpacks most of a sequencer's signal with vector instructions, and nothing of other data.
-    fn unpack_signal(self, keys: &[u8], data: &[u8], out: &mut [u8]) -> Progress {
+    fn unpack_signal(self, keys: &[u8], data: &[u8], out: &mut [u8]) -> Unpacked {
         #[cfg(target_arch = "x86_64")]
         if self.size == 2 && self.differences && is_x86_feature_detected!("ssse3") {
             // SAFETY: the processor has SSSE3.
             return unsafe { super::ssse3::unpack_signal(keys, data, out) };
         }
         let _ = (keys, data, out);
-        Progress::default()
+        Unpacked::default()
     }
 
     /// Returns the bytes of `data` that the keys call for, which may be more than there are.
@@ -70,7 +70,7 @@ impl Packing {
         keys: &[u8],
         data: &[u8],
         out: &mut [u8],
-        done: Progress,
+        done: Unpacked,
     ) -> usize {
         let lengths = self.bits();
         let mut position = 8 * done.bytes;
@@ -90,7 +90,7 @@ impl Packing {
         position.div_ceil(8)
     }
 
-    pub fn pack<'a>(self, chunk: &[u8], buffer: &'a mut Buffer) -> Result<&'a [u8]> {
+    pub fn pack<'a>(self, chunk: &[u8], buffer: &'a mut RawBuf) -> Result<&'a [u8]> {
         if !chunk.len().is_multiple_of(self.size) {
             return Err(Error::io(format!("the chunk is no whole number of {}-byte integers", self.size)));
         }

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::packing::Progress;
+use super::packing::Unpacked;
 
 /// In a shuffle, this gives a zero.
 const NONE: u8 = 0x80;
@@ -30,8 +30,8 @@ static KEYS: [([u8; 16], u8); 256] = {
 
 /// Stops where less than a vector of `data` or four integers of `out` are left.
 #[target_feature(enable = "ssse3")]
-pub fn unpack_signal(keys: &[u8], data: &[u8], out: &mut [u8]) -> Progress {
-    let mut done = Progress::default();
+pub fn unpack_signal(keys: &[u8], data: &[u8], out: &mut [u8]) -> Unpacked {
+    let mut done = Unpacked::default();
     let mut last = _mm_setzero_si128();
     for (&key, four) in keys.iter().zip(out.as_chunks_mut::<8>().0) {
         let Some(&bytes) = data[done.bytes..].first_chunk::<16>() else { break };
@@ -46,5 +46,5 @@ pub fn unpack_signal(keys: &[u8], data: &[u8], out: &mut [u8]) -> Progress {
         done.integers += 4;
         done.bytes += usize::from(len);
     }
-    Progress { last: _mm_cvtsi128_si32(last).cast_unsigned(), ..done }
+    Unpacked { last: _mm_cvtsi128_si32(last).cast_unsigned(), ..done }
 }

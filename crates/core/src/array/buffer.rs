@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::sync::Mutex;
 use h5fs_base::error::Result;
-use h5fs_base::memory::{Block, HUGE_PAGE, zeroed};
+use h5fs_base::memory::{HUGE_PAGE, MemoryBlock, zeroed};
 use h5fs_base::platform::fork::ProcessLocal;
 
 /// From this size on a buffer is reused, as fresh pages cost more than decoding into them. It also bypasses
@@ -24,11 +24,11 @@ const OVERHEAD: u64 = 192;
 const PAGE_OFFSET: usize = 2048;
 
 /// Where in its block a buffer usually starts.
-fn margin(block: &Block) -> usize {
-    if matches!(block, Block::Mapped(..)) { PAGE_OFFSET } else { 0 }
+fn margin(block: &MemoryBlock) -> usize {
+    if matches!(block, MemoryBlock::Mapped(..)) { PAGE_OFFSET } else { 0 }
 }
 
-fn capacity(block: &Block) -> usize {
+fn capacity(block: &MemoryBlock) -> usize {
     block.len() - margin(block)
 }
 
@@ -48,7 +48,7 @@ pub(super) fn weight(len: usize) -> u64 {
 pub(super) struct Ledger {
     pub budget: u64,
     used: AtomicU64,
-    spares: ProcessLocal<Mutex<Vec<Block>>>,
+    spares: ProcessLocal<Mutex<Vec<MemoryBlock>>>,
 }
 
 impl Ledger {
@@ -79,22 +79,22 @@ impl Ledger {
 
     pub fn allocate(self: &Arc<Self>, len: usize) -> Result<Buffer> {
         let block = match len {
-            ..LARGE => Block::Allocated(zeroed(len as u64)?),
-            _ => Block::map(padded(len).saturating_add(PAGE_OFFSET))?,
+            ..LARGE => MemoryBlock::Allocated(zeroed(len as u64)?),
+            _ => MemoryBlock::map(padded(len).saturating_add(PAGE_OFFSET))?,
         };
         self.used.fetch_add(weight(capacity(&block)), Relaxed);
         Ok(self.lend(block, len))
     }
 
-    fn lend(self: &Arc<Self>, block: Block, len: usize) -> Buffer {
+    fn lend(self: &Arc<Self>, block: MemoryBlock, len: usize) -> Buffer {
         Buffer { start: margin(&block), block, len, ledger: self.clone() }
     }
 
-    fn release(&self, block: Block) {
+    fn release(&self, block: MemoryBlock) {
         self.used.fetch_sub(weight(capacity(&block)), Relaxed);
     }
 
-    fn take_back(&self, block: Block) {
+    fn take_back(&self, block: MemoryBlock) {
         if capacity(&block) < LARGE || self.used() > self.budget || self.spares.get().is_err() {
             return self.release(block);
         }
@@ -109,7 +109,7 @@ impl Ledger {
 }
 
 pub struct Buffer {
-    block: Block,
+    block: MemoryBlock,
     start: usize,
     len: usize,
     ledger: Arc<Ledger>,

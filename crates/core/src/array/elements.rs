@@ -7,7 +7,7 @@ use h5fs_base::cancel;
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{self, Hyperslab, Region, cover, for_each_run};
 use h5fs_base::memory::zeroed;
-use h5fs_base::model::{Datatype, Elements, Heap, rehome};
+use h5fs_base::model::{Datatype, Elements, Heap, relocate};
 
 /// An element with all that is needed to read it.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ impl Value<'_> {
         let start = out.bytes.len();
         out.bytes.extend_from_slice(self.bytes);
         if self.datatype.is_variable() {
-            rehome(self.datatype, &mut out.bytes[start..], self.heap, &mut out.heap);
+            relocate(self.datatype, &mut out.bytes[start..], self.heap, &mut out.heap);
         }
     }
 }
@@ -76,10 +76,10 @@ pub fn append(datatype: &Datatype, all: &mut Elements, mut more: Elements) {
     }
     // The longer run keeps its heap.
     if datatype.is_variable() && more.bytes.len() > all.bytes.len() {
-        rehome(datatype, &mut all.bytes, &all.heap, &mut more.heap);
+        relocate(datatype, &mut all.bytes, &all.heap, &mut more.heap);
         all.heap = more.heap;
     } else if datatype.is_variable() {
-        rehome(datatype, &mut more.bytes, &more.heap, &mut all.heap);
+        relocate(datatype, &mut more.bytes, &more.heap, &mut all.heap);
     }
     all.bytes.append(&mut more.bytes);
 }

@@ -9,7 +9,7 @@ use super::threads::Threads;
 use h5fs_base::error::Result;
 use h5fs_base::sync::Mutex;
 use h5fs_codec as codec;
-use h5fs_store::source::fetch::{FetchCache, Memory, Room};
+use h5fs_store::source::fetch::{FetchBuffer, FetchCache, FetchMemory};
 
 /// Larger scratch memory goes back to the system after each use.
 const MAX_KEPT_SCRATCH: usize = 24 << 20;
@@ -73,7 +73,7 @@ impl Engine {
     }
 }
 
-impl Memory for Cache {
+impl FetchMemory for Cache {
     fn budget(&self) -> u64 {
         self.budget()
     }
@@ -82,7 +82,7 @@ impl Memory for Cache {
         self.used() > self.budget()
     }
 
-    fn allocate(&self, len: usize) -> Result<Room> {
+    fn allocate(&self, len: usize) -> Result<FetchBuffer> {
         Ok(Box::new(self.buffer(len)?))
     }
 }

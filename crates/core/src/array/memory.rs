@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Array, Keep, Shared, copy_from_slab, read_fixed};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::Hyperslab;
-use h5fs_base::model::{Datatype, Elements, rehome};
+use h5fs_base::model::{Datatype, Elements, relocate};
 
 #[derive(Clone, Debug)]
 pub struct Memory {
@@ -43,7 +43,7 @@ impl Array for Memory {
         let mut elements = read_fixed(self, slab, keep)?;
         if self.datatype.is_variable() {
             // Copies only the selected strings, not the whole heap.
-            rehome(&self.datatype, &mut elements.bytes, &self.elements.heap, &mut elements.heap);
+            relocate(&self.datatype, &mut elements.bytes, &self.elements.heap, &mut elements.heap);
         }
         Ok(elements)
     }

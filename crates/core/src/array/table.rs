@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Array, Engine, Keep, zeroed_elements};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, Span, element_count};
-use h5fs_base::model::{Class, Datatype, Elements, Member, rehome};
+use h5fs_base::model::{Class, Datatype, Elements, Member, relocate};
 
 /// Any read of a record holds all of it in memory, so larger ones are refused.
 const MAX_RECORD: u64 = 256 << 20;
@@ -85,7 +85,7 @@ impl Table {
         for (member, mut cells) in members.iter().zip(columns) {
             let size = member.datatype.size;
             if member.datatype.is_variable() {
-                rehome(&member.datatype, &mut cells.bytes, &cells.heap, &mut records.heap);
+                relocate(&member.datatype, &mut cells.bytes, &cells.heap, &mut records.heap);
             }
             for (record, cell) in
                 records.bytes.chunks_exact_mut(self.datatype.size).zip(cells.bytes.chunks_exact(size))

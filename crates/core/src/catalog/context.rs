@@ -9,10 +9,10 @@ use super::memo::MetadataCache;
 use super::native::NativeCache;
 use super::pool::Pool;
 use h5fs_base::platform::fork::ProcessLocal;
-use h5fs_store::source::Context;
+use h5fs_store::source::SourceContext;
 
 pub struct Catalog {
-    pub store: Arc<Context>,
+    pub store: Arc<SourceContext>,
     pub(super) pool: ProcessLocal<Arc<Pool>>,
     pub(super) metadata: Arc<MetadataCache>,
     pub(super) native: Arc<NativeCache>,
@@ -23,7 +23,7 @@ pub struct Catalog {
 
 impl Catalog {
     /// `worker` is the program that runs libhdf5. It is not started yet.
-    pub(crate) fn new(store: Context, worker: PathBuf) -> Arc<Self> {
+    pub(crate) fn new(store: SourceContext, worker: PathBuf) -> Arc<Self> {
         Arc::new(Self {
             store: store.into(),
             pool: ProcessLocal::new(Pool::new(worker)),

@@ -12,7 +12,7 @@ use super::pool::Lease;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{
-    Address, ChunkRoom, Dangling, Header, NewChunks, OriginalLink, Remainder, StoredForm,
+    Address, ChunkToPlace, Dangling, Header, NewChunks, OriginalLink, Remainder, StoredForm,
 };
 use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls::{self, Call};
@@ -98,7 +98,7 @@ impl Copier {
     pub fn place_chunks(
         &self,
         dataset: Address,
-        chunks: Vec<ChunkRoom>,
+        chunks: Vec<ChunkToPlace>,
         chunk_bytes: u64,
     ) -> Result<Vec<u64>> {
         self.ask_with(dataset, calls::PlaceChunks { chunks }, for_chunks(chunk_bytes))

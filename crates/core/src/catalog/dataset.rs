@@ -13,7 +13,7 @@ use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Grid, Hyperslab};
 use h5fs_base::model::{
-    Address, ChunkPlace, Class, Conversion, Dataspace, Datatype, Elements, Heap, Layout, MAX_CHUNK, Mapping,
+    Address, ChunkInfo, Class, Conversion, Dataspace, Datatype, Elements, Heap, Layout, MAX_CHUNK, Mapping,
     NewDataset,
 };
 use h5fs_base::sync::Mutex;
@@ -293,7 +293,7 @@ impl Dataset {
 
     /// Every stored chunk, by number. `None` where libhdf5's walk of the index cannot be trusted or meets
     /// damage; [`locate_chunks`](Self::locate_chunks) then still finds those that it can.
-    pub fn chunk_places(&self, grid: &Grid) -> Result<Option<Vec<ChunkPlace>>> {
+    pub fn chunk_places(&self, grid: &Grid) -> Result<Option<Vec<ChunkInfo>>> {
         let native = self.object.file().native.as_ref();
         if let Some(places) = native.and_then(|native| native.chunk_places(self.object.address, grid)) {
             return Ok(Some(places));
@@ -313,7 +313,7 @@ impl Dataset {
         grid: &Grid,
         numbers: &[u64],
         limit: u64,
-    ) -> Result<Vec<Result<Option<ChunkPlace>>>> {
+    ) -> Result<Vec<Result<Option<ChunkInfo>>>> {
         let call = calls::LocateChunks { grid: grid.clone(), numbers: numbers.to_vec(), limit };
         self.ask(&call, &mut Extras::default())
     }

@@ -1,6 +1,6 @@
 //! The bulk data and the hints that travel with a call.
 
-use h5fs_base::model::ChunkPlace;
+use h5fs_base::model::ChunkInfo;
 
 /// The copies that libhdf5 and its filters may make of a chunk or of a selection's elements. A call's
 /// [allowance](Extras::allowance) counts the bytes that it moves this many times.
@@ -15,7 +15,7 @@ pub struct Extras<'a> {
     /// Takes the reply's payload.
     pub output: &'a mut [u8],
     /// Takes the chunks that the worker lists.
-    pub places: Vec<ChunkPlace>,
+    pub places: Vec<ChunkInfo>,
     /// The bytes of memory that the call is known to need.
     pub allowance: u64,
     /// Under a SWMR writer, the worker must have opened the file after this time.

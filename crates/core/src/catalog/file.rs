@@ -16,7 +16,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Driver, Header};
 use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls;
-use h5fs_store::source::{Disk, Disks, Reaches, SharedJournal, remote};
+use h5fs_store::source::{ExternalPolicy, SharedJournal, VfdFile, VfdSet, remote};
 
 /// For calls about the whole file. The superblock lies there, and no object.
 const NO_OBJECT: Address = Address(0);
@@ -30,7 +30,7 @@ pub struct File {
     pub(super) own_groups: Mutex<OwnGroups>,
     /// Absolute. For a set of files, its first member.
     path: PathBuf,
-    first: Arc<Disk>,
+    first: Arc<VfdFile>,
     is_set: bool,
     has_cache_image: bool,
     modified: SystemTime,
@@ -81,7 +81,7 @@ fn open_to_read(
     channel: &mut Channel,
     native: Option<&NativeReader>,
     path: &Path,
-) -> Result<(u64, calls::Opened)> {
+) -> Result<(u64, calls::FileInfo)> {
     let edition = channel.edition.take();
     let catalog = &channel.catalog;
     if let Some(known) = edition.as_ref().and_then(|edition| catalog.metadata.recall(edition)) {
@@ -102,41 +102,41 @@ impl File {
     pub fn open_main(
         catalog: &Arc<Catalog>,
         path: &Path,
-        reaches: Reaches,
+        policy: ExternalPolicy,
         driver: Option<Driver>,
         journal: Option<SharedJournal>,
     ) -> Result<Arc<Self>> {
         let writable = journal.is_some();
-        let disks = Disks::new(&catalog.store, reaches, journal);
-        let file = Self::open(catalog, &disks, path, driver, writable)?;
-        disks.confine(&file.path)?;
+        let vfds = VfdSet::new(&catalog.store, policy, journal);
+        let file = Self::open(catalog, &vfds, path, driver, writable)?;
+        vfds.confine(&file.path)?;
         Ok(file)
     }
 
-    /// Opens a file that this one leads to, by the path from [`Disks::locate`].
+    /// Opens a file that this one leads to, by the path from [`VfdSet::locate`].
     pub fn open_linked(&self, path: &Path) -> Result<Arc<Self>> {
-        let opened = Self::open(&self.channel.catalog, self.disks(), path, Some(Driver::Sec2), false);
+        let opened = Self::open(&self.channel.catalog, self.vfds(), path, Some(Driver::Sec2), false);
         opened.map_err(|error| error.about(path.display()))
     }
 
     fn open(
         catalog: &Arc<Catalog>,
-        disks: &Arc<Disks>,
+        vfds: &Arc<VfdSet>,
         path: &Path,
         driver: Option<Driver>,
         writable: bool,
     ) -> Result<Arc<Self>> {
         // Any other failure is for a worker to explain, as the path may be the pattern of a set.
-        if let Some(error) = (!remote::is_url(path)).then(|| disks.open(path).err()).flatten()
-            && disks.is_outage(&error)
+        if let Some(error) = (!remote::is_url(path)).then(|| vfds.open(path).err()).flatten()
+            && vfds.is_outage(&error)
         {
             return Err(error);
         }
-        let mut channel = Channel::new(catalog, disks, path, driver, writable);
+        let mut channel = Channel::new(catalog, vfds, path, driver, writable);
         let native = channel
             .edition
             .as_ref()
-            .and_then(|edition| NativeReader::new(&catalog.native, disks.get(edition.stamp.identity)?));
+            .and_then(|edition| NativeReader::new(&catalog.native, vfds.get(edition.stamp.identity)?));
         let (memo_number, opened) = match writable {
             true => (channel.number, channel.ask(NO_OBJECT, &calls::OpenToWrite {})?),
             false => open_to_read(&mut channel, native.as_ref(), path)?,
@@ -149,7 +149,7 @@ impl File {
             own_groups: Mutex::default(),
             channel,
             path: opened.path.into(),
-            first: disks
+            first: vfds
                 .get(opened.first)
                 .ok_or_else(|| Error::io("internal error: an unknown file was opened"))?,
             is_set: opened.is_set,
@@ -165,25 +165,25 @@ impl File {
         &self.path
     }
 
-    pub fn disks(&self) -> &Arc<Disks> {
-        &self.channel.disks
+    pub fn vfds(&self) -> &Arc<VfdSet> {
+        &self.channel.vfds
     }
 
     /// Has this process and all workers close their descriptors, if it is a single file that is only read. The next
     /// use opens it again.
     pub fn release_descriptors(&self) {
-        if !self.is_writable() && self.disks().release_descriptor() {
+        if !self.is_writable() && self.vfds().release_descriptor() {
             self.channel.catalog.pool.forget(self.channel.number);
         }
     }
 
     /// The file that holds the superblock.
-    pub fn first_disk(&self) -> &Arc<Disk> {
+    pub fn first_vfd(&self) -> &Arc<VfdFile> {
         &self.first
     }
 
     /// The one file in which addresses are offsets, unless this is a set.
-    pub fn disk(&self) -> Option<&Arc<Disk>> {
+    pub fn vfd(&self) -> Option<&Arc<VfdFile>> {
         (!self.is_set).then_some(&self.first)
     }
 
@@ -247,7 +247,7 @@ impl File {
 
     /// Has a slow source start fetching the headers of these objects.
     pub(super) fn expect_headers(&self, objects: impl Iterator<Item = Address>) {
-        if let Some(fetcher) = self.disk().and_then(|disk| disk.fetcher()) {
+        if let Some(fetcher) = self.vfd().and_then(|vfd| vfd.fetcher()) {
             fetcher.expect_metadata(objects.map(|address| address.0));
         }
     }

@@ -7,7 +7,7 @@ use super::native::{NativeCache, NativeReader};
 use h5fs_base::error::Result;
 use h5fs_base::model::LinkTarget;
 use h5fs_store::journal::Superblock;
-use h5fs_store::source::{Disk, Source, Stamp};
+use h5fs_store::source::{Source, Stamp, VfdFile};
 
 struct InMemory(Vec<u8>, Stamp);
 
@@ -30,7 +30,7 @@ pub fn native(input: &[u8]) {
     let source = InMemory(input.to_vec(), Stamp::at(Path::new("/")).unwrap());
     let load = |offset, out: &mut [u8]| source.read(offset, out).map(|len| assert_eq!(len, out.len()));
     let superblock = Superblock::find_with(source.len(), load).unwrap();
-    let Some(reader) = NativeReader::new(&NativeCache::new(), Disk::new(source, superblock).into()) else {
+    let Some(reader) = NativeReader::new(&NativeCache::new(), VfdFile::new(source, superblock).into()) else {
         return;
     };
     let Some(opened) = reader.opened(Path::new("")) else { return };

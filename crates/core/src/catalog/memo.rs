@@ -14,7 +14,7 @@ use super::clock::tick;
 use super::listing::Listing;
 use h5fs_base::model::{Address, Attribute, Class, Datatype, Header, Layout, LinkTarget};
 use h5fs_base::sync::Mutex;
-use h5fs_store::protocol::calls::{Description, KnownAttribute, Opened};
+use h5fs_store::protocol::calls::{Description, FileInfo, KnownAttribute};
 use h5fs_store::source::Stamp;
 
 /// Enough for the way to one dataset in each of several thousand files.
@@ -80,7 +80,7 @@ pub struct MetadataCache {
     /// For facts, and for listings.
     shelves: [Mutex<Shelf>; 2],
     /// For each edition, the number under which its facts are kept, and what opening it gave.
-    editions: Mutex<LruCache<Edition, (u64, Opened)>>,
+    editions: Mutex<LruCache<Edition, (u64, FileInfo)>>,
 }
 
 impl MetadataCache {
@@ -94,12 +94,12 @@ impl MetadataCache {
         &self.shelves[usize::from(*question == Question::Listing)]
     }
 
-    pub fn recall(&self, edition: &Edition) -> Option<(u64, Opened)> {
+    pub fn recall(&self, edition: &Edition) -> Option<(u64, FileInfo)> {
         self.editions.lock().get(edition).cloned()
     }
 
     /// Remembers an edition. Returns the number under which its facts are kept, which differs from every channel's.
-    pub fn note(&self, edition: Edition, opened: &Opened) -> u64 {
+    pub fn note(&self, edition: Edition, opened: &FileInfo) -> u64 {
         self.editions.lock().get_or_insert(edition, || (tick(), opened.clone())).0
     }
 }

@@ -43,4 +43,4 @@ pub use file::{File, Redo, create_file};
 pub use object::Object;
 
 pub use h5fs_base::model::{Address, Attribute, Driver, Header, Kind, Link, LinkTarget, NewDataset};
-pub use h5fs_store::source::{Identity, Reaches, SharedJournal};
+pub use h5fs_store::source::{ExternalPolicy, FileIdentity, SharedJournal};

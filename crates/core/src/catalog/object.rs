@@ -13,7 +13,7 @@ use super::memo::{Fact, Moment, Question};
 use super::sweep;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Address, Datatype, EncodedType, Header, Kind, Link, LinkTarget};
-use h5fs_store::protocol::calls::{self, Call, Found};
+use h5fs_store::protocol::calls::{self, Call, LinkLookup};
 
 /// The headers of a group with no more links go in the memo even if no worker was needed. Paths lead through such
 /// groups again and again, whereas the members of a large one would only crowd the memo.
@@ -260,7 +260,7 @@ impl Object {
     }
 
     /// Asks a worker for a link, and caches it with the header that comes with it.
-    fn look_up(&self, name: &[u8]) -> Result<Found> {
+    fn look_up(&self, name: &[u8]) -> Result<LinkLookup> {
         let memo = &self.file.memo;
         let asked = memo.now();
         let found = self.ask(calls::LookUp { name: bytes(name) })?;

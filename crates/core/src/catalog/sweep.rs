@@ -12,7 +12,7 @@ use super::listing::{BEING_ASKED, Listing, Slot, Sweep, UNANSWERED, UNASKED};
 use super::memo::{Moment, Question};
 use h5fs_base::cancel;
 use h5fs_base::sync::MutexGuard;
-use h5fs_store::protocol::calls::{self, Member};
+use h5fs_store::protocol::calls::{self, MemberInfo};
 use h5fs_store::protocol::wire;
 
 const MIN_RUN: usize = 32;
@@ -26,7 +26,7 @@ const CREDIT: usize = 8;
 const MIN_CREDIT: usize = 2 * MAX_RUN;
 
 /// A member, when it was asked for, and the `tick` at which it was learnt.
-type Answer = (Member, Moment, u64);
+type Answer = (MemberInfo, Moment, u64);
 
 /// The answer for one member, if its header or description, as `question` says, still holds. With `None`, ask about
 /// that member alone.

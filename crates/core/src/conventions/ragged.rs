@@ -8,7 +8,7 @@ use crate::array::{Array, Keep, with_cells, zeroed_elements};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Span, element_count};
-use h5fs_base::model::{Class, Datatype, Elements, Heap, rehome};
+use h5fs_base::model::{Class, Datatype, Elements, Heap, relocate};
 
 /// The most bytes of items in one list, which any read of it holds whole.
 const MAX_LIST: u64 = 1 << 30;
@@ -99,7 +99,7 @@ impl Ragged {
         // Lists seldom end where chunks do.
         let mut read = self.items.elements(&slab, keep.at_least_unfinished())?;
         if self.item.is_variable() {
-            rehome(self.items.datatype(), &mut read.bytes, &read.heap, heap);
+            relocate(self.items.datatype(), &mut read.bytes, &read.heap, heap);
         }
         Ok(read.bytes)
     }

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use super::{Both, Difference, Findings};
 use h5fs_base::error::Result;
 use h5fs_store::source::Stamp;
-use h5fs_store::source::remote::Object;
+use h5fs_store::source::remote::RemoteObject;
 
 const BLOCK: u64 = 256 << 10;
 
 pub enum Plain {
     /// With its stamp when it was opened.
     Local(File, Stamp),
-    Remote(Arc<Object>),
+    Remote(Arc<RemoteObject>),
 }
 
 impl Plain {

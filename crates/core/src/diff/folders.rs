@@ -20,7 +20,7 @@ use super::{
 use crate::Runtime;
 use h5fs_base::error::Result;
 use h5fs_store::journal::Superblock;
-use h5fs_store::source::remote::{Contents, Found, Place, Servers, is_url};
+use h5fs_store::source::remote::{FolderContents, Resolved, Resource, Servers, is_url};
 
 /// What a name in a folder leads to. Symbolic links are followed, as by `diff -r`.
 enum Entry {
@@ -142,7 +142,7 @@ impl FolderComparison<'_> {
 
 fn names_in(servers: &Arc<Servers>, folder: &Path) -> Result<Vec<(Vec<u8>, ())>> {
     if is_url(folder) {
-        let contents = Contents::of(&Place::at(servers, folder)?)?;
+        let contents = FolderContents::of(&Resource::at(servers, folder)?)?;
         return Ok(contents.addressable_names()?.map(|name| (name.into(), ())).collect());
     }
     fs::read_dir(folder)?.map(|entry| Ok((entry?.file_name().into_vec(), ()))).collect()
@@ -151,10 +151,10 @@ fn names_in(servers: &Arc<Servers>, folder: &Path) -> Result<Vec<(Vec<u8>, ())>>
 impl Entry {
     fn at(servers: &Arc<Servers>, place: &Path) -> Result<Self> {
         if is_url(place) {
-            return Ok(match Place::at(servers, place)?.find()? {
-                Found::Folder => Self::Folder(None),
-                Found::Object(object) if object.is_hdf5()? => Self::Hdf5,
-                Found::Object(object) => Self::Plain(Plain::Remote(object)),
+            return Ok(match Resource::at(servers, place)?.find()? {
+                Resolved::Folder => Self::Folder(None),
+                Resolved::Object(object) if object.is_hdf5()? => Self::Hdf5,
+                Resolved::Object(object) => Self::Plain(Plain::Remote(object)),
             });
         }
         let metadata = match place.metadata() {

@@ -16,7 +16,7 @@ use nix::unistd::{ForkResult, Pid, dup2_stdin, fork, setsid};
 use xattr::FileExt as _;
 
 use h5fs_base::error::{Error, Result};
-use h5fs_base::platform::{drafts, files, processes};
+use h5fs_base::platform::{files, processes, tmpfile};
 use h5fs_base::read_access::ReadAccess;
 
 /// Write-back is started after each so many bytes, which leaves little for the last fsync.
@@ -46,7 +46,7 @@ impl Draft {
         let folder = path.parent().unwrap_or(path);
         let hidden = folder.join(format!(".h5fs-repack-{:016x}", RandomState::new().hash_one(path)));
         let janitor = Janitor::start(&hidden)?;
-        let unnamed = drafts::create_unnamed(folder, mode);
+        let unnamed = tmpfile::create_unnamed(folder, mode);
         let is_named = unnamed.is_err();
         let file = unnamed
             .or_else(|_| File::options().read(true).write(true).create_new(true).mode(mode).open(&hidden))
@@ -150,9 +150,9 @@ impl Draft {
     /// Gives the draft its final name, atomically.
     pub fn publish(&self) -> Result<()> {
         match (self.replaces, self.is_named) {
-            (false, false) => drafts::give_name(&self.file, &self.path)?,
+            (false, false) => tmpfile::give_name(&self.file, &self.path)?,
             (true, false) => {
-                drafts::give_name(&self.file, &self.hidden)?;
+                tmpfile::give_name(&self.file, &self.hidden)?;
                 fs::rename(&self.hidden, &self.path)?;
             }
             // Unlike a rename, a link never replaces a file. The janitor removes the hidden name.

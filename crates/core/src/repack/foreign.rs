@@ -6,26 +6,26 @@ use super::draft::Draft;
 use super::transfer::BATCH;
 use crate::catalog::File;
 use h5fs_base::error::Result;
-use h5fs_store::source::Disk;
+use h5fs_store::source::VfdFile;
 
 pub fn copy_user_block(original: &File, draft: &Draft) -> Result<()> {
-    let disk = original.first_disk();
-    copy(disk, 0..disk.superblock().map_or(0, |superblock| superblock.offset), draft, 0)
+    let vfd = original.first_vfd();
+    copy(vfd, 0..vfd.superblock().map_or(0, |superblock| superblock.offset), draft, 0)
 }
 
 /// Call this once the draft has all its HDF5 data.
 pub fn copy_trailer(original: &File, draft: &Draft) -> Result<()> {
-    let Some((disk, superblock)) = original.disk().zip(original.first_disk().superblock()) else {
+    let Some((vfd, superblock)) = original.vfd().zip(original.first_vfd().superblock()) else {
         return Ok(());
     };
-    let trailer = superblock.trailer(disk.len(), |offset, out| disk.read(offset, out))?;
-    copy(disk, trailer.clone(), draft, draft.extend(trailer.end - trailer.start)?)
+    let trailer = superblock.trailer(vfd.len(), |offset, out| vfd.read(offset, out))?;
+    copy(vfd, trailer.clone(), draft, draft.extend(trailer.end - trailer.start)?)
 }
 
-fn copy(disk: &Disk, range: Range<u64>, draft: &Draft, to: u64) -> Result<()> {
+fn copy(vfd: &VfdFile, range: Range<u64>, draft: &Draft, to: u64) -> Result<()> {
     range.clone().step_by(BATCH as usize).try_for_each(|offset| {
         let mut piece = vec![0; BATCH.min(range.end - offset) as usize];
-        disk.read(offset, &mut piece)?;
+        vfd.read(offset, &mut piece)?;
         draft.write_sparsely(to + (offset - range.start), &piece)
     })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::tiles;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, element_count};
-use h5fs_base::model::{Address, Content, MAX_CHUNK, NewChunks, StoredForm};
+use h5fs_base::model::{Address, MAX_CHUNK, NewChunks, PointerKind, StoredForm};
 
 /// A dataset without chunks of up to this many bytes is copied by the worker alone.
 const TRIFLE: u64 = 64 << 10;
@@ -65,7 +65,7 @@ impl Job {
     }
 
     pub fn needs_tiles(&self) -> bool {
-        self.form.content == Content::Plain
+        self.form.content == PointerKind::Plain
             && self
                 .chunks
                 .as_ref()

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use h5fs_base::error::{Error, ErrorKind, Result};
-use h5fs_base::platform::{drafts, files};
+use h5fs_base::platform::{files, tmpfile};
 use h5fs_store::locking::Locking;
 
 /// HDF5's lock on a file, for as long as this lives.
@@ -61,7 +61,7 @@ impl Lock {
             )));
         }
         // A SWMR writer holds no lock, nor does any with HDF5_USE_FILE_LOCKING=FALSE.
-        drafts::writer_of(&self.path).map_or(Ok(()), |(name, number)| {
+        tmpfile::writer_of(&self.path).map_or(Ok(()), |(name, number)| {
             Err(Error::new(
                 ErrorKind::Busy,
                 format!("it is in use: {name} (process {number}) has it open for writing"),

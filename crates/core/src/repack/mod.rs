@@ -100,7 +100,7 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     let snapshot = Snapshot::open(&Settings { access: Access::Read, ..request.source.clone() }, &runtime)?;
     let original = snapshot.main();
     let file =
-        original.first_disk().source().descriptor().filter(|_| out.is_some() && !request.source.reaches.peek);
+        original.first_vfd().source().descriptor().filter(|_| out.is_some() && !request.source.policy.peek);
     if file.is_some_and(|file| locking::is_write_locked(&file)) {
         return Err(Error::new(
             ErrorKind::Busy,
@@ -109,7 +109,7 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     }
     check_state(original, out.is_none(), listener)?;
     if out.is_some() {
-        draft.limit_readers(original.disks().access())?;
+        draft.limit_readers(original.vfds().access())?;
     }
     let planner = Planner::new(&request.wishes, &snapshot)?;
 
@@ -123,10 +123,10 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     foreign::copy_trailer(original, &draft)?;
     let after = draft.complete()?;
 
-    if original.disks().has_met_outage() {
+    if original.vfds().has_met_outage() {
         return Err(Error::io("its disk failed while it was being copied"));
     }
-    if original.disks().have_changed(None) {
+    if original.vfds().have_changed(None) {
         return Err(Error::io("it changed while it was being copied"));
     }
     replaced.as_ref().map_or(Ok(()), Lock::check).and_then(|()| draft.publish()).map_err(about_out)?;
@@ -142,7 +142,7 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
             "it names other files by relative paths, such as {name}; the copy looks for them beside itself"
         ));
     }
-    Ok(Sizes { before: original.disk().map(|disk| disk.len()), after })
+    Ok(Sizes { before: original.vfd().map(|vfd| vfd.len()), after })
 }
 
 fn is_same_name(a: &Path, b: &Path) -> bool {
@@ -171,10 +171,10 @@ fn replaced_out(out: &Path, may_replace: bool, locking: Locking) -> Result<Optio
 }
 
 fn check_state(original: &File, in_place: bool, listener: &dyn Listener) -> Result<()> {
-    if in_place && original.disk().is_none() {
+    if in_place && original.vfd().is_none() {
         return Err(Error::refused("it is stored as several files; give OUT to make one file of them"));
     }
-    if original.first_disk().superblock().is_some_and(|superblock| superblock.is_flagged()) {
+    if original.first_vfd().superblock().is_some_and(|superblock| superblock.is_flagged()) {
         const FLAGGED: &str = "it is flagged as open for write, so its writer is at work or has crashed";
         if in_place {
             return Err(Error::new(ErrorKind::Busy, format!("{FLAGGED}; give OUT to copy what it holds")));

@@ -8,7 +8,7 @@ use crate::volume::{Found, Snapshot};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Grid, element_count};
 use h5fs_base::model::{
-    Address, Chunking, Content, Dataspace, Filter, Kind, Layout, MAX_CHUNK, NewChunks, StoredForm,
+    Address, Chunking, Dataspace, Filter, Kind, Layout, MAX_CHUNK, NewChunks, PointerKind, StoredForm,
 };
 use h5fs_codec::{self as codec, Pipeline, Spec};
 
@@ -58,7 +58,7 @@ impl<'a> Planner<'a> {
         let keeps_shape = old.is_some_and(|old| old.shape == shape);
         let filters = match self.filters {
             // Filters would reach only the pointers, and netCDF refuses to copy such a variable.
-            Some(_) if form.content == Content::VariableLength => Vec::new(),
+            Some(_) if form.content == PointerKind::VariableLength => Vec::new(),
             Some(spec) => spec.filters(form.element_size, &shape),
             None if keeps_shape => return Ok(None),
             None => refit(form, &shape)?,
@@ -74,7 +74,7 @@ impl<'a> Planner<'a> {
 /// Filters would reach only the pointers of variable-length data, and unwritten data takes no room.
 fn is_worth_filters(form: &StoredForm, space: &Dataspace) -> bool {
     form.layout == Layout::Contiguous
-        && form.content == Content::Plain
+        && form.content == PointerKind::Plain
         && form.written > 0
         && !space.shape.is_empty()
         && element_count(&space.shape).saturating_mul(form.element_size as u64) >= WORTH_FILTERS

@@ -139,7 +139,7 @@ impl Rechunking<'_> {
         let Self { transfer, job, stored, tiles, .. } = self;
         let folder = transfer.draft.folder();
         let room =
-            statvfs(folder).map_or(0, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()));
+            statvfs(folder).map_or(0, |vfd| vfd.blocks_available().saturating_mul(vfd.fragment_size()));
         if room / 2 < job.bytes_of(&job.shape) {
             return Ok(None);
         }

@@ -11,7 +11,7 @@ use crate::catalog::{self, File};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{self, Grid, Hyperslab, Region, element_count};
 use h5fs_base::memory::zeroed;
-use h5fs_base::model::{ChunkPlace, most_stored};
+use h5fs_base::model::{ChunkInfo, most_stored};
 use h5fs_codec::{self as codec, Joining, Pipeline, Scratch};
 
 /// Up to so many chunks are listed at once. More are looked up as they are needed, which takes no memory.
@@ -37,7 +37,7 @@ pub struct Stored<'a> {
 
 enum Places {
     /// All written chunks, sorted by number.
-    Listed(Vec<ChunkPlace>),
+    Listed(Vec<ChunkInfo>),
     Asked,
     /// Each piece follows the one before.
     Pieces,
@@ -48,7 +48,7 @@ impl<'a> Stored<'a> {
         let grid =
             Grid::new(&job.shape, &job.old_chunk()).ok_or_else(|| Error::io("its chunks make no sense"))?;
         let Some(chunking) = job.form.layout.chunking() else {
-            let pipeline = Pipeline::new(&[]).filter(|_| file.disk().is_some() && job.form.offset.is_some());
+            let pipeline = Pipeline::new(&[]).filter(|_| file.vfd().is_some() && job.form.offset.is_some());
             return Ok(Self { file, job, grid, places: Places::Pieces, dataset: None, pipeline });
         };
         let dataset = catalog::Dataset::open(file, job.address)?;
@@ -79,7 +79,7 @@ impl<'a> Stored<'a> {
     }
 
     /// The written chunks, if they are a small part of all.
-    pub fn sparse(&self) -> Option<&[ChunkPlace]> {
+    pub fn sparse(&self) -> Option<&[ChunkInfo]> {
         match &self.places {
             Places::Listed(places) if (places.len() as u64) < self.grid.count() / SPARSE => Some(places),
             _ => None,
@@ -105,7 +105,7 @@ impl<'a> Stored<'a> {
     }
 
     /// Those of these [candidates](Self::candidates) that have been written.
-    pub fn among(&self, candidates: Range<u64>) -> Result<Vec<ChunkPlace>> {
+    pub fn among(&self, candidates: Range<u64>) -> Result<Vec<ChunkInfo>> {
         match &self.places {
             Places::Listed(places) => Ok(places[candidates.start as usize..candidates.end as usize].to_vec()),
             _ => Ok(self.locate(&candidates.collect::<Vec<_>>())?.into_iter().flatten().collect()),
@@ -113,7 +113,7 @@ impl<'a> Stored<'a> {
     }
 
     /// The place of each chunk, or `None` for one that was never written.
-    pub fn locate(&self, numbers: &[u64]) -> Result<Vec<Option<ChunkPlace>>> {
+    pub fn locate(&self, numbers: &[u64]) -> Result<Vec<Option<ChunkInfo>>> {
         match (&self.places, &self.dataset) {
             (Places::Listed(places), _) => {
                 let find = |number| {
@@ -128,12 +128,12 @@ impl<'a> Stored<'a> {
         }
     }
 
-    fn piece(&self, number: u64) -> ChunkPlace {
+    fn piece(&self, number: u64) -> ChunkInfo {
         let extent = self.grid.extent(number);
         let element = self.job.form.element_size as u64;
         let start = geometry::contiguous_start(Region { shape: &self.job.shape, slab: &extent }).unwrap_or(0);
         let offset = self.job.form.offset.unwrap_or(0).saturating_add(start.saturating_mul(element));
-        ChunkPlace { number, offset, size: (extent.count() * element) as u32, skipped: 0 }
+        ChunkInfo { number, offset, size: (extent.count() * element) as u32, skipped: 0 }
     }
 
     /// The bytes of a chunk's elements.
@@ -147,22 +147,22 @@ impl<'a> Stored<'a> {
     }
 
     /// The stored bytes of each chunk.
-    pub fn fetch(&self, places: &[ChunkPlace]) -> Result<Vec<Bytes>> {
+    pub fn fetch(&self, places: &[ChunkInfo]) -> Result<Vec<Bytes>> {
         if let Some(place) = places.iter().find(|place| u64::from(place.size) > self.limit()) {
             return Err(self.about(Error::io(format!("it claims {} stored bytes", place.size)), place));
         }
-        let Some(disk) = self.file.disk() else {
+        let Some(vfd) = self.file.vfd() else {
             return places
                 .iter()
                 .map(|place| self.fetch_from_set(place).map_err(|error| self.about(error, place)))
                 .collect();
         };
-        let end = |place: &ChunkPlace| place.offset.saturating_add(place.size.into());
+        let end = |place: &ChunkInfo| place.offset.saturating_add(place.size.into());
         let mut chunks = Vec::with_capacity(places.len());
         for run in places.chunk_by(|a, b| (end(a)..=end(a).saturating_add(GAP)).contains(&b.offset)) {
             let start = run[0].offset;
             let mut bytes = zeroed(end(&run[run.len() - 1]) - start)?;
-            disk.read(start, &mut bytes).map_err(|error| self.about(error, &run[0]))?;
+            vfd.read(start, &mut bytes).map_err(|error| self.about(error, &run[0]))?;
             let bytes = Bytes::from(bytes);
             chunks
                 .extend(run.iter().map(|place| {
@@ -172,7 +172,7 @@ impl<'a> Stored<'a> {
         Ok(chunks)
     }
 
-    fn fetch_from_set(&self, place: &ChunkPlace) -> Result<Bytes> {
+    fn fetch_from_set(&self, place: &ChunkInfo) -> Result<Bytes> {
         let corner = self.grid.corner(place.number);
         let chunk =
             self.dataset.as_ref().map(|dataset| dataset.read_chunk(&corner, self.limit())).transpose()?;
@@ -182,7 +182,7 @@ impl<'a> Stored<'a> {
     /// Gives `visit` the position among `places` and the elements of each chunk, in the full shape of one.
     pub fn decode(
         &self,
-        places: &[ChunkPlace],
+        places: &[ChunkInfo],
         scratch: &mut Scratch,
         mut visit: impl FnMut(usize, &[u8], &mut Scratch) -> Result<()>,
     ) -> Result<()> {
@@ -212,7 +212,7 @@ impl<'a> Stored<'a> {
 
     fn decode_one(
         &self,
-        place: &ChunkPlace,
+        place: &ChunkInfo,
         stored: Option<&[u8]>,
         out: &mut [u8],
         scratch: &mut Scratch,
@@ -246,7 +246,7 @@ impl<'a> Stored<'a> {
         Ok(())
     }
 
-    fn about(&self, error: Error, place: &ChunkPlace) -> Error {
+    fn about(&self, error: Error, place: &ChunkInfo) -> Error {
         match self.dataset {
             Some(_) => error.about(format_args!("the chunk at {:?}", self.grid.corner(place.number))),
             None => error,

@@ -13,7 +13,7 @@ use crate::array::Engine;
 use crate::catalog::{Copier, File};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Grid;
-use h5fs_base::model::ChunkRoom;
+use h5fs_base::model::ChunkToPlace;
 use h5fs_base::sync::{Condvar, Mutex};
 use h5fs_codec::Scratch;
 
@@ -130,7 +130,7 @@ impl<'a> Transfer<'a> {
         if chunks.is_empty() {
             return Ok(());
         }
-        let room = |((number, skipped), bytes): (_, &Bytes)| ChunkRoom {
+        let room = |((number, skipped), bytes): (_, &Bytes)| ChunkToPlace {
             corner: grid.corner(number),
             len: bytes.len(),
             skipped,

@@ -15,7 +15,7 @@ use super::stored::Stored;
 use super::transfer::{BATCH, MAX_IN_BATCH, Transfer};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Grid, Hyperslab};
-use h5fs_base::model::Content;
+use h5fs_base::model::PointerKind;
 use h5fs_codec::Pipeline;
 
 impl Transfer<'_> {
@@ -39,11 +39,11 @@ impl Transfer<'_> {
         }
         let stored = Stored::open(self.original, job)?;
         let is_block = job.form.layout.chunking().is_none() && job.chunks.is_none();
-        let is_plain = job.form.content == Content::Plain;
+        let is_plain = job.form.content == PointerKind::Plain;
         if job.chunks.is_some() || !is_plain {
             stored.check_filters()?;
         }
-        if !is_plain || (is_block && (self.original.disk().is_none() || job.form.offset.is_none())) {
+        if !is_plain || (is_block && (self.original.vfd().is_none() || job.form.offset.is_none())) {
             self.copy_by_library(job, &stored, |slabs| {
                 self.copier.values(job.address, slabs, job.chunk_bytes()).map(drop)
             })
@@ -83,7 +83,7 @@ impl Transfer<'_> {
     fn copy_block(&self, job: &Job, stored: &Stored) -> Result<()> {
         let from = job.form.offset.unwrap_or(0);
         // Without this, damage could have the library fill a whole disk first.
-        if from.saturating_add(job.bytes()) > self.original.first_disk().len() {
+        if from.saturating_add(job.bytes()) > self.original.first_vfd().len() {
             return Err(Error::io("the data lies past the end of the file"));
         }
         let to = self.copier.place_block(job.address)?;

@@ -12,7 +12,7 @@ use super::transfer::Transfer;
 use crate::catalog::Dataset;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{
-    Address, Content, Header, Kind, Layout, LinkTarget, NewChunks, OriginalLink, Remainder,
+    Address, Header, Kind, Layout, LinkTarget, NewChunks, OriginalLink, PointerKind, Remainder,
 };
 
 /// Each object's path is kept for messages, so without a limit their memory could grow as a square.
@@ -162,7 +162,7 @@ impl FileCopy<'_> {
             self.groups.push_back((header.address, path.clone(), depth));
         }
         match job.filter(|job| job.form.written > 0) {
-            Some(job) if job.form.content == Content::References => self.datasets.push_back(job),
+            Some(job) if job.form.content == PointerKind::References => self.datasets.push_back(job),
             // A tiny dataset is copied now, so that its values lie beside its header, where one read finds
             // both.
             Some(job) if job.is_trifle() => self.transfer.copy(&job)?,
@@ -184,7 +184,7 @@ impl FileCopy<'_> {
     fn plan(&mut self, address: Address, path: &Arc<str>) -> Result<Job> {
         let form = self.transfer.copier.stored_form(address)?;
         match &form.layout {
-            Layout::External(_) if form.content != Content::Plain => {
+            Layout::External(_) if form.content != PointerKind::Plain => {
                 return Err(Error::refused(
                     "its external storage points into this file, and would not fit a copy",
                 ));

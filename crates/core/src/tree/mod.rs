@@ -74,7 +74,7 @@ use crate::view::{self, Content, Text};
 use crate::volume::{ObjectId, Snapshot, Version, Volume};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::ReadAccess;
-use h5fs_store::source::Identity;
+use h5fs_store::source::FileIdentity;
 use h5fs_store::source::Stamp;
 use provenance::access_to_values;
 
@@ -144,7 +144,7 @@ pub trait Item: Send + Sync {
     }
 
     /// Which file of this machine it is, if it is one that is not HDF5.
-    fn local_identity(&self) -> Option<Identity> {
+    fn local_identity(&self) -> Option<FileIdentity> {
         None
     }
 
@@ -332,7 +332,7 @@ impl Entry {
         self.item()?.local_path()
     }
 
-    pub fn local_identity(&self) -> Option<Identity> {
+    pub fn local_identity(&self) -> Option<FileIdentity> {
         self.item()?.local_identity()
     }
 
@@ -352,7 +352,7 @@ impl Entry {
             && item.may_rest_on_anything()
             && !item.is_one_of_many()
         {
-            details.access = details.access.and(snapshot.main().disks().access_to_all());
+            details.access = details.access.and(snapshot.main().vfds().access_to_all());
         }
         Ok(details)
     }

@@ -16,7 +16,7 @@ use crate::array::{Cursor, Piece};
 use crate::view::Content;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::Mutex;
-use h5fs_store::source::{Identity, Stamp};
+use h5fs_store::source::{FileIdentity, Stamp};
 
 /// How much of what a reader was given first is read again each time that the file grows, in bytes and in stretches.
 const MAX_COMPARED: u64 = 4 << 20;
@@ -29,7 +29,7 @@ const MAX_APPEND_DELAY: Duration = Duration::from_millis(250);
 
 pub struct Passed {
     path: PathBuf,
-    identity: Identity,
+    identity: FileIdentity,
     /// While it is open, it can be described though it has lost its name.
     opened: Mutex<Weak<fs::File>>,
 }
@@ -88,7 +88,7 @@ impl Item for Passed {
         Some(&self.path)
     }
 
-    fn local_identity(&self) -> Option<Identity> {
+    fn local_identity(&self) -> Option<FileIdentity> {
         Some(self.identity)
     }
 

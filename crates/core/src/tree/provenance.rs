@@ -30,7 +30,7 @@ pub(super) fn access_to_values(snapshot: &Snapshot, objects: &[ObjectId]) -> Res
 /// the modes that the files and the objects have now.
 pub fn read_access(scope: Scope, objects: &[ObjectId]) -> Result<ReadAccess> {
     let Some(snapshot) = scope.snapshot else { return Ok(ReadAccess::Everyone) };
-    let mut access = ReadAccess::of(snapshot.main().path()).and(snapshot.main().disks().access());
+    let mut access = ReadAccess::of(snapshot.main().path()).and(snapshot.main().vfds().access());
     for &id in objects {
         if !id.is_in_main_file() {
             let object = snapshot.object(id)?;

@@ -46,7 +46,7 @@ impl Item for Root {
             let known = self.group.lock().clone().filter(|known| known.0.generation == snapshot.generation());
             let modified = known
                 .map_or(Some(snapshot.main().modified()), |known| snapshot.modified(known.1.0.id()).ok())?;
-            Some(Details { access: snapshot.main().disks().access(), ..Details::at(modified) })
+            Some(Details { access: snapshot.main().vfds().access(), ..Details::at(modified) })
         });
         Ok(of_open_file.unwrap_or_else(|| {
             let unknown = Details::at(SystemTime::UNIX_EPOCH);

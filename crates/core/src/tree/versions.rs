@@ -10,7 +10,7 @@ use crate::volume::{Snapshot, Volume};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::Mutex;
 use h5fs_store::source::remote::is_url;
-use h5fs_store::source::{Disks, Stamp};
+use h5fs_store::source::{Stamp, VfdSet};
 
 /// The version in which each file was first read. It outlasts the closing of a file.
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct Versions {
     /// The version in which each file was first read, and whether a SWMR writer had it open.
     stamps: Mutex<HashMap<PathBuf, (Stamp, bool)>>,
     /// Each time that a volume was opened, with the files that it linked to then. The latest is last.
-    openings: Mutex<HashMap<PathBuf, Vec<Arc<Disks>>>>,
+    openings: Mutex<HashMap<PathBuf, Vec<Arc<VfdSet>>>>,
 }
 
 impl std::fmt::Debug for Versions {
@@ -35,27 +35,27 @@ fn changed(path: &Path) -> Error {
 impl Versions {
     /// ESTALE if the volume, or a file that it links to, has been read in another version.
     pub(crate) fn admit(&self, volume: &Volume, snapshot: &Snapshot) -> Result<()> {
-        let disks = snapshot.main().disks();
+        let vfds = snapshot.main().vfds();
         let mut openings = self.openings.lock();
         let openings = openings.entry(volume.path().to_owned()).or_default();
-        if !openings.iter().any(|known| Arc::ptr_eq(known, disks)) {
+        if !openings.iter().any(|known| Arc::ptr_eq(known, vfds)) {
             self.admit_file(snapshot.main())?;
             // Only an opening of a single file closes, and its stamp says all about it.
             openings.retain(|earlier| !earlier.release_descriptor());
-            openings.push(disks.clone());
+            openings.push(vfds.clone());
         }
         // A SWMR writer changes the stamp, and nothing that has been read.
-        let has_changed = |earlier: &Arc<Disks>| {
+        let has_changed = |earlier: &Arc<VfdSet>| {
             earlier.is_stale() || (!earlier.has_swmr_writer() && earlier.have_changed(None))
         };
-        let mut earlier = openings.iter().take_while(|known| !Arc::ptr_eq(known, disks));
+        let mut earlier = openings.iter().take_while(|known| !Arc::ptr_eq(known, vfds));
         if earlier.any(has_changed) { Err(changed(volume.path())) } else { Ok(()) }
     }
 
     /// As [`admit`](Self::admit), for one HDF5 file.
     pub(crate) fn admit_file(&self, file: &catalog::File) -> Result<()> {
-        let disk = file.first_disk();
-        self.admit_stamp(file.path(), disk.source().version(), disk.has_swmr_writer())
+        let vfd = file.first_vfd();
+        self.admit_stamp(file.path(), vfd.source().version(), vfd.has_swmr_writer())
     }
 
     /// As [`admit`](Self::admit), for any file. One that is growing may have any later stamp.

@@ -85,7 +85,7 @@ impl Vfs {
             drop(all_notes);
             let mounted_at = || {
                 let names = self.node(*root).ok()?.path().join(&b'/');
-                Some(self.source.reaches.mount_point.as_ref()?.join(OsStr::from_bytes(&names)))
+                Some(self.source.policy.mount_point.as_ref()?.join(OsStr::from_bytes(&names)))
             };
             let being_read = || {
                 let is_here =

@@ -20,7 +20,7 @@ use crate::tree::{Arrival, Directory, Entry, Role, Scope, split_npy};
 use crate::view::Format;
 use crate::volume::Snapshot;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
-use h5fs_base::platform::callers::{self, Client, Program, Purpose};
+use h5fs_base::platform::callers::{self, Client, LookupIntent, Program};
 use h5fs_base::sync::Mutex;
 
 const MAX_PROGRAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -214,8 +214,8 @@ impl Vfs {
         match how() >= Some(Made::AsCopy) {
             _ if is_format_of_stored_file(scope, entry, name) => true,
             // Programs that copy take a name that `stat` finds for a file, which they may skip or enter.
-            true => callers::purpose(client.thread) != Purpose::Open,
-            false => yields() && callers::purpose(client.thread) == Purpose::CreateExclusively,
+            true => callers::purpose(client.thread) != LookupIntent::Open,
+            false => yields() && callers::purpose(client.thread) == LookupIntent::CreateExclusively,
         }
     }
 
@@ -233,9 +233,9 @@ impl Vfs {
         let Role::Inbox(group, existing) = directory.role(scope).ok()? else { return None };
         let is_found = match (self.creators.how(client, parent.inode, name)?, callers::purpose(client.thread))
         {
-            (_, Purpose::ChangeMode) => true,
+            (_, LookupIntent::ChangeMode) => true,
             // `cp` refuses to write twice to a name that it finds.
-            (how, purpose) => how < Made::Exclusively && purpose == Purpose::Unknown,
+            (how, purpose) => how < Made::Exclusively && purpose == LookupIntent::Unknown,
         };
         is_found.then(|| files::imported(Role::Import(group, name.to_vec(), Arrival::Imported(existing))))
     }

@@ -117,9 +117,9 @@ impl Vfs {
     /// leased, as invalidating it would cut off a program whose working directory it is.
     fn lease(&self, scope: Scope, parent: &Node, name: &[u8], stat: &Stat) -> bool {
         let Some((home, snapshot)) = parent.home.as_ref().zip(scope.snapshot) else { return false };
-        let disks = snapshot.main().disks();
+        let vfds = snapshot.main().vfds();
         (stat.kind, stat.trust) == (FileKind::File, Trust::Measures)
-            && !(disks.are_remote() || disks.has_swmr_writer())
+            && !(vfds.are_remote() || vfds.has_swmr_writer())
             && self.leases.grant(&home.volume, snapshot.generation(), (parent.inode, name.into()))
     }
 

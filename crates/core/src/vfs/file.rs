@@ -13,7 +13,7 @@ use crate::view::Content;
 use crate::volume::{Hold, Origin, Pin, Version};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
-use h5fs_base::platform::holders::Opener;
+use h5fs_base::platform::last_close::OpeningProcess;
 use h5fs_base::sync::Mutex;
 
 /// Smaller files go through the kernel's page cache, which makes small reads cheap. Larger ones bypass
@@ -51,7 +51,7 @@ pub struct OpenFile {
     pub tracking: Option<Tracking>,
     pub writer: Option<Arc<Writer>>,
     /// Who opened it for writing, if that can be seen from here.
-    pub opener: Option<Opener>,
+    pub opener: Option<OpeningProcess>,
 }
 
 /// What it takes to follow a file of a volume through changes.
@@ -90,7 +90,7 @@ fn origin(scope: Scope, entry: &Entry) -> Result<Option<Origin>> {
     let origins =
         entry.depends_on().into_iter().map(|id| scope.snapshot()?.origin(id)).collect::<Result<Vec<_>>>()?;
     let may_be_linked = entry.as_file().is_ok_and(|file| file.may_rest_on_anything())
-        && scope.snapshot.is_some_and(|snapshot| !snapshot.main().disks().is_one_file());
+        && scope.snapshot.is_some_and(|snapshot| !snapshot.main().vfds().is_one_file());
     let is_all_inside = origins.iter().all(|origin| origin.era.is_some()) && !may_be_linked;
     Ok(origins.first().map(|first| Origin { era: first.era.filter(|_| is_all_inside), ..*first }))
 }

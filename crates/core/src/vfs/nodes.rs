@@ -40,7 +40,7 @@ pub enum Key {
     /// An HDF5 file of a mounted folder.
     Volume(Inode, Box<[u8]>),
     /// Any other file of a local folder. The one that takes its name is another inode.
-    Passed(Inode, Box<[u8]>, source::Identity),
+    Passed(Inode, Box<[u8]>, source::FileIdentity),
     Control(Inode),
 }
 

@@ -108,17 +108,17 @@ impl Vfs {
     pub fn space(&self) -> Result<(u64, u64)> {
         let volumes = self.shelf.in_use();
         let used =
-            volumes.iter().filter_map(|volume| Some(volume.glance().ok()?.main().first_disk().len())).sum();
+            volumes.iter().filter_map(|volume| Some(volume.glance().ok()?.main().first_vfd().len())).sum();
         if !self.is_writable() {
             return Ok((used, 0));
         }
         let path = &self.source.path;
-        let disk = nix::sys::statvfs::statvfs(if path.is_dir() {
+        let vfd = nix::sys::statvfs::statvfs(if path.is_dir() {
             path.as_path()
         } else {
             path.parent().unwrap_or(path)
         })?;
-        Ok((used, disk.blocks_available().saturating_mul(disk.fragment_size())))
+        Ok((used, vfd.blocks_available().saturating_mul(vfd.fragment_size())))
     }
 
     pub(super) fn describe(
@@ -223,7 +223,7 @@ impl Vfs {
         }
         let mut details = entry.details(scope)?;
         details.access = details.access.and(match (scope.snapshot, entry) {
-            (Some(snapshot), _) => snapshot.main().disks().access(),
+            (Some(snapshot), _) => snapshot.main().vfds().access(),
             // A local folder's overview has values from all files below it, which only reading it would find.
             (None, Entry::File(file)) if file.may_rest_on_anything() && self.source.path.is_absolute() => {
                 ReadAccess::Owner

@@ -14,7 +14,7 @@ use crate::edit::{Closer, Editor, Writer};
 use crate::tree::{Entry, Role};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::callers::{self, Client, Program};
-use h5fs_base::platform::holders::Opener;
+use h5fs_base::platform::last_close::OpeningProcess;
 
 /// How a write came about.
 #[derive(Clone, Copy, Debug, Default)]
@@ -135,7 +135,7 @@ impl Vfs {
     }
 
     fn add_writer(&self, mut file: OpenFile, opening: Opening) -> Opened {
-        file.opener = Opener::of(opening.thread);
+        file.opener = OpeningProcess::of(opening.thread);
         file.node.writers.lock().extend(file.writer.clone());
         Opened { handle: self.files.insert(file), direct: true, keep_cache: false, volatile: true }
     }

@@ -13,7 +13,7 @@ use super::scales::ScaleUser;
 use super::{Access, ObjectId, Settings, Snapshot};
 use crate::Runtime;
 use crate::array::{Dataset, Sources};
-use crate::catalog::{self, Identity, Kind, SharedJournal};
+use crate::catalog::{self, FileIdentity, Kind, SharedJournal};
 use crate::sync::Mutex;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Layout;
@@ -49,7 +49,7 @@ pub(super) struct Generation {
 }
 
 struct Files {
-    numbers: HashMap<Identity, u32>,
+    numbers: HashMap<FileIdentity, u32>,
     paths: Vec<PathBuf>,
     recent: LruCache<u32, Arc<catalog::File>>,
 }
@@ -71,12 +71,12 @@ impl Generation {
         age: Age,
         history: Arc<Mutex<History>>,
     ) -> Result<Arc<Self>> {
-        let reaches = settings.reaches.clone();
-        let main = catalog::File::open_main(runtime.catalog(), path, reaches, settings.driver, journal)?;
+        let policy = settings.policy.clone();
+        let main = catalog::File::open_main(runtime.catalog(), path, policy, settings.driver, journal)?;
         if settings.access == Access::ReadLocked {
-            runtime.store().locking.take(|| main.first_disk().lock_shared())?;
+            runtime.store().locking.take(|| main.first_vfd().lock_shared())?;
         }
-        let numbers = HashMap::from_iter([(main.first_disk().identity(), 0)]);
+        let numbers = HashMap::from_iter([(main.first_vfd().identity(), 0)]);
         let files =
             Files { numbers, paths: vec![main.path().to_owned()], recent: LruCache::sparse(KEPT_OPEN) };
         let datasets = Datasets {
@@ -103,7 +103,7 @@ impl Generation {
 
     /// Whether nothing that was learnt from this generation can be trusted any more.
     pub fn is_stale(&self) -> bool {
-        self.has_ended() || self.main.disks().is_stale()
+        self.has_ended() || self.main.vfds().is_stale()
     }
 
     /// Whether nothing that is changed through this generation can reach the file any more.
@@ -123,7 +123,7 @@ impl Generation {
     /// From now on, nothing that libhdf5 writes through this generation reaches the journal.
     pub fn end(&self) {
         self.ended.store(true, Relaxed);
-        self.main.disks().abandon();
+        self.main.vfds().abandon();
     }
 
     pub fn file(&self, number: u32) -> Result<Arc<catalog::File>> {
@@ -143,9 +143,9 @@ impl Generation {
 
     /// The number of the file that `from` calls `name`.
     pub fn linked_file(&self, from: &catalog::File, name: &[u8]) -> Result<u32> {
-        let (path, disk) = self.main.disks().locate(from.path(), name)?;
+        let (path, vfd) = self.main.vfds().locate(from.path(), name)?;
         let Files { numbers, paths, .. } = &mut *self.files.lock();
-        Ok(*numbers.entry(disk.identity()).or_insert_with(|| {
+        Ok(*numbers.entry(vfd.identity()).or_insert_with(|| {
             paths.push(path);
             paths.len() as u32 - 1
         }))
@@ -189,7 +189,7 @@ impl Generation {
 impl Sources for Generation {
     fn source(&self, from: &Arc<catalog::File>, file: &[u8], path: &[u8]) -> Result<Arc<Dataset>> {
         let number = match file {
-            b"." => self.files.lock().numbers.get(&from.first_disk().identity()).copied().unwrap_or(0),
+            b"." => self.files.lock().numbers.get(&from.first_vfd().identity()).copied().unwrap_or(0),
             _ => self.linked_file(from, file)?,
         };
         let snapshot =

@@ -39,7 +39,7 @@ pub use walk::{Visit, Walk};
 pub use writer::recover;
 
 use crate::Runtime;
-use crate::catalog::{Driver, Reaches, SharedJournal};
+use crate::catalog::{Driver, ExternalPolicy, SharedJournal};
 use crate::sync::{Mutex, MutexGuard};
 use generation::{Age, Generation};
 use h5fs_base::cancel;
@@ -79,7 +79,7 @@ pub struct Settings {
     pub path: PathBuf,
     pub access: Access,
     pub driver: Option<Driver>,
-    pub reaches: Reaches,
+    pub policy: ExternalPolicy,
     pub fill_missing: bool,
 }
 
@@ -227,7 +227,7 @@ impl Volume {
             cancel::check()?;
             // Limit the retries after crashes and outside changes, which unlike rollbacks may go on for ever.
             let has_crashed = snapshot.main().is_broken();
-            upsets += usize::from(has_crashed || snapshot.main().disks().is_stale());
+            upsets += usize::from(has_crashed || snapshot.main().vfds().is_stale());
             match outcome {
                 Err(error) if has_crashed && upsets > 1 => return Err(error),
                 _ if upsets == ATTEMPTS => return Err(Error::new(ErrorKind::Stale, KEEPS_CHANGING)),

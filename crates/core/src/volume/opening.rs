@@ -32,9 +32,9 @@ impl Volume {
         let seen = self.reopens();
         let is_lost = self.journal().is_ok_and(|journal| journal.read().locate().is_err());
         let has_changed = self.generation().map_or(self.is_only_read(), |generation| {
-            let disk = generation.main.first_disk();
+            let vfd = generation.main.first_vfd();
             generation.is_stale()
-                || generation.main.disks().have_changed(disk.is_written().then(|| disk.identity()))
+                || generation.main.vfds().have_changed(vfd.is_written().then(|| vfd.identity()))
         });
         // Do not wait long for the turn: its holder notices the change too, and other volumes have to be checked.
         let Some(_turn) = (is_lost || has_changed).then(|| self.turn.try_lock_for(IDLE / 10)).flatten()
@@ -76,9 +76,9 @@ impl Volume {
     /// A generation that has met an outage is replaced, as it may have cached the failure.
     pub(super) fn confirm(&self) -> Result<()> {
         let Ok(generation) = self.generation() else { return Ok(()) };
-        generation.main.disks().confirm()?;
+        generation.main.vfds().confirm()?;
         let seen = self.reopens();
-        if generation.main.disks().has_met_outage()
+        if generation.main.vfds().has_met_outage()
             && let Some(_turn) = self.turn.try_lock()
             && self.reopens() == seen
         {
@@ -91,7 +91,7 @@ impl Volume {
     /// Notices at once if the file has changed or another has taken its path, so that what is opened next is of that.
     pub fn notice_change(&self) {
         let known = self.current.lock().stamp.filter(|_| !is_url(self.path()));
-        let is_growing = || self.generation().is_ok_and(|it| it.main.first_disk().has_swmr_writer());
+        let is_growing = || self.generation().is_ok_and(|it| it.main.first_vfd().has_swmr_writer());
         let differs =
             |known: Stamp, now: Stamp| now.identity != known.identity || (now != known && !is_growing());
         if known.is_some_and(|known| Stamp::at(self.path()).is_some_and(|now| differs(known, now)))
@@ -181,7 +181,7 @@ impl Volume {
             self.current.lock().stamp = None;
             return self.open_generation();
         }
-        let superblock = generation.main.first_disk().superblock();
+        let superblock = generation.main.first_vfd().superblock();
         if age.generation == 1 && superblock.is_some_and(|it| it.open_for_write && !it.swmr) {
             log::warn!(
                 "{} is flagged as open for write: its writer has crashed or is at work, so data may be incomplete",
@@ -249,13 +249,13 @@ impl Volume {
         let journal = self.journal();
         let has_failed = journal.as_ref().is_ok_and(|journal| journal.read().health().is_err());
         let last_user = generation.and_then(Result::ok).and_then(|generation| {
-            let disk = Arc::downgrade(generation.main.first_disk());
+            let vfd = Arc::downgrade(generation.main.first_vfd());
             let survivor = Arc::downgrade(&generation);
-            let disks = Arc::downgrade(generation.main.disks());
+            let vfds = Arc::downgrade(generation.main.vfds());
             drop(generation);
             survivor.upgrade().inspect(|generation| generation.end());
-            disks.upgrade().inspect(|disks| disks.abandon());
-            disk.upgrade()
+            vfds.upgrade().inspect(|vfds| vfds.abandon());
+            vfd.upgrade()
         });
         let mut stamp = None;
         if let Ok(journal) = journal {

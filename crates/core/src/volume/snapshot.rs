@@ -8,7 +8,7 @@ use super::generation::Generation;
 use super::history::{Used, Verdict};
 use crate::Runtime;
 use crate::array::Dataset;
-use crate::catalog::{self, Address, Header, Identity, Kind};
+use crate::catalog::{self, Address, FileIdentity, Header, Kind};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Layout;
 use h5fs_base::read_access::ReadAccess;
@@ -49,7 +49,7 @@ pub struct Version {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
-    pub file: Identity,
+    pub file: FileIdentity,
     /// `None` if some of the bytes lie outside the volume's own file.
     pub era: Option<u64>,
     /// Whether a SWMR writer has the file open. It may append, but leaves published data valid.
@@ -121,14 +121,14 @@ impl Snapshot {
         let file = self.generation.file(id.file)?;
         let layout = self.generation.open_dataset(id).map(|dataset| dataset.handle().layout().clone());
         let is_inside = id.is_in_main_file()
-            && file.disk().is_some()
+            && file.vfd().is_some()
             && !matches!(layout, Some(Layout::Virtual | Layout::External(_)))
             && !self.generation.is_known_virtual(id);
         Ok(Origin {
-            file: file.first_disk().identity(),
+            file: file.first_vfd().identity(),
             era: is_inside.then(|| self.era()),
-            is_growing: file.first_disk().has_swmr_writer()
-                || (self.generation.is_known_virtual(id) && file.disks().has_swmr_writer()),
+            is_growing: file.first_vfd().has_swmr_writer()
+                || (self.generation.is_known_virtual(id) && file.vfds().has_swmr_writer()),
         })
     }
 
@@ -189,8 +189,8 @@ impl Snapshot {
     /// Who may read the file that holds the object.
     pub fn access(&self, id: ObjectId) -> Result<ReadAccess> {
         match id.is_in_main_file() {
-            true => Ok(self.main().disks().access()),
-            false => Ok(self.generation.file(id.file)?.first_disk().source().version().access),
+            true => Ok(self.main().vfds().access()),
+            false => Ok(self.generation.file(id.file)?.first_vfd().source().version().access),
         }
     }
 

@@ -6,7 +6,7 @@ use super::{ObjectId, Snapshot};
 use crate::array::Keep;
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Hyperslab, element_count};
-use h5fs_base::model::{Address, Body, Detail, Glimpse, Sketch};
+use h5fs_base::model::{Address, Detail, ObjBody, ObjSummary, Preview};
 
 /// The most objects that one call names: about as many as a worker has time for.
 const MAX_BATCH: usize = 1024;
@@ -17,7 +17,7 @@ pub struct Survey<'a> {
     snapshot: &'a Snapshot,
     detail: Detail,
     /// The sketches that have been fetched and not yet taken. `None` marks an object that must be asked for alone.
-    ahead: HashMap<ObjectId, Option<Sketch>>,
+    ahead: HashMap<ObjectId, Option<ObjSummary>>,
 }
 
 impl<'a> Survey<'a> {
@@ -34,31 +34,35 @@ impl<'a> Survey<'a> {
 
     /// Returns the sketch of `id`. If that takes a call, the objects in `upcoming` are fetched with it. `upcoming` has
     /// an item for each of the walk's next steps, which is `None` for a step that needs no sketch.
-    pub fn take(&mut self, id: ObjectId, upcoming: impl Iterator<Item = Option<ObjectId>>) -> Result<Sketch> {
+    pub fn take(
+        &mut self,
+        id: ObjectId,
+        upcoming: impl Iterator<Item = Option<ObjectId>>,
+    ) -> Result<ObjSummary> {
         if !self.ahead.contains_key(&id) {
             self.fetch(id, upcoming)?;
         }
-        let mut sketch = match self.ahead.remove(&id).flatten() {
-            Some(sketch) => sketch,
-            None => self.snapshot.generation.file(id.file)?.sketch(id.address, self.detail)?,
+        let mut summary = match self.ahead.remove(&id).flatten() {
+            Some(summary) => summary,
+            None => self.snapshot.generation.file(id.file)?.summary(id.address, self.detail)?,
         };
-        if let Ok(Body::Dataset { outline, layout, stored_size }) = &mut sketch.body {
+        if let Ok(ObjBody::Dataset { outline, layout, stored_size }) = &mut summary.body {
             // Its newest chunks may not have reached libhdf5 yet.
             let may_be_dirty = layout.chunking().is_some() && self.snapshot.was_edited();
             stored_size.take_if(|_| may_be_dirty);
             let is_in_doubt = match outline.value {
-                Glimpse::Short(_) => may_be_dirty,
+                Preview::Short(_) => may_be_dirty,
                 // h5fs reads some data by itself that libhdf5 refuses.
-                Glimpse::Failed(_) => true,
-                Glimpse::Unread | Glimpse::LongText(_) => false,
+                Preview::Failed(_) => true,
+                Preview::Unread | Preview::LongText(_) => false,
             };
             if let Some(shape) = outline.shape.as_ref().filter(|_| is_in_doubt) {
                 let read =
                     || self.snapshot.dataset(id)?.array().elements(&Hyperslab::whole(shape), Keep::All);
-                outline.value = Glimpse::take(&outline.datatype, element_count(shape), read);
+                outline.value = Preview::take(&outline.datatype, element_count(shape), read);
             }
         }
-        Ok(sketch)
+        Ok(summary)
     }
 
     fn fetch(&mut self, id: ObjectId, upcoming: impl Iterator<Item = Option<ObjectId>>) -> Result<()> {
@@ -76,8 +80,8 @@ impl<'a> Survey<'a> {
         let shares: Vec<_> = wanted.chunks(wanted.len().div_ceil(threads.count()).max(MIN_SHARE)).collect();
         let batches =
             threads.map(shares.len() as u64, |n| file.survey(shares[n as usize].to_vec(), self.detail))?;
-        for (address, sketch) in batches.into_iter().flatten() {
-            self.ahead.insert(self.id_beside(id, address), sketch);
+        for (address, summary) in batches.into_iter().flatten() {
+            self.ahead.insert(self.id_beside(id, address), summary);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 
 use super::{Access, NewFile, Settings};
 use crate::Runtime;
-use crate::catalog::{self, Reaches, SharedJournal};
+use crate::catalog::{self, ExternalPolicy, SharedJournal};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform;
 use h5fs_base::read_access::ReadAccess;
@@ -35,7 +35,7 @@ pub fn recover(path: &Path, locking: Locking) -> Result<bool> {
         // A shared lock keeps writers out. Readers never look past the end that the superblock claims.
         locking.take(|| file.try_lock_shared())?;
         // Locks may be turned off, here or for the writer.
-        if locking::is_write_locked(&file) || platform::drafts::writer_of(&path.canonicalize()?).is_some() {
+        if locking::is_write_locked(&file) || platform::tmpfile::writer_of(&path.canonicalize()?).is_some() {
             return Err(Error::new(ErrorKind::Busy, "another program or mount is writing it"));
         }
         committed_len(&file)?.map_or(Ok(()), |len| file.set_len(len).and_then(|()| file.sync_all()))?;
@@ -75,9 +75,9 @@ pub(super) fn open(settings: &Settings, runtime: &Runtime) -> Result<SharedJourn
     remote::refuse_writing(path)?;
     // Opening the file for reading gives a precise error if it is damaged or is not HDF5.
     // Another writer is found by its lock, below.
-    let reaches = Reaches { peek: true, ..settings.reaches.clone() };
-    let check = || catalog::File::open_main(runtime.catalog(), path, reaches.clone(), settings.driver, None);
-    let refuse_sets = |file: Arc<catalog::File>| match file.disk() {
+    let policy = ExternalPolicy { peek: true, ..settings.policy.clone() };
+    let check = || catalog::File::open_main(runtime.catalog(), path, policy.clone(), settings.driver, None);
+    let refuse_sets = |file: Arc<catalog::File>| match file.vfd() {
         Some(_) => Ok(file),
         None => Err(Error::refused("it is stored as several files, which h5fs only reads")),
     };

@@ -10,7 +10,7 @@ use crate::conventions::{self, Reader, Shared};
 use crate::view::{self, Content, Pick};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Hyperslab, Span, element_count};
-use h5fs_base::model::{ByteOrder, ChunkPlace, Heap, Swaps};
+use h5fs_base::model::{ByteOrder, ChunkInfo, Heap, Swaps};
 use h5fs_codec::{Pipeline, Scratch};
 
 /// The indices on one axis under which there may be chunks.
@@ -21,7 +21,7 @@ pub enum Indices {
 
 #[derive(Clone)]
 pub enum Chunk {
-    Untouched(ChunkPlace),
+    Untouched(ChunkInfo),
     /// Encoded from the values, starting at this element.
     Made(Axes<u64>),
 }
@@ -91,7 +91,7 @@ pub fn indices_after(reader: &Reader, array: &Array, start: &[u64]) -> Result<In
     if places.len() as u64 == span {
         return Ok(Indices::Below(counts[start.len()]));
     }
-    let index = |place: &ChunkPlace| (place.number - first) / stride;
+    let index = |place: &ChunkInfo| (place.number - first) / stride;
     Ok(Indices::These(places.chunk_by(|a, b| index(a) == index(b)).map(|run| index(&run[0])).collect()))
 }
 
@@ -102,7 +102,7 @@ pub fn least_size(reader: &Reader, array: &Array) -> Result<u64> {
     Ok(match &array.stored {
         Some(chunks) if array.may_lack_chunks => {
             let size =
-                |place: &ChunkPlace| if let Form::Stored(_) = array.form { place.size.into() } else { each };
+                |place: &ChunkInfo| if let Form::Stored(_) = array.form { place.size.into() } else { each };
             chunks.all(&dataset)?.unwrap_or_default().iter().map(size).fold(0, u64::saturating_add)
         }
         _ if array.may_lack_chunks && dataset.is_unallocated() => 0,
@@ -184,7 +184,7 @@ fn vlen_utf8<'a>(
 /// A stretch of the HDF5 file. It is read as it is asked for, so a copy leaves the cache as it was.
 struct Untouched {
     dataset: Arc<Dataset>,
-    place: ChunkPlace,
+    place: ChunkInfo,
 }
 
 impl Content for Untouched {

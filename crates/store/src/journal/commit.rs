@@ -6,8 +6,8 @@ use parking_lot::RwLockUpgradableReadGuard;
 
 use super::{
     Journal, Storage, Superblock, changes_lost, log,
-    marker::{HEAD_LEN, Head, Marker, is_superblock},
-    overlay::Change,
+    marker::{HEAD_LEN, Marker, SuperblockHead, is_superblock},
+    overlay::Overwrite,
     storage::in_pieces,
     trailer::{SEPARATOR_LEN, separator},
 };
@@ -15,17 +15,17 @@ use h5fs_base::error::{Error, Result};
 
 /// Access to a journal that keeps out other writers, but keeps out readers only within `alone`. Reads can go
 /// on during the slow steps, because the overlay stays until the end and hides what those steps write.
-trait Hold<S: Storage>: Deref<Target = Journal<S>> {
+trait JournalLock<S: Storage>: Deref<Target = Journal<S>> {
     fn alone<T>(&mut self, change: impl FnOnce(&mut Journal<S>) -> T) -> T;
 }
 
-impl<S: Storage> Hold<S> for &mut Journal<S> {
+impl<S: Storage> JournalLock<S> for &mut Journal<S> {
     fn alone<T>(&mut self, change: impl FnOnce(&mut Journal<S>) -> T) -> T {
         change(self)
     }
 }
 
-impl<S: Storage> Hold<S> for RwLockUpgradableReadGuard<'_, Journal<S>> {
+impl<S: Storage> JournalLock<S> for RwLockUpgradableReadGuard<'_, Journal<S>> {
     fn alone<T>(&mut self, change: impl FnOnce(&mut Journal<S>) -> T) -> T {
         self.with_upgraded(change)
     }
@@ -36,13 +36,13 @@ pub fn commit_beside_readers(mut journal: RwLockUpgradableReadGuard<Journal>) ->
     commit(&mut journal)
 }
 
-fn commit<S: Storage>(journal: &mut impl Hold<S>) -> Result<()> {
+fn commit<S: Storage>(journal: &mut impl JournalLock<S>) -> Result<()> {
     let result = try_commit(journal);
     journal.alone(|journal| journal.failure = result.clone().err());
     result
 }
 
-fn try_commit<S: Storage>(journal: &mut impl Hold<S>) -> Result<()> {
+fn try_commit<S: Storage>(journal: &mut impl JournalLock<S>) -> Result<()> {
     finish_marked(journal)?;
     if journal.dirty {
         journal.lost.clone().map_or(Ok(()), Err)?;
@@ -75,7 +75,7 @@ fn try_commit<S: Storage>(journal: &mut impl Hold<S>) -> Result<()> {
 }
 
 /// Step 1. Whatever happens here, the file still holds the last commit.
-fn prepare<S: Storage>(journal: &mut impl Hold<S>) -> Result<(Marker, Head)> {
+fn prepare<S: Storage>(journal: &mut impl JournalLock<S>) -> Result<(Marker, SuperblockHead)> {
     let mut head = [0; HEAD_LEN as usize];
     journal.read(journal.superblock, &mut head)?;
     if !is_superblock(&head) || journal.len < journal.superblock + HEAD_LEN {
@@ -95,14 +95,14 @@ fn prepare<S: Storage>(journal: &mut impl Hold<S>) -> Result<(Marker, Head)> {
     })?;
 
     let storage = &journal.storage;
-    for Change { range, .. } in journal.overlay.changes(journal.separator_end()..journal.len) {
+    for Overwrite { range, .. } in journal.overlay.changes(journal.separator_end()..journal.len) {
         in_pieces(range.start, range.end, |at, piece| -> Result<()> {
             journal.read(at, piece)?;
             Ok(storage.store(at, piece)?)
         })?;
     }
     let (mut bytes, mut places) = (HEAD_LEN + SEPARATOR_LEN, 2);
-    for Change { range, .. } in journal.overwrites() {
+    for Overwrite { range, .. } in journal.overwrites() {
         (bytes, places) = (bytes + (range.end - range.start), places + 1);
         journal.reserve(range)?;
     }
@@ -120,14 +120,14 @@ fn prepare<S: Storage>(journal: &mut impl Hold<S>) -> Result<(Marker, Head)> {
         }
         return Err(journal.alone(|journal| journal.lost.insert(changes_lost(error)).clone()));
     }
-    storage.check_room_to_overwrite(bytes, places)?;
+    storage.check_space_to_overwrite(bytes, places)?;
     Ok((
         Marker { offset: journal.superblock, log_offset, log_len, file_len: journal.len, log_checksum },
         head,
     ))
 }
 
-fn finish_marked<S: Storage>(journal: &mut impl Hold<S>) -> Result<()> {
+fn finish_marked<S: Storage>(journal: &mut impl JournalLock<S>) -> Result<()> {
     if let Some(marker) = journal.marked {
         finish(&journal.storage, &marker).map_err(|error| error.about("the commit is not finished"))?;
         journal.alone(|journal| {
@@ -158,7 +158,7 @@ impl<S: Storage> Journal<S> {
     }
 
     /// The changes to committed bytes and to the separator, apart from the head of the superblock.
-    fn overwrites(&self) -> impl Iterator<Item = Change> {
+    fn overwrites(&self) -> impl Iterator<Item = Overwrite> {
         let rest = self.superblock + HEAD_LEN..self.separator_end().min(self.len);
         self.overlay.changes(0..self.superblock).chain(self.overlay.changes(rest))
     }

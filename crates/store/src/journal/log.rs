@@ -4,8 +4,8 @@
 use std::io::{self, BufReader, BufWriter, Read, Write};
 
 use super::{
-    marker::{HEAD_LEN, Head, Marker, is_superblock},
-    overlay::Change,
+    marker::{HEAD_LEN, Marker, SuperblockHead, is_superblock},
+    overlay::Overwrite,
     storage::{PIECE, Storage, in_pieces},
 };
 use h5fs_base::error::{Error, Result};
@@ -17,13 +17,13 @@ const ZEROS: u64 = 1 << 63;
 pub fn write(
     storage: &impl Storage,
     offset: u64,
-    head: &Head,
-    changes: impl Iterator<Item = Change>,
+    head: &SuperblockHead,
+    changes: impl Iterator<Item = Overwrite>,
     read: impl Fn(u64, &mut [u8]) -> Result<()>,
 ) -> Result<(u64, u32)> {
     let mut log = BufWriter::with_capacity(PIECE, Stream::new(storage, offset, u64::MAX));
     log.write_all(head)?;
-    for Change { range, zeros } in changes {
+    for Overwrite { range, zeros } in changes {
         log.write_all(&range.start.to_le_bytes())?;
         log.write_all(&((range.end - range.start) | if zeros { ZEROS } else { 0 }).to_le_bytes())?;
         if !zeros {
@@ -43,7 +43,7 @@ pub fn replay(
     storage: &impl Storage,
     marker: &Marker,
     apply: impl Fn(u64, &[u8]) -> io::Result<()>,
-) -> Result<Head> {
+) -> Result<SuperblockHead> {
     let size = storage.size()?;
     let end = marker.log_offset.checked_add(marker.log_len).filter(|&end| end <= size);
     let end = end.ok_or_else(|| damaged("the file ends before the log does"))?;
@@ -53,7 +53,7 @@ pub fn replay(
     }
 
     let mut log = BufReader::with_capacity(PIECE, Stream::new(storage, marker.log_offset, end));
-    let head: Head = take(&mut log)?;
+    let head: SuperblockHead = take(&mut log)?;
     let mut previous_end = 0;
     while log.get_ref().position < end || !log.buffer().is_empty() {
         let start = u64::from_le_bytes(take(&mut log)?);

@@ -9,7 +9,7 @@ const TAG: &[u8; 6] = b"h5fs\0\0";
 
 pub const HEAD_LEN: u64 = 48;
 /// The first bytes of the superblock, or the marker in their place. They lie within one sector.
-pub type Head = [u8; HEAD_LEN as usize];
+pub type SuperblockHead = [u8; HEAD_LEN as usize];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Marker {
@@ -23,7 +23,7 @@ pub struct Marker {
 }
 
 impl Marker {
-    pub fn encode(&self) -> Head {
+    pub fn encode(&self) -> SuperblockHead {
         let mut head = [0; HEAD_LEN as usize];
         head[..8].copy_from_slice(&SIGNATURE);
         head[8..10].copy_from_slice(&[MARKED, FORMAT_VERSION]);
@@ -37,7 +37,7 @@ impl Marker {
         head
     }
 
-    pub fn decode(offset: u64, head: &Head) -> Result<Self> {
+    pub fn decode(offset: u64, head: &SuperblockHead) -> Result<Self> {
         if head[10..16] != *TAG {
             return Err(Error::io("the superblock is damaged: it has version 255, but no marker of h5fs"));
         }
@@ -61,11 +61,11 @@ impl Marker {
     }
 }
 
-fn field<const N: usize>(head: &Head, at: usize) -> [u8; N] {
+fn field<const N: usize>(head: &SuperblockHead, at: usize) -> [u8; N] {
     std::array::from_fn(|index| head[at + index])
 }
 
 /// Whether `head` starts a superblock that is not marked.
-pub fn is_superblock(head: &Head) -> bool {
+pub fn is_superblock(head: &SuperblockHead) -> bool {
     head.starts_with(&SIGNATURE) && head[8] != MARKED
 }

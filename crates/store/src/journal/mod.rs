@@ -30,7 +30,7 @@ use self::{
     guarded::Guarded,
     marker::{HEAD_LEN, Marker},
     overlay::Overlay,
-    savepoint::Savepoint,
+    savepoint::JournalSavepoint,
     storage::PIECE,
 };
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -67,7 +67,7 @@ pub struct Journal<S: Storage = Guarded> {
     failure: Option<Error>,
     /// Why the pending changes can never be committed, if they cannot.
     lost: Option<Error>,
-    savepoint: Option<Savepoint>,
+    savepoint: Option<JournalSavepoint>,
 }
 
 impl Journal {

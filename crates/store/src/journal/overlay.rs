@@ -39,7 +39,7 @@ impl Extent {
 }
 
 /// A stretch of the file that the overlay replaces.
-pub struct Change {
+pub struct Overwrite {
     pub range: Range<u64>,
     pub zeros: bool,
 }
@@ -152,8 +152,8 @@ impl Overlay {
     }
 
     /// What the overlay holds of `range`, in order.
-    pub fn changes(&self, range: Range<u64>) -> impl Iterator<Item = Change> {
-        self.overlapping(range.clone()).map(move |(start, extent)| Change {
+    pub fn changes(&self, range: Range<u64>) -> impl Iterator<Item = Overwrite> {
+        self.overlapping(range.clone()).map(move |(start, extent)| Overwrite {
             range: start.max(range.start)..(start + extent.len()).min(range.end),
             zeros: matches!(extent, Extent::Zeros { .. }),
         })

@@ -8,7 +8,7 @@ use super::{Journal, Storage};
 /// no savepoint.
 const MAX_BYTES: u64 = 64 << 20;
 
-pub(super) struct Savepoint {
+pub(super) struct JournalSavepoint {
     len: u64,
     /// What lay at each offset before it was overwritten or cut off, oldest first.
     overwritten: Vec<(u64, Vec<u8>)>,
@@ -18,7 +18,7 @@ pub(super) struct Savepoint {
 impl<S: Storage> Journal<S> {
     /// Remembers the present state, until the next commit or [`release_savepoint`](Self::release_savepoint).
     pub fn set_savepoint(&mut self) {
-        self.savepoint = Some(Savepoint { len: self.len, overwritten: Vec::new(), bytes: 0 });
+        self.savepoint = Some(JournalSavepoint { len: self.len, overwritten: Vec::new(), bytes: 0 });
     }
 
     pub fn has_savepoint(&self) -> bool {

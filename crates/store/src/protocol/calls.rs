@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::links::PackedLinks;
-use crate::source::{Identity, Stamp};
+use crate::source::{FileIdentity, Stamp};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Axes, Grid, Hyperslab};
 use h5fs_base::model::{
-    Address, Attribute, AttributeType, ChunkPlace, ChunkRoom, Dangling, Dataspace, Datatype, Detail,
-    Elements, EncodedType, Header, Heap, Layout, LinkTarget, Mapping, NewChunks, NewDataset, OriginalLink,
-    Remainder, Sketch, StoredAs, StoredForm,
+    Address, Attribute, AttributeType, ChunkInfo, ChunkToPlace, Dangling, Dataspace, Datatype, Detail,
+    Elements, EncodedType, Header, Heap, Layout, LinkTarget, Mapping, NewChunks, NewDataset, ObjSummary,
+    OriginalLink, Remainder, StoredAs, StoredForm,
 };
 
 pub trait Call: Serialize {
@@ -36,10 +36,10 @@ pub enum Effect {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Opened {
+pub struct FileInfo {
     /// For a set of files, its first member.
     pub path: OsString,
-    pub first: Identity,
+    pub first: FileIdentity,
     /// The stamp of the file, or for a set of files that of the member that was modified last.
     pub newest: Stamp,
     pub is_set: bool,
@@ -72,7 +72,7 @@ impl Description {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Found {
+pub struct LinkLookup {
     pub target: Option<LinkTarget>,
     /// The header of the object, if the link is hard.
     pub header: Option<Result<Header>>,
@@ -80,7 +80,7 @@ pub struct Found {
 
 /// The object of one of a group's hard links.
 #[derive(Serialize, Deserialize)]
-pub struct Member {
+pub struct MemberInfo {
     pub header: Header,
     /// Given for a dataset if it was asked for and [is lasting](Description::is_lasting).
     pub description: Option<Description>,
@@ -118,8 +118,8 @@ macro_rules! calls {
 
 calls! {
     Query CreateFile { path: OsString } -> ();
-    Query Open {} -> Opened;
-    Control OpenToWrite {} -> Opened;
+    Query Open {} -> FileInfo;
+    Control OpenToWrite {} -> FileInfo;
     Control Flush {} -> ();
     Control Close {} -> ();
 
@@ -134,14 +134,14 @@ calls! {
     Query NamedType {} -> (Datatype, String);
 
     /// A guess: sketches of as many of these objects, and of those below them, as are quickly had.
-    Query Survey { addresses: Vec<Address>, detail: Detail } -> Vec<(Address, Option<Sketch>)>;
-    Query OneSketch { detail: Detail } -> Sketch;
+    Query Survey { addresses: Vec<Address>, detail: Detail } -> Vec<(Address, Option<ObjSummary>)>;
+    Query OneSketch { detail: Detail } -> ObjSummary;
 
     Query Links {} -> PackedLinks;
     Query LinkCount {} -> u64;
-    Query LookUp { name: ByteBuf } -> Found;
+    Query LookUp { name: ByteBuf } -> LinkLookup;
     /// A guess: the objects of as many of these hard links as are quickly had.
-    Query Members { names: Vec<ByteBuf>, with_descriptions: bool } -> Vec<Option<Member>>;
+    Query Members { names: Vec<ByteBuf>, with_descriptions: bool } -> Vec<Option<MemberInfo>>;
     Edit CreateGroup { name: ByteBuf } -> Header;
     Edit CreateNamedType { name: ByteBuf, encoded: EncodedType } -> ();
     Edit CreateDataset { new: NewDataset } -> (Header, Description);
@@ -183,7 +183,7 @@ calls! {
     Data ReadElements { slab: Hyperslab } -> Elements;
     /// Sends the chunks' places as `Notice::Places`. Replies whether the list is complete.
     Data IndexChunks { grid: Grid } -> bool;
-    Data LocateChunks { grid: Grid, numbers: Vec<u64>, limit: u64 } -> Vec<Result<Option<ChunkPlace>>>;
+    Data LocateChunks { grid: Grid, numbers: Vec<u64>, limit: u64 } -> Vec<Result<Option<ChunkInfo>>>;
     /// Replies with the filters that the chunk skips, and its stored bytes.
     Data ReadChunk { corner: Axes<u64>, limit: u64 } -> Option<(u32, ByteBuf)>;
     /// The elements are the payload.
@@ -205,7 +205,7 @@ calls! {
     Edit CopyValues { slabs: Vec<Hyperslab> } -> Remainder;
     /// The elements are the payload.
     Edit WriteUnconverted { slab: Hyperslab } -> ();
-    Edit PlaceChunks { chunks: Vec<ChunkRoom> } -> Vec<u64>;
+    Edit PlaceChunks { chunks: Vec<ChunkToPlace> } -> Vec<u64>;
     Edit PlaceBlock {} -> u64;
     Control FinishCopy {} -> ();
 }

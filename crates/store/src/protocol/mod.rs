@@ -19,7 +19,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The signs of a worker's progress, in memory that is shared with the server. All zeros is a valid start.
 #[repr(C)]
 #[derive(Default)]
-pub struct Vitals {
+pub struct Heartbeat {
     pub steps: AtomicU64,
     /// Whether the worker is waiting for a file's bytes, which may take any time.
     pub is_waiting: AtomicBool,

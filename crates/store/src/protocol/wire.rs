@@ -1,6 +1,6 @@
 //! What passes between the server and a worker.
 //!
-//! The server sends a [`Request`]. The worker sends [`Notice`]s, some of which the server answers, until
+//! The server sends a [`WorkerRequest`]. The worker sends [`Notice`]s, some of which the server answers, until
 //! [`Notice::Done`]. Each travels as a *frame*: two lengths, a message in postcard's format, and a *payload* of
 //! raw bytes. Both sides are of the same [release](super::VERSION).
 
@@ -13,26 +13,26 @@ use serde_bytes::ByteBuf;
 
 use super::calls::Name;
 use crate::journal::Superblock;
-use crate::source::{Identity, Stamp};
+use crate::source::{FileIdentity, Stamp};
 use h5fs_base::error::{Error, Result};
-use h5fs_base::model::{Address, ChunkPlace, Driver};
+use h5fs_base::model::{Address, ChunkInfo, Driver};
 
 /// Holds most frames whole, so that each takes one system call.
 pub const BUFFER: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
-pub struct Request {
+pub struct WorkerRequest {
     /// Files that nobody will ask about again.
     pub forget: Vec<u64>,
     /// The call to make. Without one, the request only closes files and gets no reply.
-    pub order: Option<Order>,
+    pub order: Option<Rpc>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct Rpc {
     pub call: Name,
     pub arguments: ByteBuf,
-    pub file: Option<Opening>,
+    pub file: Option<FileSpec>,
     /// What the call is about.
     pub object: Address,
     /// Objects that need no longer be kept open.
@@ -47,10 +47,10 @@ pub struct Order {
 
 /// How to open a file, if the worker does not have it open.
 #[derive(Serialize, Deserialize)]
-pub struct Opening {
+pub struct FileSpec {
     pub number: u64,
-    /// The number of its [`Disks`](crate::source::Disks).
-    pub disks: u64,
+    /// The number of its [`VfdSet`](crate::source::VfdSet).
+    pub vfds: u64,
     pub path: OsString,
     pub driver: Option<Driver>,
     pub writable: bool,
@@ -63,39 +63,39 @@ pub struct Opening {
 
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
-    /// Answered with a `Result<Lent>`, and a descriptor if one is wanted and can be given.
+    /// Answered with a `Result<VfdInfo>`, and a descriptor if one is wanted and can be given.
     Open {
         path: OsString,
         wants_descriptor: bool,
     },
     /// Answered with a `Result<usize>`, and the bytes as payload.
     Read {
-        disk: Identity,
+        vfd: FileIdentity,
         offset: u64,
         len: usize,
     },
     /// Answered with a `u64`.
     PresentLen {
-        disk: Identity,
+        vfd: FileIdentity,
     },
     /// The payload is to be written.
     Write {
-        disk: Identity,
+        vfd: FileIdentity,
         offset: u64,
     },
     /// A part of the request's own payload is to be written, which the server still has.
     WriteBack {
-        disk: Identity,
+        vfd: FileIdentity,
         offset: u64,
         start: usize,
         len: usize,
     },
     SetLen {
-        disk: Identity,
+        vfd: FileIdentity,
         len: u64,
     },
     /// Some of a dataset's chunks.
-    Places(Vec<ChunkPlace>),
+    Places(Vec<ChunkInfo>),
     Done(Done),
     /// The worker cannot go on, for this reason.
     Fatal(String),
@@ -114,7 +114,7 @@ pub struct Done {
 
 /// What the server tells a worker about a file that it has opened for it.
 #[derive(Serialize, Deserialize)]
-pub struct Lent {
+pub struct VfdInfo {
     pub stamp: Stamp,
     pub len: u64,
     pub superblock: Option<Superblock>,

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use super::Stamp;
 use super::descriptors::Descriptors;
 use super::fetch::FetchCache;
-use super::remote::{Credentials, Place, Secrets, Servers, is_url};
+use super::remote::{Credentials, Resource, Secrets, Servers, is_url};
 use crate::locking::Locking;
 
-pub struct Context {
+pub struct SourceContext {
     pub servers: Arc<Servers>,
     pub locking: Locking,
     pub(super) fetched: Arc<FetchCache>,
     pub(super) descriptors: Arc<Descriptors>,
 }
 
-impl Context {
+impl SourceContext {
     /// This starts no thread.
     pub fn new(
         fetched: Arc<FetchCache>,
@@ -31,7 +31,7 @@ impl Context {
     /// The present stamp of the file or object at a path or URL. `None` if there is none.
     pub fn stamp_at(&self, path: &Path) -> Option<Stamp> {
         match is_url(path) {
-            true => Some(Place::at(&self.servers, path).ok()?.object().ok()?.stamp()),
+            true => Some(Resource::at(&self.servers, path).ok()?.object().ok()?.stamp()),
             false => Stamp::at(path),
         }
     }

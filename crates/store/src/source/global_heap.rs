@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Disk;
+use super::VfdFile;
 use h5fs_base::error::{Error, Result};
 
 pub const SIGNATURE: &[u8] = b"GCOL\x01";
@@ -24,16 +24,16 @@ pub fn number(bytes: &[u8]) -> u64 {
 
 impl Collection {
     /// `None` if there is none at this offset, or it is of an unusual kind.
-    pub fn read(disk: &Disk, offset: u64) -> Result<Option<Self>> {
+    pub fn read(vfd: &VfdFile, offset: u64) -> Result<Option<Self>> {
         let mut header = [0; HEADER];
-        disk.source().read(offset, &mut header)?;
+        vfd.source().read(offset, &mut header)?;
         let size = number(&header[8..]);
-        let is_usual = disk.superblock().is_some_and(|superblock| superblock.eight_byte_numbers);
+        let is_usual = vfd.superblock().is_some_and(|superblock| superblock.eight_byte_numbers);
         if !is_usual || !header.starts_with(SIGNATURE) || size > MAX_SIZE {
             return Ok(None);
         }
         let mut bytes = vec![0; size as usize];
-        disk.read(offset, &mut bytes)?;
+        vfd.read(offset, &mut bytes)?;
         let (mut objects, mut at) = (Vec::new(), HEADER);
         while let Some(header) = bytes.get(at..at + HEADER) {
             let (index, size) = (number(&header[..2]) as usize, number(&header[8..]).min(MAX_SIZE) as usize);

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 
-use super::{Source, Stamp, State};
+use super::{Source, SourceState, Stamp};
 use crate::journal::{Journal, Superblock};
 use h5fs_base::error::{Error, ErrorKind, Result};
 
@@ -17,14 +17,14 @@ pub type SharedJournal = Arc<RwLock<Journal>>;
 pub(super) struct Journalled {
     journal: SharedJournal,
     stamp: Stamp,
-    state: Arc<State>,
+    state: Arc<SourceState>,
 }
 
 impl Journalled {
     pub fn open(
         path: &Path,
         journal: SharedJournal,
-        state: Arc<State>,
+        state: Arc<SourceState>,
     ) -> Result<(Self, Option<Superblock>)> {
         let source = Self { journal, stamp: path.metadata()?.into(), state };
         let superblock =

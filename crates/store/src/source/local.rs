@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::descriptors::{Descriptor, Descriptors};
-use super::{Source, Stamp, State};
+use super::{Source, SourceState, Stamp};
 use crate::journal::Superblock;
 use crate::locking;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -24,7 +24,7 @@ pub struct LocalFile {
     descriptor: Arc<Descriptor>,
     stamp: Stamp,
     has_swmr_writer: bool,
-    state: Arc<State>,
+    state: Arc<SourceState>,
     /// A separate descriptor for the lock. A lock is shared by all copies of a descriptor, and workers get copies of
     /// the usual one.
     locked: OnceLock<File>,
@@ -54,7 +54,7 @@ fn check_no_writer(path: &Path, file: &File, superblock: &Superblock) -> Result<
         return busy(&format!("it is locked by a program that is writing it without SWMR, {ADVICE}"));
     }
     // A writer may have turned locks off.
-    match (!superblock.is_always_flagged()).then(|| platform::drafts::writer_of(path)).flatten() {
+    match (!superblock.is_always_flagged()).then(|| platform::tmpfile::writer_of(path)).flatten() {
         Some((name, number)) => {
             busy(&format!("{name} (process {number}) is writing it without SWMR, {ADVICE}"))
         }
@@ -68,7 +68,7 @@ impl LocalFile {
         path: &Path,
         peek: bool,
         budget: Arc<Descriptors>,
-        state: Arc<State>,
+        state: Arc<SourceState>,
     ) -> Result<(Self, Option<Superblock>)> {
         let file = open(path)?;
         let metadata = file.metadata()?;
@@ -103,7 +103,7 @@ impl LocalFile {
         file: File,
         stamp: Stamp,
         superblock: Option<&Superblock>,
-        state: Arc<State>,
+        state: Arc<SourceState>,
     ) -> Self {
         Self::new(path, Descriptor::new(file, None), stamp, superblock, state)
     }
@@ -113,7 +113,7 @@ impl LocalFile {
         descriptor: Arc<Descriptor>,
         stamp: Stamp,
         superblock: Option<&Superblock>,
-        state: Arc<State>,
+        state: Arc<SourceState>,
     ) -> Self {
         let has_swmr_writer = is_swmr(superblock);
         Self { path: path.to_owned(), descriptor, stamp, has_swmr_writer, state, locked: OnceLock::new() }
@@ -176,7 +176,7 @@ impl LocalFile {
     }
 
     /// For an error from a read on another thread: stops this thread's request too, if that was an outage.
-    pub(super) fn relay(&self, error: Error) -> Error {
+    pub(super) fn pass_on(&self, error: Error) -> Error {
         if self.state.outage.get().is_some() && error.kind() == ErrorKind::Io {
             self.state.note_outage(error)
         } else {

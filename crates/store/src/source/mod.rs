@@ -1,23 +1,23 @@
 //! The bytes of files. All reading comes through here, libhdf5's too, so that h5fs decides which files may
 //! be opened, notices when one changes, and sends writes to the journal.
 //!
-//! A [`Source`] is one kind of storage. A [`Disk`] is a source with an HDF5 superblock, and [`Disks`] are all
+//! A [`Source`] is one kind of storage. A [`VfdFile`] is a source with an HDF5 superblock, and [`VfdSet`] are all
 //! those behind one state of a volume. Sources for which each request is slow, which are [`remote`] objects and
-//! files on other FUSE mounts, read through [`fetch`]. A [`Context`] holds the caches and connections that they share.
+//! files on other FUSE mounts, read through [`fetch`]. A [`SourceContext`] holds the caches and connections that they share.
 
 mod context;
 mod descriptors;
-mod disk;
-mod disks;
+mod external;
 pub mod fetch;
 pub mod global_heap;
 mod journalled;
 mod local;
-mod reach;
+mod racy_mtime;
 pub mod remote;
-mod settling;
 mod stamp;
 mod streamed;
+mod vfd;
+mod vfd_set;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -25,13 +25,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-pub use context::Context;
-pub use disk::Disk;
-pub use disks::Disks;
+pub use context::SourceContext;
+pub use external::{Allow, ExternalPolicy};
 pub use journalled::SharedJournal;
 pub use local::LocalFile;
-pub use reach::{Reach, Reaches};
-pub use stamp::{Identity, Stamp};
+pub use stamp::{FileIdentity, Stamp};
+pub use vfd::VfdFile;
+pub use vfd_set::VfdSet;
 
 use fetch::Fetcher;
 use h5fs_base::cancel;
@@ -107,7 +107,7 @@ pub trait Source: Send + Sync {
 
 /// Finds the files that libhdf5 asks for.
 pub trait Opener: Send + Sync {
-    fn open(&self, path: &Path) -> Result<Arc<Disk>>;
+    fn open(&self, path: &Path) -> Result<Arc<VfdFile>>;
 
     /// Whether a truncated file is to be opened.
     fn salvages(&self) -> bool;
@@ -115,7 +115,7 @@ pub trait Opener: Send + Sync {
 
 /// Shared by the files that were opened together.
 #[derive(Default)]
-pub struct State {
+pub struct SourceState {
     /// A read has met a change.
     pub stale: AtomicBool,
     /// A server, a disk or another writer has kept some bytes from being read, and that *outage* may have been kept
@@ -129,7 +129,7 @@ pub struct State {
     expires: Mutex<Option<Instant>>,
 }
 
-impl State {
+impl SourceState {
     /// Stops the request that has met this failure, so that nothing takes it for damage. Returns the error.
     fn note_outage(&self, error: Error) -> Error {
         self.has_met_outage.store(true, Relaxed);

@@ -7,17 +7,17 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::settling;
+use super::racy_mtime;
 use h5fs_base::read_access::ReadAccess;
 
 /// Device and inode. For an object on a server, a device that no file has, and a digest of its URL and version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Identity(u64, u64);
+pub struct FileIdentity(u64, u64);
 
 /// What changes when a file does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
-    pub identity: Identity,
+    pub identity: FileIdentity,
     pub len: u64,
     pub access: ReadAccess,
     /// Seconds and nanoseconds.
@@ -28,7 +28,7 @@ pub struct Stamp {
 impl From<Metadata> for Stamp {
     fn from(metadata: Metadata) -> Self {
         Self {
-            identity: Identity(metadata.dev(), metadata.ino()),
+            identity: FileIdentity(metadata.dev(), metadata.ino()),
             len: metadata.len(),
             access: ReadAccess::of_metadata(&metadata),
             modified: (metadata.mtime(), metadata.mtime_nsec()),
@@ -47,7 +47,7 @@ impl Stamp {
         let seconds =
             modified.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64);
         Self {
-            identity: Identity(u64::MAX, digest),
+            identity: FileIdentity(u64::MAX, digest),
             len,
             access: ReadAccess::Everyone,
             modified: (seconds, 0),
@@ -74,6 +74,6 @@ impl Stamp {
 
     /// How long it is until any further change is sure to show in the stamp.
     pub fn unsettled_for(&self) -> Duration {
-        settling::remaining(self.modified(), self.changed.1, SystemTime::now())
+        racy_mtime::remaining(self.modified(), self.changed.1, SystemTime::now())
     }
 }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::fetch::{Carrier, Delivery, FetchCache, Fetcher};
+use super::fetch::{FetchCache, Fetcher, RangeReader, RangeRequest};
 use super::{LocalFile, Source, Stamp};
 use h5fs_base::error::{Error, ErrorKind};
 use h5fs_base::sync::{Condvar, Mutex};
@@ -34,7 +34,7 @@ struct Streams {
 
 #[derive(Default)]
 struct Stream {
-    queue: VecDeque<Delivery>,
+    queue: VecDeque<RangeRequest>,
     /// The bytes that are queued or being read.
     backlog: u64,
     /// The sequential range of the file that ends with the last queued delivery.
@@ -55,7 +55,7 @@ impl Streamed {
 
 impl Source for Streamed {
     fn read(&self, offset: u64, out: &mut [u8]) -> h5fs_base::error::Result<usize> {
-        self.fetcher.read(offset, out).map_err(|error| self.file.relay(error))
+        self.fetcher.read(offset, out).map_err(|error| self.file.pass_on(error))
     }
 
     fn fetcher(&self) -> Option<&Fetcher> {
@@ -75,15 +75,15 @@ impl Source for Streamed {
     }
 }
 
-impl Carrier for Arc<Streams> {
-    fn carry(&self, deliveries: Vec<Delivery>) {
-        deliveries.into_iter().for_each(|delivery| self.enqueue(delivery));
+impl RangeReader for Arc<Streams> {
+    fn carry(&self, requests: Vec<RangeRequest>) {
+        requests.into_iter().for_each(|request| self.enqueue(request));
     }
 }
 
 impl Streams {
-    fn enqueue(self: &Arc<Self>, delivery: Delivery) {
-        let range = delivery.range();
+    fn enqueue(self: &Arc<Self>, request: RangeRequest) {
+        let range = request.range();
         let mut streams = self.streams.lock();
         let continues = |stream: &Stream| {
             (stream.run.end..=stream.run.end + MAX_SKIP).contains(&range.start)
@@ -97,22 +97,22 @@ impl Streams {
             let this = self.clone();
             if let Err(error) = std::thread::Builder::new().name("stream".into()).spawn(move || this.serve(n))
             {
-                return delivery.finish(Err(Error::from(error).with_kind(ErrorKind::Io)));
+                return request.finish(Err(Error::from(error).with_kind(ErrorKind::Io)));
             }
             stream.has_thread = true;
         }
         let goes_on = continued.is_some() && stream.run.end - stream.run.start < MAX_RUN;
         stream.run = if goes_on { stream.run.start..range.end } else { range.clone() };
         stream.backlog += range.end - range.start;
-        stream.queue.push_back(delivery);
+        stream.queue.push_back(request);
         self.arrived.notify_all();
     }
 
     fn serve(&self, n: usize) {
         let mut descriptor = None;
         let mut position = 0;
-        while let Some(delivery) = self.next(n) {
-            let range = delivery.range();
+        while let Some(request) = self.next(n) {
+            let range = request.range();
             let mut read = || {
                 let file = match &mut descriptor {
                     Some(file) => file,
@@ -122,26 +122,26 @@ impl Streams {
                     self.file.read_through(file, position, &mut vec![0; gap as usize])?;
                 }
                 position = range.end;
-                let mut room = delivery.room()?;
+                let mut room = request.room()?;
                 match self.file.read_through(file, range.start, &mut room)? == room.len() {
                     true => Ok(room),
                     false => Err(Error::io("the file is shorter than its file system says")),
                 }
             };
-            let outcome = delivery.is_wanted().then(&mut read);
+            let outcome = request.is_wanted().then(&mut read);
             self.streams.lock()[n].backlog -= range.end - range.start;
             if let Some(outcome) = outcome {
-                delivery.finish(outcome);
+                request.finish(outcome);
             }
         }
     }
 
     /// Waits for stream `n`'s next delivery. Returns `None` after `LINGER`, and the stream's thread must then end.
-    fn next(&self, n: usize) -> Option<Delivery> {
+    fn next(&self, n: usize) -> Option<RangeRequest> {
         let mut streams = self.streams.lock();
         self.arrived.wait_while_for(&mut streams, |streams| streams[n].queue.is_empty(), LINGER);
-        let delivery = streams[n].queue.pop_front();
-        streams[n].has_thread = delivery.is_some();
-        delivery
+        let request = streams[n].queue.pop_front();
+        streams[n].has_thread = request.is_some();
+        request
     }
 }

@@ -10,7 +10,7 @@ use super::{Dataset, driver, vitals};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Grid};
-use h5fs_base::model::{ChunkPlace, MAX_CHUNK};
+use h5fs_base::model::{ChunkInfo, MAX_CHUNK};
 
 /// `H5D_CHUNK_IDX_EARRAY`
 const EXTENSIBLE_ARRAY: H5D_chunk_index_t = 4;
@@ -21,7 +21,7 @@ struct Listing<'a> {
     room: u64,
     /// See [`Dataset::folded_axes`].
     folded: Vec<u64>,
-    visit: &'a mut dyn FnMut(ChunkPlace),
+    visit: &'a mut dyn FnMut(ChunkInfo),
 }
 
 impl Listing<'_> {
@@ -59,7 +59,7 @@ impl Dataset {
 
     /// Gives `visit` every stored chunk. Returns false where the library's walk of the index cannot be trusted
     /// or meets damage; [`chunk_place`](Self::chunk_place) then still finds those that it can.
-    pub fn visit_chunks(&self, grid: &Grid, visit: &mut dyn FnMut(ChunkPlace)) -> bool {
+    pub fn visit_chunks(&self, grid: &Grid, visit: &mut dyn FnMut(ChunkInfo)) -> bool {
         unsafe extern "C" fn collect(
             corner: *const u64,
             skipped: c_uint,
@@ -77,19 +77,19 @@ impl Dataset {
             let Some(number) = listing.grid.number(&listing.unfold(corner)) else { return 0 };
             let Some(room) = listing.room.checked_sub(1) else { return -1 };
             listing.room = room;
-            (listing.visit)(ChunkPlace { number, offset, size, skipped });
+            (listing.visit)(ChunkInfo { number, offset, size, skipped });
             vitals::step();
             0
         }
         let Some(folded) = self.folded_axes(grid) else { return false };
-        let room = grid.count().min(self.object().file.first_disk().source().present_len());
+        let room = grid.count().min(self.object().file.first_vfd().source().present_len());
         let mut listing = Listing { grid, room, folded, visit };
         // SAFETY: `collect` takes the last argument for the listing that it is.
         h5!(unsafe { H5Dchunk_iter(self.raw(), DEFAULT, Some(collect), (&raw mut listing).cast()) }).is_ok()
     }
 
     /// Where a chunk of a single file lies, or `None` if it was never written. `limit` is the most that it may claim.
-    pub fn chunk_place(&self, number: u64, corner: &[u64], limit: u64) -> Result<Option<ChunkPlace>> {
+    pub fn chunk_place(&self, number: u64, corner: &[u64], limit: u64) -> Result<Option<ChunkInfo>> {
         let Some(mut size) = self.plausible_size(corner, limit)? else { return Ok(None) };
         // `H5Dget_chunk_info_by_coord` would walk the whole index. Instead the chunk is read into a decoy,
         // for which the driver notes the offset and reads nothing.
@@ -104,7 +104,7 @@ impl Dataset {
             .map(drop)
         })?;
         let offset = offset.ok_or_else(|| Error::io("it has no stored bytes"))?;
-        Ok(Some(ChunkPlace { number, offset, size: size as u32, skipped }))
+        Ok(Some(ChunkInfo { number, offset, size: size as u32, skipped }))
     }
 
     fn check_corner(&self, corner: &[u64]) -> Result<()> {

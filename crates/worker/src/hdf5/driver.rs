@@ -1,4 +1,4 @@
-//! The virtual file driver through which libhdf5 reaches a [`Disk`].
+//! The virtual file driver through which libhdf5 reaches a [`VfdFile`].
 //!
 //! It has no `lock` callback. libhdf5 then takes no lock, and neither sets nor checks the superblock's
 //! "open for write" flag.
@@ -24,7 +24,7 @@ use super::call::{Id, bytes_of, report};
 use super::sieve::Sieve;
 use super::{heap_guard, vitals};
 use h5fs_base::error::Result;
-use h5fs_store::source::{Disk, Opener};
+use h5fs_store::source::{Opener, VfdFile};
 
 /// A callback that this driver does without.
 type Unused = usize;
@@ -65,7 +65,7 @@ struct Class {
 
 /// What a property list tells the driver.
 struct Origin {
-    disks: Arc<dyn Opener>,
+    vfds: Arc<dyn Opener>,
     /// The file is one of a set, and its superblock, if it has one, describes them all.
     is_member: bool,
 }
@@ -75,7 +75,7 @@ struct Origin {
 struct Handle {
     public: [u64; 10],
     origin: Arc<Origin>,
-    disk: Arc<Disk>,
+    vfd: Arc<VfdFile>,
     writable: bool,
     /// Whether the superblock may be wrong about the file's size, because the file is cut off or its writer
     /// never closed it.
@@ -132,10 +132,10 @@ static DRIVER: LazyLock<Result<hid_t>> = LazyLock::new(|| {
     h5!(unsafe { H5FDregister((&raw const class).cast()) })
 });
 
-/// Makes files that are opened with `access` come from `disks`. So do their virtual sources.
-pub fn select(access: &Id, disks: &Arc<dyn Opener>, is_member: bool) -> Result<()> {
+/// Makes files that are opened with `access` come from `vfds`. So do their virtual sources.
+pub fn select(access: &Id, vfds: &Arc<dyn Opener>, is_member: bool) -> Result<()> {
     let driver = DRIVER.clone()?;
-    let origin = Arc::new(Origin { disks: disks.clone(), is_member });
+    let origin = Arc::new(Origin { vfds: vfds.clone(), is_member });
     // SAFETY: the driver takes the pointer for an `Origin` in an `Arc`, and adds a count of its own.
     h5!(unsafe { H5Pset_driver(access.raw(), driver, Arc::as_ptr(&origin).cast::<c_void>()) }).map(drop)
 }
@@ -179,17 +179,17 @@ unsafe extern "C" fn open(name: *const c_char, flags: c_uint, access: hid_t, _: 
         (Path::new(OsStr::from_bytes(bytes_of(name))), origin)
     };
     // The cause is not reported, as the library also opens files to see whether they exist.
-    let Ok(disk) = origin.disks.open(path) else { return ptr::null_mut() };
+    let Ok(vfd) = origin.vfds.open(path) else { return ptr::null_mut() };
     let writable = flags & H5F_ACC_RDWR != 0;
     let is_unfinished = !origin.is_member
-        && !disk.is_written()
-        && disk.superblock().is_some_and(|superblock| {
-            superblock.is_flagged() || (origin.disks.salvages() && superblock.end_of_file > Some(disk.len()))
+        && !vfd.is_written()
+        && vfd.superblock().is_some_and(|superblock| {
+            superblock.is_flagged() || (origin.vfds.salvages() && superblock.end_of_file > Some(vfd.len()))
         });
     Box::into_raw(Box::new(Handle {
         public: [0; 10],
         origin,
-        disk,
+        vfd,
         writable,
         is_unfinished,
         end_of_allocation: 0,
@@ -205,12 +205,12 @@ unsafe extern "C" fn close(handle: *mut Handle) -> herr_t {
 
 /// Equal handles share the library's cached metadata, so two states of one file must differ.
 extern "C" fn cmp(a: &Handle, b: &Handle) -> c_int {
-    (Arc::as_ptr(&a.disk), a.writable).cmp(&(Arc::as_ptr(&b.disk), b.writable)) as c_int
+    (Arc::as_ptr(&a.vfd), a.writable).cmp(&(Arc::as_ptr(&b.vfd), b.writable)) as c_int
 }
 
 extern "C" fn query(handle: Option<&Handle>, flags: &mut c_ulong) -> herr_t {
     *flags = FEATURES
-        | if handle.is_some_and(|handle| handle.disk.is_written() && handle.writable) { SIEVING } else { 0 };
+        | if handle.is_some_and(|handle| handle.vfd.is_written() && handle.writable) { SIEVING } else { 0 };
     0
 }
 
@@ -218,7 +218,7 @@ extern "C" fn query(handle: Option<&Handle>, flags: &mut c_ulong) -> herr_t {
 /// index then merge into one gap, and a gap at the file's end is cut off at the next commit, so `rm` helps a
 /// full disk. A file that may store its lists keeps the usual two.
 extern "C" fn get_type_map(handle: &Handle, lists: &mut FreeLists) -> herr_t {
-    let is_usual = handle.disk.superblock().is_some_and(|superblock| !superblock.extended);
+    let is_usual = handle.vfd.superblock().is_some_and(|superblock| !superblock.extended);
     *lists = if handle.writable && is_usual { [SUPER; 7] } else { RAW_APART };
     0
 }
@@ -230,7 +230,7 @@ extern "C" fn get_eoa(handle: &Handle, kind: c_int) -> haddr_t {
     match kind {
         _ if !handle.is_unfinished => handle.end_of_allocation,
         RAW => MAX_ADDRESS,
-        _ => vitals::waiting(|| handle.disk.source().present_len()),
+        _ => vitals::waiting(|| handle.vfd.source().present_len()),
     }
 }
 
@@ -242,8 +242,8 @@ extern "C" fn set_eoa(handle: &mut Handle, _: c_int, end: haddr_t) -> herr_t {
 /// For an unfinished file this is at least what the superblock says, as the library refuses a file that is
 /// shorter.
 extern "C" fn get_eof(handle: &Handle, _: c_int) -> haddr_t {
-    let claimed = handle.disk.superblock().and_then(|superblock| superblock.end_of_file);
-    handle.disk.len().max(claimed.filter(|_| handle.is_unfinished).unwrap_or(0))
+    let claimed = handle.vfd.superblock().and_then(|superblock| superblock.end_of_file);
+    handle.vfd.len().max(claimed.filter(|_| handle.is_unfinished).unwrap_or(0))
 }
 
 unsafe extern "C" fn read(
@@ -266,15 +266,15 @@ unsafe extern "C" fn read(
         out.write_bytes(0, len);
         slice::from_raw_parts_mut(out, len)
     };
-    let disk = &handle.disk;
-    let read = vitals::transfer(len, disk.len(), || match kind {
+    let vfd = &handle.vfd;
+    let read = vitals::transfer(len, vfd.len(), || match kind {
         // These reads may pass the end of the file: space may be allocated and not yet written, and the
         // library guesses the superblock's length.
-        _ if disk.is_written() || kind == SUPER => disk.source().read(offset, out).map(drop),
-        RAW if !disk.has_swmr_writer() => handle.sieve.read(disk, offset, out),
-        _ => disk.read(offset, out),
+        _ if vfd.is_written() || kind == SUPER => vfd.source().read(offset, out).map(drop),
+        RAW if !vfd.has_swmr_writer() => handle.sieve.read(vfd, offset, out),
+        _ => vfd.read(offset, out),
     });
-    read.and_then(|()| heap_guard::check(&handle.disk, offset, out)).map_err(report).map_or(-1, |()| 0)
+    read.and_then(|()| heap_guard::check(&handle.vfd, offset, out)).map_err(report).map_or(-1, |()| 0)
 }
 
 /// Never fails, as libhdf5 does not survive a failed write. The journal reports at the commit.
@@ -289,13 +289,13 @@ unsafe extern "C" fn write(
     if len > 0 {
         // SAFETY: the library passes `len` bytes.
         let data = unsafe { slice::from_raw_parts(data, len) };
-        vitals::transfer(len, handle.disk.len(), || handle.disk.source().write(offset, data));
+        vitals::transfer(len, handle.vfd.len(), || handle.vfd.source().write(offset, data));
     }
     0
 }
 
 extern "C" fn truncate(handle: &Handle, _: hid_t, _: bool) -> herr_t {
-    handle.disk.source().set_len(handle.end_of_allocation);
+    handle.vfd.source().set_len(handle.end_of_allocation);
     0
 }
 

@@ -47,7 +47,7 @@ impl Object {
             unsafe { (*each.cast::<Each>())(bytes_of(name), info.cast::<LinkInfo>().read()) }
         }
         // A damaged index may go round in a circle. No link takes less than a byte of the file.
-        let mut room = self.file.disk().map_or(u64::MAX, |disk| disk.source().present_len().max(1 << 20) * 2);
+        let mut room = self.file.vfd().map_or(u64::MAX, |vfd| vfd.source().present_len().max(1 << 20) * 2);
         let mut each: Each = &mut |name, info| {
             room -= 1;
             vitals::step();

@@ -5,7 +5,7 @@
 use std::cell::Cell;
 
 use h5fs_base::error::Result;
-use h5fs_store::source::Disk;
+use h5fs_store::source::VfdFile;
 use h5fs_store::source::global_heap::{Collection, SIGNATURE};
 
 thread_local! {
@@ -22,9 +22,9 @@ pub fn guarded<T>(calls: impl FnOnce() -> T) -> T {
 }
 
 /// Called by the driver, which has just read `bytes` at `offset`. Fails if they start a damaged collection.
-pub fn check(disk: &Disk, offset: u64, bytes: &[u8]) -> Result<()> {
+pub fn check(vfd: &VfdFile, offset: u64, bytes: &[u8]) -> Result<()> {
     if GUARDED.get() && bytes.starts_with(SIGNATURE) {
-        Collection::read(disk, offset).map(drop)
+        Collection::read(vfd, offset).map(drop)
     } else {
         Ok(())
     }

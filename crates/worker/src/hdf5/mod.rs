@@ -36,7 +36,7 @@ pub use file::File;
 pub use object::Object;
 pub use plugins::take_largest_plugin_chunk;
 pub use referenced::referenced_objects;
-pub use sketch::sketch;
+pub use sketch::summary;
 pub use types::decode_type;
 
 /// The version of the library that is linked in.

@@ -1,4 +1,4 @@
-//! An object's [`Sketch`], in as few calls of the library as it takes.
+//! An object's [`ObjSummary`], in as few calls of the library as it takes.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use super::types::Mapped;
 use super::{Dataset, File, Object, api, space};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Grid, Hyperslab, element_count};
-use h5fs_base::model::{Address, Body, Detail, Glimpse, Kind, Layout, Outline, Sketch};
+use h5fs_base::model::{Address, Detail, Kind, Layout, ObjBody, ObjSummary, Preview, ValueSummary};
 use h5fs_codec::Pipeline;
 
 /// A short value is not worth decoding a larger chunk.
@@ -22,7 +22,7 @@ const MAX_CHUNK_READ: u64 = 1 << 20;
 /// The stored size of more chunks than this takes too long to add up.
 const MAX_CHUNKS_COUNTED: u64 = 1 << 16;
 
-pub fn sketch(file: &Arc<File>, address: Address, detail: Detail) -> Result<Sketch> {
+pub fn summary(file: &Arc<File>, address: Address, detail: Detail) -> Result<ObjSummary> {
     let object = Object::open(file, address)?;
     let header = object.header()?;
     let attributes = if detail == Detail::Bare { Ok(Vec::new()) } else { attributes(&object) };
@@ -30,20 +30,20 @@ pub fn sketch(file: &Arc<File>, address: Address, detail: Detail) -> Result<Sket
         Kind::Group => {
             let mut links = Vec::new();
             let listed = object.visit_links(&mut |name, target| links.push((name.to_vec().into(), target)));
-            listed.map(|()| Body::Group(links))
+            listed.map(|()| ObjBody::Group(links))
         }
         Kind::Dataset if is_one_block(&object) => block(&object, detail),
         Kind::Dataset => Dataset::from_object(object).and_then(|dataset| any_dataset(&dataset, detail)),
-        Kind::Datatype => Mapped::new(&object.id).map(|mapped| Body::Datatype(mapped.datatype)),
+        Kind::Datatype => Mapped::new(&object.id).map(|mapped| ObjBody::Datatype(mapped.datatype)),
     };
-    Ok(Sketch { header, body, attributes })
+    Ok(ObjSummary { header, body, attributes })
 }
 
-fn attributes(object: &Object) -> Result<Vec<(ByteBuf, Result<Outline>)>> {
+fn attributes(object: &Object) -> Result<Vec<(ByteBuf, Result<ValueSummary>)>> {
     let outline = |name: &[u8]| {
         let open = OpenAttribute::new(object, name)?;
-        let value = Glimpse::take(&open.mapped.datatype, open.count(), || open.read(&object.file));
-        Ok(Outline { datatype: open.mapped.datatype, shape: open.shape, value })
+        let value = Preview::take(&open.mapped.datatype, open.count(), || open.read(&object.file));
+        Ok(ValueSummary { datatype: open.mapped.datatype, shape: open.shape, value })
     };
     let names = object.attribute_names()?;
     Ok(names.iter().map(|name| (name.clone().into(), outline(name))).collect())
@@ -55,22 +55,22 @@ fn is_one_block(dataset: &Object) -> bool {
     api::H5Dget_offset(dataset.id.raw()) != HADDR_UNDEF && lacks_external_files(dataset)
 }
 
-fn block(dataset: &Object, detail: Detail) -> Result<Body> {
+fn block(dataset: &Object, detail: Detail) -> Result<ObjBody> {
     let id = dataset.id.raw();
     let mapped = Mapped::new(&h5_id!(api::H5Dget_type(id))?)?;
     let shape = space::shape(&h5_id!(api::H5Dget_space(id))?)?;
     let count = shape.as_deref().filter(|_| detail != Detail::Bare).map_or(0, element_count);
-    let value = Glimpse::take(&mapped.datatype, count, || {
+    let value = Preview::take(&mapped.datatype, count, || {
         mapped.receive(&dataset.file, count, |out| {
             // SAFETY: there is room for all its elements, of the type that is asked for.
             h5!(unsafe { H5Dread(id, mapped.memory.raw(), H5S_ALL, H5S_ALL, DEFAULT, out) }).map(drop)
         })
     });
-    let outline = Outline { datatype: mapped.datatype, shape, value };
-    Ok(Body::Dataset { outline, layout: Layout::Contiguous, stored_size: None })
+    let outline = ValueSummary { datatype: mapped.datatype, shape, value };
+    Ok(ObjBody::Dataset { outline, layout: Layout::Contiguous, stored_size: None })
 }
 
-fn any_dataset(dataset: &Dataset, detail: Detail) -> Result<Body> {
+fn any_dataset(dataset: &Dataset, detail: Detail) -> Result<ObjBody> {
     let layout = dataset.layout().clone();
     let shape = dataset.space()?.map(|space| space.shape);
     // Whether the value can be read here. Other files are opened only after the server's checks, and a survey
@@ -83,9 +83,9 @@ fn any_dataset(dataset: &Dataset, detail: Detail) -> Result<Body> {
     let value = match &shape {
         Some(shape) if detail != Detail::Bare && is_at_hand() => {
             let read = || dataset.read_elements(&Hyperslab::whole(shape));
-            Glimpse::take(dataset.datatype(), element_count(shape), read)
+            Preview::take(dataset.datatype(), element_count(shape), read)
         }
-        _ => Glimpse::Unread,
+        _ => Preview::Unread,
     };
     let has_few_chunks = || {
         let grid = shape.as_ref().zip(layout.chunking()).and_then(|(shape, by)| Grid::new(shape, &by.shape));
@@ -93,9 +93,9 @@ fn any_dataset(dataset: &Dataset, detail: Detail) -> Result<Body> {
     };
     let is_measured =
         detail == Detail::ValuesAndStoredSize && !layout.filters().is_empty() && has_few_chunks();
-    Ok(Body::Dataset {
+    Ok(ObjBody::Dataset {
         stored_size: is_measured.then(|| dataset.stored_size()),
-        outline: Outline { datatype: dataset.datatype().clone(), shape, value },
+        outline: ValueSummary { datatype: dataset.datatype().clone(), shape, value },
         layout,
     })
 }

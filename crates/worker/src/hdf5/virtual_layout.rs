@@ -8,7 +8,7 @@ use super::call::{Id, sized_string};
 use super::space::MAX_AXES;
 use crate::hdf5::api;
 use h5fs_base::error::Result;
-use h5fs_base::geometry::Blocks;
+use h5fs_base::geometry::BlockSel;
 use h5fs_base::model::{Mapping, Selection};
 
 impl Dataset {
@@ -43,7 +43,7 @@ pub(super) fn selection(space: &Id) -> Result<Selection> {
         H5S_sel_type::H5S_SEL_HYPERSLABS if h5!(api::H5Sis_regular_hyperslab(id))? > 0 => {
             h5!(api::H5Sget_regular_hyperslab(id, &mut start, &mut stride, &mut count, &mut length))?;
             Selection::Regular(
-                axes.map(|n| Blocks {
+                axes.map(|n| BlockSel {
                     start: start[n],
                     stride: stride[n].max(1),
                     count: count[n],
@@ -56,7 +56,7 @@ pub(super) fn selection(space: &Id) -> Result<Selection> {
             let mut last = [0; MAX_AXES];
             h5!(api::H5Sget_select_bounds(id, &mut start, &mut last))?;
             Selection::Within(
-                axes.map(|n| Blocks::one(start[n], last[n].saturating_sub(start[n]).saturating_add(1)))
+                axes.map(|n| BlockSel::one(start[n], last[n].saturating_sub(start[n]).saturating_add(1)))
                     .collect(),
             )
         }

@@ -6,19 +6,19 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use h5fs_store::protocol::Vitals;
+use h5fs_store::protocol::Heartbeat;
 
 /// How many times the file's size a request may move. Real work rereads parts that have left the library's
 /// cache.
 const PASSES: u64 = 16;
 const MIN_TRAFFIC: u64 = 64 << 20;
 
-static SHOWN: OnceLock<&Vitals> = OnceLock::new();
+static SHOWN: OnceLock<&Heartbeat> = OnceLock::new();
 static TRAFFIC: AtomicU64 = AtomicU64::new(0);
 
-/// From now on, this process's signs are written to `vitals`.
-pub fn show(vitals: &'static Vitals) {
-    SHOWN.get_or_init(|| vitals);
+/// From now on, this process's signs are written to `heartbeat`.
+pub fn show(heartbeat: &'static Heartbeat) {
+    SHOWN.get_or_init(|| heartbeat);
 }
 
 pub fn begin_request() {
@@ -27,9 +27,9 @@ pub fn begin_request() {
 }
 
 pub fn step() {
-    if let Some(vitals) = SHOWN.get() {
+    if let Some(heartbeat) = SHOWN.get() {
         // Only one thread writes it.
-        vitals.steps.store(vitals.steps.load(Relaxed) + 1, Relaxed);
+        heartbeat.steps.store(heartbeat.steps.load(Relaxed) + 1, Relaxed);
     }
 }
 
@@ -43,15 +43,15 @@ pub(super) fn transfer<T>(len: usize, file_len: u64, work: impl FnOnce() -> T) -
 }
 
 pub fn waiting<T>(work: impl FnOnce() -> T) -> T {
-    flagged(|vitals| &vitals.is_waiting, work)
+    flagged(|heartbeat| &heartbeat.is_waiting, work)
 }
 
 pub fn guessing<T>(work: impl FnOnce() -> T) -> T {
-    flagged(|vitals| &vitals.is_guessing, work)
+    flagged(|heartbeat| &heartbeat.is_guessing, work)
 }
 
-fn flagged<T>(flag: fn(&Vitals) -> &AtomicBool, work: impl FnOnce() -> T) -> T {
-    let Some(flag) = SHOWN.get().map(|vitals| flag(vitals)) else { return work() };
+fn flagged<T>(flag: fn(&Heartbeat) -> &AtomicBool, work: impl FnOnce() -> T) -> T {
+    let Some(flag) = SHOWN.get().map(|heartbeat| flag(heartbeat)) else { return work() };
     let before = flag.swap(true, Relaxed);
     let result = work();
     flag.store(before, Relaxed);

@@ -141,8 +141,8 @@ impl<T: Clone> Lanes<T> {
         entry.lane = (lane + usize::from(is_overdue)).max(fitting.unwrap_or(LAST));
         if answered || attempt.abandoned {
             self.entries.remove(&id);
-        } else if let Standing::Parking(obstacle) = attempt.standing
-            && let Some(parked) = self.parked.get_mut(&obstacle)
+        } else if let Standing::Parking(blocker) = attempt.standing
+            && let Some(parked) = self.parked.get_mut(&blocker)
         {
             parked.push(id);
         } else {
@@ -150,7 +150,7 @@ impl<T: Clone> Lanes<T> {
         }
         self.stuck -= usize::from(is_overdue && lane == 0);
         match attempt.standing {
-            Standing::Scout(obstacle) => self.unpark(obstacle),
+            Standing::Scout(blocker) => self.unpark(blocker),
             _ => self.lanes[lane].running -= 1,
         }
     }
@@ -161,25 +161,25 @@ impl<T: Clone> Lanes<T> {
         for Entry { lane, attempt, .. } in self.entries.values_mut() {
             let Some(attempt) = attempt else { continue };
             let age = now.saturating_duration_since(attempt.since);
-            let obstacle = attempt.token.obstacle();
-            match (attempt.standing, obstacle.filter(|_| age <= OLDEST_PARKED)) {
+            let blocker = attempt.token.blocker();
+            match (attempt.standing, blocker.filter(|_| age <= OLDEST_PARKED)) {
                 (Standing::Overdue, _) => {}
-                (Standing::Scout(scouted), _) if obstacle == Some(scouted) => {}
+                (Standing::Scout(scouted), _) if blocker == Some(scouted) => {}
                 (Standing::Scout(scouted), _) => {
                     cleared.push(scouted);
                     attempt.standing = Standing::InTime;
                     attempt.since = now;
                     self.lanes[*lane].running += 1;
                 }
-                (Standing::InTime, Some(obstacle)) if self.parked.contains_key(&obstacle) => {
-                    attempt.standing = Standing::Parking(obstacle);
+                (Standing::InTime, Some(blocker)) if self.parked.contains_key(&blocker) => {
+                    attempt.standing = Standing::Parking(blocker);
                     attempt.token.cancel();
                 }
-                (Standing::InTime, Some(obstacle))
+                (Standing::InTime, Some(blocker))
                     if age > LIMITS[0].time && self.parked.len() < MAX_SCOUTS =>
                 {
-                    attempt.standing = Standing::Scout(obstacle);
-                    self.parked.insert(obstacle, Vec::new());
+                    attempt.standing = Standing::Scout(blocker);
+                    self.parked.insert(blocker, Vec::new());
                     self.lanes[*lane].running -= 1;
                 }
                 _ if age <= LIMITS[*lane].time => {}
@@ -196,13 +196,13 @@ impl<T: Clone> Lanes<T> {
                 }
             }
         }
-        cleared.into_iter().for_each(|obstacle| self.unpark(obstacle));
+        cleared.into_iter().for_each(|blocker| self.unpark(blocker));
     }
 
-    /// Queues the requests that are parked behind `obstacle` again. They start in the first lane, as the work that they
+    /// Queues the requests that are parked behind `blocker` again. They start in the first lane, as the work that they
     /// waited for is most likely done.
-    fn unpark(&mut self, obstacle: usize) {
-        for id in self.parked.remove(&obstacle).unwrap_or_default() {
+    fn unpark(&mut self, blocker: usize) {
+        for id in self.parked.remove(&blocker).unwrap_or_default() {
             // A request that was abandoned while parked has no entry any more.
             if let Some(entry) = self.entries.get_mut(&id) {
                 entry.lane = 0;

@@ -101,7 +101,7 @@ fn of_many_requests_behind_one_lock_only_a_scout_keeps_its_thread() {
             let (ended, mutex) = (ended.clone(), &mutex);
             scope.spawn(move || ended.send((*id, token.run(|| cancel::lock(mutex).is_ok()))));
         }
-        while started.iter().any(|started| started.token.obstacle().is_none()) {
+        while started.iter().any(|started| started.token.blocker().is_none()) {
             std::thread::yield_now();
         }
         lanes.review(now + Duration::from_millis(50));

@@ -12,10 +12,10 @@ use crate::array::engine::Decoder;
 use crate::array::{Buffer, Keep, Key, copy_from_slab, copy_to_slab};
 use h5fs_base::error::{ErrorKind, Result};
 use h5fs_base::geometry::{
-    self, Axes, Grid, Hyperslab, Overlap, Region, Target, Touched, contiguous_start, element_count,
+    self, Axes, CopyTarget, Grid, Hyperslab, Overlap, Region, Touched, contiguous_start, element_count,
     for_each_run, run_length,
 };
-use h5fs_base::memory::streaming::{LINE, Stream};
+use h5fs_base::memory::streaming::{LINE, StreamingCopy};
 use h5fs_base::memory::zeroed;
 use h5fs_base::model::Chunking;
 use h5fs_codec::{self as codec, Joining, Pipeline};
@@ -86,7 +86,7 @@ impl Chunked {
             fill,
             pipeline,
             plain_edges: chunking.plain_edges,
-            index: Index::new(chunk_bytes, !state.written && dataset.handle.object().file().disk().is_some()),
+            index: Index::new(chunk_bytes, !state.written && dataset.handle.object().file().vfd().is_some()),
             kept_below: 0.into(),
             guesser: Guesser::default(),
         })
@@ -109,12 +109,11 @@ impl Chunked {
         let (out, per_batch) = (SharedOutput::new(out), (BATCH / chunk_bytes).max(1));
         let places =
             |positions: Range<u64>| self.to_fetch(dataset, state, positions.map(|n| touched.get(n).number));
-        let announcer =
-            dataset.handle.object().file().disk().and_then(|disk| disk.fetcher()).map(|fetcher| {
-                let announcer = Announcer::new(fetcher, 0..count, &places);
-                self.guess(dataset, state, fetcher, &touched, announcer.reach(0, fetcher.max_ahead()));
-                announcer
-            });
+        let announcer = dataset.handle.object().file().vfd().and_then(|vfd| vfd.fetcher()).map(|fetcher| {
+            let announcer = Announcer::new(fetcher, 0..count, &places);
+            self.guess(dataset, state, fetcher, &touched, announcer.reach(0, fetcher.max_ahead()));
+            announcer
+        });
         engine.threads.for_each(count.div_ceil(per_batch), |turn| {
             if let Some(announcer) = &announcer {
                 announcer.reach(turn * per_batch, engine.fetched.max_ahead());
@@ -329,7 +328,7 @@ impl Batch<'_> {
             if !streams || bytes(run_length(from, to)) < LINE {
                 return geometry::copy_to(chunk, from, output, to, size);
             }
-            let mut stream = Stream::default();
+            let mut stream = StreamingCopy::default();
             for_each_run(from, to, |from, to, count| {
                 stream.copy(&chunk[bytes(from)..][..bytes(count)], output.run(bytes(to), bytes(count)));
             });

@@ -7,7 +7,7 @@ use crate::array::for_each_slab_run;
 use crate::array::sieve::{NEAR, SIEVE, read_sieved};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, element_count};
-use h5fs_store::source::Disk;
+use h5fs_store::source::VfdFile;
 use h5fs_store::source::fetch::{BLOCK, Fetcher, MAX_GAP};
 
 /// The most runs that are requested from a remote file at once.
@@ -15,7 +15,7 @@ const MAX_RUNS: usize = 1 << 16;
 
 /// Reads `slab` as stored, from an array of `shape` that starts at `offset` and has elements of `size` bytes.
 pub(super) fn read(
-    disk: &Disk,
+    vfd: &VfdFile,
     offset: u64,
     size: usize,
     shape: &[u64],
@@ -27,10 +27,10 @@ pub(super) fn read(
     if offset.saturating_add(total) > i64::MAX as u64 {
         return Err(Error::io("the data lies past the end of the file"));
     }
-    if let Some(fetcher) = disk.fetcher() {
-        return read_slow(disk, fetcher, offset, size, shape, slab, out);
+    if let Some(fetcher) = vfd.fetcher() {
+        return read_slow(vfd, fetcher, offset, size, shape, slab, out);
     }
-    read_sieved(|at, out| disk.read(offset + at, out), size, shape, slab, out)
+    read_sieved(|at, out| vfd.read(offset + at, out), size, shape, slab, out)
 }
 
 /// Calls `visit` with the bytes of the file that each run of `slab` takes, in order.
@@ -91,7 +91,7 @@ pub(super) fn expect(
 
 /// [`read`] for a remote file. It works in rounds: announce as many runs as may be in flight, then read them.
 fn read_slow(
-    disk: &Disk,
+    vfd: &VfdFile,
     fetcher: &Fetcher,
     offset: u64,
     size: u64,
@@ -115,13 +115,13 @@ fn read_slow(
             let (mut these, others) = std::mem::take(&mut out).split_at_mut(len);
             if let [_, .., last] = near {
                 sieve.resize((last.end - first.start) as usize, 0);
-                disk.read(first.start, &mut sieve)?;
+                vfd.read(first.start, &mut sieve)?;
                 for run in near {
                     let bytes = &sieve[(run.start - first.start) as usize..(run.end - first.start) as usize];
                     these.write_all(bytes)?;
                 }
             } else {
-                disk.read(first.start, these)?;
+                vfd.read(first.start, these)?;
             }
             rest = later;
             out = others;

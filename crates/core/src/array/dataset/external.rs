@@ -13,7 +13,7 @@ impl Dataset {
             return Ok(());
         };
         let mut failures =
-            segments.iter().filter_map(|segment| file.disks().admit_raw(file.path(), &segment.file).err());
+            segments.iter().filter_map(|segment| file.vfds().admit_raw(file.path(), &segment.file).err());
         failures
             .find(|error| also_absent || !error.is_absent())
             .map_or(Ok(()), |error| Err(error.with_kind(ErrorKind::Io)))
@@ -50,7 +50,7 @@ impl Dataset {
                 continue;
             }
             let needed = segment.offset.saturating_add(next.min(end) - start);
-            match file.disks().admit_raw(file.path(), &segment.file) {
+            match file.vfds().admit_raw(file.path(), &segment.file) {
                 Err(error) if !error.is_absent() => return Err(error.with_kind(ErrorKind::Io)),
                 Ok(stamp) if stamp.len < needed && !fills_missing => {
                     return Err(Error::io(format!(

@@ -9,7 +9,7 @@ use crate::catalog;
 use h5fs_base::cancel::OnceCell;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Grid, Touched};
-use h5fs_base::model::{ChunkPlace, most_stored};
+use h5fs_base::model::{ChunkInfo, most_stored};
 
 /// Asking a worker for one chunk costs as much as indexing some twenty, and does not run in parallel.
 /// A dataset is indexed once one in this many of its chunks has been asked for.
@@ -20,7 +20,7 @@ const MAX_FETCH: u64 = 512 << 10;
 const MAX_LOCATED: usize = 256;
 
 pub(super) struct Index {
-    places: OnceCell<Option<Vec<ChunkPlace>>>,
+    places: OnceCell<Option<Vec<ChunkInfo>>>,
     stable: bool,
     asked: AtomicU64,
     /// The most that a chunk may claim to be stored in.
@@ -34,7 +34,7 @@ pub(super) struct Fetched<'a> {
     /// The chunks that the caller is about to ask for, as positions among those that its read touches.
     pub upcoming: Option<(&'a Touched<'a>, Range<u64>)>,
     /// Where some of the upcoming chunks lie, each with its number.
-    located: VecDeque<(u64, Result<Option<ChunkPlace>>)>,
+    located: VecDeque<(u64, Result<Option<ChunkInfo>>)>,
 }
 
 impl<'a> Fetched<'a> {
@@ -67,14 +67,14 @@ impl Index {
     }
 
     /// Every stored chunk, by number. `None` where they cannot be listed.
-    pub fn all(&self, dataset: &catalog::Dataset, grid: &Grid) -> Result<Option<&[ChunkPlace]>> {
+    pub fn all(&self, dataset: &catalog::Dataset, grid: &Grid) -> Result<Option<&[ChunkInfo]>> {
         self.prepare(dataset, grid, grid.count() / WORTH_INDEXING + 1)?;
         Ok(self.places.get().and_then(Option::as_deref))
     }
 
     /// Where a chunk lies, or `None` if it was never written. Not for an HDF5 file that is split into
     /// several.
-    pub fn place(&self, dataset: &catalog::Dataset, grid: &Grid, number: u64) -> Result<Option<ChunkPlace>> {
+    pub fn place(&self, dataset: &catalog::Dataset, grid: &Grid, number: u64) -> Result<Option<ChunkInfo>> {
         let place = match self.places.get() {
             Some(Some(places)) => position(places, number).map(|at| places[at]),
             _ => self.locate(dataset, grid, number, &mut Fetched::new(&mut Vec::new()))?,
@@ -82,7 +82,7 @@ impl Index {
         place.map(|place| self.checked(place)).transpose()
     }
 
-    fn checked(&self, place: ChunkPlace) -> Result<ChunkPlace> {
+    fn checked(&self, place: ChunkInfo) -> Result<ChunkInfo> {
         let is_plausible = u64::from(place.size) <= self.limit;
         if is_plausible {
             Ok(place)
@@ -98,9 +98,8 @@ impl Index {
         grid: &Grid,
         numbers: &[u64],
     ) -> Vec<Option<Range<u64>>> {
-        let range = |place: Option<ChunkPlace>| {
-            let ChunkPlace { offset, size, .. } =
-                place.filter(|place| u64::from(place.size) <= self.limit)?;
+        let range = |place: Option<ChunkInfo>| {
+            let ChunkInfo { offset, size, .. } = place.filter(|place| u64::from(place.size) <= self.limit)?;
             Some(offset..offset.checked_add(size.into())?)
         };
         match self.places.get() {
@@ -128,7 +127,7 @@ impl Index {
         number: u64,
         fetched: &'a mut Fetched,
     ) -> Result<Option<(&'a [u8], u32)>> {
-        let Some(disk) = dataset.object().file().disk() else {
+        let Some(vfd) = dataset.object().file().vfd() else {
             let Some((skipped, stored)) = dataset.read_chunk(&grid.corner(number), self.limit)? else {
                 return Ok(None);
             };
@@ -147,12 +146,12 @@ impl Index {
                 None => return Ok(None),
             },
         };
-        let ChunkPlace { offset, size, skipped, .. } = self.checked(place)?;
+        let ChunkInfo { offset, size, skipped, .. } = self.checked(place)?;
         let end = offset.saturating_add(size.into());
         if offset < fetched.in_file.start || end > fetched.in_file.end {
             // A remote file has been told which chunks are needed, and has already joined their requests.
-            let longest = if disk.fetcher().is_some() { 0 } else { MAX_FETCH };
-            let reach = offset.saturating_add(longest).min(disk.len());
+            let longest = if vfd.fetcher().is_some() { 0 } else { MAX_FETCH };
+            let reach = offset.saturating_add(longest).min(vfd.len());
             let located = fetched.located.iter().filter_map(|(_, place)| place.as_ref().ok()?.as_ref());
             let ends =
                 following.iter().chain(located).map(|next| next.offset.saturating_add(next.size.into()));
@@ -162,7 +161,7 @@ impl Index {
                 fetched.bytes.resize(len, 0);
             }
             fetched.in_file = 0..0;
-            disk.read(offset, &mut fetched.bytes[..len])?;
+            vfd.read(offset, &mut fetched.bytes[..len])?;
             fetched.in_file = offset..last;
         }
         let start = fetched.in_file.start;
@@ -176,7 +175,7 @@ impl Index {
         grid: &Grid,
         number: u64,
         fetched: &mut Fetched,
-    ) -> Result<Option<ChunkPlace>> {
+    ) -> Result<Option<ChunkInfo>> {
         while let Some((next, place)) = fetched.located.pop_front() {
             if next == number {
                 return place;
@@ -196,7 +195,7 @@ impl Index {
     }
 }
 
-fn position(places: &[ChunkPlace], number: u64) -> Option<usize> {
+fn position(places: &[ChunkInfo], number: u64) -> Option<usize> {
     match places.get(number as usize) {
         Some(place) if place.number == number => Some(number as usize),
         _ => places.binary_search_by_key(&number, |place| place.number).ok(),

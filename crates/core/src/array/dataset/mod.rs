@@ -120,7 +120,7 @@ impl Dataset {
         match self.handle.layout() {
             Layout::External(segments) => segments
                 .iter()
-                .filter_map(|segment| file.disks().admit_raw(file.path(), &segment.file).ok())
+                .filter_map(|segment| file.vfds().admit_raw(file.path(), &segment.file).ok())
                 .collect(),
             Layout::Virtual => match self.route(&self.state.read()) {
                 Ok(Route::Virtual(route)) => route.stamps(self),
@@ -140,7 +140,7 @@ impl Dataset {
     pub fn sources_access(&self) -> ReadAccess {
         let path = self.handle.object().file().path();
         match self.handle.layout() {
-            _ if self.handle.object().file().disks().are_remote() => ReadAccess::Everyone,
+            _ if self.handle.object().file().vfds().are_remote() => ReadAccess::Everyone,
             Layout::External(segments) => (segments.iter())
                 .map(|segment| {
                     ReadAccess::of(&path.with_file_name("").join(OsStr::from_bytes(&segment.file)))
@@ -183,8 +183,8 @@ impl Dataset {
                 self.check_raw_read(shape, slab)
             }
             Route::Contiguous { offset } => {
-                let (disk, size) = (self.handle.object().file().first_disk(), self.handle.datatype().size);
-                contiguous::read(disk, *offset, size, shape, slab, out)?;
+                let (vfd, size) = (self.handle.object().file().first_vfd(), self.handle.datatype().size);
+                contiguous::read(vfd, *offset, size, shape, slab, out)?;
                 self.handle.conversion().inspect(|conversion| conversion.after_reading(out));
                 Ok(())
             }
@@ -194,8 +194,8 @@ impl Dataset {
     }
 
     fn expect(&self, slab: &Hyperslab, room: &mut u64) {
-        let disk = self.handle.object().file().disk();
-        let Some(fetcher) = disk.and_then(|disk| disk.fetcher()).filter(|_| *room > 0 && slab.count() > 0)
+        let vfd = self.handle.object().file().vfd();
+        let Some(fetcher) = vfd.and_then(|vfd| vfd.fetcher()).filter(|_| *room > 0 && slab.count() > 0)
         else {
             return;
         };

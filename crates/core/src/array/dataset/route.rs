@@ -74,13 +74,14 @@ impl Dataset {
             },
             // After a write, libhdf5 may hold bytes that have not reached the file.
             Layout::Contiguous if state.written => Route::Library("it has been written to"),
-            Layout::Contiguous => match (handle.object().file().disk(), handle.offset(), handle.conversion())
-            {
-                (None, ..) => Route::Library("the file is split into several"),
-                (_, None, _) => Route::Library("it has no storage in the file"),
-                (.., None) => Route::Library(NEEDS_CONVERSION),
-                (_, Some(offset), _) => Route::Contiguous { offset },
-            },
+            Layout::Contiguous => {
+                match (handle.object().file().vfd(), handle.offset(), handle.conversion()) {
+                    (None, ..) => Route::Library("the file is split into several"),
+                    (_, None, _) => Route::Library("it has no storage in the file"),
+                    (.., None) => Route::Library(NEEDS_CONVERSION),
+                    (_, Some(offset), _) => Route::Contiguous { offset },
+                }
+            }
         })
     }
 
@@ -92,7 +93,7 @@ impl Dataset {
         let (file, address) = (self.handle.object().file(), self.handle.object().address);
         // Finding a path takes a walk through all groups. That is many requests to a server, and is repeated after
         // each change to the file.
-        let is_cheap = !file.disks().are_remote() && !file.first_disk().is_written();
+        let is_cheap = !file.vfds().are_remote() && !file.first_vfd().is_written();
         let path = if is_cheap { file.path_of(address).ok().flatten() } else { None };
         let name = path.map_or_else(
             || format!("the dataset at address {}", address.0),

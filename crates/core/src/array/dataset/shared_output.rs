@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::slice;
 
-use h5fs_base::geometry::Target;
+use h5fs_base::geometry::CopyTarget;
 
 pub(super) struct SharedOutput<'a>(Share<'a>);
 
@@ -29,7 +29,7 @@ impl<'a> SharedOutput<'a> {
     }
 }
 
-impl Target for Share<'_> {
+impl CopyTarget for Share<'_> {
     #[inline]
     fn run(&mut self, start: usize, len: usize) -> &mut [u8] {
         assert!(start <= self.len && len <= self.len - start);

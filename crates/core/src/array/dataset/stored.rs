@@ -5,7 +5,7 @@ use super::index::{Index, WORTH_INDEXING};
 use crate::array::{Allocation, Buffer};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Axes, Grid, Hyperslab, Span, element_count};
-use h5fs_base::model::{ChunkPlace, Layout};
+use h5fs_base::model::{ChunkInfo, Layout};
 
 /// Finds the chunks of a dataset. It is valid until the dataset changes.
 pub struct StoredChunks {
@@ -18,7 +18,7 @@ pub struct StoredChunks {
 pub enum StoredChunk {
     Unwritten,
     /// In one stretch of the file, with every filter applied.
-    At(ChunkPlace),
+    At(ChunkInfo),
     /// The chunk skips a filter, is dirty, or lies in a file that is split into several. It has to be read as
     /// values.
     Otherwise,
@@ -35,7 +35,7 @@ impl StoredChunks {
         Some(Self {
             grid: Grid::new(&dataset.space()?.shape, &chunking.shape)?,
             plain_edges: chunking.plain_edges,
-            index: Index::new(chunk_bytes, dataset.handle.object().file().disk().is_some()),
+            index: Index::new(chunk_bytes, dataset.handle.object().file().vfd().is_some()),
         })
     }
 
@@ -47,7 +47,7 @@ impl StoredChunks {
         if state.dirty.get(number).is_some() {
             return Ok(StoredChunk::Otherwise);
         }
-        if handle.object().file().disk().is_none() {
+        if handle.object().file().vfd().is_none() {
             let chunk = handle.read_chunk(&self.grid.corner(number), self.index.limit())?;
             return Ok(chunk.map_or(StoredChunk::Unwritten, |_| StoredChunk::Otherwise));
         }
@@ -65,7 +65,7 @@ impl StoredChunks {
 
     /// Every chunk that was written, in order of number. `None` if they cannot be listed, so that
     /// [`Self::find`] is needed for each.
-    pub fn all(&self, dataset: &Dataset) -> Result<Option<&[ChunkPlace]>> {
+    pub fn all(&self, dataset: &Dataset) -> Result<Option<&[ChunkInfo]>> {
         let state = dataset.state.read();
         if state.written {
             return Ok(None);
@@ -75,7 +75,7 @@ impl StoredChunks {
 
     /// Whether listing all chunks costs little beside reading `slab`. On a server it takes many requests.
     pub(super) fn are_worth_listing(&self, dataset: &Dataset, slab: &Hyperslab) -> bool {
-        !dataset.handle.object().file().disks().are_remote()
+        !dataset.handle.object().file().vfds().are_remote()
             || self.grid.touched(slab).count() > self.grid.count() / WORTH_INDEXING
     }
 
@@ -88,7 +88,7 @@ impl StoredChunks {
         };
         let places = &places[places.partition_point(|place| place.number < first)..];
         let between = &places[..places.partition_point(|place| place.number <= last)];
-        let is_touched = |place: &ChunkPlace| {
+        let is_touched = |place: &ChunkInfo| {
             let overlaps = |(chunk, span): (&Span, &Span)| {
                 span.positions_in(chunk.start..chunk.at(chunk.count)).count > 0
             };
@@ -109,13 +109,13 @@ impl Dataset {
     pub fn is_unallocated(&self) -> bool {
         *self.handle.layout() == Layout::Contiguous
             && self.handle.offset().is_none()
-            && self.handle.object().file().disk().is_some_and(|disk| !disk.is_written())
+            && self.handle.object().file().vfd().is_some_and(|vfd| !vfd.is_written())
             && self.handle.stored_size() == 0
     }
 
     /// Bytes of the file that holds a [`StoredChunk::At`].
     pub fn read_stored(&self, offset: u64, len: usize) -> Result<Buffer> {
         let mut buffer = self.engine.cache.buffer(len)?;
-        self.handle.object().file().first_disk().read(offset, &mut buffer).map(|()| buffer)
+        self.handle.object().file().first_vfd().read(offset, &mut buffer).map(|()| buffer)
     }
 }

@@ -14,7 +14,7 @@ use h5fs_base::geometry::Hyperslab;
 use h5fs_base::memory::zeroed;
 use h5fs_base::model::{Elements, Heap, Layout};
 use h5fs_store::source::{
-    Disk,
+    VfdFile,
     global_heap::{Collection, number},
 };
 
@@ -33,13 +33,13 @@ impl Strings {
     /// The error is the reason to leave the strings to libhdf5.
     pub fn new(dataset: &Dataset, state: &State) -> Result<Self, &'static str> {
         let file = dataset.handle.object().file();
-        let disk = file.disk().ok_or("the file is split into several")?;
+        let vfd = file.vfd().ok_or("the file is split into several")?;
         // All datasets share the heap, so after a write to any of them libhdf5 may hold a newer heap than the
         // disk.
-        if state.written || disk.is_written() || file.has_cache_image() {
+        if state.written || vfd.is_written() || file.has_cache_image() {
             return Err("it may hold newer strings than the file does");
         }
-        disk.superblock()
+        vfd.superblock()
             .filter(|it| it.eight_byte_numbers)
             .ok_or("the file's addresses do not have 8 bytes")?;
         match dataset.handle.layout() {
@@ -55,21 +55,21 @@ impl Strings {
     }
 
     pub fn read(&self, dataset: &Dataset, state: &State, slab: &Hyperslab, keep: Keep) -> Option<Elements> {
-        let (disk, shape) = (dataset.handle.object().file().first_disk(), state.shape_around(slab).ok()?);
+        let (vfd, shape) = (dataset.handle.object().file().first_vfd(), state.shape_around(slab).ok()?);
         let mut records = zeroed(slab.count().checked_mul(RECORD as u64)?).ok()?;
         match self {
             Self::Contiguous { offset } => {
-                contiguous::read(disk, *offset, RECORD, shape, slab, &mut records).ok()?
+                contiguous::read(vfd, *offset, RECORD, shape, slab, &mut records).ok()?
             }
             Self::Chunked(_) if records.is_empty() => {}
             Self::Chunked(chunks) => chunks.read(dataset, state, slab, &mut records, keep).ok()?,
         }
-        follow(disk, records.as_chunks().0)
+        follow(vfd, records.as_chunks().0)
     }
 }
 
-fn follow(disk: &Disk, records: &[[u8; RECORD]]) -> Option<Elements> {
-    let base = disk.superblock()?.offset;
+fn follow(vfd: &VfdFile, records: &[[u8; RECORD]]) -> Option<Elements> {
+    let base = vfd.superblock()?.offset;
     let mut collections = LruCache::new(KEPT);
     let mut strings = Elements::from(Vec::with_capacity(records.len() * Heap::SLOT));
     for record in records {
@@ -78,7 +78,7 @@ fn follow(disk: &Disk, records: &[[u8; RECORD]]) -> Option<Elements> {
         // A string that was never written has no address.
         if address != 0 {
             let offset = base.checked_add(address)?;
-            let load = || Collection::read(disk, offset).ok().flatten().ok_or(());
+            let load = || Collection::read(vfd, offset).ok().flatten().ok_or(());
             let collection = collections.try_get_or_insert(address, load).ok()?;
             text = collection.object(index).filter(|text| text.len() as u64 == len)?;
         }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::Dataset;
-use h5fs_base::geometry::{Blocks, Hyperslab};
+use h5fs_base::geometry::{BlockSel, Hyperslab};
 use h5fs_base::model::{Mapping, Selection};
 
 /// One mapping, with its place in the virtual dataset.
 pub(super) struct Part {
     pub mapping: Mapping,
     /// The target along each axis, or the box around an irregular one.
-    pub blocks: Vec<Blocks>,
+    pub blocks: Vec<BlockSel>,
 }
 
 /// What one source supplies to one read.
@@ -24,7 +24,7 @@ fn as_box(selection: &Selection, shape: &[u64]) -> Option<Hyperslab> {
     match selection {
         Selection::All => Some(Hyperslab::whole(shape)),
         Selection::Regular(blocks) if blocks.len() == shape.len() => {
-            let span = |(blocks, &extent): (&Blocks, _)| {
+            let span = |(blocks, &extent): (&BlockSel, _)| {
                 if blocks.is_endless() { blocks.span_below(extent) } else { blocks.as_span() }
             };
             blocks.iter().zip(shape).map(span).collect()
@@ -69,7 +69,7 @@ impl Part {
     /// `None` for a mapping that covers nothing of a dataset of this shape.
     pub fn new(mapping: Mapping, shape: &[u64]) -> Option<Self> {
         let blocks = match &mapping.target {
-            Selection::All => shape.iter().map(|&extent| Blocks::one(0, extent)).collect(),
+            Selection::All => shape.iter().map(|&extent| BlockSel::one(0, extent)).collect(),
             Selection::Regular(blocks) | Selection::Within(blocks) => blocks.clone(),
             Selection::Nothing => return None,
         };
@@ -84,7 +84,7 @@ impl Part {
         }
         let both = |block| (expand(&self.mapping.file, block), expand(&self.mapping.dataset, block));
         let (file, dataset) = both(0);
-        match self.blocks.iter().position(|blocks| blocks.count == Blocks::ENDLESS) {
+        match self.blocks.iter().position(|blocks| blocks.count == BlockSel::ENDLESS) {
             Some(axis) if file.1 || dataset.1 => {
                 hits(axis).map(both).map(|(file, dataset)| (file.0, dataset.0)).collect()
             }
@@ -104,7 +104,7 @@ impl Part {
             (Some(to_axis), Some(from_axis)) => {
                 let (to, from) = (&mut to.0[to_axis], &mut from.0[from_axis]);
                 // A source that is growing may have been longer when the virtual dataset's shape was found.
-                if from.count < to.count && source.handle.object().file().first_disk().has_swmr_writer() {
+                if from.count < to.count && source.handle.object().file().first_vfd().has_swmr_writer() {
                     return None;
                 }
                 to.count = to.count.min(from.count);

@@ -13,7 +13,7 @@ use crate::array::{Allocation, Keep, copy_to_slab};
 use crate::catalog;
 use h5fs_base::cancel::OnceCell;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
-use h5fs_base::geometry::{Blocks, Hyperslab, Region, Span, contiguous_start};
+use h5fs_base::geometry::{BlockSel, Hyperslab, Region, Span, contiguous_start};
 use h5fs_base::memory::zeroed;
 use h5fs_base::read_access::ReadAccess;
 use h5fs_store::source::Stamp;
@@ -79,10 +79,10 @@ impl Virtual {
     ) -> Result<()> {
         let sources = dataset.sources.upgrade().ok_or_else(|| Error::io("the file has been closed"))?;
         let from = dataset.handle.object().file();
-        let on_server = self.parts.iter().take_while(|_| from.disks().are_remote());
+        let on_server = self.parts.iter().take_while(|_| from.vfds().are_remote());
         let mut upcoming = on_server.flat_map(|part| part.names(slab));
         let mut prepare = |count| {
-            upcoming.by_ref().take(count).for_each(|(file, _)| from.disks().prepare(from.path(), &file))
+            upcoming.by_ref().take(count).for_each(|(file, _)| from.vfds().prepare(from.path(), &file))
         };
         prepare(PREPARED_SOURCES);
         for part in &self.parts {
@@ -230,7 +230,7 @@ impl Virtual {
             let names = [part.mapping.file.clone(), part.mapping.dataset.clone()];
             let written = written.sources.lock().entry(names).or_default().clone();
             let of_share = |share| nested(|| self.allocation_of(&share, &written));
-            let along = |(blocks, span): (&Blocks, &Span)| span.positions_in(blocks.bounds()).count;
+            let along = |(blocks, span): (&BlockSel, &Span)| span.positions_in(blocks.bounds()).count;
             let count = part.blocks.iter().zip(&slab.0).map(along).fold(1, u64::saturating_mul);
             match share.map_or(Ok(Allocation::Written), of_share)? {
                 Allocation::Written => covered = covered.saturating_add(count),
@@ -290,7 +290,7 @@ impl Virtual {
         names.dedup();
         let others = names.iter().filter(|name| *name != b".");
         others
-            .filter_map(|name| Some(file.disks().locate(file.path(), name).ok()?.1.source().version()))
+            .filter_map(|name| Some(file.vfds().locate(file.path(), name).ok()?.1.source().version()))
             .collect()
     }
 }

@@ -48,7 +48,7 @@ impl Channel {
             Effect::Edit => Topic::new(self.key, (object, name)),
             Effect::Control => Topic::new(self.key, (self.number, name)),
         };
-        if self.writing.is_some() && self.disks.is_abandoned() && effect != Effect::Control {
+        if self.writing.is_some() && self.vfds.is_abandoned() && effect != Effect::Control {
             return Err(Error::io("the file has been rolled back or opened anew"));
         }
         let needs_writer = matches!(effect, Effect::Edit | Effect::Control);
@@ -70,7 +70,7 @@ impl Channel {
     }
 
     fn may_be_torn(&self, error: &Error) -> bool {
-        self.disks.has_swmr_writer() && !self.disks.is_stale() && error.to_string().contains("checksum")
+        self.vfds.has_swmr_writer() && !self.vfds.is_stale() && error.to_string().contains("checksum")
     }
 
     fn attempt(&self, call: &Encoded, extras: &mut Extras, attempts: &mut Attempts) -> Result<Outcome> {
@@ -149,7 +149,7 @@ impl Channel {
             return true;
         };
         // What libhdf5 holds no longer fits the journal, so closing it properly would only risk a crash.
-        if self.disks.is_abandoned()
+        if self.vfds.is_abandoned()
             && let Ok(lease) = self
                 .catalog
                 .pool
@@ -170,7 +170,7 @@ impl Drop for Channel {
             return std::mem::forget(self.writing.take());
         }
         if !cancel::shield(|| self.close_writer()) {
-            self.disks.discard_pending();
+            self.vfds.discard_pending();
         }
         self.catalog.pool.forget(self.number);
     }

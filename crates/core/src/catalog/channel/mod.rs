@@ -21,14 +21,14 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Driver};
 use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls::{self, Call, Effect};
-use h5fs_store::protocol::wire::{self, Opening, Order};
-use h5fs_store::source::Disks;
+use h5fs_store::protocol::wire::{self, FileSpec, Rpc};
+use h5fs_store::source::VfdSet;
 
 /// How one file is reached.
 pub struct Channel {
     pub catalog: Arc<Catalog>,
     pub number: u64,
-    pub disks: Arc<Disks>,
+    pub vfds: Arc<VfdSet>,
     path: OsString,
     driver: Option<Driver>,
     /// Tells the file from others in the record of faults.
@@ -65,8 +65,8 @@ impl Encoded {
     }
 
     /// The order for it, without a file.
-    fn order(&self) -> Order {
-        Order {
+    fn order(&self) -> Rpc {
+        Rpc {
             call: self.name,
             arguments: self.arguments.clone().into(),
             file: None,
@@ -94,29 +94,28 @@ impl Writing {
 impl Channel {
     pub fn new(
         catalog: &Arc<Catalog>,
-        disks: &Arc<Disks>,
+        vfds: &Arc<VfdSet>,
         path: &Path,
         driver: Option<Driver>,
         writable: bool,
     ) -> Self {
-        let disk = disks.open(path).ok();
-        let stamp = disk.as_ref().map(|disk| disk.source().version());
+        let vfd = vfds.open(path).ok();
+        let stamp = vfd.as_ref().map(|vfd| vfd.source().version());
         let is_at_rest = !writable
             && matches!(driver, None | Some(Driver::Sec2))
-            && disk.is_some_and(|disk| {
-                !disk.is_written() && disk.superblock().is_some_and(|it| !it.is_flagged())
-            });
-        let edition = |stamp| Edition { stamp, path: path.into(), is_salvaged: disks.salvages() };
+            && vfd
+                .is_some_and(|vfd| !vfd.is_written() && vfd.superblock().is_some_and(|it| !it.is_flagged()));
+        let edition = |stamp| Edition { stamp, path: path.into(), is_salvaged: vfds.salvages() };
         let key = match stamp {
             // A writable file's stamp changes at each commit, so only its identity is used.
             Some(stamp) if writable => digest(stamp.identity),
             Some(stamp) => digest(stamp),
-            None => digest((disks.number(), path)),
+            None => digest((vfds.number(), path)),
         };
         Self {
             catalog: catalog.clone(),
             number: tick(),
-            disks: disks.clone(),
+            vfds: vfds.clone(),
             path: path.into(),
             driver,
             key,
@@ -184,7 +183,7 @@ impl Channel {
             Err(failure) => return Err(self.bury(lease, &failure)),
         };
         self.catalog.flushes.fetch_add(1, SeqCst);
-        self.disks.set_flushed_at(tick());
+        self.vfds.set_flushed_at(tick());
         writing.flushed.store(writing.activity.changes.load(SeqCst), SeqCst);
         Ok(then())
     }
@@ -198,7 +197,7 @@ impl Channel {
         }
     }
 
-    fn order(&self, lease: &Lease, call: &Encoded, extras: &Extras) -> Order {
+    fn order(&self, lease: &Lease, call: &Encoded, extras: &Extras) -> Rpc {
         let writing = self.writing.as_ref().filter(|_| lease.is_writer());
         let mut release = Vec::new();
         if let Some(writing) = writing {
@@ -213,20 +212,20 @@ impl Channel {
                 release = std::mem::take(&mut writing.released.lock());
             }
         }
-        let under_swmr = if self.disks.has_swmr_writer() { extras.not_before } else { 0 };
-        let file = Opening {
+        let under_swmr = if self.vfds.has_swmr_writer() { extras.not_before } else { 0 };
+        let file = FileSpec {
             number: self.number,
-            disks: self.disks.number(),
+            vfds: self.vfds.number(),
             path: self.path.clone(),
             driver: self.driver,
             writable: writing.is_some(),
-            salvage: self.disks.salvages(),
+            salvage: self.vfds.salvages(),
             now: tick(),
-            not_before: if writing.is_some() { 0 } else { under_swmr.max(self.disks.flushed_at()) },
+            not_before: if writing.is_some() { 0 } else { under_swmr.max(self.vfds.flushed_at()) },
         };
         let allowance =
             extras.allowance.saturating_add(extras.payload.len() as u64).saturating_add(self.allowance());
-        Order { file: Some(file), release, may_guess: self.may_guess(), allowance, ..call.order() }
+        Rpc { file: Some(file), release, may_guess: self.may_guess(), allowance, ..call.order() }
     }
 
     /// The memory that a call on an undamaged file of this size may need. Metadata takes many times its stored size in
@@ -247,12 +246,12 @@ impl Channel {
         let activity = self.writing.as_ref().filter(|_| lease.is_writer()).map(|writing| &writing.activity);
         self.catalog.calls.fetch_add(1, SeqCst);
         extras.places.clear();
-        let done = lease.exchange(order, &mut Exchange { disks: Some(&self.disks), activity, extras })?;
+        let done = lease.exchange(order, &mut Exchange { vfds: Some(&self.vfds), activity, extras })?;
         if done.is_stale {
-            self.disks.set_stale();
+            self.vfds.set_stale();
         }
         // A writer's reply tells what it has changed, and is cached only for this opening.
-        match done.outage.map(|error| self.disks.note_outage(error)) {
+        match done.outage.map(|error| self.vfds.note_outage(error)) {
             Some(error) if !lease.is_writer() => Ok(Err(error)),
             _ => Ok(done.reply.map(|reply| reply.into_vec())),
         }
@@ -282,7 +281,7 @@ pub fn ask_without_file<C: Call>(catalog: &Catalog, call: &C) -> Result<C::Reply
     let order = Encoded::new(Address(0), call)?.order();
     let mut lease =
         catalog.pool.acquire(Need::Reader { file: 0, is_parallel: false }, Topic::new(0, tick()))?;
-    match lease.exchange(order, &mut Exchange { disks: None, activity: None, extras: &mut Extras::default() })
+    match lease.exchange(order, &mut Exchange { vfds: None, activity: None, extras: &mut Extras::default() })
     {
         Ok(done) => wire::decode(&done.reply?),
         Err(failure) => {

@@ -5,7 +5,7 @@
 
 use super::{NOWHERE, NativeReader, entries_of_only_node, number, take};
 use h5fs_base::geometry::Grid;
-use h5fs_base::model::{ChunkPlace, Dataspace, MAX_CHUNK};
+use h5fs_base::model::{ChunkInfo, Dataspace, MAX_CHUNK};
 
 /// As many as one node of a B-tree of the default size has.
 const MAX_CHUNKS: u64 = 64;
@@ -14,7 +14,7 @@ const MAX_CHUNKS: u64 = 64;
 pub struct Chunks {
     pub grid: Grid,
     /// The chunks that have been written, by number.
-    pub places: Vec<ChunkPlace>,
+    pub places: Vec<ChunkInfo>,
 }
 
 /// What the other messages say of the dataset.
@@ -107,7 +107,7 @@ impl NativeReader {
     fn places(&self, grid: Grid, entries: Vec<(u64, Entry)>) -> Option<Chunks> {
         let place = |(number, (address, size, mask)): (u64, Entry)| {
             let offset = (number < grid.count() && self.holds(address, size)).then(|| self.base + address)?;
-            Some(ChunkPlace { number, offset, size: size.try_into().ok()?, skipped: mask as u32 })
+            Some(ChunkInfo { number, offset, size: size.try_into().ok()?, skipped: mask as u32 })
         };
         let places: Vec<_> = entries.into_iter().map(place).collect::<Option<_>>()?;
         places.is_sorted_by(|a, b| a.number < b.number).then_some(Chunks { grid, places })

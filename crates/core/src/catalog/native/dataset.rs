@@ -10,7 +10,7 @@ use super::chunks::{Chunks, Context};
 use super::header::{DATASPACE, DATATYPE, FILL, FILTERS, LAYOUT, Messages, OLD_FILL};
 use super::{NOWHERE, NativeReader, number, take};
 use h5fs_base::geometry::Grid;
-use h5fs_base::model::{Address, ChunkPlace, Dataspace, Kind, Layout};
+use h5fs_base::model::{Address, ChunkInfo, Dataspace, Kind, Layout};
 use h5fs_store::protocol::calls::Description;
 use h5fs_store::protocol::wire::encode;
 
@@ -88,7 +88,7 @@ impl NativeReader {
     }
 
     /// The written chunks of a dataset that is known to have this grid, by number.
-    pub fn chunk_places(&self, dataset: Address, grid: &Grid) -> Option<Vec<ChunkPlace>> {
+    pub fn chunk_places(&self, dataset: Address, grid: &Grid) -> Option<Vec<ChunkInfo>> {
         let chunks = self.stored(&self.messages(dataset)?)?.storage.chunks?;
         (chunks.grid == *grid).then_some(chunks.places)
     }

@@ -24,8 +24,8 @@ use lru::LruCache;
 use checksum::has_checksum;
 use h5fs_base::model::{Address, Kind};
 use h5fs_base::sync::Mutex;
-use h5fs_store::protocol::calls::{Description, Opened};
-use h5fs_store::source::{Disk, Stamp};
+use h5fs_store::protocol::calls::{Description, FileInfo};
+use h5fs_store::source::{Stamp, VfdFile};
 
 /// The address of something that does not exist.
 const NOWHERE: u64 = u64::MAX;
@@ -59,7 +59,7 @@ impl NativeCache {
 /// A local file that nobody is writing.
 pub struct NativeReader {
     cache: Arc<NativeCache>,
-    disk: Arc<Disk>,
+    vfd: Arc<VfdFile>,
     /// Addresses count from here, which is past any user block.
     base: u64,
     /// The first address past the end of the file.
@@ -68,13 +68,13 @@ pub struct NativeReader {
 }
 
 impl NativeReader {
-    pub fn new(cache: &Arc<NativeCache>, disk: Arc<Disk>) -> Option<Self> {
+    pub fn new(cache: &Arc<NativeCache>, vfd: Arc<VfdFile>) -> Option<Self> {
         let found =
-            disk.superblock().filter(|it| it.eight_byte_numbers && !it.extended && it.driver.is_none())?;
+            vfd.superblock().filter(|it| it.eight_byte_numbers && !it.extended && it.driver.is_none())?;
         let base = found.offset;
-        let end = found.end_of_file.filter(|&end| end <= disk.len() && !disk.source().is_slow())?;
+        let end = found.end_of_file.filter(|&end| end <= vfd.len() && !vfd.source().is_slow())?;
         let mut native =
-            Self { cache: cache.clone(), disk, base, end: end.checked_sub(base)?, root: Address(0) };
+            Self { cache: cache.clone(), vfd, base, end: end.checked_sub(base)?, root: Address(0) };
         let bytes = native.read(0, SUPERBLOCK_LEN as u64)?;
         let address_at = |offset: usize| (&bytes[offset..]).get_u64_le();
         let (stored_base, root) = match bytes[8..] {
@@ -92,11 +92,11 @@ impl NativeReader {
     }
 
     /// What a worker would say after opening the file.
-    pub fn opened(&self, path: &Path) -> Option<Opened> {
-        Some(Opened {
+    pub fn opened(&self, path: &Path) -> Option<FileInfo> {
+        Some(FileInfo {
             path: path.into(),
-            first: self.disk.identity(),
-            newest: self.disk.source().version(),
+            first: self.vfd.identity(),
+            newest: self.vfd.source().version(),
             is_set: false,
             // A cache image is named in the superblock's extension, and `new` refuses files that have one.
             has_cache_image: false,
@@ -118,19 +118,19 @@ impl NativeReader {
         let offset = (len <= MAX_BLOCK && self.holds(address, len)).then(|| self.base + address)?;
         let load = |offset, len| {
             let mut bytes = vec![0; len as usize];
-            self.disk.read(offset, &mut bytes).map(|()| bytes)
+            self.vfd.read(offset, &mut bytes).map(|()| bytes)
         };
         let skip = offset % PAGE;
         if skip + len > PAGE {
             return load(offset, len).ok();
         }
         let start = offset - skip;
-        let key = (self.disk.source().version(), start);
+        let key = (self.vfd.source().version(), start);
         let cut = |page: &[u8]| Some(page.get(skip as usize..(skip + len) as usize)?.to_vec());
         if let Some(page) = self.cache.pages.lock().get(&key) {
             return cut(page);
         }
-        let page = load(start, PAGE.min(self.disk.len() - start)).ok()?;
+        let page = load(start, PAGE.min(self.vfd.len() - start)).ok()?;
         cut(self.cache.pages.lock().get_or_insert(key, || page))
     }
 }

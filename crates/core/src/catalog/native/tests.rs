@@ -12,7 +12,7 @@ use h5fs_base::geometry::Grid;
 use h5fs_base::model::LinkTarget;
 use h5fs_store::protocol::calls;
 use h5fs_store::protocol::wire::encode;
-use h5fs_store::source::Disks;
+use h5fs_store::source::VfdSet;
 use h5fs_testing::python;
 
 /// Everything in the `plain` groups is to be read without libhdf5, and nothing in `other`.
@@ -195,8 +195,8 @@ fn damage_gives_what_the_library_gives_or_what_was_written_or_nothing() {
         });
         for (copy, at) in copies.collect::<Vec<_>>() {
             let catalog = Runtime::for_tests().catalog();
-            let disk = Disks::new(&catalog.store, Default::default(), None).open(&copy).unwrap();
-            let Some(native) = NativeReader::new(&catalog.native, disk) else { continue };
+            let vfd = VfdSet::new(&catalog.store, Default::default(), None).open(&copy).unwrap();
+            let Some(native) = NativeReader::new(&catalog.native, vfd) else { continue };
             let facts = by_plain(&native, &objects);
             for (key, fact) in facts.iter().filter(|(key, fact)| written.get(key) != Some(fact)) {
                 let library = open(&copy).and_then(|file| by_library(&file, &objects, &key.0, key.1));

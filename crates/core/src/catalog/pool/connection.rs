@@ -17,8 +17,8 @@ use crate::catalog::extras::Extras;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::memory::zeroed;
 use h5fs_store::protocol::WORKER_NAME;
-use h5fs_store::protocol::wire::{self, BUFFER, Done, Lent, Notice, Order, Request};
-use h5fs_store::source::{Disk, Disks, Identity};
+use h5fs_store::protocol::wire::{self, BUFFER, Done, Notice, Rpc, VfdInfo, WorkerRequest};
+use h5fs_store::source::{FileIdentity, VfdFile, VfdSet};
 
 /// Lets a chunk cross with few switches between the two processes. The kernel may allow less.
 const SOCKET_BUFFER: usize = 2 << 20;
@@ -37,7 +37,7 @@ pub struct Connection {
 
 /// What the server needs to serve a worker during one call: the files that it may open, and the call's buffers.
 pub struct Exchange<'a, 'b> {
-    pub disks: Option<&'a Disks>,
+    pub vfds: Option<&'a VfdSet>,
     /// Where the worker's writes are counted. With `None`, the worker may not write.
     pub activity: Option<&'a Activity>,
     pub extras: &'a mut Extras<'b>,
@@ -80,7 +80,7 @@ impl Connection {
     /// Tells an idle worker to close files, unless that would mean waiting. A frame this short is sent whole
     /// or not at all.
     pub fn try_forget(&self, files: &[u64]) -> bool {
-        let frame = wire::frame_head(&Request { forget: files.to_vec(), order: None }, 0);
+        let frame = wire::frame_head(&WorkerRequest { forget: files.to_vec(), order: None }, 0);
         frame.is_ok_and(|frame| {
             rustix::net::send(&self.requests, &frame, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).is_ok()
         })
@@ -89,7 +89,7 @@ impl Connection {
     /// Sends a request, and serves the worker's notices until it is done. After a failure the worker must be discarded.
     pub fn exchange(
         &mut self,
-        request: &Request,
+        request: &WorkerRequest,
         exchange: &mut Exchange,
         is_writer: bool,
     ) -> std::result::Result<Done, Failure> {
@@ -123,7 +123,7 @@ impl Connection {
         }))
     }
 
-    fn log(&self, order: &Order, took: Duration, outcome: &std::result::Result<Done, Failure>) {
+    fn log(&self, order: &Rpc, took: Duration, outcome: &std::result::Result<Done, Failure>) {
         let id = self.process.as_ref().map_or(0, |process| process.id.as_raw());
         let subject = order.file.as_ref().map_or(String::new(), |file| {
             format!(" on object {} of {}", order.object.0, Path::new(&file.path).display())
@@ -170,23 +170,23 @@ impl Line<'_> {
         }
     }
 
-    fn converse(&mut self, request: &Request, exchange: &mut Exchange) -> io::Result<Done> {
+    fn converse(&mut self, request: &WorkerRequest, exchange: &mut Exchange) -> io::Result<Done> {
         let payload = exchange.extras.payload;
         self.send(request, if exchange.extras.withholds_payload { &[] } else { payload })?;
         loop {
             let (notice, payload_len) = wire::receive(&mut self.input())?;
             match notice {
                 Notice::Open { path, wants_descriptor } => {
-                    let disk = exchange.disks.ok_or_else(nonsense)?.open(path.as_ref());
-                    if let Err(error) = &disk {
+                    let vfd = exchange.vfds.ok_or_else(nonsense)?.open(path.as_ref());
+                    if let Err(error) = &vfd {
                         self.judge(error, exchange)?;
                     }
-                    self.lend(disk, wants_descriptor)?;
+                    self.lend(vfd, wants_descriptor)?;
                 }
-                Notice::Read { disk, offset, len } => {
-                    let disk = exchange.disk(disk)?;
+                Notice::Read { vfd, offset, len } => {
+                    let vfd = exchange.vfd(vfd)?;
                     let read = zeroed(len as u64)
-                        .and_then(|mut bytes| Ok((disk.source().read(offset, &mut bytes)?, bytes)));
+                        .and_then(|mut bytes| Ok((vfd.source().read(offset, &mut bytes)?, bytes)));
                     match read {
                         Ok((inside, bytes)) => self.send(&Ok::<_, Error>(inside), &bytes)?,
                         Err(error) => {
@@ -195,24 +195,22 @@ impl Line<'_> {
                         }
                     }
                 }
-                Notice::PresentLen { disk } => {
-                    self.send(&exchange.disk(disk)?.source().present_len(), &[])?
-                }
-                Notice::Write { disk, offset } => {
+                Notice::PresentLen { vfd } => self.send(&exchange.vfd(vfd)?.source().present_len(), &[])?,
+                Notice::Write { vfd, offset } => {
                     let data = wire::receive_bytes(&mut self.input(), payload_len)?;
                     exchange
-                        .disk_to_change(disk, offset.saturating_add(data.len() as u64))?
+                        .vfd_to_change(vfd, offset.saturating_add(data.len() as u64))?
                         .source()
                         .write(offset, &data);
                 }
-                Notice::WriteBack { disk, offset, start, len } => {
+                Notice::WriteBack { vfd, offset, start, len } => {
                     let data = payload.get(start..).and_then(|rest| rest.get(..len)).ok_or_else(nonsense)?;
                     exchange
-                        .disk_to_change(disk, offset.saturating_add(data.len() as u64))?
+                        .vfd_to_change(vfd, offset.saturating_add(data.len() as u64))?
                         .source()
                         .write(offset, data);
                 }
-                Notice::SetLen { disk, len } => exchange.disk_to_change(disk, len)?.source().set_len(len),
+                Notice::SetLen { vfd, len } => exchange.vfd_to_change(vfd, len)?.source().set_len(len),
                 Notice::Places(places) => exchange.extras.places.extend(places),
                 Notice::Fatal(why) => return Err(self.watch.stop(Cause::Fatal(why))),
                 Notice::Done(done) => {
@@ -227,21 +225,21 @@ impl Line<'_> {
     }
 
     fn judge(&mut self, error: &Error, exchange: &Exchange) -> io::Result<()> {
-        let cut_off = exchange.disks.filter(|disks| disks.is_outage(error));
+        let cut_off = exchange.vfds.filter(|vfds| vfds.is_outage(error));
         let verdict = self.watch.judge(error, cut_off.is_some());
-        cut_off.map(|disks| disks.note_outage(error.clone()));
+        cut_off.map(|vfds| vfds.note_outage(error.clone()));
         verdict
     }
 
-    fn lend(&mut self, disk: Result<Arc<Disk>>, wants_descriptor: bool) -> io::Result<()> {
+    fn lend(&mut self, vfd: Result<Arc<VfdFile>>, wants_descriptor: bool) -> io::Result<()> {
         let descriptor =
-            disk.as_ref().ok().filter(|_| wants_descriptor).and_then(|disk| disk.source().descriptor());
-        let lent = disk.map(|disk| Lent {
-            stamp: disk.source().version(),
-            len: disk.len(),
-            superblock: disk.superblock().cloned(),
-            is_written: disk.is_written(),
-            is_slow: disk.source().is_slow(),
+            vfd.as_ref().ok().filter(|_| wants_descriptor).and_then(|vfd| vfd.source().descriptor());
+        let lent = vfd.map(|vfd| VfdInfo {
+            stamp: vfd.source().version(),
+            len: vfd.len(),
+            superblock: vfd.superblock().cloned(),
+            is_written: vfd.is_written(),
+            is_slow: vfd.source().is_slow(),
         });
         let frame = wire::frame_head(&lent, 0)?;
         let mut sent = 0;
@@ -259,14 +257,14 @@ impl Line<'_> {
 }
 
 impl Exchange<'_, '_> {
-    fn disk(&self, identity: Identity) -> io::Result<Arc<Disk>> {
-        self.disks.and_then(|disks| disks.get(identity)).ok_or_else(nonsense)
+    fn vfd(&self, identity: FileIdentity) -> io::Result<Arc<VfdFile>> {
+        self.vfds.and_then(|vfds| vfds.get(identity)).ok_or_else(nonsense)
     }
 
-    fn disk_to_change(&self, identity: Identity, end: u64) -> io::Result<Arc<Disk>> {
+    fn vfd_to_change(&self, identity: FileIdentity, end: u64) -> io::Result<Arc<VfdFile>> {
         let activity = self.activity.ok_or_else(nonsense)?;
         activity.changes.fetch_add(1, SeqCst);
         activity.end.fetch_max(end, SeqCst);
-        self.disk(identity)
+        self.vfd(identity)
     }
 }

@@ -20,7 +20,7 @@ use connection::Connection;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::{Condvar, Mutex};
-use h5fs_store::protocol::wire::{Done, Order, Request};
+use h5fs_store::protocol::wire::{Done, Rpc, WorkerRequest};
 use process::Children;
 use slots::{Choice, Life, PATIENCE, Slots};
 use supervisor::Supervisor;
@@ -219,11 +219,11 @@ impl Lease {
         self.claim.take()
     }
 
-    pub fn exchange(&mut self, order: Order, exchange: &mut Exchange) -> std::result::Result<Done, Failure> {
+    pub fn exchange(&mut self, order: Rpc, exchange: &mut Exchange) -> std::result::Result<Done, Failure> {
         let connection = self.connection.as_mut().ok_or_else(|| Failure::before_start(Cause::Killed))?;
-        let request = Request {
+        let request = WorkerRequest {
             forget: std::mem::take(&mut self.forget),
-            order: Some(Order { share: self.share, ..order }),
+            order: Some(Rpc { share: self.share, ..order }),
         };
         self.is_sound = false;
         let outcome = connection.exchange(&request, exchange, self.written_files > 0);

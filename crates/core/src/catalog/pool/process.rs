@@ -13,9 +13,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use h5fs_base::error::{Error, Result};
-use h5fs_base::platform::processes::{self, Ending, poll_for_end};
+use h5fs_base::platform::processes::{self, ChildExit, poll_for_end};
 use h5fs_base::sync::Mutex;
-use h5fs_store::protocol::{VERSION, Vitals, WORKER_FLAG, WORKER_NAME};
+use h5fs_store::protocol::{Heartbeat, VERSION, WORKER_FLAG, WORKER_NAME};
 
 /// The processes of one pool.
 pub struct Children {
@@ -36,7 +36,7 @@ impl Child {
     }
 
     /// As [`Process::try_reap`].
-    fn try_reap(&self) -> Option<Option<Ending>> {
+    fn try_reap(&self) -> Option<Option<ChildExit>> {
         let ending = processes::try_reap(self.id)?.ok();
         match &ending {
             Some(ending) if !self.is_killed => log::debug!("worker {} ended with {}", self.id, ending.status),
@@ -54,15 +54,15 @@ impl Children {
     /// Starts a worker, with its two sockets and its vitals as the standard descriptors.
     #[cfg_attr(test, expect(dead_code))]
     pub fn start(self: &Arc<Self>, requests: UnixStream, notices: UnixStream) -> Result<Process> {
-        let shared = processes::shared_memory(size_of::<Vitals>() as u64)?;
-        let vitals = MmapRaw::map_raw(&shared)?;
+        let shared = processes::shared_memory(size_of::<Heartbeat>() as u64)?;
+        let heartbeat = MmapRaw::map_raw(&shared)?;
         let mut command = Command::new(&self.program);
         command.arg0(WORKER_NAME).args([WORKER_FLAG, VERSION, &std::process::id().to_string()]);
         command.stdin(OwnedFd::from(requests)).stdout(OwnedFd::from(notices)).stderr(shared);
         let id = Pid::from_raw(command.spawn()?.id() as i32);
         self.unreaped.lock().push(Child { id, is_killed: false });
         log::debug!("worker {id} started");
-        Ok(Process { id, vitals, children: self.clone() })
+        Ok(Process { id, heartbeat, children: self.clone() })
     }
 
     pub fn cannot_start(&self, cause: impl std::fmt::Display) -> Error {
@@ -89,13 +89,13 @@ impl Children {
 pub struct Process {
     pub id: Pid,
     pub children: Arc<Children>,
-    vitals: MmapRaw,
+    heartbeat: MmapRaw,
 }
 
 impl Process {
-    pub fn vitals(&self) -> &Vitals {
+    pub fn heartbeat(&self) -> &Heartbeat {
         // SAFETY: the mapping is aligned to a page, has the size of the type, and holds only atomics.
-        unsafe { &*self.vitals.as_ptr().cast() }
+        unsafe { &*self.heartbeat.as_ptr().cast() }
     }
 
     pub fn cpu_time(&self) -> Option<Duration> {
@@ -104,14 +104,14 @@ impl Process {
 
     /// Reaps the process if it has ended. Returns `None` while it runs, and `Some(None)` if how it ended is not known,
     /// as after an earlier call has reaped it.
-    pub fn try_reap(&self) -> Option<Option<Ending>> {
+    pub fn try_reap(&self) -> Option<Option<ChildExit>> {
         let mut unreaped = self.children.unreaped.lock();
         let Some(index) = unreaped.iter().position(|child| child.id == self.id) else { return Some(None) };
         unreaped[index].try_reap().inspect(|_| _ = unreaped.swap_remove(index))
     }
 
     /// Waits briefly for the process to end, and returns how it did. Call this once it has closed its socket.
-    pub fn reap(&self) -> Option<Ending> {
+    pub fn reap(&self) -> Option<ChildExit> {
         poll_for_end(|| self.try_reap()).flatten()
     }
 }

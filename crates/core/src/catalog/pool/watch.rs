@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use super::process::Process;
 use h5fs_base::cancel;
 use h5fs_base::error::Error;
-use h5fs_base::platform::processes::Ending;
+use h5fs_base::platform::processes::ChildExit;
 
 /// Between two looks at a worker. It is also the timeout of the sockets.
 pub const INTERVAL: Duration = Duration::from_millis(100);
@@ -53,9 +53,9 @@ impl Failure {
     }
 }
 
-impl From<Option<Ending>> for Cause {
-    fn from(ending: Option<Ending>) -> Self {
-        let Some(Ending { status, peak_memory }) = ending else {
+impl From<Option<ChildExit>> for Cause {
+    fn from(ending: Option<ChildExit>) -> Self {
+        let Some(ChildExit { status, peak_memory }) = ending else {
             return Self::Ended("stopped making sense".into());
         };
         let how = match status.signal().map(Signal::try_from) {
@@ -104,7 +104,7 @@ impl<'a> Watch<'a> {
         Self {
             process,
             is_writer,
-            first_steps: process.map_or(0, |process| process.vitals().steps.load(Relaxed)),
+            first_steps: process.map_or(0, |process| process.heartbeat().steps.load(Relaxed)),
             looked: Instant::now(),
             last_step: None,
             stalled: Duration::ZERO,
@@ -139,19 +139,19 @@ impl<'a> Watch<'a> {
         if !self.is_writer && cancel::check().is_err() {
             return Err(self.stop(Cause::Cancelled));
         }
-        let vitals = process.vitals();
-        let steps = vitals.steps.load(Relaxed);
+        let heartbeat = process.heartbeat();
+        let steps = heartbeat.steps.load(Relaxed);
         let cpu_time = process.cpu_time().unwrap_or_default();
         let Some((_, since)) = self.last_step.filter(|last| last.0 == steps) else {
             self.last_step = Some((steps, cpu_time));
             self.stalled = Duration::ZERO;
             return Ok(());
         };
-        if !vitals.is_waiting.load(Relaxed) {
+        if !heartbeat.is_waiting.load(Relaxed) {
             // Cap the time. A longer gap means that the server itself was stopped or busy, not the worker.
             self.stalled += passed.min(2 * INTERVAL);
         }
-        let is_guess = vitals.is_guessing.load(Relaxed) && !self.is_writer;
+        let is_guess = heartbeat.is_guessing.load(Relaxed) && !self.is_writer;
         let spun = cpu_time.saturating_sub(since);
         if spun > if is_guess { MAX_GUESS } else { MAX_SPIN } {
             return Err(self.stop(Cause::Spun));
@@ -171,11 +171,11 @@ impl<'a> Watch<'a> {
         );
         let ending = || self.process.filter(|_| has_left).and_then(Process::reap);
         let cause = self.verdict.unwrap_or_else(|| ending().into());
-        let vitals = self.process.map(Process::vitals);
+        let heartbeat = self.process.map(Process::heartbeat);
         Failure {
             cause,
-            had_begun: vitals.is_none_or(|vitals| vitals.steps.load(Relaxed) != self.first_steps),
-            was_guessing: vitals.is_some_and(|vitals| vitals.is_guessing.load(Relaxed)),
+            had_begun: heartbeat.is_none_or(|heartbeat| heartbeat.steps.load(Relaxed) != self.first_steps),
+            was_guessing: heartbeat.is_some_and(|heartbeat| heartbeat.is_guessing.load(Relaxed)),
         }
     }
 

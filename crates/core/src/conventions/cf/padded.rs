@@ -7,7 +7,7 @@ use crate::conventions::{Object, Shared, scales};
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Hyperslab;
-use h5fs_base::model::{Class, Datatype, Elements, rehome};
+use h5fs_base::model::{Class, Datatype, Elements, relocate};
 
 /// netCDF's fill value for floats of either size.
 pub const DEFAULT_FLOAT: f64 = 9.969_209_968_386_869e36;
@@ -120,7 +120,7 @@ impl Array for Padded {
         };
         let mut elements = Elements { heap: stored.heap, ..zeroed_elements(self, slab)? };
         let mut fill = self.fill.bytes.clone();
-        rehome(self.datatype(), &mut fill, &self.fill.heap, &mut elements.heap);
+        relocate(self.datatype(), &mut fill, &self.fill.heap, &mut elements.heap);
         elements.bytes.chunks_exact_mut(size).for_each(|element| element.copy_from_slice(&fill));
         copy_to_slab(&stored.bytes, &mut elements.bytes, &slab.shape(), &part, size);
         Ok(elements)

@@ -13,7 +13,7 @@ use crate::conventions::{Object, Shared, held};
 use h5fs_base::cancel;
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::geometry::element_count;
-use h5fs_base::model::{Class, Datatype, Elements, Heap, rehome};
+use h5fs_base::model::{Class, Datatype, Elements, Heap, relocate};
 
 /// The classes of which a 1×1 value is one plain element.
 const PLAIN_CLASSES: [&str; 4] = ["string", "datetime", "duration", "categorical"];
@@ -112,7 +112,7 @@ fn alike<'a>(
         walk.hold(
             (bytes.len() + if all.datatype.is_variable() { heap.get(&bytes).len() } else { 0 }) as u64,
         )?;
-        rehome(&all.datatype, &mut bytes, &heap, &mut all.elements.heap);
+        relocate(&all.datatype, &mut bytes, &heap, &mut all.elements.heap);
         all.elements.bytes.extend(bytes);
     }
     Ok(Some(Arc::new(all)))

@@ -11,7 +11,7 @@ use crate::conventions::ragged::ragged;
 use crate::conventions::{Columns, Object, Shared, held, integer, texts};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_base::model::{Class, Datatype, Decoded, Heap, Labels, Member, rehome};
+use h5fs_base::model::{Class, Datatype, Decoded, Heap, Labels, Member, relocate};
 
 /// The most levels of lists in a column. NWB itself uses two.
 const MAX_DEPTH: usize = 8;
@@ -112,7 +112,7 @@ fn with_paths(array: Shared) -> Shared {
                 };
                 part[..Heap::SLOT].copy_from_slice(&slot);
             } else {
-                rehome(leaf, part, source.heap, heap);
+                relocate(leaf, part, source.heap, heap);
             }
         });
         Ok(())

@@ -4,7 +4,7 @@ use super::type_name;
 use crate::view::cell::Notation;
 use crate::view::{self, excerpt};
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_base::model::{Class, Datatype, Heap, rehome};
+use h5fs_base::model::{Class, Datatype, Heap, relocate};
 
 pub fn does_not_fit(value: &[u8], datatype: &Datatype) -> Error {
     Error::invalid(format!("`{}` does not fit {}", excerpt(lossy(value)), type_name(datatype)))
@@ -68,7 +68,7 @@ pub fn store_json(json: &[u8], datatype: &Datatype, out: &mut [u8], heap: &mut H
     if value.bytes.len() != out.len() {
         return Err(does_not_fit(json, datatype));
     }
-    rehome(datatype, &mut value.bytes, &value.heap, heap);
+    relocate(datatype, &mut value.bytes, &value.heap, heap);
     out.copy_from_slice(&value.bytes);
     Ok(())
 }

@@ -16,19 +16,19 @@ use super::listing::Names;
 use super::objects::Broken;
 use super::passed::{Passed, open_regular};
 use super::{CONTROL, Details, Directory, Entry, Item, Listing, Root, Scope};
-use crate::catalog::Reaches;
+use crate::catalog::ExternalPolicy;
 use crate::volume::{Settings, Shelf};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::journal::Superblock;
 use h5fs_store::source::is_passing;
-use h5fs_store::source::remote::{Place, is_folder, refuse_writing};
+use h5fs_store::source::remote::{Resource, is_folder, refuse_writing};
 use remote::RemoteFolder;
 
 /// What all folders of a mount share.
 struct Top {
     /// Real, as are all paths here.
     path: PathBuf,
-    reaches: Reaches,
+    policy: ExternalPolicy,
     shelf: Arc<Shelf>,
 }
 
@@ -47,31 +47,31 @@ impl Folder {
         let servers = &shelf.runtime.store().servers;
         if is_folder(servers, &source.path)? {
             return Ok(Some(Entry::directory(RemoteFolder::new(
-                Place::at(servers, &source.path)?,
+                Resource::at(servers, &source.path)?,
                 shelf.clone(),
             ))));
         }
         let is_local_folder = source.path.is_absolute()
-            && source.reaches.real_path(&source.path).is_ok_and(|real| real.is_dir());
-        let folder = is_local_folder.then(|| Self::new(&source.path, &source.reaches, shelf.clone()));
+            && source.policy.real_path(&source.path).is_ok_and(|real| real.is_dir());
+        let folder = is_local_folder.then(|| Self::new(&source.path, &source.policy, shelf.clone()));
         Ok(folder.transpose()?.map(Entry::directory))
     }
 
-    fn new(path: &Path, reaches: &Reaches, shelf: Arc<Shelf>) -> Result<Self> {
-        let path = reaches.real_path(path)?;
+    fn new(path: &Path, policy: &ExternalPolicy, shelf: Arc<Shelf>) -> Result<Self> {
+        let path = policy.real_path(path)?;
         fs::read_dir(&path)?;
-        Ok(Self { top: Arc::new(Top { path: path.clone(), reaches: reaches.clone(), shelf }), path })
+        Ok(Self { top: Arc::new(Top { path: path.clone(), policy: policy.clone(), shelf }), path })
     }
 
     /// The mount point may lie in the folder. It is left out, as h5fs would wait for its own answer there.
     fn is_hidden(&self, path: &Path) -> bool {
-        self.top.reaches.mount_point.as_deref() == Some(path)
+        self.top.policy.mount_point.as_deref() == Some(path)
     }
 
     /// The text of a symlink that goes where the one at `path` does, or nowhere if that is outside the folder.
     fn symlink_text(&self, path: &Path) -> Result<Vec<u8>> {
         let depth = self.path.components().count() - self.top.path.components().count();
-        let target = match self.top.reaches.real_path(path) {
+        let target = match self.top.policy.real_path(path) {
             Err(error) if is_passing(&error) => return Err(error),
             target => target,
         };
@@ -139,7 +139,7 @@ impl Folder {
 
     /// Fails if a symlink has taken the place of this folder or of one above it, and might lead anywhere.
     fn check_place(&self) -> Result<()> {
-        match self.top.reaches.real_path(&self.path) {
+        match self.top.policy.real_path(&self.path) {
             Ok(real) if real == self.path => Ok(()),
             Err(error) if !error.is_absent() => Err(error),
             _ => Err(Error::not_found()),

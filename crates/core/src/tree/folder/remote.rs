@@ -14,11 +14,11 @@ use crate::tree::{CONTROL, Details, Directory, Entry, File, Item, Listing, Root,
 use crate::view::Content;
 use crate::volume::Shelf;
 use h5fs_base::error::{Error, ErrorKind, Result};
-use h5fs_store::source::remote::{Contents, Found, Object, Place, is_addressable};
+use h5fs_store::source::remote::{FolderContents, RemoteObject, Resolved, Resource, is_addressable};
 
 #[derive(Clone)]
 pub struct RemoteFolder {
-    place: Arc<Place>,
+    resource: Arc<Resource>,
     shelf: Arc<Shelf>,
     /// A server keeps no time for a folder, so this is when the mount began.
     modified: SystemTime,
@@ -26,30 +26,30 @@ pub struct RemoteFolder {
 
 struct RemoteListing {
     folder: Arc<RemoteFolder>,
-    contents: Contents,
+    contents: FolderContents,
     aliases: Aliases,
 }
 
 /// An object that is not HDF5.
-struct Plain(Arc<Place>);
+struct Plain(Arc<Resource>);
 
 /// It stays with the version that was opened, and gives ESTALE once that has been replaced.
-struct Opened(Arc<Object>);
+struct Opened(Arc<RemoteObject>);
 
 impl RemoteFolder {
-    pub fn new(place: Arc<Place>, shelf: Arc<Shelf>) -> Self {
+    pub fn new(resource: Arc<Resource>, shelf: Arc<Shelf>) -> Self {
         // With this answer at hand, the log can be read even if the server goes away.
-        place.child(CONTROL).inspect(|control| control.prepare());
-        Self { place, shelf, modified: SystemTime::now() }
+        resource.child(CONTROL).inspect(|control| control.prepare());
+        Self { resource, shelf, modified: SystemTime::now() }
     }
 
-    fn entry(&self, place: Arc<Place>) -> Result<Entry> {
-        let path = place.path();
-        Ok(match place.glance()? {
-            Found::Folder => Entry::directory(Self { place, ..self.clone() }),
-            Found::Object(object) => match object.is_hdf5() {
+    fn entry(&self, resource: Arc<Resource>) -> Result<Entry> {
+        let path = resource.path();
+        Ok(match resource.probe()? {
+            Resolved::Folder => Entry::directory(Self { resource, ..self.clone() }),
+            Resolved::Object(object) => match object.is_hdf5() {
                 Ok(true) => Entry::directory(Root::new(self.shelf.volume_at(&path))),
-                Ok(false) => Entry::file(Plain(place)),
+                Ok(false) => Entry::file(Plain(resource)),
                 Err(error) if h5fs_base::cancel::caused(&error) => return Err(error),
                 Err(error) => Entry::file(Broken(error)),
             },
@@ -58,31 +58,31 @@ impl RemoteFolder {
 
     /// The entry behind a [stand-in](crate::tree::names).
     fn aliased(&self, shown: &[u8]) -> Result<Entry> {
-        let contents = Contents::of(&self.place).map_err(|error| about(error, &self.place))?;
+        let contents = FolderContents::of(&self.resource).map_err(|error| about(error, &self.resource))?;
         let name = aliases(&contents).real(shown).ok_or(Error::not_found())?;
         let folder = name.strip_suffix(b"/").filter(|_| contents.is_folder(&name));
-        match self.place.child(folder.unwrap_or(&name)) {
-            Some(place) if folder.is_some() => Ok(Entry::directory(Self { place, ..self.clone() })),
-            Some(place) => self.entry(place.clone()).map_err(|error| about(error, &place)),
+        match self.resource.child(folder.unwrap_or(&name)) {
+            Some(resource) if folder.is_some() => Ok(Entry::directory(Self { resource, ..self.clone() })),
+            Some(resource) => self.entry(resource.clone()).map_err(|error| about(error, &resource)),
             None => {
                 let cause =
                     format!("no request can be made for the name {:?}", String::from_utf8_lossy(&name));
-                Ok(Entry::file(Broken(about(Error::io(cause), &self.place))))
+                Ok(Entry::file(Broken(about(Error::io(cause), &self.resource))))
             }
         }
     }
 }
 
-fn aliases(contents: &Contents) -> Aliases {
+fn aliases(contents: &FolderContents) -> Aliases {
     Aliases::new(contents.names(), |name| name.len() <= MAX_NAME && is_addressable(name))
 }
 
 /// A name that is gone is no news for the log.
-fn about(error: Error, place: &Place) -> Error {
+fn about(error: Error, resource: &Resource) -> Error {
     match error.kind() {
         ErrorKind::NotFound | ErrorKind::Unsupported => Error::not_found(),
         ErrorKind::Interrupted => error,
-        _ => error.about(place.path().display()),
+        _ => error.about(resource.path().display()),
     }
 }
 
@@ -94,14 +94,14 @@ impl Item for RemoteFolder {
 
 impl Directory for RemoteFolder {
     fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
-        let ask = |place: Arc<Place>| {
-            self.entry(place.clone()).map_err(|error| match error.kind() {
+        let ask = |resource: Arc<Resource>| {
+            self.entry(resource.clone()).map_err(|error| match error.kind() {
                 // Many web servers refuse all names that start with a dot, which would hide `.tree` and the like.
                 ErrorKind::PermissionDenied if name.starts_with(b".") => Error::not_found(),
-                _ => about(error, &place),
+                _ => about(error, &resource),
             })
         };
-        let found = match self.place.child(name).map_or(Err(Error::not_found()), ask) {
+        let found = match self.resource.child(name).map_or(Err(Error::not_found()), ask) {
             Err(error) if error.is_absent() && looks_like_alias(name) => self.aliased(name),
             found => found,
         };
@@ -110,11 +110,11 @@ impl Directory for RemoteFolder {
 
     fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
         // The C library takes ENOENT from a listing for its end, and an overview for a folder that was removed.
-        let contents = Contents::of(&self.place).map_err(|error| match error.kind() {
+        let contents = FolderContents::of(&self.resource).map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::Unsupported => {
-                about(error.with_kind(ErrorKind::Io), &self.place)
+                about(error.with_kind(ErrorKind::Io), &self.resource)
             }
-            _ => about(error, &self.place),
+            _ => about(error, &self.resource),
         })?;
         Ok(Box::new(RemoteListing { folder: self, aliases: aliases(&contents), contents }))
     }
@@ -132,7 +132,7 @@ impl Listing for RemoteListing {
         if entries.is_empty() {
             let cause =
                 format!("{} is listed, but the server does not give it", String::from_utf8_lossy(name));
-            entries.push((shown.into(), Entry::file(Broken(about(Error::io(cause), &self.folder.place)))));
+            entries.push((shown.into(), Entry::file(Broken(about(Error::io(cause), &self.folder.resource)))));
         }
         // A lookup that was cancelled would show as a broken entry.
         h5fs_base::cancel::check().map(|()| entries)
@@ -140,7 +140,7 @@ impl Listing for RemoteListing {
 }
 
 impl Plain {
-    fn object(&self) -> Result<Arc<Object>> {
+    fn object(&self) -> Result<Arc<RemoteObject>> {
         self.0.object().map_err(|error| about(error, &self.0))
     }
 }

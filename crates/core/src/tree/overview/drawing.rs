@@ -12,7 +12,7 @@ use crate::view;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
-use h5fs_base::model::{Class, Datatype, Detail, Glimpse, Heap, Layout, Outline};
+use h5fs_base::model::{Class, Datatype, Detail, Heap, Layout, Preview, ValueSummary};
 
 /// A wider cell pushes the rest of its own line along, and leaves its neighbours' alone.
 const MAX_COLUMN: usize = 40;
@@ -75,7 +75,7 @@ impl Sheet for Lines {
             }
             What::Dataset { outline, layout, stored_size } => {
                 describe_dataset(row, outline, layout, stored_size, &mut cells, &mut remarks);
-                if let Glimpse::Failed(error) = &outline.value {
+                if let Preview::Failed(error) = &outline.value {
                     errors.push(error);
                 }
                 totals.datasets += 1;
@@ -125,7 +125,7 @@ impl Sheet for Lines {
 
 fn describe_dataset(
     row: &Row,
-    outline: &Outline,
+    outline: &ValueSummary,
     layout: &Layout,
     stored_size: Option<u64>,
     cells: &mut Vec<String>,
@@ -166,7 +166,7 @@ fn describe_dataset(
     }
 }
 
-fn describe_attribute(outline: &Outline) -> String {
+fn describe_attribute(outline: &ValueSummary) -> String {
     short_value(outline).map(|value| format!("= {value}")).unwrap_or_else(|| {
         let Summary { dtype, shape, .. } = Summary::new(&outline.datatype, outline.shape.as_deref(), &[]);
         format!("{dtype} {shape}")
@@ -174,8 +174,8 @@ fn describe_attribute(outline: &Outline) -> String {
 }
 
 /// A lone string is cut to fit. Any other value is shown whole or not at all.
-fn short_value(outline: &Outline) -> Option<String> {
-    let Outline { datatype, shape: Some(shape), value: Glimpse::Short(elements) } = outline else {
+fn short_value(outline: &ValueSummary) -> Option<String> {
+    let ValueSummary { datatype, shape: Some(shape), value: Preview::Short(elements) } = outline else {
         return None;
     };
     if element_count(shape) > 1 {

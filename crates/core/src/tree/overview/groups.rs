@@ -17,7 +17,7 @@ use crate::tree::{Entry, Lineage, MAX_NAME, Role, Scope, of_link};
 use crate::volume::{Found, ObjectId, ObjectStat, Survey};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
-use h5fs_base::model::{Body, Kind, Link, LinkTarget, Sketch};
+use h5fs_base::model::{Kind, Link, LinkTarget, ObjBody, ObjSummary};
 
 const ATTRS: &[u8] = b".attrs";
 /// The attributes by which a dataset has dimension scales or labels.
@@ -47,7 +47,7 @@ struct Member {
 /// What was found of an object, to show again under its other names.
 enum Seen {
     Group { path: Vec<u8> },
-    Other(Box<Result<Body>>, Labels),
+    Other(Box<Result<ObjBody>>, Labels),
 }
 
 struct RowMaker<'a, S> {
@@ -73,8 +73,8 @@ pub fn walk<S: Sheet>(
         RowMaker { scope, survey, pending: Vec::new(), seen: HashMap::new(), sheet: S::default(), tally };
     tally.draw_on(scope.snapshot()?.main().path());
     walk.draw_on(group.id())?;
-    let sketch = walk.take(group.id())?;
-    walk.add_group(group.clone(), sketch, depth, path.to_vec(), None);
+    let summary = walk.take(group.id())?;
+    walk.add_group(group.clone(), summary, depth, path.to_vec(), None);
     while let Some(member) = walk.pending.pop() {
         cancel::check()?;
         tally.check(&walk.sheet)?;
@@ -91,7 +91,7 @@ pub fn walk<S: Sheet>(
 }
 
 impl<S: Sheet> RowMaker<'_, S> {
-    fn take(&mut self, id: ObjectId) -> Result<Sketch> {
+    fn take(&mut self, id: ObjectId) -> Result<ObjSummary> {
         let upcoming = self.pending.iter().rev();
         self.survey.take(id, upcoming.map(|member| member.id.filter(|id| !self.seen.contains_key(id))))
     }
@@ -129,20 +129,20 @@ impl<S: Sheet> RowMaker<'_, S> {
             );
             return Ok(());
         }
-        let sketch = self.take(id)?;
+        let summary = self.take(id)?;
         let attributes = [shown, ATTRS].concat();
         let is_free = attributes.len() <= MAX_NAME && !parent.shadows.contains(&attributes);
         let attributes_at = is_free.then(|| [path, ATTRS, b"/"].concat());
-        if sketch.header.kind != Kind::Group {
+        if summary.header.kind != Kind::Group {
             let labels = self.add_object(
-                &sketch,
+                &summary,
                 depth,
                 path,
                 attributes_at.as_deref(),
                 |walk, attributes, labels| walk.explain_dataset(member, attributes, labels),
             );
-            if sketch.header.links > 1 || member.id.is_none() {
-                self.seen.insert(id, Seen::Other(Box::new(sketch.body), labels));
+            if summary.header.links > 1 || member.id.is_none() {
+                self.seen.insert(id, Seen::Other(Box::new(summary.body), labels));
             }
             return Ok(());
         }
@@ -152,13 +152,13 @@ impl<S: Sheet> RowMaker<'_, S> {
         let lineage = match lineage {
             Some(lineage) => Some(lineage),
             None => {
-                let object = ObjectStat { id, kind: Kind::Group, links: sketch.header.links };
+                let object = ObjectStat { id, kind: Kind::Group, links: summary.header.links };
                 let found = Found { object, path: parent.lineage.path_to(&link.name) };
                 self.enter(of_found(&parent.lineage, link, found), depth, path)?.and_then(|target| target.1)
             }
         };
         if let Some(lineage) = lineage {
-            self.add_group(lineage, sketch, depth, path.to_vec(), attributes_at);
+            self.add_group(lineage, summary, depth, path.to_vec(), attributes_at);
         }
         Ok(())
     }
@@ -203,18 +203,18 @@ impl<S: Sheet> RowMaker<'_, S> {
     fn add_group(
         &mut self,
         lineage: Arc<Lineage>,
-        sketch: Sketch,
+        summary: ObjSummary,
         depth: usize,
         path: Vec<u8>,
         attributes_at: Option<Vec<u8>>,
     ) {
-        let names = || links_of(&sketch).iter().map(|(name, _)| &name[..]);
+        let names = || links_of(&summary).iter().map(|(name, _)| &name[..]);
         let shadows: HashSet<_> = names().filter(|name| name.ends_with(ATTRS)).map(<[u8]>::to_vec).collect();
         let inside = || (!shadows.contains(ATTRS)).then(|| join(&path, b".attrs/"));
         let attributes_at = attributes_at.or_else(inside);
         let labels =
-            self.add_object(&sketch, depth, &path, attributes_at.as_deref(), |walk, attributes, labels| {
-                walk.explain_group(&lineage.found, links_of(&sketch), attributes, labels)
+            self.add_object(&summary, depth, &path, attributes_at.as_deref(), |walk, attributes, labels| {
+                walk.explain_group(&lineage.found, links_of(&summary), attributes, labels)
             });
         if !self.tally.enters(depth) {
             return;
@@ -223,13 +223,13 @@ impl<S: Sheet> RowMaker<'_, S> {
 
         let aliases = Aliases::of_files(names());
         let explains_members = labels.caption.is_some_and(|class| class == b"NXdata")
-            || sketch
+            || summary
                 .attributes
                 .iter()
                 .flatten()
                 .any(|it| matches!(&it.0[..], b"neurodata_type" | b"canSAS_class"));
         let parent = Rc::new(Parent { lineage, depth, path, shadows, explains_members });
-        let Ok(Body::Group(mut links)) = sketch.body else { return };
+        let Ok(ObjBody::Group(mut links)) = summary.body else { return };
         links.sort_by_cached_key(|(name, _)| natural_order(name));
         self.pending.extend(links.into_iter().rev().map(|(name, target)| Member {
             id: match target {
@@ -244,18 +244,18 @@ impl<S: Sheet> RowMaker<'_, S> {
 
     fn add_object(
         &mut self,
-        sketch: &Sketch,
+        summary: &ObjSummary,
         depth: usize,
         path: &[u8],
         attributes_at: Option<&[u8]>,
         explain: impl FnOnce(&Self, &[Attribute], &mut Labels) -> Result<()>,
     ) -> Labels {
-        let listed = sketch.attributes.as_deref().unwrap_or_default();
+        let listed = summary.attributes.as_deref().unwrap_or_default();
         let aliases = Aliases::of_files(listed.iter().map(|(name, _)| &name[..]));
         let attributes: Vec<_> =
             listed.iter().map(|(name, outline)| (aliases.shown(name), outline)).collect();
         let mut labels = Labels::of(&attributes);
-        if S::EXPLAINS && sketch.header.kind != Kind::Datatype {
+        if S::EXPLAINS && summary.header.kind != Kind::Datatype {
             // The row is whole without what conventions say, and a view that needs that gives the error.
             let _ = explain(self, &attributes, &mut labels);
         }
@@ -266,8 +266,8 @@ impl<S: Sheet> RowMaker<'_, S> {
                 labels: &labels,
                 attributes_at,
                 order: self.scope.style.views.order,
-                attribute_error: sketch.attributes.as_ref().err(),
-                ..Row::new(depth, path, what_of(&sketch.body))
+                attribute_error: summary.attributes.as_ref().err(),
+                ..Row::new(depth, path, what_of(&summary.body))
             },
         );
         labels
@@ -328,20 +328,20 @@ impl<S: Sheet> RowMaker<'_, S> {
 /// An object, with its lineage if it is a group.
 type Target = (ObjectId, Option<Arc<Lineage>>);
 
-fn links_of(sketch: &Sketch) -> &[(ByteBuf, LinkTarget)] {
-    match &sketch.body {
-        Ok(Body::Group(links)) => links,
+fn links_of(summary: &ObjSummary) -> &[(ByteBuf, LinkTarget)] {
+    match &summary.body {
+        Ok(ObjBody::Group(links)) => links,
         _ => &[],
     }
 }
 
-fn what_of(body: &Result<Body>) -> What<'_> {
+fn what_of(body: &Result<ObjBody>) -> What<'_> {
     match body {
-        Ok(Body::Group(links)) => What::Group { is_empty: links.is_empty() },
-        Ok(Body::Dataset { outline, layout, stored_size }) => {
+        Ok(ObjBody::Group(links)) => What::Group { is_empty: links.is_empty() },
+        Ok(ObjBody::Dataset { outline, layout, stored_size }) => {
             What::Dataset { outline, layout, stored_size: *stored_size }
         }
-        Ok(Body::Datatype(datatype)) => What::Datatype(datatype),
+        Ok(ObjBody::Datatype(datatype)) => What::Datatype(datatype),
         Err(error) => What::Failed(error),
     }
 }

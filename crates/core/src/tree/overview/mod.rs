@@ -19,7 +19,7 @@ use crate::array::Memory;
 use crate::view::{self, Content};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::element_count;
-use h5fs_base::model::{ByteOrder, Class, Datatype, Detail, Glimpse, Layout, Outline};
+use h5fs_base::model::{ByteOrder, Class, Datatype, Detail, Layout, Preview, ValueSummary};
 use h5fs_base::read_access::ReadAccess;
 use h5fs_base::sync::Mutex;
 
@@ -49,7 +49,7 @@ struct Row<'a> {
 }
 
 /// An attribute, with the name under which `.attrs/` shows it.
-type Attribute<'a> = (&'a [u8], &'a Result<Outline>);
+type Attribute<'a> = (&'a [u8], &'a Result<ValueSummary>);
 
 /// What an object's attributes say that it is.
 struct Labels {
@@ -82,7 +82,7 @@ impl Labels {
     fn of(attributes: &[Attribute]) -> Self {
         let text = |name: &&str| {
             let outline = attributes.iter().find(|it| it.0 == name.as_bytes())?.1.as_ref().ok()?;
-            let Glimpse::Short(elements) = &outline.value else { return None };
+            let Preview::Short(elements) = &outline.value else { return None };
             let first = elements.bytes.get(..outline.datatype.size)?;
             let text = view::string(&outline.datatype, first, &elements.heap)?.trim_ascii();
             (!text.is_empty()).then(|| text.to_vec())
@@ -104,7 +104,7 @@ enum What<'a> {
         is_empty: bool,
     },
     Dataset {
-        outline: &'a Outline,
+        outline: &'a ValueSummary,
         layout: &'a Layout,
         stored_size: Option<u64>,
     },
@@ -136,7 +136,9 @@ impl<'a> Row<'a> {
     fn error(&self) -> Option<&Error> {
         let own = match self.what {
             What::Failed(error)
-            | What::Dataset { outline: Outline { value: Glimpse::Failed(error), .. }, .. } => Some(error),
+            | What::Dataset { outline: ValueSummary { value: Preview::Failed(error), .. }, .. } => {
+                Some(error)
+            }
             What::Dangling(_, error) => error,
             _ => None,
         };
@@ -146,7 +148,7 @@ impl<'a> Row<'a> {
     /// The first attribute that cannot be read.
     fn failed_attribute(&self) -> Option<(&[u8], &Error)> {
         self.attributes.iter().find_map(|(name, outline)| match outline {
-            Err(error) | Ok(Outline { value: Glimpse::Failed(error), .. }) => Some((*name, error)),
+            Err(error) | Ok(ValueSummary { value: Preview::Failed(error), .. }) => Some((*name, error)),
             Ok(_) => None,
         })
     }
@@ -259,20 +261,20 @@ fn natural_order(name: &[u8]) -> Vec<u8> {
 }
 
 /// The size in bytes of all values. `None` for variable-length data, except a single string.
-fn size_of_values(outline: &Outline) -> Option<u64> {
+fn size_of_values(outline: &ValueSummary) -> Option<u64> {
     let count = outline.shape.as_deref().map_or(0, element_count);
     match &outline.value {
         _ if !outline.datatype.is_variable() => Some(count.saturating_mul(outline.datatype.size as u64)),
         _ if outline.shape != Some(Vec::new()) || outline.datatype.class != Class::VarText => None,
-        Glimpse::Short(text) => Some(text.heap.get(&text.bytes).len() as u64),
-        Glimpse::LongText(length) => Some(*length),
-        Glimpse::Unread | Glimpse::Failed(_) => None,
+        Preview::Short(text) => Some(text.heap.get(&text.bytes).len() as u64),
+        Preview::LongText(length) => Some(*length),
+        Preview::Unread | Preview::Failed(_) => None,
     }
 }
 
 /// A short value as an xattr shows it: a lone string as it is, and anything else as JSON.
-fn value_text(outline: &Outline) -> Option<Vec<u8>> {
-    let Outline { datatype, shape: Some(shape), value: Glimpse::Short(elements) } = outline else {
+fn value_text(outline: &ValueSummary) -> Option<Vec<u8>> {
+    let ValueSummary { datatype, shape: Some(shape), value: Preview::Short(elements) } = outline else {
         return None;
     };
     let text = match datatype.class {

@@ -5,7 +5,8 @@ use crate::array::Memory;
 use crate::view;
 use h5fs_base::error::{Error, lossy};
 use h5fs_base::model::{
-    ByteOrder, Class, Datatype, Decoded, Detail, Elements, Endian, Glimpse, Heap, Member, Outline, rehome,
+    ByteOrder, Class, Datatype, Decoded, Detail, Elements, Endian, Heap, Member, Preview, ValueSummary,
+    relocate,
 };
 
 /// The columns, in the order in which [`Records::push`] lays them out.
@@ -55,7 +56,7 @@ impl Cells {
     }
 
     /// The dtype and the shape are written as in `.info`.
-    fn of_array(kind: &'static str, outline: &Outline, order: ByteOrder) -> Self {
+    fn of_array(kind: &'static str, outline: &ValueSummary, order: ByteOrder) -> Self {
         let shape = outline.shape.clone().unwrap_or(vec![0]);
         let array = Memory { datatype: outline.datatype.clone(), shape, elements: Elements::default() };
         let cells = Self {
@@ -65,7 +66,7 @@ impl Cells {
             size: size_of_values(outline),
             value: value_text(outline),
         };
-        if let Glimpse::Failed(error) = &outline.value { cells.failed(error) } else { cells }
+        if let Preview::Failed(error) = &outline.value { cells.failed(error) } else { cells }
     }
 }
 
@@ -96,7 +97,7 @@ impl Records {
         let mut sheets = sheets.into_iter().map(|sheet| sheet.0);
         let mut elements = sheets.next().unwrap_or_default();
         for mut more in sheets {
-            rehome(&datatype, &mut more.bytes, &more.heap, &mut elements.heap);
+            relocate(&datatype, &mut more.bytes, &more.heap, &mut elements.heap);
             elements.bytes.extend(more.bytes);
         }
         Memory { shape: vec![(elements.bytes.len() / datatype.size) as u64], datatype, elements }
@@ -113,7 +114,8 @@ impl Sheet for Records {
             What::Group { .. } => Cells::plain("group"),
             What::Dataset { outline, .. } => Cells::of_array("dataset", outline, row.order),
             What::Datatype(datatype) => {
-                let outline = Outline { datatype: datatype.clone(), shape: None, value: Glimpse::Unread };
+                let outline =
+                    ValueSummary { datatype: datatype.clone(), shape: None, value: Preview::Unread };
                 Cells { size: None, ..Cells::of_array("datatype", &outline, row.order) }
             }
             What::Symlink(target) | What::SameAs(target) => Cells::link(target),

@@ -7,7 +7,7 @@ use crate::array::{Array, Mapped, Memory, retyped};
 use crate::view::Shared;
 use crate::view::value::{Binary, Float, Value, contains, integer, present};
 use h5fs_base::geometry::element_count;
-use h5fs_base::model::{Class, Datatype, Decoded, Elements, Endian, Heap, Member, NOT_A_TIME, rehome};
+use h5fs_base::model::{Class, Datatype, Decoded, Elements, Endian, Heap, Member, NOT_A_TIME, relocate};
 
 pub fn lowered(array: Shared) -> Shared {
     let (from, to) = (array.datatype().clone(), lowered_type(array.datatype()));
@@ -123,7 +123,7 @@ fn lower(Value { datatype, bytes, heap }: Value, to: &Datatype, out: &mut [u8], 
         _ => {
             out.copy_from_slice(bytes);
             if to.is_variable() {
-                rehome(to, out, heap, new_heap);
+                relocate(to, out, heap, new_heap);
             }
         }
     }

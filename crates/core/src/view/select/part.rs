@@ -8,7 +8,7 @@ use crate::array::{Allocation, Array, Keep, for_each_slab_run, read_fixed, zeroe
 use crate::view::Shared;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, element_count, gather};
-use h5fs_base::model::{Class, Datatype, Elements, Member, rehome};
+use h5fs_base::model::{Class, Datatype, Elements, Member, relocate};
 
 /// The bytes of whole elements that are held at once. Several usual chunks fit, to decode in parallel.
 const TILE: u64 = 4 << 20;
@@ -195,7 +195,7 @@ impl Array for Part {
         self.tiles(&request, keep, |tile, elements| {
             request.for_each_run(tile, |from, to| {
                 request.gather(&elements.bytes[from], &mut out.bytes[to.clone()]);
-                rehome(&self.datatype, &mut out.bytes[to], &elements.heap, &mut out.heap);
+                relocate(&self.datatype, &mut out.bytes[to], &elements.heap, &mut out.heap);
             });
             Ok(())
         })?;
@@ -224,7 +224,7 @@ impl Array for Part {
         self.tiles(&request, Keep::All, |tile, mut elements| {
             request.for_each_run(tile, |to, from| {
                 let mut run = parts.bytes[from].to_vec();
-                rehome(&self.datatype, &mut run, &parts.heap, &mut elements.heap);
+                relocate(&self.datatype, &mut run, &parts.heap, &mut elements.heap);
                 request.scatter(&run, &mut elements.bytes[to]);
             });
             self.whole.write_elements(&request.outer.select(tile), &elements)

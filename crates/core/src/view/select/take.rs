@@ -7,7 +7,7 @@ use crate::view::Shared;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Hyperslab, Span};
-use h5fs_base::model::{Datatype, Elements, rehome};
+use h5fs_base::model::{Datatype, Elements, relocate};
 
 /// The indices lie within the axis.
 pub fn take(whole: Shared, axis: usize, indices: Arc<[u64]>) -> Shared {
@@ -74,7 +74,7 @@ impl Array for Taken {
             cancel::check()?;
             let mut part = self.whole.elements(&located, keep)?;
             if datatype.is_variable() {
-                rehome(datatype, &mut part.bytes, &part.heap, &mut all.heap);
+                relocate(datatype, &mut part.bytes, &part.heap, &mut all.heap);
             }
             copy_to_slab(&part.bytes, &mut all.bytes, &shape, &place, datatype.size);
         }

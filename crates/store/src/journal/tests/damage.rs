@@ -1,6 +1,6 @@
 //! Markers, logs and superblocks that are not as they were written.
 
-use super::{disk::Fault, *};
+use super::{disk::Inject, *};
 use crate::journal::marker::Marker;
 
 /// A file whose writer was killed at the commit point, and what it is to become.
@@ -10,7 +10,7 @@ pub fn interrupted(seed: u64) -> (Vec<u8>, Vec<u8>) {
         let disk = Disk::new(&model.bytes, seed);
         let mut journal = open(&disk).unwrap();
         model.edit(&mut journal);
-        disk.state().fault = Some((call, Fault::Kill));
+        disk.state().fault = Some((call, Inject::Kill));
         journal.commit().unwrap_err();
         (disk.image(), model.bytes)
     };

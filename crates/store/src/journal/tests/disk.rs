@@ -10,7 +10,7 @@ use h5fs_base::sync::{Mutex, MutexGuard};
 pub const SECTOR: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
+pub enum Inject {
     /// One call fails with EIO, having done any part of its work.
     Once,
     /// So does every call after it.
@@ -34,7 +34,7 @@ impl Unsynced {
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct DiskState {
     /// What reads see.
     pub cache: Vec<u8>,
     durable: Vec<u8>,
@@ -44,7 +44,7 @@ pub struct State {
     pub changes: usize,
 
     /// Strikes after so many more calls.
-    pub fault: Option<(usize, Fault)>,
+    pub fault: Option<(usize, Inject)>,
     pub struck: bool,
     /// After so many more calls of `sync`, one does nothing.
     pub skipped_sync: Option<usize>,
@@ -61,7 +61,7 @@ pub struct State {
     copied: BTreeSet<usize>,
 }
 
-impl State {
+impl DiskState {
     fn crash(&mut self) {
         // A state in which nearly all or nearly nothing is lost is as telling as an even mix.
         let odds = [0.1, 0.5, 0.9][self.rng.usize(..3)];
@@ -129,22 +129,22 @@ fn sectors(offset: usize, len: usize) -> Range<usize> {
 }
 
 #[derive(Clone)]
-pub struct Disk(Arc<Mutex<State>>);
+pub struct Disk(Arc<Mutex<DiskState>>);
 
 impl Disk {
     /// Sectors of zeros start as holes.
     pub fn new(image: &[u8], seed: u64) -> Self {
         let used = image.chunks(SECTOR).enumerate().filter(|(_, bytes)| bytes.iter().any(|&byte| byte != 0));
-        Self(Arc::new(Mutex::new(State {
+        Self(Arc::new(Mutex::new(DiskState {
             cache: image.to_vec(),
             durable: image.to_vec(),
             allocated: used.map(|(sector, _)| sector).collect(),
             rng: Rng::with_seed(seed),
-            ..State::default()
+            ..DiskState::default()
         })))
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, DiskState> {
         self.0.lock()
     }
 
@@ -160,14 +160,14 @@ impl Disk {
     }
 
     /// `work` is told whether the call is going to fail.
-    fn call<T>(&self, work: impl FnOnce(&mut State, bool) -> io::Result<T>) -> io::Result<T> {
+    fn call<T>(&self, work: impl FnOnce(&mut DiskState, bool) -> io::Result<T>) -> io::Result<T> {
         let state = &mut *self.state();
         let strikes = state.fault.and_then(|(calls, fault)| (calls == 0).then_some(fault));
         state.fault = state.fault.map(|(calls, fault)| (calls.saturating_sub(1), fault));
-        state.fault.take_if(|_| strikes == Some(Fault::Once));
+        state.fault.take_if(|_| strikes == Some(Inject::Once));
         state.struck |= strikes.is_some();
         let failure = Err(io::Error::from_raw_os_error(libc::EIO));
-        if strikes == Some(Fault::Kill) {
+        if strikes == Some(Inject::Kill) {
             return failure;
         }
         let result = work(state, strikes.is_some());
@@ -227,7 +227,7 @@ impl Storage for Disk {
         })
     }
 
-    fn check_room_to_overwrite(&self, bytes: u64, places: u64) -> io::Result<()> {
+    fn check_space_to_overwrite(&self, bytes: u64, places: u64) -> io::Result<()> {
         self.call(|state, _| {
             let needed = (bytes as usize).div_ceil(SECTOR) + 2 * places as usize;
             let full = state.copy_on_write && state.free.is_some_and(|free| free < needed);

@@ -1,7 +1,7 @@
 //! Calls that fail and disks that fill up.
 
 use super::{
-    disk::{Fault, SECTOR},
+    disk::{Inject, SECTOR},
     *,
 };
 use h5fs_base::error::ErrorKind;
@@ -21,7 +21,7 @@ fn is_loss(result: &Result<impl Sized>) -> bool {
 }
 
 /// Edits and commits with a fault in the file or the spill file. Returns whether the fault was reached.
-fn survive(seed: u64, fault: (usize, Fault), in_spill: bool, response: Response, tally: &mut Tally) -> bool {
+fn survive(seed: u64, fault: (usize, Inject), in_spill: bool, response: Response, tally: &mut Tally) -> bool {
     let mut model = Model::new(seed);
     let last = model.bytes.clone();
     let disk_seed = seed * 1000 + fault.0 as u64;
@@ -74,7 +74,7 @@ fn survive(seed: u64, fault: (usize, Fault), in_spill: bool, response: Response,
 fn a_failure_of_any_call_leaves_a_commit_to_retry_or_roll_back() {
     let mut tally = Tally::default();
     for seed in 0..25 {
-        for fault in [Fault::Once, Fault::Lasting] {
+        for fault in [Inject::Once, Inject::Lasting] {
             for response in [Response::Retry, Response::EditAndRetry, Response::Rollback] {
                 for in_spill in [false, true] {
                     let mut call = 0;
@@ -98,7 +98,7 @@ fn a_failure_of_any_call_of_recovery_leaves_it_to_be_repeated() {
         for call in 0.. {
             let disk = Disk::new(&image, seed * 1000 + call as u64);
             disk.state().crashing = true;
-            disk.state().fault = Some((call, Fault::Once));
+            disk.state().fault = Some((call, Inject::Once));
             if open(&disk).is_ok() {
                 assert!(!disk.state().struck);
                 break;

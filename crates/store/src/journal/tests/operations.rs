@@ -100,7 +100,7 @@ fn what_a_kill_leaves_at_any_step_is_not_taken_for_a_trailer() {
             let mut model = Model::new(seed);
             let disk = Disk::new(&model.bytes, seed);
             let mut journal = open(&disk).unwrap();
-            disk.state().fault = Some((call, disk::Fault::Kill));
+            disk.state().fault = Some((call, disk::Inject::Kill));
             model.edit(&mut journal);
             let _ = journal.commit();
             if !disk.state().struck {

@@ -1,6 +1,6 @@
 //! The power fails after every call, and the controls show that each fsync is needed.
 
-use super::{disk::Fault, *};
+use super::{disk::Inject, *};
 
 /// Four commits in a row, each without its fsync number `skipped_sync`.
 fn commits(seed: u64, skipped_sync: Option<usize>, tally: &mut Tally) {
@@ -48,7 +48,7 @@ enum Successor {
 /// A commit meets `fault` at each call in turn and its process ends, leaving the kernel's cache as it is.
 /// The power fails under the successor, which skips fsync number `skipped[1]` if it finds the file marked
 /// and `skipped[0]` otherwise.
-fn successions(fault: Fault, successor: Successor, skipped: [Option<usize>; 2]) -> Tally {
+fn successions(fault: Inject, successor: Successor, skipped: [Option<usize>; 2]) -> Tally {
     let mut tally = Tally::default();
     for seed in 0..12 {
         for call in 0.. {
@@ -91,7 +91,7 @@ fn successions(fault: Fault, successor: Successor, skipped: [Option<usize>; 2]) 
 #[test]
 fn a_power_loss_after_a_kill_leaves_the_last_commit_or_the_next() {
     for successor in [Successor::Mount, Successor::RecoverThenAnotherWriter] {
-        let tally = successions(Fault::Kill, successor, [None, None]);
+        let tally = successions(Inject::Kill, successor, [None, None]);
         assert!(tally.bad == 0 && tally.marked > 0, "{successor:?}: {tally:?}");
     }
 }
@@ -99,7 +99,7 @@ fn a_power_loss_after_a_kill_leaves_the_last_commit_or_the_next() {
 #[test]
 fn what_a_failed_fsync_left_in_the_cache_is_not_trusted() {
     for (fault, successor) in
-        [(Fault::Lasting, Successor::Mount), (Fault::Once, Successor::RecoverThenAnotherWriter)]
+        [(Inject::Lasting, Successor::Mount), (Inject::Once, Successor::RecoverThenAnotherWriter)]
     {
         let tally = successions(fault, successor, [None, None]);
         assert!(tally.bad == 0 && tally.marked > 0, "{successor:?}: {tally:?}");
@@ -109,7 +109,7 @@ fn what_a_failed_fsync_left_in_the_cache_is_not_trusted() {
 #[test]
 fn every_fsync_of_recovery_is_needed() {
     for sync in 0..3 {
-        let tally = successions(Fault::Kill, Successor::RecoverThenAnotherWriter, [None, Some(sync)]);
+        let tally = successions(Inject::Kill, Successor::RecoverThenAnotherWriter, [None, Some(sync)]);
         assert!(tally.bad > 0, "fsync {sync}: {tally:?}");
     }
 }
@@ -117,7 +117,7 @@ fn every_fsync_of_recovery_is_needed() {
 #[test]
 fn the_fsync_of_a_file_that_looks_sound_is_needed() {
     for successor in [Successor::Mount, Successor::RecoverThenAnotherWriter] {
-        let tally = successions(Fault::Kill, successor, [Some(0), None]);
+        let tally = successions(Inject::Kill, successor, [Some(0), None]);
         assert!(tally.bad > 0, "{successor:?}: {tally:?}");
     }
 }

@@ -23,26 +23,26 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(10);
 /// After waiting this long for a server, a request tells the scheduler, so that it can make way for others.
 const USUAL_WAIT: Duration = Duration::from_millis(250);
 
-pub type Room = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
+pub type FetchBuffer = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
 
 /// The cache, as this layer sees it.
-pub trait Memory: Send + Sync {
+pub trait FetchMemory: Send + Sync {
     fn budget(&self) -> u64;
 
     fn is_overdrawn(&self) -> bool;
 
-    fn allocate(&self, len: usize) -> Result<Room>;
+    fn allocate(&self, len: usize) -> Result<FetchBuffer>;
 }
 
 pub struct FetchCache {
-    memory: Arc<dyn Memory>,
+    memory: Arc<dyn FetchMemory>,
     /// How many slow files have been opened.
     pub(super) files: AtomicU64,
     pub(super) extents: Mutex<Extents>,
 }
 
 impl FetchCache {
-    pub fn new(memory: Arc<dyn Memory>) -> Arc<Self> {
+    pub fn new(memory: Arc<dyn FetchMemory>) -> Arc<Self> {
         let [awaited, spent, blocks] = [(); 3].map(|()| LruCache::unbounded());
         let extents =
             Extents { all: BTreeMap::new(), awaited, spent, blocks, weight: 0, weight_of_blocks: 0 };
@@ -58,7 +58,7 @@ impl FetchCache {
         (self.memory.budget() / SHARE_OF_CACHE).clamp(LIMIT.0, LIMIT.1)
     }
 
-    pub(super) fn allocate(&self, len: usize) -> Result<Room> {
+    pub(super) fn allocate(&self, len: usize) -> Result<FetchBuffer> {
         cancel::shield(|| self.memory.allocate(len))
     }
 }
@@ -67,7 +67,7 @@ impl FetchCache {
 type Key = (u64, u64);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(super) enum FetchReason {
     /// Metadata, which is read again and again.
     Block,
     /// Bytes that a reader has announced.
@@ -81,10 +81,10 @@ pub(super) enum Purpose {
 pub(super) struct Extent {
     file: u64,
     pub range: Range<u64>,
-    pub purpose: Purpose,
+    pub purpose: FetchReason,
     /// How many of its wanted bytes have yet to be read.
     unread: AtomicI64,
-    outcome: OnceLock<Result<Room>>,
+    outcome: OnceLock<Result<FetchBuffer>>,
     waiters: Mutex<()>,
     ended: Condvar,
 }
@@ -104,7 +104,7 @@ impl Extent {
 
     /// Stores the request's outcome and wakes the waiting readers. A failed extent is dropped, so a later read tries
     /// again.
-    pub fn finish(&self, cache: &FetchCache, outcome: Result<Room>) {
+    pub fn finish(&self, cache: &FetchCache, outcome: Result<FetchBuffer>) {
         if outcome.is_err() {
             let mut kept = cache.extents.lock();
             if kept.holds(self) {
@@ -137,8 +137,8 @@ impl Extent {
     /// extents are evicted first.
     pub fn note_read(&self, cache: &FetchCache, read: &Range<u64>) {
         let count = match self.purpose {
-            Purpose::Block => return,
-            Purpose::Scanned if read.end + BLOCK >= self.range.end => self.len(),
+            FetchReason::Block => return,
+            FetchReason::Scanned if read.end + BLOCK >= self.range.end => self.len(),
             _ => read.end - read.start,
         } as i64;
         if (1..=count).contains(&self.unread.fetch_sub(count, Relaxed)) {
@@ -208,7 +208,7 @@ impl Extents {
     }
 
     /// Adds an extent that is yet to be fetched, of which `wanted` bytes will be read. `range` must overlap no other.
-    pub fn add(&mut self, file: u64, range: Range<u64>, purpose: Purpose, wanted: u64) -> Arc<Extent> {
+    pub fn add(&mut self, file: u64, range: Range<u64>, purpose: FetchReason, wanted: u64) -> Arc<Extent> {
         let extent = Arc::new(Extent {
             file,
             range,
@@ -219,7 +219,7 @@ impl Extents {
             ended: Condvar::new(),
         });
         self.weight += extent.len() + OVERHEAD;
-        if purpose == Purpose::Block {
+        if purpose == FetchReason::Block {
             self.weight_of_blocks += extent.len() + OVERHEAD;
             self.blocks.put(extent.key(), Instant::now());
         } else {

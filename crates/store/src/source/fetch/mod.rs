@@ -2,7 +2,7 @@
 //!
 //! A [`Fetcher`] turns reads into few requests that run side by side, and keeps what arrives. Callers that know
 //! what they will read say so with [`Fetcher::expect`]. Any other small read is most likely of metadata, and
-//! brings a whole block. A [`Carrier`] makes the requests.
+//! brings a whole block. A [`RangeReader`] makes the requests.
 
 mod cache;
 mod scans;
@@ -12,8 +12,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cache::{Extent, Extents, Purpose};
-pub use cache::{FetchCache, Memory, Room};
+use cache::{Extent, Extents, FetchReason};
+pub use cache::{FetchBuffer, FetchCache, FetchMemory};
 pub use scans::Scans;
 use siblings::Siblings;
 
@@ -31,10 +31,10 @@ const PARTS: u64 = 8;
 const PART: (u64, u64) = (512 << 10, 2 << 20);
 
 /// Fetches ranges of one version of one file.
-pub trait Carrier: Send + Sync {
+pub trait RangeReader: Send + Sync {
     /// Starts to fetch ranges, which are in order, without waiting for them. Calls come in the order in which the bytes
     /// are needed.
-    fn carry(&self, deliveries: Vec<Delivery>);
+    fn carry(&self, requests: Vec<RangeRequest>);
 
     /// How much to fetch for a small read, where memory allows it.
     fn block(&self) -> u64 {
@@ -43,14 +43,14 @@ pub trait Carrier: Send + Sync {
 }
 
 /// A range that is to be fetched.
-pub struct Delivery {
+pub struct RangeRequest {
     cache: Arc<FetchCache>,
     extent: Arc<Extent>,
     /// Whether a reader waits for it already.
     pub is_urgent: bool,
 }
 
-impl Delivery {
+impl RangeRequest {
     pub fn range(&self) -> Range<u64> {
         self.extent.range.clone()
     }
@@ -61,16 +61,16 @@ impl Delivery {
     }
 
     /// Memory for the bytes, which counts against the cache.
-    pub fn room(&self) -> Result<Room> {
+    pub fn room(&self) -> Result<FetchBuffer> {
         self.cache.allocate(self.extent.len() as usize)
     }
 
-    pub fn finish(self, outcome: Result<Room>) {
+    pub fn finish(self, outcome: Result<FetchBuffer>) {
         self.extent.finish(&self.cache, outcome);
     }
 }
 
-impl Drop for Delivery {
+impl Drop for RangeRequest {
     /// Fails an unfinished extent, so that a carrier's panic leaves no reader waiting.
     fn drop(&mut self) {
         if !self.extent.has_ended() {
@@ -83,7 +83,7 @@ pub struct Fetcher {
     cache: Arc<FetchCache>,
     number: u64,
     len: u64,
-    carrier: Box<dyn Carrier>,
+    reader: Box<dyn RangeReader>,
     /// Finds sequential runs among the reads that nobody announced. Its unit is the block.
     scans: Scans,
     siblings: Siblings,
@@ -93,12 +93,12 @@ pub struct Fetcher {
 type Part = (Range<u64>, u64);
 
 impl Fetcher {
-    pub fn new(cache: &Arc<FetchCache>, len: u64, carrier: impl Carrier + 'static) -> Self {
+    pub fn new(cache: &Arc<FetchCache>, len: u64, reader: impl RangeReader + 'static) -> Self {
         Self {
             cache: cache.clone(),
             number: cache.files.fetch_add(1, Relaxed),
             len,
-            carrier: Box::new(carrier),
+            reader: Box::new(reader),
             scans: Scans::default(),
             siblings: Siblings::default(),
         }
@@ -118,7 +118,7 @@ impl Fetcher {
             let len = head.len() as u64;
             let mut kept = self.cache.extents.lock();
             kept.make_room(&self.cache, len, true);
-            let extent = kept.add(self.number, 0..len, Purpose::Block, len);
+            let extent = kept.add(self.number, 0..len, FetchReason::Block, len);
             drop(kept);
             extent.finish(&self.cache, Ok(room));
         }
@@ -135,7 +135,7 @@ impl Fetcher {
         let inside = self.len.saturating_sub(offset).min(out.len() as u64) as usize;
         let (out, past_the_end) = out.split_at_mut(inside);
         past_the_end.fill(0);
-        self.start(&self.siblings.of(offset), Purpose::Block);
+        self.start(&self.siblings.of(offset), FetchReason::Block);
         let step = self.max_ahead() as usize / 4;
         for (n, out) in out.chunks_mut(step).enumerate() {
             self.read_stretch(offset + (n * step) as u64, out)?;
@@ -147,10 +147,11 @@ impl Fetcher {
     fn read_stretch(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         let wanted = offset..offset + out.len() as u64;
         let extents = self.claim(&wanted);
-        if extents.iter().all(|extent| extent.purpose != Purpose::Expected && extent.len() >= BLOCK_STEP) {
+        if extents.iter().all(|extent| extent.purpose != FetchReason::Expected && extent.len() >= BLOCK_STEP)
+        {
             let due =
                 self.scans.note(wanted.start / BLOCK..wanted.end.div_ceil(BLOCK), self.max_ahead() / BLOCK);
-            self.start(std::slice::from_ref(&(due.start * BLOCK..due.end * BLOCK)), Purpose::Scanned);
+            self.start(std::slice::from_ref(&(due.start * BLOCK..due.end * BLOCK)), FetchReason::Scanned);
         }
         for extent in extents {
             let bytes = extent.wait()?;
@@ -166,12 +167,12 @@ impl Fetcher {
     fn claim(&self, wanted: &Range<u64>) -> Vec<Arc<Extent>> {
         let mut kept = self.cache.extents.lock();
         let mut extents = kept.touch(self.number, wanted);
-        let block = self.carrier.block().min(self.max_ahead() / 4).max(BLOCK);
+        let block = self.reader.block().min(self.max_ahead() / 4).max(BLOCK);
         let (around, purpose) = if wanted.end - wanted.start <= block {
             let start = wanted.start / BLOCK_STEP * BLOCK_STEP;
-            (start..(start + block).max(wanted.end).min(self.len), Purpose::Block)
+            (start..(start + block).max(wanted.end).min(self.len), FetchReason::Block)
         } else {
-            (wanted.clone(), Purpose::Scanned)
+            (wanted.clone(), FetchReason::Scanned)
         };
         let mut holes = kept.holes(self.number, &around);
         holes.retain(|hole| hole.start < wanted.end && wanted.start < hole.end);
@@ -188,15 +189,15 @@ impl Fetcher {
 
     /// Starts to fetch ranges that are about to be read, as far as there is memory for them.
     pub fn expect(&self, ranges: &[Range<u64>]) {
-        self.start(ranges, Purpose::Expected);
+        self.start(ranges, FetchReason::Expected);
     }
 
     /// As [`expect`](Self::expect), for the headers of the objects at these HDF5 addresses.
     pub fn expect_metadata(&self, addresses: impl Iterator<Item = u64>) {
-        self.start(&self.siblings.headers_at(addresses), Purpose::Block);
+        self.start(&self.siblings.headers_at(addresses), FetchReason::Block);
     }
 
-    fn start(&self, ranges: &[Range<u64>], purpose: Purpose) {
+    fn start(&self, ranges: &[Range<u64>], purpose: FetchReason) {
         let mut ranges: Vec<_> = ranges.iter().map(|range| range.start..range.end.min(self.len)).collect();
         ranges.retain(|range| !range.is_empty());
         if ranges.is_empty() {
@@ -227,8 +228,8 @@ impl Fetcher {
 
     fn send_for(&self, extents: &[Arc<Extent>], is_urgent: bool) {
         if !extents.is_empty() {
-            let delivery = |extent| Delivery { cache: self.cache.clone(), extent, is_urgent };
-            self.carrier.carry(extents.iter().cloned().map(delivery).collect());
+            let request = |extent| RangeRequest { cache: self.cache.clone(), extent, is_urgent };
+            self.reader.carry(extents.iter().cloned().map(request).collect());
         }
     }
 
@@ -277,7 +278,7 @@ mod tests {
 
     struct NoBudget;
 
-    impl Memory for NoBudget {
+    impl FetchMemory for NoBudget {
         fn budget(&self) -> u64 {
             0
         }
@@ -286,7 +287,7 @@ mod tests {
             false
         }
 
-        fn allocate(&self, len: usize) -> Result<Room> {
+        fn allocate(&self, len: usize) -> Result<FetchBuffer> {
             Ok(Box::new(vec![0; len]))
         }
     }
@@ -295,12 +296,12 @@ mod tests {
         (offset % 251) as u8
     }
 
-    impl Carrier for Recorder {
-        fn carry(&self, deliveries: Vec<Delivery>) {
-            for delivery in deliveries {
-                self.0.lock().push(delivery.range());
-                let bytes: Vec<u8> = delivery.range().map(byte_at).collect();
-                delivery.finish(Ok(Box::new(bytes)));
+    impl RangeReader for Recorder {
+        fn carry(&self, requests: Vec<RangeRequest>) {
+            for request in requests {
+                self.0.lock().push(request.range());
+                let bytes: Vec<u8> = request.range().map(byte_at).collect();
+                request.finish(Ok(Box::new(bytes)));
             }
         }
     }

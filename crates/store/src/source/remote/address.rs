@@ -57,7 +57,7 @@ struct Site {
 
 /// A URL without secrets.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Address {
+pub struct SafeUrl {
     /// Such as `s3://bucket` or `https://host:8443`.
     pub site: String,
     /// With no slash at either end.
@@ -85,7 +85,7 @@ pub fn is_url(path: &Path) -> bool {
 impl Secrets {
     /// Whether `path` stands for a web address with a signature or a token in its query.
     pub fn is_signed(&self, path: &Path) -> bool {
-        let url = Address::of(path).ok().and_then(|address| self.url(&address));
+        let url = SafeUrl::of(path).ok().and_then(|address| self.url(&address));
         url.is_some_and(|url| url.query().is_some_and(super::credentials::is_signed))
     }
 
@@ -157,7 +157,7 @@ impl Secrets {
     }
 
     /// The web address to ask for, with its secrets. A key that was not typed goes on from the nearest folder that was.
-    pub(super) fn url(&self, address: &Address) -> Option<Url> {
+    pub(super) fn url(&self, address: &SafeUrl) -> Option<Url> {
         let site = self.0.get(&address.site)?;
         let mut ends = name_ends(&address.key).rev();
         let known = ends.find_map(|end| Some((site.spellings.get(&address.key[..end])?.as_str(), end)));
@@ -171,7 +171,7 @@ impl Secrets {
     }
 }
 
-impl Address {
+impl SafeUrl {
     /// ENOENT for a path that is no URL.
     pub fn of(path: &Path) -> Result<Self> {
         let parts = || {
@@ -213,7 +213,7 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for SafeUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.site, self.key)
     }
@@ -228,7 +228,7 @@ mod tests {
     }
 
     fn asked(secrets: &Secrets, path: &str) -> String {
-        secrets.url(&Address::of(path.as_ref()).unwrap()).unwrap().into()
+        secrets.url(&SafeUrl::of(path.as_ref()).unwrap()).unwrap().into()
     }
 
     #[test]

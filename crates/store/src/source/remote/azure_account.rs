@@ -8,11 +8,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use url::Url;
 
-use super::address::Address;
+use super::address::SafeUrl;
 use super::bucket::Bucket;
 use super::credentials::Credentials;
 use super::failure::{Answer, Failure};
-use super::store::{Cursor, Page, Reply, Store, Version};
+use super::store::{ListPage, NextPage, Reply, Store, Version};
 use super::transport::Transport;
 use h5fs_base::sync::Mutex;
 
@@ -41,7 +41,7 @@ impl Account {
         Some(Self { root, transport: transport.clone(), credentials, containers: Mutex::default() })
     }
 
-    fn locate(&self, address: &Address) -> Answer<(Arc<Bucket>, Address)> {
+    fn locate(&self, address: &SafeUrl) -> Answer<(Arc<Bucket>, SafeUrl)> {
         let (container, key) = match address.key.split_once('/').unwrap_or((&address.key, "")) {
             ("", _) => return Err(Failure::other("the URL names no container")),
             // No container has a dot in its name.
@@ -51,23 +51,23 @@ impl Account {
         let make =
             || Arc::new(Bucket::new(self.transport.clone(), self.credentials, Some(self.root.clone())));
         let bucket = self.containers.lock().entry(container.into()).or_insert_with(make).clone();
-        Ok((bucket, Address { site: format!("az://{container}"), key: key.into() }))
+        Ok((bucket, SafeUrl { site: format!("az://{container}"), key: key.into() }))
     }
 }
 
 #[async_trait]
 impl Store for Account {
-    async fn get(&self, object: &Address, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply> {
+    async fn get(&self, object: &SafeUrl, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply> {
         let (bucket, object) = self.locate(object)?;
         bucket.get(&object, range, pin).await
     }
 
-    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Answer<Page> {
+    async fn list(&self, folder: &SafeUrl, cursor: Option<NextPage>) -> Answer<ListPage> {
         let (bucket, folder) = self.locate(folder)?;
         bucket.list(&folder, cursor).await
     }
 
-    async fn has_folder(&self, folder: &Address) -> Answer<bool> {
+    async fn has_folder(&self, folder: &SafeUrl) -> Answer<bool> {
         let (bucket, folder) = self.locate(folder)?;
         bucket.has_folder(&folder).await
     }

@@ -18,35 +18,35 @@ use object_store::{ClientOptions, Extensions, GetOptions, ObjectMeta, ObjectStor
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
-use super::address::Address;
+use super::address::SafeUrl;
 use super::bucket_listing;
 use super::credentials::{self, Credentials, IN_THE_CLEAR};
 use super::failure::{Answer, Failure};
 use super::headers::{content_range, text};
-use super::response::{Expected, read_body, refusal};
-use super::store::{Cursor, MAX_PAGE, Page, Reply, Store, Version};
-use super::transport::{Route, Transport};
+use super::response::{ExpectedRange, read_body, refusal};
+use super::store::{ListPage, MAX_PAGE, NextPage, Reply, Store, Version};
+use super::transport::{ClientKind, Transport};
 use h5fs_base::sync::Mutex;
 
 /// What `object_store` gets in place of a listing, and takes for an empty one of any provider.
 const EMPTY_LISTING: &str = "<Listing><Blobs/></Listing>";
 
-pub trait Client: ObjectStore + PaginatedListStore {
+pub trait BucketClient: ObjectStore + PaginatedListStore {
     /// For signing a request anew.
     fn aws_credentials(&self) -> Option<AwsCredentialProvider> {
         None
     }
 }
 
-impl Client for AmazonS3 {
+impl BucketClient for AmazonS3 {
     fn aws_credentials(&self) -> Option<AwsCredentialProvider> {
         Some(self.credentials().clone())
     }
 }
 
-impl Client for GoogleCloudStorage {}
+impl BucketClient for GoogleCloudStorage {}
 
-impl Client for MicrosoftAzure {}
+impl BucketClient for MicrosoftAzure {}
 
 pub struct Bucket {
     transport: Arc<Transport>,
@@ -58,7 +58,7 @@ pub struct Bucket {
 
 #[derive(Default)]
 struct State {
-    client: Option<Arc<dyn Client>>,
+    client: Option<Arc<dyn BucketClient>>,
     /// The bucket's region, once S3 has named it in a refusal.
     region: Option<String>,
 }
@@ -68,7 +68,7 @@ impl Bucket {
         Self { transport, credentials, state: Mutex::default(), account }
     }
 
-    fn client(&self, address: &Address) -> Answer<Arc<dyn Client>> {
+    fn client(&self, address: &SafeUrl) -> Answer<Arc<dyn BucketClient>> {
         let State { client, region } = &mut *self.state.lock();
         match client {
             Some(client) => Ok(client.clone()),
@@ -82,7 +82,7 @@ impl Bucket {
     }
 
     /// Makes a request, and once more with a new client if the region was wrong or the credentials have expired.
-    async fn ask<T, F>(&self, address: &Address, request: impl Fn(Arc<dyn Client>) -> F) -> Answer<T>
+    async fn ask<T, F>(&self, address: &SafeUrl, request: impl Fn(Arc<dyn BucketClient>) -> F) -> Answer<T>
     where
         F: Future<Output = object_store::Result<T>>,
     {
@@ -105,14 +105,19 @@ impl Bucket {
         state.region = region.or(state.region.take());
     }
 
-    async fn page(&self, folder: &Address, cursor: Option<Cursor>, max_keys: Option<usize>) -> Answer<Page> {
+    async fn page(
+        &self,
+        folder: &SafeUrl,
+        cursor: Option<NextPage>,
+        max_keys: Option<usize>,
+    ) -> Answer<ListPage> {
         let (page_token, marker) = match cursor {
-            Some(Cursor::Token(token)) => (Some(token), None),
-            Some(Cursor::Marker(marker)) => (None, Some(marker)),
+            Some(NextPage::Token(token)) => (Some(token), None),
+            Some(NextPage::Marker(marker)) => (None, Some(marker)),
             _ => (None, None),
         };
         let prefix = &folder.prefix();
-        let request = |client: Arc<dyn Client>| {
+        let request = |client: Arc<dyn BucketClient>| {
             let listing = Listing {
                 prefix: prefix.clone(),
                 marker: marker.clone(),
@@ -138,7 +143,7 @@ fn version(meta: ObjectMeta) -> Version {
 
 #[async_trait]
 impl Store for Bucket {
-    async fn get(&self, object: &Address, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply> {
+    async fn get(&self, object: &SafeUrl, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply> {
         if object.key.is_empty() {
             return self.has_folder(object).await.and(Err(Failure::Folder));
         }
@@ -161,11 +166,11 @@ impl Store for Bucket {
         })
     }
 
-    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Answer<Page> {
+    async fn list(&self, folder: &SafeUrl, cursor: Option<NextPage>) -> Answer<ListPage> {
         self.page(folder, cursor, None).await
     }
 
-    async fn has_folder(&self, folder: &Address) -> Answer<bool> {
+    async fn has_folder(&self, folder: &SafeUrl) -> Answer<bool> {
         let page = self.page(folder, None, Some(1)).await?;
         Ok(!page.entries.is_empty() || page.has_marker || page.next.is_some() || folder.key.is_empty())
     }
@@ -175,7 +180,7 @@ impl Store for Bucket {
 #[derive(Clone)]
 enum Subject {
     Object,
-    /// The response carries the parsed [`Page`] among its extensions.
+    /// The response carries the parsed [`ListPage`] among its extensions.
     Listing(Listing),
 }
 
@@ -221,7 +226,7 @@ impl HttpService for Connector {
 }
 
 async fn get_token(transport: &Transport, request: HttpRequest) -> Answer<HttpResponse> {
-    let response = transport.send(request, Route::Metadata).await?;
+    let response = transport.send(request, ClientKind::Metadata).await?;
     if response.status().is_success() { Ok(response) } else { Err(refusal(response, None).await) }
 }
 
@@ -230,8 +235,8 @@ async fn send(transport: &Transport, request: HttpRequest) -> Answer<HttpRespons
     if credentials::exposes_secret(&request) {
         return Err(Failure::other(IN_THE_CLEAR));
     }
-    let expected = Expected::of(&request);
-    let response = transport.send(request, Route::Usual).await?;
+    let expected = ExpectedRange::of(&request);
+    let response = transport.send(request, ClientKind::Usual).await?;
     // In an account with a hierarchical namespace, a folder is an empty blob.
     let header = |name| text(response.headers(), name);
     if header("x-ms-resource-type") == Some("directory") || header("x-ms-meta-hdi_isfolder") == Some("true") {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::failure::{Answer, Failure};
 use super::headers::parse_date;
-use super::store::{Cursor, Listed, Page, Version};
+use super::store::{Child, ListPage, NextPage, Version};
 
 #[derive(Deserialize)]
 enum Document {
@@ -85,10 +85,10 @@ struct Properties {
     resource_type: String,
 }
 
-type Keys = Vec<(String, Listed)>;
+type Keys = Vec<(String, Child)>;
 
 /// The names directly below `prefix`.
-pub fn parse(xml: &[u8], prefix: &str) -> Answer<Page> {
+pub fn parse(xml: &[u8], prefix: &str) -> Answer<ListPage> {
     // The parser's message may quote the page, and so the request.
     let document = quick_xml::de::from_reader(xml)
         .map_err(|_| Failure::other("the server's listing is cut off or malformed"))?;
@@ -96,40 +96,40 @@ pub fn parse(xml: &[u8], prefix: &str) -> Answer<Page> {
         Document::ListBucketResult(listing) => listing.into_keys()?,
         Document::EnumerationResults(listing) => listing.into_keys(),
     };
-    let mut page = Page { next, ..Page::default() };
+    let mut page = ListPage { next, ..ListPage::default() };
     for (key, listed) in keys {
         match key.strip_prefix(prefix).map(|rest| (rest, rest.split_once('/'))) {
             None => {}
             Some(("", _)) => page.has_marker = true,
-            Some((_, Some((folder, _)))) => page.entries.push((folder.into(), Listed::Folder)),
+            Some((_, Some((folder, _)))) => page.entries.push((folder.into(), Child::Folder)),
             Some((name, None)) => page.entries.push((name.into(), listed)),
         }
     }
     Ok(page)
 }
 
-fn object(len: Option<u64>, etag: Option<String>, modified: Option<SystemTime>) -> Listed {
-    Listed::Object(len.map(|len| Version { len, etag, modified: modified.unwrap_or(SystemTime::UNIX_EPOCH) }))
+fn object(len: Option<u64>, etag: Option<String>, modified: Option<SystemTime>) -> Child {
+    Child::Object(len.map(|len| Version { len, etag, modified: modified.unwrap_or(SystemTime::UNIX_EPOCH) }))
 }
 
 impl S3Listing {
-    fn into_keys(self) -> Answer<(Keys, Option<Cursor>)> {
+    fn into_keys(self) -> Answer<(Keys, Option<NextPage>)> {
         let objects = self.contents.into_iter().map(|it| {
             let modified = it.last_modified.and_then(|time| time.parse::<jiff::Timestamp>().ok());
             (it.key, object(it.size, it.e_tag, modified.and_then(|time| time.try_into().ok())))
         });
         let keys: Keys =
-            objects.chain(self.common_prefixes.into_iter().map(|it| (it.prefix, Listed::Folder))).collect();
+            objects.chain(self.common_prefixes.into_iter().map(|it| (it.prefix, Child::Folder))).collect();
         let next = match self.is_truncated {
             Some(false) => None,
             _ if !self.next_continuation_token.is_empty() => {
-                Some(Cursor::Token(self.next_continuation_token))
+                Some(NextPage::Token(self.next_continuation_token))
             }
-            _ if !self.next_marker.is_empty() => Some(Cursor::Marker(self.next_marker)),
+            _ if !self.next_marker.is_empty() => Some(NextPage::Marker(self.next_marker)),
             None => None,
             Some(true) => {
                 let unfinished = || Failure::other("the server's listing stops short, with no way to go on");
-                Some(Cursor::Marker(keys.iter().map(|(key, _)| key).max().ok_or_else(unfinished)?.clone()))
+                Some(NextPage::Marker(keys.iter().map(|(key, _)| key).max().ok_or_else(unfinished)?.clone()))
             }
         };
         Ok((keys, next))
@@ -137,7 +137,7 @@ impl S3Listing {
 }
 
 impl AzureListing {
-    fn into_keys(self) -> (Keys, Option<Cursor>) {
+    fn into_keys(self) -> (Keys, Option<NextPage>) {
         let key = |name: BlobName| match name.is_encoded {
             true => percent_decode_str(&name.text).decode_utf8_lossy().into_owned(),
             false => name.text,
@@ -146,11 +146,11 @@ impl AzureListing {
             let is_folder = it.resource_type == "directory";
             (
                 key(name),
-                if is_folder { Listed::Folder } else { object(it.len, it.etag, parse_date(&it.modified)) },
+                if is_folder { Child::Folder } else { object(it.len, it.etag, parse_date(&it.modified)) },
             )
         });
-        let folders = self.blobs.blob_prefix.into_iter().map(|it| (key(it.name), Listed::Folder));
+        let folders = self.blobs.blob_prefix.into_iter().map(|it| (key(it.name), Child::Folder));
         let next = Some(self.next_marker).filter(|marker| !marker.is_empty());
-        (blobs.chain(folders).collect(), next.map(Cursor::Token))
+        (blobs.chain(folders).collect(), next.map(NextPage::Token))
     }
 }

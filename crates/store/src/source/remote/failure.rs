@@ -18,7 +18,7 @@ const MAX_ATTEMPTS: u32 = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(3);
 /// No attempt starts later than this after the first failure. A second time-out comes later, and so is the last.
-const PATIENCE: Duration = Duration::from_secs(12);
+const MAX_RETRY_TIME: Duration = Duration::from_secs(12);
 /// How long a 429 that names no time is waited out. It outlasts a limit by the minute.
 const MAX_BLIND_WAIT: Duration = Duration::from_secs(75);
 
@@ -177,7 +177,7 @@ impl Attempts {
             self.failing_since = None;
             is_due
         } else {
-            self.failing_since.get_or_insert_with(Instant::now).elapsed() + pause <= PATIENCE
+            self.failing_since.get_or_insert_with(Instant::now).elapsed() + pause <= MAX_RETRY_TIME
         };
         if !failure.may_pass() || self.made >= self.most || !is_due {
             return Err(failure);

@@ -7,7 +7,7 @@ use url::Url;
 
 use super::failure::{Answer, Failure};
 use super::headers::next_link;
-use super::store::{Cursor, Listed, Page};
+use super::store::{Child, ListPage, NextPage};
 
 /// Elements that hold a listing, and whose end tag may not be omitted.
 const CONTAINERS: [&[u8]; 4] = [b"pre", b"table", b"ul", b"ol"];
@@ -35,7 +35,7 @@ struct Link {
 }
 
 /// Where a page came from.
-pub struct Origin<'a> {
+pub struct PageOrigin<'a> {
     pub url: &'a Url,
     /// The folder that is being listed. Its path ends with a slash.
     pub folder: &'a Url,
@@ -45,8 +45,8 @@ pub struct Origin<'a> {
     pub is_renamed: bool,
 }
 
-pub fn parse(html: &[u8], origin: Origin) -> Answer<Page> {
-    let Origin { url, folder, headers, was_redirected, is_renamed } = origin;
+pub fn parse(html: &[u8], origin: PageOrigin) -> Answer<ListPage> {
+    let PageOrigin { url, folder, headers, was_redirected, is_renamed } = origin;
     let document = Document::parse(html);
     // Without a length or chunks, a broken connection looks like the end of the page.
     let is_framed = ["content-length", "transfer-encoding"].iter().any(|name| headers.contains_key(*name));
@@ -69,7 +69,7 @@ pub fn parse(html: &[u8], origin: Origin) -> Answer<Page> {
     let is_at_folder = url.path() == folder.path();
     if entries.is_empty() && entry(folder, url).is_none() && !is_at_folder {
         // The link that led here was to something else, such as the next folder.
-        return Ok(Page::default());
+        return Ok(ListPage::default());
     }
     let mut pages: Vec<_> = pagers.into_iter().map(|(target, _)| target.clone()).collect();
     pages.extend(next_link(headers).and_then(|link| url.join(link).ok()));
@@ -80,16 +80,16 @@ pub fn parse(html: &[u8], origin: Origin) -> Answer<Page> {
         return Err(Failure::other("the server's page for this folder is no index of its files"));
     }
     // An index may send all downloads elsewhere. Its files are still listed, and fail unless the folder gives them.
-    if is_at_folder && entries.iter().all(|(_, listed)| matches!(listed, Listed::Folder)) {
+    if is_at_folder && entries.iter().all(|(_, listed)| matches!(listed, Child::Folder)) {
         let elsewhere = others().filter(|(target, _)| entry(folder, target).is_none());
         let names = elsewhere.filter_map(|(target, link)| link.file_name(target));
-        entries.extend(names.map(|name| (name.into(), Listed::Object(None))));
+        entries.extend(names.map(|name| (name.into(), Child::Object(None))));
     }
     let cursor = |mut page: Url| {
         page.set_fragment(None);
-        Cursor::Link(Box::new((folder.clone(), page)))
+        NextPage::Link(Box::new((folder.clone(), page)))
     };
-    Ok(Page { entries, linked: pages.into_iter().map(cursor).collect(), ..Page::default() })
+    Ok(ListPage { entries, linked: pages.into_iter().map(cursor).collect(), ..ListPage::default() })
 }
 
 impl Link {
@@ -217,7 +217,7 @@ fn decode(bytes: &[u8]) -> String {
 }
 
 /// The name in `folder` that a link leads to or through.
-fn entry(folder: &Url, target: &Url) -> Option<(Vec<u8>, Listed)> {
+fn entry(folder: &Url, target: &Url) -> Option<(Vec<u8>, Child)> {
     // Behind a proxy, a server may not know that it is reached by `https`.
     if (target.host(), target.port()) != (folder.host(), folder.port()) {
         return None;
@@ -227,19 +227,19 @@ fn entry(folder: &Url, target: &Url) -> Option<(Vec<u8>, Listed)> {
         names.find(|name| !name.is_empty()).filter(|it| percent_decode_str(name).eq(it.iter().copied()))?;
     }
     let name = names.find(|name| !name.is_empty())?;
-    Some((name, if names.next().is_some() { Listed::Folder } else { Listed::Object(None) }))
+    Some((name, if names.next().is_some() { Child::Folder } else { Child::Object(None) }))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn page_at(url: &str, html: &str) -> Answer<Page> {
+    fn page_at(url: &str, html: &str) -> Answer<ListPage> {
         let (url, folder) = (url.parse().unwrap(), "https://host/p q/".parse().unwrap());
         let headers = HeaderMap::from_iter([(http::header::CONTENT_LENGTH, html.len().into())]);
         parse(
             html.as_bytes(),
-            Origin {
+            PageOrigin {
                 url: &url,
                 folder: &folder,
                 headers: &headers,
@@ -250,8 +250,8 @@ mod tests {
     }
 
     fn names(html: &str) -> Answer<Vec<String>> {
-        let shown = |(name, listed): (Vec<u8>, Listed)| {
-            String::from_utf8(name).unwrap() + if matches!(listed, Listed::Folder) { "/" } else { "" }
+        let shown = |(name, listed): (Vec<u8>, Child)| {
+            String::from_utf8(name).unwrap() + if matches!(listed, Child::Folder) { "/" } else { "" }
         };
         Ok(page_at("https://host/p q/", html)?.entries.into_iter().map(shown).collect())
     }

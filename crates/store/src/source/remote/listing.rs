@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::address::Address;
+use super::address::SafeUrl;
+use super::expiring::{Expiring, LIFETIME};
 use super::failure::{Answer, Failure, persist};
-use super::fresh::{Fresh, LIFETIME};
-use super::place::{Place, is_name};
-use super::store::{Entries, Listed, MAX_NAMES, Server};
+use super::resource::{Resource, is_name};
+use super::store::{Child, DirItems, MAX_NAMES, Origin};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::sync::Mutex;
 
@@ -25,17 +25,17 @@ pub fn is_addressable(name: &[u8]) -> bool {
 
 /// What a folder held at one time, in order of the names. A folder that has an object's name too is listed with a slash
 /// at its end.
-pub struct Contents {
-    folder: Arc<Place>,
-    entries: Entries,
+pub struct FolderContents {
+    folder: Arc<Resource>,
+    entries: DirItems,
     /// The positions whose places have lately been told what the listing says.
     prepared: Mutex<std::ops::Range<usize>>,
 }
 
-impl Contents {
-    pub fn of(folder: &Arc<Place>) -> Result<Self> {
-        let Place { servers, server, address, .. } = &**folder;
-        let listing = servers.listings.lock().get_or_insert_ref(address, || Fresh::new(false)).clone();
+impl FolderContents {
+    pub fn of(folder: &Arc<Resource>) -> Result<Self> {
+        let Resource { servers, server, address, .. } = &**folder;
+        let listing = servers.listings.lock().get_or_insert_ref(address, || Expiring::new(false)).clone();
         listing.renew(&server.transport, LIFETIME, |_| list(server.clone(), address.clone()))?;
         let entries = listing.wait(LIFETIME)?.transpose()?.unwrap_or_default();
         Ok(Self { folder: folder.clone(), entries, prepared: Mutex::default() })
@@ -58,7 +58,7 @@ impl Contents {
     /// Whether this name was listed as a folder.
     pub fn is_folder(&self, name: &[u8]) -> bool {
         let found = self.entries.binary_search_by(|(other, _)| other.as_slice().cmp(name));
-        found.is_ok_and(|n| matches!(self.entries[n].1, Listed::Folder))
+        found.is_ok_and(|n| matches!(self.entries[n].1, Child::Folder))
     }
 
     /// Returns the `n`th name, and starts background requests for it and those after it, which are about to be looked
@@ -68,15 +68,15 @@ impl Contents {
         let start = if prepared.contains(&n) { prepared.end } else { n };
         *prepared = n.saturating_sub(LOOKED_AHEAD)..(n + LOOKED_AHEAD).max(start);
         for (name, listed) in self.entries.iter().take(prepared.end).skip(start) {
-            let Some(place) = self.folder.child(name) else { continue };
-            place.learn(listed);
-            place.prepare();
+            let Some(resource) = self.folder.child(name) else { continue };
+            resource.learn(listed);
+            resource.prepare();
         }
         self.entries.get(n).map(|(name, _)| name.as_slice())
     }
 }
 
-async fn list(server: Arc<Server>, folder: Address) -> Answer<Entries> {
+async fn list(server: Arc<Origin>, folder: SafeUrl) -> Answer<DirItems> {
     let mut entries = BTreeMap::new();
     let (mut cursor, mut seen, mut empty_pages) = (None, HashSet::new(), 0);
     let mut pending = VecDeque::new();
@@ -106,14 +106,14 @@ async fn list(server: Arc<Server>, folder: Address) -> Answer<Entries> {
     }
 }
 
-fn insert(entries: &mut BTreeMap<Vec<u8>, Listed>, name: Vec<u8>, listed: Listed) {
+fn insert(entries: &mut BTreeMap<Vec<u8>, Child>, name: Vec<u8>, listed: Child) {
     let listed = match (entries.remove(&name), listed) {
-        (Some(Listed::Folder), Listed::Object(version)) | (Some(Listed::Object(version)), Listed::Folder) => {
+        (Some(Child::Folder), Child::Object(version)) | (Some(Child::Object(version)), Child::Folder) => {
             // An empty object only marks the folder, and a web server has one thing at a name.
             if version.as_ref().is_some_and(|version| version.len > 0) {
-                entries.insert([&name[..], b"/"].concat(), Listed::Folder);
+                entries.insert([&name[..], b"/"].concat(), Child::Folder);
             }
-            Listed::Object(version)
+            Child::Object(version)
         }
         (_, listed) => listed,
     };

@@ -22,12 +22,12 @@ const OTHER_SUFFIXES: [&str; 25] = [
 
 /// What lies at a URL.
 #[derive(Clone)]
-pub enum Found {
-    Object(Arc<Object>),
+pub enum Resolved {
+    Object(Arc<RemoteObject>),
     Folder,
 }
 
-pub struct Object {
+pub struct RemoteObject {
     requests: Arc<Requests>,
     fetcher: Fetcher,
     stamp: Stamp,
@@ -37,13 +37,13 @@ pub struct Object {
     starts_plain: AtomicBool,
 }
 
-impl Object {
+impl RemoteObject {
     /// `head` is its first bytes, which may be none.
     pub(super) fn new(requests: Requests, head: &[u8]) -> Self {
         let Requests { address, version, sample, .. } = &requests;
         // A new version is another file, as when a local one is replaced by a rename.
         let mut hasher = DefaultHasher::new();
-        (address, version.essence(), sample).hash(&mut hasher);
+        (address, version.comparison_key(), sample).hash(&mut hasher);
         let stamp = Stamp::of_object(hasher.finish(), version.len, version.modified);
         let requests = Arc::new(requests);
         let fetcher = Fetcher::new(&requests.server.cache, stamp.len, requests.clone());
@@ -68,7 +68,7 @@ impl Object {
     }
 
     pub(super) fn is(&self, version: &Version) -> bool {
-        !self.has_changed() && self.requests.version.essence() == version.essence()
+        !self.has_changed() && self.requests.version.comparison_key() == version.comparison_key()
     }
 
     /// How long this version has been known.

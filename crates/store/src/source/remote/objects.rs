@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::address::Address;
-use super::object::{FIRST_BYTES, Found, Object};
-use super::place::{Place, is_name};
+use super::address::SafeUrl;
+use super::object::{FIRST_BYTES, RemoteObject, Resolved};
+use super::resource::{Resource, is_name};
 use super::servers::Servers;
 use crate::source::fetch::{BLOCK, Fetcher};
-use crate::source::{Disk, Source, Stamp, State};
+use crate::source::{Source, SourceState, Stamp, VfdFile};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::Mutex;
@@ -20,23 +20,23 @@ use h5fs_base::sync::Mutex;
 /// thousand sources makes no more requests.
 const FEW: usize = 8;
 /// The least time between two runs of `confirm`. Checking on every request would slow small reads down.
-const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
-type Tried = (Arc<Place>, Result<Arc<Object>>);
+type Tried = (Arc<Resource>, Result<Arc<RemoteObject>>);
 
-pub struct Objects {
+pub struct RemoteObjects {
     servers: Arc<Servers>,
-    main: Address,
+    main: SafeUrl,
     /// Every place that was tried, and what it held. An absent object may appear later.
-    watched: Mutex<HashMap<Address, Tried>>,
+    watched: Mutex<HashMap<SafeUrl, Tried>>,
     looked: Mutex<Instant>,
-    state: Arc<State>,
+    state: Arc<SourceState>,
 }
 
-impl Objects {
+impl RemoteObjects {
     /// `None` if the path is no URL.
-    pub fn around(servers: &Arc<Servers>, main: &Path, state: &Arc<State>) -> Option<Self> {
-        let main = Address::of(main).ok()?;
+    pub fn around(servers: &Arc<Servers>, main: &Path, state: &Arc<SourceState>) -> Option<Self> {
+        let main = SafeUrl::of(main).ok()?;
         Some(Self {
             servers: servers.clone(),
             main,
@@ -47,8 +47,8 @@ impl Objects {
     }
 
     /// Refuses all but the main object and those in or below its folder.
-    fn admit(&self, path: &Path) -> Result<Address> {
-        let address = Address::of(path)?;
+    fn admit(&self, path: &Path) -> Result<SafeUrl> {
+        let address = SafeUrl::of(path)?;
         if address == self.main {
             return Ok(address);
         }
@@ -74,7 +74,7 @@ impl Objects {
     }
 
     /// `may_link` says whether others than the main object may be opened.
-    pub fn open(&self, path: &Path, may_link: Result<()>) -> Result<Disk> {
+    pub fn open(&self, path: &Path, may_link: Result<()>) -> Result<VfdFile> {
         let address = self.admit(path)?;
         if address != self.main {
             may_link?;
@@ -83,7 +83,7 @@ impl Objects {
         let object = known.unwrap_or_else(|| self.look_up(address))?;
         let source = Pinned { object, state: self.state.clone() };
         let superblock = source.object.superblock().map_err(|error| source.failure(error))?;
-        Ok(Disk::new(source, superblock))
+        Ok(VfdFile::new(source, superblock))
     }
 
     /// Starts to look for an object that is about to be opened.
@@ -91,15 +91,15 @@ impl Objects {
         if let Ok(address) = self.admit(path)
             && !self.watched.lock().contains_key(&address)
         {
-            let _ = Place::of(&self.servers, address).renew(1, BLOCK);
+            let _ = Resource::of(&self.servers, address).renew(1, BLOCK);
         }
     }
 
-    fn look_up(&self, address: Address) -> Result<Arc<Object>> {
-        let place = Place::of(&self.servers, address.clone());
-        let held = match place.answer(BLOCK)? {
-            Ok(Found::Object(object)) => Ok(object),
-            Ok(Found::Folder) => Err(Error::invalid("is a directory")),
+    fn look_up(&self, address: SafeUrl) -> Result<Arc<RemoteObject>> {
+        let resource = Resource::of(&self.servers, address.clone());
+        let held = match resource.answer(BLOCK)? {
+            Ok(Resolved::Object(object)) => Ok(object),
+            Ok(Resolved::Folder) => Err(Error::invalid("is a directory")),
             Err(failure) if failure.is_denial() => Err(failure.into()),
             Err(failure) => {
                 self.state.has_met_outage.store(true, Relaxed);
@@ -108,25 +108,29 @@ impl Objects {
                 return Err(error);
             }
         };
-        self.watched.lock().entry(address).or_insert((place, held)).1.clone()
+        self.watched.lock().entry(address).or_insert((resource, held)).1.clone()
     }
 
     /// Makes sure that the objects were lately seen to be the same. If one was not, the state is stale.
     pub fn confirm(&self) -> Result<()> {
-        if self.looked.lock().elapsed() < BETWEEN_LOOKS {
+        if self.looked.lock().elapsed() < MIN_CHECK_INTERVAL {
             return Ok(());
         }
         let watched: Vec<_> = self.watched.lock().values().cloned().collect();
-        let turns = watched.len().div_ceil(FEW) as u32;
-        let is_awaited = |place: &Place| turns == 1 || place.address == self.main;
-        for (place, _) in &watched {
-            place.renew(if is_awaited(place) { 1 } else { turns }, FIRST_BYTES)?;
+        let rounds = watched.len().div_ceil(FEW) as u32;
+        let is_awaited = |resource: &Resource| rounds == 1 || resource.address == self.main;
+        for (resource, _) in &watched {
+            resource.renew(if is_awaited(resource) { 1 } else { rounds }, FIRST_BYTES)?;
         }
-        for (place, held) in &watched {
-            let now = if is_awaited(place) { Some(place.answer(FIRST_BYTES)?) } else { place.last_answer() };
+        for (resource, held) in &watched {
+            let now = if is_awaited(resource) {
+                Some(resource.answer(FIRST_BYTES)?)
+            } else {
+                resource.last_answer()
+            };
             let has_changed = match (now, held) {
-                (Some(Ok(Found::Object(now))), Ok(held)) => !Arc::ptr_eq(&now, held),
-                (Some(Ok(Found::Object(_))), Err(_)) | (Some(Ok(Found::Folder)), Ok(_)) => true,
+                (Some(Ok(Resolved::Object(now))), Ok(held)) => !Arc::ptr_eq(&now, held),
+                (Some(Ok(Resolved::Object(_))), Err(_)) | (Some(Ok(Resolved::Folder)), Ok(_)) => true,
                 (Some(Err(failure)), Ok(_)) => !failure.may_pass(),
                 _ => false,
             };
@@ -139,8 +143,8 @@ impl Objects {
 
 /// An object as a source of bytes. Meeting another version ends the state that it was opened for.
 struct Pinned {
-    object: Arc<Object>,
-    state: Arc<State>,
+    object: Arc<RemoteObject>,
+    state: Arc<SourceState>,
 }
 
 impl Pinned {

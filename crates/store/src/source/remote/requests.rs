@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use tokio::sync::Semaphore;
 
-use super::address::Address;
+use super::address::SafeUrl;
 use super::failure::{Answer, Attempts, Failure, persist};
-use super::store::{Reply, Server, Store, Version};
-use crate::source::fetch::{BLOCK, Carrier, Delivery, MAX_GAP, Room};
+use super::store::{Origin, Reply, Store, Version};
+use crate::source::fetch::{BLOCK, FetchBuffer, MAX_GAP, RangeReader, RangeRequest};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::Mutex;
 
@@ -33,13 +33,13 @@ const MANY_RANGES: usize = 16;
 const SAMPLE: u64 = 16 << 10;
 
 pub struct Requests {
-    pub address: Address,
+    pub address: SafeUrl,
     pub version: Version,
     /// See [`sample`].
     pub sample: Option<u32>,
     /// Whether another version has been found in its place, or none.
     pub has_changed: AtomicBool,
-    pub server: Arc<Server>,
+    pub server: Arc<Origin>,
     connections: Semaphore,
     /// In bytes a second, of the fastest request so far.
     best_rate: AtomicU64,
@@ -47,13 +47,13 @@ pub struct Requests {
 }
 
 /// Memory for some ranges of an object, in order.
-struct Rooms(Vec<(Range<u64>, Room)>);
+struct Buffers(Vec<(Range<u64>, FetchBuffer)>);
 
-impl Carrier for Arc<Requests> {
-    fn carry(&self, deliveries: Vec<Delivery>) {
-        for deliveries in self.join(deliveries) {
+impl RangeReader for Arc<Requests> {
+    fn carry(&self, requests: Vec<RangeRequest>) {
+        for requests in self.join(requests) {
             // If there are no threads, the deliveries fail as they are dropped.
-            let _ = self.server.transport.spawn(self.clone().deliver(deliveries));
+            let _ = self.server.transport.spawn(self.clone().deliver(requests));
         }
     }
 
@@ -63,7 +63,7 @@ impl Carrier for Arc<Requests> {
 }
 
 impl Requests {
-    pub fn new(address: Address, server: Arc<Server>, version: Version, sample: Option<u32>) -> Self {
+    pub fn new(address: SafeUrl, server: Arc<Origin>, version: Version, sample: Option<u32>) -> Self {
         Self {
             address,
             version,
@@ -77,43 +77,45 @@ impl Requests {
     }
 
     /// Groups the deliveries that are to share a request. None do unless the server is fast or counts requests.
-    fn join(&self, deliveries: Vec<Delivery>) -> Vec<Vec<Delivery>> {
+    fn join(&self, requests: Vec<RangeRequest>) -> Vec<Vec<RangeRequest>> {
         let quick = (self.best_rate.load(Relaxed) as f64 * SHORT_REQUEST.as_secs_f64()) as u64;
         let (span, gap) = match self.server.store.is_limited() {
-            true => (JOINED.1, if deliveries.len() > MANY_RANGES { LIMITED_GAP } else { MAX_GAP }),
+            true => (JOINED.1, if requests.len() > MANY_RANGES { LIMITED_GAP } else { MAX_GAP }),
             false => (if quick < JOINED.0 { 0 } else { quick.min(JOINED.1) }, MAX_GAP),
         };
-        let mut groups: Vec<Vec<Delivery>> = Vec::new();
-        for delivery in deliveries {
-            let Range { start, end } = delivery.range();
-            let fits = |group: &[Delivery]| {
+        let mut groups: Vec<Vec<RangeRequest>> = Vec::new();
+        for request in requests {
+            let Range { start, end } = request.range();
+            let fits = |group: &[RangeRequest]| {
                 end - group[0].range().start <= span && start - group[group.len() - 1].range().end <= gap
             };
             match groups.last_mut() {
-                Some(group) if fits(group) => group.push(delivery),
-                _ => groups.push(vec![delivery]),
+                Some(group) if fits(group) => group.push(request),
+                _ => groups.push(vec![request]),
             }
         }
         groups
     }
 
-    async fn deliver(self: Arc<Self>, mut deliveries: Vec<Delivery>) {
-        let _turn = if deliveries[0].is_urgent { None } else { self.connections.acquire().await.ok() };
-        deliveries.retain(Delivery::is_wanted);
-        let Some((first, last)) = deliveries.first().zip(deliveries.last()) else { return };
+    async fn deliver(self: Arc<Self>, mut requests: Vec<RangeRequest>) {
+        let _permit = if requests[0].is_urgent { None } else { self.connections.acquire().await.ok() };
+        requests.retain(RangeRequest::is_wanted);
+        let Some((first, last)) = requests.first().zip(requests.last()) else { return };
         let range = first.range().start..last.range().end;
-        let rooms: Result<_> = deliveries.iter().map(|it| Ok((it.range(), it.room()?))).collect();
-        let filled = match rooms.map(Rooms) {
-            Ok(mut rooms) => self.fetch(range, &mut rooms).await.map(|()| rooms),
+        let buffers: Result<_> = requests.iter().map(|it| Ok((it.range(), it.room()?))).collect();
+        let filled = match buffers.map(Buffers) {
+            Ok(mut buffers) => self.fetch(range, &mut buffers).await.map(|()| buffers),
             Err(error) => Err(error),
         };
         match filled {
-            Ok(rooms) => deliveries.into_iter().zip(rooms.0).for_each(|(it, (_, room))| it.finish(Ok(room))),
-            Err(error) => deliveries.into_iter().for_each(|it| it.finish(Err(error.clone()))),
+            Ok(buffers) => {
+                requests.into_iter().zip(buffers.0).for_each(|(it, (_, room))| it.finish(Ok(room)))
+            }
+            Err(error) => requests.into_iter().for_each(|it| it.finish(Err(error.clone()))),
         }
     }
 
-    async fn fetch(&self, range: Range<u64>, out: &mut Rooms) -> Result<()> {
+    async fn fetch(&self, range: Range<u64>, out: &mut Buffers) -> Result<()> {
         let outage = self.outage.lock().clone().filter(|(_, since)| since.elapsed() < OUTAGE);
         let outcome = match outage {
             _ if self.has_changed.load(Relaxed) => Err(Failure::Changed),
@@ -139,7 +141,7 @@ impl Requests {
     }
 
     /// Fetches `range` into `out`, with retries. An answer that is cut off or holds less is resumed where it stopped.
-    async fn persist(&self, mut range: Range<u64>, out: &mut Rooms, mut attempts: Attempts) -> Answer<()> {
+    async fn persist(&self, mut range: Range<u64>, out: &mut Buffers, mut attempts: Attempts) -> Answer<()> {
         while !range.is_empty() {
             let (before, start) = (range.start, Instant::now());
             let outcome = self.attempt(&mut range, out).await;
@@ -157,13 +159,13 @@ impl Requests {
     }
 
     /// Takes what has arrived off `range`.
-    async fn attempt(&self, range: &mut Range<u64>, out: &mut Rooms) -> Answer<()> {
+    async fn attempt(&self, range: &mut Range<u64>, out: &mut Buffers) -> Answer<()> {
         let reply = get_pinned(&*self.server.store, &self.address, range.clone(), &self.version).await?;
         receive(&self.server, reply, range, |offset, bytes| out.write(offset, bytes)).await
     }
 }
 
-impl Rooms {
+impl Buffers {
     /// Bytes that lie between the ranges are dropped.
     fn write(&mut self, offset: u64, bytes: &[u8]) {
         let end = offset + bytes.len() as u64;
@@ -178,18 +180,18 @@ impl Rooms {
 
 async fn get_pinned(
     store: &dyn Store,
-    address: &Address,
+    address: &SafeUrl,
     range: Range<u64>,
     version: &Version,
 ) -> Answer<Reply> {
     let reply = store.get(address, Some(range), Some(version)).await?;
     // Not every server heeds the condition.
-    if reply.version.essence() == version.essence() { Ok(reply) } else { Err(Failure::Changed) }
+    if reply.version.comparison_key() == version.comparison_key() { Ok(reply) } else { Err(Failure::Changed) }
 }
 
 /// A checksum of the bytes in an object's middle, if the server tells nothing of its version but the size. It stands in for
 /// an ETag, and is taken anew after each request.
-pub async fn sample(server: &Server, address: &Address, version: &Version) -> Answer<Option<u32>> {
+pub async fn sample(server: &Origin, address: &SafeUrl, version: &Version) -> Answer<Option<u32>> {
     if !version.is_size_only() {
         return Ok(None);
     }
@@ -204,7 +206,7 @@ pub async fn sample(server: &Server, address: &Address, version: &Version) -> An
 
 /// Hands the bytes of a reply for `range` to `write` with their offsets, and takes those that can be trusted off `range`.
 pub async fn receive(
-    server: &Server,
+    server: &Origin,
     mut reply: Reply,
     range: &mut Range<u64>,
     mut write: impl FnMut(u64, &[u8]),

@@ -16,7 +16,7 @@ const MAX_ERROR_PAGE: usize = 64 << 10;
 const PLAIN_ENCODINGS: [&str; 7] = ["identity", "", "none", "binary", "utf-8", "utf8", "aws-chunked"];
 
 /// What a request has asked for.
-pub struct Expected {
+pub struct ExpectedRange {
     range: Option<Range<u64>>,
     /// Servers label such a file as encoded, though the compressed bytes are what is wanted.
     is_gzip_file: bool,
@@ -24,7 +24,7 @@ pub struct Expected {
     pub advice: Option<String>,
 }
 
-impl Expected {
+impl ExpectedRange {
     pub fn of(request: &HttpRequest) -> Self {
         let is_anonymous = !request.headers().contains_key(AUTHORIZATION)
             && !request.uri().query().is_some_and(super::credentials::is_signed);

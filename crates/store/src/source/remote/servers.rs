@@ -7,13 +7,13 @@ use std::sync::{Arc, OnceLock};
 
 use lru::LruCache;
 
-use super::address::{Address, Scheme, Secrets};
+use super::address::{SafeUrl, Scheme, Secrets};
 use super::azure_account::Account;
 use super::bucket::Bucket;
 use super::credentials::{Credentials, Login};
-use super::fresh::Fresh;
-use super::object::Found;
-use super::store::{Entries, Server, Store};
+use super::expiring::Expiring;
+use super::object::Resolved;
+use super::store::{DirItems, Origin, Store};
 use super::transport::Transport;
 use super::web::Web;
 use crate::source::fetch::FetchCache;
@@ -31,9 +31,9 @@ pub struct Servers {
     credentials: Credentials,
     secrets: Arc<Mutex<Secrets>>,
     login: OnceLock<Arc<Login>>,
-    by_site: Mutex<HashMap<String, Arc<Server>>>,
-    pub(super) places: Mutex<LruCache<Address, Fresh<Found>>>,
-    pub(super) listings: Mutex<LruCache<Address, Fresh<Entries>>>,
+    by_site: Mutex<HashMap<String, Arc<Origin>>>,
+    pub(super) resources: Mutex<LruCache<SafeUrl, Expiring<Resolved>>>,
+    pub(super) listings: Mutex<LruCache<SafeUrl, Expiring<DirItems>>>,
 }
 
 impl Servers {
@@ -45,7 +45,7 @@ impl Servers {
             secrets: Arc::new(secrets.into()),
             login: OnceLock::new(),
             by_site: Mutex::default(),
-            places: Mutex::new(LruCache::sparse(MAX_PLACES)),
+            resources: Mutex::new(LruCache::sparse(MAX_PLACES)),
             listings: Mutex::new(LruCache::sparse(MAX_LISTINGS)),
         })
     }
@@ -66,15 +66,15 @@ impl Servers {
     }
 
     /// The server of an address's site. This makes no request.
-    pub(super) fn of(&self, address: &Address) -> Arc<Server> {
+    pub(super) fn of(&self, address: &SafeUrl) -> Arc<Origin> {
         let make = || {
             let (transport, cache) = (self.transport.clone(), self.cache.clone());
-            Arc::new(Server { store: self.new_store(address), transport, cache })
+            Arc::new(Origin { store: self.new_store(address), transport, cache })
         };
         self.by_site.lock().entry(address.site.clone()).or_insert_with(make).clone()
     }
 
-    fn new_store(&self, address: &Address) -> Box<dyn Store> {
+    fn new_store(&self, address: &SafeUrl) -> Box<dyn Store> {
         let transport = self.transport.clone();
         if address.scheme() != Scheme::Web {
             return Box::new(Bucket::new(transport, self.credentials, None));

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use url::Url;
 
-use super::address::Address;
+use super::address::SafeUrl;
 use super::failure::Answer;
 use super::transport::Transport;
 use crate::source::fetch::FetchCache;
@@ -31,7 +31,7 @@ pub struct Version {
 impl Version {
     /// What versions are compared by: the size, and the ETag or else the time. The ETag's quotes are trimmed, as
     /// Azure's listings leave them out.
-    pub fn essence(&self) -> (u64, Result<&str, SystemTime>) {
+    pub fn comparison_key(&self) -> (u64, Result<&str, SystemTime>) {
         (self.len, self.etag.as_deref().map(|etag| etag.trim_matches('"')).ok_or(self.modified))
     }
 
@@ -58,30 +58,30 @@ pub struct Reply {
 }
 
 #[derive(Clone, Debug)]
-pub enum Listed {
+pub enum Child {
     Folder,
     /// A web server's index gives no version.
     Object(Option<Version>),
 }
 
 /// All names in a folder, in order.
-pub type Entries = Arc<[(Vec<u8>, Listed)]>;
+pub type DirItems = Arc<[(Vec<u8>, Child)]>;
 
 #[derive(Clone, Default)]
-pub struct Page {
+pub struct ListPage {
     /// A name may be any bytes, even none.
-    pub entries: Vec<(Vec<u8>, Listed)>,
+    pub entries: Vec<(Vec<u8>, Child)>,
     /// Whether it has the empty object by which some tools mark the folder itself.
     pub has_marker: bool,
     /// `None` on the last page.
-    pub next: Option<Cursor>,
+    pub next: Option<NextPage>,
     /// The pages of a web server's index that this one links to. Some may have been read already.
-    pub linked: Vec<Cursor>,
+    pub linked: Vec<NextPage>,
 }
 
 /// What asks for a listing's next page.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Cursor {
+pub enum NextPage {
     Token(String),
     /// The key to go on after, for a server that has only the first version of S3's listing.
     Marker(String),
@@ -94,11 +94,11 @@ pub enum Cursor {
 pub trait Store: Send + Sync {
     /// Requests an object, or a range of it. With `pin`, the server is asked to refuse any other version. Not all do,
     /// so the caller checks the reply's version too.
-    async fn get(&self, object: &Address, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply>;
+    async fn get(&self, object: &SafeUrl, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply>;
 
-    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Answer<Page>;
+    async fn list(&self, folder: &SafeUrl, cursor: Option<NextPage>) -> Answer<ListPage>;
 
-    async fn has_folder(&self, folder: &Address) -> Answer<bool>;
+    async fn has_folder(&self, folder: &SafeUrl) -> Answer<bool>;
 
     /// Whether [`get`](Self::get) fails with `Failure::Folder` for every folder.
     fn tells_folders(&self) -> bool {
@@ -112,7 +112,7 @@ pub trait Store: Send + Sync {
 }
 
 /// The store of one site, with what a request to it needs.
-pub struct Server {
+pub struct Origin {
     pub store: Box<dyn Store>,
     pub transport: Arc<Transport>,
     pub cache: Arc<FetchCache>,

@@ -33,7 +33,7 @@ const MAX_SHUTDOWN: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Transport {
     threads: Mutex<Threads>,
-    /// One for each [`Route`] of plain HTTP, and then the one for HTTPS.
+    /// One for each [`ClientKind`] of plain HTTP, and then the one for HTTPS.
     clients: [OnceLock<Answer<reqwest::Client>>; 4],
     throttles: Mutex<HashMap<String, Arc<Throttle>>>,
     /// The HTTP requests that have been sent, with retries and redirects.
@@ -55,7 +55,7 @@ enum Threads {
 pub struct SecretPath;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Route {
+pub enum ClientKind {
     /// Through the proxy that the usual variables name, if any.
     Usual,
     /// Plain HTTP to this machine. A proxy would see its secrets.
@@ -101,10 +101,10 @@ impl Transport {
     }
 
     /// Sends one request, once the host's rate limit allows it. The response may have any status.
-    pub async fn send(&self, mut request: HttpRequest, route: Route) -> Answer<HttpResponse> {
+    pub async fn send(&self, mut request: HttpRequest, route: ClientKind) -> Answer<HttpResponse> {
         let uri = request.uri();
-        let route = if route == Route::Usual && uri.host().is_some_and(is_loopback) {
-            Route::Loopback
+        let route = if route == ClientKind::Usual && uri.host().is_some_and(is_loopback) {
+            ClientKind::Loopback
         } else {
             route
         };
@@ -134,7 +134,7 @@ fn describe(request: &HttpRequest) -> String {
     format!("{} {}://{host}{path}{range}", request.method(), uri.scheme_str().unwrap_or_default())
 }
 
-fn client(route: Route, is_secure: bool) -> Answer<reqwest::Client> {
+fn client(route: ClientKind, is_secure: bool) -> Answer<reqwest::Client> {
     #[allow(
         deprecated,
         reason = "its fault is a lack of post-quantum key exchange; the other provider builds slowly"
@@ -151,9 +151,11 @@ fn client(route: Route, is_secure: bool) -> Answer<reqwest::Client> {
     // Loading the system's certificates takes milliseconds, and fails where there are none.
     let builder = match route {
         _ if is_secure => builder.tls_certs_merge(extra_certificates()?),
-        Route::Usual => builder.tls_certs_only([]),
-        Route::Loopback => builder.tls_certs_only([]).no_proxy(),
-        Route::Metadata => builder.tls_certs_only([]).no_proxy().connect_timeout(METADATA_CONNECT_TIMEOUT),
+        ClientKind::Usual => builder.tls_certs_only([]),
+        ClientKind::Loopback => builder.tls_certs_only([]).no_proxy(),
+        ClientKind::Metadata => {
+            builder.tls_certs_only([]).no_proxy().connect_timeout(METADATA_CONNECT_TIMEOUT)
+        }
     };
     builder.build().map_err(|error| {
         let cause = std::error::Error::source(&error).map(ToString::to_string).unwrap_or_default();

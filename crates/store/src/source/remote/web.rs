@@ -17,14 +17,14 @@ use lru::LruCache;
 use object_store::client::{HttpRequestBody, HttpResponse};
 use url::{Position, Url};
 
-use super::address::{Address, Secrets};
+use super::address::{SafeUrl, Secrets};
 use super::credentials::{IN_THE_CLEAR, Login, is_confidential, is_signed};
 use super::failure::{Answer, Failure};
 use super::headers::{content_length, content_range, date, is_html, text};
-use super::index_page::{self, Origin};
-use super::response::{Expected, read_body};
-use super::store::{Cursor, MAX_PAGE, Page, Reply, Store, Version};
-use super::transport::{Route, SecretPath, Transport};
+use super::index_page::{self, PageOrigin};
+use super::response::{ExpectedRange, read_body};
+use super::store::{ListPage, MAX_PAGE, NextPage, Reply, Store, Version};
+use super::transport::{ClientKind, SecretPath, Transport};
 use crate::source::has_hdf5_suffix;
 use h5fs_base::sync::Mutex;
 
@@ -50,7 +50,7 @@ struct Target {
 }
 
 /// One request, wherever it is redirected to.
-struct Question<'a> {
+struct GetSpec<'a> {
     /// The URL as the user typed it, with no slash at its end.
     url: Url,
     range: Option<Range<u64>>,
@@ -58,15 +58,15 @@ struct Question<'a> {
 }
 
 /// The response at the end of the redirects, which has yet to be checked.
-struct Landing {
+struct FinalResponse {
     response: HttpResponse,
-    expected: Expected,
+    expected: ExpectedRange,
     url: Url,
     /// Whether the question's URL was asked with a slash at its end, first or on the way.
     has_slash: bool,
 }
 
-impl Question<'_> {
+impl GetSpec<'_> {
     fn with_slash(&self) -> Url {
         let mut url = self.url.clone();
         url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
@@ -74,7 +74,7 @@ impl Question<'_> {
     }
 }
 
-impl Landing {
+impl FinalResponse {
     fn is_page(&self) -> bool {
         matches!(self.response.status().as_u16(), 200 | 206) && is_html(self.response.headers())
     }
@@ -98,12 +98,12 @@ impl Web {
         }
     }
 
-    fn question<'a>(
+    fn spec<'a>(
         &self,
-        address: &Address,
+        address: &SafeUrl,
         range: Option<Range<u64>>,
         pin: Option<&'a Version>,
-    ) -> Answer<Question<'a>> {
+    ) -> Answer<GetSpec<'a>> {
         let url =
             self.secrets.lock().url(address).ok_or_else(|| Failure::other("no URL can hold this name"))?;
         let has_secret =
@@ -111,53 +111,53 @@ impl Web {
         if has_secret && !is_confidential(&url) {
             return Err(Failure::other(IN_THE_CLEAR));
         }
-        Ok(Question { url, range, pin })
+        Ok(GetSpec { url, range, pin })
     }
 
-    async fn send(&self, question: &Question<'_>, url: &Url) -> Answer<(HttpResponse, Expected)> {
+    async fn send(&self, spec: &GetSpec<'_>, url: &Url) -> Answer<(HttpResponse, ExpectedRange)> {
         let bare = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
         let mut request = http::Request::get(bare);
-        if let Some(range) = &question.range {
+        if let Some(range) = &spec.range {
             request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
         }
-        if let Some(etag) = question.pin.and_then(Version::strong_etag) {
+        if let Some(etag) = spec.pin.and_then(Version::strong_etag) {
             request = request.header(IF_MATCH, etag);
         }
-        if url.path().trim_end_matches('/') != question.url.path().trim_end_matches('/') {
+        if url.path().trim_end_matches('/') != spec.url.path().trim_end_matches('/') {
             request = request.extension(SecretPath);
         }
         let request = request.body(HttpRequestBody::empty());
         let mut request = request.map_err(|_| Failure::other("the URL is invalid"))?;
-        let mut expected = Expected::of(&request);
+        let mut expected = ExpectedRange::of(&request);
         expected.advice =
-            self.login.authorize(&question.url, url, request.headers_mut()).map_err(Failure::Other)?;
+            self.login.authorize(&spec.url, url, request.headers_mut()).map_err(Failure::Other)?;
         let throttle = self.transport.throttle(request.uri());
-        let response = self.transport.send(request, Route::Usual).await?;
+        let response = self.transport.send(request, ClientKind::Usual).await?;
         self.is_limited.fetch_or(throttle.is_limited(), Relaxed);
         Ok((response, expected))
     }
 
     /// Asks for `start`, and follows redirects.
-    async fn follow(&self, question: &Question<'_>, start: &Url) -> Answer<Landing> {
-        let (slashed, mut url, mut has_slash) = (question.with_slash(), start.clone(), false);
-        let mut turn = None;
+    async fn follow(&self, spec: &GetSpec<'_>, start: &Url) -> Answer<FinalResponse> {
+        let (slashed, mut url, mut has_slash) = (spec.with_slash(), start.clone(), false);
+        let mut login_guard = None;
         for _ in 0..=MAX_REDIRECTS {
             has_slash |= url.path() == slashed.path();
-            let (response, expected) = self.send(question, &url).await?;
+            let (response, expected) = self.send(spec, &url).await?;
             let location =
                 text(response.headers(), "location").filter(|_| response.status().is_redirection());
             let Some(target) = location.map(|location| url.join(location).ok()) else {
                 self.login.remember(&url, response.headers());
-                return Ok(Landing { response, expected, url, has_slash });
+                return Ok(FinalResponse { response, expected, url, has_slash });
             };
             let target = target.filter(|target| ["https", url.scheme()].contains(&target.scheme()));
             let target =
                 target.ok_or_else(|| Failure::other("the server redirects to an insecure or invalid URL"))?;
             // Logins side by side would overwrite each other's cookies. One is made, and the others start over.
-            if turn.is_none() && self.login.logs_in_at(&question.url, &target) {
-                turn = self.login.turn.try_lock().ok();
-                if turn.is_none() {
-                    (turn, url) = (Some(self.login.turn.lock().await), start.clone());
+            if login_guard.is_none() && self.login.logs_in_at(&spec.url, &target) {
+                login_guard = self.login.lock.try_lock().ok();
+                if login_guard.is_none() {
+                    (login_guard, url) = (Some(self.login.lock.lock().await), start.clone());
                     continue;
                 }
             }
@@ -167,19 +167,19 @@ impl Web {
         Err(Failure::Other(format!("the server redirects more than {MAX_REDIRECTS} times")))
     }
 
-    async fn object_at(&self, question: &Question<'_>, start: &Url) -> Answer<(Reply, Target)> {
-        let landing = self.follow(question, start).await?;
+    async fn object_at(&self, spec: &GetSpec<'_>, start: &Url) -> Answer<(Reply, Target)> {
+        let landing = self.follow(spec, start).await?;
         if landing.folder().is_some() {
             return Err(Failure::Folder);
         }
-        let is_page_wanted = [".html", ".htm"].iter().any(|suffix| question.url.path().ends_with(suffix));
+        let is_page_wanted = [".html", ".htm"].iter().any(|suffix| spec.url.path().ends_with(suffix));
         if landing.is_page() && landing.url.path() != start.path() && !is_page_wanted {
             return Err(Failure::WebPage);
         }
         let is_suspect = landing.is_page()
-            && question.range.as_ref().is_none_or(|range| range.start == 0)
-            && !may_be_markup(&question.url);
-        let Landing { response, expected, url, has_slash } = landing;
+            && spec.range.as_ref().is_none_or(|range| range.start == 0)
+            && !may_be_markup(&spec.url);
+        let FinalResponse { response, expected, url, has_slash } = landing;
         let was_given_slash = has_slash && url.path() == format!("{}/", start.path());
         match expected.check(response).await {
             // A folder need not have an index page.
@@ -197,27 +197,27 @@ impl Web {
     }
 
     /// Asks for an object by its own URL, and with a slash at its end if that gives nothing.
-    async fn find(&self, question: &Question<'_>, has_slash: bool) -> Answer<(Reply, Target)> {
-        let slashed = question.with_slash();
-        let start = if has_slash { &slashed } else { &question.url };
-        let failure = match self.object_at(question, start).await {
-            Err(failure) if *start != slashed && question.pin.is_none() => failure,
+    async fn find(&self, spec: &GetSpec<'_>, has_slash: bool) -> Answer<(Reply, Target)> {
+        let slashed = spec.with_slash();
+        let start = if has_slash { &slashed } else { &spec.url };
+        let failure = match self.object_at(spec, start).await {
+            Err(failure) if *start != slashed && spec.pin.is_none() => failure,
             outcome => return outcome,
         };
         // An index page is made as it is sent, and so has no ranges.
         let may_be_folder = failure.is_denial()
             || failure == Failure::IgnoresRanges
-            || (failure == Failure::WebPage && !has_hdf5_suffix(question.url.path().as_ref()));
+            || (failure == Failure::WebPage && !has_hdf5_suffix(spec.url.path().as_ref()));
         if !may_be_folder {
             return Err(failure);
         }
         let is_telling = |other: &Failure| {
             // An HDF5 file has to stay absent on a server that forbids every path with a slash at its end.
             let is_withheld = other.status() == Some(401)
-                || (other.status() == Some(403) && !has_hdf5_suffix(question.url.path().as_ref()));
+                || (other.status() == Some(403) && !has_hdf5_suffix(spec.url.path().as_ref()));
             other.may_pass() || *other == Failure::Folder || (failure.status() == Some(404) && is_withheld)
         };
-        self.object_at(question, &slashed)
+        self.object_at(spec, &slashed)
             .await
             .map_err(|other| if is_telling(&other) { other } else { failure.clone() })
     }
@@ -225,32 +225,32 @@ impl Web {
 
 #[async_trait]
 impl Store for Web {
-    async fn get(&self, object: &Address, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply> {
-        let question = self.question(object, range, pin)?;
+    async fn get(&self, object: &SafeUrl, range: Option<Range<u64>>, pin: Option<&Version>) -> Answer<Reply> {
+        let spec = self.spec(object, range, pin)?;
         let known = self.targets.lock().get(&object.key).cloned();
         // Only a pinned request may use the cached redirect. Any other must find out where the URL leads now.
         if let Some(target) = known.as_ref().filter(|_| pin.is_some()) {
-            match self.object_at(&question, &target.url).await {
+            match self.object_at(&spec, &target.url).await {
                 // The target's signature has most likely expired.
                 Err(failure) if !failure.may_pass() => {}
                 outcome => return outcome.map(|(reply, _)| reply),
             }
         }
-        let (reply, target) = self.find(&question, known.is_some_and(|known| known.has_slash)).await?;
-        match target.url == question.url {
+        let (reply, target) = self.find(&spec, known.is_some_and(|known| known.has_slash)).await?;
+        match target.url == spec.url {
             true => self.targets.lock().pop(&object.key),
             false => self.targets.lock().put(object.key.clone(), target),
         };
         Ok(reply)
     }
 
-    async fn list(&self, folder: &Address, cursor: Option<Cursor>) -> Answer<Page> {
-        let question = self.question(folder, None, None)?;
+    async fn list(&self, folder: &SafeUrl, cursor: Option<NextPage>) -> Answer<ListPage> {
+        let spec = self.spec(folder, None, None)?;
         let (known, start) = match cursor {
-            Some(Cursor::Link(link)) => (Some(link.0), link.1),
-            _ => (None, question.with_slash()),
+            Some(NextPage::Link(link)) => (Some(link.0), link.1),
+            _ => (None, spec.with_slash()),
         };
-        let landing = self.follow(&question, &start).await?;
+        let landing = self.follow(&spec, &start).await?;
         let (is_page, was_redirected) = (landing.is_page(), landing.url.path() != start.path());
         let folder = known.filter(|_| is_page && !was_redirected).or_else(|| landing.folder());
         let (parts, body) = landing.expected.check(landing.response).await?.into_parts();
@@ -260,7 +260,7 @@ impl Store for Web {
         })?;
         let name = |url: &Url| url.path().trim_end_matches('/').rsplit('/').next().map(str::to_owned);
         let is_renamed = was_redirected && name(&folder) != name(&start);
-        let origin = Origin {
+        let origin = PageOrigin {
             url: &landing.url,
             folder: &folder,
             headers: &parts.headers,
@@ -270,9 +270,9 @@ impl Store for Web {
         index_page::parse(&read_body(body, MAX_PAGE).await?, origin)
     }
 
-    async fn has_folder(&self, folder: &Address) -> Answer<bool> {
-        let question = self.question(folder, Some(0..1), None)?;
-        match self.object_at(&question, &question.with_slash()).await {
+    async fn has_folder(&self, folder: &SafeUrl) -> Answer<bool> {
+        let spec = self.spec(folder, Some(0..1), None)?;
+        match self.object_at(&spec, &spec.with_slash()).await {
             Err(Failure::Folder) => Ok(true),
             Ok(_) | Err(Failure::Empty | Failure::IgnoresRanges) => Ok(false),
             Err(failure) => Err(failure),

@@ -14,7 +14,7 @@ use crate::hdf5::call::{DEFAULT, Id, c_string};
 use crate::hdf5::{Object, space};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::REFERENCE_LIST;
-use h5fs_base::model::{Content, Dangling};
+use h5fs_base::model::{Dangling, PointerKind};
 
 impl Copier {
     pub(super) fn copy_attributes(&mut self, object: &Object, copy: hid_t) -> Result<()> {
@@ -43,7 +43,7 @@ impl Copier {
         let space = h5_id!(api::H5Aget_space(original.raw()))?;
         let list = h5_id!(api::H5Aget_create_plist(original.raw()))?;
         let copy = h5_id!(api::H5Acreate2(owner, name, datatype, space.raw(), list.raw(), DEFAULT))?;
-        if element.content == Content::References {
+        if element.content == PointerKind::References {
             return Ok(true);
         }
         self.copy_value(&element, &original, &copy).map(|()| false)
@@ -56,7 +56,7 @@ impl Copier {
         let mut copy = |name: &CStr| {
             let original = h5_id!(api::H5Aopen(object.id.raw(), name, DEFAULT))?;
             let element = Element::new(&h5_id!(api::H5Aget_type(original.raw()))?)?;
-            if element.content != Content::References {
+            if element.content != PointerKind::References {
                 return Ok(());
             }
             let copy = h5_id!(api::H5Aopen(owner.raw(), name, DEFAULT))?;

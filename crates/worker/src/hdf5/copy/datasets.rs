@@ -14,7 +14,7 @@ use crate::hdf5::dataset::{allocation_time, has_fill, writes_fill};
 use crate::hdf5::{Dataset, Object, dataset, heap_guard, space, types};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Grid;
-use h5fs_base::model::{Address, ChunkRoom, Content, Dangling, Layout, NewChunks, StoredForm};
+use h5fs_base::model::{Address, ChunkToPlace, Dangling, Layout, NewChunks, PointerKind, StoredForm};
 
 /// `H5D_CHUNK_IDX_BTREE`, the only index of chunks before HDF5 1.10.
 const OLD_INDEX: H5D_chunk_index_t = 0;
@@ -36,7 +36,7 @@ impl Dataset {
             Layout::External(_) | Layout::Virtual => 0,
         };
         let mut fill = Vec::new();
-        if element.content == Content::Plain && writes_fill(list)? && has_fill(list)? {
+        if element.content == PointerKind::Plain && writes_fill(list)? && has_fill(list)? {
             fill.resize(element.size, 0);
             // SAFETY: there is room for one element of the type that is asked for.
             h5!(unsafe { H5Pget_fill_value(list, element.memory.raw(), fill.as_mut_ptr().cast()) })?;
@@ -69,7 +69,7 @@ impl Copier {
         let list = heap_guard::guarded(|| h5_id!(api::H5Dget_create_plist(original)))?;
         let layout = dataset::layout(&list)?;
         properties::copy_time_tracking(object, &list)?;
-        if element.content == Content::References && has_fill(list.raw())? {
+        if element.content == PointerKind::References && has_fill(list.raw())? {
             self.translate_fill(&element, &list).map_err(|error| error.about("its fill value"))?;
             if !self.remainder.unmet.is_empty() {
                 return Ok(None);
@@ -143,14 +143,14 @@ impl Copier {
     }
 
     /// Enters chunks in the index of a dataset's copy. Returns the offsets at which their bytes belong.
-    pub fn place_chunks(&self, dataset: Address, chunks: &[ChunkRoom]) -> Result<Vec<u64>> {
+    pub fn place_chunks(&self, dataset: Address, chunks: &[ChunkToPlace]) -> Result<Vec<u64>> {
         let copy = self.open(dataset)?;
         let list = h5_id!(api::H5Dget_create_plist(copy.raw()))?;
         let layout = dataset::layout(&list)?;
         let time = allocation_time(list.raw())?;
         let replaces_filtered = time != H5D_alloc_time_t::H5D_ALLOC_TIME_INCR && !layout.filters().is_empty();
         let blank = Blank::new(chunks.iter().map(|chunk| chunk.len).max().unwrap_or(0) + 1)?;
-        let place = |ChunkRoom { corner, len, skipped }: &ChunkRoom| {
+        let place = |ChunkToPlace { corner, len, skipped }: &ChunkToPlace| {
             if layout.chunking().is_none_or(|chunking| chunking.shape.len() != corner.len()) {
                 return Err(Error::io("internal error: a chunk's corner does not have the dataset's rank"));
             }

@@ -70,7 +70,7 @@ impl Copier {
         let root = Object::open(&original, original.root()?.address)?;
         let creation = h5_id!(api::H5Fget_create_plist(original.id.raw()))?;
         properties::copy_of_group(&root, &creation)?;
-        let user_block = original.first_disk().superblock().map_or(0, |superblock| superblock.offset);
+        let user_block = original.first_vfd().superblock().map_or(0, |superblock| superblock.offset);
         h5!(api::H5Pset_userblock(creation.raw(), user_block))?;
         let file = create(c"copy", &output, creation.raw(), format)?;
         let roots = (root.header()?.address, header_of(file.raw(), c"/")?.address);

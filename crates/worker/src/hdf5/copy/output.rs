@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use h5fs_base::error::{Error, Result};
-use h5fs_store::source::{Disk, Opener, Source, Stamp};
+use h5fs_store::source::{Opener, Source, Stamp, VfdFile};
 
 #[derive(Clone)]
 pub struct Output(Arc<Shared>);
@@ -100,8 +100,8 @@ impl Output {
 }
 
 impl Opener for Output {
-    fn open(&self, _: &Path) -> Result<Arc<Disk>> {
-        Ok(Arc::new(Disk::new(self.clone(), None)))
+    fn open(&self, _: &Path) -> Result<Arc<VfdFile>> {
+        Ok(Arc::new(VfdFile::new(self.clone(), None)))
     }
 
     fn salvages(&self) -> bool {

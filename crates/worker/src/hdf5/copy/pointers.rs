@@ -11,7 +11,7 @@ use super::api;
 use crate::hdf5::call::Id;
 use crate::hdf5::types::{MAX_DEPTH, size_of};
 use h5fs_base::error::{Error, Result};
-use h5fs_base::model::Content;
+use h5fs_base::model::PointerKind;
 
 /// What a file stores for variable-length data: its length, and its place in the heap.
 const STORED_POINTER: usize = 16;
@@ -22,7 +22,7 @@ pub struct Element {
     pub size: usize,
     /// In the file. A reference of HDF5 1.12 may take a few bytes more.
     pub stored_size: usize,
-    pub content: Content,
+    pub content: PointerKind,
     inside: Inside,
 }
 
@@ -59,11 +59,11 @@ impl Element {
         let is = |other| h5!(api::H5Tequal(id, other)) == Ok(1);
         let (inside, content, stored_size) = match api::H5Tget_class(id) {
             H5T_STRING if h5!(api::H5Tis_variable_str(id))? > 0 => {
-                (Inside::Text, Content::VariableLength, STORED_POINTER)
+                (Inside::Text, PointerKind::VariableLength, STORED_POINTER)
             }
             H5T_VLEN => {
                 let base = base()?;
-                let content = base.content.max(Content::VariableLength);
+                let content = base.content.max(PointerKind::VariableLength);
                 (Inside::Sequence(base), content, STORED_POINTER)
             }
             H5T_ARRAY => {
@@ -81,10 +81,10 @@ impl Element {
                         return Err(Error::io("a member of its type lies outside the record"));
                     }
                     stored_size = (stored_size + member.stored_size).saturating_sub(member.size);
-                    members.extend((member.content != Content::Plain).then_some((offset, member)));
+                    members.extend((member.content != PointerKind::Plain).then_some((offset, member)));
                 }
                 let content = members.iter().map(|(_, member)| member.content).max();
-                (Inside::Members(members), content.unwrap_or(Content::Plain), stored_size)
+                (Inside::Members(members), content.unwrap_or(PointerKind::Plain), stored_size)
             }
             H5T_REFERENCE => {
                 let (kind, stored_size) = match size {
@@ -93,9 +93,9 @@ impl Element {
                     _ if size == std::mem::size_of::<H5R_ref_t>() => (Reference::Current, STORED_POINTER),
                     _ => return Err(Error::refused("it has references of no known kind")),
                 };
-                (Inside::Reference(kind), Content::References, stored_size)
+                (Inside::Reference(kind), PointerKind::References, stored_size)
             }
-            _ => (Inside::Nothing, Content::Plain, size),
+            _ => (Inside::Nothing, PointerKind::Plain, size),
         };
         Ok(Self { memory, size, stored_size, content, inside })
     }
@@ -111,7 +111,7 @@ impl Element {
         visit: &mut dyn FnMut(Reference, *mut u8) -> Result<()>,
     ) -> Result<usize> {
         let mut bytes = 0;
-        if self.content == Content::Plain {
+        if self.content == PointerKind::Plain {
             return Ok(bytes);
         }
         for n in 0..count {

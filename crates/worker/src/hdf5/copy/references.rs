@@ -127,7 +127,7 @@ impl Copier {
                 let itself = c".".as_ptr();
                 match h5_value!(H5Rget_type(reference)) {
                     H5R_type_t::H5R_DATASET_REGION2 => {
-                        let access = access_list(self.original.disks())?;
+                        let access = access_list(self.original.vfds())?;
                         let region = h5_id!(H5Ropen_region(reference, access.raw(), DEFAULT))?;
                         h5!(H5Rcreate_region(copy.raw(), itself, region.raw(), DEFAULT, &raw mut new))
                     }

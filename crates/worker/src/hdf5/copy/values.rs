@@ -15,7 +15,7 @@ use crate::hdf5::{Dataset, dataset, filters, heap_guard, space};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, cover};
 use h5fs_base::memory::zeroed;
-use h5fs_base::model::{Address, Content, Dataspace, MAX_CHUNK};
+use h5fs_base::model::{Address, Dataspace, MAX_CHUNK, PointerKind};
 
 /// The bytes that are aimed at in one read and write, variable-length data included.
 const BATCH: usize = 4 << 20;
@@ -57,7 +57,7 @@ impl Selected {
 fn plain_element(dataset: hid_t) -> Result<Element> {
     let element = Element::new(&h5_id!(api::H5Dget_type(dataset))?)?;
     match element.content {
-        Content::Plain => Ok(element),
+        PointerKind::Plain => Ok(element),
         _ => Err(Error::io("internal error: its elements are more than bytes")),
     }
 }
@@ -92,7 +92,7 @@ impl Copier {
         }
         let mut buffer = zeroed(count.saturating_mul(element.size as u64))?;
         let values = buffer.as_mut_ptr();
-        if element.content == Content::Plain {
+        if element.content == PointerKind::Plain {
             return read(values.cast()).and_then(|_| write(values.cast())).map(|_| buffer.len());
         }
         let pointed_to = heap_guard::guarded(|| {
@@ -116,14 +116,14 @@ impl Copier {
 
     pub fn copy_values(&mut self, original: &Dataset, slabs: &[Hyperslab]) -> Result<()> {
         let element = Element::new(&h5_id!(api::H5Dget_type(original.raw()))?)?;
-        if element.content == Content::References {
+        if element.content == PointerKind::References {
             self.use_format(self.base_format)?;
         }
         filters::prepare(original.layout());
         let copy = self.open_to_write(original.object().header()?.address)?;
         let most = (BATCH / element.size.max(1)).max(1) as u64;
         let (mut count, most) = match element.content {
-            Content::Plain => (most, most),
+            PointerKind::Plain => (most, most),
             _ => (1, most.min(MAX_VARIABLE)),
         };
         for slab in slabs {

@@ -2,7 +2,7 @@
 
 use h5fs_base::error::{Error, Result};
 use h5fs_store::journal::Superblock;
-use h5fs_store::source::Disk;
+use h5fs_store::source::VfdFile;
 
 /// The first bytes of files that are mistaken for HDF5, and what to tell their owners.
 const LOOKALIKES: [(&[u8], &str); 7] = [
@@ -16,12 +16,12 @@ const LOOKALIKES: [(&[u8], &str); 7] = [
 ];
 
 /// With `salvage`, a truncated file passes.
-pub(super) fn check(disk: &Disk, salvage: bool) -> Result<()> {
-    let len = disk.len();
-    let Some(superblock) = disk.superblock() else {
+pub(super) fn check(vfd: &VfdFile, salvage: bool) -> Result<()> {
+    let len = vfd.len();
+    let Some(superblock) = vfd.superblock() else {
         let mut start = vec![0; len.min(32) as usize];
-        disk.read(0, &mut start)?;
-        if let Some(inner) = Superblock::first(len, |offset, out| disk.read(offset, out))? {
+        vfd.read(0, &mut start)?;
+        if let Some(inner) = Superblock::first(len, |offset, out| vfd.read(offset, out))? {
             return Err(Error::invalid(format!(
                 "not an HDF5 file: it only has HDF5's signature inside, at byte {}; if it is an archive, unpack it first",
                 inner.offset

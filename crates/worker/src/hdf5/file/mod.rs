@@ -22,7 +22,7 @@ use super::{driver, filters};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Driver, Header};
-use h5fs_store::source::{Disk, Opener, remote};
+use h5fs_store::source::{Opener, VfdFile, remote};
 use paths::Paths;
 
 unsafe extern "C" {
@@ -41,8 +41,8 @@ pub struct File {
     pub(super) id: Id,
     /// Absolute. For a set of files, its first member.
     path: PathBuf,
-    disks: Arc<dyn Opener>,
-    first: Arc<Disk>,
+    vfds: Arc<dyn Opener>,
+    first: Arc<VfdFile>,
     is_set: bool,
     /// A path for each object, found when a reference first needs one.
     paths: Mutex<Option<Arc<Paths>>>,
@@ -51,13 +51,13 @@ pub struct File {
 impl File {
     /// Opens a file by an absolute path, trying each driver unless one is given.
     pub fn open(
-        disks: &Arc<dyn Opener>,
+        vfds: &Arc<dyn Opener>,
         path: &Path,
         driver: Option<Driver>,
         writable: bool,
     ) -> Result<Arc<Self>> {
         let single = match driver {
-            None | Some(Driver::Sec2) => Self::open_single(disks, path, writable),
+            None | Some(Driver::Sec2) => Self::open_single(vfds, path, writable),
             Some(_) => Err(Error::invalid("no set of files of that driver has this name")),
         };
         single.or_else(|error| {
@@ -66,13 +66,13 @@ impl File {
             let is_hopeless = || {
                 driver.is_none()
                     && remote::is_url(path)
-                    && !disks.open(path).is_ok_and(|disk| disk.superblock().is_some())
+                    && !vfds.open(path).is_ok_and(|vfd| vfd.superblock().is_some())
             };
             if writable || driver == Some(Driver::Sec2) || is_hopeless() {
                 return Err(error);
             }
-            match (sets::find(disks, path, driver), sets::absent_first(&**disks, path)) {
-                (Some(set), _) => Self::open_set(disks, &set),
+            match (sets::find(vfds, path, driver), sets::absent_first(&**vfds, path)) {
+                (Some(set), _) => Self::open_set(vfds, &set),
                 (None, Some(first)) => Err(Error::new(
                     error.kind(),
                     format!("{error}; if it is part of a set, {} is missing", first.display()),
@@ -82,26 +82,26 @@ impl File {
         })
     }
 
-    fn open_single(disks: &Arc<dyn Opener>, path: &Path, writable: bool) -> Result<Arc<Self>> {
-        let first = disks.open(path)?;
-        diagnosis::check(&first, disks.salvages())?;
+    fn open_single(vfds: &Arc<dyn Opener>, path: &Path, writable: bool) -> Result<Arc<Self>> {
+        let first = vfds.open(path)?;
+        diagnosis::check(&first, vfds.salvages())?;
         let flags = if writable { H5F_ACC_RDWR } else { H5F_ACC_RDONLY };
-        let id = with_access_list(disks, |access| open(path, flags, access))?;
-        Ok(Self::new(id, path, disks, first, false))
+        let id = with_access_list(vfds, |access| open(path, flags, access))?;
+        Ok(Self::new(id, path, vfds, first, false))
     }
 
-    fn open_set(disks: &Arc<dyn Opener>, set: &sets::Set) -> Result<Arc<Self>> {
-        let opened = open(&set.name, H5F_ACC_RDONLY, &set.access_list(disks)?);
-        let id = set.check_members(&**disks, opened.as_ref().ok()).and(opened)?;
-        let first = disks.open(&set.first)?;
-        Ok(Self::new(id, &set.first, disks, first, true))
+    fn open_set(vfds: &Arc<dyn Opener>, set: &sets::Set) -> Result<Arc<Self>> {
+        let opened = open(&set.name, H5F_ACC_RDONLY, &set.access_list(vfds)?);
+        let id = set.check_members(&**vfds, opened.as_ref().ok()).and(opened)?;
+        let first = vfds.open(&set.first)?;
+        Ok(Self::new(id, &set.first, vfds, first, true))
     }
 
-    fn new(id: Id, path: &Path, disks: &Arc<dyn Opener>, first: Arc<Disk>, is_set: bool) -> Arc<Self> {
+    fn new(id: Id, path: &Path, vfds: &Arc<dyn Opener>, first: Arc<VfdFile>, is_set: bool) -> Arc<Self> {
         Arc::new(Self {
             id,
             path: path.to_owned(),
-            disks: disks.clone(),
+            vfds: vfds.clone(),
             first,
             is_set,
             paths: Mutex::default(),
@@ -112,17 +112,17 @@ impl File {
         &self.path
     }
 
-    pub(super) fn disks(&self) -> &Arc<dyn Opener> {
-        &self.disks
+    pub(super) fn vfds(&self) -> &Arc<dyn Opener> {
+        &self.vfds
     }
 
     /// The file that holds the superblock.
-    pub fn first_disk(&self) -> &Arc<Disk> {
+    pub fn first_vfd(&self) -> &Arc<VfdFile> {
         &self.first
     }
 
     /// The one file in which addresses are offsets, unless this is a set.
-    pub fn disk(&self) -> Option<&Arc<Disk>> {
+    pub fn vfd(&self) -> Option<&Arc<VfdFile>> {
         (!self.is_set).then_some(&self.first)
     }
 
@@ -212,18 +212,18 @@ fn limit_metadata_cache(access: &Id) -> Result<()> {
     h5!(api::H5Pset_mdc_config(access.raw(), &config)).map(drop)
 }
 
-pub(super) fn access_list(disks: &Arc<dyn Opener>) -> Result<Id> {
+pub(super) fn access_list(vfds: &Arc<dyn Opener>) -> Result<Id> {
     let access = plain_access_list()?;
-    driver::select(&access, disks, false)?;
+    driver::select(&access, vfds, false)?;
     Ok(access)
 }
 
 /// As [`access_list`], but one list serves again and again. Making one costs as much as opening a small file.
-fn with_access_list<T>(disks: &Arc<dyn Opener>, work: impl FnOnce(&Id) -> Result<T>) -> Result<T> {
+fn with_access_list<T>(vfds: &Arc<dyn Opener>, work: impl FnOnce(&Id) -> Result<T>) -> Result<T> {
     static SPARE: Mutex<Option<Id>> = Mutex::new(None);
     let spare = SPARE.lock().take();
     let access = spare.map_or_else(plain_access_list, Ok)?;
-    driver::select(&access, disks, false)?;
+    driver::select(&access, vfds, false)?;
     let outcome = work(&access);
     *SPARE.lock() = Some(access);
     outcome

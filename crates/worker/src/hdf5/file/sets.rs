@@ -13,7 +13,7 @@ use crate::hdf5::call::Id;
 use crate::hdf5::{api, driver};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Driver;
-use h5fs_store::source::{Disk, Opener};
+use h5fs_store::source::{Opener, VfdFile};
 
 /// The member with the superblock comes first.
 const SPLIT_ENDINGS: [&str; 2] = ["-m.h5", "-r.h5"];
@@ -87,26 +87,25 @@ impl Pattern {
 }
 
 /// The set that `path` names, trying the drivers in h5dump's order.
-pub(super) fn find(disks: &Arc<dyn Opener>, path: &Path, only: Option<Driver>) -> Option<Set> {
+pub(super) fn find(vfds: &Arc<dyn Opener>, path: &Path, only: Option<Driver>) -> Option<Set> {
     let allowed = |driver| only.is_none_or(|only| only == driver);
     let family = || {
         let pattern = Pattern::guesses(path).into_iter().find(|pattern| {
             // Neither an ordinary file nor a truncated one is a family, whatever digits its name has.
-            let continues = |disk: Arc<Disk>| {
-                disk.superblock()
-                    .is_some_and(|superblock| superblock.end_of_file.is_some_and(|end| end > disk.len()))
-                    && (pattern.member(0) != path || disks.open(&pattern.member(1)).is_ok())
+            let continues = |vfd: Arc<VfdFile>| {
+                vfd.superblock()
+                    .is_some_and(|superblock| superblock.end_of_file.is_some_and(|end| end > vfd.len()))
+                    && (pattern.member(0) != path || vfds.open(&pattern.member(1)).is_ok())
             };
-            disks.open(&pattern.member(0)).is_ok_and(|disk| {
-                only.is_some() || continues(disk) || names_family(disks, &pattern.member(0))
-            })
+            vfds.open(&pattern.member(0))
+                .is_ok_and(|vfd| only.is_some() || continues(vfd) || names_family(vfds, &pattern.member(0)))
         })?;
         Some(Set { name: pattern.printf(), first: pattern.member(0), members: Members::Family(pattern) })
     };
     let by_ending = |endings: &[&str], members| {
         let (stem, first) = stems(path, endings)
             .map(|stem| (stem, path_of(&[stem, endings[0].as_bytes()])))
-            .find(|(_, first)| disks.open(first).is_ok_and(|disk| disk.superblock().is_some()))?;
+            .find(|(_, first)| vfds.open(first).is_ok_and(|vfd| vfd.superblock().is_some()))?;
         Some(Set { name: path_of(&[stem]), first, members })
     };
     (allowed(Driver::Family).then(family).flatten())
@@ -121,16 +120,16 @@ fn stems<'a>(path: &'a Path, endings: &[&str]) -> impl Iterator<Item = &'a [u8]>
 
 /// Whether a file says that it begins a family. In newer formats only the library can tell, by its error on
 /// opening the file alone.
-fn names_family(disks: &Arc<dyn Opener>, path: &Path) -> bool {
-    let in_superblock = disks.open(path).ok().and_then(|disk| disk.superblock()?.driver);
+fn names_family(vfds: &Arc<dyn Opener>, path: &Path) -> bool {
+    let in_superblock = vfds.open(path).ok().and_then(|vfd| vfd.superblock()?.driver);
     in_superblock == Some(*b"NCSAfami")
-        || File::open_single(disks, path, false)
+        || File::open_single(vfds, path, false)
             .is_err_and(|error| error.to_string().contains("family driver"))
 }
 
 /// The member with the superblock, if `path` seems to name a set that lacks it.
-pub(super) fn absent_first(disks: &dyn Opener, path: &Path) -> Option<PathBuf> {
-    let is_fragment = |path: &Path| disks.open(path).is_ok_and(|disk| disk.superblock().is_none());
+pub(super) fn absent_first(vfds: &dyn Opener, path: &Path) -> Option<PathBuf> {
+    let is_fragment = |path: &Path| vfds.open(path).is_ok_and(|vfd| vfd.superblock().is_none());
     let families = Pattern::guesses(path).into_iter().map(|pattern| (pattern.member(0), pattern.member(1)));
     let others = [&MULTI_ENDINGS[..], &SPLIT_ENDINGS].into_iter().flat_map(|endings| {
         stems(path, endings)
@@ -138,7 +137,7 @@ pub(super) fn absent_first(disks: &dyn Opener, path: &Path) -> Option<PathBuf> {
     });
     families
         .chain(others)
-        .find(|(first, second)| disks.open(first).is_err() && is_fragment(second))
+        .find(|(first, second)| vfds.open(first).is_err() && is_fragment(second))
         .map(|(first, _)| first)
 }
 
@@ -163,9 +162,9 @@ fn endings_in_use(file: &Id) -> Result<Vec<&'static str>> {
 
 impl Set {
     /// libhdf5 would call a set with a missing member truncated, or open it and fail later.
-    pub fn check_members(&self, disks: &dyn Opener, opened: Option<&Id>) -> Result<()> {
+    pub fn check_members(&self, vfds: &dyn Opener, opened: Option<&Id>) -> Result<()> {
         let open = |member: &Path| {
-            disks.open(member).map_err(|error| error.about(format_args!("member {}", member.display())))
+            vfds.open(member).map_err(|error| error.about(format_args!("member {}", member.display())))
         };
         let endings = match &self.members {
             Members::Split => SPLIT_ENDINGS.to_vec(),
@@ -187,9 +186,9 @@ impl Set {
         endings.iter().try_for_each(|ending| open(&path_of(&[stem, ending.as_bytes()])).map(drop))
     }
 
-    pub fn access_list(&self, disks: &Arc<dyn Opener>) -> Result<Id> {
+    pub fn access_list(&self, vfds: &Arc<dyn Opener>) -> Result<Id> {
         let (access, member) = (plain_access_list()?, plain_access_list()?);
-        driver::select(&member, disks, true)?;
+        driver::select(&member, vfds, true)?;
         let (list, each) = (access.raw(), member.raw());
         // These drivers would sieve, which h5fs's own does more safely.
         h5!(api::H5Pset_sieve_buf_size(list, 0))?;

@@ -69,17 +69,17 @@ fn null_if_removed(file: &Arc<File>, target: Option<Address>, error: Error) -> R
 
 /// An old region reference names an object of the global heap, which starts with the dataset's address.
 pub fn target_of_region(file: &File, reference: &[u8]) -> Option<Address> {
-    let disk = file.disk().filter(|_| !file.has_cache_image())?;
+    let vfd = file.vfd().filter(|_| !file.has_cache_image())?;
     let (collection, index) = reference.split_at_checked(OBJECT)?;
-    let offset = disk.superblock()?.offset.checked_add(number(collection))?;
-    let collection = Collection::read(disk, offset).ok()??;
+    let offset = vfd.superblock()?.offset.checked_add(number(collection))?;
+    let collection = Collection::read(vfd, offset).ok()??;
     Some(Address(number(collection.object(number(index))?.get(..OBJECT)?)))
 }
 
 /// # Safety
 /// `reference` is as the library filled it in.
 unsafe fn current(file: &Arc<File>, reference: *mut H5R_ref_t, address: Option<Address>) -> Result<Value> {
-    let access = access_list(file.disks())?;
+    let access = access_list(file.vfds())?;
     // SAFETY: the reference is valid, and `sized_string` gives room for `size` bytes.
     let name = sized_string(|name, size| h5!(unsafe { H5Rget_file_name(reference, name, size) }))?;
     let elsewhere =

@@ -10,7 +10,7 @@ use crate::view::parse::number::{parse_integer, parse_rounded_float, store_integ
 use crate::view::parse::time::{DateFormat, store_exact_time, tick_of};
 use crate::view::value::is_string;
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_base::model::{Class, Datatype, Elements, Heap, rehome};
+use h5fs_base::model::{Class, Datatype, Elements, Heap, relocate};
 
 impl Notation {
     /// `out` is one element of zeros. A fraction is rounded to the nearest float, and a missing value is NaN or NaT.
@@ -64,7 +64,7 @@ impl Notation {
         };
         let mut element = Elements::default();
         push(&value, datatype, &mut element)?;
-        rehome(datatype, &mut element.bytes, &element.heap, heap);
+        relocate(datatype, &mut element.bytes, &element.heap, heap);
         out.copy_from_slice(&element.bytes);
         Ok(())
     }

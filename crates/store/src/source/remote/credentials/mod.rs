@@ -16,8 +16,8 @@ use object_store::client::HttpRequest;
 use url::Url;
 pub(super) use web::Login;
 
-use super::address::{Address, Scheme};
-use super::bucket::{Client, Connector};
+use super::address::{SafeUrl, Scheme};
+use super::bucket::{BucketClient, Connector};
 use super::headers::text;
 
 pub(super) const IN_THE_CLEAR: &str =
@@ -54,12 +54,12 @@ type Made<T> = Result<T, String>;
 /// Builds the client for a bucket, without a request. `region` is where S3 has said that the bucket is, and `account`
 /// the Azure account that a URL has named.
 pub fn connect(
-    address: &Address,
+    address: &SafeUrl,
     region: Option<&str>,
     account: Option<&Url>,
     credentials: Credentials,
     connector: Connector,
-) -> Made<Arc<dyn Client>> {
+) -> Made<Arc<dyn BucketClient>> {
     Ok(match address.scheme() {
         Scheme::Google => Arc::new(google::connect(address.bucket(), credentials, connector)?),
         Scheme::Azure => Arc::new(azure::connect(address.bucket(), account, credentials, connector)?),

@@ -23,7 +23,7 @@ pub struct Login {
     /// By host, which keeps a cookie from its domain's other hosts. `None` if cookies are refused.
     cookies: Option<Mutex<HashMap<String, CookieStore>>>,
     /// Held by the request that is logging in.
-    pub turn: tokio::sync::Mutex<()>,
+    pub lock: tokio::sync::Mutex<()>,
 }
 
 /// With the port, unless that is the scheme's usual one.
@@ -61,7 +61,7 @@ impl Login {
             token: variable("H5FS_BEARER_TOKEN").zip(token_host).filter(|_| is_allowed),
             netrc: if is_allowed { read_netrc() } else { Ok(HashMap::new()) },
             cookies: is_allowed.then(Mutex::default),
-            turn: Default::default(),
+            lock: Default::default(),
         }
     }
 

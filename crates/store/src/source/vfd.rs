@@ -4,16 +4,16 @@ use std::fs::TryLockError;
 use std::time::SystemTime;
 
 use super::fetch::Fetcher;
-use super::{Identity, Source};
+use super::{FileIdentity, Source};
 use crate::journal::Superblock;
 use h5fs_base::error::{Error, Result};
 
-pub struct Disk {
+pub struct VfdFile {
     source: Box<dyn Source>,
     superblock: Option<Superblock>,
 }
 
-impl Disk {
+impl VfdFile {
     pub fn new(source: impl Source + 'static, superblock: Option<Superblock>) -> Self {
         Self { source: Box::new(source), superblock }
     }
@@ -27,7 +27,7 @@ impl Disk {
         self.source.fetcher()
     }
 
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> FileIdentity {
         self.source.version().identity
     }
 

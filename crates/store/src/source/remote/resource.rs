@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::address::{Address, is_url};
+use super::address::{SafeUrl, is_url};
+use super::expiring::{Expiring, LIFETIME};
 use super::failure::{Answer, Failure, persist};
-use super::fresh::{Fresh, LIFETIME};
-use super::object::{FIRST_BYTES, Found, Object};
+use super::object::{FIRST_BYTES, RemoteObject, Resolved};
 use super::requests::{Requests, receive, sample};
 use super::servers::Servers;
-use super::store::{Listed, Reply, Server, Store};
+use super::store::{Child, Origin, Reply, Store};
 use crate::source::fetch::BLOCK;
 use h5fs_base::error::{Error, Result};
 
@@ -26,11 +26,11 @@ const LIMITED_LIFETIME: Duration = Duration::from_secs(10);
 /// How many seconds an object may take to stop changing, on a server whose versions tell only the second.
 const MAX_SETTLING: u32 = 3;
 
-pub struct Place {
-    pub(super) address: Address,
+pub struct Resource {
+    pub(super) address: SafeUrl,
     pub(super) servers: Arc<Servers>,
-    pub(super) server: Arc<Server>,
-    found: Fresh<Found>,
+    pub(super) server: Arc<Origin>,
+    found: Expiring<Resolved>,
 }
 
 /// Whether a path is the URL of a folder. It fails if nothing is there.
@@ -38,23 +38,23 @@ pub fn is_folder(servers: &Arc<Servers>, path: &Path) -> Result<bool> {
     if !is_url(path) {
         return Ok(false);
     }
-    let place = Place::at(servers, path)?;
+    let resource = Resource::at(servers, path)?;
     // A slash at the end prefers a folder to an object of the same name. A web server's root always has one.
-    let has_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/") && !place.address.key.is_empty();
-    if has_slash && place.has_folder()? {
+    let has_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/") && !resource.address.key.is_empty();
+    if has_slash && resource.has_folder()? {
         return Ok(true);
     }
-    Ok(matches!(place.find()?, Found::Folder))
+    Ok(matches!(resource.find()?, Resolved::Folder))
 }
 
-impl Place {
+impl Resource {
     /// The place for a URL. This makes no request.
     pub fn at(servers: &Arc<Servers>, path: &Path) -> Result<Arc<Self>> {
-        Address::of(path).map(|address| Self::of(servers, address))
+        SafeUrl::of(path).map(|address| Self::of(servers, address))
     }
 
-    pub(super) fn of(servers: &Arc<Servers>, address: Address) -> Arc<Self> {
-        let found = servers.places.lock().get_or_insert_ref(&address, || Fresh::new(true)).clone();
+    pub(super) fn of(servers: &Arc<Servers>, address: SafeUrl) -> Arc<Self> {
+        let found = servers.resources.lock().get_or_insert_ref(&address, || Expiring::new(true)).clone();
         Arc::new(Self { servers: servers.clone(), server: servers.of(&address), address, found })
     }
 
@@ -70,37 +70,37 @@ impl Place {
 
     /// What is at this URL, as of one [lifetime](Self::lifetime) ago at most unless the server is slow. An object's first block is fetched
     /// too, as the caller is about to open it.
-    pub fn find(&self) -> Result<Found> {
+    pub fn find(&self) -> Result<Resolved> {
         Ok(self.answer(BLOCK)??)
     }
 
     /// As [`find`](Self::find), but of an object only enough is fetched to tell its kind.
-    pub fn glance(&self) -> Result<Found> {
+    pub fn probe(&self) -> Result<Resolved> {
         Ok(self.answer(FIRST_BYTES)??)
     }
 
-    /// Starts on what [`glance`](Self::glance) will need.
+    /// Starts on what [`probe`](Self::probe) will need.
     pub fn prepare(&self) {
         let _ = self.renew(1, FIRST_BYTES);
     }
 
-    pub fn object(&self) -> Result<Arc<Object>> {
+    pub fn object(&self) -> Result<Arc<RemoteObject>> {
         match self.find()? {
-            Found::Object(object) => Ok(object),
-            Found::Folder => Err(Error::invalid("is a directory")),
+            Resolved::Object(object) => Ok(object),
+            Resolved::Folder => Err(Error::invalid("is a directory")),
         }
     }
 
     /// The object that was last seen here. This makes no request.
-    pub fn last_object(&self) -> Option<Arc<Object>> {
-        if let Ok(Found::Object(object)) = self.found.last()? { Some(object) } else { None }
+    pub fn last_object(&self) -> Option<Arc<RemoteObject>> {
+        if let Ok(Resolved::Object(object)) = self.found.last()? { Some(object) } else { None }
     }
 
-    pub(super) fn last_answer(&self) -> Option<Answer<Found>> {
+    pub(super) fn last_answer(&self) -> Option<Answer<Resolved>> {
         self.found.last()
     }
 
-    pub(super) fn answer(&self, head: u64) -> Result<Answer<Found>> {
+    pub(super) fn answer(&self, head: u64) -> Result<Answer<Resolved>> {
         loop {
             self.renew(1, head)?;
             if let Some(answer) = self.found.wait(self.lifetime())? {
@@ -114,34 +114,34 @@ impl Place {
         match self.found.last() {
             Some(Err(failure)) if failure.may_pass() => LIFETIME,
             _ if self.server.store.is_limited() => LIMITED_LIFETIME,
-            Some(Ok(Found::Object(object))) => (object.age() / SHARE_OF_AGE).clamp(LIFETIME, MAX_LIFETIME),
+            Some(Ok(Resolved::Object(object))) => (object.age() / SHARE_OF_AGE).clamp(LIFETIME, MAX_LIFETIME),
             _ => LIFETIME,
         }
     }
 
     /// Asks again in the background, if the answer is close to `lifetimes` old.
     pub(super) fn renew(&self, lifetimes: u32, head: u64) -> Result<()> {
-        self.found.forget_if(|found| matches!(found, Found::Object(object) if object.has_changed()));
+        self.found.forget_if(|found| matches!(found, Resolved::Object(object) if object.has_changed()));
         let ask = |known| look(self.server.clone(), self.address.clone(), known, head);
         self.found.renew(&self.server.transport, self.lifetime() * lifetimes * 3 / 4, ask)
     }
 
     /// Updates the cached answer from a folder's listing, which can save a request.
-    pub(super) fn learn(&self, listed: &Listed) {
+    pub(super) fn learn(&self, listed: &Child) {
         match (listed, self.last_object()) {
-            (Listed::Folder, _) => self.found.set(Found::Folder),
-            (Listed::Object(Some(version)), Some(known)) if known.is(version) => {
-                self.found.set(Found::Object(known))
+            (Child::Folder, _) => self.found.set(Resolved::Folder),
+            (Child::Object(Some(version)), Some(known)) if known.is(version) => {
+                self.found.set(Resolved::Object(known))
             }
-            (Listed::Object(Some(_)), _) => self.found.forget_if(|_| true),
-            (Listed::Object(None), _) => {}
+            (Child::Object(Some(_)), _) => self.found.forget_if(|_| true),
+            (Child::Object(None), _) => {}
         }
     }
 
     /// Whether there is a folder of this name, even if there is an object too.
     fn has_folder(&self) -> Result<bool> {
         let (server, address) = (self.server.clone(), self.address.clone());
-        let exists = Fresh::new(false);
+        let exists = Expiring::new(false);
         exists.renew(&self.server.transport, LIFETIME, |_| async move {
             persist(|| server.store.has_folder(&address)).await
         })?;
@@ -155,32 +155,32 @@ pub(super) fn is_name(name: &str) -> bool {
 
 /// Asks the server what is at `address`, and fetches a new object's first `head` bytes. An object wins over a folder of
 /// the same name, unless it is empty: some tools mark folders with empty objects.
-async fn look(server: Arc<Server>, address: Address, known: Option<Found>, head: u64) -> Answer<Found> {
+async fn look(server: Arc<Origin>, address: SafeUrl, known: Option<Resolved>, head: u64) -> Answer<Resolved> {
     let store = &server.store;
-    let known = if let Some(Found::Object(object)) = known { Some(object) } else { None };
+    let known = if let Some(Resolved::Object(object)) = known { Some(object) } else { None };
     let object = persist(|| look_for_object(&server, &address, known.as_ref(), head)).await;
     let may_be_folder = match &object {
         Ok(object) => object.stamp().len == 0,
-        Err(Failure::Folder) => return Ok(Found::Folder),
+        Err(Failure::Folder) => return Ok(Resolved::Folder),
         Err(failure) => failure.is_denial(),
     };
     if may_be_folder && !store.tells_folders() {
         match persist(|| store.has_folder(&address)).await {
-            Ok(true) => return Ok(Found::Folder),
+            Ok(true) => return Ok(Resolved::Folder),
             // A server that refuses to list has no folders.
             Err(failure) if failure.may_pass() || failure.status().is_none() => return Err(failure),
             _ => {}
         }
     }
-    object.map(Found::Object)
+    object.map(Resolved::Object)
 }
 
 async fn look_for_object(
-    server: &Arc<Server>,
-    address: &Address,
-    known: Option<&Arc<Object>>,
+    server: &Arc<Origin>,
+    address: &SafeUrl,
+    known: Option<&Arc<RemoteObject>>,
     head: u64,
-) -> Answer<Arc<Object>> {
+) -> Answer<Arc<RemoteObject>> {
     let head = if known.is_some() { 1 } else { head };
     let mut reply = get_head(&*server.store, address, head).await?;
     // An unsettled version may come to stand for other bytes. It no longer can once it has lasted a second.
@@ -193,7 +193,7 @@ async fn look_for_object(
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
         let earlier = std::mem::replace(&mut reply, get_head(&*server.store, address, head).await?);
-        reply.is_unsettled &= earlier.version.essence() != reply.version.essence();
+        reply.is_unsettled &= earlier.version.comparison_key() != reply.version.comparison_key();
     }
     let version = reply.version.clone();
     let (mut bytes, mut rest) = (Vec::new(), 0..head);
@@ -207,11 +207,14 @@ async fn look_for_object(
     let sample = sample(server, address, &version).await?;
     Ok(match known {
         Some(known) if known.confirm(&version, sample) => known.clone(),
-        _ => Arc::new(Object::new(Requests::new(address.clone(), server.clone(), version, sample), &bytes)),
+        _ => Arc::new(RemoteObject::new(
+            Requests::new(address.clone(), server.clone(), version, sample),
+            &bytes,
+        )),
     })
 }
 
-async fn get_head(store: &dyn Store, address: &Address, len: u64) -> Answer<Reply> {
+async fn get_head(store: &dyn Store, address: &SafeUrl, len: u64) -> Answer<Reply> {
     match store.get(address, Some(0..len), None).await {
         Err(Failure::Empty) => match store.get(address, None, None).await? {
             reply if reply.version.len > 0 => Err(Failure::IgnoresRanges),

@@ -9,7 +9,7 @@ use std::fs;
 
 use nix::time::{ClockId, clock_gettime};
 
-use super::callers::{Stat, process_of};
+use super::callers::{ProcStat, process_of};
 use super::procfs;
 
 /// The unit of start times in /proc, `USER_HZ`.
@@ -17,7 +17,7 @@ const TICKS_PER_SECOND: u64 = 100;
 
 /// The process that opened a file, and when.
 #[derive(Clone, Copy, Debug)]
-pub struct Opener {
+pub struct OpeningProcess {
     pub process: u32,
     ticks: u64,
     newest_process: Option<u32>,
@@ -28,7 +28,7 @@ fn newest_process() -> Option<u32> {
     fs::read_to_string("/proc/loadavg").ok()?.split_ascii_whitespace().nth(4)?.parse().ok()
 }
 
-impl Opener {
+impl OpeningProcess {
     /// `None` for a thread that cannot be seen from here.
     pub fn of(thread: u32) -> Option<Self> {
         let now = std::time::Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
@@ -47,7 +47,7 @@ impl Opener {
         }
         let mut later = procfs::processes()
             .filter(|it| !others.contains(it))
-            .filter(|&it| Stat::of(it).is_some_and(|stat| stat.started >= self.ticks));
+            .filter(|&it| ProcStat::of(it).is_some_and(|stat| stat.started >= self.ticks));
         // A descriptor that closes on `exec` was not meant for the child, such as a worker of a pool, that has it.
         later.any(|process| writers_in(process, name, inode).any(|flags| flags & libc::O_CLOEXEC == 0))
     }

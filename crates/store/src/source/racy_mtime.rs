@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 /// Linux before 6.13 stamps files with a clock that ticks up to 10 ms apart.
 const FINE_TICK: Duration = Duration::from_millis(11);
 /// A time further ahead of this machine's clock was set on purpose, and is not a file server's present.
-const GREATEST_SKEW: Duration = Duration::from_secs(60);
+const MAX_SKEW: Duration = Duration::from_secs(60);
 
 /// How long from `now` another change might leave a file's times as they are.
 ///
@@ -22,7 +22,7 @@ pub fn remaining(modified: SystemTime, changed_nanos: i64, now: SystemTime) -> D
     };
     match now.duration_since(modified) {
         Ok(age) => tick.saturating_sub(age),
-        Err(ahead) if tick > FINE_TICK && ahead.duration() < GREATEST_SKEW => tick,
+        Err(ahead) if tick > FINE_TICK && ahead.duration() < MAX_SKEW => tick,
         Err(_) => Duration::ZERO,
     }
 }

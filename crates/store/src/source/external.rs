@@ -10,7 +10,7 @@ use h5fs_base::platform::paths;
 const MAX_SYMLINKS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum Allow {
     None,
     /// In or below the mounted file's folder, and not hidden.
     Beside,
@@ -20,11 +20,11 @@ pub enum Reach {
 }
 
 #[derive(Clone, Debug)]
-pub struct Reaches {
+pub struct ExternalPolicy {
     /// For external links and virtual sources, which have to be HDF5 files.
-    pub linked: Reach,
+    pub linked: Allow,
     /// For external raw storage, which can name any file at all.
-    pub raw: Reach,
+    pub raw: Allow,
     /// The mount point, which paths must not enter: h5fs would wait for its own answer.
     pub mount_point: Option<PathBuf>,
     /// Whether a file that is cut off is opened all the same.
@@ -33,13 +33,13 @@ pub struct Reaches {
     pub peek: bool,
 }
 
-impl Default for Reaches {
+impl Default for ExternalPolicy {
     fn default() -> Self {
-        Self { linked: Reach::Visible, raw: Reach::Beside, mount_point: None, salvage: false, peek: false }
+        Self { linked: Allow::Visible, raw: Allow::Beside, mount_point: None, salvage: false, peek: false }
     }
 }
 
-impl Reaches {
+impl ExternalPolicy {
     /// `realpath` of an absolute path. Fails with EBUSY if it leads through the mount point.
     pub fn real_path(&self, path: &Path) -> Result<PathBuf> {
         // Most paths are real already, and each request for a file in a folder checks several.
@@ -75,7 +75,7 @@ impl Reaches {
     }
 }
 
-impl Reach {
+impl Allow {
     /// Fails with EACCES unless a file may be opened. `is_beside` means in or below the mounted file's folder.
     pub(super) fn check(self, is_beside: bool, is_hidden: bool) -> Result<()> {
         let refusal = match self {

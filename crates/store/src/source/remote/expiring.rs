@@ -22,7 +22,7 @@ const MAX_CONFIRMATION: Duration = Duration::from_secs(1);
 
 /// Clones share the answer.
 #[derive(Clone)]
-pub struct Fresh<T>(Arc<Shared<T>>);
+pub struct Expiring<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
     state: Mutex<State<T>>,
@@ -38,7 +38,7 @@ struct State<T> {
     outlives: bool,
 }
 
-impl<T: Clone + Send + 'static> Fresh<T> {
+impl<T: Clone + Send + 'static> Expiring<T> {
     /// With `outlives`, an old answer stands in while the server is slow or away.
     pub fn new(outlives: bool) -> Self {
         let state = State { known: None, asked: None, is_cut_off: false, outlives };

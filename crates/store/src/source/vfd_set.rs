@@ -8,43 +8,46 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqC
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use super::external::{is_hidden, is_in_store};
 use super::journalled::Journalled;
-use super::reach::{is_hidden, is_in_store};
-use super::remote::{self, Objects};
+use super::remote::{self, RemoteObjects};
 use super::streamed::Streamed;
-use super::{Context, Disk, Identity, LocalFile, Reach, Reaches, SharedJournal, Stamp, State, is_passing};
+use super::{
+    Allow, ExternalPolicy, FileIdentity, LocalFile, SharedJournal, SourceContext, SourceState, Stamp,
+    VfdFile, is_passing,
+};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::read_access::ReadAccess;
 use h5fs_base::sync::Mutex;
 
 static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
 
-pub struct Disks {
+pub struct VfdSet {
     number: u64,
-    context: Arc<Context>,
-    reaches: Reaches,
+    context: Arc<SourceContext>,
+    policy: ExternalPolicy,
     /// Known once the mounted file is open. Until then, only it and the other members of its set are asked for.
-    home: OnceLock<Home>,
+    main_file: OnceLock<MainFile>,
     /// Taken by the first file that is opened.
     journal: Mutex<Option<SharedJournal>>,
     /// All that have been opened. Only some have a descriptor at any time.
-    open: Mutex<HashMap<Identity, Arc<Disk>>>,
+    open: Mutex<HashMap<FileIdentity, Arc<VfdFile>>>,
     has_swmr_writer: AtomicBool,
     /// The file that has the journal.
-    written: OnceLock<Identity>,
+    written: OnceLock<FileIdentity>,
     flushed_at: AtomicU64,
     /// Every path that was tried, and what it held. An absent one may appear later.
     watched: Mutex<HashMap<PathBuf, Option<Stamp>>>,
     /// The files of external raw storage whose stamps have been given time to settle (see `settling`).
-    settled: Mutex<HashSet<Identity>>,
+    settled: Mutex<HashSet<FileIdentity>>,
     /// `Some` if the files are objects on a server. The first path that is opened decides whether all are URLs, or
     /// none.
-    objects: OnceLock<Option<Objects>>,
-    state: Arc<State>,
+    objects: OnceLock<Option<RemoteObjects>>,
+    state: Arc<SourceState>,
 }
 
 /// The mounted file.
-struct Home {
+struct MainFile {
     /// Its folder, before and after symlinks are resolved.
     named: PathBuf,
     real: PathBuf,
@@ -62,13 +65,17 @@ fn beside(from: &Path, named: &Path) -> PathBuf {
     from.parent().unwrap_or(from).join(relative)
 }
 
-impl Disks {
-    pub fn new(context: &Arc<Context>, reaches: Reaches, journal: Option<SharedJournal>) -> Arc<Self> {
+impl VfdSet {
+    pub fn new(
+        context: &Arc<SourceContext>,
+        policy: ExternalPolicy,
+        journal: Option<SharedJournal>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             number: NEXT_NUMBER.fetch_add(1, Relaxed),
             context: context.clone(),
-            reaches,
-            home: OnceLock::new(),
+            policy,
+            main_file: OnceLock::new(),
             journal: Mutex::new(journal),
             open: Mutex::default(),
             has_swmr_writer: false.into(),
@@ -92,27 +99,27 @@ impl Disks {
     }
 
     /// A file that has been opened.
-    pub fn get(&self, identity: Identity) -> Option<Arc<Disk>> {
+    pub fn get(&self, identity: FileIdentity) -> Option<Arc<VfdFile>> {
         self.open.lock().get(&identity).cloned()
     }
 
     /// Whether a truncated file is to be opened.
     pub fn salvages(&self) -> bool {
-        self.reaches.salvage
+        self.policy.salvage
     }
 
     /// Applies `external=` to every file from now on.
     pub fn confine(&self, mounted: &Path) -> Result<()> {
-        let real = if self.are_remote() { mounted.to_owned() } else { self.reaches.real_path(mounted)? };
+        let real = if self.are_remote() { mounted.to_owned() } else { self.policy.real_path(mounted)? };
         let [named, real] = [mounted, &real].map(|path| path.parent().unwrap_or(path).to_owned());
-        let access = self.open.lock().values().map(|disk| disk.source().version().access).collect();
-        self.home.get_or_init(|| Home { named, real, access });
+        let access = self.open.lock().values().map(|vfd| vfd.source().version().access).collect();
+        self.main_file.get_or_init(|| MainFile { named, real, access });
         Ok(())
     }
 
     /// Who may read the mounted file, with all members of its set.
     pub fn access(&self) -> ReadAccess {
-        self.home.get().map_or(ReadAccess::Owner, |home| home.access)
+        self.main_file.get().map_or(ReadAccess::Owner, |main_file| main_file.access)
     }
 
     /// Who may read all the files that have been looked at so far.
@@ -120,7 +127,7 @@ impl Disks {
         self.watched.lock().values().flatten().map(|stamp| stamp.access).collect()
     }
 
-    fn objects(&self) -> Option<&Objects> {
+    fn objects(&self) -> Option<&RemoteObjects> {
         self.objects.get()?.as_ref()
     }
 
@@ -131,7 +138,7 @@ impl Disks {
 
     /// Makes sure that objects on a server were lately seen to be unchanged. Otherwise this state is stale.
     pub fn confirm(&self) -> Result<()> {
-        self.objects().map_or(Ok(()), Objects::confirm)
+        self.objects().map_or(Ok(()), RemoteObjects::confirm)
     }
 
     /// Notes that bytes which libhdf5 asked for could not be had, and stops this thread's request.
@@ -153,14 +160,14 @@ impl Disks {
     }
 
     /// Opens an HDF5 file, or shares it if it is open.
-    pub fn open(&self, path: &Path) -> Result<Arc<Disk>> {
+    pub fn open(&self, path: &Path) -> Result<Arc<VfdFile>> {
         if let Some(objects) =
-            self.objects.get_or_init(|| Objects::around(&self.context.servers, path, &self.state))
+            self.objects.get_or_init(|| RemoteObjects::around(&self.context.servers, path, &self.state))
         {
-            // `Objects` itself keeps links within the folder, so only `external=none` is left to check.
-            let may_link = self.home.get().map_or(Ok(()), |_| self.reaches.linked.check(true, false));
-            let disk = objects.open(path, may_link)?;
-            return Ok(self.open.lock().entry(disk.identity()).or_insert(disk.into()).clone());
+            // `RemoteObjects` itself keeps links within the folder, so only `external=none` is left to check.
+            let may_link = self.main_file.get().map_or(Ok(()), |_| self.policy.linked.check(true, false));
+            let vfd = objects.open(path, may_link)?;
+            return Ok(self.open.lock().entry(vfd.identity()).or_insert(vfd.into()).clone());
         }
         // libhdf5 also tries names in the working directory.
         if !path.is_absolute() {
@@ -168,60 +175,62 @@ impl Disks {
         }
         let (real, stamp) = self.find(path)?;
         // Record an open file's original stamp. Its reads detect changes, and know which of them are harmless.
-        if let Some(disk) = self.get(stamp.identity) {
-            return self.watch(path, Some(disk.source().version())).map(|()| disk);
+        if let Some(vfd) = self.get(stamp.identity) {
+            return self.watch(path, Some(vfd.source().version())).map(|()| vfd);
         }
-        let opened = self.check(self.reaches.linked, &real, Some(path)).and_then(|()| {
+        let opened = self.check(self.policy.linked, &real, Some(path)).and_then(|()| {
             self.open_anew(&real).map_err(|error| match error.kind() {
-                ErrorKind::Busy if self.home.get().is_some() => self.note_outage(error.about(real.display())),
+                ErrorKind::Busy if self.main_file.get().is_some() => {
+                    self.note_outage(error.about(real.display()))
+                }
                 ErrorKind::Busy => self.note_outage(error),
                 _ => self.screen(error),
             })
         });
-        let disk = opened.map(|disk| self.open.lock().entry(disk.identity()).or_insert(disk.into()).clone());
-        self.watch(path, Some(disk.as_ref().map_or(stamp, |disk| disk.source().version())))?;
-        disk
+        let vfd = opened.map(|vfd| self.open.lock().entry(vfd.identity()).or_insert(vfd.into()).clone());
+        self.watch(path, Some(vfd.as_ref().map_or(stamp, |vfd| vfd.source().version())))?;
+        vfd
     }
 
-    fn open_anew(&self, real: &Path) -> Result<Disk> {
+    fn open_anew(&self, real: &Path) -> Result<VfdFile> {
         let journal = self.journal.lock().take();
-        let disk = match journal {
+        let vfd = match journal {
             Some(journal) => Journalled::open(real, journal, self.state.clone())
-                .map(|(source, superblock)| Disk::new(source, superblock)),
+                .map(|(source, superblock)| VfdFile::new(source, superblock)),
             None => self.open_local(real),
         }?;
-        if disk.is_written() {
-            self.written.get_or_init(|| disk.identity());
+        if vfd.is_written() {
+            self.written.get_or_init(|| vfd.identity());
         }
-        self.has_swmr_writer.fetch_or(disk.has_swmr_writer(), Relaxed);
-        Ok(disk)
+        self.has_swmr_writer.fetch_or(vfd.has_swmr_writer(), Relaxed);
+        Ok(vfd)
     }
 
-    fn open_local(&self, real: &Path) -> Result<Disk> {
-        let Context { descriptors, fetched, .. } = &*self.context;
+    fn open_local(&self, real: &Path) -> Result<VfdFile> {
+        let SourceContext { descriptors, fetched, .. } = &*self.context;
         let (file, superblock) =
-            LocalFile::open(real, self.reaches.peek, descriptors.clone(), self.state.clone())?;
+            LocalFile::open(real, self.policy.peek, descriptors.clone(), self.state.clone())?;
         let base = superblock.as_ref().map_or(0, |it| it.offset);
         Ok(match file.is_worth_streaming() {
-            true => Disk::new(Streamed::new(file, base, fetched), superblock),
-            false => Disk::new(file, superblock),
+            true => VfdFile::new(Streamed::new(file, base, fetched), superblock),
+            false => VfdFile::new(file, superblock),
         })
     }
 
     /// Finds the HDF5 file that `from` calls `name`, in the places and the order that libhdf5 tries.
-    pub fn locate(&self, from: &Path, name: &[u8]) -> Result<(PathBuf, Arc<Disk>)> {
+    pub fn locate(&self, from: &Path, name: &[u8]) -> Result<(PathBuf, Arc<VfdFile>)> {
         let named = Path::new(OsStr::from_bytes(name));
         if self.are_remote() {
             let path = beside(from, named);
             // Keep the query out of messages, as it may hold a signature.
             let shown = name.split(|&byte| byte == b'?').next().unwrap_or(name);
-            return self.open(&path).map(|disk| (path, disk)).map_err(|error| error.about(lossy(shown)));
+            return self.open(&path).map(|vfd| (path, vfd)).map_err(|error| error.about(lossy(shown)));
         }
-        let real = self.reaches.real_path(from).unwrap_or_else(|_| from.to_owned());
+        let real = self.policy.real_path(from).unwrap_or_else(|_| from.to_owned());
         let mut failure = Error::from(nix::errno::Errno::ENOENT);
         for path in [named.to_owned(), beside(from, named), beside(&real, named)] {
             match self.open(&path) {
-                Ok(disk) => return Ok((path, disk)),
+                Ok(vfd) => return Ok((path, vfd)),
                 // A file of that name in the next place is not the one that is meant.
                 Err(error) if self.is_outage(&error) => return Err(error.about(lossy(name))),
                 Err(error) if failure.is_absent() => failure = error,
@@ -233,7 +242,7 @@ impl Disks {
 
     /// Says that `name` is about to be [located](Self::locate), so that a server can be asked for many at once.
     pub fn prepare(&self, from: &Path, name: &[u8]) {
-        if let Some(objects) = self.objects().filter(|_| self.reaches.linked != Reach::None && name != b".") {
+        if let Some(objects) = self.objects().filter(|_| self.policy.linked != Allow::None && name != b".") {
             objects.prepare(&beside(from, Path::new(OsStr::from_bytes(name))));
         }
     }
@@ -251,7 +260,7 @@ impl Disks {
             let path = from.parent().unwrap_or(from).join(OsStr::from_bytes(name));
             let (real, stamp) = self.find(&path)?;
             self.watch(&path, Some(stamp))?;
-            self.check(self.reaches.raw, &real, None)?;
+            self.check(self.policy.raw, &real, None)?;
             let wait = stamp.unsettled_for();
             if self.settled.lock().insert(stamp.identity) {
                 std::thread::sleep(wait);
@@ -262,11 +271,12 @@ impl Disks {
     }
 
     /// `named` is the path as a link gives it, which counts in place of one in a store of version control.
-    fn check(&self, reach: Reach, real: &Path, named: Option<&Path>) -> Result<()> {
-        let Some(home) = self.home.get() else { return Ok(()) };
+    fn check(&self, reach: Allow, real: &Path, named: Option<&Path>) -> Result<()> {
+        let Some(main_file) = self.main_file.get() else { return Ok(()) };
         let named = named.filter(|_| is_in_store(real));
-        let is_hidden = is_hidden(real, &home.real) && named.is_none_or(|path| is_hidden(path, &home.named));
-        reach.check(real.starts_with(&home.real), is_hidden)
+        let is_hidden =
+            is_hidden(real, &main_file.real) && named.is_none_or(|path| is_hidden(path, &main_file.named));
+        reach.check(real.starts_with(&main_file.real), is_hidden)
     }
 
     /// Notes an error as an outage if it may pass.
@@ -283,7 +293,7 @@ impl Disks {
     }
 
     fn inspect(&self, path: &Path) -> Result<(PathBuf, Stamp)> {
-        let real = self.reaches.real_path(path)?;
+        let real = self.policy.real_path(path)?;
         let stamp = real.metadata()?.into();
         Ok((real, stamp))
     }
@@ -308,7 +318,7 @@ impl Disks {
     }
 
     /// Looks at every file again. The file that this mount writes is left out.
-    pub fn have_changed(&self, written: Option<Identity>) -> bool {
+    pub fn have_changed(&self, written: Option<FileIdentity>) -> bool {
         let watched: Vec<_> =
             self.watched.lock().iter().map(|(path, stamp)| (path.clone(), *stamp)).collect();
         self.is_stale()
@@ -326,7 +336,7 @@ impl Disks {
     /// If only one local file has been opened, closes it until it is next read, and returns true.
     pub fn release_descriptor(&self) -> bool {
         let only = self.watched.lock().len() == 1 && !self.has_swmr_writer();
-        only && self.open.lock().values().all(|disk| disk.source().release_descriptor())
+        only && self.open.lock().values().all(|vfd| vfd.source().release_descriptor())
     }
 
     /// Ends this state: nothing that libhdf5 writes through it reaches the journal any more.
@@ -336,8 +346,8 @@ impl Disks {
 
     /// Takes back all that has been written since the last commit, unless this state was abandoned.
     pub fn discard_pending(&self) {
-        if let Some(disk) = self.written.get().and_then(|&identity| self.get(identity)) {
-            disk.source().discard_pending();
+        if let Some(vfd) = self.written.get().and_then(|&identity| self.get(identity)) {
+            vfd.source().discard_pending();
         }
     }
 

@@ -11,7 +11,7 @@ const FEW_ELEMENTS: u64 = 16;
 /// The most bytes in a short value, with the padding of fixed strings.
 const FEW_BYTES: usize = 4096;
 
-/// How much of an object a [`Sketch`] has.
+/// How much of an object a [`ObjSummary`] has.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Detail {
     /// No attributes and no values.
@@ -22,31 +22,31 @@ pub enum Detail {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Sketch {
+pub struct ObjSummary {
     pub header: Header,
-    pub body: Result<Body>,
+    pub body: Result<ObjBody>,
     /// Sorted by name.
-    pub attributes: Result<Vec<(ByteBuf, Result<Outline>)>>,
+    pub attributes: Result<Vec<(ByteBuf, Result<ValueSummary>)>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Body {
+pub enum ObjBody {
     Group(Vec<(ByteBuf, LinkTarget)>),
-    Dataset { outline: Outline, layout: Layout, stored_size: Option<u64> },
+    Dataset { outline: ValueSummary, layout: Layout, stored_size: Option<u64> },
     Datatype(Datatype),
 }
 
 /// The type, shape and perhaps the value of a dataset or an attribute.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Outline {
+pub struct ValueSummary {
     pub datatype: Datatype,
     /// `None` for a null dataspace.
     pub shape: Option<Vec<u64>>,
-    pub value: Glimpse,
+    pub value: Preview,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Glimpse {
+pub enum Preview {
     Unread,
     Short(Elements),
     /// One string of so many bytes.
@@ -54,7 +54,7 @@ pub enum Glimpse {
     Failed(Error),
 }
 
-impl Glimpse {
+impl Preview {
     /// Reads `count` elements if they may be short. References are never read, as finding their paths takes a
     /// walk of the whole file, and neither are sequences, which may have any length.
     pub fn take(datatype: &Datatype, count: u64, read: impl FnOnce() -> Result<Elements>) -> Self {

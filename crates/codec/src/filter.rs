@@ -7,7 +7,7 @@ use super::transpose::Joining;
 use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// A filter that h5fs implements.
-pub struct Kind {
+pub struct FilterDef {
     pub id: u32,
     pub name: &'static str,
     /// Fails on parameters with which no chunk can be decoded.
@@ -15,18 +15,18 @@ pub struct Kind {
     /// Turns the words after the name, as in `gzip:4`, into parameters.
     pub parse: fn(words: &[&str]) -> Result<Vec<u32>>,
     /// Adds to parsed parameters what depends on the dataset. `None` if the filter cannot apply to it.
-    pub complete: fn(parsed: &[u32], input: &Input) -> Option<Vec<u32>>,
+    pub complete: fn(parsed: &[u32], input: &FilterInput) -> Option<Vec<u32>>,
 }
 
 /// A filter that h5fs can only undo.
-pub struct Reader {
+pub struct DecodeOnlyDef {
     pub id: u32,
     pub name: &'static str,
     pub open: fn(parameters: &[u32]) -> Result<Box<dyn Codec>>,
 }
 
 /// What a filter of a new dataset will be given.
-pub struct Input<'a> {
+pub struct FilterInput<'a> {
     /// The shape of a chunk.
     pub shape: &'a [u64],
     pub element_size: u32,
@@ -38,7 +38,7 @@ pub struct Input<'a> {
     pub whole_elements: bool,
 }
 
-impl Input<'_> {
+impl FilterInput<'_> {
     pub fn bytes(&self) -> u64 {
         self.elements.saturating_mul(self.element_size.into())
     }
@@ -47,7 +47,7 @@ impl Input<'_> {
 /// A filter with its parameters.
 pub trait Codec: Send + Sync {
     /// Decodes into the start of `out` and returns the length. The rest of `out` may be overwritten.
-    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Decoded<usize>;
+    fn decode(&self, stored: &[u8], out: &mut [u8], contexts: &mut Contexts) -> Outcome<usize>;
 
     /// As [`decode`](Self::decode), for the last stage, which writes the chunk itself. A filter may ignore
     /// the wish for streaming.
@@ -57,7 +57,7 @@ pub trait Codec: Send + Sync {
         out: &mut [u8],
         _: Joining,
         contexts: &mut Contexts,
-    ) -> Decoded<usize> {
+    ) -> Outcome<usize> {
         self.decode(stored, out, contexts)
     }
 
@@ -74,7 +74,7 @@ pub trait Codec: Send + Sync {
         true
     }
 
-    /// The words that [`Kind::parse`] takes, each after a colon.
+    /// The words that [`FilterDef::parse`] takes, each after a colon.
     fn settings(&self) -> String {
         String::new()
     }
@@ -85,7 +85,7 @@ pub trait Codec: Send + Sync {
     }
 
     /// Decodes without a copy, if the data are the start of `stored`: returns their length.
-    fn decode_in_place(&self, _stored: &[u8]) -> Decoded<Option<usize>> {
+    fn decode_in_place(&self, _stored: &[u8]) -> Outcome<Option<usize>> {
         Ok(None)
     }
 
@@ -94,7 +94,7 @@ pub trait Codec: Send + Sync {
     }
 }
 
-pub type Decoded<T> = std::result::Result<T, Fault>;
+pub type Outcome<T> = std::result::Result<T, Fault>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -125,15 +125,15 @@ pub const CUT_SHORT: Fault = Fault::Damaged("the data end early");
 pub const INVALID: Fault = Fault::Damaged("the compressed data are invalid");
 
 /// The first `len` bytes of `out`, for a filter that knows its decoded length.
-pub fn claim(out: &mut [u8], len: usize) -> Decoded<&mut [u8]> {
+pub fn claim(out: &mut [u8], len: usize) -> Outcome<&mut [u8]> {
     out.get_mut(..len).ok_or(Fault::Needs(len))
 }
 
-pub fn take<'a>(stored: &mut &'a [u8], len: usize) -> Decoded<&'a [u8]> {
+pub fn take<'a>(stored: &mut &'a [u8], len: usize) -> Outcome<&'a [u8]> {
     stored.split_off(..len).ok_or(CUT_SHORT)
 }
 
-pub fn take_array<const N: usize>(stored: &mut &[u8]) -> Decoded<[u8; N]> {
+pub fn take_array<const N: usize>(stored: &mut &[u8]) -> Outcome<[u8; N]> {
     let (head, rest) = stored.split_first_chunk().ok_or(CUT_SHORT)?;
     *stored = rest;
     Ok(*head)
@@ -144,7 +144,7 @@ pub fn too_large() -> Error {
 }
 
 /// The parameters of a filter that stores nothing about its dataset.
-pub fn as_parsed(parsed: &[u32], _: &Input) -> Option<Vec<u32>> {
+pub fn as_parsed(parsed: &[u32], _: &FilterInput) -> Option<Vec<u32>> {
     Some(parsed.to_vec())
 }
 
