@@ -5,13 +5,13 @@ use std::mem::ManuallyDrop;
 use std::path::Path;
 
 use super::Task;
-use crate::hdf5::Copier;
+use crate::hdf5::H5Copier;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Dangling, Remainder};
 
 thread_local! {
     /// An unfinished copy is never closed, as its worker is ended instead.
-    static COPIER: RefCell<Option<ManuallyDrop<Copier>>> = const { RefCell::new(None) };
+    static COPIER: RefCell<Option<ManuallyDrop<H5Copier>>> = const { RefCell::new(None) };
 }
 
 fn not_begun() -> Error {
@@ -20,11 +20,11 @@ fn not_begun() -> Error {
 
 impl Task<'_> {
     pub fn begin_copy(&mut self, path: &Path, dangling: Dangling) -> Result<()> {
-        COPIER.set(Some(ManuallyDrop::new(Copier::begin(self.file()?, path, dangling)?)));
+        COPIER.set(Some(ManuallyDrop::new(H5Copier::begin(self.file()?, path, dangling)?)));
         Ok(())
     }
 
-    pub fn copy<T>(&mut self, step: impl FnOnce(&mut Copier, &mut Self) -> Result<T>) -> Result<T> {
+    pub fn copy<T>(&mut self, step: impl FnOnce(&mut H5Copier, &mut Self) -> Result<T>) -> Result<T> {
         COPIER.with_borrow_mut(|copier| {
             let copier = copier.as_mut().ok_or_else(not_begun)?;
             let outcome = step(copier, self);
@@ -35,7 +35,7 @@ impl Task<'_> {
     /// As `copy`, for a step without a result of its own. Returns the copier's `Remainder`.
     pub fn copy_step(
         &mut self,
-        step: impl FnOnce(&mut Copier, &mut Self) -> Result<()>,
+        step: impl FnOnce(&mut H5Copier, &mut Self) -> Result<()>,
     ) -> Result<Remainder> {
         self.copy(|copier, task| step(copier, task).map(|()| copier.take_remainder()))
     }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use lru::LruCache;
 
-use super::line::Line;
-use super::relay::LentDisks;
+use super::proxy::ProxySet;
+use super::server_conn::ServerConn;
 use crate::hdf5;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Address;
@@ -21,42 +21,42 @@ const MAX_READ_FILES: usize = 16;
 /// How many recently used objects stay open in each file.
 const MAX_HANDLES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
-pub struct Files {
-    line: Arc<Line>,
-    open: LruCache<u64, OpenFile>,
+pub struct OpenFiles {
+    server: Arc<ServerConn>,
+    open: LruCache<u64, WorkerFile>,
     /// The state of the disks that the present call has used.
     latest: Option<Arc<SourceState>>,
 }
 
-pub struct OpenFile {
+pub struct WorkerFile {
     /// Recently used objects. They are declared before `file`, as they must be dropped first.
-    recent: LruCache<Address, Handle>,
+    recent: LruCache<Address, OpenObject>,
     /// Objects that must stay open until the server releases them.
-    kept: HashMap<Address, Handle>,
-    pub file: Arc<hdf5::File>,
-    pub family: Rc<Family>,
+    kept: HashMap<Address, OpenObject>,
+    pub file: Arc<hdf5::H5File>,
+    pub family: Rc<FileGroup>,
     is_writable: bool,
 }
 
 /// What the files of one [`VfdSet`](h5fs_store::source::VfdSet) share. libhdf5 shares its caches among them too,
 /// where one is a virtual source of another.
-pub struct Family {
+pub struct FileGroup {
     number: u64,
     /// When the first of them was opened.
     since: u64,
-    pub vfds: Arc<LentDisks>,
+    pub vfds: Arc<ProxySet>,
 }
 
 #[derive(Clone)]
-pub enum Handle {
-    Object(Rc<hdf5::Object>),
-    Dataset(Rc<hdf5::Dataset>),
+pub enum OpenObject {
+    Object(Rc<hdf5::H5Object>),
+    Dataset(Rc<hdf5::H5Dataset>),
 }
 
-impl Deref for Handle {
-    type Target = hdf5::Object;
+impl Deref for OpenObject {
+    type Target = hdf5::H5Object;
 
-    fn deref(&self) -> &hdf5::Object {
+    fn deref(&self) -> &hdf5::H5Object {
         match self {
             Self::Object(object) => object,
             Self::Dataset(dataset) => dataset.object(),
@@ -64,16 +64,16 @@ impl Deref for Handle {
     }
 }
 
-impl Files {
-    pub fn new(line: Arc<Line>) -> Self {
-        Self { line, open: LruCache::unbounded(), latest: None }
+impl OpenFiles {
+    pub fn new(server: Arc<ServerConn>) -> Self {
+        Self { server, open: LruCache::unbounded(), latest: None }
     }
 
-    fn family(&self, number: u64) -> Option<&Rc<Family>> {
+    fn family(&self, number: u64) -> Option<&Rc<FileGroup>> {
         self.open.iter().map(|(_, open)| &open.family).find(|family| family.number == number)
     }
 
-    pub fn get(&mut self, opening: &FileSpec) -> Result<&mut OpenFile> {
+    pub fn get(&mut self, opening: &FileSpec) -> Result<&mut WorkerFile> {
         if opening.not_before > 0 {
             self.close_read_files(|_, open| {
                 open.family.number == opening.vfds && open.family.since < opening.not_before
@@ -91,22 +91,22 @@ impl Files {
         Ok(open)
     }
 
-    fn open_anew(&mut self, opening: &FileSpec) -> Result<OpenFile> {
+    fn open_anew(&mut self, opening: &FileSpec) -> Result<WorkerFile> {
         let mut count = 0;
         self.close_read_files(|number, _| {
             count += 1;
             number == opening.number || count >= MAX_READ_FILES
         });
         let family = self.family(opening.vfds).cloned().unwrap_or_else(|| {
-            let vfds = Arc::new(LentDisks::new(self.line.clone(), opening.salvage));
-            Rc::new(Family { number: opening.vfds, since: opening.now, vfds })
+            let vfds = Arc::new(ProxySet::new(self.server.clone(), opening.salvage));
+            Rc::new(FileGroup { number: opening.vfds, since: opening.now, vfds })
         });
         self.latest = Some(family.vfds.state.clone());
         let opener: Arc<dyn Opener> = family.vfds.clone();
-        Ok(OpenFile {
+        Ok(WorkerFile {
             recent: LruCache::new(MAX_HANDLES),
             kept: HashMap::new(),
-            file: hdf5::File::open(&opener, opening.path.as_ref(), opening.driver, opening.writable)?,
+            file: hdf5::H5File::open(&opener, opening.path.as_ref(), opening.driver, opening.writable)?,
             family,
             is_writable: opening.writable,
         })
@@ -122,47 +122,47 @@ impl Files {
     }
 
     /// Closes those files that are only read and that `is_due` picks, going from the most recently used.
-    pub fn close_read_files(&mut self, mut is_due: impl FnMut(u64, &OpenFile) -> bool) {
+    pub fn close_read_files(&mut self, mut is_due: impl FnMut(u64, &WorkerFile) -> bool) {
         let due = self.open.iter().filter(|&(&number, open)| !open.is_writable && is_due(number, open));
         for number in due.map(|(&number, _)| number).collect::<Vec<_>>() {
             self.close(number);
         }
     }
 
-    pub fn peek(&mut self, number: u64) -> Option<&mut OpenFile> {
+    pub fn peek(&mut self, number: u64) -> Option<&mut WorkerFile> {
         self.open.peek_mut(&number)
     }
 }
 
-impl OpenFile {
-    fn known(&mut self, address: Address) -> Option<Handle> {
+impl WorkerFile {
+    fn known(&mut self, address: Address) -> Option<OpenObject> {
         match self.kept.get(&address) {
-            Some(handle @ Handle::Dataset(_)) => Some(handle.clone()),
+            Some(handle @ OpenObject::Dataset(_)) => Some(handle.clone()),
             kept => self.recent.get(&address).or(kept).cloned(),
         }
     }
 
-    pub fn object(&mut self, address: Address) -> Result<Handle> {
+    pub fn object(&mut self, address: Address) -> Result<OpenObject> {
         if let Some(handle) = self.known(address) {
             return Ok(handle);
         }
-        let handle = Handle::Object(hdf5::Object::open(&self.file, address)?.into());
+        let handle = OpenObject::Object(hdf5::H5Object::open(&self.file, address)?.into());
         self.recent.put(address, handle.clone());
         Ok(handle)
     }
 
-    pub fn dataset(&mut self, address: Address) -> Result<Rc<hdf5::Dataset>> {
-        if let Some(Handle::Dataset(dataset)) = self.known(address) {
+    pub fn dataset(&mut self, address: Address) -> Result<Rc<hdf5::H5Dataset>> {
+        if let Some(OpenObject::Dataset(dataset)) = self.known(address) {
             return Ok(dataset);
         }
         // libhdf5 sizes a dataset's cache of chunks when it is first opened.
         self.recent.pop(&address);
-        let dataset = Rc::new(hdf5::Dataset::open(&self.file, address)?);
-        self.recent.put(address, Handle::Dataset(dataset.clone()));
+        let dataset = Rc::new(hdf5::H5Dataset::open(&self.file, address)?);
+        self.recent.put(address, OpenObject::Dataset(dataset.clone()));
         Ok(dataset)
     }
 
-    pub fn keep(&mut self, address: Address, handle: Handle) {
+    pub fn keep(&mut self, address: Address, handle: OpenObject) {
         self.kept.insert(address, handle);
     }
 

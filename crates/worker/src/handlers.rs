@@ -1,7 +1,7 @@
 //! What a worker does for each [call](calls).
 
 use crate::task::Task;
-use crate::{hdf5, survey};
+use crate::{hdf5, summaries};
 use h5fs_base::error::Result;
 use h5fs_store::protocol::calls::{self, Call, Name};
 use h5fs_store::protocol::wire::{decode, encode};
@@ -39,8 +39,8 @@ handlers! { |task|
     DecodeType { encoded } => hdf5::decode_type(&encoded)?;
     NamedType {} => task.object()?.named_type()?;
 
-    Survey { addresses, detail } => survey::many(task, &addresses, detail)?;
-    OneSketch { detail } => survey::one(task, detail)?;
+    Survey { addresses, detail } => summaries::many(task, &addresses, detail)?;
+    OneSketch { detail } => summaries::one(task, detail)?;
 
     Links {} => task.listing()?;
     LinkCount {} => task.group()?.link_count()?;

@@ -7,10 +7,10 @@ mod copy;
 mod files;
 mod handlers;
 mod hdf5;
-mod line;
 mod memory;
-mod relay;
-mod survey;
+mod proxy;
+mod server_conn;
+mod summaries;
 mod task;
 
 use std::fs::File;
@@ -28,13 +28,13 @@ use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, getppid, setsid};
 
 pub use hdf5::version;
 
-use files::Files;
+use files::OpenFiles;
 use h5fs_base::platform::{self, processes};
 use h5fs_store::protocol::wire::{Done, Notice, Rpc};
 use h5fs_store::protocol::{Heartbeat, VERSION, WORKER_FLAG, WORKER_NAME};
-use hdf5::vitals;
-use line::Line;
-use memory::Memory;
+use hdf5::heartbeat;
+use memory::MemoryLimits;
+use server_conn::ServerConn;
 use task::Task;
 
 /// If this process was started as a worker, serves until the server goes away, and exits.
@@ -92,12 +92,12 @@ fn run(server: u32) -> io::Result<()> {
         return Err(io::ErrorKind::InvalidInput.into());
     }
     // SAFETY: the mapping is aligned to a page, has the size of the type and lasts for good. It starts as zeros.
-    vitals::show(unsafe { &*shared.as_ptr().cast() });
+    heartbeat::show(unsafe { &*shared.as_ptr().cast() });
     // A plugin may print.
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null))?;
     drop(null);
-    serve(requests, notices, Memory::new())
+    serve(requests, notices, MemoryLimits::new())
 }
 
 /// Serves requests on the calling thread, with no limit on memory and no shelter from a crash. For tests.
@@ -106,40 +106,40 @@ pub fn serve_in_thread(requests: UnixStream, notices: UnixStream) -> io::Result<
 }
 
 /// Serves requests until the connection ends.
-fn serve(requests: UnixStream, mut notices: UnixStream, mut memory: Option<Memory>) -> io::Result<()> {
+fn serve(requests: UnixStream, mut notices: UnixStream, mut memory: Option<MemoryLimits>) -> io::Result<()> {
     notices.write_all(format!("{WORKER_NAME}\n").as_bytes())?;
-    let line = Arc::new(Line::new(requests, notices));
+    let server = Arc::new(ServerConn::new(requests, notices));
     // Never dropped: closing a file may write to it, which must happen only on the server's request.
-    let mut files = std::mem::ManuallyDrop::new(Files::new(line.clone()));
+    let mut files = std::mem::ManuallyDrop::new(OpenFiles::new(server.clone()));
     loop {
-        let (request, payload) = line.next_request()?;
+        let (request, payload) = server.next_request()?;
         request.forget.iter().for_each(|&file| files.close(file));
-        let Some(order) = request.order else { continue };
-        vitals::begin_request();
+        let Some(rpc) = request.rpc else { continue };
+        heartbeat::begin_request();
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            carry_out(&order, &payload, &line, &mut files, memory.as_mut())
+            carry_out(&rpc, &payload, &server, &mut files, memory.as_mut())
         }));
         match outcome.unwrap_or_else(|panic| Err(describe_panic(&*panic))) {
-            Ok((done, output)) => line.finish(&Notice::Done(done), &output)?,
-            Err(why) => return line.finish(&Notice::Fatal(why), &[]),
+            Ok((done, output)) => server.finish(&Notice::Done(done), &output)?,
+            Err(why) => return server.finish(&Notice::Fatal(why), &[]),
         }
     }
 }
 
 /// The reply and its payload, or why the worker cannot go on.
 fn carry_out(
-    order: &Rpc,
+    rpc: &Rpc,
     payload: &[u8],
-    line: &Line,
-    files: &mut Files,
-    mut memory: Option<&mut Memory>,
+    server: &ServerConn,
+    files: &mut OpenFiles,
+    mut memory: Option<&mut MemoryLimits>,
 ) -> Result<(Done, Vec<u8>), String> {
     if let Some(memory) = &mut memory {
-        memory.allow(order.allowance.saturating_add(4 * (order.arguments.len() + payload.len()) as u64));
+        memory.allow(rpc.allowance.saturating_add(4 * (rpc.arguments.len() + payload.len()) as u64));
     }
     Errno::clear();
-    let mut task = Task::new(order, payload, line, files);
-    let reply = line.with_loan(payload, || handlers::perform(order.call, &order.arguments, &mut task));
+    let mut task = Task::new(rpc, payload, server, files);
+    let reply = server.with_payload(payload, || handlers::perform(rpc.call, &rpc.arguments, &mut task));
     // libhdf5 does not reliably recover from a failed allocation.
     if reply.is_err() && memory.is_some() && Errno::last() == Errno::ENOMEM {
         return Err(format!(
@@ -151,9 +151,9 @@ fn carry_out(
     let state = files.take_state();
     let is_stale = state.as_ref().is_some_and(|state| state.stale.load(Relaxed));
     let outage = state.and_then(|state| state.outage.get().cloned());
-    let current = order.file.as_ref().map(|file| file.number);
+    let current = rpc.file.as_ref().map(|file| file.number);
     let resident = memory.map_or(0, |memory| {
-        memory.settle(order.share + output.len() as u64 + payload.len() as u64, files, current)
+        memory.settle(rpc.share + output.len() as u64 + payload.len() as u64, files, current)
     });
     Ok((Done { reply: reply.map(Into::into), is_stale, outage, resident }, output))
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::files::Files;
+use super::files::OpenFiles;
 use crate::hdf5;
 use h5fs_base::platform;
 use h5fs_base::platform::processes::{self, MemoryGauge, MemoryUse};
@@ -44,7 +44,7 @@ pub fn allow_more(bytes: u64) {
     }
 }
 
-pub struct Memory {
+pub struct MemoryLimits {
     gauge: MemoryGauge,
     for_any_call: u64,
     used: MemoryUse,
@@ -55,7 +55,7 @@ pub struct Memory {
     for_plugin: u64,
 }
 
-impl Memory {
+impl MemoryLimits {
     pub fn new() -> Option<Self> {
         let gauge = MemoryGauge::open().ok()?;
         let cores = processes::cores();
@@ -83,7 +83,7 @@ impl Memory {
     }
 
     /// After a call on the file `current`: closes what it must to get within `share`. Returns what is in use.
-    pub fn settle(&mut self, share: u64, files: &mut Files, current: Option<u64>) -> u64 {
+    pub fn settle(&mut self, share: u64, files: &mut OpenFiles, current: Option<u64>) -> u64 {
         let wanted = hdf5::take_largest_plugin_chunk().saturating_mul(PLUGIN_CHUNKS);
         let for_plugin = if wanted <= MAX_FOR_A_PLUGIN { wanted } else { 0 };
         if std::mem::replace(&mut self.for_plugin, for_plugin) != for_plugin {
@@ -98,7 +98,7 @@ impl Memory {
             return self.used.private;
         }
         // Ways to free memory, starting with what is cheapest to load again.
-        let remedies: [&dyn Fn(&mut Files); 3] =
+        let remedies: [&dyn Fn(&mut OpenFiles); 3] =
             [&|_| {}, &|files| files.close_read_files(|number, _| Some(number) != current), &|files| {
                 if let Some(open) = current.and_then(|number| files.peek(number)) {
                     open.close_objects(usize::from(

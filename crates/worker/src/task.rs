@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use memmap2::MmapMut;
 use serde_bytes::ByteBuf;
 
-use super::files::{Files, Handle, OpenFile};
-use super::line::Line;
-use crate::hdf5::{self, vitals};
+use super::files::{OpenFiles, OpenObject, WorkerFile};
+use super::server_conn::ServerConn;
+use crate::hdf5::{self, heartbeat};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Grid, Hyperslab};
 use h5fs_base::memory::zeroed;
@@ -20,7 +20,7 @@ use h5fs_store::protocol::calls::{Description, FileInfo, KnownAttribute, LinkLoo
 use h5fs_store::protocol::wire::{Notice, Rpc};
 
 /// Working ahead stops after this, as the request at hand is waiting.
-const MAX_GUESS: Duration = Duration::from_millis(10);
+const MAX_SPECULATION: Duration = Duration::from_millis(10);
 /// The stored size of a dataset with more chunks than this is not worked out unasked.
 const FEW_CHUNKS: u64 = 1024;
 /// The bytes of an attribute or of a fill value that is sent unasked.
@@ -31,19 +31,24 @@ const FEW_ATTRIBUTES: u64 = 16;
 const PLACES_PER_NOTICE: usize = 4096;
 
 pub struct Task<'a> {
-    order: &'a Rpc,
+    rpc: &'a Rpc,
     pub payload: &'a [u8],
-    line: &'a Line,
-    files: &'a mut Files,
+    server: &'a ServerConn,
+    files: &'a mut OpenFiles,
     output: Vec<u8>,
 }
 
 impl<'a> Task<'a> {
-    pub(super) fn new(order: &'a Rpc, payload: &'a [u8], line: &'a Line, files: &'a mut Files) -> Self {
-        if let Some(open) = order.file.as_ref().and_then(|file| files.peek(file.number)) {
-            order.release.iter().for_each(|&address| open.release(address));
+    pub(super) fn new(
+        rpc: &'a Rpc,
+        payload: &'a [u8],
+        server: &'a ServerConn,
+        files: &'a mut OpenFiles,
+    ) -> Self {
+        if let Some(open) = rpc.file.as_ref().and_then(|file| files.peek(file.number)) {
+            rpc.release.iter().for_each(|&address| open.release(address));
         }
-        Self { order, payload, line, files, output: Vec::new() }
+        Self { rpc, payload, server, files, output: Vec::new() }
     }
 
     /// The reply's payload.
@@ -51,56 +56,56 @@ impl<'a> Task<'a> {
         self.output
     }
 
-    fn open(&mut self) -> Result<&mut OpenFile> {
+    fn open(&mut self) -> Result<&mut WorkerFile> {
         self.files
-            .get(self.order.file.as_ref().ok_or_else(|| Error::io("internal error: a call names no file"))?)
+            .get(self.rpc.file.as_ref().ok_or_else(|| Error::io("internal error: a call names no file"))?)
     }
 
-    pub fn file(&mut self) -> Result<Arc<hdf5::File>> {
+    pub fn file(&mut self) -> Result<Arc<hdf5::H5File>> {
         Ok(self.open()?.file.clone())
     }
 
     /// The address of the object that the call is about.
     pub fn address(&self) -> Address {
-        self.order.object
+        self.rpc.object
     }
 
-    pub fn may_guess(&self) -> bool {
-        self.order.may_guess
+    pub fn may_speculate(&self) -> bool {
+        self.rpc.may_speculate
     }
 
-    pub fn object(&mut self) -> Result<Handle> {
-        self.other(self.order.object)
+    pub fn object(&mut self) -> Result<OpenObject> {
+        self.other(self.rpc.object)
     }
 
-    pub fn other(&mut self, address: Address) -> Result<Handle> {
+    pub fn other(&mut self, address: Address) -> Result<OpenObject> {
         self.open()?.object(address)
     }
 
     /// The object, ready for its links to be searched.
-    pub fn group(&mut self) -> Result<Handle> {
+    pub fn group(&mut self) -> Result<OpenObject> {
         self.object().inspect(|group| group.make_room_for_links())
     }
 
-    pub fn dataset(&mut self) -> Result<Rc<hdf5::Dataset>> {
-        let address = self.order.object;
+    pub fn dataset(&mut self) -> Result<Rc<hdf5::H5Dataset>> {
+        let address = self.rpc.object;
         self.open()?.dataset(address)
     }
 
     /// The dataset, kept open from now on. Closing it would store its cached chunks, and hide a failure.
-    pub fn written_dataset(&mut self) -> Result<Rc<hdf5::Dataset>> {
-        let address = self.order.object;
+    pub fn written_dataset(&mut self) -> Result<Rc<hdf5::H5Dataset>> {
+        let address = self.rpc.object;
         let dataset = self.dataset()?;
-        self.open()?.keep(address, Handle::Dataset(dataset.clone()));
+        self.open()?.keep(address, OpenObject::Dataset(dataset.clone()));
         Ok(dataset)
     }
 
     pub fn create_file(&self, path: &Path) -> Result<()> {
-        vitals::waiting(|| hdf5::create_file(path))
+        heartbeat::waiting(|| hdf5::create_file(path))
     }
 
     pub fn opened(&mut self) -> Result<FileInfo> {
-        let OpenFile { file, family, .. } = self.open()?;
+        let WorkerFile { file, family, .. } = self.open()?;
         let is_set = file.vfd().is_none();
         let members = if is_set { family.vfds.open_vfds() } else { Vec::new() };
         let newest = members.iter().max_by_key(|vfd| vfd.modified()).unwrap_or(file.first_vfd());
@@ -115,7 +120,7 @@ impl<'a> Task<'a> {
     }
 
     pub fn close(&mut self) {
-        self.order.file.iter().for_each(|file| self.files.close(file.number));
+        self.rpc.file.iter().for_each(|file| self.files.close(file.number));
     }
 
     pub fn listing(&mut self) -> Result<PackedLinks> {
@@ -132,11 +137,11 @@ impl<'a> Task<'a> {
     }
 
     pub fn members(&mut self, names: &[ByteBuf], with_descriptions: bool) -> Result<Vec<Option<MemberInfo>>> {
-        if !self.order.may_guess {
+        if !self.rpc.may_speculate {
             return Ok(Vec::new());
         }
-        let group = vitals::guessing(|| self.group())?;
-        Ok(self.guess(names, |task, name| {
+        let group = heartbeat::speculating(|| self.group())?;
+        Ok(self.speculate(names, |task, name| {
             let header = group.child(name).ok()?;
             let is_wanted = with_descriptions && header.kind == Kind::Dataset;
             let description = is_wanted.then(|| task.describe_quickly(header.address)).flatten();
@@ -146,11 +151,15 @@ impl<'a> Task<'a> {
 
     /// Runs `answer` on as many of `items` as there is time for. A failure gives `None`, and is reported only when a
     /// call asks for that item alone.
-    fn guess<T, R>(&mut self, items: &[T], answer: impl Fn(&mut Self, &T) -> Option<R>) -> Vec<Option<R>> {
+    fn speculate<T, R>(
+        &mut self,
+        items: &[T],
+        answer: impl Fn(&mut Self, &T) -> Option<R>,
+    ) -> Vec<Option<R>> {
         let start = Instant::now();
-        let may_guess = self.order.may_guess;
-        let in_time = items.iter().take_while(|_| may_guess && start.elapsed() < MAX_GUESS);
-        vitals::guessing(|| in_time.map(|item| answer(self, item)).collect())
+        let may_speculate = self.rpc.may_speculate;
+        let in_time = items.iter().take_while(|_| may_speculate && start.elapsed() < MAX_SPECULATION);
+        heartbeat::speculating(|| in_time.map(|item| answer(self, item)).collect())
     }
 
     /// Describes a dataset, unless it is virtual: finding the shape of one may open all its sources.
@@ -169,12 +178,12 @@ impl<'a> Task<'a> {
         let object = self.object()?;
         let names = match only_few {
             true if object.attribute_count()? > FEW_ATTRIBUTES => return Ok(None),
-            true => vitals::guessing(|| object.attribute_names())?,
+            true => heartbeat::speculating(|| object.attribute_names())?,
             false => object.attribute_names()?,
         };
         let first = &names[..names.len().min(MAX_VALUES)];
         let mut values =
-            self.guess(first, |_, name| object.small_attribute(name, SMALL_VALUE).ok()?).into_iter();
+            self.speculate(first, |_, name| object.small_attribute(name, SMALL_VALUE).ok()?).into_iter();
         Ok(Some(
             names.into_iter().map(|name| KnownAttribute { name, value: values.next().flatten() }).collect(),
         ))
@@ -194,7 +203,7 @@ impl<'a> Task<'a> {
     pub fn create_dataset(&mut self, new: &NewDataset) -> Result<(Header, Description)> {
         let dataset = Rc::new(self.object()?.create_dataset(new)?);
         let header = dataset.object().header()?;
-        self.open()?.keep(header.address, Handle::Dataset(dataset.clone()));
+        self.open()?.keep(header.address, OpenObject::Dataset(dataset.clone()));
         Ok((header, description(&dataset)))
     }
 
@@ -224,15 +233,15 @@ impl<'a> Task<'a> {
     }
 
     pub fn index_chunks(&mut self, grid: &Grid) -> Result<bool> {
-        let line = self.line;
+        let server = self.server;
         let mut places = Vec::new();
         let is_whole = self.dataset()?.visit_chunks(grid, &mut |place| {
             places.push(place);
             if places.len() == PLACES_PER_NOTICE {
-                line.tell(&Notice::Places(std::mem::take(&mut places)), &[]);
+                server.tell(&Notice::Places(std::mem::take(&mut places)), &[]);
             }
         });
-        line.tell(&Notice::Places(places), &[]);
+        server.tell(&Notice::Places(places), &[]);
         Ok(is_whole)
     }
 
@@ -256,23 +265,23 @@ impl<'a> Task<'a> {
     /// that.
     pub fn write_chunks(&mut self, chunks: &[(Axes<u64>, usize)]) -> Result<Vec<Result<()>>> {
         let dataset = self.written_dataset()?;
-        let decoy = MmapMut::map_anon(chunks.iter().map(|chunk| chunk.1).sum())?;
-        let line = self.line;
+        let placeholder = MmapMut::map_anon(chunks.iter().map(|chunk| chunk.1).sum())?;
+        let server = self.server;
         let mut start = 0;
         let write = |(corner, len): &(Axes<u64>, usize)| {
-            let before = line.written_from_loan();
+            let before = server.written_from_payload();
             start += len;
-            dataset.write_chunk(corner, &decoy[start - len..start])?;
-            match line.written_from_loan() - before == *len {
+            dataset.write_chunk(corner, &placeholder[start - len..start])?;
+            match server.written_from_payload() - before == *len {
                 true => Ok(()),
                 false => Err(Error::io("internal error: libhdf5 did not write a chunk as it was given")),
             }
         };
-        Ok(line.with_loan(&decoy, || chunks.iter().map(write).collect()))
+        Ok(server.with_payload(&placeholder, || chunks.iter().map(write).collect()))
     }
 }
 
-fn description(dataset: &hdf5::Dataset) -> Description {
+fn description(dataset: &hdf5::H5Dataset) -> Description {
     let space = dataset.space();
     let has_few_chunks = match (dataset.layout().chunking(), &space) {
         (Some(chunking), Ok(Some(space))) => {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use super::ledger::{Entry, Ledger};
 use super::{BOOKS, Books, Handled};
-use crate::catalog::{Dataset, Object};
+use crate::catalog::{DatasetHandle, ObjectHandle};
 use crate::volume::{ObjectId, Transaction};
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::model::{Address, Dataspace, Datatype, Kind};
@@ -48,11 +48,11 @@ impl<'a> Keeper<'a> {
         self.transaction.id_at(object)
     }
 
-    pub(super) fn open(&self, object: Address) -> Object {
-        Object::open(self.transaction.main(), object)
+    pub(super) fn open(&self, object: Address) -> ObjectHandle {
+        ObjectHandle::open(self.transaction.main(), object)
     }
 
-    pub(super) fn open_to_change(&self, object: Address) -> Result<Object> {
+    pub(super) fn open_to_change(&self, object: Address) -> Result<ObjectHandle> {
         self.entry(object).has_no_class = false;
         self.transaction.edit(self.id(object))
     }
@@ -67,7 +67,7 @@ impl<'a> Keeper<'a> {
 
     /// A dataset's type and dataspace. A null dataspace is given as a scalar.
     pub(super) fn form(&self, dataset: Address) -> Result<(Datatype, Dataspace)> {
-        let dataset = Dataset::open(self.transaction.main(), dataset)?;
+        let dataset = DatasetHandle::open(self.transaction.main(), dataset)?;
         Ok((dataset.datatype().clone(), dataset.space()?.unwrap_or_else(|| Dataspace::fixed(&[]))))
     }
 

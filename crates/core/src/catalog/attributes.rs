@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::memo::{Fact, Question};
-use super::object::{Object, bytes};
+use super::metadata_cache::{MetaKey, MetaValue};
+use super::object::{ObjectHandle, bytes};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Address, Attribute, AttributeType, Datatype, Elements, StoredAs};
@@ -17,21 +17,21 @@ fn weight(elements: &Elements) -> usize {
     elements.bytes.len() + elements.heap.len()
 }
 
-impl Object {
+impl ObjectHandle {
     /// The names of the attributes, sorted.
     pub fn attribute_names(&self) -> Result<Vec<Vec<u8>>> {
-        let attributes = match self.recall(Question::Attributes) {
-            Some(Fact::Attributes(attributes)) => attributes,
+        let attributes = match self.recall(MetaKey::Attributes) {
+            Some(MetaValue::Attributes(attributes)) => attributes,
             _ => self.fetch_attributes(false)?.unwrap_or_default(),
         };
         Ok(attributes.iter().map(|known| known.name.clone()).collect())
     }
 
     fn fetch_attributes(&self, only_few: bool) -> Result<Option<Arc<[KnownAttribute]>>> {
-        let asked = self.file().memo.now();
+        let asked = self.file().cache.now();
         let attributes = self.ask(calls::Attributes { only_few })?.map(Arc::from);
-        let fact = attributes.clone().map_or(Fact::ManyAttributes, Fact::Attributes);
-        self.file().memo.put(asked, self.address, Question::Attributes, fact);
+        let cached = attributes.clone().map_or(MetaValue::ManyAttributes, MetaValue::Attributes);
+        self.file().cache.put(asked, self.address, MetaKey::Attributes, cached);
         Ok(attributes)
     }
 
@@ -42,13 +42,13 @@ impl Object {
         name: &[u8],
         pick: impl FnOnce(&KnownAttribute) -> Option<T>,
     ) -> Option<Option<T>> {
-        let attributes = match self.recall(Question::Attributes) {
-            Some(Fact::Attributes(attributes)) => attributes,
+        let attributes = match self.recall(MetaKey::Attributes) {
+            Some(MetaValue::Attributes(attributes)) => attributes,
             // Fetch the whole list, as an edit asks for several attributes to learn the object's conventions.
-            None if self.file().is_writable() && self.file().channel.may_guess() => {
+            None if self.file().is_writable() && self.file().channel.may_speculate() => {
                 self.fetch_attributes(true).ok()??
             }
-            _ => return self.recall(Question::Attribute(name.into())).map(|_| None),
+            _ => return self.recall(MetaKey::Attribute(name.into())).map(|_| None),
         };
         match attributes.binary_search_by(|known| known.name[..].cmp(name)) {
             Ok(index) => pick(&attributes[index]).map(Some),
@@ -67,11 +67,11 @@ impl Object {
         if let Some(known) = self.recall_attribute(name, pick) {
             return Ok(known);
         }
-        let memo = &self.file().memo;
-        let asked = memo.now();
+        let cache = &self.file().cache;
+        let asked = cache.now();
         let reply = ask()?;
         if reply.is_none() && self.file().is_writable() {
-            memo.put(asked, self.address, Question::Attribute(name.into()), Fact::NoAttribute);
+            cache.put(asked, self.address, MetaKey::Attribute(name.into()), MetaValue::NoAttribute);
         }
         Ok(reply)
     }
@@ -86,7 +86,7 @@ impl Object {
     ) -> Result<()> {
         let name = name.to_vec();
         self.edit_and_record(name.len() + bytes, move |object| {
-            let known = object.recall(Question::Attributes);
+            let known = object.recall(MetaKey::Attributes);
             let reply = object.file().channel.ask(object.address, &call);
             object.forget_attribute(&name);
             if let (Some(known), Ok(())) = (known, &reply) {
@@ -97,26 +97,26 @@ impl Object {
     }
 
     fn forget_attribute(&self, name: &[u8]) {
-        self.forget(Question::Attributes);
-        self.forget(Question::Attribute(name.into()));
+        self.forget(MetaKey::Attributes);
+        self.forget(MetaKey::Attribute(name.into()));
     }
 
     /// Caches the list of attributes after an edit, by updating the list that was `known` before. Edits run one at a
     /// time, so nothing else has changed it.
-    fn follow_edit(&self, known: Fact, name: &[u8], is_present: bool) {
-        let fact = match known {
-            Fact::Attributes(before) if before.len() <= MAX_FOLLOWED => {
+    fn follow_edit(&self, known: MetaValue, name: &[u8], is_present: bool) {
+        let cached = match known {
+            MetaValue::Attributes(before) if before.len() <= MAX_FOLLOWED => {
                 let mut after: Vec<_> = before.iter().filter(|known| known.name != name).cloned().collect();
                 if is_present {
                     let position = after.partition_point(|known| known.name[..] < *name);
                     after.insert(position, KnownAttribute { name: name.to_vec(), value: None });
                 }
-                Fact::Attributes(after.into())
+                MetaValue::Attributes(after.into())
             }
-            _ => Fact::ManyAttributes,
+            _ => MetaValue::ManyAttributes,
         };
-        let memo = &self.file().memo;
-        memo.put(memo.now(), self.address, Question::Attributes, fact);
+        let cache = &self.file().cache;
+        cache.put(cache.now(), self.address, MetaKey::Attributes, cached);
     }
 
     fn is_known_to_lack(&self, attribute: &[u8]) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::faults::Faults;
-use super::memo::MetadataCache;
+use super::metadata_cache::MetadataCache;
 use super::native::NativeCache;
 use super::pool::Pool;
 use h5fs_base::platform::fork::ProcessLocal;

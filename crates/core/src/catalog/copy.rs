@@ -6,9 +6,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::extras::{COPIES, Extras};
-use super::file::File;
-use super::pool::Lease;
+use super::call_options::{COPIES, CallOpts};
+use super::file::CatalogFile;
+use super::pool::Checkout;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{
@@ -18,25 +18,25 @@ use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls::{self, Call};
 
 pub struct Copier {
-    original: Arc<File>,
+    original: Arc<CatalogFile>,
     /// The reserved worker, or the error with which it ended.
-    worker: Mutex<Result<Lease>>,
+    worker: Mutex<Result<Checkout>>,
 }
 
 impl Copier {
     /// Reserves a worker, and has it begin the copy in the empty file at `path`.
-    pub fn begin(original: &Arc<File>, path: &Path, dangling: Dangling) -> Result<Self> {
+    pub fn begin(original: &Arc<CatalogFile>, path: &Path, dangling: Dangling) -> Result<Self> {
         let copier = Self { original: original.clone(), worker: Mutex::new(Ok(original.channel.reserve()?)) };
         copier.ask(Address(0), calls::BeginCopy { path: path.into(), dangling })?;
         Ok(copier)
     }
 
     fn ask<C: Call>(&self, object: Address, call: C) -> Result<C::Reply> {
-        self.ask_with(object, call, Extras::default())
+        self.ask_with(object, call, CallOpts::default())
     }
 
-    fn ask_with<C: Call>(&self, object: Address, call: C, mut extras: Extras) -> Result<C::Reply> {
-        self.original.channel.ask_reserved(&mut self.worker.lock(), object, &call, &mut extras)
+    fn ask_with<C: Call>(&self, object: Address, call: C, mut opts: CallOpts) -> Result<C::Reply> {
+        self.original.channel.ask_reserved(&mut self.worker.lock(), object, &call, &mut opts)
     }
 
     /// A group's links, in the order in which they are to be copied.
@@ -90,7 +90,7 @@ impl Copier {
         self.ask_with(
             dataset,
             calls::WriteUnconverted { slab },
-            Extras { payload, ..for_chunks(chunk_bytes) },
+            CallOpts { payload, ..for_chunks(chunk_bytes) },
         )
     }
 
@@ -119,20 +119,20 @@ impl Drop for Copier {
     /// Ends the worker, which is unfit for other work: it may still have the copy open, and has stand-ins for filters.
     fn drop(&mut self) {
         let ended = Error::io("the copy has ended");
-        if let Ok(lease) = std::mem::replace(self.worker.get_mut(), Err(ended.clone())) {
-            lease.discard(&ended);
+        if let Ok(checkout) = std::mem::replace(self.worker.get_mut(), Err(ended.clone())) {
+            checkout.discard(&ended);
         }
     }
 }
 
-impl File {
+impl CatalogFile {
     /// Plain elements of one chunk, in their stored type, decoded by libhdf5 in any worker.
     pub fn read_unconverted(&self, dataset: Address, slab: Hyperslab, chunk_bytes: u64) -> Result<Vec<u8>> {
-        let mut extras = Extras { is_parallel: true, ..for_chunks(chunk_bytes) };
-        Ok(self.channel.ask_with(dataset, &calls::ReadUnconverted { slab }, &mut extras)?.into_vec())
+        let mut opts = CallOpts { is_parallel: true, ..for_chunks(chunk_bytes) };
+        Ok(self.channel.ask_with(dataset, &calls::ReadUnconverted { slab }, &mut opts)?.into_vec())
     }
 }
 
-fn for_chunks(bytes: u64) -> Extras<'static> {
-    Extras { allowance: bytes.saturating_mul(COPIES), ..Extras::default() }
+fn for_chunks(bytes: u64) -> CallOpts<'static> {
+    CallOpts { allowance: bytes.saturating_mul(COPIES), ..CallOpts::default() }
 }

@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use super::call_options::{COPIES, CallOpts};
 use super::clock::tick;
-use super::extras::{COPIES, Extras};
-use super::file::File;
-use super::memo::{Fact, Moment, Question};
-use super::object::Object;
-use super::sweep;
+use super::file::CatalogFile;
+use super::metadata_cache::{EditCount, MetaKey, MetaValue};
+use super::object::ObjectHandle;
+use super::stat_ahead;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Grid, Hyperslab};
@@ -23,8 +23,8 @@ use h5fs_store::protocol::calls::{self, Call, Description};
 /// A worker holds a copy of what it reads, so more than this is asked for in parts.
 const MAX_READ: usize = 8 << 20;
 
-pub struct Dataset {
-    object: Object,
+pub struct DatasetHandle {
+    object: ObjectHandle,
     description: Arc<Description>,
     /// When the description was learnt. Under a SWMR writer, a worker that read the file earlier knows less.
     described: u64,
@@ -44,21 +44,21 @@ struct Changing {
     stored_size: Option<u64>,
 }
 
-impl Object {
+impl ObjectHandle {
     /// Makes a dataset that is meant for this group, but has no name yet. Dropped without one, it is gone.
-    pub fn create_dataset(&self, new: &NewDataset) -> Result<Dataset> {
+    pub fn create_dataset(&self, new: &NewDataset) -> Result<DatasetHandle> {
         let (header, description) = self.ask(calls::CreateDataset { new: new.clone() })?;
         let object = Self::open(self.file(), header.address);
         self.file().keep(header.address);
         self.note_new(header);
-        Ok(Dataset::new(object, description.into(), 0))
+        Ok(DatasetHandle::new(object, description.into(), 0))
     }
 }
 
-impl Dataset {
-    pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
-        let object = Object::open(file, address);
-        if let Some(Fact::Description(description, at)) = file.memo.get(address, Question::Description) {
+impl DatasetHandle {
+    pub fn open(file: &Arc<CatalogFile>, address: Address) -> Result<Self> {
+        let object = ObjectHandle::open(file, address);
+        if let Some(MetaValue::Description(description, at)) = file.cache.get(address, MetaKey::Description) {
             return Ok(Self::new(object, description, at));
         }
         if let Some(description) = file.native.as_ref().and_then(|native| native.description(address)) {
@@ -67,17 +67,17 @@ impl Dataset {
         let (description, asked, at) = match from_listing(&object) {
             Some(answer) => answer,
             None => {
-                let asked = file.memo.now();
+                let asked = file.cache.now();
                 (object.ask(calls::Describe {})?, asked, tick())
             }
         };
         let description = Arc::new(description);
         file.native.iter().for_each(|native| native.learn(address, &description));
-        file.memo.put(asked, address, Question::Description, Fact::Description(description.clone(), at));
+        file.cache.put(asked, address, MetaKey::Description, MetaValue::Description(description.clone(), at));
         Ok(Self::new(object, description, at))
     }
 
-    fn new(object: Object, description: Arc<Description>, described: u64) -> Self {
+    fn new(object: ObjectHandle, description: Arc<Description>, described: u64) -> Self {
         let changing = Changing {
             edits: 0,
             space: Some(description.space.clone()),
@@ -96,20 +96,19 @@ impl Dataset {
         }
     }
 
-    fn ask<C: Call>(&self, call: &C, extras: &mut Extras) -> Result<C::Reply> {
-        extras.not_before = self.described;
-        extras.allowance =
-            extras.allowance.saturating_add(self.description.chunk_bytes.min(MAX_CHUNK) * COPIES);
-        self.object.file().channel.ask_with(self.object.address, call, extras)
+    fn ask<C: Call>(&self, call: &C, opts: &mut CallOpts) -> Result<C::Reply> {
+        opts.not_before = self.described;
+        opts.allowance = opts.allowance.saturating_add(self.description.chunk_bytes.min(MAX_CHUNK) * COPIES);
+        self.object.file().channel.ask_with(self.object.address, call, opts)
     }
 
     /// Runs a call that changes the dataset's values or shape.
-    fn edit<C: Call>(&self, call: &C, extras: &mut Extras) -> Result<C::Reply> {
+    fn edit<C: Call>(&self, call: &C, opts: &mut CallOpts) -> Result<C::Reply> {
         let file = self.object.file();
         file.keep(self.object.address);
         self.has_been_written.store(true, Relaxed);
-        let reply = self.ask(call, extras);
-        file.memo.forget(self.object.address, Some(Question::Description));
+        let reply = self.ask(call, opts);
+        file.cache.forget(self.object.address, Some(MetaKey::Description));
         let mut changing = self.changing.lock();
         changing.edits += 1;
         changing.stored_size = None;
@@ -121,20 +120,20 @@ impl Dataset {
         *self.needs_library.get_or_init(|| Pipeline::new(self.layout().filters()).is_none())
     }
 
-    /// The `Extras` for a call that runs the dataset's filters on `count` elements.
-    fn filtering(&self, count: u64) -> Extras<'static> {
+    /// The `CallOpts` for a call that runs the dataset's filters on `count` elements.
+    fn filtering(&self, count: u64) -> CallOpts<'static> {
         let is_virtual = *self.layout() == Layout::Virtual;
-        Extras {
+        CallOpts {
             // A virtual dataset's sources may have chunks of any size.
             allowance: if is_virtual { MAX_CHUNK } else { 0 }
                 .saturating_add(count.saturating_mul(self.datatype().size as u64 * COPIES)),
             runs_plugin: self.needs_library() && !self.has_been_written.load(Relaxed),
             is_parallel: self.layout().chunking().is_some() && self.has_been_read.load(Relaxed),
-            ..Extras::default()
+            ..CallOpts::default()
         }
     }
 
-    pub fn object(&self) -> &Object {
+    pub fn object(&self) -> &ObjectHandle {
         &self.object
     }
 
@@ -176,7 +175,7 @@ impl Dataset {
         let Changing { edits, stored_size, .. } = *self.changing.lock();
         stored_size.unwrap_or_else(|| {
             // The caller could not tell a cancelled call from a size of 0.
-            let size = cancel::shield(|| self.ask(&calls::StoredSize {}, &mut Extras::default())).ok();
+            let size = cancel::shield(|| self.ask(&calls::StoredSize {}, &mut CallOpts::default())).ok();
             let mut changing = self.changing.lock();
             if changing.edits == edits {
                 changing.stored_size = size;
@@ -198,7 +197,7 @@ impl Dataset {
         self.object.file().channel.ask_with(
             self.object.address,
             &calls::FillValue {},
-            &mut Extras { allowance, ..Extras::default() },
+            &mut CallOpts { allowance, ..CallOpts::default() },
         )
     }
 
@@ -236,7 +235,7 @@ impl Dataset {
             return Ok(());
         }
         let allowance = elements.len() as u64 * COPIES;
-        self.ask(&calls::CheckFits {}, &mut Extras { payload: elements, allowance, ..Extras::default() })
+        self.ask(&calls::CheckFits {}, &mut CallOpts { payload: elements, allowance, ..CallOpts::default() })
     }
 
     /// `H5Dread` of a type that is not variable.
@@ -252,7 +251,7 @@ impl Dataset {
         }
         self.ask(
             &calls::Read { slab: slab.clone() },
-            &mut Extras { output: out, ..self.filtering(slab.count()) },
+            &mut CallOpts { output: out, ..self.filtering(slab.count()) },
         )?;
         self.has_been_read.store(true, Relaxed);
         Ok(())
@@ -282,11 +281,11 @@ impl Dataset {
         self.description.properties.clone()?;
         let allowance = (payload.len() + heap.len()) as u64 * COPIES;
         let call = calls::Write { slab: slab.clone(), heap: heap.clone() };
-        self.edit(&call, &mut Extras { payload, allowance, ..Extras::default() })
+        self.edit(&call, &mut CallOpts { payload, allowance, ..CallOpts::default() })
     }
 
     pub fn resize(&self, shape: &[u64]) -> Result<()> {
-        let space = self.edit(&calls::Resize { shape: shape.to_vec() }, &mut Extras::default());
+        let space = self.edit(&calls::Resize { shape: shape.to_vec() }, &mut CallOpts::default());
         self.changing.lock().space = space.clone().ok().map(Ok);
         space.map(drop)
     }
@@ -298,9 +297,9 @@ impl Dataset {
         if let Some(places) = native.and_then(|native| native.chunk_places(self.object.address, grid)) {
             return Ok(Some(places));
         }
-        let mut extras = Extras::default();
-        let is_whole = self.ask(&calls::IndexChunks { grid: grid.clone() }, &mut extras)?;
-        let mut places = extras.places;
+        let mut opts = CallOpts::default();
+        let is_whole = self.ask(&calls::IndexChunks { grid: grid.clone() }, &mut opts)?;
+        let mut places = opts.places;
         places.sort_unstable_by_key(|place| place.number);
         places.shrink_to_fit();
         Ok((is_whole && places.is_sorted_by(|a, b| a.number < b.number)).then_some(places))
@@ -315,12 +314,12 @@ impl Dataset {
         limit: u64,
     ) -> Result<Vec<Result<Option<ChunkInfo>>>> {
         let call = calls::LocateChunks { grid: grid.clone(), numbers: numbers.to_vec(), limit };
-        self.ask(&call, &mut Extras::default())
+        self.ask(&call, &mut CallOpts::default())
     }
 
     /// For a set of files: the filters that a chunk skips and its stored bytes, unless it was never written.
     pub fn read_chunk(&self, corner: &[u64], limit: u64) -> Result<Option<(u32, Vec<u8>)>> {
-        let chunk = self.ask(&calls::ReadChunk { corner: corner.into(), limit }, &mut Extras::default())?;
+        let chunk = self.ask(&calls::ReadChunk { corner: corner.into(), limit }, &mut CallOpts::default())?;
         Ok(chunk.map(|(skipped, stored)| (skipped, stored.into_vec())))
     }
 
@@ -339,16 +338,17 @@ impl Dataset {
         let call = calls::WriteChunks {
             chunks: chunks.iter().map(|(corner, stored)| (corner.clone(), stored.len())).collect(),
         };
-        self.edit(&call, &mut Extras { payload, withholds_payload: true, ..Extras::default() })?
+        self.edit(&call, &mut CallOpts { payload, withholds_payload: true, ..CallOpts::default() })?
             .into_iter()
             .collect()
     }
 }
 
 /// The description of the entry that was last looked up, if its listing is being walked.
-fn from_listing(object: &Object) -> Option<(Description, Moment, u64)> {
+fn from_listing(object: &ObjectHandle) -> Option<(Description, EditCount, u64)> {
     let (listing, position) = object.file().walked.lock().clone();
     let listing = listing.upgrade().filter(|listing| listing.address(position) == Some(object.address))?;
-    let (member, asked, learnt) = sweep::answer(object.file(), &listing, position, Question::Description)?;
+    let (member, asked, learnt) =
+        stat_ahead::answer(object.file(), &listing, position, MetaKey::Description)?;
     Some((member.description?, asked, learnt))
 }

@@ -13,13 +13,13 @@ const MAX_FAULTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// Faults expire, as the cause may pass: memory may have been short, or a plugin may have been mended.
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 
-pub struct Faults(Mutex<LruCache<Topic, (Error, Instant)>>);
+pub struct Faults(Mutex<LruCache<CallKey, (Error, Instant)>>);
 
 /// What a call asks of which file. It outlasts the file being opened anew.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Topic {
+pub struct CallKey {
     file: u64,
-    question: u64,
+    key: u64,
 }
 
 pub fn digest(value: impl Hash) -> u64 {
@@ -28,10 +28,10 @@ pub fn digest(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-impl Topic {
+impl CallKey {
     /// `file` is a [`digest`] of what tells the file from others.
-    pub fn new(file: u64, question: impl Hash) -> Self {
-        Self { file, question: digest(question) }
+    pub fn new(file: u64, key: impl Hash) -> Self {
+        Self { file, key: digest(key) }
     }
 
     pub fn shares_file_with(self, other: Self) -> bool {
@@ -45,24 +45,24 @@ impl Faults {
     }
 
     /// Fails as the last call on this topic did, if that ended a worker.
-    pub fn check(&self, topic: Topic) -> Result<()> {
-        match self.0.lock().get(&topic) {
+    pub fn check(&self, call_key: CallKey) -> Result<()> {
+        match self.0.lock().get(&call_key) {
             Some((error, at)) if at.elapsed() < REMEMBERED_FOR => Err(error.clone()),
             _ => Ok(()),
         }
     }
 
-    pub fn record(&self, topic: Topic, error: &Error) {
-        self.0.lock().put(topic, (error.clone(), Instant::now()));
+    pub fn record(&self, call_key: CallKey, error: &Error) {
+        self.0.lock().put(call_key, (error.clone(), Instant::now()));
     }
 
     /// Forgets all faults of a file. Call this when an object is removed, as a sound object may reuse its address.
     pub fn forget(&self, file: u64) {
         let mut faults = self.0.lock();
-        let topics: Vec<Topic> =
-            faults.iter().map(|(&topic, _)| topic).filter(|topic| topic.file == file).collect();
-        for topic in topics {
-            faults.pop(&topic);
+        let call_keys: Vec<CallKey> =
+            faults.iter().map(|(&call_key, _)| call_key).filter(|call_key| call_key.file == file).collect();
+        for call_key in call_keys {
+            faults.pop(&call_key);
         }
     }
 }

@@ -7,11 +7,11 @@ use std::time::SystemTime;
 
 use super::channel::{Channel, ask_without_file};
 use super::context::Catalog;
-use super::listing::Listing;
-use super::memo::{Fact, Memo, Question};
+use super::listing::GroupListing;
+use super::metadata_cache::{FileCache, MetaKey, MetaValue};
 use super::native::NativeReader;
 use super::own_groups::OwnGroups;
-use super::redo::Record;
+use super::replay::EditRecord;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Driver, Header};
 use h5fs_base::sync::Mutex;
@@ -21,12 +21,12 @@ use h5fs_store::source::{ExternalPolicy, SharedJournal, VfdFile, VfdSet, remote}
 /// For calls about the whole file. The superblock lies there, and no object.
 const NO_OBJECT: Address = Address(0);
 
-pub struct File {
+pub struct CatalogFile {
     pub(super) channel: Channel,
-    pub(super) memo: Memo,
+    pub(super) cache: FileCache,
     /// `None` unless it is a single local file of the usual format that nobody is writing.
     pub(super) native: Option<NativeReader>,
-    pub(super) record: Mutex<Record<Edit>>,
+    pub(super) record: Mutex<EditRecord<Edit>>,
     pub(super) own_groups: Mutex<OwnGroups>,
     /// Absolute. For a set of files, its first member.
     path: PathBuf,
@@ -36,8 +36,8 @@ pub struct File {
     modified: SystemTime,
     root: Result<Header>,
     /// The listing and position of the entry that was last asked for, which is likely to be described next.
-    pub(super) walked: Mutex<(Weak<Listing>, usize)>,
-    /// In a file that is written, the objects for which an [`Object`](super::Object) exists.
+    pub(super) walked: Mutex<(Weak<GroupListing>, usize)>,
+    /// In a file that is written, the objects for which an [`Object`](super::ObjectHandle) exists.
     uses: Mutex<HashMap<Address, Use>>,
 }
 
@@ -49,19 +49,19 @@ struct Use {
 }
 
 /// An object, and what makes an edit to it again in a later opening of the file.
-type Edit = (Address, Box<dyn Fn(&Arc<File>, Address) -> Result<()> + Send>);
+type Edit = (Address, Box<dyn Fn(&Arc<CatalogFile>, Address) -> Result<()> + Send>);
 
 /// Recorded edits, in their order.
 #[derive(Default)]
-pub struct Redo(Vec<Edit>);
+pub struct Replay(Vec<Edit>);
 
-impl Redo {
+impl Replay {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Makes the edits again. `file` must be in the state in which the record began.
-    pub fn repeat(&self, file: &Arc<File>) -> Result<()> {
+    pub fn repeat(&self, file: &Arc<CatalogFile>) -> Result<()> {
         // An object may have been edited after it lost its name, so each stays in use until the end.
         self.0.iter().for_each(|(object, _)| file.begin_use(*object));
         let outcome = self.0.iter().try_for_each(|(object, edit)| edit(file, *object));
@@ -82,9 +82,9 @@ fn open_to_read(
     native: Option<&NativeReader>,
     path: &Path,
 ) -> Result<(u64, calls::FileInfo)> {
-    let edition = channel.edition.take();
+    let version = channel.version.take();
     let catalog = &channel.catalog;
-    if let Some(known) = edition.as_ref().and_then(|edition| catalog.metadata.recall(edition)) {
+    if let Some(known) = version.as_ref().and_then(|version| catalog.metadata.recall(version)) {
         return Ok(known);
     }
     // The first file always goes to a worker, so that a mount fails at once if none can be started.
@@ -92,11 +92,11 @@ fn open_to_read(
         Some(opened) => opened,
         None => channel.ask(NO_OBJECT, &calls::Open {})?,
     };
-    let edition = edition.filter(|_| !opened.is_set && opened.root.is_ok());
-    Ok((edition.map_or(channel.number, |edition| catalog.metadata.note(edition, &opened)), opened))
+    let version = version.filter(|_| !opened.is_set && opened.root.is_ok());
+    Ok((version.map_or(channel.number, |version| catalog.metadata.note(version, &opened)), opened))
 }
 
-impl File {
+impl CatalogFile {
     /// Opens the file that the user named, by an absolute path, trying each driver unless one is given.
     /// With a journal, it is opened for writing.
     pub fn open_main(
@@ -134,18 +134,18 @@ impl File {
         }
         let mut channel = Channel::new(catalog, vfds, path, driver, writable);
         let native = channel
-            .edition
+            .version
             .as_ref()
-            .and_then(|edition| NativeReader::new(&catalog.native, vfds.get(edition.stamp.identity)?));
-        let (memo_number, opened) = match writable {
+            .and_then(|version| NativeReader::new(&catalog.native, vfds.get(version.stamp.identity)?));
+        let (cache_number, opened) = match writable {
             true => (channel.number, channel.ask(NO_OBJECT, &calls::OpenToWrite {})?),
             false => open_to_read(&mut channel, native.as_ref(), path)?,
         };
         channel.settle_driver(opened.is_set);
         Ok(Arc::new(Self {
-            memo: Memo::new(catalog.metadata.clone(), memo_number, channel.number),
+            cache: FileCache::new(catalog.metadata.clone(), cache_number, channel.number),
             native: native.filter(|_| !opened.is_set),
-            record: Mutex::new(Record::new(None)),
+            record: Mutex::new(EditRecord::new(None)),
             own_groups: Mutex::default(),
             channel,
             path: opened.path.into(),
@@ -203,12 +203,12 @@ impl File {
             return Ok(root);
         }
         // Its count of links may have changed.
-        if let Some(Fact::Header(header)) = self.memo.get(root.address, Question::Header) {
+        if let Some(MetaValue::Header(header)) = self.cache.get(root.address, MetaKey::Header) {
             return Ok(header);
         }
-        let asked = self.memo.now();
+        let asked = self.cache.now();
         let header = self.channel.ask(NO_OBJECT, &calls::Root {})?;
-        self.memo.put(asked, root.address, Question::Header, Fact::Header(header));
+        self.cache.put(asked, root.address, MetaKey::Header, MetaValue::Header(header));
         Ok(header)
     }
 
@@ -230,7 +230,7 @@ impl File {
 
     /// Starts a new record of edits. Call this right after a flush.
     pub fn begin_record(&self) {
-        *self.record.lock() = Record::new(Some(self.channel.edit_count()));
+        *self.record.lock() = EditRecord::new(Some(self.channel.edit_count()));
     }
 
     /// How many edits have been made since [`begin_record`](Self::begin_record), if all can be repeated.
@@ -240,9 +240,9 @@ impl File {
     }
 
     /// Ends the record, and returns its first `count` edits.
-    pub fn take_record(&self, count: usize) -> Redo {
-        let record = std::mem::replace(&mut *self.record.lock(), Record::new(None));
-        Redo(record.edits.into_iter().take(count).collect())
+    pub fn take_record(&self, count: usize) -> Replay {
+        let record = std::mem::replace(&mut *self.record.lock(), EditRecord::new(None));
+        Replay(record.edits.into_iter().take(count).collect())
     }
 
     /// Has a slow source start fetching the headers of these objects.
@@ -279,7 +279,7 @@ impl File {
         used.count -= 1;
         if used.count == 0 && uses.remove(&address).is_some_and(|used| used.is_kept) {
             writing.released.lock().push(address);
-            self.memo.forget(address, None);
+            self.cache.forget(address, None);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A group's links, with what a [sweep](super::sweep) has learnt of their objects.
+//! A group's links, with what a [sweep](super::stat_ahead) has learnt of their objects.
 
 use std::ops::Deref;
 
@@ -6,33 +6,33 @@ use h5fs_base::sync::{Condvar, Mutex};
 use h5fs_store::protocol::PackedLinks;
 
 /// The bytes of answers that are kept for each member, and for the listing besides.
-const ROOM_FOR_EACH: usize = 50;
-const ROOM_BESIDES: usize = 256 << 10;
+const BYTES_PER_MEMBER: usize = 50;
+const BASE_BYTES: usize = 256 << 10;
 
-/// The state of one member: one of the constants below, or the offset of its answer in `Sweep::answers`.
-pub type Slot = u32;
-pub const UNASKED: Slot = u32::MAX;
-pub const BEING_ASKED: Slot = u32::MAX - 1;
-pub const UNANSWERED: Slot = u32::MAX - 2;
+/// The state of one member: one of the constants below, or the offset of its answer in `StatAhead::answers`.
+pub type MemberSlot = u32;
+pub const UNASKED: MemberSlot = u32::MAX;
+pub const BEING_ASKED: MemberSlot = u32::MAX - 1;
+pub const UNANSWERED: MemberSlot = u32::MAX - 2;
 
-pub struct Listing {
+pub struct GroupListing {
     links: PackedLinks,
-    pub sweep: Mutex<Sweep>,
+    pub stat_ahead: Mutex<StatAhead>,
     pub answered: Condvar,
 }
 
-impl Listing {
+impl GroupListing {
     pub fn new(links: PackedLinks) -> Self {
-        Self { links, sweep: Mutex::default(), answered: Condvar::new() }
+        Self { links, stat_ahead: Mutex::default(), answered: Condvar::new() }
     }
 
     /// About the bytes of memory that it takes, with what its sweep will learn.
     pub fn weight(&self) -> usize {
-        self.links.weight() + self.len() * ROOM_FOR_EACH
+        self.links.weight() + self.len() * BYTES_PER_MEMBER
     }
 }
 
-impl Deref for Listing {
+impl Deref for GroupListing {
     type Target = PackedLinks;
 
     fn deref(&self) -> &PackedLinks {
@@ -41,8 +41,8 @@ impl Deref for Listing {
 }
 
 #[derive(Default)]
-pub struct Sweep {
-    pub slots: Vec<Slot>,
+pub struct StatAhead {
+    pub slots: Vec<MemberSlot>,
     pub unasked: usize,
     pub answers: Vec<u8>,
     /// Whether a description has been wanted. Until then only headers are asked for, which is much quicker.
@@ -57,9 +57,9 @@ pub struct Sweep {
     pub has_thread: bool,
 }
 
-impl Sweep {
+impl StatAhead {
     pub fn is_full(&self) -> bool {
-        self.answers.len() > (ROOM_BESIDES + ROOM_FOR_EACH * self.slots.len()).min(1 << 30)
+        self.answers.len() > (BASE_BYTES + BYTES_PER_MEMBER * self.slots.len()).min(1 << 30)
     }
 
     pub fn start_over(&mut self) {

@@ -1,14 +1,14 @@
 //! What the layers above know of an HDF5 file: its links, objects, attributes and chunks, as plain data.
 //!
 //! libhdf5 can crash or loop on a damaged file, and it runs one call at a time. So it runs in *workers*, which
-//! are processes of the `h5fs` program. A [`File`], an [`Object`] or a [`Dataset`] here is only a name for something
+//! are processes of the `h5fs` program. A [`CatalogFile`], an [`ObjectHandle`] or a [`DatasetHandle`] here is only a name for something
 //! that any worker can open.
 //!
 //! | Part | Job |
 //! |---|---|
-//! | `file`, `object`, `attributes`, `dataset` | make calls, unless `memo`, `listing` or `own_groups` has the answer |
+//! | `file`, `object`, `attributes`, `dataset` | make calls, unless `cache`, `listing` or `own_groups` has the answer |
 //! | `native` | reads the commonest metadata straight from the file, which spares a call |
-//! | `survey`, `sweep` | ask about a whole subtree, or about many members of a group, in few calls |
+//! | `summaries`, `stat_ahead` | ask about a whole subtree, or about many members of a group, in few calls |
 //! | `redo` | records edits, to make them again after a rollback |
 //! | `copy` | copies a file into a new one, in a worker that is set aside for it |
 //! | `channel` | takes a call to a worker, and decides what follows if that dies; `faults` remembers it |
@@ -16,31 +16,31 @@
 //! | `context` | the [`Catalog`], which holds one runtime's pool and caches |
 
 mod attributes;
+mod call_options;
 mod channel;
 mod clock;
 mod context;
 mod copy;
 mod dataset;
-mod extras;
 mod faults;
 mod file;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod listing;
-mod memo;
+mod metadata_cache;
 mod native;
 mod object;
 mod own_groups;
 mod pool;
-mod redo;
-mod survey;
-mod sweep;
+mod replay;
+mod stat_ahead;
+mod summaries;
 
 pub use context::Catalog;
 pub use copy::Copier;
-pub use dataset::Dataset;
-pub use file::{File, Redo, create_file};
-pub use object::Object;
+pub use dataset::DatasetHandle;
+pub use file::{CatalogFile, Replay, create_file};
+pub use object::ObjectHandle;
 
 pub use h5fs_base::model::{Address, Attribute, Driver, Header, Kind, Link, LinkTarget, NewDataset};
 pub use h5fs_store::source::{ExternalPolicy, FileIdentity, SharedJournal};

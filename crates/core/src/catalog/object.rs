@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_bytes::ByteBuf;
 
-use super::file::File;
-use super::listing::Listing;
-use super::memo::{Fact, Moment, Question};
-use super::sweep;
+use super::file::CatalogFile;
+use super::listing::GroupListing;
+use super::metadata_cache::{EditCount, MetaKey, MetaValue};
+use super::stat_ahead;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Address, Datatype, EncodedType, Header, Kind, Link, LinkTarget};
 use h5fs_store::protocol::calls::{self, Call, LinkLookup};
@@ -20,14 +20,14 @@ use h5fs_store::protocol::calls::{self, Call, LinkLookup};
 const FEW_LINKS: usize = 64;
 
 /// While this exists, the object stays in its file even if its last name is removed.
-pub struct Object {
-    file: Arc<File>,
+pub struct ObjectHandle {
+    file: Arc<CatalogFile>,
     pub(crate) address: Address,
     /// Whether it has been found to be too large or unusual a group for [`NativeReader`](super::native::NativeReader).
     needs_worker: AtomicBool,
 }
 
-impl Drop for Object {
+impl Drop for ObjectHandle {
     fn drop(&mut self) {
         self.file.end_use(self.address);
     }
@@ -37,14 +37,14 @@ pub(super) fn bytes(name: &[u8]) -> ByteBuf {
     name.to_vec().into()
 }
 
-impl Object {
+impl ObjectHandle {
     /// Makes a handle without reading the file, so damage shows only when something is asked of the object.
-    pub fn open(file: &Arc<File>, address: Address) -> Self {
+    pub fn open(file: &Arc<CatalogFile>, address: Address) -> Self {
         file.begin_use(address);
         Self { file: file.clone(), address, needs_worker: false.into() }
     }
 
-    pub fn file(&self) -> &Arc<File> {
+    pub fn file(&self) -> &Arc<CatalogFile> {
         &self.file
     }
 
@@ -52,13 +52,13 @@ impl Object {
         self.file.channel.ask(self.address, &call)
     }
 
-    pub(super) fn forget(&self, question: Question) {
-        self.file.memo.forget(self.address, Some(question));
+    pub(super) fn forget(&self, key: MetaKey) {
+        self.file.cache.forget(self.address, Some(key));
     }
 
     fn forget_link(&self, name: &[u8]) {
-        self.forget(Question::Link(name.into()));
-        self.forget(Question::Listing);
+        self.forget(MetaKey::Link(name.into()));
+        self.forget(MetaKey::Listing);
     }
 
     /// Runs and records an edit that takes one call and makes no object. `bytes` is roughly the size of its data.
@@ -68,7 +68,7 @@ impl Object {
         edit: impl Fn(&Self) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         edit(self)?;
-        let again = Box::new(move |file: &Arc<File>, address| edit(&Self::open(file, address)));
+        let again = Box::new(move |file: &Arc<CatalogFile>, address| edit(&Self::open(file, address)));
         self.file.record.lock().push((self.address, again), bytes, self.file.channel.edit_count());
         Ok(())
     }
@@ -83,33 +83,33 @@ impl Object {
 
     /// Caches a hard link that has just been made. Edits run one at a time, so it cannot be outdated yet.
     fn note_link(&self, name: &[u8], target: Address) {
-        let fact = Fact::Link(Some(LinkTarget::Hard(target)));
-        self.file.memo.put(self.file.memo.now(), self.address, Question::Link(name.into()), fact);
+        let cached = MetaValue::Link(Some(LinkTarget::Hard(target)));
+        self.file.cache.put(self.file.cache.now(), self.address, MetaKey::Link(name.into()), cached);
     }
 
     pub(super) fn note_new(&self, header: Header) {
-        self.file.memo.forget(header.address, None);
-        let now = self.file.memo.now();
+        self.file.cache.forget(header.address, None);
+        let now = self.file.cache.now();
         self.note_header(now, header);
-        self.file.memo.put(now, header.address, Question::Attributes, Fact::Attributes([].into()));
+        self.file.cache.put(now, header.address, MetaKey::Attributes, MetaValue::Attributes([].into()));
     }
 
-    pub(super) fn recall(&self, question: Question) -> Option<Fact> {
-        self.file.memo.get(self.address, question)
+    pub(super) fn recall(&self, key: MetaKey) -> Option<MetaValue> {
+        self.file.cache.get(self.address, key)
     }
 
-    fn note_header(&self, asked: Moment, header: Header) {
-        self.file.memo.put(asked, header.address, Question::Header, Fact::Header(header));
+    fn note_header(&self, asked: EditCount, header: Header) {
+        self.file.cache.put(asked, header.address, MetaKey::Header, MetaValue::Header(header));
     }
 
     pub fn header(&self) -> Result<Header> {
-        if let Some(Fact::Header(header)) = self.recall(Question::Header) {
+        if let Some(MetaValue::Header(header)) = self.recall(MetaKey::Header) {
             return Ok(header);
         }
         if let Some(header) = self.file.native.as_ref().and_then(|native| native.header(self.address)) {
             return Ok(header);
         }
-        let asked = self.file.memo.now();
+        let asked = self.file.cache.now();
         self.ask(calls::OwnHeader {}).inspect(|&header| self.note_header(asked, header))
     }
 
@@ -121,7 +121,7 @@ impl Object {
     pub fn set_comments(&self, comments: &[(Address, Vec<u8>)]) -> Result<Vec<Result<()>>> {
         let sent = comments.iter().map(|(address, comment)| (*address, bytes(comment))).collect();
         let outcomes = self.ask(calls::SetComments { comments: sent });
-        comments.iter().for_each(|(address, _)| self.file.memo.forget(*address, Some(Question::Header)));
+        comments.iter().for_each(|(address, _)| self.file.cache.forget(*address, Some(MetaKey::Header)));
         outcomes
     }
 
@@ -147,23 +147,23 @@ impl Object {
 }
 
 /// Links.
-impl Object {
+impl ObjectHandle {
     /// The listing, if it can be had without a worker.
-    fn known_listing(&self) -> Option<Arc<Listing>> {
-        if let Some(Fact::Listing(listing)) = self.recall(Question::Listing) {
+    fn known_listing(&self) -> Option<Arc<GroupListing>> {
+        if let Some(MetaValue::Listing(listing)) = self.recall(MetaKey::Listing) {
             return Some(listing);
         }
         let native = self.file.native.as_ref().filter(|_| !self.needs_worker.load(Relaxed))?;
-        let listing = native.listing(self.address).map(Listing::new).map(Arc::new);
+        let listing = native.listing(self.address).map(GroupListing::new).map(Arc::new);
         match &listing {
-            Some(listing) => self.note_listing(self.file.memo.now(), listing),
+            Some(listing) => self.note_listing(self.file.cache.now(), listing),
             None => self.needs_worker.store(true, Relaxed),
         }
         listing
     }
 
-    fn note_listing(&self, asked: Moment, listing: &Arc<Listing>) {
-        self.file.memo.put(asked, self.address, Question::Listing, Fact::Listing(listing.clone()));
+    fn note_listing(&self, asked: EditCount, listing: &Arc<GroupListing>) {
+        self.file.cache.put(asked, self.address, MetaKey::Listing, MetaValue::Listing(listing.clone()));
     }
 
     /// Whether describing the members of a group that has been listed takes hardly any worker, to judge by a few.
@@ -181,8 +181,8 @@ impl Object {
         if let Some(listing) = self.known_listing() {
             return Ok(listing.links());
         }
-        let asked = self.file.memo.now();
-        let listing = Arc::new(Listing::new(self.ask(calls::Links {})?));
+        let asked = self.file.cache.now();
+        let listing = Arc::new(GroupListing::new(self.ask(calls::Links {})?));
         self.note_listing(asked, &listing);
         Ok(listing.links())
     }
@@ -219,25 +219,25 @@ impl Object {
         if let Some(listing) = self.known_listing() {
             return Ok(listing.position(name).map(|position| listing.target(position)));
         }
-        match self.recall(Question::Link(name.into())) {
-            Some(Fact::Link(target)) => Ok(target),
+        match self.recall(MetaKey::Link(name.into())) {
+            Some(MetaValue::Link(target)) => Ok(target),
             _ => Ok(self.look_up(name)?.target),
         }
     }
 
     /// Tries the link after the one that was last asked for, which spares a search when a listing is walked.
-    fn position_in(&self, listing: &Listing, name: &[u8]) -> Option<usize> {
+    fn position_in(&self, listing: &GroupListing, name: &[u8]) -> Option<usize> {
         let next = self.file.walked.lock().1 + 1;
         if next < listing.len() && listing.name(next) == name { Some(next) } else { listing.position(name) }
     }
 
     /// The object of a hard link.
     pub fn child(&self, name: &[u8]) -> Result<Header> {
-        let known = |address, is_worth_keeping: bool| match self.file.memo.get(address, Question::Header) {
-            Some(Fact::Header(header)) => Some(header),
+        let known = |address, is_worth_keeping: bool| match self.file.cache.get(address, MetaKey::Header) {
+            Some(MetaValue::Header(header)) => Some(header),
             _ => self.file.native.as_ref()?.header(address).inspect(|&header| {
                 if is_worth_keeping {
-                    self.note_header(self.file.memo.now(), header);
+                    self.note_header(self.file.cache.now(), header);
                 }
             }),
         };
@@ -246,12 +246,13 @@ impl Object {
             && let Some(address) = listing.address(position)
         {
             *self.file.walked.lock() = (Arc::downgrade(&listing), position);
-            let fetched = || Some(sweep::answer(&self.file, &listing, position, Question::Header)?.0.header);
+            let fetched =
+                || Some(stat_ahead::answer(&self.file, &listing, position, MetaKey::Header)?.0.header);
             if let Some(header) = known(address, listing.len() <= FEW_LINKS).or_else(fetched) {
                 return Ok(header);
             }
-        } else if let Some(Fact::Link(Some(LinkTarget::Hard(address)))) =
-            self.recall(Question::Link(name.into()))
+        } else if let Some(MetaValue::Link(Some(LinkTarget::Hard(address)))) =
+            self.recall(MetaKey::Link(name.into()))
             && let Some(header) = known(address, false)
         {
             return Ok(header);
@@ -261,10 +262,10 @@ impl Object {
 
     /// Asks a worker for a link, and caches it with the header that comes with it.
     fn look_up(&self, name: &[u8]) -> Result<LinkLookup> {
-        let memo = &self.file.memo;
-        let asked = memo.now();
+        let cache = &self.file.cache;
+        let asked = cache.now();
         let found = self.ask(calls::LookUp { name: bytes(name) })?;
-        memo.put(asked, self.address, Question::Link(name.into()), Fact::Link(found.target.clone()));
+        cache.put(asked, self.address, MetaKey::Link(name.into()), MetaValue::Link(found.target.clone()));
         if let Some(Ok(header)) = found.header {
             self.note_header(asked, header);
         }
@@ -283,7 +284,7 @@ impl Object {
     pub fn create_named_type(&self, name: &[u8], encoded: &EncodedType) -> Result<()> {
         self.edit_link(name, calls::CreateNamedType { name: bytes(name), encoded: encoded.clone() })?;
         if let Some(LinkTarget::Hard(address)) = self.link(name)? {
-            self.file.memo.forget(address, None);
+            self.file.cache.forget(address, None);
         }
         Ok(())
     }
@@ -291,8 +292,8 @@ impl Object {
     pub fn link_hard(&self, name: &[u8], target: &Self) -> Result<()> {
         let header =
             self.edit_link(name, calls::LinkHard { name: bytes(name), target: self.neighbour(target)? });
-        target.forget(Question::Header);
-        self.note_header(self.file.memo.now(), header?);
+        target.forget(MetaKey::Header);
+        self.note_header(self.file.cache.now(), header?);
         self.note_link(name, target.address);
         self.find_out_if_own(name);
         Ok(())
@@ -335,10 +336,10 @@ impl Object {
         let keep = target.is_some_and(|address| self.file.keep(address));
         let outcome = self.edit_link(name, calls::Unlink { name: bytes(name), target, keep });
         match target {
-            Some(address) if is_dataset => self.file.memo.forget(address, None),
+            Some(address) if is_dataset => self.file.cache.forget(address, None),
             // Removing a group may also remove any object below it.
             Some(_) => {
-                self.file.memo.forget_everything();
+                self.file.cache.forget_everything();
                 self.file.own_groups.lock().clear();
             }
             None => {}

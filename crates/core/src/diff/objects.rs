@@ -58,7 +58,7 @@ impl Comparison<'_> {
         self.attributes(subject, opened.each_ref())
     }
 
-    fn attributes(&self, owner: &str, objects: Both<&catalog::Object>) -> ControlFlow<()> {
+    fn attributes(&self, owner: &str, objects: Both<&catalog::ObjectHandle>) -> ControlFlow<()> {
         let Some(names) = self.on_both(owner, |side| objects[side].attribute_names()) else {
             return Continue(());
         };

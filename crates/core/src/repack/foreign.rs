@@ -4,17 +4,17 @@ use std::ops::Range;
 
 use super::draft::Draft;
 use super::transfer::BATCH;
-use crate::catalog::File;
+use crate::catalog::CatalogFile;
 use h5fs_base::error::Result;
 use h5fs_store::source::VfdFile;
 
-pub fn copy_user_block(original: &File, draft: &Draft) -> Result<()> {
+pub fn copy_user_block(original: &CatalogFile, draft: &Draft) -> Result<()> {
     let vfd = original.first_vfd();
     copy(vfd, 0..vfd.superblock().map_or(0, |superblock| superblock.offset), draft, 0)
 }
 
 /// Call this once the draft has all its HDF5 data.
-pub fn copy_trailer(original: &File, draft: &Draft) -> Result<()> {
+pub fn copy_trailer(original: &CatalogFile, draft: &Draft) -> Result<()> {
     let Some((vfd, superblock)) = original.vfd().zip(original.first_vfd().superblock()) else {
         return Ok(());
     };

@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 
 pub use plan::Wishes;
 
-use crate::catalog::{Copier, File};
+use crate::catalog::{CatalogFile, Copier};
 use crate::runtime::{self, Locking, Runtime};
 use crate::volume::{Access, Settings, Snapshot};
 use draft::Draft;
@@ -170,7 +170,7 @@ fn replaced_out(out: &Path, may_replace: bool, locking: Locking) -> Result<Optio
     check().map(|()| Some(lock))
 }
 
-fn check_state(original: &File, in_place: bool, listener: &dyn Listener) -> Result<()> {
+fn check_state(original: &CatalogFile, in_place: bool, listener: &dyn Listener) -> Result<()> {
     if in_place && original.vfd().is_none() {
         return Err(Error::refused("it is stored as several files; give OUT to make one file of them"));
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::tiles;
-use crate::catalog::Dataset;
+use crate::catalog::DatasetHandle;
 use crate::volume::{Found, Snapshot};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Grid, element_count};
@@ -126,7 +126,7 @@ fn find(snapshot: &Snapshot, path: &[u8], chunk: &[u64]) -> Result<Address> {
     if object.kind != Kind::Dataset {
         return Err(Error::invalid("it is not a dataset"));
     }
-    let dataset = Dataset::open(snapshot.main(), object.id.address())?;
+    let dataset = DatasetHandle::open(snapshot.main(), object.id.address())?;
     if matches!(dataset.layout(), Layout::Virtual | Layout::External(_)) {
         return Err(Error::invalid("its values lie in other datasets or files, so it has no chunks"));
     }
@@ -156,7 +156,7 @@ fn find(snapshot: &Snapshot, path: &[u8], chunk: &[u64]) -> Result<Address> {
 }
 
 /// A PyTables index depends on the chunks of its table and of its own arrays. With others, queries miss rows.
-fn check_pytables(snapshot: &Snapshot, found: &Found, dataset: &Dataset) -> Result<()> {
+fn check_pytables(snapshot: &Snapshot, found: &Found, dataset: &DatasetHandle) -> Result<()> {
     let Some(class) = dataset.object().attribute(b"CLASS")? else { return Ok(()) };
     if class.elements.bytes.starts_with(b"INDEXARRAY") {
         return Err(Error::refused(

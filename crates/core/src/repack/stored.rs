@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::job::Job;
-use crate::catalog::{self, File};
+use crate::catalog::{self, CatalogFile};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{self, Grid, Hyperslab, Region, element_count};
 use h5fs_base::memory::zeroed;
@@ -25,12 +25,12 @@ const MAX_IN_VAIN: u64 = 1 << 28;
 const GAP: u64 = 8 << 10;
 
 pub struct Stored<'a> {
-    file: &'a Arc<File>,
+    file: &'a Arc<CatalogFile>,
     job: &'a Job,
     pub grid: Grid,
     places: Places,
     /// `None` for a dataset without chunks.
-    dataset: Option<catalog::Dataset>,
+    dataset: Option<catalog::DatasetHandle>,
     /// `None` where libhdf5 has to decode.
     pipeline: Option<Pipeline>,
 }
@@ -44,14 +44,14 @@ enum Places {
 }
 
 impl<'a> Stored<'a> {
-    pub fn open(file: &'a Arc<File>, job: &'a Job) -> Result<Self> {
+    pub fn open(file: &'a Arc<CatalogFile>, job: &'a Job) -> Result<Self> {
         let grid =
             Grid::new(&job.shape, &job.old_chunk()).ok_or_else(|| Error::io("its chunks make no sense"))?;
         let Some(chunking) = job.form.layout.chunking() else {
             let pipeline = Pipeline::new(&[]).filter(|_| file.vfd().is_some() && job.form.offset.is_some());
             return Ok(Self { file, job, grid, places: Places::Pieces, dataset: None, pipeline });
         };
-        let dataset = catalog::Dataset::open(file, job.address)?;
+        let dataset = catalog::DatasetHandle::open(file, job.address)?;
         let written = job.form.written;
         let is_listed = written <= MAX_LISTED || written < grid.count() / SPARSE;
         let places = match is_listed.then(|| dataset.chunk_places(&grid)).transpose()?.flatten() {
@@ -75,7 +75,7 @@ impl<'a> Stored<'a> {
 
     /// Fails if a filter is missing.
     pub fn check_filters(&self) -> Result<()> {
-        self.dataset.as_ref().map_or(Ok(()), catalog::Dataset::check_filters)
+        self.dataset.as_ref().map_or(Ok(()), catalog::DatasetHandle::check_filters)
     }
 
     /// The written chunks, if they are a small part of all.

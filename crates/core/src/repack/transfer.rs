@@ -10,7 +10,7 @@ use super::job::Job;
 use super::stored::Stored;
 use super::{Listener, Request};
 use crate::array::Engine;
-use crate::catalog::{Copier, File};
+use crate::catalog::{CatalogFile, Copier};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Grid;
 use h5fs_base::model::ChunkToPlace;
@@ -26,7 +26,7 @@ const COPIES: u64 = 4;
 const MAX_KEPT_SCRATCH: usize = 8 << 20;
 
 pub struct Transfer<'a> {
-    pub original: &'a Arc<File>,
+    pub original: &'a Arc<CatalogFile>,
     pub copier: &'a Copier,
     pub draft: &'a Draft,
     pub engine: &'a Engine,
@@ -50,7 +50,7 @@ impl Drop for Share<'_> {
 
 impl<'a> Transfer<'a> {
     pub fn new(
-        original: &'a Arc<File>,
+        original: &'a Arc<CatalogFile>,
         copier: &'a Copier,
         draft: &'a Draft,
         engine: &'a Engine,

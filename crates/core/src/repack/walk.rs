@@ -9,7 +9,7 @@ use super::job::Job;
 use super::plan::Planner;
 use super::stored::Stored;
 use super::transfer::Transfer;
-use crate::catalog::Dataset;
+use crate::catalog::DatasetHandle;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{
     Address, Header, Kind, Layout, LinkTarget, NewChunks, OriginalLink, PointerKind, Remainder,
@@ -191,7 +191,7 @@ impl FileCopy<'_> {
             }
             Layout::External(segments) => segments.iter().for_each(|segment| self.note_file(&segment.file)),
             Layout::Virtual if self.found.neighbour.is_none() => {
-                let mappings = Dataset::open(self.transfer.original, address)?.mappings()?;
+                let mappings = DatasetHandle::open(self.transfer.original, address)?.mappings()?;
                 mappings.iter().for_each(|mapping| self.note_file(&mapping.file));
             }
             _ => {}

@@ -62,7 +62,7 @@ struct Kept {
     derived: Derived,
     version: Version,
     last_used: Instant,
-    _file: Arc<catalog::File>,
+    _file: Arc<catalog::CatalogFile>,
 }
 
 pub struct Derivations {

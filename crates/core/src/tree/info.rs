@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{File, Item, Objects, Provenance, Scope, views};
 use crate::array::{Dataset, Memory};
-use crate::catalog::Object;
+use crate::catalog::ObjectHandle;
 use crate::conventions::{self, Axis};
 use crate::view::{self, Content};
 use crate::volume::Found;
@@ -172,7 +172,7 @@ fn element(datatype: &Datatype, elements: &Elements) -> Value {
     serde_json::from_slice(&text).unwrap_or_default()
 }
 
-fn attributes(object: &Object, omission: &mut Option<Error>) -> Result<Facts> {
+fn attributes(object: &ObjectHandle, omission: &mut Option<Error>) -> Result<Facts> {
     let mut value = |name: &[u8]| match object.attribute(name) {
         Ok(Some(Attribute { shape: Some(shape), elements, .. })) if elements.bytes.len() > MAX_VALUE => {
             json!({"shape": shape, "error": "too large to show here; read it under .attrs/"})

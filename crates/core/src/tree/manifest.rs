@@ -6,7 +6,7 @@ use super::xattr::{self, MAX_SIZE};
 use super::{Role, Scope};
 use crate::array::{Dataset, Memory, is_plain};
 use crate::bookkeeping;
-use crate::catalog::Object;
+use crate::catalog::ObjectHandle;
 use crate::view::{self, Format};
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::geometry::element_count;
@@ -93,7 +93,7 @@ fn leave_out(manifest: &mut Manifest, attribute: &[u8], cause: &str) {
 
 fn add_attributes(
     manifest: &mut Manifest,
-    object: &Object,
+    object: &ObjectHandle,
     names: Vec<Vec<u8>>,
     is_group: bool,
 ) -> Result<()> {
@@ -113,7 +113,7 @@ fn add_attributes(
 
 /// Why an attribute cannot be made again from its text, if it cannot.
 fn obstacle(
-    object: &Object,
+    object: &ObjectHandle,
     exact: &AttributeType,
     datatype: &Datatype,
     is_group: bool,

@@ -53,7 +53,7 @@ impl Versions {
     }
 
     /// As [`admit`](Self::admit), for one HDF5 file.
-    pub(crate) fn admit_file(&self, file: &catalog::File) -> Result<()> {
+    pub(crate) fn admit_file(&self, file: &catalog::CatalogFile) -> Result<()> {
         let vfd = file.first_vfd();
         self.admit_stamp(file.path(), vfd.source().version(), vfd.has_swmr_writer())
     }

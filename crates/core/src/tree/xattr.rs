@@ -9,7 +9,7 @@ use super::names::Aliases;
 use super::{Role, Scope};
 use crate::array::Memory;
 use crate::bookkeeping;
-use crate::catalog::Object;
+use crate::catalog::ObjectHandle;
 use crate::view::{self, Format};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Class, Datatype, Elements};
@@ -86,7 +86,7 @@ fn aliases(names: &[Vec<u8>]) -> Aliases {
 }
 
 /// The attribute that an xattr's name stands for, whether or not it exists.
-pub fn real_name(object: &Object, shown: &[u8]) -> Result<Vec<u8>> {
+pub fn real_name(object: &ObjectHandle, shown: &[u8]) -> Result<Vec<u8>> {
     let may_be_alias = shown.contains(&b'~') && !object.has_attribute(shown)?;
     let real = if may_be_alias { aliases(&object.attribute_names()?).real(shown) } else { None };
     Ok(real.unwrap_or_else(|| shown.to_vec()))
@@ -139,14 +139,14 @@ fn shows(role: &Role, name: &[u8]) -> bool {
     role.attribute_owner().is_some() || !bookkeeping::is_of_the_whole(name)
 }
 
-pub(super) fn attributes_of(role: &Role, source: &Object) -> Result<Vec<Vec<u8>>> {
+pub(super) fn attributes_of(role: &Role, source: &ObjectHandle) -> Result<Vec<Vec<u8>>> {
     Ok(source.attribute_names()?.into_iter().filter(|name| shows(role, name)).collect())
 }
 
 type Names = Vec<Vec<u8>>;
 
 /// The attributes that a program can copy as xattrs, and those that Linux's limits leave no room for.
-pub(super) fn split_listed(object: &Object, mut names: Names) -> (Names, Names) {
+pub(super) fn split_listed(object: &ObjectHandle, mut names: Names) -> (Names, Names) {
     /// Room for the names of h5fs's own xattrs.
     const RESERVED: usize = 128;
     let length = |name: &[u8]| xattr_name(name).len().min(MAX_NAME) + 1;
@@ -167,7 +167,7 @@ pub(super) fn split_listed(object: &Object, mut names: Names) -> (Names, Names) 
 }
 
 /// Whether an attribute's xattr has at most `room` bytes. Type and count mostly tell without reading it.
-fn value_fits(object: &Object, name: &[u8], room: usize) -> Result<bool> {
+fn value_fits(object: &ObjectHandle, name: &[u8], room: usize) -> Result<bool> {
     let Some((datatype, count)) = object.attribute_form(name)? else { return Ok(false) };
     if count > room as u64 {
         return Ok(false);
@@ -200,7 +200,7 @@ fn longest_text(datatype: &Datatype) -> Option<u64> {
     Some(text + BRACKETS)
 }
 
-pub(super) fn bytes_of(object: &Object, name: &[u8]) -> Result<Option<Vec<u8>>> {
+pub(super) fn bytes_of(object: &ObjectHandle, name: &[u8]) -> Result<Option<Vec<u8>>> {
     Ok(object.attribute(name)?.map(view::stored_attribute_bytes))
 }
 

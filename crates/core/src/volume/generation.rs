@@ -31,12 +31,12 @@ pub(super) struct Age {
 pub(super) struct Generation {
     this: Weak<Self>,
     pub age: Age,
-    pub main: Arc<catalog::File>,
+    pub main: Arc<catalog::CatalogFile>,
     pub history: Arc<Mutex<History>>,
     fill_missing: bool,
     ended: AtomicBool,
     files: Mutex<Files>,
-    pub groups: Mutex<LruCache<ObjectId, Arc<catalog::Object>>>,
+    pub groups: Mutex<LruCache<ObjectId, Arc<catalog::ObjectHandle>>>,
     datasets: Mutex<Datasets>,
     /// Where each of some dimension scales was last found.
     pub scale_paths: Mutex<LruCache<ObjectId, Vec<u8>>>,
@@ -51,7 +51,7 @@ pub(super) struct Generation {
 struct Files {
     numbers: HashMap<FileIdentity, u32>,
     paths: Vec<PathBuf>,
-    recent: LruCache<u32, Arc<catalog::File>>,
+    recent: LruCache<u32, Arc<catalog::CatalogFile>>,
 }
 
 struct Datasets {
@@ -72,7 +72,8 @@ impl Generation {
         history: Arc<Mutex<History>>,
     ) -> Result<Arc<Self>> {
         let policy = settings.policy.clone();
-        let main = catalog::File::open_main(runtime.catalog(), path, policy, settings.driver, journal)?;
+        let main =
+            catalog::CatalogFile::open_main(runtime.catalog(), path, policy, settings.driver, journal)?;
         if settings.access == Access::ReadLocked {
             runtime.store().locking.take(|| main.first_vfd().lock_shared())?;
         }
@@ -126,7 +127,7 @@ impl Generation {
         self.main.vfds().abandon();
     }
 
-    pub fn file(&self, number: u32) -> Result<Arc<catalog::File>> {
+    pub fn file(&self, number: u32) -> Result<Arc<catalog::CatalogFile>> {
         if number == 0 {
             return Ok(self.main.clone());
         }
@@ -142,7 +143,7 @@ impl Generation {
     }
 
     /// The number of the file that `from` calls `name`.
-    pub fn linked_file(&self, from: &catalog::File, name: &[u8]) -> Result<u32> {
+    pub fn linked_file(&self, from: &catalog::CatalogFile, name: &[u8]) -> Result<u32> {
         let (path, vfd) = self.main.vfds().locate(from.path(), name)?;
         let Files { numbers, paths, .. } = &mut *self.files.lock();
         Ok(*numbers.entry(vfd.identity()).or_insert_with(|| {
@@ -161,7 +162,7 @@ impl Generation {
     }
 
     /// Registers a dataset that has just been opened or made. If it already has an instance, returns that one.
-    pub fn adopt(&self, id: ObjectId, handle: catalog::Dataset) -> Result<Arc<Dataset>> {
+    pub fn adopt(&self, id: ObjectId, handle: catalog::DatasetHandle) -> Result<Arc<Dataset>> {
         let opened = Dataset::new(handle, self.runtime.engine(), self.this.clone())?;
         let mut datasets = self.datasets.lock();
         if datasets.open.len() == datasets.open.capacity() {
@@ -187,7 +188,7 @@ impl Generation {
 }
 
 impl Sources for Generation {
-    fn source(&self, from: &Arc<catalog::File>, file: &[u8], path: &[u8]) -> Result<Arc<Dataset>> {
+    fn source(&self, from: &Arc<catalog::CatalogFile>, file: &[u8], path: &[u8]) -> Result<Arc<Dataset>> {
         let number = match file {
             b"." => self.files.lock().numbers.get(&from.first_vfd().identity()).copied().unwrap_or(0),
             _ => self.linked_file(from, file)?,

@@ -69,7 +69,7 @@ impl Holds {
     /// Opens each dataset in the next generation. A removed one is still in the file, as it was never closed.
     pub fn carry_over(&self, generation: &Generation) {
         for (&id, held) in self.0.lock().iter_mut() {
-            let handle = catalog::Dataset::open(&generation.main, id.address);
+            let handle = catalog::DatasetHandle::open(&generation.main, id.address);
             held.dataset = handle.and_then(|handle| generation.adopt(id, handle)).ok();
         }
     }

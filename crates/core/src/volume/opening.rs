@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::generation::{Age, Generation};
 use super::{Access, Snapshot, Volume, Writing, writer};
-use crate::catalog::Redo;
+use crate::catalog::Replay;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::source::Stamp;
 use h5fs_store::source::remote::is_url;
@@ -123,11 +123,11 @@ impl Volume {
 
     /// Opens the files as the next generation. If that fails, requests get the error until a later try succeeds.
     pub(super) fn reopen(&self) {
-        self.reopen_with(&Redo::default());
+        self.reopen_with(&Replay::default());
     }
 
     /// As [`reopen`](Self::reopen), and makes these edits again before any reader sees the file.
-    pub(super) fn reopen_with(&self, edits: &Redo) {
+    pub(super) fn reopen_with(&self, edits: &Replay) {
         let open = || self.open_generation_with(edits);
         // Opening a URL stays cancellable, as a server may never answer and such a volume has no changes to lose.
         let opened = if is_url(self.path()) { open() } else { h5fs_base::cancel::shield(open) };
@@ -141,10 +141,10 @@ impl Volume {
     }
 
     pub(super) fn open_generation(&self) -> Result<()> {
-        self.open_generation_with(&Redo::default())
+        self.open_generation_with(&Replay::default())
     }
 
-    fn open_generation_with(&self, edits: &Redo) -> Result<()> {
+    fn open_generation_with(&self, edits: &Replay) -> Result<()> {
         // Requests that still read a generation without a journal may finish: each read checks its file.
         let old = self.generation().ok().inspect(|old| {
             if !self.is_only_read() {

@@ -140,7 +140,7 @@ impl Snapshot {
             cancel::check()?;
             let id = self.id_beside(scale, address);
             self.note(id);
-            if let Ok(dataset) = catalog::Dataset::open(&file, address)
+            if let Ok(dataset) = catalog::DatasetHandle::open(&file, address)
                 && let Ok(Some(Dataspace { shape, .. })) = dataset.space()
             {
                 users.push(ScaleUser {

@@ -137,7 +137,7 @@ impl Snapshot {
         self.generation.is_stale()
     }
 
-    pub fn main(&self) -> &Arc<catalog::File> {
+    pub fn main(&self) -> &Arc<catalog::CatalogFile> {
         &self.generation.main
     }
 
@@ -223,12 +223,12 @@ impl Snapshot {
     }
 
     /// Any object, for its attributes.
-    pub fn object(&self, id: ObjectId) -> Result<catalog::Object> {
+    pub fn object(&self, id: ObjectId) -> Result<catalog::ObjectHandle> {
         self.check_alive(id)?;
-        Ok(catalog::Object::open(&self.generation.file(id.file)?, id.address))
+        Ok(catalog::ObjectHandle::open(&self.generation.file(id.file)?, id.address))
     }
 
-    pub fn group(&self, id: ObjectId) -> Result<Arc<catalog::Object>> {
+    pub fn group(&self, id: ObjectId) -> Result<Arc<catalog::ObjectHandle>> {
         self.note(id);
         if let Some(group) = self.generation.groups.lock().get(&id) {
             return Ok(group.clone());
@@ -244,7 +244,7 @@ impl Snapshot {
             Some(dataset) => dataset,
             None => {
                 self.check_alive(id)?;
-                let handle = catalog::Dataset::open(&self.generation.file(id.file)?, id.address)?;
+                let handle = catalog::DatasetHandle::open(&self.generation.file(id.file)?, id.address)?;
                 // The dataset may have been removed meanwhile, and its address reused.
                 self.check_alive(id)?;
                 self.generation.adopt(id, handle)?

@@ -53,7 +53,7 @@ impl Volume {
                 }
             }
             let outcomes =
-                catalog::Object::open(&generation.main, batch[0].0.address).set_comments(&comments)?;
+                catalog::ObjectHandle::open(&generation.main, batch[0].0.address).set_comments(&comments)?;
             for (id, outcome) in ids.into_iter().zip(outcomes) {
                 outcome.or_else(|error| lose(id, error))?;
             }
@@ -62,17 +62,17 @@ impl Volume {
     }
 }
 
-fn sizes(dataset: &catalog::Dataset) -> Result<Option<(u64, u64)>> {
+fn sizes(dataset: &catalog::DatasetHandle) -> Result<Option<(u64, u64)>> {
     Ok(dataset.space()?.and_then(|space| Some((*space.shape.first()?, dataset.stored_size()))))
 }
 
 /// The object's comment with this status in it.
 fn comment(generation: &Generation, id: ObjectId, mut status: Status) -> Result<Vec<u8>> {
-    let object = catalog::Object::open(&generation.main, id.address);
+    let object = catalog::ObjectHandle::open(&generation.main, id.address);
     if object.header()?.kind == catalog::Kind::Dataset {
         status.sizes = match generation.open_dataset(id) {
             Some(dataset) => sizes(dataset.handle())?,
-            None => sizes(&catalog::Dataset::open(&generation.main, id.address)?)?,
+            None => sizes(&catalog::DatasetHandle::open(&generation.main, id.address)?)?,
         };
     }
     Ok(status.into_comment(&object.comment()?))

@@ -79,7 +79,7 @@ impl<'a> Survey<'a> {
         wanted.dedup();
         let shares: Vec<_> = wanted.chunks(wanted.len().div_ceil(threads.count()).max(MIN_SHARE)).collect();
         let batches =
-            threads.map(shares.len() as u64, |n| file.survey(shares[n as usize].to_vec(), self.detail))?;
+            threads.map(shares.len() as u64, |n| file.summaries(shares[n as usize].to_vec(), self.detail))?;
         for (address, summary) in batches.into_iter().flatten() {
             self.ahead.insert(self.id_beside(id, address), summary);
         }

@@ -187,13 +187,13 @@ impl<'a> Transaction<'a> {
     }
 
     /// An object, to change its attributes.
-    pub fn edit(&self, id: ObjectId) -> Result<catalog::Object> {
+    pub fn edit(&self, id: ObjectId) -> Result<catalog::ObjectHandle> {
         self.claim(id, Change::Whole)?;
         self.object(id)
     }
 
     /// A group, to change its links.
-    pub fn edit_links(&self, group: ObjectId) -> Result<Arc<catalog::Object>> {
+    pub fn edit_links(&self, group: ObjectId) -> Result<Arc<catalog::ObjectHandle>> {
         self.claim(group, Change::Links)?;
         self.touch(group);
         self.group(group)

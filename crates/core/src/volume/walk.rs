@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::vec;
 
 use super::{ObjectId, ObjectStat, Snapshot};
-use crate::catalog::{Kind, Link, LinkTarget, Object};
+use crate::catalog::{Kind, Link, LinkTarget, ObjectHandle};
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
 
@@ -18,7 +18,7 @@ pub struct Walk<'a> {
     /// The group that is entered next.
     entering: Option<ObjectId>,
     /// The open groups, each with the links that are still to come.
-    levels: Vec<(ObjectId, Object, vec::IntoIter<Link>)>,
+    levels: Vec<(ObjectId, ObjectHandle, vec::IntoIter<Link>)>,
     path: Vec<Vec<u8>>,
     /// All groups so far, and the other objects that have several names.
     seen: HashSet<ObjectId>,

@@ -76,8 +76,9 @@ pub(super) fn open(settings: &Settings, runtime: &Runtime) -> Result<SharedJourn
     // Opening the file for reading gives a precise error if it is damaged or is not HDF5.
     // Another writer is found by its lock, below.
     let policy = ExternalPolicy { peek: true, ..settings.policy.clone() };
-    let check = || catalog::File::open_main(runtime.catalog(), path, policy.clone(), settings.driver, None);
-    let refuse_sets = |file: Arc<catalog::File>| match file.vfd() {
+    let check =
+        || catalog::CatalogFile::open_main(runtime.catalog(), path, policy.clone(), settings.driver, None);
+    let refuse_sets = |file: Arc<catalog::CatalogFile>| match file.vfd() {
         Some(_) => Ok(file),
         None => Err(Error::refused("it is stored as several files, which h5fs only reads")),
     };

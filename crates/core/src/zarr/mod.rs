@@ -41,7 +41,7 @@ pub struct Store {
     pub version: Version,
     root: Arc<Group>,
     /// Keeps the address in its key from being reused.
-    _file: Weak<catalog::File>,
+    _file: Weak<catalog::CatalogFile>,
 }
 
 /// The address of the open file, and the store's group with its path.

@@ -24,5 +24,5 @@ pub struct Heartbeat {
     /// Whether the worker is waiting for a file's bytes, which may take any time.
     pub is_waiting: AtomicBool,
     /// Whether the worker is working ahead, on something that has not been asked for.
-    pub is_guessing: AtomicBool,
+    pub is_speculating: AtomicBool,
 }

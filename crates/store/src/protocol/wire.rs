@@ -25,7 +25,7 @@ pub struct WorkerRequest {
     /// Files that nobody will ask about again.
     pub forget: Vec<u64>,
     /// The call to make. Without one, the request only closes files and gets no reply.
-    pub order: Option<Rpc>,
+    pub rpc: Option<Rpc>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub struct Rpc {
     /// Objects that need no longer be kept open.
     pub release: Vec<Address>,
     /// Whether to add what is likely to be asked for next.
-    pub may_guess: bool,
+    pub may_speculate: bool,
     /// The bytes of memory that the call may take, beyond what any may.
     pub allowance: u64,
     /// The bytes that the worker may keep afterwards.

@@ -10,8 +10,8 @@ use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5t::H5T_cset_t;
 
 use super::call::{DEFAULT, Id, bytes_of, c_string};
-use super::types::{self, Mapped};
-use super::{File, Object, space, vitals};
+use super::types::{self, MappedType};
+use super::{H5File, H5Object, heartbeat, space};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
@@ -31,17 +31,17 @@ type Listed = Vec<(Option<u32>, CString)>;
 pub(super) struct OpenAttribute {
     pub id: Id,
     stored: Id,
-    pub mapped: Mapped,
+    pub mapped: MappedType,
     /// `None` for a null dataspace.
     pub shape: Option<Vec<u64>>,
 }
 
 impl OpenAttribute {
-    pub fn new(object: &Object, name: &[u8]) -> Result<Self> {
+    pub fn new(object: &H5Object, name: &[u8]) -> Result<Self> {
         let name = c_string(name)?;
         let id = h5_id!(api::H5Aopen(object.id.raw(), &name, DEFAULT))?;
         let stored = h5_id!(api::H5Aget_type(id.raw()))?;
-        let mapped = Mapped::new(&stored)?;
+        let mapped = MappedType::new(&stored)?;
         let shape = space::shape(&h5_id!(api::H5Aget_space(id.raw()))?)?;
         Ok(Self { id, stored, mapped, shape })
     }
@@ -50,7 +50,7 @@ impl OpenAttribute {
         self.shape.as_deref().map_or(0, element_count)
     }
 
-    pub fn read(&self, file: &Arc<File>) -> Result<Elements> {
+    pub fn read(&self, file: &Arc<H5File>) -> Result<Elements> {
         self.mapped.receive(file, self.count(), |out| {
             // SAFETY: there is room for all its elements, of the type that is asked for.
             h5!(unsafe { H5Aread(self.id.raw(), self.mapped.memory.raw(), out) }).map(drop)
@@ -58,7 +58,7 @@ impl OpenAttribute {
     }
 }
 
-impl Object {
+impl H5Object {
     /// Sorted.
     pub fn attribute_names(&self) -> Result<Vec<Vec<u8>>> {
         let mut names: Vec<_> =
@@ -96,7 +96,7 @@ impl Object {
                 let name = CString::new(bytes_of(name)).unwrap_or_default();
                 let (listed, most) = &mut *walk.cast::<(Listed, usize)>();
                 listed.push((order, name));
-                vitals::step();
+                heartbeat::step();
                 // A positive number ends the walk.
                 (listed.len() >= *most).into()
             }
@@ -215,7 +215,7 @@ impl Object {
         shape: Option<&[u64]>,
         elements: &Elements,
     ) -> Result<()> {
-        let mapped = Mapped::new(stored)?;
+        let mapped = MappedType::new(stored)?;
         let count = shape.map_or(0, element_count);
         if count.checked_mul(mapped.datatype.size as u64) != Some(elements.bytes.len() as u64) {
             return Err(Error::io("internal error: an attribute's values do not match its type"));
@@ -261,7 +261,7 @@ impl Object {
     }
 
     /// The copy has the same stored type, and its references are intact.
-    pub fn copy_attribute(&self, name: &[u8], to: &Object, new_name: &[u8]) -> Result<()> {
+    pub fn copy_attribute(&self, name: &[u8], to: &H5Object, new_name: &[u8]) -> Result<()> {
         let open = self.open_attribute(name)?.ok_or(Error::not_found())?;
         let OpenAttribute { id, stored, mapped, .. } = &open;
         let (space, new_name) = (h5_id!(api::H5Aget_space(id.raw()))?, c_string(new_name)?);
@@ -278,7 +278,7 @@ impl Object {
 }
 
 /// `elements` must have as many elements as the attribute.
-fn write(attribute: &Id, mapped: &Mapped, elements: &Elements) -> Result<()> {
+fn write(attribute: &Id, mapped: &MappedType, elements: &Elements) -> Result<()> {
     // SAFETY: the buffer holds as many elements as the attribute, of the type that is given.
     mapped
         .send(elements, |data| h5!(unsafe { H5Awrite(attribute.raw(), mapped.memory.raw(), data) }).map(drop))

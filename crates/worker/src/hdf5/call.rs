@@ -56,7 +56,7 @@ pub fn checked_with<T: Copy + Default + PartialOrd>(
     locked(|| {
         CAUSE.set(None);
         let status = call();
-        super::vitals::step();
+        super::heartbeat::step();
         match status < T::default() {
             true => Err(CAUSE.take().unwrap_or_else(|| explain(innermost_error()))),
             false => Ok(status),

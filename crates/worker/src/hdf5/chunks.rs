@@ -6,7 +6,7 @@ use std::{ptr, slice};
 use hdf5_sys::h5d::*;
 
 use super::call::DEFAULT;
-use super::{Dataset, driver, vitals};
+use super::{H5Dataset, driver, heartbeat};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Grid};
@@ -19,7 +19,7 @@ struct Listing<'a> {
     grid: &'a Grid,
     /// How many more chunks there can be. It ends the walk of a damaged index that goes round in a circle.
     room: u64,
-    /// See [`Dataset::folded_axes`].
+    /// See [`H5Dataset::folded_axes`].
     folded: Vec<u64>,
     visit: &'a mut dyn FnMut(ChunkInfo),
 }
@@ -41,7 +41,7 @@ impl Listing<'_> {
     }
 }
 
-impl Dataset {
+impl H5Dataset {
     /// An extensible array is ordered with its unlimited axis first, but `H5Dchunk_iter` counts through it as if
     /// the axes were in their own order. So it folds the axes before the unlimited one into that one. These are the
     /// most chunks that each of them can have.
@@ -78,7 +78,7 @@ impl Dataset {
             let Some(room) = listing.room.checked_sub(1) else { return -1 };
             listing.room = room;
             (listing.visit)(ChunkInfo { number, offset, size, skipped });
-            vitals::step();
+            heartbeat::step();
             0
         }
         let Some(folded) = self.folded_axes(grid) else { return false };
@@ -93,8 +93,8 @@ impl Dataset {
         let Some(mut size) = self.plausible_size(corner, limit)? else { return Ok(None) };
         // `H5Dget_chunk_info_by_coord` would walk the whole index. Instead the chunk is read into a decoy,
         // for which the driver notes the offset and reads nothing.
-        let mut decoy = Vec::<u8>::with_capacity(size.max(1));
-        let out = decoy.as_mut_ptr();
+        let mut placeholder = Vec::<u8>::with_capacity(size.max(1));
+        let out = placeholder.as_mut_ptr();
         let mut skipped = 0;
         let offset = driver::locate(out, || {
             // SAFETY: the corner has a value for each axis, and the library writes no more than `size` bytes.

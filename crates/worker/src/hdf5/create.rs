@@ -9,7 +9,7 @@ use hdf5_sys::h5p::*;
 
 use super::call::{DEFAULT, c_string};
 
-use super::{Dataset, Object, space, types};
+use super::{H5Dataset, H5Object, space, types};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Chunking, NewDataset};
@@ -32,10 +32,10 @@ pub fn create_file(path: &Path) -> Result<()> {
     h5!(api::H5Fclose(file)).map(drop)
 }
 
-impl Object {
+impl H5Object {
     /// Makes a dataset with no name yet, to be linked into this group. If it is closed before that, it is
     /// deleted.
-    pub fn create_dataset(&self, new: &NewDataset) -> Result<Dataset> {
+    pub fn create_dataset(&self, new: &NewDataset) -> Result<H5Dataset> {
         if new.space.shape.len() > space::MAX_AXES {
             return Err(Error::invalid(format!("HDF5 allows at most {} axes", space::MAX_AXES)));
         }
@@ -52,7 +52,7 @@ impl Object {
         let stored = new.exact_type.as_ref().map_or_else(|| types::build(&new.datatype), types::decode)?;
         let space = if new.is_null { space::create_null()? } else { space::create(&new.space)? };
         if let Some(fill) = new.fill.as_ref().filter(|fill| fill.bytes.len() == new.datatype.size) {
-            let mapped = types::Mapped::new(&stored)?;
+            let mapped = types::MappedType::new(&stored)?;
             mapped.send(fill, |value| {
                 // SAFETY: `value` is one element of the memory type.
                 h5!(unsafe { H5Pset_fill_value(list, mapped.memory.raw(), value) }).map(drop)
@@ -62,6 +62,6 @@ impl Object {
             .map_err(|error| {
                 error.with_kind(ErrorKind::InvalidInput).about("HDF5 cannot make such a dataset")
             })?;
-        Dataset::from_object(Object::new(id, &self.file))
+        H5Dataset::from_object(H5Object::new(id, &self.file))
     }
 }

@@ -13,8 +13,8 @@ use hdf5_sys::h5z::H5Z_FLAG_OPTIONAL;
 
 use super::call::{DEFAULT, Id, until_nul};
 use super::space::{self, MAX_AXES};
-use super::types::{self, Mapped};
-use super::{File, Object, filters, heap_guard};
+use super::types::{self, MappedType};
+use super::{H5File, H5Object, filters, heap_guard};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, element_count};
@@ -29,10 +29,10 @@ const SOURCE_CACHE: u64 = 8 << 20;
 /// The header message that lists files of external storage.
 const EXTERNAL_FILES: u64 = 1 << 7;
 
-pub struct Dataset {
-    object: Object,
+pub struct H5Dataset {
+    object: H5Object,
     stored: Id,
-    mapped: Mapped,
+    mapped: MappedType,
     /// An error if the fill value is damaged, which the library decodes along with the rest.
     properties: Result<Id>,
     layout: Layout,
@@ -45,9 +45,9 @@ pub(super) fn access_list(cache: u64) -> Result<Id> {
     Ok(access)
 }
 
-impl Dataset {
-    pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
-        let dataset = Self::from_object(Object::open(file, address)?)?;
+impl H5Dataset {
+    pub fn open(file: &Arc<H5File>, address: Address) -> Result<Self> {
+        let dataset = Self::from_object(H5Object::open(file, address)?)?;
         // h5fs does not cache what only the library can read, so the library has to. Its cache is sized when
         // a dataset is first opened, hence the reopening.
         let cache = match &dataset.layout {
@@ -57,10 +57,10 @@ impl Dataset {
             _ => return Ok(dataset),
         };
         drop(dataset);
-        Self::from_object(Object::open_with(file, address, access_list(cache)?.raw())?)
+        Self::from_object(H5Object::open_with(file, address, access_list(cache)?.raw())?)
     }
 
-    pub(super) fn from_object(object: Object) -> Result<Self> {
+    pub(super) fn from_object(object: H5Object) -> Result<Self> {
         let stored = h5_id!(api::H5Dget_type(object.id.raw()))?;
         // Guarded, as this reads a variable-length fill value from the global heap.
         let properties = heap_guard::guarded(|| h5_id!(api::H5Dget_create_plist(object.id.raw())));
@@ -70,7 +70,7 @@ impl Dataset {
             Err(_) if is_stored_in_its_file(&object) => Layout::Compact,
             Err(error) => return Err(error.clone()),
         };
-        Ok(Self { mapped: Mapped::new(&stored)?, layout, object, stored, properties })
+        Ok(Self { mapped: MappedType::new(&stored)?, layout, object, stored, properties })
     }
 
     /// The creation property list.
@@ -82,7 +82,7 @@ impl Dataset {
         self.object.id.raw()
     }
 
-    pub fn object(&self) -> &Object {
+    pub fn object(&self) -> &H5Object {
         &self.object
     }
 
@@ -227,11 +227,11 @@ impl Dataset {
 
 /// Whether a dataset's data lies in its own file. Virtual and external data may be read only after h5fs's
 /// checks.
-fn is_stored_in_its_file(dataset: &Object) -> bool {
+fn is_stored_in_its_file(dataset: &H5Object) -> bool {
     lacks_external_files(dataset) && api::H5Dget_storage_size(dataset.id.raw()) > 0
 }
 
-pub(super) fn lacks_external_files(dataset: &Object) -> bool {
+pub(super) fn lacks_external_files(dataset: &H5Object) -> bool {
     dataset.native_info(H5O_NATIVE_INFO_HDR).is_ok_and(|info| info.header.mesg.present & EXTERNAL_FILES == 0)
 }
 

@@ -22,7 +22,7 @@ use hdf5_sys::h5p::{H5Pget_driver_info, H5Pset_driver};
 
 use super::call::{Id, bytes_of, report};
 use super::sieve::Sieve;
-use super::{heap_guard, vitals};
+use super::{heap_guard, heartbeat};
 use h5fs_base::error::Result;
 use h5fs_store::source::{Opener, VfdFile};
 
@@ -145,9 +145,9 @@ thread_local! {
     static LOCATING: Cell<Option<(*mut u8, Option<u64>)>> = const { Cell::new(None) };
 }
 
-/// Finds the offset from which `call` would read into `decoy`, and leaves that read undone.
-pub fn locate(decoy: *mut u8, call: impl FnOnce() -> Result<()>) -> Result<Option<u64>> {
-    LOCATING.set(Some((decoy, None)));
+/// Finds the offset from which `call` would read into `placeholder`, and leaves that read undone.
+pub fn locate(placeholder: *mut u8, call: impl FnOnce() -> Result<()>) -> Result<Option<u64>> {
+    LOCATING.set(Some((placeholder, None)));
     let outcome = call();
     let offset = LOCATING.take().and_then(|(_, offset)| offset);
     outcome.map(|()| offset)
@@ -230,7 +230,7 @@ extern "C" fn get_eoa(handle: &Handle, kind: c_int) -> haddr_t {
     match kind {
         _ if !handle.is_unfinished => handle.end_of_allocation,
         RAW => MAX_ADDRESS,
-        _ => vitals::waiting(|| handle.vfd.source().present_len()),
+        _ => heartbeat::waiting(|| handle.vfd.source().present_len()),
     }
 }
 
@@ -257,7 +257,7 @@ unsafe extern "C" fn read(
     if len == 0 {
         return 0;
     }
-    if LOCATING.get().is_some_and(|(decoy, _)| decoy == out) {
+    if LOCATING.get().is_some_and(|(placeholder, _)| placeholder == out) {
         LOCATING.set(Some((out, Some(offset))));
         return 0;
     }
@@ -267,7 +267,7 @@ unsafe extern "C" fn read(
         slice::from_raw_parts_mut(out, len)
     };
     let vfd = &handle.vfd;
-    let read = vitals::transfer(len, vfd.len(), || match kind {
+    let read = heartbeat::transfer(len, vfd.len(), || match kind {
         // These reads may pass the end of the file: space may be allocated and not yet written, and the
         // library guesses the superblock's length.
         _ if vfd.is_written() || kind == SUPER => vfd.source().read(offset, out).map(drop),
@@ -289,7 +289,7 @@ unsafe extern "C" fn write(
     if len > 0 {
         // SAFETY: the library passes `len` bytes.
         let data = unsafe { slice::from_raw_parts(data, len) };
-        vitals::transfer(len, handle.vfd.len(), || handle.vfd.source().write(offset, data));
+        heartbeat::transfer(len, handle.vfd.len(), || handle.vfd.source().write(offset, data));
     }
     0
 }

@@ -10,7 +10,7 @@ use hdf5_sys::h5p::H5Pset_filter;
 use hdf5_sys::h5z::{H5Z_FLAG_MANDATORY, H5Z_FLAG_OPTIONAL, H5Z_FLAG_REVERSE, H5Z_class2_t, H5Z_func_t};
 
 use super::call::{Id, report};
-use super::plugins::{self, Call, filter_functions};
+use super::plugins::{self, FilterArgs, filter_functions};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Filter, Layout, MAX_CHUNK};
@@ -92,7 +92,7 @@ unsafe extern "C" fn run<const N: usize>(
     capacity: *mut usize,
     buffer: *mut *mut c_void,
 ) -> usize {
-    let call = Call { flags, parameter_count, parameters, length, capacity, buffer };
+    let call = FilterArgs { flags, parameter_count, parameters, length, capacity, buffer };
     // SAFETY: the library passes `length` bytes in `*buffer`, and that many parameters.
     let (input, parameters) = unsafe {
         let parameters =

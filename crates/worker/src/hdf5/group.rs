@@ -12,7 +12,7 @@ use hdf5_sys::h5t::H5T_cset_t;
 
 use super::call::{DEFAULT, Id, bytes_of, c_string, report, until_nul};
 use super::object::header_of;
-use super::{Object, types, vitals};
+use super::{H5Object, heartbeat, types};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, EncodedType, Header, LinkTarget};
@@ -33,7 +33,7 @@ const HARD: c_int = 0;
 pub(super) const SOFT: c_int = 1;
 pub(super) const EXTERNAL: c_int = 64;
 
-impl Object {
+impl H5Object {
     /// Gives `visit` each link's name and target, in the order in which they are stored, which is the quickest.
     pub fn visit_links(&self, visit: &mut dyn FnMut(&[u8], LinkTarget)) -> Result<()> {
         type Each<'a> = &'a mut dyn FnMut(&[u8], LinkInfo) -> herr_t;
@@ -50,7 +50,7 @@ impl Object {
         let mut room = self.file.vfd().map_or(u64::MAX, |vfd| vfd.source().present_len().max(1 << 20) * 2);
         let mut each: Each = &mut |name, info| {
             room -= 1;
-            vitals::step();
+            heartbeat::step();
             let target = if room == 0 {
                 Err(Error::io("its links go round in a circle"))
             } else {
@@ -154,7 +154,7 @@ impl Object {
         })
     }
 
-    pub fn link_hard(&self, name: &[u8], target: &Object) -> Result<()> {
+    pub fn link_hard(&self, name: &[u8], target: &H5Object) -> Result<()> {
         self.add_link(name, |name, link| {
             h5!(api::H5Olink(target.id.raw(), self.id.raw(), name, link.raw(), DEFAULT))
         })
@@ -168,14 +168,14 @@ impl Object {
     }
 
     /// Links a copy of `original`, with its attributes.
-    pub fn link_copy(&self, name: &[u8], original: &Object) -> Result<()> {
+    pub fn link_copy(&self, name: &[u8], original: &H5Object) -> Result<()> {
         self.add_link(name, |name, link| {
             h5!(api::H5Ocopy(original.id.raw(), c".", self.id.raw(), name, DEFAULT, link.raw()))
         })
     }
 
     /// Copies the link and removes the old one, as `H5Lmove` crashes on a group that was opened by address.
-    pub fn move_link(&self, name: &[u8], to: &Object, new_name: &[u8]) -> Result<()> {
+    pub fn move_link(&self, name: &[u8], to: &H5Object, new_name: &[u8]) -> Result<()> {
         let old_name = c_string(name)?;
         to.add_link(new_name, |new_name, link| {
             h5!(api::H5Lcopy(self.id.raw(), &old_name, to.id.raw(), new_name, link.raw(), DEFAULT))

@@ -18,25 +18,25 @@ mod file;
 mod filters;
 mod group;
 mod heap_guard;
+pub mod heartbeat;
 mod object;
 mod plugins;
 mod referenced;
 mod scales;
 mod sieve;
-mod sketch;
 mod space;
+mod summary;
 mod types;
 mod virtual_layout;
-pub mod vitals;
 
-pub use copy::Copier;
+pub use copy::H5Copier;
 pub use create::create_file;
-pub use dataset::Dataset;
-pub use file::File;
-pub use object::Object;
+pub use dataset::H5Dataset;
+pub use file::H5File;
+pub use object::H5Object;
 pub use plugins::take_largest_plugin_chunk;
 pub use referenced::referenced_objects;
-pub use sketch::summary;
+pub use summary::summary;
 pub use types::decode_type;
 
 /// The version of the library that is linked in.

@@ -14,17 +14,17 @@ use hdf5_sys::h5o::{
 use hdf5_sys::h5r::{H5R_type_t, H5Rdereference2};
 
 use super::call::{DEFAULT, Id, c_string, sized_string};
-use super::types::{self, Mapped};
-use super::{File, api, heap_guard};
+use super::types::{self, MappedType};
+use super::{H5File, api, heap_guard};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Datatype, EncodedType, Header, Kind};
 
 /// The header message that holds a comment.
 const COMMENT: u64 = 1 << 0x0d;
 
-pub struct Object {
+pub struct H5Object {
     pub(super) id: Id,
-    pub(super) file: Arc<File>,
+    pub(super) file: Arc<H5File>,
     /// How often its links have been searched.
     searches: Cell<u64>,
 }
@@ -39,13 +39,13 @@ pub(super) struct NativeInfo {
     attribute_storage: [u64; 2],
 }
 
-impl Object {
-    pub fn open(file: &Arc<File>, address: Address) -> Result<Self> {
+impl H5Object {
+    pub fn open(file: &Arc<H5File>, address: Address) -> Result<Self> {
         Self::open_with(file, address, DEFAULT)
     }
 
     /// Dereferencing, unlike opening by token, takes a dataset access property list.
-    pub(super) fn open_with(file: &Arc<File>, address: Address, access: hid_t) -> Result<Self> {
+    pub(super) fn open_with(file: &Arc<H5File>, address: Address, access: hid_t) -> Result<Self> {
         let reference = address.0.to_le_bytes();
         // A virtual dataset's mappings are in the global heap.
         let id = heap_guard::guarded(|| {
@@ -57,7 +57,7 @@ impl Object {
         Ok(Self::new(id, file))
     }
 
-    pub(super) fn new(id: Id, file: &Arc<File>) -> Self {
+    pub(super) fn new(id: Id, file: &Arc<H5File>) -> Self {
         Self { id, file: file.clone(), searches: Cell::new(0) }
     }
 
@@ -116,7 +116,7 @@ impl Object {
 
     /// What a named datatype stands for, and the same in words.
     pub fn named_type(&self) -> Result<(Datatype, String)> {
-        Ok((Mapped::new(&self.id)?.datatype, types::describe(&self.id)?))
+        Ok((MappedType::new(&self.id)?.datatype, types::describe(&self.id)?))
     }
 }
 

@@ -40,7 +40,7 @@ unsafe extern "C" {
 }
 
 /// The arguments of a filter function.
-pub struct Call {
+pub struct FilterArgs {
     pub flags: c_uint,
     pub parameter_count: usize,
     pub parameters: *const c_uint,
@@ -139,14 +139,14 @@ unsafe extern "C" fn stand_in<const SLOT: usize>(
 ) -> usize {
     let function = ADOPTED[SLOT].get().and_then(|(_, function)| *function);
     // SAFETY: the arguments are the library's.
-    unsafe { run(function, &Call { flags, parameter_count, parameters, length, capacity, buffer }) }
+    unsafe { run(function, &FilterArgs { flags, parameter_count, parameters, length, capacity, buffer }) }
 }
 
 /// Runs a plugin's function. Returns the new length, or 0 if it failed.
 ///
 /// # Safety
 /// `call` holds what the library passed to a filter function.
-pub unsafe fn run(function: H5Z_func_t, call: &Call) -> usize {
+pub unsafe fn run(function: H5Z_func_t, call: &FilterArgs) -> usize {
     let Some(function) = function else { return 0 };
     // SAFETY: as the caller promises. To understate a buffer's capacity is harmless, and a buffer that holds
     // so many bytes has room for them.

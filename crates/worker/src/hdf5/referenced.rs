@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Dataset, File, Object};
+use super::{H5Dataset, H5File, H5Object};
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::geometry::Grid;
 use h5fs_base::model::{Address, Class, Datatype, Elements, Heap, Kind};
@@ -15,7 +15,7 @@ use h5fs_base::model::{DIMENSION_LIST, REFERENCE_LIST};
 const TILE: u64 = 1 << 16;
 
 /// The targets of all references but those of dimension scales. A reference that cannot be read has none.
-pub fn referenced_objects(file: &Arc<File>) -> Result<Vec<Address>> {
+pub fn referenced_objects(file: &Arc<H5File>) -> Result<Vec<Address>> {
     let objects = file.named_objects();
     let mut paths = HashSet::new();
     for &address in &objects {
@@ -28,8 +28,8 @@ pub fn referenced_objects(file: &Arc<File>) -> Result<Vec<Address>> {
     Ok(objects.into_iter().filter(is_target).collect())
 }
 
-fn search_attributes(file: &Arc<File>, address: Address, paths: &mut HashSet<String>) -> Result<()> {
-    let object = Object::open(file, address)?;
+fn search_attributes(file: &Arc<H5File>, address: Address, paths: &mut HashSet<String>) -> Result<()> {
+    let object = H5Object::open(file, address)?;
     for name in
         object.attribute_names()?.iter().filter(|name| ![DIMENSION_LIST, REFERENCE_LIST].contains(&&name[..]))
     {
@@ -40,12 +40,12 @@ fn search_attributes(file: &Arc<File>, address: Address, paths: &mut HashSet<Str
     Ok(())
 }
 
-fn search_values(file: &Arc<File>, address: Address, paths: &mut HashSet<String>) -> Result<()> {
-    let object = Object::open(file, address)?;
+fn search_values(file: &Arc<H5File>, address: Address, paths: &mut HashSet<String>) -> Result<()> {
+    let object = H5Object::open(file, address)?;
     if object.header()?.kind != Kind::Dataset {
         return Ok(());
     }
-    let dataset = Dataset::from_object(object)?;
+    let dataset = H5Dataset::from_object(object)?;
     if !dataset.datatype().has_references() || dataset.stored_size() == 0 {
         return Ok(());
     }

@@ -9,7 +9,7 @@ use hdf5_sys::h5a::{H5Aread, H5Awrite};
 use hdf5_sys::h5t::{H5T_class_t, H5Treclaim, hvl_t};
 
 use super::call::{DEFAULT, Id, c_string};
-use super::{Object, heap_guard};
+use super::{H5Object, heap_guard};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Class};
@@ -25,7 +25,7 @@ fn user_type(dataset: &[u8], axis: &[u8]) -> Result<Id> {
     Ok(row)
 }
 
-impl Object {
+impl H5Object {
     /// The scales of each axis. Empty if the attribute is absent, or is no list of references.
     pub fn scales(&self) -> Result<Vec<Vec<Address>>> {
         let Some(list) = self.open_attribute(DIMENSION_LIST)? else { return Ok(Vec::new()) };

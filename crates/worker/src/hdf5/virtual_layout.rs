@@ -3,7 +3,7 @@
 use hdf5_sys::h5p::*;
 use hdf5_sys::h5s::*;
 
-use super::Dataset;
+use super::H5Dataset;
 use super::call::{Id, sized_string};
 use super::space::MAX_AXES;
 use crate::hdf5::api;
@@ -11,7 +11,7 @@ use h5fs_base::error::Result;
 use h5fs_base::geometry::BlockSel;
 use h5fs_base::model::{Mapping, Selection};
 
-impl Dataset {
+impl H5Dataset {
     pub fn mappings(&self) -> Result<Vec<Mapping>> {
         let (list, mut count) = (self.properties()?, 0);
         h5!(api::H5Pget_virtual_count(list, &mut count))?;

@@ -51,7 +51,7 @@ impl Index {
     }
 
     /// Notes that `count` chunks are about to be read, and lists all chunks if that now pays.
-    pub fn prepare(&self, dataset: &catalog::Dataset, grid: &Grid, count: u64) -> Result<()> {
+    pub fn prepare(&self, dataset: &catalog::DatasetHandle, grid: &Grid, count: u64) -> Result<()> {
         if self.stable
             && self.places.get().is_none()
             && self.asked.fetch_add(count, Relaxed) + count > grid.count() / WORTH_INDEXING
@@ -67,14 +67,19 @@ impl Index {
     }
 
     /// Every stored chunk, by number. `None` where they cannot be listed.
-    pub fn all(&self, dataset: &catalog::Dataset, grid: &Grid) -> Result<Option<&[ChunkInfo]>> {
+    pub fn all(&self, dataset: &catalog::DatasetHandle, grid: &Grid) -> Result<Option<&[ChunkInfo]>> {
         self.prepare(dataset, grid, grid.count() / WORTH_INDEXING + 1)?;
         Ok(self.places.get().and_then(Option::as_deref))
     }
 
     /// Where a chunk lies, or `None` if it was never written. Not for an HDF5 file that is split into
     /// several.
-    pub fn place(&self, dataset: &catalog::Dataset, grid: &Grid, number: u64) -> Result<Option<ChunkInfo>> {
+    pub fn place(
+        &self,
+        dataset: &catalog::DatasetHandle,
+        grid: &Grid,
+        number: u64,
+    ) -> Result<Option<ChunkInfo>> {
         let place = match self.places.get() {
             Some(Some(places)) => position(places, number).map(|at| places[at]),
             _ => self.locate(dataset, grid, number, &mut Fetched::new(&mut Vec::new()))?,
@@ -94,7 +99,7 @@ impl Index {
     /// The bytes that each of these chunks takes in the file: `None` for one that is unwritten or damaged.
     pub fn ranges(
         &self,
-        dataset: &catalog::Dataset,
+        dataset: &catalog::DatasetHandle,
         grid: &Grid,
         numbers: &[u64],
     ) -> Vec<Option<Range<u64>>> {
@@ -122,7 +127,7 @@ impl Index {
     /// A chunk's stored bytes and the filters that it skips, or `None` if it was never written.
     pub fn fetch<'a>(
         &self,
-        dataset: &catalog::Dataset,
+        dataset: &catalog::DatasetHandle,
         grid: &Grid,
         number: u64,
         fetched: &'a mut Fetched,
@@ -171,7 +176,7 @@ impl Index {
     /// Asks a worker where a chunk lies, and where those that the caller will want next do.
     fn locate(
         &self,
-        dataset: &catalog::Dataset,
+        dataset: &catalog::DatasetHandle,
         grid: &Grid,
         number: u64,
         fetched: &mut Fetched,

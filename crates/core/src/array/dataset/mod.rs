@@ -40,7 +40,7 @@ use h5fs_store::source::Stamp;
 use route::Route;
 
 pub struct Dataset {
-    handle: catalog::Dataset,
+    handle: catalog::DatasetHandle,
     engine: Arc<Engine>,
     sources: Weak<dyn Sources>,
     writable: OnceCell<Result<()>>,
@@ -82,7 +82,7 @@ struct Written {
 
 impl Dataset {
     pub fn new(
-        handle: catalog::Dataset,
+        handle: catalog::DatasetHandle,
         engine: &Arc<Engine>,
         sources: Weak<dyn Sources>,
     ) -> Result<Arc<Self>> {
@@ -99,7 +99,7 @@ impl Dataset {
         }))
     }
 
-    pub fn handle(&self) -> &catalog::Dataset {
+    pub fn handle(&self) -> &catalog::DatasetHandle {
         &self.handle
     }
 

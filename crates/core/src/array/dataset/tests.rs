@@ -36,7 +36,7 @@ with h5py.File(sys.argv[1], "w", libver=sys.argv[2], userblock_size=512) as file
 struct NoSources;
 
 impl Sources for NoSources {
-    fn source(&self, _: &Arc<catalog::File>, _: &[u8], _: &[u8]) -> Result<Arc<Dataset>> {
+    fn source(&self, _: &Arc<catalog::CatalogFile>, _: &[u8], _: &[u8]) -> Result<Arc<Dataset>> {
         Err(Error::not_found())
     }
 
@@ -46,12 +46,17 @@ impl Sources for NoSources {
 }
 
 fn datasets(path: &Path, engine: &Arc<Engine>) -> Vec<(String, Arc<Dataset>)> {
-    let file =
-        catalog::File::open_main(crate::Runtime::for_tests().catalog(), path, Default::default(), None, None)
-            .unwrap();
-    let root = catalog::Object::open(&file, file.root().unwrap().address);
+    let file = catalog::CatalogFile::open_main(
+        crate::Runtime::for_tests().catalog(),
+        path,
+        Default::default(),
+        None,
+        None,
+    )
+    .unwrap();
+    let root = catalog::ObjectHandle::open(&file, file.root().unwrap().address);
     let open = |link: h5fs_base::model::Link| {
-        let handle = catalog::Dataset::open(&file, root.child(&link.name).unwrap().address).unwrap();
+        let handle = catalog::DatasetHandle::open(&file, root.child(&link.name).unwrap().address).unwrap();
         (
             String::from_utf8(link.name).unwrap(),
             Dataset::new(handle, engine, Weak::<NoSources>::new()).unwrap(),

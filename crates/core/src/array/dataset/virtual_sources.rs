@@ -28,7 +28,7 @@ const PREPARED_SOURCES: usize = 32;
 /// Finds the datasets that mappings name.
 pub trait Sources: Send + Sync {
     /// ENOENT if the file or the dataset is absent.
-    fn source(&self, from: &Arc<catalog::File>, file: &[u8], path: &[u8]) -> Result<Arc<Dataset>>;
+    fn source(&self, from: &Arc<catalog::CatalogFile>, file: &[u8], path: &[u8]) -> Result<Arc<Dataset>>;
 
     /// Whether an absent source reads as the fill value.
     fn fills_missing(&self) -> bool;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Channel, Encoded, Writing};
-use crate::catalog::extras::Extras;
-use crate::catalog::faults::Topic;
-use crate::catalog::pool::{Cause, Need, Writer};
+use super::{Channel, Encoded, WriterState};
+use crate::catalog::call_options::CallOpts;
+use crate::catalog::faults::CallKey;
+use crate::catalog::pool::{Cause, Need, WriterClaim};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Address;
@@ -26,36 +26,36 @@ enum Outcome {
 }
 
 struct Attempts {
-    topic: Topic,
+    call_key: CallKey,
     has_crashed: bool,
     needs_writer: bool,
 }
 
 impl Channel {
     pub fn ask<C: Call>(&self, object: Address, call: &C) -> Result<C::Reply> {
-        self.ask_with(object, call, &mut Extras::default())
+        self.ask_with(object, call, &mut CallOpts::default())
     }
 
-    pub fn ask_with<C: Call>(&self, object: Address, call: &C, extras: &mut Extras) -> Result<C::Reply> {
-        wire::decode(&self.run(&Encoded::new(object, call)?, extras)?)
+    pub fn ask_with<C: Call>(&self, object: Address, call: &C, opts: &mut CallOpts) -> Result<C::Reply> {
+        wire::decode(&self.run(&Encoded::new(object, call)?, opts)?)
     }
 
-    fn run(&self, call: &Encoded, extras: &mut Extras) -> Result<Vec<u8>> {
+    fn run(&self, call: &Encoded, opts: &mut CallOpts) -> Result<Vec<u8>> {
         let &Encoded { object, name, effect, ref arguments } = call;
-        let topic = match effect {
-            Effect::Query => Topic::new(self.key, (object, name, arguments)),
-            Effect::Data => Topic::new(self.key, object),
-            Effect::Edit => Topic::new(self.key, (object, name)),
-            Effect::Control => Topic::new(self.key, (self.number, name)),
+        let call_key = match effect {
+            Effect::Query => CallKey::new(self.key, (object, name, arguments)),
+            Effect::Data => CallKey::new(self.key, object),
+            Effect::Edit => CallKey::new(self.key, (object, name)),
+            Effect::Control => CallKey::new(self.key, (self.number, name)),
         };
         if self.writing.is_some() && self.vfds.is_abandoned() && effect != Effect::Control {
             return Err(Error::io("the file has been rolled back or opened anew"));
         }
         let needs_writer = matches!(effect, Effect::Edit | Effect::Control);
-        let mut attempts = Attempts { topic, has_crashed: false, needs_writer };
+        let mut attempts = Attempts { call_key, has_crashed: false, needs_writer };
         let mut torn_reads = 0;
         for _ in 0..MAX_ATTEMPTS {
-            match self.attempt(call, extras, &mut attempts)? {
+            match self.attempt(call, opts, &mut attempts)? {
                 Outcome::Replied(Err(error))
                     if !needs_writer && torn_reads < SWMR_ATTEMPTS && self.may_be_torn(&error) =>
                 {
@@ -73,22 +73,22 @@ impl Channel {
         self.vfds.has_swmr_writer() && !self.vfds.is_stale() && error.to_string().contains("checksum")
     }
 
-    fn attempt(&self, call: &Encoded, extras: &mut Extras, attempts: &mut Attempts) -> Result<Outcome> {
-        let (topic, faults) = (attempts.topic, &self.catalog.faults);
-        faults.check(topic)?;
-        let mut lease = self.catalog.pool.acquire(self.need(extras, attempts)?, topic)?;
+    fn attempt(&self, call: &Encoded, opts: &mut CallOpts, attempts: &mut Attempts) -> Result<Outcome> {
+        let (call_key, faults) = (attempts.call_key, &self.catalog.faults);
+        faults.check(call_key)?;
+        let mut checkout = self.catalog.pool.acquire(self.need(opts, attempts)?, call_key)?;
         // Check again: an identical call may have ended a worker while this one waited.
-        faults.check(topic)?;
+        faults.check(call_key)?;
         // A worker other than the writer sees a whole file only from one flush to the next change.
-        let beside_writer = self.writing.as_ref().filter(|_| !lease.is_writer());
-        let seen = beside_writer.map(Writing::clean);
+        let beside_writer = self.writing.as_ref().filter(|_| !checkout.is_writer());
+        let seen = beside_writer.map(WriterState::clean);
         let is_outdated =
-            || seen.is_some_and(|seen| seen.is_none() || seen != beside_writer.and_then(Writing::clean));
+            || seen.is_some_and(|seen| seen.is_none() || seen != beside_writer.and_then(WriterState::clean));
         if is_outdated() {
             attempts.needs_writer = true;
             return Ok(Outcome::Again);
         }
-        let failure = match self.exchange(&mut lease, call, extras) {
+        let failure = match self.exchange(&mut checkout, call, opts) {
             Ok(_) if is_outdated() => {
                 attempts.needs_writer = true;
                 return Ok(Outcome::Again);
@@ -96,19 +96,19 @@ impl Channel {
             Ok(reply) => return Ok(Outcome::Replied(reply)),
             Err(failure) => failure,
         };
-        let can_repeat = !lease.is_writer();
+        let can_repeat = !checkout.is_writer();
         let error = self.describe(&failure);
         let repeats = match failure.cause {
             Cause::Cancelled => {
-                lease.discard(&error);
+                checkout.discard(&error);
                 return Err(Error::quiet(ErrorKind::Interrupted));
             }
             _ if !failure.had_begun => can_repeat,
-            _ if failure.was_guessing => {
-                faults.record(self.guessing(), &error);
+            _ if failure.was_speculating => {
+                faults.record(self.speculating(), &error);
                 can_repeat
             }
-            _ if is_outdated() && !extras.runs_plugin => {
+            _ if is_outdated() && !opts.runs_plugin => {
                 attempts.needs_writer = true;
                 true
             }
@@ -119,22 +119,22 @@ impl Channel {
             }
             Cause::Killed => false,
             _ => {
-                faults.record(topic, &error);
+                faults.record(call_key, &error);
                 false
             }
         };
-        let error = self.bury(lease, &failure);
+        let error = self.bury(checkout, &failure);
         if repeats { Ok(Outcome::Again) } else { Err(error) }
     }
 
-    fn need(&self, extras: &Extras, attempts: &Attempts) -> Result<Need> {
-        let reader = Need::Reader { file: self.number, is_parallel: extras.is_parallel };
+    fn need(&self, opts: &CallOpts, attempts: &Attempts) -> Result<Need> {
+        let reader = Need::Reader { file: self.number, is_parallel: opts.is_parallel };
         let Some(writing) = &self.writing else { return Ok(reader) };
-        if let Some(death) = writing.writer.get().and_then(Writer::death) {
+        if let Some(death) = writing.writer.get().and_then(WriterClaim::death) {
             return Err(death);
         }
         let may_leave = !attempts.needs_writer;
-        if may_leave && extras.runs_plugin {
+        if may_leave && opts.runs_plugin {
             if writing.clean().is_none() {
                 self.flush_then(|| ())?;
             }
@@ -150,13 +150,13 @@ impl Channel {
         };
         // What libhdf5 holds no longer fits the journal, so closing it properly would only risk a crash.
         if self.vfds.is_abandoned()
-            && let Ok(lease) = self
+            && let Ok(checkout) = self
                 .catalog
                 .pool
-                .acquire(self.need_for_writer(writing, false), Topic::new(self.key, self.number))
-            && lease.writes_one_file()
+                .acquire(self.need_for_writer(writing, false), CallKey::new(self.key, self.number))
+            && checkout.writes_one_file()
         {
-            lease.discard(&Error::io("the file was rolled back"));
+            checkout.discard(&Error::io("the file was rolled back"));
             return true;
         }
         self.ask(Address(0), &calls::Close {}).is_ok()

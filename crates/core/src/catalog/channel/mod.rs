@@ -11,12 +11,12 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
+use super::call_options::CallOpts;
 use super::clock::tick;
 use super::context::Catalog;
-use super::extras::Extras;
-use super::faults::{Topic, digest};
-use super::memo::Edition;
-use super::pool::{Activity, Exchange, Failure, Lease, Need, Writer};
+use super::faults::{CallKey, digest};
+use super::metadata_cache::FileVersion;
+use super::pool::{Activity, Checkout, Exchange, Need, WorkerFailure, WriterClaim};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Driver};
 use h5fs_base::sync::Mutex;
@@ -35,14 +35,14 @@ pub struct Channel {
     pub key: u64,
     /// The file's size, from which a call's memory allowance is worked out. `u64::MAX` if it is not known.
     len: u64,
-    pub writing: Option<Writing>,
+    pub writing: Option<WriterState>,
     /// `None` unless it is a single file that nobody is writing.
-    pub edition: Option<Edition>,
+    pub version: Option<FileVersion>,
 }
 
 #[derive(Default)]
-pub struct Writing {
-    writer: OnceLock<Writer>,
+pub struct WriterState {
+    writer: OnceLock<WriterClaim>,
     activity: Activity,
     /// The count of changes at the last flush.
     flushed: AtomicU64,
@@ -65,21 +65,21 @@ impl Encoded {
     }
 
     /// The order for it, without a file.
-    fn order(&self) -> Rpc {
+    fn rpc(&self) -> Rpc {
         Rpc {
             call: self.name,
             arguments: self.arguments.clone().into(),
             file: None,
             object: self.object,
             release: Vec::new(),
-            may_guess: false,
+            may_speculate: false,
             allowance: 0,
             share: 0,
         }
     }
 }
 
-impl Writing {
+impl WriterState {
     /// The count of changes if all have been flushed to the journal, and `None` otherwise.
     fn clean(&self) -> Option<u64> {
         let changes = self.activity.changes.load(SeqCst);
@@ -105,7 +105,7 @@ impl Channel {
             && matches!(driver, None | Some(Driver::Sec2))
             && vfd
                 .is_some_and(|vfd| !vfd.is_written() && vfd.superblock().is_some_and(|it| !it.is_flagged()));
-        let edition = |stamp| Edition { stamp, path: path.into(), is_salvaged: vfds.salvages() };
+        let version = |stamp| FileVersion { stamp, path: path.into(), is_salvaged: vfds.salvages() };
         let key = match stamp {
             // A writable file's stamp changes at each commit, so only its identity is used.
             Some(stamp) if writable => digest(stamp.identity),
@@ -120,8 +120,8 @@ impl Channel {
             driver,
             key,
             len: stamp.map_or(u64::MAX, |stamp| stamp.len),
-            writing: writable.then(Writing::default),
-            edition: stamp.filter(|_| is_at_rest).map(edition),
+            writing: writable.then(WriterState::default),
+            version: stamp.filter(|_| is_at_rest).map(version),
         }
     }
 
@@ -134,23 +134,23 @@ impl Channel {
     }
 
     /// Sets a worker aside, for calls that build on each other. The file is only read.
-    pub fn reserve(&self) -> Result<Lease> {
+    pub fn reserve(&self) -> Result<Checkout> {
         self.catalog
             .pool
-            .acquire(Need::Reader { file: self.number, is_parallel: false }, Topic::new(self.key, tick()))
+            .acquire(Need::Reader { file: self.number, is_parallel: false }, CallKey::new(self.key, tick()))
     }
 
     /// Gives a call to a worker from [`reserve`](Self::reserve). If the worker dies, `worker` is set to the error, so
     /// that later calls fail with it too.
     pub fn ask_reserved<C: Call>(
         &self,
-        worker: &mut Result<Lease>,
+        worker: &mut Result<Checkout>,
         object: Address,
         call: &C,
-        extras: &mut Extras,
+        opts: &mut CallOpts,
     ) -> Result<C::Reply> {
-        let lease = worker.as_mut().map_err(|error| error.clone())?;
-        let error = match self.exchange(lease, &Encoded::new(object, call)?, extras) {
+        let checkout = worker.as_mut().map_err(|error| error.clone())?;
+        let error = match self.exchange(checkout, &Encoded::new(object, call)?, opts) {
             Ok(reply) => return wire::decode(&reply?),
             Err(failure) => self.describe(&failure),
         };
@@ -159,12 +159,12 @@ impl Channel {
     }
 
     /// Whether workers may work ahead in this file. They may not once that has ended one.
-    pub fn may_guess(&self) -> bool {
-        self.catalog.faults.check(self.guessing()).is_ok()
+    pub fn may_speculate(&self) -> bool {
+        self.catalog.faults.check(self.speculating()).is_ok()
     }
 
-    fn guessing(&self) -> Topic {
-        Topic::new(self.key, "guessing")
+    fn speculating(&self) -> CallKey {
+        CallKey::new(self.key, "guessing")
     }
 
     /// How many calls that edit the file have gone to its writer, whether or not they succeeded.
@@ -175,12 +175,15 @@ impl Channel {
     /// Flushes, and runs `then` while the writer can do nothing else.
     pub fn flush_then<T>(&self, then: impl FnOnce() -> T) -> Result<T> {
         let Some(writing) = &self.writing else { return Ok(then()) };
-        let topic = Topic::new(self.key, calls::Name::Flush);
-        let mut lease = self.catalog.pool.acquire(self.need_for_writer(writing, false), topic)?;
-        match self.exchange(&mut lease, &Encoded::new(Address(0), &calls::Flush {})?, &mut Extras::default())
-        {
+        let call_key = CallKey::new(self.key, calls::Name::Flush);
+        let mut checkout = self.catalog.pool.acquire(self.need_for_writer(writing, false), call_key)?;
+        match self.exchange(
+            &mut checkout,
+            &Encoded::new(Address(0), &calls::Flush {})?,
+            &mut CallOpts::default(),
+        ) {
             Ok(reply) => reply?,
-            Err(failure) => return Err(self.bury(lease, &failure)),
+            Err(failure) => return Err(self.bury(checkout, &failure)),
         };
         self.catalog.flushes.fetch_add(1, SeqCst);
         self.vfds.set_flushed_at(tick());
@@ -188,7 +191,7 @@ impl Channel {
         Ok(then())
     }
 
-    fn need_for_writer(&self, writing: &Writing, or_reader: bool) -> Need {
+    fn need_for_writer(&self, writing: &WriterState, or_reader: bool) -> Need {
         match writing.writer.get() {
             Some(writer) => {
                 Need::Writer { writer: writer.handle(), or_reader_of: or_reader.then_some(self.number) }
@@ -197,11 +200,11 @@ impl Channel {
         }
     }
 
-    fn order(&self, lease: &Lease, call: &Encoded, extras: &Extras) -> Rpc {
-        let writing = self.writing.as_ref().filter(|_| lease.is_writer());
+    fn rpc(&self, checkout: &Checkout, call: &Encoded, opts: &CallOpts) -> Rpc {
+        let writing = self.writing.as_ref().filter(|_| checkout.is_writer());
         let mut release = Vec::new();
         if let Some(writing) = writing {
-            if let Some(claim) = lease.take_claim() {
+            if let Some(claim) = checkout.take_claim() {
                 let _ = writing.writer.set(claim);
             }
             if call.effect == Effect::Edit {
@@ -212,7 +215,7 @@ impl Channel {
                 release = std::mem::take(&mut writing.released.lock());
             }
         }
-        let under_swmr = if self.vfds.has_swmr_writer() { extras.not_before } else { 0 };
+        let under_swmr = if self.vfds.has_swmr_writer() { opts.not_before } else { 0 };
         let file = FileSpec {
             number: self.number,
             vfds: self.vfds.number(),
@@ -224,8 +227,8 @@ impl Channel {
             not_before: if writing.is_some() { 0 } else { under_swmr.max(self.vfds.flushed_at()) },
         };
         let allowance =
-            extras.allowance.saturating_add(extras.payload.len() as u64).saturating_add(self.allowance());
-        Rpc { file: Some(file), release, may_guess: self.may_guess(), allowance, ..call.order() }
+            opts.allowance.saturating_add(opts.payload.len() as u64).saturating_add(self.allowance());
+        Rpc { file: Some(file), release, may_speculate: self.may_speculate(), allowance, ..call.rpc() }
     }
 
     /// The memory that a call on an undamaged file of this size may need. Metadata takes many times its stored size in
@@ -238,26 +241,27 @@ impl Channel {
 
     fn exchange(
         &self,
-        lease: &mut Lease,
+        checkout: &mut Checkout,
         call: &Encoded,
-        extras: &mut Extras,
-    ) -> std::result::Result<Result<Vec<u8>>, Failure> {
-        let order = self.order(lease, call, extras);
-        let activity = self.writing.as_ref().filter(|_| lease.is_writer()).map(|writing| &writing.activity);
+        opts: &mut CallOpts,
+    ) -> std::result::Result<Result<Vec<u8>>, WorkerFailure> {
+        let rpc = self.rpc(checkout, call, opts);
+        let activity =
+            self.writing.as_ref().filter(|_| checkout.is_writer()).map(|writing| &writing.activity);
         self.catalog.calls.fetch_add(1, SeqCst);
-        extras.places.clear();
-        let done = lease.exchange(order, &mut Exchange { vfds: Some(&self.vfds), activity, extras })?;
+        opts.places.clear();
+        let done = checkout.exchange(rpc, &mut Exchange { vfds: Some(&self.vfds), activity, opts })?;
         if done.is_stale {
             self.vfds.set_stale();
         }
         // A writer's reply tells what it has changed, and is cached only for this opening.
         match done.outage.map(|error| self.vfds.note_outage(error)) {
-            Some(error) if !lease.is_writer() => Ok(Err(error)),
+            Some(error) if !checkout.is_writer() => Ok(Err(error)),
             _ => Ok(done.reply.map(|reply| reply.into_vec())),
         }
     }
 
-    fn describe(&self, failure: &Failure) -> Error {
+    fn describe(&self, failure: &WorkerFailure) -> Error {
         Error::io(format!(
             "the process that ran libhdf5 on {} {}",
             Path::new(&self.path).display(),
@@ -266,27 +270,27 @@ impl Channel {
     }
 
     /// Ends a worker that has failed, and logs and returns the error.
-    fn bury(&self, lease: Lease, failure: &Failure) -> Error {
+    fn bury(&self, checkout: Checkout, failure: &WorkerFailure) -> Error {
         let error = self.describe(failure);
         // A reader's failure while working ahead is no error yet. If a request needs that work, it fails then.
-        let is_harmless = failure.was_guessing && !lease.is_writer();
+        let is_harmless = failure.was_speculating && !checkout.is_writer();
         log::log!(if is_harmless { log::Level::Debug } else { log::Level::Error }, "{error}");
-        lease.discard(&error);
+        checkout.discard(&error);
         error
     }
 }
 
 /// Runs a call that is about no open file.
 pub fn ask_without_file<C: Call>(catalog: &Catalog, call: &C) -> Result<C::Reply> {
-    let order = Encoded::new(Address(0), call)?.order();
-    let mut lease =
-        catalog.pool.acquire(Need::Reader { file: 0, is_parallel: false }, Topic::new(0, tick()))?;
-    match lease.exchange(order, &mut Exchange { vfds: None, activity: None, extras: &mut Extras::default() })
+    let rpc = Encoded::new(Address(0), call)?.rpc();
+    let mut checkout =
+        catalog.pool.acquire(Need::Reader { file: 0, is_parallel: false }, CallKey::new(0, tick()))?;
+    match checkout.exchange(rpc, &mut Exchange { vfds: None, activity: None, opts: &mut CallOpts::default() })
     {
         Ok(done) => wire::decode(&done.reply?),
         Err(failure) => {
             let error = Error::io(format!("the process that ran libhdf5 {}", failure.cause));
-            lease.discard(&error);
+            checkout.discard(&error);
             Err(error)
         }
     }

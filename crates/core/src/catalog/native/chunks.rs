@@ -18,14 +18,14 @@ pub struct Chunks {
 }
 
 /// What the other messages say of the dataset.
-pub struct Context<'a> {
+pub struct DatasetParams<'a> {
     pub space: &'a Dataspace,
     /// The bytes of an element in the file.
     pub element: u64,
     pub is_filtered: bool,
 }
 
-impl Context<'_> {
+impl DatasetParams<'_> {
     /// Whether no axis from this one on can grow.
     pub fn is_fixed_from(&self, axis: usize) -> bool {
         self.space.shape.iter().zip(&self.space.maxshape).skip(axis).all(|(&n, &most)| most == Some(n))
@@ -33,11 +33,11 @@ impl Context<'_> {
 }
 
 /// A chunk's address, stored size and filter mask.
-type Entry = (u64, u64, u64);
+type IndexRecord = (u64, u64, u64);
 
 /// How an array index stores each entry.
 #[derive(Clone, Copy)]
-struct Entries {
+struct RecordFormat {
     is_filtered: bool,
     /// The stored size of a chunk without filters.
     chunk_bytes: u64,
@@ -45,8 +45,8 @@ struct Entries {
     width: u64,
 }
 
-impl Entries {
-    fn read(self, bytes: &mut &[u8], count: u64) -> Option<Vec<Entry>> {
+impl RecordFormat {
+    fn read(self, bytes: &mut &[u8], count: u64) -> Option<Vec<IndexRecord>> {
         let one = |_| match (self.is_filtered, self.width) {
             (false, 8) => Some((number(bytes, 8)?, self.chunk_bytes, 0)),
             (true, 13..=20) => {
@@ -60,10 +60,10 @@ impl Entries {
 
 impl NativeReader {
     /// `layout` is the message after its version and class.
-    pub(super) fn chunks(&self, version: u8, mut layout: &[u8], context: &Context) -> Option<Chunks> {
+    pub(super) fn chunks(&self, version: u8, mut layout: &[u8], context: &DatasetParams) -> Option<Chunks> {
         const SINGLE_HAS_FILTERS: u64 = 0x02;
         let layout = &mut layout;
-        let Context { space, element, is_filtered } = *context;
+        let DatasetParams { space, element, is_filtered } = *context;
         let flags = if version == 3 { 0 } else { number(layout, 1)? };
         // The element counts as one more axis.
         let axes = number(layout, 1).filter(|&axes| axes > 1 && axes == space.shape.len() as u64 + 1)?;
@@ -83,7 +83,7 @@ impl NativeReader {
         // two kinds of shape number their chunks as the grid does.
         let is_fixed = context.is_fixed_from(0);
         let grows_first = space.maxshape[0].is_none() && context.is_fixed_from(1);
-        let kind = Entries { is_filtered, chunk_bytes, width: 0 };
+        let kind = RecordFormat { is_filtered, chunk_bytes, width: 0 };
         // The index's type and its settings, which must be the ones that libhdf5 uses.
         let entries = match (flags, is_filtered, *layout) {
             (0, false, [1, rest @ ..]) if is_fixed => {
@@ -104,8 +104,8 @@ impl NativeReader {
     }
 
     /// Checks the entries of the written chunks, each of which comes with its number.
-    fn places(&self, grid: Grid, entries: Vec<(u64, Entry)>) -> Option<Chunks> {
-        let place = |(number, (address, size, mask)): (u64, Entry)| {
+    fn places(&self, grid: Grid, entries: Vec<(u64, IndexRecord)>) -> Option<Chunks> {
+        let place = |(number, (address, size, mask)): (u64, IndexRecord)| {
             let offset = (number < grid.count() && self.holds(address, size)).then(|| self.base + address)?;
             Some(ChunkInfo { number, offset, size: size.try_into().ok()?, skipped: mask as u32 })
         };
@@ -114,7 +114,7 @@ impl NativeReader {
     }
 
     /// The entries of a version 1 B-tree, if it has just one node.
-    fn tree(&self, address: u64, grid: &Grid, element: u64) -> Option<Vec<(u64, Entry)>> {
+    fn tree(&self, address: u64, grid: &Grid, element: u64) -> Option<Vec<(u64, IndexRecord)>> {
         // A key has a size, a filter mask and the chunk's corner. An address follows each key but the last.
         let key_len = 4 + 4 + 8 * (grid.chunk().len() as u64 + 1);
         let node = self.read(address, 24 + MAX_CHUNKS * (key_len + 8) + key_len)?;
@@ -137,13 +137,13 @@ impl NativeReader {
         &self,
         address: u64,
         signature: &[u8; 4],
-        kind: Entries,
+        kind: RecordFormat,
         len: u64,
-    ) -> Option<(Entries, Vec<u8>)> {
+    ) -> Option<(RecordFormat, Vec<u8>)> {
         let header = self.block(address, signature, 2 + len)?;
         let [class, width, rest @ ..] = &header[..] else { return None };
         (*class == u8::from(kind.is_filtered))
-            .then(|| (Entries { width: (*width).into(), ..kind }, rest.to_vec()))
+            .then(|| (RecordFormat { width: (*width).into(), ..kind }, rest.to_vec()))
     }
 
     /// The `len` bytes of an array's block that follow its class and the address of the array's header.
@@ -153,7 +153,7 @@ impl NativeReader {
         number(&mut rest, 8).filter(|&owner| owner == header).map(|_| rest.to_vec())
     }
 
-    fn fixed_array(&self, address: u64, kind: Entries) -> Option<Vec<Entry>> {
+    fn fixed_array(&self, address: u64, kind: RecordFormat) -> Option<Vec<IndexRecord>> {
         if address == NOWHERE {
             return Some(Vec::new());
         }
@@ -165,7 +165,7 @@ impl NativeReader {
     }
 
     /// The first few entries lie in the array's *index block*, and the next in *data blocks* that this names.
-    fn extensible_array(&self, address: u64, kind: Entries) -> Option<Vec<Entry>> {
+    fn extensible_array(&self, address: u64, kind: RecordFormat) -> Option<Vec<IndexRecord>> {
         const IN_INDEX_BLOCK: u64 = 4;
         const ADDRESSES_IN_INDEX_BLOCK: u64 = 31;
         const IN_DATA_BLOCKS: [u64; 3] = [16, 32, 32];

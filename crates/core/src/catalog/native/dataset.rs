@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::chunks::{Chunks, Context};
+use super::chunks::{Chunks, DatasetParams};
 use super::header::{DATASPACE, DATATYPE, FILL, FILTERS, LAYOUT, Messages, OLD_FILL};
 use super::{NOWHERE, NativeReader, number, take};
 use h5fs_base::geometry::Grid;
@@ -98,8 +98,8 @@ impl NativeReader {
         let space = read_space(messages.only(DATASPACE)?)?;
         let element = number(&mut messages.only(DATATYPE)?.get(4..)?, 4)?;
         let layout = messages.only(LAYOUT)?;
-        let storage =
-            self.storage(layout, &Context { space: &space, element, is_filtered: messages.has(FILTERS) })?;
+        let storage = self
+            .storage(layout, &DatasetParams { space: &space, element, is_filtered: messages.has(FILTERS) })?;
         // The layout's version and class.
         let mut form = layout.get(..2)?.to_vec();
         for kind in [DATATYPE, OLD_FILL, FILL, FILTERS] {
@@ -114,11 +114,11 @@ impl NativeReader {
         (form.len() <= MAX_FORM).then_some(Stored { form, has_blank_fill, space, element, storage })
     }
 
-    fn storage(&self, mut layout: &[u8], context: &Context) -> Option<Storage> {
+    fn storage(&self, mut layout: &[u8], context: &DatasetParams) -> Option<Storage> {
         const COMPACT: u8 = 0;
         const CONTIGUOUS: u8 = 1;
         const CHUNKED: u8 = 2;
-        let Context { space, element, .. } = *context;
+        let DatasetParams { space, element, .. } = *context;
         let size = space.shape.iter().try_fold(element, |size, &n| size.checked_mul(n))?;
         let is_fixed = context.is_fixed_from(0);
         match *take(&mut layout, 2)? {

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use super::*;
 use crate::Runtime;
-use crate::catalog::File;
-use crate::catalog::extras::Extras;
+use crate::catalog::CatalogFile;
+use crate::catalog::call_options::CallOpts;
 use h5fs_base::geometry::Grid;
 use h5fs_base::model::LinkTarget;
 use h5fs_store::protocol::calls;
@@ -67,12 +67,12 @@ fn write_sample(path: &Path, (libver, is_ordered, user_block): (&str, bool, u32)
     python(SAMPLE, &[path.as_ref(), words[0].as_ref(), words[1].as_ref(), words[2].as_ref()]);
 }
 
-fn open(path: &Path) -> Option<Arc<File>> {
-    File::open_main(Runtime::for_tests().catalog(), path, Default::default(), None, None).ok()
+fn open(path: &Path) -> Option<Arc<CatalogFile>> {
+    CatalogFile::open_main(Runtime::for_tests().catalog(), path, Default::default(), None, None).ok()
 }
 
 /// Every object's path and address, by libhdf5.
-fn objects(file: &File, path: &str, address: Address, found: &mut Vec<(String, Address)>) {
+fn objects(file: &CatalogFile, path: &str, address: Address, found: &mut Vec<(String, Address)>) {
     found.push((path.to_owned(), address));
     for link in file.channel.ask(address, &calls::Links {}).map_or(Vec::new(), |listing| listing.links()) {
         if let LinkTarget::Hard(member) = link.target {
@@ -108,7 +108,7 @@ fn by_plain(native: &NativeReader, objects: &[(String, Address)]) -> Facts {
     facts
 }
 
-fn by_library(file: &File, objects: &[(String, Address)], path: &str, part: &str) -> Option<Vec<u8>> {
+fn by_library(file: &CatalogFile, objects: &[(String, Address)], path: &str, part: &str) -> Option<Vec<u8>> {
     let address_of = |path: &str| objects.iter().find(|object| object.0 == path).unwrap().1;
     let address = address_of(path);
     match part {
@@ -122,9 +122,9 @@ fn by_library(file: &File, objects: &[(String, Address)], path: &str, part: &str
         },
         "chunks" => {
             let call = calls::IndexChunks { grid: grid_of(file.native.as_ref()?, address)? };
-            let mut extras = Extras::default();
-            file.channel.ask_with(address, &call, &mut extras).ok().filter(|&is_whole| is_whole)?;
-            encode(&extras.places).ok()
+            let mut opts = CallOpts::default();
+            file.channel.ask_with(address, &call, &mut opts).ok().filter(|&is_whole| is_whole)?;
+            encode(&opts.places).ok()
         }
         "links" => Some(links_as_text(&file.channel.ask(address, &calls::Links {}).ok()?)),
         _ => encode(&file.channel.ask(address, &calls::Describe {}).ok()?).ok(),
@@ -132,7 +132,7 @@ fn by_library(file: &File, objects: &[(String, Address)], path: &str, part: &str
 }
 
 /// Opens a sample, and learns the form of each of its datasets.
-fn learnt(path: &Path) -> (Arc<File>, Vec<(String, Address)>) {
+fn learnt(path: &Path) -> (Arc<CatalogFile>, Vec<(String, Address)>) {
     let file = open(path).unwrap();
     let mut found = Vec::new();
     objects(&file, "", file.channel.ask(Address(0), &calls::Root {}).unwrap().address, &mut found);

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg, sockopt};
 
 use super::process::{Children, Process};
-use super::watch::{Cause, Failure, INTERVAL, Watch, Watched};
-use crate::catalog::extras::Extras;
+use super::watchdog::{Cause, INTERVAL, Watchdog, Watched, WorkerFailure};
+use crate::catalog::call_options::CallOpts;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::memory::zeroed;
 use h5fs_store::protocol::WORKER_NAME;
@@ -40,7 +40,7 @@ pub struct Exchange<'a, 'b> {
     pub vfds: Option<&'a VfdSet>,
     /// Where the worker's writes are counted. With `None`, the worker may not write.
     pub activity: Option<&'a Activity>,
-    pub extras: &'a mut Extras<'b>,
+    pub opts: &'a mut CallOpts<'b>,
 }
 
 /// What a writer has done to its file.
@@ -80,7 +80,7 @@ impl Connection {
     /// Tells an idle worker to close files, unless that would mean waiting. A frame this short is sent whole
     /// or not at all.
     pub fn try_forget(&self, files: &[u64]) -> bool {
-        let frame = wire::frame_head(&WorkerRequest { forget: files.to_vec(), order: None }, 0);
+        let frame = wire::frame_head(&WorkerRequest { forget: files.to_vec(), rpc: None }, 0);
         frame.is_ok_and(|frame| {
             rustix::net::send(&self.requests, &frame, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).is_ok()
         })
@@ -92,23 +92,23 @@ impl Connection {
         request: &WorkerRequest,
         exchange: &mut Exchange,
         is_writer: bool,
-    ) -> std::result::Result<Done, Failure> {
-        let mut line = Line {
+    ) -> std::result::Result<Done, WorkerFailure> {
+        let mut line = Sockets {
             requests: &self.requests,
             notices: &mut self.notices,
-            watch: Watch::new(self.process.as_ref(), is_writer),
+            watchdog: Watchdog::new(self.process.as_ref(), is_writer),
         };
         let start = Instant::now();
         if !self.has_greeted {
             if let Err(error) = line.read_greeting() {
-                let failure = line.watch.failure(&error);
-                return Err(Failure::before_start(self.explain_no_greeting(failure.cause)));
+                let failure = line.watchdog.failure(&error);
+                return Err(WorkerFailure::before_start(self.explain_no_greeting(failure.cause)));
             }
             self.has_greeted = true;
         }
-        let outcome = line.converse(request, exchange).map_err(|error| line.watch.failure(&error));
-        if let Some(order) = request.order.as_ref().filter(|_| log::log_enabled!(log::Level::Debug)) {
-            self.log(order, start.elapsed(), &outcome);
+        let outcome = line.converse(request, exchange).map_err(|error| line.watchdog.failure(&error));
+        if let Some(rpc) = request.rpc.as_ref().filter(|_| log::log_enabled!(log::Level::Debug)) {
+            self.log(rpc, start.elapsed(), &outcome);
         }
         outcome
     }
@@ -123,37 +123,37 @@ impl Connection {
         }))
     }
 
-    fn log(&self, order: &Rpc, took: Duration, outcome: &std::result::Result<Done, Failure>) {
+    fn log(&self, rpc: &Rpc, took: Duration, outcome: &std::result::Result<Done, WorkerFailure>) {
         let id = self.process.as_ref().map_or(0, |process| process.id.as_raw());
-        let subject = order.file.as_ref().map_or(String::new(), |file| {
-            format!(" on object {} of {}", order.object.0, Path::new(&file.path).display())
+        let subject = rpc.file.as_ref().map_or(String::new(), |file| {
+            format!(" on object {} of {}", rpc.object.0, Path::new(&file.path).display())
         });
         let outcome = match outcome.as_ref().map(|done| &done.reply) {
             Ok(Ok(_)) => "ok".into(),
             Ok(Err(error)) => error.to_string(),
             Err(failure) => format!("the process {}", failure.cause),
         };
-        log::debug!("worker {id}: {:?}{subject} took {took:.1?}: {outcome}", order.call);
+        log::debug!("worker {id}: {:?}{subject} took {took:.1?}: {outcome}", rpc.call);
     }
 }
 
-struct Line<'a> {
+struct Sockets<'a> {
     requests: &'a UnixStream,
     notices: &'a mut BufReader<UnixStream>,
-    watch: Watch<'a>,
+    watchdog: Watchdog<'a>,
 }
 
 fn nonsense() -> io::Error {
     io::ErrorKind::InvalidData.into()
 }
 
-impl Line<'_> {
+impl Sockets<'_> {
     fn send(&mut self, message: &impl serde::Serialize, payload: &[u8]) -> io::Result<()> {
-        wire::send(&mut Watched(self.requests, &mut self.watch), message, payload)
+        wire::send(&mut Watched(self.requests, &mut self.watchdog), message, payload)
     }
 
     fn input(&mut self) -> impl Read {
-        Watched(&mut *self.notices, &mut self.watch)
+        Watched(&mut *self.notices, &mut self.watchdog)
     }
 
     /// Fails unless the program is a worker that can serve this version. No frame is trusted before that.
@@ -165,14 +165,14 @@ impl Line<'_> {
         }
         match lossy(&line).strip_prefix(WORKER_NAME).map(str::trim) {
             Some("") => Ok(()),
-            Some(refusal) => Err(self.watch.stop(Cause::Fatal(refusal.into()))),
-            None => Err(self.watch.stop(Cause::Fatal(NOT_H5FS.into()))),
+            Some(refusal) => Err(self.watchdog.stop(Cause::Fatal(refusal.into()))),
+            None => Err(self.watchdog.stop(Cause::Fatal(NOT_H5FS.into()))),
         }
     }
 
     fn converse(&mut self, request: &WorkerRequest, exchange: &mut Exchange) -> io::Result<Done> {
-        let payload = exchange.extras.payload;
-        self.send(request, if exchange.extras.withholds_payload { &[] } else { payload })?;
+        let payload = exchange.opts.payload;
+        self.send(request, if exchange.opts.withholds_payload { &[] } else { payload })?;
         loop {
             let (notice, payload_len) = wire::receive(&mut self.input())?;
             match notice {
@@ -181,7 +181,7 @@ impl Line<'_> {
                     if let Err(error) = &vfd {
                         self.judge(error, exchange)?;
                     }
-                    self.lend(vfd, wants_descriptor)?;
+                    self.describe_vfd(vfd, wants_descriptor)?;
                 }
                 Notice::Read { vfd, offset, len } => {
                     let vfd = exchange.vfd(vfd)?;
@@ -211,10 +211,10 @@ impl Line<'_> {
                         .write(offset, data);
                 }
                 Notice::SetLen { vfd, len } => exchange.vfd_to_change(vfd, len)?.source().set_len(len),
-                Notice::Places(places) => exchange.extras.places.extend(places),
-                Notice::Fatal(why) => return Err(self.watch.stop(Cause::Fatal(why))),
+                Notice::Places(places) => exchange.opts.places.extend(places),
+                Notice::Fatal(why) => return Err(self.watchdog.stop(Cause::Fatal(why))),
                 Notice::Done(done) => {
-                    let output = if done.reply.is_ok() { &mut *exchange.extras.output } else { &mut [] };
+                    let output = if done.reply.is_ok() { &mut *exchange.opts.output } else { &mut [] };
                     if payload_len != output.len() {
                         return Err(nonsense());
                     }
@@ -226,22 +226,22 @@ impl Line<'_> {
 
     fn judge(&mut self, error: &Error, exchange: &Exchange) -> io::Result<()> {
         let cut_off = exchange.vfds.filter(|vfds| vfds.is_outage(error));
-        let verdict = self.watch.judge(error, cut_off.is_some());
+        let verdict = self.watchdog.judge(error, cut_off.is_some());
         cut_off.map(|vfds| vfds.note_outage(error.clone()));
         verdict
     }
 
-    fn lend(&mut self, vfd: Result<Arc<VfdFile>>, wants_descriptor: bool) -> io::Result<()> {
+    fn describe_vfd(&mut self, vfd: Result<Arc<VfdFile>>, wants_descriptor: bool) -> io::Result<()> {
         let descriptor =
             vfd.as_ref().ok().filter(|_| wants_descriptor).and_then(|vfd| vfd.source().descriptor());
-        let lent = vfd.map(|vfd| VfdInfo {
+        let info = vfd.map(|vfd| VfdInfo {
             stamp: vfd.source().version(),
             len: vfd.len(),
             superblock: vfd.superblock().cloned(),
             is_written: vfd.is_written(),
             is_slow: vfd.source().is_slow(),
         });
-        let frame = wire::frame_head(&lent, 0)?;
+        let frame = wire::frame_head(&info, 0)?;
         let mut sent = 0;
         if let Some(file) = descriptor {
             let descriptors = [file.as_fd()];
@@ -252,7 +252,7 @@ impl Line<'_> {
             sent = sendmsg(self.requests, &[IoSlice::new(&frame)], &mut attached, SendFlags::NOSIGNAL)
                 .unwrap_or(0);
         }
-        Watched(self.requests, &mut self.watch).write_all(&frame[sent..])
+        Watched(self.requests, &mut self.watchdog).write_all(&frame[sent..])
     }
 }
 

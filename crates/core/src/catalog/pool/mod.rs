@@ -1,10 +1,10 @@
-//! The workers of one runtime. Each takes one call at a time, under a [`Lease`].
+//! The workers of one runtime. Each takes one call at a time, under a [`Checkout`].
 
 mod connection;
 mod process;
 mod slots;
 mod supervisor;
-mod watch;
+mod watchdog;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,16 +13,16 @@ use std::time::Instant;
 
 pub use connection::{Activity, Exchange};
 pub use slots::Need;
-pub use watch::{Cause, Failure};
+pub use watchdog::{Cause, WorkerFailure};
 
-use super::faults::Topic;
+use super::faults::CallKey;
 use connection::Connection;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::{Condvar, Mutex};
 use h5fs_store::protocol::wire::{Done, Rpc, WorkerRequest};
 use process::Children;
-use slots::{Choice, Life, PATIENCE, Slots};
+use slots::{Choice, SPAWN_DELAY, Slots, WorkerId};
 use supervisor::Supervisor;
 
 /// Plugins get a reader for each core, up to this.
@@ -40,24 +40,24 @@ pub struct Pool {
 }
 
 /// A file's claim on the worker that has it open for writing.
-pub struct Writer {
+pub struct WriterClaim {
     pool: Arc<Pool>,
-    life: Life,
+    worker_id: WorkerId,
 }
 
-impl Writer {
+impl WriterClaim {
     pub fn death(&self) -> Option<Error> {
-        self.life.get().cloned()
+        self.worker_id.get().cloned()
     }
 
-    pub fn handle(&self) -> Life {
-        self.life.clone()
+    pub fn handle(&self) -> WorkerId {
+        self.worker_id.clone()
     }
 }
 
-impl Drop for Writer {
+impl Drop for WriterClaim {
     fn drop(&mut self) {
-        if let Some(slot) = self.pool.state.lock().slot(&self.life) {
+        if let Some(slot) = self.pool.state.lock().slot(&self.worker_id) {
             slot.written_files -= 1;
         }
         self.pool.changed.notify_all();
@@ -78,12 +78,12 @@ impl Pool {
     }
 
     /// Waits for a worker. Fails if the work is cancelled, or the writer that is needed has died.
-    pub fn acquire(self: &Arc<Self>, need: Need, topic: Topic) -> Result<Lease> {
+    pub fn acquire(self: &Arc<Self>, need: Need, call_key: CallKey) -> Result<Checkout> {
         let start = Instant::now();
         let mut state = self.state.lock();
         let waiter = state.next_waiter;
         state.next_waiter += 1;
-        state.waiting.push_back((waiter, need.clone(), topic));
+        state.waiting.push_back((waiter, need.clone(), call_key));
         let mut has_waited = false;
         let found = loop {
             if let Need::Writer { writer, .. } = &need
@@ -91,10 +91,10 @@ impl Pool {
             {
                 break Err(death.clone());
             }
-            match state.choose_in_turn(waiter, &need, topic, start.elapsed()) {
+            match state.choose_fairly(waiter, &need, call_key, start.elapsed()) {
                 Choice::Take(index) => break Ok(index),
                 Choice::Start => break Ok(state.add()),
-                Choice::Wait => self.changed.wait_for(&mut state, PATIENCE),
+                Choice::Wait => self.changed.wait_for(&mut state, SPAWN_DELAY),
             };
             has_waited = true;
             if let Err(error) = cancel::check().and_then(|()| self.check_open()) {
@@ -105,17 +105,23 @@ impl Pool {
         if has_waited && matches!(need, Need::Reader { .. }) {
             state.note_wait(start.elapsed());
         }
-        let lease = found.map(|index| self.lease(&mut state, index, &need, topic));
+        let checkout = found.map(|index| self.checkout(&mut state, index, &need, call_key));
         drop(state);
         self.changed.notify_all();
-        let mut lease = lease?;
-        if lease.connection.is_none() {
-            lease.connection = Some(self.start_worker()?);
+        let mut checkout = checkout?;
+        if checkout.connection.is_none() {
+            checkout.connection = Some(self.start_worker()?);
         }
-        Ok(lease)
+        Ok(checkout)
     }
 
-    fn lease(self: &Arc<Self>, state: &mut Slots, index: usize, need: &Need, topic: Topic) -> Lease {
+    fn checkout(
+        self: &Arc<Self>,
+        state: &mut Slots,
+        index: usize,
+        need: &Need,
+        call_key: CallKey,
+    ) -> Checkout {
         let share = state.share();
         let slot = &mut state.slots[index];
         let mut claim = None;
@@ -123,7 +129,7 @@ impl Pool {
             Need::NewWriter => {
                 slot.forget.extend(slot.files.drain());
                 slot.written_files += 1;
-                claim = Some(Writer { pool: self.clone(), life: slot.life.clone() });
+                claim = Some(WriterClaim { pool: self.clone(), worker_id: slot.worker_id.clone() });
             }
             Need::Reader { file, .. } | Need::Writer { or_reader_of: Some(file), .. }
                 if slot.written_files == 0 =>
@@ -132,11 +138,11 @@ impl Pool {
             }
             _ => {}
         }
-        slot.topic = Some(topic);
+        slot.call_key = Some(call_key);
         slot.since = Instant::now();
-        Lease {
+        Checkout {
             pool: self.clone(),
-            life: slot.life.clone(),
+            worker_id: slot.worker_id.clone(),
             connection: slot.idle.take(),
             written_files: slot.written_files,
             claim: claim.into(),
@@ -192,12 +198,12 @@ impl Pool {
 }
 
 /// The sole use of a worker.
-pub struct Lease {
+pub struct Checkout {
     pool: Arc<Pool>,
-    life: Life,
+    worker_id: WorkerId,
     connection: Option<Connection>,
     written_files: usize,
-    claim: std::cell::Cell<Option<Writer>>,
+    claim: std::cell::Cell<Option<WriterClaim>>,
     forget: Vec<u64>,
     share: u64,
     resident: u64,
@@ -205,7 +211,7 @@ pub struct Lease {
     is_sound: bool,
 }
 
-impl Lease {
+impl Checkout {
     pub fn is_writer(&self) -> bool {
         self.written_files > 0
     }
@@ -215,30 +221,35 @@ impl Lease {
     }
 
     /// The claim that came with [`Need::NewWriter`].
-    pub fn take_claim(&self) -> Option<Writer> {
+    pub fn take_claim(&self) -> Option<WriterClaim> {
         self.claim.take()
     }
 
-    pub fn exchange(&mut self, order: Rpc, exchange: &mut Exchange) -> std::result::Result<Done, Failure> {
-        let connection = self.connection.as_mut().ok_or_else(|| Failure::before_start(Cause::Killed))?;
+    pub fn exchange(
+        &mut self,
+        rpc: Rpc,
+        exchange: &mut Exchange,
+    ) -> std::result::Result<Done, WorkerFailure> {
+        let connection =
+            self.connection.as_mut().ok_or_else(|| WorkerFailure::before_start(Cause::Killed))?;
         let request = WorkerRequest {
             forget: std::mem::take(&mut self.forget),
-            order: Some(Rpc { share: self.share, ..order }),
+            rpc: Some(Rpc { share: self.share, ..rpc }),
         };
         self.is_sound = false;
         let outcome = connection.exchange(&request, exchange, self.written_files > 0);
-        if let Err(Failure { cause: Cause::Fatal(_), .. }) = outcome {
+        if let Err(WorkerFailure { cause: Cause::Fatal(_), .. }) = outcome {
             // The worker may hold a lot of memory, so wait for it to end before another takes its place.
             self.connection = None;
             self.pool.children.wait_for_killed();
         }
         let done = match outcome {
             // The worker ends with this lease. Neither it nor the file is to blame.
-            Err(Failure { cause: Cause::Unserved(error), .. }) => {
+            Err(WorkerFailure { cause: Cause::Unserved(error), .. }) => {
                 return Ok(Done { reply: Err(error), is_stale: false, outage: None, resident: 0 });
             }
             Err(failure) if self.pool.check_open().is_err() => {
-                return Err(Failure { cause: Cause::Cancelled, ..failure });
+                return Err(WorkerFailure { cause: Cause::Cancelled, ..failure });
             }
             outcome => outcome?,
         };
@@ -249,27 +260,27 @@ impl Lease {
 
     /// Ends the worker. The files that it had open for writing are broken, for this reason.
     pub fn discard(mut self, cause: &Error) {
-        self.life.get_or_init(|| cause.clone());
+        self.worker_id.get_or_init(|| cause.clone());
         self.is_sound = false;
     }
 }
 
-impl Drop for Lease {
+impl Drop for Checkout {
     fn drop(&mut self) {
         let connection = self.connection.take().filter(|_| self.is_sound);
         let is_lost = connection.is_none();
         let mut state = self.pool.state.lock();
-        match state.slot(&self.life).filter(|_| !is_lost) {
+        match state.slot(&self.worker_id).filter(|_| !is_lost) {
             Some(slot) => {
                 slot.idle = connection;
-                slot.topic = None;
+                slot.call_key = None;
                 slot.since = Instant::now();
                 slot.resident = self.resident;
                 slot.forget.append(&mut self.forget);
             }
             None => {
-                self.life.get_or_init(|| Error::io("the process that ran libhdf5 was lost"));
-                state.slots.retain(|slot| !Arc::ptr_eq(&slot.life, &self.life));
+                self.worker_id.get_or_init(|| Error::io("the process that ran libhdf5 was lost"));
+                state.slots.retain(|slot| !Arc::ptr_eq(&slot.worker_id, &self.worker_id));
             }
         }
         drop(state);

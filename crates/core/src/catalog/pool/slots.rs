@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::connection::Connection;
-use crate::catalog::faults::Topic;
+use crate::catalog::faults::CallKey;
 use h5fs_base::error::Error;
 
 /// The usual limit on readers, which is enough for a few to be stuck while the others go on. Only parallel calls and
@@ -19,22 +19,22 @@ const RESERVED_READERS: usize = 2;
 /// The most writers. If more files are written, they share writers.
 const MAX_WRITERS: usize = 4;
 /// How long a call waits for a busy reader before another is started, which itself takes some milliseconds. Short waits
-/// within [`LONG_PATIENCE`] are added up.
-pub const PATIENCE: Duration = Duration::from_millis(10);
+/// within [`LONG_SPAWN_DELAY`] are added up.
+pub const SPAWN_DELAY: Duration = Duration::from_millis(10);
 /// The same wait once there is a reader for each core, when another helps only if those are stuck.
-const LONG_PATIENCE: Duration = Duration::from_millis(100);
+const LONG_SPAWN_DELAY: Duration = Duration::from_millis(100);
 /// What all workers together may keep between calls, and the bounds on one's share of that.
 const MEMORY: u64 = 96 << 20;
 pub const SHARE: (u64, u64) = (3 << 20, 20 << 20);
 
 /// Identifies a worker by the pointer's address. The cell is set to the cause when the worker dies.
-pub type Life = Arc<OnceLock<Error>>;
+pub type WorkerId = Arc<OnceLock<Error>>;
 
 /// A slot for each worker, and the calls that wait for one.
 pub struct Slots {
     pub slots: Vec<Slot>,
     /// In order of arrival.
-    pub waiting: VecDeque<(u64, Need, Topic)>,
+    pub waiting: VecDeque<(u64, Need, CallKey)>,
     pub next_waiter: u64,
     /// Since when waits for readers have been added up, and their sum.
     contention: Option<(Instant, Duration)>,
@@ -42,11 +42,11 @@ pub struct Slots {
 }
 
 pub struct Slot {
-    pub life: Life,
+    pub worker_id: WorkerId,
     /// `None` while it is leased.
     pub idle: Option<Connection>,
     /// What it is leased for.
-    pub topic: Option<Topic>,
+    pub call_key: Option<CallKey>,
     pub since: Instant,
     /// The files that it has open for writing, counting one that it is about to open.
     pub written_files: usize,
@@ -67,7 +67,7 @@ pub enum Need {
     NewWriter,
     /// If the writer is busy for long, a reader of the file with the given number will do.
     Writer {
-        writer: Life,
+        writer: WorkerId,
         or_reader_of: Option<u64>,
     },
 }
@@ -86,9 +86,9 @@ impl Slots {
     /// Adds a slot for a worker that has yet to be started, and returns its index.
     pub fn add(&mut self) -> usize {
         self.slots.push(Slot {
-            life: Life::default(),
+            worker_id: WorkerId::default(),
             idle: None,
-            topic: None,
+            call_key: None,
             since: Instant::now(),
             written_files: 0,
             files: HashSet::new(),
@@ -98,8 +98,8 @@ impl Slots {
         self.slots.len() - 1
     }
 
-    pub fn slot(&mut self, life: &Life) -> Option<&mut Slot> {
-        self.slots.iter_mut().find(|slot| Arc::ptr_eq(&slot.life, life))
+    pub fn slot(&mut self, worker_id: &WorkerId) -> Option<&mut Slot> {
+        self.slots.iter_mut().find(|slot| Arc::ptr_eq(&slot.worker_id, worker_id))
     }
 
     pub fn readers(&self) -> impl Iterator<Item = (usize, &Slot)> {
@@ -112,10 +112,10 @@ impl Slots {
         idle.max_by_key(|(_, slot)| (slot.files.contains(&file), slot.since)).map(|(index, _)| index)
     }
 
-    fn choose(&self, need: &Need, topic: Topic, waited: Duration) -> Choice {
+    fn choose(&self, need: &Need, call_key: CallKey, waited: Duration) -> Choice {
         let if_idle = |index: usize| self.slots[index].idle.as_ref().map(|_| Choice::Take(index));
         match need {
-            &Need::Reader { file, is_parallel } => self.choose_reader(file, is_parallel, topic, waited),
+            &Need::Reader { file, is_parallel } => self.choose_reader(file, is_parallel, call_key, waited),
             Need::NewWriter if self.slots.len() - self.readers().count() < MAX_WRITERS => {
                 self.idle_reader(0).map_or(Choice::Start, Choice::Take)
             }
@@ -130,12 +130,12 @@ impl Slots {
                     .map_or(Choice::Wait, |(index, _)| Choice::Take(index))
             }
             Need::Writer { writer, or_reader_of } => {
-                let index = self.slots.iter().position(|slot| Arc::ptr_eq(&slot.life, writer));
-                // Count from when the writer became busy, so that later calls do not each wait `LONG_PATIENCE` anew.
+                let index = self.slots.iter().position(|slot| Arc::ptr_eq(&slot.worker_id, writer));
+                // Count from when the writer became busy, so that later calls do not each wait `LONG_SPAWN_DELAY` anew.
                 let busy_for = index.map_or(waited, |index| self.slots[index].since.elapsed());
                 index.and_then(if_idle).unwrap_or_else(|| match or_reader_of {
-                    Some(file) if busy_for >= LONG_PATIENCE => {
-                        self.choose_reader(*file, false, topic, waited)
+                    Some(file) if busy_for >= LONG_SPAWN_DELAY => {
+                        self.choose_reader(*file, false, call_key, waited)
                     }
                     _ => Choice::Wait,
                 })
@@ -143,15 +143,16 @@ impl Slots {
         }
     }
 
-    fn choose_reader(&self, file: u64, is_parallel: bool, topic: Topic, waited: Duration) -> Choice {
+    fn choose_reader(&self, file: u64, is_parallel: bool, call_key: CallKey, waited: Duration) -> Choice {
         // Calls with the same topic take turns, so that one that hangs ties up only one reader.
-        let alike = self.slots.iter().filter(|slot| slot.topic == Some(topic)).count();
+        let alike = self.slots.iter().filter(|slot| slot.call_key == Some(call_key)).count();
         if alike > 0 && !(is_parallel && alike < self.cores) {
             return Choice::Wait;
         }
         let most = MAX_READERS.max(self.cores + 2 * RESERVED_READERS);
-        let on_file =
-            self.readers().filter(|(_, slot)| slot.topic.is_some_and(|other| other.shares_file_with(topic)));
+        let on_file = self
+            .readers()
+            .filter(|(_, slot)| slot.call_key.is_some_and(|other| other.shares_file_with(call_key)));
         if on_file.count() >= most - RESERVED_READERS {
             return Choice::Wait;
         }
@@ -159,31 +160,31 @@ impl Slots {
             return Choice::Take(index);
         }
         let count = self.readers().count();
-        let is_wanted = waited + self.recent_waits() >= PATIENCE;
+        let is_wanted = waited + self.recent_waits() >= SPAWN_DELAY;
         let is_due = count == 0
             || (count < self.cores && (is_parallel || (is_wanted && count < MAX_READERS)))
-            || (count < most && waited >= LONG_PATIENCE);
+            || (count < most && waited >= LONG_SPAWN_DELAY);
         if is_due { Choice::Start } else { Choice::Wait }
     }
 
     fn recent_waits(&self) -> Duration {
-        let recent = self.contention.filter(|(since, _)| since.elapsed() < LONG_PATIENCE);
+        let recent = self.contention.filter(|(since, _)| since.elapsed() < LONG_SPAWN_DELAY);
         recent.map_or(Duration::ZERO, |(_, sum)| sum)
     }
 
     pub fn note_wait(&mut self, waited: Duration) {
         match &mut self.contention {
-            Some((since, sum)) if since.elapsed() < LONG_PATIENCE => *sum += waited,
+            Some((since, sum)) if since.elapsed() < LONG_SPAWN_DELAY => *sum += waited,
             contention => *contention = Some((Instant::now(), waited)),
         }
     }
 
     /// As [`choose`](Self::choose), but a worker goes to the first waiter that can use it.
-    pub fn choose_in_turn(&self, waiter: u64, need: &Need, topic: Topic, waited: Duration) -> Choice {
-        let choice = self.choose(need, topic, waited);
+    pub fn choose_fairly(&self, waiter: u64, need: &Need, call_key: CallKey, waited: Duration) -> Choice {
+        let choice = self.choose(need, call_key, waited);
         let Choice::Take(index) = choice else { return choice };
         let mut earlier = self.waiting.iter().take_while(|(other, ..)| *other != waiter);
-        let is_promised = earlier.any(|(_, need, topic)| matches!(self.choose(need, *topic, Duration::ZERO), Choice::Take(other) if other == index));
+        let is_promised = earlier.any(|(_, need, call_key)| matches!(self.choose(need, *call_key, Duration::ZERO), Choice::Take(other) if other == index));
         if is_promised { Choice::Wait } else { choice }
     }
 

@@ -14,9 +14,9 @@ use super::slots::{SHARE, Slot, Slots};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::sync::{Condvar, Mutex};
 
-/// The time between the supervisor's rounds: `SOON` while work is left over, and otherwise `LATER`.
-const SOON: Duration = Duration::from_millis(20);
-const LATER: Duration = Duration::from_secs(1);
+/// The time between the supervisor's rounds: `BUSY_INTERVAL` while work is left over, and otherwise `IDLE_INTERVAL`.
+const BUSY_INTERVAL: Duration = Duration::from_millis(20);
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// A reader that has been idle for this long is ended, unless it is the last and is small.
 const MAX_IDLE: Duration = Duration::from_secs(10);
 
@@ -56,15 +56,15 @@ impl Supervisor {
 }
 
 fn supervise(children: &Arc<Children>, slots: &Mutex<Slots>, changed: &Condvar, inbox: &Receiver<Message>) {
-    let mut next_round = Instant::now() + LATER;
+    let mut next_round = Instant::now() + IDLE_INTERVAL;
     loop {
         match inbox.recv_timeout(next_round.saturating_duration_since(Instant::now())) {
             Ok(Message::Start(sender)) => drop(sender.send(Connection::start(children))),
-            Ok(Message::Wake) => next_round = next_round.min(Instant::now() + SOON),
+            Ok(Message::Wake) => next_round = next_round.min(Instant::now() + BUSY_INTERVAL),
             Err(RecvTimeoutError::Timeout) => {
                 let has_more = look_after_idle(slots) | children.reap_killed();
                 changed.notify_all();
-                next_round = Instant::now() + if has_more { SOON } else { LATER };
+                next_round = Instant::now() + if has_more { BUSY_INTERVAL } else { IDLE_INTERVAL };
             }
             Err(RecvTimeoutError::Disconnected) => return,
         }
@@ -80,7 +80,7 @@ fn look_after_idle(slots: &Mutex<Slots>) -> bool {
         if let Some(cause) = connection.death() {
             let death = Error::io(format!("the process that ran libhdf5 {cause}"));
             log::warn!("{death}");
-            slot.life.get_or_init(|| death);
+            slot.worker_id.get_or_init(|| death);
             return false;
         }
         let is_spare = readers > 1 || slot.resident > 2 * SHARE.1;

@@ -8,16 +8,16 @@ use std::ffi::CStr;
 use hdf5_sys::h5a::{H5Aread, H5Awrite};
 use hdf5_sys::h5i::hid_t;
 
-use super::pointers::Element;
-use super::{Copier, api};
+use super::pointers::RawElement;
+use super::{H5Copier, api};
 use crate::hdf5::call::{DEFAULT, Id, c_string};
-use crate::hdf5::{Object, space};
+use crate::hdf5::{H5Object, space};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::REFERENCE_LIST;
 use h5fs_base::model::{Dangling, PointerKind};
 
-impl Copier {
-    pub(super) fn copy_attributes(&mut self, object: &Object, copy: hid_t) -> Result<()> {
+impl H5Copier {
+    pub(super) fn copy_attributes(&mut self, object: &H5Object, copy: hid_t) -> Result<()> {
         let comment = object.comment()?;
         if !comment.is_empty() {
             let comment = c_string(&comment)?;
@@ -35,10 +35,10 @@ impl Copier {
 
     /// Returns whether the attribute holds references, and so is left for
     /// [`copy_references`](Self::copy_references) to write.
-    fn copy_attribute(&mut self, object: &Object, owner: hid_t, name: &CStr) -> Result<bool> {
+    fn copy_attribute(&mut self, object: &H5Object, owner: hid_t, name: &CStr) -> Result<bool> {
         let original = h5_id!(api::H5Aopen(object.id.raw(), name, DEFAULT))?;
         let stored = h5_id!(api::H5Aget_type(original.raw()))?;
-        let element = Element::new(&stored)?;
+        let element = RawElement::new(&stored)?;
         let datatype = self.shared_type(&stored)?.unwrap_or(element.memory.raw());
         let space = h5_id!(api::H5Aget_space(original.raw()))?;
         let list = h5_id!(api::H5Aget_create_plist(original.raw()))?;
@@ -50,12 +50,12 @@ impl Copier {
     }
 
     /// Writes an object's attributes that hold references.
-    pub fn copy_references(&mut self, object: &Object) -> Result<()> {
+    pub fn copy_references(&mut self, object: &H5Object) -> Result<()> {
         self.use_format(self.base_format)?;
         let owner = self.open(object.header()?.address)?;
         let mut copy = |name: &CStr| {
             let original = h5_id!(api::H5Aopen(object.id.raw(), name, DEFAULT))?;
-            let element = Element::new(&h5_id!(api::H5Aget_type(original.raw()))?)?;
+            let element = RawElement::new(&h5_id!(api::H5Aget_type(original.raw()))?)?;
             if element.content != PointerKind::References {
                 return Ok(());
             }
@@ -71,7 +71,7 @@ impl Copier {
             .try_for_each(|name| copy(name).map_err(|error| about(error, name)))
     }
 
-    fn copy_value(&mut self, element: &Element, original: &Id, copy: &Id) -> Result<()> {
+    fn copy_value(&mut self, element: &RawElement, original: &Id, copy: &Id) -> Result<()> {
         let memory = element.memory.raw();
         self.transfer(
             element,

@@ -5,13 +5,13 @@ use hdf5_sys::h5f::H5F_libver_t::{self, H5F_LIBVER_V18, H5F_LIBVER_V110};
 use hdf5_sys::h5p::{H5Pget_fill_value, H5Pset_chunk, H5Pset_fill_value};
 use hdf5_sys::h5s::H5S_ALL;
 
-use super::links::Place;
+use super::links::NewLink;
 use super::output::Blank;
-use super::pointers::Element;
-use super::{Copier, api, close, filters, properties};
+use super::pointers::RawElement;
+use super::{H5Copier, api, close, filters, properties};
 use crate::hdf5::call::{DEFAULT, Id};
 use crate::hdf5::dataset::{allocation_time, has_fill, writes_fill};
-use crate::hdf5::{Dataset, Object, dataset, heap_guard, space, types};
+use crate::hdf5::{H5Dataset, H5Object, dataset, heap_guard, space, types};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Grid;
 use h5fs_base::model::{Address, ChunkToPlace, Dangling, Layout, NewChunks, PointerKind, StoredForm};
@@ -22,10 +22,10 @@ const OLD_INDEX: H5D_chunk_index_t = 0;
 /// the old kind.
 const FEW_CHUNKS: u64 = 1 << 12;
 
-impl Dataset {
+impl H5Dataset {
     pub fn stored_form(&self) -> Result<StoredForm> {
         let list = self.properties()?;
-        let element = Element::new(&h5_id!(api::H5Dget_type(self.raw()))?)?;
+        let element = RawElement::new(&h5_id!(api::H5Dget_type(self.raw()))?)?;
         let written = match self.layout() {
             Layout::Chunked(_) => {
                 let mut count = 0;
@@ -53,17 +53,17 @@ impl Dataset {
     }
 }
 
-impl Copier {
+impl H5Copier {
     /// `None` if its fill value refers to an object that has no copy yet.
     pub(super) fn create_dataset(
         &mut self,
-        object: &Object,
-        place: Option<&Place>,
+        object: &H5Object,
+        place: Option<&NewLink>,
         chunks: Option<&NewChunks>,
     ) -> Result<Option<Id>> {
         let original = object.id.raw();
         let stored = h5_id!(api::H5Dget_type(original))?;
-        let element = Element::new(&stored)?;
+        let element = RawElement::new(&stored)?;
         let datatype = self.shared_type(&stored)?.unwrap_or(element.memory.raw());
         let space = h5_id!(api::H5Dget_space(original))?;
         let list = heap_guard::guarded(|| h5_id!(api::H5Dget_create_plist(original)))?;
@@ -99,7 +99,7 @@ impl Copier {
         }
         self.use_format(self.format_of_dataset(object, &layout, &space)?)?;
         let create = || match place {
-            Some(Place { parent, name, naming }) => h5_id!(api::H5Dcreate2(
+            Some(NewLink { parent, name, naming }) => h5_id!(api::H5Dcreate2(
                 parent.raw(),
                 name,
                 datatype,
@@ -116,7 +116,7 @@ impl Copier {
         }
     }
 
-    fn format_of_dataset(&self, object: &Object, layout: &Layout, space: &Id) -> Result<H5F_libver_t> {
+    fn format_of_dataset(&self, object: &H5Object, layout: &Layout, space: &Id) -> Result<H5F_libver_t> {
         let format = properties::format_of(object, self.base_format)?;
         let Some(chunking) = layout.chunking() else { return Ok(format) };
         let mut index = OLD_INDEX;
@@ -133,7 +133,7 @@ impl Copier {
 
     /// Points a fill value that is a reference, as in MATLAB's cells, at the copy of its target. That may not
     /// have been copied yet.
-    fn translate_fill(&mut self, element: &Element, list: &Id) -> Result<()> {
+    fn translate_fill(&mut self, element: &RawElement, list: &Id) -> Result<()> {
         let memory = element.memory.raw();
         // SAFETY: `transfer` gives room for one element of the type that is asked for.
         let read = |value| h5!(unsafe { H5Pget_fill_value(list.raw(), memory, value) });
@@ -163,9 +163,9 @@ impl Copier {
             };
             // The library keeps the filter mask of a chunk that it has filled, unless the size changes.
             if replaces_filtered {
-                self.output.find_room(&blank, len + 1, || write(len + 1))?;
+                self.output.find_offset(&blank, len + 1, || write(len + 1))?;
             }
-            self.output.find_room(&blank, *len, || write(*len))
+            self.output.find_offset(&blank, *len, || write(*len))
         };
         let offsets = chunks.iter().map(place).collect::<Result<_>>()?;
         close(copy).map(|()| offsets)
@@ -178,7 +178,7 @@ impl Copier {
         let count = space::count(&h5_id!(api::H5Dget_space(copy.raw()))?)?;
         let len = (count as usize).saturating_mul(types::size_of(&stored));
         let blank = Blank::new(len)?;
-        let offset = self.output.find_room(&blank, len, || {
+        let offset = self.output.find_offset(&blank, len, || {
             // SAFETY: `blank` is as long as all the dataset's elements.
             h5!(unsafe { H5Dwrite(copy.raw(), stored.raw(), H5S_ALL, H5S_ALL, DEFAULT, blank.as_ptr()) })
                 .map(drop)

@@ -8,8 +8,8 @@ use hdf5_sys::h5::herr_t;
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5t::H5T_cset_t;
 
-use super::{Copier, api, close, properties};
-use crate::hdf5::Object;
+use super::{H5Copier, api, close, properties};
+use crate::hdf5::H5Object;
 use crate::hdf5::call::{DEFAULT, Id, c_string, until_nul};
 use crate::hdf5::group::{EXTERNAL, SOFT};
 use h5fs_base::error::{Result, lossy};
@@ -40,7 +40,7 @@ unsafe extern "C" {
     ) -> herr_t;
 }
 
-impl Object {
+impl H5Object {
     /// In the order of their creation if that is tracked, and otherwise as they are stored.
     pub fn links_in_order(&self) -> Result<Vec<OriginalLink>> {
         let mut names = Vec::new();
@@ -58,12 +58,12 @@ impl Object {
     }
 }
 
-impl Copier {
+impl H5Copier {
     /// Copies a link of `group`. If it is the first link to its object, the object is made too, with its
     /// attributes but without its members or values.
     pub fn copy_link(
         &mut self,
-        group: &Object,
+        group: &H5Object,
         link: &OriginalLink,
         chunks: Option<&NewChunks>,
     ) -> Result<()> {
@@ -74,14 +74,14 @@ impl Copier {
         if info.character_set == H5T_cset_t::H5T_CSET_UTF8 as c_int {
             h5!(api::H5Pset_char_encoding(naming.raw(), H5T_cset_t::H5T_CSET_UTF8))?;
         }
-        let place = Place { parent, name: &name, naming };
+        let place = NewLink { parent, name: &name, naming };
         match link.header {
             Some(header) => self.copy_hard_link(&place, header, chunks),
             None => copy_other_link(&place, group, info.kind),
         }
     }
 
-    fn copy_hard_link(&mut self, place: &Place, header: Header, chunks: Option<&NewChunks>) -> Result<()> {
+    fn copy_hard_link(&mut self, place: &NewLink, header: Header, chunks: Option<&NewChunks>) -> Result<()> {
         if header.kind == Kind::Datatype {
             self.named_type(header.address)?;
             self.finish_type(header.address)?;
@@ -116,10 +116,10 @@ impl Copier {
     fn create_object(
         &mut self,
         header: Header,
-        place: Option<&Place>,
+        place: Option<&NewLink>,
         chunks: Option<&NewChunks>,
     ) -> Result<()> {
-        let object = Object::open(&self.original, header.address)?;
+        let object = H5Object::open(&self.original, header.address)?;
         let copy = match header.kind {
             Kind::Dataset => self.create_dataset(&object, place, chunks)?,
             _ => Some(self.create_group(&object, place)?),
@@ -133,12 +133,12 @@ impl Copier {
         close(copy)
     }
 
-    fn create_group(&mut self, group: &Object, place: Option<&Place>) -> Result<Id> {
+    fn create_group(&mut self, group: &H5Object, place: Option<&NewLink>) -> Result<Id> {
         let list = h5_id!(api::H5Pcreate(*H5P_GROUP_CREATE))?;
         properties::copy_of_group(group, &list)?;
         self.use_format(properties::format_of(group, self.base_format)?)?;
         match place {
-            Some(Place { parent, name, naming }) => {
+            Some(NewLink { parent, name, naming }) => {
                 h5_id!(api::H5Gcreate2(parent.raw(), name, naming.raw(), list.raw(), DEFAULT))
             }
             None => h5_id!(api::H5Gcreate_anon(self.file.raw(), list.raw(), DEFAULT)),
@@ -146,7 +146,7 @@ impl Copier {
     }
 
     /// Copies the attributes of the root.
-    pub fn finish_root(&mut self, root: &Object) -> Result<()> {
+    pub fn finish_root(&mut self, root: &H5Object) -> Result<()> {
         properties::format_of(root, self.base_format)?;
         let copy = self.open(root.header()?.address)?;
         self.copy_attributes(root, copy.raw())
@@ -154,14 +154,14 @@ impl Copier {
 }
 
 /// Where a new link goes.
-pub(super) struct Place<'a> {
+pub(super) struct NewLink<'a> {
     pub parent: Id,
     pub name: &'a CStr,
     /// The link's creation properties.
     pub naming: Id,
 }
 
-fn copy_other_link(Place { parent, name, naming }: &Place, group: &Object, kind: c_int) -> Result<()> {
+fn copy_other_link(NewLink { parent, name, naming }: &NewLink, group: &H5Object, kind: c_int) -> Result<()> {
     if kind == SOFT {
         let target = c_string(until_nul(&group.link_value(name, &group.link_info(name)?)?))?;
         return h5!(api::H5Lcreate_soft(&target, parent.raw(), name, naming.raw(), DEFAULT)).map(drop);

@@ -30,17 +30,17 @@ use hdf5_sys::h5r::{H5R_type_t, H5Rdereference2};
 use super::call::{DEFAULT, Id};
 use super::file::access_list;
 use super::object::header_of;
-use super::{File, Object};
+use super::{H5File, H5Object};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Dangling, Remainder};
 use h5fs_store::source::Opener;
-use output::Output;
+use output::CopyOutput;
 
 /// Holds the indexes that are being added to, of a few datasets and groups.
 const METADATA_CACHE: usize = 2 << 20;
 
-pub struct Copier {
-    original: Arc<File>,
+pub struct H5Copier {
+    original: Arc<H5File>,
     /// Where each object's copy lies.
     addresses: HashMap<Address, Address>,
     /// The copies of named datatypes. They stay open, as one may be used before it has a name.
@@ -59,15 +59,15 @@ pub struct Copier {
     base_format: H5F_libver_t,
     format: H5F_libver_t,
     file: Id,
-    output: Output,
+    output: CopyOutput,
 }
 
-impl Copier {
+impl H5Copier {
     /// Makes the empty file at `path` an HDF5 file with the properties of `original`, and a bare root group.
-    pub fn begin(original: Arc<File>, path: &Path, dangling: Dangling) -> Result<Self> {
-        let output = Output::new(fs::File::options().read(true).write(true).open(path)?)?;
+    pub fn begin(original: Arc<H5File>, path: &Path, dangling: Dangling) -> Result<Self> {
+        let output = CopyOutput::new(fs::File::options().read(true).write(true).open(path)?)?;
         let format = properties::format_of_file(&original)?;
-        let root = Object::open(&original, original.root()?.address)?;
+        let root = H5Object::open(&original, original.root()?.address)?;
         let creation = h5_id!(api::H5Fget_create_plist(original.id.raw()))?;
         properties::copy_of_group(&root, &creation)?;
         let user_block = original.first_vfd().superblock().map_or(0, |superblock| superblock.offset);
@@ -137,7 +137,7 @@ impl Copier {
     }
 }
 
-fn create(name: &CStr, output: &Output, creation: hid_t, format: H5F_libver_t) -> Result<Id> {
+fn create(name: &CStr, output: &CopyOutput, creation: hid_t, format: H5F_libver_t) -> Result<Id> {
     let opener: Arc<dyn Opener> = Arc::new(output.clone());
     let access = access_list(&opener)?;
     h5!(api::H5Pset_libver_bounds(access.raw(), format, H5F_LIBVER_LATEST))?;

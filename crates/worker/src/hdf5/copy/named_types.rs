@@ -2,20 +2,20 @@
 
 use hdf5_sys::h5i::hid_t;
 
-use super::{Copier, api, properties};
-use crate::hdf5::Object;
+use super::{H5Copier, api, properties};
+use crate::hdf5::H5Object;
 use crate::hdf5::call::{DEFAULT, Id};
 use crate::hdf5::object::header_of;
 use h5fs_base::error::Result;
 use h5fs_base::model::Address;
 
-impl Copier {
+impl H5Copier {
     /// The copy of a named datatype, which is made when it is first asked for.
     pub(super) fn named_type(&mut self, address: Address) -> Result<hid_t> {
         if let Some(copy) = self.types.get(&address) {
             return Ok(copy.raw());
         }
-        let object = Object::open(&self.original, address)?;
+        let object = H5Object::open(&self.original, address)?;
         let copy = h5_id!(api::H5Tcopy(object.id.raw()))?;
         let list = h5_id!(api::H5Tget_create_plist(object.id.raw()))?;
         properties::copy_time_tracking(&object, &list)?;
@@ -40,7 +40,7 @@ impl Copier {
             return Ok(());
         }
         let copy = self.named_type(address)?;
-        self.copy_attributes(&Object::open(&self.original, address)?, copy)
+        self.copy_attributes(&H5Object::open(&self.original, address)?, copy)
     }
 
     /// Copies the attributes of the datatypes that are shared without a name.

@@ -14,7 +14,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_store::source::{Opener, Source, Stamp, VfdFile};
 
 #[derive(Clone)]
-pub struct Output(Arc<Shared>);
+pub struct CopyOutput(Arc<Shared>);
 
 struct Shared {
     file: fs::File,
@@ -22,13 +22,13 @@ struct Shared {
     len: AtomicU64,
     /// The first write that failed. libhdf5 is not told, as it would not survive that.
     failure: OnceLock<Error>,
-    decoy: Mutex<Decoy>,
+    placeholder: Mutex<Placeholder>,
 }
 
 /// Memory that libhdf5 is given in place of bytes that the server will write. Writes from it are recorded
 /// rather than made.
 #[derive(Default)]
-struct Decoy {
+struct Placeholder {
     memory: Range<usize>,
     writes: Vec<(u64, usize)>,
 }
@@ -58,7 +58,7 @@ impl Drop for Blank {
     }
 }
 
-impl Output {
+impl CopyOutput {
     /// `file` is empty.
     pub fn new(file: fs::File) -> Result<Self> {
         let stamp = file.metadata()?.into();
@@ -67,7 +67,7 @@ impl Output {
             stamp,
             len: 0.into(),
             failure: OnceLock::new(),
-            decoy: Mutex::default(),
+            placeholder: Mutex::default(),
         })))
     }
 
@@ -78,13 +78,13 @@ impl Output {
 
     /// Runs `write` on the first `len` bytes of `blank`, and returns the offset at which libhdf5 would store
     /// them. They are not written.
-    pub fn find_room(&self, blank: &Blank, len: usize, write: impl FnOnce() -> Result<()>) -> Result<u64> {
+    pub fn find_offset(&self, blank: &Blank, len: usize, write: impl FnOnce() -> Result<()>) -> Result<u64> {
         let start = blank.0.addr();
-        self.0.decoy.lock().memory = start..start + blank.1;
+        self.0.placeholder.lock().memory = start..start + blank.1;
         let outcome = write();
-        let decoy = std::mem::take(&mut *self.0.decoy.lock());
+        let placeholder = std::mem::take(&mut *self.0.placeholder.lock());
         outcome?;
-        match decoy.writes[..] {
+        match placeholder.writes[..] {
             [(offset, written)] if written == len => Ok(offset),
             _ => Err(Error::io("internal error: libhdf5 did not write data as it was given")),
         }
@@ -99,7 +99,7 @@ impl Output {
     }
 }
 
-impl Opener for Output {
+impl Opener for CopyOutput {
     fn open(&self, _: &Path) -> Result<Arc<VfdFile>> {
         Ok(Arc::new(VfdFile::new(self.clone(), None)))
     }
@@ -109,7 +109,7 @@ impl Opener for Output {
     }
 }
 
-impl Source for Output {
+impl Source for CopyOutput {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
         self.check()?;
         let mut done = 0;
@@ -137,9 +137,9 @@ impl Source for Output {
 
     fn write(&self, offset: u64, data: &[u8]) {
         self.0.len.fetch_max(offset + data.len() as u64, Relaxed);
-        let mut decoy = self.0.decoy.lock();
-        match decoy.memory.contains(&data.as_ptr().addr()) {
-            true => decoy.writes.push((offset, data.len())),
+        let mut placeholder = self.0.placeholder.lock();
+        match placeholder.memory.contains(&data.as_ptr().addr()) {
+            true => placeholder.writes.push((offset, data.len())),
             false => self.change(|file| file.write_all_at(data, offset)),
         }
     }

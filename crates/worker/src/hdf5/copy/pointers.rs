@@ -17,7 +17,7 @@ use h5fs_base::model::PointerKind;
 const STORED_POINTER: usize = 16;
 
 /// An element as the library gives it when asked for the stored type, so that no number is converted.
-pub struct Element {
+pub struct RawElement {
     pub memory: Id,
     pub size: usize,
     /// In the file. A reference of HDF5 1.12 may take a few bytes more.
@@ -27,7 +27,7 @@ pub struct Element {
 }
 
 #[derive(Clone, Copy)]
-pub enum Reference {
+pub enum ReferenceKind {
     Object,
     Region,
     /// Of HDF5 1.12: to an object, a region or an attribute, in any file.
@@ -36,15 +36,15 @@ pub enum Reference {
 
 enum Inside {
     Nothing,
-    Reference(Reference),
+    Reference(ReferenceKind),
     Text,
-    Sequence(Box<Element>),
-    Array(Box<Element>),
+    Sequence(Box<RawElement>),
+    Array(Box<RawElement>),
     /// Those that are not plain, each with its offset.
-    Members(Vec<(usize, Element)>),
+    Members(Vec<(usize, RawElement)>),
 }
 
-impl Element {
+impl RawElement {
     pub fn new(stored: &Id) -> Result<Self> {
         Self::at_depth(h5_id!(api::H5Tcopy(stored.raw()))?, 0)
     }
@@ -88,9 +88,9 @@ impl Element {
             }
             H5T_REFERENCE => {
                 let (kind, stored_size) = match size {
-                    _ if is(*H5T_STD_REF_OBJ) => (Reference::Object, size),
-                    _ if is(*H5T_STD_REF_DSETREG) => (Reference::Region, size),
-                    _ if size == std::mem::size_of::<H5R_ref_t>() => (Reference::Current, STORED_POINTER),
+                    _ if is(*H5T_STD_REF_OBJ) => (ReferenceKind::Object, size),
+                    _ if is(*H5T_STD_REF_DSETREG) => (ReferenceKind::Region, size),
+                    _ if size == std::mem::size_of::<H5R_ref_t>() => (ReferenceKind::Current, STORED_POINTER),
                     _ => return Err(Error::refused("it has references of no known kind")),
                 };
                 (Inside::Reference(kind), PointerKind::References, stored_size)
@@ -108,7 +108,7 @@ impl Element {
         &self,
         start: *mut u8,
         count: usize,
-        visit: &mut dyn FnMut(Reference, *mut u8) -> Result<()>,
+        visit: &mut dyn FnMut(ReferenceKind, *mut u8) -> Result<()>,
     ) -> Result<usize> {
         let mut bytes = 0;
         if self.content == PointerKind::Plain {

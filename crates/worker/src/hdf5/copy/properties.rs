@@ -7,7 +7,7 @@ use hdf5_sys::h5o::{H5O_INFO_TIME, H5O_NATIVE_INFO_HDR};
 use super::{api, filters};
 use crate::hdf5::call::Id;
 use crate::hdf5::object::info_of;
-use crate::hdf5::{File, Object, dataset};
+use crate::hdf5::{H5File, H5Object, dataset};
 use h5fs_base::error::{Error, Result};
 
 /// Among a header's kinds of message, the one that stands for any which the library does not know.
@@ -15,7 +15,7 @@ const UNKNOWN_MESSAGE: u64 = 1 << 0x19;
 /// The flag of a header that tracks the order of its attributes.
 const TRACKS_ATTRIBUTES: u32 = 0x04;
 
-pub fn format_of_file(file: &File) -> Result<H5F_libver_t> {
+pub fn format_of_file(file: &H5File) -> Result<H5F_libver_t> {
     let mut info = H5F_info2_t::default();
     h5!(api::H5Fget_info2(file.id.raw(), &mut info))?;
     Ok(match info.super_.version {
@@ -27,7 +27,7 @@ pub fn format_of_file(file: &File) -> Result<H5F_libver_t> {
 
 /// The format for an object's copy, in a file of the format `base`. Refuses a header with messages that
 /// cannot be copied.
-pub fn format_of(object: &Object, base: H5F_libver_t) -> Result<H5F_libver_t> {
+pub fn format_of(object: &H5Object, base: H5F_libver_t) -> Result<H5F_libver_t> {
     let header = object.native_info(H5O_NATIVE_INFO_HDR)?.header;
     if header.mesg.present & UNKNOWN_MESSAGE != 0 {
         return Err(Error::refused("its header has a message of a kind that libhdf5 does not know"));
@@ -38,14 +38,14 @@ pub fn format_of(object: &Object, base: H5F_libver_t) -> Result<H5F_libver_t> {
 }
 
 /// Makes `to` track times if the object has one. An old header has no flag for this.
-pub fn copy_time_tracking(object: &Object, to: &Id) -> Result<()> {
+pub fn copy_time_tracking(object: &H5Object, to: &Id) -> Result<()> {
     let info = info_of(object.id.raw(), c".", H5O_INFO_TIME)?;
     h5!(api::H5Pset_obj_track_times(to.raw(), (info.ctime != 0 || info.mtime != 0).into())).map(drop)
 }
 
 /// Copies a group's creation properties one by one. Its own list cannot be reused, as that holds the
 /// addresses of its indexes.
-pub fn copy_of_group(group: &Object, to: &Id) -> Result<()> {
+pub fn copy_of_group(group: &H5Object, to: &Id) -> Result<()> {
     let list = h5_id!(api::H5Gget_create_plist(group.id.raw()))?;
     let [mut order, mut most_compact, mut fewest_dense] = [0; 3];
     h5!(api::H5Pget_link_creation_order(list.raw(), &mut order))?;

@@ -7,10 +7,10 @@ use hdf5_sys::h5f::{H5F_libver_t, H5Fget_name};
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5r::*;
 
-use super::output::Output;
-use super::pointers::Reference;
-use super::{Copier, create};
-use crate::hdf5::Object;
+use super::output::CopyOutput;
+use super::pointers::ReferenceKind;
+use super::{H5Copier, create};
+use crate::hdf5::H5Object;
 use crate::hdf5::call::{DEFAULT, c_string, sized_string};
 use crate::hdf5::file::access_list;
 use crate::hdf5::object::header_of;
@@ -31,14 +31,14 @@ unsafe extern "C" {
     ) -> herr_t;
 }
 
-impl Copier {
+impl H5Copier {
     /// # Safety
     /// `at` points to a reference of this kind, as the library filled it in.
-    pub(super) unsafe fn translate(&mut self, kind: Reference, at: *mut u8) -> Result<()> {
+    pub(super) unsafe fn translate(&mut self, kind: ReferenceKind, at: *mut u8) -> Result<()> {
         let len = match kind {
-            Reference::Object => OBJECT,
-            Reference::Region => REGION,
-            Reference::Current => CURRENT,
+            ReferenceKind::Object => OBJECT,
+            ReferenceKind::Region => REGION,
+            ReferenceKind::Current => CURRENT,
         };
         // SAFETY: as the caller promises.
         let reference = unsafe { std::slice::from_raw_parts_mut(at, len) };
@@ -48,14 +48,14 @@ impl Copier {
             return Ok(());
         }
         match kind {
-            Reference::Object => {
+            ReferenceKind::Object => {
                 let copy = self.target(Address(start)).map_or(0, |copy| copy.0);
                 reference.copy_from_slice(&copy.to_le_bytes());
                 Ok(())
             }
-            Reference::Region => self.translate_region(reference),
+            ReferenceKind::Region => self.translate_region(reference),
             // SAFETY: as the caller promises. The library gets an aligned copy, which then takes its place.
-            Reference::Current => unsafe {
+            ReferenceKind::Current => unsafe {
                 let mut aligned = at.cast::<H5R_ref_t>().read_unaligned();
                 let outcome = self.translate_current(&raw mut aligned, Address(start));
                 at.cast::<H5R_ref_t>().write_unaligned(aligned);
@@ -80,7 +80,7 @@ impl Copier {
         }
         // A target without a link may be wanted, as in Julia's JLD2, or removed, with its header left behind.
         // The two look the same.
-        let open = || Object::open(&self.original, address).and_then(|target| target.header()).ok();
+        let open = || H5Object::open(&self.original, address).and_then(|target| target.header()).ok();
         match (self.dangling == Dangling::CopyTarget).then(open).flatten() {
             Some(header) => self.remainder.unmet.push(header),
             None => self.remainder.nulled += 1,
@@ -152,7 +152,7 @@ impl Copier {
         if let Some(file) = self.namesakes.get(&name) {
             return Ok(file.raw());
         }
-        let output = Output::new(platform::files::in_memory("namesake")?)?;
+        let output = CopyOutput::new(platform::files::in_memory("namesake")?)?;
         let file = create(&c_string(&name)?, &output, DEFAULT, H5F_libver_t::H5F_LIBVER_EARLIEST)?;
         Ok(self.namesakes.entry(name).or_insert(file).raw())
     }

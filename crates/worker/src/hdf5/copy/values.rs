@@ -8,10 +8,10 @@ use hdf5_sys::h5d::{H5Dread, H5Dwrite};
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5t::H5Treclaim;
 
-use super::pointers::Element;
-use super::{Copier, api, close};
+use super::pointers::RawElement;
+use super::{H5Copier, api, close};
 use crate::hdf5::call::{DEFAULT, Id};
-use crate::hdf5::{Dataset, dataset, filters, heap_guard, space};
+use crate::hdf5::{H5Dataset, dataset, filters, heap_guard, space};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, cover};
 use h5fs_base::memory::zeroed;
@@ -37,7 +37,7 @@ impl Selected {
 
     /// # Safety
     /// `out` has room for the selected elements.
-    unsafe fn read(&self, element: &Element, out: *mut c_void) -> Result<herr_t> {
+    unsafe fn read(&self, element: &RawElement, out: *mut c_void) -> Result<herr_t> {
         // SAFETY: as the caller promises.
         h5!(unsafe {
             H5Dread(self.dataset, element.memory.raw(), self.memory.raw(), self.file.raw(), DEFAULT, out)
@@ -46,7 +46,7 @@ impl Selected {
 
     /// # Safety
     /// `values` are the selected elements.
-    unsafe fn write(&self, element: &Element, values: *const c_void) -> Result<herr_t> {
+    unsafe fn write(&self, element: &RawElement, values: *const c_void) -> Result<herr_t> {
         // SAFETY: as the caller promises.
         h5!(unsafe {
             H5Dwrite(self.dataset, element.memory.raw(), self.memory.raw(), self.file.raw(), DEFAULT, values)
@@ -54,8 +54,8 @@ impl Selected {
     }
 }
 
-fn plain_element(dataset: hid_t) -> Result<Element> {
-    let element = Element::new(&h5_id!(api::H5Dget_type(dataset))?)?;
+fn plain_element(dataset: hid_t) -> Result<RawElement> {
+    let element = RawElement::new(&h5_id!(api::H5Dget_type(dataset))?)?;
     match element.content {
         PointerKind::Plain => Ok(element),
         _ => Err(Error::io("internal error: its elements are more than bytes")),
@@ -69,7 +69,7 @@ fn read_plain(dataset: hid_t, slab: &Hyperslab) -> Result<Vec<u8>> {
     unsafe { Selected::new(dataset, slab)?.read(&element, bytes.as_mut_ptr().cast()) }.map(|_| bytes)
 }
 
-impl Dataset {
+impl H5Dataset {
     /// Plain elements with the filters undone, and nothing else.
     pub fn read_unconverted(&self, slab: &Hyperslab) -> Result<Vec<u8>> {
         filters::prepare(self.layout());
@@ -77,12 +77,12 @@ impl Dataset {
     }
 }
 
-impl Copier {
+impl H5Copier {
     /// Passes `count` elements from `read` to `write`, with their references translated. Returns the bytes
     /// that they took in memory.
     pub(super) fn transfer(
         &mut self,
-        element: &Element,
+        element: &RawElement,
         count: u64,
         read: impl FnOnce(*mut c_void) -> Result<herr_t>,
         write: impl FnOnce(*const c_void) -> Result<herr_t>,
@@ -114,8 +114,8 @@ impl Copier {
         self.open_with(dataset, dataset::access_list(MAX_CHUNK)?.raw())
     }
 
-    pub fn copy_values(&mut self, original: &Dataset, slabs: &[Hyperslab]) -> Result<()> {
-        let element = Element::new(&h5_id!(api::H5Dget_type(original.raw()))?)?;
+    pub fn copy_values(&mut self, original: &H5Dataset, slabs: &[Hyperslab]) -> Result<()> {
+        let element = RawElement::new(&h5_id!(api::H5Dget_type(original.raw()))?)?;
         if element.content == PointerKind::References {
             self.use_format(self.base_format)?;
         }
@@ -150,7 +150,7 @@ impl Copier {
     }
 
     /// Has the library encode plain elements, and makes sure that they read back as they are.
-    pub fn write_unconverted(&self, original: &Dataset, slab: &Hyperslab, bytes: &[u8]) -> Result<()> {
+    pub fn write_unconverted(&self, original: &H5Dataset, slab: &Hyperslab, bytes: &[u8]) -> Result<()> {
         filters::prepare(original.layout());
         let dataset = original.object().header()?.address;
         let copy = self.open_to_write(dataset)?;

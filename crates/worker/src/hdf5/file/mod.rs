@@ -37,7 +37,7 @@ const MAX_METADATA_CACHE: usize = 128 << 20;
 
 static SET_UP: LazyLock<Result<()>> = LazyLock::new(filters::register);
 
-pub struct File {
+pub struct H5File {
     pub(super) id: Id,
     /// Absolute. For a set of files, its first member.
     path: PathBuf,
@@ -48,7 +48,7 @@ pub struct File {
     paths: Mutex<Option<Arc<Paths>>>,
 }
 
-impl File {
+impl H5File {
     /// Opens a file by an absolute path, trying each driver unless one is given.
     pub fn open(
         vfds: &Arc<dyn Opener>,

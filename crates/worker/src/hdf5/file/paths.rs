@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use crate::hdf5::{File, Object};
+use crate::hdf5::{H5File, H5Object};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Address, Kind, Link, LinkTarget};
 
@@ -20,7 +20,7 @@ pub(super) struct Paths {
 
 impl Paths {
     /// Walks the whole file, breadth first.
-    pub fn find(file: &Arc<File>) -> Self {
+    pub fn find(file: &Arc<H5File>) -> Self {
         let mut paths = Self::default();
         let root = match file.root() {
             Ok(root) => root.address,
@@ -36,8 +36,8 @@ impl Paths {
         paths
     }
 
-    fn search(&mut self, file: &Arc<File>, at: Address, pending: &mut VecDeque<Address>) -> Result<()> {
-        let group = Object::open(file, at)?;
+    fn search(&mut self, file: &Arc<H5File>, at: Address, pending: &mut VecDeque<Address>) -> Result<()> {
+        let group = H5Object::open(file, at)?;
         let mut links = Vec::new();
         group.visit_links(&mut |name, target| links.push(Link { name: name.to_vec(), target }))?;
         // Sorted, so that an object with several names gets the same path however its links are stored.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use hdf5_sys::h5p::{H5Pget_fapl_multi, H5Pset_fapl_multi};
 
-use super::{File, plain_access_list};
+use super::{H5File, plain_access_list};
 use crate::hdf5::call::Id;
 use crate::hdf5::{api, driver};
 use h5fs_base::error::{Error, Result};
@@ -123,7 +123,7 @@ fn stems<'a>(path: &'a Path, endings: &[&str]) -> impl Iterator<Item = &'a [u8]>
 fn names_family(vfds: &Arc<dyn Opener>, path: &Path) -> bool {
     let in_superblock = vfds.open(path).ok().and_then(|vfd| vfd.superblock()?.driver);
     in_superblock == Some(*b"NCSAfami")
-        || File::open_single(vfds, path, false)
+        || H5File::open_single(vfds, path, false)
             .is_err_and(|error| error.to_string().contains("family driver"))
 }
 

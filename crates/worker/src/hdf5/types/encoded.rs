@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use hdf5_sys::h5t::{H5Tdecode2, H5Tencode};
 
-use super::{Mapped, copy_of};
+use super::{MappedType, copy_of};
 use crate::hdf5::call::Id;
 use h5fs_base::error::Result;
 use h5fs_base::model::{Datatype, EncodedType};
@@ -27,5 +27,5 @@ pub fn decode(EncodedType(bytes): &EncodedType) -> Result<Id> {
 
 /// What the elements of an encoded type are in memory.
 pub fn decode_type(encoded: &EncodedType) -> Result<Datatype> {
-    Ok(Mapped::new(&decode(encoded)?)?.datatype)
+    Ok(MappedType::new(&decode(encoded)?)?.datatype)
 }

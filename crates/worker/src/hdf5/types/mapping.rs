@@ -12,7 +12,7 @@ use crate::hdf5::space::MAX_AXES;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Class, Datatype, Endian, Member, Padding};
 
-/// The fields of [`Mapped`](super::Mapped), for a type or a part of one.
+/// The fields of [`Mapped`](super::MappedType), for a type or a part of one.
 pub struct Part {
     pub datatype: Datatype,
     pub memory: Id,

@@ -18,7 +18,7 @@ pub use describe::describe;
 pub use encoded::{decode, decode_type, encode};
 
 use super::call::{DEFAULT, Id};
-use super::{File, heap_guard, space};
+use super::{H5File, heap_guard, space};
 use crate::hdf5::api;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Conversion, Dataspace, Datatype, Elements, Heap};
@@ -31,7 +31,7 @@ pub const MAX_DEPTH: usize = 64;
 const MAX_TRANSFER: u64 = 4 << 30;
 
 /// A stored type, and how its elements are brought into memory.
-pub struct Mapped {
+pub struct MappedType {
     pub datatype: Datatype,
     /// What the library is asked for: `datatype`'s layout, but the file's byte order and string padding.
     pub memory: Id,
@@ -52,7 +52,7 @@ fn copy_of(id: hdf5_sys::h5i::hid_t) -> Result<Id> {
     h5_id!(api::H5Tcopy(id))
 }
 
-impl Mapped {
+impl MappedType {
     pub fn new(stored: &Id) -> Result<Self> {
         let mapping::Part { datatype, memory, verbatim } = mapping::map(stored, 0)?;
         Ok(Self { conversion: Conversion::new(&datatype), datatype, memory, verbatim })
@@ -62,7 +62,7 @@ impl Mapped {
     /// variable-length data moves to the result's heap.
     pub fn receive(
         &self,
-        file: &Arc<File>,
+        file: &Arc<H5File>,
         count: u64,
         read: impl FnOnce(*mut c_void) -> Result<()>,
     ) -> Result<Elements> {

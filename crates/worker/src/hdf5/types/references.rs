@@ -11,7 +11,7 @@ use crate::hdf5::api;
 use crate::hdf5::call::{DEFAULT, Id, sized_string};
 use crate::hdf5::file::access_list;
 use crate::hdf5::object::header_of;
-use crate::hdf5::{File, virtual_layout};
+use crate::hdf5::{H5File, virtual_layout};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::Address;
 use h5fs_store::source::global_heap::{Collection, number};
@@ -24,7 +24,7 @@ const MAX_PARTS: i64 = 1 << 24;
 
 /// # Safety
 /// `reference` is as the library filled it in, or zeros.
-pub unsafe fn describe(file: &Arc<File>, reference: &[u8]) -> Result<Value> {
+pub unsafe fn describe(file: &Arc<H5File>, reference: &[u8]) -> Result<Value> {
     if reference.iter().all(|&byte| byte == 0) {
         return Ok(Value::Null);
     }
@@ -54,12 +54,12 @@ pub unsafe fn describe(file: &Arc<File>, reference: &[u8]) -> Result<Value> {
     }
 }
 
-fn path(file: &Arc<File>, address: Address) -> Result<Value> {
+fn path(file: &Arc<H5File>, address: Address) -> Result<Value> {
     Ok(file.path_of(address)?.map(|path| lossy(&path).into_owned()).into())
 }
 
 /// For a target that cannot be opened. It has been removed if no link leads to its address.
-fn null_if_removed(file: &Arc<File>, target: Option<Address>, error: Error) -> Result<Value> {
+fn null_if_removed(file: &Arc<H5File>, target: Option<Address>, error: Error) -> Result<Value> {
     match target.map(|address| file.path_of(address)).transpose()? {
         Some(None) => Ok(Value::Null),
         Some(Some(path)) => Err(error.about(format_args!("the target of a reference, {}", lossy(&path)))),
@@ -68,7 +68,7 @@ fn null_if_removed(file: &Arc<File>, target: Option<Address>, error: Error) -> R
 }
 
 /// An old region reference names an object of the global heap, which starts with the dataset's address.
-pub fn target_of_region(file: &File, reference: &[u8]) -> Option<Address> {
+pub fn target_of_region(file: &H5File, reference: &[u8]) -> Option<Address> {
     let vfd = file.vfd().filter(|_| !file.has_cache_image())?;
     let (collection, index) = reference.split_at_checked(OBJECT)?;
     let offset = vfd.superblock()?.offset.checked_add(number(collection))?;
@@ -78,7 +78,7 @@ pub fn target_of_region(file: &File, reference: &[u8]) -> Option<Address> {
 
 /// # Safety
 /// `reference` is as the library filled it in.
-unsafe fn current(file: &Arc<File>, reference: *mut H5R_ref_t, address: Option<Address>) -> Result<Value> {
+unsafe fn current(file: &Arc<H5File>, reference: *mut H5R_ref_t, address: Option<Address>) -> Result<Value> {
     let access = access_list(file.vfds())?;
     // SAFETY: the reference is valid, and `sized_string` gives room for `size` bytes.
     let name = sized_string(|name, size| h5!(unsafe { H5Rget_file_name(reference, name, size) }))?;

@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::Arc;
 
 use super::references;
-use crate::hdf5::File;
+use crate::hdf5::H5File;
 use crate::hdf5::call::{bytes_of, c_string};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Class, Conversion, Datatype, Elements, Heap};
@@ -26,14 +26,14 @@ fn word(bytes: &[u8]) -> usize {
 ///
 /// # Safety
 /// `raw` holds elements of `datatype` as the library filled them in, or zeros.
-pub unsafe fn gather(file: &Arc<File>, datatype: &Datatype, raw: &[u8]) -> Result<Elements> {
+pub unsafe fn gather(file: &Arc<H5File>, datatype: &Datatype, raw: &[u8]) -> Result<Elements> {
     let mut elements = Elements::from(raw.to_vec());
     // SAFETY: as the caller promises.
     unsafe { replace_pointers(file, datatype, &mut elements.bytes, &mut elements.heap) }.map(|()| elements)
 }
 
 unsafe fn replace_pointers(
-    file: &Arc<File>,
+    file: &Arc<H5File>,
     datatype: &Datatype,
     elements: &mut [u8],
     heap: &mut Heap,

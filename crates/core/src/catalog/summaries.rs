@@ -1,32 +1,32 @@
 //! Sketches of a file's objects, many in one round trip.
 
-use super::extras::Extras;
-use super::file::File;
-use super::listing::Listing;
-use super::memo::{Fact, Moment, Question};
+use super::call_options::CallOpts;
+use super::file::CatalogFile;
+use super::listing::GroupListing;
+use super::metadata_cache::{EditCount, MetaKey, MetaValue};
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
 use h5fs_base::model::{Address, Detail, LinkTarget, ObjBody, ObjSummary};
 use h5fs_store::protocol::{PackedLinks, calls};
 
-impl File {
-    /// Whether [`survey`](Self::survey) is worth calling. False after working ahead in this file has ended a worker.
+impl CatalogFile {
+    /// Whether [`summaries`](Self::summaries) is worth calling. False after working ahead in this file has ended a worker.
     pub fn answers_in_batches(&self) -> bool {
-        self.channel.may_guess()
+        self.channel.may_speculate()
     }
 
     /// Sketches the first of these objects, and as many of the others and their descendants as there is time for. Use
     /// [`summary`](Self::summary) for an object that comes with `None` or is missing from the result.
-    pub fn survey(
+    pub fn summaries(
         &self,
         addresses: Vec<Address>,
         detail: Detail,
     ) -> Result<Vec<(Address, Option<ObjSummary>)>> {
         let Some(&first) = addresses.first() else { return Ok(Vec::new()) };
         self.expect_headers(addresses.iter().copied());
-        let asked = self.memo.now();
-        let mut extras = Extras { is_parallel: true, ..Extras::default() };
-        match self.channel.ask_with(first, &calls::Survey { addresses, detail }, &mut extras) {
+        let asked = self.cache.now();
+        let mut opts = CallOpts { is_parallel: true, ..CallOpts::default() };
+        match self.channel.ask_with(first, &calls::Survey { addresses, detail }, &mut opts) {
             Ok(batch) => {
                 self.note_paths(asked, batch.iter().filter_map(|(_, summary)| summary.as_ref()));
                 Ok(batch)
@@ -48,7 +48,7 @@ impl File {
 
     /// If the sketches contain soft links, caches their headers and listings, so that following the links takes no
     /// calls.
-    fn note_paths<'a>(&self, asked: Moment, batch: impl Iterator<Item = &'a ObjSummary> + Clone) {
+    fn note_paths<'a>(&self, asked: EditCount, batch: impl Iterator<Item = &'a ObjSummary> + Clone) {
         let links = |summary: &'a ObjSummary| match &summary.body {
             Ok(ObjBody::Group(links)) => Some(links),
             _ => None,
@@ -58,11 +58,16 @@ impl File {
         }
         for summary in batch {
             let address = summary.header.address;
-            self.memo.put(asked, address, Question::Header, Fact::Header(summary.header));
+            self.cache.put(asked, address, MetaKey::Header, MetaValue::Header(summary.header));
             if let Some(links) = links(summary) {
                 let mut listing = PackedLinks::new(address);
                 links.iter().for_each(|(name, target)| listing.push(name, target.clone()));
-                self.memo.put(asked, address, Question::Listing, Fact::Listing(Listing::new(listing).into()));
+                self.cache.put(
+                    asked,
+                    address,
+                    MetaKey::Listing,
+                    MetaValue::Listing(GroupListing::new(listing).into()),
+                );
             }
         }
     }

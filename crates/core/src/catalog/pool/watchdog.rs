@@ -19,7 +19,7 @@ pub const INTERVAL: Duration = Duration::from_millis(100);
 /// this long for a chunk of 100 MB.
 const MAX_SPIN: Duration = Duration::from_secs(10);
 /// The same while it is only working ahead, when a request for something else is waiting.
-const MAX_GUESS: Duration = Duration::from_millis(500);
+const MAX_SPECULATION: Duration = Duration::from_millis(500);
 /// The most wall-clock time without a step, not counting waits for a file.
 const MAX_STALL: Duration = Duration::from_secs(22);
 /// A crash with more memory than this was most likely for lack of more.
@@ -40,16 +40,16 @@ pub enum Cause {
     Unserved(Error),
 }
 
-pub struct Failure {
+pub struct WorkerFailure {
     pub cause: Cause,
     /// False if the worker had died before it came to this call.
     pub had_begun: bool,
-    pub was_guessing: bool,
+    pub was_speculating: bool,
 }
 
-impl Failure {
+impl WorkerFailure {
     pub fn before_start(cause: Cause) -> Self {
-        Self { cause, had_begun: false, was_guessing: false }
+        Self { cause, had_begun: false, was_speculating: false }
     }
 }
 
@@ -72,13 +72,13 @@ impl From<Option<ChildExit>> for Cause {
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SUSPECTS: &str = "the file is damaged, or a filter plugin is at fault";
+        const LIKELY_CAUSES: &str = "the file is damaged, or a filter plugin is at fault";
         match self {
-            Self::Ended(how) | Self::Fatal(how) => write!(f, "{how}; {SUSPECTS}"),
+            Self::Ended(how) | Self::Fatal(how) => write!(f, "{how}; {LIKELY_CAUSES}"),
             Self::Killed => f.write_str("was killed by SIGKILL"),
-            Self::Spun => write!(f, "was stopped in an endless loop; {SUSPECTS}"),
+            Self::Spun => write!(f, "was stopped in an endless loop; {LIKELY_CAUSES}"),
             Self::Stalled => {
-                write!(f, "was stopped after hanging for {} s; {SUSPECTS}", MAX_STALL.as_secs())
+                write!(f, "was stopped after hanging for {} s; {LIKELY_CAUSES}", MAX_STALL.as_secs())
             }
             Self::Cancelled => f.write_str("was stopped, as nobody waited for it"),
             Self::Unserved(error) => write!(f, "was stopped: {error}"),
@@ -86,7 +86,7 @@ impl fmt::Display for Cause {
     }
 }
 
-pub struct Watch<'a> {
+pub struct Watchdog<'a> {
     /// `None` for a worker that is a thread.
     process: Option<&'a Process>,
     /// A writer holds unflushed changes, so it is never stopped for a cancellation or an outage.
@@ -99,7 +99,7 @@ pub struct Watch<'a> {
     verdict: Option<Cause>,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> Watchdog<'a> {
     pub fn new(process: Option<&'a Process>, is_writer: bool) -> Self {
         Self {
             process,
@@ -151,20 +151,20 @@ impl<'a> Watch<'a> {
             // Cap the time. A longer gap means that the server itself was stopped or busy, not the worker.
             self.stalled += passed.min(2 * INTERVAL);
         }
-        let is_guess = heartbeat.is_guessing.load(Relaxed) && !self.is_writer;
+        let is_speculative = heartbeat.is_speculating.load(Relaxed) && !self.is_writer;
         let spun = cpu_time.saturating_sub(since);
-        if spun > if is_guess { MAX_GUESS } else { MAX_SPIN } {
+        if spun > if is_speculative { MAX_SPECULATION } else { MAX_SPIN } {
             return Err(self.stop(Cause::Spun));
         }
-        if self.stalled > if is_guess { 4 * MAX_GUESS } else { MAX_STALL } {
+        if self.stalled > if is_speculative { 4 * MAX_SPECULATION } else { MAX_STALL } {
             // On a busy machine a loop gets too little of a core to reach its own limit first.
-            return Err(self.stop(if spun > MAX_GUESS { Cause::Spun } else { Cause::Stalled }));
+            return Err(self.stop(if spun > MAX_SPECULATION { Cause::Spun } else { Cause::Stalled }));
         }
         Ok(())
     }
 
     /// Works out why the worker gave no reply, after the exchange has ended with `error`.
-    pub fn failure(self, error: &io::Error) -> Failure {
+    pub fn failure(self, error: &io::Error) -> WorkerFailure {
         let has_left = matches!(
             error.kind(),
             ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
@@ -172,10 +172,10 @@ impl<'a> Watch<'a> {
         let ending = || self.process.filter(|_| has_left).and_then(Process::reap);
         let cause = self.verdict.unwrap_or_else(|| ending().into());
         let heartbeat = self.process.map(Process::heartbeat);
-        Failure {
+        WorkerFailure {
             cause,
             had_begun: heartbeat.is_none_or(|heartbeat| heartbeat.steps.load(Relaxed) != self.first_steps),
-            was_guessing: heartbeat.is_some_and(|heartbeat| heartbeat.is_guessing.load(Relaxed)),
+            was_speculating: heartbeat.is_some_and(|heartbeat| heartbeat.is_speculating.load(Relaxed)),
         }
     }
 
@@ -192,7 +192,7 @@ impl<'a> Watch<'a> {
 }
 
 /// A socket to a worker that is being watched.
-pub struct Watched<'a, 'b, S>(pub S, pub &'a mut Watch<'b>);
+pub struct Watched<'a, 'b, S>(pub S, pub &'a mut Watchdog<'b>);
 
 impl<S: Read> Read for Watched<'_, '_, S> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {

@@ -7,9 +7,9 @@ use std::sync::{Arc, Weak};
 use std::thread;
 
 use super::clock::tick;
-use super::file::File;
-use super::listing::{BEING_ASKED, Listing, Slot, Sweep, UNANSWERED, UNASKED};
-use super::memo::{Moment, Question};
+use super::file::CatalogFile;
+use super::listing::{BEING_ASKED, GroupListing, MemberSlot, StatAhead, UNANSWERED, UNASKED};
+use super::metadata_cache::{EditCount, MetaKey};
 use h5fs_base::cancel;
 use h5fs_base::sync::MutexGuard;
 use h5fs_store::protocol::calls::{self, MemberInfo};
@@ -26,25 +26,25 @@ const CREDIT: usize = 8;
 const MIN_CREDIT: usize = 2 * MAX_RUN;
 
 /// A member, when it was asked for, and the `tick` at which it was learnt.
-type Answer = (MemberInfo, Moment, u64);
+type Answer = (MemberInfo, EditCount, u64);
 
-/// The answer for one member, if its header or description, as `question` says, still holds. With `None`, ask about
+/// The answer for one member, if its header or description, as `key` says, still holds. With `None`, ask about
 /// that member alone.
 pub fn answer(
-    file: &Arc<File>,
-    listing: &Arc<Listing>,
+    file: &Arc<CatalogFile>,
+    listing: &Arc<GroupListing>,
     position: usize,
-    question: Question,
+    key: MetaKey,
 ) -> Option<Answer> {
     let address = listing.address(position)?;
-    let mut state = listing.sweep.lock();
+    let mut state = listing.stat_ahead.lock();
     if state.slots.is_empty() {
         state.slots = vec![UNASKED; listing.len()];
         state.unasked = listing.len();
         // So that a first request in the middle of the listing does not count as a walk.
         state.last = usize::MAX;
     }
-    if question == Question::Description && !std::mem::replace(&mut state.with_descriptions, true) {
+    if key == MetaKey::Description && !std::mem::replace(&mut state.with_descriptions, true) {
         state.start_over();
     }
     // A member is wanted twice in a row, for its header and its description. That is one step of a walk.
@@ -54,7 +54,7 @@ pub fn answer(
         state.last = position;
         state.credit = listing.len().min(state.credit + CREDIT);
     }
-    if state.is_walking && state.slots[position] == UNASKED && file.channel.may_guess() {
+    if state.is_walking && state.slots[position] == UNASKED && file.channel.may_speculate() {
         if state.is_full() {
             state.start_over();
         }
@@ -79,16 +79,21 @@ pub fn answer(
     let start = Some(state.slots[position]).filter(|&slot| slot < UNANSWERED)?;
     let answer: Answer = wire::decode(&state.answers[start as usize..]).ok()?;
     drop(state);
-    file.memo.holds(answer.1, address, &question).then_some(answer)
+    file.cache.holds(answer.1, address, &key).then_some(answer)
 }
 
 /// Asks about members that have been claimed, and returns how many of them the worker came to.
-fn fetch(file: &File, listing: &Listing, state: &mut MutexGuard<Sweep>, claimed: &[usize]) -> usize {
+fn fetch(
+    file: &CatalogFile,
+    listing: &GroupListing,
+    state: &mut MutexGuard<StatAhead>,
+    claimed: &[usize],
+) -> usize {
     let with_descriptions = state.with_descriptions;
     let mut packed: Vec<Option<Vec<u8>>> = MutexGuard::unlocked(state, || {
         file.expect_headers(claimed.iter().filter_map(|&at| listing.address(at)));
         let names = claimed.iter().map(|&at| listing.name(at).to_vec().into()).collect();
-        let asked = file.memo.now();
+        let asked = file.cache.now();
         let members = file.channel.ask(listing.group, &calls::Members { names, with_descriptions });
         let learnt = tick();
         members.into_iter().flatten().map(|member| wire::encode(&(member?, asked, learnt)).ok()).collect()
@@ -100,7 +105,7 @@ fn fetch(file: &File, listing: &Listing, state: &mut MutexGuard<Sweep>, claimed:
         state.slots[at] = match packed.get(number) {
             Some(Some(bytes)) => {
                 state.answers.extend(bytes);
-                (state.answers.len() - bytes.len()) as Slot
+                (state.answers.len() - bytes.len()) as MemberSlot
             }
             Some(None) => UNANSWERED,
             None => {
@@ -118,19 +123,19 @@ fn fetch(file: &File, listing: &Listing, state: &mut MutexGuard<Sweep>, claimed:
 
 /// Starts the thread that works ahead, and returns whether it did. A writable file gets none, as the thread would keep
 /// changes waiting for that file's one worker.
-fn start_thread(file: &Arc<File>, listing: &Arc<Listing>) -> bool {
-    if file.channel.catalog.pool.cores == 1 || file.is_writable() || !file.channel.may_guess() {
+fn start_thread(file: &Arc<CatalogFile>, listing: &Arc<GroupListing>) -> bool {
+    if file.channel.catalog.pool.cores == 1 || file.is_writable() || !file.channel.may_speculate() {
         return false;
     }
     let file = Arc::downgrade(file);
     let listing = listing.clone();
-    thread::Builder::new().name("sweep".into()).spawn(move || work_ahead(&file, &listing)).is_ok()
+    thread::Builder::new().name("stat-ahead".into()).spawn(move || work_ahead(&file, &listing)).is_ok()
 }
 
-fn work_ahead(file: &Weak<File>, listing: &Listing) {
+fn work_ahead(file: &Weak<CatalogFile>, listing: &GroupListing) {
     loop {
         let file = file.upgrade();
-        let mut state = listing.sweep.lock();
+        let mut state = listing.stat_ahead.lock();
         let mut done = 0;
         if let Some(file) = file.as_ref().filter(|_| state.credit > 0 && !state.is_full()) {
             let positions = (state.ahead..listing.len()).chain(0..state.ahead);

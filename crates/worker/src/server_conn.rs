@@ -11,33 +11,33 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use serde::de::DeserializeOwned;
 
 use super::memory;
-use crate::hdf5::vitals;
+use crate::hdf5::heartbeat;
 use h5fs_store::protocol::wire::{self, BUFFER, Notice, WorkerRequest};
 use h5fs_store::source::FileIdentity;
 
 /// The worker's sockets. Only one thread uses them; the lock is there so that libhdf5's callbacks can share them.
-pub struct Line(Mutex<Ends>);
+pub struct ServerConn(Mutex<Sockets>);
 
-struct Ends {
-    requests: BufReader<Inlet>,
+struct Sockets {
+    requests: BufReader<FdReceiver>,
     /// Notices that need no answer wait here, so that a flush of many small writes takes few system calls.
     notices: BufWriter<UnixStream>,
-    loan: Loan,
+    payload_range: PayloadRange,
 }
 
 /// A range of this process's memory that stands for the request's payload. The server still has the payload, so a write
 /// from this range need not send its bytes back.
 #[derive(Default)]
-struct Loan {
+struct PayloadRange {
     addresses: Range<usize>,
     /// How many of its bytes have been written.
     written: usize,
 }
 
 /// A socket, and the descriptor that last came through it.
-struct Inlet(UnixStream, Option<OwnedFd>);
+struct FdReceiver(UnixStream, Option<OwnedFd>);
 
-impl Read for Inlet {
+impl Read for FdReceiver {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut attached = RecvAncillaryBuffer::new(&mut room);
@@ -51,12 +51,12 @@ impl Read for Inlet {
     }
 }
 
-impl Line {
+impl ServerConn {
     pub fn new(requests: UnixStream, notices: UnixStream) -> Self {
-        Self(Mutex::new(Ends {
-            requests: BufReader::with_capacity(BUFFER, Inlet(requests, None)),
+        Self(Mutex::new(Sockets {
+            requests: BufReader::with_capacity(BUFFER, FdReceiver(requests, None)),
             notices: BufWriter::with_capacity(BUFFER, notices),
-            loan: Loan::default(),
+            payload_range: PayloadRange::default(),
         }))
     }
 
@@ -70,7 +70,7 @@ impl Line {
 
     /// Sends a notice that has no answer. If the server has gone, the end of the request will tell.
     pub fn tell(&self, notice: &Notice, payload: &[u8]) {
-        let _ = vitals::waiting(|| wire::send(&mut self.0.lock().notices, notice, payload));
+        let _ = heartbeat::waiting(|| wire::send(&mut self.0.lock().notices, notice, payload));
     }
 
     /// Sends the last notice of a request.
@@ -85,7 +85,7 @@ impl Line {
         notice: &Notice,
         out: &mut [u8],
     ) -> io::Result<(T, Option<OwnedFd>)> {
-        vitals::waiting(|| {
+        heartbeat::waiting(|| {
             self.finish(notice, &[])?;
             let requests = &mut self.0.lock().requests;
             let (answer, payload_len) = wire::receive(requests)?;
@@ -95,26 +95,26 @@ impl Line {
     }
 
     /// Runs `work`, during which a write from `memory` is sent as its place in the request's payload.
-    pub fn with_loan<T>(&self, memory: &[u8], work: impl FnOnce() -> T) -> T {
+    pub fn with_payload<T>(&self, memory: &[u8], work: impl FnOnce() -> T) -> T {
         let start = memory.as_ptr().addr();
         let before = std::mem::replace(
-            &mut self.0.lock().loan,
-            Loan { addresses: start..start + memory.len(), written: 0 },
+            &mut self.0.lock().payload_range,
+            PayloadRange { addresses: start..start + memory.len(), written: 0 },
         );
         let result = work();
-        self.0.lock().loan = before;
+        self.0.lock().payload_range = before;
         result
     }
 
     /// How many bytes of the present loan have been written.
-    pub fn written_from_loan(&self) -> usize {
-        self.0.lock().loan.written
+    pub fn written_from_payload(&self) -> usize {
+        self.0.lock().payload_range.written
     }
 
     pub fn write(&self, vfd: FileIdentity, offset: u64, data: &[u8]) {
         let address = data.as_ptr().addr();
         let mut ends = self.0.lock();
-        let Loan { addresses, written } = &mut ends.loan;
+        let PayloadRange { addresses, written } = &mut ends.payload_range;
         if addresses.contains(&address) && address + data.len() <= addresses.end {
             *written += data.len();
             let start = address - addresses.start;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::Task;
-use crate::hdf5::{self, vitals};
+use crate::hdf5::{self, heartbeat};
 use h5fs_base::error::Result;
 use h5fs_base::model::{Address, Detail, LinkTarget, ObjBody, ObjSummary};
 
@@ -22,7 +22,7 @@ pub fn many(
     detail: Detail,
 ) -> Result<Vec<(Address, Option<ObjSummary>)>> {
     let mut summaries = Vec::new();
-    if !task.may_guess() {
+    if !task.may_speculate() {
         return Ok(summaries);
     }
     let file = task.file()?;
@@ -30,7 +30,7 @@ pub fn many(
     let mut seen: HashSet<Address> = first.iter().copied().collect();
     let mut pending: Vec<Address> = first.iter().rev().copied().collect();
     while let Some(address) = pending.pop() {
-        let summary = vitals::guessing(|| hdf5::summary(&file, address, detail)).ok();
+        let summary = heartbeat::speculating(|| hdf5::summary(&file, address, detail)).ok();
         if let Some(ObjSummary { body: Ok(ObjBody::Group(links)), .. }) = &summary {
             pending.extend(links.iter().rev().filter_map(|(_, target)| match target {
                 LinkTarget::Hard(child) => seen.insert(*child).then_some(*child),

@@ -9,14 +9,14 @@ const MAX_EDITS: usize = 1024;
 const MAX_BYTES: usize = 4 << 20;
 
 /// Each method takes `count`, the number of edits that the file has had, recorded or not.
-pub struct Record<E> {
+pub struct EditRecord<E> {
     /// The count when the record began. `None` before that.
     start: Option<u64>,
     pub edits: Vec<E>,
     bytes: usize,
 }
 
-impl<E> Record<E> {
+impl<E> EditRecord<E> {
     /// With `None`, it records nothing.
     pub fn new(count: Option<u64>) -> Self {
         Self { start: count, edits: Vec::new(), bytes: 0 }

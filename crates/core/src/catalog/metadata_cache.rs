@@ -11,15 +11,15 @@ use lru::LruCache;
 use serde::{Deserialize, Serialize};
 
 use super::clock::tick;
-use super::listing::Listing;
+use super::listing::GroupListing;
 use h5fs_base::model::{Address, Attribute, Class, Datatype, Header, Layout, LinkTarget};
 use h5fs_base::sync::Mutex;
 use h5fs_store::protocol::calls::{Description, FileInfo, KnownAttribute};
 use h5fs_store::source::Stamp;
 
 /// Enough for the way to one dataset in each of several thousand files.
-const FACTS_BUDGET: usize = 16 << 20;
-const MAX_EDITIONS: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
+const VALUES_BUDGET: usize = 16 << 20;
+const MAX_VERSIONS: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 /// Listings have their own budget, so that the facts learnt while walking a listing cannot evict it. The newest listing
 /// stays, whatever its size.
 const LISTINGS_BUDGET: usize = 16 << 20;
@@ -29,7 +29,7 @@ const OVERHEAD: usize = 192;
 const MAX_EDITED: usize = 4096;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Question {
+pub enum MetaKey {
     Header,
     Description,
     Link(Box<[u8]>),
@@ -40,7 +40,7 @@ pub enum Question {
 }
 
 #[derive(Clone)]
-pub enum Fact {
+pub enum MetaValue {
     Header(Header),
     /// With the time at which it was learnt.
     Description(Arc<Description>, u64),
@@ -49,28 +49,28 @@ pub enum Fact {
     /// Too many to be fetched unasked.
     ManyAttributes,
     NoAttribute,
-    Listing(Arc<Listing>),
+    Listing(Arc<GroupListing>),
 }
 
-struct Entry {
-    fact: Fact,
-    asked: Moment,
+struct Cached {
+    cached: MetaValue,
+    asked: EditCount,
     weight: usize,
 }
 
-struct Shelf {
-    entries: LruCache<(u64, Address, Question), Entry>,
+struct Partition {
+    entries: LruCache<(u64, Address, MetaKey), Cached>,
     weight: usize,
     budget: usize,
 }
 
 /// A point in a file's history, as the number of edits so far.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Moment(u64);
+pub struct EditCount(u64);
 
 /// One state of a single file, and how it is opened. Workers say the same of it each time.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Edition {
+pub struct FileVersion {
     pub stamp: Stamp,
     pub path: PathBuf,
     pub is_salvaged: bool,
@@ -78,36 +78,36 @@ pub struct Edition {
 
 pub struct MetadataCache {
     /// For facts, and for listings.
-    shelves: [Mutex<Shelf>; 2],
+    partitions: [Mutex<Partition>; 2],
     /// For each edition, the number under which its facts are kept, and what opening it gave.
-    editions: Mutex<LruCache<Edition, (u64, FileInfo)>>,
+    versions: Mutex<LruCache<FileVersion, (u64, FileInfo)>>,
 }
 
 impl MetadataCache {
     pub fn new() -> Arc<Self> {
-        let shelf = |budget| Mutex::new(Shelf { entries: LruCache::unbounded(), weight: 0, budget });
-        let editions = Mutex::new(LruCache::sparse(MAX_EDITIONS));
-        Arc::new(Self { shelves: [FACTS_BUDGET, LISTINGS_BUDGET].map(shelf), editions })
+        let partition = |budget| Mutex::new(Partition { entries: LruCache::unbounded(), weight: 0, budget });
+        let versions = Mutex::new(LruCache::sparse(MAX_VERSIONS));
+        Arc::new(Self { partitions: [VALUES_BUDGET, LISTINGS_BUDGET].map(partition), versions })
     }
 
-    fn shelf(&self, question: &Question) -> &Mutex<Shelf> {
-        &self.shelves[usize::from(*question == Question::Listing)]
+    fn partition(&self, key: &MetaKey) -> &Mutex<Partition> {
+        &self.partitions[usize::from(*key == MetaKey::Listing)]
     }
 
-    pub fn recall(&self, edition: &Edition) -> Option<(u64, FileInfo)> {
-        self.editions.lock().get(edition).cloned()
+    pub fn recall(&self, version: &FileVersion) -> Option<(u64, FileInfo)> {
+        self.versions.lock().get(version).cloned()
     }
 
     /// Remembers an edition. Returns the number under which its facts are kept, which differs from every channel's.
-    pub fn note(&self, edition: Edition, opened: &FileInfo) -> u64 {
-        self.editions.lock().get_or_insert(edition, || (tick(), opened.clone())).0
+    pub fn note(&self, version: FileVersion, opened: &FileInfo) -> u64 {
+        self.versions.lock().get_or_insert(version, || (tick(), opened.clone())).0
     }
 }
 
 /// One file's part of the [`MetadataCache`].
-pub struct Memo {
+pub struct FileCache {
     cache: Arc<MetadataCache>,
-    /// The number under which facts are kept. All openings of one [`Edition`] share it.
+    /// The number under which facts are kept. All openings of one [`FileVersion`] share it.
     file: u64,
     /// The number for the facts that hold only for this opening of the file.
     opening: u64,
@@ -116,66 +116,67 @@ pub struct Memo {
 
 #[derive(Default)]
 struct Edits {
-    latest: Moment,
-    of_everything: Moment,
+    latest: EditCount,
+    of_everything: EditCount,
     /// When each fact was last outdated by an edit. A key without a question covers all facts of the object.
-    of_each: HashMap<(Address, Option<Question>), Moment>,
+    of_each: HashMap<(Address, Option<MetaKey>), EditCount>,
 }
 
-impl Memo {
+impl FileCache {
     pub fn new(cache: Arc<MetadataCache>, file: u64, opening: u64) -> Self {
         Self { cache, file, opening, edits: Mutex::default() }
     }
 
     /// The present moment. Take it before asking a worker, so that an answer that raced with an edit is never used.
-    pub fn now(&self) -> Moment {
+    pub fn now(&self) -> EditCount {
         self.edits.lock().latest
     }
 
     /// Whether no edit has touched what was asked of an object at that moment.
-    pub fn holds(&self, asked: Moment, object: Address, question: &Question) -> bool {
+    pub fn holds(&self, asked: EditCount, object: Address, key: &MetaKey) -> bool {
         let edits = self.edits.lock();
         let edited = match edits.of_each.is_empty() {
             true => edits.of_everything,
             false => {
-                let each = [None, Some(question.clone())]
-                    .map(|question| edits.of_each.get(&(object, question)).copied());
+                let each = [None, Some(key.clone())].map(|key| edits.of_each.get(&(object, key)).copied());
                 each.into_iter().flatten().max().unwrap_or(edits.of_everything)
             }
         };
         asked >= edited
     }
 
-    pub fn get(&self, object: Address, question: Question) -> Option<Fact> {
-        let mut shelf = self.cache.shelf(&question).lock();
-        let mut key = (self.file, object, question);
-        if key.2 == Question::Description && !shelf.entries.contains(&key) {
-            key.0 = self.opening;
+    pub fn get(&self, object: Address, key: MetaKey) -> Option<MetaValue> {
+        let mut partition = self.cache.partition(&key).lock();
+        let mut full_key = (self.file, object, key);
+        if full_key.2 == MetaKey::Description && !partition.entries.contains(&full_key) {
+            full_key.0 = self.opening;
         }
-        let (fact, asked) = shelf.entries.get(&key).map(|entry| (entry.fact.clone(), entry.asked))?;
-        drop(shelf);
-        self.holds(asked, object, &key.2).then_some(fact)
+        let (cached, asked) =
+            partition.entries.get(&full_key).map(|entry| (entry.cached.clone(), entry.asked))?;
+        drop(partition);
+        self.holds(asked, object, &full_key.2).then_some(cached)
     }
 
-    pub fn put(&self, asked: Moment, object: Address, question: Question, fact: Fact) {
-        let weight = OVERHEAD + weight(&question, &fact);
-        let is_passing = matches!(&fact, Fact::Description(description, _) if !description.is_lasting());
+    pub fn put(&self, asked: EditCount, object: Address, key: MetaKey, cached: MetaValue) {
+        let weight = OVERHEAD + weight(&key, &cached);
+        let is_passing =
+            matches!(&cached, MetaValue::Description(description, _) if !description.is_lasting());
         let file = if is_passing { self.opening } else { self.file };
-        let mut shelf = self.cache.shelf(&question).lock();
-        shelf.weight += weight;
-        let replaced = shelf.entries.put((file, object, question), Entry { fact, asked, weight });
-        shelf.weight -= replaced.map_or(0, |entry| entry.weight);
-        while shelf.weight > shelf.budget && shelf.entries.len() > 1 {
-            shelf.weight -= shelf.entries.pop_lru().map_or(0, |(_, entry)| entry.weight);
+        let mut partition = self.cache.partition(&key).lock();
+        partition.weight += weight;
+        let replaced = partition.entries.put((file, object, key), Cached { cached, asked, weight });
+        partition.weight -= replaced.map_or(0, |entry| entry.weight);
+        while partition.weight > partition.budget && partition.entries.len() > 1 {
+            partition.weight -= partition.entries.pop_lru().map_or(0, |(_, entry)| entry.weight);
         }
     }
 
     /// Call this after an edit, whether or not it failed. Without a question, all of the object is forgotten.
-    pub fn forget(&self, object: Address, question: Option<Question>) {
+    pub fn forget(&self, object: Address, key: Option<MetaKey>) {
         let mut edits = self.edits.lock();
         edits.latest.0 += 1;
         let now = edits.latest;
-        edits.of_each.insert((object, question), now);
+        edits.of_each.insert((object, key), now);
         if edits.of_each.len() > MAX_EDITED {
             edits.of_each.clear();
             edits.of_everything = now;
@@ -190,9 +191,9 @@ impl Memo {
     }
 }
 
-fn weight(question: &Question, fact: &Fact) -> usize {
-    match (question, fact) {
-        (Question::Link(name), Fact::Link(target)) => {
+fn weight(key: &MetaKey, cached: &MetaValue) -> usize {
+    match (key, cached) {
+        (MetaKey::Link(name), MetaValue::Link(target)) => {
             name.len()
                 + match target {
                     Some(LinkTarget::Soft(path)) => path.len(),
@@ -200,8 +201,8 @@ fn weight(question: &Question, fact: &Fact) -> usize {
                     _ => 0,
                 }
         }
-        (Question::Attribute(name), _) => name.len(),
-        (_, Fact::Description(description, _)) => {
+        (MetaKey::Attribute(name), _) => name.len(),
+        (_, MetaValue::Description(description, _)) => {
             let layout = match &description.layout {
                 Layout::External(segments) => segments.iter().map(|segment| 64 + segment.file.len()).sum(),
                 layout => {
@@ -210,7 +211,7 @@ fn weight(question: &Question, fact: &Fact) -> usize {
             };
             size_of::<Description>() + 96 + layout + type_weight(&description.datatype)
         }
-        (_, Fact::Attributes(attributes)) => {
+        (_, MetaValue::Attributes(attributes)) => {
             let of_value = |value: &Attribute| {
                 value.elements.bytes.len() + value.elements.heap.len() + type_weight(&value.datatype)
             };
@@ -218,7 +219,7 @@ fn weight(question: &Question, fact: &Fact) -> usize {
                 attributes.iter().map(|known| known.name.len() + known.value.as_ref().map_or(0, of_value));
             each.sum::<usize>() + attributes.len() * (size_of::<KnownAttribute>() + 64)
         }
-        (_, Fact::Listing(listing)) => size_of::<Listing>() + listing.weight(),
+        (_, MetaValue::Listing(listing)) => size_of::<GroupListing>() + listing.weight(),
         _ => 0,
     }
 }
@@ -240,15 +241,15 @@ mod tests {
 
     #[test]
     fn an_answer_that_crosses_an_edit_is_never_used() {
-        let memo = Memo::new(MetadataCache::new(), u64::MAX, u64::MAX);
-        let knows = |object| memo.get(Address(object), Question::Attributes).is_some();
-        let asked = memo.now();
-        memo.forget(Address(1), Some(Question::Attributes));
+        let cache = FileCache::new(MetadataCache::new(), u64::MAX, u64::MAX);
+        let knows = |object| cache.get(Address(object), MetaKey::Attributes).is_some();
+        let asked = cache.now();
+        cache.forget(Address(1), Some(MetaKey::Attributes));
         for object in [1, 2] {
-            memo.put(asked, Address(object), Question::Attributes, Fact::Attributes([].into()));
+            cache.put(asked, Address(object), MetaKey::Attributes, MetaValue::Attributes([].into()));
         }
         assert_eq!([1, 2].map(knows), [false, true]);
-        memo.forget_everything();
+        cache.forget_everything();
         assert!(!knows(2));
     }
 }

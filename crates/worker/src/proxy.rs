@@ -7,8 +7,8 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::line::Line;
 use super::memory;
+use super::server_conn::ServerConn;
 use h5fs_base::error::Result;
 use h5fs_store::protocol::wire::{Notice, VfdInfo};
 use h5fs_store::source::{FileIdentity, LocalFile, Opener, Source, SourceState, Stamp, VfdFile};
@@ -19,8 +19,8 @@ const MAX_DESCRIPTORS: usize = 32;
 const MEMORY_FOR_A_FILE: u64 = 1 << 20;
 
 /// The worker's side of one [`VfdSet`](h5fs_store::source::VfdSet).
-pub struct LentDisks {
-    line: Arc<Line>,
+pub struct ProxySet {
+    server: Arc<ServerConn>,
     salvage: bool,
     pub state: Arc<SourceState>,
     open: Mutex<Open>,
@@ -33,9 +33,9 @@ struct Open {
     by_identity: HashMap<FileIdentity, Weak<VfdFile>>,
 }
 
-impl LentDisks {
-    pub fn new(line: Arc<Line>, salvage: bool) -> Self {
-        Self { line, salvage, state: Arc::default(), open: Mutex::default() }
+impl ProxySet {
+    pub fn new(server: Arc<ServerConn>, salvage: bool) -> Self {
+        Self { server, salvage, state: Arc::default(), open: Mutex::default() }
     }
 
     pub fn open_vfds(&self) -> Vec<Arc<VfdFile>> {
@@ -43,7 +43,7 @@ impl LentDisks {
     }
 }
 
-impl Opener for LentDisks {
+impl Opener for ProxySet {
     fn open(&self, path: &Path) -> Result<Arc<VfdFile>> {
         let mut open = self.open.lock();
         if let Some(vfd) = open.by_path.get(path).and_then(Weak::upgrade) {
@@ -54,10 +54,10 @@ impl Opener for LentDisks {
             open.by_identity.retain(|_, vfd| vfd.strong_count() > 0);
         }
         let wants_descriptor = open.by_identity.len() < MAX_DESCRIPTORS;
-        let (lent, descriptor) = self
-            .line
+        let (info, descriptor) = self
+            .server
             .ask::<Result<VfdInfo>>(&Notice::Open { path: path.into(), wants_descriptor }, &mut [])?;
-        let VfdInfo { stamp, len, superblock, is_written, is_slow } = lent?;
+        let VfdInfo { stamp, len, superblock, is_written, is_slow } = info?;
         memory::allow_more(MEMORY_FOR_A_FILE);
         let vfd = open.by_identity.get(&stamp.identity).and_then(Weak::upgrade).unwrap_or_else(|| {
             Arc::new(match descriptor {
@@ -68,9 +68,9 @@ impl Opener for LentDisks {
                 }
                 None => {
                     let grows = superblock.as_ref().is_some_and(|superblock| superblock.swmr);
-                    let line = self.line.clone();
+                    let server = self.server.clone();
                     VfdFile::new(
-                        Relay { line, stamp, len: len.into(), grows, is_slow, is_written },
+                        ProxyFile { server, stamp, len: len.into(), grows, is_slow, is_written },
                         superblock,
                     )
                 }
@@ -87,8 +87,8 @@ impl Opener for LentDisks {
 }
 
 /// A file whose every read and write the server serves.
-struct Relay {
-    line: Arc<Line>,
+struct ProxyFile {
+    server: Arc<ServerConn>,
     stamp: Stamp,
     len: AtomicU64,
     /// Whether a SWMR writer may add to it.
@@ -97,9 +97,9 @@ struct Relay {
     is_written: bool,
 }
 
-impl Source for Relay {
+impl Source for ProxyFile {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
-        self.line.ask(&Notice::Read { vfd: self.stamp.identity, offset, len: out.len() }, out)?.0
+        self.server.ask(&Notice::Read { vfd: self.stamp.identity, offset, len: out.len() }, out)?.0
     }
 
     fn len(&self) -> u64 {
@@ -107,7 +107,7 @@ impl Source for Relay {
     }
 
     fn present_len(&self) -> u64 {
-        let ask = || self.line.ask(&Notice::PresentLen { vfd: self.stamp.identity }, &mut []).ok();
+        let ask = || self.server.ask(&Notice::PresentLen { vfd: self.stamp.identity }, &mut []).ok();
         self.grows.then(ask).flatten().map_or(self.len(), |answer| answer.0)
     }
 
@@ -126,13 +126,13 @@ impl Source for Relay {
     fn write(&self, offset: u64, data: &[u8]) {
         if self.is_written {
             self.len.fetch_max(offset.saturating_add(data.len() as u64), Relaxed);
-            self.line.write(self.stamp.identity, offset, data);
+            self.server.write(self.stamp.identity, offset, data);
         }
     }
 
     fn set_len(&self, len: u64) {
         if self.is_written && self.len.swap(len, Relaxed) != len {
-            self.line.tell(&Notice::SetLen { vfd: self.stamp.identity, len }, &[]);
+            self.server.tell(&Notice::SetLen { vfd: self.stamp.identity, len }, &[]);
         }
     }
 }

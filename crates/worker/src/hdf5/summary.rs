@@ -10,8 +10,8 @@ use serde_bytes::ByteBuf;
 use super::attribute::OpenAttribute;
 use super::call::DEFAULT;
 use super::dataset::lacks_external_files;
-use super::types::Mapped;
-use super::{Dataset, File, Object, api, space};
+use super::types::MappedType;
+use super::{H5Dataset, H5File, H5Object, api, space};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Grid, Hyperslab, element_count};
 use h5fs_base::model::{Address, Detail, Kind, Layout, ObjBody, ObjSummary, Preview, ValueSummary};
@@ -22,8 +22,8 @@ const MAX_CHUNK_READ: u64 = 1 << 20;
 /// The stored size of more chunks than this takes too long to add up.
 const MAX_CHUNKS_COUNTED: u64 = 1 << 16;
 
-pub fn summary(file: &Arc<File>, address: Address, detail: Detail) -> Result<ObjSummary> {
-    let object = Object::open(file, address)?;
+pub fn summary(file: &Arc<H5File>, address: Address, detail: Detail) -> Result<ObjSummary> {
+    let object = H5Object::open(file, address)?;
     let header = object.header()?;
     let attributes = if detail == Detail::Bare { Ok(Vec::new()) } else { attributes(&object) };
     let body = match header.kind {
@@ -33,13 +33,13 @@ pub fn summary(file: &Arc<File>, address: Address, detail: Detail) -> Result<Obj
             listed.map(|()| ObjBody::Group(links))
         }
         Kind::Dataset if is_one_block(&object) => block(&object, detail),
-        Kind::Dataset => Dataset::from_object(object).and_then(|dataset| any_dataset(&dataset, detail)),
-        Kind::Datatype => Mapped::new(&object.id).map(|mapped| ObjBody::Datatype(mapped.datatype)),
+        Kind::Dataset => H5Dataset::from_object(object).and_then(|dataset| any_dataset(&dataset, detail)),
+        Kind::Datatype => MappedType::new(&object.id).map(|mapped| ObjBody::Datatype(mapped.datatype)),
     };
     Ok(ObjSummary { header, body, attributes })
 }
 
-fn attributes(object: &Object) -> Result<Vec<(ByteBuf, Result<ValueSummary>)>> {
+fn attributes(object: &H5Object) -> Result<Vec<(ByteBuf, Result<ValueSummary>)>> {
     let outline = |name: &[u8]| {
         let open = OpenAttribute::new(object, name)?;
         let value = Preview::take(&open.mapped.datatype, open.count(), || open.read(&object.file));
@@ -51,13 +51,13 @@ fn attributes(object: &Object) -> Result<Vec<(ByteBuf, Result<ValueSummary>)>> {
 
 /// Whether a dataset is contiguous, and in its own file. Most are, and this tells so without a copy of its
 /// creation properties, which costs as much as opening it.
-fn is_one_block(dataset: &Object) -> bool {
+fn is_one_block(dataset: &H5Object) -> bool {
     api::H5Dget_offset(dataset.id.raw()) != HADDR_UNDEF && lacks_external_files(dataset)
 }
 
-fn block(dataset: &Object, detail: Detail) -> Result<ObjBody> {
+fn block(dataset: &H5Object, detail: Detail) -> Result<ObjBody> {
     let id = dataset.id.raw();
-    let mapped = Mapped::new(&h5_id!(api::H5Dget_type(id))?)?;
+    let mapped = MappedType::new(&h5_id!(api::H5Dget_type(id))?)?;
     let shape = space::shape(&h5_id!(api::H5Dget_space(id))?)?;
     let count = shape.as_deref().filter(|_| detail != Detail::Bare).map_or(0, element_count);
     let value = Preview::take(&mapped.datatype, count, || {
@@ -70,7 +70,7 @@ fn block(dataset: &Object, detail: Detail) -> Result<ObjBody> {
     Ok(ObjBody::Dataset { outline, layout: Layout::Contiguous, stored_size: None })
 }
 
-fn any_dataset(dataset: &Dataset, detail: Detail) -> Result<ObjBody> {
+fn any_dataset(dataset: &H5Dataset, detail: Detail) -> Result<ObjBody> {
     let layout = dataset.layout().clone();
     let shape = dataset.space()?.map(|space| space.shape);
     // Whether the value can be read here. Other files are opened only after the server's checks, and a survey

@@ -46,8 +46,8 @@ pub fn waiting<T>(work: impl FnOnce() -> T) -> T {
     flagged(|heartbeat| &heartbeat.is_waiting, work)
 }
 
-pub fn guessing<T>(work: impl FnOnce() -> T) -> T {
-    flagged(|heartbeat| &heartbeat.is_guessing, work)
+pub fn speculating<T>(work: impl FnOnce() -> T) -> T {
+    flagged(|heartbeat| &heartbeat.is_speculating, work)
 }
 
 fn flagged<T>(flag: fn(&Heartbeat) -> &AtomicBool, work: impl FnOnce() -> T) -> T {

@@ -3,12 +3,12 @@
 use h5fs_base::model::ChunkInfo;
 
 /// The copies that libhdf5 and its filters may make of a chunk or of a selection's elements. A call's
-/// [allowance](Extras::allowance) counts the bytes that it moves this many times.
+/// [allowance](CallOpts::allowance) counts the bytes that it moves this many times.
 pub const COPIES: u64 = 8;
 
 /// What goes with a call, beside its arguments.
 #[derive(Default)]
-pub struct Extras<'a> {
+pub struct CallOpts<'a> {
     pub payload: &'a [u8],
     /// Keeps the payload in the server, for a call whose worker needs only its length.
     pub withholds_payload: bool,
