@@ -71,5 +71,5 @@ pub use node::{Array, Axis, DirEntry, DirectoryFacts, Form, List, Node, Reader};
 pub use options::{Consistency, OpenOptions};
 pub use runtime::{Credentials, Locking, Runtime, Secrets, Settings};
 pub use tree::{FileKind, Listed, Provenance, Summary, Versions, dead_end_target, printable};
-pub use view::{Format, Sink};
+pub use view::{ByteSink, Format};
 pub use volume::recover;

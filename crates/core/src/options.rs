@@ -75,7 +75,7 @@ impl OpenOptions {
 
     pub(crate) fn style(&self, access: Access, runtime: &Runtime) -> Style {
         Style {
-            views: view::Context { engine: runtime.engine().clone(), order: self.order },
+            views: view::ViewContext { engine: runtime.engine().clone(), order: self.order },
             root: self.root.clone(),
             list: self.list.clone(),
             is_writable: access.writes(),

@@ -9,7 +9,7 @@ use crate::cli::room::Room;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::files;
-use h5fs_core::{Reader, Sink};
+use h5fs_core::{ByteSink, Reader};
 
 /// From this size on, a file is checked against the free space, and is written faster if its blocks are allocated
 /// first.
@@ -61,7 +61,7 @@ pub fn stream(out: &File, reader: &Reader, progress: &Progress) -> Outcome {
     pour(out, progress, |sink| reader.read(sink)).and_then(|()| close(out))
 }
 
-fn pour(mut out: &File, progress: &Progress, read: impl FnOnce(Sink) -> Result<()>) -> Outcome {
+fn pour(mut out: &File, progress: &Progress, read: impl FnOnce(ByteSink) -> Result<()>) -> Outcome {
     let mut write_failure = None;
     let outcome = read(&mut |bytes| {
         cancel::check()?;

@@ -7,7 +7,7 @@ use clap::{ValueHint, value_parser};
 use encoding_rs::Encoding;
 
 use crate::cli::options::Words;
-use h5fs_core::import::{self, Header, Retyping, Unnamed};
+use h5fs_core::import::{self, HeaderRow, Retyping, Unnamed};
 use h5fs_core::importing::{DateFormat, Existing, Quoting};
 
 #[derive(clap::Args)]
@@ -149,9 +149,9 @@ impl Arguments {
             encoding: self.encoding,
             decimal: self.decimal,
             header: if self.no_header {
-                Header::None
+                HeaderRow::None
             } else {
-                self.header.map_or(Header::Detect, Header::Line)
+                self.header.map_or(HeaderRow::Detect, HeaderRow::Line)
             },
             skipped: self.skip.clone(),
             missing: self.missing.iter().map(|word| word.trim().into()).collect(),

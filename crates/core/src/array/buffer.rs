@@ -45,13 +45,13 @@ pub(super) fn weight(len: usize) -> u64 {
 }
 
 /// Counts the memory of all buffers against the budget, and keeps large dropped ones for reuse.
-pub(super) struct Ledger {
+pub(super) struct MemoryPool {
     pub budget: u64,
     used: AtomicU64,
     spares: ProcessLocal<Mutex<Vec<MemoryBlock>>>,
 }
 
-impl Ledger {
+impl MemoryPool {
     pub fn new(budget: u64) -> Arc<Self> {
         Arc::new(Self { budget, used: 0.into(), spares: ProcessLocal::new(Mutex::default()) })
     }
@@ -87,7 +87,7 @@ impl Ledger {
     }
 
     fn lend(self: &Arc<Self>, block: MemoryBlock, len: usize) -> Buffer {
-        Buffer { start: margin(&block), block, len, ledger: self.clone() }
+        Buffer { start: margin(&block), block, len, pool: self.clone() }
     }
 
     fn release(&self, block: MemoryBlock) {
@@ -112,7 +112,7 @@ pub struct Buffer {
     block: MemoryBlock,
     start: usize,
     len: usize,
-    ledger: Arc<Ledger>,
+    pool: Arc<MemoryPool>,
 }
 
 impl Buffer {
@@ -139,7 +139,7 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.ledger.take_back(std::mem::take(&mut self.block));
+        self.pool.take_back(std::mem::take(&mut self.block));
     }
 }
 

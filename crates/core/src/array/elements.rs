@@ -11,13 +11,13 @@ use h5fs_base::model::{Datatype, Elements, Heap, relocate};
 
 /// An element with all that is needed to read it.
 #[derive(Clone, Copy)]
-pub struct Value<'a> {
+pub struct ElemRef<'a> {
     pub datatype: &'a Datatype,
     pub bytes: &'a [u8],
     pub heap: &'a Heap,
 }
 
-impl Value<'_> {
+impl ElemRef<'_> {
     pub fn append_to(self, out: &mut Elements) {
         let start = out.bytes.len();
         out.bytes.extend_from_slice(self.bytes);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::cache::Cache;
-use super::flat::{Readers, Seats};
+use super::flat::{Admission, Readers};
 use super::threads::Threads;
 use h5fs_base::error::Result;
 use h5fs_base::sync::Mutex;
@@ -20,22 +20,22 @@ pub struct Engine {
     pub fetched: Arc<FetchCache>,
     pub threads: Threads,
     pub(super) readers: Readers,
-    pub(super) seats: Seats,
+    pub(super) admission: Admission,
     chunks_decoded: AtomicU64,
     /// Scratch memory that is not in use.
-    scratch: Mutex<Vec<Scratch>>,
+    scratch: Mutex<Vec<ChunkScratch>>,
 }
 
 /// Working memory for one chunk at a time.
 #[derive(Default)]
-pub(super) struct Scratch {
+pub(super) struct ChunkScratch {
     pub stored: Vec<u8>,
     pub decoded: Vec<u8>,
-    pub decoder: Decoder,
+    pub decoder: ChunkDecoder,
 }
 
 #[derive(Default)]
-pub(super) struct Decoder {
+pub(super) struct ChunkDecoder {
     pub codec: codec::Scratch,
     /// Chunks decoded, added to the engine's counter afterwards. Updating a counter that all cores share
     /// would take longer than decoding a small chunk.
@@ -50,13 +50,13 @@ impl Engine {
             cache,
             threads: Threads::new(threads),
             readers: Readers::default(),
-            seats: Seats::default(),
+            admission: Admission::default(),
             chunks_decoded: 0.into(),
             scratch: Mutex::default(),
         })
     }
 
-    pub(super) fn with_scratch<T>(&self, work: impl FnOnce(&mut Scratch) -> T) -> T {
+    pub(super) fn with_scratch<T>(&self, work: impl FnOnce(&mut ChunkScratch) -> T) -> T {
         let mut scratch = self.scratch.lock().pop().unwrap_or_default();
         let result = work(&mut scratch);
         self.chunks_decoded.fetch_add(std::mem::take(&mut scratch.decoder.chunks), Relaxed);

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Allocation, Array, Engine, Keep, Shared, Value, read_fixed, zeroed_elements};
+use super::{Allocation, Array, ElemRef, Engine, Keep, Shared, read_fixed, zeroed_elements};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Datatype, Elements, Heap, Swaps};
@@ -21,7 +21,7 @@ const BLOCKS_PER_TASK: usize = 128;
 pub fn mapped(
     source: Shared,
     datatype: Datatype,
-    convert: impl Fn(Value, &mut [u8], &mut Heap) -> Result<()> + Send + Sync + 'static,
+    convert: impl Fn(ElemRef, &mut [u8], &mut Heap) -> Result<()> + Send + Sync + 'static,
 ) -> Shared {
     Mapped::by_element(source, datatype, convert).shared()
 }
@@ -88,13 +88,13 @@ impl Mapped {
     pub fn by_element(
         source: Shared,
         datatype: Datatype,
-        convert: impl Fn(Value, &mut [u8], &mut Heap) -> Result<()> + Send + Sync + 'static,
+        convert: impl Fn(ElemRef, &mut [u8], &mut Heap) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let (from, size) = (source.datatype().clone(), datatype.size);
         Self::by_run(source, datatype, move |run, heap, out, new_heap| {
             out.fill(0);
             for (bytes, out) in run.chunks_exact(from.size).zip(out.chunks_exact_mut(size)) {
-                convert(Value { datatype: &from, bytes, heap }, out, new_heap)?;
+                convert(ElemRef { datatype: &from, bytes, heap }, out, new_heap)?;
             }
             Ok(())
         })
@@ -186,8 +186,8 @@ impl Array for Mapped {
         self.source.shape()
     }
 
-    fn grain(&self) -> Vec<u64> {
-        self.source.grain()
+    fn tiling(&self) -> Vec<u64> {
+        self.source.tiling()
     }
 
     fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
@@ -250,7 +250,7 @@ impl Array for Mapped {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::array::Memory;
+    use crate::array::InMemory;
 
     #[test]
     fn each_element_is_converted_whatever_the_sizes() {
@@ -263,7 +263,7 @@ mod tests {
                 let mut bytes = vec![0; count * from];
                 random.fill(&mut bytes);
                 let expected: Vec<u8> = bytes.chunks(from).flat_map(|it| vec![it[from - 1]; to]).collect();
-                let source = Memory::shared(bytes_of(from), &[count as u64], bytes.into());
+                let source = InMemory::shared(bytes_of(from), &[count as u64], bytes.into());
                 let array = || {
                     Mapped::by_element(source.clone(), bytes_of(to), move |element, out, _| {
                         out.fill(element.bytes[from - 1]);

@@ -8,13 +8,13 @@ use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Datatype, Elements, relocate};
 
 #[derive(Clone, Debug)]
-pub struct Memory {
+pub struct InMemory {
     pub datatype: Datatype,
     pub shape: Vec<u64>,
     pub elements: Elements,
 }
 
-impl Memory {
+impl InMemory {
     pub fn shared(datatype: Datatype, shape: &[u64], elements: Elements) -> Shared {
         Arc::new(Self { datatype, shape: shape.to_vec(), elements })
     }
@@ -25,7 +25,7 @@ impl Memory {
     }
 }
 
-impl Array for Memory {
+impl Array for InMemory {
     fn datatype(&self) -> &Datatype {
         &self.datatype
     }

@@ -19,18 +19,18 @@ mod table;
 mod threads;
 
 pub use buffer::{Buffer, Piece};
-pub use cache::{Key, Owner};
+pub use cache::{CacheKey, Owner};
 pub use dataset::{Dataset, Sources, StoredChunk, StoredChunks};
 use elements::read_range_into;
 pub use elements::{
-    Value, append, copy_from_slab, copy_to_slab, for_each_slab_run, range_elements, read_fixed, read_range,
+    ElemRef, append, copy_from_slab, copy_to_slab, for_each_slab_run, range_elements, read_fixed, read_range,
     repeat, repeat_start, zeroed_elements,
 };
 pub use engine::Engine;
 pub use flat::{Cursor, Flat};
 pub use indices::indices;
 pub use mapped::{Mapped, mapped, retyped, swapped};
-pub use memory::Memory;
+pub use memory::InMemory;
 pub use plain::is_plain;
 pub use sieve::read_sieved;
 pub use table::{Table, with_cells};
@@ -82,7 +82,7 @@ pub trait Array: Send + Sync {
 
     /// The shape of the blocks that are decoded together, usually the chunks. All ones if any element can be
     /// read alone.
-    fn grain(&self) -> Vec<u64> {
+    fn tiling(&self) -> Vec<u64> {
         vec![1; self.shape().len()]
     }
 

@@ -10,7 +10,7 @@ use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::Mutex;
 
-pub struct Pipeline {
+pub struct Producers {
     /// With none, or if none can be started, the calling thread does all the work.
     pub producers: usize,
     /// How many results may wait for the consumer.
@@ -20,7 +20,7 @@ pub struct Pipeline {
 /// Hands a result to the consumer. It fails once the work is to stop.
 pub type Emit<'a, T> = &'a mut dyn FnMut(T) -> Result<()>;
 
-impl Pipeline {
+impl Producers {
     /// Runs `produce` for each of `0..parts`, and `consume` on this thread for all that they emit. The results of
     /// one part come in order, but parts are interleaved, so that a long one does not hold up the others.
     ///

@@ -37,9 +37,9 @@ thread_local! {
 }
 
 /// Counts the current thread as busy, once however deep the loops nest.
-struct Shift<'a>(Option<&'a AtomicUsize>);
+struct BusyGuard<'a>(Option<&'a AtomicUsize>);
 
-impl<'a> Shift<'a> {
+impl<'a> BusyGuard<'a> {
     fn begin(busy: &'a AtomicUsize) -> Self {
         if COUNTED.replace(true) {
             return Self(None);
@@ -49,7 +49,7 @@ impl<'a> Shift<'a> {
     }
 }
 
-impl Drop for Shift<'_> {
+impl Drop for BusyGuard<'_> {
     fn drop(&mut self) {
         if let Some(busy) = self.0 {
             busy.fetch_sub(1, Relaxed);
@@ -91,7 +91,7 @@ impl Threads {
                 platform::lower_thread_priority();
                 let next = || jobs.lock().recv();
                 while let (Ok(job), Ok(())) = (next(), cancel::check()) {
-                    let _shift = Shift::begin(&busy);
+                    let _busy = BusyGuard::begin(&busy);
                     let _ = catch_unwind(AssertUnwindSafe(job));
                 }
             };
@@ -130,7 +130,7 @@ impl Threads {
             n < count && failure.get().is_none() && task(n).map_err(|error| failure.set(error)).is_ok()
         };
         let token = cancel::current();
-        let _shift = Shift::begin(&self.busy);
+        let _busy = BusyGuard::begin(&self.busy);
         thread::scope(|scope| {
             let hire = |busy| (busy < self.threads).then_some(busy + 1);
             let mut hired = 0;
@@ -139,10 +139,10 @@ impl Threads {
                     && self.busy.fetch_update(Relaxed, Relaxed, hire).is_ok()
                 {
                     hired += 1;
-                    let shift = Shift(Some(&self.busy));
+                    let shift = BusyGuard(Some(&self.busy));
                     // If no thread can be started, this one does the work.
                     let _ = thread::Builder::new().spawn_scoped(scope, || {
-                        let _shift = shift;
+                        let _busy = shift;
                         COUNTED.set(true);
                         cancel::within(token.clone(), || while step() {});
                     });

@@ -3,7 +3,7 @@
 use super::keeper::{Keeper, first};
 use super::values::Value;
 use super::{Handled, netcdf, pytables};
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Attribute, Class, Padding, StoredAs};
@@ -26,7 +26,7 @@ impl Keeper<'_> {
             return self.put_exact(object, name, &exact);
         }
         let Some(present) = present else { return self.put_guess(object, name, text, self.process) };
-        let Memory { datatype, shape, elements } = self.parse_as(object, present, text)?;
+        let InMemory { datatype, shape, elements } = self.parse_as(object, present, text)?;
         self.entry(object).guesses.remove(name);
         self.open_to_change(object)?.set_attribute(name, &datatype, &shape, &elements)
     }
@@ -108,7 +108,7 @@ impl Keeper<'_> {
 
     /// Parses `text` in the type and shape of the `present` attribute. A fixed string grows if the text does
     /// not fit.
-    fn parse_as(&self, object: Address, present: Attribute, text: &[u8]) -> Result<Memory> {
+    fn parse_as(&self, object: Address, present: Attribute, text: &[u8]) -> Result<InMemory> {
         let Attribute { mut datatype, shape, elements } = present;
         let shape = match (shape, &datatype.class) {
             (Some(shape), _) => shape,

@@ -21,7 +21,7 @@ pub use keeper::Keeper;
 pub use ledger::Ledger;
 pub use netcdf::ONLY_A_DIMENSION;
 
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Address;
@@ -49,7 +49,7 @@ struct Untyped<'a> {
 
 impl Untyped<'_> {
     /// The value in the type that its text suggests. A version such as `1.10` is no number.
-    fn inferred(self) -> Memory {
+    fn inferred(self) -> InMemory {
         match self.is_copied || netcdf::is_named_as_text(self.name) {
             true => view::infer_attribute(self.text),
             false => view::infer_typed_attribute(self.text),

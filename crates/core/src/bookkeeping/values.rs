@@ -1,6 +1,6 @@
 //! Attribute values in the types that conventions ask for.
 
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::view;
 use h5fs_base::error::Result;
 use h5fs_base::model::{Attribute, Class, Datatype, Endian, Padding, StoredAs};
@@ -16,8 +16,8 @@ pub const INT64: Datatype =
     Datatype { size: 8, class: Class::Integer { signed: true, stored: Endian::HOST } };
 pub const FLOAT64: Datatype = Datatype { size: 8, class: Class::Float { stored: Endian::HOST } };
 
-impl From<Memory> for Value {
-    fn from(Memory { datatype, shape, elements }: Memory) -> Self {
+impl From<InMemory> for Value {
+    fn from(InMemory { datatype, shape, elements }: InMemory) -> Self {
         Self { attribute: Attribute { datatype, shape: Some(shape), elements }, stored_as: StoredAs::Usual }
     }
 }
@@ -42,7 +42,7 @@ impl Value {
 
     pub fn list(numbers: &[i32]) -> Self {
         let elements = bytemuck::cast_slice::<i32, u8>(numbers).to_vec().into();
-        Memory { datatype: INT32, shape: vec![numbers.len() as u64], elements }.into()
+        InMemory { datatype: INT32, shape: vec![numbers.len() as u64], elements }.into()
     }
 }
 

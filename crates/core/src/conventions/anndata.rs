@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::coded::{categorical, masked};
 use super::{Axis, Convention, Object, Shared, each, held, integer, sparse_matrix};
-use crate::array::{Memory, Sparse, Table};
-use crate::view::{self, Pick};
+use crate::array::{InMemory, Sparse, Table};
+use crate::view::{self, Indexer};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Decoded, Endian};
@@ -131,7 +131,7 @@ fn is_old_frame(dataset: &Object) -> Result<bool> {
 fn null() -> Shared {
     let datatype =
         Decoded::Nullable(Datatype { size: 8, class: Class::Float { stored: Endian::HOST } }.into()).into();
-    Arc::new(Memory { datatype, shape: Vec::new(), elements: f64::NAN.to_ne_bytes().to_vec().into() })
+    Arc::new(InMemory { datatype, shape: Vec::new(), elements: f64::NAN.to_ne_bytes().to_vec().into() })
 }
 
 fn flag(object: &Object, name: &str) -> Result<bool> {
@@ -214,7 +214,7 @@ fn old_column(dataset: &Object, name: &[u8]) -> Result<Shared> {
     {
         let mut categories = categories.array()?;
         if categories.shape().is_empty() {
-            categories = view::select(categories, vec![Pick::New]);
+            categories = view::select(categories, vec![Indexer::New]);
         }
         // `obs` and `var` share the names in `uns`, so anndata takes a column as categorical only if all its codes fit.
         let codes = each(&held(&column)?, integer).unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Shared, held, real};
-use crate::array::{Array, Keep, Mapped, Value, mapped, read_fixed, zeroed_elements};
+use crate::array::{Array, ElemRef, Keep, Mapped, mapped, read_fixed, zeroed_elements};
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Hyperslab;
@@ -78,7 +78,7 @@ pub fn booleans(stored: Shared) -> Shared {
 /// Strings that are missing where they equal one of `fills`.
 pub fn masked_strings(strings: Shared, fills: Vec<Vec<u8>>) -> Shared {
     let datatype = Decoded::Nullable(strings.datatype().clone().into()).into();
-    mapped(strings, datatype, move |Value { datatype, bytes, heap }, out, new_heap| {
+    mapped(strings, datatype, move |ElemRef { datatype, bytes, heap }, out, new_heap| {
         match view::string(datatype, bytes, heap).unwrap_or_default() {
             text if fills.iter().any(|fill| fill == text) => out[datatype.size] = 1,
             text if datatype.is_variable() => out[..Heap::SLOT].copy_from_slice(&new_heap.push(text)),
@@ -119,8 +119,8 @@ impl Array for Masked {
         self.values.shape()
     }
 
-    fn grain(&self) -> Vec<u64> {
-        self.values.grain()
+    fn tiling(&self) -> Vec<u64> {
+        self.values.tiling()
     }
 
     fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {

@@ -15,16 +15,16 @@ const LIMITS: [(i64, i64); 5] = [(1, 12), (1, 31), (0, 23), (0, 59), (0, 60)];
 const NANOSECOND_DIGITS: u32 = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Date {
+pub struct PartialDate {
     /// From the year to the second, and then the nanosecond.
     parts: [i64; 7],
     /// How many of them were given.
     given: usize,
     /// What the last digit of the fraction stands for, in nanoseconds.
-    grain: i64,
+    resolution: i64,
 }
 
-impl Date {
+impl PartialDate {
     pub fn parse(text: &[u8]) -> Option<Self> {
         let text = lossy(text.trim_ascii());
         let text = text.strip_suffix('Z').unwrap_or(&text);
@@ -35,7 +35,7 @@ impl Date {
         if year.len() - sign < 4 || (year.len() - sign > 5 && rest.is_empty()) {
             return None;
         }
-        let mut date = Self { parts: [year.parse().ok()?, 1, 1, 0, 0, 0, 0], given: 1, grain: 1 };
+        let mut date = Self { parts: [year.parse().ok()?, 1, 1, 0, 0, 0, 0], given: 1, resolution: 1 };
         for (separators, (least, greatest)) in SEPARATORS.into_iter().zip(LIMITS) {
             let Some(after) = rest.strip_prefix(separators) else { break };
             let (number, later) = after.split_at(digits(after));
@@ -47,8 +47,8 @@ impl Date {
         if let Some(fraction) =
             rest.strip_prefix('.').filter(|fraction| date.given == 6 && digits(fraction) == fraction.len())
         {
-            date.grain = 10i64.pow(NANOSECOND_DIGITS.checked_sub(fraction.len() as u32)?);
-            date.parts[6] = fraction.parse::<i64>().ok()? * date.grain;
+            date.resolution = 10i64.pow(NANOSECOND_DIGITS.checked_sub(fraction.len() as u32)?);
+            date.parts[6] = fraction.parse::<i64>().ok()? * date.resolution;
             date.given = 7;
             rest = "";
         }
@@ -58,15 +58,15 @@ impl Date {
     /// Whether `moment` lies before this period, in it or after it.
     pub fn place_of(&self, moment: &Self) -> Ordering {
         let mut parts = moment.parts;
-        parts[6] -= parts[6] % self.grain;
+        parts[6] -= parts[6] % self.resolution;
         parts[..self.given].cmp(&self.parts[..self.given])
     }
 }
 
 /// Turns instants into dates in the time zone of their axis, or in UTC if the typed value ends in `Z`.
-pub struct Clock(TimeZone);
+pub struct AxisZone(TimeZone);
 
-impl Clock {
+impl AxisZone {
     pub fn of(datatype: &Datatype, value: &[u8]) -> Result<Self> {
         let Class::Decoded(Decoded::Instant { zone: Some(zone), .. }) = &datatype.class else {
             return Ok(Self(TimeZone::UTC));
@@ -81,17 +81,17 @@ impl Clock {
     }
 
     /// `None` beyond the years -9999 to 9999.
-    pub fn date(&self, ticks: i64, unit: TimeUnit) -> Option<Date> {
+    pub fn date(&self, ticks: i64, unit: TimeUnit) -> Option<PartialDate> {
         let nanoseconds = i128::from(ticks) * 1000i128.pow(3 - unit as u32);
         let is_in_range =
             (Timestamp::MIN.as_nanosecond()..=Timestamp::MAX.as_nanosecond()).contains(&nanoseconds);
         let time = self.0.to_datetime(is_in_range.then(|| Timestamp::from_nanosecond(nanoseconds).ok())??);
         let [month, day, hour, minute, second] =
             [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(i64::from);
-        Some(Date {
+        Some(PartialDate {
             parts: [time.year().into(), month, day, hour, minute, second, time.subsec_nanosecond().into()],
             given: 7,
-            grain: 1,
+            resolution: 1,
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::cf::{Packing, numbers_in};
 use super::{Object, Shared, held};
-use crate::array::{Keep, Mapped, Memory};
+use crate::array::{InMemory, Keep, Mapped};
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, element_count};
@@ -63,7 +63,7 @@ pub fn number(object: &Object, name: &str) -> Result<Option<f64>> {
     object.attribute(name)?.map(|value| one_number(&value, &subject())).transpose()
 }
 
-pub fn one_number(value: &Memory, subject: &str) -> Result<f64> {
+pub fn one_number(value: &InMemory, subject: &str) -> Result<f64> {
     match numbers_in(value).as_deref() {
         Some([number]) if number.as_f64().is_finite() => Ok(number.as_f64()),
         _ => Err(Error::io(format!("{subject} is not one finite number"))),

@@ -32,15 +32,15 @@ mod ragged;
 pub mod scales;
 mod sparse;
 mod tenx;
-mod whole;
+mod whole_value;
 
 pub use cf::{Packer, padded, padding};
 pub use dangling::leads_nowhere;
 pub use labels::{has_labels, select_by_labels};
 pub use long_form::long_form;
-pub use object::{Object, Place, Reader, each, held, integer, real, texts};
+pub use object::{NameInGroup, ObjReader, Object, each, held, integer, real, texts};
 pub use sparse::sparse_matrix;
-pub use whole::whole_json;
+pub use whole_value::whole_json;
 
 use crate::array::Array;
 pub use crate::array::Shared;
@@ -72,7 +72,7 @@ pub struct Axis {
     pub labels: Vec<Shared>,
     /// The names of those others, where they are coordinates in their own right.
     pub further_names: Vec<Vec<u8>>,
-    pub numbers: Numbers,
+    pub numbers: AxisTraits,
     /// Whether the array is a table that has the coordinate among its own columns.
     pub is_column: bool,
     /// Why the coordinate that the file gives the axis cannot be used. That fails only what needs it.
@@ -81,7 +81,7 @@ pub struct Axis {
 
 /// What is known of an axis's coordinate, beyond its values.
 #[derive(Clone, Copy, Default)]
-pub struct Numbers {
+pub struct AxisTraits {
     /// They are stored as integers, even if a fill value has made them floats.
     pub are_integers: bool,
     /// They are degrees east, so that 360 is 0.
@@ -142,11 +142,11 @@ pub trait Convention: Sync {
     }
 
     /// Appends the object's value for `.decoded.json` and returns true. The default, false, leaves it to
-    /// [`whole::Walk`], which writes what the object decodes to, or else a group's members.
+    /// [`whole_value::ValueWalk`], which writes what the object decodes to, or else a group's members.
     fn write_whole(
         &self,
         _object: &Object,
-        _walk: &mut whole::Walk,
+        _walk: &mut whole_value::ValueWalk,
         _out: &mut document::Document,
     ) -> Result<bool> {
         Ok(false)
@@ -206,7 +206,7 @@ pub fn coordinates(dataset: &Object) -> Result<Vec<Coordinate>> {
     Ok(first(|convention| convention.coordinates(dataset))?.unwrap_or_default())
 }
 
-/// Fails for a group that has no [stored form](Reader::keeps_stored), as its values are put together from several datasets.
+/// Fails for a group that has no [stored form](ObjReader::keeps_stored), as its values are put together from several datasets.
 pub fn check_stored(group: &Object) -> Result<()> {
     match decode(group)? {
         Some(Meaning { convention, array, .. }) if array.sparse().is_none() && !holds_more(group)? => {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Shared;
-use crate::array::{Engine, Keep, Memory};
+use crate::array::{Engine, InMemory, Keep};
 use crate::view;
 use crate::volume::{Found, ObjectId, Snapshot};
 use h5fs_base::cancel;
@@ -18,7 +18,7 @@ const MAX_HELD: u64 = 1 << 30;
 
 /// A convention's access to a file during one request. It records the objects that are used, so that the
 /// result can be dropped when one changes.
-pub struct Reader<'a> {
+pub struct ObjReader<'a> {
     pub snapshot: &'a Snapshot,
     pub engine: &'a Arc<Engine>,
     /// Whether a group is to give the stored values of its datasets. Its coordinates are still decoded.
@@ -28,20 +28,20 @@ pub struct Reader<'a> {
 
 #[derive(Clone)]
 pub struct Object<'a> {
-    pub reader: &'a Reader<'a>,
+    pub reader: &'a ObjReader<'a>,
     pub found: Found,
     /// The soft or external link through which it was reached. `found` has the path of the link's target.
-    pub link: Option<Arc<Place>>,
+    pub link: Option<Arc<NameInGroup>>,
 }
 
 /// A name in a group.
 #[derive(Debug, PartialEq)]
-pub struct Place {
+pub struct NameInGroup {
     pub group: Found,
     pub name: Vec<u8>,
 }
 
-impl Place {
+impl NameInGroup {
     /// The link `name` of `group`, unless `target` was found under that very name.
     pub fn of_link(group: &Found, name: &[u8], target: &Found) -> Option<Arc<Self>> {
         let is_own = target.object.id.shares_file_with(group.object.id)
@@ -50,7 +50,7 @@ impl Place {
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ObjReader<'a> {
     pub fn new(snapshot: &'a Snapshot, engine: &'a Arc<Engine>) -> Self {
         Self { snapshot, engine, keeps_stored: false, used: Mutex::default() }
     }
@@ -95,7 +95,7 @@ impl<'a> Object<'a> {
             Err(error) if error.is_absent() => return Ok(None),
             found => found?,
         };
-        let link = if path.contains(&b'/') { None } else { Place::of_link(&self.found, path, &found) };
+        let link = if path.contains(&b'/') { None } else { NameInGroup::of_link(&self.found, path, &found) };
         Ok(Some(Self { link, ..self.reader.object(found) }))
     }
 
@@ -114,7 +114,7 @@ impl<'a> Object<'a> {
     /// The first answer for a group that has this object, and its name there. The group of the link through which it
     /// was reached is asked before that of the link's target.
     pub fn ask_groups<T>(&self, ask: impl Fn(&Self, &[u8]) -> Result<Option<T>>) -> Result<Option<T>> {
-        if let Some(Place { group, name }) = self.link.as_deref()
+        if let Some(NameInGroup { group, name }) = self.link.as_deref()
             && let Some(answer) = ask(&self.reader.object(group.clone()), name)?
         {
             return Ok(Some(answer));
@@ -148,7 +148,7 @@ impl<'a> Object<'a> {
         super::decode(self)?.map_or_else(|| self.array(), |meaning| Ok(meaning.array))
     }
 
-    /// A dataset's values in the array or table of its group. See [`Reader::keeps_stored`].
+    /// A dataset's values in the array or table of its group. See [`ObjReader::keeps_stored`].
     pub fn values(&self) -> Result<Shared> {
         if self.reader.keeps_stored { self.array() } else { self.decoded() }
     }
@@ -167,9 +167,9 @@ impl<'a> Object<'a> {
     }
 
     /// An attribute's value. One with a null dataspace has the shape `[0]`.
-    pub fn attribute(&self, name: impl AsRef<[u8]>) -> Result<Option<Memory>> {
+    pub fn attribute(&self, name: impl AsRef<[u8]>) -> Result<Option<InMemory>> {
         let attribute = self.reader.snapshot.object(self.id())?.attribute(name.as_ref())?;
-        Ok(attribute.map(|it| Memory {
+        Ok(attribute.map(|it| InMemory {
             datatype: it.datatype,
             shape: it.shape.unwrap_or(vec![0]),
             elements: it.elements,
@@ -192,8 +192,8 @@ impl<'a> Object<'a> {
     }
 
     /// The objects that the references among these elements lead to. `None` for one that leads nowhere.
-    pub fn follow(&self, references: &Memory) -> Result<Vec<Option<Self>>> {
-        let Memory { datatype, elements, .. } = references;
+    pub fn follow(&self, references: &InMemory) -> Result<Vec<Option<Self>>> {
+        let InMemory { datatype, elements, .. } = references;
         if datatype.class != Class::Reference {
             return Err(Error::io(format!("{} has no references where it should", self.found.path_text())));
         }
@@ -207,17 +207,17 @@ impl<'a> Object<'a> {
 }
 
 /// Reads all of an array that is expected to be small.
-pub fn held(array: &Shared) -> Result<Memory> {
+pub fn held(array: &Shared) -> Result<InMemory> {
     let datatype = array.datatype().clone();
     if element_count(array.shape()).saturating_mul(datatype.size as u64) > MAX_HELD {
         return Err(Error::unsupported("it needs more than 1 GiB of labels or descriptions in memory"));
     }
     let elements = array.elements(&Hyperslab::whole(array.shape()), Keep::Nothing)?;
-    Ok(Memory { datatype, shape: array.shape().to_vec(), elements })
+    Ok(InMemory { datatype, shape: array.shape().to_vec(), elements })
 }
 
 /// `None` unless the elements are strings.
-pub fn texts(value: &Memory) -> Option<Vec<Vec<u8>>> {
+pub fn texts(value: &InMemory) -> Option<Vec<Vec<u8>>> {
     each(value, |datatype, element| Some(view::string(datatype, element, &value.elements.heap)?.to_vec()))
 }
 
@@ -240,6 +240,6 @@ pub fn real(datatype: &Datatype, element: &[u8]) -> Option<f64> {
 }
 
 /// Converts each element with `read`. `None` if that gives `None` for any.
-pub fn each<T>(value: &Memory, read: impl Fn(&Datatype, &[u8]) -> Option<T>) -> Option<Vec<T>> {
+pub fn each<T>(value: &InMemory, read: impl Fn(&Datatype, &[u8]) -> Option<T>) -> Option<Vec<T>> {
     value.iter().map(|element| read(&value.datatype, element)).collect()
 }

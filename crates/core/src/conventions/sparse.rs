@@ -10,8 +10,8 @@ use std::sync::Arc;
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::{Shared, held};
-use crate::array::{Array, Engine, Keep, Key, Mapped, Memory, Owner, Sparse, read_fixed};
-use crate::view::{self, Pick};
+use crate::array::{Array, CacheKey, Engine, InMemory, Keep, Mapped, Owner, Sparse, read_fixed};
+use crate::view::{self, Indexer};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Span};
@@ -47,9 +47,9 @@ pub fn sparse_matrix(shape: [u64; 2], stored: Sparse, engine: &Arc<Engine>) -> R
     let starts = checked_starts(&stored, lines)?;
     // A thread's turn covers at least two chunks, or threads would wait for each other to decode the same
     // one.
-    let chunk = stored.indices.grain()[0].max(stored.values.grain()[0]);
-    let turns = turns(&starts, ENTRIES.max(chunk.saturating_mul(2)));
-    Ok(Arc::new(Matrix { shape, stored, starts, turns, owner: Owner::unique(), engine: engine.clone() }))
+    let chunk = stored.indices.tiling()[0].max(stored.values.tiling()[0]);
+    let batches = batches(&starts, ENTRIES.max(chunk.saturating_mul(2)));
+    Ok(Arc::new(Matrix { shape, stored, starts, batches, owner: Owner::unique(), engine: engine.clone() }))
 }
 
 fn checked_starts(stored: &Sparse, lines: u64) -> Result<Vec<u64>> {
@@ -58,7 +58,7 @@ fn checked_starts(stored: &Sparse, lines: u64) -> Result<Vec<u64>> {
         let kind = if stored.is_by_rows { "rows" } else { "columns" };
         return Err(Error::io(format!("indptr has {length} entries for {lines} {kind}, and needs one more")));
     }
-    let Memory { datatype, elements, .. } = held(&stored.starts)?;
+    let InMemory { datatype, elements, .. } = held(&stored.starts)?;
     let starts = widened(&datatype, &elements.bytes);
     if starts[0] != 0 {
         return Err(Error::io(format!("indptr begins at {}, not at 0", starts[0] as i64)));
@@ -80,15 +80,15 @@ fn checked_starts(stored: &Sparse, lines: u64) -> Result<Vec<u64>> {
 }
 
 /// Cuts the lines into runs of about so many entries: the first line of each, and then the end.
-fn turns(starts: &[u64], entries: u64) -> Vec<u64> {
-    let mut turns = vec![0];
+fn batches(starts: &[u64], entries: u64) -> Vec<u64> {
+    let mut batches = vec![0];
     let mut line = 0;
     while line + 1 < starts.len() {
         let ends = &starts[line + 1..starts.len().min(line + 1 + LINES)];
         line += ends.partition_point(|&end| end - starts[line] <= entries).max(1);
-        turns.push(line as u64);
+        batches.push(line as u64);
     }
-    turns
+    batches
 }
 
 /// Negative integers become larger than any valid index.
@@ -139,7 +139,7 @@ struct Matrix {
     shape: [u64; 2],
     stored: Sparse,
     starts: Vec<u64>,
-    turns: Vec<u64>,
+    batches: Vec<u64>,
     /// Owns the cached results of scans for one index.
     owner: Owner,
     engine: Arc<Engine>,
@@ -178,7 +178,7 @@ impl Matrix {
         let is_narrow = reach < extent / (4 * SIEVE as u64) && datatype.size >= 4;
         let block = if is_narrow { SIEVE } else { ENTRIES as usize };
         // Pieces end between chunks, so that no chunk is left half used, to be cached or decoded again.
-        let chunk = Some(self.stored.indices.grain()[0]).filter(|&chunk| chunk <= ENTRIES).unwrap_or(1);
+        let chunk = Some(self.stored.indices.tiling()[0]).filter(|&chunk| chunk <= ENTRIES).unwrap_or(1);
         let per_piece = ENTRIES / chunk * chunk;
         let mut indices = Vec::new();
         let together = if lines.step == 1 { lines.count.max(1) } else { 1 };
@@ -218,7 +218,7 @@ impl Matrix {
     /// Decodes no chunk that has no hit.
     fn values_of(&self, hits: &[Hit], keep: Keep) -> Result<Vec<u8>> {
         let size = self.datatype().size;
-        let chunk = Some(self.stored.values.grain()[0]).filter(|&chunk| chunk > 1).unwrap_or(GAP);
+        let chunk = Some(self.stored.values.tiling()[0]).filter(|&chunk| chunk > 1).unwrap_or(GAP);
         let mut values = Vec::with_capacity(hits.len() * size);
         for run in hits.chunk_by(|a, b| b.entry - a.entry <= chunk || b.entry / chunk == a.entry / chunk + 1)
         {
@@ -278,7 +278,7 @@ impl Array for Matrix {
     }
 
     /// Any part of a line costs a scan of all its indices.
-    fn grain(&self) -> Vec<u64> {
+    fn tiling(&self) -> Vec<u64> {
         let line = self.extent().max(1);
         if self.stored.is_by_rows { vec![1, line] } else { vec![line, 1] }
     }
@@ -297,17 +297,17 @@ impl Array for Matrix {
         let is_scan =
             keep == Keep::Nothing || (wanted.count == 1 && lines.count > 1 && !self.fits_in_cache());
         let keep = if is_scan { Keep::Unfinished } else { keep };
-        let turn_of = |line: u64| self.turns.partition_point(|&first| first <= line) as u64 - 1;
-        let first_turn = turn_of(lines.start);
+        let batch_of = |line: u64| self.batches.partition_point(|&first| first <= line) as u64 - 1;
+        let first_batch = batch_of(lines.start);
         let size = self.datatype().size;
         let cache = &self.engine.cache;
         let out = Mutex::new(out);
-        self.engine.threads.for_each(turn_of(lines.at(lines.count - 1)) + 1 - first_turn, |n| {
-            let turn = (first_turn + n) as usize;
-            let all = Span::dense(self.turns[turn], self.turns[turn + 1] - self.turns[turn]);
+        self.engine.threads.for_each(batch_of(lines.at(lines.count - 1)) + 1 - first_batch, |n| {
+            let batch = (first_batch + n) as usize;
+            let all = Span::dense(self.batches[batch], self.batches[batch + 1] - self.batches[batch]);
             let positions = lines.positions_in(all.start..all.start + all.count);
             let selected = lines.select(positions);
-            let key = Key(self.owner, wanted.start, turn as u64);
+            let key = CacheKey(self.owner, wanted.start, batch as u64);
             if wanted.count > 1 || (selected.count < all.count && !cache.expects(key)) {
                 return self.scan(selected, wanted, keep, |hits, values| {
                     let place =
@@ -336,9 +336,9 @@ impl Array for Matrix {
 
     fn sparse(&self) -> Option<Result<Sparse>> {
         let used = |array: &Shared| {
-            view::select(array.clone(), vec![Pick::whole(self.starts[self.starts.len() - 1])])
+            view::select(array.clone(), vec![Indexer::whole(self.starts[self.starts.len() - 1])])
         };
-        let starts = Memory {
+        let starts = InMemory {
             datatype: Datatype { size: 8, class: Class::Integer { signed: true, stored: Endian::HOST } },
             shape: vec![self.starts.len() as u64],
             elements: Elements::from(bytemuck::cast_slice(&self.starts).to_vec()),

@@ -139,13 +139,13 @@ impl Arrays<'_> {
     }
 
     fn tiles(&self) -> Result<Grid> {
-        let grains = self.arrays.map(|array| array.grain());
+        let tilings = self.arrays.map(|array| array.tiling());
         let wanted = match self.is_variable() {
             true => VARIABLE_RUN,
-            false => (if grains[0] == grains[1] { TILE } else { MIXED_TILE }) / self.bytes(1),
+            false => (if tilings[0] == tilings[1] { TILE } else { MIXED_TILE }) / self.bytes(1),
         };
-        let grains = grains.each_ref().map(|grain| &grain[..]);
-        tiles::cut(self.shape(), grains, wanted, MAX_HELD / self.bytes(1))
+        let tilings = tilings.each_ref().map(|tiling| &tiling[..]);
+        tiles::cut(self.shape(), tilings, wanted, MAX_HELD / self.bytes(1))
             .ok_or_else(|| Error::io("it has too many elements to compare").about(self.subject))
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::arrays::Arrays;
 use super::matching::Matching;
 use super::{Both, Comparison, Difference, pair_by_name, printable, text};
-use crate::array::{Array, Dataset, Memory};
+use crate::array::{Array, Dataset, InMemory};
 use crate::catalog;
 use crate::volume::ObjectStat;
 use h5fs_base::error::{Error, Result};
@@ -25,7 +25,7 @@ impl Contents {
 
     fn of_attribute(Attribute { datatype, shape, elements }: Attribute) -> Self {
         let null = shape.is_none();
-        Self { array: Arc::new(Memory { datatype, shape: shape.unwrap_or(vec![0]), elements }), null }
+        Self { array: Arc::new(InMemory { datatype, shape: shape.unwrap_or(vec![0]), elements }), null }
     }
 
     fn shape(&self) -> Option<&[u64]> {

@@ -1,7 +1,7 @@
 //! The type, shape and storage of a new dataset: the defaults, and what its `user.h5fs.*` xattrs ask for.
 
 use super::editor::Editor;
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::tree::xattr::Property;
 use crate::view;
 use h5fs_base::error::{Error, Result, lossy};
@@ -139,7 +139,7 @@ impl Description {
         outer.chunks.iter_mut().for_each(|chunks| chunks.truncate(shape.len()));
         outer.maxshape.iter_mut().for_each(|maxshape| maxshape.truncate(shape.len()));
         let shown =
-            Memory { datatype: datatype.clone(), shape: shape.to_vec(), elements: Elements::default() };
+            InMemory { datatype: datatype.clone(), shape: shape.to_vec(), elements: Elements::default() };
         let orders = [ByteOrder::Native, ByteOrder::File, ByteOrder::Little, ByteOrder::Big];
         let order = orders.into_iter().find(|&order| view::dtype_text(&shown, order) == dtype)?;
         let new = outer.plan(datatype, shape, usual_filters);

@@ -26,20 +26,20 @@ pub fn complete_array(stage: &Stage) -> Result<Arc<dyn Array>> {
     Ok(view::NpyHeader::of_whole_file(file)?.array(file.clone()))
 }
 
-/// Passes all of `source` to `write`, in tiles that are made of whole chunks of shape `grain`, so that each
+/// Passes all of `source` to `write`, in tiles that are made of whole chunks of shape `tiling`, so that each
 /// chunk is encoded once.
 pub fn transfer(
     source: &dyn Array,
-    grain: &[u64],
+    tiling: &[u64],
     mut write: impl FnMut(&Hyperslab, &Elements) -> Result<()>,
 ) -> Result<()> {
     // Tiles also cover the source's own grain if they can, as a source in Fortran order is slow to read in
     // thin tiles.
     let both: Vec<u64> =
-        grain.iter().zip(source.grain()).map(|(&side, least)| least.next_multiple_of(side)).collect();
+        tiling.iter().zip(source.tiling()).map(|(&side, least)| least.next_multiple_of(side)).collect();
     let size = source.datatype().size as u64;
-    let grain = if element_count(&both).saturating_mul(size) <= MAX_TILE { &both } else { grain };
-    let tiles = Grid::of_tiles(source.shape(), grain, TILE / size);
+    let tiling = if element_count(&both).saturating_mul(size) <= MAX_TILE { &both } else { tiling };
+    let tiles = Grid::of_tiles(source.shape(), tiling, TILE / size);
     let tiles = tiles.ok_or_else(|| Error::new(ErrorKind::TooLarge, "the shape is too large"))?;
     (0..tiles.count())
         .map(|n| tiles.extent(n))
@@ -98,7 +98,7 @@ pub fn fill(dataset: &Arc<Dataset>, stage: &Stage, order: ByteOrder) -> Result<(
     }
     if !datatype.is_variable() {
         let source = view::raw_file_array(stage.file()?.clone(), datatype.clone(), shape.to_vec(), order);
-        return transfer(&*source, &array.grain(), |slab, elements| dataset.write_elements(slab, elements));
+        return transfer(&*source, &array.tiling(), |slab, elements| dataset.write_elements(slab, elements));
     }
     if is_one_value(datatype, shape) {
         let mut value = stage.read(0, stage.len() as usize)?;

@@ -28,7 +28,7 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
     let overwrite = |offset, data| {
         // The bookkeeping comes first, as the write could not be rolled back if that failed.
         editor.data_changed(id)?;
-        editor.transaction.edit_values(id)?.write_rehearsed(|| content.write(offset, data))
+        editor.transaction.edit_values(id)?.write_after_dry_run(|| content.write(offset, data))
     };
     if end <= size {
         return overwrite(offset, data);
@@ -75,7 +75,7 @@ fn grow(editor: &Editor, role: &Role, id: ObjectId, size: u64, offset: u64, data
     let rows = Rows::in_bytes(&dataset);
     dataset.resize(&rows.shape_for(size))?;
     let written = editor.content(role).and_then(|content| {
-        dataset.write_rehearsed(|| {
+        dataset.write_after_dry_run(|| {
             if let Some(tail) = editor.notes().tails.get(&id) {
                 tail.replay(|offset, block| content.write(rows.total() + offset, block))?;
             }

@@ -55,7 +55,7 @@ pub fn apply(editor: &Editor, stage: &Stage) -> Result<()> {
             let source = values_for_part(editor, &*array, *format, stage)?;
             editor.transaction.make_durable()?;
             editor.transaction.edit_data(recipe.object)?;
-            transfer(&*source, &array.grain(), |slab, elements| array.write(slab, &elements.bytes))?;
+            transfer(&*source, &array.tiling(), |slab, elements| array.write(slab, &elements.bytes))?;
             editor.data_changed(recipe.object)
         }
         _ => Err(Error::refused("this file cannot be written")),

@@ -189,8 +189,8 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &De
         && new.fill.is_none();
     // One that has been retyped before is read and written in the same order, whichever that is.
     let order = if is_plain(&dataset) { order } else { ByteOrder::Native };
-    let content =
-        Format::Raw.render(dataset.array(), &view::Context { order, ..editor.scope.style.views.clone() })?;
+    let content = Format::Raw
+        .render(dataset.array(), &view::ViewContext { order, ..editor.scope.style.views.clone() })?;
     let size = content.size();
     if !new.datatype.is_variable()
         && element_count(&new.space.shape).saturating_mul(new.datatype.size as u64) != size

@@ -118,7 +118,7 @@ pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Stage) -> Result
         return Ok(None);
     }
     let (mut count, mut returns, mut marked) = (0, 0, false);
-    transfer(present, &present.grain(), |_, elements| {
+    transfer(present, &present.tiling(), |_, elements| {
         for string in elements.bytes.chunks(present.datatype().size).map(|slot| elements.heap.get(slot)) {
             marked |= string.starts_with(BYTE_ORDER_MARK);
             returns += u64::from(string.ends_with(b"\r"));

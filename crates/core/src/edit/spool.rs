@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::fill::{TILE, transfer, write_run};
 use crate::array::Array;
-use crate::view::{self, Value};
+use crate::view::{self, ElemRef};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{ByteOrder, Datatype, Elements};
 
@@ -25,7 +25,7 @@ impl Spool {
         Self { file: file.into(), datatype, batch: Elements::default(), ends: Vec::new() }
     }
 
-    pub fn push(&mut self, element: Value) -> Result<()> {
+    pub fn push(&mut self, element: ElemRef) -> Result<()> {
         element.append_to(&mut self.batch);
         if (self.batch.bytes.len() + self.batch.heap.len()) as u64 >= TILE {
             self.set_aside()
@@ -52,7 +52,7 @@ impl Spool {
         if first == 0 && !self.datatype.is_variable() {
             let source =
                 view::raw_file_array(self.file, self.datatype, array.shape().to_vec(), ByteOrder::Native);
-            return transfer(&*source, &array.grain(), |slab, elements| array.write(slab, &elements.bytes));
+            return transfer(&*source, &array.tiling(), |slab, elements| array.write(slab, &elements.bytes));
         }
         let mut start = 0;
         for end in self.ends {

@@ -8,10 +8,10 @@ use super::fill::resize_if_needed;
 use super::rows::Rows;
 use super::spool::Spool;
 use super::stage::Stage;
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::conventions::{Packer, Shared};
 use crate::tree::{Recipe, Role};
-use crate::view::{self, Expected, Format, InOrder, Utf8File, Value};
+use crate::view::{self, ElemRef, Expected, Format, InOrder, Utf8File};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::Elements;
@@ -57,7 +57,7 @@ impl Target {
         editor: &Editor,
         stage: &Stage,
         format: Format,
-        mut take: impl FnMut(Value) -> Result<()>,
+        mut take: impl FnMut(ElemRef) -> Result<()>,
     ) -> Result<u64> {
         let text = Utf8File::new(stage.file()?.clone(), None, &|| editor.temporary_file())?;
         let datatype = self.packer.as_ref().map_or(self.shown.datatype(), |packer| &packer.datatype);
@@ -65,12 +65,12 @@ impl Target {
         let mut old = InOrder::new(&*self.stored);
         let mut packed = Elements::default();
         let mut pack = |index, element: &Elements| {
-            let value = Value { datatype, bytes: &element.bytes, heap: &element.heap };
+            let value = ElemRef { datatype, bytes: &element.bytes, heap: &element.heap };
             let Some(packer) = &self.packer else { return take(value) };
             packed.bytes.clear();
             packed.heap = Default::default();
             packer.pack(value, old.get(index), &mut packed)?;
-            take(Value { datatype: self.stored.datatype(), bytes: &packed.bytes, heap: &packed.heap })
+            take(ElemRef { datatype: self.stored.datatype(), bytes: &packed.bytes, heap: &packed.heap })
         };
         let expected = Expected { present: &*self.shown, datatype, first: stage.first(self.count()), most };
         view::parse_values(text, format, expected, &mut pack)
@@ -122,13 +122,16 @@ fn apply_to_attribute(
     stage: &Stage,
 ) -> Result<()> {
     let mut elements = Elements::default();
-    let take = |value: Value| {
+    let take = |value: ElemRef| {
         value.append_to(&mut elements);
         Ok(())
     };
     target.parse(editor, stage, format, take).map_err(as_invalid)?;
-    let value =
-        Memory { datatype: target.shown.datatype().clone(), shape: target.shown.shape().to_vec(), elements };
+    let value = InMemory {
+        datatype: target.shown.datatype().clone(),
+        shape: target.shown.shape().to_vec(),
+        elements,
+    };
     attributes::change(editor, recipe.object, name, |keeper, object| {
         keeper.set_attribute(object, name, &view::attribute_bytes(&value))
     })

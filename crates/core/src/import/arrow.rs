@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use arrow_ipc::reader::{FileReader, StreamReader, read_footer_length};
 use arrow_schema::{Schema, SchemaRef};
 
-use super::columnar::{self, Batches, Visit};
+use super::columnar::{self, BatchVisitor, Batches};
 use super::{Context, Input, Item, damaged, too_large};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Datatype;
@@ -74,7 +74,7 @@ impl Batches for Arrow {
         self.batches.map_or(1, |batches| batches.min(MAX_PARTS)) as u64
     }
 
-    fn read(&self, part: u64, columns: &[usize], visit: Visit) -> Result<()> {
+    fn read(&self, part: u64, columns: &[usize], visit: BatchVisitor) -> Result<()> {
         let (bytes, columns) = (self.input.reader()?, Some(columns.to_vec()));
         let take = |batch: std::result::Result<_, _>| visit(&batch.map_err(damaged)?);
         let Some(batches) = self.batches else {

@@ -1,6 +1,6 @@
 //! Values as another type, exactly or not at all, and the type that holds those of two others.
 
-use super::incoming::{Form, Incoming, Sink};
+use super::incoming::{Form, Incoming, RegionSink};
 use super::{Options, cells, records};
 use crate::view::{self, excerpt};
 use h5fs_base::error::{Error, Result, lossy};
@@ -108,7 +108,7 @@ pub fn converted(mut incoming: Incoming, to: &Datatype) -> Result<Incoming> {
     }
     let subject = incoming.subject.clone();
     let (from, datatype, read) = (incoming.datatype, to.clone(), incoming.read);
-    let read = move |part, sink: Sink| {
+    let read = move |part, sink: RegionSink| {
         read(part, &mut |slab, Elements { bytes, mut heap }| {
             let bytes =
                 convert(&from, &datatype, &bytes, &mut heap).map_err(|error| error.about(&subject))?;

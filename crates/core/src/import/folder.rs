@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
-use super::{Context, Input, Item, Member, stem};
+use super::{Context, Input, Item, MemberOpener, stem};
 use h5fs_base::error::{Error, ErrorKind, Result};
 
 const MAX_DEPTH: usize = 256;
@@ -45,7 +45,7 @@ fn below(folder: &Input, context: &Context, ancestors: &[Identity]) -> Result<It
     }
     inputs.sort_by(|a, b| alphanumeric_sort::compare_path(a.path(), b.path()));
     let names = names(&inputs);
-    let member = |input: Input| -> Member {
+    let member = |input: Input| -> MemberOpener {
         let ancestors = ancestors.clone();
         Box::new(move |context, wanted| match input.is_folder() {
             true => below(&input, context, &ancestors),

@@ -13,8 +13,8 @@ use h5fs_base::model::{Datatype, Elements};
 /// About this many bytes are read at a time.
 pub const PIECE: usize = 2 << 20;
 
-/// Takes the elements of a region. A [`Sparse`] input gives none for a region that it omits.
-pub type Sink<'a> = &'a mut dyn FnMut(Hyperslab, Elements) -> Result<()>;
+/// Takes the elements of a region. A [`SparseBlocks`] input gives none for a region that it omits.
+pub type RegionSink<'a> = &'a mut dyn FnMut(Hyperslab, Elements) -> Result<()>;
 
 /// What kind of thing the values are, which decides how they are stored and joined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub enum Form {
 
 /// How an input omits blocks in which all elements are the same.
 #[derive(Clone)]
-pub struct Sparse {
+pub struct SparseBlocks {
     /// The shape of a block.
     pub block: Vec<u64>,
     /// That element.
@@ -49,13 +49,13 @@ pub struct Incoming {
     pub attributes: Vec<(&'static str, String)>,
     /// The input that it comes from, for messages.
     pub subject: String,
-    pub sparse: Option<Sparse>,
+    pub sparse: Option<SparseBlocks>,
     pub(super) parts: u64,
     /// Gives the sink one part. The parts can be read in any order, and together hold each element once.
     pub(super) read: PartReader,
 }
 
-type PartReader = Box<dyn Fn(u64, Sink) -> Result<()> + Send + Sync>;
+type PartReader = Box<dyn Fn(u64, RegionSink) -> Result<()> + Send + Sync>;
 
 impl Incoming {
     pub(super) fn new(
@@ -63,7 +63,7 @@ impl Incoming {
         datatype: Datatype,
         shape: Vec<u64>,
         parts: u64,
-        read: impl Fn(u64, Sink) -> Result<()> + Send + Sync + 'static,
+        read: impl Fn(u64, RegionSink) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let (attributes, subject, sparse) = Default::default();
         Self { form, datatype, shape, attributes, subject, sparse, parts, read: Box::new(read) }
@@ -75,7 +75,7 @@ impl Incoming {
         open: impl Fn() -> Result<Arc<dyn Array>> + Send + Sync + 'static,
     ) -> Result<Self> {
         let array = open()?;
-        let tiles = Grid::of_tiles(array.shape(), &array.grain(), (PIECE / array.datatype().size) as u64);
+        let tiles = Grid::of_tiles(array.shape(), &array.tiling(), (PIECE / array.datatype().size) as u64);
         let tiles = tiles.ok_or_else(|| Error::new(ErrorKind::TooLarge, "the shape is too large"))?;
         Ok(Self::new(
             form,
@@ -93,7 +93,7 @@ impl Incoming {
     /// Names the input in errors, and fails if that changes while it is read.
     pub(super) fn of(self, input: &Input) -> Self {
         let (subject, input, read) = (input.to_string(), input.clone(), self.read);
-        let read = move |part, sink: Sink| {
+        let read = move |part, sink: RegionSink| {
             let outcome = guarded(|| read(part, sink));
             input.check_unchanged().and(outcome).map_err(|error| error.about(&input))
         };
@@ -135,7 +135,7 @@ impl Incoming {
     }
 }
 
-impl Sparse {
+impl SparseBlocks {
     fn write_fill(
         &self,
         slab: &Hyperslab,
@@ -150,18 +150,18 @@ impl Sparse {
 }
 
 /// Gathers consecutive elements in C order, and gives them to a sink in pieces.
-pub struct Run<'a> {
+pub struct Batcher<'a> {
     /// Append whole elements here, and then call [`pause`](Self::pause).
     pub elements: Elements,
     shape: &'a [u64],
     size: usize,
     next: u64,
-    sink: Sink<'a>,
+    sink: RegionSink<'a>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Batcher<'a> {
     /// `first` is the position of the first element, and `size` the size of each.
-    pub fn new(shape: &'a [u64], size: usize, first: u64, sink: Sink<'a>) -> Self {
+    pub fn new(shape: &'a [u64], size: usize, first: u64, sink: RegionSink<'a>) -> Self {
         Self { elements: Elements::default(), shape, size, next: first, sink }
     }
 

@@ -1,7 +1,7 @@
 //! Several inputs as one dataset: a stack of images, or tables one after another.
 
 use super::convert::{common, converted, same_layout};
-use super::incoming::{Form, Incoming, Sink};
+use super::incoming::{Form, Incoming, RegionSink};
 use super::{Context, Input, Item, cells, changes_meaning};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Span;
@@ -62,7 +62,7 @@ impl Incoming {
         let axes = self.attributes.iter_mut().filter(|(name, _)| *name == "axes");
         axes.for_each(|(_, letters)| letters.insert(0, 'I'));
         let read = self.read;
-        let read = move |part, sink: Sink| {
+        let read = move |part, sink: RegionSink| {
             read(part, &mut |mut slab, elements| {
                 slab.0.insert(0, Span::dense(0, 1));
                 sink(slab, elements)

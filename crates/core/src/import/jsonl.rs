@@ -7,11 +7,11 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::cells::{self, Facts};
-use super::incoming::Run;
+use super::cells::{self, ColumnStats};
+use super::incoming::Batcher;
 use super::input::changed;
 use super::{Context, Form, Incoming, Input, Item, records};
-use crate::view::cell::{Kinds, Marks, Notation};
+use crate::view::cell::{DecimalMarks, Kinds, Notation};
 use crate::view::delimited::{Delimited, Hints, Quoting};
 use crate::view::{quote_non_finite, store_string};
 use h5fs_base::error::{Error, Result, lossy};
@@ -20,12 +20,12 @@ use h5fs_base::model::{Class, Datatype, Heap};
 
 /// What is known of the values at one position in the records, such as one key, over all lines.
 #[derive(Default)]
-struct Place {
-    scalars: Facts,
+struct FieldStats {
+    scalars: ColumnStats,
     /// Each key, with the line and the position at which it first came.
-    keys: HashMap<String, ((u64, usize), Place)>,
+    keys: HashMap<String, ((u64, usize), FieldStats)>,
     objects: u64,
-    items: Option<Box<Place>>,
+    items: Option<Box<FieldStats>>,
     lists: u64,
     shortest: Option<usize>,
     longest: usize,
@@ -49,7 +49,7 @@ fn scalar<'a>(value: &'a Value, notation: &Notation) -> (Kinds, &'a str) {
     }
 }
 
-impl Place {
+impl FieldStats {
     fn see(&mut self, value: &Value, notation: &Notation, line: u64, depth: usize) -> Result<()> {
         if depth > records::MAX_DEPTH {
             return Err(Error::invalid(format!("values are limited to {} levels", records::MAX_DEPTH)));
@@ -60,11 +60,11 @@ impl Place {
                 for (position, (key, value)) in object.iter().enumerate() {
                     if !self.keys.contains_key(key) {
                         check_string(key).and(records::check_columns(self.keys.len() + 1))?;
-                        self.keys.insert(key.clone(), ((line, position), Place::default()));
+                        self.keys.insert(key.clone(), ((line, position), FieldStats::default()));
                     }
                     self.keys
                         .get_mut(key)
-                        .map_or(Ok(()), |(_, place)| place.see(value, notation, line, depth + 1))?;
+                        .map_or(Ok(()), |(_, field)| field.see(value, notation, line, depth + 1))?;
                 }
             }
             Value::Array(items) => {
@@ -72,8 +72,8 @@ impl Place {
                 self.item_count += items.len() as u64;
                 self.shortest = Some(self.shortest.unwrap_or(usize::MAX).min(items.len()));
                 self.longest = self.longest.max(items.len());
-                let place = self.items.get_or_insert_default();
-                items.iter().try_for_each(|item| place.see(item, notation, line, depth + 1))?;
+                let field = self.items.get_or_insert_default();
+                items.iter().try_for_each(|item| field.see(item, notation, line, depth + 1))?;
             }
             Value::Null => {}
             _ => {
@@ -93,10 +93,10 @@ impl Place {
         self.shortest = self.shortest.into_iter().chain(other.shortest).min();
         self.longest = self.longest.max(other.longest);
         other.items.map_or(Ok(()), |items| self.items.get_or_insert_default().merge(*items))?;
-        for (key, (first, place)) in other.keys {
-            let own = self.keys.entry(key).or_insert_with(|| (first, Place::default()));
+        for (key, (first, field)) in other.keys {
+            let own = self.keys.entry(key).or_insert_with(|| (first, FieldStats::default()));
             own.0 = own.0.min(first);
-            own.1.merge(place)?;
+            own.1.merge(field)?;
         }
         records::check_columns(self.keys.len().max(1))
     }
@@ -116,23 +116,23 @@ impl Plan<'_> {
     /// `count` is how many values the place has, null and absent ones included.
     fn datatype(
         &self,
-        place: &Place,
+        field: &FieldStats,
         count: u64,
         path: &[&str],
         joined: Option<&Datatype>,
     ) -> Result<Datatype> {
         let given = match path {
             [name] => self.context.options.type_of(Some(name.as_bytes())),
-            [] if place.objects + place.lists == 0 => self.context.options.type_of(None),
+            [] if field.objects + field.lists == 0 => self.context.options.type_of(None),
             _ => None,
         };
-        let scalars = place.scalars.count();
-        if place.objects + place.lists == 0 {
-            let mut facts = place.scalars.clone();
-            facts.kinds |= Kinds::EMPTY.when(scalars < count);
-            return Ok(facts.imposed(given, joined).unwrap_or_else(|| {
+        let scalars = field.scalars.count();
+        if field.objects + field.lists == 0 {
+            let mut stats = field.scalars.clone();
+            stats.kinds |= Kinds::EMPTY.when(scalars < count);
+            return Ok(stats.imposed(given, joined).unwrap_or_else(|| {
                 let (datatype, reason) =
-                    facts.datatype(&self.notation.of_column(facts.kinds, Marks::default()));
+                    stats.datatype(&self.notation.of_column(stats.kinds, DecimalMarks::default()));
                 let subject = if path.is_empty() { "it".into() } else { format!("`{}`", path.join(".")) };
                 reason.inspect(|reason| {
                     self.context.note(self.input, format_args!("{subject} stays text, as {reason}"))
@@ -140,25 +140,25 @@ impl Plan<'_> {
                 datatype
             }));
         }
-        if scalars + place.lists == 0 && !place.keys.is_empty() && !place.keys.contains_key("") {
-            let mut keys: Vec<_> = place.keys.iter().collect();
+        if scalars + field.lists == 0 && !field.keys.is_empty() && !field.keys.contains_key("") {
+            let mut keys: Vec<_> = field.keys.iter().collect();
             keys.sort_by_key(|(_, (first, _))| *first);
-            let member = |(key, (_, place)): (&String, &(_, Place))| {
+            let member = |(key, (_, field)): (&String, &(_, FieldStats))| {
                 let (path, joined) = ([path, &[key]].concat(), records::member(joined, key.as_bytes()));
-                Ok((key.clone().into_bytes(), self.datatype(place, count, &path, joined)?))
+                Ok((key.clone().into_bytes(), self.datatype(field, count, &path, joined)?))
             };
             return records::compound(keys.into_iter().map(member).collect::<Result<Vec<_>>>()?.into_iter());
         }
-        let (Some(items), 0) = (&place.items, scalars + place.objects) else { return Ok(Datatype::VAR_TEXT) };
+        let (Some(items), 0) = (&field.items, scalars + field.objects) else { return Ok(Datatype::VAR_TEXT) };
         let joined_item = match joined.map(|it| &it.class) {
             Some(Class::Array { base, .. } | Class::Sequence(base)) => Some(&**base),
             Some(Class::Complex { .. }) => return Ok(joined.cloned().unwrap_or(records::FLOAT)),
             _ => joined.filter(|_| path.iter().all(|name| *name == "[]")),
         };
-        let item = self.datatype(items, place.item_count, &[path, &["[]"]].concat(), joined_item)?;
+        let item = self.datatype(items, field.item_count, &[path, &["[]"]].concat(), joined_item)?;
         match item.class {
-            _ if place.lists == count && place.shortest == Some(place.longest) && place.longest > 0 => {
-                records::array(place.longest, item)
+            _ if field.lists == count && field.shortest == Some(field.longest) && field.longest > 0 => {
+                records::array(field.longest, item)
             }
             Class::Integer { .. } | Class::Float { .. } => Ok(records::sequence(item)),
             _ => Ok(Datatype::VAR_TEXT),
@@ -166,10 +166,10 @@ impl Plan<'_> {
     }
 }
 
-/// `place` is where the value lies, if times may lie in it, as each place has its own order of day and month.
+/// `field` is where the value lies, if times may lie in it, as each place has its own order of day and month.
 fn store(
     value: &Value,
-    place: Option<&Place>,
+    field: Option<&FieldStats>,
     datatype: &Datatype,
     notation: &Notation,
     out: &mut [u8],
@@ -182,15 +182,15 @@ fn store(
                 member.datatype.class,
                 Class::Integer { .. } | Class::Float { .. } | Class::Text { .. }
             );
-            let place = place.filter(|_| !is_simple).and_then(|place| Some(&place.keys.get(&*name)?.1));
-            store(&value[&*name], place, &member.datatype, notation, out, heap)
+            let field = field.filter(|_| !is_simple).and_then(|field| Some(&field.keys.get(&*name)?.1));
+            store(&value[&*name], field, &member.datatype, notation, out, heap)
                 .map_err(|error| error.about(format_args!("`{name}`")))
         }),
-        (Class::Array { shape, base }, _) => store_nested(value, place, shape, base, notation, out, heap),
+        (Class::Array { shape, base }, _) => store_nested(value, field, shape, base, notation, out, heap),
         (Class::Sequence(_), Value::Null) => Ok(()),
         (Class::Sequence(base), Value::Array(items)) => {
             let mut packed = vec![0; items.len() * base.size];
-            store_nested(value, place, &[items.len() as u64], base, notation, &mut packed, heap)?;
+            store_nested(value, field, &[items.len() as u64], base, notation, &mut packed, heap)?;
             out[..Heap::SLOT].copy_from_slice(&heap.push(&packed));
             Ok(())
         }
@@ -201,7 +201,7 @@ fn store(
             store_string(text.as_bytes(), datatype, out, heap)
         }
         (Class::Opaque { .. }, Value::String(text)) => {
-            let own = place.map(|place| notation.of_column(place.scalars.kinds, Marks::default()));
+            let own = field.map(|field| notation.of_column(field.scalars.kinds, DecimalMarks::default()));
             cells::store(own.as_ref().unwrap_or(notation), text.as_bytes(), datatype, out, heap)
         }
         _ => cells::store(notation, scalar(value, notation).1.as_bytes(), datatype, out, heap),
@@ -210,22 +210,22 @@ fn store(
 
 fn store_nested(
     value: &Value,
-    place: Option<&Place>,
+    field: Option<&FieldStats>,
     shape: &[u64],
     base: &Datatype,
     notation: &Notation,
     out: &mut [u8],
     heap: &mut Heap,
 ) -> Result<()> {
-    let [length, inner @ ..] = shape else { return store(value, place, base, notation, out, heap) };
+    let [length, inner @ ..] = shape else { return store(value, field, base, notation, out, heap) };
     let items = value.as_array().filter(|items| items.len() as u64 == *length);
     let items = items.ok_or_else(|| Error::invalid(format!("expected a list of {length}")))?;
     let parts = out.chunks_exact_mut(element_count(inner) as usize * base.size);
-    let place = place.and_then(|place| place.items.as_deref());
+    let field = field.and_then(|field| field.items.as_deref());
     items
         .iter()
         .zip(parts)
-        .try_for_each(|(item, out)| store_nested(item, place, inner, base, notation, out, heap))
+        .try_for_each(|(item, out)| store_nested(item, field, inner, base, notation, out, heap))
 }
 
 fn each_value(file: &Delimited, block: u64, mut visit: impl FnMut(&Value, u64) -> Result<()>) -> Result<()> {
@@ -249,19 +249,19 @@ pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Resu
     let lines = Hints { separator: Some(0), quoting: Some(Quoting::None), ..Hints::default() };
     let file = Delimited::open(input.text(context)?, lines)?;
     let notation = Notation { date_format: context.options.date_format.clone(), ..Notation::default() };
-    let mut all = Place::default();
+    let mut all = FieldStats::default();
     context.report.begin(&input.to_string(), input.size());
     let of_block = |block| {
-        let (mut place, mut count) = (Place::default(), 0);
+        let (mut field, mut count) = (FieldStats::default(), 0);
         each_value(&file, block, |value, line| {
             count += 1;
-            place.see(value, &notation, line, 0)
+            field.see(value, &notation, line, 0)
         })?;
-        Ok((count, place))
+        Ok((count, field))
     };
-    let (starts, rows) = context.survey(file.blocks() as u64, of_block, |block, place| {
+    let (starts, rows) = context.prescan(file.blocks() as u64, of_block, |block, field| {
         context.report.advance(file.length(block as usize) as u64);
-        all.merge(place)
+        all.merge(field)
     })?;
     if rows == 0 {
         return Err(Error::invalid("it has no rows"));
@@ -274,7 +274,7 @@ pub fn open(input: &Input, context: &Context, wanted: Option<&Datatype>) -> Resu
     let (whole, size) = (shape.clone(), datatype.size);
     Ok(Item::Dataset(Incoming::new(form, datatype, shape, starts.len() as u64, move |block, sink| {
         let first = starts.get(block as usize).ok_or_else(changed)? * element_count(&axes);
-        let mut run = Run::new(&whole, size, first, sink);
+        let mut run = Batcher::new(&whole, size, first, sink);
         each_value(&file, block, |value, _| {
             let start = run.elements.bytes.len();
             run.elements.bytes.resize(start + record.size, 0);

@@ -36,10 +36,10 @@ pub(crate) use folder::names;
 pub(crate) use incoming::{Form, Incoming};
 pub use input::Input;
 pub(crate) use joined::{concatenated, several};
-pub use options::{Header, Options, Retyping, Unnamed};
+pub use options::{HeaderRow, Options, Retyping, Unnamed};
 pub(crate) use pixels::{changes_meaning, describes_image};
 
-use crate::array::pipeline::{Emit, Pipeline};
+use crate::array::pipeline::{Emit, Producers};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Datatype;
 
@@ -68,11 +68,11 @@ const IMPORTERS: &[(&str, Importer)] = &[
 pub(crate) enum Item {
     Dataset(Incoming),
     /// Its members are opened one at a time, as they are stored.
-    Group(Vec<(Vec<u8>, Member)>),
+    Group(Vec<(Vec<u8>, MemberOpener)>),
 }
 
 /// Opens a member of a group. The arguments are an [`Importer`]'s.
-pub(crate) type Member = Box<dyn Fn(&Context, Option<&Datatype>) -> Result<Item>>;
+pub(crate) type MemberOpener = Box<dyn Fn(&Context, Option<&Datatype>) -> Result<Item>>;
 
 /// Receives an import's progress and notes.
 pub trait Report: Sync {
@@ -101,20 +101,20 @@ impl Context<'_> {
         Ok(tempfile::tempfile_in(folder).or_else(|_| tempfile::tempfile())?)
     }
 
-    /// Reads the parts of an input on all cores. See [`Pipeline::run`].
+    /// Reads the parts of an input on all cores. See [`Producers::run`].
     fn in_parallel<T: Send>(
         &self,
         parts: u64,
         produce: impl Fn(u64, Emit<T>) -> Result<()> + Sync,
         consume: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        let pipeline = Pipeline { producers: self.threads, capacity: self.threads };
+        let pipeline = Producers { producers: self.threads, capacity: self.threads };
         pipeline.run(parts, |part, emit| guarded(|| produce(part, emit)), consume)
     }
 
     /// The first pass over a table. `look` counts the rows of a part, and `merge` takes what else it has found.
     /// Returns the number of rows before each part, and in all.
-    fn survey<T: Send>(
+    fn prescan<T: Send>(
         &self,
         parts: u64,
         look: impl Fn(u64) -> Result<(u64, T)> + Sync,

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use zip::ZipArchive;
 
-use super::{Context, Input, Item, Member, damaged, records};
+use super::{Context, Input, Item, MemberOpener, damaged, records};
 use crate::view::PositionedReader;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::Datatype;
@@ -18,7 +18,7 @@ struct Archive {
 }
 
 /// The names on a file's path that are still to be followed, the last first, and its number in the archive.
-type Entry = (Vec<Vec<u8>>, usize);
+type ZipMember = (Vec<Vec<u8>>, usize);
 
 pub fn open(input: &Input, _: &Context, _: Option<&Datatype>) -> Result<Item> {
     let zip = ZipArchive::new(input.reader()?).map_err(damaged)?;
@@ -38,8 +38,8 @@ pub fn open(input: &Input, _: &Context, _: Option<&Datatype>) -> Result<Item> {
     group(&Rc::new(Archive { input: input.clone(), zip: zip.into() }), entries)
 }
 
-fn group(archive: &Rc<Archive>, entries: Vec<Entry>) -> Result<Item> {
-    let (mut children, mut positions) = (Vec::<(Vec<u8>, Vec<Entry>)>::new(), HashMap::new());
+fn group(archive: &Rc<Archive>, entries: Vec<ZipMember>) -> Result<Item> {
+    let (mut children, mut positions) = (Vec::<(Vec<u8>, Vec<ZipMember>)>::new(), HashMap::new());
     for (mut path, number) in entries {
         let Some(name) = path.pop() else {
             return Err(Error::invalid(format!(
@@ -51,7 +51,7 @@ fn group(archive: &Rc<Archive>, entries: Vec<Entry>) -> Result<Item> {
         children.extend((position == children.len()).then(|| (name, Vec::new())));
         children[position].1.push((path, number));
     }
-    let member = |entries: Vec<Entry>| -> Member {
+    let member = |entries: Vec<ZipMember>| -> MemberOpener {
         let archive = archive.clone();
         Box::new(move |context, wanted| match &entries[..] {
             [(path, number)] if path.is_empty() => {

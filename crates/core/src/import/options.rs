@@ -16,7 +16,7 @@ pub struct Options {
     pub encoding: Option<&'static Encoding>,
     /// The decimal mark. If it is given, the other of `.` and `,` may group thousands.
     pub decimal: Option<u8>,
-    pub header: Header,
+    pub header: HeaderRow,
     /// Lines to leave out, counted from 1.
     pub skipped: Vec<u64>,
     /// Cells that are missing values, beside the usual ones.
@@ -38,7 +38,7 @@ pub enum Unnamed {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Header {
+pub enum HeaderRow {
     #[default]
     Detect,
     None,

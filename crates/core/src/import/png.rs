@@ -2,7 +2,7 @@
 
 use std::io::BufReader;
 
-use super::incoming::Run;
+use super::incoming::Batcher;
 use super::input::changed;
 use super::pixels::{self, MAX_PART};
 use super::{Context, Form, Incoming, Input, Item, damaged, records, too_large};
@@ -44,7 +44,7 @@ pub fn open(input: &Input, _: &Context, _: Option<&Datatype>) -> Result<Item> {
     });
     let (input, size) = (input.clone(), datatype.size);
     let incoming = Incoming::new(Form::Image, datatype, shape.clone(), 1, move |_, sink| {
-        let (mut reader, mut run) = (decoder(&input)?, Run::new(&shape, size, 0, sink));
+        let (mut reader, mut run) = (decoder(&input)?, Batcher::new(&shape, size, 0, sink));
         let mut take = |row: &[u8]| {
             if row.len() != row_bytes {
                 return Err(changed());

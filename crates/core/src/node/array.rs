@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::walk::Node;
 use crate::array::{Keep, Shared};
-use crate::conventions::{self, Place};
+use crate::conventions::{self, NameInGroup};
 use crate::tree::{self, Entry, Recipe, Role, Scope};
 use crate::view;
 use crate::volume::Pin;
@@ -100,7 +100,7 @@ fn linked_dataset(scope: Scope, parent: &Node, name: &[u8]) -> Result<Recipe> {
     let Role::Group(group) = parent.entry(scope)?.role(scope)? else { return Err(Error::not_found()) };
     let link = tree::link_named(snapshot, &group, name)?.ok_or(Error::not_found())?;
     let found = snapshot.follow(&group.found, &link)?;
-    let place = Place::of_link(&group.found, &link.name, &found);
+    let place = NameInGroup::of_link(&group.found, &link.name, &found);
     Ok(Recipe::of(found, place))
 }
 

@@ -7,7 +7,7 @@ use super::describe::access_of;
 use super::walk::{Node, Opened};
 use crate::array::Cursor;
 use crate::tree::{self, Entry, Provenance, Scope};
-use crate::view::{Format, Sink};
+use crate::view::{ByteSink, Format};
 use crate::volume::Pin;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -133,7 +133,7 @@ impl Node {
         Ok(self.0.opened.get_or_init(|| Opened { content, cursor: Cursor::default(), _pin: self.pin() }))
     }
 
-    fn read_range(&self, opened: &Opened, mut range: Range<u64>, out: Sink) -> Result<()> {
+    fn read_range(&self, opened: &Opened, mut range: Range<u64>, out: ByteSink) -> Result<()> {
         while !range.is_empty() {
             cancel::check()?;
             let (start, len) = (range.start, READ_SIZE.min(range.end - range.start) as usize);
@@ -185,7 +185,7 @@ impl Reader {
     }
 
     /// Gives `out` all the bytes, in order. An error from `out` ends the reading.
-    pub fn read(&self, out: Sink) -> Result<()> {
+    pub fn read(&self, out: ByteSink) -> Result<()> {
         if let Some(size) = self.size() {
             return self.read_range(0..size, out);
         }
@@ -199,7 +199,7 @@ impl Reader {
     }
 
     /// As [`read`](Self::read), for one of the [`extents`](Self::extents) or any other range within the size.
-    pub fn read_range(&self, range: Range<u64>, out: Sink) -> Result<()> {
+    pub fn read_range(&self, range: Range<u64>, out: ByteSink) -> Result<()> {
         self.passed.check_unchanged()?;
         match self.body.get()? {
             Body::Content(opened) if range.end <= opened.content.size() => {
@@ -221,7 +221,7 @@ struct Given {
 impl Given {
     /// Sends `out` the part of `bytes` that no earlier run has sent. `again` tracks what the present run has printed.
     /// Fails if the present run differs from what was sent.
-    fn pass_on(&mut self, again: &mut Self, bytes: &[u8], out: Sink) -> Result<()> {
+    fn pass_on(&mut self, again: &mut Self, bytes: &[u8], out: ByteSink) -> Result<()> {
         let (old, new) = bytes.split_at((self.len - again.len).min(bytes.len() as u64) as usize);
         again.add(old);
         if again.len < self.len {

@@ -12,8 +12,8 @@ use lru::LruCache;
 use super::recipe::{Reading, Step};
 use super::{Recipe, Scope};
 use crate::array::Table;
-use crate::conventions::{self, Axis, Columns, Coordinate, Numbers, Object, Shared};
-use crate::view::{self, Pick};
+use crate::conventions::{self, Axis, AxisTraits, Columns, Coordinate, Object, Shared};
+use crate::view::{self, Indexer};
 use crate::volume::{ObjectId, Version};
 use crate::{catalog, zarr};
 use h5fs_base::cancel;
@@ -67,12 +67,12 @@ struct Kept {
 
 pub struct Derivations {
     arrays: Mutex<LruCache<Key, Kept>>,
-    pub stores: zarr::Stores,
+    pub stores: zarr::ZarrStores,
 }
 
 impl Default for Derivations {
     fn default() -> Self {
-        Self { arrays: Mutex::new(LruCache::new(KEPT)), stores: zarr::Stores::default() }
+        Self { arrays: Mutex::new(LruCache::new(KEPT)), stores: zarr::ZarrStores::default() }
     }
 }
 
@@ -211,7 +211,7 @@ fn fitted(mut axes: Vec<Axis>, shape: &[u64]) -> Vec<Axis> {
     for (axis, &extent) in axes.iter_mut().zip(shape) {
         axis.labels.retain(|labels| matches!(labels.shape(), [length] if *length >= extent));
         for labels in axis.labels.iter_mut().filter(|labels| labels.shape() != [extent]) {
-            *labels = view::select(labels.clone(), vec![Pick::whole(extent)]);
+            *labels = view::select(labels.clone(), vec![Indexer::whole(extent)]);
         }
     }
     axes
@@ -220,12 +220,12 @@ fn fitted(mut axes: Vec<Axis>, shape: &[u64]) -> Vec<Axis> {
 /// A coordinate's values for an array of this shape, which as it is stored may be shorter than its dimensions.
 fn cut_to(coordinate: &Coordinate, shape: &[u64]) -> Result<Shared> {
     let own = coordinate.values.shape();
-    let pick =
-        |(&axis, own)| shape.get(axis).filter(|&extent| extent <= own).map(|&extent| Pick::whole(extent));
-    let picks: Option<Vec<_>> = coordinate.axes.iter().zip(own).map(pick).collect();
-    let fits = |picks: &Vec<_>| picks.len() == view::full_shape(&*coordinate.values).len();
+    let indexer =
+        |(&axis, own)| shape.get(axis).filter(|&extent| extent <= own).map(|&extent| Indexer::whole(extent));
+    let indexers: Option<Vec<_>> = coordinate.axes.iter().zip(own).map(indexer).collect();
+    let fits = |indexers: &Vec<_>| indexers.len() == view::full_shape(&*coordinate.values).len();
     let misfit = || Error::io(format!("the coordinate {} does not fit the values", lossy(&coordinate.name)));
-    Ok(view::select(coordinate.values.clone(), picks.filter(fits).ok_or_else(misfit)?))
+    Ok(view::select(coordinate.values.clone(), indexers.filter(fits).ok_or_else(misfit)?))
 }
 
 impl Derived {
@@ -233,10 +233,10 @@ impl Derived {
         let shape = view::full_shape(&*self.array);
         match step {
             Step::Slice(text) => {
-                let picks = conventions::select_by_labels(text, &self.axes, &shape)?;
-                Ok(self.selected(picks))
+                let indexers = conventions::select_by_labels(text, &self.axes, &shape)?;
+                Ok(self.selected(indexers))
             }
-            Step::Frame(index) => Ok(self.selected(view::picks(index.to_string().as_bytes(), &shape)?)),
+            Step::Frame(index) => Ok(self.selected(view::indexers(index.to_string().as_bytes(), &shape)?)),
             Step::Field(name) => {
                 let array = view::field(self.array, name)?;
                 Ok(Self {
@@ -288,22 +288,22 @@ impl Derived {
         Ok(Self { array, axes: vec![Axis::default()], columns, picked, auxiliary, ..self })
     }
 
-    fn selected(self, picks: Vec<Pick>) -> Self {
+    fn selected(self, indexers: Vec<Indexer>) -> Self {
         let (mut old, mut axes, mut picked) = (self.axes.into_iter(), Vec::new(), self.picked);
         let mut fault = self.fault;
         // For each axis before the selection, its pick and its number afterwards.
         let mut fates = Vec::new();
-        for pick in &picks {
-            let Some(mut axis) = (if matches!(pick, Pick::New) { None } else { old.next() }) else {
+        for indexer in &indexers {
+            let Some(mut axis) = (if matches!(indexer, Indexer::New) { None } else { old.next() }) else {
                 axes.push(Axis::default());
                 continue;
             };
             axis.labels =
-                axis.labels.into_iter().map(|labels| view::select(labels, vec![pick.clone()])).collect();
-            fates.push((pick, pick.extent().map(|_| axes.len())));
-            if pick.extent().is_some() {
-                let are_ascending = axis.numbers.are_ascending && matches!(pick, Pick::Range(_));
-                axes.push(Axis { numbers: Numbers { are_ascending, ..axis.numbers }, ..axis });
+                axis.labels.into_iter().map(|labels| view::select(labels, vec![indexer.clone()])).collect();
+            fates.push((indexer, indexer.extent().map(|_| axes.len())));
+            if indexer.extent().is_some() {
+                let are_ascending = axis.numbers.are_ascending && matches!(indexer, Indexer::Range(_));
+                axes.push(Axis { numbers: AxisTraits { are_ascending, ..axis.numbers }, ..axis });
             } else if axis.fault.is_some() {
                 fault = fault.or(axis.fault);
             } else if let Some((name, values)) = axis.name.zip(axis.labels.into_iter().next()) {
@@ -317,10 +317,10 @@ impl Derived {
         });
         let auxiliary = auxiliary.collect();
         let columns =
-            self.columns.into_iter().map(|(name, array)| (name, view::select(array, picks.clone())));
+            self.columns.into_iter().map(|(name, array)| (name, view::select(array, indexers.clone())));
         Self {
             columns: columns.collect(),
-            array: view::select(self.array, picks),
+            array: view::select(self.array, indexers),
             axes,
             picked,
             auxiliary,

@@ -9,7 +9,7 @@ use super::views::{self, Base};
 use super::{
     Details, Directory, Entry, Item, Lineage, Listed, Listing, MAX_NAME, Objects, Role, Scope, of_link,
 };
-use crate::conventions::Place;
+use crate::conventions::NameInGroup;
 use crate::volume::{Snapshot, Version};
 use h5fs_base::error::{ErrorKind, Result};
 use h5fs_base::model::Link;
@@ -56,7 +56,7 @@ impl Directory for Group {
             match snapshot.follow(&self.0.found, &link) {
                 Err(error) if error.kind() == ErrorKind::Io => Err(error),
                 found => Ok(found.ok().map(|found| {
-                    let link = Place::of_link(&self.0.found, &link.name, &found);
+                    let link = NameInGroup::of_link(&self.0.found, &link.name, &found);
                     Base::Object(found, link)
                 })),
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::{File, Item, Objects, Provenance, Scope, views};
-use crate::array::{Dataset, Memory};
+use crate::array::{Dataset, InMemory};
 use crate::catalog::ObjectHandle;
 use crate::conventions::{self, Axis};
 use crate::view::{self, Content};
@@ -63,7 +63,7 @@ fn describe(scope: Scope, found: &Found) -> Result<(Vec<u8>, Option<Error>)> {
         Kind::Group => object.link_count().map(|count| add(&mut facts, json!({"members": count}))),
         Kind::Dataset => snapshot.dataset(id).and_then(|dataset| dataset_facts(&mut facts, &dataset, order)),
         Kind::Datatype => object.named_type().map(|(datatype, words)| {
-            let array = Memory { datatype, shape: vec![0], elements: Elements::default() };
+            let array = InMemory { datatype, shape: vec![0], elements: Elements::default() };
             add(&mut facts, json!({"dtype": view::dtype_text(&array, order), "hdf5_type": words}));
         }),
     };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::xattr::{self, MAX_SIZE};
 use super::{Role, Scope};
-use crate::array::{Dataset, Memory, is_plain};
+use crate::array::{Dataset, InMemory, is_plain};
 use crate::bookkeeping;
 use crate::catalog::ObjectHandle;
 use crate::view::{self, Format};
@@ -60,7 +60,7 @@ pub fn manifest(scope: Scope, role: &Role) -> Result<Option<Manifest>> {
             manifest.left_out = Some("its type, as a .npy gives strings a fixed length".into());
         } else {
             let text = |elements| {
-                view::attribute_bytes(&Memory { datatype: datatype.clone(), shape: Vec::new(), elements })
+                view::attribute_bytes(&InMemory { datatype: datatype.clone(), shape: Vec::new(), elements })
             };
             manifest.object = Some(ObjectType::Dataset {
                 datatype: object.encoded_type()?,

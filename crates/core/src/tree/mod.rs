@@ -69,7 +69,7 @@ pub use summary::{Summary, printable, type_name};
 pub use versions::Versions;
 pub use view_names::{Listed, split_npy};
 
-use crate::conventions::Reader;
+use crate::conventions::ObjReader;
 use crate::view::{self, Content, Text};
 use crate::volume::{ObjectId, Snapshot, Version, Volume};
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -81,7 +81,7 @@ use provenance::access_to_values;
 /// How a mount shows things.
 #[derive(Clone)]
 pub struct Style {
-    pub views: view::Context,
+    pub views: view::ViewContext,
     /// The HDF5 path of the group that is shown as each file's root (`-o root=`).
     pub root: Vec<u8>,
     pub list: Vec<Listed>,
@@ -113,8 +113,8 @@ impl<'a> Scope<'a> {
     }
 
     /// Access to the file for the [`conventions`](crate::conventions).
-    fn reader(self) -> Result<Reader<'a>> {
-        Ok(Reader::new(self.snapshot()?, &self.style.views.engine))
+    fn reader(self) -> Result<ObjReader<'a>> {
+        Ok(ObjReader::new(self.snapshot()?, &self.style.views.engine))
     }
 }
 

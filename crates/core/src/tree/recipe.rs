@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::view_names::Word;
 use super::{Details, Objects, Scope};
-use crate::array::{Array, Memory};
-use crate::conventions::{self, Object, Place, Reader};
+use crate::array::{Array, InMemory};
+use crate::conventions::{self, NameInGroup, ObjReader, Object};
 use crate::volume::{Found, ObjectId};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Attribute;
@@ -22,7 +22,7 @@ pub struct Recipe {
     /// How the object was reached, as conventions look at its name and its neighbours.
     pub found: Option<Arc<Found>>,
     /// The soft or external link that led to it.
-    pub link: Option<Arc<Place>>,
+    pub link: Option<Arc<NameInGroup>>,
     /// The other objects that the array depends on, such as its labels. [`Self::settle`] finds them.
     pub others: Arc<[ObjectId]>,
 }
@@ -81,12 +81,12 @@ impl Recipe {
         }
     }
 
-    pub fn of(found: Found, link: Option<Arc<Place>>) -> Self {
+    pub fn of(found: Found, link: Option<Arc<NameInGroup>>) -> Self {
         Self { found: Some(Arc::new(found.clone())), link, ..Self::dataset(found.object.id) }
     }
 
     /// The object as conventions see it. `None` for an attribute.
-    pub fn as_object<'a>(&self, reader: &'a Reader<'a>) -> Option<Object<'a>> {
+    pub fn as_object<'a>(&self, reader: &'a ObjReader<'a>) -> Option<Object<'a>> {
         let found = self.found.as_ref().filter(|_| self.attribute.is_none())?;
         let mut object = reader.object((**found).clone());
         object.link.clone_from(&self.link);
@@ -160,6 +160,6 @@ impl Recipe {
         let Some(name) = &self.attribute else { return Ok(snapshot.dataset(self.object)?.array()) };
         let attribute = snapshot.object(self.object)?.attribute(name)?;
         let Attribute { datatype, shape, elements } = attribute.ok_or(Error::not_found())?;
-        Ok(Arc::new(Memory { datatype, shape: shape.unwrap_or(vec![0]), elements }))
+        Ok(Arc::new(InMemory { datatype, shape: shape.unwrap_or(vec![0]), elements }))
     }
 }

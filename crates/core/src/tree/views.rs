@@ -12,7 +12,7 @@ use super::recipe::{Reading, Step};
 use super::view_names::{Suffix, Word, readings};
 use super::whole::WholeValue;
 use super::{ArrayFile, Entry, Recipe, Scope};
-use crate::conventions::{self, Place};
+use crate::conventions::{self, NameInGroup};
 use crate::view::{self, Format, Picture};
 use crate::volume::Found;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -21,7 +21,7 @@ use h5fs_base::model::Kind;
 /// The object or array that a view is made from.
 pub enum Base {
     /// With the soft or external link that led to it.
-    Object(Found, Option<Arc<Place>>),
+    Object(Found, Option<Arc<NameInGroup>>),
     /// The directory's own group, for a name with no base, such as `.attrs`.
     OwnGroup(Found),
     Array(Recipe),
@@ -149,7 +149,7 @@ fn view_of(
     })
 }
 
-fn recipe_of(found: Found, link: Option<Arc<Place>>) -> Result<Recipe> {
+fn recipe_of(found: Found, link: Option<Arc<NameInGroup>>) -> Result<Recipe> {
     match found.object.kind {
         Kind::Dataset => Ok(Recipe::of(found, link)),
         Kind::Group => Ok(Recipe { reading: Reading::Decoded, ..Recipe::of(found, link) }),

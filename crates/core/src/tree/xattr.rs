@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::manifest::{is_typed, manifest};
 use super::names::Aliases;
 use super::{Role, Scope};
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::bookkeeping;
 use crate::catalog::ObjectHandle;
 use crate::view::{self, Format};
@@ -209,7 +209,7 @@ pub fn property(scope: Scope, role: &Role, wanted: Property) -> Result<Option<St
     let order = scope.style.views.order;
     if let (Role::Datatype(object), Property::Dtype) = (role, wanted) {
         let datatype = snapshot.object(object.id)?.named_type()?.0;
-        let array = Arc::new(Memory { datatype, shape: vec![0], elements: Elements::default() });
+        let array = Arc::new(InMemory { datatype, shape: vec![0], elements: Elements::default() });
         return Ok(Some(view::dtype_text(&*array, order)));
     }
     let Some((recipe, Format::Raw | Format::Npy)) = role.array() else { return Ok(None) };

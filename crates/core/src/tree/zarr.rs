@@ -8,7 +8,7 @@ use super::{
     Details, Directory, Entry, File, Item, Lineage, Listing, Objects, Provenance, Role, Scope, read_access,
 };
 use crate::view::Content;
-use crate::zarr::{Names, Node, Store};
+use crate::zarr::{ChildNames, ZarrNode, ZarrStore};
 use h5fs_base::error::{Error, ErrorKind, Result};
 
 pub fn find(scope: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
@@ -24,8 +24,8 @@ struct Part {
     group: Arc<Lineage>,
     /// From the store's root, with a `/` after each name.
     path: String,
-    store: Arc<Store>,
-    node: Node,
+    store: Arc<ZarrStore>,
+    node: ZarrNode,
 }
 
 impl Part {
@@ -74,8 +74,8 @@ impl Item for Part {
 
     fn is_one_of_many(&self) -> bool {
         match &self.node {
-            Node::Chunks(_, indices) => !indices.is_empty(),
-            node => matches!(node, Node::Chunk(..)),
+            ZarrNode::Chunks(_, indices) => !indices.is_empty(),
+            node => matches!(node, ZarrNode::Chunk(..)),
         }
     }
 
@@ -88,7 +88,7 @@ impl Item for Part {
     /// changes no version.
     fn details(&self, scope: Scope) -> Result<Details> {
         let details = match self.node {
-            Node::Chunk(..) => Details::of_values(scope, &self.depends_on())?,
+            ZarrNode::Chunk(..) => Details::of_values(scope, &self.depends_on())?,
             _ => Details::of_objects(scope, &self.depends_on())?,
         };
         Ok(Details { is_settled: !scope.style.is_writable, ..details })
@@ -142,7 +142,7 @@ impl File for Part {
 
 struct Children {
     directory: Part,
-    names: Names,
+    names: ChildNames,
 }
 
 impl Listing for Children {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::array::{Buffer, Cursor, Engine, Flat, Key, Owner, Piece};
+use crate::array::{Buffer, CacheKey, Cursor, Engine, Flat, Owner, Piece};
 use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// A reader is sequential after this much without a jump: more than `head` or `file` take.
@@ -117,25 +117,25 @@ pub struct Blocks {
 }
 
 struct Index {
-    store: Store,
+    store: BlockCache,
     /// Where each block starts, and then the size.
     bounds: Vec<u64>,
     make: Maker,
 }
 
 /// The cache entries of one [`Blocks`], which can be filled before all sizes are known.
-pub struct Store {
+pub struct BlockCache {
     engine: Arc<Engine>,
     owner: Owner,
 }
 
-impl Store {
+impl BlockCache {
     pub fn new(engine: &Arc<Engine>) -> Self {
         Self { engine: engine.clone(), owner: Owner::unique() }
     }
 
-    fn key(&self, block: usize) -> Key {
-        Key(self.owner, block as u64, 0)
+    fn key(&self, block: usize) -> CacheKey {
+        CacheKey(self.owner, block as u64, 0)
     }
 
     pub fn put(&self, block: usize, bytes: &[u8]) -> Result<()> {
@@ -145,7 +145,7 @@ impl Store {
 
 impl Blocks {
     pub fn new(
-        store: Store,
+        store: BlockCache,
         sizes: impl IntoIterator<Item = u64>,
         make: impl Fn(usize) -> Result<Vec<u8>> + Send + Sync + 'static,
     ) -> Self {

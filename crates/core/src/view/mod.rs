@@ -25,12 +25,12 @@ pub use parse::{
     tick_of, typed_value,
 };
 pub use select::{
-    Pick, broadcast, field, field_names, for_each_tile, frame, frame_count, full_shape, picks, select, slice,
-    transposed, unfold,
+    Indexer, broadcast, field, field_names, for_each_tile, frame, frame_count, full_shape, indexers, select,
+    slice, transposed, unfold,
 };
-pub use text::{Sink, Text};
+pub use text::{ByteSink, Text};
 pub use value::{
-    Binary, Float, Nesting, NumpyTime, Value, attribute_bytes, empty_lists, enum_name, integer, is_string,
+    Binary, ElemRef, Float, Nesting, NumpyTime, attribute_bytes, empty_lists, enum_name, integer, is_string,
     leaf_count, order_mark, present, stored_attribute_bytes, string, to_f64, write_float, write_json,
 };
 
@@ -38,7 +38,7 @@ use crate::array::{Engine, Shared};
 use h5fs_base::model::ByteOrder;
 
 #[derive(Clone)]
-pub struct Context {
+pub struct ViewContext {
     pub engine: Arc<Engine>,
     /// The byte order of raw and `.npy` data.
     pub order: ByteOrder,

@@ -205,7 +205,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// A dataset, to write values in place. A savepoint would encode its dirty chunks anew for every write, so
-    /// there is none: see [`Dataset::write_rehearsed`].
+    /// there is none: see [`Dataset::write_after_dry_run`].
     pub fn edit_values(&self, id: ObjectId) -> Result<Arc<Dataset>> {
         self.open_to_write(id, Change::Values)
     }

@@ -7,7 +7,7 @@ use serde_json::{Number, Value, json};
 use super::attributes::attributes;
 use super::{JsonObject, codecs, types};
 use crate::array::{Dataset, Keep, StoredChunks};
-use crate::conventions::{self, Object, Reader};
+use crate::conventions::{self, ObjReader, Object};
 use crate::view;
 use crate::volume::Found;
 use h5fs_base::cancel;
@@ -23,14 +23,14 @@ const STRING_WEIGHT: u64 = 64;
 /// The most strings that are read to learn whether all are UTF-8.
 const MAX_EXAMINED: u64 = 4096;
 
-pub struct Array {
+pub struct ZarrArray {
     pub(super) found: Found,
     /// Its axes are the dataset's, and then those of an array type.
     pub(super) shape: Vec<u64>,
     pub(super) grid: Grid,
     /// The type inside any array type.
     pub(super) base: Datatype,
-    pub(super) form: Form,
+    pub(super) form: ChunkForm,
     pub(super) stored_shape: Vec<u64>,
     pub(super) stored: Option<StoredChunks>,
     /// The element, in the stored type, that fills the array beyond `stored_shape`.
@@ -43,7 +43,7 @@ pub struct Array {
 }
 
 /// What the file of a chunk holds.
-pub(super) enum Form {
+pub(super) enum ChunkForm {
     /// The chunk as the HDF5 file stores it, which these codecs decode.
     Stored(Vec<Value>),
     /// The elements in the host's byte order. With no compressor, its size is known without reading it.
@@ -53,7 +53,7 @@ pub(super) enum Form {
     Json,
 }
 
-impl Array {
+impl ZarrArray {
     /// The dimensions are left for its group to name.
     pub(super) fn of(object: &Object) -> Result<Self> {
         let dataset = object.reader.snapshot.dataset(object.id())?;
@@ -80,20 +80,20 @@ impl Array {
         });
 
         let form = match stored_codecs(&dataset) {
-            _ if is_json => Form::Json,
-            Some(codecs) => Form::Stored(codecs),
-            None if base.class == Class::VarText => Form::Strings,
-            None => Form::Plain,
+            _ if is_json => ChunkForm::Json,
+            Some(codecs) => ChunkForm::Stored(codecs),
+            None if base.class == Class::VarText => ChunkForm::Strings,
+            None => ChunkForm::Plain,
         };
         let chunk: Axes<u64> = match (dataset.handle().layout().chunking(), &form) {
-            (Some(chunking), Form::Stored(_)) => chunking.shape[..].into(),
+            (Some(chunking), ChunkForm::Stored(_)) => chunking.shape[..].into(),
             (Some(chunking), _) => {
                 chunking.shape.iter().zip(&outer).map(|(&side, &extent)| side.min(extent.max(1))).collect()
             }
             (None, _) => {
                 let weight =
                     if base.is_variable() { STRING_WEIGHT.max(base.size as u64) } else { base.size as u64 };
-                piece(&outer, &values.grain(), PIECE / weight.saturating_mul(element_count(&inner)).max(1))
+                piece(&outer, &values.tiling(), PIECE / weight.saturating_mul(element_count(&inner)).max(1))
             }
         };
         let shape = [&outer[..], &inner].concat();
@@ -115,11 +115,11 @@ impl Array {
 
     /// Whether its strings are few enough to be read before their type is chosen.
     pub(super) fn has_few_strings(&self) -> bool {
-        matches!(self.form, Form::Strings) && element_count(&self.shape) <= MAX_EXAMINED
+        matches!(self.form, ChunkForm::Strings) && element_count(&self.shape) <= MAX_EXAMINED
     }
 
     /// Whether it has strings that are not UTF-8, and so is typed as bytes.
-    fn holds_bytes(&self, reader: &Reader) -> Result<bool> {
+    fn holds_bytes(&self, reader: &ObjReader) -> Result<bool> {
         if !self.has_few_strings() || self.shape.contains(&0) {
             return Ok(false);
         }
@@ -133,21 +133,21 @@ impl Array {
         }
     }
 
-    pub(super) fn metadata(&self, reader: &Reader, omission: &mut Option<Error>) -> Result<Vec<u8>> {
+    pub(super) fn metadata(&self, reader: &ObjReader, omission: &mut Option<Error>) -> Result<Vec<u8>> {
         let (mut data_type, mut fill_value) = (types::data_type(&self.base), self.fill_value.clone());
         let codecs = match &self.form {
-            Form::Stored(codecs) => codecs.clone(),
-            Form::Plain => vec![codecs::bytes(Endian::HOST)],
-            Form::Strings if self.holds_bytes(reader)? => {
+            ChunkForm::Stored(codecs) => codecs.clone(),
+            ChunkForm::Plain => vec![codecs::bytes(Endian::HOST)],
+            ChunkForm::Strings if self.holds_bytes(reader)? => {
                 data_type = Some("variable_length_bytes".into());
                 fill_value = STANDARD.encode(fill_value.as_str().unwrap_or_default()).into();
                 vec![codecs::variable("vlen-bytes")]
             }
-            Form::Strings | Form::Json => vec![codecs::variable("vlen-utf8")],
+            ChunkForm::Strings | ChunkForm::Json => vec![codecs::variable("vlen-utf8")],
         };
         let mut attributes = attributes(&reader.object(self.found.clone()), Some(&self.base), omission)?;
         match (&self.form, &self.base.class) {
-            (Form::Json, _) => attributes.add("h5fs_encoding", "json"),
+            (ChunkForm::Json, _) => attributes.add("h5fs_encoding", "json"),
             (_, Class::Enum { names, .. }) => {
                 let values = names.iter().map(|name| Number::from_i128(name.1));
                 attributes.add("h5fs_enum_names", Value::from_iter(names.iter().map(|name| lossy(&name.0))));
@@ -206,11 +206,11 @@ fn stored_codecs(dataset: &Dataset) -> Option<Vec<Value>> {
 
 /// A chunk of about `elements`, made of whole grains. Zarr stores the last chunk of an axis at full size, so the
 /// axis is cut into parts of nearly one length.
-fn piece(shape: &[u64], grain: &[u64], elements: u64) -> Axes<u64> {
-    let Some(tiles) = Grid::of_tiles(shape, grain, elements) else { return grain.into() };
-    let evened = |((&extent, &side), &grain): ((&u64, &u64), &u64)| {
+fn piece(shape: &[u64], tiling: &[u64], elements: u64) -> Axes<u64> {
+    let Some(tiles) = Grid::of_tiles(shape, tiling, elements) else { return tiling.into() };
+    let evened = |((&extent, &side), &tiling): ((&u64, &u64), &u64)| {
         let even = extent.div_ceil(extent.div_ceil(side).max(1)).max(1);
-        even.checked_next_multiple_of(grain).map_or(side, |even| even.min(side))
+        even.checked_next_multiple_of(tiling).map_or(side, |even| even.min(side))
     };
-    shape.iter().zip(tiles.chunk()).zip(grain).map(evened).collect()
+    shape.iter().zip(tiles.chunk()).zip(tiling).map(evened).collect()
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::JsonObject;
 use super::group::node_name;
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::conventions::{Object, integer, scales};
 use crate::view::{self, Nesting};
 use h5fs_base::cancel;
@@ -86,8 +86,8 @@ pub fn attributes(
 }
 
 /// As netCDF's readers do, this takes a list of one value for that value.
-fn json(value: &Memory) -> Vec<u8> {
-    let Memory { datatype, shape, elements } = value;
+fn json(value: &InMemory) -> Vec<u8> {
+    let InMemory { datatype, shape, elements } = value;
     let (axes, base) = datatype.unfolded();
     let shape = [&shape[..], &axes].concat();
     if shape.contains(&0) {
@@ -113,8 +113,8 @@ fn write_item(datatype: &Datatype, item: &[u8], heap: &Heap, out: &mut Vec<u8>) 
 
 /// xarray decodes `_FillValue` by the array's type, and a float from the Base64 of its double. `None` unless it
 /// is one number of that type, as xarray would then not open the store.
-fn fill_value(value: &Memory, elements: &Datatype) -> Option<Value> {
-    let Memory { datatype, elements: stored, .. } = value;
+fn fill_value(value: &InMemory, elements: &Datatype) -> Option<Value> {
+    let InMemory { datatype, elements: stored, .. } = value;
     let bytes = &stored.bytes[..];
     if bytes.len() != datatype.size {
         return None;

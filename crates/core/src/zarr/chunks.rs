@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::array::{Array, Form};
-use super::{Node, types};
+use super::array::{ChunkForm, ZarrArray};
+use super::{ZarrNode, types};
 use crate::array::{Cursor, Dataset, Flat, Keep, Piece, StoredChunk, read_fixed};
-use crate::conventions::{self, Reader, Shared};
-use crate::view::{self, Content, Pick};
+use crate::conventions::{self, ObjReader, Shared};
+use crate::view::{self, Content, Indexer};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Hyperslab, Span, element_count};
 use h5fs_base::model::{ByteOrder, ChunkInfo, Heap, Swaps};
@@ -20,19 +20,19 @@ pub enum Indices {
 }
 
 #[derive(Clone)]
-pub enum Chunk {
+pub enum ZarrChunk {
     Untouched(ChunkInfo),
     /// Encoded from the values, starting at this element.
     Made(Axes<u64>),
 }
 
 /// The number of chunks along each axis.
-fn counts(array: &Array) -> Axes<u64> {
+fn counts(array: &ZarrArray) -> Axes<u64> {
     array.shape.iter().zip(array.grid.chunk()).map(|(extent, &side)| extent.div_ceil(side)).collect()
 }
 
 /// The chunk with these indices or, if they are fewer than the axes, the directory of those that start so.
-pub fn node(reader: &Reader, array: &Arc<Array>, indices: Axes<u64>) -> Result<Option<Node>> {
+pub fn node(reader: &ObjReader, array: &Arc<ZarrArray>, indices: Axes<u64>) -> Result<Option<ZarrNode>> {
     if array.grid.count() == 0 || indices.iter().zip(counts(array)).any(|(&index, count)| index >= count) {
         return Ok(None);
     }
@@ -41,7 +41,7 @@ pub fn node(reader: &Reader, array: &Arc<Array>, indices: Axes<u64>) -> Result<O
         return Ok(None);
     }
     if indices.len() < array.shape.len() {
-        return Ok(Some(Node::Chunks(array.clone(), indices)));
+        return Ok(Some(ZarrNode::Chunks(array.clone(), indices)));
     }
     let corner: Axes<u64> =
         indices.iter().zip(array.grid.chunk()).map(|(index, side)| index * side).collect();
@@ -49,24 +49,24 @@ pub fn node(reader: &Reader, array: &Arc<Array>, indices: Axes<u64>) -> Result<O
     let chunk = match stored.map_err(|error| error.about(format_args!("chunk at {corner:?}")))? {
         Some(StoredChunk::Unwritten) if array.may_lack_chunks => return Ok(None),
         Some(StoredChunk::At(place))
-            if matches!(array.form, Form::Stored(_)) && !is_padded(array, &corner) =>
+            if matches!(array.form, ChunkForm::Stored(_)) && !is_padded(array, &corner) =>
         {
-            Chunk::Untouched(place)
+            ZarrChunk::Untouched(place)
         }
-        _ => Chunk::Made(corner),
+        _ => ZarrChunk::Made(corner),
     };
-    Ok(Some(Node::Chunk(array.clone(), chunk)))
+    Ok(Some(ZarrNode::Chunk(array.clone(), chunk)))
 }
 
 /// Whether the array shows elements of this chunk that the dataset lacks. HDF5 may have left anything there.
-fn is_padded(array: &Array, corner: &[u64]) -> bool {
+fn is_padded(array: &ZarrArray, corner: &[u64]) -> bool {
     let end = |axis: usize| corner[axis].saturating_add(array.grid.chunk()[axis]).min(array.shape[axis]);
     array.stored_shape.iter().enumerate().any(|(axis, &extent)| end(axis) > extent)
 }
 
 /// The indices on the next axis of the chunks whose indices begin with `start`. The cost grows with the
 /// written chunks, not with the shape.
-pub fn indices_after(reader: &Reader, array: &Array, start: &[u64]) -> Result<Indices> {
+pub fn indices_after(reader: &ObjReader, array: &ZarrArray, start: &[u64]) -> Result<Indices> {
     let counts = counts(array);
     let count = counts[start.len()];
     let dataset = reader.snapshot.dataset(array.found.object.id)?;
@@ -96,13 +96,14 @@ pub fn indices_after(reader: &Reader, array: &Array, start: &[u64]) -> Result<In
 }
 
 /// The fewest bytes in all chunks of an array.
-pub fn least_size(reader: &Reader, array: &Array) -> Result<u64> {
+pub fn least_size(reader: &ObjReader, array: &ZarrArray) -> Result<u64> {
     let dataset = reader.snapshot.dataset(array.found.object.id)?;
-    let each = Chunk::Made(Axes::new()).size(array).unwrap_or(1);
+    let each = ZarrChunk::Made(Axes::new()).size(array).unwrap_or(1);
     Ok(match &array.stored {
         Some(chunks) if array.may_lack_chunks => {
-            let size =
-                |place: &ChunkInfo| if let Form::Stored(_) = array.form { place.size.into() } else { each };
+            let size = |place: &ChunkInfo| {
+                if let ChunkForm::Stored(_) = array.form { place.size.into() } else { each }
+            };
             chunks.all(&dataset)?.unwrap_or_default().iter().map(size).fold(0, u64::saturating_add)
         }
         _ if array.may_lack_chunks && dataset.is_unallocated() => 0,
@@ -110,18 +111,18 @@ pub fn least_size(reader: &Reader, array: &Array) -> Result<u64> {
     })
 }
 
-impl Chunk {
-    pub fn size(&self, array: &Array) -> Option<u64> {
+impl ZarrChunk {
+    pub fn size(&self, array: &ZarrArray) -> Option<u64> {
         match (self, &array.form) {
             (Self::Untouched(place), _) => Some(place.size.into()),
-            (Self::Made(_), Form::Plain) => {
+            (Self::Made(_), ChunkForm::Plain) => {
                 Some(element_count(array.grid.chunk()).saturating_mul(types::packed_size(&array.base) as u64))
             }
             (Self::Made(_), _) => None,
         }
     }
 
-    pub fn open(&self, reader: &Reader, array: &Array) -> Result<Arc<dyn Content>> {
+    pub fn open(&self, reader: &ObjReader, array: &ZarrArray) -> Result<Arc<dyn Content>> {
         let dataset = reader.snapshot.dataset(array.found.object.id)?;
         let corner = match self {
             Self::Untouched(place) => return Ok(Arc::new(Untouched { dataset, place: *place })),
@@ -131,12 +132,12 @@ impl Chunk {
         let values = values(array, dataset.array(), corner);
         let whole = Hyperslab::whole(values.shape());
         Ok(match array.form {
-            Form::Plain => Arc::new(Flat::new(types::packed(values), reader.engine)),
-            Form::Strings | Form::Json => {
+            ChunkForm::Plain => Arc::new(Flat::new(types::packed(values), reader.engine)),
+            ChunkForm::Strings | ChunkForm::Json => {
                 let strings = values.elements(&whole, Keep::Nothing)?;
                 Arc::new(vlen_utf8(array, strings.bytes.chunks_exact(array.base.size), &strings.heap)?)
             }
-            Form::Stored(_) => {
+            ChunkForm::Stored(_) => {
                 let mut bytes = read_fixed(&*values, &whole, Keep::Nothing)?.bytes;
                 Swaps::new(&array.base, ByteOrder::File).apply(&mut bytes);
                 let pipeline = Pipeline::new(dataset.handle().layout().filters());
@@ -148,16 +149,19 @@ impl Chunk {
 }
 
 /// The elements of a chunk, at its full size even where it reaches past the dataset's edge.
-fn values(array: &Array, stored: Shared, corner: &[u64]) -> Shared {
+fn values(array: &ZarrArray, stored: Shared, corner: &[u64]) -> Shared {
     let spans = corner.iter().zip(array.grid.chunk()).map(|(&start, &side)| Span::dense(start, side));
     let reach = |(span, &extent): (Span, &u64)| span.start.saturating_add(span.count).max(extent);
     let shape = spans.clone().zip(&array.stored_shape).map(reach).collect();
-    view::select(conventions::padded(stored, shape, array.beyond.clone()), spans.map(Pick::Range).collect())
+    view::select(
+        conventions::padded(stored, shape, array.beyond.clone()),
+        spans.map(Indexer::Range).collect(),
+    )
 }
 
 /// The number of strings, and then each after its length. The numbers have 32 bits and are little-endian.
 fn vlen_utf8<'a>(
-    array: &Array,
+    array: &ZarrArray,
     slots: impl ExactSizeIterator<Item = &'a [u8]>,
     heap: &Heap,
 ) -> Result<Vec<u8>> {
@@ -172,7 +176,7 @@ fn vlen_utf8<'a>(
             return Err(Error::io("Zarr's strings are UTF-8, and one of these is not; .tsv keeps its bytes"));
         }
         let text: Cow<[u8]> = match array.form {
-            Form::Json => types::as_json(&array.base, slot, heap).into(),
+            ChunkForm::Json => types::as_json(&array.base, slot, heap).into(),
             _ => heap.get(slot).into(),
         };
         out.extend(number(text.len())?);

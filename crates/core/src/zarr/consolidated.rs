@@ -3,9 +3,9 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::group::Group;
-use super::{JsonObject, Node, array};
-use crate::conventions::Reader;
+use super::group::ZarrGroup;
+use super::{JsonObject, ZarrNode, array};
+use crate::conventions::ObjReader;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 
@@ -15,11 +15,15 @@ const MAX_SIZE: usize = 256 << 20;
 const MAX_REPEATED: usize = 20_000;
 
 /// Past a limit the consolidated part is left out, and readers then open each member's own file.
-pub fn metadata(reader: &Reader, root: &Arc<Group>, omission: &mut Option<Error>) -> Result<Vec<u8>> {
+pub fn metadata(reader: &ObjReader, root: &Arc<ZarrGroup>, omission: &mut Option<Error>) -> Result<Vec<u8>> {
     root.metadata(reader, all_below(reader, root, omission)?.as_deref(), omission)
 }
 
-fn all_below(reader: &Reader, root: &Arc<Group>, omission: &mut Option<Error>) -> Result<Option<Vec<u8>>> {
+fn all_below(
+    reader: &ObjReader,
+    root: &Arc<ZarrGroup>,
+    omission: &mut Option<Error>,
+) -> Result<Option<Vec<u8>>> {
     let refuse = |cause: String| {
         log::warn!("{}: .zarr has no consolidated metadata, as {cause}", root.found.path_text());
         Ok(None)
@@ -38,8 +42,8 @@ fn all_below(reader: &Reader, root: &Arc<Group>, omission: &mut Option<Error>) -
             cancel::check()?;
             let path = format!("{prefix}{name}");
             let json = member.clone().and_then(|node| match node {
-                Node::Array(array) => array.metadata(reader, omission).map(Some),
-                Node::Group(group) => {
+                ZarrNode::Array(array) => array.metadata(reader, omission).map(Some),
+                ZarrNode::Group(group) => {
                     // Without an empty list of its own, zarr-python would not know an empty group to be so.
                     let json = group.metadata(reader, Some(b"{}"), omission)?;
                     let is_repeated = !seen.insert(group.found.object.id);

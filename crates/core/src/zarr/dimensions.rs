@@ -5,11 +5,11 @@
 
 use std::collections::HashMap;
 
-use super::array::Array;
+use super::array::ZarrArray;
 
 /// An array, and what its file calls each axis.
 pub struct Variable {
-    pub array: Array,
+    pub array: ZarrArray,
     pub axes: Vec<Option<String>>,
 }
 
@@ -55,7 +55,7 @@ impl Dimensions {
 
     /// Names the variable's remaining axes. Call it once all the group's variables have been
     /// [checked](Self::check).
-    pub fn name(&mut self, variable: Variable) -> Array {
+    pub fn name(&mut self, variable: Variable) -> ZarrArray {
         let Variable { mut array, axes } = variable;
         for (axis, &length) in array.shape.iter().enumerate() {
             let is_free = |name: &&String| {

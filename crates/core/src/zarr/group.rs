@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::array::Array;
+use super::array::ZarrArray;
 use super::attributes::{attributes, check_essential};
 use super::dimensions::{Dimensions, Variable};
-use super::{JsonObject, METADATA, Node};
-use crate::conventions::{Object, Reader, leads_nowhere, scales};
+use super::{JsonObject, METADATA, ZarrNode};
+use crate::conventions::{ObjReader, Object, leads_nowhere, scales};
 use crate::volume::{Found, ObjectId};
 use h5fs_base::cancel::{self, OnceCell};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
@@ -23,12 +23,12 @@ const KEPT: usize = 200;
 #[derive(Default)]
 pub struct Members {
     /// A damaged one is kept as an error, so that a copy of the store fails rather than silently lacks it.
-    pub nodes: BTreeMap<String, Result<Node>>,
+    pub nodes: BTreeMap<String, Result<ZarrNode>>,
     /// The links that lead to nothing, or back to a group above, each as `NAME -> TARGET`.
     links: Vec<String>,
 }
 
-pub struct Group {
+pub struct ZarrGroup {
     pub(super) found: Found,
     /// The groups above it in the store.
     ancestors: Vec<ObjectId>,
@@ -44,7 +44,7 @@ enum Draft {
     Link(String),
 }
 
-impl Group {
+impl ZarrGroup {
     pub(super) fn root(found: Found) -> Arc<Self> {
         Arc::new(Self { found, ancestors: Vec::new(), first_phony: 0, members: OnceCell::default() })
     }
@@ -56,7 +56,7 @@ impl Group {
     /// `consolidated` is the JSON object of the metadata of all below it.
     pub(super) fn metadata(
         &self,
-        reader: &Reader,
+        reader: &ObjReader,
         consolidated: Option<&[u8]>,
         omission: &mut Option<Error>,
     ) -> Result<Vec<u8>> {
@@ -79,11 +79,11 @@ impl Group {
         Ok(json.finish())
     }
 
-    pub(super) fn members(&self, reader: &Reader) -> Result<Arc<Members>> {
+    pub(super) fn members(&self, reader: &ObjReader) -> Result<Arc<Members>> {
         self.members.get_or_load_alone(|| self.read_members(reader).map(Arc::new)).cloned()
     }
 
-    fn read_members(&self, reader: &Reader) -> Result<Members> {
+    fn read_members(&self, reader: &ObjReader) -> Result<Members> {
         let mut dimensions = Dimensions::after(self.first_phony);
         let (mut drafts, mut members) = (Vec::new(), Members::default());
         for link in reader.snapshot.links(self.found.object.id)? {
@@ -107,7 +107,7 @@ impl Group {
             match draft {
                 Ok(Draft::Group(found)) => groups.push((name, found)),
                 Ok(Draft::Variable(it)) => {
-                    drop(members.nodes.insert(name, Ok(Node::Array(dimensions.name(*it).into()))))
+                    drop(members.nodes.insert(name, Ok(ZarrNode::Array(dimensions.name(*it).into()))))
                 }
                 Ok(Draft::Link(target)) => members.links.push(format!("{name} -> {target}")),
                 Err(error) => drop(members.nodes.insert(name, Err(error))),
@@ -117,13 +117,13 @@ impl Group {
             let ancestors = [&self.ancestors[..], &[self.found.object.id]].concat();
             let group =
                 Self { found, ancestors, first_phony: dimensions.next_phony, members: OnceCell::default() };
-            members.nodes.insert(name, Ok(Node::Group(group.into())));
+            members.nodes.insert(name, Ok(ZarrNode::Group(group.into())));
         }
         Ok(members)
     }
 
     /// `None` for what holds no values: a named type, or a dimension that has no variable.
-    fn draft(&self, reader: &Reader, link: &Link, dimensions: &mut Dimensions) -> Result<Option<Draft>> {
+    fn draft(&self, reader: &ObjReader, link: &Link, dimensions: &mut Dimensions) -> Result<Option<Draft>> {
         let found = match (reader.snapshot.follow(&self.found, link), &link.target) {
             (Err(_), LinkTarget::Soft(path)) if leads_nowhere(reader.snapshot, &self.found, link) => {
                 return Ok(Some(Draft::Link(lossy(path).into())));
@@ -154,7 +154,7 @@ impl Group {
                 if scales::is_only_a_dimension(&dataset)? {
                     return Ok(None);
                 }
-                let variable = Variable { array: Array::of(&dataset)?, axes: axis_names(&dataset)? };
+                let variable = Variable { array: ZarrArray::of(&dataset)?, axes: axis_names(&dataset)? };
                 if variable.array.shape.is_empty() {
                     dimensions.forbid(node_name(&link.name));
                 }

@@ -1,6 +1,6 @@
-//! A group as a Zarr 3 store: a tree of [`Node`]s, each of which is a directory or a file of the store.
+//! A group as a Zarr 3 store: a tree of [`ZarrNode`]s, each of which is a directory or a file of the store.
 //!
-//! A [`Store`] is plain data about one version of a volume. It learns a group's members when it is first asked for
+//! A [`ZarrStore`] is plain data about one version of a volume. It learns a group's members when it is first asked for
 //! one, and holds no values: a chunk is read when its file is.
 
 mod array;
@@ -20,12 +20,12 @@ use std::sync::{Arc, Weak};
 use lru::LruCache;
 
 use crate::catalog;
-use crate::conventions::Reader;
+use crate::conventions::ObjReader;
 use crate::view::Content;
 use crate::volume::{Found, ObjectId, Snapshot, Version};
-use array::Array;
-use chunks::{Chunk, Indices};
-use group::Group;
+use array::ZarrArray;
+use chunks::{Indices, ZarrChunk};
+use group::ZarrGroup;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::Axes;
 use h5fs_base::sync::Mutex;
@@ -37,9 +37,9 @@ const CHUNKS: &str = "c";
 
 const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
-pub struct Store {
+pub struct ZarrStore {
     pub version: Version,
-    root: Arc<Group>,
+    root: Arc<ZarrGroup>,
     /// Keeps the address in its key from being reused.
     _file: Weak<catalog::CatalogFile>,
 }
@@ -49,24 +49,24 @@ type Key = (usize, ObjectId, Vec<Vec<u8>>);
 
 /// The stores that are in use. Every path into `.zarr` looks that name up again, and has to get the same
 /// store.
-pub struct Stores(Mutex<LruCache<Key, Weak<Store>>>);
+pub struct ZarrStores(Mutex<LruCache<Key, Weak<ZarrStore>>>);
 
-impl Default for Stores {
+impl Default for ZarrStores {
     fn default() -> Self {
         Self(Mutex::new(LruCache::new(MAX_REMEMBERED)))
     }
 }
 
-impl Stores {
+impl ZarrStores {
     /// Reads nothing yet.
-    pub fn open(&self, snapshot: &Snapshot, group: &Found) -> Arc<Store> {
+    pub fn open(&self, snapshot: &Snapshot, group: &Found) -> Arc<ZarrStore> {
         let version = snapshot.version_of_everything();
         let key = (Arc::as_ptr(snapshot.main()) as usize, group.object.id, group.path.clone());
         let mut stores = self.0.lock();
         stores.get(&key).and_then(Weak::upgrade).filter(|store| store.version == version).unwrap_or_else(
             || {
-                let root = Group::root(group.clone());
-                let store = Arc::new(Store { version, root, _file: Arc::downgrade(snapshot.main()) });
+                let root = ZarrGroup::root(group.clone());
+                let store = Arc::new(ZarrStore { version, root, _file: Arc::downgrade(snapshot.main()) });
                 stores.put(key, Arc::downgrade(&store));
                 store
             },
@@ -74,30 +74,30 @@ impl Stores {
     }
 }
 
-impl Store {
-    pub fn root(&self) -> Node {
-        Node::Group(self.root.clone())
+impl ZarrStore {
+    pub fn root(&self) -> ZarrNode {
+        ZarrNode::Group(self.root.clone())
     }
 }
 
 #[derive(Clone)]
-pub enum Node {
-    Group(Arc<Group>),
-    GroupMetadata(Arc<Group>),
-    Array(Arc<Array>),
-    ArrayMetadata(Arc<Array>),
+pub enum ZarrNode {
+    Group(Arc<ZarrGroup>),
+    GroupMetadata(Arc<ZarrGroup>),
+    Array(Arc<ZarrArray>),
+    ArrayMetadata(Arc<ZarrArray>),
     /// The directory of the chunks whose indices start with these.
-    Chunks(Arc<Array>, Axes<u64>),
-    Chunk(Arc<Array>, Chunk),
+    Chunks(Arc<ZarrArray>, Axes<u64>),
+    Chunk(Arc<ZarrArray>, ZarrChunk),
 }
 
-/// What a directory may hold. [`Node::child`] says whether each is there.
-pub enum Names {
+/// What a directory may hold. [`ZarrNode::child`] says whether each is there.
+pub enum ChildNames {
     Words(Vec<String>),
     Numbers(Indices),
 }
 
-impl Names {
+impl ChildNames {
     pub fn count(&self) -> u64 {
         match self {
             Self::Words(words) => words.len() as u64,
@@ -116,7 +116,7 @@ impl Names {
     }
 }
 
-impl Node {
+impl ZarrNode {
     /// The group or dataset that it shows.
     pub fn object(&self) -> ObjectId {
         match self {
@@ -132,7 +132,7 @@ impl Node {
         matches!(self, Self::Group(_) | Self::Array(_) | Self::Chunks(..))
     }
 
-    pub fn child(&self, reader: &Reader, name: &str) -> Result<Option<Self>> {
+    pub fn child(&self, reader: &ObjReader, name: &str) -> Result<Option<Self>> {
         match (self, name) {
             (Self::Group(group), METADATA) => Ok(Some(Self::GroupMetadata(group.clone()))),
             (Self::Group(group), _) => group.members(reader)?.nodes.get(name).cloned().transpose(),
@@ -150,13 +150,15 @@ impl Node {
         }
     }
 
-    pub fn names(&self, reader: &Reader) -> Result<Names> {
+    pub fn names(&self, reader: &ObjReader) -> Result<ChildNames> {
         Ok(match self {
-            Self::Group(group) => Names::Words(
+            Self::Group(group) => ChildNames::Words(
                 [METADATA.into()].into_iter().chain(group.members(reader)?.nodes.keys().cloned()).collect(),
             ),
-            Self::Array(_) => Names::Words(vec![METADATA.into(), CHUNKS.into()]),
-            Self::Chunks(array, indices) => Names::Numbers(chunks::indices_after(reader, array, indices)?),
+            Self::Array(_) => ChildNames::Words(vec![METADATA.into(), CHUNKS.into()]),
+            Self::Chunks(array, indices) => {
+                ChildNames::Numbers(chunks::indices_after(reader, array, indices)?)
+            }
             _ => return Err(Error::quiet(ErrorKind::NotADirectory)),
         })
     }
@@ -170,13 +172,13 @@ impl Node {
     }
 
     /// The fewest bytes in the files below an array. `None` for any other node.
-    pub fn least_size(&self, reader: &Reader) -> Result<Option<u64>> {
+    pub fn least_size(&self, reader: &ObjReader) -> Result<Option<u64>> {
         let Self::Array(array) = self else { return Ok(None) };
         chunks::least_size(reader, array).map(Some)
     }
 
     /// `omission` gets the first error that metadata names in the place of a member or an attribute.
-    pub fn open(&self, reader: &Reader, omission: &mut Option<Error>) -> Result<Arc<dyn Content>> {
+    pub fn open(&self, reader: &ObjReader, omission: &mut Option<Error>) -> Result<Arc<dyn Content>> {
         Ok(match self {
             Self::GroupMetadata(group) if group.is_root() => {
                 Arc::new(consolidated::metadata(reader, group, omission)?)

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
-use super::buffer::{Buffer, Ledger, weight};
+use super::buffer::{Buffer, MemoryPool, weight};
 use crate::sync::{Condvar, Mutex};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
@@ -29,7 +29,7 @@ impl Owner {
 
 /// An owner and two numbers that the owner chooses: a chunk's number and 0, or a window's start and end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key(pub Owner, pub u64, pub u64);
+pub struct CacheKey(pub Owner, pub u64, pub u64);
 
 /// An entry that was used within this time is assumed to be still in use.
 const IN_USE: Duration = Duration::from_secs(2);
@@ -40,24 +40,24 @@ const FILLED_PER_MILLISECOND: u64 = 500 << 10;
 type Loaded = Result<Arc<Buffer>>;
 
 pub struct Cache {
-    ledger: Arc<Ledger>,
+    pool: Arc<MemoryPool>,
     state: Mutex<State>,
     hits: AtomicU64,
     misses: AtomicU64,
 }
 
 struct State {
-    entries: LruCache<Key, Entry>,
-    loading: HashMap<Key, Arc<Load>>,
+    entries: LruCache<CacheKey, Cached>,
+    loading: HashMap<CacheKey, Arc<Load>>,
 }
 
-struct Entry {
+struct Cached {
     buffer: Arc<Buffer>,
     used: Instant,
 }
 
 impl State {
-    fn get(&mut self, key: Key) -> Option<Arc<Buffer>> {
+    fn get(&mut self, key: CacheKey) -> Option<Arc<Buffer>> {
         let entry = self.entries.get_mut(&key)?;
         entry.used = Instant::now();
         Some(entry.buffer.clone())
@@ -67,15 +67,15 @@ impl State {
 impl Cache {
     pub fn new(budget: u64) -> Self {
         let state = State { entries: LruCache::unbounded(), loading: HashMap::new() };
-        Self { ledger: Ledger::new(budget), state: Mutex::new(state), hits: 0.into(), misses: 0.into() }
+        Self { pool: MemoryPool::new(budget), state: Mutex::new(state), hits: 0.into(), misses: 0.into() }
     }
 
     pub fn budget(&self) -> u64 {
-        self.ledger.budget
+        self.pool.budget
     }
 
     pub fn used(&self) -> u64 {
-        self.ledger.used()
+        self.pool.used()
     }
 
     pub fn hits(&self) -> u64 {
@@ -93,11 +93,11 @@ impl Cache {
         // also bounds the number of large buffers in use.
         cancel::forecast(Duration::from_millis(len as u64 / FILLED_PER_MILLISECOND))?;
         loop {
-            if let Some(buffer) = self.ledger.reuse(len) {
+            if let Some(buffer) = self.pool.reuse(len) {
                 return Ok(buffer);
             }
             if self.used().saturating_add(weight(len)) <= self.budget() || !self.free_something(len) {
-                return self.ledger.allocate(len);
+                return self.pool.allocate(len);
             }
         }
     }
@@ -113,12 +113,12 @@ impl Cache {
     /// is still being read is not evicted for a much smaller `wanted`, as making it again takes a pass over
     /// many chunks.
     fn free_something(&self, wanted: usize) -> bool {
-        let is_precious = |entry: &Entry| {
+        let is_precious = |entry: &Cached| {
             entry.buffer.len() as u64 > self.budget() / 4
                 && entry.buffer.len() / 8 > wanted
                 && entry.used.elapsed() < IN_USE
         };
-        self.ledger.free_spare() || {
+        self.pool.free_spare() || {
             let mut state = self.state.lock();
             let oldest =
                 state.entries.iter().rev().find(|(_, entry)| !is_precious(entry)).map(|(key, _)| *key);
@@ -128,21 +128,21 @@ impl Cache {
         }
     }
 
-    pub fn get(&self, key: Key) -> Option<Arc<Buffer>> {
+    pub fn get(&self, key: CacheKey) -> Option<Arc<Buffer>> {
         let found = self.state.lock().get(key)?;
         self.hits.fetch_add(1, Relaxed);
         Some(found)
     }
 
     /// Whether the entry is cached or being loaded.
-    pub fn expects(&self, key: Key) -> bool {
+    pub fn expects(&self, key: CacheKey) -> bool {
         let state = self.state.lock();
         state.entries.contains(&key) || state.loading.contains_key(&key)
     }
 
     /// Errors reach all who wait for this load, and are not kept. If the loader is [cancelled](cancel), one
     /// of those who wait takes over.
-    pub fn get_or_load(&self, key: Key, load: impl FnOnce() -> Result<Buffer>) -> Loaded {
+    pub fn get_or_load(&self, key: CacheKey, load: impl FnOnce() -> Result<Buffer>) -> Loaded {
         loop {
             let mut state = self.state.lock();
             if let Some(found) = state.get(key) {
@@ -160,7 +160,7 @@ impl Cache {
             }
         }
         self.misses.fetch_add(1, Relaxed);
-        let mut flight = Flight { cache: self, key, ending: None };
+        let mut flight = LoadGuard { cache: self, key, ending: None };
         let loaded = cancel::completed(load).map(Arc::new);
         let abandoned = loaded.as_ref().is_err_and(cancel::caused);
         flight.ending = Some(if abandoned { Ending::Abandoned } else { Ending::Done(loaded.clone()) });
@@ -172,13 +172,13 @@ impl Cache {
     }
 
     /// Removes the entry if the cache is over its budget.
-    pub fn keep_only_if_room(&self, key: Key) {
+    pub fn keep_only_if_room(&self, key: CacheKey) {
         if self.used() > self.budget() {
             self.remove(key);
         }
     }
 
-    pub fn remove(&self, key: Key) {
+    pub fn remove(&self, key: CacheKey) {
         let _freed_outside_the_lock = self.state.lock().entries.pop(&key);
     }
 }
@@ -209,19 +209,19 @@ impl Load {
 }
 
 /// The loader's side of a [`Load`]. It ends in `drop`, so that a panic leaves nobody waiting.
-struct Flight<'a> {
+struct LoadGuard<'a> {
     cache: &'a Cache,
-    key: Key,
+    key: CacheKey,
     ending: Option<Ending>,
 }
 
-impl Drop for Flight<'_> {
+impl Drop for LoadGuard<'_> {
     fn drop(&mut self) {
         let panicked = || Ending::Done(Err(Error::io("internal error while decoding")));
         let ending = self.ending.take().unwrap_or_else(panicked);
         let mut state = self.cache.state.lock();
         if let Ending::Done(Ok(buffer)) = &ending {
-            state.entries.put(self.key, Entry { buffer: buffer.clone(), used: Instant::now() });
+            state.entries.put(self.key, Cached { buffer: buffer.clone(), used: Instant::now() });
         }
         let load = state.loading.remove(&self.key);
         drop(state);

@@ -13,15 +13,15 @@ const SCHEDULES: usize = 2000;
 fn the_least_recently_used_entry_makes_room() {
     let (cache, owner) = (Cache::new(35_000), Owner::unique());
     for n in [0, 1, 2, 0, 3] {
-        cache.get_or_load(Key(owner, n, 0), || cache.buffer(10_000)).unwrap();
+        cache.get_or_load(CacheKey(owner, n, 0), || cache.buffer(10_000)).unwrap();
     }
-    assert_eq!([0, 1, 2, 3].map(|n| cache.expects(Key(owner, n, 0))), [true, false, true, true]);
+    assert_eq!([0, 1, 2, 3].map(|n| cache.expects(CacheKey(owner, n, 0))), [true, false, true, true]);
     assert!(cache.used() <= cache.budget());
 }
 
 #[test]
 fn an_evicted_buffer_counts_until_its_last_holder_lets_go() {
-    let (cache, key) = (Cache::new(1 << 20), Key(Owner::unique(), 0, 0));
+    let (cache, key) = (Cache::new(1 << 20), CacheKey(Owner::unique(), 0, 0));
     let held = cache.get_or_load(key, || cache.buffer(1000)).unwrap();
     cache.remove(key);
     assert!(cache.used() >= 1000);
@@ -31,7 +31,7 @@ fn an_evicted_buffer_counts_until_its_last_holder_lets_go() {
 
 #[test]
 fn concurrent_misses_share_one_load() {
-    let (cache, key) = (Cache::new(1 << 20), Key(Owner::unique(), 0, 0));
+    let (cache, key) = (Cache::new(1 << 20), CacheKey(Owner::unique(), 0, 0));
     let load = || {
         while cache.hits() < 7 {
             std::thread::yield_now();
@@ -49,7 +49,7 @@ fn concurrent_misses_share_one_load() {
 #[test]
 fn a_cancelled_waiter_leaves_and_the_load_goes_on() {
     let cache = Cache::new(1 << 20);
-    let key = Key(Owner::unique(), 0, 0);
+    let key = CacheKey(Owner::unique(), 0, 0);
     let token = Token::default();
     token.cancel();
     let loaded = cache.get_or_load(key, || {
@@ -70,7 +70,7 @@ fn race<T: Send + 'static>(cache: &Arc<Cache>, work: fn(&Cache, u8) -> T) -> Vec
     threads.into_iter().map(|thread| thread.join().unwrap()).collect()
 }
 
-const SHARED: Key = Key(Owner(u64::MAX), 0, 0);
+const SHARED: CacheKey = CacheKey(Owner(u64::MAX), 0, 0);
 
 /// Asks for [`SHARED`]. Other threads get a turn while it loads.
 fn fetch(cache: &Cache, load: impl FnOnce() -> Result<Buffer>) -> Result<Vec<u8>> {
@@ -127,7 +127,7 @@ fn eviction_never_touches_bytes_in_use_and_the_account_comes_out_even() {
         let cache = Arc::new(Cache::new(2 * LEN as u64));
         race(&cache, |cache, n| {
             for value in [n, 3, (n + 1) % 3] {
-                let key = Key(SHARED.0, value.into(), 0);
+                let key = CacheKey(SHARED.0, value.into(), 0);
                 let held = cache.get_or_load(key, || cache.copy_of(&vec![value; LEN])).unwrap();
                 if value == 3 {
                     cache.remove(key);

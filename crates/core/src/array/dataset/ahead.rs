@@ -19,12 +19,12 @@ const TOLD_FOR: Duration = Duration::from_secs(5);
 
 /// Gives the stored bytes of the chunks at some *positions*, which count the chunks in the order that they
 /// are read. `None` is for a chunk that need not be fetched.
-pub(super) type Places<'a> = &'a (dyn Fn(Range<u64>) -> Vec<Option<Range<u64>>> + Sync);
+pub(super) type ChunkRanges<'a> = &'a (dyn Fn(Range<u64>) -> Vec<Option<Range<u64>>> + Sync);
 
 /// Keeps the requests for a run of chunks ahead of the threads that decode them.
 pub(super) struct Announcer<'a> {
     fetcher: &'a Fetcher,
-    places: Places<'a>,
+    places: ChunkRanges<'a>,
     end: u64,
     state: Mutex<Announced>,
 }
@@ -38,7 +38,7 @@ struct Announced {
 }
 
 impl<'a> Announcer<'a> {
-    pub fn new(fetcher: &'a Fetcher, positions: Range<u64>, places: Places<'a>) -> Self {
+    pub fn new(fetcher: &'a Fetcher, positions: Range<u64>, places: ChunkRanges<'a>) -> Self {
         let state = Announced { next: positions.start, waiting: VecDeque::new(), bytes: 0 };
         Self { fetcher, places, end: positions.end, state: state.into() }
     }
@@ -81,12 +81,12 @@ impl<'a> Announcer<'a> {
 
 /// Guesses at the next chunks of a reader that does not say what it will read, such as a table's.
 #[derive(Default)]
-pub(super) struct Guesser {
+pub(super) struct ReadAhead {
     scans: Scans,
     told: Mutex<Option<Instant>>,
 }
 
-impl Guesser {
+impl ReadAhead {
     pub fn note_told(&self) {
         *self.told.lock() = Some(Instant::now());
     }

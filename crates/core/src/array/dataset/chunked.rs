@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::ahead::{Announcer, Guesser};
-use super::index::{Fetched, Index};
+use super::ahead::{Announcer, ReadAhead};
+use super::index::{ChunkIndex, Fetched};
 use super::route::NEEDS_CONVERSION;
-use super::shared_output::{Share, SharedOutput};
+use super::shared_output::{OutputShare, SharedOutput};
 use super::{Dataset, State, repeat};
-use crate::array::engine::Decoder;
-use crate::array::{Buffer, Keep, Key, copy_from_slab, copy_to_slab};
+use crate::array::engine::ChunkDecoder;
+use crate::array::{Buffer, CacheKey, Keep, copy_from_slab, copy_to_slab};
 use h5fs_base::error::{ErrorKind, Result};
 use h5fs_base::geometry::{
     self, Axes, CopyTarget, Grid, Hyperslab, Overlap, Region, Touched, contiguous_start, element_count,
@@ -37,10 +37,10 @@ pub(super) struct Chunked {
     /// Where a filter or the datatype needs libhdf5, this is the reason. It is then asked for one chunk at a time.
     pub pipeline: std::result::Result<Pipeline, &'static str>,
     plain_edges: bool,
-    index: Index,
+    index: ChunkIndex,
     /// No chunk from this number on has been cached, so a scan need not contend for the cache's lock.
     kept_below: AtomicU64,
-    guesser: Guesser,
+    read_ahead: ReadAhead,
 }
 
 /// One thread's share of a read.
@@ -52,7 +52,7 @@ struct Batch<'a> {
     packed: &'a [u64],
     fetched: Fetched<'a>,
     decoded: &'a mut Vec<u8>,
-    decoder: &'a mut Decoder,
+    decoder: &'a mut ChunkDecoder,
 }
 
 impl Chunked {
@@ -86,9 +86,12 @@ impl Chunked {
             fill,
             pipeline,
             plain_edges: chunking.plain_edges,
-            index: Index::new(chunk_bytes, !state.written && dataset.handle.object().file().vfd().is_some()),
+            index: ChunkIndex::new(
+                chunk_bytes,
+                !state.written && dataset.handle.object().file().vfd().is_some(),
+            ),
             kept_below: 0.into(),
-            guesser: Guesser::default(),
+            read_ahead: ReadAhead::default(),
         })
     }
 
@@ -111,12 +114,12 @@ impl Chunked {
             |positions: Range<u64>| self.to_fetch(dataset, state, positions.map(|n| touched.get(n).number));
         let announcer = dataset.handle.object().file().vfd().and_then(|vfd| vfd.fetcher()).map(|fetcher| {
             let announcer = Announcer::new(fetcher, 0..count, &places);
-            self.guess(dataset, state, fetcher, &touched, announcer.reach(0, fetcher.max_ahead()));
+            self.read_ahead(dataset, state, fetcher, &touched, announcer.reach(0, fetcher.max_ahead()));
             announcer
         });
-        engine.threads.for_each(count.div_ceil(per_batch), |turn| {
+        engine.threads.for_each(count.div_ceil(per_batch), |nth| {
             if let Some(announcer) = &announcer {
-                announcer.reach(turn * per_batch, engine.fetched.max_ahead());
+                announcer.reach(nth * per_batch, engine.fetched.max_ahead());
             }
             engine.with_scratch(|scratch| {
                 let (fetched, decoded, decoder) =
@@ -131,8 +134,8 @@ impl Chunked {
                     decoded,
                     decoder,
                 };
-                let end = count.min((turn + 1) * per_batch);
-                (turn * per_batch..end).try_for_each(|n| {
+                let end = count.min((nth + 1) * per_batch);
+                (nth * per_batch..end).try_for_each(|n| {
                     let overlap = touched.get(n);
                     batch.fetched.upcoming = Some((&touched, n + 1..end));
                     batch.deliver(
@@ -153,7 +156,7 @@ impl Chunked {
         slab: &Hyperslab,
         room: &mut u64,
     ) {
-        self.guesser.note_told();
+        self.read_ahead.note_told();
         let touched = self.grid.touched(slab);
         if self.index.prepare(&dataset.handle, &self.grid, touched.count()).is_ok() {
             let places = |positions: Range<u64>| {
@@ -165,11 +168,11 @@ impl Chunked {
 
     /// Prefetches the chunks that follow `touched`, if this read continues an earlier one. `bytes` is the
     /// stored size of `touched`.
-    fn guess(&self, dataset: &Dataset, state: &State, fetcher: &Fetcher, touched: &Touched, bytes: u64) {
+    fn read_ahead(&self, dataset: &Dataset, state: &State, fetcher: &Fetcher, touched: &Touched, bytes: u64) {
         let Some(last) = touched.count().checked_sub(1) else { return };
         let numbers = touched.get(0).number..touched.get(last).number + 1;
         if numbers.end - numbers.start == touched.count() {
-            let due = self.guesser.after(fetcher, numbers, bytes);
+            let due = self.read_ahead.after(fetcher, numbers, bytes);
             let places = |numbers: Range<u64>| self.to_fetch(dataset, state, numbers);
             Announcer::new(fetcher, due.start..due.end.min(self.grid.count()), &places)
                 .reach(due.start, fetcher.max_ahead());
@@ -186,7 +189,7 @@ impl Chunked {
         let numbers: Vec<u64> = numbers.collect();
         let is_cached = |number: u64| {
             number < self.kept_below.load(Relaxed)
-                && dataset.engine.cache.expects(Key(state.owner, number, 0))
+                && dataset.engine.cache.expects(CacheKey(state.owner, number, 0))
         };
         let ranges = self.index.ranges(&dataset.handle, &self.grid, &numbers);
         ranges.into_iter().zip(numbers).map(|(range, number)| range.filter(|_| !is_cached(number))).collect()
@@ -201,7 +204,7 @@ impl Chunked {
         out: &mut [u8],
         wish: Joining,
         fetched: &mut Fetched,
-        scratch: &mut Decoder,
+        scratch: &mut ChunkDecoder,
     ) -> Result<()> {
         let handle = &dataset.handle;
         let mut load = || {
@@ -315,7 +318,7 @@ impl Batch<'_> {
     fn deliver(&mut self, overlap: &Overlap, keep: bool) -> Result<()> {
         let Self { dataset, state, route, out, .. } = *self;
         let (cache, key, size) =
-            (&dataset.engine.cache, Key(state.owner, overlap.number, 0), route.fill.len());
+            (&dataset.engine.cache, CacheKey(state.owner, overlap.number, 0), route.fill.len());
         let from = Region { shape: route.grid.chunk(), slab: &overlap.in_chunk };
         let to = Region { shape: self.packed, slab: &overlap.in_slab };
         // SAFETY: every element of the output is in one chunk's overlap, and every chunk is in one batch.
@@ -324,7 +327,7 @@ impl Batch<'_> {
         let count = overlap.in_slab.count();
         let streams =
             element_count(self.packed) * size as u64 >= STREAMED_OUTPUT && bytes(count) >= STREAMED_PART;
-        let scatter = |chunk: &[u8], mut output: Share| {
+        let scatter = |chunk: &[u8], mut output: OutputShare| {
             if !streams || bytes(run_length(from, to)) < LINE {
                 return geometry::copy_to(chunk, from, output, to, size);
             }

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use super::chunked::Chunked;
 use super::index::Fetched;
 use super::{Dataset, repeat};
-use crate::array::pipeline::{Emit, Pipeline};
-use crate::array::{Buffer, Key, Owner};
+use crate::array::pipeline::{Emit, Producers};
+use crate::array::{Buffer, CacheKey, Owner};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{self, Hyperslab, Overlap, Region};
@@ -52,7 +52,7 @@ impl Dirty {
 
     /// Decodes into the cache each chunk that `slab` covers only in part, so that a damaged one fails before
     /// anything is written.
-    pub fn rehearse(&self, dataset: &Dataset, route: &Chunked, owner: Owner, slab: &Hyperslab) -> Result<()> {
+    pub fn dry_run(&self, dataset: &Dataset, route: &Chunked, owner: Owner, slab: &Hyperslab) -> Result<()> {
         let (engine, touched) = (&dataset.engine, route.grid.touched(slab));
         let kept: Vec<u64> = (0..touched.count())
             .map(|n| touched.get(n))
@@ -65,7 +65,7 @@ impl Dirty {
                 let mut data = engine.cache.buffer(route.chunk_bytes)?;
                 load(dataset, route, number, &mut data).map(|()| data)
             };
-            engine.cache.get_or_load(Key(owner, number, 0), decode).map(drop)
+            engine.cache.get_or_load(CacheKey(owner, number, 0), decode).map(drop)
         })
     }
 
@@ -127,8 +127,8 @@ impl Dirty {
             std::mem::take(&mut self.chunks).into_iter().partition(|(_, chunk)| due(chunk));
         self.bytes = staying.len() as u64 * (route.chunk_bytes as u64 + OVERHEAD);
         (self.chunks, self.complete_bytes) = (staying.into_iter().collect(), 0);
-        let per_turn = (BATCH / route.chunk_bytes.max(1)).clamp(1, MAX_IN_BATCH);
-        let turns = leaving.len().div_ceil(per_turn) as u64;
+        let per_batch = (BATCH / route.chunk_bytes.max(1)).clamp(1, MAX_IN_BATCH);
+        let batches = leaving.len().div_ceil(per_batch) as u64;
         let leaving = Mutex::new(leaving.into_iter());
         let failure = Mutex::new(&mut self.failure);
         let note = |outcome: Result<()>| {
@@ -138,7 +138,7 @@ impl Dirty {
         };
         let encode = |_, emit: Emit<_>| {
             let batch =
-                leaving.lock().by_ref().take(per_turn).map(|(number, chunk)| (number, chunk.data)).collect();
+                leaving.lock().by_ref().take(per_batch).map(|(number, chunk)| (number, chunk.data)).collect();
             let mut encoded = Vec::new();
             note(route.encode(dataset, batch, &mut encoded));
             emit(encoded)
@@ -149,16 +149,16 @@ impl Dirty {
             Ok(())
         };
         let threads = dataset.engine.threads.count();
-        let pipeline = Pipeline { producers: if turns > 1 { threads } else { 0 }, capacity: threads };
+        let pipeline = Producers { producers: if batches > 1 { threads } else { 0 }, capacity: threads };
         // A read of a virtual dataset flushes its sources, and reads can be cancelled. That would lose
         // these chunks, which exist nowhere else.
-        cancel::shield(|| pipeline.run(turns, encode, write))
+        cancel::shield(|| pipeline.run(batches, encode, write))
     }
 }
 
 /// Makes a dirty chunk. It starts with the present values, unless `overlap` is about to replace them all.
 fn open(dataset: &Dataset, route: &Chunked, owner: Owner, overlap: &Overlap) -> Result<Chunk> {
-    let (engine, key) = (&dataset.engine, Key(owner, overlap.number, 0));
+    let (engine, key) = (&dataset.engine, CacheKey(owner, overlap.number, 0));
     let mut data = engine.cache.buffer(route.chunk_bytes)?;
     if let Some(cached) = engine.cache.get(key) {
         data.copy_from_slice(&cached);

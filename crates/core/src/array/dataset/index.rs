@@ -19,7 +19,7 @@ const MAX_FETCH: u64 = 512 << 10;
 /// Without an index, a worker is asked where up to this many chunks lie at once.
 const MAX_LOCATED: usize = 256;
 
-pub(super) struct Index {
+pub(super) struct ChunkIndex {
     places: OnceCell<Option<Vec<ChunkInfo>>>,
     stable: bool,
     asked: AtomicU64,
@@ -43,7 +43,7 @@ impl<'a> Fetched<'a> {
     }
 }
 
-impl Index {
+impl ChunkIndex {
     /// `stable` is false if chunks may move, or if addresses are not offsets in one file. The chunks are then
     /// never listed.
     pub fn new(chunk_bytes: u64, stable: bool) -> Self {

@@ -44,8 +44,8 @@ pub struct Dataset {
     engine: Arc<Engine>,
     sources: Weak<dyn Sources>,
     writable: OnceCell<Result<()>>,
-    /// While this is set, writes only check that they would succeed. See [`Self::write_rehearsed`].
-    rehearsing: AtomicBool,
+    /// While this is set, writes only check that they would succeed. See [`Self::write_after_dry_run`].
+    is_dry_run: AtomicBool,
     /// Held by every read from start to end, so that none sees a chunk move or caches an old one.
     state: RwLock<State>,
     logged_route: Mutex<String>,
@@ -93,7 +93,7 @@ impl Dataset {
             engine: engine.clone(),
             sources,
             writable: OnceCell::default(),
-            rehearsing: false.into(),
+            is_dry_run: false.into(),
             state: RwLock::new(state),
             logged_route: Mutex::default(),
         }))
@@ -263,18 +263,18 @@ impl Array for Extent {
         &self.shape
     }
 
-    fn grain(&self) -> Vec<u64> {
+    fn tiling(&self) -> Vec<u64> {
         let dataset = &self.dataset;
-        let grain = match dataset.handle.layout() {
+        let tiling = match dataset.handle.layout() {
             Layout::Chunked(chunking) => Some(chunking.shape.clone()),
             Layout::Virtual => match dataset.route(&dataset.state.read()) {
-                Ok(Route::Virtual(route)) => route.grain(dataset),
+                Ok(Route::Virtual(route)) => route.tiling(dataset),
                 _ => None,
             },
             _ => None,
         };
         let rank = self.shape.len();
-        grain.filter(|grain| grain.len() == rank && !grain.contains(&0)).unwrap_or(vec![1; rank])
+        tiling.filter(|tiling| tiling.len() == rank && !tiling.contains(&0)).unwrap_or(vec![1; rank])
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {

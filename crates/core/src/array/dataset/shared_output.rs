@@ -5,13 +5,13 @@ use std::slice;
 
 use h5fs_base::geometry::CopyTarget;
 
-pub(super) struct SharedOutput<'a>(Share<'a>);
+pub(super) struct SharedOutput<'a>(OutputShare<'a>);
 
 // SAFETY: the only access is through `share`, whose callers keep to disjoint bytes.
 unsafe impl Sync for SharedOutput<'_> {}
 
 /// One thread's way to its part of the output.
-pub(super) struct Share<'a> {
+pub(super) struct OutputShare<'a> {
     start: *mut u8,
     len: usize,
     borrow: PhantomData<&'a mut [u8]>,
@@ -19,17 +19,17 @@ pub(super) struct Share<'a> {
 
 impl<'a> SharedOutput<'a> {
     pub fn new(out: &'a mut [u8]) -> Self {
-        Self(Share { start: out.as_mut_ptr(), len: out.len(), borrow: PhantomData })
+        Self(OutputShare { start: out.as_mut_ptr(), len: out.len(), borrow: PhantomData })
     }
 
     /// # Safety
     /// No other share takes any of the bytes that this one does.
-    pub unsafe fn share(&self) -> Share<'_> {
-        Share { ..self.0 }
+    pub unsafe fn share(&self) -> OutputShare<'_> {
+        OutputShare { ..self.0 }
     }
 }
 
-impl CopyTarget for Share<'_> {
+impl CopyTarget for OutputShare<'_> {
     #[inline]
     fn run(&mut self, start: usize, len: usize) -> &mut [u8] {
         assert!(start <= self.len && len <= self.len - start);

@@ -1,7 +1,7 @@
 //! A dataset's chunks as the file holds them: which were written, and their bytes with the filters still applied.
 
 use super::Dataset;
-use super::index::{Index, WORTH_INDEXING};
+use super::index::{ChunkIndex, WORTH_INDEXING};
 use crate::array::{Allocation, Buffer};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Axes, Grid, Hyperslab, Span, element_count};
@@ -11,7 +11,7 @@ use h5fs_base::model::{ChunkInfo, Layout};
 pub struct StoredChunks {
     grid: Grid,
     plain_edges: bool,
-    index: Index,
+    index: ChunkIndex,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ impl StoredChunks {
         Some(Self {
             grid: Grid::new(&dataset.space()?.shape, &chunking.shape)?,
             plain_edges: chunking.plain_edges,
-            index: Index::new(chunk_bytes, dataset.handle.object().file().vfd().is_some()),
+            index: ChunkIndex::new(chunk_bytes, dataset.handle.object().file().vfd().is_some()),
         })
     }
 

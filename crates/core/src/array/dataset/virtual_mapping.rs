@@ -7,14 +7,14 @@ use h5fs_base::geometry::{BlockSel, Hyperslab};
 use h5fs_base::model::{Mapping, Selection};
 
 /// One mapping, with its place in the virtual dataset.
-pub(super) struct Part {
+pub(super) struct PlacedMapping {
     pub mapping: Mapping,
     /// The target along each axis, or the box around an irregular one.
     pub blocks: Vec<BlockSel>,
 }
 
 /// What one source supplies to one read.
-pub(super) struct Share {
+pub(super) struct SourceRead {
     pub source: Arc<Dataset>,
     pub in_source: Hyperslab,
     pub in_slab: Hyperslab,
@@ -65,7 +65,7 @@ fn expand(pattern: &[u8], block: u64) -> (Vec<u8>, bool) {
     }
 }
 
-impl Part {
+impl PlacedMapping {
     /// `None` for a mapping that covers nothing of a dataset of this shape.
     pub fn new(mapping: Mapping, shape: &[u64]) -> Option<Self> {
         let blocks = match &mapping.target {
@@ -126,7 +126,7 @@ impl Part {
         shape: &[u64],
         source: Arc<Dataset>,
         slab: &Hyperslab,
-    ) -> Option<Share> {
+    ) -> Option<SourceRead> {
         let (to, from) =
             self.boxes(shape, &source).filter(|_| source.handle.datatype() == dataset.handle.datatype())?;
         let (mut in_slab, mut positions) = (slab.clone(), slab.clone());
@@ -137,6 +137,6 @@ impl Part {
         for (to_axis, from_axis) in long_axes(&to).zip(long_axes(&from)) {
             in_source.0[from_axis] = from.0[from_axis].select(positions.0[to_axis]);
         }
-        Some(Share { source, in_source, in_slab })
+        Some(SourceRead { source, in_source, in_slab })
     }
 }

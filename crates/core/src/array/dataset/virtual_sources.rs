@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::virtual_mapping::{Part, Share, long_axes};
+use super::virtual_mapping::{PlacedMapping, SourceRead, long_axes};
 use super::{Dataset, Written, repeat};
 use crate::array::{Allocation, Keep, copy_to_slab};
 use crate::catalog;
@@ -35,7 +35,7 @@ pub trait Sources: Send + Sync {
 }
 
 pub(super) struct Virtual {
-    parts: Vec<Part>,
+    parts: Vec<PlacedMapping>,
     /// The fill value. If it cannot be read, all reads are left to libhdf5.
     fill: Option<Vec<u8>>,
     shape: Vec<u64>,
@@ -61,7 +61,8 @@ fn nested<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 impl Virtual {
     pub fn new(dataset: &Dataset, shape: &[u64]) -> Result<Self> {
-        let parts = dataset.handle.mappings()?.into_iter().filter_map(|it| Part::new(it, shape)).collect();
+        let parts =
+            dataset.handle.mappings()?.into_iter().filter_map(|it| PlacedMapping::new(it, shape)).collect();
         Ok(Self {
             parts,
             fill: dataset.handle.fill_value().ok().map(|fill| fill.bytes),
@@ -75,7 +76,7 @@ impl Virtual {
         &self,
         dataset: &Dataset,
         slab: &Hyperslab,
-        mut visit: impl FnMut(&Part, Arc<Dataset>) -> Result<()>,
+        mut visit: impl FnMut(&PlacedMapping, Arc<Dataset>) -> Result<()>,
     ) -> Result<()> {
         let sources = dataset.sources.upgrade().ok_or_else(|| Error::io("the file has been closed"))?;
         let from = dataset.handle.object().file();
@@ -117,7 +118,8 @@ impl Virtual {
             shares.push(part.share(dataset, &self.shape, source, slab));
             Ok(())
         })?;
-        let (Some(shares), Some(fill)) = (shares.into_iter().collect::<Option<Vec<Share>>>(), &self.fill)
+        let (Some(shares), Some(fill)) =
+            (shares.into_iter().collect::<Option<Vec<SourceRead>>>(), &self.fill)
         else {
             self.check_sources(dataset, slab)?;
             self.read_by_library(dataset, slab, out)?;
@@ -129,7 +131,7 @@ impl Virtual {
         }
         if shares.len() > 1 {
             let mut room = dataset.engine.fetched.max_ahead();
-            let expect = |share: &Share| {
+            let expect = |share: &SourceRead| {
                 nested(|| {
                     share.source.expect(&share.in_source, &mut room);
                     Ok(())
@@ -139,7 +141,7 @@ impl Virtual {
         }
         let (packed, size) = (slab.shape(), fill.len());
         // In order, so that where mappings overlap the last wins, as in the library.
-        for Share { source, in_source, in_slab } in shares {
+        for SourceRead { source, in_source, in_slab } in shares {
             let (to, len) = (Region { shape: &packed, slab: &in_slab }, in_slab.count() as usize * size);
             let read = |into: &mut [u8]| {
                 let file = source.handle.object().file().path().display();
@@ -160,7 +162,8 @@ impl Virtual {
     pub fn expect(&self, dataset: &Dataset, slab: &Hyperslab, room: &mut u64) {
         // The error is only a way to end the walk, so that no more sources are opened once `room` is used up.
         let _ = self.for_each_source(dataset, slab, |part, source| {
-            if let Some(Share { source, in_source, .. }) = part.share(dataset, &self.shape, source, slab) {
+            if let Some(SourceRead { source, in_source, .. }) = part.share(dataset, &self.shape, source, slab)
+            {
                 nested(|| {
                     source.expect(&in_source, room);
                     Ok(())
@@ -202,8 +205,8 @@ impl Virtual {
     }
 
     /// The chunks of the first element's source, as they lie in the virtual dataset.
-    pub fn grain(&self, dataset: &Dataset) -> Option<Vec<u64>> {
-        let mut grain = vec![1; self.shape.len()];
+    pub fn tiling(&self, dataset: &Dataset) -> Option<Vec<u64>> {
+        let mut tiling = vec![1; self.shape.len()];
         let first = self.parts.first()?.blocks.iter().map(|blocks| Span::dense(blocks.start, 1)).collect();
         let found = self.for_each_source(dataset, &first, |part, source| {
             if let (Some((to, from)), Some(chunking)) =
@@ -212,12 +215,12 @@ impl Virtual {
                 for (to_axis, from_axis) in long_axes(&to).zip(long_axes(&from)) {
                     let side =
                         chunking.shape.get(from_axis).map_or(1, |side| side.div_ceil(from.0[from_axis].step));
-                    grain[to_axis] = if side > 1 { side.saturating_mul(to.0[to_axis].step) } else { 1 };
+                    tiling[to_axis] = if side > 1 { side.saturating_mul(to.0[to_axis].step) } else { 1 };
                 }
             }
             Ok(())
         });
-        found.ok().map(|()| grain)
+        found.ok().map(|()| tiling)
     }
 
     /// What no mapping covers is unwritten, and so is what a source with the same fill value has not written. A slab
@@ -248,7 +251,7 @@ impl Virtual {
 
     fn allocation_of(
         &self,
-        Share { source, in_source, .. }: &Share,
+        SourceRead { source, in_source, .. }: &SourceRead,
         written: &Written,
     ) -> Result<Allocation> {
         let Some(fill) = self.fill.as_ref().filter(|_| !source.handle.datatype().is_variable()) else {

@@ -35,14 +35,14 @@ impl Dataset {
 
     pub(super) fn write(&self, slab: &Hyperslab, data: &[u8]) -> Result<()> {
         self.handle.check_fits(data)?;
-        let rehearsing = self.rehearsing.load(Relaxed);
+        let is_dry_run = self.is_dry_run.load(Relaxed);
         let mut state = self.state_for_writing();
         state.shape_around(slab)?;
         self.route(&state)?;
         let State { route, dirty, owner, .. } = &mut *state;
         match route.get() {
-            Some(Ok(Route::Chunked(route))) if rehearsing => dirty.rehearse(self, route, *owner, slab),
-            _ if rehearsing => Ok(()),
+            Some(Ok(Route::Chunked(route))) if is_dry_run => dirty.dry_run(self, route, *owner, slab),
+            _ if is_dry_run => Ok(()),
             Some(Ok(Route::Chunked(route))) => dirty.write(self, route, *owner, slab, data),
             _ => self.handle.write_bytes(slab, data),
         }
@@ -50,10 +50,10 @@ impl Dataset {
 
     /// Runs `write` twice: first to find a value that does not fit or a chunk that is damaged, and only then
     /// in earnest. So a write that covers several regions does not fail after the first.
-    pub fn write_rehearsed(&self, write: impl Fn() -> Result<()>) -> Result<()> {
-        self.rehearsing.store(true, Relaxed);
+    pub fn write_after_dry_run(&self, write: impl Fn() -> Result<()>) -> Result<()> {
+        self.is_dry_run.store(true, Relaxed);
         let rehearsal = write();
-        self.rehearsing.store(false, Relaxed);
+        self.is_dry_run.store(false, Relaxed);
         rehearsal.and_then(|()| write())
     }
 

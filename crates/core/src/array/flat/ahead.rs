@@ -23,13 +23,13 @@ impl Flat {
         }
         let is_random = before.is_empty() && read.start > 0;
         let lead = if is_random { 0 } else { (read.end - before.start).saturating_mul(GROWTH) };
-        let mut trail = cursor.0.lock();
-        if !is_random && trail.announced.contains(&read.start) {
+        let mut history = cursor.0.lock();
+        if !is_random && history.announced.contains(&read.start) {
             return;
         }
         // The next few reads announce nothing, since announcing at each would make small requests.
-        trail.announced = before.start..read.start + lead.min(room) / 4;
-        drop(trail);
+        history.announced = before.start..read.start + lead.min(room) / 4;
+        drop(history);
         let end = read.end.saturating_add(lead.min(room * COMPRESSION)).min(self.0.size);
         let mut start = read.start;
         while start < end

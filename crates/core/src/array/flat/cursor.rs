@@ -5,13 +5,13 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use super::IDLE;
-use super::seats::Seat;
+use super::admission::Permit;
 use crate::array::Owner;
 use h5fs_base::cancel::Token;
 use h5fs_base::sync::Mutex;
 
 /// The kernel's read-ahead requests reach several threads, and so arrive slightly out of order.
-const DISORDER: u64 = 512 << 10;
+const MAX_DISORDER: u64 = 512 << 10;
 pub(super) const PAGE: u64 = 4096;
 /// The largest request that the kernel sends. It covers at most 256 pages of the reader's memory, so at this
 /// size that memory must be page-aligned.
@@ -19,10 +19,10 @@ const FULL_REQUEST: u64 = 256 * PAGE;
 
 /// The history of one open file's reads.
 #[derive(Default)]
-pub struct Cursor(pub(super) Arc<Mutex<Trail>>);
+pub struct Cursor(pub(super) Arc<Mutex<ReadHistory>>);
 
 #[derive(Default)]
-pub(super) struct Trail {
+pub(super) struct ReadHistory {
     /// The array whose windows this reader used last.
     owner: Option<Owner>,
     /// The bytes read without a jump, up to the latest read.
@@ -41,7 +41,7 @@ pub(super) struct Trail {
     /// damaged chunk fail.
     pub damaged: Range<u64>,
     /// The seat for the current window, if this reader takes turns with others.
-    pub seat: Option<Arc<Seat>>,
+    pub permit: Option<Arc<Permit>>,
     /// The share of the cache in the plan that the log last showed.
     pub logged_share: Option<u64>,
     /// When a window was last used, or `None` while one is awaited.
@@ -57,47 +57,49 @@ impl Drop for Cursor {
 impl Cursor {
     /// Notes a read, and returns the bytes that were read straight before it.
     pub fn advance(&self, read: Range<u64>) -> Range<u64> {
-        let mut trail = self.0.lock();
+        let mut history = self.0.lock();
         // Reads much smaller than the gaps between them are random, however close together.
-        let slack = DISORDER.min(4 * (read.end - read.start));
-        if read.start.abs_diff(trail.run.end) > slack || read.start < trail.run.start {
-            trail.run = read.start..read.start;
-            trail.seat = None;
-            trail.announced = 0..0;
-            std::mem::take(&mut trail.prefetches).cancel();
-            (trail.queued, trail.dropped) = (read.start, read.start);
+        let slack = MAX_DISORDER.min(4 * (read.end - read.start));
+        if read.start.abs_diff(history.run.end) > slack || read.start < history.run.start {
+            history.run = read.start..read.start;
+            history.permit = None;
+            history.announced = 0..0;
+            std::mem::take(&mut history.prefetches).cancel();
+            (history.queued, history.dropped) = (read.start, read.start);
         }
-        trail.page_aligned = read.start.is_multiple_of(PAGE) && read.end - read.start == FULL_REQUEST;
-        trail.run.end = trail.run.end.max(read.end);
-        trail.run.start..read.start
+        history.page_aligned = read.start.is_multiple_of(PAGE) && read.end - read.start == FULL_REQUEST;
+        history.run.end = history.run.end.max(read.end);
+        history.run.start..read.start
     }
 }
 
 /// The cursors that use windows. They divide the cache among them, so that none evicts another's.
 #[derive(Default)]
-pub(in crate::array) struct Readers(Mutex<Vec<Weak<Mutex<Trail>>>>);
+pub(in crate::array) struct Readers(Mutex<Vec<Weak<Mutex<ReadHistory>>>>);
 
 impl Readers {
     /// The number of active readers, counting `cursor` as one.
     pub(super) fn count_with(&self, cursor: &Cursor) -> u64 {
         let mut readers = self.0.lock();
-        let active =
-            |trail: Arc<Mutex<Trail>>| trail.lock().rested_since.is_none_or(|at| at.elapsed() < IDLE);
+        let active = |history: Arc<Mutex<ReadHistory>>| {
+            history.lock().rested_since.is_none_or(|at| at.elapsed() < IDLE)
+        };
         readers.retain(|reader| reader.upgrade().is_some_and(active));
         1 + readers.iter().filter(|reader| reader.as_ptr() != Arc::as_ptr(&cursor.0)).count() as u64
     }
 
     /// Whether a reader of `owner` is now somewhere in `bytes`.
     pub(super) fn any_within(&self, owner: Owner, bytes: Range<u64>) -> bool {
-        let is_there = |trail: &Trail| trail.owner == Some(owner) && bytes.contains(&trail.run.end);
-        self.0.lock().iter().filter_map(Weak::upgrade).any(|trail| is_there(&trail.lock()))
+        let is_there =
+            |history: &ReadHistory| history.owner == Some(owner) && bytes.contains(&history.run.end);
+        self.0.lock().iter().filter_map(Weak::upgrade).any(|history| is_there(&history.lock()))
     }
 
     /// Counts `cursor` as a reader during `work`, and for a while after it.
     pub(super) fn during<T>(&self, cursor: &Cursor, owner: Owner, work: impl FnOnce() -> T) -> T {
-        let mut trail = cursor.0.lock();
-        (trail.owner, trail.rested_since) = (Some(owner), None);
-        drop(trail);
+        let mut history = cursor.0.lock();
+        (history.owner, history.rested_since) = (Some(owner), None);
+        drop(history);
         let mut readers = self.0.lock();
         if !readers.iter().any(|reader| reader.as_ptr() == Arc::as_ptr(&cursor.0)) {
             readers.push(Arc::downgrade(&cursor.0));

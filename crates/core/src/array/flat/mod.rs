@@ -3,23 +3,23 @@
 //! A random read selects just its own elements. A sequential reader is served from *windows*, long stretches
 //! of the bytes that prefetch threads assemble ahead of it (see [`Windows`]).
 
+mod admission;
 mod ahead;
 mod cursor;
 mod extents;
-mod seats;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use admission::Admission;
+use admission::Permit;
 pub use cursor::Cursor;
 use cursor::PAGE;
 pub(super) use cursor::Readers;
-use seats::Seat;
-pub(super) use seats::Seats;
 
 use super::buffer::weight;
-use super::{Array, Buffer, Engine, Keep, Key, Owner, Piece, read_range, read_range_into};
+use super::{Array, Buffer, CacheKey, Engine, Keep, Owner, Piece, read_range, read_range_into};
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Grid, Windows, cover, element_count};
@@ -51,7 +51,7 @@ pub struct Flat(Arc<Inner>);
 struct Inner {
     array: Arc<dyn Array>,
     engine: Arc<Engine>,
-    grain: Vec<u64>,
+    tiling: Vec<u64>,
     element: u64,
     size: u64,
     /// The bytes in a row of chunks.
@@ -66,8 +66,8 @@ struct Inner {
 struct Plan {
     windows: Windows,
     share: u64,
-    /// Whether the reader needs one of the [`Seats`] for each window.
-    takes_turns: bool,
+    /// Whether the reader needs one of the [`Admission`] for each window.
+    needs_permit: bool,
     /// Whether the reader's memory starts a page wherever the file does.
     page_aligned: bool,
 }
@@ -97,12 +97,12 @@ impl Flat {
     pub fn new(array: Arc<dyn Array>, engine: &Arc<Engine>) -> Self {
         let element = array.datatype().size as u64;
         let size = element_count(array.shape()).saturating_mul(element).min(i64::MAX as u64);
-        let grain = array.grain();
-        let band = Windows::new(array.shape(), &grain, 1, u64::MAX).around(0).end.saturating_mul(element);
+        let tiling = array.tiling();
+        let band = Windows::new(array.shape(), &tiling, 1, u64::MAX).around(0).end.saturating_mul(element);
         Self(Arc::new(Inner {
             array,
             engine: engine.clone(),
-            grain,
+            tiling,
             element,
             size,
             band,
@@ -143,7 +143,7 @@ impl Flat {
             // needs a seat too.
             let is_costly =
                 worthwhile || (!late && !before.is_empty() && self.0.band / 2 <= self.chunk_bytes());
-            let seat = if plan.takes_turns && is_costly { self.seat(&window, cursor)? } else { None };
+            let permit = if plan.needs_permit && is_costly { self.permit(&window, cursor)? } else { None };
             if sequential {
                 self.prefetch(&plan, &window, cursor);
             }
@@ -165,9 +165,9 @@ impl Flat {
                     Piece::Shared(Arc::new(buffer), skip..skip + (part.end - part.start) as usize)
                 }
             });
-            seat.inspect(|seat| seat.touch());
-            if plan.takes_turns && part.end == window.end {
-                cursor.0.lock().seat = None;
+            permit.inspect(|permit| permit.touch());
+            if plan.needs_permit && part.end == window.end {
+                cursor.0.lock().permit = None;
             }
             at = part.end;
         }
@@ -214,15 +214,15 @@ impl Flat {
     }
 
     fn plan(&self, cursor: &Cursor) -> Plan {
-        let Inner { array, engine, grain, element, band, .. } = &*self.0;
+        let Inner { array, engine, tiling, element, band, .. } = &*self.0;
         let readers = engine.readers.count_with(cursor);
         // Rounded to a power of two, so that windows do not change with every reader that comes or goes.
         let share = (engine.cache.budget() / readers.next_power_of_two()).max(MIN_SHARE);
-        let takes_turns =
-            (MIN_SHARE + 1..=engine.cache.budget() / 2).contains(band) && engine.seats.are_in_use();
-        let share = if takes_turns { share.max(*band) } else { share };
-        let windows = Windows::new(array.shape(), grain, WINDOW.min(share / 4) / element, share / element);
-        Plan { windows, share, takes_turns, page_aligned: cursor.0.lock().page_aligned }
+        let needs_permit =
+            (MIN_SHARE + 1..=engine.cache.budget() / 2).contains(band) && engine.admission.are_in_use();
+        let share = if needs_permit { share.max(*band) } else { share };
+        let windows = Windows::new(array.shape(), tiling, WINDOW.min(share / 4) / element, share / element);
+        Plan { windows, share, needs_permit, page_aligned: cursor.0.lock().page_aligned }
     }
 
     /// A plan is made for each read, and is logged only if it has changed.
@@ -243,24 +243,24 @@ impl Flat {
     }
 
     fn chunk_bytes(&self) -> u64 {
-        element_count(&self.0.grain).saturating_mul(self.0.element)
+        element_count(&self.0.tiling).saturating_mul(self.0.element)
     }
 
     /// The reader's seat for `window`, for which it may have to wait.
-    fn seat(&self, window: &Range<u64>, cursor: &Cursor) -> Result<Option<Arc<Seat>>> {
+    fn permit(&self, window: &Range<u64>, cursor: &Cursor) -> Result<Option<Arc<Permit>>> {
         let Inner { engine, owner, band, .. } = &*self.0;
         let key = self.key(window);
-        let mut trail = cursor.0.lock();
-        trail.seat.take_if(|seat| seat.window != key);
-        if trail.seat.is_some() {
-            return Ok(trail.seat.clone());
+        let mut history = cursor.0.lock();
+        history.permit.take_if(|permit| permit.window != key);
+        if history.permit.is_some() {
+            return Ok(history.permit.clone());
         }
-        drop(trail);
+        drop(history);
         let bytes = window.end - window.start + self.chunk_bytes().min(*band);
-        let take = || engine.seats.take(key, bytes, engine.cache.budget(), || engine.cache.expects(key));
-        let seat = engine.readers.during(cursor, *owner, take)?;
-        cursor.0.lock().seat = seat.clone();
-        Ok(seat)
+        let take = || engine.admission.take(key, bytes, engine.cache.budget(), || engine.cache.expects(key));
+        let permit = engine.readers.during(cursor, *owner, take)?;
+        cursor.0.lock().permit = permit.clone();
+        Ok(permit)
     }
 
     fn window_around(&self, plan: &Plan, offset: u64) -> Range<u64> {
@@ -268,15 +268,15 @@ impl Flat {
         elements.start * self.0.element..elements.end.saturating_mul(self.0.element).min(self.0.size)
     }
 
-    fn key(&self, window: &Range<u64>) -> Key {
-        Key(self.0.owner, window.start, window.end)
+    fn key(&self, window: &Range<u64>) -> CacheKey {
+        CacheKey(self.0.owner, window.start, window.end)
     }
 
     /// Whether `bytes` need most chunks of a large window, so that loading it costs little more.
     fn reaches_across(&self, bytes: Range<u64>, window: &Range<u64>) -> bool {
         let shape = self.0.array.shape();
         window.end - window.start > WINDOW
-            && Grid::new(shape, &self.0.grain).is_some_and(|grid| {
+            && Grid::new(shape, &self.0.tiling).is_some_and(|grid| {
                 let chunks = |bytes| {
                     let slabs = cover(shape, self.elements_of(bytes));
                     slabs.iter().map(|slab| grid.touched(slab).count()).max().unwrap_or(0)
@@ -330,21 +330,22 @@ impl Flat {
         let len = current.end - current.start;
         // How many bytes of windows fit in 7/8 of the share, allowing for their padding.
         let room = (plan.share - plan.share / 8) as f64 * len as f64 / weight(len as usize) as f64;
-        let mut trail = cursor.0.lock();
-        let reach = (2 * (trail.run.end - trail.run.start)).min(WINDOW * (2 * threads.count() as u64 + LAG));
-        let mut start = trail.queued.max(current.end);
+        let mut history = cursor.0.lock();
+        let reach =
+            (2 * (history.run.end - history.run.start)).min(WINDOW * (2 * threads.count() as u64 + LAG));
+        let mut start = history.queued.max(current.end);
         while start < self.0.size && start - current.end < reach {
             let window = self.window_around(plan, start);
             if window.end - current.start > room as u64 {
                 break;
             }
-            (start, trail.queued) = (window.end, window.end);
+            (start, history.queued) = (window.end, window.end);
             let flat = self.clone();
             let plan = *plan;
-            let token = trail.prefetches.clone();
+            let token = history.prefetches.clone();
             let reader = Arc::downgrade(&cursor.0);
             threads.prefetch(move || {
-                let wanted = reader.upgrade().is_some_and(|trail| trail.lock().run.end < window.end);
+                let wanted = reader.upgrade().is_some_and(|history| history.lock().run.end < window.end);
                 if wanted && !flat.0.engine.cache.expects(flat.key(&window)) {
                     // An error is ignored, as the reader meets it again if it gets that far. Cancellation is
                     // checked only before the load, as other readers may be waiting for it.

@@ -1,7 +1,7 @@
 //! The types that netCDF and the CF conventions give to attributes.
 
 use super::{CLASSIC, applies};
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::bookkeeping::values::{FLOAT64, INT32, Value, is_number};
 use crate::bookkeeping::{Keeper, Untyped};
 use crate::view;
@@ -90,7 +90,7 @@ pub fn give_type(keeper: &Keeper, object: Address, attribute: Untyped) -> Result
 }
 
 /// The classic model has no 64-bit integers.
-fn numbers(inferred: &Memory, is_classic: bool) -> Result<Value> {
+fn numbers(inferred: &InMemory, is_classic: bool) -> Result<Value> {
     let text = &view::attribute_bytes(inferred);
     match inferred.datatype.class {
         Class::Integer { .. } if is_classic => {
@@ -107,7 +107,7 @@ fn parse_fill_value(text: &[u8], datatype: &Datatype) -> Result<Value> {
             return Value::fixed_text(text, StoredAs::Usual);
         }
         Class::VarText => view::parse_attribute(text, datatype, &[1]).or_else(|_| {
-            view::parse_attribute(text, datatype, &[]).map(|it| Memory { shape: vec![1], ..it })
+            view::parse_attribute(text, datatype, &[]).map(|it| InMemory { shape: vec![1], ..it })
         }),
         _ => view::parse_attribute(text, datatype, &[1]),
     };

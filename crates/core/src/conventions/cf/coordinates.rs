@@ -2,7 +2,7 @@
 
 use super::shape;
 use crate::conventions::scales::{self, Dimension};
-use crate::conventions::{Axis, Coordinate, Numbers, Object, scaling};
+use crate::conventions::{Axis, AxisTraits, Coordinate, Object, scaling};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::element_count;
@@ -45,7 +45,7 @@ pub fn axis(dimension: &Dimension, length: u64) -> Result<Axis> {
     Ok(axis)
 }
 
-fn numbers(coordinate: &Object) -> Result<Numbers> {
+fn numbers(coordinate: &Object) -> Result<AxisTraits> {
     let units = coordinate.text("units")?.unwrap_or_default().trim_ascii().to_ascii_lowercase();
     let direction = units.strip_prefix(b"degree").map(|rest| rest.strip_prefix(b"s").unwrap_or(rest));
     let are_longitudes = match direction {
@@ -58,7 +58,7 @@ fn numbers(coordinate: &Object) -> Result<Numbers> {
         && !super::is_packed(coordinate)?
         && scaling(coordinate)?.is_none_or(|scaling| !scaling.is_packed())
         && !coordinate.has_attribute("dtype")?;
-    Ok(Numbers { are_integers, are_longitudes, ..Numbers::default() })
+    Ok(AxisTraits { are_integers, are_longitudes, ..AxisTraits::default() })
 }
 
 /// As in xarray, a name that the file lacks is passed over, and so is a variable that has a dimension which this one

@@ -24,7 +24,7 @@ pub use number::numbers_in;
 pub use packer::Packer;
 pub use packing::{Packing, is_packed};
 pub use padded::{padded, padding};
-use units::Clock;
+use units::TimeUnits;
 
 /// The most links of a group that are searched for the variable whose bounds a dataset holds.
 const MAX_SEARCHED: u64 = 1000;
@@ -107,7 +107,7 @@ fn decode_numbers(variable: &Object, stored: Shared) -> Result<Shared> {
 
 /// What a variable's numbers stand for.
 enum Sense {
-    Dates(Clock),
+    Dates(TimeUnits),
     /// With the nanoseconds in one count, and the resolution.
     Durations(i64, TimeUnit),
     Booleans,

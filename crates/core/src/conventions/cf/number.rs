@@ -1,6 +1,6 @@
 //! One stored number of any integer or float type.
 
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::conventions::{each, integer, texts};
 use crate::view::{parse_rounded_float, store_integer, to_f64};
 use h5fs_base::error::{Error, Result};
@@ -56,7 +56,7 @@ impl Number {
 }
 
 /// The numbers that an attribute holds, or spells. `None` if it holds anything else.
-pub fn numbers_in(value: &Memory) -> Option<Vec<Number>> {
+pub fn numbers_in(value: &InMemory) -> Option<Vec<Number>> {
     let Some(texts) = texts(value) else { return each(value, Number::of) };
     let parse = |word: &str| {
         // CDL marks a float with an `f`, and that is sometimes left inside the quotes.

@@ -5,11 +5,11 @@
 
 use super::number::{Number, float};
 use super::packing::Packing;
-use super::strings::Coding;
+use super::strings::StringCoding;
 use super::times::Timing;
 use super::{Sense, padded, sense};
 use crate::conventions::{Object, Shared};
-use crate::view::{self, Value};
+use crate::view::{self, ElemRef};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Class, Datatype, Decoded, Elements};
 
@@ -23,7 +23,7 @@ pub struct Packer {
 
 enum Kind {
     Same,
-    Strings(Coding),
+    Strings(StringCoding),
     Booleans,
     Numbers(Packing),
     Times(Timing),
@@ -36,7 +36,7 @@ impl Packer {
         let kind = match stored.datatype().class {
             Class::Text { .. } | Class::VarText => {
                 stored = super::strings::joined(variable, stored)?;
-                Kind::Strings(Coding::of(variable, stored.datatype())?)
+                Kind::Strings(StringCoding::of(variable, stored.datatype())?)
             }
             Class::Integer { .. } | Class::Enum { .. } | Class::Float { .. } => {
                 let packing = Packing::of(variable, stored.datatype())?;
@@ -66,11 +66,11 @@ impl Packer {
     }
 
     /// Appends the stored element for the value `new`. `old` is the element that it replaces, if any.
-    pub fn pack(&self, new: Value, old: Option<Value>, out: &mut Elements) -> Result<()> {
+    pub fn pack(&self, new: ElemRef, old: Option<ElemRef>, out: &mut Elements) -> Result<()> {
         let value = view::present(new.datatype, new.bytes, new.heap);
         let text = value.and_then(|value| view::string(value.datatype, value.bytes, value.heap));
         let datatype = self.stored.datatype();
-        let number = |value: Value| Number::of(value.datatype, value.bytes);
+        let number = |value: ElemRef| Number::of(value.datatype, value.bytes);
         let packed = match &self.kind {
             Kind::Same => {
                 new.append_to(out);

@@ -95,8 +95,8 @@ impl Array for Padded {
         &self.shape
     }
 
-    fn grain(&self) -> Vec<u64> {
-        self.stored.grain()
+    fn tiling(&self) -> Vec<u64> {
+        self.stored.tiling()
     }
 
     fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {

@@ -6,7 +6,7 @@ use super::packing::no_fill_value;
 use crate::array::{Array, Keep, mapped};
 use crate::conventions::coded::masked_strings;
 use crate::conventions::{Object, Shared, scales};
-use crate::view::{self, Value};
+use crate::view::{self, ElemRef};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, Span};
 use h5fs_base::model::{Class, Datatype, Elements, Heap, Padding};
@@ -21,13 +21,13 @@ enum Encoding {
 }
 
 /// What a variable's attributes say of its strings.
-pub struct Coding {
+pub struct StringCoding {
     encoding: Option<Encoding>,
     /// The strings that stand for a missing one.
     fills: Vec<Vec<u8>>,
 }
 
-impl Coding {
+impl StringCoding {
     pub fn of(variable: &Object, stored: &Datatype) -> Result<Self> {
         let mut encoding = None;
         if matches!(stored.class, Class::Text { .. })
@@ -53,7 +53,7 @@ impl Coding {
     pub fn pack(
         &self,
         text: Option<&[u8]>,
-        old: Option<Value>,
+        old: Option<ElemRef>,
         stored: &Datatype,
         out: &mut Elements,
     ) -> Result<()> {
@@ -85,7 +85,7 @@ impl Coding {
 /// Joins, re-encodes and masks the strings. Gives `stored` itself if there is nothing to do.
 pub fn decode(variable: &Object, stored: Shared) -> Result<Shared> {
     let strings = joined(variable, stored)?;
-    let Coding { encoding, fills } = Coding::of(variable, strings.datatype())?;
+    let StringCoding { encoding, fills } = StringCoding::of(variable, strings.datatype())?;
     let strings = match encoding {
         None => strings,
         Some(Encoding::Utf8) => unicode(strings, |text, heap| heap.push(text)),
@@ -144,8 +144,8 @@ impl Array for Joined {
         self.characters.shape().split_last().map_or(&[], |(_, outer)| outer)
     }
 
-    fn grain(&self) -> Vec<u64> {
-        self.characters.grain()[..self.shape().len()].to_vec()
+    fn tiling(&self) -> Vec<u64> {
+        self.characters.tiling()[..self.shape().len()].to_vec()
     }
 
     fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {

@@ -6,7 +6,7 @@ use super::calendar::{Calendar, REFORM};
 use super::number::{Element, Number};
 use super::packing::Packing;
 use super::padded::DEFAULT_FLOAT;
-use super::units::{self, Clock, DAY, SECOND};
+use super::units::{self, DAY, SECOND, TimeUnits};
 use super::unpack::Counts;
 use crate::array::{Keep, mapped};
 use crate::conventions::Shared;
@@ -17,7 +17,7 @@ use h5fs_base::model::{Class, Datatype, Decoded, NOT_A_TIME, TimeUnit};
 
 /// A variable's decoded type depends on how far its times reach. To tell, this many values are read from each
 /// of its ends.
-const SURVEYED: u64 = 1 << 19;
+const PRESCANNED: u64 = 1 << 19;
 /// Each unit with its nanoseconds, finest first.
 const UNITS: [(TimeUnit, i64); 4] = [
     (TimeUnit::Nanoseconds, 1),
@@ -119,7 +119,7 @@ impl Timing {
     /// A count that is a float seldom hits a time exactly. It may be off by this many nanoseconds.
     const TOLERANCE: u128 = 1_000_000;
 
-    pub fn of_dates(packing: Packing, clock: Clock) -> Self {
+    pub fn of_dates(packing: Packing, clock: TimeUnits) -> Self {
         let counter = Counter::of_type(packing.count_type(), &[], clock.step, clock.epoch);
         Self { packing, counter, calendar: Some(clock.calendar) }
     }
@@ -180,7 +180,7 @@ impl Timing {
 }
 
 /// What is known of a variable's times.
-struct Survey {
+struct TimeStats {
     /// The earliest and the latest, in nanoseconds. Empty if all are missing.
     extremes: Vec<i128>,
     may_miss: bool,
@@ -188,12 +188,12 @@ struct Survey {
     tick: i64,
 }
 
-fn survey(array: &Shared, counter: &Counter) -> Result<Survey> {
+fn prescan(array: &Shared, counter: &Counter) -> Result<TimeStats> {
     let count = element_count(array.shape());
-    let ends = [0..SURVEYED, count.saturating_sub(SURVEYED).max(SURVEYED)..count];
+    let ends = [0..PRESCANNED, count.saturating_sub(PRESCANNED).max(PRESCANNED)..count];
     let mut extremes: Option<[i128; 2]> = None;
-    let mut may_miss = count > 2 * SURVEYED && !counter.fills.is_empty();
-    let mut tick = if count > 2 * SURVEYED { 1 } else { SECOND };
+    let mut may_miss = count > 2 * PRESCANNED && !counter.fills.is_empty();
+    let mut tick = if count > 2 * PRESCANNED { 1 } else { SECOND };
     for slab in ends.into_iter().flat_map(|end| cover(array.shape(), end)) {
         for element in array.elements(&slab, Keep::All)?.bytes.chunks_exact(counter.datatype.size) {
             match counter.nanoseconds(element) {
@@ -207,12 +207,12 @@ fn survey(array: &Shared, counter: &Counter) -> Result<Survey> {
             }
         }
     }
-    Ok(Survey { extremes: extremes.map_or(Vec::new(), Vec::from), may_miss, tick })
+    Ok(TimeStats { extremes: extremes.map_or(Vec::new(), Vec::from), may_miss, tick })
 }
 
-pub fn dates(counts: Counts, clock: Clock) -> Result<Shared> {
+pub fn dates(counts: Counts, clock: TimeUnits) -> Result<Shared> {
     let mut counter = Counter::new(&counts, clock.step, clock.epoch);
-    let Survey { extremes, may_miss, .. } = survey(&counts.array, &counter)?;
+    let TimeStats { extremes, may_miss, .. } = prescan(&counts.array, &counter)?;
     let is_gregorian = match clock.calendar {
         Calendar::Proleptic => true,
         Calendar::Standard => extremes.iter().all(|&time| time >= i128::from(REFORM) * i128::from(DAY)),
@@ -239,7 +239,7 @@ pub fn durations(counts: Counts, step: i64, resolution: TimeUnit) -> Result<Shar
     let counter = Counter { is_duration: true, ..Counter::new(&counts, step, 0) };
     let (mut coarsest, mut finest) = (step, 1);
     if matches!(counter.datatype.class, Class::Float { .. }) {
-        let Survey { extremes, tick, .. } = survey(&counts.array, &counter)?;
+        let TimeStats { extremes, tick, .. } = prescan(&counts.array, &counter)?;
         let holds_all = |tick: &i64| extremes.iter().all(|&time| ticks(time, *tick).is_some());
         finest = UNITS.into_iter().map(|(_, tick)| tick).find(holds_all).unwrap_or(1);
         coarsest = coarsest.min(tick);

@@ -13,7 +13,7 @@ pub const DAY: i64 = 86_400 * SECOND;
 
 /// What the numbers of a time variable count.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Clock {
+pub struct TimeUnits {
     pub calendar: Calendar,
     /// Nanoseconds in one unit.
     pub step: i64,
@@ -28,7 +28,7 @@ pub fn is_time(units: &[u8]) -> bool {
 }
 
 /// The error is worded to follow "its units are ..., but".
-pub fn parse(units: &[u8], calendar: Option<&[u8]>) -> Result<Clock, String> {
+pub fn parse(units: &[u8], calendar: Option<&[u8]>) -> Result<TimeUnits, String> {
     let calendar_name = lossy(calendar.unwrap_or(b"standard"));
     let calendar = Calendar::named(&calendar_name)
         .ok_or_else(|| format!("the calendar {calendar_name:?} is unknown"))?;
@@ -42,7 +42,7 @@ pub fn parse(units: &[u8], calendar: Option<&[u8]>) -> Result<Clock, String> {
     let day =
         calendar.day_of(date).ok_or_else(|| format!("the {calendar_name} calendar has no such date"))?;
     let epoch = i128::from(day) * i128::from(DAY) + i128::from(time);
-    Ok(Clock { calendar, step, epoch, is_spelled_out: spelled_out(unit).is_some() })
+    Ok(TimeUnits { calendar, step, epoch, is_spelled_out: spelled_out(unit).is_some() })
 }
 
 /// The nanoseconds from a calendar's day 0 to a date, which is read as a reference date is.

@@ -6,10 +6,10 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode;
 
-use super::dates::Date;
-use super::{Axis, Numbers, held};
-use crate::array::{Memory, Value};
-use crate::view::{self, Pick};
+use super::dates::PartialDate;
+use super::{Axis, AxisTraits, held};
+use crate::array::{ElemRef, InMemory};
+use crate::view::{self, Indexer};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::Span;
 use h5fs_base::model::{Class, Datatype, Decoded, Heap};
@@ -21,15 +21,15 @@ pub fn has_labels(text: &[u8]) -> bool {
 }
 
 /// What `text` selects from an array with these axes and this shape.
-pub fn select_by_labels(text: &[u8], axes: &[Axis], shape: &[u64]) -> Result<Vec<Pick>> {
+pub fn select_by_labels(text: &[u8], axes: &[Axis], shape: &[u64]) -> Result<Vec<Indexer>> {
     let terms: Vec<&[u8]> = text.strip_suffix(b",").unwrap_or(text).split(|&byte| byte == b',').collect();
     let (positional, named) =
         terms.split_at(terms.iter().position(|term| has_labels(term)).unwrap_or(terms.len()));
     if named.is_empty() {
-        return view::picks(text, shape);
+        return view::indexers(text, shape);
     }
-    let mut picks =
-        view::picks(&if positional.is_empty() { b"...".to_vec() } else { positional.join(&b',') }, shape)?;
+    let mut indexers =
+        view::indexers(&if positional.is_empty() { b"...".to_vec() } else { positional.join(&b',') }, shape)?;
     let mut is_named = vec![false; shape.len()];
     for term in named {
         let equals = memchr::memchr(b'=', term);
@@ -38,14 +38,15 @@ pub fn select_by_labels(text: &[u8], axes: &[Axis], shape: &[u64]) -> Result<Vec
         })?;
         let (name, value) = (term[..equals].trim_ascii(), &term[equals + 1..]);
         let (number, axis) = find_axis(name, axes)?;
-        let pick = picks.iter_mut().filter(|pick| !matches!(pick, Pick::New)).nth(number);
-        let is_whole = |pick: &&mut Pick| matches!(pick, Pick::Range(span) if span.count == shape[number]);
-        let pick = pick.filter(is_whole).filter(|_| !std::mem::replace(&mut is_named[number], true));
-        let pick =
-            pick.ok_or_else(|| Error::unsupported(format!("axis {} is selected from twice", lossy(name))))?;
-        *pick = along(&axis, shape[number], value).map_err(|error| error.about(lossy(term)))?;
+        let indexer = indexers.iter_mut().filter(|indexer| !matches!(indexer, Indexer::New)).nth(number);
+        let is_whole =
+            |indexer: &&mut Indexer| matches!(indexer, Indexer::Range(span) if span.count == shape[number]);
+        let indexer = indexer.filter(is_whole).filter(|_| !std::mem::replace(&mut is_named[number], true));
+        let indexer = indexer
+            .ok_or_else(|| Error::unsupported(format!("axis {} is selected from twice", lossy(name))))?;
+        *indexer = along(&axis, shape[number], value).map_err(|error| error.about(lossy(term)))?;
     }
-    Ok(picks)
+    Ok(indexers)
 }
 
 /// The number of the axis that has this name, and the axis. By the name of a further coordinate, it has only that.
@@ -69,7 +70,7 @@ fn find_axis(name: &[u8], axes: &[Axis]) -> Result<(usize, Axis)> {
 
 /// An axis without labels has its indices as coordinates. What its coordinate lacks is looked for among its further
 /// labels, but only as text: an angle that is out of range may well be near some energy.
-fn along(axis: &Axis, extent: u64, value: &[u8]) -> Result<Pick> {
+fn along(axis: &Axis, extent: u64, value: &[u8]) -> Result<Indexer> {
     axis.fault.clone().map_or(Ok(()), Err)?;
     let Some((first, further)) = axis.labels.split_first() else { return by_index(extent, value) };
     if axis.numbers.are_ascending {
@@ -83,16 +84,16 @@ fn along(axis: &Axis, extent: u64, value: &[u8]) -> Result<Pick> {
     for labels in further {
         let labels = held(labels)?;
         if has_text(&labels, value)? {
-            return among(&labels, value, Numbers::default());
+            return among(&labels, value, AxisTraits::default());
         }
     }
     Err(error)
 }
 
 /// Whether the labels are text, and include what was typed or each end of that range.
-fn has_text(labels: &Memory, typed: &[u8]) -> Result<bool> {
-    let Memory { datatype, elements, .. } = labels;
-    let clock = super::dates::Clock::of(datatype, typed)?;
+fn has_text(labels: &InMemory, typed: &[u8]) -> Result<bool> {
+    let InMemory { datatype, elements, .. } = labels;
+    let clock = super::dates::AxisZone::of(datatype, typed)?;
     let has = |typed: &[u8]| {
         let wanted = [typed, &unescaped(typed)];
         labels.iter().any(|element| {
@@ -113,7 +114,7 @@ fn ends(value: &[u8]) -> Option<[Option<&[u8]>; 2]> {
     Some([&value[..at], &value[at + 2..]].map(|end| Some(end.trim_ascii()).filter(|end| !end.is_empty())))
 }
 
-fn by_index(extent: u64, value: &[u8]) -> Result<Pick> {
+fn by_index(extent: u64, value: &[u8]) -> Result<Indexer> {
     let index = |text: &[u8]| {
         lossy(text)
             .trim()
@@ -123,12 +124,12 @@ fn by_index(extent: u64, value: &[u8]) -> Result<Pick> {
     let Some([low, high]) = ends(value) else {
         return Some(index(value)?)
             .filter(|&at| at < extent)
-            .map(Pick::Index)
+            .map(Indexer::Index)
             .ok_or_else(|| Error::unsupported(format!("the axis has {extent} indices")));
     };
     let (low, high) = (low.map_or(Ok(0), index)?, high.map_or(Ok(u64::MAX), index)?);
     let (start, end) = (low.min(high).min(extent), low.max(high).saturating_add(1).min(extent));
-    Ok(Pick::Range(Span::dense(if start < end { start } else { 0 }, end - start)))
+    Ok(Indexer::Range(Span::dense(if start < end { start } else { 0 }, end - start)))
 }
 
 /// One label, in a form that can be compared.
@@ -139,16 +140,16 @@ enum Label<'a> {
     /// With the bytes of its type.
     Float(f64, usize),
     Text(&'a [u8]),
-    Instant(Date),
+    Instant(PartialDate),
 }
 
 fn label<'a>(
     datatype: &'a Datatype,
     element: &'a [u8],
     heap: &'a Heap,
-    clock: &super::dates::Clock,
+    clock: &super::dates::AxisZone,
 ) -> Label<'a> {
-    let Some(Value { datatype, bytes: element, heap }) = view::present(datatype, element, heap) else {
+    let Some(ElemRef { datatype, bytes: element, heap }) = view::present(datatype, element, heap) else {
         return Label::Missing;
     };
     let ticks = || view::integer(element, true) as i64;
@@ -172,11 +173,11 @@ fn label<'a>(
     }
 }
 
-fn among(labels: &Memory, typed: &[u8], mut numbers: Numbers) -> Result<Pick> {
+fn among(labels: &InMemory, typed: &[u8], mut numbers: AxisTraits) -> Result<Indexer> {
     // No number or date has a `%` of its own.
     let value = &*unescaped(typed);
-    let Memory { datatype, elements, .. } = labels;
-    let clock = super::dates::Clock::of(datatype, value)?;
+    let InMemory { datatype, elements, .. } = labels;
+    let clock = super::dates::AxisZone::of(datatype, value)?;
     let all = || labels.iter().map(|element| label(datatype, element, &elements.heap, &clock));
     match all().find(|label| !matches!(label, Label::Missing)) {
         None => Err(Error::unsupported("the axis has no coordinates to select by")),
@@ -191,14 +192,14 @@ fn among(labels: &Memory, typed: &[u8], mut numbers: Numbers) -> Result<Pick> {
         Some(Label::Text(first)) => {
             let texts = || all().map(|label| if let Label::Text(text) = label { Some(text) } else { None });
             // Dates of other calendars are text.
-            let are_dates = first.contains(&b'T') && Date::parse(first).is_some();
+            let are_dates = first.contains(&b'T') && PartialDate::parse(first).is_some();
             if are_dates {
-                by_date(texts().map(|text| Date::parse(text?)), value)
+                by_date(texts().map(|text| PartialDate::parse(text?)), value)
             } else {
                 by_text(texts, typed)
             }
         }
-        Some(Label::Missing) => Ok(Pick::whole(0)),
+        Some(Label::Missing) => Ok(Indexer::whole(0)),
     }
 }
 
@@ -221,7 +222,10 @@ fn run(matches: impl Iterator<Item = bool>) -> Result<Span> {
     Ok(span)
 }
 
-fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(labels: impl Fn() -> I, value: &[u8]) -> Result<Pick> {
+fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(
+    labels: impl Fn() -> I,
+    value: &[u8],
+) -> Result<Indexer> {
     let exactly = |wanted: &[u8]| {
         (0u64..)
             .zip(labels())
@@ -243,16 +247,16 @@ fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(labels: impl Fn() -> I, val
     };
     // A label may itself contain `..`, so the text is a range only if no label equals it.
     let Some([first, last]) = ends(value).filter(|_| places(value).is_empty()) else {
-        return place(value).map(Pick::Index);
+        return place(value).map(Indexer::Index);
     };
     let first = first.map_or(Ok(0), place)?;
     let last = last.map_or(Ok(labels().count() as u64 - 1), place)?;
-    Ok(Pick::Range(Span::dense(first.min(last), first.abs_diff(last) + 1)))
+    Ok(Indexer::Range(Span::dense(first.min(last), first.abs_diff(last) + 1)))
 }
 
-fn by_date(labels: impl Iterator<Item = Option<Date>>, value: &[u8]) -> Result<Pick> {
+fn by_date(labels: impl Iterator<Item = Option<PartialDate>>, value: &[u8]) -> Result<Indexer> {
     let parse = |text: &[u8]| {
-        Date::parse(text).ok_or_else(|| {
+        PartialDate::parse(text).ok_or_else(|| {
             Error::unsupported(format!("{} is not a date such as 2020-01 or 2020-01-15T06:30", lossy(text)))
         })
     };
@@ -260,17 +264,17 @@ fn by_date(labels: impl Iterator<Item = Option<Date>>, value: &[u8]) -> Result<P
         let date = parse(value)?;
         return match run(labels.map(|label| label.is_some_and(|label| date.place_of(&label).is_eq())))? {
             Span { count: 0, .. } => Err(Error::unsupported("no coordinate lies in it")),
-            Span { count: 1, start, .. } => Ok(Pick::Index(start)),
-            span => Ok(Pick::Range(span)),
+            Span { count: 1, start, .. } => Ok(Indexer::Index(start)),
+            span => Ok(Indexer::Range(span)),
         };
     };
     let (first, last) = match (first.map(parse).transpose()?, last.map(parse).transpose()?) {
         (Some(first), Some(last)) if last.place_of(&first).is_gt() => (Some(last), Some(first)),
         ends => ends,
     };
-    let is_within = |label: Date| {
+    let is_within = |label: PartialDate| {
         first.is_none_or(|first| first.place_of(&label).is_ge())
             && last.is_none_or(|last| last.place_of(&label).is_le())
     };
-    run(labels.map(|label| label.is_some_and(is_within))).map(Pick::Range)
+    run(labels.map(|label| label.is_some_and(is_within))).map(Indexer::Range)
 }

@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 
 use super::{Label, ends, run};
 use crate::array::Keep;
-use crate::conventions::{Numbers, Shared};
-use crate::view::{Pick, to_f64};
+use crate::conventions::{AxisTraits, Shared};
+use crate::view::{Indexer, to_f64};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::Span;
 
@@ -80,10 +80,10 @@ fn in_order(ends: [Option<Number>; 2]) -> [Option<Number>; 2] {
 pub fn by_number<'a, I: Iterator<Item = Label<'a>>>(
     labels: impl Fn() -> I,
     value: &[u8],
-    numbers: Numbers,
-) -> Result<Pick> {
+    numbers: AxisTraits,
+) -> Result<Indexer> {
     let [low, high] = match range(value)? {
-        None => return nearest(labels, Number::parse(value)?, numbers).map(Pick::Index),
+        None => return nearest(labels, Number::parse(value)?, numbers).map(Indexer::Index),
         Some([Some(west), Some(east)]) if numbers.are_longitudes && (east.float - west.float).is_finite() => {
             return Ok(band(labels, west.float, east.float));
         }
@@ -99,11 +99,11 @@ pub fn by_number<'a, I: Iterator<Item = Label<'a>>>(
             && !is_beyond(low, Ordering::Less)
             && !is_beyond(high, Ordering::Greater)
     };
-    run(labels().map(is_within)).map(Pick::Range)
+    run(labels().map(is_within)).map(Indexer::Range)
 }
 
 /// As [`by_number`], for doubles that only rise. It reads few of them, so they may be more than fit in memory.
-pub fn by_ascending_number(labels: &Shared, value: &[u8]) -> Result<Pick> {
+pub fn by_ascending_number(labels: &Shared, value: &[u8]) -> Result<Indexer> {
     let extent = labels.shape()[0];
     let read = |span: Span| -> Result<Vec<f64>> {
         let elements = labels.elements(&[span].into_iter().collect(), Keep::All)?;
@@ -121,17 +121,17 @@ pub fn by_ascending_number(labels: &Shared, value: &[u8]) -> Result<Pick> {
     if let Some([low, high]) = range(value)?.map(in_order) {
         let start = count_while(&|label| low.is_some_and(|low| label < low.float))?;
         let end = count_while(&|label| high.is_none_or(|high| label <= high.float))?;
-        return Ok(Pick::Range(Span::dense(if start < end { start } else { 0 }, end - start)));
+        return Ok(Indexer::Range(Span::dense(if start < end { start } else { 0 }, end - start)));
     }
     let wanted = Number::parse(value)?;
     let start = count_while(&|label| label < wanted.float)?.saturating_sub(2);
     let around = read(Span::dense(start, (extent - start).min(4)))?;
-    let at = nearest(|| around.iter().map(|&label| Label::Float(label, 8)), wanted, Numbers::default())?;
-    Ok(Pick::Index(start + at))
+    let at = nearest(|| around.iter().map(|&label| Label::Float(label, 8)), wanted, AxisTraits::default())?;
+    Ok(Indexer::Index(start + at))
 }
 
 /// The longitudes from `west` eastwards to `east`, in that order. More than a turn is all of them, from the least.
-fn band<'a, I: Iterator<Item = Label<'a>>>(labels: impl Fn() -> I, west: f64, east: f64) -> Pick {
+fn band<'a, I: Iterator<Item = Label<'a>>>(labels: impl Fn() -> I, west: f64, east: f64) -> Indexer {
     let width = if east >= west { east - west } else { (east - west).rem_euclid(TURN) };
     let longitudes =
         || (0u64..).zip(labels()).filter_map(|(at, label)| Some((at, label.number()?, label.rounding())));
@@ -159,8 +159,8 @@ fn band<'a, I: Iterator<Item = Label<'a>>>(labels: impl Fn() -> I, west: f64, ea
     inside.sort_by(|a, b| a.0.total_cmp(&b.0));
     let indices: Vec<u64> = inside.into_iter().map(|(_, at)| at).collect();
     match indices.windows(2).all(|pair| pair[0] + 1 == pair[1]) {
-        true => Pick::Range(Span::dense(indices.first().copied().unwrap_or(0), indices.len() as u64)),
-        false => Pick::List(indices.into()),
+        true => Indexer::Range(Span::dense(indices.first().copied().unwrap_or(0), indices.len() as u64)),
+        false => Indexer::List(indices.into()),
     }
 }
 
@@ -178,7 +178,7 @@ struct Candidate<'a> {
 fn nearest<'a, I: Iterator<Item = Label<'a>>>(
     labels: impl Fn() -> I,
     wanted: Number,
-    numbers: Numbers,
+    numbers: AxisTraits,
 ) -> Result<u64> {
     let are_cyclic = numbers.are_longitudes && wanted.float.is_finite();
     let candidate = |(at, label): (u64, Label<'a>)| {

@@ -3,37 +3,37 @@
 use std::sync::Arc;
 
 use super::numbers;
-use super::objects::Instance;
-use super::value::{Value, counts};
+use super::objects::ClassInstance;
+use super::value::{MatValue, counts};
 use crate::array::mapped;
-use crate::conventions::whole::Walk;
+use crate::conventions::whole_value::ValueWalk;
 use crate::conventions::{Shared, held, integer};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Decoded, Elements, Labels};
 
 /// Codes count from 1, and 0 is `<undefined>`.
-pub fn categorical(object: &Instance, walk: &mut Walk) -> Result<Shared> {
+pub fn categorical(object: &ClassInstance, walk: &mut ValueWalk) -> Result<Shared> {
     let names = object.require("categoryNames")?.strings(walk)?;
     labelled(&object.require("codes")?, 1, &names, object.flag("isOrdinal")?)
 }
 
 /// An enumeration is stored as a struct, which refers to its members' names by their numbers in the
 /// subsystem's metadata.
-pub fn enumeration(value: &Value, walk: &mut Walk) -> Result<Shared> {
+pub fn enumeration(value: &MatValue, walk: &mut ValueWalk) -> Result<Shared> {
     let numbers = counts(&held(&numbers::dense(&value.required_field("ValueNames")?)?)?);
     let numbers = numbers.ok_or_else(|| value.damaged("has no numbers for its names"))?;
     let metadata = &value.subsystem()?.metadata;
     let name = |number: u64| {
         let name = metadata.name(number.try_into().unwrap_or(u32::MAX))?;
-        walk.hold(name.len() as u64).map(|()| name.into())
+        walk.charge(name.len() as u64).map(|()| name.into())
     };
     let names = numbers.into_iter().map(name).collect::<Result<Vec<_>>>()?;
     labelled(&value.required_field("ValueIndices")?, 0, &names, false)
 }
 
 /// `first` is the code of the first name.
-fn labelled(stored: &Value, first: i128, names: &[Vec<u8>], is_ordered: bool) -> Result<Shared> {
+fn labelled(stored: &MatValue, first: i128, names: &[Vec<u8>], is_ordered: bool) -> Result<Shared> {
     let mut elements = Elements::default();
     for name in names {
         let slot = elements.heap.push(name);

@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use super::value::{Kind, Value, targets};
+use super::value::{MatKind, MatValue, targets};
 use super::{array, empty, list_shape, numbers, write};
-use crate::array::{Mapped, Memory, Table};
+use crate::array::{InMemory, Mapped, Table};
 use crate::conventions::document::{Document, MAX_LEN, too_long};
-use crate::conventions::whole::Walk;
+use crate::conventions::whole_value::ValueWalk;
 use crate::conventions::{Object, Shared, held};
 use h5fs_base::cancel;
 use h5fs_base::error::{Result, lossy};
@@ -18,19 +18,19 @@ use h5fs_base::model::{Class, Datatype, Elements, Heap, relocate};
 /// The classes of which a 1×1 value is one plain element.
 const PLAIN_CLASSES: [&str; 4] = ["string", "datetime", "duration", "categorical"];
 
-pub fn cells(cell: &Value, walk: &mut Walk) -> Result<Shared> {
+pub fn cells(cell: &MatValue, walk: &mut ValueWalk) -> Result<Shared> {
     let (shape, items) = cell.items(walk)?;
-    let strings = alike(cell, &items, &shape, walk, |item| Ok(item.kind == Kind::Char))?;
+    let strings = alike(cell, &items, &shape, walk, |item| Ok(item.kind == MatKind::Char))?;
     strings.map_or_else(|| mixed(cell, &items, shape, walk), Ok)
 }
 
-pub fn write_cells(cell: &Value, walk: &mut Walk, out: &mut Document) -> Result<()> {
+pub fn write_cells(cell: &MatValue, walk: &mut ValueWalk, out: &mut Document) -> Result<()> {
     let (shape, items) = cell.items(walk)?;
     out.push_lists(&list_shape(&shape), |out, n| write_item(cell, &items[n], walk, out))
 }
 
 /// A row or a column of structs is a table.
-pub fn structs(value: &Value, walk: &mut Walk) -> Result<Shared> {
+pub fn structs(value: &MatValue, walk: &mut ValueWalk) -> Result<Shared> {
     let structs = Structs::of(value, walk)?;
     let shape = list_shape(&structs.shape);
     if shape.len() > 1 || structs.fields.is_empty() {
@@ -44,18 +44,18 @@ pub fn structs(value: &Value, walk: &mut Walk) -> Result<Shared> {
     Ok(Arc::new(Table::new(columns.collect::<Result<_>>()?, value.node.reader.engine)?))
 }
 
-pub fn write_structs(value: &Value, walk: &mut Walk, out: &mut Document) -> Result<()> {
+pub fn write_structs(value: &MatValue, walk: &mut ValueWalk, out: &mut Document) -> Result<()> {
     let structs = Structs::of(value, walk)?;
     let shape = if structs.shape == [1, 1] { Vec::new() } else { list_shape(&structs.shape) };
     out.push_lists(&shape, |out, n| structs.write(n, walk, out))
 }
 
 /// An element for each of the values that `holder` has at `items`.
-pub fn column<'a>(holder: &Value<'a>, items: &[Object<'a>], walk: &mut Walk) -> Result<Shared> {
+pub fn column<'a>(holder: &MatValue<'a>, items: &[Object<'a>], walk: &mut ValueWalk) -> Result<Shared> {
     let shape = vec![items.len() as u64];
-    let is_plain = |item: &Value| match item.kind {
-        Kind::Object => Ok(item.object().is_ok_and(|object| PLAIN_CLASSES.contains(&&object.class[..]))),
-        kind => Ok(matches!(kind, Kind::Numbers | Kind::Char)),
+    let is_plain = |item: &MatValue| match item.kind {
+        MatKind::Object => Ok(item.object().is_ok_and(|object| PLAIN_CLASSES.contains(&&object.class[..]))),
+        kind => Ok(matches!(kind, MatKind::Numbers | MatKind::Char)),
     };
     if items.is_empty() {
         return Ok(empty(numbers::DOUBLE, shape));
@@ -64,37 +64,38 @@ pub fn column<'a>(holder: &Value<'a>, items: &[Object<'a>], walk: &mut Walk) -> 
 }
 
 pub fn mixed<'a>(
-    holder: &Value<'a>,
+    holder: &MatValue<'a>,
     items: &[Object<'a>],
     shape: Vec<u64>,
-    walk: &mut Walk,
+    walk: &mut ValueWalk,
 ) -> Result<Shared> {
     let documents = items.iter().map(|item| document(holder, item, walk));
     Ok(as_json(documents.collect::<Result<_>>()?, shape))
 }
 
 pub fn write_item<'a>(
-    holder: &Value<'a>,
+    holder: &MatValue<'a>,
     item: &Object<'a>,
-    walk: &mut Walk,
+    walk: &mut ValueWalk,
     out: &mut Document,
 ) -> Result<()> {
     document(holder, item, walk).map(|document| out.push_shared(document))
 }
 
-fn document<'a>(holder: &Value<'a>, item: &Object<'a>, walk: &mut Walk) -> Result<Arc<Document>> {
+fn document<'a>(holder: &MatValue<'a>, item: &Object<'a>, walk: &mut ValueWalk) -> Result<Arc<Document>> {
     walk.once(item, |walk, out| write(&holder.inner(item)?, walk, out))
 }
 
 /// `None` unless each item is wanted, and is one element of the same type as the others.
 fn alike<'a>(
-    holder: &Value<'a>,
+    holder: &MatValue<'a>,
     items: &[Object<'a>],
     shape: &[u64],
-    walk: &mut Walk,
-    is_wanted: impl Fn(&Value) -> Result<bool>,
+    walk: &mut ValueWalk,
+    is_wanted: impl Fn(&MatValue) -> Result<bool>,
 ) -> Result<Option<Shared>> {
-    let mut all = Memory { datatype: Datatype::VAR_TEXT, shape: shape.into(), elements: Elements::default() };
+    let mut all =
+        InMemory { datatype: Datatype::VAR_TEXT, shape: shape.into(), elements: Elements::default() };
     for (n, item) in items.iter().enumerate() {
         cancel::check()?;
         let item = holder.inner(item)?;
@@ -109,7 +110,7 @@ fn alike<'a>(
             return Ok(None);
         }
         let Elements { mut bytes, heap } = held(&one)?.elements;
-        walk.hold(
+        walk.charge(
             (bytes.len() + if all.datatype.is_variable() { heap.get(&bytes).len() } else { 0 }) as u64,
         )?;
         relocate(&all.datatype, &mut bytes, &heap, &mut all.elements.heap);
@@ -123,7 +124,7 @@ fn alike<'a>(
 fn as_json(documents: Vec<Arc<Document>>, shape: Vec<u64>) -> Shared {
     let positions: Vec<u8> = (0..documents.len()).flat_map(usize::to_ne_bytes).collect();
     let datatype = Datatype { size: size_of::<usize>(), ..Datatype::BYTE };
-    let positions = Memory::shared(datatype, &shape, positions.into());
+    let positions = InMemory::shared(datatype, &shape, positions.into());
     let datatype = Datatype { size: Heap::SLOT, class: Class::Reference };
     Mapped::by_run(positions, datatype, move |positions, _, out, heap| {
         let wanted = || positions.as_chunks().0.iter().map(|&n| &documents[usize::from_ne_bytes(n)]);
@@ -143,14 +144,14 @@ fn as_json(documents: Vec<Arc<Document>>, shape: Vec<u64>) -> Shared {
 
 /// A struct array of any size, 1×1 included.
 struct Structs<'v, 'a> {
-    value: &'v Value<'a>,
+    value: &'v MatValue<'a>,
     shape: Vec<u64>,
     /// Each field's name, and its values in C order.
     fields: Vec<(Vec<u8>, Vec<Object<'a>>)>,
 }
 
 impl<'v, 'a> Structs<'v, 'a> {
-    fn of(value: &'v Value<'a>, walk: &mut Walk) -> Result<Self> {
+    fn of(value: &'v MatValue<'a>, walk: &mut ValueWalk) -> Result<Self> {
         if let Some(shape) = value.empty_shape.clone() {
             walk.take_steps(element_count(&shape))?;
             let names = if shape.contains(&0) { value.field_names()? } else { Vec::new() };
@@ -176,7 +177,7 @@ impl<'v, 'a> Structs<'v, 'a> {
         Ok(structs)
     }
 
-    fn write(&self, n: usize, walk: &mut Walk, out: &mut Document) -> Result<()> {
+    fn write(&self, n: usize, walk: &mut ValueWalk, out: &mut Document) -> Result<()> {
         let members = self.fields.iter().map(|(name, items)| (name, &items[n]));
         out.push_object(members, |out, item| write_item(self.value, item, walk, out))
     }

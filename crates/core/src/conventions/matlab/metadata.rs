@@ -15,15 +15,15 @@ pub struct Metadata {
     /// A class, two words that are not used, a list in `saved` or else in `plain`, and one more word.
     objects: Vec<[u32; 6]>,
     /// The properties of objects that have a `saveobj` method, and of those that do not.
-    saved: Vec<Vec<Entry>>,
-    plain: Vec<Vec<Entry>>,
+    saved: Vec<Vec<PropertyRecord>>,
+    plain: Vec<Vec<PropertyRecord>>,
 }
 
 /// A property's name, the kind of its value, and a number that stands for the value.
-type Entry = [u32; 3];
+type PropertyRecord = [u32; 3];
 
 #[derive(Debug, PartialEq)]
-pub enum Property {
+pub enum PropertyValue {
     /// A position among the cells of `MCOS`.
     Cell(u64),
     /// A logical or a small integer.
@@ -78,7 +78,7 @@ impl Metadata {
     }
 
     /// `None` if the object has no value of its own for the property, and so has its class's default.
-    pub fn property(&self, class: u32, object: u32, name: &str) -> Result<Option<Property>> {
+    pub fn property(&self, class: u32, object: u32, name: &str) -> Result<Option<PropertyValue>> {
         let list = match self.objects.get(object as usize) {
             Some(&[its_class, ..]) if its_class != class => None,
             Some(&[_, _, _, 0, plain, _]) => self.plain.get(plain as usize),
@@ -90,9 +90,9 @@ impl Metadata {
             if self.name(its_name)? == name {
                 return Ok(Some(match kind {
                     // The first two cells are this metadata and a blank.
-                    1 => Property::Cell(u64::from(number) + 2),
-                    2 => Property::Number(number),
-                    _ => Property::Other,
+                    1 => PropertyValue::Cell(u64::from(number) + 2),
+                    2 => PropertyValue::Number(number),
+                    _ => PropertyValue::Other,
                 }));
             }
         }
@@ -101,7 +101,7 @@ impl Metadata {
 }
 
 /// Each list is a count and that many entries, padded to an even number of words.
-fn lists(mut words: &[u32]) -> Result<Vec<Vec<Entry>>> {
+fn lists(mut words: &[u32]) -> Result<Vec<Vec<PropertyRecord>>> {
     let mut lists = Vec::new();
     while let Some((&count, rest)) = words.split_first() {
         let entries = rest.as_chunks().0.get(..count as usize);
@@ -138,9 +138,9 @@ mod tests {
     fn objects_have_classes_and_properties() {
         let metadata = Metadata::parse(&sample()).unwrap();
         assert_eq!(metadata.class_name(1).unwrap(), "p.C");
-        assert_eq!(metadata.property(1, 1, "x"), Ok(Some(Property::Cell(2))));
-        assert_eq!(metadata.property(1, 1, "y"), Ok(Some(Property::Number(7))));
-        assert_eq!(metadata.property(2, 2, "x"), Ok(Some(Property::Cell(3))));
+        assert_eq!(metadata.property(1, 1, "x"), Ok(Some(PropertyValue::Cell(2))));
+        assert_eq!(metadata.property(1, 1, "y"), Ok(Some(PropertyValue::Number(7))));
+        assert_eq!(metadata.property(2, 2, "x"), Ok(Some(PropertyValue::Cell(3))));
         assert_eq!(metadata.property(2, 2, "y"), Ok(None));
         assert!(metadata.property(2, 1, "x").is_err());
     }
@@ -162,7 +162,7 @@ mod tests {
                 continue;
             };
             let entries: usize = metadata.saved.iter().chain(&metadata.plain).map(Vec::len).sum();
-            assert!(entries * size_of::<Entry>() <= bytes.len());
+            assert!(entries * size_of::<PropertyRecord>() <= bytes.len());
             matlab(&bytes);
         }
         assert!((2_000..18_000).contains(&refused), "{refused}");

@@ -16,12 +16,12 @@ mod times;
 
 mod value;
 
-use self::value::{Kind, Value};
+use self::value::{MatKind, MatValue};
 use super::document::Document;
-use super::whole::Walk;
+use super::whole_value::ValueWalk;
 use super::{Convention, Object, Shared, is_table};
-use crate::array::Memory;
-use crate::view::{self, Pick};
+use crate::array::InMemory;
+use crate::view::{self, Indexer};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Hyperslab, Span};
 use h5fs_base::model::{Datatype, Elements};
@@ -37,30 +37,30 @@ impl Convention for Matlab {
     }
 
     fn decode(&self, object: &Object) -> Result<Option<Shared>> {
-        let Some(value) = Value::of(object)? else { return Ok(None) };
+        let Some(value) = MatValue::of(object)? else { return Ok(None) };
         if value.is_one_struct()? {
             return Ok(None);
         }
-        let array = array(&value, &mut Walk::default())?;
+        let array = array(&value, &mut ValueWalk::default())?;
         Ok(Some(match value.kind {
-            Kind::Numbers | Kind::Sparse { .. } | Kind::Char => array,
-            Kind::Cell | Kind::Struct => as_list(array),
-            Kind::Object if is_table(&*array) => array,
-            Kind::Object | Kind::Enumeration => squeezed(array),
+            MatKind::Numbers | MatKind::Sparse { .. } | MatKind::Char => array,
+            MatKind::Cell | MatKind::Struct => as_list(array),
+            MatKind::Object if is_table(&*array) => array,
+            MatKind::Object | MatKind::Enumeration => squeezed(array),
         }))
     }
 
     fn table(&self, group: &Object) -> Result<Option<Shared>> {
-        match Value::of(group)? {
+        match MatValue::of(group)? {
             Some(value) if value.is_one_struct()? => {
-                tables::of_one_struct(&value, &mut Walk::default()).map(Some)
+                tables::of_one_struct(&value, &mut ValueWalk::default()).map(Some)
             }
             _ => Ok(None),
         }
     }
 
-    fn write_whole(&self, object: &Object, walk: &mut Walk, out: &mut Document) -> Result<bool> {
-        if let Some(value) = Value::of(object)? {
+    fn write_whole(&self, object: &Object, walk: &mut ValueWalk, out: &mut Document) -> Result<bool> {
+        if let Some(value) = MatValue::of(object)? {
             return write(&value, walk, out).map(|()| true);
         }
         if !object.found.path.is_empty() {
@@ -73,24 +73,24 @@ impl Convention for Matlab {
 }
 
 /// The value on MATLAB's axes, without the one along which a string's characters or a table's columns lie.
-fn array(value: &Value, walk: &mut Walk) -> Result<Shared> {
+fn array(value: &MatValue, walk: &mut ValueWalk) -> Result<Shared> {
     match value.kind {
-        Kind::Numbers => numbers::dense(value),
-        Kind::Sparse { rows } => numbers::sparse(value, rows),
-        Kind::Char => text::chars(value),
-        Kind::Enumeration => categories::enumeration(value, walk),
-        Kind::Cell => walk.inside(&value.node, |walk| containers::cells(value, walk)),
-        Kind::Struct => walk.inside(&value.node, |walk| containers::structs(value, walk)),
-        Kind::Object => walk.inside(&value.node, |walk| value.object()?.array(walk)),
+        MatKind::Numbers => numbers::dense(value),
+        MatKind::Sparse { rows } => numbers::sparse(value, rows),
+        MatKind::Char => text::chars(value),
+        MatKind::Enumeration => categories::enumeration(value, walk),
+        MatKind::Cell => walk.inside(&value.node, |walk| containers::cells(value, walk)),
+        MatKind::Struct => walk.inside(&value.node, |walk| containers::structs(value, walk)),
+        MatKind::Object => walk.inside(&value.node, |walk| value.object()?.array(walk)),
     }
 }
 
 /// As in MATLAB's `jsonencode`, a 1×1 value other than a cell is bare, and a row or a column is one list.
-fn write(value: &Value, walk: &mut Walk, out: &mut Document) -> Result<()> {
+fn write(value: &MatValue, walk: &mut ValueWalk, out: &mut Document) -> Result<()> {
     let array = match value.kind {
-        Kind::Cell => return containers::write_cells(value, walk, out),
-        Kind::Struct => return containers::write_structs(value, walk, out),
-        Kind::Object => match value.object()? {
+        MatKind::Cell => return containers::write_cells(value, walk, out),
+        MatKind::Struct => return containers::write_structs(value, walk, out),
+        MatKind::Object => match value.object()? {
             map if map.class == objects::MAP => return tables::write_map(&map, walk, out),
             object => object.array(walk)?,
         },
@@ -115,8 +115,8 @@ fn list_shape(shape: &[u64]) -> Vec<u64> {
 /// The array in its [`list_shape`].
 fn as_list(array: Shared) -> Shared {
     match *array.shape() {
-        [length, 1] => view::select(array, vec![Pick::Range(Span::dense(0, length)), Pick::Index(0)]),
-        [1, length] => view::select(array, vec![Pick::Index(0), Pick::Range(Span::dense(0, length))]),
+        [length, 1] => view::select(array, vec![Indexer::Range(Span::dense(0, length)), Indexer::Index(0)]),
+        [1, length] => view::select(array, vec![Indexer::Index(0), Indexer::Range(Span::dense(0, length))]),
         [0, 0] => empty(array.datatype().clone(), vec![0]),
         _ => array,
     }
@@ -125,12 +125,12 @@ fn as_list(array: Shared) -> Shared {
 /// As [`as_list`], but a 1×1 array becomes a scalar.
 fn squeezed(array: Shared) -> Shared {
     match array.shape() {
-        [1, 1] => view::select(array, vec![Pick::Index(0); 2]),
+        [1, 1] => view::select(array, vec![Indexer::Index(0); 2]),
         _ => as_list(array),
     }
 }
 
 /// An array with no elements. `shape` has a 0.
 fn empty(datatype: Datatype, shape: Vec<u64>) -> Shared {
-    Memory::shared(datatype, &shape, Elements::default())
+    InMemory::shared(datatype, &shape, Elements::default())
 }

@@ -1,7 +1,7 @@
 //! Numbers and logicals, dense or sparse.
 
 use super::empty;
-use super::value::{Kind, Value};
+use super::value::{MatKind, MatValue};
 use crate::array::{Sparse, mapped, retyped};
 use crate::conventions::coded::booleans;
 use crate::conventions::{Shared, real, sparse_matrix};
@@ -28,8 +28,8 @@ pub fn datatype(class: &str) -> Option<Datatype> {
     })
 }
 
-pub fn dense(value: &Value) -> Result<Shared> {
-    let datatype = datatype(&value.class).filter(|_| value.kind == Kind::Numbers);
+pub fn dense(value: &MatValue) -> Result<Shared> {
+    let datatype = datatype(&value.class).filter(|_| value.kind == MatKind::Numbers);
     let datatype = datatype.ok_or_else(|| value.damaged("should be numbers"))?;
     match &value.empty_shape {
         Some(shape) => Ok(empty(datatype, shape.clone())),
@@ -38,7 +38,7 @@ pub fn dense(value: &Value) -> Result<Shared> {
 }
 
 /// MATLAB's form is SciPy's CSC. A matrix of zeros has only `jc`.
-pub fn sparse(value: &Value, rows: u64) -> Result<Shared> {
+pub fn sparse(value: &MatValue, rows: u64) -> Result<Shared> {
     let part = |name, class| match value.node.get(name)? {
         Some(dataset) => dataset.array(),
         None => Ok(empty(datatype(class).unwrap_or(DOUBLE), vec![0])),
@@ -51,7 +51,7 @@ pub fn sparse(value: &Value, rows: u64) -> Result<Shared> {
 }
 
 /// A logical is stored as a byte, and a complex number as a record.
-fn typed(value: &Value, stored: Shared) -> Result<Shared> {
+fn typed(value: &MatValue, stored: Shared) -> Result<Shared> {
     match stored.datatype().class {
         Class::Integer { .. } | Class::Float { .. } if value.class == "logical" => Ok(booleans(stored)),
         Class::Integer { .. } | Class::Float { .. } | Class::Complex { .. } | Class::Bool => Ok(stored),

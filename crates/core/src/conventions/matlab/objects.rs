@@ -1,10 +1,10 @@
 //! Instances of classes. The variable holds only their numbers, and their properties are under `#subsystem#`.
 
-use super::metadata::{Metadata, Property};
-use super::value::{Value, counts};
+use super::metadata::{Metadata, PropertyValue};
+use super::value::{MatValue, counts};
 use super::{categories, tables, text, times};
-use crate::array::{Keep, Memory};
-use crate::conventions::whole::Walk;
+use crate::array::{InMemory, Keep};
+use crate::conventions::whole_value::ValueWalk;
 use crate::conventions::{Object, Shared, held};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, cover, element_count};
@@ -15,7 +15,7 @@ pub const MAP: &str = "containers.Map";
 /// The largest metadata. That of a million objects takes some 80 MB.
 const MAX_METADATA: u64 = 256 << 20;
 
-type Decode = fn(&Instance, &mut Walk) -> Result<Shared>;
+type Decode = fn(&ClassInstance, &mut ValueWalk) -> Result<Shared>;
 
 const CLASSES: [(&str, Decode); 9] = [
     ("string", |object, _| text::strings(&object.require("any")?)),
@@ -59,14 +59,14 @@ fn target<'a>(dataset: &Object<'a>, position: u64) -> Result<Object<'a>> {
     let lacking = || Error::io(format!("{} has no cell {position}", dataset.found.path_text()));
     let slab: Hyperslab = cover(references.shape(), position..position + 1).pop().ok_or_else(lacking)?;
     let elements = references.elements(&slab, Keep::All)?;
-    let one = Memory { datatype: references.datatype().clone(), shape: Vec::new(), elements };
+    let one = InMemory { datatype: references.datatype().clone(), shape: Vec::new(), elements };
     dataset.follow(&one)?.pop().flatten().ok_or_else(lacking)
 }
 
 /// An instance of one of the classes that h5fs decodes. An array of such a class, such as many `datetime`s,
 /// is a single instance.
-pub struct Instance<'a> {
-    pub value: Value<'a>,
+pub struct ClassInstance<'a> {
+    pub value: MatValue<'a>,
     pub class: String,
     class_number: u32,
     number: u32,
@@ -78,9 +78,9 @@ fn convention(class: &str) -> Result<Decode> {
     known.ok_or_else(|| Error::unsupported(format!("h5fs does not decode the class {class}")))
 }
 
-impl<'a> Instance<'a> {
+impl<'a> ClassInstance<'a> {
     /// ENOENT for any other class.
-    pub fn of(value: &Value<'a>) -> Result<Self> {
+    pub fn of(value: &MatValue<'a>) -> Result<Self> {
         // An object that is a property is stored as `uint32`, and only the metadata tells its class.
         if value.class != "uint32" {
             convention(&value.class)?;
@@ -99,18 +99,18 @@ impl<'a> Instance<'a> {
         Ok(Self { value, class, class_number, number, decode })
     }
 
-    pub fn array(&self, walk: &mut Walk) -> Result<Shared> {
+    pub fn array(&self, walk: &mut ValueWalk) -> Result<Shared> {
         (self.decode)(self, walk)
     }
 
-    fn property(&self, name: &str) -> Result<Option<Property>> {
+    fn property(&self, name: &str) -> Result<Option<PropertyValue>> {
         self.value.subsystem()?.metadata.property(self.class_number, self.number, name)
     }
 
-    pub fn get(&self, name: &str) -> Result<Option<Value<'a>>> {
+    pub fn get(&self, name: &str) -> Result<Option<MatValue<'a>>> {
         let subsystem = self.value.subsystem()?;
         match self.property(name)? {
-            Some(Property::Cell(position)) => {
+            Some(PropertyValue::Cell(position)) => {
                 self.value.property(&target(&subsystem.cells, position)?).map(Some)
             }
             Some(_) => Err(self.value.damaged(format_args!("has no array for its property {name}"))),
@@ -118,14 +118,14 @@ impl<'a> Instance<'a> {
         }
     }
 
-    pub fn require(&self, name: &str) -> Result<Value<'a>> {
+    pub fn require(&self, name: &str) -> Result<MatValue<'a>> {
         self.get(name)?.ok_or_else(|| self.value.damaged(format_args!("lacks its property {name}")))
     }
 
     /// A logical property, which is false if it is absent.
     pub fn flag(&self, name: &str) -> Result<bool> {
         match self.property(name)? {
-            Some(Property::Number(number)) => Ok(number != 0),
+            Some(PropertyValue::Number(number)) => Ok(number != 0),
             _ => self.get(name)?.map_or(Ok(false), |flag| Ok(flag.number()? != 0.0)),
         }
     }

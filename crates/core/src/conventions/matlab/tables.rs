@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use super::objects::Instance;
-use super::value::{Kind, Value};
+use super::objects::ClassInstance;
+use super::value::{MatKind, MatValue};
 use super::{array, as_list, containers, empty, numbers, times};
 use crate::array::Table;
 use crate::conventions::document::Document;
-use crate::conventions::whole::Walk;
+use crate::conventions::whole_value::ValueWalk;
 use crate::conventions::{Columns, Object, Shared, held, texts};
-use crate::view::{self, Pick};
+use crate::view::{self, Indexer};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::element_count;
 
 /// The names of the rows come first, if they have any.
-pub fn table(object: &Instance, walk: &mut Walk) -> Result<Shared> {
+pub fn table(object: &ClassInstance, walk: &mut ValueWalk) -> Result<Shared> {
     let details = object.require("props")?;
     check_version(&details, "table", 5.0)?;
     let names = match full_names(&details, ["VariableNames2048", "VariableNamesOriginal"])? {
@@ -31,7 +31,7 @@ pub fn table(object: &Instance, walk: &mut Walk) -> Result<Shared> {
 }
 
 /// The times of the rows come first.
-pub fn timetable(object: &Instance, walk: &mut Walk) -> Result<Shared> {
+pub fn timetable(object: &ClassInstance, walk: &mut ValueWalk) -> Result<Shared> {
     let parts = object.require("any")?;
     check_version(&parts, "timetable", 7.0)?;
     let names = match full_names(&parts, ["varNames2048", "varNamesOrig"])? {
@@ -40,7 +40,7 @@ pub fn timetable(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     };
     let mut columns = variables(&parts.required_field("data")?, &names, walk)?;
     let times = match parts.required_field("rowTimes")? {
-        rule if rule.kind == Kind::Struct => {
+        rule if rule.kind == MatKind::Struct => {
             times::regular(&rule, parts.required_field("numRows")?.number()? as u64, walk)?
         }
         times => as_list(array(&times, walk)?),
@@ -50,7 +50,7 @@ pub fn timetable(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     assemble(&object.value, columns)
 }
 
-fn check_version(details: &Value, class: &str, newest: f64) -> Result<()> {
+fn check_version(details: &MatValue, class: &str, newest: f64) -> Result<()> {
     match details.field("minCompatibleVersion")?.map(|version| version.number()).transpose()? {
         Some(needed) if needed > newest => Err(Error::unsupported(format!(
             "the {class} needs version {needed} of its class, and h5fs reads up to {newest}"
@@ -60,7 +60,7 @@ fn check_version(details: &Value, class: &str, newest: f64) -> Result<()> {
 }
 
 /// Names that an older MATLAB would not take are in a field of their own, and `useField` says so.
-fn full_names<'a>(details: &Value<'a>, fields: [&str; 2]) -> Result<Option<Value<'a>>> {
+fn full_names<'a>(details: &MatValue<'a>, fields: [&str; 2]) -> Result<Option<MatValue<'a>>> {
     for field in fields {
         let flag = details.field(&format!("use{}{}", field[..1].to_uppercase(), &field[1..]))?;
         if flag.map(|flag| flag.number()).transpose()?.is_some_and(|flag| flag != 0.0) {
@@ -70,12 +70,12 @@ fn full_names<'a>(details: &Value<'a>, fields: [&str; 2]) -> Result<Option<Value
     Ok(None)
 }
 
-fn first_name(names: Option<Value>, usual: &str, walk: &mut Walk) -> Result<Vec<u8>> {
+fn first_name(names: Option<MatValue>, usual: &str, walk: &mut ValueWalk) -> Result<Vec<u8>> {
     let names = names.map(|names| names.strings(walk)).transpose()?.unwrap_or_default();
     Ok(names.into_iter().next().unwrap_or(usual.into()))
 }
 
-fn variables<'a>(data: &Value<'a>, names: &Value, walk: &mut Walk) -> Result<Columns> {
+fn variables<'a>(data: &MatValue<'a>, names: &MatValue, walk: &mut ValueWalk) -> Result<Columns> {
     let names = names.strings(walk)?;
     let (_, items) = data.items(walk)?;
     if names.len() != items.len() {
@@ -85,7 +85,7 @@ fn variables<'a>(data: &Value<'a>, names: &Value, walk: &mut Walk) -> Result<Col
         let values = array(&data.inner(item)?, walk);
         let values = values.map_err(|error| error.about(format_args!("column {}", lossy(&name))))?;
         let values = match values.shape() {
-            [] => view::select(values, vec![Pick::New]),
+            [] => view::select(values, vec![Indexer::New]),
             [_, 1] | [0, 0] => as_list(values),
             _ => values,
         };
@@ -95,7 +95,7 @@ fn variables<'a>(data: &Value<'a>, names: &Value, walk: &mut Walk) -> Result<Col
 }
 
 /// A record cannot be empty, so a table with no columns is `[]`.
-fn assemble(value: &Value, columns: Columns) -> Result<Shared> {
+fn assemble(value: &MatValue, columns: Columns) -> Result<Shared> {
     if columns.is_empty() {
         return Ok(empty(numbers::DOUBLE, vec![0]));
     }
@@ -104,13 +104,13 @@ fn assemble(value: &Value, columns: Columns) -> Result<Shared> {
 
 /// The fields are the columns if they are rows or columns of one length, as for `struct2table`.
 /// Any other struct is one record.
-pub fn of_one_struct(value: &Value, walk: &mut Walk) -> Result<Shared> {
+pub fn of_one_struct(value: &MatValue, walk: &mut ValueWalk) -> Result<Shared> {
     walk.inside(&value.node, |walk| {
         let fields = value.fields(walk)?;
         let mut columns = Columns::new();
         for (name, node) in &fields {
             let field = value.inner(node)?;
-            let values = match (field.kind != Kind::Struct).then(|| array(&field, walk).map(as_list)) {
+            let values = match (field.kind != MatKind::Struct).then(|| array(&field, walk).map(as_list)) {
                 Some(Err(error)) if !error.is_absent() => return Err(error),
                 Some(Ok(values)) => values,
                 _ => break,
@@ -131,7 +131,7 @@ pub fn of_one_struct(value: &Value, walk: &mut Walk) -> Result<Shared> {
 
 /// A dictionary as a table of keys and values. Its JSON is a list of records too, as its keys may be of any
 /// class.
-pub fn dictionary(object: &Instance, walk: &mut Walk) -> Result<Shared> {
+pub fn dictionary(object: &ClassInstance, walk: &mut ValueWalk) -> Result<Shared> {
     let parts = object.require("data")?;
     let version = parts.required_field("Version")?.number()?;
     if version != 1.0 {
@@ -147,7 +147,10 @@ pub fn dictionary(object: &Instance, walk: &mut Walk) -> Result<Shared> {
 }
 
 /// A map's keys as an array, the cell of its values, and what that holds.
-fn entries<'a>(map: &Instance<'a>, walk: &mut Walk) -> Result<(Shared, Value<'a>, Vec<Object<'a>>)> {
+fn entries<'a>(
+    map: &ClassInstance<'a>,
+    walk: &mut ValueWalk,
+) -> Result<(Shared, MatValue<'a>, Vec<Object<'a>>)> {
     let parts = map.require("serialization")?;
     let keys = parts.required_field("keys")?;
     let values = parts.required_field("values")?;
@@ -163,14 +166,14 @@ fn entries<'a>(map: &Instance<'a>, walk: &mut Walk) -> Result<(Shared, Value<'a>
     Ok((keys, values, items))
 }
 
-pub fn map(object: &Instance, walk: &mut Walk) -> Result<Shared> {
+pub fn map(object: &ClassInstance, walk: &mut ValueWalk) -> Result<Shared> {
     let (keys, values, items) = entries(object, walk)?;
     let values = containers::mixed(&values, &items, keys.shape().to_vec(), walk)?;
     assemble(&object.value, vec![(b"key".into(), keys), (b"value".into(), values)])
 }
 
 /// Appends a map as a JSON object, in which a key that is a number becomes its digits.
-pub fn write_map(object: &Instance, walk: &mut Walk, out: &mut Document) -> Result<()> {
+pub fn write_map(object: &ClassInstance, walk: &mut ValueWalk, out: &mut Document) -> Result<()> {
     let (keys, values, items) = entries(object, walk)?;
     let keys = held(&keys)?;
     let digits = |key| {

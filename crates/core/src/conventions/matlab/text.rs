@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::numbers;
-use super::value::{MAX_AXES, Value, counts};
-use crate::array::{Array, Keep, Memory, zeroed_elements};
+use super::value::{MAX_AXES, MatValue, counts};
+use crate::array::{Array, InMemory, Keep, zeroed_elements};
 use crate::conventions::{Shared, held};
-use crate::view::{self, Pick, transposed};
+use crate::view::{self, Indexer, transposed};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Span, element_count};
 use h5fs_base::memory::zeroed;
@@ -20,7 +20,7 @@ const MAX_EMPTY_ROWS: u64 = 1 << 24;
 const MISSING: u64 = u64::MAX;
 
 /// A string for each row, which runs along the second axis. One row is a scalar, and so is `''`.
-pub fn chars(value: &Value) -> Result<Shared> {
+pub fn chars(value: &MatValue) -> Result<Shared> {
     if let Some(shape) = &value.empty_shape {
         let shape = match shape[..] {
             [_] | [0, 0] | [1, 0] => Vec::new(),
@@ -30,22 +30,22 @@ pub fn chars(value: &Value) -> Result<Shared> {
             return Err(Error::unsupported(format!("it has more than {MAX_EMPTY_ROWS} empty rows")));
         }
         let elements = zeroed(element_count(&shape) * Heap::SLOT as u64)?.into();
-        return Ok(Arc::new(Memory { datatype: Datatype::VAR_TEXT, shape, elements }));
+        return Ok(Arc::new(InMemory { datatype: Datatype::VAR_TEXT, shape, elements }));
     }
     let codes = transposed(value.node.array()?);
     if !matches!(codes.datatype(), Datatype { size: 1 | 2 | 4, class: Class::Integer { .. } }) {
         return Err(value.damaged("holds something other than character codes"));
     }
     let codes = match *codes.shape() {
-        [] => view::select(codes, vec![Pick::New; 2]),
-        [length] => view::select(codes, vec![Pick::New, Pick::Range(Span::dense(0, length))]),
+        [] => view::select(codes, vec![Indexer::New; 2]),
+        [length] => view::select(codes, vec![Indexer::New, Indexer::Range(Span::dense(0, length))]),
         _ => codes,
     };
     if codes.shape()[1] > MAX_ROW {
         return Err(Error::unsupported(format!("a string is limited to {MAX_ROW} characters")));
     }
     let rows: Shared = Arc::new(Rows { shape: without_second(codes.shape()), codes });
-    Ok(if rows.shape() == [1] { view::select(rows, vec![Pick::Index(0)]) } else { rows })
+    Ok(if rows.shape() == [1] { view::select(rows, vec![Indexer::Index(0)]) } else { rows })
 }
 
 fn without_second(axes: &[u64]) -> Vec<u64> {
@@ -74,8 +74,8 @@ impl Array for Rows {
         &self.shape
     }
 
-    fn grain(&self) -> Vec<u64> {
-        without_second(&self.codes.grain())
+    fn tiling(&self) -> Vec<u64> {
+        without_second(&self.codes.tiling())
     }
 
     fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {
@@ -112,7 +112,7 @@ fn utf8(codes: impl Iterator<Item = i128>, size: usize) -> Vec<u8> {
 }
 
 /// A `string` array, from its one property.
-pub fn strings(packed: &Value) -> Result<Shared> {
+pub fn strings(packed: &MatValue) -> Result<Shared> {
     let words = held(&numbers::dense(packed)?)?;
     let words = counts(&words).filter(|_| words.datatype.size == 8);
     let stored = words.as_deref().and_then(unpack);
@@ -121,10 +121,10 @@ pub fn strings(packed: &Value) -> Result<Shared> {
 
 /// The words are a version, the rank, the size, the length of each string, and then four characters to a word.
 /// The result has HDF5's order of axes.
-pub fn unpack(words: &[u64]) -> Option<Memory> {
+pub fn unpack(words: &[u64]) -> Option<InMemory> {
     let [1, rank, rest @ ..] = words else {
         let nothing =
-            Memory { datatype: Datatype::VAR_TEXT, shape: vec![0, 0], elements: Elements::default() };
+            InMemory { datatype: Datatype::VAR_TEXT, shape: vec![0, 0], elements: Elements::default() };
         return words.is_empty().then_some(nothing);
     };
     let (shape, rest) = rest.split_at_checked(*rank as usize).filter(|_| *rank <= MAX_AXES as u64)?;
@@ -143,5 +143,5 @@ pub fn unpack(words: &[u64]) -> Option<Memory> {
     }
     let datatype =
         if may_miss { Decoded::Nullable(Datatype::VAR_TEXT.into()).into() } else { Datatype::VAR_TEXT };
-    Some(Memory { datatype, shape: shape.iter().rev().copied().collect(), elements })
+    Some(InMemory { datatype, shape: shape.iter().rev().copied().collect(), elements })
 }

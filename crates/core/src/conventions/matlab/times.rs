@@ -5,10 +5,10 @@ use jiff::fmt::temporal::DateTimeParser;
 use jiff::{Span, Timestamp};
 
 use super::numbers;
-use super::objects::Instance;
-use super::value::{Kind, Value};
-use crate::array::{Memory, indices, mapped};
-use crate::conventions::whole::Walk;
+use super::objects::ClassInstance;
+use super::value::{MatKind, MatValue};
+use crate::array::{InMemory, indices, mapped};
+use crate::conventions::whole_value::ValueWalk;
 use crate::conventions::{Shared, held};
 use crate::view::to_f64;
 use h5fs_base::error::{Error, Result, lossy};
@@ -17,9 +17,9 @@ use h5fs_base::model::{Class, Datatype, Decoded, Member, NOT_A_TIME, TimeUnit};
 
 /// Counts of nanoseconds reach only 292 years. An array of up to this many values is read at once, to see
 /// whether its times fit.
-const MAX_SURVEYED: u64 = 1 << 20;
+const MAX_PRESCANNED: u64 = 1 << 20;
 
-pub fn datetime(object: &Instance, walk: &mut Walk) -> Result<Shared> {
+pub fn datetime(object: &ClassInstance, walk: &mut ValueWalk) -> Result<Shared> {
     let zone = object.get("tz")?.map(|zone| zone.strings(walk)).transpose()?.unwrap_or_default().pop();
     let zone = zone.filter(|zone| !zone.is_empty()).map(|zone| lossy(&zone).into_owned());
     if zone.as_deref() == Some("UTCLeapSeconds") {
@@ -32,13 +32,13 @@ pub fn datetime(object: &Instance, walk: &mut Walk) -> Result<Shared> {
     Ok(counted(millis, unit, Decoded::Instant { unit, zone }))
 }
 
-pub fn duration(object: &Instance) -> Result<Shared> {
+pub fn duration(object: &ClassInstance) -> Result<Shared> {
     let millis = millis(object, "millis")?;
     let unit = finest_unit(&millis)?;
     Ok(counted(millis, unit, Decoded::Duration { unit }))
 }
 
-fn millis(object: &Instance, property: &str) -> Result<Shared> {
+fn millis(object: &ClassInstance, property: &str) -> Result<Shared> {
     let Some(stored) = object.get(property)? else { return Ok(super::empty(numbers::DOUBLE, vec![0, 0])) };
     let millis = numbers::dense(&stored)?;
     match millis.datatype().class {
@@ -48,7 +48,7 @@ fn millis(object: &Instance, property: &str) -> Result<Shared> {
 }
 
 fn finest_unit(millis: &Shared) -> Result<TimeUnit> {
-    if element_count(millis.shape()) > MAX_SURVEYED {
+    if element_count(millis.shape()) > MAX_PRESCANNED {
         return Ok(TimeUnit::Nanoseconds);
     }
     let values = held(millis)?;
@@ -90,14 +90,14 @@ fn ticks([coarse, fine]: [f64; 2], unit: TimeUnit) -> Result<i64> {
 const COMPONENTS: [&str; 3] = ["months", "days", "millis"];
 
 /// Records of the [`COMPONENTS`]. One that is the same throughout is stored only once.
-pub fn calendar_duration(object: &Instance) -> Result<Shared> {
+pub fn calendar_duration(object: &ClassInstance) -> Result<Shared> {
     let stored = object.require("components")?;
     let read = |name| held(&numbers::dense(&stored.required_field(name)?)?);
     let parts = COMPONENTS.into_iter().map(read).collect::<Result<Vec<_>>>()?;
-    let is_one = |part: &Memory| element_count(&part.shape) == 1;
+    let is_one = |part: &InMemory| element_count(&part.shape) == 1;
     let shape = parts.iter().find(|part| !is_one(part)).unwrap_or(&parts[0]).shape.clone();
     let size = numbers::DOUBLE.size;
-    let fits = |part: &Memory| {
+    let fits = |part: &InMemory| {
         matches!(part.datatype, Datatype { size: 8, class: Class::Float { .. } })
             && (is_one(part) || part.shape == shape)
     };
@@ -113,16 +113,16 @@ pub fn calendar_duration(object: &Instance) -> Result<Shared> {
     let member =
         |(n, name): (usize, &str)| Member { name: name.into(), offset: n * size, datatype: numbers::DOUBLE };
     let class = Class::Compound(COMPONENTS.into_iter().enumerate().map(member).collect());
-    Ok(Memory::shared(Datatype { size: COMPONENTS.len() * size, class }, &shape, records.into()))
+    Ok(InMemory::shared(Datatype { size: COMPONENTS.len() * size, class }, &shape, records.into()))
 }
 
 /// The times of a timetable whose rows are evenly spaced, from the struct that describes them.
-pub fn regular(rule: &Value, rows: u64, walk: &mut Walk) -> Result<Shared> {
+pub fn regular(rule: &MatValue, rows: u64, walk: &mut ValueWalk) -> Result<Shared> {
     let object = |name| match rule.required_field(name)? {
-        value if value.kind == Kind::Object => value.object(),
+        value if value.kind == MatKind::Object => value.object(),
         value => Err(value.damaged("should be a time")),
     };
-    let one_time = |object: &Instance, property| match held(&millis(object, property)?)? {
+    let one_time = |object: &ClassInstance, property| match held(&millis(object, property)?)? {
         one if element_count(&one.shape) == 1 => Ok(parts(&one.datatype, &one.elements.bytes)),
         _ => Err(object.value.damaged("should be one time")),
     };

@@ -3,10 +3,10 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use super::objects::{INSTANCE_TAG, Instance, Subsystem};
+use super::objects::{ClassInstance, INSTANCE_TAG, Subsystem};
 use super::{array, numbers};
-use crate::array::{Keep, Memory};
-use crate::conventions::whole::Walk;
+use crate::array::{InMemory, Keep};
+use crate::conventions::whole_value::ValueWalk;
 use crate::conventions::{Object, Shared, each, held, integer, real, texts};
 use crate::view::transposed;
 use h5fs_base::error::{Error, Result, lossy};
@@ -17,7 +17,7 @@ use h5fs_base::model::{Class, Datatype};
 pub const MAX_AXES: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum MatKind {
     /// Logicals too.
     Numbers,
     Sparse {
@@ -32,10 +32,10 @@ pub enum Kind {
 }
 
 #[derive(Clone)]
-pub struct Value<'a> {
+pub struct MatValue<'a> {
     pub node: Object<'a>,
     pub class: String,
-    pub kind: Kind,
+    pub kind: MatKind,
     /// The size of a value that has no elements stored. Its dataset holds that size instead.
     pub empty_shape: Option<Vec<u64>>,
     /// Whether it lies among an object's properties, where another object looks like a column of `uint32`.
@@ -45,9 +45,9 @@ pub struct Value<'a> {
 }
 
 /// A field of a struct.
-pub type Field<'a> = (Vec<u8>, Object<'a>);
+pub type MatField<'a> = (Vec<u8>, Object<'a>);
 
-impl<'a> Value<'a> {
+impl<'a> MatValue<'a> {
     /// `None` unless the object is a MATLAB value.
     pub fn of(node: &Object<'a>) -> Result<Option<Self>> {
         Self::new(node, false, Rc::default())
@@ -66,16 +66,16 @@ impl<'a> Value<'a> {
         // Among properties, an enumeration has the class of the struct that it is stored as.
         let may_be_enumeration = node.is_group() && (is_property || class != "struct");
         let kind = match (&class[..], rows) {
-            _ if may_be_enumeration && node.get("EnumerationInstanceTag")?.is_some() => Kind::Enumeration,
-            ("char", _) => Kind::Char,
-            ("cell", _) => Kind::Cell,
-            ("struct", _) => Kind::Struct,
-            (class, _) if numbers::datatype(class).is_none() => Kind::Object,
-            (_, Some(rows)) => Kind::Sparse {
+            _ if may_be_enumeration && node.get("EnumerationInstanceTag")?.is_some() => MatKind::Enumeration,
+            ("char", _) => MatKind::Char,
+            ("cell", _) => MatKind::Cell,
+            ("struct", _) => MatKind::Struct,
+            (class, _) if numbers::datatype(class).is_none() => MatKind::Object,
+            (_, Some(rows)) => MatKind::Sparse {
                 rows: rows.try_into().map_err(|_| Error::io(format!("a sparse matrix has {rows} rows")))?,
             },
-            ("uint32", _) if is_property && !is_empty && starts_with_tag(node)? => Kind::Object,
-            _ => Kind::Numbers,
+            ("uint32", _) if is_property && !is_empty && starts_with_tag(node)? => MatKind::Object,
+            _ => MatKind::Numbers,
         };
         let empty_shape = is_empty.then(|| stored_size(node, kind)).transpose()?;
         Ok(Some(Self { node: node.clone(), class, kind, empty_shape, is_property, subsystem }))
@@ -100,14 +100,14 @@ impl<'a> Value<'a> {
         self.subsystem.get_or_init(|| Subsystem::read(&self.node)).as_ref().map_err(Clone::clone)
     }
 
-    pub fn object(&self) -> Result<Instance<'a>> {
-        Instance::of(self)
+    pub fn object(&self) -> Result<ClassInstance<'a>> {
+        ClassInstance::of(self)
     }
 
     /// MATLAB's size of a cell array, and what it refers to, in C order.
-    pub fn items(&self, walk: &mut Walk) -> Result<(Vec<u64>, Vec<Object<'a>>)> {
+    pub fn items(&self, walk: &mut ValueWalk) -> Result<(Vec<u64>, Vec<Object<'a>>)> {
         match &self.empty_shape {
-            _ if self.kind != Kind::Cell => Err(self.damaged("should be a cell array")),
+            _ if self.kind != MatKind::Cell => Err(self.damaged("should be a cell array")),
             Some(shape) => Ok((shape.clone(), Vec::new())),
             None => targets(&self.node, walk),
         }
@@ -133,7 +133,7 @@ impl<'a> Value<'a> {
         Ok(if sorted == stored || self.node.is_dataset() { names } else { stored })
     }
 
-    pub fn fields(&self, walk: &mut Walk) -> Result<Vec<Field<'a>>> {
+    pub fn fields(&self, walk: &mut ValueWalk) -> Result<Vec<MatField<'a>>> {
         if self.empty_shape.is_some() {
             return Ok(Vec::new());
         }
@@ -147,7 +147,7 @@ impl<'a> Value<'a> {
 
     /// Whether it is a 1×1 struct, whose fields are values. Those of a struct array are references with no class.
     pub fn is_one_struct(&self) -> Result<bool> {
-        if self.kind != Kind::Struct || !self.node.is_group() {
+        if self.kind != MatKind::Struct || !self.node.is_group() {
             return Ok(false);
         }
         let Some(name) = self.node.names()?.pop() else { return Ok(true) };
@@ -177,7 +177,7 @@ impl<'a> Value<'a> {
     }
 
     /// The strings of a `char` array, or of a cell array of them.
-    pub fn strings(&self, walk: &mut Walk) -> Result<Vec<Vec<u8>>> {
+    pub fn strings(&self, walk: &mut ValueWalk) -> Result<Vec<Vec<u8>>> {
         match &self.empty_shape {
             Some(_) => Ok(Vec::new()),
             None => texts(&held(&array(self, walk)?)?).ok_or_else(|| self.damaged("should be text")),
@@ -186,7 +186,7 @@ impl<'a> Value<'a> {
 }
 
 /// MATLAB's size of a dataset of references, and their targets in C order.
-pub fn targets<'a>(dataset: &Object<'a>, walk: &mut Walk) -> Result<(Vec<u64>, Vec<Object<'a>>)> {
+pub fn targets<'a>(dataset: &Object<'a>, walk: &mut ValueWalk) -> Result<(Vec<u64>, Vec<Object<'a>>)> {
     let references = transposed(dataset.array()?);
     walk.take_steps(element_count(references.shape()))?;
     let nodes: Option<_> = dataset.follow(&held(&references)?)?.into_iter().collect();
@@ -195,18 +195,18 @@ pub fn targets<'a>(dataset: &Object<'a>, walk: &mut Walk) -> Result<(Vec<u64>, V
 }
 
 /// `None` unless the elements are integers, none of them negative.
-pub fn counts(value: &Memory) -> Option<Vec<u64>> {
+pub fn counts(value: &InMemory) -> Option<Vec<u64>> {
     each(value, |datatype, element| integer(datatype, element)?.try_into().ok())
 }
 
-fn stored_size(node: &Object, kind: Kind) -> Result<Vec<u64>> {
+fn stored_size(node: &Object, kind: MatKind) -> Result<Vec<u64>> {
     let stored: Shared = node.array()?;
     let is_short = (1..=MAX_AXES as u64).contains(&element_count(stored.shape()));
     let shape = if is_short { counts(&held(&stored)?) } else { None };
     // A struct with no fields has nothing to store at any size.
-    shape.filter(|shape| shape.contains(&0) || matches!(kind, Kind::Struct | Kind::Object)).ok_or_else(|| {
-        Error::io(format!("{} is marked empty, but holds no size with a 0 in it", node.found.path_text()))
-    })
+    shape.filter(|shape| shape.contains(&0) || matches!(kind, MatKind::Struct | MatKind::Object)).ok_or_else(
+        || Error::io(format!("{} is marked empty, but holds no size with a 0 in it", node.found.path_text())),
+    )
 }
 
 fn starts_with_tag(node: &Object) -> Result<bool> {

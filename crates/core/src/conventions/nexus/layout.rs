@@ -11,7 +11,7 @@ use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Class, Datatype, Endian};
 
-pub struct Layout {
+pub struct PlotLayout {
     pub axes: Vec<Axis>,
     /// The columns after those of the axes, each in the signal's shape.
     pub columns: Columns,
@@ -24,10 +24,10 @@ pub struct Layout {
 
 impl Plot<'_> {
     /// The axes of the signal, or of so many of its rows.
-    pub(super) fn layout(&self, rows: Option<u64>) -> Result<Layout> {
+    pub(super) fn layout(&self, rows: Option<u64>) -> Result<PlotLayout> {
         let shape = self.signal_values(&self.signal, rows)?.shape().to_vec();
         let axes = vec![Axis::default(); shape.len()];
-        let mut layout = Layout { axes, columns: Vec::new(), later: Vec::new(), misfits: Vec::new() };
+        let mut layout = PlotLayout { axes, columns: Vec::new(), later: Vec::new(), misfits: Vec::new() };
         for (field, places) in self.coordinates(self.signal.node.values()?.shape())? {
             let rows = shape.first().copied().filter(|_| places.first() == Some(&0));
             let Some((axes, values)) = placed(self.values(&field, rows)?, &places, &shape) else {
@@ -62,7 +62,7 @@ impl Plot<'_> {
     }
 
     /// The layout with the signals and their errors among its columns. Fails if a field has no place in it.
-    pub(super) fn whole_layout(&self) -> Result<Layout> {
+    pub(super) fn whole_layout(&self) -> Result<PlotLayout> {
         let group = self.group.found.path_text();
         for name in names(&self.group, "auxiliary_signals")?.unwrap_or_default() {
             if !name.is_empty() && field(&self.group, &name)?.is_none() {

@@ -8,10 +8,10 @@ mod scaling;
 
 use super::linear::Linear;
 use super::{Axis, Columns, Convention, Object, Shared, each, integer, long_form, texts};
-use crate::view::{Pick, full_shape, select};
+use crate::view::{Indexer, full_shape, select};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
-use layout::Layout;
+use layout::PlotLayout;
 
 /// The most `default` attributes that are followed one after another, which ends a cycle.
 const MAX_CHAIN: usize = 8;
@@ -44,7 +44,7 @@ impl Convention for Nexus {
 
     fn table(&self, group: &Object) -> Result<Option<Shared>> {
         let Some(plot) = Plot::of(group)? else { return Ok(None) };
-        let Layout { axes, columns, .. } = plot.whole_layout()?;
+        let PlotLayout { axes, columns, .. } = plot.whole_layout()?;
         long_form(&axes, columns, group.reader.engine).map(Some)
     }
 
@@ -241,9 +241,9 @@ impl<'a> Plot<'a> {
         if !self.is_scanned(field)? {
             return Ok(values);
         }
-        let mut picks: Vec<_> = full_shape(&*values).into_iter().map(Pick::whole).collect();
-        picks[0] = Pick::whole(rows);
-        Ok(select(values, picks))
+        let mut indexers: Vec<_> = full_shape(&*values).into_iter().map(Indexer::whole).collect();
+        indexers[0] = Indexer::whole(rows);
+        Ok(select(values, indexers))
     }
 
     /// The signal and then the auxiliary ones, each followed by its errors.

@@ -6,7 +6,7 @@ mod table;
 use super::linear::Linear;
 use super::{Axis, Convention, Object, Shared};
 use h5fs_base::error::Result;
-use series::Series;
+use series::TimeSeries;
 
 pub struct Nwb;
 
@@ -22,7 +22,7 @@ impl Convention for Nwb {
         if object.is_dataset() && object.has_attribute("elements")? && table::is_enum(object)? {
             return table::categories(object).map(Some);
         }
-        Series::of(object)?.map(|series| series.table()).transpose()
+        TimeSeries::of(object)?.map(|series| series.table()).transpose()
     }
 
     fn scaling(&self, dataset: &Object) -> Result<Option<Linear>> {
@@ -31,16 +31,16 @@ impl Convention for Nwb {
 
     fn axes(&self, object: &Object) -> Result<Option<Vec<Axis>>> {
         if object.is_group() {
-            return Series::of(object)?.map(|series| Ok(vec![series.time()?])).transpose();
+            return TimeSeries::of(object)?.map(|series| Ok(vec![series.time()?])).transpose();
         }
-        let Some(series) = Series::around(object)? else { return Ok(None) };
+        let Some(series) = TimeSeries::around(object)? else { return Ok(None) };
         let mut axes = vec![series.time()?];
         axes.resize(object.array()?.shape().len(), Axis::default());
         Ok(Some(axes))
     }
 
     fn holds_more(&self, group: &Object) -> Result<bool> {
-        Ok(Series::of(group)?.is_some())
+        Ok(TimeSeries::of(group)?.is_some())
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::type_of;
 use crate::array::{Table, indices, mapped};
 use crate::conventions::linear::{Linear, Term, number, one_number};
-use crate::conventions::{Axis, Numbers, Object, Shared, held};
+use crate::conventions::{Axis, AxisTraits, Object, Shared, held};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Class, Datatype, Endian};
@@ -15,7 +15,7 @@ use h5fs_base::model::{Class, Datatype, Endian};
 /// The axis that `channel_conversion` lies along, which the schema fixes.
 const CHANNELS: usize = 1;
 
-pub struct Series<'a> {
+pub struct TimeSeries<'a> {
     group: Object<'a>,
     data: Object<'a>,
 }
@@ -40,7 +40,7 @@ pub fn scaling(dataset: &Object) -> Result<Option<Linear>> {
     Ok(Linear { scale, offset, ..Linear::default() }.if_needed())
 }
 
-impl<'a> Series<'a> {
+impl<'a> TimeSeries<'a> {
     /// Extensions name their own types, so a series is known by its members.
     pub fn of(group: &Object<'a>) -> Result<Option<Self>> {
         if !group.is_group() || type_of(group)?.is_none() {
@@ -79,7 +79,7 @@ impl<'a> Series<'a> {
         })
     }
 
-    fn times(&self) -> Result<(Shared, Numbers)> {
+    fn times(&self) -> Result<(Shared, AxisTraits)> {
         let path = self.group.found.path_text();
         let Some(&count) = self.data.array()?.shape().first() else {
             return Err(Error::io(format!("the data of {path} has no axis of time")));
@@ -92,7 +92,7 @@ impl<'a> Series<'a> {
                     "{path} has {count} rows of data, and timestamps of the shape {shape:?}"
                 )));
             }
-            return Ok((times, Numbers::default()));
+            return Ok((times, AxisTraits::default()));
         }
         let starting = self.group.require("starting_time")?;
         let start = one_number(&held(&starting.array()?)?, &starting.found.path_text())?;
@@ -106,6 +106,6 @@ impl<'a> Series<'a> {
             out.copy_from_slice(&(sample as f64 / rate + start).to_ne_bytes());
             Ok(())
         });
-        Ok((times, Numbers { are_ascending: true, ..Numbers::default() }))
+        Ok((times, AxisTraits { are_ascending: true, ..AxisTraits::default() }))
     }
 }

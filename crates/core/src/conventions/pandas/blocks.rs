@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::array::{Array, Engine, Keep, Key, Owner};
+use crate::array::{Array, CacheKey, Engine, Keep, Owner};
 use crate::conventions::Shared;
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Hyperslab, Span, gather};
@@ -18,7 +18,7 @@ const RUN: u64 = 256 << 10;
 const MAX_RUN: u64 = 16 << 20;
 
 /// Records, or some columns of a matrix. The type is not variable.
-pub struct Rows {
+pub struct RowBlock {
     stored: Shared,
     columns: Option<Span>,
     row_size: usize,
@@ -27,11 +27,11 @@ pub struct Rows {
     engine: Arc<Engine>,
 }
 
-impl Rows {
+impl RowBlock {
     pub fn new(stored: &Shared, columns: Option<Span>, engine: &Arc<Engine>) -> Arc<Self> {
         let row_size = columns.map_or(1, |span| span.count) * stored.datatype().size as u64;
         let chunk =
-            Some(stored.grain()[0]).filter(|rows| rows.saturating_mul(row_size) <= MAX_RUN).unwrap_or(1);
+            Some(stored.tiling()[0]).filter(|rows| rows.saturating_mul(row_size) <= MAX_RUN).unwrap_or(1);
         Arc::new(Self {
             stored: stored.clone(),
             columns,
@@ -49,7 +49,7 @@ impl Rows {
 }
 
 struct Column {
-    rows: Arc<Rows>,
+    rows: Arc<RowBlock>,
     offset: usize,
     datatype: Datatype,
 }
@@ -63,7 +63,7 @@ impl Array for Column {
         &self.rows.stored.shape()[..1]
     }
 
-    fn grain(&self) -> Vec<u64> {
+    fn tiling(&self) -> Vec<u64> {
         vec![self.rows.per_run]
     }
 
@@ -72,7 +72,7 @@ impl Array for Column {
     }
 
     fn read(&self, slab: &Hyperslab, mut out: &mut [u8], _: Keep) -> Result<()> {
-        let Rows { stored, columns, row_size, per_run, owner, engine } = &*self.rows;
+        let RowBlock { stored, columns, row_size, per_run, owner, engine } = &*self.rows;
         let wanted = slab.0[0];
         let size = self.datatype.size;
         let mut parts = Vec::new();
@@ -87,7 +87,7 @@ impl Array for Column {
         }
         engine.threads.for_each(parts.len() as u64, |n| {
             let (run, selected, part) = &parts[n as usize];
-            let rows = engine.cache.get_or_load(Key(*owner, run.start, 0), || {
+            let rows = engine.cache.get_or_load(CacheKey(*owner, run.start, 0), || {
                 let mut rows = engine.cache.buffer(run.count as usize * row_size)?;
                 stored.read(&std::iter::once(*run).chain(*columns).collect(), &mut rows, Keep::Unfinished)?;
                 Ok(rows)

@@ -1,14 +1,14 @@
 //! The `fixed` format: a dataset for each index and for each block.
 
-use super::blocks::Rows;
-use super::objects::{self, Objects};
+use super::blocks::RowBlock;
+use super::objects::{self, Pickled};
 use super::periods::Frequency;
 use super::strings::strings;
 use super::types::{missing_in_index, periods, typed};
 use super::{Frame, Label, arrange, attribute, gather_labels, is_true, unsupported, word};
-use crate::array::{Memory, Owner, mapped};
+use crate::array::{InMemory, Owner, mapped};
 use crate::conventions::coded::categorical;
-use crate::conventions::pickle::{Plain, Value};
+use crate::conventions::pickle::{Plain, PyValue};
 use crate::conventions::{Object, Shared, held};
 use crate::view;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
@@ -70,7 +70,7 @@ fn dtype(dataset: &Object, stored: &Shared) -> Result<Vec<u8>> {
 
 fn count(group: &Object, name: &str) -> Result<i64> {
     match attribute(group, name)?.root {
-        Value::Integer(count @ 0..) => Ok(count),
+        PyValue::Integer(count @ 0..) => Ok(count),
         _ => Err(Error::io(format!("the attribute {name} is no count"))),
     }
 }
@@ -130,7 +130,7 @@ fn stored(dataset: &Object) -> Result<Shared> {
         _ => "|S1".into(),
     };
     let datatype = view::parse_descr(descr.as_bytes()).map_err(|error| error.with_kind(ErrorKind::Io))?;
-    Ok(Memory::shared(datatype, &[0], Elements::default()))
+    Ok(InMemory::shared(datatype, &[0], Elements::default()))
 }
 
 fn vector(dataset: &Object) -> Result<Shared> {
@@ -173,7 +173,7 @@ fn labels(group: &Object, key: &str) -> Result<Vec<Label>> {
     }
     let levels = index(group, key)?.iter().map(|(_, level)| held(level)).collect::<Result<Vec<_>>>()?;
     let label = |n: usize| {
-        let mut parts = levels.iter().map(|Memory { datatype, elements, .. }| {
+        let mut parts = levels.iter().map(|InMemory { datatype, elements, .. }| {
             let element = elements.bytes.chunks_exact(datatype.size).nth(n);
             let element =
                 element.ok_or_else(|| Error::io(format!("the levels of {key} differ in length")))?;
@@ -192,7 +192,7 @@ fn block(dataset: &Object, rows: u64, width: u64) -> Result<Vec<Shared>> {
     let dtype = dtype(dataset, &stored)?;
     if is_pickled(&stored) {
         let block =
-            Objects { stored, rows, width, is_transposed, owner: Owner::unique(), engine: engine.clone() };
+            Pickled { stored, rows, width, is_transposed, owner: Owner::unique(), engine: engine.clone() };
         return block.columns(dtype.starts_with(b"str"));
     }
     let expected = if is_transposed { [rows, width] } else { [width, rows] };
@@ -211,8 +211,8 @@ fn block(dataset: &Object, rows: u64, width: u64) -> Result<Vec<Shared>> {
 /// Columns share their reads with those in the same chunks.
 fn columns_of_matrix(matrix: &Shared, dataset: &Object) -> Result<Vec<Shared>> {
     let width = matrix.shape()[1];
-    let grain = matrix.grain();
-    let together = if grain == [1, 1] { width } else { grain[1].min(width) }.max(1);
+    let tiling = matrix.tiling();
+    let together = if tiling == [1, 1] { width } else { tiling[1].min(width) }.max(1);
     if together == 1 {
         return (0..width)
             .map(|number| view::slice(matrix.clone(), format!(":,{number}").as_bytes()))
@@ -221,7 +221,7 @@ fn columns_of_matrix(matrix: &Shared, dataset: &Object) -> Result<Vec<Shared>> {
     let datatype = matrix.datatype();
     let band = |first: u64| {
         let columns = Span::dense(first, together.min(width - first));
-        let rows = Rows::new(matrix, Some(columns), dataset.reader.engine);
+        let rows = RowBlock::new(matrix, Some(columns), dataset.reader.engine);
         (0..columns.count as usize).map(move |number| rows.column(number * datatype.size, datatype))
     };
     Ok((0..width).step_by(together as usize).flat_map(band).collect())

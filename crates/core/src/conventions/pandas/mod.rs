@@ -14,7 +14,7 @@ mod types;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::pickle::{Pickle, Plain, Value};
+use super::pickle::{Pickle, Plain, PyValue};
 use super::{Convention, Object, Shared, texts};
 use crate::array::Table;
 use h5fs_base::error::{Error, Result, lossy};
@@ -95,14 +95,14 @@ fn attribute(object: &Object, name: impl AsRef<[u8]>) -> Result<Pickle> {
     }
     let first = value.elements.bytes.get(..value.datatype.size);
     Ok(Pickle::of(match first.map(|first| Plain::of_element(&value.datatype, first, &value.elements.heap)) {
-        Some(Plain::Integer(number)) => Value::Integer(number as i64),
-        Some(Plain::Bool(flag)) => Value::Bool(flag),
-        Some(Plain::Float(number)) => Value::Float(number),
-        _ => Value::None,
+        Some(Plain::Integer(number)) => PyValue::Integer(number as i64),
+        Some(Plain::Bool(flag)) => PyValue::Bool(flag),
+        Some(Plain::Float(number)) => PyValue::Float(number),
+        _ => PyValue::None,
     }))
 }
 
-fn name_of(pickle: &Pickle, value: Value) -> Result<Option<Vec<u8>>> {
+fn name_of(pickle: &Pickle, value: PyValue) -> Result<Option<Vec<u8>>> {
     Ok(Some(pickle.plain(value)?).filter(|it| *it != Plain::Missing).map(|it| it.to_text().into_owned()))
 }
 
@@ -111,8 +111,8 @@ fn word(object: &Object, name: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
     attribute(object, name).and_then(|pickle| name_of(&pickle, pickle.root))
 }
 
-fn is_true(value: Value) -> bool {
-    matches!(value, Value::Bool(true) | Value::Integer(1))
+fn is_true(value: PyValue) -> bool {
+    matches!(value, PyValue::Bool(true) | PyValue::Integer(1))
 }
 
 /// Puts the blocks' columns in the frame's order.
@@ -128,7 +128,7 @@ fn arrange(order: Vec<Label>, columns: Vec<(Label, Shared)>) -> Result<Vec<(Vec<
     order.into_iter().map(find).collect()
 }
 
-fn labels_of(pickle: &Pickle, values: &[Value]) -> Result<Vec<Label>> {
+fn labels_of(pickle: &Pickle, values: &[PyValue]) -> Result<Vec<Label>> {
     gather_labels(values.iter().map(|&value| pickle.plain(value)))
 }
 

@@ -9,7 +9,7 @@ use bytemuck::pod_read_unaligned;
 
 use super::types::{nullable_text, put_text};
 use super::{Label, unsupported};
-use crate::array::{Array, Buffer, Engine, Keep, Key, Owner, zeroed_elements};
+use crate::array::{Array, Buffer, CacheKey, Engine, Keep, Owner, zeroed_elements};
 use crate::conventions::pickle::{Pickle, Plain};
 use crate::conventions::{Shared, held};
 use h5fs_base::cancel;
@@ -31,7 +31,7 @@ const INTEGER: u8 = 2;
 const FLOAT: u8 = 4;
 const TEXT: u8 = 8;
 
-pub struct Objects {
+pub struct Pickled {
     pub stored: Shared,
     pub rows: u64,
     pub width: u64,
@@ -60,7 +60,7 @@ pub fn labels(stored: &Shared) -> Result<Vec<Label>> {
     super::labels_of(&pickle, pickle.object_array(pickle.root)?.1)
 }
 
-impl Objects {
+impl Pickled {
     /// `is_text` if pandas says that the block holds only strings.
     pub fn columns(self, is_text: bool) -> Result<Vec<Shared>> {
         let block = Arc::new(self);
@@ -78,7 +78,7 @@ impl Objects {
     }
 
     fn cells(&self) -> Result<Arc<Buffer>> {
-        self.engine.cache.get_or_load(Key(self.owner, 0, 0), || {
+        self.engine.cache.get_or_load(CacheKey(self.owner, 0, 0), || {
             let pickle = parse(&self.stored)?;
             let (shape, objects) = pickle.object_array(pickle.root)?;
             let Self { rows, width, .. } = *self;
@@ -135,7 +135,7 @@ impl Objects {
 }
 
 struct Column {
-    block: Arc<Objects>,
+    block: Arc<Pickled>,
     number: u64,
     datatype: Datatype,
     shape: [u64; 1],

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use jiff::civil::{DateTime, date};
 
 use super::unsupported;
-use crate::conventions::pickle::{Pickle, Value};
+use crate::conventions::pickle::{Pickle, PyValue};
 use h5fs_base::error::{Error, Result};
 
 const DAY: i128 = 86_400 * SECOND;
@@ -51,13 +51,13 @@ impl Frequency {
         })
     }
 
-    pub fn pickled(pickle: &Pickle, freq: Value) -> Result<Self> {
+    pub fn pickled(pickle: &Pickle, freq: PyValue) -> Result<Self> {
         let Some(offset) = pickle.instance(freq) else {
             return Self::named(&String::from_utf8_lossy(pickle.text(freq).unwrap_or(b"None")));
         };
         let weekday = offset.arguments.get(2).copied().unwrap_or_else(|| pickle.get(offset.state, "weekday"));
         match (offset.short_name(), weekday) {
-            (("pandas", "Week"), Value::Integer(last_day @ 0..7)) => Ok(Self::Week { last_day }),
+            (("pandas", "Week"), PyValue::Integer(last_day @ 0..7)) => Ok(Self::Week { last_day }),
             (("pandas", name), _) => Self::named(name),
             _ => Self::named(&offset.class),
         }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::blocks::Rows;
+use super::blocks::RowBlock;
 use super::periods::Frequency;
 use super::strings::strings;
 use super::types::{missing_in_index, periods, typed};
 use super::{Frame, arrange, attribute, is_true, labels_of, name_of, unsupported, word};
-use crate::array::{Memory, Table};
+use crate::array::{InMemory, Table};
 use crate::conventions::coded::categorical;
-use crate::conventions::pickle::{Pickle, Value};
+use crate::conventions::pickle::{Pickle, PyValue};
 use crate::conventions::{Object, Shared, is_table};
 use crate::view;
 use h5fs_base::error::{Error, Result, lossy};
@@ -19,7 +19,7 @@ struct Records<'a> {
     group: Object<'a>,
     dataset: Object<'a>,
     stored: Shared,
-    rows: Arc<Rows>,
+    rows: Arc<RowBlock>,
     /// A dict for each member, with its time zone and the like.
     info: Pickle,
 }
@@ -29,7 +29,7 @@ pub fn frame(group: &Object) -> Result<Frame> {
     let axes = attribute(group, "non_index_axes")?;
     let order = match *list(&axes, axes.root, "non_index_axes")? {
         [axis] => match *list(&axes, axis, "non_index_axes")? {
-            [Value::Integer(1), labels] => labels_of(&axes, list(&axes, labels, "non_index_axes")?)?,
+            [PyValue::Integer(1), labels] => labels_of(&axes, list(&axes, labels, "non_index_axes")?)?,
             _ => return Err(unsupported("a table whose records are the frame's columns")),
         },
         _ => return Err(unsupported("a table that does not have two axes")),
@@ -80,7 +80,7 @@ pub fn records(group: &Object) -> Result<Shared> {
     Ok(Arc::new(Table::new(members, group.reader.engine)?))
 }
 
-fn list<'a>(pickle: &'a Pickle, value: Value, name: &str) -> Result<&'a [Value]> {
+fn list<'a>(pickle: &'a Pickle, value: PyValue, name: &str) -> Result<&'a [PyValue]> {
     pickle.items(value).ok_or_else(|| {
         let cause = pickle.plain(value).err();
         cause.unwrap_or_else(|| Error::io("it is not a pickled list")).about(format_args!("attribute {name}"))
@@ -100,14 +100,14 @@ impl<'a> Records<'a> {
         }
         Ok(Self {
             group: group.clone(),
-            rows: Rows::new(&stored, None, group.reader.engine),
+            rows: RowBlock::new(&stored, None, group.reader.engine),
             dataset,
             stored,
             info,
         })
     }
 
-    fn detail(&self, member: &str, key: &str) -> Value {
+    fn detail(&self, member: &str, key: &str) -> PyValue {
         self.info.get(self.info.get(self.info.root, member), key)
     }
 
@@ -133,7 +133,7 @@ impl<'a> Records<'a> {
             (b"string", _) => {
                 strings(stored, &self.group, missing_in_index(&self.dataset, "index_nan_rep")?)?
             }
-            (b"integer", freq) if freq != Value::None => {
+            (b"integer", freq) if freq != PyValue::None => {
                 periods(stored, Frequency::pickled(&self.info, freq)?, 0)?
             }
             _ => typed(stored, &kind, self.info.zone(self.detail("index", "tz"))?)?,
@@ -175,7 +175,7 @@ impl<'a> Records<'a> {
         }
         let categories: Shared = match self.group.get(format!("meta/{name}/meta"))? {
             Some(series) => Self::open(&series)?.values("values")?.remove(0),
-            None => Memory::shared(Datatype::VAR_TEXT, &[0], Elements::default()),
+            None => InMemory::shared(Datatype::VAR_TEXT, &[0], Elements::default()),
         };
         let is_ordered = is_true(self.detail(name, "ordered"));
         columns.into_iter().map(|codes| categorical(codes, &categories, is_ordered)).collect()

@@ -1,6 +1,6 @@
 //! The pickle format's stack machine, as Python's `pickletools` documents it. It has no jumps or recursion.
 
-use super::{Object, Pickle, Value, refused};
+use super::{Pickle, PyObject, PyValue, refused};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 
@@ -19,9 +19,9 @@ fn damaged(cause: &str) -> Error {
 struct Machine<'a> {
     input: &'a [u8],
     pickle: Pickle,
-    stack: Vec<Value>,
+    stack: Vec<PyValue>,
     marks: Vec<usize>,
-    memo: Vec<Option<Value>>,
+    memo: Vec<Option<PyValue>>,
     /// Follows from the input's length, so that many gaps cannot add up to a huge memo.
     max_memo: usize,
 }
@@ -73,64 +73,64 @@ impl<'a> Machine<'a> {
         str::from_utf8(line).ok().and_then(|text| text.parse().ok()).ok_or_else(|| damaged("a bad number"))
     }
 
-    fn top(&self) -> Result<Value> {
+    fn top(&self) -> Result<PyValue> {
         let floor = self.marks.last().copied().unwrap_or(0);
         self.stack[floor..].last().copied().ok_or_else(|| damaged("its stack is empty"))
     }
 
-    fn pop(&mut self) -> Result<Value> {
+    fn pop(&mut self) -> Result<PyValue> {
         self.top().inspect(|_| self.stack.truncate(self.stack.len() - 1))
     }
 
-    fn pop_many(&mut self, count: u8) -> Result<Vec<Value>> {
+    fn pop_many(&mut self, count: u8) -> Result<Vec<PyValue>> {
         let mut items = (0..count).map(|_| self.pop()).collect::<Result<Vec<_>>>()?;
         items.reverse();
         Ok(items)
     }
 
-    fn pop_to_mark(&mut self) -> Result<Vec<Value>> {
+    fn pop_to_mark(&mut self) -> Result<Vec<PyValue>> {
         let mark = self.marks.pop().ok_or_else(|| damaged("a mark is missing"))?;
         Ok(self.stack.split_off(mark))
     }
 
-    fn add(&mut self, object: Object) -> Value {
+    fn add(&mut self, object: PyObject) -> PyValue {
         self.pickle.objects.push(object);
-        Value::Object(self.pickle.objects.len() - 1)
+        PyValue::Object(self.pickle.objects.len() - 1)
     }
 
-    fn add_marked(&mut self, make: fn(Vec<Value>) -> Object) -> Result<Value> {
+    fn add_marked(&mut self, make: fn(Vec<PyValue>) -> PyObject) -> Result<PyValue> {
         self.pop_to_mark().map(|items| self.add(make(items)))
     }
 
-    fn long(&mut self, number: Option<i128>) -> Value {
+    fn long(&mut self, number: Option<i128>) -> PyValue {
         let small = number.and_then(|number| number.try_into().ok());
-        small.map_or_else(|| self.add(Object::Long(number)), Value::Integer)
+        small.map_or_else(|| self.add(PyObject::Long(number)), PyValue::Integer)
     }
 
-    fn text(&mut self, bytes: &[u8]) -> Value {
-        Value::Text(self.pickle.store(bytes))
+    fn text(&mut self, bytes: &[u8]) -> PyValue {
+        PyValue::Text(self.pickle.store(bytes))
     }
 
-    fn global(&mut self) -> Result<Value> {
+    fn global(&mut self) -> Result<PyValue> {
         let module = self.line().map(|line| self.text(line))?;
         let name = self.line().map(|line| self.text(line))?;
-        Ok(self.add(Object::Global { module, name }))
+        Ok(self.add(PyObject::Global { module, name }))
     }
 
-    fn call(&mut self, callee: Value, arguments: Value) -> Value {
-        self.add(Object::Call { callee, arguments, state: Value::None })
+    fn call(&mut self, callee: PyValue, arguments: PyValue) -> PyValue {
+        self.add(PyObject::Call { callee, arguments, state: PyValue::None })
     }
 
-    fn top_object(&mut self) -> Result<&mut Object> {
-        let Value::Object(number) = self.top()? else { return Err(damaged("it changes a plain value")) };
+    fn top_object(&mut self) -> Result<&mut PyObject> {
+        let PyValue::Object(number) = self.top()? else { return Err(damaged("it changes a plain value")) };
         Ok(&mut self.pickle.objects[number])
     }
 
-    fn extend(&mut self, more: &[Value]) -> Result<()> {
+    fn extend(&mut self, more: &[PyValue]) -> Result<()> {
         match self.top_object()? {
-            Object::List(items) | Object::Set(items) | Object::Dict(items) => items.extend(more),
+            PyObject::List(items) | PyObject::Set(items) | PyObject::Dict(items) => items.extend(more),
             // A class derived from a container, which is refused if its value is wanted.
-            Object::Call { .. } => {}
+            PyObject::Call { .. } => {}
             _ => return Err(damaged("it adds to what is no container")),
         }
         Ok(())
@@ -169,7 +169,7 @@ impl<'a> Machine<'a> {
             b'r' => self.memo_number(Some(4)).and_then(|number| self.remember(number))?,
             0x94 => self.remember(self.memo.len())?,
             b'b' => match (self.pop()?, self.top_object()?) {
-                (new, Object::Call { state, .. }) => *state = new,
+                (new, PyObject::Call { state, .. }) => *state = new,
                 _ => return Err(damaged("it sets the state of what is no instance")),
             },
             _ => self.value(opcode).map(|value| self.stack.push(value))?,
@@ -178,7 +178,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Runs an opcode that pushes a value.
-    fn value(&mut self, opcode: u8) -> Result<Value> {
+    fn value(&mut self, opcode: u8) -> Result<PyValue> {
         let width = match opcode {
             b'h' | b'K' | b'U' | b'C' | 0x8a | 0x8c => 1,
             b'M' => 2,
@@ -186,14 +186,14 @@ impl<'a> Machine<'a> {
             _ => 4,
         };
         Ok(match opcode {
-            b'N' => Value::None,
-            0x88 | 0x89 => Value::Bool(opcode == 0x88),
+            b'N' => PyValue::None,
+            0x88 | 0x89 => PyValue::Bool(opcode == 0x88),
             b'2' => self.top()?,
-            b'K' | b'M' => Value::Integer(self.unsigned(width)? as i64),
-            b'J' => Value::Integer((self.unsigned(width)? as i32).into()),
+            b'K' | b'M' => PyValue::Integer(self.unsigned(width)? as i64),
+            b'J' => PyValue::Integer((self.unsigned(width)? as i32).into()),
             b'I' | b'L' => match self.line()? {
-                b"00" => Value::Bool(false),
-                b"01" => Value::Bool(true),
+                b"00" => PyValue::Bool(false),
+                b"01" => PyValue::Bool(true),
                 line => self.long(Self::decimal(line.strip_suffix(b"L").unwrap_or(line)).ok()),
             },
             0x8a | 0x8b => {
@@ -202,27 +202,29 @@ impl<'a> Machine<'a> {
                 let number = bytes.iter().rfold(sign, |number, &byte| number << 8 | i128::from(byte));
                 self.long((bytes.len() <= 16).then_some(number))
             }
-            b'F' => Value::Float(Self::decimal(self.line()?)?),
-            b'G' => Value::Float(f64::from_bits((self.unsigned(8)? as u64).swap_bytes())),
+            b'F' => PyValue::Float(Self::decimal(self.line()?)?),
+            b'G' => PyValue::Float(f64::from_bits((self.unsigned(8)? as u64).swap_bytes())),
             b'S' => self.line().and_then(unquoted).map(|text| self.text(&text))?,
             b'V' => self.line().and_then(unescaped).map(|text| self.text(text.as_bytes()))?,
             b'T' | b'U' | b'X' | 0x8c | 0x8d => self.counted(width).map(|text| self.text(text))?,
-            b'B' | b'C' | 0x8e | 0x96 => self.counted(width).map(|it| Value::Bytes(self.pickle.store(it)))?,
-            b']' => self.add(Object::List(Vec::new())),
-            b'}' => self.add(Object::Dict(Vec::new())),
-            0x8f => self.add(Object::Set(Vec::new())),
-            b')' => self.add(Object::Tuple(Vec::new())),
-            0x85..=0x87 => self.pop_many(opcode - 0x84).map(|items| self.add(Object::Tuple(items)))?,
-            b'l' => self.add_marked(Object::List)?,
-            b't' => self.add_marked(Object::Tuple)?,
-            b'd' => self.add_marked(Object::Dict)?,
-            0x91 => self.add_marked(Object::Set)?,
+            b'B' | b'C' | 0x8e | 0x96 => {
+                self.counted(width).map(|it| PyValue::Bytes(self.pickle.store(it)))?
+            }
+            b']' => self.add(PyObject::List(Vec::new())),
+            b'}' => self.add(PyObject::Dict(Vec::new())),
+            0x8f => self.add(PyObject::Set(Vec::new())),
+            b')' => self.add(PyObject::Tuple(Vec::new())),
+            0x85..=0x87 => self.pop_many(opcode - 0x84).map(|items| self.add(PyObject::Tuple(items)))?,
+            b'l' => self.add_marked(PyObject::List)?,
+            b't' => self.add_marked(PyObject::Tuple)?,
+            b'd' => self.add_marked(PyObject::Dict)?,
+            0x91 => self.add_marked(PyObject::Set)?,
             b'g' | b'h' | b'j' => {
                 let number = self.memo_number((opcode != b'g').then_some(width))?;
                 self.memo.get(number).copied().flatten().ok_or_else(|| damaged("its memo lacks an entry"))?
             }
             b'c' => self.global()?,
-            0x93 => self.pop_many(2).map(|it| self.add(Object::Global { module: it[0], name: it[1] }))?,
+            0x93 => self.pop_many(2).map(|it| self.add(PyObject::Global { module: it[0], name: it[1] }))?,
             b'R' | 0x81 => self.pop_many(2).map(|it| self.call(it[0], it[1]))?,
             0x92 => self.pop_many(3).map(|it| self.call(it[0], it[1]))?,
             b'i' | b'o' => {
@@ -232,7 +234,7 @@ impl<'a> Machine<'a> {
                     _ if arguments.is_empty() => return Err(damaged("an instance has no class")),
                     _ => arguments.remove(0),
                 };
-                let arguments = self.add(Object::Tuple(arguments));
+                let arguments = self.add(PyObject::Tuple(arguments));
                 self.call(callee, arguments)
             }
             b'P' | b'Q' | 0x82..=0x84 | 0x97 | 0x98 => return Err(refused("a reference to outside data")),

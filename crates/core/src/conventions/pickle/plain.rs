@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Instance, Object, Pickle, Value, refused};
+use super::{Instance, Pickle, PyObject, PyValue, refused};
 use crate::view;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
@@ -30,7 +30,7 @@ pub enum Plain<'a> {
 impl<'a> Plain<'a> {
     /// An element that is no compound or array.
     pub fn of_element(datatype: &Datatype, element: &[u8], heap: &Heap) -> Self {
-        let Some(view::Value { datatype, bytes, heap }) = view::present(datatype, element, heap) else {
+        let Some(view::ElemRef { datatype, bytes, heap }) = view::present(datatype, element, heap) else {
             return Self::Missing;
         };
         match datatype.class {
@@ -111,10 +111,10 @@ impl<'a> Plain<'a> {
 /// A NumPy array. Objects are in C order.
 struct NumpyArray<'a> {
     shape: Vec<u64>,
-    dtype: Value,
+    dtype: PyValue,
     is_fortran: bool,
-    data: Value,
-    objects: Option<&'a [Value]>,
+    data: PyValue,
+    objects: Option<&'a [PyValue]>,
 }
 
 impl Instance<'_> {
@@ -126,37 +126,37 @@ impl Instance<'_> {
 
 impl Pickle {
     /// Fails with ENOENT, naming the class, for anything but a plain value.
-    pub fn plain(&self, value: Value) -> Result<Plain<'_>> {
+    pub fn plain(&self, value: PyValue) -> Result<Plain<'_>> {
         self.nested(value, 0)
     }
 
     /// The shape and the elements, in C order, of an array of objects.
-    pub fn object_array(&self, value: Value) -> Result<(Vec<u64>, &[Value])> {
+    pub fn object_array(&self, value: PyValue) -> Result<(Vec<u64>, &[PyValue])> {
         match self.instance(value).and_then(|instance| self.array(&instance)) {
             Some(NumpyArray { shape, objects: Some(objects), .. }) => Ok((shape, objects)),
             _ => Err(self.plain(value).err().unwrap_or_else(|| Error::io("a pickle is no array of objects"))),
         }
     }
 
-    fn nested(&self, value: Value, depth: usize) -> Result<Plain<'_>> {
+    fn nested(&self, value: PyValue, depth: usize) -> Result<Plain<'_>> {
         if depth > MAX_DEPTH {
             return Err(refused(format_args!("a cycle, or more than {MAX_DEPTH} levels of nesting")));
         }
-        let list = |open, items: &[Value], close| {
+        let list = |open, items: &[PyValue], close| {
             Plain::listed(open, items.iter().map(|&item| self.nested(item, depth + 1)), close)
         };
         match (value, self.object(value)) {
-            (Value::None, _) => Ok(Plain::Missing),
-            (Value::Bool(flag), _) => Ok(Plain::Bool(flag)),
-            (Value::Integer(number), _) => Ok(Plain::Integer(number.into())),
-            (Value::Float(number), _) => Ok(Plain::float(number)),
+            (PyValue::None, _) => Ok(Plain::Missing),
+            (PyValue::Bool(flag), _) => Ok(Plain::Bool(flag)),
+            (PyValue::Integer(number), _) => Ok(Plain::Integer(number.into())),
+            (PyValue::Float(number), _) => Ok(Plain::float(number)),
             (_, None) => Ok(Plain::Text(self.text(value).unwrap_or_default().into())),
-            (_, Some(Object::Long(number))) => {
+            (_, Some(PyObject::Long(number))) => {
                 number.map(Plain::Integer).ok_or_else(|| refused("an integer of more than 128 bits"))
             }
-            (_, Some(Object::List(items) | Object::Set(items))) => list("[", items, "]"),
-            (_, Some(Object::Tuple(items))) => list("(", items, ")"),
-            (_, Some(Object::Dict(items))) => list("{", items, "}"),
+            (_, Some(PyObject::List(items) | PyObject::Set(items))) => list("[", items, "]"),
+            (_, Some(PyObject::Tuple(items))) => list("(", items, ")"),
+            (_, Some(PyObject::Dict(items))) => list("{", items, "}"),
             _ => {
                 let instance = self.instance(value).ok_or_else(|| refused("a call of something unnamed"))?;
                 if let Some(array) = self.array(&instance) {
@@ -174,7 +174,7 @@ impl Pickle {
     }
 
     /// Before protocol 3, Python 3 pickles bytes as a call that encodes a string.
-    fn bytes(&self, value: Value) -> Option<Cow<'_, [u8]>> {
+    fn bytes(&self, value: PyValue) -> Option<Cow<'_, [u8]>> {
         let Some(instance) = self.instance(value) else { return self.text(value).map(Cow::from) };
         match (instance.short_name(), instance.arguments) {
             (("builtins" | "__builtin__", "bytes"), []) => Some(Cow::default()),
@@ -194,7 +194,7 @@ impl Pickle {
         match (instance.short_name(), instance.arguments) {
             (("pandas", "NA" | "NaT" | "_nat_unpickle" | "__nat_unpickle"), _) => Some(Plain::Missing),
             (("numpy", "scalar"), &[dtype, data]) => self.numpy_element(dtype, &self.bytes(data)?),
-            (("builtins" | "__builtin__", "complex"), &[Value::Float(real), Value::Float(imaginary)]) => {
+            (("builtins" | "__builtin__", "complex"), &[PyValue::Float(real), PyValue::Float(imaginary)]) => {
                 printed(format!("({real}{imaginary:+}j)"))
             }
             (("datetime", "date" | "datetime"), &[packed, ref zone @ ..]) => {
@@ -211,14 +211,14 @@ impl Pickle {
             (("datetime", "time"), &[packed]) => printed(clock(&self.bytes(packed)?)?),
             (
                 ("pandas", "Timestamp" | "_unpickle_timestamp"),
-                &[Value::Integer(count), _, zone, ref unit @ ..],
+                &[PyValue::Integer(count), _, zone, ref unit @ ..],
             ) => {
                 // NumPy's numbers for its units.
                 let unit = match unit {
-                    [Value::Integer(7)] => TimeUnit::Seconds,
-                    [Value::Integer(8)] => TimeUnit::Milliseconds,
-                    [Value::Integer(9)] => TimeUnit::Microseconds,
-                    [Value::Integer(10)] | [] => TimeUnit::Nanoseconds,
+                    [PyValue::Integer(7)] => TimeUnit::Seconds,
+                    [PyValue::Integer(8)] => TimeUnit::Milliseconds,
+                    [PyValue::Integer(9)] => TimeUnit::Microseconds,
+                    [PyValue::Integer(10)] | [] => TimeUnit::Nanoseconds,
                     _ => return None,
                 };
                 let datatype = Decoded::Instant { unit, zone: self.zone(zone).ok()? }.into();
@@ -229,7 +229,7 @@ impl Pickle {
     }
 
     /// An IANA name or an offset, from a name or from a `tzinfo` of datetime, zoneinfo, pytz or dateutil.
-    pub fn zone(&self, value: Value) -> Result<Option<String>> {
+    pub fn zone(&self, value: PyValue) -> Result<Option<String>> {
         // dateutil names a zone by its file.
         let named = |name| {
             let name = self.name(name)?;
@@ -237,7 +237,7 @@ impl Pickle {
         };
         let Some(instance) = self.instance(value) else { return Ok(named(value)) };
         let seconds = |delta| match self.instance(delta).map(|delta| delta.arguments) {
-            Some(&[Value::Integer(days @ -1..=0), Value::Integer(seconds), Value::Integer(0)]) => {
+            Some(&[PyValue::Integer(days @ -1..=0), PyValue::Integer(seconds), PyValue::Integer(0)]) => {
                 seconds.checked_add(days * 86400)
             }
             _ => None,
@@ -245,7 +245,7 @@ impl Pickle {
         let zone = match (instance.short_name(), instance.arguments) {
             (("pytz", "_UTC" | "UTC") | ("dateutil", "tzutc"), _) => offset(0),
             (("pytz", "_p") | ("zoneinfo", "_unpickle" | "ZoneInfo"), &[name, ..]) => named(name),
-            (("pytz", "FixedOffset"), &[Value::Integer(minutes)]) => offset(minutes.saturating_mul(60)),
+            (("pytz", "FixedOffset"), &[PyValue::Integer(minutes)]) => offset(minutes.saturating_mul(60)),
             (("datetime", "timezone"), &[delta, ..]) | (("dateutil", "tzoffset"), &[_, delta]) => {
                 seconds(delta).and_then(offset)
             }
@@ -260,7 +260,7 @@ impl Pickle {
         let (shape, dtype, is_fortran, data) = match (instance.short_name(), instance.arguments) {
             (("numpy", "_reconstruct"), &[class, ..]) if self.global(class)? == "numpy.ndarray" => {
                 let &[.., shape, dtype, order, data] = self.items(instance.state)? else { return None };
-                (shape, dtype, matches!(order, Value::Bool(true) | Value::Integer(1)), data)
+                (shape, dtype, matches!(order, PyValue::Bool(true) | PyValue::Integer(1)), data)
             }
             (("numpy", "_frombuffer"), &[data, dtype, shape, order]) => {
                 (shape, dtype, self.text(order)? == b"F", data)
@@ -268,7 +268,7 @@ impl Pickle {
             _ => return None,
         };
         let extent =
-            |extent: &Value| if let Value::Integer(it) = *extent { it.try_into().ok() } else { None };
+            |extent: &PyValue| if let PyValue::Integer(it) = *extent { it.try_into().ok() } else { None };
         let shape = self.items(shape).filter(|shape| shape.len() <= MAX_DEPTH)?;
         let shape: Vec<u64> = shape.iter().map(extent).collect::<Option<_>>()?;
         let objects = self.items(data).filter(|items| items.len() as u64 == element_count(&shape));
@@ -305,7 +305,7 @@ impl Pickle {
         })
     }
 
-    fn numpy_element(&self, dtype: Value, bytes: &[u8]) -> Option<Plain<'_>> {
+    fn numpy_element(&self, dtype: PyValue, bytes: &[u8]) -> Option<Plain<'_>> {
         let dtype = self.instance(dtype).filter(|dtype| dtype.short_name() == ("numpy", "dtype"))?;
         let (&kind, size) = self.text(*dtype.arguments.first()?)?.split_first()?;
         let state = self.items(dtype.state)?;
@@ -328,7 +328,7 @@ impl Pickle {
         }
         // A unit such as `10s` has a multiplier other than 1.
         let unit = || match *self.items(*self.items(*state.get(8)?)?.get(1)?)? {
-            [symbol, Value::Integer(1), ..] => TimeUnit::from_symbol(&self.bytes(symbol)?),
+            [symbol, PyValue::Integer(1), ..] => TimeUnit::from_symbol(&self.bytes(symbol)?),
             _ => None,
         };
         let class = match (kind, bytes.len()) {

@@ -35,7 +35,7 @@ pub fn predecessor(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Opti
 
 fn fill(dataset: &Arc<Dataset>, source: &dyn Array) -> Result<()> {
     let array = view::slice(dataset.array(), b"...")?;
-    transfer(source, &array.grain(), |slab, elements| match array.datatype().is_variable() {
+    transfer(source, &array.tiling(), |slab, elements| match array.datatype().is_variable() {
         true => dataset.write_elements(slab, elements),
         false => array.write(slab, &elements.bytes),
     })

@@ -6,7 +6,7 @@ use super::existing::as_rows;
 use super::importing::Importing;
 use super::{removal, storage};
 use crate::edit::namespace;
-use crate::import::{self, Form, Incoming, Input, Item, Member};
+use crate::import::{self, Form, Incoming, Input, Item, MemberOpener};
 use crate::tree::{self, Existing, Lineage, Role};
 use crate::volume::{check_editable, components};
 use h5fs_base::cancel;
@@ -60,7 +60,7 @@ impl Importing<'_> {
         self.put(group, name, &|wanted| Ok(vec![import::open(input, &self.context, wanted)?]))
     }
 
-    fn put_members(&self, group: &Arc<Lineage>, members: Vec<(Vec<u8>, Member)>) -> Result<()> {
+    fn put_members(&self, group: &Arc<Lineage>, members: Vec<(Vec<u8>, MemberOpener)>) -> Result<()> {
         members.into_iter().try_for_each(|(name, open)| {
             self.put(group, &name, &|wanted| Ok(vec![open(&self.context, wanted)?]))
         })

@@ -1,15 +1,15 @@
 //! Values written as text: which type a column of them has, and storing each as that type.
 //!
-//! A first pass gathers [`Facts`] about every cell, so a float in the last row makes a column of floats. What
+//! A first pass gathers [`ColumnStats`] about every cell, so a float in the last row makes a column of floats. What
 //! no other type would hold exactly stays text.
 
-mod facts;
+mod stats;
 mod store;
 
-pub use facts::Facts;
+pub use stats::ColumnStats;
 pub use store::{does_not_fit, store, store_float, store_integer, store_json};
 
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::view;
 use h5fs_base::model::{ByteOrder, Class, Datatype};
 
@@ -22,7 +22,7 @@ pub fn type_name(datatype: &Datatype) -> String {
         Class::Bool => "bool".into(),
         Class::Enum { .. } => "the enum".into(),
         _ => {
-            let empty = Memory { datatype: datatype.clone(), shape: vec![0], elements: Default::default() };
+            let empty = InMemory { datatype: datatype.clone(), shape: vec![0], elements: Default::default() };
             view::excerpt(view::dtype_text(&empty, ByteOrder::Native))
         }
     }

@@ -18,12 +18,12 @@ fn bit(bits: &[u8], at: usize) -> bool {
 }
 
 /// Marks the picks that the array itself has as null.
-pub fn with_nulls(array: &dyn Array, picks: &[usize]) -> Vec<usize> {
-    let Some(nulls) = array.nulls() else { return picks.to_vec() };
+pub fn with_nulls(array: &dyn Array, indices: &[usize]) -> Vec<usize> {
+    let Some(nulls) = array.nulls() else { return indices.to_vec() };
     let (bits, offset) = (nulls.validity(), nulls.offset());
-    picks
+    indices
         .iter()
-        .map(|&pick| if pick != MISSING && bit(bits, offset + pick) { pick } else { MISSING })
+        .map(|&index| if index != MISSING && bit(bits, offset + index) { index } else { MISSING })
         .collect()
 }
 
@@ -36,7 +36,7 @@ pub fn with_fixed<T>(array: &dyn Array, size: usize, work: impl FnOnce(&[u8]) ->
 pub fn booleans(array: &dyn Array) -> impl Fn(usize) -> bool {
     let values = array.as_boolean().values();
     let (bits, offset) = (values.values(), values.offset());
-    move |pick| bit(bits, offset + pick)
+    move |index| bit(bits, offset + index)
 }
 
 /// The bytes of each string or binary value.
@@ -44,7 +44,7 @@ pub fn strings<'a>(array: &'a dyn Array) -> Box<dyn Fn(usize) -> &'a [u8] + 'a> 
     macro_rules! of {
         ($array:expr) => {{
             let array = $array;
-            Box::new(move |pick| array.value(pick).as_ref())
+            Box::new(move |index| array.value(index).as_ref())
         }};
     }
     match array.data_type() {
@@ -58,14 +58,14 @@ pub fn strings<'a>(array: &'a dyn Array) -> Box<dyn Fn(usize) -> &'a [u8] + 'a> 
 }
 
 /// The items of all lists, and where among them those of each pick are. A missing list has none.
-pub fn lists<'a>(array: &'a dyn Array, picks: &[usize]) -> (&'a dyn Array, Vec<Range<usize>>) {
+pub fn lists<'a>(array: &'a dyn Array, indices: &[usize]) -> (&'a dyn Array, Vec<Range<usize>>) {
     macro_rules! of {
         ($list:expr, $items:ident) => {{
             let (list, offsets) = ($list, $list.value_offsets());
-            let range = |&pick: &usize| {
-                if pick == MISSING { 0..0 } else { offsets[pick] as usize..offsets[pick + 1] as usize }
+            let range = |&index: &usize| {
+                if index == MISSING { 0..0 } else { offsets[index] as usize..offsets[index + 1] as usize }
             };
-            (list.$items() as &dyn Array, picks.iter().map(range).collect())
+            (list.$items() as &dyn Array, indices.iter().map(range).collect())
         }};
     }
     match array.data_type() {
@@ -76,19 +76,19 @@ pub fn lists<'a>(array: &'a dyn Array, picks: &[usize]) -> (&'a dyn Array, Vec<R
 }
 
 /// The items of lists of one length, and the picks among them.
-pub fn items<'a>(array: &'a dyn Array, picks: &[usize], length: usize) -> (&'a dyn Array, Vec<usize>) {
-    let item = |pick: usize, n| if pick == MISSING { MISSING } else { pick * length + n };
-    let picks = picks.iter().flat_map(|&pick| (0..length).map(move |n| item(pick, n)));
-    (&**array.as_fixed_size_list().values(), picks.collect())
+pub fn items<'a>(array: &'a dyn Array, indices: &[usize], length: usize) -> (&'a dyn Array, Vec<usize>) {
+    let item = |index: usize, n| if index == MISSING { MISSING } else { index * length + n };
+    let indices = indices.iter().flat_map(|&index| (0..length).map(move |n| item(index, n)));
+    (&**array.as_fixed_size_list().values(), indices.collect())
 }
 
 /// A dictionary's labels, and the picks among them.
-pub fn labels<'a>(array: &'a dyn Array, picks: &[usize]) -> (&'a dyn Array, Vec<usize>) {
+pub fn labels<'a>(array: &'a dyn Array, indices: &[usize]) -> (&'a dyn Array, Vec<usize>) {
     let dictionary = array.as_any_dictionary();
     let size = dictionary.keys().data_type().primitive_width().unwrap_or(1);
-    let picks = with_fixed(dictionary.keys(), size, |keys| {
-        let key = |pick: usize| view::integer(&keys[pick * size..][..size], false) as usize;
-        picks.iter().map(|&pick| if pick == MISSING { MISSING } else { key(pick) }).collect()
+    let indices = with_fixed(dictionary.keys(), size, |keys| {
+        let key = |index: usize| view::integer(&keys[index * size..][..size], false) as usize;
+        indices.iter().map(|&index| if index == MISSING { MISSING } else { key(index) }).collect()
     });
-    (&**dictionary.values(), picks)
+    (&**dictionary.values(), indices)
 }

@@ -17,13 +17,13 @@ const EXACT_DIGITS: u8 = 15;
 const INTEGER_DIGITS: usize = 20;
 
 pub struct Column {
-    pub kind: Kind,
+    pub kind: Type,
     /// Whether it, or anything that it lies in, can be null.
     is_nullable: bool,
     seen: Mutex<Seen>,
 }
 
-pub enum Kind {
+pub enum Type {
     Null,
     Bool,
     Integer {
@@ -58,14 +58,14 @@ struct Seen {
     lengths: Lengths,
 }
 
-fn time(size: usize, kind: &str, unit: &TimeUnit) -> Kind {
+fn time(size: usize, kind: &str, unit: &TimeUnit) -> Type {
     let unit = match unit {
         TimeUnit::Second => "s",
         TimeUnit::Millisecond => "ms",
         TimeUnit::Microsecond => "us",
         TimeUnit::Nanosecond => "ns",
     };
-    Kind::Time { size, code: format!("{kind}[{unit}]") }
+    Type::Time { size, code: format!("{kind}[{unit}]") }
 }
 
 /// A decimal's digits as an integer.
@@ -92,24 +92,24 @@ impl Column {
         let inner = |datatype: &DataType| Self::new(datatype, true, depth + 1).map(Box::new);
         let size = datatype.primitive_width().unwrap_or(0);
         let kind = match datatype {
-            Null => Kind::Null,
-            Boolean => Kind::Bool,
-            _ if datatype.is_integer() => Kind::Integer { size, signed: datatype.is_signed_integer() },
-            _ if datatype.is_floating() => Kind::Float(size),
-            Date32 => Kind::Time { size, code: "M8[D]".into() },
+            Null => Type::Null,
+            Boolean => Type::Bool,
+            _ if datatype.is_integer() => Type::Integer { size, signed: datatype.is_signed_integer() },
+            _ if datatype.is_floating() => Type::Float(size),
+            Date32 => Type::Time { size, code: "M8[D]".into() },
             Date64 => time(size, "M8", &TimeUnit::Millisecond),
             Timestamp(unit, _) => time(size, "M8", unit),
             Time32(unit) | Time64(unit) | Duration(unit) => time(size, "m8", unit),
             &(Decimal32(digits, scale @ 0..=38)
             | Decimal64(digits, scale @ 0..=38)
-            | Decimal128(digits, scale @ 0..=38)) => Kind::Decimal { size, digits, scale },
-            Utf8 | LargeUtf8 | Utf8View => Kind::Text,
-            Binary | LargeBinary | BinaryView => Kind::Binary,
-            &FixedSizeBinary(size @ 1..) => Kind::Bytes(size as usize),
-            Struct(fields) => Kind::Record(Self::of_fields(fields, depth + 1)?),
-            FixedSizeList(item, length @ 1..) => Kind::Array(*length as usize, inner(item.data_type())?),
-            List(item) | LargeList(item) | Map(item, _) => Kind::List(inner(item.data_type())?),
-            Dictionary(_, labels) => Kind::Dictionary(inner(labels)?),
+            | Decimal128(digits, scale @ 0..=38)) => Type::Decimal { size, digits, scale },
+            Utf8 | LargeUtf8 | Utf8View => Type::Text,
+            Binary | LargeBinary | BinaryView => Type::Binary,
+            &FixedSizeBinary(size @ 1..) => Type::Bytes(size as usize),
+            Struct(fields) => Type::Record(Self::of_fields(fields, depth + 1)?),
+            FixedSizeList(item, length @ 1..) => Type::Array(*length as usize, inner(item.data_type())?),
+            List(item) | LargeList(item) | Map(item, _) => Type::List(inner(item.data_type())?),
+            Dictionary(_, labels) => Type::Dictionary(inner(labels)?),
             _ => return Err(Error::invalid(format!("HDF5 has no type for {}", view::excerpt(datatype)))),
         };
         Ok(Self { kind, is_nullable, seen: Mutex::default() })
@@ -117,45 +117,45 @@ impl Column {
 
     fn children(&self) -> Vec<&Self> {
         match &self.kind {
-            Kind::Record(members) => members.iter().map(|(_, column)| column).collect(),
-            Kind::Array(_, inner) | Kind::List(inner) | Kind::Dictionary(inner) => vec![inner],
+            Type::Record(members) => members.iter().map(|(_, column)| column).collect(),
+            Type::Array(_, inner) | Type::List(inner) | Type::Dictionary(inner) => vec![inner],
             _ => Vec::new(),
         }
     }
 
-    pub fn needs_survey(&self) -> bool {
+    pub fn needs_prescan(&self) -> bool {
         match self.kind {
-            Kind::Text | Kind::Decimal { .. } => true,
-            Kind::Bool | Kind::Integer { .. } => self.is_nullable,
-            _ => self.children().into_iter().any(Self::needs_survey),
+            Type::Text | Type::Decimal { .. } => true,
+            Type::Bool | Type::Integer { .. } => self.is_nullable,
+            _ => self.children().into_iter().any(Self::needs_prescan),
         }
     }
 
-    pub fn survey(&self, array: &dyn Array, picks: &[usize]) -> Result<()> {
-        if !self.needs_survey() {
+    pub fn prescan(&self, array: &dyn Array, indices: &[usize]) -> Result<()> {
+        if !self.needs_prescan() {
             return Ok(());
         }
-        let picks = &buffers::with_nulls(array, picks);
-        let present = || picks.iter().copied().filter(|&pick| pick != MISSING);
+        let indices = &buffers::with_nulls(array, indices);
+        let present = || indices.iter().copied().filter(|&index| index != MISSING);
         let any_value = |size: usize, test: &dyn Fn(&[u8]) -> bool| {
             buffers::with_fixed(array, size, |values| {
-                present().any(|pick| test(&values[pick * size..][..size]))
+                present().any(|index| test(&values[index * size..][..size]))
             })
         };
-        let mut seen = Seen { has_missing: picks.contains(&MISSING), ..Seen::default() };
+        let mut seen = Seen { has_missing: indices.contains(&MISSING), ..Seen::default() };
         match &self.kind {
-            &Kind::Integer { size: 8, signed } => {
+            &Type::Integer { size: 8, signed } => {
                 let is_past_float =
                     |value: i128| value.unsigned_abs() >> 53 != 0 && value as f64 as i128 != value;
                 seen.is_too_precise = any_value(8, &|value| is_past_float(view::integer(value, signed)));
             }
-            &Kind::Decimal { size, scale, .. } => {
+            &Type::Decimal { size, scale, .. } => {
                 // Past 10²² a power of ten is itself rounded.
                 let limit = 10u128.pow(EXACT_DIGITS.into());
                 seen.is_too_precise =
                     scale > 22 || any_value(size, &|value| unscaled(value).unsigned_abs() >= limit);
             }
-            Kind::Text => {
+            Type::Text => {
                 for text in present().map(buffers::strings(array)) {
                     if text.contains(&0) {
                         return Err(Error::invalid("a string holds a NUL, which would end it"));
@@ -164,24 +164,24 @@ impl Column {
                     seen.lengths.has_unicode |= !text.is_ascii();
                 }
             }
-            Kind::Record(members) => {
+            Type::Record(members) => {
                 let arrays = array.as_struct().columns();
                 members
                     .iter()
                     .zip(arrays)
-                    .try_for_each(|((_, member), array)| member.survey(array, picks))?;
+                    .try_for_each(|((_, member), array)| member.prescan(array, indices))?;
             }
-            Kind::Array(length, item) => {
-                let (items, picks) = buffers::items(array, picks, *length);
-                item.survey(items, &picks)?;
+            Type::Array(length, item) => {
+                let (items, indices) = buffers::items(array, indices, *length);
+                item.prescan(items, &indices)?;
             }
-            Kind::List(item) => {
-                let (items, ranges) = buffers::lists(array, picks);
-                item.survey(items, &ranges.into_iter().flatten().collect::<Vec<_>>())?;
+            Type::List(item) => {
+                let (items, ranges) = buffers::lists(array, indices);
+                item.prescan(items, &ranges.into_iter().flatten().collect::<Vec<_>>())?;
             }
-            Kind::Dictionary(label) => {
-                let (labels, picks) = buffers::labels(array, picks);
-                label.survey(labels, &picks)?;
+            Type::Dictionary(label) => {
+                let (labels, indices) = buffers::labels(array, indices);
+                label.prescan(labels, &indices)?;
             }
             _ => {}
         }
@@ -195,7 +195,7 @@ impl Column {
     /// Whether any of its numbers become text.
     pub fn is_spelled_out(&self) -> bool {
         let is_text = || self.datatype().is_ok_and(|it| matches!(it.class, Class::Text { .. }));
-        (matches!(self.kind, Kind::Integer { .. } | Kind::Decimal { .. }) && is_text())
+        (matches!(self.kind, Type::Integer { .. } | Type::Decimal { .. }) && is_text())
             || self.children().into_iter().any(Self::is_spelled_out)
     }
 
@@ -203,27 +203,27 @@ impl Column {
     pub fn datatype(&self) -> Result<Datatype> {
         let seen = self.seen.lock();
         Ok(match &self.kind {
-            Kind::Bool if !seen.has_missing => records::BOOL,
-            &Kind::Integer { size, signed } if !seen.has_missing => records::integer(size, signed),
-            Kind::Integer { .. } if seen.is_too_precise => records::fixed_text(INTEGER_DIGITS),
-            Kind::Decimal { scale: 0, digits: ..=18, .. } if !seen.has_missing => records::integer(8, true),
+            Type::Bool if !seen.has_missing => records::BOOL,
+            &Type::Integer { size, signed } if !seen.has_missing => records::integer(size, signed),
+            Type::Integer { .. } if seen.is_too_precise => records::fixed_text(INTEGER_DIGITS),
+            Type::Decimal { scale: 0, digits: ..=18, .. } if !seen.has_missing => records::integer(8, true),
             // With room for a sign, a leading zero and the point.
-            &Kind::Decimal { digits, scale, .. } if seen.is_too_precise => {
+            &Type::Decimal { digits, scale, .. } if seen.is_too_precise => {
                 records::fixed_text(usize::from(digits).max(scale as usize) + 3)
             }
-            Kind::Null | Kind::Bool | Kind::Integer { .. } | Kind::Decimal { .. } => records::FLOAT,
-            &Kind::Float(size) => Datatype { size, class: Class::Float { stored: Endian::HOST } },
-            Kind::Time { code, .. } => records::time(code),
-            Kind::Text => seen.lengths.datatype(),
-            Kind::Binary => records::sequence(Datatype::BYTE),
-            &Kind::Bytes(size) => Datatype { size, class: Class::Opaque { numpy: None } },
-            Kind::Record(members) => {
+            Type::Null | Type::Bool | Type::Integer { .. } | Type::Decimal { .. } => records::FLOAT,
+            &Type::Float(size) => Datatype { size, class: Class::Float { stored: Endian::HOST } },
+            Type::Time { code, .. } => records::time(code),
+            Type::Text => seen.lengths.datatype(),
+            Type::Binary => records::sequence(Datatype::BYTE),
+            &Type::Bytes(size) => Datatype { size, class: Class::Opaque { numpy: None } },
+            Type::Record(members) => {
                 let members = members.iter().map(|(name, column)| Ok((name.clone(), column.datatype()?)));
                 records::compound(members.collect::<Result<Vec<_>>>()?.into_iter())?
             }
-            Kind::Array(length, item) => records::array(*length, item.datatype()?)?,
-            Kind::List(item) => records::sequence(item.datatype()?),
-            Kind::Dictionary(label) => label.datatype()?,
+            Type::Array(length, item) => records::array(*length, item.datatype()?)?,
+            Type::List(item) => records::sequence(item.datatype()?),
+            Type::Dictionary(label) => label.datatype()?,
         })
     }
 }

@@ -9,13 +9,13 @@ mod values;
 use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 
-use super::incoming::{PIECE, Run};
+use super::incoming::{Batcher, PIECE};
 use super::{Context, Form, Incoming, Input, Item, records};
 use column::Column;
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::model::Class;
 
-pub type Visit<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;
+pub type BatchVisitor<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;
 
 /// A file whose parts can be read side by side.
 pub trait Batches: Send + Sync + 'static {
@@ -29,7 +29,7 @@ pub trait Batches: Send + Sync + 'static {
     }
 
     /// `columns` are positions in the schema, in ascending order.
-    fn read(&self, part: u64, columns: &[usize], visit: Visit) -> Result<()>;
+    fn read(&self, part: u64, columns: &[usize], visit: BatchVisitor) -> Result<()>;
 }
 
 pub fn has_types_for(schema: &Schema) -> bool {
@@ -38,26 +38,27 @@ pub fn has_types_for(schema: &Schema) -> bool {
 
 pub fn open(file: impl Batches, input: &Input, context: &Context) -> Result<Item> {
     let columns = Column::of_fields(file.schema().fields(), 0)?;
-    let surveyed: Vec<usize> = (0..columns.len()).filter(|&n| columns[n].1.needs_survey()).collect();
+    let prescanned: Vec<usize> = (0..columns.len()).filter(|&n| columns[n].1.needs_prescan()).collect();
 
     context.report.begin(&input.to_string(), input.size());
     let about = |n: usize| format!("column `{}`", lossy(&columns[n].0));
-    let survey = |part| {
-        if let Some(rows) = file.rows(part).filter(|_| surveyed.is_empty()) {
+    let prescan = |part| {
+        if let Some(rows) = file.rows(part).filter(|_| prescanned.is_empty()) {
             return Ok((rows, ()));
         }
         let mut count = 0;
         let mut see = |batch: &RecordBatch| {
-            let picks: Vec<usize> = (0..batch.num_rows()).collect();
-            count += picks.len() as u64;
-            for (&n, array) in surveyed.iter().zip(batch.columns()) {
-                columns[n].1.survey(array, &picks).map_err(|error| error.about(about(n)))?;
+            let indices: Vec<usize> = (0..batch.num_rows()).collect();
+            count += indices.len() as u64;
+            for (&n, array) in prescanned.iter().zip(batch.columns()) {
+                columns[n].1.prescan(array, &indices).map_err(|error| error.about(about(n)))?;
             }
             h5fs_base::cancel::check()
         };
-        file.read(part, if surveyed.is_empty() { &[0] } else { &surveyed }, &mut see).map(|()| (count, ()))
+        file.read(part, if prescanned.is_empty() { &[0] } else { &prescanned }, &mut see)
+            .map(|()| (count, ()))
     };
-    let (starts, rows) = context.survey(file.parts(), survey, |_, ()| {
+    let (starts, rows) = context.prescan(file.parts(), prescan, |_, ()| {
         context.report.advance(input.size() / file.parts());
         Ok(())
     })?;
@@ -69,19 +70,19 @@ pub fn open(file: impl Batches, input: &Input, context: &Context) -> Result<Item
     let (datatype, all): (_, Vec<usize>) = (record.clone(), (0..columns.len()).collect());
     Ok(Item::Dataset(Incoming::new(Form::Table, datatype, vec![rows], file.parts(), move |part, sink| {
         let (shape, Class::Compound(members)) = ([rows], &record.class) else { return Ok(()) };
-        let mut run = Run::new(&shape, record.size, starts[part as usize], sink);
+        let mut run = Batcher::new(&shape, record.size, starts[part as usize], sink);
         let step = (PIECE / record.size).max(1);
         file.read(part, &all, &mut |batch| {
             for first in (0..batch.num_rows()).step_by(step) {
-                let picks: Vec<usize> = (first..batch.num_rows().min(first + step)).collect();
+                let indices: Vec<usize> = (first..batch.num_rows().min(first + step)).collect();
                 let start = run.elements.bytes.len();
-                run.elements.bytes.resize(start + picks.len() * record.size, 0);
+                run.elements.bytes.resize(start + indices.len() * record.size, 0);
                 for (((_, column), member), array) in columns.iter().zip(members).zip(batch.columns()) {
-                    let cells = values::Cells {
+                    let cells = values::Strided {
                         bytes: &mut run.elements.bytes[start + member.offset..],
                         stride: record.size,
                     };
-                    column.store(array, &picks, &member.datatype, cells, &mut run.elements.heap)?;
+                    column.store(array, &indices, &member.datatype, cells, &mut run.elements.heap)?;
                 }
                 run.pause()?;
             }

@@ -4,7 +4,7 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
 use super::buffers::{self, MISSING};
-use super::column::{Column, Kind, unscaled};
+use super::column::{Column, Type, unscaled};
 use crate::import::cells;
 use crate::import::input::changed;
 use crate::view;
@@ -15,25 +15,25 @@ use h5fs_base::model::{Class, Datatype, Heap};
 const HALF_NAN: u16 = 0x7e00;
 
 /// Zeroed places for values, one every `stride` bytes.
-pub struct Cells<'a> {
+pub struct Strided<'a> {
     pub bytes: &'a mut [u8],
     pub stride: usize,
 }
 
-impl Cells<'_> {
+impl Strided<'_> {
     /// Calls `store` for each pick that is there, and gives the others the bytes of `missing`.
     #[inline]
     fn fill(
         self,
-        picks: &[usize],
+        indices: &[usize],
         size: usize,
         missing: &[u8],
         mut store: impl FnMut(usize, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        for (&pick, cell) in picks.iter().zip(self.bytes.chunks_mut(self.stride)) {
-            match pick {
+        for (&index, cell) in indices.iter().zip(self.bytes.chunks_mut(self.stride)) {
+            match index {
                 MISSING => cell[..missing.len()].copy_from_slice(missing),
-                _ => store(pick, &mut cell[..size])?,
+                _ => store(index, &mut cell[..size])?,
             }
         }
         Ok(())
@@ -62,19 +62,19 @@ impl Column {
     pub fn store(
         &self,
         array: &dyn Array,
-        picks: &[usize],
+        indices: &[usize],
         datatype: &Datatype,
-        cells: Cells,
+        cells: Strided,
         heap: &mut Heap,
     ) -> Result<()> {
-        let (picks, size) = (&buffers::with_nulls(array, picks), datatype.size);
+        let (indices, size) = (&buffers::with_nulls(array, indices), datatype.size);
         let missing = match (&datatype.class, size) {
             (Class::Float { .. }, 2) => HALF_NAN.to_ne_bytes().to_vec(),
             (Class::Float { .. }, 4) => f32::NAN.to_ne_bytes().to_vec(),
             (Class::Float { .. }, _) => f64::NAN.to_ne_bytes().to_vec(),
             (Class::Opaque { numpy: Some(_) }, _) => i64::MIN.to_ne_bytes().to_vec(),
             // The schema said that this column has no nulls.
-            (Class::Integer { .. } | Class::Bool, _) if picks.contains(&MISSING) => return Err(changed()),
+            (Class::Integer { .. } | Class::Bool, _) if indices.contains(&MISSING) => return Err(changed()),
             _ => Vec::new(),
         };
         let number = |value: i128, scale: i8, cell: &mut [u8], heap: &mut Heap| match datatype.class {
@@ -89,71 +89,71 @@ impl Column {
         macro_rules! each_value {
             ($width:expr, |$value:ident, $cell:ident| $store:expr) => {
                 buffers::with_fixed(array, $width, |values| {
-                    cells.fill(picks, size, &missing, |pick, $cell| {
-                        let $value = &values[pick * $width..][..$width];
+                    cells.fill(indices, size, &missing, |index, $cell| {
+                        let $value = &values[index * $width..][..$width];
                         $store
                     })
                 })
             };
         }
         match (&self.kind, &datatype.class) {
-            (Kind::Null, _) => cells.fill(picks, size, &missing, |_, cell| copy(&missing, cell)),
-            (Kind::Bool, _) => {
+            (Type::Null, _) => cells.fill(indices, size, &missing, |_, cell| copy(&missing, cell)),
+            (Type::Bool, _) => {
                 let truth = buffers::booleans(array);
-                cells.fill(picks, size, &missing, |pick, cell| number(truth(pick).into(), 0, cell, heap))
+                cells.fill(indices, size, &missing, |index, cell| number(truth(index).into(), 0, cell, heap))
             }
-            (Kind::Integer { .. }, Class::Integer { .. })
-            | (Kind::Float(_) | Kind::Bytes(_) | Kind::Time { size: 8, .. }, _) => {
+            (Type::Integer { .. }, Class::Integer { .. })
+            | (Type::Float(_) | Type::Bytes(_) | Type::Time { size: 8, .. }, _) => {
                 each_value!(size, |value, cell| copy(value, cell))
             }
-            (&Kind::Integer { size: width, signed }, _) => {
+            (&Type::Integer { size: width, signed }, _) => {
                 each_value!(width, |value, cell| number(view::integer(value, signed), 0, cell, heap))
             }
-            (&Kind::Time { size: width, .. }, _) => {
+            (&Type::Time { size: width, .. }, _) => {
                 each_value!(width, |value, cell| copy(
                     &(view::integer(value, true) as i64).to_ne_bytes(),
                     cell
                 ))
             }
-            (&Kind::Decimal { size: width, scale, .. }, _) => {
+            (&Type::Decimal { size: width, scale, .. }, _) => {
                 each_value!(width, |value, cell| number(unscaled(value), scale, cell, heap))
             }
-            (Kind::Text, _) => {
+            (Type::Text, _) => {
                 let text = buffers::strings(array);
-                cells.fill(picks, size, &missing, |pick, cell| {
-                    view::store_string(text(pick), datatype, cell, heap)
+                cells.fill(indices, size, &missing, |index, cell| {
+                    view::store_string(text(index), datatype, cell, heap)
                 })
             }
-            (Kind::Binary, _) => {
+            (Type::Binary, _) => {
                 let bytes = buffers::strings(array);
-                cells.fill(picks, Heap::SLOT, &missing, |pick, cell| copy(&heap.push(bytes(pick)), cell))
+                cells.fill(indices, Heap::SLOT, &missing, |index, cell| copy(&heap.push(bytes(index)), cell))
             }
-            (Kind::Dictionary(label), _) => {
-                let (labels, picks) = buffers::labels(array, picks);
-                label.store(labels, &picks, datatype, cells, heap)
+            (Type::Dictionary(label), _) => {
+                let (labels, indices) = buffers::labels(array, indices);
+                label.store(labels, &indices, datatype, cells, heap)
             }
-            (Kind::Record(columns), Class::Compound(members)) => {
+            (Type::Record(columns), Class::Compound(members)) => {
                 for (((_, column), member), array) in
                     columns.iter().zip(members).zip(array.as_struct().columns())
                 {
-                    let cells = Cells {
+                    let cells = Strided {
                         bytes: cells.bytes.get_mut(member.offset..).unwrap_or_default(),
                         stride: cells.stride,
                     };
-                    column.store(array, picks, &member.datatype, cells, heap)?;
+                    column.store(array, indices, &member.datatype, cells, heap)?;
                 }
                 Ok(())
             }
-            (Kind::Array(length, item), _) => {
-                let (items, picks) = buffers::items(array, picks, *length);
-                let packed = item.packed(items, &picks, heap)?;
+            (Type::Array(length, item), _) => {
+                let (items, indices) = buffers::items(array, indices, *length);
+                let packed = item.packed(items, &indices, heap)?;
                 packed
                     .chunks_exact(size)
                     .zip(cells.bytes.chunks_mut(cells.stride))
                     .try_for_each(|(list, cell)| copy(list, &mut cell[..size]))
             }
-            (Kind::List(item), Class::Sequence(base)) => {
-                let (items, ranges) = buffers::lists(array, picks);
+            (Type::List(item), Class::Sequence(base)) => {
+                let (items, ranges) = buffers::lists(array, indices);
                 let packed =
                     item.packed(items, &ranges.iter().cloned().flatten().collect::<Vec<_>>(), heap)?;
                 let mut rest = &packed[..];
@@ -163,14 +163,14 @@ impl Column {
                 }
                 Ok(())
             }
-            (Kind::Record(_) | Kind::List(_), _) => Err(changed()),
+            (Type::Record(_) | Type::List(_), _) => Err(changed()),
         }
     }
 
-    fn packed(&self, array: &dyn Array, picks: &[usize], heap: &mut Heap) -> Result<Vec<u8>> {
+    fn packed(&self, array: &dyn Array, indices: &[usize], heap: &mut Heap) -> Result<Vec<u8>> {
         let datatype = self.datatype()?;
-        let mut bytes = zeroed((picks.len() * datatype.size) as u64)?;
-        self.store(array, picks, &datatype, Cells { bytes: &mut bytes, stride: datatype.size }, heap)?;
+        let mut bytes = zeroed((indices.len() * datatype.size) as u64)?;
+        self.store(array, indices, &datatype, Strided { bytes: &mut bytes, stride: datatype.size }, heap)?;
         Ok(bytes)
     }
 }

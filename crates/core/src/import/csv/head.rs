@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::import::{Header, Options, Unnamed};
+use crate::import::{HeaderRow, Options, Unnamed};
 use crate::view::cell::{Kinds, Notation};
 use crate::view::delimited::Delimited;
 use h5fs_base::error::{Error, Result};
@@ -67,7 +67,7 @@ struct Top {
 pub fn find(file: &Delimited, notation: &Notation, options: &Options) -> Result<Head> {
     let top = Top::read(file, notation, options)?;
     let mut start = 0;
-    while options.header == Header::Detect && start + 1 < top.rows.len() && top.is_title(start)? {
+    while options.header == HeaderRow::Detect && start + 1 < top.rows.len() && top.is_title(start)? {
         start += 1;
     }
     let first = &top.rows[start];
@@ -80,10 +80,12 @@ pub fn find(file: &Delimited, notation: &Notation, options: &Options) -> Result<
         )));
     }
     let has_header = match options.header {
-        Header::Detect => top.lacks_a_name(start) || top.is_header(start)?,
-        Header::None => false,
-        Header::Line(line) if line == first.line => true,
-        Header::Line(line) => return Err(Error::invalid(format!("--header: no row starts on line {line}"))),
+        HeaderRow::Detect => top.lacks_a_name(start) || top.is_header(start)?,
+        HeaderRow::None => false,
+        HeaderRow::Line(line) if line == first.line => true,
+        HeaderRow::Line(line) => {
+            return Err(Error::invalid(format!("--header: no row starts on line {line}")));
+        }
     };
     let has_hashes = top.rows[start + usize::from(has_header)..]
         .iter()
@@ -114,7 +116,7 @@ pub fn find(file: &Delimited, notation: &Notation, options: &Options) -> Result<
 
 impl Top {
     fn read(file: &Delimited, notation: &Notation, options: &Options) -> Result<Self> {
-        let first_line = if let Header::Line(line) = options.header { line } else { 0 };
+        let first_line = if let HeaderRow::Line(line) = options.header { line } else { 0 };
         let (mut rows, mut cells, mut follows_blank) = (Vec::new(), 0, false);
         let is_enough =
             |rows: &[Sample], cells| rows.len() >= SAMPLE_ROWS || (rows.len() > 4 && cells > SAMPLE_CELLS);

@@ -5,10 +5,10 @@
 mod head;
 mod spaces;
 
-use super::cells::{self, Facts};
-use super::incoming::Run;
+use super::cells::{self, ColumnStats};
+use super::incoming::Batcher;
 use super::{Context, Form, Incoming, Input, Item, records};
-use crate::view::cell::{Kinds, Marks, Notation, Short};
+use crate::view::cell::{DecimalMarks, Kinds, Notation, Short};
 use crate::view::delimited::{Delimited, Hints, Row};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Datatype};
@@ -34,8 +34,8 @@ struct Body {
 }
 
 #[derive(Default)]
-struct Survey {
-    columns: Vec<Facts>,
+struct Prescan {
+    columns: Vec<ColumnStats>,
     rows: u64,
     /// Rows of nothing but separators, whether they are kept or not.
     blank_rows: u64,
@@ -91,42 +91,42 @@ fn open(input: &Input, context: &Context, wanted: Option<&Datatype>, is_tsv: boo
     let (skipped, fewest_cells) = (options.skipped.clone(), named.unwrap_or(head.width));
     let mut body = Body { file, head, notation, skipped, fewest_cells, keeps_blank_rows };
     context.report.begin(&input.to_string(), input.size());
-    let (mut survey, mut starts) = body.survey(context)?;
+    let (mut prescan, mut starts) = body.prescan(context)?;
     // pandas writes a row of NaN as empty cells, and a spreadsheet writes a gap in its layout the same way. A
     // column of whole numbers or of words that has no other empty cell tells which it is.
-    let may_be_missing = |facts: &Facts| facts.kinds.has(Kinds::FLOAT | Kinds::TIME | Kinds::EMPTY);
-    if survey.blank_rows > 0
+    let may_be_missing = |stats: &ColumnStats| stats.kinds.has(Kinds::FLOAT | Kinds::TIME | Kinds::EMPTY);
+    if prescan.blank_rows > 0
         && !body.keeps_blank_rows
         && body.head.width > 1
-        && survey.columns.iter().all(may_be_missing)
+        && prescan.columns.iter().all(may_be_missing)
     {
         body.keeps_blank_rows = true;
-        (survey, starts) = body.survey(context)?;
+        (prescan, starts) = body.prescan(context)?;
     }
-    if survey.blank_rows > 0 {
+    if prescan.blank_rows > 0 {
         let fate = if body.keeps_blank_rows { "kept, as missing values," } else { "left out" };
-        context.note(input, format_args!("{fate} {} rows of empty cells", survey.blank_rows));
+        context.note(input, format_args!("{fate} {} rows of empty cells", prescan.blank_rows));
     }
-    if let (line, true) = survey.last {
+    if let (line, true) = prescan.last {
         context.note(
             input,
             format_args!("line {line} looks like totals, and is kept as a row; --skip {line} leaves it out"),
         );
     }
-    let marks = Marks::of(
-        survey.columns.iter().map(|it| (it.kinds, it.is_mostly_text())),
+    let marks = DecimalMarks::of(
+        prescan.columns.iter().map(|it| (it.kinds, it.is_mostly_text())),
         body.file.dialect.separator,
     );
-    let plan = Plan { input, context, wanted, body: &body, facts: &survey.columns, marks };
+    let plan = Plan { input, context, wanted, body: &body, stats: &prescan.columns, marks };
     let (datatype, columns) = plan.columns()?;
     let (across, is_table) =
         (columns.iter().flatten().count() as u64, matches!(datatype.class, Class::Compound(_)));
-    let shape = if is_table || across == 1 { vec![survey.rows] } else { vec![survey.rows, across] };
+    let shape = if is_table || across == 1 { vec![prescan.rows] } else { vec![prescan.rows, across] };
     let per_row = if is_table { 1 } else { across };
     let (whole, size) = (shape.clone(), datatype.size);
     let form = if is_table { Form::Table } else { Form::Array };
     Ok(Item::Dataset(Incoming::new(form, datatype, shape, starts.len() as u64, move |block, sink| {
-        let run = Run::new(&whole, size, starts[block as usize] * per_row, sink);
+        let run = Batcher::new(&whole, size, starts[block as usize] * per_row, sink);
         body.store(block as usize, &columns, size * per_row as usize, run)
     })))
 }
@@ -170,44 +170,51 @@ impl Body {
     }
 
     /// Also gives the number of rows before each block.
-    fn survey(&self, context: &Context) -> Result<(Survey, Vec<u64>)> {
-        let empty = || Survey { columns: vec![Facts::default(); self.head.width], ..Survey::default() };
+    fn prescan(&self, context: &Context) -> Result<(Prescan, Vec<u64>)> {
+        let empty =
+            || Prescan { columns: vec![ColumnStats::default(); self.head.width], ..Prescan::default() };
         let is_usual = self.notation.is_usual();
         let of_block = |block: u64| {
-            let mut survey = empty();
+            let mut prescan = empty();
             self.file.rows(block as usize, |row| {
                 let is_taken = self.takes(row)?;
                 let is_of_cells = is_taken || row.cells().len() > 1;
-                survey.blank_rows += u64::from(row.is_blank && row.line > self.head.line && is_of_cells);
+                prescan.blank_rows += u64::from(row.is_blank && row.line > self.head.line && is_of_cells);
                 if is_taken {
-                    survey.rows += 1;
-                    survey.last = (row.line, row.cells().next().is_some_and(is_total));
-                    for (n, facts) in survey.columns.iter_mut().enumerate() {
+                    prescan.rows += 1;
+                    prescan.last = (row.line, row.cells().next().is_some_and(is_total));
+                    for (n, stats) in prescan.columns.iter_mut().enumerate() {
                         match cell(row, n, is_usual) {
-                            (cell, Some(short)) => facts.see(short.kinds(), cell, row.line),
+                            (cell, Some(short)) => stats.see(short.kinds(), cell, row.line),
                             (cell, None) => {
-                                facts.see(self.notation.kinds(cell), &self.file.dialect.text(cell), row.line)
+                                stats.see(self.notation.kinds(cell), &self.file.dialect.text(cell), row.line)
                             }
                         }
                     }
                 }
                 Ok(())
             })?;
-            Ok((survey.rows, survey))
+            Ok((prescan.rows, prescan))
         };
         let mut all = empty();
         let (starts, rows) =
-            context.survey(self.file.blocks() as u64, of_block, |block, survey: Survey| {
+            context.prescan(self.file.blocks() as u64, of_block, |block, prescan: Prescan| {
                 context.report.advance(self.file.length(block as usize) as u64);
-                all.blank_rows += survey.blank_rows;
-                all.last = all.last.max(survey.last);
-                all.columns.iter_mut().zip(survey.columns).for_each(|(all, part)| all.merge(part));
+                all.blank_rows += prescan.blank_rows;
+                all.last = all.last.max(prescan.last);
+                all.columns.iter_mut().zip(prescan.columns).for_each(|(all, part)| all.merge(part));
                 Ok(())
             })?;
-        Ok((Survey { rows, ..all }, starts))
+        Ok((Prescan { rows, ..all }, starts))
     }
 
-    fn store(&self, block: usize, columns: &[Option<Column>], row_size: usize, mut run: Run) -> Result<()> {
+    fn store(
+        &self,
+        block: usize,
+        columns: &[Option<Column>],
+        row_size: usize,
+        mut run: Batcher,
+    ) -> Result<()> {
         run.elements.bytes.reserve(self.file.length(block));
         self.file.rows(block, |row| {
             if !self.takes(row)? {
@@ -239,26 +246,26 @@ struct Plan<'a> {
     context: &'a Context<'a>,
     wanted: Option<&'a Datatype>,
     body: &'a Body,
-    facts: &'a [Facts],
-    marks: Marks,
+    stats: &'a [ColumnStats],
+    marks: DecimalMarks,
 }
 
 impl Plan<'_> {
     /// The type of an element, and for each cell of a row its place, unless it is left out.
     fn columns(&self) -> Result<(Datatype, Vec<Option<Column>>)> {
-        let (facts, head) = (self.facts, &self.body.head);
+        let (stats, head) = (self.stats, &self.body.head);
         let is_kept = |n: usize| match &head.names {
             Some(names) => {
-                !names[n].is_empty() || facts[n].kinds.has(Kinds::VALUE | Kinds::TEXT | Kinds::MISSING)
+                !names[n].is_empty() || stats[n].kinds.has(Kinds::VALUE | Kinds::TEXT | Kinds::MISSING)
             }
             // An empty last column is dropped as a trailing separator, unless other columns have empty cells
             // too.
             None => {
-                let is_trailing = n > 0 && n + 1 == facts.len() && facts[n].kinds == Kinds::EMPTY;
-                !is_trailing || facts[..n].iter().any(|other| other.kinds.has(Kinds::EMPTY))
+                let is_trailing = n > 0 && n + 1 == stats.len() && stats[n].kinds == Kinds::EMPTY;
+                !is_trailing || stats[..n].iter().any(|other| other.kinds.has(Kinds::EMPTY))
             }
         };
-        let kept: Vec<usize> = (0..facts.len()).filter(|&n| is_kept(n)).collect();
+        let kept: Vec<usize> = (0..stats.len()).filter(|&n| is_kept(n)).collect();
         let name = |(position, &n): (usize, &usize)| match (&head.names, self.wanted.map(|it| &it.class)) {
             (Some(names), _) => names[n].clone(),
             (None, Some(Class::Compound(members))) if members.len() == kept.len() => {
@@ -268,15 +275,15 @@ impl Plan<'_> {
         };
         let names = records::unique_names(&kept.iter().enumerate().map(name).collect::<Vec<_>>());
         let element = self.array_type(&kept);
-        let mut columns: Vec<Option<Column>> = facts.iter().map(|_| None).collect();
+        let mut columns: Vec<Option<Column>> = stats.iter().map(|_| None).collect();
         let mut offset = 0;
         for (&n, name) in kept.iter().zip(names) {
             let (datatype, notation) = element.clone().unwrap_or_else(|| {
                 let (given, joined) =
                     (self.context.options.type_of(Some(&name)), records::member(self.wanted, &name));
                 let subject = format!("column `{}`", lossy(&name));
-                let datatype = facts[n].imposed(given, joined);
-                (datatype.unwrap_or_else(|| self.inferred(&facts[n], &subject)), self.notation(&facts[n]))
+                let datatype = stats[n].imposed(given, joined);
+                (datatype.unwrap_or_else(|| self.inferred(&stats[n], &subject)), self.notation(&stats[n]))
             });
             let next = offset + datatype.size;
             columns[n] = Some(Column { name, offset, datatype, is_usual: notation.is_usual(), notation });
@@ -293,23 +300,23 @@ impl Plan<'_> {
         {
             return None;
         }
-        let mut all = Facts::default();
-        kept.iter().for_each(|&n| all.merge(self.facts[n].clone()));
-        let is_text = |facts: &Facts| {
-            let (datatype, _) = facts.datatype(&self.notation(facts));
-            matches!(datatype.class, Class::Text { .. } | Class::VarText) || !facts.kinds.has(Kinds::VALUE)
+        let mut all = ColumnStats::default();
+        kept.iter().for_each(|&n| all.merge(self.stats[n].clone()));
+        let is_text = |stats: &ColumnStats| {
+            let (datatype, _) = stats.datatype(&self.notation(stats));
+            matches!(datatype.class, Class::Text { .. } | Class::VarText) || !stats.kinds.has(Kinds::VALUE)
         };
-        let is_uniform = !is_text(&all) || kept.iter().all(|&n| is_text(&self.facts[n]));
+        let is_uniform = !is_text(&all) || kept.iter().all(|&n| is_text(&self.stats[n]));
         let imposed = all.imposed(self.context.options.type_of(None), self.wanted);
         Some((imposed.or_else(|| is_uniform.then(|| self.inferred(&all, "it")))?, self.notation(&all)))
     }
 
-    fn notation(&self, facts: &Facts) -> Notation {
-        self.body.notation.of_column(facts.kinds, self.marks)
+    fn notation(&self, stats: &ColumnStats) -> Notation {
+        self.body.notation.of_column(stats.kinds, self.marks)
     }
 
-    fn inferred(&self, facts: &Facts, subject: &str) -> Datatype {
-        let (datatype, reason) = facts.datatype(&self.notation(facts));
+    fn inferred(&self, stats: &ColumnStats, subject: &str) -> Datatype {
+        let (datatype, reason) = stats.datatype(&self.notation(stats));
         reason.inspect(|reason| {
             self.context.note(self.input, format_args!("{subject} stays text, as {reason}"))
         });

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::head::SAMPLE_ROWS;
-use crate::import::{Header, Options};
+use crate::import::{HeaderRow, Options};
 use crate::view::cell::{Kinds, Notation};
 use crate::view::delimited::{Delimited, Row};
 use h5fs_base::error::{Error, Result};
@@ -51,7 +51,7 @@ impl Line {
 
 /// Whether spaces separate the cells of a file that was opened with another separator. Fails if they may.
 pub fn separate(file: &Delimited, notation: &Notation, options: &Options) -> Result<bool> {
-    let first_line = if let Header::Line(line) = options.header { line } else { 0 };
+    let first_line = if let HeaderRow::Line(line) = options.header { line } else { 0 };
     let mut lines = Vec::new();
     if file.blocks() > 0 {
         file.rows(0, |row| {
@@ -71,7 +71,7 @@ pub fn separate(file: &Delimited, notation: &Notation, options: &Options) -> Res
         lines[..start].iter().filter(|line| !line.is_unsplit).map(|line| line.cells).collect();
     let is_split_as_header =
         |line: &Line| widths.contains(&line.cells) && (line.texts > 0 || !matches_header(line));
-    let lacks_header = header.is_none() && options.header == Header::Detect;
+    let lacks_header = header.is_none() && options.header == HeaderRow::Detect;
     let is_spaced = |line: &&Line| {
         let has_columns = match line.numbers {
             0 => line.is_aligned && lines.len() > 1 && lines[0].is_aligned,

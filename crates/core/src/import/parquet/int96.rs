@@ -42,7 +42,7 @@ pub fn with_units(
     let mut units = Vec::new();
     for (n, leaf) in leaves.iter().enumerate() {
         let fits = (leaf.physical_type() == Type::INT96)
-            .then(|| survey(&metadata, n, input, context))
+            .then(|| prescan(&metadata, n, input, context))
             .transpose()?;
         if fits.is_some_and(|fits| !fits.contains(&true)) {
             return Err(Error::invalid(format!(
@@ -58,7 +58,7 @@ pub fn with_units(
     ArrowReaderMetadata::try_new(metadata.metadata().clone(), options).map_err(failure)
 }
 
-fn survey(metadata: &ArrowReaderMetadata, leaf: usize, input: &Input, context: &Context) -> Result<Fits> {
+fn prescan(metadata: &ArrowReaderMetadata, leaf: usize, input: &Input, context: &Context) -> Result<Fits> {
     let (groups, mut all) = (metadata.metadata().row_groups(), [true; UNITS.len()]);
     let read = |part: u64, send: &mut dyn FnMut(Fits) -> Result<()>| {
         let (group, file) = (&groups[part as usize], Arc::new(Shared::of(input)?));

@@ -18,7 +18,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::columnar::{self, Batches, Visit};
+use super::columnar::{self, BatchVisitor, Batches};
 use super::incoming::PIECE;
 use super::{Context, Input, Item, damaged};
 use crate::view::PositionedReader;
@@ -121,7 +121,7 @@ impl Batches for Parquet {
         self.metadata.metadata().row_group(part as usize).num_rows().try_into().ok()
     }
 
-    fn read(&self, part: u64, columns: &[usize], visit: Visit) -> Result<()> {
+    fn read(&self, part: u64, columns: &[usize], visit: BatchVisitor) -> Result<()> {
         let group = self.metadata.metadata().row_group(part as usize);
         // A dictionary makes a value take far less in the file than in memory.
         let values: u64 = group.columns().iter().map(|column| column.num_values().unsigned_abs()).sum();

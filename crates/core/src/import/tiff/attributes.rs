@@ -2,8 +2,8 @@
 
 use tiff::tags::Tag;
 
-use super::directory::Directory;
-use crate::array::Memory;
+use super::directory::Ifd;
+use crate::array::InMemory;
 use crate::import::{cells, pixels};
 use crate::view::{self, cell::Notation};
 use h5fs_base::error::Result;
@@ -13,9 +13,9 @@ const GDAL_METADATA: Tag = Tag::Unknown(42_112);
 const GDAL_NODATA: Tag = Tag::Unknown(42_113);
 const WHITE_IS_ZERO: u64 = 0;
 
-pub type Attributes = Vec<(&'static str, String)>;
+pub type TagAttributes = Vec<(&'static str, String)>;
 
-pub fn of(directory: &Directory, datatype: &Datatype) -> Result<Attributes> {
+pub fn of(directory: &Ifd, datatype: &Datatype) -> Result<TagAttributes> {
     let mut attributes = Vec::new();
     let colours = directory.numbers(Tag::ColorMap)?;
     if !colours.is_empty() {
@@ -31,7 +31,7 @@ pub fn of(directory: &Directory, datatype: &Datatype) -> Result<Attributes> {
     }
     let nodata = match nodata(directory, datatype) {
         Ok(value) if !value.is_empty() => {
-            let value = Memory { datatype: datatype.clone(), shape: Vec::new(), elements: value.into() };
+            let value = InMemory { datatype: datatype.clone(), shape: Vec::new(), elements: value.into() };
             String::from_utf8_lossy(&view::attribute_bytes(&value)).into_owned()
         }
         _ => directory.text(GDAL_NODATA)?,
@@ -54,7 +54,7 @@ fn calibration(metadata: &str, description: &str) -> String {
 }
 
 /// The element that stands for no data, and that absent strips and tiles hold. Empty if none is named.
-pub fn nodata(directory: &Directory, datatype: &Datatype) -> Result<Vec<u8>> {
+pub fn nodata(directory: &Ifd, datatype: &Datatype) -> Result<Vec<u8>> {
     let mut text = directory.text(GDAL_NODATA)?;
     if text.is_empty() {
         return Ok(Vec::new());

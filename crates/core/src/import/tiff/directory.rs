@@ -25,14 +25,14 @@ pub struct Tiff {
     pub first: u64,
 }
 
-pub struct Directory<'a> {
+pub struct Ifd<'a> {
     tiff: &'a Tiff,
     entries: Vec<u8>,
     /// Where the next one is, or 0.
     pub next: u64,
 }
 
-struct Entry<'a> {
+struct IfdEntry<'a> {
     /// The bytes in one value.
     size: usize,
     count: u64,
@@ -83,17 +83,17 @@ impl Tiff {
         4 + 2 * self.offset_size
     }
 
-    pub fn directory(&self, offset: u64) -> Result<Directory<'_>> {
+    pub fn directory(&self, offset: u64) -> Result<Ifd<'_>> {
         let count_size = if self.offset_size == 4 { 2 } else { 8 };
         let length = self.number(&self.bytes(offset, count_size)?).saturating_mul(self.entry_size() as u64);
         let mut entries = self.bytes(offset + count_size, length.saturating_add(self.offset_size as u64))?;
         let next = self.number(&entries.split_off(length as usize));
-        Ok(Directory { tiff: self, entries, next })
+        Ok(Ifd { tiff: self, entries, next })
     }
 }
 
-impl Directory<'_> {
-    fn entries(&self, tag: Tag) -> impl Iterator<Item = Entry<'_>> {
+impl Ifd<'_> {
+    fn entries(&self, tag: Tag) -> impl Iterator<Item = IfdEntry<'_>> {
         let tiff = self.tiff;
         let entries = self.entries.chunks_exact(tiff.entry_size());
         entries.filter(move |entry| tiff.number(&entry[..2]) == u64::from(tag.to_u16())).map(|entry| {
@@ -104,11 +104,11 @@ impl Directory<'_> {
                 _ => 1,
             };
             let (count, field) = entry[4..].split_at(tiff.offset_size);
-            Entry { size, count: tiff.number(count), field }
+            IfdEntry { size, count: tiff.number(count), field }
         })
     }
 
-    fn entry(&self, tag: Tag) -> Option<Entry<'_>> {
+    fn entry(&self, tag: Tag) -> Option<IfdEntry<'_>> {
         self.entries(tag).next()
     }
 
@@ -117,7 +117,7 @@ impl Directory<'_> {
         self.entry(tag).map_or(0, |entry| entry.count)
     }
 
-    fn values(&self, entry: &Entry, length: u64) -> Result<Vec<u8>> {
+    fn values(&self, entry: &IfdEntry, length: u64) -> Result<Vec<u8>> {
         match entry.field.get(..length as usize) {
             Some(values) => Ok(values.to_vec()),
             None => self.tiff.bytes(self.tiff.number(entry.field), length),
@@ -148,7 +148,7 @@ impl Directory<'_> {
     }
 
     /// A tag's strings, one on each line. Instruments write them in UTF-8, or else in the encoding of Windows.
-    fn text_of(&self, entry: &Entry) -> Result<String> {
+    fn text_of(&self, entry: &IfdEntry) -> Result<String> {
         let text = String::from_utf8(self.values(entry, entry.count)?)
             .unwrap_or_else(|error| encoding_rs::WINDOWS_1252.decode(error.as_bytes()).0.into_owned());
         Ok(text.trim_end_matches(['\0', ' ']).replace('\0', "\n"))

@@ -15,10 +15,10 @@ use std::collections::HashSet;
 
 use tiff::tags::Tag;
 
-use super::incoming::{PIECE, Run, Sparse};
+use super::incoming::{Batcher, PIECE, SparseBlocks};
 use super::{Context, Form, Incoming, Input, Item, cells, damaged, pixels};
-use attributes::Attributes;
-use directory::{Directory, Tiff};
+use attributes::TagAttributes;
+use directory::{Ifd, Tiff};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
@@ -60,7 +60,7 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
     let is_packed = offsets.len() == 1 && packed > 1 && first.check_packed(packed, offsets[0], &tiff)?;
     let count = if is_packed { packed } else { offsets.len() as u64 };
     let (datatype, page_shape) = (first.datatype()?, first.shape());
-    let file = ome::File { name: input.name(), pages: count, thumbnails: &thumbnails };
+    let file = ome::OmeFile { name: input.name(), pages: count, thumbnails: &thumbnails };
     let series = series::find(&directory, &description, &first, &file)?;
     // Absent tiles are regions of the last axes.
     let is_usable = block.is_none() || series.shape.ends_with(&page_shape);
@@ -74,7 +74,7 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
     attributes
         .extend(Some(("description", series::remarks(&directory)?)).filter(|(_, text)| !text.is_empty()));
     let sparse = match block {
-        Some(block) => Some(Sparse {
+        Some(block) => Some(SparseBlocks {
             block: [&vec![1; shape.len() - block.len()], &block[..]].concat(),
             fill: Some(attributes::nodata(&directory, &datatype)?)
                 .filter(|fill| !fill.is_empty())
@@ -96,7 +96,7 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
     let (input, size, whole) = (input.clone(), datatype.size, shape.clone());
     let incoming =
         Incoming::new(form, datatype, shape, count.div_ceil(per_part) * shares, move |part, sink| {
-            let (tiff, mut run) = (Tiff::open(&input)?, Run::new(&whole, size, 0, sink));
+            let (tiff, mut run) = (Tiff::open(&input)?, Batcher::new(&whole, size, 0, sink));
             let (start, share) = (part / shares * per_part, part % shares);
             for number in start..count.min(start + per_part) {
                 let page = match &pages {
@@ -112,7 +112,7 @@ pub fn open(input: &Input, context: &Context, _: Option<&Datatype>) -> Result<It
     Ok(Item::Dataset(Incoming { attributes, sparse, ..incoming }))
 }
 
-fn area(directory: &Directory) -> Result<u64> {
+fn area(directory: &Ifd) -> Result<u64> {
     Ok(directory.number(Tag::ImageWidth, 0)?.saturating_mul(directory.number(Tag::ImageLength, 0)?))
 }
 
@@ -157,8 +157,8 @@ fn without_thumbnails(tiff: &Tiff) -> Result<(Vec<u64>, Vec<u64>)> {
 
 /// Checks that all pages can be read, and are alike. Gives the shape of any strips or tiles that are absent, and
 /// the attributes of the first page.
-fn check_pages(tiff: &Tiff, offsets: &[u64]) -> Result<(Option<Vec<u64>>, Attributes)> {
-    let (mut block, mut first) = (None, None::<(String, Attributes)>);
+fn check_pages(tiff: &Tiff, offsets: &[u64]) -> Result<(Option<Vec<u64>>, TagAttributes)> {
+    let (mut block, mut first) = (None, None::<(String, TagAttributes)>);
     for (&offset, number) in offsets.iter().zip(1..) {
         cancel::check()?;
         let look = || {

@@ -8,7 +8,7 @@ use super::series::Series;
 use h5fs_base::geometry::element_count;
 
 /// The TIFF that holds the XML.
-pub struct File<'a> {
+pub struct OmeFile<'a> {
     pub name: &'a [u8],
     /// How many it has beside its thumbnails.
     pub pages: u64,
@@ -90,7 +90,7 @@ impl Ome {
     }
 
     /// The images that lie wholly in this file, other than thumbnails. A microscope may give each position a file.
-    fn images_in(&self, file: &File) -> Vec<&Image> {
+    fn images_in(&self, file: &OmeFile) -> Vec<&Image> {
         let is_alone = self.other_file().is_none();
         let is_own =
             |id: &FileId| self.uuid.as_ref().map_or(id.name.as_bytes() == file.name, |own| *own == id.uuid);
@@ -143,7 +143,7 @@ pub fn other_file(description: &str) -> Option<String> {
 }
 
 /// `None` unless the file's images have one shape, and their planes are its pages. Several images get an axis.
-pub fn series(description: &str, page: &Page, file: &File) -> Option<Series> {
+pub fn series(description: &str, page: &Page, file: &OmeFile) -> Option<Series> {
     let (ome, count) = (Ome::parse(description)?, file.pages);
     let images = ome.images_in(file);
     let axes = images.first()?.pixels.axes(page)?;

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use tiff::tags::Tag;
 
-use super::directory::{Directory, Tiff, cut_off};
+use super::directory::{Ifd, Tiff, cut_off};
 use super::segment::{self, Coding};
-use crate::import::incoming::{PIECE, Run};
+use crate::import::incoming::{Batcher, PIECE};
 use crate::import::input::changed;
 use crate::import::pixels::MAX_PART;
 use crate::import::{damaged, records, too_large};
@@ -54,7 +54,7 @@ pub fn too_few(claimed: u64) -> Error {
 }
 
 impl Page {
-    pub fn read(tiff: &Tiff, directory: &Directory) -> Result<Self> {
+    pub fn read(tiff: &Tiff, directory: &Ifd) -> Result<Self> {
         let number = |tag, default| directory.number(tag, default);
         let is_tiled = directory.count(Tag::TileWidth) > 0;
         // Some programs list their tiles under the tags for strips.
@@ -248,7 +248,7 @@ impl Page {
     }
 
     /// `first` is the position of the page's first element in the array.
-    pub fn read_band(&self, file: &File, number: u64, first: u64, run: &mut Run) -> Result<()> {
+    pub fn read_band(&self, file: &File, number: u64, first: u64, run: &mut Batcher) -> Result<()> {
         let (coding, Band { start, rows, slices }) = (self.coding, self.band(number));
         let across = self.width.div_ceil(coding.width) as usize;
         let places = &self.segments[number as usize * across..][..across];
@@ -292,7 +292,7 @@ impl Page {
     }
 
     /// Passes each tile on by itself, and those that are absent as regions without elements.
-    fn put_sparse(&self, tiles: &[Vec<u8>], rows: Range<u64>, run: &mut Run) -> Result<()> {
+    fn put_sparse(&self, tiles: &[Vec<u8>], rows: Range<u64>, run: &mut Batcher) -> Result<()> {
         let coding = self.coding;
         // Whole rows of one plane are one region.
         let count = (rows.end - rows.start) * self.width * coding.samples;

@@ -6,7 +6,7 @@
 use serde_json::Value;
 use tiff::tags::Tag;
 
-use super::directory::Directory;
+use super::directory::Ifd;
 use super::ome;
 use super::page::Page;
 use h5fs_base::error::Result;
@@ -46,14 +46,14 @@ fn shaped(description: &str) -> Option<(Vec<u64>, Value)> {
 }
 
 /// The description that says how the pages are laid out.
-pub fn description(directory: &Directory) -> Result<String> {
+pub fn description(directory: &Ifd) -> Result<String> {
     let mut all = directory.descriptions()?;
     all.sort_by_key(|description| shaped(description).is_none());
     Ok(all.into_iter().next().unwrap_or_default())
 }
 
 /// The descriptions that say more than a shape, as one text.
-pub fn remarks(directory: &Directory) -> Result<String> {
+pub fn remarks(directory: &Ifd) -> Result<String> {
     let is_shape = |text: &str| {
         shaped(text).is_some_and(|(_, json)| json.as_object().is_none_or(|keys| keys.len() == 1))
     };
@@ -72,14 +72,14 @@ fn imagej_count(description: &str, key: &str) -> u64 {
 }
 
 /// How many pages lie one after another from this one on, in a file that describes no other.
-pub fn packed_pages(directory: &Directory, description: &str, page: &Page) -> u64 {
+pub fn packed_pages(directory: &Ifd, description: &str, page: &Page) -> u64 {
     let truncated = shaped(description).filter(|(_, json)| json["truncated"] == true);
     let of_tifffile = truncated.map_or(1, |(shape, _)| element_count(&shape) / element_count(&page.shape()));
     of_tifffile.max(imagej_count(description, "images")).max(directory.count(UIC2))
 }
 
 /// `directory`, `description` and `page` are those of the first page.
-pub fn find(directory: &Directory, description: &str, page: &Page, file: &ome::File) -> Result<Series> {
+pub fn find(directory: &Ifd, description: &str, page: &Page, file: &ome::OmeFile) -> Result<Series> {
     let count = file.pages;
     let described = of_tifffile(description, page, count)
         .or_else(|| of_imagej(description, page, count))

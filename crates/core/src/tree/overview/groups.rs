@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde_bytes::ByteBuf;
 
 use super::{Attribute, Labels, MAX_PATH, Row, Sheet, Tally, What, join, natural_order};
-use crate::conventions::{self, Place, leads_nowhere, scales};
+use crate::conventions::{self, NameInGroup, leads_nowhere, scales};
 use crate::tree::lineage::of_found;
 use crate::tree::names::Aliases;
 use crate::tree::{Entry, Lineage, MAX_NAME, Role, Scope, of_link};
@@ -315,7 +315,7 @@ impl<S: Sheet> RowMaker<'_, S> {
         }
         let reader = self.scope.reader()?;
         let mut dataset = reader.object(reader.snapshot.follow(group, &member.link)?);
-        dataset.link = Place::of_link(group, name, &dataset.found);
+        dataset.link = NameInGroup::of_link(group, name, &dataset.found);
         labels.is_packed = (is_explained || has_any(&PACKING)) && conventions::is_packed(&dataset)?;
         labels.dimensions = match has_any(&DIMENSIONS) {
             true => scales::dimensions(&dataset)?.iter().flatten().map(scales::Dimension::name).collect(),

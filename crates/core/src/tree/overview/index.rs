@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::table::{self, Records};
 use super::{Overview, gather};
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::conventions::{self, Shared};
 use crate::tree::host::Host;
 use crate::tree::listing::Names;
@@ -47,11 +47,11 @@ fn view_of(scope: Scope, host: &Host, mut steps: Vec<Step>, ending: &[u8]) -> Re
 
 /// An empty table of the index's type, which is never read. A lookup checks names against it, as making the
 /// index would be slow. So a row past the end is found only by `stat` or `open`.
-fn stand_in() -> Memory {
-    Memory { datatype: table::datatype(), shape: vec![MAX_ROWS], elements: Elements::default() }
+fn stand_in() -> InMemory {
+    InMemory { datatype: table::datatype(), shape: vec![MAX_ROWS], elements: Elements::default() }
 }
 
-fn select(scope: Scope, index: Memory, steps: &[Step]) -> Result<Shared> {
+fn select(scope: Scope, index: InMemory, steps: &[Step]) -> Result<Shared> {
     let mut name: &[u8] = b"value";
     steps.iter().try_fold(Arc::new(index) as Shared, |array, step| match step {
         Step::Slice(text) => view::slice(array, text),

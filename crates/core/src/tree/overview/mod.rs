@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::host::Host;
 use super::{Details, Entry, File, Item, Objects, Provenance, Role, Scope};
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::view::{self, Content};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::geometry::element_count;
@@ -288,7 +288,7 @@ fn value_text(outline: &ValueSummary) -> Option<Vec<u8>> {
             }
             None => view::string(datatype, &elements.bytes, &elements.heap)?.to_vec(),
         },
-        _ => view::attribute_bytes(&Memory {
+        _ => view::attribute_bytes(&InMemory {
             datatype: datatype.clone(),
             shape: shape.clone(),
             elements: elements.clone(),

@@ -1,7 +1,7 @@
 //! The records of `.index`: one for each object and each attribute.
 
 use super::{Row, Sheet, What, size_of_values, value_text};
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::view;
 use h5fs_base::error::{Error, lossy};
 use h5fs_base::model::{
@@ -58,7 +58,7 @@ impl Cells {
     /// The dtype and the shape are written as in `.info`.
     fn of_array(kind: &'static str, outline: &ValueSummary, order: ByteOrder) -> Self {
         let shape = outline.shape.clone().unwrap_or(vec![0]);
-        let array = Memory { datatype: outline.datatype.clone(), shape, elements: Elements::default() };
+        let array = InMemory { datatype: outline.datatype.clone(), shape, elements: Elements::default() };
         let cells = Self {
             kind,
             dtype: Some(view::dtype_text(&array, order)),
@@ -92,7 +92,7 @@ impl Records {
         }
     }
 
-    pub fn join(sheets: Vec<Self>) -> Memory {
+    pub fn join(sheets: Vec<Self>) -> InMemory {
         let datatype = datatype();
         let mut sheets = sheets.into_iter().map(|sheet| sheet.0);
         let mut elements = sheets.next().unwrap_or_default();
@@ -100,7 +100,7 @@ impl Records {
             relocate(&datatype, &mut more.bytes, &more.heap, &mut elements.heap);
             elements.bytes.extend(more.bytes);
         }
-        Memory { shape: vec![(elements.bytes.len() / datatype.size) as u64], datatype, elements }
+        InMemory { shape: vec![(elements.bytes.len() / datatype.size) as u64], datatype, elements }
     }
 }
 

@@ -8,9 +8,10 @@ use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
 
 use super::Definition;
 use super::columnar::{
-    self, Encoding, Field, Group, Kind, Layout, Leaf, Scalar, Target, Values, narrow, pack_bits, text_room,
+    self, Encoding, Field, FieldKind, FileLayout, Leaf, RowGroup, Scalar, Target, Values, narrow, pack_bits,
+    text_room,
 };
-use crate::view::{Content, Context, Shared};
+use crate::view::{Content, Shared, ViewContext};
 use h5fs_base::error::Result;
 use h5fs_base::model::{Heap, TimeUnit};
 
@@ -23,8 +24,8 @@ const ALIGNMENT: usize = 8;
 const CONTINUATION: [u8; 4] = [0xff; 4];
 const VERSION: ipc::MetadataVersion = ipc::MetadataVersion::V5;
 
-fn render(table: Shared, context: &Context) -> Result<Arc<dyn Content>> {
-    let (layout, store) = Layout::<Buffers>::new(table, &context.engine)?;
+fn render(table: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
+    let (layout, store) = FileLayout::<Buffers>::new(table, &context.engine)?;
     let schema = schema(&layout.columns, Target::Arrow);
     let mut head = [MAGIC, &[0, 0], &schema_message(&schema)].concat();
 
@@ -56,7 +57,7 @@ fn render(table: Shared, context: &Context) -> Result<Arc<dyn Content>> {
     }))
 }
 
-fn rows(group: &Group<Buffers>) -> usize {
+fn rows(group: &RowGroup<Buffers>) -> usize {
     (group.rows.end - group.rows.start) as usize
 }
 
@@ -68,10 +69,10 @@ fn field(of: &Field, is_column: bool, target: Target) -> arrow_schema::Field {
     let child = |child| Arc::new(field(child, false, target));
     let whole = |datatype| arrow_schema::Field::new(&of.name, datatype, false);
     match &of.kind {
-        Kind::Record(fields) => whole(DataType::Struct(fields.iter().map(child).collect())),
-        Kind::Array(length, item) => whole(DataType::FixedSizeList(child(item), *length as i32)),
-        Kind::List(item) => whole(DataType::List(child(item))),
-        Kind::Leaf(leaf) => match &leaf.scalar {
+        FieldKind::Record(fields) => whole(DataType::Struct(fields.iter().map(child).collect())),
+        FieldKind::Array(length, item) => whole(DataType::FixedSizeList(child(item), *length as i32)),
+        FieldKind::List(item) => whole(DataType::List(child(item))),
+        FieldKind::Leaf(leaf) => match &leaf.scalar {
             // pyarrow cannot read a dictionary inside a record or list from several row groups.
             Scalar::Dictionary(_) if target == Target::Parquet && !is_column => whole(DataType::Utf8),
             Scalar::Dictionary(it) => {
@@ -126,7 +127,7 @@ pub fn schema_message(schema: &Schema) -> Vec<u8> {
 }
 
 /// The header of a record batch, or of the dictionary with this number.
-fn batch_message(rows: usize, nodes: &[Node], dictionary: Option<i64>) -> Vec<u8> {
+fn batch_message(rows: usize, nodes: &[BatchField], dictionary: Option<i64>) -> Vec<u8> {
     let mut buffers = Vec::new();
     let mut end = 0;
     for size in nodes.iter().flat_map(|node| node.buffers.into_iter().flatten()) {
@@ -190,14 +191,14 @@ fn tail(schema: &Schema, dictionaries: &[ipc::Block], batches: &[ipc::Block]) ->
 
 /// One field of a batch.
 #[derive(Clone, Copy)]
-struct Node {
+struct BatchField {
     length: usize,
     missing: usize,
     /// The sizes of its validity bitmap, its offsets and its data, where its type has them.
     buffers: [Option<usize>; 3],
 }
 
-impl Node {
+impl BatchField {
     fn of_parent(length: usize, has_offsets: bool) -> Self {
         Self { length, missing: 0, buffers: [Some(0), has_offsets.then(|| offsets_size(length)), None] }
     }
@@ -223,20 +224,20 @@ fn offsets_size(length: usize) -> usize {
 struct Buffers;
 
 impl Encoding for Buffers {
-    type Note = Node;
+    type Note = BatchField;
 
     const TARGET: Target = Target::Arrow;
 
-    fn size(node: &Node) -> u64 {
+    fn size(node: &BatchField) -> u64 {
         node.buffers.iter().flatten().map(|size| size.next_multiple_of(ALIGNMENT) as u64).sum()
     }
 
-    fn predict(field: &Field, length: usize, nodes: &mut Vec<Node>) -> Result<()> {
+    fn predict(field: &Field, length: usize, nodes: &mut Vec<BatchField>) -> Result<()> {
         nodes.push(match &field.kind {
-            Kind::Leaf(leaf) => Node::of_leaf(leaf, length, None),
-            _ => Node::of_parent(length, false),
+            FieldKind::Leaf(leaf) => BatchField::of_leaf(leaf, length, None),
+            _ => BatchField::of_parent(length, false),
         });
-        let items = if let Kind::Array(each, _) = field.kind { length * each } else { length };
+        let items = if let FieldKind::Array(each, _) = field.kind { length * each } else { length };
         field.children().iter().try_for_each(|child| Self::predict(child, items, nodes))
     }
 
@@ -246,13 +247,14 @@ impl Encoding for Buffers {
         heap: &Heap,
         is_predicted: bool,
         out: &mut Vec<u8>,
-    ) -> Result<Vec<Node>> {
-        let mut nodes = vec![Node::of_parent(cells.len() / field.size, matches!(field.kind, Kind::List(_)))];
+    ) -> Result<Vec<BatchField>> {
+        let mut nodes =
+            vec![BatchField::of_parent(cells.len() / field.size, matches!(field.kind, FieldKind::List(_)))];
         match &field.kind {
-            Kind::Leaf(leaf) => {
+            FieldKind::Leaf(leaf) => {
                 nodes[0] = write_values(leaf, &leaf.values(cells, heap, is_predicted)?, is_predicted, out);
             }
-            Kind::Record(members) => {
+            FieldKind::Record(members) => {
                 for member in members {
                     nodes.extend(Self::encode(
                         member,
@@ -263,8 +265,8 @@ impl Encoding for Buffers {
                     )?);
                 }
             }
-            Kind::Array(_, item) => nodes.extend(Self::encode(item, cells, heap, is_predicted, out)?),
-            Kind::List(item) => {
+            FieldKind::Array(_, item) => nodes.extend(Self::encode(item, cells, heap, is_predicted, out)?),
+            FieldKind::List(item) => {
                 let (lengths, items) = field.items(item, cells, heap);
                 let mut end = 0;
                 let ends = lengths.into_iter().map(|length| {
@@ -289,8 +291,8 @@ fn write_offsets(ends: &[i32], out: &mut Vec<u8>) {
     align(out);
 }
 
-fn write_values(leaf: &Leaf, values: &Values, is_predicted: bool, out: &mut Vec<u8>) -> Node {
-    let node = Node::of_leaf(leaf, values.count, (!is_predicted).then_some(values.data.len()));
+fn write_values(leaf: &Leaf, values: &Values, is_predicted: bool, out: &mut Vec<u8>) -> BatchField {
+    let node = BatchField::of_leaf(leaf, values.count, (!is_predicted).then_some(values.data.len()));
     let size = Buffers::size(&node) as usize;
     let end = out.len() + size;
     out.reserve(size);
@@ -307,5 +309,5 @@ fn write_values(leaf: &Leaf, values: &Values, is_predicted: bool, out: &mut Vec<
         _ => out.extend_from_slice(&values.data),
     }
     out.resize(end, 0);
-    Node { missing: values.missing(), ..node }
+    BatchField { missing: values.missing(), ..node }
 }

@@ -4,7 +4,7 @@ use super::Definition;
 use crate::array::Array;
 use crate::view::select::unfold;
 use crate::view::value::{Nesting, empty_lists, write_json};
-use crate::view::{Context, Shared, Text, text};
+use crate::view::{Shared, Text, ViewContext, text};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 
@@ -20,7 +20,7 @@ fn empty(array: &dyn Array) -> Result<Vec<u8>> {
     Ok([&lists[..], b"\n"].concat())
 }
 
-pub fn text_of(array: Shared, context: &Context) -> Result<Text> {
+pub fn text_of(array: Shared, context: &ViewContext) -> Result<Text> {
     if array.shape().contains(&0) {
         return Ok(Text::whole(empty(&*array)?));
     }

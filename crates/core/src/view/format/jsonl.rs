@@ -3,7 +3,7 @@
 use super::Definition;
 use crate::view::select::unfold;
 use crate::view::value::write_json;
-use crate::view::{Context, Shared, Text, text};
+use crate::view::{Shared, Text, ViewContext, text};
 
 pub const JSONL: Definition = Definition {
     check: text::check,
@@ -11,11 +11,11 @@ pub const JSONL: Definition = Definition {
     render: |array, context| text_of(array, context).measure(&context.engine),
 };
 
-pub fn text_of(array: Shared, context: &Context) -> Text {
+pub fn text_of(array: Shared, context: &ViewContext) -> Text {
     lines(unfold(array), context)
 }
 
-pub fn lines(array: Shared, context: &Context) -> Text {
+pub fn lines(array: Shared, context: &ViewContext) -> Text {
     Text::new(array, &context.engine, |run, out| {
         for element in run.elements() {
             write_json(run.datatype, element, run.heap, out);

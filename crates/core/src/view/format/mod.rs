@@ -22,7 +22,7 @@ pub use table::{column_names, needs_guard};
 pub use tiff::is_image;
 
 use super::select::{lowered, lowered_outline};
-use super::{Content, Context, Shared, Text};
+use super::{Content, Shared, Text, ViewContext};
 use crate::array::{Array, Sparse};
 use h5fs_base::error::{Error, Result};
 
@@ -46,7 +46,7 @@ pub enum Format {
 struct Definition {
     check: fn(&dyn Array) -> Result<()>,
     is_costly: fn(&dyn Array) -> bool,
-    render: fn(Shared, &Context) -> Result<Arc<dyn Content>>,
+    render: fn(Shared, &ViewContext) -> Result<Arc<dyn Content>>,
 }
 
 /// The array's sparse form, for `.npz` and `.mtx`, which can hold nothing else.
@@ -104,21 +104,21 @@ impl Format {
         self.ask(self.definition().is_costly, array)
     }
 
-    pub(crate) fn render(self, array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
+    pub(crate) fn render(self, array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
         self.check(&*array)?;
         (self.definition().render)(if self.has_only_numpy_types() { lowered(array) } else { array }, context)
     }
 
     /// The bytes of [`render`](Self::render) as a stream, without the pass that measures them. `None` if they
     /// are not text.
-    pub(crate) fn text(self, array: Shared, context: &Context) -> Result<Option<Text>> {
+    pub(crate) fn text(self, array: Shared, context: &ViewContext) -> Result<Option<Text>> {
         self.check(&*array)?;
         Ok(match self {
             Self::Raw => raw::text_of(array, context),
             Self::Json => Some(json::text_of(array, context)?),
             Self::Jsonl => Some(jsonl::text_of(array, context)),
-            Self::Csv => Some(table::text_of(array, context, table::Dialect::Csv)),
-            Self::Tsv => Some(table::text_of(array, context, table::Dialect::Tsv)),
+            Self::Csv => Some(table::text_of(array, context, table::TableFormat::Csv)),
+            Self::Tsv => Some(table::text_of(array, context, table::TableFormat::Tsv)),
             Self::Mtx => Some(mtx::text_of(array, context)?),
             _ => None,
         })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Definition, sparse_form};
 use crate::array::{Keep, Table};
 use crate::view::value::{integer, write_float};
-use crate::view::{Context, Shared, Text, text};
+use crate::view::{Shared, Text, ViewContext, text};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::Hyperslab;
 use h5fs_base::model::{Class, Datatype};
@@ -16,7 +16,7 @@ pub const MTX: Definition = Definition {
     render: |array, context| text_of(array, context)?.measure(&context.engine),
 };
 
-pub fn text_of(array: Shared, context: &Context) -> Result<Text> {
+pub fn text_of(array: Shared, context: &ViewContext) -> Result<Text> {
     let sparse = sparse_form(&*array)?;
     let index_type = sparse.indices.datatype().clone();
     let value_type = sparse.values.datatype().clone();

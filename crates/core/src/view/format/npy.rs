@@ -8,7 +8,7 @@ use crate::array::{Array, Cursor, Flat, Piece};
 use crate::view::content::{Joined, clip};
 use crate::view::select::{full_shape, with_fixed_strings};
 use crate::view::value::{contains, descr_literal, tuple};
-use crate::view::{Content, Context, Shared, text};
+use crate::view::{Content, Shared, ViewContext, text};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{ByteOrder, Class};
@@ -37,7 +37,7 @@ fn check(array: &dyn Array) -> Result<()> {
     if array.datatype().is_variable() { text::check(array) } else { Ok(()) }
 }
 
-fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
+fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
     let array = if array.datatype().is_variable() { with_fixed_strings(array, context)? } else { array };
     let header = header(&*array, context.order);
     let data = raw::flat(array, context);

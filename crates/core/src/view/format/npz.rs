@@ -8,10 +8,10 @@ use std::sync::Arc;
 use crc32fast::Hasher;
 
 use super::{Definition, Format, npy, sparse_form};
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::view::content::Joined;
 use crate::view::text::Scan;
-use crate::view::{Content, Context, Shared, text};
+use crate::view::{Content, Shared, ViewContext, text};
 use h5fs_base::error::Result;
 use h5fs_base::model::{ByteOrder, Class, Datatype, Endian, Padding};
 use h5fs_base::sync::Mutex;
@@ -27,10 +27,10 @@ const ZIP64_VERSION: u16 = 45;
 /// 1980-01-01, the first date that ZIP has.
 const DATE: u16 = 1 << 5 | 1;
 
-fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
+fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
     let sparse = sparse_form(&*array)?;
     let held = |size, class, shape: &[u64], bytes: &[u8]| {
-        Memory::shared(Datatype { size, class }, shape, bytes.to_vec().into())
+        InMemory::shared(Datatype { size, class }, shape, bytes.to_vec().into())
     };
     let form = if sparse.is_by_rows { b"csr" } else { b"csc" };
     let integer = Class::Integer { signed: true, stored: Endian::HOST };
@@ -42,7 +42,7 @@ fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
         ("data.npy", sparse.values),
     ];
     // SciPy's sparse matrices take no other order.
-    let context = Context { order: ByteOrder::Native, ..context.clone() };
+    let context = ViewContext { order: ByteOrder::Native, ..context.clone() };
     let member = |(name, array): (&'static str, Shared)| {
         Ok(Member {
             name,
@@ -54,7 +54,7 @@ fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
 }
 
 /// The CRC-32 of the array's `.npy`.
-fn checksum(array: &Shared, context: &Context) -> Result<u32> {
+fn checksum(array: &Shared, context: &ViewContext) -> Result<u32> {
     let blocks = Mutex::new(BTreeMap::new());
     Scan::new(array.clone(), &context.engine).run(|block, run| {
         let mut hasher = Hasher::new();

@@ -6,7 +6,7 @@ use super::{Definition, jsonl};
 use crate::array::{Array, Flat, swapped};
 use crate::view::select::{lowered, lowered_type, unfold};
 use crate::view::value::{descr, is_string};
-use crate::view::{Content, Context, Shared, Text, text};
+use crate::view::{Content, Shared, Text, ViewContext, text};
 use h5fs_base::error::Result;
 use h5fs_base::model::{ByteOrder, Class, Datatype, Swaps};
 
@@ -57,7 +57,7 @@ pub fn dtype_text(array: &dyn Array, order: ByteOrder) -> String {
     }
 }
 
-fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
+fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
     match text_of(array.clone(), context) {
         Some(text) => text.measure(&context.engine),
         None => Ok(Arc::new(flat(lowered(array), context))),
@@ -65,8 +65,8 @@ fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
 }
 
 /// `None` for elements of a fixed size, which need no printing.
-pub fn text_of(array: Shared, context: &Context) -> Option<Text> {
-    let Context { engine, order } = context;
+pub fn text_of(array: Shared, context: &ViewContext) -> Option<Text> {
+    let ViewContext { engine, order } = context;
     Some(match form(&*array) {
         Form::Fixed(_) => return None,
         Form::OneString => Text::new(lowered(array), engine, |run, out| out.extend(run.heap.get(run.bytes))),
@@ -95,7 +95,7 @@ fn write_line(mut text: &[u8], out: &mut Vec<u8>) {
 }
 
 /// The bytes of an array whose type is not variable, in the byte order that the user asked for.
-pub fn flat(array: Shared, context: &Context) -> Flat {
+pub fn flat(array: Shared, context: &ViewContext) -> Flat {
     let swaps = (context.order != ByteOrder::Native).then(|| Swaps::new(array.datatype(), context.order));
     match swaps.filter(|swaps| !swaps.is_empty()) {
         Some(swaps) => Flat::new(swapped(array, swaps), &context.engine),

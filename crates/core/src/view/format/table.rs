@@ -8,19 +8,19 @@ use crate::view::text::{self, Run};
 use crate::view::value::{
     NumpyTime, enum_name, leaf_count, present, string, write_float, write_json, write_time,
 };
-use crate::view::{Context, Shared, Text};
+use crate::view::{Shared, Text, ViewContext};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Datatype, Decoded, Heap};
 
 pub const CSV: Definition = Definition {
     check,
     is_costly: |_| true,
-    render: |array, context| text_of(array, context, Dialect::Csv).measure(&context.engine),
+    render: |array, context| text_of(array, context, TableFormat::Csv).measure(&context.engine),
 };
 pub const TSV: Definition = Definition {
     check,
     is_costly: |_| true,
-    render: |array, context| text_of(array, context, Dialect::Tsv).measure(&context.engine),
+    render: |array, context| text_of(array, context, TableFormat::Tsv).measure(&context.engine),
 };
 
 /// The most columns of a compound, as its header line is built in memory.
@@ -33,7 +33,7 @@ fn check(array: &dyn Array) -> Result<()> {
     text::check(array)
 }
 
-pub fn text_of(array: Shared, context: &Context, dialect: Dialect) -> Text {
+pub fn text_of(array: Shared, context: &ViewContext, dialect: TableFormat) -> Text {
     let array = unfold(array);
     let mut table = Table { dialect, header: Vec::new(), columns: Vec::new(), across: 1 };
     array.datatype().for_each_leaf(0, &mut |offset, leaf| table.columns.push((offset, leaf.clone())));
@@ -74,7 +74,7 @@ pub fn column_names(datatype: &Datatype, prefix: &[u8], names: &mut Vec<Vec<u8>>
 }
 
 struct Table {
-    dialect: Dialect,
+    dialect: TableFormat,
     header: Vec<u8>,
     /// The offset and type of each cell of an element.
     columns: Vec<(usize, Datatype)>,
@@ -148,12 +148,12 @@ impl Table {
 }
 
 #[derive(Clone, Copy)]
-pub enum Dialect {
+pub enum TableFormat {
     Csv,
     Tsv,
 }
 
-impl Dialect {
+impl TableFormat {
     fn end_cell(self, ends_line: bool, out: &mut Vec<u8>) {
         match (self, ends_line) {
             (Self::Csv, false) => out.push(b','),

@@ -6,7 +6,7 @@ use super::Definition;
 use crate::array::{Array, Cursor, Flat, Piece};
 use crate::view::content::{Joined, clip};
 use crate::view::select::{full_shape, lowered_outline};
-use crate::view::{Content, Context, Shared};
+use crate::view::{Content, Shared, ViewContext};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Endian};
@@ -26,7 +26,7 @@ pub fn is_image(array: &dyn Array) -> bool {
     Directories::of(&lowered_outline(array)).is_ok_and(|it| axes == if it.samples == 1 { 2 } else { 3 })
 }
 
-fn render(array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
+fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
     Ok(Arc::new(Joined(vec![
         Arc::new(Directories::of(&*array)?),
         Arc::new(Flat::new(array, &context.engine)),
@@ -47,14 +47,14 @@ struct Directories {
 }
 
 /// A tag's type, count and bytes.
-struct Value(u16, u64, Vec<u8>);
+struct TagValue(u16, u64, Vec<u8>);
 
-fn short(value: u16) -> Value {
-    Value(3, 1, value.to_ne_bytes().into())
+fn short(value: u16) -> TagValue {
+    TagValue(3, 1, value.to_ne_bytes().into())
 }
 
-fn long(value: u32) -> Value {
-    Value(4, 1, value.to_ne_bytes().into())
+fn long(value: u32) -> TagValue {
+    TagValue(4, 1, value.to_ne_bytes().into())
 }
 
 fn sample_format(datatype: &Datatype) -> Option<u16> {
@@ -127,11 +127,11 @@ impl Directories {
         [order, bytemuck::cast_slice(version), &self.word(HEADER)].concat()
     }
 
-    fn tags(&self, page: u64) -> Vec<(u16, Value)> {
-        let offset = |value| Value(if self.is_big() { 16 } else { 4 }, 1, self.word(value));
-        let one = || Value(5, 1, [1u32.to_ne_bytes(); 2].concat());
+    fn tags(&self, page: u64) -> Vec<(u16, TagValue)> {
+        let offset = |value| TagValue(if self.is_big() { 16 } else { 4 }, 1, self.word(value));
+        let one = || TagValue(5, 1, [1u32.to_ne_bytes(); 2].concat());
         let each =
-            |value: u16| Value(3, self.samples.into(), value.to_ne_bytes().repeat(self.samples.into()));
+            |value: u16| TagValue(3, self.samples.into(), value.to_ne_bytes().repeat(self.samples.into()));
         let mut tags = vec![
             (256, long(self.width)),                              // ImageWidth
             (257, long(self.height)),                             // ImageLength
@@ -152,7 +152,7 @@ impl Directories {
         }
         if page == 0 {
             let text = self.description.as_bytes();
-            tags.insert(5, (270, Value(2, text.len() as u64, text.into()))); // ImageDescription
+            tags.insert(5, (270, TagValue(2, text.len() as u64, text.into()))); // ImageDescription
         }
         tags
     }
@@ -165,7 +165,7 @@ impl Directories {
         slot.extend(if self.is_big() { self.word(count.into()) } else { count.to_ne_bytes().into() });
         let end = page * SLOT + (slot.len() + tags.len() * (4 + 2 * word) + word) as u64;
         let mut longer = Vec::new();
-        for (tag, Value(kind, count, mut bytes)) in tags {
+        for (tag, TagValue(kind, count, mut bytes)) in tags {
             slot.extend([tag.to_ne_bytes(), kind.to_ne_bytes()].concat());
             slot.extend(self.word(count));
             bytes.resize(bytes.len().next_multiple_of(word), 0);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::number::{parse_float, parse_integer, store_integer};
 use super::time::{parse_time, store_exact_time, tick_of};
 use super::{BYTE_ORDER_MARK, excerpt};
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::view::value::{NumpyTime, is_string};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::element_count;
@@ -17,7 +17,7 @@ use h5fs_base::model::{Class, Datatype, Elements, Heap, Padding};
 const MAX_SIZE: usize = 1 << 30;
 
 /// The inverse of [`attribute_bytes`](crate::view::attribute_bytes). The result's type is `datatype`, unless a fixed string had to grow.
-pub fn parse_attribute(bytes: &[u8], datatype: &Datatype, shape: &[u64]) -> Result<Memory> {
+pub fn parse_attribute(bytes: &[u8], datatype: &Datatype, shape: &[u64]) -> Result<InMemory> {
     let mut elements = Elements::default();
     let mut datatype = datatype.clone();
     match (&datatype.class, shape) {
@@ -40,7 +40,7 @@ pub fn parse_attribute(bytes: &[u8], datatype: &Datatype, shape: &[u64]) -> Resu
             push_nested(&value, shape, &datatype, &mut elements)?;
         }
     }
-    Ok(Memory { datatype, shape: shape.to_vec(), elements })
+    Ok(InMemory { datatype, shape: shape.to_vec(), elements })
 }
 
 /// Puts quotes around `NaN`, `Infinity` and `-Infinity`, which Python's json writes without.
@@ -67,7 +67,7 @@ pub fn quote_non_finite(json: &[u8]) -> Cow<'_, [u8]> {
 }
 
 /// The values of a JSON list, or a lone one, as an array of one axis.
-pub fn parse_list(bytes: &[u8], datatype: &Datatype) -> Result<Memory> {
+pub fn parse_list(bytes: &[u8], datatype: &Datatype) -> Result<InMemory> {
     let count = parse_json(bytes, datatype)?.as_array().map_or(1, Vec::len);
     parse_attribute(bytes, datatype, &[count as u64])
 }

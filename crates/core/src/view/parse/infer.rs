@@ -4,12 +4,12 @@ use serde_json::Value;
 
 use super::MAX_AXES;
 use super::attribute::push_nested;
-use crate::array::Memory;
+use crate::array::InMemory;
 use crate::view::value::attribute_bytes;
 use h5fs_base::model::{Class, Datatype, Elements, Endian};
 
 /// For bytes that have to read back as they are: numbers if they would, else a string, else opaque.
-pub fn infer_attribute(bytes: &[u8]) -> Memory {
+pub fn infer_attribute(bytes: &[u8]) -> InMemory {
     let numbers = serde_json::from_slice(bytes)
         .ok()
         .and_then(|value| as_numbers(&value, true).find(|numbers| attribute_bytes(numbers) == bytes));
@@ -22,12 +22,12 @@ pub fn infer_attribute(bytes: &[u8]) -> Memory {
             elements.bytes.extend(bytes);
             Datatype { size: bytes.len(), class: Class::Opaque { numpy: None } }
         };
-        Memory { datatype, shape: Vec::new(), elements }
+        InMemory { datatype, shape: Vec::new(), elements }
     })
 }
 
 /// For what a person has typed. Numbers may be spelled in any usual way, such as `1e-3`, `.5` and `[0, 0, 1]`.
-pub fn infer_typed_attribute(bytes: &[u8]) -> Memory {
+pub fn infer_typed_attribute(bytes: &[u8]) -> InMemory {
     let numbers = str::from_utf8(bytes).ok().and_then(|text| {
         let is_whole = !text.contains(|it: char| it == '.' || it.is_ascii_alphabetic());
         as_numbers(&serde_json::from_str(&quote_numbers(text.trim())?).ok()?, is_whole).next()
@@ -36,7 +36,7 @@ pub fn infer_typed_attribute(bytes: &[u8]) -> Memory {
 }
 
 /// The value in each of the 64-bit types that hold it, integers first.
-fn as_numbers(value: &Value, may_be_whole: bool) -> impl Iterator<Item = Memory> {
+fn as_numbers(value: &Value, may_be_whole: bool) -> impl Iterator<Item = InMemory> {
     let (mut shape, mut inner) = (Vec::new(), Some(value));
     while let Some(Value::Array(items)) = inner {
         shape.push(items.len() as u64);
@@ -48,7 +48,7 @@ fn as_numbers(value: &Value, may_be_whole: bool) -> impl Iterator<Item = Memory>
     classes.filter(move |_| inner.is_some()).filter_map(move |class| {
         let (datatype, mut elements) = (Datatype { size: 8, class }, Elements::default());
         push_nested(value, &shape, &datatype, &mut elements).ok()?;
-        Some(Memory { datatype, shape: shape.clone(), elements })
+        Some(InMemory { datatype, shape: shape.clone(), elements })
     })
 }
 

@@ -54,10 +54,10 @@ impl Array for Broadcast {
         &self.shape
     }
 
-    fn grain(&self) -> Vec<u64> {
-        let mut grain = vec![1; self.shape.len()];
-        self.axes.iter().zip(self.source.grain()).for_each(|(&axis, side)| grain[axis] = side);
-        grain
+    fn tiling(&self) -> Vec<u64> {
+        let mut tiling = vec![1; self.shape.len()];
+        self.axes.iter().zip(self.source.tiling()).for_each(|(&axis, side)| tiling[axis] = side);
+        tiling
     }
 
     fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {

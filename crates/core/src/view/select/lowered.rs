@@ -3,9 +3,9 @@
 //! A category becomes its label. A missing value becomes NaN, NaT or an empty string, so integers and booleans
 //! that may be missing become floats. Times stay as they are, since they are NumPy's already.
 
-use crate::array::{Array, Mapped, Memory, retyped};
+use crate::array::{Array, InMemory, Mapped, retyped};
 use crate::view::Shared;
-use crate::view::value::{Binary, Float, Value, contains, integer, present};
+use crate::view::value::{Binary, ElemRef, Float, contains, integer, present};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Decoded, Elements, Endian, Heap, Member, NOT_A_TIME, relocate};
 
@@ -23,8 +23,8 @@ pub fn lowered(array: Shared) -> Shared {
 }
 
 /// The type and shape of [`lowered`], to check a borrowed array by. It has no elements to read.
-pub fn lowered_outline(array: &dyn Array) -> Memory {
-    Memory {
+pub fn lowered_outline(array: &dyn Array) -> InMemory {
+    InMemory {
         datatype: lowered_type(array.datatype()),
         shape: array.shape().to_vec(),
         elements: Elements::default(),
@@ -94,7 +94,7 @@ fn lower_each(
     }
 }
 
-fn lower(Value { datatype, bytes, heap }: Value, to: &Datatype, out: &mut [u8], new_heap: &mut Heap) {
+fn lower(ElemRef { datatype, bytes, heap }: ElemRef, to: &Datatype, out: &mut [u8], new_heap: &mut Heap) {
     match (&datatype.class, &to.class) {
         (Class::Compound(members), Class::Compound(targets)) => {
             for (member, Member { offset, datatype: to, .. }) in members.iter().zip(targets) {

@@ -13,7 +13,7 @@ mod unicode;
 
 pub use broadcast::broadcast;
 pub use lowered::{lowered, lowered_outline, lowered_type};
-pub use notation::{Pick, picks};
+pub use notation::{Indexer, indexers};
 pub use part::{field, field_names, full_shape, unfold};
 pub use slice::{frame, frame_count, select, slice};
 pub use tiles::for_each_tile;

@@ -8,7 +8,7 @@ use h5fs_base::geometry::Span;
 
 /// What becomes of one axis.
 #[derive(Clone)]
-pub enum Pick {
+pub enum Indexer {
     /// One index, and the axis is dropped.
     Index(u64),
     Range(Span),
@@ -20,7 +20,7 @@ pub enum Pick {
     New,
 }
 
-impl Pick {
+impl Indexer {
     pub fn whole(extent: u64) -> Self {
         Self::Range(Span::dense(0, extent))
     }
@@ -37,7 +37,7 @@ impl Pick {
 }
 
 /// A pick for each axis of `shape`, with any new axes among them.
-pub fn picks(text: &[u8], shape: &[u64]) -> Result<Vec<Pick>> {
+pub fn indexers(text: &[u8], shape: &[u64]) -> Result<Vec<Indexer>> {
     let text = lossy(text);
     let text = text.trim_ascii();
     let mut terms: Vec<&str> =
@@ -53,31 +53,31 @@ pub fn picks(text: &[u8], shape: &[u64]) -> Result<Vec<Pick>> {
     if ellipses == 0 {
         terms.push("...");
     }
-    let (mut picks, mut axis) = (Vec::new(), 0);
+    let (mut indexers, mut axis) = (Vec::new(), 0);
     for term in terms {
         match term {
-            "None" => picks.push(Pick::New),
+            "None" => indexers.push(Indexer::New),
             "..." => {
                 let passed = &shape[axis..][..shape.len() - given];
-                picks.extend(passed.iter().map(|&extent| Pick::whole(extent)));
+                indexers.extend(passed.iter().map(|&extent| Indexer::whole(extent)));
                 axis += passed.len();
             }
             _ => {
-                picks.push(pick(term, axis, shape[axis])?);
+                indexers.push(indexer(term, axis, shape[axis])?);
                 axis += 1;
             }
         }
     }
-    Ok(picks)
+    Ok(indexers)
 }
 
-fn pick(term: &str, axis: usize, extent: u64) -> Result<Pick> {
+fn indexer(term: &str, axis: usize, extent: u64) -> Result<Indexer> {
     let numbers = term.split(':').map(number).collect::<Result<Vec<_>>>()?;
     let extent = i128::from(extent);
     let from_start = |index: i128| if index < 0 { index + extent } else { index };
     let (start, stop, step) = match numbers[..] {
         [Some(index)] if (0..extent).contains(&from_start(index)) => {
-            return Ok(Pick::Index(from_start(index) as u64));
+            return Ok(Indexer::Index(from_start(index) as u64));
         }
         [Some(_)] => {
             return Err(Error::unsupported(format!(
@@ -102,10 +102,10 @@ fn pick(term: &str, axis: usize, extent: u64) -> Result<Pick> {
     };
     let stride = u64::try_from(step.unsigned_abs()).unwrap_or(u64::MAX);
     Ok(match (length.max(0) as u64).div_ceil(stride) {
-        0 => Pick::Range(Span::dense(0, 0)),
-        1 => Pick::Range(Span::dense(start as u64, 1)),
-        count if step > 0 => Pick::Range(Span { start: start as u64, step: stride, count }),
-        count => Pick::Reversed(Span { start: start as u64 - (count - 1) * stride, step: stride, count }),
+        0 => Indexer::Range(Span::dense(0, 0)),
+        1 => Indexer::Range(Span::dense(start as u64, 1)),
+        count if step > 0 => Indexer::Range(Span { start: start as u64, step: stride, count }),
+        count => Indexer::Reversed(Span { start: start as u64 - (count - 1) * stride, step: stride, count }),
     })
 }
 

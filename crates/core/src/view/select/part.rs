@@ -94,10 +94,10 @@ impl Part {
             return Ok(());
         }
         let floor = if self.whole.datatype().is_variable() { VARIABLE_WEIGHT } else { 1 };
-        let (grain, most) = (self.whole.grain(), TILE / request.element_size.max(floor) as u64);
+        let (tiling, most) = (self.whole.tiling(), TILE / request.element_size.max(floor) as u64);
         // A chunk that spans several tiles is cached, so that it is not decoded for each.
-        let keep = if element_count(&grain) > most { keep.at_least_unfinished() } else { keep };
-        for_each_tile(&request.outer, &grain, most, |tile| {
+        let keep = if element_count(&tiling) > most { keep.at_least_unfinished() } else { keep };
+        for_each_tile(&request.outer, &tiling, most, |tile| {
             visit(tile, self.whole.elements(&request.outer.select(tile), keep)?)
         })
     }
@@ -153,10 +153,10 @@ impl Array for Part {
         &self.shape
     }
 
-    fn grain(&self) -> Vec<u64> {
-        let mut grain = self.whole.grain();
-        grain.extend(&self.shape[grain.len()..]);
-        grain
+    fn tiling(&self) -> Vec<u64> {
+        let mut tiling = self.whole.tiling();
+        tiling.extend(&self.shape[tiling.len()..]);
+        tiling
     }
 
     fn allocation(&self, slab: &Hyperslab) -> Allocation {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::notation::{Pick, picks};
+use super::notation::{Indexer, indexers};
 use super::take::take;
 use super::{full_shape, unfold};
 use crate::array::{Allocation, Array, Keep};
@@ -13,21 +13,22 @@ use h5fs_base::model::{Datatype, Elements};
 
 /// `text` is what follows the `@`, in NumPy's notation.
 pub fn slice(array: Shared, text: &[u8]) -> Result<Shared> {
-    let picks = picks(text, &full_shape(&*array))?;
-    Ok(select(array, picks))
+    let indexers = indexers(text, &full_shape(&*array))?;
+    Ok(select(array, indexers))
 }
 
-/// `picks` has one for each axis of the full shape, within its extent, and any new axes among them.
-pub fn select(array: Shared, mut picks: Vec<Pick>) -> Shared {
+/// `indexers` has one for each axis of the full shape, within its extent, and any new axes among them.
+pub fn select(array: Shared, mut indexers: Vec<Indexer>) -> Shared {
     let mut whole = unfold(array);
-    for (axis, pick) in picks.iter_mut().filter(|pick| !matches!(pick, Pick::New)).enumerate() {
-        if let Pick::List(indices) = pick {
+    for (axis, indexer) in indexers.iter_mut().filter(|indexer| !matches!(indexer, Indexer::New)).enumerate()
+    {
+        if let Indexer::List(indices) = indexer {
             whole = take(whole, axis, indices.clone());
-            *pick = Pick::whole(indices.len() as u64);
+            *indexer = Indexer::whole(indices.len() as u64);
         }
     }
-    let shape = picks.iter().filter_map(Pick::extent).collect();
-    Arc::new(Slice { shape, whole, picks })
+    let shape = indexers.iter().filter_map(Indexer::extent).collect();
+    Arc::new(Slice { shape, whole, indexers })
 }
 
 /// The length of the first axis; `None` for a scalar.
@@ -43,7 +44,7 @@ pub fn frame(array: Shared, index: u64) -> Result<Shared> {
 struct Slice {
     whole: Shared,
     /// None is a list: `whole` has those applied.
-    picks: Vec<Pick>,
+    indexers: Vec<Indexer>,
     shape: Vec<u64>,
 }
 
@@ -51,27 +52,27 @@ impl Slice {
     /// `slab` in the coordinates of the whole array, where every axis runs forwards; `None` if it is empty.
     fn locate(&self, slab: &Hyperslab) -> Option<Hyperslab> {
         let mut spans = slab.0.iter();
-        let located = self.picks.iter().filter_map(|pick| match *pick {
-            Pick::Index(index) => Some(Span::dense(index, 1)),
-            Pick::Range(range) => spans.next().map(|&span| range.select(span)),
-            Pick::Reversed(range) => spans
+        let located = self.indexers.iter().filter_map(|indexer| match *indexer {
+            Indexer::Index(index) => Some(Span::dense(index, 1)),
+            Indexer::Range(range) => spans.next().map(|&span| range.select(span)),
+            Indexer::Reversed(range) => spans
                 .next()
                 .map(|&span| range.select(Span { start: range.count - 1 - span.at(span.count - 1), ..span })),
-            Pick::List(_) => spans.next().copied(),
-            Pick::New => spans.next().and(None),
+            Indexer::List(_) => spans.next().copied(),
+            Indexer::New => spans.next().and(None),
         });
         (slab.count() > 0).then(|| located.collect())
     }
 
     fn is_reversed(&self) -> bool {
-        self.picks.iter().any(|pick| matches!(pick, Pick::Reversed(_)))
+        self.indexers.iter().any(|indexer| matches!(indexer, Indexer::Reversed(_)))
     }
 
     /// Turns the packed elements of `slab` round along each axis that runs backwards.
     fn flip(&self, slab: &Hyperslab, elements: &mut [u8]) {
         let shape = slab.shape();
-        let kept = self.picks.iter().filter(|pick| pick.extent().is_some());
-        for (axis, _) in kept.enumerate().filter(|(_, pick)| matches!(pick, Pick::Reversed(_))) {
+        let kept = self.indexers.iter().filter(|indexer| indexer.extent().is_some());
+        for (axis, _) in kept.enumerate().filter(|(_, indexer)| matches!(indexer, Indexer::Reversed(_))) {
             let stride = element_count(&shape[axis + 1..]) as usize * self.datatype().size;
             for run in elements.chunks_exact_mut(stride * shape[axis] as usize) {
                 let (front, back) = run.split_at_mut(shape[axis] as usize / 2 * stride);
@@ -93,15 +94,17 @@ impl Array for Slice {
         &self.shape
     }
 
-    fn grain(&self) -> Vec<u64> {
-        let mut sides = self.whole.grain().into_iter();
-        let side = |pick: &Pick| match pick {
-            Pick::Index(_) => sides.next().and(None),
-            Pick::Range(range) | Pick::Reversed(range) => sides.next().map(|side| side.div_ceil(range.step)),
-            Pick::List(_) => sides.next(),
-            Pick::New => Some(1),
+    fn tiling(&self) -> Vec<u64> {
+        let mut sides = self.whole.tiling().into_iter();
+        let side = |indexer: &Indexer| match indexer {
+            Indexer::Index(_) => sides.next().and(None),
+            Indexer::Range(range) | Indexer::Reversed(range) => {
+                sides.next().map(|side| side.div_ceil(range.step))
+            }
+            Indexer::List(_) => sides.next(),
+            Indexer::New => Some(1),
         };
-        self.picks.iter().filter_map(side).collect()
+        self.indexers.iter().filter_map(side).collect()
     }
 
     fn allocation(&self, slab: &Hyperslab) -> Allocation {
@@ -127,8 +130,9 @@ impl Array for Slice {
     fn column(&self, member: usize) -> Option<Shared> {
         let column = unfold(self.whole.column(member)?);
         let cells = column.shape().iter().skip(self.whole.shape().len());
-        let picks = self.picks.iter().cloned().chain(cells.map(|&extent| Pick::whole(extent))).collect();
-        Some(select(column, picks))
+        let indexers =
+            self.indexers.iter().cloned().chain(cells.map(|&extent| Indexer::whole(extent))).collect();
+        Some(select(column, indexers))
     }
 
     fn write(&self, slab: &Hyperslab, data: &[u8]) -> Result<()> {

@@ -57,8 +57,8 @@ impl Array for Taken {
         &self.shape
     }
 
-    fn grain(&self) -> Vec<u64> {
-        self.whole.grain()
+    fn tiling(&self) -> Vec<u64> {
+        self.whole.tiling()
     }
 
     fn sources(&self, slab: &Hyperslab) -> Vec<(&dyn Array, Hyperslab)> {

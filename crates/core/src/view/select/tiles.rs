@@ -7,7 +7,7 @@ use h5fs_base::geometry::{Hyperslab, Span};
 /// Tiles are counted among the elements that `slab` selects.
 pub fn for_each_tile(
     slab: &Hyperslab,
-    grain: &[u64],
+    tiling: &[u64],
     most: u64,
     mut visit: impl FnMut(&Hyperslab) -> Result<()>,
 ) -> Result<()> {
@@ -17,7 +17,7 @@ pub fn for_each_tile(
             0 => {}
             count if count <= most.max(1) => visit(&tile)?,
             _ => {
-                let (axis, before) = cut(&slab.select(&tile), grain);
+                let (axis, before) = cut(&slab.select(&tile), tiling);
                 let (mut rest, Span { start, count, .. }) = (tile.clone(), tile.0[axis]);
                 (tile.0[axis].count, rest.0[axis]) = (before, Span::dense(start + before, count - before));
                 pending.extend([rest, tile]);
@@ -29,8 +29,8 @@ pub fn for_each_tile(
 
 /// Where to halve a selection: the axis, and how many of its indices go to the first half. The cut is between
 /// chunks if possible.
-fn cut(slab: &Hyperslab, grain: &[u64]) -> (usize, u64) {
-    let between_chunks = slab.0.iter().zip(grain).enumerate().find_map(|(axis, (span, &side))| {
+fn cut(slab: &Hyperslab, tiling: &[u64]) -> (usize, u64) {
+    let between_chunks = slab.0.iter().zip(tiling).enumerate().find_map(|(axis, (span, &side))| {
         let (first, last) = (span.start / side, span.at(span.count - 1) / side);
         let middle = (first + (last - first).div_ceil(2)) * side;
         (first < last).then(|| (axis, span.positions_in(0..middle).count))

@@ -47,10 +47,10 @@ impl Array for Transposed {
         &self.shape
     }
 
-    fn grain(&self) -> Vec<u64> {
-        let grain = self.stored.grain();
-        if element_count(&grain) > 1 || self.shape.iter().filter(|&&extent| extent > 1).count() < 2 {
-            return grain.into_iter().rev().collect();
+    fn tiling(&self) -> Vec<u64> {
+        let tiling = self.stored.tiling();
+        if element_count(&tiling) > 1 || self.shape.iter().filter(|&&extent| extent > 1).count() < 2 {
+            return tiling.into_iter().rev().collect();
         }
         let mut wanted = self.min_run.div_ceil(self.datatype().size as u64);
         let side = |&extent: &u64| {
@@ -71,17 +71,17 @@ impl Array for Transposed {
             return self.stored.read(&located, out, keep);
         }
         let size = self.datatype().size;
-        let grain = self.stored.grain();
-        let most = (self.tile / size as u64).max(element_count(&grain));
+        let tiling = self.stored.tiling();
+        let most = (self.tile / size as u64).max(element_count(&tiling));
         let mut scratch = Vec::new();
-        for_each_tile(&located, &grain, most, |tile| {
+        for_each_tile(&located, &tiling, most, |tile| {
             cancel::check()?;
             let len = tile.count() as usize * size;
             if scratch.len() < len {
                 scratch = zeroed(len as u64)?;
             }
             self.stored.read(&located.select(tile), &mut scratch[..len], keep)?;
-            turn(&scratch[..len], &reversed(tile), &slab.shape(), size, out);
+            transpose(&scratch[..len], &reversed(tile), &slab.shape(), size, out);
             Ok(())
         })
     }
@@ -92,7 +92,7 @@ impl Array for Transposed {
         }
         let Elements { bytes: stored, heap } = self.stored.elements(&reversed(slab), keep)?;
         let mut bytes = vec![0; stored.len()];
-        turn(&stored, &Hyperslab::whole(&slab.shape()), &slab.shape(), self.datatype().size, &mut bytes);
+        transpose(&stored, &Hyperslab::whole(&slab.shape()), &slab.shape(), self.datatype().size, &mut bytes);
         Ok(Elements { bytes, heap })
     }
 }
@@ -110,7 +110,7 @@ struct Run {
 }
 
 /// Copies `stored`, whose first axis varies fastest, to the place `tile` in `out`, which has `shape` in C order.
-fn turn(stored: &[u8], tile: &Hyperslab, shape: &[u64], size: usize, out: &mut [u8]) {
+fn transpose(stored: &[u8], tile: &Hyperslab, shape: &[u64], size: usize, out: &mut [u8]) {
     if stored.is_empty() {
         return;
     }
@@ -137,18 +137,18 @@ fn turn(stored: &[u8], tile: &Hyperslab, shape: &[u64], size: usize, out: &mut [
         let (stored, out) = (&stored[from..], &mut out[to..]);
         // With a constant size, each copy is one instruction.
         match size {
-            1 => turn_plane(stored, *down, across, 1, out),
-            2 => turn_plane(stored, *down, across, 2, out),
-            4 => turn_plane(stored, *down, across, 4, out),
-            8 => turn_plane(stored, *down, across, 8, out),
-            16 => turn_plane(stored, *down, across, 16, out),
-            _ => turn_plane(stored, *down, across, size, out),
+            1 => transpose_plane(stored, *down, across, 1, out),
+            2 => transpose_plane(stored, *down, across, 2, out),
+            4 => transpose_plane(stored, *down, across, 4, out),
+            8 => transpose_plane(stored, *down, across, 8, out),
+            16 => transpose_plane(stored, *down, across, 16, out),
+            _ => transpose_plane(stored, *down, across, size, out),
         }
     }
 }
 
 #[inline(always)]
-fn turn_plane(stored: &[u8], down: Run, across: Run, size: usize, out: &mut [u8]) {
+fn transpose_plane(stored: &[u8], down: Run, across: Run, size: usize, out: &mut [u8]) {
     for top in (0..down.count).step_by(SQUARE) {
         for left in (0..across.count).step_by(SQUARE) {
             for row in top..down.count.min(top + SQUARE) {

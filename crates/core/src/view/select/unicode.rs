@@ -6,7 +6,7 @@ use std::ptr;
 use crate::array::mapped;
 use crate::view::text::Scan;
 use crate::view::value::order_mark;
-use crate::view::{Context, Shared};
+use crate::view::{Shared, ViewContext};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Endian, Member};
@@ -16,7 +16,7 @@ use h5fs_base::sync::Mutex;
 const MAX_ELEMENT: usize = 256 << 20;
 
 /// Reads the array, whose variable parts are all strings, to find their lengths.
-pub fn with_fixed_strings(array: Shared, context: &Context) -> Result<Shared> {
+pub fn with_fixed_strings(array: Shared, context: &ViewContext) -> Result<Shared> {
     let source = array.datatype();
     // The entries of an array member are one node of the type, and so get one width.
     let (mut nodes, mut slots) = (Vec::<&Datatype>::new(), Vec::new());

@@ -6,7 +6,7 @@ use h5fs_base::model::{Decoded, Labels, NOT_A_TIME, TimeUnit};
 
 fn held(datatype: Datatype, elements: Elements) -> Shared {
     let shape = vec![(elements.bytes.len() / datatype.size) as u64];
-    Arc::new(Memory { datatype, shape, elements })
+    Arc::new(InMemory { datatype, shape, elements })
 }
 
 fn times(decoded: Decoded, counts: &[i64]) -> Shared {
@@ -113,7 +113,7 @@ fn raw_bytes_agree_with_their_dtype() {
     let counts = nullable(dtype("u1"), "[1,2,3]");
     assert_eq!(dtype_text(&*counts, ByteOrder::Little), "<f8");
     assert_eq!(bytes(Format::Raw, &counts), [1.0, f64::NAN, 3.0].map(f64::to_ne_bytes).concat());
-    let big = Context { order: ByteOrder::Big, ..context(1 << 20) };
+    let big = ViewContext { order: ByteOrder::Big, ..context(1 << 20) };
     let when = instants(TimeUnit::Seconds, None, &[1]);
     assert_eq!(dtype_text(&*when, ByteOrder::Big), ">M8[s]");
     assert_eq!(bytes_in(&big, Format::Raw, &when), 1i64.to_be_bytes());

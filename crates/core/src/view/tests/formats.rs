@@ -37,7 +37,7 @@ fn variable_data_has_a_readable_raw_form() {
         (numbers(), &[0], "[]", "jsonl", b""),
     ] {
         let array = from_json(datatype, shape, json);
-        let big = Context { order: ByteOrder::Big, ..context(1 << 20) };
+        let big = ViewContext { order: ByteOrder::Big, ..context(1 << 20) };
         assert_eq!(
             (&dtype_text(&*array, big.order)[..], &bytes_in(&big, Format::Raw, &array)[..]),
             (dtype, raw)
@@ -93,8 +93,8 @@ fn text_is_the_same_at_any_offset_whatever_the_cache_and_the_grain() {
     let mut rng = fastrand::Rng::with_seed(7);
     for _ in 0..30 {
         let shape = rng.choice([[1, 2, 30_000], [30_000, 1, 2], [37, 41, 43]]).unwrap();
-        let grain = shape.map(|extent| rng.u64(1..=extent));
-        let array: Shared = Spy::new(counting(&shape), &grain);
+        let tiling = shape.map(|extent| rng.u64(1..=extent));
+        let array: Shared = Spy::new(counting(&shape), &tiling);
         let rows = (0..shape[0] * shape[1]).map(|row| (row * shape[2]..(row + 1) * shape[2]).collect());
         let rows: Vec<Vec<u64>> = rows.collect();
         let json = serde_json::to_string(&rows.chunks(shape[1] as usize).collect::<Vec<_>>()).unwrap() + "\n";
@@ -106,7 +106,7 @@ fn text_is_the_same_at_any_offset_whatever_the_cache_and_the_grain() {
             while at < want.len() {
                 let len = rng.usize(..40_000);
                 let got = read(&*content, at as u64, len, &cursor);
-                assert!(got == want.as_bytes()[at..want.len().min(at + len)], "{shape:?} {grain:?} {at}");
+                assert!(got == want.as_bytes()[at..want.len().min(at + len)], "{shape:?} {tiling:?} {at}");
                 at = if rng.u8(..20) == 0 { rng.usize(..want.len()) } else { at + len };
             }
         }
@@ -131,7 +131,7 @@ fn text_that_fits_is_printed_once_and_text_that_does_not_stays_within_the_budget
 fn long_strings_are_read_a_few_at_a_time() {
     let mut elements = Elements::default();
     elements.bytes = elements.heap.push(&[b'x'; 300_000]).repeat(100);
-    let array = Spy::new(Memory { datatype: Datatype::VAR_TEXT, shape: vec![100], elements }, &[1]);
+    let array = Spy::new(InMemory { datatype: Datatype::VAR_TEXT, shape: vec![100], elements }, &[1]);
     assert_eq!(Format::Raw.render(array.clone(), &context(1 << 20)).unwrap().size(), 30_000_100);
     assert!(array.reads.lock().iter().all(|slab| slab.count() <= 8));
 }
@@ -150,7 +150,8 @@ fn strings_in_a_record_become_unicode_of_their_own_widths() {
         compound(&[("a", Datatype::VAR_TEXT), ("n", dtype("i2")), ("b", array_of(&[2], Datatype::VAR_TEXT))]);
     let table =
         from_json(datatype, &[2], r#"[{"a":"éé","n":1,"b":["","x"]},{"a":"","n":2,"b":["wxyz",""]}]"#);
-    let (folder, big) = (tempfile::tempdir().unwrap(), Context { order: ByteOrder::Big, ..context(1 << 20) });
+    let (folder, big) =
+        (tempfile::tempdir().unwrap(), ViewContext { order: ByteOrder::Big, ..context(1 << 20) });
     fs::write(folder.path().join("t.npy"), bytes_in(&big, Format::Npy, &table)).unwrap();
     let script = r#"
 want = np.array([("éé", 1, ["", "x"]), ("", 2, ["wxyz", ""])], [("a", ">U2"), ("n", ">i2"), ("b", ">U4", (2,))])
@@ -195,7 +196,7 @@ with tifffile.TiffFile("big.tiff") as tiff:
 
 fn picture(shape: &[u64], values: &[f64]) -> Vec<u8> {
     let elements = bytemuck::cast_slice(values).to_vec().into();
-    let array: Shared = Arc::new(Memory { datatype: dtype("f8"), shape: shape.into(), elements });
+    let array: Shared = Arc::new(InMemory { datatype: dtype("f8"), shape: shape.into(), elements });
     let mut reader = png::Decoder::new(std::io::Cursor::new(bytes(Format::Png, &array))).read_info().unwrap();
     let mut levels = vec![0; values.len()];
     reader.next_frame(&mut levels).unwrap();

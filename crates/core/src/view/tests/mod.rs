@@ -12,15 +12,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::*;
-use crate::array::{Array, Cursor, Keep, Memory};
+use crate::array::{Array, Cursor, InMemory, Keep};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::{Hyperslab, Region, copy, element_count};
 use h5fs_base::model::{Class, Datatype, Elements, Member};
 use h5fs_base::sync::Mutex;
 use h5fs_testing::python;
 
-fn context(budget: u64) -> Context {
-    Context { engine: Engine::new(budget, 3), order: ByteOrder::Native }
+fn context(budget: u64) -> ViewContext {
+    ViewContext { engine: Engine::new(budget, 3), order: ByteOrder::Native }
 }
 
 fn dtype(descr: &str) -> Datatype {
@@ -51,16 +51,16 @@ fn from_json(datatype: Datatype, shape: &[u64], json: &str) -> Shared {
 }
 
 /// 0, 1, 2, ... as `u4`.
-fn counting(shape: &[u64]) -> Memory {
+fn counting(shape: &[u64]) -> InMemory {
     let bytes: Vec<u8> = (0..element_count(shape) as u32).flat_map(u32::to_ne_bytes).collect();
-    Memory { datatype: dtype("u4"), shape: shape.into(), elements: bytes.into() }
+    InMemory { datatype: dtype("u4"), shape: shape.into(), elements: bytes.into() }
 }
 
 fn read(content: &dyn Content, offset: u64, len: usize, cursor: &Cursor) -> Vec<u8> {
     content.read(offset, len, cursor).unwrap().iter().map(|piece| &piece[..]).collect::<Vec<_>>().concat()
 }
 
-fn bytes_in(context: &Context, format: Format, array: &Shared) -> Vec<u8> {
+fn bytes_in(context: &ViewContext, format: Format, array: &Shared) -> Vec<u8> {
     let content = format.render(array.clone(), context).unwrap();
     let bytes = read(&*content, 0, usize::MAX, &Cursor::default());
     assert_eq!(bytes.len() as u64, content.size());
@@ -92,21 +92,21 @@ fn load_npy(path: &Path) -> Shared {
 struct Spy {
     datatype: Datatype,
     shape: Vec<u64>,
-    grain: Vec<u64>,
+    tiling: Vec<u64>,
     /// `None` reads as zeros.
-    values: Option<Mutex<Memory>>,
+    values: Option<Mutex<InMemory>>,
     reads: Mutex<Vec<Hyperslab>>,
 }
 
 impl Spy {
-    fn new(values: Memory, grain: &[u64]) -> Arc<Self> {
-        let (datatype, shape, grain) = (values.datatype.clone(), values.shape.clone(), grain.into());
-        Arc::new(Self { datatype, shape, grain, values: Some(values.into()), reads: Mutex::default() })
+    fn new(values: InMemory, tiling: &[u64]) -> Arc<Self> {
+        let (datatype, shape, tiling) = (values.datatype.clone(), values.shape.clone(), tiling.into());
+        Arc::new(Self { datatype, shape, tiling, values: Some(values.into()), reads: Mutex::default() })
     }
 
-    fn zeros(datatype: Datatype, shape: &[u64], grain: &[u64]) -> Arc<Self> {
-        let (shape, grain) = (shape.into(), grain.into());
-        Arc::new(Self { datatype, shape, grain, values: None, reads: Mutex::default() })
+    fn zeros(datatype: Datatype, shape: &[u64], tiling: &[u64]) -> Arc<Self> {
+        let (shape, tiling) = (shape.into(), tiling.into());
+        Arc::new(Self { datatype, shape, tiling, values: None, reads: Mutex::default() })
     }
 
     fn bytes(&self) -> Vec<u8> {
@@ -127,8 +127,8 @@ impl Array for Spy {
         &self.shape
     }
 
-    fn grain(&self) -> Vec<u64> {
-        self.grain.clone()
+    fn tiling(&self) -> Vec<u64> {
+        self.tiling.clone()
     }
 
     fn read(&self, slab: &Hyperslab, out: &mut [u8], keep: Keep) -> Result<()> {

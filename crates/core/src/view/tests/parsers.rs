@@ -96,7 +96,7 @@ fn lines_parse_back_to_their_strings() {
     let strings = |text: &[u8]| {
         let elements = parse_lines(text).unwrap();
         let shape = vec![(elements.bytes.len() / Datatype::VAR_TEXT.size) as u64];
-        Arc::new(Memory { datatype: Datatype::VAR_TEXT, shape, elements }) as Shared
+        Arc::new(InMemory { datatype: Datatype::VAR_TEXT, shape, elements }) as Shared
     };
     for lines in [&b""[..], b"\n", b"a\\\\n\\nb\n\n\xff\r\n"] {
         assert_eq!(bytes(Format::Raw, &strings(lines)), lines);
@@ -111,7 +111,7 @@ const AWKWARD: &str =
 #[test]
 fn a_descr_reads_back_as_it_was_given() {
     for descr in ["<f4", ">u2", "|b1", "|i1", "<c16", "|S3", "|V5", ">m8[ns]", AWKWARD] {
-        let value = Memory { datatype: dtype(descr), shape: vec![0], elements: Elements::default() };
+        let value = InMemory { datatype: dtype(descr), shape: vec![0], elements: Elements::default() };
         assert_eq!(dtype_text(&value, ByteOrder::File), descr);
     }
     assert_eq!(dtype("float32\n"), dtype("=f4"));
@@ -146,7 +146,7 @@ np.save("pickle.npy", np.array([{}]))
 print(len(cases))
 "#;
     let path = |name: &str| folder.path().join(name);
-    let file_order = Context { order: ByteOrder::File, ..context(1 << 20) };
+    let file_order = ViewContext { order: ByteOrder::File, ..context(1 << 20) };
     for n in 0..numpy(folder.path(), &format!("{cases}{save}")).trim().parse().unwrap() {
         let array = load_npy(&path(&format!("{n}.npy")));
         let part = slice(array.clone(), if array.shape().is_empty() { b"..." } else { b"...,1::2" }).unwrap();
@@ -195,7 +195,7 @@ fn mutated_input_is_refused_or_reads_back() {
     let mut accepted = [0; 3];
     for _ in 0..20_000 {
         if let Ok(datatype) = parse_descr(&mutate(&mut rng, AWKWARD.as_bytes())) {
-            let value = Memory { datatype, shape: vec![0], elements: Elements::default() };
+            let value = InMemory { datatype, shape: vec![0], elements: Elements::default() };
             let descr = dtype_text(&value, ByteOrder::File);
             assert_eq!(dtype(&descr).size, value.datatype.size, "{descr}");
             accepted[0] += 1;

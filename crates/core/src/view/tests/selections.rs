@@ -77,7 +77,7 @@ fn mutated_slices_stay_inside_any_shape() {
 fn a_slice_reads_only_what_it_selects() {
     let whole = Spy::zeros(dtype("f4"), &[1000, 1 << 20, 1 << 20], &[10, 64, 64]);
     let series = slice(whole.clone(), b"::2,5,-1").unwrap();
-    assert_eq!(series.grain(), [5]);
+    assert_eq!(series.tiling(), [5]);
     assert_eq!(bytes(Format::Raw, &series).len(), 2000);
     assert_eq!(whole.elements_read(), 500);
 }
@@ -136,11 +136,11 @@ fn a_write_through_a_slice_of_a_field_changes_only_its_bytes() {
     let datatype = dtype("[('a', 'u2'), ('', 'V1'), ('v', 'u2', (3,))]");
     let mut rng = fastrand::Rng::with_seed(3);
     let mut want: Vec<u8> = (0..9 * 6).map(|_| rng.u8(..)).collect();
-    let table = Spy::new(Memory { datatype, shape: vec![6], elements: want.clone().into() }, &[4]);
+    let table = Spy::new(InMemory { datatype, shape: vec![6], elements: want.clone().into() }, &[4]);
     let view = slice(field(table.clone(), b"v").unwrap(), b"1::2,::2").unwrap();
     for order in [ByteOrder::Little, ByteOrder::Big].into_iter().cycle().take(100) {
         let swapped = usize::from(order.of(h5fs_base::model::Endian::HOST) != h5fs_base::model::Endian::HOST);
-        let content = Format::Raw.render(view.clone(), &Context { order, ..context(1 << 20) }).unwrap();
+        let content = Format::Raw.render(view.clone(), &ViewContext { order, ..context(1 << 20) }).unwrap();
         let start = rng.usize(..12);
         let data: Vec<u8> = (start..rng.usize(start..=12)).map(|_| rng.u8(..)).collect();
         content.write(start as u64, &data).unwrap();

@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use scan::{Run, Scan};
 
-use super::content::{Blocks, Store};
+use super::content::{BlockCache, Blocks};
 use super::{Content, Shared};
-use crate::array::pipeline::Pipeline;
+use crate::array::pipeline::Producers;
 use crate::array::{Array, Engine};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
@@ -35,7 +35,7 @@ pub fn check(array: &dyn Array) -> Result<()> {
 }
 
 /// Takes the bytes of a file, in order.
-pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+pub type ByteSink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 type Print = Box<dyn Fn(Run) -> Vec<u8> + Send + Sync>;
 
@@ -72,7 +72,7 @@ impl Text {
             Form::Whole(text) => return Ok(Arc::new(text)),
             Form::Printed(scan, print) => (scan, print),
         };
-        let store = Store::new(engine);
+        let store = BlockCache::new(engine);
         // Of a text too long for the cache, the start is kept: that is where readers begin.
         let (printed, room) = (AtomicU64::new(0), engine.cache.budget() / 4 * 3);
         let blocks = scan.run(|block, run| {
@@ -88,13 +88,13 @@ impl Text {
     }
 
     /// Gives `out` the text while the next blocks are being printed. It stops soon after `out` fails.
-    pub fn stream(&self, out: Sink) -> Result<()> {
+    pub fn stream(&self, out: ByteSink) -> Result<()> {
         let (scan, print) = match &self.0 {
             Form::Whole(text) => return out(text),
             Form::Printed(scan, print) => (scan, print),
         };
         let write = |wave: Vec<Vec<u8>>| wave.iter().try_for_each(|block| out(block));
-        Pipeline { producers: (!scan.is_short()).into(), capacity: 0 }.run(
+        Producers { producers: (!scan.is_short()).into(), capacity: 0 }.run(
             1,
             |_, emit| scan.stream(print, emit),
             write,

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::array::{Engine, Keep, Key, Owner, range_elements, read_range};
+use crate::array::{CacheKey, Engine, Keep, Owner, range_elements, read_range};
 use crate::view::Shared;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
@@ -58,7 +58,7 @@ impl Scan {
         let (size, budget) = (array.datatype().size as u64, engine.cache.budget());
         let values = VALUES.min(budget / 256).max(256) / super::values_in_element(&*array);
         let longest = values.min(BYTES / size).max(1);
-        let windows = Windows::new(array.shape(), &array.grain(), longest, longest.max(budget / 4 / size));
+        let windows = Windows::new(array.shape(), &array.tiling(), longest, longest.max(budget / 4 / size));
         Self { array, engine: engine.clone(), owner: Owner::unique(), windows, longest }
     }
 
@@ -148,7 +148,7 @@ impl Scan {
             return Ok(visit(Run { first, datatype, bytes: &elements.bytes, heap: &elements.heap }));
         }
         let (cache, window) = (&self.engine.cache, self.windows.around(first));
-        let key = Key(self.owner, window.start, window.end);
+        let key = CacheKey(self.owner, window.start, window.end);
         let buffer = cache.get_or_load(key, || {
             let keep = if self.windows.cuts_bands() { Keep::Nothing } else { Keep::Unfinished };
             read_range(&*self.array, &self.engine, window.clone(), keep)

@@ -1,12 +1,12 @@
 //! What an element of a [`Decoded`] type stands for.
 
 use super::{Binary, Float};
-use crate::array::Value;
+use crate::array::ElemRef;
 use h5fs_base::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME};
 
 /// `None` for a missing value. A category gives its label, a nullable value its base, and any other itself.
-pub fn present<'a>(datatype: &'a Datatype, bytes: &'a [u8], heap: &'a Heap) -> Option<Value<'a>> {
-    let itself = Value { datatype, bytes, heap };
+pub fn present<'a>(datatype: &'a Datatype, bytes: &'a [u8], heap: &'a Heap) -> Option<ElemRef<'a>> {
+    let itself = ElemRef { datatype, bytes, heap };
     let Class::Decoded(decoded) = &datatype.class else { return Some(itself) };
     match decoded {
         Decoded::Instant { .. } | Decoded::Duration { .. } => {

@@ -1,7 +1,7 @@
 //! Elements as JSON, alone or nested to a shape, and an attribute's bytes.
 
 use super::{NumpyTime, enum_name, integer, non_finite, present, string, write_float, write_time};
-use crate::array::Memory;
+use crate::array::InMemory;
 use h5fs_base::error::lossy;
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Attribute, Class, Datatype, Decoded, Heap};
@@ -141,8 +141,8 @@ pub fn empty_lists(shape: &[u64]) -> Option<Vec<u8>> {
 }
 
 /// An attribute's value as an xattr: a lone string or opaque value as it is, and anything else as JSON.
-pub fn attribute_bytes(value: &Memory) -> Vec<u8> {
-    let Memory { datatype, shape, elements } = value;
+pub fn attribute_bytes(value: &InMemory) -> Vec<u8> {
+    let InMemory { datatype, shape, elements } = value;
     if shape.contains(&0) {
         return empty_lists(shape).unwrap_or_else(|| b"[]".into());
     }
@@ -160,5 +160,5 @@ pub fn attribute_bytes(value: &Memory) -> Vec<u8> {
 /// [`attribute_bytes`] for an attribute as the file has it. One with a null dataspace is empty.
 pub fn stored_attribute_bytes(attribute: Attribute) -> Vec<u8> {
     let Attribute { datatype, shape, elements } = attribute;
-    shape.map_or(Vec::new(), |shape| attribute_bytes(&Memory { datatype, shape, elements }))
+    shape.map_or(Vec::new(), |shape| attribute_bytes(&InMemory { datatype, shape, elements }))
 }

@@ -7,7 +7,7 @@ mod json;
 mod numpy_time;
 mod time;
 
-pub use crate::array::Value;
+pub use crate::array::ElemRef;
 pub use decoded::present;
 pub use descr::{descr, descr_literal, order_mark, tuple};
 pub use float::{Binary, Float, non_finite, to_f64, write_float};

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use super::unnamed::{is_searched, with_all_names};
 use super::{Field, Scalar, Target};
-use crate::array::{Array, Engine, Keep, Key, Owner, read_range, with_cells};
-use crate::view::content::{Blocks, Store};
+use crate::array::{Array, CacheKey, Engine, Keep, Owner, read_range, with_cells};
+use crate::view::content::{BlockCache, Blocks};
 use crate::view::value::leaf_count;
 use crate::view::{Content, Shared, text};
 use h5fs_base::cancel;
@@ -30,7 +30,7 @@ const USUAL: Weights = Weights { column: 4 << 20, group: 16 << 20 };
 const FIRST_GROUP: u64 = 512 << 10;
 /// Groups are measured in parallel in *waves*, and the length of groups is adjusted after each. A wave is
 /// narrow at first and after cells have grown, and otherwise doubles.
-const NARROWEST_WAVE: usize = 4;
+const MIN_WAVE: usize = 4;
 const MAX_WAVE: usize = 64;
 /// The same limits for a table that would otherwise have too many groups. They keep a page's unused room
 /// within the 16 MiB that Arrow's Parquet reader accepts.
@@ -79,12 +79,12 @@ pub trait Encoding: 'static {
     ) -> Result<Vec<Self::Note>>;
 }
 
-pub struct Layout<E: Encoding> {
+pub struct FileLayout<E: Encoding> {
     table: Shared,
     engine: Arc<Engine>,
     pub columns: Vec<Field>,
     blocks: Vec<Block>,
-    pub groups: Vec<Group<E>>,
+    pub groups: Vec<RowGroup<E>>,
     /// Owns the cached records of each group, which all its columns are cut from.
     owner: Owner,
 }
@@ -95,13 +95,13 @@ struct Block {
     is_predicted: bool,
 }
 
-pub struct Group<E: Encoding> {
+pub struct RowGroup<E: Encoding> {
     pub rows: Range<u64>,
     /// The notes of each block.
     notes: Vec<Vec<E::Note>>,
 }
 
-impl<E: Encoding> Group<E> {
+impl<E: Encoding> RowGroup<E> {
     pub fn notes(&self) -> impl Iterator<Item = &E::Note> {
         self.notes.iter().flatten()
     }
@@ -192,9 +192,9 @@ fn is_measured(table: &dyn Array) -> bool {
     blocks(table, &columns(members(table), Target::Parquet)).iter().any(|block| !block.is_predicted)
 }
 
-impl<E: Encoding> Layout<E> {
+impl<E: Encoding> FileLayout<E> {
     /// Also returns the cache entries that the measuring pass has filled, for [`content`](Self::content).
-    pub fn new(table: Shared, engine: &Arc<Engine>) -> Result<(Self, Store)> {
+    pub fn new(table: Shared, engine: &Arc<Engine>) -> Result<(Self, BlockCache)> {
         let table = table.with_fixed_text().unwrap_or(table);
         let columns = columns(&with_all_names(&*table, members(&*table))?, E::TARGET);
         let blocks = blocks(&*table, &columns);
@@ -206,12 +206,12 @@ impl<E: Encoding> Layout<E> {
             groups: Vec::new(),
             owner: Owner::unique(),
         };
-        let store = Store::new(engine);
+        let store = BlockCache::new(engine);
         layout.groups = layout.plan(&store)?;
         Ok((layout, store))
     }
 
-    fn plan(&self, store: &Store) -> Result<Vec<Group<E>>> {
+    fn plan(&self, store: &BlockCache) -> Result<Vec<RowGroup<E>>> {
         let total = self.table.shape()[0];
         let threads = &self.engine.threads;
         let measured: Vec<usize> = (0..self.blocks.len()).filter(|&n| !self.blocks[n].is_predicted).collect();
@@ -233,7 +233,7 @@ impl<E: Encoding> Layout<E> {
             Ok(notes)
         };
         let mut length = self.first_length(&measured, longest)?;
-        let mut groups: Vec<Group<E>> = Vec::new();
+        let mut groups: Vec<RowGroup<E>> = Vec::new();
         let mut at = 0;
         let mut width = 1;
         while at < total {
@@ -258,20 +258,17 @@ impl<E: Encoding> Layout<E> {
                     E::predict(&self.columns[block.columns.start], count as usize, &mut notes).map(|()| notes)
                 };
                 at = rows.end;
-                groups.push(Group { rows, notes: self.blocks.iter().map(of_block).collect::<Result<_>>()? });
+                groups
+                    .push(RowGroup { rows, notes: self.blocks.iter().map(of_block).collect::<Result<_>>()? });
             }
-            width = if length < before / 2 {
-                NARROWEST_WAVE
-            } else {
-                (2 * width).clamp(NARROWEST_WAVE, MAX_WAVE)
-            };
+            width = if length < before / 2 { MIN_WAVE } else { (2 * width).clamp(MIN_WAVE, MAX_WAVE) };
         }
         Ok(groups)
     }
 
     /// Gives a group about `length` rows and at least `shortest`, and ends it with a chunk where it can.
     fn end_of_group(&self, start: u64, length: u64, shortest: u64) -> u64 {
-        let chunk = self.table.grain()[0].max(1);
+        let chunk = self.table.tiling()[0].max(1);
         let end = start.saturating_add(length);
         let end = if chunk <= length { end / chunk * chunk } else { end };
         end.max(start.saturating_add(shortest)).min(self.table.shape()[0])
@@ -328,16 +325,17 @@ impl<E: Encoding> Layout<E> {
                 add(column, &column.gather(&records.bytes, record_size), &records.heap)?;
             }
         } else {
-            let records = self.engine.cache.get_or_load(Key(self.owner, rows.start, rows.end), || {
-                read_range(&*self.table, &self.engine, rows, Keep::Unfinished)
-            })?;
+            let records =
+                self.engine.cache.get_or_load(CacheKey(self.owner, rows.start, rows.end), || {
+                    read_range(&*self.table, &self.engine, rows, Keep::Unfinished)
+                })?;
             add(first, &first.gather(&records, record_size), &Heap::default())?;
         }
         Ok((out, notes))
     }
 
     /// Calls `visit` with a group's notes, after reading the columns in which values may be missing.
-    pub fn visit_exact_notes(&self, group: &Group<E>, mut visit: impl FnMut(&E::Note)) -> Result<()> {
+    pub fn visit_exact_notes(&self, group: &RowGroup<E>, mut visit: impl FnMut(&E::Note)) -> Result<()> {
         let is_unsure = |block: &Block| {
             block.is_predicted
                 && self.columns[block.columns.start].leaves().iter().any(|leaf| leaf.is_nullable)
@@ -354,10 +352,10 @@ impl<E: Encoding> Layout<E> {
     /// The whole file. `header` makes what stands before a group, which has the size in `header_sizes`.
     pub fn content(
         self,
-        store: Store,
+        store: BlockCache,
         [head, tail]: [Vec<u8>; 2],
         header_sizes: impl IntoIterator<Item = u64>,
-        header: fn(&Self, &Group<E>) -> Result<Vec<u8>>,
+        header: fn(&Self, &RowGroup<E>) -> Result<Vec<u8>>,
     ) -> Arc<dyn Content> {
         let mut sizes = vec![head.len() as u64];
         for (group, header_size) in self.groups.iter().zip(header_sizes) {
@@ -367,7 +365,7 @@ impl<E: Encoding> Layout<E> {
         sizes.push(tail.len() as u64);
         // Prefetch starts only once a whole group has been read, as a reader of a few columns has no use for
         // the next.
-        let whole_group = self.groups.first().map_or(0, Group::size);
+        let whole_group = self.groups.first().map_or(0, RowGroup::size);
         let make = move |number: usize| {
             let Some(number) = number.checked_sub(1) else { return Ok(head.clone()) };
             let Some(group) = self.groups.get(number / (self.blocks.len() + 1)) else {
@@ -382,10 +380,10 @@ impl<E: Encoding> Layout<E> {
     }
 }
 
-impl<E: Encoding> Drop for Layout<E> {
+impl<E: Encoding> Drop for FileLayout<E> {
     fn drop(&mut self) {
-        for Group { rows, .. } in &self.groups {
-            self.engine.cache.remove(Key(self.owner, rows.start, rows.end));
+        for RowGroup { rows, .. } in &self.groups {
+            self.engine.cache.remove(CacheKey(self.owner, rows.start, rows.end));
         }
     }
 }

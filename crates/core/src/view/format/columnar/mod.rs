@@ -7,8 +7,8 @@ mod schema;
 mod unnamed;
 mod values;
 
-pub use layout::{Encoding, Group, Layout, check, is_costly};
-pub use schema::{Dictionary, Field, Kind, Leaf, Scalar, Target};
+pub use layout::{Encoding, FileLayout, RowGroup, check, is_costly};
+pub use schema::{Dictionary, Field, FieldKind, Leaf, Scalar, Target};
 pub use values::{Values, pack_bits, text_room};
 
 use h5fs_base::error::{Error, ErrorKind, Result};

@@ -22,11 +22,11 @@ pub struct Field {
     /// Where it lies in the record that holds it.
     pub offset: usize,
     pub size: usize,
-    pub kind: Kind,
+    pub kind: FieldKind,
 }
 
 /// Only a leaf can be missing.
-pub enum Kind {
+pub enum FieldKind {
     Leaf(Leaf),
     Record(Vec<Field>),
     /// One axis of an array type.
@@ -82,20 +82,20 @@ pub struct Dictionary {
 impl Field {
     pub fn new(name: &[u8], offset: usize, datatype: &Datatype, target: Target) -> Self {
         let kind = match &datatype.class {
-            Class::Compound(members) => Kind::Record(
+            Class::Compound(members) => FieldKind::Record(
                 members.iter().map(|it| Self::new(&it.name, it.offset, &it.datatype, target)).collect(),
             ),
             Class::Array { shape, base } => return Self::array(name, offset, shape, base, target),
-            Class::Sequence(base) => Kind::List(Self::new(b"element", 0, base, target).into()),
+            Class::Sequence(base) => FieldKind::List(Self::new(b"element", 0, base, target).into()),
             _ => match plain(datatype) {
                 Datatype { size, class: Class::Complex { .. } } => {
                     let part = |name: &str, part| {
-                        let kind = Kind::Leaf(Leaf::new(datatype, float(part)));
+                        let kind = FieldKind::Leaf(Leaf::new(datatype, float(part)));
                         Self { name: name.into(), offset: 0, size: datatype.size, kind }
                     };
-                    Kind::Record(vec![part("r", 0..size / 2), part("i", size / 2..*size)])
+                    FieldKind::Record(vec![part("r", 0..size / 2), part("i", size / 2..*size)])
                 }
-                _ => Kind::Leaf(Leaf::new(datatype, scalar(datatype, target))),
+                _ => FieldKind::Leaf(Leaf::new(datatype, scalar(datatype, target))),
             },
         };
         Self { name: lossy(name).into_owned(), offset, size: datatype.size, kind }
@@ -103,21 +103,21 @@ impl Field {
 
     fn array(name: &[u8], offset: usize, shape: &[u64], base: &Datatype, target: Target) -> Self {
         let [length, inner @ ..] = shape else { return Self::new(name, offset, base, target) };
-        let kind = Kind::Array(*length as usize, Self::array(b"element", 0, inner, base, target).into());
+        let kind = FieldKind::Array(*length as usize, Self::array(b"element", 0, inner, base, target).into());
         Self { name: lossy(name).into_owned(), offset, size: element_count(shape) as usize * base.size, kind }
     }
 
     pub fn children(&self) -> &[Self] {
         match &self.kind {
-            Kind::Leaf(_) => &[],
-            Kind::Record(fields) => fields,
-            Kind::Array(_, item) | Kind::List(item) => std::slice::from_ref(item),
+            FieldKind::Leaf(_) => &[],
+            FieldKind::Record(fields) => fields,
+            FieldKind::Array(_, item) | FieldKind::List(item) => std::slice::from_ref(item),
         }
     }
 
     pub fn leaves(&self) -> Vec<&Leaf> {
         match &self.kind {
-            Kind::Leaf(leaf) => vec![leaf],
+            FieldKind::Leaf(leaf) => vec![leaf],
             _ => self.children().iter().flat_map(Self::leaves).collect(),
         }
     }
@@ -129,9 +129,8 @@ impl Field {
     /// Whether the type alone limits the size of a cell.
     pub fn is_bounded(&self) -> bool {
         match &self.kind {
-            Kind::List(_) | Kind::Leaf(Leaf { scalar: Scalar::Json | Scalar::Text { width: None }, .. }) => {
-                false
-            }
+            FieldKind::List(_)
+            | FieldKind::Leaf(Leaf { scalar: Scalar::Json | Scalar::Text { width: None }, .. }) => false,
             _ => self.children().iter().all(Self::is_bounded),
         }
     }

@@ -66,7 +66,7 @@ pub fn with_all_names(table: &dyn Array, members: &[Member]) -> Result<Vec<Membe
 
 fn scan(array: &dyn Array, mut visit: impl FnMut(&[u8], &Heap) -> Result<()>) -> Result<()> {
     let weight = array.datatype().size.max(if array.datatype().is_variable() { VARIABLE_WEIGHT } else { 1 });
-    for_each_tile(&Hyperslab::whole(array.shape()), &array.grain(), TILE / weight as u64, |tile| {
+    for_each_tile(&Hyperslab::whole(array.shape()), &array.tiling(), TILE / weight as u64, |tile| {
         cancel::check()?;
         let elements = array.elements(tile, Keep::All)?;
         visit(&elements.bytes, &elements.heap)

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytemuck::pod_read_unaligned;
 
 use super::{Dictionary, Leaf, Scalar, narrow};
-use crate::view::value::{Value, integer, present, string, to_f64, write_json};
+use crate::view::value::{ElemRef, integer, present, string, to_f64, write_json};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Decoded, Heap, NOT_A_TIME};
 
@@ -129,8 +129,8 @@ impl Leaf {
 
     /// Appends the value of `cell`, or returns false if it proves to be missing.
     #[inline]
-    fn write(&self, cell: &[u8], value: Value, replacement: &str, out: &mut Vec<u8>) -> Result<bool> {
-        let Value { datatype, bytes, heap } = value;
+    fn write(&self, cell: &[u8], value: ElemRef, replacement: &str, out: &mut Vec<u8>) -> Result<bool> {
+        let ElemRef { datatype, bytes, heap } = value;
         match &self.scalar {
             Scalar::Bool => out.push((bytes[0] != 0).into()),
             Scalar::Integer { .. } | Scalar::Bytes(_) => out.extend_from_slice(bytes),

@@ -15,12 +15,12 @@ use parquet::file::metadata::{
 };
 use parquet::schema::types::{SchemaDescriptor, Type};
 
-use super::columnar::{self, Field, Kind, Layout, Leaf, Scalar, Target};
+use super::columnar::{self, Field, FieldKind, FileLayout, Leaf, Scalar, Target};
 use super::{Definition, arrow};
-use crate::view::{Content, Context, Shared};
+use crate::view::{Content, Shared, ViewContext};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::TimeUnit;
-use page::Pages;
+use page::PageEncoding;
 
 pub const PARQUET: Definition = Definition { check: columnar::check, is_costly: columnar::is_costly, render };
 
@@ -30,13 +30,13 @@ const MAGIC: &[u8] = b"PAR1";
 const MAX_GAP: u64 = 256 << 10;
 const LARGE_FILE: u64 = 1 << 20;
 
-fn render(table: Shared, context: &Context) -> Result<Arc<dyn Content>> {
-    let (layout, store) = Layout::<Pages>::new(table, &context.engine)?;
+fn render(table: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
+    let (layout, store) = FileLayout::<PageEncoding>::new(table, &context.engine)?;
     let tail = tail(&layout).map_err(|error| Error::io(format!("cannot make a Parquet footer: {error}")))?;
     Ok(layout.content(store, [MAGIC.into(), tail], std::iter::repeat(0), |_, _| Ok(Vec::new())))
 }
 
-fn tail(layout: &Layout<Pages>) -> Built<Vec<u8>> {
+fn tail(layout: &FileLayout<PageEncoding>) -> Built<Vec<u8>> {
     let root = Type::group_type_builder("schema").with_fields(types(&layout.columns)?).build()?;
     let schema = Arc::new(SchemaDescriptor::new(root.into()));
     let mut groups = Vec::new();
@@ -86,9 +86,9 @@ fn types(fields: &[Field]) -> Built<Vec<Arc<Type>>> {
     let of_field = |field: &Field| {
         let group = Type::group_type_builder(&field.name).with_repetition(Repetition::REQUIRED);
         match &field.kind {
-            Kind::Leaf(leaf) => leaf_type(&field.name, leaf),
-            Kind::Record(members) => group.with_fields(types(members)?).build(),
-            Kind::Array(..) | Kind::List(_) => {
+            FieldKind::Leaf(leaf) => leaf_type(&field.name, leaf),
+            FieldKind::Record(members) => group.with_fields(types(members)?).build(),
+            FieldKind::Array(..) | FieldKind::List(_) => {
                 let items = Type::group_type_builder("list").with_repetition(Repetition::REPEATED);
                 let items = items.with_fields(types(field.children())?).build()?;
                 group.with_logical_type(Some(LogicalType::List)).with_fields(vec![items.into()]).build()

@@ -7,7 +7,7 @@
 use parquet::basic::{Encoding as ValueEncoding, PageType};
 
 use crate::view::format::columnar::{
-    Encoding, Field, Kind, Leaf, Scalar, Target, Values, narrow, pack_bits, text_room,
+    Encoding, Field, FieldKind, Leaf, Scalar, Target, Values, narrow, pack_bits, text_room,
 };
 use h5fs_base::error::Result;
 use h5fs_base::model::Heap;
@@ -22,9 +22,9 @@ const FILLER_HEADER: usize = 5;
 /// The length in front of a string, or of a page's levels.
 const LENGTH: usize = size_of::<u32>();
 
-pub struct Pages;
+pub struct PageEncoding;
 
-pub struct Chunk {
+pub struct ColumnChunk {
     /// The number of values, counting missing ones and empty lists.
     pub entries: usize,
     /// 0 if there is no dictionary.
@@ -32,16 +32,16 @@ pub struct Chunk {
     pub page_size: usize,
 }
 
-impl Encoding for Pages {
-    type Note = Chunk;
+impl Encoding for PageEncoding {
+    type Note = ColumnChunk;
 
     const TARGET: Target = Target::Parquet;
 
-    fn size(chunk: &Chunk) -> u64 {
+    fn size(chunk: &ColumnChunk) -> u64 {
         (chunk.dictionary_size + chunk.page_size) as u64
     }
 
-    fn predict(column: &Field, rows: usize, chunks: &mut Vec<Chunk>) -> Result<()> {
+    fn predict(column: &Field, rows: usize, chunks: &mut Vec<ColumnChunk>) -> Result<()> {
         predict(column, rows, 0, chunks)
     }
 
@@ -51,15 +51,15 @@ impl Encoding for Pages {
         heap: &Heap,
         is_predicted: bool,
         out: &mut Vec<u8>,
-    ) -> Result<Vec<Chunk>> {
+    ) -> Result<Vec<ColumnChunk>> {
         let mut writer = Writer { heap, is_predicted, out, chunks: Vec::new() };
         writer.write_field(column, cells, &Levels::default()).map(|()| writer.chunks)
     }
 }
 
-fn predict(field: &Field, entries: usize, depth: u8, chunks: &mut Vec<Chunk>) -> Result<()> {
+fn predict(field: &Field, entries: usize, depth: u8, chunks: &mut Vec<ColumnChunk>) -> Result<()> {
     match &field.kind {
-        Kind::Leaf(leaf) => {
+        FieldKind::Leaf(leaf) => {
             let dictionary_size = match &leaf.scalar {
                 Scalar::Dictionary(dictionary) => {
                     let (header, size) = dictionary_header(dictionary.values()?)?;
@@ -67,10 +67,14 @@ fn predict(field: &Field, entries: usize, depth: u8, chunks: &mut Vec<Chunk>) ->
                 }
                 _ => 0,
             };
-            chunks.push(Chunk { entries, dictionary_size, page_size: page_room(leaf, entries, depth)? });
+            chunks.push(ColumnChunk {
+                entries,
+                dictionary_size,
+                page_size: page_room(leaf, entries, depth)?,
+            });
             Ok(())
         }
-        Kind::Array(length, item) => predict(item, entries * length, depth + 1, chunks),
+        FieldKind::Array(length, item) => predict(item, entries * length, depth + 1, chunks),
         _ => field.children().iter().try_for_each(|child| predict(child, entries, depth, chunks)),
     }
 }
@@ -165,23 +169,23 @@ struct Writer<'a> {
     heap: &'a Heap,
     is_predicted: bool,
     out: &'a mut Vec<u8>,
-    chunks: Vec<Chunk>,
+    chunks: Vec<ColumnChunk>,
 }
 
 impl Writer<'_> {
     fn write_field(&mut self, field: &Field, cells: &[u8], levels: &Levels) -> Result<()> {
         match &field.kind {
-            Kind::Leaf(leaf) => {
+            FieldKind::Leaf(leaf) => {
                 self.write_leaf(leaf, &leaf.values(cells, self.heap, self.is_predicted)?, levels)
             }
-            Kind::Record(members) => {
+            FieldKind::Record(members) => {
                 members.iter().try_for_each(|it| self.write_field(it, &it.gather(cells, field.size), levels))
             }
-            Kind::Array(length, item) => {
+            FieldKind::Array(length, item) => {
                 let lengths = std::iter::repeat_n(*length, cells.len() / field.size);
                 self.write_field(item, cells, &levels.within(lengths))
             }
-            Kind::List(item) => {
+            FieldKind::List(item) => {
                 let (lengths, items) = field.items(item, cells, self.heap);
                 self.write_field(item, &items, &levels.within(lengths.into_iter()))
             }
@@ -209,7 +213,7 @@ impl Writer<'_> {
         let page_size = header.len() + body_size;
         self.out.reserve(page_size);
         [&header, &body, unchanged].iter().for_each(|part| self.out.extend_from_slice(part));
-        self.chunks.push(Chunk { entries, dictionary_size, page_size });
+        self.chunks.push(ColumnChunk { entries, dictionary_size, page_size });
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ const GULF: f64 = 20.0;
 pub struct Scale(pub f64, pub f64);
 
 /// The extremes of the finite values, and a sample of them.
-pub struct Survey {
+pub struct ValueStats {
     pub least: f64,
     pub greatest: f64,
     sample: Vec<f64>,
@@ -29,7 +29,7 @@ pub struct Survey {
     phase: u64,
 }
 
-impl Survey {
+impl ValueStats {
     pub fn new(count: u64) -> Self {
         let chance = u64::MAX / count.div_ceil(SAMPLES).max(1);
         Self { least: f64::INFINITY, greatest: f64::NEG_INFINITY, sample: Vec::new(), chance, phase: 0 }

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use png::ColorType;
 
-use super::contrast::Survey;
+use super::contrast::ValueStats;
 use super::ramp::{Curve, Ramp};
 use super::{Picture, Values, failed};
 use h5fs_base::error::Result;
@@ -40,7 +40,7 @@ impl Image {
         let curve = Curve::of(picture);
         let wanted = picture.low.unwrap_or(f64::MIN)..=picture.high.unwrap_or(f64::MAX);
         let count = element_count(&image.values.shape);
-        let (mut shades, mut alpha) = (Survey::new(count), Survey::new(count));
+        let (mut shades, mut alpha) = (ValueStats::new(count), ValueStats::new(count));
         let gaps = if curve == Curve::Log { gap_values(&image.values.datatype) } else { f64::INFINITY };
         image.values.read(|values| {
             image.has_gaps |= picture.shows_gaps() && values.iter().any(|value| value.is_nan());
@@ -120,7 +120,7 @@ fn gap_values(datatype: &Datatype) -> f64 {
 }
 
 /// The ramp from 0 to 1 or from 0 to 255, the usual ranges of colours, if all values lie in one of them.
-fn customary(survey: &Survey) -> Option<Ramp> {
-    let white = [1.0, 255.0].into_iter().find(|&white| survey.least >= 0.0 && survey.greatest <= white);
+fn customary(stats: &ValueStats) -> Option<Ramp> {
+    let white = [1.0, 255.0].into_iter().find(|&white| stats.least >= 0.0 && stats.greatest <= white);
     white.map(|white| Ramp::linear(0.0, white))
 }

@@ -16,10 +16,10 @@ pub use words::Picture;
 
 use super::Definition;
 use crate::array::{Array, Cursor, Flat};
-use crate::view::content::{Blocks, Store};
-use crate::view::select::{Pick, broadcast, full_shape, lowered, lowered_outline, select, unfold};
+use crate::view::content::{BlockCache, Blocks};
+use crate::view::select::{Indexer, broadcast, full_shape, lowered, lowered_outline, select, unfold};
 use crate::view::value::{integer, to_f64};
-use crate::view::{Content, Context, Shared};
+use crate::view::{Content, Shared, ViewContext};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
@@ -71,7 +71,7 @@ impl Picture {
     }
 
     /// Reads the whole array.
-    pub fn render(&self, array: Shared, context: &Context) -> Result<Arc<dyn Content>> {
+    pub fn render(&self, array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
         self.check(&*array)?;
         let is_decoded = matches!(array.datatype().unfolded().1.class, Class::Decoded(_));
         let picture = &if is_decoded { self.clone().of_decoded() } else { self.clone() };
@@ -86,7 +86,7 @@ impl Picture {
         }
         let image = image::Image::new(values, picture)?;
         let file = image.encode()?;
-        let store = Store::new(&context.engine);
+        let store = BlockCache::new(&context.engine);
         store.put(0, &file)?;
         Ok(Arc::new(Blocks::new(store, [file.size()], move |_| image.encode())))
     }
@@ -108,8 +108,9 @@ fn channels_last(array: Shared) -> Shared {
     match &drawn_axes(&shape)[..] {
         [1, 2, 0] => broadcast(array, &[2, 0, 1], &[shape[1], shape[2], shape[0]]),
         drawn if drawn.len() < shape.len() => {
-            let pick = |axis| if drawn.contains(&axis) { Pick::whole(shape[axis]) } else { Pick::Index(0) };
-            select(array, (0..shape.len()).map(pick).collect())
+            let indexer =
+                |axis| if drawn.contains(&axis) { Indexer::whole(shape[axis]) } else { Indexer::Index(0) };
+            select(array, (0..shape.len()).map(indexer).collect())
         }
         _ => array,
     }

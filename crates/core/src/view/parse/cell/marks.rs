@@ -4,7 +4,7 @@ use super::{Kinds, Notation};
 
 /// What a whole file shows of its decimal mark.
 #[derive(Clone, Copy, Default)]
-pub struct Marks {
+pub struct DecimalMarks {
     /// Those of its columns of numbers.
     kinds: Kinds,
     /// Those of all its columns that are not mostly words.
@@ -12,7 +12,7 @@ pub struct Marks {
     separator: u8,
 }
 
-impl Marks {
+impl DecimalMarks {
     /// Each column comes with whether most of its cells are text.
     pub fn of(columns: impl Iterator<Item = (Kinds, bool)>, separator: u8) -> Self {
         let mut marks = Self { separator, ..Self::default() };
@@ -43,7 +43,7 @@ impl Marks {
 
 impl Notation {
     /// A file's notation, with what the cells of one column add to it.
-    pub fn of_column(&self, kinds: Kinds, marks: Marks) -> Self {
+    pub fn of_column(&self, kinds: Kinds, marks: DecimalMarks) -> Self {
         let decimal = self.decimal.or(match () {
             _ if kinds.has(Kinds::GROUPING_POINT) && !kinds.has(Kinds::SURE_POINT) => Some(b','),
             _ if kinds.has(Kinds::GROUPING_COMMA) && !kinds.has(Kinds::SURE_COMMA) => Some(b'.'),

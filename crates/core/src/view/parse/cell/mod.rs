@@ -10,6 +10,6 @@ mod short;
 mod store;
 
 pub use kinds::Kinds;
-pub use marks::Marks;
+pub use marks::DecimalMarks;
 pub use notation::Notation;
 pub use short::Short;

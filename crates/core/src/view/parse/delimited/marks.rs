@@ -2,7 +2,7 @@
 //! the search. So 64 bytes are compared at once, into one bit each.
 
 /// The positions of three bytes in a text, and then the text's length.
-pub struct Marks<'a> {
+pub struct Delimiters<'a> {
     text: &'a [u8],
     marks: [u8; 3],
     /// Where the next 64 bytes start.
@@ -11,7 +11,7 @@ pub struct Marks<'a> {
     bits: u64,
 }
 
-impl<'a> Marks<'a> {
+impl<'a> Delimiters<'a> {
     pub fn new(text: &'a [u8], marks: [u8; 3]) -> Self {
         Self { text, marks, next: 0, bits: 0 }
     }
@@ -29,7 +29,7 @@ impl<'a> Marks<'a> {
     }
 }
 
-impl Iterator for Marks<'_> {
+impl Iterator for Delimiters<'_> {
     type Item = usize;
 
     #[inline(always)]

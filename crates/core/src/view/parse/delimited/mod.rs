@@ -15,7 +15,7 @@ use std::ops::Range;
 
 pub use dialect::{Dialect, Hints, Quoting};
 
-use self::marks::Marks;
+use self::marks::Delimiters;
 use super::encoding::{Utf8File, check_text};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
@@ -156,7 +156,7 @@ fn split_plain(
     let separator = dialect.separator;
     let other_end = if dialect.has_returns { b'\r' } else { b'\n' };
     let (mut cells, mut start) = (Vec::new(), 0);
-    for end in Marks::new(text, [separator, b'\n', other_end]) {
+    for end in Delimiters::new(text, [separator, b'\n', other_end]) {
         let is_past_last_row = start == text.len() && cells.is_empty();
         // Skip the LF of a CR LF, which the row before has taken.
         if end < start || is_past_last_row {

@@ -6,7 +6,7 @@ use super::{Expected, InOrder, Take};
 use crate::view::parse::attribute::push;
 use crate::view::parse::cell::Notation;
 use crate::view::parse::number::parse_rounded_float;
-use crate::view::value::{NumpyTime, Value, enum_name, is_string, present, string, to_f64};
+use crate::view::value::{ElemRef, NumpyTime, enum_name, is_string, present, string, to_f64};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Decoded, Elements, Heap};
@@ -84,15 +84,15 @@ impl<'a, 'take> Cells<'a, 'take> {
     }
 
     /// A cell as it is stored now.
-    fn stored(&mut self, index: u64, column: usize) -> Option<Value<'_>> {
+    fn stored(&mut self, index: u64, column: usize) -> Option<ElemRef<'_>> {
         let (offset, datatype) = *self.present_leaves.get(column)?;
-        let Value { bytes, heap, .. } = self.present.get(index)?;
-        Some(Value { datatype, bytes: &bytes[offset..offset + datatype.size], heap })
+        let ElemRef { bytes, heap, .. } = self.present.get(index)?;
+        Some(ElemRef { datatype, bytes: &bytes[offset..offset + datatype.size], heap })
     }
 
     /// Whether a cell is now missing or an empty string, so that h5fs prints nothing for it.
     pub fn is_empty_now(&mut self, index: u64, column: usize) -> bool {
-        self.stored(index, column).is_some_and(|Value { datatype, bytes, heap }| {
+        self.stored(index, column).is_some_and(|ElemRef { datatype, bytes, heap }| {
             present(datatype, bytes, heap)
                 .is_none_or(|it| string(it.datatype, it.bytes, it.heap) == Some(&[]))
         })
@@ -112,7 +112,7 @@ impl<'a, 'take> Cells<'a, 'take> {
         let value = self.present_leaves.get(column).zip(self.present.get(self.index));
         let value =
             value.and_then(|(&(at, stored), it)| present(stored, &it.bytes[at..at + stored.size], it.heap));
-        let Some(Value { bytes, heap, .. }) = value.filter(|value| value.datatype == base) else {
+        let Some(ElemRef { bytes, heap, .. }) = value.filter(|value| value.datatype == base) else {
             return false;
         };
         let Some(text) = string(base, bytes, heap).or_else(|| enum_name(base, bytes)) else { return false };
@@ -199,7 +199,7 @@ impl<'a, 'take> Cells<'a, 'take> {
     /// If the cell is NaN now, keeps it with its sign and payload and returns true.
     fn keep_nan(&mut self, column: usize) -> bool {
         let (offset, leaf) = self.leaves[column];
-        let is_nan = |value: &Value| value.datatype == leaf && to_f64(value.bytes).is_nan();
+        let is_nan = |value: &ElemRef| value.datatype == leaf && to_f64(value.bytes).is_nan();
         let Some(nan) = self.stored(self.index, column).filter(is_nan).map(|value| value.bytes.to_vec())
         else {
             return false;

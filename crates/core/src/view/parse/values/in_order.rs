@@ -1,7 +1,7 @@
 //! Looks at an array's elements one by one in C order, and reads them a block at a time.
 
 use crate::array::{Array, Keep};
-use crate::view::Value;
+use crate::view::ElemRef;
 use h5fs_base::geometry::{cover, element_count};
 use h5fs_base::model::Elements;
 
@@ -25,7 +25,7 @@ impl<'a> InOrder<'a> {
     }
 
     /// `None` past the end, and also for damaged data, so that it can still be overwritten.
-    pub fn get(&mut self, index: u64) -> Option<Value<'_>> {
+    pub fn get(&mut self, index: u64) -> Option<ElemRef<'_>> {
         let datatype = self.array.datatype();
         if index >= self.count {
             return None;
@@ -39,6 +39,6 @@ impl<'a> InOrder<'a> {
         }
         let Elements { bytes, heap } = self.block.as_ref()?;
         let bytes = bytes.chunks_exact(datatype.size).nth((index - self.held.start) as usize)?;
-        Some(Value { datatype, bytes, heap })
+        Some(ElemRef { datatype, bytes, heap })
     }
 }

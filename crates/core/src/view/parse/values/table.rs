@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use super::{Cells, InOrder, ends_early};
 use crate::array::Array;
 use crate::view::format::column_names;
-use crate::view::parse::cell::{Kinds, Marks, Notation};
+use crate::view::parse::cell::{DecimalMarks, Kinds, Notation};
 use crate::view::parse::delimited::{Delimited, Dialect, Hints, Quoting, Row};
 use crate::view::parse::encoding::Utf8File;
 use crate::view::parse::excerpt;
@@ -140,7 +140,7 @@ impl Table<'_, '_, '_> {
             return Ok(());
         }
         if self.notations.is_empty() {
-            self.notations = self.survey(row.line)?;
+            self.notations = self.prescan(row.line)?;
         }
         self.take_empty_rows(u64::MAX)?;
         let is_one_line = std::mem::take(&mut self.may_be_one_line)
@@ -157,7 +157,7 @@ impl Table<'_, '_, '_> {
     }
 
     /// Finds the decimal mark and the order of dates as an import does, from the rows that start at this line.
-    fn survey(&self, first_line: u64) -> Result<Vec<Notation>> {
+    fn prescan(&self, first_line: u64) -> Result<Vec<Notation>> {
         let (file, separator, usual) = (self.file, self.dialect.separator, Notation::default());
         let mut kinds = vec![Kinds::NONE; self.order.len()];
         let mut has_times = false;
@@ -175,7 +175,7 @@ impl Table<'_, '_, '_> {
                 })?;
             }
         }
-        let marks = Marks::of(kinds.iter().map(|&kinds| (kinds, false)), separator);
+        let marks = DecimalMarks::of(kinds.iter().map(|&kinds| (kinds, false)), separator);
         Ok(kinds.iter().map(|&kinds| usual.of_column(kinds, marks)).collect())
     }
 

@@ -7,7 +7,7 @@ use h5fs_base::error::lossy;
 use h5fs_base::model::{Class, Datatype, Endian};
 
 #[derive(Clone, Default)]
-pub struct Facts {
+pub struct ColumnStats {
     pub kinds: Kinds,
     lengths: Lengths,
     /// The cells that are neither text nor missing, and those that are text.
@@ -17,7 +17,7 @@ pub struct Facts {
     first_text: Option<(u64, String)>,
 }
 
-impl Facts {
+impl ColumnStats {
     /// `text` is the string that the cell would be.
     #[inline(always)]
     pub fn see(&mut self, kinds: Kinds, text: &[u8], line: u64) {

@@ -26,7 +26,7 @@ const MAX_STEPS: u64 = 1 << 20;
 
 /// The JSON, and the cause of its first undecoded member.
 pub fn whole_json(object: &Object) -> Result<(Vec<u8>, Option<Error>)> {
-    let (mut json, mut walk) = (Vec::new(), Walk::default());
+    let (mut json, mut walk) = (Vec::new(), ValueWalk::default());
     walk.value(object)?.write(&mut json)?;
     json.push(b'\n');
     Ok((json, walk.omission))
@@ -48,7 +48,7 @@ fn identity(object: &Object) -> Identity {
 /// A walk through the objects that make up one value. It detects cycles, and enforces the limits on depth,
 /// steps and memory.
 #[derive(Default)]
-pub struct Walk {
+pub struct ValueWalk {
     /// The objects that the present one is inside.
     trail: Vec<ObjectId>,
     /// The finished values, each with its depth of nesting.
@@ -63,7 +63,7 @@ pub struct Walk {
     omission: Option<Error>,
 }
 
-impl Walk {
+impl ValueWalk {
     /// Counts links or references that are about to be followed.
     pub fn take_steps(&mut self, count: u64) -> Result<()> {
         self.steps = self.steps.saturating_add(count);
@@ -73,7 +73,7 @@ impl Walk {
     }
 
     /// Counts bytes that stay in memory.
-    pub fn hold(&mut self, bytes: u64) -> Result<()> {
+    pub fn charge(&mut self, bytes: u64) -> Result<()> {
         self.weight += bytes;
         self.limit(self.weight <= MAX_LEN, too_long)
     }
@@ -109,7 +109,7 @@ impl Walk {
             Err(error) => document = self.undecoded(&object.found.path_text(), error)?,
             Ok(()) => {}
         }
-        self.hold(document.weight())?;
+        self.charge(document.weight())?;
         let document = Arc::new(document);
         self.known.insert(identity, (document.clone(), self.deepest - self.trail.len()));
         self.deepest = self.deepest.max(before);

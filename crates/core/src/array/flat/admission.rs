@@ -10,14 +10,14 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use super::IDLE;
-use crate::array::Key;
+use crate::array::CacheKey;
 use h5fs_base::cancel;
 use h5fs_base::error::Result;
 use h5fs_base::sync::{Condvar, Mutex};
 
 /// A decoded window should be read within this time, plus a millisecond for each [`READ_PER_MILLISECOND`]
 /// bytes in all seats.
-const PATIENCE: Duration = Duration::from_millis(500);
+const READ_TIME: Duration = Duration::from_millis(500);
 const READ_PER_MILLISECOND: u64 = 128 << 10;
 /// How long turns are suspended when readers have held their seats for longer than that.
 const SUSPENSION: Duration = Duration::from_secs(10);
@@ -26,28 +26,28 @@ const SUSPENSION: Duration = Duration::from_secs(10);
 const STILL_WAITING: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
-pub(in crate::array) struct Seats {
+pub(in crate::array) struct Admission {
     state: Mutex<State>,
     freed: Arc<Condvar>,
 }
 
 #[derive(Default)]
 struct State {
-    taken: Vec<Weak<Seat>>,
+    taken: Vec<Weak<Permit>>,
     refused: Option<Instant>,
     suspended: Option<Instant>,
 }
 
 /// Room in the cache for one window, which all its readers share. It is free again when they drop it.
-pub(super) struct Seat {
-    pub window: Key,
+pub(super) struct Permit {
+    pub window: CacheKey,
     bytes: u64,
     decoded: OnceLock<Instant>,
     used: Mutex<Instant>,
     freed: Arc<Condvar>,
 }
 
-impl Seat {
+impl Permit {
     /// Notes that a read has been served from the window.
     pub fn touch(&self) {
         let now = Instant::now();
@@ -56,7 +56,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.freed.notify_one();
     }
@@ -66,7 +66,7 @@ fn is_within(time: Option<Instant>, age: Duration) -> bool {
     time.is_some_and(|time| time.elapsed() < age)
 }
 
-impl Seats {
+impl Admission {
     pub(super) fn are_in_use(&self) -> bool {
         !is_within(self.state.lock().suspended, SUSPENSION)
     }
@@ -75,11 +75,11 @@ impl Seats {
     /// `is_cached` says that it is loaded already. `None` if turns are suspended.
     pub(super) fn take(
         &self,
-        window: Key,
+        window: CacheKey,
         bytes: u64,
         budget: u64,
         is_cached: impl Fn() -> bool,
-    ) -> Result<Option<Arc<Seat>>> {
+    ) -> Result<Option<Arc<Permit>>> {
         let mut is_newcomer = true;
         cancel::wait_behind(self, |time| {
             let is_cached = is_cached();
@@ -87,35 +87,38 @@ impl Seats {
             if is_within(state.suspended, SUSPENSION) {
                 return Some(None);
             }
-            let mut seats: Vec<Arc<Seat>> = state.taken.iter().filter_map(Weak::upgrade).collect();
-            seats.retain(|seat| seat.used.lock().elapsed() < IDLE);
-            if let Some(shared) = seats.iter().find(|seat| seat.window == window) {
+            let mut admission: Vec<Arc<Permit>> = state.taken.iter().filter_map(Weak::upgrade).collect();
+            admission.retain(|permit| permit.used.lock().elapsed() < IDLE);
+            if let Some(shared) = admission.iter().find(|permit| permit.window == window) {
                 return Some(Some(shared.clone()));
             }
-            let seated: u64 = seats.iter().map(|seat| seat.bytes).sum();
-            let fits = seats.is_empty() || seated + bytes <= budget;
+            let seated: u64 = admission.iter().map(|permit| permit.bytes).sum();
+            let fits = admission.is_empty() || seated + bytes <= budget;
             let gives_way = std::mem::take(&mut is_newcomer) && is_within(state.refused, STILL_WAITING);
             if is_cached || (fits && !gives_way) {
                 let used = Mutex::new(Instant::now());
-                let seat = Arc::new(Seat {
+                let permit = Arc::new(Permit {
                     window,
                     bytes,
                     decoded: OnceLock::new(),
                     used,
                     freed: self.freed.clone(),
                 });
-                state.taken = seats.iter().chain([&seat]).map(Arc::downgrade).collect();
-                return Some(Some(seat));
+                state.taken = admission.iter().chain([&permit]).map(Arc::downgrade).collect();
+                return Some(Some(permit));
             }
             if !fits {
-                let patience = PATIENCE + Duration::from_millis(seated / READ_PER_MILLISECOND);
-                if seats.iter().all(|seat| seat.decoded.get().is_some_and(|at| at.elapsed() > patience)) {
+                let read_time = READ_TIME + Duration::from_millis(seated / READ_PER_MILLISECOND);
+                if admission
+                    .iter()
+                    .all(|permit| permit.decoded.get().is_some_and(|at| at.elapsed() > read_time))
+                {
                     *state = State { suspended: Some(Instant::now()), ..State::default() };
                     return Some(None);
                 }
                 state.refused = Some(Instant::now());
             }
-            drop(seats);
+            drop(admission);
             self.freed.wait_for(&mut state, time);
             None
         })
