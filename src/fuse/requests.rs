@@ -17,7 +17,7 @@ use super::schedule::Waiting;
 use super::server::{Server, Subject};
 use super::translate::open_flags;
 use h5fs_base::error::{Error, ErrorKind};
-use h5fs_core::vfs::{Creation, Expect, Handle, Inode, NewStat, NewTime, Opening, Vfs, Writing};
+use h5fs_core::vfs::{Creation, Expect, Handle, Inode, NewStat, NewTime, OpenRequest, Vfs, WriteOrigin};
 
 /// The kernel holds back reads for its page cache beyond this many. With its default of a dozen, that many
 /// slow reads would keep every small file waiting.
@@ -35,8 +35,8 @@ impl Adapter {
     }
 }
 
-fn opening(request: &Request, flags: i32) -> Opening {
-    Opening {
+fn opening(request: &Request, flags: i32) -> OpenRequest {
+    OpenRequest {
         thread: request.pid(),
         exclusive: flags & libc::O_EXCL != 0,
         read: flags & libc::O_ACCMODE != libc::O_WRONLY,
@@ -296,7 +296,7 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let how = Writing {
+        let how = WriteOrigin {
             is_mapped: flags.contains(WriteFlags::FUSE_WRITE_CACHE),
             // O_SYNC includes this bit. The kernel sends no fsync after a write that bypasses its cache.
             is_synchronous: open_flags.0 & libc::O_DSYNC != 0,

@@ -7,7 +7,7 @@ use fuser::{FileAttr, FileType, FopenFlags, INodeNo};
 
 use super::Options;
 use h5fs_base::error::{Error, Result};
-use h5fs_core::vfs::{FileKind, LEASE, Opened, Stat, Trust, Vfs};
+use h5fs_core::vfs::{FileKind, LEASE, OpenReply, Stat, Trust, Vfs};
 
 /// How long the kernel may rely on a name or a size.
 pub const TTL: Duration = Duration::from_millis(600);
@@ -76,7 +76,7 @@ pub fn attributes(stat: &Stat, options: &Options) -> FileAttr {
 
 /// The flags for the reply to an `open`. `maps_direct` says whether the kernel can map a file that bypasses the page
 /// cache, as it can from Linux 6.6. Without that, only volatile files bypass the cache.
-pub fn open_flags(opened: &Opened, maps_direct: bool, access_mode: i32) -> FopenFlags {
+pub fn open_flags(opened: &OpenReply, maps_direct: bool, access_mode: i32) -> FopenFlags {
     let mut flags = FopenFlags::empty();
     flags.set(FopenFlags::FOPEN_DIRECT_IO, opened.volatile || (opened.direct && maps_direct));
     flags.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_cache);

@@ -6,7 +6,7 @@ use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::LazyLock;
 
 use crate::runtime::{self, Runtime};
-use crate::vfs::{Creation, Expect, FileKind, Inode, Opening, Options, Vfs, Writing};
+use crate::vfs::{Creation, Expect, FileKind, Inode, OpenRequest, Options, Vfs, WriteOrigin};
 use crate::volume::Access;
 use h5fs_base::error::{ErrorKind, Result};
 use h5fs_base::sync::Mutex;
@@ -102,7 +102,7 @@ impl Fixture {
     }
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>> {
-        let handle = self.vfs.open(self.find(path)?, Opening::default())?.handle;
+        let handle = self.vfs.open(self.find(path)?, OpenRequest::default())?.handle;
         let pieces = self.vfs.read(handle, 0, 1 << 20, true);
         self.vfs.release(handle);
         Ok(pieces?.iter().flat_map(|piece| piece.to_vec()).collect())
@@ -124,13 +124,13 @@ impl Fixture {
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
         // An import is applied at `close` only if its opener is known.
         let opening =
-            Opening { write: true, truncate: true, thread: std::process::id(), ..Opening::default() };
+            OpenRequest { write: true, truncate: true, thread: std::process::id(), ..OpenRequest::default() };
         let (directory, name) = self.split(path);
         let handle = match self.find(path) {
             Ok(inode) => self.vfs.open(inode, opening)?.handle,
             Err(_) => self.vfs.create(directory, name, opening, BY)?.1.handle,
         };
-        let written = self.vfs.write(handle, 0, content.as_ref(), Writing::default());
+        let written = self.vfs.write(handle, 0, content.as_ref(), WriteOrigin::default());
         let closed = self.vfs.flush(handle, 0);
         self.vfs.release(handle);
         written.and(closed)

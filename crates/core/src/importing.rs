@@ -10,7 +10,7 @@ pub use crate::volume::NewFile;
 use crate::edit::{self, Editor, Importing};
 use crate::import::{Context, Input};
 use crate::runtime::Runtime;
-use crate::tree::{Item, Role, Root, Scope};
+use crate::tree::{EntryOps, Role, Root, Scope};
 use crate::volume::{Access, Volume};
 use crate::{catalog, vfs};
 use h5fs_base::cancel::{self, Token};
@@ -58,7 +58,7 @@ fn store(request: &Request, volume: &Arc<Volume>, options: &vfs::Options, runtim
         transaction: &transaction,
         scope: Scope { style: &style, snapshot: Some(&transaction) },
         options: &edit::Options { filters: options.filters.clone() },
-        notes: &Default::default(),
+        edits: &Default::default(),
         mounted_at: &|| None,
         drop_cached: &|| (),
         being_read: &Vec::new,

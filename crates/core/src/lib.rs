@@ -67,9 +67,9 @@ pub use h5fs_base::model::{
 };
 pub use h5fs_base::read_access::ReadAccess;
 pub use h5fs_store::source::{Allow, ExternalPolicy};
-pub use node::{Array, Axis, DirEntry, DirectoryFacts, Form, List, Node, Reader};
+pub use node::{Array, Axis, DirEntry, DirectoryInfo, FileForm, List, Node, Reader};
 pub use options::{Consistency, OpenOptions};
 pub use runtime::{Credentials, Locking, Runtime, Secrets, Settings};
-pub use tree::{FileKind, Listed, Provenance, Summary, Versions, dead_end_target, printable};
+pub use tree::{FileKind, ListedForm, Provenance, Summary, Versions, dead_end_target, printable};
 pub use view::{ByteSink, Format};
 pub use volume::recover;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde_json::json;
 
 use crate::runtime::Runtime;
-use crate::tree::{Entry, Folder, Listed, Root, Style, Versions};
+use crate::tree::{Entry, Folder, ListedForm, Root, Style, Versions};
 use crate::view;
-use crate::volume::{Access, Settings, Shelf};
+use crate::volume::{Access, OpenSpec, VolumeCache};
 use h5fs_base::error::Result;
 use h5fs_base::model::{ByteOrder, Driver};
 use h5fs_store::source::ExternalPolicy;
@@ -21,7 +21,7 @@ pub struct OpenOptions {
     /// `byteorder=`: the order of raw and `.npy` bytes. An [`Array`](crate::Array) is always in the host's.
     pub order: ByteOrder,
     /// `list=`: the forms in which a listing shows each dataset.
-    pub list: Vec<Listed>,
+    pub list: Vec<ListedForm>,
     /// `driver=`: how the file is stored. By default each way is tried.
     pub driver: Option<Driver>,
     /// `external=`, `peek` and `salvage`: which files may be opened.
@@ -54,7 +54,7 @@ impl Default for OpenOptions {
         Self {
             root: b"/".to_vec(),
             order: ByteOrder::Native,
-            list: vec![Listed::RAW],
+            list: vec![ListedForm::RAW],
             driver: None,
             policy: ExternalPolicy::default(),
             fill_missing: false,
@@ -67,10 +67,10 @@ impl Default for OpenOptions {
 
 impl OpenOptions {
     /// The file at `path` as [`repack`](crate::repack) takes it. The path is absolute, or a URL.
-    pub fn source(&self, path: PathBuf, access: Access) -> Settings {
+    pub fn source(&self, path: PathBuf, access: Access) -> OpenSpec {
         let access = if self.lock && access == Access::Read { Access::ReadLocked } else { access };
         let Self { driver, fill_missing, .. } = *self;
-        Settings { path, access, driver, policy: self.policy.clone(), fill_missing }
+        OpenSpec { path, access, driver, policy: self.policy.clone(), fill_missing }
     }
 
     pub(crate) fn style(&self, access: Access, runtime: &Runtime) -> Style {
@@ -86,22 +86,22 @@ impl OpenOptions {
 }
 
 /// Opens a folder or an HDF5 file. Returns its directory, and the shelf for all volumes below that.
-pub fn open_top(source: &Settings, style: &Style, runtime: &Runtime) -> Result<(Entry, Arc<Shelf>)> {
+pub fn open_top(source: &OpenSpec, style: &Style, runtime: &Runtime) -> Result<(Entry, Arc<VolumeCache>)> {
     runtime.check_process()?;
-    let shelf = Arc::new(Shelf::new(source.clone(), runtime));
-    if let Some(folder) = Folder::top(source, &shelf)? {
-        return Ok((folder, shelf));
+    let volumes = Arc::new(VolumeCache::new(source.clone(), runtime));
+    if let Some(folder) = Folder::top(source, &volumes)? {
+        return Ok((folder, volumes));
     }
-    let volume = shelf.open_only_file()?;
+    let volume = volumes.open_only_file()?;
     let top = Entry::directory(Root::new(volume.clone()));
     // A wrong `root` fails here, and not at the first use.
     volume.read(|snapshot| top.role(style.scope_of(&volume, snapshot)?))?;
-    Ok((top, shelf))
+    Ok((top, volumes))
 }
 
 /// The content of `.h5fs/stats`.
-pub fn stats(shelf: &Shelf, inodes: usize, open_handles: usize) -> serde_json::Value {
-    let (volumes, runtime) = (shelf.in_use(), &shelf.runtime);
+pub fn stats(volumes: &VolumeCache, inodes: usize, open_handles: usize) -> serde_json::Value {
+    let (in_use, runtime) = (volumes.in_use(), &volumes.runtime);
     let (engine, servers) = (runtime.engine(), &runtime.store().servers);
     json!({
         "pid": std::process::id(),
@@ -112,10 +112,10 @@ pub fn stats(shelf: &Shelf, inodes: usize, open_handles: usize) -> serde_json::V
         "chunks_decoded": engine.chunks_decoded(),
         "inodes": inodes,
         "open_handles": open_handles,
-        "open_files": volumes.iter().filter(|volume| volume.is_open()).count(),
+        "open_files": in_use.iter().filter(|volume| volume.is_open()).count(),
         "worker_calls": runtime.catalog().calls(),
         "flushes": runtime.catalog().flushes(),
-        "reopens": volumes.iter().map(|volume| volume.reopens()).sum::<u64>(),
+        "reopens": in_use.iter().map(|volume| volume.reopens()).sum::<u64>(),
         "requests": servers.requests(),
         "bytes_fetched": servers.bytes_fetched(),
     })

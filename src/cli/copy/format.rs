@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
-use h5fs_core::{FileKind, Form, Format, Node};
+use h5fs_core::{FileForm, FileKind, Format, Node};
 use h5fs_store::source::has_hdf5_suffix;
 
 /// Formats that are HDF5 inside, beside those of [`has_hdf5_suffix`].
@@ -39,19 +39,20 @@ pub fn for_target(entry: Node, target: &Path) -> Result<Node> {
         return Ok(entry);
     }
     if wanted_suffix == b"zarr" && entry.kind() == FileKind::Directory {
-        let facts = entry.directory_facts()?;
+        let facts = entry.directory_info()?;
         return if facts.is_in_hdf5 && !facts.is_zarr { entry.child(b".zarr") } else { Ok(entry) };
     }
     let own_suffix = suffix(Path::new(OsStr::from_bytes(entry.name())));
-    let own = match if entry.kind() == FileKind::File { entry.form()? } else { Form::Array(Format::Raw) } {
-        Form::Ordinary => return Ok(entry),
-        Form::Blob if own_suffix == wanted_suffix => return Ok(entry),
+    let own = match if entry.kind() == FileKind::File { entry.form()? } else { FileForm::Array(Format::Raw) }
+    {
+        FileForm::Ordinary => return Ok(entry),
+        FileForm::Blob if own_suffix == wanted_suffix => return Ok(entry),
         // Such bytes may well be a picture or an archive.
-        Form::Blob if wanted.is_none() && !is_hdf5 && wanted_suffix != b"zarr" => return Ok(entry),
-        Form::Blob => Format::Raw,
-        Form::Array(format) => format,
-        Form::Other if entry.name().ends_with(b".info") => Format::Json,
-        Form::Other => Format::from_suffix(&own_suffix).unwrap_or(Format::Raw),
+        FileForm::Blob if wanted.is_none() && !is_hdf5 && wanted_suffix != b"zarr" => return Ok(entry),
+        FileForm::Blob => Format::Raw,
+        FileForm::Array(format) => format,
+        FileForm::Other if entry.name().ends_with(b".info") => Format::Json,
+        FileForm::Other => Format::from_suffix(&own_suffix).unwrap_or(Format::Raw),
     };
     let refuse = |cause: &dyn std::fmt::Display| {
         Error::invalid(format!("it cannot be copied to a .{} file: {cause}", lossy(&wanted_suffix)))

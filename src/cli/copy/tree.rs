@@ -185,7 +185,7 @@ impl Copier<'_> {
 
     fn enter(&self, node: Node, source: PathBuf, place: &Place, parent: Option<&Directory>) -> Result<()> {
         let about = |error: Error| error.about(source.display());
-        let facts = node.directory_facts().map_err(about)?;
+        let facts = node.directory_info().map_err(about)?;
         let mut entries = node.list().and_then(Iterator::collect::<Result<Vec<_>>>).map_err(about)?;
         entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         if facts.is_zarr && parent.is_none() && place.join(b"zarr.json")?.stored_size().is_some() {

@@ -9,7 +9,7 @@ use nix::unistd::{Group, User};
 use super::settings::Options;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_core::vfs::Synchronous;
-use h5fs_core::{Allow, ByteOrder, Credentials, Driver, Format, Listed};
+use h5fs_core::{Allow, ByteOrder, Credentials, Driver, Format, ListedForm};
 
 const MAX_THREADS: usize = 1024;
 
@@ -268,10 +268,10 @@ fn id(text: Cow<str>, named: impl FnOnce(&str) -> Option<u32>) -> Option<u32> {
     text.parse().ok().or_else(|| named(&text))
 }
 
-fn listed_forms(text: &str) -> Result<Vec<Listed>> {
+fn listed_forms(text: &str) -> Result<Vec<ListedForm>> {
     let mut forms = Vec::new();
     for word in text.to_ascii_lowercase().split('+') {
-        let form = Listed::parse(word.trim().trim_start_matches('.')).ok_or_else(|| {
+        let form = ListedForm::parse(word.trim().trim_start_matches('.')).ok_or_else(|| {
             let suffixes: Vec<_> = Format::SUFFIXES.iter().map(|&(suffix, _)| suffix).collect();
             expected(&format!("raw, {} or info, joined by +", suffixes.join(", ")))
         })?;

@@ -1,14 +1,14 @@
 //! Reading and changing attributes. Each convention may take over a change, or refuse it.
 
-use super::keeper::{Keeper, first};
-use super::values::Value;
+use super::context::{HookCtx, first};
+use super::values::NewAttr;
 use super::{Handled, netcdf, pytables};
 use crate::array::InMemory;
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, Attribute, Class, Padding, StoredAs};
 
-impl Keeper<'_> {
+impl HookCtx<'_> {
     /// Sets an attribute from the bytes of an xattr. One that exists keeps its type, unless a copy brings its own.
     pub fn set_attribute(&self, object: Address, name: &[u8], text: &[u8]) -> Result<()> {
         let present = self.open(object).attribute(name)?;
@@ -50,7 +50,7 @@ impl Keeper<'_> {
         if self.is_kept(object, name)? {
             return Err(Error::refused("it cannot be empty even for a moment; set it as an xattr"));
         }
-        self.put(object, name, &Value::terminated_text(b"")?)
+        self.put(object, name, &NewAttr::terminated_text(b"")?)
     }
 
     pub fn remove_attribute(&self, object: Address, name: &[u8]) -> Result<()> {
@@ -88,7 +88,7 @@ impl Keeper<'_> {
     }
 
     /// Stores an attribute with this very type, in place of any of that name. No convention is asked.
-    pub(super) fn put(&self, object: Address, name: &[u8], value: &Value) -> Result<()> {
+    pub(super) fn put(&self, object: Address, name: &[u8], value: &NewAttr) -> Result<()> {
         let is_exact = matches!(value.stored_as, StoredAs::Exactly(_));
         if !is_exact && self.open(object).attribute(name)?.as_ref() == Some(&value.attribute) {
             return Ok(());

@@ -1,16 +1,16 @@
 //! What the write path tells the conventions about objects: each method is one kind of change.
 
-use super::keeper::Keeper;
-use super::ledger::Entry;
-use super::{BOOKS, Books, Linking, netcdf, scales};
+use super::context::HookCtx;
+use super::state::ObjectState;
+use super::{Linking, WRITE_HOOKS, WriteHooks, netcdf, scales};
 use h5fs_base::error::Result;
 use h5fs_base::model::{Address, Dataspace, Datatype, Elements};
 
-impl Keeper<'_> {
+impl HookCtx<'_> {
     /// Call this for each new object. A dataset then counts as a plain file until it is [`typed`](Self::typed).
     pub fn created(&self, object: Address, path: Vec<Vec<u8>>) -> Result<()> {
         let is_untyped = self.is_dataset(object)?;
-        *self.entry(object) = Entry { path: Some(path), is_untyped, ..Entry::default() };
+        *self.entry(object) = ObjectState { path: Some(path), is_untyped, ..ObjectState::default() };
         Ok(())
     }
 
@@ -29,11 +29,11 @@ impl Keeper<'_> {
 
     /// Passes what is known of a copy in progress on to the object that takes its place.
     pub fn take_over_notes(&self, old: Address, new: Address) {
-        let mut ledger = self.ledger.borrow_mut();
-        ledger.waiting.remove(&old);
-        let Entry { is_arriving, noted, guesses, expected, .. } =
-            ledger.entries.remove(&old).unwrap_or_default();
-        let entry = ledger.entries.entry(new).or_default();
+        let mut state = self.state.borrow_mut();
+        state.waiting.remove(&old);
+        let ObjectState { is_arriving, noted, guesses, expected, .. } =
+            state.entries.remove(&old).unwrap_or_default();
+        let entry = state.entries.entry(new).or_default();
         entry.is_arriving |= is_arriving;
         entry.noted.extend(noted);
         entry.guesses.extend(guesses);
@@ -59,7 +59,7 @@ impl Keeper<'_> {
 
     /// Call this after libhdf5 has copied a dataset within the file.
     pub fn copied(&self, original: Address, copy: Address, path: Vec<Vec<u8>>) -> Result<()> {
-        *self.entry(copy) = Entry { path: Some(path), ..Entry::default() };
+        *self.entry(copy) = ObjectState { path: Some(path), ..ObjectState::default() };
         each(|convention| convention.copied(self, original, copy))
     }
 
@@ -105,9 +105,9 @@ impl Keeper<'_> {
         if let Some(from) = self.place_at(path)? {
             each(|convention| convention.removing(self, dataset, &from))?;
         }
-        let mut ledger = self.ledger.borrow_mut();
-        ledger.waiting.remove(&dataset);
-        ledger.entries.remove(&dataset);
+        let mut state = self.state.borrow_mut();
+        state.waiting.remove(&dataset);
+        state.entries.remove(&dataset);
         Ok(())
     }
 
@@ -139,6 +139,6 @@ impl Keeper<'_> {
     }
 }
 
-fn each(tell: impl Fn(&dyn Books) -> Result<()>) -> Result<()> {
-    BOOKS.into_iter().try_for_each(tell)
+fn each(tell: impl Fn(&dyn WriteHooks) -> Result<()>) -> Result<()> {
+    WRITE_HOOKS.into_iter().try_for_each(tell)
 }

@@ -3,15 +3,15 @@
 //! A copy from another mount says what type it had. Any other choice is a *guess*. It is made again
 //! when more is known, as when the dataset gets its own type.
 
-use super::keeper::Keeper;
-use super::ledger::Guess;
-use super::values::Value;
-use super::{BOOKS, Untyped, netcdf};
+use super::context::HookCtx;
+use super::state::Guess;
+use super::values::NewAttr;
+use super::{Untyped, WRITE_HOOKS, netcdf};
 use crate::view;
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::model::{Address, Attribute, AttributeType, StoredAs};
 
-impl Keeper<'_> {
+impl HookCtx<'_> {
     /// Says which types the attributes have that this keeper's process copies to an object. Some may be there already.
     pub fn expect(&self, object: Address, types: &[AttributeType]) -> Result<()> {
         let expected = types.iter().map(|it| (it.name.clone(), (self.process, it.clone())));
@@ -47,7 +47,7 @@ impl Keeper<'_> {
         name: &[u8],
         text: &[u8],
         process: Option<u32>,
-    ) -> Result<Option<Value>> {
+    ) -> Result<Option<NewAttr>> {
         let expected =
             self.entry(object).expected.get(name).filter(|(copier, _)| *copier == process).cloned();
         let Some((_, AttributeType { datatype: encoded, shape, .. })) = expected else { return Ok(None) };
@@ -63,7 +63,7 @@ impl Keeper<'_> {
         Ok(match attribute {
             Some(attribute) if netcdf::allows(self, object, &attribute)? => {
                 self.entry(object).expected.remove(name);
-                Some(Value { attribute, stored_as: StoredAs::Exactly(encoded) })
+                Some(NewAttr { attribute, stored_as: StoredAs::Exactly(encoded) })
             }
             _ => None,
         })
@@ -84,7 +84,7 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    pub(super) fn put_exact(&self, object: Address, name: &[u8], value: &Value) -> Result<()> {
+    pub(super) fn put_exact(&self, object: Address, name: &[u8], value: &NewAttr) -> Result<()> {
         self.put(object, name, value)?;
         self.entry(object).guesses.remove(name);
         Ok(())
@@ -105,8 +105,8 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    fn guess(&self, object: Address, attribute: Untyped) -> Result<Value> {
-        for convention in BOOKS {
+    fn guess(&self, object: Address, attribute: Untyped) -> Result<NewAttr> {
+        for convention in WRITE_HOOKS {
             if let Some(value) = convention.give_type(self, object, attribute)? {
                 return Ok(value);
             }

@@ -1,35 +1,35 @@
 //! What other software expects of a file: dimension scales, netCDF-4 and PyTables.
 //!
 //! Such software keeps its books in attributes, and crashes or gives wrong answers if they do not match the
-//! data. Each convention is one file that implements [`Books`]. The write path tells a [`Keeper`] what
+//! data. Each convention is one file that implements [`WriteHooks`]. The write path tells a [`HookCtx`] what
 //! it does, and the keeper asks each convention in turn.
 
 mod attributes;
+mod context;
 mod events;
 mod guessing;
-mod keeper;
-mod ledger;
 mod netcdf;
-mod places;
+mod parents;
 mod pytables;
 mod scales;
+mod state;
 #[cfg(test)]
 mod tests;
 mod values;
 
-pub use keeper::Keeper;
-pub use ledger::Ledger;
+pub use context::HookCtx;
 pub use netcdf::ONLY_A_DIMENSION;
+pub use state::HookState;
 
 use crate::array::InMemory;
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Address;
-use places::Place;
-use values::Value;
+use parents::Parents;
+use values::NewAttr;
 
 /// netCDF comes before dimension scales, as it has stricter rules for the same attributes.
-const BOOKS: [&dyn Books; 3] = [&netcdf::Netcdf, &scales::Scales, &pytables::PyTables];
+const WRITE_HOOKS: [&dyn WriteHooks; 3] = [&netcdf::Netcdf, &scales::Scales, &pytables::PyTables];
 
 /// Whether a convention has dealt with a request, or leaves it to the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,55 +58,55 @@ impl Untyped<'_> {
 }
 
 /// Each method does nothing for an object that does not follow the convention.
-trait Books: Sync {
+trait WriteHooks: Sync {
     /// Whether this attribute of this object is bookkeeping, which cannot be renamed.
-    fn keeps(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<bool>;
+    fn keeps(&self, ctx: &HookCtx, object: Address, name: &[u8]) -> Result<bool>;
 
     /// Sets a bookkeeping attribute, or refuses to. One that cannot be stored yet is *noted* in the ledger
     /// for [`settle`](Self::settle).
-    fn set(&self, keeper: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled>;
+    fn set(&self, ctx: &HookCtx, object: Address, name: &[u8], text: &[u8]) -> Result<Handled>;
 
     /// Removes a bookkeeping attribute with all that depends on it, or refuses to.
-    fn remove(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<Handled>;
+    fn remove(&self, ctx: &HookCtx, object: Address, name: &[u8]) -> Result<Handled>;
 
     /// The value of a new attribute, if the convention has a type for it.
-    fn give_type(&self, keeper: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>>;
+    fn give_type(&self, ctx: &HookCtx, object: Address, attribute: Untyped) -> Result<Option<NewAttr>>;
 
     /// Stores those of a dataset's noted attributes that can now be stored.
-    fn settle(&self, keeper: &Keeper, dataset: Address) -> Result<Handled>;
+    fn settle(&self, ctx: &HookCtx, dataset: Address) -> Result<Handled>;
 
     /// Before rows are appended to a dataset.
-    fn growing(&self, _keeper: &Keeper, _dataset: Address) -> Result<()> {
+    fn growing(&self, _ctx: &HookCtx, _dataset: Address) -> Result<()> {
         Ok(())
     }
 
     /// After a dataset's values or shape have changed.
-    fn data_changed(&self, _keeper: &Keeper, _dataset: Address) -> Result<()> {
+    fn data_changed(&self, _ctx: &HookCtx, _dataset: Address) -> Result<()> {
         Ok(())
     }
 
     /// Before an object gets a name in `to`, by a rename or a link.
-    fn check_link(&self, _keeper: &Keeper, _object: Address, _to: &Place, _how: Linking) -> Result<()> {
+    fn check_link(&self, _ctx: &HookCtx, _object: Address, _to: &Parents, _how: Linking) -> Result<()> {
         Ok(())
     }
 
     /// After a dataset was renamed.
-    fn moved(&self, _keeper: &Keeper, _dataset: Address, _from: &Place, _to: &Place) -> Result<()> {
+    fn moved(&self, _ctx: &HookCtx, _dataset: Address, _from: &Parents, _to: &Parents) -> Result<()> {
         Ok(())
     }
 
     /// Before a dataset loses its last name.
-    fn removing(&self, _keeper: &Keeper, _dataset: Address, _from: &Place) -> Result<()> {
+    fn removing(&self, _ctx: &HookCtx, _dataset: Address, _from: &Parents) -> Result<()> {
         Ok(())
     }
 
     /// `new` has a copy of the attributes of `old`, and is about to take its name.
-    fn replacing(&self, _keeper: &Keeper, _old: Address, _new: Address) -> Result<()> {
+    fn replacing(&self, _ctx: &HookCtx, _old: Address, _new: Address) -> Result<()> {
         Ok(())
     }
 
     /// `copy` has the data and the attributes of `original`, which stays.
-    fn copied(&self, _keeper: &Keeper, _original: Address, _copy: Address) -> Result<()> {
+    fn copied(&self, _ctx: &HookCtx, _original: Address, _copy: Address) -> Result<()> {
         Ok(())
     }
 }

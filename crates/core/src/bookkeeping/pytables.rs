@@ -3,10 +3,10 @@
 //! A node's `CLASS` says how to open it. A table repeats its length in `NROWS`. The indexes of table `T` are
 //! groups in `_i_T` beside it, and queries trust each one unless its `DIRTY` is set.
 
-use super::places::Place;
+use super::parents::Parents;
 use super::scales::{CLASS, is_copy};
-use super::values::{INT32, INT64, Value};
-use super::{Books, Handled, Keeper, Untyped, kept_by};
+use super::values::{INT32, INT64, NewAttr};
+use super::{Handled, HookCtx, Untyped, WriteHooks, kept_by};
 use crate::view;
 use crate::volume::Visit;
 use h5fs_base::error::{Error, Result, lossy};
@@ -27,9 +27,9 @@ const MAX_FIXED: usize = 60 << 10;
 
 pub struct PyTables;
 
-impl Books for PyTables {
-    fn keeps(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<bool> {
-        let Some(class) = class_of(keeper, object)? else { return Ok(false) };
+impl WriteHooks for PyTables {
+    fn keeps(&self, ctx: &HookCtx, object: Address, name: &[u8]) -> Result<bool> {
+        let Some(class) = class_of(ctx, object)? else { return Ok(false) };
         Ok(match name {
             CLASS | VERSION | FORMAT | GROWING_AXIS => true,
             ROWS => class == "TABLE",
@@ -38,125 +38,124 @@ impl Books for PyTables {
         })
     }
 
-    fn set(&self, keeper: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled> {
-        if name == CLASS && !keeper.has(object, CLASS)? {
-            return set_class(keeper, object, &lossy(text));
+    fn set(&self, ctx: &HookCtx, object: Address, name: &[u8], text: &[u8]) -> Result<Handled> {
+        if name == CLASS && !ctx.has(object, CLASS)? {
+            return set_class(ctx, object, &lossy(text));
         }
-        if !self.keeps(keeper, object, name)? {
+        if !self.keeps(ctx, object, name)? {
             return Ok(Handled::No);
         }
         match name {
             // Ignore what a copy brings: its index stays dirty if writing its table has made it so, and
             // `NROWS` is counted from its own rows.
-            DIRTY if keeper.has(object, name)? && is_copy(keeper, object) && text == b"0" => {}
-            ROWS if is_copy(keeper, object) => {}
-            DIRTY if text == b"1" => mark_dirty(keeper, object)?,
-            _ if name == ROWS || keeper.has(object, name)? => return Err(kept_by("PyTables")),
+            DIRTY if ctx.has(object, name)? && is_copy(ctx, object) && text == b"0" => {}
+            ROWS if is_copy(ctx, object) => {}
+            DIRTY if text == b"1" => mark_dirty(ctx, object)?,
+            _ if name == ROWS || ctx.has(object, name)? => return Err(kept_by("PyTables")),
             _ => return Ok(Handled::No),
         }
         Ok(Handled::Yes)
     }
 
-    fn remove(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<Handled> {
-        if self.keeps(keeper, object, name)? { Err(kept_by("PyTables")) } else { Ok(Handled::No) }
+    fn remove(&self, ctx: &HookCtx, object: Address, name: &[u8]) -> Result<Handled> {
+        if self.keeps(ctx, object, name)? { Err(kept_by("PyTables")) } else { Ok(Handled::No) }
     }
 
-    fn give_type(&self, keeper: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>> {
-        if !applies(keeper, object)? {
+    fn give_type(&self, ctx: &HookCtx, object: Address, attribute: Untyped) -> Result<Option<NewAttr>> {
+        if !applies(ctx, object)? {
             return Ok(None);
         }
         let Untyped { name, text, .. } = attribute;
         if let Some(number) = field_number(name, "FILL") {
-            return default_of_column(keeper, object, number, text);
+            return default_of_column(ctx, object, number, text);
         }
         let inferred = attribute.inferred();
         let is_word = [VERSION, FORMAT, b"TITLE", b"FLAVOR", b"pandas_version"].contains(&name)
             || field_number(name, "NAME").is_some();
         Ok(match name {
-            GROWING_AXIS | DIRTY => Some(Value::scalar(lossy(text), &INT32)?),
+            GROWING_AXIS | DIRTY => Some(NewAttr::scalar(lossy(text), &INT32)?),
             _ if text.len() > MAX_FIXED => None,
             // PyTables unpickles only what is marked as ASCII, and decodes only what is marked as UTF-8.
-            _ if is_pickle(text) && !is_word => Some(Value::fixed_text(text, StoredAs::Usual)?),
+            _ if is_pickle(text) && !is_word => Some(NewAttr::fixed_text(text, StoredAs::Usual)?),
             _ if is_word || inferred.datatype.class == Class::VarText => {
-                Some(Value::fixed_text(text, StoredAs::Utf8)?)
+                Some(NewAttr::fixed_text(text, StoredAs::Utf8)?)
             }
             _ => None,
         })
     }
 
-    fn settle(&self, keeper: &Keeper, dataset: Address) -> Result<Handled> {
-        let Some(class) = keeper.noted(dataset, CLASS).and_then(|class| known_class(&class)) else {
+    fn settle(&self, ctx: &HookCtx, dataset: Address) -> Result<Handled> {
+        let Some(class) = ctx.noted(dataset, CLASS).and_then(|class| known_class(&class)) else {
             return Ok(Handled::No);
         };
-        if !suits(keeper, dataset, class)? {
+        if !suits(ctx, dataset, class)? {
             return Err(Error::invalid(format!("PyTables cannot open such a dataset as {class}")));
         }
-        keeper.put(dataset, CLASS, &Value::terminated_text(class.as_bytes())?)?;
-        keeper.guess_again(dataset)?;
-        self.data_changed(keeper, dataset).map(|()| Handled::Yes)
+        ctx.put(dataset, CLASS, &NewAttr::terminated_text(class.as_bytes())?)?;
+        ctx.guess_again(dataset)?;
+        self.data_changed(ctx, dataset).map(|()| Handled::Yes)
     }
 
-    fn growing(&self, keeper: &Keeper, dataset: Address) -> Result<()> {
-        match stored_class(keeper, dataset)? {
-            Some("TABLE") => keeper.transaction.edit(keeper.id(dataset)).map(drop),
+    fn growing(&self, ctx: &HookCtx, dataset: Address) -> Result<()> {
+        match stored_class(ctx, dataset)? {
+            Some("TABLE") => ctx.transaction.edit(ctx.id(dataset)).map(drop),
             _ => Ok(()),
         }
     }
 
-    fn data_changed(&self, keeper: &Keeper, dataset: Address) -> Result<()> {
-        let Some(class) = stored_class(keeper, dataset)? else { return Ok(()) };
+    fn data_changed(&self, ctx: &HookCtx, dataset: Address) -> Result<()> {
+        let Some(class) = stored_class(ctx, dataset)? else { return Ok(()) };
         if class == "TABLE" {
-            count_rows(keeper, dataset)?;
+            count_rows(ctx, dataset)?;
         }
         // A dataset that was removed while open has no place.
-        let Some(place) = keeper.place_of(dataset)? else { return Ok(()) };
+        let Some(place) = ctx.place_of(dataset)? else { return Ok(()) };
         match (class, place.group()) {
-            ("TABLE", _) if keeper.open(dataset).header()?.links > 1 => mark_all_indexes_of(keeper, dataset),
-            ("TABLE", _) => mark_indexes(keeper, &place),
-            (_, Some(group)) if stored_class(keeper, group)? == Some("INDEX") => mark_dirty(keeper, group),
+            ("TABLE", _) if ctx.open(dataset).header()?.links > 1 => mark_all_indexes_of(ctx, dataset),
+            ("TABLE", _) => mark_indexes(ctx, &place),
+            (_, Some(group)) if stored_class(ctx, group)? == Some("INDEX") => mark_dirty(ctx, group),
             _ => Ok(()),
         }
     }
 
     /// A table takes its indexes along, as it does in PyTables. Indexes that are already at the new name
     /// belong to another table, so they are marked dirty.
-    fn moved(&self, keeper: &Keeper, dataset: Address, from: &Place, to: &Place) -> Result<()> {
-        let (Some("TABLE"), Some(old), Some(new)) =
-            (stored_class(keeper, dataset)?, from.group(), to.group())
+    fn moved(&self, ctx: &HookCtx, dataset: Address, from: &Parents, to: &Parents) -> Result<()> {
+        let (Some("TABLE"), Some(old), Some(new)) = (stored_class(ctx, dataset)?, from.group(), to.group())
         else {
             return Ok(());
         };
-        if indexes_at(keeper, from)?.is_none() || keeper.open(new).link(&index_name(to))?.is_some() {
-            return mark_indexes(keeper, from).and_then(|()| mark_indexes(keeper, to));
+        if indexes_at(ctx, from)?.is_none() || ctx.open(new).link(&index_name(to))?.is_some() {
+            return mark_indexes(ctx, from).and_then(|()| mark_indexes(ctx, to));
         }
-        let edit = |group| keeper.transaction.edit_links(keeper.id(group));
+        let edit = |group| ctx.transaction.edit_links(ctx.id(group));
         edit(old)?.move_link(&index_name(from), &*edit(new)?, &index_name(to))
     }
 
     /// The indexes are marked dirty rather than removed, so that `rm -r` finds all that it has listed.
-    fn removing(&self, keeper: &Keeper, dataset: Address, from: &Place) -> Result<()> {
-        if stored_class(keeper, dataset)? == Some("TABLE") { mark_indexes(keeper, from) } else { Ok(()) }
+    fn removing(&self, ctx: &HookCtx, dataset: Address, from: &Parents) -> Result<()> {
+        if stored_class(ctx, dataset)? == Some("TABLE") { mark_indexes(ctx, from) } else { Ok(()) }
     }
 
-    fn replacing(&self, keeper: &Keeper, old: Address, new: Address) -> Result<()> {
-        let Some(class) = stored_class(keeper, old)? else { return Ok(()) };
-        if class == "TABLE" && keeper.form(old)?.0 != keeper.form(new)?.0 {
+    fn replacing(&self, ctx: &HookCtx, old: Address, new: Address) -> Result<()> {
+        let Some(class) = stored_class(ctx, old)? else { return Ok(()) };
+        if class == "TABLE" && ctx.form(old)?.0 != ctx.form(new)?.0 {
             return Err(Error::refused("a PyTables table keeps its columns; remove it first to change them"));
         }
         if class == "TABLE" {
-            return count_rows(keeper, new);
+            return count_rows(ctx, new);
         }
-        if !suits(keeper, new, class)? || class == "CARRAY" {
-            keeper.put(new, CLASS, &Value::terminated_text(b"ARRAY")?)?;
-            keeper.strip(new, &[GROWING_AXIS])?;
+        if !suits(ctx, new, class)? || class == "CARRAY" {
+            ctx.put(new, CLASS, &NewAttr::terminated_text(b"ARRAY")?)?;
+            ctx.strip(new, &[GROWING_AXIS])?;
         }
         Ok(())
     }
 }
 
 /// Whether an object is a PyTables node, or is in a file that PyTables made.
-pub fn applies(keeper: &Keeper, object: Address) -> Result<bool> {
-    Ok(class_of(keeper, object)?.is_some() || keeper.has(keeper.root()?, FORMAT)?)
+pub fn applies(ctx: &HookCtx, object: Address) -> Result<bool> {
+    Ok(class_of(ctx, object)?.is_some() || ctx.has(ctx.root()?, FORMAT)?)
 }
 
 fn known_class(text: &[u8]) -> Option<&'static str> {
@@ -164,36 +163,36 @@ fn known_class(text: &[u8]) -> Option<&'static str> {
     classes.copied().find(|class| class.as_bytes() == text)
 }
 
-fn stored_class(keeper: &Keeper, object: Address) -> Result<Option<&'static str>> {
-    Ok(keeper.text(object, CLASS)?.and_then(|class| known_class(&class)))
+fn stored_class(ctx: &HookCtx, object: Address) -> Result<Option<&'static str>> {
+    Ok(ctx.text(object, CLASS)?.and_then(|class| known_class(&class)))
 }
 
 /// The class that an object has, or will have once it has its type.
-fn class_of(keeper: &Keeper, object: Address) -> Result<Option<&'static str>> {
-    Ok(stored_class(keeper, object)?.or_else(|| known_class(&keeper.noted(object, CLASS)?)))
+fn class_of(ctx: &HookCtx, object: Address) -> Result<Option<&'static str>> {
+    Ok(stored_class(ctx, object)?.or_else(|| known_class(&ctx.noted(object, CLASS)?)))
 }
 
-fn set_class(keeper: &Keeper, object: Address, class: &str) -> Result<Handled> {
+fn set_class(ctx: &HookCtx, object: Address, class: &str) -> Result<Handled> {
     if known_class(class.as_bytes()).is_none() {
         return Ok(Handled::No);
     }
-    let is_dataset = keeper.is_dataset(object)?;
+    let is_dataset = ctx.is_dataset(object)?;
     if is_dataset == GROUP_CLASSES.contains(&class) {
         let kind = if is_dataset { "dataset" } else { "group" };
         return Err(Error::invalid(format!("PyTables cannot open a {kind} as {class}")));
     }
     if is_dataset {
-        keeper.note(object, CLASS, class.as_bytes())?;
+        ctx.note(object, CLASS, class.as_bytes())?;
     } else {
-        keeper.put(object, CLASS, &Value::terminated_text(class.as_bytes())?)?;
-        keeper.guess_again(object)?;
+        ctx.put(object, CLASS, &NewAttr::terminated_text(class.as_bytes())?)?;
+        ctx.guess_again(object)?;
     }
     Ok(Handled::Yes)
 }
 
 /// Whether PyTables can open a dataset as this class.
-fn suits(keeper: &Keeper, dataset: Address, class: &str) -> Result<bool> {
-    let (datatype, space) = keeper.form(dataset)?;
+fn suits(ctx: &HookCtx, dataset: Address, class: &str) -> Result<bool> {
+    let (datatype, space) = ctx.form(dataset)?;
     Ok(match class {
         "TABLE" => matches!(datatype.class, Class::Compound(_)) && space.shape.len() == 1,
         "VLARRAY" => matches!(datatype.class, Class::Sequence(_)),
@@ -209,17 +208,17 @@ fn field_number(name: &[u8], ending: &str) -> Option<usize> {
 }
 
 /// Parses `FIELD_n_FILL` in the type of column `n`. Nested columns are numbered as if they were flat.
-fn default_of_column(keeper: &Keeper, table: Address, number: usize, text: &[u8]) -> Result<Option<Value>> {
+fn default_of_column(ctx: &HookCtx, table: Address, number: usize, text: &[u8]) -> Result<Option<NewAttr>> {
     fn columns(datatype: &Datatype) -> Vec<&Datatype> {
         match &datatype.class {
             Class::Compound(members) => members.iter().flat_map(|member| columns(&member.datatype)).collect(),
             _ => vec![datatype],
         }
     }
-    let Some(row) = keeper.final_type(table)? else { return Ok(None) };
+    let Some(row) = ctx.final_type(table)? else { return Ok(None) };
     Ok(match columns(&row).get(number).map(|column| column.unfolded().1) {
-        Some(Datatype { class: Class::Text { .. }, .. }) => Value::fixed_text(text, StoredAs::Usual).ok(),
-        Some(column) => view::parse_attribute(text, column, &[]).ok().map(Value::from),
+        Some(Datatype { class: Class::Text { .. }, .. }) => NewAttr::fixed_text(text, StoredAs::Usual).ok(),
+        Some(column) => view::parse_attribute(text, column, &[]).ok().map(NewAttr::from),
         None => None,
     })
 }
@@ -232,45 +231,45 @@ fn is_pickle(text: &[u8]) -> bool {
     matches!(body, b"N" | b"(t") || (has_lines && last_line.iter().all(|byte| b"abstNR(".contains(byte)))
 }
 
-fn count_rows(keeper: &Keeper, table: Address) -> Result<()> {
-    let rows = keeper.form(table)?.1.shape.first().copied().unwrap_or(1);
-    set_number(keeper, table, ROWS, rows, &INT64)
+fn count_rows(ctx: &HookCtx, table: Address) -> Result<()> {
+    let rows = ctx.form(table)?.1.shape.first().copied().unwrap_or(1);
+    set_number(ctx, table, ROWS, rows, &INT64)
 }
 
-fn mark_dirty(keeper: &Keeper, index: Address) -> Result<()> {
-    set_number(keeper, index, DIRTY, 1, &INT32)
+fn mark_dirty(ctx: &HookCtx, index: Address) -> Result<()> {
+    set_number(ctx, index, DIRTY, 1, &INT32)
 }
 
 /// Overwrites the attribute in place, which unlike recreating it can be done any number of times.
-fn set_number(keeper: &Keeper, object: Address, name: &[u8], number: u64, datatype: &Datatype) -> Result<()> {
-    if keeper.text(object, name)?.is_some_and(|present| present == number.to_string().as_bytes()) {
+fn set_number(ctx: &HookCtx, object: Address, name: &[u8], number: u64, datatype: &Datatype) -> Result<()> {
+    if ctx.text(object, name)?.is_some_and(|present| present == number.to_string().as_bytes()) {
         return Ok(());
     }
-    let value = Value::scalar(number, datatype)?.attribute;
-    keeper.open_to_change(object)?.set_attribute(name, &value.datatype, &[], &value.elements)
+    let value = NewAttr::scalar(number, datatype)?.attribute;
+    ctx.open_to_change(object)?.set_attribute(name, &value.datatype, &[], &value.elements)
 }
 
-fn index_name(table: &Place) -> Vec<u8> {
+fn index_name(table: &Parents) -> Vec<u8> {
     [INDEX_PREFIX, &table.name].concat()
 }
 
-fn indexes_at(keeper: &Keeper, table: &Place) -> Result<Option<Address>> {
+fn indexes_at(ctx: &HookCtx, table: &Parents) -> Result<Option<Address>> {
     let Some(group) = table.group() else { return Ok(None) };
-    match keeper.below(group, &[index_name(table)])? {
-        Some(indexes) if !keeper.is_dataset(indexes)? => Ok(Some(indexes)),
+    match ctx.below(group, &[index_name(table)])? {
+        Some(indexes) if !ctx.is_dataset(indexes)? => Ok(Some(indexes)),
         _ => Ok(None),
     }
 }
 
 /// Marks a table's indexes dirty. The index of a nested column lies in a subgroup for each level.
-fn mark_indexes(keeper: &Keeper, table: &Place) -> Result<()> {
-    let Some(indexes) = indexes_at(keeper, table)? else { return Ok(()) };
-    let mut walk = keeper.walk(indexes);
+fn mark_indexes(ctx: &HookCtx, table: &Parents) -> Result<()> {
+    let Some(indexes) = indexes_at(ctx, table)? else { return Ok(()) };
+    let mut walk = ctx.walk(indexes);
     while let Some(visit) = walk.next().transpose()? {
         if let Some(group) = visit.first_of(Kind::Group)
-            && stored_class(keeper, group.address())? == Some("INDEX")
+            && stored_class(ctx, group.address())? == Some("INDEX")
         {
-            mark_dirty(keeper, group.address())?;
+            mark_dirty(ctx, group.address())?;
             walk.skip_below();
         }
     }
@@ -278,11 +277,11 @@ fn mark_indexes(keeper: &Keeper, table: &Place) -> Result<()> {
 }
 
 /// As [`mark_indexes`], for a table with several names, any of which may have indexes.
-fn mark_all_indexes_of(keeper: &Keeper, table: Address) -> Result<()> {
-    for visit in keeper.walk(keeper.root()?) {
+fn mark_all_indexes_of(ctx: &HookCtx, table: Address) -> Result<()> {
+    for visit in ctx.walk(ctx.root()?) {
         let Visit { group, link, .. } = visit?;
         if link.target == LinkTarget::Hard(table) {
-            mark_indexes(keeper, &Place { groups: vec![group.address()], name: link.name })?;
+            mark_indexes(ctx, &Parents { groups: vec![group.address()], name: link.name })?;
         }
     }
     Ok(())

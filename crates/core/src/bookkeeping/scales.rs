@@ -3,9 +3,9 @@
 //! A scale has `CLASS` and `NAME`. A variable's `DIMENSION_LIST` refers to its scales, and each scale's
 //! `REFERENCE_LIST` refers back. h5fs attaches what a `DIMENSION_LIST` names, and derives the other side.
 
-use super::places::{Place, datasets};
-use super::values::Value;
-use super::{Books, Handled, Keeper, Untyped, kept_by};
+use super::parents::{Parents, datasets};
+use super::values::NewAttr;
+use super::{Handled, HookCtx, Untyped, WriteHooks, kept_by};
 use crate::view;
 use crate::volume::{Walk, components};
 use h5fs_base::error::{Error, Result};
@@ -23,132 +23,132 @@ pub struct Scales;
 
 /// Which scales a variable may be attached to.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum ScaleScope {
     Anywhere,
     /// Those that fit its axes, in its own group or in one above it.
     InScope,
 }
 
-impl Books for Scales {
-    fn keeps(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<bool> {
+impl WriteHooks for Scales {
+    fn keeps(&self, ctx: &HookCtx, object: Address, name: &[u8]) -> Result<bool> {
         match name {
-            SCALES | USERS | LABELS => keeper.is_dataset(object),
-            CLASS => is_scale(keeper, object),
+            SCALES | USERS | LABELS => ctx.is_dataset(object),
+            CLASS => is_scale(ctx, object),
             _ => Ok(false),
         }
     }
 
-    fn set(&self, keeper: &Keeper, object: Address, name: &[u8], text: &[u8]) -> Result<Handled> {
-        if ![CLASS, NAME, SCALES, USERS, LABELS].contains(&name) || !keeper.is_dataset(object)? {
+    fn set(&self, ctx: &HookCtx, object: Address, name: &[u8], text: &[u8]) -> Result<Handled> {
+        if ![CLASS, NAME, SCALES, USERS, LABELS].contains(&name) || !ctx.is_dataset(object)? {
             return Ok(Handled::No);
         }
         match name {
-            CLASS if is_scale(keeper, object)? => return Err(kept_by("libhdf5")),
+            CLASS if is_scale(ctx, object)? => return Err(kept_by("libhdf5")),
             CLASS if text == SCALE_CLASS => {
-                if !keeper.open(object).scales()?.is_empty() || keeper.has(object, CLASS)? {
+                if !ctx.open(object).scales()?.is_empty() || ctx.has(object, CLASS)? {
                     return Err(Error::refused("a dataset with scales or another CLASS cannot be a scale"));
                 }
-                keeper.note(object, name, text)?;
+                ctx.note(object, name, text)?;
             }
-            NAME if is_scale(keeper, object)? || is_to_be_scale(keeper, object) => {
-                Value::terminated_text(text)?;
-                if keeper.has(object, NAME)? {
+            NAME if is_scale(ctx, object)? || is_to_be_scale(ctx, object) => {
+                NewAttr::terminated_text(text)?;
+                if ctx.has(object, NAME)? {
                     return Ok(Handled::No);
                 }
-                keeper.note(object, name, text)?;
+                ctx.note(object, name, text)?;
             }
             SCALES => {
                 parse_paths(text)?;
-                if is_scale(keeper, object)? {
+                if is_scale(ctx, object)? {
                     return Err(Error::refused("a dimension scale cannot have scales"));
                 }
-                keeper.entry(object).is_attached_for_now = false;
-                keeper.note(object, name, text)?;
+                ctx.entry(object).is_attached_for_now = false;
+                ctx.note(object, name, text)?;
             }
             // A copy's list names the users of the original. Its own are added as they are attached.
-            USERS if is_copy(keeper, object) => {}
+            USERS if is_copy(ctx, object) => {}
             USERS => return Err(kept_by("libhdf5")),
-            LABELS if !keeper.has(object, LABELS)? => {
+            LABELS if !ctx.has(object, LABELS)? => {
                 view::parse_list(text, &Datatype::VAR_TEXT)?;
-                keeper.note(object, name, text)?;
+                ctx.note(object, name, text)?;
             }
             _ => return Ok(Handled::No),
         }
         Ok(Handled::Yes)
     }
 
-    fn remove(&self, keeper: &Keeper, object: Address, name: &[u8]) -> Result<Handled> {
-        if name == LABELS || !self.keeps(keeper, object, name)? {
+    fn remove(&self, ctx: &HookCtx, object: Address, name: &[u8]) -> Result<Handled> {
+        if name == LABELS || !self.keeps(ctx, object, name)? {
             return Ok(Handled::No);
         }
         if name == SCALES {
-            attach(keeper, object, &[])?;
-        } else if !users(keeper, object)?.is_empty() {
+            attach(ctx, object, &[])?;
+        } else if !users(ctx, object)?.is_empty() {
             return Err(in_use());
         }
-        keeper.strip(object, &[name])?;
-        keeper.entry(object).noted.remove(name);
+        ctx.strip(object, &[name])?;
+        ctx.entry(object).noted.remove(name);
         Ok(Handled::Yes)
     }
 
-    fn give_type(&self, keeper: &Keeper, object: Address, attribute: Untyped) -> Result<Option<Value>> {
+    fn give_type(&self, ctx: &HookCtx, object: Address, attribute: Untyped) -> Result<Option<NewAttr>> {
         // libhdf5 reads any dataset's `CLASS` as a fixed string, to tell whether it is a scale or an image.
         let is_text = str::from_utf8(attribute.text).is_ok_and(|text| !text.contains('\0'));
-        let is_read = attribute.name == CLASS || (attribute.name == NAME && is_scale(keeper, object)?);
-        (is_read && is_text).then(|| Value::terminated_text(attribute.text)).transpose()
+        let is_read = attribute.name == CLASS || (attribute.name == NAME && is_scale(ctx, object)?);
+        (is_read && is_text).then(|| NewAttr::terminated_text(attribute.text)).transpose()
     }
 
-    fn settle(&self, keeper: &Keeper, dataset: Address) -> Result<Handled> {
-        store_labels(keeper, dataset)?;
-        if is_to_be_scale(keeper, dataset) {
-            make_scale(keeper, dataset)?;
-            announce(keeper, dataset)?;
+    fn settle(&self, ctx: &HookCtx, dataset: Address) -> Result<Handled> {
+        store_labels(ctx, dataset)?;
+        if is_to_be_scale(ctx, dataset) {
+            make_scale(ctx, dataset)?;
+            announce(ctx, dataset)?;
             return Ok(Handled::Yes);
         }
-        attach_noted(keeper, dataset, Reach::Anywhere)?;
+        attach_noted(ctx, dataset, ScaleScope::Anywhere)?;
         Ok(Handled::No)
     }
 
-    fn moved(&self, keeper: &Keeper, dataset: Address, _: &Place, _: &Place) -> Result<()> {
-        if is_scale(keeper, dataset)? {
-            return announce(keeper, dataset);
+    fn moved(&self, ctx: &HookCtx, dataset: Address, _: &Parents, _: &Parents) -> Result<()> {
+        if is_scale(ctx, dataset)? {
+            return announce(ctx, dataset);
         }
-        let is_waiting = keeper.ledger.borrow().waiting.contains(&dataset);
-        if is_waiting { keeper.settle(dataset) } else { Ok(()) }
+        let is_waiting = ctx.state.borrow().waiting.contains(&dataset);
+        if is_waiting { ctx.settle(dataset) } else { Ok(()) }
     }
 
-    fn removing(&self, keeper: &Keeper, dataset: Address, _: &Place) -> Result<()> {
-        if !users(keeper, dataset)?.is_empty() {
+    fn removing(&self, ctx: &HookCtx, dataset: Address, _: &Parents) -> Result<()> {
+        if !users(ctx, dataset)?.is_empty() {
             return Err(in_use());
         }
-        attach(keeper, dataset, &[])
+        attach(ctx, dataset, &[])
     }
 
-    fn replacing(&self, keeper: &Keeper, old: Address, new: Address) -> Result<()> {
-        for (user, _) in users(keeper, old)? {
-            let mut scales = keeper.open(user).scales()?;
+    fn replacing(&self, ctx: &HookCtx, old: Address, new: Address) -> Result<()> {
+        for (user, _) in users(ctx, old)? {
+            let mut scales = ctx.open(user).scales()?;
             scales.iter_mut().flatten().filter(|scale| **scale == old).for_each(|scale| *scale = new);
-            keeper.open_to_change(user)?.set_scales(&scales)?;
+            ctx.open_to_change(user)?.set_scales(&scales)?;
         }
-        let scales = keeper.open(old).scales()?;
-        attach(keeper, old, &[])?;
-        attach(keeper, new, &scales)?;
+        let scales = ctx.open(old).scales()?;
+        attach(ctx, old, &[])?;
+        attach(ctx, new, &scales)?;
         // libhdf5 reads a label for each axis.
-        let rank = keeper.form(new)?.1.shape.len() as u64;
-        match keeper.open(new).attribute_form(LABELS)? {
-            Some((_, count)) if count != rank => keeper.strip(new, &[LABELS]),
+        let rank = ctx.form(new)?.1.shape.len() as u64;
+        match ctx.open(new).attribute_form(LABELS)? {
+            Some((_, count)) if count != rank => ctx.strip(new, &[LABELS]),
             _ => Ok(()),
         }
     }
 
-    fn copied(&self, keeper: &Keeper, original: Address, copy: Address) -> Result<()> {
-        keeper.strip(copy, &[USERS])?;
-        let scales = keeper.open(original).scales()?;
+    fn copied(&self, ctx: &HookCtx, original: Address, copy: Address) -> Result<()> {
+        ctx.strip(copy, &[USERS])?;
+        let scales = ctx.open(original).scales()?;
         if scales.is_empty() {
             return Ok(());
         }
-        keeper.strip(copy, &[SCALES])?;
-        attach(keeper, copy, &scales)
+        ctx.strip(copy, &[SCALES])?;
+        attach(ctx, copy, &scales)
     }
 }
 
@@ -156,36 +156,36 @@ pub fn in_use() -> Error {
     Error::refused("it is a dimension scale that a variable is attached to")
 }
 
-pub fn is_scale(keeper: &Keeper, object: Address) -> Result<bool> {
-    Ok(keeper.text(object, CLASS)?.is_some_and(|class| class == SCALE_CLASS) && keeper.is_dataset(object)?)
+pub fn is_scale(ctx: &HookCtx, object: Address) -> Result<bool> {
+    Ok(ctx.text(object, CLASS)?.is_some_and(|class| class == SCALE_CLASS) && ctx.is_dataset(object)?)
 }
 
 /// The scales that a walk reaches, the nearest first.
-pub fn reached_by(keeper: &Keeper, walk: Walk) -> Result<Vec<Address>> {
+pub fn reached_by(ctx: &HookCtx, walk: Walk) -> Result<Vec<Address>> {
     let mut found = Vec::new();
     for dataset in datasets(walk)? {
-        found.extend(is_scale(keeper, dataset)?.then_some(dataset));
+        found.extend(is_scale(ctx, dataset)?.then_some(dataset));
     }
     Ok(found)
 }
 
-pub fn is_to_be_scale(keeper: &Keeper, dataset: Address) -> bool {
-    keeper.noted(dataset, CLASS).is_some_and(|class| class == SCALE_CLASS)
+pub fn is_to_be_scale(ctx: &HookCtx, dataset: Address) -> bool {
+    ctx.noted(dataset, CLASS).is_some_and(|class| class == SCALE_CLASS)
 }
 
 /// Whether the attributes that a dataset is given come from another one.
-pub fn is_copy(keeper: &Keeper, dataset: Address) -> bool {
-    let by_copier = keeper.is_copier(keeper.process);
-    let entry = keeper.entry(dataset);
+pub fn is_copy(ctx: &HookCtx, dataset: Address) -> bool {
+    let by_copier = ctx.is_copier(ctx.process);
+    let entry = ctx.entry(dataset);
     by_copier || entry.is_untyped || entry.is_arriving
 }
 
 /// The variables and axes that a scale is attached to. h5py leaves removed variables on the list, so those
 /// are filtered out.
-pub fn users(keeper: &Keeper, scale: Address) -> Result<Vec<(Address, u32)>> {
+pub fn users(ctx: &HookCtx, scale: Address) -> Result<Vec<(Address, u32)>> {
     let mut users = Vec::new();
-    for (user, axis) in keeper.open(scale).scale_users()? {
-        if keeper.place_of(user)?.is_some() {
+    for (user, axis) in ctx.open(scale).scale_users()? {
+        if ctx.place_of(user)?.is_some() {
             users.push((user, axis));
         }
     }
@@ -193,57 +193,53 @@ pub fn users(keeper: &Keeper, scale: Address) -> Result<Vec<(Address, u32)>> {
 }
 
 /// Stores the noted `CLASS` and `NAME`.
-pub fn make_scale(keeper: &Keeper, dataset: Address) -> Result<()> {
-    keeper.put(dataset, CLASS, &Value::terminated_text(SCALE_CLASS)?)?;
-    match keeper.noted(dataset, NAME) {
-        Some(name) if !keeper.has(dataset, NAME)? => {
-            keeper.put(dataset, NAME, &Value::terminated_text(&name)?)
-        }
-        _ => keeper.guess_again(dataset),
+pub fn make_scale(ctx: &HookCtx, dataset: Address) -> Result<()> {
+    ctx.put(dataset, CLASS, &NewAttr::terminated_text(SCALE_CLASS)?)?;
+    match ctx.noted(dataset, NAME) {
+        Some(name) if !ctx.has(dataset, NAME)? => ctx.put(dataset, NAME, &NewAttr::terminated_text(&name)?),
+        _ => ctx.guess_again(dataset),
     }
 }
 
-pub fn store_labels(keeper: &Keeper, dataset: Address) -> Result<()> {
-    let Some(text) = keeper.entry(dataset).noted.remove(LABELS) else { return Ok(()) };
-    let rank = keeper.form(dataset)?.1.shape.len() as u64;
-    keeper.put(dataset, LABELS, &view::parse_attribute(&text, &Datatype::VAR_TEXT, &[rank])?.into())
+pub fn store_labels(ctx: &HookCtx, dataset: Address) -> Result<()> {
+    let Some(text) = ctx.entry(dataset).noted.remove(LABELS) else { return Ok(()) };
+    let rank = ctx.form(dataset)?.1.shape.len() as u64;
+    ctx.put(dataset, LABELS, &view::parse_attribute(&text, &Datatype::VAR_TEXT, &[rank])?.into())
 }
 
 /// Makes these the scales of a variable's axes, in the lists of both sides.
-pub fn attach(keeper: &Keeper, variable: Address, scales: &[Vec<Address>]) -> Result<()> {
-    let present = keeper.open(variable).scales()?;
+pub fn attach(ctx: &HookCtx, variable: Address, scales: &[Vec<Address>]) -> Result<()> {
+    let present = ctx.open(variable).scales()?;
     if present == scales {
         return Ok(());
     }
     for &scale in present.iter().chain(scales).flatten() {
         // If other software has removed a scale, its address may hold anything by now.
-        if !is_scale(keeper, scale).unwrap_or(false) {
+        if !is_scale(ctx, scale).unwrap_or(false) {
             continue;
         }
-        let mut users = keeper.open(scale).scale_users()?;
+        let mut users = ctx.open(scale).scale_users()?;
         users.retain(|&(user, _)| user != variable);
         let axes = (0..).zip(scales).filter(|(_, attached)| attached.contains(&scale));
         users.extend(axes.map(|(axis, _)| (variable, axis)));
-        keeper.open_to_change(scale)?.set_scale_users(&users)?;
+        ctx.open_to_change(scale)?.set_scale_users(&users)?;
     }
-    keeper.open_to_change(variable)?.set_scales(scales)
+    ctx.open_to_change(variable)?.set_scales(scales)
 }
 
 /// Lets the datasets that wait for a scale try again, now that there is this one.
-pub fn announce(keeper: &Keeper, scale: Address) -> Result<()> {
-    let waiting: Vec<Address> = keeper.ledger.borrow().waiting.iter().copied().collect();
-    let Some(place) = (if waiting.is_empty() { None } else { keeper.place_of(scale)? }) else {
+pub fn announce(ctx: &HookCtx, scale: Address) -> Result<()> {
+    let waiting: Vec<Address> = ctx.state.borrow().waiting.iter().copied().collect();
+    let Some(place) = (if waiting.is_empty() { None } else { ctx.place_of(scale)? }) else {
         return Ok(());
     };
     for dataset in waiting {
-        let paths = keeper.noted(dataset, SCALES).and_then(|text| parse_paths(&text).ok());
+        let paths = ctx.noted(dataset, SCALES).and_then(|text| parse_paths(&text).ok());
         let names_it = |path: &String| components(path.as_bytes()).last() == Some(&place.name);
         let may_need_it = paths.is_none_or(|paths| paths.iter().flatten().any(names_it));
-        if may_need_it
-            && keeper.ledger.borrow_mut().waiting.remove(&dataset)
-            && keeper.place_of(dataset)?.is_some()
+        if may_need_it && ctx.state.borrow_mut().waiting.remove(&dataset) && ctx.place_of(dataset)?.is_some()
         {
-            keeper.settle(dataset)?;
+            ctx.settle(dataset)?;
         }
     }
     Ok(())
@@ -258,14 +254,14 @@ fn parse_paths(text: &[u8]) -> Result<Vec<Vec<String>>> {
 
 /// Attaches the scales of the noted `DIMENSION_LIST`: all of them, or none. If one is missing, a copy in
 /// progress waits for it, and any other dataset fails.
-pub fn attach_noted(keeper: &Keeper, variable: Address, reach: Reach) -> Result<()> {
-    let (Some(text), Some(place)) = (keeper.noted(variable, SCALES), keeper.place_of(variable)?) else {
+pub fn attach_noted(ctx: &HookCtx, variable: Address, reach: ScaleScope) -> Result<()> {
+    let (Some(text), Some(place)) = (ctx.noted(variable, SCALES), ctx.place_of(variable)?) else {
         return Ok(());
     };
     let paths = parse_paths(&text)?;
-    let space = keeper.form(variable)?.1;
-    let is_arriving = keeper.entry(variable).is_arriving;
-    let is_netcdf = reach == Reach::InScope;
+    let space = ctx.form(variable)?.1;
+    let is_arriving = ctx.entry(variable).is_arriving;
+    let is_netcdf = reach == ScaleScope::InScope;
     let is_detaching = paths.iter().all(Vec::is_empty);
     if paths.len() != space.shape.len()
         || (is_netcdf && !is_detaching && paths.iter().any(|axis| axis.len() != 1))
@@ -278,14 +274,14 @@ pub fn attach_noted(keeper: &Keeper, variable: Address, reach: Reach) -> Result<
     for (axis, path) in
         paths.iter().enumerate().flat_map(|(axis, paths)| paths.iter().map(move |it| (axis, it)))
     {
-        let search = Search { keeper, variable, place: &place, space: &space, axis, reach };
+        let search = Search { ctx, variable, place: &place, space: &space, axis, reach };
         match search.find(path.as_bytes(), is_arriving)? {
             Some(found) => {
                 scales[axis].push(found.scale);
                 is_final &= found.is_final;
             }
             None if is_arriving => {
-                keeper.wait_for_scales(variable);
+                ctx.wait_for_scales(variable);
                 return Ok(());
             }
             None if is_netcdf => {
@@ -296,31 +292,31 @@ pub fn attach_noted(keeper: &Keeper, variable: Address, reach: Reach) -> Result<
             None => return Err(Error::invalid(format!("{path} is not a dimension scale"))),
         }
     }
-    attach(keeper, variable, &scales)?;
-    keeper.entry(variable).is_attached_for_now = !is_final;
+    attach(ctx, variable, &scales)?;
+    ctx.entry(variable).is_attached_for_now = !is_final;
     if is_final {
-        keeper.entry(variable).noted.remove(SCALES);
+        ctx.entry(variable).noted.remove(SCALES);
     } else {
-        keeper.wait_for_scales(variable);
+        ctx.wait_for_scales(variable);
     }
     Ok(())
 }
 
 /// Whether a scale has the length of an axis, or both can grow.
-pub fn fits(keeper: &Keeper, scale: Address, space: &Dataspace, axis: usize) -> Result<bool> {
-    let own = keeper.form(scale)?.1;
+pub fn fits(ctx: &HookCtx, scale: Address, space: &Dataspace, axis: usize) -> Result<bool> {
+    let own = ctx.form(scale)?.1;
     let both_grow = own.maxshape.first() == Some(&None) && space.maxshape.get(axis) == Some(&None);
     Ok(both_grow || own.shape.first() == space.shape.get(axis))
 }
 
 /// The search for the scale of one axis of a variable.
 struct Search<'a> {
-    keeper: &'a Keeper<'a>,
+    ctx: &'a HookCtx<'a>,
     variable: Address,
-    place: &'a Place,
+    place: &'a Parents,
     space: &'a Dataspace,
     axis: usize,
-    reach: Reach,
+    reach: ScaleScope,
 }
 
 struct Found {
@@ -334,21 +330,22 @@ impl Search<'_> {
     /// copied, the copies of its scales are meant. So each suffix of the path is tried in each group above
     /// the variable.
     fn find(&self, path: &[u8], is_copy: bool) -> Result<Option<Found>> {
-        let Self { keeper, place, .. } = *self;
+        let Self { ctx, place, .. } = *self;
         let names: Vec<&[u8]> = components(path).collect();
-        let named = keeper.below(keeper.root()?, &names)?;
-        let longest = if self.reach == Reach::InScope { names.len().saturating_sub(1) } else { 0 };
+        let named = ctx.below(ctx.root()?, &names)?;
+        let longest = if self.reach == ScaleScope::InScope { names.len().saturating_sub(1) } else { 0 };
         let mut candidates = Vec::new();
         for &group in &place.groups {
             for start in longest..names.len() {
-                let Some(scale) = keeper.below(group, &names[start..])? else { continue };
+                let Some(scale) = ctx.below(group, &names[start..])? else { continue };
                 let is_named = Some(scale) == named;
-                if scale == self.variable || !(is_named || is_copy) || !is_scale(keeper, scale)? {
+                if scale == self.variable || !(is_named || is_copy) || !is_scale(ctx, scale)? {
                     continue;
                 }
-                if (is_named && self.reach == Reach::Anywhere) || fits(keeper, scale, self.space, self.axis)?
+                if (is_named && self.reach == ScaleScope::Anywhere)
+                    || fits(ctx, scale, self.space, self.axis)?
                 {
-                    let has_arrived = keeper.entry(scale).is_arriving;
+                    let has_arrived = ctx.entry(scale).is_arriving;
                     let is_final = !is_copy || (has_arrived && (is_named || Some(group) == place.group()));
                     candidates.push(((!has_arrived, !is_named), Found { scale, is_final }));
                 }
@@ -356,8 +353,8 @@ impl Search<'_> {
         }
         // If the scale that is attached for now has been renamed since, keep it, rather than switch to a new
         // one of the old name.
-        let present = keeper.open(self.variable).scales()?.into_iter().nth(self.axis).unwrap_or_default();
-        let is_retry = keeper.entry(self.variable).is_attached_for_now;
+        let present = ctx.open(self.variable).scales()?.into_iter().nth(self.axis).unwrap_or_default();
+        let is_retry = ctx.entry(self.variable).is_attached_for_now;
         if let (true, &[scale]) = (is_retry, &present[..])
             && candidates.iter().all(|(_, found)| found.scale != scale)
         {

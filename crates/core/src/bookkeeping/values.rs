@@ -5,7 +5,7 @@ use crate::view;
 use h5fs_base::error::Result;
 use h5fs_base::model::{Attribute, Class, Datatype, Endian, Padding, StoredAs};
 
-pub struct Value {
+pub struct NewAttr {
     pub attribute: Attribute,
     pub stored_as: StoredAs,
 }
@@ -16,13 +16,13 @@ pub const INT64: Datatype =
     Datatype { size: 8, class: Class::Integer { signed: true, stored: Endian::HOST } };
 pub const FLOAT64: Datatype = Datatype { size: 8, class: Class::Float { stored: Endian::HOST } };
 
-impl From<InMemory> for Value {
+impl From<InMemory> for NewAttr {
     fn from(InMemory { datatype, shape, elements }: InMemory) -> Self {
         Self { attribute: Attribute { datatype, shape: Some(shape), elements }, stored_as: StoredAs::Usual }
     }
 }
 
-impl Value {
+impl NewAttr {
     /// A fixed string of just the text's length, as netCDF and PyTables write them.
     pub fn fixed_text(text: &[u8], stored_as: StoredAs) -> Result<Self> {
         let stored = if text.contains(&0) { Padding::Nuls } else { Padding::Terminated };

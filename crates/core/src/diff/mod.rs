@@ -30,7 +30,7 @@ pub use text::printable;
 
 use crate::Runtime;
 use crate::array::Engine;
-use crate::volume::{Settings, Snapshot};
+use crate::volume::{OpenSpec, Snapshot};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::source;
 
@@ -49,7 +49,7 @@ impl Side {
     pub fn open(file: &Path, object: &[u8], runtime: &Runtime) -> Result<Self> {
         let name = printable(file.as_os_str().as_bytes());
         let open =
-            || Snapshot::open(&Settings { path: source::absolute(file)?, ..Settings::default() }, runtime);
+            || Snapshot::open(&OpenSpec { path: source::absolute(file)?, ..OpenSpec::default() }, runtime);
         Ok(Self { snapshot: open().map_err(|error| error.about(&name))?, name, object: object.to_vec() })
     }
 }

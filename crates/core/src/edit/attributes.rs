@@ -1,9 +1,9 @@
 //! Setting, renaming and removing attributes.
 
 use super::editor::Editor;
-use super::stage::Stage;
-use crate::bookkeeping::Keeper;
-use crate::tree::xattr::{Name, real_name};
+use super::staging::Staging;
+use crate::bookkeeping::HookCtx;
+use crate::tree::xattr::{XattrName, real_name};
 use crate::tree::{Role, attribute_bytes};
 use crate::volume::{ObjectId, check_editable};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
@@ -30,28 +30,28 @@ pub(super) fn change(
     editor: &Editor,
     id: ObjectId,
     name: &[u8],
-    work: impl FnOnce(&Keeper, Address) -> Result<()>,
+    work: impl FnOnce(&HookCtx, Address) -> Result<()>,
 ) -> Result<()> {
     check_editable(id)?;
     // Fails if the object has been removed, as a new object may have its address by now.
     editor.transaction.object(id)?;
-    let outcome = editor.keep(|keeper| work(keeper, id.address()));
+    let outcome = editor.keep(|hooks| work(hooks, id.address()));
     outcome.map_err(|error| error.about(format_args!("attribute {}", lossy(name))))
 }
 
 /// Sets an attribute to a value that was read from another attribute, rather than typed.
 pub(super) fn set_copied(editor: &Editor, id: ObjectId, name: &[u8], value: &[u8]) -> Result<()> {
-    change(editor, id, name, |keeper, object| keeper.for_copy().set_attribute(object, name, value))
+    change(editor, id, name, |hooks, object| hooks.for_copy().set_attribute(object, name, value))
 }
 
 /// Has the attributes that are [copied](set_copied) next get the types that a manifest has for them.
 pub(super) fn expect(editor: &Editor, id: ObjectId, manifest: Option<&Manifest>) -> Result<()> {
-    manifest.map_or(Ok(()), |it| editor.keep(|keeper| keeper.for_copy().expect(id.address(), &it.attributes)))
+    manifest.map_or(Ok(()), |it| editor.keep(|hooks| hooks.for_copy().expect(id.address(), &it.attributes)))
 }
 
 /// Fails if an attribute whose type a copy has announced has not been set.
 pub(super) fn check_expected(editor: &Editor, id: ObjectId) -> Result<()> {
-    match editor.keep(|keeper| keeper.missing_attribute(id.address()))? {
+    match editor.keep(|hooks| hooks.missing_attribute(id.address()))? {
         Some(name) => {
             Err(Error::io(format!("the copy lacks attribute {}, which was lost on its way", lossy(&name))))
         }
@@ -67,10 +67,10 @@ pub(super) fn types_of(editor: &Editor, id: ObjectId) -> Result<Vec<AttributeTyp
 }
 
 /// Gives an object the attributes that were set as xattrs on its stage, before it existed.
-pub(super) fn set_staged(editor: &Editor, id: ObjectId, stage: &Stage) -> Result<()> {
+pub(super) fn set_staged(editor: &Editor, id: ObjectId, stage: &Staging) -> Result<()> {
     expect(editor, id, stage.manifest.as_ref())?;
-    stage.xattrs.iter().try_for_each(|(name, value)| match Name::parse(name) {
-        Some(Name::Attribute(shown)) => {
+    stage.xattrs.iter().try_for_each(|(name, value)| match XattrName::parse(name) {
+        Some(XattrName::Attribute(shown)) => {
             set_copied(editor, id, &real_name(&editor.transaction.object(id)?, shown)?, value)
         }
         _ => Ok(()),
@@ -79,7 +79,7 @@ pub(super) fn set_staged(editor: &Editor, id: ObjectId, stage: &Stage) -> Result
 }
 
 pub(super) fn remove(editor: &Editor, id: ObjectId, name: &[u8]) -> Result<()> {
-    change(editor, id, name, |keeper, object| keeper.remove_attribute(object, name))
+    change(editor, id, name, |hooks, object| hooks.remove_attribute(object, name))
 }
 
 /// Copies an attribute, with its stored type, to another name on the same object.
@@ -108,8 +108,8 @@ pub(super) fn set_shown(
     match (expect, object.has_attribute(&name)?) {
         (Expect::Present, false) => Err(Error::quiet(ErrorKind::NoSuchAttribute)),
         (Expect::Absent, true) => Err(Error::quiet(ErrorKind::AlreadyExists)),
-        _ => change(editor, id, &name, |keeper, object| {
-            keeper.for_process(setter.process, setter.is_copier).set_attribute(object, &name, value)
+        _ => change(editor, id, &name, |hooks, object| {
+            hooks.for_process(setter.process, setter.is_copier).set_attribute(object, &name, value)
         }),
     }
 }
@@ -129,13 +129,13 @@ pub(super) fn remove_shown(editor: &Editor, role: &Role, shown: &[u8]) -> Result
 /// bookkeeping (such as `DIMENSION_LIST`) stays where that of `from` would be wrong for it.
 pub(super) fn take_over(editor: &Editor, from: ObjectId, to: ObjectId) -> Result<()> {
     let names = editor.transaction.object(from)?.attribute_names()?;
-    let is_kept = |name: &[u8]| editor.keep(|keeper| keeper.is_kept(to.address(), name));
+    let is_kept = |name: &[u8]| editor.keep(|hooks| hooks.is_kept(to.address(), name));
     for name in editor.transaction.object(to)?.attribute_names()? {
         if !names.contains(&name) && !is_kept(&name)? {
             remove(editor, to, &name)?;
         }
     }
-    if editor.notes().described.get(&from).is_some_and(|description| description.manifest.is_some()) {
+    if editor.edits().described.get(&from).is_some_and(|description| description.manifest.is_some()) {
         expect(editor, to, Some(&Manifest { attributes: types_of(editor, from)?, ..Manifest::default() }))?;
     }
     names.iter().try_for_each(|name| {

@@ -1,7 +1,7 @@
 //! Takes the [`Manifest`] that `cp -a`, `mv`, `rsync -X` and `tar --xattrs` bring from another mount.
 
 use super::editor::{Editor, Subject};
-use super::intent::Thing;
+use super::intent::Operand;
 use super::{attributes, retype};
 use crate::tree::Role;
 use crate::volume::{ObjectId, check_editable};
@@ -21,9 +21,8 @@ pub fn receive(editor: &Editor, subject: &mut Subject, text: &[u8], process: u32
         }
         (_, Some(id)) => {
             check_editable(id)?;
-            editor.keep(|keeper| {
-                keeper.for_process(process, true).expect(id.address(), &manifest.attributes)
-            })?;
+            editor
+                .keep(|hooks| hooks.for_process(process, true).expect(id.address(), &manifest.attributes))?;
             describe(editor, subject, id, &manifest)?;
             editor.transaction.finish()?;
         }
@@ -46,9 +45,9 @@ fn describe(editor: &Editor, subject: &mut Subject, id: ObjectId, manifest: &Man
     if !matches!(subject.role, Role::Dataset(_) | Role::Array(..)) {
         return Ok(());
     }
-    let known = editor.notes().described.get(&id).cloned();
+    let known = editor.edits().described.get(&id).cloned();
     let is_being_replaced = subject.is_being_replaced();
-    if !is_being_replaced && (known.is_some() || editor.thing(&subject.role)? == Thing::Plain) {
+    if !is_being_replaced && (known.is_some() || editor.operand(&subject.role)? == Operand::Plain) {
         let mut description = known.unwrap_or_default();
         description.set_manifest(editor, manifest)?;
         return retype::describe(editor, subject, id, description);

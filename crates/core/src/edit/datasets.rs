@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::description::Description;
+use super::description::DatasetSpec;
 use super::editor::Editor;
 use super::fill::fill;
-use super::stage::Stage;
+use super::staging::Staging;
 use crate::array::Dataset;
-use crate::tree::Lineage;
+use crate::tree::GroupPath;
 use crate::volume::{ObjectId, ObjectStat};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{EncodedType, Link, LinkTarget, NewDataset};
@@ -17,8 +17,8 @@ use h5fs_base::model::{EncodedType, Link, LinkTarget, NewDataset};
 /// so that copying many files does not sync for each.
 pub const WORTH_A_COMMIT: u64 = 4 << 20;
 
-pub fn create_plain(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<ObjectStat> {
-    let new = Description::plan_plain(&editor.options.filters);
+pub fn create_plain(editor: &Editor, group: &GroupPath, name: &[u8]) -> Result<ObjectStat> {
+    let new = DatasetSpec::plan_plain(&editor.options.filters);
     add(editor, group, name, &new, None, |object, _| give_time(editor, object))
 }
 
@@ -28,7 +28,7 @@ pub fn give_time(editor: &Editor, file: ObjectStat) -> Result<()> {
 }
 
 /// As [`create_plain`], for a request that changes nothing else and so may do without a savepoint.
-pub fn create_only_plain(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<ObjectStat> {
+pub fn create_only_plain(editor: &Editor, group: &GroupPath, name: &[u8]) -> Result<ObjectStat> {
     // libhdf5 may refuse filters that the user has chosen, and undoing that needs a savepoint.
     if editor.options.filters.is_empty() {
         editor.transaction.only_add_to(group.id())?;
@@ -37,11 +37,11 @@ pub fn create_only_plain(editor: &Editor, group: &Lineage, name: &[u8]) -> Resul
 }
 
 /// Makes a plain file that holds what is staged.
-pub fn create_plain_from(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Result<()> {
+pub fn create_plain_from(editor: &Editor, group: &GroupPath, name: &[u8], stage: &Staging) -> Result<()> {
     if stage.len() >= WORTH_A_COMMIT {
         editor.transaction.make_durable()?;
     }
-    let new = Description::plan_plain(&editor.options.filters);
+    let new = DatasetSpec::plan_plain(&editor.options.filters);
     let grow_and_fill = |object, dataset: &Arc<Dataset>| {
         give_time(editor, object)?;
         dataset.resize(&[stage.len()]).and_then(|()| fill(dataset, stage, editor.order()))
@@ -53,7 +53,7 @@ pub fn create_plain_from(editor: &Editor, group: &Lineage, name: &[u8], stage: &
 /// attributes.
 pub fn add(
     editor: &Editor,
-    group: &Lineage,
+    group: &GroupPath,
     name: &[u8],
     new: &NewDataset,
     old: Option<ObjectId>,
@@ -62,10 +62,10 @@ pub fn add(
     let transaction = editor.transaction;
     let mut new = new.clone();
     if let (Some(old), None) = (old, &new.exact_type) {
-        new.fill = editor.keep(|keeper| keeper.fill_value(old.address(), &new.datatype))?;
+        new.fill = editor.keep(|hooks| hooks.fill_value(old.address(), &new.datatype))?;
     }
     let (object, dataset) = transaction.create_dataset(group.id(), &new)?;
-    editor.keep(|keeper| keeper.created(object.id.address(), group.path_to(name)))?;
+    editor.keep(|hooks| hooks.created(object.id.address(), group.path_to(name)))?;
     transaction.edit_data(object.id)?;
     if let Some(old) = old {
         transaction.object(old)?.copy_attributes(dataset.handle().object())?;
@@ -75,7 +75,7 @@ pub fn add(
     dataset.flush()?;
     dataset.check_stored()?;
     if let Some(old) = old {
-        editor.keep(|keeper| keeper.replacing(old.address(), object.id.address()))?;
+        editor.keep(|hooks| hooks.replacing(old.address(), object.id.address()))?;
         (editor.drop_cached)();
         transaction.unlink(group.id(), name)?;
     }
@@ -86,7 +86,7 @@ pub fn add(
 /// Puts a named datatype in the place of the empty plain file `old`, with its attributes.
 pub fn add_named_type(
     editor: &Editor,
-    group: &Lineage,
+    group: &GroupPath,
     name: &[u8],
     encoded: &EncodedType,
     old: ObjectId,
@@ -98,10 +98,10 @@ pub fn add_named_type(
     let named = transaction.create_named_type(group.id(), name, encoded)?.id;
     file.copy_attributes(&transaction.object(named)?)?;
     let path = group.path_to(name);
-    editor.keep(|keeper| {
-        keeper.created(named.address(), path.clone())?;
-        keeper.take_over_notes(old.address(), named.address());
-        keeper.moved(named.address(), &path, &path)
+    editor.keep(|hooks| {
+        hooks.created(named.address(), path.clone())?;
+        hooks.take_over_notes(old.address(), named.address());
+        hooks.moved(named.address(), &path, &path)
     })
 }
 
@@ -109,7 +109,7 @@ pub fn add_named_type(
 /// name.
 pub fn is_bound(editor: &Editor, link: &Link, dataset: ObjectStat) -> Result<bool> {
     Ok(is_linked(link, dataset)
-        || editor.keep(|keeper| keeper.is_tied(dataset.id.address()))?
+        || editor.keep(|hooks| hooks.is_tied(dataset.id.address()))?
         || editor.is_referenced(dataset.id)?)
 }
 

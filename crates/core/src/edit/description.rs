@@ -21,7 +21,7 @@ const PLAIN_FILTER: &str = "gzip:0";
 const COMPRESSED_PLAIN_CHUNK: u64 = 256 << 10;
 
 #[derive(Clone, Default)]
-pub struct Description {
+pub struct DatasetSpec {
     /// The text of `user.h5fs.dtype`.
     dtype: Option<String>,
     pub shape: Option<Vec<u64>>,
@@ -61,7 +61,7 @@ pub fn parse_shape<T: serde::de::DeserializeOwned>(value: &[u8]) -> Result<T> {
         .map_err(|_| Error::invalid(format!("{} is not a shape such as [100,512,512]", lossy(value))))
 }
 
-impl Description {
+impl DatasetSpec {
     /// The dataset for an empty plain file.
     pub fn plan_plain(filters: &Spec) -> NewDataset {
         let chunk = if filters.is_empty() { PLAIN_CHUNK } else { COMPRESSED_PLAIN_CHUNK };

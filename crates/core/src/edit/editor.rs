@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::fill::is_one_value;
-use super::intent::{self, Inside, Intent, Request, Thing, Values};
-use super::notes::Notes;
-use super::stage::Stage;
+use super::intent::{self, EditRequest, Inside, Intent, Operand, ValueForm};
+use super::recent_edits::RecentEdits;
+use super::staging::Staging;
 use super::writer::Writer;
 use crate::array::{Dataset, is_plain};
-use crate::bookkeeping::Keeper;
+use crate::bookkeeping::HookCtx;
 use crate::tree::{
-    ArrayFile, AttributeFile, Directory, Entry, File as _, Lineage, Recipe, Role, Scope, attribute_bytes,
+    ArrayFile, AttributeFile, Directory, Entry, File as _, GroupPath, Recipe, Role, Scope, attribute_bytes,
     link_named,
 };
 use crate::view::{Content, Format};
@@ -35,7 +35,7 @@ pub struct Editor<'a> {
     pub transaction: &'a Transaction<'a>,
     pub scope: Scope<'a>,
     pub options: &'a Options,
-    pub notes: &'a Mutex<Notes>,
+    pub edits: &'a Mutex<RecentEdits>,
     /// The absolute path at which programs see the volume's root.
     pub mounted_at: &'a dyn Fn() -> Option<PathBuf>,
     /// Drops the cached content of files that nobody has open. It holds datasets open, and libhdf5 frees a
@@ -47,7 +47,7 @@ pub struct Editor<'a> {
 
 /// A name in a directory, which may or may not exist.
 #[derive(Clone)]
-pub struct Spot {
+pub struct DirSlot {
     pub directory: Arc<dyn Directory>,
     pub name: Vec<u8>,
     /// Whether a view of this name counts as absent, because the program that asks is not shown it. A link
@@ -59,7 +59,7 @@ pub struct Spot {
 pub struct Subject<'a> {
     pub role: Role,
     /// Finds the file's directory and name. Fails if the directory is gone.
-    pub spot: &'a dyn Fn() -> Result<Spot>,
+    pub slot: &'a dyn Fn() -> Result<DirSlot>,
     /// Everybody who has it open for writing.
     pub writers: Vec<Arc<Writer>>,
     /// Set if a finished change has put another entry under the name. Open files then switch to that entry.
@@ -77,7 +77,7 @@ impl Subject<'_> {
     }
 
     /// Calls `change` with the new content that each writer has staged.
-    pub(super) fn for_each_stage(&self, change: impl Fn(&mut Stage)) {
+    pub(super) fn for_each_stage(&self, change: impl Fn(&mut Staging)) {
         self.writers.iter().for_each(|writer| writer.state().stage.iter_mut().for_each(&change));
     }
 
@@ -89,8 +89,8 @@ impl Subject<'_> {
 }
 
 impl Editor<'_> {
-    pub(super) fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock()
+    pub(super) fn edits(&self) -> MutexGuard<'_, RecentEdits> {
+        self.edits.lock()
     }
 
     /// The byte order of raw data in the mount.
@@ -98,15 +98,15 @@ impl Editor<'_> {
         self.scope.style.views.order
     }
 
-    /// Runs `work` with a [`Keeper`], which updates netCDF's, PyTables' and scales' bookkeeping within this
+    /// Runs `work` with a [`HookCtx`], which updates netCDF's, PyTables' and scales' bookkeeping within this
     /// transaction.
-    pub(super) fn keep<T>(&self, work: impl FnOnce(&Keeper) -> Result<T>) -> Result<T> {
-        work(&Keeper::new(self.transaction, &self.notes().ledger))
+    pub(super) fn keep<T>(&self, work: impl FnOnce(&HookCtx) -> Result<T>) -> Result<T> {
+        work(&HookCtx::new(self.transaction, &self.edits().hook_state))
     }
 
     pub(super) fn data_changed(&self, dataset: ObjectId) -> Result<()> {
-        *self.notes().revisions.entry(dataset).or_default() += 1;
-        self.keep(|keeper| keeper.data_changed(dataset.address()))
+        *self.edits().revisions.entry(dataset).or_default() += 1;
+        self.keep(|hooks| hooks.data_changed(dataset.address()))
     }
 
     /// A number that differs once anybody has changed the content of this file.
@@ -119,18 +119,18 @@ impl Editor<'_> {
                     name,
                 )?)
             }
-            _ => role.object().and_then(|id| self.notes().revisions.get(&id).copied()).unwrap_or(0),
+            _ => role.object().and_then(|id| self.edits().revisions.get(&id).copied()).unwrap_or(0),
         })
     }
 
     /// Whether a reference leads to this object. The first call searches the whole file.
     pub(super) fn is_referenced(&self, id: ObjectId) -> Result<bool> {
-        if self.notes().referenced.is_none() {
+        if self.edits().referenced.is_none() {
             let addresses = self.transaction.object(id)?.referenced_objects()?;
-            self.notes().referenced =
+            self.edits().referenced =
                 Some(addresses.into_iter().map(|it| self.transaction.id_at(it)).collect());
         }
-        Ok(self.notes().referenced.as_ref().is_some_and(|all| all.contains(&id)))
+        Ok(self.edits().referenced.as_ref().is_some_and(|all| all.contains(&id)))
     }
 
     pub(super) fn decode_type(&self, encoded: &EncodedType) -> Result<Datatype> {
@@ -142,7 +142,7 @@ impl Editor<'_> {
     pub fn set_status(&self, role: &Role, mode: Option<u16>, modified: Option<SystemTime>) -> Result<()> {
         let has_status = match role {
             Role::Group(group) => self.transaction.status(group.id())?.is_some(),
-            _ => self.thing(role) == Ok(Thing::Plain),
+            _ => self.operand(role) == Ok(Operand::Plain),
         };
         match role.object().filter(|id| has_status && id.is_in_main_file()) {
             Some(id) => self.transaction.set_status(id, mode.map(|mode| mode & 0o777), modified),
@@ -150,20 +150,20 @@ impl Editor<'_> {
         }
     }
 
-    pub fn lookup(&self, spot: &Spot) -> Result<Entry> {
-        if spot.hides_view
-            && let Role::Group(group) = spot.directory.role(self.scope)?
-            && link_named(self.transaction, &group, &spot.name)?.is_none()
+    pub fn lookup(&self, slot: &DirSlot) -> Result<Entry> {
+        if slot.hides_view
+            && let Role::Group(group) = slot.directory.role(self.scope)?
+            && link_named(self.transaction, &group, &slot.name)?.is_none()
         {
             return Err(Error::not_found());
         }
 
-        spot.directory.lookup(self.scope, &spot.name)
+        slot.directory.lookup(self.scope, &slot.name)
     }
 
     /// The role of the entry at this spot, if there is one.
-    pub(super) fn role_at(&self, spot: &Spot) -> Result<Option<Role>> {
-        match self.lookup(spot) {
+    pub(super) fn role_at(&self, slot: &DirSlot) -> Result<Option<Role>> {
+        match self.lookup(slot) {
             Err(error) if error.is_absent() => Ok(None),
             found => found?.role(self.scope).map(Some),
         }
@@ -171,21 +171,21 @@ impl Editor<'_> {
 
     /// Looks the subject's name up again, after a change has put another entry there.
     pub(super) fn renew(&self, subject: &mut Subject) -> Result<()> {
-        let entry = self.lookup(&(subject.spot)()?)?;
+        let entry = self.lookup(&(subject.slot)()?)?;
         subject.role = entry.role(self.scope)?;
         subject.renewed = Some(entry);
         Ok(())
     }
 
     /// The group that the spot is in. Fails unless its links may be changed.
-    pub(super) fn group(&self, spot: &Spot) -> Result<Arc<Lineage>> {
-        match spot.directory.role(self.scope)? {
-            Role::Group(group) | Role::Inbox(group, _) => check_editable(group.id()).map(|()| group),
+    pub(super) fn group(&self, slot: &DirSlot) -> Result<Arc<GroupPath>> {
+        match slot.directory.role(self.scope)? {
+            Role::Group(group) | Role::ImportDir(group, _) => check_editable(group.id()).map(|()| group),
             _ => Err(Error::refused("this directory is a view")),
         }
     }
 
-    pub(super) fn remove_link(&self, group: &Lineage, name: &[u8]) -> Result<()> {
+    pub(super) fn remove_link(&self, group: &GroupPath, name: &[u8]) -> Result<()> {
         self.remove_path(group.id(), &group.path_to(name))
     }
 
@@ -195,7 +195,7 @@ impl Editor<'_> {
         if let Some(LinkTarget::Hard(address)) = handle.link(name)?
             && let Header { kind: Kind::Dataset, links: 1, .. } = handle.child(name)?
         {
-            self.keep(|keeper| keeper.removing(address, path))?;
+            self.keep(|hooks| hooks.removing(address, path))?;
         }
         (self.drop_cached)();
         self.transaction.unlink(group, name)
@@ -219,34 +219,36 @@ impl Editor<'_> {
         Ok(tempfile::tempfile_in(path.parent().unwrap_or(path)).or_else(|_| tempfile::tempfile())?)
     }
 
-    pub(super) fn thing(&self, role: &Role) -> Result<Thing> {
+    pub(super) fn operand(&self, role: &Role) -> Result<Operand> {
         let dataset = |id| self.transaction.dataset(id);
         Ok(match role {
-            Role::Group(_) | Role::Datatype(_) | Role::Link => Thing::Link,
+            Role::Group(_) | Role::Datatype(_) | Role::Link => Operand::Link,
             Role::Dataset(object) => match dataset(object.id)? {
-                dataset if is_plain(&dataset) => Thing::Plain,
-                dataset => Thing::Dataset(values(&dataset)),
+                dataset if is_plain(&dataset) => Operand::Plain,
+                dataset => Operand::Dataset(values(&dataset)),
             },
             Role::Array(recipe, Format::Npy) if recipe.is_whole_dataset() => {
-                Thing::Npy(values(&*dataset(recipe.object)?))
+                Operand::Npy(values(&*dataset(recipe.object)?))
             }
             Role::Array(recipe, Format::Raw | Format::Npy)
                 if recipe.attribute.is_none() && !recipe.is_derived() =>
             {
-                Thing::Part(values(&*dataset(recipe.object)?))
+                Operand::Part(values(&*dataset(recipe.object)?))
             }
-            Role::Array(..) if self.takes_values(role) => Thing::TextView,
-            Role::Attribute(..) => Thing::Attribute,
-            Role::Import(..) => Thing::Arriving,
-            Role::Array(..) | Role::Attributes(_) | Role::Derived(_) | Role::View(_) | Role::Inbox(..) => {
-                Thing::View
-            }
+            Role::Array(..) if self.takes_values(role) => Operand::TextView,
+            Role::Attribute(..) => Operand::Attribute,
+            Role::Import(..) => Operand::Arriving,
+            Role::Array(..)
+            | Role::Attributes(_)
+            | Role::Derived(_)
+            | Role::View(_)
+            | Role::ImportDir(..) => Operand::View,
         })
     }
 
-    pub(super) fn inside(&self, spot: &Spot) -> Result<Inside> {
-        Ok(match spot.directory.role(self.scope)? {
-            Role::Group(_) | Role::Inbox(..) => Inside::Group,
+    pub(super) fn inside(&self, slot: &DirSlot) -> Result<Inside> {
+        Ok(match slot.directory.role(self.scope)? {
+            Role::Group(_) | Role::ImportDir(..) => Inside::Group,
             Role::Attributes(_) => Inside::Attributes,
             _ => Inside::View,
         })
@@ -254,18 +256,20 @@ impl Editor<'_> {
 
     /// What a write to this file means. Fails unless its object can be written.
     pub(super) fn write_intent(&self, role: &Role) -> Result<Intent> {
-        let thing = self.thing(role)?;
-        if let (Some(id), false) = (role.object(), matches!(thing, Thing::View | Thing::Link)) {
+        let operand = self.operand(role)?;
+        if let (Some(id), false) = (role.object(), matches!(operand, Operand::View | Operand::Link)) {
             check_editable(id)?;
             let recipe = role.array().map(|(recipe, _)| recipe);
-            if thing != Thing::Attribute && recipe.as_ref().is_none_or(|recipe| recipe.attribute.is_none()) {
+            if operand != Operand::Attribute
+                && recipe.as_ref().is_none_or(|recipe| recipe.attribute.is_none())
+            {
                 self.transaction.dataset(id)?.check_writable()?;
             }
-            if let (Thing::TextView, Some(recipe)) = (thing, recipe) {
+            if let (Operand::TextView, Some(recipe)) = (operand, recipe) {
                 self.check_parsable(&recipe)?;
             }
         }
-        intent::decide(Request::Write(thing))
+        intent::decide(EditRequest::Write(operand))
     }
 
     /// Whether writing to this view's name makes a new plain file, which then hides the view. That holds for
@@ -286,13 +290,13 @@ impl Editor<'_> {
     }
 }
 
-fn values(dataset: &Dataset) -> Values {
+fn values(dataset: &Dataset) -> ValueForm {
     let datatype = dataset.handle().datatype();
     match dataset.space() {
-        _ if !datatype.is_variable() => Values::Fixed,
+        _ if !datatype.is_variable() => ValueForm::Fixed,
         Some(space) if datatype.class == Class::VarText || is_one_value(datatype, &space.shape) => {
-            Values::Text
+            ValueForm::Text
         }
-        _ => Values::Json,
+        _ => ValueForm::Json,
     }
 }

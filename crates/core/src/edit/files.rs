@@ -1,15 +1,15 @@
 //! The life of a file that is written: from `open` or `create` through its writes to its last `close`.
 
-use super::editor::{Editor, Spot, Subject};
-use super::intent::{self, Destination, Intent, Request, Thing, Values};
+use super::editor::{DirSlot, Editor, Subject};
+use super::intent::{self, EditRequest, Intent, NewName, Operand, ValueForm};
 use super::rows::partial_row;
-pub use super::stage::imported;
-use super::stage::{Basis, Stage};
+pub use super::staging::imported;
+use super::staging::{Basis, Staging};
 use super::typed_numbers::RawNumbers;
 pub use super::writer::Mode;
 use super::writer::{Writer, killed};
 use super::{attributes, backup, datasets, import, in_place, namespace, replace, retype, values};
-use crate::tree::{Arrival, Entry, Existing, Role};
+use crate::tree::{Entry, Existing, ImportKind, Role};
 use crate::view::Format;
 use crate::volume::check_editable;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -18,16 +18,16 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -> Result<Writer> {
     // `tar` and `cp` open a named datatype to write its no bytes.
     if let Role::Datatype(object) = subject.role {
-        return check_editable(object.id).map(|()| Writer::new(mode, editor.transaction.era(), None));
+        return check_editable(object.id).map(|()| Writer::new(mode, editor.transaction.epoch(), None));
     }
-    if let Role::Import(_, _, Arrival::Imported(_)) = subject.role {
-        let stage = begin_import(editor, &(subject.spot)()?, mode)?;
-        return Ok(Writer::new(mode, editor.transaction.era(), Some(stage)));
+    if let Role::Import(_, _, ImportKind::Imported(_)) = subject.role {
+        let stage = begin_import(editor, &(subject.slot)()?, mode)?;
+        return Ok(Writer::new(mode, editor.transaction.epoch(), Some(stage)));
     }
     let starts_anew = mode.truncate || !(mode.read || mode.append);
     if (mode.truncate && editor.is_taken_over(entry)) || (mode.is_own_view && starts_anew) {
-        let spot = (subject.spot)()?;
-        datasets::create_plain(editor, &*editor.group(&spot)?, &spot.name)?;
+        let slot = (subject.slot)()?;
+        datasets::create_plain(editor, &*editor.group(&slot)?, &slot.name)?;
         editor.transaction.finish()?;
         editor.renew(subject)?;
     }
@@ -35,7 +35,7 @@ pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -
     if !subject.is_being_written() {
         in_place::drop_tail(editor, &subject.role);
     }
-    let writer = Writer::new(mode, editor.transaction.era(), None);
+    let writer = Writer::new(mode, editor.transaction.epoch(), None);
     if mode.truncate {
         truncate(editor, subject, Some(&writer), 0)?;
     }
@@ -44,47 +44,47 @@ pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -
 
 /// Creates a file and opens it. `process` is needed to recognise an editor that has just renamed the original
 /// to a backup.
-pub fn create(editor: &Editor, spot: &Spot, mode: Mode, process: u32) -> Result<(Entry, Writer)> {
+pub fn create(editor: &Editor, slot: &DirSlot, mode: Mode, process: u32) -> Result<(Entry, Writer)> {
     editor.transaction.check_room()?;
-    namespace::check_free(editor, spot)?;
-    let backup = backup::find(editor, spot, process)?;
-    let destination = Destination {
-        inside: editor.inside(spot)?,
-        holds: backup.as_ref().map_or(Ok(Thing::Absent), |backup| editor.thing(&backup.role))?,
-        is_parsed: import::is_parsed(editor, spot)?,
+    namespace::check_free(editor, slot)?;
+    let backup = backup::find(editor, slot, process)?;
+    let destination = NewName {
+        inside: editor.inside(slot)?,
+        holds: backup.as_ref().map_or(Ok(Operand::Absent), |backup| editor.operand(&backup.role))?,
+        is_parsed: import::is_parsed(editor, slot)?,
     };
-    let stage = match (intent::decide(Request::Create(destination))?, backup) {
+    let stage = match (intent::decide(EditRequest::Create(destination))?, backup) {
         (Intent::Replace, Some(backup)) => {
-            Some(replace::new_stage(editor, backup::restore(editor, spot, &backup)?)?)
+            Some(replace::new_stage(editor, backup::restore(editor, slot, &backup)?)?)
         }
-        (Intent::Import, _) => Some(begin_import(editor, spot, mode)?),
-        (Intent::NewAttribute, _) if is_swap_file(&spot.name) => {
+        (Intent::Import, _) => Some(begin_import(editor, slot, mode)?),
+        (Intent::NewAttribute, _) if is_swap_file(&slot.name) => {
             return Err(Error::refused("an editor's swap file cannot be an attribute"));
         }
         (Intent::NewAttribute, _) => {
-            let owner = spot.directory.role(editor.scope)?.object().ok_or(Error::not_found())?;
-            attributes::change(editor, owner, &spot.name, |keeper, object| {
-                keeper.reserve_attribute(object, &spot.name)
+            let owner = slot.directory.role(editor.scope)?.object().ok_or(Error::not_found())?;
+            attributes::change(editor, owner, &slot.name, |hooks, object| {
+                hooks.reserve_attribute(object, &slot.name)
             })?;
-            let mut stage = replace::new_stage(editor, Role::Attribute(owner, spot.name.clone()))?;
+            let mut stage = replace::new_stage(editor, Role::Attribute(owner, slot.name.clone()))?;
             stage.is_new_attribute = true;
             if mode.append {
                 stage.basis = Some(Basis { revision: editor.revision(&stage.goal)?, len: 0 });
             }
             Some(stage)
         }
-        _ => datasets::create_only_plain(editor, &*editor.group(spot)?, &spot.name).map(|_| None)?,
+        _ => datasets::create_only_plain(editor, &*editor.group(slot)?, &slot.name).map(|_| None)?,
     };
     let entry = match &stage {
-        Some(stage @ Stage { goal: Role::Import(..), .. }) => stage.arriving(),
-        _ => editor.lookup(spot)?,
+        Some(stage @ Staging { goal: Role::Import(..), .. }) => stage.arriving(),
+        _ => editor.lookup(slot)?,
     };
-    Ok((entry, Writer::new(mode, editor.transaction.era(), stage)))
+    Ok((entry, Writer::new(mode, editor.transaction.epoch(), stage)))
 }
 
-fn begin_import(editor: &Editor, spot: &Spot, mode: Mode) -> Result<Stage> {
-    match import::goal(editor, spot)? {
-        Role::Import(_, _, Arrival::Imported(Existing::Replace)) if mode.append => {
+fn begin_import(editor: &Editor, slot: &DirSlot, mode: Mode) -> Result<Staging> {
+    match import::goal(editor, slot)? {
+        Role::Import(_, _, ImportKind::Imported(Existing::Replace)) if mode.append => {
             Err(Error::invalid("a file here replaces all that was there; to add rows, use .import.append/"))
         }
         goal => replace::new_stage(editor, goal),
@@ -97,8 +97,8 @@ fn is_swap_file(name: &[u8]) -> bool {
     name.starts_with(b".") && matches!(name, [.., b'.', b's', b'w', b'a'..=b'z'])
 }
 
-fn check_era(editor: &Editor, writer: &Writer) -> Result<()> {
-    match writer.era == editor.transaction.era() {
+fn check_epoch(editor: &Editor, writer: &Writer) -> Result<()> {
+    match writer.epoch == editor.transaction.epoch() {
         true => Ok(()),
         false => {
             Err(Error::new(ErrorKind::Stale, "another program has changed the file since this was opened"))
@@ -107,9 +107,9 @@ fn check_era(editor: &Editor, writer: &Writer) -> Result<()> {
 }
 
 /// A stage that starts with the first `keep` bytes of the present content.
-fn begin_stage(editor: &Editor, subject: &Subject, intent: Intent, keep: u64) -> Result<Stage> {
+fn begin_stage(editor: &Editor, subject: &Subject, intent: Intent, keep: u64) -> Result<Staging> {
     let goal = match (intent, &subject.role) {
-        (Intent::Import, Role::Array(..)) => import::goal(editor, &(subject.spot)()?)?,
+        (Intent::Import, Role::Array(..)) => import::goal(editor, &(subject.slot)()?)?,
         (_, role) => role.clone(),
     };
     let mut stage = replace::new_stage(editor, goal)?;
@@ -130,11 +130,11 @@ pub fn write(
     data: &[u8],
     thread: u32,
 ) -> Result<()> {
-    check_era(editor, writer)?;
+    check_epoch(editor, writer)?;
     editor.transaction.check_room()?;
     let intent = editor.write_intent(&subject.role)?;
     if intent == Intent::InPlace {
-        return match offset.is_none() && editor.thing(&subject.role)? != Thing::Plain {
+        return match offset.is_none() && editor.operand(&subject.role)? != Operand::Plain {
             true => append_raw(editor, &subject.role, writer, data),
             false => in_place::write(editor, &subject.role, offset, data),
         };
@@ -168,7 +168,7 @@ fn append_raw(editor: &Editor, role: &Role, writer: &Writer, data: &[u8]) -> Res
 fn has_a_row_a_line(editor: &Editor, role: &Role) -> Result<bool> {
     Ok(match role {
         Role::Dataset(object) => {
-            editor.thing(role)? == Thing::Dataset(Values::Text)
+            editor.operand(role)? == Operand::Dataset(ValueForm::Text)
                 && !editor.transaction.dataset(object.id)?.array().shape().is_empty()
         }
         Role::Array(_, format) => matches!(format, Format::Csv | Format::Tsv),
@@ -178,7 +178,7 @@ fn has_a_row_a_line(editor: &Editor, role: &Role) -> Result<bool> {
 
 /// Parses the text written so far, so that the write fails if it is wrong. See [`Writer::has_text_to_check`].
 pub fn check_text(editor: &Editor, writer: &Writer) -> Result<()> {
-    check_era(editor, writer)?;
+    check_epoch(editor, writer)?;
     let mut state = writer.state();
     let Some(stage) = &mut state.stage else { return Ok(()) };
     values::check_start(editor, stage).map_err(|error| stage.fail(error))
@@ -188,12 +188,12 @@ pub fn check_text(editor: &Editor, writer: &Writer) -> Result<()> {
 /// otherwise at the writer's `close`.
 pub fn truncate(editor: &Editor, subject: &mut Subject, writer: Option<&Writer>, size: u64) -> Result<()> {
     if let Some(writer) = writer {
-        check_era(editor, writer)?;
+        check_epoch(editor, writer)?;
         settle(editor, subject, writer, |stage| stage.is_addition)?;
     }
     let is_in_place = editor.write_intent(&subject.role)? == Intent::InPlace;
     let shrinks = !is_in_place || size < editor.content(&subject.role)?.size();
-    let intent = intent::decide(Request::Truncate { thing: editor.thing(&subject.role)?, shrinks })?;
+    let intent = intent::decide(EditRequest::Truncate { operand: editor.operand(&subject.role)?, shrinks })?;
     if intent == Intent::Resize {
         return in_place::resize(editor, &subject.role, size);
     }
@@ -211,19 +211,19 @@ pub fn truncate(editor: &Editor, subject: &mut Subject, writer: Option<&Writer>,
 pub fn allocate(editor: &Editor, role: &Role, end: u64) -> Result<()> {
     editor.transaction.check_room()?;
     editor.write_intent(role)?;
-    match (editor.thing(role)?, editor.content(role)?.size()) {
-        (Thing::Plain, size) => in_place::resize(editor, role, size.max(end)),
+    match (editor.operand(role)?, editor.content(role)?.size()) {
+        (Operand::Plain, size) => in_place::resize(editor, role, size.max(end)),
         (_, size) if end <= size => Ok(()),
         _ => Err(Error::quiet(ErrorKind::NotImplemented)),
     }
 }
 
-fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Stage) -> Result<()> {
+fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Staging) -> Result<()> {
     replace::apply(editor, stage)?;
     editor.transaction.finish()?;
     stage.applied();
     // The name now stands for a new dataset. That is not so in `.import/`, whose files vanish once imported.
-    if matches!(stage.goal, Role::Import(_, _, Arrival::Npy)) {
+    if matches!(stage.goal, Role::Import(_, _, ImportKind::Npy)) {
         editor.renew(subject)?;
     }
     stage.basis = Some(Basis { revision: editor.revision(&subject.role)?, len: stage.len() });
@@ -232,7 +232,7 @@ fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Stage) -> Result<()
 
 /// Keeps a stage that was made from earlier content from undoing what others have written since. What was only
 /// appended goes after the present content instead.
-fn catch_up(editor: &Editor, subject: &Subject, mode: Mode, stage: &mut Stage) -> Result<()> {
+fn catch_up(editor: &Editor, subject: &Subject, mode: Mode, stage: &mut Staging) -> Result<()> {
     let Some(basis) = stage.basis else { return Ok(()) };
     if basis.revision == editor.revision(&subject.role)? {
         return Ok(());
@@ -254,13 +254,13 @@ fn settle(
     editor: &Editor,
     subject: &mut Subject,
     writer: &Writer,
-    due: impl Fn(&Stage) -> bool,
+    due: impl Fn(&Staging) -> bool,
 ) -> Result<()> {
     let mut state = writer.state();
     let Some(stage) = state.stage.as_mut().filter(|stage| stage.is_pending() && due(stage)) else {
         return Ok(());
     };
-    check_era(editor, writer)?;
+    check_epoch(editor, writer)?;
     catch_up(editor, subject, writer.mode, stage)?;
     apply(editor, subject, stage)?;
     // The stage is dropped if later writes can do without it: they append further lines, or go in place.
@@ -282,7 +282,7 @@ pub fn close(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<
     settle(editor, subject, writer, |stage| !stage.is_untouched())?;
     match subject.role {
         _ if subject.is_being_written() => Ok(()),
-        Role::Dataset(object) if editor.notes().tails.contains_key(&object.id) => Err(partial_row()),
+        Role::Dataset(object) if editor.edits().tails.contains_key(&object.id) => Err(partial_row()),
         Role::Dataset(object) => retype::retype_if_described(editor, subject, object.id),
         _ => Ok(()),
     }
@@ -308,7 +308,7 @@ pub fn release(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Resul
     }
     check_not_abandoned(writer)?;
     // `numpy.savetxt` empties a file and closes it, before it opens it again to write.
-    let is_only_emptied = |stage: &Stage| stage.is_text_of_array() && stage.is_untouched();
+    let is_only_emptied = |stage: &Staging| stage.is_text_of_array() && stage.is_untouched();
     if writer.state().stage.as_ref().is_some_and(is_only_emptied) {
         log::warn!("{}: nothing was written, so its values stay", editor.transaction.subject());
     }
@@ -317,7 +317,7 @@ pub fn release(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Resul
 
 /// After [`release`] has failed: removes an attribute that exists only because its file was created.
 pub fn discard(editor: &Editor, writer: &Writer) -> Result<()> {
-    check_era(editor, writer)?;
+    check_epoch(editor, writer)?;
     match writer.state().stage.as_ref().filter(|stage| stage.is_unborn_attribute()).map(|stage| &stage.goal) {
         Some(Role::Attribute(id, name)) => attributes::remove(editor, *id, name),
         _ => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::stage::Stage;
+use super::staging::Staging;
 use crate::array::{Array, Dataset, Keep};
 use crate::view;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -21,7 +21,7 @@ pub fn same_type(a: &dyn Array, b: &dyn Array) -> bool {
 }
 
 /// The array in a staged `.npy`, if all of it is there.
-pub fn complete_array(stage: &Stage) -> Result<Arc<dyn Array>> {
+pub fn complete_array(stage: &Staging) -> Result<Arc<dyn Array>> {
     let file = stage.file()?;
     Ok(view::NpyHeader::of_whole_file(file)?.array(file.clone()))
 }
@@ -47,7 +47,7 @@ pub fn transfer(
 }
 
 /// Gives `take` whole lines of staged text, some megabytes at a time.
-fn for_each_batch_of_lines(stage: &Stage, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+fn for_each_batch_of_lines(stage: &Staging, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let (mut offset, mut length) = (0, TILE);
     while offset < stage.len() {
         let text = stage.read(offset, length as usize)?;
@@ -64,7 +64,7 @@ fn for_each_batch_of_lines(stage: &Stage, mut take: impl FnMut(&[u8]) -> Result<
     Ok(())
 }
 
-pub fn count_lines(stage: &Stage) -> Result<u64> {
+pub fn count_lines(stage: &Staging) -> Result<u64> {
     let mut count = 0;
     for_each_batch_of_lines(stage, |lines| {
         count += lines.split_inclusive(|&byte| byte == b'\n').count() as u64;
@@ -88,7 +88,7 @@ pub fn is_one_value(datatype: &Datatype, shape: &[u64]) -> bool {
 
 /// Writes a stage to a dataset of just that size. The stage holds what the dataset's own file shows: raw
 /// bytes, or lines of strings or of JSON.
-pub fn fill(dataset: &Arc<Dataset>, stage: &Stage, order: ByteOrder) -> Result<()> {
+pub fn fill(dataset: &Arc<Dataset>, stage: &Staging, order: ByteOrder) -> Result<()> {
     let array = dataset.array();
     let (datatype, shape) = (array.datatype(), array.shape());
     if matches!((&datatype.class, shape), (Class::Text { .. }, [])) {
@@ -123,7 +123,7 @@ pub fn fill(dataset: &Arc<Dataset>, stage: &Stage, order: ByteOrder) -> Result<(
 }
 
 /// Writes staged lines to an array of variable-length data, from its element `first` on.
-pub fn fill_lines(array: &dyn Array, stage: &Stage, mut first: u64) -> Result<()> {
+pub fn fill_lines(array: &dyn Array, stage: &Staging, mut first: u64) -> Result<()> {
     for_each_batch_of_lines(stage, |lines| {
         let elements = match array.datatype().class {
             Class::VarText => view::parse_lines(lines)?,

@@ -19,11 +19,11 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
     let size = content.size();
     // A tail is stale if the dataset has been resized or rolled back since it was begun.
     if matches!(role, Role::Dataset(_))
-        && editor.notes().tails.get(&id).is_some_and(|tail| tail.start != size)
+        && editor.edits().tails.get(&id).is_some_and(|tail| tail.start != size)
     {
         drop_tail(editor, role);
     }
-    let offset = offset.unwrap_or_else(|| size + editor.notes().tails.get(&id).map_or(0, Tail::end));
+    let offset = offset.unwrap_or_else(|| size + editor.edits().tails.get(&id).map_or(0, Tail::end));
     let end = offset.saturating_add(data.len() as u64);
     let overwrite = |offset, data| {
         // The bookkeeping comes first, as the write could not be rolled back if that failed.
@@ -42,7 +42,7 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
     let mut next_tail = None;
     if !beyond.is_empty() {
         let at = end - whole - beyond.len() as u64;
-        match editor.notes().tails.get_mut(&id).filter(|_| whole == size) {
+        match editor.edits().tails.get_mut(&id).filter(|_| whole == size) {
             Some(tail) => tail.write(at, beyond)?,
             None => next_tail.insert(Tail::new(whole, editor.temporary_file()?)).write(at, beyond)?,
         }
@@ -53,30 +53,30 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
         overwrite(offset, inside)?;
     }
     editor.transaction.finish()?;
-    let mut notes = editor.notes();
+    let mut edits = editor.edits();
     if whole > size {
-        notes.tails.remove(&id);
+        edits.tails.remove(&id);
     }
-    notes.tails.extend(next_tail.map(|tail| (id, tail)));
+    edits.tails.extend(next_tail.map(|tail| (id, tail)));
     Ok(())
 }
 
 /// Whether the start of the dataset's next row has been written.
 pub fn has_tail(editor: &Editor, role: &Role) -> bool {
-    let start = role.object().and_then(|id| Some(editor.notes().tails.get(&id)?.start));
+    let start = role.object().and_then(|id| Some(editor.edits().tails.get(&id)?.start));
     start.is_some_and(|start| editor.content(role).is_ok_and(|content| content.size() == start))
 }
 
 /// Grows a dataset to `size` bytes, which are whole rows, and writes its tail and `data`. If a write fails,
 /// the old size is restored.
 fn grow(editor: &Editor, role: &Role, id: ObjectId, size: u64, offset: u64, data: &[u8]) -> Result<()> {
-    editor.keep(|keeper| keeper.growing(id.address()))?;
+    editor.keep(|hooks| hooks.growing(id.address()))?;
     let dataset = editor.transaction.edit_rows(id)?;
     let rows = Rows::in_bytes(&dataset);
     dataset.resize(&rows.shape_for(size))?;
     let written = editor.content(role).and_then(|content| {
         dataset.write_after_dry_run(|| {
-            if let Some(tail) = editor.notes().tails.get(&id) {
+            if let Some(tail) = editor.edits().tails.get(&id) {
                 tail.replay(|offset, block| content.write(rows.total() + offset, block))?;
             }
             if data.is_empty() { Ok(()) } else { content.write(offset, data) }
@@ -105,14 +105,14 @@ pub fn resize(editor: &Editor, role: &Role, size: u64) -> Result<()> {
     }
     grow(editor, role, object.id, size, 0, &[])?;
     editor.transaction.finish()?;
-    editor.notes().tails.remove(&object.id);
+    editor.edits().tails.remove(&object.id);
     Ok(())
 }
 
 /// Drops a row whose end was never written, and reports the loss.
 pub fn drop_tail(editor: &Editor, role: &Role) {
     if let Role::Dataset(object) = role
-        && editor.notes().tails.remove(&object.id).is_some()
+        && editor.edits().tails.remove(&object.id).is_some()
     {
         editor.transaction.lose(partial_row().about("part of a row was dropped"));
     }

@@ -4,18 +4,18 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// What a name stands for, as far as that bears on changing it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Thing {
+pub enum Operand {
     Absent,
     /// A group, a named datatype or a symlink.
     Link,
     /// A dataset that is a resizable run of bytes, and behaves as an ordinary file.
     Plain,
     /// Any other dataset, under its own name.
-    Dataset(Values),
+    Dataset(ValueForm),
     /// The `.npy` of a whole dataset.
-    Npy(Values),
+    Npy(ValueForm),
     /// A slice, a field or a frame, raw or as `.npy`.
-    Part(Values),
+    Part(ValueForm),
     /// The `.csv`, `.tsv` or `.json` of an array, which takes its values as text.
     TextView,
     Attribute,
@@ -26,7 +26,7 @@ pub enum Thing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Values {
+pub enum ValueForm {
     /// Elements of a fixed size, so that each has a fixed offset in the file.
     Fixed,
     /// Strings, or one sequence.
@@ -45,10 +45,10 @@ pub enum Inside {
 
 /// A name that a file is to get.
 #[derive(Clone, Copy, Debug)]
-pub struct Destination {
+pub struct NewName {
     pub inside: Inside,
     /// What has the name now, or had it until an editor moved it aside as a backup.
-    pub holds: Thing,
+    pub holds: Operand,
     /// Whether a new file of this name is parsed into a dataset: a `.npy`, or a file in `.import/` that has
     /// an importer.
     pub is_parsed: bool,
@@ -91,12 +91,12 @@ pub struct Describing {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Request {
-    Write(Thing),
-    Truncate { thing: Thing, shrinks: bool },
-    Create(Destination),
-    Rename(Moved, Destination),
-    Describe(Thing, Describing),
+pub enum EditRequest {
+    Write(Operand),
+    Truncate { operand: Operand, shrinks: bool },
+    Create(NewName),
+    Rename(Moved, NewName),
+    Describe(Operand, Describing),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,25 +121,25 @@ pub enum Intent {
     Compare,
 }
 
-pub fn decide(request: Request) -> Result<Intent> {
+pub fn decide(request: EditRequest) -> Result<Intent> {
     match request {
-        Request::Write(thing) => write(thing),
-        Request::Truncate { thing, shrinks } => Ok(match (write(thing)?, thing) {
-            (Intent::InPlace, Thing::Plain) => Intent::Resize,
+        EditRequest::Write(operand) => write(operand),
+        EditRequest::Truncate { operand, shrinks } => Ok(match (write(operand)?, operand) {
+            (Intent::InPlace, Operand::Plain) => Intent::Resize,
             (Intent::InPlace, _) if !shrinks => Intent::Resize,
-            (Intent::InPlace, Thing::Npy(_)) => Intent::Import,
+            (Intent::InPlace, Operand::Npy(_)) => Intent::Import,
             (Intent::InPlace, _) => Intent::Replace,
             (whole, _) => whole,
         }),
-        Request::Create(to) => create(to),
-        Request::Rename(moved, to) => rename(moved, to),
-        Request::Describe(thing, describing) => describe(thing, describing),
+        EditRequest::Create(to) => create(to),
+        EditRequest::Rename(moved, to) => rename(moved, to),
+        EditRequest::Describe(operand, describing) => describe(operand, describing),
     }
 }
 
-fn write(thing: Thing) -> Result<Intent> {
-    use {Thing::*, Values::*};
-    match thing {
+fn write(operand: Operand) -> Result<Intent> {
+    use {Operand::*, ValueForm::*};
+    match operand {
         Plain | Dataset(Fixed) | Npy(Fixed) | Part(Fixed) => Ok(Intent::InPlace),
         Dataset(Text) | TextView | Attribute => Ok(Intent::Replace),
         Npy(_) | Arriving => Ok(Intent::Import),
@@ -152,44 +152,44 @@ fn write(thing: Thing) -> Result<Intent> {
     }
 }
 
-fn create(to: Destination) -> Result<Intent> {
+fn create(to: NewName) -> Result<Intent> {
     match (to.holds, to.inside) {
-        (Thing::Dataset(_) | Thing::Attribute, _) => Ok(Intent::Replace),
-        (Thing::Absent, Inside::Attributes) => Ok(Intent::NewAttribute),
-        (Thing::Absent, Inside::Group) if to.is_parsed => Ok(Intent::Import),
-        (Thing::Absent, Inside::Group) => Ok(Intent::NewPlain),
-        (Thing::Absent, Inside::View) => Err(Error::refused("this directory is a view")),
+        (Operand::Dataset(_) | Operand::Attribute, _) => Ok(Intent::Replace),
+        (Operand::Absent, Inside::Attributes) => Ok(Intent::NewAttribute),
+        (Operand::Absent, Inside::Group) if to.is_parsed => Ok(Intent::Import),
+        (Operand::Absent, Inside::Group) => Ok(Intent::NewPlain),
+        (Operand::Absent, Inside::View) => Err(Error::refused("this directory is a view")),
         _ => Err(Error::quiet(ErrorKind::AlreadyExists)),
     }
 }
 
 /// `sed -i`, `rsync` and editors save by renaming a file of new content over the old.
-fn rename(moved: Moved, to: Destination) -> Result<Intent> {
+fn rename(moved: Moved, to: NewName) -> Result<Intent> {
     Ok(match (moved, to.holds, to.inside) {
         // On EXDEV, `mv` copies the value and removes the original.
         (Moved::ForeignAttribute, ..) => return Err(Error::quiet(ErrorKind::CrossesFiles)),
-        (Moved::ViewToBackup, Thing::Absent | Thing::Plain, Inside::Group) => Intent::Copy,
+        (Moved::ViewToBackup, Operand::Absent | Operand::Plain, Inside::Group) => Intent::Copy,
         (Moved::Other | Moved::ViewToBackup, ..) => Intent::Move,
-        (_, Thing::Attribute | Thing::TextView, _) => Intent::Replace,
+        (_, Operand::Attribute | Operand::TextView, _) => Intent::Replace,
         (Moved::Attribute, ..) => Intent::Move,
-        (_, Thing::Absent, Inside::Attributes) => Intent::NewAttribute,
-        (Moved::Plain | Moved::Twin, Thing::Dataset(_), _) => write(to.holds).and(Ok(Intent::Replace))?,
-        (Moved::Plain, Thing::Npy(_), _) => Intent::Import,
-        (Moved::Plain, Thing::Part(_), _) => write(to.holds).and(Ok(Intent::Replace))?,
-        (Moved::Plain, Thing::Absent, Inside::Group) if to.is_parsed => Intent::Import,
+        (_, Operand::Absent, Inside::Attributes) => Intent::NewAttribute,
+        (Moved::Plain | Moved::Twin, Operand::Dataset(_), _) => write(to.holds).and(Ok(Intent::Replace))?,
+        (Moved::Plain, Operand::Npy(_), _) => Intent::Import,
+        (Moved::Plain, Operand::Part(_), _) => write(to.holds).and(Ok(Intent::Replace))?,
+        (Moved::Plain, Operand::Absent, Inside::Group) if to.is_parsed => Intent::Import,
         _ => Intent::Move,
     })
 }
 
-fn describe(thing: Thing, it: Describing) -> Result<Intent> {
-    let is_dataset = matches!(thing, Thing::Plain | Thing::Dataset(_));
+fn describe(operand: Operand, it: Describing) -> Result<Intent> {
+    let is_dataset = matches!(operand, Operand::Plain | Operand::Dataset(_));
     Ok(match it.aspect {
         // `cp -a` sets `user.h5fs.*` for the new content before it closes the file.
         Aspect::Dtype | Aspect::Shape if it.is_being_replaced && is_dataset && !it.is_unchanged => {
             Intent::Compare
         }
         _ if it.is_being_replaced => Intent::Nothing,
-        _ if thing == Thing::Plain => Intent::Retype,
+        _ if operand == Operand::Plain => Intent::Retype,
         _ if it.is_unchanged => Intent::Nothing,
         _ if !is_dataset => return Err(Error::refused("only a dataset itself can be described")),
         Aspect::Storage if it.was_plain => Intent::Retype,
@@ -207,24 +207,24 @@ mod tests {
     use h5fs_base::error::ErrorKind::{AlreadyExists, CrossesFiles, Refused};
 
     use super::Intent::*;
-    use super::Thing::*;
-    use super::Values::*;
+    use super::Operand::*;
+    use super::ValueForm::*;
     use super::*;
 
     type Outcome = std::result::Result<Intent, ErrorKind>;
 
-    fn check(request: Request, expected: Outcome) {
+    fn check(request: EditRequest, expected: Outcome) {
         assert_eq!(decide(request).map_err(|error| error.kind()), expected, "{request:?}");
     }
 
-    fn to(inside: Inside, holds: Thing, name: &str) -> Destination {
-        Destination { inside, holds, is_parsed: name.ends_with(".npy") }
+    fn to(inside: Inside, holds: Operand, name: &str) -> NewName {
+        NewName { inside, holds, is_parsed: name.ends_with(".npy") }
     }
 
     #[test]
     fn writes_and_truncations() {
         // What it is; a write; a truncation downwards; one upwards.
-        let table: [(Thing, [Outcome; 3]); 13] = [
+        let table: [(Operand, [Outcome; 3]); 13] = [
             (Plain, [Ok(InPlace), Ok(Resize), Ok(Resize)]),
             (Dataset(Fixed), [Ok(InPlace), Ok(Replace), Ok(Resize)]),
             (Dataset(Text), [Ok(Replace); 3]),
@@ -239,10 +239,10 @@ mod tests {
             (View, [Err(Refused); 3]),
             (Link, [Err(Refused); 3]),
         ];
-        for (thing, [write, down, up]) in table {
-            check(Request::Write(thing), write);
-            check(Request::Truncate { thing, shrinks: true }, down);
-            check(Request::Truncate { thing, shrinks: false }, up);
+        for (operand, [write, down, up]) in table {
+            check(EditRequest::Write(operand), write);
+            check(EditRequest::Truncate { operand, shrinks: true }, down);
+            check(EditRequest::Truncate { operand, shrinks: false }, up);
         }
     }
 
@@ -257,7 +257,7 @@ mod tests {
             (to(Inside::Attributes, Attribute, "moved-aside"), Ok(Replace)),
             (to(Inside::View, Absent, "0"), Err(Refused)),
         ] {
-            check(Request::Create(destination), expected);
+            check(EditRequest::Create(destination), expected);
         }
     }
 
@@ -286,13 +286,13 @@ mod tests {
             (Moved::Attribute, to(Inside::Attributes, Attribute, "b"), Ok(Replace)),
             (Moved::ForeignAttribute, in_group(Absent, "b"), Err(CrossesFiles)),
         ] {
-            check(Request::Rename(moved, destination), expected);
+            check(EditRequest::Rename(moved, destination), expected);
         }
     }
 
     #[test]
     fn descriptions() {
-        for (thing, aspect, facts, expected) in [
+        for (operand, aspect, facts, expected) in [
             (Plain, Aspect::Dtype, "", Ok(Retype)),
             (Plain, Aspect::Shape, "unchanged", Ok(Retype)),
             (Dataset(Fixed), Aspect::Shape, "", Ok(Resize)),
@@ -313,7 +313,7 @@ mod tests {
                 is_being_replaced: facts == "being replaced",
                 was_plain: facts == "was plain",
             };
-            check(Request::Describe(thing, describing), expected);
+            check(EditRequest::Describe(operand, describing), expected);
         }
     }
 }

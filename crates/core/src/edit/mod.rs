@@ -11,7 +11,7 @@
 //! | `in_place` | writes within a dataset, and appends rows |
 //! | `datasets`, `saved_text`, `attributes` | make datasets, trim what editors add to text, and set attributes |
 //! | `text_views`, `typed_numbers`, `editor` | gather the facts for `intent` |
-//! | `writer`, `notes` | the state of an open file, and of a volume |
+//! | `writer`, `edits` | the state of an open file, and of a volume |
 //! | `spool`, `fill`, `stage` | hold new content in temporary files, and move it into datasets |
 //! | `rows`, `description`, `intent` | plain data and pure decisions |
 
@@ -27,20 +27,20 @@ mod import;
 mod in_place;
 mod intent;
 pub mod namespace;
-mod notes;
+mod recent_edits;
 pub mod rename;
 mod replace;
 pub mod retype;
 mod rows;
 mod saved_text;
 mod spool;
-mod stage;
+mod staging;
 mod text_views;
 mod typed_numbers;
 mod values;
 mod writer;
 
-pub use editor::{Editor, Options, Spot, Subject};
+pub use editor::{DirSlot, Editor, Options, Subject};
 pub use import::Importing;
-pub use notes::Notes;
+pub use recent_edits::RecentEdits;
 pub use writer::{Closer, Writer};

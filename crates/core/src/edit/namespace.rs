@@ -4,10 +4,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::editor::{Editor, Spot};
+use super::editor::{DirSlot, Editor};
 use super::text_views::holds_values;
 use super::{attributes, datasets};
-use crate::tree::{self, Lineage, Role};
+use crate::tree::{self, GroupPath, Role};
 use crate::view::Format;
 use crate::volume::{ObjectId, components};
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -15,7 +15,7 @@ use h5fs_base::model::{Kind, Link};
 
 /// Refuses to remove an entry from below a group that has several hard links, as it would vanish under the
 /// other names too.
-pub(super) fn check_unshared(group: &Lineage) -> Result<()> {
+pub(super) fn check_unshared(group: &GroupPath) -> Result<()> {
     match group.ancestry().any(|ancestor| ancestor.is_alias) {
         true => {
             Err(Error::refused("it is below a group that has other names too; rmdir removes one such name"))
@@ -25,10 +25,10 @@ pub(super) fn check_unshared(group: &Lineage) -> Result<()> {
 }
 
 /// Fails if the name exists, or if it looks like a mistyped slice of an existing dataset.
-pub(super) fn check_free(editor: &Editor, spot: &Spot) -> Result<()> {
-    match editor.lookup(spot) {
+pub(super) fn check_free(editor: &Editor, slot: &DirSlot) -> Result<()> {
+    match editor.lookup(slot) {
         Ok(_) => Err(Error::quiet(ErrorKind::AlreadyExists)),
-        Err(error) if !error.is_absent() || (!error.is_quiet() && is_slice_of_values(&spot.name)) => {
+        Err(error) if !error.is_absent() || (!error.is_quiet() && is_slice_of_values(&slot.name)) => {
             Err(error)
         }
         Err(_) => Ok(()),
@@ -48,46 +48,46 @@ fn is_slice_of_values(name: &[u8]) -> bool {
 }
 
 /// The group in which something new is to get the spot's name.
-fn group_for_new(editor: &Editor, spot: &Spot) -> Result<Arc<Lineage>> {
+fn group_for_new(editor: &Editor, slot: &DirSlot) -> Result<Arc<GroupPath>> {
     editor.transaction.check_room()?;
-    let group = editor.group(spot)?;
-    check_free(editor, spot).map(|()| group)
+    let group = editor.group(slot)?;
+    check_free(editor, slot).map(|()| group)
 }
 
-pub fn make_directory(editor: &Editor, spot: &Spot, mode: u16) -> Result<()> {
-    let group = group_for_new(editor, spot)?;
+pub fn make_directory(editor: &Editor, slot: &DirSlot, mode: u16) -> Result<()> {
+    let group = group_for_new(editor, slot)?;
     editor.transaction.only_add_to(group.id())?;
-    let new = add_group(editor, &group, &spot.name)?;
+    let new = add_group(editor, &group, &slot.name)?;
     editor.transaction.set_status(new, Some(mode), Some(SystemTime::now()))
 }
 
-pub(super) fn add_group(editor: &Editor, parent: &Lineage, name: &[u8]) -> Result<ObjectId> {
+pub(super) fn add_group(editor: &Editor, parent: &GroupPath, name: &[u8]) -> Result<ObjectId> {
     editor.transaction.create_group(parent.id(), name)?;
     let address = editor.transaction.group(parent.id())?.child(name)?.address;
-    editor.keep(|keeper| keeper.created(address, parent.path_to(name)))?;
+    editor.keep(|hooks| hooks.created(address, parent.path_to(name)))?;
     Ok(editor.transaction.id_at(address))
 }
 
-pub fn make_file(editor: &Editor, spot: &Spot, mode: u16) -> Result<()> {
-    let new = datasets::create_only_plain(editor, &*group_for_new(editor, spot)?, &spot.name)?;
+pub fn make_file(editor: &Editor, slot: &DirSlot, mode: u16) -> Result<()> {
+    let new = datasets::create_only_plain(editor, &*group_for_new(editor, slot)?, &slot.name)?;
     editor.transaction.set_status(new.id, Some(mode), None)
 }
 
-pub fn link(editor: &Editor, original: &Role, spot: &Spot) -> Result<()> {
-    let group = group_for_new(editor, spot)?;
+pub fn link(editor: &Editor, original: &Role, slot: &DirSlot) -> Result<()> {
+    let group = group_for_new(editor, slot)?;
     match original {
         Role::Dataset(object) | Role::Datatype(object) if object.id.is_in_main_file() => {
-            editor.keep(|keeper| keeper.check_link(Some(object.id.address()), &group.path_to(&spot.name)))?;
+            editor.keep(|hooks| hooks.check_link(Some(object.id.address()), &group.path_to(&slot.name)))?;
             let object = editor.transaction.edit(object.id)?;
-            editor.transaction.edit_links(group.id())?.link_hard(&spot.name, &object)
+            editor.transaction.edit_links(group.id())?.link_hard(&slot.name, &object)
         }
         Role::Dataset(_) | Role::Datatype(_) => Err(Error::quiet(ErrorKind::CrossesFiles)),
         _ => Err(Error::refused("HDF5 has hard links to objects only, not to views or symlinks")),
     }
 }
 
-pub fn symlink(editor: &Editor, spot: &Spot, text: &[u8]) -> Result<()> {
-    let group = group_for_new(editor, spot)?;
+pub fn symlink(editor: &Editor, slot: &DirSlot, text: &[u8]) -> Result<()> {
+    let group = group_for_new(editor, slot)?;
     if tree::dead_end_target(text).is_some() {
         return Err(Error::refused(
             "it stands for a link that leads nowhere, which a symlink cannot make again",
@@ -97,12 +97,12 @@ pub fn symlink(editor: &Editor, spot: &Spot, text: &[u8]) -> Result<()> {
     let path = path.ok_or_else(|| Error::refused("the symlink would lead out of the HDF5 file"))?;
     let found = editor.transaction.resolve(&group.found, &path).ok().map(|found| found.object.id);
     let address = found.filter(|id| id.is_in_main_file()).map(|id| id.address());
-    editor.keep(|keeper| keeper.check_link(address, &group.path_to(&spot.name)))?;
-    editor.transaction.edit_links(group.id())?.link_soft(&spot.name, &path)
+    editor.keep(|hooks| hooks.check_link(address, &group.path_to(&slot.name)))?;
+    editor.transaction.edit_links(group.id())?.link_soft(&slot.name, &path)
 }
 
 /// The HDF5 path for a symlink's text. HDF5 has no `..`, so such a path is made absolute.
-fn link_path(editor: &Editor, group: &Lineage, text: &[u8]) -> Option<Vec<u8>> {
+fn link_path(editor: &Editor, group: &GroupPath, text: &[u8]) -> Option<Vec<u8>> {
     let (mut start, mut rest) = (group, text);
     if text.starts_with(b"/") {
         let mount_point = (editor.mounted_at)()?;
@@ -131,7 +131,7 @@ fn link_path(editor: &Editor, group: &Lineage, text: &[u8]) -> Option<Vec<u8>> {
 
 /// The link that a name stands for: the link of that name, or for a form that `list=` shows (`x.npy`), the
 /// link to its dataset.
-pub(super) fn link_behind(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Option<Link>> {
+pub(super) fn link_behind(editor: &Editor, group: &GroupPath, name: &[u8]) -> Result<Option<Link>> {
     let snapshot = editor.transaction;
     if let Some(link) = tree::link_named(snapshot, group, name)? {
         return Ok(Some(link));
@@ -147,27 +147,27 @@ pub(super) fn link_behind(editor: &Editor, group: &Lineage, name: &[u8]) -> Resu
 }
 
 /// Whether removing this name would remove something, and not be refused as that of a view.
-pub fn is_removable(editor: &Editor, spot: &Spot) -> Result<bool> {
-    Ok(match spot.directory.role(editor.scope)? {
-        Role::Group(group) => link_behind(editor, &group, &spot.name)?.is_some(),
-        _ => matches!(editor.role_at(spot)?, Some(Role::Attribute(..) | Role::Link)),
+pub fn is_removable(editor: &Editor, slot: &DirSlot) -> Result<bool> {
+    Ok(match slot.directory.role(editor.scope)? {
+        Role::Group(group) => link_behind(editor, &group, &slot.name)?.is_some(),
+        _ => matches!(editor.role_at(slot)?, Some(Role::Attribute(..) | Role::Link)),
     })
 }
 
-pub fn unlink(editor: &Editor, spot: &Spot) -> Result<()> {
-    if let Role::Attribute(id, name) = editor.lookup(spot)?.role(editor.scope)? {
+pub fn unlink(editor: &Editor, slot: &DirSlot) -> Result<()> {
+    if let Role::Attribute(id, name) = editor.lookup(slot)?.role(editor.scope)? {
         return attributes::remove(editor, id, &name);
     }
-    let group = editor.group(spot)?;
+    let group = editor.group(slot)?;
     let link =
-        link_behind(editor, &group, &spot.name)?.ok_or_else(|| Error::refused("a view cannot be removed"))?;
+        link_behind(editor, &group, &slot.name)?.ok_or_else(|| Error::refused("a view cannot be removed"))?;
     check_unshared(&group)?;
     editor.remove_link(&group, &link.name)
 }
 
-pub fn remove_directory(editor: &Editor, spot: &Spot) -> Result<()> {
-    let group = editor.group(spot)?;
-    let link = tree::link_named(editor.transaction, &group, &spot.name)?;
+pub fn remove_directory(editor: &Editor, slot: &DirSlot) -> Result<()> {
+    let group = editor.group(slot)?;
+    let link = tree::link_named(editor.transaction, &group, &slot.name)?;
     let link = link.ok_or_else(|| Error::refused("a view cannot be removed"))?;
     let Role::Group(child) = tree::of_link(editor.transaction, &group, &link).role(editor.scope)? else {
         return Err(Error::quiet(ErrorKind::NotADirectory));

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::editor::{Editor, Spot};
+use super::editor::{DirSlot, Editor};
 use super::fill::same_type;
-use super::intent::{self, Destination, Intent, Moved, Request, Thing};
+use super::intent::{self, EditRequest, Intent, Moved, NewName, Operand};
 use super::namespace::{check_unshared, link_behind};
-use super::notes::{Displaced, is_backup_name};
-use super::stage::Stage;
+use super::recent_edits::{Displaced, is_backup_name};
+use super::staging::Staging;
 use super::{attributes, backup, datasets, import, replace, saved_text};
-use crate::tree::{self, Entry, Lineage, Listed, Role, attribute_bytes, xattr};
+use crate::tree::{self, Entry, GroupPath, ListedForm, Role, attribute_bytes, xattr};
 use crate::view;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Link, LinkTarget, Manifest};
 
 /// `process` is needed to recognise an editor that renames a file to a backup and then reuses its name.
-pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, process: u32) -> Result<()> {
+pub fn rename(editor: &Editor, from: &DirSlot, to: &DirSlot, may_replace: bool, process: u32) -> Result<()> {
     editor.transaction.check_room()?;
     let source = editor.role_at(from)?.ok_or(Error::not_found())?;
     if !may_replace && editor.role_at(to)?.is_some() {
@@ -24,7 +24,7 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
     }
     // Only a plain file, or an editor's temporary attribute, can supply the values of a text view. Anything
     // else takes over the view's name, or is refused.
-    let is_text = editor.thing(&source) == Ok(Thing::Plain)
+    let is_text = editor.operand(&source) == Ok(Operand::Plain)
         || (matches!(source, Role::Attribute(..)) && is_temporary_name(&from.name, &to.name));
     let occupant = match is_text {
         true => occupant(editor, to, Editor::is_taken_over)?,
@@ -35,22 +35,22 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
     let backup = backup.filter(|backup| !is_same(&backup.role, &source));
     let holder = occupant.as_ref().or(backup.as_ref().map(|backup| &backup.role));
     let moved = moved(editor, &source, from, holder, to)?;
-    let destination = Destination {
+    let destination = NewName {
         inside: editor.inside(to)?,
         // A dataset that cannot be opened can still be renamed over.
-        holds: match holder.map_or(Thing::Absent, |role| editor.thing(role).unwrap_or(Thing::Link)) {
-            Thing::TextView if !is_text => Thing::View,
-            thing => thing,
+        holds: match holder.map_or(Operand::Absent, |role| editor.operand(role).unwrap_or(Operand::Link)) {
+            Operand::TextView if !is_text => Operand::View,
+            operand => operand,
         },
         is_parsed: import::is_parsed(editor, to)?,
     };
-    let goal = match (intent::decide(Request::Rename(moved, destination))?, &source) {
+    let goal = match (intent::decide(EditRequest::Rename(moved, destination))?, &source) {
         (Intent::Move, Role::Attribute(id, name)) => {
-            attributes::change(editor, *id, name, |keeper, object| {
-                keeper.rename_attribute(object, name, &to.name)
+            attributes::change(editor, *id, name, |hooks, object| {
+                hooks.rename_attribute(object, name, &to.name)
             })?;
             let (name, backup) = (name.clone(), to.name.clone());
-            editor.notes().displace(Displaced {
+            editor.edits().displace(Displaced {
                 owner: *id,
                 name,
                 backup,
@@ -83,8 +83,8 @@ pub fn rename(editor: &Editor, from: &Spot, to: &Spot, may_replace: bool, proces
 
 /// For an editor that renames a text view to a backup before it saves. A view cannot move, so it stays, and
 /// the backup is a plain file with its text.
-fn copy_view(editor: &Editor, view: &Role, to: &Spot) -> Result<()> {
-    let mut stage = Stage::new(Role::View(None), editor.temporary_file()?, u64::MAX);
+fn copy_view(editor: &Editor, view: &Role, to: &DirSlot) -> Result<()> {
+    let mut stage = Staging::new(Role::View(None), editor.temporary_file()?, u64::MAX);
     stage.fill_from(&*editor.content(view)?, u64::MAX)?;
     let group = editor.group(to)?;
     if let Some(link) = tree::link_named(editor.transaction, &group, &to.name)? {
@@ -107,17 +107,23 @@ fn is_same(one: &Role, other: &Role) -> bool {
 /// its name.
 fn occupant<'a>(
     editor: &Editor<'a>,
-    spot: &Spot,
+    slot: &DirSlot,
     leaves: fn(&Editor<'a>, &Entry) -> bool,
 ) -> Result<Option<Role>> {
-    match editor.lookup(spot) {
+    match editor.lookup(slot) {
         Err(error) if error.is_absent() => Ok(None),
         Ok(entry) if leaves(editor, &entry) => Ok(None),
         found => found?.role(editor.scope).map(Some),
     }
 }
 
-fn moved(editor: &Editor, source: &Role, from: &Spot, holder: Option<&Role>, to: &Spot) -> Result<Moved> {
+fn moved(
+    editor: &Editor,
+    source: &Role,
+    from: &DirSlot,
+    holder: Option<&Role>,
+    to: &DirSlot,
+) -> Result<Moved> {
     Ok(match (source, holder) {
         (Role::Attribute(id, _), _) => match to.directory.role(editor.scope)? {
             Role::Attributes(owner) if owner == *id => Moved::Attribute,
@@ -126,12 +132,12 @@ fn moved(editor: &Editor, source: &Role, from: &Spot, holder: Option<&Role>, to:
         (Role::Array(..), _) if is_backup_name(&to.name, &from.name) && editor.takes_values(source) => {
             Moved::ViewToBackup
         }
-        (Role::Dataset(_), _) if editor.thing(source) == Ok(Thing::Plain) => Moved::Plain,
-        (Role::Dataset(object), _) if !editor.notes().described.contains_key(&object.id) => Moved::Other,
+        (Role::Dataset(_), _) if editor.operand(source) == Ok(Operand::Plain) => Moved::Plain,
+        (Role::Dataset(object), _) if !editor.edits().described.contains_key(&object.id) => Moved::Other,
         (Role::Dataset(one), Some(Role::Dataset(other))) if is_temporary_name(&from.name, &to.name) => {
             // A dimension scale that is in use cannot be swapped for a new dataset, so a longer copy counts
             // as its twin too, and is written in place.
-            let keeps_its_place = editor.keep(|keeper| keeper.is_tied(other.id.address()))?;
+            let keeps_its_place = editor.keep(|hooks| hooks.is_tied(other.id.address()))?;
             let space = editor.transaction.dataset(other.id)?.space();
             let one = editor.transaction.dataset(one.id)?.array();
             let other = editor.transaction.dataset(other.id)?.array();
@@ -157,7 +163,7 @@ fn is_temporary_name(name: &[u8], of: &[u8]) -> bool {
 }
 
 /// Applies the stage, which holds the source's content, and removes the source.
-fn save(editor: &Editor, source: &Role, moved: Moved, from: &Spot, mut stage: Stage) -> Result<()> {
+fn save(editor: &Editor, source: &Role, moved: Moved, from: &DirSlot, mut stage: Staging) -> Result<()> {
     let transaction = editor.transaction;
     if let Role::Attribute(id, name) = source {
         replace::apply(editor, &stage)?;
@@ -171,11 +177,11 @@ fn save(editor: &Editor, source: &Role, moved: Moved, from: &Spot, mut stage: St
             let value = attribute_bytes(transaction, id, &name)?.unwrap_or_default();
             stage.xattrs.push((xattr::xattr_name(&name), value));
         }
-        let manifest = editor.notes().described.get(&id).and_then(|it| it.manifest.clone());
+        let manifest = editor.edits().described.get(&id).and_then(|it| it.manifest.clone());
         if let Some(manifest) = manifest {
             stage.manifest = Some(Manifest { attributes: attributes::types_of(editor, id)?, ..manifest });
         }
-        let noted = editor.keep(|keeper| Ok(keeper.noted_attributes(id.address())))?;
+        let noted = editor.keep(|hooks| Ok(hooks.noted_attributes(id.address())))?;
         stage.xattrs.extend(noted.into_iter().map(|(name, value)| (xattr::xattr_name(&name), value)));
     }
     replace::apply(editor, &stage)?;
@@ -185,14 +191,14 @@ fn save(editor: &Editor, source: &Role, moved: Moved, from: &Spot, mut stage: St
     editor.remove_link(&group, &link.name)
 }
 
-fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u32) -> Result<()> {
+fn move_link(editor: &Editor, source: &Role, from: &DirSlot, to: &DirSlot, process: u32) -> Result<()> {
     let transaction = editor.transaction;
     let (from_group, to_group) = (editor.group(from)?, editor.group(to)?);
     let link = link_behind(editor, &from_group, &from.name)?
         .ok_or_else(|| Error::refused("a view cannot be renamed"))?;
     // With `list=npy`, `mv a.npy b.npy` renames the dataset `a` to `b`.
     let is_form = matches!(source, Role::Array(..) | Role::Derived(_) | Role::View(_));
-    let endings = editor.scope.style.list.iter().map(Listed::ending);
+    let endings = editor.scope.style.list.iter().map(ListedForm::ending);
     let ending =
         endings.filter(|ending| is_form && from.name.ends_with(ending)).max_by_key(|ending| ending.len());
     let ending = ending.unwrap_or_default();
@@ -206,7 +212,7 @@ fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u3
         return Err(Error::quiet(ErrorKind::InvalidInput));
     }
     if let (LinkTarget::Hard(address), false) = (&link.target, stays_in_group) {
-        editor.keep(|keeper| keeper.check_move(*address, &to_group.path_to(name)))?;
+        editor.keep(|hooks| hooks.check_move(*address, &to_group.path_to(name)))?;
     }
     let replaced = tree::link_named(transaction, &to_group, name)?;
     match &replaced {
@@ -224,14 +230,13 @@ fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u3
         name,
     )?;
     if let (LinkTarget::Hard(address), false) = (&link.target, is_group) {
-        editor.keep(|keeper| {
-            keeper.moved(*address, &from_group.path_to(&link.name), &to_group.path_to(name))
-        })?;
+        editor
+            .keep(|hooks| hooks.moved(*address, &from_group.path_to(&link.name), &to_group.path_to(name)))?;
     }
     if let (Role::Dataset(object), LinkTarget::Hard(_), true) = (source, &link.target, stays_in_group)
-        && matches!(editor.thing(source), Ok(Thing::Dataset(_)))
+        && matches!(editor.operand(source), Ok(Operand::Dataset(_)))
     {
-        editor.notes().displace(Displaced {
+        editor.edits().displace(Displaced {
             owner: from_group.id(),
             name: link.name,
             backup: name.to_vec(),
@@ -244,7 +249,7 @@ fn move_link(editor: &Editor, source: &Role, from: &Spot, to: &Spot, process: u3
 }
 
 /// Removes what a rename replaces.
-fn evict(editor: &Editor, group: &Arc<Lineage>, link: &Link, for_group: bool) -> Result<()> {
+fn evict(editor: &Editor, group: &Arc<GroupPath>, link: &Link, for_group: bool) -> Result<()> {
     check_unshared(group)?;
     match tree::of_link(editor.transaction, group, link).role(editor.scope)? {
         Role::Group(_) if !for_group => Err(Error::quiet(ErrorKind::IsADirectory)),

@@ -7,7 +7,7 @@ use super::fill::{
     MAX_VALUE, complete_array, count_lines, fill, fill_lines, resize_if_needed, same_type, transfer,
 };
 use super::rows::Rows;
-use super::stage::Stage;
+use super::staging::Staging;
 use super::typed_numbers::{RawNumbers, SAMPLE};
 use super::{import, saved_text, values};
 use crate::array::Array;
@@ -18,7 +18,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::Class;
 
-pub fn new_stage(editor: &Editor, goal: Role) -> Result<Stage> {
+pub fn new_stage(editor: &Editor, goal: Role) -> Result<Staging> {
     let limit = match &goal {
         Role::Attribute(..) => MAX_VALUE,
         Role::Array(_, Format::Raw) => editor.content(&goal)?.size(),
@@ -30,13 +30,13 @@ pub fn new_stage(editor: &Editor, goal: Role) -> Result<Stage> {
         _ => u64::MAX,
     };
     let raw_numbers = RawNumbers::of(editor, &goal)?;
-    let mut stage = Stage::new(goal, editor.temporary_file()?, limit);
+    let mut stage = Staging::new(goal, editor.temporary_file()?, limit);
     stage.raw_numbers = raw_numbers;
     Ok(stage)
 }
 
 /// Writes the stage's content to its goal. The caller finishes the transaction.
-pub fn apply(editor: &Editor, stage: &Stage) -> Result<()> {
+pub fn apply(editor: &Editor, stage: &Staging) -> Result<()> {
     stage.file()?;
     editor.transaction.check_room()?;
     // Text may have come in pieces that were too short to tell.
@@ -67,7 +67,7 @@ fn values_for_part(
     editor: &Editor,
     part: &dyn Array,
     format: Format,
-    stage: &Stage,
+    stage: &Staging,
 ) -> Result<Arc<dyn Array>> {
     if format == Format::Npy {
         let source = complete_array(stage)?;
@@ -95,7 +95,7 @@ fn values_for_part(
     ))
 }
 
-fn replace_dataset(editor: &Editor, id: ObjectId, stage: &Stage) -> Result<()> {
+fn replace_dataset(editor: &Editor, id: ObjectId, stage: &Staging) -> Result<()> {
     let dataset = editor.transaction.dataset(id)?;
     let first = stage.first(element_count(dataset.array().shape()));
     let trimmed = saved_text::trim_lines(editor, &*dataset.array(), stage)?;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::attributes::{self, Expect, Setter};
 use super::copies;
 use super::datasets::{self, WORTH_A_COMMIT};
-use super::description::{Description, parse_shape};
+use super::description::{DatasetSpec, parse_shape};
 use super::editor::{Editor, Subject};
 use super::fill::{MAX_VALUE, count_lines, fill, is_one_value};
-use super::intent::{self, Aspect, Describing, Intent, Request, Thing};
-use super::stage::Stage;
+use super::intent::{self, Aspect, Describing, EditRequest, Intent, Operand};
+use super::staging::Staging;
 use crate::array::is_plain;
-use crate::tree::xattr::{self, Name, Property};
-use crate::tree::{self, Lineage, Role};
+use crate::tree::xattr::{self, Property, XattrName};
+use crate::tree::{self, GroupPath, Role};
 use crate::view::{self, Format};
 use crate::volume::{ObjectId, check_editable};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
@@ -30,18 +30,20 @@ pub fn set_xattr(
     setter: Setter,
 ) -> Result<()> {
     editor.transaction.check_room()?;
-    let name = Name::parse(full_name).ok_or(Error::quiet(ErrorKind::NotImplemented))?;
+    let name = XattrName::parse(full_name).ok_or(Error::quiet(ErrorKind::NotImplemented))?;
     let filters =
-        (setter.is_copier && matches!(name, Name::Property(Property::Filters))).then(|| writable(value));
+        (setter.is_copier && matches!(name, XattrName::Property(Property::Filters))).then(|| writable(value));
     let value = filters.as_ref().map_or(value, String::as_bytes);
     match (&subject.role, name) {
-        (_, Name::Manifest) => copies::receive(editor, subject, value, setter.process),
+        (_, XattrName::Manifest) => copies::receive(editor, subject, value, setter.process),
         (Role::Import(..), _) => {
             subject.for_each_stage(|stage| stage.xattrs.push((full_name.into(), value.into())));
             Ok(())
         }
-        (_, Name::Property(which)) => set_property(editor, subject, which, value),
-        (role, Name::Attribute(shown)) => attributes::set_shown(editor, role, shown, value, expect, setter),
+        (_, XattrName::Property(which)) => set_property(editor, subject, which, value),
+        (role, XattrName::Attribute(shown)) => {
+            attributes::set_shown(editor, role, shown, value, expect, setter)
+        }
     }
 }
 
@@ -50,17 +52,17 @@ fn writable(filters: &[u8]) -> String {
     lossy(filters).split('+').filter(|filter| filter.parse::<Spec>().is_ok()).collect::<Vec<_>>().join("+")
 }
 
-pub fn remove_xattr(editor: &Editor, role: &Role, name: &Name) -> Result<()> {
+pub fn remove_xattr(editor: &Editor, role: &Role, name: &XattrName) -> Result<()> {
     match name {
-        Name::Attribute(shown) => attributes::remove_shown(editor, role, shown),
-        Name::Manifest => Ok(()),
+        XattrName::Attribute(shown) => attributes::remove_shown(editor, role, shown),
+        XattrName::Manifest => Ok(()),
         // `rsync -X` removes the xattrs that its new file has and the original lacks, so for what was a plain file
         // this succeeds and does nothing.
-        Name::Property(_) => {
+        XattrName::Property(_) => {
             let id = attributes::owner(role)?;
-            let was_plain = matches!(editor.thing(role), Ok(Thing::Plain))
+            let was_plain = matches!(editor.operand(role), Ok(Operand::Plain))
                 || matches!(role, Role::Datatype(_))
-                || editor.notes().described.contains_key(&id);
+                || editor.edits().described.contains_key(&id);
             if was_plain { Ok(()) } else { Err(Error::refused("user.h5fs.* cannot be removed")) }
         }
     }
@@ -68,7 +70,7 @@ pub fn remove_xattr(editor: &Editor, role: &Role, name: &Name) -> Result<()> {
 
 fn set_property(editor: &Editor, subject: &mut Subject, which: Property, value: &[u8]) -> Result<()> {
     let present = xattr::property(editor.scope, &subject.role, which)?;
-    let thing = editor.thing(&subject.role)?;
+    let operand = editor.operand(&subject.role)?;
     let describing = Describing {
         aspect: match which {
             Property::Dtype => Aspect::Dtype,
@@ -77,15 +79,15 @@ fn set_property(editor: &Editor, subject: &mut Subject, which: Property, value: 
         },
         is_unchanged: present.as_ref().is_some_and(|present| present.as_bytes() == value.trim_ascii()),
         is_being_replaced: subject.is_being_replaced(),
-        was_plain: subject.role.object().is_some_and(|id| editor.notes().described.contains_key(&id)),
+        was_plain: subject.role.object().is_some_and(|id| editor.edits().described.contains_key(&id)),
     };
-    let intent = intent::decide(Request::Describe(thing, describing))?;
+    let intent = intent::decide(EditRequest::Describe(operand, describing))?;
     let Some(id) = subject.role.object().filter(|_| intent != Intent::Nothing) else { return Ok(()) };
     check_editable(id)?;
     match intent {
         Intent::Resize => resize(editor, id, value),
         Intent::Retype => {
-            let mut description = editor.notes().described.get(&id).cloned().unwrap_or_default();
+            let mut description = editor.edits().described.get(&id).cloned().unwrap_or_default();
             description.set(which, value)?;
             describe(editor, subject, id, description)
         }
@@ -108,14 +110,14 @@ pub(super) fn describe(
     editor: &Editor,
     subject: &mut Subject,
     id: ObjectId,
-    mut description: Description,
+    mut description: DatasetSpec,
 ) -> Result<()> {
-    if editor.thing(&subject.role)? != Thing::Plain {
+    if editor.operand(&subject.role)? != Operand::Plain {
         let shape = xattr::property(editor.scope, &subject.role, Property::Shape)?;
         description.set(Property::Shape, shape.unwrap_or_default().as_bytes())?;
     }
     if subject.is_being_written() || !retype(editor, subject, id, &description)? {
-        editor.notes().described.insert(id, description);
+        editor.edits().described.insert(id, description);
     }
     Ok(())
 }
@@ -137,28 +139,28 @@ fn resize(editor: &Editor, id: ObjectId, value: &[u8]) -> Result<()> {
 /// Applies the `user.h5fs.*` xattrs that were set while the file was open, now that its last writer has
 /// closed it.
 pub(super) fn retype_if_described(editor: &Editor, subject: &mut Subject, id: ObjectId) -> Result<()> {
-    let description = editor.notes().described.get(&id).filter(|description| !description.applied).cloned();
+    let description = editor.edits().described.get(&id).filter(|description| !description.applied).cloned();
     let Some(description) = description else { return Ok(()) };
     if retype(editor, subject, id, &description)? {
         return Ok(());
     }
     if description.manifest.is_some_and(|manifest| manifest.object.is_some()) {
-        editor.notes().described.remove(&id);
+        editor.edits().described.remove(&id);
         return Err(Error::io(
             "its bytes do not fit the type and shape that were copied with them, so it is a plain file",
         ));
     }
-    editor.keep(|keeper| {
-        keeper.stays_plain(id.address());
+    editor.keep(|hooks| {
+        hooks.stays_plain(id.address());
         Ok(())
     })
 }
 
 /// The group and the name under which the plain file `id` can be replaced.
-fn only_link(editor: &Editor, subject: &Subject, id: ObjectId) -> Result<(Arc<Lineage>, Vec<u8>)> {
-    let spot = (subject.spot)()?;
-    let group = editor.group(&spot)?;
-    let link = tree::link_named(editor.transaction, &group, &spot.name)?.ok_or(Error::not_found())?;
+fn only_link(editor: &Editor, subject: &Subject, id: ObjectId) -> Result<(Arc<GroupPath>, Vec<u8>)> {
+    let slot = (subject.slot)()?;
+    let group = editor.group(&slot)?;
+    let link = tree::link_named(editor.transaction, &group, &slot.name)?.ok_or(Error::not_found())?;
     let old = editor.transaction.follow(&group.found, &link)?.object;
     match old.id == id && old.links == 1 {
         true => Ok((group, link.name)),
@@ -169,7 +171,7 @@ fn only_link(editor: &Editor, subject: &Subject, id: ObjectId) -> Result<(Arc<Li
 /// Replaces a plain file with a dataset of the described type, shape and storage, with the same bytes and
 /// attributes. Returns false, and replaces nothing, if the type and shape are missing or do not match the
 /// file's size.
-fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &Description) -> Result<bool> {
+fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &DatasetSpec) -> Result<bool> {
     let transaction = editor.transaction;
     let dataset = transaction.dataset(id)?;
     if let Some(ObjectType::Named(encoded)) = description.manifest.as_ref().and_then(|it| it.object.as_ref())
@@ -178,7 +180,7 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &De
         let (group, name) = only_link(editor, subject, id)?;
         datasets::add_named_type(editor, &group, &name, encoded, id)?;
         transaction.finish()?;
-        editor.notes().described.remove(&id);
+        editor.edits().described.remove(&id);
         return editor.renew(subject).map(|()| true);
     }
     let Some((new, order)) = description.plan_described(&editor.options.filters)? else { return Ok(false) };
@@ -198,9 +200,9 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &De
         return Ok(false);
     }
     if is_plain(&dataset) && is_still_plain {
-        return editor.keep(|keeper| keeper.typed(id.address())).map(|()| false);
+        return editor.keep(|hooks| hooks.typed(id.address())).map(|()| false);
     }
-    let mut stage = Stage::new(Role::View(None), editor.temporary_file()?, u64::MAX);
+    let mut stage = Staging::new(Role::View(None), editor.temporary_file()?, u64::MAX);
     stage.fill_from(&*content, size)?;
     if new.datatype.is_variable() && !has_its_values(&new, &stage)? {
         return Ok(false);
@@ -211,17 +213,17 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &De
     }
     let object =
         datasets::add(editor, &group, &name, &new, Some(id), |_, dataset| fill(dataset, &stage, order))?;
-    editor.keep(|keeper| keeper.typed(object.id.address()))?;
+    editor.keep(|hooks| hooks.typed(object.id.address()))?;
     transaction.finish()?;
-    let mut notes = editor.notes();
-    notes.described.remove(&id);
-    notes.described.insert(object.id, description.clone().into_applied());
-    drop(notes);
+    let mut edits = editor.edits();
+    edits.described.remove(&id);
+    edits.described.insert(object.id, description.clone().into_applied());
+    drop(edits);
     editor.renew(subject).map(|()| true)
 }
 
 /// Whether a stage has as many values of variable length as the dataset takes.
-fn has_its_values(new: &NewDataset, stage: &Stage) -> Result<bool> {
+fn has_its_values(new: &NewDataset, stage: &Staging) -> Result<bool> {
     if is_one_value(&new.datatype, &new.space.shape) {
         return Ok(stage.len() <= MAX_VALUE);
     }

@@ -3,8 +3,8 @@
 use super::attributes;
 use super::editor::Editor;
 use super::fill::transfer;
-use super::notes::Draft;
-use super::stage::Stage;
+use super::recent_edits::SavedAttribute;
+use super::staging::Staging;
 use crate::array::Array;
 use crate::tree::{Role, attribute_bytes};
 use crate::view::{self, BYTE_ORDER_MARK};
@@ -17,33 +17,33 @@ const MAX_DRAFTS: usize = 16;
 const MAX_DRAFT: usize = 1 << 20;
 
 /// Gives an attribute the value that was saved in its file.
-pub fn apply_to_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &Stage) -> Result<()> {
+pub fn apply_to_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &Staging) -> Result<()> {
     let saved = stage.read(0, stage.len() as usize)?;
     if let Some([exact]) = stage.manifest.as_ref().map(|manifest| &manifest.attributes[..]) {
-        return attributes::change(editor, owner, name, |keeper, object| {
-            let keeper = keeper.for_copy();
-            keeper.expect(object, &[AttributeType { name: name.to_vec(), ..exact.clone() }])?;
+        return attributes::change(editor, owner, name, |hooks, object| {
+            let hooks = hooks.for_copy();
+            hooks.expect(object, &[AttributeType { name: name.to_vec(), ..exact.clone() }])?;
             match stage.is_new_attribute {
-                true => keeper.fill_attribute(object, name, &saved),
-                false => keeper.set_attribute(object, name, &saved),
+                true => hooks.fill_attribute(object, name, &saved),
+                false => hooks.set_attribute(object, name, &saved),
             }
         });
     }
     let value = meant_value(editor, owner, name, stage, &saved)?;
     if !stage.is_new_attribute {
-        return attributes::change(editor, owner, name, |keeper, object| {
-            keeper.set_attribute(object, name, &value)
+        return attributes::change(editor, owner, name, |hooks, object| {
+            hooks.set_attribute(object, name, &value)
         });
     }
-    attributes::change(editor, owner, name, |keeper, object| match stage.is_copy {
-        true => keeper.for_copy().fill_attribute(object, name, &value),
-        false => keeper.fill_attribute(object, name, &value),
+    attributes::change(editor, owner, name, |hooks, object| match stage.is_copy {
+        true => hooks.for_copy().fill_attribute(object, name, &value),
+        false => hooks.fill_attribute(object, name, &value),
     })?;
     let shown = attribute_bytes(editor.transaction, owner, name)?.unwrap_or_default();
-    let drafts = &mut editor.notes().drafts;
+    let drafts = &mut editor.edits().drafts;
     drafts.retain(|draft| draft.owner != owner || draft.name != name);
     if shown != saved && saved.len() <= MAX_DRAFT {
-        drafts.push_front(Draft { owner, name: name.to_vec(), saved, shown });
+        drafts.push_front(SavedAttribute { owner, name: name.to_vec(), saved, shown });
         drafts.truncate(MAX_DRAFTS);
     }
     Ok(())
@@ -53,7 +53,7 @@ fn meant_value(
     editor: &Editor,
     owner: ObjectId,
     name: &[u8],
-    stage: &Stage,
+    stage: &Staging,
     saved: &[u8],
 ) -> Result<Vec<u8>> {
     let form = editor.transaction.object(owner)?.attribute_form(name)?.filter(|_| !stage.is_new_attribute);
@@ -86,9 +86,9 @@ fn is_being_read(editor: &Editor, is_original: impl Fn(&Role) -> bool) -> bool {
 }
 
 /// Fills a stage from an attribute that is renamed over another.
-pub fn stage_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &mut Stage) -> Result<()> {
+pub fn stage_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &mut Staging) -> Result<()> {
     let shown = attribute_bytes(editor.transaction, owner, name)?.unwrap_or_default();
-    let drafts = &editor.notes().drafts;
+    let drafts = &editor.edits().drafts;
     let draft =
         drafts.iter().find(|draft| draft.owner == owner && draft.name == name && draft.shown == shown);
     stage.is_copy = draft.is_none();
@@ -98,7 +98,7 @@ pub fn stage_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &mu
 /// A copy of staged lines without the CRs and byte-order mark that a Windows editor has added. `None` if
 /// there are none. The strings being replaced, `present`, show whether such characters are part of the
 /// values.
-pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Stage) -> Result<Option<Stage>> {
+pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Staging) -> Result<Option<Staging>> {
     if stage.is_copy || present.datatype().class != Class::VarText || present.shape().is_empty() {
         return Ok(None);
     }
@@ -129,7 +129,7 @@ pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Stage) -> Result
     // The CRs were added if no old string ends in one, or if all lines now do and only some strings did.
     let has_added_returns = returns == 0 || (unix == 0 && !stage.is_addition && returns < count);
     let start = if has_mark && !marked { BYTE_ORDER_MARK.len() as u64 } else { 0 };
-    let mut trimmed = Stage::new(stage.goal.clone(), editor.temporary_file()?, u64::MAX);
+    let mut trimmed = Staging::new(stage.goal.clone(), editor.temporary_file()?, u64::MAX);
     for offset in (start..stage.len()).step_by(BLOCK) {
         let block = stage.read(offset, BLOCK + 1)?;
         let is_kept = |&at: &usize| !has_added_returns || !block[at..].starts_with(b"\r\n");
@@ -140,7 +140,7 @@ pub fn trim_lines(editor: &Editor, present: &dyn Array, stage: &Stage) -> Result
 }
 
 /// How many lines of a text end in CR LF, and how many in LF alone.
-fn count_endings(stage: &Stage) -> Result<(u64, u64)> {
+fn count_endings(stage: &Staging) -> Result<(u64, u64)> {
     let (mut windows, mut unix) = (0, 0);
     let mut before_block = None;
     for offset in (0..stage.len()).step_by(BLOCK) {

@@ -7,7 +7,7 @@ use super::editor::Editor;
 use super::fill::resize_if_needed;
 use super::rows::Rows;
 use super::spool::Spool;
-use super::stage::Stage;
+use super::staging::Staging;
 use crate::array::InMemory;
 use crate::conventions::{Packer, Shared};
 use crate::tree::{Recipe, Role};
@@ -55,7 +55,7 @@ impl Target {
     fn parse(
         &self,
         editor: &Editor,
-        stage: &Stage,
+        stage: &Staging,
         format: Format,
         mut take: impl FnMut(ElemRef) -> Result<()>,
     ) -> Result<u64> {
@@ -86,7 +86,7 @@ impl Target {
 }
 
 /// Fails for a fault in the text so far that no more text could mend.
-pub fn check_start(editor: &Editor, stage: &Stage) -> Result<()> {
+pub fn check_start(editor: &Editor, stage: &Staging) -> Result<()> {
     let Role::Array(recipe, format) = &stage.goal else { return Ok(()) };
     match Target::of(editor, recipe)?.parse(editor, stage, *format, |_| Ok(())) {
         Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error),
@@ -94,7 +94,7 @@ pub fn check_start(editor: &Editor, stage: &Stage) -> Result<()> {
     }
 }
 
-pub fn apply(editor: &Editor, recipe: &Recipe, format: Format, stage: &Stage) -> Result<()> {
+pub fn apply(editor: &Editor, recipe: &Recipe, format: Format, stage: &Staging) -> Result<()> {
     let target = Target::of(editor, recipe)?;
     if let Some(name) = &recipe.attribute {
         return apply_to_attribute(editor, recipe, name, &target, format, stage);
@@ -119,7 +119,7 @@ fn apply_to_attribute(
     name: &[u8],
     target: &Target,
     format: Format,
-    stage: &Stage,
+    stage: &Staging,
 ) -> Result<()> {
     let mut elements = Elements::default();
     let take = |value: ElemRef| {
@@ -132,8 +132,8 @@ fn apply_to_attribute(
         shape: target.shown.shape().to_vec(),
         elements,
     };
-    attributes::change(editor, recipe.object, name, |keeper, object| {
-        keeper.set_attribute(object, name, &view::attribute_bytes(&value))
+    attributes::change(editor, recipe.object, name, |hooks, object| {
+        hooks.set_attribute(object, name, &view::attribute_bytes(&value))
     })
 }
 

@@ -1,6 +1,6 @@
 //! The state of a file that is open for writing.
 
-use super::stage::Stage;
+use super::staging::Staging;
 use crate::view::BYTE_ORDER_MARK;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::{Mutex, MutexGuard};
@@ -21,7 +21,7 @@ pub enum Closer {
     /// It opened the file, or made the latest write.
     Writer,
     /// A program that was handed the descriptor, and may or may not have been meant to write.
-    Heir,
+    Inheritor,
 }
 
 /// A text that comes in one write of less than this is parsed during that write. See
@@ -33,13 +33,13 @@ const MAX_MEASURED: usize = 1 << 20;
 pub struct Writer {
     pub(super) mode: Mode,
     /// The volume's era when the file was opened. The addresses in its stage are valid only in that era.
-    pub(super) era: u64,
-    state: Mutex<State>,
+    pub(super) epoch: u64,
+    state: Mutex<WriteState>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
-    pub stage: Option<Stage>,
+pub(super) struct WriteState {
+    pub stage: Option<Staging>,
     /// Whether a `close` has come since the last write. The kernel tells of the last close only later.
     pub is_closed: bool,
     /// Whether a process that had the descriptor has been killed since the last write.
@@ -55,11 +55,11 @@ pub(super) struct State {
 }
 
 impl Writer {
-    pub(super) fn new(mode: Mode, era: u64, stage: Option<Stage>) -> Self {
-        Self { mode, era, state: Mutex::new(State { stage, ..State::default() }) }
+    pub(super) fn new(mode: Mode, epoch: u64, stage: Option<Staging>) -> Self {
+        Self { mode, epoch, state: Mutex::new(WriteState { stage, ..WriteState::default() }) }
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, WriteState> {
         self.state.lock()
     }
 
@@ -85,7 +85,7 @@ impl Writer {
     /// Whether `data`, which has just been written, is all of a short text for an array's values, and ends a row.
     /// Shells ignore what `close` returns, so this is the only time at which `echo` can be told of a fault.
     pub fn has_text_to_check(&self, data: &[u8]) -> bool {
-        let is_all = |stage: &Stage| stage.is_text_of_array() && stage.len() == data.len() as u64;
+        let is_all = |stage: &Staging| stage.is_text_of_array() && stage.len() == data.len() as u64;
         // Within quotes, a line break ends no row.
         data.len() < MAX_CHECKED
             && data.ends_with(b"\n")
@@ -123,7 +123,7 @@ impl Writer {
 
     /// Whether there is new content that has not been applied.
     pub fn is_replacing(&self) -> bool {
-        self.state().stage.as_ref().is_some_and(Stage::is_pending)
+        self.state().stage.as_ref().is_some_and(Staging::is_pending)
     }
 
     /// The thread that made the latest write.
@@ -139,7 +139,7 @@ impl Writer {
     }
 
     pub fn is_importing(&self) -> bool {
-        self.state().stage.as_ref().is_some_and(Stage::is_import)
+        self.state().stage.as_ref().is_some_and(Staging::is_import)
     }
 
     /// Whether it is an import to which nothing has been written.

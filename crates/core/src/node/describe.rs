@@ -10,7 +10,7 @@ use h5fs_base::read_access::ReadAccess;
 
 /// What a file's bytes are, as far as its name does not say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum FileForm {
     /// A file of a folder, or a plain file inside HDF5.
     Ordinary,
     /// One string, one opaque value or a list of bytes, which may well be the content of a file.
@@ -23,7 +23,7 @@ pub enum Form {
 
 /// What it takes to copy a directory.
 #[derive(Debug)]
-pub struct DirectoryFacts {
+pub struct DirectoryInfo {
     /// Who may read the files that it is made from.
     pub access: ReadAccess,
     /// Whether it is an HDF5 file, or lies in one.
@@ -103,17 +103,17 @@ impl Node {
     }
 
     /// What a file's bytes are.
-    pub fn form(&self) -> Result<Form> {
+    pub fn form(&self) -> Result<FileForm> {
         self.with_entry(|scope, entry| {
             let role = entry.role(scope)?;
             let Some((array, format)) = shown_array(scope, &role)? else {
                 return Ok(match role {
-                    Role::Dataset(_) => Form::Ordinary,
-                    Role::Attribute(..) => Form::Blob,
+                    Role::Dataset(_) => FileForm::Ordinary,
+                    Role::Attribute(..) => FileForm::Blob,
                     _ if scope.snapshot.is_none() && !entry.as_file()?.may_rest_on_anything() => {
-                        Form::Ordinary
+                        FileForm::Ordinary
                     }
-                    _ => Form::Other,
+                    _ => FileForm::Other,
                 });
             };
             let is_blob = match (&array.datatype().class, array.shape()) {
@@ -121,7 +121,7 @@ impl Node {
                 (Class::Sequence(base), []) => base.size == 1,
                 (_, shape) => shape.len() == 1 && array.datatype().size == 1,
             };
-            Ok(if is_blob && format == Format::Raw { Form::Blob } else { Form::Array(format) })
+            Ok(if is_blob && format == Format::Raw { FileForm::Blob } else { FileForm::Array(format) })
         })
     }
 
@@ -132,10 +132,10 @@ impl Node {
     }
 
     /// What it takes to copy a directory.
-    pub fn directory_facts(&self) -> Result<DirectoryFacts> {
+    pub fn directory_info(&self) -> Result<DirectoryInfo> {
         self.with_entry(|scope, entry| {
             let (is_in_hdf5, is_zarr) = (scope.snapshot.is_some(), entry.as_directory()?.is_zarr());
-            Ok(DirectoryFacts { access: access_of(scope, entry)?, is_in_hdf5, is_zarr })
+            Ok(DirectoryInfo { access: access_of(scope, entry)?, is_in_hdf5, is_zarr })
         })
     }
 

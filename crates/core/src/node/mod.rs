@@ -7,6 +7,6 @@ mod reader;
 mod walk;
 
 pub use array::{Array, Axis};
-pub use describe::{DirectoryFacts, Form};
+pub use describe::{DirectoryInfo, FileForm};
 pub use reader::Reader;
 pub use walk::{DirEntry, List, Node};

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::describe::access_of;
-use super::walk::{Node, Opened};
+use super::walk::{Node, OpenContent};
 use crate::array::Cursor;
 use crate::tree::{self, Entry, Provenance, Scope};
 use crate::view::{ByteSink, Format};
@@ -34,12 +34,12 @@ pub struct Reader {
     /// Who may read its bytes, and whether they have the mark of an error in the place of a part.
     pub provenance: Provenance,
     body: ProcessLocal<Body>,
-    passed: Passed,
+    passthrough: PassthroughStamp,
     node: Node,
 }
 
 enum Body {
-    Content(Opened),
+    Content(OpenContent),
     /// Printed as it is read, without the pass that would measure it.
     Text {
         least_size: u64,
@@ -48,16 +48,16 @@ enum Body {
 }
 
 /// A local file that is not HDF5, with its stamp before it was read.
-struct Passed(Option<(PathBuf, Option<Stamp>)>);
+struct PassthroughStamp(Option<(PathBuf, Option<Stamp>)>);
 
-impl Passed {
+impl PassthroughStamp {
     /// Fails if the file has been read in another version.
     fn admit(scope: Scope, entry: &Entry) -> Result<Self> {
-        let passed = entry.local_path().map(|path| (path.to_owned(), Stamp::at(path)));
-        if let (Some(versions), Some((path, Some(stamp)))) = (&scope.style.versions, &passed) {
+        let passthrough = entry.local_path().map(|path| (path.to_owned(), Stamp::at(path)));
+        if let (Some(versions), Some((path, Some(stamp)))) = (&scope.style.versions, &passthrough) {
             versions.admit_stamp(path, *stamp, false)?;
         }
-        Ok(Self(passed))
+        Ok(Self(passthrough))
     }
 
     fn check_unchanged(&self) -> Result<()> {
@@ -82,7 +82,7 @@ impl Node {
 
     /// Fills `out` with a file's bytes from `offset` on. Returns their number, which is smaller only at the end.
     pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
-        let passed = self.with_entry(Passed::admit)?;
+        let passthrough = self.with_entry(PassthroughStamp::admit)?;
         let (opened, mut len) = (self.opened()?, 0);
         let end = offset.saturating_add(out.len() as u64).min(opened.content.size());
         self.read_range(opened, offset..end, &mut |bytes| {
@@ -90,7 +90,7 @@ impl Node {
             len += bytes.len();
             Ok(())
         })?;
-        passed.check_unchanged().map(|()| len)
+        passthrough.check_unchanged().map(|()| len)
     }
 
     /// Prepares to read all of a file.
@@ -107,7 +107,8 @@ impl Node {
     }
 
     fn reader_of(&self, scope: Scope, entry: &Entry) -> Result<Reader> {
-        let (file, passed, _pin) = (entry.as_file()?, Passed::admit(scope, entry)?, self.pin());
+        let (file, passthrough, _pin) =
+            (entry.as_file()?, PassthroughStamp::admit(scope, entry)?, self.pin());
         let (body, mut provenance) = match (file.text(scope)?, entry.role(scope)?.array()) {
             (Some(_), Some((recipe, format))) => {
                 let count = element_count(recipe.array(scope)?.shape());
@@ -116,24 +117,24 @@ impl Node {
             }
             _ => {
                 let (content, provenance) = file.export(scope)?;
-                (Body::Content(Opened { content, cursor: Cursor::default(), _pin }), provenance)
+                (Body::Content(OpenContent { content, cursor: Cursor::default(), _pin }), provenance)
             }
         };
         provenance.access = provenance.access.and(access_of(scope, entry)?);
-        Ok(Reader { provenance, body: ProcessLocal::new(body), passed, node: self.clone() })
+        Ok(Reader { provenance, body: ProcessLocal::new(body), passthrough, node: self.clone() })
     }
 
-    fn opened(&self) -> Result<&Opened> {
+    fn opened(&self) -> Result<&OpenContent> {
         if let Some(opened) = self.0.opened.get() {
             return Ok(opened);
         }
         let content = self.with_entry(|scope, entry| entry.as_file()?.open(scope))?;
         // Cancelled work may have shown the cancellation as damage, so its content must not be kept.
         cancel::check()?;
-        Ok(self.0.opened.get_or_init(|| Opened { content, cursor: Cursor::default(), _pin: self.pin() }))
+        Ok(self.0.opened.get_or_init(|| OpenContent { content, cursor: Cursor::default(), _pin: self.pin() }))
     }
 
-    fn read_range(&self, opened: &Opened, mut range: Range<u64>, out: ByteSink) -> Result<()> {
+    fn read_range(&self, opened: &OpenContent, mut range: Range<u64>, out: ByteSink) -> Result<()> {
         while !range.is_empty() {
             cancel::check()?;
             let (start, len) = (range.start, READ_SIZE.min(range.end - range.start) as usize);
@@ -166,7 +167,7 @@ impl Reader {
     /// The ranges that hold data, in order. All else is zeros. The list ends early once they pass `most` bytes.
     /// `None` unless the file is large and has holes.
     pub fn extents(&self, most: u64) -> Result<Option<Vec<Range<u64>>>> {
-        let Body::Content(Opened { content, .. }) = self.body.get()? else { return Ok(None) };
+        let Body::Content(OpenContent { content, .. }) = self.body.get()? else { return Ok(None) };
         if content.size() < MIN_SPARSE {
             return Ok(None);
         }
@@ -200,10 +201,10 @@ impl Reader {
 
     /// As [`read`](Self::read), for one of the [`extents`](Self::extents) or any other range within the size.
     pub fn read_range(&self, range: Range<u64>, out: ByteSink) -> Result<()> {
-        self.passed.check_unchanged()?;
+        self.passthrough.check_unchanged()?;
         match self.body.get()? {
             Body::Content(opened) if range.end <= opened.content.size() => {
-                self.node.read_range(opened, range, out).and_then(|()| self.passed.check_unchanged())
+                self.node.read_range(opened, range, out).and_then(|()| self.passthrough.check_unchanged())
             }
             _ => Err(Error::invalid("the range does not lie within a known size")),
         }

@@ -10,7 +10,7 @@ use crate::options::{self, Consistency, OpenOptions};
 use crate::runtime::Runtime;
 use crate::tree::{CONTROL, Control, Entry, FileKind, Listing, MAX_NAME, Role, Scope, Style};
 use crate::view::Content;
-use crate::volume::{Access, Pin, Shelf, Snapshot, Version, Volume};
+use crate::volume::{Access, Pin, Snapshot, Version, Volume, VolumeCache};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::platform::fork::ProcessLocal;
@@ -24,16 +24,16 @@ const MAX_SYMLINKS: usize = 40;
 /// Clones are cheap, and can be used from any thread. All nodes that come from one [`Runtime::open`] keep to one version
 /// of each file: see [`Consistency`]. In a forked child, every call that can fail does.
 #[derive(Clone)]
-pub struct Node(pub(super) Arc<ProcessLocal<State>>);
+pub struct Node(pub(super) Arc<ProcessLocal<Inner>>);
 
-pub(super) struct State {
+pub(super) struct Inner {
     name: Vec<u8>,
     kind: FileKind,
     pub known_size: Option<u64>,
     /// The entry, and the version of its file's links in which it was found. `None` if no change can outdate it.
     found: Mutex<(Entry, Option<Version>)>,
     /// A file's bytes, from the first call that needs random access.
-    pub opened: OnceLock<Opened>,
+    pub opened: OnceLock<OpenContent>,
     /// The HDF5 file that it lies in, or is the root of.
     volume: Option<Arc<Volume>>,
     pub is_volume_root: bool,
@@ -41,7 +41,7 @@ pub(super) struct State {
     tree: Arc<Tree>,
 }
 
-pub(super) struct Opened {
+pub(super) struct OpenContent {
     pub content: Arc<dyn Content>,
     pub cursor: Cursor,
     pub _pin: Option<Pin>,
@@ -51,7 +51,7 @@ pub(super) struct Opened {
 struct Tree {
     style: Style,
     control: Control,
-    shelf: Arc<Shelf>,
+    volumes: Arc<VolumeCache>,
 }
 
 /// A name in a directory.
@@ -82,11 +82,11 @@ impl Node {
             Consistency::Follow => None,
         };
         let style = Style { versions, ..options.style(source.access, runtime) };
-        let (top, shelf) = options::open_top(&source, &style, runtime)?;
-        let counted = shelf.clone();
+        let (top, volumes) = options::open_top(&source, &style, runtime)?;
+        let counted = volumes.clone();
         let control = Control::new(move || options::stats(&counted, 0, 0), options.log);
-        let tree = Arc::new(Tree { style, control, shelf });
-        Ok(State::new(top, tree).into())
+        let tree = Arc::new(Tree { style, control, volumes });
+        Ok(Inner::new(top, tree).into())
     }
 
     /// Whether it is a directory, a file or a symlink. An HDF5 file is a directory.
@@ -138,15 +138,15 @@ impl Node {
         self.0.is_volume_root || self.0.parent.is_none()
     }
 
-    fn below(&self, name: &[u8], entry: Entry) -> State {
-        State { name: name.to_vec(), parent: Some(self.clone()), ..State::new(entry, self.0.tree.clone()) }
+    fn below(&self, name: &[u8], entry: Entry) -> Inner {
+        Inner { name: name.to_vec(), parent: Some(self.clone()), ..Inner::new(entry, self.0.tree.clone()) }
     }
 
     fn real_child(&self, name: &[u8]) -> Result<Self> {
         self.with_entry(|scope, directory| {
             let version = scope.snapshot.map(Snapshot::links_version);
             let entry = directory.as_directory()?.lookup(scope, name)?;
-            let mut child = State { known_size: measure(scope, &entry)?, ..self.below(name, entry) };
+            let mut child = Inner { known_size: measure(scope, &entry)?, ..self.below(name, entry) };
             child.found.get_mut().1 = version;
             child.volume = child.volume.or_else(|| self.0.volume.clone());
             Ok(child.into())
@@ -195,11 +195,11 @@ impl Node {
 
     /// Runs a request on one state of the node's file. It is run again if that state has changed under it.
     pub(super) fn reading<T>(&self, mut request: impl FnMut(Scope) -> Result<T>) -> Result<T> {
-        let State { volume, tree, .. } = self.0.get()?;
+        let Inner { volume, tree, .. } = self.0.get()?;
         let style = &tree.style;
         let Some(volume) = volume else { return request(Scope { style, snapshot: None }) };
         let outcome = volume.read(|snapshot| request(style.scope_of(volume, snapshot)?));
-        tree.shelf.note_use(volume);
+        tree.volumes.note_use(volume);
         match &style.versions {
             Some(versions) => outcome.map_err(|error| versions.explain(volume, error)),
             None => outcome,
@@ -248,7 +248,7 @@ fn measure(scope: Scope, entry: &Entry) -> Result<Option<u64>> {
     })
 }
 
-impl State {
+impl Inner {
     fn new(entry: Entry, tree: Arc<Tree>) -> Self {
         Self {
             name: Vec::new(),
@@ -264,8 +264,8 @@ impl State {
     }
 }
 
-impl From<State> for Node {
-    fn from(state: State) -> Self {
+impl From<Inner> for Node {
+    fn from(state: Inner) -> Self {
         Self(Arc::new(ProcessLocal::new(state)))
     }
 }

@@ -28,7 +28,7 @@ pub use plan::Wishes;
 
 use crate::catalog::{CatalogFile, Copier};
 use crate::runtime::{self, Locking, Runtime};
-use crate::volume::{Access, Settings, Snapshot};
+use crate::volume::{Access, OpenSpec, Snapshot};
 use draft::Draft;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Dangling;
@@ -39,7 +39,7 @@ use plan::Planner;
 use transfer::Transfer;
 
 pub struct Request {
-    pub source: Settings,
+    pub source: OpenSpec,
     /// Absolute. Without one, the file is replaced.
     pub out: Option<PathBuf>,
     /// Whether a file that is at `out` already may be replaced.
@@ -97,7 +97,7 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     let cache = if remote::is_url(source) { request.runtime.cache / 2 } else { 0 };
     let runtime = Runtime::new(runtime::Settings { cache, ..request.runtime.clone() });
     // No lock is taken, as a writer would then fail, and in mode "w" only after it has emptied the file.
-    let snapshot = Snapshot::open(&Settings { access: Access::Read, ..request.source.clone() }, &runtime)?;
+    let snapshot = Snapshot::open(&OpenSpec { access: Access::Read, ..request.source.clone() }, &runtime)?;
     let original = snapshot.main();
     let file =
         original.first_vfd().source().descriptor().filter(|_| out.is_some() && !request.source.policy.peek);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Details, File, Item, Objects, Recipe, Role, Scope};
+use super::{Details, EntryOps, File, ObjectIds, Recipe, Role, Scope};
 use crate::view::{Content, Format, Text};
 use h5fs_base::error::Result;
 
@@ -11,8 +11,8 @@ pub struct ArrayFile {
     pub format: Format,
 }
 
-impl Item for ArrayFile {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for ArrayFile {
+    fn depends_on(&self) -> ObjectIds {
         self.recipe.depends_on()
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::listing::Names;
 use super::names::find_real;
 use super::views::{self, Base};
-use super::{Directory, Entry, File, Item, Listing, Objects, Recipe, Role, Scope};
+use super::{Directory, Entry, EntryOps, File, Listing, ObjectIds, Recipe, Role, Scope};
 use crate::view::{self, Content};
 use crate::volume::{ObjectId, Snapshot};
 use h5fs_base::error::{Error, Result};
@@ -33,8 +33,8 @@ impl Attributes {
     }
 }
 
-impl Item for Attributes {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for Attributes {
+    fn depends_on(&self) -> ObjectIds {
         [self.0].into()
     }
 
@@ -58,8 +58,8 @@ impl Directory for Attributes {
     }
 }
 
-impl Item for AttributeFile {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for AttributeFile {
+    fn depends_on(&self) -> ObjectIds {
         [self.owner].into()
     }
 

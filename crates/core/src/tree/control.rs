@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::listing::Names;
-use super::{Details, Directory, Entry, File, Item, Listing, Scope, help};
+use super::{Details, Directory, Entry, EntryOps, File, Listing, Scope, help};
 use crate::view::Content;
 use h5fs_base::error::{Error, Result};
 
@@ -40,7 +40,7 @@ impl Control {
     }
 }
 
-impl Item for Control {}
+impl EntryOps for Control {}
 
 impl Directory for Control {
     fn lookup(&self, _: Scope, name: &[u8]) -> Result<Entry> {
@@ -58,7 +58,7 @@ impl Directory for Control {
     }
 }
 
-impl Item for Help {
+impl EntryOps for Help {
     fn may_rest_on_anything(&self) -> bool {
         true
     }
@@ -78,7 +78,7 @@ impl File for Help {
     }
 }
 
-impl Item for Report {
+impl EntryOps for Report {
     fn details(&self, _: Scope) -> Result<Details> {
         Ok(Details { is_settled: false, ..Details::at(SystemTime::now()) })
     }

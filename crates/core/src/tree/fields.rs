@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::listing::Names;
 use super::names::find_real;
 use super::recipe::Step;
-use super::{Directory, Entry, Item, Listing, Objects, Recipe, Scope, views};
+use super::{Directory, Entry, EntryOps, Listing, ObjectIds, Recipe, Scope, views};
 use crate::view;
 use h5fs_base::error::Result;
 
@@ -17,8 +17,8 @@ impl Fields {
     }
 }
 
-impl Item for Fields {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for Fields {
+    fn depends_on(&self) -> ObjectIds {
         self.0.depends_on()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::listing::looked_up;
 use super::recipe::Step;
-use super::{ArrayFile, Directory, Entry, Item, Listing, Objects, Recipe, Scope, views};
+use super::{ArrayFile, Directory, Entry, EntryOps, Listing, ObjectIds, Recipe, Scope, views};
 use crate::array::{Allocation, Array, Keep};
 use crate::conventions::Shared;
 use crate::view::{self, Format};
@@ -50,8 +50,8 @@ fn listed_suffix(array: &Shared, index: u64) -> Result<Option<&'static str>> {
     encoded_suffix(&*view::frame(array.clone(), index)?).or_else(|_| cancel::check().map(|()| None))
 }
 
-impl Item for Frames {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for Frames {
+    fn depends_on(&self) -> ObjectIds {
         self.0.depends_on()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::view_names::{Listed, Suffix, Word, may_be_view, readings};
+use super::view_names::{ListedForm, Suffix, ViewWord, may_be_view, readings};
 use crate::array::InMemory;
 use crate::conventions::{Axis, AxisTraits, select_by_labels};
 use crate::view::{Indexer, Picture};
@@ -41,11 +41,11 @@ pub fn view_names(name: &[u8]) {
     if name.len() > super::names::MAX_NAME {
         return;
     }
-    Listed::parse(&String::from_utf8_lossy(name));
+    ListedForm::parse(&String::from_utf8_lossy(name));
     for (stem, _) in Picture::readings(Suffix::split(name).0).flatten() {
         for (base, words) in readings(stem) {
             assert!(name.starts_with(base) && (words.is_empty() || may_be_view(stem)));
-            let Some(Word::Slice(text)) = words.first() else { continue };
+            let Some(ViewWord::Slice(text)) = words.first() else { continue };
             let Ok(mut picks) = select_by_labels(text, &*AXES, &SHAPE) else { continue };
             picks.retain(|pick| !matches!(pick, Indexer::New));
             assert_eq!(picks.len(), SHAPE.len());

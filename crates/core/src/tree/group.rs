@@ -2,22 +2,23 @@
 
 use std::sync::Arc;
 
+use super::base_dir::BaseDir;
 use super::hidden::or_hidden;
-use super::host::Host;
 use super::names::{Aliases, find_real};
 use super::views::{self, Base};
 use super::{
-    Details, Directory, Entry, Item, Lineage, Listed, Listing, MAX_NAME, Objects, Role, Scope, of_link,
+    Details, Directory, Entry, EntryOps, GroupPath, ListedForm, Listing, MAX_NAME, ObjectIds, Role, Scope,
+    of_link,
 };
 use crate::conventions::NameInGroup;
 use crate::volume::{Snapshot, Version};
 use h5fs_base::error::{ErrorKind, Result};
 use h5fs_base::model::Link;
 
-pub struct Group(pub Arc<Lineage>);
+pub struct Group(pub Arc<GroupPath>);
 
 /// The link that a group's directory shows under this name.
-pub fn link_named(snapshot: &Snapshot, group: &Lineage, shown: &[u8]) -> Result<Option<Link>> {
+pub fn link_named(snapshot: &Snapshot, group: &GroupPath, shown: &[u8]) -> Result<Option<Link>> {
     if matches!(shown, b"" | b".") {
         return Ok(None);
     }
@@ -28,8 +29,8 @@ pub fn link_named(snapshot: &Snapshot, group: &Lineage, shown: &[u8]) -> Result<
     find_real(shown, names)?.map_or(Ok(None), |name| snapshot.link(group.id(), &name))
 }
 
-impl Item for Group {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for Group {
+    fn depends_on(&self) -> ObjectIds {
         [self.0.id()].into()
     }
 
@@ -61,7 +62,7 @@ impl Directory for Group {
                 })),
             }
         };
-        or_hidden(views::lookup(scope, name, base), scope, name, || Host::Group(self.0.clone()))
+        or_hidden(views::lookup(scope, name, base), scope, name, || BaseDir::Group(self.0.clone()))
     }
 
     fn list(self: Arc<Self>, scope: Scope) -> Result<Box<dyn Listing>> {
@@ -70,7 +71,7 @@ impl Directory for Group {
         let links = snapshot.links(self.0.id())?;
         let aliases = Aliases::of_files(links.iter().map(|link| &link.name[..]));
         Ok(Box::new(Links {
-            era: snapshot.era(),
+            epoch: snapshot.epoch(),
             width: scope.style.list.len() as u64,
             group: self,
             links,
@@ -85,7 +86,7 @@ struct Links {
     links: Vec<Link>,
     aliases: Aliases,
     version: Version,
-    era: u64,
+    epoch: u64,
     width: u64,
 }
 
@@ -120,7 +121,7 @@ impl Links {
     /// voided its address.
     fn group_now(&self, scope: Scope) -> Result<Arc<Group>> {
         let snapshot = scope.snapshot()?;
-        let is_known = self.era == snapshot.era() && self.group.0.id().is_in_main_file();
+        let is_known = self.epoch == snapshot.epoch() && self.group.0.id().is_in_main_file();
         if is_known || self.version.generation == snapshot.generation() {
             return Ok(self.group.clone());
         }
@@ -135,9 +136,9 @@ fn forms_of(scope: Scope, group: &Group, link: &Link, shown: &[u8]) -> Result<Ve
     let entry = of_link(snapshot, &group.0, link);
     let forms = &scope.style.list;
     let Role::Dataset(_) = entry.role(scope)? else { return Ok(vec![(shown.to_vec(), entry)]) };
-    let view = |form: &Listed| {
+    let view = |form: &ListedForm| {
         let name = [shown, form.ending()].concat();
-        let is_free = *form != Listed::RAW
+        let is_free = *form != ListedForm::RAW
             && name.len() <= MAX_NAME
             && matches!(snapshot.link(group.0.id(), &name), Ok(None));
         is_free.then(|| group.lookup(scope, &name).ok().map(|view| (name, view)))?

@@ -2,17 +2,17 @@
 //!
 //! They are looked for last, so a real entry of such a name, and any view of it, always wins.
 
-use super::host::Host;
+use super::base_dir::BaseDir;
 use super::{Entry, Scope};
 use h5fs_base::error::{Error, Result};
 
 /// Gets what follows the hidden name: nothing, or an ending that starts with `.` or `@`. It gives `None` if
 /// the host has no such entry.
-type Find = fn(Scope, &Host, &[u8]) -> Result<Option<Entry>>;
+type Find = fn(Scope, &BaseDir, &[u8]) -> Result<Option<Entry>>;
 
 const NAMES: &[(&[u8], Find)] = &[
     (b".zarr", super::zarr::find),
-    (b".import", super::inbox::find),
+    (b".import", super::import_dir::find),
     (b".index", super::overview::index::find),
     (b".tree", super::overview::find_tree),
 ];
@@ -34,11 +34,11 @@ pub fn or_hidden(
     found: Result<Entry>,
     scope: Scope,
     name: &[u8],
-    host: impl FnOnce() -> Host,
+    dir: impl FnOnce() -> BaseDir,
 ) -> Result<Entry> {
     let is_absent = found.as_ref().is_err_and(|error| *error == Error::not_found());
     match split(name).filter(|_| is_absent) {
-        Some((find, ending)) => find(scope, &host(), ending)?.map_or(found, Ok),
+        Some((find, ending)) => find(scope, &dir(), ending)?.map_or(found, Ok),
         None => found,
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::{File, Item, Objects, Provenance, Scope, views};
+use super::{EntryOps, File, ObjectIds, Provenance, Scope, views};
 use crate::array::{Dataset, InMemory};
 use crate::catalog::ObjectHandle;
 use crate::conventions::{self, Axis};
@@ -22,13 +22,13 @@ const MAX_VALUE: usize = 64 << 10;
 
 pub struct Info(pub Found);
 
-impl Item for Info {
+impl EntryOps for Info {
     /// Conventions look at the object's neighbours.
     fn may_rest_on_anything(&self) -> bool {
         true
     }
 
-    fn depends_on(&self) -> Objects {
+    fn depends_on(&self) -> ObjectIds {
         [self.0.object.id].into()
     }
 }

@@ -9,6 +9,7 @@
 
 mod array;
 mod attributes;
+mod base_dir;
 mod control;
 mod derived;
 mod fields;
@@ -17,30 +18,29 @@ mod frames;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod group;
+mod group_path;
 mod help;
 mod hidden;
-mod host;
-mod inbox;
+mod import_dir;
 mod info;
-mod lineage;
 mod listing;
 mod manifest;
 mod names;
-mod near_miss;
 mod objects;
 mod overview;
-mod passed;
+mod passthrough;
 mod picture;
 mod provenance;
 mod recipe;
 mod resolve;
 mod role;
 mod root;
+mod suggestions;
 mod summary;
 mod versions;
 mod view_names;
 mod views;
-mod whole;
+mod whole_value;
 pub mod xattr;
 mod zarr;
 
@@ -56,18 +56,18 @@ pub use control::{CONTROL, Control};
 pub use derived::{Derivations, axes};
 pub use folder::Folder;
 pub use group::{Group, link_named};
-pub use lineage::{Lineage, dead_end_target, of_found, of_link};
+pub use group_path::{GroupPath, dead_end_target, of_found, of_link};
 pub use listing::Listing;
 pub use names::MAX_NAME;
 pub use overview::tree_of;
 pub use provenance::{Provenance, read_access};
 pub use recipe::Recipe;
 pub use resolve::Decoding;
-pub use role::{Arrival, Existing, Role};
+pub use role::{Existing, ImportKind, Role};
 pub use root::Root;
 pub use summary::{Summary, printable, type_name};
 pub use versions::Versions;
-pub use view_names::{Listed, split_npy};
+pub use view_names::{ListedForm, split_npy};
 
 use crate::conventions::ObjReader;
 use crate::view::{self, Content, Text};
@@ -84,7 +84,7 @@ pub struct Style {
     pub views: view::ViewContext,
     /// The HDF5 path of the group that is shown as each file's root (`-o root=`).
     pub root: Vec<u8>,
-    pub list: Vec<Listed>,
+    pub list: Vec<ListedForm>,
     pub is_writable: bool,
     pub derivations: Arc<Derivations>,
     /// `None` in a mount, which follows its files through their changes.
@@ -118,13 +118,13 @@ impl<'a> Scope<'a> {
     }
 }
 
-pub type Objects = SmallVec<[ObjectId; 1]>;
+pub type ObjectIds = SmallVec<[ObjectId; 1]>;
 
 /// What directories and files have in common.
-pub trait Item: Send + Sync {
+pub trait EntryOps: Send + Sync {
     /// The objects that the entry is made from. It is unchanged for as long as they are.
-    fn depends_on(&self) -> Objects {
-        Objects::new()
+    fn depends_on(&self) -> ObjectIds {
+        ObjectIds::new()
     }
 
     /// Whether the entry may also depend on objects that are known only once its content is made. Any change
@@ -158,7 +158,7 @@ pub trait Item: Send + Sync {
     }
 }
 
-pub trait Directory: Item {
+pub trait Directory: EntryOps {
     /// ENOENT if there is no such entry, with the reason if the name looks like a view.
     fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry>;
 
@@ -180,7 +180,7 @@ pub trait Directory: Item {
     }
 }
 
-pub trait File: Item {
+pub trait File: EntryOps {
     /// `None` if only [`open`](Self::open) can tell the size, which may be slow.
     fn size(&self, _scope: Scope) -> Result<Option<u64>> {
         Ok(None)
@@ -189,7 +189,7 @@ pub trait File: Item {
     fn open(&self, scope: Scope) -> Result<Arc<dyn Content>>;
 
     /// As [`open`](Self::open), for a command. The provenance need not cover what the file
-    /// [depends on](Item::depends_on).
+    /// [depends on](EntryOps::depends_on).
     fn export(&self, scope: Scope) -> Result<(Arc<dyn Content>, Provenance)> {
         Ok((self.open(scope)?, Provenance::default()))
     }
@@ -311,7 +311,7 @@ impl Entry {
         }
     }
 
-    fn item(&self) -> Option<&dyn Item> {
+    fn item(&self) -> Option<&dyn EntryOps> {
         match self {
             Self::Directory(directory) => Some(&**directory),
             Self::File(file) => Some(&**file),
@@ -324,8 +324,8 @@ impl Entry {
         self.as_directory().ok()?.volume()
     }
 
-    pub fn depends_on(&self) -> Objects {
-        self.item().map(Item::depends_on).unwrap_or_default()
+    pub fn depends_on(&self) -> ObjectIds {
+        self.item().map(EntryOps::depends_on).unwrap_or_default()
     }
 
     pub fn local_path(&self) -> Option<&Path> {
@@ -337,7 +337,7 @@ impl Entry {
     }
 
     pub fn is_one_of_many(&self) -> bool {
-        self.item().is_some_and(Item::is_one_of_many)
+        self.item().is_some_and(EntryOps::is_one_of_many)
     }
 
     pub fn role(&self, scope: Scope) -> Result<Role> {
@@ -360,7 +360,7 @@ impl Entry {
     /// A value that changes whenever the entry's content or details may have. `None` outside an HDF5 file,
     /// where changes are not tracked.
     pub fn version(&self, scope: Scope) -> Option<Version> {
-        if self.item().is_some_and(Item::may_rest_on_anything) {
+        if self.item().is_some_and(EntryOps::may_rest_on_anything) {
             return scope.snapshot.map(Snapshot::version_of_everything);
         }
         Some(version_of(scope.snapshot?, &self.depends_on()))

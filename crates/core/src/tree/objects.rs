@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ArrayFile, Details, File, Item, Objects, Recipe, Role, Scope};
+use super::{ArrayFile, Details, EntryOps, File, ObjectIds, Recipe, Role, Scope};
 use crate::array::is_plain;
 use crate::view::{Content, Format, Text};
 use crate::volume::ObjectStat;
@@ -28,8 +28,8 @@ impl DatasetFile {
     }
 }
 
-impl Item for DatasetFile {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for DatasetFile {
+    fn depends_on(&self) -> ObjectIds {
         [self.0.id].into()
     }
 
@@ -69,8 +69,8 @@ impl File for DatasetFile {
     }
 }
 
-impl Item for NamedType {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for NamedType {
+    fn depends_on(&self) -> ObjectIds {
         [self.0.id].into()
     }
 
@@ -93,7 +93,7 @@ impl File for NamedType {
     }
 }
 
-impl Item for Broken {
+impl EntryOps for Broken {
     fn role(&self, _: Scope) -> Result<Role> {
         Ok(Role::Link)
     }

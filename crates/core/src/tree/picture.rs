@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Details, File, Item, Objects, Recipe, Role, Scope};
+use super::{Details, EntryOps, File, ObjectIds, Recipe, Role, Scope};
 use crate::view::{Content, Picture};
 use h5fs_base::error::Result;
 
@@ -12,8 +12,8 @@ pub struct PictureFile {
     pub picture: Picture,
 }
 
-impl Item for PictureFile {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for PictureFile {
+    fn depends_on(&self) -> ObjectIds {
         self.recipe.depends_on()
     }
 

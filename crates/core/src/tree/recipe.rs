@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::view_names::Word;
-use super::{Details, Objects, Scope};
+use super::view_names::ViewWord;
+use super::{Details, ObjectIds, Scope};
 use crate::array::{Array, InMemory};
 use crate::conventions::{self, NameInGroup, ObjReader, Object};
 use crate::volume::{Found, ObjectId};
@@ -50,11 +50,11 @@ pub enum Step {
 
 impl Step {
     /// `None` for a word that selects nothing.
-    pub(super) fn of(word: &Word) -> Option<Self> {
+    pub(super) fn of(word: &ViewWord) -> Option<Self> {
         match word {
-            Word::Slice(text) => Some(Self::Slice(text.to_vec())),
-            Word::Table => Some(Self::Table),
-            Word::Decoded | Word::Stored => None,
+            ViewWord::Slice(text) => Some(Self::Slice(text.to_vec())),
+            ViewWord::Table => Some(Self::Table),
+            ViewWord::Decoded | ViewWord::Stored => None,
         }
     }
 
@@ -140,7 +140,7 @@ impl Recipe {
         self
     }
 
-    pub fn depends_on(&self) -> Objects {
+    pub fn depends_on(&self) -> ObjectIds {
         std::iter::once(self.object)
             .chain(self.others.iter().copied().filter(|id| *id != self.object))
             .collect()

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Lineage, Recipe};
+use super::{GroupPath, Recipe};
 use crate::view::Format;
 use crate::volume::{ObjectId, ObjectStat};
 
 /// A kind of entry that is only read needs no role of its own: it is a [`View`](Self::View).
 #[derive(Clone, Debug)]
 pub enum Role {
-    Group(Arc<Lineage>),
+    Group(Arc<GroupPath>),
     Dataset(ObjectStat),
     Datatype(ObjectStat),
     /// A link that shows as a symlink, or whose object cannot be opened.
@@ -21,9 +21,9 @@ pub enum Role {
     Attribute(ObjectId, Vec<u8>),
     /// A file that is being written, and is to become an object of this group. The name is `NAME` for
     /// `NAME.npy`, and the whole file name in `.import/`.
-    Import(Arc<Lineage>, Vec<u8>, Arrival),
+    Import(Arc<GroupPath>, Vec<u8>, ImportKind),
     /// A group's `.import/`.
-    Inbox(Arc<Lineage>, Existing),
+    ImportDir(Arc<GroupPath>, Existing),
     /// A view that is made from the object as a whole, such as a picture, a `.decoded.json` or a `.tree`.
     Derived(ObjectId),
     /// Anything else, and the object that it is a view of.
@@ -34,12 +34,12 @@ impl Role {
     /// The object that this is, or is a view of.
     pub fn object(&self) -> Option<ObjectId> {
         match self {
-            Self::Group(lineage) => Some(lineage.id()),
+            Self::Group(group_path) => Some(group_path.id()),
             Self::Dataset(object) | Self::Datatype(object) => Some(object.id),
             Self::Array(recipe, _) => Some(recipe.object),
             Self::Attributes(id) | Self::Attribute(id, _) | Self::Derived(id) => Some(*id),
             Self::View(of) => *of,
-            Self::Link | Self::Import(..) | Self::Inbox(..) => None,
+            Self::Link | Self::Import(..) | Self::ImportDir(..) => None,
         }
     }
 
@@ -60,7 +60,7 @@ impl Role {
             Self::Array(recipe, format) if recipe.is_beside_its_dataset() => {
                 recipe.is_derived() || !matches!(format, Raw | Npy | Json | Csv | Tsv | Tiff | Png)
             }
-            _ => matches!(self, Self::Derived(_) | Self::Inbox(..)),
+            _ => matches!(self, Self::Derived(_) | Self::ImportDir(..)),
         }
     }
 
@@ -93,7 +93,7 @@ pub enum Existing {
 
 /// How a file that is being written becomes an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arrival {
+pub enum ImportKind {
     /// As `NAME.npy` in a group.
     Npy,
     /// In `.import/`, by its suffix.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::{Details, Directory, Entry, Group, Item, Listing, Role, Scope, lineage};
+use super::{Details, Directory, Entry, EntryOps, Group, Listing, Role, Scope, group_path};
 use crate::volume::{Version, Volume};
 use h5fs_base::error::Result;
 use h5fs_base::sync::Mutex;
@@ -29,20 +29,20 @@ impl Root {
         if let Some((_, group)) = known.filter(|known| lasts(known.0)) {
             return Ok(group);
         }
-        let group = Arc::new(Group(lineage::root(snapshot, &scope.style.root)?));
+        let group = Arc::new(Group(group_path::root(snapshot, &scope.style.root)?));
         *self.group.lock() = Some((now, group.clone()));
         Ok(group)
     }
 }
 
-impl Item for Root {
+impl EntryOps for Root {
     fn role(&self, scope: Scope) -> Result<Role> {
         self.group(scope)?.role(scope)
     }
 
     /// This takes no snapshot, so that `ls -l` of a folder opens none of its files.
     fn details(&self, _: Scope) -> Result<Details> {
-        let of_open_file = self.volume.glance().ok().and_then(|snapshot| {
+        let of_open_file = self.volume.latest().ok().and_then(|snapshot| {
             let known = self.group.lock().clone().filter(|known| known.0.generation == snapshot.generation());
             let modified = known
                 .map_or(Some(snapshot.main().modified()), |known| snapshot.modified(known.1.0.id()).ok())?;

@@ -13,7 +13,7 @@ pub enum Suffix {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Word<'a> {
+pub enum ViewWord<'a> {
     Slice(&'a [u8]),
     Decoded,
     Stored,
@@ -39,16 +39,16 @@ impl Suffix {
 }
 
 /// Takes the last word off a name.
-fn last_word(stem: &[u8]) -> Option<(&[u8], Word<'_>)> {
-    (stem.strip_suffix(b".decoded").map(|rest| (rest, Word::Decoded)))
-        .or_else(|| stem.strip_suffix(b".stored").map(|rest| (rest, Word::Stored)))
-        .or_else(|| stem.strip_suffix(b".table").map(|rest| (rest, Word::Table)))
-        .or_else(|| memchr::memrchr(b'@', stem).map(|at| (&stem[..at], Word::Slice(&stem[at + 1..]))))
+fn last_word(stem: &[u8]) -> Option<(&[u8], ViewWord<'_>)> {
+    (stem.strip_suffix(b".decoded").map(|rest| (rest, ViewWord::Decoded)))
+        .or_else(|| stem.strip_suffix(b".stored").map(|rest| (rest, ViewWord::Stored)))
+        .or_else(|| stem.strip_suffix(b".table").map(|rest| (rest, ViewWord::Table)))
+        .or_else(|| memchr::memrchr(b'@', stem).map(|at| (&stem[..at], ViewWord::Slice(&stem[at + 1..]))))
 }
 
 /// Each way to split a name, without its suffix, into a base and words. The first is the whole name with no
 /// words, and each next one takes another word off.
-pub fn readings(stem: &[u8]) -> impl Iterator<Item = (&[u8], Vec<Word<'_>>)> {
+pub fn readings(stem: &[u8]) -> impl Iterator<Item = (&[u8], Vec<ViewWord<'_>>)> {
     std::iter::successors(Some((stem, Vec::new())), |(base, words)| {
         last_word(base).map(|(rest, word)| (rest, [&[word], &words[..]].concat()))
     })
@@ -65,9 +65,9 @@ pub fn split_npy(name: &[u8]) -> Option<&[u8]> {
 
 /// A form under which listings show a dataset, by what it adds to the name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listed(Vec<u8>);
+pub struct ListedForm(Vec<u8>);
 
-impl Listed {
+impl ListedForm {
     pub const RAW: Self = Self(Vec::new());
 
     /// Takes words such as `npy`, `decoded` and `table.csv`.

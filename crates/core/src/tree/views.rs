@@ -6,11 +6,11 @@ use super::attributes::Attributes;
 use super::fields::Fields;
 use super::frames::Frames;
 use super::info::Info;
-use super::near_miss::{near_miss, wrong_suffix};
 use super::picture::PictureFile;
 use super::recipe::{Reading, Step};
-use super::view_names::{Suffix, Word, readings};
-use super::whole::WholeValue;
+use super::suggestions::{suggestion, wrong_suffix};
+use super::view_names::{Suffix, ViewWord, readings};
+use super::whole_value::WholeValue;
 use super::{ArrayFile, Entry, Recipe, Scope};
 use crate::conventions::{self, NameInGroup};
 use crate::view::{self, Format, Picture};
@@ -44,19 +44,20 @@ pub fn lookup(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<B
         for (base_name, words) in readings(stem).take(most).skip(usize::from(suffix.is_none())) {
             let is_of_own_group = matches!(
                 (&words[..], suffix),
-                ([], Some(Suffix::Attributes | Suffix::Info)) | ([Word::Decoded | Word::Table, ..], _)
+                ([], Some(Suffix::Attributes | Suffix::Info))
+                    | ([ViewWord::Decoded | ViewWord::Table, ..], _)
             );
             if let Some(found) =
                 if base_name.is_empty() && !is_of_own_group { None } else { base(base_name)? }
             {
-                let ends_in_slice = suffix.is_none() && matches!(words.last(), Some(Word::Slice(_)));
+                let ends_in_slice = suffix.is_none() && matches!(words.last(), Some(ViewWord::Slice(_)));
                 return view_of(scope, found, &words, suffix, picture).map_err(|error| {
                     ends_in_slice.then(|| wrong_suffix(scope, name, &base)).flatten().unwrap_or(error)
                 });
             }
         }
     }
-    Err(near_miss(scope, name, &base).unwrap_or(Error::not_found()))
+    Err(suggestion(scope, name, &base).unwrap_or(Error::not_found()))
 }
 
 /// An entry of a directory whose real entries are arrays, which `recipe` finds.
@@ -77,7 +78,7 @@ pub fn endings_of(scope: Scope, found: &Found, is_encoded: bool) -> Vec<String> 
     let formats = Format::SUFFIXES.iter().filter(|(name, _)| *name != "tif");
     let formats = formats.map(|&(name, format)| (name, Suffix::Format(format)));
     let suffixes: Vec<_> = formats.chain([("fields", Suffix::Fields), ("frames", Suffix::Frames)]).collect();
-    let exists = |words: &[Word], suffix| {
+    let exists = |words: &[ViewWord], suffix| {
         view_of(scope, Base::Object(found.clone(), None), words, Some(suffix), Picture::default()).is_ok()
     };
     let is_dataset = found.object.kind == Kind::Dataset;
@@ -85,12 +86,12 @@ pub fn endings_of(scope: Scope, found: &Found, is_encoded: bool) -> Vec<String> 
     // Test a group with one format first. If it is no table all formats fail, and each would look at all its
     // members.
     if is_dataset || exists(&[], Suffix::Format(Format::Raw)) {
-        let decoded = (is_encoded && is_dataset).then_some((".decoded", &[Word::Decoded][..]));
+        let decoded = (is_encoded && is_dataset).then_some((".decoded", &[ViewWord::Decoded][..]));
         for (start, words) in [("", &[][..])].into_iter().chain(decoded) {
             let possible = suffixes.iter().filter(|(_, suffix)| exists(words, *suffix));
             endings.extend(possible.map(|(name, _)| format!("{start}.{name}")));
         }
-        endings.extend(exists(&[Word::Table], Suffix::Format(Format::Csv)).then(|| ".table.csv".into()));
+        endings.extend(exists(&[ViewWord::Table], Suffix::Format(Format::Csv)).then(|| ".table.csv".into()));
     }
     endings.extend([".attrs".into(), ".info".into()]);
     endings
@@ -99,7 +100,7 @@ pub fn endings_of(scope: Scope, found: &Found, is_encoded: bool) -> Vec<String> 
 fn view_of(
     scope: Scope,
     base: Base,
-    words: &[Word],
+    words: &[ViewWord],
     suffix: Option<Suffix>,
     picture: Picture,
 ) -> Result<Entry> {
@@ -119,7 +120,7 @@ fn view_of(
     };
     let is_bare = recipe.steps.is_empty();
     recipe.steps.extend(words.iter().filter_map(Step::of));
-    match (words.contains(&Word::Decoded), words.contains(&Word::Stored)) {
+    match (words.contains(&ViewWord::Decoded), words.contains(&ViewWord::Stored)) {
         (true, true) => return Err(Error::unsupported("values are either .decoded or .stored")),
         (false, true) => keep_stored(scope, &mut recipe)?,
         (true, false) => {
@@ -132,7 +133,7 @@ fn view_of(
     let suffix = suffix.unwrap_or(Suffix::Format(Format::Raw));
     let is_derived = recipe.is_derived();
     let entry = || {
-        if let (Some(found), [Word::Decoded], Suffix::Format(Format::Json), true) =
+        if let (Some(found), [ViewWord::Decoded], Suffix::Format(Format::Json), true) =
             (&recipe.found, words, suffix, is_bare)
             && !is_one_array(scope, &recipe)?
         {
@@ -188,14 +189,15 @@ fn is_one_array(scope: Scope, recipe: &Recipe) -> Result<bool> {
 
 /// Switches a group's recipe to the group's own table, if it has one and the name asks for a table. For an
 /// NXdata group, `G@0.png` shows the signal and `G.csv` the table.
-fn prefer_own_table(scope: Scope, recipe: Recipe, words: &[Word], suffix: Suffix) -> Result<Recipe> {
+fn prefer_own_table(scope: Scope, recipe: Recipe, words: &[ViewWord], suffix: Suffix) -> Result<Recipe> {
     let is_tabular = match suffix {
         Suffix::Format(format) => {
             matches!(format, Format::Csv | Format::Tsv | Format::Jsonl) || format.wants_table()
         }
         _ => suffix == Suffix::Fields,
     };
-    let wants_table = words.first() == Some(&Word::Table) || (is_tabular && !words.contains(&Word::Decoded));
+    let wants_table =
+        words.first() == Some(&ViewWord::Table) || (is_tabular && !words.contains(&ViewWord::Decoded));
     let Some(group) = recipe.found.as_ref().filter(|found| wants_table && found.object.kind == Kind::Group)
     else {
         return Ok(recipe);
@@ -206,8 +208,8 @@ fn prefer_own_table(scope: Scope, recipe: Recipe, words: &[Word], suffix: Suffix
         return Ok(recipe);
     }
     // A slice by labels, or on several axes, cannot be of the table, so it selects along the signal's axes.
-    let is_of_signal = |word: &Word| matches!(word, Word::Slice(text) if conventions::has_labels(text) || text.contains(&b','));
-    Ok(match words.iter().take_while(|word| **word != Word::Table).any(is_of_signal) {
+    let is_of_signal = |word: &ViewWord| matches!(word, ViewWord::Slice(text) if conventions::has_labels(text) || text.contains(&b','));
+    Ok(match words.iter().take_while(|word| **word != ViewWord::Table).any(is_of_signal) {
         true => Recipe { reading: Reading::OwnColumns, ..recipe }.then(Step::Table),
         false => Recipe { reading: Reading::OwnTable, ..recipe },
     })

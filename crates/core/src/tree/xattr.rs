@@ -50,14 +50,14 @@ const PROPERTIES: [(&str, Property); 5] = [
     ("filters", Property::Filters),
 ];
 
-pub enum Name<'a> {
+pub enum XattrName<'a> {
     Property(Property),
     Manifest,
     /// An attribute's name, or its stand-in.
     Attribute(&'a [u8]),
 }
 
-impl<'a> Name<'a> {
+impl<'a> XattrName<'a> {
     pub fn parse(name: &'a [u8]) -> Option<Self> {
         let name = name.strip_prefix(USER)?;
         match (name.strip_prefix(ESCAPE), name.strip_prefix(OURS)) {
@@ -93,17 +93,17 @@ pub fn real_name(object: &ObjectHandle, shown: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// ENODATA if the entry has no such xattr.
-pub fn get(scope: Scope, role: &Role, name: &Name) -> Result<Vec<u8>> {
+pub fn get(scope: Scope, role: &Role, name: &XattrName) -> Result<Vec<u8>> {
     let value = match (name, role.attribute_source()) {
-        (Name::Property(wanted), _) => property(scope, role, *wanted)?.map(String::into_bytes),
-        (Name::Manifest, _) => {
+        (XattrName::Property(wanted), _) => property(scope, role, *wanted)?.map(String::into_bytes),
+        (XattrName::Manifest, _) => {
             manifest(scope, role)?.map(|it| it.to_text()).transpose()?.map(String::into_bytes)
         }
-        (Name::Attribute(shown), Some(id)) if shows(role, shown) => {
+        (XattrName::Attribute(shown), Some(id)) if shows(role, shown) => {
             let object = scope.snapshot()?.object(id)?;
             bytes_of(&object, &real_name(&object, shown)?)?
         }
-        (Name::Attribute(_), _) => None,
+        (XattrName::Attribute(_), _) => None,
     };
     match value {
         Some(value) if value.len() > MAX_SIZE => {

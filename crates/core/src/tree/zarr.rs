@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use super::host::Host;
+use super::base_dir::BaseDir;
 use super::listing::looked_up;
 use super::{
-    Details, Directory, Entry, File, Item, Lineage, Listing, Objects, Provenance, Role, Scope, read_access,
+    Details, Directory, Entry, EntryOps, File, GroupPath, Listing, ObjectIds, Provenance, Role, Scope,
+    read_access,
 };
 use crate::view::Content;
 use crate::zarr::{ChildNames, ZarrNode, ZarrStore};
 use h5fs_base::error::{Error, ErrorKind, Result};
 
-pub fn find(scope: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
-    match (host, ending) {
-        (Host::Group(group), b"") => Ok(Some(Part::root(scope, group.clone())?.entry())),
+pub fn find(scope: Scope, dir: &BaseDir, ending: &[u8]) -> Result<Option<Entry>> {
+    match (dir, ending) {
+        (BaseDir::Group(group), b"") => Ok(Some(Part::root(scope, group.clone())?.entry())),
         _ => Ok(None),
     }
 }
@@ -21,7 +22,7 @@ pub fn find(scope: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
 /// A node of a Zarr store, with its path. An edit makes a new store, in which the path finds the node again.
 #[derive(Clone)]
 struct Part {
-    group: Arc<Lineage>,
+    group: Arc<GroupPath>,
     /// From the store's root, with a `/` after each name.
     path: String,
     store: Arc<ZarrStore>,
@@ -29,7 +30,7 @@ struct Part {
 }
 
 impl Part {
-    fn root(scope: Scope, group: Arc<Lineage>) -> Result<Self> {
+    fn root(scope: Scope, group: Arc<GroupPath>) -> Result<Self> {
         let store = scope.style.derivations.stores.open(scope.snapshot()?, &group.found);
         Ok(Self { group, path: String::new(), node: store.root(), store })
     }
@@ -62,8 +63,8 @@ fn never_absent(error: Error) -> Error {
     }
 }
 
-impl Item for Part {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for Part {
+    fn depends_on(&self) -> ObjectIds {
         [self.node.object()].into()
     }
 

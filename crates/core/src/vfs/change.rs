@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
-use super::creators::Made;
-use super::nodes::{Home, Node};
+use super::created_names::Made;
+use super::nodes::{HomeVolume, Vnode};
 use super::stat::Precision;
 use super::{Handle, Inode, Stat, Synchronous, Vfs};
-use crate::edit::{Editor, Spot, Subject, namespace, rename};
-use crate::tree::{Arrival, CONTROL, Entry, Role, Scope};
+use crate::edit::{DirSlot, Editor, Subject, namespace, rename};
+use crate::tree::{CONTROL, Entry, ImportKind, Role, Scope};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::callers::Client;
 
@@ -51,7 +51,7 @@ pub enum NewTime {
 
 impl Vfs {
     /// The volume in which a node can be changed.
-    pub(super) fn home<'a>(&self, node: &'a Node) -> Result<&'a Home> {
+    pub(super) fn home<'a>(&self, node: &'a Vnode) -> Result<&'a HomeVolume> {
         match &node.home {
             _ if !self.is_writable() => Err(Error::quiet(ErrorKind::ReadOnly)),
             Some(home) => Ok(home),
@@ -65,40 +65,40 @@ impl Vfs {
     /// `synchronous_from`, the change is on the disk when this returns.
     pub(super) fn change<T>(
         &self,
-        node: &Node,
+        node: &Vnode,
         name: Option<&[u8]>,
         synchronous_from: Synchronous,
         work: impl FnOnce(&Editor) -> Result<T>,
     ) -> Result<T> {
-        let Home { volume, root } = self.home(node)?;
+        let HomeVolume { volume, root } = self.home(node)?;
         let run = || {
             let transaction = volume.begin(self.path(node.inode, name))?;
             if self.synchronous >= synchronous_from {
                 transaction.make_durable()?;
             }
-            let mut all_notes = self.notes.lock();
-            let (era, notes) = all_notes.entry(volume.number).or_default();
-            if std::mem::replace(era, transaction.era()) != transaction.era() {
-                *notes = Arc::default();
+            let mut all_edits = self.edits.lock();
+            let (epoch, edits) = all_edits.entry(volume.number).or_default();
+            if std::mem::replace(epoch, transaction.epoch()) != transaction.epoch() {
+                *edits = Arc::default();
             }
-            let notes = notes.clone();
-            drop(all_notes);
+            let edits = edits.clone();
+            drop(all_edits);
             let mounted_at = || {
                 let names = self.node(*root).ok()?.path().join(&b'/');
                 Some(self.source.policy.mount_point.as_ref()?.join(OsStr::from_bytes(&names)))
             };
             let being_read = || {
                 let is_here =
-                    |node: &Node| node.home.as_ref().is_some_and(|home| home.volume.number == volume.number);
+                    |node: &Vnode| node.home.as_ref().is_some_and(|home| home.volume.number == volume.number);
                 let files = self.files.all().into_iter().map(|(_, file)| file);
                 let readers = files.filter(|file| file.writer.is_none() && is_here(&file.node));
-                readers.map(|file| file.node.place.lock().entry.clone()).collect()
+                readers.map(|file| file.node.dentry.lock().entry.clone()).collect()
             };
             let result = work(&Editor {
                 transaction: &transaction,
                 scope: Scope { style: &self.style, snapshot: Some(&transaction) },
                 options: &self.editing,
-                notes: &notes,
+                edits: &edits,
                 mounted_at: &mounted_at,
                 being_read: &being_read,
                 drop_cached: &|| {
@@ -110,42 +110,42 @@ impl Vfs {
         };
         let outcome = h5fs_base::cancel::shield(run);
         self.recent.note_change();
-        self.shelf.note_use(volume);
+        self.volumes.note_use(volume);
         outcome
     }
 
-    pub(super) fn spot(&self, editor: &Editor, parent: &Arc<Node>, name: &[u8]) -> Result<Spot> {
-        Ok(Spot {
+    pub(super) fn slot(&self, editor: &Editor, parent: &Arc<Vnode>, name: &[u8]) -> Result<DirSlot> {
+        Ok(DirSlot {
             directory: self.entry(editor.scope, parent)?.as_directory()?.clone(),
             name: name.to_vec(),
             hides_view: false,
         })
     }
 
-    /// As [`spot`](Self::spot), for a name that the client removes or renames.
-    fn spot_of(&self, editor: &Editor, parent: &Arc<Node>, name: &[u8], client: &Client) -> Result<Spot> {
+    /// As [`slot`](Self::slot), for a name that the client removes or renames.
+    fn slot_of(&self, editor: &Editor, parent: &Arc<Vnode>, name: &[u8], client: &Client) -> Result<DirSlot> {
         let directory = self.directory_for(editor.scope, parent, name, client)?;
-        Ok(Spot { directory, name: name.to_vec(), hides_view: false })
+        Ok(DirSlot { directory, name: name.to_vec(), hides_view: false })
     }
 
-    /// As [`spot`](Self::spot), for a name that the client gives to something.
-    pub(super) fn spot_for(
+    /// As [`slot`](Self::slot), for a name that the client gives to something.
+    pub(super) fn slot_for(
         &self,
         editor: &Editor,
-        parent: &Arc<Node>,
+        parent: &Arc<Vnode>,
         name: &[u8],
         client: &Client,
-    ) -> Result<Spot> {
-        let spot = self.spot_of(editor, parent, name, client)?;
-        let found = editor.lookup(&spot);
-        let hides_view = self.hides_view(editor.scope, parent, &*spot.directory, name, &found, client);
-        Ok(Spot { hides_view: hides_view || self.is_own_view(editor.scope, parent, name, client), ..spot })
+    ) -> Result<DirSlot> {
+        let slot = self.slot_of(editor, parent, name, client)?;
+        let found = editor.lookup(&slot);
+        let hides_view = self.hides_view(editor.scope, parent, &*slot.directory, name, &found, client);
+        Ok(DirSlot { hides_view: hides_view || self.is_own_view(editor.scope, parent, name, client), ..slot })
     }
 
     /// Runs a change to a file. If `work` replaces what the name stands for, the node is pointed at the replacement.
     pub(super) fn change_file<T>(
         &self,
-        node: &Arc<Node>,
+        node: &Arc<Vnode>,
         synchronous_from: Synchronous,
         work: impl FnOnce(&Editor, &mut Subject, &Entry) -> Result<T>,
     ) -> Result<T> {
@@ -153,12 +153,12 @@ impl Vfs {
             let entry = self.entry(editor.scope, node)?;
             let name = || node.name();
             let parent = || node.parent().ok_or(Error::not_found());
-            let spot = || self.spot(editor, &parent()?, &name());
+            let slot = || self.slot(editor, &parent()?, &name());
             let writers = node.writers.lock().clone();
             let mut subject =
-                Subject { role: entry.role(editor.scope)?, spot: &spot, writers, renewed: None };
+                Subject { role: entry.role(editor.scope)?, slot: &slot, writers, renewed: None };
             match &subject.role {
-                Role::Import(_, _, Arrival::Imported(_)) => self.save_baselines(editor, node, None)?,
+                Role::Import(_, _, ImportKind::Imported(_)) => self.save_baselines(editor, node, None)?,
                 role if role.object().is_some() => self.save_baselines(editor, node, role.object())?,
                 _ => {}
             }
@@ -167,7 +167,7 @@ impl Vfs {
                 self.reseat(editor.scope, node, &parent()?, &name(), renewed.clone())?;
                 for (_, file) in self.files.all().iter().filter(|(_, file)| file.node.inode == node.inode) {
                     if let Some(tracking) = &file.tracking {
-                        *tracking.hold.lock() = self.hold(editor.scope, node, &renewed)?;
+                        *tracking.keep_alive.lock() = self.keep_alive(editor.scope, node, &renewed)?;
                     }
                 }
             }
@@ -180,14 +180,14 @@ impl Vfs {
         &self,
         parent: Inode,
         name: &[u8],
-        make: impl FnOnce(&Editor, &Spot) -> Result<()>,
+        make: impl FnOnce(&Editor, &DirSlot) -> Result<()>,
     ) -> Result<Stat> {
         let parent = self.node(parent)?;
         let entered = self.change(&parent, Some(name), Synchronous::Names, |editor| {
             // The kernel's lookup found this name free, so any view of that name is hidden from the caller.
-            let spot = Spot { hides_view: true, ..self.spot(editor, &parent, name)? };
-            make(editor, &spot)?;
-            self.enter(editor.scope, &parent, name, editor.lookup(&spot)?, None)?
+            let slot = DirSlot { hides_view: true, ..self.slot(editor, &parent, name)? };
+            make(editor, &slot)?;
+            self.enter(editor.scope, &parent, name, editor.lookup(&slot)?, None)?
                 .described(editor.scope, Precision::Listing)
         })?;
         let inode = entered.keep().inode;
@@ -196,22 +196,22 @@ impl Vfs {
 
     pub fn make_directory(&self, parent: Inode, name: &[u8], by: Creation) -> Result<Stat> {
         let stat = self
-            .make(parent, name, |editor, spot| namespace::make_directory(editor, spot, by.permissions()))?;
+            .make(parent, name, |editor, slot| namespace::make_directory(editor, slot, by.permissions()))?;
         let how = if by.has_own_mode() { Made::Exclusively } else { Made::Plainly };
-        self.creators.note_directory(&Client::new(by.thread), parent, name, how);
+        self.created_names.note_directory(&Client::new(by.thread), parent, name, how);
         Ok(stat)
     }
 
     pub fn make_file(&self, parent: Inode, name: &[u8], by: Creation) -> Result<Stat> {
         let stat =
-            self.make(parent, name, |editor, spot| namespace::make_file(editor, spot, by.permissions()))?;
-        self.creators.note_file(&Client::new(by.thread), parent, name, Made::Exclusively);
+            self.make(parent, name, |editor, slot| namespace::make_file(editor, slot, by.permissions()))?;
+        self.created_names.note_file(&Client::new(by.thread), parent, name, Made::Exclusively);
         Ok(stat)
     }
 
     pub fn symlink(&self, parent: Inode, name: &[u8], text: &[u8], thread: u32) -> Result<Stat> {
-        let stat = self.make(parent, name, |editor, spot| namespace::symlink(editor, spot, text))?;
-        self.creators.note_link(&Client::new(thread), parent, name);
+        let stat = self.make(parent, name, |editor, slot| namespace::symlink(editor, slot, text))?;
+        self.created_names.note_link(&Client::new(thread), parent, name);
         Ok(stat)
     }
 
@@ -220,10 +220,10 @@ impl Vfs {
         if is_across_volumes(&node, &*self.node(parent)?) {
             return Err(Error::quiet(ErrorKind::CrossesFiles));
         }
-        let stat = self.make(parent, name, |editor, spot| {
-            namespace::link(editor, &self.entry(editor.scope, &node)?.role(editor.scope)?, spot)
+        let stat = self.make(parent, name, |editor, slot| {
+            namespace::link(editor, &self.entry(editor.scope, &node)?.role(editor.scope)?, slot)
         })?;
-        self.creators.note_link(&Client::new(thread), parent, name);
+        self.created_names.note_link(&Client::new(thread), parent, name);
         Ok(stat)
     }
 
@@ -232,13 +232,13 @@ impl Vfs {
         let parent = self.node(parent)?;
         self.check_copied_whole(&parent, name, client)?;
         self.change(&parent, Some(name), Synchronous::Names, |editor| {
-            let spot = self.spot_of(editor, &parent, name, client)?;
-            let entry = editor.lookup(&spot)?;
+            let slot = self.slot_of(editor, &parent, name, client)?;
+            let entry = editor.lookup(&slot)?;
             if let Role::Dataset(_) = entry.role(editor.scope)? {
                 self.check_no_clash(editor, &parent, name, client, Made::Exclusively)?;
-            } else if namespace::is_removable(editor, &spot)? {
+            } else if namespace::is_removable(editor, &slot)? {
                 // `mv` of a form that `list=` shows, such as `d.info`, would remove the dataset for a mere view of it.
-                if self.creators.has_read(client, parent.inode, name) {
+                if self.created_names.has_read(client, parent.inode, name) {
                     return Err(Error::refused(
                         "this program has read only a view of the dataset that it would remove",
                     ));
@@ -247,7 +247,7 @@ impl Vfs {
                 self.hide_view(&parent, name, client);
                 return Ok(());
             }
-            namespace::unlink(editor, &spot)
+            namespace::unlink(editor, &slot)
         })
     }
 
@@ -256,7 +256,7 @@ impl Vfs {
         let parent = self.node(parent)?;
         self.check_copied_whole(&parent, name, client)?;
         self.change(&parent, Some(name), Synchronous::Names, |editor| {
-            namespace::remove_directory(editor, &self.spot(editor, &parent, name)?)
+            namespace::remove_directory(editor, &self.slot(editor, &parent, name)?)
         })
     }
 
@@ -278,25 +278,25 @@ impl Vfs {
             self.control_is_free.store(false, Relaxed);
         }
         self.change(&to_parent, Some(to.1), Synchronous::Names, |editor| {
-            let from_spot = self.spot_of(editor, &from_parent, from.1, client)?;
-            let to_spot = self.spot_for(editor, &to_parent, to.1, client)?;
-            let old = editor.lookup(&from_spot)?;
+            let from_slot = self.slot_of(editor, &from_parent, from.1, client)?;
+            let to_slot = self.slot_for(editor, &to_parent, to.1, client)?;
+            let old = editor.lookup(&from_slot)?;
             let key = self.key(editor.scope, &from_parent, from.1, &old)?;
             let node = self.nodes.lock().find(&key);
             self.check_no_edit(editor, &to_parent, to.1, client)?;
             self.check_no_clash(editor, &to_parent, to.1, client, Made::AsCopy)?;
-            match editor.lookup(&to_spot).and_then(|entry| entry.role(editor.scope)) {
+            match editor.lookup(&to_slot).and_then(|entry| entry.role(editor.scope)) {
                 Ok(role) => self.save_baselines(editor, &to_parent, role.object())?,
-                Err(_) if matches!(to_spot.directory.role(editor.scope)?, Role::Inbox(..)) => {
+                Err(_) if matches!(to_slot.directory.role(editor.scope)?, Role::ImportDir(..)) => {
                     self.save_baselines(editor, &to_parent, None)?;
                 }
                 Err(_) => {}
             }
-            rename::rename(editor, &from_spot, &to_spot, replace, thread)?;
+            rename::rename(editor, &from_slot, &to_slot, replace, thread)?;
             editor.transaction.finish()?;
-            self.creators.note_again(client, from, to, Made::Plainly);
+            self.created_names.note_again(client, from, to, Made::Plainly);
             // The kernel now has the source's inode under the new name.
-            if let (Some(node), Ok(new)) = (node, editor.lookup(&to_spot))
+            if let (Some(node), Ok(new)) = (node, editor.lookup(&to_slot))
                 && (new.depends_on(), new.kind()) == (old.depends_on(), old.kind())
             {
                 self.reseat(editor.scope, &node, &to_parent, to.1, new)?;
@@ -334,7 +334,7 @@ impl Vfs {
             .node(inode)?
             .home
             .as_ref()
-            .map_or_else(|| self.shelf.in_use(), |home| vec![home.volume.clone()]);
+            .map_or_else(|| self.volumes.in_use(), |home| vec![home.volume.clone()]);
         let sync = |volume: &Arc<crate::volume::Volume>| {
             let losses = volume.loss_count();
             volume.commit().and(volume.tell_losses(losses, None))
@@ -343,7 +343,7 @@ impl Vfs {
     }
 }
 
-fn is_across_volumes(one: &Node, other: &Node) -> bool {
-    let root = |node: &Node| node.home.as_ref().map(|home| home.root);
+fn is_across_volumes(one: &Vnode, other: &Vnode) -> bool {
+    let root = |node: &Vnode| node.home.as_ref().map(|home| home.root);
     root(one) != root(other) && !one.is_control && !other.is_control
 }

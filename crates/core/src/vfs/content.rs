@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
-use super::nodes::Node;
+use super::nodes::Vnode;
 use super::stat::Measures;
 use super::{Inode, Vfs};
 use crate::tree::{Entry, File, Scope};
@@ -77,7 +77,7 @@ impl Recent {
         self.brief.lock().extract_if(.., is_over).collect()
     }
 
-    fn briefly(&self, scope: Scope, node: &Node, file: &dyn File) -> Result<Arc<dyn Content>> {
+    fn briefly(&self, scope: Scope, node: &Vnode, file: &dyn File) -> Result<Arc<dyn Content>> {
         let _rendering = cancel::lock(&node.rendering)?;
         drop(self.expire());
         if let Some(brief) = self.brief.lock().iter().find(|brief| brief.inode == node.inode) {
@@ -115,7 +115,7 @@ impl Recent {
 }
 
 impl Vfs {
-    pub(super) fn content(&self, scope: Scope, node: &Node, entry: &Entry) -> Result<Arc<dyn Content>> {
+    pub(super) fn content(&self, scope: Scope, node: &Vnode, entry: &Entry) -> Result<Arc<dyn Content>> {
         let file = entry.as_file()?;
         let (Some(version), Some(home)) = (entry.version(scope), &node.home) else {
             return match file.may_rest_on_anything() {

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use super::nodes::Node;
-use super::places::Entered;
+use super::lookup::Entered;
+use super::nodes::Vnode;
 use super::stat::Precision;
 use super::{Handle, Inode, Stat, Trust, Vfs};
 use crate::tree::{FileKind, Listing, Scope};
@@ -20,7 +20,7 @@ const MIN_LEASED: u64 = 4096;
 /// Each entry that is described takes a node, here and in the kernel. So only this many are described on a guess.
 const MAX_GUESSED: u64 = 1 << 17;
 
-pub struct Entry<'a> {
+pub struct Dirent<'a> {
     pub name: &'a [u8],
     pub stat: Stat,
     /// Where a listing goes on after this entry.
@@ -28,7 +28,7 @@ pub struct Entry<'a> {
 }
 
 pub struct OpenDirectory {
-    node: Arc<Node>,
+    node: Arc<Vnode>,
     listing: Mutex<Option<Box<dyn Listing>>>,
     /// The node's `searches` when the directory was opened.
     searches: u32,
@@ -71,7 +71,7 @@ impl Vfs {
         handle: Handle,
         offset: u64,
         lookups: bool,
-        mut add: impl FnMut(Entry) -> bool,
+        mut add: impl FnMut(Dirent) -> bool,
     ) -> Result<()> {
         let directory = self.directories.get(handle)?;
         let node = &directory.node;
@@ -86,7 +86,7 @@ impl Vfs {
         let dots =
             [(&b"."[..], node.inode), (b"..", node.parent().map_or(node.inode, |parent| parent.inode))];
         for ((name, inode), next) in dots.into_iter().zip(1..).skip(offset.min(DOTS) as usize) {
-            if !add(Entry { name, stat: Stat::bare(inode, FileKind::Directory), next }) {
+            if !add(Dirent { name, stat: Stat::bare(inode, FileKind::Directory), next }) {
                 return Ok(());
             }
             has_added = true;
@@ -103,7 +103,7 @@ impl Vfs {
             for ((name, stat, entered), at) in
                 entries.into_iter().zip(n * width..).filter(|(_, at)| *at >= position)
             {
-                if !add(Entry { name: &name, stat, next: DOTS + at + 1 }) {
+                if !add(Dirent { name: &name, stat, next: DOTS + at + 1 }) {
                     return Ok(());
                 }
                 entered.map(Entered::keep);
@@ -115,7 +115,7 @@ impl Vfs {
 
     /// Tries to lease a file of a local volume without a SWMR writer, and returns whether it did. A directory is never
     /// leased, as invalidating it would cut off a program whose working directory it is.
-    fn lease(&self, scope: Scope, parent: &Node, name: &[u8], stat: &Stat) -> bool {
+    fn lease(&self, scope: Scope, parent: &Vnode, name: &[u8], stat: &Stat) -> bool {
         let Some((home, snapshot)) = parent.home.as_ref().zip(scope.snapshot) else { return false };
         let vfds = snapshot.main().vfds();
         (stat.kind, stat.trust) == (FileKind::File, Trust::Measures)
@@ -126,7 +126,7 @@ impl Vfs {
     fn describe_entries(
         &self,
         scope: Scope,
-        node: &Arc<Node>,
+        node: &Arc<Vnode>,
         listing: &dyn Listing,
         n: u64,
         lookups: bool,

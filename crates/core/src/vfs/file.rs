@@ -2,15 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::nodes::{Node, Place};
-use super::pages::Pages;
-use super::witness::Witness;
+use super::nodes::{Dentry, Vnode};
+use super::page_cache::PageCache;
+use super::read_checksums::ReadChecksums;
 use super::{Handle, Inode, Vfs};
 use crate::array::{Cursor, Piece};
 use crate::edit::Writer;
-use crate::tree::{Entry, Objects, Scope};
+use crate::tree::{Entry, ObjectIds, Scope};
 use crate::view::Content;
-use crate::volume::{Hold, Origin, Pin, Version};
+use crate::volume::{DataOrigin, KeepAlive, Pin, Version};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::last_close::OpeningProcess;
@@ -23,7 +23,7 @@ const MAX_CACHED: u64 = 16 << 20;
 const MAX_WITNESSED: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Opening {
+pub struct OpenRequest {
     pub read: bool,
     pub write: bool,
     pub append: bool,
@@ -34,7 +34,7 @@ pub struct Opening {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Opened {
+pub struct OpenReply {
     pub handle: Handle,
     /// Whether reads are faster if they bypass the page cache.
     pub direct: bool,
@@ -45,7 +45,7 @@ pub struct Opened {
 }
 
 pub struct OpenFile {
-    pub node: Arc<Node>,
+    pub node: Arc<Vnode>,
     pub current: Mutex<Option<Current>>,
     /// `None` outside any volume, where a file keeps the content that it was opened with.
     pub tracking: Option<Tracking>,
@@ -57,21 +57,21 @@ pub struct OpenFile {
 /// What it takes to follow a file of a volume through changes.
 pub struct Tracking {
     /// The witness for reads that bypass the page cache. `pages` has the one for the other reads.
-    witness: Mutex<Witness>,
-    pub pages: Arc<Pages>,
+    checksums: Mutex<ReadChecksums>,
+    pub pages: Arc<PageCache>,
     /// The version that the reader finishes, once a SWMR writer has changed a view's bytes and not only added some.
     outgrown: OnceLock<Current>,
     /// How many losses the volume had had when the file was opened.
     pub losses: usize,
     /// A dataset that is removed while open lives on until it is closed.
-    pub hold: Mutex<Option<Hold>>,
+    pub keep_alive: Mutex<Option<KeepAlive>>,
     _pin: Pin,
 }
 
 #[derive(Clone)]
 pub struct Current {
     /// What the content was made from.
-    of: (Objects, Option<Version>),
+    of: (ObjectIds, Option<Version>),
     content: Arc<dyn Content>,
     cursor: Arc<Cursor>,
 }
@@ -86,17 +86,17 @@ impl Current {
     }
 }
 
-fn origin(scope: Scope, entry: &Entry) -> Result<Option<Origin>> {
+fn origin(scope: Scope, entry: &Entry) -> Result<Option<DataOrigin>> {
     let origins =
         entry.depends_on().into_iter().map(|id| scope.snapshot()?.origin(id)).collect::<Result<Vec<_>>>()?;
     let may_be_linked = entry.as_file().is_ok_and(|file| file.may_rest_on_anything())
         && scope.snapshot.is_some_and(|snapshot| !snapshot.main().vfds().is_one_file());
-    let is_all_inside = origins.iter().all(|origin| origin.era.is_some()) && !may_be_linked;
-    Ok(origins.first().map(|first| Origin { era: first.era.filter(|_| is_all_inside), ..*first }))
+    let is_all_inside = origins.iter().all(|origin| origin.epoch.is_some()) && !may_be_linked;
+    Ok(origins.first().map(|first| DataOrigin { epoch: first.epoch.filter(|_| is_all_inside), ..*first }))
 }
 
 impl Vfs {
-    pub fn open(&self, inode: Inode, opening: Opening) -> Result<Opened> {
+    pub fn open(&self, inode: Inode, opening: OpenRequest) -> Result<OpenReply> {
         let node = self.node(inode)?;
         if opening.write {
             return self.open_to_write(&node, opening);
@@ -104,7 +104,7 @@ impl Vfs {
         self.check_not_imported(&node)?;
         if let Some(home) = &node.home {
             home.volume.notice_change();
-            let Place { parent, name, .. } = node.place.lock().clone();
+            let Dentry { parent, name, .. } = node.dentry.lock().clone();
             parent.inspect(|parent| self.detect_scan(parent, &name));
         }
         let (file, opened) = self.reading(&node, |scope| {
@@ -119,7 +119,7 @@ impl Vfs {
                 return Err(Error::quiet(ErrorKind::Stale));
             }
             let is_growing = origin(scope, &entry)?.is_some_and(|origin| origin.is_growing);
-            let opened = Opened {
+            let opened = OpenReply {
                 handle: Handle(0),
                 direct: content.size() > MAX_CACHED || content.bypasses_page_cache() || version.is_none(),
                 keep_cache,
@@ -129,14 +129,14 @@ impl Vfs {
                 Some(Current { of: (entry.depends_on(), version), content, cursor: Arc::default() });
             Ok((file, opened))
         })?;
-        Ok(Opened { handle: self.files.insert(file), ..opened })
+        Ok(OpenReply { handle: self.files.insert(file), ..opened })
     }
 
     /// Builds the state of an open file. `content` is the entry's content, if it is opened for reading.
     pub(super) fn open_file(
         &self,
         scope: Scope,
-        node: &Arc<Node>,
+        node: &Arc<Vnode>,
         entry: &Entry,
         content: Option<&dyn Content>,
     ) -> Result<OpenFile> {
@@ -156,17 +156,17 @@ impl Vfs {
                 .as_ref()
                 .zip(size)
                 .is_some_and(|(pages, size)| pages.are_in_the_way(size) || pages.hold_back(size).is_some());
-        let is_right = |pages: &Pages| {
-            let witness = pages.witness.try_lock();
+        let is_right = |pages: &PageCache| {
+            let checksums = pages.checksums.try_lock();
             pages.are_of(version)
-                && witness.is_some_and(|it| it.is_of(version.generation) && it.admit(0).is_ok())
+                && checksums.is_some_and(|it| it.is_of(version.generation) && it.admit(0).is_ok())
         };
         let shared = slot.take().filter(|pages| pages.descriptors() > 0 || is_right(pages));
-        let pages = slot.insert(shared.unwrap_or_else(|| Pages::new(version, origin, size))).clone();
+        let pages = slot.insert(shared.unwrap_or_else(|| PageCache::new(version, origin, size))).clone();
         drop(slot);
         let share = |content| {
-            let mut witness = cancel::lock(&pages.witness)?;
-            witness.follow(version.generation, origin, content, None).and_then(|()| witness.admit(0))
+            let mut checksums = cancel::lock(&pages.checksums)?;
+            checksums.follow(version.generation, origin, content, None).and_then(|()| checksums.admit(0))
         };
         match if is_in_the_way { Err(Error::quiet(ErrorKind::Stale)) } else { content.map_or(Ok(()), share) }
         {
@@ -178,20 +178,20 @@ impl Vfs {
             outcome => outcome?,
         }
         file.tracking = Some(Tracking {
-            witness: Mutex::new(Witness::new(version.generation, origin, size, MAX_WITNESSED)),
+            checksums: Mutex::new(ReadChecksums::new(version.generation, origin, size, MAX_WITNESSED)),
             pages,
             outgrown: OnceLock::new(),
             losses: home.volume.loss_count(),
-            hold: Mutex::new(self.hold(scope, node, entry)?),
+            keep_alive: Mutex::new(self.keep_alive(scope, node, entry)?),
             _pin: home.volume.pin(),
         });
         Ok(file)
     }
 
-    pub(super) fn hold(&self, scope: Scope, node: &Node, entry: &Entry) -> Result<Option<Hold>> {
+    pub(super) fn keep_alive(&self, scope: Scope, node: &Vnode, entry: &Entry) -> Result<Option<KeepAlive>> {
         match (&node.home, entry.role(scope)?.array()) {
             (Some(home), Some((recipe, _))) if recipe.attribute.is_none() && !recipe.is_derived() => {
-                home.volume.hold(scope.snapshot()?, recipe.object)
+                home.volume.keep_alive(scope.snapshot()?, recipe.object)
             }
             _ => Ok(None),
         }
@@ -217,7 +217,7 @@ impl Vfs {
         if direct
             && offset > 0
             && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stale)
-            && cancel::lock(&tracking.witness)?.is_growing()
+            && cancel::lock(&tracking.checksums)?.is_growing()
             && let Some(old) = file.current.lock().clone()
         {
             return cancel::until_outage(|| tracking.outgrown.get_or_init(|| old).read(offset, len));
@@ -233,22 +233,22 @@ impl Vfs {
         len: usize,
         direct: bool,
     ) -> Result<Vec<Piece>> {
-        let witness = if direct { &tracking.witness } else { &tracking.pages.witness };
+        let checksums = if direct { &tracking.checksums } else { &tracking.pages.checksums };
         loop {
             let (generation, pieces) = self.reading(&file.node, |scope| {
                 let entry = self.entry(scope, &file.node)?;
                 let current = self.current(scope, file, &entry)?;
                 let Current { content, cursor, .. } = current.clone();
                 let snapshot = scope.snapshot()?;
-                let mut witness = cancel::lock(witness)?;
-                if !witness.is_of(snapshot.generation()) {
+                let mut checksums = cancel::lock(checksums)?;
+                if !checksums.is_of(snapshot.generation()) {
                     // A read for the page cache does not tell which of its bytes the program has had before.
                     let read = direct.then_some(offset..offset.saturating_add(len as u64));
-                    witness.follow(snapshot.generation(), origin(scope, &entry)?, &*content, read)?;
+                    checksums.follow(snapshot.generation(), origin(scope, &entry)?, &*content, read)?;
                 }
-                witness.resize(content.size());
-                witness.admit(offset)?;
-                drop(witness);
+                checksums.resize(content.size());
+                checksums.admit(offset)?;
+                drop(checksums);
                 if !cancel::has_stopped_work() {
                     let _closed_outside_the_lock = file.current.lock().replace(current);
                 }
@@ -265,10 +265,10 @@ impl Vfs {
                 }
                 Ok((snapshot.generation(), outcome?))
             })?;
-            let mut witness = cancel::lock(witness)?;
+            let mut checksums = cancel::lock(checksums)?;
             // If another read has moved the witness to a newer generation meanwhile, read again.
-            if witness.is_of(generation) {
-                witness.record(offset, &pieces);
+            if checksums.is_of(generation) {
+                checksums.record(offset, &pieces);
                 return Ok(pieces);
             }
         }

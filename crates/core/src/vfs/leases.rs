@@ -18,14 +18,14 @@ const SLACK: Duration = Duration::from_secs(10);
 const MAX_LEASED: usize = 1 << 17;
 
 /// A directory, and a name in it.
-pub type Name = (Inode, Box<[u8]>);
+pub type LeasedName = (Inode, Box<[u8]>);
 
 /// Files that were listed at about the same time, as they were in one generation of their volume.
 struct Lease {
     volume: Arc<Volume>,
     generation: u64,
     since: Instant,
-    files: Vec<Name>,
+    files: Vec<LeasedName>,
 }
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ struct Held {
 impl Leases {
     /// Records a lease on a file. Call this before the kernel is told of the file. Returns false if too many are leased
     /// already.
-    pub fn grant(&self, volume: &Arc<Volume>, generation: u64, file: Name) -> bool {
+    pub fn grant(&self, volume: &Arc<Volume>, generation: u64, file: LeasedName) -> bool {
         let mut held = self.0.lock();
         if held.files == MAX_LEASED {
             return false;
@@ -63,9 +63,9 @@ impl Leases {
     }
 
     /// Ends the leases whose volume has changed, or has been closed and so is not watched. Returns their files.
-    pub fn revoke(&self) -> Vec<Name> {
+    pub fn revoke(&self) -> Vec<LeasedName> {
         let is_broken = |lease: &mut Lease| {
-            !lease.volume.glance().is_ok_and(|now| now.generation() == lease.generation && !now.is_stale())
+            !lease.volume.latest().is_ok_and(|now| now.generation() == lease.generation && !now.is_stale())
         };
         let mut held = self.0.lock();
         held.leases.retain(|lease| lease.since.elapsed() < LEASE + SLACK);

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use super::nodes::Node;
+use super::nodes::Vnode;
 use super::{Handle, Inode, Vfs};
 use crate::array::Piece;
 use crate::edit::Editor;
@@ -27,7 +27,7 @@ const BLOCK: u64 = 128 << 10;
 pub struct Mappings(Mutex<HashMap<Inode, Arc<Mapping>>>);
 
 struct Mapping {
-    node: Arc<Node>,
+    node: Arc<Vnode>,
     given: Mutex<Given>,
 }
 
@@ -44,7 +44,7 @@ impl Mappings {
     }
 
     /// `None` while nobody has the file open for writing.
-    fn of(&self, node: &Arc<Node>) -> Option<Arc<Mapping>> {
+    fn of(&self, node: &Arc<Vnode>) -> Option<Arc<Mapping>> {
         let new = || Arc::new(Mapping { node: node.clone(), given: Given::Current(BTreeSet::new()).into() });
         let writers = node.writers.lock();
         (!writers.is_empty()).then(|| self.0.lock().entry(node.inode).or_insert_with(new).clone())
@@ -84,8 +84,13 @@ impl Vfs {
     }
 
     /// Call this before a change through the node `by` to `dataset`, or with `None` to any dataset of its volume.
-    pub(super) fn save_baselines(&self, editor: &Editor, by: &Node, dataset: Option<ObjectId>) -> Result<()> {
-        let volume = |node: &Node| node.home.as_ref().map(|home| home.root);
+    pub(super) fn save_baselines(
+        &self,
+        editor: &Editor,
+        by: &Vnode,
+        dataset: Option<ObjectId>,
+    ) -> Result<()> {
+        let volume = |node: &Vnode| node.home.as_ref().map(|home| home.root);
         let is_other = |it: &&Arc<Mapping>| it.node.inode != by.inode && volume(&it.node) == volume(by);
         let others: Vec<_> = self.mappings.0.lock().values().filter(is_other).cloned().collect();
         for mapping in others {
@@ -111,7 +116,7 @@ impl Vfs {
     pub(super) fn write_pages(
         &self,
         editor: &Editor,
-        node: &Node,
+        node: &Vnode,
         role: &Role,
         (offset, pages): (u64, &[u8]),
         write: impl FnOnce(&[u8]) -> Result<()>,

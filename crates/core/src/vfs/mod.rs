@@ -2,21 +2,21 @@
 
 mod change;
 mod content;
-mod creators;
+mod created_names;
 mod directory;
 mod file;
 mod handles;
 mod leases;
+mod lookup;
+mod maintenance;
 mod mapped;
 mod nodes;
-mod pages;
-mod places;
+mod page_cache;
 mod prefetch;
+mod read_checksums;
 mod stat;
 #[cfg(test)]
 mod tests;
-mod upkeep;
-mod witness;
 mod write;
 mod xattrs;
 
@@ -26,21 +26,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use change::{Creation, NewStat, NewTime};
-pub use file::{Opened, Opening};
+pub use file::{OpenReply, OpenRequest};
 pub use leases::LEASE;
-pub use pages::OutdatedSize;
+pub use maintenance::Invalidation;
+pub use page_cache::OutdatedSize;
 pub use stat::{Stat, Trust};
-pub use upkeep::Invalidation;
-pub use write::Writing;
+pub use write::WriteOrigin;
 
 pub use crate::array::Piece;
 pub use crate::edit::attributes::Expect;
 pub use crate::tree::FileKind;
-pub use crate::volume::{Access, Settings as Source};
+pub use crate::volume::{Access, OpenSpec as Source};
 
 use crate::options::{self, OpenOptions};
 use crate::tree::{self, CONTROL, Control, Entry, Scope, Style};
-use crate::volume::{Settings, Shelf};
+use crate::volume::{OpenSpec, VolumeCache};
 use crate::{Runtime, edit};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::platform::callers::Client;
@@ -48,7 +48,7 @@ use h5fs_base::platform::fork::ProcessLocal;
 use h5fs_base::sync::Mutex;
 use h5fs_codec as codec;
 use handles::Handles;
-use nodes::{Node, Nodes};
+use nodes::{Vnode, Vnodes};
 use stat::Precision;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -82,33 +82,33 @@ pub struct Options {
     pub synchronous: Synchronous,
 }
 
-type NotesOfEra = (u64, Arc<Mutex<edit::Notes>>);
+type EpochEdits = (u64, Arc<Mutex<edit::RecentEdits>>);
 
 /// Like its [`Runtime`], it belongs to the process that made it.
-pub struct Vfs(ProcessLocal<State>);
+pub struct Vfs(ProcessLocal<VfsState>);
 
 impl std::ops::Deref for Vfs {
-    type Target = State;
+    type Target = VfsState;
 
-    fn deref(&self) -> &State {
+    fn deref(&self) -> &VfsState {
         &self.0
     }
 }
 
 /// The contents of a [`Vfs`].
-pub struct State {
-    source: Settings,
+pub struct VfsState {
+    source: OpenSpec,
     style: Style,
     editing: edit::Options,
     synchronous: Synchronous,
-    shelf: Arc<Shelf>,
-    nodes: Arc<Mutex<Nodes>>,
+    volumes: Arc<VolumeCache>,
+    nodes: Arc<Mutex<Vnodes>>,
     recent: content::Recent,
     files: Arc<Handles<file::OpenFile>>,
     directories: Arc<Handles<directory::OpenDirectory>>,
     /// The editor's notes for each changed volume, by its number, with the era in which they are valid.
-    notes: Mutex<HashMap<u64, NotesOfEra>>,
-    creators: creators::Creators,
+    edits: Mutex<HashMap<u64, EpochEdits>>,
+    created_names: created_names::CreatedNames,
     /// The paths in `.import/` that have been opened and not yet written to.
     empty_imports: Mutex<HashSet<String>>,
     mappings: mapped::Mappings,
@@ -124,39 +124,43 @@ impl Vfs {
     pub fn new(options: Options, runtime: &Runtime) -> Result<Self> {
         let Options { path, access, open, filters, synchronous } = options;
         let (source, style) = (open.source(path, access), open.style(access, runtime));
-        let (top, shelf) = options::open_top(&source, &style, runtime)?;
+        let (top, volumes) = options::open_top(&source, &style, runtime)?;
         let control_is_free = match top.volume().filter(|volume| volume.is_writable()) {
             Some(volume) => volume.read(|snapshot| {
                 Ok(top.as_directory()?.lookup(style.scope_of(volume, snapshot)?, CONTROL).is_err())
             })?,
             None => false,
         };
-        let nodes = Arc::new(Mutex::new(Nodes::new(top)));
+        let nodes = Arc::new(Mutex::new(Vnodes::new(top)));
         let files = Arc::new(Handles::new());
         let directories = Arc::new(Handles::new());
         let stats = {
             // Weak references avoid a cycle: the nodes own the control directory, which owns this closure.
             let (nodes, files, directories) =
                 (Arc::downgrade(&nodes), Arc::downgrade(&files), Arc::downgrade(&directories));
-            let shelf = shelf.clone();
+            let volumes = volumes.clone();
             move || {
                 let open_handles = files.upgrade().map_or(0, |files: Arc<Handles<_>>| files.count())
                     + directories.upgrade().map_or(0, |directories: Arc<Handles<_>>| directories.count());
-                options::stats(&shelf, nodes.upgrade().map_or(0, |nodes| nodes.lock().count()), open_handles)
+                options::stats(
+                    &volumes,
+                    nodes.upgrade().map_or(0, |nodes| nodes.lock().count()),
+                    open_handles,
+                )
             }
         };
-        Ok(Self(ProcessLocal::new(State {
+        Ok(Self(ProcessLocal::new(VfsState {
             source,
             style,
             editing: edit::Options { filters },
             synchronous,
-            shelf,
+            volumes,
             nodes,
             recent: content::Recent::new(),
             files,
             directories,
-            notes: Mutex::default(),
-            creators: creators::Creators::new(),
+            edits: Mutex::default(),
+            created_names: created_names::CreatedNames::new(),
             empty_imports: Mutex::default(),
             mappings: mapped::Mappings::default(),
             scans: prefetch::ScanDetector::default(),
@@ -194,7 +198,7 @@ impl Vfs {
         };
         let is_root = parent.inode == Inode::ROOT;
         if name != CONTROL || !(is_root || parent.is_volume_root()) {
-            return real().map(places::Entered::keep);
+            return real().map(lookup::Entered::keep);
         }
         let is_free = is_root && self.control_is_free.load(Relaxed);
         if !is_free && let Ok(entered) = real() {
@@ -224,7 +228,7 @@ impl Vfs {
         Some(self.node(inode).ok()?.home.as_ref()?.volume.number)
     }
 
-    fn node(&self, inode: Inode) -> Result<Arc<Node>> {
+    fn node(&self, inode: Inode) -> Result<Arc<Vnode>> {
         self.0.get()?.nodes.lock().get(inode).ok_or(Error::quiet(ErrorKind::Stale))
     }
 
@@ -234,10 +238,10 @@ impl Vfs {
     }
 
     /// Runs a request on one state of the node's volume. It is run again if that state has changed under it.
-    fn reading<T>(&self, node: &Node, mut request: impl FnMut(Scope) -> Result<T>) -> Result<T> {
+    fn reading<T>(&self, node: &Vnode, mut request: impl FnMut(Scope) -> Result<T>) -> Result<T> {
         let Some(home) = &node.home else { return request(self.outside()) };
         let outcome = home.volume.read(|snapshot| request(self.style.scope_of(&home.volume, snapshot)?));
-        self.shelf.note_use(&home.volume);
+        self.volumes.note_use(&home.volume);
         outcome
     }
 }

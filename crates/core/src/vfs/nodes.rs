@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::Inode;
 use super::content::Known;
-use super::pages::{Pages, SentSize};
+use super::page_cache::{PageCache, SentSize};
 use super::xattrs::Copying;
 use crate::edit::Writer;
 use crate::tree::{Entry, FileKind};
@@ -19,17 +19,17 @@ use h5fs_base::sync::Mutex;
 use h5fs_store::source;
 
 /// An object of a writable volume's own file, and the era in which it has that id.
-pub type Identity = (ObjectId, u64);
+pub type EpochObject = (ObjectId, u64);
 
 /// What makes two lookups the same inode.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Key {
+pub enum InodeKey {
     Name {
         parent: Inode,
         name: Box<[u8]>,
         kind: FileKind,
         /// Set in a writable volume, where a name can pass from one object to another.
-        identity: Option<Identity>,
+        identity: Option<EpochObject>,
     },
     /// An object that has, or may get, several hard links. `age` is the era or generation in which `id` is valid.
     Object {
@@ -40,21 +40,21 @@ pub enum Key {
     /// An HDF5 file of a mounted folder.
     Volume(Inode, Box<[u8]>),
     /// Any other file of a local folder. The one that takes its name is another inode.
-    Passed(Inode, Box<[u8]>, source::FileIdentity),
+    Passthrough(Inode, Box<[u8]>, source::FileIdentity),
     Control(Inode),
 }
 
-pub struct Node {
+pub struct Vnode {
     pub inode: Inode,
     /// `None` outside any HDF5 file.
-    pub home: Option<Home>,
+    pub home: Option<HomeVolume>,
     /// Whether it is `.h5fs` or in it.
     pub is_control: bool,
-    pub place: Mutex<Place>,
+    pub dentry: Mutex<Dentry>,
     pub known: Mutex<Known>,
     /// Held while its content is made, so that concurrent requests share the work.
     pub rendering: Mutex<()>,
-    pub pages: Mutex<Option<Arc<Pages>>>,
+    pub pages: Mutex<Option<Arc<PageCache>>>,
     pub sent_size: Mutex<SentSize>,
     pub writers: Mutex<Vec<Arc<Writer>>>,
     pub copying: Mutex<Option<Copying>>,
@@ -63,7 +63,7 @@ pub struct Node {
 }
 
 #[derive(Clone)]
-pub struct Home {
+pub struct HomeVolume {
     pub volume: Arc<Volume>,
     /// The directory that is the volume's root.
     pub root: Inode,
@@ -71,12 +71,12 @@ pub struct Home {
 
 /// The name under which a node was found, and what that stood for.
 #[derive(Clone)]
-pub struct Place {
+pub struct Dentry {
     /// `None` for the root.
-    pub parent: Option<Arc<Node>>,
+    pub parent: Option<Arc<Vnode>>,
     pub name: Box<[u8]>,
     pub entry: Entry,
-    pub identity: Option<Identity>,
+    pub identity: Option<EpochObject>,
     pub valid: Valid,
 }
 
@@ -84,23 +84,23 @@ pub struct Place {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Valid {
     Always,
-    ForEra(u64),
+    ForEpoch(u64),
     ForLinks(Version),
     No,
 }
 
-impl Node {
-    fn new(inode: Inode, place: Place, is_control: bool) -> Arc<Self> {
-        let is_control = is_control || place.parent.as_ref().is_some_and(|parent| parent.is_control);
-        let own = place.entry.volume().map(|volume| Home { volume: volume.clone(), root: inode });
-        let home = own.or_else(|| place.parent.as_ref()?.home.clone()).filter(|_| !is_control);
+impl Vnode {
+    fn new(inode: Inode, dentry: Dentry, is_control: bool) -> Arc<Self> {
+        let is_control = is_control || dentry.parent.as_ref().is_some_and(|parent| parent.is_control);
+        let own = dentry.entry.volume().map(|volume| HomeVolume { volume: volume.clone(), root: inode });
+        let home = own.or_else(|| dentry.parent.as_ref()?.home.clone()).filter(|_| !is_control);
         let (known, rendering, pages, sent_size, writers, copying, searches) = Default::default();
-        let place = Mutex::new(place);
+        let dentry = Mutex::new(dentry);
         Arc::new(Self {
             inode,
             home,
             is_control,
-            place,
+            dentry,
             known,
             rendering,
             pages,
@@ -116,16 +116,16 @@ impl Node {
     }
 
     pub fn parent(&self) -> Option<Arc<Self>> {
-        self.place.lock().parent.clone()
+        self.dentry.lock().parent.clone()
     }
 
     pub fn name(&self) -> Box<[u8]> {
-        self.place.lock().name.clone()
+        self.dentry.lock().name.clone()
     }
 
     pub fn path(self: &Arc<Self>) -> Vec<Vec<u8>> {
         let line = iter::successors(Some(self.clone()), |node| node.parent());
-        let mut names: Vec<_> = line.map(|node| node.place.lock().name.to_vec()).collect();
+        let mut names: Vec<_> = line.map(|node| node.dentry.lock().name.to_vec()).collect();
         names.pop();
         names.reverse();
         names
@@ -133,22 +133,23 @@ impl Node {
 }
 
 struct Slot {
-    node: Arc<Node>,
-    key: Option<Key>,
+    node: Arc<Vnode>,
+    key: Option<InodeKey>,
     lookups: u64,
 }
 
-pub struct Nodes {
+pub struct Vnodes {
     slots: HashMap<Inode, Slot>,
-    by_key: HashMap<Key, Inode>,
+    by_key: HashMap<InodeKey, Inode>,
     /// The inodes of view files, oldest first. Their number is unbounded, so the kernel is asked to forget old ones.
     pub views: VecDeque<Inode>,
 }
 
-impl Nodes {
+impl Vnodes {
     pub fn new(top: Entry) -> Self {
-        let place = Place { parent: None, name: [].into(), entry: top, identity: None, valid: Valid::Always };
-        let root = Slot { node: Node::new(Inode::ROOT, place, false), key: None, lookups: u64::MAX };
+        let dentry =
+            Dentry { parent: None, name: [].into(), entry: top, identity: None, valid: Valid::Always };
+        let root = Slot { node: Vnode::new(Inode::ROOT, dentry, false), key: None, lookups: u64::MAX };
         let slots = HashMap::from_iter([(Inode::ROOT, root)]);
         Self { slots, by_key: HashMap::default(), views: VecDeque::new() }
     }
@@ -157,17 +158,17 @@ impl Nodes {
         self.slots.len()
     }
 
-    pub fn get(&self, inode: Inode) -> Option<Arc<Node>> {
+    pub fn get(&self, inode: Inode) -> Option<Arc<Vnode>> {
         self.slots.get(&inode).map(|slot| slot.node.clone())
     }
 
-    pub fn find(&self, key: &Key) -> Option<Arc<Node>> {
+    pub fn find(&self, key: &InodeKey) -> Option<Arc<Vnode>> {
         self.get(*self.by_key.get(key)?)
     }
 
     /// The inode number for `key`. A new number is a hash of the key, so that a file gets the same number again after
     /// the kernel has forgotten it.
-    pub fn number(&self, key: &Key) -> Inode {
+    pub fn number(&self, key: &InodeKey) -> Inode {
         self.by_key.get(key).copied().unwrap_or_else(|| {
             let mut inode = Inode((BuildHasherDefault::<DefaultHasher>::new().hash_one(key) >> 1).max(2));
             while self.slots.contains_key(&inode) {
@@ -178,28 +179,28 @@ impl Nodes {
     }
 
     /// Returns the node for `key`, making it if need be, and counts one lookup of it.
-    pub fn enter(&mut self, key: Key, place: Place, is_view: bool) -> Arc<Node> {
+    pub fn enter(&mut self, key: InodeKey, dentry: Dentry, is_view: bool) -> Arc<Vnode> {
         let inode = self.number(&key);
         if let Some(slot) = self.slots.get_mut(&inode) {
             slot.lookups += 1;
             // A volume's root keeps its old entry, which is for the same volume and has its group cached. A passed
             // file's knows its descriptor.
-            if !matches!(key, Key::Volume(..) | Key::Passed(..)) {
-                *slot.node.place.lock() = place;
+            if !matches!(key, InodeKey::Volume(..) | InodeKey::Passthrough(..)) {
+                *slot.node.dentry.lock() = dentry;
             }
             return slot.node.clone();
         }
         if is_view {
             self.views.push_back(inode);
         }
-        let node = Node::new(inode, place, matches!(key, Key::Control(_)));
+        let node = Vnode::new(inode, dentry, matches!(key, InodeKey::Control(_)));
         self.by_key.insert(key.clone(), inode);
         self.slots.insert(inode, Slot { node: node.clone(), key: Some(key), lookups: 1 });
         node
     }
 
     /// Changes the key under which lookups find a node. With `None`, later lookups of its name get a new inode.
-    pub fn rekey(&mut self, inode: Inode, key: Option<Key>) {
+    pub fn rekey(&mut self, inode: Inode, key: Option<InodeKey>) {
         if let Some(displaced) = key.as_ref().and_then(|key| self.by_key.get(key).copied()) {
             self.rekey(displaced, None);
         }

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::{fs, thread};
 
-use super::nodes::Node;
+use super::nodes::Vnode;
 use super::{Inode, Vfs};
 use crate::catalog::Kind;
-use crate::volume::{Access, Settings, Snapshot};
+use crate::volume::{Access, OpenSpec, Snapshot};
 use h5fs_base::error::Result;
 use h5fs_base::sync::Mutex;
 use h5fs_store::source::remote::is_url;
@@ -29,7 +29,7 @@ pub struct ScanDetector(Mutex<State>);
 #[derive(Default)]
 struct State {
     /// The latest name that was used in any HDF5 file: the volume's root, the name's directory, and the name.
-    latest: Option<(Inode, Arc<Node>, Vec<u8>)>,
+    latest: Option<(Inode, Arc<Vnode>, Vec<u8>)>,
     scan: Option<Scan>,
 }
 
@@ -45,13 +45,13 @@ struct Scan {
 
 impl Vfs {
     /// Call this when a name is looked up or opened.
-    pub(super) fn detect_scan(&self, parent: &Arc<Node>, name: &[u8]) {
+    pub(super) fn detect_scan(&self, parent: &Arc<Vnode>, name: &[u8]) {
         let Some(home) = parent.home.as_ref().filter(|home| home.root != Inode::ROOT) else { return };
         let State { latest, scan } = &mut *self.scans.0.lock();
         let in_previous_file =
             latest.replace((home.root, parent.clone(), name.to_vec())).filter(|it| it.0 != home.root);
         let Some(target) = in_previous_file.and_then(|it| folder_and_path(it.1, it.2)) else { return };
-        let calls = self.shelf.runtime.catalog().calls();
+        let calls = self.volumes.runtime.catalog().calls();
         let Some(scan) = scan.as_mut().filter(|scan| scan.target == target) else {
             *scan = Some(Scan { target, files: 0, calls_before: calls, prefetcher: None });
             return;
@@ -74,10 +74,10 @@ impl Vfs {
 
     fn start_prefetcher(&self, visited: PathBuf, path: &[u8]) -> Result<SyncSender<()>> {
         let object = [&self.style.root[..], path].join(&b'/');
-        let (settings, runtime) = (self.source.clone(), self.shelf.runtime.clone());
+        let (settings, runtime) = (self.source.clone(), self.volumes.runtime.clone());
         let prefetch = move |path| {
             // Opening it apart from the mount's volumes leaves the files that the program uses open.
-            let snapshot = Snapshot::open(&Settings { path, ..settings.clone() }, &runtime)?;
+            let snapshot = Snapshot::open(&OpenSpec { path, ..settings.clone() }, &runtime)?;
             let object = snapshot.resolve(&snapshot.root()?, &object)?.object;
             if object.kind == Kind::Dataset { snapshot.dataset(object.id).map(drop) } else { Ok(()) }
         };
@@ -95,7 +95,7 @@ impl Vfs {
 }
 
 /// The folder of the HDF5 file that `name` of `directory` is in, and its path in that file.
-fn folder_and_path(mut directory: Arc<Node>, name: Vec<u8>) -> Option<(Inode, Vec<u8>)> {
+fn folder_and_path(mut directory: Arc<Vnode>, name: Vec<u8>) -> Option<(Inode, Vec<u8>)> {
     let mut names = vec![name];
     while !directory.is_volume_root() {
         names.push(directory.name().into());

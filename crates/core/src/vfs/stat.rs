@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::nodes::Node;
+use super::nodes::Vnode;
 use super::{Inode, Vfs};
 use crate::tree::{Details, Entry, FileKind, Role, Scope};
 use h5fs_base::cancel;
@@ -79,7 +79,7 @@ impl Stat {
 
 /// For a file that a transaction is changing: its measures from before, so that `ls -l` need not wait for a long
 /// change. `None` if it is not being changed, or has to be measured anew.
-fn describe_during_change(scope: Scope, node: &Node, entry: &Entry, precision: Precision) -> Option<Stat> {
+fn describe_during_change(scope: Scope, node: &Vnode, entry: &Entry, precision: Precision) -> Option<Stat> {
     let [id] = entry.depends_on()[..] else { return None };
     let before = scope.snapshot?.version_before_change(id)?;
     let bare = Stat::bare(node.inode, entry.kind());
@@ -106,9 +106,9 @@ impl Vfs {
 
     /// The bytes that the open files take up, and the bytes free to add to them.
     pub fn space(&self) -> Result<(u64, u64)> {
-        let volumes = self.shelf.in_use();
+        let volumes = self.volumes.in_use();
         let used =
-            volumes.iter().filter_map(|volume| Some(volume.glance().ok()?.main().first_vfd().len())).sum();
+            volumes.iter().filter_map(|volume| Some(volume.latest().ok()?.main().first_vfd().len())).sum();
         if !self.is_writable() {
             return Ok((used, 0));
         }
@@ -124,7 +124,7 @@ impl Vfs {
     pub(super) fn describe(
         &self,
         scope: Scope,
-        node: &Node,
+        node: &Vnode,
         entry: &Entry,
         precision: Precision,
     ) -> Result<Stat> {
@@ -174,7 +174,7 @@ impl Vfs {
     fn size_for_descriptors(
         &self,
         scope: Scope,
-        node: &Node,
+        node: &Vnode,
         size: u64,
         precision: Precision,
     ) -> Result<Option<u64>> {
@@ -201,7 +201,7 @@ impl Vfs {
     fn measure(
         &self,
         scope: Scope,
-        node: &Node,
+        node: &Vnode,
         entry: &Entry,
         precision: Precision,
     ) -> Result<(Measures, bool)> {

@@ -16,14 +16,14 @@ with h5py.File(sys.argv[1], 'w') as file:
     file['words'] = ['a', 'b\\nc']";
 
 const BY: Creation = Creation { thread: 0, mode: 0o777, umask: 0o022 };
-const WRITE: Opening =
-    Opening { read: true, write: true, append: false, truncate: false, exclusive: false, thread: 0 };
+const WRITE: OpenRequest =
+    OpenRequest { read: true, write: true, append: false, truncate: false, exclusive: false, thread: 0 };
 
 fn open_sample(access: Access, list: &[&str]) -> (tempfile::TempDir, Vfs) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("sample.h5");
     python(SAMPLE, &[path.as_os_str()]);
-    let list = list.iter().map(|word| tree::Listed::parse(word).unwrap()).collect();
+    let list = list.iter().map(|word| tree::ListedForm::parse(word).unwrap()).collect();
     let options =
         Options { path, access, open: OpenOptions { list, ..Default::default() }, ..Default::default() };
     let runtime = Runtime::new(crate::runtime::Settings { cache: 1 << 20, threads: 2, ..Default::default() });
@@ -35,7 +35,7 @@ fn find(vfs: &Vfs, path: &str) -> Result<Inode> {
 }
 
 fn contents(vfs: &Vfs, path: &str) -> Vec<u8> {
-    let handle = vfs.open(find(vfs, path).unwrap(), Opening::default()).unwrap().handle;
+    let handle = vfs.open(find(vfs, path).unwrap(), OpenRequest::default()).unwrap().handle;
     let bytes = vfs.read(handle, 0, 1 << 20, true).unwrap().iter().flat_map(|piece| piece.to_vec()).collect();
     vfs.release(handle);
     bytes
@@ -71,7 +71,7 @@ fn a_listing_resumes_after_any_entry_and_counts_only_those_taken() {
     let (handle, mut taken, mut offset) = (vfs.open_directory(Inode::ROOT).unwrap(), Vec::new(), 0);
     loop {
         let (before, from) = (taken.len(), offset);
-        let one_at_a_time = |entry: directory::Entry| {
+        let one_at_a_time = |entry: directory::Dirent| {
             let room = taken.len() == before;
             if room {
                 taken.push((String::from_utf8(entry.name.to_vec()).unwrap(), entry.stat.inode));
@@ -104,7 +104,7 @@ fn writes_that_split_elements_and_rows_reach_the_file() {
     let (folder, vfs) = open_sample(Access::Write, &["raw"]);
     let handle = vfs.open(find(&vfs, "same").unwrap(), WRITE).unwrap().handle;
     for (offset, byte) in (8..).zip(shorts(&[-1, 300, 7, 8])) {
-        vfs.write(handle, offset, &[byte], Writing::default()).unwrap();
+        vfs.write(handle, offset, &[byte], WriteOrigin::default()).unwrap();
     }
     vfs.flush(handle, 0).unwrap();
     assert_eq!(contents(&vfs, "group/numbers@2:"), shorts(&[-1, 300, 7, 8]));
@@ -120,7 +120,7 @@ fn a_short_replacement_fails_at_close_and_changes_nothing() {
     let handle = vfs.open(inode, WRITE).unwrap().handle;
     vfs.truncate(inode, Some(handle), 0).unwrap();
     vfs.flush(handle, 0).unwrap();
-    vfs.write(handle, 0, &shorts(&[9, 9]), Writing::default()).unwrap();
+    vfs.write(handle, 0, &shorts(&[9, 9]), WriteOrigin::default()).unwrap();
     assert_eq!(
         vfs.flush(handle, 0).unwrap_err().to_string(),
         "the new content is short: it has 4 of 12 bytes"
@@ -135,7 +135,7 @@ fn a_short_replacement_fails_at_close_and_changes_nothing() {
 fn a_change_that_fails_halfway_is_rolled_back_and_earlier_ones_stay() {
     let (folder, vfs) = open_sample(Access::Write, &["raw"]);
     vfs.make_directory(Inode::ROOT, b"kept", BY).unwrap();
-    let volume = vfs.shelf.in_use().remove(0);
+    let volume = vfs.volumes.in_use().remove(0);
     let transaction = volume.begin("/words".into()).unwrap();
     transaction.unlink(transaction.root().unwrap().object.id, b"words").unwrap();
     transaction.main().flush().unwrap();

@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use super::creators::Made;
+use super::created_names::Made;
 use super::file::OpenFile;
-use super::nodes::Node;
+use super::nodes::Vnode;
 use super::stat::{Measures, Precision};
-use super::{Creation, Handle, Inode, Opened, Opening, Stat, Synchronous, Vfs};
+use super::{Creation, Handle, Inode, OpenReply, OpenRequest, Stat, Synchronous, Vfs};
 use crate::edit::files::{self, Mode};
 use crate::edit::{Closer, Editor, Writer};
 use crate::tree::{Entry, Role};
@@ -18,7 +18,7 @@ use h5fs_base::platform::last_close::OpeningProcess;
 
 /// How a write came about.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Writing {
+pub struct WriteOrigin {
     /// The kernel is writing back a mapped page.
     pub is_mapped: bool,
     /// `O_SYNC` or `O_DSYNC`.
@@ -26,8 +26,8 @@ pub struct Writing {
     pub thread: u32,
 }
 
-impl From<Opening> for Mode {
-    fn from(opening: Opening) -> Self {
+impl From<OpenRequest> for Mode {
+    fn from(opening: OpenRequest) -> Self {
         Self { read: opening.read, append: opening.append, truncate: opening.truncate, is_own_view: false }
     }
 }
@@ -36,7 +36,7 @@ impl From<Opening> for Mode {
 /// size each time, and measuring it would read all the strings.
 fn follow_size(
     editor: &Editor,
-    node: &Node,
+    node: &Vnode,
     entry: &Entry,
     writer: &Writer,
     apply: impl FnOnce() -> Result<()>,
@@ -71,11 +71,11 @@ fn closer(file: &OpenFile, writer: &Writer, thread: u32, signal: i32) -> Option<
     let is_ordinary = signal == libc::SIGPIPE || (signal == libc::SIGTERM && !writer.is_importing());
     Program::of(thread)
         .is_some_and(|program| program.process == process && !is_ordinary)
-        .then_some(Closer::Heir)
+        .then_some(Closer::Inheritor)
 }
 
 impl Vfs {
-    pub(super) fn open_to_write(&self, node: &Arc<Node>, opening: Opening) -> Result<Opened> {
+    pub(super) fn open_to_write(&self, node: &Arc<Vnode>, opening: OpenRequest) -> Result<OpenReply> {
         if node.is_control {
             return Err(Error::quiet(ErrorKind::PermissionDenied));
         }
@@ -102,9 +102,9 @@ impl Vfs {
         &self,
         parent: Inode,
         name: &[u8],
-        opening: Opening,
+        opening: OpenRequest,
         by: Creation,
-    ) -> Result<(Stat, Opened)> {
+    ) -> Result<(Stat, OpenReply)> {
         let how = match (opening.exclusive, by.has_own_mode()) {
             (true, _) => Made::Exclusively,
             (false, true) => Made::AsCopy,
@@ -112,9 +112,9 @@ impl Vfs {
         };
         let (parent, client) = (self.node(parent)?, &Client::new(by.thread));
         let (entered, file) = self.change(&parent, Some(name), Synchronous::Names, |editor| {
-            self.creators.note_file(client, parent.inode, name, how);
-            let spot = self.spot_for(editor, &parent, name, client)?;
-            let (entry, writer) = files::create(editor, &spot, opening.into(), by.thread)?;
+            self.created_names.note_file(client, parent.inode, name, how);
+            let slot = self.slot_for(editor, &parent, name, client)?;
+            let (entry, writer) = files::create(editor, &slot, opening.into(), by.thread)?;
             editor.set_status(&entry.role(editor.scope)?, Some(by.permissions()), None)?;
             let entered = self.enter(editor.scope, &parent, name, entry.clone(), None)?;
             let file = self.file_for(editor, &entered.node, &entry, writer)?;
@@ -123,7 +123,13 @@ impl Vfs {
         Ok((entered.keep(), self.add_writer(file, opening)))
     }
 
-    fn file_for(&self, editor: &Editor, node: &Arc<Node>, entry: &Entry, writer: Writer) -> Result<OpenFile> {
+    fn file_for(
+        &self,
+        editor: &Editor,
+        node: &Arc<Vnode>,
+        entry: &Entry,
+        writer: Writer,
+    ) -> Result<OpenFile> {
         let mut file = self.open_file(editor.scope, node, entry, None)?;
         if writer.is_importing() {
             // Each import has an inode of its own, by which its descriptors are known.
@@ -134,13 +140,13 @@ impl Vfs {
         Ok(file)
     }
 
-    fn add_writer(&self, mut file: OpenFile, opening: Opening) -> Opened {
+    fn add_writer(&self, mut file: OpenFile, opening: OpenRequest) -> OpenReply {
         file.opener = OpeningProcess::of(opening.thread);
         file.node.writers.lock().extend(file.writer.clone());
-        Opened { handle: self.files.insert(file), direct: true, keep_cache: false, volatile: true }
+        OpenReply { handle: self.files.insert(file), direct: true, keep_cache: false, volatile: true }
     }
 
-    pub fn write(&self, handle: Handle, offset: u64, data: &[u8], how: Writing) -> Result<()> {
+    pub fn write(&self, handle: Handle, offset: u64, data: &[u8], how: WriteOrigin) -> Result<()> {
         let file = self.files.get(handle)?;
         let writer = file.writer.as_ref().ok_or(Error::quiet(ErrorKind::Os(libc::EBADF)))?;
         let offset = writer.place(offset, how.is_mapped);
@@ -180,12 +186,12 @@ impl Vfs {
     }
 
     /// Call this when a file is given a particular time. `cp -p` and `tar` do so before they close a copy.
-    pub(super) fn mark_as_copy(&self, node: &Node, thread: u32) {
+    pub(super) fn mark_as_copy(&self, node: &Vnode, thread: u32) {
         let writers = node.writers.lock().clone();
         writers.iter().for_each(|writer| writer.mark_as_copy());
         if let Some(parent) = node.parent() {
             let at = (parent.inode, &*node.name());
-            self.creators.note_again(&Client::new(thread), at, at, Made::AsCopy);
+            self.created_names.note_again(&Client::new(thread), at, at, Made::AsCopy);
         }
     }
 
@@ -252,7 +258,7 @@ impl Vfs {
     }
 
     fn tell_losses(&self, file: &OpenFile) -> Result<()> {
-        let object = file.node.place.lock().entry.depends_on().first().copied();
+        let object = file.node.dentry.lock().entry.depends_on().first().copied();
         match (&file.node.home, &file.tracking, object) {
             (Some(home), Some(tracking), Some(_)) => home.volume.tell_losses(tracking.losses, object),
             _ => Ok(()),
@@ -283,7 +289,7 @@ impl Vfs {
             let _ = self.change(node, None, Synchronous::Everything, |editor| files::discard(editor, writer));
             home.volume.lose(error.about("the new content was dropped").about(self.path(node.inode, None)));
         }
-        let entry = node.place.lock().entry.clone();
+        let entry = node.dentry.lock().entry.clone();
         if matches!(entry.role(self.outside()), Ok(Role::Import(..))) {
             self.retire(node.inode);
         }

@@ -10,13 +10,13 @@ use h5fs_store::journal::commit_beside_readers;
 /// A commit is due once writing has paused this long, so that little is left to do at an unmount...
 const PAUSE: Duration = Duration::from_millis(500);
 /// ...and at the latest after this, which leaves it time to finish within five seconds.
-const OLDEST: Duration = Duration::from_secs(3);
+const MAX_AGE: Duration = Duration::from_secs(3);
 
 /// The state that a transaction goes back to if it fails.
 #[derive(Clone, Copy)]
 pub(super) struct Savepoint {
     /// Its place in the history of objects that were made and removed.
-    successions: usize,
+    address_events: usize,
     /// How many recorded edits lie between the journal's savepoint and this one.
     edits: usize,
 }
@@ -31,20 +31,20 @@ impl Volume {
     pub fn commit_if_due(&self) -> Result<()> {
         let pending = self.history.lock().pending_since();
         let is_due =
-            pending.is_some_and(|(first, latest)| first.elapsed() >= OLDEST || latest.elapsed() >= PAUSE);
-        match is_due.then(|| self.turn.try_lock_for(PAUSE)).flatten() {
-            Some(_turn) => self.check_source().and_then(|()| self.commit_in_turn()),
+            pending.is_some_and(|(first, latest)| first.elapsed() >= MAX_AGE || latest.elapsed() >= PAUSE);
+        match is_due.then(|| self.write_lock.try_lock_for(PAUSE)).flatten() {
+            Some(_lock) => self.check_source().and_then(|()| self.commit_locked()),
             None => Ok(()),
         }
     }
 
     /// Puts every change on the disk. If the disk is full they stay pending; after any other error they are lost.
     pub fn commit(&self) -> Result<()> {
-        let _turn = self.is_writable().then(|| self.turn.lock());
-        if self.is_only_read() { Ok(()) } else { self.check_source().and_then(|()| self.commit_in_turn()) }
+        let _lock = self.is_writable().then(|| self.write_lock.lock());
+        if self.is_only_read() { Ok(()) } else { self.check_source().and_then(|()| self.commit_locked()) }
     }
 
-    pub(super) fn commit_in_turn(&self) -> Result<()> {
+    pub(super) fn commit_locked(&self) -> Result<()> {
         let journal = self.journal()?;
         let is_idle = self.history.lock().pending_since().is_none() && journal.read().health().is_ok();
         if is_idle {
@@ -99,27 +99,27 @@ impl Volume {
     pub(super) fn set_savepoint(&self, generation: &Generation) -> Result<Savepoint> {
         let journal = self.journal()?;
         self.flush_acknowledged(generation)?;
-        let successions = self.history.lock().succession_count();
+        let address_events = self.history.lock().address_event_count();
         if self.history.lock().pending_since().is_none() && !journal.read().has_pending() {
             // The last commit serves, and costs no copy of what is overwritten.
             journal.write().release_savepoint();
-            return Ok(Savepoint { successions, edits: 0 });
+            return Ok(Savepoint { address_events, edits: 0 });
         }
         if let Some(edits) = generation.main.recorded().filter(|_| journal.read().has_roomy_savepoint()) {
-            return Ok(Savepoint { successions, edits });
+            return Ok(Savepoint { address_events, edits });
         }
         let set = || {
             journal.write().set_savepoint();
             generation.main.begin_record();
         };
         generation.main.flush_then(set).inspect_err(|error| self.roll_back(error))?;
-        Ok(Savepoint { successions, edits: 0 })
+        Ok(Savepoint { address_events, edits: 0 })
     }
 
     /// In place of [`set_savepoint`](Self::set_savepoint), for a change that goes back to the last commit if it fails.
     pub(super) fn forgo_savepoint(&self) -> Result<Savepoint> {
         self.journal()?.write().release_savepoint();
-        Ok(Savepoint { successions: 0, edits: 0 })
+        Ok(Savepoint { address_events: 0, edits: 0 })
     }
 
     /// Goes back to the savepoint of the transaction that has the turn.
@@ -131,8 +131,8 @@ impl Volume {
         if !journal.write().rewind() {
             return self.roll_back(&Error::io("a later change failed, and could not be undone alone"));
         }
-        let unborn = self.history.lock().undo_successions(savepoint.successions);
-        self.holds.forget(&unborn);
+        let rolled_back = self.history.lock().undo_address_events(savepoint.address_events);
+        self.keep_alives.forget(&rolled_back);
         let edits = generation.main.take_record(savepoint.edits);
         self.reopen_with(&edits);
         if let Some(error) = self.generation().err().filter(|_| !edits.is_empty()) {
@@ -148,9 +148,9 @@ impl Volume {
         }
         let mut history = self.history.lock();
         history.lose_pending(cause);
-        let unborn = history.undo_successions(0);
+        let rolled_back = history.undo_address_events(0);
         drop(history);
-        self.holds.forget(&unborn);
+        self.keep_alives.forget(&rolled_back);
         let outcome = journal.write().rollback();
         match outcome.and_then(|()| journal.read().locate()) {
             Ok(_) => self.reopen(),

@@ -10,7 +10,7 @@ use lru::LruCache;
 
 use super::history::History;
 use super::scales::ScaleUser;
-use super::{Access, ObjectId, Settings, Snapshot};
+use super::{Access, ObjectId, OpenSpec, Snapshot};
 use crate::Runtime;
 use crate::array::{Dataset, Sources};
 use crate::catalog::{self, FileIdentity, Kind, SharedJournal};
@@ -22,15 +22,15 @@ use h5fs_base::model::Layout;
 const KEPT_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Age {
+pub(super) struct Seq {
     pub generation: u64,
     /// Counts the generations that began because another program had changed the volume's own file.
-    pub era: u64,
+    pub epoch: u64,
 }
 
 pub(super) struct Generation {
     this: Weak<Self>,
-    pub age: Age,
+    pub seq: Seq,
     pub main: Arc<catalog::CatalogFile>,
     pub history: Arc<Mutex<History>>,
     fill_missing: bool,
@@ -64,11 +64,11 @@ struct Datasets {
 
 impl Generation {
     pub fn open(
-        settings: &Settings,
+        settings: &OpenSpec,
         path: &Path,
         runtime: &Runtime,
         journal: Option<SharedJournal>,
-        age: Age,
+        seq: Seq,
         history: Arc<Mutex<History>>,
     ) -> Result<Arc<Self>> {
         let policy = settings.policy.clone();
@@ -87,7 +87,7 @@ impl Generation {
         };
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
-            age,
+            seq,
             runtime: runtime.clone(),
             main,
             history,

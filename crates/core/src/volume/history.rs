@@ -40,7 +40,7 @@ pub(super) struct Used {
 
 /// Whether what a reader found may be given out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum Validity {
     Holds,
     /// A running transaction is changing something that the reader used. Wait for it, and read again.
     Wait,
@@ -64,12 +64,12 @@ struct Pending {
     objects: HashSet<ObjectId>,
 }
 
-/// A record that the object at an address was made (`born`) or removed, kept so that a rollback can undo that.
-struct Succession {
+/// A record that the object at an address was made (`is_created`) or removed, kept so that a rollback can undo that.
+struct AddressEvent {
     address: Address,
     /// The address's *life* before this. A life is a number that tells apart the objects that have had one address.
     before: u32,
-    born: bool,
+    is_created: bool,
 }
 
 #[derive(Default)]
@@ -85,10 +85,10 @@ pub(super) struct History {
     claimed: HashMap<ObjectId, Change>,
     /// For each object in `claimed`, its latest edit from before the running transaction.
     before_claim: HashMap<ObjectId, u64>,
-    lives: HashMap<Address, u32>,
-    last_life: u32,
+    incarnations: HashMap<Address, u32>,
+    last_incarnation: u32,
     /// The objects that were made or removed since the last commit, in order.
-    successions: Vec<Succession>,
+    address_events: Vec<AddressEvent>,
     pending: Option<Pending>,
     /// The modes and times that have changed since the last commit.
     pub statuses: HashMap<ObjectId, Status>,
@@ -150,12 +150,12 @@ impl History {
 
     /// Decides whether a request's result is still valid. It began after `since` edits. A write of values in place
     /// outdates it only if it `failed`, as the write may have caused the failure.
-    pub fn judge(&self, used: &Used, since: u64, failed: bool) -> Verdict {
+    pub fn judge(&self, used: &Used, since: u64, failed: bool) -> Validity {
         let matters = |id: &ObjectId, change: Change| {
             (failed || change != Change::Values) && (used.everything || used.objects.contains(id))
         };
         if self.claimed.iter().any(|(id, &change)| matters(id, change)) {
-            return Verdict::Wait;
+            return Validity::Wait;
         }
         let of_object = |id| self.edited.get(id).map_or(0, |it| if failed { it.latest } else { it.whole });
         let latest = match used.everything {
@@ -163,35 +163,35 @@ impl History {
             true => self.latest_whole,
             false => used.objects.iter().map(of_object).max().unwrap_or(0),
         };
-        if latest > since { Verdict::Outdated } else { Verdict::Holds }
+        if latest > since { Validity::Outdated } else { Validity::Holds }
     }
 
-    pub fn life(&self, address: Address) -> u32 {
-        self.lives.get(&address).copied().unwrap_or(0)
+    pub fn incarnation(&self, address: Address) -> u32 {
+        self.incarnations.get(&address).copied().unwrap_or(0)
     }
 
-    /// Starts a new life at `address`: an object was made there if `born`, and removed otherwise.
-    pub fn succeed(&mut self, address: Address, born: bool) {
-        self.last_life += 1;
-        let before = self.lives.insert(address, self.last_life).unwrap_or(0);
-        self.successions.push(Succession { address, before, born });
+    /// Starts a new life at `address`: an object was made there if `is_created`, and removed otherwise.
+    pub fn succeed(&mut self, address: Address, is_created: bool) {
+        self.last_incarnation += 1;
+        let before = self.incarnations.insert(address, self.last_incarnation).unwrap_or(0);
+        self.address_events.push(AddressEvent { address, before, is_created });
     }
 
-    /// A point to give to [`undo_successions`](Self::undo_successions). The last commit is 0.
-    pub fn succession_count(&self) -> usize {
-        self.successions.len()
+    /// A point to give to [`undo_address_events`](Self::undo_address_events). The last commit is 0.
+    pub fn address_event_count(&self) -> usize {
+        self.address_events.len()
     }
 
     /// Brings back the objects that were removed after a point, and returns those that were made after it.
-    pub fn undo_successions(&mut self, point: usize) -> HashSet<ObjectId> {
-        let mut unborn = HashSet::new();
-        for Succession { address, before, born } in
-            self.successions.drain(point.min(self.successions.len())..).rev()
+    pub fn undo_address_events(&mut self, point: usize) -> HashSet<ObjectId> {
+        let mut rolled_back = HashSet::new();
+        for AddressEvent { address, before, is_created } in
+            self.address_events.drain(point.min(self.address_events.len())..).rev()
         {
-            let life = self.lives.insert(address, before).unwrap_or(0);
-            unborn.extend(born.then_some(ObjectId { file: 0, address, life }));
+            let incarnation = self.incarnations.insert(address, before).unwrap_or(0);
+            rolled_back.extend(is_created.then_some(ObjectId { file: 0, address, incarnation }));
         }
-        unborn
+        rolled_back
     }
 
     /// Notes that a program has been told of a change which is not on the disk yet.
@@ -216,7 +216,7 @@ impl History {
     pub fn committed(&mut self) {
         self.pending = None;
         self.statuses.clear();
-        self.successions.clear();
+        self.address_events.clear();
     }
 
     /// Records all uncommitted changes as lost.
@@ -257,7 +257,7 @@ impl History {
     }
 
     /// Forgets the objects of a file that another program has changed.
-    pub fn begin_era(&mut self) {
+    pub fn begin_epoch(&mut self) {
         *self = Self { edits: self.edits, losses: std::mem::take(&mut self.losses), ..Self::default() };
     }
 }

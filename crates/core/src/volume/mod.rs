@@ -4,18 +4,18 @@
 //! readers wait for none that leaves their objects alone. When another program changes the files, or a
 //! transaction is rolled back, they are opened anew as the next *generation*.
 
+mod cache;
 mod commit;
 mod creating;
 mod generation;
 mod history;
-mod hold;
+mod keep_alive;
 mod links;
 mod opening;
 mod scales;
-mod shelf;
 mod snapshot;
 mod statuses;
-mod survey;
+mod summaries;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -27,13 +27,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+pub use cache::VolumeCache;
 pub use creating::NewFile;
-pub use hold::Hold;
+pub use keep_alive::KeepAlive;
 pub use links::{Found, components};
 pub use scales::ScaleUser;
-pub use shelf::Shelf;
-pub use snapshot::{ObjectId, ObjectStat, Origin, Snapshot, Version};
-pub use survey::Survey;
+pub use snapshot::{DataOrigin, ObjectId, ObjectStat, Snapshot, Version};
+pub use summaries::SummaryFetcher;
 pub use transaction::{Transaction, check_editable};
 pub use walk::{Visit, Walk};
 pub use writer::recover;
@@ -41,18 +41,18 @@ pub use writer::recover;
 use crate::Runtime;
 use crate::catalog::{Driver, ExternalPolicy, SharedJournal};
 use crate::sync::{Mutex, MutexGuard};
-use generation::{Age, Generation};
+use generation::{Generation, Seq};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::source::Stamp;
-use history::{History, Verdict};
+use history::{History, Validity};
 
 /// How often a request is tried while another program keeps changing the file under it.
 const ATTEMPTS: usize = 4;
 const KEEPS_CHANGING: &str =
     "the file keeps changing; HDF5 has no consistent view while a writer without SWMR is at work";
 /// A read that transactions keep outdating takes the volume's turn to lock them out, unless it runs longer than this.
-const MAX_TURN: Duration = Duration::from_secs(1);
+const MAX_LOCK_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Access {
@@ -74,7 +74,7 @@ impl Access {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Settings {
+pub struct OpenSpec {
     /// Absolute, or a URL.
     pub path: PathBuf,
     pub access: Access,
@@ -94,7 +94,7 @@ enum Writing {
 struct Current {
     /// `None` until it is needed. An error while the file is absent or half written.
     generation: Option<Result<Arc<Generation>>>,
-    age: Age,
+    seq: Seq,
     /// The state in which the file was last known, while no journal holds it.
     stamp: Option<Stamp>,
     /// Whether a journal has held the file since the last generation began.
@@ -105,12 +105,12 @@ struct Current {
 pub struct Volume {
     /// Tells it from the mount's other volumes.
     pub number: u64,
-    settings: Settings,
+    settings: OpenSpec,
     /// The volume's *turn*: held by each transaction and each commit, and to open or close the file. The value is when
     /// the last transaction began.
-    turn: Mutex<Instant>,
+    write_lock: Mutex<Instant>,
     current: Mutex<Current>,
-    holds: Arc<hold::Holds>,
+    keep_alives: Arc<keep_alive::KeepAlives>,
     writing: Mutex<Writing>,
     history: Arc<Mutex<History>>,
     pins: Pin,
@@ -124,22 +124,22 @@ pub struct Pin(Arc<()>);
 
 impl Volume {
     /// A volume that opens its file when it is first read.
-    pub fn closed(settings: Settings, runtime: &Runtime) -> Self {
+    pub fn closed(settings: OpenSpec, runtime: &Runtime) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         Self {
             number: COUNT.fetch_add(1, Relaxed),
             settings,
             runtime: runtime.clone(),
-            turn: Mutex::new(Instant::now()),
+            write_lock: Mutex::new(Instant::now()),
             current: Mutex::default(),
-            holds: Arc::default(),
+            keep_alives: Arc::default(),
             writing: Mutex::new(Writing::No),
             history: Arc::default(),
             pins: Pin::default(),
         }
     }
 
-    pub fn open(settings: Settings, runtime: &Runtime) -> Result<Self> {
+    pub fn open(settings: OpenSpec, runtime: &Runtime) -> Result<Self> {
         runtime.check_process()?;
         let volume = Self::closed(settings, runtime);
         if volume.is_writable() {
@@ -172,11 +172,11 @@ impl Volume {
 
     /// How often the file has been opened anew.
     pub fn reopens(&self) -> u64 {
-        self.current.lock().age.generation.saturating_sub(1)
+        self.current.lock().seq.generation.saturating_sub(1)
     }
 
     /// The present state, for a glance that needs no consistency. It does not open the file.
-    pub fn glance(&self) -> Result<Snapshot> {
+    pub fn latest(&self) -> Result<Snapshot> {
         self.generation().map(Snapshot::of)
     }
 
@@ -196,22 +196,22 @@ impl Volume {
         }
     }
 
-    fn wait_for_turn(&self) -> Result<MutexGuard<'_, Instant>> {
-        cancel::wait(|time| self.turn.try_lock_for(time))
+    fn lock_writes(&self) -> Result<MutexGuard<'_, Instant>> {
+        cancel::wait(|time| self.write_lock.try_lock_for(time))
     }
 
     /// Runs a request on one state of the file, and again on the next if that has changed under it.
     pub fn read<T>(&self, mut request: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
         self.runtime.check_process()?;
         self.confirm()?;
-        let mut turn = None;
+        let mut write_lock = None;
         let mut overtaken = 0;
         let mut upsets = 0;
         loop {
             let generation = match self.generation().ok().filter(|generation| !generation.is_stale()) {
                 Some(generation) => generation,
                 None => {
-                    let _turn = turn.take().map_or_else(|| self.wait_for_turn(), Ok)?;
+                    let _lock = write_lock.take().map_or_else(|| self.lock_writes(), Ok)?;
                     self.fresh_generation()?
                 }
             };
@@ -221,7 +221,7 @@ impl Volume {
             // Even a success may rest on a read that failed, as for a link that seems to dangle.
             let outcome = cancel::until_outage(|| request(&snapshot));
             let verdict = snapshot.judge(outcome.is_err());
-            if verdict == Verdict::Holds {
+            if verdict == Validity::Holds {
                 return outcome;
             }
             cancel::check()?;
@@ -231,12 +231,12 @@ impl Volume {
             match outcome {
                 Err(error) if has_crashed && upsets > 1 => return Err(error),
                 _ if upsets == ATTEMPTS => return Err(Error::new(ErrorKind::Stale, KEEPS_CHANGING)),
-                outcome => drop((outcome, turn.take())),
+                outcome => drop((outcome, write_lock.take())),
             }
             overtaken += usize::from(!snapshot.is_stale());
-            let needs_turn = overtaken >= 2 && started.elapsed() < MAX_TURN;
-            if needs_turn || verdict == Verdict::Wait {
-                turn = Some(self.wait_for_turn()?).filter(|_| needs_turn);
+            let needs_lock = overtaken >= 2 && started.elapsed() < MAX_LOCK_TIME;
+            if needs_lock || verdict == Validity::Wait {
+                write_lock = Some(self.lock_writes()?).filter(|_| needs_lock);
             }
         }
     }
@@ -257,14 +257,14 @@ impl Volume {
         if !self.is_writable() {
             return Err(Error::quiet(ErrorKind::ReadOnly));
         }
-        let mut turn = self.turn.lock();
-        *turn = Instant::now();
+        let mut write_lock = self.write_lock.lock();
+        *write_lock = Instant::now();
         self.leave_renamed_file()?;
         if self.is_only_read() {
             self.start_writing()?;
         }
         self.check_source()?;
-        Ok(Transaction::new(self, turn, Snapshot::of(self.fresh_generation()?), subject))
+        Ok(Transaction::new(self, write_lock, Snapshot::of(self.fresh_generation()?), subject))
     }
 
     /// Notes that something which a program wrote will not reach the file.

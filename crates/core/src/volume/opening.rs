@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::generation::{Age, Generation};
+use super::generation::{Generation, Seq};
 use super::{Access, Snapshot, Volume, Writing, writer};
 use crate::catalog::Replay;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -27,7 +27,7 @@ impl Volume {
             return Ok(());
         }
         if self.has_lost_its_name() {
-            return self.turn.try_lock_for(IDLE / 10).map_or(Ok(()), |_turn| self.leave_renamed_file());
+            return self.write_lock.try_lock_for(IDLE / 10).map_or(Ok(()), |_lock| self.leave_renamed_file());
         }
         let seen = self.reopens();
         let is_lost = self.journal().is_ok_and(|journal| journal.read().locate().is_err());
@@ -37,7 +37,7 @@ impl Volume {
                 || generation.main.vfds().have_changed(vfd.is_written().then(|| vfd.identity()))
         });
         // Do not wait long for the turn: its holder notices the change too, and other volumes have to be checked.
-        let Some(_turn) = (is_lost || has_changed).then(|| self.turn.try_lock_for(IDLE / 10)).flatten()
+        let Some(_lock) = (is_lost || has_changed).then(|| self.write_lock.try_lock_for(IDLE / 10)).flatten()
         else {
             return Ok(());
         };
@@ -62,7 +62,7 @@ impl Volume {
     pub(super) fn leave_renamed_file(&self) -> Result<()> {
         if self.has_lost_its_name() {
             let committed =
-                self.check_source().and_then(|()| h5fs_base::cancel::shield(|| self.commit_in_turn()));
+                self.check_source().and_then(|()| h5fs_base::cancel::shield(|| self.commit_locked()));
             // Changes that are lost have been recorded as such. Those that a full disk keeps pending have not.
             if self.history.lock().pending_since().is_some() {
                 return committed;
@@ -79,7 +79,7 @@ impl Volume {
         generation.main.vfds().confirm()?;
         let seen = self.reopens();
         if generation.main.vfds().has_met_outage()
-            && let Some(_turn) = self.turn.try_lock()
+            && let Some(_lock) = self.write_lock.try_lock()
             && self.reopens() == seen
         {
             // A failure is the request's to report: it finds the new generation, or the old.
@@ -112,7 +112,7 @@ impl Volume {
             Ok(generation) if generation.main.is_broken() => {
                 self.roll_back(&Error::io("libhdf5 has crashed or was stopped"));
             }
-            Ok(_) if self.journal().is_ok() => h5fs_base::cancel::shield(|| self.commit_in_turn())?,
+            Ok(_) if self.journal().is_ok() => h5fs_base::cancel::shield(|| self.commit_locked())?,
             _ => {}
         }
         if self.reopens() == seen || self.generation().is_err() {
@@ -158,23 +158,24 @@ impl Volume {
         let stamp = stamp_now();
         let current = self.current.lock();
         let is_same = current.is_held || (stamp.is_some() && stamp == current.stamp);
-        let age = Age { generation: current.age.generation + 1, era: current.age.era + u64::from(!is_same) };
+        let seq =
+            Seq { generation: current.seq.generation + 1, epoch: current.seq.epoch + u64::from(!is_same) };
         drop(current);
         if !is_same {
-            self.history.lock().begin_era();
-            self.holds.clear();
+            self.history.lock().begin_epoch();
+            self.keep_alives.clear();
         }
         let generation = Generation::open(
             &self.settings,
             &path,
             &self.runtime,
             journal.clone(),
-            age,
+            seq,
             self.history.clone(),
         )?;
         if journal.is_some() {
             self.history.lock().untouched.get_or_insert(generation.main.modified());
-            self.holds.carry_over(&generation);
+            self.keep_alives.carry_over(&generation);
             edits.repeat(&generation.main).inspect_err(|_| generation.end())?;
         } else if stamp_now() != stamp && is_same {
             // The file changed while it was being opened, so start again in a new era.
@@ -182,14 +183,14 @@ impl Volume {
             return self.open_generation();
         }
         let superblock = generation.main.first_vfd().superblock();
-        if age.generation == 1 && superblock.is_some_and(|it| it.open_for_write && !it.swmr) {
+        if seq.generation == 1 && superblock.is_some_and(|it| it.open_for_write && !it.swmr) {
             log::warn!(
                 "{} is flagged as open for write: its writer has crashed or is at work, so data may be incomplete",
                 path.display()
             );
         }
         let mut current = self.current.lock();
-        current.age = age;
+        current.seq = seq;
         current.is_held = journal.is_some();
         current.stamp = stamp.filter(|_| journal.is_none());
         current.generation = Some(Ok(generation));
@@ -211,13 +212,13 @@ impl Volume {
     pub fn is_idle(&self) -> bool {
         self.settings.access == Access::WriteOnDemand
             && !self.is_only_read()
-            && self.turn.try_lock().is_some_and(|turn| turn.elapsed() >= IDLE)
+            && self.write_lock.try_lock().is_some_and(|write_lock| write_lock.elapsed() >= IDLE)
     }
 
     /// Gives up the lock of an idle volume, so that other programs can open its file.
     pub fn rest(&self) {
-        if let Some(turn) = self.turn.try_lock()
-            && turn.elapsed() >= IDLE
+        if let Some(write_lock) = self.write_lock.try_lock()
+            && write_lock.elapsed() >= IDLE
             && self.can_let_go()
         {
             self.let_go();
@@ -227,8 +228,8 @@ impl Volume {
     /// Commits, and closes the file until it is next used. Returns false if a change is under way or cannot be
     /// committed, or a removed dataset is still open.
     pub fn shut(&self) -> bool {
-        let Some(_turn) = self.turn.try_lock() else { return false };
-        let _ = self.commit_in_turn();
+        let Some(_lock) = self.write_lock.try_lock() else { return false };
+        let _ = self.commit_locked();
         self.can_let_go() && {
             self.let_go();
             true
@@ -237,11 +238,13 @@ impl Volume {
 
     fn can_let_go(&self) -> bool {
         self.history.lock().pending_since().is_none()
-            && !self.generation().is_ok_and(|generation| self.holds.any_removed(&Snapshot::of(generation)))
+            && !self
+                .generation()
+                .is_ok_and(|generation| self.keep_alives.any_removed(&Snapshot::of(generation)))
     }
 
     fn let_go(&self) {
-        self.holds.close_datasets();
+        self.keep_alives.close_datasets();
         let generation = self.current.lock().generation.take();
         if self.is_only_read() {
             return;
@@ -281,9 +284,9 @@ impl Volume {
     /// Commits, closes the file for good and gives up its lock. Returns an error for each change that was lost.
     pub fn close(&self) -> Vec<Error> {
         if self.is_writable() {
-            let _turn = self.turn.lock();
+            let _lock = self.write_lock.lock();
             if !self.is_only_read()
-                && let Err(error) = self.check_source().and_then(|()| self.commit_in_turn())
+                && let Err(error) = self.check_source().and_then(|()| self.commit_locked())
             {
                 self.history.lock().lose_pending(&error);
             }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::Settings;
+use super::OpenSpec;
 use super::generation::Generation;
-use super::history::{Used, Verdict};
+use super::history::{Used, Validity};
 use crate::Runtime;
 use crate::array::Dataset;
 use crate::catalog::{self, Address, FileIdentity, Header, Kind};
@@ -20,7 +20,7 @@ pub struct ObjectId {
     pub(super) file: u32,
     pub(super) address: Address,
     /// Tells apart the objects that have had this address while the volume was written.
-    pub(super) life: u32,
+    pub(super) incarnation: u32,
 }
 
 impl ObjectId {
@@ -48,10 +48,10 @@ pub struct Version {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Origin {
+pub struct DataOrigin {
     pub file: FileIdentity,
     /// `None` if some of the bytes lie outside the volume's own file.
-    pub era: Option<u64>,
+    pub epoch: Option<u64>,
     /// Whether a SWMR writer has the file open. It may append, but leaves published data valid.
     pub is_growing: bool,
 }
@@ -65,7 +65,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Opens the files as they are now, to read them once.
-    pub fn open(settings: &Settings, runtime: &Runtime) -> Result<Arc<Self>> {
+    pub fn open(settings: &OpenSpec, runtime: &Runtime) -> Result<Arc<Self>> {
         runtime.check_process()?;
         let generation =
             Generation::open(settings, &settings.path, runtime, None, Default::default(), Arc::default())?;
@@ -92,23 +92,23 @@ impl Snapshot {
         }
     }
 
-    pub(super) fn judge(&self, failed: bool) -> Verdict {
-        let verdict = self.watch.as_ref().map_or(Verdict::Holds, |(since, used)| {
+    pub(super) fn judge(&self, failed: bool) -> Validity {
+        let verdict = self.watch.as_ref().map_or(Validity::Holds, |(since, used)| {
             self.generation.history.lock().judge(&used.lock(), *since, failed)
         });
         // Check staleness last. A failed transaction ends its generation before it releases its claims, so one of the
         // two checks is sure to see it.
-        if verdict == Verdict::Holds && self.is_stale() { Verdict::Outdated } else { verdict }
+        if verdict == Validity::Holds && self.is_stale() { Validity::Outdated } else { verdict }
     }
 
     /// Counts how often the volume has been opened anew.
     pub fn generation(&self) -> u64 {
-        self.generation.age.generation
+        self.generation.seq.generation
     }
 
     /// An [`ObjectId`] of the volume's own file means the same object for as long as this stays the same.
-    pub fn era(&self) -> u64 {
-        self.generation.age.era
+    pub fn epoch(&self) -> u64 {
+        self.generation.seq.epoch
     }
 
     /// Whether this mount has changed anything in the volume.
@@ -117,16 +117,16 @@ impl Snapshot {
     }
 
     /// Where an object's bytes come from.
-    pub fn origin(&self, id: ObjectId) -> Result<Origin> {
+    pub fn origin(&self, id: ObjectId) -> Result<DataOrigin> {
         let file = self.generation.file(id.file)?;
         let layout = self.generation.open_dataset(id).map(|dataset| dataset.handle().layout().clone());
         let is_inside = id.is_in_main_file()
             && file.vfd().is_some()
             && !matches!(layout, Some(Layout::Virtual | Layout::External(_)))
             && !self.generation.is_known_virtual(id);
-        Ok(Origin {
+        Ok(DataOrigin {
             file: file.first_vfd().identity(),
-            era: is_inside.then(|| self.era()),
+            epoch: is_inside.then(|| self.epoch()),
             is_growing: file.first_vfd().has_swmr_writer()
                 || (self.generation.is_known_virtual(id) && file.vfds().has_swmr_writer()),
         })
@@ -147,7 +147,7 @@ impl Snapshot {
         let is_virtual = self.generation.is_known_virtual(id);
         let history = self.generation.history.lock();
         let edit = if is_virtual { history.edits() } else { history.latest_edit_of(id) };
-        Version { generation: self.generation.age.generation, edit }
+        Version { generation: self.generation.seq.generation, edit }
     }
 
     /// A version that differs after any change at all. Any change to the volume now outdates the request.
@@ -160,20 +160,20 @@ impl Snapshot {
 
     /// As [`version_of_everything`](Self::version_of_everything), but does not make every change outdate the request.
     pub fn latest_version(&self) -> Version {
-        Version { generation: self.generation.age.generation, edit: self.generation.history.lock().edits() }
+        Version { generation: self.generation.seq.generation, edit: self.generation.history.lock().edits() }
     }
 
     /// For an object that a transaction is changing right now: its version from before that. Asking this does
     /// not make the request wait for the transaction.
     pub fn version_before_change(&self, id: ObjectId) -> Option<Version> {
         let edit = self.watch.as_ref().and_then(|_| self.generation.history.lock().edit_before_claim(id))?;
-        Some(Version { generation: self.generation.age.generation, edit })
+        Some(Version { generation: self.generation.seq.generation, edit })
     }
 
     /// A version that differs after any change to links, when a path may lead elsewhere.
     pub fn links_version(&self) -> Version {
         Version {
-            generation: self.generation.age.generation,
+            generation: self.generation.seq.generation,
             edit: self.generation.history.lock().latest_edit_of_links(),
         }
     }
@@ -196,8 +196,8 @@ impl Snapshot {
 
     /// The object that now has this address in one of the volume's files.
     pub(super) fn id_in(&self, file: u32, address: Address) -> ObjectId {
-        let life = if file == 0 { self.generation.history.lock().life(address) } else { 0 };
-        ObjectId { file, address, life }
+        let incarnation = if file == 0 { self.generation.history.lock().incarnation(address) } else { 0 };
+        ObjectId { file, address, incarnation }
     }
 
     /// The object at `address` in the file of `neighbour`.
@@ -211,7 +211,7 @@ impl Snapshot {
 
     /// Whether the object's last name has been removed.
     pub(super) fn is_removed(&self, id: ObjectId) -> bool {
-        id.is_in_main_file() && self.generation.history.lock().life(id.address) != id.life
+        id.is_in_main_file() && self.generation.history.lock().incarnation(id.address) != id.incarnation
     }
 
     /// Fails with ENOENT for a removed object, whose address may have been reused. A removed dataset that is still open

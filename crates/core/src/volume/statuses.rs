@@ -30,7 +30,8 @@ impl Volume {
     /// Hands libhdf5 the statuses that have changed since the last commit.
     pub(super) fn store_statuses(&self, generation: &Generation) -> Result<()> {
         let history = self.history.lock();
-        let alive = history.statuses.iter().filter(|(id, _)| history.life(id.address) == id.life);
+        let alive =
+            history.statuses.iter().filter(|(id, _)| history.incarnation(id.address) == id.incarnation);
         let mut statuses: Vec<(ObjectId, Status)> = alive.map(|(id, status)| (*id, *status)).collect();
         drop(history);
         statuses.sort_by_key(|(id, _)| id.address);

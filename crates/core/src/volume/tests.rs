@@ -12,7 +12,7 @@ const SCHEDULES: usize = 40;
 fn new_volume() -> (tempfile::TempDir, Arc<Volume>) {
     let folder = tempfile::tempdir().unwrap();
     let settings =
-        Settings { path: folder.path().join("new.h5"), access: Access::Create, ..Settings::default() };
+        OpenSpec { path: folder.path().join("new.h5"), access: Access::Create, ..OpenSpec::default() };
     let runtime = Runtime::new(runtime::Settings { cache: 1 << 20, threads: 1, ..Default::default() });
     (folder, Arc::new(Volume::open(settings, &runtime).unwrap()))
 }
@@ -79,7 +79,7 @@ fn a_dropped_transaction_takes_nothing_from_other_writers_or_from_a_commit() {
         volume.commit().unwrap();
         writers.into_iter().for_each(|writer| writer.join().unwrap());
         assert_eq!(volume.close(), []);
-        let settings = Settings { path: volume.path().to_owned(), ..Settings::default() };
+        let settings = OpenSpec { path: volume.path().to_owned(), ..OpenSpec::default() };
         let stored = Snapshot::open(&settings, &volume.runtime).unwrap();
         let links = stored.links(stored.root().unwrap().object.id).unwrap();
         let mut names: Vec<_> = links.into_iter().map(|link| link.name).collect();

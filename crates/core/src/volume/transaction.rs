@@ -32,7 +32,7 @@ pub struct Transaction<'a> {
     durable: Cell<bool>,
     /// The modes and times that the change sets.
     statuses: RefCell<HashMap<ObjectId, Status>>,
-    _turn: MutexGuard<'a, Instant>,
+    _lock: MutexGuard<'a, Instant>,
 }
 
 /// A transaction reads its own changes.
@@ -60,12 +60,12 @@ pub fn check_editable(id: ObjectId) -> Result<()> {
 impl<'a> Transaction<'a> {
     pub(super) fn new(
         volume: &'a Volume,
-        turn: MutexGuard<'a, Instant>,
+        write_lock: MutexGuard<'a, Instant>,
         snapshot: Snapshot,
         subject: String,
     ) -> Self {
         let (savepoint, durable, statuses) = Default::default();
-        Self { volume, snapshot, subject, savepoint, durable, statuses, _turn: turn }
+        Self { volume, snapshot, subject, savepoint, durable, statuses, _lock: write_lock }
     }
 
     /// The path that the change is made through.
@@ -77,7 +77,7 @@ impl<'a> Transaction<'a> {
     /// disk has no room.
     pub fn make_durable(&self) -> Result<()> {
         if self.savepoint.get().is_none() {
-            self.volume.commit_in_turn()?;
+            self.volume.commit_locked()?;
         }
         self.durable.set(true);
         Ok(())
@@ -90,7 +90,7 @@ impl<'a> Transaction<'a> {
             Err(_) => {}
             Ok(()) => return Ok(()),
         }
-        self.volume.commit_in_turn()
+        self.volume.commit_locked()
     }
 
     /// Makes the change take effect. The transaction keeps its turn, and may go on to another change.
@@ -306,7 +306,7 @@ impl<'a> Transaction<'a> {
         if let Some(ObjectStat { id, links: 1, .. }) = object {
             self.volume.history.lock().succeed(id.address, false);
             self.generation.let_go(id);
-            if !self.volume.holds.contains(id) {
+            if !self.volume.keep_alives.contains(id) {
                 let _closed_outside_the_lock = self.generation.written.lock().remove(&id);
             }
         }

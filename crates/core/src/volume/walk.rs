@@ -121,7 +121,7 @@ impl Iterator for Walk<'_> {
 mod tests {
     use crate::Runtime;
     use crate::fixture::{Fixture, H5PY};
-    use crate::volume::{Access, Settings, Snapshot};
+    use crate::volume::{Access, OpenSpec, Snapshot};
     use h5fs_base::error::lossy;
 
     #[test]
@@ -129,7 +129,7 @@ mod tests {
         let script = "file['a/b/d'], file['soft'] = 1, h5py.SoftLink('/a')
             file['a/up'], file['same'] = file['/'], file['a/b']";
         let file = Fixture::new(H5PY, Access::Read, script);
-        let settings = Settings { path: file.beside("file.h5"), ..Settings::default() };
+        let settings = OpenSpec { path: file.beside("file.h5"), ..OpenSpec::default() };
         let snapshot = Snapshot::open(&settings, &Runtime::new(Default::default())).unwrap();
         let paths = |max_depth, skipped: &[u8]| {
             let mut walk = snapshot.walk(snapshot.root().unwrap().object.id).max_depth(max_depth);

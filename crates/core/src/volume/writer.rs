@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::{Access, NewFile, Settings};
+use super::{Access, NewFile, OpenSpec};
 use crate::Runtime;
 use crate::catalog::{self, ExternalPolicy, SharedJournal};
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -70,7 +70,7 @@ fn create_if_absent(path: &Path, runtime: &Runtime) -> Result<()> {
     catalog::create_file(runtime.catalog(), new.draft()).and_then(|()| new.publish())
 }
 
-pub(super) fn open(settings: &Settings, runtime: &Runtime) -> Result<SharedJournal> {
+pub(super) fn open(settings: &OpenSpec, runtime: &Runtime) -> Result<SharedJournal> {
     let (path, locking) = (&settings.path, runtime.store().locking);
     remote::refuse_writing(path)?;
     // Opening the file for reading gives a precise error if it is damaged or is not HDF5.

@@ -2,8 +2,8 @@
 
 use super::{CLASSIC, applies};
 use crate::array::InMemory;
-use crate::bookkeeping::values::{FLOAT64, INT32, Value, is_number};
-use crate::bookkeeping::{Keeper, Untyped};
+use crate::bookkeeping::values::{FLOAT64, INT32, NewAttr, is_number};
+use crate::bookkeeping::{HookCtx, Untyped};
 use crate::view;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Address, Attribute, Class, Datatype, Elements, StoredAs};
@@ -38,21 +38,21 @@ pub fn is_named_as_text(name: &[u8]) -> bool {
 }
 
 /// Whether netCDF could still open the file if an object had this attribute.
-pub fn allows(keeper: &Keeper, object: Address, attribute: &Attribute) -> Result<bool> {
+pub fn allows(ctx: &HookCtx, object: Address, attribute: &Attribute) -> Result<bool> {
     if attribute.shape.as_ref().is_some_and(|shape| shape.len() > 1) {
-        return Ok(!applies(keeper, object)?);
+        return Ok(!applies(ctx, object)?);
     }
     let is_classic_type = match attribute.datatype.class {
         Class::Integer { signed, .. } => signed && attribute.datatype.size < 8,
         ref class => matches!(class, Class::Float { .. } | Class::Text { .. }),
     };
-    Ok(is_classic_type || !keeper.has(keeper.root()?, CLASSIC)?)
+    Ok(is_classic_type || !ctx.has(ctx.root()?, CLASSIC)?)
 }
 
-pub fn give_type(keeper: &Keeper, object: Address, attribute: Untyped) -> Result<Value> {
+pub fn give_type(ctx: &HookCtx, object: Address, attribute: Untyped) -> Result<NewAttr> {
     let Untyped { name, text, is_copied } = attribute;
     let name = lossy(name);
-    let variable = keeper.final_type(object)?;
+    let variable = ctx.final_type(object)?;
     if let Some(datatype) = variable.as_ref().filter(|_| attribute.name == FILL_VALUE) {
         return parse_fill_value(text, datatype);
     }
@@ -70,7 +70,7 @@ pub fn give_type(keeper: &Keeper, object: Address, attribute: Untyped) -> Result
             return Ok(numbers.into());
         }
     }
-    let is_classic = keeper.has(keeper.root()?, CLASSIC)?;
+    let is_classic = ctx.has(ctx.root()?, CLASSIC)?;
     let inferred = attribute.inferred();
     // netCDF's numeric attributes have one axis and so show as `[5]`. A bare `5` that was copied from one is
     // therefore text.
@@ -85,12 +85,12 @@ pub fn give_type(keeper: &Keeper, object: Address, attribute: Untyped) -> Result
         // Bytes that end in a NUL would not survive as a string. They are stored as opaque, which netCDF
         // ignores.
         None if text.ends_with(b"\0") => Ok(inferred.into()),
-        None => Value::fixed_text(text, StoredAs::Usual),
+        None => NewAttr::fixed_text(text, StoredAs::Usual),
     }
 }
 
 /// The classic model has no 64-bit integers.
-fn numbers(inferred: &InMemory, is_classic: bool) -> Result<Value> {
+fn numbers(inferred: &InMemory, is_classic: bool) -> Result<NewAttr> {
     let text = &view::attribute_bytes(inferred);
     match inferred.datatype.class {
         Class::Integer { .. } if is_classic => {
@@ -98,32 +98,32 @@ fn numbers(inferred: &InMemory, is_classic: bool) -> Result<Value> {
         }
         _ => view::parse_list(text, &inferred.datatype),
     }
-    .map(Value::from)
+    .map(NewAttr::from)
 }
 
-fn parse_fill_value(text: &[u8], datatype: &Datatype) -> Result<Value> {
+fn parse_fill_value(text: &[u8], datatype: &Datatype) -> Result<NewAttr> {
     let value = match datatype.class {
         Class::Text { .. } if text.len() <= datatype.size => {
-            return Value::fixed_text(text, StoredAs::Usual);
+            return NewAttr::fixed_text(text, StoredAs::Usual);
         }
         Class::VarText => view::parse_attribute(text, datatype, &[1]).or_else(|_| {
             view::parse_attribute(text, datatype, &[]).map(|it| InMemory { shape: vec![1], ..it })
         }),
         _ => view::parse_attribute(text, datatype, &[1]),
     };
-    value.map(Value::from).map_err(|error| error.about("_FillValue has the variable's type"))
+    value.map(NewAttr::from).map_err(|error| error.about("_FillValue has the variable's type"))
 }
 
 /// Converts the attributes that go by a variable's type, after that has changed.
-pub fn follow_type(keeper: &Keeper, variable: Address) -> Result<()> {
-    let datatype = keeper.form(variable)?.0;
-    if let Some(text) = keeper.text(variable, FILL_VALUE)? {
+pub fn follow_type(ctx: &HookCtx, variable: Address) -> Result<()> {
+    let datatype = ctx.form(variable)?.0;
+    if let Some(text) = ctx.text(variable, FILL_VALUE)? {
         let value = parse_fill_value(&text, &datatype).map_err(|error| Error::refused(error.to_string()))?;
-        keeper.put(variable, FILL_VALUE, &value)?;
+        ctx.put(variable, FILL_VALUE, &value)?;
     }
     for name in OF_VARIABLES_TYPE.map(str::as_bytes).into_iter().filter(|_| is_number(&datatype)) {
-        if let Some(Ok(value)) = keeper.text(variable, name)?.map(|text| view::parse_list(&text, &datatype)) {
-            keeper.put(variable, name, &value.into())?;
+        if let Some(Ok(value)) = ctx.text(variable, name)?.map(|text| view::parse_list(&text, &datatype)) {
+            ctx.put(variable, name, &value.into())?;
         }
     }
     Ok(())
@@ -131,11 +131,11 @@ pub fn follow_type(keeper: &Keeper, variable: Address) -> Result<()> {
 
 /// The fill value for a dataset that replaces `old`. It has to equal `_FillValue`, by which netCDF masks the
 /// unwritten parts.
-pub fn fill_value(keeper: &Keeper, old: Address, datatype: &Datatype) -> Result<Option<Elements>> {
-    if !is_number(datatype) || !applies(keeper, old)? {
+pub fn fill_value(ctx: &HookCtx, old: Address, datatype: &Datatype) -> Result<Option<Elements>> {
+    if !is_number(datatype) || !applies(ctx, old)? {
         return Ok(None);
     }
-    let text = keeper.text(old, FILL_VALUE)?.or_else(|| usual_fill_value(datatype).map(Vec::from));
+    let text = ctx.text(old, FILL_VALUE)?.or_else(|| usual_fill_value(datatype).map(Vec::from));
     Ok(text.and_then(|text| view::parse_attribute(&text, datatype, &[1]).ok()).map(|value| value.elements))
 }
 

@@ -3,25 +3,25 @@
 //! netCDF reads a group's links in the order of their creation, and passes over a variable or a type that uses a type
 //! which it has not met yet. A copy brings them in any order.
 
-use crate::bookkeeping::Keeper;
-use crate::bookkeeping::places::Place;
+use crate::bookkeeping::HookCtx;
+use crate::bookkeeping::parents::Parents;
 use crate::volume::{ObjectStat, Visit};
 use h5fs_base::error::Result;
 use h5fs_base::model::{Address, Class, Datatype, Kind};
 
 /// If `object` is a named datatype that has just got its name, links those that use it in its group anew.
-pub fn put_before_users(keeper: &Keeper, object: Address, place: &Place) -> Result<()> {
-    let (Some(address), Kind::Datatype) = (place.group(), keeper.open(object).header()?.kind) else {
+pub fn put_before_users(ctx: &HookCtx, object: Address, place: &Parents) -> Result<()> {
+    let (Some(address), Kind::Datatype) = (place.group(), ctx.open(object).header()?.kind) else {
         return Ok(());
     };
-    let used = keeper.open(object).named_type()?.0;
+    let used = ctx.open(object).named_type()?.0;
     let mut users = Vec::new();
-    for visit in keeper.walk(address).max_depth(1) {
+    for visit in ctx.walk(address).max_depth(1) {
         let Visit { link, object: Ok(Some(ObjectStat { id, kind, .. })), .. } = visit? else { continue };
         let user = match (kind, id.address()) {
-            (Kind::Dataset, other) => keeper.form(other).map(|form| (true, form.0)),
+            (Kind::Dataset, other) => ctx.form(other).map(|form| (true, form.0)),
             (Kind::Datatype, other) if other != object => {
-                keeper.open(other).named_type().map(|named| (false, named.0))
+                ctx.open(other).named_type().map(|named| (false, named.0))
             }
             _ => continue,
         };
@@ -31,7 +31,7 @@ pub fn put_before_users(keeper: &Keeper, object: Address, place: &Place) -> Resu
     }
     users.sort();
     for (_, _, name) in users {
-        let group = keeper.transaction.edit_links(keeper.id(address))?;
+        let group = ctx.transaction.edit_links(ctx.id(address))?;
         let aside = [&name[..], b"\x01"].concat();
         group.move_link(&name, &group, &aside)?;
         group.move_link(&aside, &group, &name)?;

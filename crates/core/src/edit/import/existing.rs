@@ -9,7 +9,7 @@ use crate::edit::fill::resize_if_needed;
 use crate::edit::namespace::check_unshared;
 use crate::edit::{attributes, datasets};
 use crate::import::{self, Form, Incoming};
-use crate::tree::Lineage;
+use crate::tree::GroupPath;
 use crate::view;
 use crate::volume::{ObjectId, ObjectStat, check_editable};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
@@ -21,7 +21,7 @@ impl Importing<'_> {
     /// into a wider one.
     pub(super) fn append(
         &self,
-        group: &Lineage,
+        group: &GroupPath,
         link: &Link,
         old: ObjectStat,
         all: Vec<Incoming>,
@@ -44,7 +44,7 @@ impl Importing<'_> {
         };
         let Some(wider) = import::with_wider_text(own, &rows.datatype)? else {
             let rows = converted(rows, own)?;
-            editor.keep(|keeper| keeper.growing(old.id.address()))?;
+            editor.keep(|hooks| hooks.growing(old.id.address()))?;
             editor.transaction.edit_data(old.id)?.resize(&shape)?;
             return self.overwrite(old.id, &dataset, space.shape[0], &rows);
         };
@@ -67,7 +67,7 @@ impl Importing<'_> {
     /// point at is overwritten in place, and so must keep its type.
     pub(super) fn replace(
         &self,
-        group: &Arc<Lineage>,
+        group: &Arc<GroupPath>,
         link: &Link,
         old: ObjectStat,
         incoming: Incoming,
@@ -82,7 +82,7 @@ impl Importing<'_> {
         let has_room = dataset.space().is_some_and(|space| space.allows(shape))
             && (dataset.array().shape() == shape
                 || (dataset.handle().layout().chunking().is_some()
-                    && editor.keep(|keeper| keeper.may_resize(old.id.address(), shape))?));
+                    && editor.keep(|hooks| hooks.may_resize(old.id.address(), shape))?));
         let fits = has_room && import::same_layout(&incoming.datatype, dataset.handle().datatype());
         if datasets::is_bound(editor, link, old)? {
             if !fits {

@@ -5,7 +5,7 @@ use crate::array::Dataset;
 use crate::edit::editor::Editor;
 use crate::edit::{attributes, datasets};
 use crate::import::{Context, Form, Incoming};
-use crate::tree::{Existing, Lineage};
+use crate::tree::{Existing, GroupPath};
 use crate::volume::ObjectId;
 use h5fs_base::error::Result;
 use h5fs_base::model::NewDataset;
@@ -27,7 +27,7 @@ impl Importing<'_> {
     /// Makes a dataset, which takes the name and the attributes of any `old` one.
     pub(super) fn add(
         &self,
-        group: &Lineage,
+        group: &GroupPath,
         name: &[u8],
         new: &NewDataset,
         old: Option<ObjectId>,
@@ -44,7 +44,7 @@ impl Importing<'_> {
         self.describe(object.id, incoming)?;
         match incoming.form {
             Form::Plain => datasets::give_time(editor, object)?,
-            _ => editor.keep(|keeper| keeper.typed(object.id.address()))?,
+            _ => editor.keep(|hooks| hooks.typed(object.id.address()))?,
         }
         editor.transaction.done_with(object.id)
     }

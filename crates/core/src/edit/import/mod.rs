@@ -12,40 +12,42 @@ use std::sync::Arc;
 pub use importing::Importing;
 
 use super::attributes;
-use super::editor::{Editor, Spot};
-use super::stage::Stage;
+use super::editor::{DirSlot, Editor};
+use super::staging::Staging;
 use crate::import::{self, Context, Input, Report};
-use crate::tree::{self, Arrival, Existing, Lineage, Role};
+use crate::tree::{self, Existing, GroupPath, ImportKind, Role};
 use h5fs_base::error::Result;
 
 /// How a new file at this spot becomes an object, and that object's name. `None` for a plain file.
-fn arrival<'a>(editor: &Editor, spot: &'a Spot) -> Result<Option<(Arrival, &'a [u8])>> {
-    Ok(match spot.directory.role(editor.scope)? {
-        Role::Inbox(_, existing) => import::stem(&spot.name).map(|stem| (Arrival::Imported(existing), stem)),
-        _ => tree::split_npy(&spot.name).map(|stem| (Arrival::Npy, stem)),
+fn arrival<'a>(editor: &Editor, slot: &'a DirSlot) -> Result<Option<(ImportKind, &'a [u8])>> {
+    Ok(match slot.directory.role(editor.scope)? {
+        Role::ImportDir(_, existing) => {
+            import::stem(&slot.name).map(|stem| (ImportKind::Imported(existing), stem))
+        }
+        _ => tree::split_npy(&slot.name).map(|stem| (ImportKind::Npy, stem)),
     })
 }
 
 /// Whether a new file at this spot is parsed, rather than kept as bytes.
-pub(super) fn is_parsed(editor: &Editor, spot: &Spot) -> Result<bool> {
-    Ok(arrival(editor, spot)?.is_some())
+pub(super) fn is_parsed(editor: &Editor, slot: &DirSlot) -> Result<bool> {
+    Ok(arrival(editor, slot)?.is_some())
 }
 
 /// The goal of a stage for a file at this spot. A name that is taken is refused now, before any data is
 /// copied.
-pub(super) fn goal(editor: &Editor, spot: &Spot) -> Result<Role> {
-    let group = editor.group(spot)?;
-    let (arrival, stem) = arrival(editor, spot)?.unwrap_or((Arrival::Npy, &spot.name));
-    if arrival == Arrival::Npy {
+pub(super) fn goal(editor: &Editor, slot: &DirSlot) -> Result<Role> {
+    let group = editor.group(slot)?;
+    let (arrival, stem) = arrival(editor, slot)?.unwrap_or((ImportKind::Npy, &slot.name));
+    if arrival == ImportKind::Npy {
         npy::predecessor(editor, &group, stem)?;
         return Ok(Role::Import(group, stem.to_vec(), arrival));
     }
-    if arrival == Arrival::Imported(Existing::Refuse)
+    if arrival == ImportKind::Imported(Existing::Refuse)
         && tree::link_named(editor.transaction, &group, stem)?.is_some()
     {
         return Err(placing::taken(stem, ".import.append/ or .import.replace/"));
     }
-    Ok(Role::Import(group, spot.name.clone(), arrival))
+    Ok(Role::Import(group, slot.name.clone(), arrival))
 }
 
 struct Log;
@@ -58,12 +60,12 @@ impl Report for Log {
 
 pub(super) fn apply(
     editor: &Editor,
-    group: &Arc<Lineage>,
+    group: &Arc<GroupPath>,
     name: &[u8],
-    arrival: Arrival,
-    stage: &Stage,
+    arrival: ImportKind,
+    stage: &Staging,
 ) -> Result<()> {
-    let Arrival::Imported(existing) = arrival else { return npy::apply(editor, group, name, stage) };
+    let ImportKind::Imported(existing) = arrival else { return npy::apply(editor, group, name, stage) };
     let stem = import::stem(name).unwrap_or(name);
     editor.transaction.make_durable()?;
     let context = Context {

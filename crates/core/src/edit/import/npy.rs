@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use crate::array::{Array, Dataset, is_plain};
 use crate::edit::datasets::{self, WORTH_A_COMMIT};
-use crate::edit::description::Description;
+use crate::edit::description::DatasetSpec;
 use crate::edit::editor::Editor;
 use crate::edit::fill::{complete_array, resize_if_needed, same_type, transfer};
-use crate::edit::{attributes, stage::Stage};
-use crate::tree::xattr::{Name, Property};
-use crate::tree::{self, Lineage};
+use crate::edit::{attributes, staging::Staging};
+use crate::tree::xattr::{Property, XattrName};
+use crate::tree::{self, GroupPath};
 use crate::view;
 use crate::volume::ObjectStat;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
@@ -19,7 +19,7 @@ use h5fs_base::model::{ByteOrder, Kind, Link};
 use h5fs_codec as codec;
 
 /// The dataset that an import would replace, and the link to it.
-pub fn predecessor(editor: &Editor, group: &Lineage, name: &[u8]) -> Result<Option<(Link, ObjectStat)>> {
+pub fn predecessor(editor: &Editor, group: &GroupPath, name: &[u8]) -> Result<Option<(Link, ObjectStat)>> {
     let snapshot = editor.transaction;
     let Some(link) = tree::link_named(snapshot, group, name)? else { return Ok(None) };
     match snapshot.follow(&group.found, &link).map(|found| found.object) {
@@ -52,13 +52,13 @@ fn shape_to_hold<'a>(dataset: &Arc<Dataset>, source: &'a dyn Array) -> Option<&'
     (is_simple && same_type(source, &*array) && dataset.space()?.allows(shape)).then_some(shape)
 }
 
-pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Result<()> {
+pub fn apply(editor: &Editor, group: &GroupPath, name: &[u8], stage: &Staging) -> Result<()> {
     let transaction = editor.transaction;
     let source = complete_array(stage)?;
-    let mut description = Description::default();
+    let mut description = DatasetSpec::default();
     for (name, value) in &stage.xattrs {
-        if let Some(Name::Property(each @ (Property::Chunks | Property::Maxshape | Property::Filters))) =
-            Name::parse(name)
+        if let Some(XattrName::Property(each @ (Property::Chunks | Property::Maxshape | Property::Filters))) =
+            XattrName::parse(name)
         {
             description.set(each, value)?;
         }
@@ -77,7 +77,7 @@ pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Re
             dataset.handle().layout().chunking().is_some() && !datasets::is_linked(link, *object);
         let shape = shape_to_hold(&dataset, &*source);
         let may_resize =
-            is_resizable && editor.keep(|keeper| keeper.may_resize(address, shape.unwrap_or_default()))?;
+            is_resizable && editor.keep(|hooks| hooks.may_resize(address, shape.unwrap_or_default()))?;
         let shape = shape.filter(|&shape| shape == dataset.array().shape() || may_resize);
         if let Some(shape) = shape {
             resize_if_needed(&*transaction.edit_data(object.id)?, shape)?;
@@ -112,5 +112,5 @@ pub fn apply(editor: &Editor, group: &Lineage, name: &[u8], stage: &Stage) -> Re
         old.as_ref().map(|(_, object)| object.id),
         fill_and_annotate,
     )?;
-    editor.keep(|keeper| keeper.typed(object.id.address()))
+    editor.keep(|hooks| hooks.typed(object.id.address()))
 }

@@ -7,7 +7,7 @@ use super::importing::Importing;
 use super::{removal, storage};
 use crate::edit::namespace;
 use crate::import::{self, Form, Incoming, Input, Item, MemberOpener};
-use crate::tree::{self, Existing, Lineage, Role};
+use crate::tree::{self, Existing, GroupPath, Role};
 use crate::volume::{check_editable, components};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
@@ -24,7 +24,7 @@ pub fn taken(name: &[u8], remedy: &str) -> Error {
 impl Importing<'_> {
     /// Imports to a path below `root`, making the groups on the way. If that is empty or ends in `/`, each
     /// input gets its own name there, except that the content of a lone folder becomes the root's.
-    pub fn run(&self, root: Arc<Lineage>, path: &[u8], inputs: &[Input]) -> Result<()> {
+    pub fn run(&self, root: Arc<GroupPath>, path: &[u8], inputs: &[Input]) -> Result<()> {
         let mut names: Vec<&[u8]> = components(path).collect();
         if names.contains(&&b".."[..]) {
             return Err(Error::invalid("a path within an HDF5 file has no `..`"));
@@ -56,17 +56,17 @@ impl Importing<'_> {
         }
     }
 
-    pub(super) fn put_file(&self, group: &Arc<Lineage>, name: &[u8], input: &Input) -> Result<()> {
+    pub(super) fn put_file(&self, group: &Arc<GroupPath>, name: &[u8], input: &Input) -> Result<()> {
         self.put(group, name, &|wanted| Ok(vec![import::open(input, &self.context, wanted)?]))
     }
 
-    fn put_members(&self, group: &Arc<Lineage>, members: Vec<(Vec<u8>, MemberOpener)>) -> Result<()> {
+    fn put_members(&self, group: &Arc<GroupPath>, members: Vec<(Vec<u8>, MemberOpener)>) -> Result<()> {
         members.into_iter().try_for_each(|(name, open)| {
             self.put(group, &name, &|wanted| Ok(vec![open(&self.context, wanted)?]))
         })
     }
 
-    fn put(&self, group: &Arc<Lineage>, name: &[u8], open: Open) -> Result<()> {
+    fn put(&self, group: &Arc<GroupPath>, name: &[u8], open: Open) -> Result<()> {
         cancel::check()?;
         let editor = self.editor;
         editor.transaction.check_room()?;
@@ -146,7 +146,7 @@ impl Importing<'_> {
     }
 
     /// The group of this name, which is made if the name is free.
-    fn group_at(&self, parent: &Arc<Lineage>, name: &[u8]) -> Result<Arc<Lineage>> {
+    fn group_at(&self, parent: &Arc<GroupPath>, name: &[u8]) -> Result<Arc<GroupPath>> {
         let (editor, transaction) = (self.editor, self.editor.transaction);
         if tree::link_named(transaction, parent, name)?.is_none() {
             namespace::add_group(editor, parent, name)?;

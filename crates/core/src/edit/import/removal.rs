@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use crate::edit::editor::Editor;
 use crate::edit::namespace::check_unshared;
-use crate::tree::{self, Lineage, Role};
+use crate::tree::{self, GroupPath, Role};
 use crate::volume::{ObjectStat, Visit};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Kind, Link, LinkTarget};
 
 /// Removes a link, and everything below it that no other link leads to.
-pub fn remove(editor: &Editor, parent: &Arc<Lineage>, link: &Link) -> Result<()> {
+pub fn remove(editor: &Editor, parent: &Arc<GroupPath>, link: &Link) -> Result<()> {
     check_unshared(parent)?;
     check_unreferenced(editor, link)?;
     match tree::of_link(editor.transaction, parent, link).role(editor.scope)? {
@@ -30,7 +30,7 @@ fn check_unreferenced(editor: &Editor, link: &Link) -> Result<()> {
 }
 
 /// Removes them one by one, so that `bookkeeping` sees each go. Dimension scales go after their users.
-fn remove_datasets(editor: &Editor, top: &Lineage) -> Result<()> {
+fn remove_datasets(editor: &Editor, top: &GroupPath) -> Result<()> {
     let (mut walk, mut scales) = (editor.transaction.walk(top.id()), Vec::new());
     while let Some(Visit { group, link, object, .. }) = walk.next().transpose()? {
         check_unreferenced(editor, &link)?;

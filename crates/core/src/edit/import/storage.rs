@@ -1,6 +1,6 @@
 //! How an imported dataset is stored: its chunks, and whether it can grow.
 
-use crate::edit::description::Description;
+use crate::edit::description::DatasetSpec;
 use crate::import::{Form, Incoming};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::{Grid, element_count};
@@ -22,14 +22,14 @@ const MAX_TYPE: usize = 65_000;
 pub fn plan(incoming: &Incoming, filters: &Spec, will_grow: bool) -> NewDataset {
     let (datatype, shape) = (incoming.datatype.clone(), &incoming.shape);
     if incoming.form == Form::Plain {
-        let empty = Description::plan_plain(filters);
+        let empty = DatasetSpec::plan_plain(filters);
         return NewDataset { space: Dataspace { shape: shape.clone(), ..empty.space }, ..empty };
     }
     // A list of bytes that can grow would be taken for a plain file.
     let stays_fixed =
         incoming.form == Form::Image || (datatype == Datatype::BYTE && shape.len() == 1 && !will_grow);
     let Some(chunk) = chunk(incoming, will_grow).filter(|_| !stays_fixed || incoming.sparse.is_some()) else {
-        return Description::default().plan(datatype, shape, filters);
+        return DatasetSpec::default().plan(datatype, shape, filters);
     };
     let mut space = Dataspace::fixed(shape);
     space.maxshape[0].take_if(|_| !stays_fixed);

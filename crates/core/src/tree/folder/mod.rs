@@ -10,14 +10,14 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::base_dir::BaseDir;
 use super::hidden::or_hidden;
-use super::host::Host;
 use super::listing::Names;
 use super::objects::Broken;
-use super::passed::{Passed, open_regular};
-use super::{CONTROL, Details, Directory, Entry, Item, Listing, Root, Scope};
+use super::passthrough::{Passthrough, open_regular};
+use super::{CONTROL, Details, Directory, Entry, EntryOps, Listing, Root, Scope};
 use crate::catalog::ExternalPolicy;
-use crate::volume::{Settings, Shelf};
+use crate::volume::{OpenSpec, VolumeCache};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::journal::Superblock;
 use h5fs_store::source::is_passing;
@@ -29,7 +29,7 @@ struct Top {
     /// Real, as are all paths here.
     path: PathBuf,
     policy: ExternalPolicy,
-    shelf: Arc<Shelf>,
+    volumes: Arc<VolumeCache>,
 }
 
 #[derive(Clone)]
@@ -40,27 +40,27 @@ pub struct Folder {
 
 impl Folder {
     /// The directory for a mount's source, if that is a folder here or on a server.
-    pub fn top(source: &Settings, shelf: &Arc<Shelf>) -> Result<Option<Entry>> {
+    pub fn top(source: &OpenSpec, volumes: &Arc<VolumeCache>) -> Result<Option<Entry>> {
         if source.access.writes() {
             refuse_writing(&source.path)?;
         }
-        let servers = &shelf.runtime.store().servers;
+        let servers = &volumes.runtime.store().servers;
         if is_folder(servers, &source.path)? {
             return Ok(Some(Entry::directory(RemoteFolder::new(
                 Resource::at(servers, &source.path)?,
-                shelf.clone(),
+                volumes.clone(),
             ))));
         }
         let is_local_folder = source.path.is_absolute()
             && source.policy.real_path(&source.path).is_ok_and(|real| real.is_dir());
-        let folder = is_local_folder.then(|| Self::new(&source.path, &source.policy, shelf.clone()));
+        let folder = is_local_folder.then(|| Self::new(&source.path, &source.policy, volumes.clone()));
         Ok(folder.transpose()?.map(Entry::directory))
     }
 
-    fn new(path: &Path, policy: &ExternalPolicy, shelf: Arc<Shelf>) -> Result<Self> {
+    fn new(path: &Path, policy: &ExternalPolicy, volumes: Arc<VolumeCache>) -> Result<Self> {
         let path = policy.real_path(path)?;
         fs::read_dir(&path)?;
-        Ok(Self { top: Arc::new(Top { path: path.clone(), policy: policy.clone(), shelf }), path })
+        Ok(Self { top: Arc::new(Top { path: path.clone(), policy: policy.clone(), volumes }), path })
     }
 
     /// The mount point may lie in the folder. It is left out, as h5fs would wait for its own answer there.
@@ -121,16 +121,16 @@ impl Folder {
         if !kind.is_file() {
             return Err(Error::not_found());
         }
-        let root = || Entry::directory(Root::new(self.top.shelf.volume_at(&path)));
+        let root = || Entry::directory(Root::new(self.top.volumes.volume_at(&path)));
         // On SMB, the lock of a file that is being written bars a look at its signature.
-        if self.top.shelf.is_being_written(&path) {
+        if self.top.volumes.is_being_written(&path) {
             return Ok(root());
         }
         match open_regular(&path).and_then(|file| Superblock::find(&file)) {
             Ok(Some(_)) => Ok(root()),
-            Ok(None) => Ok(Entry::file(Passed::new(path, found))),
+            Ok(None) => Ok(Entry::file(Passthrough::new(path, found))),
             Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Refused) => {
-                Ok(Entry::file(Passed::new(path, found)))
+                Ok(Entry::file(Passthrough::new(path, found)))
             }
             Err(error) if error.is_absent() => Err(error),
             Err(error) => Ok(Entry::file(Broken(error))),
@@ -152,7 +152,7 @@ pub(super) fn quiet_if_absent(error: std::io::Error) -> Error {
     if error.kind() == std::io::ErrorKind::NotFound { Error::not_found() } else { error.into() }
 }
 
-impl Item for Folder {
+impl EntryOps for Folder {
     fn local_path(&self) -> Option<&Path> {
         Some(&self.path)
     }
@@ -164,7 +164,7 @@ impl Item for Folder {
 
 impl Directory for Folder {
     fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
-        or_hidden(self.real_entry(name), scope, name, || Host::Folder(Arc::new(self.clone())))
+        or_hidden(self.real_entry(name), scope, name, || BaseDir::Folder(Arc::new(self.clone())))
     }
 
     fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {

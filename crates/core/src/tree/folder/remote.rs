@@ -5,21 +5,21 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::array::{Cursor, Piece};
+use crate::tree::base_dir::BaseDir;
 use crate::tree::hidden::or_hidden;
-use crate::tree::host::Host;
 use crate::tree::listing::looked_up;
 use crate::tree::names::{Aliases, MAX_NAME, looks_like_alias};
 use crate::tree::objects::Broken;
-use crate::tree::{CONTROL, Details, Directory, Entry, File, Item, Listing, Root, Scope};
+use crate::tree::{CONTROL, Details, Directory, Entry, EntryOps, File, Listing, Root, Scope};
 use crate::view::Content;
-use crate::volume::Shelf;
+use crate::volume::VolumeCache;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_store::source::remote::{FolderContents, RemoteObject, Resolved, Resource, is_addressable};
 
 #[derive(Clone)]
 pub struct RemoteFolder {
     resource: Arc<Resource>,
-    shelf: Arc<Shelf>,
+    volumes: Arc<VolumeCache>,
     /// A server keeps no time for a folder, so this is when the mount began.
     modified: SystemTime,
 }
@@ -37,10 +37,10 @@ struct Plain(Arc<Resource>);
 struct Opened(Arc<RemoteObject>);
 
 impl RemoteFolder {
-    pub fn new(resource: Arc<Resource>, shelf: Arc<Shelf>) -> Self {
+    pub fn new(resource: Arc<Resource>, volumes: Arc<VolumeCache>) -> Self {
         // With this answer at hand, the log can be read even if the server goes away.
         resource.child(CONTROL).inspect(|control| control.prepare());
-        Self { resource, shelf, modified: SystemTime::now() }
+        Self { resource, volumes, modified: SystemTime::now() }
     }
 
     fn entry(&self, resource: Arc<Resource>) -> Result<Entry> {
@@ -48,7 +48,7 @@ impl RemoteFolder {
         Ok(match resource.probe()? {
             Resolved::Folder => Entry::directory(Self { resource, ..self.clone() }),
             Resolved::Object(object) => match object.is_hdf5() {
-                Ok(true) => Entry::directory(Root::new(self.shelf.volume_at(&path))),
+                Ok(true) => Entry::directory(Root::new(self.volumes.volume_at(&path))),
                 Ok(false) => Entry::file(Plain(resource)),
                 Err(error) if h5fs_base::cancel::caused(&error) => return Err(error),
                 Err(error) => Entry::file(Broken(error)),
@@ -86,7 +86,7 @@ fn about(error: Error, resource: &Resource) -> Error {
     }
 }
 
-impl Item for RemoteFolder {
+impl EntryOps for RemoteFolder {
     fn details(&self, _: Scope) -> Result<Details> {
         Ok(Details::at(self.modified))
     }
@@ -105,7 +105,7 @@ impl Directory for RemoteFolder {
             Err(error) if error.is_absent() && looks_like_alias(name) => self.aliased(name),
             found => found,
         };
-        or_hidden(found, scope, name, || Host::Folder(Arc::new(self.clone())))
+        or_hidden(found, scope, name, || BaseDir::Folder(Arc::new(self.clone())))
     }
 
     fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
@@ -145,7 +145,7 @@ impl Plain {
     }
 }
 
-impl Item for Plain {
+impl EntryOps for Plain {
     fn details(&self, _: Scope) -> Result<Details> {
         Ok(Details::at(self.object()?.stamp().modified()))
     }

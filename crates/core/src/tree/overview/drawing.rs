@@ -5,7 +5,7 @@ use std::fmt::Write;
 use indicatif::HumanBytes;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Row, Sheet, What, size_of_values, value_text};
+use super::{Row, RowSink, What, size_of_values, value_text};
 use crate::bookkeeping::is_essential;
 use crate::tree::summary::{Summary, printable, shortened, type_name};
 use crate::view;
@@ -53,7 +53,7 @@ impl Lines {
     }
 }
 
-impl Sheet for Lines {
+impl RowSink for Lines {
     const DETAIL: Detail = Detail::ValuesAndStoredSize;
     const EXPLAINS: bool = true;
 
@@ -207,9 +207,9 @@ fn counted(count: u64, noun: &str) -> String {
 }
 
 /// Lays the lines out as a tree, whose first line is `title`.
-pub fn draw(title: &[u8], sheets: Vec<Lines>, max_depth: Option<usize>) -> Result<String> {
+pub fn draw(title: &[u8], sinks: Vec<Lines>, max_depth: Option<usize>) -> Result<String> {
     let is_shown = |line: &&Line| max_depth.is_none_or(|max| line.depth <= max);
-    let lines: Vec<&Line> = sheets.iter().flat_map(|sheet| &sheet.lines).filter(is_shown).collect();
+    let lines: Vec<&Line> = sinks.iter().flat_map(|sink| &sink.lines).filter(is_shown).collect();
     let mut out = printable(title);
     let own_remarks = lines.first().and_then(|line| line.cells.rsplit('\t').next()).unwrap_or_default();
     if !own_remarks.is_empty() {
@@ -230,7 +230,7 @@ pub fn draw(title: &[u8], sheets: Vec<Lines>, max_depth: Option<usize>) -> Resul
         write_cells(&line.cells, &family.widths, &mut out);
     }
     out.push('\n');
-    out.push_str(&footer(&sheets));
+    out.push_str(&footer(&sinks));
     Ok(out)
 }
 
@@ -287,10 +287,9 @@ fn write_cells(cells: &str, widths: &[usize], out: &mut String) {
     out.push('\n');
 }
 
-fn footer(sheets: &[Lines]) -> String {
-    let sum = |part: fn(&Totals) -> u64| {
-        sheets.iter().map(|sheet| part(&sheet.totals)).fold(0, u64::saturating_add)
-    };
+fn footer(sinks: &[Lines]) -> String {
+    let sum =
+        |part: fn(&Totals) -> u64| sinks.iter().map(|sink| part(&sink.totals)).fold(0, u64::saturating_add);
     let datasets = counted(sum(|totals| totals.datasets), "dataset");
     let mut parts = vec![format!("{datasets} of {}", HumanBytes(sum(|totals| totals.bytes)))];
     let others = [

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Row, Sheet, Tally, What, groups, join, natural_order};
+use super::{Row, RowSink, Tally, What, groups, join, natural_order};
 use crate::tree::{Directory, Entry, Role, Scope, dead_end_target};
 use crate::volume::Volume;
 use h5fs_base::cancel;
@@ -15,7 +15,7 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 const MAX_DEPTH: usize = 128;
 
 /// The folder's own row, and all below it.
-pub fn walk<S: Sheet>(
+pub fn walk<S: RowSink>(
     scope: Scope,
     folder: &Arc<dyn Directory>,
     depth: usize,
@@ -38,20 +38,20 @@ pub fn walk<S: Sheet>(
     let members = scope.style.views.engine.threads.map(listing.count(), |n| {
         let each = |(name, entry): (Vec<u8>, Entry)| {
             let local = folder.local_path().map(|folder| folder.join(OsStr::from_bytes(&name)));
-            let sheets = member(scope, &entry, local.as_deref(), depth + 1, &join(path, &name), tally)?;
-            Ok((natural_order(&name), sheets))
+            let sinks = member(scope, &entry, local.as_deref(), depth + 1, &join(path, &name), tally)?;
+            Ok((natural_order(&name), sinks))
         };
         listing.entries(scope, n)?.into_iter().map(each).collect::<Result<Vec<_>>>()
     })?;
     let mut members: Vec<_> = members.into_iter().flatten().collect();
     members.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    let mut sheets = one_row(depth, path, What::Folder, tally)?;
-    sheets.extend(members.into_iter().flat_map(|(_, sheets)| sheets));
-    Ok(sheets)
+    let mut sinks = one_row(depth, path, What::Folder, tally)?;
+    sinks.extend(members.into_iter().flat_map(|(_, sinks)| sinks));
+    Ok(sinks)
 }
 
 /// `local` is the entry's path on this machine.
-fn member<S: Sheet>(
+fn member<S: RowSink>(
     scope: Scope,
     entry: &Entry,
     local: Option<&Path>,
@@ -79,7 +79,7 @@ fn member<S: Sheet>(
     outcome.or_else(|error| failure(depth, path, error, tally))
 }
 
-fn hdf5_file<S: Sheet>(
+fn hdf5_file<S: RowSink>(
     scope: Scope,
     root: &dyn Directory,
     volume: &Volume,
@@ -87,18 +87,18 @@ fn hdf5_file<S: Sheet>(
     path: &[u8],
     tally: &Tally,
 ) -> Result<Vec<S>> {
-    let sheet = volume.visit(|snapshot| {
+    let sink = volume.visit(|snapshot| {
         let scope = scope.style.scope_of(volume, snapshot)?;
         match root.role(scope)? {
             Role::Group(group) => groups::walk(scope, &group, depth, path, tally),
             _ => Err(Error::quiet(ErrorKind::NotADirectory)),
         }
     })?;
-    tally.spend(&sheet).map(|()| vec![sheet])
+    tally.spend(&sink).map(|()| vec![sink])
 }
 
 /// A row that shows the error. Errors that concern the whole overview are returned instead.
-fn failure<S: Sheet>(depth: usize, path: &[u8], error: Error, tally: &Tally) -> Result<Vec<S>> {
+fn failure<S: RowSink>(depth: usize, path: &[u8], error: Error, tally: &Tally) -> Result<Vec<S>> {
     match error.kind() {
         _ if cancel::caused(&error) => Err(error),
         ErrorKind::TooLarge => Err(error),
@@ -108,8 +108,8 @@ fn failure<S: Sheet>(depth: usize, path: &[u8], error: Error, tally: &Tally) -> 
     }
 }
 
-fn one_row<S: Sheet>(depth: usize, path: &[u8], what: What, tally: &Tally) -> Result<Vec<S>> {
-    let mut sheet = S::default();
-    tally.add(&mut sheet, &Row::new(depth, path, what));
-    tally.spend(&sheet).map(|()| vec![sheet])
+fn one_row<S: RowSink>(depth: usize, path: &[u8], what: What, tally: &Tally) -> Result<Vec<S>> {
+    let mut sink = S::default();
+    tally.add(&mut sink, &Row::new(depth, path, what));
+    tally.spend(&sink).map(|()| vec![sink])
 }

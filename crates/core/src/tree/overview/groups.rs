@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use serde_bytes::ByteBuf;
 
-use super::{Attribute, Labels, MAX_PATH, Row, Sheet, Tally, What, join, natural_order};
+use super::{Attribute, Labels, MAX_PATH, Row, RowSink, Tally, What, join, natural_order};
 use crate::conventions::{self, NameInGroup, leads_nowhere, scales};
-use crate::tree::lineage::of_found;
+use crate::tree::group_path::of_found;
 use crate::tree::names::Aliases;
-use crate::tree::{Entry, Lineage, MAX_NAME, Role, Scope, of_link};
-use crate::volume::{Found, ObjectId, ObjectStat, Survey};
+use crate::tree::{Entry, GroupPath, MAX_NAME, Role, Scope, of_link};
+use crate::volume::{Found, ObjectId, ObjectStat, SummaryFetcher};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::{Kind, Link, LinkTarget, ObjBody, ObjSummary};
@@ -26,7 +26,7 @@ const PACKING: [&[u8]; 5] = [b"scale_factor", b"add_offset", b"_Unsigned", b"sca
 
 /// A group whose members are being walked.
 struct Parent {
-    lineage: Arc<Lineage>,
+    group_path: Arc<GroupPath>,
     depth: usize,
     path: Vec<u8>,
     /// Its members whose names end in `.attrs`, and so hide a view.
@@ -52,48 +52,48 @@ enum Seen {
 
 struct RowMaker<'a, S> {
     scope: Scope<'a>,
-    survey: Survey<'a>,
+    summaries: SummaryFetcher<'a>,
     /// The members that are yet to be visited, as a stack.
     pending: Vec<Member>,
     seen: HashMap<ObjectId, Seen>,
-    sheet: S,
+    sink: S,
     tally: &'a Tally,
 }
 
 /// The group's own row, at this depth and path, and all below it.
-pub fn walk<S: Sheet>(
+pub fn walk<S: RowSink>(
     scope: Scope,
-    group: &Arc<Lineage>,
+    group: &Arc<GroupPath>,
     depth: usize,
     path: &[u8],
     tally: &Tally,
 ) -> Result<S> {
-    let survey = Survey::new(scope.snapshot()?, S::DETAIL);
+    let summaries = SummaryFetcher::new(scope.snapshot()?, S::DETAIL);
     let mut walk =
-        RowMaker { scope, survey, pending: Vec::new(), seen: HashMap::new(), sheet: S::default(), tally };
+        RowMaker { scope, summaries, pending: Vec::new(), seen: HashMap::new(), sink: S::default(), tally };
     tally.draw_on(scope.snapshot()?.main().path());
     walk.draw_on(group.id())?;
     let summary = walk.take(group.id())?;
     walk.add_group(group.clone(), summary, depth, path.to_vec(), None);
     while let Some(member) = walk.pending.pop() {
         cancel::check()?;
-        tally.check(&walk.sheet)?;
+        tally.check(&walk.sink)?;
         let path = join(&member.parent.path, &member.shown);
         match walk.add_member(&member, &path) {
             Err(error) if cancel::caused(&error) => return Err(error),
             Err(error) => {
-                tally.add(&mut walk.sheet, &Row::new(member.parent.depth + 1, &path, What::Failed(&error)))
+                tally.add(&mut walk.sink, &Row::new(member.parent.depth + 1, &path, What::Failed(&error)))
             }
             Ok(()) => {}
         }
     }
-    Ok(walk.sheet)
+    Ok(walk.sink)
 }
 
-impl<S: Sheet> RowMaker<'_, S> {
+impl<S: RowSink> RowMaker<'_, S> {
     fn take(&mut self, id: ObjectId) -> Result<ObjSummary> {
         let upcoming = self.pending.iter().rev();
-        self.survey.take(id, upcoming.map(|member| member.id.filter(|id| !self.seen.contains_key(id))))
+        self.summaries.take(id, upcoming.map(|member| member.id.filter(|id| !self.seen.contains_key(id))))
     }
 
     /// Notes the file that holds an object, if that is a linked one.
@@ -107,7 +107,7 @@ impl<S: Sheet> RowMaker<'_, S> {
     fn add_member(&mut self, member: &Member, path: &[u8]) -> Result<()> {
         let Member { parent, link, shown, .. } = member;
         let depth = parent.depth + 1;
-        let (id, lineage) = match member.id {
+        let (id, group_path) = match member.id {
             Some(id) => (id, None),
             None => match self.follow(member, path)? {
                 Some(target) => target,
@@ -117,7 +117,7 @@ impl<S: Sheet> RowMaker<'_, S> {
         if let Some(seen) = self.seen.get(&id) {
             let order = self.scope.style.views.order;
             self.tally.add(
-                &mut self.sheet,
+                &mut self.sink,
                 &match seen {
                     Seen::Group { path: first } => {
                         Row::new(depth, path, What::SameAs(if first.is_empty() { b"." } else { first }))
@@ -149,16 +149,17 @@ impl<S: Sheet> RowMaker<'_, S> {
         if path.len() + 1 + MAX_NAME > MAX_PATH {
             return Err(Error::io("it is nested too deep for paths from here; use its own .tree or .index"));
         }
-        let lineage = match lineage {
-            Some(lineage) => Some(lineage),
+        let group_path = match group_path {
+            Some(group_path) => Some(group_path),
             None => {
                 let object = ObjectStat { id, kind: Kind::Group, links: summary.header.links };
-                let found = Found { object, path: parent.lineage.path_to(&link.name) };
-                self.enter(of_found(&parent.lineage, link, found), depth, path)?.and_then(|target| target.1)
+                let found = Found { object, path: parent.group_path.path_to(&link.name) };
+                self.enter(of_found(&parent.group_path, link, found), depth, path)?
+                    .and_then(|target| target.1)
             }
         };
-        if let Some(lineage) = lineage {
-            self.add_group(lineage, summary, depth, path.to_vec(), attributes_at);
+        if let Some(group_path) = group_path {
+            self.add_group(group_path, summary, depth, path.to_vec(), attributes_at);
         }
         Ok(())
     }
@@ -167,7 +168,7 @@ impl<S: Sheet> RowMaker<'_, S> {
     fn follow(&mut self, member: &Member, path: &[u8]) -> Result<Option<Target>> {
         let Member { parent, link, .. } = member;
         let snapshot = self.scope.snapshot()?;
-        match snapshot.follow(&parent.lineage.found, link) {
+        match snapshot.follow(&parent.group_path.found, link) {
             Err(error) if error.kind() == ErrorKind::Io || cancel::caused(&error) => Err(error),
             Err(error) => {
                 let target = match &link.target {
@@ -175,14 +176,14 @@ impl<S: Sheet> RowMaker<'_, S> {
                     LinkTarget::External { file, path } => [&file[..], b":", path].concat(),
                     _ => b"a user-defined link".to_vec(),
                 };
-                let is_lost = !leads_nowhere(snapshot, &parent.lineage.found, link);
+                let is_lost = !leads_nowhere(snapshot, &parent.group_path.found, link);
                 let what = What::Dangling(&target, is_lost.then_some(&error));
-                self.tally.add(&mut self.sheet, &Row::new(parent.depth + 1, path, what));
+                self.tally.add(&mut self.sink, &Row::new(parent.depth + 1, path, what));
                 Ok(None)
             }
             Ok(found) => {
                 self.draw_on(found.object.id)?;
-                self.enter(of_link(snapshot, &parent.lineage, link), parent.depth + 1, path)
+                self.enter(of_link(snapshot, &parent.group_path, link), parent.depth + 1, path)
             }
         }
     }
@@ -190,11 +191,11 @@ impl<S: Sheet> RowMaker<'_, S> {
     /// The object that an entry shows. For a symlink there is none, and this adds its row.
     fn enter(&mut self, entry: Entry, depth: usize, path: &[u8]) -> Result<Option<Target>> {
         if let Entry::Symlink(text) = &entry {
-            self.tally.add(&mut self.sheet, &Row::new(depth, path, What::Symlink(text)));
+            self.tally.add(&mut self.sink, &Row::new(depth, path, What::Symlink(text)));
             return Ok(None);
         }
         match entry.role(self.scope)? {
-            Role::Group(lineage) => Ok(Some((lineage.id(), Some(lineage)))),
+            Role::Group(group_path) => Ok(Some((group_path.id(), Some(group_path)))),
             Role::Dataset(object) | Role::Datatype(object) => Ok(Some((object.id, None))),
             _ => entry.details(self.scope).map(|_| None),
         }
@@ -202,7 +203,7 @@ impl<S: Sheet> RowMaker<'_, S> {
 
     fn add_group(
         &mut self,
-        lineage: Arc<Lineage>,
+        group_path: Arc<GroupPath>,
         summary: ObjSummary,
         depth: usize,
         path: Vec<u8>,
@@ -214,12 +215,12 @@ impl<S: Sheet> RowMaker<'_, S> {
         let attributes_at = attributes_at.or_else(inside);
         let labels =
             self.add_object(&summary, depth, &path, attributes_at.as_deref(), |walk, attributes, labels| {
-                walk.explain_group(&lineage.found, links_of(&summary), attributes, labels)
+                walk.explain_group(&group_path.found, links_of(&summary), attributes, labels)
             });
         if !self.tally.enters(depth) {
             return;
         }
-        self.seen.insert(lineage.id(), Seen::Group { path: path.clone() });
+        self.seen.insert(group_path.id(), Seen::Group { path: path.clone() });
 
         let aliases = Aliases::of_files(names());
         let explains_members = labels.caption.is_some_and(|class| class == b"NXdata")
@@ -228,12 +229,12 @@ impl<S: Sheet> RowMaker<'_, S> {
                 .iter()
                 .flatten()
                 .any(|it| matches!(&it.0[..], b"neurodata_type" | b"canSAS_class"));
-        let parent = Rc::new(Parent { lineage, depth, path, shadows, explains_members });
+        let parent = Rc::new(Parent { group_path, depth, path, shadows, explains_members });
         let Ok(ObjBody::Group(mut links)) = summary.body else { return };
         links.sort_by_cached_key(|(name, _)| natural_order(name));
         self.pending.extend(links.into_iter().rev().map(|(name, target)| Member {
             id: match target {
-                LinkTarget::Hard(address) => Some(self.survey.id_beside(parent.lineage.id(), address)),
+                LinkTarget::Hard(address) => Some(self.summaries.id_beside(parent.group_path.id(), address)),
                 _ => None,
             },
             shown: aliases.shown(&name).to_vec(),
@@ -260,7 +261,7 @@ impl<S: Sheet> RowMaker<'_, S> {
             let _ = explain(self, &attributes, &mut labels);
         }
         self.tally.add(
-            &mut self.sheet,
+            &mut self.sink,
             &Row {
                 attributes: &attributes,
                 labels: &labels,
@@ -305,7 +306,7 @@ impl<S: Sheet> RowMaker<'_, S> {
     /// worker for each dataset.
     fn explain_dataset(&self, member: &Member, attributes: &[Attribute], labels: &mut Labels) -> Result<()> {
         let has_any = |names: &[&[u8]]| attributes.iter().any(|(name, _)| names.contains(name));
-        let (group, name) = (&member.parent.lineage.found, &member.link.name);
+        let (group, name) = (&member.parent.group_path.found, &member.link.name);
         let is_radar = |group: &[u8]| group.starts_with(b"data") || group.starts_with(b"quality");
         let is_explained = member.parent.explains_members
             || name == b"X"
@@ -326,7 +327,7 @@ impl<S: Sheet> RowMaker<'_, S> {
 }
 
 /// An object, with its lineage if it is a group.
-type Target = (ObjectId, Option<Arc<Lineage>>);
+type Target = (ObjectId, Option<Arc<GroupPath>>);
 
 fn links_of(summary: &ObjSummary) -> &[(ByteBuf, LinkTarget)] {
     match &summary.body {

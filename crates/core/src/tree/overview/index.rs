@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::table::{self, Records};
+use super::table::{self, IndexRecords};
 use super::{Overview, gather};
 use crate::array::InMemory;
 use crate::conventions::{self, Shared};
-use crate::tree::host::Host;
+use crate::tree::base_dir::BaseDir;
 use crate::tree::listing::Names;
 use crate::tree::recipe::Step;
 use crate::tree::view_names::{Suffix, readings};
@@ -22,12 +22,12 @@ struct Rendered(Vec<Step>, Format);
 
 struct Fields(Vec<Step>);
 
-pub fn find(scope: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
-    view_of(scope, host, Vec::new(), ending)
+pub fn find(scope: Scope, dir: &BaseDir, ending: &[u8]) -> Result<Option<Entry>> {
+    view_of(scope, dir, Vec::new(), ending)
 }
 
 /// What an ending such as `@:10.csv` makes of the part of the index that `steps` select.
-fn view_of(scope: Scope, host: &Host, mut steps: Vec<Step>, ending: &[u8]) -> Result<Option<Entry>> {
+fn view_of(scope: Scope, dir: &BaseDir, mut steps: Vec<Step>, ending: &[u8]) -> Result<Option<Entry>> {
     let (stem, suffix) = Suffix::split(ending);
     let Some((_, words)) = readings(stem).find(|(base, _)| base.is_empty()) else { return Ok(None) };
     steps.extend(words.iter().filter_map(Step::of));
@@ -36,13 +36,13 @@ fn view_of(scope: Scope, host: &Host, mut steps: Vec<Step>, ending: &[u8]) -> Re
         Some(Suffix::Format(format)) => format,
         Some(Suffix::Fields) => {
             let has_fields = view::field_names(&*select(scope, stand_in(), &steps)?).is_some();
-            return Ok(has_fields.then(|| Entry::directory(Overview(host.clone(), Fields(steps)))));
+            return Ok(has_fields.then(|| Entry::directory(Overview(dir.clone(), Fields(steps)))));
         }
         Some(_) => return Ok(None),
     };
     steps.extend(format.wants_table().then_some(Step::Table));
     format.check(&*select(scope, stand_in(), &steps)?)?;
-    Ok(Some(Entry::file(Overview(host.clone(), Rendered(steps, format)))))
+    Ok(Some(Entry::file(Overview(dir.clone(), Rendered(steps, format)))))
 }
 
 /// An empty table of the index's type, which is never read. A lookup checks names against it, as making the
@@ -71,9 +71,9 @@ impl File for Overview<Rendered> {
     }
 
     fn export(&self, scope: Scope) -> Result<(Arc<dyn Content>, Provenance)> {
-        let Self(host, Rendered(steps, format)) = self;
-        let (sheets, provenance) = gather(scope, host, None)?;
-        Ok((format.render(select(scope, Records::join(sheets), steps)?, &scope.style.views)?, provenance))
+        let Self(dir, Rendered(steps, format)) = self;
+        let (sinks, provenance) = gather(scope, dir, None)?;
+        Ok((format.render(select(scope, IndexRecords::join(sinks), steps)?, &scope.style.views)?, provenance))
     }
 }
 
@@ -83,12 +83,12 @@ fn column_names() -> Vec<Vec<u8>> {
 
 impl Directory for Overview<Fields> {
     fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
-        let Self(host, Fields(steps)) = self;
+        let Self(dir, Fields(steps)) = self;
         let absent = || Error::not_found();
         let column = column_names().into_iter().find(|column| name.starts_with(column)).ok_or_else(absent)?;
         let ending = &name[column.len()..];
         let steps = [&steps[..], &[Step::Field(column)]].concat();
-        view_of(scope, host, steps, ending)?.ok_or_else(absent)
+        view_of(scope, dir, steps, ending)?.ok_or_else(absent)
     }
 
     fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {

@@ -1,6 +1,6 @@
 //! `.tree` and `.index`: all that lies below a directory, for people and as a table.
 //!
-//! `folders` and `groups` walk, and give a [`Row`] for each name to a [`Sheet`]. `drawing` is the sheet behind
+//! `folders` and `groups` walk, and give a [`Row`] for each name to a [`RowSink`]. `drawing` is the sheet behind
 //! `.tree`, and `table` the one behind `.index`, whose slices, fields and formats are in `index`.
 
 mod drawing;
@@ -13,8 +13,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::host::Host;
-use super::{Details, Entry, File, Item, Objects, Provenance, Role, Scope};
+use super::base_dir::BaseDir;
+use super::{Details, Entry, EntryOps, File, ObjectIds, Provenance, Role, Scope};
 use crate::array::InMemory;
 use crate::view::{self, Content};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
@@ -55,11 +55,11 @@ type Attribute<'a> = (&'a [u8], &'a Result<ValueSummary>);
 struct Labels {
     units: Option<Vec<u8>>,
     caption: Option<Vec<u8>>,
-    /// The name of each axis. Only for [`Sheet::EXPLAINS`].
+    /// The name of each axis. Only for [`RowSink::EXPLAINS`].
     dimensions: Vec<Option<Vec<u8>>>,
-    /// Whether its stored numbers are not in its units. Only for [`Sheet::EXPLAINS`].
+    /// Whether its stored numbers are not in its units. Only for [`RowSink::EXPLAINS`].
     is_packed: bool,
-    /// The shape of the sparse matrix that a group stores. Only for [`Sheet::EXPLAINS`].
+    /// The shape of the sparse matrix that a group stores. Only for [`RowSink::EXPLAINS`].
     matrix: Option<[u64; 2]>,
 }
 
@@ -156,7 +156,7 @@ impl<'a> Row<'a> {
 
 /// Collects rows in the form that one kind of overview needs. They come depth first, each directory before
 /// its contents.
-trait Sheet: Default + Send {
+trait RowSink: Default + Send {
     const DETAIL: Detail;
     /// Whether it shows what conventions say of a dataset.
     const EXPLAINS: bool = false;
@@ -186,8 +186,8 @@ impl Tally {
         self.max_depth.is_none_or(|max| depth < max)
     }
 
-    fn add(&self, sheet: &mut impl Sheet, row: &Row) {
-        sheet.add(row);
+    fn add(&self, sink: &mut impl RowSink, row: &Row) {
+        sink.add(row);
         let Some(error) = row.error() else { return };
         self.failed_rows.fetch_add(1, Relaxed);
         let mut first = self.first_failure.lock();
@@ -214,28 +214,28 @@ impl Tally {
     }
 
     /// Fails if there is no room for this sheet beside them.
-    fn check(&self, sheet: &impl Sheet) -> Result<()> {
-        if self.spent.load(Relaxed) + sheet.weight() <= MAX_BYTES {
+    fn check(&self, sink: &impl RowSink) -> Result<()> {
+        if self.spent.load(Relaxed) + sink.weight() <= MAX_BYTES {
             return Ok(());
         }
         let cause = "an overview of so much would take over 1 GiB of memory; use those of its subdirectories";
         Err(Error::new(ErrorKind::TooLarge, cause))
     }
 
-    fn spend(&self, sheet: &impl Sheet) -> Result<()> {
-        self.check(sheet).map(|()| _ = self.spent.fetch_add(sheet.weight(), Relaxed))
+    fn spend(&self, sink: &impl RowSink) -> Result<()> {
+        self.check(sink).map(|()| _ = self.spent.fetch_add(sink.weight(), Relaxed))
     }
 }
 
 /// All rows, in order. Damaged objects get rows of their own, so this fails only if it is cancelled or runs
 /// out of memory.
-fn gather<S: Sheet>(scope: Scope, host: &Host, max_depth: Option<usize>) -> Result<(Vec<S>, Provenance)> {
+fn gather<S: RowSink>(scope: Scope, dir: &BaseDir, max_depth: Option<usize>) -> Result<(Vec<S>, Provenance)> {
     let tally = Tally { max_depth, ..Tally::default() };
-    let sheets = match host {
-        Host::Group(group) => groups::walk(scope, group, 0, b"", &tally).map(|sheet| vec![sheet]),
-        Host::Folder(folder) => folders::walk(scope, folder, 0, b"", &tally),
+    let sinks = match dir {
+        BaseDir::Group(group) => groups::walk(scope, group, 0, b"", &tally).map(|sink| vec![sink]),
+        BaseDir::Folder(folder) => folders::walk(scope, folder, 0, b"", &tally),
     };
-    Ok((sheets?, tally.provenance()))
+    Ok((sinks?, tally.provenance()))
 }
 
 fn join(directory: &[u8], name: &[u8]) -> Vec<u8> {
@@ -299,13 +299,13 @@ fn value_text(outline: &ValueSummary) -> Option<Vec<u8>> {
 
 /// A file or directory that is made from all that lies below its host.
 #[derive(Clone)]
-struct Overview<T>(Host, T);
+struct Overview<T>(BaseDir, T);
 
-impl<T: Send + Sync> Item for Overview<T> {
-    fn depends_on(&self) -> Objects {
+impl<T: Send + Sync> EntryOps for Overview<T> {
+    fn depends_on(&self) -> ObjectIds {
         match &self.0 {
-            Host::Group(group) => [group.id()].into(),
-            Host::Folder(_) => Objects::new(),
+            BaseDir::Group(group) => [group.id()].into(),
+            BaseDir::Folder(_) => ObjectIds::new(),
         }
     }
 
@@ -318,7 +318,7 @@ impl<T: Send + Sync> Item for Overview<T> {
     }
 
     fn details(&self, scope: Scope) -> Result<Details> {
-        let is_settled = matches!(self.0, Host::Group(_));
+        let is_settled = matches!(self.0, BaseDir::Group(_));
         Ok(Details { is_settled, ..Details::of_objects(scope, &self.depends_on())? })
     }
 }
@@ -327,18 +327,18 @@ struct Tree {
     max_depth: Option<usize>,
 }
 
-pub fn find_tree(_: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
-    Ok(ending.is_empty().then(|| Entry::file(Overview(host.clone(), Tree { max_depth: None }))))
+pub fn find_tree(_: Scope, dir: &BaseDir, ending: &[u8]) -> Result<Option<Entry>> {
+    Ok(ending.is_empty().then(|| Entry::file(Overview(dir.clone(), Tree { max_depth: None }))))
 }
 
 /// A directory's `.tree`, even if a real entry has that name.
 pub fn tree_of(scope: Scope, directory: &Entry, max_depth: Option<usize>) -> Result<Entry> {
-    let host = match directory.role(scope)? {
-        Role::Group(group) => Host::Group(group),
-        _ if scope.snapshot.is_none() => Host::Folder(directory.as_directory()?.clone()),
+    let dir = match directory.role(scope)? {
+        Role::Group(group) => BaseDir::Group(group),
+        _ if scope.snapshot.is_none() => BaseDir::Folder(directory.as_directory()?.clone()),
         _ => return Err(Error::unsupported("only a group or a folder has a tree")),
     };
-    Ok(Entry::file(Overview(host, Tree { max_depth })))
+    Ok(Entry::file(Overview(dir, Tree { max_depth })))
 }
 
 impl File for Overview<Tree> {
@@ -348,11 +348,11 @@ impl File for Overview<Tree> {
 
     fn export(&self, scope: Scope) -> Result<(Arc<dyn Content>, Provenance)> {
         let title = match &self.0 {
-            Host::Group(group) => [b"/", &group.found.path.join(&b'/')[..]].concat(),
-            Host::Folder(_) => b".".to_vec(),
+            BaseDir::Group(group) => [b"/", &group.found.path.join(&b'/')[..]].concat(),
+            BaseDir::Folder(_) => b".".to_vec(),
         };
-        let (sheets, provenance) = gather(scope, &self.0, self.1.max_depth)?;
-        Ok((Arc::new(drawing::draw(&title, sheets, self.1.max_depth)?.into_bytes()), provenance))
+        let (sinks, provenance) = gather(scope, &self.0, self.1.max_depth)?;
+        Ok((Arc::new(drawing::draw(&title, sinks, self.1.max_depth)?.into_bytes()), provenance))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The records of `.index`: one for each object and each attribute.
 
-use super::{Row, Sheet, What, size_of_values, value_text};
+use super::{Row, RowSink, What, size_of_values, value_text};
 use crate::array::InMemory;
 use crate::view;
 use h5fs_base::error::{Error, lossy};
@@ -9,7 +9,7 @@ use h5fs_base::model::{
     relocate,
 };
 
-/// The columns, in the order in which [`Records::push`] lays them out.
+/// The columns, in the order in which [`IndexRecords::push`] lays them out.
 pub fn datatype() -> Datatype {
     let optional = |base: Datatype| Datatype::from(Decoded::Nullable(base.into()));
     let count = Datatype { size: 8, class: Class::Integer { signed: false, stored: Endian::HOST } };
@@ -30,7 +30,7 @@ pub fn datatype() -> Datatype {
 }
 
 #[derive(Default)]
-pub struct Records(Elements);
+pub struct IndexRecords(Elements);
 
 /// A record's cells after its path.
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl Cells {
     }
 }
 
-impl Records {
+impl IndexRecords {
     fn push(&mut self, path: &[u8], cells: Cells) {
         let Elements { bytes, heap } = &mut self.0;
         // Such paths get `./` in front, or a command would take them for an option and `.csv` would escape
@@ -92,11 +92,11 @@ impl Records {
         }
     }
 
-    pub fn join(sheets: Vec<Self>) -> InMemory {
+    pub fn join(sinks: Vec<Self>) -> InMemory {
         let datatype = datatype();
-        let mut sheets = sheets.into_iter().map(|sheet| sheet.0);
-        let mut elements = sheets.next().unwrap_or_default();
-        for mut more in sheets {
+        let mut sinks = sinks.into_iter().map(|sink| sink.0);
+        let mut elements = sinks.next().unwrap_or_default();
+        for mut more in sinks {
             relocate(&datatype, &mut more.bytes, &more.heap, &mut elements.heap);
             elements.bytes.extend(more.bytes);
         }
@@ -104,7 +104,7 @@ impl Records {
     }
 }
 
-impl Sheet for Records {
+impl RowSink for IndexRecords {
     const DETAIL: Detail = Detail::Values;
 
     fn add(&mut self, row: &Row) {

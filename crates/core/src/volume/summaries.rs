@@ -13,14 +13,14 @@ const MAX_BATCH: usize = 1024;
 /// Fewer objects than this are not worth opening the file in another worker.
 const MIN_SHARE: usize = 256;
 
-pub struct Survey<'a> {
+pub struct SummaryFetcher<'a> {
     snapshot: &'a Snapshot,
     detail: Detail,
     /// The sketches that have been fetched and not yet taken. `None` marks an object that must be asked for alone.
     ahead: HashMap<ObjectId, Option<ObjSummary>>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> SummaryFetcher<'a> {
     pub fn new(snapshot: &'a Snapshot, detail: Detail) -> Self {
         // Called for its effect: any change to the volume now outdates the request.
         snapshot.version_of_everything();

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
 
 use super::folder::quiet_if_absent;
-use super::{Details, File, Item, Scope};
+use super::{Details, EntryOps, File, Scope};
 use crate::array::{Cursor, Piece};
 use crate::view::Content;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -27,7 +27,7 @@ const MAX_STRETCHES: usize = 1 << 20;
 /// An append sets the mtime before the size, and so looks like a rewrite for a moment.
 const MAX_APPEND_DELAY: Duration = Duration::from_millis(250);
 
-pub struct Passed {
+pub struct Passthrough {
     path: PathBuf,
     identity: FileIdentity,
     /// While it is open, it can be described though it has lost its name.
@@ -63,7 +63,7 @@ pub(super) fn open_regular(path: &Path) -> Result<fs::File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(Error::not_found()) }
 }
 
-impl Passed {
+impl Passthrough {
     pub fn new(path: PathBuf, found: fs::Metadata) -> Self {
         Self { path, identity: Stamp::from(found).identity, opened: Mutex::default() }
     }
@@ -83,7 +83,7 @@ impl Passed {
     }
 }
 
-impl Item for Passed {
+impl EntryOps for Passthrough {
     fn local_path(&self) -> Option<&Path> {
         Some(&self.path)
     }
@@ -98,7 +98,7 @@ impl Item for Passed {
     }
 }
 
-impl File for Passed {
+impl File for Passthrough {
     fn size(&self, _: Scope) -> Result<Option<u64>> {
         Ok(Some(self.metadata()?.len()))
     }

@@ -1,38 +1,38 @@
 //! Which groups an object is in. netCDF's dimensions and PyTables' indexes are found by that.
 
-use super::Keeper;
+use super::HookCtx;
 use crate::volume::{Walk, components};
 use h5fs_base::error::Result;
 use h5fs_base::model::{Address, Kind};
 
 /// Where a name is in the file.
-pub struct Place {
+pub struct Parents {
     /// The group that has the name, then each group above it up to the root.
     pub groups: Vec<Address>,
     pub name: Vec<u8>,
 }
 
-impl Place {
+impl Parents {
     pub fn group(&self) -> Option<Address> {
         self.groups.first().copied()
     }
 }
 
-impl Keeper<'_> {
+impl HookCtx<'_> {
     /// The object that hard links of these names lead to from `group`.
     pub(super) fn below(&self, group: Address, names: &[impl AsRef<[u8]>]) -> Result<Option<Address>> {
         Ok(self.transaction.ancestry(self.id(group), names)?.map(|objects| objects[0].address()))
     }
 
     /// `None` if the groups of this path do not all exist.
-    pub(super) fn place_at(&self, path: &[Vec<u8>]) -> Result<Option<Place>> {
+    pub(super) fn place_at(&self, path: &[Vec<u8>]) -> Result<Option<Parents>> {
         let Some((name, above)) = path.split_last() else { return Ok(None) };
         let Some(groups) = self.transaction.ancestry(self.id(self.root()?), above)? else { return Ok(None) };
-        Ok(Some(Place { groups: groups.iter().map(|id| id.address()).collect(), name: name.clone() }))
+        Ok(Some(Parents { groups: groups.iter().map(|id| id.address()).collect(), name: name.clone() }))
     }
 
     /// `None` for the root, and for an address that no name leads to.
-    pub(super) fn place_of(&self, object: Address) -> Result<Option<Place>> {
+    pub(super) fn place_of(&self, object: Address) -> Result<Option<Parents>> {
         let known = self.entry(object).path.clone();
         if let Some(path) = known
             && self.below(self.root()?, &path)? == Some(object)

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Directory, Lineage};
+use super::{Directory, GroupPath};
 
 /// The directory in which a hidden name is looked up.
 #[derive(Clone)]
-pub enum Host {
-    Group(Arc<Lineage>),
+pub enum BaseDir {
+    Group(Arc<GroupPath>),
     /// A folder of files, wherever it is stored.
     Folder(Arc<dyn Directory>),
 }

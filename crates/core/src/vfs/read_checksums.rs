@@ -10,16 +10,16 @@ use std::ops::Range;
 
 use crate::array::{Cursor, Piece};
 use crate::view::Content;
-use crate::volume::Origin;
+use crate::volume::DataOrigin;
 use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Consecutive reads are merged into one *stretch*, with one checksum, up to this length.
 const MAX_STRETCH: u64 = 256 << 10;
 const MAX_STRETCHES: usize = 1 << 16;
 
-pub struct Witness {
+pub struct ReadChecksums {
     generation: u64,
-    origin: Option<Origin>,
+    origin: Option<DataOrigin>,
     /// The start and the CRC-32 of each stretch that was given, by its end.
     stretches: BTreeMap<u64, (u64, u32)>,
     /// How many more bytes may be checksummed before the witness gives up and sets `has_gaps`.
@@ -37,9 +37,9 @@ fn rewritten() -> Error {
     Error::new(ErrorKind::Stale, "its HDF5 file was rewritten in the middle of being read")
 }
 
-impl Witness {
+impl ReadChecksums {
     /// A reader that is given more than `most_bytes` cannot go on after a change.
-    pub fn new(generation: u64, origin: Option<Origin>, size: Option<u64>, most_bytes: u64) -> Self {
+    pub fn new(generation: u64, origin: Option<DataOrigin>, size: Option<u64>, most_bytes: u64) -> Self {
         Self {
             generation,
             origin,
@@ -113,12 +113,12 @@ impl Witness {
     pub fn follow(
         &mut self,
         generation: u64,
-        origin: Option<Origin>,
+        origin: Option<DataOrigin>,
         content: &dyn Content,
         read: Option<Range<u64>>,
     ) -> Result<()> {
-        let is_unchanged =
-            origin.is_some_and(|new| new.era.is_some() && self.origin.is_some_and(|old| old.era == new.era));
+        let is_unchanged = origin
+            .is_some_and(|new| new.epoch.is_some() && self.origin.is_some_and(|old| old.epoch == new.epoch));
         let (old_size, size) = (self.size.unwrap_or(content.size()), content.size());
         if self.generation != generation && !is_unchanged {
             if self.has_given_anything() && self.origin.map(|it| it.file) != origin.map(|it| it.file) {

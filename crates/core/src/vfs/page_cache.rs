@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::witness::Witness;
-use super::{Opened, Vfs};
-use crate::volume::{Origin, Snapshot, Version};
+use super::read_checksums::ReadChecksums;
+use super::{OpenReply, Vfs};
+use crate::volume::{DataOrigin, Snapshot, Version};
 use h5fs_base::sync::Mutex;
 
 /// How long after a new size is sent the kernel may still go by the old one, as replies can overtake each other.
@@ -49,8 +49,8 @@ impl SentSize {
 }
 
 /// The state of one inode's cached pages. The node has one reference to this, and each descriptor another.
-pub struct Pages {
-    pub witness: Mutex<Witness>,
+pub struct PageCache {
+    pub checksums: Mutex<ReadChecksums>,
     state: Mutex<State>,
     is_growing: bool,
     /// The kernel drops the pages of an earlier version only once it has the reply to an `open`. A read shows that it
@@ -68,22 +68,22 @@ struct State {
     announced: u64,
     wanted: u64,
     /// On a writable mount, the era that `told` is of. `None` for bytes from other files, which go by `generation`.
-    era: Option<u64>,
+    epoch: Option<u64>,
     generation: u64,
 }
 
-impl Pages {
-    pub fn new(version: Version, origin: Option<Origin>, size: Option<u64>) -> Arc<Self> {
+impl PageCache {
+    pub fn new(version: Version, origin: Option<DataOrigin>, size: Option<u64>) -> Arc<Self> {
         let told = size.unwrap_or(0);
         Arc::new(Self {
             // Checksums cost little beside the page cache, and a mapped file gets SIGBUS without them.
-            witness: Mutex::new(Witness::new(version.generation, origin, size, u64::MAX)),
+            checksums: Mutex::new(ReadChecksums::new(version.generation, origin, size, u64::MAX)),
             state: Mutex::new(State {
                 version,
                 told,
                 announced: told,
                 wanted: told,
-                era: origin.and_then(|origin| origin.era),
+                epoch: origin.and_then(|origin| origin.epoch),
                 generation: version.generation,
             }),
             is_growing: origin.is_some_and(|origin| origin.is_growing),
@@ -124,11 +124,11 @@ impl Pages {
     pub fn are_cut_from_outside(self: &Arc<Self>, snapshot: &Snapshot, size: u64) -> bool {
         let mut state = self.state.lock();
         let is_outside =
-            state.era.map_or(state.generation != snapshot.generation(), |era| era != snapshot.era());
+            state.epoch.map_or(state.generation != snapshot.generation(), |epoch| epoch != snapshot.epoch());
         let is_cut = is_outside && size < state.told && self.descriptors() > 0;
         if !is_cut {
             (state.told, state.announced, state.wanted) = (size, size, size);
-            (state.era, state.generation) = (state.era.map(|_| snapshot.era()), snapshot.generation());
+            (state.epoch, state.generation) = (state.epoch.map(|_| snapshot.epoch()), snapshot.generation());
         }
         is_cut
     }
@@ -137,7 +137,7 @@ impl Pages {
     /// its pages are dropped.
     pub fn hold_back(self: &Arc<Self>, size: u64) -> Option<u64> {
         // If the witness is locked, a read for the page cache is under way.
-        let has_pages = self.witness.try_lock().is_none_or(|witness| witness.has_given_anything());
+        let has_pages = self.checksums.try_lock().is_none_or(|checksums| checksums.has_given_anything());
         let mut state = self.state.lock();
         state.wanted = size;
         if size <= state.told || self.descriptors() == 0 || !has_pages {
@@ -166,7 +166,7 @@ pub struct OutdatedSize {
 impl Vfs {
     /// Settles how the kernel is to cache a file that was just opened for reading. Failures are left for `read` to
     /// report.
-    pub fn prepare_caching(&self, opened: &mut Opened) -> Option<OutdatedSize> {
+    pub fn prepare_caching(&self, opened: &mut OpenReply) -> Option<OutdatedSize> {
         let file = self.files.get(opened.handle).ok()?;
         let current = file.current.lock().clone()?;
         let size = current.size();

@@ -11,7 +11,7 @@ use h5fs_base::error::Result;
 use h5fs_base::sync::Mutex;
 
 #[derive(Default)]
-pub(super) struct Holds(Mutex<HashMap<ObjectId, Held>>);
+pub(super) struct KeepAlives(Mutex<HashMap<ObjectId, Held>>);
 
 struct Held {
     count: usize,
@@ -19,30 +19,30 @@ struct Held {
     dataset: Option<Arc<Dataset>>,
 }
 
-pub struct Hold {
-    holds: Arc<Holds>,
+pub struct KeepAlive {
+    keep_alives: Arc<KeepAlives>,
     id: ObjectId,
 }
 
 impl Volume {
-    /// Keeps a dataset alive until the `Hold` is dropped. `None` if this mount cannot remove the dataset anyway.
-    pub fn hold(&self, snapshot: &Snapshot, id: ObjectId) -> Result<Option<Hold>> {
+    /// Keeps a dataset alive until the `KeepAlive` is dropped. `None` if this mount cannot remove the dataset anyway.
+    pub fn keep_alive(&self, snapshot: &Snapshot, id: ObjectId) -> Result<Option<KeepAlive>> {
         if !self.is_writable() || !id.is_in_main_file() {
             return Ok(None);
         }
         let dataset = snapshot.dataset(id)?;
-        let mut holds = self.holds.0.lock();
-        let held = holds.entry(id).or_insert(Held { count: 0, dataset: None });
+        let mut keep_alives = self.keep_alives.0.lock();
+        let held = keep_alives.entry(id).or_insert(Held { count: 0, dataset: None });
         held.count += 1;
         // If the generation has ended, the request will run again and store the new generation's dataset.
         if !snapshot.generation.has_ended() {
             held.dataset = Some(dataset);
         }
-        Ok(Some(Hold { holds: self.holds.clone(), id }))
+        Ok(Some(KeepAlive { keep_alives: self.keep_alives.clone(), id }))
     }
 }
 
-impl Holds {
+impl KeepAlives {
     pub fn contains(&self, id: ObjectId) -> bool {
         self.0.lock().contains_key(&id)
     }
@@ -53,8 +53,8 @@ impl Holds {
     }
 
     /// Drops the holds on datasets whose creation has been rolled back.
-    pub fn forget(&self, unborn: &HashSet<ObjectId>) {
-        self.0.lock().retain(|id, _| !unborn.contains(id));
+    pub fn forget(&self, rolled_back: &HashSet<ObjectId>) {
+        self.0.lock().retain(|id, _| !rolled_back.contains(id));
     }
 
     pub fn clear(&self) {
@@ -75,14 +75,14 @@ impl Holds {
     }
 }
 
-impl Drop for Hold {
+impl Drop for KeepAlive {
     fn drop(&mut self) {
-        let mut holds = self.holds.0.lock();
-        let Some(held) = holds.get_mut(&self.id) else { return };
+        let mut keep_alives = self.keep_alives.0.lock();
+        let Some(held) = keep_alives.get_mut(&self.id) else { return };
         held.count = held.count.saturating_sub(1);
         if held.count == 0 {
-            let last = holds.remove(&self.id);
-            drop(holds);
+            let last = keep_alives.remove(&self.id);
+            drop(keep_alives);
             drop(last);
         }
     }

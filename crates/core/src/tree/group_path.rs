@@ -20,9 +20,9 @@ const MAX_TEXT: usize = 4095;
 
 /// A group, and the chain of directories through which it was reached from the root.
 #[derive(Debug)]
-pub struct Lineage {
+pub struct GroupPath {
     pub found: Found,
-    pub parent: Option<Arc<Lineage>>,
+    pub parent: Option<Arc<GroupPath>>,
     /// Whether this directory's name is only one of several for its group.
     pub is_alias: bool,
     /// The name of its link in the parent.
@@ -30,13 +30,13 @@ pub struct Lineage {
     depth: usize,
 }
 
-pub fn root(snapshot: &Snapshot, path: &[u8]) -> Result<Arc<Lineage>> {
+pub fn root(snapshot: &Snapshot, path: &[u8]) -> Result<Arc<GroupPath>> {
     let found = snapshot.resolve(&snapshot.root()?, path).and_then(|found| match found.object.kind {
         Kind::Group => Ok(found),
         _ => Err(Error::new(ErrorKind::NotADirectory, "it is not a group")),
     });
     let found = found.map_err(|error| error.about(format_args!("root group {}", lossy(path))))?;
-    Ok(Arc::new(Lineage { found, parent: None, is_alias: false, name: Vec::new(), depth: 0 }))
+    Ok(Arc::new(GroupPath { found, parent: None, is_alias: false, name: Vec::new(), depth: 0 }))
 }
 
 fn relative<'a>(up: usize, down: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
@@ -44,7 +44,7 @@ fn relative<'a>(up: usize, down: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> 
     if parts.is_empty() { b".".to_vec() } else { parts.join(&b'/') }
 }
 
-/// If a symlink's text was made by [`Lineage::dead_end`], the target that it shows.
+/// If a symlink's text was made by [`GroupPath::dead_end`], the target that it shows.
 pub fn dead_end_target(mut text: &[u8]) -> Option<&[u8]> {
     while let Some(rest) = text.strip_prefix(b"../") {
         text = rest;
@@ -53,7 +53,7 @@ pub fn dead_end_target(mut text: &[u8]) -> Option<&[u8]> {
     rest[rest.iter().take_while(|&&byte| byte == b'~').count()..].strip_prefix(b"/dangling/")
 }
 
-impl Lineage {
+impl GroupPath {
     /// The names from the file's root to an entry of this group.
     pub fn path_to(&self, name: &[u8]) -> Vec<Vec<u8>> {
         [&self.found.path[..], &[name.to_vec()]].concat()
@@ -65,7 +65,7 @@ impl Lineage {
 
     /// This directory, its parent, and so on to the mount's root.
     pub fn ancestry(&self) -> impl Iterator<Item = &Self> {
-        iter::successors(Some(self), |lineage| lineage.parent.as_deref())
+        iter::successors(Some(self), |group_path| group_path.parent.as_deref())
     }
 
     /// The group that the same names lead to now.
@@ -134,7 +134,7 @@ impl Lineage {
     }
 }
 
-pub fn of_link(snapshot: &Snapshot, directory: &Arc<Lineage>, link: &Link) -> Entry {
+pub fn of_link(snapshot: &Snapshot, directory: &Arc<GroupPath>, link: &Link) -> Entry {
     let symlink = |text: Vec<u8>| Entry::Symlink(text.into());
     let is_hard = matches!(link.target, LinkTarget::Hard(_));
     let plain_text = match &link.target {
@@ -163,7 +163,7 @@ pub fn of_link(snapshot: &Snapshot, directory: &Arc<Lineage>, link: &Link) -> En
 
 /// The entry for a link that is shown as its object rather than as a symlink. Only a link back to an ancestor
 /// becomes a symlink, to break the cycle.
-pub fn of_found(directory: &Arc<Lineage>, link: &Link, found: Found) -> Entry {
+pub fn of_found(directory: &Arc<GroupPath>, link: &Link, found: Found) -> Entry {
     match found.object.kind {
         Kind::Dataset => Entry::file(DatasetFile(found.object)),
         Kind::Datatype => Entry::file(NamedType(found.object)),
@@ -172,7 +172,7 @@ pub fn of_found(directory: &Arc<Lineage>, link: &Link, found: Found) -> Entry {
             None if directory.depth >= MAX_DEPTH => {
                 Entry::file(Broken(Error::io(format!("groups are nested more than {MAX_DEPTH} deep"))))
             }
-            None => Entry::directory(Group(Arc::new(Lineage {
+            None => Entry::directory(Group(Arc::new(GroupPath {
                 is_alias: !matches!(link.target, LinkTarget::Hard(_)) || found.object.links > 1,
                 found,
                 parent: Some(directory.clone()),

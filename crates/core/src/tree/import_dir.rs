@@ -5,44 +5,46 @@
 
 use std::sync::Arc;
 
-use super::host::Host;
+use super::base_dir::BaseDir;
 use super::listing::Names;
-use super::{Directory, Entry, Existing, Item, Lineage, Listing, Objects, Role, Scope, link_named, of_link};
+use super::{
+    Directory, Entry, EntryOps, Existing, GroupPath, Listing, ObjectIds, Role, Scope, link_named, of_link,
+};
 use crate::array::is_plain;
 use crate::import;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 
-struct Inbox {
-    group: Arc<Lineage>,
+struct ImportDir {
+    group: Arc<GroupPath>,
     existing: Existing,
 }
 
-pub fn find(scope: Scope, host: &Host, ending: &[u8]) -> Result<Option<Entry>> {
+pub fn find(scope: Scope, dir: &BaseDir, ending: &[u8]) -> Result<Option<Entry>> {
     let existing = match ending {
         b"" => Existing::Refuse,
         b".append" => Existing::Append,
         b".replace" => Existing::Replace,
         _ => return Ok(None),
     };
-    Ok(match host {
-        Host::Group(group) if scope.style.is_writable => {
-            Some(Entry::directory(Inbox { group: group.clone(), existing }))
+    Ok(match dir {
+        BaseDir::Group(group) if scope.style.is_writable => {
+            Some(Entry::directory(ImportDir { group: group.clone(), existing }))
         }
         _ => None,
     })
 }
 
-impl Item for Inbox {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for ImportDir {
+    fn depends_on(&self) -> ObjectIds {
         [self.group.id()].into()
     }
 
     fn role(&self, _: Scope) -> Result<Role> {
-        Ok(Role::Inbox(self.group.clone(), self.existing))
+        Ok(Role::ImportDir(self.group.clone(), self.existing))
     }
 }
 
-impl Directory for Inbox {
+impl Directory for ImportDir {
     fn lookup(&self, scope: Scope, name: &[u8]) -> Result<Entry> {
         let snapshot = scope.snapshot()?;
         let link = link_named(snapshot, &self.group, name)?.ok_or(Error::not_found())?;

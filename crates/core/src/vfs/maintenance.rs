@@ -18,7 +18,7 @@ pub enum Invalidation {
 impl Vfs {
     /// Commits each volume whose commit is due, and unlocks a folder's files that are no longer being changed.
     pub fn commit_if_due(&self) {
-        let volumes = self.shelf.in_use();
+        let volumes = self.volumes.in_use();
         for volume in &volumes {
             if let Err(error) = volume.commit_if_due() {
                 log::error!("{error}");
@@ -28,16 +28,16 @@ impl Vfs {
                 volume.rest();
             }
         }
-        let mut notes = self.notes.lock();
-        notes.retain(|number, (_, notes)| {
+        let mut edits = self.edits.lock();
+        edits.retain(|number, (_, edits)| {
             volumes.iter().any(|volume| volume.number == *number)
-                || notes.try_lock().is_none_or(|notes| notes.are_pending())
+                || edits.try_lock().is_none_or(|edits| edits.are_pending())
         });
     }
 
     /// Reopens each file that has changed, or one of whose linked files has.
     pub fn watch(&self) {
-        for volume in self.shelf.in_use() {
+        for volume in self.volumes.in_use() {
             // Only the mounted file's failure is logged. A folder's files may come and go, and report theirs on use.
             if let (Err(error), true) = (volume.watch(), volume.path() == self.source.path) {
                 log::warn!("{error}");
@@ -45,7 +45,7 @@ impl Vfs {
         }
         // Contents keep the files of their generation open.
         let is_past =
-            |volume: &Volume, generation| volume.glance().map_or(true, |now| now.generation() != generation);
+            |volume: &Volume, generation| volume.latest().map_or(true, |now| now.generation() != generation);
         self.recent.drop_where(is_past);
         self.style.derivations.drop_idle();
         for (_, file) in self.files.all() {
@@ -62,8 +62,8 @@ impl Vfs {
         files.sort_by_key(|file| file.node.inode.0);
         files.dedup_by_key(|file| file.node.inode);
         let is_outdated = |file: &super::file::OpenFile| {
-            let snapshot = file.node.home.as_ref()?.volume.glance().ok()?;
-            let entry = file.node.place.lock().entry.clone();
+            let snapshot = file.node.home.as_ref()?.volume.latest().ok()?;
+            let entry = file.node.dentry.lock().entry.clone();
             let now = entry.version(Scope { style: &self.style, snapshot: Some(&snapshot) })?;
             file.tracking.as_ref()?.pages.are_outdated(now).then_some(Invalidation::Data(file.node.inode))
         };
@@ -73,9 +73,12 @@ impl Vfs {
         let mut nodes = self.nodes.lock();
         while nodes.views.len() > MAX_VIEWS {
             if let Some(node) = nodes.views.pop_front().and_then(|inode| nodes.get(inode)) {
-                let place = node.place.lock();
+                let dentry = node.dentry.lock();
                 invalidations.extend(
-                    place.parent.as_ref().map(|parent| Invalidation::Entry(parent.inode, place.name.clone())),
+                    dentry
+                        .parent
+                        .as_ref()
+                        .map(|parent| Invalidation::Entry(parent.inode, dentry.name.clone())),
                 );
             }
         }
@@ -101,9 +104,9 @@ impl Vfs {
         self.recent.drop_where(|_, _| true);
         self.style.derivations.clear();
         let lacking: Vec<_> =
-            self.notes.lock().values().flat_map(|(_, notes)| notes.lock().losses()).collect();
+            self.edits.lock().values().flat_map(|(_, edits)| edits.lock().losses()).collect();
         let mut losses: Vec<_> =
-            self.shelf.close().err().iter().chain(&lacking).map(Error::to_string).collect();
+            self.volumes.close().err().iter().chain(&lacking).map(Error::to_string).collect();
         losses.extend(
             self.empty_imports.lock().iter().map(|path| format!("{path}: nothing was written to it")),
         );

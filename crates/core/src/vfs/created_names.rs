@@ -11,12 +11,12 @@ use std::sync::Arc;
 
 use lru::LruCache;
 
-use super::nodes::Node;
+use super::nodes::Vnode;
 use super::{Inode, Vfs};
 use crate::array::is_plain;
 use crate::edit::{Editor, files};
 use crate::import;
-use crate::tree::{Arrival, Directory, Entry, Role, Scope, split_npy};
+use crate::tree::{Directory, Entry, ImportKind, Role, Scope, split_npy};
 use crate::view::Format;
 use crate::volume::Snapshot;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
@@ -50,12 +50,12 @@ struct Creator {
     latest: Option<Made>,
 }
 
-pub struct Creators {
+pub struct CreatedNames {
     programs: Mutex<LruCache<Program, Creator>>,
     hasher: RandomState,
 }
 
-impl Creators {
+impl CreatedNames {
     pub fn new() -> Self {
         Self { programs: Mutex::new(LruCache::new(MAX_PROGRAMS)), hasher: RandomState::new() }
     }
@@ -137,11 +137,11 @@ impl Creators {
     }
 
     /// How the program has made what `name` may be a view of, and whether that view is a slice.
-    fn how_base(&self, client: &Client, directory: &Node, name: &[u8]) -> Option<(Made, bool)> {
-        let place = directory.place.lock().clone();
-        let key = |end: usize| match (&name[..end], &place.parent) {
+    fn how_base(&self, client: &Client, directory: &Vnode, name: &[u8]) -> Option<(Made, bool)> {
+        let dentry = directory.dentry.lock().clone();
+        let key = |end: usize| match (&name[..end], &dentry.parent) {
             // `.attrs` and `.info` are views of the directory that they are in.
-            (b"", Some(above)) => self.key(above.inode, &place.name),
+            (b"", Some(above)) => self.key(above.inode, &dentry.name),
             (base, _) => self.key(directory.inode, base),
         };
         self.with(client, |creator| {
@@ -161,9 +161,9 @@ fn is_view(scope: Scope, entry: &Entry) -> bool {
         Ok(Role::Array(recipe, Format::Npy)) if recipe.is_whole_dataset() => {
             scope.snapshot().and_then(|it| it.dataset(recipe.object)).is_ok_and(|dataset| is_plain(&dataset))
         }
-        Ok(Role::Array(..) | Role::Attributes(_) | Role::Derived(_) | Role::View(_) | Role::Inbox(..)) => {
-            true
-        }
+        Ok(
+            Role::Array(..) | Role::Attributes(_) | Role::Derived(_) | Role::View(_) | Role::ImportDir(..),
+        ) => true,
         _ => false,
     }
 }
@@ -192,13 +192,13 @@ impl Vfs {
     pub(super) fn hides_view(
         &self,
         scope: Scope,
-        parent: &Arc<Node>,
+        parent: &Arc<Vnode>,
         directory: &dyn Directory,
         name: &[u8],
         found: &Result<Entry>,
         client: &Client,
     ) -> bool {
-        let how = || self.creators.how_base(client, parent, name).map(|(how, _)| how);
+        let how = || self.created_names.how_base(client, parent, name).map(|(how, _)| how);
         let entry = match found {
             Ok(entry) => entry,
             // To a program that copies, `run@99` is a name like any other, and no slice that is out of range.
@@ -207,7 +207,8 @@ impl Vfs {
             }
         };
         // `.import/` may be on the way to what is made.
-        let yields = || entry.role(scope).is_ok_and(|role| role.yields() && !matches!(role, Role::Inbox(..)));
+        let yields =
+            || entry.role(scope).is_ok_and(|role| role.yields() && !matches!(role, Role::ImportDir(..)));
         if !self.is_view_in_group(scope, directory, entry) {
             return false;
         }
@@ -224,53 +225,59 @@ impl Vfs {
     pub(super) fn own_import(
         &self,
         scope: Scope,
-        parent: &Node,
+        parent: &Vnode,
         directory: &dyn Directory,
         name: &[u8],
         client: &Client,
     ) -> Option<Entry> {
         import::stem(name).filter(|_| self.is_writable())?;
-        let Role::Inbox(group, existing) = directory.role(scope).ok()? else { return None };
-        let is_found = match (self.creators.how(client, parent.inode, name)?, callers::purpose(client.thread))
-        {
-            (_, LookupIntent::ChangeMode) => true,
-            // `cp` refuses to write twice to a name that it finds.
-            (how, purpose) => how < Made::Exclusively && purpose == LookupIntent::Unknown,
-        };
-        is_found.then(|| files::imported(Role::Import(group, name.to_vec(), Arrival::Imported(existing))))
+        let Role::ImportDir(group, existing) = directory.role(scope).ok()? else { return None };
+        let is_found =
+            match (self.created_names.how(client, parent.inode, name)?, callers::purpose(client.thread)) {
+                (_, LookupIntent::ChangeMode) => true,
+                // `cp` refuses to write twice to a name that it finds.
+                (how, purpose) => how < Made::Exclusively && purpose == LookupIntent::Unknown,
+            };
+        is_found.then(|| files::imported(Role::Import(group, name.to_vec(), ImportKind::Imported(existing))))
     }
 
     /// Fails for an [imported file](Self::own_import), which has no bytes to read and takes no more attributes.
-    pub(super) fn check_not_imported(&self, node: &Node) -> Result<()> {
-        let entry = self.is_writable().then(|| node.place.lock().entry.clone());
+    pub(super) fn check_not_imported(&self, node: &Vnode) -> Result<()> {
+        let entry = self.is_writable().then(|| node.dentry.lock().entry.clone());
         match entry.filter(|_| node.writers.lock().is_empty()).map(|entry| entry.role(self.outside())) {
-            Some(Ok(Role::Import(_, _, Arrival::Imported(_)))) => Err(Error::not_found()),
+            Some(Ok(Role::Import(_, _, ImportKind::Imported(_)))) => Err(Error::not_found()),
             _ => Ok(()),
         }
     }
 
     /// Whether `name` is a view of something that the client's program has made, so that writing it makes a file.
-    pub(super) fn is_own_view(&self, scope: Scope, parent: &Arc<Node>, name: &[u8], client: &Client) -> bool {
+    pub(super) fn is_own_view(
+        &self,
+        scope: Scope,
+        parent: &Arc<Vnode>,
+        name: &[u8],
+        client: &Client,
+    ) -> bool {
         let is_file_view = || {
             let directory = self.entry(scope, parent).ok()?.as_directory().ok()?.clone();
             let entry = directory.lookup(scope, name).ok()?;
             Some(matches!(entry, Entry::File(_)) && self.is_view_in_group(scope, &*directory, &entry))
         };
-        let how = self.creators.how_base(client, parent, name);
+        let how = self.created_names.how_base(client, parent, name);
         how.is_some_and(|(how, is_slice)| how > Made::Plainly || !is_slice) && is_file_view() == Some(true)
     }
 
     /// Call this when a program starts to read a file.
     pub fn note_read(&self, inode: Inode, thread: u32) {
         let Some(Ok(node)) = self.is_writable().then(|| self.node(inode)) else { return };
-        let place = node.place.lock().clone();
-        let is_view = place.entry.role(self.outside()).is_ok_and(|role| match role {
+        let dentry = node.dentry.lock().clone();
+        let is_view = dentry.entry.role(self.outside()).is_ok_and(|role| match role {
             Role::Array(_, format) => role.yields() || !matches!(format, Format::Raw | Format::Npy),
             role => matches!(role, Role::Derived(_) | Role::View(Some(_))),
         });
-        if let (true, Some(parent)) = (is_view, place.parent) {
-            let key = self.creators.key(parent.inode, &place.name);
-            self.creators.change(&Client::new(thread), |creator| creator.read.extend([key]));
+        if let (true, Some(parent)) = (is_view, dentry.parent) {
+            let key = self.created_names.key(parent.inode, &dentry.name);
+            self.created_names.change(&Client::new(thread), |creator| creator.read.extend([key]));
         }
     }
 
@@ -279,13 +286,13 @@ impl Vfs {
     pub(super) fn check_no_edit(
         &self,
         editor: &Editor,
-        parent: &Arc<Node>,
+        parent: &Arc<Vnode>,
         name: &[u8],
         client: &Client,
     ) -> Result<()> {
-        let has_read = self.creators.has_read(client, parent.inode, name);
+        let has_read = self.created_names.has_read(client, parent.inode, name);
         match has_read
-            && editor.lookup(&self.spot(editor, parent, name)?).is_ok_and(|it| editor.is_taken_over(&it))
+            && editor.lookup(&self.slot(editor, parent, name)?).is_ok_and(|it| editor.is_taken_over(&it))
         {
             true => Err(Error::refused(
                 "this view cannot be edited; write the .csv of each dataset that it shows",
@@ -296,8 +303,8 @@ impl Vfs {
 
     /// Hides a view from a program that removes it, as `tar` does to make way for a file. If the program opens the
     /// name all the same, that makes a file too.
-    pub(super) fn hide_view(&self, parent: &Node, name: &[u8], client: &Client) {
-        self.creators.note(client, parent.inode, name, |_| Made::Exclusively);
+    pub(super) fn hide_view(&self, parent: &Vnode, name: &[u8], client: &Client) {
+        self.created_names.note(client, parent.inode, name, |_| Made::Exclusively);
     }
 
     /// Fails if the program has copied in `NAME.npy`, made at least as `least` says, and would now put another file
@@ -305,13 +312,15 @@ impl Vfs {
     pub(super) fn check_no_clash(
         &self,
         editor: &Editor,
-        parent: &Arc<Node>,
+        parent: &Arc<Vnode>,
         name: &[u8],
         client: &Client,
         least: Made,
     ) -> Result<()> {
-        let exists = || self.spot(editor, parent, name).and_then(|spot| editor.lookup(&spot)).is_ok();
-        match self.creators.how(client, parent.inode, &[name, b".npy"].concat()) >= Some(least) && exists() {
+        let exists = || self.slot(editor, parent, name).and_then(|slot| editor.lookup(&slot)).is_ok();
+        match self.created_names.how(client, parent.inode, &[name, b".npy"].concat()) >= Some(least)
+            && exists()
+        {
             true => Err(Error::new(
                 ErrorKind::AlreadyExists,
                 format!("this program has just copied in {0}.npy, which is the dataset {0}", lossy(name)),
@@ -326,7 +335,7 @@ impl Vfs {
     pub(super) fn directory_for(
         &self,
         scope: Scope,
-        parent: &Arc<Node>,
+        parent: &Arc<Vnode>,
         name: &[u8],
         client: &Client,
     ) -> Result<Arc<dyn Directory>> {
@@ -336,7 +345,7 @@ impl Vfs {
             && name.starts_with(b"sed")
             && matches!(own.role(scope), Ok(Role::View(Some(_))))
             && own.lookup(scope, name).is_err()
-            && self.creators.how(client, parent.inode, name) == Some(Made::Exclusively);
+            && self.created_names.how(client, parent.inode, name) == Some(Made::Exclusively);
         let mut above = parent.parent().filter(|_| is_temporary);
         while let Some(node) = above {
             let entry = self.entry(scope, &node)?;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::typed_numbers::RawNumbers;
 use crate::array::Cursor;
-use crate::tree::{self, Arrival, Details, Entry, Item, Role, Scope};
+use crate::tree::{self, Details, Entry, EntryOps, ImportKind, Role, Scope};
 use crate::view::{Content, Format, NpyHeader};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::model::Manifest;
@@ -24,7 +24,7 @@ pub struct Basis {
     pub len: u64,
 }
 
-pub struct Stage {
+pub struct Staging {
     /// What the content is to replace or to become.
     pub goal: Role,
     /// Whether the goal is an attribute that was just created, and so takes its type from the value.
@@ -54,11 +54,11 @@ pub struct Stage {
     was_applied: bool,
 }
 
-impl Stage {
+impl Staging {
     /// `limit` is the most bytes that the goal could take, so that a write past it fails at once rather than
     /// at `close`.
     pub fn new(goal: Role, file: File, limit: u64) -> Self {
-        let is_npy = matches!(goal, Role::Import(_, _, Arrival::Npy) | Role::Array(_, Format::Npy));
+        let is_npy = matches!(goal, Role::Import(_, _, ImportKind::Npy) | Role::Array(_, Format::Npy));
         Self {
             goal,
             is_new_attribute: false,
@@ -125,7 +125,7 @@ impl Stage {
 
     /// Whether it is a file in `.import/`.
     pub fn is_import(&self) -> bool {
-        matches!(self.goal, Role::Import(_, _, Arrival::Imported(_)))
+        matches!(self.goal, Role::Import(_, _, ImportKind::Imported(_)))
     }
 
     pub fn file(&self) -> Result<&Arc<File>> {
@@ -230,7 +230,7 @@ struct Arriving {
     len: Arc<AtomicU64>,
 }
 
-impl Item for Arriving {
+impl EntryOps for Arriving {
     fn role(&self, _: Scope) -> Result<Role> {
         Ok(self.goal.clone())
     }

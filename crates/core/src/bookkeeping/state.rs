@@ -10,8 +10,8 @@ use h5fs_base::error::{Error, lossy};
 use h5fs_base::model::{Address, AttributeType};
 
 #[derive(Default)]
-pub struct Ledger {
-    pub(super) entries: HashMap<Address, Entry>,
+pub struct HookState {
+    pub(super) entries: HashMap<Address, ObjectState>,
     /// The datasets that wait for a dimension scale to arrive, or for one in a nearer group than their
     /// present one.
     pub(super) waiting: HashSet<Address>,
@@ -24,7 +24,7 @@ pub struct Ledger {
 }
 
 #[derive(Default)]
-pub(super) struct Entry {
+pub(super) struct ObjectState {
     /// The names from the root, when last known. It spares a search of the whole file.
     pub path: Option<Vec<Vec<u8>>>,
     /// Whether it is a plain file that may yet become a typed dataset.
@@ -50,11 +50,12 @@ pub(super) struct Guess {
     pub process: Option<u32>,
 }
 
-impl Ledger {
+impl HookState {
     /// An error for each copied dataset whose dimension scales have not arrived.
     pub fn unmet(&self) -> impl Iterator<Item = Error> {
         let waiting = self.waiting.iter().filter_map(|dataset| self.entries.get(dataset));
-        let has_noted = |entry: &Entry| [SCALES, CLASS].iter().any(|name| entry.noted.contains_key(*name));
+        let has_noted =
+            |entry: &ObjectState| [SCALES, CLASS].iter().any(|name| entry.noted.contains_key(*name));
         waiting.filter(move |entry| !entry.is_attached_for_now && has_noted(entry)).map(|entry| {
             let path = entry.path.clone().unwrap_or_default().join(&b'/');
             Error::io(format!(

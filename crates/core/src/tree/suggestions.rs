@@ -10,7 +10,7 @@ use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::Kind;
 
 /// For a name that starts like a view of a dataset and is none, an error that says what would work.
-pub fn near_miss(scope: Scope, name: &[u8], base: &dyn Fn(&[u8]) -> Result<Option<Base>>) -> Option<Error> {
+pub fn suggestion(scope: Scope, name: &[u8], base: &dyn Fn(&[u8]) -> Result<Option<Base>>) -> Option<Error> {
     let (before_slices, slices) = name.split_at(memchr::memchr(b'@', name).unwrap_or(name.len()));
     let is_array = |name: &[u8]| match base(name) {
         Ok(Some(Base::Object(Found { object, .. }, _))) if object.kind == Kind::Dataset => {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use lru::LruCache;
 
-use super::{Access, Settings, Volume};
+use super::{Access, OpenSpec, Volume};
 use crate::Runtime;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::sync::Mutex;
@@ -16,8 +16,8 @@ const MAX_OPEN: usize = 64;
 /// With more volumes open than this, even those in which programs have files open are closed between reads.
 const MAX_PINNED: usize = 192;
 
-pub struct Shelf {
-    settings: Settings,
+pub struct VolumeCache {
+    settings: OpenSpec,
     pub runtime: Runtime,
     /// A path has one volume at a time.
     by_path: Mutex<HashMap<PathBuf, Weak<Volume>>>,
@@ -27,8 +27,8 @@ pub struct Shelf {
     troubled: Mutex<HashMap<u64, Arc<Volume>>>,
 }
 
-impl Shelf {
-    pub fn new(settings: Settings, runtime: &Runtime) -> Self {
+impl VolumeCache {
+    pub fn new(settings: OpenSpec, runtime: &Runtime) -> Self {
         Self {
             settings,
             runtime: runtime.clone(),
@@ -58,7 +58,7 @@ impl Shelf {
             by_path.reserve(count);
         }
         let access = if self.settings.access.writes() { Access::WriteOnDemand } else { self.settings.access };
-        let settings = Settings { path: path.to_owned(), access, ..self.settings.clone() };
+        let settings = OpenSpec { path: path.to_owned(), access, ..self.settings.clone() };
         let volume = Arc::new(Volume::closed(settings, &self.runtime));
         by_path.insert(path.to_owned(), Arc::downgrade(&volume));
         volume
@@ -87,7 +87,7 @@ impl Shelf {
         drop(in_use);
         for (number, volume) in oldest {
             // Cached content may keep the file in use after its volume is shut.
-            if let Ok(snapshot) = volume.glance()
+            if let Ok(snapshot) = volume.latest()
                 && self.settings.access == Access::Read
             {
                 snapshot.main().release_descriptors();

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::nodes::{Identity, Key, Node, Place, Valid};
+use super::nodes::{Dentry, EpochObject, InodeKey, Valid, Vnode};
 use super::stat::Precision;
 use super::{Inode, Stat, Vfs};
 use crate::tree::{CONTROL, Entry, FileKind, Role, Scope};
@@ -16,7 +16,7 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 /// this takes the lookup back.
 pub struct Entered<'a> {
     vfs: &'a Vfs,
-    pub node: Arc<Node>,
+    pub node: Arc<Vnode>,
     entry: Entry,
     pub stat: Stat,
     is_kept: bool,
@@ -51,17 +51,17 @@ fn role_in(scope: Scope, entry: &Entry) -> Result<Role> {
 impl Vfs {
     /// The id and era of the entry's object, if it is in the main file of a writable mount. Only there is an id a
     /// reliable identity, as nothing but h5fs changes the file.
-    fn identity(&self, scope: Scope, role: &Role) -> Option<Identity> {
+    fn identity(&self, scope: Scope, role: &Role) -> Option<EpochObject> {
         let id = role.object().filter(|id| self.is_writable() && id.is_in_main_file())?;
-        Some((id, scope.snapshot?.era()))
+        Some((id, scope.snapshot?.epoch()))
     }
 
-    pub(super) fn key(&self, scope: Scope, parent: &Node, name: &[u8], entry: &Entry) -> Result<Key> {
+    pub(super) fn key(&self, scope: Scope, parent: &Vnode, name: &[u8], entry: &Entry) -> Result<InodeKey> {
         if entry.volume().is_some() {
-            return Ok(Key::Volume(parent.inode, name.into()));
+            return Ok(InodeKey::Volume(parent.inode, name.into()));
         }
         if let Some(identity) = entry.local_identity() {
-            return Ok(Key::Passed(parent.inode, name.into(), identity));
+            return Ok(InodeKey::Passthrough(parent.inode, name.into(), identity));
         }
         let role = entry.role(scope)?;
         let identity = self.identity(scope, &role);
@@ -69,22 +69,22 @@ impl Vfs {
             (Role::Dataset(object) | Role::Datatype(object), Some(home), Some(snapshot))
                 if identity.is_some() || object.links > 1 =>
             {
-                let age = if object.id.is_in_main_file() { snapshot.era() } else { snapshot.generation() };
-                Key::Object { volume_root: home.root, id: object.id, age }
+                let age = if object.id.is_in_main_file() { snapshot.epoch() } else { snapshot.generation() };
+                InodeKey::Object { volume_root: home.root, id: object.id, age }
             }
-            _ => Key::Name { parent: parent.inode, name: name.into(), kind: entry.kind(), identity },
+            _ => InodeKey::Name { parent: parent.inode, name: name.into(), kind: entry.kind(), identity },
         })
     }
 
     /// `since` is the version of the links from before the entry was looked up.
-    fn place(
+    fn dentry(
         &self,
         scope: Scope,
-        parent: &Arc<Node>,
+        parent: &Arc<Vnode>,
         name: &[u8],
         entry: Entry,
         since: Option<Version>,
-    ) -> Result<Place> {
+    ) -> Result<Dentry> {
         let role = role_in(scope, &entry)?;
         let identity = self.identity(scope, &role);
         let valid = match (role, identity) {
@@ -97,40 +97,40 @@ impl Vfs {
             (Role::Group(_) | Role::Derived(_) | Role::View(_), _) | (_, None) => {
                 since.map_or(Valid::No, Valid::ForLinks)
             }
-            (_, Some((_, era))) => Valid::ForEra(era),
+            (_, Some((_, epoch))) => Valid::ForEpoch(epoch),
         };
-        Ok(Place { parent: Some(parent.clone()), name: name.into(), entry, identity, valid })
+        Ok(Dentry { parent: Some(parent.clone()), name: name.into(), entry, identity, valid })
     }
 
     /// Counts one lookup of an entry of `parent`.
     pub(super) fn enter(
         &self,
         scope: Scope,
-        parent: &Arc<Node>,
+        parent: &Arc<Vnode>,
         name: &[u8],
         entry: Entry,
         since: Option<Version>,
     ) -> Result<Entered<'_>> {
         let key = self.key(scope, parent, name, &entry)?;
         let is_view = entry.is_one_of_many() || matches!(role_in(scope, &entry)?, Role::Array(..));
-        Ok(self.count_lookup(key, self.place(scope, parent, name, entry, since)?, is_view))
+        Ok(self.count_lookup(key, self.dentry(scope, parent, name, entry, since)?, is_view))
     }
 
-    pub(super) fn enter_control(&self, parent: &Arc<Node>) -> Entered<'_> {
-        let entry = self.control.inside(&parent.place.lock().entry);
-        let place = Place {
+    pub(super) fn enter_control(&self, parent: &Arc<Vnode>) -> Entered<'_> {
+        let entry = self.control.inside(&parent.dentry.lock().entry);
+        let dentry = Dentry {
             parent: Some(parent.clone()),
             name: CONTROL.into(),
             entry,
             identity: None,
             valid: Valid::Always,
         };
-        self.count_lookup(Key::Control(parent.inode), place, false)
+        self.count_lookup(InodeKey::Control(parent.inode), dentry, false)
     }
 
-    fn count_lookup(&self, key: Key, place: Place, is_view: bool) -> Entered<'_> {
-        let entry = place.entry.clone();
-        let node = self.nodes.lock().enter(key, place, is_view);
+    fn count_lookup(&self, key: InodeKey, dentry: Dentry, is_view: bool) -> Entered<'_> {
+        let entry = dentry.entry.clone();
+        let node = self.nodes.lock().enter(key, dentry, is_view);
         Entered { vfs: self, stat: Stat::bare(node.inode, entry.kind()), node, entry, is_kept: false }
     }
 
@@ -138,13 +138,13 @@ impl Vfs {
     pub(super) fn reseat(
         &self,
         scope: Scope,
-        node: &Node,
-        parent: &Arc<Node>,
+        node: &Vnode,
+        parent: &Arc<Vnode>,
         name: &[u8],
         entry: Entry,
     ) -> Result<()> {
         let key = self.key(scope, parent, name, &entry)?;
-        *node.place.lock() = self.place(scope, parent, name, entry, None)?;
+        *node.dentry.lock() = self.dentry(scope, parent, name, entry, None)?;
         *node.known.lock() = Default::default();
         self.nodes.lock().rekey(node.inode, Some(key));
         Ok(())
@@ -163,11 +163,11 @@ impl Vfs {
 
     /// The node's present entry. Its name and its ancestors' are looked up again if they are outdated. Fails with
     /// ESTALE if one of them now stands for another object or kind of entry.
-    pub(super) fn entry(&self, scope: Scope, node: &Arc<Node>) -> Result<Entry> {
+    pub(super) fn entry(&self, scope: Scope, node: &Arc<Vnode>) -> Result<Entry> {
         let since = scope.snapshot.map(|snapshot| snapshot.links_version());
         let holds = |valid| match valid {
             Valid::Always => true,
-            Valid::ForEra(era) => scope.snapshot.is_some_and(|snapshot| snapshot.era() == era),
+            Valid::ForEpoch(epoch) => scope.snapshot.is_some_and(|snapshot| snapshot.epoch() == epoch),
             Valid::ForLinks(version) => since == Some(version),
             Valid::No => false,
         };
@@ -175,20 +175,20 @@ impl Vfs {
         let mut outdated = Vec::new();
         let mut at = node.clone();
         let mut entry = loop {
-            let place = at.place.lock();
-            let Some(parent) = place.parent.clone().filter(|_| !holds(place.valid)) else {
-                break place.entry.clone();
+            let dentry = at.dentry.lock();
+            let Some(parent) = dentry.parent.clone().filter(|_| !holds(dentry.valid)) else {
+                break dentry.entry.clone();
             };
-            let old = place.clone();
-            drop(place);
+            let old = dentry.clone();
+            drop(dentry);
             outdated.push((std::mem::replace(&mut at, parent.clone()), parent, old));
         };
         for (node, parent, old) in outdated.into_iter().rev() {
             entry = entry.as_directory()?.lookup(scope, &old.name)?;
-            let new = self.place(scope, &parent, &old.name, entry.clone(), since)?;
+            let new = self.dentry(scope, &parent, &old.name, entry.clone(), since)?;
             let is_other_object = match (old.identity, new.identity) {
-                (Some((_, old_era)), _)
-                    if scope.snapshot.is_some_and(|snapshot| snapshot.era() != old_era) =>
+                (Some((_, old_epoch)), _)
+                    if scope.snapshot.is_some_and(|snapshot| snapshot.epoch() != old_epoch) =>
                 {
                     false
                 }
@@ -198,10 +198,11 @@ impl Vfs {
                 // The kernel then looks the path up again.
                 return Err(Error::quiet(ErrorKind::Stale));
             }
-            let mut place = node.place.lock();
+            let mut dentry = node.dentry.lock();
             // A rename may have moved the node meanwhile, and that newer place must stay.
-            if place.name == old.name && place.parent.as_ref().is_some_and(|now| Arc::ptr_eq(now, &parent)) {
-                *place = new;
+            if dentry.name == old.name && dentry.parent.as_ref().is_some_and(|now| Arc::ptr_eq(now, &parent))
+            {
+                *dentry = new;
             }
         }
         Ok(entry)

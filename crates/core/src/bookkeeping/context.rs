@@ -1,35 +1,35 @@
-//! The [`Keeper`]: its transaction, and its notes in the ledger. What the write path calls is in `attributes` and `events`.
+//! The [`HookCtx`]: its transaction, and its notes in the ledger. What the write path calls is in `attributes` and `events`.
 
 use std::cell::{RefCell, RefMut};
 use std::fmt::Display;
 
-use super::ledger::{Entry, Ledger};
-use super::{BOOKS, Books, Handled};
+use super::state::{HookState, ObjectState};
+use super::{Handled, WRITE_HOOKS, WriteHooks};
 use crate::catalog::{DatasetHandle, ObjectHandle};
 use crate::volume::{ObjectId, Transaction};
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::model::{Address, Dataspace, Datatype, Kind};
 
 /// Keeps the books of one file for one request. Paths are the names from the file's root.
-pub struct Keeper<'a> {
+pub struct HookCtx<'a> {
     pub(super) transaction: &'a Transaction<'a>,
-    pub(super) ledger: &'a RefCell<Ledger>,
+    pub(super) state: &'a RefCell<HookState>,
     pub(super) process: Option<u32>,
 }
 
-impl<'a> Keeper<'a> {
-    pub fn new(transaction: &'a Transaction<'a>, ledger: &'a RefCell<Ledger>) -> Self {
-        Self { transaction, ledger, process: None }
+impl<'a> HookCtx<'a> {
+    pub fn new(transaction: &'a Transaction<'a>, state: &'a RefCell<HookState>) -> Self {
+        Self { transaction, state, process: None }
     }
 
     /// This keeper, for attributes that `process` sets. `is_copier` says that it copies them from other
     /// objects.
     pub fn for_process(&self, process: u32, is_copier: bool) -> Self {
-        let keeper = Self { process: Some(process), ..*self };
+        let ctx = Self { process: Some(process), ..*self };
         if is_copier {
-            keeper.note_copier();
+            ctx.note_copier();
         }
-        keeper
+        ctx
     }
 
     /// This keeper, for attributes that are known to be copies, such as those that `cp -a` sets on a `.npy`.
@@ -78,8 +78,8 @@ impl<'a> Keeper<'a> {
     }
 
     /// The object's entry in the ledger. It borrows the ledger, so drop it before another call of the keeper.
-    pub(super) fn entry(&self, object: Address) -> RefMut<'_, Entry> {
-        RefMut::map(self.ledger.borrow_mut(), |ledger| ledger.entries.entry(object).or_default())
+    pub(super) fn entry(&self, object: Address) -> RefMut<'_, ObjectState> {
+        RefMut::map(self.state.borrow_mut(), |state| state.entries.entry(object).or_default())
     }
 
     /// Logs what has become of an attribute that was accepted and is not stored.
@@ -90,15 +90,15 @@ impl<'a> Keeper<'a> {
 
     /// Has a copied dataset [settled](Self::settle) again whenever a dimension scale arrives.
     pub(super) fn wait_for_scales(&self, dataset: Address) {
-        self.ledger.borrow_mut().waiting.insert(dataset);
+        self.state.borrow_mut().waiting.insert(dataset);
     }
 
     pub(super) fn note_copier(&self) {
-        self.ledger.borrow_mut().copiers.extend(self.process);
+        self.state.borrow_mut().copiers.extend(self.process);
     }
 
     pub(super) fn is_copier(&self, process: Option<u32>) -> bool {
-        process.is_some_and(|process| self.ledger.borrow().copiers.contains(&process))
+        process.is_some_and(|process| self.state.borrow().copiers.contains(&process))
     }
 
     pub(super) fn noted(&self, object: Address, name: &[u8]) -> Option<Vec<u8>> {
@@ -124,13 +124,15 @@ impl<'a> Keeper<'a> {
 
     /// Whether an attribute is bookkeeping, which goes with the object rather than with its content.
     pub fn is_kept(&self, object: Address, name: &[u8]) -> Result<bool> {
-        BOOKS.iter().try_fold(false, |kept, convention| Ok(kept || convention.keeps(self, object, name)?))
+        WRITE_HOOKS
+            .iter()
+            .try_fold(false, |kept, convention| Ok(kept || convention.keeps(self, object, name)?))
     }
 }
 
 /// Asks the conventions until one handles the request.
-pub(super) fn first(ask: impl Fn(&dyn Books) -> Result<Handled>) -> Result<Handled> {
-    for convention in BOOKS {
+pub(super) fn first(ask: impl Fn(&dyn WriteHooks) -> Result<Handled>) -> Result<Handled> {
+    for convention in WRITE_HOOKS {
         if ask(convention)? == Handled::Yes {
             return Ok(Handled::Yes);
         }

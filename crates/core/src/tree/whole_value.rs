@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{File, Item, Objects, Provenance, Role, Scope, read_access};
+use super::{EntryOps, File, ObjectIds, Provenance, Role, Scope, read_access};
 use crate::conventions;
 use crate::view::Content;
 use crate::volume::Found;
@@ -10,8 +10,8 @@ use h5fs_base::error::Result;
 
 pub struct WholeValue(pub Found);
 
-impl Item for WholeValue {
-    fn depends_on(&self) -> Objects {
+impl EntryOps for WholeValue {
+    fn depends_on(&self) -> ObjectIds {
         [self.0.object.id].into()
     }
 
