@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::logger::Sink;
+use super::logger::LogSink;
 use super::options::Options;
 use super::process::Reaper;
 use super::spelling::{nearest, quoted};
@@ -36,7 +36,7 @@ pub struct Browser {
 impl Browser {
     /// Warnings go to standard error, unless the options name a log.
     pub fn with_log(options: Options) -> Result<Self> {
-        options.start_log(Sink::Stderr, false)?;
+        options.start_log(LogSink::Stderr, false)?;
         Ok(Self::new(options))
     }
 

@@ -14,7 +14,7 @@ use super::progress::Progress;
 use super::report::{Exit, report};
 use h5fs_base::error::{Error, Result};
 use h5fs_core::Settings;
-use h5fs_core::diff::{self, Both, Difference, Listener, Options, Tolerance, Verdict, printable};
+use h5fs_core::diff::{self, Both, DiffListener, Difference, Options, Tolerance, Verdict, printable};
 
 /// The size of the cache, which holds the chunks that lie in more than one tile.
 const CACHE: u64 = 128 << 20;
@@ -122,7 +122,7 @@ impl<'a> Printer<'a> {
     }
 }
 
-impl Listener for Printer<'_> {
+impl DiffListener for Printer<'_> {
     fn difference(&self, subject: &str, difference: &Difference) -> ControlFlow<()> {
         let files = self.files;
         self.print(|out| match difference {

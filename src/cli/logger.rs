@@ -16,7 +16,7 @@ const MAX_LINE: usize = 2000;
 /// The kernel and most tools repeat a request that fails. Within this time that is one event.
 const REPEAT: Duration = Duration::from_secs(5);
 
-pub enum Sink {
+pub enum LogSink {
     Stderr,
     File(File),
     Syslog,
@@ -30,7 +30,7 @@ struct Line {
 
 static RECENT: Mutex<VecDeque<Line>> = Mutex::new(VecDeque::new());
 
-pub fn start(sink: Sink, verbose: bool) {
+pub fn start(sink: LogSink, verbose: bool) {
     if log::set_boxed_logger(Box::new(sink)).is_ok() {
         log::set_max_level(if verbose { LevelFilter::Debug } else { LevelFilter::Warn });
     }
@@ -41,7 +41,7 @@ pub fn recent() -> String {
     RECENT.lock().iter().map(|line| format!("{} {}\n", line.time, line.text)).collect()
 }
 
-impl Log for Sink {
+impl Log for LogSink {
     fn enabled(&self, metadata: &Metadata) -> bool {
         // fuser warns of every request that a file system leaves to the kernel.
         // Other crates are never heard, as those for HTTP may quote a URL with its secrets.

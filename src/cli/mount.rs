@@ -10,12 +10,12 @@ use clap::ValueHint;
 use nix::sys::signal::Signal;
 
 use super::advice;
-use super::logger::Sink;
+use super::logger::LogSink;
 use super::options::{Options, Words};
-use super::process::{self, Ending, Group, Reaper};
+use super::process::{self, Ending, Pgrp, Reaper};
 use super::report::{Exit, FAILURE, USAGE, exit, report};
 use super::spelling::quoted;
-use super::unmount::Outcome;
+use super::unmount::MountOutcome;
 use crate::fuse;
 use h5fs_base::cancel::Token;
 use h5fs_base::error::{Error, ErrorKind, Result};
@@ -89,7 +89,7 @@ impl Plan {
         if options.fuse.source.is_empty() {
             options.fuse.source = source.path.to_string_lossy().into_owned();
         }
-        options.start_log(if foreground { Sink::Stderr } else { Sink::Syslog }, verbose)?;
+        options.start_log(if foreground { LogSink::Stderr } else { LogSink::Syslog }, verbose)?;
         if let Some(log) = &options.log
             && log.canonicalize().is_ok_and(|log| file.canonicalize().is_ok_and(|file| file == log))
         {
@@ -137,10 +137,10 @@ enum Starter {
 }
 
 impl Starter {
-    fn group(&self) -> Group {
+    fn group(&self) -> Pgrp {
         match self {
-            Self::Terminal => Group::Stay,
-            Self::Waiting(_) => Group::Leave,
+            Self::Terminal => Pgrp::Stay,
+            Self::Waiting(_) => Pgrp::Leave,
         }
     }
 
@@ -183,10 +183,10 @@ fn remove_dead_mount(point: &Path) {
     }
 }
 
-/// Runs the serving process and cleans up after it. The [`Outcome`] stays locked until then, as `h5fs
+/// Runs the serving process and cleans up after it. The [`MountOutcome`] stays locked until then, as `h5fs
 /// unmount` waits for that lock.
 fn supervise(plan: &Plan, starter: &mut Starter) -> u8 {
-    let outcome = std::env::set_current_dir("/").map_err(Error::from).and_then(|()| Outcome::new());
+    let outcome = std::env::set_current_dir("/").map_err(Error::from).and_then(|()| MountOutcome::new());
     let status = outcome.as_ref().map_err(Error::clone).and_then(|outcome| {
         match process::supervise(starter.group(), || serve(plan, starter, outcome))? {
             Ending::Exited(status) => Ok(status),
@@ -205,7 +205,7 @@ fn supervise(plan: &Plan, starter: &mut Starter) -> u8 {
 }
 
 /// Recovers the file and records the crash of the serving process. Returns the error to report.
-fn after_crash(options: &Options, signal: Signal, starter: &Starter, outcome: &Outcome) -> Error {
+fn after_crash(options: &Options, signal: Signal, starter: &Starter, outcome: &MountOutcome) -> Error {
     let source = &options.vfs;
     let error = process::crash(signal).about(format_args!("{}: the serving process", source.path.display()));
     let writable = source.access.writes();
@@ -233,7 +233,7 @@ fn cannot_mount(plan: &Plan, error: Error) -> Error {
     Error::new(cause.kind(), format!("cannot mount: {cause}; {advice}"))
 }
 
-fn serve(plan: &Plan, starter: &mut Starter, outcome: &Outcome) -> u8 {
+fn serve(plan: &Plan, starter: &mut Starter, outcome: &MountOutcome) -> u8 {
     let options = &plan.options;
     let (path, point) = (&options.vfs.path, &options.fuse.mount_point);
     let group = starter.group();

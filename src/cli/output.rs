@@ -8,9 +8,9 @@ use std::os::fd::AsFd;
 use nix::fcntl::{FcntlArg, fcntl};
 
 use super::browse::Browser;
+use super::free_space::FreeSpace;
 use super::options::Words;
 use super::report::{Exit, exit, report};
-use super::room::Room;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::files;
 use h5fs_core::{Settings, printable};
@@ -59,7 +59,7 @@ impl Output {
     pub fn expect(&mut self, size: u64) -> Result<()> {
         self.expected = size;
         let is_large = size >= RESERVED_AT_ONCE && self.file.metadata().is_ok_and(|it| it.is_file());
-        if is_large { Room::around(&self.file).take(size) } else { Ok(()) }
+        if is_large { FreeSpace::around(&self.file).take(size) } else { Ok(()) }
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {

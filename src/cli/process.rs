@@ -71,12 +71,12 @@ pub fn detach(work: impl FnOnce() -> u8) -> Result<()> {
 
 /// Whether a process stays in its caller's process group, or leaves it and the terminal.
 #[derive(Clone, Copy)]
-pub enum Group {
+pub enum Pgrp {
     Stay,
     Leave,
 }
 
-impl Group {
+impl Pgrp {
     pub fn settle(self) -> Result<()> {
         if let Self::Leave = self {
             setsid()?;
@@ -93,7 +93,7 @@ pub enum Ending {
 /// Runs `work` in a child and waits for it, passing on requests to stop. The child starts with those
 /// signals blocked, and gets SIGTERM if the parent dies. `group` is for the parent alone, and is settled
 /// before `work` begins.
-pub fn supervise(group: Group, work: impl FnOnce() -> u8) -> Result<Ending> {
+pub fn supervise(group: Pgrp, work: impl FnOnce() -> u8) -> Result<Ending> {
     let signals = stop_signals() | Signal::SIGCHLD;
     signals.thread_block()?;
     let (mut gate, opener) = std::io::pipe()?;
@@ -127,7 +127,7 @@ pub fn crash(signal: Signal) -> Error {
 
 /// Runs a command that reads files in a child. A crash is one line and `status_on_crash`.
 pub fn run_guarded(status_on_crash: u8, work: impl FnOnce() -> u8) -> Exit {
-    match supervise(Group::Stay, || stop_signals().thread_unblock().map_or(status_on_crash, |()| work())) {
+    match supervise(Pgrp::Stay, || stop_signals().thread_unblock().map_or(status_on_crash, |()| work())) {
         Ok(Ending::Exited(status)) => Ok(status.into()),
         Ok(Ending::Killed(signal)) if stop_signals().contains(signal) => Ok((128 + signal as u8).into()),
         Ok(Ending::Killed(signal)) => Err(Fatal(crash(signal), status_on_crash)),

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use h5fs_base::logging::one_line;
 
 /// Work that ends sooner shows no bar.
-const PATIENCE: Duration = Duration::from_millis(500);
+const DELAY: Duration = Duration::from_millis(500);
 const WITH_TOTAL: &str = "{bar:24} {bytes}/{total_bytes}, {eta} left  {wide_msg}";
 const WITHOUT_TOTAL: &str = "{spinner} {bytes}, {bytes_per_sec}  {wide_msg}";
 
@@ -22,7 +22,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new() -> Self {
-        Self::due_at(Some(Instant::now() + PATIENCE))
+        Self::due_at(Some(Instant::now() + DELAY))
     }
 
     pub fn hidden() -> Self {

@@ -15,7 +15,7 @@ use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::logging::one_line;
 use h5fs_base::model::Dangling;
 use h5fs_core::Settings;
-use h5fs_core::repack::{self, Listener, Request, Sizes, Wishes};
+use h5fs_core::repack::{self, Overrides, RepackListener, RepackRequest, Sizes};
 use h5fs_store::source::{absolute, remote};
 
 #[derive(clap::Args)]
@@ -54,7 +54,7 @@ pub fn run(arguments: &Arguments, runtime: Settings) -> Exit {
     exit(true)
 }
 
-fn request(arguments: &Arguments, Options { vfs: options, runtime, .. }: Options) -> Result<Request> {
+fn request(arguments: &Arguments, Options { vfs: options, runtime, .. }: Options) -> Result<RepackRequest> {
     if options.open.root != b"/" || options.open.policy.salvage {
         return Err(Error::invalid("repack copies a whole, sound file; leave out -o root= and -o salvage"));
     }
@@ -71,11 +71,11 @@ fn request(arguments: &Arguments, Options { vfs: options, runtime, .. }: Options
         chunks(text.as_bytes()).map_err(|error| error.about(format_args!("--chunks {}", text.display())))
     };
     let absolute = |path: &Path| absolute(path).map_err(|error| error.about(path.display()));
-    Ok(Request {
+    Ok(RepackRequest {
         source: options.open.source(absolute(&arguments.file)?, options.access),
         out: arguments.out.as_deref().map(absolute).transpose()?,
         replaces_out: arguments.replace,
-        wishes: Wishes {
+        overrides: Overrides {
             filters: filters.or((!options.filters.is_empty()).then_some(options.filters)),
             chunks: arguments.chunks.iter().map(parse).collect::<Result<_>>()?,
         },
@@ -111,7 +111,7 @@ struct Reporter<'a> {
     progress: Progress,
 }
 
-impl Listener for Reporter<'_> {
+impl RepackListener for Reporter<'_> {
     fn begin(&self, bytes: u64) {
         self.progress.begin("", Some(bytes));
     }

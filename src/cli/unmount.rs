@@ -1,4 +1,4 @@
-//! `h5fs unmount`, and the [`Outcome`] through which it learns how a mount ended.
+//! `h5fs unmount`, and the [`MountOutcome`] through which it learns how a mount ended.
 
 use std::fs::File;
 use std::io::Read;
@@ -18,9 +18,9 @@ const NAME: &str = "h5fs-outcome";
 
 /// A file in memory that a mount's processes keep locked until the last of them has ended. `h5fs unmount`
 /// opens it by its [`path`](Self::path), waits for that lock, and then reads how the mount ended.
-pub struct Outcome(File);
+pub struct MountOutcome(File);
 
-impl Outcome {
+impl MountOutcome {
     pub fn new() -> Result<Self> {
         let file = files::in_memory(NAME)?;
         file.lock()?;
@@ -71,7 +71,7 @@ pub fn run(mount_point: &Path, force: bool) -> Result<()> {
     }
 }
 
-/// The process whose [`Outcome`] has this path. `None` if it lives in another namespace of processes.
+/// The process whose [`MountOutcome`] has this path. `None` if it lives in another namespace of processes.
 fn server_of(path: &str) -> Option<Pid> {
     let is_outcome = Path::new(path).read_link().ok()?.to_string_lossy().contains(NAME);
     path.strip_prefix("/proc/")?.split('/').next()?.parse().ok().filter(|_| is_outcome).map(Pid::from_raw)

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use fuser::{Errno, Generation, INodeNo, ReplyDirectory, ReplyDirectoryPlus, RequestId};
 
 use super::Options;
-use super::replies::Reply;
+use super::replies::Respond;
 use super::translate::{attributes, kind, ttls};
 use h5fs_base::error::Result;
 use h5fs_core::vfs::{FileKind, Handle, Stat, Vfs};
@@ -23,14 +23,14 @@ const OUT_HEADER: usize = 16;
 const ENTRY_OUT: usize = 128;
 const DIRENT: usize = 24;
 
-pub struct Listed {
+pub struct BatchItem {
     name: Vec<u8>,
     stat: Stat,
     next: u64,
 }
 
 pub struct Batch {
-    entries: Vec<Listed>,
+    entries: Vec<BatchItem>,
     /// Whether the entries have attributes, and so count as lookups.
     is_described: bool,
 }
@@ -45,7 +45,7 @@ impl Batch {
             let size = extra + (DIRENT + entry.name.len()).next_multiple_of(8);
             let Some(left) = room.checked_sub(size) else { return false };
             room = left;
-            entries.push(Listed { name: entry.name.to_vec(), stat: entry.stat, next: entry.next });
+            entries.push(BatchItem { name: entry.name.to_vec(), stat: entry.stat, next: entry.next });
             true
         });
         // After some entries, an error is left for the next request, which starts at it.
@@ -58,7 +58,7 @@ impl Batch {
     /// A whole reply to READDIRPLUS in which each entry's attributes are zeros, which tells the kernel to skip them.
     fn without_attributes(&self, request: RequestId) -> Vec<u8> {
         let mut reply = vec![0; OUT_HEADER];
-        for Listed { name, stat, next } in &self.entries {
+        for BatchItem { name, stat, next } in &self.entries {
             let kind = match stat.kind {
                 FileKind::Directory => libc::DT_DIR,
                 FileKind::File => libc::DT_REG,
@@ -77,9 +77,9 @@ impl Batch {
     }
 }
 
-impl Reply<Batch> for ReplyDirectory {
+impl Respond<Batch> for ReplyDirectory {
     fn send(mut self, batch: Batch, _: &Options) {
-        for Listed { name, stat, next } in batch.entries {
+        for BatchItem { name, stat, next } in batch.entries {
             if self.add(INodeNo(stat.inode.0), next, kind(stat.kind), OsStr::from_bytes(&name)) {
                 break;
             }
@@ -100,7 +100,7 @@ pub struct PlusReply {
     pub connection: Arc<File>,
 }
 
-impl Reply<Batch> for PlusReply {
+impl Respond<Batch> for PlusReply {
     fn send(self, batch: Batch, options: &Options) {
         let Self { mut reply, request, connection } = self;
         if !batch.is_described {
@@ -108,7 +108,7 @@ impl Reply<Batch> for PlusReply {
             // fuser must answer each request itself. The kernel ignores this second answer, unless the first failed.
             return reply.error(Errno::EIO);
         }
-        for Listed { name, stat, next } in batch.entries {
+        for BatchItem { name, stat, next } in batch.entries {
             let attributes = attributes(&stat, options);
             let (for_name, for_attributes) = ttls(&stat);
             let name = OsStr::from_bytes(&name);
@@ -133,7 +133,7 @@ impl Reply<Batch> for PlusReply {
 
     fn discard(batch: Batch, vfs: &Vfs) {
         // `.` and `..` do not count as lookups.
-        let counts = |entry: &&Listed| batch.is_described && !matches!(&entry.name[..], b"." | b"..");
+        let counts = |entry: &&BatchItem| batch.is_described && !matches!(&entry.name[..], b"." | b"..");
         batch.entries.iter().filter(counts).for_each(|entry| vfs.forget(entry.stat.inode, 1));
     }
 }

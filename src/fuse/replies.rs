@@ -9,7 +9,7 @@ use super::translate::{attributes, ttls};
 use h5fs_core::vfs::{Handle, Piece, Stat, Vfs};
 
 /// The way to reply to a request whose answer is a `T`.
-pub trait Reply<T>: Send + 'static {
+pub trait Respond<T>: Send + 'static {
     fn send(self, answer: T, options: &Options);
 
     fn fail(self, errno: i32);
@@ -36,7 +36,7 @@ pub struct Xattr {
     pub room: u32,
 }
 
-impl Reply<()> for ReplyEmpty {
+impl Respond<()> for ReplyEmpty {
     fail_as_usual!();
 
     fn send(self, (): (), _: &Options) {
@@ -44,7 +44,7 @@ impl Reply<()> for ReplyEmpty {
     }
 }
 
-impl Reply<Stat> for ReplyAttr {
+impl Respond<Stat> for ReplyAttr {
     fail_as_usual!();
 
     fn send(self, stat: Stat, options: &Options) {
@@ -52,7 +52,7 @@ impl Reply<Stat> for ReplyAttr {
     }
 }
 
-impl Reply<Stat> for ReplyEntry {
+impl Respond<Stat> for ReplyEntry {
     fail_as_usual!();
 
     fn send(self, stat: Stat, options: &Options) {
@@ -65,7 +65,7 @@ impl Reply<Stat> for ReplyEntry {
     }
 }
 
-impl Reply<OpenedFile> for ReplyOpen {
+impl Respond<OpenedFile> for ReplyOpen {
     fail_as_usual!();
 
     fn send(self, OpenedFile(handle, flags): OpenedFile, _: &Options) {
@@ -77,7 +77,7 @@ impl Reply<OpenedFile> for ReplyOpen {
     }
 }
 
-impl Reply<OpenedDirectory> for ReplyOpen {
+impl Respond<OpenedDirectory> for ReplyOpen {
     fail_as_usual!();
 
     fn send(self, OpenedDirectory(handle): OpenedDirectory, _: &Options) {
@@ -89,7 +89,7 @@ impl Reply<OpenedDirectory> for ReplyOpen {
     }
 }
 
-impl Reply<(Stat, OpenedFile)> for ReplyCreate {
+impl Respond<(Stat, OpenedFile)> for ReplyCreate {
     fail_as_usual!();
 
     fn send(self, (stat, OpenedFile(handle, flags)): (Stat, OpenedFile), options: &Options) {
@@ -97,7 +97,7 @@ impl Reply<(Stat, OpenedFile)> for ReplyCreate {
     }
 }
 
-impl Reply<Vec<u8>> for ReplyData {
+impl Respond<Vec<u8>> for ReplyData {
     fail_as_usual!();
 
     fn send(self, bytes: Vec<u8>, _: &Options) {
@@ -105,7 +105,7 @@ impl Reply<Vec<u8>> for ReplyData {
     }
 }
 
-impl Reply<Vec<Piece>> for ReplyData {
+impl Respond<Vec<Piece>> for ReplyData {
     fail_as_usual!();
 
     fn send(self, pieces: Vec<Piece>, _: &Options) {
@@ -113,7 +113,7 @@ impl Reply<Vec<Piece>> for ReplyData {
     }
 }
 
-impl Reply<usize> for ReplyWrite {
+impl Respond<usize> for ReplyWrite {
     fail_as_usual!();
 
     fn send(self, count: usize, _: &Options) {
@@ -121,7 +121,7 @@ impl Reply<usize> for ReplyWrite {
     }
 }
 
-impl Reply<Xattr> for ReplyXattr {
+impl Respond<Xattr> for ReplyXattr {
     fail_as_usual!();
 
     fn send(self, Xattr { bytes, room }: Xattr, _: &Options) {
@@ -134,7 +134,7 @@ impl Reply<Xattr> for ReplyXattr {
 }
 
 /// The bytes used, and the bytes free.
-impl Reply<(u64, u64)> for ReplyStatfs {
+impl Respond<(u64, u64)> for ReplyStatfs {
     fail_as_usual!();
 
     fn send(self, (used, free): (u64, u64), _: &Options) {

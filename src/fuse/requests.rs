@@ -12,7 +12,7 @@ use fuser::*;
 
 use super::OUTCOME_XATTR;
 use super::listing::{Batch, PlusReply};
-use super::replies::{OpenedDirectory, OpenedFile, Reply, Xattr};
+use super::replies::{OpenedDirectory, OpenedFile, Respond, Xattr};
 use super::schedule::Waiting;
 use super::server::{Server, Subject};
 use super::translate::open_flags;

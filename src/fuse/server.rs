@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use super::Options;
 use super::busy_poll::BusyPoll;
-use super::replies::Reply;
-use super::schedule::{Caller, Change, Changes, Places, Reads, Task, Waiting};
+use super::replies::Respond;
+use super::schedule::{Caller, ChangeCost, Changes, ReadTask, Reads, ThreadPermits, Waiting};
 use super::translate::guarded;
 use h5fs_base::cancel::Token;
 use h5fs_base::error::{ErrorKind, Result};
@@ -26,7 +26,7 @@ pub struct Server {
     pub kernel: OnceLock<Kernel>,
     pub reads: Arc<Reads>,
     pub changes: Arc<Changes>,
-    places: Places,
+    permits: ThreadPermits,
     busy_poll: BusyPoll,
 }
 
@@ -81,7 +81,7 @@ impl Server {
             reads,
             kernel: OnceLock::new(),
             changes: Arc::default(),
-            places: Places::default(),
+            permits: ThreadPermits::default(),
             busy_poll: BusyPoll::new(),
         }))
     }
@@ -98,7 +98,7 @@ impl Server {
         self: &Arc<Self>,
         request: &Request,
         subject: impl Into<Subject>,
-        reply: impl Reply<T>,
+        reply: impl Respond<T>,
         work: impl Fn(&Vfs, &Subject) -> Result<T> + Send + Sync + 'static,
     ) {
         self.read_for(Waiting::InCall, request, subject, reply, work);
@@ -110,7 +110,7 @@ impl Server {
         waiting: Waiting,
         request: &Request,
         subject: impl Into<Subject>,
-        reply: impl Reply<T>,
+        reply: impl Respond<T>,
         work: impl Fn(&Vfs, &Subject) -> Result<T> + Send + Sync + 'static,
     ) {
         let task = Reading {
@@ -121,7 +121,7 @@ impl Server {
             work,
             answer: PhantomData,
         };
-        self.reads.submit(request.request_id().0, Arc::new(task), &self.places);
+        self.reads.submit(request.request_id().0, Arc::new(task), &self.permits);
         self.await_request();
     }
 
@@ -129,7 +129,7 @@ impl Server {
     pub fn change<T>(
         self: &Arc<Self>,
         subject: impl Into<Subject>,
-        reply: impl Reply<T>,
+        reply: impl Respond<T>,
         work: impl FnOnce(&Vfs, &Subject) -> Result<T> + Send + 'static,
     ) {
         self.change_with(&[], subject, reply, |vfs, subject, _| work(vfs, subject));
@@ -140,16 +140,16 @@ impl Server {
         self: &Arc<Self>,
         data: &[u8],
         subject: impl Into<Subject>,
-        reply: impl Reply<T>,
+        reply: impl Respond<T>,
         work: impl FnOnce(&Vfs, &Subject, &[u8]) -> Result<T> + Send + 'static,
     ) {
         let subject = subject.into();
-        let change = Change { volume: self.vfs.volume_number(subject.inode), bytes: data.len() };
+        let change = ChangeCost { volume: self.vfs.volume_number(subject.inode), bytes: data.len() };
         let run = move |server: &Self, data: &[u8]| {
             let outcome = guarded(&server.vfs, || work(&server.vfs, &subject, data));
             server.answer(&subject, reply, outcome);
         };
-        if let Some(_turn) = self.changes.turn(change, &self.places) {
+        if let Some(_permit) = self.changes.try_begin(change, &self.permits) {
             run(self, data);
         } else {
             let (server, data) = (self.clone(), data.to_vec());
@@ -158,7 +158,7 @@ impl Server {
         self.await_request();
     }
 
-    fn answer<T>(&self, subject: &Subject, reply: impl Reply<T>, outcome: Result<T>) {
+    fn answer<T>(&self, subject: &Subject, reply: impl Respond<T>, outcome: Result<T>) {
         if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_quiet()) {
             let level = if error.kind() == ErrorKind::Io { log::Level::Error } else { log::Level::Warn };
             log::log!(level, "{}: {error}", self.vfs.path(subject.inode, subject.name.as_deref()));
@@ -180,7 +180,7 @@ struct Reading<T, R, W> {
     answer: PhantomData<fn() -> T>,
 }
 
-impl<T, R: Reply<T>, W: Fn(&Vfs, &Subject) -> Result<T> + Send + Sync> Task for Reading<T, R, W> {
+impl<T, R: Respond<T>, W: Fn(&Vfs, &Subject) -> Result<T> + Send + Sync> ReadTask for Reading<T, R, W> {
     fn caller(&self) -> &Caller {
         &self.caller
     }

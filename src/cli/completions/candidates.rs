@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use crate::cli::browse::{Browser, HIDDEN, LastLink, first_entries};
-use crate::cli::options::{self, Kind, WORDS};
+use crate::cli::options::{self, WORDS, WordKind};
 use crate::cli::report::{Exit, exit, print};
 use h5fs_core::location::{Location, is_hdf5};
 use h5fs_core::{FileKind, Format, Node, Settings};
@@ -98,8 +98,8 @@ fn candidates(before: &[String], typed: &str, runtime: Settings) -> Option<Vec<S
 fn option_words(typed: &str) -> Vec<String> {
     let (earlier, last) = typed.split_at(typed.rfind(',').map_or(0, |comma| comma + 1));
     let spellings = WORDS.iter().flat_map(|word| match word.kind {
-        Kind::Switch(_) => vec![word.name.to_owned()],
-        Kind::Choice(choices, _) if last.contains('=') => {
+        WordKind::Switch(_) => vec![word.name.to_owned()],
+        WordKind::Choice(choices, _) if last.contains('=') => {
             choices.iter().map(|choice| format!("{}={choice}", word.name)).collect()
         }
         _ => vec![format!("{}=", word.name)],

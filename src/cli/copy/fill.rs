@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::ops::Range;
 
+use crate::cli::free_space::FreeSpace;
 use crate::cli::progress::Progress;
-use crate::cli::room::Room;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::platform::files;
@@ -15,15 +15,15 @@ use h5fs_core::{ByteSink, Reader};
 /// first.
 pub const LARGE: u64 = 16 << 20;
 
-pub enum Failure {
+pub enum CopyError {
     Reading(Error),
     Writing(Error),
 }
 
-type Outcome = std::result::Result<(), Failure>;
+type Outcome = std::result::Result<(), CopyError>;
 
-fn writing(error: impl Into<Error>) -> Failure {
-    Failure::Writing(error.into())
+fn writing(error: impl Into<Error>) -> CopyError {
+    CopyError::Writing(error.into())
 }
 
 /// The bytes of disk that a copy with these [extents](Reader::extents) takes at least.
@@ -37,12 +37,12 @@ pub fn file(mut out: &File, reader: &Reader, progress: &Progress) -> Outcome {
         return stream(out, reader, progress);
     }
     if reader.least_size() >= i64::MAX as u64 {
-        return Err(Failure::Reading(Error::new(ErrorKind::TooLarge, "it is larger than any file can be")));
+        return Err(CopyError::Reading(Error::new(ErrorKind::TooLarge, "it is larger than any file can be")));
     }
-    let mut room = Room::around(out);
-    let extents = reader.extents(room.left()).map_err(Failure::Reading)?;
+    let mut free_space = FreeSpace::around(out);
+    let extents = reader.extents(free_space.left()).map_err(CopyError::Reading)?;
     let stored = least_stored(reader, extents.as_deref());
-    room.take(stored).map_err(writing)?;
+    free_space.take(stored).map_err(writing)?;
     let Some(extents) = extents else {
         reader.size().inspect(|&size| drop(files::allocate(out, 0, size)));
         return stream(out, reader, progress);
@@ -69,7 +69,7 @@ fn pour(mut out: &File, progress: &Progress, read: impl FnOnce(ByteSink) -> Resu
         progress.advance(bytes.len() as u64);
         Ok(())
     });
-    outcome.map_err(|error| write_failure.map_or(Failure::Reading(error), Failure::Writing))
+    outcome.map_err(|error| write_failure.map_or(CopyError::Reading(error), CopyError::Writing))
 }
 
 /// A network file system reports a failed write only when a descriptor is closed.

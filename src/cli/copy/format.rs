@@ -39,8 +39,8 @@ pub fn for_target(entry: Node, target: &Path) -> Result<Node> {
         return Ok(entry);
     }
     if wanted_suffix == b"zarr" && entry.kind() == FileKind::Directory {
-        let facts = entry.directory_info()?;
-        return if facts.is_in_hdf5 && !facts.is_zarr { entry.child(b".zarr") } else { Ok(entry) };
+        let info = entry.directory_info()?;
+        return if info.is_in_hdf5 && !info.is_zarr { entry.child(b".zarr") } else { Ok(entry) };
     }
     let own_suffix = suffix(Path::new(OsStr::from_bytes(entry.name())));
     let own = match if entry.kind() == FileKind::File { entry.form()? } else { FileForm::Array(Format::Raw) }

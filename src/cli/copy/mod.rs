@@ -1,9 +1,9 @@
 //! `h5fs cp`: which PATH goes where. [`mod@format`] picks the view that suits a name, [`tree`] copies directories on
-//! all cores, and [`place`] makes sure that nothing half made gets its final name.
+//! all cores, and [`dest`] makes sure that nothing half made gets its final name.
 
+mod dest;
 mod fill;
 mod format;
-mod place;
 mod tree;
 
 use std::collections::HashSet;
@@ -20,11 +20,11 @@ use super::process::Interruption;
 use super::progress::Progress;
 use super::report::{Exit, exit, report, usage};
 use super::spelling::quoted;
+use dest::Dest;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_core::location::{Location, folder_of, is_hdf5};
 use h5fs_core::{FileKind, Settings};
-use place::Place;
 
 /// How often a copy starts over, as a `chmod` of a source cannot be told from a change of its data.
 const MAX_RESTARTS: u32 = 3;
@@ -122,7 +122,7 @@ fn copy(
     }
     // A symlink that the user has named is followed. Any other is replaced, as it could lead anywhere.
     let is_named = target == *destination;
-    let place = if is_named { Place::named(&target) } else { Place::at(&target) };
+    let dest = if is_named { Dest::named(&target) } else { Dest::at(&target) };
     // A folder that keeps its own name promises nothing by it, as in a mount. An HDF5 file is never replaced.
     let is_folder = found.kind() == FileKind::Directory && (!is_named || target.is_dir());
     let found = if is_folder || is_hdf5(&target) { Ok(found) } else { format::for_target(found, &target) };
@@ -137,12 +137,12 @@ fn copy(
         }
         FileKind::Directory => {
             let ends_all = |error: &Error| may_start_over && browser.is_worth_starting_over(error);
-            tree::copy(found, Path::new(path), &place, browser.threads, &ends_all, progress)
+            tree::copy(found, Path::new(path), &dest, browser.threads, &ends_all, progress)
         }
         _ if is_named && target.as_os_str().as_bytes().ends_with(b"/") => {
             Err(Error::new(ErrorKind::NotADirectory, "there is no such folder").about(target.display()))
         }
-        _ => place.copy_file(&found, Path::new(path), progress)?.map_or(Ok(true), Err),
+        _ => dest.copy_file(&found, Path::new(path), progress)?.map_or(Ok(true), Err),
     }
 }
 

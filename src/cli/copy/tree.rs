@@ -11,9 +11,9 @@ use std::thread;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::dest::{Dest, NewFolder};
 use super::fill::{LARGE, least_stored};
 use super::format;
-use super::place::{NewFolder, Place};
 use crate::cli::progress::Progress;
 use crate::cli::report::report;
 use h5fs_base::cancel;
@@ -21,10 +21,10 @@ use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_core::{DirEntry, FileKind, Node, Reader, dead_end_target};
 
 /// A directory whose entries are being copied.
-struct Directory {
+struct CopiedDir {
     node: Node,
     source: PathBuf,
-    place: Place,
+    dest: Dest,
     /// How far it lies below the top of the copy.
     depth: usize,
     is_zarr: bool,
@@ -34,7 +34,7 @@ struct Directory {
 
 #[derive(Default)]
 struct Work {
-    waiting: Vec<(Arc<Directory>, Vec<u8>)>,
+    waiting: Vec<(Arc<CopiedDir>, Vec<u8>)>,
     /// Entries that a thread is copying. Each may add more.
     running: usize,
 }
@@ -42,7 +42,7 @@ struct Work {
 struct Copier<'a> {
     work: Mutex<Work>,
     more_work: Condvar,
-    new_folders: Mutex<Vec<(Arc<Directory>, NewFolder)>>,
+    new_folders: Mutex<Vec<(Arc<CopiedDir>, NewFolder)>>,
     has_failed: AtomicBool,
     /// Why no more can be copied.
     fatal: Mutex<Option<Error>>,
@@ -56,12 +56,12 @@ struct Copier<'a> {
 pub fn copy(
     top: Node,
     source: &Path,
-    place: &Place,
+    dest: &Dest,
     threads: usize,
     ends_all: &(dyn Fn(&Error) -> bool + Sync),
     progress: &Progress,
 ) -> Result<bool> {
-    check_room(&top, place)?;
+    check_room(&top, dest)?;
     let copier = Copier {
         work: Mutex::default(),
         more_work: Condvar::new(),
@@ -71,7 +71,7 @@ pub fn copy(
         ends_all,
         progress,
     };
-    copier.enter(top, source.into(), place, None)?;
+    copier.enter(top, source.into(), dest, None)?;
     let token = cancel::current();
     thread::scope(|scope| {
         for _ in 1..threads {
@@ -89,40 +89,41 @@ pub fn copy(
     Ok(!copier.has_failed.into_inner())
 }
 
-impl Directory {
+impl CopiedDir {
     fn is_abandoned(&self) -> bool {
         self.has_changed.as_ref().is_some_and(|has_changed| has_changed.load(Relaxed))
     }
 }
 
 /// Fails if the copy cannot fit. What cannot be read counts as empty, and is reported when it is copied.
-fn check_room(top: &Node, place: &Place) -> Result<()> {
-    let mut room = place.room();
-    let mut pending = vec![(top.clone(), place.clone())];
-    while let Some((directory, place)) = pending.pop() {
+fn check_room(top: &Node, dest: &Dest) -> Result<()> {
+    let mut free_space = dest.free_space();
+    let mut pending = vec![(top.clone(), dest.clone())];
+    while let Some((directory, dest)) = pending.pop() {
         if let Ok(Some(bytes)) = directory.least_size() {
             // The files of an older copy may make room for these.
-            let bytes = if place.stored_size().is_none() { bytes } else { 0 };
-            room.take(bytes).map_err(|error| place.failure(error))?;
+            let bytes = if dest.stored_size().is_none() { bytes } else { 0 };
+            free_space.take(bytes).map_err(|error| dest.failure(error))?;
             continue;
         }
-        let is_new = place.stored_size().is_none();
+        let is_new = dest.stored_size().is_none();
         for DirEntry { name, .. } in directory.list().into_iter().flatten().map_while(Result::ok) {
             cancel::check()?;
-            let (Ok(entry), Ok(place)) = (directory.child(&name), place.join(&name)) else { continue };
+            let (Ok(entry), Ok(dest)) = (directory.child(&name), dest.join(&name)) else { continue };
             let bytes = match entry.known_size().unwrap_or(0) {
                 _ if entry.kind() == FileKind::Directory => {
-                    pending.push((entry, place.clone()));
+                    pending.push((entry, dest.clone()));
                     name.len() as u64
                 }
                 LARGE.. => {
-                    let stored = |it: Reader| Ok(least_stored(&it, it.extents(room.left())?.as_deref()));
+                    let stored =
+                        |it: Reader| Ok(least_stored(&it, it.extents(free_space.left())?.as_deref()));
                     entry.reader().and_then(stored).unwrap_or(0)
                 }
                 size => size,
             };
-            let freed = if is_new { 0 } else { place.stored_size().unwrap_or(0) };
-            room.take(bytes.saturating_sub(freed)).map_err(|error| place.failure(error))?;
+            let freed = if is_new { 0 } else { dest.stored_size().unwrap_or(0) };
+            free_space.take(bytes.saturating_sub(freed)).map_err(|error| dest.failure(error))?;
         }
     }
     Ok(())
@@ -151,7 +152,7 @@ impl Copier<'_> {
         }
     }
 
-    fn next(&self) -> Option<(Arc<Directory>, Vec<u8>)> {
+    fn next(&self) -> Option<(Arc<CopiedDir>, Vec<u8>)> {
         let mut work = self.work.lock();
         self.more_work.wait_while(&mut work, |work| work.waiting.is_empty() && work.running > 0);
         let is_over = cancel::check().is_err() || self.fatal.lock().is_some();
@@ -165,7 +166,7 @@ impl Copier<'_> {
         self.progress.suspend(|| report(error));
     }
 
-    fn leave_out(&self, directory: &Directory, name: &[u8], error: &Error) {
+    fn leave_out(&self, directory: &CopiedDir, name: &[u8], error: &Error) {
         match &directory.has_changed {
             Some(has_changed) if error.kind() == ErrorKind::Stale => {
                 if !has_changed.swap(true, Relaxed) {
@@ -177,35 +178,35 @@ impl Copier<'_> {
         // A Zarr reader would take the gap for fill values. It fails at a symlink that leads to itself.
         if directory.is_zarr
             && !directory.is_abandoned()
-            && let Err(error) = directory.place.join(name).and_then(|place| place.make_symlink(name))
+            && let Err(error) = directory.dest.join(name).and_then(|dest| dest.make_symlink(name))
         {
             self.fatal.lock().get_or_insert(error);
         }
     }
 
-    fn enter(&self, node: Node, source: PathBuf, place: &Place, parent: Option<&Directory>) -> Result<()> {
+    fn enter(&self, node: Node, source: PathBuf, dest: &Dest, parent: Option<&CopiedDir>) -> Result<()> {
         let about = |error: Error| error.about(source.display());
-        let facts = node.directory_info().map_err(about)?;
+        let info = node.directory_info().map_err(about)?;
         let mut entries = node.list().and_then(Iterator::collect::<Result<Vec<_>>>).map_err(about)?;
         entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        if facts.is_zarr && parent.is_none() && place.join(b"zarr.json")?.stored_size().is_some() {
+        if info.is_zarr && parent.is_none() && dest.join(b"zarr.json")?.stored_size().is_some() {
             let cause =
                 "it holds a Zarr store, whose old chunks would show through the new one; remove it first";
-            return Err(place.failure(Error::new(ErrorKind::AlreadyExists, cause)));
+            return Err(dest.failure(Error::new(ErrorKind::AlreadyExists, cause)));
         }
         let inherited = parent.and_then(|parent| parent.has_changed.clone());
-        let (place, new_folder) = match facts.is_zarr && parent.is_none() {
+        let (dest, new_folder) = match info.is_zarr && parent.is_none() {
             // Its metadata without its chunks would read as fill values.
-            true => place.make_whole_folder(facts.access)?,
-            false => place.make_folder(facts.access, facts.is_in_hdf5 && inherited.is_none())?,
+            true => dest.make_whole_folder(info.access)?,
+            false => dest.make_folder(info.access, info.is_in_hdf5 && inherited.is_none())?,
         };
-        let directory = Arc::new(Directory {
+        let directory = Arc::new(CopiedDir {
             node,
             source,
-            place,
+            dest,
             depth: parent.map_or(0, |parent| parent.depth + 1),
-            is_zarr: facts.is_zarr,
-            has_changed: facts.is_in_hdf5.then(|| inherited.unwrap_or_default()),
+            is_zarr: info.is_zarr,
+            has_changed: info.is_in_hdf5.then(|| inherited.unwrap_or_default()),
         });
         self.new_folders.lock().extend(new_folder.map(|folder| (directory.clone(), folder)));
         let entries = entries.into_iter().rev().map(|entry| (directory.clone(), entry.name));
@@ -214,22 +215,22 @@ impl Copier<'_> {
         Ok(())
     }
 
-    fn copy_entry(&self, directory: &Directory, name: &[u8]) -> Result<()> {
+    fn copy_entry(&self, directory: &CopiedDir, name: &[u8]) -> Result<()> {
         if directory.is_abandoned() {
             return Ok(());
         }
-        let place = directory.place.join(name)?;
+        let dest = directory.dest.join(name)?;
         let source = directory.source.join(OsStr::from_bytes(name));
         let about = |error: Error| error.about(source.display());
         let entry = directory.node.child(name).map_err(about)?;
         match entry.kind() {
-            FileKind::Directory => return self.enter(entry, source, &place, Some(directory)),
+            FileKind::Directory => return self.enter(entry, source, &dest, Some(directory)),
             FileKind::File => {}
             FileKind::Symlink => {
                 let text = entry.link_text().map_err(about)?;
                 let is_kept = stays_within(&text, directory.depth) && !format::is_misnamed_link(&entry);
                 if is_kept {
-                    place.make_symlink(&[&text[..], &added_to_target(&entry, &text)].concat())?;
+                    dest.make_symlink(&[&text[..], &added_to_target(&entry, &text)].concat())?;
                 }
                 let left_out = |target, why| {
                     about(Error::io(format!("left out: it is a link to {}, {why}", lossy(target))))
@@ -257,8 +258,8 @@ impl Copier<'_> {
             }
         }
         let (file, added) = format::for_own_name(&entry).map_err(about)?;
-        let place = if added.is_empty() { place } else { directory.place.join(&[name, &added].concat())? };
-        place.copy_file(&file, &source, self.progress)?.inspect(|omission| self.report(omission));
+        let dest = if added.is_empty() { dest } else { directory.dest.join(&[name, &added].concat())? };
+        dest.copy_file(&file, &source, self.progress)?.inspect(|omission| self.report(omission));
         Ok(())
     }
 }

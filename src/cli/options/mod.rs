@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use nix::unistd::{getgid, getuid};
 
 pub use settings::Options;
-pub use words::{Kind, WORDS};
+pub use words::{WORDS, WordKind};
 
 use super::logger;
 use super::report::{Fatal, usage};
@@ -19,7 +19,7 @@ use crate::fuse;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_core::vfs::{self, Access, Synchronous};
 use h5fs_core::{Allow, OpenOptions, Settings};
-use settings::Wishes;
+use settings::DeferredWords;
 use words::expected;
 
 #[derive(clap::Args)]
@@ -54,7 +54,7 @@ pub fn parse(arguments: &[OsString], runtime: Settings) -> Result<Options> {
             flags: Vec::new(),
         },
         log: None,
-        wishes: Wishes::default(),
+        deferred: DeferredWords::default(),
     };
     for word in arguments.iter().flat_map(|argument| split(argument.as_bytes())) {
         options.set(word.trim_ascii()).map_err(|error| error.about(format_args!("-o {}", lossy(&word))))?;
@@ -66,18 +66,18 @@ pub fn parse(arguments: &[OsString], runtime: Settings) -> Result<Options> {
         Synchronous::Nothing => None,
     });
     let policy = &mut options.vfs.open.policy;
-    options.vfs.access = match options.wishes {
-        Wishes { writable: true, .. } if policy.salvage => {
+    options.vfs.access = match options.deferred {
+        DeferredWords { writable: true, .. } if policy.salvage => {
             return Err(Error::invalid("-o salvage only reads; leave out rw and create"));
         }
-        Wishes { writable: true, create: true, .. } => Access::Create,
-        Wishes { writable: true, .. } => Access::Write,
-        Wishes { create: true, .. } => {
+        DeferredWords { writable: true, create: true, .. } => Access::Create,
+        DeferredWords { writable: true, .. } => Access::Write,
+        DeferredWords { create: true, .. } => {
             return Err(Error::invalid("-o create needs a writable mount, but ro follows it"));
         }
         _ => Access::Read,
     };
-    if let Some(reach) = options.wishes.external.or(options.fuse.allow_other.then_some(Allow::Beside)) {
+    if let Some(reach) = options.deferred.external.or(options.fuse.allow_other.then_some(Allow::Beside)) {
         (policy.linked, policy.raw) = (reach, reach);
     }
     Ok(options)
@@ -105,14 +105,14 @@ impl Options {
             return Ok(());
         };
         match (&known.kind, value) {
-            (Kind::Switch(set), None) => set(self),
-            (Kind::Choice(choices, set), Some(value)) => {
+            (WordKind::Switch(set), None) => set(self),
+            (WordKind::Choice(choices, set), Some(value)) => {
                 let position =
                     choices.iter().position(|choice| choice.as_bytes().eq_ignore_ascii_case(value));
                 set(self, position.ok_or_else(|| expected(&known.usage()))?);
             }
-            (Kind::Value(_, set), Some(value)) => set(self, value)?,
-            (Kind::Switch(_), Some(_)) => return Err(expected(&format!("{} with no value", known.name))),
+            (WordKind::Value(_, set), Some(value)) => set(self, value)?,
+            (WordKind::Switch(_), Some(_)) => return Err(expected(&format!("{} with no value", known.name))),
             (_, None) => return Err(expected(&known.usage())),
         }
         Ok(())
@@ -178,7 +178,7 @@ mod tests {
     #[test]
     fn every_choice_in_the_table_is_taken() {
         for word in WORDS {
-            if let Kind::Choice(choices, _) = word.kind {
+            if let WordKind::Choice(choices, _) = word.kind {
                 assert!(choices.iter().all(|choice| parsed(&format!("{}={choice}", word.name)).is_ok()));
             }
         }

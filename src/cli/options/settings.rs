@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use crate::cli::logger::{self, Sink};
+use crate::cli::logger::{self, LogSink};
 use crate::fuse;
 use h5fs_core::location::is_hdf5;
 use h5fs_core::{Allow, Error, Result, Settings, vfs};
@@ -15,12 +15,12 @@ pub struct Options {
     pub vfs: vfs::Options,
     pub fuse: fuse::Options,
     pub log: Option<PathBuf>,
-    pub(super) wishes: Wishes,
+    pub(super) deferred: DeferredWords,
 }
 
 /// Words that only count together with others, and are settled once all have been read.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Wishes {
+pub(super) struct DeferredWords {
     pub writable: bool,
     pub create: bool,
     pub external: Option<Allow>,
@@ -28,13 +28,13 @@ pub(super) struct Wishes {
 
 impl Options {
     /// Starts the log: in the file that `log=` names, or else in `usual`.
-    pub fn start_log(&self, usual: Sink, verbose: bool) -> Result<()> {
+    pub fn start_log(&self, usual: LogSink, verbose: bool) -> Result<()> {
         let open = |path: &PathBuf| {
             let opened = match is_hdf5(path) {
                 true => Err(Error::invalid("it is an HDF5 file")),
                 false => File::options().append(true).create(true).open(path).map_err(Error::from),
             };
-            opened.map(Sink::File).map_err(|error| error.about(format_args!("log {}", path.display())))
+            opened.map(LogSink::File).map_err(|error| error.about(format_args!("log {}", path.display())))
         };
         logger::start(self.log.as_ref().map_or(Ok(usual), open)?, verbose);
         Ok(())

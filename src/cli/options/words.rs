@@ -19,11 +19,11 @@ pub struct Word {
     pub summary: &'static str,
     /// What the man page adds to the summary.
     pub details: &'static str,
-    pub kind: Kind,
+    pub kind: WordKind,
 }
 
 /// What follows a word's name, and how the word changes the options.
-pub enum Kind {
+pub enum WordKind {
     Switch(fn(&mut Options)),
     /// `name=` and one of these. The function gets its position among them.
     Choice(&'static [&'static str], fn(&mut Options, usize)),
@@ -35,9 +35,9 @@ impl Word {
     /// As in `cache=SIZE` or `missing=error|fill`.
     pub fn usage(&self) -> String {
         match self.kind {
-            Kind::Switch(_) => self.name.into(),
-            Kind::Choice(choices, _) => format!("{}={}", self.name, choices.join("|")),
-            Kind::Value(placeholder, _) => format!("{}={placeholder}", self.name),
+            WordKind::Switch(_) => self.name.into(),
+            WordKind::Choice(choices, _) => format!("{}={}", self.name, choices.join("|")),
+            WordKind::Value(placeholder, _) => format!("{}={placeholder}", self.name),
         }
     }
 }
@@ -47,28 +47,28 @@ pub const WORDS: &[Word] = &[
         name: "ro",
         summary: "Only read [default]",
         details: "",
-        kind: Kind::Switch(|options| options.wishes.writable = false),
+        kind: WordKind::Switch(|options| options.deferred.writable = false),
     },
     Word {
         name: "rw",
         summary: "Allow changes",
         details: "Note that mount(8) and fstab ask for rw unless they are given ro.",
-        kind: Kind::Switch(|options| options.wishes.writable = true),
+        kind: WordKind::Switch(|options| options.deferred.writable = true),
     },
     Word {
         name: "create",
         summary: "Allow changes, and make FILE if it is absent or empty",
         details: "",
-        kind: Kind::Switch(|options| {
-            options.wishes.writable = true;
-            options.wishes.create = true;
+        kind: WordKind::Switch(|options| {
+            options.deferred.writable = true;
+            options.deferred.create = true;
         }),
     },
     Word {
         name: "cache",
         summary: "Memory for decoded and dirty data [512M]",
         details: "Sizes such as 256M and 2G are powers of 1024.",
-        kind: Kind::Value("SIZE", |options, value| {
+        kind: WordKind::Value("SIZE", |options, value| {
             let size = parse_size::Config::new().with_binary().parse_size(value);
             options.runtime.cache = size.map_err(|_| expected("a size such as 256M or 2G"))?;
             Ok(())
@@ -78,7 +78,7 @@ pub const WORDS: &[Word] = &[
         name: "threads",
         summary: "Threads that decode and encode [all cores]",
         details: "",
-        kind: Kind::Value("N", |options, value| {
+        kind: WordKind::Value("N", |options, value| {
             let count = lossy(value).parse().ok().filter(|count| (1..=MAX_THREADS).contains(count));
             options.runtime.threads =
                 count.ok_or_else(|| expected(&format!("a number from 1 to {MAX_THREADS}")))?;
@@ -89,7 +89,7 @@ pub const WORDS: &[Word] = &[
         name: "root",
         summary: "Show only this group [/]",
         details: "",
-        kind: Kind::Value("PATH", |options, value| {
+        kind: WordKind::Value("PATH", |options, value| {
             options.vfs.open.root = value.to_vec();
             Ok(())
         }),
@@ -98,7 +98,7 @@ pub const WORDS: &[Word] = &[
         name: "byteorder",
         summary: "The byte order of raw and .npy data [native]",
         details: "",
-        kind: Kind::Choice(&["native", "file", "little", "big"], |options, n| {
+        kind: WordKind::Choice(&["native", "file", "little", "big"], |options, n| {
             options.vfs.open.order =
                 [ByteOrder::Native, ByteOrder::File, ByteOrder::Little, ByteOrder::Big][n];
         }),
@@ -107,7 +107,7 @@ pub const WORDS: &[Word] = &[
         name: "list",
         summary: "How listings show a dataset, as in npy or raw+info [raw]",
         details: "A form is raw, info, or a view's ending such as npy, parquet, decoded.npy or table.csv.",
-        kind: Kind::Value("FORMAT+...", |options, value| {
+        kind: WordKind::Value("FORMAT+...", |options, value| {
             options.vfs.open.list = listed_forms(&lossy(value))?;
             Ok(())
         }),
@@ -116,7 +116,7 @@ pub const WORDS: &[Word] = &[
         name: "driver",
         summary: "How the file is stored [tried in turn]",
         details: "FILE may be a set's pattern (run%05d.h5), its stem (run) or any of its members.",
-        kind: Kind::Choice(&["sec2", "family", "split", "multi"], |options, n| {
+        kind: WordKind::Choice(&["sec2", "family", "split", "multi"], |options, n| {
             options.vfs.open.driver = Some([Driver::Sec2, Driver::Family, Driver::Split, Driver::Multi][n]);
         }),
     },
@@ -127,8 +127,8 @@ pub const WORDS: &[Word] = &[
                   links and virtual sources may be anywhere, and external raw storage only beside. With \
                   allow_other, the default is beside for all three. Only any allows a hidden file, or a hidden \
                   folder that FILE is not in. Other files are never written.",
-        kind: Kind::Choice(&["none", "beside", "any"], |options, n| {
-            options.wishes.external = Some([Allow::None, Allow::Beside, Allow::Any][n]);
+        kind: WordKind::Choice(&["none", "beside", "any"], |options, n| {
+            options.deferred.external = Some([Allow::None, Allow::Beside, Allow::Any][n]);
         }),
     },
     Word {
@@ -137,7 +137,7 @@ pub const WORDS: &[Word] = &[
         details: "With auto, the credentials in the variables, in ~/.aws or in ~/.netrc are used, and without any, \
                   access is anonymous. With none, only those in the URL itself are, and no cookies. Only instance asks \
                   the cloud's metadata service for this machine's own identity.",
-        kind: Kind::Choice(&["auto", "none", "instance"], |options, n| {
+        kind: WordKind::Choice(&["auto", "none", "instance"], |options, n| {
             options.runtime.credentials = [Credentials::Found, Credentials::None, Credentials::Instance][n];
         }),
     },
@@ -146,38 +146,38 @@ pub const WORDS: &[Word] = &[
         summary: "What a virtual dataset's absent source reads as [error]",
         details: "That part of the dataset gives either EIO or the fill value. What lies past the end of a file of \
                   external raw storage gives either EIO or zeros.",
-        kind: Kind::Choice(&["error", "fill"], |options, n| options.vfs.open.fill_missing = n == 1),
+        kind: WordKind::Choice(&["error", "fill"], |options, n| options.vfs.open.fill_missing = n == 1),
     },
     Word {
         name: "lock",
         summary: "Hold HDF5's shared lock while reading",
         details: "Writers then fail, but h5py's mode \"w\" empties the file before it does.",
-        kind: Kind::Switch(|options| options.vfs.open.lock = true),
+        kind: WordKind::Switch(|options| options.vfs.open.lock = true),
     },
     Word {
         name: "peek",
         summary: "Read a file that another program is writing",
         details: "Otherwise that gives EBUSY, unless the writer uses SWMR. What it has not flushed may read as \
                   zeros, as old values or as damage.",
-        kind: Kind::Switch(|options| options.vfs.open.policy.peek = true),
+        kind: WordKind::Switch(|options| options.vfs.open.policy.peek = true),
     },
     Word {
         name: "salvage",
         summary: "Read what is intact of a truncated file",
         details: "Whatever lies past the end gives EIO. The file cannot be changed.",
-        kind: Kind::Switch(|options| options.vfs.open.policy.salvage = true),
+        kind: WordKind::Switch(|options| options.vfs.open.policy.salvage = true),
     },
     Word {
         name: "sync",
         summary: "Commit every change before it returns",
         details: "",
-        kind: Kind::Switch(|options| options.vfs.synchronous = Synchronous::Everything),
+        kind: WordKind::Switch(|options| options.vfs.synchronous = Synchronous::Everything),
     },
     Word {
         name: "dirsync",
         summary: "Commit every change of names before it returns",
         details: "",
-        kind: Kind::Switch(|options| {
+        kind: WordKind::Switch(|options| {
             options.vfs.synchronous = options.vfs.synchronous.max(Synchronous::Names);
         }),
     },
@@ -185,20 +185,20 @@ pub const WORDS: &[Word] = &[
         name: "async",
         summary: "Commit on fsync, on unmount and within 5 s [default]",
         details: "",
-        kind: Kind::Switch(|options| options.vfs.synchronous = Synchronous::Nothing),
+        kind: WordKind::Switch(|options| options.vfs.synchronous = Synchronous::Nothing),
     },
     Word {
         name: "kernel_cache",
         summary: "Cache large files in the kernel, for small reads",
         details: "On a read-only mount, files past 16 MiB then go through the page cache too, as before Linux \
                   6.6. Reads of a few kilobytes each are much faster, and large ones slower.",
-        kind: Kind::Switch(|options| options.fuse.kernel_cache = true),
+        kind: WordKind::Switch(|options| options.fuse.kernel_cache = true),
     },
     Word {
         name: "filters",
         summary: "Filters for new datasets, as in shuffle+gzip:4 [none]",
         details: "Others are zstd:3, bitshuffle:lz4 and blosc:lz4:5:shuffle.",
-        kind: Kind::Value("SPEC", |options, value| {
+        kind: WordKind::Value("SPEC", |options, value| {
             options.vfs.filters = lossy(value).parse()?;
             Ok(())
         }),
@@ -207,7 +207,7 @@ pub const WORDS: &[Word] = &[
         name: "log",
         summary: "Append the log to this file [syslog]",
         details: "With -f, and in commands that mount nothing, the default is standard error.",
-        kind: Kind::Value("FILE", |options, value| {
+        kind: WordKind::Value("FILE", |options, value| {
             let path = Some(value).filter(|path| !path.is_empty());
             options.log = Some(OsStr::from_bytes(path.ok_or_else(|| expected("a path after ="))?).into());
             Ok(())
@@ -217,7 +217,7 @@ pub const WORDS: &[Word] = &[
         name: "uid",
         summary: "The owner that files show [you]",
         details: "",
-        kind: Kind::Value("N", |options, value| {
+        kind: WordKind::Value("N", |options, value| {
             let named = |name: &str| Some(User::from_name(name).ok()??.uid.as_raw());
             options.fuse.uid = id(lossy(value), named).ok_or_else(|| expected("a user's number or name"))?;
             Ok(())
@@ -227,7 +227,7 @@ pub const WORDS: &[Word] = &[
         name: "gid",
         summary: "The group that files show [yours]",
         details: "",
-        kind: Kind::Value("N", |options, value| {
+        kind: WordKind::Value("N", |options, value| {
             let named = |name: &str| Some(Group::from_name(name).ok()??.gid.as_raw());
             options.fuse.gid = id(lossy(value), named).ok_or_else(|| expected("a group's number or name"))?;
             Ok(())
@@ -237,7 +237,7 @@ pub const WORDS: &[Word] = &[
         name: "umask",
         summary: "The mode bits that files lack [022]",
         details: "Unless this is given, a file is also no more readable than the files that hold its data.",
-        kind: Kind::Value("NNN", |options, value| {
+        kind: WordKind::Value("NNN", |options, value| {
             let mask = u16::from_str_radix(&lossy(value), 8).ok().filter(|&mask| mask <= 0o777);
             options.fuse.umask = Some(mask.ok_or_else(|| expected("an octal mask such as 027"))?);
             Ok(())
@@ -247,13 +247,13 @@ pub const WORDS: &[Word] = &[
         name: "allow_other",
         summary: "Let other users in, as far as the modes allow",
         details: "An ordinary user needs user_allow_other in /etc/fuse.conf.",
-        kind: Kind::Switch(|options| options.fuse.allow_other = true),
+        kind: WordKind::Switch(|options| options.fuse.allow_other = true),
     },
     Word {
         name: "fsname",
         summary: "The source that df and mount show [FILE]",
         details: "",
-        kind: Kind::Value("NAME", |options, value| {
+        kind: WordKind::Value("NAME", |options, value| {
             options.fuse.source = lossy(value).into_owned();
             Ok(())
         }),

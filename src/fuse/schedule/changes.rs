@@ -8,7 +8,7 @@ use std::thread;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::{Place, Places};
+use super::{ThreadPermit, ThreadPermits};
 
 /// The most changes to one volume that hold a thread. Only one is applied at a time, but the others can be prepared
 /// meanwhile.
@@ -18,14 +18,14 @@ const MAX_THREADS: usize = 64;
 const MAX_HELD: usize = 64 << 20;
 
 #[derive(Clone, Copy)]
-pub struct Change {
+pub struct ChangeCost {
     /// The number of the volume that is changed. `None` outside any volume.
     pub volume: Option<u64>,
     /// The length of the data that comes with it.
     pub bytes: usize,
 }
 
-type Job = (Change, Box<dyn FnOnce() + Send>);
+type Job = (ChangeCost, Box<dyn FnOnce() + Send>);
 
 #[derive(Default)]
 pub struct Changes {
@@ -44,11 +44,11 @@ struct State {
 }
 
 impl State {
-    fn has_room(&self, change: Change) -> bool {
+    fn has_room(&self, change: ChangeCost) -> bool {
         self.running.get(&change.volume).is_none_or(|&count| count < MAX_PER_VOLUME)
     }
 
-    fn begin(&mut self, change: Change) {
+    fn begin(&mut self, change: ChangeCost) {
         *self.running.entry(change.volume).or_default() += 1;
     }
 
@@ -58,17 +58,17 @@ impl State {
 }
 
 /// A change that is under way on a request thread.
-pub struct Turn<'a> {
+pub struct ChangePermit<'a> {
     changes: &'a Arc<Changes>,
-    change: Change,
-    _place: Option<Place<'a>>,
+    change: ChangeCost,
+    _permit: Option<ThreadPermit<'a>>,
 }
 
-impl Drop for Turn<'_> {
+impl Drop for ChangePermit<'_> {
     fn drop(&mut self) {
         let mut state = self.changes.state.lock();
         self.changes.finish(&mut state, self.change);
-        self.changes.hire(state);
+        self.changes.add_thread(state);
     }
 }
 
@@ -76,26 +76,30 @@ impl Changes {
     /// Returns permission to make a change on this request thread. On `None`, the caller must [`queue`](Self::queue)
     /// the change with a copy of its data. If the queue holds too much data, permission is always given, even though
     /// that ties up the request thread.
-    pub fn turn<'a>(self: &'a Arc<Self>, change: Change, places: &'a Places) -> Option<Turn<'a>> {
-        let place = places.take();
+    pub fn try_begin<'a>(
+        self: &'a Arc<Self>,
+        change: ChangeCost,
+        permits: &'a ThreadPermits,
+    ) -> Option<ChangePermit<'a>> {
+        let permit = permits.take();
         let mut state = self.state.lock();
         state.unfinished += 1;
-        if (place.is_some() && state.has_room(change)) || state.held + change.bytes > MAX_HELD {
+        if (permit.is_some() && state.has_room(change)) || state.held + change.bytes > MAX_HELD {
             state.begin(change);
-            return Some(Turn { changes: self, change, _place: place });
+            return Some(ChangePermit { changes: self, change, _permit: permit });
         }
         state.held += change.bytes;
         None
     }
 
-    pub fn queue(self: &Arc<Self>, change: Change, job: impl FnOnce() + Send + 'static) {
+    pub fn queue(self: &Arc<Self>, change: ChangeCost, job: impl FnOnce() + Send + 'static) {
         let mut state = self.state.lock();
         state.waiting.push_back((change, Box::new(job)));
-        self.hire(state);
+        self.add_thread(state);
     }
 
     /// Starts a thread if there is a queued change whose volume is below `MAX_PER_VOLUME`.
-    fn hire(self: &Arc<Self>, mut state: MutexGuard<State>) {
+    fn add_thread(self: &Arc<Self>, mut state: MutexGuard<State>) {
         if state.threads == MAX_THREADS || state.next_with_room().is_none() {
             return;
         }
@@ -118,7 +122,7 @@ impl Changes {
         state.threads -= 1;
     }
 
-    fn finish(&self, state: &mut State, change: Change) {
+    fn finish(&self, state: &mut State, change: ChangeCost) {
         if let Some(count @ 2..) = state.running.remove(&change.volume) {
             state.running.insert(change.volume, count - 1);
         }
@@ -143,11 +147,11 @@ mod tests {
     #[test]
     fn changes_to_a_busy_volume_hold_little_leave_room_for_others_and_each_run_once() {
         let changes = Arc::new(Changes::default());
-        let places = Places::default();
-        let _taken: Vec<_> = std::iter::from_fn(|| places.take()).collect();
+        let permits = ThreadPermits::default();
+        let _taken: Vec<_> = std::iter::from_fn(|| permits.take()).collect();
         let (report, reports) = mpsc::channel();
-        let submit = |change: Change, lock: &Arc<Mutex<()>>| {
-            assert!(changes.turn(change, &places).is_none());
+        let submit = |change: ChangeCost, lock: &Arc<Mutex<()>>| {
+            assert!(changes.try_begin(change, &permits).is_none());
             let (lock, report) = (lock.clone(), report.clone());
             changes.queue(change, move || {
                 let _held = lock.lock();
@@ -156,10 +160,10 @@ mod tests {
         };
         let volume = Arc::new(Mutex::new(()));
         let busy = volume.lock();
-        (0..512).for_each(|_| submit(Change { volume: Some(1), bytes: MAX_HELD / 512 }, &volume));
-        assert!(changes.turn(Change { volume: Some(1), bytes: 1 }, &places).is_some());
+        (0..512).for_each(|_| submit(ChangeCost { volume: Some(1), bytes: MAX_HELD / 512 }, &volume));
+        assert!(changes.try_begin(ChangeCost { volume: Some(1), bytes: 1 }, &permits).is_some());
 
-        submit(Change { volume: Some(2), bytes: 0 }, &Arc::default());
+        submit(ChangeCost { volume: Some(2), bytes: 0 }, &Arc::default());
         assert_eq!(reports.recv(), Ok(Some(2)));
         assert!(changes.state.lock().running.values().all(|&count| count <= MAX_PER_VOLUME));
 

@@ -12,8 +12,8 @@ mod reads;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use caller::{Caller, Waiting};
-pub use changes::{Change, Changes};
-pub use reads::{Reads, Task};
+pub use changes::{ChangeCost, Changes};
+pub use reads::{ReadTask, Reads};
 
 /// The threads that take requests from the kernel.
 pub const REQUEST_THREADS: usize = 16;
@@ -22,19 +22,19 @@ const KEPT_FREE: usize = 4;
 
 /// Counts the request threads that are at work.
 #[derive(Default)]
-pub struct Places(AtomicUsize);
+pub struct ThreadPermits(AtomicUsize);
 
 /// The right to work on a request thread.
-struct Place<'a>(&'a Places);
+struct ThreadPermit<'a>(&'a ThreadPermits);
 
-impl Places {
-    fn take(&self) -> Option<Place<'_>> {
+impl ThreadPermits {
+    fn take(&self) -> Option<ThreadPermit<'_>> {
         let taken = self.0.fetch_add(1, Relaxed);
-        Some(Place(self)).filter(|_| taken < REQUEST_THREADS - KEPT_FREE)
+        Some(ThreadPermit(self)).filter(|_| taken < REQUEST_THREADS - KEPT_FREE)
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for ThreadPermit<'_> {
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, Relaxed);
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::lanes::{LAST, Lanes, Started};
-use super::{Caller, Places};
+use super::{Caller, ThreadPermits};
 use h5fs_base::cancel::Token;
 use h5fs_base::error::Result;
 use h5fs_base::platform;
@@ -21,7 +21,7 @@ const CALLER_TICK: Duration = Duration::from_millis(50);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A request that is safe to run more than once.
-pub trait Task: Send + Sync {
+pub trait ReadTask: Send + Sync {
     fn caller(&self) -> &Caller;
 
     /// Runs the request under `token` and replies. Returns false, without replying, if the token cancelled the work.
@@ -31,7 +31,7 @@ pub trait Task: Send + Sync {
     fn refuse(&self, errno: i32);
 }
 
-type Shared = Arc<dyn Task>;
+type Shared = Arc<dyn ReadTask>;
 
 pub struct Reads {
     state: Mutex<State>,
@@ -56,9 +56,9 @@ impl Reads {
     }
 
     /// Schedules a request. If there is room, its first attempt runs on the calling request thread.
-    pub fn submit(self: &Arc<Self>, id: u64, task: Shared, places: &Places) {
+    pub fn submit(self: &Arc<Self>, id: u64, task: Shared, permits: &ThreadPermits) {
         let now = task.caller().since();
-        let place = places.take();
+        let permit = permits.take();
         let mut state = self.state.lock();
         if state.closed {
             return task.refuse(libc::ENOTCONN);
@@ -68,7 +68,7 @@ impl Reads {
         if std::mem::take(&mut state.watcher_sleeps) {
             self.arrived.notify_all();
         }
-        let Some(started) = place.as_ref().and_then(|_| state.lanes.start(0, now)) else {
+        let Some(started) = permit.as_ref().and_then(|_| state.lanes.start(0, now)) else {
             return self.start_threads(&mut state, now);
         };
         Self::attempt(&mut state, started);

@@ -132,11 +132,11 @@ impl Threads {
         let token = cancel::current();
         let _busy = BusyGuard::begin(&self.busy);
         thread::scope(|scope| {
-            let hire = |busy| (busy < self.threads).then_some(busy + 1);
+            let add_thread = |busy| (busy < self.threads).then_some(busy + 1);
             let mut hired = 0;
             loop {
                 while hired + 1 < count.saturating_sub(next.load(Relaxed)).min(self.threads as u64)
-                    && self.busy.fetch_update(Relaxed, Relaxed, hire).is_ok()
+                    && self.busy.fetch_update(Relaxed, Relaxed, add_thread).is_ok()
                 {
                     hired += 1;
                     let shift = BusyGuard(Some(&self.busy));

@@ -4,8 +4,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::matching::{Matching, Values};
-use super::{Both, Listener, Options, tiles};
+use super::matching::{ElementSlice, Matching};
+use super::{Both, DiffListener, Options, tiles};
 use crate::array::{Allocation, Array, Engine, Keep};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
@@ -31,7 +31,7 @@ pub struct Arrays<'a> {
     pub subject: &'a str,
     pub matching: &'a Matching<'a>,
     pub engine: &'a Engine,
-    pub listener: &'a dyn Listener,
+    pub listener: &'a dyn DiffListener,
 }
 
 pub struct Tally {
@@ -64,7 +64,7 @@ impl Arrays<'_> {
     /// The number of differences in the first element of `slab`.
     fn count_in_first(&self, slab: &Hyperslab) -> Result<u64> {
         let (first, mut found) = (slab.0.iter().map(|span| Span::dense(span.start, 1)).collect(), 0);
-        let count = |_, values: Both<Values>| {
+        let count = |_, values: Both<ElementSlice>| {
             found += self.matching.count(values);
             Continue(())
         };
@@ -120,7 +120,7 @@ impl Arrays<'_> {
             let buffers = Buffers::default();
             while let Some(number) = next() {
                 let (tile, mut found) = (tiles.extent(number), 0);
-                let tally = |_, values: Both<Values>| {
+                let tally = |_, values: Both<ElementSlice>| {
                     found += self.matching.count(values);
                     if found > 0 && options.stop_at_first { Break(()) } else { Continue(()) }
                 };
@@ -156,7 +156,7 @@ impl Arrays<'_> {
         tile: &Hyperslab,
         start: u64,
         buffers: &Buffers,
-        mut visit: impl FnMut(u64, Both<Values>) -> ControlFlow<()>,
+        mut visit: impl FnMut(u64, Both<ElementSlice>) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
         let (run, mut at) = if self.is_variable() { (VARIABLE_RUN, start) } else { (tile.count(), 0) };
         let shape = tile.shape();
@@ -166,7 +166,7 @@ impl Arrays<'_> {
             let held = buffers.each_ref().map(Mutex::lock);
             let values = [0, 1].map(|side| {
                 let length = part.count() as usize * self.arrays[side].datatype().size;
-                Values { bytes: &held[side].bytes[..length], heap: &held[side].heap }
+                ElementSlice { bytes: &held[side].bytes[..length], heap: &held[side].heap }
             });
             if visit(at, values).is_break() {
                 return Ok(Break(()));

@@ -12,13 +12,13 @@ use h5fs_store::source::remote::RemoteObject;
 
 const BLOCK: u64 = 256 << 10;
 
-pub enum Plain {
+pub enum PlainFile {
     /// With its stamp when it was opened.
     Local(File, Stamp),
     Remote(Arc<RemoteObject>),
 }
 
-impl Plain {
+impl PlainFile {
     fn len(&self) -> u64 {
         match self {
             Self::Local(_, stamp) => stamp.len,
@@ -40,7 +40,7 @@ impl Plain {
 /// `names` are for errors.
 pub fn compare(
     subject: &str,
-    files: &Both<Plain>,
+    files: &Both<PlainFile>,
     names: &Both<String>,
     findings: &Findings,
 ) -> ControlFlow<()> {
@@ -51,7 +51,7 @@ pub fn compare(
 }
 
 struct Files<'a> {
-    files: &'a Both<Plain>,
+    files: &'a Both<PlainFile>,
     names: &'a Both<String>,
 }
 
@@ -63,7 +63,7 @@ fn differing(start: u64, [first, second]: Both<&[u8]>) -> impl Iterator<Item = (
 
 impl Files<'_> {
     fn compare(&self, subject: &str, findings: &Findings) -> Result<ControlFlow<()>> {
-        let sizes = self.files.each_ref().map(Plain::len);
+        let sizes = self.files.each_ref().map(PlainFile::len);
         if sizes[0] != sizes[1] {
             let words = sizes.map(|size| format!("{size}-byte file"));
             return Ok(findings.report(subject, Difference::Unlike(words)));

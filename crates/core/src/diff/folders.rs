@@ -12,10 +12,10 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::bytes::Plain;
+use super::bytes::PlainFile;
 use super::walk::{below, normal};
 use super::{
-    Both, Difference, Findings, Listener, Options, Paired, Side, Verdict, bytes, pair_by_name, printable,
+    Both, DiffListener, Difference, Findings, Options, Paired, Side, Verdict, bytes, pair_by_name, printable,
 };
 use crate::Runtime;
 use h5fs_base::error::Result;
@@ -23,11 +23,11 @@ use h5fs_store::journal::Superblock;
 use h5fs_store::source::remote::{FolderContents, Resolved, Resource, Servers, is_url};
 
 /// What a name in a folder leads to. Symbolic links are followed, as by `diff -r`.
-enum Entry {
+enum FolderItem {
     /// With its device and inode. One on a server has none, and no links either.
     Folder(Option<(u64, u64)>),
     Hdf5,
-    Plain(Plain),
+    Plain(PlainFile),
     /// Something without contents, such as a FIFO, described in words. Two are the same if the words are.
     Other(String),
 }
@@ -50,7 +50,7 @@ pub fn compare_folders(
     objects: Both<&[u8]>,
     options: &Options,
     runtime: &Runtime,
-    listener: &dyn Listener,
+    listener: &dyn DiffListener,
 ) -> Verdict {
     let mut walk = FolderComparison {
         roots,
@@ -91,8 +91,8 @@ impl FolderComparison<'_> {
             [] => root.to_owned(),
             [_slash, relative @ ..] => root.join(OsStr::from_bytes(relative)),
         });
-        match self.on_both(&places, Entry::at) {
-            Some([Entry::Folder(first), Entry::Folder(second)]) => {
+        match self.on_both(&places, FolderItem::at) {
+            Some([FolderItem::Folder(first), FolderItem::Folder(second)]) => {
                 if first.zip(second).is_none_or(|pair| self.met.insert(pair.into()))
                     && let Some(names) = self.on_both(&places, names_in)
                 {
@@ -100,12 +100,12 @@ impl FolderComparison<'_> {
                 }
                 Continue(())
             }
-            Some([Entry::Hdf5, Entry::Hdf5]) => self.compare_hdf5(&path, &places),
-            Some([Entry::Plain(first), Entry::Plain(second)]) => {
+            Some([FolderItem::Hdf5, FolderItem::Hdf5]) => self.compare_hdf5(&path, &places),
+            Some([FolderItem::Plain(first), FolderItem::Plain(second)]) => {
                 let names = places.each_ref().map(|place| printable(place.as_os_str().as_bytes()));
                 bytes::compare(&printable(&path), &[first, second], &names, &self.findings)
             }
-            Some(entries) => match entries.map(Entry::into_words) {
+            Some(entries) => match entries.map(FolderItem::into_words) {
                 [first, second] if first == second => Continue(()),
                 words => self.findings.report(&printable(&path), Difference::Unlike(words)),
             },
@@ -148,13 +148,13 @@ fn names_in(servers: &Arc<Servers>, folder: &Path) -> Result<Vec<(Vec<u8>, ())>>
     fs::read_dir(folder)?.map(|entry| Ok((entry?.file_name().into_vec(), ()))).collect()
 }
 
-impl Entry {
+impl FolderItem {
     fn at(servers: &Arc<Servers>, place: &Path) -> Result<Self> {
         if is_url(place) {
             return Ok(match Resource::at(servers, place)?.find()? {
                 Resolved::Folder => Self::Folder(None),
                 Resolved::Object(object) if object.is_hdf5()? => Self::Hdf5,
-                Resolved::Object(object) => Self::Plain(Plain::Remote(object)),
+                Resolved::Object(object) => Self::Plain(PlainFile::Remote(object)),
             });
         }
         let metadata = match place.metadata() {
@@ -177,7 +177,7 @@ impl Entry {
                 if Superblock::find(&file)?.is_some() {
                     Self::Hdf5
                 } else {
-                    Self::Plain(Plain::Local(file, stamp))
+                    Self::Plain(PlainFile::Local(file, stamp))
                 }
             }
             kind if kind.is_fifo() => Self::Other("FIFO".into()),

@@ -13,7 +13,7 @@ const BLOCK: usize = 2048;
 
 /// A run of elements, or a part of one element.
 #[derive(Clone, Copy)]
-pub struct Values<'a> {
+pub struct ElementSlice<'a> {
     pub bytes: &'a [u8],
     pub heap: &'a Heap,
 }
@@ -78,13 +78,13 @@ impl<'a> Matching<'a> {
     }
 
     /// The number of elements in the first run.
-    pub fn length(&self, runs: Both<Values>) -> usize {
+    pub fn length(&self, runs: Both<ElementSlice>) -> usize {
         runs[0].bytes.len() / self.types[0].size
     }
 
     #[inline]
-    pub fn slice<'v>(&self, runs: Both<Values<'v>>, elements: Range<usize>) -> Both<Values<'v>> {
-        let cut = |run: Values<'v>, size| Values {
+    pub fn slice<'v>(&self, runs: Both<ElementSlice<'v>>, elements: Range<usize>) -> Both<ElementSlice<'v>> {
+        let cut = |run: ElementSlice<'v>, size| ElementSlice {
             bytes: &run.bytes[elements.start * size..elements.end * size],
             ..run
         };
@@ -92,7 +92,7 @@ impl<'a> Matching<'a> {
     }
 
     /// How many values differ between two runs of one length. Each member and item counts by itself.
-    pub fn count(&self, runs: Both<Values>) -> u64 {
+    pub fn count(&self, runs: Both<ElementSlice>) -> u64 {
         let (length, step) = (self.length(runs), (BLOCK / self.types[0].size).max(1));
         (0..length)
             .step_by(step)
@@ -102,7 +102,7 @@ impl<'a> Matching<'a> {
             .sum()
     }
 
-    fn count_block(&self, block: Both<Values>) -> u64 {
+    fn count_block(&self, block: Both<ElementSlice>) -> u64 {
         let (single, double) = (|bytes| f64::from(f32::from_ne_bytes(bytes)), f64::from_ne_bytes);
         match (&self.rule, self.types[0].size, self.types[1].size) {
             (Rule::Floats, 4, 4) => self.count_floats(block, single, single),
@@ -116,7 +116,7 @@ impl<'a> Matching<'a> {
     /// A loop of its own for each pair of the usual widths, which the compiler can vectorise.
     fn count_floats<const A: usize, const B: usize>(
         &self,
-        [first, second]: Both<Values>,
+        [first, second]: Both<ElementSlice>,
         read_first: impl Fn([u8; A]) -> f64,
         read_second: impl Fn([u8; B]) -> f64,
     ) -> u64 {
@@ -126,7 +126,7 @@ impl<'a> Matching<'a> {
         gaps.map(|gap| u64::from(tolerance.is_exceeded(gap))).sum()
     }
 
-    fn count_element(&self, element: Both<Values>) -> u64 {
+    fn count_element(&self, element: Both<ElementSlice>) -> u64 {
         let (bytes, tolerance) = ([element[0].bytes, element[1].bytes], self.tolerance);
         u64::from(match &self.rule {
             Rule::Integers { signed } => {
@@ -155,22 +155,22 @@ impl<'a> Matching<'a> {
     }
 
     /// The items of two sequences of these types, if they are as many.
-    fn items<'v>(&self, sequences: Both<Values<'v>>) -> Option<Both<Values<'v>>> {
-        let items = sequences.map(|part| Values { bytes: part.heap.get(part.bytes), ..part });
+    fn items<'v>(&self, sequences: Both<ElementSlice<'v>>) -> Option<Both<ElementSlice<'v>>> {
+        let items = sequences.map(|part| ElementSlice { bytes: part.heap.get(part.bytes), ..part });
         (self.length(items) == items[1].bytes.len() / self.types[1].size).then_some(items)
     }
 
     /// Appends a line for each value that differs within one element, whose index is `position`.
-    pub fn write_rows(&self, element: Both<Values>, position: &mut String, out: &mut String) {
+    pub fn write_rows(&self, element: Both<ElementSlice>, position: &mut String, out: &mut String) {
         let length = position.len();
-        let mut descend = |inner: &Self, parts: Both<Values>, step: &dyn Fn() -> String| {
+        let mut descend = |inner: &Self, parts: Both<ElementSlice>, step: &dyn Fn() -> String| {
             if inner.count_element(parts) > 0 {
                 position.push_str(&step());
                 inner.write_rows(parts, position, out);
                 position.truncate(length);
             }
         };
-        let mut each_item = |base: &Self, items: Both<Values>, shape: &[u64]| {
+        let mut each_item = |base: &Self, items: Both<ElementSlice>, shape: &[u64]| {
             for n in 0..base.length(items) {
                 descend(base, base.slice(items, n..n + 1), &|| text::index(&text::unravel(shape, n as u64)));
             }
@@ -190,7 +190,7 @@ impl<'a> Matching<'a> {
         }
     }
 
-    fn write_row(&self, values: Both<Values>, position: &str, out: &mut String) {
+    fn write_row(&self, values: Both<ElementSlice>, position: &str, out: &mut String) {
         let (bytes, width) = (values.map(|value| value.bytes), self.types[0].size.max(self.types[1].size));
         let mut columns = [Vec::new(), Vec::new(), Vec::new()];
         for side in 0..2 {
@@ -216,8 +216,8 @@ impl<'a> Matching<'a> {
     }
 }
 
-fn members_of<'v>(members: Both<&Member>, element: Both<Values<'v>>) -> Both<Values<'v>> {
-    [0, 1].map(|side| Values { bytes: members[side].of(element[side].bytes), ..element[side] })
+fn members_of<'v>(members: Both<&Member>, element: Both<ElementSlice<'v>>) -> Both<ElementSlice<'v>> {
+    [0, 1].map(|side| ElementSlice { bytes: members[side].of(element[side].bytes), ..element[side] })
 }
 
 /// What an enum's value stands for.

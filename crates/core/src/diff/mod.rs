@@ -74,7 +74,7 @@ pub enum Difference {
 
 /// Is told of differences as they are found. `Break` ends the comparison. Only the text of errors may hold
 /// control characters.
-pub trait Listener: Sync {
+pub trait DiffListener: Sync {
     fn difference(&self, subject: &str, difference: &Difference) -> ControlFlow<()>;
 
     /// The next values of the latest difference: a position, both values and, for numbers, the distance
@@ -98,7 +98,7 @@ pub enum Verdict {
     Failed,
 }
 
-fn compare(sides: &Both<Side>, options: &Options, engine: &Engine, listener: &dyn Listener) -> Verdict {
+fn compare(sides: &Both<Side>, options: &Options, engine: &Engine, listener: &dyn DiffListener) -> Verdict {
     let findings = Findings::new(options, listener);
     // Ending early leaves the verdict as it stands.
     let _ = compare_files(sides, b"", &options.excluded, engine, &findings);
@@ -129,12 +129,12 @@ fn changed() -> Error {
 /// Passes on what is found, and keeps the verdict.
 struct Findings<'a> {
     options: &'a Options,
-    listener: &'a dyn Listener,
+    listener: &'a dyn DiffListener,
     verdict: Cell<Verdict>,
 }
 
 impl<'a> Findings<'a> {
-    fn new(options: &'a Options, listener: &'a dyn Listener) -> Self {
+    fn new(options: &'a Options, listener: &'a dyn DiffListener) -> Self {
         Self { options, listener, verdict: Cell::new(Verdict::Same) }
     }
 

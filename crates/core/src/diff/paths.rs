@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{Both, Listener, Options, Side, Verdict, compare, compare_folders, printable};
+use super::{Both, DiffListener, Options, Side, Verdict, compare, compare_folders, printable};
 use crate::Runtime;
 use h5fs_base::error::{Error, Result};
 use h5fs_store::source::remote;
@@ -14,7 +14,7 @@ pub fn compare_paths(
     objects: Both<&[u8]>,
     options: &Options,
     runtime: &Runtime,
-    listener: &dyn Listener,
+    listener: &dyn DiffListener,
 ) -> Result<Verdict> {
     let names = paths.map(|path| printable(path.as_os_str().as_bytes()));
     let is_folder = |side: usize| match remote::is_url(paths[side]) {

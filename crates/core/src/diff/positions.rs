@@ -19,7 +19,7 @@ const STRIDE: usize = 256;
 
 /// An element of a tile. These are ordered as the array is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct Position {
     in_array: u64,
     tile: u64,
     in_tile: u64,
@@ -29,17 +29,17 @@ struct Place {
 #[derive(Default)]
 struct Round {
     /// An element's rows, each ending in a newline.
-    kept: BinaryHeap<(Place, Box<str>)>,
+    kept: BinaryHeap<(Position, Box<str>)>,
     bytes: usize,
     /// From here on, elements wait for a later round.
-    horizon: Option<Place>,
+    horizon: Option<Position>,
     /// Where each unfinished tile goes on.
-    postponed: std::collections::HashMap<u64, Place>,
+    postponed: std::collections::HashMap<u64, Position>,
 }
 
 impl Round {
     /// Postpones the rest of a tile if it lies past the horizon.
-    fn admit(&mut self, place: Place) -> ControlFlow<()> {
+    fn admit(&mut self, place: Position) -> ControlFlow<()> {
         if self.horizon.is_none_or(|horizon| place < horizon) {
             return Continue(());
         }
@@ -47,12 +47,12 @@ impl Round {
         Break(())
     }
 
-    fn postpone(&mut self, place: Place) {
+    fn postpone(&mut self, place: Position) {
         let resumption = self.postponed.entry(place.tile).or_insert(place);
         *resumption = place.min(*resumption);
     }
 
-    fn keep(&mut self, place: Place, rows: &str, most: u64) {
+    fn keep(&mut self, place: Position, rows: &str, most: u64) {
         self.bytes += rows.len() + ROW_OVERHEAD;
         self.kept.push((place, rows.into()));
         while (self.kept.len() as u64 > most || (self.bytes > MAX_BYTES && self.kept.len() > 1))
@@ -67,8 +67,8 @@ impl Round {
 
 impl Arrays<'_> {
     pub fn list(&self, Tally { tiles, differing, count }: Tally, most: u64) -> Result<ControlFlow<()>> {
-        let start = |tile| Place { in_array: self.locate(&tiles.extent(tile), 0).1, tile, in_tile: 0 };
-        let mut pending: Vec<Place> = differing.into_iter().map(start).collect();
+        let start = |tile| Position { in_array: self.locate(&tiles.extent(tile), 0).1, tile, in_tile: 0 };
+        let mut pending: Vec<Position> = differing.into_iter().map(start).collect();
         let (buffers, mut left) = (Buffers::default(), most.min(count));
         while left > 0 && !pending.is_empty() {
             let mut round = Round::default();
@@ -93,7 +93,7 @@ impl Arrays<'_> {
     fn gather(
         &self,
         tile: &Hyperslab,
-        from: Place,
+        from: Position,
         buffers: &Buffers,
         round: &mut Round,
         most: u64,
@@ -107,7 +107,7 @@ impl Arrays<'_> {
             {
                 let in_tile = first + n as u64;
                 let (index, in_array) = self.locate(tile, in_tile);
-                let place = Place { in_array, in_tile, ..from };
+                let place = Position { in_array, in_tile, ..from };
                 round.admit(place)?;
                 rows.clear();
                 matching.write_rows(matching.slice(values, n..n + 1), &mut text::index(&index), &mut rows);

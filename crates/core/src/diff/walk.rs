@@ -10,7 +10,7 @@ use h5fs_base::model::{Kind, Link, LinkTarget};
 
 /// What a name stands for. Only hard links are followed.
 #[derive(PartialEq)]
-enum Entry {
+enum Member {
     Object(ObjectStat),
     Soft(Vec<u8>),
     External { file: Vec<u8>, path: Vec<u8> },
@@ -46,7 +46,7 @@ impl Comparison<'_> {
         let mut walk = TreeComparison { comparison: self, path, excluded, levels, met };
         let [first, second] = [0, 1].map(|side| {
             let named = |error: Error| error.about(&self.sides[side].name);
-            Entry::at_start(&self.sides[side]).map_err(named)
+            Member::at_start(&self.sides[side]).map_err(named)
         });
         match first.and_then(|first| Ok([first, second?])) {
             Ok(_) if walk.excluded.contains(&walk.path) => {}
@@ -89,20 +89,20 @@ impl TreeComparison<'_> {
         };
         let entries = comparison.on_both(&self.subject(), |side| {
             let link = Link { name: name.clone(), target: targets[side].clone() };
-            Entry::of(&comparison.sides[side].snapshot, groups[side], link)
+            Member::of(&comparison.sides[side].snapshot, groups[side], link)
         });
         entries.map_or(Continue(()), |entries| self.compare(entries))
     }
 
-    fn compare(&mut self, entries: Both<Entry>) -> ControlFlow<()> {
+    fn compare(&mut self, entries: Both<Member>) -> ControlFlow<()> {
         let (comparison, subject) = (self.comparison, self.subject());
         let objects = match entries {
-            [Entry::Object(first), Entry::Object(second)] if first.kind == second.kind => [first, second],
+            [Member::Object(first), Member::Object(second)] if first.kind == second.kind => [first, second],
             [first, second] if first == second => return Continue(()),
             _ => {
                 return comparison
                     .findings
-                    .report(&subject, Difference::Unlike(entries.map(Entry::into_words)));
+                    .report(&subject, Difference::Unlike(entries.map(Member::into_words)));
             }
         };
         let is_group = objects[0].kind == Kind::Group;
@@ -136,7 +136,7 @@ impl TreeComparison<'_> {
     }
 }
 
-impl Entry {
+impl Member {
     /// As in a shell, a link at the end of the path is followed only if a slash comes after it.
     fn at_start(Side { snapshot, object: path, .. }: &Side) -> Result<Self> {
         let absent = || Error::new(ErrorKind::NotFound, format!("there is no object {}", lossy(path)));

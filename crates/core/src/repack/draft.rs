@@ -33,7 +33,7 @@ pub struct Draft {
     replaces: bool,
     mode: u32,
     written: AtomicU64,
-    _janitor: Janitor,
+    _cleaner: Cleaner,
 }
 
 fn cannot_write(error: io::Error) -> Error {
@@ -45,7 +45,7 @@ impl Draft {
     pub fn new(path: &Path, mode: u32) -> Result<Self> {
         let folder = path.parent().unwrap_or(path);
         let hidden = folder.join(format!(".h5fs-repack-{:016x}", RandomState::new().hash_one(path)));
-        let janitor = Janitor::start(&hidden)?;
+        let cleaner = Cleaner::start(&hidden)?;
         let unnamed = tmpfile::create_unnamed(folder, mode);
         let is_named = unnamed.is_err();
         let file = unnamed
@@ -62,7 +62,7 @@ impl Draft {
             replaces: false,
             mode,
             written: 0.into(),
-            _janitor: janitor,
+            _cleaner: cleaner,
         })
     }
 
@@ -174,12 +174,12 @@ impl Draft {
 }
 
 /// A child process that removes a name once its pipe is closed, which happens even if this process is killed.
-struct Janitor {
+struct Cleaner {
     process: Pid,
     pipe: Option<PipeWriter>,
 }
 
-impl Janitor {
+impl Cleaner {
     fn start(name: &Path) -> Result<Self> {
         let (waiting, pipe) = io::pipe()?;
         // SAFETY: the process has one thread, so the child is a whole copy.
@@ -202,7 +202,7 @@ impl Janitor {
     }
 }
 
-impl Drop for Janitor {
+impl Drop for Cleaner {
     fn drop(&mut self) {
         self.pipe = None;
         let _ = waitpid(self.process, None);

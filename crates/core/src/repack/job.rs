@@ -8,7 +8,7 @@ use h5fs_base::geometry::{Axes, element_count};
 use h5fs_base::model::{Address, MAX_CHUNK, NewChunks, PointerKind, StoredForm};
 
 /// A dataset without chunks of up to this many bytes is copied by the worker alone.
-const TRIFLE: u64 = 64 << 10;
+const MAX_TINY: u64 = 64 << 10;
 
 /// A dataset whose copy has been made, and has yet to get its values.
 pub struct Job {
@@ -60,8 +60,8 @@ impl Job {
     }
 
     /// Whether it is too small to be worth more than one call.
-    pub fn is_trifle(&self) -> bool {
-        self.form.layout.chunking().is_none() && self.chunks.is_none() && self.bytes() <= TRIFLE
+    pub fn is_tiny(&self) -> bool {
+        self.form.layout.chunking().is_none() && self.chunks.is_none() && self.bytes() <= MAX_TINY
     }
 
     pub fn needs_tiles(&self) -> bool {

@@ -24,7 +24,7 @@ mod walk;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub use plan::Wishes;
+pub use plan::Overrides;
 
 use crate::catalog::{CatalogFile, Copier};
 use crate::runtime::{self, Locking, Runtime};
@@ -38,25 +38,25 @@ use lock::Lock;
 use plan::Planner;
 use transfer::Transfer;
 
-pub struct Request {
+pub struct RepackRequest {
     pub source: OpenSpec,
     /// Absolute. Without one, the file is replaced.
     pub out: Option<PathBuf>,
     /// Whether a file that is at `out` already may be replaced.
     pub replaces_out: bool,
-    pub wishes: Wishes,
+    pub overrides: Overrides,
     pub dangling: Dangling,
     /// Its `cache` is the bytes of memory for values.
     pub runtime: runtime::Settings,
 }
 
-impl Request {
+impl RepackRequest {
     fn is_in_place(&self) -> bool {
         self.out.as_ref().is_none_or(|out| is_same_name(out, &self.source.path))
     }
 }
 
-pub trait Listener: Sync {
+pub trait RepackListener: Sync {
     /// The objects have been made, and values of so many bytes are next.
     fn begin(&self, bytes: u64);
 
@@ -76,7 +76,7 @@ pub struct Sizes {
 }
 
 /// Makes the copy. It forks, so the process must have one thread. After a failure, no file has changed.
-pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
+pub fn run(request: &RepackRequest, listener: &dyn RepackListener) -> Result<Sizes> {
     let source = &request.source.path;
     let out = request.out.as_deref().filter(|_| !request.is_in_place());
     let about_out = |error: Error| out.map_or(error.clone(), |out| error.about(out.display()));
@@ -111,7 +111,7 @@ pub fn run(request: &Request, listener: &dyn Listener) -> Result<Sizes> {
     if out.is_some() {
         draft.limit_readers(original.vfds().access())?;
     }
-    let planner = Planner::new(&request.wishes, &snapshot)?;
+    let planner = Planner::new(&request.overrides, &snapshot)?;
 
     let copier = Copier::begin(original, &draft.path_for_worker(), request.dangling)?;
     let transfer = Transfer::new(original, &copier, &draft, runtime.engine(), request, listener);
@@ -170,7 +170,7 @@ fn replaced_out(out: &Path, may_replace: bool, locking: Locking) -> Result<Optio
     check().map(|()| Some(lock))
 }
 
-fn check_state(original: &CatalogFile, in_place: bool, listener: &dyn Listener) -> Result<()> {
+fn check_state(original: &CatalogFile, in_place: bool, listener: &dyn RepackListener) -> Result<()> {
     if in_place && original.vfd().is_none() {
         return Err(Error::refused("it is stored as several files; give OUT to make one file of them"));
     }

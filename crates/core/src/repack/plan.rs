@@ -17,7 +17,7 @@ const WORTH_FILTERS: u64 = 1024;
 
 /// What the user has asked to change.
 #[derive(Default)]
-pub struct Wishes {
+pub struct Overrides {
     pub filters: Option<Spec>,
     /// A dataset's path, and the shape of its new chunks.
     pub chunks: Vec<(Vec<u8>, Vec<u64>)>,
@@ -30,16 +30,16 @@ pub struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     /// Finds the datasets that are named, and refuses chunks that they cannot have before any work is done.
-    pub fn new(wishes: &'a Wishes, snapshot: &Snapshot) -> Result<Self> {
+    pub fn new(overrides: &'a Overrides, snapshot: &Snapshot) -> Result<Self> {
         let mut chunks = HashMap::new();
-        for (path, shape) in &wishes.chunks {
+        for (path, shape) in &overrides.chunks {
             let about = |error: Error| error.about(format_args!("--chunks {}", lossy(path)));
             let address = find(snapshot, path, shape).map_err(about)?;
             if chunks.insert(address, &shape[..]).is_some_and(|other| other != shape) {
                 return Err(about(Error::invalid("this dataset is given two shapes")));
             }
         }
-        Ok(Self { filters: wishes.filters.as_ref(), chunks })
+        Ok(Self { filters: overrides.filters.as_ref(), chunks })
     }
 
     /// `None` for a dataset that keeps its form.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::draft::Draft;
 use super::job::Job;
 use super::stored::Stored;
-use super::{Listener, Request};
+use super::{RepackListener, RepackRequest};
 use crate::array::Engine;
 use crate::catalog::{CatalogFile, Copier};
 use h5fs_base::error::{Error, Result};
@@ -30,7 +30,7 @@ pub struct Transfer<'a> {
     pub copier: &'a Copier,
     pub draft: &'a Draft,
     pub engine: &'a Engine,
-    pub listener: &'a dyn Listener,
+    pub listener: &'a dyn RepackListener,
     /// The bytes for all batches together. A tile may take as many again.
     pub budget: u64,
     taken: Mutex<u64>,
@@ -54,8 +54,8 @@ impl<'a> Transfer<'a> {
         copier: &'a Copier,
         draft: &'a Draft,
         engine: &'a Engine,
-        request: &Request,
-        listener: &'a dyn Listener,
+        request: &RepackRequest,
+        listener: &'a dyn RepackListener,
     ) -> Self {
         Self {
             original,

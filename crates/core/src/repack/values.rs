@@ -34,7 +34,7 @@ impl Transfer<'_> {
     }
 
     pub fn copy(&self, job: &Job) -> Result<()> {
-        if job.is_trifle() {
+        if job.is_tiny() {
             return self.copier.values(job.address, vec![Hyperslab::whole(&job.shape)], 0).map(drop);
         }
         let stored = Stored::open(self.original, job)?;

@@ -21,7 +21,7 @@ const MAX_DEPTH: usize = 1000;
 const MAX_CHAIN: usize = 64;
 
 #[derive(Default)]
-pub struct Objects {
+pub struct CopiedObjects {
     pub jobs: Vec<Job>,
     /// One of the other files that the original names by a relative path.
     pub neighbour: Option<String>,
@@ -43,10 +43,10 @@ struct FileCopy<'a> {
     datasets: VecDeque<Job>,
     /// How deep [`Self::run`] is nested, each step waiting for the targets of its references.
     chain: usize,
-    found: Objects,
+    found: CopiedObjects,
 }
 
-pub fn copy_objects(transfer: &Transfer, planner: &Planner) -> Result<Objects> {
+pub fn copy_objects(transfer: &Transfer, planner: &Planner) -> Result<CopiedObjects> {
     let copier = transfer.copier;
     let root = transfer.original.root()?.address;
     let mut copy = FileCopy {
@@ -57,7 +57,7 @@ pub fn copy_objects(transfer: &Transfer, planner: &Planner) -> Result<Objects> {
         attributes: VecDeque::new(),
         datasets: VecDeque::new(),
         chain: 0,
-        found: Objects::default(),
+        found: CopiedObjects::default(),
     };
     copy.run(&"/".into(), || copier.root(root)).map_err(|error| error.about("/"))?;
     let unnamed = "a shared datatype without a name".into();
@@ -165,7 +165,7 @@ impl FileCopy<'_> {
             Some(job) if job.form.content == PointerKind::References => self.datasets.push_back(job),
             // A tiny dataset is copied now, so that its values lie beside its header, where one read finds
             // both.
-            Some(job) if job.is_trifle() => self.transfer.copy(&job)?,
+            Some(job) if job.is_tiny() => self.transfer.copy(&job)?,
             job => self.found.jobs.extend(job),
         }
         Ok(())

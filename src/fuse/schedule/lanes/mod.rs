@@ -34,12 +34,12 @@ pub const LAST: usize = LIMITS.len() - 1;
 /// A cancelled attempt may be stuck in a call that cannot be stopped. Up to this many such attempts do not count
 /// against the first lane's limit.
 const MAX_STUCK: usize = 32;
-const MAX_SCOUTS: usize = 16;
+const MAX_PROBES: usize = 16;
 /// An attempt that has run for longer than this is not parked, as cancelling it could throw away real work.
-const OLDEST_PARKED: Duration = Duration::from_millis(200);
+const MAX_PARKED_AGE: Duration = Duration::from_millis(200);
 
 pub struct Lanes<T> {
-    entries: HashMap<u64, Entry<T>>,
+    entries: HashMap<u64, Scheduled<T>>,
     lanes: [Lane; LIMITS.len()],
     /// The cancelled attempts in the first lane.
     stuck: usize,
@@ -56,7 +56,7 @@ struct Lane {
     newest_is_next: bool,
 }
 
-struct Entry<T> {
+struct Scheduled<T> {
     task: T,
     lane: usize,
     attempt: Option<Attempt>,
@@ -65,18 +65,18 @@ struct Entry<T> {
 struct Attempt {
     token: Token,
     since: Instant,
-    standing: Standing,
+    state: AttemptState,
     /// Nobody waits for it any more, so it is not run again.
     abandoned: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum AttemptState {
     InTime,
     /// Cancelled, to be run again in a later lane.
     Overdue,
     /// Waiting behind this obstacle, and not counted in its lane.
-    Scout(usize),
+    Probe(usize),
     /// Cancelled, to be parked behind this obstacle.
     Parking(usize),
 }
@@ -93,7 +93,7 @@ impl<T: Clone> Lanes<T> {
     }
 
     pub fn add(&mut self, id: u64, task: T) {
-        self.entries.insert(id, Entry { task, lane: 0, attempt: None });
+        self.entries.insert(id, Scheduled { task, lane: 0, attempt: None });
         self.lanes[0].waiting.push_back(id);
     }
 
@@ -127,7 +127,7 @@ impl<T: Clone> Lanes<T> {
         let token = Token::default();
         token.allow(LIMITS[number].time);
         entry.attempt =
-            Some(Attempt { token: token.clone(), since: now, standing: Standing::InTime, abandoned: false });
+            Some(Attempt { token: token.clone(), since: now, state: AttemptState::InTime, abandoned: false });
         Some(Started { id, task: entry.task.clone(), token })
     }
 
@@ -135,13 +135,13 @@ impl<T: Clone> Lanes<T> {
     pub fn end(&mut self, id: u64, answered: bool) {
         let Some(entry) = self.entries.get_mut(&id) else { return };
         let Some(attempt) = entry.attempt.take() else { return };
-        let is_overdue = attempt.standing == Standing::Overdue;
+        let is_overdue = attempt.state == AttemptState::Overdue;
         let lane = entry.lane;
         let fitting = LIMITS.iter().position(|limits| attempt.token.forecast() <= limits.time);
         entry.lane = (lane + usize::from(is_overdue)).max(fitting.unwrap_or(LAST));
         if answered || attempt.abandoned {
             self.entries.remove(&id);
-        } else if let Standing::Parking(blocker) = attempt.standing
+        } else if let AttemptState::Parking(blocker) = attempt.state
             && let Some(parked) = self.parked.get_mut(&blocker)
         {
             parked.push(id);
@@ -149,8 +149,8 @@ impl<T: Clone> Lanes<T> {
             self.lanes[entry.lane].waiting.push_back(id);
         }
         self.stuck -= usize::from(is_overdue && lane == 0);
-        match attempt.standing {
-            Standing::Scout(blocker) => self.unpark(blocker),
+        match attempt.state {
+            AttemptState::Probe(blocker) => self.unpark(blocker),
             _ => self.lanes[lane].running -= 1,
         }
     }
@@ -158,27 +158,27 @@ impl<T: Clone> Lanes<T> {
     /// Moves on, parks or cancels each attempt that has outlasted its lane or waits behind another.
     pub fn review(&mut self, now: Instant) {
         let mut cleared = Vec::new();
-        for Entry { lane, attempt, .. } in self.entries.values_mut() {
+        for Scheduled { lane, attempt, .. } in self.entries.values_mut() {
             let Some(attempt) = attempt else { continue };
             let age = now.saturating_duration_since(attempt.since);
             let blocker = attempt.token.blocker();
-            match (attempt.standing, blocker.filter(|_| age <= OLDEST_PARKED)) {
-                (Standing::Overdue, _) => {}
-                (Standing::Scout(scouted), _) if blocker == Some(scouted) => {}
-                (Standing::Scout(scouted), _) => {
+            match (attempt.state, blocker.filter(|_| age <= MAX_PARKED_AGE)) {
+                (AttemptState::Overdue, _) => {}
+                (AttemptState::Probe(scouted), _) if blocker == Some(scouted) => {}
+                (AttemptState::Probe(scouted), _) => {
                     cleared.push(scouted);
-                    attempt.standing = Standing::InTime;
+                    attempt.state = AttemptState::InTime;
                     attempt.since = now;
                     self.lanes[*lane].running += 1;
                 }
-                (Standing::InTime, Some(blocker)) if self.parked.contains_key(&blocker) => {
-                    attempt.standing = Standing::Parking(blocker);
+                (AttemptState::InTime, Some(blocker)) if self.parked.contains_key(&blocker) => {
+                    attempt.state = AttemptState::Parking(blocker);
                     attempt.token.cancel();
                 }
-                (Standing::InTime, Some(blocker))
-                    if age > LIMITS[0].time && self.parked.len() < MAX_SCOUTS =>
+                (AttemptState::InTime, Some(blocker))
+                    if age > LIMITS[0].time && self.parked.len() < MAX_PROBES =>
                 {
-                    attempt.standing = Standing::Scout(blocker);
+                    attempt.state = AttemptState::Probe(blocker);
                     self.parked.insert(blocker, Vec::new());
                     self.lanes[*lane].running -= 1;
                 }
@@ -190,7 +190,7 @@ impl<T: Clone> Lanes<T> {
                     attempt.token.allow(LIMITS[*lane].time);
                 }
                 _ => {
-                    attempt.standing = Standing::Overdue;
+                    attempt.state = AttemptState::Overdue;
                     attempt.token.cancel();
                     self.stuck += usize::from(*lane == 0);
                 }

@@ -110,9 +110,9 @@ fn of_many_requests_behind_one_lock_only_a_scout_keeps_its_thread() {
         assert!(lanes.lanes.iter().all(|lane| lane.running == 0 && lane.waiting.is_empty()));
 
         drop(held);
-        let (scout, answered) = endings.recv().unwrap();
+        let (probe, answered) = endings.recv().unwrap();
         assert!(answered);
-        lanes.end(scout, answered);
+        lanes.end(probe, answered);
     });
     assert_eq!(start_all(&mut lanes, 0, now).len(), 9);
 }

@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 use tempfile::TempDir;
 
-use super::fill::{self, Failure};
+use super::fill::{self, CopyError};
+use crate::cli::free_space::FreeSpace;
 use crate::cli::progress::Progress;
-use crate::cli::room::Room;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::{ReadAccess, group_in};
 use h5fs_core::Node;
@@ -23,7 +23,7 @@ use h5fs_core::location::{folder_of, is_hdf5};
 
 /// Where a copy is to be.
 #[derive(Clone)]
-pub struct Place {
+pub struct Dest {
     /// Its name once all is done, for messages.
     name: PathBuf,
     /// Its name for now.
@@ -46,12 +46,12 @@ enum State {
 /// A folder under a temporary name. Dropping it removes all that is in it.
 pub struct NewFolder {
     folder: TempDir,
-    place: Place,
+    dest: Dest,
     /// Whether it lies in a folder that is already there, and gives its entries to that.
     is_inside: bool,
 }
 
-impl Place {
+impl Dest {
     pub fn at(path: &Path) -> Self {
         Self { name: path.into(), path: path.into(), state: State::InView, group: group_in(folder_of(path)) }
     }
@@ -81,8 +81,8 @@ impl Place {
         let about = |error: Error| error.about(source.display());
         let reader = file.reader().map_err(about)?;
         let blame = |failure| match failure {
-            Failure::Reading(error) => about(error),
-            Failure::Writing(error) => self.failure(error),
+            CopyError::Reading(error) => about(error),
+            CopyError::Writing(error) => self.failure(error),
         };
         let fill = |out: &File| fill::file(out, &reader, progress).map_err(blame);
         let mask = reader.provenance.access.mask(self.group);
@@ -148,12 +148,12 @@ impl Place {
         let parent = if is_inside { &self.path } else { folder_of(&self.path) };
         let folder = self.check(temporary(mode).tempdir_in(parent))?;
         let inside = Self { path: folder.path().into(), state: State::InNewFolder, ..self.clone() };
-        Ok((inside, Some(NewFolder { folder, place: self.clone(), is_inside })))
+        Ok((inside, Some(NewFolder { folder, dest: self.clone(), is_inside })))
     }
 
     /// The free space for a copy that is to be here.
-    pub fn room(&self) -> Room {
-        Room::at(if self.path.is_dir() { &self.path } else { folder_of(&self.path) })
+    pub fn free_space(&self) -> FreeSpace {
+        FreeSpace::at(if self.path.is_dir() { &self.path } else { folder_of(&self.path) })
     }
 
     /// The bytes of disk that a file here takes now. `None` if nothing has this name.
@@ -190,18 +190,18 @@ impl NewFolder {
     pub fn finish(mut self) -> Result<()> {
         if self.is_inside {
             let entries = self
-                .place
+                .dest
                 .check(fs::read_dir(self.folder.path()).and_then(Iterator::collect::<io::Result<Vec<_>>>))?;
-            let places = entries.iter().map(|entry| self.place.join(entry.file_name().as_bytes()));
+            let places = entries.iter().map(|entry| self.dest.join(entry.file_name().as_bytes()));
             let places = places.collect::<Result<Vec<_>>>()?;
-            if let Some(taken) = places.iter().find(|place| place.stored_size().is_some()) {
+            if let Some(taken) = places.iter().find(|dest| dest.stored_size().is_some()) {
                 return Err(taken.failure(Error::quiet(ErrorKind::AlreadyExists)));
             }
             let rename =
-                |(entry, place): (&fs::DirEntry, &Place)| place.check(fs::rename(entry.path(), &place.path));
+                |(entry, dest): (&fs::DirEntry, &Dest)| dest.check(fs::rename(entry.path(), &dest.path));
             return entries.iter().zip(&places).try_for_each(rename);
         }
-        self.place.check(fs::rename(self.folder.path(), &self.place.path))?;
+        self.dest.check(fs::rename(self.folder.path(), &self.dest.path))?;
         self.folder.disable_cleanup(true);
         Ok(())
     }

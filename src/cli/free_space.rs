@@ -8,12 +8,12 @@ use nix::sys::statvfs::{Statvfs, fstatvfs, statvfs};
 
 use h5fs_base::error::{Error, ErrorKind, Result};
 
-pub struct Room {
+pub struct FreeSpace {
     free: u64,
     taken: u64,
 }
 
-impl Room {
+impl FreeSpace {
     pub fn around(file: &File) -> Self {
         Self::on(fstatvfs(file))
     }
