@@ -32,7 +32,7 @@ pub trait Content: Send + Sync {
     }
 }
 
-/// The part of a request that lies within `size`.
+/// The part of a request that is within `size`.
 pub fn clip(offset: u64, len: usize, size: u64) -> Range<u64> {
     offset.min(size)..offset.saturating_add(len as u64).min(size)
 }
@@ -156,7 +156,7 @@ impl Blocks {
         Self { index: Arc::new(Index { store, bounds, make: Box::new(make) }), sequential: SEQUENTIAL }
     }
 
-    /// For a format whose readers take long stretches and skip what follows them.
+    /// For a format whose readers take long ranges and skip what follows them.
     pub fn prefetching_after(self, bytes: u64) -> Self {
         Self { sequential: bytes.max(SEQUENTIAL), ..self }
     }
@@ -200,8 +200,7 @@ impl Drop for Index {
 }
 
 impl Content for Blocks {
-    /// True for columnar formats. Their readers skip columns, which the kernel's read-ahead would make all
-    /// the same.
+    /// True for columnar formats. Their readers skip columns, which the kernel would still read ahead.
     fn bypasses_page_cache(&self) -> bool {
         self.sequential > SEQUENTIAL
     }

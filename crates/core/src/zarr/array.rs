@@ -18,7 +18,7 @@ use h5fs_codec::Pipeline;
 
 /// About the bytes in a chunk of data that has no chunks of its own.
 const PIECE: u64 = 4 << 20;
-/// What a string of variable length is taken to weigh.
+/// The assumed size in bytes of a variable-length string.
 const STRING_WEIGHT: u64 = 64;
 /// The most strings that are read to learn whether all are UTF-8.
 const MAX_EXAMINED: u64 = 4096;
@@ -173,7 +173,7 @@ impl ZarrArray {
     }
 }
 
-/// What stands in the consolidated metadata for a member that cannot be read. A reader lists it, and meets the error
+/// The consolidated metadata of a member that cannot be read. A reader lists it, and meets the error
 /// when it asks for its one chunk.
 pub(super) fn unreadable(error: &Error) -> Vec<u8> {
     let metadata = json!({
@@ -204,7 +204,7 @@ fn stored_codecs(dataset: &Dataset) -> Option<Vec<Value>> {
     Some([vec![codecs::bytes(endian)], codecs::of_filters(&chunking.filters, chunk_bytes)?].concat())
 }
 
-/// A chunk of about `elements`, made of whole grains. Zarr stores the last chunk of an axis at full size, so the
+/// A chunk of about `elements`, made of whole tiles. Zarr stores the last chunk of an axis at full size, so the
 /// axis is cut into parts of nearly one length.
 fn piece(shape: &[u64], tiling: &[u64], elements: u64) -> Axes<u64> {
     let Some(tiles) = Grid::of_tiles(shape, tiling, elements) else { return tiling.into() };

@@ -185,7 +185,7 @@ fn vlen_utf8<'a>(
     Ok(out)
 }
 
-/// A stretch of the HDF5 file. It is read as it is asked for, so a copy leaves the cache as it was.
+/// A range of the HDF5 file. It is read on demand and not cached, so a copy evicts nothing.
 struct Untouched {
     dataset: Arc<Dataset>,
     place: ChunkInfo,

@@ -17,7 +17,7 @@ use h5fs_base::model::{Kind, Link, LinkTarget};
 const MAX_DEPTH: usize = 256;
 /// Linux's limit, in bytes.
 const MAX_NAME: usize = 255;
-/// The bytes of a name that its stand-in keeps.
+/// The bytes of a name that its substitute keeps.
 const KEPT: usize = 200;
 
 #[derive(Default)]
@@ -144,8 +144,7 @@ impl ZarrGroup {
             Kind::Group => Ok(Some(Draft::Group(found))),
             Kind::Dataset => {
                 let dataset = reader.object(found);
-                // This fetches all its attributes at once, so that the questions below take no call to a
-                // worker.
+                // This fetches all its attributes at once, so the checks below need no call to a worker.
                 dataset.attribute_names()?;
                 check_essential(&dataset)?;
                 if matches!(link.target, LinkTarget::Hard(_)) && scales::is_scale(&dataset)? {
@@ -198,7 +197,7 @@ fn axis_names(dataset: &Object) -> Result<Vec<Option<String>>> {
     Ok(scales::dimensions(dataset)?.unwrap_or_default().into_iter().map(name).collect())
 }
 
-/// The name itself, or else a stand-in: its start, `~` and its CRC-32. zarr-python takes `\` for `/`.
+/// The name itself, or else a substitute: its start, `~` and its CRC-32. zarr-python takes `\` for `/`.
 pub(super) fn node_name(name: &[u8]) -> String {
     let is_fit = |text: &&str| {
         !matches!(*text, "" | "." | ".." | METADATA) && !text.contains(['/', '\\']) && text.len() <= MAX_NAME

@@ -1,7 +1,7 @@
 //! A group as a Zarr 3 store: a tree of [`ZarrNode`]s, each of which is a directory or a file of the store.
 //!
-//! A [`ZarrStore`] is plain data about one version of a volume. It learns a group's members when it is first asked for
-//! one, and holds no values: a chunk is read when its file is.
+//! A [`ZarrStore`] is plain data about one version of a volume. It reads a group's members on
+//! first use, and holds no values: a chunk is read when its file is.
 
 mod array;
 mod attributes;
@@ -163,7 +163,7 @@ impl ZarrNode {
         })
     }
 
-    /// `None` if it takes [`open`](Self::open) to tell. Such a file is held in memory whole.
+    /// `None` if only [`open`](Self::open) can tell. Such a file is held in memory whole.
     pub fn size(&self) -> Option<u64> {
         match self {
             Self::Chunk(array, chunk) => chunk.size(array),
@@ -177,7 +177,7 @@ impl ZarrNode {
         chunks::least_size(reader, array).map(Some)
     }
 
-    /// `omission` gets the first error that metadata names in the place of a member or an attribute.
+    /// `omission` gets the first error that the metadata reports instead of a member or an attribute.
     pub fn open(&self, reader: &ObjReader, omission: &mut Option<Error>) -> Result<Arc<dyn Content>> {
         Ok(match self {
             Self::GroupMetadata(group) if group.is_root() => {

@@ -20,7 +20,7 @@ pub const ARROW: Definition = Definition { check: columnar::check, is_costly: co
 const MAGIC: &[u8] = b"ARROW1";
 /// Messages and buffers start at a multiple of this.
 const ALIGNMENT: usize = 8;
-/// It stands before each message's length.
+/// Precedes each message's length.
 const CONTINUATION: [u8; 4] = [0xff; 4];
 const VERSION: ipc::MetadataVersion = ipc::MetadataVersion::V5;
 

@@ -1,4 +1,4 @@
-//! Array to bytes: one format a file, and the table that names them.
+//! Array to bytes: a module for each format, and [`Format`], which chooses among them.
 
 mod arrow;
 mod columnar;

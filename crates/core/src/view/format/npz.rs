@@ -148,7 +148,7 @@ fn end_records(count: u64, directory_start: u64, directory_size: u64) -> Vec<u8>
         out.extend(b"PK\x06\x06");
         out.extend(REST_OF_RECORD.to_le_bytes());
         out.extend([ZIP64_VERSION, ZIP64_VERSION].map(u16::to_le_bytes).as_flattened());
-        // The first number stands for two of 32 bits: this disk, and the directory's.
+        // The first number is two of 32 bits: this disk, and the directory's.
         out.extend([0, count, count, directory_size, directory_start].map(u64::to_le_bytes).as_flattened());
         // Where that record is: on disk 0 of 1.
         out.extend(b"PK\x06\x07\0\0\0\0");

@@ -78,7 +78,7 @@ struct Table {
     header: Vec<u8>,
     /// The offset and type of each cell of an element.
     columns: Vec<(usize, Datatype)>,
-    /// The elements on one line.
+    /// The number of elements on one line.
     across: u64,
 }
 

@@ -16,7 +16,8 @@ use h5fs_base::model::{Class, Datatype, Elements, Heap, Padding};
 /// Strings are padded to the longest, so a short text can ask for much memory.
 const MAX_SIZE: usize = 1 << 30;
 
-/// The inverse of [`attribute_bytes`](crate::view::attribute_bytes). The result's type is `datatype`, unless a fixed string had to grow.
+/// The inverse of [`attribute_bytes`](crate::view::attribute_bytes). The result's type is `datatype`,
+/// unless a fixed string had to grow.
 pub fn parse_attribute(bytes: &[u8], datatype: &Datatype, shape: &[u64]) -> Result<InMemory> {
     let mut elements = Elements::default();
     let mut datatype = datatype.clone();

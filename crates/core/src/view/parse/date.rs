@@ -103,7 +103,7 @@ pub fn may_be_date(text: &[u8]) -> bool {
     }
 }
 
-/// Takes a date whose year has four digits. Without an `order`, one that needs it is none.
+/// Takes a date whose year has four digits. Without an `order`, an ambiguous date gives `None`.
 pub fn take_date(text: &mut &[u8], order: Option<DateOrder>) -> Option<Date> {
     if !text.first()?.is_ascii_digit() {
         take_name(text, &WEEKDAYS);

@@ -1,4 +1,4 @@
-//! Elements that lie in an ordinary file, in C order, as an array.
+//! Elements that are stored in an ordinary file, in C order, as an array.
 
 use std::fs::File;
 use std::io::ErrorKind;

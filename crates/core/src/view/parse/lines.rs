@@ -5,7 +5,7 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Datatype, Elements};
 
 /// Elements of [`Datatype::VAR_TEXT`](h5fs_base::model::Datatype::VAR_TEXT). The last newline is optional.
-/// A backslash that starts neither escape stands for itself, as in a Windows path.
+/// A backslash that starts neither escape is literal, as in a Windows path.
 pub fn parse_lines(text: &[u8]) -> Result<Elements> {
     let (mut elements, mut string) = (Elements::default(), Vec::new());
     for (number, line) in (1u64..).zip(text.split_inclusive(|&byte| byte == b'\n')) {
@@ -19,7 +19,7 @@ pub fn parse_lines(text: &[u8]) -> Result<Elements> {
     Ok(elements)
 }
 
-/// Appends text without its escapes. A backslash that starts none stands for itself.
+/// Appends text without its escapes. A backslash that starts none is literal.
 pub fn unescape(mut rest: &[u8], has_tabs: bool, out: &mut Vec<u8>) {
     while let Some(at) = memchr::memchr(b'\\', rest) {
         out.extend_from_slice(&rest[..at]);
@@ -35,7 +35,7 @@ pub fn unescape(mut rest: &[u8], has_tabs: bool, out: &mut Vec<u8>) {
     out.extend_from_slice(rest);
 }
 
-/// Whether JSON that h5fs has printed may stand for other bytes than it has, as those were not UTF-8.
+/// Whether JSON that h5fs has printed may have U+FFFD in place of bytes that were not UTF-8.
 pub fn has_replaced_text(json: &[u8]) -> bool {
     memchr::memmem::find(json, "\u{fffd}".as_bytes()).is_some()
 }

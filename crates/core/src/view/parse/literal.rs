@@ -8,7 +8,7 @@ const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, PartialEq)]
 pub enum Literal {
-    /// UTF-8, except that Python's surrogate escapes are the bytes that they stand for.
+    /// UTF-8, except that Python's surrogate escapes become the bytes that they encode.
     Text(Vec<u8>),
     Number(u64),
     Bool(bool),

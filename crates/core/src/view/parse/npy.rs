@@ -1,4 +1,4 @@
-//! A `.npy` file on its way in: its header, and its values as an array that HDF5 can hold.
+//! Parses a `.npy` file: its header, and its values as an array that HDF5 can hold.
 
 use std::cmp::Ordering;
 use std::fs::File;
@@ -112,7 +112,7 @@ impl NpyHeader {
     }
 
     /// The values in C order and the host's byte order. A file in Fortran order is read fastest in whole
-    /// multiples of the array's grain.
+    /// multiples of the array's tiling.
     pub fn array(&self, file: Arc<File>) -> Shared {
         let stored =
             |shape| FileArray::shared(file, self.data_offset, self.in_file.clone(), shape, ByteOrder::File);

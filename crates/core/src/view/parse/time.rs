@@ -27,7 +27,7 @@ fn midnight(day: Date) -> i64 {
     day.duration_since(date(1970, 1, 1)).as_secs()
 }
 
-/// Takes such as `2020-01-15`, `15 Jan 2020 6:00 PM` and `2020-01-15T06:00:00.5+02:00`. With an `order` it also
+/// Parses times such as `2020-01-15`, `15 Jan 2020 6:00 PM` and `2020-01-15T06:00:00.5+02:00`. With an `order` it also
 /// takes `01/02/2020`.
 pub fn parse_time(mut text: &[u8], order: Option<DateOrder>) -> Option<Time> {
     let text = &mut text;
@@ -116,8 +116,7 @@ impl DateFormat {
         })
     }
 
-    /// Whether its dates would be other days without it, as those of `%m.%d.%Y` would. No cell can then be read by
-    /// the usual rules.
+    /// Whether the usual rules would misread its dates, as for `%m.%d.%Y`. They then apply to no cell.
     pub fn overrules_usual_order(&self) -> bool {
         self.overrules_usual_order
     }
@@ -160,7 +159,7 @@ pub fn store_time(nanoseconds: Option<i128>, datatype: &Datatype, out: &mut [u8]
     count.map(|count| out.copy_from_slice(&count.to_ne_bytes())).is_some()
 }
 
-/// Stores the time that `text` stands for, or NaT.
+/// Stores the time that `text` was parsed as, or NaT.
 pub fn store_exact_time(text: &[u8], time: Option<Time>, datatype: &Datatype, out: &mut [u8]) -> Result<()> {
     match store_time(time.map(|time| time.nanoseconds), datatype, out) {
         true => Ok(()),

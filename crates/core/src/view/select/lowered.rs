@@ -22,7 +22,7 @@ pub fn lowered(array: Shared) -> Shared {
     .shared()
 }
 
-/// The type and shape of [`lowered`], to check a borrowed array by. It has no elements to read.
+/// The type and shape of [`lowered`], for checks on a borrowed array. It has no elements to read.
 pub fn lowered_outline(array: &dyn Array) -> InMemory {
     InMemory {
         datatype: lowered_type(array.datatype()),
@@ -129,7 +129,7 @@ fn lower(ElemRef { datatype, bytes, heap }: ElemRef, to: &Datatype, out: &mut [u
     }
 }
 
-/// Writes what stands for a missing value. `out` is zeroed, which is already an empty string.
+/// Writes the NaN or NaT of a missing value. `out` is zeroed, which is already an empty string.
 fn write_missing(datatype: &Datatype, out: &mut [u8]) {
     let write_nan = |float: &mut [u8]| {
         let bits = Binary::of_size(float.len()).encode(false, Float::NaN).unwrap_or_default().to_ne_bytes();

@@ -5,7 +5,6 @@ mod lowered;
 mod notation;
 mod part;
 mod slice;
-
 mod take;
 mod tiles;
 mod transposed;

@@ -36,7 +36,7 @@ impl Indexer {
     }
 }
 
-/// A pick for each axis of `shape`, with any new axes among them.
+/// An indexer for each axis of `shape`, with any new axes among them.
 pub fn indexers(text: &[u8], shape: &[u64]) -> Result<Vec<Indexer>> {
     let text = lossy(text);
     let text = text.trim_ascii();
@@ -91,7 +91,7 @@ fn indexer(term: &str, axis: usize, extent: u64) -> Result<Indexer> {
     if step == 0 {
         return Err(Error::unsupported(format!("the step in `{term}` cannot be zero")));
     }
-    // Going backwards, -1 is the place before the first index.
+    // Going backwards, -1 is the position before the first index.
     let (first_place, last_place) = if step > 0 { (0, extent) } else { (-1, extent - 1) };
     let bound = |given: Option<i128>, default| {
         given.map_or(default, |at| from_start(at).clamp(first_place, last_place))

@@ -43,7 +43,7 @@ pub fn frame(array: Shared, index: u64) -> Result<Shared> {
 
 struct Slice {
     whole: Shared,
-    /// None is a list: `whole` has those applied.
+    /// Has no [`Indexer::List`], as those are already applied to `whole`.
     indexers: Vec<Indexer>,
     shape: Vec<u64>,
 }
@@ -68,7 +68,7 @@ impl Slice {
         self.indexers.iter().any(|indexer| matches!(indexer, Indexer::Reversed(_)))
     }
 
-    /// Turns the packed elements of `slab` round along each axis that runs backwards.
+    /// Reverses the packed elements of `slab` along each axis that runs backwards.
     fn flip(&self, slab: &Hyperslab, elements: &mut [u8]) {
         let shape = slab.shape();
         let kept = self.indexers.iter().filter(|indexer| indexer.extent().is_some());

@@ -9,7 +9,7 @@ use h5fs_base::error::Result;
 use h5fs_base::geometry::{Hyperslab, Span};
 use h5fs_base::model::{Datatype, Elements, relocate};
 
-/// The indices lie within the axis.
+/// The indices must be within the axis.
 pub fn take(whole: Shared, axis: usize, indices: Arc<[u64]>) -> Shared {
     let mut shape = whole.shape().to_vec();
     shape[axis] = indices.len() as u64;
@@ -24,7 +24,7 @@ struct Taken {
 }
 
 impl Taken {
-    /// Cuts a selection into hyperslabs of the whole array, each with its place among the selected elements.
+    /// Cuts a selection into hyperslabs of the whole array, each with its position among the selected elements.
     fn parts(&self, slab: &Hyperslab) -> Vec<(Hyperslab, Hyperslab)> {
         let mut runs: Vec<Span> = Vec::new();
         let wanted = slab.0[self.axis];
@@ -67,7 +67,7 @@ impl Array for Taken {
 
     fn elements(&self, slab: &Hyperslab, keep: Keep) -> Result<Elements> {
         let (datatype, shape) = (self.datatype(), slab.shape());
-        // Two parts may lie in one chunk.
+        // Two parts may be in one chunk.
         let keep = keep.at_least_unfinished();
         let mut all = zeroed_elements(self, slab)?;
         for (located, place) in self.parts(slab) {

@@ -15,7 +15,7 @@ use h5fs_base::model::{Datatype, Elements};
 /// A square of this side stays in the processor's cache while it is transposed.
 const SQUARE: usize = 32;
 
-/// For a dataset.
+/// With sizes that suit a dataset.
 pub fn transposed(stored: Shared) -> Shared {
     const MIN_RUN: u64 = 4096;
     /// Enough chunks for all cores.
@@ -109,7 +109,7 @@ struct Run {
     to: usize,
 }
 
-/// Copies `stored`, whose first axis varies fastest, to the place `tile` in `out`, which has `shape` in C order.
+/// Copies `stored`, whose first axis varies fastest, to the region `tile` of `out`, which has `shape` in C order.
 fn transpose(stored: &[u8], tile: &Hyperslab, shape: &[u64], size: usize, out: &mut [u8]) {
     if stored.is_empty() {
         return;

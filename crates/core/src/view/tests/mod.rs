@@ -88,7 +88,7 @@ fn load_npy(path: &Path) -> Shared {
     header.array(Arc::new(File::open(path).unwrap()))
 }
 
-/// A writable array with a grain, which notes what is read of it.
+/// A writable array with a tiling, which notes what is read of it.
 struct Spy {
     datatype: Datatype,
     shape: Vec<u64>,

@@ -19,10 +19,9 @@ const BYTES: u64 = 2 << 20;
 /// small in bytes.
 const FIRST_LENGTH: u64 = 8;
 const GROWTH: u64 = 8;
-/// Blocks are visited in parallel in *waves* of this many for each thread. Their length is adjusted after
-/// each wave.
+/// Blocks are visited in parallel in rounds of this many for each thread. Each round adjusts their length.
 const WAVE: usize = 16;
-/// The same for a stream, which holds the output of a whole wave at once.
+/// The same for a stream, which holds the output of a whole round at once.
 const HELD_WAVE: usize = 4;
 /// About how long one thread takes to print a value.
 const NANOSECONDS_PER_VALUE: u64 = 20;
@@ -104,9 +103,8 @@ impl Scan {
         element_count(self.array.shape()).saturating_mul(super::values_in_element(&*self.array))
     }
 
-    /// Visits blocks in parallel, one wave at a time, and gives `finish` the ranges and results of each wave.
-    /// `widths` says how many blocks a wave has. The sizes that `weigh` gives decide the length of the next
-    /// blocks.
+    /// Visits blocks in parallel, a round at a time, and gives `finish` the ranges and results of each round.
+    /// `widths` has the number of blocks in each. The sizes from `weigh` decide the length of later blocks.
     fn in_waves<T: Send>(
         &self,
         mut widths: impl Iterator<Item = usize>,

@@ -1,4 +1,4 @@
-//! What an element of a [`Decoded`] type stands for.
+//! The value of an element of a [`Decoded`] type.
 
 use super::{Binary, Float};
 use crate::array::ElemRef;

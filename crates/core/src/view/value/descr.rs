@@ -34,7 +34,7 @@ pub fn descr(datatype: &Datatype, order: ByteOrder) -> String {
     }
 }
 
-/// The `descr` as it stands within another literal.
+/// The `descr` as it is written within another literal.
 pub fn descr_literal(datatype: &Datatype, order: ByteOrder) -> String {
     match datatype.unfolded().1.class {
         Class::Compound(_) => descr(datatype, order),

@@ -63,7 +63,7 @@ pub fn enum_name<'a>(datatype: &'a Datatype, element: &[u8]) -> Option<&'a [u8]>
     names.iter().find(|(_, named)| *named == value).map(|(name, _)| &name[..])
 }
 
-/// How many parts of an element are no compound or array.
+/// The number of leaves in an element: parts that are neither compounds nor arrays.
 pub fn leaf_count(datatype: &Datatype) -> u64 {
     match &datatype.class {
         Class::Compound(members) => members.iter().map(|member| leaf_count(&member.datatype)).sum(),

@@ -1,4 +1,4 @@
-//! Where each column of each group of rows lies in the file, and its bytes on demand.
+//! Where each column of each group of rows is in the file, and its bytes on demand.
 //!
 //! The file is a head, then for each group a header and its *blocks*, and then a tail. A block is one column,
 //! or all of them where they can only be read together. If a column's type limits the size of its cells, its
@@ -26,10 +26,10 @@ use h5fs_base::model::{Class, Endian, Heap, Member};
 /// The usual bytes in one column of a group, and in all its columns: enough that the cost of a request does
 /// not count.
 const USUAL: Weights = Weights { column: 4 << 20, group: 16 << 20 };
-/// The most bytes of a measured block in the first group, so that a reader of a few rows has them soon.
+/// The most bytes of a measured block in the first group, so that the first rows are quick to read.
 const FIRST_GROUP: u64 = 512 << 10;
-/// Groups are measured in parallel in *waves*, and the length of groups is adjusted after each. A wave is
-/// narrow at first and after cells have grown, and otherwise doubles.
+/// Groups are measured in parallel in rounds, and the length of groups is adjusted after each. A round has
+/// few groups at first and after cells have grown, and otherwise doubles.
 const MIN_WAVE: usize = 4;
 const MAX_WAVE: usize = 64;
 /// The same limits for a table that would otherwise have too many groups. They keep a page's unused room
@@ -58,7 +58,7 @@ struct Weights {
 
 /// How a format stores one column of one group.
 pub trait Encoding: 'static {
-    /// What the format's metadata says of one part of the column.
+    /// The format's metadata for one part of the column: a Parquet column chunk, or an Arrow field node.
     type Note: Send + Sync;
 
     const TARGET: Target;
@@ -349,7 +349,7 @@ impl<E: Encoding> FileLayout<E> {
         Ok(())
     }
 
-    /// The whole file. `header` makes what stands before a group, which has the size in `header_sizes`.
+    /// The whole file. `header` makes what precedes each group, at the size in `header_sizes`.
     pub fn content(
         self,
         store: BlockCache,

@@ -19,7 +19,7 @@ pub enum Target {
 
 pub struct Field {
     pub name: String,
-    /// Where it lies in the record that holds it.
+    /// Within the parent record.
     pub offset: usize,
     pub size: usize,
     pub kind: FieldKind,
@@ -51,7 +51,7 @@ pub enum Scalar {
         size: usize,
         part: Range<usize>,
     },
-    /// `factor` takes the source's counts to `unit`.
+    /// `factor` converts the source's counts to `unit`.
     Instant {
         unit: TimeUnit,
         factor: i64,
@@ -61,11 +61,11 @@ pub enum Scalar {
         unit: TimeUnit,
         factor: i64,
     },
-    /// `width` is a fixed string's.
+    /// Only a fixed string has a `width`.
     Text {
         width: Option<usize>,
     },
-    /// The text that a `.tsv` has: for references, times in a unit that the formats lack, and labels that are records or lists.
+    /// Text as in `.tsv`: for references, times in other units, and labels that are records or lists.
     Json,
     Bytes(usize),
     Dictionary(Box<Dictionary>),

@@ -73,7 +73,7 @@ fn scan(array: &dyn Array, mut visit: impl FnMut(&[u8], &Heap) -> Result<()>) ->
     })
 }
 
-/// Looks at the part of each record of `size` bytes that has this type.
+/// Searches one part, of type `datatype`, of each record of `size` bytes.
 fn search(
     datatype: &Datatype,
     records: &[u8],

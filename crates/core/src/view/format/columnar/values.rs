@@ -15,7 +15,7 @@ pub struct Values<'a> {
     pub data: Cow<'a, [u8]>,
     /// Where each string ends in `data`.
     pub ends: Vec<i32>,
-    /// 1 for each value that is there and 0 for each that is missing. `None` if all are there.
+    /// 1 for each value that is present and 0 for each that is missing. `None` if none is missing.
     pub present: Option<Vec<u8>>,
 }
 
@@ -82,7 +82,7 @@ impl Leaf {
         Some(Values { count: cells.len() / self.source.size, data: cells.into(), ends: Vec::new(), present })
     }
 
-    /// The codes of categories, narrowed with no look at their labels.
+    /// The codes of categories, narrowed without reading their labels.
     fn codes(&self, cells: &[u8]) -> Option<Values<'static>> {
         let (Scalar::Dictionary(dictionary), Class::Decoded(Decoded::Category(labels))) =
             (&self.scalar, &self.source.class)
@@ -105,7 +105,7 @@ impl Leaf {
         Some(Values { count: present.len(), data: data.into(), ends: Vec::new(), present: Some(present) })
     }
 
-    /// `replacement` stands for bytes that are not UTF-8.
+    /// `replacement` is written for bytes that are not UTF-8.
     fn converted(&self, cells: &[u8], heap: &Heap, replacement: &str) -> Result<Values<'static>> {
         let count = cells.len() / self.source.size;
         let size = self.scalar.size();

@@ -99,14 +99,14 @@ fn has_filler(leaf: &Leaf) -> bool {
     leaf.is_nullable || matches!(leaf.scalar, Scalar::Text { .. })
 }
 
-/// Where each entry stands among the lists around a field. Both vectors are empty outside any list.
+/// Where each entry is among the lists around a field. Both vectors are empty outside any list.
 #[derive(Default)]
 struct Levels {
     /// How many lists there are.
     depth: u8,
     /// The depth of the list in which the entry starts a new item: 0 for a new row.
     repetition: Vec<u8>,
-    /// How many of the lists have an item here. An entry below `depth` stands for an empty list.
+    /// How many of the lists have an item here. An entry below `depth` is an empty list.
     definition: Vec<u8>,
 }
 
@@ -218,7 +218,7 @@ impl Writer<'_> {
     }
 }
 
-/// Appends the values that are there. Those that need no change are returned instead, which saves a copy.
+/// Appends the values that are present. Those that need no change are returned instead, which saves a copy.
 fn write_values<'a>(scalar: &Scalar, values: &'a Values, out: &mut Vec<u8>) -> &'a [u8] {
     let Some(size) = scalar.size() else {
         write_strings(values, out);

@@ -35,12 +35,12 @@ pub struct Canvas {
 }
 
 impl Canvas {
-    /// It starts white.
+    /// A white canvas.
     pub fn new(width: usize, height: usize) -> Self {
         Self { width, pixels: vec![[u8::MAX; 4]; width * height] }
     }
 
-    /// The rectangle lies inside the canvas.
+    /// The rectangle must be inside the canvas.
     pub fn fill(&mut self, columns: Range<usize>, rows: Range<usize>, colour: Colour) {
         for row in rows {
             self.pixels[row * self.width..][columns.clone()].fill(colour);

@@ -59,7 +59,7 @@ impl ValueStats {
         let (sorted, least, greatest) = (&self.sample[..], self.least, self.greatest);
         let start = sorted.partition_point(|&value| value == least);
         let end = sorted.partition_point(|&value| value < greatest);
-        // A logarithm draws a fill value near the rest, so its distance is measured without that.
+        // A logarithm brings a fill value near the rest, so its distance is measured on a linear scale.
         if curve == Curve::Log
             && let [fill, top, bottom] = [greatest, sorted[end - 1], least].map(|log| 10f64.powf(log))
             && fill - top > GULF * (top - bottom)

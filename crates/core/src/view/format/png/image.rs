@@ -109,7 +109,7 @@ impl Image {
 }
 
 /// The least of the values that detectors give their gaps and bad pixels: the greatest two of an integer type. In
-/// 16 bits they may lie too near the real counts to be told by their distance.
+/// 16 bits they may lie too near the real counts to be detected as outliers.
 fn gap_values(datatype: &Datatype) -> f64 {
     match datatype.class {
         Class::Integer { signed, .. } if datatype.size > 1 => {

@@ -43,7 +43,7 @@ const MAX_SIDE: u64 = 1_000_000;
 const STEP: usize = 1 << 20;
 
 impl Picture {
-    /// ENOENT with the reason if the array cannot be drawn so. No data is read.
+    /// ENOENT with the reason if the array cannot be drawn this way. No data is read.
     pub fn check(&self, array: &dyn Array) -> Result<()> {
         use Class::{Bool, Enum, Float, Integer};
         let array = &lowered_outline(array);
@@ -128,7 +128,7 @@ impl Values {
         self.shape.get(2).map_or(1, |&channels| channels as usize)
     }
 
-    /// Calls `visit` with stretches of whole pixels in C order.
+    /// Calls `visit` with runs of whole pixels in C order.
     fn read(&self, mut visit: impl FnMut(&[f64]) -> Result<()>) -> Result<()> {
         let cursor = Cursor::default();
         let mut values = Vec::new();

@@ -30,7 +30,7 @@ impl Picture {
         })
     }
 
-    /// For a decoded array, in which NaN stands for a missing value.
+    /// For a decoded array, in which NaN means a missing value.
     pub fn of_decoded(self) -> Self {
         Self { is_decoded: true, ..self }
     }

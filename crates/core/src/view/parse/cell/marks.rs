@@ -5,9 +5,9 @@ use super::{Kinds, Notation};
 /// What a whole file shows of its decimal mark.
 #[derive(Clone, Copy, Default)]
 pub struct DecimalMarks {
-    /// Those of its columns of numbers.
+    /// The union over its columns of numbers.
     kinds: Kinds,
-    /// Those of all its columns that are not mostly words.
+    /// The union over all its columns that are not mostly words.
     hints: Kinds,
     separator: u8,
 }
@@ -23,7 +23,7 @@ impl DecimalMarks {
         marks
     }
 
-    /// They are if some comma cannot group thousands, or if semicolons separate the cells and no number has a point.
+    /// True if some comma cannot group thousands, or if semicolons separate the cells and no number has a point.
     fn are_commas_decimal(self) -> bool {
         let is_told =
             self.kinds.has(Kinds::SURE_COMMA) || (self.separator == b';' && !self.kinds.has(Kinds::POINT));

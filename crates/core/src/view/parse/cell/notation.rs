@@ -1,4 +1,4 @@
-//! Telling what one cell looks like, in its file's way of writing numbers, dates and missing values.
+//! Classifies one cell, given its file's way of writing numbers, dates and missing values.
 
 use std::borrow::Cow;
 
@@ -38,7 +38,7 @@ impl Default for Notation {
 }
 
 impl Notation {
-    /// Whether digits mean what they say, so that a [`Short`](super::Short) can stand for them.
+    /// Whether no setting affects plain numbers, so that [`Short`](super::Short) can parse them.
     #[inline]
     pub fn is_usual(&self) -> bool {
         self.has_plain_points() && self.missing.is_empty() && self.date_format.is_none()
@@ -97,7 +97,7 @@ impl Notation {
         }
     }
 
-    /// A time that the cell can stand for, and what the cell says of the order of day and month.
+    /// A time that the cell can mean, and what the cell says of the order of day and month.
     fn readings(&self, cell: &[u8]) -> Option<(Time, Kinds)> {
         if self.date_format.as_ref().is_some_and(DateFormat::overrules_usual_order) {
             return None;

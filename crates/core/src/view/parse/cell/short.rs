@@ -1,6 +1,6 @@
 //! The usual cell of a large table: at most 15 digits, with perhaps a minus and a point.
 //!
-//! All its bytes are judged at once. A loop over them would mispredict each cell's length, which takes longer
+//! All its bytes are tested at once. A loop over them would mispredict each cell's length, which takes longer
 //! than the arithmetic. Any other cell is left to [`Notation`](super::Notation), which gives the same results.
 
 use super::Kinds;

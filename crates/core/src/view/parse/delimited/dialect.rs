@@ -1,4 +1,4 @@
-//! How a file separates its cells and protects their text, and how that is told from the file.
+//! How a file separates its cells and quotes their text, and how that is detected.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -14,7 +14,7 @@ use crate::view::parse::lines::unescape;
 use h5fs_base::cancel;
 use h5fs_base::error::{Result, lossy};
 
-/// The separator is told from this much of the file's start.
+/// The separator is detected from this much of the file's start.
 const SAMPLE: usize = 256 << 10;
 /// Of two that fit equally well the earlier wins, as the commas in `1,5;2,5` are decimal.
 const SEPARATORS: [u8; 4] = *b"\t;,|";
@@ -28,7 +28,7 @@ pub enum Quoting {
     None,
 }
 
-/// What is known of a file beforehand. The rest is told from its text.
+/// What is known of a file beforehand. The rest is detected from its text.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hints {
     pub is_tsv: bool,
@@ -163,7 +163,7 @@ impl Dialect {
         (memchr_iter(b'\n', text).count() + if self.has_returns { lone_returns() } else { 0 }) as u64
     }
 
-    /// The string that a cell stands for: without escapes, and without the guard against formulas.
+    /// The string that a cell represents: without escapes, and without the guard against formulas.
     #[inline]
     pub fn text(self, cell: &[u8]) -> Cow<'_, [u8]> {
         match cell {

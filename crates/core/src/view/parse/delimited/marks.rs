@@ -1,4 +1,4 @@
-//! Finding the ends of cells. They lie a few bytes apart, where starting `memchr` anew for each costs more than
+//! Finding the ends of cells. They are a few bytes apart, so that a call of `memchr` for each costs more than
 //! the search. So 64 bytes are compared at once, into one bit each.
 
 /// The positions of three bytes in a text, and then the text's length.

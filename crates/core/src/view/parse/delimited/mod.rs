@@ -50,7 +50,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    /// Without their quotes. [`Dialect::text`] gives the string that one stands for.
+    /// Without their quotes. [`Dialect::text`] gives the string that one represents.
     #[inline]
     pub fn cells(self) -> impl ExactSizeIterator<Item = &'a [u8]> {
         self.cells.iter().map(move |cell| &self.text[cell.clone()])

@@ -32,7 +32,7 @@ pub fn quoted_cells(text: &[u8], dialect: Dialect) -> impl Iterator<Item = Range
     })
 }
 
-/// The length of the whole rows at the start of `text`, or the place and the cause of a fault.
+/// The length of the whole rows at the start of `text`, or the offset and the cause of an error.
 pub fn whole_rows(text: &[u8], dialect: Dialect, is_last: bool) -> Result<usize, (usize, &'static str)> {
     // A CR at the very end may be half of a CR LF.
     let row_end = |gap: Range<usize>| {
@@ -76,7 +76,7 @@ pub fn stretches(text: &[u8], dialect: Dialect) -> impl Iterator<Item = (&[u8], 
 }
 
 /// Takes out the spaces at the start of each cell. Where spaces separate the cells, tabs do too, and those at the
-/// end of a line start no cell: it would stand in for one that is blank further left.
+/// end of a line start no cell: that would hide a blank cell further left.
 pub fn without_padding(text: &[u8], dialect: Dialect) -> Vec<u8> {
     let is_spaced = dialect.separator == b' ';
     let mut kept = Vec::with_capacity(text.len());

@@ -104,8 +104,7 @@ impl<'a, 'take> Cells<'a, 'take> {
         })
     }
 
-    /// If `is_shown` says that the new text shows the cell's present string or enum name, keeps that and
-    /// returns true.
+    /// Keeps the cell's present string or enum name if `is_shown` accepts it, and returns whether it did.
     pub fn keep_text(&mut self, column: usize, is_shown: impl Fn(&[u8]) -> bool) -> bool {
         let (offset, leaf) = self.leaves[column];
         let base = base_of(leaf);

@@ -32,7 +32,7 @@ pub struct Expected<'a> {
 /// Takes one element, and its index.
 pub type Take<'a> = &'a mut dyn FnMut(u64, &Elements) -> Result<()>;
 
-/// Gives `take` each element in turn, and returns the index after the last. An error, also one from `take`,
+/// Gives `take` each element in order, and returns the index after the last. An error, also one from `take`,
 /// names its line.
 pub fn parse_values(text: Utf8File, format: Format, expected: Expected, take: Take) -> Result<u64> {
     let mut cells = Cells::new(&expected, take);

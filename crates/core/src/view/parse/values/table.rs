@@ -1,7 +1,6 @@
 //! An array's `.csv` and `.tsv`, as h5fs prints them and as spreadsheets and editors then save them.
 //!
-//! Unlike a table that is imported, this one has a known width and known types, so little has to be told from
-//! the text.
+//! Unlike a table that is imported, this one has a known width and known types, so little has to be detected.
 
 use std::collections::HashMap;
 
@@ -120,7 +119,7 @@ struct Table<'a, 'b, 'c> {
     may_be_one_line: bool,
     /// Rows with nothing in them, which wait until it is known whether they are values or the end of the text.
     empty_rows: u64,
-    /// That of each position in an element. Empty until the first row of values.
+    /// One for each position in an element. Empty until the first row of values.
     notations: Vec<Notation>,
 }
 
@@ -215,7 +214,7 @@ impl Table<'_, '_, '_> {
         }
     }
 
-    /// Takes so many elements from the cells of one row.
+    /// Takes `count` elements from the cells of one row.
     fn values<'t>(&mut self, mut row: impl ExactSizeIterator<Item = &'t [u8]>, count: u64) -> Result<()> {
         let given = row.len();
         for element in 0..count {
