@@ -48,10 +48,10 @@ pub fn node(reader: &ObjReader, array: &Arc<ZarrArray>, indices: Axes<u64>) -> R
     let stored = array.stored.as_ref().map(|chunks| chunks.find(&dataset, &corner)).transpose();
     let chunk = match stored.map_err(|error| error.about(format_args!("chunk at {corner:?}")))? {
         Some(StoredChunk::Unwritten) if array.may_lack_chunks => return Ok(None),
-        Some(StoredChunk::At(place))
+        Some(StoredChunk::At(info))
             if matches!(array.form, ChunkForm::Stored(_)) && !is_padded(array, &corner) =>
         {
-            ZarrChunk::Untouched(place)
+            ZarrChunk::Untouched(info)
         }
         _ => ZarrChunk::Made(corner),
     };
@@ -70,29 +70,29 @@ pub fn indices_after(reader: &ObjReader, array: &ZarrArray, start: &[u64]) -> Re
     let counts = counts(array);
     let count = counts[start.len()];
     let dataset = reader.snapshot.dataset(array.found.object.id)?;
-    let places = match array.stored.as_ref().filter(|_| array.may_lack_chunks) {
+    let infos = match array.stored.as_ref().filter(|_| array.may_lack_chunks) {
         Some(chunks) => chunks.all(&dataset)?,
         None => None,
     };
-    let Some(places) = places else { return Ok(Indices::Below(count)) };
+    let Some(infos) = infos else { return Ok(Indices::Below(count)) };
     // The dataset numbers its chunks within its stored shape, which may be the shorter.
     let mut counts = counts;
     for ((count, extent), &side) in counts.iter_mut().zip(&array.stored_shape).zip(array.grid.chunk()) {
         *count = extent.div_ceil(side);
     }
-    if places.is_empty() || start.iter().zip(&counts).any(|(index, count)| index >= count) {
+    if infos.is_empty() || start.iter().zip(&counts).any(|(index, count)| index >= count) {
         return Ok(Indices::These(Vec::new()));
     }
     let stride = element_count(&counts[start.len() + 1..]);
     let span = counts[start.len()] * stride;
     let first = start.iter().zip(&counts).fold(0, |number, (index, count)| number * count + index) * span;
-    let position = |number: u64| places.partition_point(|place| place.number < number);
-    let places = &places[position(first)..position(first + span)];
-    if places.len() as u64 == span {
+    let position = |number: u64| infos.partition_point(|info| info.number < number);
+    let infos = &infos[position(first)..position(first + span)];
+    if infos.len() as u64 == span {
         return Ok(Indices::Below(counts[start.len()]));
     }
-    let index = |place: &ChunkInfo| (place.number - first) / stride;
-    Ok(Indices::These(places.chunk_by(|a, b| index(a) == index(b)).map(|run| index(&run[0])).collect()))
+    let index = |info: &ChunkInfo| (info.number - first) / stride;
+    Ok(Indices::These(infos.chunk_by(|a, b| index(a) == index(b)).map(|run| index(&run[0])).collect()))
 }
 
 /// The fewest bytes in all chunks of an array.
@@ -101,8 +101,8 @@ pub fn least_size(reader: &ObjReader, array: &ZarrArray) -> Result<u64> {
     let each = ZarrChunk::Made(Axes::new()).size(array).unwrap_or(1);
     Ok(match &array.stored {
         Some(chunks) if array.may_lack_chunks => {
-            let size = |place: &ChunkInfo| {
-                if let ChunkForm::Stored(_) = array.form { place.size.into() } else { each }
+            let size = |info: &ChunkInfo| {
+                if let ChunkForm::Stored(_) = array.form { info.size.into() } else { each }
             };
             chunks.all(&dataset)?.unwrap_or_default().iter().map(size).fold(0, u64::saturating_add)
         }
@@ -114,7 +114,7 @@ pub fn least_size(reader: &ObjReader, array: &ZarrArray) -> Result<u64> {
 impl ZarrChunk {
     pub fn size(&self, array: &ZarrArray) -> Option<u64> {
         match (self, &array.form) {
-            (Self::Untouched(place), _) => Some(place.size.into()),
+            (Self::Untouched(info), _) => Some(info.size.into()),
             (Self::Made(_), ChunkForm::Plain) => {
                 Some(element_count(array.grid.chunk()).saturating_mul(types::packed_size(&array.base) as u64))
             }
@@ -125,7 +125,7 @@ impl ZarrChunk {
     pub fn open(&self, reader: &ObjReader, array: &ZarrArray) -> Result<Arc<dyn Content>> {
         let dataset = reader.snapshot.dataset(array.found.object.id)?;
         let corner = match self {
-            Self::Untouched(place) => return Ok(Arc::new(Untouched { dataset, place: *place })),
+            Self::Untouched(info) => return Ok(Arc::new(Untouched { dataset, info: *info })),
             Self::Made(corner) => corner,
         };
         dataset.handle().check_filters()?;
@@ -188,12 +188,12 @@ fn vlen_utf8<'a>(
 /// A range of the HDF5 file. It is read on demand and not cached, so a copy evicts nothing.
 struct Untouched {
     dataset: Arc<Dataset>,
-    place: ChunkInfo,
+    info: ChunkInfo,
 }
 
 impl Content for Untouched {
     fn size(&self) -> u64 {
-        self.place.size.into()
+        self.info.size.into()
     }
 
     /// The page cache would hold a second copy of what the HDF5 file's own pages hold.
@@ -206,7 +206,7 @@ impl Content for Untouched {
         if len == 0 {
             return Ok(Vec::new());
         }
-        let bytes = self.dataset.read_stored(self.place.offset.saturating_add(offset), len)?;
+        let bytes = self.dataset.read_stored(self.info.offset.saturating_add(offset), len)?;
         Ok(vec![Piece::Shared(Arc::new(bytes), 0..len)])
     }
 }

@@ -35,7 +35,7 @@ const METADATA: &str = "zarr.json";
 /// The directory of an array's chunks, or the one chunk of a scalar.
 const CHUNKS: &str = "c";
 
-const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const MAX_STORES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 pub struct ZarrStore {
     pub version: Version,
@@ -53,7 +53,7 @@ pub struct ZarrStores(Mutex<LruCache<Key, Weak<ZarrStore>>>);
 
 impl Default for ZarrStores {
     fn default() -> Self {
-        Self(Mutex::new(LruCache::new(MAX_REMEMBERED)))
+        Self(Mutex::new(LruCache::new(MAX_STORES)))
     }
 }
 

@@ -142,7 +142,7 @@ fn cycles_and_dangling_links_are_named_in_an_attribute() {
 }
 
 #[test]
-fn a_name_that_zarr_reserves_gets_a_stand_in() {
+fn a_name_that_zarr_reserves_gets_a_substitute() {
     check(
         H5PY,
         "file['zarr.json'] = [4]",

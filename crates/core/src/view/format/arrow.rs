@@ -25,7 +25,7 @@ const CONTINUATION: [u8; 4] = [0xff; 4];
 const VERSION: ipc::MetadataVersion = ipc::MetadataVersion::V5;
 
 fn render(table: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
-    let (layout, store) = FileLayout::<Buffers>::new(table, &context.engine)?;
+    let (layout, block_cache) = FileLayout::<Buffers>::new(table, &context.engine)?;
     let schema = schema(&layout.columns, Target::Arrow);
     let mut head = [MAGIC, &[0, 0], &schema_message(&schema)].concat();
 
@@ -50,7 +50,7 @@ fn render(table: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
     }
     let tail = tail(&schema, &dictionaries, &batches)?;
     let header_sizes = batches.iter().map(|batch| batch.metaDataLength() as u64);
-    Ok(layout.content(store, [head, tail], header_sizes, |layout, group| {
+    Ok(layout.content(block_cache, [head, tail], header_sizes, |layout, group| {
         let mut nodes = Vec::new();
         layout.visit_exact_notes(group, |node| nodes.push(*node))?;
         Ok(batch_message(rows(group), &nodes, None))

@@ -47,8 +47,8 @@ pub fn text_of(array: Shared, context: &ViewContext) -> Result<Text> {
             }
             let (index, value) = entry.split_at(index_type.size);
             let index = integer(index, false) as u64 + 1;
-            for place in if sparse.is_by_rows { [line as u64, index] } else { [index, line as u64] } {
-                out.extend_from_slice(itoa::Buffer::new().format(place).as_bytes());
+            for coordinate in if sparse.is_by_rows { [line as u64, index] } else { [index, line as u64] } {
+                out.extend_from_slice(itoa::Buffer::new().format(coordinate).as_bytes());
                 out.push(b' ');
             }
             write_value(&value_type, value, out);

@@ -33,16 +33,16 @@ fn check(array: &dyn Array) -> Result<()> {
     text::check(array)
 }
 
-pub fn text_of(array: Shared, context: &ViewContext, dialect: TableFormat) -> Text {
+pub fn text_of(array: Shared, context: &ViewContext, format: TableFormat) -> Text {
     let array = unfold(array);
-    let mut table = Table { dialect, header: Vec::new(), columns: Vec::new(), across: 1 };
+    let mut table = Table { format, header: Vec::new(), columns: Vec::new(), across: 1 };
     array.datatype().for_each_leaf(0, &mut |offset, leaf| table.columns.push((offset, leaf.clone())));
     if let Class::Compound(_) = array.datatype().class {
         let mut names = Vec::new();
         column_names(array.datatype(), b"", &mut names);
         for (n, name) in names.iter().enumerate() {
-            dialect.write_text(name, names.len() == 1, &mut table.header);
-            dialect.end_cell(n + 1 == names.len(), &mut table.header);
+            format.write_text(name, names.len() == 1, &mut table.header);
+            format.end_cell(n + 1 == names.len(), &mut table.header);
         }
     } else if let [_, .., last] = array.shape() {
         table.across = *last;
@@ -74,7 +74,7 @@ pub fn column_names(datatype: &Datatype, prefix: &[u8], names: &mut Vec<Vec<u8>>
 }
 
 struct Table {
-    dialect: TableFormat,
+    format: TableFormat,
     header: Vec<u8>,
     /// The offset and type of each cell of an element.
     columns: Vec<(usize, Datatype)>,
@@ -92,7 +92,7 @@ impl Table {
             left -= 1;
             for (n, (offset, datatype)) in self.columns.iter().enumerate() {
                 self.write_cell(datatype, &element[*offset..offset + datatype.size], run.heap, out);
-                self.dialect.end_cell(left == 0 && n + 1 == self.columns.len(), out);
+                self.format.end_cell(left == 0 && n + 1 == self.columns.len(), out);
             }
             if left == 0 {
                 left = self.across;
@@ -112,7 +112,7 @@ impl Table {
     }
 
     fn write_text(&self, text: &[u8], out: &mut Vec<u8>) {
-        self.dialect.write_text(text, self.has_one_column(), out);
+        self.format.write_text(text, self.has_one_column(), out);
     }
 
     /// A cell is the value's JSON, but a string goes without JSON's quotes and escapes.

@@ -161,8 +161,8 @@ fn as_utf8(values: Shared, datatype: Datatype) -> Shared {
     let edit = move |_: &Hyperslab, records: &mut [u8]| {
         let mut text = String::new();
         for record in records.chunks_exact_mut(size) {
-            for (place, endian) in &strings {
-                let string = &mut record[place.clone()];
+            for (range, endian) in &strings {
+                let string = &mut record[range.clone()];
                 decode(string, *endian, &mut text)?;
                 string.fill(0);
                 string[..text.len()].copy_from_slice(text.as_bytes());

@@ -40,7 +40,7 @@ fn converts(datatype: &Datatype) -> bool {
 }
 
 pub fn lowered_type(datatype: &Datatype) -> Datatype {
-    let able_to_miss = |base: &Datatype| match base.class {
+    let nullable = |base: &Datatype| match base.class {
         // As xarray reads netCDF's enums.
         Class::Enum { .. } if base.size <= 2 => {
             Datatype { size: size_of::<f32>(), class: Class::Float { stored: Endian::HOST } }
@@ -51,19 +51,19 @@ pub fn lowered_type(datatype: &Datatype) -> Datatype {
         _ => lowered_type(base),
     };
     match &datatype.class {
-        Class::Decoded(Decoded::Category(labels)) => able_to_miss(&labels.datatype),
-        Class::Decoded(Decoded::Nullable(base)) => able_to_miss(base),
+        Class::Decoded(Decoded::Category(labels)) => nullable(&labels.datatype),
+        Class::Decoded(Decoded::Nullable(base)) => nullable(base),
         Class::Compound(members) => {
-            let is_packed_anew = converts(datatype);
+            let is_repacked = converts(datatype);
             let mut end = 0usize;
             let members = members.iter().map(|member| {
                 let datatype = lowered_type(&member.datatype);
-                let offset = if is_packed_anew { end } else { member.offset };
+                let offset = if is_repacked { end } else { member.offset };
                 end = end.saturating_add(datatype.size);
                 Member { name: member.name.clone(), offset, datatype }
             });
             let class = Class::Compound(members.collect());
-            Datatype { size: if is_packed_anew { end } else { datatype.size }, class }
+            Datatype { size: if is_repacked { end } else { datatype.size }, class }
         }
         Class::Array { shape, base } => {
             let base = Box::new(lowered_type(base));

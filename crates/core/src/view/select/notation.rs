@@ -92,10 +92,9 @@ fn indexer(term: &str, axis: usize, extent: u64) -> Result<Indexer> {
         return Err(Error::unsupported(format!("the step in `{term}` cannot be zero")));
     }
     // Going backwards, -1 is the position before the first index.
-    let (first_place, last_place) = if step > 0 { (0, extent) } else { (-1, extent - 1) };
-    let bound = |given: Option<i128>, default| {
-        given.map_or(default, |at| from_start(at).clamp(first_place, last_place))
-    };
+    let (lowest, highest) = if step > 0 { (0, extent) } else { (-1, extent - 1) };
+    let bound =
+        |given: Option<i128>, default| given.map_or(default, |at| from_start(at).clamp(lowest, highest));
     let (start, length) = match step > 0 {
         true => (bound(start, 0), bound(stop, extent) - bound(start, 0)),
         false => (bound(start, extent - 1), bound(start, extent - 1) - bound(stop, -1)),

@@ -39,10 +39,10 @@ impl Taken {
         }
         let mut done = 0;
         let part = |run: Span| {
-            let (mut located, mut place) = (slab.clone(), Hyperslab::whole(&slab.shape()));
-            (located.0[self.axis], place.0[self.axis]) = (run, Span::dense(done, run.count));
+            let (mut located, mut target) = (slab.clone(), Hyperslab::whole(&slab.shape()));
+            (located.0[self.axis], target.0[self.axis]) = (run, Span::dense(done, run.count));
             done += run.count;
-            (located, place)
+            (located, target)
         };
         runs.into_iter().map(part).collect()
     }
@@ -70,13 +70,13 @@ impl Array for Taken {
         // Two parts may be in one chunk.
         let keep = keep.at_least_unfinished();
         let mut all = zeroed_elements(self, slab)?;
-        for (located, place) in self.parts(slab) {
+        for (located, target) in self.parts(slab) {
             cancel::check()?;
             let mut part = self.whole.elements(&located, keep)?;
             if datatype.is_variable() {
                 relocate(datatype, &mut part.bytes, &part.heap, &mut all.heap);
             }
-            copy_to_slab(&part.bytes, &mut all.bytes, &shape, &place, datatype.size);
+            copy_to_slab(&part.bytes, &mut all.bytes, &shape, &target, datatype.size);
         }
         Ok(all)
     }
@@ -87,9 +87,9 @@ impl Array for Taken {
 
     fn write_elements(&self, slab: &Hyperslab, elements: &Elements) -> Result<()> {
         let (size, shape) = (self.datatype().size, slab.shape());
-        for (located, place) in self.parts(slab) {
-            let mut part = Elements { heap: elements.heap.clone(), ..zeroed_elements(self, &place)? };
-            copy_from_slab(&elements.bytes, &shape, &place, &mut part.bytes, size);
+        for (located, target) in self.parts(slab) {
+            let mut part = Elements { heap: elements.heap.clone(), ..zeroed_elements(self, &target)? };
+            copy_from_slab(&elements.bytes, &shape, &target, &mut part.bytes, size);
             self.whole.write_elements(&located, &part)?;
         }
         Ok(())

@@ -89,7 +89,7 @@ fn csv_disarms_formulas_and_tsv_alters_nothing() {
 }
 
 #[test]
-fn text_is_the_same_at_any_offset_whatever_the_cache_and_the_grain() {
+fn text_is_the_same_at_any_offset_whatever_the_cache_and_the_tiling() {
     let mut rng = fastrand::Rng::with_seed(7);
     for _ in 0..30 {
         let shape = rng.choice([[1, 2, 30_000], [30_000, 1, 2], [37, 41, 43]]).unwrap();

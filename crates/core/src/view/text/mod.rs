@@ -72,19 +72,19 @@ impl Text {
             Form::Whole(text) => return Ok(Arc::new(text)),
             Form::Printed(scan, print) => (scan, print),
         };
-        let store = BlockCache::new(engine);
+        let block_cache = BlockCache::new(engine);
         // Of a text too long for the cache, the start is kept: that is where readers begin.
         let (printed, room) = (AtomicU64::new(0), engine.cache.budget() / 4 * 3);
         let blocks = scan.run(|block, run| {
             let text = print(run);
             let size = text.len() as u64;
             if printed.fetch_add(size, Relaxed) + size <= room {
-                store.put(block, &text)?;
+                block_cache.put(block, &text)?;
             }
             Ok(size)
         })?;
         let (ranges, sizes): (Vec<_>, Vec<_>) = blocks.into_iter().unzip();
-        Ok(Arc::new(Blocks::new(store, sizes, move |block| scan.with(ranges[block].clone(), &print))))
+        Ok(Arc::new(Blocks::new(block_cache, sizes, move |block| scan.with(ranges[block].clone(), &print))))
     }
 
     /// Gives `out` the text while the next blocks are being printed. It stops soon after `out` fails.
@@ -93,7 +93,7 @@ impl Text {
             Form::Whole(text) => return out(text),
             Form::Printed(scan, print) => (scan, print),
         };
-        let write = |wave: Vec<Vec<u8>>| wave.iter().try_for_each(|block| out(block));
+        let write = |round: Vec<Vec<u8>>| round.iter().try_for_each(|block| out(block));
         Producers { producers: (!scan.is_short()).into(), capacity: 0 }.run(
             1,
             |_, emit| scan.stream(print, emit),

@@ -20,9 +20,9 @@ const BYTES: u64 = 2 << 20;
 const FIRST_LENGTH: u64 = 8;
 const GROWTH: u64 = 8;
 /// Blocks are visited in parallel in rounds of this many for each thread. Each round adjusts their length.
-const WAVE: usize = 16;
+const ROUND: usize = 16;
 /// The same for a stream, which holds the output of a whole round at once.
-const HELD_WAVE: usize = 4;
+const STREAM_ROUND: usize = 4;
 /// About how long one thread takes to print a value.
 const NANOSECONDS_PER_VALUE: u64 = 20;
 
@@ -69,8 +69,8 @@ impl Scan {
             (self.values() / threads as u64).saturating_mul(NANOSECONDS_PER_VALUE),
         ))?;
         let mut blocks = Vec::new();
-        let widths = std::iter::repeat(WAVE * threads);
-        self.in_waves(
+        let widths = std::iter::repeat(ROUND * threads);
+        self.in_rounds(
             widths,
             visit,
             |&weight| weight,
@@ -89,9 +89,9 @@ impl Scan {
         print: impl Fn(Run) -> Vec<u8> + Sync,
         mut take: impl FnMut(Vec<Vec<u8>>) -> Result<()>,
     ) -> Result<()> {
-        let widest = HELD_WAVE * self.engine.threads.count();
+        let widest = STREAM_ROUND * self.engine.threads.count();
         let widths = std::iter::successors(Some(1), |width| Some(widest.min(2 * width)));
-        self.in_waves(widths, |_, run| Ok(print(run)), |text| text.len() as u64, |_, texts| take(texts))
+        self.in_rounds(widths, |_, run| Ok(print(run)), |text| text.len() as u64, |_, texts| take(texts))
     }
 
     /// Whether the whole pass takes only a few milliseconds.
@@ -105,7 +105,7 @@ impl Scan {
 
     /// Visits blocks in parallel, a round at a time, and gives `finish` the ranges and results of each round.
     /// `widths` has the number of blocks in each. The sizes from `weigh` decide the length of later blocks.
-    fn in_waves<T: Send>(
+    fn in_rounds<T: Send>(
         &self,
         mut widths: impl Iterator<Item = usize>,
         visit: impl Fn(usize, Run) -> Result<T> + Sync,
@@ -118,22 +118,22 @@ impl Scan {
         let (mut done, mut at) = (0, 0);
         while at < total {
             let width = if growing { 1 } else { widths.next().unwrap_or(1) };
-            let mut wave = Vec::new();
-            while at < total && wave.len() < width {
+            let mut round = Vec::new();
+            while at < total && round.len() < width {
                 let left = self.windows.around(at).end - at;
                 let count = left.div_ceil(left.div_ceil(length));
-                wave.push(at..at + count);
+                round.push(at..at + count);
                 at += count;
             }
-            let results = self.engine.threads.map(wave.len() as u64, |n| {
-                self.with(wave[n as usize].clone(), |run| visit(done + n as usize, run))?
+            let results = self.engine.threads.map(round.len() as u64, |n| {
+                self.with(round[n as usize].clone(), |run| visit(done + n as usize, run))?
             })?;
             let each =
-                wave.iter().zip(&results).map(|(block, result)| weigh(result) / (block.end - block.start));
+                round.iter().zip(&results).map(|(block, result)| weigh(result) / (block.end - block.start));
             let fitting = (BYTES / each.fold(1, u64::max)).clamp(1, self.longest);
             (length, growing) = (fitting.min(length * GROWTH), fitting > length * GROWTH);
-            done += wave.len();
-            finish(wave, results)?;
+            done += round.len();
+            finish(round, results)?;
         }
         Ok(())
     }
@@ -154,8 +154,8 @@ impl Scan {
         if block.end == window.end {
             cache.remove(key);
         }
-        let place = |element| (element - window.start) as usize * datatype.size;
-        let bytes = &buffer[place(block.start)..place(block.end)];
+        let offset = |element| (element - window.start) as usize * datatype.size;
+        let bytes = &buffer[offset(block.start)..offset(block.end)];
         Ok(visit(Run { first, datatype, bytes, heap: &Heap::default() }))
     }
 }

@@ -48,8 +48,8 @@ impl NumpyTime {
             "m" => Unit::Seconds(60),
             "s" => Unit::Seconds(1),
             _ => {
-                let place = ["as", "fs", "ps", "ns", "us", "ms"].iter().position(|known| *known == symbol)?;
-                Unit::Attoseconds(1000i128.pow(place as u32))
+                let power = ["as", "fs", "ps", "ns", "us", "ms"].iter().position(|known| *known == symbol)?;
+                Unit::Attoseconds(1000i128.pow(power as u32))
             }
         };
         Some(Self {

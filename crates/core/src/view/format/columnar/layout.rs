@@ -30,8 +30,8 @@ const USUAL: Weights = Weights { column: 4 << 20, group: 16 << 20 };
 const FIRST_GROUP: u64 = 512 << 10;
 /// Groups are measured in parallel in rounds, and the length of groups is adjusted after each. A round has
 /// few groups at first and after cells have grown, and otherwise doubles.
-const MIN_WAVE: usize = 4;
-const MAX_WAVE: usize = 64;
+const MIN_ROUND: usize = 4;
+const MAX_ROUND: usize = 64;
 /// The same limits for a table that would otherwise have too many groups. They keep a page's unused room
 /// within the 16 MiB that Arrow's Parquet reader accepts.
 const MAX_SIZE: Weights = Weights { column: 8 << 20, group: 256 << 20 };
@@ -138,7 +138,7 @@ fn rows_within(table: &dyn Array, most: Weights) -> u64 {
     (most.column / widest).min(group / table.datatype().size as u64).max(1)
 }
 
-fn most_groups(columns: &[Field]) -> u64 {
+fn max_groups(columns: &[Field]) -> u64 {
     MAX_ENTRIES / columns.iter().map(|column| column.leaves().len() as u64).sum::<u64>().max(1)
 }
 
@@ -172,7 +172,7 @@ pub fn check(table: &dyn Array) -> Result<()> {
             "Parquet and Arrow are limited to 1 GiB for one cell; take a field".into()
         }
         &[rows] if !columns.is_empty() => {
-            if rows.div_ceil(rows_within(table, MAX_SIZE)).max(1) <= most_groups(&columns) {
+            if rows.div_ceil(rows_within(table, MAX_SIZE)).max(1) <= max_groups(&columns) {
                 return if is_measured(table) { text::check(table) } else { Ok(()) };
             }
             "the table is too large for one Parquet or Arrow file; take a slice or a field".into()
@@ -206,19 +206,19 @@ impl<E: Encoding> FileLayout<E> {
             groups: Vec::new(),
             owner: Owner::unique(),
         };
-        let store = BlockCache::new(engine);
-        layout.groups = layout.plan(&store)?;
-        Ok((layout, store))
+        let block_cache = BlockCache::new(engine);
+        layout.groups = layout.plan(&block_cache)?;
+        Ok((layout, block_cache))
     }
 
-    fn plan(&self, store: &BlockCache) -> Result<Vec<RowGroup<E>>> {
+    fn plan(&self, block_cache: &BlockCache) -> Result<Vec<RowGroup<E>>> {
         let total = self.table.shape()[0];
         let threads = &self.engine.threads;
         let measured: Vec<usize> = (0..self.blocks.len()).filter(|&n| !self.blocks[n].is_predicted).collect();
-        let most_groups = most_groups(&self.columns);
+        let max_groups = max_groups(&self.columns);
         let usual = rows_within(&*self.table, USUAL);
         let longest = if measured.is_empty() { usual } else { usual.min(MAX_MEASURED) };
-        let shortest = total.div_ceil(most_groups.max(1)).max(1);
+        let shortest = total.div_ceil(max_groups.max(1)).max(1);
         let cells = total.saturating_mul(measured.len() as u64) / threads.count() as u64;
         cancel::forecast(Duration::from_nanos(cells.saturating_mul(NANOSECONDS_PER_CELL)))?;
 
@@ -228,7 +228,7 @@ impl<E: Encoding> FileLayout<E> {
             let (bytes, notes) = self.encode(rows.clone(), block)?;
             let size = bytes.len() as u64;
             if kept.fetch_add(size, Relaxed) + size <= self.engine.cache.budget() / 2 {
-                store.put(self.number(group, block), &bytes)?;
+                block_cache.put(self.number(group, block), &bytes)?;
             }
             Ok(notes)
         };
@@ -239,14 +239,14 @@ impl<E: Encoding> FileLayout<E> {
         while at < total {
             let next =
                 |start: u64| (start < total).then(|| start..self.end_of_group(start, length, shortest));
-            let wave: Vec<_> = iter::successors(next(at), |rows| next(rows.end)).take(width).collect();
-            let notes = threads.map((wave.len() * measured.len()) as u64, |n| {
+            let round: Vec<_> = iter::successors(next(at), |rows| next(rows.end)).take(width).collect();
+            let notes = threads.map((round.len() * measured.len()) as u64, |n| {
                 let (group, block) = (n as usize / measured.len(), n as usize % measured.len());
-                measure(groups.len() + group, &wave[group], measured[block])
+                measure(groups.len() + group, &round[group], measured[block])
             })?;
             let mut notes = notes.into_iter();
             let before = std::mem::replace(&mut length, longest);
-            for rows in wave {
+            for rows in round {
                 let count = rows.end - rows.start;
                 let of_block = |block: &Block| {
                     if !block.is_predicted {
@@ -261,7 +261,7 @@ impl<E: Encoding> FileLayout<E> {
                 groups
                     .push(RowGroup { rows, notes: self.blocks.iter().map(of_block).collect::<Result<_>>()? });
             }
-            width = if length < before / 2 { MIN_WAVE } else { (2 * width).clamp(MIN_WAVE, MAX_WAVE) };
+            width = if length < before / 2 { MIN_ROUND } else { (2 * width).clamp(MIN_ROUND, MAX_ROUND) };
         }
         Ok(groups)
     }
@@ -352,7 +352,7 @@ impl<E: Encoding> FileLayout<E> {
     /// The whole file. `header` makes what precedes each group, at the size in `header_sizes`.
     pub fn content(
         self,
-        store: BlockCache,
+        block_cache: BlockCache,
         [head, tail]: [Vec<u8>; 2],
         header_sizes: impl IntoIterator<Item = u64>,
         header: fn(&Self, &RowGroup<E>) -> Result<Vec<u8>>,
@@ -376,7 +376,7 @@ impl<E: Encoding> FileLayout<E> {
                 Some(block) => Ok(self.encode(group.rows.clone(), block)?.0),
             }
         };
-        Arc::new(Blocks::new(store, sizes, make).prefetching_after(whole_group))
+        Arc::new(Blocks::new(block_cache, sizes, make).prefetching_after(whole_group))
     }
 }
 

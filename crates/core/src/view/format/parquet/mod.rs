@@ -31,9 +31,9 @@ const MAX_GAP: u64 = 256 << 10;
 const LARGE_FILE: u64 = 1 << 20;
 
 fn render(table: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
-    let (layout, store) = FileLayout::<PageEncoding>::new(table, &context.engine)?;
+    let (layout, block_cache) = FileLayout::<PageEncoding>::new(table, &context.engine)?;
     let tail = tail(&layout).map_err(|error| Error::io(format!("cannot make a Parquet footer: {error}")))?;
-    Ok(layout.content(store, [MAGIC.into(), tail], std::iter::repeat(0), |_, _| Ok(Vec::new())))
+    Ok(layout.content(block_cache, [MAGIC.into(), tail], std::iter::repeat(0), |_, _| Ok(Vec::new())))
 }
 
 fn tail(layout: &FileLayout<PageEncoding>) -> Built<Vec<u8>> {

@@ -48,11 +48,11 @@ impl Canvas {
     }
 
     pub fn write(&mut self, left: usize, top: usize, number: &str, colour: Colour) {
-        for (place, character) in number.chars().enumerate() {
+        for (n, character) in number.chars().enumerate() {
             let Some(glyph) = CHARACTERS.find(character) else { continue };
             for (row, dots) in FONT.iter().enumerate() {
                 for (column, _) in dots[glyph * PITCH..][..PITCH - 1].match_indices('#') {
-                    let (x, y) = (left + (place * PITCH + column) * DOT, top + row * DOT);
+                    let (x, y) = (left + (n * PITCH + column) * DOT, top + row * DOT);
                     self.fill(x..x + DOT, y..y + DOT, colour);
                 }
             }

@@ -86,9 +86,9 @@ impl Picture {
         }
         let image = image::Image::new(values, picture)?;
         let file = image.encode()?;
-        let store = BlockCache::new(&context.engine);
-        store.put(0, &file)?;
-        Ok(Arc::new(Blocks::new(store, [file.size()], move |_| image.encode())))
+        let block_cache = BlockCache::new(&context.engine);
+        block_cache.put(0, &file)?;
+        Ok(Arc::new(Blocks::new(block_cache, [file.size()], move |_| image.encode())))
     }
 }
 

@@ -25,9 +25,9 @@ impl DecimalMarks {
 
     /// True if some comma cannot group thousands, or if semicolons separate the cells and no number has a point.
     fn are_commas_decimal(self) -> bool {
-        let is_told =
+        let is_implied =
             self.kinds.has(Kinds::SURE_COMMA) || (self.separator == b';' && !self.kinds.has(Kinds::POINT));
-        self.separator != b',' && is_told && !self.hints.has(Kinds::GROUPING_COMMA)
+        self.separator != b',' && is_implied && !self.hints.has(Kinds::GROUPING_COMMA)
     }
 
     /// Whether the points of a column with these kinds could group thousands.

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use memchr::{memchr, memchr_iter, memrchr};
 
-use super::quotes::{quoted_cells, stretches};
+use super::quotes::{quoted_cells, segments};
 use super::{BLOCK, cut, split};
 use crate::view::format::needs_guard;
 use crate::view::parse::encoding::Utf8File;
@@ -101,7 +101,7 @@ impl Dialect {
 
     fn suits_padding(self, sample: &[u8]) -> bool {
         let followers = || {
-            stretches(sample, self).flat_map(move |(plain, quoted)| {
+            segments(sample, self).flat_map(move |(plain, quoted)| {
                 memchr_iter(self.separator, plain).filter_map(move |at| plain.get(at + 1).or(quoted.first()))
             })
         };

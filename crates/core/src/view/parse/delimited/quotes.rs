@@ -67,7 +67,7 @@ pub fn whole_rows(text: &[u8], dialect: Dialect, is_last: bool) -> Result<usize,
 }
 
 /// The parts of `text` outside quotes, each with the quoted cell that follows it.
-pub fn stretches(text: &[u8], dialect: Dialect) -> impl Iterator<Item = (&[u8], &[u8])> {
+pub fn segments(text: &[u8], dialect: Dialect) -> impl Iterator<Item = (&[u8], &[u8])> {
     let mut outside = 0;
     quoted_cells(text, dialect).chain(std::iter::once(text.len()..text.len())).map(move |cell| {
         let end = cell.end.min(text.len());
@@ -80,7 +80,7 @@ pub fn stretches(text: &[u8], dialect: Dialect) -> impl Iterator<Item = (&[u8], 
 pub fn without_padding(text: &[u8], dialect: Dialect) -> Vec<u8> {
     let is_spaced = dialect.separator == b' ';
     let mut kept = Vec::with_capacity(text.len());
-    for (plain, quoted) in stretches(text, dialect) {
+    for (plain, quoted) in segments(text, dialect) {
         for (at, &byte) in plain.iter().enumerate() {
             let byte = if is_spaced && byte == b'\t' { b' ' } else { byte };
             kept.pop_if(|last| is_spaced && *last == b' ' && matches!(byte, b'\n' | b'\r'));
