@@ -6,16 +6,13 @@ use arrow_ipc as ipc;
 use arrow_schema::{DataType, Schema};
 use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
 
-use super::Definition;
 use super::columnar::{
-    self, Encoding, Field, FieldKind, FileLayout, Leaf, RowGroup, Scalar, Target, Values, narrow, pack_bits,
-    text_room,
+    Encoding, Field, FieldKind, FileLayout, Leaf, Output, RowGroup, Scalar, Target, Values, narrow,
+    pack_bits, text_room,
 };
 use crate::view::{Content, Shared, ViewContext};
 use h5fs_base::error::Result;
 use h5fs_base::model::{Heap, TimeUnit};
-
-pub const ARROW: Definition = Definition { check: columnar::check, is_costly: columnar::is_costly, render };
 
 const MAGIC: &[u8] = b"ARROW1";
 /// Messages and buffers start at a multiple of this.
@@ -24,7 +21,7 @@ const ALIGNMENT: usize = 8;
 const CONTINUATION: [u8; 4] = [0xff; 4];
 const VERSION: ipc::MetadataVersion = ipc::MetadataVersion::V5;
 
-fn render(table: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
+pub fn render(table: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
     let (layout, block_cache) = FileLayout::<Buffers>::new(table, &context.engine)?;
     let schema = schema(&layout.columns, Target::Arrow);
     let mut head = [MAGIC, &[0, 0], &schema_message(&schema)].concat();
@@ -169,7 +166,7 @@ fn message(
     builder.finish(message, None);
     let size = builder.finished_data().len().next_multiple_of(ALIGNMENT);
     let mut out = [&CONTINUATION, &(size as u32).to_le_bytes(), builder.finished_data()].concat();
-    out.resize(out.len().next_multiple_of(ALIGNMENT), 0);
+    align(&mut out);
     out
 }
 
@@ -241,31 +238,17 @@ impl Encoding for Buffers {
         field.children().iter().try_for_each(|child| Self::predict(child, items, nodes))
     }
 
-    fn encode(
-        field: &Field,
-        cells: &[u8],
-        heap: &Heap,
-        is_predicted: bool,
-        out: &mut Vec<u8>,
-    ) -> Result<Vec<BatchField>> {
-        let mut nodes =
-            vec![BatchField::of_parent(cells.len() / field.size, matches!(field.kind, FieldKind::List(_)))];
-        match &field.kind {
+    fn encode(field: &Field, cells: &[u8], heap: &Heap, out: &mut Output<BatchField>) -> Result<()> {
+        let node = match &field.kind {
             FieldKind::Leaf(leaf) => {
-                nodes[0] = write_values(leaf, &leaf.values(cells, heap, is_predicted)?, is_predicted, out);
+                let values = leaf.values(cells, heap, out.is_predicted)?;
+                write_values(leaf, &values, out.is_predicted, &mut out.bytes)
             }
-            FieldKind::Record(members) => {
-                for member in members {
-                    nodes.extend(Self::encode(
-                        member,
-                        &member.gather(cells, field.size),
-                        heap,
-                        is_predicted,
-                        out,
-                    )?);
-                }
-            }
-            FieldKind::Array(_, item) => nodes.extend(Self::encode(item, cells, heap, is_predicted, out)?),
+            kind => BatchField::of_parent(cells.len() / field.size, matches!(kind, FieldKind::List(_))),
+        };
+        out.notes.push(node);
+        match &field.kind {
+            FieldKind::Array(_, item) => Self::encode(item, cells, heap, out),
             FieldKind::List(item) => {
                 let (lengths, items) = field.items(item, cells, heap);
                 let mut end = 0;
@@ -273,11 +256,15 @@ impl Encoding for Buffers {
                     end += length;
                     narrow(end)
                 });
-                write_offsets(&ends.collect::<Result<Vec<_>>>()?, out);
-                nodes.extend(Self::encode(item, &items, heap, is_predicted, out)?);
+                write_offsets(&ends.collect::<Result<Vec<_>>>()?, &mut out.bytes);
+                Self::encode(item, &items, heap, out)
+            }
+            _ => {
+                let encode =
+                    |member: &Field| Self::encode(member, &member.gather(cells, field.size), heap, out);
+                field.children().iter().try_for_each(encode)
             }
         }
-        Ok(nodes)
     }
 }
 

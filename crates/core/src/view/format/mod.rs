@@ -3,7 +3,6 @@
 mod arrow;
 mod columnar;
 mod json;
-mod jsonl;
 mod mtx;
 mod npy;
 mod npz;
@@ -21,8 +20,8 @@ pub use raw::{dtype_text, is_raw_numbers};
 pub use table::{column_names, needs_guard};
 pub use tiff::is_image;
 
-use super::select::{lowered, lowered_outline};
-use super::{Content, Shared, Text, ViewContext};
+use super::select::{lowered, lowered_outline, unfold};
+use super::{Content, Shared, Text, ViewContext, text};
 use crate::array::{Array, Sparse};
 use h5fs_base::error::{Error, Result};
 
@@ -40,13 +39,6 @@ pub enum Format {
     Arrow,
     Npz,
     Mtx,
-}
-
-/// What a format's file provides. `render` is only called once `check` has passed.
-struct Definition {
-    check: fn(&dyn Array) -> Result<()>,
-    is_costly: fn(&dyn Array) -> bool,
-    render: fn(Shared, &ViewContext) -> Result<Arc<dyn Content>>,
 }
 
 /// The array's sparse form, for `.npz` and `.mtx`, which can hold nothing else.
@@ -77,36 +69,45 @@ impl Format {
         Self::SUFFIXES.iter().find(|(known, _)| known.as_bytes() == suffix).map(|&(_, format)| format)
     }
 
-    fn definition(self) -> Definition {
-        match self {
-            Self::Raw => raw::RAW,
-            Self::Npy => npy::NPY,
-            Self::Json => json::JSON,
-            Self::Jsonl => jsonl::JSONL,
-            Self::Csv => table::CSV,
-            Self::Tsv => table::TSV,
-            Self::Tiff => tiff::TIFF,
-            Self::Png => png::PNG,
-            Self::Parquet => parquet::PARQUET,
-            Self::Arrow => arrow::ARROW,
-            Self::Npz => npz::NPZ,
-            Self::Mtx => mtx::MTX,
-        }
-    }
-
     /// ENOENT with the reason if the view cannot exist or passes a limit. No data is read.
     pub(crate) fn check(self, array: &dyn Array) -> Result<()> {
-        self.ask(self.definition().check, array)
+        match self {
+            Self::Raw if !raw::is_text(array) => Ok(()),
+            Self::Json if array.shape().contains(&0) => json::empty(array).map(drop),
+            Self::Raw | Self::Json | Self::Jsonl => text::check(array),
+            Self::Csv | Self::Tsv => table::check(array),
+            Self::Npy => npy::check(&lowered_outline(array)),
+            Self::Tiff => tiff::Directories::of(&lowered_outline(array)).map(drop),
+            Self::Png => Picture::default().check(array),
+            Self::Parquet | Self::Arrow => columnar::check(array),
+            Self::Npz | Self::Mtx => text::check(&*sparse_form(array)?.values),
+        }
     }
 
     /// Whether [`render`](Self::render) has to read the data to learn the size.
     pub(crate) fn is_costly(self, array: &dyn Array) -> bool {
-        self.ask(self.definition().is_costly, array)
+        match self {
+            Self::Raw | Self::Npy => raw::is_text(array),
+            Self::Tiff => false,
+            Self::Parquet | Self::Arrow => columnar::is_costly(array),
+            _ => true,
+        }
     }
 
     pub(crate) fn render(self, array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
-        self.check(&*array)?;
-        (self.definition().render)(if self.has_only_numpy_types() { lowered(array) } else { array }, context)
+        // This also checks the array, for every format.
+        if let Some(text) = self.text(array.clone(), context)? {
+            return text.measure(&context.engine);
+        }
+        match self {
+            Self::Npy => npy::render(lowered(array), context),
+            Self::Tiff => tiff::render(lowered(array), context),
+            Self::Png => Picture::default().render(array, context),
+            Self::Parquet => parquet::render(array, context),
+            Self::Arrow => arrow::render(array, context),
+            Self::Npz => npz::render(array, context),
+            _ => Ok(Arc::new(raw::flat(lowered(array), context))),
+        }
     }
 
     /// The bytes of [`render`](Self::render) as a stream, without the pass that measures them. `None` if they
@@ -116,7 +117,7 @@ impl Format {
         Ok(match self {
             Self::Raw => raw::text_of(array, context),
             Self::Json => Some(json::text_of(array, context)?),
-            Self::Jsonl => Some(jsonl::text_of(array, context)),
+            Self::Jsonl => Some(json::lines(unfold(array), context)),
             Self::Csv => Some(table::text_of(array, context, table::TableFormat::Csv)),
             Self::Tsv => Some(table::text_of(array, context, table::TableFormat::Tsv)),
             Self::Mtx => Some(mtx::text_of(array, context)?),
@@ -127,14 +128,5 @@ impl Format {
     /// Whether the format holds only a 1-D array of records, so that any other array has to be made a table.
     pub(crate) fn wants_table(self) -> bool {
         matches!(self, Self::Parquet | Self::Arrow)
-    }
-
-    /// Whether the format lacks categories and missing values, and so gets its array [`lowered`].
-    fn has_only_numpy_types(self) -> bool {
-        matches!(self, Self::Npy | Self::Tiff)
-    }
-
-    fn ask<T>(self, question: fn(&dyn Array) -> T, array: &dyn Array) -> T {
-        if self.has_only_numpy_types() { question(&lowered_outline(array)) } else { question(array) }
     }
 }

@@ -2,19 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Definition, sparse_form};
+use super::sparse_form;
 use crate::array::{Keep, Table};
-use crate::view::value::{integer, write_float};
-use crate::view::{Shared, Text, ViewContext, text};
+use crate::view::value::{integer, write_float, write_json};
+use crate::view::{Shared, Text, ViewContext};
 use h5fs_base::error::Result;
 use h5fs_base::geometry::Hyperslab;
-use h5fs_base::model::{Class, Datatype};
-
-pub const MTX: Definition = Definition {
-    check: |array| text::check(&*sparse_form(array)?.values),
-    is_costly: |_| true,
-    render: |array, context| text_of(array, context)?.measure(&context.engine),
-};
+use h5fs_base::model::{Class, Datatype, Heap};
 
 pub fn text_of(array: Shared, context: &ViewContext) -> Result<Text> {
     let sparse = sparse_form(&*array)?;
@@ -29,7 +23,7 @@ pub fn text_of(array: Shared, context: &ViewContext) -> Result<Text> {
     let count = sparse.values.shape()[0];
     let header = format!("%%MatrixMarket matrix coordinate {kind} general\n{rows} {columns} {count}\n");
     if count == 0 {
-        return Ok(Text::whole(header.into_bytes()));
+        return Ok(Text::Whole(header.into_bytes()));
     }
     let starts = sparse.starts.elements(&Hyperslab::whole(sparse.starts.shape()), Keep::Nothing)?.bytes;
     let starts = starts.chunks_exact(sparse.starts.datatype().size);
@@ -66,9 +60,7 @@ fn write_value(datatype: &Datatype, value: &[u8], out: &mut Vec<u8>) {
             out.push(b' ');
             write_float(imaginary, out);
         }
-        Class::Integer { signed, .. } => {
-            out.extend_from_slice(itoa::Buffer::new().format(integer(value, signed)).as_bytes());
-        }
+        Class::Integer { .. } => write_json(datatype, value, &Heap::default(), out),
         _ => out.push(if value[0] == 0 { b'0' } else { b'1' }),
     }
 }

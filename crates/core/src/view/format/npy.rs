@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Definition, raw};
+use super::raw;
 use crate::array::{Array, Cursor, Flat, Piece};
 use crate::view::content::{Joined, clip};
 use crate::view::select::{full_shape, with_fixed_strings};
@@ -12,8 +12,6 @@ use crate::view::{Content, Shared, ViewContext, text};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{ByteOrder, Class};
-
-pub const NPY: Definition = Definition { check, is_costly: |array| array.datatype().is_variable(), render };
 
 pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -24,7 +22,7 @@ const MAX_AXES: usize = 64;
 /// Leaves room for any header below the largest size of a file.
 const MAX_SIZE: u64 = 1 << 62;
 
-fn check(array: &dyn Array) -> Result<()> {
+pub fn check(array: &dyn Array) -> Result<()> {
     if contains(array.datatype(), |class| matches!(class, Class::Sequence(_) | Class::Reference)) {
         return Err(Error::unsupported(".npy holds sequences and references only as a pickle; use .json"));
     }
@@ -37,7 +35,7 @@ fn check(array: &dyn Array) -> Result<()> {
     if array.datatype().is_variable() { text::check(array) } else { Ok(()) }
 }
 
-fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
+pub fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
     let array = if array.datatype().is_variable() { with_fixed_strings(array, context)? } else { array };
     let header = header(&*array, context.order);
     let data = raw::flat(array, context);

@@ -7,17 +7,14 @@ use std::sync::Arc;
 
 use crc32fast::Hasher;
 
-use super::{Definition, Format, npy, sparse_form};
+use super::{Format, npy, sparse_form};
 use crate::array::InMemory;
 use crate::view::content::Joined;
 use crate::view::text::Scan;
-use crate::view::{Content, Shared, ViewContext, text};
+use crate::view::{Content, Shared, ViewContext};
 use h5fs_base::error::Result;
 use h5fs_base::model::{ByteOrder, Class, Datatype, Endian, Padding};
 use h5fs_base::sync::Mutex;
-
-pub const NPZ: Definition =
-    Definition { check: |array| text::check(&*sparse_form(array)?.values), is_costly: |_| true, render };
 
 /// From this value on, sizes and offsets need ZIP64, as some readers treat the 32-bit fields as signed.
 const LARGE: u64 = 1 << 31;
@@ -27,7 +24,7 @@ const ZIP64_VERSION: u16 = 45;
 /// 1980-01-01, the first date that ZIP has.
 const DATE: u16 = 1 << 5 | 1;
 
-fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
+pub fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
     let sparse = sparse_form(&*array)?;
     let held = |size, class, shape: &[u64], bytes: &[u8]| {
         InMemory::shared(Datatype { size, class }, shape, bytes.to_vec().into())

@@ -1,22 +1,13 @@
 //! A dataset's own bytes: its elements in C order, or a readable form of those that have no raw one.
 
-use std::sync::Arc;
-
-use super::{Definition, jsonl};
+use super::json;
 use crate::array::{Array, Flat, swapped};
 use crate::view::select::{lowered, lowered_type, unfold};
 use crate::view::value::{descr, is_string};
-use crate::view::{Content, Shared, Text, ViewContext, text};
-use h5fs_base::error::Result;
+use crate::view::{Shared, Text, ViewContext};
 use h5fs_base::model::{ByteOrder, Class, Datatype, Swaps};
 
-pub const RAW: Definition = Definition {
-    check: |array| if is_text(array) { text::check(array) } else { Ok(()) },
-    is_costly: is_text,
-    render,
-};
-
-fn is_text(array: &dyn Array) -> bool {
+pub fn is_text(array: &dyn Array) -> bool {
     lowered_type(array.datatype()).is_variable()
 }
 
@@ -57,13 +48,6 @@ pub fn dtype_text(array: &dyn Array, order: ByteOrder) -> String {
     }
 }
 
-fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
-    match text_of(array.clone(), context) {
-        Some(text) => text.measure(&context.engine),
-        None => Ok(Arc::new(flat(lowered(array), context))),
-    }
-}
-
 /// `None` for elements of a fixed size, which need no printing.
 pub fn text_of(array: Shared, context: &ViewContext) -> Option<Text> {
     let ViewContext { engine, order } = context;
@@ -80,7 +64,7 @@ pub fn text_of(array: Shared, context: &ViewContext) -> Option<Text> {
         Form::Lines => Text::new(unfold(lowered(array)), engine, |run, out| {
             run.elements().for_each(|element| write_line(run.heap.get(element), out));
         }),
-        Form::JsonLines => jsonl::lines(array, context),
+        Form::JsonLines => json::lines(array, context),
     })
 }
 

@@ -1,7 +1,6 @@
 //! `.csv` for spreadsheets and `.tsv` for the shell: the same rows and cells, quoted in one and escaped in
 //! the other.
 
-use super::Definition;
 use crate::array::Array;
 use crate::view::select::unfold;
 use crate::view::text::{self, Run};
@@ -12,21 +11,10 @@ use crate::view::{Shared, Text, ViewContext};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Datatype, Decoded, Heap};
 
-pub const CSV: Definition = Definition {
-    check,
-    is_costly: |_| true,
-    render: |array, context| text_of(array, context, TableFormat::Csv).measure(&context.engine),
-};
-pub const TSV: Definition = Definition {
-    check,
-    is_costly: |_| true,
-    render: |array, context| text_of(array, context, TableFormat::Tsv).measure(&context.engine),
-};
-
 /// The most columns of a compound, as its header line is built in memory.
 const MAX_COLUMNS: u64 = 1 << 18;
 
-fn check(array: &dyn Array) -> Result<()> {
+pub fn check(array: &dyn Array) -> Result<()> {
     if !(1..=MAX_COLUMNS).contains(&leaf_count(array.datatype().unfolded().1)) {
         return Err(Error::unsupported(format!("a table's record must have 1 to {MAX_COLUMNS} values")));
     }
@@ -48,7 +36,7 @@ pub fn text_of(array: Shared, context: &ViewContext, format: TableFormat) -> Tex
         table.across = *last;
     }
     if array.shape().contains(&0) {
-        return Text::whole(table.header);
+        return Text::Whole(table.header);
     }
     Text::new(array, &context.engine, move |run, out| table.print(run, out))
 }

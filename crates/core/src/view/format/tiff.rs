@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::Definition;
 use crate::array::{Array, Cursor, Flat, Piece};
 use crate::view::content::{Joined, clip};
 use crate::view::select::{full_shape, lowered_outline};
@@ -10,9 +9,6 @@ use crate::view::{Content, Shared, ViewContext};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Endian};
-
-pub const TIFF: Definition =
-    Definition { check: |array| Directories::of(array).map(drop), is_costly: |_| false, render };
 
 /// The room for one directory with its longer values, and for the file's header in front of the first.
 const SLOT: u64 = 384;
@@ -26,7 +22,7 @@ pub fn is_image(array: &dyn Array) -> bool {
     Directories::of(&lowered_outline(array)).is_ok_and(|it| axes == if it.samples == 1 { 2 } else { 3 })
 }
 
-fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
+pub fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
     Ok(Arc::new(Joined(vec![
         Arc::new(Directories::of(&*array)?),
         Arc::new(Flat::new(array, &context.engine)),
@@ -34,7 +30,7 @@ fn render(array: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
 }
 
 /// All that comes before the pixels, in the host's byte order.
-struct Directories {
+pub struct Directories {
     pages: u64,
     height: u32,
     width: u32,
@@ -68,7 +64,7 @@ fn sample_format(datatype: &Datatype) -> Option<u16> {
 }
 
 impl Directories {
-    fn of(array: &dyn Array) -> Result<Self> {
+    pub fn of(array: &dyn Array) -> Result<Self> {
         let (shape, sample) = (full_shape(array), array.datatype().unfolded().1);
         let may_be_colour = matches!(sample.class, Class::Integer { .. } | Class::Float { .. });
         let (sides, samples) = match shape[..] {
@@ -92,16 +88,9 @@ impl Directories {
         let size = element_count(&shape).saturating_mul(sample.size as u64);
         match sides.map(u32::try_from) {
             [Ok(pages), Ok(height), Ok(width)] if size <= MAX_SIZE => {
-                let (sample_size, description) = (sample.size as u16, format!("{{\"shape\": {shape:?}}}\0"));
-                Ok(Self {
-                    pages: pages.into(),
-                    height,
-                    width,
-                    samples,
-                    sample_size,
-                    sample_format,
-                    description,
-                })
+                let (pages, sample_size) = (pages.into(), sample.size as u16);
+                let description = format!("{{\"shape\": {shape:?}}}\0");
+                Ok(Self { pages, height, width, samples, sample_size, sample_format, description })
             }
             _ => Err(Error::unsupported("the array is too large for a TIFF; take a slice")),
         }

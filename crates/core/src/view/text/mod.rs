@@ -40,19 +40,13 @@ pub type ByteSink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 type Print = Box<dyn Fn(Run) -> Vec<u8> + Send + Sync>;
 
 /// A text that has not been printed yet.
-pub struct Text(Form);
-
-enum Form {
+pub enum Text {
     /// Of an array with no elements.
     Whole(Vec<u8>),
     Printed(Scan, Print),
 }
 
 impl Text {
-    pub fn whole(text: Vec<u8>) -> Self {
-        Self(Form::Whole(text))
-    }
-
     pub fn new(
         array: Shared,
         engine: &Arc<Engine>,
@@ -63,14 +57,14 @@ impl Text {
             print(run, &mut text);
             text
         };
-        Self(Form::Printed(Scan::new(array, engine), Box::new(print)))
+        Self::Printed(Scan::new(array, engine), Box::new(print))
     }
 
     /// Prints the whole text once to find the size of each block, which makes it readable at any offset.
     pub fn measure(self, engine: &Arc<Engine>) -> Result<Arc<dyn Content>> {
-        let (scan, print) = match self.0 {
-            Form::Whole(text) => return Ok(Arc::new(text)),
-            Form::Printed(scan, print) => (scan, print),
+        let (scan, print) = match self {
+            Self::Whole(text) => return Ok(Arc::new(text)),
+            Self::Printed(scan, print) => (scan, print),
         };
         let block_cache = BlockCache::new(engine);
         // Of a text too long for the cache, the start is kept: that is where readers begin.
@@ -89,9 +83,9 @@ impl Text {
 
     /// Gives `out` the text while the next blocks are being printed. It stops soon after `out` fails.
     pub fn stream(&self, out: ByteSink) -> Result<()> {
-        let (scan, print) = match &self.0 {
-            Form::Whole(text) => return out(text),
-            Form::Printed(scan, print) => (scan, print),
+        let (scan, print) = match self {
+            Self::Whole(text) => return out(text),
+            Self::Printed(scan, print) => (scan, print),
         };
         let write = |round: Vec<Vec<u8>>| round.iter().try_for_each(|block| out(block));
         Producers { producers: (!scan.is_short()).into(), capacity: 0 }.run(

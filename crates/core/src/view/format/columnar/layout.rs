@@ -69,14 +69,16 @@ pub trait Encoding: 'static {
     /// Appends the notes of a [bounded](Field::is_bounded) column, as if no value were missing.
     fn predict(column: &Field, rows: usize, notes: &mut Vec<Self::Note>) -> Result<()>;
 
-    /// Appends the bytes of the packed `cells`. With `is_predicted`, each part gets its predicted size.
-    fn encode(
-        column: &Field,
-        cells: &[u8],
-        heap: &Heap,
-        is_predicted: bool,
-        out: &mut Vec<u8>,
-    ) -> Result<Vec<Self::Note>>;
+    /// Appends the bytes and notes of the packed `cells`.
+    fn encode(column: &Field, cells: &[u8], heap: &Heap, out: &mut Output<Self::Note>) -> Result<()>;
+}
+
+/// An encoded block.
+pub struct Output<Note> {
+    pub bytes: Vec<u8>,
+    pub notes: Vec<Note>,
+    /// Whether each part has to get its predicted size.
+    pub is_predicted: bool,
 }
 
 pub struct FileLayout<E: Encoding> {
@@ -225,7 +227,7 @@ impl<E: Encoding> FileLayout<E> {
         // Of a file too long for the cache, the start is kept: that is where readers begin.
         let kept = AtomicU64::new(0);
         let measure = |group: usize, rows: &Range<u64>, block: usize| {
-            let (bytes, notes) = self.encode(rows.clone(), block)?;
+            let Output { bytes, notes, .. } = self.encode(rows.clone(), block)?;
             let size = bytes.len() as u64;
             if kept.fetch_add(size, Relaxed) + size <= self.engine.cache.budget() / 2 {
                 block_cache.put(self.number(group, block), &bytes)?;
@@ -280,7 +282,11 @@ impl<E: Encoding> FileLayout<E> {
         let mut tried = FIRST_LENGTH;
         while tried < total.min(longest) {
             let fitting = self.engine.threads.map(measured.len() as u64, |n| {
-                Ok(Self::fitting_length(&self.encode(0..tried, measured[n as usize])?.1, tried, FIRST_GROUP))
+                Ok(Self::fitting_length(
+                    &self.encode(0..tried, measured[n as usize])?.notes,
+                    tried,
+                    FIRST_GROUP,
+                ))
             })?;
             let fitting = fitting.into_iter().fold(longest, u64::min);
             if fitting.min(total) <= tried * GROWTH {
@@ -302,14 +308,12 @@ impl<E: Encoding> FileLayout<E> {
         2 + group * (self.blocks.len() + 1) + block
     }
 
-    fn encode(&self, rows: Range<u64>, block: usize) -> Result<(Vec<u8>, Vec<E::Note>)> {
+    fn encode(&self, rows: Range<u64>, block: usize) -> Result<Output<E::Note>> {
         let Block { columns, is_predicted } = &self.blocks[block];
-        let mut out = Vec::new();
-        let mut notes = Vec::new();
+        let mut out = Output { bytes: Vec::new(), notes: Vec::new(), is_predicted: *is_predicted };
         let about = |column: &Field, error: Error| error.about(format_args!("column {}", column.name));
         let mut add = |column: &Field, cells: &[u8], heap: &Heap| {
-            let added = E::encode(column, cells, heap, *is_predicted, &mut out);
-            added.map(|added| notes.extend(added)).map_err(|error| about(column, error))
+            E::encode(column, cells, heap, &mut out).map_err(|error| about(column, error))
         };
         let span = Span::dense(rows.start, rows.end - rows.start);
         let record_size = self.table.datatype().size;
@@ -331,7 +335,7 @@ impl<E: Encoding> FileLayout<E> {
                 })?;
             add(first, &first.gather(&records, record_size), &Heap::default())?;
         }
-        Ok((out, notes))
+        Ok(out)
     }
 
     /// Calls `visit` with a group's notes, after reading the columns in which values may be missing.
@@ -341,7 +345,7 @@ impl<E: Encoding> FileLayout<E> {
                 && self.columns[block.columns.start].leaves().iter().any(|leaf| leaf.is_nullable)
         };
         let unsure: Vec<usize> = (0..self.blocks.len()).filter(|&n| is_unsure(&self.blocks[n])).collect();
-        let read = |n| Ok(self.encode(group.rows.clone(), unsure[n as usize])?.1);
+        let read = |n| Ok(self.encode(group.rows.clone(), unsure[n as usize])?.notes);
         let exact = self.engine.threads.map(unsure.len() as u64, read)?;
         for (block, notes) in group.notes.iter().enumerate() {
             unsure.binary_search(&block).map_or(notes, |at| &exact[at]).iter().for_each(&mut visit);
@@ -373,7 +377,7 @@ impl<E: Encoding> FileLayout<E> {
             };
             match (number % (self.blocks.len() + 1)).checked_sub(1) {
                 None => header(&self, group),
-                Some(block) => Ok(self.encode(group.rows.clone(), block)?.0),
+                Some(block) => Ok(self.encode(group.rows.clone(), block)?.bytes),
             }
         };
         Arc::new(Blocks::new(block_cache, sizes, make).prefetching_after(whole_group))

@@ -7,7 +7,7 @@ mod schema;
 mod unnamed;
 mod values;
 
-pub use layout::{Encoding, FileLayout, RowGroup, check, is_costly};
+pub use layout::{Encoding, FileLayout, Output, RowGroup, check, is_costly};
 pub use schema::{Dictionary, Field, FieldKind, Leaf, Scalar, Target};
 pub use values::{Values, pack_bits, text_room};
 

@@ -151,11 +151,9 @@ impl Leaf {
                 text if text.is_ascii() => out.extend_from_slice(text),
                 text => text.utf8_chunks().for_each(|chunk| {
                     out.extend_from_slice(chunk.valid().as_bytes());
-                    out.extend_from_slice(if chunk.invalid().is_empty() {
-                        b""
-                    } else {
-                        replacement.as_bytes()
-                    });
+                    if !chunk.invalid().is_empty() {
+                        out.extend_from_slice(replacement.as_bytes());
+                    }
                 }),
             },
             Scalar::Json => {

@@ -15,14 +15,12 @@ use parquet::file::metadata::{
 };
 use parquet::schema::types::{SchemaDescriptor, Type};
 
-use super::columnar::{self, Field, FieldKind, FileLayout, Leaf, Scalar, Target};
-use super::{Definition, arrow};
+use super::arrow;
+use super::columnar::{Field, FieldKind, FileLayout, Leaf, Scalar, Target};
 use crate::view::{Content, Shared, ViewContext};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::TimeUnit;
 use page::PageEncoding;
-
-pub const PARQUET: Definition = Definition { check: columnar::check, is_costly: columnar::is_costly, render };
 
 const MAGIC: &[u8] = b"PAR1";
 /// Readers fetch up to this much of a file's end in the hope of getting the whole footer. A large file has a
@@ -30,7 +28,7 @@ const MAGIC: &[u8] = b"PAR1";
 const MAX_GAP: u64 = 256 << 10;
 const LARGE_FILE: u64 = 1 << 20;
 
-fn render(table: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
+pub fn render(table: Shared, context: &ViewContext) -> Result<Arc<dyn Content>> {
     let (layout, block_cache) = FileLayout::<PageEncoding>::new(table, &context.engine)?;
     let tail = tail(&layout).map_err(|error| Error::io(format!("cannot make a Parquet footer: {error}")))?;
     Ok(layout.content(block_cache, [MAGIC.into(), tail], std::iter::repeat(0), |_, _| Ok(Vec::new())))

@@ -7,7 +7,7 @@
 use parquet::basic::{Encoding as ValueEncoding, PageType};
 
 use crate::view::format::columnar::{
-    Encoding, Field, FieldKind, Leaf, Scalar, Target, Values, narrow, pack_bits, text_room,
+    Encoding, Field, FieldKind, Leaf, Output, Scalar, Target, Values, narrow, pack_bits, text_room,
 };
 use h5fs_base::error::Result;
 use h5fs_base::model::Heap;
@@ -45,15 +45,8 @@ impl Encoding for PageEncoding {
         predict(column, rows, 0, chunks)
     }
 
-    fn encode(
-        column: &Field,
-        cells: &[u8],
-        heap: &Heap,
-        is_predicted: bool,
-        out: &mut Vec<u8>,
-    ) -> Result<Vec<ColumnChunk>> {
-        let mut writer = Writer { heap, is_predicted, out, chunks: Vec::new() };
-        writer.write_field(column, cells, &Levels::default()).map(|()| writer.chunks)
+    fn encode(column: &Field, cells: &[u8], heap: &Heap, out: &mut Output<ColumnChunk>) -> Result<()> {
+        out.write_field(column, cells, heap, &Levels::default())
     }
 }
 
@@ -67,11 +60,8 @@ fn predict(field: &Field, entries: usize, depth: u8, chunks: &mut Vec<ColumnChun
                 }
                 _ => 0,
             };
-            chunks.push(ColumnChunk {
-                entries,
-                dictionary_size,
-                page_size: page_room(leaf, entries, depth)?,
-            });
+            let page_size = page_room(leaf, entries, depth)?;
+            chunks.push(ColumnChunk { entries, dictionary_size, page_size });
             Ok(())
         }
         FieldKind::Array(length, item) => predict(item, entries * length, depth + 1, chunks),
@@ -165,40 +155,34 @@ fn write_with_length(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
-struct Writer<'a> {
-    heap: &'a Heap,
-    is_predicted: bool,
-    out: &'a mut Vec<u8>,
-    chunks: Vec<ColumnChunk>,
-}
-
-impl Writer<'_> {
-    fn write_field(&mut self, field: &Field, cells: &[u8], levels: &Levels) -> Result<()> {
+impl Output<ColumnChunk> {
+    fn write_field(&mut self, field: &Field, cells: &[u8], heap: &Heap, levels: &Levels) -> Result<()> {
         match &field.kind {
             FieldKind::Leaf(leaf) => {
-                self.write_leaf(leaf, &leaf.values(cells, self.heap, self.is_predicted)?, levels)
+                self.write_leaf(leaf, &leaf.values(cells, heap, self.is_predicted)?, levels)
             }
             FieldKind::Record(members) => {
-                members.iter().try_for_each(|it| self.write_field(it, &it.gather(cells, field.size), levels))
+                let write = |it: &Field| self.write_field(it, &it.gather(cells, field.size), heap, levels);
+                members.iter().try_for_each(write)
             }
             FieldKind::Array(length, item) => {
                 let lengths = std::iter::repeat_n(*length, cells.len() / field.size);
-                self.write_field(item, cells, &levels.within(lengths))
+                self.write_field(item, cells, heap, &levels.within(lengths))
             }
             FieldKind::List(item) => {
-                let (lengths, items) = field.items(item, cells, self.heap);
-                self.write_field(item, &items, &levels.within(lengths.into_iter()))
+                let (lengths, items) = field.items(item, cells, heap);
+                self.write_field(item, &items, heap, &levels.within(lengths.into_iter()))
             }
         }
     }
 
     fn write_leaf(&mut self, leaf: &Leaf, values: &Values, levels: &Levels) -> Result<()> {
-        let start = self.out.len();
+        let start = self.bytes.len();
         if let Scalar::Dictionary(dictionary) = &leaf.scalar {
-            self.out.extend(dictionary_header(dictionary.values()?)?.0);
-            write_strings(dictionary.values()?, self.out);
+            self.bytes.extend(dictionary_header(dictionary.values()?)?.0);
+            write_strings(dictionary.values()?, &mut self.bytes);
         }
-        let dictionary_size = self.out.len() - start;
+        let dictionary_size = self.bytes.len() - start;
 
         let entries = if levels.depth == 0 { values.count } else { levels.definition.len() };
         let mut body = Vec::new();
@@ -211,9 +195,9 @@ impl Writer<'_> {
             add_filler(&mut header, room.saturating_sub(body_size));
         }
         let page_size = header.len() + body_size;
-        self.out.reserve(page_size);
-        [&header, &body, unchanged].iter().for_each(|part| self.out.extend_from_slice(part));
-        self.chunks.push(ColumnChunk { entries, dictionary_size, page_size });
+        self.bytes.reserve(page_size);
+        [&header, &body, unchanged].iter().for_each(|part| self.bytes.extend_from_slice(part));
+        self.notes.push(ColumnChunk { entries, dictionary_size, page_size });
         Ok(())
     }
 }

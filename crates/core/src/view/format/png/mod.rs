@@ -14,7 +14,6 @@ use std::sync::Arc;
 
 pub use words::Picture;
 
-use super::Definition;
 use crate::array::{Array, Cursor, Flat};
 use crate::view::content::{BlockCache, Blocks};
 use crate::view::select::{Indexer, broadcast, full_shape, lowered, lowered_outline, select, unfold};
@@ -24,12 +23,6 @@ use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype};
-
-pub const PNG: Definition = Definition {
-    check: |array| Picture::default().check(array),
-    is_costly: |_| true,
-    render: |array, context| Picture::default().render(array, context),
-};
 
 /// The most values in an image. The file is held in memory, and takes up to a byte for each.
 const MAX_VALUES: u64 = 1 << 27;
