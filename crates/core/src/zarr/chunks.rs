@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::array::{ChunkForm, ZarrArray};
-use super::{ZarrNode, types};
+use super::{ChildNames, ZarrNode, types};
 use crate::array::{Cursor, Dataset, Flat, Keep, Piece, StoredChunk, read_fixed};
 use crate::conventions::{self, ObjReader, Shared};
 use crate::view::{self, Content, Indexer};
@@ -12,12 +12,6 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Axes, Hyperslab, Span, element_count};
 use h5fs_base::model::{ByteOrder, ChunkInfo, Heap, Swaps};
 use h5fs_codec::{Pipeline, Scratch};
-
-/// The indices on one axis under which there may be chunks.
-pub enum Indices {
-    Below(u64),
-    These(Vec<u64>),
-}
 
 #[derive(Clone)]
 pub enum ZarrChunk {
@@ -66,22 +60,19 @@ fn is_padded(array: &ZarrArray, corner: &[u64]) -> bool {
 
 /// The indices on the next axis of the chunks whose indices begin with `start`. The cost grows with the
 /// written chunks, not with the shape.
-pub fn indices_after(reader: &ObjReader, array: &ZarrArray, start: &[u64]) -> Result<Indices> {
-    let counts = counts(array);
+pub fn indices_after(reader: &ObjReader, array: &ZarrArray, start: &[u64]) -> Result<ChildNames> {
+    let mut counts = counts(array);
     let count = counts[start.len()];
     let dataset = reader.snapshot.dataset(array.found.object.id)?;
-    let infos = match array.stored.as_ref().filter(|_| array.may_lack_chunks) {
-        Some(chunks) => chunks.all(&dataset)?,
-        None => None,
-    };
-    let Some(infos) = infos else { return Ok(Indices::Below(count)) };
+    let stored = array.stored.as_ref().filter(|_| array.may_lack_chunks);
+    let infos = stored.map(|chunks| chunks.all(&dataset)).transpose()?.flatten();
+    let Some(infos) = infos else { return Ok(ChildNames::Below(count)) };
     // The dataset numbers its chunks within its stored shape, which may be the shorter.
-    let mut counts = counts;
     for ((count, extent), &side) in counts.iter_mut().zip(&array.stored_shape).zip(array.grid.chunk()) {
         *count = extent.div_ceil(side);
     }
     if infos.is_empty() || start.iter().zip(&counts).any(|(index, count)| index >= count) {
-        return Ok(Indices::These(Vec::new()));
+        return Ok(ChildNames::Indices(Vec::new()));
     }
     let stride = element_count(&counts[start.len() + 1..]);
     let span = counts[start.len()] * stride;
@@ -89,10 +80,10 @@ pub fn indices_after(reader: &ObjReader, array: &ZarrArray, start: &[u64]) -> Re
     let position = |number: u64| infos.partition_point(|info| info.number < number);
     let infos = &infos[position(first)..position(first + span)];
     if infos.len() as u64 == span {
-        return Ok(Indices::Below(counts[start.len()]));
+        return Ok(ChildNames::Below(counts[start.len()]));
     }
     let index = |info: &ChunkInfo| (info.number - first) / stride;
-    Ok(Indices::These(infos.chunk_by(|a, b| index(a) == index(b)).map(|run| index(&run[0])).collect()))
+    Ok(ChildNames::Indices(infos.chunk_by(|a, b| index(a) == index(b)).map(|run| index(&run[0])).collect()))
 }
 
 /// The fewest bytes in all chunks of an array.

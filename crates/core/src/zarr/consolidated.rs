@@ -1,7 +1,6 @@
 //! The root's `zarr.json`, which repeats the metadata of all below it so that a reader opens one file.
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::Arc;
 
 use super::group::ZarrGroup;
 use super::{JsonObject, ZarrNode, array};
@@ -14,14 +13,10 @@ const MAX_SIZE: usize = 256 << 20;
 /// without end.
 const MAX_REPEATED: usize = 20_000;
 
-/// Past a limit the consolidated part is left out, and readers then open each member's own file.
-pub fn metadata(reader: &ObjReader, root: &Arc<ZarrGroup>, omission: &mut Option<Error>) -> Result<Vec<u8>> {
-    root.metadata(reader, all_below(reader, root, omission)?.as_deref(), omission)
-}
-
-fn all_below(
+/// `None` past a limit, and readers then open each member's own file.
+pub fn all_below(
     reader: &ObjReader,
-    root: &Arc<ZarrGroup>,
+    root: &ZarrGroup,
     omission: &mut Option<Error>,
 ) -> Result<Option<Vec<u8>>> {
     let refuse = |cause: String| {

@@ -170,13 +170,10 @@ impl ZarrGroup {
             while real.contains(name.as_bytes()) {
                 name.push('~');
             }
-            log::warn!("{}: it is {name} in .zarr, as Zarr cannot hold its name", self.path_of(link));
+            let path = format!("{}/{}", self.found.path_text().trim_end_matches('/'), lossy(link));
+            log::warn!("{path}: it is {name} in .zarr, as Zarr cannot hold its name");
         }
         name
-    }
-
-    fn path_of(&self, name: &[u8]) -> String {
-        format!("{}/{}", self.found.path_text().trim_end_matches('/'), lossy(name))
     }
 }
 

@@ -24,7 +24,7 @@ use crate::conventions::ObjReader;
 use crate::view::Content;
 use crate::volume::{Found, ObjectId, Snapshot, Version};
 use array::ZarrArray;
-use chunks::{Indices, ZarrChunk};
+use chunks::ZarrChunk;
 use group::ZarrGroup;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::Axes;
@@ -63,14 +63,13 @@ impl ZarrStores {
         let version = snapshot.version_of_everything();
         let key = (Arc::as_ptr(snapshot.main()) as usize, group.object.id, group.path.clone());
         let mut stores = self.0.lock();
-        stores.get(&key).and_then(Weak::upgrade).filter(|store| store.version == version).unwrap_or_else(
-            || {
-                let root = ZarrGroup::root(group.clone());
-                let store = Arc::new(ZarrStore { version, root, _file: Arc::downgrade(snapshot.main()) });
-                stores.put(key, Arc::downgrade(&store));
-                store
-            },
-        )
+        let known = stores.get(&key).and_then(Weak::upgrade).filter(|store| store.version == version);
+        known.unwrap_or_else(|| {
+            let root = ZarrGroup::root(group.clone());
+            let store = Arc::new(ZarrStore { version, root, _file: Arc::downgrade(snapshot.main()) });
+            stores.put(key, Arc::downgrade(&store));
+            store
+        })
     }
 }
 
@@ -94,15 +93,17 @@ pub enum ZarrNode {
 /// What a directory may hold. [`ZarrNode::child`] says whether each is there.
 pub enum ChildNames {
     Words(Vec<String>),
-    Numbers(Indices),
+    /// Every chunk index below this.
+    Below(u64),
+    Indices(Vec<u64>),
 }
 
 impl ChildNames {
     pub fn count(&self) -> u64 {
         match self {
             Self::Words(words) => words.len() as u64,
-            Self::Numbers(Indices::Below(count)) => *count,
-            Self::Numbers(Indices::These(indices)) => indices.len() as u64,
+            Self::Below(count) => *count,
+            Self::Indices(indices) => indices.len() as u64,
         }
     }
 
@@ -110,8 +111,8 @@ impl ChildNames {
     pub fn get(&self, n: u64) -> String {
         match self {
             Self::Words(words) => words[n as usize].clone(),
-            Self::Numbers(Indices::Below(_)) => n.to_string(),
-            Self::Numbers(Indices::These(indices)) => indices[n as usize].to_string(),
+            Self::Below(_) => n.to_string(),
+            Self::Indices(indices) => indices[n as usize].to_string(),
         }
     }
 }
@@ -139,12 +140,9 @@ impl ZarrNode {
             (Self::Array(array), METADATA) => Ok(Some(Self::ArrayMetadata(array.clone()))),
             (Self::Array(array), CHUNKS) => chunks::node(reader, array, Axes::new()),
             (Self::Chunks(array, indices), _) => {
-                match name.parse::<u64>().ok().filter(|index| index.to_string() == name) {
-                    Some(index) => {
-                        chunks::node(reader, array, indices.iter().copied().chain([index]).collect())
-                    }
-                    None => Ok(None),
-                }
+                let index = name.parse::<u64>().ok().filter(|index| index.to_string() == name);
+                let Some(index) = index else { return Ok(None) };
+                chunks::node(reader, array, indices.iter().copied().chain([index]).collect())
             }
             _ => Ok(None),
         }
@@ -156,9 +154,7 @@ impl ZarrNode {
                 [METADATA.into()].into_iter().chain(group.members(reader)?.nodes.keys().cloned()).collect(),
             ),
             Self::Array(_) => ChildNames::Words(vec![METADATA.into(), CHUNKS.into()]),
-            Self::Chunks(array, indices) => {
-                ChildNames::Numbers(chunks::indices_after(reader, array, indices)?)
-            }
+            Self::Chunks(array, indices) => chunks::indices_after(reader, array, indices)?,
             _ => return Err(Error::quiet(ErrorKind::NotADirectory)),
         })
     }
@@ -181,7 +177,8 @@ impl ZarrNode {
     pub fn open(&self, reader: &ObjReader, omission: &mut Option<Error>) -> Result<Arc<dyn Content>> {
         Ok(match self {
             Self::GroupMetadata(group) if group.is_root() => {
-                Arc::new(consolidated::metadata(reader, group, omission)?)
+                let below = consolidated::all_below(reader, group, omission)?;
+                Arc::new(group.metadata(reader, below.as_deref(), omission)?)
             }
             Self::GroupMetadata(group) => Arc::new(group.metadata(reader, None, omission)?),
             Self::ArrayMetadata(array) => Arc::new(array.metadata(reader, omission)?),

@@ -28,8 +28,7 @@ pub fn data_type(datatype: &Datatype) -> Option<Value> {
         Class::Complex { .. } if bits <= 128 => format!("complex{bits}").into(),
         Class::Bool => "bool".into(),
         Class::VarText => "string".into(),
-        Class::Text { .. } => of_length("null_terminated_bytes"),
-        Class::Opaque { numpy: Some(tag) } if tag.starts_with("|S") => of_length("null_terminated_bytes"),
+        _ if view::is_string(datatype) => of_length("null_terminated_bytes"),
         Class::Opaque { .. } => time_type(datatype).unwrap_or_else(|| of_length("raw_bytes")),
         Class::Compound(members) if !members.is_empty() && !datatype.is_variable() => {
             let mut fields = Vec::new();

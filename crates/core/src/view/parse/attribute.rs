@@ -116,11 +116,6 @@ fn append<'a>(datatype: &Datatype, out: &'a mut Elements) -> Result<&'a mut [u8]
     Ok(&mut out.bytes[start..])
 }
 
-fn push_slot(data: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<()> {
-    let slot = out.heap.push(data);
-    append(datatype, out).map(|element| element[..Heap::SLOT].copy_from_slice(&slot))
-}
-
 /// Appends a string as an element of a string type.
 pub fn push_string(text: &[u8], datatype: &Datatype, out: &mut Elements) -> Result<()> {
     let start = out.bytes.len();
@@ -255,8 +250,8 @@ pub fn push(value: &Value, datatype: &Datatype, out: &mut Elements) -> Result<()
             let (start, items) =
                 (out.bytes.len(), value.as_array().ok_or_else(|| expected("a list", value))?);
             items.iter().try_for_each(|item| push(item, base, out))?;
-            let items = out.bytes.split_off(start);
-            push_slot(&items, datatype, out)
+            let slot = out.heap.push(&out.bytes.split_off(start));
+            append(datatype, out).map(|element| element[..Heap::SLOT].copy_from_slice(&slot))
         }
         Class::Decoded(_) => Err(Error::refused("decoded values cannot be written")),
         Class::Reference => Err(Error::refused("references cannot be written")),

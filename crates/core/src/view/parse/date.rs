@@ -77,28 +77,10 @@ fn take_ordinal_day(text: &mut &[u8]) -> Option<i64> {
 pub fn may_be_date(text: &[u8]) -> bool {
     match text {
         [b'0'..=b'9', _, _, _, _, _, _, _, ..] => true,
-        [a, b, c, _, _, _, _, _, ..] => matches!(
-            &[a | 0x20, b | 0x20, c | 0x20],
-            b"jan"
-                | b"feb"
-                | b"mar"
-                | b"apr"
-                | b"may"
-                | b"jun"
-                | b"jul"
-                | b"aug"
-                | b"sep"
-                | b"oct"
-                | b"nov"
-                | b"dec"
-                | b"mon"
-                | b"tue"
-                | b"wed"
-                | b"thu"
-                | b"fri"
-                | b"sat"
-                | b"sun"
-        ),
+        [a, b, c, _, _, _, _, _, ..] => {
+            let starts = |name: &&str| name.as_bytes().starts_with(&[a | 0x20, b | 0x20, c | 0x20]);
+            MONTHS.iter().any(starts) || WEEKDAYS.iter().any(starts)
+        }
         _ => false,
     }
 }

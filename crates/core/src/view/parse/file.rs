@@ -13,7 +13,7 @@ use h5fs_base::model::{ByteOrder, Datatype, Swaps};
 
 /// Headerless elements in C order, whose numbers are in `order`.
 pub fn raw_file_array(file: Arc<File>, datatype: Datatype, shape: Vec<u64>, order: ByteOrder) -> Shared {
-    FileArray::shared(file, 0, datatype, shape, order)
+    Arc::new(FileArray::new(file, 0, datatype, shape, order))
 }
 
 pub struct FileArray {
@@ -26,14 +26,8 @@ pub struct FileArray {
 
 impl FileArray {
     /// The elements begin at the offset `start`.
-    pub fn shared(
-        file: Arc<File>,
-        start: u64,
-        datatype: Datatype,
-        shape: Vec<u64>,
-        order: ByteOrder,
-    ) -> Shared {
-        Arc::new(Self { file, start, swaps: Swaps::new(&datatype, order), datatype, shape })
+    pub fn new(file: Arc<File>, start: u64, datatype: Datatype, shape: Vec<u64>, order: ByteOrder) -> Self {
+        Self { file, start, swaps: Swaps::new(&datatype, order), datatype, shape }
     }
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {

@@ -115,10 +115,11 @@ impl NpyHeader {
     /// multiples of the array's tiling.
     pub fn array(&self, file: Arc<File>) -> Shared {
         let stored =
-            |shape| FileArray::shared(file, self.data_offset, self.in_file.clone(), shape, ByteOrder::File);
-        let values = match self.fortran_order && self.shape.len() > 1 {
-            true => Transposed::shared(stored(self.shape.iter().rev().copied().collect()), MIN_RUN, TILE),
-            false => stored(self.shape.clone()),
+            |shape| FileArray::new(file, self.data_offset, self.in_file.clone(), shape, ByteOrder::File);
+        let reversed = self.shape.iter().rev().copied().collect();
+        let values: Shared = match self.fortran_order && self.shape.len() > 1 {
+            true => Transposed::shared(Arc::new(stored(reversed)), MIN_RUN, TILE),
+            false => Arc::new(stored(self.shape.clone())),
         };
         if self.datatype == self.in_file { values } else { as_utf8(values, self.datatype.clone()) }
     }

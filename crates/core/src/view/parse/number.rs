@@ -4,9 +4,8 @@ use dashu_int::UBig;
 use dashu_int::ops::{BitTest, DivRem};
 
 use super::excerpt;
-use crate::view::value::{Binary, Float, to_f64, write_float};
+use crate::view::value::{Binary, Float, store_bits, to_f64, write_float};
 use h5fs_base::error::{Error, Result};
-use h5fs_base::model::Endian;
 
 /// Bounds the arithmetic. The smallest quadruple float is near 1e-4965, and has 11,500 digits in full.
 const MAX_DIGITS: usize = 20_000;
@@ -64,13 +63,6 @@ fn power_of_ten(power: i32) -> UBig {
     UBig::from(10u8).pow(power.max(0) as usize)
 }
 
-fn store(bits: u128, out: &mut [u8]) {
-    out.copy_from_slice(&bits.to_le_bytes()[..out.len()]);
-    if Endian::HOST == Endian::Big {
-        out.reverse();
-    }
-}
-
 #[inline]
 pub fn store_integer(value: i128, signed: bool, out: &mut [u8]) -> Result<()> {
     let bits = 8 * out.len();
@@ -82,7 +74,7 @@ pub fn store_integer(value: i128, signed: bool, out: &mut [u8]) -> Result<()> {
     match out.len() {
         8 => out.copy_from_slice(&(value as u64).to_ne_bytes()),
         4 => out.copy_from_slice(&(value as u32).to_ne_bytes()),
-        _ => store(value as u128, out),
+        _ => store_bits(value as u128, out),
     }
     Ok(())
 }
@@ -108,7 +100,7 @@ fn store_nearest(text: &str, out: &mut [u8]) -> Result<bool> {
         _ => Decimal::parse(text).ok_or_else(|| problem("is not a number in range".into()))?.nearest(binary),
     };
     let bits = binary.encode(text.starts_with('-'), float);
-    store(bits.ok_or_else(|| problem(format!("is too large for a {width}-bit float")))?, out);
+    store_bits(bits.ok_or_else(|| problem(format!("is too large for a {width}-bit float")))?, out);
     Ok(faithful)
 }
 

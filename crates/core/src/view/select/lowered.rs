@@ -5,7 +5,7 @@
 
 use crate::array::{Array, InMemory, Mapped, retyped};
 use crate::view::Shared;
-use crate::view::value::{Binary, ElemRef, Float, contains, integer, present};
+use crate::view::value::{Binary, ElemRef, Float, contains, integer, present, store_bits};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Decoded, Elements, Endian, Heap, Member, NOT_A_TIME, relocate};
 
@@ -53,11 +53,20 @@ pub fn lowered_type(datatype: &Datatype) -> Datatype {
     match &datatype.class {
         Class::Decoded(Decoded::Category(labels)) => nullable(&labels.datatype),
         Class::Decoded(Decoded::Nullable(base)) => nullable(base),
+        Class::Sequence(base) => {
+            Datatype { size: datatype.size, class: Class::Sequence(lowered_type(base).into()) }
+        }
+        _ => map_parts(datatype, converts(datatype), lowered_type),
+    }
+}
+
+/// Converts the members of a compound, or the base of an array type. `is_repacked` leaves no padding.
+pub fn map_parts(datatype: &Datatype, is_repacked: bool, map: impl Fn(&Datatype) -> Datatype) -> Datatype {
+    match &datatype.class {
         Class::Compound(members) => {
-            let is_repacked = converts(datatype);
             let mut end = 0usize;
             let members = members.iter().map(|member| {
-                let datatype = lowered_type(&member.datatype);
+                let datatype = map(&member.datatype);
                 let offset = if is_repacked { end } else { member.offset };
                 end = end.saturating_add(datatype.size);
                 Member { name: member.name.clone(), offset, datatype }
@@ -66,12 +75,9 @@ pub fn lowered_type(datatype: &Datatype) -> Datatype {
             Datatype { size: if is_repacked { end } else { datatype.size }, class }
         }
         Class::Array { shape, base } => {
-            let base = Box::new(lowered_type(base));
+            let base = Box::new(map(base));
             let size = base.size.saturating_mul(element_count(shape) as usize);
             Datatype { size, class: Class::Array { shape: shape.clone(), base } }
-        }
-        Class::Sequence(base) => {
-            Datatype { size: datatype.size, class: Class::Sequence(lowered_type(base).into()) }
         }
         _ => datatype.clone(),
     }
@@ -131,11 +137,8 @@ fn lower(ElemRef { datatype, bytes, heap }: ElemRef, to: &Datatype, out: &mut [u
 
 /// Writes the NaN or NaT of a missing value. `out` is zeroed, which is already an empty string.
 fn write_missing(datatype: &Datatype, out: &mut [u8]) {
-    let write_nan = |float: &mut [u8]| {
-        let bits = Binary::of_size(float.len()).encode(false, Float::NaN).unwrap_or_default().to_ne_bytes();
-        let start = if Endian::HOST == Endian::Big { bits.len() - float.len() } else { 0 };
-        float.copy_from_slice(&bits[start..][..float.len()]);
-    };
+    let nan = |size| Binary::of_size(size).encode(false, Float::NaN).unwrap_or_default();
+    let write_nan = |float: &mut [u8]| store_bits(nan(float.len()), float);
     datatype.for_each_leaf(0, &mut |offset, leaf| {
         let out = &mut out[offset..][..leaf.size];
         match leaf.class {

@@ -1,15 +1,14 @@
 //! Variable-length strings as NumPy's `<U`: UTF-32, padded to the longest string of each member.
 
-use std::ops::Range;
 use std::ptr;
 
+use super::lowered::map_parts;
 use crate::array::mapped;
 use crate::view::text::Scan;
-use crate::view::value::order_mark;
+use crate::view::value::{leaves, order_mark};
 use crate::view::{Shared, ViewContext};
 use h5fs_base::error::{Error, Result, lossy};
-use h5fs_base::geometry::element_count;
-use h5fs_base::model::{Class, Datatype, Endian, Member};
+use h5fs_base::model::{Class, Datatype, Endian};
 use h5fs_base::sync::Mutex;
 
 /// An element is held whole by any read of it.
@@ -52,20 +51,13 @@ pub fn with_fixed_strings(array: Shared, context: &ViewContext) -> Result<Shared
             MAX_ELEMENT >> 20
         )));
     }
-    let mut leaves = Vec::new();
-    source.for_each_leaf(0, &mut |from, leaf| {
-        leaves.push(Leaf { from, to: 0..0, is_text: leaf.is_variable() })
-    });
-    let mut targets = leaves.iter_mut();
-    datatype.for_each_leaf(0, &mut |to, leaf| {
-        if let Some(target) = targets.next() {
-            target.to = to..to + leaf.size;
-        }
-    });
+    let pairs = leaves(source).into_iter().zip(leaves(&datatype));
+    let copies: Vec<_> =
+        pairs.map(|((from, old), (to, new))| (from, to..to + new.size, old.is_variable())).collect();
     Ok(mapped(array, datatype, move |element, out, _| {
-        for leaf in &leaves {
-            let (from, to) = (&element.bytes[leaf.from..], &mut out[leaf.to.clone()]);
-            match leaf.is_text {
+        for (from, to, is_text) in &copies {
+            let (from, to) = (&element.bytes[*from..], &mut out[to.clone()]);
+            match is_text {
                 true => encode(element.heap.get(from), endian, to)?,
                 false => to.copy_from_slice(&from[..to.len()]),
             }
@@ -80,29 +72,7 @@ fn widen(datatype: &Datatype, widths: &[(&Datatype, usize)], endian: Endian) -> 
         let numpy = Some(format!("{}U{width}", order_mark(endian)));
         return Datatype { size: 4 * width, class: Class::Opaque { numpy } };
     }
-    match &datatype.class {
-        Class::Compound(members) if datatype.is_variable() => {
-            let (mut packed, mut size) = (Vec::new(), 0usize);
-            for member in members {
-                let (offset, datatype) = (size, widen(&member.datatype, widths, endian));
-                size = size.saturating_add(datatype.size);
-                packed.push(Member { name: member.name.clone(), offset, datatype });
-            }
-            Datatype { size, class: Class::Compound(packed) }
-        }
-        Class::Array { shape, base } => {
-            let base = Box::new(widen(base, widths, endian));
-            let size = base.size.saturating_mul(element_count(shape) as usize);
-            Datatype { size, class: Class::Array { shape: shape.clone(), base } }
-        }
-        _ => datatype.clone(),
-    }
-}
-
-struct Leaf {
-    from: usize,
-    to: Range<usize>,
-    is_text: bool,
+    map_parts(datatype, datatype.is_variable(), |part| widen(part, widths, endian))
 }
 
 fn encode(text: &[u8], endian: Endian, out: &mut [u8]) -> Result<()> {

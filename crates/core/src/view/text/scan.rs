@@ -70,15 +70,11 @@ impl Scan {
         ))?;
         let mut blocks = Vec::new();
         let widths = std::iter::repeat(ROUND * threads);
-        self.in_rounds(
-            widths,
-            visit,
-            |&weight| weight,
-            |ranges, weights| {
-                blocks.extend(ranges.into_iter().zip(weights));
-                Ok(())
-            },
-        )?;
+        let finish = |ranges: Vec<_>, weights| {
+            blocks.extend(ranges.into_iter().zip(weights));
+            Ok(())
+        };
+        self.in_rounds(widths, visit, |&weight| weight, finish)?;
         Ok(blocks)
     }
 

@@ -1,6 +1,6 @@
 //! The value of an element of a [`Decoded`] type.
 
-use super::{Binary, Float};
+use super::to_f64;
 use crate::array::ElemRef;
 use h5fs_base::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME};
 
@@ -16,16 +16,8 @@ pub fn present<'a>(datatype: &'a Datatype, bytes: &'a [u8], heap: &'a Heap) -> O
             present(&labels.datatype, labels.get(bytemuck::pod_read_unaligned(bytes))?, &labels.elements.heap)
         }
         Decoded::Nullable(base) => {
-            let is_missing = bytes.get(base.size).map_or_else(|| is_nan(bytes), |&flag| flag != 0);
+            let is_missing = bytes.get(base.size).map_or_else(|| to_f64(bytes).is_nan(), |&flag| flag != 0);
             if is_missing { None } else { present(base, &bytes[..base.size], heap) }
         }
-    }
-}
-
-fn is_nan(float: &[u8]) -> bool {
-    match float.len() {
-        4 => bytemuck::pod_read_unaligned::<f32>(float).is_nan(),
-        8 => bytemuck::pod_read_unaligned::<f64>(float).is_nan(),
-        _ => matches!(Binary::split(float).1, Float::NaN),
     }
 }

@@ -13,6 +13,7 @@ pub fn descr(datatype: &Datatype, order: ByteOrder) -> String {
     let Datatype { size, class } = datatype;
     let number =
         |kind, stored| format!("{}{kind}{size}", if *size == 1 { '|' } else { order_mark(order.of(stored)) });
+    let time = |kind, unit| format!("{}[{unit}]", number(kind, Endian::HOST));
     match *class {
         Class::Integer { signed, stored } | Class::Enum { signed, stored, .. } => {
             number(if signed { 'i' } else { 'u' }, stored)
@@ -24,12 +25,8 @@ pub fn descr(datatype: &Datatype, order: ByteOrder) -> String {
         Class::Opaque { numpy: Some(ref tagged) } => tagged.clone(),
         Class::Compound(ref members) => structure(members, *size, order),
         Class::Array { ref base, .. } => descr(base, order),
-        Class::Decoded(Decoded::Instant { unit, .. }) => {
-            format!("{}[{}]", number('M', Endian::HOST), unit.symbol())
-        }
-        Class::Decoded(Decoded::Duration { unit }) => {
-            format!("{}[{}]", number('m', Endian::HOST), unit.symbol())
-        }
+        Class::Decoded(Decoded::Instant { unit, .. }) => time('M', unit.symbol()),
+        Class::Decoded(Decoded::Duration { unit }) => time('m', unit.symbol()),
         _ => format!("|V{size}"),
     }
 }

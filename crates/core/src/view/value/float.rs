@@ -154,7 +154,7 @@ pub fn non_finite(bytes: &[u8]) -> Option<&'static str> {
     let (negative, float) = match bytes.len() {
         4 if f32::from_bits(bits(bytes) as u32).is_finite() => return None,
         8 if f64::from_bits(bits(bytes) as u64).is_finite() => return None,
-        size => Binary::of_size(size).decode(bits(bytes)),
+        _ => Binary::split(bytes),
     };
     match float {
         Float::Finite { .. } => None,
@@ -195,8 +195,8 @@ pub fn to_f64(bytes: &[u8]) -> f64 {
     match bytes.len() {
         4 => f32::from_bits(bits(bytes) as u32).into(),
         8 => f64::from_bits(bits(bytes) as u64),
-        size => {
-            let (negative, float) = Binary::of_size(size).decode(bits(bytes));
+        _ => {
+            let (negative, float) = Binary::split(bytes);
             let magnitude = match float {
                 // In two steps, as the unit alone may be too small for a double.
                 Float::Finite { significand, exponent } => {

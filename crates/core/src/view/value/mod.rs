@@ -16,7 +16,7 @@ pub use numpy_time::NumpyTime;
 pub use time::write_time;
 
 use h5fs_base::geometry::element_count;
-use h5fs_base::model::{Class, Datatype, Decoded, Heap};
+use h5fs_base::model::{Class, Datatype, Decoded, Endian, Heap};
 
 /// An integer of 1, 2, 4 or 8 bytes.
 #[inline]
@@ -35,6 +35,14 @@ fn bits(bytes: &[u8]) -> u128 {
         4 => bytemuck::pod_read_unaligned::<u32>(bytes).into(),
         8 => bytemuck::pod_read_unaligned::<u64>(bytes).into(),
         _ => bytemuck::pod_read_unaligned(bytes),
+    }
+}
+
+/// The inverse of [`bits`].
+pub fn store_bits(bits: u128, out: &mut [u8]) {
+    out.copy_from_slice(&bits.to_le_bytes()[..out.len()]);
+    if Endian::HOST == Endian::Big {
+        out.reverse();
     }
 }
 
@@ -61,6 +69,13 @@ pub fn enum_name<'a>(datatype: &'a Datatype, element: &[u8]) -> Option<&'a [u8]>
     let Class::Enum { signed, names, .. } = &datatype.class else { return None };
     let value = integer(element, *signed);
     names.iter().find(|(_, named)| *named == value).map(|(name, _)| &name[..])
+}
+
+/// The offset and type of each leaf of an element.
+pub fn leaves(datatype: &Datatype) -> Vec<(usize, &Datatype)> {
+    let mut leaves = Vec::new();
+    datatype.for_each_leaf(0, &mut |offset, leaf| leaves.push((offset, leaf)));
+    leaves
 }
 
 /// The number of leaves in an element: parts that are neither compounds nor arrays.

@@ -90,18 +90,8 @@ impl Notation {
     }
 }
 
-/// At most 19 digits, after a sign.
+/// A sign and digits, about as many as 64 bits hold.
 #[inline]
 fn usual_integer(text: &[u8]) -> Option<i128> {
-    let (sign, digits) = match text {
-        [b'-', digits @ ..] => (-1, digits),
-        [b'+', digits @ ..] | digits => (1, digits),
-    };
-    if !(1..=19).contains(&digits.len()) {
-        return None;
-    }
-    let magnitude = digits
-        .iter()
-        .try_fold(0u64, |number, byte| byte.is_ascii_digit().then(|| number * 10 + u64::from(byte - b'0')))?;
-    Some(sign * i128::from(magnitude))
+    str::from_utf8(text).ok().filter(|text| text.len() <= 20)?.parse().ok()
 }

@@ -6,19 +6,13 @@ use super::{Expected, InOrder, Take};
 use crate::view::parse::attribute::push;
 use crate::view::parse::cell::Notation;
 use crate::view::parse::number::parse_rounded_float;
-use crate::view::value::{ElemRef, NumpyTime, enum_name, is_string, present, string, to_f64};
+use crate::view::value::{ElemRef, NumpyTime, enum_name, is_string, leaves, present, string, to_f64};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Decoded, Elements, Heap};
 
 /// The offset and the type of each cell of an element.
 type Leaves<'a> = Vec<(usize, &'a Datatype)>;
-
-fn leaves(datatype: &Datatype) -> Leaves<'_> {
-    let mut leaves = Vec::new();
-    datatype.for_each_leaf(0, &mut |offset, leaf| leaves.push((offset, leaf)));
-    leaves
-}
 
 /// The type of a cell's value when it is not missing.
 fn base_of(leaf: &Datatype) -> &Datatype {
@@ -36,7 +30,8 @@ pub struct Cells<'a, 'take> {
     /// The number of elements that the array has now.
     pub count: u64,
     most: u64,
-    index: u64,
+    /// The index of the element that is being put together.
+    pub index: u64,
     element: Elements,
     take: Take<'take>,
 }
@@ -54,11 +49,6 @@ impl<'a, 'take> Cells<'a, 'take> {
             element: vec![0; expected.datatype.size].into(),
             take,
         }
-    }
-
-    /// The index of the element that is being put together.
-    pub fn index(&self) -> u64 {
-        self.index
     }
 
     pub fn columns(&self) -> usize {

@@ -40,7 +40,7 @@ pub fn parse_values(text: Utf8File, format: Format, expected: Expected, take: Ta
         Format::Json => json::parse(&text, expected.present.shape(), &mut cells)?,
         _ => table::parse(text, format == Format::Tsv, expected.present, &mut cells)?,
     }
-    Ok(cells.index())
+    Ok(cells.index)
 }
 
 fn ends_early(cause: String) -> Error {

@@ -32,7 +32,7 @@ pub fn parse(text: Utf8File, is_tsv: bool, array: &dyn Array, cells: &mut Cells)
     if is_tsv {
         dialect.quoting = Quoting::Backslashes;
     }
-    let may_be_one_line = names.is_empty() && array.shape().len() == 1 && cells.index() == 0;
+    let may_be_one_line = names.is_empty() && array.shape().len() == 1 && cells.index == 0;
     let mut table = Table {
         file: &file,
         notations: Vec::new(),
@@ -143,7 +143,7 @@ impl Table<'_, '_, '_> {
         }
         self.take_empty_rows(u64::MAX)?;
         let is_one_line = std::mem::take(&mut self.may_be_one_line)
-            && self.cells.index() == 0
+            && self.cells.index == 0
             && filled > 1
             && row.cells().len() as u64 == self.cells.count;
         if is_one_line {
@@ -223,7 +223,7 @@ impl Table<'_, '_, '_> {
                 let column = self.order[position];
                 // An editor may trim the tabs of empty cells off the end of a line.
                 let mut is_trimmed =
-                    || self.dialect.separator == b'\t' && self.cells.is_empty_now(self.cells.index(), column);
+                    || self.dialect.separator == b'\t' && self.cells.is_empty_now(self.cells.index, column);
                 let cell = row.next().or_else(|| is_trimmed().then_some(&[]));
                 let cell = cell.ok_or_else(|| self.wrong_width(given))?;
                 self.cell(position, cell)
@@ -279,7 +279,7 @@ impl Table<'_, '_, '_> {
         let may_be_empty =
             |cells: &mut Cells, index, column| cells.may_be_empty(column) || cells.is_nan_now(index, column);
         for _ in 0..std::mem::take(&mut self.empty_rows) {
-            if self.cells.index() >= end || !self.all_in_row(self.cells.index(), may_be_empty) {
+            if self.cells.index >= end || !self.all_in_row(self.cells.index, may_be_empty) {
                 break;
             }
             self.take_empty_row()?;
@@ -292,13 +292,13 @@ impl Table<'_, '_, '_> {
         self.take_empty_rows(count)?;
         // A spreadsheet drops the empty rows at a sheet's end, so restore those that are empty now.
         let is_empty = |cells: &mut Cells, index, column| cells.is_empty_now(index, column);
-        let last_row = self.cells.index().checked_sub(self.across).filter(|_| self.cells.index() < count);
+        let last_row = self.cells.index.checked_sub(self.across).filter(|_| self.cells.index < count);
         if last_row.is_some_and(|first| !self.all_in_row(first, is_empty)) {
-            while self.cells.index() < count && self.all_in_row(self.cells.index(), is_empty) {
+            while self.cells.index < count && self.all_in_row(self.cells.index, is_empty) {
                 self.take_empty_row()?;
             }
         }
-        let index = self.cells.index();
+        let index = self.cells.index;
         if index < count {
             let [found, wanted] = [index, count].map(|elements| elements / self.across.max(1));
             return Err(ends_early(format!(
