@@ -1,4 +1,4 @@
-//! The [`HookCtx`]: its transaction, and its notes in the ledger. What the write path calls is in `attributes` and `events`.
+//! The [`HookCtx`]: the hooks' access to the file and to their state. The write path's calls are in `attributes` and `events`.
 
 use std::cell::{RefCell, RefMut};
 use std::fmt::Display;
@@ -10,7 +10,7 @@ use crate::volume::{ObjectId, Transaction};
 use h5fs_base::error::{Result, lossy};
 use h5fs_base::model::{Address, Dataspace, Datatype, Kind};
 
-/// Keeps the books of one file for one request. Paths are the names from the file's root.
+/// Runs the write hooks on one file for one request. Paths are the names from the file's root.
 pub struct HookCtx<'a> {
     pub(super) transaction: &'a Transaction<'a>,
     pub(super) state: &'a RefCell<HookState>,
@@ -22,8 +22,7 @@ impl<'a> HookCtx<'a> {
         Self { transaction, state, process: None }
     }
 
-    /// This keeper, for attributes that `process` sets. `is_copier` says that it copies them from other
-    /// objects.
+    /// The context for attributes that `process` sets. `is_copier` says that it copies them from other objects.
     pub fn for_process(&self, process: u32, is_copier: bool) -> Self {
         let ctx = Self { process: Some(process), ..*self };
         if is_copier {
@@ -32,9 +31,9 @@ impl<'a> HookCtx<'a> {
         ctx
     }
 
-    /// This keeper, for attributes that are known to be copies, such as those that `cp -a` sets on a `.npy`.
+    /// The context for attributes that are known to be copies, such as those that `cp -a` sets on a `.npy`.
     pub fn for_copy(&self) -> Self {
-        // A stand-in for the process: no real one has this number.
+        // No real process has this id.
         self.for_process(u32::MAX, true)
     }
 
@@ -77,7 +76,7 @@ impl<'a> HookCtx<'a> {
         is_final.then(|| Ok(self.form(object)?.0)).transpose()
     }
 
-    /// The object's entry in the ledger. It borrows the ledger, so drop it before another call of the keeper.
+    /// This borrows the whole [`HookState`], so drop it before calling another method.
     pub(super) fn entry(&self, object: Address) -> RefMut<'_, ObjectState> {
         RefMut::map(self.state.borrow_mut(), |state| state.entries.entry(object).or_default())
     }
@@ -88,7 +87,7 @@ impl<'a> HookCtx<'a> {
         log::warn!("/{}: attribute {} {fate}", lossy(&path), lossy(name));
     }
 
-    /// Has a copied dataset [settled](Self::settle) again whenever a dimension scale arrives.
+    /// Makes [`settle`](Self::settle) run again for a copied dataset whenever a dimension scale arrives.
     pub(super) fn wait_for_scales(&self, dataset: Address) {
         self.state.borrow_mut().waiting.insert(dataset);
     }

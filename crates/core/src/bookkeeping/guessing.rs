@@ -12,7 +12,7 @@ use h5fs_base::error::{Result, lossy};
 use h5fs_base::model::{Address, Attribute, AttributeType, StoredAs};
 
 impl HookCtx<'_> {
-    /// Says which types the attributes have that this keeper's process copies to an object. Some may be there already.
+    /// Announces the types of the attributes that this process copies to an object. Some may be there already.
     pub fn expect(&self, object: Address, types: &[AttributeType]) -> Result<()> {
         let expected = types.iter().map(|it| (it.name.clone(), (self.process, it.clone())));
         self.entry(object).expected = expected.collect();

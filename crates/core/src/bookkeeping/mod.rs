@@ -1,8 +1,8 @@
 //! What other software expects of a file: dimension scales, netCDF-4 and PyTables.
 //!
-//! Such software keeps its books in attributes, and crashes or gives wrong answers if they do not match the
+//! Such software stores its own metadata in attributes, and crashes or gives wrong answers if they do not match the
 //! data. Each convention is one file that implements [`WriteHooks`]. The write path tells a [`HookCtx`] what
-//! it does, and the keeper asks each convention in turn.
+//! it does, and that calls each convention's hooks in turn.
 
 mod attributes;
 mod context;
@@ -62,7 +62,7 @@ trait WriteHooks: Sync {
     /// Whether this attribute of this object is bookkeeping, which cannot be renamed.
     fn keeps(&self, ctx: &HookCtx, object: Address, name: &[u8]) -> Result<bool>;
 
-    /// Sets a bookkeeping attribute, or refuses to. One that cannot be stored yet is *noted* in the ledger
+    /// Sets a bookkeeping attribute, or refuses to. One that cannot be stored yet is kept in [`HookState`]
     /// for [`settle`](Self::settle).
     fn set(&self, ctx: &HookCtx, object: Address, name: &[u8], text: &[u8]) -> Result<Handled>;
 
@@ -127,7 +127,7 @@ pub fn is_of_the_whole(name: &[u8]) -> bool {
     is_derived(name) || (is_essential(name) && name != netcdf::FILL_VALUE)
 }
 
-/// Whether an attribute of this name holds references that a copy makes anew, from their paths.
+/// Whether an attribute of this name holds references that a copy recreates from their paths.
 pub fn is_by_path(name: &[u8]) -> bool {
     [scales::SCALES, scales::USERS].contains(&name)
 }

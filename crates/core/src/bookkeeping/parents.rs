@@ -1,4 +1,4 @@
-//! Which groups an object is in. netCDF's dimensions and PyTables' indexes are found by that.
+//! Which groups an object is in. netCDF's dimensions and PyTables' indexes are looked up in those.
 
 use super::HookCtx;
 use crate::volume::{Walk, components};

@@ -108,7 +108,7 @@ impl WriteHooks for PyTables {
         if class == "TABLE" {
             count_rows(ctx, dataset)?;
         }
-        // A dataset that was removed while open has no place.
+        // A dataset that was removed while open has no parent.
         let Some(place) = ctx.place_of(dataset)? else { return Ok(()) };
         match (class, place.group()) {
             ("TABLE", _) if ctx.open(dataset).header()?.links > 1 => mark_all_indexes_of(ctx, dataset),
@@ -261,7 +261,7 @@ fn indexes_at(ctx: &HookCtx, table: &Parents) -> Result<Option<Address>> {
     }
 }
 
-/// Marks a table's indexes dirty. The index of a nested column lies in a subgroup for each level.
+/// Marks a table's indexes dirty. The index of a nested column is in a subgroup for each level.
 fn mark_indexes(ctx: &HookCtx, table: &Parents) -> Result<()> {
     let Some(indexes) = indexes_at(ctx, table)? else { return Ok(()) };
     let mut walk = ctx.walk(indexes);

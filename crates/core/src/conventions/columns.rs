@@ -64,7 +64,7 @@ pub fn table(group: &Object) -> Result<Shared> {
             columns.push(Column { is_scale, is_plain: is_plain(&dataset), name, values });
         }
     }
-    // The datasets of one axis say how long the table is or, without any, all the others do. Plain files have no say.
+    // The datasets of one axis say how long the table is or, without any, all the others do. Plain files do not count.
     let has_vectors = columns.iter().any(Column::is_vector);
     let has_a_say = |column: &Column| if has_vectors { column.is_vector() } else { !column.is_plain };
     let rows = columns.iter().find(|column| has_a_say(column)).map(|column| column.values.shape()[0]);
@@ -72,7 +72,6 @@ pub fn table(group: &Object) -> Result<Shared> {
     columns.retain(|column| has_a_say(column) || column.values.shape()[0] == rows);
     columns.sort_by_key(|column| !column.is_scale);
     let columns = columns.into_iter().map(|column| (column.name, column.values)).collect();
-    // ENOENT rather than EIO: nothing has claimed that the group is a table, so unequal lengths are no
-    // damage.
+    // Nothing has claimed that the group is a table, so unequal lengths are unsupported rather than damage.
     Ok(Arc::new(Table::new(columns, group.reader.engine).map_err(|error| no_table(&error.to_string()))?))
 }

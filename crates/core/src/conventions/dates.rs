@@ -20,7 +20,7 @@ pub struct PartialDate {
     parts: [i64; 7],
     /// How many of them were given.
     given: usize,
-    /// What the last digit of the fraction stands for, in nanoseconds.
+    /// What the last digit of the fraction is worth, in nanoseconds.
     resolution: i64,
 }
 

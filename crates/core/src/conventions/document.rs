@@ -50,8 +50,7 @@ impl Document {
         self.least
     }
 
-    /// The memory that it takes without its nested documents: its text, and an allowance for each dataset
-    /// that it keeps open.
+    /// The memory that it takes without its nested documents: its text, and an estimate for each open dataset.
     pub fn weight(&self) -> u64 {
         let weigh = |part: &Part| match part {
             Part::Text(text) => text.len() as u64,

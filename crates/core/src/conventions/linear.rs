@@ -10,7 +10,7 @@ use h5fs_base::model::{Class, Datatype, Decoded};
 
 #[derive(Clone)]
 pub struct Linear {
-    /// The stored values that stand for a missing one.
+    /// The stored values that mark a missing one.
     pub fills: Vec<f64>,
     /// Marks further missing values. It may be a detector's pixel mask, whose upper 16 bits are only tags.
     pub mask: Option<Term>,
@@ -86,7 +86,7 @@ impl Linear {
         !(self.shift.is(0.0) && self.scale.is(1.0) && self.offset.is(0.0))
     }
 
-    /// Whether one [`Packing`] says it all.
+    /// Whether one [`Packing`] can express it, so that values can be packed again.
     pub fn is_reversible(&self) -> bool {
         [&self.shift, &self.scale, &self.offset].iter().all(|term| term.each.is_none()) && self.mask.is_none()
     }

@@ -50,7 +50,7 @@ use linear::Linear;
 /// Named arrays of one shape.
 pub type Columns = Vec<(Vec<u8>, Shared)>;
 
-/// In the order in which they are asked. One that fits many files comes after those that fit few.
+/// In the order in which they are tried: the specific ones before the general ones.
 const CONVENTIONS: &[&dyn Convention] = &[
     &matlab::Matlab,
     &pandas::Pandas,
@@ -100,8 +100,7 @@ pub struct Coordinate {
 }
 
 /// Each method gives `None` for an object that does not follow the convention. For one that claims to follow
-/// it and cannot be decoded, it gives an error: ENOENT for a form that h5fs does not support, and EIO for
-/// damage.
+/// it and cannot be decoded, it gives an error: `Unsupported` for a form that h5fs lacks, and `Io` for damage.
 pub trait Convention: Sync {
     /// The convention's name, as `.info` and errors show it.
     fn name(&self) -> &'static str;
@@ -153,7 +152,7 @@ pub trait Convention: Sync {
     }
 }
 
-/// An object as its convention reads it.
+/// A decoded object: its array, and the convention that gave it.
 #[derive(Clone)]
 pub struct Meaning {
     pub convention: &'static str,
@@ -191,7 +190,7 @@ impl Meaning {
     }
 }
 
-/// Whether a dataset's stored numbers are not yet in its units. So it is if its scale makes no sense.
+/// Whether a dataset's stored numbers need unpacking. An invalid scale counts as yes.
 pub fn is_packed(dataset: &Object) -> Result<bool> {
     Ok(cf::is_packed(dataset)?
         || cf::has_other_sign(dataset)?
@@ -243,7 +242,7 @@ pub fn own_columns(group: &Object) -> Result<Option<Columns>> {
     first(|convention| convention.columns(group))
 }
 
-/// The array or table that a group stands for, by a convention or else as columns of one length.
+/// The array or table that a group represents, by a convention or else as columns of one length.
 pub fn of_group(group: &Object) -> Result<Shared> {
     decode(group)?.map_or_else(|| columns::table(group), |meaning| Ok(meaning.array))
 }
@@ -260,7 +259,7 @@ fn first<T>(ask: impl Fn(&dyn Convention) -> Result<Option<T>>) -> Result<Option
         .transpose()
 }
 
-/// A group's convention may have asked itself about one of the group's datasets.
+/// Prefixes the convention's name, but only once: decoding a group may decode its datasets by the same convention.
 fn named(error: Error, convention: &dyn Convention) -> Error {
     let is_named = error.to_string().starts_with(&format!("{}: ", convention.name()));
     if is_named { error } else { error.about(convention.name()) }

@@ -13,7 +13,7 @@ use h5fs_base::geometry::{Hyperslab, element_count};
 use h5fs_base::model::{Class, Datatype, Kind};
 use h5fs_base::sync::Mutex;
 
-/// The most bytes of elements that a convention holds whole, as it does with labels.
+/// The most bytes of elements that a convention reads into memory whole, as it does labels.
 const MAX_HELD: u64 = 1 << 30;
 
 /// A convention's access to a file during one request. It records the objects that are used, so that the
@@ -34,7 +34,6 @@ pub struct Object<'a> {
     pub link: Option<Arc<NameInGroup>>,
 }
 
-/// A name in a group.
 #[derive(Debug, PartialEq)]
 pub struct NameInGroup {
     pub group: Found,
@@ -111,8 +110,8 @@ impl<'a> Object<'a> {
         self.get([&b"/"[..], &above.join(&b'/')].concat())
     }
 
-    /// The first answer for a group that has this object, and its name there. The group of the link through which it
-    /// was reached is asked before that of the link's target.
+    /// Calls `ask` with a parent group and this object's name in it, until one gives an answer: first the group of
+    /// the link through which it was reached, then that of the link's target.
     pub fn ask_groups<T>(&self, ask: impl Fn(&Self, &[u8]) -> Result<Option<T>>) -> Result<Option<T>> {
         if let Some(NameInGroup { group, name }) = self.link.as_deref()
             && let Some(answer) = ask(&self.reader.object(group.clone()), name)?

@@ -20,7 +20,7 @@ use h5fs_base::sync::Mutex;
 
 /// The entries that one thread scans at a time. They and their hits take a few megabytes.
 const ENTRIES: u64 = 128 << 10;
-/// The most lines in one thread's turn, which matters where most are empty.
+/// The most lines in one batch, which matters where most are empty.
 const LINES: usize = 64 << 10;
 /// In data that is not chunked, reading through a gap of this many values costs about as much as a new read.
 const GAP: u64 = 1024;
@@ -45,8 +45,7 @@ pub fn sparse_matrix(shape: [u64; 2], stored: Sparse, engine: &Arc<Engine>) -> R
     }
     let lines = shape[usize::from(!stored.is_by_rows)];
     let starts = checked_starts(&stored, lines)?;
-    // A thread's turn covers at least two chunks, or threads would wait for each other to decode the same
-    // one.
+    // A batch covers at least two chunks, or threads would wait for each other to decode the same one.
     let chunk = stored.indices.tiling()[0].max(stored.values.tiling()[0]);
     let batches = batches(&starts, ENTRIES.max(chunk.saturating_mul(2)));
     Ok(Arc::new(Matrix { shape, stored, starts, batches, owner: Owner::unique(), engine: engine.clone() }))

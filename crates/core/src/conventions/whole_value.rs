@@ -49,16 +49,16 @@ fn identity(object: &Object) -> Identity {
 /// steps and memory.
 #[derive(Default)]
 pub struct ValueWalk {
-    /// The objects that the present one is inside.
+    /// The objects that the current one is inside, outermost first.
     trail: Vec<ObjectId>,
     /// The finished values, each with its depth of nesting.
     known: HashMap<Identity, (Arc<Document>, usize)>,
-    /// The longest that the trail has been inside the present object.
+    /// The greatest depth reached inside the current object.
     deepest: usize,
     steps: u64,
     weight: u64,
     /// Set when the walk itself passes a limit. That fails the whole value, unlike a refusal of one member,
-    /// though both are ENOENT.
+    /// though both are `Unsupported`.
     has_passed_limit: bool,
     omission: Option<Error>,
 }
@@ -266,7 +266,7 @@ impl ValueWalk {
         })
     }
 
-    /// What stands for a member that h5fs declines. Any other error is passed on.
+    /// The placeholder for a member that h5fs declines. Any other error is passed on.
     fn undecoded(&mut self, path: &str, error: Error) -> Result<Document> {
         if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported | ErrorKind::LinkLoop) {
             return Err(error.about(path));

@@ -9,7 +9,7 @@ use crate::volume::{ObjectStat, Visit};
 use h5fs_base::error::Result;
 use h5fs_base::model::{Address, Class, Datatype, Kind};
 
-/// If `object` is a named datatype that has just got its name, links those that use it in its group anew.
+/// If `object` is a named datatype that has just got its name, relinks its users in that group after it.
 pub fn put_before_users(ctx: &HookCtx, object: Address, place: &Parents) -> Result<()> {
     let (Some(address), Kind::Datatype) = (place.group(), ctx.open(object).header()?.kind) else {
         return Ok(());

@@ -37,7 +37,7 @@ pub fn axis(dimension: &Dimension, length: u64) -> Result<Axis> {
                 fault.get_or_insert(error.about(format_args!("the coordinate {name}")));
             }
         }
-        // No other scale may stand in for the one that names the axis.
+        // No other scale may replace the one that names the axis.
         if axis.labels.is_empty() {
             return Ok(Axis { fault, ..axis });
         }

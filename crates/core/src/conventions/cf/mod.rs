@@ -105,7 +105,7 @@ fn decode_numbers(variable: &Object, stored: Shared) -> Result<Shared> {
     })
 }
 
-/// What a variable's numbers stand for.
+/// What a variable's numbers mean.
 enum Sense {
     Dates(TimeUnits),
     /// With the nanoseconds in one count, and the resolution.

@@ -23,7 +23,7 @@ struct Factor {
 pub struct Packing {
     /// The stored type, with the sign that `_Unsigned` gives it.
     pub(super) datatype: Datatype,
-    /// The values that stand for a missing one.
+    /// The values that mark a missing one.
     pub(super) fills: Vec<Number>,
     /// What netCDF leaves where nothing was written, if the variable names no such value of its own.
     unwritten: Option<Number>,

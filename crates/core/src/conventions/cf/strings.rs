@@ -1,4 +1,4 @@
-//! Text: arrays of characters joined along their last axis, `_Encoding`, and strings that stand for missing ones.
+//! Text: arrays of characters joined along their last axis, `_Encoding`, and fill values.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ enum Encoding {
 /// What a variable's attributes say of its strings.
 pub struct StringCoding {
     encoding: Option<Encoding>,
-    /// The strings that stand for a missing one.
+    /// The strings that mark a missing one.
     fills: Vec<Vec<u8>>,
 }
 

@@ -145,8 +145,7 @@ impl Timing {
         time.map_err(|wanted| Error::invalid(format!("{:?} is not {wanted}", excerpt(text))))
     }
 
-    /// The stored element for a time. `None` if the element `old` already stands for that time, and so is
-    /// kept.
+    /// The stored element for a time. `None` if the element `old` already decodes to that time.
     pub fn pack(&self, text: Option<&[u8]>, old: Option<&[u8]>) -> Result<Option<Element>> {
         let text = lossy(text.unwrap_or_default().trim_ascii());
         let time = (!matches!(&*text, "" | "NaT" | "NA")).then(|| self.parse(&text)).transpose()?;
@@ -179,7 +178,6 @@ impl Timing {
     }
 }
 
-/// What is known of a variable's times.
 struct TimeStats {
     /// The earliest and the latest, in nanoseconds. Empty if all are missing.
     extremes: Vec<i128>,

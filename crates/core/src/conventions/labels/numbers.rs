@@ -164,7 +164,7 @@ fn band<'a, I: Iterator<Item = Label<'a>>>(labels: impl Fn() -> I, west: f64, ea
     }
 }
 
-/// A label as seen from the number that is wanted.
+/// A label, and its distance from the wanted number.
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
     at: u64,
@@ -236,7 +236,7 @@ fn nearest<'a, I: Iterator<Item = Label<'a>>>(
     }
 }
 
-/// Whether the place from which longitudes have these distances lies in the part of the circle that they leave out:
+/// Whether a longitude is outside the axis, given its distance to each label. It is if it falls in
 /// a gap that is clearly wider than any other.
 fn is_outside_longitudes(distances: impl Iterator<Item = f64>) -> bool {
     let mut eastward: Vec<f64> = distances.map(|distance| distance.rem_euclid(TURN)).collect();

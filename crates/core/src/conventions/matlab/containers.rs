@@ -119,8 +119,7 @@ fn alike<'a>(
     Ok(Some(Arc::new(all)))
 }
 
-/// An array of JSON strings. Each is written only when it is read, so that one cell can be had from many
-/// large ones.
+/// An array of JSON strings. Each is written only when it is read, so that reading one cell of many is cheap.
 fn as_json(documents: Vec<Arc<Document>>, shape: Vec<u64>) -> Shared {
     let positions: Vec<u8> = (0..documents.len()).flat_map(usize::to_ne_bytes).collect();
     let datatype = Datatype { size: size_of::<usize>(), ..Datatype::BYTE };

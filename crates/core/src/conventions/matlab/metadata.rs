@@ -19,7 +19,7 @@ pub struct Metadata {
     plain: Vec<Vec<PropertyRecord>>,
 }
 
-/// A property's name, the kind of its value, and a number that stands for the value.
+/// A property's name, the kind of its value, and a number that encodes the value.
 type PropertyRecord = [u32; 3];
 
 #[derive(Debug, PartialEq)]

@@ -9,7 +9,7 @@ use crate::conventions::{Object, Shared, held};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, cover, element_count};
 
-/// The first of the words that stand for objects. The rank, the size, the objects and their class follow.
+/// The first of the words that refer to objects. The rank, the size, the objects and their class follow.
 pub const INSTANCE_TAG: u32 = 0xDD00_0000;
 pub const MAP: &str = "containers.Map";
 /// The largest metadata. That of a million objects takes some 80 MB.
@@ -79,7 +79,7 @@ fn convention(class: &str) -> Result<Decode> {
 }
 
 impl<'a> ClassInstance<'a> {
-    /// ENOENT for any other class.
+    /// `Unsupported` for any other class.
     pub fn of(value: &MatValue<'a>) -> Result<Self> {
         // An object that is a property is stored as `uint32`, and only the metadata tells its class.
         if value.class != "uint32" {

@@ -1,7 +1,7 @@
 //! NeXus: an NXdata group is its signal, with named axes, and its table adds errors and auxiliary signals.
 //!
 //! The group's attributes say which field is which or, in files from before 2014, the fields' own do. An entry
-//! or a root stands for the NXdata group that its `default` attribute leads to.
+//! or a root decodes as the NXdata group that its `default` attribute leads to.
 
 mod layout;
 mod scaling;
@@ -176,7 +176,7 @@ impl<'a> Plot<'a> {
         })
     }
 
-    /// The stored length of a field's first axis, and its greatest. `None` for a scalar.
+    /// The stored length of a field's first axis, and its maximum. `None` for a scalar.
     fn rows(&self, field: &Field) -> Result<Option<(u64, u64)>> {
         let space = self.group.reader.snapshot.dataset(field.node.id())?.space();
         Ok(space.and_then(|space| Some((*space.shape.first()?, space.maxshape.first()?.unwrap_or(u64::MAX)))))
@@ -195,7 +195,7 @@ impl<'a> Plot<'a> {
             None => Ok(most_rows >= points),
             Some(0) => Ok(true),
             _ if most_points < rows => Ok(false),
-            // One more may be the last bin edge, in a field that was written once and for all.
+            // One more may be the last bin edge, in a field that cannot grow.
             Some(1) if most_rows == rows && most_points > rows => is_running(),
             _ => Ok(true),
         }

@@ -36,7 +36,7 @@ pub fn frame(group: &Object) -> Result<Frame> {
     Ok(Frame { index, columns: arrange(labels(group, "axis0")?, columns)? })
 }
 
-/// An index or a block by itself. `None` if it is stored as it is meant.
+/// An index or a block by itself. `None` if it needs no decoding.
 pub fn part(group: &Object, dataset: &Object) -> Result<Option<Shared>> {
     let name = lossy(dataset.name());
     if let Some((key, number)) = name.rsplit_once("_label")
@@ -100,8 +100,7 @@ fn index(group: &Object, key: &str) -> Result<Vec<Level>> {
     (0..count(group, &format!("{key}_nlevels"))?.max(1)).map(coded_level).collect()
 }
 
-/// Replaces the codes of a level of times with the times themselves. They need no categories, as `NaT` stands
-/// for a missing one.
+/// Replaces the codes of a level of times with the times themselves. They need no categories, as `NaT` marks a missing one.
 fn looked_up(coded: Shared) -> Shared {
     let Class::Decoded(Decoded::Category(labels)) = coded.datatype().class.clone() else { return coded };
     if !matches!(labels.datatype.class, Class::Decoded(Decoded::Instant { .. } | Decoded::Duration { .. })) {

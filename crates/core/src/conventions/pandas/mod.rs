@@ -132,7 +132,7 @@ fn labels_of(pickle: &Pickle, values: &[PyValue]) -> Result<Vec<Label>> {
     gather_labels(values.iter().map(|&value| pickle.plain(value)))
 }
 
-/// One long value can stand for any number of labels, so their total is limited.
+/// A pickle can repeat one long value for any number of labels, so their total is limited.
 fn gather_labels<'a>(values: impl Iterator<Item = Result<Plain<'a>>>) -> Result<Vec<Label>> {
     let mut total = 0;
     let label = |value: Result<Plain>| {

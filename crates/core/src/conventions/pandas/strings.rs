@@ -23,7 +23,7 @@ pub fn strings(stored: Shared, group: &Object, missing: Option<Vec<u8>>) -> Resu
         _ => return Err(unsupported(format_args!("strings in the encoding {name}"))),
     };
     let missing = missing.filter(|missing| lossy(missing).chars().count() <= *size);
-    // The stored bytes can stand for the strings only if they are UTF-8.
+    // The stored bytes can serve as the strings only if they are UTF-8.
     let fixed = (!is_latin).then(|| match &missing {
         Some(missing) => masked_strings(stored.clone(), vec![missing.clone()]),
         None => stored.clone(),

@@ -156,7 +156,7 @@ impl<'a> Records<'a> {
         columns.into_iter().map(decode).collect()
     }
 
-    /// What stands for a missing string. Newer versions of pandas choose one for each member that needs it.
+    /// The text that marks a missing string. Newer versions of pandas choose one for each member that needs it.
     fn missing(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let is_marked = |marker| attribute(&self.group, marker).map(|it| is_true(it.root));
         let levels = attribute(&self.group, "levels")?;

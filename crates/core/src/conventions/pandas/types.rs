@@ -65,7 +65,7 @@ pub fn put_text(text: Option<&[u8]>, element: &mut [u8], heap: &mut Heap) {
     }
 }
 
-/// The string that stands for a missing one in an index: `nan`, unless pandas 3 names another. An empty one
+/// The string that marks a missing one in an index: `nan`, unless pandas 3 names another. An empty one
 /// means that there is none.
 pub fn missing_in_index(object: &Object, attribute: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
     Ok(Some(word(object, attribute)?.unwrap_or_else(|| b"nan".into())).filter(|it| !it.is_empty()))

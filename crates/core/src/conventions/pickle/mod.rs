@@ -1,6 +1,6 @@
 //! Python's pickles, protocols 0 to 5, as data. Nothing is imported and nothing is called.
 //!
-//! Parsing only records that a pickle asks for a call. [`plain`] gives meaning to the few calls that stand for
+//! Parsing only records that a pickle asks for a call. [`plain`] gives meaning to the few calls that build
 //! plain values, and refuses the others by name when their value is wanted.
 
 mod parse;

@@ -125,7 +125,7 @@ impl Instance<'_> {
 }
 
 impl Pickle {
-    /// Fails with ENOENT, naming the class, for anything but a plain value.
+    /// Fails as `Unsupported`, naming the class, for anything but a plain value.
     pub fn plain(&self, value: PyValue) -> Result<Plain<'_>> {
         self.nested(value, 0)
     }
