@@ -19,7 +19,7 @@ impl HookCtx<'_> {
         {
             return Ok(());
         }
-        if first(|convention| convention.set(self, object, name, text))? == Handled::Yes {
+        if first(|hooks| hooks.set(self, object, name, text))? == Handled::Yes {
             return Ok(());
         }
         if let Some(exact) = exact {
@@ -54,7 +54,7 @@ impl HookCtx<'_> {
     }
 
     pub fn remove_attribute(&self, object: Address, name: &[u8]) -> Result<()> {
-        if first(|convention| convention.remove(self, object, name))? == Handled::No {
+        if first(|hooks| hooks.remove(self, object, name))? == Handled::No {
             self.strip(object, &[name])?;
         }
         self.entry(object).guesses.remove(name);

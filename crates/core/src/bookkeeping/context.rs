@@ -82,9 +82,9 @@ impl<'a> HookCtx<'a> {
     }
 
     /// Logs what has become of an attribute that was accepted and is not stored.
-    pub(super) fn warn(&self, object: Address, name: &[u8], fate: impl Display) {
+    pub(super) fn warn(&self, object: Address, name: &[u8], outcome: impl Display) {
         let path = self.entry(object).path.clone().unwrap_or_default().join(&b'/');
-        log::warn!("/{}: attribute {} {fate}", lossy(&path), lossy(name));
+        log::warn!("/{}: attribute {} {outcome}", lossy(&path), lossy(name));
     }
 
     /// Makes [`settle`](Self::settle) run again for a copied dataset whenever a dimension scale arrives.
@@ -118,21 +118,19 @@ impl<'a> HookCtx<'a> {
     }
 
     pub(super) fn settle(&self, dataset: Address) -> Result<()> {
-        first(|convention| convention.settle(self, dataset)).map(drop)
+        first(|hooks| hooks.settle(self, dataset)).map(drop)
     }
 
     /// Whether an attribute is bookkeeping, which goes with the object rather than with its content.
     pub fn is_kept(&self, object: Address, name: &[u8]) -> Result<bool> {
-        WRITE_HOOKS
-            .iter()
-            .try_fold(false, |kept, convention| Ok(kept || convention.keeps(self, object, name)?))
+        WRITE_HOOKS.iter().try_fold(false, |kept, hooks| Ok(kept || hooks.keeps(self, object, name)?))
     }
 }
 
 /// Asks the conventions until one handles the request.
 pub(super) fn first(ask: impl Fn(&dyn WriteHooks) -> Result<Handled>) -> Result<Handled> {
-    for convention in WRITE_HOOKS {
-        if ask(convention)? == Handled::Yes {
+    for hooks in WRITE_HOOKS {
+        if ask(hooks)? == Handled::Yes {
             return Ok(Handled::Yes);
         }
     }

@@ -22,7 +22,7 @@ impl HookCtx<'_> {
 
     /// Call this when `new` has a copy of the attributes of `old`, just before it takes that name.
     pub fn replacing(&self, old: Address, new: Address) -> Result<()> {
-        each(|convention| convention.replacing(self, old, new))?;
+        each(|hooks| hooks.replacing(self, old, new))?;
         self.take_over_notes(old, new);
         Ok(())
     }
@@ -60,7 +60,7 @@ impl HookCtx<'_> {
     /// Call this after libhdf5 has copied a dataset within the file.
     pub fn copied(&self, original: Address, copy: Address, path: Vec<Vec<u8>>) -> Result<()> {
         *self.entry(copy) = ObjectState { path: Some(path), ..ObjectState::default() };
-        each(|convention| convention.copied(self, original, copy))
+        each(|hooks| hooks.copied(self, original, copy))
     }
 
     /// Call this before appending rows, so that the rows and the bookkeeping that follows can be rolled back
@@ -69,7 +69,7 @@ impl HookCtx<'_> {
         if !self.has_class(dataset)? {
             return Ok(());
         }
-        each(|convention| convention.growing(self, dataset))
+        each(|hooks| hooks.growing(self, dataset))
     }
 
     /// Call this after changing a dataset's values or shape.
@@ -77,33 +77,33 @@ impl HookCtx<'_> {
         if !self.has_class(dataset)? {
             return Ok(());
         }
-        each(|convention| convention.data_changed(self, dataset))
+        each(|hooks| hooks.data_changed(self, dataset))
     }
 
     /// Call this before making a hard or soft link. A soft one may lead to no object.
     pub fn check_link(&self, object: Option<Address>, path: &[Vec<u8>]) -> Result<()> {
         let Some(object) = object else { return netcdf::check_dangling_link(self) };
-        let Some(to) = self.place_at(path)? else { return Ok(()) };
-        each(|convention| convention.check_link(self, object, &to, Linking::AnotherName))
+        let Some(to) = self.parents_at(path)? else { return Ok(()) };
+        each(|hooks| hooks.check_link(self, object, &to, Linking::AnotherName))
     }
 
     /// Call this before moving an object to another group.
     pub fn check_move(&self, object: Address, path: &[Vec<u8>]) -> Result<()> {
-        let Some(to) = self.place_at(path)? else { return Ok(()) };
-        each(|convention| convention.check_link(self, object, &to, Linking::Rename))
+        let Some(to) = self.parents_at(path)? else { return Ok(()) };
+        each(|hooks| hooks.check_link(self, object, &to, Linking::Rename))
     }
 
     /// Call this after renaming a dataset or a named datatype, and after making the latter.
     pub fn moved(&self, dataset: Address, from: &[Vec<u8>], to: &[Vec<u8>]) -> Result<()> {
         self.entry(dataset).path = Some(to.to_vec());
-        let (Some(from), Some(to)) = (self.place_at(from)?, self.place_at(to)?) else { return Ok(()) };
-        each(|convention| convention.moved(self, dataset, &from, &to))
+        let (Some(from), Some(to)) = (self.parents_at(from)?, self.parents_at(to)?) else { return Ok(()) };
+        each(|hooks| hooks.moved(self, dataset, &from, &to))
     }
 
     /// Call this before a dataset loses its last name.
     pub fn removing(&self, dataset: Address, path: &[Vec<u8>]) -> Result<()> {
-        if let Some(from) = self.place_at(path)? {
-            each(|convention| convention.removing(self, dataset, &from))?;
+        if let Some(from) = self.parents_at(path)? {
+            each(|hooks| hooks.removing(self, dataset, &from))?;
         }
         let mut state = self.state.borrow_mut();
         state.waiting.remove(&dataset);

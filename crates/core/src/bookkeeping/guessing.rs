@@ -106,8 +106,8 @@ impl HookCtx<'_> {
     }
 
     fn guess(&self, object: Address, attribute: Untyped) -> Result<NewAttr> {
-        for convention in WRITE_HOOKS {
-            if let Some(value) = convention.give_type(self, object, attribute)? {
+        for hooks in WRITE_HOOKS {
+            if let Some(value) = hooks.give_type(self, object, attribute)? {
                 return Ok(value);
             }
         }

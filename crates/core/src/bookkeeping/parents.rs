@@ -25,25 +25,25 @@ impl HookCtx<'_> {
     }
 
     /// `None` if the groups of this path do not all exist.
-    pub(super) fn place_at(&self, path: &[Vec<u8>]) -> Result<Option<Parents>> {
+    pub(super) fn parents_at(&self, path: &[Vec<u8>]) -> Result<Option<Parents>> {
         let Some((name, above)) = path.split_last() else { return Ok(None) };
         let Some(groups) = self.transaction.ancestry(self.id(self.root()?), above)? else { return Ok(None) };
         Ok(Some(Parents { groups: groups.iter().map(|id| id.address()).collect(), name: name.clone() }))
     }
 
     /// `None` for the root, and for an address that no name leads to.
-    pub(super) fn place_of(&self, object: Address) -> Result<Option<Parents>> {
+    pub(super) fn parents_of(&self, object: Address) -> Result<Option<Parents>> {
         let known = self.entry(object).path.clone();
         if let Some(path) = known
             && self.below(self.root()?, &path)? == Some(object)
         {
-            return self.place_at(&path);
+            return self.parents_at(&path);
         }
         let Some(found) = self.transaction.main().path_of(object)? else { return Ok(None) };
         let path: Vec<Vec<u8>> = components(&found).map(<[u8]>::to_vec).collect();
-        let place = self.place_at(&path);
+        let parents = self.parents_at(&path);
         self.entry(object).path = Some(path);
-        place
+        parents
     }
 
     pub(super) fn walk(&self, group: Address) -> Walk<'_> {

@@ -109,10 +109,10 @@ impl WriteHooks for PyTables {
             count_rows(ctx, dataset)?;
         }
         // A dataset that was removed while open has no parent.
-        let Some(place) = ctx.place_of(dataset)? else { return Ok(()) };
-        match (class, place.group()) {
+        let Some(parents) = ctx.parents_of(dataset)? else { return Ok(()) };
+        match (class, parents.group()) {
             ("TABLE", _) if ctx.open(dataset).header()?.links > 1 => mark_all_indexes_of(ctx, dataset),
-            ("TABLE", _) => mark_indexes(ctx, &place),
+            ("TABLE", _) => mark_indexes(ctx, &parents),
             (_, Some(group)) if stored_class(ctx, group)? == Some("INDEX") => mark_dirty(ctx, group),
             _ => Ok(()),
         }

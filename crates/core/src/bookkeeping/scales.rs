@@ -185,7 +185,7 @@ pub fn is_copy(ctx: &HookCtx, dataset: Address) -> bool {
 pub fn users(ctx: &HookCtx, scale: Address) -> Result<Vec<(Address, u32)>> {
     let mut users = Vec::new();
     for (user, axis) in ctx.open(scale).scale_users()? {
-        if ctx.place_of(user)?.is_some() {
+        if ctx.parents_of(user)?.is_some() {
             users.push((user, axis));
         }
     }
@@ -230,14 +230,16 @@ pub fn attach(ctx: &HookCtx, variable: Address, scales: &[Vec<Address>]) -> Resu
 /// Lets the datasets that wait for a scale try again, now that there is this one.
 pub fn announce(ctx: &HookCtx, scale: Address) -> Result<()> {
     let waiting: Vec<Address> = ctx.state.borrow().waiting.iter().copied().collect();
-    let Some(place) = (if waiting.is_empty() { None } else { ctx.place_of(scale)? }) else {
+    let Some(parents) = (if waiting.is_empty() { None } else { ctx.parents_of(scale)? }) else {
         return Ok(());
     };
     for dataset in waiting {
         let paths = ctx.noted(dataset, SCALES).and_then(|text| parse_paths(&text).ok());
-        let names_it = |path: &String| components(path.as_bytes()).last() == Some(&place.name);
+        let names_it = |path: &String| components(path.as_bytes()).last() == Some(&parents.name);
         let may_need_it = paths.is_none_or(|paths| paths.iter().flatten().any(names_it));
-        if may_need_it && ctx.state.borrow_mut().waiting.remove(&dataset) && ctx.place_of(dataset)?.is_some()
+        if may_need_it
+            && ctx.state.borrow_mut().waiting.remove(&dataset)
+            && ctx.parents_of(dataset)?.is_some()
         {
             ctx.settle(dataset)?;
         }
@@ -254,14 +256,14 @@ fn parse_paths(text: &[u8]) -> Result<Vec<Vec<String>>> {
 
 /// Attaches the scales of the noted `DIMENSION_LIST`: all of them, or none. If one is missing, a copy in
 /// progress waits for it, and any other dataset fails.
-pub fn attach_noted(ctx: &HookCtx, variable: Address, reach: ScaleScope) -> Result<()> {
-    let (Some(text), Some(place)) = (ctx.noted(variable, SCALES), ctx.place_of(variable)?) else {
+pub fn attach_noted(ctx: &HookCtx, variable: Address, scope: ScaleScope) -> Result<()> {
+    let (Some(text), Some(parents)) = (ctx.noted(variable, SCALES), ctx.parents_of(variable)?) else {
         return Ok(());
     };
     let paths = parse_paths(&text)?;
     let space = ctx.form(variable)?.1;
     let is_arriving = ctx.entry(variable).is_arriving;
-    let is_netcdf = reach == ScaleScope::InScope;
+    let is_netcdf = scope == ScaleScope::InScope;
     let is_detaching = paths.iter().all(Vec::is_empty);
     if paths.len() != space.shape.len()
         || (is_netcdf && !is_detaching && paths.iter().any(|axis| axis.len() != 1))
@@ -274,7 +276,7 @@ pub fn attach_noted(ctx: &HookCtx, variable: Address, reach: ScaleScope) -> Resu
     for (axis, path) in
         paths.iter().enumerate().flat_map(|(axis, paths)| paths.iter().map(move |it| (axis, it)))
     {
-        let search = Search { ctx, variable, place: &place, space: &space, axis, reach };
+        let search = Search { ctx, variable, parents: &parents, space: &space, axis, scope };
         match search.find(path.as_bytes(), is_arriving)? {
             Some(found) => {
                 scales[axis].push(found.scale);
@@ -313,10 +315,10 @@ pub fn fits(ctx: &HookCtx, scale: Address, space: &Dataspace, axis: usize) -> Re
 struct Search<'a> {
     ctx: &'a HookCtx<'a>,
     variable: Address,
-    place: &'a Parents,
+    parents: &'a Parents,
     space: &'a Dataspace,
     axis: usize,
-    reach: ScaleScope,
+    scope: ScaleScope,
 }
 
 struct Found {
@@ -330,23 +332,23 @@ impl Search<'_> {
     /// copied, the copies of its scales are meant. So each suffix of the path is tried in each group above
     /// the variable.
     fn find(&self, path: &[u8], is_copy: bool) -> Result<Option<Found>> {
-        let Self { ctx, place, .. } = *self;
+        let Self { ctx, parents, .. } = *self;
         let names: Vec<&[u8]> = components(path).collect();
         let named = ctx.below(ctx.root()?, &names)?;
-        let longest = if self.reach == ScaleScope::InScope { names.len().saturating_sub(1) } else { 0 };
+        let longest = if self.scope == ScaleScope::InScope { names.len().saturating_sub(1) } else { 0 };
         let mut candidates = Vec::new();
-        for &group in &place.groups {
+        for &group in &parents.groups {
             for start in longest..names.len() {
                 let Some(scale) = ctx.below(group, &names[start..])? else { continue };
                 let is_named = Some(scale) == named;
                 if scale == self.variable || !(is_named || is_copy) || !is_scale(ctx, scale)? {
                     continue;
                 }
-                if (is_named && self.reach == ScaleScope::Anywhere)
+                if (is_named && self.scope == ScaleScope::Anywhere)
                     || fits(ctx, scale, self.space, self.axis)?
                 {
                     let has_arrived = ctx.entry(scale).is_arriving;
-                    let is_final = !is_copy || (has_arrived && (is_named || Some(group) == place.group()));
+                    let is_final = !is_copy || (has_arrived && (is_named || Some(group) == parents.group()));
                     candidates.push(((!has_arrived, !is_named), Found { scale, is_final }));
                 }
             }

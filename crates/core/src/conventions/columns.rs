@@ -66,10 +66,10 @@ pub fn table(group: &Object) -> Result<Shared> {
     }
     // The datasets of one axis say how long the table is or, without any, all the others do. Plain files do not count.
     let has_vectors = columns.iter().any(Column::is_vector);
-    let has_a_say = |column: &Column| if has_vectors { column.is_vector() } else { !column.is_plain };
-    let rows = columns.iter().find(|column| has_a_say(column)).map(|column| column.values.shape()[0]);
+    let sets_length = |column: &Column| if has_vectors { column.is_vector() } else { !column.is_plain };
+    let rows = columns.iter().find(|column| sets_length(column)).map(|column| column.values.shape()[0]);
     let rows = rows.ok_or_else(|| no_table("it has no datasets with an axis"))?;
-    columns.retain(|column| has_a_say(column) || column.values.shape()[0] == rows);
+    columns.retain(|column| sets_length(column) || column.values.shape()[0] == rows);
     columns.sort_by_key(|column| !column.is_scale);
     let columns = columns.into_iter().map(|column| (column.name, column.values)).collect();
     // Nothing has claimed that the group is a table, so unequal lengths are unsupported rather than damage.

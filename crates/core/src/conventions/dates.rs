@@ -55,9 +55,9 @@ impl PartialDate {
         rest.is_empty().then_some(date)
     }
 
-    /// Whether `moment` lies before this period, in it or after it.
-    pub fn place_of(&self, moment: &Self) -> Ordering {
-        let mut parts = moment.parts;
+    /// Whether `instant` lies before this period, in it or after it.
+    pub fn compare(&self, instant: &Self) -> Ordering {
+        let mut parts = instant.parts;
         parts[6] -= parts[6] % self.resolution;
         parts[..self.given].cmp(&self.parts[..self.given])
     }

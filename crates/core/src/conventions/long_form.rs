@@ -13,7 +13,7 @@ use h5fs_base::model::{Datatype, Elements};
 /// Rows that are further apart than this are read one by one.
 const MAX_GAP: u64 = 256;
 /// How many rows are read at a time to pick some from.
-const STRETCH: u64 = 1 << 16;
+const WINDOW_ROWS: u64 = 1 << 16;
 
 /// All `values` have one shape. An axis without a name is `dim_N`, and one without coordinates gives its indices.
 pub fn long_form(axes: &[Axis], values: Columns, engine: &Arc<Engine>) -> Result<Shared> {
@@ -75,16 +75,16 @@ impl Array for Flattened {
         if span.step == 1 {
             return range_elements(&*self.array, span.start..span.start + span.count, keep);
         }
-        let at_once = if span.step > MAX_GAP { 1 } else { STRETCH / span.step };
+        let at_once = if span.step > MAX_GAP { 1 } else { WINDOW_ROWS / span.step };
         let mut all = Elements::default();
         for first in (0..span.count).step_by(at_once as usize) {
             cancel::check()?;
             let last = (first + at_once).min(span.count) - 1;
-            let mut stretch = range_elements(&*self.array, span.at(first)..span.at(last) + 1, Keep::All)?;
+            let mut window = range_elements(&*self.array, span.at(first)..span.at(last) + 1, Keep::All)?;
             let picked =
-                stretch.bytes.chunks_exact(self.datatype().size).step_by(span.step.min(STRETCH) as usize);
-            stretch.bytes = picked.flatten().copied().collect();
-            append(self.datatype(), &mut all, stretch);
+                window.bytes.chunks_exact(self.datatype().size).step_by(span.step.min(WINDOW_ROWS) as usize);
+            window.bytes = picked.flatten().copied().collect();
+            append(self.datatype(), &mut all, window);
         }
         Ok(all)
     }

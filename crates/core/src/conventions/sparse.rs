@@ -130,7 +130,7 @@ fn is_of_interest(indices: &[u8], size: usize, first: u64, reach: u64, extent: u
     }
 }
 
-fn stretch(entries: Range<u64>) -> Hyperslab {
+fn slab_of(entries: Range<u64>) -> Hyperslab {
     [Span::dense(entries.start, entries.end - entries.start)].into_iter().collect()
 }
 
@@ -189,7 +189,7 @@ impl Matrix {
                 let piece = at..end.min((at / per_piece + 1).saturating_mul(per_piece));
                 at = piece.end;
                 indices.resize((piece.end - piece.start) as usize * datatype.size, 0);
-                self.stored.indices.read(&stretch(piece.clone()), &mut indices, keep)?;
+                self.stored.indices.read(&slab_of(piece.clone()), &mut indices, keep)?;
                 let mut hits = Vec::new();
                 for (first, indices) in piece.step_by(block).zip(indices.chunks(block * datatype.size)) {
                     if is_narrow && !is_of_interest(indices, datatype.size, wanted.start, reach, extent) {
@@ -222,7 +222,7 @@ impl Matrix {
         for run in hits.chunk_by(|a, b| b.entry - a.entry <= chunk || b.entry / chunk == a.entry / chunk + 1)
         {
             let first = run[0].entry;
-            let read = read_fixed(&*self.stored.values, &stretch(first..run[run.len() - 1].entry + 1), keep)?;
+            let read = read_fixed(&*self.stored.values, &slab_of(first..run[run.len() - 1].entry + 1), keep)?;
             for hit in run {
                 values.extend_from_slice(&read.bytes[(hit.entry - first) as usize * size..][..size]);
             }
@@ -230,17 +230,17 @@ impl Matrix {
         Ok(values)
     }
 
-    /// Adds each hit's value to the element of `out` that `place` numbers.
+    /// Adds each hit's value to the element of `out` that `position` numbers.
     fn scatter(
         &self,
         hits: &[Hit],
         values: &[u8],
         out: &mut [u8],
-        place: impl Fn(&Hit) -> u64,
+        position: impl Fn(&Hit) -> u64,
     ) -> Result<()> {
         let datatype = self.datatype();
         hits.iter().zip(values.chunks_exact(datatype.size)).try_for_each(|(hit, value)| {
-            add(datatype, &mut out[place(hit) as usize * datatype.size..][..datatype.size], value)
+            add(datatype, &mut out[position(hit) as usize * datatype.size..][..datatype.size], value)
         })
     }
 }
@@ -309,9 +309,9 @@ impl Array for Matrix {
             let key = CacheKey(self.owner, wanted.start, batch as u64);
             if wanted.count > 1 || (selected.count < all.count && !cache.expects(key)) {
                 return self.scan(selected, wanted, keep, |hits, values| {
-                    let place =
+                    let position =
                         |hit: &Hit| (positions.start + hit.line) * line_stride + hit.index * index_stride;
-                    self.scatter(hits, values, &mut out.lock(), place)
+                    self.scatter(hits, values, &mut out.lock(), position)
                 });
             }
             // One index across many lines, such as one gene, is small and slow to find, so the result is

@@ -50,7 +50,7 @@ fn identity(object: &Object) -> Identity {
 #[derive(Default)]
 pub struct ValueWalk {
     /// The objects that the current one is inside, outermost first.
-    trail: Vec<ObjectId>,
+    ancestors: Vec<ObjectId>,
     /// The finished values, each with its depth of nesting.
     known: HashMap<Identity, (Arc<Document>, usize)>,
     /// The greatest depth reached inside the current object.
@@ -81,10 +81,10 @@ impl ValueWalk {
     /// Runs `visit` one level down.
     pub fn inside<T>(&mut self, object: &Object, visit: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         cancel::check()?;
-        self.reach(self.trail.len() + 1)?;
-        self.trail.push(object.id());
+        self.reach(self.ancestors.len() + 1)?;
+        self.ancestors.push(object.id());
         let result = visit(self);
-        self.trail.pop();
+        self.ancestors.pop();
         result
     }
 
@@ -95,23 +95,23 @@ impl ValueWalk {
         write: impl FnOnce(&mut Self, &mut Document) -> Result<()>,
     ) -> Result<Arc<Document>> {
         let mut document = Document::default();
-        if self.trail.contains(&object.id()) {
+        if self.ancestors.contains(&object.id()) {
             document.push_string(object.found.path_text().as_bytes());
             return Ok(Arc::new(document));
         }
         let identity = identity(object);
         if let Some((known, levels)) = self.known.get(&identity).cloned() {
-            return self.reach(self.trail.len() + levels).map(|()| known);
+            return self.reach(self.ancestors.len() + levels).map(|()| known);
         }
         let before = std::mem::take(&mut self.deepest);
         match self.inside(object, |walk| write(walk, &mut document)) {
-            Err(error) if self.trail.is_empty() || self.has_passed_limit => return Err(error),
+            Err(error) if self.ancestors.is_empty() || self.has_passed_limit => return Err(error),
             Err(error) => document = self.undecoded(&object.found.path_text(), error)?,
             Ok(()) => {}
         }
         self.charge(document.weight())?;
         let document = Arc::new(document);
-        self.known.insert(identity, (document.clone(), self.deepest - self.trail.len()));
+        self.known.insert(identity, (document.clone(), self.deepest - self.ancestors.len()));
         self.deepest = self.deepest.max(before);
         Ok(document)
     }
@@ -247,7 +247,7 @@ impl ValueWalk {
             Some(_) => Some(vec![Hyperslab::whole(array.shape())]),
             None => selected(selection, array.shape()),
         });
-        let Some((array, slabs)) = array.zip(slabs).filter(|_| !self.trail.contains(&target.id())) else {
+        let Some((array, slabs)) = array.zip(slabs).filter(|_| !self.ancestors.contains(&target.id())) else {
             out.push(description);
             return Ok(());
         };

@@ -126,15 +126,16 @@ impl WriteHooks for Netcdf {
             || Error::refused("a netCDF variable must be in the group of its dimensions, or below it");
         for variable in if is_dataset { vec![object] } else { datasets(ctx.walk(object))? } {
             for dimension in dimensions(ctx, variable)?.into_iter().filter(|&it| it != variable) {
-                let Some(place) = ctx.place_of(dimension)? else { continue };
-                if !place.groups.contains(&object) && !place.group().is_some_and(|it| to.groups.contains(&it))
+                let Some(parents) = ctx.parents_of(dimension)? else { continue };
+                if !parents.groups.contains(&object)
+                    && !parents.group().is_some_and(|it| to.groups.contains(&it))
                 {
                     return Err(parted());
                 }
             }
         }
         for variable in if is_dataset { dependents(ctx, object)? } else { Vec::new() } {
-            let groups = ctx.place_of(variable)?.map_or(Vec::new(), |place| place.groups);
+            let groups = ctx.parents_of(variable)?.map_or(Vec::new(), |parents| parents.groups);
             if !to.group().is_some_and(|group| groups.contains(&group)) {
                 return Err(parted());
             }
@@ -239,7 +240,7 @@ fn guess_all_again(ctx: &HookCtx) -> Result<()> {
     let objects: Vec<Address> = with_guesses.map(|(&object, _)| object).collect();
     drop(state);
     for object in objects {
-        if object == root || ctx.place_of(object)?.is_some() {
+        if object == root || ctx.parents_of(object)?.is_some() {
             ctx.guess_again(object)?;
         }
     }
@@ -257,7 +258,7 @@ fn is_only_a_dimension(ctx: &HookCtx, dataset: Address) -> bool {
 /// The dimensions that a dataset can use, the nearest first.
 fn dimensions_in_scope(ctx: &HookCtx, dataset: Address) -> Result<Vec<Address>> {
     let mut found = Vec::new();
-    for group in ctx.place_of(dataset)?.map_or(Vec::new(), |place| place.groups) {
+    for group in ctx.parents_of(dataset)?.map_or(Vec::new(), |parents| parents.groups) {
         found.extend(scales::reached_by(ctx, ctx.walk(group).max_depth(1))?);
     }
     Ok(found)
@@ -283,7 +284,7 @@ pub fn dependents(ctx: &HookCtx, scale: Address) -> Result<Vec<Address>> {
     let mut found: Vec<Address> = scales::users(ctx, scale)?.into_iter().map(|(user, _)| user).collect();
     if scales::is_scale(ctx, scale)?
         && let Some(id) = id_of(ctx, scale)?
-        && let Some(group) = ctx.place_of(scale)?.and_then(|place| place.group())
+        && let Some(group) = ctx.parents_of(scale)?.and_then(|parents| parents.group())
     {
         for other in datasets(ctx.walk(group))? {
             if other != scale && stored_numbers(ctx, other, COORDINATES)?.contains(&id) {
@@ -318,7 +319,7 @@ fn settle_dimension(ctx: &HookCtx, dataset: Address) -> Result<()> {
     }
     close_gaps(ctx, None)?;
     // With a dimension in its root, the file would count as netCDF at the next mount, so it does from now on.
-    let is_in_root = ctx.place_of(dataset)?.is_some_and(|place| place.groups.len() == 1);
+    let is_in_root = ctx.parents_of(dataset)?.is_some_and(|parents| parents.groups.len() == 1);
     if is_in_root && ctx.state.borrow_mut().is_old_netcdf.replace(true) != Some(true) {
         guess_all_again(ctx)?;
     }
@@ -328,13 +329,13 @@ fn settle_dimension(ctx: &HookCtx, dataset: Address) -> Result<()> {
 /// If `copy` is a coordinate variable copied under another name, returns its original, provided that is in
 /// scope.
 fn original_of(ctx: &HookCtx, copy: Address) -> Result<Option<Address>> {
-    let (Some(name), Some(place)) = (ctx.noted(copy, NAME), ctx.place_of(copy)?) else {
+    let (Some(name), Some(parents)) = (ctx.noted(copy, NAME), ctx.parents_of(copy)?) else {
         return Ok(None);
     };
-    if name == place.name || name.is_empty() || name.contains(&b'/') || ctx.has(copy, USERS)? {
+    if name == parents.name || name.is_empty() || name.contains(&b'/') || ctx.has(copy, USERS)? {
         return Ok(None);
     }
-    for group in place.groups {
+    for group in parents.groups {
         if let Some(other) = ctx.below(group, &[&name])?
             && scales::is_scale(ctx, other)?
         {

@@ -10,8 +10,8 @@ use h5fs_base::error::Result;
 use h5fs_base::model::{Address, Class, Datatype, Kind};
 
 /// If `object` is a named datatype that has just got its name, relinks its users in that group after it.
-pub fn put_before_users(ctx: &HookCtx, object: Address, place: &Parents) -> Result<()> {
-    let (Some(address), Kind::Datatype) = (place.group(), ctx.open(object).header()?.kind) else {
+pub fn put_before_users(ctx: &HookCtx, object: Address, parents: &Parents) -> Result<()> {
+    let (Some(address), Kind::Datatype) = (parents.group(), ctx.open(object).header()?.kind) else {
         return Ok(());
     };
     let used = ctx.open(object).named_type()?.0;

@@ -20,7 +20,7 @@ pub fn axis(dimension: &Dimension, length: u64) -> Result<Axis> {
         match scale.decoded() {
             Ok(labels) if labels.shape() == [length] => {
                 if axis.labels.is_empty() {
-                    axis.numbers = numbers(scale)?;
+                    axis.numbers = traits_of(scale)?;
                 } else {
                     axis.further_names.push(scales::variable_name(scale).to_vec());
                 }
@@ -45,7 +45,7 @@ pub fn axis(dimension: &Dimension, length: u64) -> Result<Axis> {
     Ok(axis)
 }
 
-fn numbers(coordinate: &Object) -> Result<AxisTraits> {
+fn traits_of(coordinate: &Object) -> Result<AxisTraits> {
     let units = coordinate.text("units")?.unwrap_or_default().trim_ascii().to_ascii_lowercase();
     let direction = units.strip_prefix(b"degree").map(|rest| rest.strip_prefix(b"s").unwrap_or(rest));
     let are_longitudes = match direction {
@@ -71,7 +71,7 @@ pub fn auxiliary(variable: &Object, names: &[u8]) -> Result<Vec<Coordinate>> {
     for path in names.split(|byte| byte.is_ascii_whitespace() || *byte == b',').filter(|it| !it.is_empty()) {
         let Some(coordinate) = find(variable, path)?.filter(|it| !known.contains(&it.id())) else { continue };
         known.push(coordinate.id());
-        let Some(axes) = places(variable, own.as_deref(), &coordinate)? else { continue };
+        let Some(axes) = matching_axes(variable, own.as_deref(), &coordinate)? else { continue };
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path).to_vec();
         let values = coordinate
             .decoded()
@@ -99,19 +99,23 @@ fn find<'a>(from: &Object<'a>, path: &[u8]) -> Result<Option<Object<'a>>> {
 }
 
 /// For each axis of the coordinate, the variable's axis that it is. `None` if the variable lacks one.
-fn places(variable: &Object, own: Option<&[Dimension]>, coordinate: &Object) -> Result<Option<Vec<usize>>> {
+fn matching_axes(
+    variable: &Object,
+    own: Option<&[Dimension]>,
+    coordinate: &Object,
+) -> Result<Option<Vec<usize>>> {
     let (shape, its_shape) = (shape(variable)?, shape(coordinate)?);
-    let mut places = Vec::new();
+    let mut axes = Vec::new();
     if let Some((own, its)) = own.zip(scales::dimensions(coordinate)?) {
         for (dimension, length) in its.iter().zip(&its_shape) {
             // Groups may each have a dimension of one name, which xarray takes to be the same.
             let is_same = |&axis: &usize| own[axis].name() == dimension.name() && shape[axis] == *length;
-            let Some(axis) = (0..shape.len()).filter(is_same).find(|axis| !places.contains(axis)) else {
+            let Some(axis) = (0..shape.len()).filter(is_same).find(|axis| !axes.contains(axis)) else {
                 return Ok(None);
             };
-            places.push(axis);
+            axes.push(axis);
         }
-        return Ok(Some(places));
+        return Ok(Some(axes));
     }
     // Without dimensions, only the lengths can tell.
     let mut starts = (0..=shape.len()).filter(|&start| shape[start..].starts_with(&its_shape));

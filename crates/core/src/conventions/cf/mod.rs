@@ -98,7 +98,7 @@ fn shape(variable: &Object) -> Result<Vec<u64>> {
 fn decode_numbers(variable: &Object, stored: Shared) -> Result<Shared> {
     let packing = Packing::of(variable, stored.datatype())?;
     Ok(match sense(variable, &stored)? {
-        Sense::Dates(clock) => times::dates(packing.for_times().counts(stored), clock)?,
+        Sense::Dates(time_units) => times::dates(packing.for_times().counts(stored), time_units)?,
         Sense::Durations(step, unit) => times::durations(packing.for_times().counts(stored), step, unit)?,
         Sense::Booleans => super::coded::booleans(stored),
         Sense::Numbers => packing.unpack(stored),
@@ -132,7 +132,7 @@ fn sense(variable: &Object, stored: &Shared) -> Result<Sense> {
             Ok(_) if variable.has_attribute("month_lengths")? => {
                 stays_a_number(variable, "it defines its own calendar")
             }
-            Ok(clock) => return Ok(Sense::Dates(clock)),
+            Ok(time_units) => return Ok(Sense::Dates(time_units)),
             Err(cause) => stays_a_number(variable, &format!("its units are {:?}, but {cause}", lossy(units))),
         }
     } else if let Some((step, unit)) = units.and_then(|units| units::duration(&units, &dtype)) {

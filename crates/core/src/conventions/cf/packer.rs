@@ -41,7 +41,9 @@ impl Packer {
             Class::Integer { .. } | Class::Enum { .. } | Class::Float { .. } => {
                 let packing = Packing::of(variable, stored.datatype())?;
                 match sense(variable, &stored)? {
-                    Sense::Dates(clock) => Kind::Times(Timing::of_dates(packing.for_times(), clock)),
+                    Sense::Dates(time_units) => {
+                        Kind::Times(Timing::of_dates(packing.for_times(), time_units))
+                    }
                     Sense::Durations(step, _) => Kind::Times(Timing::of_durations(packing.for_times(), step)),
                     Sense::Booleans => Kind::Booleans,
                     Sense::Numbers if stored.datatype() == decoded && !packing.is_packed() => Kind::Same,

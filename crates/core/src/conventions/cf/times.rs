@@ -119,9 +119,9 @@ impl Timing {
     /// A count that is a float seldom hits a time exactly. It may be off by this many nanoseconds.
     const TOLERANCE: u128 = 1_000_000;
 
-    pub fn of_dates(packing: Packing, clock: TimeUnits) -> Self {
-        let counter = Counter::of_type(packing.count_type(), &[], clock.step, clock.epoch);
-        Self { packing, counter, calendar: Some(clock.calendar) }
+    pub fn of_dates(packing: Packing, time_units: TimeUnits) -> Self {
+        let counter = Counter::of_type(packing.count_type(), &[], time_units.step, time_units.epoch);
+        Self { packing, counter, calendar: Some(time_units.calendar) }
     }
 
     pub fn of_durations(packing: Packing, step: i64) -> Self {
@@ -208,22 +208,22 @@ fn prescan(array: &Shared, counter: &Counter) -> Result<TimeStats> {
     Ok(TimeStats { extremes: extremes.map_or(Vec::new(), Vec::from), may_miss, tick })
 }
 
-pub fn dates(counts: Counts, clock: TimeUnits) -> Result<Shared> {
-    let mut counter = Counter::new(&counts, clock.step, clock.epoch);
+pub fn dates(counts: Counts, time_units: TimeUnits) -> Result<Shared> {
+    let mut counter = Counter::new(&counts, time_units.step, time_units.epoch);
     let TimeStats { extremes, may_miss, .. } = prescan(&counts.array, &counter)?;
-    let is_gregorian = match clock.calendar {
+    let is_gregorian = match time_units.calendar {
         Calendar::Proleptic => true,
         Calendar::Standard => extremes.iter().all(|&time| time >= i128::from(REFORM) * i128::from(DAY)),
         _ => false,
     };
     let fits = |time: i128, tick: i64| ticks(time, tick).is_some();
     let suits_pandas = is_gregorian
-        && clock.is_spelled_out
-        && fits(clock.epoch, 1)
-        && extremes.iter().all(|&time| fits(time, 1) && fits(time - clock.epoch, 1));
-    counter.rounds = !suits_pandas && clock.step >= 1000;
+        && time_units.is_spelled_out
+        && fits(time_units.epoch, 1)
+        && extremes.iter().all(|&time| fits(time, 1) && fits(time - time_units.epoch, 1));
+    counter.rounds = !suits_pandas && time_units.step >= 1000;
     if !is_gregorian {
-        return Ok(texts(counts.array, counter, clock.calendar, may_miss));
+        return Ok(texts(counts.array, counter, time_units.calendar, may_miss));
     }
     // If no unit holds them all, some are damaged. Microseconds are used then, and only reading the damaged
     // ones fails.

@@ -250,8 +250,8 @@ mod tests {
     #[test]
     fn the_spellings_of_a_date_agree() {
         for date in SPELLINGS {
-            let clock = parse(format!("Hours  since {date} ").as_bytes(), None);
-            assert_eq!(clock.map(|it| (it.step, it.epoch)), Ok((3600 * SECOND, DAY.into())), "{date}");
+            let time_units = parse(format!("Hours  since {date} ").as_bytes(), None);
+            assert_eq!(time_units.map(|it| (it.step, it.epoch)), Ok((3600 * SECOND, DAY.into())), "{date}");
         }
     }
 
@@ -271,7 +271,7 @@ mod tests {
     }
 
     #[test]
-    fn mutated_units_give_an_error_or_a_clock_in_range() {
+    fn mutated_units_give_an_error_or_an_epoch_in_range() {
         let mut random = fastrand::Rng::with_seed(7);
         let pieces =
             ["-", ":", ".", " ", "T", "Z", "+", "/", "0", "9", "99999999", "é", "since", "may", "\0"];
@@ -287,8 +287,9 @@ mod tests {
                     pieces.get(random.usize(..pieces.len() + 3)).map_or(&byte[..], |it| it.as_bytes());
                 units.splice(at..end, piece.iter().copied());
             }
-            if let Ok(clock) = parse(&units, Some(calendars[random.usize(..calendars.len())].as_bytes())) {
-                assert!(clock.step > 0 && (clock.epoch / i128::from(DAY)).abs() < 1 << 40);
+            if let Ok(time_units) = parse(&units, Some(calendars[random.usize(..calendars.len())].as_bytes()))
+            {
+                assert!(time_units.step > 0 && (time_units.epoch / i128::from(DAY)).abs() < 1 << 40);
                 accepted += 1;
             }
         }

@@ -93,11 +93,11 @@ fn along(axis: &Axis, extent: u64, value: &[u8]) -> Result<Indexer> {
 /// Whether the labels are text, and include what was typed or each end of that range.
 fn has_text(labels: &InMemory, typed: &[u8]) -> Result<bool> {
     let InMemory { datatype, elements, .. } = labels;
-    let clock = super::dates::AxisZone::of(datatype, typed)?;
+    let zone = super::dates::AxisZone::of(datatype, typed)?;
     let has = |typed: &[u8]| {
         let wanted = [typed, &unescaped(typed)];
         labels.iter().any(|element| {
-            matches!(label(datatype, element, &elements.heap, &clock), Label::Text(it) if wanted.contains(&it))
+            matches!(label(datatype, element, &elements.heap, &zone), Label::Text(it) if wanted.contains(&it))
         })
     };
     Ok(has(typed) || ends(typed).is_some_and(|ends| ends.into_iter().flatten().all(has)))
@@ -147,7 +147,7 @@ fn label<'a>(
     datatype: &'a Datatype,
     element: &'a [u8],
     heap: &'a Heap,
-    clock: &super::dates::AxisZone,
+    zone: &super::dates::AxisZone,
 ) -> Label<'a> {
     let Some(ElemRef { datatype, bytes: element, heap }) = view::present(datatype, element, heap) else {
         return Label::Missing;
@@ -155,7 +155,7 @@ fn label<'a>(
     let ticks = || view::integer(element, true) as i64;
     match &datatype.class {
         Class::Decoded(Decoded::Instant { unit, .. }) => {
-            clock.date(ticks(), *unit).map_or(Label::Missing, Label::Instant)
+            zone.date(ticks(), *unit).map_or(Label::Missing, Label::Instant)
         }
         // In seconds.
         Class::Decoded(Decoded::Duration { unit }) => {
@@ -173,17 +173,17 @@ fn label<'a>(
     }
 }
 
-fn among(labels: &InMemory, typed: &[u8], mut numbers: AxisTraits) -> Result<Indexer> {
+fn among(labels: &InMemory, typed: &[u8], mut traits: AxisTraits) -> Result<Indexer> {
     // No number or date has a `%` of its own.
     let value = &*unescaped(typed);
     let InMemory { datatype, elements, .. } = labels;
-    let clock = super::dates::AxisZone::of(datatype, value)?;
-    let all = || labels.iter().map(|element| label(datatype, element, &elements.heap, &clock));
+    let zone = super::dates::AxisZone::of(datatype, value)?;
+    let all = || labels.iter().map(|element| label(datatype, element, &elements.heap, &zone));
     match all().find(|label| !matches!(label, Label::Missing)) {
         None => Err(Error::unsupported("the axis has no coordinates to select by")),
         Some(first @ (Label::Integer(_) | Label::Float(..))) => {
-            numbers.are_integers |= matches!(first, Label::Integer(_));
-            by_number(all, value, numbers)
+            traits.are_integers |= matches!(first, Label::Integer(_));
+            by_number(all, value, traits)
         }
         Some(Label::Instant(_)) => by_date(
             all().map(|label| if let Label::Instant(date) = label { Some(date) } else { None }),
@@ -233,11 +233,11 @@ fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(
             .map(|(at, _)| at)
             .collect::<Vec<_>>()
     };
-    let places = |wanted: &[u8]| match exactly(wanted) {
-        places if places.is_empty() && wanted.contains(&b'%') => exactly(&unescaped(wanted)),
-        places => places,
+    let positions = |wanted: &[u8]| match exactly(wanted) {
+        positions if positions.is_empty() && wanted.contains(&b'%') => exactly(&unescaped(wanted)),
+        positions => positions,
     };
-    let place = |wanted: &[u8]| match places(wanted)[..] {
+    let position = |wanted: &[u8]| match positions(wanted)[..] {
         [only] => Ok(only),
         [] => Err(Error::unsupported(format!("there is no label {}", lossy(wanted)))),
         ref several => Err(Error::unsupported(format!(
@@ -246,11 +246,11 @@ fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(
         ))),
     };
     // A label may itself contain `..`, so the text is a range only if no label equals it.
-    let Some([first, last]) = ends(value).filter(|_| places(value).is_empty()) else {
-        return place(value).map(Indexer::Index);
+    let Some([first, last]) = ends(value).filter(|_| positions(value).is_empty()) else {
+        return position(value).map(Indexer::Index);
     };
-    let first = first.map_or(Ok(0), place)?;
-    let last = last.map_or(Ok(labels().count() as u64 - 1), place)?;
+    let first = first.map_or(Ok(0), position)?;
+    let last = last.map_or(Ok(labels().count() as u64 - 1), position)?;
     Ok(Indexer::Range(Span::dense(first.min(last), first.abs_diff(last) + 1)))
 }
 
@@ -262,19 +262,19 @@ fn by_date(labels: impl Iterator<Item = Option<PartialDate>>, value: &[u8]) -> R
     };
     let Some([first, last]) = ends(value) else {
         let date = parse(value)?;
-        return match run(labels.map(|label| label.is_some_and(|label| date.place_of(&label).is_eq())))? {
+        return match run(labels.map(|label| label.is_some_and(|label| date.compare(&label).is_eq())))? {
             Span { count: 0, .. } => Err(Error::unsupported("no coordinate lies in it")),
             Span { count: 1, start, .. } => Ok(Indexer::Index(start)),
             span => Ok(Indexer::Range(span)),
         };
     };
     let (first, last) = match (first.map(parse).transpose()?, last.map(parse).transpose()?) {
-        (Some(first), Some(last)) if last.place_of(&first).is_gt() => (Some(last), Some(first)),
+        (Some(first), Some(last)) if last.compare(&first).is_gt() => (Some(last), Some(first)),
         ends => ends,
     };
     let is_within = |label: PartialDate| {
-        first.is_none_or(|first| first.place_of(&label).is_ge())
-            && last.is_none_or(|last| last.place_of(&label).is_le())
+        first.is_none_or(|first| first.compare(&label).is_ge())
+            && last.is_none_or(|last| last.compare(&label).is_le())
     };
     run(labels.map(|label| label.is_some_and(is_within))).map(Indexer::Range)
 }

@@ -80,11 +80,11 @@ fn in_order(ends: [Option<Number>; 2]) -> [Option<Number>; 2] {
 pub fn by_number<'a, I: Iterator<Item = Label<'a>>>(
     labels: impl Fn() -> I,
     value: &[u8],
-    numbers: AxisTraits,
+    traits: AxisTraits,
 ) -> Result<Indexer> {
     let [low, high] = match range(value)? {
-        None => return nearest(labels, Number::parse(value)?, numbers).map(Indexer::Index),
-        Some([Some(west), Some(east)]) if numbers.are_longitudes && (east.float - west.float).is_finite() => {
+        None => return nearest(labels, Number::parse(value)?, traits).map(Indexer::Index),
+        Some([Some(west), Some(east)]) if traits.are_longitudes && (east.float - west.float).is_finite() => {
             return Ok(band(labels, west.float, east.float));
         }
         Some(ends) => in_order(ends),
@@ -178,9 +178,9 @@ struct Candidate<'a> {
 fn nearest<'a, I: Iterator<Item = Label<'a>>>(
     labels: impl Fn() -> I,
     wanted: Number,
-    numbers: AxisTraits,
+    traits: AxisTraits,
 ) -> Result<u64> {
-    let are_cyclic = numbers.are_longitudes && wanted.float.is_finite();
+    let are_cyclic = traits.are_longitudes && wanted.float.is_finite();
     let candidate = |(at, label): (u64, Label<'a>)| {
         let direct = wanted.distance_to(label)?;
         let distance = match direct - TURN * (direct / TURN).round() {
@@ -200,7 +200,7 @@ fn nearest<'a, I: Iterator<Item = Label<'a>>>(
     let best =
         candidates().min_by(nearer).ok_or_else(|| Error::unsupported("the axis has no coordinates"))?;
 
-    if let Some(whole) = wanted.whole.filter(|_| numbers.are_integers && best.distance != 0.0) {
+    if let Some(whole) = wanted.whole.filter(|_| traits.are_integers && best.distance != 0.0) {
         let on_side = |is_above| candidates().filter(|it| (it.distance > 0.0) == is_above).min_by(nearer);
         let neighbours: Vec<_> =
             [false, true].into_iter().filter_map(on_side).map(|it| it.label.text()).collect();

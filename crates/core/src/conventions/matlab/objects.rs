@@ -73,7 +73,7 @@ pub struct ClassInstance<'a> {
     decode: Decode,
 }
 
-fn convention(class: &str) -> Result<Decode> {
+fn decoder(class: &str) -> Result<Decode> {
     let known = CLASSES.iter().find(|(name, _)| *name == class).map(|&(_, decode)| decode);
     known.ok_or_else(|| Error::unsupported(format!("h5fs does not decode the class {class}")))
 }
@@ -83,14 +83,14 @@ impl<'a> ClassInstance<'a> {
     pub fn of(value: &MatValue<'a>) -> Result<Self> {
         // An object that is a property is stored as `uint32`, and only the metadata tells its class.
         if value.class != "uint32" {
-            convention(&value.class)?;
+            decoder(&value.class)?;
         }
         let malformed = || value.damaged("does not name an object");
         let words = counts(&held(&value.node.array()?)?).ok_or_else(malformed)?;
         let words: Vec<u32> = words.into_iter().map_while(|word| word.try_into().ok()).collect();
         let [INSTANCE_TAG, .., class_number] = words[..] else { return Err(malformed()) };
         let class = value.subsystem()?.metadata.class_name(class_number)?;
-        let decode = convention(&class)?;
+        let decode = decoder(&class)?;
         let [_, 2, 1, 1, number, _] = words[..] else {
             return Err(Error::unsupported(format!("h5fs does not decode an array of {class} objects")));
         };

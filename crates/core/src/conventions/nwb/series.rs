@@ -74,7 +74,7 @@ impl<'a> TimeSeries<'a> {
     pub fn time(&self) -> Result<Axis> {
         let axis = Axis { name: Some(b"time".into()), ..Axis::default() };
         Ok(match self.times() {
-            Ok((times, numbers)) => Axis { labels: vec![times], numbers, ..axis },
+            Ok((times, traits)) => Axis { labels: vec![times], numbers: traits, ..axis },
             Err(fault) => cancel::check().map(|()| Axis { fault: Some(fault), ..axis })?,
         })
     }

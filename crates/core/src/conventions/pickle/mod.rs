@@ -95,8 +95,8 @@ impl Pickle {
 
     /// The bytes of a string of either kind.
     pub fn text(&self, value: PyValue) -> Option<&[u8]> {
-        let (PyValue::Text(extent) | PyValue::Bytes(extent)) = value else { return None };
-        self.strings.get(extent.start as usize..extent.end as usize)
+        let (PyValue::Text(range) | PyValue::Bytes(range)) = value else { return None };
+        self.strings.get(range.start as usize..range.end as usize)
     }
 
     /// The items of a list or a tuple.
