@@ -1,4 +1,4 @@
-//! The [`HookCtx`]: the hooks' access to the file and to their state. The write path's calls are in `attributes` and `events`.
+//! The [`HookCtx`]: the hooks' access to the file and to their state. `attributes` and `events` have the rest.
 
 use std::cell::{RefCell, RefMut};
 use std::fmt::Display;

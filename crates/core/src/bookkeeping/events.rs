@@ -2,7 +2,7 @@
 
 use super::context::HookCtx;
 use super::state::ObjectState;
-use super::{Linking, WRITE_HOOKS, WriteHooks, netcdf, scales};
+use super::{WRITE_HOOKS, WriteHooks, netcdf, pytables, scales};
 use h5fs_base::error::Result;
 use h5fs_base::model::{Address, Dataspace, Datatype, Elements};
 
@@ -66,31 +66,23 @@ impl HookCtx<'_> {
     /// Call this before appending rows, so that the rows and the bookkeeping that follows can be rolled back
     /// together.
     pub fn growing(&self, dataset: Address) -> Result<()> {
-        if !self.has_class(dataset)? {
-            return Ok(());
-        }
-        each(|hooks| hooks.growing(self, dataset))
+        if self.has_class(dataset)? { pytables::growing(self, dataset) } else { Ok(()) }
     }
 
     /// Call this after changing a dataset's values or shape.
     pub fn data_changed(&self, dataset: Address) -> Result<()> {
-        if !self.has_class(dataset)? {
-            return Ok(());
-        }
-        each(|hooks| hooks.data_changed(self, dataset))
+        if self.has_class(dataset)? { pytables::data_changed(self, dataset) } else { Ok(()) }
     }
 
     /// Call this before making a hard or soft link. A soft one may lead to no object.
     pub fn check_link(&self, object: Option<Address>, path: &[Vec<u8>]) -> Result<()> {
-        let Some(object) = object else { return netcdf::check_dangling_link(self) };
-        let Some(to) = self.parents_at(path)? else { return Ok(()) };
-        each(|hooks| hooks.check_link(self, object, &to, Linking::AnotherName))
+        let Some(object) = object else { return netcdf::refuse_if_marked(self, "a link that leads nowhere") };
+        self.parents_at(path)?.map_or(Ok(()), |to| netcdf::check_link(self, object, &to))
     }
 
     /// Call this before moving an object to another group.
     pub fn check_move(&self, object: Address, path: &[Vec<u8>]) -> Result<()> {
-        let Some(to) = self.parents_at(path)? else { return Ok(()) };
-        each(|hooks| hooks.check_link(self, object, &to, Linking::Rename))
+        self.parents_at(path)?.map_or(Ok(()), |to| netcdf::check_move(self, object, &to))
     }
 
     /// Call this after renaming a dataset or a named datatype, and after making the latter.

@@ -18,7 +18,7 @@ mod tests;
 mod values;
 
 pub use context::HookCtx;
-pub use netcdf::ONLY_A_DIMENSION;
+pub use netcdf::{DEFAULT_FLOAT, ONLY_A_DIMENSION, default_fill};
 pub use state::HookState;
 
 use crate::array::InMemory;
@@ -57,7 +57,8 @@ impl Untyped<'_> {
     }
 }
 
-/// Each method does nothing for an object that does not follow the convention.
+/// Each method does nothing for an object that does not follow the convention. A hook that only one
+/// convention needs is a plain function, which `events` calls.
 trait WriteHooks: Sync {
     /// Whether this attribute of this object is bookkeeping, which cannot be renamed.
     fn keeps(&self, ctx: &HookCtx, object: Address, name: &[u8]) -> Result<bool>;
@@ -74,21 +75,6 @@ trait WriteHooks: Sync {
 
     /// Stores those of a dataset's noted attributes that can now be stored.
     fn settle(&self, ctx: &HookCtx, dataset: Address) -> Result<Handled>;
-
-    /// Before rows are appended to a dataset.
-    fn growing(&self, _ctx: &HookCtx, _dataset: Address) -> Result<()> {
-        Ok(())
-    }
-
-    /// After a dataset's values or shape have changed.
-    fn data_changed(&self, _ctx: &HookCtx, _dataset: Address) -> Result<()> {
-        Ok(())
-    }
-
-    /// Before an object gets a name in `to`, by a rename or a link.
-    fn check_link(&self, _ctx: &HookCtx, _object: Address, _to: &Parents, _how: Linking) -> Result<()> {
-        Ok(())
-    }
 
     /// After a dataset was renamed.
     fn moved(&self, _ctx: &HookCtx, _dataset: Address, _from: &Parents, _to: &Parents) -> Result<()> {
@@ -109,12 +95,6 @@ trait WriteHooks: Sync {
     fn copied(&self, _ctx: &HookCtx, _original: Address, _copy: Address) -> Result<()> {
         Ok(())
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Linking {
-    Rename,
-    AnotherName,
 }
 
 /// Whether a copy of an object would lose its meaning without an attribute of this name.

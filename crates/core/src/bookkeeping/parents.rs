@@ -7,14 +7,14 @@ use h5fs_base::model::{Address, Kind};
 
 /// Where a name is in the file.
 pub struct Parents {
-    /// The group that has the name, then each group above it up to the root.
+    /// The group that has the name, then each group above it up to the root. Never empty.
     pub groups: Vec<Address>,
     pub name: Vec<u8>,
 }
 
 impl Parents {
-    pub fn group(&self) -> Option<Address> {
-        self.groups.first().copied()
+    pub fn group(&self) -> Address {
+        self.groups[0]
     }
 }
 

@@ -40,7 +40,7 @@ impl WriteHooks for PyTables {
 
     fn set(&self, ctx: &HookCtx, object: Address, name: &[u8], text: &[u8]) -> Result<Handled> {
         if name == CLASS && !ctx.has(object, CLASS)? {
-            return set_class(ctx, object, &lossy(text));
+            return known_class(text).map_or(Ok(Handled::No), |class| set_class(ctx, object, class));
         }
         if !self.keeps(ctx, object, name)? {
             return Ok(Handled::No);
@@ -93,43 +93,20 @@ impl WriteHooks for PyTables {
         }
         ctx.put(dataset, CLASS, &NewAttr::terminated_text(class.as_bytes())?)?;
         ctx.guess_again(dataset)?;
-        self.data_changed(ctx, dataset).map(|()| Handled::Yes)
-    }
-
-    fn growing(&self, ctx: &HookCtx, dataset: Address) -> Result<()> {
-        match stored_class(ctx, dataset)? {
-            Some("TABLE") => ctx.transaction.edit(ctx.id(dataset)).map(drop),
-            _ => Ok(()),
-        }
-    }
-
-    fn data_changed(&self, ctx: &HookCtx, dataset: Address) -> Result<()> {
-        let Some(class) = stored_class(ctx, dataset)? else { return Ok(()) };
-        if class == "TABLE" {
-            count_rows(ctx, dataset)?;
-        }
-        // A dataset that was removed while open has no parent.
-        let Some(parents) = ctx.parents_of(dataset)? else { return Ok(()) };
-        match (class, parents.group()) {
-            ("TABLE", _) if ctx.open(dataset).header()?.links > 1 => mark_all_indexes_of(ctx, dataset),
-            ("TABLE", _) => mark_indexes(ctx, &parents),
-            (_, Some(group)) if stored_class(ctx, group)? == Some("INDEX") => mark_dirty(ctx, group),
-            _ => Ok(()),
-        }
+        data_changed(ctx, dataset).map(|()| Handled::Yes)
     }
 
     /// A table takes its indexes along, as it does in PyTables. Indexes that are already at the new name
     /// belong to another table, so they are marked dirty.
     fn moved(&self, ctx: &HookCtx, dataset: Address, from: &Parents, to: &Parents) -> Result<()> {
-        let (Some("TABLE"), Some(old), Some(new)) = (stored_class(ctx, dataset)?, from.group(), to.group())
-        else {
+        if stored_class(ctx, dataset)? != Some("TABLE") {
             return Ok(());
-        };
-        if indexes_at(ctx, from)?.is_none() || ctx.open(new).link(&index_name(to))?.is_some() {
+        }
+        if indexes_at(ctx, from)?.is_none() || ctx.open(to.group()).link(&index_name(to))?.is_some() {
             return mark_indexes(ctx, from).and_then(|()| mark_indexes(ctx, to));
         }
         let edit = |group| ctx.transaction.edit_links(ctx.id(group));
-        edit(old)?.move_link(&index_name(from), &*edit(new)?, &index_name(to))
+        edit(from.group())?.move_link(&index_name(from), &*edit(to.group())?, &index_name(to))
     }
 
     /// The indexes are marked dirty rather than removed, so that `rm -r` finds all that it has listed.
@@ -153,6 +130,28 @@ impl WriteHooks for PyTables {
     }
 }
 
+pub fn growing(ctx: &HookCtx, dataset: Address) -> Result<()> {
+    match stored_class(ctx, dataset)? {
+        Some("TABLE") => ctx.transaction.edit(ctx.id(dataset)).map(drop),
+        _ => Ok(()),
+    }
+}
+
+pub fn data_changed(ctx: &HookCtx, dataset: Address) -> Result<()> {
+    let Some(class) = stored_class(ctx, dataset)? else { return Ok(()) };
+    if class == "TABLE" {
+        count_rows(ctx, dataset)?;
+    }
+    // A dataset that was removed while open has no parent.
+    let Some(parents) = ctx.parents_of(dataset)? else { return Ok(()) };
+    match class {
+        "TABLE" if ctx.open(dataset).header()?.links > 1 => mark_all_indexes_of(ctx, dataset),
+        "TABLE" => mark_indexes(ctx, &parents),
+        _ if stored_class(ctx, parents.group())? == Some("INDEX") => mark_dirty(ctx, parents.group()),
+        _ => Ok(()),
+    }
+}
+
 /// Whether an object is a PyTables node, or is in a file that PyTables made.
 pub fn applies(ctx: &HookCtx, object: Address) -> Result<bool> {
     Ok(class_of(ctx, object)?.is_some() || ctx.has(ctx.root()?, FORMAT)?)
@@ -173,9 +172,6 @@ fn class_of(ctx: &HookCtx, object: Address) -> Result<Option<&'static str>> {
 }
 
 fn set_class(ctx: &HookCtx, object: Address, class: &str) -> Result<Handled> {
-    if known_class(class.as_bytes()).is_none() {
-        return Ok(Handled::No);
-    }
     let is_dataset = ctx.is_dataset(object)?;
     if is_dataset == GROUP_CLASSES.contains(&class) {
         let kind = if is_dataset { "dataset" } else { "group" };
@@ -254,8 +250,7 @@ fn index_name(table: &Parents) -> Vec<u8> {
 }
 
 fn indexes_at(ctx: &HookCtx, table: &Parents) -> Result<Option<Address>> {
-    let Some(group) = table.group() else { return Ok(None) };
-    match ctx.below(group, &[index_name(table)])? {
+    match ctx.below(table.group(), &[index_name(table)])? {
         Some(indexes) if !ctx.is_dataset(indexes)? => Ok(Some(indexes)),
         _ => Ok(None),
     }

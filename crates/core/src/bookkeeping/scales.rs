@@ -125,7 +125,7 @@ impl WriteHooks for Scales {
     }
 
     fn replacing(&self, ctx: &HookCtx, old: Address, new: Address) -> Result<()> {
-        for (user, _) in users(ctx, old)? {
+        for user in users(ctx, old)? {
             let mut scales = ctx.open(user).scales()?;
             scales.iter_mut().flatten().filter(|scale| **scale == old).for_each(|scale| *scale = new);
             ctx.open_to_change(user)?.set_scales(&scales)?;
@@ -180,14 +180,11 @@ pub fn is_copy(ctx: &HookCtx, dataset: Address) -> bool {
     by_copier || entry.is_untyped || entry.is_arriving
 }
 
-/// The variables and axes that a scale is attached to. h5py leaves removed variables on the list, so those
-/// are filtered out.
-pub fn users(ctx: &HookCtx, scale: Address) -> Result<Vec<(Address, u32)>> {
+/// The variables that a scale is attached to, without the removed ones that h5py leaves on its list.
+pub fn users(ctx: &HookCtx, scale: Address) -> Result<Vec<Address>> {
     let mut users = Vec::new();
-    for (user, axis) in ctx.open(scale).scale_users()? {
-        if ctx.parents_of(user)?.is_some() {
-            users.push((user, axis));
-        }
+    for (user, _) in ctx.open(scale).scale_users()? {
+        users.extend(ctx.parents_of(user)?.map(|_| user));
     }
     Ok(users)
 }
@@ -286,12 +283,14 @@ pub fn attach_noted(ctx: &HookCtx, variable: Address, scope: ScaleScope) -> Resu
                 ctx.wait_for_scales(variable);
                 return Ok(());
             }
-            None if is_netcdf => {
-                return Err(Error::invalid(format!(
-                    "{path} is no dimension of that length in this group or above"
-                )));
+            None => {
+                let what = if is_netcdf {
+                    "no dimension of that length in this group or above"
+                } else {
+                    "not a dimension scale"
+                };
+                return Err(Error::invalid(format!("{path} is {what}")));
             }
-            None => return Err(Error::invalid(format!("{path} is not a dimension scale"))),
         }
     }
     attach(ctx, variable, &scales)?;
@@ -348,7 +347,7 @@ impl Search<'_> {
                     || fits(ctx, scale, self.space, self.axis)?
                 {
                     let has_arrived = ctx.entry(scale).is_arriving;
-                    let is_final = !is_copy || (has_arrived && (is_named || Some(group) == parents.group()));
+                    let is_final = !is_copy || (has_arrived && (is_named || group == parents.group()));
                     candidates.push(((!has_arrived, !is_named), Found { scale, is_final }));
                 }
             }

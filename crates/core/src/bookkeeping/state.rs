@@ -1,4 +1,4 @@
-//! The hooks' state: what a writable mount remembers about the objects that it has made or edited.
+//! What the hooks remember about the objects that it has made or edited.
 //!
 //! A copy arrives in pieces: attributes before the dataset's type, and variables before their dimensions.
 //! Bookkeeping that cannot be stored yet waits here, so the file is valid at every step.

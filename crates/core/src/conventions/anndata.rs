@@ -4,15 +4,13 @@
 //! Since 0.7 an element names its `encoding-type`. Before that, a sparse matrix has `h5sparse_format`, and
 //! `obs` and `var` are compound datasets whose categories are in `uns`.
 
-use std::sync::Arc;
-
-use super::coded::{categorical, masked};
-use super::{Axis, Convention, Object, Shared, each, held, integer, sparse_matrix};
-use crate::array::{InMemory, Sparse, Table};
+use super::coded::{DOUBLE, categorical, masked, nullable};
+use super::{Axis, Convention, Object, Shared, each, held, in_column, integer, sparse_matrix};
+use crate::array::{InMemory, Sparse};
 use crate::view::{self, Indexer};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::element_count;
-use h5fs_base::model::{Class, Datatype, Decoded, Endian};
+use h5fs_base::model::Class;
 
 /// The columns of `var` in which scanpy and CELLxGENE keep a gene's other name.
 const GENE_NAMES: [&str; 3] = ["gene_ids", "gene_symbols", "feature_name"];
@@ -30,9 +28,8 @@ enum Encoding {
     Masked,
     /// Python's `None`.
     Null,
-    Sparse {
-        is_by_rows: bool,
-    },
+    Csr,
+    Csc,
 }
 
 impl Convention for AnnData {
@@ -45,8 +42,8 @@ impl Convention for AnnData {
         Ok(Some(match encoding {
             Encoding::Frame => frame(object)?,
             Encoding::Records => records(object)?,
-            Encoding::Null => null(),
-            Encoding::Sparse { is_by_rows } => sparse(object, is_by_rows)?,
+            Encoding::Null => InMemory::shared(nullable(DOUBLE), &[], f64::NAN.to_ne_bytes().to_vec().into()),
+            Encoding::Csr | Encoding::Csc => sparse(object, encoding == Encoding::Csr)?,
             Encoding::Categorical | Encoding::Codes | Encoding::Masked => column(object)?,
         }))
     }
@@ -62,19 +59,12 @@ impl Convention for AnnData {
         for ((axis, &length), (name, frame)) in axes.iter_mut().zip(array.shape()).zip(frames) {
             let labels = labels(&frame, name.starts_with("var"))?;
             if let Some(odd) = labels.iter().find(|labels| labels.shape() != [length]) {
-                return Err(Error::io(format!(
-                    "{} has the length {length} along {name}, and {} has {} rows",
-                    object.found.path_text(),
-                    frame.found.path_text(),
-                    element_count(odd.shape())
-                )));
+                let (path, rows) = (frame.found.path_text(), element_count(odd.shape()));
+                let reason = format!("has the length {length} along {name}, and {path} has {rows} rows");
+                return Err(object.damaged(reason));
             }
-            *axis = Axis {
-                name: Some(name.into()),
-                labels,
-                is_column: object.id() == frame.id(),
-                ..Axis::default()
-            };
+            let is_column = object.id() == frame.id();
+            *axis = Axis { name: Some(name.into()), labels, is_column, ..Axis::default() };
         }
         Ok(Some(axes))
     }
@@ -92,8 +82,8 @@ fn encoding(object: &Object) -> Result<Option<Encoding>> {
     }
     let Some(name) = object.text("encoding-type")? else {
         return Ok(match object.text("h5sparse_format")?.as_deref() {
-            Some(b"csr") => Some(Encoding::Sparse { is_by_rows: true }),
-            Some(b"csc") => Some(Encoding::Sparse { is_by_rows: false }),
+            Some(b"csr") => Some(Encoding::Csr),
+            Some(b"csc") => Some(Encoding::Csc),
             _ => None,
         });
     };
@@ -101,8 +91,8 @@ fn encoding(object: &Object) -> Result<Option<Encoding>> {
         b"dataframe" => Encoding::Frame,
         b"categorical" => Encoding::Categorical,
         b"nullable-integer" | b"nullable-boolean" | b"nullable-string-array" => Encoding::Masked,
-        b"csr_matrix" => Encoding::Sparse { is_by_rows: true },
-        b"csc_matrix" => Encoding::Sparse { is_by_rows: false },
+        b"csr_matrix" => Encoding::Csr,
+        b"csc_matrix" => Encoding::Csc,
         b"awkward-array" => return Err(Error::unsupported("h5fs does not decode an awkward-array")),
         _ => return Ok(None),
     };
@@ -126,12 +116,6 @@ fn is_old_frame(dataset: &Object) -> Result<bool> {
     }
     let Some(parent) = dataset.parent()? else { return Ok(false) };
     Ok(is_records(parent.get("obs")?)? && is_records(parent.get("var")?)?)
-}
-
-fn null() -> Shared {
-    let datatype =
-        Decoded::Nullable(Datatype { size: 8, class: Class::Float { stored: Endian::HOST } }.into()).into();
-    Arc::new(InMemory { datatype, shape: Vec::new(), elements: f64::NAN.to_ne_bytes().to_vec().into() })
 }
 
 fn flag(object: &Object, name: &str) -> Result<bool> {
@@ -189,18 +173,16 @@ fn frame(group: &Object) -> Result<Shared> {
         None => return Err(Error::io("a dataframe lacks the attribute column-order")),
     };
     let named = |name: Vec<u8>| {
-        let column = column(&group.require(&name)?);
-        let column = column.map_err(|error| error.about(format_args!("column {}", lossy(&name))))?;
+        let column = column(&group.require(&name)?).map_err(|error| in_column(&name, error))?;
         Ok((name, column))
     };
-    let columns = std::iter::once(index_name(group)?).chain(order).map(named).collect::<Result<_>>()?;
-    Ok(Arc::new(Table::new(columns, group.reader.engine)?))
+    group.table(std::iter::once(index_name(group)?).chain(order).map(named).collect::<Result<_>>()?)
 }
 
 fn records(dataset: &Object) -> Result<Shared> {
     let names = view::field_names(&*dataset.array()?).unwrap_or_default();
     let columns = names.into_iter().map(|name| old_column(dataset, &name).map(|column| (name, column)));
-    Ok(Arc::new(Table::new(columns.collect::<Result<_>>()?, dataset.reader.engine)?))
+    dataset.table(columns.collect::<Result<_>>()?)
 }
 
 /// A column of a data frame from before 0.7, with its categories if it has any.

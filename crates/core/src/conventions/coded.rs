@@ -1,4 +1,4 @@
-//! Values that are stored as codes: categories, booleans, and values that a mask or a fill value marks as missing.
+//! Values that are stored as codes (categories, booleans, masked and fill values), and the types they decode to.
 
 use std::sync::Arc;
 
@@ -7,7 +7,17 @@ use crate::array::{Array, ElemRef, Keep, Mapped, mapped, read_fixed, zeroed_elem
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Hyperslab;
-use h5fs_base::model::{Class, Datatype, Decoded, Elements, Heap, Labels};
+use h5fs_base::model::{Class, Datatype, Decoded, Elements, Endian, Heap, Labels};
+
+pub const DOUBLE: Datatype = Datatype { size: 8, class: Class::Float { stored: Endian::HOST } };
+
+pub fn nullable(base: Datatype) -> Datatype {
+    Decoded::Nullable(base.into()).into()
+}
+
+pub fn text_type(may_miss: bool) -> Datatype {
+    if may_miss { nullable(Datatype::VAR_TEXT) } else { Datatype::VAR_TEXT }
+}
 
 /// As in pandas, the code -1 is missing. Reading any other that is outside the categories fails.
 pub fn categorical(codes: Shared, categories: &Shared, is_ordered: bool) -> Result<Shared> {
@@ -61,10 +71,8 @@ fn present_labels(categories: &Shared, is_ordered: bool) -> Result<(Labels, Vec<
             bytes.extend_from_slice(value);
         }
     }
-    Ok((
-        Labels { datatype, elements: Elements { bytes, heap: stored.elements.heap }, is_ordered },
-        renumbered,
-    ))
+    let elements = Elements { bytes, heap: stored.elements.heap };
+    Ok((Labels { datatype, elements, is_ordered }, renumbered))
 }
 
 /// Numbers as booleans, which are true unless they are 0.
@@ -77,7 +85,7 @@ pub fn booleans(stored: Shared) -> Shared {
 
 /// Strings that are missing where they equal one of `fills`.
 pub fn masked_strings(strings: Shared, fills: Vec<Vec<u8>>) -> Shared {
-    let datatype = Decoded::Nullable(strings.datatype().clone().into()).into();
+    let datatype = nullable(strings.datatype().clone());
     mapped(strings, datatype, move |ElemRef { datatype, bytes, heap }, out, new_heap| {
         match view::string(datatype, bytes, heap).unwrap_or_default() {
             text if fills.iter().any(|fill| fill == text) => out[datatype.size] = 1,
@@ -101,7 +109,7 @@ pub fn masked(values: Shared, mask: Shared) -> Result<Shared> {
         let (mask, values) = (mask.shape(), values.shape());
         return Err(Error::io(format!("the mask has the shape {mask:?}, and the values {values:?}")));
     }
-    Ok(Arc::new(Masked { values, mask, datatype: Decoded::Nullable(base.into()).into() }))
+    Ok(Arc::new(Masked { values, mask, datatype: nullable(base) }))
 }
 
 struct Masked {

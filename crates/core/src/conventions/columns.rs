@@ -1,12 +1,10 @@
 //! A group that follows no convention is a table if all its datasets of one axis have one length. A dataset with
 //! more axes is a column of arrays if its first has that length.
 
-use std::sync::Arc;
-
-use super::{Object, Shared, leads_nowhere, scales};
-use crate::array::{Table, is_plain};
+use super::{Object, Shared, in_column, leads_nowhere, scales};
+use crate::array::is_plain;
 use h5fs_base::cancel;
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, Result};
 
 /// Each member is opened to learn its shape.
 const MAX_MEMBERS: usize = 1 << 16;
@@ -31,9 +29,7 @@ fn member<'a>(group: &Object<'a>, name: &[u8]) -> Result<Option<Object<'a>>> {
         && let Some(link) = snapshot.link(group.id(), name)?
         && !leads_nowhere(snapshot, &group.found, &link)
     {
-        snapshot
-            .follow(&group.found, &link)
-            .map_err(|error| error.about(format_args!("column {}", lossy(name))))?;
+        snapshot.follow(&group.found, &link).map_err(|error| in_column(name, error))?;
     }
     Ok(member)
 }
@@ -58,7 +54,7 @@ pub fn table(group: &Object) -> Result<Shared> {
         if is_scale && scales::is_only_a_dimension(&member)? {
             continue;
         }
-        let values = member.values().map_err(|error| error.about(format_args!("column {}", lossy(&name))))?;
+        let values = member.values().map_err(|error| in_column(&name, error))?;
         // An array of characters has one axis more than its strings do. Empty cells hold nothing to show.
         if values.shape().split_first().is_some_and(|(_, cell)| !cell.contains(&0)) {
             columns.push(Column { is_scale, is_plain: is_plain(&dataset), name, values });
@@ -73,5 +69,5 @@ pub fn table(group: &Object) -> Result<Shared> {
     columns.sort_by_key(|column| !column.is_scale);
     let columns = columns.into_iter().map(|column| (column.name, column.values)).collect();
     // Nothing has claimed that the group is a table, so unequal lengths are unsupported rather than damage.
-    Ok(Arc::new(Table::new(columns, group.reader.engine).map_err(|error| no_table(&error.to_string()))?))
+    group.table(columns).map_err(|error| no_table(&error.to_string()))
 }

@@ -63,35 +63,26 @@ impl PartialDate {
     }
 }
 
-/// Turns instants into dates in the time zone of their axis, or in UTC if the typed value ends in `Z`.
-pub struct AxisZone(TimeZone);
-
-impl AxisZone {
-    pub fn of(datatype: &Datatype, value: &[u8]) -> Result<Self> {
-        let Class::Decoded(Decoded::Instant { zone: Some(zone), .. }) = &datatype.class else {
-            return Ok(Self(TimeZone::UTC));
-        };
-        if value.contains(&b'Z') {
-            return Ok(Self(TimeZone::UTC));
+/// The zone in which a typed date is read: that of its axis, or UTC if it ends in `Z`.
+pub fn zone_of(datatype: &Datatype, typed: &[u8]) -> Result<TimeZone> {
+    match &datatype.class {
+        Class::Decoded(Decoded::Instant { zone: Some(zone), .. }) if !typed.contains(&b'Z') => {
+            let unknown =
+                |_| Error::unsupported(format!("the time zone {zone} is unknown; end the date with Z"));
+            jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(zone).map_err(unknown)
         }
-        let parsed = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(zone);
-        parsed
-            .map(Self)
-            .map_err(|_| Error::unsupported(format!("the time zone {zone} is unknown; end the date with Z")))
+        _ => Ok(TimeZone::UTC),
     }
+}
 
-    /// `None` beyond the years -9999 to 9999.
-    pub fn date(&self, ticks: i64, unit: TimeUnit) -> Option<PartialDate> {
-        let nanoseconds = i128::from(ticks) * 1000i128.pow(3 - unit as u32);
-        let is_in_range =
-            (Timestamp::MIN.as_nanosecond()..=Timestamp::MAX.as_nanosecond()).contains(&nanoseconds);
-        let time = self.0.to_datetime(is_in_range.then(|| Timestamp::from_nanosecond(nanoseconds).ok())??);
-        let [month, day, hour, minute, second] =
-            [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(i64::from);
-        Some(PartialDate {
-            parts: [time.year().into(), month, day, hour, minute, second, time.subsec_nanosecond().into()],
-            given: 7,
-            resolution: 1,
-        })
-    }
+/// `None` beyond the years -9999 to 9999.
+pub fn date_in(zone: &TimeZone, ticks: i64, unit: TimeUnit) -> Option<PartialDate> {
+    let nanoseconds = i128::from(ticks) * 1000i128.pow(3 - unit as u32);
+    let is_in_range =
+        (Timestamp::MIN.as_nanosecond()..=Timestamp::MAX.as_nanosecond()).contains(&nanoseconds);
+    let time = zone.to_datetime(is_in_range.then(|| Timestamp::from_nanosecond(nanoseconds).ok())??);
+    let [month, day, hour, minute, second] =
+        [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(i64::from);
+    let parts = [time.year().into(), month, day, hour, minute, second, time.subsec_nanosecond().into()];
+    Some(PartialDate { parts, given: 7, resolution: 1 })
 }

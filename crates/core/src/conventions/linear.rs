@@ -1,12 +1,13 @@
 //! Numbers that a convention scales: `(stored + shift) * scale + offset`, as doubles.
 
 use super::cf::{Packing, numbers_in};
+use super::coded::nullable;
 use super::{Object, Shared, held};
 use crate::array::{InMemory, Keep, Mapped};
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, element_count};
-use h5fs_base::model::{Class, Datatype, Decoded};
+use h5fs_base::model::{Class, Datatype};
 
 #[derive(Clone)]
 pub struct Linear {
@@ -44,9 +45,9 @@ impl Term {
         let axes: Vec<usize> = (first_axis..).take(values.shape().len()).collect();
         if !shape.get(first_axis..).is_some_and(|rest| rest.starts_with(values.shape())) {
             let own = values.shape();
-            return Err(Error::io(format!(
-                "{path} has the shape {own:?}, which does not fit the values' {shape:?}"
-            )));
+            return Err(
+                terms.damaged(format!("has the shape {own:?}, which does not fit the values' {shape:?}"))
+            );
         }
         let doubles = Packing::linear(terms, 1.0, -0.0, &[])?.unpack(values);
         Ok(Self { number: 1.0, each: Some(view::broadcast(doubles, &axes, shape)) })
@@ -93,8 +94,9 @@ impl Linear {
 
     /// Only if it [is reversible](Self::is_reversible).
     pub fn packing(&self, dataset: &Object) -> Result<Packing> {
-        let packing = Packing::linear(dataset, self.scale.number, self.offset.number, &self.fills)?;
-        Ok(if self.shift.is(0.0) { packing } else { packing.with_shift(self.shift.number) })
+        let mut packing = Packing::linear(dataset, self.scale.number, self.offset.number, &self.fills)?;
+        packing.shift = if self.shift.is(0.0) { -0.0 } else { self.shift.number };
+        Ok(packing)
     }
 
     pub fn apply(&self, dataset: &Object) -> Result<Shared> {
@@ -108,9 +110,7 @@ impl Linear {
         }
         let doubles = Packing::linear(dataset, 1.0, -0.0, &self.fills)?.unpack(dataset.array()?);
         let datatype = match doubles.datatype().clone() {
-            plain @ Datatype { class: Class::Float { .. }, .. } if self.mask.is_some() => {
-                Decoded::Nullable(plain.into()).into()
-            }
+            plain @ Datatype { class: Class::Float { .. }, .. } if self.mask.is_some() => nullable(plain),
             datatype => datatype,
         };
         let Self { mask, shift, scale, offset, .. } = self.clone();
@@ -118,12 +118,8 @@ impl Linear {
             mask.iter().chain([&shift, &scale, &offset]).filter_map(|term| term.each.clone()).collect();
         let scaled = Mapped::in_place(doubles, datatype, move |slab, out| {
             if let Some(mask) = &mask {
-                combine(
-                    mask,
-                    slab,
-                    out,
-                    |value, bits| if bits as i64 & 0xffff == 0 { value } else { f64::NAN },
-                )?;
+                let masked = |value, bits: f64| if bits as i64 & 0xffff == 0 { value } else { f64::NAN };
+                combine(mask, slab, out, masked)?;
             }
             combine(&shift, slab, out, |value, shift| value + shift)?;
             combine(&scale, slab, out, |value, scale| value * scale)?;

@@ -7,7 +7,6 @@
 //! [`Mapped`](crate::array::Mapped) one, which converts elements as they are read.
 
 mod anndata;
-
 mod cf;
 mod coded;
 mod columns;
@@ -19,7 +18,6 @@ pub mod fuzz;
 mod labels;
 mod linear;
 mod long_form;
-
 mod matlab;
 mod nexus;
 mod numpy;
@@ -44,8 +42,11 @@ pub use whole_value::whole_json;
 
 use crate::array::Array;
 pub use crate::array::Shared;
+use document::Document;
 use h5fs_base::error::{Error, Result};
 use linear::Linear;
+use object::{counts, in_column};
+use whole_value::ValueWalk;
 
 /// Named arrays of one shape.
 pub type Columns = Vec<(Vec<u8>, Shared)>;
@@ -108,7 +109,9 @@ pub trait Convention: Sync {
     /// A dataset as the convention reads it, or the one array or table that a group encodes.
     ///
     /// This reads attributes and small datasets such as labels. The values are read when the array is.
-    fn decode(&self, object: &Object) -> Result<Option<Shared>>;
+    fn decode(&self, _object: &Object) -> Result<Option<Shared>> {
+        Ok(None)
+    }
 
     /// How the convention scales a dataset's numbers, which is then all that it decodes of them.
     fn scaling(&self, _dataset: &Object) -> Result<Option<Linear>> {
@@ -117,11 +120,6 @@ pub trait Convention: Sync {
 
     /// The axes of what [`decode`](Self::decode) gives or, where that is `None`, of the stored dataset.
     fn axes(&self, _object: &Object) -> Result<Option<Vec<Axis>>> {
-        Ok(None)
-    }
-
-    /// The further coordinates of a dataset, which its table has after its values.
-    fn coordinates(&self, _dataset: &Object) -> Result<Option<Vec<Coordinate>>> {
         Ok(None)
     }
 
@@ -135,19 +133,9 @@ pub trait Convention: Sync {
         Ok(None)
     }
 
-    /// Where that table is a [`long_form`] over the group's [`axes`](Self::axes): the arrays that it lays out.
-    fn columns(&self, _group: &Object) -> Result<Option<Columns>> {
-        Ok(None)
-    }
-
     /// Appends the object's value for `.decoded.json` and returns true. The default, false, leaves it to
-    /// [`whole_value::ValueWalk`], which writes what the object decodes to, or else a group's members.
-    fn write_whole(
-        &self,
-        _object: &Object,
-        _walk: &mut whole_value::ValueWalk,
-        _out: &mut document::Document,
-    ) -> Result<bool> {
+    /// [`ValueWalk`], which writes what the object decodes to, or else a group's members.
+    fn write_whole(&self, _object: &Object, _walk: &mut ValueWalk, _out: &mut Document) -> Result<bool> {
         Ok(false)
     }
 }
@@ -201,8 +189,9 @@ fn scaling(dataset: &Object) -> Result<Option<Linear>> {
     first(|convention| convention.scaling(dataset))
 }
 
+/// The further coordinates of a dataset, which its table has after its values.
 pub fn coordinates(dataset: &Object) -> Result<Vec<Coordinate>> {
-    Ok(first(|convention| convention.coordinates(dataset))?.unwrap_or_default())
+    cf::auxiliary(dataset).map_err(|error| named(error, &cf::Cf))
 }
 
 /// Fails for a group that has no [stored form](ObjReader::keeps_stored), as its values are put together from several datasets.
@@ -229,17 +218,14 @@ pub fn axes(object: &Object) -> Result<Option<Vec<Axis>>> {
 /// A group's table, if its convention gives one that is not what it decodes to. See [`Convention::table`].
 pub fn own_table(group: &Object) -> Result<Option<Meaning>> {
     first(|convention| {
-        Ok(convention.table(group)?.map(|array| Meaning {
-            convention: convention.name(),
-            array,
-            scaling: None,
-        }))
+        let array = convention.table(group)?;
+        Ok(array.map(|array| Meaning { convention: convention.name(), array, scaling: None }))
     })
 }
 
-/// See [`Convention::columns`].
+/// Where [`own_table`] is a [`long_form`] over the group's [`axes`]: the arrays that it lays out.
 pub fn own_columns(group: &Object) -> Result<Option<Columns>> {
-    first(|convention| convention.columns(group))
+    nexus::columns(group).map_err(|error| named(error, &nexus::Nexus))
 }
 
 /// The array or table that a group represents, by a convention or else as columns of one length.

@@ -14,28 +14,17 @@ fn time_of(datatype: &Datatype) -> Option<(Decoded, i64)> {
     Decoded::of_numpy_time(tag).filter(|_| datatype.size == size_of::<i64>())
 }
 
-/// Changes the type's tagged times to decoded ones, and returns whether it had any.
-fn decode_times(datatype: &mut Datatype) -> bool {
-    if let Some((decoded, _)) = time_of(datatype) {
-        datatype.class = Class::Decoded(decoded);
-        return true;
+/// Changes the type's tagged times to decoded ones. Returns the offset of each in an element, with its factor.
+fn decode_times(datatype: &mut Datatype, offset: usize) -> Vec<(usize, i64)> {
+    if let Class::Compound(members) = &mut datatype.class {
+        return members
+            .iter_mut()
+            .flat_map(|it| decode_times(&mut it.datatype, offset + it.offset))
+            .collect();
     }
-    match &mut datatype.class {
-        Class::Compound(members) => {
-            members.iter_mut().map(|it| usize::from(decode_times(&mut it.datatype))).sum::<usize>() > 0
-        }
-        _ => false,
-    }
-}
-
-/// The offset of each time in an element, with its factor.
-fn factors(datatype: &Datatype, offset: usize) -> Vec<(usize, i64)> {
-    match &datatype.class {
-        Class::Compound(members) => {
-            members.iter().flat_map(|it| factors(&it.datatype, offset + it.offset)).collect()
-        }
-        _ => time_of(datatype).map(|(_, factor)| (offset, factor)).into_iter().collect(),
-    }
+    let Some((decoded, factor)) = time_of(datatype) else { return Vec::new() };
+    datatype.class = Class::Decoded(decoded);
+    vec![(offset, factor)]
 }
 
 impl Convention for NumpyTimes {
@@ -49,10 +38,10 @@ impl Convention for NumpyTimes {
         }
         let stored = object.array()?;
         let mut datatype = stored.datatype().clone();
-        if !decode_times(&mut datatype) {
+        let (factors, size) = (decode_times(&mut datatype, 0), datatype.size);
+        if factors.is_empty() {
             return Ok(None);
         }
-        let (factors, size) = (factors(stored.datatype(), 0), datatype.size);
         let scaled = Mapped::in_place(stored, datatype, move |_, out| {
             for element in out.chunks_exact_mut(size) {
                 for &(offset, factor) in &factors {

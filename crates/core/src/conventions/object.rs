@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::Shared;
-use crate::array::{Engine, InMemory, Keep};
+use super::{Columns, Shared};
+use crate::array::{Engine, InMemory, Keep, Table};
 use crate::view;
 use crate::volume::{Found, ObjectId, Snapshot};
 use h5fs_base::cancel;
@@ -87,6 +87,11 @@ impl<'a> Object<'a> {
         self.found.path.last().map_or(&[], Vec::as_slice)
     }
 
+    /// The error for damage. `reason` follows the object's path.
+    pub fn damaged(&self, reason: impl std::fmt::Display) -> Error {
+        Error::io(format!("{} {reason}", self.found.path_text()))
+    }
+
     /// The object at a path in this one's file, which is absolute or starts at this group.
     pub fn get(&self, path: impl AsRef<[u8]>) -> Result<Option<Self>> {
         let path = path.as_ref();
@@ -101,7 +106,7 @@ impl<'a> Object<'a> {
     /// As [`get`](Self::get), for what the convention requires.
     pub fn require(&self, path: impl AsRef<[u8]>) -> Result<Self> {
         let path = path.as_ref();
-        self.get(path)?.ok_or_else(|| Error::io(format!("{} lacks {}", self.found.path_text(), lossy(path))))
+        self.get(path)?.ok_or_else(|| self.damaged(format_args!("lacks {}", lossy(path))))
     }
 
     /// The group through which it was reached.
@@ -138,7 +143,7 @@ impl<'a> Object<'a> {
     pub fn array(&self) -> Result<Shared> {
         match self.is_dataset() {
             true => Ok(self.reader.snapshot.dataset(self.id())?.array()),
-            false => Err(Error::io(format!("{} is not a dataset", self.found.path_text()))),
+            false => Err(self.damaged("is not a dataset")),
         }
     }
 
@@ -150,6 +155,11 @@ impl<'a> Object<'a> {
     /// A dataset's values in the array or table of its group. See [`ObjReader::keeps_stored`].
     pub fn values(&self) -> Result<Shared> {
         if self.reader.keeps_stored { self.array() } else { self.decoded() }
+    }
+
+    /// A table of these columns, read with this object's engine.
+    pub fn table(&self, columns: Columns) -> Result<Shared> {
+        Ok(Arc::new(Table::new(columns, self.reader.engine)?))
     }
 
     /// Whether a dataset's integers are stored as HDF5's bitfields.
@@ -194,7 +204,7 @@ impl<'a> Object<'a> {
     pub fn follow(&self, references: &InMemory) -> Result<Vec<Option<Self>>> {
         let InMemory { datatype, elements, .. } = references;
         if datatype.class != Class::Reference {
-            return Err(Error::io(format!("{} has no references where it should", self.found.path_text())));
+            return Err(self.damaged("has no references where it should"));
         }
         let target = |element| {
             cancel::check()?;
@@ -236,6 +246,15 @@ pub fn real(datatype: &Datatype, element: &[u8]) -> Option<f64> {
         Class::Float { .. } => Some(view::to_f64(element)),
         _ => integer(datatype, element).map(|number| number as f64),
     }
+}
+
+/// `None` unless the elements are integers that all fit in `T`.
+pub fn counts<T: TryFrom<i128>>(value: &InMemory) -> Option<Vec<T>> {
+    each(value, |datatype, element| integer(datatype, element)?.try_into().ok())
+}
+
+pub fn in_column(name: &[u8], error: Error) -> Error {
+    error.about(format_args!("column {}", lossy(name)))
 }
 
 /// Converts each element with `read`. `None` if that gives `None` for any.

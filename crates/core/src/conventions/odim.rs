@@ -5,7 +5,7 @@
 
 use super::cf::numbers_in;
 use super::linear::{Linear, number};
-use super::{Convention, Object, Shared};
+use super::{Convention, Object};
 use h5fs_base::error::{Error, Result};
 
 pub struct Odim;
@@ -13,10 +13,6 @@ pub struct Odim;
 impl Convention for Odim {
     fn name(&self) -> &'static str {
         "ODIM"
-    }
-
-    fn decode(&self, _: &Object) -> Result<Option<Shared>> {
-        Ok(None)
     }
 
     fn scaling(&self, dataset: &Object) -> Result<Option<Linear>> {

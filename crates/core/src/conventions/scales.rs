@@ -47,13 +47,8 @@ pub fn dimensions<'a>(dataset: &Object<'a>) -> Result<Option<Vec<Dimension<'a>>>
     }
     scales.resize_with(dataset.array()?.shape().len(), Vec::new);
     let label = |axis: usize| labels.get(axis).filter(|label| !label.is_empty()).cloned();
-    Ok(Some(
-        scales
-            .into_iter()
-            .enumerate()
-            .map(|(axis, scales)| Dimension { label: label(axis), scales })
-            .collect(),
-    ))
+    let dimension = |(axis, scales)| Dimension { label: label(axis), scales };
+    Ok(Some(scales.into_iter().enumerate().map(dimension).collect()))
 }
 
 /// The dimension with this number, in the variable's group or one above it.

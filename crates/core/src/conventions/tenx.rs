@@ -3,10 +3,8 @@
 //! The file holds genes by barcodes in CSC form. The same arrays are barcodes by genes in CSR form, which is
 //! how scanpy reads them, and how they are shown here.
 
-use std::sync::Arc;
-
-use super::{Axis, Convention, Object, Shared, each, held, integer, sparse_matrix};
-use crate::array::{Sparse, Table};
+use super::{Axis, Convention, Object, Shared, counts, held, sparse_matrix};
+use crate::array::Sparse;
 use h5fs_base::error::{Error, Result};
 
 pub struct TenX;
@@ -42,11 +40,8 @@ impl Convention for TenX {
                     labels.shape()
                 ))),
             });
-            Ok::<_, Error>(Axis {
-                name: Some(name.into()),
-                labels: labels.collect::<Result<_>>()?,
-                ..Axis::default()
-            })
+            let labels = labels.collect::<Result<_>>();
+            labels.map(|labels| Axis { name: Some(name.into()), labels, ..Axis::default() })
         };
         let [barcodes, genes] = shape(object)?;
         Ok(Some(vec![axis("obs", &["barcodes"], barcodes)?, axis("var", &gene_labels, genes)?]))
@@ -66,8 +61,7 @@ fn gene_labels(object: &Object) -> Result<Option<[&'static str; 2]>> {
 
 /// Barcodes, then genes.
 fn shape(matrix: &Object) -> Result<[u64; 2]> {
-    let stored = held(&matrix.require("shape")?.array()?)?;
-    match each(&stored, |datatype, element| u64::try_from(integer(datatype, element)?).ok()).as_deref() {
+    match counts(&held(&matrix.require("shape")?.array()?)?).as_deref() {
         Some(&[genes, barcodes]) => Ok([barcodes, genes]),
         _ => Err(Error::io("shape does not hold two lengths")),
     }
@@ -85,5 +79,5 @@ fn features(group: &Object) -> Result<Shared> {
             columns.push((name, dataset.array()?));
         }
     }
-    Ok(Arc::new(Table::new(columns, group.reader.engine)?))
+    group.table(columns)
 }

@@ -9,6 +9,8 @@ use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Address, Attribute, Class, Datatype, Elements, StoredAs};
 
 pub const FILL_VALUE: &[u8] = b"_FillValue";
+/// netCDF's fill value for floats of either size.
+pub const DEFAULT_FLOAT: f64 = 9.969_209_968_386_869e36;
 /// These get the variable's type, as they are compared with its values.
 const OF_VARIABLES_TYPE: [&str; 7] =
     ["missing_value", "valid_min", "valid_max", "valid_range", "actual_range", "flag_values", "flag_masks"];
@@ -135,24 +137,24 @@ pub fn fill_value(ctx: &HookCtx, old: Address, datatype: &Datatype) -> Result<Op
     if !is_number(datatype) || !applies(ctx, old)? {
         return Ok(None);
     }
-    let text = ctx.text(old, FILL_VALUE)?.or_else(|| usual_fill_value(datatype).map(Vec::from));
-    Ok(text.and_then(|text| view::parse_attribute(&text, datatype, &[1]).ok()).map(|value| value.elements))
+    Ok(match ctx.text(old, FILL_VALUE)? {
+        Some(text) => view::parse_attribute(&text, datatype, &[1]).ok().map(|value| value.elements),
+        // Unsigned bytes keep 0, which a plain file must have.
+        None => default_fill(datatype).filter(|fill| *fill != [u8::MAX]).map(Elements::from),
+    })
 }
 
-/// netCDF's `NC_FILL_*`. Unsigned bytes keep 0, which a plain file must have.
-fn usual_fill_value(datatype: &Datatype) -> Option<&'static str> {
-    let signed = match datatype.class {
-        Class::Integer { signed, .. } => signed,
-        _ => return [4, 8].contains(&datatype.size).then_some("9.969209968386869e36"),
-    };
-    match (signed, datatype.size) {
-        (true, 1) => Some("-127"),
-        (true, 2) => Some("-32767"),
-        (true, 4) => Some("-2147483647"),
-        (true, 8) => Some("-9223372036854775806"),
-        (false, 2) => Some("65535"),
-        (false, 4) => Some("4294967295"),
-        (false, 8) => Some("18446744073709551614"),
-        _ => None,
-    }
+/// netCDF's `NC_FILL_*` for a type of numbers.
+pub fn default_fill(datatype: &Datatype) -> Option<Vec<u8>> {
+    Some(match (&datatype.class, datatype.size) {
+        (Class::Float { .. }, 4) => (DEFAULT_FLOAT as f32).to_ne_bytes().to_vec(),
+        (Class::Float { .. }, 8) => DEFAULT_FLOAT.to_ne_bytes().to_vec(),
+        (Class::Integer { signed: true, .. }, 1) => (-i8::MAX).to_ne_bytes().to_vec(),
+        (Class::Integer { signed: true, .. }, 2) => (-i16::MAX).to_ne_bytes().to_vec(),
+        (Class::Integer { signed: true, .. }, 4) => (-i32::MAX).to_ne_bytes().to_vec(),
+        (Class::Integer { signed: true, .. }, 8) => (1 - i64::MAX).to_ne_bytes().to_vec(),
+        (Class::Integer { signed: false, .. }, 8) => (u64::MAX - 1).to_ne_bytes().to_vec(),
+        (Class::Integer { signed: false, .. }, size) => vec![u8::MAX; size],
+        _ => return None,
+    })
 }

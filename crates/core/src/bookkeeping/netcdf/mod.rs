@@ -8,12 +8,12 @@ mod attributes;
 mod numbering;
 mod types;
 
-pub use attributes::{FILL_VALUE, allows, fill_value, is_named_as_text};
+pub use attributes::{DEFAULT_FLOAT, FILL_VALUE, allows, default_fill, fill_value, is_named_as_text};
 
 use super::parents::{Parents, datasets};
 use super::scales::{self, CLASS, NAME, SCALES, ScaleScope, USERS};
 use super::values::{INT32, NewAttr, integers};
-use super::{Handled, HookCtx, Linking, Untyped, WriteHooks, kept_by};
+use super::{Handled, HookCtx, Untyped, WriteHooks, kept_by};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::{Address, StoredAs};
 use numbering::{close_gaps, id_of, original_id, stored_numbers, take_id};
@@ -70,9 +70,7 @@ impl WriteHooks for Netcdf {
 
     fn remove(&self, ctx: &HookCtx, object: Address, name: &[u8]) -> Result<Handled> {
         match name {
-            CLASS | NAME | ID | COORDINATES if is_dimension(ctx, object)? => {
-                return Err(kept_by("netCDF"));
-            }
+            CLASS | NAME | ID | COORDINATES if is_dimension(ctx, object)? => return Err(kept_by("netCDF")),
             SCALES => ctx.strip(object, &[COORDINATES])?,
             _ => {}
         }
@@ -106,41 +104,6 @@ impl WriteHooks for Netcdf {
             put_coordinates(ctx, dataset, &dimensions(ctx, dataset)?)?;
         }
         Ok(Handled::Yes)
-    }
-
-    /// A variable sees only the dimensions of its own group and of those above it.
-    fn check_link(&self, ctx: &HookCtx, object: Address, to: &Parents, how: Linking) -> Result<()> {
-        if !applies(ctx, object)? {
-            return Ok(());
-        }
-        let is_dataset = ctx.is_dataset(object)?;
-        if how == Linking::AnotherName && (!is_dataset || is_dimension(ctx, object)?) {
-            return match is_marked(ctx)? {
-                true => {
-                    Err(Error::refused("netCDF cannot open a file with two names for a group or dimension"))
-                }
-                false => Ok(()),
-            };
-        }
-        let parted =
-            || Error::refused("a netCDF variable must be in the group of its dimensions, or below it");
-        for variable in if is_dataset { vec![object] } else { datasets(ctx.walk(object))? } {
-            for dimension in dimensions(ctx, variable)?.into_iter().filter(|&it| it != variable) {
-                let Some(parents) = ctx.parents_of(dimension)? else { continue };
-                if !parents.groups.contains(&object)
-                    && !parents.group().is_some_and(|it| to.groups.contains(&it))
-                {
-                    return Err(parted());
-                }
-            }
-        }
-        for variable in if is_dataset { dependents(ctx, object)? } else { Vec::new() } {
-            let groups = ctx.parents_of(variable)?.map_or(Vec::new(), |parents| parents.groups);
-            if !to.group().is_some_and(|group| groups.contains(&group)) {
-                return Err(parted());
-            }
-        }
-        Ok(())
     }
 
     fn moved(&self, ctx: &HookCtx, dataset: Address, from: &Parents, to: &Parents) -> Result<()> {
@@ -182,6 +145,37 @@ impl WriteHooks for Netcdf {
     }
 }
 
+/// Fails if netCDF could not open the file with this further name for an object.
+pub fn check_link(ctx: &HookCtx, object: Address, to: &Parents) -> Result<()> {
+    if applies(ctx, object)? && (!ctx.is_dataset(object)? || is_dimension(ctx, object)?) {
+        return refuse_if_marked(ctx, "two names for a group or dimension");
+    }
+    check_move(ctx, object, to)
+}
+
+/// A variable sees only the dimensions of its own group and of those above it.
+pub fn check_move(ctx: &HookCtx, object: Address, to: &Parents) -> Result<()> {
+    if !applies(ctx, object)? {
+        return Ok(());
+    }
+    let is_dataset = ctx.is_dataset(object)?;
+    let parted = || Error::refused("a netCDF variable must be in the group of its dimensions, or below it");
+    for variable in if is_dataset { vec![object] } else { datasets(ctx.walk(object))? } {
+        for dimension in dimensions(ctx, variable)?.into_iter().filter(|&it| it != variable) {
+            let Some(parents) = ctx.parents_of(dimension)? else { continue };
+            if !parents.groups.contains(&object) && !to.groups.contains(&parents.group()) {
+                return Err(parted());
+            }
+        }
+    }
+    for variable in if is_dataset { dependents(ctx, object)? } else { Vec::new() } {
+        if !ctx.parents_of(variable)?.is_some_and(|parents| parents.groups.contains(&to.group())) {
+            return Err(parted());
+        }
+    }
+    Ok(())
+}
+
 /// Whether the root has an attribute that marks the file as netCDF's.
 fn is_marked(ctx: &HookCtx) -> Result<bool> {
     let root = ctx.root()?;
@@ -218,9 +212,9 @@ pub fn applies(ctx: &HookCtx, object: Address) -> Result<bool> {
     Ok(is_old)
 }
 
-pub fn check_dangling_link(ctx: &HookCtx) -> Result<()> {
+pub fn refuse_if_marked(ctx: &HookCtx, what: &str) -> Result<()> {
     match is_marked(ctx)? {
-        true => Err(Error::refused("netCDF cannot open a file with a link that leads nowhere")),
+        true => Err(Error::refused(format!("netCDF cannot open a file with {what}"))),
         false => Ok(()),
     }
 }
@@ -272,19 +266,18 @@ fn dimensions(ctx: &HookCtx, dataset: Address) -> Result<Vec<Address>> {
     }
     let mut found = vec![dataset];
     for id in stored_numbers(ctx, dataset, COORDINATES)?.into_iter().skip(1) {
-        found.extend(
-            dimensions_in_scope(ctx, dataset)?.into_iter().find(|&it| id_of(ctx, it) == Ok(Some(id))),
-        );
+        let in_scope = dimensions_in_scope(ctx, dataset)?;
+        found.extend(in_scope.into_iter().find(|&it| id_of(ctx, it) == Ok(Some(id))));
     }
     Ok(found)
 }
 
 /// The other datasets that use a scale.
 pub fn dependents(ctx: &HookCtx, scale: Address) -> Result<Vec<Address>> {
-    let mut found: Vec<Address> = scales::users(ctx, scale)?.into_iter().map(|(user, _)| user).collect();
+    let mut found: Vec<Address> = scales::users(ctx, scale)?;
     if scales::is_scale(ctx, scale)?
         && let Some(id) = id_of(ctx, scale)?
-        && let Some(group) = ctx.parents_of(scale)?.and_then(|parents| parents.group())
+        && let Some(group) = ctx.parents_of(scale)?.map(|parents| parents.group())
     {
         for other in datasets(ctx.walk(group))? {
             if other != scale && stored_numbers(ctx, other, COORDINATES)?.contains(&id) {

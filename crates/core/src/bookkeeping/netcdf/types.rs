@@ -11,12 +11,12 @@ use h5fs_base::model::{Address, Class, Datatype, Kind};
 
 /// If `object` is a named datatype that has just got its name, relinks its users in that group after it.
 pub fn put_before_users(ctx: &HookCtx, object: Address, parents: &Parents) -> Result<()> {
-    let (Some(address), Kind::Datatype) = (parents.group(), ctx.open(object).header()?.kind) else {
+    if ctx.open(object).header()?.kind != Kind::Datatype {
         return Ok(());
-    };
+    }
     let used = ctx.open(object).named_type()?.0;
     let mut users = Vec::new();
-    for visit in ctx.walk(address).max_depth(1) {
+    for visit in ctx.walk(parents.group()).max_depth(1) {
         let Visit { link, object: Ok(Some(ObjectStat { id, kind, .. })), .. } = visit? else { continue };
         let user = match (kind, id.address()) {
             (Kind::Dataset, other) => ctx.form(other).map(|form| (true, form.0)),
@@ -31,7 +31,7 @@ pub fn put_before_users(ctx: &HookCtx, object: Address, parents: &Parents) -> Re
     }
     users.sort();
     for (_, _, name) in users {
-        let group = ctx.transaction.edit_links(ctx.id(address))?;
+        let group = ctx.transaction.edit_links(ctx.id(parents.group()))?;
         let aside = [&name[..], b"\x01"].concat();
         group.move_link(&name, &group, &aside)?;
         group.move_link(&aside, &group, &name)?;

@@ -10,14 +10,13 @@ use h5fs_base::model::Class;
 
 pub fn axis(dimension: &Dimension, length: u64) -> Result<Axis> {
     let mut axis = Axis { name: dimension.name(), ..Axis::default() };
-    let mut fault = None;
     for scale in &dimension.scales {
         // A variable of several axes may have the name of its first dimension, but is no coordinate.
         if scales::is_only_a_dimension(scale)? || shape(scale)?.len() != 1 {
             continue;
         }
         let name = lossy(scale.name());
-        match scale.decoded() {
+        let fault = match scale.decoded() {
             Ok(labels) if labels.shape() == [length] => {
                 if axis.labels.is_empty() {
                     axis.numbers = traits_of(scale)?;
@@ -25,21 +24,17 @@ pub fn axis(dimension: &Dimension, length: u64) -> Result<Axis> {
                     axis.further_names.push(scales::variable_name(scale).to_vec());
                 }
                 axis.labels.push(labels);
+                continue;
             }
             Ok(labels) => {
                 let count = element_count(labels.shape());
-                fault.get_or_insert(Error::io(format!(
-                    "the scale {name} has {count} values for an axis of {length}"
-                )));
+                Error::io(format!("the scale {name} has {count} values for an axis of {length}"))
             }
-            Err(error) => {
-                cancel::check()?;
-                fault.get_or_insert(error.about(format_args!("the coordinate {name}")));
-            }
-        }
+            Err(error) => cancel::check().map(|()| error.about(format_args!("the coordinate {name}")))?,
+        };
         // No other scale may replace the one that names the axis.
         if axis.labels.is_empty() {
-            return Ok(Axis { fault, ..axis });
+            return Ok(Axis { fault: Some(fault), ..axis });
         }
     }
     Ok(axis)
@@ -63,7 +58,10 @@ fn traits_of(coordinate: &Object) -> Result<AxisTraits> {
 
 /// As in xarray, a name that the file lacks is passed over, and so is a variable that has a dimension which this one
 /// lacks, as it has no value for each element.
-pub fn auxiliary(variable: &Object, names: &[u8]) -> Result<Vec<Coordinate>> {
+pub fn auxiliary(variable: &Object) -> Result<Vec<Coordinate>> {
+    let Some(names) = variable.texts("coordinates")?.map(|names| names.join(&b' ')) else {
+        return Ok(Vec::new());
+    };
     let own = scales::dimensions(variable)?;
     let mut known: Vec<_> = own.iter().flatten().filter_map(|it| Some(it.scales.first()?.id())).collect();
     known.push(variable.id());

@@ -16,7 +16,8 @@ mod units;
 mod unpack;
 
 use super::scales;
-use super::{Axis, Convention, Coordinate, Object, Shared};
+use super::{Axis, Convention, Object, Shared};
+pub use coordinates::auxiliary;
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, TimeUnit};
@@ -65,18 +66,8 @@ impl Convention for Cf {
             return Ok(None);
         }
         let Some(dimensions) = scales::dimensions(object)? else { return Ok(None) };
-        let axes = dimensions
-            .iter()
-            .zip(shape(object)?)
-            .map(|(dimension, length)| coordinates::axis(dimension, length));
-        axes.collect::<Result<_>>().map(Some)
-    }
-
-    fn coordinates(&self, variable: &Object) -> Result<Option<Vec<Coordinate>>> {
-        variable
-            .texts("coordinates")?
-            .map(|names| coordinates::auxiliary(variable, &names.join(&b' ')))
-            .transpose()
+        let axes = dimensions.iter().zip(shape(object)?);
+        axes.map(|(dimension, length)| coordinates::axis(dimension, length)).collect::<Result<_>>().map(Some)
     }
 }
 
@@ -98,8 +89,8 @@ fn shape(variable: &Object) -> Result<Vec<u64>> {
 fn decode_numbers(variable: &Object, stored: Shared) -> Result<Shared> {
     let packing = Packing::of(variable, stored.datatype())?;
     Ok(match sense(variable, &stored)? {
-        Sense::Dates(time_units) => times::dates(packing.for_times().counts(stored), time_units)?,
-        Sense::Durations(step, unit) => times::durations(packing.for_times().counts(stored), step, unit)?,
+        Sense::Dates(time_units) => times::dates(stored, packing.for_times(), time_units)?,
+        Sense::Durations(step, unit) => times::durations(stored, packing.for_times(), step, unit)?,
         Sense::Booleans => super::coded::booleans(stored),
         Sense::Numbers => packing.unpack(stored),
     })
@@ -157,15 +148,11 @@ fn bounded_time<'a>(bounds: &Object<'a>) -> Result<Option<Object<'a>>> {
     for candidate in candidates {
         cancel::check()?;
         // A damaged neighbour is skipped, so that this dataset can still be decoded.
-        if let Ok(Some(variable)) = group.get(candidate)
-            && ["bounds", "climatology"]
-                .iter()
-                .any(|it| variable.text(it).is_ok_and(|it| it.as_deref() == Some(name)))
-        {
-            return Ok(variable
-                .text("units")?
-                .is_some_and(|units| units::is_time(&units))
-                .then_some(variable));
+        let Ok(Some(variable)) = group.get(candidate) else { continue };
+        let names_it = |attribute| variable.text(attribute).is_ok_and(|it| it.as_deref() == Some(name));
+        if names_it("bounds") || names_it("climatology") {
+            let is_time = variable.text("units")?.is_some_and(|units| units::is_time(&units));
+            return Ok(is_time.then_some(variable));
         }
     }
     Ok(None)

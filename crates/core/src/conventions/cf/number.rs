@@ -62,11 +62,8 @@ pub fn numbers_in(value: &InMemory) -> Option<Vec<Number>> {
         // CDL marks a float with an `f`, and that is sometimes left inside the quotes.
         let float =
             || word.parse().or_else(|_| word.trim_end_matches(['f', 'F']).parse()).map(Number::Float).ok();
-        word.parse::<i128>()
-            .ok()
-            .filter(|whole| whole.unsigned_abs() >> 64 == 0)
-            .map(Number::Integer)
-            .or_else(float)
+        let whole = word.parse::<i128>().ok().filter(|whole| whole.unsigned_abs() >> 64 == 0);
+        whole.map(Number::Integer).or_else(float)
     };
     str::from_utf8(&texts.join(&b' ')).ok()?.split_ascii_whitespace().map(parse).collect()
 }

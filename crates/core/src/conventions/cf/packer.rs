@@ -3,15 +3,16 @@
 //! Decoding may round, and shows several stored values as missing, so packing cannot always restore an
 //! element. One that already decodes to the new value is therefore kept as it is.
 
-use super::number::{Number, float};
+use super::number::Number;
 use super::packing::Packing;
 use super::strings::StringCoding;
 use super::times::Timing;
 use super::{Sense, padded, sense};
+use crate::conventions::coded::{DOUBLE, nullable};
 use crate::conventions::{Object, Shared};
 use crate::view::{self, ElemRef};
 use h5fs_base::error::{Error, Result};
-use h5fs_base::model::{Class, Datatype, Decoded, Elements};
+use h5fs_base::model::{Class, Datatype, Elements};
 
 pub struct Packer {
     /// The stored elements, in the shape of the decoded array.
@@ -52,11 +53,10 @@ impl Packer {
             }
             _ => Kind::Same,
         };
-        let nullable = |base: Datatype| Decoded::Nullable(base.into()).into();
         let datatype = match (&kind, &decoded.class) {
             (Kind::Times(_), _) => nullable(Datatype::VAR_TEXT),
             // A float of 32 bits would round a value before it is packed.
-            (Kind::Numbers(packing), _) if packing.is_packed() => nullable(float(false)),
+            (Kind::Numbers(packing), _) if packing.is_packed() => nullable(DOUBLE),
             _ => decoded.clone(),
         };
         Ok(Self { stored, datatype, kind })
@@ -64,7 +64,7 @@ impl Packer {
 
     /// For numbers that another convention scales.
     pub fn of_numbers(stored: Shared, packing: Packing) -> Self {
-        Self { stored, datatype: Decoded::Nullable(float(false).into()).into(), kind: Kind::Numbers(packing) }
+        Self { stored, datatype: nullable(DOUBLE), kind: Kind::Numbers(packing) }
     }
 
     /// Appends the stored element for the value `new`. `old` is the element that it replaces, if any.

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use super::number::{Element, Number, float, numbers_in};
-use super::padded::default_fill;
 use crate::array::Engine;
+use crate::bookkeeping::default_fill;
 use crate::conventions::Object;
 use crate::conventions::linear::{is_real, one_number};
 use crate::view::{attribute_bytes, is_string};
@@ -28,7 +28,7 @@ pub struct Packing {
     /// What netCDF leaves where nothing was written, if the variable names no such value of its own.
     unwritten: Option<Number>,
     /// What NeXus adds before it scales. Only single values are unpacked with it.
-    shift: f64,
+    pub shift: f64,
     scale: Option<Factor>,
     offset: Option<Factor>,
     pub(super) engine: Arc<Engine>,
@@ -46,19 +46,16 @@ impl Packing {
             && let Some(unsigned) = variable.attribute("_Unsigned")?
         {
             let was_signed = *signed;
-            *signed = match lossy(&attribute_bytes(&unsigned))
-                .to_ascii_lowercase()
-                .trim_matches(['[', ']', '"', ' '])
-            {
+            let text = lossy(&attribute_bytes(&unsigned)).to_ascii_lowercase();
+            *signed = match text.trim_matches(['[', ']', '"', ' ']) {
                 "true" | "1" => false,
                 "false" | "0" => true,
                 _ => return Err(Error::io("_Unsigned is neither true nor false")),
             };
             if *signed != was_signed {
-                fills
-                    .iter_mut()
-                    .chain(&mut unwritten)
-                    .for_each(|fill| *fill = with_sign(*fill, *signed, stored.size));
+                for fill in fills.iter_mut().chain(&mut unwritten) {
+                    *fill = with_sign(*fill, *signed, stored.size);
+                }
             }
         }
         if !matches!(stored.class, Class::Float { .. }) {
@@ -67,15 +64,8 @@ impl Packing {
         fills.dedup();
         unwritten.take_if(|unwritten| fills.contains(unwritten));
         let (scale, offset) = (factor(variable, "scale_factor")?, factor(variable, "add_offset")?);
-        Ok(Self {
-            datatype,
-            fills,
-            unwritten,
-            shift: -0.0,
-            scale,
-            offset,
-            engine: variable.reader.engine.clone(),
-        })
+        let engine = variable.reader.engine.clone();
+        Ok(Self { datatype, fills, unwritten, shift: -0.0, scale, offset, engine })
     }
 
     /// For another convention's scale, offset and codes for missing values. It unpacks to doubles.
@@ -89,10 +79,6 @@ impl Packing {
         let mut packing = Self { scale, offset, ..Self::of(dataset, &stored)? };
         packing.fills.splice(..0, fills.iter().map(|&fill| rounded(Number::Float(fill), &stored)));
         Ok(packing)
-    }
-
-    pub fn with_shift(self, shift: f64) -> Self {
-        Self { shift, ..self }
     }
 
     /// A time that was never written is missing, though other numbers are left as xarray leaves them.

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use crate::array::{Array, Keep, copy_from_slab, copy_to_slab, zeroed_elements};
+use crate::bookkeeping::default_fill;
 use crate::conventions::{Object, Shared, scales};
 use crate::view;
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::Hyperslab;
-use h5fs_base::model::{Class, Datatype, Elements, relocate};
-
-/// netCDF's fill value for floats of either size.
-pub const DEFAULT_FLOAT: f64 = 9.969_209_968_386_869e36;
+use h5fs_base::model::{Datatype, Elements, relocate};
 
 /// The variable filled up to the length of its dimensions, or `stored` itself if it is that long.
 pub fn pad(variable: &Object, stored: Shared) -> Result<Shared> {
@@ -56,21 +54,6 @@ fn fill(variable: &Object, datatype: &Datatype) -> Result<Elements> {
         return Ok(named.elements);
     }
     Ok(default_fill(datatype).unwrap_or(own.bytes).into())
-}
-
-/// netCDF's fill value for a type of numbers.
-pub fn default_fill(datatype: &Datatype) -> Option<Vec<u8>> {
-    Some(match (&datatype.class, datatype.size) {
-        (Class::Float { .. }, 4) => (DEFAULT_FLOAT as f32).to_ne_bytes().to_vec(),
-        (Class::Float { .. }, 8) => DEFAULT_FLOAT.to_ne_bytes().to_vec(),
-        (Class::Integer { signed: true, .. }, 1) => (-i8::MAX).to_ne_bytes().to_vec(),
-        (Class::Integer { signed: true, .. }, 2) => (-i16::MAX).to_ne_bytes().to_vec(),
-        (Class::Integer { signed: true, .. }, 4) => (-i32::MAX).to_ne_bytes().to_vec(),
-        (Class::Integer { signed: true, .. }, 8) => (1 - i64::MAX).to_ne_bytes().to_vec(),
-        (Class::Integer { signed: false, .. }, 8) => (u64::MAX - 1).to_ne_bytes().to_vec(),
-        (Class::Integer { signed: false, .. }, size) => vec![u8::MAX; size],
-        _ => return None,
-    })
 }
 
 struct Padded {

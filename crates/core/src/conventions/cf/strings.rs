@@ -9,7 +9,7 @@ use crate::conventions::{Object, Shared, scales};
 use crate::view::{self, ElemRef};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, Span};
-use h5fs_base::model::{Class, Datatype, Elements, Heap, Padding};
+use h5fs_base::model::{Class, Datatype, Elements, Padding};
 
 /// The most characters that are joined into a string, which any read of it holds whole.
 const MAX_LEN: u64 = 256 << 20;
@@ -33,16 +33,12 @@ impl StringCoding {
         if matches!(stored.class, Class::Text { .. })
             && let Some(name) = variable.text("_Encoding")?
         {
-            match &*lossy(&name).to_ascii_lowercase().replace(['-', '_'], "") {
-                "utf8" | "ascii" | "usascii" => encoding = Some(Encoding::Utf8),
-                "latin1" | "iso88591" => encoding = Some(Encoding::Latin1),
-                _ => {
-                    return Err(Error::unsupported(format!(
-                        "_Encoding is {}, not UTF-8 or Latin-1",
-                        lossy(&name)
-                    )));
-                }
-            }
+            let name = lossy(&name);
+            encoding = Some(match &*name.to_ascii_lowercase().replace(['-', '_'], "") {
+                "utf8" | "ascii" | "usascii" => Encoding::Utf8,
+                "latin1" | "iso88591" => Encoding::Latin1,
+                _ => return Err(Error::unsupported(format!("_Encoding is {name}, not UTF-8 or Latin-1"))),
+            });
         }
         let mut fills = variable.texts("_FillValue")?.unwrap_or_default();
         fills.extend(variable.texts("missing_value")?.unwrap_or_default());
@@ -61,10 +57,8 @@ impl StringCoding {
         let old = old.and_then(|old| view::string(old.datatype, old.bytes, old.heap));
         let text = match text {
             Some(text) if is_fill(text) && !text.is_empty() => {
-                return Err(Error::invalid(format!(
-                    "{:?} is the fill value, and would read as missing",
-                    lossy(text)
-                )));
+                let text = lossy(text);
+                return Err(Error::invalid(format!("{text:?} is the fill value, and would read as missing")));
             }
             Some(text) => text,
             None => old
@@ -86,13 +80,7 @@ impl StringCoding {
 pub fn decode(variable: &Object, stored: Shared) -> Result<Shared> {
     let strings = joined(variable, stored)?;
     let StringCoding { encoding, fills } = StringCoding::of(variable, strings.datatype())?;
-    let strings = match encoding {
-        None => strings,
-        Some(Encoding::Utf8) => unicode(strings, |text, heap| heap.push(text)),
-        Some(Encoding::Latin1) => unicode(strings, |text, heap| {
-            heap.push(text.iter().copied().map(char::from).collect::<String>().as_bytes())
-        }),
-    };
+    let strings = encoding.map_or(strings.clone(), |encoding| unicode(strings, encoding));
     Ok(if fills.is_empty() { strings } else { masked_strings(strings, fills) })
 }
 
@@ -170,9 +158,15 @@ impl Array for Joined {
 }
 
 /// Fixed strings as variable ones, which formats take for text rather than for bytes.
-fn unicode(strings: Shared, store: fn(&[u8], &mut Heap) -> [u8; Heap::SLOT]) -> Shared {
+fn unicode(strings: Shared, encoding: Encoding) -> Shared {
     mapped(strings, Datatype::VAR_TEXT, move |it, out, heap| {
-        out.copy_from_slice(&store(view::string(it.datatype, it.bytes, it.heap).unwrap_or_default(), heap));
+        let text = view::string(it.datatype, it.bytes, it.heap).unwrap_or_default();
+        out.copy_from_slice(&match encoding {
+            Encoding::Utf8 => heap.push(text),
+            Encoding::Latin1 => {
+                heap.push(text.iter().copied().map(char::from).collect::<String>().as_bytes())
+            }
+        });
         Ok(())
     })
 }

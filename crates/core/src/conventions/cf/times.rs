@@ -5,11 +5,11 @@ use std::io::{Cursor, Write};
 use super::calendar::{Calendar, REFORM};
 use super::number::{Element, Number};
 use super::packing::Packing;
-use super::padded::DEFAULT_FLOAT;
 use super::units::{self, DAY, SECOND, TimeUnits};
-use super::unpack::Counts;
 use crate::array::{Keep, mapped};
+use crate::bookkeeping::DEFAULT_FLOAT;
 use crate::conventions::Shared;
+use crate::conventions::coded::text_type;
 use crate::view::excerpt;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{cover, element_count};
@@ -40,11 +40,7 @@ struct Counter {
 }
 
 impl Counter {
-    fn new(counts: &Counts, step: i64, epoch: i128) -> Self {
-        Self::of_type(counts.array.datatype().clone(), &counts.fills, step, epoch)
-    }
-
-    fn of_type(datatype: Datatype, fills: &[Number], step: i64, epoch: i128) -> Self {
+    fn new(datatype: Datatype, fills: &[Number], step: i64, epoch: i128) -> Self {
         // netCDF's default fill values and xarray's NaT count as missing, since they are too far off to be
         // meant as times.
         let unwritten = match datatype {
@@ -120,12 +116,12 @@ impl Timing {
     const TOLERANCE: u128 = 1_000_000;
 
     pub fn of_dates(packing: Packing, time_units: TimeUnits) -> Self {
-        let counter = Counter::of_type(packing.count_type(), &[], time_units.step, time_units.epoch);
+        let counter = Counter::new(packing.count_type(), &[], time_units.step, time_units.epoch);
         Self { packing, counter, calendar: Some(time_units.calendar) }
     }
 
     pub fn of_durations(packing: Packing, step: i64) -> Self {
-        let counter = Counter { is_duration: true, ..Counter::of_type(packing.count_type(), &[], step, 0) };
+        let counter = Counter { is_duration: true, ..Counter::new(packing.count_type(), &[], step, 0) };
         Self { counter, packing, calendar: None }
     }
 
@@ -208,9 +204,10 @@ fn prescan(array: &Shared, counter: &Counter) -> Result<TimeStats> {
     Ok(TimeStats { extremes: extremes.map_or(Vec::new(), Vec::from), may_miss, tick })
 }
 
-pub fn dates(counts: Counts, time_units: TimeUnits) -> Result<Shared> {
-    let mut counter = Counter::new(&counts, time_units.step, time_units.epoch);
-    let TimeStats { extremes, may_miss, .. } = prescan(&counts.array, &counter)?;
+pub fn dates(stored: Shared, packing: Packing, time_units: TimeUnits) -> Result<Shared> {
+    let (counts, fills) = packing.counts(stored);
+    let mut counter = Counter::new(counts.datatype().clone(), &fills, time_units.step, time_units.epoch);
+    let TimeStats { extremes, may_miss, .. } = prescan(&counts, &counter)?;
     let is_gregorian = match time_units.calendar {
         Calendar::Proleptic => true,
         Calendar::Standard => extremes.iter().all(|&time| time >= i128::from(REFORM) * i128::from(DAY)),
@@ -223,28 +220,29 @@ pub fn dates(counts: Counts, time_units: TimeUnits) -> Result<Shared> {
         && extremes.iter().all(|&time| fits(time, 1) && fits(time - time_units.epoch, 1));
     counter.rounds = !suits_pandas && time_units.step >= 1000;
     if !is_gregorian {
-        return Ok(texts(counts.array, counter, time_units.calendar, may_miss));
+        return Ok(texts(counts, counter, time_units.calendar, may_miss));
     }
     // If no unit holds them all, some are damaged. Microseconds are used then, and only reading the damaged
     // ones fails.
     let holds_all = |&(_, tick): &(TimeUnit, i64)| extremes.iter().all(|&time| fits(time, tick));
     let (unit, tick) = UNITS.into_iter().find(holds_all).unwrap_or(UNITS[1]);
-    Ok(counted(counts.array, counter, Decoded::Instant { unit, zone: None }, tick))
+    Ok(counted(counts, counter, Decoded::Instant { unit, zone: None }, tick))
 }
 
 /// The unit is `resolution`, or a finer one if the counts or their fractions are finer.
-pub fn durations(counts: Counts, step: i64, resolution: TimeUnit) -> Result<Shared> {
-    let counter = Counter { is_duration: true, ..Counter::new(&counts, step, 0) };
+pub fn durations(stored: Shared, packing: Packing, step: i64, resolution: TimeUnit) -> Result<Shared> {
+    let (counts, fills) = packing.counts(stored);
+    let counter = Counter { is_duration: true, ..Counter::new(counts.datatype().clone(), &fills, step, 0) };
     let (mut coarsest, mut finest) = (step, 1);
     if matches!(counter.datatype.class, Class::Float { .. }) {
-        let TimeStats { extremes, tick, .. } = prescan(&counts.array, &counter)?;
+        let TimeStats { extremes, tick, .. } = prescan(&counts, &counter)?;
         let holds_all = |tick: &i64| extremes.iter().all(|&time| ticks(time, *tick).is_some());
         finest = UNITS.into_iter().map(|(_, tick)| tick).find(holds_all).unwrap_or(1);
         coarsest = coarsest.min(tick);
     }
     let suits = |&(unit, tick): &(TimeUnit, i64)| tick <= finest || (unit >= resolution && tick <= coarsest);
     let (unit, tick) = UNITS.into_iter().rfind(suits).unwrap_or(UNITS[0]);
-    Ok(counted(counts.array, counter, Decoded::Duration { unit }, tick))
+    Ok(counted(counts, counter, Decoded::Duration { unit }, tick))
 }
 
 #[inline]
@@ -262,9 +260,7 @@ fn counted(counts: Shared, counter: Counter, decoded: Decoded, tick: i64) -> Sha
 }
 
 fn texts(counts: Shared, counter: Counter, calendar: Calendar, may_miss: bool) -> Shared {
-    let datatype =
-        if may_miss { Decoded::Nullable(Datatype::VAR_TEXT.into()).into() } else { Datatype::VAR_TEXT };
-    mapped(counts, datatype, move |count, out, heap| {
+    mapped(counts, text_type(may_miss), move |count, out, heap| {
         let (slot, flag) = out.split_at_mut(Datatype::VAR_TEXT.size);
         let Some(time) = counter.nanoseconds(count.bytes) else {
             flag.fill(1);

@@ -11,23 +11,17 @@ use crate::conventions::Shared;
 use crate::view::to_f64;
 use h5fs_base::model::{Class, Datatype, Decoded, Endian};
 
-/// The counts of a time variable, before they are made dates or durations. NaN and `fills` are missing.
-pub struct Counts {
-    pub array: Shared,
-    pub fills: Vec<Number>,
-}
-
 impl Packing {
     fn signed(&self, stored: Shared) -> Shared {
         if *stored.datatype() == self.datatype { stored } else { retyped(stored, self.datatype.clone()) }
     }
 
-    /// The values as counts of time. Integers stay whole unless they are packed, as a double cannot hold
-    /// every count of nanoseconds.
-    pub fn counts(self, stored: Shared) -> Counts {
+    /// The values as counts of time, and the counts that are missing besides NaN. Integers stay whole unless they
+    /// are packed, as a double cannot hold every count of nanoseconds.
+    pub fn counts(self, stored: Shared) -> (Shared, Vec<Number>) {
         match self.is_packed() {
-            true => Counts { array: self.floats(stored, float(self.is_single())), fills: Vec::new() },
-            false => Counts { array: self.signed(stored), fills: self.fills },
+            true => (self.floats(stored, float(self.is_single())), Vec::new()),
+            false => (self.signed(stored), self.fills),
         }
     }
 
@@ -101,20 +95,19 @@ impl Packing {
         let (scale, offset) = (narrow(scale), narrow(offset));
         let nan = narrow(f64::NAN);
         let fills: Vec<S> = self.fills.iter().filter_map(|&fill| S::exactly(fill)).collect();
-        let unpack = move |source: &[u8], out: &mut [u8]| match fills[..] {
-            [] => update(source, out, |value, _| widen(value) * scale + offset),
-            [fill, ref others @ ..] => {
-                update(source, out, |value: S, _| {
-                    let unpacked = widen(value) * scale + offset;
-                    if value == fill { nan } else { unpacked }
-                });
-                for &fill in others {
-                    update(source, out, |value: S, old| if value == fill { nan } else { old });
+        let array = Mapped::by_run(stored, datatype, move |source, _, out, _| {
+            match fills[..] {
+                [] => update(source, out, |value, _| widen(value) * scale + offset),
+                [fill, ref others @ ..] => {
+                    update(source, out, |value: S, _| {
+                        let unpacked = widen(value) * scale + offset;
+                        if value == fill { nan } else { unpacked }
+                    });
+                    for &fill in others {
+                        update(source, out, |value: S, old| if value == fill { nan } else { old });
+                    }
                 }
             }
-        };
-        let array = Mapped::by_run(stored, datatype, move |source, _, out, _| {
-            unpack(source, out);
             Ok(())
         });
         array.in_parallel(&self.engine).shared()

@@ -4,15 +4,16 @@ mod numbers;
 
 use std::borrow::Cow;
 
+use jiff::tz::TimeZone;
 use percent_encoding::percent_decode;
 
-use super::dates::PartialDate;
+use super::dates::{PartialDate, date_in, zone_of};
 use super::{Axis, AxisTraits, held};
 use crate::array::{ElemRef, InMemory};
 use crate::view::{self, Indexer};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::Span;
-use h5fs_base::model::{Class, Datatype, Decoded, Heap};
+use h5fs_base::model::{Class, Decoded};
 use numbers::{by_ascending_number, by_number};
 
 /// Whether the text after an `@` names an axis.
@@ -92,13 +93,12 @@ fn along(axis: &Axis, extent: u64, value: &[u8]) -> Result<Indexer> {
 
 /// Whether the labels are text, and include what was typed or each end of that range.
 fn has_text(labels: &InMemory, typed: &[u8]) -> Result<bool> {
-    let InMemory { datatype, elements, .. } = labels;
-    let zone = super::dates::AxisZone::of(datatype, typed)?;
+    let zone = zone_of(&labels.datatype, typed)?;
     let has = |typed: &[u8]| {
         let wanted = [typed, &unescaped(typed)];
-        labels.iter().any(|element| {
-            matches!(label(datatype, element, &elements.heap, &zone), Label::Text(it) if wanted.contains(&it))
-        })
+        labels
+            .iter()
+            .any(|element| matches!(label(labels, element, &zone), Label::Text(it) if wanted.contains(&it)))
     };
     Ok(has(typed) || ends(typed).is_some_and(|ends| ends.into_iter().flatten().all(has)))
 }
@@ -116,14 +116,12 @@ fn ends(value: &[u8]) -> Option<[Option<&[u8]>; 2]> {
 
 fn by_index(extent: u64, value: &[u8]) -> Result<Indexer> {
     let index = |text: &[u8]| {
-        lossy(text)
-            .trim()
-            .parse::<u64>()
-            .map_err(|_| Error::unsupported("the axis has no coordinates, so it takes indices"))
+        let index = lossy(text).trim().parse::<u64>();
+        index.map_err(|_| Error::unsupported("the axis has no coordinates, so it takes indices"))
     };
     let Some([low, high]) = ends(value) else {
-        return Some(index(value)?)
-            .filter(|&at| at < extent)
+        let at = Some(index(value)?).filter(|&at| at < extent);
+        return at
             .map(Indexer::Index)
             .ok_or_else(|| Error::unsupported(format!("the axis has {extent} indices")));
     };
@@ -143,19 +141,13 @@ enum Label<'a> {
     Instant(PartialDate),
 }
 
-fn label<'a>(
-    datatype: &'a Datatype,
-    element: &'a [u8],
-    heap: &'a Heap,
-    zone: &super::dates::AxisZone,
-) -> Label<'a> {
-    let Some(ElemRef { datatype, bytes: element, heap }) = view::present(datatype, element, heap) else {
-        return Label::Missing;
-    };
+fn label<'a>(labels: &'a InMemory, element: &'a [u8], zone: &TimeZone) -> Label<'a> {
+    let present = view::present(&labels.datatype, element, &labels.elements.heap);
+    let Some(ElemRef { datatype, bytes: element, heap }) = present else { return Label::Missing };
     let ticks = || view::integer(element, true) as i64;
     match &datatype.class {
         Class::Decoded(Decoded::Instant { unit, .. }) => {
-            zone.date(ticks(), *unit).map_or(Label::Missing, Label::Instant)
+            date_in(zone, ticks(), *unit).map_or(Label::Missing, Label::Instant)
         }
         // In seconds.
         Class::Decoded(Decoded::Duration { unit }) => {
@@ -176,30 +168,25 @@ fn label<'a>(
 fn among(labels: &InMemory, typed: &[u8], mut traits: AxisTraits) -> Result<Indexer> {
     // No number or date has a `%` of its own.
     let value = &*unescaped(typed);
-    let InMemory { datatype, elements, .. } = labels;
-    let zone = super::dates::AxisZone::of(datatype, value)?;
-    let all = || labels.iter().map(|element| label(datatype, element, &elements.heap, &zone));
-    match all().find(|label| !matches!(label, Label::Missing)) {
-        None => Err(Error::unsupported("the axis has no coordinates to select by")),
+    let zone = zone_of(&labels.datatype, value)?;
+    let all = labels.iter().map(|element| label(labels, element, &zone));
+    match all.clone().find(|label| !matches!(label, Label::Missing)) {
+        None | Some(Label::Missing) => Err(Error::unsupported("the axis has no coordinates to select by")),
         Some(first @ (Label::Integer(_) | Label::Float(..))) => {
             traits.are_integers |= matches!(first, Label::Integer(_));
             by_number(all, value, traits)
         }
-        Some(Label::Instant(_)) => by_date(
-            all().map(|label| if let Label::Instant(date) = label { Some(date) } else { None }),
-            value,
-        ),
+        Some(Label::Instant(_)) => {
+            by_date(all.map(|label| if let Label::Instant(date) = label { Some(date) } else { None }), value)
+        }
         Some(Label::Text(first)) => {
-            let texts = || all().map(|label| if let Label::Text(text) = label { Some(text) } else { None });
+            let texts = all.map(|label| if let Label::Text(text) = label { Some(text) } else { None });
             // Dates of other calendars are text.
-            let are_dates = first.contains(&b'T') && PartialDate::parse(first).is_some();
-            if are_dates {
-                by_date(texts().map(|text| PartialDate::parse(text?)), value)
-            } else {
-                by_text(texts, typed)
+            match first.contains(&b'T') && PartialDate::parse(first).is_some() {
+                true => by_date(texts.map(|text| PartialDate::parse(text?)), value),
+                false => by_text(texts, typed),
             }
         }
-        Some(Label::Missing) => Ok(Indexer::whole(0)),
     }
 }
 
@@ -222,16 +209,9 @@ fn run(matches: impl Iterator<Item = bool>) -> Result<Span> {
     Ok(span)
 }
 
-fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(
-    labels: impl Fn() -> I,
-    value: &[u8],
-) -> Result<Indexer> {
-    let exactly = |wanted: &[u8]| {
-        (0u64..)
-            .zip(labels())
-            .filter(|(_, label)| *label == Some(wanted))
-            .map(|(at, _)| at)
-            .collect::<Vec<_>>()
+fn by_text<'a>(labels: impl Iterator<Item = Option<&'a [u8]>> + Clone, value: &[u8]) -> Result<Indexer> {
+    let exactly = |wanted: &[u8]| -> Vec<u64> {
+        (0..).zip(labels.clone()).filter(|(_, label)| *label == Some(wanted)).map(|(at, _)| at).collect()
     };
     let positions = |wanted: &[u8]| match exactly(wanted) {
         positions if positions.is_empty() && wanted.contains(&b'%') => exactly(&unescaped(wanted)),
@@ -240,18 +220,19 @@ fn by_text<'a, I: Iterator<Item = Option<&'a [u8]>>>(
     let position = |wanted: &[u8]| match positions(wanted)[..] {
         [only] => Ok(only),
         [] => Err(Error::unsupported(format!("there is no label {}", lossy(wanted)))),
-        ref several => Err(Error::unsupported(format!(
-            "{} is the label of each of the indices {several:?}",
-            lossy(wanted)
-        ))),
+        ref several => Err(ambiguous(&lossy(wanted), several)),
     };
     // A label may itself contain `..`, so the text is a range only if no label equals it.
     let Some([first, last]) = ends(value).filter(|_| positions(value).is_empty()) else {
         return position(value).map(Indexer::Index);
     };
     let first = first.map_or(Ok(0), position)?;
-    let last = last.map_or(Ok(labels().count() as u64 - 1), position)?;
+    let last = last.map_or(Ok(labels.clone().count() as u64 - 1), position)?;
     Ok(Indexer::Range(Span::dense(first.min(last), first.abs_diff(last) + 1)))
+}
+
+fn ambiguous(label: &str, indices: &[u64]) -> Error {
+    Error::unsupported(format!("{label} is the label of each of the indices {indices:?}"))
 }
 
 fn by_date(labels: impl Iterator<Item = Option<PartialDate>>, value: &[u8]) -> Result<Indexer> {

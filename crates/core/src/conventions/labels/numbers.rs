@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Label, ends, run};
+use super::{Label, ambiguous, ends, run};
 use crate::array::Keep;
 use crate::conventions::{AxisTraits, Shared};
 use crate::view::{Indexer, to_f64};
@@ -11,6 +11,10 @@ use h5fs_base::geometry::Span;
 
 /// Degrees in a turn.
 const TURN: f64 = 360.0;
+
+/// The labels of an axis, which are gone through several times.
+pub trait Labels<'a>: Iterator<Item = Label<'a>> + Clone {}
+impl<'a, I: Iterator<Item = Label<'a>> + Clone> Labels<'a> for I {}
 
 /// A number as it was typed.
 #[derive(Clone, Copy)]
@@ -23,10 +27,8 @@ impl Number {
     fn parse(text: &[u8]) -> Result<Self> {
         let text = lossy(text.trim_ascii());
         let float = text.parse().ok().filter(|float: &f64| !float.is_nan());
-        Ok(Self {
-            whole: text.parse().ok(),
-            float: float.ok_or_else(|| Error::unsupported(format!("{text} is not a number")))?,
-        })
+        let float = float.ok_or_else(|| Error::unsupported(format!("{text} is not a number")))?;
+        Ok(Self { whole: text.parse().ok(), float })
     }
 
     /// How far `label` is above this number. Large integers stay exact, and 35.1 equals the `float32` that
@@ -77,11 +79,7 @@ fn in_order(ends: [Option<Number>; 2]) -> [Option<Number>; 2] {
     }
 }
 
-pub fn by_number<'a, I: Iterator<Item = Label<'a>>>(
-    labels: impl Fn() -> I,
-    value: &[u8],
-    traits: AxisTraits,
-) -> Result<Indexer> {
+pub fn by_number<'a>(labels: impl Labels<'a>, value: &[u8], traits: AxisTraits) -> Result<Indexer> {
     let [low, high] = match range(value)? {
         None => return nearest(labels, Number::parse(value)?, traits).map(Indexer::Index),
         Some([Some(west), Some(east)]) if traits.are_longitudes && (east.float - west.float).is_finite() => {
@@ -90,16 +88,15 @@ pub fn by_number<'a, I: Iterator<Item = Label<'a>>>(
         Some(ends) => in_order(ends),
     };
     let is_within = |label| {
+        let distance = |end: Number| end.distance_to(label);
         let is_beyond = |end: Option<Number>, side| {
-            end.is_some_and(|end| {
-                end.distance_to(label).is_none_or(|it| it.total_cmp(&0.0) == side && it != 0.0)
-            })
+            end.map(distance).is_some_and(|it| it.is_none_or(|it| it.total_cmp(&0.0) == side && it != 0.0))
         };
         !matches!(label, Label::Missing)
             && !is_beyond(low, Ordering::Less)
             && !is_beyond(high, Ordering::Greater)
     };
-    run(labels().map(is_within)).map(Indexer::Range)
+    run(labels.map(is_within)).map(Indexer::Range)
 }
 
 /// As [`by_number`], for doubles that only rise. It reads few of them, so they may be more than fit in memory.
@@ -126,15 +123,16 @@ pub fn by_ascending_number(labels: &Shared, value: &[u8]) -> Result<Indexer> {
     let wanted = Number::parse(value)?;
     let start = count_while(&|label| label < wanted.float)?.saturating_sub(2);
     let around = read(Span::dense(start, (extent - start).min(4)))?;
-    let at = nearest(|| around.iter().map(|&label| Label::Float(label, 8)), wanted, AxisTraits::default())?;
+    let at = nearest(around.iter().map(|&label| Label::Float(label, 8)), wanted, AxisTraits::default())?;
     Ok(Indexer::Index(start + at))
 }
 
 /// The longitudes from `west` eastwards to `east`, in that order. More than a turn is all of them, from the least.
-fn band<'a, I: Iterator<Item = Label<'a>>>(labels: impl Fn() -> I, west: f64, east: f64) -> Indexer {
+fn band<'a>(labels: impl Labels<'a>, west: f64, east: f64) -> Indexer {
     let width = if east >= west { east - west } else { (east - west).rem_euclid(TURN) };
-    let longitudes =
-        || (0u64..).zip(labels()).filter_map(|(at, label)| Some((at, label.number()?, label.rounding())));
+    let longitudes = || {
+        (0u64..).zip(labels.clone()).filter_map(|(at, label)| Some((at, label.number()?, label.rounding())))
+    };
     let is_as_typed = |(_, longitude, rounding): (u64, f64, f64)| {
         (-rounding..=width + rounding).contains(&(longitude - west))
     };
@@ -175,11 +173,7 @@ struct Candidate<'a> {
     direct: f64,
 }
 
-fn nearest<'a, I: Iterator<Item = Label<'a>>>(
-    labels: impl Fn() -> I,
-    wanted: Number,
-    traits: AxisTraits,
-) -> Result<u64> {
+fn nearest<'a>(labels: impl Labels<'a>, wanted: Number, traits: AxisTraits) -> Result<u64> {
     let are_cyclic = traits.are_longitudes && wanted.float.is_finite();
     let candidate = |(at, label): (u64, Label<'a>)| {
         let direct = wanted.distance_to(label)?;
@@ -190,7 +184,7 @@ fn nearest<'a, I: Iterator<Item = Label<'a>>>(
         };
         Some(Candidate { at, label, distance, direct })
     };
-    let candidates = || (0u64..).zip(labels()).filter_map(candidate);
+    let candidates = || (0u64..).zip(labels.clone()).filter_map(candidate);
     // Of two that are equally near, the greater, as in pandas and xarray.
     let nearer = |a: &Candidate, b: &Candidate| {
         (a.distance.abs().total_cmp(&b.distance.abs()))
@@ -227,13 +221,7 @@ fn nearest<'a, I: Iterator<Item = Label<'a>>>(
     }
     let same: Vec<u64> =
         candidates().filter(|it| it.direct == best.direct).map(|it| it.at).take(20).collect();
-    match same[..] {
-        [_, _, ..] => Err(Error::unsupported(format!(
-            "{} is the label of each of the indices {same:?}",
-            best.label.text()
-        ))),
-        _ => Ok(best.at),
-    }
+    if same.len() > 1 { Err(ambiguous(&best.label.text(), &same)) } else { Ok(best.at) }
 }
 
 /// Whether a longitude is outside the axis, given its distance to each label. It is if it falls in

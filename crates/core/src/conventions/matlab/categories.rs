@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::numbers;
 use super::objects::ClassInstance;
-use super::value::{MatValue, counts};
+use super::value::MatValue;
 use crate::array::mapped;
 use crate::conventions::whole_value::ValueWalk;
-use crate::conventions::{Shared, held, integer};
+use crate::conventions::{Shared, counts, held, integer};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Class, Datatype, Decoded, Elements, Labels};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::value::{MatKind, MatValue, targets};
 use super::{array, empty, list_shape, numbers, write};
-use crate::array::{InMemory, Mapped, Table};
+use crate::array::{InMemory, Mapped};
 use crate::conventions::document::{Document, MAX_LEN, too_long};
 use crate::conventions::whole_value::ValueWalk;
 use crate::conventions::{Object, Shared, held};
@@ -20,13 +20,15 @@ const PLAIN_CLASSES: [&str; 4] = ["string", "datetime", "duration", "categorical
 
 pub fn cells(cell: &MatValue, walk: &mut ValueWalk) -> Result<Shared> {
     let (shape, items) = cell.items(walk)?;
-    let strings = alike(cell, &items, &shape, walk, |item| Ok(item.kind == MatKind::Char))?;
+    let strings = alike(cell, &items, &shape, walk, |item| item.kind == MatKind::Char)?;
     strings.map_or_else(|| mixed(cell, &items, shape, walk), Ok)
 }
 
 pub fn write_cells(cell: &MatValue, walk: &mut ValueWalk, out: &mut Document) -> Result<()> {
     let (shape, items) = cell.items(walk)?;
-    out.push_lists(&list_shape(&shape), |out, n| write_item(cell, &items[n], walk, out))
+    out.push_lists(&list_shape(&shape), |out, n| {
+        document(cell, &items[n], walk).map(|it| out.push_shared(it))
+    })
 }
 
 /// A row or a column of structs is a table.
@@ -41,7 +43,7 @@ pub fn structs(value: &MatValue, walk: &mut ValueWalk) -> Result<Shared> {
         return Ok(as_json(documents.collect::<Result<_>>()?, shape));
     }
     let columns = structs.fields.iter().map(|(name, items)| Ok((name.clone(), column(value, items, walk)?)));
-    Ok(Arc::new(Table::new(columns.collect::<Result<_>>()?, value.node.reader.engine)?))
+    value.node.table(columns.collect::<Result<_>>()?)
 }
 
 pub fn write_structs(value: &MatValue, walk: &mut ValueWalk, out: &mut Document) -> Result<()> {
@@ -54,8 +56,8 @@ pub fn write_structs(value: &MatValue, walk: &mut ValueWalk, out: &mut Document)
 pub fn column<'a>(holder: &MatValue<'a>, items: &[Object<'a>], walk: &mut ValueWalk) -> Result<Shared> {
     let shape = vec![items.len() as u64];
     let is_plain = |item: &MatValue| match item.kind {
-        MatKind::Object => Ok(item.object().is_ok_and(|object| PLAIN_CLASSES.contains(&&object.class[..]))),
-        kind => Ok(matches!(kind, MatKind::Numbers | MatKind::Char)),
+        MatKind::Object => item.object().is_ok_and(|object| PLAIN_CLASSES.contains(&&object.class[..])),
+        kind => matches!(kind, MatKind::Numbers | MatKind::Char),
     };
     if items.is_empty() {
         return Ok(empty(numbers::DOUBLE, shape));
@@ -73,16 +75,8 @@ pub fn mixed<'a>(
     Ok(as_json(documents.collect::<Result<_>>()?, shape))
 }
 
-pub fn write_item<'a>(
-    holder: &MatValue<'a>,
-    item: &Object<'a>,
-    walk: &mut ValueWalk,
-    out: &mut Document,
-) -> Result<()> {
-    document(holder, item, walk).map(|document| out.push_shared(document))
-}
-
-fn document<'a>(holder: &MatValue<'a>, item: &Object<'a>, walk: &mut ValueWalk) -> Result<Arc<Document>> {
+/// The JSON of one of the values that `holder` refers to.
+pub fn document<'a>(holder: &MatValue<'a>, item: &Object<'a>, walk: &mut ValueWalk) -> Result<Arc<Document>> {
     walk.once(item, |walk, out| write(&holder.inner(item)?, walk, out))
 }
 
@@ -92,14 +86,14 @@ fn alike<'a>(
     items: &[Object<'a>],
     shape: &[u64],
     walk: &mut ValueWalk,
-    is_wanted: impl Fn(&MatValue) -> Result<bool>,
+    is_wanted: impl Fn(&MatValue) -> bool,
 ) -> Result<Option<Shared>> {
     let mut all =
         InMemory { datatype: Datatype::VAR_TEXT, shape: shape.into(), elements: Elements::default() };
     for (n, item) in items.iter().enumerate() {
         cancel::check()?;
         let item = holder.inner(item)?;
-        let one = match is_wanted(&item)?.then(|| array(&item, walk)) {
+        let one = match is_wanted(&item).then(|| array(&item, walk)) {
             Some(Err(error)) if !error.is_absent() => return Err(error),
             Some(Ok(one)) if element_count(one.shape()) == 1 => one,
             _ => return Ok(None),
@@ -110,9 +104,8 @@ fn alike<'a>(
             return Ok(None);
         }
         let Elements { mut bytes, heap } = held(&one)?.elements;
-        walk.charge(
-            (bytes.len() + if all.datatype.is_variable() { heap.get(&bytes).len() } else { 0 }) as u64,
-        )?;
+        let heap_len = if all.datatype.is_variable() { heap.get(&bytes).len() } else { 0 };
+        walk.charge((bytes.len() + heap_len) as u64)?;
         relocate(&all.datatype, &mut bytes, &heap, &mut all.elements.heap);
         all.elements.bytes.extend(bytes);
     }
@@ -154,11 +147,8 @@ impl<'v, 'a> Structs<'v, 'a> {
         if let Some(shape) = value.empty_shape.clone() {
             walk.take_steps(element_count(&shape))?;
             let names = if shape.contains(&0) { value.field_names()? } else { Vec::new() };
-            return Ok(Self {
-                value,
-                shape,
-                fields: names.into_iter().map(|name| (name, Vec::new())).collect(),
-            });
+            let fields = names.into_iter().map(|name| (name, Vec::new())).collect();
+            return Ok(Self { value, shape, fields });
         }
         let mut structs = Self { value, shape: vec![1, 1], fields: Vec::new() };
         let is_one = value.is_one_struct()?;
@@ -178,6 +168,6 @@ impl<'v, 'a> Structs<'v, 'a> {
 
     fn write(&self, n: usize, walk: &mut ValueWalk, out: &mut Document) -> Result<()> {
         let members = self.fields.iter().map(|(name, items)| (name, &items[n]));
-        out.push_object(members, |out, item| write_item(self.value, item, walk, out))
+        out.push_object(members, |out, item| document(self.value, item, walk).map(|it| out.push_shared(it)))
     }
 }

@@ -13,7 +13,6 @@ mod objects;
 mod tables;
 mod text;
 mod times;
-
 mod value;
 
 use self::value::{MatKind, MatValue};

@@ -3,14 +3,12 @@
 use super::empty;
 use super::value::{MatKind, MatValue};
 use crate::array::{Sparse, mapped, retyped};
+pub use crate::conventions::coded::DOUBLE;
 use crate::conventions::coded::booleans;
 use crate::conventions::{Shared, real, sparse_matrix};
 use crate::view::transposed;
 use h5fs_base::error::Result;
 use h5fs_base::model::{Class, Datatype, Endian};
-
-pub const DOUBLE: Datatype = Datatype { size: 8, class: Class::Float { stored: Endian::HOST } };
-const LOGICAL: Datatype = Datatype { size: 1, class: Class::Bool };
 
 /// `None` for a class that is not one of numbers.
 pub fn datatype(class: &str) -> Option<Datatype> {
@@ -19,7 +17,7 @@ pub fn datatype(class: &str) -> Option<Datatype> {
         // "canonical empty" is the `[]` that all unset cells share.
         "double" | "canonical empty" => DOUBLE,
         "single" => Datatype { size: 4, ..DOUBLE },
-        "logical" => LOGICAL,
+        "logical" => Datatype { size: 1, class: Class::Bool },
         "int8" | "uint8" => whole(1, class == "int8"),
         "int16" | "uint16" => whole(2, class == "int16"),
         "int32" | "uint32" => whole(4, class == "int32"),

@@ -1,11 +1,11 @@
 //! Instances of classes. The variable holds only their numbers, and their properties are under `#subsystem#`.
 
 use super::metadata::{Metadata, PropertyValue};
-use super::value::{MatValue, counts};
+use super::value::MatValue;
 use super::{categories, tables, text, times};
 use crate::array::{InMemory, Keep};
 use crate::conventions::whole_value::ValueWalk;
-use crate::conventions::{Object, Shared, held};
+use crate::conventions::{Object, Shared, counts, held};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, cover, element_count};
 
@@ -56,7 +56,7 @@ impl<'a> Subsystem<'a> {
 /// What one of a dataset's references leads to.
 fn target<'a>(dataset: &Object<'a>, position: u64) -> Result<Object<'a>> {
     let references = dataset.array()?;
-    let lacking = || Error::io(format!("{} has no cell {position}", dataset.found.path_text()));
+    let lacking = || dataset.damaged(format_args!("has no cell {position}"));
     let slab: Hyperslab = cover(references.shape(), position..position + 1).pop().ok_or_else(lacking)?;
     let elements = references.elements(&slab, Keep::All)?;
     let one = InMemory { datatype: references.datatype().clone(), shape: Vec::new(), elements };
@@ -86,7 +86,7 @@ impl<'a> ClassInstance<'a> {
             decoder(&value.class)?;
         }
         let malformed = || value.damaged("does not name an object");
-        let words = counts(&held(&value.node.array()?)?).ok_or_else(malformed)?;
+        let words: Vec<u64> = counts(&held(&value.node.array()?)?).ok_or_else(malformed)?;
         let words: Vec<u32> = words.into_iter().map_while(|word| word.try_into().ok()).collect();
         let [INSTANCE_TAG, .., class_number] = words[..] else { return Err(malformed()) };
         let class = value.subsystem()?.metadata.class_name(class_number)?;

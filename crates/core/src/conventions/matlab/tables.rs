@@ -1,26 +1,21 @@
 //! `table`, `timetable`, `dictionary` and `containers.Map` as tables, and a 1×1 struct too.
 
-use std::sync::Arc;
-
 use super::objects::ClassInstance;
 use super::value::{MatKind, MatValue};
 use super::{array, as_list, containers, empty, numbers, times};
-use crate::array::Table;
 use crate::conventions::document::Document;
 use crate::conventions::whole_value::ValueWalk;
-use crate::conventions::{Columns, Object, Shared, held, texts};
+use crate::conventions::{Columns, Object, Shared, held, in_column, texts};
 use crate::view::{self, Indexer};
-use h5fs_base::error::{Error, Result, lossy};
+use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::element_count;
 
 /// The names of the rows come first, if they have any.
 pub fn table(object: &ClassInstance, walk: &mut ValueWalk) -> Result<Shared> {
     let details = object.require("props")?;
     check_version(&details, "table", 5.0)?;
-    let names = match full_names(&details, ["VariableNames2048", "VariableNamesOriginal"])? {
-        Some(names) => names,
-        None => object.require("varnames")?,
-    };
+    let names = full_names(&details, ["VariableNames2048", "VariableNamesOriginal"])?;
+    let names = names.map_or_else(|| object.require("varnames"), Ok)?;
     let mut columns = variables(&object.require("data")?, &names, walk)?;
     if let Some(rows) = object.get("rownames")?.filter(|rows| rows.empty_shape.is_none()) {
         let axes = full_names(&details, ["DimensionNames2048", "DimensionNamesOriginal"])?;
@@ -34,10 +29,8 @@ pub fn table(object: &ClassInstance, walk: &mut ValueWalk) -> Result<Shared> {
 pub fn timetable(object: &ClassInstance, walk: &mut ValueWalk) -> Result<Shared> {
     let parts = object.require("any")?;
     check_version(&parts, "timetable", 7.0)?;
-    let names = match full_names(&parts, ["varNames2048", "varNamesOrig"])? {
-        Some(names) => names,
-        None => parts.required_field("varNames")?,
-    };
+    let names = full_names(&parts, ["varNames2048", "varNamesOrig"])?;
+    let names = names.map_or_else(|| parts.required_field("varNames"), Ok)?;
     let mut columns = variables(&parts.required_field("data")?, &names, walk)?;
     let times = match parts.required_field("rowTimes")? {
         rule if rule.kind == MatKind::Struct => {
@@ -82,8 +75,7 @@ fn variables<'a>(data: &MatValue<'a>, names: &MatValue, walk: &mut ValueWalk) ->
         return Err(Error::io(format!("a table has {} names for {} variables", names.len(), items.len())));
     }
     let column = |(name, item): (Vec<u8>, &Object<'a>)| {
-        let values = array(&data.inner(item)?, walk);
-        let values = values.map_err(|error| error.about(format_args!("column {}", lossy(&name))))?;
+        let values = array(&data.inner(item)?, walk).map_err(|error| in_column(&name, error))?;
         let values = match values.shape() {
             [] => view::select(values, vec![Indexer::New]),
             [_, 1] | [0, 0] => as_list(values),
@@ -96,10 +88,7 @@ fn variables<'a>(data: &MatValue<'a>, names: &MatValue, walk: &mut ValueWalk) ->
 
 /// A record cannot be empty, so a table with no columns is `[]`.
 fn assemble(value: &MatValue, columns: Columns) -> Result<Shared> {
-    if columns.is_empty() {
-        return Ok(empty(numbers::DOUBLE, vec![0]));
-    }
-    Ok(Arc::new(Table::new(columns, value.node.reader.engine)?))
+    if columns.is_empty() { Ok(empty(numbers::DOUBLE, vec![0])) } else { value.node.table(columns) }
 }
 
 /// The fields are the columns if they are rows or columns of one length, as for `struct2table`.
@@ -157,11 +146,8 @@ fn entries<'a>(
     let keys = containers::column(&keys, &keys.items(walk)?.1, walk)?;
     let (_, items) = values.items(walk)?;
     if element_count(keys.shape()) != items.len() as u64 {
-        return Err(map.value.damaged(format_args!(
-            "has {} keys for {} values",
-            keys.shape()[0],
-            items.len()
-        )));
+        let (keys, values) = (keys.shape()[0], items.len());
+        return Err(map.value.damaged(format_args!("has {keys} keys for {values} values")));
     }
     Ok((keys, values, items))
 }
@@ -181,7 +167,8 @@ pub fn write_map(object: &ClassInstance, walk: &mut ValueWalk, out: &mut Documen
         view::write_json(&keys.datatype, key, &keys.elements.heap, &mut digits);
         digits.strip_suffix(b".0").unwrap_or(&digits).to_vec()
     };
-    let names = texts(&keys)
-        .unwrap_or_else(|| keys.elements.bytes.chunks_exact(keys.datatype.size).map(digits).collect());
-    out.push_object(names.iter().zip(&items), |out, item| containers::write_item(&values, item, walk, out))
+    let names = texts(&keys).unwrap_or_else(|| keys.iter().map(digits).collect());
+    out.push_object(names.iter().zip(&items), |out, item| {
+        containers::document(&values, item, walk).map(|it| out.push_shared(it))
+    })
 }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use super::numbers;
-use super::value::{MAX_AXES, MatValue, counts};
+use super::value::{MAX_AXES, MatValue};
 use crate::array::{Array, InMemory, Keep, zeroed_elements};
-use crate::conventions::{Shared, held};
+use crate::conventions::coded::text_type;
+use crate::conventions::{Shared, counts, held};
 use crate::view::{self, Indexer, transposed};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::geometry::{Hyperslab, Span, element_count};
 use h5fs_base::memory::zeroed;
-use h5fs_base::model::{Class, Datatype, Decoded, Elements, Heap};
+use h5fs_base::model::{Class, Datatype, Elements, Heap};
 
 /// A row is read whole.
 const MAX_ROW: u64 = 1 << 28;
@@ -141,7 +142,5 @@ pub fn unpack(words: &[u64]) -> Option<InMemory> {
         elements.bytes.extend(slot);
         elements.bytes.extend(may_miss.then_some(u8::from(length == MISSING)));
     }
-    let datatype =
-        if may_miss { Decoded::Nullable(Datatype::VAR_TEXT.into()).into() } else { Datatype::VAR_TEXT };
-    Some(InMemory { datatype, shape: shape.iter().rev().copied().collect(), elements })
+    Some(InMemory { datatype: text_type(may_miss), shape: shape.iter().rev().copied().collect(), elements })
 }

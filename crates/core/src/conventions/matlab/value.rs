@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use super::objects::{ClassInstance, INSTANCE_TAG, Subsystem};
 use super::{array, numbers};
-use crate::array::{InMemory, Keep};
+use crate::array::Keep;
 use crate::conventions::whole_value::ValueWalk;
-use crate::conventions::{Object, Shared, each, held, integer, real, texts};
+use crate::conventions::{Object, Shared, counts, each, held, integer, real, texts};
 use crate::view::transposed;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::{Hyperslab, element_count};
@@ -40,12 +40,11 @@ pub struct MatValue<'a> {
     pub empty_shape: Option<Vec<u64>>,
     /// Whether it lies among an object's properties, where another object looks like a column of `uint32`.
     is_property: bool,
-    /// Read once for a variable and all that is inside it.
-    subsystem: Rc<OnceCell<Result<Subsystem<'a>>>>,
+    subsystem: LazySubsystem<'a>,
 }
 
-/// A field of a struct.
-pub type MatField<'a> = (Vec<u8>, Object<'a>);
+/// Read once for a variable and all that is inside it.
+type LazySubsystem<'a> = Rc<OnceCell<Result<Subsystem<'a>>>>;
 
 impl<'a> MatValue<'a> {
     /// `None` unless the object is a MATLAB value.
@@ -53,11 +52,7 @@ impl<'a> MatValue<'a> {
         Self::new(node, false, Rc::default())
     }
 
-    fn new(
-        node: &Object<'a>,
-        is_property: bool,
-        subsystem: Rc<OnceCell<Result<Subsystem<'a>>>>,
-    ) -> Result<Option<Self>> {
+    fn new(node: &Object<'a>, is_property: bool, subsystem: LazySubsystem<'a>) -> Result<Option<Self>> {
         let Some(class) = node.text("MATLAB_class")? else { return Ok(None) };
         let class = lossy(&class).into_owned();
         let number = |name| Ok::<_, Error>(node.integers(name)?.and_then(|it| it.first().copied()));
@@ -84,7 +79,7 @@ impl<'a> MatValue<'a> {
     /// A value that this one holds.
     pub fn inner(&self, node: &Object<'a>) -> Result<Self> {
         Self::new(node, self.is_property, self.subsystem.clone())?
-            .ok_or_else(|| Error::io(format!("{} has no MATLAB_class", node.found.path_text())))
+            .ok_or_else(|| node.damaged("has no MATLAB_class"))
     }
 
     /// A property of the object that this value is.
@@ -133,7 +128,7 @@ impl<'a> MatValue<'a> {
         Ok(if sorted == stored || self.node.is_dataset() { names } else { stored })
     }
 
-    pub fn fields(&self, walk: &mut ValueWalk) -> Result<Vec<MatField<'a>>> {
+    pub fn fields(&self, walk: &mut ValueWalk) -> Result<Vec<(Vec<u8>, Object<'a>)>> {
         if self.empty_shape.is_some() {
             return Ok(Vec::new());
         }
@@ -190,23 +185,17 @@ pub fn targets<'a>(dataset: &Object<'a>, walk: &mut ValueWalk) -> Result<(Vec<u6
     let references = transposed(dataset.array()?);
     walk.take_steps(element_count(references.shape()))?;
     let nodes: Option<_> = dataset.follow(&held(&references)?)?.into_iter().collect();
-    let lost = || Error::io(format!("{} holds a reference that leads nowhere", dataset.found.path_text()));
+    let lost = || dataset.damaged("holds a reference that leads nowhere");
     Ok((references.shape().to_vec(), nodes.ok_or_else(lost)?))
-}
-
-/// `None` unless the elements are integers, none of them negative.
-pub fn counts(value: &InMemory) -> Option<Vec<u64>> {
-    each(value, |datatype, element| integer(datatype, element)?.try_into().ok())
 }
 
 fn stored_size(node: &Object, kind: MatKind) -> Result<Vec<u64>> {
     let stored: Shared = node.array()?;
     let is_short = (1..=MAX_AXES as u64).contains(&element_count(stored.shape()));
-    let shape = if is_short { counts(&held(&stored)?) } else { None };
+    let shape = if is_short { counts::<u64>(&held(&stored)?) } else { None };
     // A struct with no fields has nothing to store at any size.
-    shape.filter(|shape| shape.contains(&0) || matches!(kind, MatKind::Struct | MatKind::Object)).ok_or_else(
-        || Error::io(format!("{} is marked empty, but holds no size with a 0 in it", node.found.path_text())),
-    )
+    let shape = shape.filter(|shape| shape.contains(&0) || matches!(kind, MatKind::Struct | MatKind::Object));
+    shape.ok_or_else(|| node.damaged("is marked empty, but holds no size with a 0 in it"))
 }
 
 fn starts_with_tag(node: &Object) -> Result<bool> {

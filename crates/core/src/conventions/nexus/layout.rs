@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::{Field, Plot, field, names};
 use crate::array::{Array, Keep};
 use crate::conventions::cf::Cf;
+use crate::conventions::coded::DOUBLE;
 use crate::conventions::{Axis, Columns, Convention, Shared, real};
 use crate::view::broadcast;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::geometry::Hyperslab;
-use h5fs_base::model::{Class, Datatype, Endian};
+use h5fs_base::model::{Class, Datatype};
 
 pub struct PlotLayout {
     pub axes: Vec<Axis>,
@@ -66,10 +67,8 @@ impl Plot<'_> {
         let group = self.group.found.path_text();
         for name in names(&self.group, "auxiliary_signals")?.unwrap_or_default() {
             if !name.is_empty() && field(&self.group, &name)?.is_none() {
-                return Err(Error::io(format!(
-                    "an auxiliary signal of {group}, {}, is missing",
-                    lossy(&name)
-                )));
+                let name = lossy(&name);
+                return Err(Error::io(format!("an auxiliary signal of {group}, {name}, is missing")));
             }
         }
         let rows = self.complete_rows()?;
@@ -144,7 +143,7 @@ struct Centres {
 
 impl Array for Centres {
     fn datatype(&self) -> &Datatype {
-        const { &Datatype { size: 8, class: Class::Float { stored: Endian::HOST } } }
+        const { &DOUBLE }
     }
 
     fn shape(&self) -> &[u64] {

@@ -7,7 +7,7 @@ mod layout;
 mod scaling;
 
 use super::linear::Linear;
-use super::{Axis, Columns, Convention, Object, Shared, each, integer, long_form, texts};
+use super::{Axis, Columns, Convention, Object, Shared, long_form, texts};
 use crate::view::{Indexer, full_shape, select};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
@@ -48,13 +48,13 @@ impl Convention for Nexus {
         long_form(&axes, columns, group.reader.engine).map(Some)
     }
 
-    fn columns(&self, group: &Object) -> Result<Option<Columns>> {
-        Plot::of(group)?.map(|plot| Ok(plot.whole_layout()?.columns)).transpose()
-    }
-
     fn holds_more(&self, group: &Object) -> Result<bool> {
         Ok(data_group(group)?.is_some())
     }
+}
+
+pub fn columns(group: &Object) -> Result<Option<Columns>> {
+    Plot::of(group)?.map(|plot| Ok(plot.whole_layout()?.columns)).transpose()
 }
 
 /// A dataset under the name that the group gives it, which is often that of a link.
@@ -133,7 +133,7 @@ fn counts(object: &Object, attribute: &[u8]) -> Result<Option<Vec<usize>>> {
         Some(texts) => {
             texts.iter().flat_map(|text| words(text)).map(|word| lossy(&word).parse().ok()).collect()
         }
-        None => each(&value, |datatype, element| integer(datatype, element)?.try_into().ok()),
+        None => super::counts(&value),
     })
 }
 
@@ -185,11 +185,8 @@ impl<'a> Plot<'a> {
     /// Whether a field along the first axis has a row for each point of a scan, and so may be ahead of the signal or
     /// behind it. The signal of a scan can grow.
     fn is_scanned(&self, field: &Field) -> Result<bool> {
-        let (Some((points, most_points)), Some((rows, most_rows))) =
-            (self.rows(&self.signal)?, self.rows(field)?)
-        else {
-            return Ok(false);
-        };
+        let both = self.rows(&self.signal)?.zip(self.rows(field)?);
+        let Some(((points, most_points), (rows, most_rows))) = both else { return Ok(false) };
         let is_running = || Ok(self.group.reader.snapshot.origin(self.signal.node.id())?.is_growing);
         match rows.checked_sub(points) {
             None => Ok(most_rows >= points),
@@ -234,10 +231,8 @@ impl<'a> Plot<'a> {
     }
 
     fn first_rows(&self, field: &Field, values: Shared, rows: Option<u64>) -> Result<Shared> {
-        let Some(rows) = rows.filter(|rows| values.shape().first().is_some_and(|length| length > rows))
-        else {
-            return Ok(values);
-        };
+        let is_longer = |rows: &u64| values.shape().first().is_some_and(|length| length > rows);
+        let Some(rows) = rows.filter(is_longer) else { return Ok(values) };
         if !self.is_scanned(field)? {
             return Ok(values);
         }

@@ -2,15 +2,13 @@
 //!
 //! The values in their unit are `data * conversion * channel_conversion + offset`.
 
-use std::sync::Arc;
-
 use super::type_of;
-use crate::array::{Table, indices, mapped};
+use crate::array::{indices, mapped};
+use crate::conventions::coded::DOUBLE;
 use crate::conventions::linear::{Linear, Term, number, one_number};
 use crate::conventions::{Axis, AxisTraits, Object, Shared, held};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result};
-use h5fs_base::model::{Class, Datatype, Endian};
 
 /// The axis that `channel_conversion` lies along, which the schema fixes.
 const CHANNELS: usize = 1;
@@ -68,7 +66,7 @@ impl<'a> TimeSeries<'a> {
         if let Some(control) = self.group.get("control")? {
             columns.push((b"control".to_vec(), control.array()?));
         }
-        Ok(Arc::new(Table::new(columns, self.group.reader.engine)?))
+        self.group.table(columns)
     }
 
     pub fn time(&self) -> Result<Axis> {
@@ -88,9 +86,8 @@ impl<'a> TimeSeries<'a> {
             let times = self.group.require("timestamps")?.array()?;
             if times.shape() != [count] {
                 let shape = times.shape();
-                return Err(Error::io(format!(
-                    "{path} has {count} rows of data, and timestamps of the shape {shape:?}"
-                )));
+                let reason = format!("has {count} rows of data, and timestamps of the shape {shape:?}");
+                return Err(self.group.damaged(reason));
             }
             return Ok((times, AxisTraits::default()));
         }
@@ -100,8 +97,7 @@ impl<'a> TimeSeries<'a> {
         let rate = if count > 1 { number(&starting, "rate")?.filter(|&rate| rate > 0.0) } else { Some(1.0) };
         let rate =
             rate.ok_or_else(|| Error::io(format!("the starting_time of {path} has no rate above 0")))?;
-        let seconds = Datatype { size: 8, class: Class::Float { stored: Endian::HOST } };
-        let times = mapped(indices(count), seconds, move |sample, out, _| {
+        let times = mapped(indices(count), DOUBLE, move |sample, out, _| {
             let sample: u64 = bytemuck::pod_read_unaligned(sample.bytes);
             out.copy_from_slice(&(sample as f64 / rate + start).to_ne_bytes());
             Ok(())

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use super::{series, type_of};
-use crate::array::{Table, mapped};
+use crate::array::mapped;
 use crate::conventions::ragged::ragged;
-use crate::conventions::{Columns, Object, Shared, held, integer, texts};
+use crate::conventions::{Columns, Object, Shared, held, integer};
 use h5fs_base::cancel;
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Datatype, Decoded, Heap, Labels, Member, relocate};
@@ -17,23 +17,18 @@ use h5fs_base::model::{Class, Datatype, Decoded, Heap, Labels, Member, relocate}
 const MAX_DEPTH: usize = 8;
 
 pub fn decode(group: &Object) -> Result<Shared> {
-    let table = |columns| Ok::<Shared, Error>(Arc::new(Table::new(columns, group.reader.engine)?));
     let mut all = columns(group)?;
     for name in group.texts("categories")?.unwrap_or_default() {
-        let category = table(columns(&group.require(&name)?)?).map_err(|error| error.about(lossy(&name)))?;
+        let category =
+            group.table(columns(&group.require(&name)?)?).map_err(|error| error.about(lossy(&name)))?;
         all.push((name, category));
     }
-    table(all)
+    group.table(all)
 }
 
 fn columns(table: &Object) -> Result<Columns> {
-    let names = match table.attribute("colnames")? {
-        // A table without columns has an empty attribute of any type.
-        Some(names) if names.elements.bytes.is_empty() => Some(Vec::new()),
-        names => names.as_ref().and_then(texts),
-    };
-    let names =
-        names.ok_or_else(|| Error::io(format!("{} has no names in colnames", table.found.path_text())))?;
+    // A table without columns has an empty attribute of any type, which counts as no strings.
+    let names = table.texts("colnames")?.ok_or_else(|| table.damaged("has no names in colnames"))?;
     let mut columns = vec![(b"id".to_vec(), table.require("id")?.array()?)];
     for name in names {
         cancel::check()?;

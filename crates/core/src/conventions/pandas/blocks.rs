@@ -93,12 +93,8 @@ impl Array for Column {
                 Ok(rows)
             })?;
             let rows = &rows[(selected.start - run.start) as usize * row_size..];
-            gather(
-                rows,
-                selected.step as usize * row_size,
-                self.offset..self.offset + size,
-                &mut part.lock(),
-            );
+            let stride = selected.step as usize * row_size;
+            gather(rows, stride, self.offset..self.offset + size, &mut part.lock());
             Ok(())
         })
     }

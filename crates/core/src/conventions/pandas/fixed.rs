@@ -100,7 +100,7 @@ fn index(group: &Object, key: &str) -> Result<Vec<Level>> {
     (0..count(group, &format!("{key}_nlevels"))?.max(1)).map(coded_level).collect()
 }
 
-/// Replaces the codes of a level of times with the times themselves. They need no categories, as `NaT` marks a missing one.
+/// Replaces the codes of a level of times with the times. They need no categories, as `NaT` marks a missing one.
 fn looked_up(coded: Shared) -> Shared {
     let Class::Decoded(Decoded::Category(labels)) = coded.datatype().class.clone() else { return coded };
     if !matches!(labels.datatype.class, Class::Decoded(Decoded::Instant { .. } | Decoded::Duration { .. })) {

@@ -12,11 +12,9 @@ mod table;
 mod types;
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
 
 use super::pickle::{Pickle, Plain, PyValue};
 use super::{Convention, Object, Shared, texts};
-use crate::array::Table;
 use h5fs_base::error::{Error, Result, lossy};
 
 pub struct Pandas;
@@ -62,7 +60,7 @@ impl Convention for Pandas {
         let unnamed = |level| if is_numbered { format!("level_{level}").into() } else { b"index".to_vec() };
         let index =
             index.into_iter().enumerate().map(|(n, (name, it))| (name.unwrap_or_else(|| unnamed(n)), it));
-        Ok(Some(Arc::new(Table::new(index.chain(columns).collect(), group.reader.engine)?)))
+        group.table(index.chain(columns).collect()).map(Some)
     }
 }
 

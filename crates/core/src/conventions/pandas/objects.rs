@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use bytemuck::pod_read_unaligned;
 
-use super::types::{nullable_text, put_text};
+use super::types::put_text;
 use super::{Label, unsupported};
 use crate::array::{Array, Buffer, CacheKey, Engine, Keep, Owner, zeroed_elements};
+use crate::conventions::coded::{DOUBLE, nullable, text_type};
 use crate::conventions::pickle::{Pickle, Plain};
 use crate::conventions::{Shared, held};
 use h5fs_base::cancel;
@@ -71,7 +72,7 @@ impl Pickled {
             cells => cells.and_then(Result::ok),
         };
         let column = |number| {
-            let datatype = cells.as_ref().map_or_else(nullable_text, |cells| block.type_of(cells, number));
+            let datatype = cells.as_ref().map_or(text_type(true), |cells| block.type_of(cells, number));
             Arc::new(Column { block: block.clone(), number, datatype, shape: [block.rows] }) as Shared
         };
         Ok((0..block.width).map(column).collect())
@@ -125,12 +126,10 @@ impl Pickled {
         let base = match all().fold(0, |seen, (tag, _)| seen | tag) {
             BOOL => Datatype { size: 1, class: Class::Bool },
             INTEGER => Datatype { size: 8, class: Class::Integer { signed: true, stored: Endian::HOST } },
-            seen if seen & !INTEGER == FLOAT && fits_double() => {
-                Datatype { size: 8, class: Class::Float { stored: Endian::HOST } }
-            }
+            seen if seen & !INTEGER == FLOAT && fits_double() => DOUBLE,
             _ => Datatype::VAR_TEXT,
         };
-        if all().any(|(tag, _)| tag == MISSING) { Decoded::Nullable(base.into()).into() } else { base }
+        if all().any(|(tag, _)| tag == MISSING) { nullable(base) } else { base }
     }
 }
 

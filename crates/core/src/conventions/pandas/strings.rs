@@ -1,9 +1,9 @@
 //! Strings that pandas has encoded and stored at a fixed width.
 
-use super::types::{nullable_text, put_text};
+use super::types::put_text;
 use super::{unsupported, word};
 use crate::array::Mapped;
-use crate::conventions::coded::masked_strings;
+use crate::conventions::coded::{masked_strings, text_type};
 use crate::conventions::{Object, Shared};
 use crate::view;
 use h5fs_base::error::{Error, Result, lossy};
@@ -28,8 +28,7 @@ pub fn strings(stored: Shared, group: &Object, missing: Option<Vec<u8>>) -> Resu
         Some(missing) => masked_strings(stored.clone(), vec![missing.clone()]),
         None => stored.clone(),
     });
-    let datatype = if missing.is_some() { nullable_text() } else { Datatype::VAR_TEXT };
-    let text = Mapped::by_element(stored, datatype, move |it, out, heap| {
+    let text = Mapped::by_element(stored, text_type(missing.is_some()), move |it, out, heap| {
         let bytes = view::string(it.datatype, it.bytes, it.heap).unwrap_or_default();
         let text = if is_latin { bytes.iter().map(|&it| char::from(it)).collect() } else { lossy(bytes) };
         put_text(Some(text.as_bytes()).filter(|&text| Some(text) != missing.as_deref()), out, heap);

@@ -7,7 +7,7 @@ use super::periods::Frequency;
 use super::strings::strings;
 use super::types::{missing_in_index, periods, typed};
 use super::{Frame, arrange, attribute, is_true, labels_of, name_of, unsupported, word};
-use crate::array::{InMemory, Table};
+use crate::array::InMemory;
 use crate::conventions::coded::categorical;
 use crate::conventions::pickle::{Pickle, PyValue};
 use crate::conventions::{Object, Shared, is_table};
@@ -77,7 +77,7 @@ pub fn records(group: &Object) -> Result<Shared> {
         };
         members.push((member, values));
     }
-    Ok(Arc::new(Table::new(members, group.reader.engine)?))
+    group.table(members)
 }
 
 fn list<'a>(pickle: &'a Pickle, value: PyValue, name: &str) -> Result<&'a [PyValue]> {
@@ -98,13 +98,8 @@ impl<'a> Records<'a> {
         if info.text(info.root).is_some() {
             return Err(Error::io("the attribute info is a damaged pickle"));
         }
-        Ok(Self {
-            group: group.clone(),
-            rows: RowBlock::new(&stored, None, group.reader.engine),
-            dataset,
-            stored,
-            info,
-        })
+        let rows = RowBlock::new(&stored, None, group.reader.engine);
+        Ok(Self { group: group.clone(), dataset, stored, rows, info })
     }
 
     fn detail(&self, member: &str, key: &str) -> PyValue {

@@ -3,6 +3,7 @@
 use super::periods::Frequency;
 use super::{unsupported, word};
 use crate::array::{mapped, retyped};
+use crate::conventions::coded::{nullable, text_type};
 use crate::conventions::{Object, Shared, integer};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Datatype, Decoded, Heap, NOT_A_TIME, TimeUnit};
@@ -18,6 +19,7 @@ pub fn typed(stored: Shared, dtype: &[u8], zone: Option<String>) -> Result<Share
         let symbol = detail.split(',').next().unwrap_or_default();
         TimeUnit::from_symbol(symbol.as_bytes()).ok_or_else(|| unsupported(format_args!("the dtype {dtype}")))
     };
+    let found = stored.datatype().clone();
     let datatype: Datatype = match family {
         "datetime64" => Decoded::Instant { unit: unit()?, zone }.into(),
         "timedelta64" => Decoded::Duration { unit: unit()? }.into(),
@@ -26,13 +28,9 @@ pub fn typed(stored: Shared, dtype: &[u8], zone: Option<String>) -> Result<Share
         "date" => return periods(stored, Frequency::Day, EPOCH_ORDINAL),
         "datetime" => return Err(unsupported("times in the writer's unknown local zone")),
         // To pandas, NaN is missing.
-        _ if matches!(stored.datatype().class, Class::Float { .. }) => {
-            let datatype = Decoded::Nullable(stored.datatype().clone().into()).into();
-            return Ok(retyped(stored, datatype));
-        }
+        _ if matches!(found.class, Class::Float { .. }) => return Ok(retyped(stored, nullable(found))),
         _ => return Ok(stored),
     };
-    let found = stored.datatype();
     if found.size != datatype.size || !matches!(found.class, Class::Integer { .. } | Class::Bool) {
         return Err(Error::io(format!("values of the dtype {dtype} are stored as another type")));
     }
@@ -44,7 +42,7 @@ pub fn periods(stored: Shared, frequency: Frequency, epoch: i64) -> Result<Share
     if !matches!(stored.datatype().class, Class::Integer { .. }) {
         return Err(Error::io("periods or dates are not stored as integers"));
     }
-    Ok(mapped(stored, nullable_text(), move |number, out, heap| {
+    Ok(mapped(stored, text_type(true), move |number, out, heap| {
         let number =
             integer(number.datatype, number.bytes).map(|it| it as i64).filter(|&it| it != NOT_A_TIME);
         let text = number.map(|number| frequency.print(number.saturating_sub(epoch))).transpose()?;
@@ -53,11 +51,7 @@ pub fn periods(stored: Shared, frequency: Frequency, epoch: i64) -> Result<Share
     }))
 }
 
-pub fn nullable_text() -> Datatype {
-    Decoded::Nullable(Datatype::VAR_TEXT.into()).into()
-}
-
-/// Fills a zeroed element of [`nullable_text`], or of plain text if `text` is not missing.
+/// Fills a zeroed element of a [`text_type`], which has to be nullable if `text` is missing.
 pub fn put_text(text: Option<&[u8]>, element: &mut [u8], heap: &mut Heap) {
     match text {
         Some(text) => element[..Heap::SLOT].copy_from_slice(&heap.push(text)),

@@ -37,15 +37,15 @@ impl<'a> Plain<'a> {
             Class::Bool => Self::Bool(bytes[0] != 0),
             Class::Integer { signed, .. } => Self::Integer(view::integer(bytes, signed)),
             Class::Float { .. } => Self::float(view::to_f64(bytes)),
-            _ => view::string(datatype, bytes, heap).map_or_else(
-                || {
-                    let mut json = Vec::new();
-                    view::write_json(datatype, bytes, heap, &mut json);
-                    json.retain(|&byte| byte != b'"');
-                    Self::Printed(json)
-                },
-                |text| Self::Text(text.to_vec().into()),
-            ),
+            _ => {
+                if let Some(text) = view::string(datatype, bytes, heap) {
+                    return Self::Text(text.to_vec().into());
+                }
+                let mut json = Vec::new();
+                view::write_json(datatype, bytes, heap, &mut json);
+                json.retain(|&byte| byte != b'"');
+                Self::Printed(json)
+            }
         }
     }
 
@@ -179,11 +179,9 @@ impl Pickle {
         match (instance.short_name(), instance.arguments) {
             (("builtins" | "__builtin__", "bytes"), []) => Some(Cow::default()),
             (("_codecs", "encode"), &[text, codec]) if self.text(codec)? == b"latin1" => {
-                lossy(self.text(text)?)
-                    .chars()
-                    .map(|it| u8::try_from(it).ok())
-                    .collect::<Option<_>>()
-                    .map(Cow::Owned)
+                let latin1: Option<Vec<u8>> =
+                    lossy(self.text(text)?).chars().map(|it| it.try_into().ok()).collect();
+                latin1.map(Cow::Owned)
             }
             _ => None,
         }
