@@ -32,7 +32,7 @@ pub struct Request<'a> {
     pub token: &'a Token,
 }
 
-/// After any failure, the file is as it was. The path and the access in `options` do not count.
+/// After any failure, the file is as it was. The path and the access in `options` are ignored.
 pub fn run(request: &Request, options: &vfs::Options, runtime: &Runtime) -> Result<()> {
     let (path, about) = (request.context.destination, |error: Error| error.about(request.name.display()));
     if request.is_new {

@@ -85,7 +85,7 @@ impl OpenOptions {
     }
 }
 
-/// Opens a folder or an HDF5 file. Returns its directory, and the shelf for all volumes below that.
+/// Opens a folder or an HDF5 file. Returns its directory, and the cache of all volumes below that.
 pub fn open_top(source: &OpenSpec, style: &Style, runtime: &Runtime) -> Result<(Entry, Arc<VolumeCache>)> {
     runtime.check_process()?;
     let volumes = Arc::new(VolumeCache::new(source.clone(), runtime));

@@ -19,9 +19,9 @@ pub struct Settings {
     pub cache: u64,
     /// How many threads decode and encode. The default is one for each core.
     pub threads: usize,
-    /// Who asks for objects on servers.
+    /// The credentials for requests to servers.
     pub credentials: Credentials,
-    /// Web addresses that were admitted beforehand, with their passwords and queries. [`Runtime::open`] adds its own.
+    /// Web addresses that were registered beforehand, with their passwords and queries. [`Runtime::open`] adds its own.
     pub secrets: Secrets,
     /// The default follows `HDF5_USE_FILE_LOCKING`.
     pub locking: Locking,

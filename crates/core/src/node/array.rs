@@ -94,7 +94,7 @@ fn recipe_of(scope: Scope, entry: &Entry) -> Result<Recipe> {
     }
 }
 
-/// A dataset's recipe with the way to it, which its entry lacks. Conventions look at its name and its neighbours.
+/// A dataset's recipe with its path and link, which its entry lacks. Conventions look at its name and its neighbours.
 fn linked_dataset(scope: Scope, parent: &Node, name: &[u8]) -> Result<Recipe> {
     let snapshot = scope.snapshot()?;
     let Role::Group(group) = parent.entry(scope)?.role(scope)? else { return Err(Error::not_found()) };
@@ -105,7 +105,7 @@ fn linked_dataset(scope: Scope, parent: &Node, name: &[u8]) -> Result<Recipe> {
 }
 
 impl Array {
-    /// The type of an element as it lies in memory.
+    /// The type of an element in memory.
     pub fn datatype(&self) -> &Datatype {
         self.values.datatype()
     }
@@ -137,7 +137,7 @@ impl Array {
         self.node.reading(|_| if size == 0 { Ok(()) } else { self.values.read(&slab, out, Keep::Unfinished) })
     }
 
-    /// As [`read`](Self::read), for elements of any type. Their parts of variable length lie in the heap.
+    /// As [`read`](Self::read), for elements of any type. Their parts of variable length are in the heap.
     pub fn read_elements(&self, selection: &Hyperslab) -> Result<Elements> {
         let slab = self.checked(selection)?;
         self.node.reading(|_| match slab.count() {

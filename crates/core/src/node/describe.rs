@@ -21,12 +21,12 @@ pub enum FileForm {
     Other,
 }
 
-/// What it takes to copy a directory.
+/// What a program needs to know to copy a directory.
 #[derive(Debug)]
 pub struct DirectoryInfo {
     /// Who may read the files that it is made from.
     pub access: ReadAccess,
-    /// Whether it is an HDF5 file, or lies in one.
+    /// Whether it is an HDF5 file, or is in one.
     pub is_in_hdf5: bool,
     /// Whether it is part of a Zarr store, whose readers take an absent file for fill values.
     pub is_zarr: bool,
@@ -37,7 +37,7 @@ pub(super) fn access_of(scope: Scope, entry: &Entry) -> Result<ReadAccess> {
     Ok(local.and(tree::read_access(scope, &entry.depends_on())?))
 }
 
-/// The array that a file shows, and its format. `None` also for a dataset that stands for a plain file.
+/// The array that a file shows, and its format. `None` also for a dataset that represents a plain file.
 fn shown_array(scope: Scope, role: &Role) -> Result<Option<(Shared, Format)>> {
     match role {
         Role::Dataset(object) if is_plain(&*scope.snapshot()?.dataset(object.id)?) => Ok(None),
@@ -131,7 +131,7 @@ impl Node {
         self.with_entry(|scope, entry| Ok(shown_array(scope, &entry.role(scope)?)?.is_some_and(is_raw)))
     }
 
-    /// What it takes to copy a directory.
+    /// See [`DirectoryInfo`].
     pub fn directory_info(&self) -> Result<DirectoryInfo> {
         self.with_entry(|scope, entry| {
             let (is_in_hdf5, is_zarr) = (scope.snapshot.is_some(), entry.as_directory()?.is_zarr());

@@ -31,7 +31,7 @@ const MIN_SPARSE: u64 = 16 << 20;
 /// # h5fs_core::Result::Ok(())
 /// ```
 pub struct Reader {
-    /// Who may read its bytes, and whether they have the mark of an error in the place of a part.
+    /// Who may read its bytes, and whether they have an error marker in place of some part.
     pub provenance: Provenance,
     body: ProcessLocal<Body>,
     passthrough: PassthroughStamp,
@@ -51,7 +51,7 @@ enum Body {
 struct PassthroughStamp(Option<(PathBuf, Option<Stamp>)>);
 
 impl PassthroughStamp {
-    /// Fails if the file has been read in another version.
+    /// Records the stamp. Fails if another version of the file has been read.
     fn admit(scope: Scope, entry: &Entry) -> Result<Self> {
         let passthrough = entry.local_path().map(|path| (path.to_owned(), Stamp::at(path)));
         if let (Some(versions), Some((path, Some(stamp)))) = (&scope.style.versions, &passthrough) {

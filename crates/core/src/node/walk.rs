@@ -30,11 +30,11 @@ pub(super) struct Inner {
     name: Vec<u8>,
     kind: FileKind,
     pub known_size: Option<u64>,
-    /// The entry, and the version of its file's links in which it was found. `None` if no change can outdate it.
+    /// The entry, and the version of its file's links in which it was found. `None` if no change can invalidate it.
     found: Mutex<(Entry, Option<Version>)>,
     /// A file's bytes, from the first call that needs random access.
     pub opened: OnceLock<OpenContent>,
-    /// The HDF5 file that it lies in, or is the root of.
+    /// The HDF5 file that it is in, or is the root of.
     volume: Option<Arc<Volume>>,
     pub is_volume_root: bool,
     parent: Option<Node>,
@@ -210,7 +210,7 @@ impl Node {
         self.reading(|scope| request(scope, &self.entry(scope)?))
     }
 
-    /// The present entry. Once the file has been opened anew, the addresses in an entry are void, so its name and its
+    /// The present entry. Once the file has been reopened, the addresses in an entry are invalid, so its name and its
     /// ancestors' are looked up again.
     pub(super) fn entry(&self, scope: Scope) -> Result<Entry> {
         let now = scope.snapshot.map(Snapshot::links_version);

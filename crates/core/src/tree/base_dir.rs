@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{Directory, GroupPath};
 
-/// The directory in which a hidden name is looked up.
 #[derive(Clone)]
 pub enum BaseDir {
     Group(Arc<GroupPath>),

@@ -24,7 +24,7 @@ const HELP: &[u8] = b"help";
 
 struct Help(Option<Arc<dyn Directory>>);
 
-/// A file whose text is made anew each time that it is opened.
+/// A file whose text is made again each time that it is opened.
 struct Report(Text);
 
 impl Control {

@@ -1,4 +1,4 @@
-//! Following a recipe that takes a convention: decoding, slices by label and tables.
+//! Evaluating a recipe that needs a convention: decoding, slices by label and tables.
 //!
 //! That may read labels, categories and pickles, and one `open` asks for the array several times. So the
 //! latest results are kept for a few seconds.
@@ -34,10 +34,10 @@ pub struct Derived {
     name: Vec<u8>,
     /// For [`Reading::OwnColumns`], the columns that the long form has instead of that one.
     columns: Columns,
-    /// What the long form has after the values: the coordinates that were picked, and then the auxiliary ones.
+    /// What the long form has after the values: the coordinates of indexed axes, and then the auxiliary ones.
     picked: Vec<Coordinate>,
     auxiliary: Vec<Coordinate>,
-    /// Why a coordinate that was picked cannot be a column.
+    /// Why the coordinate of an indexed axis cannot be a column.
     fault: Option<Error>,
     pub used: Arc<[ObjectId]>,
 }
@@ -291,7 +291,7 @@ impl Derived {
     fn selected(self, indexers: Vec<Indexer>) -> Self {
         let (mut old, mut axes, mut picked) = (self.axes.into_iter(), Vec::new(), self.picked);
         let mut fault = self.fault;
-        // For each axis before the selection, its pick and its number afterwards.
+        // For each axis before the selection, its indexer and its number afterwards.
         let mut fates = Vec::new();
         for indexer in &indexers {
             let Some(mut axis) = (if matches!(indexer, Indexer::New) { None } else { old.next() }) else {

@@ -118,7 +118,7 @@ impl Listing for Links {
 
 impl Links {
     /// The group that is being listed, found again by name if another program has changed the file and so
-    /// voided its address.
+    /// invalidated its address.
     fn group_now(&self, scope: Scope) -> Result<Arc<Group>> {
         let snapshot = scope.snapshot()?;
         let is_known = self.epoch == snapshot.epoch() && self.group.0.id().is_in_main_file();

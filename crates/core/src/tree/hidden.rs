@@ -7,7 +7,7 @@ use super::{Entry, Scope};
 use h5fs_base::error::{Error, Result};
 
 /// Gets what follows the hidden name: nothing, or an ending that starts with `.` or `@`. It gives `None` if
-/// the host has no such entry.
+/// the directory has no such entry.
 type Find = fn(Scope, &BaseDir, &[u8]) -> Result<Option<Entry>>;
 
 const NAMES: &[(&[u8], Find)] = &[

@@ -1,4 +1,4 @@
-//! `X.info`: all that is known of an object, as JSON with one fact on each line.
+//! `X.info`: all that is known of an object, as JSON with one property on each line.
 
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ impl File for Info {
     }
 }
 
-/// The JSON, and why it lacks a fact if it does.
+/// The JSON, and why it lacks a property if it does.
 fn describe(scope: Scope, found: &Found) -> Result<(Vec<u8>, Option<Error>)> {
     let snapshot = scope.snapshot()?;
     let order = scope.style.views.order;
@@ -194,7 +194,7 @@ fn attributes(object: &ObjectHandle, omission: &mut Option<Error>) -> Result<Fac
     Ok(object.attribute_names()?.iter().map(|name| (lossy(name).into_owned(), value(name))).collect())
 }
 
-/// Formats the facts as JSON. Attributes, filters and sources get a line each, but a shape stays on one.
+/// Formats the properties as JSON. Attributes, filters and sources get a line each, but a shape stays on one.
 fn lay_out(facts: &Facts) -> String {
     let block = |open, lines: Vec<String>, close| format!("{open}\n    {}\n  {close}", lines.join(",\n    "));
     let fact = |(key, value): (&String, &Value)| {

@@ -1,4 +1,4 @@
-//! Listings. The names are fixed when a listing starts; what they stand for is found as it goes.
+//! Listings. The names are fixed when a listing starts; what they represent is found as it goes.
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub struct Names {
 }
 
 impl Names {
-    /// Names that Linux cannot hold are listed by their stand-ins (see [`Aliases`]).
+    /// Names that Linux cannot hold are listed by their aliases (see [`Aliases`]).
     pub fn of(directory: Arc<dyn Directory>, names: Vec<Vec<u8>>) -> Box<dyn Listing> {
         let aliases = Aliases::of_files(names.iter().map(Vec::as_slice));
         let names = names.iter().map(|name| aliases.shown(name).to_vec()).collect();

@@ -21,7 +21,7 @@ fn typed_dataset(scope: Scope, role: &Role) -> Result<Option<Arc<Dataset>>> {
         (Some((_, Format::Raw | Format::Npy)), Some(id)) => {
             let snapshot = scope.snapshot()?;
             let dataset = snapshot.dataset(id)?;
-            // Bitfields read as bytes too. What was stored through a mount is none, which spares asking a worker.
+            // Bitfields read as bytes too. A file stored through a mount is never one, which saves a worker call.
             let is_bytes = is_plain(&dataset)
                 && (snapshot.status(id)?.is_some()
                     || !dataset.handle().describe_type()?.contains("bitfield"));
@@ -128,7 +128,7 @@ fn obstacle(
     }
     let mut has_text = datatype.is_variable();
     datatype.for_each_leaf(0, &mut |_, leaf| has_text |= view::is_string(leaf));
-    // A lone string is its bytes. In JSON, U+FFFD stands for those that are not UTF-8.
+    // A lone string is its bytes. In JSON, U+FFFD represents those that are not UTF-8.
     if !has_text || (shape.is_empty() && view::is_string(datatype)) {
         return Ok(None);
     }

@@ -1,4 +1,4 @@
-//! What each name in a mount stands for. Nothing here knows of inodes, open files or the kernel.
+//! The namespace: what each name in a mount means. Nothing here knows of inodes, open files or the kernel.
 //!
 //! An [`Entry`] is a [`Directory`], a [`File`] or a symlink. It holds no data, only what it takes to find
 //! some, so it is cheap to keep. A new kind of directory or file is one file here that implements its trait.
@@ -271,7 +271,7 @@ impl Details {
         Ok(Self { access, ..Self::at(modified) })
     }
 
-    /// As [`of_objects`](Self::of_objects), for a file that shows their values, which may lie in further files.
+    /// As [`of_objects`](Self::of_objects), for a file that shows their values, which may be in further files.
     fn of_values(scope: Scope, objects: &[ObjectId]) -> Result<Self> {
         Ok(Self {
             access: access_to_values(scope.snapshot()?, objects)?,

@@ -1,6 +1,6 @@
-//! Stand-ins for the few names that Linux cannot hold.
+//! Aliases: substitutes for the few names that Linux cannot hold.
 //!
-//! A stand-in is the name's first 200 bytes, with `_` for `/`, then `~` and eight hex digits: the name's
+//! An alias is the name's first 200 bytes, with `_` for `/`, then `~` and eight hex digits: the name's
 //! CRC-32, plus one for as long as a sibling has that name already.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -20,7 +20,7 @@ pub fn looks_like_alias(name: &[u8]) -> bool {
         .is_some_and(|[mark, digits @ ..]| *mark == b'~' && digits.iter().all(u8::is_ascii_hexdigit))
 }
 
-/// The stand-ins among one set of siblings, by real name.
+/// The aliases among one set of siblings, by real name.
 #[derive(Default)]
 pub struct Aliases(HashMap<Vec<u8>, Vec<u8>>);
 
@@ -66,7 +66,7 @@ impl Aliases {
     }
 }
 
-/// The real name behind a directory entry's stand-in. `siblings` is called only if `shown` looks like one.
+/// The real name behind a directory entry's alias. `siblings` is called only if `shown` looks like one.
 pub fn find_real(shown: &[u8], siblings: impl FnOnce() -> Result<Vec<Vec<u8>>>) -> Result<Option<Vec<u8>>> {
     if !looks_like_alias(shown) {
         return Ok(None);

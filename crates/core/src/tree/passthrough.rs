@@ -18,10 +18,10 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::Mutex;
 use h5fs_store::source::{FileIdentity, Stamp};
 
-/// How much of what a reader was given first is read again each time that the file grows, in bytes and in stretches.
+/// How much of what a reader was given first is read again each time that the file grows, in bytes and in ranges.
 const MAX_COMPARED: u64 = 4 << 20;
 const MAX_COMPARED_STRETCHES: usize = 64;
-/// Consecutive reads are merged into one stretch up to this length.
+/// Consecutive reads are merged into one range up to this length.
 const MAX_STRETCH: u64 = 256 << 10;
 const MAX_STRETCHES: usize = 1 << 20;
 /// An append sets the mtime before the size, and so looks like a rewrite for a moment.
@@ -41,13 +41,13 @@ struct Opened {
     given: Mutex<Given>,
 }
 
-/// What tells a file that has grown from one that was written anew and is longer.
+/// What tells a file that has grown from one that was rewritten and is longer.
 struct Given {
     stamp: Stamp,
     stretches: Vec<Stretch>,
-    /// Whether the file may have changed since all stretches were last compared.
+    /// Whether the file may have changed since all ranges were last compared.
     is_in_doubt: bool,
-    /// A read up to here has all stretches compared, if they are in doubt. It starts as the file's size, where a copy
+    /// A read up to here has all ranges compared, if they are in doubt. It starts as the file's size, where a copy
     /// ends, and then doubles, so that following a log takes linear time.
     due: u64,
 }

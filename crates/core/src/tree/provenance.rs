@@ -10,7 +10,7 @@ use h5fs_base::read_access::ReadAccess;
 pub struct Provenance {
     /// Who may read all the files that the content was made from.
     pub access: ReadAccess,
-    /// Why the content has a mark of an error in the place of some part.
+    /// Why the content has an error marker in place of some part.
     pub omission: Option<Error>,
 }
 

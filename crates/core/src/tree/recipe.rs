@@ -10,7 +10,7 @@ use crate::volume::{Found, ObjectId};
 use h5fs_base::error::{Error, Result};
 use h5fs_base::model::Attribute;
 
-/// How to get an array from the file. It holds no data, so it outlasts any change.
+/// How to get an array from the file. It holds no data, so it outlives any change.
 #[derive(Clone, Debug)]
 pub struct Recipe {
     pub object: ObjectId,
@@ -110,7 +110,7 @@ impl Recipe {
         self.attribute.is_none() && self.reading == Reading::Stored && are_slices
     }
 
-    /// Whether making the array takes a convention, for decoding or for labels. Such an array can be written
+    /// Whether making the array needs a convention, for decoding or for labels. Such an array can be written
     /// only as text.
     pub fn is_derived(&self) -> bool {
         self.reading != Reading::Stored || self.steps.iter().any(Step::needs_axes)

@@ -1,6 +1,6 @@
 //! From a [`Recipe`] to its array, and to the way back from decoded values to stored ones.
 //!
-//! Plain slices, fields and frames are made here. A recipe that takes a convention goes to `derived`.
+//! Plain slices, fields and frames are made here. A recipe that needs a convention goes to `derived`.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The directory that stands for an HDF5 file: its root group, or the group that `root=` names.
+//! The directory that represents an HDF5 file: its root group, or the group that `root=` names.
 
 use std::sync::Arc;
 use std::time::SystemTime;

@@ -12,7 +12,7 @@ use h5fs_base::sync::Mutex;
 use h5fs_store::source::remote::is_url;
 use h5fs_store::source::{Stamp, VfdSet};
 
-/// The version in which each file was first read. It outlasts the closing of a file.
+/// The version in which each file was first read. It outlives the closing of a file.
 #[derive(Default)]
 pub struct Versions {
     /// The version in which each file was first read, and whether a SWMR writer had it open.
@@ -40,7 +40,7 @@ impl Versions {
         let openings = openings.entry(volume.path().to_owned()).or_default();
         if !openings.iter().any(|known| Arc::ptr_eq(known, vfds)) {
             self.admit_file(snapshot.main())?;
-            // Only an opening of a single file closes, and its stamp says all about it.
+            // An earlier opening is dropped only if it has a single file, whose stamp is enough to detect a change.
             openings.retain(|earlier| !earlier.release_descriptor());
             openings.push(vfds.clone());
         }

@@ -27,7 +27,7 @@ pub enum Base {
     Array(Recipe),
 }
 
-/// The view that `name` stands for, in a directory whose real entries `base` finds.
+/// The view that `name` represents, in a directory whose real entries `base` finds.
 pub fn lookup(scope: Scope, name: &[u8], base: impl Fn(&[u8]) -> Result<Option<Base>>) -> Result<Entry> {
     let (stem, suffix) = Suffix::split(name);
     let pictures: Vec<_> = match suffix {

@@ -53,7 +53,7 @@ const PROPERTIES: [(&str, Property); 5] = [
 pub enum XattrName<'a> {
     Property(Property),
     Manifest,
-    /// An attribute's name, or its stand-in.
+    /// An attribute's name, or its alias.
     Attribute(&'a [u8]),
 }
 
@@ -76,7 +76,7 @@ pub fn xattr_name(attribute: &[u8]) -> Vec<u8> {
     [USER, if attribute.starts_with(OURS) { ESCAPE } else { b"" }, attribute].concat()
 }
 
-/// Whether an attribute's xattr has its own name, and no stand-in.
+/// Whether an attribute's xattr has its own name, and not an alias.
 pub(super) fn can_name(attribute: &[u8]) -> bool {
     xattr_name(attribute).len() <= MAX_NAME
 }
@@ -85,7 +85,7 @@ fn aliases(names: &[Vec<u8>]) -> Aliases {
     Aliases::new(names.iter().map(Vec::as_slice), can_name)
 }
 
-/// The attribute that an xattr's name stands for, whether or not it exists.
+/// The attribute that an xattr's name represents, whether or not it exists.
 pub fn real_name(object: &ObjectHandle, shown: &[u8]) -> Result<Vec<u8>> {
     let may_be_alias = shown.contains(&b'~') && !object.has_attribute(shown)?;
     let real = if may_be_alias { aliases(&object.attribute_names()?).real(shown) } else { None };

@@ -50,7 +50,7 @@ pub enum NewTime {
 }
 
 impl Vfs {
-    /// The volume in which a node can be changed.
+    /// The volume in which a vnode can be changed.
     pub(super) fn home<'a>(&self, node: &'a Vnode) -> Result<&'a HomeVolume> {
         match &node.home {
             _ if !self.is_writable() => Err(Error::quiet(ErrorKind::ReadOnly)),
@@ -60,7 +60,7 @@ impl Vfs {
         }
     }
 
-    /// Runs `work` in a transaction, to change a node or a name in it. If `work` fails, all is rolled back but for what
+    /// Runs `work` in a transaction, to change a vnode or a name in it. If `work` fails, all is rolled back but for what
     /// it has itself finished with `Transaction::finish`. If the mount is at least as synchronous as
     /// `synchronous_from`, the change is on the disk when this returns.
     pub(super) fn change<T>(
@@ -142,7 +142,7 @@ impl Vfs {
         Ok(DirSlot { hides_view: hides_view || self.is_own_view(editor.scope, parent, name, client), ..slot })
     }
 
-    /// Runs a change to a file. If `work` replaces what the name stands for, the node is pointed at the replacement.
+    /// Runs a change to a file. If `work` replaces what the name represents, the vnode is pointed at the replacement.
     pub(super) fn change_file<T>(
         &self,
         node: &Arc<Vnode>,

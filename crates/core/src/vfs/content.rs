@@ -26,7 +26,7 @@ const MAX_HELD: u64 = 256 << 10;
 /// long enough for one program's `stat` and `open` to share it.
 const BRIEFLY: Duration = Duration::from_millis(500);
 
-/// What has been learnt of a node, each with the version that it holds for.
+/// A vnode's cached measures and content, each with the version for which it is valid.
 #[derive(Default)]
 pub struct Known {
     pub measures: Option<(Version, Measures)>,
@@ -102,7 +102,7 @@ impl Recent {
         let _closed_outside_the_lock = self.contents.lock().pop(&inode);
     }
 
-    /// Drops the contents that `is_unwanted` picks by their volume and generation, and the brief ones that are over.
+    /// Drops the contents that `is_unwanted` picks by their volume and generation, and the brief ones that expired.
     pub fn drop_where(&self, is_unwanted: impl Fn(&Volume, u64) -> bool) {
         drop(self.expire());
         let mut contents = self.contents.lock();

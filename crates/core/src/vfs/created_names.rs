@@ -25,14 +25,14 @@ use h5fs_base::sync::Mutex;
 
 const MAX_PROGRAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
-/// How a program has made an entry. Each kind gives it more of the names of that entry's views.
+/// How a program has made an entry. Each later variant frees more of that entry's view names for the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Made {
     /// If it writes to the name of a view, other than a slice, that makes a file.
     Plainly,
-    /// With a mode or a time of its own. That goes for slices too, and it finds the views only by opening them.
+    /// With a mode or a time of its own. Writing a slice's name makes a file too, and only `open` finds the views.
     AsCopy,
-    /// With `O_EXCL`, or as a directory with a mode of its own, which makes sure that the program copies.
+    /// With `O_EXCL`, or as a directory with a mode of its own, which shows that the program is copying.
     Exclusively,
 }
 

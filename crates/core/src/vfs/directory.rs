@@ -17,7 +17,7 @@ const DOTS: u64 = 2;
 /// The fewest entries for which a listing is leased. In a shorter one, a program gets to each entry before the usual
 /// time to live is over.
 const MIN_LEASED: u64 = 4096;
-/// Each entry that is described takes a node, here and in the kernel. So only this many are described on a guess.
+/// Each entry that is described takes a vnode, here and in the kernel. So only this many are described speculatively.
 const MAX_GUESSED: u64 = 1 << 17;
 
 pub struct Dirent<'a> {
@@ -30,7 +30,7 @@ pub struct Dirent<'a> {
 pub struct OpenDirectory {
     node: Arc<Vnode>,
     listing: Mutex<Option<Box<dyn Listing>>>,
-    /// The node's `searches` when the directory was opened.
+    /// The vnode's `searches` when the directory was opened.
     searches: u32,
     is_cheap_to_describe: OnceLock<bool>,
 }

@@ -19,7 +19,7 @@ use h5fs_base::sync::Mutex;
 /// Smaller files go through the kernel's page cache, which makes small reads cheap. Larger ones bypass
 /// it, which saves a copy and more than doubles the speed of large reads.
 const MAX_CACHED: u64 = 16 << 20;
-/// The most bytes of direct reads that a descriptor's witness checksums. More would slow a bulk read down.
+/// The most bytes of direct reads that are checksummed for a descriptor. More would slow a bulk read down.
 const MAX_WITNESSED: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,14 +54,14 @@ pub struct OpenFile {
     pub opener: Option<OpeningProcess>,
 }
 
-/// What it takes to follow a file of a volume through changes.
+/// The state needed to follow a file of a volume through changes.
 pub struct Tracking {
-    /// The witness for reads that bypass the page cache. `pages` has the one for the other reads.
+    /// The checksums of reads that bypass the page cache. `pages` has those of the other reads.
     checksums: Mutex<ReadChecksums>,
     pub pages: Arc<PageCache>,
     /// The version that the reader finishes, once a SWMR writer has changed a view's bytes and not only added some.
     outgrown: OnceLock<Current>,
-    /// How many losses the volume had had when the file was opened.
+    /// The volume's count of lost changes when the file was opened.
     pub losses: usize,
     /// A dataset that is removed while open lives on until it is closed.
     pub keep_alive: Mutex<Option<KeepAlive>>,
@@ -253,7 +253,7 @@ impl Vfs {
                     let _closed_outside_the_lock = file.current.lock().replace(current);
                 }
                 let mut outcome = content.read(offset, len, &cursor);
-                // As a disk does, give what lies before the damage, and the error to the read that starts in it.
+                // As a disk does, give what is before the damage, and the error to the read that starts in it.
                 let mut shorter = len;
                 while outcome.as_ref().is_err_and(|error| !cancel::caused(error))
                     && direct
@@ -266,7 +266,7 @@ impl Vfs {
                 Ok((snapshot.generation(), outcome?))
             })?;
             let mut checksums = cancel::lock(checksums)?;
-            // If another read has moved the witness to a newer generation meanwhile, read again.
+            // If another read has moved the checksums to a newer generation meanwhile, read again.
             if checksums.is_of(generation) {
                 checksums.record(offset, &pieces);
                 return Ok(pieces);

@@ -1,6 +1,6 @@
-//! Tying nodes to entries.
+//! Lookups: finding or making the vnode for an entry, and keeping its dentry valid.
 //!
-//! A node remembers the name under which it was found, and looks that up again when its volume has changed.
+//! A vnode remembers the name under which it was found, and looks that up again when its volume has changed.
 //! So open files and working directories follow their paths, never an address that something else now has.
 
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::tree::{CONTROL, Entry, FileKind, Role, Scope};
 use crate::volume::Version;
 use h5fs_base::error::{Error, ErrorKind, Result};
 
-/// A lookup that has been added to its node's count. Call `keep` if the kernel will be told of it. Otherwise dropping
+/// A lookup that has been added to its vnode's count. Call `keep` if the kernel will be told of it. Otherwise dropping
 /// this takes the lookup back.
 pub struct Entered<'a> {
     vfs: &'a Vfs,
@@ -49,7 +49,7 @@ fn role_in(scope: Scope, entry: &Entry) -> Result<Role> {
 }
 
 impl Vfs {
-    /// The id and era of the entry's object, if it is in the main file of a writable mount. Only there is an id a
+    /// The id and epoch of the entry's object, if it is in the main file of a writable mount. Only there is an id a
     /// reliable identity, as nothing but h5fs changes the file.
     fn identity(&self, scope: Scope, role: &Role) -> Option<EpochObject> {
         let id = role.object().filter(|id| self.is_writable() && id.is_in_main_file())?;
@@ -92,7 +92,7 @@ impl Vfs {
             _ if scope.snapshot.is_none() && entry.kind() == FileKind::Symlink => Valid::No,
             _ if scope.snapshot.is_none() => Valid::Always,
             (Role::Import(..), _) => Valid::Always,
-            // These entries rest on paths, as a group's does on its ancestors, so any change of links outdates them.
+            // These entries depend on paths, as a group's does on its ancestors, so any change of links invalidates them.
             (Role::Array(recipe, _), _) if recipe.is_derived() => since.map_or(Valid::No, Valid::ForLinks),
             (Role::Group(_) | Role::Derived(_) | Role::View(_), _) | (_, None) => {
                 since.map_or(Valid::No, Valid::ForLinks)
@@ -134,7 +134,7 @@ impl Vfs {
         Entered { vfs: self, stat: Stat::bare(node.inode, entry.kind()), node, entry, is_kept: false }
     }
 
-    /// Gives a node another name or entry.
+    /// Gives a vnode another name or entry.
     pub(super) fn reseat(
         &self,
         scope: Scope,
@@ -150,7 +150,7 @@ impl Vfs {
         Ok(())
     }
 
-    /// Keeps later lookups away from a node, so that its name gets a new inode.
+    /// Hides a vnode from later lookups, so that its name gets a new inode.
     pub(super) fn retire(&self, inode: Inode) {
         self.nodes.lock().rekey(inode, None);
     }
@@ -161,8 +161,8 @@ impl Vfs {
         }
     }
 
-    /// The node's present entry. Its name and its ancestors' are looked up again if they are outdated. Fails with
-    /// ESTALE if one of them now stands for another object or kind of entry.
+    /// The vnode's present entry. Its name and its ancestors' are looked up again if they are outdated. Fails with
+    /// ESTALE if one of them now represents another object or kind of entry.
     pub(super) fn entry(&self, scope: Scope, node: &Arc<Vnode>) -> Result<Entry> {
         let since = scope.snapshot.map(|snapshot| snapshot.links_version());
         let holds = |valid| match valid {
@@ -171,7 +171,7 @@ impl Vfs {
             Valid::ForLinks(version) => since == Some(version),
             Valid::No => false,
         };
-        // The node and those of its ancestors that are out of date, the outermost last.
+        // The vnode and those of its ancestors that are out of date, the outermost last.
         let mut outdated = Vec::new();
         let mut at = node.clone();
         let mut entry = loop {
@@ -199,7 +199,7 @@ impl Vfs {
                 return Err(Error::quiet(ErrorKind::Stale));
             }
             let mut dentry = node.dentry.lock();
-            // A rename may have moved the node meanwhile, and that newer place must stay.
+            // A rename may have moved the vnode meanwhile, and that newer dentry must stay.
             if dentry.name == old.name && dentry.parent.as_ref().is_some_and(|now| Arc::ptr_eq(now, &parent))
             {
                 *dentry = new;

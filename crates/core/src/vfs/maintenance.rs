@@ -1,4 +1,4 @@
-//! What a mount does by itself: committing, noticing that files have changed, and shedding old views.
+//! Background maintenance: committing, noticing that files have changed, and evicting old views.
 
 use super::{Inode, Vfs};
 use crate::tree::Scope;

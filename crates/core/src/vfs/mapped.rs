@@ -83,7 +83,7 @@ impl Vfs {
         Ok(pieces)
     }
 
-    /// Call this before a change through the node `by` to `dataset`, or with `None` to any dataset of its volume.
+    /// Call this before a change through the vnode `by` to `dataset`, or with `None` to any dataset of its volume.
     pub(super) fn save_baselines(
         &self,
         editor: &Editor,

@@ -106,7 +106,7 @@ pub struct VfsState {
     recent: content::Recent,
     files: Arc<Handles<file::OpenFile>>,
     directories: Arc<Handles<directory::OpenDirectory>>,
-    /// The editor's notes for each changed volume, by its number, with the era in which they are valid.
+    /// The recent edits of each changed volume, by its number, with the epoch in which they are valid.
     edits: Mutex<HashMap<u64, EpochEdits>>,
     created_names: created_names::CreatedNames,
     /// The paths in `.import/` that have been opened and not yet written to.
@@ -135,7 +135,7 @@ impl Vfs {
         let files = Arc::new(Handles::new());
         let directories = Arc::new(Handles::new());
         let stats = {
-            // Weak references avoid a cycle: the nodes own the control directory, which owns this closure.
+            // Weak references avoid a cycle: the vnodes own the control directory, which owns this closure.
             let (nodes, files, directories) =
                 (Arc::downgrade(&nodes), Arc::downgrade(&files), Arc::downgrade(&directories));
             let volumes = volumes.clone();
@@ -232,12 +232,12 @@ impl Vfs {
         self.0.get()?.nodes.lock().get(inode).ok_or(Error::quiet(ErrorKind::Stale))
     }
 
-    /// The scope of what lies in no HDF5 file.
+    /// The scope outside any HDF5 file.
     fn outside(&self) -> Scope<'_> {
         Scope { style: &self.style, snapshot: None }
     }
 
-    /// Runs a request on one state of the node's volume. It is run again if that state has changed under it.
+    /// Runs a request on one state of the vnode's volume. It is run again if that state has changed under it.
     fn reading<T>(&self, node: &Vnode, mut request: impl FnMut(Scope) -> Result<T>) -> Result<T> {
         let Some(home) = &node.home else { return request(self.outside()) };
         let outcome = home.volume.read(|snapshot| request(self.style.scope_of(&home.volume, snapshot)?));

@@ -18,7 +18,7 @@ use crate::volume::{ObjectId, Version, Volume};
 use h5fs_base::sync::Mutex;
 use h5fs_store::source;
 
-/// An object of a writable volume's own file, and the era in which it has that id.
+/// An object of a writable volume's own file, and the epoch in which it has that id.
 pub type EpochObject = (ObjectId, u64);
 
 /// What makes two lookups the same inode.
@@ -31,7 +31,7 @@ pub enum InodeKey {
         /// Set in a writable volume, where a name can pass from one object to another.
         identity: Option<EpochObject>,
     },
-    /// An object that has, or may get, several hard links. `age` is the era or generation in which `id` is valid.
+    /// An object that has, or may get, several hard links. `age` is the epoch or generation in which `id` is valid.
     Object {
         volume_root: Inode,
         id: ObjectId,
@@ -69,7 +69,7 @@ pub struct HomeVolume {
     pub root: Inode,
 }
 
-/// The name under which a node was found, and what that stood for.
+/// The name under which a vnode was found, and what that represented.
 #[derive(Clone)]
 pub struct Dentry {
     /// `None` for the root.
@@ -80,7 +80,7 @@ pub struct Dentry {
     pub valid: Valid,
 }
 
-/// For how long a place's entry holds without its name being looked up again.
+/// How long a dentry is valid without its name being looked up again.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Valid {
     Always,
@@ -178,13 +178,13 @@ impl Vnodes {
         })
     }
 
-    /// Returns the node for `key`, making it if need be, and counts one lookup of it.
+    /// Returns the vnode for `key`, making it if need be, and counts one lookup of it.
     pub fn enter(&mut self, key: InodeKey, dentry: Dentry, is_view: bool) -> Arc<Vnode> {
         let inode = self.number(&key);
         if let Some(slot) = self.slots.get_mut(&inode) {
             slot.lookups += 1;
-            // A volume's root keeps its old entry, which is for the same volume and has its group cached. A passed
-            // file's knows its descriptor.
+            // A volume's root keeps its old entry, which is for the same volume and has its group cached. A
+            // passthrough file's entry knows its descriptor.
             if !matches!(key, InodeKey::Volume(..) | InodeKey::Passthrough(..)) {
                 *slot.node.dentry.lock() = dentry;
             }
@@ -199,7 +199,7 @@ impl Vnodes {
         node
     }
 
-    /// Changes the key under which lookups find a node. With `None`, later lookups of its name get a new inode.
+    /// Changes the key under which lookups find a vnode. With `None`, later lookups of its name get a new inode.
     pub fn rekey(&mut self, inode: Inode, key: Option<InodeKey>) {
         if let Some(displaced) = key.as_ref().and_then(|key| self.by_key.get(key).copied()) {
             self.rekey(displaced, None);
@@ -212,7 +212,7 @@ impl Vnodes {
         }
     }
 
-    /// Takes back `lookups` lookups, and removes the node if none are left. Returns whether it was removed.
+    /// Takes back `lookups` lookups, and removes the vnode if none are left. Returns whether it was removed.
     pub fn forget(&mut self, inode: Inode, lookups: u64) -> bool {
         let Some(slot) = self.slots.get_mut(&inode).filter(|_| inode != Inode::ROOT) else { return false };
         slot.lookups = slot.lookups.saturating_sub(lookups);

@@ -48,7 +48,7 @@ impl SentSize {
     }
 }
 
-/// The state of one inode's cached pages. The node has one reference to this, and each descriptor another.
+/// The state of one inode's cached pages. The vnode has one reference to this, and each descriptor another.
 pub struct PageCache {
     pub checksums: Mutex<ReadChecksums>,
     state: Mutex<State>,
@@ -61,13 +61,13 @@ pub struct PageCache {
 struct State {
     /// The kernel has been told to drop the pages of all earlier versions.
     version: Version,
-    /// The kernel fills the last page up with zeros. If it learnt of a greater size while it had that page,
+    /// The kernel fills the last page up with zeros. If it were sent a greater size while it had that page,
     /// a reader would get them. So a size goes from `wanted` to `announced`, when the pages are dropped, and
     /// only then to `told`.
     told: u64,
     announced: u64,
     wanted: u64,
-    /// On a writable mount, the era that `told` is of. `None` for bytes from other files, which go by `generation`.
+    /// On a writable mount, the epoch in which `told` was set. `None` for bytes from other files, which go by `generation`.
     epoch: Option<u64>,
     generation: u64,
 }
@@ -136,7 +136,7 @@ impl PageCache {
     /// Notes that the file has `size` bytes. Returns the smaller, earlier size if the kernel must be told that until
     /// its pages are dropped.
     pub fn hold_back(self: &Arc<Self>, size: u64) -> Option<u64> {
-        // If the witness is locked, a read for the page cache is under way.
+        // If the checksums are locked, a read for the page cache is under way.
         let has_pages = self.checksums.try_lock().is_none_or(|checksums| checksums.has_given_anything());
         let mut state = self.state.lock();
         state.wanted = size;

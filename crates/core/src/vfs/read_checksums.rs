@@ -1,8 +1,8 @@
 //! Making sure that one descriptor never gives bytes of two different files.
 //!
-//! A program that writes an HDF5 file anew keeps its inode, just as one that adds an attribute does. Only
-//! the data tells them apart. So a witness keeps a checksum of all that a reader has been given, and after a
-//! change lets it go on only if the file still has those bytes. A reader may also have been told the size, so that
+//! A program that writes an HDF5 file again keeps its inode, just as one that adds an attribute does. Only
+//! the data tells them apart. So all that a reader has been given is checksummed, and after a
+//! change it may go on only if the file still has those bytes. A reader may also have been told the size, so that
 //! counts as given from the start.
 
 use std::collections::BTreeMap;
@@ -13,16 +13,16 @@ use crate::view::Content;
 use crate::volume::DataOrigin;
 use h5fs_base::error::{Error, ErrorKind, Result};
 
-/// Consecutive reads are merged into one *stretch*, with one checksum, up to this length.
+/// Consecutive reads are merged into one range, with one checksum, up to this length.
 const MAX_STRETCH: u64 = 256 << 10;
 const MAX_STRETCHES: usize = 1 << 16;
 
 pub struct ReadChecksums {
     generation: u64,
     origin: Option<DataOrigin>,
-    /// The start and the CRC-32 of each stretch that was given, by its end.
+    /// The start and the CRC-32 of each range that was given, by its end.
     stretches: BTreeMap<u64, (u64, u32)>,
-    /// How many more bytes may be checksummed before the witness gives up and sets `has_gaps`.
+    /// How many more bytes may be checksummed before `has_gaps` is set.
     allowance: u64,
     most_bytes: u64,
     /// Whether something was given that has no checksum.

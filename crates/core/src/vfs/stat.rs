@@ -21,7 +21,7 @@ pub struct Stat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trust {
     Nothing,
-    /// For a short time, that the name stands for this inode.
+    /// For a short time, that the name represents this inode.
     Name,
     /// For a short time, the name and the measures.
     Measures,
@@ -78,7 +78,7 @@ impl Stat {
 }
 
 /// For a file that a transaction is changing: its measures from before, so that `ls -l` need not wait for a long
-/// change. `None` if it is not being changed, or has to be measured anew.
+/// change. `None` if it is not being changed, or has to be remeasured.
 fn describe_during_change(scope: Scope, node: &Vnode, entry: &Entry, precision: Precision) -> Option<Stat> {
     let [id] = entry.depends_on()[..] else { return None };
     let before = scope.snapshot?.version_before_change(id)?;

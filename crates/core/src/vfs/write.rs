@@ -61,7 +61,7 @@ fn has_written(writer: &Writer, thread: u32) -> bool {
 }
 
 /// What a thread that is dying of `signal` had to do with a file. `None` if its death says nothing about the content:
-/// for a fork that has not written, such as a worker of a pool, and for a program that is ended as a matter of course.
+/// for a fork that has not written, such as a worker of a pool, and for a program that is routinely killed that way.
 fn closer(file: &OpenFile, writer: &Writer, thread: u32, signal: i32) -> Option<Closer> {
     let process = callers::process_of(thread)?;
     if has_written(writer, thread) || file.opener.is_some_and(|opener| opener.process == process) {

@@ -1,4 +1,4 @@
-//! Extended attributes, and what keeps a copy that is made with them from passing for whole when it is not.
+//! Extended attributes, and what keeps a copy that is made with them from seeming complete when it is not.
 //!
 //! `cp -a` and `mv` go on after a `setxattr` has failed. They do heed `close`, and `cp` heeds `chmod`, so the error is
 //! given again there. A directory is never closed, so its own mount also refuses to let `mv` remove an original whose
@@ -17,7 +17,7 @@ use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::Manifest;
 use h5fs_base::platform::callers::Client;
 
-/// A copy that is arriving at a node.
+/// A copy to this vnode that is in progress.
 pub struct Copying {
     /// The thread that has set the manifest.
     thread: u32,
@@ -42,7 +42,7 @@ impl Vfs {
         value
     }
 
-    /// The names of a node's xattrs, each ended by a NUL.
+    /// The names of a vnode's xattrs, each ended by a NUL.
     pub fn list_xattrs(&self, inode: Inode) -> Result<Vec<u8>> {
         let node = self.node(inode)?;
         self.reading(&node, |scope| xattr::list(scope, &self.entry(scope, &node)?.role(scope)?))
@@ -106,7 +106,7 @@ impl Vfs {
         }
     }
 
-    /// Ends the copy that `thread` is making to this node, and fails if that is not whole.
+    /// Ends the copy that `thread` is making to this vnode, and fails if that is not whole.
     pub(super) fn end_copy(&self, node: &Arc<Vnode>, thread: u32) -> Result<()> {
         if node.copying.lock().as_ref().is_none_or(|it| it.thread != thread) {
             return Ok(());

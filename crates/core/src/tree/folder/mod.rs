@@ -26,7 +26,7 @@ use remote::RemoteFolder;
 
 /// What all folders of a mount share.
 struct Top {
-    /// Real, as are all paths here.
+    /// Canonical, as are all paths here.
     path: PathBuf,
     policy: ExternalPolicy,
     volumes: Arc<VolumeCache>,
@@ -63,7 +63,7 @@ impl Folder {
         Ok(Self { top: Arc::new(Top { path: path.clone(), policy: policy.clone(), volumes }), path })
     }
 
-    /// The mount point may lie in the folder. It is left out, as h5fs would wait for its own answer there.
+    /// The mount point may be in the folder. It is left out, as h5fs would wait for its own answer there.
     fn is_hidden(&self, path: &Path) -> bool {
         self.top.policy.mount_point.as_deref() == Some(path)
     }
@@ -122,7 +122,7 @@ impl Folder {
             return Err(Error::not_found());
         }
         let root = || Entry::directory(Root::new(self.top.volumes.volume_at(&path)));
-        // On SMB, the lock of a file that is being written bars a look at its signature.
+        // On SMB, the lock of a file that is being written prevents reading its signature.
         if self.top.volumes.is_being_written(&path) {
             return Ok(root());
         }
@@ -147,7 +147,7 @@ impl Folder {
     }
 }
 
-/// A name that is gone is no news for the log.
+/// A missing name is not worth logging.
 pub(super) fn quiet_if_absent(error: std::io::Error) -> Error {
     if error.kind() == std::io::ErrorKind::NotFound { Error::not_found() } else { error.into() }
 }

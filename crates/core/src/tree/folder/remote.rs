@@ -38,7 +38,7 @@ struct Opened(Arc<RemoteObject>);
 
 impl RemoteFolder {
     pub fn new(resource: Arc<Resource>, volumes: Arc<VolumeCache>) -> Self {
-        // With this answer at hand, the log can be read even if the server goes away.
+        // With this answer cached, the log can be read even if the server goes away.
         resource.child(CONTROL).inspect(|control| control.prepare());
         Self { resource, volumes, modified: SystemTime::now() }
     }
@@ -56,7 +56,7 @@ impl RemoteFolder {
         })
     }
 
-    /// The entry behind a [stand-in](crate::tree::names).
+    /// The entry behind a [alias](crate::tree::names).
     fn aliased(&self, shown: &[u8]) -> Result<Entry> {
         let contents = FolderContents::of(&self.resource).map_err(|error| about(error, &self.resource))?;
         let name = aliases(&contents).real(shown).ok_or(Error::not_found())?;
@@ -77,7 +77,7 @@ fn aliases(contents: &FolderContents) -> Aliases {
     Aliases::new(contents.names(), |name| name.len() <= MAX_NAME && is_addressable(name))
 }
 
-/// A name that is gone is no news for the log.
+/// Names the resource in an error. A missing name is not worth logging.
 fn about(error: Error, resource: &Resource) -> Error {
     match error.kind() {
         ErrorKind::NotFound | ErrorKind::Unsupported => Error::not_found(),

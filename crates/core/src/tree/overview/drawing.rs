@@ -20,12 +20,12 @@ const MAX_VALUE: usize = 60;
 const MAX_CAPTION: usize = 48;
 /// Compression of less than this is not worth a figure.
 const MIN_MEASURED: u64 = 4096;
-/// The place of the size among a line's cells. It is aligned to the right.
+/// The index of the size among a line's cells. It is aligned to the right.
 const SIZE: usize = 3;
 
 struct Line {
     depth: usize,
-    /// The name, then perhaps the dtype, the shape and the size, and last any remarks. Tabs part them.
+    /// The name, then perhaps the dtype, the shape and the size, and last any remarks. Tabs separate them.
     cells: Box<str>,
 }
 

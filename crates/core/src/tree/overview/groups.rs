@@ -287,7 +287,7 @@ impl<S: RowSink> RowMaker<'_, S> {
         }
         let reader = self.scope.reader()?;
         let group = reader.object(group.clone());
-        // Decoding reads all of `indptr`, which AnnData's attribute spares.
+        // Decoding reads all of `indptr`, which AnnData's attribute avoids.
         let named = attributes.iter().find(|(name, _)| matches!(*name, b"shape" | b"h5sparse_shape"));
         let shape: Option<Vec<u64>> = match named {
             Some((name, _)) => {
@@ -326,7 +326,7 @@ impl<S: RowSink> RowMaker<'_, S> {
     }
 }
 
-/// An object, with its lineage if it is a group.
+/// An object, with its path from the root if it is a group.
 type Target = (ObjectId, Option<Arc<GroupPath>>);
 
 fn links_of(summary: &ObjSummary) -> &[(ByteBuf, LinkTarget)] {

@@ -1,6 +1,6 @@
-//! `.tree` and `.index`: all that lies below a directory, for people and as a table.
+//! `.tree` and `.index`: all that is below a directory, for people and as a table.
 //!
-//! `folders` and `groups` walk, and give a [`Row`] for each name to a [`RowSink`]. `drawing` is the sheet behind
+//! `folders` and `groups` walk, and give a [`Row`] for each name to a [`RowSink`]. `drawing` is the sink behind
 //! `.tree`, and `table` the one behind `.index`, whose slices, fields and formats are in `index`.
 
 mod drawing;
@@ -167,12 +167,12 @@ trait RowSink: Default + Send {
     fn weight(&self) -> usize;
 }
 
-/// What all sheets of one overview add up to.
+/// The totals and limits that all sinks of one overview share.
 #[derive(Default)]
 struct Tally {
     /// The depth of the deepest rows that are wanted.
     max_depth: Option<usize>,
-    /// The memory that the finished sheets take.
+    /// The memory that the finished sinks take.
     spent: AtomicUsize,
     access: Mutex<ReadAccess>,
     failed_rows: AtomicUsize,
@@ -213,7 +213,7 @@ impl Tally {
         Provenance { access: self.access.into_inner(), omission }
     }
 
-    /// Fails if there is no room for this sheet beside them.
+    /// Fails if there is no room for this sink beside the finished ones.
     fn check(&self, sink: &impl RowSink) -> Result<()> {
         if self.spent.load(Relaxed) + sink.weight() <= MAX_BYTES {
             return Ok(());
@@ -297,7 +297,7 @@ fn value_text(outline: &ValueSummary) -> Option<Vec<u8>> {
     (text.len() <= MAX_VALUE).then_some(text)
 }
 
-/// A file or directory that is made from all that lies below its host.
+/// A file or directory that is made from all that is below a directory.
 #[derive(Clone)]
 struct Overview<T>(BaseDir, T);
 
