@@ -100,8 +100,8 @@ fn linked_dataset(scope: Scope, parent: &Node, name: &[u8]) -> Result<Recipe> {
     let Role::Group(group) = parent.entry(scope)?.role(scope)? else { return Err(Error::not_found()) };
     let link = tree::link_named(snapshot, &group, name)?.ok_or(Error::not_found())?;
     let found = snapshot.follow(&group.found, &link)?;
-    let place = NameInGroup::of_link(&group.found, &link.name, &found);
-    Ok(Recipe::of(found, place))
+    let name = NameInGroup::of_link(&group.found, &link.name, &found);
+    Ok(Recipe::of(found, name))
 }
 
 impl Array {

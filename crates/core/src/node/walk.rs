@@ -265,8 +265,8 @@ impl Inner {
 }
 
 impl From<Inner> for Node {
-    fn from(state: Inner) -> Self {
-        Self(Arc::new(ProcessLocal::new(state)))
+    fn from(inner: Inner) -> Self {
+        Self(Arc::new(ProcessLocal::new(inner)))
     }
 }
 

@@ -292,7 +292,7 @@ impl Derived {
         let (mut old, mut axes, mut picked) = (self.axes.into_iter(), Vec::new(), self.picked);
         let mut fault = self.fault;
         // For each axis before the selection, its indexer and its number afterwards.
-        let mut fates = Vec::new();
+        let mut new_axes = Vec::new();
         for indexer in &indexers {
             let Some(mut axis) = (if matches!(indexer, Indexer::New) { None } else { old.next() }) else {
                 axes.push(Axis::default());
@@ -300,7 +300,7 @@ impl Derived {
             };
             axis.labels =
                 axis.labels.into_iter().map(|labels| view::select(labels, vec![indexer.clone()])).collect();
-            fates.push((indexer, indexer.extent().map(|_| axes.len())));
+            new_axes.push((indexer, indexer.extent().map(|_| axes.len())));
             if indexer.extent().is_some() {
                 let are_ascending = axis.numbers.are_ascending && matches!(indexer, Indexer::Range(_));
                 axes.push(Axis { numbers: AxisTraits { are_ascending, ..axis.numbers }, ..axis });
@@ -312,8 +312,8 @@ impl Derived {
         }
         let auxiliary = self.auxiliary.into_iter().map(|Coordinate { name, values, axes }| Coordinate {
             name,
-            values: view::select(values, axes.iter().map(|&axis| fates[axis].0.clone()).collect()),
-            axes: axes.iter().filter_map(|&axis| fates[axis].1).collect(),
+            values: view::select(values, axes.iter().map(|&axis| new_axes[axis].0.clone()).collect()),
+            axes: axes.iter().filter_map(|&axis| new_axes[axis].1).collect(),
         });
         let auxiliary = auxiliary.collect();
         let columns =

@@ -46,10 +46,10 @@ pub fn view_names(name: &[u8]) {
         for (base, words) in readings(stem) {
             assert!(name.starts_with(base) && (words.is_empty() || may_be_view(stem)));
             let Some(ViewWord::Slice(text)) = words.first() else { continue };
-            let Ok(mut picks) = select_by_labels(text, &*AXES, &SHAPE) else { continue };
-            picks.retain(|pick| !matches!(pick, Indexer::New));
-            assert_eq!(picks.len(), SHAPE.len());
-            assert!(picks.iter().zip(SHAPE).all(|(pick, extent)| match pick {
+            let Ok(mut indexers) = select_by_labels(text, &*AXES, &SHAPE) else { continue };
+            indexers.retain(|indexer| !matches!(indexer, Indexer::New));
+            assert_eq!(indexers.len(), SHAPE.len());
+            assert!(indexers.iter().zip(SHAPE).all(|(indexer, extent)| match indexer {
                 Indexer::Index(index) => *index < extent,
                 Indexer::Range(span) | Indexer::Reversed(span) =>
                     span.count == 0 || span.at(span.count - 1) < extent,

@@ -71,8 +71,8 @@ impl GroupPath {
     /// The group that the same names lead to now.
     pub fn find_again(&self, scope: Scope) -> Result<Arc<Self>> {
         let snapshot = scope.snapshot()?;
-        let line: Vec<&Self> = self.ancestry().collect();
-        line.iter().rev().skip(1).try_fold(root(snapshot, &scope.style.root)?, |parent, old| {
+        let ancestors: Vec<&Self> = self.ancestry().collect();
+        ancestors.iter().rev().skip(1).try_fold(root(snapshot, &scope.style.root)?, |parent, old| {
             let link = snapshot.link(parent.id(), &old.name)?.ok_or(Error::not_found())?;
             match of_link(snapshot, &parent, &link).role(scope)? {
                 Role::Group(group) => Ok(group),

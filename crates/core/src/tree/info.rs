@@ -15,7 +15,7 @@ use h5fs_base::geometry::element_count;
 use h5fs_base::model::{Attribute, ByteOrder, Class, Datatype, Elements, Kind, Layout, Mapping};
 use h5fs_codec as codec;
 
-type Facts = Map<String, Value>;
+type Properties = Map<String, Value>;
 
 /// An attribute with more elements or bytes than this is only described. `.attrs/` has its value.
 const MAX_VALUE: usize = 64 << 10;
@@ -48,23 +48,23 @@ impl File for Info {
 fn describe(scope: Scope, found: &Found) -> Result<(Vec<u8>, Option<Error>)> {
     let snapshot = scope.snapshot()?;
     let order = scope.style.views.order;
-    let (id, mut facts) = (found.object.id, Facts::new());
+    let (id, mut info) = (found.object.id, Properties::new());
     let object = snapshot.object(id)?;
     let kind = match found.object.kind {
         Kind::Group => "group",
         Kind::Dataset => "dataset",
         Kind::Datatype => "datatype",
     };
-    add(&mut facts, json!({"kind": kind, "path": found.path_text()}));
+    add(&mut info, json!({"kind": kind, "path": found.path_text()}));
     if !id.is_in_main_file() {
-        add(&mut facts, json!({"file": object.file().path().to_string_lossy()}));
+        add(&mut info, json!({"file": object.file().path().to_string_lossy()}));
     }
     let details = match found.object.kind {
-        Kind::Group => object.link_count().map(|count| add(&mut facts, json!({"members": count}))),
-        Kind::Dataset => snapshot.dataset(id).and_then(|dataset| dataset_facts(&mut facts, &dataset, order)),
+        Kind::Group => object.link_count().map(|count| add(&mut info, json!({"members": count}))),
+        Kind::Dataset => snapshot.dataset(id).and_then(|dataset| add_dataset(&mut info, &dataset, order)),
         Kind::Datatype => object.named_type().map(|(datatype, words)| {
             let array = InMemory { datatype, shape: vec![0], elements: Elements::default() };
-            add(&mut facts, json!({"dtype": view::dtype_text(&array, order), "hdf5_type": words}));
+            add(&mut info, json!({"dtype": view::dtype_text(&array, order), "hdf5_type": words}));
         }),
     };
     let readable = details.clone().and_then(|()| match found.object.kind {
@@ -72,24 +72,24 @@ fn describe(scope: Scope, found: &Found) -> Result<(Vec<u8>, Option<Error>)> {
         _ => Ok(()),
     });
     if readable.is_ok() {
-        add_meaning(&mut facts, scope, found);
+        add_meaning(&mut info, scope, found);
     }
     let mut omission = details.err();
-    let listed = attributes(&object, &mut omission).map(|all| add(&mut facts, json!({"attributes": all})));
+    let listed = attributes(&object, &mut omission).map(|all| add(&mut info, json!({"attributes": all})));
     if let Err(error) = readable.and(listed.clone()) {
-        add(&mut facts, json!({"error": error.to_string()}));
+        add(&mut info, json!({"error": error.to_string()}));
     }
-    Ok((lay_out(&facts).into(), omission.or(listed.err())))
+    Ok((lay_out(&info).into(), omission.or(listed.err())))
 }
 
-fn add(facts: &mut Facts, more: Value) {
+fn add(info: &mut Properties, more: Value) {
     if let Value::Object(more) = more {
-        facts.extend(more);
+        info.extend(more);
     }
 }
 
 /// The convention that it follows, the names of its axes, and the endings that make views of it.
-fn add_meaning(facts: &mut Facts, scope: Scope, found: &Found) {
+fn add_meaning(info: &mut Properties, scope: Scope, found: &Found) {
     let Ok(reader) = scope.reader() else { return };
     let object = reader.object(found.clone());
     let meaning = conventions::decode(&object);
@@ -97,7 +97,7 @@ fn add_meaning(facts: &mut Facts, scope: Scope, found: &Found) {
         axes.into_iter().map(|axis| Some(lossy(&axis.name?).into_owned())).collect::<Vec<_>>()
     };
     add(
-        facts,
+        info,
         json!({
             "convention": meaning.as_ref().ok().and_then(|meaning| Some(meaning.as_ref()?.convention)),
             "dimensions": conventions::axes(&object).ok().flatten().map(names),
@@ -105,11 +105,11 @@ fn add_meaning(facts: &mut Facts, scope: Scope, found: &Found) {
         }),
     );
     if let Err(error) = meaning {
-        add(facts, json!({"convention_error": error.to_string()}));
+        add(info, json!({"convention_error": error.to_string()}));
     }
 }
 
-fn dataset_facts(facts: &mut Facts, dataset: &Arc<Dataset>, order: ByteOrder) -> Result<()> {
+fn add_dataset(info: &mut Properties, dataset: &Arc<Dataset>, order: ByteOrder) -> Result<()> {
     dataset.flush()?;
     let (handle, array, space) = (dataset.handle(), dataset.array(), dataset.space());
     let (datatype, layout) = (array.datatype(), handle.layout());
@@ -123,7 +123,7 @@ fn dataset_facts(facts: &mut Facts, dataset: &Arc<Dataset>, order: ByteOrder) ->
     let ratio =
         size.filter(|_| stored > 0).map(|size| (size as f64 / stored as f64 * 1000.0).round() / 1000.0);
     add(
-        facts,
+        info,
         json!({
             "dtype": view::dtype_text(&*array, order),
             "shape": space.as_ref().map(|_| view::full_shape(&*array)),
@@ -158,7 +158,7 @@ fn dataset_facts(facts: &mut Facts, dataset: &Arc<Dataset>, order: ByteOrder) ->
         }
         _ => return Ok(()),
     };
-    add(facts, json!({"sources": sources}));
+    add(info, json!({"sources": sources}));
     Ok(())
 }
 
@@ -172,7 +172,7 @@ fn element(datatype: &Datatype, elements: &Elements) -> Value {
     serde_json::from_slice(&text).unwrap_or_default()
 }
 
-fn attributes(object: &ObjectHandle, omission: &mut Option<Error>) -> Result<Facts> {
+fn attributes(object: &ObjectHandle, omission: &mut Option<Error>) -> Result<Properties> {
     let mut value = |name: &[u8]| match object.attribute(name) {
         Ok(Some(Attribute { shape: Some(shape), elements, .. })) if elements.bytes.len() > MAX_VALUE => {
             json!({"shape": shape, "error": "too large to show here; read it under .attrs/"})
@@ -195,9 +195,9 @@ fn attributes(object: &ObjectHandle, omission: &mut Option<Error>) -> Result<Fac
 }
 
 /// Formats the properties as JSON. Attributes, filters and sources get a line each, but a shape stays on one.
-fn lay_out(facts: &Facts) -> String {
+fn lay_out(info: &Properties) -> String {
     let block = |open, lines: Vec<String>, close| format!("{open}\n    {}\n  {close}", lines.join(",\n    "));
-    let fact = |(key, value): (&String, &Value)| {
+    let property = |(key, value): (&String, &Value)| {
         let text = match value {
             Value::Object(members) if key == "attributes" && !members.is_empty() => block(
                 '{',
@@ -211,5 +211,5 @@ fn lay_out(facts: &Facts) -> String {
         };
         format!("  {}: {text}", json!(key))
     };
-    format!("{{\n{}\n}}\n", facts.iter().map(fact).collect::<Vec<_>>().join(",\n"))
+    format!("{{\n{}\n}}\n", info.iter().map(property).collect::<Vec<_>>().join(",\n"))
 }

@@ -99,8 +99,9 @@ fn add_attributes(
 ) -> Result<()> {
     let names: Vec<_> = names.into_iter().filter(|name| !bookkeeping::is_by_path(name)).collect();
     for (name, typed) in names.iter().zip(object.attribute_types(&names)?) {
-        let checked =
-            typed.and_then(|(exact, datatype)| Ok((obstacle(object, &exact, &datatype, is_group)?, exact)));
+        let checked = typed.and_then(|(exact, datatype)| {
+            Ok((why_not_copyable(object, &exact, &datatype, is_group)?, exact))
+        });
         match checked {
             Ok((None, exact)) => manifest.attributes.push(exact),
             Ok((Some(cause), _)) => leave_out(manifest, name, cause),
@@ -112,7 +113,7 @@ fn add_attributes(
 }
 
 /// Why an attribute cannot be made again from its text, if it cannot.
-fn obstacle(
+fn why_not_copyable(
     object: &ObjectHandle,
     exact: &AttributeType,
     datatype: &Datatype,

@@ -311,7 +311,7 @@ impl Entry {
         }
     }
 
-    fn item(&self) -> Option<&dyn EntryOps> {
+    fn ops(&self) -> Option<&dyn EntryOps> {
         match self {
             Self::Directory(directory) => Some(&**directory),
             Self::File(file) => Some(&**file),
@@ -325,32 +325,32 @@ impl Entry {
     }
 
     pub fn depends_on(&self) -> ObjectIds {
-        self.item().map(EntryOps::depends_on).unwrap_or_default()
+        self.ops().map(EntryOps::depends_on).unwrap_or_default()
     }
 
     pub fn local_path(&self) -> Option<&Path> {
-        self.item()?.local_path()
+        self.ops()?.local_path()
     }
 
     pub fn local_identity(&self) -> Option<FileIdentity> {
-        self.item()?.local_identity()
+        self.ops()?.local_identity()
     }
 
     pub fn is_one_of_many(&self) -> bool {
-        self.item().is_some_and(EntryOps::is_one_of_many)
+        self.ops().is_some_and(EntryOps::is_one_of_many)
     }
 
     pub fn role(&self, scope: Scope) -> Result<Role> {
-        self.item().map_or(Ok(Role::Link), |item| item.role(scope))
+        self.ops().map_or(Ok(Role::Link), |ops| ops.role(scope))
     }
 
     pub fn details(&self, scope: Scope) -> Result<Details> {
-        let Some(item) = self.item() else { return Details::of_objects(scope, &[]) };
-        let mut details = item.details(scope)?;
+        let Some(ops) = self.ops() else { return Details::of_objects(scope, &[]) };
+        let mut details = ops.details(scope)?;
         // An overview shows values of linked files, which measuring it has opened.
         if let (Self::File(_), Some(snapshot)) = (self, scope.snapshot)
-            && item.may_rest_on_anything()
-            && !item.is_one_of_many()
+            && ops.may_rest_on_anything()
+            && !ops.is_one_of_many()
         {
             details.access = details.access.and(snapshot.main().vfds().access_to_all());
         }
@@ -360,7 +360,7 @@ impl Entry {
     /// A value that changes whenever the entry's content or details may have. `None` outside an HDF5 file,
     /// where changes are not tracked.
     pub fn version(&self, scope: Scope) -> Option<Version> {
-        if self.item().is_some_and(EntryOps::may_rest_on_anything) {
+        if self.ops().is_some_and(EntryOps::may_rest_on_anything) {
             return scope.snapshot.map(Snapshot::version_of_everything);
         }
         Some(version_of(scope.snapshot?, &self.depends_on()))

@@ -79,7 +79,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stand_in_gives_way_to_a_sibling_of_that_name() {
+    fn an_alias_gives_way_to_a_sibling_of_that_name() {
         let alone = Aliases::of_files([&b".."[..]].into_iter());
         assert_eq!(alone.shown(b".."), b"..~9608161c");
         let crowded = Aliases::of_files([&b".."[..], b"..~9608161c"].into_iter());

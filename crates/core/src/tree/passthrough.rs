@@ -20,10 +20,10 @@ use h5fs_store::source::{FileIdentity, Stamp};
 
 /// How much of what a reader was given first is read again each time that the file grows, in bytes and in ranges.
 const MAX_COMPARED: u64 = 4 << 20;
-const MAX_COMPARED_STRETCHES: usize = 64;
+const MAX_COMPARED_RANGES: usize = 64;
 /// Consecutive reads are merged into one range up to this length.
-const MAX_STRETCH: u64 = 256 << 10;
-const MAX_STRETCHES: usize = 1 << 20;
+const MAX_RANGE: u64 = 256 << 10;
+const MAX_RANGES: usize = 1 << 20;
 /// An append sets the mtime before the size, and so looks like a rewrite for a moment.
 const MAX_APPEND_DELAY: Duration = Duration::from_millis(250);
 
@@ -44,7 +44,7 @@ struct Opened {
 /// What tells a file that has grown from one that was rewritten and is longer.
 struct Given {
     stamp: Stamp,
-    stretches: Vec<Stretch>,
+    ranges: Vec<ReadRange>,
     /// Whether the file may have changed since all ranges were last compared.
     is_in_doubt: bool,
     /// A read up to here has all ranges compared, if they are in doubt. It starts as the file's size, where a copy
@@ -53,7 +53,7 @@ struct Given {
 }
 
 /// A range that was read, and the CRC-32 of its bytes.
-type Stretch = (Range<u64>, u32);
+type ReadRange = (Range<u64>, u32);
 
 /// Opens a file for reading, unless something else has taken its place.
 pub(super) fn open_regular(path: &Path) -> Result<fs::File> {
@@ -114,7 +114,7 @@ impl File for Passthrough {
         let file = shared.upgrade().unwrap_or_else(|| Arc::new(file));
         *shared = Arc::downgrade(&file);
         let is_in_doubt = !stamp.unsettled_for().is_zero();
-        let given = Given { stamp, stretches: Vec::new(), is_in_doubt, due: stamp.len };
+        let given = Given { stamp, ranges: Vec::new(), is_in_doubt, due: stamp.len };
         Ok(Arc::new(Opened { file, given: Mutex::new(given) }))
     }
 }
@@ -136,7 +136,7 @@ impl Opened {
     }
 
     /// Call this after a read. Fails with ESTALE unless the file has at most grown.
-    fn follow(&self, given: &mut Given, latest: &Stretch) -> Result<()> {
+    fn follow(&self, given: &mut Given, latest: &ReadRange) -> Result<()> {
         let (old, since) = (given.stamp, Instant::now());
         let is_overwritten = |now: Stamp| now.len == old.len && now.modified() != old.modified();
         let mut now = Stamp::from(self.file.metadata()?);
@@ -151,15 +151,15 @@ impl Opened {
         // Only the bytes tell a `chmod` from a rewrite that has put the mtime back.
         let compares_all = is_due || now.len == old.len;
         let mut total = 0;
-        let first = given.stretches.iter().enumerate().take_while(|(n, (range, _))| {
+        let first = given.ranges.iter().enumerate().take_while(|(n, (range, _))| {
             total += range.end - range.start;
-            compares_all || (total <= MAX_COMPARED && *n < MAX_COMPARED_STRETCHES)
+            compares_all || (total <= MAX_COMPARED && *n < MAX_COMPARED_RANGES)
         });
         let changed = || Error::new(ErrorKind::Stale, "the file changed while it was being read");
         if now.len < old.len || is_overwritten(now) {
             return Err(changed());
         }
-        for (range, checksum) in first.map(|it| it.1).chain(given.stretches.last()).chain([latest]) {
+        for (range, checksum) in first.map(|it| it.1).chain(given.ranges.last()).chain([latest]) {
             h5fs_base::cancel::check()?;
             if crc32fast::hash(&self.bytes_at(range.start, (range.end - range.start) as usize)?) != *checksum
             {
@@ -175,17 +175,17 @@ impl Opened {
 }
 
 impl Given {
-    fn record(&mut self, (range, checksum): Stretch) {
-        let is_full = self.stretches.len() == MAX_STRETCHES;
-        match self.stretches.last_mut() {
+    fn record(&mut self, (range, checksum): ReadRange) {
+        let is_full = self.ranges.len() == MAX_RANGES;
+        match self.ranges.last_mut() {
             _ if range.is_empty() => {}
-            Some((last, so_far)) if last.end == range.start && range.end - last.start <= MAX_STRETCH => {
+            Some((last, so_far)) if last.end == range.start && range.end - last.start <= MAX_RANGE => {
                 let mut joined = crc32fast::Hasher::new_with_initial(*so_far);
                 joined.combine(&crc32fast::Hasher::new_with_initial_len(checksum, range.end - range.start));
                 (last.end, *so_far) = (range.end, joined.finalize());
             }
             Some(last) if is_full => *last = (range, checksum),
-            _ => self.stretches.push((range, checksum)),
+            _ => self.ranges.push((range, checksum)),
         }
     }
 }

@@ -18,7 +18,7 @@ const DOTS: u64 = 2;
 /// time to live is over.
 const MIN_LEASED: u64 = 4096;
 /// Each entry that is described takes a vnode, here and in the kernel. So only this many are described speculatively.
-const MAX_GUESSED: u64 = 1 << 17;
+const MAX_SPECULATIVE: u64 = 1 << 17;
 
 pub struct Dirent<'a> {
     pub name: &'a [u8],
@@ -55,7 +55,7 @@ impl Vfs {
             return Ok(true);
         }
         let listing = cancel::lock(&directory.listing)?;
-        let Some(listing) = listing.as_deref().filter(|_| offset < MAX_GUESSED) else { return Ok(false) };
+        let Some(listing) = listing.as_deref().filter(|_| offset < MAX_SPECULATIVE) else { return Ok(false) };
         let ask = || self.reading(&directory.node, |scope| Ok(listing.is_cheap_to_describe(scope)));
         Ok(*directory.is_cheap_to_describe.get_or_init(|| ask().unwrap_or(false)))
     }

@@ -20,7 +20,7 @@ use h5fs_base::sync::Mutex;
 /// it, which saves a copy and more than doubles the speed of large reads.
 const MAX_CACHED: u64 = 16 << 20;
 /// The most bytes of direct reads that are checksummed for a descriptor. More would slow a bulk read down.
-const MAX_WITNESSED: u64 = 16 << 20;
+const MAX_CHECKSUMMED: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OpenRequest {
@@ -96,10 +96,10 @@ fn origin(scope: Scope, entry: &Entry) -> Result<Option<DataOrigin>> {
 }
 
 impl Vfs {
-    pub fn open(&self, inode: Inode, opening: OpenRequest) -> Result<OpenReply> {
+    pub fn open(&self, inode: Inode, request: OpenRequest) -> Result<OpenReply> {
         let node = self.node(inode)?;
-        if opening.write {
-            return self.open_to_write(&node, opening);
+        if request.write {
+            return self.open_to_write(&node, request);
         }
         self.check_not_imported(&node)?;
         if let Some(home) = &node.home {
@@ -178,7 +178,7 @@ impl Vfs {
             outcome => outcome?,
         }
         file.tracking = Some(Tracking {
-            checksums: Mutex::new(ReadChecksums::new(version.generation, origin, size, MAX_WITNESSED)),
+            checksums: Mutex::new(ReadChecksums::new(version.generation, origin, size, MAX_CHECKSUMMED)),
             pages,
             outgrown: OnceLock::new(),
             losses: home.volume.loss_count(),

@@ -124,8 +124,8 @@ impl Vnode {
     }
 
     pub fn path(self: &Arc<Self>) -> Vec<Vec<u8>> {
-        let line = iter::successors(Some(self.clone()), |node| node.parent());
-        let mut names: Vec<_> = line.map(|node| node.dentry.lock().name.to_vec()).collect();
+        let ancestors = iter::successors(Some(self.clone()), |node| node.parent());
+        let mut names: Vec<_> = ancestors.map(|node| node.dentry.lock().name.to_vec()).collect();
         names.pop();
         names.reverse();
         names

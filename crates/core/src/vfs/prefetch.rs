@@ -74,10 +74,10 @@ impl Vfs {
 
     fn start_prefetcher(&self, visited: PathBuf, path: &[u8]) -> Result<SyncSender<()>> {
         let object = [&self.style.root[..], path].join(&b'/');
-        let (settings, runtime) = (self.source.clone(), self.volumes.runtime.clone());
+        let (spec, runtime) = (self.source.clone(), self.volumes.runtime.clone());
         let prefetch = move |path| {
             // Opening it apart from the mount's volumes leaves the files that the program uses open.
-            let snapshot = Snapshot::open(&OpenSpec { path, ..settings.clone() }, &runtime)?;
+            let snapshot = Snapshot::open(&OpenSpec { path, ..spec.clone() }, &runtime)?;
             let object = snapshot.resolve(&snapshot.root()?, &object)?.object;
             if object.kind == Kind::Dataset { snapshot.dataset(object.id).map(drop) } else { Ok(()) }
         };

@@ -14,17 +14,17 @@ use crate::volume::DataOrigin;
 use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Consecutive reads are merged into one range, with one checksum, up to this length.
-const MAX_STRETCH: u64 = 256 << 10;
-const MAX_STRETCHES: usize = 1 << 16;
+const MAX_RANGE: u64 = 256 << 10;
+const MAX_RANGES: usize = 1 << 16;
 
 pub struct ReadChecksums {
     generation: u64,
     origin: Option<DataOrigin>,
     /// The start and the CRC-32 of each range that was given, by its end.
-    stretches: BTreeMap<u64, (u64, u32)>,
+    ranges: BTreeMap<u64, (u64, u32)>,
     /// How many more bytes may be checksummed before `has_gaps` is set.
     allowance: u64,
-    most_bytes: u64,
+    max_bytes: u64,
     /// Whether something was given that has no checksum.
     has_gaps: bool,
     /// `None` until a file that was opened for writing is read.
@@ -39,13 +39,13 @@ fn rewritten() -> Error {
 
 impl ReadChecksums {
     /// A reader that is given more than `most_bytes` cannot go on after a change.
-    pub fn new(generation: u64, origin: Option<DataOrigin>, size: Option<u64>, most_bytes: u64) -> Self {
+    pub fn new(generation: u64, origin: Option<DataOrigin>, size: Option<u64>, max_bytes: u64) -> Self {
         Self {
             generation,
             origin,
-            stretches: BTreeMap::new(),
-            allowance: most_bytes,
-            most_bytes,
+            ranges: BTreeMap::new(),
+            allowance: max_bytes,
+            max_bytes,
             has_gaps: false,
             size,
             floor: 0,
@@ -57,7 +57,7 @@ impl ReadChecksums {
     }
 
     pub fn has_given_anything(&self) -> bool {
-        self.has_gaps || !self.stretches.is_empty()
+        self.has_gaps || !self.ranges.is_empty()
     }
 
     /// Whether the version that was read stays valid though the file changes, as a SWMR writer only adds to it.
@@ -76,34 +76,34 @@ impl ReadChecksums {
     }
 
     fn forget(&mut self) {
-        self.stretches.clear();
-        (self.allowance, self.has_gaps) = (self.most_bytes, false);
+        self.ranges.clear();
+        (self.allowance, self.has_gaps) = (self.max_bytes, false);
     }
 
     pub fn record(&mut self, offset: u64, pieces: &[Piece]) {
         let len: u64 = pieces.iter().map(|piece| piece.len() as u64).sum();
         let end = offset + len;
-        if len == 0 || self.stretches.get(&end).is_some_and(|&(start, _)| start <= offset) {
+        if len == 0 || self.ranges.get(&end).is_some_and(|&(start, _)| start <= offset) {
             return;
         }
         // A SWMR writer never changes published data. So the latest read is enough to recognise the file, with the
         // first, where a view has its header.
         if self.is_growing() {
-            let first = self.stretches.pop_first();
+            let first = self.ranges.pop_first();
             self.forget();
-            self.stretches.extend(first);
+            self.ranges.extend(first);
         }
-        self.has_gaps |= len > self.allowance || self.stretches.len() == MAX_STRETCHES;
+        self.has_gaps |= len > self.allowance || self.ranges.len() == MAX_RANGES;
         if self.has_gaps {
-            return self.stretches.clear();
+            return self.ranges.clear();
         }
         self.allowance -= len;
-        let continued = self.stretches.get(&offset).filter(|(start, _)| end - start <= MAX_STRETCH).copied();
+        let continued = self.ranges.get(&offset).filter(|(start, _)| end - start <= MAX_RANGE).copied();
         if continued.is_some() {
-            self.stretches.remove(&offset);
+            self.ranges.remove(&offset);
         }
         let (start, so_far) = continued.unwrap_or((offset, 0));
-        self.stretches.insert(end, (start, checksum(so_far, pieces)));
+        self.ranges.insert(end, (start, checksum(so_far, pieces)));
     }
 
     /// Moves on to the content of another generation, or fails with ESTALE.
@@ -137,19 +137,18 @@ impl ReadChecksums {
     }
 
     fn is_covered_by(&self, read: Range<u64>) -> bool {
-        !self.has_gaps
-            && self.stretches.iter().all(|(&end, &(start, _))| read.start <= start && end <= read.end)
+        !self.has_gaps && self.ranges.iter().all(|(&end, &(start, _))| read.start <= start && end <= read.end)
     }
 
     /// From where on every byte up to `end` has been given.
     fn start_of_run_to(&self, end: u64) -> u64 {
-        let stretches = self.stretches.iter().rev();
-        stretches.fold(end, |run, (&end, &(start, _))| if end >= run { run.min(start) } else { run })
+        let ranges = self.ranges.iter().rev();
+        ranges.fold(end, |run, (&end, &(start, _))| if end >= run { run.min(start) } else { run })
     }
 
     fn agrees_with(&self, content: &dyn Content) -> Result<bool> {
         let cursor = Cursor::default();
-        for (&end, &(start, given)) in &self.stretches {
+        for (&end, &(start, given)) in &self.ranges {
             if end > content.size()
                 || checksum(0, &content.read(start, (end - start) as usize, &cursor)?) != given
             {

@@ -113,12 +113,12 @@ impl Vfs {
             return Ok((used, 0));
         }
         let path = &self.source.path;
-        let vfd = nix::sys::statvfs::statvfs(if path.is_dir() {
+        let space = nix::sys::statvfs::statvfs(if path.is_dir() {
             path.as_path()
         } else {
             path.parent().unwrap_or(path)
         })?;
-        Ok((used, vfd.blocks_available().saturating_mul(vfd.fragment_size())))
+        Ok((used, space.blocks_available().saturating_mul(space.fragment_size())))
     }
 
     pub(super) fn describe(

@@ -27,8 +27,8 @@ pub struct WriteOrigin {
 }
 
 impl From<OpenRequest> for Mode {
-    fn from(opening: OpenRequest) -> Self {
-        Self { read: opening.read, append: opening.append, truncate: opening.truncate, is_own_view: false }
+    fn from(request: OpenRequest) -> Self {
+        Self { read: request.read, append: request.append, truncate: request.truncate, is_own_view: false }
     }
 }
 
@@ -75,12 +75,12 @@ fn closer(file: &OpenFile, writer: &Writer, thread: u32, signal: i32) -> Option<
 }
 
 impl Vfs {
-    pub(super) fn open_to_write(&self, node: &Arc<Vnode>, opening: OpenRequest) -> Result<OpenReply> {
+    pub(super) fn open_to_write(&self, node: &Arc<Vnode>, request: OpenRequest) -> Result<OpenReply> {
         if node.is_control {
             return Err(Error::quiet(ErrorKind::PermissionDenied));
         }
         let file = self.change_file(node, Synchronous::Everything, |editor, subject, entry| {
-            let (mut mode, client) = (Mode::from(opening), &Client::new(opening.thread));
+            let (mut mode, client) = (Mode::from(request), &Client::new(request.thread));
             match (&subject.role, node.parent()) {
                 (Role::Dataset(_), Some(parent)) if mode.truncate => {
                     self.check_no_clash(editor, &parent, &node.name(), client, Made::AsCopy)?;
@@ -94,7 +94,7 @@ impl Vfs {
             let writer = files::open(editor, subject, entry, mode)?;
             self.file_for(editor, node, subject.renewed.as_ref().unwrap_or(entry), writer)
         })?;
-        Ok(self.add_writer(file, opening))
+        Ok(self.add_writer(file, request))
     }
 
     /// Makes a file and opens it for writing.
@@ -102,10 +102,10 @@ impl Vfs {
         &self,
         parent: Inode,
         name: &[u8],
-        opening: OpenRequest,
+        request: OpenRequest,
         by: Creation,
     ) -> Result<(Stat, OpenReply)> {
-        let how = match (opening.exclusive, by.has_own_mode()) {
+        let how = match (request.exclusive, by.has_own_mode()) {
             (true, _) => Made::Exclusively,
             (false, true) => Made::AsCopy,
             (false, false) => Made::Plainly,
@@ -114,13 +114,13 @@ impl Vfs {
         let (entered, file) = self.change(&parent, Some(name), Synchronous::Names, |editor| {
             self.created_names.note_file(client, parent.inode, name, how);
             let slot = self.slot_for(editor, &parent, name, client)?;
-            let (entry, writer) = files::create(editor, &slot, opening.into(), by.thread)?;
+            let (entry, writer) = files::create(editor, &slot, request.into(), by.thread)?;
             editor.set_status(&entry.role(editor.scope)?, Some(by.permissions()), None)?;
             let entered = self.enter(editor.scope, &parent, name, entry.clone(), None)?;
             let file = self.file_for(editor, &entered.node, &entry, writer)?;
             Ok((entered.described(editor.scope, Precision::Listing)?, file))
         })?;
-        Ok((entered.keep(), self.add_writer(file, opening)))
+        Ok((entered.keep(), self.add_writer(file, request)))
     }
 
     fn file_for(
@@ -140,8 +140,8 @@ impl Vfs {
         Ok(file)
     }
 
-    fn add_writer(&self, mut file: OpenFile, opening: OpenRequest) -> OpenReply {
-        file.opener = OpeningProcess::of(opening.thread);
+    fn add_writer(&self, mut file: OpenFile, request: OpenRequest) -> OpenReply {
+        file.opener = OpeningProcess::of(request.thread);
         file.node.writers.lock().extend(file.writer.clone());
         OpenReply { handle: self.files.insert(file), direct: true, keep_cache: false, volatile: true }
     }

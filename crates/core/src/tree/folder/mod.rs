@@ -108,7 +108,7 @@ impl Folder {
         if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') || self.is_hidden(&path) {
             return Err(Error::not_found());
         }
-        self.check_place()?;
+        self.check_path()?;
         let found = path.symlink_metadata().map_err(quiet_if_absent)?;
         let kind = found.file_type();
         if kind.is_dir() {
@@ -138,7 +138,7 @@ impl Folder {
     }
 
     /// Fails if a symlink has taken the place of this folder or of one above it, and might lead anywhere.
-    fn check_place(&self) -> Result<()> {
+    fn check_path(&self) -> Result<()> {
         match self.top.policy.real_path(&self.path) {
             Ok(real) if real == self.path => Ok(()),
             Err(error) if !error.is_absent() => Err(error),
@@ -168,7 +168,7 @@ impl Directory for Folder {
     }
 
     fn list(self: Arc<Self>, _: Scope) -> Result<Box<dyn Listing>> {
-        self.check_place()?;
+        self.check_path()?;
         let names = fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().into_vec()));
         let mut names = names.collect::<Result<Vec<_>>>()?;
         // Programs that keep the listing's order then scan the files in the order that prefetching expects.

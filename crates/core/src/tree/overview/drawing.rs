@@ -73,13 +73,13 @@ impl RowSink for Lines {
                 remarks.extend(size.map(|size| HumanBytes(size).to_string()));
                 totals.files += 1;
             }
-            What::Dataset { outline, layout, stored_size } => {
-                describe_dataset(row, outline, layout, stored_size, &mut cells, &mut remarks);
-                if let Preview::Failed(error) = &outline.value {
+            What::Dataset { values, layout, stored_size } => {
+                describe_dataset(row, values, layout, stored_size, &mut cells, &mut remarks);
+                if let Preview::Failed(error) = &values.value {
                     errors.push(error);
                 }
                 totals.datasets += 1;
-                totals.bytes = totals.bytes.saturating_add(size_of_values(outline).unwrap_or(0));
+                totals.bytes = totals.bytes.saturating_add(size_of_values(values).unwrap_or(0));
             }
             What::Datatype(datatype) => remarks.push(format!("datatype {}", type_name(datatype))),
             What::Symlink(target) => remarks.push(format!("-> {}", printable(target))),
@@ -111,9 +111,9 @@ impl RowSink for Lines {
         self.push(row.depth, cells.join("\t"));
         // Attributes are all that some groups are for.
         if matches!(row.what, What::Group { is_empty: true }) {
-            for (name, outline) in row.attributes.iter().filter(|(name, _)| !is_essential(name)) {
-                let Ok(outline) = outline else { continue };
-                self.push(row.depth + 1, format!("@{}\t{}", printable(name), describe_attribute(outline)));
+            for (name, values) in row.attributes.iter().filter(|(name, _)| !is_essential(name)) {
+                let Ok(values) = values else { continue };
+                self.push(row.depth + 1, format!("@{}\t{}", printable(name), describe_attribute(values)));
             }
         }
     }
@@ -125,27 +125,26 @@ impl RowSink for Lines {
 
 fn describe_dataset(
     row: &Row,
-    outline: &ValueSummary,
+    values: &ValueSummary,
     layout: &Layout,
     stored_size: Option<u64>,
     cells: &mut Vec<String>,
     remarks: &mut Vec<String>,
 ) {
-    let mut summary = Summary::new(&outline.datatype, outline.shape.as_deref(), layout.filters());
-    if let Some(shape) = outline.shape.as_ref().filter(|_| row.labels.dimensions.iter().any(Option::is_some))
-    {
+    let mut summary = Summary::new(&values.datatype, values.shape.as_deref(), layout.filters());
+    if let Some(shape) = values.shape.as_ref().filter(|_| row.labels.dimensions.iter().any(Option::is_some)) {
         let axis = |(axis, length): (usize, &u64)| match row.labels.dimensions.get(axis) {
             Some(Some(name)) => format!("{}: {length}", label(name)),
             _ => length.to_string(),
         };
         let axes: Vec<_> =
-            [&shape[..], &outline.datatype.unfolded().0].concat().iter().enumerate().map(axis).collect();
+            [&shape[..], &values.datatype.unfolded().0].concat().iter().enumerate().map(axis).collect();
         summary.shape = format!("({})", axes.join(", "));
     }
     let packed = row.labels.is_packed.then(|| "packed".to_owned());
     let units = row.labels.units.as_deref().map(label);
     cells.push(summary.dtype);
-    if let Some(value) = short_value(outline) {
+    if let Some(value) = short_value(values) {
         let shape = if summary.shape == "scalar" { String::new() } else { summary.shape + " " };
         let units = units.filter(|_| packed.is_none()).map(|units| format!(" {units}")).unwrap_or_default();
         remarks.push(format!("{shape}= {value}{units}"));
@@ -153,33 +152,33 @@ fn describe_dataset(
         return;
     }
     cells.push(summary.shape);
-    cells.push(size_of_values(outline).map(|size| HumanBytes(size).to_string()).unwrap_or_default());
+    cells.push(size_of_values(values).map(|size| HumanBytes(size).to_string()).unwrap_or_default());
     remarks.extend(units.map(|units| format!("[{units}]")));
     remarks.extend(packed);
     match (layout, stored_size) {
         (Layout::Virtual, _) => remarks.push("virtual".into()),
         (Layout::External(_), _) => remarks.push("external".into()),
-        (_, Some(stored)) if size_of_values(outline) >= Some(MIN_MEASURED) => {
+        (_, Some(stored)) if size_of_values(values) >= Some(MIN_MEASURED) => {
             remarks.push(format!("{} → {}", summary.filters, HumanBytes(stored)))
         }
         _ => remarks.extend((!summary.filters.is_empty()).then_some(summary.filters)),
     }
 }
 
-fn describe_attribute(outline: &ValueSummary) -> String {
-    short_value(outline).map(|value| format!("= {value}")).unwrap_or_else(|| {
-        let Summary { dtype, shape, .. } = Summary::new(&outline.datatype, outline.shape.as_deref(), &[]);
+fn describe_attribute(values: &ValueSummary) -> String {
+    short_value(values).map(|value| format!("= {value}")).unwrap_or_else(|| {
+        let Summary { dtype, shape, .. } = Summary::new(&values.datatype, values.shape.as_deref(), &[]);
         format!("{dtype} {shape}")
     })
 }
 
 /// A lone string is cut to fit. Any other value is shown whole or not at all.
-fn short_value(outline: &ValueSummary) -> Option<String> {
-    let ValueSummary { datatype, shape: Some(shape), value: Preview::Short(elements) } = outline else {
+fn short_value(values: &ValueSummary) -> Option<String> {
+    let ValueSummary { datatype, shape: Some(shape), value: Preview::Short(elements) } = values else {
         return None;
     };
     if element_count(shape) > 1 {
-        let list = printable(&value_text(outline)?);
+        let list = printable(&value_text(values)?);
         let list = if list.contains('"') { list } else { list.replace(',', ", ") };
         return (list.chars().count() <= MAX_VALUE).then_some(list);
     }
@@ -270,9 +269,9 @@ fn families(lines: &[&Line]) -> (Vec<Family>, Vec<usize>) {
 fn write_cells(cells: &str, widths: &[usize], out: &mut String) {
     let (columns, remarks) = cells.rsplit_once('\t').unwrap_or_default();
     let mut end = out.len();
-    for (place, (cell, width)) in columns.split('\t').zip(widths).enumerate() {
+    for (column, (cell, width)) in columns.split('\t').zip(widths).enumerate() {
         let padding = width.saturating_sub(cell.width());
-        let (before, after) = if place == SIZE { (padding, 0) } else { (0, padding) };
+        let (before, after) = if column == SIZE { (padding, 0) } else { (0, padding) };
         // Writing to a string cannot fail.
         let _ = write!(out, "{:before$}{cell}", "");
         if !cell.is_empty() {

@@ -34,7 +34,7 @@ pub fn walk<S: RowSink>(
         Err(error) if depth == 0 => return Err(error),
         Err(error) => return failure(depth, path, error, tally),
     };
-    folder.local_path().inspect(|path| tally.draw_on(path));
+    folder.local_path().inspect(|path| tally.note_source(path));
     let members = scope.style.views.engine.threads.map(listing.count(), |n| {
         let each = |(name, entry): (Vec<u8>, Entry)| {
             let local = folder.local_path().map(|folder| folder.join(OsStr::from_bytes(&name)));

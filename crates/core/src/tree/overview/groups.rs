@@ -71,8 +71,8 @@ pub fn walk<S: RowSink>(
     let summaries = SummaryFetcher::new(scope.snapshot()?, S::DETAIL);
     let mut walk =
         RowMaker { scope, summaries, pending: Vec::new(), seen: HashMap::new(), sink: S::default(), tally };
-    tally.draw_on(scope.snapshot()?.main().path());
-    walk.draw_on(group.id())?;
+    tally.note_source(scope.snapshot()?.main().path());
+    walk.note_source(group.id())?;
     let summary = walk.take(group.id())?;
     walk.add_group(group.clone(), summary, depth, path.to_vec(), None);
     while let Some(member) = walk.pending.pop() {
@@ -97,9 +97,9 @@ impl<S: RowSink> RowMaker<'_, S> {
     }
 
     /// Notes the file that holds an object, if that is a linked one.
-    fn draw_on(&self, id: ObjectId) -> Result<()> {
+    fn note_source(&self, id: ObjectId) -> Result<()> {
         if !id.is_in_main_file() {
-            self.tally.draw_on(self.scope.snapshot()?.object(id)?.file().path());
+            self.tally.note_source(self.scope.snapshot()?.object(id)?.file().path());
         }
         Ok(())
     }
@@ -182,7 +182,7 @@ impl<S: RowSink> RowMaker<'_, S> {
                 Ok(None)
             }
             Ok(found) => {
-                self.draw_on(found.object.id)?;
+                self.note_source(found.object.id)?;
                 self.enter(of_link(snapshot, &parent.group_path, link), parent.depth + 1, path)
             }
         }
@@ -253,8 +253,7 @@ impl<S: RowSink> RowMaker<'_, S> {
     ) -> Labels {
         let listed = summary.attributes.as_deref().unwrap_or_default();
         let aliases = Aliases::of_files(listed.iter().map(|(name, _)| &name[..]));
-        let attributes: Vec<_> =
-            listed.iter().map(|(name, outline)| (aliases.shown(name), outline)).collect();
+        let attributes: Vec<_> = listed.iter().map(|(name, values)| (aliases.shown(name), values)).collect();
         let mut labels = Labels::of(&attributes);
         if S::EXPLAINS && summary.header.kind != Kind::Datatype {
             // The row is whole without what conventions say, and a view that needs that gives the error.
@@ -339,8 +338,8 @@ fn links_of(summary: &ObjSummary) -> &[(ByteBuf, LinkTarget)] {
 fn what_of(body: &Result<ObjBody>) -> What<'_> {
     match body {
         Ok(ObjBody::Group(links)) => What::Group { is_empty: links.is_empty() },
-        Ok(ObjBody::Dataset { outline, layout, stored_size }) => {
-            What::Dataset { outline, layout, stored_size: *stored_size }
+        Ok(ObjBody::Dataset { outline: values, layout, stored_size }) => {
+            What::Dataset { values, layout, stored_size: *stored_size }
         }
         Ok(ObjBody::Datatype(datatype)) => What::Datatype(datatype),
         Err(error) => What::Failed(error),

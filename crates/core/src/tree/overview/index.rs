@@ -35,19 +35,19 @@ fn view_of(scope: Scope, dir: &BaseDir, mut steps: Vec<Step>, ending: &[u8]) -> 
         None => Format::Raw,
         Some(Suffix::Format(format)) => format,
         Some(Suffix::Fields) => {
-            let has_fields = view::field_names(&*select(scope, stand_in(), &steps)?).is_some();
+            let has_fields = view::field_names(&*select(scope, empty_table(), &steps)?).is_some();
             return Ok(has_fields.then(|| Entry::directory(Overview(dir.clone(), Fields(steps)))));
         }
         Some(_) => return Ok(None),
     };
     steps.extend(format.wants_table().then_some(Step::Table));
-    format.check(&*select(scope, stand_in(), &steps)?)?;
+    format.check(&*select(scope, empty_table(), &steps)?)?;
     Ok(Some(Entry::file(Overview(dir.clone(), Rendered(steps, format)))))
 }
 
 /// An empty table of the index's type, which is never read. A lookup checks names against it, as making the
 /// index would be slow. So a row past the end is found only by `stat` or `open`.
-fn stand_in() -> InMemory {
+fn empty_table() -> InMemory {
     InMemory { datatype: table::datatype(), shape: vec![MAX_ROWS], elements: Elements::default() }
 }
 
@@ -78,7 +78,7 @@ impl File for Overview<Rendered> {
 }
 
 fn column_names() -> Vec<Vec<u8>> {
-    view::field_names(&stand_in()).unwrap_or_default()
+    view::field_names(&empty_table()).unwrap_or_default()
 }
 
 impl Directory for Overview<Fields> {

@@ -81,10 +81,10 @@ impl Labels {
     /// Takes each label from the first attribute in its list that holds text.
     fn of(attributes: &[Attribute]) -> Self {
         let text = |name: &&str| {
-            let outline = attributes.iter().find(|it| it.0 == name.as_bytes())?.1.as_ref().ok()?;
-            let Preview::Short(elements) = &outline.value else { return None };
-            let first = elements.bytes.get(..outline.datatype.size)?;
-            let text = view::string(&outline.datatype, first, &elements.heap)?.trim_ascii();
+            let values = attributes.iter().find(|it| it.0 == name.as_bytes())?.1.as_ref().ok()?;
+            let Preview::Short(elements) = &values.value else { return None };
+            let first = elements.bytes.get(..values.datatype.size)?;
+            let text = view::string(&values.datatype, first, &elements.heap)?.trim_ascii();
             (!text.is_empty()).then(|| text.to_vec())
         };
         Self {
@@ -104,7 +104,7 @@ enum What<'a> {
         is_empty: bool,
     },
     Dataset {
-        outline: &'a ValueSummary,
+        values: &'a ValueSummary,
         layout: &'a Layout,
         stored_size: Option<u64>,
     },
@@ -136,9 +136,7 @@ impl<'a> Row<'a> {
     fn error(&self) -> Option<&Error> {
         let own = match self.what {
             What::Failed(error)
-            | What::Dataset { outline: ValueSummary { value: Preview::Failed(error), .. }, .. } => {
-                Some(error)
-            }
+            | What::Dataset { values: ValueSummary { value: Preview::Failed(error), .. }, .. } => Some(error),
             What::Dangling(_, error) => error,
             _ => None,
         };
@@ -147,7 +145,7 @@ impl<'a> Row<'a> {
 
     /// The first attribute that cannot be read.
     fn failed_attribute(&self) -> Option<(&[u8], &Error)> {
-        self.attributes.iter().find_map(|(name, outline)| match outline {
+        self.attributes.iter().find_map(|(name, values)| match values {
             Err(error) | Ok(ValueSummary { value: Preview::Failed(error), .. }) => Some((*name, error)),
             Ok(_) => None,
         })
@@ -197,7 +195,7 @@ impl Tally {
     }
 
     /// Notes a file or folder that rows come from.
-    fn draw_on(&self, path: &Path) {
+    fn note_source(&self, path: &Path) {
         let (own, mut access) = (ReadAccess::of(path), self.access.lock());
         *access = access.and(own);
     }
@@ -261,11 +259,11 @@ fn natural_order(name: &[u8]) -> Vec<u8> {
 }
 
 /// The size in bytes of all values. `None` for variable-length data, except a single string.
-fn size_of_values(outline: &ValueSummary) -> Option<u64> {
-    let count = outline.shape.as_deref().map_or(0, element_count);
-    match &outline.value {
-        _ if !outline.datatype.is_variable() => Some(count.saturating_mul(outline.datatype.size as u64)),
-        _ if outline.shape != Some(Vec::new()) || outline.datatype.class != Class::VarText => None,
+fn size_of_values(values: &ValueSummary) -> Option<u64> {
+    let count = values.shape.as_deref().map_or(0, element_count);
+    match &values.value {
+        _ if !values.datatype.is_variable() => Some(count.saturating_mul(values.datatype.size as u64)),
+        _ if values.shape != Some(Vec::new()) || values.datatype.class != Class::VarText => None,
         Preview::Short(text) => Some(text.heap.get(&text.bytes).len() as u64),
         Preview::LongText(length) => Some(*length),
         Preview::Unread | Preview::Failed(_) => None,
@@ -273,8 +271,8 @@ fn size_of_values(outline: &ValueSummary) -> Option<u64> {
 }
 
 /// A short value as an xattr shows it: a lone string as it is, and anything else as JSON.
-fn value_text(outline: &ValueSummary) -> Option<Vec<u8>> {
-    let ValueSummary { datatype, shape: Some(shape), value: Preview::Short(elements) } = outline else {
+fn value_text(values: &ValueSummary) -> Option<Vec<u8>> {
+    let ValueSummary { datatype, shape: Some(shape), value: Preview::Short(elements) } = values else {
         return None;
     };
     let text = match datatype.class {

@@ -56,17 +56,17 @@ impl Cells {
     }
 
     /// The dtype and the shape are written as in `.info`.
-    fn of_array(kind: &'static str, outline: &ValueSummary, order: ByteOrder) -> Self {
-        let shape = outline.shape.clone().unwrap_or(vec![0]);
-        let array = InMemory { datatype: outline.datatype.clone(), shape, elements: Elements::default() };
+    fn of_array(kind: &'static str, values: &ValueSummary, order: ByteOrder) -> Self {
+        let shape = values.shape.clone().unwrap_or(vec![0]);
+        let array = InMemory { datatype: values.datatype.clone(), shape, elements: Elements::default() };
         let cells = Self {
             kind,
             dtype: Some(view::dtype_text(&array, order)),
-            shape: outline.shape.as_ref().and_then(|_| serde_json::to_string(&view::full_shape(&array)).ok()),
-            size: size_of_values(outline),
-            value: value_text(outline),
+            shape: values.shape.as_ref().and_then(|_| serde_json::to_string(&view::full_shape(&array)).ok()),
+            size: size_of_values(values),
+            value: value_text(values),
         };
-        if let Preview::Failed(error) = &outline.value { cells.failed(error) } else { cells }
+        if let Preview::Failed(error) = &values.value { cells.failed(error) } else { cells }
     }
 }
 
@@ -112,11 +112,10 @@ impl RowSink for IndexRecords {
             What::Folder => Cells::plain("folder"),
             What::File(size) => Cells { size, ..Cells::plain("file") },
             What::Group { .. } => Cells::plain("group"),
-            What::Dataset { outline, .. } => Cells::of_array("dataset", outline, row.order),
+            What::Dataset { values, .. } => Cells::of_array("dataset", values, row.order),
             What::Datatype(datatype) => {
-                let outline =
-                    ValueSummary { datatype: datatype.clone(), shape: None, value: Preview::Unread };
-                Cells { size: None, ..Cells::of_array("datatype", &outline, row.order) }
+                let values = ValueSummary { datatype: datatype.clone(), shape: None, value: Preview::Unread };
+                Cells { size: None, ..Cells::of_array("datatype", &values, row.order) }
             }
             What::Symlink(target) | What::SameAs(target) => Cells::link(target),
             // It is no object, and its path would not open.
@@ -128,9 +127,9 @@ impl RowSink for IndexRecords {
             let path = row.attributes_at.and_then(|start| start.strip_suffix(b"/")).unwrap_or(row.path);
             self.push(path, Cells::default().failed(error));
         }
-        for (name, outline) in row.attributes {
-            let cells = match outline {
-                Ok(outline) => Cells::of_array("attribute", outline, row.order),
+        for (name, values) in row.attributes {
+            let cells = match values {
+                Ok(values) => Cells::of_array("attribute", values, row.order),
                 Err(error) => Cells::default().failed(error),
             };
             match row.attributes_at {
