@@ -109,10 +109,8 @@ impl Location {
         }
         if inside.is_empty() && source.is_file() && !has_hdf5_suffix(source) && !is_hdf5(source) {
             let real = source.canonicalize()?;
-            return Ok((
-                open(folder_of(&real))?.child(real.file_name().unwrap_or_default().as_bytes())?,
-                b"",
-            ));
+            let name = real.file_name().unwrap_or_default().as_bytes();
+            return Ok((open(folder_of(&real))?.child(name)?, b""));
         }
         Err(error)
     }

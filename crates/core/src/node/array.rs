@@ -129,10 +129,8 @@ impl Array {
         }
         let size = slab.count().saturating_mul(self.datatype().size as u64);
         if size != out.len() as u64 {
-            return Err(Error::invalid(format!(
-                "the selection has {size} bytes, but the buffer {}",
-                out.len()
-            )));
+            let cause = format!("the selection has {size} bytes, but the buffer {}", out.len());
+            return Err(Error::invalid(cause));
         }
         self.node.reading(|_| if size == 0 { Ok(()) } else { self.values.read(&slab, out, Keep::Unfinished) })
     }
@@ -148,17 +146,14 @@ impl Array {
 
     /// The selection in the form that the layers below rely on: inside the shape, with no step that could overflow.
     fn checked(&self, selection: &Hyperslab) -> Result<Hyperslab> {
-        let shape = self.shape();
+        let (shape, spans) = (self.shape(), &selection.0);
         let fits = |(span, &length): (&Span, &u64)| match span.count.checked_sub(1) {
             _ if span.step == 0 => false,
             Some(steps) => steps.saturating_mul(span.step).saturating_add(span.start) < length,
             None => span.start <= length,
         };
-        if selection.0.len() != shape.len() || !selection.0.iter().zip(shape).all(fits) {
-            return Err(Error::invalid(format!(
-                "{:?} is no selection from the shape {shape:?}",
-                selection.0
-            )));
+        if spans.len() != shape.len() || !spans.iter().zip(shape).all(fits) {
+            return Err(Error::invalid(format!("{spans:?} is no selection from the shape {shape:?}")));
         }
         Ok(Hyperslab::whole(shape).select(selection))
     }

@@ -54,10 +54,15 @@ impl Node {
             return Ok(word("HDF5 file"));
         }
         self.with_entry(|scope, entry| {
-            if let Some(summary) = Summary::of(scope, entry)? {
-                return Ok(summary);
-            }
             Ok(match (entry.role(scope)?, entry.kind()) {
+                (Role::Dataset(object), _) => {
+                    let dataset = scope.snapshot()?.dataset(object.id)?;
+                    let (handle, shape) = (dataset.handle(), dataset.space().map(|space| space.shape));
+                    Summary::new(handle.datatype(), shape.as_deref(), handle.layout().filters())
+                }
+                (Role::Datatype(object), _) => {
+                    word(&tree::type_name(&scope.snapshot()?.object(object.id)?.named_type()?.0))
+                }
                 (Role::Array(recipe, _), _) => {
                     let array = recipe.array(scope)?;
                     Summary::new(array.datatype(), Some(array.shape()), &[])

@@ -61,11 +61,8 @@ impl PassthroughStamp {
     }
 
     fn check_unchanged(&self) -> Result<()> {
-        if self.0.as_ref().is_none_or(|(path, stamp)| Stamp::at(path) == *stamp) {
-            Ok(())
-        } else {
-            Err(changed())
-        }
+        let is_same = self.0.as_ref().is_none_or(|(path, stamp)| Stamp::at(path) == *stamp);
+        if is_same { Ok(()) } else { Err(changed()) }
     }
 }
 
@@ -125,13 +122,10 @@ impl Node {
     }
 
     fn opened(&self) -> Result<&OpenContent> {
-        if let Some(opened) = self.0.opened.get() {
-            return Ok(opened);
-        }
-        let content = self.with_entry(|scope, entry| entry.as_file()?.open(scope))?;
-        // Cancelled work may have shown the cancellation as damage, so its content must not be kept.
-        cancel::check()?;
-        Ok(self.0.opened.get_or_init(|| OpenContent { content, cursor: Cursor::default(), _pin: self.pin() }))
+        self.0.opened.get_or_load(|| {
+            let content = self.with_entry(|scope, entry| entry.as_file()?.open(scope))?;
+            Ok(OpenContent { content, cursor: Cursor::default(), _pin: self.pin() })
+        })
     }
 
     fn read_range(&self, opened: &OpenContent, mut range: Range<u64>, out: ByteSink) -> Result<()> {

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::{fmt, iter, vec};
 
 use crate::array::Cursor;
 use crate::options::{self, Consistency, OpenOptions};
 use crate::runtime::Runtime;
-use crate::tree::{CONTROL, Control, Entry, FileKind, Listing, MAX_NAME, Role, Scope, Style};
+use crate::tree::{CONTROL, Control, Entry, FileKind, Listing, MAX_NAME, Scope, Style};
 use crate::view::Content;
 use crate::volume::{Access, Pin, Snapshot, Version, Volume, VolumeCache};
 use h5fs_base::cancel;
@@ -33,7 +33,7 @@ pub(super) struct Inner {
     /// The entry, and the version of its file's links in which it was found. `None` if no change can invalidate it.
     found: Mutex<(Entry, Option<Version>)>,
     /// A file's bytes, from the first call that needs random access.
-    pub opened: OnceLock<OpenContent>,
+    pub opened: cancel::OnceCell<OpenContent>,
     /// The HDF5 file that it is in, or is the root of.
     volume: Option<Arc<Volume>>,
     pub is_volume_root: bool,
@@ -155,10 +155,7 @@ impl Node {
 
     /// The text of a symlink, which is a relative path. Any other node gives `InvalidInput`.
     pub fn link_text(&self) -> Result<Vec<u8>> {
-        self.with_entry(|_, entry| match entry {
-            Entry::Symlink(text) => Ok(text.to_vec()),
-            _ => Err(Error::quiet(ErrorKind::InvalidInput)),
-        })
+        self.with_entry(|_, entry| entry.link_text())
     }
 
     /// Where a symlink leads in the end. Any other node leads to itself.
@@ -193,17 +190,9 @@ impl Node {
         self.0.volume.as_ref().map(|volume| volume.pin())
     }
 
-    /// Runs a request on one state of the node's file. It is run again if that state has changed under it.
-    pub(super) fn reading<T>(&self, mut request: impl FnMut(Scope) -> Result<T>) -> Result<T> {
+    pub(super) fn reading<T>(&self, request: impl FnMut(Scope) -> Result<T>) -> Result<T> {
         let Inner { volume, tree, .. } = self.0.get()?;
-        let style = &tree.style;
-        let Some(volume) = volume else { return request(Scope { style, snapshot: None }) };
-        let outcome = volume.read(|snapshot| request(style.scope_of(volume, snapshot)?));
-        tree.volumes.note_use(volume);
-        match &style.versions {
-            Some(versions) => outcome.map_err(|error| versions.explain(volume, error)),
-            None => outcome,
-        }
+        tree.style.read(&tree.volumes, volume.as_ref(), request)
     }
 
     pub(super) fn with_entry<T>(&self, mut request: impl FnMut(Scope, &Entry) -> Result<T>) -> Result<T> {
@@ -223,27 +212,18 @@ impl Node {
             outdated.push(std::mem::replace(&mut at, parent));
         };
         for node in outdated.into_iter().rev() {
-            entry = entry.as_directory()?.lookup(scope, node.name())?;
-            if entry.kind() != node.kind() {
-                return Err(Error::quiet(ErrorKind::Stale));
-            }
+            entry = entry.lookup_again(scope, node.name(), node.kind())?;
             let _closed_outside_the_lock = std::mem::replace(&mut *node.0.found.lock(), (entry.clone(), now));
         }
         Ok(entry)
     }
 }
 
-/// A file's size, if that needs no reading. This is where a view turns out to be impossible. A damaged dataset is
-/// still found, so that its attributes can be read.
+/// A file's size, if that needs no reading. This is where a view turns out to be impossible.
 fn measure(scope: Scope, entry: &Entry) -> Result<Option<u64>> {
     let Entry::File(file) = entry else { return Ok(None) };
     file.size(scope).or_else(|error| {
-        let is_found = match entry.role(scope)? {
-            _ if cancel::caused(&error) || scope.snapshot.is_none() => false,
-            Role::Link => false,
-            Role::Dataset(_) => !(error.is_absent() && error.is_quiet()),
-            _ => !error.is_absent(),
-        };
+        let is_found = entry.role(scope)?.exists_despite(scope, &error, false) && !cancel::caused(&error);
         if is_found { Ok(None) } else { Err(error) }
     })
 }
@@ -254,7 +234,7 @@ impl Inner {
             name: Vec::new(),
             kind: entry.kind(),
             known_size: None,
-            opened: OnceLock::new(),
+            opened: Default::default(),
             volume: entry.volume().cloned(),
             is_volume_root: entry.volume().is_some(),
             found: Mutex::new((entry, None)),

@@ -25,11 +25,8 @@ pub fn attribute_bytes(snapshot: &Snapshot, id: ObjectId, name: &[u8]) -> Result
 impl Attributes {
     fn real_name(&self, scope: Scope, shown: &[u8]) -> Result<Option<Vec<u8>>> {
         let object = scope.snapshot()?.object(self.0)?;
-        if object.has_attribute(shown)? {
-            Ok(Some(shown.to_vec()))
-        } else {
-            find_real(shown, || object.attribute_names())
-        }
+        let is_real = object.has_attribute(shown)?;
+        if is_real { Ok(Some(shown.to_vec())) } else { find_real(shown, || object.attribute_names()) }
     }
 }
 

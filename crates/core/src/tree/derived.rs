@@ -110,12 +110,8 @@ impl Derivations {
             return Ok(derived);
         }
         let derived = cancel::completed(derive)?;
-        let kept = Kept {
-            derived: derived.clone(),
-            version,
-            last_used: Instant::now(),
-            _file: snapshot.main().clone(),
-        };
+        let _file = snapshot.main().clone();
+        let kept = Kept { derived: derived.clone(), version, last_used: Instant::now(), _file };
         let _closed_outside_the_lock = self.arrays.lock().push(key, kept);
         Ok(derived)
     }
@@ -139,23 +135,21 @@ pub fn of(scope: Scope, recipe: &Recipe) -> Result<Derived> {
     if recipe.steps.is_empty() {
         return base();
     }
-    let all_steps = || recipe.steps.iter().try_fold(base()?, |derived, step| derived.after(scope, step));
+    let all_steps = || base()?.after_all(scope, &recipe.steps);
     derivations.get_or_derive(scope, Key { steps: recipe.steps.clone(), ..key.clone() }, all_steps)
 }
 
-/// Applies a recipe's steps to `array`, which has the same shape as the recipe's own.
-pub fn steps_on(scope: Scope, recipe: &Recipe, array: Shared) -> Result<Shared> {
-    let base = Derived { array, ..base(scope, recipe, recipe.steps.iter().any(Step::needs_axes))? };
-    Ok(recipe.steps.iter().try_fold(base, |derived, step| derived.after(scope, step))?.array)
+impl Recipe {
+    /// Applies this recipe's steps to another array of the same shape.
+    pub fn steps_on(&self, scope: Scope, array: Shared) -> Result<Shared> {
+        let base = base(scope, self, self.steps.iter().any(Step::needs_axes))?;
+        Ok(Derived { array, ..base }.after_all(scope, &self.steps)?.array)
+    }
 }
 
 /// One for each axis of the full shape of a recipe's array.
 pub fn axes(scope: Scope, recipe: &Recipe) -> Result<Vec<Axis>> {
-    Ok(recipe
-        .steps
-        .iter()
-        .try_fold(base(scope, recipe, true)?, |derived, step| derived.after(scope, step))?
-        .axes)
+    Ok(base(scope, recipe, true)?.after_all(scope, &recipe.steps)?.axes)
 }
 
 fn base(scope: Scope, recipe: &Recipe, has_axes: bool) -> Result<Derived> {
@@ -229,22 +223,21 @@ fn cut_to(coordinate: &Coordinate, shape: &[u64]) -> Result<Shared> {
 }
 
 impl Derived {
+    fn after_all(self, scope: Scope, steps: &[Step]) -> Result<Self> {
+        steps.iter().try_fold(self, |derived, step| derived.after(scope, step))
+    }
+
     fn after(self, scope: Scope, step: &Step) -> Result<Self> {
         let shape = view::full_shape(&*self.array);
         match step {
             Step::Slice(text) => {
-                let indexers = conventions::select_by_labels(text, &self.axes, &shape)?;
-                Ok(self.selected(indexers))
+                conventions::select_by_labels(text, &self.axes, &shape).map(|it| self.selected(it))
             }
             Step::Frame(index) => Ok(self.selected(view::indexers(index.to_string().as_bytes(), &shape)?)),
             Step::Field(name) => {
                 let array = view::field(self.array, name)?;
-                Ok(Self {
-                    axes: fitted(self.axes, &view::full_shape(&*array)),
-                    array,
-                    name: name.clone(),
-                    ..self
-                })
+                let axes = fitted(self.axes, &view::full_shape(&*array));
+                Ok(Self { axes, array, name: name.clone(), ..self })
             }
             Step::Table => self.table(scope, &shape),
         }
@@ -318,14 +311,7 @@ impl Derived {
         let auxiliary = auxiliary.collect();
         let columns =
             self.columns.into_iter().map(|(name, array)| (name, view::select(array, indexers.clone())));
-        Self {
-            columns: columns.collect(),
-            array: view::select(self.array, indexers),
-            axes,
-            picked,
-            auxiliary,
-            fault,
-            ..self
-        }
+        let (columns, array) = (columns.collect(), view::select(self.array, indexers));
+        Self { columns, array, axes, picked, auxiliary, fault, ..self }
     }
 }

@@ -70,14 +70,8 @@ impl Directory for Group {
         let version = snapshot.links_version();
         let links = snapshot.links(self.0.id())?;
         let aliases = Aliases::of_files(links.iter().map(|link| &link.name[..]));
-        Ok(Box::new(Links {
-            epoch: snapshot.epoch(),
-            width: scope.style.list.len() as u64,
-            group: self,
-            links,
-            aliases,
-            version,
-        }))
+        let (epoch, width) = (snapshot.epoch(), scope.style.list.len() as u64);
+        Ok(Box::new(Links { group: self, links, aliases, version, epoch, width }))
     }
 }
 

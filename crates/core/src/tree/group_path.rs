@@ -4,7 +4,7 @@ use std::iter;
 use std::sync::Arc;
 
 use super::hidden::may_be_hidden;
-use super::names::{MAX_NAME, is_holdable, looks_like_alias};
+use super::names::{is_holdable, looks_like_alias};
 use super::objects::{Broken, DatasetFile, NamedType};
 use super::view_names::may_be_view;
 use super::{CONTROL, Entry, Group, Role, Scope};
@@ -93,19 +93,15 @@ impl GroupPath {
         let (up, skip) =
             if path.starts_with(b"/") { self.ancestry().enumerate().find_map(start)? } else { (0, 0) };
         let text = relative(up, names[skip..].iter().copied());
-        (names[skip..].iter().all(|name| is_holdable(name, MAX_NAME)) && text.len() <= MAX_TEXT)
-            .then_some(text)
+        (names[skip..].iter().all(|name| is_holdable(name)) && text.len() <= MAX_TEXT).then_some(text)
     }
 
     /// The text for a symlink that must dangle: `target` below `.h5fs/dangling/`, which never exists. The
     /// plain path might name a view, or a file outside the mount.
     fn dead_end(&self, snapshot: &Snapshot, target: &[u8]) -> Vec<u8> {
         let mut control = CONTROL.to_vec();
-        while self
-            .ancestry()
-            .last()
-            .is_some_and(|root| matches!(snapshot.link(root.id(), &control), Ok(Some(_))))
-        {
+        let root = self.ancestry().last().unwrap_or(self);
+        while let Ok(Some(_)) = snapshot.link(root.id(), &control) {
             control.push(b'~');
         }
         let mut text =

@@ -48,43 +48,20 @@ struct Candidate {
     has_attributes: bool,
 }
 
-struct Example {
-    program: &'static str,
-    /// What follows the dataset's name, if the example suits that dataset.
-    ending: fn(&Candidate) -> Option<String>,
-    purpose: &'static str,
-}
+/// What follows the dataset's name, if an example suits that dataset.
+type Ending = fn(&Candidate) -> Option<String>;
 
-const EXAMPLES: [Example; 9] = [
-    Example { program: "cat", ending: |_| Some(".info".into()), purpose: "all about a dataset" },
-    Example {
-        program: "ls",
-        ending: |it| it.has_attributes.then(|| ".attrs/".into()),
-        purpose: "its attributes",
-    },
-    Example {
-        program: "cat",
-        ending: |it| it.is_one_string().then(String::new),
-        purpose: "a string is just text",
-    },
-    Example { program: "cat", ending: |it| Some(it.corner()? + ".csv"), purpose: "a slice, as text" },
-    Example { program: "cat", ending: |it| Some(it.corner()? + ".decoded.json"), purpose: "what it means" },
-    Example {
-        program: "ls -l",
-        ending: |it| it.is_numbers().then(|| ".npy".into()),
-        purpose: "for numpy.load",
-    },
-    Example { program: "ls -l", ending: |it| Some(it.frame()? + ".viridis.png"), purpose: "a picture" },
-    Example {
-        program: "ls",
-        ending: |it| matches!(it.class, Class::Compound(_)).then(|| ".fields/".into()),
-        purpose: "a file for each column",
-    },
-    Example {
-        program: "ls -l",
-        ending: |it| Some(it.corner()? + ".parquet"),
-        purpose: "for DuckDB or pandas",
-    },
+/// Each example's program, ending and purpose.
+const EXAMPLES: [(&str, Ending, &str); 9] = [
+    ("cat", |_| Some(".info".into()), "all about a dataset"),
+    ("ls", |it| it.has_attributes.then(|| ".attrs/".into()), "its attributes"),
+    ("cat", |it| it.is_one_string().then(String::new), "a string is just text"),
+    ("cat", |it| Some(it.corner()? + ".csv"), "a slice, as text"),
+    ("cat", |it| Some(it.corner()? + ".decoded.json"), "what it means"),
+    ("ls -l", |it| it.is_numbers().then(|| ".npy".into()), "for numpy.load"),
+    ("ls -l", |it| Some(it.frame()? + ".viridis.png"), "a picture"),
+    ("ls", |it| matches!(it.class, Class::Compound(_)).then(|| ".fields/".into()), "a file for each column"),
+    ("ls -l", |it| Some(it.corner()? + ".parquet"), "for DuckDB or pandas"),
 ];
 
 impl Candidate {
@@ -135,20 +112,15 @@ pub fn text(scope: Scope, top: Option<&Arc<dyn Directory>>) -> Result<String> {
         let mut candidates = search.candidates;
         // The largest dataset is most likely what the file is about.
         candidates.sort_by_key(|it| (it.path.join(&b'/').len() > MAX_COMMAND, !element_count(&it.shape)));
-        for example in &EXAMPLES {
-            let suited = candidates.iter().filter_map(|it| Some((it, it.quoted()?, (example.ending)(it)?)));
+        for (program, ending, purpose) in EXAMPLES {
+            let suited = candidates.iter().filter_map(|it| Some((it, it.quoted()?, ending(it)?)));
             let working = suited.take(MAX_TRIES).find(|(it, _, ending)| {
                 let mut path = it.path.clone();
-                path.last_mut()
-                    .into_iter()
-                    .for_each(|name| name.extend(ending.trim_end_matches('/').bytes()));
+                let ending = ending.trim_end_matches('/');
+                path.last_mut().into_iter().for_each(|name| name.extend(ending.bytes()));
                 try_out(scope, top, &path).is_ok()
             });
-            lines.extend(
-                working.map(|(_, name, ending)| {
-                    (format!("{} {name}{ending}", example.program), example.purpose)
-                }),
-            );
+            lines.extend(working.map(|(_, name, ending)| (format!("{program} {name}{ending}"), purpose)));
         }
     }
     cancel::check()?;

@@ -149,11 +149,9 @@ fn add_dataset(info: &mut Properties, dataset: &Arc<Dataset>, order: ByteOrder) 
         Layout::Virtual => handle.mappings()?.iter().map(mapping).collect(),
         Layout::External(segments) => {
             let size = |size| Some(size).filter(|&size| size != u64::MAX);
-            segments
-                .iter()
-                .map(
-                    |part| json!({"file": lossy(&part.file), "offset": part.offset, "size": size(part.size)}),
-                )
+            let parts = segments.iter();
+            parts
+                .map(|it| json!({"file": lossy(&it.file), "offset": it.offset, "size": size(it.size)}))
                 .collect()
         }
         _ => return Ok(()),
@@ -199,11 +197,9 @@ fn lay_out(info: &Properties) -> String {
     let block = |open, lines: Vec<String>, close| format!("{open}\n    {}\n  {close}", lines.join(",\n    "));
     let property = |(key, value): (&String, &Value)| {
         let text = match value {
-            Value::Object(members) if key == "attributes" && !members.is_empty() => block(
-                '{',
-                members.iter().map(|(name, value)| format!("{}: {value}", json!(name))).collect(),
-                '}',
-            ),
+            Value::Object(members) if key == "attributes" && !members.is_empty() => {
+                block('{', members.iter().map(|(name, it)| format!("{}: {it}", json!(name))).collect(), '}')
+            }
             Value::Array(items) if items.first().is_some_and(Value::is_object) => {
                 block('[', items.iter().map(Value::to_string).collect(), ']')
             }

@@ -71,11 +71,10 @@ pub use view_names::{ListedForm, split_npy};
 
 use crate::conventions::ObjReader;
 use crate::view::{self, Content, Text};
-use crate::volume::{ObjectId, Snapshot, Version, Volume};
+use crate::volume::{ObjectId, Snapshot, Version, Volume, VolumeCache};
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::read_access::ReadAccess;
-use h5fs_store::source::FileIdentity;
-use h5fs_store::source::Stamp;
+use h5fs_store::source::{FileIdentity, Stamp};
 use provenance::access_to_values;
 
 /// How a mount shows things.
@@ -96,6 +95,22 @@ impl Style {
     pub fn scope_of<'a>(&'a self, volume: &Volume, snapshot: &'a Snapshot) -> Result<Scope<'a>> {
         self.versions.as_ref().map_or(Ok(()), |versions| versions.admit(volume, snapshot))?;
         Ok(Scope { style: self, snapshot: Some(snapshot) })
+    }
+
+    /// Runs a request on one state of `volume`, if there is one. It is run again if that state has changed under it.
+    pub fn read<T>(
+        &self,
+        volumes: &VolumeCache,
+        volume: Option<&Arc<Volume>>,
+        mut request: impl FnMut(Scope) -> Result<T>,
+    ) -> Result<T> {
+        let Some(volume) = volume else { return request(Scope { style: self, snapshot: None }) };
+        let outcome = volume.read(|snapshot| request(self.scope_of(volume, snapshot)?));
+        volumes.note_use(volume);
+        match &self.versions {
+            Some(versions) => outcome.map_err(|error| versions.explain(volume, error)),
+            None => outcome,
+        }
     }
 }
 
@@ -273,10 +288,8 @@ impl Details {
 
     /// As [`of_objects`](Self::of_objects), for a file that shows their values, which may be in further files.
     fn of_values(scope: Scope, objects: &[ObjectId]) -> Result<Self> {
-        Ok(Self {
-            access: access_to_values(scope.snapshot()?, objects)?,
-            ..Self::of_objects(scope, objects)?
-        })
+        let access = access_to_values(scope.snapshot()?, objects)?;
+        Ok(Self { access, ..Self::of_objects(scope, objects)? })
     }
 }
 
@@ -309,6 +322,17 @@ impl Entry {
             Self::File(file) => Ok(file),
             _ => Err(Error::quiet(ErrorKind::IsADirectory)),
         }
+    }
+
+    pub fn link_text(&self) -> Result<Vec<u8>> {
+        let Self::Symlink(text) = self else { return Err(Error::quiet(ErrorKind::InvalidInput)) };
+        Ok(text.to_vec())
+    }
+
+    /// Repeats a lookup in this directory after its file has changed. Fails with ESTALE if the kind differs now.
+    pub fn lookup_again(&self, scope: Scope, name: &[u8], kind: FileKind) -> Result<Self> {
+        let entry = self.as_directory()?.lookup(scope, name)?;
+        if entry.kind() == kind { Ok(entry) } else { Err(Error::quiet(ErrorKind::Stale)) }
     }
 
     fn ops(&self) -> Option<&dyn EntryOps> {

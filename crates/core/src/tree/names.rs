@@ -11,8 +11,8 @@ pub const MAX_NAME: usize = 255;
 /// Leaves room for a view's suffix.
 const KEPT: usize = 200;
 
-pub fn is_holdable(name: &[u8], longest: usize) -> bool {
-    name.len() <= longest && !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/')
+pub fn is_holdable(name: &[u8]) -> bool {
+    name.len() <= MAX_NAME && !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/')
 }
 
 pub fn looks_like_alias(name: &[u8]) -> bool {
@@ -27,7 +27,7 @@ pub struct Aliases(HashMap<Vec<u8>, Vec<u8>>);
 impl Aliases {
     /// For the entries of a directory.
     pub fn of_files<'a>(siblings: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
-        Self::new(siblings, |name| is_holdable(name, MAX_NAME))
+        Self::new(siblings, is_holdable)
     }
 
     pub fn new<'a>(

@@ -69,9 +69,4 @@ impl Recipe {
     pub fn packer(&self, scope: Scope) -> Result<Option<Packer>> {
         self.with_meaning(scope, |object, meaning| meaning.packer(object))
     }
-
-    /// Applies this recipe's steps to another array of the same shape.
-    pub fn steps_on(&self, scope: Scope, array: Arc<dyn Array>) -> Result<Arc<dyn Array>> {
-        derived::steps_on(scope, self, array)
-    }
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{GroupPath, Recipe};
+use super::{GroupPath, Recipe, Scope};
 use crate::view::Format;
 use crate::volume::{ObjectId, ObjectStat};
+use h5fs_base::error::Error;
 
 /// A kind of entry that is only read needs no role of its own: it is a [`View`](Self::View).
 #[derive(Clone, Debug)]
@@ -62,6 +63,13 @@ impl Role {
             }
             _ => matches!(self, Self::Derived(_) | Self::ImportDir(..)),
         }
+    }
+
+    /// Whether an entry still exists though measuring it gave `error`. A damaged dataset does, so that its attributes
+    /// can be read, and an impossible view does not. An entry of unknown kind exists only in a listing.
+    pub fn exists_despite(&self, scope: Scope, error: &Error, in_listing: bool) -> bool {
+        let is_absent = error.is_absent() && (error.is_quiet() || !matches!(self, Self::Dataset(_)));
+        !is_absent && (in_listing || (scope.snapshot.is_some() && !matches!(self, Self::Link)))
     }
 
     /// The object whose attributes are this entry's xattrs. A whole dataset has them in any format.

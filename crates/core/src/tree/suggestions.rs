@@ -9,8 +9,11 @@ use crate::volume::Found;
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::Kind;
 
+/// Finds a directory's real entries.
+type FindBase<'a> = &'a dyn Fn(&[u8]) -> Result<Option<Base>>;
+
 /// For a name that starts like a view of a dataset and is none, an error that says what would work.
-pub fn suggestion(scope: Scope, name: &[u8], base: &dyn Fn(&[u8]) -> Result<Option<Base>>) -> Option<Error> {
+pub fn suggestion(scope: Scope, name: &[u8], base: FindBase) -> Option<Error> {
     let (before_slices, slices) = name.split_at(memchr::memchr(b'@', name).unwrap_or(name.len()));
     let is_array = |name: &[u8]| match base(name) {
         Ok(Some(Base::Object(Found { object, .. }, _))) if object.kind == Kind::Dataset => {
@@ -46,11 +49,7 @@ pub fn suggestion(scope: Scope, name: &[u8], base: &dyn Fn(&[u8]) -> Result<Opti
 }
 
 /// Advice for a name such as `SST@0.jpg`, whose unknown suffix has been taken as part of the slice.
-pub fn wrong_suffix(
-    scope: Scope,
-    name: &[u8],
-    base: &dyn Fn(&[u8]) -> Result<Option<Base>>,
-) -> Option<Error> {
+pub fn wrong_suffix(scope: Scope, name: &[u8], base: FindBase) -> Option<Error> {
     let (stem, ending) = name.split_at(memchr::memrchr(b'.', name)?);
     let ending = Some(lossy(ending)).filter(|ending| is_meant_as_view(ending))?;
     let suffixes = Format::SUFFIXES.iter().map(|known| format!(".{}", known.0));

@@ -2,8 +2,6 @@
 
 use std::fmt::Write;
 
-use super::{Entry, Role, Scope};
-use h5fs_base::error::Result;
 use h5fs_base::model::{Class, Datatype, Filter};
 use h5fs_codec as codec;
 
@@ -19,24 +17,6 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// `None` for an entry of any other kind. It reads no data, and a listing's datasets are fetched in batches.
-    pub(crate) fn of(scope: Scope, entry: &Entry) -> Result<Option<Self>> {
-        let Entry::File(file) = entry else { return Ok(None) };
-        Ok(match file.role(scope)? {
-            Role::Dataset(object) => {
-                let dataset = scope.snapshot()?.dataset(object.id)?;
-                let shape = dataset.space().map(|space| space.shape);
-                let handle = dataset.handle();
-                Some(Self::new(handle.datatype(), shape.as_deref(), handle.layout().filters()))
-            }
-            Role::Datatype(object) => {
-                let (datatype, _) = scope.snapshot()?.object(object.id)?.named_type()?;
-                Some(Self { dtype: type_name(&datatype), ..Self::default() })
-            }
-            _ => None,
-        })
-    }
-
     /// `shape` is `None` for a null dataspace. The axes of an array type count as the last ones, as in h5py.
     pub(crate) fn new(datatype: &Datatype, shape: Option<&[u64]>, filters: &[Filter]) -> Self {
         let (inner_axes, element) = datatype.unfolded();

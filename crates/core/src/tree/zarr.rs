@@ -104,10 +104,8 @@ impl Directory for Part {
 
     fn list(self: Arc<Self>, scope: Scope) -> Result<Box<dyn Listing>> {
         let directory = self.now(scope)?;
-        Ok(Box::new(Children {
-            names: directory.node.names(&scope.reader()?).map_err(never_absent)?,
-            directory,
-        }))
+        let names = directory.node.names(&scope.reader()?).map_err(never_absent)?;
+        Ok(Box::new(Children { directory, names }))
     }
 
     fn least_size(&self, scope: Scope) -> Result<Option<u64>> {

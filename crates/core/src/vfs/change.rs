@@ -60,7 +60,7 @@ impl Vfs {
         }
     }
 
-    /// Runs `work` in a transaction, to change a vnode or a name in it. If `work` fails, all is rolled back but for what
+    /// Runs `work` in a transaction, to change a vnode or a name in it. If `work` fails, all is rolled back except what
     /// it has itself finished with `Transaction::finish`. If the mount is at least as synchronous as
     /// `synchronous_from`, the change is on the disk when this returns.
     pub(super) fn change<T>(
@@ -115,11 +115,8 @@ impl Vfs {
     }
 
     pub(super) fn slot(&self, editor: &Editor, parent: &Arc<Vnode>, name: &[u8]) -> Result<DirSlot> {
-        Ok(DirSlot {
-            directory: self.entry(editor.scope, parent)?.as_directory()?.clone(),
-            name: name.to_vec(),
-            hides_view: false,
-        })
+        let directory = self.entry(editor.scope, parent)?.as_directory()?.clone();
+        Ok(DirSlot { directory, name: name.to_vec(), hides_view: false })
     }
 
     /// As [`slot`](Self::slot), for a name that the client removes or renames.
@@ -330,11 +327,8 @@ impl Vfs {
 
     /// Commits the directory's volume, or outside any volume all of them.
     pub fn sync_directory(&self, inode: Inode) -> Result<()> {
-        let volumes = self
-            .node(inode)?
-            .home
-            .as_ref()
-            .map_or_else(|| self.volumes.in_use(), |home| vec![home.volume.clone()]);
+        let home = self.node(inode)?.home.clone();
+        let volumes = home.map_or_else(|| self.volumes.in_use(), |home| vec![home.volume]);
         let sync = |volume: &Arc<crate::volume::Volume>| {
             let losses = volume.loss_count();
             volume.commit().and(volume.tell_losses(losses, None))

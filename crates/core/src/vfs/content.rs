@@ -57,12 +57,8 @@ pub struct Recent {
 
 impl Recent {
     pub fn new() -> Self {
-        Self {
-            contents: Mutex::new(LruCache::new(KEPT)),
-            large: Mutex::default(),
-            brief: Mutex::default(),
-            changes: 0.into(),
-        }
+        let (large, brief, changes) = Default::default();
+        Self { contents: Mutex::new(LruCache::new(KEPT)), large, brief, changes }
     }
 
     /// Call this after each change to any file.
@@ -84,11 +80,8 @@ impl Recent {
             return Ok(brief.content.clone());
         }
         let changes = self.changes.load(SeqCst);
-        let content = file.open(scope)?;
-        if !cancel::has_stopped_work() {
-            let finished = Instant::now();
-            self.brief.lock().push(Brief { inode: node.inode, content: content.clone(), finished, changes });
-        }
+        let (content, finished) = (cancel::completed(|| file.open(scope))?, Instant::now());
+        self.brief.lock().push(Brief { inode: node.inode, content: content.clone(), finished, changes });
         Ok(content)
     }
 
@@ -124,24 +117,13 @@ impl Vfs {
             };
         };
         let _rendering = cancel::lock(&node.rendering)?;
-        let known = node
-            .known
-            .lock()
-            .content
-            .as_ref()
-            .filter(|known| known.0 == version)
-            .and_then(|known| known.1.upgrade());
-        let content = known.map_or_else(|| file.open(scope), Ok)?;
-        // Cancelled work may have shown the cancellation as damage to the file, so its content must not be cached.
-        if !cancel::has_stopped_work() {
-            node.known.lock().content = Some((version, Arc::downgrade(&content)));
-            let kept = Kept {
-                _content: content.clone(),
-                volume: home.volume.clone(),
-                generation: version.generation,
-            };
-            self.recent.keep(node.inode, kept, file.is_held_whole() && content.size() > MAX_HELD);
-        }
+        let known = node.known.lock().content.clone().filter(|known| known.0 == version);
+        let known = known.and_then(|known| known.1.upgrade());
+        let content = cancel::completed(|| known.map_or_else(|| file.open(scope), Ok))?;
+        node.known.lock().content = Some((version, Arc::downgrade(&content)));
+        let kept =
+            Kept { _content: content.clone(), volume: home.volume.clone(), generation: version.generation };
+        self.recent.keep(node.inode, kept, file.is_held_whole() && content.size() > MAX_HELD);
         Ok(content)
     }
 }

@@ -290,15 +290,13 @@ impl Vfs {
         name: &[u8],
         client: &Client,
     ) -> Result<()> {
-        let has_read = self.created_names.has_read(client, parent.inode, name);
-        match has_read
+        if self.created_names.has_read(client, parent.inode, name)
             && editor.lookup(&self.slot(editor, parent, name)?).is_ok_and(|it| editor.is_taken_over(&it))
         {
-            true => Err(Error::refused(
-                "this view cannot be edited; write the .csv of each dataset that it shows",
-            )),
-            false => Ok(()),
+            let cause = "this view cannot be edited; write the .csv of each dataset that it shows";
+            return Err(Error::refused(cause));
         }
+        Ok(())
     }
 
     /// Hides a view from a program that removes it, as `tar` does to make way for a file. If the program opens the
@@ -318,14 +316,13 @@ impl Vfs {
         least: Made,
     ) -> Result<()> {
         let exists = || self.slot(editor, parent, name).and_then(|slot| editor.lookup(&slot)).is_ok();
-        match self.created_names.how(client, parent.inode, &[name, b".npy"].concat()) >= Some(least)
-            && exists()
-        {
-            true => Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!("this program has just copied in {0}.npy, which is the dataset {0}", lossy(name)),
-            )),
-            false => Ok(()),
+        let how = self.created_names.how(client, parent.inode, &[name, b".npy"].concat());
+        let cause =
+            || format!("this program has just copied in {0}.npy, which is the dataset {0}", lossy(name));
+        if how >= Some(least) && exists() {
+            Err(Error::new(ErrorKind::AlreadyExists, cause()))
+        } else {
+            Ok(())
         }
     }
 

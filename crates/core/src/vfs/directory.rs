@@ -77,9 +77,8 @@ impl Vfs {
         let node = &directory.node;
         let mut listing = cancel::lock(&directory.listing)?;
         if offset == 0 || listing.is_none() {
-            *listing = Some(
-                self.reading(node, |scope| self.entry(scope, node)?.as_directory()?.clone().list(scope))?,
-            );
+            let list = |scope: Scope| self.entry(scope, node)?.as_directory()?.clone().list(scope);
+            *listing = Some(self.reading(node, list)?);
         }
         let Some(listing) = listing.as_deref() else { return Ok(()) };
         let mut has_added = false;
@@ -95,8 +94,9 @@ impl Vfs {
         let position = offset.saturating_sub(DOTS);
         let width = listing.width();
         for n in position / width..listing.count().min(i64::MAX as u64 / width - DOTS) {
-            let entries = self.reading(node, |scope| self.describe_entries(scope, node, listing, n, lookups));
-            let entries = match entries {
+            let describe =
+                |scope: Scope| cancel::completed(|| self.describe_entries(scope, node, listing, n, lookups));
+            let entries = match self.reading(node, describe) {
                 Err(_) if has_added => return Ok(()),
                 entries => entries?,
             };
@@ -151,7 +151,6 @@ impl Vfs {
                 Err(error) => return Err(error),
             }
         }
-        // Cancelled work may have described an entry as damaged, so its result must not be used.
-        if cancel::has_stopped_work() { cancel::check().map(|()| described) } else { Ok(described) }
+        Ok(described)
     }
 }

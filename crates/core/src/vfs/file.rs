@@ -111,8 +111,8 @@ impl Vfs {
             let entry = self.entry(scope, &node)?;
             let version = entry.version(scope);
             let content = self.content(scope, &node, &entry)?;
-            let mut file = self.open_file(scope, &node, &entry, Some(&*content))?;
-            let pages = file.tracking.as_ref().map(|tracking| &tracking.pages);
+            let tracking = self.track(scope, &node, &entry, Some(&*content))?;
+            let pages = tracking.as_ref().map(|tracking| &tracking.pages);
             let keep_cache = pages.zip(version).is_some_and(|(pages, now)| pages.can_be_kept(now));
             // Only a lookup can make the kernel's size smaller, and this error brings one about.
             if !self.is_writable() && node.sent_size.lock().shrink_to(content.size()) {
@@ -125,37 +125,29 @@ impl Vfs {
                 keep_cache,
                 volatile: node.is_control || is_growing || (version.is_some() && self.is_writable()),
             };
-            *file.current.get_mut() =
-                Some(Current { of: (entry.depends_on(), version), content, cursor: Arc::default() });
-            Ok((file, opened))
+            let current = Current { of: (entry.depends_on(), version), content, cursor: Arc::default() };
+            let current = Mutex::new(Some(current));
+            Ok((OpenFile { node: node.clone(), current, tracking, writer: None, opener: None }, opened))
         })?;
         Ok(OpenReply { handle: self.files.insert(file), ..opened })
     }
 
-    /// Builds the state of an open file. `content` is the entry's content, if it is opened for reading.
-    pub(super) fn open_file(
+    /// Starts to follow a file that is being opened. `content` is the entry's content, if it is opened for reading.
+    pub(super) fn track(
         &self,
         scope: Scope,
-        node: &Arc<Vnode>,
+        node: &Vnode,
         entry: &Entry,
         content: Option<&dyn Content>,
-    ) -> Result<OpenFile> {
-        let mut file = OpenFile {
-            node: node.clone(),
-            current: Mutex::default(),
-            tracking: None,
-            writer: None,
-            opener: None,
-        };
-        let (Some(home), Some(version)) = (&node.home, entry.version(scope)) else { return Ok(file) };
+    ) -> Result<Option<Tracking>> {
+        let (Some(home), Some(version)) = (&node.home, entry.version(scope)) else { return Ok(None) };
         let origin = origin(scope, entry)?;
         let size = content.map(Content::size);
         let mut slot = node.pages.lock();
-        let is_in_the_way = !self.is_writable()
-            && slot
-                .as_ref()
-                .zip(size)
-                .is_some_and(|(pages, size)| pages.are_in_the_way(size) || pages.hold_back(size).is_some());
+        let blocks = |(pages, size): (&Arc<PageCache>, u64)| {
+            pages.are_in_the_way(size) || pages.hold_back(size).is_some()
+        };
+        let is_in_the_way = !self.is_writable() && slot.as_ref().zip(size).is_some_and(blocks);
         let is_right = |pages: &PageCache| {
             let checksums = pages.checksums.try_lock();
             pages.are_of(version)
@@ -168,24 +160,22 @@ impl Vfs {
             let mut checksums = cancel::lock(&pages.checksums)?;
             checksums.follow(version.generation, origin, content, None).and_then(|()| checksums.admit(0))
         };
-        match if is_in_the_way { Err(Error::quiet(ErrorKind::Stale)) } else { content.map_or(Ok(()), share) }
-        {
-            Err(error) if error.kind() == ErrorKind::Stale => {
-                // Descriptors with the old content keep this inode and its pages. The name gets a new inode.
-                self.retire(node.inode);
-                return Err(Error::quiet(ErrorKind::Stale));
-            }
-            outcome => outcome?,
+        let shared =
+            if is_in_the_way { Err(Error::quiet(ErrorKind::Stale)) } else { content.map_or(Ok(()), share) };
+        if shared.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stale) {
+            // Descriptors with the old content keep this inode and its pages. The name gets a new inode.
+            self.retire(node.inode);
+            return Err(Error::quiet(ErrorKind::Stale));
         }
-        file.tracking = Some(Tracking {
+        shared?;
+        Ok(Some(Tracking {
             checksums: Mutex::new(ReadChecksums::new(version.generation, origin, size, MAX_CHECKSUMMED)),
             pages,
             outgrown: OnceLock::new(),
             losses: home.volume.loss_count(),
             keep_alive: Mutex::new(self.keep_alive(scope, node, entry)?),
             _pin: home.volume.pin(),
-        });
-        Ok(file)
+        }))
     }
 
     pub(super) fn keep_alive(&self, scope: Scope, node: &Vnode, entry: &Entry) -> Result<Option<KeepAlive>> {
@@ -249,9 +239,8 @@ impl Vfs {
                 checksums.resize(content.size());
                 checksums.admit(offset)?;
                 drop(checksums);
-                if !cancel::has_stopped_work() {
-                    let _closed_outside_the_lock = file.current.lock().replace(current);
-                }
+                let closed_outside_the_lock = file.current.lock().replace(current);
+                drop(closed_outside_the_lock);
                 let mut outcome = content.read(offset, len, &cursor);
                 // As a disk does, give what is before the damage, and the error to the read that starts in it.
                 let mut shorter = len;

@@ -50,14 +50,11 @@ impl Leases {
             (lease.volume.number, lease.generation) == (volume.number, generation)
                 && lease.since.elapsed() < SLACK / 10
         };
-        match held.leases.last_mut().filter(is_open) {
-            Some(lease) => lease.files.push(file),
-            None => held.leases.push(Lease {
-                volume: volume.clone(),
-                generation,
-                since: Instant::now(),
-                files: vec![file],
-            }),
+        if let Some(lease) = held.leases.last_mut().filter(is_open) {
+            lease.files.push(file);
+        } else {
+            let since = Instant::now();
+            held.leases.push(Lease { volume: volume.clone(), generation, since, files: vec![file] });
         }
         true
     }

@@ -87,16 +87,15 @@ impl Vfs {
     ) -> Result<Dentry> {
         let role = role_in(scope, &entry)?;
         let identity = self.identity(scope, &role);
+        let for_links = since.map_or(Valid::No, Valid::ForLinks);
         let valid = match (role, identity) {
             // Outside any volume, only a symlink needs a new lookup. Other entries there read the disk at each use.
             _ if scope.snapshot.is_none() && entry.kind() == FileKind::Symlink => Valid::No,
             _ if scope.snapshot.is_none() => Valid::Always,
             (Role::Import(..), _) => Valid::Always,
-            // These entries depend on paths, as a group's does on its ancestors, so any change of links invalidates them.
-            (Role::Array(recipe, _), _) if recipe.is_derived() => since.map_or(Valid::No, Valid::ForLinks),
-            (Role::Group(_) | Role::Derived(_) | Role::View(_), _) | (_, None) => {
-                since.map_or(Valid::No, Valid::ForLinks)
-            }
+            // These entries depend on paths, as a group's does on its ancestors, so any link change invalidates them.
+            (Role::Array(recipe, _), _) if recipe.is_derived() => for_links,
+            (Role::Group(_) | Role::Derived(_) | Role::View(_), _) | (_, None) => for_links,
             (_, Some((_, epoch))) => Valid::ForEpoch(epoch),
         };
         Ok(Dentry { parent: Some(parent.clone()), name: name.into(), entry, identity, valid })
@@ -118,13 +117,7 @@ impl Vfs {
 
     pub(super) fn enter_control(&self, parent: &Arc<Vnode>) -> Entered<'_> {
         let entry = self.control.inside(&parent.dentry.lock().entry);
-        let dentry = Dentry {
-            parent: Some(parent.clone()),
-            name: CONTROL.into(),
-            entry,
-            identity: None,
-            valid: Valid::Always,
-        };
+        let dentry = Dentry::permanent(Some(parent.clone()), CONTROL, entry);
         self.count_lookup(InodeKey::Control(parent.inode), dentry, false)
     }
 
@@ -184,17 +177,11 @@ impl Vfs {
             outdated.push((std::mem::replace(&mut at, parent.clone()), parent, old));
         };
         for (node, parent, old) in outdated.into_iter().rev() {
-            entry = entry.as_directory()?.lookup(scope, &old.name)?;
+            entry = entry.lookup_again(scope, &old.name, old.entry.kind())?;
             let new = self.dentry(scope, &parent, &old.name, entry.clone(), since)?;
-            let is_other_object = match (old.identity, new.identity) {
-                (Some((_, old_epoch)), _)
-                    if scope.snapshot.is_some_and(|snapshot| snapshot.epoch() != old_epoch) =>
-                {
-                    false
-                }
-                (old, new) => old != new,
-            };
-            if entry.kind() != old.entry.kind() || is_other_object {
+            // Ids of different epochs cannot be compared.
+            let is_comparable = old.identity.is_none_or(|(_, epoch)| holds(Valid::ForEpoch(epoch)));
+            if is_comparable && old.identity != new.identity {
                 // The kernel then looks the path up again.
                 return Err(Error::quiet(ErrorKind::Stale));
             }

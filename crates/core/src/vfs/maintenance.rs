@@ -1,5 +1,6 @@
 //! Background maintenance: committing, noticing that files have changed, and evicting old views.
 
+use super::nodes::Dentry;
 use super::{Inode, Vfs};
 use crate::tree::Scope;
 use crate::volume::Volume;
@@ -73,13 +74,8 @@ impl Vfs {
         let mut nodes = self.nodes.lock();
         while nodes.views.len() > MAX_VIEWS {
             if let Some(node) = nodes.views.pop_front().and_then(|inode| nodes.get(inode)) {
-                let dentry = node.dentry.lock();
-                invalidations.extend(
-                    dentry
-                        .parent
-                        .as_ref()
-                        .map(|parent| Invalidation::Entry(parent.inode, dentry.name.clone())),
-                );
+                let Dentry { parent, name, .. } = &*node.dentry.lock();
+                invalidations.extend(parent.as_ref().map(|it| Invalidation::Entry(it.inode, name.clone())));
             }
         }
         invalidations
@@ -87,11 +83,9 @@ impl Vfs {
 
     /// Makes sure that no replacement that is still open will be applied. Called when a signal ends the mount.
     pub fn cut_off_writers(&self) {
-        self.files
-            .all()
-            .iter()
-            .filter_map(|(_, file)| file.writer.as_ref())
-            .for_each(|writer| writer.cut_off());
+        for (_, file) in self.files.all() {
+            file.writer.iter().for_each(|writer| writer.cut_off());
+        }
     }
 
     /// Commits and closes all files. The error names everything that was written but did not reach them.

@@ -39,7 +39,7 @@ pub use crate::tree::FileKind;
 pub use crate::volume::{Access, OpenSpec as Source};
 
 use crate::options::{self, OpenOptions};
-use crate::tree::{self, CONTROL, Control, Entry, Scope, Style};
+use crate::tree::{self, CONTROL, Control, Scope, Style};
 use crate::volume::{OpenSpec, VolumeCache};
 use crate::{Runtime, edit};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
@@ -142,11 +142,8 @@ impl Vfs {
             move || {
                 let open_handles = files.upgrade().map_or(0, |files: Arc<Handles<_>>| files.count())
                     + directories.upgrade().map_or(0, |directories: Arc<Handles<_>>| directories.count());
-                options::stats(
-                    &volumes,
-                    nodes.upgrade().map_or(0, |nodes| nodes.lock().count()),
-                    open_handles,
-                )
+                let inodes = nodes.upgrade().map_or(0, |nodes| nodes.lock().count());
+                options::stats(&volumes, inodes, open_handles)
             }
         };
         Ok(Self(ProcessLocal::new(VfsState {
@@ -192,8 +189,7 @@ impl Vfs {
                 if self.hides_view(scope, &parent, &*directory, name, &found, client) {
                     return Err(Error::not_found());
                 }
-                let entry = found?;
-                self.enter(scope, &parent, name, entry, since)?.described(scope, Precision::Lookup)
+                self.enter(scope, &parent, name, found?, since)?.described(scope, Precision::Lookup)
             })
         };
         let is_root = parent.inode == Inode::ROOT;
@@ -210,10 +206,7 @@ impl Vfs {
 
     pub fn readlink(&self, inode: Inode) -> Result<Vec<u8>> {
         let node = self.node(inode)?;
-        self.reading(&node, |scope| match self.entry(scope, &node)? {
-            Entry::Symlink(text) => Ok(text.to_vec()),
-            _ => Err(Error::quiet(ErrorKind::InvalidInput)),
-        })
+        self.reading(&node, |scope| self.entry(scope, &node)?.link_text())
     }
 
     /// A path within the mount, for messages.
@@ -237,11 +230,7 @@ impl Vfs {
         Scope { style: &self.style, snapshot: None }
     }
 
-    /// Runs a request on one state of the vnode's volume. It is run again if that state has changed under it.
-    fn reading<T>(&self, node: &Vnode, mut request: impl FnMut(Scope) -> Result<T>) -> Result<T> {
-        let Some(home) = &node.home else { return request(self.outside()) };
-        let outcome = home.volume.read(|snapshot| request(self.style.scope_of(&home.volume, snapshot)?));
-        self.volumes.note_use(&home.volume);
-        outcome
+    fn reading<T>(&self, node: &Vnode, request: impl FnMut(Scope) -> Result<T>) -> Result<T> {
+        self.style.read(&self.volumes, node.home.as_ref().map(|home| &home.volume), request)
     }
 }

@@ -89,6 +89,12 @@ pub enum Valid {
     No,
 }
 
+impl Dentry {
+    pub fn permanent(parent: Option<Arc<Vnode>>, name: &[u8], entry: Entry) -> Self {
+        Self { parent, name: name.into(), entry, identity: None, valid: Valid::Always }
+    }
+}
+
 impl Vnode {
     fn new(inode: Inode, dentry: Dentry, is_control: bool) -> Arc<Self> {
         let is_control = is_control || dentry.parent.as_ref().is_some_and(|parent| parent.is_control);
@@ -147,8 +153,7 @@ pub struct Vnodes {
 
 impl Vnodes {
     pub fn new(top: Entry) -> Self {
-        let dentry =
-            Dentry { parent: None, name: [].into(), entry: top, identity: None, valid: Valid::Always };
+        let dentry = Dentry::permanent(None, b"", top);
         let root = Slot { node: Vnode::new(Inode::ROOT, dentry, false), key: None, lookups: u64::MAX };
         let slots = HashMap::from_iter([(Inode::ROOT, root)]);
         Self { slots, by_key: HashMap::default(), views: VecDeque::new() }

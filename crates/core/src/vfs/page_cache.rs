@@ -67,7 +67,7 @@ struct State {
     told: u64,
     announced: u64,
     wanted: u64,
-    /// On a writable mount, the epoch in which `told` was set. `None` for bytes from other files, which go by `generation`.
+    /// On a writable mount, the epoch of `told`. `None` for bytes from other files, which go by `generation`.
     epoch: Option<u64>,
     generation: u64,
 }

@@ -84,11 +84,8 @@ impl Vfs {
         let (sender, batches) = sync_channel(1);
         thread::Builder::new().name("prefetch".into()).spawn(move || {
             let allowed = batches.iter().flat_map(|()| 0..BATCH);
-            files_like(&visited)
-                .into_iter()
-                .flatten()
-                .zip(allowed)
-                .for_each(|(file, _)| drop(prefetch(file)));
+            let files = files_like(&visited).unwrap_or_default();
+            files.into_iter().zip(allowed).for_each(|(file, _)| drop(prefetch(file)));
         })?;
         Ok(sender)
     }

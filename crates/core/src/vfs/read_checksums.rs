@@ -1,6 +1,6 @@
 //! Making sure that one descriptor never gives bytes of two different files.
 //!
-//! A program that writes an HDF5 file again keeps its inode, just as one that adds an attribute does. Only
+//! A program that rewrites an HDF5 file keeps its inode, just as one that adds an attribute does. Only
 //! the data tells them apart. So all that a reader has been given is checksummed, and after a
 //! change it may go on only if the file still has those bytes. A reader may also have been told the size, so that
 //! counts as given from the start.
@@ -17,13 +17,14 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 const MAX_RANGE: u64 = 256 << 10;
 const MAX_RANGES: usize = 1 << 16;
 
+#[derive(Default)]
 pub struct ReadChecksums {
     generation: u64,
     origin: Option<DataOrigin>,
     /// The start and the CRC-32 of each range that was given, by its end.
     ranges: BTreeMap<u64, (u64, u32)>,
-    /// How many more bytes may be checksummed before `has_gaps` is set.
-    allowance: u64,
+    /// How many bytes have been checksummed. Past `max_bytes`, `has_gaps` is set.
+    recorded: u64,
     max_bytes: u64,
     /// Whether something was given that has no checksum.
     has_gaps: bool,
@@ -38,18 +39,9 @@ fn rewritten() -> Error {
 }
 
 impl ReadChecksums {
-    /// A reader that is given more than `most_bytes` cannot go on after a change.
+    /// A reader that is given more than `max_bytes` cannot go on after a change.
     pub fn new(generation: u64, origin: Option<DataOrigin>, size: Option<u64>, max_bytes: u64) -> Self {
-        Self {
-            generation,
-            origin,
-            ranges: BTreeMap::new(),
-            allowance: max_bytes,
-            max_bytes,
-            has_gaps: false,
-            size,
-            floor: 0,
-        }
+        Self { generation, origin, size, max_bytes, ..Self::default() }
     }
 
     pub fn is_of(&self, generation: u64) -> bool {
@@ -77,7 +69,7 @@ impl ReadChecksums {
 
     fn forget(&mut self) {
         self.ranges.clear();
-        (self.allowance, self.has_gaps) = (self.max_bytes, false);
+        (self.recorded, self.has_gaps) = (0, false);
     }
 
     pub fn record(&mut self, offset: u64, pieces: &[Piece]) {
@@ -93,11 +85,11 @@ impl ReadChecksums {
             self.forget();
             self.ranges.extend(first);
         }
-        self.has_gaps |= len > self.allowance || self.ranges.len() == MAX_RANGES;
+        self.has_gaps |= len > self.max_bytes - self.recorded || self.ranges.len() == MAX_RANGES;
         if self.has_gaps {
             return self.ranges.clear();
         }
-        self.allowance -= len;
+        self.recorded += len;
         let continued = self.ranges.get(&offset).filter(|(start, _)| end - start <= MAX_RANGE).copied();
         if continued.is_some() {
             self.ranges.remove(&offset);

@@ -54,26 +54,16 @@ pub enum Precision {
 
 impl Measures {
     pub(super) fn new(size: u64, details: Details) -> Self {
-        Self {
-            size,
-            stored: details.stored.unwrap_or(size),
-            links: details.links,
-            mode: details.mode,
-            access: details.access,
-            modified: details.modified,
-        }
+        let Details { stored, links, mode, access, modified, .. } = details;
+        Self { size, stored: stored.unwrap_or(size), links, mode, access, modified }
     }
 }
 
 impl Stat {
     /// A `Stat` with only the inode number and the kind, for when the measures are not wanted or not known.
     pub(super) fn bare(inode: Inode, kind: FileKind) -> Self {
-        Self {
-            inode,
-            kind,
-            measures: Measures::new(0, Details::at(SystemTime::UNIX_EPOCH)),
-            trust: Trust::Nothing,
-        }
+        let measures = Measures::new(0, Details::at(SystemTime::UNIX_EPOCH));
+        Self { inode, kind, measures, trust: Trust::Nothing }
     }
 }
 
@@ -113,11 +103,8 @@ impl Vfs {
             return Ok((used, 0));
         }
         let path = &self.source.path;
-        let space = nix::sys::statvfs::statvfs(if path.is_dir() {
-            path.as_path()
-        } else {
-            path.parent().unwrap_or(path)
-        })?;
+        let folder = path.parent().filter(|_| !path.is_dir()).unwrap_or(path);
+        let space = nix::sys::statvfs::statvfs(folder)?;
         Ok((used, space.blocks_available().saturating_mul(space.fragment_size())))
     }
 
@@ -134,16 +121,14 @@ impl Vfs {
         let version = entry.version(scope);
         let known = node.known.lock().measures.filter(|known| Some(known.0) == version);
         let mut is_damaged = false;
-        let (mut measures, mut is_settled) = match known
-            .map_or_else(|| self.measure(scope, node, entry, precision), |known| Ok((known.1, true)))
-        {
+        let measure =
+            || known.map_or_else(|| self.measure(scope, node, entry, precision), |it| Ok((it.1, true)));
+        let (mut measures, mut is_settled) = match cancel::completed(measure) {
             Ok(measured) => measured,
             Err(error) if cancel::caused(&error) => return Err(error),
             Err(error) => {
                 let role = if node.is_volume_root() { Role::View(None) } else { entry.role(scope)? };
-                let is_absent = error.is_absent() && (error.is_quiet() || !matches!(role, Role::Dataset(_)));
-                let is_of_no_kind = matches!(role, Role::Link) || scope.snapshot.is_none();
-                if is_absent || (is_of_no_kind && precision != Precision::Listing) {
+                if !role.exists_despite(scope, &error, precision == Precision::Listing) {
                     return Err(error);
                 }
                 is_damaged = true;
@@ -151,7 +136,7 @@ impl Vfs {
                 (Measures::new(0, Details::of_objects(scope, &entry.depends_on())?), false)
             }
         };
-        if let (Some(version), true) = (version, is_settled && !cancel::has_stopped_work()) {
+        if let (Some(version), true) = (version, is_settled) {
             node.known.lock().measures = Some((version, measures));
         }
         if let Some(size) = self.size_for_descriptors(scope, node, measures.size, precision)? {
@@ -216,10 +201,8 @@ impl Vfs {
             },
         };
         if size == Some(i64::MAX as u64) {
-            log::warn!(
-                "{}: its size is past what Linux can express, and is cut to 2^63 - 1",
-                self.path(node.inode, None)
-            );
+            let path = self.path(node.inode, None);
+            log::warn!("{path}: its size is past what Linux can express, and is cut to 2^63 - 1");
         }
         let mut details = entry.details(scope)?;
         details.access = details.access.and(match (scope.snapshot, entry) {

@@ -130,14 +130,13 @@ impl Vfs {
         entry: &Entry,
         writer: Writer,
     ) -> Result<OpenFile> {
-        let mut file = self.open_file(editor.scope, node, entry, None)?;
+        let (tracking, current) = (self.track(editor.scope, node, entry, None)?, Default::default());
         if writer.is_importing() {
             // Each import has an inode of its own, by which its descriptors are known.
             self.retire(node.inode);
             self.empty_imports.lock().insert(self.path(node.inode, None));
         }
-        file.writer = Some(Arc::new(writer));
-        Ok(file)
+        Ok(OpenFile { node: node.clone(), current, tracking, writer: Some(Arc::new(writer)), opener: None })
     }
 
     fn add_writer(&self, mut file: OpenFile, request: OpenRequest) -> OpenReply {
@@ -168,11 +167,8 @@ impl Vfs {
                 files::check_text(editor, writer)
             })?;
         }
-        if self.synchronous >= synchronous_from && writer.is_replacing() {
-            self.fsync(handle)
-        } else {
-            Ok(())
-        }
+        let must_sync = self.synchronous >= synchronous_from && writer.is_replacing();
+        if must_sync { self.fsync(handle) } else { Ok(()) }
     }
 
     pub(super) fn truncate(&self, inode: Inode, handle: Option<Handle>, size: u64) -> Result<()> {
@@ -244,14 +240,12 @@ impl Vfs {
         let file = self.files.get(handle)?;
         let Some(home) = file.node.home.as_ref().filter(|_| self.is_writable()) else { return Ok(()) };
         if let Some(writer) = file.writer.as_ref().filter(|writer| writer.is_replacing()) {
-            match self.change_file(&file.node, Synchronous::Nothing, |editor, subject, entry| {
+            let synced = self.change_file(&file.node, Synchronous::Nothing, |editor, subject, entry| {
                 follow_size(editor, &file.node, entry, writer, || files::sync(editor, subject, writer))
-            }) {
-                Err(error) if error.kind() != ErrorKind::InvalidInput => {
-                    writer.refuse(&error);
-                    return Err(error);
-                }
-                _ => {}
+            });
+            if let Some(error) = synced.err().filter(|error| error.kind() != ErrorKind::InvalidInput) {
+                writer.refuse(&error);
+                return Err(error);
             }
         }
         home.volume.commit().and(self.tell_losses(&file))

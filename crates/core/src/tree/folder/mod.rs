@@ -46,21 +46,15 @@ impl Folder {
         }
         let servers = &volumes.runtime.store().servers;
         if is_folder(servers, &source.path)? {
-            return Ok(Some(Entry::directory(RemoteFolder::new(
-                Resource::at(servers, &source.path)?,
-                volumes.clone(),
-            ))));
+            let resource = Resource::at(servers, &source.path)?;
+            return Ok(Some(Entry::directory(RemoteFolder::new(resource, volumes.clone()))));
         }
-        let is_local_folder = source.path.is_absolute()
-            && source.policy.real_path(&source.path).is_ok_and(|real| real.is_dir());
-        let folder = is_local_folder.then(|| Self::new(&source.path, &source.policy, volumes.clone()));
-        Ok(folder.transpose()?.map(Entry::directory))
-    }
-
-    fn new(path: &Path, policy: &ExternalPolicy, volumes: Arc<VolumeCache>) -> Result<Self> {
-        let path = policy.real_path(path)?;
+        let real = source.path.is_absolute().then(|| source.policy.real_path(&source.path).ok()).flatten();
+        let Some(path) = real.filter(|real| real.is_dir()) else { return Ok(None) };
         fs::read_dir(&path)?;
-        Ok(Self { top: Arc::new(Top { path: path.clone(), policy: policy.clone(), volumes }), path })
+        let top =
+            Arc::new(Top { path: path.clone(), policy: source.policy.clone(), volumes: volumes.clone() });
+        Ok(Some(Entry::directory(Self { top, path })))
     }
 
     /// The mount point may be in the folder. It is left out, as h5fs would wait for its own answer there.
@@ -84,10 +78,8 @@ impl Folder {
             }
             None => {
                 if target.is_ok() {
-                    log::warn!(
-                        "{}: the symlink leads out of the mounted folder, so it dangles",
-                        path.display()
-                    );
+                    let path = path.display();
+                    log::warn!("{path}: the symlink leads out of the mounted folder, so it dangles");
                 }
                 let mut control = CONTROL.to_vec();
                 while self.top.path.join(OsStr::from_bytes(&control)).symlink_metadata().is_ok() {

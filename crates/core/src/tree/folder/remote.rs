@@ -56,7 +56,7 @@ impl RemoteFolder {
         })
     }
 
-    /// The entry behind a [alias](crate::tree::names).
+    /// The entry behind an [alias](crate::tree::names).
     fn aliased(&self, shown: &[u8]) -> Result<Entry> {
         let contents = FolderContents::of(&self.resource).map_err(|error| about(error, &self.resource))?;
         let name = aliases(&contents).real(shown).ok_or(Error::not_found())?;

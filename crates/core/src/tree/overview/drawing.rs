@@ -212,8 +212,7 @@ pub fn draw(title: &[u8], sinks: Vec<Lines>, max_depth: Option<usize>) -> Result
     let mut out = printable(title);
     let own_remarks = lines.first().and_then(|line| line.cells.rsplit('\t').next()).unwrap_or_default();
     if !own_remarks.is_empty() {
-        out.push_str("  ");
-        out.push_str(own_remarks);
+        out.extend(["  ", own_remarks]);
     }
     out.push('\n');
     let (families, family_of) = families(&lines);
@@ -228,9 +227,7 @@ pub fn draw(title: &[u8], sinks: Vec<Lines>, max_depth: Option<usize>) -> Result
         goes_on.push(number != family.last);
         write_cells(&line.cells, &family.widths, &mut out);
     }
-    out.push('\n');
-    out.push_str(&footer(&sinks));
-    Ok(out)
+    Ok(out + "\n" + &footer(&sinks))
 }
 
 /// The lines of one directory's members, which share their column widths.

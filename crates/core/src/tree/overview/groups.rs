@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde_bytes::ByteBuf;
 
-use super::{Attribute, Labels, MAX_PATH, Row, RowSink, Tally, What, join, natural_order};
+use super::{Attribute, Labels, MAX_PATH, Position, Row, RowSink, Tally, What, join, natural_order};
 use crate::conventions::{self, NameInGroup, leads_nowhere, scales};
 use crate::tree::group_path::of_found;
 use crate::tree::names::Aliases;
@@ -61,13 +61,8 @@ struct RowMaker<'a, S> {
 }
 
 /// The group's own row, at this depth and path, and all below it.
-pub fn walk<S: RowSink>(
-    scope: Scope,
-    group: &Arc<GroupPath>,
-    depth: usize,
-    path: &[u8],
-    tally: &Tally,
-) -> Result<S> {
+pub fn walk<S: RowSink>(scope: Scope, group: &Arc<GroupPath>, at: Position) -> Result<S> {
+    let Position { depth, path, tally } = at;
     let summaries = SummaryFetcher::new(scope.snapshot()?, S::DETAIL);
     let mut walk =
         RowMaker { scope, summaries, pending: Vec::new(), seen: HashMap::new(), sink: S::default(), tally };
@@ -116,17 +111,13 @@ impl<S: RowSink> RowMaker<'_, S> {
         };
         if let Some(seen) = self.seen.get(&id) {
             let order = self.scope.style.views.order;
-            self.tally.add(
-                &mut self.sink,
-                &match seen {
-                    Seen::Group { path: first } => {
-                        Row::new(depth, path, What::SameAs(if first.is_empty() { b"." } else { first }))
-                    }
-                    Seen::Other(body, labels) => {
-                        Row { labels, order, ..Row::new(depth, path, what_of(body)) }
-                    }
-                },
-            );
+            let row = match seen {
+                Seen::Group { path: first } => {
+                    Row::new(depth, path, What::SameAs(if first.is_empty() { b"." } else { first }))
+                }
+                Seen::Other(body, labels) => Row { labels, order, ..Row::new(depth, path, what_of(body)) },
+            };
+            self.tally.add(&mut self.sink, &row);
             return Ok(());
         }
         let summary = self.take(id)?;
@@ -134,13 +125,10 @@ impl<S: RowSink> RowMaker<'_, S> {
         let is_free = attributes.len() <= MAX_NAME && !parent.shadows.contains(&attributes);
         let attributes_at = is_free.then(|| [path, ATTRS, b"/"].concat());
         if summary.header.kind != Kind::Group {
-            let labels = self.add_object(
-                &summary,
-                depth,
-                path,
-                attributes_at.as_deref(),
-                |walk, attributes, labels| walk.explain_dataset(member, attributes, labels),
-            );
+            let labels =
+                self.add_object(&summary, depth, path, attributes_at.as_deref(), |walk, all, labels| {
+                    walk.explain_dataset(member, all, labels)
+                });
             if summary.header.links > 1 || member.id.is_none() {
                 self.seen.insert(id, Seen::Other(Box::new(summary.body), labels));
             }
@@ -223,12 +211,9 @@ impl<S: RowSink> RowMaker<'_, S> {
         self.seen.insert(group_path.id(), Seen::Group { path: path.clone() });
 
         let aliases = Aliases::of_files(names());
+        let mut attributes = summary.attributes.iter().flatten();
         let explains_members = labels.caption.is_some_and(|class| class == b"NXdata")
-            || summary
-                .attributes
-                .iter()
-                .flatten()
-                .any(|it| matches!(&it.0[..], b"neurodata_type" | b"canSAS_class"));
+            || attributes.any(|it| matches!(&it.0[..], b"neurodata_type" | b"canSAS_class"));
         let parent = Rc::new(Parent { group_path, depth, path, shadows, explains_members });
         let Ok(ObjBody::Group(mut links)) = summary.body else { return };
         links.sort_by_cached_key(|(name, _)| natural_order(name));
@@ -259,17 +244,15 @@ impl<S: RowSink> RowMaker<'_, S> {
             // The row is whole without what conventions say, and a view that needs that gives the error.
             let _ = explain(self, &attributes, &mut labels);
         }
-        self.tally.add(
-            &mut self.sink,
-            &Row {
-                attributes: &attributes,
-                labels: &labels,
-                attributes_at,
-                order: self.scope.style.views.order,
-                attribute_error: summary.attributes.as_ref().err(),
-                ..Row::new(depth, path, what_of(&summary.body))
-            },
-        );
+        let row = Row {
+            attributes: &attributes,
+            labels: &labels,
+            attributes_at,
+            order: self.scope.style.views.order,
+            attribute_error: summary.attributes.as_ref().err(),
+            ..Row::new(depth, path, what_of(&summary.body))
+        };
+        self.tally.add(&mut self.sink, &row);
         labels
     }
 

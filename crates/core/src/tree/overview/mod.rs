@@ -225,13 +225,22 @@ impl Tally {
     }
 }
 
+/// Where a walk is in an overview.
+#[derive(Clone, Copy)]
+struct Position<'a> {
+    depth: usize,
+    path: &'a [u8],
+    tally: &'a Tally,
+}
+
 /// All rows, in order. Damaged objects get rows of their own, so this fails only if it is cancelled or runs
 /// out of memory.
 fn gather<S: RowSink>(scope: Scope, dir: &BaseDir, max_depth: Option<usize>) -> Result<(Vec<S>, Provenance)> {
     let tally = Tally { max_depth, ..Tally::default() };
+    let at = Position { depth: 0, path: b"", tally: &tally };
     let sinks = match dir {
-        BaseDir::Group(group) => groups::walk(scope, group, 0, b"", &tally).map(|sink| vec![sink]),
-        BaseDir::Folder(folder) => folders::walk(scope, folder, 0, b"", &tally),
+        BaseDir::Group(group) => groups::walk(scope, group, at).map(|sink| vec![sink]),
+        BaseDir::Folder(folder) => folders::walk(scope, folder, at),
     };
     Ok((sinks?, tally.provenance()))
 }
