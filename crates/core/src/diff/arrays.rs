@@ -20,9 +20,9 @@ const MAX_HELD: u64 = 128 << 20;
 const TILE: u64 = 512 << 10;
 /// Where layouts differ, a small tile would take short runs from all over a contiguous side.
 const MIXED_TILE: u64 = 16 << 20;
-/// Variable-length elements are read so many at a time, as nothing tells their size beforehand.
+/// How many variable-length elements are read at a time, as their size is not known in advance.
 const VARIABLE_RUN: u64 = 128;
-/// A smaller read is over before a second thread has started.
+/// A smaller read finishes before a second thread has started.
 const WORTH_A_THREAD: u64 = 128 << 10;
 
 pub struct Arrays<'a> {
@@ -41,7 +41,7 @@ pub struct Tally {
     pub differing: Vec<u64>,
 }
 
-/// Memory that one thread uses again for each tile.
+/// Buffers that one thread reuses for each tile.
 pub type Buffers = Both<Mutex<Elements>>;
 
 impl Arrays<'_> {
@@ -71,7 +71,7 @@ impl Arrays<'_> {
         self.scan(&first, 0, &Buffers::default(), count).map(|_| found)
     }
 
-    /// Sorts out what neither side has ever written, which can be huge as it takes no room. Returns the numbers of
+    /// Skips regions that neither side has written, which can be huge as they take no space. Returns the numbers of
     /// the tiles that are left to read, and the count of differences in all others.
     fn written_tiles(&self, tiles: &Grid, options: &Options) -> Result<(Vec<Range<u64>>, u64)> {
         let (mut ranges, mut count, mut in_fill) = (Vec::new(), 0u64, None);
@@ -86,7 +86,8 @@ impl Arrays<'_> {
             if sides == [Allocation::Unwritten; 2] {
                 let each = in_fill.map_or_else(|| self.count_in_first(&slab), Ok)?;
                 in_fill = Some(each);
-                // Values that are to be listed have to be read, and the first of them lie in as many tiles.
+                // Values that are to be listed have to be read, and the first N of them are within the first N
+                // tiles.
                 let listed = if each > 0 { unlisted.min(length) } else { 0 };
                 unlisted -= listed;
                 let read = || (first..first + listed).map(|number| tiles.extent(number).count()).sum::<u64>();

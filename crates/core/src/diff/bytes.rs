@@ -13,7 +13,7 @@ use h5fs_store::source::remote::RemoteObject;
 const BLOCK: u64 = 256 << 10;
 
 pub enum PlainFile {
-    /// With its stamp when it was opened.
+    /// With its size and times when it was opened.
     Local(File, Stamp),
     Remote(Arc<RemoteObject>),
 }

@@ -24,7 +24,7 @@ use h5fs_store::source::remote::{FolderContents, Resolved, Resource, Servers, is
 
 /// What a name in a folder leads to. Symbolic links are followed, as by `diff -r`.
 enum FolderItem {
-    /// With its device and inode. One on a server has none, and no links either.
+    /// With its device and inode. A remote folder has neither, and no symlinks.
     Folder(Option<(u64, u64)>),
     Hdf5,
     Plain(PlainFile),

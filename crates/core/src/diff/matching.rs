@@ -220,7 +220,7 @@ fn members_of<'v>(members: Both<&Member>, element: Both<ElementSlice<'v>>) -> Bo
     [0, 1].map(|side| ElementSlice { bytes: members[side].of(element[side].bytes), ..element[side] })
 }
 
-/// What an enum's value stands for.
+/// An enum value's name, or its number if it has none.
 #[derive(PartialEq)]
 enum Label<'a> {
     Name(&'a [u8]),

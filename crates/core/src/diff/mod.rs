@@ -56,7 +56,7 @@ impl Side {
 
 pub struct Options {
     pub tolerance: Tolerance,
-    /// Paths that are passed over with all below them: absolute, or counted from the starting objects.
+    /// Paths that are skipped with all below them: absolute, or relative to the starting objects.
     pub excluded: Vec<Vec<u8>>,
     /// How many differing values are listed for each dataset and attribute.
     pub most_listed: u64,
@@ -72,7 +72,7 @@ pub enum Difference {
     Values(u64),
 }
 
-/// Is told of differences as they are found. `Break` ends the comparison. Only the text of errors may hold
+/// Receives differences as they are found. `Break` ends the comparison. Only the text of errors may hold
 /// control characters.
 pub trait DiffListener: Sync {
     fn difference(&self, subject: &str, difference: &Difference) -> ControlFlow<()>;
@@ -84,7 +84,7 @@ pub trait DiffListener: Sync {
     /// The comparison goes on without what could not be read.
     fn failure(&self, error: &Error);
 
-    /// A dataset or attribute of so many bytes is next.
+    /// A dataset or attribute of this size is compared next.
     fn begin(&self, subject: &str, bytes: u64);
 
     fn advance(&self, bytes: u64);
@@ -126,7 +126,7 @@ fn changed() -> Error {
     Error::new(ErrorKind::Stale, "it changed while it was being read")
 }
 
-/// Passes on what is found, and keeps the verdict.
+/// Forwards differences and failures to the listener, and tracks the verdict.
 struct Findings<'a> {
     options: &'a Options,
     listener: &'a dyn DiffListener,

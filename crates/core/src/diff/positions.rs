@@ -14,7 +14,7 @@ use h5fs_base::geometry::{Axes, Hyperslab};
 /// The memory for one round's rows, and what a row costs beside its text.
 const MAX_BYTES: usize = 64 << 20;
 const ROW_OVERHEAD: usize = 48;
-/// Elements are first compared so many at a time, which is quick where they are the same.
+/// Elements are first compared in runs of this length, which skips equal runs quickly.
 const STRIDE: usize = 256;
 
 /// An element of a tile. These are ordered as the array is.
@@ -33,12 +33,12 @@ struct Round {
     bytes: usize,
     /// From here on, elements wait for a later round.
     horizon: Option<Position>,
-    /// Where each unfinished tile goes on.
+    /// Where each unfinished tile resumes.
     postponed: std::collections::HashMap<u64, Position>,
 }
 
 impl Round {
-    /// Postpones the rest of a tile if it lies past the horizon.
+    /// Postpones the rest of a tile if it is past the horizon.
     fn admit(&mut self, place: Position) -> ControlFlow<()> {
         if self.horizon.is_none_or(|horizon| place < horizon) {
             return Continue(());
@@ -89,7 +89,7 @@ impl Arrays<'_> {
         Ok(Continue(()))
     }
 
-    /// Offers `round` the differing elements of a tile, beginning at `from`.
+    /// Adds a tile's differing elements to `round`, beginning at `from`.
     fn gather(
         &self,
         tile: &Hyperslab,

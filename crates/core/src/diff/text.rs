@@ -39,7 +39,7 @@ pub fn array_words(datatype: &Datatype, shape: Option<&[u64]>) -> String {
     }
 }
 
-/// Unlike [`type_name`], this tells all that makes two types unlike, and nothing else.
+/// Unlike [`type_name`], this shows all that makes two types unlike, and nothing else.
 fn type_words(datatype: &Datatype) -> String {
     match &datatype.class {
         Class::Enum { .. } => "enum".into(),

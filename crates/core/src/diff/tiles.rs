@@ -46,7 +46,7 @@ pub fn halves(block: &Hyperslab, tile: &[u64]) -> Option<Both<Hyperslab>> {
     Some(halves)
 }
 
-/// How many tiles the average chunk lies in.
+/// How many tiles the average chunk overlaps.
 fn decodes(shape: &[u64], chunk: &[u64], tile: &[u64]) -> f64 {
     let along = |axis: usize| {
         let starts = |side: u64| shape[axis].div_ceil(side) as f64;

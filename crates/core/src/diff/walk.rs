@@ -1,4 +1,4 @@
-//! Walking two trees in step, by name, on a stack of its own so that any depth will do.
+//! Walking two trees in step, by name, with an explicit stack so that depth is not limited.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow::{self, Continue};
@@ -8,7 +8,7 @@ use crate::volume::{Found, ObjectId, ObjectStat, Snapshot, components};
 use h5fs_base::error::{Error, ErrorKind, Result, lossy};
 use h5fs_base::model::{Kind, Link, LinkTarget};
 
-/// What a name stands for. Only hard links are followed.
+/// What a link leads to. Only hard links are followed.
 #[derive(PartialEq)]
 enum Member {
     Object(ObjectStat),
@@ -27,7 +27,7 @@ struct Level {
 
 struct TreeComparison<'a> {
     comparison: &'a Comparison<'a>,
-    /// Counted from the starting objects, as `excluded` are.
+    /// Relative to the starting objects, as `excluded` are.
     path: Vec<u8>,
     excluded: Vec<Vec<u8>>,
     levels: Vec<Level>,

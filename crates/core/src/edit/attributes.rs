@@ -44,7 +44,7 @@ pub(super) fn set_copied(editor: &Editor, id: ObjectId, name: &[u8], value: &[u8
     change(editor, id, name, |hooks, object| hooks.for_copy().set_attribute(object, name, value))
 }
 
-/// Has the attributes that are [copied](set_copied) next get the types that a manifest has for them.
+/// Announces a manifest's types for the attributes that are [copied](set_copied) next.
 pub(super) fn expect(editor: &Editor, id: ObjectId, manifest: Option<&Manifest>) -> Result<()> {
     manifest.map_or(Ok(()), |it| editor.keep(|hooks| hooks.for_copy().expect(id.address(), &it.attributes)))
 }
@@ -66,7 +66,7 @@ pub(super) fn types_of(editor: &Editor, id: ObjectId) -> Result<Vec<AttributeTyp
     types.into_iter().map(|typed| Ok(typed?.0)).collect()
 }
 
-/// Gives an object the attributes that were set as xattrs on its stage, before it existed.
+/// Gives an object the attributes that were set as xattrs on its staging file, before it existed.
 pub(super) fn set_staged(editor: &Editor, id: ObjectId, stage: &Staging) -> Result<()> {
     expect(editor, id, stage.manifest.as_ref())?;
     stage.xattrs.iter().try_for_each(|(name, value)| match XattrName::parse(name) {

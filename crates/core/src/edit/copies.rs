@@ -1,4 +1,4 @@
-//! Takes the [`Manifest`] that `cp -a`, `mv`, `rsync -X` and `tar --xattrs` bring from another mount.
+//! Applying the [`Manifest`] that `cp -a`, `mv`, `rsync -X` and `tar --xattrs` bring from another mount.
 
 use super::editor::{Editor, Subject};
 use super::intent::Operand;
@@ -8,7 +8,7 @@ use crate::volume::{ObjectId, check_editable};
 use h5fs_base::error::{Error, Result, lossy};
 use h5fs_base::model::{Class, Datatype, Manifest, ObjectType};
 
-/// The attributes that change what stored values stand for.
+/// The attributes that change what stored values mean.
 const DECODING: [&str; 7] =
     ["scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units", "calendar"];
 
@@ -35,7 +35,8 @@ pub fn receive(editor: &Editor, subject: &mut Subject, text: &[u8], process: u32
     }
 }
 
-/// Fails if an attribute that a copy's manifest names has not come, as when a disk on its way had no room for it.
+/// Fails if an attribute that a copy's manifest names has not arrived, as when an intermediate file system had no
+/// space for it.
 pub fn check_arrived(editor: &Editor, subject: &Subject) -> Result<()> {
     let Some(id) = subject.role.attribute_owner() else { return Ok(()) };
     attributes::check_expected(editor, id)

@@ -49,8 +49,7 @@ pub fn create_plain_from(editor: &Editor, group: &GroupPath, name: &[u8], stage:
     add(editor, group, name, &new, None, grow_and_fill).map(drop)
 }
 
-/// Makes and fills a dataset, and only then links it as `name`. If it replaces `old`, it takes over the
-/// attributes.
+/// Makes and fills a dataset, and only then links it as `name`. If it replaces `old`, it inherits its attributes.
 pub fn add(
     editor: &Editor,
     group: &GroupPath,
@@ -113,7 +112,7 @@ pub fn is_bound(editor: &Editor, link: &Link, dataset: ObjectStat) -> Result<boo
         || editor.is_referenced(dataset.id)?)
 }
 
-/// Whether a dataset has another name than `link`.
+/// Whether a dataset has a name other than `link`.
 pub fn is_linked(link: &Link, dataset: ObjectStat) -> bool {
     dataset.links > 1 || !matches!(link.target, LinkTarget::Hard(_))
 }

@@ -28,7 +28,7 @@ pub struct DatasetSpec {
     chunks: Option<Vec<u64>>,
     maxshape: Option<Vec<Option<u64>>>,
     pub filters: Option<Spec>,
-    /// What came with a copy from another mount.
+    /// The manifest of a copy from another mount.
     pub manifest: Option<Manifest>,
     exact: Option<Exact>,
     /// Whether the dataset has been remade to match this description.
@@ -103,7 +103,7 @@ impl DatasetSpec {
             let fill = fill.map(|value| value.elements);
             self.exact = Some(Exact { encoded: encoded.clone(), datatype, is_null: *is_null, fill });
         }
-        // The types of the attributes are in the ledger.
+        // The types of the attributes are kept in the write hooks' state.
         self.manifest = Some(Manifest { attributes: Vec::new(), ..manifest.clone() });
         self.applied = false;
         Ok(())
@@ -124,7 +124,8 @@ impl DatasetSpec {
         Ok(parse_dtype(dtype)?.map(|datatype| (self.plan(datatype, shape, usual_filters), ByteOrder::File)))
     }
 
-    /// The dataset that the manifest describes, if that shows with this dtype and shape, and in which byte order.
+    /// The dataset that the manifest describes, if it is shown with this dtype and shape, and the byte order that
+    /// gives that dtype.
     pub fn plan_exact(
         &self,
         dtype: &str,

@@ -81,7 +81,7 @@ impl Subject<'_> {
         self.writers.iter().for_each(|writer| writer.state().stage.iter_mut().for_each(&change));
     }
 
-    /// Keeps all staged content from being applied, and returns the error.
+    /// Prevents all staged content from being applied, and returns the error.
     pub(super) fn fail_stages(&self, error: Error) -> Result<()> {
         self.for_each_stage(|stage| drop(stage.fail(error.clone())));
         Err(error)
@@ -98,8 +98,8 @@ impl Editor<'_> {
         self.scope.style.views.order
     }
 
-    /// Runs `work` with a [`HookCtx`], which updates netCDF's, PyTables' and scales' bookkeeping within this
-    /// transaction.
+    /// Runs `work` with a [`HookCtx`], which keeps the attributes of netCDF, PyTables and dimension scales
+    /// consistent in this transaction.
     pub(super) fn keep<T>(&self, work: impl FnOnce(&HookCtx) -> Result<T>) -> Result<T> {
         work(&HookCtx::new(self.transaction, &self.edits().hook_state))
     }
@@ -109,7 +109,7 @@ impl Editor<'_> {
         self.keep(|hooks| hooks.data_changed(dataset.address()))
     }
 
-    /// A number that differs once anybody has changed the content of this file.
+    /// A number that changes whenever this file's content does.
     pub(super) fn revision(&self, role: &Role) -> Result<u64> {
         Ok(match role {
             Role::Attribute(id, name) | Role::Array(Recipe { object: id, attribute: Some(name), .. }, _) => {
@@ -161,7 +161,7 @@ impl Editor<'_> {
         slot.directory.lookup(self.scope, &slot.name)
     }
 
-    /// The role of the entry at this spot, if there is one.
+    /// The role of the entry in this slot, if there is one.
     pub(super) fn role_at(&self, slot: &DirSlot) -> Result<Option<Role>> {
         match self.lookup(slot) {
             Err(error) if error.is_absent() => Ok(None),
@@ -177,7 +177,7 @@ impl Editor<'_> {
         Ok(())
     }
 
-    /// The group that the spot is in. Fails unless its links may be changed.
+    /// The group that contains the slot. Fails unless its links may be changed.
     pub(super) fn group(&self, slot: &DirSlot) -> Result<Arc<GroupPath>> {
         match slot.directory.role(self.scope)? {
             Role::Group(group) | Role::ImportDir(group, _) => check_editable(group.id()).map(|()| group),

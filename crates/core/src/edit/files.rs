@@ -1,4 +1,4 @@
-//! The life of a file that is written: from `open` or `create` through its writes to its last `close`.
+//! The lifecycle of a file that is written: from `open` or `create` through its writes to its last `close`.
 
 use super::editor::{DirSlot, Editor, Subject};
 use super::intent::{self, EditRequest, Intent, NewName, Operand, ValueForm};
@@ -16,7 +16,7 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 
 /// Opens an existing file for writing. `entry` and `subject` are the same file.
 pub fn open(editor: &Editor, subject: &mut Subject, entry: &Entry, mode: Mode) -> Result<Writer> {
-    // `tar` and `cp` open a named datatype to write its no bytes.
+    // `tar` and `cp` open a named datatype for writing, and write nothing.
     if let Role::Datatype(object) = subject.role {
         return check_editable(object.id).map(|()| Writer::new(mode, editor.transaction.epoch(), None));
     }
@@ -106,7 +106,7 @@ fn check_epoch(editor: &Editor, writer: &Writer) -> Result<()> {
     }
 }
 
-/// A stage that starts with the first `keep` bytes of the present content.
+/// A staging file that starts with the first `keep` bytes of the present content.
 fn begin_stage(editor: &Editor, subject: &Subject, intent: Intent, keep: u64) -> Result<Staging> {
     let goal = match (intent, &subject.role) {
         (Intent::Import, Role::Array(..)) => import::goal(editor, &(subject.slot)()?)?,
@@ -147,7 +147,7 @@ pub fn write(
     writer.write_staged(offset, data, thread).unwrap_or(Ok(()))
 }
 
-/// Appends to a typed dataset. No row is made of the bytes of two writers.
+/// Appends to a typed dataset. Refuses to mix two writers' bytes in one row.
 fn append_raw(editor: &Editor, role: &Role, writer: &Writer, data: &[u8]) -> Result<()> {
     if !writer.state().has_appended {
         RawNumbers::of(editor, role)?.map_or(Ok(()), |raw| raw.check(data))?;
@@ -222,7 +222,7 @@ fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Staging) -> Result<
     replace::apply(editor, stage)?;
     editor.transaction.finish()?;
     stage.applied();
-    // The name now stands for a new dataset. That is not so in `.import/`, whose files vanish once imported.
+    // The name now leads to a new dataset. That is not so in `.import/`, whose files vanish once imported.
     if matches!(stage.goal, Role::Import(_, _, ImportKind::Npy)) {
         editor.renew(subject)?;
     }
@@ -230,8 +230,8 @@ fn apply(editor: &Editor, subject: &mut Subject, stage: &mut Staging) -> Result<
     Ok(())
 }
 
-/// Keeps a stage that was made from earlier content from undoing what others have written since. What was only
-/// appended goes after the present content instead.
+/// Prevents staged content that is based on an earlier revision from undoing what others have written since. What
+/// was only appended goes after the present content instead.
 fn catch_up(editor: &Editor, subject: &Subject, mode: Mode, stage: &mut Staging) -> Result<()> {
     let Some(basis) = stage.basis else { return Ok(()) };
     if basis.revision == editor.revision(&subject.role)? {
@@ -263,7 +263,7 @@ fn settle(
     check_epoch(editor, writer)?;
     catch_up(editor, subject, writer.mode, stage)?;
     apply(editor, subject, stage)?;
-    // The stage is dropped if later writes can do without it: they append further lines, or go in place.
+    // The staging file is dropped if later writes can do without it: they append further lines, or go in place.
     let added = if stage.is_addition && stage.ends_with_newline() { stage.len() } else { 0 };
     state.last_addition = added;
     if added > 0 || editor.write_intent(&subject.role) == Ok(Intent::InPlace) {
@@ -272,12 +272,12 @@ fn settle(
     Ok(())
 }
 
-/// Runs at a `close`, and applies a pending replacement. If that fails the stage stays, as a duplicate of the
-/// descriptor may yet complete it.
+/// Runs at a `close`, and applies a pending replacement. If that fails the staging file stays, as a duplicate of
+/// the descriptor may yet complete it.
 pub fn close(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
     writer.state().is_closed = true;
     check_not_abandoned(writer)?;
-    // An empty stage is not applied yet: for `>`, the shell closes a copy of the descriptor before anything
+    // Empty content is not applied yet: for `>`, the shell closes a copy of the descriptor before anything
     // is written.
     settle(editor, subject, writer, |stage| !stage.is_untouched())?;
     match subject.role {
@@ -293,7 +293,7 @@ fn check_not_abandoned(writer: &Writer) -> Result<()> {
     if is_abandoned && writer.is_replacing() { Err(killed()) } else { Ok(()) }
 }
 
-/// Applies a replacement for `fsync`. Fails with EINVAL if it is still incomplete, which is no fault until
+/// Applies a replacement for `fsync`. Fails with EINVAL if it is still incomplete, which is not an error until
 /// `close`.
 pub fn sync(editor: &Editor, subject: &mut Subject, writer: &Writer) -> Result<()> {
     // An import waits for `close`, as half a table would pass for a whole one.

@@ -9,7 +9,7 @@ use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::{Grid, Hyperslab, cover, element_count};
 use h5fs_base::model::{ByteOrder, Class, Datatype, Elements, Heap, Swaps};
 
-/// How many bytes are moved from a stage into a dataset at a time.
+/// How many bytes are moved from a staging file into a dataset at a time.
 pub const TILE: u64 = 4 << 20;
 const MAX_TILE: u64 = 64 << 20;
 /// The limit for a string, a sequence or an attribute, each of which is held whole in memory. HDF5's own is 4
@@ -33,7 +33,7 @@ pub fn transfer(
     tiling: &[u64],
     mut write: impl FnMut(&Hyperslab, &Elements) -> Result<()>,
 ) -> Result<()> {
-    // Tiles also cover the source's own grain if they can, as a source in Fortran order is slow to read in
+    // Tiles also cover the source's own tiling if they can, as a source in Fortran order is slow to read in
     // thin tiles.
     let both: Vec<u64> =
         tiling.iter().zip(source.tiling()).map(|(&side, least)| least.next_multiple_of(side)).collect();
@@ -86,7 +86,7 @@ pub fn is_one_value(datatype: &Datatype, shape: &[u64]) -> bool {
     }
 }
 
-/// Writes a stage to a dataset of just that size. The stage holds what the dataset's own file shows: raw
+/// Writes staged content to a dataset of exactly that size. The content is what the dataset's own file shows: raw
 /// bytes, or lines of strings or of JSON.
 pub fn fill(dataset: &Arc<Dataset>, stage: &Staging, order: ByteOrder) -> Result<()> {
     let array = dataset.array();

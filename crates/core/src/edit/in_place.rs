@@ -26,7 +26,7 @@ pub fn write(editor: &Editor, role: &Role, offset: Option<u64>, data: &[u8]) -> 
     let offset = offset.unwrap_or_else(|| size + editor.edits().tails.get(&id).map_or(0, Tail::end));
     let end = offset.saturating_add(data.len() as u64);
     let overwrite = |offset, data| {
-        // The bookkeeping comes first, as the write could not be rolled back if that failed.
+        // The write hooks run first, as the write could not be rolled back if they failed.
         editor.data_changed(id)?;
         editor.transaction.edit_values(id)?.write_after_dry_run(|| content.write(offset, data))
     };

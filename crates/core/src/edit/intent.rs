@@ -2,7 +2,7 @@
 
 use h5fs_base::error::{Error, ErrorKind, Result};
 
-/// What a name stands for, as far as that bears on changing it.
+/// What a request acts on, classified by how it can be changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operand {
     Absent,
@@ -19,7 +19,7 @@ pub enum Operand {
     /// The `.csv`, `.tsv` or `.json` of an array, which takes its values as text.
     TextView,
     Attribute,
-    /// A `.npy` or a file in `.import/` that is being written, and is no dataset yet.
+    /// A `.npy` or a file in `.import/` that is being written, and is not a dataset yet.
     Arriving,
     /// Anything that is only read.
     View,
@@ -102,7 +102,7 @@ pub enum EditRequest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Intent {
     Nothing,
-    /// Write the values where they lie, growing by whole rows.
+    /// Write the values where they are stored, growing by whole rows.
     InPlace,
     Resize,
     /// Give new content to what is there, which keeps its type, attributes and links.

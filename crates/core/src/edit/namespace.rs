@@ -35,7 +35,7 @@ pub(super) fn check_free(editor: &Editor, slot: &DirSlot) -> Result<()> {
     }
 }
 
-/// Whether a name ends as those do by which a slice is written, such as `d@99.csv` and `t@lat=99`.
+/// Whether a name looks like a writable slice, such as `d@99.csv` and `t@lat=99`.
 fn is_slice_of_values(name: &[u8]) -> bool {
     let Some(at) = memchr::memrchr(b'@', name) else { return false };
     let slice = &name[at + 1..];
@@ -47,7 +47,7 @@ fn is_slice_of_values(name: &[u8]) -> bool {
         && (slice.contains(&b'=') || slice.iter().all(|byte| b"0123456789:,.- ".contains(byte)))
 }
 
-/// The group in which something new is to get the spot's name.
+/// The group in which something new is to get the slot's name.
 fn group_for_new(editor: &Editor, slot: &DirSlot) -> Result<Arc<GroupPath>> {
     editor.transaction.check_room()?;
     let group = editor.group(slot)?;
@@ -129,7 +129,7 @@ fn link_path(editor: &Editor, group: &GroupPath, text: &[u8]) -> Option<Vec<u8>>
         .then(|| [&b"/"[..], &[&start.found.path[..], &names].concat().join(&b'/')].concat())
 }
 
-/// The link that a name stands for: the link of that name, or for a form that `list=` shows (`x.npy`), the
+/// The link behind a name: the link of that name, or for a form that `list=` shows (`x.npy`), the
 /// link to its dataset.
 pub(super) fn link_behind(editor: &Editor, group: &GroupPath, name: &[u8]) -> Result<Option<Link>> {
     let snapshot = editor.transaction;

@@ -62,7 +62,7 @@ pub(super) fn is_backup_name(backup: &[u8], name: &[u8]) -> bool {
 }
 
 impl RecentEdits {
-    /// Whether they hold something that was written and is not in the file yet.
+    /// Whether something that was written is not in the file yet.
     pub fn are_pending(&self) -> bool {
         !self.tails.is_empty() || self.hook_state.borrow().unmet().next().is_some()
     }

@@ -103,8 +103,8 @@ fn is_same(one: &Role, other: &Role) -> bool {
     }
 }
 
-/// What a rename to this spot would replace. `None` also for a view of which `leaves` says that it gives up
-/// its name.
+/// What a rename to this slot would replace. `None` also for a view that gives up its name, according to
+/// `leaves`.
 fn occupant<'a>(
     editor: &Editor<'a>,
     slot: &DirSlot,
@@ -162,7 +162,7 @@ fn is_temporary_name(name: &[u8], of: &[u8]) -> bool {
     stem == b"sed" || start.is_some_and(|start| of.strip_prefix(b".").unwrap_or(of).starts_with(start))
 }
 
-/// Applies the stage, which holds the source's content, and removes the source.
+/// Applies the staged copy of the source's content, and removes the source.
 fn save(editor: &Editor, source: &Role, moved: Moved, from: &DirSlot, mut stage: Staging) -> Result<()> {
     let transaction = editor.transaction;
     if let Role::Attribute(id, name) = source {

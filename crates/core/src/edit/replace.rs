@@ -35,11 +35,11 @@ pub fn new_stage(editor: &Editor, goal: Role) -> Result<Staging> {
     Ok(stage)
 }
 
-/// Writes the stage's content to its goal. The caller finishes the transaction.
+/// Writes staged content to its goal. The caller finishes the transaction.
 pub fn apply(editor: &Editor, stage: &Staging) -> Result<()> {
     stage.file()?;
     editor.transaction.check_room()?;
-    // Text may have come in pieces that were too short to tell.
+    // Text may have come in writes that were too short to recognise as text.
     if let Some(raw) = stage.raw_numbers {
         raw.check(&stage.read(0, SAMPLE + 1)?)?;
     }

@@ -105,7 +105,7 @@ fn set_property(editor: &Editor, subject: &mut Subject, which: Property, value: 
     }
 }
 
-/// Notes what a plain file is to become, and makes it that unless it is being written, as more xattrs may follow.
+/// Records what a plain file is to become, and converts it unless it is being written, as more xattrs may follow.
 pub(super) fn describe(
     editor: &Editor,
     subject: &mut Subject,
@@ -222,7 +222,7 @@ fn retype(editor: &Editor, subject: &mut Subject, id: ObjectId, description: &Da
     editor.renew(subject).map(|()| true)
 }
 
-/// Whether a stage has as many values of variable length as the dataset takes.
+/// Whether the staged content has as many variable-length values as the dataset takes.
 fn has_its_values(new: &NewDataset, stage: &Staging) -> Result<bool> {
     if is_one_value(&new.datatype, &new.space.shape) {
         return Ok(stage.len() <= MAX_VALUE);

@@ -8,7 +8,7 @@ use crate::array::Dataset;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::geometry::element_count;
 
-/// The part of a row that lies past the dataset's end. It joins the dataset when the row's end is written.
+/// The part of a row that is past the dataset's end. It joins the dataset when the row's end is written.
 pub struct Tail {
     /// The dataset's size in bytes when the row was begun.
     pub start: u64,

@@ -79,13 +79,13 @@ fn meant_value(
     })
 }
 
-/// Whether the original of a copy is open for reading. That is how `cp` is told from an editor: it still has
+/// Whether the original of a copy is open for reading. That distinguishes `cp` from an editor: it still has
 /// the original open when it closes the copy.
 fn is_being_read(editor: &Editor, is_original: impl Fn(&Role) -> bool) -> bool {
     (editor.being_read)().iter().any(|entry| entry.role(editor.scope).is_ok_and(|role| is_original(&role)))
 }
 
-/// Fills a stage from an attribute that is renamed over another.
+/// Stages the value of an attribute that is renamed over another.
 pub fn stage_attribute(editor: &Editor, owner: ObjectId, name: &[u8], stage: &mut Staging) -> Result<()> {
     let shown = attribute_bytes(editor.transaction, owner, name)?.unwrap_or_default();
     let drafts = &editor.edits().drafts;

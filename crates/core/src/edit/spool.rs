@@ -1,4 +1,4 @@
-//! Parsed elements, held in a temporary file until the whole text has parsed without a fault.
+//! Parsed elements, held in a temporary file until the whole text has parsed without an error.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

@@ -15,12 +15,12 @@ use h5fs_base::model::Manifest;
 
 const BLOCK: usize = 4 << 20;
 
-/// The state of a file that staged content was made from, or was last applied as.
+/// The revision of a file that staged content was copied from, or that applying it last produced.
 #[derive(Clone, Copy)]
 pub struct Basis {
     /// See [`Editor::revision`](super::Editor::revision).
     pub revision: u64,
-    /// The stage's length then.
+    /// The staged length at that time.
     pub len: u64,
 }
 
@@ -31,14 +31,14 @@ pub struct Staging {
     pub is_new_attribute: bool,
     /// Whether the content was copied from another value, so that its line endings are kept as they are.
     pub is_copy: bool,
-    /// Whether the stage holds only lines to append, without the old content before them.
+    /// Whether it holds only lines to append, without the old content before them.
     pub is_addition: bool,
     /// The index of the element at which an addition starts.
     first: Cell<u64>,
     /// `None` if the content is all new, so that it does not matter what others have written meanwhile.
     pub basis: Option<Basis>,
     pub raw_numbers: Option<RawNumbers>,
-    /// What came with a copy from another mount.
+    /// The manifest of a copy from another mount.
     pub manifest: Option<Manifest>,
     /// The xattrs that were set before there was an object to hold them.
     pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
@@ -80,7 +80,7 @@ impl Staging {
         }
     }
 
-    /// The file that stands for a new `.npy` until it is applied.
+    /// The entry that represents a new `.npy` until it is applied.
     pub fn arriving(&self) -> Entry {
         Entry::file(Arriving { goal: self.goal.clone(), len: self.len.clone() })
     }
@@ -158,7 +158,7 @@ impl Staging {
     pub fn write(&mut self, offset: u64, data: &[u8]) -> Result<()> {
         let end = offset + data.len() as u64;
         if let (false, Some(raw)) = (std::mem::replace(&mut self.written, true), self.raw_numbers) {
-            // The program is told at once, so this is no loss. Whatever it writes next fails too.
+            // The program gets the error at once, so no data loss is reported. Whatever it writes next fails too.
             raw.check(data).map_err(|error| {
                 self.pending = false;
                 self.fail(error)
@@ -199,7 +199,7 @@ impl Staging {
         outcome.map_err(|error| self.fail(error))
     }
 
-    /// Appends what another stage holds from `start` on.
+    /// Appends what another staging file holds from `start` on.
     pub fn append_from(&mut self, other: &Self, start: u64) -> Result<()> {
         other.file()?;
         (start..other.len())
@@ -219,7 +219,7 @@ impl Staging {
     }
 }
 
-/// What stands for a file in `.import/` once it has been imported.
+/// The entry for a file in `.import/` once it has been imported.
 pub fn imported(goal: Role) -> Entry {
     Entry::file(Arriving { goal, len: Arc::default() })
 }

@@ -13,7 +13,7 @@ const MAX_WORD: usize = 48;
 /// A file that takes numbers as raw bytes.
 #[derive(Clone, Copy)]
 pub struct RawNumbers {
-    /// The bytes of one. The fewer they are, the likelier a value is to spell something by chance.
+    /// The size of one number. The smaller it is, the likelier raw values look like text by chance.
     width: usize,
     /// The fewest bytes that count as a number without a newline after them.
     shortest: usize,
@@ -68,7 +68,8 @@ fn is_printable(text: &[u8]) -> bool {
     text.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
 }
 
-/// Whether it is numbers between separators, perhaps below a header. If it `is_cut`, so may its last word be.
+/// Whether it is numbers between separators, perhaps below a header. If it `is_cut`, its last word may be partial
+/// and is ignored.
 fn spells_numbers(sample: &[u8], is_cut: bool) -> bool {
     let Ok(text) = str::from_utf8(sample) else { return false };
     let text = text.trim_start_matches('\u{feff}');

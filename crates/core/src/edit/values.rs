@@ -85,7 +85,7 @@ impl Target {
     }
 }
 
-/// Fails for a fault in the text so far that no more text could mend.
+/// Fails if the text so far has an error that further text could not fix.
 pub fn check_start(editor: &Editor, stage: &Staging) -> Result<()> {
     let Role::Array(recipe, format) = &stage.goal else { return Ok(()) };
     match Target::of(editor, recipe)?.parse(editor, stage, *format, |_| Ok(())) {

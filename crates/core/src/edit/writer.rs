@@ -5,13 +5,13 @@ use crate::view::BYTE_ORDER_MARK;
 use h5fs_base::error::{Error, ErrorKind, Result};
 use h5fs_base::sync::{Mutex, MutexGuard};
 
-/// The flags of `open` that bear on writing.
+/// The flags of `open` that affect writing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mode {
     pub read: bool,
     pub append: bool,
     pub truncate: bool,
-    /// Whether the name is that of a view of something that the opener has made, so that it means another file.
+    /// Whether the name is a view of something that the opener created, so that the opener means a new file.
     pub is_own_view: bool,
 }
 
@@ -32,7 +32,7 @@ const MAX_MEASURED: usize = 1 << 20;
 
 pub struct Writer {
     pub(super) mode: Mode,
-    /// The volume's era when the file was opened. The addresses in its stage are valid only in that era.
+    /// The volume's address epoch when the file was opened. Staged addresses are valid only in that epoch.
     pub(super) epoch: u64,
     state: Mutex<WriteState>,
 }
@@ -40,7 +40,7 @@ pub struct Writer {
 #[derive(Default)]
 pub(super) struct WriteState {
     pub stage: Option<Staging>,
-    /// Whether a `close` has come since the last write. The kernel tells of the last close only later.
+    /// Whether a `close` has come since the last write. The kernel reports the last close only later.
     pub is_closed: bool,
     /// Whether a process that had the descriptor has been killed since the last write.
     pub is_abandoned: bool,
@@ -83,7 +83,7 @@ impl Writer {
     }
 
     /// Whether `data`, which has just been written, is all of a short text for an array's values, and ends a row.
-    /// Shells ignore what `close` returns, so this is the only time at which `echo` can be told of a fault.
+    /// Shells ignore what `close` returns, so this is the only time at which `echo` can get an error.
     pub fn has_text_to_check(&self, data: &[u8]) -> bool {
         let is_all = |stage: &Staging| stage.is_text_of_array() && stage.len() == data.len() as u64;
         // Within quotes, a line break ends no row.
@@ -147,9 +147,9 @@ impl Writer {
         self.state().stage.as_ref().is_some_and(|stage| stage.is_import() && stage.is_untouched())
     }
 
-    /// Notes that a signal has killed a process that had the file open. Half a text would pass for a whole one, so
-    /// this is the only sign that the new content is cut off. After an heir's death, a later write shows that the
-    /// writer goes on without it; but any part of an import would pass for the whole.
+    /// Notes that a signal has killed a process that had the file open. Half a text would pass for a whole one,
+    /// so this is the only sign that the new content is cut off. After an inheritor's death, a later write shows
+    /// that the writer goes on without it; but any part of an import would pass for the whole.
     pub fn abandon(&self, closer: Closer) {
         let mut state = self.state();
         state.is_abandoned |= !self.mode.append;
@@ -160,7 +160,7 @@ impl Writer {
         }
     }
 
-    /// Fails the stage after the program has been given `error`, so that no later `close` applies it after
+    /// Fails the staged content after the program has been given `error`, so that no later `close` applies it after
     /// all. EINVAL is exempt, as content that is short or malformed may yet be completed.
     pub fn refuse(&self, error: &Error) {
         if let Some(stage) = self
@@ -178,7 +178,8 @@ impl Writer {
         self.state().is_closed
     }
 
-    /// Fails the stage because the mount is ending while the file is open, so its content may be incomplete.
+    /// Fails the staged content because the mount is ending while the file is open, so its content may be
+    /// incomplete.
     pub fn cut_off(&self) {
         self.refuse(&Error::io("the mount ended while it was being written"));
     }

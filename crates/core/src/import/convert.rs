@@ -1,4 +1,4 @@
-//! Values as another type, exactly or not at all, and the type that holds those of two others.
+//! Converting values to another type, exactly or not at all, and finding a common type for two.
 
 use super::incoming::{Form, Incoming, RegionSink};
 use super::{Options, cells, records};

@@ -38,7 +38,7 @@ fn below(folder: &Input, context: &Context, ancestors: &[Identity]) -> Result<It
     let mut inputs = Vec::new();
     for entry in folder.path().read_dir().map_err(about_folder)? {
         let input = Input::at(&entry.map_err(about_folder)?.path())?;
-        // The HDF5 file that is being written may lie in the folder, and is left out.
+        // The HDF5 file that is being written may be in the folder, and is left out.
         if Some(identity(input.metadata())) != destination {
             inputs.push(input);
         }

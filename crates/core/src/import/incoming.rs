@@ -149,7 +149,7 @@ impl SparseBlocks {
     }
 }
 
-/// Gathers consecutive elements in C order, and gives them to a sink in pieces.
+/// Buffers consecutive elements in C order, and gives them to a sink in pieces.
 pub struct Batcher<'a> {
     /// Append whole elements here, and then call [`pause`](Self::pause).
     pub elements: Elements,
@@ -165,13 +165,13 @@ impl<'a> Batcher<'a> {
         Self { elements: Elements::default(), shape, size, next: first, sink }
     }
 
-    /// Passes on what has gathered, if that is enough.
+    /// Flushes once a piece's worth is buffered.
     #[inline]
     pub fn pause(&mut self) -> Result<()> {
         if self.elements.bytes.len() + self.elements.heap.len() < PIECE { Ok(()) } else { self.flush() }
     }
 
-    /// Has the next element that is appended go to this position.
+    /// Sets the position of the next element that is appended.
     pub fn seek(&mut self, position: u64) -> Result<()> {
         if position != self.next + (self.elements.bytes.len() / self.size) as u64 {
             self.flush()?;
@@ -180,7 +180,7 @@ impl<'a> Batcher<'a> {
         Ok(())
     }
 
-    /// Passes over the next elements, and returns their regions, for the caller to [`put`](Self::put) in any order.
+    /// Skips the next elements, and returns their regions, for the caller to [`put`](Self::put) in any order.
     pub fn set_aside(&mut self, count: u64) -> Result<Vec<Hyperslab>> {
         self.flush()?;
         let start = self.next;

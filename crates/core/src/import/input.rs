@@ -39,13 +39,13 @@ impl Input {
         Ok(Self { path: path.into(), format: None, unnamed: None, metadata: metadata.into() })
     }
 
-    /// An open file that stands for one of this name.
+    /// An open file, imported as if it had this name.
     pub fn unnamed(name: &[u8], file: Arc<File>) -> Result<Self> {
         let metadata = file.metadata()?.into();
         Ok(Self { path: OsStr::from_bytes(name).into(), format: None, unnamed: Some(file), metadata })
     }
 
-    /// Gathers a stream in a temporary file, as importers read more than once.
+    /// Copies a stream to a temporary file, as importers read more than once.
     pub fn gathered(name: &[u8], stream: &mut dyn Read, context: &Context) -> Result<Self> {
         let (mut file, mut buffer) = (context.temporary_file()?, vec![0; 256 << 10]);
         loop {

@@ -43,7 +43,7 @@ pub fn several(inputs: &[Input], context: &Context, wanted: Option<&Datatype>) -
         datatype = common(&datatype, &other.datatype)?;
     }
     let as_common = |(incoming, input): (Incoming, &&Input)| {
-        // Text is parsed anew, so that `1.50` in a column that is text elsewhere keeps its zero.
+        // Text is parsed again, so that `1.50` in a column that is text elsewhere keeps its zero.
         let is_settled = same_layout(&incoming.datatype, &datatype);
         let incoming = if is_settled { incoming } else { open(input, Some(&datatype))? };
         converted(incoming, &datatype).map_err(|error| error.about(input))

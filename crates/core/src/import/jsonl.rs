@@ -113,7 +113,7 @@ struct Plan<'a> {
 }
 
 impl Plan<'_> {
-    /// `count` is how many values the place has, null and absent ones included.
+    /// `count` is how many values the field has, null and absent ones included.
     fn datatype(
         &self,
         field: &FieldStats,
@@ -166,7 +166,7 @@ impl Plan<'_> {
     }
 }
 
-/// `field` is where the value lies, if times may lie in it, as each place has its own order of day and month.
+/// `field` is the value's statistics if it may contain times, as each field has its own order of day and month.
 fn store(
     value: &Value,
     field: Option<&FieldStats>,

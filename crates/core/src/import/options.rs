@@ -1,4 +1,4 @@
-//! What the user says of the inputs, where they do not tell it themselves.
+//! The user's options for what cannot be detected from the inputs.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -30,7 +30,7 @@ pub struct Options {
     pub keeps_order: bool,
 }
 
-/// The column that a header with a name too few leaves without one.
+/// Which column has no name, if the header is one name short.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Unnamed {
     First,
@@ -85,7 +85,7 @@ impl Options {
         named(column).next_back().or_else(|| named(None).next_back()).map(|it| &it.datatype)
     }
 
-    /// Call this after all inputs are opened, to catch a slip in a column's name or in a format.
+    /// Call this after all inputs are opened, to catch a typo in a column's name or in a format.
     pub fn check_used(&self) -> Result<()> {
         if self.date_format.as_ref().is_some_and(|format| !format.was_used()) {
             return Err(Error::invalid("--date-format: no cell has this format"));

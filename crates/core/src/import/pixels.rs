@@ -31,7 +31,7 @@ pub fn palette(colours: impl Iterator<Item = [u16; 3]>) -> (&'static str, String
     ("palette", serde_json::json!(colours.collect::<Vec<_>>()).to_string())
 }
 
-/// Whether an attribute says what the values stand for, so that images which differ in it cannot share a dataset.
+/// Whether an attribute says what the values mean, so that images which differ in it cannot share a dataset.
 pub fn changes_meaning(attribute: &str) -> bool {
     matches!(attribute, "palette" | "photometric" | "nodata" | "calibration" | "orientation")
 }

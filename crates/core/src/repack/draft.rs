@@ -1,7 +1,7 @@
 //! The new file until it is whole. However the program ends, nothing is left of an unfinished one.
 //!
 //! The draft has no name where the file system allows that. Elsewhere, and for a moment before it replaces
-//! another file, it has a hidden one. A *janitor* process waits for h5fs to end, and then removes that name.
+//! another file, it has a hidden one. A cleanup process waits for h5fs to end, and then removes that name.
 
 use std::fs::{self, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
@@ -19,9 +19,9 @@ use h5fs_base::error::{Error, Result};
 use h5fs_base::platform::{files, processes, tmpfile};
 use h5fs_base::read_access::ReadAccess;
 
-/// Write-back is started after each so many bytes, which leaves little for the last fsync.
+/// Write-back is started each time this many bytes are written, which leaves little for the last fsync.
 const WRITE_BACK_STEP: u64 = 8 << 20;
-/// The draft's mode until it is whole. The worker opens it anew, so its owner has to be allowed to write.
+/// The draft's mode until it is whole. The worker reopens it, so its owner has to be allowed to write.
 const PRIVATE: u32 = 0o600;
 const ACCESS_LIST: &str = "system.posix_acl_access";
 
@@ -121,7 +121,7 @@ impl Draft {
         let is_blank = |bytes: &[u8]| bytes.chunks(4096).all(|page| *page == [0; 4096][..page.len()]);
         if is_blank(bytes) {
             let mut present = vec![0; bytes.len()];
-            // What lies past the end will be zeros, once the worker has given the file its length.
+            // Bytes past the end will be zeros, once the worker has given the file its length.
             let inside = self.file.metadata()?.len().saturating_sub(offset).min(bytes.len() as u64);
             self.file.read_exact_at(&mut present[..inside as usize], offset)?;
             if is_blank(&present) {
@@ -131,7 +131,7 @@ impl Draft {
         self.write(offset, bytes)
     }
 
-    /// Adds so many zeros to the draft, and returns where they start.
+    /// Appends `bytes` zeros to the draft, and returns where they start.
     pub fn extend(&self, bytes: u64) -> Result<u64> {
         let len = self.file.metadata()?.len();
         self.file.set_len(len + bytes).map_err(cannot_write).map(|()| len)
@@ -155,7 +155,7 @@ impl Draft {
                 tmpfile::give_name(&self.file, &self.hidden)?;
                 fs::rename(&self.hidden, &self.path)?;
             }
-            // Unlike a rename, a link never replaces a file. The janitor removes the hidden name.
+            // Unlike a rename, a link never replaces a file. The cleanup process removes the hidden name.
             (false, true) if fs::hard_link(&self.hidden, &self.path).is_ok() => {}
             (false, true) if self.path.symlink_metadata().is_ok() => {
                 return Err(nix::errno::Errno::EEXIST.into());

@@ -59,7 +59,7 @@ impl Job {
         self.bytes_of(&self.shape).min(self.form.layout.chunking().map_or(u64::MAX, in_chunks))
     }
 
-    /// Whether it is too small to be worth more than one call.
+    /// Whether it is small enough for the worker to copy in one call.
     pub fn is_tiny(&self) -> bool {
         self.form.layout.chunking().is_none() && self.chunks.is_none() && self.bytes() <= MAX_TINY
     }

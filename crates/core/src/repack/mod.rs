@@ -6,7 +6,7 @@
 //! | begin a file that nobody can see yet | `draft` |
 //! | make every object, link and attribute, and decide each dataset's chunks | `walk`, `plan` |
 //! | copy the values on all cores | `values` takes each `job`; `transfer` bounds the memory, `stored` reads chunks, and `rechunk` and `tiles` reshape them |
-//! | copy what lies before and after the HDF5 data | `foreign` |
+//! | copy the bytes before and after the HDF5 data | `foreign` |
 //! | give the draft its name | `draft` |
 
 mod draft;
@@ -57,7 +57,7 @@ impl RepackRequest {
 }
 
 pub trait RepackListener: Sync {
-    /// The objects have been made, and values of so many bytes are next.
+    /// The objects have been made, and this many bytes of values are copied next.
     fn begin(&self, bytes: u64);
 
     /// The object at this path is being copied.

@@ -21,7 +21,7 @@ use h5fs_base::memory::zeroed;
 use h5fs_base::sync::Mutex;
 use h5fs_codec::Pipeline;
 
-/// A tile has at least so many bytes for each thread, which then seldom waits for the others.
+/// A tile has at least this many bytes for each thread, which then seldom waits for the others.
 const FOR_EACH_THREAD: u64 = 16 << 20;
 /// A tile has a flag for each of its chunks.
 const MAX_CHUNKS_IN_TILE: u64 = 1 << 22;
@@ -89,7 +89,7 @@ struct Rechunking<'a> {
     encoder: Option<Pipeline>,
 }
 
-/// One tile, while it is put together.
+/// One tile, while it is assembled.
 struct Tile<'a> {
     extent: Hyperslab,
     /// The new chunks within it.
@@ -166,7 +166,7 @@ impl Rechunking<'_> {
         Ok(Some(spill))
     }
 
-    /// Where the spill holds the part of an old chunk that lies at `part` within a tile.
+    /// Where the spill holds the part of an old chunk that is at `part` within a tile.
     fn offset_in_spill(&self, tile: &Hyperslab, part: &Hyperslab) -> u64 {
         let start = tiles::packed_start(&self.job.shape, tile) + tiles::packed_start(&tile.shape(), part);
         start * self.job.form.element_size as u64
@@ -257,7 +257,7 @@ impl Rechunking<'_> {
                 if chunk.is_empty() {
                     chunk = zeroed(chunk_bytes)?;
                 }
-                // What lies past the edge shows once the dataset grows.
+                // The part past the edge becomes visible once the dataset grows.
                 if in_tile.shape()[..] != *chunks.chunk() {
                     job.fill(&mut chunk);
                 }

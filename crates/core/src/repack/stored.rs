@@ -1,5 +1,5 @@
 //! A dataset of the original, as chunks: which have been written, their stored bytes, and their elements.
-//! Data that has no chunks is cut into [pieces](super::tiles::pieces), which stand in for them.
+//! Data that has no chunks is cut into [pieces](super::tiles::pieces), which are treated as chunks.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use h5fs_base::memory::zeroed;
 use h5fs_base::model::{ChunkInfo, most_stored};
 use h5fs_codec::{self as codec, Joining, Pipeline, Scratch};
 
-/// Up to so many chunks are listed at once. More are looked up as they are needed, which takes no memory.
+/// Up to this many chunks are listed at once. More are looked up as they are needed, which takes no memory.
 const MAX_LISTED: u64 = 1 << 16;
 /// Where fewer than one in this many chunks has been written, asking for each would take too long.
 const SPARSE: u64 = 16;
 /// The most unwritten chunks that are looked up one by one, where libhdf5 cannot list those of a sparse
 /// dataset.
 const MAX_IN_VAIN: u64 = 1 << 28;
-/// Chunks this close together are fetched by one read. Nodes of their index lie between them.
+/// Chunks this close together are fetched by one read. Nodes of their index are stored between them.
 const GAP: u64 = 8 << 10;
 
 pub struct Stored<'a> {
@@ -112,7 +112,7 @@ impl<'a> Stored<'a> {
         }
     }
 
-    /// The place of each chunk, or `None` for one that was never written.
+    /// The location of each chunk, or `None` for one that was never written.
     pub fn locate(&self, numbers: &[u64]) -> Result<Vec<Option<ChunkInfo>>> {
         match (&self.places, &self.dataset) {
             (Places::Listed(places), _) => {
@@ -141,7 +141,7 @@ impl<'a> Stored<'a> {
         element_count(self.grid.chunk()).saturating_mul(self.job.form.element_size as u64)
     }
 
-    /// The most that a chunk may claim to be stored in.
+    /// The largest stored size that a chunk may claim.
     fn limit(&self) -> u64 {
         most_stored(self.chunk_bytes())
     }

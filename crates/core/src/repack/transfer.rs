@@ -70,7 +70,7 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    /// Shares out `count` chunks of so many bytes each among the threads.
+    /// Distributes `count` chunks, in batches, among the threads.
     pub fn in_batches(
         &self,
         count: u64,
@@ -89,7 +89,7 @@ impl<'a> Transfer<'a> {
         })
     }
 
-    /// Waits for room in the budget. What exceeds all of it gets to run alone.
+    /// Waits for room in the budget. A batch that exceeds the whole budget runs alone.
     fn take(&self, bytes: u64) -> Share<'_> {
         let mut taken = self.taken.lock();
         self.freed.wait_while(&mut taken, |taken| *taken > 0 && *taken + bytes > self.budget);

@@ -163,7 +163,7 @@ impl FileCopy<'_> {
         }
         match job.filter(|job| job.form.written > 0) {
             Some(job) if job.form.content == PointerKind::References => self.datasets.push_back(job),
-            // A tiny dataset is copied now, so that its values lie beside its header, where one read finds
+            // A tiny dataset is copied now, so that its values are stored beside its header, where one read finds
             // both.
             Some(job) if job.is_tiny() => self.transfer.copy(&job)?,
             job => self.found.jobs.extend(job),

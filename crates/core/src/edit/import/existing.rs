@@ -1,4 +1,4 @@
-//! Importing to a name that is taken: appending to its dataset, or replacing what has it.
+//! Importing to a name that is taken: appending to its dataset, or replacing that.
 
 use std::sync::Arc;
 
@@ -63,8 +63,8 @@ impl Importing<'_> {
         self.add(group, &link.name, &new, Some(old.id), &all)
     }
 
-    /// Replaces a dataset and keeps its attributes, but for those of a former image. One that other links or scales
-    /// point at is overwritten in place, and so must keep its type.
+    /// Replaces a dataset and keeps its attributes, except those from a previous image import. One that other
+    /// links or scales point at is overwritten in place, and so must keep its type.
     pub(super) fn replace(
         &self,
         group: &Arc<GroupPath>,
@@ -117,8 +117,8 @@ impl Importing<'_> {
     }
 }
 
-/// Fails if the new values need another palette, or the like, than the dataset has. A value for no data is
-/// as good a value as any in a dataset that names none.
+/// Fails if the new values need another palette, or the like, than the dataset has. `nodata` is exempt if the
+/// dataset has none, as that value is then an ordinary one.
 fn check_meaning(rows: &Incoming, dataset: &Dataset) -> Result<()> {
     let differ =
         |name: &str| Error::invalid(format!("{} and the dataset differ in their {name}", rows.subject));
@@ -140,7 +140,7 @@ fn lacking_attributes(image: &Incoming, dataset: &Dataset) -> Result<Vec<String>
     }
     let object = dataset.handle().object();
     for name in object.attribute_names()? {
-        // An attribute that cannot be read is none of them.
+        // An attribute that cannot be read is not one of them.
         if !image.attributes.iter().any(|(new, _)| new.as_bytes() == name)
             && let Ok(Some(own)) = object.attribute(&name)
             && import::describes_image(&name, &view::stored_attribute_bytes(own))

@@ -17,7 +17,7 @@ pub struct Importing<'a> {
     pub existing: Existing,
 }
 
-/// Whether the input omits blocks, and the dataset has their value where nothing is written.
+/// Whether the input omits blocks, and their value is the dataset's fill value.
 pub(super) fn can_skip_fill(incoming: &Incoming, dataset: &Dataset) -> bool {
     let is_same = |fill: &[u8]| dataset.handle().fill_value().is_ok_and(|own| own.bytes == fill);
     incoming.sparse.as_ref().is_some_and(|sparse| is_same(&sparse.fill))

@@ -18,7 +18,7 @@ use crate::import::{self, Context, Input, Report};
 use crate::tree::{self, Existing, GroupPath, ImportKind, Role};
 use h5fs_base::error::Result;
 
-/// How a new file at this spot becomes an object, and that object's name. `None` for a plain file.
+/// How a new file in this slot becomes an object, and that object's name. `None` for a plain file.
 fn arrival<'a>(editor: &Editor, slot: &'a DirSlot) -> Result<Option<(ImportKind, &'a [u8])>> {
     Ok(match slot.directory.role(editor.scope)? {
         Role::ImportDir(_, existing) => {
@@ -28,12 +28,12 @@ fn arrival<'a>(editor: &Editor, slot: &'a DirSlot) -> Result<Option<(ImportKind,
     })
 }
 
-/// Whether a new file at this spot is parsed, rather than kept as bytes.
+/// Whether a new file in this slot is parsed, rather than kept as bytes.
 pub(super) fn is_parsed(editor: &Editor, slot: &DirSlot) -> Result<bool> {
     Ok(arrival(editor, slot)?.is_some())
 }
 
-/// The goal of a stage for a file at this spot. A name that is taken is refused now, before any data is
+/// The [`Staging::goal`] for a new file in this slot. A name that is taken is refused now, before any data is
 /// copied.
 pub(super) fn goal(editor: &Editor, slot: &DirSlot) -> Result<Role> {
     let group = editor.group(slot)?;

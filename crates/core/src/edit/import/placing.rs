@@ -1,4 +1,4 @@
-//! Giving what is imported its place among the groups.
+//! Deciding the group and name of each input, and whether it creates, replaces or appends.
 
 use std::sync::Arc;
 

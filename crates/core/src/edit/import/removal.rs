@@ -29,7 +29,7 @@ fn check_unreferenced(editor: &Editor, link: &Link) -> Result<()> {
     }
 }
 
-/// Removes them one by one, so that `bookkeeping` sees each go. Dimension scales go after their users.
+/// Removes datasets one by one, so that the write hooks see each. Dimension scales are removed after their users.
 fn remove_datasets(editor: &Editor, top: &GroupPath) -> Result<()> {
     let (mut walk, mut scales) = (editor.transaction.walk(top.id()), Vec::new());
     while let Some(Visit { group, link, object, .. }) = walk.next().transpose()? {

@@ -12,7 +12,7 @@ use h5fs_codec::Spec;
 const CHUNK: u64 = 1 << 20;
 /// Even one row takes up a whole chunk, so a small dataset gets small ones, with some room to grow.
 const MIN_CHUNK: u64 = 4 << 10;
-/// The least size of a chunk for a dataset that is known to grow. A frame of this size gets a chunk of its
+/// The minimum size of a chunk for a dataset that is known to grow. A frame of this size gets a chunk of its
 /// own.
 const FAIR_CHUNK: u64 = 64 << 10;
 /// An object's header holds its type in one message.
@@ -43,7 +43,7 @@ pub fn plan(incoming: &Incoming, filters: &Spec, will_grow: bool) -> NewDataset 
 
 fn chunk(incoming: &Incoming, will_grow: bool) -> Option<Vec<u64>> {
     let (size, (&rows, inner)) = (incoming.datatype.size as u64, incoming.shape.split_first()?);
-    // A chunk that reached over several blocks would be stored whole for the sake of one.
+    // A chunk that spanned several blocks would be stored whole for the sake of one.
     if let Some(block) = incoming.sparse.as_ref().map(|sparse| &sparse.block) {
         return Some(Grid::of_tiles(block, &vec![1; block.len()], CHUNK / size)?.chunk().to_vec());
     }

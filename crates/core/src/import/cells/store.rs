@@ -1,4 +1,4 @@
-//! One value into one element, with errors that name the type.
+//! Storing one value in one element, with errors that name the type.
 
 use super::type_name;
 use crate::view::cell::Notation;

@@ -1,7 +1,7 @@
 //! Arrow's arrays as plain bytes and positions. Its own accessors cost a dynamic call for each value.
 //!
-//! Values are named by *picks*: their positions in an array, with [`MISSING`] for one that is null or lies in
-//! something null. Picks of a list or a dictionary turn into picks of its child, so nothing is copied.
+//! Values are selected by their indices in an array, with [`MISSING`] for one that is null or has a null parent.
+//! Indices into a list or a dictionary become indices into its child, so nothing is copied.
 
 use std::ops::Range;
 
@@ -17,7 +17,7 @@ fn bit(bits: &[u8], at: usize) -> bool {
     bits[at / 8] >> (at % 8) & 1 == 1
 }
 
-/// Marks the picks that the array itself has as null.
+/// Replaces the indices of null values with [`MISSING`].
 pub fn with_nulls(array: &dyn Array, indices: &[usize]) -> Vec<usize> {
     let Some(nulls) = array.nulls() else { return indices.to_vec() };
     let (bits, offset) = (nulls.validity(), nulls.offset());
@@ -57,7 +57,7 @@ pub fn strings<'a>(array: &'a dyn Array) -> Box<dyn Fn(usize) -> &'a [u8] + 'a> 
     }
 }
 
-/// The items of all lists, and where among them those of each pick are. A missing list has none.
+/// The items of all lists, and the range of them that each selected list has. A missing list has none.
 pub fn lists<'a>(array: &'a dyn Array, indices: &[usize]) -> (&'a dyn Array, Vec<Range<usize>>) {
     macro_rules! of {
         ($list:expr, $items:ident) => {{
@@ -75,14 +75,14 @@ pub fn lists<'a>(array: &'a dyn Array, indices: &[usize]) -> (&'a dyn Array, Vec
     }
 }
 
-/// The items of lists of one length, and the picks among them.
+/// The items of fixed-size lists, and the indices of those in the selected lists.
 pub fn items<'a>(array: &'a dyn Array, indices: &[usize], length: usize) -> (&'a dyn Array, Vec<usize>) {
     let item = |index: usize, n| if index == MISSING { MISSING } else { index * length + n };
     let indices = indices.iter().flat_map(|&index| (0..length).map(move |n| item(index, n)));
     (&**array.as_fixed_size_list().values(), indices.collect())
 }
 
-/// A dictionary's labels, and the picks among them.
+/// A dictionary's labels, and the index of each selected value's label.
 pub fn labels<'a>(array: &'a dyn Array, indices: &[usize]) -> (&'a dyn Array, Vec<usize>) {
     let dictionary = array.as_any_dictionary();
     let size = dictionary.keys().data_type().primitive_width().unwrap_or(1);

@@ -1,4 +1,4 @@
-//! An Arrow type, what its values turn out to be like, and the HDF5 type that follows.
+//! An Arrow type, statistics of its values, and the HDF5 type that follows.
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
@@ -18,7 +18,7 @@ const INTEGER_DIGITS: usize = 20;
 
 pub struct Column {
     pub kind: Type,
-    /// Whether it, or anything that it lies in, can be null.
+    /// Whether it, or any of its parents, can be null.
     is_nullable: bool,
     seen: Mutex<Seen>,
 }

@@ -17,7 +17,7 @@ use h5fs_base::model::Class;
 
 pub type BatchVisitor<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;
 
-/// A file whose parts can be read side by side.
+/// A file whose parts can be read in parallel.
 pub trait Batches: Send + Sync + 'static {
     fn schema(&self) -> &Schema;
 

@@ -1,4 +1,4 @@
-//! A column's values, into their places in records.
+//! Storing a column's values in their fields of the records.
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
@@ -14,14 +14,14 @@ use h5fs_base::model::{Class, Datatype, Heap};
 
 const HALF_NAN: u16 = 0x7e00;
 
-/// Zeroed places for values, one every `stride` bytes.
+/// Zeroed slots for values, one every `stride` bytes.
 pub struct Strided<'a> {
     pub bytes: &'a mut [u8],
     pub stride: usize,
 }
 
 impl Strided<'_> {
-    /// Calls `store` for each pick that is there, and gives the others the bytes of `missing`.
+    /// Calls `store` for each index that is not [`MISSING`], and fills the other slots with `missing`.
     #[inline]
     fn fill(
         self,

@@ -1,4 +1,4 @@
-//! The top of a table: titles to pass over, the header if there is one, and where the rows begin.
+//! The top of a table: titles to skip, the header if there is one, and where the rows begin.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,7 +7,7 @@ use crate::view::cell::{Kinds, Notation};
 use crate::view::delimited::Delimited;
 use h5fs_base::error::{Error, Result};
 
-/// The header is told from this many rows, or from fewer that have this many cells.
+/// The header is detected from this many rows, or from fewer that have this many cells.
 pub const SAMPLE_ROWS: usize = 500;
 const SAMPLE_CELLS: usize = 1 << 18;
 /// The most rows above the header that are as wide as the table.
@@ -165,8 +165,8 @@ impl Top {
         (0..self.width).filter(|&n| columns[n].has(Kinds::VALUE) && !columns[n].has(Kinds::TEXT)).collect()
     }
 
-    /// The number of columns in which a row has text while the rows below have values, or a date above what are
-    /// none. For a row of the table itself it is 0.
+    /// The number of columns in which a row has text while the rows below have values, or a date while they have
+    /// no dates. For a row of the table itself it is 0.
     fn labels(&self, row: usize) -> usize {
         let has = |row: &Sample, n: usize, kinds| row.kinds.get(n).is_some_and(|it| it.has(kinds));
         let (own, below) = (&self.rows[row], &self.rows[row + 1..]);

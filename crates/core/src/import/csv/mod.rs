@@ -240,7 +240,7 @@ impl Body {
     }
 }
 
-/// Decides what the surveyed cells become.
+/// Chooses the columns' names and types from the first pass's statistics.
 struct Plan<'a> {
     input: &'a Input,
     context: &'a Context<'a>,
@@ -251,7 +251,7 @@ struct Plan<'a> {
 }
 
 impl Plan<'_> {
-    /// The type of an element, and for each cell of a row its place, unless it is left out.
+    /// The type of an element, and the column for each cell of a row, or `None` if it is left out.
     fn columns(&self) -> Result<(Datatype, Vec<Option<Column>>)> {
         let (stats, head) = (self.stats, &self.body.head);
         let is_kept = |n: usize| match &head.names {

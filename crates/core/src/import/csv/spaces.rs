@@ -1,4 +1,4 @@
-//! Telling columns between spaces from one column of text, and from a table whose commas separate its cells.
+//! Distinguishing space-separated columns from one column of text, and from a comma-separated table.
 
 use std::collections::HashSet;
 

@@ -29,7 +29,7 @@ const BATCH: usize = 8192;
 /// Whether each of the [`UNITS`] holds all of a column's times.
 type Fits = [bool; UNITS.len()];
 
-/// Has each INT96 column read in a unit that holds all its times exactly.
+/// Sets each INT96 column to a unit that holds all its times exactly.
 pub fn with_units(
     metadata: ArrowReaderMetadata,
     input: &Input,
@@ -85,7 +85,7 @@ fn fits(time: &Int96, tick: i128) -> bool {
     let &[low, high, day] = time.data() else { return false };
     let within_day = (u64::from(high) << 32 | u64::from(low)) as i64;
     let nanoseconds = (i128::from(day as i32) - EPOCH) * 86_400_000_000_000 + i128::from(within_day);
-    // The least count is NaT.
+    // The minimum count is NaT.
     within_day % tick as i64 == 0 && nanoseconds.abs() <= i128::from(i64::MAX) * tick
 }
 

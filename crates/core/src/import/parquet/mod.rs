@@ -1,4 +1,4 @@
-//! `.parquet`: a table. Its row groups are read side by side.
+//! `.parquet`: a table. Its row groups are read in parallel.
 
 mod int96;
 
@@ -68,7 +68,7 @@ impl ChunkReader for Shared {
     }
 }
 
-/// The parquet crate tells what it lacks from damage only in the text of its errors.
+/// The parquet crate distinguishes unsupported features from damage only in the text of its errors.
 fn failure(error: impl std::fmt::Display) -> Error {
     let text = error.to_string();
     let lower = text.to_ascii_lowercase();

@@ -53,7 +53,7 @@ fn calibration(metadata: &str, description: &str) -> String {
     items.filter(is_scaling).chain(lines.filter(is_function)).collect::<Vec<_>>().join("\n")
 }
 
-/// The element that stands for no data, and that absent strips and tiles hold. Empty if none is named.
+/// The element that means no data, and that absent strips and tiles hold. Empty if none is named.
 pub fn nodata(directory: &Ifd, datatype: &Datatype) -> Result<Vec<u8>> {
     let mut text = directory.text(GDAL_NODATA)?;
     if text.is_empty() {

@@ -35,7 +35,8 @@ const MASK: u64 = 4;
 /// together can be large.
 enum Pages {
     Listed(Vec<u64>),
-    /// They lie one after another, and only the first is described. MetaMorph does so, and ImageJ past 4 GiB.
+    /// They are stored one after another, and only the first is described. MetaMorph does so, and ImageJ past 4
+    /// GiB.
     Packed(Box<Page>),
 }
 
@@ -116,8 +117,8 @@ fn area(directory: &Ifd) -> Result<u64> {
     Ok(directory.number(Tag::ImageWidth, 0)?.saturating_mul(directory.number(Tag::ImageLength, 0)?))
 }
 
-/// Where the pages are described, but for those that are marked as reduced and are smaller than the largest; and
-/// the positions of those among all.
+/// The offsets of the pages' IFDs, and the page numbers of the thumbnails that are left out: pages that are
+/// marked as reduced and are smaller than the largest.
 fn without_thumbnails(tiff: &Tiff) -> Result<(Vec<u64>, Vec<u64>)> {
     let (mut pages, mut seen, mut next) = (Vec::new(), HashSet::new(), tiff.first);
     while next != 0 {

@@ -76,7 +76,7 @@ impl Along {
 }
 
 impl Annotations {
-    /// Follows each axis by any that an image's annotations fold into it. `None` if that does not divide it.
+    /// Splits out the axes that an image's annotations fold into others. `None` if a length does not divide.
     pub fn split(&self, axes: &[(char, u64)], references: &[Reference]) -> Option<Vec<(char, u64)>> {
         let mut all = Vec::new();
         for &(letter, length) in axes {

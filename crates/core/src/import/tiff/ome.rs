@@ -10,9 +10,9 @@ use h5fs_base::geometry::element_count;
 /// The TIFF that holds the XML.
 pub struct OmeFile<'a> {
     pub name: &'a [u8],
-    /// How many it has beside its thumbnails.
+    /// The number of pages, without thumbnails.
     pub pages: u64,
-    /// Their positions among all pages, in ascending order.
+    /// The thumbnails' positions among all pages, in ascending order.
     pub thumbnails: &'a [u64],
 }
 
@@ -81,7 +81,7 @@ impl Ome {
         description.trim_end().ends_with("OME>").then(|| quick_xml::de::from_str(description).ok())?
     }
 
-    /// The name of another file, if the planes lie in several.
+    /// The name of another file, if the planes are in several.
     fn other_file(&self) -> Option<&str> {
         let files =
             || self.images.iter().flat_map(|image| &image.pixels.runs).filter_map(|run| run.file.as_ref());
@@ -89,7 +89,7 @@ impl Ome {
         files().find(|file| file.uuid != own.uuid).map(|file| &*file.name)
     }
 
-    /// The images that lie wholly in this file, other than thumbnails. A microscope may give each position a file.
+    /// The images that are wholly in this file, other than thumbnails. A microscope may give each position a file.
     fn images_in(&self, file: &OmeFile) -> Vec<&Image> {
         let is_alone = self.other_file().is_none();
         let is_own =

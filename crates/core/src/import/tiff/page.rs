@@ -196,7 +196,7 @@ impl Page {
     }
 
     /// Whether `count` pages can follow each other from this one on, as its description says. They cannot if it is
-    /// compressed or its own `directory` lies among them, and then that description is of an earlier file.
+    /// compressed or its own `directory` is among them, and then that description is of an earlier file.
     pub fn check_packed(&self, count: u64, directory: u64, tiff: &Tiff) -> Result<bool> {
         let start = self.segments[0].0;
         if !self.is_streamed() || (start..start.saturating_add(self.bytes_in(count))).contains(&directory) {
@@ -213,7 +213,7 @@ impl Page {
         self.band(band).rows.saturating_mul(self.coding.row_bytes())
     }
 
-    /// The page that lies `pages` further on, where pages follow each other with no gap.
+    /// The page that is `pages` further on, where pages follow each other with no gap.
     pub fn moved_on(&self, pages: u64) -> Self {
         // The size is computed, as ImageJ's byte count may be that of all pages, cut to 32 bits.
         let moved = |(&(offset, _), band): (&(u64, u64), u64)| {
@@ -284,7 +284,7 @@ impl Page {
         Ok(())
     }
 
-    /// A row of the `n`th tile, without what lies past the page's edge.
+    /// A row of the `n`th tile, without the part past the page's edge.
     fn tile_row<'a>(&self, tiles: &'a [Vec<u8>], n: usize, row: u64) -> &'a [u8] {
         let (across, pixel) = (self.coding.width, self.coding.samples * self.coding.bits.div_ceil(8));
         let kept = across.min(self.width - n as u64 * across);

@@ -1,4 +1,4 @@
-//! What the programs that write TIFF say of its pages: how many there are, and which axes they lie along.
+//! What the programs that write TIFF say of its pages: how many there are, and which axes they form.
 //!
 //! Shapes and the letters of axes are tifffile's. A program that rewrites a file often keeps its description, so
 //! one that does not fit the pages says nothing about them.
@@ -71,7 +71,7 @@ fn imagej_count(description: &str, key: &str) -> u64 {
     imagej_value(description, key).and_then(|count| count.parse().ok()).unwrap_or(1)
 }
 
-/// How many pages lie one after another from this one on, in a file that describes no other.
+/// How many pages are stored one after another from this one on, in a file that describes no other.
 pub fn packed_pages(directory: &Ifd, description: &str, page: &Page) -> u64 {
     let truncated = shaped(description).filter(|(_, json)| json["truncated"] == true);
     let of_tifffile = truncated.map_or(1, |(shape, _)| element_count(&shape) / element_count(&page.shape()));
